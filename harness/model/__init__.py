@@ -1,0 +1,1 @@
+"""The records, events and errors that every other package speaks in."""

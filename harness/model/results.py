@@ -1,0 +1,125 @@
+"""What a plan foresees and a run finds. Encoded, these records are the JSON output."""
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+FORMAT = 1
+
+
+class Status(StrEnum):
+    EXCLUDED = "excluded"
+    UNAVAILABLE = "unavailable"
+    READY = "ready"
+    INTERRUPTED = "interrupted"
+    CONFIGURE_FAILED = "configure-failed"
+    MISMATCH = "mismatch"
+    BUILD_FAILED = "build-failed"
+    FAILED = "failed"
+    BUILT = "built"
+    PASSED = "passed"
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    SKIPPED = "skipped"
+    DISABLED = "disabled"
+    FLAKY = "flaky"
+    EXPECTED_FAILURE = "expected-failure"
+    UNEXPECTED_PASS = "unexpected-pass"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed-out"
+    NOT_RUN = "not-run"
+
+
+class Cause(StrEnum):
+    NO_DEVICE = "no-device"
+    FIXTURE = "fixture"
+    UNREGISTERED = "unregistered"
+    INTERRUPTED = "interrupted"
+
+
+LEFT_OUT = frozenset({Status.EXCLUDED, Status.UNAVAILABLE})
+BROKEN = frozenset({Status.CONFIGURE_FAILED, Status.MISMATCH, Status.BUILD_FAILED})
+RED = BROKEN | {Status.FAILED}
+FAILING = frozenset({Verdict.FAILED, Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.UNEXPECTED_PASS})
+NOT_EXERCISED = frozenset({Verdict.SKIPPED, Verdict.DISABLED, Verdict.NOT_RUN})
+
+
+class Source(Struct, frozen=True, kw_only=True):
+    path: str
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+class Toolchain(Struct, frozen=True, kw_only=True):
+    compiler: str
+    version: str
+    cxx: str | None = None
+    """The C++ compiler's path, or None until it is installed. Likewise `cc` and `nvcc`."""
+    cc: str | None = None
+    cuda: str | None = None
+    nvcc: str | None = None
+    installs: tuple[str, ...] = ()
+    """What a run will install first."""
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    name: str
+    uuid: str
+    capability: int
+    driver: str
+
+
+class CaseResult(Struct, frozen=True, kw_only=True):
+    binary: str
+    case: str | None
+    verdict: Verdict
+    seconds: float = 0.0
+    message: str = ""
+    cause: Cause | None = None
+    output: str = ""
+
+
+class PlannedCell(Struct, frozen=True, kw_only=True):
+    id: str
+    axes: dict[str, str | int]
+    toolchain: Toolchain | None = None
+    status: Status
+    reason: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class CellResult(PlannedCell, frozen=True, kw_only=True):
+    seconds: float = 0.0
+    log: str | None = None
+    """The log that holds `reason`, relative to the run folder."""
+    devices: tuple[Device, ...] = ()
+    tests: tuple[CaseResult, ...] = ()
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    folder: str
+    source: Source
+    command: tuple[str, ...]
+    """The command that repeats the run, but for its selection of cells and cases."""
+    seconds: float
+    exit_code: int
+    errors: tuple[str, ...]
+    """What kept the harness from working."""
+    cells: tuple[CellResult, ...]
+
+
+def tally(words: Iterable[StrEnum]) -> str:
+    """Counts in the enumeration's own order: `12 passed, 1 failed`."""
+    counts = Counter(words)
+    ordered = sorted(counts, key=lambda word: [*type(word).__members__].index(word.name))
+    return ", ".join(f"{counts[word]} {word}" for word in ordered)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
