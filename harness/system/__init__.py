@@ -1,0 +1,1 @@
+"""The host: processes, slots, GPUs, locks and files."""

@@ -1,0 +1,68 @@
+"""One pool of cores for every stage of every cell."""
+
+import os
+import select
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Event
+
+from harness.model.errors import Stopped, UsageError
+from harness.system.process import POLL_SECONDS
+
+# All tokens must fit in a pipe at once, and the smallest pipe is one page.
+MOST_JOBS = 4096
+
+
+def job_count(asked: int | None) -> int:
+    """`-j`, else MAX_JOBS, else the cores that this process may use."""
+    name, text = ("-j", str(asked)) if asked is not None else ("MAX_JOBS", os.getenv("MAX_JOBS"))
+    if not text:
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+        return len(usable) or os.cpu_count() or 1
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MOST_JOBS:
+        raise UsageError(f"{name} is '{text}'. Give a whole number from 1 to {MOST_JOBS}.")
+    return int(text)
+
+
+class Slots:
+    """A jobserver: a named pipe with one token per core, which ninja draws on as we do."""
+
+    def __init__(self, jobs: int, stop: Event) -> None:
+        self._stop = stop
+        # MAKEFLAGS is split at spaces, and has no way to quote a path.
+        parent = "/tmp" if " " in tempfile.gettempdir() else None
+        self._folder = tempfile.TemporaryDirectory(prefix="harness-", dir=parent)
+        self._pipe = Path(self._folder.name, "jobs")
+        os.mkfifo(self._pipe)
+        self._fd = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
+        os.write(self._fd, b"+" * jobs)
+
+    @property
+    def makeflags(self) -> str:
+        """For a ninja started inside `hold`, whose token is that ninja's first job."""
+        # A nested make 4.3 aborts on this option. After `--` it sees a harmless variable,
+        # while ninja still finds the pipe.
+        return f"-- --jobserver-auth=fifo:{self._pipe}"
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        token = self._take()
+        try:
+            yield
+        finally:
+            os.write(self._fd, token)
+
+    def _take(self) -> bytes:
+        waiting = select.poll()
+        waiting.register(self._fd, select.POLLIN)
+        while not self._stop.is_set():
+            with suppress(BlockingIOError):
+                return os.read(self._fd, 1)
+            waiting.poll(POLL_SECONDS * 1000)
+        raise Stopped
+
+    def close(self) -> None:
+        os.close(self._fd)
+        self._folder.cleanup()
