@@ -1,0 +1,81 @@
+"""A run's folder: where it goes, and what lies in it."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from harness.model.errors import UsageError
+from harness.record.masking import Mask
+from harness.system.files import cache_folder, digest, replacing
+from harness.system.locks import try_lock
+
+REPORTS = Path("reports")
+LATEST = REPORTS / "latest"
+JOURNAL = "journal.jsonl"
+JUNIT = "junit.xml"
+_LOGS = "logs"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    mask: Mask
+
+    @staticmethod
+    def log_name(cell: str, stage: str) -> str:
+        return f"{_LOGS}/{cell}/{stage}.log"
+
+    @contextmanager
+    def log(self, cell: str, stage: str) -> Iterator[Callable[[str], None]]:
+        """Yields a function that writes one line of a stage's log."""
+        path = self.path / self.log_name(cell, stage)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
+            yield lambda line: print(self.mask.text(line), file=file)
+
+
+@contextmanager
+def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
+    """Holds the folder asked for, or a new one under `reports/`, for one run."""
+    path = asked or _new_folder()
+    with ExitStack() as held:
+        if not try_lock(cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock", held):
+            raise UsageError(f"another run is writing to {path}. Give --report another folder.")
+        _make_way(path)
+        yield RunFolder(path, mask)
+
+
+def _new_folder() -> Path:
+    REPORTS.mkdir(exist_ok=True)
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    numbers = count(2)
+    path = REPORTS / stamp
+    while True:
+        try:
+            path.mkdir()
+            break
+        except FileExistsError:
+            path = REPORTS / f"{stamp}-{next(numbers)}"
+    # A folder of the user's own by that name stays, and so does a file system without links.
+    with suppress(OSError), replacing(LATEST) as link:
+        link.symlink_to(path.name, target_is_directory=True)
+    return path
+
+
+def _make_way(path: Path) -> None:
+    """Removes an earlier run's files, and refuses to touch anyone else's."""
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"--report: {path} is a file. Give a folder.")
+    path.mkdir(parents=True, exist_ok=True)
+    if (path / JOURNAL).exists():
+        (path / JUNIT).unlink(missing_ok=True)
+        shutil.rmtree(path / _LOGS, ignore_errors=True)
+    elif theirs := [name for name in (JUNIT, _LOGS) if (path / name).exists()]:
+        raise UsageError(
+            f"--report: {path} is not a run folder, and its {theirs[0]} would be overwritten. "
+            "Give a new or empty folder."
+        )

@@ -1,0 +1,72 @@
+"""The journal: one JSON event per line, only ever appended to."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from threading import Lock
+
+import msgspec
+
+from harness.model.errors import UsageError
+from harness.model.events import Emit, Event, RunStarted
+from harness.model.results import FORMAT, Run
+from harness.record.folder import JOURNAL, RunFolder
+from harness.record.state import RunState
+
+
+class Journal:
+    """Writes each event, then hands it to the listeners, one event at a time."""
+
+    def __init__(self, folder: RunFolder, listeners: Sequence[Emit]) -> None:
+        self._file = (folder.path / JOURNAL).open("wb")
+        self._mask = folder.mask
+        self._listeners = listeners
+        self._lock = Lock()
+
+    def emit(self, event: Event) -> None:
+        event = self._mask.record(event)
+        line = msgspec.json.encode(event) + b"\n"
+        with self._lock:
+            self._file.write(line)
+            self._file.flush()
+            for listener in self._listeners:
+                listener(event)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _Header(msgspec.Struct):
+    format: int = FORMAT
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / JOURNAL
+    if not path.is_file():
+        raise UsageError(
+            f"{folder} is not a run folder: it has no {JOURNAL}. "
+            "Give the folder that `harness run` printed, such as reports/latest."
+        )
+    events = _events(path)
+    started = next(events, None)
+    if not isinstance(started, RunStarted):
+        raise UsageError(f"{path} does not begin with the start of a run. Run the matrix again.")
+    state = RunState(started, folder)
+    for event in events:
+        state.apply(event)
+    return state.result()
+
+
+def _events(path: Path) -> Iterator[Event]:
+    decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):
+                return  # The run was killed in mid-line.
+            try:
+                if number == 1 and msgspec.json.decode(line, type=_Header).format > FORMAT:
+                    raise UsageError(f"{path} is of a newer format. Upgrade matrix-harness.")
+                yield decoder.decode(line)
+            except (msgspec.DecodeError, UnicodeError) as error:
+                raise UsageError(
+                    f"{path}, line {number}, is damaged ({error}). Copy the run folder again."
+                ) from None

@@ -1,0 +1,116 @@
+"""Folds a journal's events into the run that they describe."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import structs
+
+from harness.model import events
+from harness.model.results import (
+    LEFT_OUT,
+    RED,
+    CaseResult,
+    Cause,
+    CellResult,
+    Device,
+    PlannedCell,
+    Run,
+    Status,
+    Verdict,
+)
+
+
+@dataclass
+class _CellState:
+    planned: PlannedCell
+    started: float | None = None
+    finished: events.CellFinished | None = None
+    notes: list[str] = field(default_factory=list)
+    devices: tuple[Device, ...] = ()
+    cases: dict[tuple[str, str | None], CaseResult | None] = field(default_factory=dict)
+
+    def result(self, now: float) -> CellResult:
+        fields = structs.asdict(self.planned)
+        if end := self.finished:
+            now = end.at
+            fields |= {"status": end.status, "reason": end.reason, "log": end.log}
+        elif self.planned.status is Status.READY:
+            fields |= {"status": Status.INTERRUPTED, "reason": "the run ended first"}
+        fields["notes"] += tuple(self.notes)
+        return CellResult(
+            **fields,
+            seconds=round(now - (self.started or now), 3),
+            devices=self.devices,
+            tests=tuple(result or _abandoned(*key) for key, result in self.cases.items()),
+        )
+
+
+def _abandoned(binary: str, case: str | None) -> CaseResult:
+    return CaseResult(
+        binary=binary,
+        case=case,
+        verdict=Verdict.NOT_RUN,
+        cause=Cause.INTERRUPTED,
+        message="the run ended first",
+    )
+
+
+class RunState:
+    """Whatever the events do not show to have finished is interrupted, never green."""
+
+    def __init__(self, started: events.RunStarted, folder: Path) -> None:
+        self._started = started
+        self._folder = folder
+        self._cells = {cell.id: _CellState(cell) for cell in started.cells}
+        self._errors: list[str] = []
+        self._signal: int | None = signal.SIGINT
+        self._now = started.at
+
+    def apply(self, event: events.Event) -> None:
+        self._now = event.at
+        match event:
+            case events.CellPlanned(planned=planned):
+                self._cells[planned.id].planned = planned
+            case events.StageStarted(cell=cell):
+                self._cells[cell].started = self._cells[cell].started or event.at
+            case events.Noted(cell=cell):
+                self._cells[cell].notes.append(event.text)
+            case events.DevicesFound(cell=cell):
+                self._cells[cell].devices = event.devices
+            case events.CasesListed(cell=cell):
+                self._cells[cell].cases |= {(event.binary, case): None for case in event.cases}
+            case events.CaseFinished(cell=cell, result=result):
+                self._cells[cell].cases[result.binary, result.case] = result
+            case events.CellFinished(cell=cell):
+                self._cells[cell].finished = event
+            case events.HostFailed():
+                self._errors.append(event.message)
+            case events.RunFinished():
+                self._signal = event.signal
+
+    def result(self) -> Run:
+        cells = tuple(cell.result(self._now) for cell in self._cells.values())
+        return Run(
+            folder=str(self._folder),
+            source=self._started.source,
+            command=self._started.command,
+            seconds=round(self._now - self._started.at, 3),
+            exit_code=self._exit_code(cells),
+            errors=tuple(dict.fromkeys(self._errors)),
+            cells=cells,
+        )
+
+    def _exit_code(self, cells: Sequence[CellResult]) -> int:
+        if self._signal:
+            return 128 + self._signal
+        statuses = {cell.status for cell in cells}
+        if self._errors or Status.INTERRUPTED in statuses:
+            return 4
+        if statuses & RED:
+            return 1
+        untested = not self._started.build_only and not any(cell.tests for cell in cells)
+        causes = {test.cause for cell in cells for test in cell.tests}
+        incomplete = Status.UNAVAILABLE in statuses or causes - {None, Cause.UNREGISTERED}
+        return 3 if statuses <= LEFT_OUT or untested or (self._started.strict and incomplete) else 0

@@ -1,0 +1,1 @@
+"""Views of a run, all made from its events."""

@@ -1,0 +1,94 @@
+"""Shows a run as it goes: a table that redraws on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from threading import Lock
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from harness.model import events
+from harness.model.results import FAILING, Status, counted, tally
+from harness.report.text import one_line, status_text
+
+
+@dataclass
+class _Activity:
+    text: str = ""
+    done: int = 0
+    total: int = 0
+    since: float = field(default_factory=time.monotonic)
+
+
+class _View:
+    def __init__(self, console: Console, *, redraws: bool) -> None:
+        self._console = console
+        self._redraws = redraws
+        self._active: dict[str, _Activity] = {}
+        self._waiting = 0
+        self._lock = Lock()  # The table is drawn by another thread.
+
+    def __call__(self, event: events.Event) -> None:
+        with self._lock:
+            line = self._apply(event)
+        if line:
+            self._console.print(line)
+
+    def _apply(self, event: events.Event) -> Text | None:
+        """Updates the table, and gives the line that stays on the screen, if any."""
+        match event:
+            case events.RunStarted(cells=cells):
+                self._waiting = sum(cell.status is Status.READY for cell in cells)
+                statuses = tally(cell.status for cell in cells)
+                jobs = counted(event.jobs, "job")
+                return Text(f"{counted(len(cells), 'cell')} on {jobs}: {statuses}")
+            case events.InstallProgressed(finished=True):
+                self._active.pop(event.name, None)
+                return Text(f"{event.name}: {event.text}")
+            case events.InstallProgressed(name=name, text=text):
+                return self._step(name, text)
+            case events.StageStarted(cell=cell, stage=stage):
+                return self._step(cell, stage)
+            case events.BuildProgressed(cell=cell):
+                self._active[cell].done, self._active[cell].total = event.done, event.total
+            case events.CasesListed(cell=cell):
+                self._active[cell].total += len(event.cases)
+            case events.CaseFinished(cell=cell, result=result):
+                self._active[cell].done += 1
+                if result.verdict in FAILING:
+                    name = one_line(f"{result.binary} {result.case or ''}".strip())
+                    return Text.assemble(f"{cell}: {name} ", (result.verdict, "red"))
+            case events.CellFinished(cell=cell):
+                self._waiting -= 1
+                seconds = time.monotonic() - self._active.pop(cell, _Activity()).since
+                return Text.assemble(f"{cell}: ", status_text(event.status), f" ({seconds:.0f} s)")
+        return None
+
+    def _step(self, subject: str, text: str) -> Text | None:
+        since = self._active.get(subject, _Activity()).since
+        self._active[subject] = _Activity(one_line(text), since=since)
+        return None if self._redraws else Text(f"{subject}: {one_line(text)}")
+
+    def __rich__(self) -> Table:
+        table = Table.grid(padding=(0, 2))
+        with self._lock:
+            for subject, activity in self._active.items():
+                count = f" {activity.done}/{activity.total}" if activity.total else ""
+                seconds = f"{time.monotonic() - activity.since:.0f} s"
+                table.add_row(Text(subject, "cyan"), Text(activity.text + count), Text(seconds))
+            table.add_row(Text(f"{counted(self._waiting, 'cell')} to go", "dim"))
+        return table
+
+
+@contextmanager
+def live_view(console: Console) -> Iterator[events.Emit]:
+    view = _View(console, redraws=console.is_interactive)
+    if console.is_interactive:
+        with Live(view, console=console, transient=True):
+            yield view
+    else:
+        yield view

@@ -1,0 +1,166 @@
+"""A plan, or a finished run, for people."""
+
+import glob
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from harness.model.results import (
+    FAILING,
+    LEFT_OUT,
+    NOT_EXERCISED,
+    RED,
+    CaseResult,
+    Cause,
+    CellResult,
+    PlannedCell,
+    Run,
+    Status,
+    Toolchain,
+    counted,
+    tally,
+)
+from harness.record.folder import JUNIT
+from harness.report.text import one_line, printable, status_text
+
+_CASES_SHOWN = 5
+_LINES_SHOWN = 12
+_CELLS_NAMED = 4
+
+
+def print_plan(console: Console, cells: Sequence[PlannedCell], errors: Iterable[str]) -> None:
+    width = max(len(cell.id) for cell in cells)
+    for cell in cells:
+        status = status_text(cell.status)
+        status.align("left", len(Status.UNAVAILABLE))
+        detail = cell.reason or (_describe(cell.toolchain) if cell.toolchain else "")
+        console.print(Text.assemble(f"{cell.id:{width}}  ", status, f"  {one_line(detail)}"))
+    console.print()
+    for line in [*_shared("note", _notes(cells)), *_errors(errors)]:
+        console.print(line)
+    console.print(f"{counted(len(cells), 'cell')}: {tally(cell.status for cell in cells)}")
+
+
+def _describe(toolchain: Toolchain) -> str:
+    programs = [(f"{toolchain.compiler} {toolchain.version}", toolchain.cxx)]
+    programs += [(f"CUDA {toolchain.cuda}", toolchain.nvcc)] if toolchain.cuda else []
+    text = ", ".join(f"{name} ({path})" if path else name for name, path in programs)
+    return text + (f"; will install {', '.join(toolchain.installs)}" if toolchain.installs else "")
+
+
+def print_run(console: Console, run: Run) -> None:
+    console.print()
+    console.print(_grid(run.cells), soft_wrap=False)
+    remarks = [*_reasons(run.cells), *_shared("note", _notes(run.cells)), *_errors(run.errors)]
+    red = [list(_explain(cell, run)) for cell in run.cells if cell.status in RED]
+    for paragraph in filter(None, [remarks, *red, list(_totals(run))]):
+        console.print()
+        console.print(*paragraph, sep="\n")
+
+
+def _grid(cells: Sequence[CellResult]) -> Table:
+    """Standards across; every other axis down."""
+    rows: dict[str, dict[str, Status]] = {}
+    for cell in cells:
+        std = f"cxx{cell.axes['std']}"
+        rows.setdefault(cell.id.replace(f"-{std}-", " ", 1), {})[std] = cell.status
+    standards = sorted({std for row in rows.values() for std in row})
+    table = Table("", *standards, box=None, pad_edge=False)
+    for label, row in rows.items():
+        table.add_row(label, *(status_text(row[s]) if s in row else "" for s in standards))
+    return table
+
+
+def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
+    yield Text.assemble((cell.id, "bold"), " ", status_text(cell.status))
+    yield from _quoted(cell.reason or "")
+    failures = [result for result in cell.tests if result.verdict in FAILING]
+    for result in failures[:_CASES_SHOWN]:
+        yield from _quoted(f"{result.verdict}: {result.binary} {result.case or ''}".strip())
+        if result is failures[0]:
+            yield from _quoted(_evidence(result), indent="  ")
+    if more := failures[_CASES_SHOWN:]:
+        yield Text(f"  and {len(more)} more, in {Path(run.folder, JUNIT)}")
+    if cell.log:
+        yield Text(f"  log: {Path(run.folder, cell.log)}")
+    command = [*run.command, "-k", cell.id]
+    if failures and cell.status is Status.FAILED:
+        command += ["--filter", glob.escape(failures[0].case or failures[0].binary)]
+    yield Text(f"  reproduce: {one_line(shlex.join(command))}")
+
+
+def _evidence(result: CaseResult) -> str:
+    """The framework's own message; where there is only an exit status, the output too."""
+    if "\n" in result.message:
+        return result.message
+    lines = result.output.strip().splitlines()
+    report = next((n for n, line in enumerate(lines) if "Sanitizer:" in line), None)
+    shown = lines[1 - _LINES_SHOWN :] if report is None else lines[report:]
+    return "\n".join([result.message, *shown])
+
+
+def _quoted(text: str, indent: str = "") -> Iterator[Text]:
+    # The bar keeps a line such as `::error::` from being a command to a CI service.
+    lines = printable(text).split("\n")
+    for line in lines[:_LINES_SHOWN] + ["..."] * (len(lines) > _LINES_SHOWN):
+        yield Text.assemble(("  | ", "dim"), indent, line[:1000])
+
+
+def _notes(cells: Iterable[PlannedCell]) -> list[tuple[str, str]]:
+    return [(cell.id, note) for cell in cells for note in cell.notes]
+
+
+def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
+    for status in (Status.EXCLUDED, Status.UNAVAILABLE, Status.INTERRUPTED, Status.BUILT):
+        label = "built, not passed" if status is Status.BUILT else status
+        yield from _shared(label, [(c.id, c.reason or "") for c in cells if c.status is status])
+    unregistered = {
+        (cell.id, f"{result.binary}: {result.message}"): None
+        for cell in cells
+        for result in cell.tests
+        if result.cause is Cause.UNREGISTERED
+    }
+    yield from _shared("not run", unregistered)
+
+
+def _shared(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
+    """Says each remark once, with the cells that it is about."""
+    cells: dict[str, list[str]] = {}
+    for cell, remark in remarks:
+        cells.setdefault(remark, []).append(cell)
+    for remark, ids in cells.items():
+        more = f" and {len(ids) - _CELLS_NAMED} more" if ids[_CELLS_NAMED:] else ""
+        yield Text.assemble((f"{label}: ", "yellow"), one_line(remark))
+        yield Text(f"  in {', '.join(ids[:_CELLS_NAMED])}{more}", "dim")
+
+
+def _errors(errors: Iterable[str]) -> Iterator[Text]:
+    return (Text.assemble(("error: ", "bold red"), one_line(error)) for error in errors)
+
+
+def _totals(run: Run) -> Iterator[Text]:
+    results = [result for cell in run.cells for result in cell.tests]
+    statuses = tally(cell.status for cell in run.cells)
+    yield Text(f"{counted(len(run.cells), 'cell')} in {run.seconds:.0f} s: {statuses}", "bold")
+    if results:
+        yield Text(f"{counted(len(results), 'case')}: {tally(r.verdict for r in results)}", "bold")
+    used = (c for c in run.cells if any(r.verdict not in NOT_EXERCISED for r in c.tests))
+    for device in dict.fromkeys(f"{d.name}, driver {d.driver}" for c in used for d in c.devices):
+        yield Text(f"device: {one_line(device)}")
+    if run.exit_code == 3:
+        yield Text(f"incomplete: {_why_incomplete(run, results)}", "bold red")
+    yield Text(f"report: {run.folder}")
+
+
+def _why_incomplete(run: Run, results: Sequence[CaseResult]) -> str:
+    if all(cell.status in LEFT_OUT for cell in run.cells):
+        return "every cell is excluded or unavailable, so nothing was built."
+    if not results and not any(cell.status is Status.UNAVAILABLE for cell in run.cells):
+        return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
+    if not results:
+        return "a cell is unavailable, and no test ran."
+    return "--strict allows no unavailable cell, and no case that did not run."

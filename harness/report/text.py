@@ -1,0 +1,39 @@
+"""Keeps text from tests and compilers from acting on whatever shows it."""
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+from harness.model.results import RED, Status
+
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
+# Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_STYLES = {
+    **dict.fromkeys(RED, "bold red"),
+    Status.PASSED: "green",
+    Status.READY: "green",
+    Status.EXCLUDED: "dim",
+}
+
+
+def printable(text: str) -> str:
+    plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def status_text(status: Status) -> Text:
+    return Text(status, _STYLES.get(status, "yellow"))
+
+
+def terminal() -> Console:
+    """A console that reads no markup, and breaks no line: commands must survive copying."""
+    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not console.is_terminal:
+        console.width = 1000
+    return console
