@@ -1,0 +1,1 @@
+"""From TOML to cells. Nothing here looks at the host's compilers."""

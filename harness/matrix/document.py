@@ -1,0 +1,95 @@
+"""Typed access to a TOML file, in which every error names the file and the key."""
+
+import codecs
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from harness.model.errors import UsageError, suggest
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A value, with the place where it was written. None stands for a key left out."""
+
+    value: object
+    origin: str
+    key: str = ""
+
+    def fail(self, problem: str) -> NoReturn:
+        raise UsageError(": ".join(filter(None, [self.origin, self.key, problem])))
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, name: str) -> "Node":
+        return Node(self._mapping().get(name), self.origin, f"{self.key}.{name}".lstrip("."))
+
+    def _mapping(self) -> Mapping[str, object]:
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, Mapping):
+            self.fail(f"expected a table, such as {{ name = value }}, not {self.value!r}.")
+        return self.value
+
+    def entries(self) -> dict[str, "Node"]:
+        return {name: self[name] for name in self._mapping()}
+
+    def allow(self, keys: Collection[str], *, required: Collection[str] = ()) -> "Node":
+        for name in self._mapping():
+            if name not in keys:
+                self.fail(f"unknown key '{name}'. {suggest(name, keys)}")
+        for name in required:
+            if not self[name]:
+                self.fail(f"the key '{name}' is missing. Add it.")
+        return self
+
+    def items(self) -> list["Node"]:
+        """The elements of a list. One value stands for a list of one."""
+        if not isinstance(self.value, list | tuple):
+            return [self] if self else []
+        return [Node(v, self.origin, f"{self.key}[{n}]") for n, v in enumerate(self.value, 1)]
+
+    def text(self) -> str:
+        if isinstance(self.value, bool):
+            return str(self.value).lower()
+        if not isinstance(self.value, str | int | float) or "\0" in str(self.value):
+            self.fail(f"expected one word or number, not {self.value!r}.")
+        return str(self.value)
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self.items())
+
+    def flag(self) -> bool:
+        if not isinstance(self.value, bool):
+            self.fail(f"expected true or false, not {self.value!r}.")
+        return self.value
+
+    def read(self, reader: Callable[[str], _T]) -> _T:
+        """The text through `reader`, whose ValueError gains this place."""
+        try:
+            return reader(self.text())
+        except ValueError as error:
+            self.fail(str(error))
+
+
+def read_document(path: Path) -> Node:
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        # As floats, the versions 12.1 and 12.10 would be one.
+        return Node(tomllib.loads(text, parse_float=str), str(path))
+    except IsADirectoryError:
+        problem = f"this is a folder, not a matrix file. To build it, write --source {path}."
+    except OSError as error:
+        problem = f"cannot read the matrix file ({error.strerror}). Check the path."
+    except UnicodeError:
+        problem = "the file is neither UTF-8 nor UTF-16. Save it as UTF-8."
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problem = f"not valid TOML: {error}."
+    raise UsageError(f"{path}: {problem}")

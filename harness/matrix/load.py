@@ -1,0 +1,119 @@
+"""From a matrix file, and the flags that amend or stand in for it, to a Matrix."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from harness.matrix import sections
+from harness.matrix.axes import Axes, Choice, check_name, expand, read_axes, read_choice
+from harness.matrix.document import Node, read_document
+from harness.matrix.selectors import Vocabulary
+from harness.model.errors import UsageError
+from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override
+
+FORMAT = 1
+_RULES = ("exclude", "override", "tests")
+_SECTIONS = ("format", "project", "axes", "compilers", "minimum", "include", *_RULES)
+_PROJECT_KEYS = ("source", "defines", "targets", "std_variable")
+
+
+def load_matrix(
+    path: str | PathLike[str] | None = None,
+    *,
+    source: str | PathLike[str] | None = None,
+    axes: Mapping[str, Sequence[str | int]] | None = None,
+    defines: Mapping[str, str | int | bool] | None = None,
+) -> Matrix:
+    """Reads a matrix file. With only `source`, the arguments are the matrix.
+
+    `source` replaces the project's, `defines` win over every rule, and each of `axes` replaces
+    that axis and drops the includes outside it. Raises HarnessError for a bad matrix.
+    """
+    if path is None and source is None:
+        raise UsageError("nothing to build. Give a matrix file, or --source DIR.")
+    file = None if path is None else Path(path)
+    document = _checked(read_document(file) if file else Node({}, ""), has_source=bool(source))
+    base = file.parent if file else Path()
+    aliases = sections.aliases(document["compilers"], base)
+
+    flagged = {axis: Node(choices, _flag(axis)) for axis, choices in (axes or {}).items()}
+    included = [n.allow(["cell"], required=["cell"])["cell"] for n in document["include"].items()]
+    _check_axis_names(document, [document["axes"].entries(), flagged, *map(Node.entries, included)])
+    written = read_axes(document["axes"].entries(), aliases, base)
+    replaced = read_axes(flagged, aliases, Path())
+    includes = [
+        {axis: read_choice(axis, node, aliases, base) for axis, node in cell.entries().items()}
+        for cell in included
+    ]
+    vocabulary = Vocabulary(aliases, _own_axes(written, replaced, includes))
+
+    project = document["project"]
+    folder = (Node(str(source), "--source"), Path()) if source else (project["source"], base)
+    first, last = (
+        Override(defines=sections.variables(node, true="ON", false="OFF"))
+        for node in (project["defines"], Node(defines, "-D"))
+    )
+    rules = [sections.override(node, vocabulary) for node in document["override"].items()]
+    return Matrix(
+        path=file,
+        project=sections.project(project, *folder),
+        cells=expand({**written, **replaced}, (c for c in includes if _inside(c, replaced))),
+        minimum=sections.minimum(document["minimum"]),
+        excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
+        overrides=(first, *rules, last),
+        tests=tuple(sections.test_rule(node, vocabulary) for node in document["tests"].items()),
+        flags=_flags(source, flagged, last.defines),
+    )
+
+
+def _checked(document: Node, *, has_source: bool) -> Node:
+    written = document["format"]
+    if written and written.text() != str(FORMAT):
+        written.fail(
+            f"this harness reads format {FORMAT}, not {written.text()}. "
+            "Upgrade matrix-harness, or correct the number."
+        )
+    document.allow(_SECTIONS)
+    document["project"].allow(_PROJECT_KEYS, required=[] if has_source else ["source"])
+    return document
+
+
+def _check_axis_names(document: Node, tables: Iterable[Mapping[str, Node]]) -> None:
+    rules = [rule for section in _RULES for rule in document[section].items()]
+    named = [(axis, node) for table in tables for axis, node in table.items()]
+    selected = {axis for rule in rules for axis in rule["when"].entries()}
+    for axis, node in named:
+        check_name(axis, node, selected)
+
+
+def _own_axes(
+    written: Axes, replaced: Axes, includes: Iterable[Mapping[str, Choice]]
+) -> dict[str, set[str]]:
+    """Every value that the user's own axes take, the file's too where flags replace them."""
+    pairs = [(a, c) for axes in (written, replaced) for a, choices in axes.items() for c in choices]
+    own: dict[str, set[str]] = {}
+    for axis, choice in [*pairs, *(pair for cell in includes for pair in cell.items())]:
+        if axis not in DEFAULTS:
+            own.setdefault(axis, set()).add(str(choice).lower())
+    return own
+
+
+def _inside(cell: Mapping[str, Choice], axes: Axes) -> bool:
+    defaults = {**DEFAULTS, "compiler": CompilerRequest(name=DEFAULTS["compiler"])}
+    return all(cell.get(axis, defaults.get(axis)) in choices for axis, choices in axes.items())
+
+
+def _flag(axis: str) -> str:
+    return f"--{axis}" if axis in LEADING_AXES else f"--axis {axis}"
+
+
+def _flags(
+    source: str | PathLike[str] | None, axes: Mapping[str, Node], defines: Mapping[str, str]
+) -> tuple[str, ...]:
+    flags = ["--source", str(source)] if source else []
+    for axis, node in axes.items():
+        for text in node.texts():
+            flags += [f"--{axis}", text] if axis in LEADING_AXES else ["--axis", f"{axis}={text}"]
+    for name, value in defines.items():
+        flags += ["-D", f"{name}={value}"]
+    return tuple(flags)
