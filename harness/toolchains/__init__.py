@@ -1,0 +1,1 @@
+"""Finds, identifies and installs the programs that realise a cell."""

@@ -1,0 +1,59 @@
+"""Chooses a cell's compiler: the host's if it has one that fits, else conda-forge's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from harness.model.matrix import CompilerRequest
+from harness.model.versions import release, satisfies
+from harness.toolchains.compilers import Compiler
+from harness.toolchains.conda import Bundle
+from harness.toolchains.families import FAMILIES
+from harness.toolchains.families.base import Family
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Unavailable
+from harness.toolchains.tables import TABLES
+
+
+@dataclass(frozen=True)
+class Choice:
+    compiler: Compiler
+    bundle: Bundle | None = None
+    """Where it comes from, if it is not the host's own."""
+
+
+def choose(request: CompilerRequest, minimum: Mapping[str, str], host: Host) -> Choice:
+    if request.program:
+        return Choice(host.compilers.at(request.program))
+    if request.family is None and (default := host.compilers.default()):
+        return Choice(default)
+    family = FAMILIES.get(request.family or "gcc")
+    if family is None:
+        raise Unavailable(
+            f"{request.family} cannot build here: on this host the harness drives "
+            f"{' and '.join(FAMILIES)}. Use one of those."
+        )
+    floor = minimum.get(family.name, "0")
+    fitting = [c for c in host.compilers.newest_first if is_as_requested(c, request)]
+    if fitting and satisfies(fitting[0].version, f">={floor}"):
+        return Choice(fitting[0])
+    version = request.version or max(TABLES["default"][family.name], floor, key=release)
+    try:
+        return _from_conda(family, version, host)
+    except Unavailable:
+        if not fitting:
+            raise
+        return Choice(fitting[0])  # The floor will exclude it, and say so.
+
+
+def is_as_requested(compiler: Compiler, request: CompilerRequest) -> bool:
+    if request.family and request.family != compiler.family.name:
+        return False
+    return not request.version or bool(satisfies(compiler.version, f"=={request.version}"))
+
+
+def _from_conda(family: Family, version: str, host: Host) -> Choice:
+    bundle = Bundle(name=f"{family.name} {version}", specs=family.packages(version))
+    if bundle.installed:
+        return Choice(host.compilers.at(bundle.prefix / "bin" / family.cxx), bundle)
+    offered = host.offer(bundle, "put it on PATH or give its path")
+    return Choice(Compiler(family=family, version=offered), bundle)

@@ -1,0 +1,37 @@
+"""LLVM's clang, with libstdc++."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.model.versions import satisfies
+from harness.toolchains.conda import SUBDIR
+from harness.toolchains.families.base import Family, version_from
+from harness.toolchains.parts import Part
+from harness.toolchains.tables import TABLES
+
+
+class Clang(Family):
+    name = "clang"
+    cxx = "clang++"
+    cc = "clang"
+    homes = ("usr/lib/llvm-*/bin",)
+
+    def version(self, macros: Mapping[str, str]) -> str | None:
+        return version_from(macros, "__clang_major__", "__clang_minor__", "__clang_patchlevel__")
+
+    def packages(self, version: str) -> tuple[str, ...]:
+        rows = TABLES["libstdcxx_for_clang"].items()
+        gcc = next(headers for clangs, headers in rows if satisfies(version, clangs))
+        return (
+            f"clangxx={version}",
+            f"compiler-rt={version}",
+            f"libstdcxx-devel_{SUBDIR}={gcc}",
+            f"libgcc-devel_{SUBDIR}={gcc}",
+            "binutils",
+        )
+
+    def quirks(self, cxx: Path) -> Part:
+        # From C++20 on, CMake scans every source for modules, and fails without this program.
+        if any(cxx.resolve().parent.glob("clang-scan-deps*")):
+            return Part()
+        return Part(defines={"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"})

@@ -1,0 +1,44 @@
+"""What this host has and may install, as one planning pass sees it."""
+
+from functools import cache
+
+from harness.model.errors import HostError
+from harness.system import process
+from harness.toolchains import conda
+from harness.toolchains.compilers import HostCompilers
+from harness.toolchains.conda import Bundle
+from harness.toolchains.parts import Lack, Part, Unavailable
+
+
+class Host:
+    def __init__(self, *, offline: bool) -> None:
+        self.offline = offline
+        self.compilers = HostCompilers()
+        self.ask = cache(lambda *command: process.ask(command))
+        """Runs a question once, however many cells have it."""
+        self.errors: list[str] = []
+        """Why conda-forge could not be asked. After one failure it is not asked again."""
+        self._offered_version = cache(conda.offered_version)
+
+    def offer(self, bundle: Bundle, remedy: str) -> str:
+        """The version that installing would give. Raises Unavailable if it cannot be had."""
+        missing = f"{bundle.name} is not on this host"
+        if self.offline:
+            raise Unavailable(f"{missing}. Run without --offline to install it, or {remedy}.")
+        try:
+            if not self.errors and (version := self._offered_version(bundle)):
+                return version
+        except HostError as error:
+            self.errors.append(str(error))
+        why = "could not be reached" if self.errors else "has no such version"
+        raise Unavailable(f"{missing}, and conda-forge {why}. Choose another, or {remedy}.")
+
+    def pending(self, bundle: Bundle, *, pattern: str, remedy: str) -> Part:
+        """The part of an optional bundle that is not installed yet."""
+        if not self.offline:
+            return Part(installs=(bundle,))
+        reason = (
+            f"the project needs {bundle.name}, which is not on this host. "
+            f"Run with a network and without --offline to install it, or {remedy}."
+        )
+        return Part(lacks=(Lack(pattern=pattern, reason=reason),))

@@ -1,0 +1,104 @@
+"""The child process that talks to conda-forge. It is run as a script, never imported.
+
+py-rattler can crash the interpreter as it exits, even after a good install, so it gets a process
+of its own that ends with `os._exit`. That process also holds the lock: if the harness is killed,
+no second install can begin in a folder that this one is still filling.
+
+The request is one JSON argument. Each line of the answer is a keyword, a space and text.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from rattler import Gateway, RepoDataRecord, VirtualPackage, install, solve
+from rattler.exceptions import SolverError
+from rattler.install import InstallerReporter
+
+
+def say(keyword: str, text: object) -> None:
+    os.write(1, f"{keyword} {' '.join(str(text).split())}\n".encode())
+
+
+class Progress(InstallerReporter):
+    """Speaks at every tenth of the download."""
+
+    def __init__(self, records: list[RepoDataRecord]) -> None:
+        self._total = sum(record.size or 0 for record in records) or 1
+        self._received: dict[int, int] = {}
+        self._tenths = 0
+        say("progress", f"{len(records)} packages, up to {self._total / 1e6:.0f} MB to download")
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return operation
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._received[download_idx] = progress
+        received = sum(self._received.values())
+        if (tenths := 10 * received // self._total) > self._tenths:
+            self._tenths = tenths
+            say("progress", f"{received / 1e6:.0f} of {self._total / 1e6:.0f} MB")
+
+
+async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
+    # The driver must not limit the toolkit: a cell can be built where it cannot be run.
+    host = [p for p in VirtualPackage.detect() if p.into_generic().name.normalized != "__cuda"]
+    gateway = Gateway(cache_dir=Path(request["downloads"], "index"))
+    return await solve(
+        [request["channel"]], request["specs"], gateway=gateway, virtual_packages=host
+    )
+
+
+async def offer(request: dict[str, Any]) -> None:
+    for record in await resolve(request):
+        if record.name.normalized == request["package"]:
+            say("version", record.version)
+
+
+async def fill(request: dict[str, Any]) -> None:
+    prefix, marker = Path(request["prefix"]), Path(request["marker"])
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{prefix}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say("progress", "waiting for another run that is installing it")
+        lock.acquire()
+    if marker.exists():
+        return
+    # Packages have their prefix written into them, so they are installed in place, and the
+    # marker is what makes an install count. A prefix without one is the remains of a kill.
+    if prefix.exists():
+        shutil.rmtree(prefix)
+    records = await resolve(request)
+    packages = Path(request["downloads"], "packages")
+    progress = Progress(records)  # type: ignore[abstract]  # The empty methods are defaults.
+    await install(records, prefix, cache_dir=packages, reporter=progress)
+    marker.touch()
+    lock.release()
+
+
+def main() -> None:
+    request = json.loads(sys.argv[1])
+    status = 1
+    try:
+        asyncio.run(fill(request) if "prefix" in request else offer(request))
+        status = 0
+    except SolverError as error:
+        say("unsolvable", error)
+    except Exception as error:
+        say("error", error)
+    finally:
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    main()
