@@ -1,0 +1,1 @@
+"""Configures, audits and builds one cell."""

@@ -1,0 +1,48 @@
+"""Runs CMake for a cell."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event
+
+from harness.cmake import fileapi
+from harness.cmake.diagnostics import ConfigureErrors
+from harness.cmake.tree import Tree, program
+from harness.system import process
+from harness.system.files import digest
+from harness.toolchains.recipe import Recipe
+
+# CMake reads these once and caches what it found, so a change must start the tree afresh.
+_CACHED_VARIABLES = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "GTest_ROOT", "GTEST_ROOT")
+
+
+def configure(tree: Tree, recipe: Recipe, log: Callable[[str], None], stop: Event) -> str | None:
+    """Returns the first error, or None if the tree is ready to build."""
+    command = [str(program("cmake")), "-S", str(tree.source), "-B", str(tree.build), "-G", "Ninja"]
+    command += ["--no-warn-unused-cli", f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
+    command += [f"-D{name}={value}" for name, value in recipe.defines.items()]
+    fingerprint = _fingerprint(command, recipe)
+    tree.prepare(fingerprint)
+    fileapi.request(tree)
+    errors = ConfigureErrors()
+
+    def read(line: str) -> None:
+        log(line)
+        errors.feed(line)
+
+    log(f"$ {shlex.join(command)}")
+    outcome = process.run(command, cwd=tree.build, env=tree.env, on_line=read, stop=stop)
+    if not outcome.ok:
+        return errors.first or f"cmake ended with {outcome.ending}"
+    tree.seal(fingerprint)
+    return None
+
+
+def _fingerprint(command: list[str], recipe: Recipe) -> str:
+    # A compiler that is replaced in place keeps its path, and ninja would not notice.
+    programs = [Path(recipe.env[name]) for name in ("CXX", "CUDACXX") if name in recipe.env]
+    stamps = [path.stat().st_mtime_ns for path in programs if path.exists()]
+    versions = {axis: fact.version for axis, fact in recipe.facts.items()}
+    inherited = [os.getenv(name) for name in _CACHED_VARIABLES]
+    return digest([command, dict(recipe.env), stamps, versions, inherited])

@@ -1,0 +1,100 @@
+"""What CMake says of a configured project, through its file API."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.cmake.tree import Tree
+
+_API = Path(".cmake/api/v1")
+_CLIENT = "client-harness"
+_KINDS = ("codemodel-v2", "cache-v2", "toolchains-v1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unit:
+    """One source file, as one target compiles it."""
+
+    path: Path
+    target: str
+    language: str
+    flags: str
+    generated: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    name: str
+    type: str
+    artifact: Path | None
+    dependencies: tuple[str, ...]
+    units: tuple[Unit, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configured:
+    config: str
+    targets: Mapping[str, Target]
+    compilers: Mapping[str, Path]
+    """By language."""
+    cache: Mapping[str, str]
+
+    def executables(self) -> dict[Path, Target]:
+        targets = self.targets.values()
+        return {t.artifact: t for t in targets if t.type == "EXECUTABLE" and t.artifact}
+
+
+def request(tree: Tree) -> None:
+    folder = tree.build / _API / "query" / _CLIENT
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind in _KINDS:
+        (folder / kind).touch()
+
+
+def read(tree: Tree) -> Configured:
+    folder = tree.build / _API / "reply"
+
+    def load(reference: Mapping[str, Any]) -> Any:
+        return json.loads((folder / reference["jsonFile"]).read_bytes().decode(errors="replace"))
+
+    index = load({"jsonFile": max(folder.glob("index-*.json")).name})
+    codemodel, cache, toolchains = (load(index["reply"][_CLIENT][kind]) for kind in _KINDS)
+    configuration = codemodel["configurations"][0]
+    names = {entry["id"]: entry["name"] for entry in configuration["targets"]}
+    targets = (_target(load(entry), names, tree) for entry in configuration["targets"])
+    return Configured(
+        config=configuration["name"],
+        targets={target.name: target for target in targets},
+        compilers={
+            entry["language"]: Path(entry["compiler"].get("path", ""))
+            for entry in toolchains["toolchains"]
+        },
+        cache={entry["name"]: entry["value"] for entry in cache["entries"]},
+    )
+
+
+def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Target:
+    units = []
+    for group in data.get("compileGroups", ()):
+        flags = " ".join(piece["fragment"] for piece in group.get("compileCommandFragments", ()))
+        units += [
+            Unit(
+                path=tree.source / source["path"],
+                target=data["name"],
+                language=group["language"],
+                flags=flags,
+                generated=source.get("isGenerated", False),
+            )
+            for source in (data["sources"][index] for index in group["sourceIndexes"])
+        ]
+    artifacts = [(tree.build / entry["path"]).resolve() for entry in data.get("artifacts", ())]
+    needed = (entry["id"] for entry in data.get("dependencies", ()))
+    return Target(
+        name=data["name"],
+        type=data["type"],
+        artifact=artifacts[0] if artifacts else None,
+        dependencies=tuple(names[key] for key in needed if key in names),
+        units=tuple(units),
+    )
