@@ -1,0 +1,1 @@
+"""Finds a build's tests, runs them and judges them."""
