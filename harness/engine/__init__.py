@@ -1,0 +1,1 @@
+"""Plans a matrix, and takes its cells through the stages."""

@@ -1,0 +1,30 @@
+"""From a matrix to a plan: every cell with its toolchain, or the reason that it has none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.matrix.selection import by_globs
+from harness.model.matrix import Matrix
+from harness.model.results import PlannedCell
+from harness.toolchains.host import Host
+from harness.toolchains.recipe import resolve
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    matrix: Matrix
+    cells: tuple[PlannedCell, ...]
+    offline: bool
+    errors: tuple[str, ...]
+    """Why conda-forge could not be asked, if cells are unavailable for that reason."""
+
+
+def plan(matrix: Matrix, *, select: Sequence[str] = (), offline: bool = False) -> Plan:
+    """Plans the cells whose id matches a glob in `select`, or all. It installs nothing.
+
+    Unless `offline`, it asks conda-forge about the toolchains that the host lacks.
+    """
+    host = Host(offline=offline)
+    chosen = by_globs(matrix.cells, [select] if isinstance(select, str) else select)
+    cells = tuple(resolve(matrix, cell, host).planned for cell in chosen)
+    return Plan(matrix=matrix, cells=cells, offline=offline, errors=tuple(host.errors))

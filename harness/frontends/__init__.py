@@ -1,0 +1,1 @@
+"""The doors onto load, plan and run."""
