@@ -85,6 +85,7 @@ def _register(spec: _Session) -> None:
             *command,
             *session.posargs,
             log=False,
+            stderr=None,
             interrupt_timeout=_WIND_DOWN_SECONDS,
         )
 

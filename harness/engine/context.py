@@ -34,10 +34,8 @@ class Context:
     options: Options
     work: Path
     folder: RunFolder
-    planning_host: Host
-    """Sees what may be installed, as the plan did."""
-    settled_host: Host
-    """Sees only what is there."""
+    host: Host
+    """An offline one, which sees only what is there."""
     installs: Installs
     slots: Slots
     devices: Sequence[Device]

@@ -6,20 +6,35 @@ from threading import Event, Lock
 
 from harness.model.errors import HostError
 from harness.model.events import Emit, InstallProgressed
+from harness.model.matrix import Cell, Matrix
 from harness.toolchains import conda
 from harness.toolchains.conda import Bundle
+from harness.toolchains.host import Host
+from harness.toolchains.recipe import resolve
 
 
 class Installs:
-    def __init__(self, emit: Emit, stop: Event) -> None:
+    def __init__(self, matrix: Matrix, host: Host, emit: Emit, stop: Event) -> None:
+        self._matrix = matrix
+        self._host = host
         self._emit = emit
         self._stop = stop
         self._guard = Lock()
         self._locks: defaultdict[Bundle, Lock] = defaultdict(Lock)
         self._errors: dict[Bundle, str] = {}
 
-    def ensure(self, bundle: Bundle) -> str | None:
-        """Returns why the bundle could not be installed, or None once it is there."""
+    def provide(self, cell: Cell) -> dict[Bundle, str]:
+        """Installs what the cell lacks. Returns what could not be installed, and why."""
+        failed: dict[Bundle, str] = {}
+        # One install can reveal another: only a present compiler lets nvcc be asked.
+        while recipe := resolve(self._matrix, cell, self._host).recipe:
+            missing = [bundle for bundle in recipe.installs if bundle not in failed]
+            if not missing:
+                break
+            failed |= {bundle: error for bundle in missing if (error := self._ensure(bundle))}
+        return failed
+
+    def _ensure(self, bundle: Bundle) -> str | None:
         with self._guard:
             lock = self._locks[bundle]
         with lock:

@@ -99,21 +99,13 @@ class Pipeline:
     def _install(self) -> Recipe:
         """Installs what the cell lacks, and plans it again with the real programs."""
         context = self._context
-        tried = set()
-        # One install can reveal another: only a present compiler lets nvcc be asked.
-        while recipe := resolve(context.matrix, self._cell, context.planning_host).recipe:
-            missing = [bundle for bundle in recipe.installs if bundle not in tried]
-            if not missing:
-                break
-            for bundle in missing:
-                tried.add(bundle)
-                if error := context.installs.ensure(bundle):
-                    if not bundle.optional:
-                        context.emit(events.HostFailed(message=error))
-                        raise _Ended(Status.UNAVAILABLE, error)
-                    self._failed_installs.append(error)
-                    self._note(f"{bundle.name} could not be installed, so the cell went without")
-        settled = resolve(context.matrix, self._cell, context.settled_host)
+        for bundle, error in context.installs.provide(self._cell).items():
+            if not bundle.optional:
+                context.emit(events.HostFailed(message=error))
+                raise _Ended(Status.UNAVAILABLE, error)
+            self._failed_installs.append(error)
+            self._note(f"{bundle.name} could not be installed, so the cell went without")
+        settled = resolve(context.matrix, self._cell, context.host)
         context.emit(events.CellPlanned(planned=settled.planned))
         if not settled.recipe:
             raise _Ended(settled.planned.status, settled.planned.reason)

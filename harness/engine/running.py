@@ -99,9 +99,8 @@ def _run_cells(
             options=options,
             work=(options.work or default_work_folder(plan.matrix.project.source)).resolve(),
             folder=folder,
-            planning_host=Host(offline=plan.offline),
-            settled_host=Host(offline=True),
-            installs=Installs(emit, stop),
+            host=Host(offline=True),
+            installs=Installs(plan.matrix, Host(offline=plan.offline), emit, stop),
             slots=stack.enter_context(closing(Slots(jobs, stop))),
             devices=devices,
             cpu_workers=stack.enter_context(ThreadPoolExecutor(jobs)),
@@ -111,6 +110,8 @@ def _run_cells(
         )
         # More cells than cores are under way, since some wait for a download or a GPU.
         pipelines = stack.enter_context(ThreadPoolExecutor(2 * jobs))
+        # Downloads for later cells go on while the first ones build. A cell meets any error again.
+        stack.enter_context(ThreadPoolExecutor(1)).map(context.installs.provide, cells)
         stack.callback(stop.set)  # If a cell raises, the pools must not wait for the others.
         for future in as_completed(pipelines.submit(Pipeline(c, context).run) for c in cells):
             future.result()

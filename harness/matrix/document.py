@@ -52,7 +52,10 @@ class Node:
         """The elements of a list. One value stands for a list of one."""
         if not isinstance(self.value, list | tuple):
             return [self] if self else []
-        return [Node(v, self.origin, f"{self.key}[{n}]") for n, v in enumerate(self.value, 1)]
+        return [
+            Node(item, self.origin, self.key and f"{self.key}[{number}]")
+            for number, item in enumerate(self.value, 1)
+        ]
 
     def text(self) -> str:
         if isinstance(self.value, bool):

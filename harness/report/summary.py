@@ -1,6 +1,7 @@
 """A plan, or a finished run, for people."""
 
 import glob
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -30,6 +31,7 @@ from harness.report.text import one_line, printable, status_text
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
 _CELLS_NAMED = 4
+_SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
 
 
 def print_plan(console: Console, cells: Sequence[PlannedCell], errors: Iterable[str]) -> None:
@@ -98,7 +100,7 @@ def _evidence(result: CaseResult) -> str:
     if "\n" in result.message:
         return result.message
     lines = result.output.strip().splitlines()
-    report = next((n for n, line in enumerate(lines) if "Sanitizer:" in line), None)
+    report = next((n for n, line in enumerate(lines) if _SANITIZER.search(line)), None)
     shown = lines[1 - _LINES_SHOWN :] if report is None else lines[report:]
     return "\n".join([result.message, *shown])
 

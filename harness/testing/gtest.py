@@ -13,7 +13,7 @@ from harness.system.process import Outcome
 from harness.testing.binary import Judgement, Launch
 
 # Mangled names. Those of types survive stripping, and those of functions survive -fno-rtti.
-_LINKED = (b"N7testing8internal", b"N7testing14InitGoogleTest", b"libgtest_main")
+_LINKED = (b"N7testing8internal", b"N7testing14InitGoogleTest", b"libgtest")
 _CASES = (b"15TestFactoryImplI", b"24ParameterizedTestFactoryI", b"_Test8TestBodyEv")
 
 

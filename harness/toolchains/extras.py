@@ -29,9 +29,10 @@ def googletest(
     prefixes += [] if own_sysroot else ["/usr/local", "/usr"]
     if any(any(Path(prefix).glob(file)) for prefix in prefixes for file in _GTEST_FILES):
         return Part()
-    limit = TABLES["gtest_for_standard"].get(str(std), "")
-    name = f"GoogleTest for C++{std}" if limit else "GoogleTest"
-    bundle = Bundle(name=name, specs=(f"gtest{limit}", "gmock"), optional=True)
+    specs = TABLES["gtest_for_standard"]
+    spec = specs.get(str(std), specs["default"])
+    name = f"GoogleTest for C++{std}" if str(std) in specs else "GoogleTest"
+    bundle = Bundle(name=name, specs=(spec, "gmock"), optional=True)
     if not bundle.installed:
         return host.pending(
             bundle,
