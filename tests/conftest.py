@@ -1,0 +1,67 @@
+"""Tests use the user's toolchain cache, so that compilers are installed once, and nothing else
+of the user's."""
+
+import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from harness import load_matrix
+from support import FIXTURES, run, write
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _plain_environment():
+    for name in ("CC", "CXX", "CXXFLAGS", "MAX_JOBS", "CUDA_VISIBLE_DEVICES", "FORCE_COLOR"):
+        os.environ.pop(name, None)
+
+
+def _toolchain(tmp_path_factory, compiler):
+    scratch = tmp_path_factory.mktemp(compiler)
+    result = run(scratch, "--source", FIXTURES / "calc", "--compiler", compiler)
+    assert result.code == 0, result.output
+    return result.cell["toolchain"]
+
+
+@pytest.fixture(scope="session")
+def gcc(tmp_path_factory):
+    """A real gcc that is known to work: the host's, or an installed one."""
+    return _toolchain(tmp_path_factory, "gcc")
+
+
+@pytest.fixture(scope="session")
+def clang(tmp_path_factory):
+    return _toolchain(tmp_path_factory, "clang19")
+
+
+@pytest.fixture
+def matrix_file(tmp_path):
+    """Writes a matrix for the calc fixture. The text continues its [project] table."""
+
+    def make(text="", source=FIXTURES / "calc"):
+        return write(tmp_path / "matrix.toml", f"[project]\nsource = '{source}'\n{text}")
+
+    return make
+
+
+@pytest.fixture
+def load(matrix_file):
+    return lambda text="", **arguments: load_matrix(matrix_file(text), **arguments)
+
+
+@pytest.fixture
+def server(tmp_path):
+    """The URL of a server, on loopback, for the folder tmp_path/served."""
+
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
+
+    (tmp_path / "served").mkdir()
+    handler = partial(Quiet, directory=tmp_path / "served")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as http:
+        threading.Thread(target=http.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{http.server_port}"
+        http.shutdown()

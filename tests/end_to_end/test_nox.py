@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support import FIXTURES, ROOT, environment, script, show, write
+
+
+def nox(cwd, *arguments, **env):
+    command = [sys.executable, "-m", "nox", *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=environment(**env), capture_output=True, text=True, timeout=900
+    )
+
+
+@pytest.fixture
+def user(tmp_path):
+    write(tmp_path / "noxfile.py", "import harness.nox\nharness.nox.sessions('matrices')")
+    head = f"[project]\nsource = '{FIXTURES / 'calc'}'\n[axes]\n"
+    axes = "std = [17, 20]\nbackend = ['cpu', 'cuda-sm90', 'cuda-sm90a']"
+    write(tmp_path / "matrices/default.toml", head + axes)
+    write(tmp_path / "matrices/weekly.toml", head + "std = 23")
+    return tmp_path
+
+
+def test_listing_touches_no_compiler_and_no_cache(tmp_path):
+    for name in ("c++", "g++", "clang++", "nvcc"):
+        script(tmp_path / "bin" / name, f"echo > {tmp_path}/touched")
+    done = nox(ROOT, "-l", PATH=tmp_path / "bin", HARNESS_CACHE=tmp_path / "cache")
+    for name in ("build-cpu", "build-cuda-sm90", "nightly", "clang-cxx20-cuda-sm90"):
+        assert f"- {name} " in done.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["bin"]
+
+
+def test_bare_nox_starts_no_matrix_and_tags_select_exactly(user):
+    assert json.loads(nox(user, "-l", "--json").stdout) == []
+    listed = json.loads(nox(user, "-l", "--json", "-t", "cuda-sm90").stdout)
+    assert [entry["name"] for entry in listed] == ["host-cxx17-cuda-sm90", "host-cxx20-cuda-sm90"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cells"),
+    [
+        (["build-cpu", "--", "-k", "*cxx20*"], ["host-cxx20-cpu"]),
+        (["host-cxx17-cpu", "--"], ["host-cxx17-cpu"]),
+        (["weekly", "--"], ["host-cxx23-cpu"]),
+    ],
+)
+def test_sessions_run_their_cells(user, arguments, cells):
+    done = nox(user, "-s", *arguments, "--work", "work")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [cell["id"] for cell in show(user / "reports/latest")["cells"]] == cells
+
+
+def test_a_red_session_fails_and_is_reproduced_through_nox(user):
+    done = nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", CALC_COMPLAINT="no")
+    assert done.returncode == 1
+    assert "reproduce: nox -s host-cxx17-cpu -- --work work -k host-cxx17-cpu" in done.stdout
+
+
+def test_a_session_invents_no_cell(user):
+    done = nox(user, "-s", "build-cuda-sm90", "--", "--backend", "cpu")
+    assert done.returncode == 1
+    assert "leave no cell of cuda-sm90" in done.stderr
+
+
+def test_a_bad_matrix_is_an_error_not_a_traceback(user):
+    write(user / "matrices/default.toml", "[projcet]")
+    done = nox(user, "-l")
+    assert done.returncode == 2
+    assert "Did you mean 'project'?" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_main_job_builds_the_fuser(tmp_path):
+    folders = ["--report", tmp_path / "run", "--work", tmp_path / "work"]
+    arguments = ["-s", "build-cuda-sm90", "--", "-k", "clang-cxx17-*"]
+    done = nox(ROOT, *arguments, *folders, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (cell,) = show(tmp_path / "run")["cells"]
+    assert cell["status"] == "built"
+    assert {(test["binary"], test["verdict"]) for test in cell["tests"]} == {
+        *((f"test_{name}", "passed") for name in ("ir", "passes", "codegen", "cpu", "nvrtc")),
+        ("test_cuda", "not-run"),
+    }

@@ -1,0 +1,101 @@
+from contextlib import closing
+
+import pytest
+
+from harness.model import events
+from harness.model.errors import UsageError
+from harness.model.results import CaseResult, Cause, PlannedCell, Source, Status, Verdict
+from harness.record.folder import JOURNAL, RunFolder
+from harness.record.journal import Journal, read_run
+from harness.record.masking import Mask
+
+PASSED = CaseResult(binary="b", case="S.A", verdict=Verdict.PASSED)
+
+
+def not_run(cause):
+    return CaseResult(binary="b", case="S.B", verdict=Verdict.NOT_RUN, cause=cause)
+
+
+def record(folder, cells, *, strict=False, build_only=False, more=(), variables=()):
+    """Journals a whole run. Each cell is its final status and its results."""
+    ready = [PlannedCell(id=f"c{n}", axes={}, status=Status.READY) for n in range(len(cells))]
+    with closing(Journal(RunFolder(folder, Mask(variables)), [])) as journal:
+        started = events.RunStarted(
+            source=Source(path="/src"),
+            command=(),
+            jobs=1,
+            strict=strict,
+            build_only=build_only,
+            cells=tuple(ready),
+        )
+        journal.emit(started)
+        for cell, (status, *results) in zip(ready, cells, strict=True):
+            cases = tuple(result.case for result in results)
+            journal.emit(events.CasesListed(cell=cell.id, binary="b", cases=cases))
+            for result in results:
+                journal.emit(events.CaseFinished(cell=cell.id, result=result))
+            journal.emit(events.CellFinished(cell=cell.id, status=status))
+        for event in (*more, events.RunFinished()):
+            journal.emit(event)
+    return read_run(folder)
+
+
+GREEN = (Status.PASSED, PASSED)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "code"),
+    [
+        ([GREEN, (Status.UNAVAILABLE,)], {}, 0),
+        ([GREEN, (Status.UNAVAILABLE,)], {"strict": True}, 3),
+        ([GREEN, (Status.EXCLUDED,)], {"strict": True}, 0),
+        ([(Status.EXCLUDED,), (Status.UNAVAILABLE,)], {"build_only": True}, 3),
+        ([(Status.BUILT,)], {}, 3),
+        ([(Status.BUILT,)], {"build_only": True}, 0),
+        ([(Status.BUILT, not_run(Cause.NO_DEVICE))], {}, 0),
+        ([(Status.BUILT, not_run(Cause.NO_DEVICE))], {"strict": True}, 3),
+        ([(*GREEN, not_run(Cause.UNREGISTERED))], {"strict": True}, 0),
+        ([(Status.MISMATCH,), (Status.UNAVAILABLE,)], {"strict": True}, 1),
+        ([(Status.FAILED,)], {"more": [events.HostFailed(message="full disk")]}, 4),
+    ],
+)
+def test_exit_codes(tmp_path, cells, options, code):
+    assert record(tmp_path, cells, **options).exit_code == code
+
+
+def test_a_journal_cut_anywhere_opens_and_is_never_green(tmp_path):
+    assert record(tmp_path, [GREEN]).exit_code == 0
+    whole = (tmp_path / JOURNAL).read_bytes()
+    seen = set()
+    for length in range(whole.index(b"\n") + 1, len(whole)):
+        (tmp_path / JOURNAL).write_bytes(whole[:length])
+        run = read_run(tmp_path)
+        assert run.exit_code == 130
+        seen.add((run.cells[0].status, *(t.cause or t.verdict for t in run.cells[0].tests)))
+    assert seen == {
+        ("interrupted",),
+        ("interrupted", "interrupted"),
+        ("interrupted", "passed"),
+        ("passed", "passed"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [(b'"format":1', b'"format":2', "newer format"), (b'"passed"', b"???", "line 3, is damaged")],
+)
+def test_a_journal_that_cannot_be_trusted_is_refused(tmp_path, old, new, message):
+    record(tmp_path, [GREEN])
+    path = tmp_path / JOURNAL
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(UsageError, match=message):
+        read_run(tmp_path)
+
+
+def test_secrets_are_masked_in_free_text_only(tmp_path):
+    text = "hunter22 at https://me:pw@example.org/x, true"
+    result = CaseResult(binary="b", case="S.hunter22", verdict=Verdict.FAILED, message=text)
+    variables = [("API_TOKEN", "hunter22"), ("USE_KEY", "true"), ("HOME", "example")]
+    (kept,) = record(tmp_path, [(Status.FAILED, result)], variables=variables).cells[0].tests
+    assert kept.message == "*** at https://***@example.org/x, true"
+    assert kept.case == "S.hunter22"

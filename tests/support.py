@@ -1,0 +1,119 @@
+"""Helpers that tests import. Fixtures are in conftest.py."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+HARNESS = [sys.executable, "-m", "harness"]
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def script(path, body):
+    write(path, "#!/bin/sh\n" + textwrap.dedent(body)).chmod(0o755)
+    return path
+
+
+def wrapper(path, program, *flags):
+    """A real program under another name."""
+    return script(path, f'exec {shlex.join([str(program), *flags])} "$@"\n')
+
+
+def project(folder, body, **sources):
+    """A small CMake project. Keyword arguments are C++ files."""
+    head = "cmake_minimum_required(VERSION 3.22)\nproject(small CXX)\nenable_testing()\n"
+    write(folder / "CMakeLists.txt", head + textwrap.dedent(body))
+    for name, text in sources.items():
+        write(folder / f"{name}.cpp", text)
+    return folder
+
+
+def environment(**changes):
+    return {**os.environ, **{name: str(value) for name, value in changes.items()}}
+
+
+def harness(*arguments, cwd=None, **env):
+    done = subprocess.run(
+        [*HARNESS, *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**env),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert "Traceback (most recent" not in done.stderr, done.stderr
+    return done
+
+
+def planned(*arguments, **env):
+    done = harness("plan", "--json", *arguments, **env)
+    assert done.returncode == 0, done.stderr
+    return {cell["id"]: cell for cell in json.loads(done.stdout)["cells"]}
+
+
+@dataclass
+class Finished:
+    code: int
+    output: str
+    folder: Path
+    json: dict
+
+    @property
+    def cells(self):
+        return {cell["id"]: cell for cell in self.json["cells"]}
+
+    @property
+    def cell(self):
+        (cell,) = self.json["cells"]
+        return cell
+
+    @property
+    def tests(self):
+        return {(test["binary"], test["case"]): test for test in self.cell["tests"]}
+
+    @property
+    def verdicts(self):
+        return {key: test["verdict"] for key, test in self.tests.items()}
+
+
+def show(folder):
+    done = harness("show", folder, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def run(scratch, *arguments, **env):
+    """`harness run`, with its work and run folders under `scratch`."""
+    folder = scratch / "run"
+    done = harness("run", "--report", folder, "--work", scratch / "work", *arguments, **env)
+    assert (folder / "junit.xml").exists(), done.stdout + done.stderr
+    return Finished(done.returncode, done.stdout + done.stderr, folder, show(folder))
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
