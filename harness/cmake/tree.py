@@ -18,11 +18,14 @@ _STAMP = ".harness-stamp"
 def program(name: str) -> Path:
     """cmake, ctest or ninja from its wheel. The host's may be too old for the jobserver."""
     wheel = distribution("ninja" if name == "ninja" else "cmake")
-    files = [Path(str(file.locate())) for file in wheel.files or () if file.name == name]
-    if not files:
-        raise HostError(f"the {wheel.name} package has no {name}. Install matrix-harness again.")
-    # The cmake wheel also has a slow Python script of each name.
-    return max(files, key=lambda file: "data" in file.resolve().parts[-3:]).resolve()
+    # The cmake wheel also records a slow Python script of each name, so its real programs come
+    # first. `pip install --target` moves scripts to bin/, and the path that it records may then
+    # lead to the host's program.
+    recorded = (str(file) for file in wheel.files or () if file.name == name)
+    for place in (f"cmake/data/bin/{name}", f"bin/{name}", *recorded):
+        if (path := Path(str(wheel.locate_file(place)))).is_file():
+            return path.resolve()
+    raise HostError(f"the {wheel.name} package has no {name}. Install matrix-harness again.")
 
 
 def default_work_folder(source: Path) -> Path:
