@@ -1,6 +1,7 @@
 """Checks that a configured build is what the cell's id says."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from harness.model.architectures import cuda_architectures
 from harness.toolchains.recipe import Recipe
 
 _VENDORED = re.compile(r"third[-_]?party|3rd[-_]?party|vendor|extern(al)?|googletest", re.I)
+_KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS, not replace it."
 _DRAFT_NAMES = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 
 
@@ -32,6 +34,7 @@ def audit(tree: Tree, project: Configured, recipe: Recipe) -> list[Deviation]:
         *_sanitizers(cxx, recipe),
         *_device_code(cuda, project, recipe),
         *_config(project, recipe),
+        *_flags(cxx, recipe),
     ]
 
 
@@ -89,6 +92,8 @@ def _standard(units: Sequence[Unit], project: Configured, recipe: Recipe) -> Ite
         else "If the project has a variable for its standard, name it as std_variable under "
         "[project]; else have it set CMAKE_CXX_STANDARD only when that is not defined."
     )
+    if "CMAKE_CXX_STANDARD" in recipe.settings.defines:
+        remedy = "Remove CMAKE_CXX_STANDARD from the defines, and use the std axis."
     yield from _share(units, standard, f"C++{recipe.std}", remedy)
 
 
@@ -102,8 +107,7 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
             active = active - named if off else active | named
         return _named("sanitizer", active & wanted)
 
-    remedy = "Have the project add to CMAKE_CXX_FLAGS, not replace it."
-    yield from _share(units, sanitizers, _named("sanitizer", wanted), remedy)
+    yield from _share(units, sanitizers, _named("sanitizer", wanted), _KEEP_FLAGS)
 
 
 def _named(noun: str, names: set[str]) -> str:
@@ -139,3 +143,10 @@ def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
     wanted = recipe.cell.value("config")
     if project.config.lower() != wanted.lower():
         yield Deviation(f"built as {project.config or 'no config'}, not {wanted}", fatal=False)
+
+
+def _flags(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
+    wanted = shlex.join(recipe.settings.flags)
+    if lacking := [unit for unit in units if wanted not in unit.flags]:
+        text = f"{len(lacking)} of {len(units)} sources are compiled without the matrix's {wanted}"
+        yield Deviation(f"{text}. {_KEEP_FLAGS}", fatal=False)

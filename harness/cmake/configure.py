@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.cmake import fileapi
-from harness.cmake.diagnostics import ConfigureErrors
+from harness.cmake.diagnostics import ConfigureErrors, unused_defines
 from harness.cmake.tree import Tree, program
 from harness.system import process
 from harness.system.files import digest
@@ -17,11 +17,18 @@ from harness.toolchains.recipe import Recipe
 _CACHED_VARIABLES = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "GTest_ROOT", "GTEST_ROOT")
 
 
-def configure(tree: Tree, recipe: Recipe, log: Callable[[str], None], stop: Event) -> str | None:
+def configure(
+    tree: Tree,
+    recipe: Recipe,
+    *,
+    log: Callable[[str], None],
+    note: Callable[[str], None],
+    stop: Event,
+) -> str | None:
     """Returns the first error, or None if the tree is ready to build."""
     command = [str(program("cmake")), "-S", str(tree.source), "-B", str(tree.build), "-G", "Ninja"]
-    command += ["--no-warn-unused-cli", f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
-    command += [f"-D{name}={value}" for name, value in recipe.defines.items()]
+    command += [f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
+    command += [f"-D{name}={_verbatim(value)}" for name, value in recipe.defines.items()]
     fingerprint = _fingerprint(command, recipe)
     tree.prepare(fingerprint)
     fileapi.request(tree)
@@ -35,8 +42,15 @@ def configure(tree: Tree, recipe: Recipe, log: Callable[[str], None], stop: Even
     outcome = process.run(command, cwd=tree.build, env=tree.env, on_line=read, stop=stop)
     if not outcome.ok:
         return errors.first or f"cmake ended with {outcome.ending}"
+    if unused := [n for n in unused_defines(outcome.output) if n in recipe.settings.defines]:
+        note(f"the project does not read {', '.join(unused)}. Check the spelling.")
     tree.seal(fingerprint)
     return None
+
+
+def _verbatim(value: str) -> str:
+    """CMake strips a value of trailing blanks, and then of one pair of enclosing single quotes."""
+    return f"'{value}'" if value.endswith(("'", " ", "\t")) else value
 
 
 def _fingerprint(command: list[str], recipe: Recipe) -> str:

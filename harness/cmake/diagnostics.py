@@ -19,6 +19,12 @@ def _one_line(text: str) -> str:
     return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."
 
 
+def unused_defines(output: str) -> list[str]:
+    """Those that CMake's last warning names. It warns only when a define is new to the tree."""
+    found = re.search(r"variables were not used by the project:\n\n((?: +\S+\n)+)", output)
+    return found[1].split() if found else []
+
+
 class ConfigureErrors:
     """CMake's first error, with the indented paragraphs that belong to it."""
 
@@ -50,6 +56,7 @@ class BuildErrors:
         self.kept_going = False
         """Whether ninja built everything that it still could."""
         self._error: str | None = None
+        self._script = ConfigureErrors()  # A job may be a CMake script, as test discovery is.
         self._last_words = ""
         self._position: int | None = None
 
@@ -66,13 +73,14 @@ class BuildErrors:
             self._position += 1
             if self._position > 1 and line.strip():
                 self._last_words = line
+                self._script.feed(line)
                 if _ERROR.search(line) and not (_NOT_THE_ERROR.search(line) or _ECHO.search(line)):
                     self._error = self._error or line
 
     @property
     def first(self) -> str | None:
-        if self._error:
-            return _one_line(self._error)
+        if error := self._error or self._script.first:
+            return _one_line(error)
         if self.failed:
             return _one_line(f"{self.failed[0]}: {self._last_words or 'failed with no message'}")
         return None

@@ -40,6 +40,8 @@ class Configured:
     compilers: Mapping[str, Path]
     """By language."""
     cache: Mapping[str, str]
+    folders: tuple[Path, ...]
+    """The build folder of each CMakeLists.txt, the top one first."""
 
     def executables(self) -> dict[Path, Target]:
         targets = self.targets.values()
@@ -72,6 +74,7 @@ def read(tree: Tree) -> Configured:
             for entry in toolchains["toolchains"]
         },
         cache={entry["name"]: entry["value"] for entry in cache["entries"]},
+        folders=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
     )
 
 

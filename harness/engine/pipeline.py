@@ -23,6 +23,7 @@ from harness.model.errors import HostError, Stopped
 from harness.model.matrix import Cell
 from harness.model.results import (
     FAILING,
+    NO_MATCH,
     NOT_EXERCISED,
     CaseResult,
     Cause,
@@ -113,17 +114,19 @@ class Pipeline:
 
     def _excuse(self, error: str, recipe: Recipe, stage: str) -> None:
         """Ends the cell as unavailable if the error is the host's lack, not the project's fault."""
-        for lack in recipe.lacks:
-            if re.search(lack.pattern, error):
-                for failure in self._failed_installs:
-                    self._context.emit(events.HostFailed(message=failure))
-                raise _Ended(Status.UNAVAILABLE, lack.reason, stage)
+        shown = [lack for lack in recipe.lacks if re.search(lack.pattern, error)]
+        if certain := [lack for lack in shown if lack.certain]:
+            for failure in self._failed_installs:
+                self._context.emit(events.HostFailed(message=failure))
+            raise _Ended(Status.UNAVAILABLE, certain[0].reason, stage)
+        for lack in shown:
+            self._note(lack.reason)
 
     def _configure(self, tree: Tree, recipe: Recipe) -> Configured:
         context = self._context
         with context.slots.hold(), context.folder.log(self._cell.id, "configure") as log:
             self._begin("configure")
-            error = configure(tree, recipe, log, context.stop)
+            error = configure(tree, recipe, log=log, note=self._note, stop=context.stop)
         if error:
             self._excuse(error, recipe, "configure")
             raise _Ended(Status.CONFIGURE_FAILED, error, "configure")
@@ -229,7 +232,7 @@ def _conclusion(results: Sequence[CaseResult], *, filtered: bool) -> _Ended:
         reason = f"{counted(len(stranded), 'case')} did not run: each {stranded[0].message}"
         return _Ended(Status.BUILT, reason)
     if not results:
-        reason = "no case matches --filter" if filtered else "no test was found"
+        reason = NO_MATCH if filtered else "no test was found"
         return _Ended(Status.BUILT, reason)
     if all(result.verdict in NOT_EXERCISED for result in results):
         return _Ended(Status.BUILT, "no case ran")

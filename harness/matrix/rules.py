@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from harness.matrix.selectors import Fact, Facts, matches
-from harness.model.matrix import Cell, Matrix, Override, TestRule
+from harness.model.matrix import DEFAULTS, Cell, Matrix, Override, TestRule
 from harness.model.versions import satisfies
 
 
@@ -20,6 +20,17 @@ def exclusion(matrix: Matrix, cell: Cell, facts: Facts) -> str | None:
             f"To allow it, lower {compiler.family} under [minimum]."
         )
     return None
+
+
+def idle_axes(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
+    """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
+    selected = {axis for rule in matrix.overrides for axis in rule.when}
+    selected |= {axis for rule in matrix.tests for axis in rule.when}
+    return tuple(
+        f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
+        for axis in cell.axes
+        if axis not in DEFAULTS and axis not in selected
+    )
 
 
 def build_settings(matrix: Matrix, facts: Facts) -> Override:

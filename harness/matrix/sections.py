@@ -16,10 +16,8 @@ _DEFAULT_MINIMUM = {"gcc": "11.4"}
 def project(node: Node, source: Node, base: Path) -> Project:
     folder = (base / Path(source.text()).expanduser()).resolve()
     if not folder.is_dir():
-        source.fail(
-            f"the source folder {folder} does not exist. "
-            "Give the folder that holds the top CMakeLists.txt."
-        )
+        wrong = "is a file" if folder.exists() else "does not exist"
+        source.fail(f"{folder} {wrong}. Give the folder that holds the top CMakeLists.txt.")
     if not (folder / "CMakeLists.txt").is_file():
         source.fail(f"{folder} has no CMakeLists.txt. Give the project's top folder.")
     variable = node["std_variable"]
@@ -65,6 +63,8 @@ def test_rule(node: Node, vocabulary: Vocabulary) -> TestRule:
     node.allow(["when", "gpus", "launcher", "timeout", "run", "env"])
     if node["launcher"] and node["when"]["case"]:
         node["launcher"].fail("a launcher runs a whole binary. Select by binary, not by case.")
+    if node["run"] and not node["run"].flag():
+        node["run"].fail("a rule cannot leave tests out. Use --filter, or remove the key.")
     return TestRule(
         when=vocabulary.read(node["when"], cases=True),
         gpus=node["gpus"].read(_count) if node["gpus"] else None,

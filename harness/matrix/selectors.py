@@ -80,7 +80,10 @@ class Vocabulary:
             return Term(pattern=text)
         if comparison := re.fullmatch(r"([^<>=!~\[]*)([<>=!~].*)", text):
             return self._comparison(key, comparison[1].strip(), comparison[2])
-        if re.search(r"[*?\[]", text):
+        if wildcard := re.search(r"[*?\[]", text):
+            start, kinds = text[: wildcard.start()].lower(), values.BACKEND_KINDS
+            if key == "backend" and not any(k.startswith(start[: len(k)]) for k in kinds):
+                raise ValueError(f"'{text}' can match no backend. {suggest(text, kinds)}")
             return Term(pattern=text.lower())
         if key == "compiler":
             return self._compiler(text)

@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 FORMAT = 1
+NO_MATCH = "no case matches --filter"
 
 
 class Status(StrEnum):

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
+MASKED = "***"
+
 _S = TypeVar("_S", bound=Struct)
 
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEYS?(_|$)", re.IGNORECASE)
@@ -30,7 +32,7 @@ class Mask:
         self._pattern = re.compile("|".join([_URL_CREDENTIALS, *longest_first]))
 
     def text(self, text: str) -> str:
-        return self._pattern.sub("***", text)
+        return self._pattern.sub(MASKED, text)
 
     def record(self, record: _S) -> _S:
         """A copy with its free text masked, at any depth."""

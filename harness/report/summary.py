@@ -13,6 +13,7 @@ from rich.text import Text
 from harness.model.results import (
     FAILING,
     LEFT_OUT,
+    NO_MATCH,
     NOT_EXERCISED,
     RED,
     CaseResult,
@@ -26,6 +27,7 @@ from harness.model.results import (
     tally,
 )
 from harness.record.folder import JUNIT
+from harness.record.masking import MASKED
 from harness.report.text import one_line, printable, status_text
 
 _CASES_SHOWN = 5
@@ -93,6 +95,8 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
     if failures and cell.status is Status.FAILED:
         command += ["--filter", glob.escape(failures[0].case or failures[0].binary)]
     yield Text(f"  reproduce: {one_line(shlex.join(command))}")
+    if any(MASKED in word for word in command):
+        yield Text(f"  ({MASKED} stands for a value that may be secret. Put it back first.)", "dim")
 
 
 def _evidence(result: CaseResult) -> str:
@@ -161,6 +165,8 @@ def _totals(run: Run) -> Iterator[Text]:
 def _why_incomplete(run: Run, results: Sequence[CaseResult]) -> str:
     if all(cell.status in LEFT_OUT for cell in run.cells):
         return "every cell is excluded or unavailable, so nothing was built."
+    if not results and any(cell.reason == NO_MATCH for cell in run.cells):
+        return f"{NO_MATCH}. Give one glob per --filter, over whole names such as 'Suite.*'."
     if not results and not any(cell.status is Status.UNAVAILABLE for cell in run.cells):
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
     if not results:

@@ -1,7 +1,7 @@
 """A binary: a test program, or a CTest test that is not one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,12 +10,12 @@ from harness.system.process import Outcome
 
 
 class Launch(Protocol):
-    """Starts a binary with further arguments. Everything else about the process is settled."""
+    """Starts a binary with further arguments and variables. All else about it is settled."""
 
     scratch: Path
     """A folder that belongs to this process alone."""
 
-    def __call__(self, *arguments: str) -> Outcome: ...
+    def __call__(self, *arguments: str, **variables: str) -> Outcome: ...
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,9 @@ class Framework(Protocol):
 
     def run_case(self, launch: Launch, case: str) -> Judgement: ...
 
+    def run_whole(self, launch: Launch) -> tuple[Outcome, bool]:
+        """Runs it as it is registered. True means that the process ended among its cases."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Binary:
@@ -56,6 +59,8 @@ class Binary:
     """Empty if the program does not exist."""
     cwd: Path
     framework: Framework | None = None
+    whole: bool = False
+    """CTest's properties judge its process, so that has to be the one that was registered."""
     case: str | None = None
     """Set if CTest registers the program case by case, and this is one of them."""
     ctest_name: str | None = None
@@ -66,3 +71,9 @@ class Binary:
     def listed(self, name: str) -> list[str]:
         """A property that is a list."""
         return list(self.properties.get(name, ()))
+
+    def without_skips_of(self, framework: Framework) -> "Binary":
+        """Without the skip patterns that only repeat what the framework reports."""
+        name = "SKIP_REGULAR_EXPRESSION"
+        kept = [p for p in self.listed(name) if not framework.is_own_skip_pattern(p)]
+        return replace(self, properties={**self.properties, name: kept})

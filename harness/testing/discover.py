@@ -1,7 +1,9 @@
 """Finds a build's binaries, in CTest and beyond it, without starting any."""
 
+import os
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,7 +43,7 @@ def discover(registered: Sequence[Binary], project: Configured, built: Built) ->
             binaries.append(test)
 
     knows_some = any(path in frameworks for path in uses)
-    notes = []
+    notes = list(_hidden_from_ctest(project))
     for path, framework in frameworks.items():
         target = targets[path]
         if path in uses:
@@ -54,6 +56,21 @@ def discover(registered: Sequence[Binary], project: Configured, built: Built) ->
     return Discovery(list(_named_apart(binaries)), notes)
 
 
+def _hidden_from_ctest(project: Configured) -> Iterator[str]:
+    """CTest starts at the top, and finds nothing if testing is enabled only further down."""
+    top = project.folders[0]
+    files = (folder / "CTestTestfile.cmake" for folder in project.folders)
+    enabled = [file for file in files if file.exists()]
+    if enabled and enabled[0].parent != top:
+        for file in enabled:
+            if re.search(rb"^\s*(add_test|include)\(", file.read_bytes(), re.MULTILINE):
+                yield (
+                    f"CTest cannot see the tests in {os.path.relpath(file.parent, top)}/, so only "
+                    "gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
+                )
+                return
+
+
 def _programs_in(test: Binary, programs: Collection[Path]) -> set[Path]:
     """The project's programs that a test runs, itself or through a wrapper."""
     words = (word.rpartition("=")[2] for word in test.command)
@@ -63,14 +80,9 @@ def _programs_in(test: Binary, programs: Collection[Path]) -> set[Path]:
 def _as_framework(test: Binary, framework: Framework, target: Target, uses: int) -> Binary:
     case = framework.discovered_case(test.command[1:])
     name = target.name if case or uses == 1 else test.name
-    skips = [
-        p for p in test.listed("SKIP_REGULAR_EXPRESSION") if not framework.is_own_skip_pattern(p)
-    ]
-    deciding: Mapping[str, object] = {**test.properties, "SKIP_REGULAR_EXPRESSION": skips}
-    # Such properties judge a whole process, so the process has to be the one that was registered.
-    if any(deciding.get(key) not in (None, [], False) for key in ctest.VERDICT_PROPERTIES):
-        return replace(test, name=name, case=case)
-    return replace(test, name=name, case=case, framework=framework)
+    deciding = test.without_skips_of(framework).properties
+    whole = any(deciding.get(key) not in (None, [], False) for key in ctest.VERDICT_PROPERTIES)
+    return replace(test, name=name, case=case, framework=framework, whole=whole)
 
 
 def _with_libraries(target: Target, project: Configured) -> Iterator[Path]:

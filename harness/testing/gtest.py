@@ -56,6 +56,11 @@ class GoogleTest:
         outcome = launch(f"--gtest_filter={pattern}", f"--gtest_output=json:{report}")
         return Judgement(*_judge(case, outcome, report), outcome)
 
+    def run_whole(self, launch: Launch) -> tuple[Outcome, bool]:
+        # GoogleTest makes this file before the first case, and removes it after the last.
+        witness = launch.scratch / "running"
+        return launch(TEST_PREMATURE_EXIT_FILE=str(witness)), witness.exists()
+
 
 def _judge(case: str, outcome: Outcome, report: Path) -> tuple[Verdict, str]:
     if outcome.code is None:

@@ -34,11 +34,11 @@ class Process:
     scratch: Path
     stop: Event
 
-    def __call__(self, *arguments: str) -> process.Outcome:
+    def __call__(self, *arguments: str, **variables: str) -> process.Outcome:
         return process.run(
             [*self.command, *arguments],
             cwd=self.cwd,
-            env=self.env,
+            env={**self.env, **variables},
             timeout=self.timeout,
             keep=self.keep,
             stop=self.stop,

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from harness.model.events import CaseFinished, CasesListed, Emit
+from harness.model.events import CaseFinished, CasesListed, Emit, Noted
 from harness.model.matrix import TestRule
 from harness.model.results import FAILING, CaseResult, Cause, Verdict, counted
 from harness.system.process import KEPT_BYTES
 from harness.testing import ctest
-from harness.testing.binary import Binary, Judgement
+from harness.testing.binary import Binary, Judgement, Launch
 from harness.testing.launch import Launcher
 
 _T = TypeVar("_T")
@@ -23,11 +23,13 @@ class _Job:
     binary: Binary
     case: str | None
     rule: TestRule
+    empty: bool = False
+    """The binary was listed, and has no case."""
 
     @property
     def split(self) -> bool:
         """Whether the framework runs and judges it, rather than CTest's rules."""
-        return bool(self.binary.framework and self.case and not self.rule.launcher)
+        return bool(self.case) and _can_split(self.binary, self.rule)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,8 @@ class Runner:
         binaries = ctest.in_order(binaries)
         listings = _results([self.cpu_workers.submit(self._list, binary) for binary in binaries])
         jobs = self._selected([job for listing in listings for job in listing])
+        for job in (job for job in jobs if job.empty):
+            self.emit(Noted(cell=self.cell, text=f"{job.binary.name} lists no case"))
         self._announce(jobs)
         free = [job for job in jobs if not ctest.is_constrained(job.binary)]
         results = _results([self._submit(job) for job in free])
@@ -62,33 +66,40 @@ class Runner:
 
     def _list(self, binary: Binary) -> list[_Job]:
         rule = self.rule_for(binary.name, None)
-        cases: Sequence[str | None] = [binary.case]
-        listable = not (binary.case or rule.launcher or binary.properties.get("DISABLED"))
-        if binary.framework and listable:
+        listed = None
+        listable = not (binary.case or binary.properties.get("DISABLED"))
+        if binary.framework and listable and _can_split(binary, rule):
             gpus = self.launcher.gpus_needed(rule) if self._has_devices(rule) else 0
             with self.launcher.ready(binary, replace(rule, gpus=gpus), split=True) as launch:
                 listed = binary.framework.list_cases(launch)
-            # A binary that lists nothing, or cannot list, is run whole and judged as a process.
-            cases = listed or cases
-        return [_Job(binary=binary, case=c, rule=self.rule_for(binary.name, c)) for c in cases]
+        # A binary that lists nothing, or cannot list, is run whole and judged as a process.
+        cases: Sequence[str | None] = listed or [binary.case]
+        return [
+            _Job(binary=binary, case=c, rule=self.rule_for(binary.name, c), empty=listed == [])
+            for c in cases
+        ]
 
     def _selected(self, jobs: Sequence[_Job]) -> list[_Job]:
-        """What the filter asks for, and the fixtures that it needs."""
+        """What the filter asks for, and the tests and fixtures that it needs."""
 
         def asked(job: _Job) -> bool:
             return any(fnmatchcase(job.case or job.binary.name, glob) for glob in self.globs)
 
         def serves(job: _Job) -> bool:
             roles = job.binary.listed("FIXTURES_SETUP") + job.binary.listed("FIXTURES_CLEANUP")
-            return not needed.isdisjoint(roles)
+            return job.binary.ctest_name in tests or not fixtures.isdisjoint(roles)
 
-        needed: set[str] = set()
+        def named(jobs: Iterable[_Job], name: str) -> set[str]:
+            return {entry for job in jobs for entry in job.binary.listed(name)}
+
+        tests: set[str] = set()
+        fixtures: set[str] = set()
         while True:
             chosen = [job for job in jobs if not self.globs or asked(job) or serves(job)]
-            required = {f for job in chosen for f in job.binary.listed("FIXTURES_REQUIRED")}
-            if required == needed:
+            needed = named(chosen, "DEPENDS"), named(chosen, "FIXTURES_REQUIRED")
+            if needed == (tests, fixtures):
                 return chosen
-            needed = required
+            tests, fixtures = needed
 
     def _announce(self, jobs: Iterable[_Job]) -> None:
         cases: dict[str, list[str | None]] = {}
@@ -145,8 +156,8 @@ class Runner:
         if not binary.command:
             return Judgement(
                 Verdict.FAILED,
-                "its program was not built, or does not exist. If it is a target that `all` "
-                "leaves out, add both to targets under [project].",
+                "its program was not built, or does not exist. If it is a target that the build "
+                'leaves out, write targets = ["all", "that_target"] under [project].',
             )
         for file in binary.listed("REQUIRED_FILES"):
             if not (binary.cwd / file).exists():
@@ -155,9 +166,33 @@ class Runner:
             with self.launcher.ready(binary, job.rule, split=job.split) as launch:
                 if job.split and binary.framework and job.case:
                     return binary.framework.run_case(launch, job.case)
-                return ctest.judge(binary, launch())
+                return _judge_whole(job, launch)
         except ctest.BadRegistration as error:
             return Judgement(Verdict.FAILED, str(error))
+
+
+def _can_split(binary: Binary, rule: TestRule) -> bool:
+    return bool(binary.framework) and not (binary.whole or rule.launcher)
+
+
+def _judge_whole(job: _Job, launch: Launch) -> Judgement:
+    """By CTest's rules, less the ways in which they take a framework's failure for a pass."""
+    binary, framework = job.binary, job.binary.framework
+    if not framework:
+        return ctest.judge(binary, launch())
+    outcome, cut_short = framework.run_whole(launch)
+    if outcome.code:
+        # A suite's failed set-up is printed as a skip.
+        binary = binary.without_skips_of(framework)
+    judgement = ctest.judge(binary, outcome)
+    if judgement.verdict is Verdict.PASSED and outcome.ok:
+        if cut_short:
+            why = f"the process ended inside a case, with {outcome.ending}"
+            return Judgement(Verdict.CRASHED, why, outcome)
+        if job.empty:
+            why = "it has no case. Check its filter, and that the linker keeps its test objects."
+            return Judgement(Verdict.SKIPPED, why, outcome)
+    return judgement
 
 
 def _is_disabled(job: _Job) -> bool:

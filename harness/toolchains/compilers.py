@@ -56,7 +56,10 @@ class HostCompilers:
         if named := _from_environment("CXX") or _from_environment("CC"):
             if " -" in named:
                 raise Unavailable(f"CXX or CC has flags in it ({named}). Move them to CXXFLAGS.")
-            return self.at(named)
+            try:
+                return self.at(named)
+            except Unavailable as error:
+                raise Unavailable(f"CXX or CC names {named}, but {error}") from None
         plain = (c for c in self._found if c.cxx and c.cxx.name == "c++")
         return next(plain, None) or next(iter(self.newest_first), None)
 

@@ -28,6 +28,8 @@ class Lack:
 
     pattern: str
     reason: str
+    certain: bool = True
+    """If not, the project may as well be at fault: the cell stays red, with `reason` as a note."""
 
 
 @dataclass(frozen=True, kw_only=True)

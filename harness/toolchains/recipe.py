@@ -24,6 +24,15 @@ from harness.toolchains.parts import Excluded, Lack, Part, Refusal, Unavailable
 from harness.toolchains.tables import TABLES
 
 _FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS"}
+_SYSTEM_LIBRARIES = Lack(
+    pattern=r"Could NOT find|Could not find a package|file not found|: No such file|cannot find -l",
+    reason=(
+        "a compiler that the harness installed cannot use the libraries under /usr. If one is "
+        "missing for that reason, install it in a prefix of its own and add that to "
+        "CMAKE_PREFIX_PATH, or install this compiler from your distribution."
+    ),
+    certain=False,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +43,8 @@ class Recipe:
     compiler: Compiler
     std: int | None
     facts: Facts
+    settings: Override
+    """What the matrix itself adds. It is part of `defines` and `env`."""
     defines: Mapping[str, str]
     env: Mapping[str, str]
     installs: tuple[Bundle, ...]
@@ -87,6 +98,7 @@ class _Resolver:
             _variant_part(self._cell, choice.compiler),
             extras.googletest(std, hints, self._host, own_sysroot=bool(choice.bundle)),
             extras.ccache(self._host),
+            Part(notes=rules.idle_axes(self._matrix, self._cell)),
         ]
         installs = tuple(bundle for part in self._parts for bundle in part.installs)
         self._record(installs=tuple(bundle.name for bundle in installs))
@@ -95,6 +107,7 @@ class _Resolver:
             compiler=choice.compiler,
             std=std,
             facts=self._facts,
+            settings=settings,
             defines=_defines(self._parts, settings),
             env=_environment(self._parts, settings),
             installs=installs,
@@ -186,6 +199,7 @@ def _compiler_parts(choice: Choice, cc: Path | None) -> list[Part]:
         # not look for librt and its like in a sysroot that it was not told of.
         parts += [Part(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",))]
         parts += [Part(search={"CMAKE_LIBRARY_PATH": p}) for p in prefix.glob("*/sysroot/usr/lib")]
+        parts += [Part(lacks=(_SYSTEM_LIBRARIES,))]
     return parts
 
 
@@ -195,7 +209,10 @@ def _variant_part(cell: Cell, compiler: Compiler) -> Part:
     defines = {"CMAKE_BUILD_TYPE": cell.value("config")}
     if cell.value("sanitizer") == "none":
         return Part(defines=defines)
-    flags = compiler.family.sanitizer_flags(cell.value("sanitizer").split("+"))
+    sanitizers = cell.value("sanitizer").split("+")
+    if "thread" in sanitizers and (other := {"address", "leak"}.intersection(sanitizers)):
+        raise Excluded(f"the thread and {min(other)} sanitizers cannot be in one program")
+    flags = compiler.family.sanitizer_flags(sanitizers)
     return Part(defines=defines, flags={"C": flags, "CXX": flags}, link_flags=flags)
 
 

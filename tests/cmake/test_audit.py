@@ -48,3 +48,24 @@ def test_a_cuda_cell_without_any_cuda_is_a_mismatch(tmp_path):
     result = audited(tmp_path, THREE, "--compiler", "clang19", "--backend", "cuda-sm90")
     assert result.cell["status"] == "mismatch"
     assert "no CUDA source" in result.cell["reason"]
+
+
+@pytest.mark.parametrize("heeded", [True, False])
+def test_settings_without_effect_are_noted(tmp_path, matrix_file, heeded):
+    first = "set(seen ${MY_SWITCH})" if heeded else "set(CMAKE_CXX_FLAGS -Wall)"
+    source = project(tmp_path / "source", f"{first}\n{THREE}", a="int main() {}\n")
+    rules = "[axes]\nblas = 'mkl'\n[[override]]\nflags = ['-DA=b c']\ndefines = { MY_SWITCH = 1 }\n"
+    rules += "when = { blas = 'mkl' }" if heeded else ""
+    cell = run(tmp_path, matrix_file(rules, source), "--build-only").cell
+    assert cell["status"] == "built"
+    notes = " ".join(cell["notes"])
+    for note in ["without the matrix's '-DA=b c'", "not read MY_SWITCH", "blas changes nothing"]:
+        assert (note in notes) != heeded
+
+
+def test_an_installed_compiler_says_why_it_may_miss_a_library(tmp_path, clang):
+    if "toolchains" not in clang["cxx"]:
+        pytest.skip("the host has its own clang 19")
+    result = audited(tmp_path, "find_package(Absent REQUIRED)", "--compiler", "clang19")
+    assert result.cell["status"] == "configure-failed"
+    assert "cannot use the libraries under /usr" in result.output

@@ -24,6 +24,10 @@ def first(reader, text):
             "a.cpp:(.text+0x5): undefined reference to `f()'",
         ),
         ("Traceback:\n  File x\nKeyError: 'op'\n", "a.o: KeyError: 'op'"),
+        (
+            "CMake Error at a:1 (message):\n  It aborted.\nCall Stack:\n  b:2",
+            "CMake Error at a:1 (message): It aborted.",
+        ),
         ("", "a.o: failed with no message"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 from harness.system.process import Outcome
 from harness.testing import ctest
 from harness.testing.binary import Binary
-from support import FIXTURES, project, run
+from support import FIXTURES, project, run, write
 
 
 def test_registered_tests_run_as_ctest_would_run_them(tmp_path, matrix_file):
@@ -53,6 +53,30 @@ def test_tests_that_share_a_name_are_both_reported(tmp_path):
     (source / "sub").mkdir()
     (source / "sub/CMakeLists.txt").write_text("add_test(NAME t COMMAND false)")
     assert sorted(run(tmp_path, "--source", source).verdicts.values()) == ["failed", "passed"]
+
+
+def test_a_filter_brings_along_what_a_test_depends_on(tmp_path):
+    body = """
+        add_test(NAME make COMMAND touch file)
+        add_test(NAME use COMMAND rm file)
+        add_test(NAME other COMMAND false)
+        set_tests_properties(use PROPERTIES DEPENDS make)
+    """
+    source = project(tmp_path / "source", body)
+    result = run(tmp_path, "--source", source, "--filter", "use")
+    assert result.verdicts == {("make", None): "passed", ("use", None): "passed"}
+
+    result = run(tmp_path, "--source", source, "--filter", "us")
+    assert result.code == 3
+    assert "incomplete: no case matches --filter" in result.output
+
+
+def test_tests_that_ctest_cannot_reach_are_mentioned(tmp_path):
+    top = "cmake_minimum_required(VERSION 3.22)\nproject(p NONE)\nadd_subdirectory(sub)"
+    write(tmp_path / "source/CMakeLists.txt", top)
+    write(tmp_path / "source/sub/CMakeLists.txt", "enable_testing()\nadd_test(NAME t COMMAND true)")
+    result = run(tmp_path, "--source", tmp_path / "source")
+    assert "CTest cannot see the tests in sub/" in result.output
 
 
 def binary(**properties):

@@ -1,6 +1,6 @@
 from xml.etree import ElementTree
 
-from support import FIXTURES, run
+from support import FIXTURES, project, run
 
 
 def test_every_case_gets_its_true_verdict(tmp_path):
@@ -50,3 +50,40 @@ def test_rules_set_the_environment_and_a_launcher(tmp_path, matrix_file):
     result = run(tmp_path, matrix_file("[[tests]]\nlauncher = ['env', 'CALC_COMPLAINT=launched']"))
     assert result.verdicts == {("calc_test", None): "failed"}
     assert "launched" in result.tests["calc_test", None]["output"]
+
+
+def test_a_binary_that_runs_whole_cannot_pass_by_accident(tmp_path, matrix_file):
+    body = """
+        find_package(GTest REQUIRED)
+        include(GoogleTest)
+        add_library(cases OBJECT cases.cpp)
+        link_libraries(cases GTest::gtest_main)
+        target_link_libraries(cases GTest::gtest)
+        add_executable(whole)
+        add_executable(launched)
+        add_test(NAME quits COMMAND whole --gtest_filter=Case.*)
+        add_test(NAME passes COMMAND whole --gtest_filter=Case.Passes)
+        set_tests_properties(quits passes PROPERTIES FAIL_REGULAR_EXPRESSION Sanitizer)
+        add_test(NAME empty COMMAND whole --gtest_filter=Typo.*)
+        gtest_discover_tests(launched DISCOVERY_TIMEOUT 60)
+    """
+    cases = """
+        #include <gtest/gtest.h>
+        TEST(Case, Passes) {}
+        TEST(Case, Skips) { GTEST_SKIP(); }
+        TEST(Case, Quits) { std::exit(0); }
+        struct Broken : testing::Test { static void SetUpTestSuite() { FAIL(); } };
+        TEST_F(Broken, NeverStarts) {}
+    """
+    rule = "[[tests]]\nwhen = { binary = 'launched' }\nlauncher = 'env'"
+    result = run(tmp_path, matrix_file(rule, project(tmp_path / "source", body, cases=cases)))
+    assert result.verdicts == {
+        ("quits", None): "crashed",
+        ("passes", None): "passed",
+        ("empty", None): "skipped",
+        ("launched", "Case.Passes"): "passed",
+        ("launched", "Case.Skips"): "skipped",
+        ("launched", "Case.Quits"): "crashed",
+        ("launched", "Broken.NeverStarts"): "failed",
+    }
+    assert "empty lists no case" in result.cell["notes"]

@@ -91,3 +91,9 @@ def test_a_broken_compiler_is_quoted(tmp_path, plan):
     cell = plan("--compiler", script(tmp_path / "g++", "echo 'licence expired'; exit 1"))
     assert cell["status"] == "unavailable"
     assert "licence expired" in cell["reason"]
+
+
+def test_sanitizers_that_cannot_be_combined_are_excluded():
+    (cell,) = planned("--source", FIXTURES / "calc", "--axis", "sanitizer=thread+address").values()
+    assert cell["status"] == "excluded"
+    assert "thread and address" in cell["reason"]
