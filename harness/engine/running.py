@@ -63,6 +63,8 @@ def execute(
     jobs = job_count(options.jobs)
     if not 0 < options.timeout < math.inf:
         raise UsageError(f"--timeout is {options.timeout:g}. Give a number of seconds above 0.")
+    if options.work and options.work.is_file():
+        raise UsageError(f"--work: {options.work} is a file. Give a folder.")
     started = RunStarted(
         source=git.describe(plan.matrix.project.source),
         command=_command(plan, options, session),
@@ -127,16 +129,17 @@ def _ready_cells(plan: Plan) -> list[Cell]:
 
 @contextmanager
 def _stopping(stop: threading.Event) -> Iterator[list[int]]:
-    """Turns SIGINT and SIGTERM into `stop`, and yields the list in which they arrive."""
+    """Turns signals into `stop`, and yields the list in which they arrive."""
     received: list[int] = []
 
     def handle(number: int, _frame: object) -> None:
-        received.append(number)
+        received.append(signal.SIGTERM if number == signal.SIGHUP else number)
         stop.set()
 
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+            for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
                 restore.callback(signal.signal, number, signal.signal(number, handle))
         yield received
 

@@ -64,7 +64,8 @@ class _View:
                     return Text.assemble(f"{cell}: {name} ", (result.verdict, "red"))
             case events.CellFinished(cell=cell):
                 self._waiting -= 1
-                seconds = time.monotonic() - self._active.pop(cell, _Activity()).since
+                since = self._active.pop(cell, _Activity()).since
+                seconds = time.monotonic() - since
                 return Text.assemble(f"{cell}: ", status_text(event.status), f" ({seconds:.0f} s)")
         return None
 
@@ -88,7 +89,7 @@ class _View:
 def live_view(console: Console) -> Iterator[events.Emit]:
     view = _View(console, redraws=console.is_interactive)
     if console.is_interactive:
-        with Live(view, console=console, transient=True):
+        with Live(view, console=console, transient=True, redirect_stdout=False):
             yield view
     else:
         yield view

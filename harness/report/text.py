@@ -1,6 +1,10 @@
 """Keeps text from tests and compilers from acting on whatever shows it."""
 
+import errno
+import os
 import re
+import sys
+from typing import IO, cast
 
 from rich.console import Console
 from rich.text import Text
@@ -31,9 +35,29 @@ def status_text(status: Status) -> Text:
     return Text(status, _STYLES.get(status, "yellow"))
 
 
+class _Screen:
+    """Standard output, which may go away or lack a character without harm to the run."""
+
+    def write(self, text: str) -> int:
+        encoding = sys.stdout.encoding or "utf-8"
+        try:
+            sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            sys.stdout.flush()
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            # What is still buffered would fail again as Python exits, and change the exit code.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return len(text)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(sys.stdout, name)
+
+
 def terminal() -> Console:
     """A console that reads no markup, and breaks no line: commands must survive copying."""
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    screen = cast(IO[str], _Screen())
+    console = Console(file=screen, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 1000
     return console

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from functools import partial
 
 import pytest
 from junitparser import JUnitXml
@@ -82,6 +83,8 @@ def test_each_cell_meets_its_own_fate_and_every_report_agrees(tmp_path, matrix_f
         (["run", "--source", CALC, "-j", "0"], "-j is '0'"),
         (["run", "--source", CALC, "--timeout", "0"], "--timeout is 0"),
         (["run", "--source", CALC, "--report", CALC / "twice.c"], "is a file"),
+        (["run", "--source", CALC, "--work", CALC / "twice.c"], "is a file"),
+        (["run", "--source", CALC / "twice.c"], "is a file"),
         (["show", "."], "not a run folder"),
     ],
 )
@@ -114,10 +117,13 @@ def test_secrets_reach_no_file_of_the_run(tmp_path):
     texts = [file.read_text() for file in result.folder.rglob("*") if file.is_file()]
     assert any("API_TOKEN=***" in text for text in texts)
     assert not any("swordfish" in text for text in [*texts, result.output])
+    assert "Put it back first" in result.output
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 143)]
+)
+def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, number, code):
     pid = tmp_path / "pid"
     body = f"""
         add_test(NAME quick COMMAND true)
@@ -126,15 +132,29 @@ def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, 
     """
     source = project(tmp_path / "source", body)
     command = [*HARNESS, "run", "--source", source, "--work", tmp_path / "work"]
-    with subprocess.Popen(command, cwd=tmp_path) as running:
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # The tests may be run under nohup.
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed) as running:
         wait_for(lambda: pid.exists() and pid.read_text())
         running.send_signal(number)
-    assert running.returncode == 128 + number
+    assert running.returncode == code
     assert is_gone(int(pid.read_text()))
     (cell,) = show(tmp_path / "reports/latest")["cells"]
     assert cell["status"] == "interrupted"
     assert [t["cause"] or t["verdict"] for t in cell["tests"]] == ["passed", "interrupted"]
     assert JUnitXml.fromfile(str(tmp_path / "reports/latest/junit.xml")).errors == 1
+
+
+def test_a_run_outlives_the_reader_of_its_output(tmp_path):
+    command = [*HARNESS, "run", "--source", CALC, "--work", tmp_path / "work"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as running:
+        running.stdout.close()
+    assert running.returncode == 0
+    assert show(tmp_path / "reports/latest")["cells"][0]["status"] == "passed"
+
+
+def test_a_character_that_the_terminal_lacks_is_escaped(matrix_file):
+    matrix = matrix_file("[[exclude]]\nwhen = { backend = 'cpu' }\nreason = 'café'")
+    assert "caf\\xe9" in harness("plan", matrix, PYTHONIOENCODING="ascii").stdout
 
 
 def test_the_python_door(tmp_path):
