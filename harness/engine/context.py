@@ -8,13 +8,11 @@ from threading import Event
 
 from harness.engine.installs import Installs
 from harness.model.events import Emit
-from harness.model.matrix import Matrix
+from harness.model.matrix import DEFAULT_TIMEOUT, Matrix
 from harness.model.results import Device
 from harness.record.folder import RunFolder
 from harness.system.slots import Slots
 from harness.toolchains.host import Host
-
-DEFAULT_TIMEOUT = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,13 +11,13 @@ from os import PathLike
 from pathlib import Path
 
 from harness.cmake.tree import default_work_folder
-from harness.engine.context import DEFAULT_TIMEOUT, Context, Options
+from harness.engine.context import Context, Options
 from harness.engine.installs import Installs
 from harness.engine.pipeline import Pipeline
 from harness.engine.planning import Plan
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Emit, HostFailed, RunFinished, RunStarted
-from harness.model.matrix import Cell, Matrix
+from harness.model.matrix import DEFAULT_TIMEOUT, Cell, Matrix
 from harness.model.results import Run, Status
 from harness.record.folder import JUNIT, RunFolder, claim
 from harness.record.journal import Journal, read_run
@@ -95,14 +95,15 @@ def _run_cells(
     cells = _ready_cells(plan)
     on_gpu = not options.build_only and any(cell.backend_kind != "cpu" for cell in cells)
     devices = gpus.visible_devices() if on_gpu else ()
+    host = Host(offline=plan.offline)
     with ExitStack() as stack:
         context = Context(
             matrix=plan.matrix,
             options=options,
             work=(options.work or default_work_folder(plan.matrix.project.source)).resolve(),
             folder=folder,
-            host=Host(offline=True),
-            installs=Installs(plan.matrix, Host(offline=plan.offline), emit, stop),
+            host=host.as_offline(),
+            installs=Installs(plan.matrix, host, emit, stop),
             slots=stack.enter_context(closing(Slots(jobs, stop))),
             devices=devices,
             cpu_workers=stack.enter_context(ThreadPoolExecutor(jobs)),

@@ -3,15 +3,13 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from harness.model.errors import HarnessError, HostError, UsageError
-
-if TYPE_CHECKING:
-    from harness.model.matrix import Matrix
+from harness.model.matrix import DEFAULT_TIMEOUT, Matrix
 
 DEFAULT_MATRIX = Path("matrices/default.toml")
 
@@ -64,7 +62,9 @@ def run(
     jobs: Annotated[
         int | None, Option("-j", "--jobs", metavar="N", help="Cores for all cells together.")
     ] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="The limit per case.")] = 600,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="The limit per case.")
+    ] = DEFAULT_TIMEOUT,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder. Default: new, under reports/.")
     ] = None,
@@ -163,7 +163,7 @@ def _load(
     backends: Words,
     other_axes: Words,
     defines: Words,
-) -> "Matrix":
+) -> Matrix:
     from harness.matrix.load import load_matrix
 
     if file is None and source is None and DEFAULT_MATRIX.is_file():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 Value = str | int
 
+DEFAULT_TIMEOUT: float = 600
 LEADING_AXES = ("compiler", "std", "backend")
 DEFAULTS: Mapping[str, str] = {
     "compiler": "host",

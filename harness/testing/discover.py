@@ -43,7 +43,7 @@ def discover(registered: Sequence[Binary], project: Configured, built: Built) ->
             binaries.append(test)
 
     knows_some = any(path in frameworks for path in uses)
-    notes = list(_hidden_from_ctest(project))
+    notes = _hidden_from_ctest(project)
     for path, framework in frameworks.items():
         target = targets[path]
         if path in uses:
@@ -56,19 +56,18 @@ def discover(registered: Sequence[Binary], project: Configured, built: Built) ->
     return Discovery(list(_named_apart(binaries)), notes)
 
 
-def _hidden_from_ctest(project: Configured) -> Iterator[str]:
+def _hidden_from_ctest(project: Configured) -> list[str]:
     """CTest starts at the top, and finds nothing if testing is enabled only further down."""
-    top = project.folders[0]
-    files = (folder / "CTestTestfile.cmake" for folder in project.folders)
-    enabled = [file for file in files if file.exists()]
-    if enabled and enabled[0].parent != top:
-        for file in enabled:
-            if re.search(rb"^\s*(add_test|include)\(", file.read_bytes(), re.MULTILINE):
-                yield (
-                    f"CTest cannot see the tests in {os.path.relpath(file.parent, top)}/, so only "
-                    "gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
-                )
-                return
+    top, *below = (folder / "CTestTestfile.cmake" for folder in project.folders)
+    if top.exists():
+        return []
+    for file in below:
+        if file.exists() and re.search(rb"^\s*(add_test|include)\(", file.read_bytes(), re.M):
+            return [
+                f"CTest cannot see the tests in {os.path.relpath(file.parent, top.parent)}/, so "
+                "only gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
+            ]
+    return []
 
 
 def _programs_in(test: Binary, programs: Collection[Path]) -> set[Path]:

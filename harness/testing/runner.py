@@ -47,7 +47,9 @@ class Runner:
     def run(self, binaries: Sequence[Binary]) -> list[CaseResult]:
         binaries = ctest.in_order(binaries)
         listings = _results([self.cpu_workers.submit(self._list, binary) for binary in binaries])
-        jobs = self._selected([job for listing in listings for job in listing])
+        jobs = [job for listing in listings for job in listing]
+        if self.globs:
+            jobs = self._selected(jobs)
         for job in (job for job in jobs if job.empty):
             self.emit(Noted(cell=self.cell, text=f"{job.binary.name} lists no case"))
         self._announce(jobs)
@@ -95,7 +97,7 @@ class Runner:
         tests: set[str] = set()
         fixtures: set[str] = set()
         while True:
-            chosen = [job for job in jobs if not self.globs or asked(job) or serves(job)]
+            chosen = [job for job in jobs if asked(job) or serves(job)]
             needed = named(chosen, "DEPENDS"), named(chosen, "FIXTURES_REQUIRED")
             if needed == (tests, fixtures):
                 return chosen

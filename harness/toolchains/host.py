@@ -1,5 +1,6 @@
 """What this host has and may install, as one planning pass sees it."""
 
+from copy import copy
 from functools import cache
 
 from harness.model.errors import HostError
@@ -19,6 +20,12 @@ class Host:
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
         self._offered_version = cache(conda.offered_version)
+
+    def as_offline(self) -> "Host":
+        """A view that sees only what is installed, and shares the answers of this one."""
+        view = copy(self)
+        view.offline = True
+        return view
 
     def offer(self, bundle: Bundle, remedy: str) -> str:
         """The version that installing would give. Raises Unavailable if it cannot be had."""
