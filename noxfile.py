@@ -23,7 +23,7 @@ def install(session: nox.Session, group: str) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the harness's own tests."""
-    install(session, "tests")
+    session.install("-e", ".")
     session.run("pytest", "-n", "auto", *session.posargs)
 
 
@@ -35,3 +35,10 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check", ".")
     session.run("mypy", "--strict")
     session.run("lint-imports")
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Time the test runner beside ctest, gtest shards and pytest-cpp."""
+    install(session, "bench")
+    session.run("python", "-m", "benchmarks.runners", *session.posargs)

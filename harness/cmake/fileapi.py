@@ -31,6 +31,8 @@ class Target:
     artifact: Path | None
     dependencies: tuple[str, ...]
     units: tuple[Unit, ...]
+    launcher: tuple[str, ...] = ()
+    """What CTest puts in front of it: its test launcher, then its emulator."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,4 +102,9 @@ def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Ta
         artifact=artifacts[0] if artifacts else None,
         dependencies=tuple(names[key] for key in needed if key in names),
         units=tuple(units),
+        launcher=tuple(
+            word
+            for launcher in data.get("launchers", ())
+            for word in (launcher["command"], *launcher.get("arguments", ()))
+        ),
     )

@@ -1,10 +1,7 @@
 """Takes one cell through its stages."""
 
-import os
 import re
 import time
-from collections import Counter
-from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -15,27 +12,13 @@ from harness.cmake.build import Built, build
 from harness.cmake.configure import configure
 from harness.cmake.fileapi import Configured
 from harness.cmake.tree import Tree, default_work_folder
+from harness.engine.cell_tests import run_tests
 from harness.engine.context import Context
-from harness.matrix.rules import case_settings
 from harness.model import events
-from harness.model.architectures import cuda_architectures
 from harness.model.errors import HostError, Stopped
 from harness.model.matrix import Cell
-from harness.model.results import (
-    FAILING,
-    NO_MATCH,
-    NOT_EXERCISED,
-    CaseResult,
-    Cause,
-    Device,
-    Status,
-    counted,
-)
+from harness.model.results import RED, Status
 from harness.system import locks
-from harness.testing import ctest
-from harness.testing.discover import discover
-from harness.testing.launch import Launcher, inheritable
-from harness.testing.runner import Runner
 from harness.toolchains.recipe import Recipe, resolve
 
 _PROGRESS_SECONDS = 0.5
@@ -53,6 +36,7 @@ class Pipeline:
         self._cell = cell
         self._context = context
         self._failed_installs: list[str] = []
+        self._notes: set[str] = set()
         self._last_progress = 0.0
 
     def run(self) -> None:
@@ -72,6 +56,8 @@ class Pipeline:
         log = self._context.folder.log_name(cell, end.stage) if end.stage else None
         finished = events.CellFinished(cell=cell, status=end.status, reason=end.reason, log=log)
         self._context.emit(finished)
+        if end.status in RED:
+            self._context.on_red()
 
     def _stages(self, held: ExitStack) -> _Ended:
         recipe = self._install()
@@ -83,7 +69,8 @@ class Pipeline:
         self._claim_strays(tree, project, held)
         built = self._build(tree, project, recipe)
         end = _Ended(Status.BUILT, "tests were not asked for")
-        if not self._context.options.build_only:
+        options = self._context.options
+        if not options.build_only and not (built.error and options.policy.fail_fast):
             end = self._test(tree, project, built, recipe)
         return _Ended(Status.BUILD_FAILED, built.error, "build") if built.error else end
 
@@ -91,11 +78,13 @@ class Pipeline:
         self._context.emit(events.StageStarted(cell=self._cell.id, stage=stage))
 
     def _note(self, text: str) -> None:
-        self._context.emit(events.Noted(cell=self._cell.id, text=text))
+        if text not in self._notes:
+            self._notes.add(text)
+            self._context.emit(events.Noted(cell=self._cell.id, text=text))
 
     def _hold(self, lock: Path, held: ExitStack) -> None:
         waiting = partial(self._begin, "wait for a build tree that is in use")
-        held.enter_context(locks.hold([lock], self._context.stop, on_wait=waiting))
+        held.enter_context(locks.hold(lock, self._context.stop, on_wait=waiting))
 
     def _install(self) -> Recipe:
         """Installs what the cell lacks, and plans it again with the real programs."""
@@ -173,67 +162,5 @@ class Pipeline:
             self._context.emit(events.BuildProgressed(cell=self._cell.id, done=done, total=total))
 
     def _test(self, tree: Tree, project: Configured, built: Built, recipe: Recipe) -> _Ended:
-        context = self._context
         self._begin("test")
-        devices = self._suitable_devices()
-        runner = Runner(
-            cell=self._cell.id,
-            launcher=Launcher(
-                env=tree.env_over(inheritable(os.environ)),
-                devices=devices,
-                timeout=context.options.timeout,
-                slots=context.slots,
-                stop=context.stop,
-            ),
-            rule_for=partial(case_settings, context.matrix, recipe.facts),
-            globs=context.options.filter,
-            why_no_device=_why_no_device(self._cell, context.devices, devices or ()),
-            cpu_workers=context.cpu_workers,
-            gpu_workers=context.gpu_workers,
-            emit=context.emit,
-        )
-        try:
-            with context.slots.hold():
-                registered = ctest.registered_tests(tree, project.config, context.stop)
-                found = discover(registered, project, built)
-            for note in found.notes:
-                self._note(note)
-            return _conclusion(runner.run(found.binaries), filtered=bool(context.options.filter))
-        except ctest.BadRegistration as error:
-            return _Ended(Status.FAILED, str(error))
-
-    def _suitable_devices(self) -> tuple[Device, ...] | None:
-        if self._cell.backend_kind == "cpu":
-            return None
-        built_for = cuda_architectures(self._cell.value("backend"))
-        devices = tuple(
-            device
-            for device in self._context.devices
-            if any(architecture.runs_on(device.capability) for architecture in built_for)
-        )
-        self._context.emit(events.DevicesFound(cell=self._cell.id, devices=devices))
-        return devices
-
-
-def _why_no_device(cell: Cell, visible: Sequence[Device], suitable: Sequence[Device]) -> str:
-    if suitable:
-        return f"this host has {len(suitable)}"
-    if visible:
-        names = ", ".join(dict.fromkeys(f"{d.name} (sm{d.capability})" for d in visible))
-        return f"{names} cannot run {cell.value('backend')}"
-    return "none is visible on this host"
-
-
-def _conclusion(results: Sequence[CaseResult], *, filtered: bool) -> _Ended:
-    if red := Counter(result.verdict for result in results if result.verdict in FAILING):
-        parts = (f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(red.items()))
-        return _Ended(Status.FAILED, ", ".join(parts))
-    if stranded := [result for result in results if result.cause is Cause.NO_DEVICE]:
-        reason = f"{counted(len(stranded), 'case')} did not run: each {stranded[0].message}"
-        return _Ended(Status.BUILT, reason)
-    if not results:
-        reason = NO_MATCH if filtered else "no test was found"
-        return _Ended(Status.BUILT, reason)
-    if all(result.verdict in NOT_EXERCISED for result in results):
-        return _Ended(Status.BUILT, "no case ran")
-    return _Ended(Status.PASSED, None)
+        return _Ended(*run_tests(self._context, tree, project, built, recipe, self._note))

@@ -1,6 +1,5 @@
 """Runs a plan: all of its cells side by side, on one pool of slots, into one journal."""
 
-import math
 import os
 import signal
 import threading
@@ -15,16 +14,23 @@ from harness.engine.context import Context, Options
 from harness.engine.installs import Installs
 from harness.engine.pipeline import Pipeline
 from harness.engine.planning import Plan
+from harness.engine.rerun import only_failures
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Emit, HostFailed, RunFinished, RunStarted
-from harness.model.matrix import DEFAULT_TIMEOUT, Cell, Matrix
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT, Cell, Matrix
 from harness.model.results import Run, Status
 from harness.record.folder import JUNIT, RunFolder, claim
-from harness.record.journal import Journal, read_run
+from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.report.junit import write_junit
 from harness.system import git, gpus
+from harness.system.files import cache_folder, folder_name
 from harness.system.slots import Slots, job_count
+from harness.system.turns import Turns
+from harness.testing.ledger import Allowance
+from harness.testing.pace import Load
+from harness.testing.selection import Selection
+from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 
 
@@ -38,22 +44,45 @@ def run(
     filter: Sequence[str] = (),
     strict: bool = False,
     build_only: bool = False,
+    retries: int = 0,
+    confirm_budget: float = DEFAULT_CONFIRM_BUDGET,
+    repeat: int = 1,
+    fail_fast: bool = False,
+    label: Sequence[str] = (),
+    exclude_label: Sequence[str] = (),
+    failed_in: str | PathLike[str] | None = None,
 ) -> Run:
     """Installs, builds and tests the plan's ready cells, and records them in a run folder.
 
     The arguments are the flags of `harness run`. It prints nothing. A red cell is a result, not
     an error, and so is an interruption: see the run's `exit_code`.
     """
+    named = None
+    if failed_in is not None:
+        plan, named = only_failures(plan, Path(failed_in))
     options = Options(
         report=None if report is None else Path(report),
         work=None if work is None else Path(work),
         jobs=jobs,
-        timeout=timeout,
-        filter=[filter] if isinstance(filter, str) else filter,
+        policy=Policy(
+            timeout=timeout,
+            retries=retries,
+            confirm_budget=confirm_budget,
+            repeat=repeat,
+            fail_fast=fail_fast,
+        ),
+        selection=Selection(
+            globs=_several(filter), labels=_several(label), without_labels=_several(exclude_label)
+        ),
+        named=named,
         strict=strict,
         build_only=build_only,
     )
     return execute(plan, options)
+
+
+def _several(globs: Sequence[str]) -> Sequence[str]:
+    return [globs] if isinstance(globs, str) else globs
 
 
 def execute(
@@ -61,8 +90,6 @@ def execute(
 ) -> Run:
     """`run`, for front ends. `session` names the nox session that repeats the run."""
     jobs = job_count(options.jobs)
-    if not 0 < options.timeout < math.inf:
-        raise UsageError(f"--timeout is {options.timeout:g}. Give a number of seconds above 0.")
     if options.work and options.work.is_file():
         raise UsageError(f"--work: {options.work} is a file. Give a folder.")
     started = RunStarted(
@@ -76,13 +103,13 @@ def execute(
     stop = threading.Event()
     try:
         with claim(options.report, _mask(plan.matrix)) as folder, _stopping(stop) as signals:
-            with closing(Journal(folder, listeners)) as journal:
-                journal.emit(started)
+            with closing(Journal(folder, started, listeners)) as journal:
                 for error in plan.errors:
                     journal.emit(HostFailed(message=error))
-                _run_cells(plan, options, jobs, folder, journal.emit, stop)
-                journal.emit(RunFinished(signal=signals[0] if signals else None))
-            result = read_run(folder.path)
+                failed_fast = _run_cells(plan, options, jobs, folder, journal.emit, stop)
+                signalled = signals[0] if signals else None
+                journal.emit(RunFinished(signal=signalled, failed_fast=failed_fast))
+            result = journal.state.result()
             write_junit(result, folder.path / JUNIT)
     except OSError as error:
         raise HostError.from_os(error) from error
@@ -91,24 +118,37 @@ def execute(
 
 def _run_cells(
     plan: Plan, options: Options, jobs: int, folder: RunFolder, emit: Emit, stop: threading.Event
-) -> None:
+) -> bool:
+    """True if --fail-fast ended the run."""
+    failed_fast = threading.Event()
+
+    def on_red() -> None:
+        if options.policy.fail_fast:
+            failed_fast.set()
+            stop.set()
+
     cells = _ready_cells(plan)
+    source = plan.matrix.project.source
     on_gpu = not options.build_only and any(cell.backend_kind != "cpu" for cell in cells)
     devices = gpus.visible_devices() if on_gpu else ()
     host = Host(offline=plan.offline)
     with ExitStack() as stack:
+        slots = stack.enter_context(closing(Slots(jobs, stop)))
+        locks = cache_folder() / "locks" / folder_name(source.name, source)
         context = Context(
             matrix=plan.matrix,
             options=options,
-            work=(options.work or default_work_folder(plan.matrix.project.source)).resolve(),
+            work=(options.work or default_work_folder(source)).resolve(),
             folder=folder,
             host=host.as_offline(),
             installs=Installs(plan.matrix, host, emit, stop),
-            slots=stack.enter_context(closing(Slots(jobs, stop))),
+            slots=slots,
             devices=devices,
-            cpu_workers=stack.enter_context(ThreadPoolExecutor(jobs)),
-            gpu_workers=stack.enter_context(ThreadPoolExecutor(len(devices) or 1)),
+            turns=stack.enter_context(closing(Turns(slots, locks, stop))),
+            load=Load(),
+            allowance=Allowance(),
             emit=emit,
+            on_red=on_red,
             stop=stop,
         )
         # More cells than cores are under way, since some wait for a download or a GPU.
@@ -118,6 +158,7 @@ def _run_cells(
         stack.callback(stop.set)  # If a cell raises, the pools must not wait for the others.
         for future in as_completed(pipelines.submit(Pipeline(c, context).run) for c in cells):
             future.result()
+    return failed_fast.is_set()
 
 
 def _ready_cells(plan: Plan) -> list[Cell]:
@@ -157,6 +198,8 @@ def _command(plan: Plan, options: Options, session: str | None) -> tuple[str, ..
     command = ["nox", "-s", session, "--"] if session else command
     command += matrix.flags
     command += ["--work", str(options.work)] if options.work else []
-    command += ["--timeout", f"{options.timeout:g}"] if options.timeout != DEFAULT_TIMEOUT else []
+    for name in ("timeout", "repeat"):
+        if (value := getattr(options.policy, name)) != getattr(Policy(), name):
+            command += [f"--{name}", f"{value:.15g}"]
     command += ["--offline"] if plan.offline else []
     return tuple(command)

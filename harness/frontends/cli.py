@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from harness.model.errors import HarnessError, HostError, UsageError
-from harness.model.matrix import DEFAULT_TIMEOUT, Matrix
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT, Matrix
 
 DEFAULT_MATRIX = Path("matrices/default.toml")
 
@@ -59,12 +59,32 @@ def run(
     filter: Annotated[
         Words, Option(metavar="CASE_GLOB", help="Only cases whose name matches. Repeatable.")
     ] = None,
+    label: Annotated[
+        Words, Option(metavar="GLOB", help="Only tests with such a CTest label. Repeatable.")
+    ] = None,
+    exclude_label: Annotated[
+        Words, Option(metavar="GLOB", help="No tests with such a CTest label. Repeatable.")
+    ] = None,
+    last_failed: Annotated[
+        bool, Option("--last-failed", help="Only what failed in --report's or the latest run.")
+    ] = False,
+    failed_in: Annotated[
+        Path | None, Option(metavar="RUN", help="Only what failed in that run folder.")
+    ] = None,
     jobs: Annotated[
         int | None, Option("-j", "--jobs", metavar="N", help="Cores for all cells together.")
     ] = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="The limit per case.")
     ] = DEFAULT_TIMEOUT,
+    retries: Annotated[int, Option(metavar="N", help="Try a failed case N more times.")] = 0,
+    repeat: Annotated[int, Option(metavar="N", help="Run every case N times.")] = 1,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", help="End the run at the first confirmed failure.")
+    ] = False,
+    confirm_budget: Annotated[
+        float, Option(metavar="SECONDS", help="The time per binary for confirming failures.")
+    ] = DEFAULT_CONFIRM_BUDGET,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder. Default: new, under reports/.")
     ] = None,
@@ -82,25 +102,43 @@ def run(
     """Install, configure, build and test every cell."""
     from harness.engine import planning
     from harness.engine.context import Options
+    from harness.engine.rerun import last_run, only_failures
     from harness.engine.running import execute
     from harness.matrix.selection import within
     from harness.report.live import live_view
     from harness.report.summary import print_run
     from harness.report.text import terminal
+    from harness.testing.selection import Selection
+    from harness.testing.stage import Policy
 
+    policy = Policy(
+        timeout=timeout,
+        retries=retries,
+        confirm_budget=confirm_budget,
+        repeat=repeat,
+        fail_fast=fail_fast,
+    )
     matrix = _load(file, source, compiler, std, backend, axis, define)
     matrix = within(matrix, session_cells) if session_cells else matrix
     planned = planning.plan(matrix, select=select or (), offline=offline)
+    console, named = terminal(), None
+    if earlier := failed_in or (last_run(report) if last_failed else None):
+        planned, named = only_failures(planned, earlier)
+        if not planned.cells:
+            console.print(f"Nothing of these cells failed in {earlier}, so nothing was run.")
+            return
     options = Options(
         report=report,
         work=work,
         jobs=jobs,
-        timeout=timeout,
-        filter=filter or (),
+        policy=policy,
+        selection=Selection(
+            globs=filter or (), labels=label or (), without_labels=exclude_label or ()
+        ),
+        named=named,
         strict=strict,
         build_only=build_only,
     )
-    console = terminal()
     with live_view(console) as view:
         result = execute(planned, options, session=session, listeners=[view])
     print_run(console, result)

@@ -12,9 +12,9 @@ from harness.model.errors import UsageError
 from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override
 
 FORMAT = 1
-_RULES = ("exclude", "override", "tests")
+_RULES = ("exclude", "override", "tests", "pytest")
 _SECTIONS = ("format", "project", "axes", "compilers", "minimum", "include", *_RULES)
-_PROJECT_KEYS = ("source", "defines", "targets", "std_variable")
+_PROJECT_KEYS = ("source", "defines", "targets", "std_variable", "python")
 
 
 def load_matrix(
@@ -47,21 +47,24 @@ def load_matrix(
     ]
     vocabulary = Vocabulary(aliases, _own_axes(written, replaced, includes))
 
-    project = document["project"]
-    folder = (Node(str(source), "--source"), Path()) if source else (project["source"], base)
+    table, suites = document["project"], document["pytest"].items()
+    folder = (Node(str(source), "--source"), Path()) if source else (table["source"], base)
+    python = sections.python(table["python"], base, needed=bool(suites))
+    project = sections.project(table, *folder, python)
     first, last = (
         Override(defines=sections.variables(node, true="ON", false="OFF"))
-        for node in (project["defines"], Node(defines, "-D"))
+        for node in (table["defines"], Node(defines, "-D"))
     )
     rules = [sections.override(node, vocabulary) for node in document["override"].items()]
     return Matrix(
         path=file,
-        project=sections.project(project, *folder),
+        project=project,
         cells=expand({**written, **replaced}, (c for c in includes if _inside(c, replaced))),
         minimum=sections.minimum(document["minimum"]),
         excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
         overrides=(first, *rules, last),
         tests=tuple(sections.test_rule(node, vocabulary) for node in document["tests"].items()),
+        pytest=sections.pytest_suites(suites, project.source, vocabulary),
         flags=_flags(source, flagged, last.defines),
     )
 

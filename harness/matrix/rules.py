@@ -1,9 +1,12 @@
 """Applies a matrix's rules to a cell, or to one of its cases."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cache
 
 from harness.matrix.selectors import Fact, Facts, matches
-from harness.model.matrix import DEFAULTS, Cell, Matrix, Override, TestRule
+from harness.model.errors import suggest
+from harness.model.matrix import DEFAULTS, Cell, Matrix, Override, TestRule, When
 from harness.model.versions import satisfies
 
 
@@ -26,6 +29,7 @@ def idle_axes(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
     """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
     selected = {axis for rule in matrix.overrides for axis in rule.when}
     selected |= {axis for rule in matrix.tests for axis in rule.when}
+    selected |= {axis for suite in matrix.pytest for axis in suite.when}
     return tuple(
         f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
         for axis in cell.axes
@@ -43,13 +47,52 @@ def build_settings(matrix: Matrix, facts: Facts) -> Override:
     )
 
 
-def case_settings(matrix: Matrix, facts: Facts, binary: str, case: str | None) -> TestRule:
-    """The test rules that match, as one. With no case, rules on cases do not match."""
-    facts = {**facts, "binary": Fact(binary), **({"case": Fact(case)} if case else {})}
-    merged = TestRule()
-    for rule in matrix.tests:
-        if matches(rule.when, facts):
-            given = {name: value for name, value in vars(rule).items() if value is not None}
-            given["env"] = {**merged.env, **rule.env}
-            merged = replace(merged, **given)
-    return merged
+class CaseRules:
+    """The test rules of one binary in one cell. Asking for a case is cheap, as there are many."""
+
+    def __init__(self, matrix: Matrix, facts: Facts, binary: str) -> None:
+        facts = {**facts, "binary": Fact(binary)}
+        self._rules = [rule for rule in matrix.tests if matches(_but(rule.when, "case"), facts)]
+        self._by_case = [
+            (index, {"case": rule.when["case"]})
+            for index, rule in enumerate(self._rules)
+            if "case" in rule.when
+        ]
+        self._merged = cache(self._merge)
+        self.common = self._merge(())
+        """The rules that select no case, as one."""
+
+    @property
+    def vary(self) -> bool:
+        return bool(self._by_case)
+
+    def of(self, case: str | None) -> TestRule:
+        """The rules that match, as one."""
+        if case is None or not self._by_case:
+            return self.common
+        facts = {"case": Fact(case)}
+        return self._merged(tuple(i for i, when in self._by_case if matches(when, facts)))
+
+    def _merge(self, matching: tuple[int, ...]) -> TestRule:
+        merged = TestRule()
+        for index, rule in enumerate(self._rules):
+            if "case" not in rule.when or index in matching:
+                given = {name: value for name, value in vars(rule).items() if value is not None}
+                given["env"] = {**merged.env, **rule.env}
+                merged = replace(merged, **given)
+        return merged
+
+
+def idle_test_rules(matrix: Matrix, facts: Facts, binaries: Collection[str]) -> Iterator[str]:
+    """A note for each rule that is meant for this cell, but selects none of its binaries."""
+    for number, rule in enumerate(matrix.tests, 1):
+        when = _but(rule.when, "case")
+        if "binary" not in when or not binaries or not matches(_but(when, "binary"), facts):
+            continue
+        if not any(matches(when, {**facts, "binary": Fact(name)}) for name in binaries):
+            written = when["binary"][0].pattern or ""
+            yield f"tests[{number}] matches no binary: '{written}'. {suggest(written, binaries)}"
+
+
+def _but(when: When, key: str) -> When:
+    return {name: terms for name, terms in when.items() if name != key}

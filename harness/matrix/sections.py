@@ -3,17 +3,22 @@
 import math
 import re
 import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary
-from harness.model.matrix import CompilerRequest, Exclude, Override, Project, TestRule
+from harness.model.matrix import CompilerRequest, Exclude, Override, Project, PytestSuite, TestRule
 
 _DEFAULT_MINIMUM = {"gcc": "11.4"}
+_TEST_KEYS = [field.name for field in fields(TestRule)]
 
 
-def project(node: Node, source: Node, base: Path) -> Project:
+def project(node: Node, source: Node, base: Path, python: Path | None) -> Project:
     folder = (base / Path(source.text()).expanduser()).resolve()
     if not folder.is_dir():
         wrong = "is a file" if folder.exists() else "does not exist"
@@ -25,7 +30,19 @@ def project(node: Node, source: Node, base: Path) -> Project:
         source=folder,
         targets=node["targets"].texts(),
         std_variable=variable.read(_variable_name) if variable else None,
+        python=python,
     )
+
+
+def python(node: Node, base: Path, *, needed: bool) -> Path | None:
+    """The named interpreter, or ours if one is needed. A link stays one, or it leaves its venv."""
+    if not node:
+        return Path(sys.executable) if needed else None
+    text = node.text()
+    found = shutil.which(base.absolute() / Path(text).expanduser() if "/" in text else text)
+    if not found:
+        node.fail(f"there is no program at {text}. Give a Python on PATH, or a path to one.")
+    return Path(found).absolute()
 
 
 def aliases(node: Node, base: Path) -> dict[str, CompilerRequest]:
@@ -60,19 +77,60 @@ def override(node: Node, vocabulary: Vocabulary) -> Override:
 
 
 def test_rule(node: Node, vocabulary: Vocabulary) -> TestRule:
-    node.allow(["when", "gpus", "launcher", "timeout", "run", "env"])
-    if node["launcher"] and node["when"]["case"]:
-        node["launcher"].fail("a launcher runs a whole binary. Select by binary, not by case.")
+    node.allow(_TEST_KEYS)
+    for key in ("launcher", "split", "run"):
+        if node[key] and node["when"]["case"]:
+            node[key].fail("this applies to a whole binary. Select by binary, not by case.")
     if node["run"] and not node["run"].flag():
         node["run"].fail("a rule cannot leave tests out. Use --filter, or remove the key.")
+    sharing = node["processes_per_gpu"]
+    if sharing and not sharing.read(_count):
+        sharing.fail("0 would run nothing. Give 1 or more, or write gpus = 0 to use no GPU.")
+
+    def switch(key: str) -> bool | None:
+        return node[key].flag() if node[key] else None
+
     return TestRule(
         when=vocabulary.read(node["when"], cases=True),
         gpus=node["gpus"].read(_count) if node["gpus"] else None,
         launcher=_words(node["launcher"]) if node["launcher"] else None,
         timeout=node["timeout"].read(seconds) if node["timeout"] else None,
-        run=node["run"].flag() if node["run"] else None,
+        run=switch("run"),
+        processes_per_gpu=sharing.read(_count) if sharing else None,
+        serial=switch("serial"),
+        split=switch("split"),
+        known_failure=_known_failure(node["known_failure"]),
+        allow_flaky=switch("allow_flaky"),
         env=variables(node["env"]),
     )
+
+
+def _known_failure(node: Node) -> str | None:
+    if isinstance(node.value, bool):
+        return f"by the rule {node.key.rpartition('.')[0]}" if node.value else ""
+    return node.text() if node else None
+
+
+def pytest_suites(
+    nodes: Sequence[Node], source: Path, vocabulary: Vocabulary
+) -> tuple[PytestSuite, ...]:
+    suites: dict[str, PytestSuite] = {}
+    for node in nodes:
+        node.allow(["when", "name", "path", "args", "pythonpath"], required=["path"])
+        for path in node["path"].items():
+            if not (source / path.text()).exists():
+                path.fail(f"{source / path.text()} does not exist. Give a path within the source.")
+        name = node["name"].text() if node["name"] else "pytest"
+        if name in suites:
+            node.fail(f"another suite is named '{name}'. Give each a name of its own.")
+        suites[name] = PytestSuite(
+            when=vocabulary.read(node["when"]),
+            name=name,
+            paths=node["path"].texts(),
+            arguments=_words(node["args"]),
+            pythonpath=node["pythonpath"].texts(),
+        )
+    return tuple(suites.values())
 
 
 def variables(node: Node, *, true: str = "1", false: str = "0") -> dict[str, str]:

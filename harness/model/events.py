@@ -56,16 +56,18 @@ class DevicesFound(_Event, frozen=True, kw_only=True):
 
 
 class CasesListed(_Event, frozen=True, kw_only=True):
-    """Each of these is owed a verdict. None stands for the whole binary."""
+    """Each is owed a verdict. None stands for the whole binary, until its cases are listed."""
 
     cell: str
     binary: str
     cases: tuple[str | None, ...]
 
 
-class CaseFinished(_Event, frozen=True, kw_only=True):
+class CasesFinished(_Event, frozen=True, kw_only=True):
+    """A later result replaces an earlier one: a long process reports its passes as it goes."""
+
     cell: str
-    result: CaseResult
+    results: tuple[CaseResult, ...]
 
 
 class CellFinished(_Event, frozen=True, kw_only=True):
@@ -81,6 +83,7 @@ class HostFailed(_Event, frozen=True, kw_only=True):
 
 class RunFinished(_Event, frozen=True, kw_only=True):
     signal: int | None = None
+    failed_fast: bool = False
 
 
 Event = (
@@ -92,7 +95,7 @@ Event = (
     | Noted
     | DevicesFound
     | CasesListed
-    | CaseFinished
+    | CasesFinished
     | CellFinished
     | HostFailed
     | RunFinished

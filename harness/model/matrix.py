@@ -11,6 +11,7 @@ from pathlib import Path
 Value = str | int
 
 DEFAULT_TIMEOUT: float = 600
+DEFAULT_CONFIRM_BUDGET: float = 300
 LEADING_AXES = ("compiler", "std", "backend")
 DEFAULTS: Mapping[str, str] = {
     "compiler": "host",
@@ -84,7 +85,22 @@ class TestRule:
     launcher: tuple[str, ...] | None = None
     timeout: float | None = None
     run: bool | None = None
+    processes_per_gpu: int | None = None
+    serial: bool | None = None
+    split: bool | None = None
+    known_failure: str | None = None
+    """The reason. An empty one takes an earlier rule back."""
+    allow_flaky: bool | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PytestSuite:
+    when: When
+    name: str
+    paths: tuple[str, ...]
+    arguments: tuple[str, ...]
+    pythonpath: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +108,7 @@ class Project:
     source: Path
     targets: tuple[str, ...] = ()
     std_variable: str | None = None
+    python: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,5 +121,6 @@ class Matrix:
     overrides: tuple[Override, ...]
     """In the order that they apply: the project's defines, the rules, then `-D`."""
     tests: tuple[TestRule, ...]
+    pytest: tuple[PytestSuite, ...]
     flags: tuple[str, ...]
     """The command-line flags that, with `path`, give this matrix."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 FORMAT = 1
 NO_MATCH = "no case matches --filter"
+NO_SELECTED = "no case is among those selected"
 
 
 class Status(StrEnum):
@@ -75,7 +76,24 @@ class Device(Struct, frozen=True, kw_only=True):
     driver: str
 
 
-class CaseResult(Struct, frozen=True, kw_only=True):
+class Way(StrEnum):
+    """How an attempt was run."""
+
+    BATCH = "batch"
+    ALONE = "alone"
+    WHOLE = "whole"
+
+
+# There may be millions of these two, and neither can be part of a cycle.
+class Attempt(Struct, frozen=True, kw_only=True, gc=False):
+    verdict: Verdict
+    seconds: float = 0.0
+    message: str = ""
+    output: str = ""
+    way: Way = Way.BATCH
+
+
+class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
     binary: str
     case: str | None
     verdict: Verdict
@@ -83,6 +101,17 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     message: str = ""
     cause: Cause | None = None
     output: str = ""
+    labels: tuple[str, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    """All of them, in order, if there were several."""
+    unconfirmed: bool = False
+    """It failed, and the way in which the harness ran it has not been ruled out as the cause."""
+    forbidden: bool = False
+    """It is flaky, and the matrix does not allow that."""
+
+    @property
+    def is_red(self) -> bool:
+        return self.forbidden or self.verdict in FAILING
 
 
 class PlannedCell(Struct, frozen=True, kw_only=True):

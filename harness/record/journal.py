@@ -16,11 +16,14 @@ from harness.record.state import RunState
 class Journal:
     """Writes each event, then hands it to the listeners, one event at a time."""
 
-    def __init__(self, folder: RunFolder, listeners: Sequence[Emit]) -> None:
+    def __init__(self, folder: RunFolder, started: RunStarted, listeners: Sequence[Emit]) -> None:
+        self.state = RunState(folder.mask.record(started), folder.path)
+        """What reading the journal back would give."""
         self._file = (folder.path / JOURNAL).open("wb")
         self._mask = folder.mask
-        self._listeners = listeners
+        self._listeners = [self.state.apply, *listeners]
         self._lock = Lock()
+        self.emit(started)
 
     def emit(self, event: Event) -> None:
         event = self._mask.record(event)

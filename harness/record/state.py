@@ -29,7 +29,14 @@ class _CellState:
     finished: events.CellFinished | None = None
     notes: list[str] = field(default_factory=list)
     devices: tuple[Device, ...] = ()
-    cases: dict[tuple[str, str | None], CaseResult | None] = field(default_factory=dict)
+    binaries: dict[str, dict[str | None, CaseResult | None]] = field(default_factory=dict)
+
+    def expect(self, binary: str, names: Sequence[str | None]) -> None:
+        cases = self.binaries.setdefault(binary, {})
+        if None in cases and cases[None] is None:
+            del cases[None]
+        for name in names:
+            cases.setdefault(name)
 
     def result(self, now: float) -> CellResult:
         fields = structs.asdict(self.planned)
@@ -43,7 +50,11 @@ class _CellState:
             **fields,
             seconds=round(now - (self.started or now), 3),
             devices=self.devices,
-            tests=tuple(result or _abandoned(*key) for key, result in self.cases.items()),
+            tests=tuple(
+                result or _abandoned(binary, case)
+                for binary, cases in self.binaries.items()
+                for case, result in cases.items()
+            ),
         )
 
 
@@ -66,6 +77,7 @@ class RunState:
         self._cells = {cell.id: _CellState(cell) for cell in started.cells}
         self._errors: list[str] = []
         self._signal: int | None = signal.SIGINT
+        self._failed_fast = False
         self._now = started.at
 
     def apply(self, event: events.Event) -> None:
@@ -80,15 +92,17 @@ class RunState:
             case events.DevicesFound(cell=cell):
                 self._cells[cell].devices = event.devices
             case events.CasesListed(cell=cell):
-                self._cells[cell].cases |= {(event.binary, case): None for case in event.cases}
-            case events.CaseFinished(cell=cell, result=result):
-                self._cells[cell].cases[result.binary, result.case] = result
+                self._cells[cell].expect(event.binary, event.cases)
+            case events.CasesFinished(cell=cell):
+                binaries = self._cells[cell].binaries
+                for result in event.results:
+                    binaries.setdefault(result.binary, {})[result.case] = result
             case events.CellFinished(cell=cell):
                 self._cells[cell].finished = event
             case events.HostFailed():
                 self._errors.append(event.message)
             case events.RunFinished():
-                self._signal = event.signal
+                self._signal, self._failed_fast = event.signal, event.failed_fast
 
     def result(self) -> Run:
         cells = tuple(cell.result(self._now) for cell in self._cells.values())
@@ -106,9 +120,9 @@ class RunState:
         if self._signal:
             return 128 + self._signal
         statuses = {cell.status for cell in cells}
-        if self._errors or Status.INTERRUPTED in statuses:
+        if self._errors or (Status.INTERRUPTED in statuses and not self._failed_fast):
             return 4
-        if statuses & RED:
+        if statuses & RED or self._failed_fast:
             return 1
         untested = not self._started.build_only and not any(cell.tests for cell in cells)
         causes = {test.cause for cell in cells for test in cell.tests}

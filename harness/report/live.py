@@ -1,7 +1,7 @@
 """Shows a run as it goes: a table that redraws on a terminal, plain lines anywhere else."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import Lock
@@ -12,8 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.model import events
-from harness.model.results import FAILING, Status, counted, tally
+from harness.model.results import CaseResult, Status, counted, tally
 from harness.report.text import one_line, status_text
+
+_RED_AT_ONCE = 10
 
 
 @dataclass
@@ -22,6 +24,26 @@ class _Activity:
     done: int = 0
     total: int = 0
     since: float = field(default_factory=time.monotonic)
+    owed: dict[str, set[str | None]] = field(default_factory=dict)
+    """The cases without a result, by binary. Events may name a case twice."""
+
+    def expect(self, binary: str, cases: Sequence[str | None]) -> None:
+        owed = self.owed.setdefault(binary, set())
+        self.total -= len(owed)
+        owed.discard(None)
+        owed.update(cases)
+        self.total += len(owed)
+
+    def finish(self, results: Sequence[CaseResult]) -> None:
+        for result in results:
+            if result.case in (owed := self.owed.get(result.binary, set())):
+                owed.remove(result.case)
+                self.done += 1
+
+
+def _red_line(cell: str, result: CaseResult) -> Text:
+    name = one_line(f"{result.binary} {result.case or ''}".strip())
+    return Text.assemble(f"{cell}: {name} ", (result.verdict, "red"))
 
 
 class _View:
@@ -56,12 +78,15 @@ class _View:
             case events.BuildProgressed(cell=cell):
                 self._active[cell].done, self._active[cell].total = event.done, event.total
             case events.CasesListed(cell=cell):
-                self._active[cell].total += len(event.cases)
-            case events.CaseFinished(cell=cell, result=result):
-                self._active[cell].done += 1
-                if result.verdict in FAILING:
-                    name = one_line(f"{result.binary} {result.case or ''}".strip())
-                    return Text.assemble(f"{cell}: {name} ", (result.verdict, "red"))
+                self._active[cell].expect(event.binary, event.cases if self._redraws else ())
+            case events.CasesFinished(cell=cell, results=results):
+                self._active[cell].finish(results)
+                red = [result for result in results if result.is_red]
+                lines = [_red_line(cell, result) for result in red[:_RED_AT_ONCE]]
+                lines += [Text(f"{cell}: and {len(red) - len(lines)} more")] * bool(
+                    red[len(lines) :]
+                )
+                return Text("\n").join(lines)
             case events.CellFinished(cell=cell):
                 self._waiting -= 1
                 since = self._active.pop(cell, _Activity()).since

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.model.results import (
-    FAILING,
     LEFT_OUT,
     NO_MATCH,
+    NO_SELECTED,
     NOT_EXERCISED,
     RED,
     CaseResult,
@@ -23,6 +23,7 @@ from harness.model.results import (
     Run,
     Status,
     Toolchain,
+    Verdict,
     counted,
     tally,
 )
@@ -82,11 +83,15 @@ def _grid(cells: Sequence[CellResult]) -> Table:
 def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
     yield Text.assemble((cell.id, "bold"), " ", status_text(cell.status))
     yield from _quoted(cell.reason or "")
-    failures = [result for result in cell.tests if result.verdict in FAILING]
+    failures = [result for result in cell.tests if result.is_red]
     for result in failures[:_CASES_SHOWN]:
-        yield from _quoted(f"{result.verdict}: {result.binary} {result.case or ''}".strip())
+        yield from _quoted(
+            f"{result.verdict}{', unconfirmed' * result.unconfirmed}: {_name(result)}"
+        )
         if result is failures[0]:
             yield from _quoted(_evidence(result), indent="  ")
+    if doubtful := next((result for result in failures if result.unconfirmed), None):
+        yield from _quoted(doubtful.message.rpartition("\n")[2])
     if more := failures[_CASES_SHOWN:]:
         yield Text(f"  and {len(more)} more, in {Path(run.folder, JUNIT)}")
     if cell.log:
@@ -99,14 +104,18 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
         yield Text(f"  ({MASKED} stands for a value that may be secret. Put it back first.)", "dim")
 
 
+def _name(result: CaseResult) -> str:
+    return f"{result.binary} {result.case or ''}".strip()
+
+
 def _evidence(result: CaseResult) -> str:
     """The framework's own message; where there is only an exit status, the output too."""
-    if "\n" in result.message:
-        return result.message
+    message = result.message.rpartition("\n")[0] if result.unconfirmed else result.message
     lines = result.output.strip().splitlines()
     report = next((n for n, line in enumerate(lines) if _SANITIZER.search(line)), None)
-    shown = lines[1 - _LINES_SHOWN :] if report is None else lines[report:]
-    return "\n".join([result.message, *shown])
+    if report is not None:
+        return "\n".join([message, *lines[report:]])
+    return message if "\n" in message else "\n".join([message, *lines[1 - _LINES_SHOWN :]])
 
 
 def _quoted(text: str, indent: str = "") -> Iterator[Text]:
@@ -131,6 +140,12 @@ def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
         if result.cause is Cause.UNREGISTERED
     }
     yield from _shared("not run", unregistered)
+    flaky = [
+        (cell.id, f"{_name(result)}: {result.message.partition(chr(10))[0]}")
+        for cell in cells
+        for result in [r for r in cell.tests if r.verdict is Verdict.FLAKY][:_CASES_SHOWN]
+    ]
+    yield from _shared("flaky", flaky)
 
 
 def _shared(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
@@ -167,6 +182,8 @@ def _why_incomplete(run: Run, results: Sequence[CaseResult]) -> str:
         return "every cell is excluded or unavailable, so nothing was built."
     if not results and any(cell.reason == NO_MATCH for cell in run.cells):
         return f"{NO_MATCH}. Give one glob per --filter, over whole names such as 'Suite.*'."
+    if not results and any(cell.reason == NO_SELECTED for cell in run.cells):
+        return f"{NO_SELECTED}. Check the labels, or that the cases that failed still exist."
     if not results and not any(cell.status is Status.UNAVAILABLE for cell in run.cells):
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
     if not results:

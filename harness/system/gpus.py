@@ -1,14 +1,15 @@
-"""The host's NVIDIA GPUs, and turns on them."""
+"""The host's NVIDIA GPUs, and seats on them."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from threading import Event
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import product
 
 from harness.model.results import Device
-from harness.system import locks, process
+from harness.system import process
 from harness.system.files import cache_folder
+from harness.system.locks import try_lock
 
 _QUERY = "--query-gpu=index,uuid,name,compute_cap,driver_version"
 _ROW = re.compile(r"^(\d+), *(\S+), *(.+), *(\d+)\.(\d), *(\S+)\s*$", re.MULTILINE)
@@ -34,10 +35,18 @@ def visible_devices() -> tuple[Device, ...]:
     return tuple(dict.fromkeys(visible))
 
 
-@contextmanager
-def hold(devices: Sequence[Device], count: int, stop: Event) -> Iterator[str]:
-    """Waits for `count` of the devices, and yields the CUDA_VISIBLE_DEVICES that shows them."""
+def try_take(devices: Sequence[Device], count: int, sharing: int, held: ExitStack) -> str | None:
+    """Takes `count` devices, if they are free, and gives the CUDA_VISIBLE_DEVICES for them.
+
+    Each has `sharing` seats. Every first seat is tried before any second, to spread the load.
+    """
     folder = cache_folder() / "locks"
-    paths = [folder / f"{device.uuid}.lock" for device in devices]
-    with locks.hold(paths, stop, count=count) as taken:
-        yield ",".join(path.stem for path in taken)
+    taken: list[str] = []
+    for seat, device in product(range(sharing), devices):
+        if len(taken) < count and device.uuid not in taken:
+            with ExitStack() as attempt:
+                on_device = try_lock(folder / f"{device.uuid}.lock", attempt, shared=sharing > 1)
+                if on_device and try_lock(folder / f"{device.uuid}-{seat}.lock", attempt):
+                    held.push(attempt.pop_all())
+                    taken.append(device.uuid)
+    return ",".join(taken) if len(taken) == count else None

@@ -1,42 +1,53 @@
-"""File locks, through which runs side by side share build trees and GPUs."""
+"""File locks, through which runs side by side share build trees, GPUs and tests' resources."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
-
-from filelock import FileLock, Timeout
 
 from harness.model.errors import Stopped
 
 _RETRY_SECONDS = 0.02
 
 
-def try_lock(path: Path, held: ExitStack) -> bool:
-    """Takes the lock if it is free, until `held` closes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(Timeout):
-        held.enter_context(FileLock(path, blocking=False))
+class Lock:
+    """One holder's claim on a file. Holders within one process exclude each other too."""
+
+    def __init__(self, path: Path, held: ExitStack) -> None:
+        try:
+            self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        held.callback(os.close, self.fd)
+        # Closing is not enough while a child that another thread is starting has a copy.
+        held.callback(fcntl.flock, self.fd, fcntl.LOCK_UN)
+
+    def take(self, *, shared: bool = False) -> bool:
+        try:
+            fcntl.flock(self.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
         return True
-    return False
+
+
+def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:
+    """Takes the lock if it is free, until `held` closes."""
+    with ExitStack() as attempt:
+        if taken := Lock(path, attempt).take(shared=shared):
+            held.push(attempt.pop_all())
+    return taken
 
 
 @contextmanager
-def hold(
-    paths: Sequence[Path], stop: Event, *, count: int = 1, on_wait: Callable[[], None] | None = None
-) -> Iterator[list[Path]]:
-    """Waits for any `count` of the locks. It takes all or none, so waiters cannot deadlock."""
-    while True:
-        with ExitStack() as held:
-            taken: list[Path] = []
-            for path in paths:
-                if len(taken) < count and try_lock(path, held):
-                    taken.append(path)
-            if len(taken) == count:
-                yield taken
-                return
-        if on_wait:
-            on_wait()
-            on_wait = None
-        if stop.wait(_RETRY_SECONDS):
-            raise Stopped
+def hold(path: Path, stop: Event, *, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
+    with ExitStack() as held:
+        while not try_lock(path, held):
+            if on_wait:
+                on_wait()
+                on_wait = None
+            if stop.wait(_RETRY_SECONDS):
+                raise Stopped
+        yield

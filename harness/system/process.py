@@ -1,16 +1,18 @@
 """The one module that starts processes. Each leads a process group, which ends with it."""
 
 import errno
+import fcntl
 import os
-import selectors
+import select
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+from typing import Protocol
 
 import psutil
 
@@ -19,7 +21,9 @@ from harness.model.errors import Stopped
 POLL_SECONDS = 0.05
 KEPT_BYTES = 64 * 1024
 _GRACE_SECONDS = 2.0
-_CHUNK = 1024 * 1024
+_CHUNK = 256 * 1024
+_LONGEST_LINE = 1024 * 1024
+_NAP_SECONDS = 0.01
 # The program's own fault, where any other error is the host's.
 _UNSTARTABLE = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.E2BIG}
 
@@ -56,6 +60,17 @@ class Outcome:
             return f"signal {-self.code}"
 
 
+class Watch(Protocol):
+    """Follows a process more closely than a time limit does."""
+
+    def started(self, pid: int) -> None: ...
+
+    def printed(self, chunk: bytes) -> None: ...
+
+    def is_overdue(self) -> bool:
+        """Asked many times a second. True ends the process as timed out."""
+
+
 def run(
     command: Sequence[str | Path],
     *,
@@ -65,8 +80,13 @@ def run(
     stop: Event | None = None,
     on_line: Callable[[str], None] | None = None,
     keep: int = KEPT_BYTES,
+    watch: Watch | None = None,
+    linger: bool = False,
 ) -> Outcome:
-    """Runs `command`, never through a shell. Raises Stopped once `stop` is set."""
+    """Runs `command`, never through a shell. Raises Stopped once `stop` is set.
+
+    With `linger`, a process that exits by itself may leave children behind.
+    """
     if stop and stop.is_set():
         raise Stopped
     started = time.monotonic()
@@ -86,12 +106,15 @@ def run(
         return Outcome(code=None, output=f"cannot start: {error.strerror}: {error.filename}")
     with child:
         assert child.stdout
-        output = _Output(child.stdout.fileno(), keep, on_line)
+        output = _Output(child.stdout.fileno(), keep, on_line, watch)
         try:
-            in_time = _follow(child, output, started + timeout if timeout else None, stop)
+            if watch:
+                watch.started(child.pid)
+            in_time = _follow(child, output, timeout, stop, watch)
             seconds = time.monotonic() - started
         finally:
-            _end(child)
+            if not linger or child.returncode is None:
+                _end(child)
         text = output.finish()
     return Outcome(code=child.returncode, output=text, seconds=seconds, timed_out=not in_time)
 
@@ -99,68 +122,112 @@ def run(
 def ask(command: Sequence[str | Path], *, cwd: Path | None = None) -> Outcome:
     """Runs a quick question whose whole answer is to be parsed."""
     env = {**os.environ, "LC_ALL": "C"}
-    return run(command, cwd=cwd, env=env, timeout=60, keep=16 * _CHUNK)
+    return run(command, cwd=cwd, env=env, timeout=60, keep=16 * _LONGEST_LINE)
 
 
-class _Output:
-    """Reads a pipe, keeping its head and tail and passing on its lines."""
+class Ends:
+    """The head and the tail of something that may be too long to keep."""
 
-    def __init__(self, fd: int, keep: int, on_line: Callable[[str], None] | None) -> None:
-        os.set_blocking(fd, False)
-        self.fd = fd
-        self.open = True
+    def __init__(self, keep: int) -> None:
         self._half = keep // 2
-        self._on_line = on_line
         self._head = bytearray()
         self._tail = bytearray()
         self._size = 0
-        self._partial = b""
 
-    def read(self) -> None:
-        try:
-            chunk = os.read(self.fd, _CHUNK)
-        except BlockingIOError:
-            return
-        self.open = bool(chunk)
+    def add(self, chunk: bytes) -> None:
         self._size += len(chunk)
         room = self._half - len(self._head)
         self._head += chunk[:room]
         self._tail += chunk[room:]
         del self._tail[: -self._half]
+
+    def content(self) -> bytes:
+        cut = self._size - len(self._head) - len(self._tail)
+        return b"".join([self._head, f"\n[{cut} bytes cut]\n".encode() if cut else b"", self._tail])
+
+
+class Lines:
+    """Makes whole lines of chunks. One that never ends is given out in pieces."""
+
+    def __init__(self) -> None:
+        self.rest = b""
+
+    def add(self, chunk: bytes) -> list[bytes]:
+        *lines, self.rest = (self.rest + chunk).split(b"\n")
+        if len(self.rest) > _LONGEST_LINE:
+            lines.append(self.rest)
+            self.rest = b""
+        return lines
+
+
+class _Output:
+    """Reads a pipe, keeping its head and tail and passing it on."""
+
+    def __init__(
+        self, fd: int, keep: int, on_line: Callable[[str], None] | None, watch: Watch | None
+    ) -> None:
+        os.set_blocking(fd, False)
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _CHUNK)
+        self.fd = fd
+        self.open = True
+        self._on_line = on_line
+        self._watch = watch
+        self._ends = Ends(keep)
+        self._lines = Lines()
+
+    def read(self) -> int:
+        try:
+            chunk = os.read(self.fd, _CHUNK)
+        except BlockingIOError:
+            return 0
+        self.open = bool(chunk)
+        self._ends.add(chunk)
+        if self._watch:
+            self._watch.printed(chunk)
         if self._on_line:
-            *lines, self._partial = (self._partial + chunk).split(b"\n")
-            if len(self._partial) > _CHUNK:
-                lines.append(self._partial)
-                self._partial = b""
-            for line in lines:
+            for line in self._lines.add(chunk):
                 self._on_line(line.decode(errors="replace"))
+        return len(chunk)
 
     def finish(self) -> str:
         # One read empties a pipe. Waiting for its end would wait for a daemon that holds it.
         self.read()
-        if self._on_line and self._partial:
-            self._on_line(self._partial.decode(errors="replace"))
-        cut = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[{cut} bytes cut]\n".encode() if cut else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+        if self._on_line and self._lines.rest:
+            self._on_line(self._lines.rest.decode(errors="replace"))
+        return self._ends.content().decode(errors="replace")
 
 
 def _follow(
-    child: subprocess.Popen[bytes], output: _Output, deadline: float | None, stop: Event | None
+    child: subprocess.Popen[bytes],
+    output: _Output,
+    timeout: float | None,
+    stop: Event | None,
+    watch: Watch | None,
 ) -> bool:
-    """Reads until the child exits. False means that the deadline came first."""
-    with selectors.DefaultSelector() as selector:
-        selector.register(output.fd, selectors.EVENT_READ)
+    """Reads until the child exits. False means that its time ran out first."""
+    started = time.monotonic()
+    end, anything = select.poll(), select.poll()
+    anything.register(output.fd, select.POLLIN)
+    with ExitStack() as held:
+        # Where the system has no such descriptor, an exit is noticed one tick later.
+        with suppress(OSError, AttributeError):
+            pidfd = os.pidfd_open(child.pid)
+            held.callback(os.close, pidfd)
+            end.register(pidfd, select.POLLIN)
+            anything.register(pidfd, select.POLLIN)
         while child.poll() is None:
+            age = time.monotonic() - started
             if stop and stop.is_set():
                 raise Stopped
-            if deadline and time.monotonic() > deadline:
+            if (timeout and age > timeout) or (watch and watch.is_overdue()):
                 return False
+            tick = 1000 * min(POLL_SECONDS, 0.001 + age / 10)
             if not output.open:
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(POLL_SECONDS)
-            elif selector.select(POLL_SECONDS):
-                output.read()
+                end.poll(tick)
+            elif anything.poll(tick) and output.read() < _CHUNK // 8:
+                # Waking for each line of a quick program would cost more than the program does.
+                end.poll(min(tick, 1000 * _NAP_SECONDS))
     return True
 
 

@@ -30,6 +30,7 @@ class Slots:
     """A jobserver: a named pipe with one token per core, which ninja draws on as we do."""
 
     def __init__(self, jobs: int, stop: Event) -> None:
+        self.jobs = jobs
         self._stop = stop
         # MAKEFLAGS is split at spaces, and has no way to quote a path.
         parent = "/tmp" if " " in tempfile.gettempdir() else None
@@ -37,7 +38,7 @@ class Slots:
         self._pipe = Path(self._folder.name, "jobs")
         os.mkfifo(self._pipe)
         self._fd = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
-        os.write(self._fd, b"+" * jobs)
+        self.give(jobs)
 
     @property
     def makeflags(self) -> str:
@@ -48,20 +49,29 @@ class Slots:
 
     @contextmanager
     def hold(self) -> Iterator[None]:
-        token = self._take()
+        waiting = select.poll()
+        waiting.register(self._fd, select.POLLIN)
+        while not self.take(1):
+            if self._stop.is_set():
+                raise Stopped
+            waiting.poll(POLL_SECONDS * 1000)
         try:
             yield
         finally:
-            os.write(self._fd, token)
+            self.give(1)
 
-    def _take(self) -> bytes:
-        waiting = select.poll()
-        waiting.register(self._fd, select.POLLIN)
-        while not self._stop.is_set():
-            with suppress(BlockingIOError):
-                return os.read(self._fd, 1)
-            waiting.poll(POLL_SECONDS * 1000)
-        raise Stopped
+    def take(self, most: int) -> int:
+        """Takes what is free, without waiting. Returns how many that was."""
+        with suppress(BlockingIOError):
+            return len(os.read(self._fd, most))
+        return 0
+
+    def give(self, count: int) -> None:
+        os.write(self._fd, b"+" * count)
+
+    def fileno(self) -> int:
+        """Readable while a core is free."""
+        return self._fd
 
     def close(self) -> None:
         os.close(self._fd)

@@ -1,158 +1,113 @@
-"""CTest's tests, and what their properties mean."""
+"""CTest's tests, and the order among them."""
 
-import json
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from threading import Event
+from typing import Any
+
+import msgspec
 
 from harness.cmake.tree import Tree, program
-from harness.model.results import Verdict
 from harness.system import process
-from harness.system.process import Outcome
-from harness.testing.binary import Binary, Judgement
-
-OUTPUT_PROPERTIES = (
-    "PASS_REGULAR_EXPRESSION",
-    "FAIL_REGULAR_EXPRESSION",
-    "SKIP_REGULAR_EXPRESSION",
-)
-VERDICT_PROPERTIES = (*OUTPUT_PROPERTIES, "SKIP_RETURN_CODE", "WILL_FAIL")
-_ORDER_PROPERTIES = (
-    "DEPENDS",
-    "FIXTURES_CLEANUP",
-    "FIXTURES_REQUIRED",
-    "FIXTURES_SETUP",
-    "PROCESSORS",
-    "RESOURCE_GROUPS",
-    "RESOURCE_LOCK",
-    "RUN_SERIAL",
-)
+from harness.testing.binary import BadRegistration, Binary
 
 
-class BadRegistration(Exception):
-    """CTest itself could not run these tests."""
+class _Property(msgspec.Struct, gc=False):
+    name: str
+    value: Any
 
 
-def registered_tests(tree: Tree, config: str, stop: Event) -> list[Binary]:
+class Test(msgspec.Struct):
+    name: str
+    command: tuple[str, ...] = ()
+    backtrace: int | None = None
+    """None for a test that a script made, as discovery does."""
+    entries: tuple[_Property, ...] = msgspec.field(name="properties", default=())
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {entry.name: entry.value for entry in self.entries}
+
+
+class _Tests(msgspec.Struct):
+    tests: list[Test]
+
+
+def registered_tests(tree: Tree, config: str, stop: Event) -> list[Test]:
     # Tests that are discovered at this point may print, so the JSON is looked for, not assumed.
     command: list[str | Path] = [program("ctest"), "--show-only=json-v1", "-C", config]
     outcome = process.run(command, cwd=tree.build, env=tree.env, stop=stop, keep=2**31)
     start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
     if not outcome.ok or not start:
         raise BadRegistration(f"ctest cannot list the tests: {outcome.output[:2000].strip()}")
-    tests = []
-    for test in json.JSONDecoder().raw_decode(outcome.output, start.start())[0]["tests"]:
-        properties = {entry["name"]: entry["value"] for entry in test.get("properties", ())}
-        tests.append(
-            Binary(
-                name=test["name"],
-                ctest_name=test["name"],
-                command=tuple(test.get("command", ())),
-                cwd=tree.build / properties.get("WORKING_DIRECTORY", ""),
-                properties=properties,
-            )
-        )
+    text = outcome.output[start.start() : outcome.output.rfind("\n}") + 2]
+    tests = msgspec.json.decode(text, type=_Tests).tests
+    _drop_implied_dependencies(tests)
     return tests
 
 
-def is_constrained(binary: Binary) -> bool:
-    """Whether CTest limits what may run before it or beside it."""
-    return any(binary.properties.get(name) for name in _ORDER_PROPERTIES)
+def _drop_implied_dependencies(tests: Sequence[Test]) -> None:
+    """CTest writes out a fixture's order as DEPENDS, by which a clean-up would need every user."""
+    dependent = [test for test in tests if any(e.name == "DEPENDS" for e in test.entries)]
+    by_name = {test.name: test.properties for test in tests} if dependent else {}
+    for test in dependent:
+        before = set(_fixture_needs(test.properties))
+        for entry in test.entries:
+            if entry.name == "DEPENDS":
+                others = ((name, by_name.get(name, {})) for name in entry.value)
+                entry.value = [name for name, p in others if before.isdisjoint(_fixture_roles(p))]
 
 
-def in_order(binaries: Sequence[Binary]) -> list[Binary]:
-    """Each after what it depends on: set-ups, then their users, then clean-ups."""
-    providers: dict[tuple[str, str], list[int]] = {}
-    for index, binary in enumerate(binaries):
-        providers.setdefault(("name", binary.ctest_name or ""), []).append(index)
-        for role in ("FIXTURES_SETUP", "FIXTURES_REQUIRED"):
-            for fixture in binary.listed(role):
-                providers.setdefault((role, fixture), []).append(index)
+def _fixture_roles(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    roles = ("FIXTURES_SETUP", "FIXTURES_REQUIRED")
+    return ((role, fixture) for role in roles for fixture in properties.get(role, ()))
+
+
+def _fixture_needs(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    yield from (("FIXTURES_SETUP", fixture) for fixture in properties.get("FIXTURES_REQUIRED", ()))
+    for fixture in properties.get("FIXTURES_CLEANUP", ()):
+        yield from (("FIXTURES_SETUP", fixture), ("FIXTURES_REQUIRED", fixture))
+
+
+def prerequisites(binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
+    """What has to end before each: set-ups before their users, and those before clean-ups."""
+    providers: defaultdict[tuple[str, str], list[Binary]] = defaultdict(list)
+    for binary in binaries:
+        names = (("DEPENDS", name) for name in binary.ctest_names)
+        for key in (*names, *_fixture_roles(dict(binary.properties))):
+            providers[key].append(binary)
     graph = {}
-    for index, binary in enumerate(binaries):
-        cleaned = binary.listed("FIXTURES_CLEANUP")
-        needs = [("name", name) for name in binary.listed("DEPENDS")]
-        needs += [("FIXTURES_SETUP", f) for f in binary.listed("FIXTURES_REQUIRED") + cleaned]
-        needs += [("FIXTURES_REQUIRED", fixture) for fixture in cleaned]
-        graph[index] = [
-            other for key in needs for other in providers.get(key, ()) if other != index
-        ]
+    for binary in binaries:
+        names = (("DEPENDS", name) for name in binary.listed("DEPENDS"))
+        keys = (*names, *_fixture_needs(dict(binary.properties)))
+        graph[binary] = [other for key in keys for other in providers[key] if other is not binary]
     try:
-        return [binaries[index] for index in TopologicalSorter(graph).static_order()]
+        TopologicalSorter(graph).prepare()
     except CycleError as error:
-        names = " -> ".join(binaries[index].name for index in error.args[1])
-        raise BadRegistration(f"these tests depend on each other: {names}") from None
+        circle = " -> ".join(binary.name for binary in error.args[1])
+        raise BadRegistration(f"these tests depend on each other: {circle}") from None
+    return graph
 
 
-def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
-    base = dict(inherited)
-    for setting in binary.listed("ENVIRONMENT"):
-        name, is_set, value = setting.partition("=")
-        if is_set and name:
-            base[name] = value
-        else:
-            base.pop(name, None)
-    env = dict(base)
-    for modification in binary.listed("ENVIRONMENT_MODIFICATION"):
-        name, _, rest = modification.partition("=")
-        operation, _, value = rest.partition(":")
-        changed = _modified(operation, value, env.pop(name, ""), base.get(name))
-        env |= {} if changed is None else {name: changed}
-    return env
+def with_needs(chosen: Iterable[Binary], binaries: Sequence[Binary]) -> set[Binary]:
+    """What the chosen ones depend on, and the set-ups and clean-ups of their fixtures."""
+    needed: set[Binary] = set()
+    new = set(chosen)
+    while new:
+        names = {name for binary in new for name in binary.listed("DEPENDS")}
+        fixtures = {fixture for binary in new for fixture in binary.listed("FIXTURES_REQUIRED")}
+        new = {
+            binary
+            for binary in binaries
+            if not names.isdisjoint(binary.ctest_names)
+            or not fixtures.isdisjoint(fixtures_served(binary))
+        } - needed
+        needed |= new
+    return needed
 
 
-def _modified(operation: str, value: str, now: str, original: str | None) -> str | None:
-    replacements = {"set": value, "unset": None, "reset": original}
-    if operation in replacements:
-        return replacements[operation]
-    kind, _, side = operation.rpartition("_")
-    separator = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}.get(kind)
-    if separator is None or side not in ("append", "prepend"):
-        raise BadRegistration(f"ENVIRONMENT_MODIFICATION has no operation '{operation}'")
-    return separator.join(filter(None, [now, value] if side == "append" else [value, now]))
-
-
-def judge(binary: Binary, outcome: Outcome) -> Judgement:
-    """The verdict of a whole process, by CTest's rules and in CTest's order."""
-
-    def matched(name: str) -> str | None:
-        return next((p for p in binary.listed(name) if _search(p, outcome.output)), None)
-
-    def verdict(verdict: Verdict, message: str = "") -> Judgement:
-        return Judgement(verdict, message, outcome)
-
-    if outcome.code is None:
-        return verdict(Verdict.FAILED, outcome.ending)
-    if outcome.timed_out or outcome.signalled:
-        return verdict(Verdict.TIMED_OUT if outcome.timed_out else Verdict.CRASHED, outcome.ending)
-    if outcome.code == binary.properties.get("SKIP_RETURN_CODE"):
-        return verdict(Verdict.SKIPPED, outcome.ending)
-    if pattern := matched("SKIP_REGULAR_EXPRESSION"):
-        return verdict(Verdict.SKIPPED, f"the output matches {pattern}")
-    if pattern := matched("FAIL_REGULAR_EXPRESSION"):
-        problem = f"the output matches {pattern}"
-    elif required := binary.listed("PASS_REGULAR_EXPRESSION"):
-        problem = "" if matched("PASS_REGULAR_EXPRESSION") else f"the output lacks {required[0]}"
-    else:
-        problem = outcome.ending if outcome.code else ""
-    if binary.properties.get("WILL_FAIL"):
-        problem = "" if problem else "it passed, and is marked WILL_FAIL"
-    return verdict(Verdict.FAILED, problem) if problem else verdict(Verdict.PASSED)
-
-
-def _search(pattern: str, text: str) -> bool:
-    """Matches as CMake does: a backslash only ever quotes, and braces are plain."""
-
-    def translate(token: re.Match[str]) -> str:
-        if members := token["members"]:
-            return f"[{token['negated']}{'-'.join(map(re.escape, members.split('-')))}]"
-        return r"\Z" if token[0] == "$" else re.escape(token[0][-1])
-
-    tokens = r"\[(?P<negated>\^?)(?P<members>\]?[^]]*)\]|\\.|[{}$]"
-    try:
-        return bool(re.search(re.sub(tokens, translate, pattern, flags=re.S), text, re.S))
-    except re.error as error:
-        raise BadRegistration(f"cannot read the pattern {pattern}: {error}") from None
+def fixtures_served(binary: Binary) -> list[str]:
+    return binary.listed("FIXTURES_SETUP") + binary.listed("FIXTURES_CLEANUP")

@@ -1,85 +1,160 @@
-"""Starts one test process: on a core, on its GPUs, in its environment."""
+"""Starts one test process, and holds it to the time limit of whatever case it is in."""
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
-from harness.model.matrix import TestRule
-from harness.model.results import Device
-from harness.system import gpus, process
-from harness.system.slots import Slots
-from harness.testing import ctest
-from harness.testing.binary import Binary
-from harness.testing.discover import FRAMEWORKS
+from harness.model.results import Attempt
+from harness.system import process
+from harness.system.process import Outcome
+from harness.system.strays import Mark
+from harness.testing import launchers
+from harness.testing.witness import Witness
 
-# A pattern has to see all of the output, not only the head and tail that are recorded.
-_MATCHED_BYTES = 256 * 1024 * 1024
-_IGNORED = tuple(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables)
-
-
-def inheritable(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not name.startswith(_IGNORED)}
+_PROGRESS_SECONDS = 2.0
+# For the other ranks to finish what they can, and for the launcher to say what happened.
+_AFTER_DEAD_RANK_SECONDS = 0.5
 
 
-@dataclass(kw_only=True)
-class Process:
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """All that is settled about a process. A framework adds its arguments."""
+
+    prefix: Sequence[str]
     command: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    timeout: float | None
-    keep: int
     scratch: Path
+    """A folder that belongs to this process alone."""
+    limit: Callable[[str | None], float]
+    """The seconds allowed for a case; for None, between cases."""
+    total: float = math.inf
+    """The seconds allowed for the whole process."""
+    patience: float = math.inf
+    """After this long the process is given up, which is no verdict on it."""
+    ranks: int = 0
+    """How many may report apart, under MPI."""
+    workers: int = 0
+    """How many a framework that spreads its cases by itself may start."""
+    gpus: Sequence[str] = ()
+    keep: int = process.KEPT_BYTES
+    linger: bool = False
+    on_output: Callable[[bytes], float | None] | None = None
+    """May return a new `total`, which counts from that moment."""
+    progress: Callable[[Mapping[str, Attempt]], None] | None = None
+    mark: Mark
     stop: Event
 
-    def __call__(self, *arguments: str, **variables: str) -> process.Outcome:
-        return process.run(
-            [*self.command, *arguments],
-            cwd=self.cwd,
-            env={**self.env, **variables},
-            timeout=self.timeout,
-            keep=self.keep,
-            stop=self.stop,
+    def folders(self) -> list[Path]:
+        """One for each rank's files."""
+        if not self.ranks:
+            return [self.scratch]
+        folders = [self.scratch / str(rank) for rank in range(self.ranks)]
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
+        return folders
+
+    def __call__(
+        self,
+        arguments: Callable[[Path], Sequence[str]] = lambda folder: (),
+        witnesses: Sequence[Witness] = (),
+    ) -> "Ending":
+        """`arguments` is asked for each of the `folders`."""
+        folders = self.folders()
+        if self.ranks:
+            wrapper = launchers.by_rank(folders, [arguments(folder) for folder in folders])
+            command = [*self.prefix, *wrapper, *self.command]
+        else:
+            command = [*self.prefix, *self.command, *arguments(self.scratch)]
+        watch = _Watch(self, witnesses)
+        env = {**self.env, **self.mark.variables}
+        outcome = process.run(
+            command, cwd=self.cwd, env=env, keep=self.keep, watch=watch, linger=self.linger
+        )
+        watch.look()
+        if outcome.ok and self.ranks and any(map(launchers.rank_code, folders)):
+            outcome = replace(outcome, code=1)
+        if watch.dead_rank:
+            outcome = replace(outcome, code=watch.dead_rank[1], timed_out=False)
+        return Ending(
+            outcome=outcome,
+            abandoned=watch.abandoned,
+            dead_rank=watch.dead_rank[0] if watch.dead_rank else None,
+            busy=watch.last_busy - (watch.first_busy or watch.last_busy),
+            in_case=time.monotonic() - watch.last_step,
         )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launcher:
-    env: Mapping[str, str]
-    devices: Sequence[Device] | None
-    """Those that can run the cell's code. None in a cell that has no device code."""
-    timeout: float
-    slots: Slots
-    stop: Event
+class Ending:
+    outcome: Outcome
+    abandoned: bool = False
+    """The run stopped, or patience ran out. The outcome then says nothing."""
+    dead_rank: int | None = None
+    busy: float = 0.0
+    """From the start of the first case to the end of the last."""
+    in_case: float = 0.0
+    """Since a case last started or ended."""
 
-    def gpus_needed(self, rule: TestRule) -> int:
-        return 0 if self.devices is None else 1 if rule.gpus is None else rule.gpus
 
-    @contextmanager
-    def ready(self, binary: Binary, rule: TestRule, *, split: bool) -> Iterator[Process]:
-        """Waits for what the process needs. `split` means that its siblings may run beside it."""
-        with ExitStack() as held:
-            env = dict(self.env)
-            if self.devices is not None:
-                # The GPU first: a core that is held while waiting for one would stand idle.
-                turn = gpus.hold(self.devices, self.gpus_needed(rule), self.stop)
-                env["CUDA_VISIBLE_DEVICES"] = held.enter_context(turn)
-            held.enter_context(self.slots.hold())
-            folder = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
-            scratch = Path(held.enter_context(folder))
-            if split:
-                # Cases that were written to run one after another share temporary names.
-                (scratch / "tmp").mkdir()
-                env |= dict.fromkeys(("TMPDIR", "TEST_TMPDIR"), f"{scratch}/tmp/")
-            matched = not split and any(map(binary.listed, ctest.OUTPUT_PROPERTIES))
-            yield Process(
-                command=[*(rule.launcher or ()), *binary.command],
-                cwd=binary.cwd,
-                env=ctest.environment(binary, env) | dict(rule.env),
-                timeout=rule.timeout or binary.properties.get("TIMEOUT", self.timeout),
-                keep=_MATCHED_BYTES if matched else process.KEPT_BYTES,
-                scratch=scratch,
-                stop=self.stop,
-            )
+@dataclass
+class _Watch:
+    launch: Launch
+    witnesses: Sequence[Witness]
+    abandoned: bool = False
+    dead_rank: tuple[int, int] | None = None
+    first_busy: float | None = None
+    last_busy: float = 0.0
+    last_step: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self._start = self._reported = self.last_step
+        self._end = self._start + self.launch.total
+        self._next_step = self._start + self.launch.limit(None)
+        self._steps = self._cases = 0
+
+    def started(self, pid: int) -> None:
+        self.launch.mark.apply(pid)
+
+    def printed(self, chunk: bytes) -> None:
+        for witness in self.witnesses[:1]:
+            witness.printed(chunk)
+        if self.launch.on_output and (total := self.launch.on_output(chunk)) is not None:
+            self._end = time.monotonic() + total
+            self._next_step = math.inf
+
+    def is_overdue(self) -> bool:
+        now = self.look()
+        if self.launch.progress and self.witnesses and now > self._reported + _PROGRESS_SECONDS:
+            self._reported = now
+            self.launch.progress(self.witnesses[0].news())
+        if now > min(self._end, self._next_step):
+            return True
+        self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.patience
+        return self.abandoned
+
+    def look(self) -> float:
+        # Read before the witnesses, so that a rank's last words are in before it counts as dead.
+        ranks = self.witnesses if self.launch.ranks else ()
+        codes = [launchers.rank_code(witness.folder) for witness in ranks]
+        for witness in self.witnesses:
+            witness.poll()
+        now = time.monotonic()
+        if (steps := sum(witness.steps for witness in self.witnesses)) != self._steps:
+            self._steps, self.last_step = steps, now
+            limit = self.launch.limit
+            running = [case for witness in self.witnesses for case in witness.running]
+            self._next_step = now + max(map(limit, running), default=limit(None))
+            cases = sum(len(witness.ended) for witness in self.witnesses)
+            if running or cases != self._cases:
+                self._cases, self.last_busy = cases, now
+                self.first_busy = self.first_busy or now
+        for rank, code in enumerate(codes):
+            witness = self.witnesses[rank]
+            if code is not None and witness.began and not (witness.finished or self.dead_rank):
+                self.dead_rank = rank, code
+                self._end = min(self._end, now + _AFTER_DEAD_RANK_SECONDS)
+        return now

@@ -1,4 +1,4 @@
-"""GoogleTest and ccache, which every cell is offered and none is held up for."""
+"""GoogleTest, ccache and Python, which every cell is offered and none is held up for."""
 
 import os
 import re
@@ -49,3 +49,9 @@ def ccache(host: Host) -> Part:
     launchers = {f"CMAKE_{lang}_COMPILER_LAUNCHER": str(program) for lang in ("C", "CXX", "CUDA")}
     folder = os.getenv("CCACHE_DIR") or str(cache_folder() / "ccache")
     return Part(defines=launchers, env={"CCACHE_DIR": folder})
+
+
+def python(program: Path | None) -> Part:
+    """Has the project build its modules for the interpreter that will import them."""
+    names = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
+    return Part(defines=dict.fromkeys(names, str(program))) if program else Part()

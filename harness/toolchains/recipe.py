@@ -98,6 +98,7 @@ class _Resolver:
             _variant_part(self._cell, choice.compiler),
             extras.googletest(std, hints, self._host, own_sysroot=bool(choice.bundle)),
             extras.ccache(self._host),
+            extras.python(self._matrix.project.python),
             Part(notes=rules.idle_axes(self._matrix, self._cell)),
         ]
         installs = tuple(bundle for part in self._parts for bundle in part.installs)

@@ -1,0 +1,1 @@
+"""The harness beside its peers. `nox -s bench` runs these."""

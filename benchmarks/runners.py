@@ -1,0 +1,192 @@
+"""Times the test runner beside other ways of running the same gtest binaries.
+
+The project to give it has one gtest binary for each shape, and three CMake variables:
+LOAD_SHAPES, LOAD_SCALE and LOAD_REGISTER (`binary` or `case`).
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.cmake.tree import program
+from harness.system.files import cache_folder, folder_name
+
+ROOT = Path(__file__).resolve().parents[1]
+DEVICE = "device"
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    megabytes: float
+    """The most that the command, or any one process under it, held."""
+
+
+def timed(*commands: Sequence[str | Path], envs: Sequence[Mapping[str, str]] = ({},)) -> Timed:
+    """Runs the commands side by side. All must succeed."""
+    with tempfile.TemporaryFile() as log:
+        started = time.perf_counter()
+        children = [
+            subprocess.Popen(command, env={**os.environ, **env}, stdout=log, stderr=log)
+            for command, env in zip(commands, envs, strict=True)
+        ]
+        ends = [os.wait4(child.pid, 0) for child in children]
+        seconds = time.perf_counter() - started
+        if any(status for _, status, _ in ends):
+            log.seek(0)
+            sys.exit(f"{commands[0]} failed:\n{log.read()[-3000:].decode(errors='replace')}")
+    return Timed(seconds, max(usage.ru_maxrss for _, _, usage in ends) / 1024)
+
+
+@dataclass(frozen=True)
+class Build:
+    """One shape, registered in one way."""
+
+    source: Path
+    scratch: Path
+    shape: str
+    register: str
+    cores: int
+    scale: int = 1
+
+    @property
+    def work(self) -> Path:
+        return self.scratch / f"{self.shape}-{self.register}-{self.scale}"
+
+    @property
+    def tree(self) -> Path:
+        return next(path for path in self.work.iterdir() if (path / "CMakeCache.txt").exists())
+
+    @property
+    def binary(self) -> Path:
+        return self.tree / self.shape
+
+    def harness(self, *flags: str) -> Timed:
+        self.work.mkdir(parents=True, exist_ok=True)
+        matrix = self.work / "matrix.toml"
+        matrix.write_text(
+            f"[project]\nsource = {json.dumps(str(self.source))}\n"
+            f"[[tests]]\nprocesses_per_gpu = {self.cores}\n"
+        )
+        defines = {"SHAPES": self.shape, "REGISTER": self.register, "SCALE": self.scale}
+        command = [sys.executable, "-m", "harness", "run", str(matrix), "-j", str(self.cores)]
+        command += [f"-DLOAD_{name}={value}" for name, value in defines.items()]
+        command += ["--work", str(self.work), "--report", str(self.work / "run"), "--strict"]
+        command += ["--backend", "cuda-sm90"] if self.shape == DEVICE else []
+        return timed([*command, *flags])
+
+    def forget(self) -> None:
+        timings = cache_folder() / "timings" / folder_name(self.source.name, self.source)
+        shutil.rmtree(timings, ignore_errors=True)
+
+    def test_phase(self) -> float:
+        """Of the last run: from the end of the build to the end of the cell."""
+        with (self.work / "run" / "journal.jsonl").open() as journal:
+            events = [json.loads(line) for line in journal if len(line) < 2000]
+        start = next(event["at"] for event in events if event.get("stage") == "test")
+        return float(next(e["at"] for e in events if e["event"] == "CellFinished") - start)
+
+
+def ideal(build: Build) -> tuple[float, float]:
+    """One start-up plus the larger of the longest case and a core's share; and one listing."""
+    report = build.work / "serial.json"
+    startup = min(timed([build.binary, "--gtest_filter=-*"]).seconds for _ in range(3))
+    listing = min(timed([build.binary, "--gtest_list_tests"]).seconds for _ in range(3))
+    timed([build.binary, f"--gtest_output=json:{report}"])
+    suites = json.loads(report.read_text())["testsuites"]
+    cases = [float(case["time"][:-1]) for suite in suites for case in suite["testsuite"]]
+    if build.shape == DEVICE:  # Its first case starts CUDA.
+        startup, cases[0] = startup + cases[0] - cases[1], cases[1]
+    return startup + max(max(cases), sum(cases) / build.cores), listing
+
+
+def peers(whole: Build, by_case: Build) -> dict[str, Callable[[], Timed]]:
+    cores, binary = whole.cores, whole.binary
+    ctest: list[str | Path] = [program("ctest"), f"-j{cores}", "--test-dir"]
+    shards = [{"GTEST_TOTAL_SHARDS": str(cores), "GTEST_SHARD_INDEX": str(n)} for n in range(cores)]
+    pytest: list[str | Path] = [sys.executable, "-m", "pytest", "-q", "-c", os.devnull]
+    pytest += ["-p", "no:cacheprovider", "-o", f"cpp_files={binary.name}", f"-n{cores}", binary]
+    return {
+        "ctest -j, per binary": lambda: timed([*ctest, whole.tree]),
+        "ctest -j, per case": lambda: timed([*ctest, by_case.tree]),
+        "static gtest shards": lambda: timed(*[[binary]] * cores, envs=shards),
+        "pytest-cpp with xdist": lambda: timed(pytest),
+    }
+
+
+def measure(build: Build, repeats: int, *, history: bool) -> tuple[float, float]:
+    """The medians of the test phase and of the whole command."""
+    phases, totals = [], []
+    for _ in range(repeats):
+        if not history:
+            build.forget()
+        totals.append(build.harness().seconds)
+        phases.append(build.test_phase())
+    return statistics.median(phases), statistics.median(totals)
+
+
+def compare(whole: Build, by_case: Build, repeats: int, *, with_peers: bool) -> None:
+    for build in (whole, by_case):
+        build.harness("--build-only")
+    best, listing = ideal(whole)
+    print(f"\n{whole.shape} on {whole.cores} cores: ideal {best:.2f} s, listing {listing:.2f} s")
+    print(f"  {'':38}{'tests':>7}{'limit':>7}{'command':>9}{'limit':>7}")
+    reference = 0.0
+    for build in (whole, by_case):
+        for history in (False, True):
+            phase, total = measure(build, repeats, history=history)
+            limit = 1.15 * best + 0.3 if history else 1.4 * best + 0.3 + listing
+            reference = reference or (total if history else 0.0)
+            label = f"harness, per {build.register}, {'with' if history else 'no'} history"
+            over = "  over" if phase > limit or total > limit + 0.7 else ""
+            print(f"  {label:38}{phase:7.2f}{limit:7.2f}{total:9.2f}{limit + 0.7:7.2f}{over}")
+    for name, peer in peers(whole, by_case).items() if with_peers else ():
+        seconds = peer().seconds
+        print(f"  {name:52}{seconds:9.2f}{seconds / reference:7.1f} x the harness with history")
+
+
+def scale(build: Build) -> None:
+    build.harness("--build-only")
+    build.forget()
+    for history in ("no", "with"):
+        run = build.harness()
+        label = f"{build.shape} x {build.scale}, {history} history"
+        print(f"  {label:38}{run.seconds:7.2f} s{run.megabytes:7.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=["many", "slow_start", "skewed"])
+    parser.add_argument("--source", type=Path, default=ROOT.parent / "shared/specimens/load")
+    parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--repeats", type=int, default=3, help="of the harness; peers run once")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--scale", type=int, nargs="+", help="time only these values of LOAD_SCALE")
+    given = parser.parse_args()
+    source = given.source.resolve()
+    if not (source / "CMakeLists.txt").is_file():
+        parser.error(f"there is no project at {source}. Name one with --source.")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: given.cores])
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        for shape in given.shapes:
+            for factor in given.scale or ():
+                scale(Build(source, Path(scratch), shape, "binary", given.cores, factor))
+            if not given.scale:
+                whole, by_case = (
+                    Build(source, Path(scratch), shape, way, given.cores)
+                    for way in ("binary", "case")
+                )
+                compare(whole, by_case, given.repeats, with_peers=not given.no_peers)
+
+
+if __name__ == "__main__":
+    main()

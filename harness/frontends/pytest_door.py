@@ -1,0 +1,131 @@
+"""Runs a matrix for pytest: one run to build and list, and one for the cases that were selected.
+
+Whichever xdist worker needs a run first makes it, on all cores. The others read its folder.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Generator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import pytest
+
+from harness.engine.context import Options
+from harness.engine.planning import plan
+from harness.engine.running import execute
+from harness.frontends import pytest_nodes
+from harness.frontends.pytest_choice import cells_to_build
+from harness.matrix.load import load_matrix
+from harness.matrix.selection import by_globs
+from harness.model.errors import HarnessError
+from harness.model.matrix import Matrix
+from harness.model.results import Run
+from harness.record.journal import read_run
+from harness.system import locks
+from harness.system.files import digest
+from harness.testing.selection import Named
+from harness.testing.stage import Policy
+
+_SHARED = "harness_folder"
+_INTERRUPTED = (130, 143)
+
+
+class Door:
+    def __init__(self, config: pytest.Config, matrices: Collection[Path]) -> None:
+        self._matrices = matrices
+        inherited = getattr(config, "workerinput", {}).get(_SHARED)
+        self._folder = Path(inherited or tempfile.mkdtemp(prefix="harness-"))
+        if not inherited:
+            config.add_cleanup(lambda: shutil.rmtree(self._folder, ignore_errors=True))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[_SHARED] = str(self._folder)
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
+        if file_path.resolve() not in self._matrices:
+            return None
+        file = pytest_nodes.MatrixFile.from_parent(parent, path=file_path)
+        file.runs = _Runs(file, self._folder / digest(file_path))
+        return file
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        """A cell that did not build has no case that -k could select, and must not vanish."""
+        broken = [item for item in items if isinstance(item, pytest_nodes.Build) and item.is_red]
+        yield
+        kept = set(items)
+        items[:0] = [item for item in broken if item not in kept]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, pytest_nodes.Case) and report.when == "call":
+            report.duration = item.seconds
+        return report
+
+
+class _Runs:
+    def __init__(self, file: pytest.File, folder: Path) -> None:
+        self._file = file
+        self._option = file.config.option
+        self._folder = folder
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return load_matrix(self._file.path)
+
+    def listing(self) -> Run | None:
+        """None if pytest's selection leaves no cell."""
+        cells = by_globs(self._matrix.cells, self._option.harness_cell or ())
+        if not (ids := cells_to_build([cell.id for cell in cells], self._file)):
+            return None
+        options = replace(self._options(), report=self._folder / "listing", list_only=True)
+        return self._once("listed", lambda: self._execute(ids, options))
+
+    def results(self, named: Callable[[], dict[str, Named]]) -> Run:
+        def run() -> Run:
+            cases = named()
+            return self._execute(list(cases), replace(self._options(), named=cases))
+
+        return self._once("tested", run)
+
+    def _options(self) -> Options:
+        option = self._option
+        given = {"timeout": option.harness_timeout, "retries": option.harness_retries}
+        given = {name: value for name, value in given.items() if value is not None}
+        return Options(
+            report=option.harness_report,
+            work=option.harness_work,
+            jobs=option.harness_jobs,
+            policy=Policy(**given, fail_fast=option.maxfail == 1),
+        )
+
+    def _execute(self, cells: Collection[str], options: Options) -> Run:
+        chosen = tuple(cell for cell in self._matrix.cells if cell.id in cells)
+        matrix = replace(self._matrix, cells=chosen)
+        return execute(plan(matrix, offline=self._option.harness_offline), options)
+
+    def _once(self, name: str, make: Callable[[], Run]) -> Run:
+        pointer, error = self._folder / name, self._folder / f"{name}.error"
+        with locks.hold(self._folder / "lock", Event()):
+            if error.exists():
+                raise HarnessError(error.read_text())
+            if pointer.exists():
+                run = read_run(Path(pointer.read_text()))
+            else:
+                try:
+                    run = make()
+                except HarnessError as caught:
+                    error.write_text(str(caught))
+                    raise
+                pointer.write_text(str(Path(run.folder).absolute()))
+        if run.exit_code in _INTERRUPTED:
+            raise KeyboardInterrupt
+        return run

@@ -1,0 +1,194 @@
+"""A matrix as pytest sees it: `matrix.toml::cell::binary::case`, and `matrix.toml::cell::build`."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+import pytest
+
+from harness.model.errors import HarnessError
+from harness.model.results import (
+    BROKEN,
+    LEFT_OUT,
+    NOT_EXERCISED,
+    RED,
+    CaseResult,
+    Cause,
+    CellResult,
+    Run,
+    Status,
+    Verdict,
+)
+from harness.report.text import one_line, printable
+from harness.testing.selection import Named
+
+_LOG_LINES = 40
+
+
+class Runs(Protocol):
+    def listing(self) -> Run | None: ...
+
+    def results(self, named: Callable[[], dict[str, Named]]) -> Run: ...
+
+
+class MatrixFile(pytest.File):
+    runs: Runs
+
+    def collect(self) -> Iterator[pytest.Collector]:
+        try:
+            run = self.runs.listing()
+        except HarnessError as error:
+            raise self.CollectError(one_line(str(error))) from None
+        for cell in run.cells if run else ():
+            yield _Group.from_parent(self, name=cell.id, members=_cell_members(self, cell, run))
+
+    @cached_property
+    def selected(self) -> dict[str, dict[str, list["Case"]]]:
+        """By cell and binary."""
+        found: dict[str, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
+        for item in self.session.items:
+            if isinstance(item, Case) and item.path == self.path:
+                found[item.cell][item.binary].append(item)
+        return found
+
+    @cached_property
+    def results(self) -> dict[str, tuple[CellResult, dict[str, dict[str | None, CaseResult]]]]:
+        """Each cell, with its results by binary and case."""
+        found = {}
+        for cell in self.runs.results(self._named).cells:
+            binaries: dict[str, dict[str | None, CaseResult]] = defaultdict(dict)
+            for result in cell.tests:
+                binaries[result.binary][result.case] = result
+            found[cell.id] = cell, binaries
+        return found
+
+    def _named(self) -> dict[str, Named]:
+        # Asked for as a whole, a binary also runs the cases that its fixture gives it later.
+        return {
+            cell: {
+                binary: {None} if len(items) == items[0].siblings else {item.case for item in items}
+                for binary, items in binaries.items()
+            }
+            for cell, binaries in self.selected.items()
+        }
+
+
+Members = Callable[[pytest.Collector], Iterator[pytest.Item | pytest.Collector]]
+
+
+class _Group(pytest.Collector):
+    def __init__(self, *, members: Members, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._members = members
+
+    def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
+        return self._members(self)
+
+
+def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> Members:
+    binaries: dict[str, list[str | None]] = defaultdict(list)
+    for result in cell.tests:
+        binaries[result.binary].append(result.case)
+
+    def cases_of(binary: str) -> Members:
+        names = binaries[binary]
+        place = {"file": file, "cell": cell.id, "binary": binary, "siblings": len(names)}
+        return lambda parent: (
+            Case.from_parent(parent, name=one_line(case or binary), case=case, **place)
+            for case in names
+        )
+
+    def members(parent: pytest.Collector) -> Iterator[pytest.Item | pytest.Collector]:
+        yield Build.from_parent(parent, name="build", cell=cell, run=run)
+        for binary, names in binaries.items():
+            if names == [None] and binary != "build":
+                yield from cases_of(binary)(parent)
+            else:
+                yield _Group.from_parent(parent, name=one_line(binary), members=cases_of(binary))
+
+    return members
+
+
+class _Item(pytest.Item):
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.nodeid.partition("::")[2]
+
+
+def _fail(*parts: str | None) -> NoReturn:
+    # The bar keeps a line such as `::error::` from being a command to a CI service.
+    lines = printable("\n".join(filter(None, parts))).split("\n")
+    pytest.fail("\n| ".join(lines), pytrace=False)
+
+
+class Build(_Item):
+    def __init__(self, *, cell: CellResult, run: Run, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._cell = cell
+        self._log = Path(run.folder, cell.log) if cell.log else None
+        unlucky = cell.status is Status.UNAVAILABLE and bool(run.errors)
+        self.is_red = cell.status in RED or cell.status is Status.INTERRUPTED or unlucky
+
+    def runtest(self) -> None:
+        if self.is_red:
+            log = self._log.read_text().splitlines()[-_LOG_LINES:] if self._log else []
+            _fail(f"{self._cell.status}: {self._cell.reason}", *log)
+        if self._cell.status in LEFT_OUT:
+            pytest.skip(one_line(f"{self._cell.status}: {self._cell.reason}"))
+
+
+class Case(_Item):
+    def __init__(
+        self,
+        *,
+        file: MatrixFile,
+        cell: str,
+        binary: str,
+        case: str | None,
+        siblings: int,
+        **rest: Any,
+    ) -> None:
+        super().__init__(**rest)
+        self.cell, self.binary, self.case, self.siblings = cell, binary, case, siblings
+        self.seconds = 0.0
+        self._file = file
+
+    def runtest(self) -> None:
+        try:
+            cell, binaries = self._file.results[self.cell]
+        except HarnessError as error:
+            _fail(f"error: {error}")
+        results = binaries.get(self.binary, {})
+        result = results.get(self.case)
+        self.seconds = result.seconds if result else 0.0
+        for red in self._failures(result, results):
+            _fail(f"{red.verdict}: {red.case or red.binary}", red.message, red.output)
+        if not result and not results:
+            why = cell.reason if cell.status in BROKEN else None
+            _fail(f"no result, and the cell is {cell.status}", why)
+        if result:
+            self._conclude(result, cell)
+
+    def _failures(
+        self, own: CaseResult | None, results: dict[str | None, CaseResult]
+    ) -> Sequence[CaseResult]:
+        """Its own. The last case of a binary also answers for results that have no item."""
+        found = [own] if own else []
+        items = self._file.selected[self.cell][self.binary]
+        if self is items[-1]:
+            with_item = {item.case for item in items}
+            found += [result for case, result in results.items() if case not in with_item]
+        return [result for result in found if result.is_red]
+
+    def _conclude(self, result: CaseResult, cell: CellResult) -> None:
+        said = one_line(result.message.partition("\n")[0])
+        if result.cause is Cause.INTERRUPTED and self.config.option.maxfail != 1:
+            _fail(f"not run: {cell.reason}")
+        if result.verdict is Verdict.EXPECTED_FAILURE:
+            pytest.xfail(said)
+        if result.verdict in NOT_EXERCISED:
+            pytest.skip(f"{result.verdict}: {said}" if said else result.verdict)
+        if result.verdict is Verdict.FLAKY:
+            warnings.warn(pytest.PytestWarning(f"flaky: {said}"), stacklevel=1)

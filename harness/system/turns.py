@@ -1,0 +1,212 @@
+"""Gives test processes their turns: cores, GPUs and locks, all at once or not at all.
+
+Whatever asks for a turn is a coroutine on one event loop, so the scheduling of every cell
+happens in one thread, and needs no lock of its own. Processes are followed in other threads.
+"""
+
+import asyncio
+import heapq
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any, TypeVar
+
+from harness.model.errors import Stopped
+from harness.model.results import Device
+from harness.system import gpus
+from harness.system.files import digest
+from harness.system.locks import Lock, try_lock
+from harness.system.slots import Slots
+
+_T = TypeVar("_T")
+# Other runs release their locks without telling us.
+_RETRY_SECONDS = 0.02
+
+Priority = tuple[float, ...]
+"""The smallest goes first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    cores: int = 1
+    serial: bool = False
+    """No other test of the project may run beside it."""
+    shared: tuple[str, ...] = ()
+    """The names of locks, as are `exclusive`."""
+    exclusive: tuple[str, ...] = ()
+    devices: tuple[Device, ...] = ()
+    gpus: int = 0
+    """For each of its `workers`."""
+    workers: int = 1
+    processes_per_gpu: int = 1
+    urgent: bool = False
+    """Nothing after it starts while it waits."""
+
+
+class _Presence:
+    """A test's claim on the lock that all of a project's tests share.
+
+    Each newcomer signs the lock's file, so a signature that lasts shows that none came.
+    """
+
+    def __init__(self, path: Path, held: ExitStack) -> None:
+        self._lock = Lock(path, held)
+        self._signature = os.urandom(8)
+        self._first = False
+
+    def take(self, *, serial: bool) -> bool:
+        self._first = self._lock.take()
+        if self._first:
+            os.pwrite(self._lock.fd, self._signature, 0)
+        return self._first if serial else self._lock.take(shared=True)
+
+    def begin(self) -> None:
+        if not self._first:
+            os.pwrite(self._lock.fd, self._signature, 0)
+
+    def is_solitary(self) -> bool:
+        return self._first and os.pread(self._lock.fd, 8, 0) == self._signature
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    gpus: list[str]
+    """CUDA_VISIBLE_DEVICES for each worker."""
+    is_solitary: Callable[[], bool]
+    """Whether no other test of the project has run beside it, in any run on this host."""
+    release: Callable[[], None]
+
+
+@dataclass(order=True)
+class _Request:
+    priority: Priority
+    number: int
+    answer: "asyncio.Future[Turn]" = field(compare=False)
+
+
+class Turns:
+    def __init__(self, slots: Slots, lock_folder: Path, stop: Event) -> None:
+        self.jobs = slots.jobs
+        self._slots = slots
+        self._folder = lock_folder
+        self._stop = stop
+        self._waiting: dict[Needs, list[_Request]] = {}
+        self._numbers = count()
+        self._cores = 0
+        """Those that have been gathered for the first request in line."""
+        self._next: asyncio.Handle | None = None
+        self._workers = ThreadPoolExecutor(slots.jobs)
+        self._loop = asyncio.new_event_loop()
+        self._thread = Thread(target=self._loop.run_forever)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Runs a coroutine that takes turns, from any other thread."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._workers.shutdown()
+
+    async def take(self, needs: Needs, priority: Priority) -> Turn:
+        """Raises Stopped once the run is ending."""
+        request = _Request(priority, next(self._numbers), self._loop.create_future())
+        heapq.heappush(self._waiting.setdefault(needs, []), request)
+        self._look_again()
+        return await request.answer
+
+    async def call(self, blocking: Callable[[], _T]) -> _T:
+        return await self._loop.run_in_executor(self._workers, blocking)
+
+    def _look_again(self, delay: float = 0) -> None:
+        if self._next:
+            self._next.cancel()
+        loop = self._loop
+        self._next = loop.call_later(delay, self._look) if delay else loop.call_soon(self._look)
+
+    def _look(self) -> None:
+        self._loop.remove_reader(self._slots)
+        try:
+            if self._stop.is_set():
+                raise Stopped
+            self._serve()
+        except (Stopped, OSError) as error:
+            for queue in self._waiting.values():
+                for request in queue:
+                    request.answer.set_exception(error)
+            self._waiting.clear()
+            self._give_back()
+
+    def _serve(self) -> None:
+        """Serves one request, and then lets its maker ask again before the next is chosen."""
+        if self._waiting:
+            self._look_again(_RETRY_SECONDS)
+        for needs, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
+            if not self._gather(1):
+                return
+            with ExitStack() as held:
+                presence = _Presence(self._folder / "tests.lock", held)
+                free = presence.take(serial=needs.serial) and self._lock(needs, held)
+                if free and (seats := _seats(needs, held)) is not None:
+                    if not self._gather(cores := min(needs.cores, self.jobs)):
+                        return  # It keeps what it has gathered, or smaller ones would starve it.
+                    presence.begin()
+                    self._cores -= cores
+                    held.callback(self._release, cores)
+                    release = held.pop_all().close
+                    turn = Turn(gpus=seats, is_solitary=presence.is_solitary, release=release)
+                    heapq.heappop(queue).answer.set_result(turn)
+                    if not queue:
+                        del self._waiting[needs]
+                    self._look_again()
+                    return
+            if needs.urgent:
+                break
+        self._give_back()
+
+    def _gather(self, cores: int) -> bool:
+        if self._cores < cores:
+            self._cores += self._slots.take(cores - self._cores)
+        if self._cores < cores:
+            self._loop.add_reader(self._slots, self._look_again)
+        return self._cores >= cores
+
+    def _give_back(self) -> None:
+        self._slots.give(self._cores)
+        self._cores = 0
+
+    def _release(self, cores: int) -> None:
+        self._slots.give(cores)
+        self._look_again()
+
+    def _lock(self, needs: Needs, held: ExitStack) -> bool:
+        return all(
+            try_lock(self._folder / f"{digest(name)}.lock", held, shared=name in needs.shared)
+            for name in (*needs.exclusive, *needs.shared)
+        )
+
+
+def _seats(needs: Needs, held: ExitStack) -> list[str] | None:
+    seats = []
+    for _ in range(needs.workers if needs.gpus else 0):
+        if not (seat := gpus.try_take(needs.devices, needs.gpus, needs.processes_per_gpu, held)):
+            return None
+        seats.append(seat)
+    return seats
+
+
+async def together(work: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Waits for all, even if one raises, so that no process outlives the hold on its tree."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    if tasks:
+        await asyncio.wait(tasks)
+    if errors := [error for task in tasks if (error := task.exception())]:
+        raise min(errors, key=lambda error: isinstance(error, Stopped))
+    return [task.result() for task in tasks]

@@ -1,0 +1,87 @@
+"""GoogleTest."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.testing.frameworks import gtest_report
+from harness.testing.frameworks.base import Linked, Listing
+from harness.testing.frameworks.gtest_stream import Stream
+from harness.testing.launch import Launch
+from harness.testing.trace import Trace
+from harness.testing.witness import Batch, Witness
+
+_SHARD_VARIABLES = ("GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS")
+_ALSO_DISABLED = "--gtest_also_run_disabled_tests"
+_DISABLED = re.compile(r"(^|[./])DISABLED_")
+_UNREACHABLE = "stream_result_to: failed to connect"
+
+
+class GoogleTest(Linked):
+    # Mangled names. Those of types survive stripping, and those of functions survive -fno-rtti.
+    marks = (b"N7testing8internal", b"N7testing14InitGoogleTest", b"libgtest")
+    case_marks = (
+        b"15TestFactoryImplI",
+        b"24ParameterizedTestFactoryI",
+        b"_Test8TestBodyEv",
+        b"N7testing12RegisterTestI",
+    )
+    ignored_variables = ("GTEST_", "TESTBRIDGE_", "TEST_PREMATURE_EXIT_FILE", "XML_OUTPUT_FILE")
+    can_shard = True
+    own_skips: Mapping[str, object] = {"SKIP_REGULAR_EXPRESSION": [r"\[  SKIPPED \]"]}
+
+    def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+        found = re.fullmatch(r"--gtest_filter=([^*?]+)", arguments[0]) if arguments else None
+        if not found or _ALSO_DISABLED not in arguments[1:2]:
+            return None
+        return found[1], [word for word in arguments[1:] if not word.startswith("--gtest_output=")]
+
+    def list_cases(self, launch: Launch) -> Listing | None:
+        launch(lambda folder: ["--gtest_list_tests", f"--gtest_output=json:{folder}/cases.json"])
+        names = gtest_report.names(launch.folders()[0] / "cases.json")
+        if names is None:
+            return None
+        switch = launch.env.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0")
+        disabled = []
+        if switch == "0" and _ALSO_DISABLED not in launch.command:
+            disabled = [name for name in names if "DISABLED_" in name and _DISABLED.search(name)]
+        if off := set(disabled):
+            names = [name for name in names if name not in off]
+        # A listing ignores the shard that the project may have registered.
+        index, total = _shard(launch.env)
+        return Listing(names[index::total], [] if index else disabled)
+
+    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+        return Stream(folder, batch)
+
+    def run(self, launch: Launch, batch: Batch) -> Trace:
+        if not batch.everything:
+            env = {name: v for name, v in launch.env.items() if name not in _SHARD_VARIABLES}
+            if batch.shard:
+                index, total = _shard(launch.env)
+                within = (index + total * batch.shard[0], total * batch.shard[1])
+                env |= zip(_SHARD_VARIABLES, map(str, within), strict=True)
+            launch = replace(launch, env=env)
+        trace = super().run(launch, batch)
+        if trace.began or _UNREACHABLE not in trace.outcome.output:
+            return trace
+        # In a sandbox or an emulator that has no network, the report file has to do.
+        return self.observe(launch, [Stream(f, batch, listen=False) for f in launch.folders()])
+
+    def run_whole(self, launch: Launch) -> Trace:
+        stream = Stream(launch.scratch, Batch((), everything=True), by_flags=False)
+        # It is there from before the first case until after the last, even if the stream is cut.
+        running = launch.scratch / "running"
+        env = {"GTEST_STREAM_RESULT_TO": stream.address, "TEST_PREMATURE_EXIT_FILE": str(running)}
+        trace = self.observe(replace(launch, env={**launch.env, **env}), [stream])
+        if trace.began and not (trace.finished or running.exists()):
+            return Trace(ending=trace.ending)
+        unreachable = not trace.began and _UNREACHABLE in trace.outcome.output
+        return super().run_whole(launch) if unreachable else trace
+
+
+def _shard(env: Mapping[str, str]) -> tuple[int, int]:
+    index, total = (env.get(name, "") for name in _SHARD_VARIABLES)
+    valid = index.isdecimal() and total.isdecimal() and int(index) < int(total)
+    return (int(index), int(total)) if valid else (0, 1)

@@ -1,0 +1,257 @@
+"""GoogleTest's stream of events, the one source that says which case a process died in.
+
+The stream does not tell a skip from a failure. A suite's own result often does, and the report
+file does if the process lived to write it. What is still open after that is `unsure`.
+"""
+
+import os
+import re
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+from msgspec.structs import replace
+
+from harness.model.results import Attempt, Verdict
+from harness.system.process import Lines
+from harness.testing.frameworks import gtest_report
+from harness.testing.frameworks.gtest_output import Sections
+from harness.testing.witness import Batch, Witness
+
+_START = b"event=TestStart&name="
+_END = b"event=TestEnd&passed="
+_BEGIN = b"event=TestProgramStart"
+_PART = re.compile(rb"file=([^&]*)&line=(-?\d+)&message=(.*)", re.DOTALL)
+_MILLISECONDS = re.compile(rb"(\d+)ms$")
+_MOST_MESSAGES = 20
+_LONGEST_MESSAGE = 16_000
+# One argument holds 128 KiB.
+_LONGEST_FILTER = 100_000
+# A filter has no way to escape its own punctuation.
+_WILDCARDS = str.maketrans({"-": "?", ":": "?", "*": "?", "\n": "?", "\ufffd": "*"})
+
+
+@dataclass
+class _Scope:
+    """A suite, or the whole program."""
+
+    name: str = ""
+    cases: list[str] = field(default_factory=list)
+    set_up: list[str] = field(default_factory=list)
+    """What was said before its first case; `tear_down` is what was said after."""
+    tear_down: list[str] = field(default_factory=list)
+
+
+class Stream(Witness):
+    def __init__(
+        self, folder: Path, batch: Batch, *, listen: bool = True, by_flags: bool = True
+    ) -> None:
+        super().__init__(folder, batch)
+        self._by_flags = by_flags
+        self._listener = socket.create_server(("127.0.0.1", 0)) if listen else None
+        if self._listener:
+            self._listener.setblocking(False)
+        self._connections: dict[socket.socket, Lines] = {}
+        self._main: socket.socket | None = None
+        self._sections = Sections(batch.cases)
+        self._program = _Scope()
+        self._suite: _Scope | None = None
+        self._said: list[str] = []
+
+    @property
+    def address(self) -> str:
+        return f"127.0.0.1:{self._listener.getsockname()[1]}" if self._listener else ""
+
+    def arguments(self) -> list[str]:
+        if not self._by_flags:
+            return []
+        flags = [f"--gtest_output=json:{self.folder}/report.json"]
+        flags += [f"--gtest_stream_result_to={self.address}"]
+        if self.batch.everything or self.batch.shard:
+            return flags
+        chosen = "--gtest_filter=" + ":".join(c.translate(_WILDCARDS) for c in self.batch.cases)
+        if len(encoded := os.fsencode(chosen)) > _LONGEST_FILTER:
+            (self.folder / "flags").write_bytes(encoded)
+            chosen = f"--gtest_flagfile={self.folder}/flags"
+        return [*flags, chosen]
+
+    def printed(self, chunk: bytes) -> None:
+        self._sections.add(chunk)
+
+    def poll(self) -> None:
+        # Death tests and nested programs connect too, and fail if nobody takes what they send.
+        with suppress(OSError):
+            while self._listener:
+                connection = self._listener.accept()[0]
+                connection.setblocking(False)
+                self._connections[connection] = Lines()
+        for connection in list(self._connections):
+            self._drain(connection)
+
+    def close(self) -> None:
+        for connection in filter(None, [*self._connections, self._listener]):
+            connection.close()
+
+    def _drain(self, connection: socket.socket) -> None:
+        lines = self._connections[connection]
+        # Bounded, so that a case that never stops failing still meets its time limit.
+        for _ in range(64):
+            try:
+                chunk = connection.recv(256 * 1024)
+            except BlockingIOError:
+                return
+            except OSError:
+                chunk = b""
+            if not chunk:
+                del self._connections[connection]
+                connection.close()
+                return
+            events = lines.add(chunk)
+            if not self._main and _BEGIN in events:
+                self._main = connection
+            if connection is self._main:
+                self._hear(events)
+
+    def _hear(self, events: Sequence[bytes]) -> None:
+        for event in events:
+            if event.startswith(_START):
+                self._start_case(event[len(_START) :].decode(errors="replace"))
+            elif event.startswith(_END):
+                self._end_case(event)
+            else:
+                kind, _, rest = event.removeprefix(b"event=").partition(b"&")
+                self._hear_other(kind, rest)
+
+    def _hear_other(self, kind: bytes, rest: bytes) -> None:
+        passed = rest.startswith(b"passed=1")
+        if kind == b"TestPartResult":
+            self._remark(rest)
+            return
+        self.steps += 1
+        if kind == b"TestProgramStart":
+            self.began = True
+        elif kind == b"TestCaseStart":
+            self._suite = _Scope(rest.removeprefix(b"name=").decode(errors="replace"))
+        elif kind == b"TestCaseEnd" and self._suite:
+            self._end_suite(self._suite, passed=passed)
+        elif kind == b"TestIterationEnd":
+            self._end_program(passed=passed)
+        elif kind == b"TestProgramEnd":
+            self.finished = True
+
+    def _start_case(self, name: str) -> None:
+        self.steps += 1
+        # A forked child that runs on into the next case speaks on the same socket.
+        self.garbled |= bool(self.running) or self.finished or not self._suite
+        if self._suite:
+            self.running = [f"{self._suite.name}.{name}"]
+            self._suite.cases += self.running
+            self._said = []
+
+    def _end_case(self, event: bytes) -> None:
+        self.steps += 1
+        passed = event[len(_END) : len(_END) + 1] == b"1"
+        if not self.running:
+            self.garbled = True
+            if passed or not self.ended:
+                return
+            self.running = [next(reversed(self.ended))]
+        case = self.running.pop()
+        elapsed = None if event.endswith(b"=0ms") else _MILLISECONDS.search(event)
+        seconds = int(elapsed[1]) / 1000 if elapsed else 0.0
+        if passed:
+            self.end(case, Attempt(verdict=Verdict.PASSED, seconds=seconds))
+            return
+        if case not in self.ended or self.ended[case].verdict is not Verdict.FAILED:
+            self.unsure.add(case)
+        message = "\n".join(self._said)
+        self.end(case, Attempt(verdict=Verdict.FAILED, seconds=seconds, message=message))
+
+    def _remark(self, event: bytes) -> None:
+        scope = self._suite or self._program
+        said = self._said if self.running else scope.tear_down if scope.cases else scope.set_up
+        if len(said) < _MOST_MESSAGES and (part := _PART.fullmatch(event)):
+            file, text = (unquote_to_bytes(part[n]).decode(errors="replace") for n in (1, 3))
+            # SUCCEED() sends a message too.
+            if text.strip() and text.partition("\n")[0] != "Succeeded":
+                place = f"{file}:{part[2].decode()}\n" if file else ""
+                said.append(place + text[:_LONGEST_MESSAGE].strip())
+
+    def _end_suite(self, suite: _Scope, *, passed: bool) -> None:
+        self._suite = None
+        self._program.cases += suite.cases[:1]
+        unsure = [case for case in suite.cases if case in self.unsure] if self.unsure else []
+        if passed:
+            for case in unsure:
+                message = self.ended[case].message or "\n".join(suite.set_up)
+                self._settle(case, Verdict.SKIPPED, message)
+        elif suite.set_up and len(unsure) == len(suite.cases):
+            self._fail_set_up(unsure, f"the set-up of {suite.name} failed", suite)
+        elif suite.set_up or suite.tear_down:
+            self._complain(f"the set-up or tear-down of {suite.name} failed", suite)
+        elif len(unsure) == 1 and len(set(suite.cases)) == len(suite.cases):
+            self.unsure.discard(unsure[0])
+
+    def _end_program(self, *, passed: bool) -> None:
+        program = self._program
+        idle = all(attempt.verdict is Verdict.SKIPPED for attempt in self.ended.values())
+        if passed and program.set_up and not self.ended:
+            why = "\n".join(["a global test environment skipped it", *program.set_up])
+            for case in self.batch.cases:
+                self._settle(case, Verdict.SKIPPED, why)
+        elif not passed and program.set_up and idle and self.batch.cases:
+            self._fail_set_up(self.batch.cases, "a global test environment failed", program)
+        elif not passed and (program.set_up or program.tear_down):
+            self._complain("a global test environment failed", program)
+
+    def _fail_set_up(self, cases: Sequence[str], what: str, scope: _Scope) -> None:
+        self.unstarted.update(cases)
+        message = "\n".join([what, *scope.set_up])
+        for case in cases:
+            self._settle(case, Verdict.FAILED, message)
+
+    def _complain(self, what: str, scope: _Scope) -> None:
+        self.complaint = self.complaint or "\n".join([what, *scope.set_up, *scope.tear_down])
+
+    def _settle(self, case: str, verdict: Verdict, message: str) -> None:
+        self.unsure.discard(case)
+        attempt = self.ended.get(case, Attempt(verdict=verdict))
+        self.ended[case] = replace(attempt, verdict=verdict, message=message)
+
+    def conclude(self) -> None:
+        if self.unsure or not self.finished or self.garbled:
+            self._read_report()
+        outputs = self._sections.finish()
+        if not self.finished:
+            # The case closed the socket, if the output shows that the process got further.
+            latest = self._sections.latest
+            self.garbled |= bool(latest and latest not in self.ended and [latest] != self.running)
+            for case in self.running:
+                said = "\n".join(self._said)
+                self.ended.setdefault(case, Attempt(verdict=Verdict.FAILED, message=said))
+                self.unsure.add(case)
+        for case in outputs.keys() & self.ended.keys():
+            self.ended[case] = replace(self.ended[case], output=outputs[case])
+
+    def victims(self) -> list[str]:
+        if self.running or not (self._listener or self.finished):
+            return self.running or list(self.batch.cases[:1])
+        if self._suite and not self._suite.cases:
+            return [case for case in self.batch.cases if case.startswith(f"{self._suite.name}.")]
+        return []
+
+    def _read_report(self) -> None:
+        reported = gtest_report.results(self.folder / "report.json")
+        if reported is None:
+            self.garbled |= not self._listener
+            return
+        for case, attempt in reported.items():
+            if case not in self.ended:
+                self.ended[case] = attempt
+            elif case in self.unsure and attempt.verdict is not Verdict.PASSED:
+                self._settle(case, attempt.verdict, self.ended[case].message or attempt.message)
+        self.began = self.finished = True
+        self.running = []

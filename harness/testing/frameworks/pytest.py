@@ -1,0 +1,90 @@
+"""A project's own pytest suite, in the project's own interpreter."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from harness.model.results import Attempt, Verdict
+from harness.system.process import Lines
+from harness.testing.frameworks.base import Framework, Listing
+from harness.testing.launch import Launch
+from harness.testing.trace import Trace
+from harness.testing.witness import Batch, Tail, Witness
+
+_PLUGIN = "harness_pytest_witness"
+_NOTHING_COLLECTED = 5
+
+
+class Pytest(Framework):
+    """One for each suite, since a listing also shows whether its interpreter has xdist."""
+
+    most_names = 2**31
+    spreads_itself = True
+
+    def __init__(self) -> None:
+        self.has_xdist = False
+
+    def list_cases(self, launch: Launch) -> Listing | None:
+        _with_plugin(launch)(lambda folder: ["--collect-only", "-qq", *_flags(folder)])
+        with suppress(OSError, ValueError):
+            found = json.loads((launch.folders()[0] / "cases.json").read_bytes())
+            self.has_xdist = self.spreads_itself = found["xdist"]
+            return Listing(found["cases"])
+        return None
+
+    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+        workers = [f"--numprocesses={launch.workers}", f"--max-worker-restart={len(batch.cases)}"]
+        return _Events(folder, batch, workers if self.has_xdist else [])
+
+    def run(self, launch: Launch, batch: Batch) -> Trace:
+        trace = super().run(_with_plugin(launch), batch)
+        if trace.finished and trace.outcome.code == _NOTHING_COLLECTED:
+            trace.problem = None
+        return trace
+
+
+def _with_plugin(launch: Launch) -> Launch:
+    """That interpreter may not have the harness, so it gets a copy of the one file it needs."""
+    shutil.copyfile(Path(__file__).with_name("pytest_plugin.py"), launch.scratch / f"{_PLUGIN}.py")
+    path = os.pathsep.join(filter(None, [launch.env.get("PYTHONPATH"), str(launch.scratch)]))
+    env = {**launch.env, "PYTHONPATH": path, "HARNESS_WORKER_GPUS": ";".join(launch.gpus)}
+    return replace(launch, env=env, command=[*launch.command, "-p", _PLUGIN])
+
+
+def _flags(folder: Path) -> list[str]:
+    return [f"--harness-witness={folder}", "--continue-on-collection-errors", "--maxfail=0"]
+
+
+class _Events(Witness):
+    def __init__(self, folder: Path, batch: Batch, xdist_flags: list[str]) -> None:
+        super().__init__(folder, batch)
+        self._xdist_flags = xdist_flags
+        self._events = Tail(folder / "events.jsonl")
+        self._lines = Lines()
+
+    def arguments(self) -> list[str]:
+        if not self.batch.everything:
+            (self.folder / "wanted.json").write_text(json.dumps(list(self.batch.cases)))
+        return [*_flags(self.folder), *self._xdist_flags]
+
+    def poll(self) -> None:
+        for line in self._lines.add(self._events.read()):
+            try:
+                event = json.loads(line)
+            except ValueError:
+                self.garbled = True
+                continue
+            self.steps += 1
+            self.began = True
+            if "started" in event:
+                self.running.append(event["started"])
+            elif "ended" in event:
+                self.running = [case for case in self.running if case != event["ended"]]
+                fields = {name: event[name] for name in ("seconds", "message", "output")}
+                self.end(event["ended"], Attempt(verdict=Verdict(event["verdict"]), **fields))
+            elif "finished" in event:
+                # pytest.exit() and KeyboardInterrupt end the session inside a case.
+                self.finished = not self.running

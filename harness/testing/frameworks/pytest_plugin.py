@@ -1,0 +1,107 @@
+"""Runs inside a project's pytest, and tells the harness of each case as it starts and ends.
+
+It is copied there as one file, so it imports nothing of the harness and suits older Pythons.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+_KEPT = 32 * 1024
+_WORST_FIRST = ["crashed", "failed", "skipped", "passed"]
+
+# As early as can be: a conftest.py may start CUDA.
+_seats = os.getenv("HARNESS_WORKER_GPUS", "").split(";")
+_worker = os.getenv("PYTEST_XDIST_WORKER", "")[2:]
+if _worker.isdecimal() and _seats[0]:
+    os.environ["CUDA_VISIBLE_DEVICES"] = _seats[int(_worker) % len(_seats)]
+
+
+def pytest_addoption(parser: Any) -> None:
+    parser.addoption("--harness-witness", help="The folder through which the harness listens.")
+
+
+def pytest_configure(config: Any) -> None:
+    config.pluginmanager.register(_Witness(config))
+
+
+def _short(text: str) -> str:
+    text = text if len(text) <= 2 * _KEPT else f"{text[:_KEPT]}\n[cut]\n{text[-_KEPT:]}"
+    return text.encode(errors="replace").decode()
+
+
+class _Witness:
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        self._folder = Path(config.getoption("harness_witness"))
+        wanted = self._folder / "wanted.json"
+        self._wanted = set(json.loads(wanted.read_text())) if wanted.exists() else None
+        self._uncollected: list[str] = []
+        self._reports: dict[str, list[Any]] = {}
+
+    def _tell(self, **event: object) -> None:
+        if not hasattr(self._config, "workerinput"):
+            with (self._folder / "events.jsonl").open("a") as file:
+                file.write(json.dumps(event) + "\n")
+
+    def pytest_sessionstart(self) -> None:
+        self._tell()
+
+    def pytest_collectreport(self, report: Any) -> None:
+        # A file that fails or skips as it is imported stands in for its cases.
+        name = report.nodeid or "."
+        if not report.passed and (self._wanted is None or name in self._wanted):
+            self._uncollected.append(name)
+            self._end(name, [report])
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        if self._wanted is not None:
+            items[:] = [item for item in items if item.nodeid in self._wanted]
+
+    def pytest_collection_finish(self, session: Any) -> None:
+        if self._config.getoption("collectonly"):
+            cases = [*self._uncollected, *(item.nodeid for item in session.items)]
+            found = {"cases": cases, "xdist": hasattr(self._config.option, "numprocesses")}
+            (self._folder / "cases.json").write_text(json.dumps(found))
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._tell(started=nodeid)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self._reports.setdefault(report.nodeid, []).append(report)
+        if report.when == "???":  # xdist's word for a worker that died.
+            self.pytest_runtest_logfinish(report.nodeid)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if reports := self._reports.pop(nodeid, None):
+            self._end(nodeid, reports)
+
+    def pytest_sessionfinish(self) -> None:
+        self._tell(finished=True)
+
+    def _end(self, name: str, reports: list[Any]) -> None:
+        reports = [report for report in reports if report.outcome != "rerun"] or reports
+        verdicts = [_verdict(report) for report in reports]
+        verdict = min(verdicts, key=_WORST_FIRST.index)
+        self._tell(
+            ended=name,
+            verdict=verdict,
+            seconds=sum(getattr(report, "duration", 0.0) for report in reports),
+            message=_short(_message(reports[verdicts.index(verdict)])),
+            output=_short(reports[-1].capstdout + reports[-1].capstderr),
+        )
+
+
+def _verdict(report: Any) -> str:
+    if report.when == "???":
+        return "crashed"
+    return "passed" if report.passed else "skipped" if report.skipped else "failed"
+
+
+def _message(report: Any) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"xfail: {report.wasxfail}" if report.skipped else ""
+    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext)

@@ -1,0 +1,86 @@
+"""The XML that Catch2 and doctest write as they go. Each case's start is flushed at once."""
+
+import codecs
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import cast
+from xml.etree.ElementTree import Element, ParseError, XMLPullParser, fromstring
+
+from harness.model.results import Attempt, Verdict
+from harness.testing.witness import Batch, Tail, Witness
+
+# Both write these two as they are, though XML has no place for them.
+_FORBIDDEN = re.compile("[\ufffe\uffff]")
+
+
+def listed(path: Path) -> Iterator[Element] | None:
+    with suppress(OSError, ParseError):
+        return fromstring(path.read_bytes()).iter("TestCase")
+    return None
+
+
+def complaints(case: Element, *tags: str) -> str:
+    """The failed expressions of a case, and the elements with these tags, each with its place."""
+    said = []
+    for element in case.iter():
+        if element.tag in tags or (
+            element.tag == "Expression" and element.get("success") != "true"
+        ):
+            texts = [text.strip() for text in element.itertext() if text.strip()]
+            if element.tag == "Expression" and texts:
+                texts[0] = f"{element.get('type')}({texts[0]})"
+            place = [f"{element.get('filename')}:{element.get('line')}"] * (
+                "line" in element.attrib
+            )
+            said.append("\n".join(place + texts))
+    return "\n".join(said)
+
+
+class XmlReport(Witness):
+    def __init__(self, folder: Path, batch: Batch) -> None:
+        super().__init__(folder, batch)
+        self.report = Tail(folder / "report.xml")
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._parser: XMLPullParser[Element] = XMLPullParser(["start", "end"])
+        self._root: Element | None = None
+        self._dying = False
+
+    @abstractmethod
+    def judge(self, case: Element) -> Attempt | None:
+        """CRASHED if the framework caught a signal. None if the case did not run."""
+
+    def poll(self) -> None:
+        if self.garbled or not (data := self.report.read()):
+            return
+        try:
+            self._parser.feed(_FORBIDDEN.sub("\ufffd", self._decoder.decode(data)))
+            # Newer parsers hold back a tag that ends a small piece of input.
+            getattr(self._parser, "flush", lambda: None)()
+            for event in self._parser.read_events():
+                self._hear(*cast(tuple[str, Element], event))
+        except ParseError:
+            self.garbled = True
+
+    def _hear(self, event: str, element: Element) -> None:
+        if self._root is None:
+            self._root, self.began = element, True
+        elif element is self._root:
+            self.finished = not self._dying
+        elif element.tag == "TestCase" and not self._dying:
+            self.steps += 1
+            self.running = [element.get("name", "").strip()]
+            if event == "end":
+                self._end_case(element)
+
+    def _end_case(self, element: Element) -> None:
+        attempt = self.judge(element)
+        element.clear()
+        # After a signal the framework closes its report as if all were well, and then dies.
+        self._dying = bool(attempt and attempt.verdict is Verdict.CRASHED)
+        if attempt:
+            self.end(self.running[0], attempt)
+        if not self._dying:
+            self.running = []

@@ -1,0 +1,268 @@
+"""Takes one binary from its listing to a result for each of its cases."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from harness.model.errors import Stopped
+from harness.model.matrix import TestRule
+from harness.model.results import FAILING, CaseResult, Cause, Verdict, counted
+from harness.system.files import digest
+from harness.system.turns import together
+from harness.testing import ctest, properties
+from harness.testing.binary import BadRegistration
+from harness.testing.frameworks.base import Listing
+from harness.testing.launch import Launch
+from harness.testing.ledger import Case, Ledger, Report
+from harness.testing.memory import Memory
+from harness.testing.program import Program
+from harness.testing.rounds import Rounds
+from harness.testing.subject import Subject
+from harness.testing.sweep import Sweep
+from harness.testing.whole import run_whole
+
+# A binary that starts slowly begins on the cases that it had last time, while it is listed.
+_SLOW_START = 0.05
+_MOST_REMEMBERED = 20_000
+_NOT_BUILT = (
+    "its program was not built, or does not exist. If it is a target that the build leaves out, "
+    'write targets = ["all", "that_target"] under [project].'
+)
+
+
+class Desk(Protocol):
+    """Where a job says what it finds."""
+
+    why_no_device: str
+
+    def announce(self, binary: str, cases: Sequence[Case]) -> None: ...
+
+    def preview(self, results: Sequence[CaseResult]) -> None: ...
+
+    def report(self, results: Sequence[CaseResult]) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    verdict: Verdict
+    message: str = ""
+    cause: Cause | None = None
+
+
+class Job:
+    def __init__(self, program: Program, memory: Memory, desk: Desk) -> None:
+        self.choose: Callable[[Sequence[str]], Sequence[str]] | None = None
+        """Narrows its cases, unless all are asked for."""
+        self.setback: CaseResult | None = None
+        """A result for which the tests that need it as a fixture cannot run."""
+        self._program = program
+        self._binary = program.binary
+        self._stage = program.stage
+        self._memory = memory
+        self._desk = desk
+        self._listing: Listing | None = None
+        self._is_listed = False
+
+    @property
+    def _can_list(self) -> bool:
+        binary = self._binary
+        return not (binary.cases or self._program.runs_whole or binary.properties.get("DISABLED"))
+
+    async def names(self) -> Sequence[str]:
+        """Its cases, if it can tell them."""
+        await self._list()
+        return [*self._listing.cases, *self._listing.disabled] if self._listing else []
+
+    def forget_listing(self) -> None:
+        """What has run since may have made the data that its cases come from."""
+        self._is_listed = False
+
+    async def announce(self) -> list[Case]:
+        names = await self.names()
+        cases: list[Case] = [*dict.fromkeys(self.choose(names) if self.choose else names)]
+        self._desk.announce(self._binary.name, cases := cases if names else [None])
+        return cases
+
+    async def run(self, blocker: CaseResult | None) -> None:
+        repeat = 1 if ctest.fixtures_served(self._binary) else self._stage.policy.repeat
+        if repeat == 1 and not blocker and (guess := self._guess()):
+            await self._run_on_a_guess(guess)
+            return
+        work = self._without_obstacles(await self.announce(), blocker)
+        if repeat == 1:
+            await self._run_groups(work, self._report)
+            return
+        rounds = Rounds()
+        try:
+            for _ in range(repeat):
+                await self._run_groups(work, rounds.add)
+                if self._stage.policy.fail_fast and rounds.has_red():
+                    break
+        finally:
+            self._report(rounds.merged())
+
+    async def _list(self) -> None:
+        binary, framework = self._binary, self._binary.framework
+        if not self._is_listed and binary.cases:
+            self._listing = Listing(binary.cases)
+        elif not self._is_listed and self._can_list and framework:
+
+            def listing(launch: Launch) -> Listing | None:
+                try:
+                    return framework.list_cases(launch)
+                except BadRegistration:
+                    return None
+
+            turn = await self._program.turn(math.inf)
+            started = asyncio.get_running_loop().time()
+            self._listing, _ = await self._program.start(turn, listing)
+            if self._stage.stop.is_set():
+                raise Stopped
+            if self._listing:
+                self._refresh_memory(self._listing, asyncio.get_running_loop().time() - started)
+        self._is_listed = True
+
+    def _refresh_memory(self, listing: Listing, seconds: float) -> None:
+        memory = self._memory
+        memory.startup = min(seconds, math.inf if memory.startup is None else memory.startup)
+        memory.command = self._digest()
+        if timed := memory.cases:
+            memory.cases = {case: timed[case] for case in listing.cases if case in timed}
+        if memory.lesson and memory.lesson.case and memory.lesson.case not in listing.cases:
+            memory.lesson = None
+        if not (listing.cases or listing.disabled):
+            self._stage.note(f"{self._binary.name} lists no case")
+
+    def _digest(self) -> str:
+        binary, rule = self._binary, self._program.rule
+        return digest([self._program.prefix, binary.command, binary.properties, dict(rule.env)])
+
+    def _guess(self) -> Subject | None:
+        program, memory = self._program, self._memory
+        if self._is_listed or not self._can_list or program.rules.vary or program.width == 1:
+            return None
+        if (memory.startup or 0) < _SLOW_START or not 0 < len(memory.cases) < _MOST_REMEMBERED:
+            return None
+        if memory.command != self._digest() or self._obstacle(program, None):
+            return None
+        guess = self._subject(program, list(memory.cases))
+        return None if guess.is_unsplit or guess.framework.spreads_itself else guess
+
+    async def _run_on_a_guess(self, subject: Subject) -> None:
+        work: list[tuple[Program, list[Case]]] = []
+
+        def correct() -> None:
+            subject.cases = [case for _, cases in work for case in cases if case]
+            subject.listed = self._listing.cases if self._listing else None
+
+        async def listing() -> Callable[[], None]:
+            work.extend(self._without_obstacles(await self.announce(), None))
+            return correct
+
+        await Sweep(subject, self._ledger(self._report), self._desk.preview).run(listing())
+        if not subject.cases:
+            await self._run_groups(work, self._report)
+
+    def _without_obstacles(
+        self, cases: Sequence[Case], blocker: CaseResult | None
+    ) -> list[tuple[Program, list[Case]]]:
+        """Reports the cases that cannot run. Gives the others, by how their processes start."""
+        if disabled := set(self._listing.disabled if self._listing else ()):
+            self._refuse([case for case in cases if case in disabled], _Obstacle(Verdict.DISABLED))
+            cases = [case for case in cases if case not in disabled]
+        rules = self._program.rules
+        groups: dict[object, tuple[Program, list[Case]]] = {}
+        for case in cases if rules.vary else ():
+            rule = rules.of(case)
+            if (key := _process_settings(rule)) not in groups:
+                groups[key] = replace(self._program, rule=rule), []
+            groups[key][1].append(case)
+        work = []
+        for program, members in groups.values() if rules.vary else [(self._program, list(cases))]:
+            if obstacle := self._obstacle(program, blocker):
+                self._refuse(members, obstacle)
+            elif members:
+                work.append((program, members))
+        return work
+
+    def _obstacle(self, program: Program, blocker: CaseResult | None) -> _Obstacle | None:
+        binary = self._binary
+        if binary.properties.get("DISABLED"):
+            return _Obstacle(Verdict.DISABLED)
+        if binary.left_out_of_ctest and not program.rule.run:
+            why = (
+                "CTest knows other binaries, but not this one. To run it, add a [[tests]] rule "
+                f'with when = {{ binary = "{binary.name}" }} and run = true.'
+            )
+            return _Obstacle(Verdict.NOT_RUN, why, Cause.UNREGISTERED)
+        if binary.command and not program.has_devices:
+            why = f"needs {counted(program.gpus, 'GPU')}; {self._desk.why_no_device}"
+            return _Obstacle(Verdict.NOT_RUN, why, Cause.NO_DEVICE)
+        if blocker:
+            why = f"its fixture's set-up, {blocker.binary}, is {blocker.verdict}"
+            return _Obstacle(Verdict.NOT_RUN, why, blocker.cause or Cause.FIXTURE)
+        if not binary.command:
+            return _Obstacle(Verdict.FAILED, _NOT_BUILT)
+        try:
+            properties.environment(binary, {})
+        except BadRegistration as error:
+            return _Obstacle(Verdict.FAILED, str(error))
+        missing = None if program.runs_whole else properties.missing_file(binary)
+        return _Obstacle(Verdict.FAILED, missing) if missing else None
+
+    def _refuse(self, cases: Sequence[Case], obstacle: _Obstacle) -> None:
+        name, labels = self._binary.name, tuple(self._binary.listed("LABELS"))
+        self._report(
+            [CaseResult(binary=name, case=case, labels=labels, **vars(obstacle)) for case in cases]
+        )
+
+    async def _run_groups(self, work: Sequence[tuple[Program, list[Case]]], report: Report) -> None:
+        runs: list[Awaitable[None]] = []
+        preview = self._desk.preview if self._stage.policy.repeat == 1 else None
+        for program, cases in work:
+            names = [case for case in cases if case is not None]
+            if names and not program.runs_whole:
+                runs.append(
+                    Sweep(self._subject(program, names), self._ledger(report), preview).run()
+                )
+            else:
+                runs.extend(self._run_whole(program, case, report) for case in cases)
+        await together(runs)
+
+    async def _run_whole(self, program: Program, case: Case, report: Report) -> None:
+        program = replace(program, binary=replace(self._binary, whole=True))
+        empty = self._listing is not None and case is None
+        await run_whole(program, case, self._memory, self._ledger(report), empty=empty)
+
+    def _subject(self, program: Program, cases: Sequence[str]) -> Subject:
+        framework, lesson = self._binary.framework, self._memory.lesson
+        assert framework
+        if lesson and program.rule.split is None:
+            self._stage.note(
+                f"{self._binary.name} is not split, since an earlier run found that "
+                f"{lesson.finding}. A rule with split = true overrules that."
+            )
+        listed = self._listing.cases if self._listing and not self._binary.cases else None
+        return Subject(
+            program=program, framework=framework, cases=cases, listed=listed, memory=self._memory
+        )
+
+    def _ledger(self, report: Report) -> Ledger:
+        return Ledger(self._binary, self._program.rules, self._stage.allowance, report)
+
+    def _report(self, results: Sequence[CaseResult]) -> None:
+        if self._program.awaited and not self.setback:
+            unmet = (
+                Verdict.NOT_RUN,
+                Verdict.EXPECTED_FAILURE,
+                *FAILING - {Verdict.UNEXPECTED_PASS},
+            )
+            self.setback = next((result for result in results if result.verdict in unmet), None)
+        self._desk.report(results)
+
+
+def _process_settings(rule: TestRule) -> object:
+    """Cases can share a process only if these are equal."""
+    return rule.gpus, rule.processes_per_gpu, rule.serial, tuple(rule.env.items())

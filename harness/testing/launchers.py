@@ -1,0 +1,69 @@
+"""What the harness has to know of the commands that stand in front of a binary."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+_MPI = ("mpirun", "mpiexec", "orterun", "prterun", "srun")
+_RANK_FLAGS = ("-n", "--n", "-np", "--np", "-c")
+_HOST_FLAGS = ("-H", "-host", "-hosts", "-hostfile", "-machinefile", "-f")
+_CLUSTER_VARIABLES = ("SLURM_JOB_NUM_NODES", "PBS_NUM_NODES")
+# Left to themselves, these report errors and exit with 0. A later flag of the user's wins.
+_CHECKERS = {
+    "compute-sanitizer": {"--error-exitcode": "86", "--require-cuda-init": "no"},
+    "valgrind": {"--error-exitcode": "86"},
+}
+# MPI gives every rank the same command, so this adds each one's own arguments. It holds back the
+# status of an ordinary failure, at which the launcher would kill the ranks that are still busy.
+_RANK_SCRIPT = """
+me=$1/$((${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-0}}} % $2)); shift 2
+while IFS= read -r word; do set -- "$@" "$word"; done <"$me/arguments"
+"$@"; status=$?
+echo $status >"$me/status"
+[ $status = 1 ] || exit $status
+"""
+
+
+def is_mpi(prefix: Sequence[str]) -> bool:
+    return any(Path(word).name.partition(".")[0] in _MPI for word in prefix)
+
+
+def rank_count(prefix: Sequence[str]) -> int | None:
+    counts = (n for flag, n in pairwise(prefix) if flag in _RANK_FLAGS and n.isdecimal())
+    return int(next(counts, 0)) or None
+
+
+def may_leave_host(prefix: Sequence[str]) -> bool:
+    """Whether ranks may start where they cannot reach the harness."""
+    if not is_mpi(prefix):
+        return False
+    flags = {"-" + word.lstrip("-").partition("=")[0] for word in prefix if word.startswith("-")}
+    many_nodes = any(os.getenv(name, "1") != "1" for name in _CLUSTER_VARIABLES)
+    by_slurm = any(Path(word).name == "srun" for word in prefix)
+    return many_nodes or by_slurm or not flags.isdisjoint(_HOST_FLAGS)
+
+
+def made_strict(prefix: Sequence[str]) -> list[str]:
+    given = {word.partition("=")[0] for word in prefix}
+    words = []
+    for word in prefix:
+        flags = _CHECKERS.get(Path(word).name, {})
+        words += [word, *(f"{flag}={value}" for flag, value in flags.items() if flag not in given)]
+    return words
+
+
+def by_rank(folders: Sequence[Path], arguments: Sequence[Sequence[str]]) -> list[str]:
+    """What to put between an MPI launcher and the binary. Each folder is named by its rank."""
+    for folder, words in zip(folders, arguments, strict=True):
+        (folder / "arguments").write_bytes(os.fsencode("".join(f"{word}\n" for word in words)))
+    return ["/bin/sh", "-c", _RANK_SCRIPT, "rank", str(folders[0].parent), str(len(folders))]
+
+
+def rank_code(folder: Path) -> int | None:
+    """How a rank ended, like an Outcome's code. None if it runs, or was killed with the job."""
+    with suppress(OSError, ValueError):
+        status = int((folder / "status").read_bytes())
+        return 128 - status if 128 < status < 160 else status
+    return None

@@ -1,0 +1,150 @@
+"""Turns the attempts at a binary's cases into exactly one result for each."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from harness.matrix.rules import CaseRules
+from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
+from harness.system.process import KEPT_BYTES
+from harness.testing.binary import Binary
+
+Case = str | None
+Report = Callable[[Sequence[CaseResult]], None]
+
+_MESSAGE_CHARACTERS = 8000
+_KEPT_OF_A_PASS = 4096
+_KEPT_AT_LEAST = 1024
+
+
+class Allowance:
+    """How much text a whole run keeps. Past it, passes keep none and failures little."""
+
+    def __init__(self) -> None:
+        self._left = {True: 96 * 2**20, False: 32 * 2**20}
+
+    def trim(self, attempt: Attempt) -> Attempt:
+        if not (attempt.output or attempt.message):
+            return attempt
+        failing = attempt.verdict in FAILING
+        if self._left[failing] > 0:
+            message, output = _MESSAGE_CHARACTERS, KEPT_BYTES if failing else _KEPT_OF_A_PASS
+        else:
+            message, output = _KEPT_AT_LEAST, _KEPT_AT_LEAST * failing
+        trimmed = replace(
+            attempt,
+            message=_shortened(attempt.message, message),
+            output=_shortened(attempt.output, output) if output else "",
+        )
+        self._left[failing] -= len(trimmed.message) + len(trimmed.output)
+        return trimmed
+
+
+def _shortened(text: str, most: int) -> str:
+    # The margin spares a text that was cut to this length before.
+    half = most // 2
+    return text if len(text) <= most + 100 else f"{text[:half]}\n[cut]\n{text[-half:]}"
+
+
+@dataclass
+class Entry:
+    """A case that has failed, and may be tried again."""
+
+    attempts: list[Attempt] = field(default_factory=list)
+    finding: str = ""
+    """Set once a later attempt has made up for the failure."""
+    doubt: str = ""
+    """Why it is unconfirmed, while it is."""
+
+
+class Ledger:
+    def __init__(
+        self, binary: Binary, rules: CaseRules, allowance: Allowance, report: Report
+    ) -> None:
+        self.entries: dict[Case, Entry] = {}
+        self._name = binary.name
+        self._labels = tuple(binary.listed("LABELS"))
+        self._rules = rules
+        self._allowance = allowance
+        self._report = report
+
+    def add(self, attempts: Iterable[tuple[Case, Attempt]], way: Way) -> None:
+        """What has never failed is reported at once."""
+        done = []
+        for case, attempt in attempts:
+            attempt = self._allowance.trim(attempt)
+            if attempt.verdict in FAILING or case in self.entries:
+                self.entries.setdefault(case, Entry()).attempts.append(replace(attempt, way=way))
+            else:
+                done.append(self._plain(case, attempt))
+        self._report(done)
+
+    def accuse(self, case: Case, failure: Attempt, way: Way, *, doubt: str) -> None:
+        """Adds a failure that nothing has made up for."""
+        self.add([(case, failure)], way)
+        self.entries[case].finding, self.entries[case].doubt = "", doubt
+
+    def excuse(self, case: Case, finding: str) -> None:
+        """For a failure of the whole binary that its further processes did not repeat."""
+        self.add([(case, Attempt(verdict=Verdict.PASSED))], Way.BATCH)
+        self.entries[case].finding = finding
+
+    def failing(self) -> list[Case]:
+        """Those that another attempt could still help."""
+        return [
+            case
+            for case, entry in self.entries.items()
+            if not entry.finding and not self._rules.of(case).known_failure
+        ]
+
+    def close(self) -> None:
+        entries, self.entries = self.entries, {}
+        self._report([self._settled(case, entry) for case, entry in entries.items()])
+
+    def preview(self, attempts: Mapping[str, Attempt]) -> list[CaseResult]:
+        """The results for passes, as they will be unless their process ends badly."""
+        results = (self._plain(c, a) for c, a in attempts.items() if c not in self.entries)
+        return [result for result in results if result.verdict is Verdict.PASSED]
+
+    def _plain(self, case: Case, attempt: Attempt) -> CaseResult:
+        verdict, message = attempt.verdict, attempt.message
+        if known := self._rules.of(case).known_failure:
+            if verdict is Verdict.PASSED:
+                verdict = Verdict.UNEXPECTED_PASS
+                message = f"it passes, but is a known failure ({known}). Remove or narrow the rule."
+            elif verdict in FAILING:
+                verdict, message = Verdict.EXPECTED_FAILURE, f"known failure: {known}\n{message}"
+        return CaseResult(
+            binary=self._name,
+            case=case,
+            verdict=verdict,
+            seconds=round(attempt.seconds, 4),
+            message=message,
+            output=attempt.output,
+            labels=self._labels,
+        )
+
+    def _settled(self, case: Case, entry: Entry) -> CaseResult:
+        attempts = entry.attempts
+        failures = [attempt for attempt in attempts if attempt.verdict in FAILING]
+        # Alone, nothing else can have changed its verdict or mixed with its output.
+        alone = [attempt for attempt in failures if attempt.way is Way.ALONE]
+        shown = failures[0] if entry.finding else (alone or failures)[0]
+        result = self._plain(case, shown)
+        if attempts[1:]:
+            result = replace(result, attempts=tuple(attempts))
+        if result.verdict is Verdict.EXPECTED_FAILURE:
+            return result
+        if entry.finding:
+            flaky = attempts[-1].verdict is Verdict.PASSED
+            return replace(
+                result,
+                verdict=Verdict.FLAKY if flaky else attempts[-1].verdict,
+                message=f"{entry.finding}\n{shown.message}".strip(),
+                forbidden=flaky and self._rules.of(case).allow_flaky is False,
+            )
+        if entry.doubt:
+            message = f"{shown.message}\nunconfirmed: {entry.doubt}".strip()
+            return replace(result, message=message, unconfirmed=True)
+        return result

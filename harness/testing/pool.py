@@ -1,0 +1,252 @@
+"""The cases of a binary that have yet to run, and how many of them the next process gets.
+
+A batch should be long enough to pay for its start-up, and short enough that all cores finish
+together. So each takes half of a core's fair share of what is left, which makes them shrink, and
+all of it once another start-up would cost more than a twentieth.
+"""
+
+import math
+import time
+from collections import deque
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from harness.testing.pace import Load, Pace, remaining
+from harness.testing.witness import Batch
+
+_STARTUPS_WORTH_HALVING = 20
+_SHORTEST = 0.05
+_LONGEST = 30.0
+_STARTUPS_AT_LONGEST = 50
+# Cases that were never timed may hide long ones, so their batches stay small and grow by steps.
+_STARTUPS_FOR_UNKNOWN = 10
+_GUESS = 0.1
+_GROWTH = 16
+_RUNS_OF_NEIGHBOURS = 8
+_GOLDEN = (math.sqrt(5) - 1) / 2
+# A process registers all its cases, so a fixed number of names for each would cost the square.
+_SHARD_ABOVE = 20_000
+_LARGEST_SHARD = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    width: int
+    """How many processes may run at once."""
+    names: int
+    """How many cases a filter may name."""
+    cores: int
+    """Those of the whole run."""
+    unfiltered: bool = False
+    """A batch of all cases needs no names, or must not be divided."""
+    can_shard: bool = False
+    shared_gpus: int = 0
+    """How many GPUs its processes share, if they do."""
+    hasty: bool = False
+    """Keeps batches short, for --fail-fast."""
+
+
+class Pool:
+    def __init__(self, cases: Sequence[str], pace: Pace, load: Load, limits: Limits) -> None:
+        self.limits = limits
+        self._cases = cases
+        self._pace = pace
+        self._load = load
+        self._born = time.monotonic()
+        self._fixed: deque[Batch] = deque()
+        self._known: list[tuple[float, str]] = []
+        """The next is last."""
+        self._known_seconds = 0.0
+        self._unknown: list[str] = []
+        self._shards: list[tuple[int, int]] = []
+        self._ends: dict[object, float] = {}
+        timed = pace.memory.cases
+        self._usual = fmean(timed.values()) if timed else None
+        quick = (self._usual or 0.0) * limits.names < _LONGEST
+        if limits.can_shard and limits.width > 1 and quick and len(cases) > _SHARD_ABOVE:
+            self._shards.append((0, 1))
+        else:
+            self.add(cases)
+
+    def __len__(self) -> int:
+        fixed = sum(len(batch.cases) for batch in self._fixed)
+        return fixed + len(self._known) + self._untimed()
+
+    def __bool__(self) -> bool:
+        return bool(self._fixed or self._known or self._unknown or self._shards)
+
+    def add(self, cases: Sequence[str]) -> None:
+        timed = self._pace.memory.cases
+        # A few new cases among many old ones are taken to be like them.
+        if self._usual is not None and 2 * len(timed) >= len(self._cases):
+            fresh = [(timed.get(case, self._usual), case) for case in cases]
+        else:
+            fresh = [(timed[case], case) for case in cases if case in timed]
+            self._unknown += [case for case in cases if case not in timed]
+        # Longest first, but roughly, so that the cases of a suite stay together.
+        floor = self._pace.startup
+        self._known += reversed(fresh)
+        self._known.sort(key=lambda e: int(2 * math.log2(e[0] / floor)) if e[0] > floor else 0)
+        self._known_seconds += sum(seconds for seconds, _ in fresh)
+        self._publish()
+
+    def again(self, cases: Sequence[str], *, parts: int = 1) -> None:
+        """Runs these apart from all others, in at least that many processes."""
+        size = min(math.ceil(len(cases) / parts), self.limits.names) or 1
+        self._fixed.extend(Batch(cases[n : n + size]) for n in range(0, len(cases), size))
+
+    def drop(self, cases: Container[str]) -> None:
+        self._known = [entry for entry in self._known if entry[1] not in cases]
+        self._known_seconds = sum(seconds for seconds, _ in self._known)
+        self._unknown = [case for case in self._unknown if case not in cases]
+
+    def drain(self) -> list[str]:
+        """Gives up all that is left."""
+        left = [case for batch in self._fixed for case in batch.cases]
+        left += [case for index, total in self._shards for case in self._cases[index::total]]
+        left += [case for _, case in reversed(self._known)] + self._unknown
+        self._fixed.clear()
+        self._shards, self._known, self._unknown, self._known_seconds = [], [], [], 0.0
+        self._publish()
+        return left
+
+    def urgency(self) -> float:
+        """The least time that the rest will take."""
+        longest = self._known[-1][0] if self._known else 0.0
+        return max(longest, self._pending() / self.limits.width) + self._pace.startup
+
+    def width(self) -> int:
+        """CUDA contexts start one after another, so on a shared GPU more can be slower."""
+        width, gpus = self.limits.width, self.limits.shared_gpus
+        if not gpus:
+            return width
+        if self._mean() is None:
+            return min(width, gpus + int(time.monotonic() - self._born))
+        work = self._pending() + sum(remaining(self._ends.values()))
+        return min(width, max(gpus, math.ceil(math.sqrt(work / self._pace.startup))))
+
+    def take(self) -> Batch:
+        if self._fixed:
+            batch = self._fixed.popleft()
+        elif self.limits.width == 1 and not self._shards:
+            batch = self._take_all()
+        elif self._shards:
+            batch = self._take_shard(self._count())
+        elif self._unknown:
+            batch = self._take_unknown(min(self._count(), self.limits.names))
+        else:
+            batch = self._take_known(self._seconds())
+        timed, mean = self._pace.memory.cases, self._mean() or 0.0
+        self.occupy(id(batch), sum(timed.get(case, mean) for case in batch.cases))
+        return batch
+
+    def occupy(self, key: object, seconds: float) -> None:
+        """Counts on a process that takes this long after its start-up."""
+        self._ends[key] = self._load.ends[key] = time.monotonic() + self._pace.startup + seconds
+        self._publish()
+
+    def vacate(self, key: object) -> None:
+        del self._ends[key], self._load.ends[key]
+        self._publish()
+
+    def _publish(self) -> None:
+        self._load.pending[self] = self._pending()
+        if not self:
+            del self._load.pending[self]
+
+    def _mean(self) -> float | None:
+        return self._usual if self._pace.mean is None else self._pace.mean
+
+    def _untimed(self) -> int:
+        return len(self._unknown) + sum(map(self._size, self._shards))
+
+    def _size(self, shard: tuple[int, int]) -> int:
+        return len(range(shard[0], len(self._cases), shard[1]))
+
+    def _pending(self) -> float:
+        return self._known_seconds + self._untimed() * (self._mean() or 0.0)
+
+    def _share(self) -> float:
+        """The work that a core that is free now should do, for all to end at one time."""
+        width = self.width()
+        free_in = [0.0] * max(width - len(self._ends), 1) + sorted(remaining(self._ends.values()))
+        level = total = self._pending()
+        for helpers, wait in enumerate(free_in, 1):
+            if wait >= level:
+                break
+            total += wait
+            level = total / helpers
+        others = self._load.total() - self._pending() - sum(free_in)
+        return max(level, self._load.total() / self.limits.cores if others > _SHORTEST else 0.0)
+
+    def _seconds(self) -> float:
+        startup, share = self._pace.startup, self._share()
+        if share > _STARTUPS_WORTH_HALVING * startup:
+            share /= 2
+        longest = max(_LONGEST, _STARTUPS_AT_LONGEST * startup)
+        if self.limits.hasty:
+            longest = _STARTUPS_FOR_UNKNOWN * startup
+        return max(min(share, longest), startup / 2, _SHORTEST)
+
+    def _count(self) -> int:
+        """How many untimed cases the next batch may have."""
+        left, mean = self._untimed(), self._mean()
+        affordable = _STARTUPS_FOR_UNKNOWN * self._pace.startup
+        if mean is None:
+            # Two at least, since the first case of a process may include a warm-up.
+            guessed = 10 if self.limits.shared_gpus else affordable / _GUESS
+            return max(min(int(max(guessed, 2, left / 512)), left // (2 * self.limits.width)), 1)
+        count = min(self._seconds(), max(affordable, _SHORTEST)) / max(mean, 1e-7)
+        if self._usual is None:
+            count = min(count, _GROWTH * self._pace.samples)
+        return max(round(count), 1)
+
+    def _take_all(self) -> Batch:
+        left = self.drain()
+        place = {case: number for number, case in enumerate(self._cases)}
+        ordered = sorted(left, key=lambda case: place.get(case, 0))
+        if self.limits.unfiltered and len(left) >= len(self._cases):
+            return Batch(ordered)
+        self.add(ordered[self.limits.names :])
+        return Batch(ordered[: self.limits.names])
+
+    def _take_known(self, budget: float) -> Batch:
+        # A rest that is not worth a process of its own comes along.
+        left = len(self._known)
+        fits = left <= self.limits.names or (self.limits.unfiltered and left == len(self._cases))
+        if fits and self._known_seconds < budget + self._pace.startup / 4:
+            return Batch(self.drain())
+        taken: list[str] = []
+        while self._known and len(taken) < self.limits.names:
+            seconds, case = self._known[-1]
+            if taken and seconds / 2 > budget:
+                break
+            budget -= seconds
+            self._known_seconds -= seconds
+            self._known.pop()
+            taken.append(case)
+        return Batch(taken)
+
+    def _take_unknown(self, count: int) -> Batch:
+        """From all over, since long cases are often neighbours; but neighbours share set-ups."""
+        taken: list[str] = []
+        runs = min(count, _RUNS_OF_NEIGHBOURS)
+        for run in range(runs):
+            length = (count - len(taken)) // (runs - run)
+            start = int(run * _GOLDEN % 1 * max(len(self._unknown) - length, 0))
+            taken += self._unknown[start : start + length]
+            del self._unknown[start : start + length]
+        return Batch(taken)
+
+    def _take_shard(self, count: int) -> Batch:
+        """Shard i of n is shards i and i + n of 2n, so shards can be halved at will."""
+        count = min(count, _LARGEST_SHARD)
+        self._shards.sort(key=self._size)
+        fitting = next((s for s in self._shards if self._size(s) >= count), self._shards[-1])
+        self._shards.remove(fitting)
+        index, total = fitting
+        while self._size((index, total)) > 1.4 * count:
+            self._shards.append((index + total, 2 * total))
+            total *= 2
+        return Batch(self._cases[index::total], shard=(index, total))

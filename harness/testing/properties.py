@@ -1,0 +1,111 @@
+"""What CTest's properties mean for one process: its environment, and its verdict."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+
+from harness.model.results import Attempt, Verdict
+from harness.system.process import Outcome
+from harness.testing.binary import BadRegistration, Binary
+from harness.testing.trace import ended_badly
+
+OUTPUT_PROPERTIES = (
+    "PASS_REGULAR_EXPRESSION",
+    "FAIL_REGULAR_EXPRESSION",
+    "SKIP_REGULAR_EXPRESSION",
+)
+PROCESS_PROPERTIES = (*OUTPUT_PROPERTIES, "SKIP_RETURN_CODE", "WILL_FAIL", "TIMEOUT_AFTER_MATCH")
+"""They speak of the process that was registered, so that is the one that has to run."""
+
+
+def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
+    base = dict(inherited)
+    for setting in binary.listed("ENVIRONMENT"):
+        name, is_set, value = setting.partition("=")
+        if is_set and name:
+            base[name] = value
+        else:
+            base.pop(name, None)
+    env = dict(base)
+    for modification in binary.listed("ENVIRONMENT_MODIFICATION"):
+        name, _, rest = modification.partition("=")
+        operation, _, value = rest.partition(":")
+        changed = _modified(operation, value, env.pop(name, ""), base.get(name))
+        env |= {} if changed is None else {name: changed}
+    return env
+
+
+def _modified(operation: str, value: str, now: str, original: str | None) -> str | None:
+    replacements = {"set": value, "unset": None, "reset": original}
+    if operation in replacements:
+        return replacements[operation]
+    kind, _, side = operation.rpartition("_")
+    separator = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}.get(kind)
+    if separator is None or side not in ("append", "prepend"):
+        raise BadRegistration(f"ENVIRONMENT_MODIFICATION has no operation '{operation}'")
+    return separator.join(filter(None, [now, value] if side == "append" else [value, now]))
+
+
+def missing_file(binary: Binary) -> str | None:
+    absent = (file for file in binary.listed("REQUIRED_FILES") if not (binary.cwd / file).exists())
+    return next((f"the required file {file} does not exist" for file in absent), None)
+
+
+def judge(binary: Binary, outcome: Outcome) -> Attempt:
+    """The verdict of a whole process, by CTest's rules and in CTest's order."""
+
+    def matched(name: str) -> str | None:
+        return next((p for p in binary.listed(name) if _search(p, outcome.output)), None)
+
+    def verdict(verdict: Verdict, message: str = "") -> Attempt:
+        seconds = outcome.seconds
+        return Attempt(verdict=verdict, seconds=seconds, message=message, output=outcome.output)
+
+    if outcome.code is None or outcome.timed_out or outcome.signalled:
+        return ended_badly(outcome)
+    if outcome.code == binary.properties.get("SKIP_RETURN_CODE"):
+        return verdict(Verdict.SKIPPED, outcome.ending)
+    if pattern := matched("SKIP_REGULAR_EXPRESSION"):
+        return verdict(Verdict.SKIPPED, f"the output matches {pattern}")
+    if pattern := matched("FAIL_REGULAR_EXPRESSION"):
+        problem = f"the output matches {pattern}"
+    elif required := binary.listed("PASS_REGULAR_EXPRESSION"):
+        problem = "" if matched("PASS_REGULAR_EXPRESSION") else f"the output lacks {required[0]}"
+    else:
+        problem = ended_badly(outcome).message if outcome.code else ""
+    if binary.properties.get("WILL_FAIL"):
+        problem = "" if problem else "it passed, and is marked WILL_FAIL"
+    return verdict(Verdict.FAILED, problem) if problem else verdict(Verdict.PASSED)
+
+
+def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | None:
+    """A reader of the output, which gives the new time limit once, when the pattern appears."""
+    if not (setting := binary.properties.get("TIMEOUT_AFTER_MATCH")):
+        return None
+    recent: bytes | None = b""
+
+    def read(chunk: bytes) -> float | None:
+        nonlocal recent
+        if recent is not None:
+            recent = recent[-4096:] + chunk
+            if any(_search(p, recent.decode(errors="replace")) for p in setting["regex"]):
+                recent = None
+                return float(setting["timeout"])
+        return None
+
+    return read
+
+
+def _search(pattern: str, text: str) -> bool:
+    """Matches as CMake does: a backslash only ever quotes, and braces are plain."""
+
+    def translate(token: re.Match[str]) -> str:
+        if members := token["members"]:
+            return f"[{token['negated']}{'-'.join(map(re.escape, members.split('-')))}]"
+        return r"\Z" if token[0] == "$" else re.escape(token[0][-1])
+
+    tokens = r"\[(?P<negated>\^?)(?P<members>\]?[^]]*)\]|\\.|[{}$]"
+    try:
+        return bool(re.search(re.sub(tokens, translate, pattern, flags=re.S), text, re.S))
+    except re.error as error:
+        raise BadRegistration(f"cannot read the pattern {pattern}: {error}") from None

@@ -1,0 +1,131 @@
+"""Cases of one binary that may share a process, and the running of any few of them."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from itertools import islice
+
+from msgspec.structs import replace
+
+from harness.model.errors import Stopped
+from harness.model.results import Attempt, Verdict, Way
+from harness.system.turns import Turn
+from harness.testing.frameworks.base import Framework
+from harness.testing.memory import Memory
+from harness.testing.program import Apart, Program
+from harness.testing.trace import Trace
+from harness.testing.witness import Batch
+
+
+@dataclass(kw_only=True)
+class Subject:
+    program: Program
+    framework: Framework
+    cases: Sequence[str]
+    listed: Sequence[str] | None
+    """All that the binary runs without a filter. None if that is not known."""
+    memory: Memory
+    deaf: bool = False
+    """Its main() ignores a filter."""
+
+    @property
+    def by_case(self) -> bool:
+        """Whether the project gives each case a process, and not all of them one."""
+        return bool(self.program.binary.cases)
+
+    @property
+    def is_unsplit(self) -> bool:
+        """Whether it runs only in the project's way, one process at a time."""
+        split = self.program.rule.split
+        if self.program.is_mpi or self.deaf:
+            return True
+        return bool(self.memory.lesson) if split is None else not split
+
+    @property
+    def complete(self) -> bool:
+        return self.listed is not None and len(self.cases) == len(self.listed)
+
+    def way(self, cases: Sequence[str], workers: int = 0) -> Way:
+        if not workers and not self.by_case and len(cases) == len(self.cases):
+            return Way.WHOLE
+        return Way.ALONE if len(cases) == 1 and not workers else Way.BATCH
+
+    def is_projects_way(self, way: Way) -> bool:
+        return way is (Way.ALONE if self.by_case else Way.WHOLE)
+
+    def expected(self, cases: Sequence[str]) -> float:
+        timed = self.memory.cases
+        return (self.memory.startup or 0.0) + sum(timed.get(case, 0.0) for case in cases)
+
+    async def try_out(
+        self, cases: Sequence[str], apart: Apart, patience: float = math.inf
+    ) -> Trace:
+        """Waits for a turn, and runs these in one process."""
+        turn = await self.program.turn(self.expected(cases), apart)
+        trace = await self.run(self.selecting(Batch(cases)), turn, patience=patience)
+        if trace.ending.abandoned and self.program.stage.stop.is_set():
+            raise Stopped
+        return trace
+
+    async def run(
+        self,
+        batch: Batch,
+        turn: Turn,
+        *,
+        patience: float = math.inf,
+        workers: int = 0,
+        progress: Callable[[Mapping[str, Attempt]], None] | None = None,
+    ) -> Trace:
+        trace, solitary = await self.program.start(
+            turn,
+            lambda launch: self.framework.run(launch, batch),
+            patience=patience,
+            workers=workers,
+            progress=progress,
+        )
+        trace.solitary = solitary
+        self._check_extras(batch, trace)
+        self._check_limits(trace)
+        return trace
+
+    def selecting(self, batch: Batch) -> Batch:
+        """The batch, with the surest way to ask for it."""
+        if self.complete and len(batch.cases) == len(self.cases):
+            return Batch(batch.cases, everything=True)
+        if self.deaf and self.framework.can_shard and self.listed and len(batch.cases) <= 1:
+            total = len(self.listed) + 1
+            index = self._positions[batch.cases[0]] if batch.cases else total - 1
+            return Batch(batch.cases, shard=(index, total))
+        return batch
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {case: index for index, case in enumerate(self.listed or ())}
+
+    def _check_extras(self, batch: Batch, trace: Trace) -> None:
+        """Cases that ran unasked show that main() has a selection of its own."""
+        if not (extras := trace.ended.keys() - batch.cases):
+            return
+        if not (batch.everything or batch.shard):
+            # Names that a filter cannot spell are sent as wildcards, which may match others.
+            loose = [re.sub(r"[^\w./]", "*", case).lower() for case in batch.cases]
+            self.deaf |= any(
+                not any(fnmatchcase(extra.lower(), pattern) for pattern in loose)
+                for extra in islice(extras, 3)
+            )
+        for case in sorted(extras - self._positions.keys() if self.listed else ()):
+            attempt = trace.ended[case]
+            if attempt.verdict not in (Verdict.PASSED, Verdict.SKIPPED) and not trace.complaint:
+                message = f"{case} is not in its list, but ran and {attempt.verdict}"
+                trace.complaint = replace(attempt, message=f"{message}\n{attempt.message}")
+
+    def _check_limits(self, trace: Trace) -> None:
+        """While another rank or worker makes progress, a case can overstay unnoticed."""
+        if self.program.is_mpi or self.framework.spreads_itself:
+            for case, attempt in trace.ended.items():
+                if attempt.seconds > self.program.limit(case) and attempt.verdict is Verdict.PASSED:
+                    message = f"it took {attempt.seconds:.0f} s, which is over its limit"
+                    trace.ended[case] = replace(attempt, verdict=Verdict.TIMED_OUT, message=message)
