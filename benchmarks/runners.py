@@ -5,6 +5,7 @@ LOAD_SHAPES, LOAD_SCALE and LOAD_REGISTER (`binary` or `case`).
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -175,6 +176,8 @@ def main() -> None:
     source = given.source.resolve()
     if not (source / "CMakeLists.txt").is_file():
         parser.error(f"there is no project at {source}. Name one with --source.")
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(ROOT / "harness", quiet=1)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: given.cores])
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         for shape in given.shapes:

@@ -2,19 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from threading import Event
 
 from harness.cmake import fileapi
 from harness.cmake.diagnostics import ConfigureErrors, unused_defines
 from harness.cmake.tree import Tree, program
+from harness.record.folder import JOURNAL
 from harness.system import process
 from harness.system.files import digest
 from harness.toolchains.recipe import Recipe
 
 # CMake reads these once and caches what it found, so a change must start the tree afresh.
 _CACHED_VARIABLES = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "GTest_ROOT", "GTEST_ROOT")
+# A build tree, a run folder or a virtual environment.
+_NOT_SOURCE = {"CMakeCache.txt", JOURNAL, "pyvenv.cfg"}
 
 
 def configure(
@@ -30,6 +33,10 @@ def configure(
     command += [f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
     command += [f"-D{name}={_verbatim(value)}" for name, value in recipe.defines.items()]
     fingerprint = _fingerprint(command, recipe)
+    surroundings = digest([tree.env, list(_file_names(tree.source))])
+    if tree.is_sealed(fingerprint, surroundings) and _is_current(tree, stop):
+        log("Nothing that CMake reads has changed, so it was not run.")
+        return None
     tree.prepare(fingerprint)
     fileapi.request(tree)
     errors = ConfigureErrors()
@@ -44,8 +51,24 @@ def configure(
         return errors.first or f"cmake ended with {outcome.ending}"
     if unused := [n for n in unused_defines(outcome.output) if n in recipe.settings.defines]:
         note(f"the project does not read {', '.join(unused)}. Check the spelling.")
-    tree.seal(fingerprint)
+    tree.seal(fingerprint, surroundings)
     return None
+
+
+def _is_current(tree: Tree, stop: Event) -> bool:
+    command: list[str | Path] = [program("ninja"), "-n", "build.ninja"]
+    outcome = process.run(command, cwd=tree.build, env=tree.env, stop=stop)
+    return outcome.ok and "no work to do" in outcome.output and fileapi.is_answered(tree)
+
+
+def _file_names(source: Path) -> Iterator[object]:
+    """ninja would not notice a new file that the project finds with file(GLOB)."""
+    for folder, folders, files in os.walk(source):
+        if folder != str(source) and not _NOT_SOURCE.isdisjoint(files):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+        yield folder, sorted(files)
 
 
 def _verbatim(value: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
@@ -18,11 +18,15 @@ _STAMP = ".harness-stamp"
 def program(name: str) -> Path:
     """cmake, ctest or ninja from its wheel. The host's may be too old for the jobserver."""
     wheel = distribution("ninja" if name == "ninja" else "cmake")
+
     # The cmake wheel also records a slow Python script of each name, so its real programs come
     # first. `pip install --target` moves scripts to bin/, and the path that it records may then
     # lead to the host's program.
-    recorded = (str(file) for file in wheel.files or () if file.name == name)
-    for place in (f"cmake/data/bin/{name}", f"bin/{name}", *recorded):
+    def places() -> Iterator[str]:
+        yield from (f"cmake/data/bin/{name}", f"bin/{name}")
+        yield from (str(file) for file in wheel.files or () if file.name == name)
+
+    for place in places():
         if (path := Path(str(wheel.locate_file(place)))).is_file():
             return path.resolve()
     raise HostError(f"the {wheel.name} package has no {name}. Install matrix-harness again.")
@@ -55,7 +59,7 @@ class Tree:
         """Empties the tree, unless it was last configured, with success, to this fingerprint."""
         stamp = self.build / _STAMP
         if stamp.exists():
-            if stamp.read_text() != fingerprint:
+            if stamp.read_text().partition(" ")[0] != fingerprint:
                 stamp.write_text("")
                 for entry in self.build.iterdir():
                     if entry.is_dir() and not entry.is_symlink():
@@ -70,5 +74,10 @@ class Tree:
         self.build.mkdir(parents=True, exist_ok=True)
         stamp.write_text("")
 
-    def seal(self, fingerprint: str) -> None:
-        (self.build / _STAMP).write_text(fingerprint)
+    def seal(self, fingerprint: str, surroundings: str) -> None:
+        """A change of the first empties the tree. One of the second only configures it again."""
+        (self.build / _STAMP).write_text(f"{fingerprint} {surroundings}")
+
+    def is_sealed(self, fingerprint: str, surroundings: str) -> bool:
+        stamp = self.build / _STAMP
+        return stamp.exists() and stamp.read_text() == f"{fingerprint} {surroundings}"

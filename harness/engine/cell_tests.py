@@ -71,7 +71,7 @@ def run_tests(
         )
         try:
             with context.slots.hold():
-                tests = ctest.registered_tests(tree, project.config, context.stop)
+                tests = ctest.registered_tests(tree, project.config, built, context.stop)
                 found = discover(tests, project, built)
             # What a failed build left of its modules may be from an earlier run.
             suites = () if built.error else _suites(context.matrix, recipe, tree, project)

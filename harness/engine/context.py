@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 from harness.engine.installs import Installs
 from harness.model.events import Emit
@@ -31,6 +33,36 @@ class Options:
     strict: bool = False
     build_only: bool = False
     list_only: bool = False
+
+
+def options_from(
+    *,
+    report: str | PathLike[str] | None,
+    work: str | PathLike[str] | None,
+    jobs: int | None,
+    filter: Sequence[str],
+    label: Sequence[str],
+    exclude_label: Sequence[str],
+    strict: bool,
+    build_only: bool,
+    **policy: Any,
+) -> Options:
+    """From the flags of `harness run`."""
+
+    def several(globs: Sequence[str]) -> Sequence[str]:
+        return [globs] if isinstance(globs, str) else globs
+
+    return Options(
+        report=None if report is None else Path(report),
+        work=None if work is None else Path(work),
+        jobs=jobs,
+        policy=Policy(**policy),
+        selection=Selection(
+            globs=several(filter), labels=several(label), without_labels=several(exclude_label)
+        ),
+        strict=strict,
+        build_only=build_only,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,10 @@ def plan(matrix: Matrix, *, select: Sequence[str] = (), offline: bool = False) -
 
     Unless `offline`, it asks conda-forge about the toolchains that the host lacks.
     """
-    host = Host(offline=offline)
-    chosen = by_globs(matrix.cells, [select] if isinstance(select, str) else select)
+    return plan_on(Host(offline=offline), matrix, [select] if isinstance(select, str) else select)
+
+
+def plan_on(host: Host, matrix: Matrix, select: Sequence[str]) -> Plan:
+    chosen = by_globs(matrix.cells, select)
     cells = tuple(resolve(matrix, cell, host).planned for cell in chosen)
-    return Plan(matrix=matrix, cells=cells, offline=offline, errors=tuple(host.errors))
+    return Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))

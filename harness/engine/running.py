@@ -6,11 +6,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from harness.cmake.tree import default_work_folder
-from harness.engine.context import Context, Options
+from harness.engine.context import Context, Options, options_from
 from harness.engine.installs import Installs
 from harness.engine.pipeline import Pipeline
 from harness.engine.planning import Plan
@@ -29,7 +30,6 @@ from harness.system.slots import Slots, job_count
 from harness.system.turns import Turns
 from harness.testing.ledger import Allowance
 from harness.testing.pace import Load
-from harness.testing.selection import Selection
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 
@@ -57,38 +57,40 @@ def run(
     The arguments are the flags of `harness run`. It prints nothing. A red cell is a result, not
     an error, and so is an interruption: see the run's `exit_code`.
     """
-    named = None
-    if failed_in is not None:
-        plan, named = only_failures(plan, Path(failed_in))
-    options = Options(
-        report=None if report is None else Path(report),
-        work=None if work is None else Path(work),
+    options = options_from(
+        report=report,
+        work=work,
         jobs=jobs,
-        policy=Policy(
-            timeout=timeout,
-            retries=retries,
-            confirm_budget=confirm_budget,
-            repeat=repeat,
-            fail_fast=fail_fast,
-        ),
-        selection=Selection(
-            globs=_several(filter), labels=_several(label), without_labels=_several(exclude_label)
-        ),
-        named=named,
+        timeout=timeout,
+        filter=filter,
         strict=strict,
         build_only=build_only,
+        retries=retries,
+        confirm_budget=confirm_budget,
+        repeat=repeat,
+        fail_fast=fail_fast,
+        label=label,
+        exclude_label=exclude_label,
     )
+    if failed_in is not None:
+        plan, named = only_failures(plan, Path(failed_in))
+        options = replace(options, named=named)
     return execute(plan, options)
 
 
-def _several(globs: Sequence[str]) -> Sequence[str]:
-    return [globs] if isinstance(globs, str) else globs
-
-
 def execute(
-    plan: Plan, options: Options, *, session: str | None = None, listeners: Sequence[Emit] = ()
+    plan: Plan,
+    options: Options,
+    *,
+    host: Host | None = None,
+    session: str | None = None,
+    listeners: Sequence[Emit] = (),
 ) -> Run:
-    """`run`, for front ends. `session` names the nox session that repeats the run."""
+    """`run`, for front ends. `session` names the nox session that repeats the run.
+
+    The `host` that has just made the plan spares asking the compilers again.
+    """
+    host = host or Host(offline=plan.offline)
     jobs = job_count(options.jobs)
     if options.work and options.work.is_file():
         raise UsageError(f"--work: {options.work} is a file. Give a folder.")
@@ -106,7 +108,7 @@ def execute(
             with closing(Journal(folder, started, listeners)) as journal:
                 for error in plan.errors:
                     journal.emit(HostFailed(message=error))
-                failed_fast = _run_cells(plan, options, jobs, folder, journal.emit, stop)
+                failed_fast = _run_cells(plan, options, host, jobs, folder, journal.emit, stop)
                 signalled = signals[0] if signals else None
                 journal.emit(RunFinished(signal=signalled, failed_fast=failed_fast))
             result = journal.state.result()
@@ -117,7 +119,13 @@ def execute(
 
 
 def _run_cells(
-    plan: Plan, options: Options, jobs: int, folder: RunFolder, emit: Emit, stop: threading.Event
+    plan: Plan,
+    options: Options,
+    host: Host,
+    jobs: int,
+    folder: RunFolder,
+    emit: Emit,
+    stop: threading.Event,
 ) -> bool:
     """True if --fail-fast ended the run."""
     failed_fast = threading.Event()
@@ -131,7 +139,6 @@ def _run_cells(
     source = plan.matrix.project.source
     on_gpu = not options.build_only and any(cell.backend_kind != "cpu" for cell in cells)
     devices = gpus.visible_devices() if on_gpu else ()
-    host = Host(offline=plan.offline)
     with ExitStack() as stack:
         slots = stack.enter_context(closing(Slots(jobs, stop)))
         locks = cache_folder() / "locks" / folder_name(source.name, source)

@@ -1,233 +1,185 @@
 """The `harness` command. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Any, TypeVar
 
-import typer
-from typer import Argument, Option
+import click
+from click import argument, option
 
 from harness.model.errors import HarnessError, HostError, UsageError
-from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT, Matrix
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT, LEADING_AXES, Matrix
 
 DEFAULT_MATRIX = Path("matrices/default.toml")
 
-app = typer.Typer(
-    help="Build and test a C++ project across compilers, standards and GPU backends.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+_F = TypeVar("_F", bound=Callable[..., None])
+_PATH = click.Path(path_type=Path)
+_json = option("--json", is_flag=True, help="Print JSON.")
+
+
+def _repeatable(*names: str, metavar: str, help: str) -> Callable[[_F], _F]:
+    return option(*names, metavar=metavar, multiple=True, help=f"{help} Repeatable.")
+
+
+def _choosing_cells(command: _F) -> _F:
+    """Adds what `run` and `plan` have in common. All but the last two are for `_load`."""
+    parameters: list[Callable[[_F], _F]] = [
+        argument("file", metavar="[MATRIX]", type=_PATH, required=False),
+        option("--source", metavar="DIR", type=_PATH, help="The CMake project to build."),
+        _repeatable("--compiler", metavar="C", help="gcc, gcc13, clang19 or a path."),
+        _repeatable("--std", metavar="N", help="17, 20, max..."),
+        _repeatable("--backend", metavar="B", help="cpu, cuda-sm90..."),
+        _repeatable("--axis", metavar="NAME=VALUE", help="A value of any other axis."),
+        _repeatable("-D", "define", metavar="NAME=VALUE", help="A CMake define for every cell."),
+        _repeatable("-k", "select", metavar="CELL_GLOB", help="Only cells whose whole id matches."),
+        option("--offline", is_flag=True, help="Download nothing."),
+    ]
+    for add in reversed(parameters):
+        command = add(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+def app() -> None:
+    """Build and test a C++ project across compilers, standards and GPU backends."""
+
+
+@app.command(epilog=f"With neither MATRIX nor --source, the matrix is {DEFAULT_MATRIX}.")
+@_choosing_cells
+@_repeatable("--filter", metavar="CASE_GLOB", help="Only cases whose name matches.")
+@_repeatable("--label", metavar="GLOB", help="Only tests with such a CTest label.")
+@_repeatable("--exclude-label", metavar="GLOB", help="No tests with such a CTest label.")
+@option("--last-failed", is_flag=True, help="Only what failed in --report's or the latest run.")
+@option("--failed-in", metavar="RUN", type=_PATH, help="Only what failed in that run folder.")
+@option("-j", "--jobs", metavar="N", type=int, help="Cores for all cells together.")
+@option(
+    "--timeout",
+    metavar="SECONDS",
+    type=float,
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    help="The limit per case.",
 )
-
-Words = list[str] | None
-File = Annotated[
-    Path | None,
-    Argument(metavar="[MATRIX]", help=f"A matrix file. Without it or --source: {DEFAULT_MATRIX}."),
-]
-Source = Annotated[Path | None, Option(metavar="DIR", help="The CMake project to build.")]
-Compilers = Annotated[
-    Words, Option("--compiler", metavar="C", help="gcc, gcc13, clang19 or a path. Repeatable.")
-]
-Standards = Annotated[Words, Option("--std", metavar="N", help="17, 20, max... Repeatable.")]
-Backends = Annotated[Words, Option("--backend", metavar="B", help="cpu, cuda-sm90... Repeatable.")]
-OtherAxes = Annotated[
-    Words, Option("--axis", metavar="NAME=VALUE", help="A value of any other axis. Repeatable.")
-]
-Defines = Annotated[
-    Words, Option("-D", metavar="NAME=VALUE", help="A CMake define for every cell. Repeatable.")
-]
-Select = Annotated[
-    Words, Option("-k", metavar="CELL_GLOB", help="Only cells whose whole id matches. Repeatable.")
-]
-Offline = Annotated[bool, Option("--offline", help="Download nothing.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
-@app.command()
+@option("--retries", metavar="N", default=0, help="Try a failed case N more times.")
+@option("--repeat", metavar="N", default=1, help="Run every case N times.")
+@option("--fail-fast", is_flag=True, help="End the run at the first confirmed failure.")
+@option(
+    "--confirm-budget",
+    metavar="SECONDS",
+    type=float,
+    default=DEFAULT_CONFIRM_BUDGET,
+    show_default=True,
+    help="The time per binary and cell for confirming failures.",
+)
+@option("--report", metavar="DIR", type=_PATH, help="The run folder. Default: new, under reports/.")
+@option("--work", metavar="DIR", type=_PATH, help="Where build trees go. Default: the cache.")
+@option("--strict", is_flag=True, help="Exit 3 if a cell is unavailable or a case is not run.")
+@option("--build-only", is_flag=True, help="Run no tests.")
+@option("--session", hidden=True)
+@option("--session-cells", hidden=True)
 def run(
-    file: File = None,
-    source: Source = None,
-    compiler: Compilers = None,
-    std: Standards = None,
-    backend: Backends = None,
-    axis: OtherAxes = None,
-    define: Defines = None,
-    select: Select = None,
-    filter: Annotated[
-        Words, Option(metavar="CASE_GLOB", help="Only cases whose name matches. Repeatable.")
-    ] = None,
-    label: Annotated[
-        Words, Option(metavar="GLOB", help="Only tests with such a CTest label. Repeatable.")
-    ] = None,
-    exclude_label: Annotated[
-        Words, Option(metavar="GLOB", help="No tests with such a CTest label. Repeatable.")
-    ] = None,
-    last_failed: Annotated[
-        bool, Option("--last-failed", help="Only what failed in --report's or the latest run.")
-    ] = False,
-    failed_in: Annotated[
-        Path | None, Option(metavar="RUN", help="Only what failed in that run folder.")
-    ] = None,
-    jobs: Annotated[
-        int | None, Option("-j", "--jobs", metavar="N", help="Cores for all cells together.")
-    ] = None,
-    timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The limit per case.")
-    ] = DEFAULT_TIMEOUT,
-    retries: Annotated[int, Option(metavar="N", help="Try a failed case N more times.")] = 0,
-    repeat: Annotated[int, Option(metavar="N", help="Run every case N times.")] = 1,
-    fail_fast: Annotated[
-        bool, Option("--fail-fast", help="End the run at the first confirmed failure.")
-    ] = False,
-    confirm_budget: Annotated[
-        float, Option(metavar="SECONDS", help="The time per binary for confirming failures.")
-    ] = DEFAULT_CONFIRM_BUDGET,
-    report: Annotated[
-        Path | None, Option(metavar="DIR", help="The run folder. Default: new, under reports/.")
-    ] = None,
-    work: Annotated[
-        Path | None, Option(metavar="DIR", help="Where build trees go. Default: the cache.")
-    ] = None,
-    offline: Offline = False,
-    strict: Annotated[
-        bool, Option("--strict", help="Exit 3 if a cell is unavailable or a case is not run.")
-    ] = False,
-    build_only: Annotated[bool, Option("--build-only", help="Run no tests.")] = False,
-    session: Annotated[str | None, Option(hidden=True)] = None,
-    session_cells: Annotated[str | None, Option(hidden=True)] = None,
+    select: Sequence[str],
+    offline: bool,
+    last_failed: bool,
+    failed_in: Path | None,
+    session: str | None,
+    session_cells: str | None,
+    **given: Any,
 ) -> None:
     """Install, configure, build and test every cell."""
-    from harness.engine import planning
-    from harness.engine.context import Options
+    from harness.engine.context import options_from
+    from harness.engine.planning import plan_on
     from harness.engine.rerun import last_run, only_failures
     from harness.engine.running import execute
     from harness.matrix.selection import within
     from harness.report.live import live_view
     from harness.report.summary import print_run
     from harness.report.text import terminal
-    from harness.testing.selection import Selection
-    from harness.testing.stage import Policy
+    from harness.toolchains.host import Host
 
-    policy = Policy(
-        timeout=timeout,
-        retries=retries,
-        confirm_budget=confirm_budget,
-        repeat=repeat,
-        fail_fast=fail_fast,
-    )
-    matrix = _load(file, source, compiler, std, backend, axis, define)
+    matrix = _load(given)
     matrix = within(matrix, session_cells) if session_cells else matrix
-    planned = planning.plan(matrix, select=select or (), offline=offline)
-    console, named = terminal(), None
-    if earlier := failed_in or (last_run(report) if last_failed else None):
+    options, host, console = options_from(**given), Host(offline=offline), terminal()
+    planned = plan_on(host, matrix, select)
+    if earlier := failed_in or (last_run(options.report) if last_failed else None):
         planned, named = only_failures(planned, earlier)
+        options = replace(options, named=named)
         if not planned.cells:
             console.print(f"Nothing of these cells failed in {earlier}, so nothing was run.")
             return
-    options = Options(
-        report=report,
-        work=work,
-        jobs=jobs,
-        policy=policy,
-        selection=Selection(
-            globs=filter or (), labels=label or (), without_labels=exclude_label or ()
-        ),
-        named=named,
-        strict=strict,
-        build_only=build_only,
-    )
     with live_view(console) as view:
-        result = execute(planned, options, session=session, listeners=[view])
+        result = execute(planned, options, host=host, session=session, listeners=[view])
     print_run(console, result)
-    raise typer.Exit(result.exit_code)
+    sys.exit(result.exit_code)
 
 
 @app.command()
-def plan(
-    file: File = None,
-    source: Source = None,
-    compiler: Compilers = None,
-    std: Standards = None,
-    backend: Backends = None,
-    axis: OtherAxes = None,
-    define: Defines = None,
-    select: Select = None,
-    offline: Offline = False,
-    json: Json = False,
-) -> None:
+@_choosing_cells
+@_json
+def plan(select: Sequence[str], offline: bool, json: bool, **given: Any) -> None:
     """Show what would run, with what, and why not."""
     from harness.engine import planning
     from harness.model.results import FORMAT
+    from harness.report.as_json import write_json
     from harness.report.summary import print_plan
     from harness.report.text import terminal
     from harness.system import git
 
-    matrix = _load(file, source, compiler, std, backend, axis, define)
-    planned = planning.plan(matrix, select=select or (), offline=offline)
+    matrix = _load(given)
+    planned = planning.plan(matrix, select=select, offline=offline)
     if json:
         head = {"format": FORMAT, "source": git.describe(matrix.project.source)}
-        _print_json({**head, "errors": planned.errors, "cells": planned.cells})
+        write_json({**head, "errors": planned.errors, "cells": planned.cells}, sys.stdout.buffer)
     else:
         print_plan(terminal(), planned.cells, planned.errors)
 
 
 @app.command()
-def show(
-    folder: Annotated[Path, Argument(metavar="[RUN]", help="A run folder.")] = Path(
-        "reports/latest"
-    ),
-    json: Json = False,
-) -> None:
-    """Show a run's results."""
+@argument("folder", metavar="[RUN]", type=_PATH, default="reports/latest")
+@_json
+def show(folder: Path, json: bool) -> None:
+    """Show a run's results; by default, those of reports/latest."""
     from harness.record.journal import read_run
+    from harness.report.as_json import write_json
     from harness.report.summary import print_run
     from harness.report.text import terminal
 
     result = read_run(folder)
     if json:
-        _print_json(result)
+        write_json(result, sys.stdout.buffer)
     else:
         print_run(terminal(), result)
 
 
-def _load(
-    file: Path | None,
-    source: Path | None,
-    compilers: Words,
-    standards: Words,
-    backends: Words,
-    other_axes: Words,
-    defines: Words,
-) -> Matrix:
+def _load(given: dict[str, Any]) -> Matrix:
+    """Takes the parameters that make the matrix out of `given`."""
     from harness.matrix.load import load_matrix
 
+    file, source = given.pop("file"), given.pop("source")
     if file is None and source is None and DEFAULT_MATRIX.is_file():
         file = DEFAULT_MATRIX
-    given = {"compiler": compilers, "std": standards, "backend": backends}
-    axes = {name: list(values) for name, values in given.items() if values}
-    for name, value in _pairs("--axis", other_axes):
+    axes = {name: list(values) for name in LEADING_AXES if (values := given.pop(name))}
+    for name, value in _pairs("--axis", given.pop("axis")):
         axes.setdefault(name, []).append(value)
-    return load_matrix(file, source=source, axes=axes, defines=dict(_pairs("-D", defines)))
+    defines = dict(_pairs("-D", given.pop("define")))
+    return load_matrix(file, source=source, axes=axes, defines=defines)
 
 
-def _pairs(flag: str, words: Words) -> list[tuple[str, str]]:
-    for word in words or ():
+def _pairs(flag: str, words: Sequence[str]) -> list[tuple[str, str]]:
+    for word in words:
         if "=" not in word[1:]:
             raise UsageError(f"{flag} {word}: a name or a value is missing. Write NAME=VALUE.")
-    return [(name, value) for name, _, value in (word.partition("=") for word in words or ())]
-
-
-def _print_json(record: object) -> None:
-    from msgspec import json
-
-    sys.stdout.buffer.write(json.format(json.encode(record)) + b"\n")
-    sys.stdout.flush()
+    return [(name, value) for name, _, value in (word.partition("=") for word in words)]
 
 
 def main() -> None:
+    # Imports and results make many objects and few cycles. Looking for those less often, and not
+    # at all on the way out, saves a tenth of a short run.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="harness")
     except (HarnessError, OSError) as caught:
@@ -237,3 +189,5 @@ def main() -> None:
         error = HostError.from_os(caught) if isinstance(caught, OSError) else caught
         print(f"error: {one_line(Mask(os.environ.items()).text(str(error)))}", file=sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()

@@ -42,7 +42,9 @@ class MatrixFile(pytest.File):
             run = self.runs.listing()
         except HarnessError as error:
             raise self.CollectError(one_line(str(error))) from None
-        for cell in run.cells if run else ():
+        if not run:
+            return
+        for cell in run.cells:
             yield _Group.from_parent(self, name=cell.id, members=_cell_members(self, cell, run))
 
     @cached_property

@@ -6,8 +6,6 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
-from harness.model.results import CaseResult
-
 MASKED = "***"
 
 _S = TypeVar("_S", bound=Struct)
@@ -38,16 +36,19 @@ class Mask:
 
     def record(self, record: _S) -> _S:
         """A copy with its free text masked, at any depth."""
-        if isinstance(record, CaseResult) and not (
-            record.message or record.output or record.attempts
-        ):
-            return record  # Most of a run's records, and they may be millions.
         fields = structs.asdict(record).items()
         return type(record)(**{name: self._field(name, value) for name, value in fields})
 
     def _field(self, name: str, value: Any) -> Any:
         if isinstance(value, Struct):
             return self.record(value)
-        if isinstance(value, tuple) and name != "cases":
+        # These two may be millions long, and have next to no free text.
+        if name == "cases":
+            return value
+        if name == "results":
+            return tuple(
+                self.record(r) if r.message or r.output or r.attempts else r for r in value
+            )
+        if isinstance(value, tuple):
             return tuple(self._field(name, item) for item in value)
         return self.text(value) if name in _FREE_TEXT and isinstance(value, str) else value

@@ -1,9 +1,11 @@
 """One JUnit file for a run: a suite per cell, a test case per result."""
 
-from collections.abc import Iterable, Iterator
+import html
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
-from junitparser import Element, Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from junitparser.xunit2 import FlakyFailure, InterimResult, RerunFailure
 
 from harness.model.results import (
@@ -21,8 +23,6 @@ from harness.report.text import one_line, printable
 from harness.system.files import replacing
 
 _SKIPPED = NOT_EXERCISED | {Verdict.EXPECTED_FAILURE}
-# A run may have more cases than fit in memory as elements, so they are written this many at a time.
-_AT_ONCE = 1000
 
 
 def write_junit(run: Run, path: Path) -> None:
@@ -38,17 +38,26 @@ def write_junit(run: Run, path: Path) -> None:
         file.write(root.tostring().removesuffix(b">").rstrip(b" /") + b">")
         for cell, suite in zip(run.cells, suites, strict=True):
             file.write(suite.tostring().removesuffix(b"</testsuite>"))
-            for start in range(0, len(cell.tests), _AT_ONCE):
-                file.write(_written(_case(cell, r) for r in cell.tests[start : start + _AT_ONCE]))
+            file.writelines(_written(cell))
             file.write(b"</testsuite>")
         file.write(b"</testsuites>\n")
 
 
-def _written(cases: Iterable[TestCase]) -> bytes:
-    holder = Element("cases")
-    holder.extend(cases)
-    written: bytes = holder.tostring()
-    return written.removeprefix(b"<cases>").removesuffix(b"</cases>")
+def _written(cell: CellResult) -> Iterator[bytes]:
+    """One case at a time, since a run may have more than fit in memory as elements."""
+    classname = cache(lambda binary: _attribute(f"{cell.id}.{binary}"))
+    for result in cell.tests:
+        if result.verdict is Verdict.PASSED and not result.output:
+            # Nearly all are like this, and making an element takes longer than running one.
+            name, owner = _attribute(result.case or result.binary), classname(result.binary)
+            line = f'<testcase name="{name}" classname="{owner}" time="{result.seconds:.3f}"/>\n'
+            yield line.encode()
+        else:
+            yield _case(cell, result).tostring() + b"\n"
+
+
+def _attribute(text: str) -> str:
+    return html.escape(one_line(text))
 
 
 def _suite(cell: CellResult, run: Run) -> TestSuite:

@@ -1,5 +1,6 @@
 """CTest's tests, and the order among them."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,12 @@ from typing import Any
 
 import msgspec
 
+from harness.cmake.build import Built
 from harness.cmake.tree import Tree, program
 from harness.system import process
+from harness.system.files import digest
 from harness.testing.binary import BadRegistration, Binary
+from harness.testing.ctest_cache import cached
 
 
 class _Property(msgspec.Struct, gc=False):
@@ -36,15 +40,23 @@ class _Tests(msgspec.Struct):
     tests: list[Test]
 
 
-def registered_tests(tree: Tree, config: str, stop: Event) -> list[Test]:
-    # Tests that are discovered at this point may print, so the JSON is looked for, not assumed.
+def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list[Test]:
     command: list[str | Path] = [program("ctest"), "--show-only=json-v1", "-C", config]
-    outcome = process.run(command, cwd=tree.build, env=tree.env, stop=stop, keep=2**31)
-    start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
-    if not outcome.ok or not start:
-        raise BadRegistration(f"ctest cannot list the tests: {outcome.output[:2000].strip()}")
-    text = outcome.output[start.start() : outcome.output.rfind("\n}") + 2]
-    tests = msgspec.json.decode(text, type=_Tests).tests
+
+    def ask() -> bytes:
+        outcome = process.run(command, cwd=tree.build, env=tree.env, stop=stop, keep=2**31)
+        # Tests that are discovered at this point may print, so the JSON is looked for.
+        start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
+        if not outcome.ok or not start:
+            raise BadRegistration(f"ctest cannot list the tests: {outcome.output[:2000].strip()}")
+        return outcome.output[start.start() : outcome.output.rfind("\n}") + 2].encode()
+
+    key = digest([command, tree.env["PATH"], sorted(built.fresh)])
+    tests = msgspec.json.decode(cached(tree.build, key, ask), type=_Tests).tests
+    # CTest looks for each program as it lists, and one may have come or gone since.
+    programs = {test.command[0] if test.command else "" for test in tests}
+    if not all(map(os.path.isfile, programs)):
+        tests = msgspec.json.decode(ask(), type=_Tests).tests
     _drop_implied_dependencies(tests)
     return tests
 

@@ -3,10 +3,12 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+
+from msgspec import msgpack
 
 from harness.cmake.build import Built
 from harness.cmake.fileapi import Configured, Target
@@ -27,133 +29,148 @@ class Discovery:
     notes: list[str]
 
 
+@dataclass(eq=False)
+class _Executable:
+    target: Target
+    fresh: bool
+    framework: Linked | None
+    uses: int = 0
+    """How many of CTest's tests run it, themselves or through a wrapper."""
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A test that runs a framework's binary, behind nothing that would keep arguments from it."""
+
+    executable: _Executable
+    framework: Linked
+    position: int
+
+
 def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discovery:
-    finder = _Finder(tests, project, built)
-    binaries = list(finder.registered())
+    executables = {}
+    for path, target in project.executables().items():
+        fresh = path in built.fresh
+        framework = next((f for f in FRAMEWORKS if fresh and f.is_linked(path)), None)
+        executables[path] = _Executable(target, fresh, framework)
+    mentions = list(_mentions(tests, executables))
+    binaries = _registered(zip(tests, mentions, strict=True), project.folders[0], built)
     notes = _hidden_from_ctest(project)
-    knows_some = any(finder.frameworks[path].case_marks for path in finder.used_with_framework())
-    for path, framework in finder.frameworks.items():
-        target = finder.targets[path]
-        if path in finder.uses:
+    known = {each.framework for each in executables.values() if each.uses}
+    for path, each in executables.items():
+        name, framework = each.target.name, each.framework
+        if each.uses or not framework:
             continue
-        if any(map(framework.defines_cases, _with_libraries(target, project))):
-            found = Binary(name=target.name, command=(str(path),), cwd=path.parent)
-            found = replace(found, prefix=target.launcher, framework=framework)
-            binaries.append(replace(found, left_out_of_ctest=knows_some))
+        if any(map(framework.defines_cases, _with_libraries(each.target, project))):
+            found = Binary(name=name, command=(str(path),), cwd=path.parent, framework=framework)
+            left_out = framework in known
+            binaries.append(replace(found, prefix=each.target.launcher, left_out_of_ctest=left_out))
         elif framework.case_marks:
-            notes.append(f"{target.name} links a test framework but has no case, and was not run")
+            notes.append(f"{name} links a test framework but has no case, and was not run")
         else:
-            notes.append(f"{target.name} is unknown to CTest, and was not run. Use add_test().")
-    return Discovery(binaries, notes)
+            notes.append(f"{name} is unknown to CTest, and was not run. Use add_test().")
+    return Discovery(list(_named_apart(binaries)), notes)
 
 
-class _Finder:
-    def __init__(self, tests: Sequence[Test], project: Configured, built: Built) -> None:
-        self._tests = tests
-        self._built = built
-        self._top = project.folders[0]
-        self.targets = project.executables()
-        self.frameworks: dict[Path, Linked] = {}
-        for path in (path for path in self.targets if path in built.fresh):
-            if framework := next((f for f in FRAMEWORKS if f.is_linked(path)), None):
-                self.frameworks[path] = framework
-        self._program = cache(self._find_program)
-        self._mentioned = [self._programs_in(test) for test in tests]
-        self.uses = Counter(path for found in self._mentioned for path in set(found.values()))
+def _mentions(
+    tests: Iterable[Test], executables: Mapping[Path, _Executable]
+) -> Iterator[dict[int, _Executable]]:
+    """For each test, the project's programs in its command, by position. Counts their uses."""
+    find = cache(lambda word: executables.get(Path(word).resolve()))
+    for test in tests:
+        words = enumerate(word.rpartition("=")[2] for word in test.command)
+        mentioned = {n: each for n, word in words if word[:1] == "/" and (each := find(word))}
+        for each in set(mentioned.values()):
+            each.uses += 1
+        yield mentioned
 
-    def used_with_framework(self) -> Iterable[Path]:
-        return self.uses.keys() & self.frameworks.keys()
 
-    def registered(self) -> Iterator[Binary]:
-        """In CTest's order. Discovered cases that run alike are one binary."""
-        wanted = {name for test in self._tests for name in test.properties.get("DEPENDS", ())}
-        groups: dict[object, tuple[Binary, list[str], list[str]]] = {}
-        seen: Counter[tuple[str, str]] = Counter()
-        for number, (test, mentioned) in enumerate(zip(self._tests, self._mentioned, strict=True)):
-            if not test.command or not self._built.fresh.issuperset(mentioned.values()):
-                # After a failed build, the build's error says it better than a row per test.
-                if not self._built.error:
-                    groups[number] = replace(self._plain(test), command=()), [], [test.name]
-                continue
-            position = self._position(test, mentioned)
-            if position is None or not (found := self._discovered(test, position, mentioned)):
-                groups[number] = self._binary(test, position, mentioned), [], [test.name]
-                continue
-            name, case, command = found
+def _use(test: Test, mentioned: Mapping[int, _Executable]) -> _Use | None:
+    for position, each in mentioned.items():
+        if each.framework and test.command[position][:1] == "/":
+            before, launcher = test.command[:position], each.target.launcher
+            # CTest makes the first word absolute.
+            emulated = len(before) == len(launcher) and before[1:] == launcher[1:]
+            if not before or emulated or (launchers.is_mpi(before[:1]) and len(mentioned) == 1):
+                return _Use(each, each.framework, position)
+    return None
+
+
+def _registered(
+    tests: Iterable[tuple[Test, Mapping[int, _Executable]]], top: Path, built: Built
+) -> list[Binary]:
+    """In CTest's order. Discovered cases that run alike are one binary."""
+    tests = list(tests)
+    awaited = {n for test, _ in tests for e in test.entries if e.name == "DEPENDS" for n in e.value}
+    groups: dict[object, tuple[Binary, dict[str, str]]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for number, (test, mentioned) in enumerate(tests):
+        use = _use(test, mentioned)
+        if not test.command or not all(each.fresh for each in mentioned.values()):
+            # After a failed build, the build's error says it better than a row per test.
+            if not built.error:
+                groups[number] = replace(_binary(test, None, top), command=()), {}
+        elif use and (found := _discovered(test, use)):
+            case, command = found
+            name = use.executable.target.name
             seen[name, case] += 1
             name = _numbered(name, seen[name, case])
-            alike = [(e.name, e.value) for e in test.entries if e.name not in _INCIDENTAL]
-            key: object = number if test.name in wanted else (name, command, repr(alike))
+            alike = msgpack.encode([e for e in test.entries if e.name not in _INCIDENTAL])
+            key: object = number if test.name in awaited else (name, command, alike)
             if key not in groups:
-                binary = self._binary(test, position, mentioned)
-                if binary.whole:
-                    key = number
-                else:
-                    binary = replace(binary, command=command[position:])
-                groups[key] = replace(binary, name=name), [], []
-            groups[key][1].append(case)
-            groups[key][2].append(test.name)
-        # CTest lets tests in different folders share a name. Results may not.
-        names = Counter({binary.name for binary, cases, _ in groups.values() if cases})
-        for binary, cases, tests in groups.values():
-            names[binary.name] += not cases
-            name = binary.name if cases else _numbered(binary.name, names[binary.name])
-            yield replace(binary, name=name, cases=tuple(cases), ctest_names=tuple(tests))
+                binary = replace(_binary(test, use, top), name=name)
+                key = number if binary.whole else key
+                shared = binary.command if binary.whole else command[use.position :]
+                groups[key] = replace(binary, command=shared), {}
+            groups[key][1][case] = test.name
+        else:
+            groups[number] = _binary(test, use, top), {}
+    return [
+        replace(binary, cases=tuple(cases), ctest_names=tuple(cases.values())) if cases else binary
+        for binary, cases in groups.values()
+    ]
 
-    def _find_program(self, word: str) -> Path | None:
-        path = Path(word).resolve()
-        return path if path in self.targets else None
 
-    def _programs_in(self, test: Test) -> dict[int, Path]:
-        """The project's programs that a test runs, itself or through a wrapper, by position."""
-        words = enumerate(word.rpartition("=")[2] for word in test.command)
-        return {n: path for n, w in words if w.startswith("/") and (path := self._program(w))}
+def _discovered(test: Test, use: _Use) -> tuple[str, tuple[str, ...]] | None:
+    """The case that discovery made this test for, and its command without that case."""
+    program, arguments = test.command[: use.position + 1], test.command[use.position + 1 :]
+    found = use.framework.discovered(arguments) if test.backtrace is None else None
+    return (found[0], (*program, *found[1])) if found else None
 
-    def _position(self, test: Test, mentioned: dict[int, Path]) -> int | None:
-        """Where a framework's binary is, if what stands before it hands arguments on."""
-        for position, path in mentioned.items():
-            if path in self.frameworks and test.command[position].startswith("/"):
-                before, launcher = test.command[:position], self.targets[path].launcher
-                # CTest makes the first word absolute.
-                emulated = len(before) == len(launcher) and before[1:] == launcher[1:]
-                by_mpi = launchers.is_mpi(before[:1]) and len(mentioned) == 1
-                return position if not before or emulated or by_mpi else None
-        return None
 
-    def _discovered(
-        self, test: Test, position: int, mentioned: dict[int, Path]
-    ) -> tuple[str, str, tuple[str, ...]] | None:
-        """The target's name, the case, and the command that is left without the case."""
-        path = mentioned[position]
-        if test.backtrace is not None:
-            return None
-        if not (found := self.frameworks[path].discovered(test.command[position + 1 :])):
-            return None
-        return self.targets[path].name, found[0], (*test.command[: position + 1], *found[1])
+def _binary(test: Test, use: _Use | None, top: Path) -> Binary:
+    properties = test.properties
+    binary = Binary(
+        name=test.name,
+        command=test.command,
+        cwd=top / properties.get("WORKING_DIRECTORY", ""),
+        ctest_names=(test.name,),
+        properties=properties,
+    )
+    if not use:
+        return binary
+    target = use.executable.target
+    own_name = use.executable.uses == 1 and use.position <= len(target.launcher)
+    binary = replace(
+        binary,
+        name=target.name if own_name else test.name,
+        prefix=test.command[: use.position],
+        command=test.command[use.position :],
+        framework=use.framework,
+    )
+    # By identity, since a SKIP_RETURN_CODE of 0 equals False.
+    given = map(binary.deciding_properties.get, PROCESS_PROPERTIES)
+    return replace(binary, whole=any(value is not None and value is not False for value in given))
 
-    def _plain(self, test: Test) -> Binary:
-        properties = test.properties
-        cwd = self._top / properties.get("WORKING_DIRECTORY", "")
-        return Binary(name=test.name, command=test.command, cwd=cwd, properties=properties)
 
-    def _binary(self, test: Test, position: int | None, mentioned: dict[int, Path]) -> Binary:
-        binary = self._plain(test)
-        if position is None:
-            return binary
-        path = mentioned[position]
-        target = self.targets[path]
-        own_name = self.uses[path] == 1 and position <= len(target.launcher)
-        binary = replace(
-            binary,
-            name=target.name if own_name else test.name,
-            prefix=test.command[:position],
-            command=test.command[position:],
-            framework=self.frameworks[path],
-        )
-        deciding = binary.deciding_properties
-        # By identity, since a SKIP_RETURN_CODE of 0 equals False.
-        given = (deciding.get(name) for name in PROCESS_PROPERTIES)
-        return replace(binary, whole=any(v is not None and v is not False for v in given))
+def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
+    """CTest lets tests in different folders share a name. Results may not."""
+    seen = Counter({binary.name for binary in binaries if binary.cases})
+    for binary in binaries:
+        if not binary.cases:
+            seen[binary.name] += 1
+            binary = replace(binary, name=_numbered(binary.name, seen[binary.name]))
+        yield binary
 
 
 def _numbered(name: str, number: int) -> str:

@@ -15,6 +15,7 @@ from harness.testing.witness import Batch, Witness
 _SHARD_VARIABLES = ("GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS")
 _ALSO_DISABLED = "--gtest_also_run_disabled_tests"
 _DISABLED = re.compile(r"(^|[./])DISABLED_")
+_ONE_CASE = re.compile(r"--gtest_filter=([^*?]+)")
 _UNREACHABLE = "stream_result_to: failed to connect"
 
 
@@ -32,7 +33,7 @@ class GoogleTest(Linked):
     own_skips: Mapping[str, object] = {"SKIP_REGULAR_EXPRESSION": [r"\[  SKIPPED \]"]}
 
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-        found = re.fullmatch(r"--gtest_filter=([^*?]+)", arguments[0]) if arguments else None
+        found = _ONE_CASE.fullmatch(arguments[0]) if arguments else None
         if not found or _ALSO_DISABLED not in arguments[1:2]:
             return None
         return found[1], [word for word in arguments[1:] if not word.startswith("--gtest_output=")]

@@ -1,0 +1,35 @@
+"""Writes a plan or a run as JSON, a piece at a time: a run may have millions of results."""
+
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+from msgspec import Struct, json, structs
+
+# The keys that lead down to the results. Each result is one line.
+_OPENED = ("cells", "tests")
+
+
+def write_json(record: object, file: BinaryIO) -> None:
+    file.writelines(_pieces(record, b"\n"))
+    file.write(b"\n")
+    file.flush()
+
+
+def _pieces(record: object, newline: bytes) -> Iterator[bytes]:
+    fields = structs.asdict(record) if isinstance(record, Struct) else record
+    assert isinstance(fields, Mapping)
+    inner = newline + b"  "
+    for number, (name, value) in enumerate(fields.items()):
+        yield (b"," if number else b"{") + inner + json.encode(name) + b": "
+        if name not in _OPENED or not value:
+            yield _line(value)
+            continue
+        for place, item in enumerate(value):
+            yield (b"," if place else b"[") + inner + b"  "
+            yield from _pieces(item, inner + b"  ") if name == "cells" else [_line(item)]
+        yield inner + b"]"
+    yield newline + b"}"
+
+
+def _line(value: object) -> bytes:
+    return json.format(json.encode(value), indent=0)
