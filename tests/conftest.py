@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from harness import load_matrix
+from harness.toolchains import conda
 from support import FIXTURES, run, write
 
 
@@ -34,6 +35,19 @@ def gcc(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clang(tmp_path_factory):
     return _toolchain(tmp_path_factory, "clang19")
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Gives the prefix of a conda-forge package, which it installs in the cache if need be."""
+
+    def prefix(spec):
+        bundle = conda.Bundle(name=spec, specs=(spec,))
+        if not bundle.installed:
+            conda.install(bundle, lambda progress: None, threading.Event())
+        return bundle.prefix
+
+    return prefix
 
 
 @pytest.fixture

@@ -48,6 +48,7 @@ def run_tests(
         stage = Stage(
             env=tree.env_over(inheritable(os.environ)),
             devices=devices,
+            why_no_device=_why_no_device(cell, context.devices, devices or ()),
             checks_leaks=not {"address", "leak"}.isdisjoint(cell.value("sanitizer").split("+")),
             rules=cache(partial(CaseRules, context.matrix, recipe.facts)),
             policy=options.policy,
@@ -65,7 +66,6 @@ def run_tests(
             stage=stage,
             selection=selection,
             memories=held.enter_context(remembering(tree.source, cell.id)),
-            why_no_device=_why_no_device(cell, context.devices, devices or ()),
             emit=context.emit,
             on_red=context.on_red,
         )

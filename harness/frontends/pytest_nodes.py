@@ -116,7 +116,11 @@ def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> Members:
 
 class _Item(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.nodeid.partition("::")[2]
+        return (
+            self.path,
+            0,
+            " ".join(node.name for node in self.listchain()[-3:] if node.path == self.path),
+        )
 
 
 def _fail(*parts: str | None) -> NoReturn:

@@ -26,6 +26,7 @@ from harness.system.slots import Slots
 _T = TypeVar("_T")
 # Other runs release their locks without telling us.
 _RETRY_SECONDS = 0.02
+_SHORT_OF_CORES = object()
 
 Priority = tuple[float, ...]
 """The smallest goes first."""
@@ -34,6 +35,9 @@ Priority = tuple[float, ...]
 @dataclass(frozen=True, kw_only=True)
 class Needs:
     cores: int = 1
+    """For each worker, as are `gpus`."""
+    workers: int = 1
+    """It starts once there is room for half of them, with as many as there is room for."""
     serial: bool = False
     """No other test of the project may run beside it."""
     shared: tuple[str, ...] = ()
@@ -41,8 +45,6 @@ class Needs:
     exclusive: tuple[str, ...] = ()
     devices: tuple[Device, ...] = ()
     gpus: int = 0
-    """For each of its `workers`."""
-    workers: int = 1
     processes_per_gpu: int = 1
     urgent: bool = False
     """Nothing after it starts while it waits."""
@@ -75,6 +77,7 @@ class _Presence:
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
+    workers: int
     gpus: list[str]
     """CUDA_VISIBLE_DEVICES for each worker."""
     is_solitary: Callable[[], bool]
@@ -142,7 +145,7 @@ class Turns:
                 for request in queue:
                     request.answer.set_exception(error)
             self._waiting.clear()
-            self._give_back()
+            self._serve()
 
     def _serve(self) -> None:
         """Serves one request, and then lets its maker ask again before the next is chosen."""
@@ -150,37 +153,47 @@ class Turns:
             self._look_again(_RETRY_SECONDS)
         for needs, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
             if not self._gather(1):
+                self._loop.add_reader(self._slots, self._look_again)
                 return
             with ExitStack() as held:
                 presence = _Presence(self._folder / "tests.lock", held)
                 free = presence.take(serial=needs.serial) and self._lock(needs, held)
-                if free and (seats := _seats(needs, held)) is not None:
-                    if not self._gather(cores := min(needs.cores, self.jobs)):
-                        return  # It keeps what it has gathered, or smaller ones would starve it.
-                    presence.begin()
-                    self._cores -= cores
-                    held.callback(self._release, cores)
-                    release = held.pop_all().close
-                    turn = Turn(gpus=seats, is_solitary=presence.is_solitary, release=release)
-                    heapq.heappop(queue).answer.set_result(turn)
-                    if not queue:
-                        del self._waiting[needs]
-                    self._look_again()
-                    return
+                turn = self._grant(needs, presence, held) if free else None
+            if isinstance(turn, Turn):
+                heapq.heappop(queue).answer.set_result(turn)
+                if not queue:
+                    del self._waiting[needs]
+                self._look_again()
+                return
+            if turn is _SHORT_OF_CORES:
+                self._loop.add_reader(self._slots, self._look_again)
+                return
             if needs.urgent:
                 break
-        self._give_back()
+        self._slots.give(self._cores)
+        self._cores = 0
+
+    def _grant(self, needs: Needs, presence: _Presence, held: ExitStack) -> object:
+        """A turn; or None; or _SHORT_OF_CORES, if what has been gathered is to be kept for it."""
+        each, fewest = min(needs.cores, self.jobs), (needs.workers + 1) // 2
+        self._gather(each * needs.workers)
+        seats = _seats(needs, min(max(self._cores // each, fewest), needs.workers), held)
+        if needs.gpus and len(seats) < fewest:
+            return None
+        workers = len(seats) or min(self._cores // each, needs.workers)
+        if workers < fewest or self._cores < each * workers:
+            # Smaller requests would starve it. But to hold most cores idle would cost more.
+            return _SHORT_OF_CORES if 2 * each * fewest <= self.jobs + 1 or needs.urgent else None
+        presence.begin()
+        self._cores -= each * workers
+        held.callback(self._release, each * workers)
+        release = held.pop_all().close
+        return Turn(workers=workers, gpus=seats, is_solitary=presence.is_solitary, release=release)
 
     def _gather(self, cores: int) -> bool:
         if self._cores < cores:
             self._cores += self._slots.take(cores - self._cores)
-        if self._cores < cores:
-            self._loop.add_reader(self._slots, self._look_again)
         return self._cores >= cores
-
-    def _give_back(self) -> None:
-        self._slots.give(self._cores)
-        self._cores = 0
 
     def _release(self, cores: int) -> None:
         self._slots.give(cores)
@@ -193,11 +206,11 @@ class Turns:
         )
 
 
-def _seats(needs: Needs, held: ExitStack) -> list[str] | None:
-    seats = []
-    for _ in range(needs.workers if needs.gpus else 0):
+def _seats(needs: Needs, most: int, held: ExitStack) -> list[str]:
+    seats: list[str] = []
+    while needs.gpus and len(seats) < most:
         if not (seat := gpus.try_take(needs.devices, needs.gpus, needs.processes_per_gpu, held)):
-            return None
+            break
         seats.append(seat)
     return seats
 

@@ -20,6 +20,7 @@ _PASSES_WHOLE = "passes as the project runs it"
 _BRIEF_SECONDS = 10.0
 # One flaky case is no reason to stop splitting a binary that takes longer.
 _CHEAP_SECONDS = 60.0
+_LESSON_RUNS = 20
 _ALONE_BEFORE_WHOLE = 20
 _ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
 
@@ -101,7 +102,7 @@ class Confirmation:
         if subject.by_case:
             memory.loners = list({*memory.loners, case})
         elif self._passed_alone > 1 or subject.expected(subject.cases) < _CHEAP_SECONDS:
-            memory.lesson = memory.lesson or Lesson(case, f"{case} {PASSES_ALONE}")
+            memory.lesson = memory.lesson or Lesson(case, f"{case} {PASSES_ALONE}", _LESSON_RUNS)
 
     async def _try_whole(self) -> None:
         """As the project runs it. If a case ends that process, once more without such cases."""
@@ -133,8 +134,8 @@ class Confirmation:
         for case in doubtful:
             before = entries[case].attempts[-1]
             needy = before.way is Way.ALONE and case not in cases[:1] and len(cases) > 1
-            finding = _NEEDS_EARLIER if needy else _PASSES_WHOLE
             split = entries[case].attempts[0].way is not Way.WHOLE
+            finding = _NEEDS_EARLIER if needy else _PASSES_WHOLE if split else PASSES_ALONE
             if self._record([case], trace, Way.WHOLE, finding) and split:
                 subject.memory.lesson = Lesson(case, f"{case or 'it'} {finding}")
             if entries[case].attempts[-1] is not before:

@@ -3,20 +3,21 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from harness.model.errors import Stopped
 from harness.model.matrix import TestRule
-from harness.model.results import FAILING, CaseResult, Cause, Verdict, counted
+from harness.model.results import FAILING, CaseResult, Verdict
 from harness.system.files import digest
 from harness.system.turns import together
-from harness.testing import ctest, properties
+from harness.testing import ctest
 from harness.testing.binary import BadRegistration
 from harness.testing.frameworks.base import Listing
 from harness.testing.launch import Launch
 from harness.testing.ledger import Case, Ledger, Report
 from harness.testing.memory import Memory
+from harness.testing.obstacles import Obstacle, obstacle_to
 from harness.testing.program import Program
 from harness.testing.rounds import Rounds
 from harness.testing.subject import Subject
@@ -26,29 +27,17 @@ from harness.testing.whole import run_whole
 # A binary that starts slowly begins on the cases that it had last time, while it is listed.
 _SLOW_START = 0.05
 _MOST_REMEMBERED = 20_000
-_NOT_BUILT = (
-    "its program was not built, or does not exist. If it is a target that the build leaves out, "
-    'write targets = ["all", "that_target"] under [project].'
-)
+_UNMET = {*FAILING, Verdict.NOT_RUN, Verdict.EXPECTED_FAILURE} - {Verdict.UNEXPECTED_PASS}
 
 
 class Desk(Protocol):
     """Where a job says what it finds."""
-
-    why_no_device: str
 
     def announce(self, binary: str, cases: Sequence[Case]) -> None: ...
 
     def preview(self, results: Sequence[CaseResult]) -> None: ...
 
     def report(self, results: Sequence[CaseResult]) -> None: ...
-
-
-@dataclass(frozen=True)
-class _Obstacle:
-    verdict: Verdict
-    message: str = ""
-    cause: Cause | None = None
 
 
 class Job:
@@ -130,7 +119,7 @@ class Job:
         memory.command = self._digest()
         if timed := memory.cases:
             memory.cases = {case: timed[case] for case in listing.cases if case in timed}
-        if memory.lesson and memory.lesson.case and memory.lesson.case not in listing.cases:
+        if memory.lesson and memory.lesson.lapses(listing.cases):
             memory.lesson = None
         if not (listing.cases or listing.disabled):
             self._stage.note(f"{self._binary.name} lists no case")
@@ -145,7 +134,7 @@ class Job:
             return None
         if (memory.startup or 0) < _SLOW_START or not 0 < len(memory.cases) < _MOST_REMEMBERED:
             return None
-        if memory.command != self._digest() or self._obstacle(program, None):
+        if memory.command != self._digest() or obstacle_to(program, None):
             return None
         guess = self._subject(program, list(memory.cases))
         return None if guess.is_unsplit or guess.framework.spreads_itself else guess
@@ -170,7 +159,7 @@ class Job:
     ) -> list[tuple[Program, list[Case]]]:
         """Reports the cases that cannot run. Gives the others, by how their processes start."""
         if disabled := set(self._listing.disabled if self._listing else ()):
-            self._refuse([case for case in cases if case in disabled], _Obstacle(Verdict.DISABLED))
+            self._refuse([case for case in cases if case in disabled], Obstacle(Verdict.DISABLED))
             cases = [case for case in cases if case not in disabled]
         rules = self._program.rules
         groups: dict[object, tuple[Program, list[Case]]] = {}
@@ -181,38 +170,13 @@ class Job:
             groups[key][1].append(case)
         work = []
         for program, members in groups.values() if rules.vary else [(self._program, list(cases))]:
-            if obstacle := self._obstacle(program, blocker):
+            if obstacle := obstacle_to(program, blocker):
                 self._refuse(members, obstacle)
             elif members:
                 work.append((program, members))
         return work
 
-    def _obstacle(self, program: Program, blocker: CaseResult | None) -> _Obstacle | None:
-        binary = self._binary
-        if binary.properties.get("DISABLED"):
-            return _Obstacle(Verdict.DISABLED)
-        if binary.left_out_of_ctest and not program.rule.run:
-            why = (
-                "CTest knows other binaries, but not this one. To run it, add a [[tests]] rule "
-                f'with when = {{ binary = "{binary.name}" }} and run = true.'
-            )
-            return _Obstacle(Verdict.NOT_RUN, why, Cause.UNREGISTERED)
-        if binary.command and not program.has_devices:
-            why = f"needs {counted(program.gpus, 'GPU')}; {self._desk.why_no_device}"
-            return _Obstacle(Verdict.NOT_RUN, why, Cause.NO_DEVICE)
-        if blocker:
-            why = f"its fixture's set-up, {blocker.binary}, is {blocker.verdict}"
-            return _Obstacle(Verdict.NOT_RUN, why, blocker.cause or Cause.FIXTURE)
-        if not binary.command:
-            return _Obstacle(Verdict.FAILED, _NOT_BUILT)
-        try:
-            properties.environment(binary, {})
-        except BadRegistration as error:
-            return _Obstacle(Verdict.FAILED, str(error))
-        missing = None if program.runs_whole else properties.missing_file(binary)
-        return _Obstacle(Verdict.FAILED, missing) if missing else None
-
-    def _refuse(self, cases: Sequence[Case], obstacle: _Obstacle) -> None:
+    def _refuse(self, cases: Sequence[Case], obstacle: Obstacle) -> None:
         name, labels = self._binary.name, tuple(self._binary.listed("LABELS"))
         self._report(
             [CaseResult(binary=name, case=case, labels=labels, **vars(obstacle)) for case in cases]
@@ -230,6 +194,15 @@ class Job:
             else:
                 runs.extend(self._run_whole(program, case, report) for case in cases)
         await together(runs)
+        self._check_total_time([case for _, cases in work for case in cases])
+
+    def _check_total_time(self, cases: Sequence[Case]) -> None:
+        """CTest's limit is for a binary's process. Here it has been applied to each case."""
+        binary, limit = self._binary, self._binary.properties.get("TIMEOUT")
+        if limit and not binary.cases:
+            times = [self._memory.cases.get(case, 0.0) for case in cases if case]
+            if sum(times) > limit > max(times, default=0.0):
+                self._stage.note(f"the cases of {binary.name} add up to more than its TIMEOUT")
 
     async def _run_whole(self, program: Program, case: Case, report: Report) -> None:
         program = replace(program, binary=replace(self._binary, whole=True))
@@ -254,12 +227,7 @@ class Job:
 
     def _report(self, results: Sequence[CaseResult]) -> None:
         if self._program.awaited and not self.setback:
-            unmet = (
-                Verdict.NOT_RUN,
-                Verdict.EXPECTED_FAILURE,
-                *FAILING - {Verdict.UNEXPECTED_PASS},
-            )
-            self.setback = next((result for result in results if result.verdict in unmet), None)
+            self.setback = next((result for result in results if result.verdict in _UNMET), None)
         self._desk.report(results)
 
 

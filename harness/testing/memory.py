@@ -1,7 +1,7 @@
 """What earlier runs found out about a cell's binaries. Losing it costs time, never a verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,10 +11,18 @@ from harness.system.files import cache_folder, folder_name, replacing
 
 
 class Lesson(msgspec.Struct):
-    """Why a binary is not split. It lapses when its case is gone."""
+    """Why a binary is not split."""
 
     case: str | None
     finding: str
+    runs_left: int | None = None
+    """Set where mere flakiness would have looked the same."""
+
+    def lapses(self, cases: Container[str]) -> bool:
+        """Counts one more run, which has these cases."""
+        if self.runs_left is not None:
+            self.runs_left -= 1
+        return self.runs_left == 0 or (self.case is not None and self.case not in cases)
 
 
 class Memory(msgspec.Struct):

@@ -126,7 +126,7 @@ class Program:
         elif self.stage.turns.jobs == 1:
             rank, seconds = 4 * urgent, 0  # No order is quicker than another, and CTest's is safe.
         asked = Needs(
-            cores=needs.cores * max(workers, 1),
+            cores=needs.cores,
             serial=needs.serial or apart is Apart.PROJECT,
             shared=own if apart is Apart.NO else (),
             exclusive=needs.exclusive + (own if apart is Apart.BINARY else ()),

@@ -35,7 +35,6 @@ class Runner:
     stage: Stage
     selection: Selection
     memories: Mapping[str, Memory]
-    why_no_device: str
     emit: Emit
     on_red: Callable[[], None]
     tally: Tally = field(default_factory=Tally)

@@ -45,6 +45,10 @@ class Subject:
         return bool(self.memory.lesson) if split is None else not split
 
     @property
+    def selects_by_shard(self) -> bool:
+        return self.deaf and self.framework.can_shard and bool(self.listed)
+
+    @property
     def complete(self) -> bool:
         return self.listed is not None and len(self.cases) == len(self.listed)
 
@@ -95,8 +99,8 @@ class Subject:
         """The batch, with the surest way to ask for it."""
         if self.complete and len(batch.cases) == len(self.cases):
             return Batch(batch.cases, everything=True)
-        if self.deaf and self.framework.can_shard and self.listed and len(batch.cases) <= 1:
-            total = len(self.listed) + 1
+        if self.selects_by_shard and len(batch.cases) <= 1:
+            total = len(self.listed or ()) + 1
             index = self._positions[batch.cases[0]] if batch.cases else total - 1
             return Batch(batch.cases, shard=(index, total))
         return batch

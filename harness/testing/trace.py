@@ -108,10 +108,12 @@ def _blame_death(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> No
     death = ended_badly(dataclasses.replace(outcome, seconds=ending.in_case), where)
     for case in victims:
         message = f"rank {rank}: {death.message}" if ranked else death.message
-        said = trace.ended.get(case, Attempt(verdict=death.verdict))
+        # Another rank may have failed in it, and left this one waiting.
+        said = stuck[rank].last_words.get(case, Attempt(verdict=death.verdict))
+        other = trace.ended[case].message if ranked and case in trace.ended else ""
         trace.ended[case] = replace(
             death,
-            message="\n".join(filter(None, [message, said.message])),
+            message="\n".join(filter(None, [message, said.message, other])),
             output=said.output or death.output,
         )
         trace.unsure.discard(case)

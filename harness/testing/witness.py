@@ -40,6 +40,8 @@ class Witness(ABC):
         self.running: list[str] = []
         """The cases that the process is in, the oldest first."""
         self.ended: dict[str, Attempt] = {}
+        self.last_words: dict[str, Attempt] = {}
+        """What the cases that are `running` had said when the process ended."""
         self.unsure: set[str] = set()
         """Ended as failed, but they may have been skipped."""
         self.unstarted: set[str] = set()

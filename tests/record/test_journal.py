@@ -19,24 +19,24 @@ def not_run(cause):
 def record(folder, cells, *, strict=False, build_only=False, more=(), variables=()):
     """Journals a whole run. Each cell is its final status and its results."""
     ready = [PlannedCell(id=f"c{n}", axes={}, status=Status.READY) for n in range(len(cells))]
-    with closing(Journal(RunFolder(folder, Mask(variables)), [])) as journal:
-        started = events.RunStarted(
-            source=Source(path="/src"),
-            command=(),
-            jobs=1,
-            strict=strict,
-            build_only=build_only,
-            cells=tuple(ready),
-        )
-        journal.emit(started)
+    started = events.RunStarted(
+        source=Source(path="/src"),
+        command=(),
+        jobs=1,
+        strict=strict,
+        build_only=build_only,
+        cells=tuple(ready),
+    )
+    with closing(Journal(RunFolder(folder, Mask(variables)), started, [])) as journal:
         for cell, (status, *results) in zip(ready, cells, strict=True):
             cases = tuple(result.case for result in results)
             journal.emit(events.CasesListed(cell=cell.id, binary="b", cases=cases))
             for result in results:
-                journal.emit(events.CaseFinished(cell=cell.id, result=result))
+                journal.emit(events.CasesFinished(cell=cell.id, results=(result,)))
             journal.emit(events.CellFinished(cell=cell.id, status=status))
         for event in (*more, events.RunFinished()):
             journal.emit(event)
+    assert journal.state.result() == read_run(folder)
     return read_run(folder)
 
 

@@ -10,7 +10,7 @@ FAILED = CaseResult(binary="b", case="[bold]S.\x1b]0;x\x07", verdict=Verdict.FAI
 EVENTS = [
     events.StageStarted(cell="c", stage="test"),
     events.CasesListed(cell="c", binary="b", cases=(FAILED.case, "S.B")),
-    events.CaseFinished(cell="c", result=FAILED),
+    events.CasesFinished(cell="c", results=(FAILED,)),
 ]
 
 

@@ -1,10 +1,9 @@
 """nvidia-smi is a stand-in here, since CI has no GPU."""
 
-import threading
+from contextlib import ExitStack
 
 import pytest
 
-from harness.model.errors import Stopped
 from harness.system import gpus
 from support import script
 
@@ -40,11 +39,19 @@ def test_a_missing_or_dead_driver_gives_no_device(smi):
 
 def test_a_device_has_one_holder_at_a_time(smi):
     smi(ROWS)
-    devices, stop = gpus.visible_devices(), threading.Event()
-    stop.set()  # So that having to wait raises.
-    with gpus.hold(devices, 1, stop) as first, gpus.hold(devices, 1, stop) as second:
-        assert {first, second} == {"GPU-aaa", "GPU-bbb"}
-        with pytest.raises(Stopped), gpus.hold(devices, 1, stop):
-            pass
-    with gpus.hold(devices, 2, stop) as both:
-        assert both == "GPU-aaa,GPU-bbb"
+    devices = gpus.visible_devices()
+    with ExitStack() as held:
+        taken = [gpus.try_take(devices, 1, 1, held) for _ in range(3)]
+        assert taken == ["GPU-aaa", "GPU-bbb", None]
+        assert gpus.try_take(devices, 1, 4, held) is None
+    with ExitStack() as held:
+        assert gpus.try_take(devices, 2, 1, held) == "GPU-aaa,GPU-bbb"
+
+
+def test_shared_devices_fill_evenly_and_keep_out_one_who_does_not_share(smi):
+    smi(ROWS)
+    devices = gpus.visible_devices()
+    with ExitStack() as held:
+        taken = [gpus.try_take(devices, 1, 2, held) for _ in range(5)]
+        assert taken == ["GPU-aaa", "GPU-bbb", "GPU-aaa", "GPU-bbb", None]
+        assert gpus.try_take(devices, 1, 1, held) is None

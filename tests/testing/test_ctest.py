@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from harness.system.process import Outcome
-from harness.testing import ctest
-from harness.testing.binary import Binary
+from harness.testing import ctest, properties
+from harness.testing.binary import BadRegistration, Binary
+from scripted import Scripted
 from support import FIXTURES, project, run, write
 
 
@@ -48,6 +49,90 @@ def test_registered_tests_run_as_ctest_would_run_them(tmp_path, matrix_file):
     assert result.verdicts["forgotten", "Setting.Variable"] == "passed"
 
 
+PLAIN = """
+    function(plain name command)
+      add_test(NAME ${name} COMMAND sh -c "${command}")
+      set_tests_properties(${name} PROPERTIES LABELS plain ${ARGN})
+    endfunction()
+"""
+
+
+def test_constraints_keep_apart_only_what_they_must(tmp_path):
+    # The first two pass only side by side, and the others only apart.
+    body = """
+        plain(left "touch l && until [ -e r ]\ndo sleep 0.01\ndone" RESOURCE_LOCK one)
+        plain(right "touch r && until [ -e l ]\ndo sleep 0.01\ndone" RESOURCE_LOCK two)
+        foreach(name a b c)
+          plain(wide_${name} "flock -n wide sleep 0.2" PROCESSORS 3)
+          plain(busy_${name} "flock -ns host sleep 0.2")
+        endforeach()
+        plain(serial "flock -n host sleep 0.2" RUN_SERIAL ON)
+    """
+    result = run(tmp_path, "--source", project(tmp_path / "source", PLAIN + body), "-j", 4)
+    assert list(result.verdicts.values()) == ["passed"] * 9
+
+
+def test_a_fixtures_server_and_files_last_until_its_clean_up(tmp_path):
+    body = """
+        plain(start "sleep 600 >/dev/null 2>&1 & echo $! > $TMPDIR/pid" FIXTURES_SETUP server)
+        plain(use "grep -q sleeping /proc/`cat $TMPDIR/pid`/status" FIXTURES_REQUIRED server)
+        plain(other "true" FIXTURES_REQUIRED server)
+        plain(stop "kill `cat $TMPDIR/pid`" FIXTURES_CLEANUP server)
+    """
+    source = project(tmp_path / "source", PLAIN + body)
+    result = run(tmp_path, "--source", source, "--filter", "use", "--repeat", 2)
+    assert result.verdicts == {(name, None): "passed" for name in ("start", "use", "stop")}
+
+
+def test_time_limits_are_ctests(tmp_path):
+    body = """
+        plain(unlimited "sleep 2" TIMEOUT 0)
+        plain(after "sleep 0.2 && echo go && sleep 600" TIMEOUT 600)
+        set_property(TEST after PROPERTY TIMEOUT_AFTER_MATCH 0.5 "^go")
+    """
+    result = run(tmp_path, "--source", project(tmp_path / "source", PLAIN + body), "--timeout", 1)
+    assert list(result.verdicts.values()) == ["passed", "timed-out"]
+
+
+def test_a_binary_behind_an_emulator_keeps_its_cases(tmp_path):
+    before = "set(CMAKE_CROSSCOMPILING_EMULATOR env EMULATED=1)"
+    scripts = {"whole": "S.A has EMULATED\nS.B segv", "each": "S.A has EMULATED\nS.B"}
+    cmake = "add_test(NAME any COMMAND whole)\ngtest_discover_tests(each DISCOVERY_TIMEOUT 60)"
+    scripted = Scripted(tmp_path, cmake, register=False, before=before, **scripts)
+    assert scripted.run("-D", "CMAKE_SYSTEM_NAME=Linux").verdicts == {
+        ("each", "S.A"): "passed",
+        ("each", "S.B"): "passed",
+        ("whole", "S.A"): "passed",
+        ("whole", "S.B"): "crashed",
+    }
+
+
+def test_a_kept_list_of_tests_never_hides_a_change(tmp_path):
+    body = """
+        file(GLOB scripts *.sh)
+        foreach(script ${scripts})
+          get_filename_component(name ${script} NAME_WE)
+          add_test(NAME ${name} COMMAND sh ${script})
+        endforeach()
+    """
+    source = project(tmp_path / "source", body)
+
+    def names(**env):
+        return [name for name, _ in run(tmp_path, "--source", source, **env).verdicts]
+
+    write(source / "first.sh", "true")
+    assert names() == names() == ["first"]
+    assert "was not run" in (tmp_path / "run/logs/host-cxxdefault-cpu/configure.log").read_text()
+    write(source / "second.sh", "true")
+    assert names() == ["first", "second"]
+
+    write(source / "late.cmake", f"file(READ {tmp_path}/name name)\nadd_test(${{name}} true)")
+    project(source, f"set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES {source}/late.cmake)")
+    for name in ("early", "late"):
+        write(tmp_path / "name", name)
+        assert names() == [name]
+
+
 def test_tests_that_share_a_name_are_both_reported(tmp_path):
     source = project(tmp_path / "source", "add_test(NAME t COMMAND true)\nadd_subdirectory(sub)")
     (source / "sub").mkdir()
@@ -79,12 +164,12 @@ def test_tests_that_ctest_cannot_reach_are_mentioned(tmp_path):
     assert "CTest cannot see the tests in sub/" in result.output
 
 
-def binary(**properties):
-    return Binary(name="t", ctest_name="t", command=("t",), cwd=Path(), properties=properties)
+def binary(name="t", **given):
+    return Binary(name=name, ctest_names=(name,), command=("t",), cwd=Path(), properties=given)
 
 
 @pytest.mark.parametrize(
-    ("properties", "code", "output", "verdict"),
+    ("given", "code", "output", "verdict"),
     [
         ({"WILL_FAIL": True}, 0, "", "failed"),
         ({"WILL_FAIL": True}, -11, "", "crashed"),
@@ -95,14 +180,14 @@ def binary(**properties):
         ({"SKIP_REGULAR_EXPRESSION": ["no gpu"], "WILL_FAIL": True}, 0, "no gpu", "skipped"),
     ],
 )
-def test_properties_decide_a_verdict(properties, code, output, verdict):
-    assert ctest.judge(binary(**properties), Outcome(code=code, output=output)).verdict == verdict
+def test_properties_decide_a_verdict(given, code, output, verdict):
+    assert properties.judge(binary(**given), Outcome(code=code, output=output)).verdict == verdict
 
 
 def test_environment_modifications_follow_the_environment():
     changes = ["P=path_list_prepend:/x", "A=set:2", "A=reset:", "GONE=unset:", "S=string_append:!"]
     test = binary(ENVIRONMENT=["A=1=1"], ENVIRONMENT_MODIFICATION=changes)
-    assert ctest.environment(test, {"P": "/bin", "GONE": "x"}) == {
+    assert properties.environment(test, {"P": "/bin", "GONE": "x"}) == {
         "A": "1=1",
         "P": "/x:/bin",
         "S": "!",
@@ -110,6 +195,5 @@ def test_environment_modifications_follow_the_environment():
 
 
 def test_a_cycle_is_reported():
-    other = Binary(name="u", ctest_name="u", command=(), cwd=Path(), properties={"DEPENDS": ["t"]})
-    with pytest.raises(ctest.BadRegistration, match="depend on each other"):
-        ctest.in_order([binary(DEPENDS=["u"]), other])
+    with pytest.raises(BadRegistration, match="depend on each other"):
+        ctest.prerequisites([binary(DEPENDS=["u"]), binary("u", DEPENDS=["t"])])

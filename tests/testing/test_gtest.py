@@ -48,8 +48,7 @@ def test_rules_set_the_environment_and_a_launcher(tmp_path, matrix_file):
     assert "by rule" in result.tests["calc_test", "Calc.HasNoComplaint"]["message"]
 
     result = run(tmp_path, matrix_file("[[tests]]\nlauncher = ['env', 'CALC_COMPLAINT=launched']"))
-    assert result.verdicts == {("calc_test", None): "failed"}
-    assert "launched" in result.tests["calc_test", None]["output"]
+    assert "launched" in result.tests["calc_test", "Calc.HasNoComplaint"]["message"]
 
 
 def test_a_binary_that_runs_whole_cannot_pass_by_accident(tmp_path, matrix_file):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -15,6 +14,7 @@ from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Witness
 
 _REPORTING = re.compile(r"-r|-o|-d|--reporter|--out|--durations")
+_SELECTING = re.compile(r"-f|--input-file|--shard-(count|index)")
 _SWITCHES = re.compile(r"-[sbeia#]|--(success|break|nothrow|invisibles|abort|allow-.*|skip-.*)")
 
 
@@ -26,7 +26,7 @@ class Catch2(Linked):
     own_skips: Mapping[str, object] = {"SKIP_RETURN_CODE": 4}
 
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-        if not arguments or not re.fullmatch(r"(?![-~*])(\\.|[^\\,\[\]])+(?<!\*)", arguments[0]):
+        if not arguments or not re.fullmatch(r"(?![-~*])(\\.|[^\\,\[\]])+", arguments[0]):
             return None
         return re.sub(r"\\(.)", r"\1", arguments[0]), _without(arguments[1:], specs=False)
 
@@ -53,13 +53,13 @@ class Catch2Version2(Catch2):
     marks = (b"--list-test-names-only",)
 
     def list_cases(self, launch: Launch) -> Listing | None:
-        launch = _with(launch, specs=True)
-        launch(lambda folder: ["--list-test-names-only", "--out", f"{folder}/cases.txt"])
-        with suppress(OSError):
-            lines = (launch.folders()[0] / "cases.txt").read_bytes().decode(errors="replace")
-            names = (re.sub(r'^"(#.*)"$', r"\1", line).strip() for line in lines.split("\n"))
-            return Listing(list(filter(None, names)))
-        return None
+        # It lists to standard output only, where the place after each name tells it from a banner.
+        launch = replace(_with(launch, specs=True), keep=2**31)
+        outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity", "high"]).outcome
+        names = re.findall(r"^(.*)\t@.*:\d+$", outcome.output, re.MULTILINE)
+        if outcome.timed_out or not names:
+            return None
+        return Listing([re.sub(r'^"(#.*)"$', r"\1", name).strip() for name in names])
 
 
 class _Report(xml_report.XmlReport):
@@ -106,5 +106,7 @@ def _without(arguments: Sequence[str], *, specs: bool) -> list[str]:
             continue
         complete = "=" in word or _SWITCHES.fullmatch(word)
         option = [word] if complete else [word, *filter(None, [next(words, None)])]
-        kept += [] if _REPORTING.fullmatch(word.partition("=")[0]) else option
+        flag = word.partition("=")[0]
+        if not (_REPORTING.fullmatch(flag) or (_SELECTING.fullmatch(flag) and not specs)):
+            kept += option
     return kept

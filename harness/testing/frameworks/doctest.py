@@ -24,7 +24,7 @@ class Doctest(Linked):
     most_names = 200
 
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-        found = re.fullmatch(r"--test-case=([^*]+)", arguments[0]) if arguments else None
+        found = re.fullmatch(r"--test-case=(.+)", arguments[0]) if arguments else None
         if not found:
             return None
         rest = [word for word in arguments[1:] if word and not _REPORTING.fullmatch(word)]

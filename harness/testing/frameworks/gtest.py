@@ -39,7 +39,8 @@ class GoogleTest(Linked):
         return found[1], [word for word in arguments[1:] if not word.startswith("--gtest_output=")]
 
     def list_cases(self, launch: Launch) -> Listing | None:
-        launch(lambda folder: ["--gtest_list_tests", f"--gtest_output=json:{folder}/cases.json"])
+        whole = replace(launch, env=_unsharded(launch.env))
+        whole(lambda folder: ["--gtest_list_tests", f"--gtest_output=json:{folder}/cases.json"])
         names = gtest_report.names(launch.folders()[0] / "cases.json")
         if names is None:
             return None
@@ -49,7 +50,7 @@ class GoogleTest(Linked):
             disabled = [name for name in names if "DISABLED_" in name and _DISABLED.search(name)]
         if off := set(disabled):
             names = [name for name in names if name not in off]
-        # A listing ignores the shard that the project may have registered.
+        # The project may have registered one shard. Only some versions list just that.
         index, total = _shard(launch.env)
         return Listing(names[index::total], [] if index else disabled)
 
@@ -58,7 +59,7 @@ class GoogleTest(Linked):
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         if not batch.everything:
-            env = {name: v for name, v in launch.env.items() if name not in _SHARD_VARIABLES}
+            env = _unsharded(launch.env)
             if batch.shard:
                 index, total = _shard(launch.env)
                 within = (index + total * batch.shard[0], total * batch.shard[1])
@@ -80,6 +81,10 @@ class GoogleTest(Linked):
             return Trace(ending=trace.ending)
         unreachable = not trace.began and _UNREACHABLE in trace.outcome.output
         return super().run_whole(launch) if unreachable else trace
+
+
+def _unsharded(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _SHARD_VARIABLES}
 
 
 def _shard(env: Mapping[str, str]) -> tuple[int, int]:

@@ -60,6 +60,7 @@ class Stream(Witness):
         self._program = _Scope()
         self._suite: _Scope | None = None
         self._said: list[str] = []
+        self._remarked = False
 
     @property
     def address(self) -> str:
@@ -171,6 +172,7 @@ class Stream(Witness):
         self.end(case, Attempt(verdict=Verdict.FAILED, seconds=seconds, message=message))
 
     def _remark(self, event: bytes) -> None:
+        self._remarked = True
         scope = self._suite or self._program
         said = self._said if self.running else scope.tear_down if scope.cases else scope.set_up
         if len(said) < _MOST_MESSAGES and (part := _PART.fullmatch(event)):
@@ -198,7 +200,7 @@ class Stream(Witness):
     def _end_program(self, *, passed: bool) -> None:
         program = self._program
         idle = all(attempt.verdict is Verdict.SKIPPED for attempt in self.ended.values())
-        if passed and program.set_up and not self.ended:
+        if passed and self._remarked and not self.ended:
             why = "\n".join(["a global test environment skipped it", *program.set_up])
             for case in self.batch.cases:
                 self._settle(case, Verdict.SKIPPED, why)
@@ -230,9 +232,10 @@ class Stream(Witness):
             latest = self._sections.latest
             self.garbled |= bool(latest and latest not in self.ended and [latest] != self.running)
             for case in self.running:
-                said = "\n".join(self._said)
-                self.ended.setdefault(case, Attempt(verdict=Verdict.FAILED, message=said))
-                self.unsure.add(case)
+                said, output = "\n".join(self._said), outputs.get(case, "")
+                self.last_words[case] = Attempt(
+                    verdict=Verdict.CRASHED, message=said, output=output
+                )
         for case in outputs.keys() & self.ended.keys():
             self.ended[case] = replace(self.ended[case], output=outputs[case])
 

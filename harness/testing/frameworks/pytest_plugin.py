@@ -40,6 +40,7 @@ class _Witness:
         wanted = self._folder / "wanted.json"
         self._wanted = set(json.loads(wanted.read_text())) if wanted.exists() else None
         self._uncollected: list[str] = []
+        self._others_failed = False
         self._reports: dict[str, list[Any]] = {}
 
     def _tell(self, **event: object) -> None:
@@ -53,7 +54,9 @@ class _Witness:
     def pytest_collectreport(self, report: Any) -> None:
         # A file that fails or skips as it is imported stands in for its cases.
         name = report.nodeid or "."
-        if not report.passed and (self._wanted is None or name in self._wanted):
+        if self._wanted is not None and name not in self._wanted:
+            self._others_failed |= report.failed
+        elif not report.passed:
             self._uncollected.append(name)
             self._end(name, [report])
 
@@ -79,7 +82,10 @@ class _Witness:
         if reports := self._reports.pop(nodeid, None):
             self._end(nodeid, reports)
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: Any) -> None:
+        # The status must not blame the wanted cases for a file that is not among them.
+        if self._others_failed and session.exitstatus == 1:
+            session.exitstatus = 0
         self._tell(finished=True)
 
     def _end(self, name: str, reports: list[Any]) -> None:

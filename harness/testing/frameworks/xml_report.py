@@ -80,7 +80,9 @@ class XmlReport(Witness):
         element.clear()
         # After a signal the framework closes its report as if all were well, and then dies.
         self._dying = bool(attempt and attempt.verdict is Verdict.CRASHED)
-        if attempt:
-            self.end(self.running[0], attempt)
-        if not self._dying:
-            self.running = []
+        if attempt and self._dying:
+            self.last_words[self.running[0]] = attempt
+        elif attempt:
+            self.end(self.running.pop(), attempt)
+        else:
+            self.running.pop()

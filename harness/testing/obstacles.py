@@ -1,0 +1,47 @@
+"""What gives cases a verdict without their running."""
+
+from dataclasses import dataclass
+
+from harness.model.results import CaseResult, Cause, Verdict, counted
+from harness.testing import properties
+from harness.testing.binary import BadRegistration
+from harness.testing.program import Program
+
+_NOT_BUILT = (
+    "its program was not built, or does not exist. If it is a target that the build leaves out, "
+    'write targets = ["all", "that_target"] under [project].'
+)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    verdict: Verdict
+    message: str = ""
+    cause: Cause | None = None
+
+
+def obstacle_to(program: Program, blocker: CaseResult | None) -> Obstacle | None:
+    """`blocker` is the result of a fixture's set-up that did not work."""
+    binary = program.binary
+    if binary.properties.get("DISABLED"):
+        return Obstacle(Verdict.DISABLED)
+    if binary.left_out_of_ctest and not program.rule.run:
+        why = (
+            "CTest knows other binaries, but not this one. To run it, add a [[tests]] rule "
+            f'with when = {{ binary = "{binary.name}" }} and run = true.'
+        )
+        return Obstacle(Verdict.NOT_RUN, why, Cause.UNREGISTERED)
+    if binary.command and not program.has_devices:
+        why = f"needs {counted(program.gpus, 'GPU')}; {program.stage.why_no_device}"
+        return Obstacle(Verdict.NOT_RUN, why, Cause.NO_DEVICE)
+    if blocker:
+        why = f"its fixture's set-up, {blocker.binary}, is {blocker.verdict}"
+        return Obstacle(Verdict.NOT_RUN, why, blocker.cause or Cause.FIXTURE)
+    if not binary.command:
+        return Obstacle(Verdict.FAILED, _NOT_BUILT)
+    try:
+        properties.environment(binary, {})
+    except BadRegistration as error:
+        return Obstacle(Verdict.FAILED, str(error))
+    missing = None if program.runs_whole else properties.missing_file(binary)
+    return Obstacle(Verdict.FAILED, missing) if missing else None
