@@ -57,6 +57,7 @@ class Build:
     shape: str
     register: str
     cores: int
+    flags: Sequence[str]
     scale: int = 1
 
     @property
@@ -83,7 +84,7 @@ class Build:
         command += [f"-DLOAD_{name}={value}" for name, value in defines.items()]
         command += ["--work", str(self.work), "--report", str(self.work / "run"), "--strict"]
         command += ["--backend", "cuda-sm90"] if self.shape == DEVICE else []
-        return timed([*command, *flags])
+        return timed([*command, *self.flags, *flags])
 
     def forget(self) -> None:
         timings = cache_folder() / "timings" / folder_name(self.source.name, self.source)
@@ -149,7 +150,9 @@ def compare(whole: Build, by_case: Build, repeats: int, *, with_peers: bool) -> 
             reference = reference or (total if history else 0.0)
             label = f"harness, per {build.register}, {'with' if history else 'no'} history"
             over = "  over" if phase > limit or total > limit + 0.7 else ""
-            print(f"  {label:38}{phase:7.2f}{limit:7.2f}{total:9.2f}{limit + 0.7:7.2f}{over}")
+            row = f"  {label:38}{phase:7.2f}{limit:7.2f}{total:9.2f}{limit + 0.7:7.2f}{over}"
+            # The ideal has all start-ups at once, which CUDA does not allow.
+            print(f"  {label:38}{phase:7.2f}{total:16.2f}" if whole.shape == DEVICE else row)
     for name, peer in peers(whole, by_case).items() if with_peers else ():
         seconds = peer().seconds
         print(f"  {name:52}{seconds:9.2f}{seconds / reference:7.1f} x the harness with history")
@@ -172,7 +175,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of the harness; peers run once")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--scale", type=int, nargs="+", help="time only these values of LOAD_SCALE")
+    parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
     given = parser.parse_args()
+    flags = ["--offline"] if given.offline else []
     source = given.source.resolve()
     if not (source / "CMakeLists.txt").is_file():
         parser.error(f"there is no project at {source}. Name one with --source.")
@@ -182,10 +187,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         for shape in given.shapes:
             for factor in given.scale or ():
-                scale(Build(source, Path(scratch), shape, "binary", given.cores, factor))
+                scale(Build(source, Path(scratch), shape, "binary", given.cores, flags, factor))
             if not given.scale:
                 whole, by_case = (
-                    Build(source, Path(scratch), shape, way, given.cores)
+                    Build(source, Path(scratch), shape, way, given.cores, flags)
                     for way in ("binary", "case")
                 )
                 compare(whole, by_case, given.repeats, with_peers=not given.no_peers)

@@ -45,7 +45,9 @@ class Confirmation:
         self._ledger.add(results.items(), way)
         for case, attempt in results.items():
             if attempt.verdict in FAILING:
-                self._ledger.entries[case].doubt = doubt
+                # A case that passes may still leave a fault on the device for the next to meet.
+                exposed = self._subject.program.gpus and case != next(iter(trace.ended), case)
+                self._ledger.entries[case].doubt = RUN_ENDED if exposed else doubt
 
     def has_work(self) -> bool:
         return bool(self._ledger.failing() or self._blame.suspects)
@@ -75,7 +77,7 @@ class Confirmation:
         cases = [case for case in self._doubtful() if case is not None]
         if subject.program.is_mpi or (len(subject.cases) == 1 and not subject.by_case):
             return
-        if self._is_brief():
+        if self._is_brief() and not subject.program.gpus:
             # Only its neighbours can be to blame for these, and the whole is as cheap to try.
             cases = [case for case in cases if entries[case].attempts[-1].way is not Way.WHOLE]
         reserve = 0.0 if subject.by_case else self._budget.left - self._budget.share
@@ -98,6 +100,8 @@ class Confirmation:
 
     def _learn_from_alone(self, case: str) -> None:
         subject, memory = self._subject, self._subject.memory
+        if self._ledger.entries[case].attempts[0].way is Way.WHOLE:
+            return
         self._passed_alone += 1
         if subject.by_case:
             memory.loners = list({*memory.loners, case})

@@ -22,9 +22,14 @@ _STARTUPS_AT_LONGEST = 50
 # Cases that were never timed may hide long ones, so their batches stay small and grow by steps.
 _STARTUPS_FOR_UNKNOWN = 10
 _GUESS = 0.1
-_GROWTH = 16
+_GROWTH = 32
+_GPU_SAMPLE = 6
 _RUNS_OF_NEIGHBOURS = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
+# As measured on an H100.
+_CONTEXT_SECONDS = 0.22
+# How long the first process on a shared GPU has to show whether more would pay.
+_FIRST_REPORT_SECONDS = 1.0
 # A process registers all its cases, so a fixed number of names for each would cost the square.
 _SHARD_ABOVE = 20_000
 _LARGEST_SHARD = 100_000
@@ -53,7 +58,7 @@ class Pool:
         self._cases = cases
         self._pace = pace
         self._load = load
-        self._born = time.monotonic()
+        self._last_start = -math.inf
         self._fixed: deque[Batch] = deque()
         self._known: list[tuple[float, str]] = []
         """The next is last."""
@@ -116,15 +121,19 @@ class Pool:
         longest = self._known[-1][0] if self._known else 0.0
         return max(longest, self._pending() / self.limits.width) + self._pace.startup
 
-    def width(self) -> int:
-        """CUDA contexts start one after another, so on a shared GPU more can be slower."""
-        width, gpus = self.limits.width, self.limits.shared_gpus
-        if not gpus:
-            return width
+    def pause(self) -> float:
+        """How long the next process should wait before it starts."""
+        if len(self._ends) < self.limits.shared_gpus:
+            return 0.0
+        return max(self._last_start + self._stagger() - time.monotonic(), 0.0)
+
+    def _stagger(self) -> float:
+        """CUDA contexts start one after another, so processes that start together only queue."""
+        if not self.limits.shared_gpus:
+            return 0.0
         if self._mean() is None:
-            return min(width, gpus + int(time.monotonic() - self._born))
-        work = self._pending() + sum(remaining(self._ends.values()))
-        return min(width, max(gpus, math.ceil(math.sqrt(work / self._pace.startup))))
+            return _FIRST_REPORT_SECONDS
+        return min(self._pace.startup, _CONTEXT_SECONDS)
 
     def take(self) -> Batch:
         if self._fixed:
@@ -137,6 +146,7 @@ class Pool:
             batch = self._take_unknown(min(self._count(), self.limits.names))
         else:
             batch = self._take_known(self._seconds())
+        self._last_start = time.monotonic()
         timed, mean = self._pace.memory.cases, self._mean() or 0.0
         self.occupy(id(batch), sum(timed.get(case, mean) for case in batch.cases))
         return batch
@@ -169,15 +179,16 @@ class Pool:
 
     def _share(self) -> float:
         """The work that a core that is free now should do, for all to end at one time."""
-        width = self.width()
-        free_in = [0.0] * max(width - len(self._ends), 1) + sorted(remaining(self._ends.values()))
+        busy = remaining(self._ends.values())
+        idle = [n * self._stagger() for n in range(max(self.limits.width - len(busy), 1))]
+        free_in = sorted(idle + busy)
         level = total = self._pending()
         for helpers, wait in enumerate(free_in, 1):
             if wait >= level:
                 break
             total += wait
             level = total / helpers
-        others = self._load.total() - self._pending() - sum(free_in)
+        others = self._load.total() - self._pending() - sum(busy)
         return max(level, self._load.total() / self.limits.cores if others > _SHORTEST else 0.0)
 
     def _seconds(self) -> float:
@@ -195,7 +206,7 @@ class Pool:
         affordable = _STARTUPS_FOR_UNKNOWN * self._pace.startup
         if mean is None:
             # Two at least, since the first case of a process may include a warm-up.
-            guessed = 10 if self.limits.shared_gpus else affordable / _GUESS
+            guessed = _GPU_SAMPLE if self.limits.shared_gpus else affordable / _GUESS
             return max(min(int(max(guessed, 2, left / 512)), left // (2 * self.limits.width)), 1)
         count = min(self._seconds(), max(affordable, _SHORTEST)) / max(mean, 1e-7)
         if self._usual is None:

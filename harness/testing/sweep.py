@@ -96,7 +96,9 @@ class Sweep:
 
         def may_start() -> bool:
             busy = sum(not task.done() for task in running)
-            return bool(pool) and busy < pool.width() and not self._is_halted()
+            return (
+                bool(pool) and busy < pool.limits.width and not (pool.pause() or self._is_halted())
+            )
 
         try:
             while True:
@@ -108,8 +110,10 @@ class Sweep:
                         running.add(asyncio.create_task(self._run_taken(batch, turn, workers)))
                     else:
                         turn.release()
+                elif pool and pool.pause() and not running:
+                    await asyncio.sleep(pool.pause())
                 elif running:
-                    timeout = _RECONSIDER_SECONDS if pool else None
+                    timeout = pool.pause() or (_RECONSIDER_SECONDS if pool else None)
                     await asyncio.wait(running, timeout=timeout, return_when="FIRST_COMPLETED")
                 else:
                     return

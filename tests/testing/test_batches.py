@@ -89,13 +89,13 @@ def test_an_interrupted_batch_keeps_what_it_had_finished(tmp_path):
     assert by_case(result) == {"S.Done": "passed", "S.Busy": "not-run", "S.Later": "not-run"}
 
 
-def batches(seconds, *, startup, width, **limits):
+def batches(seconds, *, startup, width):
     """What an idle host's first processes would get."""
     memory = Memory(startup=startup, cases={f"C{n}": each for n, each in enumerate(seconds)})
-    limits = Limits(width=width, cores=width, names=2000, **limits)
+    limits = Limits(width=width, cores=width, names=2000)
     pool = Pool(list(memory.cases), Pace(memory), Load(), limits)
     taken = []
-    while pool and len(taken) < pool.width():
+    while pool and len(taken) < width:
         taken.append(pool.take())
     return [[memory.cases[case] for case in batch.cases] for batch in taken], len(pool)
 
@@ -115,7 +115,10 @@ def test_with_a_quick_start_work_is_held_back_to_even_out_the_end():
     assert left > 80
 
 
-def test_a_shared_gpu_gets_fewer_processes_than_it_has_seats():
-    taken, left = batches([0.02] * 400, startup=0.3, width=16, shared_gpus=1)
-    assert 4 <= len(taken) <= 8
-    assert left == 0
+def test_processes_on_a_shared_gpu_start_in_turn_and_the_first_does_most():
+    memory = Memory(warmup=0.3, cases={f"C{n}": 0.02 for n in range(400)})
+    limits = Limits(width=16, cores=16, names=2000, shared_gpus=1)
+    pool = Pool(list(memory.cases), Pace(memory), Load(), limits)
+    assert not pool.pause()
+    assert 400 / 8 < len(pool.take().cases) < 400 / 4
+    assert pool.pause()

@@ -94,3 +94,8 @@ def test_the_cases_after_one_that_poisons_the_context_get_a_new_one(on_gpus):
         "S.Faults",
         "Z.Fails",
     ]
+
+
+def test_a_case_is_not_blamed_for_the_fault_that_a_passing_one_left(on_gpus):
+    result = on_gpus("S.Careless set poison\nS.Next forbids poison", "", "-j", 1)
+    assert by_case(result) == {"S.Careless": "passed", "S.Next": "flaky"}
