@@ -22,9 +22,11 @@ from harness.model.results import NO_MATCH, NO_SELECTED, NOT_EXERCISED, Device, 
 from harness.system.strays import Mark
 from harness.testing import ctest
 from harness.testing.binary import BadRegistration, Binary
+from harness.testing.budget import Budget
 from harness.testing.discover import discover
 from harness.testing.memory import remembering
 from harness.testing.program import inheritable
+from harness.testing.replay import Replay
 from harness.testing.runner import Runner, Tally
 from harness.testing.selection import Selection
 from harness.testing.stage import Stage
@@ -54,6 +56,7 @@ def run_tests(
             policy=options.policy,
             scratch=Path(held.enter_context(scratch)),
             mark=Mark(),
+            replay=Replay(Budget(options.policy.confirm_budget).share),
             note=note,
             turns=context.turns,
             load=context.load,

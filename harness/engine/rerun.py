@@ -20,18 +20,18 @@ def last_run(report: Path | None) -> Path:
 
 
 def only_failures(plan: Plan, folder: Path) -> tuple[Plan, dict[str, Named]]:
-    """The cells that were red, and their cases. One that was red for another reason has all."""
+    """The cells that were red or did not finish, and those of their cases. A broken one has all."""
     earlier = {cell.id: cell for cell in read_run(folder).cells}
     if not any(cell.id in earlier for cell in plan.cells):
         first = plan.cells[0].id
         hint = suggest(first, earlier)
         raise UsageError(f"the run in {folder} has none of these cells, such as {first}. {hint}")
-    red = {id for id, cell in earlier.items() if cell.status in RED}
+    red = {id for id, cell in earlier.items() if cell.status in {*RED, Status.INTERRUPTED}}
     named: dict[str, Named] = {}
     for id, cell in earlier.items():
         cases: dict[str, set[str | None]] = {}
         for result in cell.tests:
-            if result.is_red or result.cause is Cause.FIXTURE:
+            if result.is_red or result.cause in (Cause.FIXTURE, Cause.INTERRUPTED):
                 cases.setdefault(result.binary, set()).add(result.case)
         if cases and cell.status is not Status.BUILD_FAILED:
             named[id] = cases

@@ -169,7 +169,7 @@ class Case(_Item):
         results = binaries.get(self.binary, {})
         result = results.get(self.case)
         self.seconds = result.seconds if result else 0.0
-        for red in self._failures(result, results):
+        for red in self._failures(result, binaries):
             _fail(f"{red.verdict}: {red.case or red.binary}", red.message, red.output)
         if not result and not results:
             why = cell.reason if cell.status in BROKEN else None
@@ -178,14 +178,18 @@ class Case(_Item):
             self._conclude(result, cell)
 
     def _failures(
-        self, own: CaseResult | None, results: dict[str | None, CaseResult]
+        self, own: CaseResult | None, binaries: dict[str, dict[str | None, CaseResult]]
     ) -> Sequence[CaseResult]:
-        """Its own. The last case of a binary also answers for results that have no item."""
+        """Its own. The last item of a binary, or of a cell, also answers for what has no item."""
         found = [own] if own else []
-        items = self._file.selected[self.cell][self.binary]
-        if self is items[-1]:
-            with_item = {item.case for item in items}
-            found += [result for case, result in results.items() if case not in with_item]
+        selected = self._file.selected[self.cell]
+        if self is selected[self.binary][-1]:
+            with_item = {item.case for item in selected[self.binary]}
+            found += [
+                r for case, r in binaries.get(self.binary, {}).items() if case not in with_item
+            ]
+            if self.binary == next(reversed(selected)):
+                found += [r for name in binaries.keys() - selected for r in binaries[name].values()]
         return [result for result in found if result.is_red]
 
     def _conclude(self, result: CaseResult, cell: CellResult) -> None:

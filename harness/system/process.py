@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
+from threading import Event, Thread
 from typing import Protocol
 
 import psutil
@@ -91,15 +91,7 @@ def run(
         raise Stopped
     started = time.monotonic()
     try:
-        child = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        child = _start(command, cwd, env)
     except OSError as error:
         if error.errno not in _UNSTARTABLE:
             raise
@@ -116,7 +108,46 @@ def run(
             if not linger or child.returncode is None:
                 _end(child)
         text = output.finish()
+        if linger and output.open:
+            _discard_the_rest(output.fd)
     return Outcome(code=child.returncode, output=text, seconds=seconds, timed_out=not in_time)
+
+
+def _start(
+    command: Sequence[str | Path], cwd: Path | None, env: Mapping[str, str] | None
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        if error.errno == errno.ENOEXEC and _is_text(Path(cwd or "", command[0])):
+            return _start(["/bin/sh", *command], cwd, env)  # As execvp, and so CTest, does.
+        raise
+
+
+def _is_text(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return b"\0" not in file.read(256)
+    return False
+
+
+def _discard_the_rest(pipe: int) -> None:
+    """A child that still holds the pipe would die of writing to it, were nobody reading."""
+
+    def drain(fd: int) -> None:
+        os.set_blocking(fd, True)
+        while os.read(fd, _CHUNK):
+            pass
+        os.close(fd)
+
+    Thread(target=drain, args=[os.dup(pipe)], daemon=True).start()
 
 
 def ask(command: Sequence[str | Path], *, cwd: Path | None = None) -> Outcome:

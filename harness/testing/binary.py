@@ -21,6 +21,8 @@ class Binary:
     prefix: tuple[str, ...] = ()
     """The emulator or launcher that it is registered behind."""
     framework: Framework | None = None
+    has_cases: bool = False
+    """Its contents show that it has some."""
     whole: bool = False
     """It has a framework, but has to run as registered and be judged as one process."""
     cases: tuple[str, ...] = ()

@@ -59,7 +59,8 @@ class Blame:
             # With no case at all, the process shows what it does by itself.
             own = await self._problem([])
             if own and own.message == self.suspects[0].problem.message:
-                self._is_the_binarys, doubt = True, ""
+                # A main() may still be content once all of its cases have run.
+                self._is_the_binarys, doubt = True, "" if self._subject.by_case else doubt
             else:
                 for found in await together(self._among([*s.results]) for s in self.suspects):
                     culprits |= found

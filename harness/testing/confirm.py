@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from harness.model.results import FAILING, Attempt, Verdict, Way
 from harness.system.turns import together
 from harness.testing.blame import Blame
@@ -15,6 +17,8 @@ from harness.testing.trace import Trace
 PASSES_ALONE = "passes alone"
 PASSES_ON_RETRY = "passes on a retry"
 _NEEDS_EARLIER = "needs earlier cases"
+_FAILS_WHOLE = "it passes in a batch, but not as the project runs it"
+_ENDS_WELL = "it ends well only after all of its cases"
 _PASSES_WHOLE = "passes as the project runs it"
 # Up to this long, a confirmation may keep every other test waiting.
 _BRIEF_SECONDS = 10.0
@@ -34,6 +38,7 @@ class Confirmation:
         self._blame = Blame(subject, ledger, self._budget)
         self._seen_whole = False
         self._passed_alone = 0
+        self._surprises: dict[str, Attempt] = {}
 
     def enter(self, results: dict[str, Attempt], trace: Trace, way: Way) -> None:
         """Takes the first attempts at these cases."""
@@ -42,6 +47,11 @@ class Confirmation:
         doubt = "" if certain else RUN_ENDED
         if own := self._blame.enter(results, trace, way):
             self._ledger.accuse(None, own, way, doubt=doubt)
+        rules = self._subject.program.rules
+        if not certain and (rules.vary or rules.common.known_failure):
+            for case in [c for c, attempt in results.items() if attempt.verdict is Verdict.PASSED]:
+                if rules.of(case).known_failure and case not in self._ledger.entries:
+                    self._surprises[case] = results.pop(case)
         self._ledger.add(results.items(), way)
         for case, attempt in results.items():
             if attempt.verdict in FAILING:
@@ -50,16 +60,18 @@ class Confirmation:
                 self._ledger.entries[case].doubt = RUN_ENDED if exposed else doubt
 
     def has_work(self) -> bool:
-        return bool(self._ledger.failing() or self._blame.suspects)
+        return bool(self._ledger.failing() or self._blame.suspects or self._surprises)
 
     def give_up(self) -> None:
         self._blame.give_up()
+        self._release_surprises()
 
     async def settle(self) -> None:
         await self._blame.settle()
         await self._try_alone()
         if not self._subject.by_case:
             await self._try_whole()
+        await self._try_surprises()
         for case in self._doubtful():
             self._ledger.entries[case].doubt = self._budget.excuse
         for retry in range(1, self._policy.retries + 1):
@@ -141,21 +153,37 @@ class Confirmation:
             split = entries[case].attempts[0].way is not Way.WHOLE
             finding = _NEEDS_EARLIER if needy else _PASSES_WHOLE if split else PASSES_ALONE
             if self._record([case], trace, Way.WHOLE, finding) and split:
-                subject.memory.lesson = Lesson(case, f"{case or 'it'} {finding}")
+                subject.memory.lesson = Lesson(case, f"{case} {finding}" if case else _ENDS_WELL)
             if entries[case].attempts[-1] is not before:
                 entries[case].doubt = ""
-        self._mention_new_failures(trace)
+        # A suite that spreads itself is the project's way too, and its cases have passed there.
+        if any(entries[case].finding for case in doubtful) and not subject.framework.spreads_itself:
+            self._enter_new_failures(cases, trace)
         return not trace.ending.abandoned
 
-    def _mention_new_failures(self, trace: Trace) -> None:
-        new = (
-            case
-            for case, attempt in trace.ended.items()
-            if attempt.verdict in FAILING and case not in trace.unsure
-        )
-        if case := next((case for case in new if case not in self._ledger.entries), None):
-            name = self._subject.program.binary.name
-            self._subject.program.stage.note(f"{case} also fails when {name} runs in one process")
+    def _enter_new_failures(self, cases: Sequence[str], trace: Trace) -> None:
+        """The process that clears one case cannot be ignored where it fails another."""
+        sure = set() if trace.garbled else set(cases) - trace.unsure - self._ledger.entries.keys()
+        for case, attempt in trace.ended.items():
+            if attempt.verdict in FAILING and case in sure:
+                message = f"{attempt.message}\n{_FAILS_WHOLE}"
+                self._ledger.accuse(case, replace(attempt, message=message), Way.WHOLE, doubt="")
+
+    async def _try_surprises(self) -> None:
+        """A known failure may show only as the project runs it."""
+        subject = self._subject
+        batches = [[case] for case in self._surprises] if subject.by_case else [subject.cases]
+        for cases in batches if self._surprises else ():
+            if subject.expected(cases) < self._budget.left:
+                trace = await subject.try_out(cases, Apart.BINARY, self._budget.left)
+                for case, attempt in self._budget.charge(trace).ended.items():
+                    if case in self._surprises and attempt.verdict in FAILING:
+                        self._surprises[case] = attempt
+        self._release_surprises()
+
+    def _release_surprises(self) -> None:
+        surprises, self._surprises = self._surprises, {}
+        self._ledger.add(surprises.items(), Way.BATCH)
 
     async def _retry(self, number: int) -> None:
         """A confirmation has been a retry too."""
@@ -182,6 +210,7 @@ class Confirmation:
             if attempt := self._blame.attempt_at(case, trace, way):
                 self._ledger.add([(case, attempt)], way)
                 skips = attempt.verdict is Verdict.SKIPPED and self._subject.is_projects_way(way)
+                skips &= trace.outcome.ok  # Or it may have been skipped for another's failure.
                 if attempt.verdict is Verdict.PASSED or skips:
                     said = "is skipped as the project runs it" if skips else finding
                     self._ledger.entries[case].finding = said

@@ -12,6 +12,7 @@ from msgspec import msgpack
 
 from harness.cmake.build import Built
 from harness.cmake.fileapi import Configured, Target
+from harness.cmake.tree import program
 from harness.testing import launchers
 from harness.testing.binary import Binary
 from harness.testing.ctest import Test
@@ -21,6 +22,8 @@ from harness.testing.properties import PROCESS_PROPERTIES
 
 # They differ from case to case, and change nothing about how one runs.
 _INCIDENTAL = ("DEF_SOURCE_LINE", "COST")
+_SCHEDULING = {"DEPENDS", "DISABLED", "LABELS", "PROCESSORS", "RESOURCE_LOCK", "RUN_SERIAL"}
+_SCHEDULING |= {"FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "TIMEOUT"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class _Executable:
     target: Target
     fresh: bool
     framework: Linked | None
+    has_cases: bool
     uses: int = 0
     """How many of CTest's tests run it, themselves or through a wrapper."""
 
@@ -52,7 +56,9 @@ def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discov
     for path, target in project.executables().items():
         fresh = path in built.fresh
         framework = next((f for f in FRAMEWORKS if fresh and f.is_linked(path)), None)
-        executables[path] = _Executable(target, fresh, framework)
+        files = _with_libraries(target, project)
+        has_cases = bool(framework and any(map(framework.defines_cases, files)))
+        executables[path] = _Executable(target, fresh, framework, has_cases)
     mentions = list(_mentions(tests, executables))
     binaries = _registered(zip(tests, mentions, strict=True), project.folders[0], built)
     notes = _hidden_from_ctest(project)
@@ -61,9 +67,9 @@ def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discov
         name, framework = each.target.name, each.framework
         if each.uses or not framework:
             continue
-        if any(map(framework.defines_cases, _with_libraries(each.target, project))):
+        if each.has_cases:
             found = Binary(name=name, command=(str(path),), cwd=path.parent, framework=framework)
-            left_out = framework in known
+            found, left_out = replace(found, has_cases=True), framework in known
             binaries.append(replace(found, prefix=each.target.launcher, left_out_of_ctest=left_out))
         elif framework.case_marks:
             notes.append(f"{name} links a test framework but has no case, and was not run")
@@ -109,7 +115,7 @@ def _registered(
         if not test.command or not all(each.fresh for each in mentioned.values()):
             # After a failed build, the build's error says it better than a row per test.
             if not built.error:
-                groups[number] = replace(_binary(test, None, top), command=()), {}
+                groups[number] = _without_program(test, top), {}
         elif use and (found := _discovered(test, use)):
             case, command = found
             name = use.executable.target.name
@@ -133,9 +139,9 @@ def _registered(
 
 def _discovered(test: Test, use: _Use) -> tuple[str, tuple[str, ...]] | None:
     """The case that discovery made this test for, and its command without that case."""
-    program, arguments = test.command[: use.position + 1], test.command[use.position + 1 :]
+    head, arguments = test.command[: use.position + 1], test.command[use.position + 1 :]
     found = use.framework.discovered(arguments) if test.backtrace is None else None
-    return (found[0], (*program, *found[1])) if found else None
+    return (found[0], (*head, *found[1])) if found else None
 
 
 def _binary(test: Test, use: _Use | None, top: Path) -> Binary:
@@ -157,10 +163,30 @@ def _binary(test: Test, use: _Use | None, top: Path) -> Binary:
         prefix=test.command[: use.position],
         command=test.command[use.position :],
         framework=use.framework,
+        has_cases=use.executable.has_cases,
     )
     # By identity, since a SKIP_RETURN_CODE of 0 equals False.
     given = map(binary.deciding_properties.get, PROCESS_PROPERTIES)
     return replace(binary, whole=any(value is not None and value is not False for value in given))
+
+
+def _without_program(test: Test, top: Path) -> Binary:
+    """CTest withholds a command whose program is missing. An earlier test may yet make that."""
+    binary = replace(_binary(test, None, top), command=())
+    if test.command or not (binary.listed("DEPENDS") or binary.listed("FIXTURES_REQUIRED")):
+        return binary
+    exactly = "^" + re.sub(r"(\W)", r"\\\1", test.name) + "$"
+    flags = (
+        "-R",
+        exactly,
+        "--fixture-exclude-any",
+        ".*",
+        "--output-on-failure",
+        "--no-tests=error",
+    )
+    kept = {name: v for name, v in binary.properties.items() if name in _SCHEDULING}
+    properties = {**kept, "SKIP_REGULAR_EXPRESSION": [r"\*\*\*Skipped"]}
+    return replace(binary, command=(str(program("ctest")), *flags), cwd=top, properties=properties)
 
 
 def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:

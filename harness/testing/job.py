@@ -22,7 +22,7 @@ from harness.testing.program import Program
 from harness.testing.rounds import Rounds
 from harness.testing.subject import Subject
 from harness.testing.sweep import Sweep
-from harness.testing.whole import run_whole
+from harness.testing.whole import Whole
 
 # A binary that starts slowly begins on the cases that it had last time, while it is listed.
 _SLOW_START = 0.05
@@ -111,6 +111,8 @@ class Job:
                 raise Stopped
             if self._listing:
                 self._refresh_memory(self._listing, asyncio.get_running_loop().time() - started)
+            else:
+                self._stage.note(f"{binary.name} cannot be listed, so it has one verdict")
         self._is_listed = True
 
     def _refresh_memory(self, listing: Listing, seconds: float) -> None:
@@ -158,8 +160,8 @@ class Job:
         self, cases: Sequence[Case], blocker: CaseResult | None
     ) -> list[tuple[Program, list[Case]]]:
         """Reports the cases that cannot run. Gives the others, by how their processes start."""
-        if disabled := set(self._listing.disabled if self._listing else ()):
-            self._refuse([case for case in cases if case in disabled], Obstacle(Verdict.DISABLED))
+        if (listing := self._listing) and (disabled := set(listing.disabled)):
+            self._refuse([case for case in cases if case in disabled], Obstacle(listing.verdict))
             cases = [case for case in cases if case not in disabled]
         rules = self._program.rules
         groups: dict[object, tuple[Program, list[Case]]] = {}
@@ -207,7 +209,7 @@ class Job:
     async def _run_whole(self, program: Program, case: Case, report: Report) -> None:
         program = replace(program, binary=replace(self._binary, whole=True))
         empty = self._listing is not None and case is None
-        await run_whole(program, case, self._memory, self._ledger(report), empty=empty)
+        await Whole(program, case, self._memory, self._ledger(report), empty=empty).run()
 
     def _subject(self, program: Program, cases: Sequence[str]) -> Subject:
         framework, lesson = self._binary.framework, self._memory.lesson

@@ -84,7 +84,7 @@ class Launch:
             abandoned=watch.abandoned,
             dead_rank=watch.dead_rank[0] if watch.dead_rank else None,
             busy=watch.last_busy - (watch.first_busy or watch.last_busy),
-            in_case=time.monotonic() - watch.last_step,
+            in_case=watch.stalled_for or time.monotonic() - watch.last_step,
         )
 
 
@@ -108,6 +108,7 @@ class _Watch:
     dead_rank: tuple[int, int] | None = None
     first_busy: float | None = None
     last_busy: float = 0.0
+    stalled_for: float = 0.0
     last_step: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -132,6 +133,7 @@ class _Watch:
             self._reported = now
             self.launch.progress(self.witnesses[0].news())
         if now > min(self._end, self._next_step):
+            self.stalled_for = now - self.last_step
             return True
         self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.patience
         return self.abandoned
@@ -154,7 +156,9 @@ class _Watch:
                 self.first_busy = self.first_busy or now
         for rank, code in enumerate(codes):
             witness = self.witnesses[rank]
-            if code is not None and witness.began and not (witness.finished or self.dead_rank):
+            # A rank may leave the tests to the others, but not by failing.
+            involved = witness.began or (code and any(other.began for other in ranks))
+            if code is not None and involved and not (witness.finished or self.dead_rank):
                 self.dead_rank = rank, code
                 self._end = min(self._end, now + _AFTER_DEAD_RANK_SECONDS)
         return now

@@ -28,6 +28,7 @@ _RUNS_OF_NEIGHBOURS = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # As measured on an H100.
 _CONTEXT_SECONDS = 0.22
+_CONTEXTS_OF_WORK = 4
 # How long the first process on a shared GPU has to show whether more would pay.
 _FIRST_REPORT_SECONDS = 1.0
 # A process registers all its cases, so a fixed number of names for each would cost the square.
@@ -135,6 +136,10 @@ class Pool:
             return _FIRST_REPORT_SECONDS
         return min(self._pace.startup, _CONTEXT_SECONDS)
 
+    def _least(self) -> float:
+        """The work that makes another context worth it: each one also slows all the others."""
+        return _CONTEXTS_OF_WORK * self._stagger()
+
     def take(self) -> Batch:
         if self._fixed:
             batch = self._fixed.popleft()
@@ -184,7 +189,7 @@ class Pool:
         free_in = sorted(idle + busy)
         level = total = self._pending()
         for helpers, wait in enumerate(free_in, 1):
-            if wait >= level:
+            if wait + self._least() >= level and helpers > 1:
                 break
             total += wait
             level = total / helpers
@@ -198,7 +203,7 @@ class Pool:
         longest = max(_LONGEST, _STARTUPS_AT_LONGEST * startup)
         if self.limits.hasty:
             longest = _STARTUPS_FOR_UNKNOWN * startup
-        return max(min(share, longest), startup / 2, _SHORTEST)
+        return max(min(share, longest), startup / 2, _SHORTEST, self._least())
 
     def _count(self) -> int:
         """How many untimed cases the next batch may have."""
@@ -211,7 +216,8 @@ class Pool:
         count = min(self._seconds(), max(affordable, _SHORTEST)) / max(mean, 1e-7)
         if self._usual is None:
             count = min(count, _GROWTH * self._pace.samples)
-        return max(round(count), 1)
+        count = max(round(count), 1)
+        return left if (left - count) * mean < self._least() / 2 else count
 
     def _take_all(self) -> Batch:
         left = self.drain()
@@ -226,7 +232,7 @@ class Pool:
         # A rest that is not worth a process of its own comes along.
         left = len(self._known)
         fits = left <= self.limits.names or (self.limits.unfiltered and left == len(self._cases))
-        if fits and self._known_seconds < budget + self._pace.startup / 4:
+        if fits and self._known_seconds < budget + max(self._pace.startup / 4, self._least() / 2):
             return Batch(self.drain())
         taken: list[str] = []
         while self._known and len(taken) < self.limits.names:

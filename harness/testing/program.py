@@ -207,6 +207,7 @@ class Program:
         temporary = (self.stage.scratch if self.related else scratch) / "tmp"
         temporary.mkdir(exist_ok=True)
         env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
+        env["PWD"] = str(self.binary.cwd)
         env = properties.environment(self.binary, env) | dict(self.rule.env)
         # A sanitizer that goes on reports each place once, and lets the case pass.
         for name in ("TSAN_OPTIONS", "UBSAN_OPTIONS"):

@@ -53,9 +53,11 @@ def missing_file(binary: Binary) -> str | None:
 
 def judge(binary: Binary, outcome: Outcome) -> Attempt:
     """The verdict of a whole process, by CTest's rules and in CTest's order."""
+    # It reads lines, and gives each the same ending.
+    lines = outcome.output and outcome.output.replace("\r\n", "\n").removesuffix("\n") + "\n"
 
     def matched(name: str) -> str | None:
-        return next((p for p in binary.listed(name) if _search(p, outcome.output)), None)
+        return next((p for p in binary.listed(name) if _search(p, lines)), None)
 
     def verdict(verdict: Verdict, message: str = "") -> Attempt:
         seconds = outcome.seconds

@@ -14,6 +14,7 @@ from harness.system.strays import Mark
 from harness.system.turns import Turns
 from harness.testing.ledger import Allowance
 from harness.testing.pace import Load
+from harness.testing.replay import Replay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,7 @@ class Stage:
     policy: Policy
     scratch: Path
     mark: Mark
+    replay: Replay
     note: Callable[[str], None]
     # The rest is shared with the other cells too.
     turns: Turns

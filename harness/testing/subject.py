@@ -113,6 +113,12 @@ class Subject:
         """Cases that ran unasked show that main() has a selection of its own."""
         if not (extras := trace.ended.keys() - batch.cases):
             return
+        missing = [case for case in batch.cases if case not in trace.ended]
+        if batch.everything and trace.finished and len(missing) == len(extras):
+            # Names that hold a time or an address differ in each process, but keep their places.
+            listed_as = dict(zip((c for c in trace.ended if c in extras), missing, strict=True))
+            trace.ended = {listed_as.get(case, case): a for case, a in trace.ended.items()}
+            return
         if not (batch.everything or batch.shard):
             # Names that a filter cannot spell are sent as wildcards, which may match others.
             loose = [re.sub(r"[^\w./]", "*", case).lower() for case in batch.cases]

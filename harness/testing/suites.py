@@ -23,6 +23,7 @@ def pytest_binary(suite: PytestSuite, python: Path, tree: Tree, project: Configu
         ),
         cwd=tree.source,
         framework=Pytest(),
+        has_cases=True,
         properties={
             "ENVIRONMENT": [
                 f"HARNESS_BUILD_DIR={tree.build}",

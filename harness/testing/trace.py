@@ -46,6 +46,8 @@ class Trace:
     began: bool = False
     finished: bool = False
     garbled: bool = False
+    silent: bool = False
+    """It was followed as it ran whole, and its framework never began."""
     complaint: Attempt | None = None
     """The framework's word on a failure outside the cases."""
     problem: Attempt | None = None
@@ -60,7 +62,8 @@ class Trace:
 
 def trace_of(ending: Ending, witnesses: Sequence[Witness], failure_code: int | None) -> Trace:
     """`failure_code` is the framework's exit status for a failed case; None if any may be."""
-    heard = {rank: w for rank, w in enumerate(witnesses) if w.began} or {0: witnesses[0]}
+    heard = {rank: w for rank, w in enumerate(witnesses) if w.began or rank == ending.dead_rank}
+    heard = heard or {0: witnesses[0]}
     outcome = ending.outcome
     trace = Trace(
         ending=ending,
@@ -101,6 +104,7 @@ def _blame_death(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> No
         trace.garbled = True
     if not (victims := stuck[rank].victims()):
         where = "outside any case" if trace.ended else "before the first case"
+        where = f"{where}, on rank {rank}" if ranked and trace.began else where
         trace.problem = ended_badly(outcome, where, early=trace.began)
         return
     inside = "" if outcome.signalled or outcome.timed_out else "inside the case"

@@ -1,6 +1,7 @@
 """Runs a binary as it is registered, and judges it as one process."""
 
 import math
+import sys
 import time
 from dataclasses import replace
 
@@ -13,61 +14,102 @@ from harness.testing.binary import BadRegistration, Binary
 from harness.testing.budget import RUN_ENDED, Budget
 from harness.testing.confirm import PASSES_ALONE, PASSES_ON_RETRY
 from harness.testing.launch import Launch
-from harness.testing.ledger import Case, Ledger
+from harness.testing.ledger import Case, Entry, Ledger
 from harness.testing.memory import Memory
 from harness.testing.program import Apart, Program
 from harness.testing.trace import Trace
 
 _EMPTY = "it has no case. Check its filter, and that the linker keeps its test objects."
+_SILENT = "it exited with 0 before it ran any case"
+_NEEDS_EARLIER = "needs earlier tests. Say so with DEPENDS or a fixture"
 
 
-async def run_whole(
-    program: Program, case: Case, memory: Memory, ledger: Ledger, *, empty: bool = False
-) -> None:
-    """`empty` means that it was listed, and has no case."""
-    stage, binary = program.stage, program.binary
-    timed = memory.cases.get(case) if case else memory.seconds
-    expected = timed or binary.properties.get("COST", 0.0)
+class Whole:
+    def __init__(
+        self, program: Program, case: Case, memory: Memory, ledger: Ledger, *, empty: bool
+    ) -> None:
+        """`empty` means that it was listed, and has no case."""
+        self._program = program
+        self._stage = program.stage
+        self._case = case
+        self._memory = memory
+        self._ledger = ledger
+        self._empty = empty
+        self._solitary = False
 
-    async def attempt(apart: Apart, way: Way, patience: float = math.inf) -> tuple[bool, bool]:
-        """Whether it passed or skipped, and whether that, or its failure, is certain."""
-        stage.load.pending[ledger] = timed or 0.0
+    async def run(self) -> None:
+        program, case, ledger = self._program, self._case, self._ledger
+        if not (program.binary.framework or program.related):
+            self._stage.replay.enrol(program.number, self._replayed, self._expected)
         try:
-            turn = await program.turn(expected, apart)
-            stage.load.ends[ledger] = time.monotonic() + stage.load.pending.pop(ledger)
-            judged, solitary = await program.start(
-                turn, lambda launch: _judge(binary, launch, empty=empty), patience=patience
-            )
+            self._add(await self._attempt(Apart.NO), Way.WHOLE)
+            if not ledger.failing():
+                return
+            entry = ledger.entries[case]
+            await self._confirm(entry)
+            while not entry.finding and len(entry.attempts) <= self._stage.policy.retries:
+                self._add(await self._attempt(Apart.NO), Way.WHOLE)
+                if entry.attempts[-1].verdict is Verdict.PASSED:
+                    entry.finding = PASSES_ON_RETRY
         finally:
-            stage.load.pending.pop(ledger, None)
-            stage.load.ends.pop(ledger, None)
-        if not judged and stage.stop.is_set():
-            raise Stopped
-        if judged:
-            ledger.add([(case, judged)], way)
-            if case:
-                memory.cases[case] = judged.seconds
-            else:
-                memory.seconds = judged.seconds
-        return bool(judged and judged.verdict not in FAILING), bool(judged and solitary)
+            ledger.close()
 
-    try:
-        _, certain = await attempt(Apart.NO, Way.WHOLE)
-        if not ledger.failing():
-            return
-        entry, budget = ledger.entries[case], Budget(stage.policy.confirm_budget)
-        if not certain:
-            # CTest runs one test at a time unless it is told otherwise, and projects rely on it.
-            entry.doubt = RUN_ENDED
-            if patience := budget.patience(entry.attempts[0], program.limit(case)):
-                cleared, certain = await attempt(Apart.PROJECT, Way.ALONE, patience)
-                entry.finding = PASSES_ALONE if cleared else ""
-            entry.doubt = "" if certain else budget.excuse
-        while not entry.finding and len(entry.attempts) <= stage.policy.retries:
-            await attempt(Apart.NO, Way.WHOLE)
-            entry.finding = PASSES_ON_RETRY if entry.attempts[-1].verdict is Verdict.PASSED else ""
-    finally:
-        ledger.close()
+    async def _confirm(self, entry: Entry) -> None:
+        """CTest runs one test at a time unless it is told otherwise, and projects rely on it."""
+        policy, replay = self._stage.policy, self._stage.replay
+        budget, crowded = Budget(policy.confirm_budget), not self._solitary
+        entry.doubt = RUN_ENDED if crowded else ""
+        if crowded:
+            patience = budget.patience(entry.attempts[0], self._program.limit(self._case))
+            alone = await self._attempt(Apart.PROJECT, patience) if patience else None
+            entry.finding = PASSES_ALONE if self._add(alone, Way.ALONE) else ""
+            entry.doubt = "" if alone else budget.excuse
+        if not entry.finding and (crowded or replay.left_files):
+            again = await replay.attempt(self._program.number, to_the_end=not policy.fail_fast)
+            entry.finding = _NEEDS_EARLIER if self._add(again, Way.WHOLE) else ""
+
+    def _add(self, attempt: Attempt | None, way: Way) -> bool:
+        """True if there is an attempt, and it did not fail."""
+        if attempt:
+            self._ledger.add([(self._case, attempt)], way)
+        return bool(attempt and attempt.verdict not in FAILING)
+
+    def _expected(self) -> float:
+        return (self._memory.cases.get(self._case) if self._case else self._memory.seconds) or 0.0
+
+    async def _replayed(self, patience: float) -> Attempt | None:
+        # After every first attempt and every attempt alone, and with the shared folder.
+        program = replace(self._program, related=True, number=sys.maxsize)
+        return await self._attempt(Apart.PROJECT, patience, program)
+
+    async def _attempt(
+        self, apart: Apart, patience: float = math.inf, program: Program | None = None
+    ) -> Attempt | None:
+        """None if patience ran out."""
+        program, load = program or self._program, self._stage.load
+        load.pending[self] = self._expected()
+        try:
+            cost = program.binary.properties.get("COST", 0.0)
+            turn = await program.turn(self._expected() or cost, apart)
+            load.pending[self], load.ends[self] = 0.0, time.monotonic() + self._expected()
+            judged, self._solitary = await program.start(turn, self._judge, patience=patience)
+        finally:
+            load.pending.pop(self, None)
+            load.ends.pop(self, None)
+        if not judged and self._stage.stop.is_set():
+            raise Stopped
+        if judged and self._case:
+            self._memory.cases[self._case] = judged.seconds
+        elif judged:
+            self._memory.seconds = judged.seconds
+        return judged
+
+    def _judge(self, launch: Launch) -> Attempt | None:
+        binary = self._program.binary
+        judged = _judge(binary, launch, empty=self._empty)
+        if not binary.framework and any(launch.scratch.glob("tmp/*")):
+            self._stage.replay.left_files = True
+        return judged
 
 
 def _judge(binary: Binary, launch: Launch, *, empty: bool) -> Attempt | None:
@@ -97,6 +139,7 @@ def _corrected(judged: Attempt, binary: Binary, trace: Trace, *, empty: bool) ->
     }
     said = "\n".join([*failures, *([trace.complaint.message] if trace.complaint else [])])
     if judged.verdict in FAILING:
+        said = said or ("it has no case" if empty else "")
         return structs.replace(judged, message=f"{judged.message}\n{said}".strip())
     if judged.verdict is not Verdict.PASSED or not trace.outcome.ok:
         return judged
@@ -105,4 +148,8 @@ def _corrected(judged: Attempt, binary: Binary, trace: Trace, *, empty: bool) ->
     if said and not any(map(binary.properties.get, ("WILL_FAIL", "PASS_REGULAR_EXPRESSION"))):
         message = f"it exits with 0 after a failure\n{said}"
         return structs.replace(judged, verdict=Verdict.FAILED, message=message)
-    return structs.replace(judged, verdict=Verdict.SKIPPED, message=_EMPTY) if empty else judged
+    if empty or (trace.silent and binary.has_cases):
+        return structs.replace(
+            judged, verdict=Verdict.SKIPPED, message=_EMPTY if empty else _SILENT
+        )
+    return judged

@@ -68,6 +68,17 @@ def test_what_has_no_item_still_fails(tmp_path):
     assert "SIGABRT" in done.stdout
 
 
+def test_a_fixture_that_was_not_selected_still_fails(tmp_path):
+    cmake = """
+        add_test(NAME prepare COMMAND false)
+        set_tests_properties(prepare PROPERTIES FIXTURES_SETUP data)
+        set_tests_properties(t PROPERTIES FIXTURES_REQUIRED data)
+    """
+    done, _ = pytest(Scripted(tmp_path, cmake, t="S.One"), "matrix.toml", "-k", "One", rules="")
+    assert done.returncode == 1
+    assert "failed: prepare" in done.stdout
+
+
 def test_a_bad_matrix_is_one_clear_error(tmp_path):
     done, _ = pytest(Scripted(tmp_path, t="S.One"), "matrix.toml", rules="[axis]")
     assert done.returncode == 2

@@ -2,7 +2,10 @@
 
 from xml.etree import ElementTree
 
+import pytest
+
 from scripted import Scripted, by_case, many
+from support import project, run
 
 NEEDY = f"S.Prepares set ready\n{many(6, 'sleep 100')}\nZ.Needy needs ready"
 
@@ -112,3 +115,31 @@ def test_each_process_has_a_temporary_folder_of_its_own(tmp_path):
     scripted = Scripted(tmp_path, t=many(8, "sleep 100"))
     scripted.run("-j", 4)
     assert len({start.temporary for start in scripted.starts()}) == len(scripted.processes()) > 1
+
+
+def test_the_process_that_clears_one_case_may_fail_another(tmp_path):
+    result = Scripted(tmp_path, t=NEEDY + "\nZ.Spoilt if ready segv").run("-j", 8)
+    assert (by_case(result)["Z.Needy"], by_case(result)["Z.Spoilt"]) == ("flaky", "crashed")
+
+
+def test_a_main_that_checks_after_all_cases_gets_them_all(tmp_path):
+    result = Scripted(tmp_path, t="S.A set ran\nS.B\nS.C\n@/main unless ran exit 1").run("-j", 4)
+    assert (result.code, by_case(result)[None]) == (0, "flaky")
+
+
+def test_a_known_failure_has_not_passed_until_it_does_as_the_project_runs_it(tmp_path):
+    rules = "[[tests]]\nwhen = { case = 'S.B' }\nknown_failure = true"
+    result = Scripted(tmp_path, t="S.A set spoilt\nS.B forbids spoilt").run("-j", 4, rules=rules)
+    assert by_case(result) == {"S.A": "passed", "S.B": "expected-failure"}
+
+
+@pytest.mark.parametrize(("jobs", "file"), [(4, "data"), (1, "$TMPDIR/data")])
+def test_plain_tests_that_rely_on_their_order_get_it(tmp_path, jobs, file):
+    body = f"""
+        add_test(NAME make COMMAND sh -c "sleep 0.3 && touch {file}")
+        add_test(NAME use COMMAND sh -c "test -f {file}")
+        add_test(NAME clear COMMAND sh -c "sleep 0.6 && rm -f {file}")
+    """
+    result = run(tmp_path, "--source", project(tmp_path / "source", body), "-j", jobs)
+    assert list(result.verdicts.values()) == ["passed", "flaky", "passed"]
+    assert "needs earlier tests" in result.output

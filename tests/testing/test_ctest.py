@@ -84,6 +84,20 @@ def test_a_fixtures_server_and_files_last_until_its_clean_up(tmp_path):
     assert result.verdicts == {(name, None): "passed" for name in ("start", "use", "stop")}
 
 
+def test_a_set_up_may_make_the_program_and_leave_a_child_that_prints(tmp_path):
+    body = """
+        plain(make "(sleep 0.5 && echo hello && touch beat) & echo true > made && chmod +x made"
+          FIXTURES_SETUP made)
+        add_test(NAME "made (late)" COMMAND ${CMAKE_BINARY_DIR}/made)
+        set_tests_properties("made (late)" PROPERTIES FIXTURES_REQUIRED made)
+        plain(waits "until [ -e beat ]\ndo sleep 0.01\ndone" FIXTURES_REQUIRED made TIMEOUT 30)
+    """
+    source = project(tmp_path / "source", PLAIN + body)
+    # The second time, the program is there from the start. It has no #! line.
+    for _ in range(2):
+        assert list(run(tmp_path, "--source", source).verdicts.values()) == ["passed"] * 3
+
+
 def test_time_limits_are_ctests(tmp_path):
     body = """
         plain(unlimited "sleep 2" TIMEOUT 0)
@@ -176,6 +190,7 @@ def binary(name="t", **given):
         ({"PASS_REGULAR_EXPRESSION": ["a.*b"]}, 1, "a\nb", "passed"),
         ({"PASS_REGULAR_EXPRESSION": ["ok$"]}, 0, "ok\n", "failed"),
         ({"PASS_REGULAR_EXPRESSION": [r"x{2} \d [0-9]+"]}, 0, "x{2} d 42", "passed"),
+        ({"FAIL_REGULAR_EXPRESSION": ["ERROR\n"]}, 0, "ERROR\r\n", "failed"),
         ({"FAIL_REGULAR_EXPRESSION": ["[^a-z]ERROR"]}, 0, " ERROR", "failed"),
         ({"SKIP_REGULAR_EXPRESSION": ["no gpu"], "WILL_FAIL": True}, 0, "no gpu", "skipped"),
     ],

@@ -9,6 +9,8 @@ VERDICTS = {
     "segfaults": "crashed",
     "quits": "crashed",
     "hangs": "timed-out",
+    "Scenario: story": "failed",
+    "forks": "passed",
     "last": "passed",
 }
 
@@ -23,10 +25,12 @@ def test_each_case_gets_its_verdict(tmp_path, installed, framework, package, ski
     result = run(tmp_path, "--source", FIXTURES / "others", *defines, *limits)
 
     def of(binary):
-        return {case: v for (name, case), v in result.verdicts.items() if name == binary}
+        return {case.strip(): v for (name, case), v in result.verdicts.items() if name == binary}
 
     assert of("whole") == VERDICTS | ({"skips": "skipped"} if skips else {})
     assert of("narrowed") == {PASSES: "passed", "last": "passed"}
     # doctest's discovery leaves out what is skipped.
     assert {**of("discovered"), "skips": None} == {**VERDICTS, "skips": None}
     assert "2 == 3" in result.tests["whole", "fails"]["message"]
+    assert "its own words" in result.tests["whole", "fails"]["output"]
+    assert result.tests["whole", "hangs"]["message"].startswith("no result after 2 s")

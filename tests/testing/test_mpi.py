@@ -48,3 +48,9 @@ def test_a_dead_rank_ends_the_job_and_the_rest_still_runs(under_mpi, death):
 def test_a_rank_that_waits_for_ever_times_out(under_mpi):
     _, result = under_mpi("S.Waits rank 1 wait\nS.After barrier", "--timeout", 4)
     assert by_case(result) == {"S.Waits": "timed-out", "S.After": "passed"}
+
+
+def test_no_case_has_passed_that_one_rank_never_reached(under_mpi):
+    _, result = under_mpi("S.One barrier\nS.Two\n@running rank 1 exit 1")
+    assert by_case(result) == {"S.One": "crashed", "S.Two": "crashed"}
+    assert "on rank 1" in result.tests["t", "S.Two"]["message"]

@@ -76,3 +76,14 @@ def test_a_suite_that_cannot_start_is_red(tmp_path, matrix_file):
     result = run(tmp_path, suite(tmp_path, matrix_file, conftest="import no_such_module"))
     assert result.verdicts == {("pytest", None): "failed"}
     assert "no_such_module" in result.output
+
+
+def test_a_suite_that_quits_as_it_is_collected_is_red(tmp_path, matrix_file):
+    result = run(tmp_path, suite(tmp_path, matrix_file, test_a="import os\nos._exit(0)"))
+    assert result.verdicts == {("pytest", None): "crashed"}
+
+
+def test_ids_that_differ_in_each_process_do_not_turn_it_red(tmp_path, matrix_file):
+    module = "import os, pytest\n@pytest.mark.parametrize('n', [os.getpid()])\ndef test_a(n): pass"
+    result = run(tmp_path, suite(tmp_path, matrix_file, test_a=module), "-j", 1)
+    assert result.code == 0, result.output

@@ -44,6 +44,10 @@ def test_fail_fast_ends_the_run_but_not_for_a_failure_of_our_making(tmp_path):
     assert len(result.tests) == 101
     assert sum(test["cause"] == "interrupted" for test in result.tests.values()) > 50
 
+    # What it never reached has not passed.
+    scripted.write(t="S.Fails", u=many(100))
+    assert len(scripted.run("--last-failed").tests) > 50
+
     scripted.write(t="S.Sets set flag\nS.Needs needs flag", u=many(4, "sleep 100"))
     result = scripted.run("--fail-fast", "-j", 2)
     assert result.code == 0

@@ -80,6 +80,7 @@ def test_a_custom_main_changes_no_verdict(tmp_path, jobs):
         no_report=mixed + "@running no-report",
         own_filter=mixed + "S.Crashes segv\nS.After\nLeft.Out fail\n@main filter S.*",
         gives_up=mixed + "@running exit 0",
+        gives_up_at_once=mixed + "@main _exit 0",
         unlistable=mixed + "@listing abort\n@/main exit 0",
         slow_unlistable="S.A sleep 900\nS.B sleep 900\nS.C sleep 900\n@listing abort",
     ).run("-j", jobs, "--timeout", 2)
@@ -90,6 +91,7 @@ def test_a_custom_main_changes_no_verdict(tmp_path, jobs):
         "no_report": usual,
         "own_filter": {**usual, "S.Crashes": "crashed", "S.After": "passed"},
         "gives_up": dict.fromkeys(usual, "skipped"),
+        "gives_up_at_once": {None: "skipped"},
         "unlistable": {None: "failed"},
         "slow_unlistable": {None: "passed"},
     }

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.model.results import Verdict
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace, trace_of
 from harness.testing.witness import Batch, Witness
@@ -17,6 +18,8 @@ class Listing:
     cases: Sequence[str]
     """Those that the binary runs, in its order."""
     disabled: Sequence[str] = ()
+    verdict: Verdict = Verdict.DISABLED
+    """The framework's word for those."""
 
 
 class Framework(ABC):

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from harness.model.results import Attempt, Verdict
 from harness.testing.frameworks import xml_report
-from harness.testing.frameworks.base import Linked, Listing
+from harness.testing.frameworks.base import Listing
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Witness
@@ -18,7 +18,7 @@ _SELECTING = re.compile(r"-f|--input-file|--shard-(count|index)")
 _SWITCHES = re.compile(r"-[sbeia#]|--(success|break|nothrow|invisibles|abort|allow-.*|skip-.*)")
 
 
-class Catch2(Linked):
+class Catch2(xml_report.XmlFramework):
     marks: Sequence[bytes] = (b"libidentify standard", b"libCatch2")
     ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "CATCH_")
     most_names = 500
@@ -65,13 +65,19 @@ class Catch2Version2(Catch2):
 class _Report(xml_report.XmlReport):
     def arguments(self) -> list[str]:
         flags = ["--reporter", "xml", "--durations", "yes", "--out", str(self.report.path)]
+        return [*flags, *self.selection()]
+
+    def selection(self) -> list[str]:
         if self.batch.everything:
-            return flags
+            return []
         # In a file, each line is one name, and a comma ends it.
         names = (re.sub(r"([^\w])", r"\\\1", case, flags=re.ASCII) for case in self.batch.cases)
         lines = "".join(f'"{name}",\n' for name in names) or '"no case has this name",\n'
         (self.folder / "names").write_text(lines, "utf-8")
-        return [*flags, "--input-file", f"{self.folder}/names"]
+        return ["--input-file", f"{self.folder}/names"]
+
+    def name(self, case: Element) -> str:
+        return super().name(case).strip()
 
     def judge(self, case: Element) -> Attempt | None:
         if (result := case.find("OverallResult")) is None:

@@ -80,6 +80,8 @@ class GoogleTest(Linked):
         if trace.began and not (trace.finished or running.exists()):
             return Trace(ending=trace.ending)
         unreachable = not trace.began and _UNREACHABLE in trace.outcome.output
+        # A program that clears its environment runs unheard.
+        trace.silent = not trace.began and "[==========]" not in trace.outcome.output
         return super().run_whole(launch) if unreachable else trace
 
 

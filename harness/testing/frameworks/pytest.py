@@ -45,6 +45,11 @@ class Pytest(Framework):
             trace.problem = None
         return trace
 
+    def run_whole(self, launch: Launch) -> Trace:
+        trace = self.run(launch, Batch((), everything=True))
+        trace.silent = not trace.began
+        return trace
+
 
 def _with_plugin(launch: Launch) -> Launch:
     """That interpreter may not have the harness, so it gets a copy of the one file it needs."""

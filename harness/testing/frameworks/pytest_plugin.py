@@ -110,4 +110,4 @@ def _verdict(report: Any) -> str:
 def _message(report: Any) -> str:
     if hasattr(report, "wasxfail"):
         return f"xfail: {report.wasxfail}" if report.skipped else ""
-    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext)
+    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr or "")

@@ -5,11 +5,17 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser, fromstring
 
+from msgspec import structs
+
 from harness.model.results import Attempt, Verdict
+from harness.testing.frameworks.base import Linked
+from harness.testing.launch import Launch
+from harness.testing.trace import Trace, ended_badly
 from harness.testing.witness import Batch, Tail, Witness
 
 # Both write these two as they are, though XML has no place for them.
@@ -39,6 +45,25 @@ def complaints(case: Element, *tags: str) -> str:
     return "\n".join(said)
 
 
+class XmlFramework(Linked):
+    def run(self, launch: Launch, batch: Batch) -> Trace:
+        trace = super().run(launch, batch)
+        if len(batch.cases) == 1 and trace.garbled and not trace.ending.abandoned:
+            # A child that the case forks writes into the same report. That leaves the status.
+            report = cast(XmlReport, self.witness(launch, launch.scratch, batch))
+            ending = replace(launch, ranks=0)(lambda folder: report.selection())
+            passed = Attempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
+            attempt = passed if ending.outcome.ok else ended_badly(ending.outcome, early=False)
+            ended = {} if ending.abandoned else {batch.cases[0]: attempt}
+            trace = Trace(ending=ending, ended=ended, began=True, finished=True)
+        # Nothing in the output says where a case begins, so a failure gets all of it.
+        for case, attempt in trace.ended.items():
+            if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
+                output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
+                trace.ended[case] = structs.replace(attempt, output=output)
+        return trace
+
+
 class XmlReport(Witness):
     def __init__(self, folder: Path, batch: Batch) -> None:
         super().__init__(folder, batch)
@@ -47,6 +72,13 @@ class XmlReport(Witness):
         self._parser: XMLPullParser[Element] = XMLPullParser(["start", "end"])
         self._root: Element | None = None
         self._dying = False
+
+    @abstractmethod
+    def selection(self) -> list[str]:
+        """The part of its arguments that chooses the cases."""
+
+    def name(self, case: Element) -> str:
+        return case.get("name", "")
 
     @abstractmethod
     def judge(self, case: Element) -> Attempt | None:
@@ -71,7 +103,7 @@ class XmlReport(Witness):
             self.finished = not self._dying
         elif element.tag == "TestCase" and not self._dying:
             self.steps += 1
-            self.running = [element.get("name", "").strip()]
+            self.running = [self.name(element)]
             if event == "end":
                 self._end_case(element)
 
