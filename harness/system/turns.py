@@ -7,6 +7,7 @@ happens in one thread, and needs no lock of its own. Processes are followed in o
 import asyncio
 import heapq
 import os
+import resource
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -27,6 +28,8 @@ _T = TypeVar("_T")
 # Other runs release their locks without telling us.
 _RETRY_SECONDS = 0.02
 _SHORT_OF_CORES = object()
+_FILES_PER_PROCESS = 16
+_OTHER_FILES = 256
 
 Priority = tuple[float, ...]
 """The smallest goes first."""
@@ -94,6 +97,7 @@ class _Request:
 
 class Turns:
     def __init__(self, slots: Slots, lock_folder: Path, stop: Event) -> None:
+        _allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
         self.jobs = slots.jobs
         self._slots = slots
         self._folder = lock_folder
@@ -204,6 +208,13 @@ class Turns:
             try_lock(self._folder / f"{digest(name)}.lock", held, shared=name in needs.shared)
             for name in (*needs.exclusive, *needs.shared)
         )
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual limit of 1,024 would not last for a hundred cores."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard) if hard >= 0 else count, hard))
 
 
 def _seats(needs: Needs, most: int, held: ExitStack) -> list[str]:
