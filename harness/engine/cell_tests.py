@@ -51,7 +51,6 @@ def run_tests(
             env=tree.env_over(inheritable(os.environ)),
             devices=devices,
             why_no_device=_why_no_device(cell, context.devices, devices or ()),
-            checks_leaks=not {"address", "leak"}.isdisjoint(cell.value("sanitizer").split("+")),
             rules=cache(partial(CaseRules, context.matrix, recipe.facts)),
             policy=options.policy,
             scratch=Path(held.enter_context(scratch)),

@@ -1,12 +1,13 @@
-"""Where the harness keeps things, and how it writes them."""
+"""Where the harness keeps things, and how it reads and writes them."""
 
 import hashlib
 import json
+import mmap
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -37,3 +38,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def contains(file: Path, needles: Iterable[bytes]) -> bool:
+    with (
+        suppress(OSError, ValueError),
+        file.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        return any(content.find(needle) >= 0 for needle in needles)
+    return False

@@ -79,6 +79,8 @@ class Blame:
         """What a further process shows of a case, or of the binary. None if nothing."""
         if trace.ending.abandoned and (case not in trace.ended or case in trace.unsure):
             return None
+        if trace.garbled and way is not Way.ALONE and not trace.finished:
+            return None
         problem = trace.problem or trace.complaint
         if case is None:
             clean = Attempt(verdict=Verdict.PASSED, seconds=trace.outcome.seconds)

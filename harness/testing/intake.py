@@ -87,8 +87,8 @@ class Intake:
             again.update(odd[first + 1 :])
             for case in odd[first + 1 :]:
                 self._unsure.pop(case, None)
-        if self._subject.program.stage.checks_leaks and not (trace.finished or trace.problem):
-            # Leaks are looked for at an exit that this process did not reach.
+        if not (trace.finished or trace.problem) and self._subject.program.checks_at_exit:
+            # This process did not reach the exit at which their leaks would have shown.
             again.update(c for c, attempt in results.items() if attempt.verdict is Verdict.PASSED)
         if held := [case for case in results if case in again]:
             self._pool.again(held, parts=2 if trace.finished or len(held) == asked else 1)

@@ -45,6 +45,10 @@ def may_leave_host(prefix: Sequence[str]) -> bool:
     return many_nodes or by_slurm or not flags.isdisjoint(_HOST_FLAGS)
 
 
+def has_checker(prefix: Sequence[str]) -> bool:
+    return any(Path(word).name in _CHECKERS for word in prefix)
+
+
 def made_strict(prefix: Sequence[str]) -> list[str]:
     given = {word.partition("=")[0] for word in prefix}
     words = []

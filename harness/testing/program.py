@@ -13,6 +13,7 @@ from typing import TypeVar
 from harness.matrix.rules import CaseRules
 from harness.model.matrix import TestRule
 from harness.model.results import Attempt
+from harness.system.files import contains
 from harness.system.process import KEPT_BYTES
 from harness.system.turns import Needs, Turn
 from harness.testing import launchers, properties
@@ -25,6 +26,7 @@ _T = TypeVar("_T")
 # A pattern has to see all of the output, not only the head and tail that are recorded.
 _MATCHED_BYTES = 256 * 1024 * 1024
 _UNCOUNTED_RANKS = 64
+_LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
     *(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables),
     *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST"),
@@ -66,6 +68,12 @@ class Program:
     @cached_property
     def is_mpi(self) -> bool:
         return launchers.is_mpi([*self.prefix, *self.binary.command[:1]])
+
+    @cached_property
+    def checks_at_exit(self) -> bool:
+        """Whether a leak checker is in it, or a checker in front of it."""
+        inside = contains(Path(self.binary.command[0]), _LEAK_CHECKERS)
+        return inside or launchers.has_checker(self.prefix)
 
     @property
     def runs_whole(self) -> bool:

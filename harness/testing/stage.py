@@ -45,7 +45,6 @@ class Stage:
     devices: tuple[Device, ...] | None
     """Those that can run the cell's code. None in a cell that has no device code."""
     why_no_device: str
-    checks_leaks: bool
     rules: Callable[[str], CaseRules]
     """By binary."""
     policy: Policy

@@ -111,7 +111,7 @@ class Subject:
 
     def _check_extras(self, batch: Batch, trace: Trace) -> None:
         """Cases that ran unasked show that main() has a selection of its own."""
-        if not (extras := trace.ended.keys() - batch.cases):
+        if trace.garbled or not (extras := trace.ended.keys() - batch.cases):
             return
         missing = [case for case in batch.cases if case not in trace.ended]
         if batch.everything and trace.finished and len(missing) == len(extras):

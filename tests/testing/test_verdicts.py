@@ -22,6 +22,7 @@ def test_a_process_that_ends_costs_only_the_case_that_it_was_in(tmp_path, jobs):
         "Hangs": ("hang", "timed-out"),
         "Dies": ("reexecutes dies", "passed"),
         "Forks": ("fork-runs-on", "passed"),
+        "AfterTheFork": ("segv", "crashed"),
         "ClosesAll": ("close-all", "passed"),
         "Last": ("fail", "failed"),
     }
@@ -144,3 +145,8 @@ def test_a_projects_own_sanitizer_may_not_report_and_go_on(tmp_path):
     result = Scripted(tmp_path, before=before, t=script).run("-j", 1)
     assert by_case(result) == {"S.First": "crashed", "S.Clean": "passed", "S.Second": "crashed"}
     assert "signed integer overflow" in result.tests["t", "S.Second"]["message"]
+
+
+def test_two_cases_of_one_name_get_the_worse_verdict(tmp_path):
+    result = Scripted(tmp_path, t="S.Twin fail\nS.Other\nS.Twin\nS.Again\nS.Again").run("-j", 1)
+    assert by_case(result) == {"S.Twin": "failed", "S.Other": "passed", "S.Again": "passed"}

@@ -1,13 +1,13 @@
 """What the runner needs of a test framework."""
 
-import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.model.results import Verdict
+from harness.system.files import contains
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace, trace_of
 from harness.testing.witness import Batch, Witness
@@ -70,17 +70,7 @@ class Linked(Framework):
         """The case and the other arguments, if a test that discovery made has these."""
 
     def is_linked(self, file: Path) -> bool:
-        return _contains(file, self.marks)
+        return contains(file, self.marks)
 
     def defines_cases(self, file: Path) -> bool:
-        return _contains(file, self.case_marks)
-
-
-def _contains(file: Path, needles: Iterable[bytes]) -> bool:
-    with (
-        suppress(OSError, ValueError),
-        file.open("rb") as opened,
-        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        return any(content.find(needle) >= 0 for needle in needles)
-    return False
+        return contains(file, self.case_marks)

@@ -61,6 +61,7 @@ class Stream(Witness):
         self._suite: _Scope | None = None
         self._said: list[str] = []
         self._remarked = False
+        self._started: set[str] = set()
 
     @property
     def address(self) -> str:
@@ -136,6 +137,9 @@ class Stream(Witness):
             self.began = True
         elif kind == b"TestCaseStart":
             self._suite = _Scope(rest.removeprefix(b"name=").decode(errors="replace"))
+            self._check_is_new(self._suite.name)
+        elif kind == b"TestIterationStart":
+            self._started.clear()
         elif kind == b"TestCaseEnd" and self._suite:
             self._end_suite(self._suite, passed=passed)
         elif kind == b"TestIterationEnd":
@@ -149,8 +153,14 @@ class Stream(Witness):
         self.garbled |= bool(self.running) or self.finished or not self._suite
         if self._suite:
             self.running = [f"{self._suite.name}.{name}"]
+            self._check_is_new(self.running[0])
             self._suite.cases += self.running
             self._said = []
+
+    def _check_is_new(self, name: str) -> None:
+        """If such a child dies, the only sign is that the parent then starts the same things."""
+        self.garbled |= name in self._started
+        self._started.add(name)
 
     def _end_case(self, event: bytes) -> None:
         self.steps += 1
@@ -251,6 +261,9 @@ class Stream(Witness):
         if reported is None:
             self.garbled |= not self._listener
             return
+        if self.garbled and self.batch.cases[1:]:
+            # Two processes spoke at once. The one that was started writes its report last.
+            self.ended, self.unsure, self.complaint = {}, set(), ""
         for case, attempt in reported.items():
             if case not in self.ended:
                 self.ended[case] = attempt
