@@ -23,6 +23,7 @@ from harness.system.files import cache_folder, folder_name
 
 ROOT = Path(__file__).resolve().parents[1]
 DEVICE = "device"
+PEERS = ("ctest", "shards", "pytest")
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def measure(build: Build, repeats: int, *, history: bool) -> tuple[float, float]
     return statistics.median(phases), statistics.median(totals)
 
 
-def compare(whole: Build, by_case: Build, repeats: int, *, with_peers: bool) -> None:
+def compare(whole: Build, by_case: Build, repeats: int, wanted: Sequence[str]) -> None:
     for build in (whole, by_case):
         build.harness("--build-only")
     best, listing = ideal(whole)
@@ -153,7 +154,9 @@ def compare(whole: Build, by_case: Build, repeats: int, *, with_peers: bool) -> 
             row = f"  {label:38}{phase:7.2f}{limit:7.2f}{total:9.2f}{limit + 0.7:7.2f}{over}"
             # The ideal has all start-ups at once, which CUDA does not allow.
             print(f"  {label:38}{phase:7.2f}{total:16.2f}" if whole.shape == DEVICE else row)
-    for name, peer in peers(whole, by_case).items() if with_peers else ():
+    for name, peer in peers(whole, by_case).items():
+        if not any(word in name for word in wanted):
+            continue
         seconds = peer().seconds
         print(f"  {name:52}{seconds:9.2f}{seconds / reference:7.1f} x the harness with history")
 
@@ -173,7 +176,7 @@ def main() -> None:
     parser.add_argument("--source", type=Path, default=ROOT.parent / "shared/specimens/load")
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3, help="of the harness; peers run once")
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--scale", type=int, nargs="+", help="time only these values of LOAD_SCALE")
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
     given = parser.parse_args()
@@ -193,7 +196,7 @@ def main() -> None:
                     Build(source, Path(scratch), shape, way, given.cores, flags)
                     for way in ("binary", "case")
                 )
-                compare(whole, by_case, given.repeats, with_peers=not given.no_peers)
+                compare(whole, by_case, given.repeats, given.peers)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from typing import Protocol
 import psutil
 
 from harness.model.errors import Stopped
+from harness.system.strays import Mark, bearing
 
 POLL_SECONDS = 0.05
 KEPT_BYTES = 64 * 1024
@@ -63,8 +64,6 @@ class Outcome:
 class Watch(Protocol):
     """Follows a process more closely than a time limit does."""
 
-    def started(self, pid: int) -> None: ...
-
     def printed(self, chunk: bytes) -> None: ...
 
     def is_overdue(self) -> bool:
@@ -82,6 +81,7 @@ def run(
     keep: int = KEPT_BYTES,
     watch: Watch | None = None,
     linger: bool = False,
+    mark: Mark | None = None,
 ) -> Outcome:
     """Runs `command`, never through a shell. Raises Stopped once `stop` is set.
 
@@ -90,8 +90,11 @@ def run(
     if stop and stop.is_set():
         raise Stopped
     started = time.monotonic()
+    if mark:
+        env = {**(os.environ if env is None else env), **mark.variables}
     try:
-        child = _start(command, cwd, env)
+        with bearing(mark):
+            child = _start(command, cwd, env)
     except OSError as error:
         if error.errno not in _UNSTARTABLE:
             raise
@@ -100,8 +103,6 @@ def run(
         assert child.stdout
         output = _Output(child.stdout.fileno(), keep, on_line, watch)
         try:
-            if watch:
-                watch.started(child.pid)
             in_time = _follow(child, output, timeout, stop, watch)
             seconds = time.monotonic() - started
         finally:

@@ -2,8 +2,11 @@
 
 import os
 import random
+import resource
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Condition
 
 import psutil
 
@@ -17,15 +20,8 @@ class Mark:
     """Something that a process and all its descendants carry, and no other process does."""
 
     def __init__(self) -> None:
-        self._number = random.SystemRandom().randrange(2**30, 2**31)
-        self.variables = {_VARIABLE: str(self._number)}
-
-    def apply(self, pid: int) -> None:
-        """For a process that was started with `variables`, which cover it until now."""
-        if _LIMIT is not None:
-            with suppress(psutil.Error, OSError, ValueError):
-                process = psutil.Process(pid)
-                process.rlimit(_LIMIT, (self._number, process.rlimit(_LIMIT)[1]))
+        self.number = random.SystemRandom().randrange(2**30, 2**31)
+        self.variables = {_VARIABLE: str(self.number)}
 
     def sweep(self) -> None:
         """Kills them all, and again if one was just starting another."""
@@ -37,9 +33,47 @@ class Mark:
     def _kill(self, pid: int) -> bool:
         with suppress(psutil.Error, OSError, ValueError):
             process = psutil.Process(pid)
-            marked = _LIMIT is not None and process.rlimit(_LIMIT)[0] == self._number
-            marked = marked or process.environ().get(_VARIABLE) == str(self._number)
+            marked = _LIMIT is not None and process.rlimit(_LIMIT)[0] == self.number
+            marked = marked or process.environ().get(_VARIABLE) == str(self.number)
             if marked and process.status() != psutil.STATUS_ZOMBIE:
                 process.kill()
                 return True
         return False
+
+
+class _Bearer:
+    """This process, which bears a mark while it starts a child that is to inherit it.
+
+    Marking the child afterwards would be too late for a daemon that it forks at once. A limit
+    belongs to all threads, so only children with the same mark start side by side.
+    """
+
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._mark: Mark | None = None
+        self._starting = 0
+        self._own = resource.getrlimit(_LIMIT) if _LIMIT is not None else (0, 0)
+
+    @contextmanager
+    def __call__(self, mark: Mark | None) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._starting or self._mark is mark)
+            self._bear(mark)
+            self._starting += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._starting -= 1
+                if not self._starting:
+                    self._bear(None)
+                    self._changed.notify_all()
+
+    def _bear(self, mark: Mark | None) -> None:
+        if _LIMIT is not None and mark is not self._mark:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(_LIMIT, (mark.number, self._own[1]) if mark else self._own)
+        self._mark = mark
+
+
+bearing = _Bearer()

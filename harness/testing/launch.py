@@ -70,9 +70,14 @@ class Launch:
         else:
             command = [*self.prefix, *self.command, *arguments(self.scratch)]
         watch = _Watch(self, witnesses)
-        env = {**self.env, **self.mark.variables}
         outcome = process.run(
-            command, cwd=self.cwd, env=env, keep=self.keep, watch=watch, linger=self.linger
+            command,
+            cwd=self.cwd,
+            env=self.env,
+            keep=self.keep,
+            watch=watch,
+            linger=self.linger,
+            mark=self.mark,
         )
         watch.look()
         if outcome.ok and self.ranks and any(map(launchers.rank_code, folders)):
@@ -116,9 +121,6 @@ class _Watch:
         self._end = self._start + self.launch.total
         self._next_step = self._start + self.launch.limit(None)
         self._steps = self._cases = 0
-
-    def started(self, pid: int) -> None:
-        self.launch.mark.apply(pid)
 
     def printed(self, chunk: bytes) -> None:
         for witness in self.witnesses[:1]:
