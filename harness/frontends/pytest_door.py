@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from harness.engine.context import Options
-from harness.engine.planning import plan
+from harness.engine.planning import plan_on
 from harness.engine.running import execute
 from harness.frontends import pytest_nodes
 from harness.frontends.pytest_choice import cells_to_build
@@ -29,6 +29,7 @@ from harness.system import locks
 from harness.system.files import digest
 from harness.testing.selection import Named
 from harness.testing.stage import Policy
+from harness.toolchains.host import Host
 
 _SHARED = "harness_folder"
 _INTERRUPTED = (130, 143)
@@ -109,8 +110,8 @@ class _Runs:
 
     def _execute(self, cells: Collection[str], options: Options) -> Run:
         chosen = tuple(cell for cell in self._matrix.cells if cell.id in cells)
-        matrix = replace(self._matrix, cells=chosen)
-        return execute(plan(matrix, offline=self._option.harness_offline), options)
+        host = Host(offline=self._option.harness_offline)
+        return execute(plan_on(host, replace(self._matrix, cells=chosen), ()), options, host=host)
 
     def _once(self, name: str, make: Callable[[], Run]) -> Run:
         pointer, error = self._folder / name, self._folder / f"{name}.error"

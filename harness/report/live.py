@@ -13,7 +13,7 @@ from rich.text import Text
 
 from harness.model import events
 from harness.model.results import CaseResult, Status, counted, tally
-from harness.report.text import one_line, status_text
+from harness.report.text import case_name, one_line, status_text
 
 _RED_AT_ONCE = 10
 
@@ -42,8 +42,7 @@ class _Activity:
 
 
 def _red_line(cell: str, result: CaseResult) -> Text:
-    name = one_line(f"{result.binary} {result.case or ''}".strip())
-    return Text.assemble(f"{cell}: {name} ", (result.verdict, "red"))
+    return Text.assemble(f"{cell}: {one_line(case_name(result))} ", (result.verdict, "red"))
 
 
 class _View:
@@ -83,9 +82,8 @@ class _View:
                 self._active[cell].finish(results)
                 red = [result for result in results if result.is_red]
                 lines = [_red_line(cell, result) for result in red[:_RED_AT_ONCE]]
-                lines += [Text(f"{cell}: and {len(red) - len(lines)} more")] * bool(
-                    red[len(lines) :]
-                )
+                if more := red[_RED_AT_ONCE:]:
+                    lines.append(Text(f"{cell}: and {len(more)} more"))
                 return Text("\n").join(lines)
             case events.CellFinished(cell=cell):
                 self._waiting -= 1

@@ -29,7 +29,7 @@ from harness.model.results import (
 )
 from harness.record.folder import JUNIT
 from harness.record.masking import MASKED
-from harness.report.text import one_line, printable, status_text
+from harness.report.text import case_name, one_line, printable, status_text
 
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
@@ -86,7 +86,7 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
     failures = [result for result in cell.tests if result.is_red]
     for result in failures[:_CASES_SHOWN]:
         yield from _quoted(
-            f"{result.verdict}{', unconfirmed' * result.unconfirmed}: {_name(result)}"
+            f"{result.verdict}{', unconfirmed' * result.unconfirmed}: {case_name(result)}"
         )
         if result is failures[0]:
             yield from _quoted(_evidence(result), indent="  ")
@@ -102,10 +102,6 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
     yield Text(f"  reproduce: {one_line(shlex.join(command))}")
     if any(MASKED in word for word in command):
         yield Text(f"  ({MASKED} stands for a value that may be secret. Put it back first.)", "dim")
-
-
-def _name(result: CaseResult) -> str:
-    return f"{result.binary} {result.case or ''}".strip()
 
 
 def _evidence(result: CaseResult) -> str:
@@ -141,7 +137,7 @@ def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
     }
     yield from _shared("not run", unregistered)
     flaky = [
-        (cell.id, f"{_name(result)}: {result.message.partition(chr(10))[0]}")
+        (cell.id, f"{case_name(result)}: {result.message.partition(chr(10))[0]}")
         for cell in cells
         for result in [r for r in cell.tests if r.verdict is Verdict.FLAKY][:_CASES_SHOWN]
     ]

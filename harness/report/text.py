@@ -9,7 +9,7 @@ from typing import IO, cast
 from rich.console import Console
 from rich.text import Text
 
-from harness.model.results import RED, Status
+from harness.model.results import RED, CaseResult, Status
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
@@ -29,6 +29,10 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", " ")
+
+
+def case_name(result: CaseResult) -> str:
+    return f"{result.binary} {result.case or ''}".strip()
 
 
 def status_text(status: Status) -> Text:

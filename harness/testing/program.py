@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -133,15 +133,12 @@ class Program:
             rank = 4  # A listing makes work for the other cores.
         elif self.stage.turns.jobs == 1:
             rank, seconds = 4 * urgent, 0  # No order is quicker than another, and CTest's is safe.
-        asked = Needs(
-            cores=needs.cores,
+        asked = replace(
+            needs,
             serial=needs.serial or apart is Apart.PROJECT,
             shared=own if apart is Apart.NO else (),
             exclusive=needs.exclusive + (own if apart is Apart.BINARY else ()),
-            devices=needs.devices,
-            gpus=needs.gpus,
             workers=max(workers, 1),
-            processes_per_gpu=needs.processes_per_gpu,
             urgent=urgent,
         )
         return await self.stage.turns.take(asked, (-rank, -seconds, self.number))
