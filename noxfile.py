@@ -14,6 +14,8 @@ nox.options.reuse_venv = "yes"
 
 sessions("matrices")
 
+BENCHMARKS = ("builds", "runners")
+
 
 def install(session: nox.Session, group: str) -> None:
     tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), group)
@@ -23,7 +25,7 @@ def install(session: nox.Session, group: str) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the harness's own tests."""
-    session.install("-e", ".")
+    install(session, "test")
     session.run("pytest", "-n", "auto", *session.posargs)
 
 
@@ -39,6 +41,23 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time the test runner beside ctest, gtest shards and pytest-cpp."""
+    """Time builds beside a plain loop, and the test runner beside ctest and others."""
     install(session, "bench")
-    session.run("python", "-m", "benchmarks.runners", *session.posargs)
+    chosen = [word for word in session.posargs[:1] if word in BENCHMARKS]
+    for name in chosen or (BENCHMARKS[1:] if session.posargs else BENCHMARKS):
+        session.run("python", "-m", f"benchmarks.{name}", *session.posargs[len(chosen) :])
+
+
+@nox.session(default=False)
+def corpus(session: nox.Session) -> None:
+    """Run eight of Debian's projects, and compare with a serial ctest."""
+    session.install("-e", ".")
+    session.run("python", "-m", "corpus", *session.posargs)
+
+
+@nox.session(default=False)
+def torch(session: nox.Session) -> None:
+    """Run the tests that need a CUDA build of torch, which is several GB."""
+    install(session, "test")
+    session.install("torch")
+    session.run("pytest", "tests/end_to_end/test_torch.py", *session.posargs)

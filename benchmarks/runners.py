@@ -5,48 +5,22 @@ LOAD_SHAPES, LOAD_SCALE and LOAD_REGISTER (`binary` or `case`).
 """
 
 import argparse
-import compileall
 import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.timing import ROOT, Timed, settle, timed
 from harness.cmake.tree import program
 from harness.system.files import cache_folder, folder_name
 
-ROOT = Path(__file__).resolve().parents[1]
 DEVICE = "device"
 PEERS = ("ctest", "shards", "pytest")
-
-
-@dataclass(frozen=True)
-class Timed:
-    seconds: float
-    megabytes: float
-    """The most that the command, or any one process under it, held."""
-
-
-def timed(*commands: Sequence[str | Path], envs: Sequence[Mapping[str, str]] = ({},)) -> Timed:
-    """Runs the commands side by side. All must succeed."""
-    with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        children = [
-            subprocess.Popen(command, env={**os.environ, **env}, stdout=log, stderr=log)
-            for command, env in zip(commands, envs, strict=True)
-        ]
-        ends = [os.wait4(child.pid, 0) for child in children]
-        seconds = time.perf_counter() - started
-        if any(status for _, status, _ in ends):
-            log.seek(0)
-            sys.exit(f"{commands[0]} failed:\n{log.read()[-3000:].decode(errors='replace')}")
-    return Timed(seconds, max(usage.ru_maxrss for _, _, usage in ends) / 1024)
 
 
 @dataclass(frozen=True)
@@ -67,7 +41,7 @@ class Build:
 
     @property
     def tree(self) -> Path:
-        return next(path for path in self.work.iterdir() if (path / "CMakeCache.txt").exists())
+        return next(self.work.glob("*/build"))
 
     @property
     def binary(self) -> Path:
@@ -184,9 +158,7 @@ def main() -> None:
     source = given.source.resolve()
     if not (source / "CMakeLists.txt").is_file():
         parser.error(f"there is no project at {source}. Name one with --source.")
-    # An installed package has its bytecode, and a checkout may not.
-    compileall.compile_dir(ROOT / "harness", quiet=1)
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: given.cores])
+    settle(given.cores)
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         for shape in given.shapes:
             for factor in given.scale or ():

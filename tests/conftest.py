@@ -67,11 +67,12 @@ def load(matrix_file):
 
 @pytest.fixture
 def server(tmp_path):
-    """The URL of a server, on loopback, for the folder tmp_path/served."""
+    """The URL of a server, on loopback, for tmp_path/served. It logs to tmp_path/requests."""
 
     class Quiet(SimpleHTTPRequestHandler):
         def log_message(self, *arguments):
-            pass
+            with (tmp_path / "requests").open("a") as log:
+                print(self.command, self.path, file=log)
 
     (tmp_path / "served").mkdir()
     handler = partial(Quiet, directory=tmp_path / "served")

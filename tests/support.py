@@ -42,6 +42,27 @@ def project(folder, body, **sources):
     return folder
 
 
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
+    return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.STDOUT).strip()
+
+
+def commit(folder):
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "--allow-empty", "-m", "change")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def contents(folder):
+    """Enough to tell that nothing in it was written to, or even touched."""
+    return {
+        path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in folder.rglob("*")
+    }
+
+
 def environment(**changes):
     return {**os.environ, **{name: str(value) for name, value in changes.items()}}
 
@@ -80,6 +101,9 @@ class Finished:
     def cell(self):
         (cell,) = self.json["cells"]
         return cell
+
+    def log(self, stage, cell=None):
+        return (self.folder / "logs" / (cell or self.cell["id"]) / f"{stage}.log").read_text()
 
     @property
     def tests(self):

@@ -2,16 +2,22 @@
 
 import re
 import shlex
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
+from harness.cmake import cuda_use, graph, variables
 from harness.cmake.fileapi import Configured, Unit
+from harness.cmake.ownership import Ownership
+from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
+from harness.cmake.units import as_run, by_script
 from harness.model.architectures import cuda_architectures
 from harness.toolchains.recipe import Recipe
 
-_VENDORED = re.compile(r"third[-_]?party|3rd[-_]?party|vendor|extern(al)?|googletest", re.I)
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS, not replace it."
 _DRAFT_NAMES = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 
@@ -22,43 +28,63 @@ class Deviation:
     fatal: bool = True
 
 
-def audit(tree: Tree, project: Configured, recipe: Recipe) -> list[Deviation]:
-    units = [unit for target in project.targets.values() for unit in target.units]
-    cxx, cuda = (
-        _own([unit for unit in units if unit.language == language], tree)
-        for language in ("CXX", "CUDA")
+def audit(
+    tree: Tree, project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
+) -> list[Deviation]:
+    steps = graph.steps(tree)
+    units = list(as_run(project, steps))
+    cxx, cuda, hip = (
+        _own([unit for unit in units if unit.language == language], owner)
+        for language in ("CXX", "CUDA", "HIP")
     )
+    cuda = cuda or [unit for unit in cxx if re.search(r"-x ?cuda\b", unit.flags)]
     return [
-        *_compiler(project, recipe),
-        *_standard(cxx, project, recipe),
+        *_compilers(units, recipe),
+        *_standard(cxx, recipe, survey),
         *_sanitizers(cxx, recipe),
-        *_device_code(cuda, project, recipe),
+        *_device_code([*cuda, *hip] or by_script(steps), project, recipe, survey),
         *_config(project, recipe),
         *_flags(cxx, recipe),
     ]
 
 
-def _own(units: list[Unit], tree: Tree) -> list[Unit]:
+def _own(units: list[Unit], owner: Ownership) -> list[Unit]:
     """The project's own sources, where they can be told from vendored and generated ones."""
-    own = [
-        unit
-        for unit in units
-        if not unit.generated
-        and unit.path.is_relative_to(tree.source)
-        and not unit.path.is_relative_to(tree.build)
-        and not any(map(_VENDORED.fullmatch, unit.path.relative_to(tree.source).parts))
-    ]
-    return own or units
+    return list(filter(owner.owns, units)) or units
 
 
-def _compiler(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
-    for language, variable in (("CXX", "CXX"), ("CUDA", "CUDACXX")):
-        used, ours = project.compilers.get(language), recipe.env.get(variable)
-        if used and ours and not (used.exists() and used.samefile(ours)):
-            yield Deviation(
-                f"the project compiles with {used}, not the cell's {ours}. "
-                f"Keep it, and the matrix's defines, from setting CMAKE_{language}_COMPILER."
-            )
+def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
+    """Of every source, vendored ones too: one program may not mix compilers."""
+
+    @cache
+    def is_ours(program: str, variable: str) -> bool:
+        found = shutil.which(program)
+        return bool(found and Path(found).samefile(recipe.env[variable]))
+
+    for unit in units:
+        variable = {"CXX": "CXX", "CUDA": "CUDACXX"}.get(unit.language, "")
+        if not unit.is_command or variable not in recipe.env:
+            continue
+        # Launchers come first, and some have options of their own.
+        head = _words(re.split(r" -(?:[DI]|isystem|MD|o |forward-unknown)", unit.flags)[0])
+        checks = [([word for word in head if not word.startswith("-")], variable, unit.language)]
+        if host := re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', unit.flags):
+            checks.append((_words(host[-1]), "CXX", "CUDA_HOST"))
+        for programs, name, language in checks:
+            if programs and not any(is_ours(program, name) for program in programs):
+                yield Deviation(
+                    f"{unit.path.name} in {unit.target} is compiled with {programs[-1]}, not the "
+                    f"cell's {recipe.env[name]}. Keep the project, its toolchain file and the "
+                    f"matrix's defines from setting CMAKE_{language}_COMPILER."
+                )
+                return
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        return text.split()
 
 
 def _share(
@@ -76,25 +102,30 @@ def _share(
         yield Deviation(f"{text}. {remedy}" if fatal else text, fatal)
 
 
-def _standard(units: Sequence[Unit], project: Configured, recipe: Recipe) -> Iterator[Deviation]:
+def _standard(units: Sequence[Unit], recipe: Recipe, survey: Survey) -> Iterator[Deviation]:
     def standard(unit: Unit) -> str:
         # The last flag wins. CMake gives none where the compiler's default will do.
-        flags = re.findall(r"(?:^|\s)--?std=(?:c|gnu)\+\+(\w+)", unit.flags)
+        flags = re.findall(r"""(?:^|\s)["']?--?std[= ](?:c|gnu)\+\+(\w+)""", unit.flags)
         return f"C++{_DRAFT_NAMES.get(flags[-1], flags[-1]) if flags else default}"
 
     if recipe.std is None:
         return
     default = recipe.compiler.default_std
-    own = [n for n in project.cache if re.fullmatch(r"(?!CMAKE_).*(CXX|CPP)_(STANDARD|STD)", n)]
-    remedy = (
-        f'Add std_variable = "{own[0]}" under [project].'
-        if own
-        else "If the project has a variable for its standard, name it as std_variable under "
-        "[project]; else have it set CMAKE_CXX_STANDARD only when that is not defined."
+    yield from _share(units, standard, f"C++{recipe.std}", _way_to_standard(recipe, survey))
+
+
+def _way_to_standard(recipe: Recipe, survey: Survey) -> str:
+    own = variables.own_variables(survey, variables.CXX_STANDARD)
+    if given := [name for name in ("CMAKE_CXX_STANDARD", *own) if name in recipe.settings.defines]:
+        return f"Remove {given[0]} from the defines, and use the std axis."
+    if "HARNESS_FORCED_STD" in recipe.defines:
+        return "Even force_std cannot change that. Keep the project from adding its own -std."
+    force = (
+        "force_std = true under [project], which overrules the project's choice for every target"
     )
-    if "CMAKE_CXX_STANDARD" in recipe.settings.defines:
-        remedy = "Remove CMAKE_CXX_STANDARD from the defines, and use the std axis."
-    yield from _share(units, standard, f"C++{recipe.std}", remedy)
+    if untried := [name for name in own if name not in recipe.defines]:
+        return f'Add std_variable = "{untried[0]}" under [project]; or else {force}.'
+    return f"Add {force}."
 
 
 def _sanitizers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
@@ -114,7 +145,9 @@ def _named(noun: str, names: set[str]) -> str:
     return f"{noun} {'+'.join(sorted(names))}" if names else f"no {noun}"
 
 
-def _device_code(units: Sequence[Unit], project: Configured, recipe: Recipe) -> Iterator[Deviation]:
+def _device_code(
+    units: Sequence[Unit], project: Configured, recipe: Recipe, survey: Survey
+) -> Iterator[Deviation]:
     wanted = {f"sm{a.name}" for a in cuda_architectures(recipe.cell.value("backend"))}
 
     def architectures(unit: Unit) -> str:
@@ -124,18 +157,20 @@ def _device_code(units: Sequence[Unit], project: Configured, recipe: Recipe) -> 
     if units and not wanted:
         yield Deviation(
             f"a cpu cell compiles device code ({units[0].path.name} in {units[0].target}). "
-            "Use a CUDA backend such as cuda-sm90, or turn the project's CUDA off with a define."
+            + cuda_use.way_off(survey)
         )
     elif wanted and not units:
         # A project may use the toolkit's libraries alone, and compile its kernels as it runs.
         uses_toolkit = any(name.startswith("CUDA_") for name in project.cache)
         yield Deviation(
-            "the project compiles no CUDA source in this cell. If an option turns its CUDA on, "
-            'set it in an [[override]] with when = { backend = "cuda-*" }.',
+            f"the project compiles no CUDA source in this cell. {cuda_use.way_on(survey)}",
             fatal=not uses_toolkit,
         )
     else:
-        remedy = "Have the project set CMAKE_CUDA_ARCHITECTURES only when that is not defined."
+        remedy = (
+            "If a variable of the project's holds its architectures, set that in an [[override]] "
+            "for this backend. Else have it set CMAKE_CUDA_ARCHITECTURES only where none is given."
+        )
         yield from _share(units, architectures, _named("architecture", wanted), remedy)
 
 

@@ -1,15 +1,20 @@
 """Runs ninja for a cell, and works out which programs can be trusted afterwards."""
 
-import os
 import shlex
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
+from harness.cmake import graph
 from harness.cmake.diagnostics import STATUS, BuildErrors
 from harness.cmake.tree import Tree, program
+from harness.model.errors import HostError
 from harness.system import process
+from harness.system.crowding import Crowd
+from harness.system.slots import Slots
+from harness.toolchains import ccache
+from harness.toolchains.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,50 +24,102 @@ class Built:
     """The programs made from today's sources. Any other on disk is left from an earlier run."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Workshop:
+    """What every build of a run shares."""
+
+    slots: Slots
+    crowd: Crowd
+    share: Callable[[], int]
+    """The jobs for a nested build that cannot draw on the jobserver."""
+    stop: Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observer:
+    log: Callable[[str], None]
+    note: Callable[[str], None]
+    started: Callable[[], None]
+    progress: Callable[[int, int], None]
+
+
 def build(
     tree: Tree,
-    targets: Sequence[str],
+    goals: Sequence[str],
     programs: Collection[Path],
     *,
-    makeflags: str,
-    log: Callable[[str], None],
-    progress: Callable[[int, int], None],
-    stop: Event,
+    variables: Mapping[str, str],
+    workshop: Workshop,
+    observer: Observer,
 ) -> Built:
-    goals = list(targets) or ["all"]
-    # No -j: it would turn the jobserver off. -k 0 builds whatever an error does not block.
-    command = [str(program("ninja")), "-C", str(tree.build), "-k", "0", "--", *goals]
-    # LANGUAGE keeps diagnostics in the English that we parse, and leaves the encoding alone.
-    env = tree.env | {"MAKEFLAGS": makeflags, "NINJA_STATUS": "[%f/%t] ", "LANGUAGE": "C"}
-    errors = BuildErrors()
+    """Raises HostError if memory, and nothing else, is what keeps it from building."""
 
-    def read(line: str) -> None:
-        log(line)
-        errors.feed(line)
-        if status := STATUS.match(line):
-            progress(int(status[1]), int(status[2]))
+    def ninja(*flags: str, jobs: int) -> tuple[BuildErrors, str | None]:
+        env = {
+            **tree.env,
+            **variables,
+            **_jobs(tree, jobs, "" if flags else workshop.slots.makeflags),
+        }
+        env.pop("CMAKE_BUILD_PARALLEL_LEVEL", None)  # It would turn a nested build's jobserver off.
+        return _ninja(tree, [*flags, "--", *goals], env, observer, workshop.stop)
 
-    log(f"$ {shlex.join(command)}")
-    outcome = process.run(command, env=env, on_line=read, stop=stop)
-    error = None if outcome.ok else errors.first or f"ninja ended with {outcome.ending}"
+    with workshop.crowd.join():
+        observer.started()
+        # No -j: it would turn the jobserver off.
+        errors, error = ninja(jobs=workshop.share())
+    for most in sorted({max(1, workshop.slots.jobs // 4), 1}, reverse=True):
+        if errors.starved:
+            observer.note(
+                "a job was killed for want of memory, and tried again with fewer beside it"
+            )
+            with workshop.crowd.alone(most) as jobs:
+                errors, error = ninja(f"-j{jobs}", jobs=jobs)
+    if errors.starved and errors.starved == errors.failed:
+        raise HostError(
+            f"the job that makes {errors.starved[0]} was killed for want of memory, even with no "
+            "other build beside it. Give it more memory."
+        )
     if error and not errors.kept_going:
         return Built(error=error, fresh=frozenset())
-    wanted = {Path(os.path.normpath(tree.build / name)) for name in _needed_for(tree, goals)}
+    wanted = graph.files_for(tree, goals) if programs else set()
     made = [path for path in programs if path in wanted and path.exists()]
     if error:
         made = [path for path in made if not _blocked(tree, path, errors.failed)]
     return Built(error=error, fresh=frozenset(made))
 
 
-def _needed_for(tree: Tree, goals: Sequence[str]) -> set[str]:
-    """The goals, and every file that they are made from, by ninja's names."""
-    names = set(goals)
-    command: list[str | Path] = [program("ninja"), "-t", "inputs", "-E", *goals]
-    process.run(command, cwd=tree.build, on_line=names.add)
-    return names
+def cache_variables(recipe: Recipe, base: Path | None) -> dict[str, str]:
+    """The compiler cache's settings, and its launchers for nested builds. The matrix's win."""
+    launchers = {name: recipe.defines[name] for name in ccache.LAUNCHERS if name in recipe.defines}
+    variables = launchers | ccache.build_variables(base)
+    return {name: value for name, value in variables.items() if name not in recipe.settings.env}
+
+
+def _jobs(tree: Tree, jobs: int, makeflags: str) -> dict[str, str]:
+    return {"MAKEFLAGS": makeflags, "MAX_JOBS": tree.variables.get("MAX_JOBS", str(jobs))}
+
+
+def _ninja(
+    tree: Tree, arguments: Sequence[str], env: Mapping[str, str], observer: Observer, stop: Event
+) -> tuple[BuildErrors, str | None]:
+    # -k 0 builds whatever an error does not block.
+    command = [str(program("ninja")), "-C", str(tree.build), "-k", "0", *arguments]
+    # LANGUAGE keeps diagnostics in the English that we parse, and leaves the encoding alone.
+    env = {**env, "NINJA_STATUS": "[%f/%t] ", "LANGUAGE": "C"}
+    errors = BuildErrors()
+
+    def read(line: str) -> None:
+        observer.log(line)
+        errors.feed(line)
+        if status := STATUS.match(line):
+            observer.progress(int(status[1]), int(status[2]))
+
+    observer.log(f"$ {shlex.join(command)}")
+    outcome = process.run(command, env=env, on_line=read, stop=stop)
+    return errors, None if outcome.ok else errors.first or f"ninja ended with {outcome.ending}"
 
 
 def _blocked(tree: Tree, path: Path, failed: Iterable[str]) -> bool:
     name = path.relative_to(tree.build) if path.is_relative_to(tree.build) else path
-    needed = _needed_for(tree, [str(name)])
+    needed = graph.needed_for(tree, [str(name)])
     return any(f" {file} " in f" {outputs} " for outputs in failed for file in needed)

@@ -1,85 +1,101 @@
-"""Runs CMake for a cell."""
+"""Runs CMake for a cell, and knows when it need not."""
 
 import os
+import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-from harness.cmake import fileapi
+from harness.cmake import fileapi, graph
 from harness.cmake.diagnostics import ConfigureErrors, unused_defines
+from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree, program
-from harness.record.folder import JOURNAL
 from harness.system import process
 from harness.system.files import digest
 from harness.toolchains.recipe import Recipe
 
 # CMake reads these once and caches what it found, so a change must start the tree afresh.
-_CACHED_VARIABLES = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "GTest_ROOT", "GTEST_ROOT")
-# A build tree, a run folder or a virtual environment.
-_NOT_SOURCE = {"CMakeCache.txt", JOURNAL, "pyvenv.cfg"}
+_CACHED = re.compile(r"CMAKE_(?!BUILD_PARALLEL).*|\w+_ROOT|PKG_CONFIG_.*|C_?\w*_INCLUDE_PATH|CPATH")
+# These differ from one shell or job to the next, and mean nothing to a build.
+_VOLATILE = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|MAX_JOBS|MAKEFLAGS|NOX_CURRENT_SESSION"
+    r"|(TERM|TMUX|SSH|XDG_SESSION|PYTEST|SLURM|GITHUB_RUN|CI_JOB|CI_PIPELINE).*"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ended:
+    error: str | None
+    unused: tuple[str, ...] = ()
+    refused_old_policies: bool = False
 
 
 def configure(
     tree: Tree,
-    recipe: Recipe,
+    defines: Mapping[str, str],
     *,
+    variables: Mapping[str, str],
     log: Callable[[str], None],
-    note: Callable[[str], None],
     stop: Event,
-) -> str | None:
-    """Returns the first error, or None if the tree is ready to build."""
-    command = [str(program("cmake")), "-S", str(tree.source), "-B", str(tree.build), "-G", "Ninja"]
-    command += [f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
-    command += [f"-D{name}={_verbatim(value)}" for name, value in recipe.defines.items()]
-    fingerprint = _fingerprint(command, recipe)
-    surroundings = digest([tree.env, list(_file_names(tree.source))])
-    if tree.is_sealed(fingerprint, surroundings) and _is_current(tree, stop):
-        log("Nothing that CMake reads has changed, so it was not run.")
-        return None
-    tree.prepare(fingerprint)
+) -> Ended:
+    """`variables` are for this call alone, and so no reason to configure again."""
     fileapi.request(tree)
-    errors = ConfigureErrors()
+    command, errors = _command(tree, defines), ConfigureErrors()
 
     def read(line: str) -> None:
         log(line)
         errors.feed(line)
 
     log(f"$ {shlex.join(command)}")
-    outcome = process.run(command, cwd=tree.build, env=tree.env, on_line=read, stop=stop)
-    if not outcome.ok:
-        return errors.first or f"cmake ended with {outcome.ending}"
-    if unused := [n for n in unused_defines(outcome.output) if n in recipe.settings.defines]:
-        note(f"the project does not read {', '.join(unused)}. Check the spelling.")
-    tree.seal(fingerprint, surroundings)
-    return None
+    env = {**tree.env, **variables}
+    outcome = process.run(command, cwd=tree.build, env=env, on_line=read, stop=stop)
+    if outcome.ok:
+        return Ended(error=None, unused=tuple(unused_defines(outcome.output)))
+    return Ended(
+        error=errors.first or f"cmake ended with {outcome.ending}",
+        refused_old_policies="CMAKE_POLICY_VERSION_MINIMUM=3.5" in outcome.output,
+    )
 
 
-def _is_current(tree: Tree, stop: Event) -> bool:
-    command: list[str | Path] = [program("ninja"), "-n", "build.ninja"]
-    outcome = process.run(command, cwd=tree.build, env=tree.env, stop=stop)
-    return outcome.ok and "no work to do" in outcome.output and fileapi.is_answered(tree)
+def is_current(tree: Tree) -> bool:
+    """Whether the files that CMake read are as they were. Its globs are the caller's to watch."""
+    try:
+        written = (tree.build / "build.ninja").stat().st_mtime_ns
+        inputs = [name for name in graph.regeneration_inputs(tree) if "CMakeFiles/" not in name]
+        newest = max((tree.build / name).stat().st_mtime_ns for name in inputs)
+    except (OSError, ValueError):
+        return False
+    return newest <= written and fileapi.is_answered(tree)
 
 
-def _file_names(source: Path) -> Iterator[object]:
-    """ninja would not notice a new file that the project finds with file(GLOB)."""
-    for folder, folders, files in os.walk(source):
-        if folder != str(source) and not _NOT_SOURCE.isdisjoint(files):
-            folders.clear()
-            continue
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
-        yield folder, sorted(files)
+def fingerprint(tree: Tree, recipe: Recipe, survey: Survey) -> str:
+    # A compiler that is replaced in place keeps its path, and ninja would not notice.
+    files = [recipe.env.get(name) for name in ("CC", "CXX", "CUDACXX")]
+    files += [recipe.defines.get("CMAKE_TOOLCHAIN_FILE")]
+    originals = (Path(str(f).replace(str(tree.source), str(survey.source))) for f in files if f)
+    stamps = [path.stat().st_mtime_ns for path in originals if path.exists()]
+    versions = {axis: fact.version for axis, fact in recipe.facts.items()}
+    read = set(re.findall(r"ENV\{(\w+)\}", survey.text)) - {"PATH"}
+    inherited = {n: v for n, v in _lasting(os.environ).items() if n in read or _CACHED.fullmatch(n)}
+    return digest([_command(tree, recipe.defines), dict(recipe.env), stamps, versions, inherited])
+
+
+def environment_digest(tree: Tree) -> str:
+    return digest(_lasting(tree.env))
+
+
+def _lasting(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _VOLATILE.fullmatch(name)}
+
+
+def _command(tree: Tree, defines: Mapping[str, str]) -> list[str]:
+    command = [str(program("cmake")), "-S", str(tree.source), "-B", str(tree.build), "-G", "Ninja"]
+    command += [f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
+    return command + [f"-D{name}={_verbatim(value)}" for name, value in defines.items()]
 
 
 def _verbatim(value: str) -> str:
     """CMake strips a value of trailing blanks, and then of one pair of enclosing single quotes."""
     return f"'{value}'" if value.endswith(("'", " ", "\t")) else value
-
-
-def _fingerprint(command: list[str], recipe: Recipe) -> str:
-    # A compiler that is replaced in place keeps its path, and ninja would not notice.
-    programs = [Path(recipe.env[name]) for name in ("CXX", "CUDACXX") if name in recipe.env]
-    stamps = [path.stat().st_mtime_ns for path in programs if path.exists()]
-    versions = {axis: fact.version for axis, fact in recipe.facts.items()}
-    inherited = [os.getenv(name) for name in _CACHED_VARIABLES]
-    return digest([command, dict(recipe.env), stamps, versions, inherited])

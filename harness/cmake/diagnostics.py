@@ -11,6 +11,14 @@ _ERROR = re.compile(
 _NOT_THE_ERROR = re.compile(r"^\s*\d*\s+\||^\s|^[^ ]*(:\d+|\(\d+\)): (warning|note|remark)\b")
 # The driver's last word on an error that another program has already described.
 _ECHO = re.compile(r"ld returned \d+ exit status|linker command failed")
+# What gcc, clang, nvcc, the linkers and the shell say of a program that got no more memory.
+_STARVED = re.compile(
+    r"Killed signal terminated program|unable to execute command: Killed|^(.*: )?Killed$"
+    r"|(terminated with|died due to) signal 9\b|internal compiler error: Killed"
+    r"|^(\S+: )*(virtual memory exhausted|out of memory allocating|LLVM ERROR: out of memory)"
+    r"|ld[.\w]*: .*([Mm]emory exhausted|Cannot allocate memory)|Catastrophic error: out of memory"
+)
+_KILLED_CODES = ("137",)
 STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
 
 
@@ -51,36 +59,59 @@ class BuildErrors:
     """Reads ninja's output, in which a failed job is `FAILED:`, its command, then its output."""
 
     def __init__(self) -> None:
-        self.failed: list[str] = []
-        """The outputs of each failed job, as ninja prints them: joined by spaces."""
         self.kept_going = False
         """Whether ninja built everything that it still could."""
-        self._error: str | None = None
-        self._script = ConfigureErrors()  # A job may be a CMake script, as test discovery is.
-        self._last_words = ""
-        self._position: int | None = None
+        self._jobs: list[_Job] = []
+        self._current: _Job | None = None
+        self._ninjas_error: str | None = None
 
     def feed(self, line: str) -> None:
-        if failed := re.match(r"FAILED: (?:\[code=-?\d+\] )?(.*)", line):
-            self.failed.append(failed[1].strip())
-            self._position = 0 if len(self.failed) == 1 else None
+        if failed := re.match(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)", line):
+            self._current = _Job(failed[2].strip(), starved=failed[1] in _KILLED_CODES)
+            self._jobs.append(self._current)
         elif STATUS.match(line) or line.startswith("ninja: "):
-            self._position = None
+            self._current = None
             self.kept_going = bool(re.match("ninja: build stopped: (cannot make|subcommand)", line))
             if line.startswith(("ninja: error", "ninja: fatal")):
-                self._error = self._error or line
-        elif self._position is not None:
-            self._position += 1
-            if self._position > 1 and line.strip():
-                self._last_words = line
-                self._script.feed(line)
-                if _ERROR.search(line) and not (_NOT_THE_ERROR.search(line) or _ECHO.search(line)):
-                    self._error = self._error or line
+                self._ninjas_error = self._ninjas_error or line
+        elif self._current:
+            self._current.feed(line)
+
+    @property
+    def failed(self) -> list[str]:
+        """The outputs of each failed job, as ninja prints them: joined by spaces."""
+        return [job.outputs for job in self._jobs]
+
+    @property
+    def starved(self) -> list[str]:
+        """Those of the jobs that were killed for want of memory."""
+        return [job.outputs for job in self._jobs if job.starved]
 
     @property
     def first(self) -> str | None:
-        if error := self._error or self._script.first:
+        job = next((job for job in self._jobs if not job.starved), next(iter(self._jobs), None))
+        if error := (job and job.error) or self._ninjas_error or (job and job.script.first):
             return _one_line(error)
-        if self.failed:
-            return _one_line(f"{self.failed[0]}: {self._last_words or 'failed with no message'}")
+        if job:
+            return _one_line(f"{job.outputs}: {job.last_words or 'failed with no message'}")
         return None
+
+
+class _Job:
+    def __init__(self, outputs: str, *, starved: bool) -> None:
+        self.outputs = outputs
+        self.starved = starved
+        self.error: str | None = None
+        self.script = ConfigureErrors()  # A job may be a CMake script, as test discovery is.
+        self.last_words = ""
+        self._lines = 0
+
+    def feed(self, line: str) -> None:
+        self._lines += 1
+        if self._lines > 1 and line.strip():
+            self.last_words = line
+            self.script.feed(line)
+            if not _NOT_THE_ERROR.search(line):
+                self.starved |= not self.error and bool(_STARVED.search(line))
+                if _ERROR.search(line) and not _ECHO.search(line):
+                    self.error = self.error or line

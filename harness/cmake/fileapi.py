@@ -1,6 +1,7 @@
 """What CMake says of a configured project, through its file API."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from harness.cmake.tree import Tree
 
 _API = Path(".cmake/api/v1")
 _CLIENT = "client-harness"
-_KINDS = ("codemodel-v2", "cache-v2", "toolchains-v1")
+_KINDS = ("codemodel-v2", "cache-v2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,8 @@ class Unit:
     language: str
     flags: str
     generated: bool
+    is_command: bool = False
+    """Whether `flags` is the whole command, as ninja runs it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +34,8 @@ class Target:
     artifact: Path | None
     dependencies: tuple[str, ...]
     units: tuple[Unit, ...]
+    links: tuple[str, ...] = ()
+    """Its libraries, as the linker is given them."""
     launcher: tuple[str, ...] = ()
     """What CTest puts in front of it: its test launcher, then its emulator."""
 
@@ -39,8 +44,6 @@ class Target:
 class Configured:
     config: str
     targets: Mapping[str, Target]
-    compilers: Mapping[str, Path]
-    """By language."""
     cache: Mapping[str, str]
     folders: tuple[Path, ...]
     """The build folder of each CMakeLists.txt, the top one first."""
@@ -68,17 +71,13 @@ def read(tree: Tree) -> Configured:
         return json.loads((folder / reference["jsonFile"]).read_bytes().decode(errors="replace"))
 
     index = load({"jsonFile": max(folder.glob("index-*.json")).name})
-    codemodel, cache, toolchains = (load(index["reply"][_CLIENT][kind]) for kind in _KINDS)
+    codemodel, cache = (load(index["reply"][_CLIENT][kind]) for kind in _KINDS)
     configuration = codemodel["configurations"][0]
     names = {entry["id"]: entry["name"] for entry in configuration["targets"]}
     targets = (_target(load(entry), names, tree) for entry in configuration["targets"])
     return Configured(
         config=configuration["name"],
         targets={target.name: target for target in targets},
-        compilers={
-            entry["language"]: Path(entry["compiler"].get("path", ""))
-            for entry in toolchains["toolchains"]
-        },
         cache={entry["name"]: entry["value"] for entry in cache["entries"]},
         folders=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
     )
@@ -90,7 +89,7 @@ def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Ta
         flags = " ".join(piece["fragment"] for piece in group.get("compileCommandFragments", ()))
         units += [
             Unit(
-                path=tree.source / source["path"],
+                path=Path(os.path.normpath(tree.source / source["path"])),
                 target=data["name"],
                 language=group["language"],
                 flags=flags,
@@ -106,6 +105,11 @@ def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Ta
         artifact=artifacts[0] if artifacts else None,
         dependencies=tuple(names[key] for key in needed if key in names),
         units=tuple(units),
+        links=tuple(
+            piece["fragment"].rpartition("/")[2]
+            for piece in data.get("link", {}).get("commandFragments", ())
+            if piece["role"] == "libraries"
+        ),
         launcher=tuple(
             word
             for launcher in data.get("launchers", ())

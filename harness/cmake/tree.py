@@ -1,17 +1,20 @@
-"""A cell's build tree, and the environment in which tools run there."""
+"""A cell's folder, with its view and its build tree, and the environment of tools there."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-from harness.model.errors import HostError
-from harness.system.files import cache_folder, folder_name
+import msgspec
 
-_STAMP = ".harness-stamp"
+from harness.model.errors import HostError
+from harness.system.files import cache_folder, digest, folder_name, remove_tree, replacing
+from harness.system.git import placeless
+
+STAMP = ".harness-stamp"
 
 
 @cache
@@ -32,52 +35,81 @@ def program(name: str) -> Path:
     raise HostError(f"the {wheel.name} package has no {name}. Install matrix-harness again.")
 
 
+@cache
+def _folder_of_ninja() -> Path:
+    """For nested builds. The wheel's own folder may hold a Python that is not the project's."""
+    ninja = program("ninja")
+    link = cache_folder() / "programs" / digest(ninja) / "ninja"
+    if not link.exists():
+        with suppress(OSError), replacing(link) as draft:
+            draft.symlink_to(ninja)
+    return link.parent
+
+
 def default_work_folder(source: Path) -> Path:
     return cache_folder() / "work" / folder_name(source.name, source)
 
 
+class Stamp(msgspec.Struct, frozen=True, kw_only=True):
+    """What a build tree was last configured with."""
+
+    fingerprint: str = ""
+    """A change of it empties the tree."""
+    cmake_files: str = ""
+    """A change of these drops CMake's cache, which would keep an option's old default."""
+    surroundings: str = ""
+    """A change of these only runs CMake again."""
+    unused: tuple[str, ...] = ()
+    """The matrix's defines that the project did not read."""
+    learnt: dict[str, str] = {}
+    """Variables for inference that only CMake's cache showed, with their defaults."""
+    old_policies: bool = False
+    """CMake refused the version that some file asks for."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tree:
+    home: Path
     source: Path
-    build: Path
-    variables: Mapping[str, str]
+    """As the cell sees it."""
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def lock(self) -> Path:
-        return self.build.with_name(f"{self.build.name}.lock")
+    def build(self) -> Path:
+        return self.home / "build"
 
     @property
     def env(self) -> dict[str, str]:
         return self.env_over(os.environ)
 
     def env_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        env = {**inherited, **self.variables}
-        path = [str(program("cmake").parent), env.get("PATH", os.defpath)]
-        return env | {"PATH": os.pathsep.join(path)}
+        # Without the ceiling, a view with no repository would be taken for part of one above it.
+        env = {**placeless(inherited), "GIT_CEILING_DIRECTORIES": str(self.home), **self.variables}
+        folders = [program("cmake").parent, _folder_of_ninja(), env.get("PATH", os.defpath)]
+        return env | {"PATH": os.pathsep.join(map(str, folders))}
 
-    def prepare(self, fingerprint: str) -> None:
-        """Empties the tree, unless it was last configured, with success, to this fingerprint."""
-        stamp = self.build / _STAMP
-        if stamp.exists():
-            if stamp.read_text().partition(" ")[0] != fingerprint:
-                stamp.write_text("")
-                for entry in self.build.iterdir():
-                    if entry.is_dir() and not entry.is_symlink():
-                        shutil.rmtree(entry)
-                    elif entry != stamp:
-                        entry.unlink()
-        elif self.build.exists() and any(self.build.iterdir()):
-            raise HostError(
-                f"{self.build} holds files that the harness did not make. "
-                "Move them, or give --work another folder."
-            )
-        self.build.mkdir(parents=True, exist_ok=True)
-        stamp.write_text("")
+    @property
+    def stamp(self) -> Stamp:
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode((self.home / STAMP).read_bytes(), type=Stamp)
+        return Stamp()
 
-    def seal(self, fingerprint: str, surroundings: str) -> None:
-        """A change of the first empties the tree. One of the second only configures it again."""
-        (self.build / _STAMP).write_text(f"{fingerprint} {surroundings}")
+    def seal(self, stamp: Stamp) -> None:
+        (self.home / STAMP).write_bytes(msgspec.json.encode(stamp))
 
-    def is_sealed(self, fingerprint: str, surroundings: str) -> bool:
-        stamp = self.build / _STAMP
-        return stamp.exists() and stamp.read_text() == f"{fingerprint} {surroundings}"
+    def empty(self) -> None:
+        self.seal(Stamp())
+        remove_tree(self.build)
+
+
+def claim(home: Path) -> None:
+    """Marks a folder as the harness's, which may then empty it."""
+    home.mkdir(parents=True, exist_ok=True)
+    names = [path.name for path in home.iterdir()]
+    if not names:
+        (home / STAMP).touch()
+    elif STAMP not in names:
+        raise HostError(
+            f"{home} holds files that the harness did not make. "
+            "Move them, or give --work another folder."
+        )

@@ -17,7 +17,7 @@ from harness.matrix.selectors import matches
 from harness.model.architectures import cuda_architectures
 from harness.model.errors import Stopped
 from harness.model.events import DevicesFound
-from harness.model.matrix import Cell, Matrix
+from harness.model.matrix import Cell, Matrix, PytestSuite
 from harness.model.results import NO_MATCH, NO_SELECTED, NOT_EXERCISED, Device, Status, counted
 from harness.system.strays import Mark
 from harness.testing import ctest
@@ -40,6 +40,7 @@ def run_tests(
     project: Configured,
     built: Built,
     recipe: Recipe,
+    python_suites: Sequence[PytestSuite],
     note: Callable[[str], None],
 ) -> tuple[Status, str | None]:
     cell, options = recipe.cell, context.options
@@ -67,7 +68,7 @@ def run_tests(
             cell=cell.id,
             stage=stage,
             selection=selection,
-            memories=held.enter_context(remembering(tree.source, cell.id)),
+            memories=held.enter_context(remembering(context.matrix.project.source, cell.id)),
             emit=context.emit,
             on_red=context.on_red,
         )
@@ -76,7 +77,9 @@ def run_tests(
                 tests = ctest.registered_tests(tree, project.config, built, context.stop)
                 found = discover(tests, project, built)
             # What a failed build left of its modules may be from an earlier run.
-            suites = () if built.error else _suites(context.matrix, recipe, tree, project)
+            suites = (
+                () if built.error else _suites(python_suites, context.matrix, recipe, tree, project)
+            )
             binaries = _with_distinct_names(found.binaries, suites)
             names = [] if built.error else [binary.name for binary in binaries]
             for text in [*found.notes, *idle_test_rules(context.matrix, recipe.facts, names)]:
@@ -90,8 +93,10 @@ def run_tests(
     return _conclusion(runner.tally, selection)
 
 
-def _suites(matrix: Matrix, recipe: Recipe, tree: Tree, project: Configured) -> Iterator[Binary]:
-    for suite in matrix.pytest:
+def _suites(
+    suites: Sequence[PytestSuite], matrix: Matrix, recipe: Recipe, tree: Tree, project: Configured
+) -> Iterator[Binary]:
+    for suite in suites:
         if matrix.project.python and matches(suite.when, recipe.facts):
             yield pytest_binary(suite, matrix.project.python, tree, project)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from harness.cmake.build import Workshop
+from harness.cmake.preparation import Sources
 from harness.engine.installs import Installs
 from harness.model.events import Emit
 from harness.model.matrix import Matrix
@@ -33,6 +35,7 @@ class Options:
     strict: bool = False
     build_only: bool = False
     list_only: bool = False
+    configure_only: bool = False
 
 
 def options_from(
@@ -69,12 +72,17 @@ def options_from(
 class Context:
     matrix: Matrix
     options: Options
+    offline: bool
+    sources: Sources
     work: Path
     folder: RunFolder
     host: Host
     """An offline one, which sees only what is there."""
     installs: Installs
     slots: Slots
+    workshop: Workshop
+    targets: dict[str, set[str]]
+    """Of each cell that has passed its audit."""
     devices: Sequence[Device]
     turns: Turns
     load: Load

@@ -1,15 +1,19 @@
-"""Installs each bundle once per run, however many cells are waiting for it."""
+"""Installs each toolchain and download once per run, however many cells are waiting for it."""
 
 import time
 from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
 from threading import Event, Lock
 
 from harness.model.errors import HostError
 from harness.model.events import Emit, InstallProgressed
 from harness.model.matrix import Cell, Matrix
+from harness.system import fetch, usage
 from harness.toolchains import conda
 from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
+from harness.toolchains.parts import Install
 from harness.toolchains.recipe import resolve
 
 
@@ -20,38 +24,59 @@ class Installs:
         self._emit = emit
         self._stop = stop
         self._guard = Lock()
-        self._locks: defaultdict[Bundle, Lock] = defaultdict(Lock)
-        self._errors: dict[Bundle, str] = {}
+        self._locks: defaultdict[Install, Lock] = defaultdict(Lock)
+        self._errors: dict[Install, str] = {}
+        self._held = ExitStack()
+        self._kept: set[Path] = set()
 
-    def provide(self, cell: Cell) -> dict[Bundle, str]:
+    def close(self) -> None:
+        self._held.close()
+
+    def provide(self, cell: Cell) -> dict[Install, str]:
         """Installs what the cell lacks. Returns what could not be installed, and why."""
-        failed: dict[Bundle, str] = {}
+        failed: dict[Install, str] = {}
         # One install can reveal another: only a present compiler lets nvcc be asked.
         while recipe := resolve(self._matrix, cell, self._host).recipe:
-            missing = [bundle for bundle in recipe.installs if bundle not in failed]
-            if not missing:
+            missing = [install for install in recipe.installs if install not in failed]
+            used = {entry for part in recipe.parts for entry in part.uses}
+            # Until it is kept, another run may evict what was just found.
+            if not self._keep(used | {install.prefix for install in missing}) and not missing:
                 break
-            failed |= {bundle: error for bundle in missing if (error := self._ensure(bundle))}
+            failed |= {install: error for install in missing if (error := self._ensure(install))}
         return failed
 
-    def _ensure(self, bundle: Bundle) -> str | None:
+    def _keep(self, entries: set[Path]) -> bool:
+        """For the rest of the run. True if one that is new to it has gone."""
         with self._guard:
-            lock = self._locks[bundle]
-        with lock:
-            if not bundle.installed and bundle not in self._errors:
-                self._install(bundle)
-            return self._errors.get(bundle)
+            new = entries - self._kept
+            for entry in new:
+                usage.use(entry, self._held, self._stop)
+            self._kept |= new
+        return not all(entry.exists() for entry in new)
 
-    def _install(self, bundle: Bundle) -> None:
+    def _ensure(self, install: Install) -> str | None:
+        with self._guard:
+            lock = self._locks[install]
+        with lock:
+            if not install.installed and install not in self._errors:
+                self._install(install)
+            return self._errors.get(install)
+
+    def _install(self, install: Install) -> None:
         def say(text: str, *, finished: bool = False) -> None:
-            self._emit(InstallProgressed(name=bundle.name, text=text, finished=finished))
+            self._emit(InstallProgressed(name=install.name, text=text, finished=finished))
 
         started = time.monotonic()
-        say("installing from conda-forge")
         try:
-            conda.install(bundle, say, self._stop)
+            if isinstance(install, Bundle):
+                say("installing from conda-forge")
+                conda.install(install, say, self._stop)
+            else:
+                say(f"fetching from {install.origin}")
+                fetch.fill(install.prefix, install.filler, self._stop)
         except HostError as error:
-            self._errors[bundle] = str(error)
+            self._errors[install] = str(error)
             say("could not be installed", finished=True)
         else:
+            usage.changed(install.prefix)
             say(f"installed in {time.monotonic() - started:.0f} s", finished=True)

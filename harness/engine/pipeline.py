@@ -2,23 +2,27 @@
 
 import re
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from harness.cmake import fileapi
+from harness.cmake import additions, dependencies, left_out
 from harness.cmake.audit import audit
-from harness.cmake.build import Built, build
-from harness.cmake.configure import configure
+from harness.cmake.build import Built, Observer, build, cache_variables
+from harness.cmake.cuda_use import needs_a_gpu_backend
 from harness.cmake.fileapi import Configured
-from harness.cmake.tree import Tree, default_work_folder
+from harness.cmake.preparation import Preparation
+from harness.cmake.tree import Tree, claim, default_work_folder
 from harness.engine.cell_tests import run_tests
 from harness.engine.context import Context
 from harness.model import events
 from harness.model.errors import HostError, Stopped
-from harness.model.matrix import Cell
+from harness.model.matrix import Cell, Inference, PytestSuite
 from harness.model.results import RED, Status
-from harness.system import locks
+from harness.system import locks, usage
+from harness.testing import suites
+from harness.toolchains import python
 from harness.toolchains.recipe import Recipe, resolve
 
 _PROGRESS_SECONDS = 0.5
@@ -60,18 +64,23 @@ class Pipeline:
             self._context.on_red()
 
     def _stages(self, held: ExitStack) -> _Ended:
-        recipe = self._install()
-        source = self._context.matrix.project.source
-        tree = Tree(source=source, build=self._context.work / self._cell.id, variables=recipe.env)
-        self._hold(tree.lock, held)
-        project = self._configure(tree, recipe)
-        self._audit(tree, project, recipe)
-        self._claim_strays(tree, project, held)
-        built = self._build(tree, project, recipe)
+        context, options = self._context, self._context.options
+        recipe = self._with_dependencies(self._install(held), held)
+        cell = Preparation(self._claim(held), context.sources, recipe)
+        project = self._configure(cell)
+        goals, python_suites = self._goals(cell, project), self._suites(cell, project)
+        self._audit(cell, project)
+        if options.configure_only:
+            return _Ended(Status.BUILT, "it was only configured")
+        self._claim_strays(cell.tree, project, held)
+        built = self._build(cell, project, goals)
         end = _Ended(Status.BUILT, "tests were not asked for")
-        options = self._context.options
         if not options.build_only and not (built.error and options.policy.fail_fast):
-            end = self._test(tree, project, built, recipe)
+            self._begin("test")
+            tested = run_tests(
+                context, cell.tree, project, built, cell.recipe, python_suites, self._note
+            )
+            end = _Ended(*tested)
         return _Ended(Status.BUILD_FAILED, built.error, "build") if built.error else end
 
     def _begin(self, stage: str) -> None:
@@ -82,24 +91,61 @@ class Pipeline:
             self._notes.add(text)
             self._context.emit(events.Noted(cell=self._cell.id, text=text))
 
+    def _infer(self, inference: Inference) -> None:
+        self._context.emit(events.Inferred(cell=self._cell.id, inference=inference))
+
     def _hold(self, lock: Path, held: ExitStack) -> None:
         waiting = partial(self._begin, "wait for a build tree that is in use")
         held.enter_context(locks.hold(lock, self._context.stop, on_wait=waiting))
 
-    def _install(self) -> Recipe:
+    def _observer(self, stage: str, log: Callable[[str], None]) -> Observer:
+        started = partial(self._begin, stage)
+        return Observer(log=log, note=self._note, started=started, progress=self._progress)
+
+    def _progress(self, done: int, total: int) -> None:
+        if time.monotonic() - self._last_progress > _PROGRESS_SECONDS:
+            self._last_progress = time.monotonic()
+            self._context.emit(events.BuildProgressed(cell=self._cell.id, done=done, total=total))
+
+    def _install(self, held: ExitStack) -> Recipe:
         """Installs what the cell lacks, and plans it again with the real programs."""
         context = self._context
-        for bundle, error in context.installs.provide(self._cell).items():
-            if not bundle.optional:
+        for install, error in context.installs.provide(self._cell).items():
+            if not install.optional:
                 context.emit(events.HostFailed(message=error))
                 raise _Ended(Status.UNAVAILABLE, error)
             self._failed_installs.append(error)
-            self._note(f"{bundle.name} could not be installed, so the cell went without")
+            self._note(f"{install.name} could not be installed, so the cell went without")
         settled = resolve(context.matrix, self._cell, context.host)
         context.emit(events.CellPlanned(planned=settled.planned))
         if not settled.recipe:
             raise _Ended(settled.planned.status, settled.planned.reason)
-        return settled.recipe
+        fetches = additions.shared_fetches(context.sources.survey)
+        for entry in fetches.uses:
+            usage.use(entry, held, context.stop, changing=True)
+        return settled.recipe.plus(fetches)
+
+    def _with_dependencies(self, recipe: Recipe, held: ExitStack) -> Recipe:
+        context = self._context
+        builds = [each for part in recipe.parts for each in part.builds if each.source.installed]
+        if builds:
+            log = held.enter_context(context.folder.log(self._cell.id, "dependencies"))
+        for each in builds:
+            observer = self._observer(f"build {each.name or each.source.name}", log)
+            try:
+                recipe = recipe.plus(
+                    dependencies.provide(each, recipe, held, context.workshop, observer)
+                )
+            except dependencies.DependencyFailed as error:
+                raise _Ended(Status.BUILD_FAILED, str(error), "dependencies") from None
+        return recipe
+
+    def _claim(self, held: ExitStack) -> Path:
+        home = self._context.work / self._cell.id
+        usage.use(home, held, self._context.stop)
+        claim(home)
+        self._hold(home / ".lock", held)
+        return home
 
     def _excuse(self, error: str, recipe: Recipe, stage: str) -> None:
         """Ends the cell as unavailable if the error is the host's lack, not the project's fault."""
@@ -111,56 +157,80 @@ class Pipeline:
         for lack in shown:
             self._note(lack.reason)
 
-    def _configure(self, tree: Tree, recipe: Recipe) -> Configured:
+    def _configure(self, cell: Preparation) -> Configured:
         context = self._context
+        variables = {"MAX_JOBS": cell.recipe.env.get("MAX_JOBS", str(context.workshop.share()))}
+        variables["HARNESS_OFFLINE"] = "1" if context.offline else ""
         with context.slots.hold(), context.folder.log(self._cell.id, "configure") as log:
             self._begin("configure")
-            error = configure(tree, recipe, log=log, note=self._note, stop=context.stop)
-        if error:
-            self._excuse(error, recipe, "configure")
-            raise _Ended(Status.CONFIGURE_FAILED, error, "configure")
-        return fileapi.read(tree)
+            outcome = cell.configure(variables, log, context.stop)
+        for inference in cell.inferred:
+            self._infer(inference)
+        for text in cell.notes:
+            self._note(text)
+        if isinstance(outcome, Configured):
+            return outcome
+        if reason := needs_a_gpu_backend(outcome, self._cell, cell.survey):
+            raise _Ended(Status.MISMATCH, reason, "configure")
+        self._excuse(outcome, cell.recipe, "configure")
+        raise _Ended(Status.CONFIGURE_FAILED, outcome, "configure")
 
-    def _audit(self, tree: Tree, project: Configured, recipe: Recipe) -> None:
-        for deviation in audit(tree, project, recipe):
+    def _audit(self, cell: Preparation, project: Configured) -> None:
+        for deviation in audit(cell.tree, project, cell.recipe, cell.survey, cell.owner):
             if deviation.fatal:
                 raise _Ended(Status.MISMATCH, deviation.text, "configure")
             self._note(deviation.text)
+        self._context.targets[self._cell.id] = {t.name for t in project.targets.values() if t.units}
+
+    def _goals(self, cell: Preparation, project: Configured) -> Sequence[str]:
+        if given := self._context.matrix.project.targets:
+            return given
+        goals = ("all", *left_out.test_targets(cell.tree, project, cell.owner))
+        if goals[1:]:
+            self._infer(
+                Inference(key="targets", value=goals, reason="`all` leaves these tests out")
+            )
+        return goals
+
+    def _suites(self, cell: Preparation, project: Configured) -> Sequence[PytestSuite]:
+        context, interpreter = self._context, self._context.matrix.project.python
+        if context.matrix.pytest is not None or not interpreter:
+            return context.matrix.pytest or ()
+        if not (suite := suites.infer(context.sources, cell, project)):
+            return ()
+        if not python.find_package(interpreter, "pytest", context.host):
+            self._note(f"the tests in {suite.paths[0]} were not run: {interpreter} has no pytest")
+            return ()
+        reason = "the project builds a Python module, and these are its tests"
+        self._infer(Inference(key="pytest.path", value=suite.paths, reason=reason))
+        return (suite,)
 
     def _claim_strays(self, tree: Tree, project: Configured, held: ExitStack) -> None:
-        """Where a project links outside its build tree, every cell links to the same files.
+        """Where a project links outside its cell's folder, every cell links to the same files.
 
         Such cells take turns and link afresh, or one would test what another had built.
         """
         artifacts = (target.artifact for target in project.targets.values())
-        if strays := [path for path in artifacts if path and not path.is_relative_to(tree.build)]:
+        if strays := [path for path in artifacts if path and not path.is_relative_to(tree.home)]:
             self._note(f"it builds into {strays[0].parent}, so its cells take turns")
-            self._hold(default_work_folder(tree.source) / "outputs.lock", held)
+            source = self._context.matrix.project.source
+            self._hold(default_work_folder(source) / "outputs.lock", held)
             for path in strays:
                 path.unlink(missing_ok=True)
 
-    def _build(self, tree: Tree, project: Configured, recipe: Recipe) -> Built:
+    def _build(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> Built:
         context = self._context
-        with context.slots.hold(), context.folder.log(self._cell.id, "build") as log:
-            self._begin("build")
+        with context.folder.log(self._cell.id, "build") as log, cell.building():
             built = build(
-                tree,
-                context.matrix.project.targets,
+                cell.tree,
+                goals,
                 project.executables(),
-                makeflags=context.slots.makeflags,
-                log=log,
-                progress=self._progress,
-                stop=context.stop,
+                variables=cache_variables(cell.recipe, cell.cache_base()),
+                workshop=context.workshop,
+                observer=self._observer("build", log),
             )
+        if self._last_progress:
+            usage.changed(cell.tree.home)
         if built.error:
-            self._excuse(built.error, recipe, "build")
+            self._excuse(built.error, cell.recipe, "build")
         return built
-
-    def _progress(self, done: int, total: int) -> None:
-        if time.monotonic() - self._last_progress > _PROGRESS_SECONDS:
-            self._last_progress = time.monotonic()
-            self._context.emit(events.BuildProgressed(cell=self._cell.id, done=done, total=total))
-
-    def _test(self, tree: Tree, project: Configured, built: Built, recipe: Recipe) -> _Ended:
-        self._begin("test")
-        return _Ended(*run_tests(self._context, tree, project, built, recipe, self._note))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harness.cmake.needs import with_needs
+from harness.cmake.survey import survey
 from harness.matrix.selection import by_globs
 from harness.model.matrix import Matrix
 from harness.model.results import PlannedCell
@@ -29,5 +31,6 @@ def plan(matrix: Matrix, *, select: Sequence[str] = (), offline: bool = False) -
 
 def plan_on(host: Host, matrix: Matrix, select: Sequence[str]) -> Plan:
     chosen = by_globs(matrix.cells, select)
+    matrix = with_needs(matrix, survey(matrix.project.source), host)
     cells = tuple(resolve(matrix, cell, host).planned for cell in chosen)
     return Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))

@@ -1,35 +1,32 @@
-"""Runs a plan: all of its cells side by side, on one pool of slots, into one journal."""
+"""Runs a plan into a run folder."""
 
 import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from harness.cmake.paths import Originals
+from harness.cmake.preparation import read_sources
 from harness.cmake.tree import default_work_folder
-from harness.engine.context import Context, Options, options_from
-from harness.engine.installs import Installs
-from harness.engine.pipeline import Pipeline
+from harness.engine.cells import run_cells
+from harness.engine.context import Options, options_from
 from harness.engine.planning import Plan
 from harness.engine.rerun import only_failures
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Emit, HostFailed, RunFinished, RunStarted
-from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT, Cell, Matrix
-from harness.model.results import Run, Status
-from harness.record.folder import JUNIT, RunFolder, claim
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT, Matrix
+from harness.model.results import Run
+from harness.record.folder import JUNIT, claim
 from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.report.junit import write_junit
-from harness.system import git, gpus
-from harness.system.files import cache_folder, folder_name
-from harness.system.slots import Slots, job_count
-from harness.system.turns import Turns
-from harness.testing.ledger import Allowance
-from harness.testing.pace import Load
+from harness.system import git, usage
+from harness.system.limits import Limits
+from harness.system.slots import job_count
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 
@@ -91,11 +88,14 @@ def execute(
     The `host` that has just made the plan spares asking the compilers again.
     """
     host = host or Host(offline=plan.offline)
-    jobs = job_count(options.jobs)
+    jobs = job_count(options.jobs, Limits())
+    usage.limit()  # A bad one is to be refused now, not at the end.
     if options.work and options.work.is_file():
         raise UsageError(f"--work: {options.work} is a file. Give a folder.")
+    project = plan.matrix.project
+    work = (options.work or default_work_folder(project.source)).resolve()
     started = RunStarted(
-        source=git.describe(plan.matrix.project.source),
+        source=git.describe(project.source),
         command=_command(plan, options, session),
         jobs=jobs,
         strict=options.strict,
@@ -104,76 +104,30 @@ def execute(
     )
     stop = threading.Event()
     try:
-        with claim(options.report, _mask(plan.matrix)) as folder, _stopping(stop) as signals:
+        sources = read_sources(project, started.source, [work])
+        mask = Mask(_variables(plan.matrix), Originals(work, sources.snapshot))
+        with claim(options.report, mask) as folder, _stopping(stop) as signals:
             with closing(Journal(folder, started, listeners)) as journal:
                 for error in plan.errors:
                     journal.emit(HostFailed(message=error))
-                failed_fast = _run_cells(plan, options, host, jobs, folder, journal.emit, stop)
+                failed_fast = run_cells(
+                    plan,
+                    replace(options, work=work, jobs=jobs),
+                    sources,
+                    host,
+                    folder,
+                    journal,
+                    stop,
+                )
                 signalled = signals[0] if signals else None
                 journal.emit(RunFinished(signal=signalled, failed_fast=failed_fast))
             result = journal.state.result()
             write_junit(result, folder.path / JUNIT)
+        with suppress(OSError):
+            usage.evict(before=started.at - 1)
     except OSError as error:
         raise HostError.from_os(error) from error
     return result
-
-
-def _run_cells(
-    plan: Plan,
-    options: Options,
-    host: Host,
-    jobs: int,
-    folder: RunFolder,
-    emit: Emit,
-    stop: threading.Event,
-) -> bool:
-    """True if --fail-fast ended the run."""
-    failed_fast = threading.Event()
-
-    def on_red() -> None:
-        if options.policy.fail_fast:
-            failed_fast.set()
-            stop.set()
-
-    cells = _ready_cells(plan)
-    source = plan.matrix.project.source
-    on_gpu = not options.build_only and any(cell.backend_kind != "cpu" for cell in cells)
-    devices = gpus.visible_devices() if on_gpu else ()
-    with ExitStack() as stack:
-        slots = stack.enter_context(closing(Slots(jobs, stop)))
-        locks = cache_folder() / "locks" / folder_name(source.name, source)
-        context = Context(
-            matrix=plan.matrix,
-            options=options,
-            work=(options.work or default_work_folder(source)).resolve(),
-            folder=folder,
-            host=host.as_offline(),
-            installs=Installs(plan.matrix, host, emit, stop),
-            slots=slots,
-            devices=devices,
-            turns=stack.enter_context(closing(Turns(slots, locks, stop))),
-            load=Load(),
-            allowance=Allowance(),
-            emit=emit,
-            on_red=on_red,
-            stop=stop,
-        )
-        # More cells than cores are under way, since some wait for a download or a GPU.
-        pipelines = stack.enter_context(ThreadPoolExecutor(2 * jobs))
-        # Downloads for later cells go on while the first ones build. A cell meets any error again.
-        stack.enter_context(ThreadPoolExecutor(1)).map(context.installs.provide, cells)
-        stack.callback(stop.set)  # If a cell raises, the pools must not wait for the others.
-        for future in as_completed(pipelines.submit(Pipeline(c, context).run) for c in cells):
-            future.result()
-    return failed_fast.is_set()
-
-
-def _ready_cells(plan: Plan) -> list[Cell]:
-    """In the matrix's order, but those that have the least to install come first."""
-    cells = {cell.id: cell for cell in plan.matrix.cells}
-    ready = [planned for planned in plan.cells if planned.status is Status.READY]
-    ready.sort(key=lambda planned: len(planned.toolchain.installs) if planned.toolchain else 0)
-    return [cells[planned.id] for planned in ready]
 
 
 @contextmanager
@@ -193,10 +147,13 @@ def _stopping(stop: threading.Event) -> Iterator[list[int]]:
         yield received
 
 
-def _mask(matrix: Matrix) -> Mask:
+def _variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
+    """All that may hold a secret."""
     tables = [os.environ, *(rule.env for rule in matrix.tests)]
     tables += [table for rule in matrix.overrides for table in (rule.defines, rule.env)]
-    return Mask(pair for table in tables for pair in table.items())
+    tables += [t for preset in matrix.needs.presets.values() for t in (preset.defines, preset.env)]
+    tables += [dependency.defines for dependency in matrix.dependencies]
+    return (pair for table in tables for pair in table.items())
 
 
 def _command(plan: Plan, options: Options, session: str | None) -> tuple[str, ...]:

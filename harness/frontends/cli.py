@@ -26,16 +26,23 @@ def _repeatable(*names: str, metavar: str, help: str) -> Callable[[_F], _F]:
 
 
 def _choosing_cells(command: _F) -> _F:
-    """Adds what `run` and `plan` have in common. All but the last two are for `_load`."""
+    """Adds what `run` and `plan` have in common."""
+    select = _repeatable(
+        "-k", "select", metavar="CELL_GLOB", help="Only cells whose whole id matches."
+    )
+    file = argument("file", metavar="[MATRIX]", type=_PATH, required=False)
+    chooser: _F = file(_as_a_matrix(select(command)))
+    return chooser
+
+
+def _as_a_matrix(command: _F) -> _F:
     parameters: list[Callable[[_F], _F]] = [
-        argument("file", metavar="[MATRIX]", type=_PATH, required=False),
         option("--source", metavar="DIR", type=_PATH, help="The CMake project to build."),
         _repeatable("--compiler", metavar="C", help="gcc, gcc13, clang19 or a path."),
         _repeatable("--std", metavar="N", help="17, 20, max..."),
         _repeatable("--backend", metavar="B", help="cpu, cuda-sm90..."),
         _repeatable("--axis", metavar="NAME=VALUE", help="A value of any other axis."),
         _repeatable("-D", "define", metavar="NAME=VALUE", help="A CMake define for every cell."),
-        _repeatable("-k", "select", metavar="CELL_GLOB", help="Only cells whose whole id matches."),
         option("--offline", is_flag=True, help="Download nothing."),
     ]
     for add in reversed(parameters):
@@ -155,6 +162,19 @@ def show(folder: Path, json: bool) -> None:
         print_run(terminal(), result)
 
 
+@app.command()
+@argument("folder", metavar="[DIR]", type=click.Path(path_type=Path, file_okay=False), default=".")
+@_as_a_matrix
+def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None:
+    """Write a matrix and a noxfile in DIR, for the project there or at --source."""
+    from harness.frontends import init
+    from harness.report.text import printable
+
+    defines = dict(_pairs("-D", given["define"]))
+    for line in init.init(folder, source or folder, _axes(given), defines, offline=offline):
+        click.echo(printable(line))
+
+
 def _load(given: dict[str, Any]) -> Matrix:
     """Takes the parameters that make the matrix out of `given`."""
     from harness.matrix.load import load_matrix
@@ -162,11 +182,15 @@ def _load(given: dict[str, Any]) -> Matrix:
     file, source = given.pop("file"), given.pop("source")
     if file is None and source is None and DEFAULT_MATRIX.is_file():
         file = DEFAULT_MATRIX
+    defines = dict(_pairs("-D", given.pop("define")))
+    return load_matrix(file, source=source, axes=_axes(given), defines=defines)
+
+
+def _axes(given: dict[str, Any]) -> dict[str, list[str]]:
     axes = {name: list(values) for name in LEADING_AXES if (values := given.pop(name))}
     for name, value in _pairs("--axis", given.pop("axis")):
         axes.setdefault(name, []).append(value)
-    defines = dict(_pairs("-D", given.pop("define")))
-    return load_matrix(file, source=source, axes=axes, defines=defines)
+    return axes
 
 
 def _pairs(flag: str, words: Sequence[str]) -> list[tuple[str, str]]:

@@ -79,6 +79,9 @@ class Node:
         except ValueError as error:
             self.fail(str(error))
 
+    def optional(self, reader: Callable[[str], _T]) -> _T | None:
+        return self.read(reader) if self else None
+
 
 def read_document(path: Path) -> Node:
     try:

@@ -1,20 +1,31 @@
 """From a matrix file, and the flags that amend or stand in for it, to a Matrix."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
 
 from harness.matrix import sections
 from harness.matrix.axes import Axes, Choice, check_name, expand, read_axes, read_choice
+from harness.matrix.dependencies import dependency
 from harness.matrix.document import Node, read_document
 from harness.matrix.selectors import Vocabulary
 from harness.model.errors import UsageError
-from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override
+from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override, Project
 
 FORMAT = 1
 _RULES = ("exclude", "override", "tests", "pytest")
-_SECTIONS = ("format", "project", "axes", "compilers", "minimum", "include", *_RULES)
-_PROJECT_KEYS = ("source", "defines", "targets", "std_variable", "python")
+_SECTIONS = (
+    "format",
+    "project",
+    "axes",
+    "compilers",
+    "minimum",
+    "include",
+    *_RULES,
+    "dependencies",
+)
+_PROJECT_KEYS = ("defines", "preset", *(field.name for field in fields(Project)))
 
 
 def load_matrix(
@@ -49,8 +60,11 @@ def load_matrix(
 
     table, suites = document["project"], document["pytest"].items()
     folder = (Node(str(source), "--source"), Path()) if source else (table["source"], base)
-    python = sections.python(table["python"], base, needed=bool(suites))
-    project = sections.project(table, *folder, python)
+    declared = document["dependencies"].entries().items()
+    dependencies = tuple(dependency(name, node, base, vocabulary) for name, node in declared)
+    needs_python = bool(suites) or any(each.python for each in dependencies)
+    python = sections.python(table["python"], base, needed=needs_python)
+    project = sections.project(table, base, sections.source_folder(*folder), python)
     first, last = (
         Override(defines=sections.variables(node, true="ON", false="OFF"))
         for node in (table["defines"], Node(defines, "-D"))
@@ -62,9 +76,12 @@ def load_matrix(
         cells=expand({**written, **replaced}, (c for c in includes if _inside(c, replaced))),
         minimum=sections.minimum(document["minimum"]),
         excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
-        overrides=(first, *rules, last),
+        overrides=(replace(first, preset=table["preset"].optional(str)), *rules, last),
         tests=tuple(sections.test_rule(node, vocabulary) for node in document["tests"].items()),
-        pytest=sections.pytest_suites(suites, project.source, vocabulary),
+        pytest=sections.pytest_suites(suites, project.source, vocabulary)
+        if document["pytest"]
+        else None,
+        dependencies=dependencies,
         flags=_flags(source, flagged, last.defines),
     )
 
@@ -83,6 +100,7 @@ def _checked(document: Node, *, has_source: bool) -> Node:
 
 def _check_axis_names(document: Node, tables: Iterable[Mapping[str, Node]]) -> None:
     rules = [rule for section in _RULES for rule in document[section].items()]
+    rules += document["dependencies"].entries().values()
     named = [(axis, node) for table in tables for axis, node in table.items()]
     selected = {axis for rule in rules for axis in rule["when"].entries()}
     for axis, node in named:

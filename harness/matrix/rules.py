@@ -29,7 +29,8 @@ def idle_axes(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
     """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
     selected = {axis for rule in matrix.overrides for axis in rule.when}
     selected |= {axis for rule in matrix.tests for axis in rule.when}
-    selected |= {axis for suite in matrix.pytest for axis in suite.when}
+    selected |= {axis for suite in matrix.pytest or () for axis in suite.when}
+    selected |= {axis for dependency in matrix.dependencies for axis in dependency.when}
     return tuple(
         f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
         for axis in cell.axes
@@ -44,6 +45,7 @@ def build_settings(matrix: Matrix, facts: Facts) -> Override:
         defines={name: value for rule in rules for name, value in rule.defines.items()},
         env={name: value for rule in rules for name, value in rule.env.items()},
         flags=tuple(flag for rule in rules for flag in rule.flags),
+        preset=next((rule.preset for rule in reversed(rules) if rule.preset), None),
     )
 
 

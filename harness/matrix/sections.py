@@ -1,6 +1,7 @@
 """Reads a matrix file's sections, other than its axes, into records."""
 
 import math
+import os
 import re
 import shlex
 import shutil
@@ -12,26 +13,44 @@ from pathlib import Path
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary
+from harness.model.errors import suggest
 from harness.model.matrix import CompilerRequest, Exclude, Override, Project, PytestSuite, TestRule
 
 _DEFAULT_MINIMUM = {"gcc": "11.4"}
 _TEST_KEYS = [field.name for field in fields(TestRule)]
 
 
-def project(node: Node, source: Node, base: Path, python: Path | None) -> Project:
-    folder = (base / Path(source.text()).expanduser()).resolve()
+def project(node: Node, base: Path, source: Path, python: Path | None) -> Project:
+    root = node["root"].optional(lambda text: path(text, base))
+    if root and not source.is_relative_to(root):
+        node["root"].fail(f"{root} does not hold the source, {source}. Give a folder above it.")
+    components = node["cuda_components"]
+    return Project(
+        source=source,
+        targets=node["targets"].texts(),
+        std_variable=node["std_variable"].optional(variable_name),
+        python=python,
+        force_std=bool(node["force_std"]) and node["force_std"].flag(),
+        in_place=bool(node["in_place"]) and node["in_place"].flag(),
+        root=root,
+        cuda_components=tuple(c.read(_component) for c in components.items())
+        if components
+        else None,
+    )
+
+
+def path(text: str, base: Path) -> Path:
+    return (base / os.path.expanduser(text)).resolve()  # noqa: PTH111 - Path's raises for ~nobody
+
+
+def source_folder(source: Node, base: Path) -> Path:
+    folder = path(source.text(), base)
     if not folder.is_dir():
         wrong = "is a file" if folder.exists() else "does not exist"
         source.fail(f"{folder} {wrong}. Give the folder that holds the top CMakeLists.txt.")
     if not (folder / "CMakeLists.txt").is_file():
         source.fail(f"{folder} has no CMakeLists.txt. Give the project's top folder.")
-    variable = node["std_variable"]
-    return Project(
-        source=folder,
-        targets=node["targets"].texts(),
-        std_variable=variable.read(_variable_name) if variable else None,
-        python=python,
-    )
+    return folder
 
 
 def python(node: Node, base: Path, *, needed: bool) -> Path | None:
@@ -57,7 +76,7 @@ def aliases(node: Node, base: Path) -> dict[str, CompilerRequest]:
 
 def minimum(node: Node) -> dict[str, str]:
     floors = node.allow(dict.fromkeys(values.FAMILIES.values())).entries()
-    return _DEFAULT_MINIMUM | {family: floor.read(_version) for family, floor in floors.items()}
+    return _DEFAULT_MINIMUM | {family: floor.read(version) for family, floor in floors.items()}
 
 
 def exclude(node: Node, vocabulary: Vocabulary) -> Exclude:
@@ -67,12 +86,13 @@ def exclude(node: Node, vocabulary: Vocabulary) -> Exclude:
 
 
 def override(node: Node, vocabulary: Vocabulary) -> Override:
-    node.allow(["when", "defines", "env", "flags"])
+    node.allow(["when", "defines", "env", "flags", "preset"])
     return Override(
         when=vocabulary.read(node["when"]),
         defines=variables(node["defines"], true="ON", false="OFF"),
         env=variables(node["env"]),
         flags=_words(node["flags"]),
+        preset=node["preset"].optional(str),
     )
 
 
@@ -137,7 +157,7 @@ def variables(node: Node, *, true: str = "1", false: str = "0") -> dict[str, str
     """Names with values, in which a list is joined as CMake joins it."""
     found = {}
     for name, entry in node.entries().items():
-        Node(name, entry.origin, entry.key).read(_variable_name)
+        Node(name, entry.origin, entry.key).read(variable_name)
         is_switch = isinstance(entry.value, bool)
         found[name] = (true if entry.value else false) if is_switch else ";".join(entry.texts())
     return found
@@ -159,14 +179,20 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _version(text: str) -> str:
+def _component(text: str) -> str:
+    if text.lower() not in values.CUDA_COMPONENTS:
+        raise ValueError(f"unknown component '{text}'. {suggest(text, values.CUDA_COMPONENTS)}")
+    return text.lower()
+
+
+def version(text: str) -> str:
     bare = text.removeprefix(">=").strip()
     if not re.fullmatch(values.VERSION, bare):
         raise ValueError(f"'{text}' is not a version. Write one like '11.4'.")
     return bare
 
 
-def _variable_name(text: str) -> str:
+def variable_name(text: str) -> str:
     if not re.fullmatch(r"[^=\s]+", text):
         raise ValueError(f"'{text}' cannot name a variable. Leave out spaces and '='.")
     return text

@@ -20,6 +20,17 @@ FAMILIES: Mapping[str, str] = {
     "msvc": "msvc",
 }
 BACKEND_KINDS = ("cpu", "cuda", "hip", "sycl", "metal")
+CUDA_COMPONENTS = (
+    "cublas",
+    "cufft",
+    "cupti",
+    "curand",
+    "cusolver",
+    "cusparse",
+    "nvml",
+    "nvrtc",
+    "nvtx",
+)
 _SANITIZERS = {
     "none": "none",
     "address": "address",

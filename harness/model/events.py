@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from harness.model.matrix import Inference
 from harness.model.results import FORMAT, CaseResult, Device, PlannedCell, Source, Status
 
 
@@ -50,6 +51,11 @@ class Noted(_Event, frozen=True, kw_only=True):
     text: str
 
 
+class Inferred(_Event, frozen=True, kw_only=True):
+    cell: str
+    inference: Inference
+
+
 class DevicesFound(_Event, frozen=True, kw_only=True):
     cell: str
     devices: tuple[Device, ...]
@@ -93,6 +99,7 @@ Event = (
     | StageStarted
     | BuildProgressed
     | Noted
+    | Inferred
     | DevicesFound
     | CasesListed
     | CasesFinished

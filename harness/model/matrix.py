@@ -4,6 +4,7 @@ These are dataclasses, where results are msgspec structs, because `nox -l` loads
 interpreter that may have nothing but nox.
 """
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,6 +75,7 @@ class Override:
     defines: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    preset: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,11 +106,69 @@ class PytestSuite:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Archive:
+    url: str
+    """Or an absolute path."""
+    sha256: str
+    cuda: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependency:
+    """It comes from `prefix_env` where that is set, else from the one other place that is given."""
+
+    name: str
+    when: When = field(default_factory=dict)
+    prefix_env: str | None = None
+    prefix: Path | None = None
+    git: str | None = None
+    commit: str | None = None
+    subdirectory: str = ""
+    defines: Mapping[str, str] = field(default_factory=dict)
+    archives: tuple[Archive, ...] = ()
+    conda: tuple[str, ...] = ()
+    python: str | None = None
+    variable: str | None = None
+    """A define that is to hold its prefix."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Project:
     source: Path
     targets: tuple[str, ...] = ()
     std_variable: str | None = None
     python: Path | None = None
+    force_std: bool = False
+    in_place: bool = False
+    root: Path | None = None
+    """The folder that a view holds. None leaves that to inference, as below."""
+    cuda_components: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inference:
+    """What the harness has worked out about a project, and the matrix could have said."""
+
+    key: str
+    """The matrix's key for it, or `axis` for a define that follows one of the cell's values."""
+    name: str = ""
+    value: str | tuple[str, ...]
+    reason: str
+
+    def __str__(self) -> str:
+        if self.name:
+            return f"inferred {self.name}={self.value}: {self.reason}"
+        return f"inferred {self.key} = {json.dumps(self.value, ensure_ascii=False)}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What planning has read from the project's CMake files."""
+
+    googletest: str | None = "package"
+    """How it looks for one: as a `package`, by the `name` of its library, or not at all."""
+    presets: Mapping[str, Override] = field(default_factory=dict)
+    inferred: tuple[Inference, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +181,9 @@ class Matrix:
     overrides: tuple[Override, ...]
     """In the order that they apply: the project's defines, the rules, then `-D`."""
     tests: tuple[TestRule, ...]
-    pytest: tuple[PytestSuite, ...]
+    pytest: tuple[PytestSuite, ...] | None
+    """None leaves the suites to inference."""
+    dependencies: tuple[Dependency, ...]
     flags: tuple[str, ...]
     """The command-line flags that, with `path`, give this matrix."""
+    needs: Needs = field(default_factory=Needs)

@@ -1,7 +1,7 @@
 """Keeps credentials out of a run folder."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from msgspec import Struct, structs
@@ -19,7 +19,12 @@ _FREE_TEXT = frozenset({"command", "message", "notes", "output", "reason", "text
 
 
 class Mask:
-    def __init__(self, variables: Iterable[tuple[str, str]]) -> None:
+    """`rename` is done to the same text, to have it name the user's own files."""
+
+    def __init__(
+        self, variables: Iterable[tuple[str, str]], rename: Callable[[str], str] = str
+    ) -> None:
+        self._rename = rename
         # By line, since logs are masked a line at a time.
         secrets = {
             line
@@ -32,7 +37,8 @@ class Mask:
         self._pattern = re.compile("|".join([_URL_CREDENTIALS, *longest_first]))
 
     def text(self, text: str) -> str:
-        return self._pattern.sub(MASKED, text)
+        is_command = text.startswith("$ ")
+        return self._pattern.sub(MASKED, text if is_command else self._rename(text))
 
     def record(self, record: _S) -> _S:
         """A copy with its free text masked, at any depth."""

@@ -89,6 +89,8 @@ class RunState:
                 self._cells[cell].started = self._cells[cell].started or event.at
             case events.Noted(cell=cell):
                 self._cells[cell].notes.append(event.text)
+            case events.Inferred(cell=cell):
+                self._cells[cell].notes.append(str(event.inference))
             case events.DevicesFound(cell=cell):
                 self._cells[cell].devices = event.devices
             case events.CasesListed(cell=cell):

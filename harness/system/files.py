@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,11 +41,31 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def contains(file: Path, needles: Iterable[bytes]) -> bool:
+def remove_tree(path: Path) -> None:
+    """Removes whatever is there, read-only folders too, and follows no link."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)
+
+
+def contains(file: Path, needles: Iterable[bytes | re.Pattern[bytes]]) -> bool:
     with (
         suppress(OSError, ValueError),
         file.open("rb") as opened,
         mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content,
     ):
-        return any(content.find(needle) >= 0 for needle in needles)
+        return any(
+            content.find(each) >= 0 if isinstance(each, bytes) else bool(each.search(content))
+            for each in needles
+        )
     return False

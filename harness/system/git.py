@@ -1,9 +1,17 @@
 """What git knows of a source folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness.model.results import Source
 from harness.system import process
+
+_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+
+
+def placeless(env: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables by which a git hook's commands are bound to the user's repository."""
+    return {name: value for name, value in env.items() if name not in _PLACES}
 
 
 def describe(source: Path) -> Source:

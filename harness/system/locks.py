@@ -42,9 +42,11 @@ def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:
 
 
 @contextmanager
-def hold(path: Path, stop: Event, *, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
+def hold(
+    path: Path, stop: Event, *, shared: bool = False, on_wait: Callable[[], None] | None = None
+) -> Iterator[None]:
     with ExitStack() as held:
-        while not try_lock(path, held):
+        while not try_lock(path, held, shared=shared):
             if on_wait:
                 on_wait()
                 on_wait = None

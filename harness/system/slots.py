@@ -1,26 +1,31 @@
 """One pool of cores for every stage of every cell."""
 
 import os
+import re
 import select
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from threading import Event
 
 from harness.model.errors import Stopped, UsageError
+from harness.model.versions import satisfies
+from harness.system import process
+from harness.system.limits import Limits
 from harness.system.process import POLL_SECONDS
 
 # All tokens must fit in a pipe at once, and the smallest pipe is one page.
 MOST_JOBS = 4096
+_BYTES_PER_JOB = 750 * 10**6
 
 
-def job_count(asked: int | None) -> int:
-    """`-j`, else MAX_JOBS, else the cores that this process may use."""
+def job_count(asked: int | None, limits: Limits) -> int:
+    """`-j`, else MAX_JOBS, else the cores that this process may use and has the memory for."""
     name, text = ("-j", str(asked)) if asked is not None else ("MAX_JOBS", os.getenv("MAX_JOBS"))
     if not text:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-        return len(usable) or os.cpu_count() or 1
+        return max(1, min(limits.cores(), limits.memory().total // _BYTES_PER_JOB))
     if not text.strip().isdecimal() or not 1 <= int(text) <= MOST_JOBS:
         raise UsageError(f"{name} is '{text}'. Give a whole number from 1 to {MOST_JOBS}.")
     return int(text)
@@ -40,12 +45,16 @@ class Slots:
         self._fd = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
         self.give(jobs)
 
-    @property
+    @cached_property
     def makeflags(self) -> str:
         """For a ninja started inside `hold`, whose token is that ninja's first job."""
-        # A nested make 4.3 aborts on this option. After `--` it sees a harmless variable,
-        # while ninja still finds the pipe.
-        return f"-- --jobserver-auth=fifo:{self._pipe}"
+        option = f"--jobserver-auth=fifo:{self._pipe}"
+        make = re.match(r"GNU Make (\d+\.\d+)", process.ask(["make", "--version"]).output)
+        if make and satisfies(make[1], ">=4.4"):
+            return f"-j{self.jobs} {option}"
+        # An older make aborts on the option. After `--` it sees a harmless variable, while ninja
+        # still finds the pipe.
+        return f"-- {option}"
 
     @contextmanager
     def hold(self) -> Iterator[None]:

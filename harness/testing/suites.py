@@ -1,12 +1,44 @@
 """A matrix's pytest suites, as binaries that run against one cell's build."""
 
+import os
+import re
+from collections import defaultdict
 from pathlib import Path
 
 from harness.cmake.fileapi import Configured
+from harness.cmake.preparation import Preparation, Sources
 from harness.cmake.tree import Tree
 from harness.model.matrix import PytestSuite
 from harness.testing.binary import Binary
 from harness.testing.frameworks.pytest import Pytest
+
+_BINDINGS = re.compile(
+    r"(pybind11|nanobind)_add_module|python3?_add_library|pybind11::|Python3?::Module", re.I
+)
+_TEST_FILE = re.compile(r"((?:.*?/)??tests?/)?(?:.*/)?(?:test_[^/]*|[^/]*_test)\.py")
+
+
+def infer(sources: Sources, cell: Preparation, project: Configured) -> PytestSuite | None:
+    """The Python tests of a project that builds a module, unless CTest runs them."""
+    survey, snapshot = sources.survey, sources.snapshot
+    has_module = any(target.type == "MODULE_LIBRARY" for target in project.targets.values())
+    registered = (call for call in survey.own if call.name == "add_test")
+    if not (has_module and _BINDINGS.search(survey.text)) or any(
+        re.search(r"pytest|unittest|\.py\b", call.text) for call in registered
+    ):
+        return None
+    files = (snapshot.top / name for name in snapshot.entries if name.endswith(".py"))
+    names = [file.relative_to(survey.source) for file in files if survey.source in file.parents]
+    own = (str(name) for name in names if cell.owner.owns_file(cell.tree.source / name))
+    found = [match for name in own if (match := _TEST_FILE.fullmatch(name))]
+    by_folder: defaultdict[str, list[str]] = defaultdict(list)
+    for match in (match for match in found if match[1]):
+        by_folder[match[1]].append(match[0].rpartition("/")[0])
+    paths = [*map(os.path.commonpath, by_folder.values())] or [match[0] for match in found]
+    suite = PytestSuite(
+        when={}, name="pytest", paths=tuple(sorted(paths)), arguments=(), pythonpath=()
+    )
+    return suite if paths else None
 
 
 def pytest_binary(suite: PytestSuite, python: Path, tree: Tree, project: Configured) -> Binary:
@@ -16,7 +48,7 @@ def pytest_binary(suite: PytestSuite, python: Path, tree: Tree, project: Configu
     own = tree.build / ".harness-pytest"
     return Binary(
         name=suite.name,
-        # Cells share the source, so what pytest would write there goes to the build tree.
+        # With in_place, cells share the source. What pytest would write there goes elsewhere.
         command=(
             *(str(python), "-m", "pytest", "-o", f"cache_dir={own / 'cache'}"),
             *(*suite.arguments, *suite.paths),
@@ -27,7 +59,7 @@ def pytest_binary(suite: PytestSuite, python: Path, tree: Tree, project: Configu
         properties={
             "ENVIRONMENT": [
                 f"HARNESS_BUILD_DIR={tree.build}",
-                f"HARNESS_CELL={tree.build.name}",
+                f"HARNESS_CELL={tree.home.name}",
                 "PYTHONDONTWRITEBYTECODE=1",
             ],
             "ENVIRONMENT_MODIFICATION": [

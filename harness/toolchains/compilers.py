@@ -17,6 +17,7 @@ from harness.toolchains.parts import Unavailable
 _DRIVERS = [*((family.cxx, family.cc) for family in FAMILIES.values()), ("c++", "cc")]
 _CXX_NAME = re.compile(rf"({'|'.join(re.escape(cxx) for cxx, _ in _DRIVERS)})(-?[\d.]+)?")
 _LAUNCHERS = ("ccache", "sccache")
+_MACHINES = ("x86_64", "aarch64", "s390x")
 _STANDARD_BY_YEAR = ((2024, 26), (2021, 23), (2018, 20), (2015, 17), (2013, 14), (2011, 11))
 
 
@@ -27,6 +28,8 @@ class Compiler:
     cxx: Path | None = None
     """None until it is installed."""
     default_std: int | None = None
+    machine: str | None = None
+    """The processor that it compiles for."""
 
     def __str__(self) -> str:
         return f"{self.family.name} {self.version}"
@@ -131,5 +134,8 @@ def _ask(path: Path, language: str) -> Compiler | str:
         if version := family.version(macros):
             year = int(macros.get("__cplusplus", "0")[:4])
             std = next((std for since, std in _STANDARD_BY_YEAR if year >= since), 98)
-            return Compiler(family=family, version=version, cxx=path, default_std=std)
+            machine = next((name for name in _MACHINES if f"__{name}__" in macros), "another")
+            return Compiler(
+                family=family, version=version, cxx=path, default_std=std, machine=machine
+            )
     return f"{path} is not one of the supported compilers: {', '.join(FAMILIES)}. Name another."

@@ -7,13 +7,13 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
 from harness.model.errors import HostError
-from harness.system import process
+from harness.system import locks, process, usage
 from harness.system.files import cache_folder, digest, folder_name, replacing
 
 SUBDIR = {"x86_64": "linux-64"}.get(platform.machine(), f"linux-{platform.machine()}")
@@ -27,10 +27,14 @@ class Bundle:
     name: str
     specs: tuple[str, ...]
     optional: bool = False
+    finish: Callable[[Path], None] | None = field(default=None, compare=False)
+    """What is left to do in the prefix before the install counts."""
 
     @property
     def prefix(self) -> Path:
-        return cache_folder() / "toolchains" / folder_name(self.name, self.specs)
+        return (
+            cache_folder() / "toolchains" / folder_name(self.name, [self.specs, bool(self.finish)])
+        )
 
     @property
     def marker(self) -> Path:
@@ -50,7 +54,9 @@ def offered_version(bundle: Bundle) -> str | None:
     with suppress(OSError, ValueError):
         if time.time() - memo.stat().st_mtime < _OFFER_SECONDS:
             return str(json.loads(memo.read_bytes())) or None
-    answer = _call(bundle, {"package": re.split("[=<> ]", bundle.specs[0])[0]}, timeout=300)
+    answer = _call(
+        bundle, {"package": re.split(r"[=<>!~\[ ]", bundle.specs[0])[0].lower()}, timeout=300
+    )
     if "version" not in answer and "unsolvable" not in answer:
         raise HostError(_failure(f"look up {bundle.name}", answer["error"]))
     with replacing(memo) as draft:
@@ -59,11 +65,24 @@ def offered_version(bundle: Bundle) -> str | None:
 
 
 def install(bundle: Bundle, progress: Callable[[str], None], stop: Event) -> None:
-    places = {"prefix": str(bundle.prefix), "marker": str(bundle.marker)}
-    answer = _call(bundle, places, progress=progress, stop=stop)
-    if not bundle.installed:
-        cause = answer.get("unsolvable") or answer["error"]
-        raise HostError(_failure(f"install {bundle.name}", cause))
+    filled = bundle.prefix / ".filled" if bundle.finish else bundle.marker
+    places = {"prefix": str(bundle.prefix), "marker": str(filled)}
+    with ExitStack() as held:
+        usage.use(_downloads(), held, stop, changing=True)
+        answer = _call(bundle, places, progress=progress, stop=stop)
+    with locks.hold(Path(f"{bundle.prefix}.lock"), stop):
+        if not filled.exists():
+            cause = answer.get("unsolvable") or answer["error"]
+            raise HostError(_failure(f"install {bundle.name}", cause))
+        if bundle.finish and not bundle.installed:
+            filled.unlink()  # If this is cut short, the next install begins again.
+            bundle.finish(bundle.prefix)
+            filled.touch()
+            bundle.marker.touch()
+
+
+def _downloads() -> Path:
+    return cache_folder() / "downloads" / "packages"
 
 
 def _channel() -> str:
@@ -94,7 +113,7 @@ def _call(
         if progress and keyword == "progress":
             progress(text)
 
-    common = {"channel": _channel(), "downloads": str(cache_folder() / "downloads")}
+    common = {"channel": _channel(), "downloads": str(_downloads().parent)}
     argument = json.dumps({**common, **request, "specs": bundle.specs})
     # -P keeps the script's folder, with its modules of common names, off the import path.
     command = [sys.executable, "-P", str(Path(__file__).with_name("installer.py")), argument]

@@ -1,25 +1,45 @@
 """What this host has and may install, as one planning pass sees it."""
 
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cache
+from pathlib import Path
 
 from harness.model.errors import HostError
 from harness.system import process
-from harness.toolchains import conda
+from harness.system.files import cache_folder, digest, replacing
+from harness.system.process import Outcome
+from harness.toolchains import conda, hosting
 from harness.toolchains.compilers import HostCompilers
 from harness.toolchains.conda import Bundle
-from harness.toolchains.parts import Lack, Part, Unavailable
+from harness.toolchains.parts import Install, Lack, Part, Unavailable
 
 
 class Host:
     def __init__(self, *, offline: bool) -> None:
         self.offline = offline
         self.compilers = HostCompilers()
+        self.libc = hosting.host_libc()
         self.ask = cache(lambda *command: process.ask(command))
         """Runs a question once, however many cells have it."""
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
         self._offered_version = cache(conda.offered_version)
+
+    def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> Outcome:
+        """A slow question. A good answer is kept in the cache until one of the files changes."""
+        stamps = [[path, path.stat().st_ctime_ns] for path in about if path.exists()]
+        settings = {name: value for name, value in os.environ.items() if name.startswith("NVCC_")}
+        memo = cache_folder() / "probes" / digest([command, stamps, settings])
+        with suppress(OSError, ValueError):
+            return Outcome(code=0, output=memo.read_text())
+        answer: Outcome = self.ask(*command)
+        if answer.ok:
+            with suppress(OSError), replacing(memo) as draft:
+                draft.write_text(answer.output)
+        return answer
 
     def as_offline(self) -> "Host":
         """A view that sees only what is installed, and shares the answers of this one."""
@@ -40,7 +60,7 @@ class Host:
         why = "could not be reached" if self.errors else "has no such version"
         raise Unavailable(f"{missing}, and conda-forge {why}. Choose another, or {remedy}.")
 
-    def pending(self, bundle: Bundle, *, pattern: str, remedy: str) -> Part:
+    def pending(self, bundle: Install, *, pattern: str, remedy: str) -> Part:
         """The part of an optional bundle that is not installed yet."""
         if not self.offline:
             return Part(installs=(bundle,))

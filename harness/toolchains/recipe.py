@@ -1,33 +1,33 @@
 """Resolves a cell on this host into everything that its build needs."""
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import structs
 
 from harness.matrix import rules
-from harness.matrix.selectors import Facts, written_facts
+from harness.matrix.selectors import Facts, matches, written_facts
 from harness.matrix.values import STANDARDS
-from harness.model.matrix import Cell, Matrix, Override
+from harness.model.matrix import Cell, Dependency, Matrix, Override
 from harness.model.results import PlannedCell, Status, Toolchain
 from harness.model.versions import satisfies
-from harness.toolchains import extras
+from harness.toolchains import ccache, dependencies, googletest, layers, python
 from harness.toolchains.backends import BACKENDS
-from harness.toolchains.choice import Choice, choose, is_as_requested
+from harness.toolchains.backends.base import Demands
+from harness.toolchains.choice import Choice, choose, has_libcxx, is_as_requested
 from harness.toolchains.compilers import Compiler
-from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
-from harness.toolchains.parts import Excluded, Lack, Part, Refusal, Unavailable
+from harness.toolchains.hosting import own_sysroots
+from harness.toolchains.parts import Excluded, Install, Lack, Part, Refusal, Unavailable
 from harness.toolchains.tables import TABLES
 
-_FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS"}
 _SYSTEM_LIBRARIES = Lack(
     pattern=r"Could NOT find|Could not find a package|file not found|: No such file|cannot find -l",
     reason=(
-        "a compiler that the harness installed cannot use the libraries under /usr. If one is "
+        "this compiler has its own sysroot, and cannot use the libraries under /usr. If one is "
         "missing for that reason, install it in a prefix of its own and add that to "
         "CMAKE_PREFIX_PATH, or install this compiler from your distribution."
     ),
@@ -44,11 +44,33 @@ class Recipe:
     std: int | None
     facts: Facts
     settings: Override
-    """What the matrix itself adds. It is part of `defines` and `env`."""
-    defines: Mapping[str, str]
-    env: Mapping[str, str]
-    installs: tuple[Bundle, ...]
-    lacks: tuple[Lack, ...]
+    """What the matrix itself adds."""
+    parts: tuple[Part, ...]
+    preset: Override
+
+    def plus(self, *parts: Part) -> "Recipe":
+        return replace(self, parts=(*self.parts, *parts))
+
+    @property
+    def on_host(self) -> "Recipe":
+        """Without what the backend adds."""
+        return replace(self, parts=tuple(part for part in self.parts if not part.of_backend))
+
+    @cached_property
+    def defines(self) -> Mapping[str, str]:
+        return layers.defines(self.preset, self.parts, self.settings)
+
+    @cached_property
+    def env(self) -> Mapping[str, str]:
+        return layers.environment(self.preset, self.parts, self.settings)
+
+    @property
+    def installs(self) -> list[Install]:
+        return [install for part in self.parts for install in part.installs]
+
+    @property
+    def lacks(self) -> list[Lack]:
+        return [lack for part in self.parts for lack in part.lacks]
 
 
 @dataclass(frozen=True)
@@ -91,28 +113,70 @@ class _Resolver:
         self._apply_rules()
         choice = self._add_compiler()
         std = self._add_standard(choice.compiler)
-        self._add_backend(choice.compiler, std)
+        project, host = self._matrix.project, self._host
+        torch = self._torch()
+        self._add_backend(choice.compiler, std, torch)
         settings = rules.build_settings(self._matrix, self._facts)
-        hints = {**settings.defines, **settings.env}
+        preset = self._matrix.needs.presets.get(settings.preset or "", Override())
+        cuda = self._toolchain.cuda if self._toolchain else None
         self._parts += [
             _variant_part(self._cell, choice.compiler),
-            extras.googletest(std, hints, self._host, own_sysroot=bool(choice.bundle)),
-            extras.ccache(self._host),
-            extras.python(self._matrix.project.python),
-            Part(notes=rules.idle_axes(self._matrix, self._cell)),
+            _stdlib_part(self._cell, choice, host),
+            ccache.part(choice.compiler, host),
+            python.interpreter(project.python),
+            torch.part if torch else Part(),
+            Part(
+                notes=(
+                    *map(str, self._matrix.needs.inferred),
+                    *rules.idle_axes(self._matrix, self._cell),
+                )
+            ),
         ]
-        installs = tuple(bundle for part in self._parts for bundle in part.installs)
-        self._record(installs=tuple(bundle.name for bundle in installs))
-        return Recipe(
+        declared = list(dependencies.parts(self._dependencies(), project.python, cuda, host))
+        # First, since a dependency that is built from source may need it.
+        self._parts += [self._googletest(choice, std, preset, settings, declared), *declared]
+        recipe = Recipe(
             cell=self._cell,
             compiler=choice.compiler,
             std=std,
             facts=self._facts,
             settings=settings,
-            defines=_defines(self._parts, settings),
-            env=_environment(self._parts, settings),
-            installs=installs,
-            lacks=tuple(lack for part in self._parts for lack in part.lacks),
+            parts=tuple(self._parts),
+            preset=preset,
+        )
+        self._record(installs=tuple(install.name for install in recipe.installs))
+        return recipe
+
+    def _dependencies(self) -> list[Dependency]:
+        return [each for each in self._matrix.dependencies if matches(each.when, self._facts)]
+
+    def _torch(self) -> python.Torch | None:
+        program = self._matrix.project.python
+        packages = [d.python for d in self._dependencies() if not os.getenv(d.prefix_env or "")]
+        return python.torch(program, self._host) if program and "torch" in packages else None
+
+    def _googletest(
+        self,
+        choice: Choice,
+        std: int | None,
+        preset: Override,
+        settings: Override,
+        declared: Sequence[Part],
+    ) -> Part:
+        use = self._matrix.needs.googletest
+        names = {each.name.lower() for each in self._dependencies()}
+        defines = layers.defines(preset, self._parts, settings)
+        from_source = googletest.needs_building(choice.compiler, defines)
+        if names & {"gtest", "googletest"} or (from_source and not use):
+            return Part()
+        return googletest.part(
+            std,
+            {**preset.defines, **preset.env, **settings.defines, **settings.env},
+            [prefix for part in declared for prefix in part.prefixes],
+            self._host,
+            sees_system=not choice.has_own_sysroot(self._host),
+            from_source=from_source,
+            by_name=use == "name",
         )
 
     def _apply_rules(self) -> None:
@@ -129,7 +193,9 @@ class _Resolver:
 
     def _add_compiler(self) -> Choice:
         request = self._cell.compiler
-        choice = choose(request, self._matrix.minimum, self._host)
+        choice = choose(
+            request, self._matrix.minimum, self._host, libcxx=self._cell.value("stdlib") == "libc++"
+        )
         compiler = choice.compiler
         cc = self._host.compilers.c_compiler(compiler) if compiler.cxx else None
         self._toolchain = Toolchain(
@@ -158,20 +224,21 @@ class _Resolver:
         self._learn("std", str(std))
         if std not in known:
             raise Excluded(f"{compiler} has no C++{std}, which needs {family} {since[asked]}")
-        variables = ["CMAKE_CXX_STANDARD", self._matrix.project.std_variable]
-        defines = {name: str(std) for name in variables if name}
+        defines = {"CMAKE_CXX_STANDARD": str(std), "CMAKE_CXX_STANDARD_REQUIRED": "ON"}
         notes = (f"the highest standard of {compiler} is C++{std}",) if asked == "max" else ()
-        self._parts += [Part(defines=defines | {"CMAKE_CXX_STANDARD_REQUIRED": "ON"}, notes=notes)]
+        self._parts += [Part(defines=defines, notes=notes)]
         return std
 
-    def _add_backend(self, compiler: Compiler, std: int | None) -> None:
+    def _add_backend(self, compiler: Compiler, std: int | None, torch: python.Torch | None) -> None:
         kind = self._cell.backend_kind
         if kind not in BACKENDS:
             raise Unavailable(
                 f"the harness has no toolchain for {kind}. Use {' or '.join(BACKENDS)}."
             )
-        equipment = BACKENDS[kind](self._cell, compiler, std, self._host)
-        self._parts += equipment.parts
+        components = frozenset(self._matrix.project.cuda_components or ())
+        demands = Demands(components=components, torch_cuda=torch.cuda if torch else None)
+        equipment = BACKENDS[kind](self._cell, compiler, std, demands, self._host)
+        self._parts += [replace(part, of_backend=True) for part in equipment.parts]
         if equipment.version:
             self._record(cuda=equipment.version, nvcc=_text(equipment.program))
             self._learn("cuda", equipment.version)
@@ -198,15 +265,32 @@ def _compiler_parts(choice: Choice, cc: Path | None) -> list[Part]:
         prefix = choice.bundle.prefix
         # Older clangs do not lead their programs to their own runtime libraries, and CMake does
         # not look for librt and its like in a sysroot that it was not told of.
-        parts += [Part(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",))]
-        parts += [Part(search={"CMAKE_LIBRARY_PATH": p}) for p in prefix.glob("*/sysroot/usr/lib")]
-        parts += [Part(lacks=(_SYSTEM_LIBRARIES,))]
+        parts += [Part(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",), uses=(prefix,))]
+        for sysroot in own_sysroots(prefix):
+            parts += [
+                Part(search={"CMAKE_LIBRARY_PATH": sysroot / "usr/lib"}, lacks=(_SYSTEM_LIBRARIES,))
+            ]
     return parts
 
 
+def _stdlib_part(cell: Cell, choice: Choice, host: Host) -> Part:
+    compiler = choice.compiler
+    if cell.value("stdlib") != "libc++":
+        return Part()
+    if not compiler.family.libcxx_packages(compiler.version):
+        raise Excluded(f"{compiler.family.name} cannot use libc++")
+    if cell.backend_kind == "cuda":
+        raise Excluded("CUDA's headers refuse libc++")
+    if not choice.bundle and not has_libcxx(compiler, host):
+        raise Unavailable(
+            f"{compiler.cxx} has no libc++. Install that, or name the compiler by version."
+        )
+    flags = ("-stdlib=libc++",)
+    libraries = (f"-L{choice.bundle.prefix / 'lib'}",) if choice.bundle else ()
+    return Part(flags={"CXX": flags}, link_flags=libraries)
+
+
 def _variant_part(cell: Cell, compiler: Compiler) -> Part:
-    if cell.value("stdlib") == "libc++":
-        raise Unavailable("the harness builds with libstdc++ only. Remove stdlib = libc++.")
     defines = {"CMAKE_BUILD_TYPE": cell.value("config")}
     if cell.value("sanitizer") == "none":
         return Part(defines=defines)
@@ -215,33 +299,3 @@ def _variant_part(cell: Cell, compiler: Compiler) -> Part:
         raise Excluded(f"the thread and {min(other)} sanitizers cannot be in one program")
     flags = compiler.family.sanitizer_flags(sanitizers)
     return Part(defines=defines, flags={"C": flags, "CXX": flags}, link_flags=flags)
-
-
-def _defines(parts: Sequence[Part], settings: Override) -> dict[str, str]:
-    """The user's defines win, but flags from every source add up."""
-    defines = {name: value for part in parts for name, value in part.defines.items()}
-    defines |= settings.defines
-    env = {**os.environ, **settings.env}
-
-    def add_up(define: str, variable: str, flags: Sequence[str]) -> None:
-        pieces = [env.get(variable), shlex.join(flags), settings.defines.get(define)]
-        if any(pieces):
-            defines[define] = " ".join(filter(None, pieces))
-
-    for language, variable in _FLAG_VARIABLES.items():
-        flags = [flag for part in parts for flag in part.flags.get(language, ())]
-        flags += settings.flags if language == "CXX" else ()
-        add_up(f"CMAKE_{language}_FLAGS", variable, flags)
-    link_flags = [flag for part in parts for flag in part.link_flags]
-    for kind in ("EXE", "SHARED", "MODULE"):
-        add_up(f"CMAKE_{kind}_LINKER_FLAGS", "LDFLAGS", link_flags)
-    return defines
-
-
-def _environment(parts: Sequence[Part], settings: Override) -> dict[str, str]:
-    env = {name: value for part in parts for name, value in part.env.items()} | dict(settings.env)
-    for part in parts:
-        for name, folder in part.search.items():
-            before = env.get(name, os.getenv(name))
-            env[name] = os.pathsep.join(filter(None, [before, str(folder)]))
-    return env

@@ -1,6 +1,6 @@
 import pytest
 
-from support import project, run, wrapper
+from support import project, run, wrapper, write
 
 THREE = "add_executable(a a.cpp)\nadd_executable(b a.cpp)\nadd_executable(c a.cpp)\n"
 
@@ -14,10 +14,13 @@ def audited(tmp_path, body, *arguments):
     ("body", "arguments", "reason"),
     [
         ("set(CMAKE_CXX_STANDARD 14)", ["--std", 20], "with C++14, not C++20"),
+        ("add_compile_options(-std=c++14)", ["--std", 20], "Add force_std = true under [project]"),
+        ('string(APPEND CMAKE_CXX_COMPILE_OBJECT " -std=c++11")', ["--std", 20], "with C++11"),
         (
-            'set(MY_CPP_STANDARD 14 CACHE STRING "")\nset(CMAKE_CXX_STANDARD ${MY_CPP_STANDARD})',
+            'set(A_CPP_STD 14 CACHE STRING "")\nset(B_CPP_STD 14 CACHE STRING "")\n'
+            "set(CMAKE_CXX_STANDARD ${A_CPP_STD})\nadd_compile_options(-std=c++${B_CPP_STD})",
             ["--std", 20],
-            'std_variable = "MY_CPP_STANDARD"',
+            'Add std_variable = "B_CPP_STD" under [project]',
         ),
         ("unset(CMAKE_CXX_STANDARD CACHE)", ["--std", 23], "not C++23"),
         ('set(CMAKE_CXX_FLAGS "")', ["--axis", "sanitizer=address"], "with no sanitizer"),
@@ -63,9 +66,73 @@ def test_settings_without_effect_are_noted(tmp_path, matrix_file, heeded):
         assert (note in notes) != heeded
 
 
-def test_an_installed_compiler_says_why_it_may_miss_a_library(tmp_path, clang):
-    if "toolchains" not in clang["cxx"]:
-        pytest.skip("the host has its own clang 19")
-    result = audited(tmp_path, "find_package(Absent REQUIRED)", "--compiler", "clang19")
-    assert result.cell["status"] == "configure-failed"
-    assert "cannot use the libraries under /usr" in result.output
+def test_one_folder_with_another_compiler_is_a_mismatch(tmp_path, gcc):
+    other = wrapper(tmp_path / "other++", gcc["cxx"])
+    inner = f"set(CMAKE_CXX_COMPILER {other})\nadd_executable(d ../a.cpp)"
+    write(tmp_path / "source/inner/CMakeLists.txt", inner)
+    cell = audited(tmp_path, f"{THREE}add_subdirectory(inner)").cell
+    assert cell["status"] == "mismatch"
+    assert f"a.cpp in d is compiled with {other}" in cell["reason"]
+
+
+def test_vendored_sources_do_not_count(tmp_path):
+    vendored = f"set(CMAKE_CXX_STANDARD 11)\n{THREE}"
+    write(tmp_path / "source/libs/old/CMakeLists.txt", f"project(old CXX)\n{vendored}")
+    write(tmp_path / "source/libs/old/a.cpp", "int main() {}")
+    cell = audited(
+        tmp_path, "add_executable(d a.cpp)\nadd_subdirectory(libs/old)", "--std", 20
+    ).cell
+    assert (cell["status"], cell["notes"]) == ("built", [])
+
+
+@pytest.mark.parametrize(
+    "overwrite",
+    [
+        "set(CMAKE_CXX_STANDARD 11)",
+        "add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-std=c++14>)",
+        "add_library(i INTERFACE)\nlink_libraries(i)\n"
+        "target_compile_options(i INTERFACE -std=c++11)",
+        "set_source_files_properties(a.cpp PROPERTIES COMPILE_FLAGS -std=gnu++14)",
+    ],
+)
+def test_force_std_overrules_the_project(tmp_path, matrix_file, overwrite):
+    main = "static_assert(__cplusplus == 202002); int main() {}"
+    source = project(tmp_path / "source", f"{overwrite}\nadd_executable(a a.cpp)", a=main)
+    result = run(tmp_path, matrix_file("force_std = true", source), "--std", 20, "--build-only")
+    assert (result.code, result.cell["status"]) == (0, "built"), result.output
+
+
+@pytest.mark.parametrize("with_nvcc", [True, False])
+def test_a_cpu_cell_of_a_cuda_project_is_told_to_change_its_backend(tmp_path, with_nvcc):
+    write(tmp_path / "source/k.cu", "__global__ void k() {}")
+    flags = [] if with_nvcc else ["-D", "CMAKE_CUDA_COMPILER=/no/nvcc"]
+    cell = audited(tmp_path, "enable_language(CUDA)\nadd_library(k k.cu)", *flags).cell
+    assert cell["status"] == "mismatch"
+    assert 'backend = "cuda-sm90"' in cell["reason"]
+
+
+def test_what_vanishes_between_cells_is_reported(tmp_path):
+    body = """
+        find_package(GTest REQUIRED)
+        add_executable(t t.cpp)
+        target_link_libraries(t GTest::gtest_main)
+        if(CMAKE_CXX_STANDARD EQUAL 20)
+          add_library(ranges r.cpp)
+          add_test(NAME script COMMAND true)
+        endif()
+    """
+    cases = (
+        "#include <gtest/gtest.h>\nTEST(A, Old) {}\n#if __cpp_concepts\nTEST(A, New) {}\n#endif\n"
+    )
+    source = project(tmp_path / "source", body, t=cases, r="")
+    result = run(tmp_path, "--source", source, "--std", 17, "--std", 20)
+    assert [cell["notes"] for cell in result.cells.values()] == [
+        [
+            "it lacks 1 target that host-cxx20-cpu has: ranges",
+            "it lacks 1 test that host-cxx20-cpu has: script",
+            "it lacks 1 case that host-cxx20-cpu has: t A.New",
+        ],
+        [],
+    ]
+    assert result.code == 0
+    assert "t A.New" in result.output

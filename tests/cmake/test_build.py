@@ -108,4 +108,4 @@ def test_a_nested_make_survives_the_jobserver(tmp_path):
     source = project(tmp_path / "source", body)
     (source / "rules").write_text("all:\n\ttouch made\n")
     assert run(tmp_path, "--source", source, "--build-only").code == 0
-    assert (tmp_path / "work/host-cxxdefault-cpu/made").exists()
+    assert (tmp_path / "work/host-cxxdefault-cpu/build/made").exists()

@@ -41,7 +41,9 @@ def test_a_matrix_is_collected_as_cells_and_cases(tmp_path):
     assert not scripted.starts("Other.Case")
     assert [len(cell["tests"]) for cell in show(tmp_path / "run")["cells"]] == [3, 3]
     for cell in cells:
-        assert (tmp_path / "work" / cell / ".ninja_log").read_text().count("scripted.cpp.o") == 1
+        assert (tmp_path / "work" / cell / "build/.ninja_log").read_text().count(
+            "scripted.cpp.o"
+        ) == 1
 
     scripted.write(t="S.Good\nS.Bad\nS.Skips skip\nOther.Case")
     done, outcomes = pytest(scripted, "matrix.toml", "-n", "2", "--lf")

@@ -38,7 +38,7 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
         memories["t"] = Memory(warmup=chance.choice([0, 0.01, 0.1]), cases=times)
     budget = chance.choice([0, 300])
     result = scripted.run("-j", chance.randint(1, 6), "--timeout", 2, "--confirm-budget", budget)
-    binary = tmp_path / "work/host-cxxdefault-cpu/t"
+    binary = tmp_path / "work/host-cxxdefault-cpu/build/t"
     assert by_case(result) == {case: alone(binary, case, scripted.scripts) for case in cases}
 
 

@@ -24,7 +24,7 @@ def test_every_case_gets_its_true_verdict(tmp_path):
     assert "reached" in result.tests["cases", "Typed/a-b:c.Fails"]["message"]
 
     # A program that only links gtest is mentioned, and never started.
-    assert not (tmp_path / "work/host-cxxdefault-cpu/benchmark.ran").exists()
+    assert not (tmp_path / "work/host-cxxdefault-cpu/build/benchmark.ran").exists()
     assert any("benchmark" in note for note in result.cell["notes"])
 
     # What a test prints stays text.

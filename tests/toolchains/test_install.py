@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from harness.toolchains import conda
+from harness.toolchains import conda, hosting
 from support import FIXTURES, HARNESS, planned, project, run, wait_for, write
 
 CALC = ("--source", FIXTURES / "calc")
@@ -86,10 +86,9 @@ def test_a_failed_download_exits_4_and_stops_no_other_cell(tmp_path, cache, gcc,
 
 
 def test_a_project_that_needs_a_missing_gtest_is_unavailable_offline(tmp_path, clang, monkeypatch):
-    """The installed clang has its own sysroot, so a system's GoogleTest does not count."""
     prefix = os.path.commonpath([clang["cxx"], clang["cc"]]).removesuffix("/bin")
     if "/toolchains/" not in prefix:
-        pytest.skip("clang 19 is the host's own, and may see the host's GoogleTest")
+        pytest.skip("clang 19 is the host's own, and cannot be put in an empty cache")
     (tmp_path / "cache/toolchains").mkdir(parents=True)
     (tmp_path / "cache/toolchains" / prefix.rpartition("/")[2]).symlink_to(prefix)
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
@@ -97,3 +96,15 @@ def test_a_project_that_needs_a_missing_gtest_is_unavailable_offline(tmp_path, c
     result = run(tmp_path, *CALC, "--compiler", "clang19", "--offline", "-D", hidden)
     assert (result.code, result.cell["status"]) == (3, "unavailable")
     assert "needs GoogleTest" in result.cell["reason"]
+
+
+@pytest.mark.parametrize("compiler", ["gcc11", "clang19"])
+def test_an_installed_compiler_uses_the_hosts_c_library(tmp_path, compiler):
+    """And with it, everything else under /usr."""
+    if not hosting.host_libc():
+        pytest.skip("this host has no headers of its own")
+    major, minor = os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")[:2]
+    main = f"#include <string>\nstatic_assert(__GLIBC__ == {major} && __GLIBC_MINOR__ == {minor});"
+    body = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)"
+    source = project(tmp_path / "source", body, a=f"{main}\nint main() {{}}")
+    assert run(tmp_path, "--source", source, "--compiler", compiler).cell["status"] == "passed"

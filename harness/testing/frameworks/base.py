@@ -1,5 +1,6 @@
 """What the runner needs of a test framework."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -60,7 +61,7 @@ class Linked(Framework):
     """A framework that is compiled into its programs, and is known by what it leaves there."""
 
     marks: Sequence[bytes]
-    case_marks: Sequence[bytes] = ()
+    case_marks: Sequence[bytes | re.Pattern[bytes]] = ()
     """What shows that an unregistered program has cases. With none, such a one never runs."""
     ignored_variables: tuple[str, ...] = ()
     """Prefixes of inherited variables that would change which cases run, or their verdicts."""

@@ -26,7 +26,7 @@ class GoogleTest(Linked):
         b"15TestFactoryImplI",
         b"24ParameterizedTestFactoryI",
         b"_Test8TestBodyEv",
-        b"N7testing12RegisterTestI",
+        re.compile(rb"N7testing12RegisterTestI(?!JEZNS_8internal)"),  # Not the library's own use.
     )
     ignored_variables = ("GTEST_", "TESTBRIDGE_", "TEST_PREMATURE_EXIT_FILE", "XML_OUTPUT_FILE")
     can_shard = True

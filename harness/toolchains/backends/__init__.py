@@ -6,6 +6,6 @@ from harness.toolchains.backends import cuda
 from harness.toolchains.backends.base import Backend, Equipment
 
 BACKENDS: Mapping[str, Backend] = {
-    "cpu": lambda cell, compiler, std, host: Equipment(),
+    "cpu": lambda cell, compiler, std, demands, host: Equipment(),
     "cuda": cuda.equip,
 }

@@ -18,4 +18,13 @@ class Equipment:
     parts: tuple[Part, ...] = ()
 
 
-Backend = Callable[[Cell, Compiler, int | None, Host], Equipment]
+@dataclass(frozen=True, kw_only=True)
+class Demands:
+    """What the project and its dependencies ask of an SDK."""
+
+    components: frozenset[str] = frozenset()
+    torch_cuda: str | None = None
+    """The version of CUDA that torch was built with."""
+
+
+Backend = Callable[[Cell, Compiler, int | None, Demands, Host], Equipment]

@@ -3,13 +3,15 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from harness.model.architectures import Architecture, cuda_architectures
 from harness.model.matrix import Cell
 from harness.model.versions import satisfies
-from harness.toolchains.backends.base import Equipment
+from harness.toolchains.backends import cuda_components
+from harness.toolchains.backends.base import Demands, Equipment
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
@@ -21,16 +23,55 @@ _TOOLKIT = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
 
 
-def equip(cell: Cell, compiler: Compiler, std: int | None, host: Host) -> Equipment:
+def equip(
+    cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
+) -> Equipment:
     if cell.value("cuda_compiler") != "nvcc":
         raise Unavailable("device code can only be built with nvcc. Remove cuda_compiler.")
     wanted = None if cell.value("cuda") == "default" else cell.value("cuda")
+    # Nearly every project that compiles kernels as it runs takes NVRTC for granted.
+    components = demands.components | {"nvrtc"}
+    toolkit = _on_host(wanted, demands.torch_cuda, host)
+    toolkit = toolkit or _from_conda(wanted or demands.torch_cuda, components, host)
+    if not toolkit.program or not toolkit.version or not compiler.cxx:
+        return toolkit
+    nvcc, architectures = toolkit.program, cuda_architectures(cell.value("backend"))
+    includes = _probe(nvcc, toolkit.version, compiler, architectures, host)
+    parts = (
+        _settings(nvcc, compiler.cxx, architectures, std, host),
+        cuda_components.part(components, toolkit.version, includes, host),
+        # Torch looks for a toolkit again, in the old way, and refuses one that differs.
+        Part(
+            defines={"CUDA_TOOLKIT_ROOT_DIR": str(_root(nvcc, includes))}
+            if demands.torch_cuda
+            else {}
+        ),
+    )
+    return replace(toolkit, parts=(*toolkit.parts, *parts))
+
+
+def _on_host(wanted: str | None, torch: str | None, host: Host) -> Equipment | None:
+    major = torch and torch.partition(".")[0]
+    if wanted and major and not satisfies(wanted, f"=={major}"):
+        raise Excluded(f"torch is built for CUDA {torch}, and does not work with CUDA {wanted}")
+    others = []
     for nvcc in _host_programs():
-        version = _version(nvcc, host)
-        if version and (not wanted or satisfies(version, f"=={wanted}")):
-            return _equip_with(nvcc, version, cell, compiler, std, host)
+        if version := _version(nvcc, host):
+            if not (wanted or major) or satisfies(version, f"=={wanted or major}"):
+                return Equipment(version=version, program=nvcc)
+            others.append(version)
+    if others and not wanted:
+        raise Unavailable(
+            f"torch is built for CUDA {torch}, and the host's toolkit is {others[0]}. "
+            f'Add cuda = "{torch}" under [axes], and that one is installed.'
+        )
+    return None
+
+
+def _from_conda(wanted: str | None, components: Collection[str], host: Host) -> Equipment:
     wanted = wanted or TABLES["default"]["cuda"]
-    specs = (*_TOOLKIT, "cuda-nvrtc-dev", f"cuda-version={'.'.join(wanted.split('.')[:2])}")
+    release = f"cuda-version={'.'.join(wanted.split('.')[:2])}"
+    specs = (*_TOOLKIT, *cuda_components.packages(components), release)
     bundle = Bundle(name=f"CUDA {wanted}", specs=specs)
     if not bundle.installed:
         offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
@@ -41,7 +82,14 @@ def equip(cell: Cell, compiler: Compiler, std: int | None, host: Host) -> Equipm
         raise Unavailable(f"{nvcc} does not work. Remove {bundle.prefix} to install it again.")
     if not satisfies(version, f"=={wanted}"):
         raise Unavailable(f"CUDA {wanted} is not to be had; the nearest is {version}. Name that.")
-    return _equip_with(nvcc, version, cell, compiler, std, host)
+    return Equipment(version=version, program=nvcc, parts=(Part(uses=(bundle.prefix,)),))
+
+
+def _root(nvcc: Path, includes: Sequence[Path]) -> Path:
+    """The folder with both bin/ and include/, which in conda's layout is not the prefix."""
+    roots = [nvcc.resolve().parents[1], *(folder.resolve().parent for folder in includes)]
+    complete = (root for root in roots if (root / "include/cuda_runtime.h").exists())
+    return next(complete, roots[0])
 
 
 def _host_programs() -> Iterator[Path]:
@@ -59,25 +107,19 @@ def _version(nvcc: Path, host: Host) -> str | None:
     return found[1] if found else None
 
 
-def _equip_with(
-    nvcc: Path, version: str, cell: Cell, compiler: Compiler, std: int | None, host: Host
-) -> Equipment:
-    if not compiler.cxx:
-        return Equipment(version=version, program=nvcc)
-    architectures = cuda_architectures(cell.value("backend"))
-    includes = _probe(nvcc, version, compiler, architectures, host)
+def _settings(
+    nvcc: Path, cxx: Path, architectures: Sequence[Architecture], std: int | None, host: Host
+) -> Part:
     defines = {
         "CMAKE_CUDA_COMPILER": str(nvcc),
-        "CMAKE_CUDA_HOST_COMPILER": str(compiler.cxx),
+        "CMAKE_CUDA_HOST_COMPILER": str(cxx),
         "CMAKE_CUDA_ARCHITECTURES": ";".join(a.name + "-real" * (not a.ptx) for a in architectures),
     }
     known = map(int, re.findall(r"'c\+\+(\d\d)'", host.ask(nvcc, "--help").output))
     if std and (device_std := max((s for s in known if s <= std), default=None)):
         defines["CMAKE_CUDA_STANDARD"] = str(device_std)
     # An inherited CUDAHOSTCXX would win over the define.
-    env = {"CUDACXX": str(nvcc), "CUDAHOSTCXX": str(compiler.cxx)}
-    parts = (Part(defines=defines, env=env), _nvrtc(version, includes, host))
-    return Equipment(version=version, program=nvcc, parts=parts)
+    return Part(defines=defines, env={"CUDACXX": str(nvcc), "CUDAHOSTCXX": str(cxx)})
 
 
 def _probe(
@@ -85,7 +127,10 @@ def _probe(
 ) -> list[Path]:
     """Has nvcc itself judge the host compiler and the architectures. Gives its include folders."""
     targets = [f"-gencode=arch=compute_{a.name},code=sm_{a.name}" for a in architectures]
-    answer = host.ask(nvcc, "-v", f"-ccbin={compiler.cxx}", *targets, "-M", "-x", "cu", os.devnull)
+    # The define is for the kept answer's sake: either program may be a wrapper that never changes.
+    flags = [f"-ccbin={compiler.cxx}", f"-DVERSIONS={version}_{compiler.version}", *targets]
+    command: list[str | Path] = [nvcc, "-v", *flags, "-M", "-x", "cu", os.devnull]
+    answer = host.ask_once(command, about=[nvcc, compiler.cxx or nvcc])
     if answer.ok:
         line = "".join(re.findall(r"^#\$ INCLUDES=(.*)", answer.output, re.MULTILINE))
         return [Path(folder) for folder in re.findall(r'"-I([^"]+)"', line)]
@@ -99,20 +144,4 @@ def _probe(
     raise Unavailable(
         f"{nvcc} does not work with {compiler} ({said[0] if said else answer.ending}). "
         "Choose another toolkit with CUDA_HOME or the cuda axis."
-    )
-
-
-def _nvrtc(version: str, includes: Sequence[Path], host: Host) -> Part:
-    """Minimal toolkits leave NVRTC out. They get the one of their own release beside them."""
-    if any((folder / "nvrtc.h").exists() for folder in [*includes, Path("/usr/include")]):
-        return Part()
-    short = version.rpartition(".")[0]
-    specs = ("cuda-nvrtc-dev", f"cuda-version={short}")
-    bundle = Bundle(name=f"NVRTC {short}", specs=specs, optional=True)
-    if not bundle.installed:
-        return host.pending(bundle, pattern="nvrtc", remedy="set CUDA_HOME to a full toolkit")
-    root = next(bundle.prefix.glob("targets/*"), bundle.prefix)
-    headers = ("-isystem", str(root / "include"))
-    return Part(
-        flags={"CXX": headers, "CUDA": headers}, search={"CMAKE_LIBRARY_PATH": root / "lib"}
     )

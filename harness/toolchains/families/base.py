@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.toolchains.parts import Part
@@ -18,6 +19,13 @@ _IMITATORS = (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class HostLibc:
+    libraries: Path
+    headers: Path
+    """Those for this processor alone, where the distribution keeps them apart."""
+
+
 class Family(ABC):
     name: str
     cxx: str
@@ -32,6 +40,14 @@ class Family(ABC):
     @abstractmethod
     def packages(self, version: str) -> tuple[str, ...]:
         """The conda-forge specs of a complete toolchain, the compiler first."""
+
+    @abstractmethod
+    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+        """The files that make an installed compiler use the host's C library, with their text."""
+
+    def libcxx_packages(self, version: str) -> tuple[str, ...]:
+        """What adds libc++ to `packages`. Nothing, for a family that cannot use it."""
+        return ()
 
     def quirks(self, cxx: Path) -> Part:
         return Part()

@@ -1,11 +1,11 @@
-"""LLVM's clang, with libstdc++."""
+"""LLVM's clang."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.model.versions import satisfies
+from harness.model.versions import release, satisfies
 from harness.toolchains.conda import SUBDIR
-from harness.toolchains.families.base import Family, version_from
+from harness.toolchains.families.base import Family, HostLibc, version_from
 from harness.toolchains.parts import Part
 from harness.toolchains.tables import TABLES
 
@@ -29,6 +29,16 @@ class Clang(Family):
             f"libgcc-devel_{SUBDIR}={gcc}",
             "binutils",
         )
+
+    def libcxx_packages(self, version: str) -> tuple[str, ...]:
+        # Not every release has one, and an older one works.
+        return (f"libcxx-devel<{release(version)[0] + 1}",)
+
+    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+        # Without the second flag, it would take the host's libstdc++ headers too.
+        flags = f'--sysroot=/\n"--gcc-toolchain={prefix}"\n'
+        general = (prefix / "bin" / f"{triple.name}.cfg" for triple in prefix.glob("*-linux-gnu"))
+        return dict.fromkeys([*prefix.glob("bin/*-linux-gnu*.cfg"), *general], flags)
 
     def quirks(self, cxx: Path) -> Part:
         # From C++20 on, CMake scans every source for modules, and fails without this program.

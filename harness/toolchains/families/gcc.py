@@ -1,8 +1,9 @@
 """The GNU compilers."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
-from harness.toolchains.families.base import Family, version_from
+from harness.toolchains.families.base import Family, HostLibc, version_from
 
 
 class Gcc(Family):
@@ -18,3 +19,8 @@ class Gcc(Family):
 
     def packages(self, version: str) -> tuple[str, ...]:
         return (f"gxx={version}", "binutils")
+
+    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+        flags = f"--sysroot=/ -B{libc.libraries}/ -idirafter {libc.headers}"
+        rule = f"\n*self_spec:\n+ %{{!-sysroot=*:{flags}}}\n\n"
+        return {specs: specs.read_text() + rule for specs in prefix.glob("lib/gcc/*/*/specs")}

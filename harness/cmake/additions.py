@@ -1,0 +1,31 @@
+"""The harness's own CMake scripts, and when a cell is given them."""
+
+from pathlib import Path
+
+from harness.cmake.survey import Survey
+from harness.system.files import cache_folder, folder_name
+from harness.toolchains.parts import Lack, Part
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_NOT_FETCHED = Lack(
+    pattern="--offline forbids FetchContent",
+    reason="the project downloads a dependency with FetchContent. Run it once without --offline.",
+)
+
+
+def forced_standard(std: int | None) -> Part:
+    defines = {"HARNESS_FORCED_STD": str(std)}
+    return Part(defines=defines, scripts=(_SCRIPTS / "force_std.cmake",)) if std else Part()
+
+
+def shared_fetches(survey: Survey) -> Part:
+    if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
+        return Part()
+    source = survey.source
+    folder = cache_folder() / "dependencies" / folder_name(f"fetched for {source.name}", source)
+    return Part(
+        scripts=(_SCRIPTS / "share_fetches.cmake",),
+        env={"HARNESS_FETCHED": str(folder)},
+        uses=(folder,),
+        lacks=(_NOT_FETCHED,),
+    )

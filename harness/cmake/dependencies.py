@@ -1,0 +1,82 @@
+"""Builds a dependency from source, once for each toolchain."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from harness.cmake.build import Observer, Workshop, build, cache_variables
+from harness.cmake.configure import configure
+from harness.cmake.inference import OLD_MINIMUM
+from harness.cmake.survey import survey
+from harness.cmake.switches import switches_against_tests
+from harness.cmake.tree import Tree
+from harness.system import locks, usage
+from harness.system.files import cache_folder, folder_name, remove_tree
+from harness.toolchains.dependencies import at
+from harness.toolchains.parts import Part, SourceBuild
+from harness.toolchains.recipe import Recipe
+
+_OF_TOOLCHAIN = re.compile(
+    r"CMAKE_(?!PROJECT_|\w+_OUTPUT_DIRECTORY|INSTALL_).*|Python3?_EXECUTABLE", re.I
+)
+_OF_DEVICE = re.compile(r"CUDA", re.IGNORECASE)
+_USUAL = {
+    "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
+    "CMAKE_INSTALL_LIBDIR": "lib",
+    "CMAKE_INSTALL_RPATH": "$ORIGIN",
+    "CMAKE_INSTALL_RPATH_USE_LINK_PATH": "ON",
+    OLD_MINIMUM.name: str(OLD_MINIMUM.value),
+}
+
+
+class DependencyFailed(Exception):
+    """With its first error."""
+
+
+def provide(
+    wanted: SourceBuild, recipe: Recipe, held: ExitStack, workshop: Workshop, observer: Observer
+) -> Part:
+    """Where it is installed. It sees the dependencies that the recipe has so far."""
+    name = wanted.name or wanted.source.name
+    found = survey(wanted.source.prefix / wanted.subdirectory)
+    # Without device code, one build serves every backend.
+    on_device = bool(_OF_DEVICE.search(found.text))
+    toolchain = recipe if on_device else recipe.on_host
+    defines = {n: v for n, v in toolchain.defines.items() if _OF_TOOLCHAIN.fullmatch(n)}
+    # Its warnings are not the project's, whose flags may make errors of them.
+    defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} -w"
+    defines = {**_USUAL, **switches_against_tests(found), **defines, **wanted.defines}
+    env = {name: value for name, value in toolchain.env.items() if name != "HARNESS_FETCHED"}
+    identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
+    home = cache_folder() / "dependencies" / folder_name(f"{name} for {recipe.compiler}", identity)
+    prefix, marker = home / "prefix", home / ".complete"
+    usage.use(home, held, workshop.stop)
+    with locks.hold(home.with_name(f"{home.name}.lock"), workshop.stop):
+        if not marker.exists():
+            remove_tree(home)
+            held.callback(usage.changed, home)
+            # A copy, since it may write to its sources, which other toolchains build too.
+            shutil.copytree(wanted.source.prefix, home / "source", symlinks=True)
+            tree = Tree(home=home, source=home / "source" / wanted.subdirectory, variables=env)
+            defines["CMAKE_INSTALL_PREFIX"] = str(prefix)
+            if error := _install(tree, defines, recipe, workshop, observer):
+                raise DependencyFailed(f"the dependency {name} does not build: {error}")
+            remove_tree(tree.build)
+            marker.touch()
+    part = at(prefix, wanted.variable)
+    return part.on_default_paths(prefix) if wanted.on_default_paths else part
+
+
+def _install(
+    tree: Tree, defines: Mapping[str, str], recipe: Recipe, workshop: Workshop, observer: Observer
+) -> str | None:
+    with workshop.slots.hold():
+        observer.started()
+        ended = configure(tree, defines, variables={}, log=observer.log, stop=workshop.stop)
+    if ended.error:
+        return ended.error
+    variables = cache_variables(recipe, None) | {"DESTDIR": ""}
+    return build(
+        tree, ["install"], (), variables=variables, workshop=workshop, observer=observer
+    ).error

@@ -1,0 +1,50 @@
+"""What ninja says of a configured build: its real commands, and what is made from what."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from harness.cmake.tree import Tree, program
+from harness.system import process
+
+
+class Step(msgspec.Struct):
+    command: str
+    file: str
+    """Its first input."""
+    output: str
+
+
+def steps(tree: Tree) -> list[Step]:
+    text = _ask(tree, "compdb", "-x")
+    try:
+        return msgspec.json.decode(text[text.find("[") :], type=list[Step])
+    except ValueError:
+        return []  # The build will fail, with ninja's own words.
+
+
+def needed_for(tree: Tree, goals: Sequence[str]) -> set[str]:
+    """The goals, and every file that they are made from, by ninja's names."""
+    return {*goals, *_ask(tree, "inputs", "-E", *goals).splitlines()}
+
+
+def files_for(tree: Tree, goals: Sequence[str]) -> set[Path]:
+    return {Path(os.path.normpath(tree.build / name)) for name in needed_for(tree, goals)}
+
+
+def makes_files_in(tree: Tree, folder: Path) -> bool:
+    made = rf"^{re.escape(str(folder))}/.*: (?!phony$)\w+$"
+    return bool(re.search(made, _ask(tree, "targets", "all"), re.MULTILINE))
+
+
+def regeneration_inputs(tree: Tree) -> list[str]:
+    """The files whose change has CMake run again."""
+    inputs = _ask(tree, "query", "build.ninja").partition("\n  outputs:")[0]
+    return re.findall(r"^    (?:\|+ )?(.*)$", inputs, re.MULTILINE)
+
+
+def _ask(tree: Tree, *tool: str) -> str:
+    return process.run([program("ninja"), "-t", *tool], cwd=tree.build, keep=2**31).output

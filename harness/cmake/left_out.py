@@ -1,0 +1,52 @@
+"""Finds the test programs that a project leaves out of `all`."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from harness.cmake import graph
+from harness.cmake.fileapi import Configured, Target
+from harness.cmake.ownership import Ownership
+from harness.cmake.tree import Tree
+
+_FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest", re.IGNORECASE)
+
+
+def test_targets(tree: Tree, project: Configured, owner: Ownership) -> list[str]:
+    in_all = graph.files_for(tree, ["all"])
+    others = {path: t for path, t in project.executables().items() if path not in in_all}
+    scripts = _registrations(project) if others else ""
+    return [
+        target.name
+        for path, target in others.items()
+        if _is_registered(path, target, scripts) or _looks_like_one(target, scripts, owner)
+    ]
+
+
+def _registrations(project: Configured) -> str:
+    texts = []
+    for folder in project.folders:
+        with suppress(OSError):
+            texts.append((folder / "CTestTestfile.cmake").read_text(errors="replace"))
+    return "\n".join(texts)
+
+
+def _is_registered(path: Path, target: Target, scripts: str) -> bool:
+    name = re.escape(target.name)
+    by_name = rf'^\s*add_test\(\S+ "(\./)?{name}"'
+    by_discovery = rf'^include\(".*/{name}(\[\d+\]|[-_]\w+)?_include(-\w+)?\.cmake"'
+    return f'{path}"' in scripts or bool(re.search(f"{by_name}|{by_discovery}", scripts, re.M))
+
+
+def _looks_like_one(target: Target, scripts: str, owner: Ownership) -> bool:
+    """A target that a test builds by name is one that is meant not to compile."""
+    sources: Collection[Path] = [unit.path for unit in target.units if owner.owns(unit)]
+    names = " ".join([target.name, *(owner.shortened(path) for path in sources)]).lower()
+    return bool(
+        sources
+        and any(map(_FRAMEWORK.search, target.links))
+        and "test" in names
+        and not re.search("bench|fuzz", names)
+        and f'"{target.name}"' not in scripts
+    )

@@ -1,0 +1,78 @@
+"""Works out what a project needs of its host, for planning: packages, libraries and presets."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from harness.cmake.presets import read_preset
+from harness.cmake.survey import Survey
+from harness.model.matrix import Dependency, Inference, Matrix, Needs
+from harness.toolchains import python
+from harness.toolchains.host import Host
+from harness.toolchains.tables import TABLES
+
+
+def with_needs(matrix: Matrix, survey: Survey, host: Host) -> Matrix:
+    """The matrix, with what it leaves to inference filled in."""
+    project, found = matrix.project, []
+    program, packages = _python_packages(matrix, survey, host)
+    if packages and not project.python:
+        reason = "it is the first Python on PATH, and has the packages that the project looks for"
+        found.append(Inference(key="python", value=str(program), reason=reason))
+        project = replace(project, python=program)
+    for name in packages:
+        reason = "the project looks for this package, and the interpreter has it"
+        found.append(Inference(key=f"dependencies.{name}.python", value=name, reason=reason))
+    on_cuda = any(cell.backend_kind == "cuda" for cell in matrix.cells)
+    if on_cuda and project.cuda_components is None and (components := _cuda_components(survey)):
+        reason = "the project links them"
+        found.append(Inference(key="cuda_components", value=components, reason=reason))
+        project = replace(project, cuda_components=components)
+    presets = {rule.preset for rule in matrix.overrides if rule.preset}
+    return replace(
+        matrix,
+        project=project,
+        dependencies=(*matrix.dependencies, *(Dependency(name=n, python=n) for n in packages)),
+        needs=Needs(
+            googletest=_googletest(survey),
+            presets={name: read_preset(project.source, name) for name in presets},
+            inferred=tuple(found),
+        ),
+    )
+
+
+def _python_packages(matrix: Matrix, survey: Survey, host: Host) -> tuple[Path | None, list[str]]:
+    declared = {each.python or each.name.lower() for each in matrix.dependencies}
+    defined = {name for rule in matrix.overrides for name in rule.defines}
+    wanted = [
+        name
+        for package, name in python.PACKAGES.items()
+        if package in survey.packages
+        and name not in declared
+        and defined.isdisjoint({f"{package}_DIR", f"{package}_ROOT"})
+    ]
+    on_path = shutil.which("python3")
+    program = matrix.project.python or (Path(on_path).absolute() if on_path else None)
+    return program, [
+        name for name in wanted if program and python.find_package(program, name, host)
+    ]
+
+
+def _cuda_components(survey: Survey) -> tuple[str, ...]:
+    """NVRTC goes without saying."""
+    return tuple(
+        name
+        for name, component in TABLES["cuda_components"].items()
+        if name != "nvrtc" and re.search(rf"\bCUDA::({component['targets']})", survey.text)
+    )
+
+
+def _googletest(survey: Survey) -> str | None:
+    if any(name.lower() in ("gtest", "gmock", "googletest") for name in survey.packages):
+        return "package"
+    if re.search(r"FIND_PACKAGE_ARGS.*GTest|(pkg_\w+|find_library)\(.*\bgtest", survey.text):
+        return "package"
+    brings_its_own = re.search(r"(?i)googletest|add_(library|subdirectory)\(\S*gtest", survey.text)
+    links = re.search(r"link_libraries\(.*\b(gtest|gmock)(_main)?\b", survey.text)
+    return "name" if links and not brings_its_own else None

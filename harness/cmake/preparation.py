@@ -1,0 +1,197 @@
+"""Brings a cell's view and build tree to where they can be built, with the least work."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from threading import Event
+
+from msgspec import structs
+
+from harness.cmake import additions, configure, fileapi, graph, inference
+from harness.cmake.fileapi import Configured
+from harness.cmake.ownership import Ownership
+from harness.cmake.snapshot import Snapshot, take
+from harness.cmake.survey import Survey, survey
+from harness.cmake.tree import Stamp, Tree
+from harness.cmake.view import View
+from harness.model.matrix import Inference, Override, Project
+from harness.model.results import Source
+from harness.system import usage
+from harness.system.files import digest
+from harness.toolchains.parts import Lack, Part
+from harness.toolchains.recipe import Recipe
+
+_TRIES = 3
+_BEYOND_THE_VIEW = Part(
+    lacks=(
+        Lack(
+            pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
+            reason=(
+                "a cell builds from a copy of the source folder. If the project needs files from "
+                "outside it, name a folder that holds both as root under [project]."
+            ),
+            certain=False,
+        ),
+    )
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """The project as a run found it."""
+
+    project: Project
+    survey: Survey
+    snapshot: Snapshot
+    dirty: bool | None
+
+    @property
+    def digest(self) -> str:
+        """Of what CMake may look at without ninja's knowing."""
+        asks_git = "git" in self.survey.text.lower()
+        history = [self.dirty, [r.history for r in self.snapshot.repositories]] if asks_git else []
+        return digest([self.snapshot.names, history])
+
+
+def read_sources(project: Project, source: Source, excluded: Collection[Path]) -> Sources:
+    found = survey(project.source)
+    snapshot = take(found, project.source if project.in_place else project.root, excluded)
+    return Sources(project=project, survey=found, snapshot=snapshot, dirty=source.dirty)
+
+
+class Preparation:
+    """`tree`, `recipe` and `inferred` are those of the last call of `configure`."""
+
+    def __init__(self, home: Path, sources: Sources, recipe: Recipe) -> None:
+        self._sources = sources
+        self._view = None if sources.project.in_place else View(home, sources.snapshot)
+        self.tree = Tree(
+            home=home, source=self._view.source if self._view else sources.project.source
+        )
+        top = self._view.folder if self._view else sources.snapshot.top
+        self.owner = Ownership(self.tree, sources.survey, top)
+        forced = additions.forced_standard(recipe.std if sources.project.force_std else None)
+        self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
+            forced, _BEYOND_THE_VIEW if self._view else Part()
+        )
+        self._stamp = self.tree.stamp
+        self.recipe = self._base
+        self.survey = sources.survey
+        self.inferred: list[Inference] = []
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if beyond := self._sources.snapshot.beyond:
+            names = ", ".join(os.path.relpath(path, self.survey.source) for path in beyond[:5])
+            notes.append(
+                f"inferred that the project also needs {names}. To say so yourself, set root."
+            )
+        if unused := [name for name in self._stamp.unused if name in self.recipe.settings.defines]:
+            notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
+        if self._view and self._view.overtaken:
+            changed = self._view.overtaken[0]
+            notes.append(f"{changed} was changed during the run, so cells may differ in it")
+        return notes
+
+    def configure(
+        self, variables: Mapping[str, str], log: Callable[[str], None], stop: Event
+    ) -> Configured | str:
+        """Or the first error. It tries again if CMake shows what reading its files did not."""
+        for _ in range(_TRIES):
+            self._infer()
+            if self._is_up_to_date():
+                log("Nothing that CMake reads has changed, so it was not run.")
+                return fileapi.read(self.tree)
+            sealed = self._open()
+            with self.building():
+                ended = configure.configure(
+                    self.tree, self.recipe.defines, variables=variables, log=log, stop=stop
+                )
+            usage.changed(self.tree.home)
+            if ended.error and ended.refused_old_policies and not self._stamp.old_policies:
+                self._stamp = Stamp(old_policies=True, learnt=self._stamp.learnt)
+                continue
+            if ended.error:
+                return ended.error
+            project = fileapi.read(self.tree)
+            unused = tuple(dict.fromkeys([*sealed.unused, *ended.unused]))
+            self._stamp = structs.replace(sealed, unused=unused)
+            self.tree.seal(self._stamp)
+            if not self._learn(project.cache):
+                break
+        return project
+
+    def building(self) -> AbstractContextManager[None]:
+        return self._view.in_use_by_build() if self._view else nullcontext()
+
+    def cache_base(self) -> Path | None:
+        """The folder whose name the compiler cache may ignore, since no result depends on it.
+
+        That makes `__FILE__` relative, and the headers that ninja is told of too.
+        """
+        if not self._view or "CCACHE_DIR" not in self.recipe.env:
+            return None
+        if self._sources.snapshot.knows_its_place():
+            return None
+        return None if graph.makes_files_in(self.tree, self._view.folder) else self.tree.home
+
+    def _in_view(self, preset: Override) -> Override:
+        def moved(values: Mapping[str, str]) -> dict[str, str]:
+            pattern = re.escape(str(self._sources.project.source)) + r"(?![\w.-])"
+            return {
+                n: re.sub(pattern, lambda _: str(self.tree.source), v) for n, v in values.items()
+            }
+
+        return Override(defines=moved(preset.defines), env=moved(preset.env))
+
+    def _infer(self) -> None:
+        project = self._sources.project
+        self.survey = self._sources.survey.with_cache(self._stamp.learnt)
+        self.inferred = inference.infer(self.survey, project, self._base)
+        if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
+            self.inferred.append(inference.OLD_MINIMUM)
+        self.recipe = self._base.plus(
+            inference.as_part(self.inferred, self.survey, project, self._base)
+        )
+        self.tree = replace(self.tree, variables=self.recipe.env)
+
+    def _learn(self, cache: Mapping[str, str]) -> bool:
+        """Whether the cache has a variable that should have been set."""
+        unset = {name: value for name, value in cache.items() if name not in self.recipe.defines}
+        found = inference.infer(self.survey.with_cache(unset), self._sources.project, self._base)
+        names = {each.name or str(each.value) for each in found if each not in self.inferred}
+        learnt = {name: unset[name] for name in names if name in unset}
+        self._stamp = structs.replace(self._stamp, learnt={**self._stamp.learnt, **learnt})
+        return bool(learnt)
+
+    def _wanted(self) -> Stamp:
+        return structs.replace(
+            self._stamp,
+            fingerprint=configure.fingerprint(self.tree, self.recipe, self.survey),
+            cmake_files=self.survey.digest,
+            surroundings=digest([configure.environment_digest(self.tree), self._sources.digest]),
+        )
+
+    def _is_up_to_date(self) -> bool:
+        """Brings the view up to date, and empties a build tree that cannot be reused."""
+        wanted, view = self._wanted(), self._view
+        afresh = wanted.fingerprint != self._stamp.fingerprint or not self.tree.build.exists()
+        if afresh := afresh or bool(view and not view.suits_its_build()):
+            self.tree.empty()
+            self._stamp = structs.replace(self._stamp, fingerprint="", unused=())
+        if view:
+            view.update(afresh=afresh)
+        return wanted == self._stamp and configure.is_current(self.tree)
+
+    def _open(self) -> Stamp:
+        """Until it is sealed again, with what this returns, the tree counts for nothing."""
+        wanted = self._wanted()
+        self.tree.seal(Stamp())
+        if wanted.cmake_files != self._stamp.cmake_files:
+            (self.tree.build / "CMakeCache.txt").unlink(missing_ok=True)
+            return structs.replace(wanted, unused=())
+        return wanted

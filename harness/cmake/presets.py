@@ -1,0 +1,29 @@
+"""What a CMake preset sets. CMake itself resolves its inheritance, macros and conditions."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from harness.cmake.tree import program
+from harness.model.errors import UsageError, suggest
+from harness.model.matrix import Override
+from harness.system import process
+
+_ENTRY = re.compile(r'^  ([^\s:=]+)(?::\w+)?="(.*?)"$(?=\n  [^\s=]+="|\s*\Z)', re.M | re.S)
+
+
+def read_preset(source: Path, name: str) -> Override:
+    with tempfile.TemporaryDirectory(prefix="harness-") as build:
+        command: list[str | Path] = [program("cmake"), "-S", source, "-B", build, "-G", "Ninja"]
+        answer = process.ask([*command, f"--preset={name}", "-N", "--log-level=VERBOSE"])
+    if not answer.ok:
+        listing = process.ask([program("cmake"), "-S", source, "--list-presets"]).output
+        known = re.findall(r'^ +"([^"]+)"', listing, re.M)
+        said = " ".join(answer.output.removeprefix("CMake Error:").split())
+        advice = suggest(name, known) if known else "Mend CMakePresets.json, or remove preset."
+        raise UsageError(f"cannot use the preset '{name}': {said.rstrip('.')}. {advice}")
+    variables, _, environment = answer.output.partition("Preset environment variables:\n")
+    defines = dict(_ENTRY.findall(variables))
+    if file := defines.get("CMAKE_TOOLCHAIN_FILE"):
+        defines["CMAKE_TOOLCHAIN_FILE"] = str(source / file)
+    return Override(defines=defines, env=dict(_ENTRY.findall(environment)))

@@ -1,0 +1,107 @@
+"""A git repository of a view's own, which borrows the objects of the user's and changes nothing."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.system import process
+from harness.system.files import digest, remove_tree
+from harness.system.git import placeless
+
+_SHARED = ("config", "packed-refs", "shallow", "refs", "reftable", "info")
+_OWN = ("HEAD", "index", "logs/HEAD")
+_PATHS_AT_ONCE = 500
+# Later settings win. A copy has another inode and ctime, which is no reason to read it again.
+_SETTINGS = """
+[core]
+    bare = false
+    worktree = ..
+    fsmonitor = false
+    untrackedCache = false
+    checkStat = minimal
+    trustctime = false
+[gc]
+    auto = 0
+"""
+
+
+def top_of(folder: Path) -> Path | None:
+    return next((each for each in (folder, *folder.parents) if Repository.folder_of(each)), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repository:
+    checkout: Path
+    objects: Path
+    files: dict[str, Path]
+    """What a copy needs, by its name in .git."""
+    state: str
+    history: str
+    """Changes with what `git describe` would say of HEAD."""
+
+    @staticmethod
+    def folder_of(checkout: Path) -> Path | None:
+        """In a submodule or a further work tree, .git is a file that names it."""
+        folder = checkout / ".git"
+        with suppress(OSError, ValueError):
+            if folder.is_file():
+                folder = checkout / folder.read_text().removeprefix("gitdir:").strip()
+            return folder if (folder / "HEAD").is_file() else None
+        return None
+
+    @classmethod
+    def at(cls, checkout: Path) -> "Repository | None":
+        if not (own := cls.folder_of(checkout)):
+            return None
+        with suppress(OSError):
+            pointer = own / "commondir"
+            common = own / pointer.read_text().strip() if pointer.exists() else own
+            files = dict(_files(common, _SHARED))
+            files |= _files(own, [*_OWN, *(path.name for path in own.glob("sharedindex.*"))])
+            stamps = {name: file.stat().st_mtime_ns for name, file in files.items()}
+            refs = {n: s for n, s in stamps.items() if "ref" in n or n.endswith("HEAD")}
+            objects = (common / "objects").resolve()
+            return cls(
+                checkout=checkout,
+                objects=objects,
+                files=files,
+                state=digest([objects, stamps]),
+                history=digest(refs),
+            )
+        return None
+
+    def copy_to(self, view: Path) -> None:
+        """Once the view has its files."""
+        folder = view / ".git"
+        remove_tree(folder)
+        for name in ("objects/info", "refs", "logs", "info"):
+            (folder / name).mkdir(parents=True)
+        for name, file in self.files.items():
+            with suppress(FileNotFoundError):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, folder / name)
+        (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{self.objects}\n"))
+        with (folder / "config").open("a") as config:
+            config.write(_SETTINGS)
+        # What the view leaves out is not thereby deleted, which would make the commit dirty.
+        absent = _git(view, "ls-files", "-z", "--deleted").split("\0")
+        absent = [name for name in absent if name and os.path.lexists(self.checkout / name)]
+        for start in range(0, len(absent), _PATHS_AT_ONCE):
+            _git(view, "update-index", "--skip-worktree", "--", *absent[start:][:_PATHS_AT_ONCE])
+        _git(view, "update-index", "-q", "--refresh")
+
+
+def _files(folder: Path, names: tuple[str, ...] | list[str]) -> Iterator[tuple[str, Path]]:
+    for name in names:
+        for path in sorted((folder / name).rglob("*")) or [folder / name]:
+            if path.is_file() and path.suffix != ".lock":
+                yield str(path.relative_to(folder)), path
+
+
+def _git(view: Path, *arguments: str) -> str:
+    command = ["git", "--git-dir=.git", "--literal-pathspecs", *arguments]
+    outcome = process.run(command, cwd=view, env=placeless(os.environ), keep=2**31)
+    return outcome.output if outcome.ok else ""

@@ -1,0 +1,265 @@
+"""What a project's CMake files say, as far as can be told without running them.
+
+It follows `add_subdirectory` and `include` through every branch, and keeps the project's own
+commands apart from those of the projects that it vendors.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from harness.cmake.language import commands
+from harness.system.files import digest
+
+_VENDORED = re.compile(
+    r"(third|3rd)[-_]?party(libs)?|vendor(ed)?|ext|extern(als?)?|_?deps|dependencies|contrib"
+    r"|submodules|subprojects|(googletest|gtest|gmock|catch2|doctest)([-_.]?(release-)?[\d.]+)?",
+    re.IGNORECASE,
+)
+_OWN_FOLDER = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
+_SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
+_DEEPEST = 100
+_LONGEST_VALUE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    name: str
+    arguments: tuple[str, ...]
+    """As written, but with the start of a name such as `${PROJECT_NAME}_TESTS` filled in."""
+    conditions: tuple[tuple[str, ...], ...] = ()
+    """Those of the `if`s around it, across files. That of an `else` begins with `ELSE`."""
+    in_function: bool = False
+    vendored: bool = False
+
+    @property
+    def first(self) -> str:
+        return self.arguments[0] if self.arguments else ""
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    default: str
+    help: str = ""
+    is_switch: bool = False
+
+
+@dataclass(kw_only=True)
+class Survey:
+    source: Path
+    name: str = ""
+    calls: list[Call] = field(default_factory=list)
+    files: dict[Path, str] = field(default_factory=dict)
+    outside: set[Path] = field(default_factory=set)
+    """What it names by a path that leads out of the source folder."""
+    vendored: set[Path] = field(default_factory=set)
+    minimums: list[str] = field(default_factory=list)
+    """The versions whose policies it asks for, vendored projects too."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([[str(path), text] for path, text in self.files.items()])
+
+    @cached_property
+    def own(self) -> list[Call]:
+        return [call for call in self.calls if not call.vendored]
+
+    @cached_property
+    def declared(self) -> dict[str, Declared]:
+        """The project's own cache variables."""
+        return dict(_declarations(reversed(self.own)))
+
+    @cached_property
+    def declared_by_others(self) -> set[str]:
+        theirs = _declarations(call for call in self.calls if call.vendored)
+        return {name for name, _ in theirs} - self.declared.keys()
+
+    @cached_property
+    def packages(self) -> set[str]:
+        """What it, or what it vendors, looks for with `find_package`."""
+        return {call.first for call in self.calls if call.name == "find_package"}
+
+    @cached_property
+    def text(self) -> str:
+        """Every command, without the comments."""
+        return "\n".join(f"{call.name}({call.text})" for call in self.calls)
+
+    def with_cache(self, cache: Mapping[str, str]) -> "Survey":
+        """With the variables in its name that only running its files brought to light."""
+        prefix = re.compile("[-_]?".join(squeezed(self.name)) + "_", re.IGNORECASE)
+        known = {*self.declared, *self.declared_by_others}
+        if not (new := [name for name in cache if prefix.match(name) and name not in known]):
+            return self
+        calls = [Call(name="set", arguments=(n, cache[n], "CACHE", "STRING", "")) for n in new]
+        return replace(self, calls=self.calls + calls + [Call(name="if", arguments=tuple(new))])
+
+
+def is_vendored_path(folder: Path, project: str) -> bool:
+    """By its name alone. A project may be named as one that others vendor."""
+    parts = (part for part in folder.parts if not project.lower().startswith(part.lower()))
+    return any(map(_VENDORED.fullmatch, parts))
+
+
+def squeezed(name: str) -> str:
+    return re.sub(r"[^A-Z0-9]", "", name.upper())
+
+
+def _declarations(calls: Iterator[Call]) -> Iterator[tuple[str, Declared]]:
+    for call in calls:
+        words = (*call.arguments, "", "", "")
+        if call.name in ("option", "cmake_dependent_option"):
+            yield words[0], Declared(default=words[2] or "OFF", help=words[1], is_switch=True)
+        elif call.name == "set" and "CACHE" in words[1:] and "FORCE" not in words:
+            at = words.index("CACHE", 1)
+            default, kind, about = ";".join(words[1:at]), words[at + 1], words[at + 2]
+            if kind != "INTERNAL":
+                yield words[0], Declared(default=default, help=about, is_switch=kind == "BOOL")
+
+
+def survey(source: Path) -> Survey:
+    found = Survey(source=source)
+    names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), str(source))
+    _Reader(found, names, Call(name="", arguments=())).read(source / "CMakeLists.txt")
+    return found
+
+
+@dataclass
+class _Reader:
+    """Of one file."""
+
+    found: Survey
+    variables: dict[str, str]
+    around: Call
+    """The command that led here."""
+    depth: int = 0
+
+    def read(self, file: Path) -> None:
+        file = Path(os.path.normpath(file))
+        if file in self.found.files or self.depth > _DEEPEST or not os.path.isfile(file):  # noqa: PTH113
+            return
+        try:
+            self.found.files[file] = text = file.read_bytes().decode("utf-8-sig", "replace")
+        except OSError:
+            return
+        conditions, functions = list(self.around.conditions), int(self.around.in_function)
+        for name, written in commands(text):
+            arguments = tuple(self._filled(word, r"(?=_)") for word in written)
+            own_branch = conditions[len(self.around.conditions) :]
+            if name in ("elseif", "else", "endif") and own_branch:
+                conditions.pop()
+            functions += (name in ("function", "macro")) - (name in ("endfunction", "endmacro"))
+            call = Call(
+                name=name,
+                arguments=arguments,
+                conditions=tuple(conditions),
+                in_function=functions > 0,
+                vendored=self.around.vendored,
+            )
+            self.found.calls.append(call)
+            self._follow(call, file)
+            if name in ("if", "elseif"):
+                conditions.append(arguments)
+            elif name == "else" and own_branch:
+                conditions.append(("ELSE", *own_branch[-1]))
+
+    def _filled(self, text: str, followed_by: str = "") -> str:
+        pattern = r"\$\{(\w+)\}" + followed_by
+        return re.sub(pattern, lambda found: self.variables.get(found[1], found[0]), text)
+
+    def _follow(self, call: Call, file: Path) -> None:
+        words = [self._filled(word) for word in call.arguments]
+        here = Path(self.variables["CMAKE_CURRENT_SOURCE_DIR"])
+        self._note_ways_out(words, here)
+        if not words:
+            return
+        self._track(call.name, words, here)
+        if call.name == "add_subdirectory":
+            # A name that only running would give, as in a loop, may be any of the folders.
+            pattern = re.sub(r"\$\{.*\}", "*", words[0])
+            unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
+            with suppress(ValueError, OSError):
+                for folder in sorted(here.glob(pattern)) if unknown else [here / words[0]]:
+                    self._enter(Path(os.path.normpath(folder)), call)
+        elif call.name == "include":
+            modules = self.variables.get("CMAKE_MODULE_PATH", "").split(";")
+            for path in [here / words[0], *(here / m / f"{words[0]}.cmake" for m in modules)]:
+                self.variables["CMAKE_CURRENT_LIST_DIR"] = str(path.parent)
+                _Reader(self.found, self.variables, call, self.depth + 1).read(path)
+            self.variables["CMAKE_CURRENT_LIST_DIR"] = str(file.parent)
+        elif call.name in ("cmake_minimum_required", "cmake_policy") and words[0] == "VERSION":
+            self.found.minimums += re.findall(r"\d+\.\d+", "".join(words[1:2]).split("...")[-1])[:1]
+
+    def _track(self, command: str, words: list[str], here: Path) -> None:
+        """Keeps the values of variables, where they are plain."""
+        values: dict[str, str] = {}
+        match [command, *words]:
+            case ["project", name, *_]:
+                self.found.name = self.found.name or name
+                values = {"PROJECT_NAME": name, "CMAKE_PROJECT_NAME": self.found.name}
+                values |= dict.fromkeys(("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"), str(here))
+            case ["set", name, *rest]:
+                values[name] = ";".join(rest[: rest.index("CACHE")] if "CACHE" in rest else rest)
+            case ["list", "APPEND" | "PREPEND" | "INSERT", "CMAKE_MODULE_PATH" as name, *rest]:
+                values[name] = ";".join([self.variables.get(name, ""), *rest])
+            case ["string", "TOUPPER", text, name]:
+                values[name] = text.upper()
+            case ["get_filename_component", name, path, "DIRECTORY" | "PATH", *_]:
+                values[name] = f"{path}/.."
+            case ["cmake_path", "GET", path, "PARENT_PATH", name] if path in self.variables:
+                values[name] = f"{self.variables[path]}/.."
+            case ["get_filename_component", name, path, "ABSOLUTE" | "REALPATH", *_]:
+                values[name] = str(here / path)
+        self.variables |= {n: v for n, v in values.items() if len(v) < _LONGEST_VALUE}
+
+    def _note_ways_out(self, words: list[str], here: Path) -> None:
+        source = self.found.source
+        for item in (part for each in words if ".." in each for part in each.split(";")):
+            word = re.sub(r"^\$<BUILD_INTERFACE:(.*)>$", r"\1", item)
+            if "$" in word or (word.startswith("/") and not word.startswith(str(source))):
+                continue
+            # Of a pattern for file(GLOB), the part that is a folder.
+            path = Path(os.path.normpath(here / re.sub(r"[^/]*[*?].*", "", word)))
+            if not path.is_relative_to(source) and os.path.exists(path):  # noqa: PTH110
+                self.found.outside.add(path)
+
+    def _enter(self, folder: Path, call: Call) -> None:
+        if not call.vendored and self._is_vendored(folder):
+            self.found.vendored.add(folder)
+            call = replace(call, vendored=True)
+        variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, str(folder))
+        _Reader(self.found, variables, call, self.depth + 1).read(folder / "CMakeLists.txt")
+
+    def _is_vendored(self, folder: Path) -> bool:
+        source = self.found.source
+        if is_vendored_path(Path(os.path.relpath(folder, source)), self.found.name):
+            return True
+        inner = _project_name(folder)
+        if not inner or _OWN_FOLDER.fullmatch(folder.name) or "$" in inner:
+            return False
+        ours, theirs = squeezed(self.found.name), squeezed(inner)
+        if theirs.startswith((ours, ours.removeprefix("LIB") or ours)) or theirs.endswith(ours):
+            return False
+        # A project of another name is vendored, unless the top one is only a list of such.
+        top = {name for name, _ in commands(self.found.files[source / "CMakeLists.txt"])}
+        is_a_list = top.isdisjoint({"add_library", "add_executable"}) and all(
+            _project_name(file.parent) for file in source.glob("src/CMakeLists.txt")
+        )
+        marks = (".git", "LICEN[CS]E*", "COPYING*")
+        return not is_a_list or any(any(folder.glob(mark)) for mark in marks)
+
+
+def _project_name(folder: Path) -> str | None:
+    with suppress(OSError):
+        text = (folder / "CMakeLists.txt").read_bytes().decode(errors="replace")
+        return next(
+            (words[0] for name, words in commands(text) if name == "project" and words), None
+        )
+    return None

@@ -1,0 +1,109 @@
+"""Finds a project's own variables for its standards and its GPU architectures."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.cmake.language import references
+from harness.cmake.survey import Survey
+
+_REFERENCE = r"\$\{(\w+)\}"
+_STANDARD = r"((c|gnu)\+\+|cxx_std_)?(98|11|14|17|2[0-9a-c])"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Meaning:
+    cmake: str
+    """CMake's own variable for it."""
+    uses: str
+    """Matches a command that puts a variable to that use, with the variable as a group."""
+    names: str
+    values: str
+
+
+CXX_STANDARD = Meaning(
+    cmake="CMAKE_CXX_STANDARD",
+    uses=rf"(?:CXX_STANDARD |cxx_std_|[-/]std[=:](?:c\+\+|gnu\+\+)?){_REFERENCE}",
+    names=r"(.*_)?(CXX|CPP)_?(STANDARD|STD|DIALECT)(_VERSION)?",
+    values=rf"({_STANDARD})?",
+)
+CUDA_STANDARD = Meaning(
+    cmake="CMAKE_CUDA_STANDARD",
+    uses=rf"(?:CUDA_STANDARD |cuda_std_){_REFERENCE}",
+    names=r"(.*_)?CUDA_(STANDARD|STD)",
+    values=rf"({_STANDARD})?",
+)
+CUDA_ARCHITECTURES = Meaning(
+    cmake="CMAKE_CUDA_ARCHITECTURES",
+    uses=rf"(?:CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]){_REFERENCE}",
+    names=r"(.*_)?(CUDA|NVCC)_(ARCH(S|ITECTURES?)?(_LIST)?|COMPUTE_CAPABILIT(Y|IES))",
+    values=r"(?i)((sm_)?\d[\d.]*[af]?(\+PTX|-real|-virtual)?[;, ]*|native|all|all-major|auto)*",
+)
+HIP_ARCHITECTURES = Meaning(
+    cmake="CMAKE_HIP_ARCHITECTURES",
+    uses=rf"(?:HIP_ARCHITECTURES |--offload-arch=){_REFERENCE}",
+    names=r"(.*_)?((HIP|ROCM)_ARCH(S|ITECTURES)?|(AMD)?GPU_TARGETS)",
+    values=r"(gfx[\w:+-]+[;, ]*|native|all)*",
+)
+
+
+def own_variables(survey: Survey, meaning: Meaning) -> dict[str, str]:
+    """Those that a define can set, with their defaults, the likeliest first."""
+    scores: Counter[str] = Counter()
+    for call in survey.own:
+        for used in re.findall(meaning.uses, call.text):
+            for name in _origins(used, survey, [used]):
+                # CMake's own variable reaches every target, where a property reaches one.
+                scores[name] += 100 if call.first == meaning.cmake else 1
+    for name in survey.declared:
+        if re.fullmatch(meaning.names, name.upper()):
+            scores[name] += 0
+    found = {name: default_of(name, survey) for name, _ in scores.most_common()}
+    return {
+        name: default
+        for name, default in found.items()
+        if not name.startswith("CMAKE_")
+        and (name in survey.declared or _sounds_like(name, meaning, survey))
+        and ("$" in default or re.fullmatch(meaning.values, default))
+        and (meaning is not CXX_STANDARD or not re.search("CUDA|HIP", name.upper()))
+    }
+
+
+def default_of(name: str, survey: Survey) -> str:
+    if name in survey.declared:
+        return survey.declared[name].default
+    return next(
+        (";".join(c.arguments[1:]) for c in survey.own if c.name == "set" and c.first == name), ""
+    )
+
+
+def _sounds_like(name: str, meaning: Meaning, survey: Survey) -> bool:
+    """Whether a variable that is never declared is for the user, and not a function's own."""
+    outside = (c for c in survey.own if not c.in_function and name in references(c.text))
+    return bool(re.fullmatch(meaning.names, name.upper()) or any(outside)) and name[0].isalpha()
+
+
+def _origins(name: str, survey: Survey, seen: Sequence[str]) -> Iterator[str]:
+    """The variable, if a define would hold; else those that it takes its value from."""
+    sources = [
+        call
+        for call in survey.own
+        if (call.name in ("set", "foreach") and call.first == name)
+        or (call.name == "string" and call.first == "REPLACE" and call.arguments[3:4] == (name,))
+    ]
+    # `if(NOT DEFINED X)` guards a default, and `set(X ${X})` keeps the value.
+    overwriting = [
+        call
+        for call in sources
+        if name not in references(call.text)
+        and not any(name in " ".join(condition) for condition in call.conditions)
+    ]
+    if name in survey.declared or not overwriting:
+        yield name
+        return
+    for call in overwriting:
+        lists = call.arguments[3:] if call.arguments[1:3] == ("IN", "LISTS") else ()
+        for other in (*references(call.text), *lists):
+            if other not in seen and len(seen) < 5:
+                yield from _origins(other, survey, [*seen, other])

@@ -1,0 +1,143 @@
+"""`harness init`: writes down what can be inferred of a project, as a matrix with a noxfile."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.cmake import inference
+from harness.cmake.cuda_use import cuda_switch, needs_cuda
+from harness.cmake.survey import Survey, survey
+from harness.engine.context import Options
+from harness.engine.planning import plan_on
+from harness.engine.running import execute
+from harness.matrix.load import load_matrix
+from harness.model import events
+from harness.model.errors import UsageError
+from harness.model.matrix import Inference, Matrix
+from harness.model.results import CellResult, Status
+from harness.toolchains.host import Host
+
+MATRIX = Path("matrices/default.toml")
+_NOXFILE = 'import harness.nox\n\nharness.nox.sessions("matrices")\n'
+_USUAL_AXES = {"compiler": ["gcc", "clang"], "std": ["17", "20"]}
+
+
+def init(
+    folder: Path,
+    source: Path,
+    axes: Mapping[str, Sequence[str]],
+    defines: Mapping[str, str],
+    *,
+    offline: bool,
+) -> Iterator[str]:
+    """Yields what it has to say as it goes."""
+    file, noxfile = folder / MATRIX, folder / "noxfile.py"
+    if file.exists():
+        raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
+    found = survey(load_matrix(source=source).project.source)
+    axes = {**_USUAL_AXES, "backend": ["cuda-sm90" if needs_cuda(found) else "cpu"], **axes}
+    matrix = load_matrix(source=source, axes=axes, defines=defines)
+    yield f"Configuring {found.source} once, to see what it needs."
+    inferred, trial = _try(matrix, found, offline=offline)
+    yield from map(str, inferred)
+    if trial.status is not Status.BUILT:
+        yield f"{trial.id} is {trial.status}: {trial.reason}"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    lines = _lines(file, found, matrix, inferred, trial)
+    file.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    if noxfile.exists():
+        yield f"Wrote {file}. Add this to {noxfile}, which was left as it is:\n\n{_NOXFILE}"
+    else:
+        noxfile.write_text(_NOXFILE)
+        yield f"Wrote {file} and {noxfile}."
+    yield f"Next: nox -s build-{matrix.cells[0].value('backend')}"
+
+
+def _try(matrix: Matrix, found: Survey, *, offline: bool) -> tuple[list[Inference], CellResult]:
+    """Configures one cell; the last standard's, as a project's own choice is seldom the newest."""
+    first = matrix.cells[0]
+    cell = [c for c in matrix.cells if c.compiler == first.compiler][-1]
+    inferred: list[Inference] = []
+
+    def listen(event: events.Event) -> None:
+        if isinstance(event, events.Inferred):
+            inferred.append(event.inference)
+
+    host = Host(offline=offline)
+    plan = plan_on(host, replace(matrix, cells=(cell,)), ())
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        report, work = Path(scratch, "run"), Path(scratch, "work")
+        options = Options(report=report, work=work, build_only=True, configure_only=True)
+        result = execute(plan, options, host=host, listeners=[listen])
+    if result.exit_code > 128:
+        raise KeyboardInterrupt
+    given = matrix.overrides[-1].defines
+    inferred = inferred or [each for each in inference.of_project(found) if each.name not in given]
+    return [*plan.matrix.needs.inferred, *inferred], result.cells[0]
+
+
+def _lines(
+    file: Path, found: Survey, matrix: Matrix, inferred: Sequence[Inference], trial: CellResult
+) -> Iterator[str]:
+    def under(*keys: str) -> Iterator[Inference]:
+        return (each for each in inferred if each.key.partition(".")[0] in keys)
+
+    yield f"# What `nox -s build-{matrix.cells[0].value('backend')}` and `harness run` build."
+    yield from ("format = 1", "", "[project]")
+    yield f"source = {_toml(os.path.relpath(found.source, file.resolve().parent))}"
+    for each in under("std_variable", "targets", "cuda_components"):
+        yield from (_comment(each), f"{each.key} = {_toml(each.value)}")
+    for each in under("python"):
+        yield from (_comment(each), 'python = "python3"')
+    if "force_std" in (trial.reason or ""):
+        yield "# The project overwrites the C++ standard, so its cells are mismatches without this."
+        yield "# force_std = true"
+    yield from ("", "[project.defines]")
+    for each in under("defines"):
+        yield from (_comment(each), f"{_key(each.name)} = {_toml(each.value)}")
+    for name, value in matrix.overrides[-1].defines.items():
+        yield f"{_key(name)} = {_toml(value)}"
+    yield from ("", "[axes]")
+    for axis, values in _axes(matrix).items():
+        yield f"{axis} = {_toml(values)}"
+    yield from ('# config = ["Release", "Debug"]', '# sanitizer = ["none", "address+undefined"]')
+    for each in under("axis"):
+        yield f"# {each.name} follows the cell by itself: {each.reason}."
+    if switch := cuda_switch(found):
+        for backend, value in (("cpu", "false"), ("cuda-*", "true")):
+            yield from ("", "[[override]]", f'when = {{ backend = "{backend}" }}')
+            yield f"defines = {{ {_key(switch)} = {value} }}"
+    for each in under("dependencies"):
+        yield from (
+            "",
+            _comment(each),
+            f"[dependencies.{each.value}]",
+            f"python = {_toml(each.value)}",
+        )
+    for each in under("pytest"):
+        yield from ("", _comment(each), "[[pytest]]", f"path = {_toml(each.value)}")
+
+
+def _axes(matrix: Matrix) -> dict[str, list[str | int]]:
+    axes: dict[str, dict[str | int, None]] = {}
+    for cell in matrix.cells:
+        program = cell.compiler.program
+        for axis, value in cell.axes.items():
+            axes.setdefault(axis, {})[program if axis == "compiler" and program else value] = None
+    return {axis: list(values) for axis, values in axes.items()}
+
+
+def _comment(each: Inference) -> str:
+    return f"# Inferred: {each.reason}."
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else _toml(name)
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,71 @@
+"""The cores and the memory that this process may use, within its container's limits."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Memory:
+    total: int
+    free: int
+
+
+class Limits:
+    """Reads cgroups of version 1 and 2. Every group above this process's own limits it too."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._groups = list(_groups(root))
+
+    def cores(self) -> int:
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+        counts = [len(usable) or os.cpu_count() or 1]
+        for group in self._groups:
+            old = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+            match _numbers(group / "cpu.max") or old:
+                case [quota, period] if quota > 0 and period > 0:
+                    counts.append(math.ceil(quota / period))
+        return min(counts)
+
+    def memory(self) -> Memory:
+        host = psutil.virtual_memory()
+        total, free = host.total, host.available
+        for group in self._groups:
+            for limit in _numbers(group / "memory.max") or _numbers(
+                group / "memory.limit_in_bytes"
+            ):
+                if limit < host.total:
+                    total, free = min(total, limit), min(free, limit - _held(group))
+        return Memory(total, free)
+
+
+def _groups(root: Path) -> Iterator[Path]:
+    mount = root / "sys/fs/cgroup"
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or {"cpu", "memory"} & set(controllers.split(",")):
+                # In a container the path may be the host's, with only its end mounted.
+                own = Path(path.lstrip("/"))
+                yield from (mount / controllers / group for group in (own, *own.parents))
+
+
+def _numbers(file: Path) -> list[int]:
+    """None if it is absent, or says `max`."""
+    with suppress(OSError, ValueError):
+        return [int(word) for word in file.read_text().split()]
+    return []
+
+
+def _held(group: Path) -> int:
+    """Without the page cache, which the kernel gives up when it must."""
+    with suppress(OSError, ValueError):
+        figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        names = ("anon", "shmem") if "anon" in figures else ("total_rss", "total_shmem")
+        return sum(int(figures.get(name, 0)) for name in names)
+    return 0

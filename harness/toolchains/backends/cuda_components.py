@@ -1,0 +1,42 @@
+"""The libraries of a CUDA toolkit that a minimal install leaves out."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from harness.toolchains.conda import Bundle
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Part
+from harness.toolchains.tables import TABLES
+
+_COMPONENTS = TABLES["cuda_components"]
+
+
+def packages(components: Collection[str]) -> list[str]:
+    return [_COMPONENTS[name]["package"] for name in sorted(components)]
+
+
+def part(components: Collection[str], version: str, includes: Sequence[Path], host: Host) -> Part:
+    """A toolkit gets those that it lacks, of its own release, beside it."""
+    folders = [*includes, Path("/usr/include")]
+    folders += [root / "extras/CUPTI/include" for f in includes for root in f.resolve().parents[:3]]
+    lacking = [
+        name
+        for name in sorted(components)
+        if not any((folder / _COMPONENTS[name]["header"]).exists() for folder in folders)
+    ]
+    if not lacking:
+        return Part()
+    short = version.rpartition(".")[0]
+    specs = (*packages(lacking), f"cuda-version={short}")
+    names = ", ".join(_COMPONENTS[name]["title"] for name in lacking)
+    bundle = Bundle(name=f"{names} {short}", specs=specs, optional=True)
+    if not bundle.installed:
+        pattern = f"(?i){'|'.join(lacking)}"
+        return host.pending(bundle, pattern=pattern, remedy="set CUDA_HOME to a full toolkit")
+    root = next(bundle.prefix.glob("targets/*"), bundle.prefix)
+    headers = ("-isystem", str(root / "include"))
+    return Part(
+        flags={"CXX": headers, "CUDA": headers},
+        search={"CMAKE_LIBRARY_PATH": root / "lib", "CMAKE_INCLUDE_PATH": root / "include"},
+        uses=(bundle.prefix,),
+    )

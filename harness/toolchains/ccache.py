@@ -1,0 +1,42 @@
+"""The compiler cache, which every cell is offered and none is held up for."""
+
+import os
+import shutil
+from pathlib import Path
+
+from harness.system import usage
+from harness.system.files import cache_folder
+from harness.toolchains.compilers import Compiler
+from harness.toolchains.conda import Bundle
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Part
+
+LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA"))
+_BUNDLE = Bundle(name="ccache", specs=("ccache",), optional=True)
+
+
+def part(compiler: Compiler, host: Host) -> Part:
+    program = shutil.which("ccache") or (_BUNDLE.installed and _BUNDLE.prefix / "bin" / "ccache")
+    if not program:
+        return Part() if host.offline else Part(installs=(_BUNDLE,))
+    return Part(
+        defines=dict.fromkeys(LAUNCHERS, str(program)),
+        env={
+            "CCACHE_DIR": os.getenv("CCACHE_DIR") or str(cache_folder() / "ccache"),
+            # ccache knows a compiler by its file, which for a wrapper says nothing.
+            "CCACHE_NAMESPACE": str(compiler),
+        },
+        uses=(_BUNDLE.prefix,) if _BUNDLE.installed else (),
+    )
+
+
+def build_variables(base: Path | None) -> dict[str, str]:
+    """With a `base`, paths under it are made relative, so that other cells can hit.
+
+    They overrule the user's own ccache settings, which may trade right results for hits.
+    """
+    variables = {"CCACHE_BASEDIR": str(base or ""), "CCACHE_SLOPPINESS": ""}
+    variables["CCACHE_NOHASHDIR" if base else "CCACHE_HASHDIR"] = "1"
+    if not os.getenv("CCACHE_DIR"):
+        variables["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
+    return variables

@@ -1,0 +1,108 @@
+"""Resolves a matrix's dependencies for one cell, without fetching or building any."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from harness.model.matrix import Archive, Dependency
+from harness.model.versions import release, satisfies
+from harness.system import fetch
+from harness.toolchains import python
+from harness.toolchains.conda import Bundle
+from harness.toolchains.downloads import Download
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Part, SourceBuild, Unavailable
+
+
+def parts(
+    dependencies: Sequence[Dependency], interpreter: Path | None, cuda: str | None, host: Host
+) -> Iterator[Part]:
+    """`cuda` is the version of the cell's toolkit."""
+    from_conda = []
+    for each in dependencies:
+        if prefix := _installed(each):
+            yield at(prefix, each.variable)
+        elif each.python:
+            assert interpreter
+            yield at(python.package_folder(interpreter, each.python, host), each.variable)
+        elif each.git and each.commit:
+            filler = partial(fetch.from_git, each.git, each.commit)
+            source = Download(name=each.name, identity=each.commit, origin=each.git, filler=filler)
+            build = SourceBuild(
+                source=source,
+                subdirectory=each.subdirectory,
+                defines=each.defines,
+                variable=each.variable,
+            )
+            yield from (_needing(source, host), Part(builds=(build,)))
+        elif each.archives:
+            archive = _archive_for(each, cuda)
+            filler = partial(fetch.from_archive, archive.url, archive.sha256)
+            content = Download(
+                name=each.name, identity=archive.sha256, origin=archive.url, filler=filler
+            )
+            yield from (_needing(content, host), at(content.prefix, each.variable))
+        else:
+            from_conda.append(each)
+    yield from _from_conda(from_conda, host) if from_conda else ()
+
+
+def at(prefix: Path, variable: str | None) -> Part:
+    return Part(prefixes=(prefix,), defines={variable: str(prefix)} if variable else {})
+
+
+def _installed(each: Dependency) -> Path | None:
+    """Its prefix on this host. None if it is to come from elsewhere."""
+    if given := os.getenv(each.prefix_env or ""):
+        prefix, remedy = Path(given).absolute(), f"Correct {each.prefix_env}"
+    elif each.prefix:
+        prefix, remedy = each.prefix, "Install it there, or correct its prefix"
+    elif each.git or each.archives or each.conda or each.python:
+        return None
+    else:
+        raise Unavailable(
+            f"{each.prefix_env} is not set. Set it to where {each.name} is installed."
+        )
+    if not prefix.is_dir():
+        raise Unavailable(f"{each.name} is not at {prefix}, which is no folder. {remedy}.")
+    return prefix
+
+
+def _needing(download: Download, host: Host) -> Part:
+    if download.installed:
+        return Part(uses=(download.prefix,))
+    if host.offline and not fetch.is_local(download.origin):
+        raise Unavailable(
+            f"{download.name} is not in the cache. Run without --offline to fetch it."
+        )
+    return Part(installs=(download,), uses=(download.prefix,))
+
+
+def _archive_for(each: Dependency, cuda: str | None) -> Archive:
+    """The newest that is not above the cell's SDK. One for no SDK serves where none names one."""
+    for_cuda = sorted((a for a in each.archives if a.cuda), key=lambda a: release(a.cuda or ""))
+    if cuda and for_cuda:
+        if fitting := [a for a in for_cuda if satisfies(cuda, f">={a.cuda}")]:
+            return fitting[-1]
+        raise Unavailable(
+            f"the oldest archive of {each.name} is for CUDA {for_cuda[0].cuda}, and the toolkit "
+            f"is {cuda}. Add an archive, or choose a newer toolkit with the cuda axis."
+        )
+    if plain := [archive for archive in each.archives if not archive.cuda]:
+        return plain[0]
+    raise Unavailable(
+        f"every archive of {each.name} is for CUDA. Add one without `cuda`, or give the "
+        'dependency when = { backend = "cuda-*" }.'
+    )
+
+
+def _from_conda(dependencies: Sequence[Dependency], host: Host) -> Iterator[Part]:
+    """In one prefix, so that they agree on the versions of what they share."""
+    specs = tuple(spec for each in dependencies for spec in each.conda)
+    bundle = Bundle(name=" and ".join(each.name for each in dependencies[:3]), specs=specs)
+    if not bundle.installed:
+        host.offer(bundle, f"check the spelling of {', '.join(specs)}")
+        yield Part(installs=(bundle,))
+    yield Part(uses=(bundle.prefix,))
+    yield from (at(bundle.prefix, each.variable) for each in dependencies)

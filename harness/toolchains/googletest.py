@@ -1,0 +1,101 @@
+"""A GoogleTest that links in the cell: the user's, conda-forge's, or one built from source."""
+
+import os
+import platform
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from threading import Event
+
+from harness.model.errors import HostError
+from harness.system import fetch, process
+from harness.system.apt import Apt
+from harness.toolchains.compilers import Compiler
+from harness.toolchains.conda import Bundle
+from harness.toolchains.downloads import Download
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Part, SourceBuild
+from harness.toolchains.tables import TABLES
+
+_HINTS = ("GTest_DIR", "GTest_ROOT", "GTEST_ROOT", "CMAKE_PREFIX_PATH")
+_FILES = ("GTestConfig.cmake", "lib*/libgtest.*", "lib/*-linux-gnu/libgtest.*")
+_SYSTEM_SOURCES = Path("/usr/src/googletest")
+_MISSED = r'NOT find GTest|(by|package) "?GTest\b|gtest\.h\W+(No such|file not)'
+_REMEDY = "add its prefix to CMAKE_PREFIX_PATH"
+# Libraries that were built without these do not link, or do not work, with code that has them.
+_OTHER_ABI = re.compile(
+    r"-stdlib=libc\+\+|_GLIBCXX_USE_CXX11_ABI=0|-D_GLIBCXX_DEBUG\b|-m32\b|-fsanitize=\S*memory"
+    r"|--?target[= ]|(^|\s)-static(\s|$)"
+)
+_CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
+
+
+def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
+    flags = " ".join(value for name, value in defines.items() if name.endswith("_FLAGS"))
+    is_cross = compiler.machine not in (None, platform.machine())
+    return is_cross or bool(_OTHER_ABI.search(flags)) or any(map(defines.get, _CROSS))
+
+
+def part(
+    std: int | None,
+    settings: Mapping[str, str],
+    prefixes: Sequence[Path],
+    host: Host,
+    *,
+    sees_system: bool,
+    from_source: bool,
+    by_name: bool,
+) -> Part:
+    """`by_name` is for a project that links `gtest` with no `find_package`."""
+    hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
+    hinted = [Path(prefix) for hint in hints for prefix in re.split("[:;]", hint) if prefix]
+    # What the environment leads to was not built for this one cell.
+    named = [Path(settings[name]) for name in _HINTS if name in settings]
+    ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
+    system = [Path(p) for p in ("/usr/local", "/usr") if sees_system and p not in ignored]
+    places = [*prefixes, *named] if from_source else [*prefixes, *hinted, *system]
+    if any(any(prefix.glob(file)) for prefix in places for file in _FILES):
+        return Part()
+    if from_source:
+        return _from_source(host, by_name=by_name)
+    specs = TABLES["gtest_for_standard"]
+    spec = specs.get(str(std), specs["default"])
+    name = f"GoogleTest for C++{std}" if str(std) in specs else "GoogleTest"
+    bundle = Bundle(name=name, specs=(spec, "gmock"), optional=True)
+    if not bundle.installed:
+        return host.pending(bundle, pattern=_MISSED, remedy=_REMEDY)
+    found = Part(search={"CMAKE_PREFIX_PATH": bundle.prefix}, uses=(bundle.prefix,))
+    return found.on_default_paths(bundle.prefix) if by_name else found
+
+
+def _from_source(host: Host, *, by_name: bool) -> Part:
+    source = Download(
+        name="GoogleTest's sources",
+        identity="",
+        origin="its distributor",
+        filler=_fetch,
+        optional=True,
+    )
+    if not source.installed and not _SYSTEM_SOURCES.is_dir():
+        return host.pending(source, pattern=_MISSED, remedy="set GTest_ROOT to one for this cell")
+    build = SourceBuild(source=source, name="GoogleTest", on_default_paths=by_name)
+    installs = () if source.installed else (source,)
+    return Part(builds=(build,), installs=installs, uses=(source.prefix,))
+
+
+def _fetch(scratch: Path, stop: Event) -> Path:
+    """The distribution's copy where there is one, since a build host may reach nothing else."""
+    if _SYSTEM_SOURCES.is_dir():
+        return Path(shutil.copytree(_SYSTEM_SOURCES, scratch / "copy"))
+    if Apt.is_here():
+        try:
+            with Apt(stop) as apt:
+                apt.get("download", "googletest", into=scratch)
+        except HostError:
+            pass
+        for package in scratch.glob("*.deb"):
+            if process.run(["dpkg-deb", "--extract", package, scratch], stop=stop).ok:
+                return scratch / _SYSTEM_SOURCES.relative_to("/")
+    release = TABLES["gtest_sources"]
+    return fetch.from_archive(release["url"], release["sha256"], scratch, stop)

@@ -1,0 +1,70 @@
+"""Points an installed compiler at the host's C library, and so at every library under /usr.
+
+conda-forge's compilers come with a sysroot of their own, and see nothing else. A project that
+builds with the distribution's compiler would then fail with them for want of a library.
+"""
+
+import shutil
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from harness.system import process
+from harness.system.files import replacing
+from harness.toolchains.families.base import Family, HostLibc
+
+_PROBE = """
+#include <climits>
+#include <cmath>
+#include <iostream>
+#include <mutex>
+#include <thread>
+int main() { std::thread([] { std::cout << std::sqrt(PATH_MAX); }).join(); }
+"""
+
+
+def host_libc() -> HostLibc | None:
+    """None on a host without the C library's headers, where only the own sysroot can work."""
+    multiarch = sysconfig.get_config_var("MULTIARCH") or "none"
+    folders = (Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib"))
+    libraries = next((folder for folder in folders if (folder / "crt1.o").exists()), None)
+    if not libraries or not Path("/usr/include/stdio.h").exists():
+        return None
+    return HostLibc(libraries=libraries, headers=Path("/usr/include", multiarch))
+
+
+def own_sysroots(prefix: Path) -> list[Path]:
+    return list(prefix.glob("*/sysroot"))
+
+
+def adopt(family: Family, libc: HostLibc, prefix: Path) -> None:
+    """Leaves the compiler as it was, unless it then builds a program that runs."""
+    changes = family.hosted(prefix, libc)
+    before = {path: path.read_text() for path in changes if path.exists()}
+    for path, text in changes.items():
+        _write(path, text)
+    aside = {root: root.rename(root.with_name("aside")) for root in own_sysroots(prefix)}
+    if _works(prefix / "bin" / family.cxx, prefix):
+        for folder in aside.values():
+            shutil.rmtree(folder)
+        return
+    for root, folder in aside.items():
+        folder.rename(root)
+    for path in changes:
+        path.unlink()
+    for path, text in before.items():
+        _write(path, text)
+
+
+def _write(path: Path, text: str) -> None:
+    # The file may be a hard link into the downloads, which other prefixes share.
+    with replacing(path) as draft:
+        draft.write_text(text)
+
+
+def _works(cxx: Path, prefix: Path) -> bool:
+    with tempfile.TemporaryDirectory(prefix="harness-") as name:
+        source, program = Path(name, "probe.cpp"), Path(name, "probe")
+        source.write_text(_PROBE)
+        flags = ["-pthread", "-Xlinker", "-rpath", "-Xlinker", str(prefix / "lib")]
+        return process.ask([cxx, *flags, source, "-o", program]).ok and process.ask([program]).ok

@@ -1,0 +1,51 @@
+"""Adds up a preset, the toolchain's parts and the matrix's settings. Later layers win."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from harness.model.matrix import Override
+from harness.toolchains.parts import Part
+
+_FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS"}
+_TOP_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
+
+
+def defines(preset: Override, parts: Sequence[Part], settings: Override) -> dict[str, str]:
+    """Flags from every layer add up."""
+    ours = {name: value for part in parts for name, value in part.defines.items()}
+    for name in (name for part in parts for name in part.withdrawn):
+        ours.pop(name, None)
+    found = {**preset.defines, **ours, **settings.defines}
+    env = {**os.environ, **preset.env, **settings.env}
+
+    def add_up(name: str, first: str | None, between: str, separator: str = " ") -> None:
+        pieces = [first, preset.defines.get(name), between, settings.defines.get(name)]
+        if any(pieces):
+            found[name] = separator.join(filter(None, pieces))
+
+    for language, variable in _FLAG_VARIABLES.items():
+        flags = [flag for part in parts for flag in part.flags.get(language, ())]
+        flags += settings.flags if language == "CXX" else ()
+        add_up(f"CMAKE_{language}_FLAGS", env.get(variable), shlex.join(flags))
+    link_flags = shlex.join(flag for part in parts for flag in part.link_flags)
+    for kind in ("EXE", "SHARED", "MODULE"):
+        add_up(f"CMAKE_{kind}_LINKER_FLAGS", env.get("LDFLAGS"), link_flags)
+    add_up(_TOP_INCLUDES, None, ";".join(str(s) for part in parts for s in part.scripts), ";")
+    return found
+
+
+def environment(preset: Override, parts: Sequence[Part], settings: Override) -> dict[str, str]:
+    ours = {name: value for part in parts for name, value in part.env.items()}
+    env = {**preset.env, **ours, **settings.env}
+
+    def extend(name: str, *, front: Sequence[object] = (), back: Sequence[object] = ()) -> None:
+        folders = [*front, env.get(name, os.getenv(name)), *back]
+        env[name] = os.pathsep.join(dict.fromkeys(str(f) for f in folders if f))
+
+    for part in parts:
+        for name, folder in part.search.items():
+            extend(name, back=[folder])
+    if prefixes := [prefix for part in parts for prefix in part.prefixes]:
+        extend("CMAKE_PREFIX_PATH", front=prefixes)
+    return env

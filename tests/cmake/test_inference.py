@@ -1,0 +1,171 @@
+"""Inference, presets and `harness init`, through real runs."""
+
+import json
+import subprocess
+import sys
+import tomllib
+
+from support import harness, project, run, write
+
+SAYS_ITS_STANDARD = """
+    #include <cstdlib>
+    int main(int, char** argv) { return std::atoi(argv[1]) != __cplusplus / 100 % 100; }
+"""
+AWKWARD = """
+    cmake_minimum_required(VERSION 3.1)
+    project(awkward CXX)
+    set(AWKWARD_DIALECT c++14 CACHE STRING "")
+    add_compile_options(-std=${AWKWARD_DIALECT})
+    if(BUILD_TEST)
+      enable_testing()
+      add_executable(hidden EXCLUDE_FROM_ALL a.cpp)
+      add_test(NAME hidden COMMAND hidden ${CMAKE_CXX_STANDARD})
+      add_executable(rejected EXCLUDE_FROM_ALL bad.cpp)
+      add_test(NAME rejected COMMAND ${CMAKE_COMMAND} --build . --target rejected)
+      set_tests_properties(rejected PROPERTIES WILL_FAIL ON)
+    endif()
+"""
+
+
+def awkward(folder):
+    write(folder / "a.cpp", SAYS_ITS_STANDARD)
+    write(folder / "bad.cpp", "not C++")
+    return write(folder / "CMakeLists.txt", AWKWARD).parent
+
+
+def test_every_inference_is_printed_and_can_be_overridden(tmp_path):
+    source = awkward(tmp_path / "source")
+    result = run(tmp_path, "--source", source, "--std", 20)
+    assert result.verdicts == {("hidden", None): "passed", ("rejected", None): "passed"}
+    for text in [
+        "inferred BUILD_TEST=ON",
+        "inferred CMAKE_POLICY_VERSION_MINIMUM=3.5",
+        'inferred std_variable = "AWKWARD_DIALECT"',
+        'inferred targets = ["all", "hidden"]',
+    ]:
+        assert text in result.output
+    result = run(tmp_path, "--source", source, "--std", 20, "-D", "BUILD_TEST=OFF")
+    assert (result.code, result.tests) == (3, {})
+    assert "inferred BUILD_TEST" not in result.output
+
+
+def test_an_unregistered_gtest_binary_outside_all_is_built(tmp_path):
+    body = """
+        find_package(GTest REQUIRED)
+        link_libraries(GTest::gtest_main)
+        add_executable(unit_tests EXCLUDE_FROM_ALL t.cpp)
+        add_executable(test_benchmarks EXCLUDE_FROM_ALL bad.cpp)
+    """
+    source = project(
+        tmp_path / "source", body, t="#include <gtest/gtest.h>\nTEST(A, B) {}", bad="?"
+    )
+    assert run(tmp_path, "--source", source).verdicts == {("unit_tests", "A.B"): "passed"}
+
+
+def test_what_only_running_cmake_shows_is_learnt_once(tmp_path):
+    body = """
+        file(WRITE ${CMAKE_BINARY_DIR}/made.cmake "cmake_policy(VERSION 3.0)")
+        include(${CMAKE_BINARY_DIR}/made.cmake)
+        string(JOIN _ switch SMALL BUILD TESTS)
+        option(${switch} "" OFF)
+        if(${switch})
+          add_test(NAME t COMMAND true)
+        endif()
+    """
+    source = project(tmp_path / "source", body)
+    for configures in (3, 0):
+        result = run(tmp_path, "--source", source)
+        assert result.verdicts == {("t", None): "passed"}
+        assert "inferred SMALL_BUILD_TESTS=ON" in result.output
+        assert "inferred CMAKE_POLICY_VERSION_MINIMUM" in result.output
+        assert result.log("configure").count("$ ") == configures
+
+
+def test_the_cuda_standard_stays_the_projects_own(tmp_path):
+    body = """
+        if(NOT DEFINED CMAKE_CUDA_STANDARD)
+          set(CMAKE_CUDA_STANDARD 17)
+        endif()
+        set(SMALL_GPUS 80 CACHE STRING "")
+        set(CMAKE_CUDA_ARCHITECTURES ${SMALL_GPUS})
+        enable_language(CUDA)
+        add_library(k k.cu host.cpp)
+    """
+    source = project(tmp_path / "source", body, host="static_assert(__cplusplus == 202002);")
+    write(source / "k.cu", "static_assert(__cplusplus == 201703 && __CUDA_ARCH_LIST__ == 900);")
+    axes = ["--compiler", "clang19", "--std", 20, "--backend", "cuda-sm90"]
+    result = run(tmp_path, "--source", source, *axes, "--build-only")
+    assert result.code == 0, result.output
+    assert "inferred SMALL_GPUS=90" in result.output
+
+
+def test_a_cell_starts_from_a_preset_and_its_own_values_win(tmp_path, matrix_file):
+    body = """
+        add_executable(a a.cpp)
+        add_test(NAME std COMMAND a 20)
+        add_test(NAME env COMMAND sh -c "test $FLAVOUR = ${FLAVOUR}")
+        file(TOUCH ${HERE}/made)
+    """
+    main = f"static_assert(FROM_PRESET + FROM_AXIS == 3);\n{SAYS_ITS_STANDARD}"
+    source = project(tmp_path / "source", body, a=main)
+    base = {
+        "CMAKE_CXX_STANDARD": "14",
+        "CMAKE_CXX_FLAGS": "-DFROM_PRESET=1",
+        "HERE": "${sourceDir}",
+    }
+    presets = [
+        {"name": "base", "hidden": True, "generator": "Unix Makefiles", "cacheVariables": base}
+    ]
+    for name in ("sweet", "sour"):
+        own = {"cacheVariables": {"FLAVOUR": name}, "environment": {"FLAVOUR": name}}
+        presets.append({"name": name, "inherits": "base", "binaryDir": "${sourceDir}/out", **own})
+    write(source / "CMakePresets.json", json.dumps({"version": 6, "configurePresets": presets}))
+    rules = """preset = "sweet"
+        [axes]
+        std = 20
+        taste = ["plain", "sharp"]
+        [[override]]
+        flags = "-DFROM_AXIS=2"
+        [[override]]
+        when = { taste = "sharp" }
+        preset = "sour"
+    """
+    result = run(tmp_path, matrix_file(rules, source))
+    assert [cell["status"] for cell in result.cells.values()] == ["passed"] * 2, result.output
+    assert "-DFLAVOUR=sour" in result.log("configure", "host-cxx20-cpu-taste_sharp")
+    assert not {"out", "made"} & {path.name for path in source.iterdir()}
+    done = harness("plan", matrix_file("preset = 'sweat'", source))
+    assert done.returncode == 2
+    assert "Did you mean 'sweet'?" in done.stderr
+
+
+def test_init_writes_a_matrix_that_leaves_nothing_to_infer(tmp_path):
+    source = awkward(tmp_path / "source")
+    done = harness("init", "--compiler", "gcc", cwd=source)
+    assert done.returncode == 0, done.stderr
+    text = (source / "matrices/default.toml").read_text()
+    assert "# Inferred: it turns the tests on." in text
+    assert tomllib.loads(text)["project"] == {
+        "source": "..",
+        "std_variable": "AWKWARD_DIALECT",
+        "targets": ["all", "hidden"],
+        "defines": {"BUILD_TEST": "ON", "CMAKE_POLICY_VERSION_MINIMUM": "3.5"},
+    }
+    nox = [sys.executable, "-m", "nox", "-s", "build-cpu", "--", "--work", "work"]
+    ran = subprocess.run(nox, cwd=source, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "2 passed" in ran.stdout
+    assert "inferred" not in ran.stdout
+
+    again = harness("init", cwd=source)
+    assert (again.returncode, (source / "matrices/default.toml").read_text()) == (2, text)
+
+
+def test_init_leaves_a_noxfile_alone_and_outlives_a_broken_project(tmp_path):
+    source = project(tmp_path / 'a "b"', "if(BUILD_TESTS)\nmessage(FATAL_ERROR stop)\nendif()")
+    noxfile = write(tmp_path / "noxfile.py", "# mine\n")
+    done = harness("init", tmp_path, "--source", source, "--compiler", "gcc")
+    assert (done.returncode, noxfile.read_text()) == (0, "# mine\n")
+    assert "configure-failed" in done.stdout
+    assert "harness.nox.sessions" in done.stdout
+    assert harness("plan", cwd=tmp_path).returncode == 0

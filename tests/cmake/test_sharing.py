@@ -1,0 +1,153 @@
+"""What builds share: the compiler cache, cores, memory and the cache's room."""
+
+import os
+import shutil
+
+import pytest
+
+from support import harness, project, run, script, write
+
+ONE_TEST = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n"
+TASTES = ["--axis", "taste=sweet", "--axis", "taste=sour", "-j", 1]
+
+
+@pytest.fixture
+def compiler(tmp_path, gcc):
+    """Makes a real gcc that first runs a script whenever it is to compile a.cpp."""
+
+    def make(action):
+        body = f'case "$*" in *" -E "*|-E*) ;; *-c*a.cpp*) cd "$PWD"; {action};; esac\n'
+        return script(tmp_path / "bin/g++", f'{body}exec {gcc["cxx"]} "$@"\n')
+
+    return make
+
+
+@pytest.mark.parametrize("config", ["Release", "Debug"])
+@pytest.mark.parametrize(("main", "compiles"), [("0", 1), ("*__FILE__ != '/'", 2)])
+def test_cells_share_objects_unless_the_code_asks_where_it_is(
+    tmp_path, compiler, config, main, compiles
+):
+    counting = compiler(f"echo >> {tmp_path}/compiles")
+    source = project(tmp_path / "source", ONE_TEST, a=f"int main() {{ return {main}; }}")
+    arguments = ["--source", source, "--compiler", counting, "--axis", f"config={config}", *TASTES]
+    for _ in range(2):
+        shutil.rmtree(tmp_path / "work", ignore_errors=True)
+        # The user's own settings must not make __FILE__ relative.
+        result = run(tmp_path, *arguments, CCACHE_DIR=tmp_path / "ccache", CCACHE_BASEDIR=tmp_path)
+        assert result.code == 0, result.output
+    assert len((tmp_path / "compiles").read_text()) == compiles
+
+
+def test_a_header_generated_in_the_sources_is_never_stale(tmp_path):
+    body = f"""{ONE_TEST}
+        add_custom_command(OUTPUT ${{CMAKE_SOURCE_DIR}}/made.h DEPENDS made.txt
+          COMMAND cp made.txt made.h WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}})
+        target_sources(a PRIVATE made.h)
+    """
+    source = project(tmp_path / "source", body, a='#include "made.h"\nint main() { return CODE; }')
+    for code in (0, 1):
+        write(source / "made.txt", f"#define CODE {code}")
+        assert run(tmp_path, "--source", source).code == code
+
+
+def test_a_changed_default_or_variable_reaches_an_old_tree(tmp_path):
+    body = 'set(SAID "{}$ENV{{MORE}}" CACHE STRING "")\nadd_test(NAME t_${{SAID}} COMMAND true)'
+    for default, more in (("a", ""), ("b", ""), ("b", "c")):
+        source = project(tmp_path / "source", body.format(default))
+        assert list(run(tmp_path, "--source", source, MORE=more).tests) == [
+            (f"t_{default}{more}", None)
+        ]
+    result = run(tmp_path, "--source", source, "-j", 1, "-D", "SLIP=1", MORE="c")
+    result = run(tmp_path, "--source", source, "-j", 3, "-D", "SLIP=1", MORE="c", OLDPWD="/")
+    assert "was not run" in result.log("configure")
+    assert "does not read SLIP" in result.output
+
+
+def test_a_nested_ninja_draws_on_the_jobserver_and_others_get_max_jobs(tmp_path):
+    (tmp_path / "busy").mkdir()
+    count = "touch busy/$$; sleep 0.3; ls busy | wc -l >> counts; rm busy/$$; echo $MAX_JOBS > said"
+    step = script(tmp_path / "step", f"cd {tmp_path}; {count}")
+    body = "add_custom_target(nested ALL COMMAND ninja -f ${CMAKE_SOURCE_DIR}/rules)"
+    source = project(tmp_path / "source", body)
+    write(
+        source / "rules",
+        f"rule r\n command = {step}\n" + "".join(f"build {n}: r\n" for n in range(12)),
+    )
+    assert (
+        run(
+            tmp_path, "--source", source, "--build-only", "-j", 7, CMAKE_BUILD_PARALLEL_LEVEL=99
+        ).code
+        == 0
+    )
+    assert max(map(int, (tmp_path / "counts").read_text().split())) == 7
+    assert (tmp_path / "said").read_text() == "7\n"
+
+
+def test_a_cell_is_tested_while_another_still_builds(tmp_path):
+    wait = script(
+        tmp_path / "wait", f"timeout 60 sh -c 'until [ -e {tmp_path}/ran ]; do sleep 0.1; done'"
+    )
+    body = f"""
+        add_test(NAME t COMMAND touch {tmp_path}/ran)
+        if(CMAKE_CXX_STANDARD EQUAL 17)
+          add_custom_target(slow ALL COMMAND {wait})
+        endif()
+    """
+    source = project(tmp_path / "source", body)
+    assert run(tmp_path, "--source", source, "--std", 17, "--std", 20, "-j", 2).code == 0
+
+
+def killing(tmp_path, times):
+    """Has the compiler proper die as the kernel would have it, so that gcc's own words are read."""
+    killer = script(
+        tmp_path / "killer",
+        f"""
+        echo >> {tmp_path}/tries
+        [ $(wc -l < {tmp_path}/tries) -gt {times} ] || kill -9 $$
+        exec "$@"
+        """,
+    )
+    body = f"{ONE_TEST}target_compile_options(a PRIVATE -wrapper {killer})\nadd_library(b b.cpp)"
+    source = project(tmp_path / "source", body, a="int main() {}", b="")
+    return ["--source", source, "--compiler", "gcc", "-j", 8, "-D", "CMAKE_CXX_COMPILER_LAUNCHER="]
+
+
+def test_a_compiler_killed_for_memory_is_retried_with_fewer_jobs(tmp_path):
+    result = run(tmp_path, *killing(tmp_path, 2))
+    assert (result.code, result.cell["status"]) == (0, "passed")
+    assert "killed for want of memory" in result.output
+    assert [" -j2 " in result.log("build"), " -j1 " in result.log("build")] == [True, True]
+
+
+def test_one_that_is_always_killed_is_the_hosts_fault_and_hides_no_error(tmp_path):
+    arguments = killing(tmp_path, 99)
+    result = run(tmp_path, *arguments)
+    assert (result.code, result.cell["status"]) == (4, "interrupted")
+    assert "Give it more memory" in result.cell["reason"]
+    write(tmp_path / "source/b.cpp", "int x = y;")
+    result = run(tmp_path, *arguments)
+    assert (result.code, result.cell["status"]) == (1, "build-failed")
+    assert "b.cpp:1" in result.cell["reason"]
+
+
+def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
+    source = project(tmp_path / "source", "add_test(NAME t COMMAND true)")
+    (source / "large").write_bytes(bytes(2_000_000))
+
+    def trees_after(std, limit):
+        for record in (tmp_path / "cache").glob("work/*/*.use"):
+            os.utime(record, (0, record.stat().st_mtime - 100))
+        flags = ["--source", source, "--compiler", gcc["cxx"], "--std", std, "--offline"]
+        done = harness(
+            "run", *flags, cwd=tmp_path, HARNESS_CACHE=tmp_path / "cache", HARNESS_CACHE_LIMIT=limit
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return sorted(
+            tree.parent.name[-6:-4] for tree in (tmp_path / "cache").glob("work/*/*/build")
+        )
+
+    assert [trees_after(std, "1G") for std in (14, 17, 14)][-1] == ["14", "17"]
+    assert trees_after(20, "8M") == ["14", "20"]
+    assert trees_after(20, "1K") == ["20"]
+    done = harness("run", "--source", source, cwd=tmp_path, HARNESS_CACHE_LIMIT="lots")
+    assert (done.returncode, "Give a size" in done.stderr) == (2, True)

@@ -1,0 +1,178 @@
+import os
+
+import pytest
+
+from support import commit, contents, git, project, run, script, write
+
+PASSES, FAILS = "int main() {}\n", "int main() { return 1; }\n"
+ONE_TEST = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n"
+
+
+def view(tmp_path, *within):
+    return tmp_path.joinpath("work/host-cxxdefault-cpu/source", *within)
+
+
+def test_cells_that_write_into_their_sources_disturb_nothing(tmp_path):
+    body = """
+        file(APPEND ${CMAKE_SOURCE_DIR}/tracked.txt "${CMAKE_CXX_STANDARD}")
+        file(WRITE ${CMAKE_SOURCE_DIR}/absolute_link/std.h "#define STD ${CMAKE_CXX_STANDARD}")
+        add_custom_target(touching ALL COMMAND touch ${CMAKE_SOURCE_DIR}/data/input.txt)
+        add_executable(a a.cpp)
+        add_test(NAME a COMMAND a WORKING_DIRECTORY /)
+    """
+    main = """
+        #include <filesystem>
+        #include <fstream>
+        #include "data/std.h"
+        static_assert(STD == __cplusplus / 100 % 100);
+        int main() {
+          auto here = std::filesystem::path(__FILE__).parent_path();
+          std::string input, tracked;
+          std::ifstream(here / "data/input.txt") >> input;
+          std::ifstream(here / "tracked.txt") >> tracked;
+          bool was_clean = !exists(here / "litter");
+          std::ofstream(here / "litter");
+          std::ofstream(here / "data/input.txt") << "spoilt";
+          return !(was_clean && input == "fresh" && tracked == std::to_string(STD));
+        }
+    """
+    source = project(tmp_path / "my source", body, a=main)
+    write(source / "data/input.txt", "fresh")
+    write(source / "tracked.txt", "")
+    (source / "absolute_link").symlink_to(source / "data")
+    before = contents(source)
+    for _ in range(2):
+        result = run(tmp_path, "--source", source, "--std", 17, "--std", 20)
+        assert [cell["status"] for cell in result.cells.values()] == ["passed"] * 2, result.output
+    assert contents(source) == before
+    assert "was not run" in result.log("configure", "host-cxx17-cpu")
+    assert "Building" not in result.log("build", "host-cxx17-cpu")
+
+
+def test_a_view_follows_edits_and_copies_nothing_else(tmp_path):
+    source = project(tmp_path / "source", f"{ONE_TEST}file(GLOB all *.txt)", a=FAILS)
+    write(source / "old/gone.txt", "")
+    kept = write(source / "kept.bin", "kept")
+    assert run(tmp_path, "--source", source).code == 1
+    copy = view(tmp_path, "source/kept.bin")
+    first = copy.stat()
+    assert (first.st_nlink, copy.is_symlink()) == (1, False)
+
+    os.utime(write(source / "a.cpp", PASSES), (1, 1))  # As when an older file is put back.
+    (source / "old/gone.txt").unlink()
+    (source / "old").rmdir()
+    write(source / "old", "now a file")
+    kept.touch()
+    assert run(tmp_path, "--source", source).code == 0
+    assert view(tmp_path, "source/old").read_text() == "now a file"
+    assert copy.stat().st_ctime_ns == first.st_ctime_ns
+
+
+def test_a_header_that_a_test_destroyed_is_made_again(tmp_path):
+    body = """
+        file(WRITE ${CMAKE_SOURCE_DIR}/made.h "")
+        add_test(NAME t COMMAND rm made.h WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+    """
+    source = project(tmp_path / "source", body)
+    assert [run(tmp_path, "--source", source).code for _ in range(2)] == [0, 0]
+
+
+def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
+    source = project(tmp_path / "source", ONE_TEST, a=PASSES)
+    write(source / "cmake-build-debug/CMakeCache.txt", "")
+    write(source / "env/pyvenv.cfg", "")
+    write(source / "build/script.sh", "a folder of that name is not yet a build tree")
+    (source / "compile_commands.json").symlink_to("cmake-build-debug/CMakeCache.txt")
+    os.mkfifo(source / "pipe")
+    write(source / os.fsdecode(b"caf\xe9.txt"), "")
+    for _ in range(2):
+        result = run(source, "--source", source)
+    assert "was not run" in result.log("configure")
+    assert sorted(os.fsencode(path.name) for path in view(source, "source").iterdir()) == [
+        b"CMakeLists.txt",
+        b"a.cpp",
+        b"build",
+        b"caf\xe9.txt",
+    ]
+
+
+DESCRIBES = """
+    execute_process(COMMAND git describe --tags --dirty OUTPUT_VARIABLE said
+                    WORKING_DIRECTORY ${CMAKE_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
+    message("described as ${said}")
+    execute_process(COMMAND git tag -f scribble HEAD~1 WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+"""
+
+
+@pytest.mark.parametrize("kind", ["top", "subfolder", "worktree", "submodule"])
+def test_git_describes_a_view_as_it_does_the_checkout(tmp_path, kind):
+    origin = tmp_path / "origin"
+    source = project(origin / "cpp" if kind == "subfolder" else origin, DESCRIBES)
+    write(origin / "README", "")
+    commit(origin)
+    commit(origin)
+    git(origin, "tag", "v1")
+    if kind == "worktree":
+        git(origin, "worktree", "add", source := tmp_path / "further")
+    elif kind == "submodule":
+        commit(write(tmp_path / "outer/README", "").parent)
+        git(tmp_path / "outer", "submodule", "add", origin, "inner")
+        source = tmp_path / "outer/inner"
+
+    def check():
+        expected = git(source, "describe", "--tags", "--dirty")
+        before = contents(origin), contents(source)
+        log = run(tmp_path, "--source", source, "--build-only").log("configure")
+        assert f"described as {expected}\n" in log
+        assert (contents(origin), contents(source)) == before
+
+    check()
+    git(source, "commit", "--allow-empty", "-m", "later")
+    check()
+    write(source / "CMakeLists.txt", (source / "CMakeLists.txt").read_text() + "\n")
+    check()
+
+
+def test_what_the_project_names_outside_its_folder_comes_along(tmp_path, matrix_file):
+    body = """
+        get_filename_component(top ${CMAKE_SOURCE_DIR} DIRECTORY)
+        include_directories(${top})
+        add_executable(a ${top}/common/a.cpp)
+        file(TOUCH ${top}/common/made)
+    """
+    source = project(tmp_path / "top/lib", body)
+    write(source / "own.h", "")
+    write(tmp_path / "top/unnamed/far.h", "")
+    main = write(tmp_path / "top/common/a.cpp", f'#include "lib/own.h"\n{PASSES}')
+    assert run(tmp_path, "--source", source, "--build-only").code == 0
+    assert not (tmp_path / "top/common/made").exists()
+
+    write(main, f'#include "../unnamed/far.h"\n{PASSES}')
+    result = run(tmp_path, "--source", source, "--build-only")
+    assert result.cell["status"] == "build-failed"
+    assert "as root under [project]" in result.output
+    assert run(tmp_path, matrix_file("root = 'top'", source), "--build-only").code == 0
+
+
+@pytest.mark.parametrize("mention", ["", "// __FILE__"])
+def test_failures_name_the_users_files(tmp_path, mention):
+    body = """
+        find_package(GTest REQUIRED)
+        add_executable(t t.cpp)
+        target_link_libraries(t GTest::gtest_main)
+        add_executable(bad bad.cpp)
+    """
+    cases = f"#include <gtest/gtest.h>\nTEST(A, B) {{ FAIL(); }} {mention}\n"
+    source = project(tmp_path / "a source", body, t=cases, bad="int x = y;")
+    result = run(tmp_path, "--source", source)
+    assert result.cell["reason"].startswith(f"{source}/bad.cpp:1:")
+    assert f"{source}/t.cpp:2" in result.tests["t", "A.B"]["message"]
+    assert f"\n{source}/bad.cpp:1:" in result.log("build")
+
+
+def test_a_matrix_can_build_in_place(tmp_path, matrix_file):
+    source = project(tmp_path / "source", "add_test(NAME t COMMAND ${CMAKE_SOURCE_DIR}/t.sh)")
+    script(source / "t.sh", 'touch "$(dirname "$0")/ran"')
+    assert run(tmp_path, matrix_file("in_place = true", source)).code == 0
+    assert (source / "ran").exists()
+    assert not view(tmp_path).exists()

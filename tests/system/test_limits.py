@@ -1,0 +1,71 @@
+"""cgroups are files of the kernel's format, in a folder of the test's."""
+
+import os
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from harness.system import usage
+from harness.system.crowding import Crowd
+from harness.system.limits import Limits, Memory
+from harness.system.slots import Slots, job_count
+from support import wait_for, write
+
+VERSIONS = {
+    "0::/pod/job": {
+        "pod/cpu.max": "250000 100000",
+        "pod/job/cpu.max": "max 100000",
+        "pod/job/memory.max": "{}",
+        "pod/job/memory.stat": "anon 100\nfile 7777\nshmem 20",
+    },
+    "3:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc": {
+        "cpu,cpuacct/cpu.cfs_quota_us": "250000",
+        "cpu,cpuacct/cpu.cfs_period_us": "100000",
+        "memory/memory.limit_in_bytes": "{}",
+        "memory/memory.stat": "total_rss 100\ntotal_cache 7777\ntotal_shmem 20",
+    },
+}
+
+
+@pytest.mark.parametrize("groups", VERSIONS)
+@pytest.mark.parametrize(("memory", "jobs"), [(2_400_000_000, 3), (1_600_000_000, 2), (5000, 1)])
+def test_a_containers_limits_decide_the_jobs(tmp_path, monkeypatch, groups, memory, jobs):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    write(tmp_path / "proc/self/cgroup", groups)
+    for name, text in VERSIONS[groups].items():
+        write(tmp_path / "sys/fs/cgroup" / name, text.format(memory))
+    limits = Limits(tmp_path)
+    assert (job_count(None, limits), job_count(9, limits)) == (jobs, 9)
+    assert limits.memory() == Memory(memory, memory - 120)
+
+
+def test_no_further_job_starts_while_memory_is_short():
+    stop, free = threading.Event(), [1]
+
+    def idle():
+        slots.give(count := slots.take(4))
+        return count
+
+    with (
+        closing(Slots(4, stop)) as slots,
+        closing(Crowd(slots, lambda: Memory(100, free[0]), stop)) as crowd,
+    ):
+        with crowd.join():
+            wait_for(lambda: idle() == 0)
+            free[0] = 50
+            wait_for(lambda: idle() == 3)
+            free[0] = 1
+            wait_for(lambda: idle() == 0)
+        wait_for(lambda: idle() == 4)
+
+
+def test_a_toolchain_is_evicted_only_when_no_run_uses_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path))
+    monkeypatch.setenv("HARNESS_CACHE_LIMIT", "1K")
+    toolchain = write(tmp_path / "toolchains/gcc-1/g++", "x" * 2000).parent
+    with ExitStack() as held:
+        usage.use(toolchain, held, threading.Event())
+        assert usage.evict(before=2e10) == []
+    assert usage.evict(before=2e10) == [toolchain]
+    assert not toolchain.exists()
