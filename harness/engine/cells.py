@@ -9,7 +9,7 @@ from harness.cmake.build import Workshop
 from harness.cmake.preparation import Sources
 from harness.engine.context import Context, Options
 from harness.engine.installs import Installs
-from harness.engine.pipeline import Pipeline
+from harness.engine.pipeline import Pipeline, host_code
 from harness.engine.planning import Plan
 from harness.engine.vanishing import vanished
 from harness.model.matrix import Cell
@@ -25,8 +25,6 @@ from harness.system.turns import Turns
 from harness.testing.ledger import Allowance
 from harness.testing.pace import Load
 from harness.toolchains.host import Host
-
-_OF_HOST_CODE = ("compiler", "std", "config", "sanitizer", "stdlib")
 
 
 def run_cells(
@@ -107,7 +105,7 @@ def _ready_cells(plan: Plan) -> list[Cell]:
     order = {}
     for planned in plan.cells:
         if planned.status is Status.READY and planned.toolchain:
-            kind = tuple(map(cells[planned.id].value, _OF_HOST_CODE))
+            kind = host_code(cells[planned.id])
             order[planned.id] = len(planned.toolchain.installs), alike[kind]
             alike[kind] += 1
     return [cells[id] for id in sorted(order, key=order.__getitem__)]

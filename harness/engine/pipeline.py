@@ -28,6 +28,11 @@ from harness.toolchains.recipe import Recipe, resolve
 _PROGRESS_SECONDS = 0.5
 
 
+def host_code(cell: Cell) -> tuple[str, ...]:
+    """Cells that agree in this may compile many of their sources alike."""
+    return tuple(map(cell.value, ("compiler", "std", "config", "sanitizer", "stdlib")))
+
+
 class _Ended(Exception):
     """The cell goes no further."""
 
@@ -219,13 +224,17 @@ class Pipeline:
                 path.unlink(missing_ok=True)
 
     def _build(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> Built:
-        context = self._context
-        with context.folder.log(self._cell.id, "build") as log, cell.building():
+        context, base = self._context, cell.cache_base()
+        with (
+            context.workshop.crowd.in_line(host_code(self._cell) if base else self._cell.id),
+            context.folder.log(self._cell.id, "build") as log,
+            cell.building(),
+        ):
             built = build(
                 cell.tree,
                 goals,
                 project.executables(),
-                variables=cache_variables(cell.recipe, cell.cache_base()),
+                variables=cache_variables(cell.recipe, base),
                 workshop=context.workshop,
                 observer=self._observer("build", log),
             )

@@ -83,7 +83,7 @@ def app() -> None:
     help="The time per binary and cell for confirming failures.",
 )
 @option("--report", metavar="DIR", type=_PATH, help="The run folder. Default: new, under reports/.")
-@option("--work", metavar="DIR", type=_PATH, help="Where build trees go. Default: the cache.")
+@option("--work", metavar="DIR", type=_PATH, help="Where cells build. Default: the cache.")
 @option("--strict", is_flag=True, help="Exit 3 if a cell is unavailable or a case is not run.")
 @option("--build-only", is_flag=True, help="Run no tests.")
 @option("--session", hidden=True)

@@ -1,7 +1,7 @@
-"""Keeps builds that run side by side within the memory that there is."""
+"""Decides when builds that run side by side may start, and keeps them within memory."""
 
 import select
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from threading import Condition, Event, Thread
 
@@ -11,6 +11,7 @@ from harness.system.process import POLL_SECONDS
 from harness.system.slots import Slots
 
 _LOOK_SECONDS = 0.1
+_IDLE_LOOKS = 4
 _RESERVE_SHARE = 0.15
 _LARGEST_RESERVE = 8 * 2**30
 
@@ -29,6 +30,7 @@ class Crowd:
         self._changed = Condition()
         self._building = 0
         self._wanting_room = 0
+        self._leaders: dict[Hashable, Event] = {}
         self._closed = False
         self._watcher = Thread(target=self._watch)
         self._watcher.start()
@@ -38,6 +40,19 @@ class Crowd:
             self._closed = True
             self._changed.notify_all()
         self._watcher.join()
+
+    @contextmanager
+    def in_line(self, kind: Hashable) -> Iterator[None]:
+        """Lets the first build of a kind fill the compiler cache, unless cores would lie idle."""
+        ours = Event()
+        leader = self._leaders.setdefault(kind, ours)
+        idle_looks = 0
+        while leader is not ours and idle_looks < _IDLE_LOOKS and not leader.wait(_LOOK_SECONDS):
+            idle_looks = idle_looks + 1 if 2 * self._slots.idle() >= self._slots.jobs else 0
+        try:
+            yield
+        finally:
+            ours.set()
 
     @contextmanager
     def join(self) -> Iterator[None]:

@@ -1,9 +1,12 @@
 """One pool of cores for every stage of every cell."""
 
+import fcntl
 import os
 import re
 import select
+import sys
 import tempfile
+import termios
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -77,6 +80,9 @@ class Slots:
 
     def give(self, count: int) -> None:
         os.write(self._fd, b"+" * count)
+
+    def idle(self) -> int:
+        return int.from_bytes(fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def fileno(self) -> int:
         """Readable while a core is free."""

@@ -36,7 +36,9 @@ def build_variables(base: Path | None) -> dict[str, str]:
     They overrule the user's own ccache settings, which may trade right results for hits.
     """
     variables = {"CCACHE_BASEDIR": str(base or ""), "CCACHE_SLOPPINESS": ""}
-    variables["CCACHE_NOHASHDIR" if base else "CCACHE_HASHDIR"] = "1"
+    # Preprocessing costs a tenth more. It pays between cells, whose -D and -I flags often differ.
+    switches = ("NOHASHDIR", "NODEPEND") if base else ("HASHDIR", "DEPEND")
+    variables |= {f"CCACHE_{name}": "1" for name in switches}
     if not os.getenv("CCACHE_DIR"):
         variables["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
     return variables

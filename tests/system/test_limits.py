@@ -43,21 +43,17 @@ def test_a_containers_limits_decide_the_jobs(tmp_path, monkeypatch, groups, memo
 def test_no_further_job_starts_while_memory_is_short():
     stop, free = threading.Event(), [1]
 
-    def idle():
-        slots.give(count := slots.take(4))
-        return count
-
     with (
         closing(Slots(4, stop)) as slots,
         closing(Crowd(slots, lambda: Memory(100, free[0]), stop)) as crowd,
     ):
         with crowd.join():
-            wait_for(lambda: idle() == 0)
+            wait_for(lambda: slots.idle() == 0)
             free[0] = 50
-            wait_for(lambda: idle() == 3)
+            wait_for(lambda: slots.idle() == 3)
             free[0] = 1
-            wait_for(lambda: idle() == 0)
-        wait_for(lambda: idle() == 4)
+            wait_for(lambda: slots.idle() == 0)
+        wait_for(lambda: slots.idle() == 4)
 
 
 def test_a_toolchain_is_evicted_only_when_no_run_uses_it(tmp_path, monkeypatch):
