@@ -4,7 +4,9 @@ from pathlib import Path
 
 from harness.cmake.survey import Survey
 from harness.system.files import cache_folder, folder_name
+from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Lack, Part
+from harness.toolchains.recipe import Recipe
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _NOT_FETCHED = Lack(
@@ -16,6 +18,13 @@ _NOT_FETCHED = Lack(
 def forced_standard(std: int | None) -> Part:
     defines = {"HARNESS_FORCED_STD": str(std)}
     return Part(defines=defines, scripts=(_SCRIPTS / "force_std.cmake",)) if std else Part()
+
+
+def findable_prefixes(recipe: Recipe) -> Part:
+    prefixes = ";".join(str(prefix) for part in recipe.parts for prefix in part.prefixes)
+    if not prefixes or not is_cross(recipe.defines):
+        return Part()
+    return Part(defines={"HARNESS_PREFIXES": prefixes}, scripts=(_SCRIPTS / "find_prefixes.cmake",))
 
 
 def shared_fetches(survey: Survey) -> Part:

@@ -75,7 +75,12 @@ def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
                 yield Deviation(
                     f"{unit.path.name} in {unit.target} is compiled with {programs[-1]}, not the "
                     f"cell's {recipe.env[name]}. Keep the project, its toolchain file and the "
-                    f"matrix's defines from setting CMAKE_{language}_COMPILER."
+                    f"defines from setting CMAKE_{language}_COMPILER"
+                    + (
+                        f', or write compiler = "{programs[-1]}" under [axes].'
+                        if name == "CXX"
+                        else "."
+                    )
                 )
                 return
 

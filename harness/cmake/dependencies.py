@@ -3,8 +3,11 @@
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
 
+from harness.cmake.additions import findable_prefixes
 from harness.cmake.build import Observer, Workshop, build, cache_variables
 from harness.cmake.configure import configure
 from harness.cmake.inference import OLD_MINIMUM
@@ -18,7 +21,8 @@ from harness.toolchains.parts import Part, SourceBuild
 from harness.toolchains.recipe import Recipe
 
 _OF_TOOLCHAIN = re.compile(
-    r"CMAKE_(?!PROJECT_|\w+_OUTPUT_DIRECTORY|INSTALL_).*|Python3?_EXECUTABLE", re.I
+    r"CMAKE_(?!PROJECT_\w*INCLUDE$|\w+_OUTPUT_DIRECTORY|INSTALL_).*|HARNESS_.*|Python3?_EXECUTABLE",
+    re.I,
 )
 _OF_DEVICE = re.compile(r"CUDA", re.IGNORECASE)
 _USUAL = {
@@ -43,12 +47,16 @@ def provide(
     # Without device code, one build serves every backend.
     on_device = bool(_OF_DEVICE.search(found.text))
     toolchain = recipe if on_device else recipe.on_host
+    toolchain = replace(toolchain, parts=tuple(p for p in toolchain.parts if not p.scripts))
+    toolchain = toolchain.plus(findable_prefixes(recipe))
     defines = {n: v for n, v in toolchain.defines.items() if _OF_TOOLCHAIN.fullmatch(n)}
     # Its warnings are not the project's, whose flags may make errors of them.
     defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} -w"
     defines = {**_USUAL, **switches_against_tests(found), **defines, **wanted.defines}
-    env = {name: value for name, value in toolchain.env.items() if name != "HARNESS_FETCHED"}
+    env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
+    with suppress(OSError):
+        identity.append(Path(defines.get("CMAKE_TOOLCHAIN_FILE", "")).read_bytes())
     home = cache_folder() / "dependencies" / folder_name(f"{name} for {recipe.compiler}", identity)
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)
@@ -76,6 +84,7 @@ def _install(
         ended = configure(tree, defines, variables={}, log=observer.log, stop=workshop.stop)
     if ended.error:
         return ended.error
+    observer = replace(observer, started=lambda: None)
     variables = cache_variables(recipe, None) | {"DESTDIR": ""}
     return build(
         tree, ["install"], (), variables=variables, workshop=workshop, observer=observer

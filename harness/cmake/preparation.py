@@ -75,7 +75,7 @@ class Preparation:
         self.owner = Ownership(self.tree, sources.survey, top)
         forced = additions.forced_standard(recipe.std if sources.project.force_std else None)
         self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
-            forced, _BEYOND_THE_VIEW if self._view else Part()
+            forced, additions.findable_prefixes(recipe), _BEYOND_THE_VIEW if self._view else Part()
         )
         self._stamp = self.tree.stamp
         self.recipe = self._base

@@ -13,7 +13,7 @@ from harness.system.git import placeless
 
 _SHARED = ("config", "packed-refs", "shallow", "refs", "reftable", "info")
 _OWN = ("HEAD", "index", "logs/HEAD")
-_PATHS_AT_ONCE = 500
+_PATHS_AT_ONCE = 5000
 # Later settings win. A copy has another inode and ctime, which is no reason to read it again.
 _SETTINGS = """
 [core]

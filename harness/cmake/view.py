@@ -63,6 +63,9 @@ class View:
         """False if something that the build made here is lost, or has to give way."""
         record, wanted = self._record, self._snapshot.entries
         gone = {name for name in record.origins if name not in wanted}
+        # ninja looks through a link, at a file that may be older than the objects.
+        if any(was.link and wanted.get(name, was) != was for name, was in record.origins.items()):
+            return False
         return bool(record.origins) and not any(
             self._present.get(name) != record.copies.get(name)
             or wanted.get(name) != record.origins.get(name)

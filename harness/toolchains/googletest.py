@@ -15,6 +15,7 @@ from harness.toolchains.compilers import Compiler
 from harness.toolchains.conda import Bundle
 from harness.toolchains.downloads import Download
 from harness.toolchains.host import Host
+from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Part, SourceBuild
 from harness.toolchains.tables import TABLES
 
@@ -28,13 +29,12 @@ _OTHER_ABI = re.compile(
     r"-stdlib=libc\+\+|_GLIBCXX_USE_CXX11_ABI=0|-D_GLIBCXX_DEBUG\b|-m32\b|-fsanitize=\S*memory"
     r"|--?target[= ]|(^|\s)-static(\s|$)"
 )
-_CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
 
 
 def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
     flags = " ".join(value for name, value in defines.items() if name.endswith("_FLAGS"))
-    is_cross = compiler.machine not in (None, platform.machine())
-    return is_cross or bool(_OTHER_ABI.search(flags)) or any(map(defines.get, _CROSS))
+    is_foreign = compiler.machine not in (None, platform.machine())
+    return is_foreign or is_cross(defines) or bool(_OTHER_ABI.search(flags))
 
 
 def part(

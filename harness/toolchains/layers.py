@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from harness.model.matrix import Override
 from harness.toolchains.parts import Part
 
 _FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS"}
+_CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
 _TOP_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 
 
@@ -49,3 +50,8 @@ def environment(preset: Override, parts: Sequence[Part], settings: Override) -> 
     if prefixes := [prefix for part in parts for prefix in part.prefixes]:
         extend("CMAKE_PREFIX_PATH", front=prefixes)
     return env
+
+
+def is_cross(given: Mapping[str, str]) -> bool:
+    """Whether these defines may have CMake build for another system."""
+    return any(map(given.get, _CROSS)) or bool(os.getenv("CMAKE_TOOLCHAIN_FILE"))

@@ -244,3 +244,16 @@ def test_a_bad_dependency_is_explained(matrix_file, text, error):
     assert done.returncode == 2
     assert error in done.stderr
     assert "dependencies.a" in done.stderr
+
+
+def test_googletest_is_found_under_a_toolchain_file_that_confines_searches(tmp_path):
+    text = """
+        set(CMAKE_SYSTEM_NAME Linux)
+        set(CMAKE_FIND_ROOT_PATH /nowhere)
+        foreach(kind PACKAGE LIBRARY INCLUDE)
+          set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
+        endforeach()
+    """
+    define = f"CMAKE_TOOLCHAIN_FILE={write(tmp_path / 'cross.cmake', text)}"
+    result = run(tmp_path, "--source", CALC, "-D", define, "--axis", "config=Debug")
+    assert result.cell["status"] == "passed", result.output

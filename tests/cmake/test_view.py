@@ -176,3 +176,11 @@ def test_a_matrix_can_build_in_place(tmp_path, matrix_file):
     assert run(tmp_path, matrix_file("in_place = true", source)).code == 0
     assert (source / "ran").exists()
     assert not view(tmp_path).exists()
+
+
+def test_a_link_that_is_turned_to_an_older_file_is_followed(tmp_path):
+    source = project(tmp_path / "source", ONE_TEST, passes=PASSES, fails=FAILS)
+    for name, code in (("passes.cpp", 0), ("fails.cpp", 1)):
+        (source / "a.cpp").unlink(missing_ok=True)
+        (source / "a.cpp").symlink_to(name)
+        assert run(tmp_path, "--source", source).code == code

@@ -86,3 +86,26 @@ def test_a_binary_that_runs_whole_cannot_pass_by_accident(tmp_path, matrix_file)
         ("launched", "Broken.NeverStarts"): "failed",
     }
     assert "empty lists no case" in result.cell["notes"]
+
+
+def test_an_assertion_after_the_last_case_does_not_crash_for_being_watched(tmp_path):
+    body = """
+        find_package(GTest REQUIRED)
+        add_executable(t t.cpp)
+        target_link_libraries(t GTest::gtest)
+        add_test(NAME by_case COMMAND t)
+        add_test(NAME whole COMMAND t)
+        set_tests_properties(whole PROPERTIES FAIL_REGULAR_EXPRESSION never)
+    """
+    main = """
+        #include <gtest/gtest.h>
+        TEST(A, B) {}
+        int main(int argc, char** argv) {
+          testing::InitGoogleTest(&argc, argv);
+          int code = RUN_ALL_TESTS();
+          SUCCEED();
+          return code;
+        }
+    """
+    result = run(tmp_path, "--source", project(tmp_path / "source", body, t=main))
+    assert result.verdicts == {("by_case", "A.B"): "passed", ("whole", None): "passed"}

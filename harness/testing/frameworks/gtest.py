@@ -17,6 +17,8 @@ _ALSO_DISABLED = "--gtest_also_run_disabled_tests"
 _DISABLED = re.compile(r"(^|[./])DISABLED_")
 _ONE_CASE = re.compile(r"--gtest_filter=([^*?]+)")
 _UNREACHABLE = "stream_result_to: failed to connect"
+# An assertion after RUN_ALL_TESTS finds the stream closed, and GoogleTest then aborts.
+_CLOSED = "Send() can be called only when there is a connection"
 
 
 class GoogleTest(Linked):
@@ -66,9 +68,9 @@ class GoogleTest(Linked):
                 env |= zip(_SHARD_VARIABLES, map(str, within), strict=True)
             launch = replace(launch, env=env)
         trace = super().run(launch, batch)
-        if trace.began or _UNREACHABLE not in trace.outcome.output:
+        if not _is_spoilt_by_the_stream(trace):
             return trace
-        # In a sandbox or an emulator that has no network, the report file has to do.
+        # The report file has to do.
         return self.observe(launch, [Stream(f, batch, listen=False) for f in launch.folders()])
 
     def run_whole(self, launch: Launch) -> Trace:
@@ -77,12 +79,20 @@ class GoogleTest(Linked):
         running = launch.scratch / "running"
         env = {"GTEST_STREAM_RESULT_TO": stream.address, "TEST_PREMATURE_EXIT_FILE": str(running)}
         trace = self.observe(replace(launch, env={**launch.env, **env}), [stream])
+        if _is_spoilt_by_the_stream(trace):
+            return super().run_whole(launch)
         if trace.began and not (trace.finished or running.exists()):
             return Trace(ending=trace.ending)
-        unreachable = not trace.began and _UNREACHABLE in trace.outcome.output
         # A program that clears its environment runs unheard.
         trace.silent = not trace.began and "[==========]" not in trace.outcome.output
-        return super().run_whole(launch) if unreachable else trace
+        return trace
+
+
+def _is_spoilt_by_the_stream(trace: Trace) -> bool:
+    """As in a sandbox or an emulator that has no network."""
+    if trace.began:
+        return trace.outcome.signalled and _CLOSED in trace.outcome.output
+    return _UNREACHABLE in trace.outcome.output
 
 
 def _unsharded(env: Mapping[str, str]) -> dict[str, str]:
