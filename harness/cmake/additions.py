@@ -1,8 +1,11 @@
 """The harness's own CMake scripts, and when a cell is given them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from harness.cmake.inference import TURNS_TESTS_ON
 from harness.cmake.survey import Survey
+from harness.model.matrix import Inference
 from harness.system.files import cache_folder, folder_name
 from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Lack, Part
@@ -18,6 +21,18 @@ _NOT_FETCHED = Lack(
 def forced_standard(std: int | None) -> Part:
     defines = {"HARNESS_FORCED_STD": str(std)}
     return Part(defines=defines, scripts=(_SCRIPTS / "force_std.cmake",)) if std else Part()
+
+
+def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
+    """Where a vendored project reads the very switch that was inferred for the top one."""
+    theirs = [call for call in survey.calls if call.vendored]
+    read = {word for call in theirs if call.name in ("if", "elseif") for word in call.arguments}
+    on = (each.name for each in inferred if each.reason == TURNS_TESTS_ON and each.value == "ON")
+    names = [call.first for call in theirs if call.name == "project" and "$" not in call.first]
+    if not (shared := [name for name in on if name in read]):
+        return Part()
+    hooks = {f"CMAKE_PROJECT_{name}_INCLUDE": str(_SCRIPTS / "tests_off.cmake") for name in names}
+    return Part(defines={"HARNESS_TEST_SWITCHES": ";".join(shared), **hooks})
 
 
 def findable_prefixes(recipe: Recipe) -> Part:

@@ -14,11 +14,11 @@ from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.ownership import Ownership
 from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
-from harness.cmake.units import as_run, by_script
+from harness.cmake.units import as_run, by_script, nested
 from harness.model.architectures import cuda_architectures
 from harness.toolchains.recipe import Recipe
 
-_KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS, not replace it."
+_KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
 _DRAFT_NAMES = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 
 
@@ -31,26 +31,51 @@ class Deviation:
 def audit(
     tree: Tree, project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
 ) -> list[Deviation]:
-    steps = graph.steps(tree)
+    steps = graph.steps(tree.build)
     units = list(as_run(project, steps))
-    cxx, cuda, hip = (
-        _own([unit for unit in units if unit.language == language], owner)
-        for language in ("CXX", "CUDA", "HIP")
-    )
-    cuda = cuda or [unit for unit in cxx if re.search(r"-x ?cuda\b", unit.flags)]
+    cuda, hip = (_own(units, language, owner) for language in ("CUDA", "HIP"))
+    cuda = cuda or [u for u in units if u.language == "CXX" and re.search(r"-x ?cuda\b", u.flags)]
     return [
-        *_compilers(units, recipe),
-        *_standard(cxx, recipe, survey),
-        *_sanitizers(cxx, recipe),
+        *_host_code(units, recipe, survey, owner),
         *_device_code([*cuda, *hip] or by_script(steps), project, recipe, survey),
         *_config(project, recipe),
-        *_flags(cxx, recipe),
     ]
 
 
-def _own(units: list[Unit], owner: Ownership) -> list[Unit]:
+def audit_nested(
+    tree: Tree, project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
+) -> list[Deviation]:
+    """After the build, for a project that compiles its C++ only in builds that it starts."""
+    units = [unit for target in project.targets.values() for unit in target.units]
+    if any(unit.language == "CXX" and owner.owns(unit) for unit in units):
+        return []
+    inner = list(nested(tree.build))
+    if any(unit.language == "CXX" for unit in [*units, *inner]):
+        way = (
+            "Have the project pass CMAKE_CXX_STANDARD and CMAKE_CXX_FLAGS on to its nested builds."
+        )
+        return list(_host_code(list(filter(owner.owns, inner)), recipe, survey, owner, way))
+    if recipe.std or recipe.cell.value("sanitizer") != "none":
+        return [Deviation("CMake compiles no C++ source, so none could be audited", fatal=False)]
+    return []
+
+
+def _host_code(
+    units: Sequence[Unit], recipe: Recipe, survey: Survey, owner: Ownership, remedy: str = ""
+) -> Iterator[Deviation]:
+    cxx = _own(units, "CXX", owner)
+    c = [unit for unit in units if unit.language == "C" and owner.owns(unit)]
+    yield from _compilers(units, recipe)
+    yield from _standard(cxx, recipe, remedy or _way_to_standard(recipe, survey))
+    yield from _sanitizers([*cxx, *c], recipe, remedy or _KEEP_FLAGS)
+    yield from _library(cxx, recipe, remedy or _KEEP_FLAGS)
+    yield from _flags(cxx, recipe)
+
+
+def _own(units: Sequence[Unit], language: str, owner: Ownership) -> list[Unit]:
     """The project's own sources, where they can be told from vendored and generated ones."""
-    return list(filter(owner.owns, units)) or units
+    written_in = [unit for unit in units if unit.language == language]
+    return list(filter(owner.owns, written_in)) or written_in
 
 
 def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
@@ -107,7 +132,7 @@ def _share(
         yield Deviation(f"{text}. {remedy}" if fatal else text, fatal)
 
 
-def _standard(units: Sequence[Unit], recipe: Recipe, survey: Survey) -> Iterator[Deviation]:
+def _standard(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def standard(unit: Unit) -> str:
         # The last flag wins. CMake gives none where the compiler's default will do.
         flags = re.findall(r"""(?:^|\s)["']?--?std[= ](?:c|gnu)\+\+(\w+)""", unit.flags)
@@ -116,7 +141,7 @@ def _standard(units: Sequence[Unit], recipe: Recipe, survey: Survey) -> Iterator
     if recipe.std is None:
         return
     default = recipe.compiler.default_std
-    yield from _share(units, standard, f"C++{recipe.std}", _way_to_standard(recipe, survey))
+    yield from _share(units, standard, f"C++{recipe.std}", remedy)
 
 
 def _way_to_standard(recipe: Recipe, survey: Survey) -> str:
@@ -133,7 +158,7 @@ def _way_to_standard(recipe: Recipe, survey: Survey) -> str:
     return f"Add {force}."
 
 
-def _sanitizers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
+def _sanitizers(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     wanted = set(recipe.cell.value("sanitizer").split("+")) - {"none"}
 
     def sanitizers(unit: Unit) -> str:
@@ -143,7 +168,15 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
             active = active - named if off else active | named
         return _named("sanitizer", active & wanted)
 
-    yield from _share(units, sanitizers, _named("sanitizer", wanted), _KEEP_FLAGS)
+    yield from _share(units, sanitizers, _named("sanitizer", wanted), remedy)
+
+
+def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
+    def library(unit: Unit) -> str:
+        return str(["libstdc++", *re.findall(r"-stdlib=(lib(?:std)?c\+\+)", unit.flags)][-1])
+
+    if (wanted := recipe.cell.value("stdlib")) != "default":
+        yield from _share(units, library, wanted, remedy)
 
 
 def _named(noun: str, names: set[str]) -> str:

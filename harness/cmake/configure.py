@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.cmake import fileapi, graph
+from harness.cmake import survey as surveys
 from harness.cmake.diagnostics import ConfigureErrors, unused_defines
 from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree, program
@@ -72,14 +73,23 @@ def is_current(tree: Tree) -> bool:
 
 def fingerprint(tree: Tree, recipe: Recipe, survey: Survey) -> str:
     # A compiler that is replaced in place keeps its path, and ninja would not notice.
-    files = [recipe.env.get(name) for name in ("CC", "CXX", "CUDACXX")]
-    files += [recipe.defines.get("CMAKE_TOOLCHAIN_FILE")]
-    originals = (Path(str(f).replace(str(tree.source), str(survey.source))) for f in files if f)
-    stamps = [path.stat().st_mtime_ns for path in originals if path.exists()]
+    compilers = (Path(recipe.env[name]) for name in ("CC", "CXX", "CUDACXX") if name in recipe.env)
+    stamps = [path.stat().st_mtime_ns for path in compilers if path.exists()]
+    # A tree that other CMake files made holds their old defaults, programs and headers.
+    scripts = [survey.digest, toolchain_file_digest(recipe.defines, tree.source, survey.source)]
     versions = {axis: fact.version for axis, fact in recipe.facts.items()}
     read = set(re.findall(r"ENV\{(\w+)\}", survey.text)) - {"PATH"}
     inherited = {n: v for n, v in _lasting(os.environ).items() if n in read or _CACHED.fullmatch(n)}
-    return digest([_command(tree, recipe.defines), dict(recipe.env), stamps, versions, inherited])
+    return digest(
+        [_command(tree, recipe.defines), dict(recipe.env), stamps, scripts, versions, inherited]
+    )
+
+
+def toolchain_file_digest(defines: Mapping[str, str], view: Path, source: Path) -> str | None:
+    """With what it includes. The view may not be up to date yet, so the original is read."""
+    if file := defines.get("CMAKE_TOOLCHAIN_FILE") or os.getenv("CMAKE_TOOLCHAIN_FILE"):
+        return surveys.survey(source, source / file.replace(str(view), str(source))).digest
+    return None
 
 
 def environment_digest(tree: Tree) -> str:

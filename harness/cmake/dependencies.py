@@ -3,13 +3,12 @@
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from harness.cmake.additions import findable_prefixes
 from harness.cmake.build import Observer, Workshop, build, cache_variables
-from harness.cmake.configure import configure
+from harness.cmake.configure import configure, toolchain_file_digest
 from harness.cmake.inference import OLD_MINIMUM
 from harness.cmake.survey import survey
 from harness.cmake.switches import switches_against_tests
@@ -55,8 +54,7 @@ def provide(
     defines = {**_USUAL, **switches_against_tests(found), **defines, **wanted.defines}
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
-    with suppress(OSError):
-        identity.append(Path(defines.get("CMAKE_TOOLCHAIN_FILE", "")).read_bytes())
+    identity += [toolchain_file_digest(defines, found.source, found.source)]
     home = cache_folder() / "dependencies" / folder_name(f"{name} for {recipe.compiler}", identity)
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)

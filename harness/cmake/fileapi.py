@@ -34,6 +34,7 @@ class Target:
     artifact: Path | None
     dependencies: tuple[str, ...]
     units: tuple[Unit, ...]
+    includes: frozenset[Path] = frozenset()
     links: tuple[str, ...] = ()
     """Its libraries, as the linker is given them."""
     launcher: tuple[str, ...] = ()
@@ -47,6 +48,10 @@ class Configured:
     cache: Mapping[str, str]
     folders: tuple[Path, ...]
     """The build folder of each CMakeLists.txt, the top one first."""
+
+    @property
+    def includes(self) -> set[Path]:
+        return {folder for target in self.targets.values() for folder in target.includes}
 
     def executables(self) -> dict[Path, Target]:
         targets = self.targets.values()
@@ -105,6 +110,11 @@ def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Ta
         artifact=artifacts[0] if artifacts else None,
         dependencies=tuple(names[key] for key in needed if key in names),
         units=tuple(units),
+        includes=frozenset(
+            Path(each["path"])
+            for group in data.get("compileGroups", ())
+            for each in group.get("includes", ())
+        ),
         links=tuple(
             piece["fragment"].rpartition("/")[2]
             for piece in data.get("link", {}).get("commandFragments", ())

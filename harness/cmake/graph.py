@@ -18,8 +18,8 @@ class Step(msgspec.Struct):
     output: str
 
 
-def steps(tree: Tree) -> list[Step]:
-    text = _ask(tree, "compdb", "-x")
+def steps(build: Path) -> list[Step]:
+    text = _ask(build, "compdb", "-x")
     try:
         return msgspec.json.decode(text[text.find("[") :], type=list[Step])
     except ValueError:
@@ -28,7 +28,7 @@ def steps(tree: Tree) -> list[Step]:
 
 def needed_for(tree: Tree, goals: Sequence[str]) -> set[str]:
     """The goals, and every file that they are made from, by ninja's names."""
-    return {*goals, *_ask(tree, "inputs", "-E", *goals).splitlines()}
+    return {*goals, *_ask(tree.build, "inputs", "-E", *goals).splitlines()}
 
 
 def files_for(tree: Tree, goals: Sequence[str]) -> set[Path]:
@@ -37,14 +37,20 @@ def files_for(tree: Tree, goals: Sequence[str]) -> set[Path]:
 
 def makes_files_in(tree: Tree, folder: Path) -> bool:
     made = rf"^{re.escape(str(folder))}/.*: (?!phony$)\w+$"
-    return bool(re.search(made, _ask(tree, "targets", "all"), re.MULTILINE))
+    return bool(re.search(made, _ask(tree.build, "targets", "all"), re.MULTILINE))
+
+
+def external_build_stamps(tree: Tree) -> list[Path]:
+    """The files by which ExternalProject knows that it has built something."""
+    names = re.findall(r"^(.*-stamp/.*-build): ", _ask(tree.build, "targets", "all"), re.MULTILINE)
+    return [tree.build / name for name in names]
 
 
 def regeneration_inputs(tree: Tree) -> list[str]:
     """The files whose change has CMake run again."""
-    inputs = _ask(tree, "query", "build.ninja").partition("\n  outputs:")[0]
+    inputs = _ask(tree.build, "query", "build.ninja").partition("\n  outputs:")[0]
     return re.findall(r"^    (?:\|+ )?(.*)$", inputs, re.MULTILINE)
 
 
-def _ask(tree: Tree, *tool: str) -> str:
-    return process.run([program("ninja"), "-t", *tool], cwd=tree.build, keep=2**31).output
+def _ask(build: Path, *tool: str) -> str:
+    return process.run([program("ninja"), "-t", *tool], cwd=build, keep=2**31).output

@@ -12,6 +12,7 @@ from harness.model.versions import satisfies
 from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 
+TURNS_TESTS_ON = "it turns the tests on"
 OLD_MINIMUM = Inference(
     key="defines",
     name="CMAKE_POLICY_VERSION_MINIMUM",
@@ -27,7 +28,7 @@ _EXPORTED = (OLD_MINIMUM.name, *_TORCH_VARIABLES.values())
 def of_project(survey: Survey) -> Iterator[Inference]:
     """What holds in every cell."""
     for name, value in switches_for_tests(survey).items():
-        yield Inference(key="defines", name=name, value=value, reason="it turns the tests on")
+        yield Inference(key="defines", name=name, value=value, reason=TURNS_TESTS_ON)
     if any(satisfies(version, "<3.5") for version in survey.minimums):
         yield OLD_MINIMUM
     for name in list(variables.own_variables(survey, variables.CXX_STANDARD))[:1]:

@@ -10,11 +10,12 @@ from threading import Event
 
 from msgspec import structs
 
-from harness.cmake import additions, configure, fileapi, graph, inference
+from harness.cmake import additions, configure, fileapi, graph, inference, own_place
 from harness.cmake.fileapi import Configured
 from harness.cmake.ownership import Ownership
 from harness.cmake.snapshot import Snapshot, take
 from harness.cmake.survey import Survey, survey
+from harness.cmake.switches import vendored_switches
 from harness.cmake.tree import Stamp, Tree
 from harness.cmake.view import View
 from harness.model.matrix import Inference, Override, Project
@@ -25,6 +26,10 @@ from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
 
 _TRIES = 3
+_READS_FILES = re.compile(
+    r"^(file\((COPY|READ|STRINGS|INSTALL|MD5|SHA|ARCHIVE)|execute_process|externalproject_add)",
+    re.M,
+)
 _BEYOND_THE_VIEW = Part(
     lacks=(
         Lack(
@@ -53,7 +58,8 @@ class Sources:
         """Of what CMake may look at without ninja's knowing."""
         asks_git = "git" in self.survey.text.lower()
         history = [self.dirty, [r.history for r in self.snapshot.repositories]] if asks_git else []
-        return digest([self.snapshot.names, history])
+        reads_files = _READS_FILES.search(self.survey.text)
+        return digest([self.snapshot.names, history, reads_files and self.snapshot.versions])
 
 
 def read_sources(project: Project, source: Source, excluded: Collection[Path]) -> Sources:
@@ -77,6 +83,8 @@ class Preparation:
         self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
             forced, additions.findable_prefixes(recipe), _BEYOND_THE_VIEW if self._view else Part()
         )
+        namespace = f"{recipe.env.get('CCACHE_NAMESPACE', '')} {sources.snapshot.namesakes}"
+        self._base = self._base.plus(Part(env={"CCACHE_NAMESPACE": namespace}))
         self._stamp = self.tree.stamp
         self.recipe = self._base
         self.survey = sources.survey
@@ -90,7 +98,12 @@ class Preparation:
             notes.append(
                 f"inferred that the project also needs {names}. To say so yourself, set root."
             )
-        if unused := [name for name in self._stamp.unused if name in self.recipe.settings.defines]:
+        given = {*self.recipe.settings.defines, self._sources.project.std_variable}
+        if theirs := [name for name in vendored_switches(self.survey) if name not in given]:
+            notes.append(
+                f"inferred that {', '.join(theirs[:5])} is another project's, and left it off"
+            )
+        if unused := [name for name in self._stamp.unused if name in given]:
             notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
         if self._view and self._view.overtaken:
             changed = self._view.overtaken[0]
@@ -106,7 +119,8 @@ class Preparation:
             if self._is_up_to_date():
                 log("Nothing that CMake reads has changed, so it was not run.")
                 return fileapi.read(self.tree)
-            sealed = self._open()
+            sealed = self._wanted()
+            self.tree.seal(Stamp())  # Until CMake has ended well, the tree counts for nothing.
             with self.building():
                 ended = configure.configure(
                     self.tree, self.recipe.defines, variables=variables, log=log, stop=stop
@@ -121,6 +135,7 @@ class Preparation:
             unused = tuple(dict.fromkeys([*sealed.unused, *ended.unused]))
             self._stamp = structs.replace(sealed, unused=unused)
             self.tree.seal(self._stamp)
+            self._reopen_external_projects()
             if not self._learn(project.cache):
                 break
         return project
@@ -128,16 +143,24 @@ class Preparation:
     def building(self) -> AbstractContextManager[None]:
         return self._view.in_use_by_build() if self._view else nullcontext()
 
-    def cache_base(self) -> Path | None:
+    def cache_base(self, project: Configured) -> Path | None:
         """The folder whose name the compiler cache may ignore, since no result depends on it.
 
         That makes `__FILE__` relative, and the headers that ninja is told of too.
         """
         if not self._view or "CCACHE_DIR" not in self.recipe.env:
             return None
-        if self._sources.snapshot.knows_its_place():
+        others = (each for each in project.includes if not each.is_relative_to(self._view.folder))
+        if self._sources.snapshot.knows_its_place() or any(map(own_place.in_headers, others)):
             return None
         return None if graph.makes_files_in(self.tree, self._view.folder) else self.tree.home
+
+    def _reopen_external_projects(self) -> None:
+        """One that is built from the project's own folders would be built once, and never again."""
+        calls = (call for call in self.survey.calls if call.name == "externalproject_add")
+        if any("SOURCE_DIR" in call.arguments for call in calls):
+            for stamp in graph.external_build_stamps(self.tree):
+                stamp.unlink(missing_ok=True)
 
     def _in_view(self, preset: Override) -> Override:
         def moved(values: Mapping[str, str]) -> dict[str, str]:
@@ -155,7 +178,8 @@ class Preparation:
         if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
             self.inferred.append(inference.OLD_MINIMUM)
         self.recipe = self._base.plus(
-            inference.as_part(self.inferred, self.survey, project, self._base)
+            inference.as_part(self.inferred, self.survey, project, self._base),
+            additions.vendored_tests_off(self.inferred, self.survey),
         )
         self.tree = replace(self.tree, variables=self.recipe.env)
 
@@ -171,8 +195,7 @@ class Preparation:
     def _wanted(self) -> Stamp:
         return structs.replace(
             self._stamp,
-            fingerprint=configure.fingerprint(self.tree, self.recipe, self.survey),
-            cmake_files=self.survey.digest,
+            fingerprint=configure.fingerprint(self.tree, self.recipe, self._sources.survey),
             surroundings=digest([configure.environment_digest(self.tree), self._sources.digest]),
         )
 
@@ -186,12 +209,3 @@ class Preparation:
         if view:
             view.update(afresh=afresh)
         return wanted == self._stamp and configure.is_current(self.tree)
-
-    def _open(self) -> Stamp:
-        """Until it is sealed again, with what this returns, the tree counts for nothing."""
-        wanted = self._wanted()
-        self.tree.seal(Stamp())
-        if wanted.cmake_files != self._stamp.cmake_files:
-            (self.tree.build / "CMakeCache.txt").unlink(missing_ok=True)
-            return structs.replace(wanted, unused=())
-        return wanted

@@ -32,6 +32,14 @@ def top_of(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if Repository.folder_of(each)), None)
 
 
+def is_tracked(file: Path) -> bool:
+    command = ["git", "ls-files", "--error-unmatch", "--", file.name]
+    return (
+        bool(top_of(file.parent))
+        and process.run(command, cwd=file.parent, env=placeless(os.environ)).ok
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Repository:
     checkout: Path

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from harness.cmake.repository import Repository, top_of
+from harness.cmake import own_place
+from harness.cmake.repository import Repository, is_tracked, top_of
 from harness.cmake.survey import Survey
 from harness.cmake.tree import STAMP
 from harness.record.folder import JOURNAL
@@ -21,15 +23,7 @@ from harness.system.files import cache_folder, digest, replacing
 _MARKS = {"CMakeCache.txt", STAMP, JOURNAL, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 _NEVER = {".git", ".hg", ".svn", ".nox", ".tox", "__pycache__"}
 _LEFT_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles"}
-_CODE = re.compile(
-    r"(\.(c|h|i|t)(c|h|u|uh|pp|xx|\+\+|nl|nc|ip|ppm|make)?|Lists\.txt)(\.in)?$", re.I
-)
-_FRAMEWORK = re.compile(
-    r"(^|/)(googletest|googlemock|gtest|gmock|catch2?|doctest)[^/_]*(/|\.h)", re.I
-)
-_OWN_PLACE = re.compile(
-    rb"__(BASE_)?FILE__|__builtin_FILE|source_location|(->|\.)file\(\)|Approvals::|<stacktrace>"
-)
+_HEADER = re.compile(r"\.(h|hh|hpp|hxx|cuh|inc|inl)$")
 
 
 class Entry(NamedTuple):
@@ -73,8 +67,18 @@ class Snapshot:
         """ninja would not notice a new file that the project finds with file(GLOB)."""
         return digest([name for name, entry in self.entries.items() if not entry.is_folder])
 
+    @cached_property
+    def versions(self) -> str:
+        return digest([entry[1:3] for entry in self.entries.values() if entry.is_file])
+
+    @cached_property
+    def namesakes(self) -> str:
+        """A new header may hide one of its name, and neither ninja nor ccache would notice."""
+        headers = [name for name in self.entries if _HEADER.search(name)]
+        counts = Counter(map(os.path.basename, headers))
+        return digest([name for name in headers if counts[name.rpartition("/")[2]] > 1])
+
     def knows_its_place(self) -> bool:
-        """Whether any code asks for its own path, and so may go looking for files beside it."""
         with self.lock:
             return self._knows_its_place
 
@@ -83,16 +87,13 @@ class Snapshot:
         code = {
             name: entry
             for name, entry in self.entries.items()
-            if entry.is_file and _CODE.search(name) and not _FRAMEWORK.search(name)
+            if entry.is_file and own_place.is_code(name)
         }
         memo, state = cache_folder() / "probes" / digest(self.top), digest(code)
         with suppress(OSError):
             if (kept := memo.read_text().split())[:1] == [state]:
                 return kept[1:] != ["0"]
-        try:
-            answer = any(_OWN_PLACE.search((self.top / name).read_bytes()) for name in code)
-        except OSError:
-            return True
+        answer = own_place.in_files(self.top / name for name in code)
         with suppress(OSError), replacing(memo) as draft:
             draft.write_text(f"{state} {answer:d}")
         return answer
@@ -131,6 +132,12 @@ def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
     return path.is_relative_to(checkout) if checkout else is_a_top
 
 
+def _is_stray(folder: Path, names: set[str]) -> bool:
+    """One that git tracks is the project's test data, whatever it looks like."""
+    marks = _MARKS & names
+    return bool(marks) and (bool(marks & {STAMP, JOURNAL}) or not is_tracked(folder / min(marks)))
+
+
 class _Scan:
     def __init__(self, top: Path, roots: Iterable[Path], excluded: Collection[Path]) -> None:
         self._top = top
@@ -163,12 +170,12 @@ class _Scan:
             children = sorted(self._children(path), key=lambda child: child.name)
             names = {child.name for child in children}
             is_ours = not within or "CMakeLists.txt" in names
-            if not is_ours and (path in self._excluded or not _MARKS.isdisjoint(names)):
+            if not is_ours and (path in self._excluded or _is_stray(Path(path), names)):
                 return
             if name:
                 self._entries[name] = Entry.of(status)
             self.checkouts += [Path(path)] if ".git" in names else []
-            unwanted = _NEVER | _LEFT_BY_CMAKE if "CMakeCache.txt" in names else _NEVER
+            unwanted = _NEVER | _LEFT_BY_CMAKE if is_ours and "CMakeCache.txt" in names else _NEVER
             for child in children:
                 if child.name not in unwanted:
                     with suppress(OSError):  # It has gone since it was listed.

@@ -22,6 +22,7 @@ _VENDORED = re.compile(
 )
 _OWN_FOLDER = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
 _SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
+_MARKS = (".git", "LICEN[CS]E*", "COPYING*")
 _DEEPEST = 100
 _LONGEST_VALUE = 4096
 
@@ -50,6 +51,8 @@ class Declared:
     default: str
     help: str = ""
     is_switch: bool = False
+    needs: tuple[str, ...] = ()
+    """What a dependent option depends on."""
 
 
 @dataclass(kw_only=True)
@@ -61,12 +64,13 @@ class Survey:
     outside: set[Path] = field(default_factory=set)
     """What it names by a path that leads out of the source folder."""
     vendored: set[Path] = field(default_factory=set)
+    """Those that surely are. One that only has another name keeps its tests off, and is audited."""
     minimums: list[str] = field(default_factory=list)
     """The versions whose policies it asks for, vendored projects too."""
 
     @cached_property
     def digest(self) -> str:
-        return digest([[str(path), text] for path, text in self.files.items()])
+        return digest(self.text)
 
     @cached_property
     def own(self) -> list[Call]:
@@ -116,7 +120,11 @@ def _declarations(calls: Iterator[Call]) -> Iterator[tuple[str, Declared]]:
     for call in calls:
         words = (*call.arguments, "", "", "")
         if call.name in ("option", "cmake_dependent_option"):
-            yield words[0], Declared(default=words[2] or "OFF", help=words[1], is_switch=True)
+            needs = tuple(re.findall(r"(?:^|;|AND )\s*(\w+)", words[3]))
+            yield (
+                words[0],
+                Declared(default=words[2] or "OFF", help=words[1], is_switch=True, needs=needs),
+            )
         elif call.name == "set" and "CACHE" in words[1:] and "FORCE" not in words:
             at = words.index("CACHE", 1)
             default, kind, about = ";".join(words[1:at]), words[at + 1], words[at + 2]
@@ -124,10 +132,12 @@ def _declarations(calls: Iterator[Call]) -> Iterator[tuple[str, Declared]]:
                 yield words[0], Declared(default=default, help=about, is_switch=kind == "BOOL")
 
 
-def survey(source: Path) -> Survey:
+def survey(source: Path, script: Path | None = None) -> Survey:
+    """Of the project; or of one script, and of what that includes."""
     found = Survey(source=source)
     names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), str(source))
-    _Reader(found, names, Call(name="", arguments=())).read(source / "CMakeLists.txt")
+    names |= {"CMAKE_CURRENT_LIST_DIR": str(script.parent)} if script else {}
+    _Reader(found, names, Call(name="", arguments=())).read(script or source / "CMakeLists.txt")
     return found
 
 
@@ -149,26 +159,31 @@ class _Reader:
             self.found.files[file] = text = file.read_bytes().decode("utf-8-sig", "replace")
         except OSError:
             return
-        conditions, functions = list(self.around.conditions), int(self.around.in_function)
+        passed, functions = list(self.around.conditions), int(self.around.in_function)
+        branches: list[tuple[str, ...]] = []
         for name, written in commands(text):
             arguments = tuple(self._filled(word, r"(?=_)") for word in written)
-            own_branch = conditions[len(self.around.conditions) :]
-            if name in ("elseif", "else", "endif") and own_branch:
-                conditions.pop()
+            ended = branches.pop() if name in ("elseif", "else", "endif") and branches else ()
             functions += (name in ("function", "macro")) - (name in ("endfunction", "endmacro"))
             call = Call(
                 name=name,
                 arguments=arguments,
-                conditions=tuple(conditions),
+                conditions=(*passed, *branches),
                 in_function=functions > 0,
                 vendored=self.around.vendored,
             )
             self.found.calls.append(call)
             self._follow(call, file)
             if name in ("if", "elseif"):
-                conditions.append(arguments)
-            elif name == "else" and own_branch:
-                conditions.append(("ELSE", *own_branch[-1]))
+                branches.append(arguments)
+            elif name == "else":
+                branches.append(("ELSE", *ended))
+            elif (
+                name == "return"
+                and not functions
+                and [each[:-1] for each in branches] == [("NOT",)]
+            ):
+                passed.append(branches[0][1:])
 
     def _filled(self, text: str, followed_by: str = "") -> str:
         pattern = r"\$\{(\w+)\}" + followed_by
@@ -181,7 +196,10 @@ class _Reader:
         if not words:
             return
         self._track(call.name, words, here)
-        if call.name == "add_subdirectory":
+        if (
+            call.name == "add_subdirectory"
+            and self.found.source / "CMakeLists.txt" in self.found.files
+        ):
             # A name that only running would give, as in a loop, may be any of the folders.
             pattern = re.sub(r"\$\{.*\}", "*", words[0])
             unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
@@ -231,29 +249,32 @@ class _Reader:
                 self.found.outside.add(path)
 
     def _enter(self, folder: Path, call: Call) -> None:
-        if not call.vendored and self._is_vendored(folder):
+        source, name = self.found.source, self.found.name
+        by_path = is_vendored_path(Path(os.path.relpath(folder, source)), name)
+        is_stranger = not by_path and self._has_another_name(folder)
+        if by_path or (is_stranger and any(any(folder.glob(mark)) for mark in _MARKS)):
             self.found.vendored.add(folder)
+            call = replace(call, vendored=True)
+        elif is_stranger and not self._is_a_list():
             call = replace(call, vendored=True)
         variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, str(folder))
         _Reader(self.found, variables, call, self.depth + 1).read(folder / "CMakeLists.txt")
 
-    def _is_vendored(self, folder: Path) -> bool:
-        source = self.found.source
-        if is_vendored_path(Path(os.path.relpath(folder, source)), self.found.name):
-            return True
+    def _has_another_name(self, folder: Path) -> bool:
         inner = _project_name(folder)
         if not inner or _OWN_FOLDER.fullmatch(folder.name) or "$" in inner:
             return False
         ours, theirs = squeezed(self.found.name), squeezed(inner)
-        if theirs.startswith((ours, ours.removeprefix("LIB") or ours)) or theirs.endswith(ours):
-            return False
-        # A project of another name is vendored, unless the top one is only a list of such.
-        top = {name for name, _ in commands(self.found.files[source / "CMakeLists.txt"])}
-        is_a_list = top.isdisjoint({"add_library", "add_executable"}) and all(
-            _project_name(file.parent) for file in source.glob("src/CMakeLists.txt")
+        return not (
+            theirs.startswith((ours, ours.removeprefix("LIB") or ours)) or theirs.endswith(ours)
         )
-        marks = (".git", "LICEN[CS]E*", "COPYING*")
-        return not is_a_list or any(any(folder.glob(mark)) for mark in marks)
+
+    def _is_a_list(self) -> bool:
+        """Whether the top project has nothing but other projects."""
+        source = self.found.source
+        top = {name for name, _ in commands(self.found.files[source / "CMakeLists.txt"])}
+        has_own = any(not _project_name(file.parent) for file in source.glob("src/CMakeLists.txt"))
+        return top.isdisjoint({"add_library", "add_executable"}) and not has_own
 
 
 def _project_name(folder: Path) -> str | None:

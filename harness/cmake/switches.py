@@ -11,7 +11,9 @@ _VERB = "BUILD|ENABLE|WITH|COMPILE|INCLUDE|USE"
 _NEGATION = "DISABLE|NO|SKIP|WITHOUT"
 # Against a name without its underscores, and without the project's.
 _TESTS = r"(UNIT)?TEST(S|ING)?(ENABLED?|BUILD)?"
-_SPECIAL = re.compile(r"FUZZ|BENCH|PERF|LONG|SLOW|INTEGRATION|INSTALL|SYSTEM|EXTERNAL|CUDA|GPU|HIP")
+_SPECIAL = re.compile(
+    r"FUZZ|BENCH|PERF|SLOW|INTEGRATION|INSTALL|SYSTEM|EXTERNAL|PYTHON|CUDA|GPU|HIP|^ARG$"
+)
 _GATEWAY = re.compile(r"test|develop|dev_?mode|maintainer|check", re.IGNORECASE)
 _REGISTERING = ("add_test", "gtest_discover_tests", "gtest_add_tests", "catch_discover_tests")
 _TAKING_A_NAME = (
@@ -40,6 +42,14 @@ def switches_against_tests(survey: Survey) -> dict[str, str]:
     return {"BUILD_TESTING": "OFF", **turned}
 
 
+def vendored_switches(survey: Survey) -> list[str]:
+    """Those of other projects that are off, and stay so."""
+    options = (call for call in survey.calls if call.vendored and call.name == "option")
+    off = (call.first for call in options if not any(map(is_true, call.arguments[2:3])))
+    theirs = (name for name in off if name in survey.declared_by_others)
+    return [name for name in theirs if re.search(rf"(^|_)({_VERB})_{_TESTS}$", name.upper())]
+
+
 def _switches(survey: Survey) -> Iterator[tuple[str, str]]:
     guarding = {name for site in filter(_is_about_tests, survey.own) for name in _required(site)}
     for name in _conditions(survey):
@@ -63,19 +73,29 @@ def _wanted(name: str, survey: Survey, guards_tests: bool) -> str | None:
     """The value that asks for tests, if the name is of a switch for them."""
     if "TEST" not in name.upper() or not re.fullmatch(r"[A-Za-z][\w-]*", name):
         return None
-    project = squeezed(survey.name)
-    first, _, others = name.upper().partition("_")
-    forms = {squeezed(name), squeezed(name).replace(project, "", 1)}
-    # The prefix is often short for the project's name.
-    if not _SPECIAL.search(first) and first not in ("ARG", "HAVE", "HAS", "IS", "RUN"):
-        forms.add(squeezed(others))
-        if verb := re.search(r"_((BUILD|ENABLE)_.*)", name.upper()):
-            forms |= set() if _SPECIAL.search(name.upper()) else {squeezed(verb[1])}
+    words = name.upper().split("_")
+    forms = {squeezed(name), squeezed(name).replace(squeezed(survey.name), "", 1)}
+    for cut in range(1, len(words)):
+        prefix, rest = "".join(words[:cut]), "".join(words[cut:])
+        # Before a verb, any one word is taken for a maker. Elsewhere it may be a kind of test.
+        is_a_maker = cut == 1 and re.match(r"BUILD|ENABLE", rest) and not _SPECIAL.search(prefix)
+        if is_a_maker or _is_short_for(prefix, survey):
+            forms.add(rest)
     if any(re.fullmatch(rf"({_NEGATION})(BUILD)?{_TESTS}", form) for form in forms):
         return "OFF"
     is_sure = guards_tests or name in survey.declared
     verb_part = rf"({_VERB}){'?' if is_sure else ''}"
     return "ON" if any(re.fullmatch(verb_part + _TESTS, form) for form in forms) else None
+
+
+def _is_short_for(prefix: str, survey: Survey) -> bool:
+    """A part of the project's name, some of its letters, or what its options begin with."""
+    project = squeezed(survey.name)
+    others = (name.upper() for name in survey.declared if "TEST" not in name.upper())
+    is_usual = sum(name.startswith(f"{prefix}_") for name in others) > 1
+    return (
+        is_usual or prefix in project or bool(re.match(".*".join(map(re.escape, prefix)), project))
+    )
 
 
 def _can_be_set(name: str, survey: Survey) -> bool:
@@ -116,12 +136,17 @@ def _gateways(survey: Survey, named: set[str]) -> list[str]:
     """The fewest further options, such as a developer mode, that lead to any test at all."""
 
     def closed(site: Call) -> list[str]:
-        options = (n for n in _required(site) if n in survey.declared and n not in named)
+        required = [name for name in _required(site) if name in survey.declared]
+        required += [other for name in required for other in survey.declared[name].needs]
+        options = (n for n in required if n in survey.declared and n not in named)
         return [n for n in options if survey.declared[n].is_switch and _default(n, survey) != "ON"]
 
     def opens(name: str) -> bool:
+        # A name with TEST in it that was not taken for the switch is of a special kind.
         about = f"{name} {survey.declared[name].help}"
-        return bool(_GATEWAY.search(about)) and not _SPECIAL.search(name.upper())
+        return bool(_GATEWAY.search(about)) and not re.search(
+            f"TEST|{_SPECIAL.pattern}", name.upper()
+        )
 
     ways = map(closed, filter(_is_about_tests, survey.own))
     return min((way for way in ways if all(map(opens, way))), key=len, default=[])

@@ -55,8 +55,6 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True):
 
     fingerprint: str = ""
     """A change of it empties the tree."""
-    cmake_files: str = ""
-    """A change of these drops CMake's cache, which would keep an option's old default."""
     surroundings: str = ""
     """A change of these only runs CMake again."""
     unused: tuple[str, ...] = ()

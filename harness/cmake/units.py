@@ -8,8 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from harness.cmake import graph
 from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.graph import Step
+
+_LANGUAGES = {"c": "C", "cu": "CUDA", **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX")}
 
 
 def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
@@ -44,3 +47,19 @@ def by_script(steps: Sequence[Step]) -> list[Unit]:
                     Unit(path=path, target=path.stem, language="CUDA", flags=flags, generated=False)
                 )
     return units
+
+
+def nested(build: Path) -> Iterator[Unit]:
+    """Those of the builds that a build has started, as with ExternalProject."""
+    for folder in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
+        for step in graph.steps(folder):
+            language = _LANGUAGES.get(step.file.rpartition(".")[2])
+            if language and (target := re.search(r"([^/]+)\.dir/.*\.o(bj)?$", step.output)):
+                yield Unit(
+                    path=folder / step.file,
+                    target=target[1],
+                    language=language,
+                    flags=step.command,
+                    generated=False,
+                    is_command=True,
+                )

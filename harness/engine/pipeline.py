@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.cmake import additions, dependencies, left_out
-from harness.cmake.audit import audit
+from harness.cmake.audit import Deviation, audit, audit_nested
 from harness.cmake.build import Built, Observer, build, cache_variables
 from harness.cmake.cuda_use import needs_a_gpu_backend
 from harness.cmake.fileapi import Configured
@@ -74,11 +74,13 @@ class Pipeline:
         cell = Preparation(self._claim(held), context.sources, recipe)
         project = self._configure(cell)
         goals, python_suites = self._goals(cell, project), self._suites(cell, project)
-        self._audit(cell, project)
+        self._audit(audit, cell, project)
+        context.targets[self._cell.id] = {t.name for t in project.targets.values() if t.units}
         if options.configure_only:
             return _Ended(Status.BUILT, "it was only configured")
         self._claim_strays(cell.tree, project, held)
         built = self._build(cell, project, goals)
+        self._audit(audit_nested, cell, project)
         end = _Ended(Status.BUILT, "tests were not asked for")
         if not options.build_only and not (built.error and options.policy.fail_fast):
             self._begin("test")
@@ -180,12 +182,13 @@ class Pipeline:
         self._excuse(outcome, cell.recipe, "configure")
         raise _Ended(Status.CONFIGURE_FAILED, outcome, "configure")
 
-    def _audit(self, cell: Preparation, project: Configured) -> None:
-        for deviation in audit(cell.tree, project, cell.recipe, cell.survey, cell.owner):
+    def _audit(
+        self, check: Callable[..., list[Deviation]], cell: Preparation, project: Configured
+    ) -> None:
+        for deviation in check(cell.tree, project, cell.recipe, cell.survey, cell.owner):
             if deviation.fatal:
                 raise _Ended(Status.MISMATCH, deviation.text, "configure")
             self._note(deviation.text)
-        self._context.targets[self._cell.id] = {t.name for t in project.targets.values() if t.units}
 
     def _goals(self, cell: Preparation, project: Configured) -> Sequence[str]:
         if given := self._context.matrix.project.targets:
@@ -224,7 +227,7 @@ class Pipeline:
                 path.unlink(missing_ok=True)
 
     def _build(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> Built:
-        context, base = self._context, cell.cache_base()
+        context, base = self._context, cell.cache_base(project)
         with (
             context.workshop.crowd.in_line(host_code(self._cell) if base else self._cell.id),
             context.folder.log(self._cell.id, "build") as log,

@@ -15,7 +15,7 @@ from harness.engine.planning import plan_on
 from harness.engine.running import execute
 from harness.matrix.load import load_matrix
 from harness.model import events
-from harness.model.errors import UsageError
+from harness.model.errors import HostError, UsageError
 from harness.model.matrix import Inference, Matrix
 from harness.model.results import CellResult, Status
 from harness.toolchains.host import Host
@@ -45,13 +45,20 @@ def init(
     yield from map(str, inferred)
     if trial.status is not Status.BUILT:
         yield f"{trial.id} is {trial.status}: {trial.reason}"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    lines = _lines(file, found, matrix, inferred, trial)
-    file.write_text("\n".join(lines) + "\n", encoding="utf-8")
-    if noxfile.exists():
+    text = "".join(f"{line}\n" for line in _lines(file, found, matrix, inferred, trial))
+    has_noxfile = noxfile.exists()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        if not has_noxfile:
+            noxfile.write_text(_NOXFILE)
+    except OSError as error:
+        raise HostError(
+            f"cannot write {error.filename} ({error.strerror}). Give another DIR."
+        ) from None
+    if has_noxfile:
         yield f"Wrote {file}. Add this to {noxfile}, which was left as it is:\n\n{_NOXFILE}"
     else:
-        noxfile.write_text(_NOXFILE)
         yield f"Wrote {file} and {noxfile}."
     yield f"Next: nox -s build-{matrix.cells[0].value('backend')}"
 
@@ -88,7 +95,10 @@ def _lines(
     yield f"# What `nox -s build-{matrix.cells[0].value('backend')}` and `harness run` build."
     yield from ("format = 1", "", "[project]")
     yield f"source = {_toml(os.path.relpath(found.source, file.resolve().parent))}"
-    for each in under("std_variable", "targets", "cuda_components"):
+    for each in under("targets"):
+        yield f"{_comment(each)} Left as a comment, this follows the project."
+        yield f"# targets = {_toml(each.value)}"
+    for each in under("std_variable", "cuda_components"):
         yield from (_comment(each), f"{each.key} = {_toml(each.value)}")
     for each in under("python"):
         yield from (_comment(each), 'python = "python3"')

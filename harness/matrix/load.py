@@ -70,13 +70,15 @@ def load_matrix(
         for node in (table["defines"], Node(defines, "-D"))
     )
     rules = [sections.override(node, vocabulary) for node in document["override"].items()]
+    first = replace(first, preset=table["preset"].optional(str))
+    overrides = [_anchored(rule, [base, project.source]) for rule in (first, *rules)]
     return Matrix(
         path=file,
         project=project,
         cells=expand({**written, **replaced}, (c for c in includes if _inside(c, replaced))),
         minimum=sections.minimum(document["minimum"]),
         excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
-        overrides=(replace(first, preset=table["preset"].optional(str)), *rules, last),
+        overrides=(*overrides, _anchored(last, [Path(), project.source])),
         tests=tuple(sections.test_rule(node, vocabulary) for node in document["tests"].items()),
         pytest=sections.pytest_suites(suites, project.source, vocabulary)
         if document["pytest"]
@@ -84,6 +86,14 @@ def load_matrix(
         dependencies=dependencies,
         flags=_flags(source, flagged, last.defines),
     )
+
+
+def _anchored(rule: Override, folders: Sequence[Path]) -> Override:
+    """CMake would look for a relative toolchain file beside each build, a dependency's too."""
+    name = "CMAKE_TOOLCHAIN_FILE"
+    files = (folder / rule.defines[name] for folder in folders if rule.defines.get(name))
+    file = next((file.absolute() for file in files if file.is_file()), None)
+    return replace(rule, defines={**rule.defines, name: str(file)}) if file else rule
 
 
 def _checked(document: Node, *, has_source: bool) -> Node:

@@ -55,7 +55,7 @@ def at(prefix: Path, variable: str | None) -> Part:
 def _installed(each: Dependency) -> Path | None:
     """Its prefix on this host. None if it is to come from elsewhere."""
     if given := os.getenv(each.prefix_env or ""):
-        prefix, remedy = Path(given).absolute(), f"Correct {each.prefix_env}"
+        prefix, remedy = Path(given).resolve(), f"Correct {each.prefix_env}"
     elif each.prefix:
         prefix, remedy = each.prefix, "Install it there, or correct its prefix"
     elif each.git or each.archives or each.conda or each.python:
@@ -64,8 +64,8 @@ def _installed(each: Dependency) -> Path | None:
         raise Unavailable(
             f"{each.prefix_env} is not set. Set it to where {each.name} is installed."
         )
-    if not prefix.is_dir():
-        raise Unavailable(f"{each.name} is not at {prefix}, which is no folder. {remedy}.")
+    if not any(prefix.glob("*")):
+        raise Unavailable(f"{each.name} is not at {prefix}, which is absent or empty. {remedy}.")
     return prefix
 
 

@@ -23,6 +23,11 @@ def audited(tmp_path, body, *arguments):
             'Add std_variable = "B_CPP_STD" under [project]',
         ),
         ("unset(CMAKE_CXX_STANDARD CACHE)", ["--std", 23], "not C++23"),
+        (
+            'set(CMAKE_CXX_FLAGS "")',
+            ["--compiler", "clang19", "--axis", "stdlib=libc++"],
+            "with libstdc++, not libc++",
+        ),
         ('set(CMAKE_CXX_FLAGS "")', ["--axis", "sanitizer=address"], "with no sanitizer"),
     ],
 )
@@ -79,10 +84,34 @@ def test_vendored_sources_do_not_count(tmp_path):
     vendored = f"set(CMAKE_CXX_STANDARD 11)\n{THREE}"
     write(tmp_path / "source/libs/old/CMakeLists.txt", f"project(old CXX)\n{vendored}")
     write(tmp_path / "source/libs/old/a.cpp", "int main() {}")
-    cell = audited(
-        tmp_path, "add_executable(d a.cpp)\nadd_subdirectory(libs/old)", "--std", 20
-    ).cell
+    arguments = "add_executable(d a.cpp)\nadd_subdirectory(libs/old)", "--std", 20
+    assert audited(tmp_path, *arguments).cell["status"] == "mismatch"
+    write(tmp_path / "source/libs/old/LICENSE", "")
+    cell = audited(tmp_path, *arguments).cell
     assert (cell["status"], cell["notes"]) == ("built", [])
+
+
+def test_c_sources_need_the_sanitizer_too(tmp_path):
+    write(tmp_path / "source/c.c", "")
+    body = 'enable_language(C)\nset(CMAKE_C_FLAGS "")\nadd_library(a a.cpp c.c)\nadd_library(b c.c)'
+    cell = audited(tmp_path, body, "--axis", "sanitizer=address").cell
+    assert "2 of 3 sources are compiled with no sanitizer" in cell["reason"]
+
+
+def test_a_project_that_builds_only_through_external_projects_is_audited_there(tmp_path):
+    body = """
+        include(ExternalProject)
+        ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner BINARY_DIR inner
+          INSTALL_COMMAND "" CMAKE_ARGS -DCMAKE_CXX_STANDARD=17)
+        add_test(NAME t COMMAND ${CMAKE_BINARY_DIR}/inner/a)
+    """
+    source = project(tmp_path / "source", body)
+    for code, status in ((0, "passed"), (1, "failed")):
+        project(source / "inner", "add_executable(a a.cpp)", a=f"int main() {{ return {code}; }}")
+        assert run(tmp_path, "--source", source, "--std", 17).cell["status"] == status
+    cell = run(tmp_path, "--source", source, "--std", 20).cell
+    assert cell["status"] == "mismatch"
+    assert "on to its nested builds" in cell["reason"]
 
 
 @pytest.mark.parametrize(

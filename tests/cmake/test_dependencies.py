@@ -246,7 +246,7 @@ def test_a_bad_dependency_is_explained(matrix_file, text, error):
     assert "dependencies.a" in done.stderr
 
 
-def test_googletest_is_found_under_a_toolchain_file_that_confines_searches(tmp_path):
+def test_googletest_is_found_under_a_toolchain_file_that_confines_searches(tmp_path, matrix_file):
     text = """
         set(CMAKE_SYSTEM_NAME Linux)
         set(CMAKE_FIND_ROOT_PATH /nowhere)
@@ -254,6 +254,7 @@ def test_googletest_is_found_under_a_toolchain_file_that_confines_searches(tmp_p
           set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
         endforeach()
     """
-    define = f"CMAKE_TOOLCHAIN_FILE={write(tmp_path / 'cross.cmake', text)}"
-    result = run(tmp_path, "--source", CALC, "-D", define, "--axis", "config=Debug")
+    write(tmp_path / "cross.cmake", text)
+    matrix = matrix_file("defines.CMAKE_TOOLCHAIN_FILE = 'cross.cmake'")
+    result = run(tmp_path, matrix, "--axis", "config=Debug")
     assert result.cell["status"] == "passed", result.output

@@ -139,7 +139,7 @@ def test_a_cell_starts_from_a_preset_and_its_own_values_win(tmp_path, matrix_fil
     assert "Did you mean 'sweet'?" in done.stderr
 
 
-def test_init_writes_a_matrix_that_leaves_nothing_to_infer(tmp_path):
+def test_init_writes_down_what_it_inferred(tmp_path):
     source = awkward(tmp_path / "source")
     done = harness("init", "--compiler", "gcc", cwd=source)
     assert done.returncode == 0, done.stderr
@@ -148,14 +148,14 @@ def test_init_writes_a_matrix_that_leaves_nothing_to_infer(tmp_path):
     assert tomllib.loads(text)["project"] == {
         "source": "..",
         "std_variable": "AWKWARD_DIALECT",
-        "targets": ["all", "hidden"],
         "defines": {"BUILD_TEST": "ON", "CMAKE_POLICY_VERSION_MINIMUM": "3.5"},
     }
     nox = [sys.executable, "-m", "nox", "-s", "build-cpu", "--", "--work", "work"]
     ran = subprocess.run(nox, cwd=source, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "2 passed" in ran.stdout
-    assert "inferred" not in ran.stdout
+    assert '# targets = ["all", "hidden"]' in text
+    assert ran.stdout.count("inferred") == ran.stdout.count("inferred targets") == 1
 
     again = harness("init", cwd=source)
     assert (again.returncode, (source / "matrices/default.toml").read_text()) == (2, text)
@@ -169,3 +169,18 @@ def test_init_leaves_a_noxfile_alone_and_outlives_a_broken_project(tmp_path):
     assert "configure-failed" in done.stdout
     assert "harness.nox.sessions" in done.stdout
     assert harness("plan", cwd=tmp_path).returncode == 0
+
+
+def test_vendored_tests_stay_off_even_behind_the_projects_own_switch(tmp_path):
+    def tests(switch, name, command):
+        return (
+            f'option({switch} "")\nif({switch})\nadd_test(NAME {name} COMMAND {command})\nendif()\n'
+        )
+
+    theirs = tests("BUILD_TESTS", "a", "false") + tests("Z_BUILD_TESTS", "b", "false")
+    write(tmp_path / "source/third_party/z/CMakeLists.txt", f"project(z CXX)\n{theirs}")
+    body = "cmake_policy(SET CMP0077 OLD)\nadd_subdirectory(third_party/z)\n"
+    source = project(tmp_path / "source", body + tests("BUILD_TESTS", "ours", "true"))
+    result = run(tmp_path, "--source", source)
+    assert result.verdicts == {("ours", None): "passed"}
+    assert "Z_BUILD_TESTS is another project's" in result.output

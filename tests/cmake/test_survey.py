@@ -63,6 +63,18 @@ def test_comments_quotes_and_brackets_are_read_as_cmake_does():
             f'option(USE_SYSTEM_GTEST "")\nif(USE_SYSTEM_GTEST)\nendif()\nif(TARGET a_test){TESTS}',
             {},
         ),
+        (f'option(ONLINE_TESTS "")\nif(ONLINE_TESTS){TESTS}', {}),
+        (f'option(LIB_PYTHON_BUILD_TESTS "")\nif(LIB_PYTHON_BUILD_TESTS){TESTS}', {}),
+        (f'option(LB_TESTS "")\nif(LB_TESTS){TESTS}', {"LB_TESTS": "ON"}),
+        (
+            'option(DEV_MODE "")\ncmake_dependent_option(LIB_TESTS "" ON "DEV_MODE;UNIX" OFF)\n'
+            f"if(LIB_TESTS){TESTS}",
+            {"DEV_MODE": "ON"},
+        ),
+        (
+            'option(DEV_MODE "")\nif(NOT DEV_MODE)\nreturn()\nendif()\nadd_subdirectory(tests)',
+            {"DEV_MODE": "ON"},
+        ),
         (f"file(GLOB LIB_TESTS *.cpp)\nif(LIB_TESTS){TESTS}", {}),
         (f"# if(BUILD_TESTS)\nif(UNIX){TESTS}", {}),
     ],

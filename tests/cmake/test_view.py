@@ -82,6 +82,9 @@ def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
     write(source / "cmake-build-debug/CMakeCache.txt", "")
     write(source / "env/pyvenv.cfg", "")
     write(source / "build/script.sh", "a folder of that name is not yet a build tree")
+    write(source / "sample/pyvenv.cfg", "tracked, and so the project's own")
+    git(source, "init", "-q")
+    git(source, "add", "sample")
     (source / "compile_commands.json").symlink_to("cmake-build-debug/CMakeCache.txt")
     os.mkfifo(source / "pipe")
     write(source / os.fsdecode(b"caf\xe9.txt"), "")
@@ -89,10 +92,12 @@ def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
         result = run(source, "--source", source)
     assert "was not run" in result.log("configure")
     assert sorted(os.fsencode(path.name) for path in view(source, "source").iterdir()) == [
+        b".git",
         b"CMakeLists.txt",
         b"a.cpp",
         b"build",
         b"caf\xe9.txt",
+        b"sample",
     ]
 
 
