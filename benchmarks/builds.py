@@ -17,11 +17,13 @@ from pathlib import Path
 from benchmarks.timing import ROOT, settle, timed
 from harness import load_matrix, plan
 from harness.cmake.tree import program
+from harness.system.gpus import visible_devices
 from harness.toolchains.ccache import LAUNCHERS
 from harness.toolchains.host import Host
 from harness.toolchains.recipe import Recipe, resolve
 
 MATRIX = ROOT / "matrices/default.toml"
+NEEDS_A_GPU = "test_cuda"
 
 
 def recipes() -> list[Recipe]:
@@ -34,6 +36,7 @@ def recipes() -> list[Recipe]:
 
 def loop(cells: Sequence[Recipe], folder: Path, cores: int, *, tests: bool = True) -> float:
     project = load_matrix(MATRIX).project
+    left_out = () if visible_devices() else (NEEDS_A_GPU,)
     started = time.perf_counter()
     for recipe in cells:
         build, env = folder / recipe.cell.id, [recipe.env]
@@ -43,7 +46,7 @@ def loop(cells: Sequence[Recipe], folder: Path, cores: int, *, tests: bool = Tru
         flags = [f"-D{name}={value}" for name, value in defines.items()]
         timed([program("cmake"), "-S", project.source, "-B", build, "-GNinja", *flags], envs=env)
         timed([program("ninja"), "-C", build, f"-j{cores}"], envs=env)
-        binaries = [path for path in build.glob("tests/test_*") if tests]
+        binaries = [p for p in build.glob("tests/test_*") if tests and p.name not in left_out]
         with ThreadPoolExecutor(cores) as pool:
             list(pool.map(lambda binary: timed([binary]), binaries))
     return time.perf_counter() - started
