@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from harness.cmake.tree import Tree, program
 from harness.system import process
+from harness.system.files import digest, replacing
 
 
 class Step(msgspec.Struct):
@@ -53,4 +55,17 @@ def regeneration_inputs(tree: Tree) -> list[str]:
 
 
 def _ask(build: Path, *tool: str) -> str:
-    return process.run([program("ninja"), "-t", *tool], cwd=build, keep=2**31).output
+    """The answer is kept while the manifest stays, which spares an idle cell five processes."""
+    try:
+        written = f"{(build / 'build.ninja').stat().st_ctime_ns}\n"
+    except OSError:
+        return ""
+    memo = build / ".harness-graph" / digest(tool)
+    with suppress(OSError, ValueError):
+        if (kept := memo.read_text("utf-8")).startswith(written):
+            return kept.removeprefix(written)
+    outcome = process.run([program("ninja"), "-t", *tool], cwd=build, keep=2**31)
+    if outcome.ok:
+        with replacing(memo) as draft:
+            draft.write_text(written + outcome.output, "utf-8")
+    return outcome.output

@@ -9,6 +9,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -16,7 +17,12 @@ import platformdirs
 
 def cache_folder() -> Path:
     chosen = os.getenv("HARNESS_CACHE") or platformdirs.user_cache_dir("matrix-harness")
-    return Path(chosen).expanduser().resolve()
+    return _resolved(chosen, Path.cwd() if chosen[0] != "/" else Path())
+
+
+@cache
+def _resolved(path: str, start: Path) -> Path:
+    return Path(start, Path(path).expanduser()).resolve()
 
 
 def digest(content: object) -> str:

@@ -4,12 +4,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from harness.model.versions import release
-from harness.system import process
+from harness.system import probes, process
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.families.base import Family
 from harness.toolchains.parts import Unavailable
@@ -123,9 +124,20 @@ def _siblings(path: Path, *, to_c: bool) -> Iterator[Path]:
             yield path.with_name(name)
 
 
+def _speaks_for_itself(path: Path) -> bool:
+    """A script, or a link to ccache, may lead to another compiler tomorrow."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"\x7fELF" and bool(
+            re.search(r"g\+\+|gcc|clang", path.resolve().name)
+        )
+    return False
+
+
 def _ask(path: Path, language: str) -> Compiler | str:
     """The compiler that its predefined macros show it to be, or why it is none."""
-    answer = process.ask([path, "-x", language, "-dM", "-E", os.devnull])
+    command: list[str | Path] = [path, "-x", language, "-dM", "-E", os.devnull]
+    ask = partial(process.ask, command)
+    answer = probes.kept(command, [path], ask) if _speaks_for_itself(path) else ask()
     macros = dict(re.findall(r"^#define (\w+) (.*)$", answer.output, re.MULTILINE))
     if not answer.ok:
         said = answer.output.strip().partition("\n")[0] or answer.ending

@@ -20,7 +20,8 @@ from harness.toolchains.parts import Part, SourceBuild
 from harness.toolchains.tables import TABLES
 
 _HINTS = ("GTest_DIR", "GTest_ROOT", "GTEST_ROOT", "CMAKE_PREFIX_PATH")
-_FILES = ("GTestConfig.cmake", "lib*/libgtest.*", "lib/*-linux-gnu/libgtest.*")
+_LIBRARIES = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu")
+_FILES = ("GTestConfig.cmake", *(f"{f}/libgtest.{end}" for f in _LIBRARIES for end in ("a", "so")))
 _SYSTEM_SOURCES = Path("/usr/src/googletest")
 _MISSED = r'NOT find GTest|(by|package) "?GTest\b|gtest\.h\W+(No such|file not)'
 _REMEDY = "add its prefix to CMAKE_PREFIX_PATH"
@@ -55,7 +56,7 @@ def part(
     ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
     system = [Path(p) for p in ("/usr/local", "/usr") if sees_system and p not in ignored]
     places = [*prefixes, *named] if from_source else [*prefixes, *hinted, *system]
-    if any(any(prefix.glob(file)) for prefix in places for file in _FILES):
+    if any((prefix / file).exists() for prefix in places for file in _FILES):
         return Part()
     if from_source:
         return _from_source(host, by_name=by_name)

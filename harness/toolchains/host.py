@@ -1,15 +1,12 @@
 """What this host has and may install, as one planning pass sees it."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import copy
 from functools import cache
 from pathlib import Path
 
 from harness.model.errors import HostError
-from harness.system import process
-from harness.system.files import cache_folder, digest, replacing
+from harness.system import probes, process
 from harness.system.process import Outcome
 from harness.toolchains import conda, hosting
 from harness.toolchains.compilers import HostCompilers
@@ -30,16 +27,7 @@ class Host:
 
     def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> Outcome:
         """A slow question. A good answer is kept in the cache until one of the files changes."""
-        stamps = [[path, path.stat().st_ctime_ns] for path in about if path.exists()]
-        settings = {name: value for name, value in os.environ.items() if name.startswith("NVCC_")}
-        memo = cache_folder() / "probes" / digest([command, stamps, settings])
-        with suppress(OSError, ValueError):
-            return Outcome(code=0, output=memo.read_text())
-        answer: Outcome = self.ask(*command)
-        if answer.ok:
-            with suppress(OSError), replacing(memo) as draft:
-                draft.write_text(answer.output)
-        return answer
+        return probes.kept(command, about, lambda: self.ask(*command))
 
     def as_offline(self) -> "Host":
         """A view that sees only what is installed, and shares the answers of this one."""

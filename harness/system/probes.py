@@ -1,0 +1,27 @@
+"""Questions to programs, whose good answers are kept in the cache."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness.system.files import cache_folder, digest, replacing
+from harness.system.process import Outcome
+
+_SETTINGS = ("NVCC_", "CCC_", "GCC_")
+
+
+def kept(
+    command: Sequence[str | Path], about: Sequence[Path], ask: Callable[[], Outcome]
+) -> Outcome:
+    """Until one of the files changes, or a variable by which compilers take flags."""
+    stamps = [[path, path.stat().st_ctime_ns] for path in about if path.exists()]
+    settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
+    memo = cache_folder() / "probes" / digest([command, stamps, settings])
+    with suppress(OSError, ValueError):
+        return Outcome(code=0, output=memo.read_text())
+    answer = ask()
+    if answer.ok:
+        with suppress(OSError), replacing(memo) as draft:
+            draft.write_text(answer.output)
+    return answer
