@@ -46,6 +46,7 @@ class Configured:
     config: str
     targets: Mapping[str, Target]
     cache: Mapping[str, str]
+    """Without what is not for a user to set."""
     folders: tuple[Path, ...]
     """The build folder of each CMakeLists.txt, the top one first."""
 
@@ -83,7 +84,11 @@ def read(tree: Tree) -> Configured:
     return Configured(
         config=configuration["name"],
         targets={target.name: target for target in targets},
-        cache={entry["name"]: entry["value"] for entry in cache["entries"]},
+        cache={
+            entry["name"]: entry["value"]
+            for entry in cache["entries"]
+            if entry["type"] not in ("INTERNAL", "STATIC")
+        },
         folders=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
     )
 
