@@ -6,7 +6,6 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from harness.cmake import cuda_use, graph, variables
@@ -19,6 +18,7 @@ from harness.model.architectures import cuda_architectures
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
+_TARGET_OPTION = re.compile(r"[-,](?:code|arch|architecture)[= ;]([^\s/;]+)")
 _DRAFT_NAMES = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 
 
@@ -80,34 +80,37 @@ def _own(units: Sequence[Unit], language: str, owner: Ownership) -> list[Unit]:
 
 def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
     """Of every source, vendored ones too: one program may not mix compilers."""
-
-    @cache
-    def is_ours(program: str, variable: str) -> bool:
-        found = shutil.which(program)
-        return bool(found and Path(found).samefile(recipe.env[variable]))
-
-    for unit in units:
-        variable = {"CXX": "CXX", "CUDA": "CUDACXX"}.get(unit.language, "")
-        if not unit.is_command or variable not in recipe.env:
-            continue
-        # Launchers come first, and some have options of their own.
-        head = _words(re.split(r" -(?:[DI]|isystem|MD|o |forward-unknown)", unit.flags)[0])
-        checks = [([word for word in head if not word.startswith("-")], variable, unit.language)]
-        if host := re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', unit.flags):
-            checks.append((_words(host[-1]), "CXX", "CUDA_HOST"))
-        for programs, name, language in checks:
-            if programs and not any(is_ours(program, name) for program in programs):
+    for unit in (unit for unit in units if unit.is_command):
+        for language, variable, command in _compiler_commands(unit):
+            ours = recipe.env.get(variable)
+            if ours and (other := _other_program(command, ours)):
+                axis = f', or write compiler = "{other}" under [axes]' if variable == "CXX" else ""
                 yield Deviation(
-                    f"{unit.path.name} in {unit.target} is compiled with {programs[-1]}, not the "
-                    f"cell's {recipe.env[name]}. Keep the project, its toolchain file and the "
-                    f"defines from setting CMAKE_{language}_COMPILER"
-                    + (
-                        f', or write compiler = "{programs[-1]}" under [axes].'
-                        if name == "CXX"
-                        else "."
-                    )
+                    f"{unit.path.name} in {unit.target} is compiled with {other}, not the cell's "
+                    f"{ours}. Keep the project, its toolchain file and the defines from setting "
+                    f"CMAKE_{language}_COMPILER{axis}."
                 )
                 return
+
+
+def _compiler_commands(unit: Unit) -> Iterator[tuple[str, str, str]]:
+    """Each with CMake's name for its compiler, and the variable that names the cell's."""
+    if unit.language == "CXX":
+        yield "CXX", "CXX", unit.flags
+    elif unit.language == "CUDA":
+        yield "CUDA", "CUDACXX", unit.flags
+        for host in re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', unit.flags)[-1:]:
+            yield "CUDA_HOST", "CXX", host
+
+
+def _other_program(command: str, ours: str) -> str | None:
+    """Launchers come before the compiler, and some have options of their own."""
+    if f" {ours} " in f" {command} ":
+        return None
+    head = _words(re.split(r" -(?:[DI]|isystem|MD|o |forward-unknown)", command)[0])
+    programs = [word for word in head if not word.startswith("-")]
+    found = filter(None, map(shutil.which, programs))
+    return programs[-1] if programs and not any(map(Path(ours).samefile, found)) else None
 
 
 def _words(text: str) -> list[str]:
@@ -189,7 +192,8 @@ def _device_code(
     wanted = {f"sm{a.name}" for a in cuda_architectures(recipe.cell.value("backend"))}
 
     def architectures(unit: Unit) -> str:
-        built = {f"sm{name}" for name in re.findall(r"\bsm_(\d+[af]?)\b", unit.flags)}
+        options = " ".join(_TARGET_OPTION.findall(unit.flags))
+        built = {f"sm{name}" for name in re.findall(r"\bsm_(\d+[af]?)\b", options)}
         return _named("architecture", wanted if wanted <= built else built)
 
     if units and not wanted:

@@ -54,9 +54,10 @@ def test_failures_outside_the_cases_are_red(tmp_path, jobs):
     found = {}
     for (binary, _), verdict in result.verdicts.items():
         found[binary] = f"{found.get(binary, '')} {verdict}".strip()
+    # GoogleTest 1.12 runs a suite's cases after its set-up has asked to skip them.
+    assert found.pop("set_up_skips") in ("skipped skipped passed", "passed passed passed")
     assert found == {
         "set_up_fails": "failed failed passed",
-        "set_up_skips": "skipped skipped passed",
         "set_up_crashes": "crashed crashed passed",
         "tear_down_fails": "passed passed passed failed",
         "tear_down_quits": "passed passed passed crashed",

@@ -55,6 +55,8 @@ def test_a_cuda_cell_passes_only_with_a_suitable_device(tmp_path, matrix_file, g
 
 def test_the_audit_sees_another_architecture(tmp_path, matrix_file):
     matrix = matrix_file(RULES, FIXTURES / "device")
-    result = run(tmp_path, matrix, "-D", "CMAKE_CUDA_ARCHITECTURES=80")
+    result = run(
+        tmp_path, matrix, "-D", "CMAKE_CUDA_ARCHITECTURES=80", "-D", "CMAKE_CUDA_FLAGS=-Isrc/sm_90"
+    )
     assert result.cell["status"] == "mismatch"
     assert "architecture sm80, not architecture sm90" in result.cell["reason"]
