@@ -54,26 +54,25 @@ def build(
 ) -> Built:
     """Raises HostError if memory, and nothing else, is what keeps it from building."""
 
-    def ninja(*flags: str, jobs: int) -> tuple[BuildErrors, str | None]:
-        env = {
-            **tree.env,
-            **variables,
-            **_jobs(tree, jobs, "" if flags else workshop.slots.makeflags),
-        }
+    def ninja(flags: list[str], jobs: int, own: dict[str, str]) -> tuple[BuildErrors, str | None]:
+        env = {**tree.env, **variables, **own}
+        env["MAX_JOBS"] = tree.variables.get("MAX_JOBS", str(jobs))
         env.pop("CMAKE_BUILD_PARALLEL_LEVEL", None)  # It would turn a nested build's jobserver off.
         return _ninja(tree, [*flags, "--", *goals], env, observer, workshop.stop)
 
     with workshop.crowd.join():
         observer.started()
         # No -j: it would turn the jobserver off.
-        errors, error = ninja(jobs=workshop.share())
+        errors, error = ninja([], workshop.share(), {"MAKEFLAGS": workshop.slots.makeflags})
+    killed = again = {*errors.starved, *errors.silenced}
     for most in sorted({max(1, workshop.slots.jobs // 4), 1}, reverse=True):
-        if errors.starved:
-            observer.note(
-                "a job was killed for want of memory, and tried again with fewer beside it"
-            )
+        if again:
+            # Without ccache, a kill can be told from a crash.
             with workshop.crowd.alone(most) as jobs:
-                errors, error = ninja(f"-j{jobs}", jobs=jobs)
+                errors, error = ninja([f"-j{jobs}"], jobs, {"MAKEFLAGS": "", "CCACHE_DISABLE": "1"})
+            again = set(errors.starved)
+    if killed.difference(errors.failed):
+        observer.note("a job was killed for want of memory, and went through with fewer beside it")
     if errors.starved and errors.starved == errors.failed:
         raise HostError(
             f"the job that makes {errors.starved[0]} was killed for want of memory, even with no "
@@ -93,10 +92,6 @@ def cache_variables(recipe: Recipe, base: Path | None) -> dict[str, str]:
     launchers = {name: recipe.defines[name] for name in ccache.LAUNCHERS if name in recipe.defines}
     variables = launchers | ccache.build_variables(base)
     return {name: value for name, value in variables.items() if name not in recipe.settings.env}
-
-
-def _jobs(tree: Tree, jobs: int, makeflags: str) -> dict[str, str]:
-    return {"MAKEFLAGS": makeflags, "MAX_JOBS": tree.variables.get("MAX_JOBS", str(jobs))}
 
 
 def _ninja(

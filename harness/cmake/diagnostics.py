@@ -18,7 +18,8 @@ _STARVED = re.compile(
     r"|^(\S+: )*(virtual memory exhausted|out of memory allocating|LLVM ERROR: out of memory)"
     r"|ld[.\w]*: .*([Mm]emory exhausted|Cannot allocate memory)|Catastrophic error: out of memory"
 )
-_KILLED_CODES = ("137",)
+_KILLED = "137"
+_SIGNALLED_BEHIND_CCACHE = "255"
 STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
 
 
@@ -67,7 +68,7 @@ class BuildErrors:
 
     def feed(self, line: str) -> None:
         if failed := re.match(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)", line):
-            self._current = _Job(failed[2].strip(), starved=failed[1] in _KILLED_CODES)
+            self._current = _Job(failed[2].strip(), failed[1])
             self._jobs.append(self._current)
         elif STATUS.match(line) or line.startswith("ninja: "):
             self._current = None
@@ -88,6 +89,12 @@ class BuildErrors:
         return [job.outputs for job in self._jobs if job.starved]
 
     @property
+    def silenced(self) -> list[str]:
+        """Those of the compilers that some signal ended. ccache does not say which."""
+        unexplained = (j for j in self._jobs if j.code == _SIGNALLED_BEHIND_CCACHE and not j.error)
+        return [job.outputs for job in unexplained if job.outputs.endswith(".o")]
+
+    @property
     def first(self) -> str | None:
         job = next((job for job in self._jobs if not job.starved), next(iter(self._jobs), None))
         if error := (job and job.error) or self._ninjas_error or (job and job.script.first):
@@ -98,9 +105,10 @@ class BuildErrors:
 
 
 class _Job:
-    def __init__(self, outputs: str, *, starved: bool) -> None:
+    def __init__(self, outputs: str, code: str | None) -> None:
         self.outputs = outputs
-        self.starved = starved
+        self.code = code
+        self.starved = code == _KILLED
         self.error: str | None = None
         self.script = ConfigureErrors()  # A job may be a CMake script, as test discovery is.
         self.last_words = ""

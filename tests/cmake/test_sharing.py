@@ -16,7 +16,7 @@ def compiler(tmp_path, gcc):
     """Makes a real gcc that first runs a script whenever it is to compile a.cpp."""
 
     def make(action):
-        body = f'case "$*" in *" -E "*|-E*) ;; *-c*a.cpp*) cd "$PWD"; {action};; esac\n'
+        body = f'case "$*" in *" -E "*|-E*) ;; *-c*a.cpp*) {action};; esac\n'
         return script(tmp_path / "bin/g++", f'{body}exec {gcc["cxx"]} "$@"\n')
 
     return make
@@ -128,6 +128,19 @@ def test_one_that_is_always_killed_is_the_hosts_fault_and_hides_no_error(tmp_pat
     result = run(tmp_path, *arguments)
     assert (result.code, result.cell["status"]) == (1, "build-failed")
     assert "b.cpp:1" in result.cell["reason"]
+
+
+@pytest.mark.parametrize(
+    ("signal", "times", "status"), [(9, 1, "passed"), (11, 99, "build-failed")]
+)
+def test_behind_ccache_a_kill_is_told_from_a_crash(tmp_path, compiler, signal, times, status):
+    """As with clang, which compiles in the process that ccache starts."""
+    tries = tmp_path / "tries"
+    dying = compiler(f"echo >> {tries}; [ $(wc -l < {tries}) -gt {times} ] || kill -{signal} $$")
+    source = project(tmp_path / "source", ONE_TEST, a="int main() {}")
+    result = run(tmp_path, "--source", source, "--compiler", dying, CCACHE_DIR=tmp_path / "ccache")
+    assert result.cell["status"] == status
+    assert ("want of memory" in result.output) == (signal == 9)
 
 
 def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
