@@ -42,6 +42,17 @@ class Clang(Family):
 
     def quirks(self, cxx: Path) -> Part:
         # From C++20 on, CMake scans every source for modules, and fails without this program.
-        if any(cxx.resolve().parent.glob("clang-scan-deps*")):
-            return Part()
-        return Part(defines={"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"})
+        can_scan = any(cxx.resolve().parent.glob("clang-scan-deps*"))
+        return Part(
+            defines={} if can_scan else {"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"},
+            flags={"CXX": _misplaced_headers(cxx)},
+        )
+
+
+def _misplaced_headers(cxx: Path) -> tuple[str, ...]:
+    """conda-forge's libstdc++ has moved to where its clangs before 16 do not look."""
+    if not any(cxx.parent.glob("clang-1[0-5]")):
+        return ()
+    tops = list(cxx.parent.parent.glob("lib/gcc/*-conda-*/*/include/c++"))
+    folders = [*tops, *(own for top in tops for own in top.glob("*-conda-*"))]
+    return tuple(word for folder in folders for word in ("-isystem", str(folder)))
