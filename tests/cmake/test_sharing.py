@@ -63,22 +63,20 @@ def test_a_changed_default_or_variable_reaches_an_old_tree(tmp_path):
     assert "does not read SLIP" in result.output
 
 
-def test_a_nested_ninja_draws_on_the_jobserver_and_others_get_max_jobs(tmp_path):
+@pytest.mark.parametrize("tool", ["ninja", "make"])
+def test_a_nested_build_draws_on_the_jobserver_and_gets_max_jobs(tmp_path, installed, tool):
     (tmp_path / "busy").mkdir()
     count = "touch busy/$$; sleep 0.3; ls busy | wc -l >> counts; rm busy/$$; echo $MAX_JOBS > said"
     step = script(tmp_path / "step", f"cd {tmp_path}; {count}")
-    body = "add_custom_target(nested ALL COMMAND ninja -f ${CMAKE_SOURCE_DIR}/rules)"
+    body = f"add_custom_target(nested ALL COMMAND {tool} -f ${{CMAKE_SOURCE_DIR}}/{tool}.rules)"
     source = project(tmp_path / "source", body)
-    write(
-        source / "rules",
-        f"rule r\n command = {step}\n" + "".join(f"build {n}: r\n" for n in range(12)),
-    )
-    assert (
-        run(
-            tmp_path, "--source", source, "--build-only", "-j", 7, CMAKE_BUILD_PARALLEL_LEVEL=99
-        ).code
-        == 0
-    )
+    goals = "a b c d e f g h i j k l"
+    edges = "".join(f"build {goal}: r\n" for goal in goals.split())
+    write(source / "ninja.rules", f"rule r\n command = {step}\n{edges}")
+    (source / "make.rules").write_text(f"all: {goals}\n{goals}:\n\t{step}\n")
+    path = f"{installed('make>=4.4') / 'bin'}:{os.environ['PATH']}"
+    arguments = ["--source", source, "--build-only", "-j", 7]
+    assert run(tmp_path, *arguments, CMAKE_BUILD_PARALLEL_LEVEL=99, PATH=path).code == 0
     assert max(map(int, (tmp_path / "counts").read_text().split())) == 7
     assert (tmp_path / "said").read_text() == "7\n"
 
