@@ -15,6 +15,7 @@ from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
 from harness.cmake.units import as_run, by_script, nested
 from harness.model.architectures import cuda_architectures
+from harness.model.results import first_few
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
@@ -129,7 +130,7 @@ def _share(
         targets = list(dict.fromkeys(unit.target for unit in others))
         text = (
             f"{len(others)} of {len(units)} sources are compiled with {commonest}, not {wanted} "
-            f"(in {', '.join(targets[:5])}{', ...' if targets[5:] else ''})"
+            f"(in {first_few(targets)})"
         )
         fatal = 2 * len(others) > len(units)
         yield Deviation(f"{text}. {remedy}" if fatal else text, fatal)

@@ -41,7 +41,7 @@ def provide(
     wanted: SourceBuild, recipe: Recipe, held: ExitStack, workshop: Workshop, observer: Observer
 ) -> Part:
     """Where it is installed. It sees the dependencies that the recipe has so far."""
-    name = wanted.name or wanted.source.name
+    name = wanted.name
     found = survey(wanted.source.prefix / wanted.subdirectory)
     # Without device code, one build serves every backend.
     on_device = bool(_OF_DEVICE.search(found.text))
@@ -58,7 +58,7 @@ def provide(
     home = cache_folder() / "dependencies" / folder_name(f"{name} for {recipe.compiler}", identity)
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)
-    with locks.hold(home.with_name(f"{home.name}.lock"), workshop.stop):
+    with locks.hold(locks.beside(home), workshop.stop):
         if not marker.exists():
             remove_tree(home)
             held.callback(usage.changed, home)

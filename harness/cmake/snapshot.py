@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from harness.cmake import own_place
 from harness.cmake.repository import Repository, is_tracked, top_of
-from harness.cmake.survey import Survey
+from harness.cmake.survey import Survey, has_licence
 from harness.cmake.tree import STAMP
 from harness.record.folder import JOURNAL
 from harness.system.files import cache_folder, digest, replacing
@@ -128,8 +128,7 @@ def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
         return True
     if path == Path.home() or path in Path.home().parents:
         return False
-    is_a_top = any(any(path.glob(mark)) for mark in ("LICEN[CS]E*", "COPYING*"))
-    return path.is_relative_to(checkout) if checkout else is_a_top
+    return path.is_relative_to(checkout) if checkout else has_licence(path)
 
 
 def _is_stray(folder: Path, names: set[str]) -> bool:

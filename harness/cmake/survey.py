@@ -22,7 +22,6 @@ _VENDORED = re.compile(
 )
 _OWN_FOLDER = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
 _SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
-_MARKS = (".git", "LICEN[CS]E*", "COPYING*")
 _DEEPEST = 100
 _LONGEST_VALUE = 4096
 
@@ -110,6 +109,11 @@ def is_vendored_path(folder: Path, project: str) -> bool:
     """By its name alone. A project may be named as one that others vendor."""
     parts = (part for part in folder.parts if not project.lower().startswith(part.lower()))
     return any(map(_VENDORED.fullmatch, parts))
+
+
+def has_licence(folder: Path) -> bool:
+    """As the top folder of a project does."""
+    return any(any(folder.glob(name)) for name in ("LICEN[CS]E*", "COPYING*"))
 
 
 def squeezed(name: str) -> str:
@@ -252,7 +256,7 @@ class _Reader:
         source, name = self.found.source, self.found.name
         by_path = is_vendored_path(Path(os.path.relpath(folder, source)), name)
         is_stranger = not by_path and self._has_another_name(folder)
-        if by_path or (is_stranger and any(any(folder.glob(mark)) for mark in _MARKS)):
+        if by_path or (is_stranger and ((folder / ".git").exists() or has_licence(folder))):
             self.found.vendored.add(folder)
             call = replace(call, vendored=True)
         elif is_stranger and not self._is_a_list():

@@ -138,7 +138,7 @@ class Pipeline:
         if builds:
             log = held.enter_context(context.folder.log(self._cell.id, "dependencies"))
         for each in builds:
-            observer = self._observer(f"build {each.name or each.source.name}", log)
+            observer = self._observer(f"build {each.name}", log)
             try:
                 recipe = recipe.plus(
                     dependencies.provide(each, recipe, held, context.workshop, observer)

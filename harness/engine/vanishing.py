@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from harness.model.events import Noted
-from harness.model.results import CellResult, Status, counted
+from harness.model.results import CellResult, Status, counted, first_few
 
-_NAMED = 5
 _LISTED = (Status.PASSED, Status.FAILED, Status.BUILT)
 
 
@@ -13,13 +12,14 @@ def vanished(
     cells: Sequence[CellResult], targets: Mapping[str, Collection[str]], *, with_cases: bool
 ) -> Iterator[Noted]:
     """A cpu cell is expected to lack what only GPU cells have."""
+    cases_of = {c.id: _cases(c) for c in cells if with_cases and c.status in _LISTED}
     for on_cpu in (True, False):
         group = [cell for cell in cells if (cell.axes["backend"] == "cpu") == on_cpu]
         peers = group if on_cpu else cells
         if not group or len(peers) < 2:
             continue
         every_target = {name: c.id for c in reversed(peers) for name in targets.get(c.id, ())}
-        listed = {c.id: _cases(c) for c in peers if with_cases and c.status in _LISTED}
+        listed = {c.id: cases_of[c.id] for c in peers if c.id in cases_of}
         every_case: dict[str, dict[str, str]] = {}
         every_binary: dict[str, str] = {}
         for id, binaries in reversed(listed.items()):
@@ -56,7 +56,7 @@ def _cases(cell: CellResult) -> dict[str, set[str]]:
 def _noted(cell: str, noun: str, lacking: Mapping[str, str]) -> Iterator[Noted]:
     """`lacking` gives a cell that has each."""
     if names := sorted(lacking):
-        shown = ", ".join(names[:_NAMED]) + (", ..." if names[_NAMED:] else "")
+        shown = first_few(names)
         text = f"it lacks {counted(len(names), noun)} that {lacking[names[0]]}"
         text += f"{' and others have' if len(set(lacking.values())) > 1 else ' has'}: {shown}"
         yield Noted(cell=cell, text=text)

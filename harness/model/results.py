@@ -1,7 +1,7 @@
 """What a plan foresees and a run finds. Encoded, these records are the JSON output."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -149,6 +149,10 @@ def tally(words: Iterable[StrEnum]) -> str:
     counts = Counter(words)
     ordered = sorted(counts, key=lambda word: [*type(word).__members__].index(word.name))
     return ", ".join(f"{counts[word]} {word}" for word in ordered)
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (", ..." if names[5:] else "")
 
 
 def counted(number: int, noun: str) -> str:

@@ -29,7 +29,7 @@ def is_local(location: str) -> bool:
 
 
 def fill(folder: Path, filler: Filler, stop: Event) -> None:
-    with locks.hold(folder.with_name(f"{folder.name}.lock"), stop):
+    with locks.hold(locks.beside(folder), stop):
         if folder.exists():
             return
         scratch = folder.with_name(f".{folder.name}.partial")

@@ -33,6 +33,11 @@ class Lock:
         return True
 
 
+def beside(folder: Path) -> Path:
+    """The lock of a folder that is removed or replaced while the lock is held."""
+    return folder.with_name(f"{folder.name}.lock")
+
+
 def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:
     """Takes the lock if it is free, until `held` closes."""
     with ExitStack() as attempt:

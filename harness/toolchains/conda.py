@@ -70,7 +70,7 @@ def install(bundle: Bundle, progress: Callable[[str], None], stop: Event) -> Non
     with ExitStack() as held:
         usage.use(_downloads(), held, stop, changing=True)
         answer = _call(bundle, places, progress=progress, stop=stop)
-    with locks.hold(Path(f"{bundle.prefix}.lock"), stop):
+    with locks.hold(locks.beside(bundle.prefix), stop):
         if not filled.exists():
             cause = answer.get("unsolvable") or answer["error"]
             raise HostError(_failure(f"install {bundle.name}", cause))

@@ -31,6 +31,7 @@ def parts(
             source = Download(name=each.name, identity=each.commit, origin=each.git, filler=filler)
             build = SourceBuild(
                 source=source,
+                name=each.name,
                 subdirectory=each.subdirectory,
                 defines=each.defines,
                 variable=each.variable,

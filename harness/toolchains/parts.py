@@ -40,8 +40,7 @@ class SourceBuild:
     """A CMake project that is built with the cell's toolchain, and installed in the cache."""
 
     source: Download
-    name: str | None = None
-    """Where it is not that of its source."""
+    name: str
     subdirectory: str = ""
     defines: Mapping[str, str] = field(default_factory=dict)
     variable: str | None = None
