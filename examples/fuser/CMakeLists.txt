@@ -6,6 +6,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 option(USE_CUDA "Build the CUDA executor" OFF)
+option(USE_HIP "Build the HIP executor" OFF)
+option(USE_SYCL "Build the SYCL executor" OFF)
 set(FUSER_CXX_STANDARD 20 CACHE STRING "C++ standard of host code")
 set(FUSER_CUDA_STANDARD 17 CACHE STRING "C++ standard of CUDA code")
 
@@ -20,6 +22,11 @@ if(MSVC)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:/W4;/WX>")
 else()
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror>")
+endif()
+
+# Intel's compiler assumes by default that there are no NaNs, which the operations must pass on.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "IntelLLVM")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${MSVC}>,/fp:,-fp-model=>precise>")
 endif()
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
@@ -82,6 +89,29 @@ if(USE_CUDA)
     set(cuda_warnings -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror)
   endif()
   target_compile_options(fuser_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_warnings}>")
+endif()
+
+if(USE_HIP OR USE_SYCL)
+  add_library(fuser_tape STATIC src/tape/executor.cpp)
+  target_include_directories(fuser_tape PUBLIC src)
+  target_link_libraries(fuser_tape PUBLIC fuser)
+endif()
+
+if(USE_HIP)
+  set(CMAKE_HIP_STANDARD ${FUSER_CXX_STANDARD})
+  set(CMAKE_HIP_STANDARD_REQUIRED ON)
+  set(CMAKE_HIP_EXTENSIONS OFF)
+  enable_language(HIP)
+  add_library(fuser_hip STATIC src/hip/device.hip)
+  target_link_libraries(fuser_hip PUBLIC fuser PRIVATE fuser_tape)
+  target_compile_options(fuser_hip PRIVATE -Wall -Wextra -Werror)
+endif()
+
+if(USE_SYCL)
+  add_library(fuser_sycl STATIC src/sycl/device.cpp)
+  target_link_libraries(fuser_sycl PUBLIC fuser PRIVATE fuser_tape)
+  target_compile_options(fuser_sycl PRIVATE -fsycl)
+  target_link_options(fuser_sycl INTERFACE -fsycl)
 endif()
 
 # Deliberately not an option(): like some large libraries, this reads a switch it never declares.

@@ -25,3 +25,11 @@ if(USE_CUDA)
   fuser_test(test_cuda fuser_cuda executor_suite)
   target_include_directories(test_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endif()
+
+if(USE_HIP)
+  fuser_test(test_hip fuser_hip executor_suite)
+endif()
+
+if(USE_SYCL)
+  fuser_test(test_sycl fuser_sycl executor_suite)
+endif()

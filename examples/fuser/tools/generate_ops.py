@@ -42,6 +42,9 @@ $cases
 }
 
 }  // namespace fuser
+
+// Calls X(enumerator, expression of `a` and `b`) for each operation.
+#define FUSER_FOR_EACH_OP(X) $calls
 """)
 
 
@@ -73,6 +76,7 @@ def render(ops: list[Op]) -> str:
             for op in ops
         ),
         cases="\n".join(f"    case Op::{op.enumerator}: return {op.host};" for op in ops),
+        calls=" ".join(f"X({op.enumerator}, ({op.host}))" for op in ops),
     )
 
 
