@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from harness.engine.planning import Plan, plan
     from harness.engine.running import run
     from harness.matrix.load import load_matrix
+    from harness.model.architectures import match_architectures
     from harness.model.errors import HarnessError
     from harness.model.matrix import Cell, Matrix
     from harness.model.results import CaseResult, CellResult, Run, Toolchain
@@ -25,6 +26,7 @@ __all__ = [
     "Run",
     "Toolchain",
     "load_matrix",
+    "match_architectures",
     "plan",
     "run",
 ]
@@ -34,6 +36,7 @@ _HOMES = {
     "engine.planning": ("Plan", "plan"),
     "engine.running": ("run",),
     "matrix.load": ("load_matrix",),
+    "model.architectures": ("match_architectures",),
     "model.errors": ("HarnessError",),
     "model.matrix": ("Cell", "Matrix"),
     "model.results": ("CaseResult", "CellResult", "Run", "Toolchain"),

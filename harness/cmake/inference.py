@@ -91,7 +91,7 @@ def spelt_architectures(cell: Cell, *, like: str) -> str:
 
     def spelt(each: Architecture) -> str:
         if "." in like:
-            return f"{each.number // 10}.{each.number % 10}{each.suffix}{'+PTX' * each.ptx}"
+            return each.for_torch
         return f"{'sm_' if 'sm_' in like else ''}{each.name}"
 
     names = re.findall(r"gfx\w+", backend) or map(spelt, cuda_architectures(backend))
