@@ -29,6 +29,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "-n", "auto", *session.posargs)
 
 
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests that need large toolchains or Wine."""
+    install(session, "test")
+    session.run("pytest", "-m", "slow", *session.posargs)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style, types and the order of imports between packages."""

@@ -20,7 +20,8 @@ from harness.cmake.tree import program
 from harness.system.gpus import visible_devices
 from harness.toolchains.ccache import LAUNCHERS
 from harness.toolchains.host import Host
-from harness.toolchains.recipe import Recipe, resolve
+from harness.toolchains.recipe import Recipe
+from harness.toolchains.resolution import resolve
 
 MATRIX = ROOT / "matrices/default.toml"
 NEEDS_A_GPU = "test_cuda"

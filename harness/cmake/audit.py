@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +13,13 @@ from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.ownership import Ownership
 from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
-from harness.cmake.units import as_run, by_script, nested
-from harness.model.architectures import cuda_architectures
+from harness.cmake.units import as_run, by_script, custom, nested
 from harness.model.results import first_few
+from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends.base import Backend
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
-_TARGET_OPTION = re.compile(r"[-,](?:code|arch|architecture)[= ;]([^\s/;]+)")
 _DRAFT_NAMES = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 
 
@@ -34,11 +34,9 @@ def audit(
 ) -> list[Deviation]:
     steps = graph.steps(tree.build)
     units = list(as_run(project, steps))
-    cuda, hip = (_own(units, language, owner) for language in ("CUDA", "HIP"))
-    cuda = cuda or [u for u in units if u.language == "CXX" and re.search(r"-x ?cuda\b", u.flags)]
     return [
         *_host_code(units, recipe, survey, owner),
-        *_device_code([*cuda, *hip] or by_script(steps), project, recipe, survey),
+        *_device_code([*units, *by_script(steps), *custom(steps)], project, recipe, survey, owner),
         *_config(project, recipe),
     ]
 
@@ -183,38 +181,44 @@ def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Dev
         yield from _share(units, library, wanted, remedy)
 
 
-def _named(noun: str, names: set[str]) -> str:
+def _named(noun: str, names: Collection[str]) -> str:
     return f"{noun} {'+'.join(sorted(names))}" if names else f"no {noun}"
 
 
 def _device_code(
-    units: Sequence[Unit], project: Configured, recipe: Recipe, survey: Survey
+    units: Sequence[Unit], project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
 ) -> Iterator[Deviation]:
-    wanted = {f"sm{a.name}" for a in cuda_architectures(recipe.cell.value("backend"))}
+    def built_with(backend: Backend) -> list[Unit]:
+        found = [u for u in units if backend.targets_of(u.language, u.flags) is not None]
+        return list(filter(owner.owns, found)) or found
 
     def architectures(unit: Unit) -> str:
-        options = " ".join(_TARGET_OPTION.findall(unit.flags))
-        built = {f"sm{name}" for name in re.findall(r"\bsm_(\d+[af]?)\b", options)}
+        built = ours.targets_of(unit.language, unit.flags) or frozenset()
         return _named("architecture", wanted if wanted <= built else built)
 
-    if units and not wanted:
-        yield Deviation(
-            f"a cpu cell compiles device code ({units[0].path.name} in {units[0].target}). "
-            + cuda_use.way_off(survey)
-        )
-    elif wanted and not units:
-        # A project may use the toolkit's libraries alone, and compile its kernels as it runs.
-        uses_toolkit = any(name.startswith("CUDA_") for name in project.cache)
-        yield Deviation(
-            f"the project compiles no CUDA source in this cell. {cuda_use.way_on(survey)}",
-            fatal=not uses_toolkit,
-        )
-    else:
+    cell = recipe.cell
+    ours = BACKENDS[cell.backend_kind]
+    wanted = ours.targets(cell)
+    if on_device := built_with(ours):
         remedy = (
             "If a variable of the project's holds its architectures, set that in an [[override]] "
-            "for this backend. Else have it set CMAKE_CUDA_ARCHITECTURES only where none is given."
+            f"for this backend. Else have it set CMAKE_{ours.kind.upper()}_ARCHITECTURES only "
+            "where none is given."
         )
-        yield from _share(units, architectures, _named("architecture", wanted), remedy)
+        yield from _share(on_device, architectures, _named("architecture", wanted), remedy)
+        return
+    for other in BACKENDS.values():
+        for unit in built_with(other)[:1]:
+            yield Deviation(
+                f"a {ours.kind} cell compiles device code ({unit.path.name} in {unit.target}). "
+                + cuda_use.way_off(survey, cell, other)
+            )
+    if ours.kind != "cpu":
+        yield Deviation(
+            f"the project compiles no {ours.title} source in this cell. "
+            + cuda_use.way_on(survey, ours),
+            fatal=not cuda_use.uses_toolkit(project, ours),
+        )
 
 
 def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:

@@ -38,6 +38,7 @@ def with_needs(matrix: Matrix, survey: Survey, host: Host) -> Matrix:
             googletest=_googletest(survey),
             presets={name: read_preset(project.source, name) for name in presets},
             inferred=tuple(found),
+            cmake_text=survey.text,
         ),
     )
 

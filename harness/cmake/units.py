@@ -49,6 +49,21 @@ def by_script(steps: Sequence[Step]) -> list[Unit]:
     return units
 
 
+def custom(steps: Sequence[Step]) -> list[Unit]:
+    """The commands that make no object file, such as those that compile shaders."""
+    return [
+        Unit(
+            path=Path(s.file),
+            target=Path(s.output).name,
+            language="",
+            flags=s.command,
+            generated=False,
+        )
+        for s in steps
+        if not s.output.endswith((".o", ".obj"))
+    ]
+
+
 def nested(build: Path) -> Iterator[Unit]:
     """Those of the builds that a build has started, as with ExternalProject."""
     for folder in (file.parent for file in build.rglob("build.ninja") if file.parent != build):

@@ -14,7 +14,6 @@ from harness.cmake.tree import Tree
 from harness.engine.context import Context
 from harness.matrix.rules import CaseRules, idle_test_rules
 from harness.matrix.selectors import matches
-from harness.model.architectures import cuda_architectures
 from harness.model.errors import Stopped
 from harness.model.events import DevicesFound
 from harness.model.matrix import Cell, Matrix, PytestSuite
@@ -31,6 +30,7 @@ from harness.testing.runner import Runner, Tally
 from harness.testing.selection import Selection
 from harness.testing.stage import Stage
 from harness.testing.suites import pytest_binary
+from harness.toolchains.backends import BACKENDS
 from harness.toolchains.recipe import Recipe
 
 
@@ -44,14 +44,19 @@ def run_tests(
     note: Callable[[str], None],
 ) -> tuple[Status, str | None]:
     cell, options = recipe.cell, context.options
-    devices = _suitable_devices(cell, context)
+    env, backend = tree.env_over(inheritable(os.environ)), BACKENDS[cell.backend_kind]
+    visible = backend.devices(env, context.host)
+    devices = tuple(device for device in visible if backend.can_run(cell, device))
+    if on_device := cell.backend_kind != "cpu":
+        context.emit(DevicesFound(cell=cell.id, devices=devices))
     selection = replace(options.selection, named=(options.named or {}).get(cell.id))
     with ExitStack() as held:
         scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
         stage = Stage(
-            env=tree.env_over(inheritable(os.environ)),
-            devices=devices,
-            why_no_device=_why_no_device(cell, context.devices, devices or ()),
+            env=env,
+            devices=devices if on_device else None,
+            why_no_device=_why_no_device(cell, visible, devices),
+            selecting=backend.selecting,
             rules=cache(partial(CaseRules, context.matrix, recipe.facts)),
             policy=options.policy,
             scratch=Path(held.enter_context(scratch)),
@@ -107,24 +112,12 @@ def _with_distinct_names(binaries: Sequence[Binary], suites: Iterable[Binary]) -
     return [*binaries, *renamed]
 
 
-def _suitable_devices(cell: Cell, context: Context) -> tuple[Device, ...] | None:
-    if cell.backend_kind == "cpu":
-        return None
-    built_for = cuda_architectures(cell.value("backend"))
-    devices = tuple(
-        device
-        for device in context.devices
-        if any(architecture.runs_on(device.capability) for architecture in built_for)
-    )
-    context.emit(DevicesFound(cell=cell.id, devices=devices))
-    return devices
-
-
 def _why_no_device(cell: Cell, visible: Sequence[Device], suitable: Sequence[Device]) -> str:
     if suitable:
         return f"this host has {len(suitable)}"
     if visible:
-        names = ", ".join(dict.fromkeys(f"{d.name} (sm{d.capability})" for d in visible))
+        named = (f"{d.name} ({d.architecture or f'sm{d.capability}'})" for d in visible)
+        names = ", ".join(dict.fromkeys(named))
         return f"{names} cannot run {cell.value('backend')}"
     return "none is visible on this host"
 

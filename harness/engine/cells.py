@@ -16,7 +16,6 @@ from harness.model.matrix import Cell
 from harness.model.results import Status
 from harness.record.folder import RunFolder
 from harness.record.journal import Journal
-from harness.system import gpus
 from harness.system.crowding import Crowd
 from harness.system.files import cache_folder, folder_name
 from harness.system.limits import Limits
@@ -49,8 +48,6 @@ def run_cells(
     cells = _ready_cells(plan)
     unfinished = {cell.id for cell in cells}
     source = plan.matrix.project.source
-    on_gpu = not options.build_only and any(cell.backend_kind != "cpu" for cell in cells)
-    devices = gpus.visible_devices() if on_gpu else ()
     with ExitStack() as stack:
         slots = stack.enter_context(closing(Slots(jobs, stop)))
         locks = cache_folder() / "locks" / folder_name(source.name, source)
@@ -71,7 +68,6 @@ def run_cells(
                 stop=stop,
             ),
             targets={},
-            devices=devices,
             turns=stack.enter_context(closing(Turns(slots, locks, stop))),
             load=Load(),
             allowance=Allowance(),

@@ -12,7 +12,6 @@ from harness.cmake.preparation import Sources
 from harness.engine.installs import Installs
 from harness.model.events import Emit
 from harness.model.matrix import Matrix
-from harness.model.results import Device
 from harness.record.folder import RunFolder
 from harness.system.slots import Slots
 from harness.system.turns import Turns
@@ -83,7 +82,6 @@ class Context:
     workshop: Workshop
     targets: dict[str, set[str]]
     """Of each cell that has passed its audit."""
-    devices: Sequence[Device]
     turns: Turns
     load: Load
     allowance: Allowance

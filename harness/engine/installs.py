@@ -14,7 +14,7 @@ from harness.toolchains import conda
 from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Install
-from harness.toolchains.recipe import resolve
+from harness.toolchains.resolution import resolve
 
 
 class Installs:

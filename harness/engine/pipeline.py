@@ -23,7 +23,8 @@ from harness.model.results import RED, Status
 from harness.system import locks, usage
 from harness.testing import suites
 from harness.toolchains import python
-from harness.toolchains.recipe import Recipe, resolve
+from harness.toolchains.recipe import Recipe
+from harness.toolchains.resolution import resolve
 
 _PROGRESS_SECONDS = 0.5
 

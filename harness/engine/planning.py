@@ -9,7 +9,7 @@ from harness.matrix.selection import by_globs
 from harness.model.matrix import Matrix
 from harness.model.results import PlannedCell
 from harness.toolchains.host import Host
-from harness.toolchains.recipe import resolve
+from harness.toolchains.resolution import plan_cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,5 +32,5 @@ def plan(matrix: Matrix, *, select: Sequence[str] = (), offline: bool = False) -
 def plan_on(host: Host, matrix: Matrix, select: Sequence[str]) -> Plan:
     chosen = by_globs(matrix.cells, select)
     matrix = with_needs(matrix, survey(matrix.project.source), host)
-    cells = tuple(resolve(matrix, cell, host).planned for cell in chosen)
+    cells = plan_cells(matrix, chosen, host)
     return Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))

@@ -169,6 +169,7 @@ class Needs:
     """How it looks for one: as a `package`, by the `name` of its library, or not at all."""
     presets: Mapping[str, Override] = field(default_factory=dict)
     inferred: tuple[Inference, ...] = ()
+    cmake_text: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

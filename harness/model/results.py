@@ -65,6 +65,9 @@ class Toolchain(Struct, frozen=True, kw_only=True):
     cc: str | None = None
     cuda: str | None = None
     nvcc: str | None = None
+    sdk: str | None = None
+    """The version of a backend other than CUDA."""
+    device_compiler: str | None = None
     installs: tuple[str, ...] = ()
     """What a run will install first."""
 
@@ -72,7 +75,11 @@ class Toolchain(Struct, frozen=True, kw_only=True):
 class Device(Struct, frozen=True, kw_only=True):
     name: str
     uuid: str
-    capability: int
+    """Or whatever else its backend selects it by."""
+    capability: int | None = None
+    """Of an NVIDIA GPU, as 90 for 9.0."""
+    architecture: str | None = None
+    """Of any other, as gfx942."""
     driver: str
 
 

@@ -39,7 +39,8 @@ class Launch:
     """How many may report apart, under MPI."""
     workers: int = 0
     """How many a framework that spreads its cases by itself may start."""
-    gpus: Sequence[str] = ()
+    seats: Sequence[Mapping[str, str]] = ()
+    """For each worker, the variables that give it its devices."""
     keep: int = process.KEPT_BYTES
     linger: bool = False
     on_output: Callable[[bytes], float | None] | None = None

@@ -193,7 +193,7 @@ class Program:
             patience=patience,
             ranks=ranks,
             workers=workers,
-            gpus=turn.gpus,
+            seats=self._seats(turn),
             keep=_MATCHED_BYTES if matched else KEPT_BYTES,
             # It may start a server for later tests.
             linger=self.awaited or not binary.framework,
@@ -203,10 +203,11 @@ class Program:
             stop=self.stage.stop,
         )
 
+    def _seats(self, turn: Turn) -> list[Mapping[str, str]]:
+        return [self.stage.selecting(seat.split(",")) for seat in turn.gpus]
+
     def _environment(self, turn: Turn, scratch: Path) -> dict[str, str]:
-        env = dict(self.stage.env)
-        if self.stage.devices is not None:
-            env["CUDA_VISIBLE_DEVICES"] = turn.gpus[0] if turn.gpus else ""
+        env = {**self.stage.env, **next(iter(self._seats(turn)), self.stage.selecting(()))}
         # Tests that were written to run one after another share temporary names. Related ones
         # may mean to.
         temporary = (self.stage.scratch if self.related else scratch) / "tmp"

@@ -1,7 +1,7 @@
 """What the binaries of one cell share while they are tested."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -45,6 +45,8 @@ class Stage:
     devices: tuple[Device, ...] | None
     """Those that can run the cell's code. None in a cell that has no device code."""
     why_no_device: str
+    selecting: Callable[[Sequence[str]], Mapping[str, str]]
+    """The variables that show a process only the devices with these ids."""
     rules: Callable[[str], CaseRules]
     """By binary."""
     policy: Policy

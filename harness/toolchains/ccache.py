@@ -7,18 +7,17 @@ from pathlib import Path
 from harness.system import usage
 from harness.system.files import cache_folder
 from harness.toolchains.compilers import Compiler
-from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 
-LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA"))
-_BUNDLE = Bundle(name="ccache", specs=("ccache",), optional=True)
+LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
 
 
 def part(compiler: Compiler, host: Host) -> Part:
-    program = shutil.which("ccache") or (_BUNDLE.installed and _BUNDLE.prefix / "bin" / "ccache")
+    bundle = host.bundle(name="ccache", specs=("ccache",), optional=True)
+    program = shutil.which("ccache") or (bundle.installed and bundle.prefix / "bin" / "ccache")
     if not program:
-        return Part() if host.offline else Part(installs=(_BUNDLE,))
+        return Part() if host.offline else Part(installs=(bundle,))
     return Part(
         defines=dict.fromkeys(LAUNCHERS, str(program)),
         env={
@@ -26,7 +25,7 @@ def part(compiler: Compiler, host: Host) -> Part:
             # ccache knows a compiler by its file, which for a wrapper says nothing.
             "CCACHE_NAMESPACE": str(compiler),
         },
-        uses=(_BUNDLE.prefix,) if _BUNDLE.installed else (),
+        uses=(bundle.prefix,) if bundle.installed else (),
     )
 
 

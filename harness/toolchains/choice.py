@@ -71,7 +71,7 @@ def has_libcxx(compiler: Compiler, host: Host) -> bool:
 
 def _from_conda(family: Family, version: str, host: Host, *, libcxx: bool) -> Choice:
     further = family.libcxx_packages(version) if libcxx else ()
-    bundle = Bundle(
+    bundle = host.bundle(
         name=f"{family.name} {version}{' with libc++' if further else ''}",
         specs=(*family.packages(version), *further),
         finish=partial(hosting.adopt, family, host.libc) if host.libc else None,

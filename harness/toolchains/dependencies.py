@@ -9,7 +9,6 @@ from harness.model.matrix import Archive, Dependency
 from harness.model.versions import release, satisfies
 from harness.system import fetch
 from harness.toolchains import python
-from harness.toolchains.conda import Bundle
 from harness.toolchains.downloads import Download
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part, SourceBuild, Unavailable
@@ -101,7 +100,7 @@ def _archive_for(each: Dependency, cuda: str | None) -> Archive:
 def _from_conda(dependencies: Sequence[Dependency], host: Host) -> Iterator[Part]:
     """In one prefix, so that they agree on the versions of what they share."""
     specs = tuple(spec for each in dependencies for spec in each.conda)
-    bundle = Bundle(name=" and ".join(each.name for each in dependencies[:3]), specs=specs)
+    bundle = host.bundle(name=" and ".join(each.name for each in dependencies[:3]), specs=specs)
     if not bundle.installed:
         host.offer(bundle, f"check the spelling of {', '.join(specs)}")
         yield Part(installs=(bundle,))

@@ -12,7 +12,6 @@ from harness.model.errors import HostError
 from harness.system import fetch, process
 from harness.system.apt import Apt
 from harness.toolchains.compilers import Compiler
-from harness.toolchains.conda import Bundle
 from harness.toolchains.downloads import Download
 from harness.toolchains.host import Host
 from harness.toolchains.layers import is_cross
@@ -63,7 +62,7 @@ def part(
     specs = TABLES["gtest_for_standard"]
     spec = specs.get(str(std), specs["default"])
     name = f"GoogleTest for C++{std}" if str(std) in specs else "GoogleTest"
-    bundle = Bundle(name=name, specs=(spec, "gmock"), optional=True)
+    bundle = host.bundle(name=name, specs=(spec, "gmock"), optional=True)
     if not bundle.installed:
         return host.pending(bundle, pattern=_MISSED, remedy=_REMEDY)
     found = Part(search={"CMAKE_PREFIX_PATH": bundle.prefix}, uses=(bundle.prefix,))

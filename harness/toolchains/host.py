@@ -1,12 +1,13 @@
 """What this host has and may install, as one planning pass sees it."""
 
-from collections.abc import Sequence
+import platform
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cache
 from pathlib import Path
 
 from harness.model.errors import HostError
-from harness.system import probes, process
+from harness.system import gpus, probes, process
 from harness.system.process import Outcome
 from harness.toolchains import conda, hosting
 from harness.toolchains.compilers import HostCompilers
@@ -17,10 +18,13 @@ from harness.toolchains.parts import Install, Lack, Part, Unavailable
 class Host:
     def __init__(self, *, offline: bool) -> None:
         self.offline = offline
+        self.system = platform.system()
+        """Linux, Darwin or Windows."""
         self.compilers = HostCompilers()
         self.libc = hosting.host_libc()
         self.ask = cache(lambda *command: process.ask(command))
         """Runs a question once, however many cells have it."""
+        self.nvidia_devices = cache(gpus.visible_devices)
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
         self._offered_version = cache(conda.offered_version)
@@ -34,6 +38,16 @@ class Host:
         view = copy(self)
         view.offline = True
         return view
+
+    def bundle(
+        self,
+        *,
+        name: str,
+        specs: Sequence[str],
+        optional: bool = False,
+        finish: Callable[[Path], None] | None = None,
+    ) -> Bundle:
+        return Bundle(name=name, specs=tuple(specs), optional=optional, finish=finish)
 
     def offer(self, bundle: Bundle, remedy: str) -> str:
         """The version that installing would give. Raises Unavailable if it cannot be had."""

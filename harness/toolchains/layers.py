@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from harness.model.matrix import Override
 from harness.toolchains.parts import Part
 
-_FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS"}
+_FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS", "HIP": "HIPFLAGS"}
 _CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
 _TOP_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 

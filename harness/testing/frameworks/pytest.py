@@ -55,7 +55,7 @@ def _with_plugin(launch: Launch) -> Launch:
     """That interpreter may not have the harness, so it gets a copy of the one file it needs."""
     shutil.copyfile(Path(__file__).with_name("pytest_plugin.py"), launch.scratch / f"{_PLUGIN}.py")
     path = os.pathsep.join(filter(None, [launch.env.get("PYTHONPATH"), str(launch.scratch)]))
-    env = {**launch.env, "PYTHONPATH": path, "HARNESS_WORKER_GPUS": ";".join(launch.gpus)}
+    env = {**launch.env, "PYTHONPATH": path, "HARNESS_WORKER_SEATS": json.dumps(launch.seats)}
     return replace(launch, env=env, command=[*launch.command, "-p", _PLUGIN])
 
 

@@ -14,10 +14,10 @@ _KEPT = 32 * 1024
 _WORST_FIRST = ["crashed", "failed", "skipped", "passed"]
 
 # As early as can be: a conftest.py may start CUDA.
-_seats = os.getenv("HARNESS_WORKER_GPUS", "").split(";")
+_seats = json.loads(os.getenv("HARNESS_WORKER_SEATS", "[]"))
 _worker = os.getenv("PYTEST_XDIST_WORKER", "")[2:]
-if _worker.isdecimal() and _seats[0]:
-    os.environ["CUDA_VISIBLE_DEVICES"] = _seats[int(_worker) % len(_seats)]
+if _worker.isdecimal() and _seats:
+    os.environ.update(_seats[int(_worker) % len(_seats)])
 
 
 def pytest_addoption(parser: Any) -> None:

@@ -2,10 +2,7 @@
 
 from collections.abc import Mapping
 
-from harness.toolchains.backends import cuda
-from harness.toolchains.backends.base import Backend, Equipment
+from harness.toolchains.backends.base import Backend
+from harness.toolchains.backends.cuda import Cuda
 
-BACKENDS: Mapping[str, Backend] = {
-    "cpu": lambda cell, compiler, std, demands, host: Equipment(),
-    "cuda": cuda.equip,
-}
+BACKENDS: Mapping[str, Backend] = {backend.kind: backend for backend in (Backend(), Cuda())}

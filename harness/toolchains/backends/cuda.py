@@ -3,27 +3,61 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from harness.model.architectures import Architecture, cuda_architectures
 from harness.model.matrix import Cell
+from harness.model.results import Device
 from harness.model.versions import satisfies
 from harness.toolchains.backends import cuda_components
-from harness.toolchains.backends.base import Demands, Equipment
+from harness.toolchains.backends.base import Backend, Demands, Equipment
 from harness.toolchains.compilers import Compiler
-from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
 
 # `cuda-nvcc` itself would bring a gcc that no cell asked for.
 _TOOLKIT = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
+_TARGET_OPTION = re.compile(r"[-,](?:code|arch|architecture)[= ;]([^\s/;]+)")
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
 
 
-def equip(
+class Cuda(Backend):
+    kind = "cuda"
+    title = "CUDA"
+
+    def equip(
+        self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
+    ) -> Equipment:
+        return _equip(cell, compiler, std, demands, host)
+
+    def toolkits(self, host: Host) -> list[Equipment]:
+        found = {nvcc.resolve(): nvcc for nvcc in _host_programs()}.values()
+        return [Equipment(version=v, program=p) for p in found if (v := _version(p, host))]
+
+    def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
+        return host.nvidia_devices()
+
+    def can_run(self, cell: Cell, device: Device) -> bool:
+        built = cuda_architectures(cell.value("backend"))
+        return any(each.runs_on(device.capability or 0) for each in built)
+
+    def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+
+    def targets(self, cell: Cell) -> frozenset[str]:
+        return frozenset(f"sm{each.name}" for each in cuda_architectures(cell.value("backend")))
+
+    def targets_of(self, language: str, command: str) -> frozenset[str] | None:
+        if language != "CUDA" and not (language == "CXX" and re.search(r"-x ?cuda\b", command)):
+            return None
+        options = " ".join(_TARGET_OPTION.findall(command))
+        return frozenset(f"sm{name}" for name in re.findall(r"\bsm_(\d+[af]?)\b", options))
+
+
+def _equip(
     cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
 ) -> Equipment:
     if cell.value("cuda_compiler") != "nvcc":
@@ -72,7 +106,7 @@ def _from_conda(wanted: str | None, components: Collection[str], host: Host) -> 
     wanted = wanted or TABLES["default"]["cuda"]
     release = f"cuda-version={'.'.join(wanted.split('.')[:2])}"
     specs = (*_TOOLKIT, *cuda_components.packages(components), release)
-    bundle = Bundle(name=f"CUDA {wanted}", specs=specs)
+    bundle = host.bundle(name=f"CUDA {wanted}", specs=specs)
     if not bundle.installed:
         offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
         return Equipment(version=offered, parts=(Part(installs=(bundle,)),))

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from harness.toolchains.tables import TABLES
@@ -29,7 +28,7 @@ def part(components: Collection[str], version: str, includes: Sequence[Path], ho
     short = version.rpartition(".")[0]
     specs = (*packages(lacking), f"cuda-version={short}")
     names = ", ".join(_COMPONENTS[name]["title"] for name in lacking)
-    bundle = Bundle(name=f"{names} {short}", specs=specs, optional=True)
+    bundle = host.bundle(name=f"{names} {short}", specs=specs, optional=True)
     if not bundle.installed:
         pattern = f"(?i){'|'.join(lacking)}"
         return host.pending(bundle, pattern=pattern, remedy="set CUDA_HOME to a full toolkit")

@@ -1,9 +1,12 @@
-"""The version tables, which are data."""
+"""The tables of versions and compatibility, which are data. Each names its source."""
 
 import tomllib
 from importlib.resources import files
 from typing import Any
 
-TABLES: dict[str, Any] = tomllib.loads(
-    files("harness.toolchains").joinpath("tables.toml").read_text(encoding="utf-8")
-)
+TABLES: dict[str, Any] = {
+    name: table
+    for file in files(__name__).iterdir()
+    if file.name.endswith(".toml")
+    for name, table in tomllib.loads(file.read_text(encoding="utf-8")).items()
+}
