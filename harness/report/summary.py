@@ -37,7 +37,12 @@ _CELLS_NAMED = 4
 _SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
 
 
-def print_plan(console: Console, cells: Sequence[PlannedCell], errors: Iterable[str]) -> None:
+def print_plan(
+    console: Console,
+    cells: Sequence[PlannedCell],
+    errors: Iterable[str],
+    omitted: Sequence[PlannedCell],
+) -> None:
     width = max(len(cell.id) for cell in cells)
     for cell in cells:
         status = status_text(cell.status)
@@ -47,7 +52,14 @@ def print_plan(console: Console, cells: Sequence[PlannedCell], errors: Iterable[
     console.print()
     for line in [*_shared("note", _notes(cells)), *_errors(errors)]:
         console.print(line)
+    print_omitted(console, omitted)
     console.print(f"{counted(len(cells), 'cell')}: {tally(cell.status for cell in cells)}")
+
+
+def print_omitted(console: Console, omitted: Sequence[PlannedCell]) -> None:
+    if omitted:
+        statuses = tally(cell.status for cell in omitted)
+        console.print(f"--pairwise left out {counted(len(omitted), 'cell')}: {statuses}")
 
 
 def _describe(toolchain: Toolchain) -> str:
