@@ -6,19 +6,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from threading import Event, Lock
 
+from harness.engine import unpinned
 from harness.model.errors import HostError
-from harness.model.events import Emit, InstallProgressed
+from harness.model.events import Emit, InstallProgressed, Noted
 from harness.model.matrix import Cell, Matrix
+from harness.model.results import Toolchain
 from harness.system import fetch, usage
 from harness.toolchains import conda
 from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Install
+from harness.toolchains.recipe import Recipe
 from harness.toolchains.resolution import resolve
 
 
 class Installs:
     def __init__(self, matrix: Matrix, host: Host, emit: Emit, stop: Event) -> None:
+        host.obey_lock(matrix.path)
         self._matrix = matrix
         self._host = host
         self._emit = emit
@@ -28,6 +32,7 @@ class Installs:
         self._errors: dict[Install, str] = {}
         self._held = ExitStack()
         self._kept: set[Path] = set()
+        self._noted: set[str] = set()
 
     def close(self) -> None:
         self._held.close()
@@ -36,14 +41,26 @@ class Installs:
         """Installs what the cell lacks. Returns what could not be installed, and why."""
         failed: dict[Install, str] = {}
         # One install can reveal another: only a present compiler lets nvcc be asked.
-        while recipe := resolve(self._matrix, cell, self._host).recipe:
+        while recipe := (resolved := resolve(self._matrix, cell, self._host)).recipe:
             missing = [install for install in recipe.installs if install not in failed]
             used = {entry for part in recipe.parts for entry in part.uses}
             # Until it is kept, another run may evict what was just found.
             if not self._keep(used | {install.prefix for install in missing}) and not missing:
+                self._note_unpinned(recipe, resolved.planned.toolchain)
                 break
             failed |= {install: error for install in missing if (error := self._ensure(install))}
         return failed
+
+    def _note_unpinned(self, recipe: Recipe, toolchain: Toolchain | None) -> None:
+        """The plan's notes go when the cell is planned again, and may lack a later bundle."""
+        with self._guard:
+            file, cell = self._host.pins.matrix, recipe.cell.id
+            if not file or not toolchain or cell in self._noted:
+                return
+            self._noted.add(cell)
+        own = unpinned.of_host(toolchain, file)
+        for text in [*own, *unpinned.of_installs(recipe, self._host, file)]:
+            self._emit(Noted(cell=cell, text=text))
 
     def _keep(self, entries: set[Path]) -> bool:
         """For the rest of the run. True if one that is new to it has gone."""
@@ -76,7 +93,9 @@ class Installs:
                 fetch.fill(install.prefix, install.filler, self._stop)
         except HostError as error:
             self._errors[install] = str(error)
-            say("could not be installed", finished=True)
+            # Cells go on without an optional one, and would not tell that the lock needs mending.
+            silent = isinstance(install, Bundle) and install.pin and install.optional
+            say(str(error) if silent else "could not be installed", finished=True)
         else:
             usage.changed(install.prefix)
             say(f"installed in {time.monotonic() - started:.0f} s", finished=True)

@@ -22,7 +22,7 @@ from harness.frontends.parameters import (
     pairs,
     repeatable,
 )
-from harness.model.errors import HarnessError, HostError
+from harness.model.errors import HarnessError, HostError, UsageError
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT
 
 
@@ -154,6 +154,24 @@ def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None
     defines = dict(pairs("-D", given["define"]))
     for line in init.init(folder, source or folder, axes_of(given), defines, offline=offline):
         click.echo(printable(line))
+
+
+@app.command(epilog=f"Without MATRIX, the matrix is {DEFAULT_MATRIX}.")
+@argument("file", metavar="[MATRIX]", type=PATH, default=DEFAULT_MATRIX)
+@option("--update", is_flag=True, help="Pin the newest builds, and drop what is not needed here.")
+@option("--offline", is_flag=True, help="Download nothing, and pin only what is installed.")
+def lock(file: Path, update: bool, offline: bool) -> None:
+    """Pin the builds that a matrix installs, in a lock file beside it."""
+    from harness.engine.locking import pin
+    from harness.frontends.progress import at_work, say
+    from harness.matrix.load import load_matrix
+
+    if update and offline:
+        raise UsageError("--update has to ask conda-forge. Drop it, or --offline.")
+    matrix = load_matrix(file)
+    with at_work(matrix) as (emit, stop):
+        lines = pin(matrix, emit, stop, update=update, offline=offline)
+    say(matrix, lines)
 
 
 def main() -> None:

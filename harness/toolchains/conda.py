@@ -3,21 +3,33 @@
 import json
 import os
 import platform
-import re
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
+import msgspec
+
 from harness.model.errors import HostError
 from harness.system import locks, process, usage
 from harness.system.files import cache_folder, digest, folder_name, replacing
+from harness.toolchains import lock, pins
+from harness.toolchains.pins import Package, Pin
 
-SUBDIR = {"x86_64": "linux-64"}.get(platform.machine(), f"linux-{platform.machine()}")
+
+def subdir(system: str, machine: str) -> str:
+    """conda's name for a kind of host, from those of the `platform` module."""
+    processor = {"x86_64": "64", "amd64": "64"}.get(machine.lower(), machine.lower())
+    return {"Darwin": "osx", "Windows": "win"}.get(system, system.lower()) + f"-{processor}"
+
+
+SUBDIR = subdir(platform.system(), platform.machine())
 _OFFER_SECONDS = 24 * 3600
+_MARKER = ".complete"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,16 +41,23 @@ class Bundle:
     optional: bool = False
     finish: Callable[[Path], None] | None = field(default=None, compare=False)
     """What is left to do in the prefix before the install counts."""
+    pin: Pin | None = field(default=None, compare=False)
 
     @property
     def prefix(self) -> Path:
+        """Pinned builds get one of their own, unless the unpinned install has just those."""
+        folder, identity = cache_folder() / "toolchains", [self.specs, bool(self.finish)]
+        unpinned = folder / folder_name(self.name, identity)
+        if not self.pin:
+            return unpinned
+        own = folder / folder_name(self.name, [*identity, self.pin.identity])
         return (
-            cache_folder() / "toolchains" / folder_name(self.name, [self.specs, bool(self.finish)])
+            unpinned if not own.exists() and self.pin.is_installed_by(unpinned / _MARKER) else own
         )
 
     @property
     def marker(self) -> Path:
-        return self.prefix / ".complete"
+        return self.prefix / _MARKER
 
     @property
     def installed(self) -> bool:
@@ -50,35 +69,59 @@ def offered_version(bundle: Bundle) -> str | None:
 
     The answer is kept for a day, so that planning seldom waits for the network.
     """
-    memo = cache_folder() / "offers" / digest([_channel(), bundle.specs])
+    memo = cache_folder() / "offers" / digest([_channel(), SUBDIR, bundle.specs])
     with suppress(OSError, ValueError):
         if time.time() - memo.stat().st_mtime < _OFFER_SECONDS:
             return str(json.loads(memo.read_bytes())) or None
-    answer = _call(
-        bundle, {"package": re.split(r"[=<>!~\[ ]", bundle.specs[0])[0].lower()}, timeout=300
-    )
-    if "version" not in answer and "unsolvable" not in answer:
-        raise HostError(_failure(f"look up {bundle.name}", answer["error"]))
+    versions = {each["name"]: each["version"] for each in _solve(bundle)}
+    version = versions.get(pins.package_name(bundle.specs[0]))
     with replacing(memo) as draft:
-        draft.write_text(json.dumps(answer.get("version", "")))
-    return answer.get("version")
+        draft.write_text(json.dumps(version or ""))
+    return version
+
+
+def newest(bundle: Bundle) -> tuple[Package, ...]:
+    """What the channel gives now, or nothing. Raises ValueError if that cannot be pinned."""
+    return pins.from_records(map(msgspec.json.encode, _solve(bundle)))
+
+
+def _solve(bundle: Bundle) -> list[dict[str, str]]:
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        file = Path(scratch, "records.json")
+        answer = _call(bundle, {"records": str(file)}, timeout=300)
+        if "solved" not in answer and "unsolvable" not in answer:
+            raise HostError(_failure(f"look up {bundle.name}", answer["error"]))
+        return list(json.loads(file.read_bytes())) if "solved" in answer else []
 
 
 def install(bundle: Bundle, progress: Callable[[str], None], stop: Event) -> None:
-    filled = bundle.prefix / ".filled" if bundle.finish else bundle.marker
-    places = {"prefix": str(bundle.prefix), "marker": str(filled)}
+    prefix = bundle.prefix
+    marker = prefix / _MARKER
+    filled = prefix / ".filled" if bundle.finish else marker
+    request = {"prefix": str(prefix), "marker": str(filled)}
+    pinned = {"packages": bundle.pin.packages} if bundle.pin else {}
     with ExitStack() as held:
         usage.use(_downloads(), held, stop, changing=True)
-        answer = _call(bundle, places, progress=progress, stop=stop)
-    with locks.hold(locks.beside(bundle.prefix), stop):
+        answer = _call(bundle, {**request, **pinned}, progress=progress, stop=stop)
+    with locks.hold(locks.beside(prefix), stop):
         if not filled.exists():
-            cause = answer.get("unsolvable") or answer["error"]
-            raise HostError(_failure(f"install {bundle.name}", cause))
-        if bundle.finish and not bundle.installed:
+            raise HostError(_why_not_installed(bundle, answer.get("unsolvable") or answer["error"]))
+        if bundle.finish and not marker.exists():
             filled.unlink()  # If this is cut short, the next install begins again.
-            bundle.finish(bundle.prefix)
+            bundle.finish(prefix)
             filled.touch()
-            bundle.marker.touch()
+            marker.touch()
+
+
+def _why_not_installed(bundle: Bundle, cause: str) -> str:
+    if not bundle.pin:
+        return _failure(f"install {bundle.name}", cause)
+    matrix = bundle.pin.matrix
+    return (
+        f"could not install {bundle.name} from {_channel()} as {lock.beside(matrix)} pins it: "
+        f"{cause.rstrip('.')}. Check the network and HARNESS_CHANNEL. If that build is gone, "
+        f"or is known to have been replaced, run `{lock.command(matrix)} --update`."
+    )
 
 
 def _downloads() -> Path:
@@ -98,7 +141,7 @@ def _failure(action: str, cause: str) -> str:
 
 def _call(
     bundle: Bundle,
-    request: dict[str, str],
+    request: Mapping[str, object],
     *,
     progress: Callable[[str], None] | None = None,
     stop: Event | None = None,
@@ -114,9 +157,12 @@ def _call(
             progress(text)
 
     common = {"channel": _channel(), "downloads": str(_downloads().parent)}
-    argument = json.dumps({**common, **request, "specs": bundle.specs})
-    # -P keeps the script's folder, with its modules of common names, off the import path.
-    command = [sys.executable, "-P", str(Path(__file__).with_name("installer.py")), argument]
-    outcome = process.run(command, on_line=hear, stop=stop, timeout=timeout)
+    # Pinned packages would not fit on a command line.
+    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+        file = Path(scratch, "request.json")
+        file.write_bytes(msgspec.json.encode({**common, **request, "specs": bundle.specs}))
+        # -P keeps the script's folder, with its modules of common names, off the import path.
+        command = [sys.executable, "-P", str(Path(__file__).with_name("installer.py")), str(file)]
+        outcome = process.run(command, on_line=hear, stop=stop, timeout=timeout)
     last_words = outcome.output.strip().rpartition("\n")[2]
     return {"error": f"the installer ended with {outcome.ending}: {last_words}", **answer}

@@ -3,16 +3,29 @@
 import platform
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from harness.model.errors import HostError
 from harness.system import gpus, probes, process
 from harness.system.process import Outcome
-from harness.toolchains import conda, hosting
+from harness.toolchains import conda, hosting, lock
 from harness.toolchains.compilers import HostCompilers
 from harness.toolchains.conda import Bundle
 from harness.toolchains.parts import Install, Lack, Part, Unavailable
+from harness.toolchains.pins import Pin
+
+
+@dataclass
+class Pins:
+    """What the lock file says, by a bundle's specs."""
+
+    matrix: Path | None = None
+    """None if there is no lock file."""
+    known: dict[tuple[str, ...], Pin] = field(default_factory=dict)
+    missed: dict[tuple[str, ...], Bundle] = field(default_factory=dict)
+    """The bundles that were asked for, and that it lacks."""
 
 
 class Host:
@@ -27,6 +40,7 @@ class Host:
         self.nvidia_devices = cache(gpus.visible_devices)
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
+        self.pins = Pins()
         self._offered_version = cache(conda.offered_version)
 
     def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> Outcome:
@@ -47,13 +61,29 @@ class Host:
         optional: bool = False,
         finish: Callable[[Path], None] | None = None,
     ) -> Bundle:
-        return Bundle(name=name, specs=tuple(specs), optional=optional, finish=finish)
+        return self.pinned(Bundle(name=name, specs=tuple(specs), optional=optional, finish=finish))
+
+    def obey_lock(self, matrix: Path | None) -> None:
+        """From now on bundles are pinned as the matrix's lock file says, in every view."""
+        if matrix and matrix != self.pins.matrix and (entries := lock.read(matrix)) is not None:
+            ours = (entry for entry in entries if entry.subdir == conda.SUBDIR)
+            self.pins.known = {e.specs: Pin(packages=e.packages, matrix=matrix) for e in ours}
+            self.pins.matrix = matrix
+
+    def pinned(self, bundle: Bundle) -> Bundle:
+        if pin := self.pins.known.get(bundle.specs):
+            return replace(bundle, pin=pin)
+        if self.pins.matrix:
+            self.pins.missed[bundle.specs] = bundle
+        return bundle
 
     def offer(self, bundle: Bundle, remedy: str) -> str:
         """The version that installing would give. Raises Unavailable if it cannot be had."""
         missing = f"{bundle.name} is not on this host"
         if self.offline:
             raise Unavailable(f"{missing}. Run without --offline to install it, or {remedy}.")
+        if bundle.pin:
+            return bundle.pin.version_of(bundle.specs[0])
         try:
             if not self.errors and (version := self._offered_version(bundle)):
                 return version

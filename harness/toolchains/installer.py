@@ -4,7 +4,8 @@ py-rattler can crash the interpreter as it exits, even after a good install, so 
 of its own that ends with `os._exit`. That process also holds the lock: if the harness is killed,
 no second install can begin in a folder that this one is still filling.
 
-The request is one JSON argument. Each line of the answer is a keyword, a space and text.
+The argument is a file with the request, in JSON.
+Each line of the answer is a keyword, a space and text.
 """
 
 import asyncio
@@ -16,7 +17,16 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from rattler import Gateway, RepoDataRecord, VirtualPackage, install, solve
+from rattler import (
+    BuildString,
+    Channel,
+    Gateway,
+    PackageRecord,
+    RepoDataRecord,
+    VirtualPackage,
+    install,
+    solve,
+)
 from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
@@ -58,9 +68,25 @@ async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
 
 
 async def offer(request: dict[str, Any]) -> None:
-    for record in await resolve(request):
-        if record.name.normalized == request["package"]:
-            say("version", record.version)
+    records = await resolve(request)
+    found = [json.loads(record.to_json()) | {"fn": record.file_name} for record in records]
+    Path(request["records"]).write_text(json.dumps(found))
+    say("solved", len(records))
+
+
+def pinned_record(
+    channel: str, *, file: str, build: str, sha256: str, subdir: str, **fields: Any
+) -> RepoDataRecord:
+    """With no need of the index, which drops builds that the channel still serves."""
+    base = Channel(channel).base_url
+    record = PackageRecord(
+        build=BuildString(build),
+        build_number=0,
+        subdir=subdir,
+        sha256=bytes.fromhex(sha256),
+        **fields,
+    )
+    return RepoDataRecord(record, file, f"{base.rstrip('/')}/{subdir}/{file}", base)
 
 
 async def fill(request: dict[str, Any]) -> None:
@@ -78,7 +104,8 @@ async def fill(request: dict[str, Any]) -> None:
     # marker is what makes an install count. A prefix without one is the remains of a kill.
     if prefix.exists():
         shutil.rmtree(prefix)
-    records = await resolve(request)
+    pinned = [pinned_record(request["channel"], **each) for each in request.get("packages", ())]
+    records = pinned or await resolve(request)
     packages = Path(request["downloads"], "packages")
     progress = Progress(records)  # type: ignore[abstract]  # The empty methods are defaults.
     await install(records, prefix, cache_dir=packages, reporter=progress)
@@ -87,7 +114,7 @@ async def fill(request: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    request = json.loads(sys.argv[1])
+    request = json.loads(Path(sys.argv[1]).read_bytes())
     status = 1
     try:
         asyncio.run(fill(request) if "prefix" in request else offer(request))

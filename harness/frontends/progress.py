@@ -1,0 +1,40 @@
+"""Progress and interruption, for the commands that install or configure but make no run."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event
+
+import click
+
+from harness.engine.running import _stopping as stopping
+from harness.engine.running import _variables as variables
+from harness.model import events
+from harness.model.errors import Stopped
+from harness.model.matrix import Matrix
+from harness.record.masking import Mask
+from harness.report.text import one_line
+
+
+def say(matrix: Matrix, lines: Iterable[str], *, aside: bool = False) -> None:
+    mask = Mask(variables(matrix))
+    for line in lines:
+        click.echo(one_line(mask.text(line)), err=aside)
+
+
+@contextmanager
+def at_work(matrix: Matrix) -> Iterator[tuple[events.Emit, Event]]:
+    """Progress goes to standard error. A signal ends the work, and then the command."""
+
+    def show(event: events.Event) -> None:
+        match event:
+            case events.InstallProgressed(name=name, text=text):
+                say(matrix, [f"{name}: {text}"], aside=True)
+            case events.StageStarted(cell=cell, stage=stage):
+                say(matrix, [f"{cell}: {stage}"], aside=True)
+
+    stop = Event()
+    with stopping(stop) as signals, suppress(Stopped):
+        yield show, stop
+    if signals:
+        sys.exit(128 + signals[0])

@@ -1,0 +1,234 @@
+"""The lock file, against a channel of tiny packages on loopback."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import tarfile
+import tomllib
+
+import pytest
+
+import harness as api
+from harness.toolchains import conda
+from support import harness, planned, project, run, write
+
+BODY = """
+find_file(word word.txt PATH_SUFFIXES share NO_CACHE REQUIRED)
+file(READ ${word} said)
+message(STATUS "the word is ${said}.")
+add_test(NAME t COMMAND ${CMAKE_COMMAND} -E true)
+"""
+
+
+class Channel:
+    def __init__(self, folder):
+        self.folder, self.records = folder / "noarch", {}
+        self.folder.mkdir()
+
+    def publish(self, name, version, number=0, depends=(), files=None):
+        record = {"name": name, "version": version, "build": f"h_{number}", "subdir": "noarch"}
+        record |= {"build_number": number, "depends": list(depends), "noarch": "generic"}
+        files = files or {f"share/{name}.txt": f"{version}-{number}"}
+        info = {"info/index.json": json.dumps(record), "info/files": "\n".join(files)}
+        file = self.folder / f"{name}-{version}-h_{number}.tar.bz2"
+        with tarfile.open(file, "w:bz2") as archive:
+            for path, text in {**info, **files}.items():
+                member = tarfile.TarInfo(path)
+                member.size, member.mode = len(text), 0o755
+                archive.addfile(member, io.BytesIO(text.encode()))
+        self.records[file.name] = record | {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
+        self.index()
+        return file
+
+    def index(self):
+        index = write(self.folder / "repodata.json", json.dumps({"packages": self.records}))
+        # The server's dates go by whole seconds.
+        self.date = max(getattr(self, "date", 0), index.stat().st_mtime) + 2
+        os.utime(index, (self.date, self.date))
+
+
+@pytest.fixture
+def channel(tmp_path, server, monkeypatch, gcc):
+    made = Channel(tmp_path / "served")
+    made.publish("base", "3.0")
+    made.publish("word", "1.0", depends=["base >=3"])
+    made.publish("ccache", "4.0", files={"bin/ccache": '#!/bin/sh\nexec "$@"\n'})
+    monkeypatch.setenv("HARNESS_CHANNEL", server)
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    return made
+
+
+@pytest.fixture
+def matrix(tmp_path, matrix_file, gcc, channel):
+    text = f"[axes]\ncompiler = '{gcc['cxx']}'\n[dependencies.word]\nconda = ['word']\n"
+    source = project(tmp_path / "source", BODY)
+    top = source / "CMakeLists.txt"
+    top.write_text(top.read_text().replace("small CXX", "small NONE"))
+    return matrix_file(f"defines = {{ GTest_ROOT = '{tmp_path}/gtest' }}\n{text}", source)
+
+
+@pytest.fixture(autouse=True)
+def _a_googletest_so_that_none_is_installed(tmp_path):
+    write(tmp_path / "gtest/GTestConfig.cmake", "")
+
+
+def lock(*arguments, **env):
+    done = harness("lock", *arguments, **env)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def word(tmp_path, matrix, **env):
+    shutil.rmtree(tmp_path / "work", ignore_errors=True)
+    result = run(tmp_path, matrix, **env)
+    assert result.code == 0, result.output
+    return result.log("configure").partition("the word is ")[2].partition(".\n")[0]
+
+
+def bundles(matrix):
+    return {b["name"]: b for b in tomllib.loads(matrix.with_suffix(".lock").read_text())["bundle"]}
+
+
+def test_tomorrow_gets_the_same_builds_until_an_update(tmp_path, matrix, channel, server):
+    assert "pinned: word at 1.0" in lock(matrix)
+    text = matrix.with_suffix(".lock").read_text()
+    assert "127.0.0.1" not in text and str(tmp_path) not in text
+    pinned = {p["file"]: p["sha256"] for p in bundles(matrix)["word"]["packages"]}
+    assert len(pinned) == 2
+    assert pinned == {file: channel.records[file]["sha256"] for file in pinned}
+
+    channel.publish("word", "1.0", 1, depends=["base >=3"])
+    assert "No change" in lock(matrix)
+    assert matrix.with_suffix(".lock").read_text() == text
+    assert word(tmp_path, matrix, HARNESS_CACHE=tmp_path / "another") == "1.0-0"
+    assert "updated: word to 1.0, with changes to word" in lock(matrix, "--update")
+    assert word(tmp_path, matrix) == "1.0-1"
+
+
+def test_an_unpinned_install_is_pinned_and_reused_only_while_it_fits(tmp_path, matrix, channel):
+    assert word(tmp_path, matrix) == "1.0-0"
+    channel.publish("word", "2.0")
+    assert "pinned: word at 1.0" in lock(matrix, "--offline")
+    assert word(tmp_path, matrix) == "1.0-0"
+    assert len(list(tmp_path.glob("cache/toolchains/word-*/"))) == 1
+
+    lock(matrix, "--update", HARNESS_CACHE=tmp_path / "another")
+    assert word(tmp_path, matrix) == "2.0-0"
+    assert len(list(tmp_path.glob("cache/toolchains/word-*/"))) == 2
+
+
+def test_a_plan_needs_no_network_and_any_mirror_serves(tmp_path, matrix, channel, monkeypatch):
+    lock(matrix)
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "another"))
+    (tmp_path / "requests").unlink()
+    (cell,) = planned(matrix).values()
+    assert cell["status"] == "ready" and "word" in cell["toolchain"]["installs"]
+    assert not (tmp_path / "requests").exists()
+
+    mirror = shutil.copytree(tmp_path / "served", tmp_path / "a mirror")
+    (mirror / "noarch/repodata.json").unlink()
+    monkeypatch.setenv("HARNESS_CHANNEL", mirror.as_uri())
+    plan = api.plan(api.load_matrix(matrix))
+    result = api.run(plan, report=tmp_path / "run", work=tmp_path / "work")
+    assert [each.status for each in result.cells] == ["passed"]
+    assert not (tmp_path / "requests").exists()
+
+
+@pytest.mark.parametrize("fate", ["gone", "replaced", "replaced on disk", "replaced and cached"])
+def test_a_build_that_is_not_the_pinned_one_is_refused(tmp_path, matrix, channel, fate):
+    lock(matrix)
+    env = {"HARNESS_CACHE": tmp_path / "another"}
+    file = channel.publish("word", "1.0", files={"share/word.txt": "forged"})
+    if fate == "gone":
+        file.unlink()
+    elif fate == "replaced on disk":
+        env["HARNESS_CHANNEL"] = channel.folder.parent.as_uri()
+    elif fate == "replaced and cached":
+        unlocked = shutil.copy(matrix, tmp_path / "unlocked.toml")
+        assert word(tmp_path, unlocked, **env) == "forged"
+    result = run(tmp_path, matrix, **env)
+    assert (result.code, result.cell["status"]) == (4, "unavailable")
+    assert file.name in result.cell["reason"]
+    assert f"harness lock {matrix} --update" in result.cell["reason"]
+
+
+def test_what_is_not_pinned_gets_a_note(tmp_path, matrix, gcc):
+    (cell,) = planned(matrix).values()
+    assert not any(".lock" in note for note in cell["notes"])
+    lock(matrix)
+    matrix.write_text(matrix.read_text().replace("['word']", "['word <9']"))
+    expected = [
+        f"{gcc['cxx']} is the host's own, which matrix.lock cannot pin",
+        f"word is not in matrix.lock, so its build may change. Run `harness lock {matrix}`.",
+    ]
+    for cell in (*planned(matrix).values(), run(tmp_path, matrix).cell, *planned(matrix).values()):
+        assert [note for note in cell["notes"] if ".lock" in note] == expected
+
+
+def test_other_hosts_entries_stay_and_an_update_drops_this_ones_unused(matrix):
+    lock(matrix)
+    file = matrix.with_suffix(".lock")
+    head, mark, rest = file.read_text().partition("\n[[bundle]]")
+    file.write_text(head + mark + rest + mark + rest.replace(conda.SUBDIR, "zos-z"))
+    matrix.write_text(matrix.read_text().replace("dependencies.word", "dependencies.base"))
+    matrix.write_text(matrix.read_text().replace("['word']", "['base']"))
+
+    def hosts(name):
+        return [b["subdir"] for b in tomllib.loads(file.read_text())["bundle"] if b["name"] == name]
+
+    lock(matrix)
+    assert (hosts("base"), hosts("word")) == ([conda.SUBDIR], [conda.SUBDIR, "zos-z"])
+    assert "dropped: word" in lock(matrix, "--update")
+    assert hosts("word") == ["zos-z"]
+
+
+def test_a_failure_leaves_the_lock_as_it_was(matrix, channel):
+    lock(matrix)
+    before = matrix.with_suffix(".lock").read_bytes()
+    file = channel.publish("word", "2.0")
+    file.unlink()
+    assert harness("lock", matrix, "--update").returncode == 4
+    del channel.records[file.name]["sha256"]
+    channel.index()
+    done = harness("lock", matrix, "--update")
+    assert (done.returncode, f"no sha256 for {file.name}" in done.stderr) == (4, True)
+    assert matrix.with_suffix(".lock").read_bytes() == before
+
+
+PACKAGE = f"name = 'a', version = '1', build = '0', subdir = 'noarch', sha256 = '{'0' * 64}'"
+BUNDLE = "format = 1\n[[bundle]]\nsubdir = 'linux-64'\nname = 'a'\nspecs = ['a']\npackages = "
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("<<<<<<< HEAD", "is damaged"),
+        ("", "format"),
+        ("format = 2", "reads format 1, not 2"),
+        (BUNDLE + "[]", "lacks the package a"),
+        (BUNDLE + f"[{{ {PACKAGE}, file = 'a.conda', depends = ['b'] }}]", "lacks the package b"),
+        (BUNDLE + f"[{{ {PACKAGE}, file = '../a.conda' }}]", "packages[0].file"),
+    ],
+)
+def test_a_damaged_lock_is_an_error_with_the_fix(matrix_file, text, said):
+    write(matrix_file().with_suffix(".lock"), text)
+    done = harness("plan", matrix_file(), "--offline")
+    assert done.returncode == 2
+    assert said in done.stderr and "matrix.lock" in done.stderr and "harness lock" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "subdir"),
+    [
+        ("Linux", "x86_64", "linux-64"),
+        ("Linux", "aarch64", "linux-aarch64"),
+        ("Darwin", "arm64", "osx-arm64"),
+        ("Darwin", "x86_64", "osx-64"),
+        ("Windows", "AMD64", "win-64"),
+        ("Windows", "ARM64", "win-arm64"),
+    ],
+)
+def test_each_host_has_condas_name(system, machine, subdir):
+    assert conda.subdir(system, machine) == subdir
