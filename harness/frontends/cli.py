@@ -11,6 +11,7 @@ from typing import Any
 import click
 from click import argument, option
 
+from harness.frontends.export.commands import export
 from harness.frontends.parameters import (
     DEFAULT_MATRIX,
     PATH,
@@ -172,6 +173,9 @@ def lock(file: Path, update: bool, offline: bool) -> None:
     with at_work(matrix) as (emit, stop):
         lines = pin(matrix, emit, stop, update=update, offline=offline)
     say(matrix, lines)
+
+
+app.add_command(export)
 
 
 def main() -> None:

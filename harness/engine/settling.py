@@ -1,0 +1,134 @@
+"""Settles how each cell of a plan is configured, for those who will build it without us.
+
+Some of that shows only once CMake has run, so each cell is configured in its usual folder, where
+a run that went before has done it already.
+"""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+from harness.cmake import additions, dependencies, left_out
+from harness.cmake.build import Observer, Workshop
+from harness.cmake.fileapi import Configured
+from harness.cmake.paths import Originals
+from harness.cmake.preparation import Preparation, Sources, read_sources
+from harness.cmake.tree import claim, default_work_folder
+from harness.engine.installs import Installs
+from harness.engine.planning import Plan
+from harness.model.errors import HostError
+from harness.model.events import Emit, StageStarted
+from harness.model.matrix import Cell, Matrix
+from harness.model.results import Status
+from harness.system import git, locks, usage
+from harness.system.crowding import Crowd
+from harness.system.limits import Limits
+from harness.system.slots import Slots, job_count
+from harness.toolchains.host import Host
+from harness.toolchains.recipe import Recipe
+from harness.toolchains.resolution import resolve
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settled:
+    id: str
+    recipe: Recipe | None = None
+    """For the project's own source folder, without what only saves the harness time."""
+    targets: Sequence[str] = ()
+    """Empty if `all` will do."""
+    trouble: str | None = None
+    """Why it has no recipe, or what went wrong with the one that it has."""
+
+
+def settle(plan: Plan, host: Host, work: Path | None, emit: Emit, stop: Event) -> list[Settled]:
+    """Installs and builds what the cells need. Raises HostError if a toolchain cannot be had."""
+    project, jobs = plan.matrix.project, job_count(None, Limits())
+    work = (work or default_work_folder(project.source)).resolve()
+    ready = {planned.id for planned in plan.cells if planned.status is Status.READY}
+    with ExitStack() as stack:
+        slots = stack.enter_context(closing(Slots(jobs, stop)))
+        crowd = stack.enter_context(closing(Crowd(slots, Limits().memory, stop)))
+        settler = _Settler(
+            matrix=plan.matrix,
+            host=host,
+            installs=stack.enter_context(closing(Installs(plan.matrix, host, emit, stop))),
+            sources=read_sources(project, git.describe(project.source), [work]),
+            work=work,
+            workshop=Workshop(slots=slots, crowd=crowd, share=lambda: jobs, stop=stop),
+            emit=emit,
+        )
+        pool = stack.enter_context(ThreadPoolExecutor(jobs))
+        stack.callback(stop.set)  # If a cell raises, the pool must not wait for the others.
+        cells = (cell for cell in plan.matrix.cells if cell.id in ready)
+        done = {settled.id: settled for settled in pool.map(settler.settle, cells)}
+    return [
+        done.get(each.id) or Settled(id=each.id, trouble=f"{each.status}: {each.reason}")
+        for each in plan.cells
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Settler:
+    matrix: Matrix
+    host: Host
+    installs: Installs
+    sources: Sources
+    work: Path
+    workshop: Workshop
+    emit: Emit
+
+    def settle(self, cell: Cell) -> Settled:
+        for install, error in self.installs.provide(cell).items():
+            if not install.optional:
+                raise HostError(error)
+        found = resolve(self.matrix, cell, self.host.as_offline())
+        if not found.recipe:
+            return Settled(id=cell.id, trouble=f"{found.planned.status}: {found.planned.reason}")
+        with ExitStack() as held:
+            try:
+                return self._configure(self._with_dependencies(found.recipe, held), held)
+            except dependencies.DependencyFailed as error:
+                return Settled(id=cell.id, trouble=f"{Status.BUILD_FAILED}: {error}")
+
+    def _with_dependencies(self, recipe: Recipe, held: ExitStack) -> Recipe:
+        for each in [b for part in recipe.parts for b in part.builds if b.source.installed]:
+            started = StageStarted(cell=recipe.cell.id, stage=f"build {each.name}")
+            observer = Observer(
+                log=_ignore, note=_ignore, progress=_ignore, started=partial(self.emit, started)
+            )
+            recipe = recipe.plus(dependencies.provide(each, recipe, held, self.workshop, observer))
+        return recipe
+
+    def _configure(self, recipe: Recipe, held: ExitStack) -> Settled:
+        id, stop = recipe.cell.id, self.workshop.stop
+        fetches = additions.shared_fetches(self.sources.survey)
+        for entry in fetches.uses:
+            usage.use(entry, held, stop, changing=True)
+        usage.use(home := self.work / id, held, stop)
+        claim(home)
+        held.enter_context(locks.hold(home / ".lock", stop))
+        cell = Preparation(home, self.sources, recipe.plus(fetches))
+        with self.workshop.slots.hold():
+            self.emit(StageStarted(cell=id, stage="configure"))
+            variables = {"HARNESS_OFFLINE": "1" if self.host.offline else ""}
+            outcome = cell.configure(variables, _ignore, stop)
+        parts = (p for p in cell.recipe.parts if p != fetches and "CCACHE_NAMESPACE" not in p.env)
+        plain = replace(cell.recipe, parts=tuple(parts), preset=recipe.preset)
+        settled = Settled(id=id, recipe=plain, targets=self.matrix.project.targets)
+        if isinstance(outcome, Configured):
+            tests = () if settled.targets else left_out.test_targets(cell.tree, outcome, cell.owner)
+            return replace(settled, targets=("all", *tests)) if tests else settled
+        for lack in cell.recipe.lacks:
+            if lack.certain and re.search(lack.pattern, outcome):
+                return Settled(id=id, trouble=f"{Status.UNAVAILABLE}: {lack.reason}")
+        error = Originals(self.work, self.sources.snapshot)(outcome)
+        return replace(settled, trouble=f"it does not configure: {error}")
+
+
+def _ignore(*_said: object) -> None:
+    """There is no run folder to keep it in."""

@@ -1,0 +1,1 @@
+"""`harness export`: the cells, written for other tools."""

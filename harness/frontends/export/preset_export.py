@@ -1,0 +1,55 @@
+"""Puts the settled cells' presets where they were asked for, and says how that went."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from harness.engine.planning import Plan
+from harness.engine.running import _variables as variables
+from harness.engine.settling import Settled
+from harness.frontends.export.preset_files import PresetFile
+from harness.frontends.export.presets import Texts, presets_of
+from harness.model.results import counted
+
+
+def write_presets(plan: Plan, cells: Sequence[Settled], path: Path | None) -> list[str]:
+    """With no `path`, prints them. Returns what there is to say."""
+    file, texts = PresetFile(path, plan.matrix.project.source), Texts(variables(plan.matrix))
+    names = {cell.id: file.free_name(cell.id) for cell in cells if cell.recipe}
+    presets = [presets_of(c, names[c.id], plan.matrix, texts) for c in cells if c.recipe]
+    lines = [*_troubles(cells), *_notes(plan, names, texts)]
+    if not path:
+        click.echo(file.text_with(presets).encode(), nl=False)
+    elif not presets:
+        lines += [f"No cell can be built here, so {path} was not written."]
+    else:
+        file.write(file.text_with(presets))
+        first = shlex.quote(next(iter(names.values())))
+        lines += [
+            f"Wrote the presets of {counted(len(presets), 'cell')} to {path}. For instance:",
+            f"  cmake --preset {first} && cmake --build --preset {first} && ctest --preset {first}",
+        ]
+    return lines
+
+
+def _troubles(cells: Sequence[Settled]) -> Iterator[str]:
+    shared: dict[str, list[str]] = {}
+    for cell in cells:
+        if cell.trouble:
+            label = "exported, but" if cell.recipe else "left out as"
+            shared.setdefault(f"{label} {cell.trouble}", []).append(cell.id)
+    for text, ids in shared.items():
+        yield from (text, f"  in {', '.join(ids)}")
+
+
+def _notes(plan: Plan, names: dict[str, str], texts: Texts) -> Iterator[str]:
+    if plan.omitted:
+        yield f"--pairwise left out {counted(len(plan.omitted), 'cell')}"
+    for id, name in names.items():
+        if name != id:
+            yield f"note: another preset is named {id}, so that cell's is {name}"
+    if texts.wanted:
+        wanted = ", ".join(sorted(texts.wanted))
+        yield f"note: secrets were not written. The presets take {wanted} from the environment."

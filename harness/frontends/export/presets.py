@@ -1,0 +1,101 @@
+"""Writes a settled cell as CMake's configure, build and test presets."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from harness.cmake.tree import program
+from harness.engine.settling import Settled
+from harness.matrix.selectors import matches
+from harness.model.matrix import Matrix
+from harness.record.masking import Mask
+from harness.toolchains.recipe import Recipe
+
+Preset = dict[str, Any]
+
+# A cell inherits these, and an IDE may be started without them.
+_STEERING = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "PKG_CONFIG_PATH")
+
+
+class Texts:
+    """Turns values into what a preset must say for them, with no secret in it."""
+
+    def __init__(self, variables: Iterable[tuple[str, str]]) -> None:
+        variables = list(variables)
+        self._mask = Mask(variables)
+        # Reversed, so that the environment's name for a secret wins over the matrix's.
+        self._secrets = {v: _bare(n) for n, v in reversed(variables) if _is_secret(n, v)}
+        self.wanted: set[str] = set()
+        """The variables that stand for secrets, which whoever uses the presets must set."""
+
+    def of(self, name: str, value: str) -> str:
+        known = {v: n for v, n in self._secrets.items() if v in value}
+        inherited = {os.environ[name]: name} if name == "PATH" and os.getenv(name) else {}
+        names = inherited | known
+        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        pieces = re.split(f"({pattern})", value) if names else [value]
+        if any(self._mask.text(piece) != piece for piece in pieces[::2]):
+            self.wanted.add(name)
+            return f"$penv{{{name}}}"
+        self.wanted.update(known.values())
+        pieces[::2] = map(_escaped, pieces[::2])
+        pieces[1::2] = (f"$penv{{{names[piece]}}}" for piece in pieces[1::2])
+        return "".join(pieces)
+
+    def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
+        texts = {name: self.of(name, value) for name, value in variables.items()}
+        return {name: text for name, text in texts.items() if text != f"$penv{{{name}}}"}
+
+    def cache(self, defines: Mapping[str, str]) -> dict[str, object]:
+        """A define may have its type in its name, as after -D."""
+        variables: dict[str, object] = {}
+        for written, value in defines.items():
+            name, _, type = written.partition(":")
+            text = self.of(name, value)
+            variables[name] = {"type": type, "value": text} if type else text
+        return variables
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return Mask([(name, value)]).text(value) != value
+
+
+def _bare(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def _escaped(text: str) -> str:
+    return text.replace("$", "${dollar}")
+
+
+def presets_of(cell: Settled, name: str, matrix: Matrix, texts: Texts) -> dict[str, Preset]:
+    """By the key of the list that each belongs in."""
+    assert cell.recipe
+    recipe, follower = cell.recipe, {"name": name, "configurePreset": name}
+    steering = {variable: os.environ[variable] for variable in _STEERING if os.getenv(variable)}
+    defines = {"CMAKE_MAKE_PROGRAM": program("ninja").as_posix(), **recipe.defines}
+    presets: dict[str, Preset] = {
+        "configurePresets": {
+            "name": name,
+            "description": str(recipe.compiler),
+            "generator": "Ninja",
+            "binaryDir": f"${{sourceDir}}/build/{_escaped(name)}",
+            "cacheVariables": texts.cache(defines),
+            "environment": texts.environment({**steering, **recipe.env}),
+        },
+        "buildPresets": {**follower, "targets": [*map(_escaped, cell.targets)]},
+        "testPresets": {
+            **follower,
+            "environment": texts.environment(_of_every_test(matrix, recipe)),
+            "output": {"outputOnFailure": True},
+            "execution": {"noTestsAction": "error"},
+        },
+    }
+    return {kind: {k: v for k, v in preset.items() if v} for kind, preset in presets.items()}
+
+
+def _of_every_test(matrix: Matrix, recipe: Recipe) -> dict[str, str]:
+    """A rule that selects a binary or a case matches no cell's facts."""
+    rules = (rule for rule in matrix.tests if matches(rule.when, recipe.facts))
+    return {name: value for rule in rules for name, value in rule.env.items()}
