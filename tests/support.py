@@ -1,5 +1,6 @@
 """Helpers that tests import. Fixtures are in conftest.py."""
 
+import ctypes
 import json
 import os
 import shlex
@@ -11,21 +12,58 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 HARNESS = [sys.executable, "-m", "harness"]
+WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+
+
+def needs_posix(what):
+    """A mark, for a test that Windows cannot run."""
+    return pytest.mark.skipif(WINDOWS, reason=f"needs {what}, which Windows lacks")
+
+
+def needs_linux(what):
+    return pytest.mark.skipif(sys.platform != "linux", reason=f"needs {what}, and so Linux")
+
+
+def needs_windows(what):
+    return pytest.mark.skipif(not WINDOWS, reason=f"needs {what}, and so Windows")
+
+
+def skip_by(mark):
+    """For a fixture or a helper, which cannot carry a mark."""
+    if mark.args[0]:
+        pytest.skip(mark.kwargs["reason"])
 
 
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    path.write_text(textwrap.dedent(text).lstrip("\n"), "utf-8", newline="\n")
     return path
 
 
 def script(path, body):
+    skip_by(needs_posix("a shell script as a program"))
     write(path, "#!/bin/sh\n" + textwrap.dedent(body)).chmod(0o755)
     return path
+
+
+def python(code, *arguments):
+    """A command that does the same on every system."""
+    head = "import os, subprocess, sys, time\n"
+    return [sys.executable, "-S", "-u", "-c", head + textwrap.dedent(code), *map(str, arguments)]
+
+
+def python_script(path, code):
+    """A program of that name, on every system."""
+    command = [sys.executable, "-S", str(write(path.with_name(f"{path.name}.py"), code))]
+    if WINDOWS:
+        return write(path.with_name(f"{path.name}.bat"), f"@{subprocess.list2cmdline(command)} %*")
+    return wrapper(path, *command)
 
 
 def wrapper(path, program, *flags):
@@ -72,6 +110,7 @@ def harness(*arguments, cwd=None, **env):
         [*HARNESS, *map(str, arguments)],
         cwd=cwd,
         env=environment(**env),
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=900,
@@ -103,7 +142,9 @@ class Finished:
         return cell
 
     def log(self, stage, cell=None):
-        return (self.folder / "logs" / (cell or self.cell["id"]) / f"{stage}.log").read_text()
+        return (self.folder / "logs" / (cell or self.cell["id"]) / f"{stage}.log").read_text(
+            "utf-8"
+        )
 
     @property
     def tests(self):

@@ -31,12 +31,13 @@ def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
     names = [call.first for call in theirs if call.name == "project" and "$" not in call.first]
     if not (shared := [name for name in on if name in read]):
         return Part()
-    hooks = {f"CMAKE_PROJECT_{name}_INCLUDE": str(_SCRIPTS / "tests_off.cmake") for name in names}
+    script = (_SCRIPTS / "tests_off.cmake").as_posix()
+    hooks = {f"CMAKE_PROJECT_{name}_INCLUDE": script for name in names}
     return Part(defines={"HARNESS_TEST_SWITCHES": ";".join(shared), **hooks})
 
 
 def findable_prefixes(recipe: Recipe) -> Part:
-    prefixes = ";".join(str(prefix) for part in recipe.parts for prefix in part.prefixes)
+    prefixes = ";".join(prefix.as_posix() for part in recipe.parts for prefix in part.prefixes)
     if not prefixes or not is_cross(recipe.defines):
         return Part()
     return Part(defines={"HARNESS_PREFIXES": prefixes}, scripts=(_SCRIPTS / "find_prefixes.cmake",))
@@ -49,7 +50,7 @@ def shared_fetches(survey: Survey) -> Part:
     folder = cache_folder() / "dependencies" / folder_name(f"fetched for {source.name}", source)
     return Part(
         scripts=(_SCRIPTS / "share_fetches.cmake",),
-        env={"HARNESS_FETCHED": str(folder)},
+        env={"HARNESS_FETCHED": folder.as_posix()},
         uses=(folder,),
         lacks=(_NOT_FETCHED,),
     )

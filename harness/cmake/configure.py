@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +22,7 @@ _CACHED = re.compile(r"CMAKE_(?!BUILD_PARALLEL).*|\w+_ROOT|PKG_CONFIG_.*|C_?\w*_
 _VOLATILE = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|MAX_JOBS|MAKEFLAGS|NOX_CURRENT_SESSION"
     r"|(TERM|TMUX|SSH|XDG_SESSION|PYTEST|SLURM|GITHUB_RUN|CI_JOB|CI_PIPELINE).*"
+    r"|WT_SESSION|SESSIONNAME|ITERM_SESSION_ID|SECURITYSESSIONID|XPC_.*"
 )
 
 
@@ -49,7 +49,7 @@ def configure(
         log(line)
         errors.feed(line)
 
-    log(f"$ {shlex.join(command)}")
+    log(f"$ {process.command_line(command)}")
     env = {**tree.env, **variables}
     outcome = process.run(command, cwd=tree.build, env=env, on_line=read, stop=stop)
     if outcome.ok:
@@ -88,7 +88,8 @@ def fingerprint(tree: Tree, recipe: Recipe, survey: Survey) -> str:
 def toolchain_file_digest(defines: Mapping[str, str], view: Path, source: Path) -> str | None:
     """With what it includes. The view may not be up to date yet, so the original is read."""
     if file := defines.get("CMAKE_TOOLCHAIN_FILE") or os.getenv("CMAKE_TOOLCHAIN_FILE"):
-        return surveys.survey(source, source / file.replace(str(view), str(source))).digest
+        original = Path(file).as_posix().replace(view.as_posix(), source.as_posix())
+        return surveys.survey(source, source / original).digest
     return None
 
 
@@ -102,7 +103,7 @@ def _lasting(env: Mapping[str, str]) -> dict[str, str]:
 
 def _command(tree: Tree, defines: Mapping[str, str]) -> list[str]:
     command = [str(program("cmake")), "-S", str(tree.source), "-B", str(tree.build), "-G", "Ninja"]
-    command += [f"-DCMAKE_MAKE_PROGRAM={program('ninja')}"]
+    command += [f"-DCMAKE_MAKE_PROGRAM={program('ninja').as_posix()}"]
     return command + [f"-D{name}={_verbatim(value)}" for name, value in defines.items()]
 
 

@@ -121,7 +121,7 @@ def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Ta
             for each in group.get("includes", ())
         ),
         links=tuple(
-            piece["fragment"].rpartition("/")[2]
+            piece["fragment"].replace(os.sep, "/").rpartition("/")[2]
             for piece in data.get("link", {}).get("commandFragments", ())
             if piece["role"] == "libraries"
         ),

@@ -10,7 +10,7 @@ import msgspec
 
 from harness.cmake.tree import Tree, program
 from harness.system import process
-from harness.system.files import digest, replacing
+from harness.system.files import digest, replacing, version_of
 
 
 class Step(msgspec.Struct):
@@ -38,7 +38,7 @@ def files_for(tree: Tree, goals: Sequence[str]) -> set[Path]:
 
 
 def makes_files_in(tree: Tree, folder: Path) -> bool:
-    made = rf"^{re.escape(str(folder))}/.*: (?!phony$)\w+$"
+    made = rf"^{re.escape(folder.as_posix())}/.*: (?!phony$)\w+$"
     return bool(re.search(made, _ask(tree.build, "targets", "all"), re.MULTILINE))
 
 
@@ -57,7 +57,7 @@ def regeneration_inputs(tree: Tree) -> list[str]:
 def _ask(build: Path, *tool: str) -> str:
     """The answer is kept while the manifest stays, which spares an idle cell five processes."""
     try:
-        written = f"{(build / 'build.ninja').stat().st_ctime_ns}\n"
+        written = f"{version_of(build / 'build.ninja')}\n"
     except OSError:
         return ""
     memo = build / ".harness-graph" / digest(tool)

@@ -36,6 +36,6 @@ def in_headers(folder: Path) -> bool:
     if any((folder / name).exists() for name in _TOOLKIT_HEADERS) or folder.name == "cccl":
         return False
     files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    code = (file for file in files if is_code(str(file.relative_to(folder))))
+    code = (file for file in files if is_code(file.relative_to(folder).as_posix()))
     first = list(islice(code, _MOST_HEADERS + 1))
     return len(first) > _MOST_HEADERS or in_files(first)

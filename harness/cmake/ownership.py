@@ -6,6 +6,7 @@ from pathlib import Path
 from harness.cmake.fileapi import Unit
 from harness.cmake.survey import Survey, is_vendored_path
 from harness.cmake.tree import Tree
+from harness.system.files import relative
 
 
 class Ownership:
@@ -15,7 +16,7 @@ class Ownership:
         self._top = top
         self._name = survey.name
         self._vendored = {
-            Path(os.path.normpath(tree.source / os.path.relpath(folder, survey.source)))
+            Path(os.path.normpath(tree.source / relative(folder, survey.source)))
             for folder in survey.vendored
         }
 
@@ -31,4 +32,4 @@ class Ownership:
         )
 
     def shortened(self, path: Path) -> str:
-        return os.path.relpath(path, self._tree.source)
+        return relative(path, self._tree.source)

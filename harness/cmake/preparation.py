@@ -1,6 +1,5 @@
 """Brings a cell's view and build tree to where they can be built, with the least work."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -21,7 +20,7 @@ from harness.cmake.view import View
 from harness.model.matrix import Inference, Override, Project
 from harness.model.results import Source
 from harness.system import usage
-from harness.system.files import digest
+from harness.system.files import digest, relative
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
 
@@ -94,7 +93,7 @@ class Preparation:
     def notes(self) -> list[str]:
         notes = []
         if beyond := self._sources.snapshot.beyond:
-            names = ", ".join(os.path.relpath(path, self.survey.source) for path in beyond[:5])
+            names = ", ".join(relative(path, self.survey.source) for path in beyond[:5])
             notes.append(
                 f"inferred that the project also needs {names}. To say so yourself, set root."
             )
@@ -164,10 +163,9 @@ class Preparation:
 
     def _in_view(self, preset: Override) -> Override:
         def moved(values: Mapping[str, str]) -> dict[str, str]:
-            pattern = re.escape(str(self._sources.project.source)) + r"(?![\w.-])"
-            return {
-                n: re.sub(pattern, lambda _: str(self.tree.source), v) for n, v in values.items()
-            }
+            source, view = self._sources.project.source, self.tree.source.as_posix()
+            pattern = rf"({re.escape(str(source))}|{re.escape(source.as_posix())})(?![\w.-])"
+            return {n: re.sub(pattern, lambda _: view, v) for n, v in values.items()}
 
         return Override(defines=moved(preset.defines), env=moved(preset.env))
 

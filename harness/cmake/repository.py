@@ -13,7 +13,6 @@ from harness.system.git import placeless
 
 _SHARED = ("config", "packed-refs", "shallow", "refs", "reftable", "info")
 _OWN = ("HEAD", "index", "logs/HEAD")
-_PATHS_AT_ONCE = 5000
 # Later settings win. A copy has another inode and ctime, which is no reason to read it again.
 _SETTINGS = """
 [core]
@@ -56,7 +55,7 @@ class Repository:
         folder = checkout / ".git"
         with suppress(OSError, ValueError):
             if folder.is_file():
-                folder = checkout / folder.read_text().removeprefix("gitdir:").strip()
+                folder = checkout / os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip()
             return folder if (folder / "HEAD").is_file() else None
         return None
 
@@ -66,7 +65,7 @@ class Repository:
             return None
         with suppress(OSError):
             pointer = own / "commondir"
-            common = own / pointer.read_text().strip() if pointer.exists() else own
+            common = own / os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else own
             files = dict(_files(common, _SHARED))
             files |= _files(own, [*_OWN, *(path.name for path in own.glob("sharedindex.*"))])
             stamps = {name: file.stat().st_mtime_ns for name, file in files.items()}
@@ -91,14 +90,17 @@ class Repository:
             with suppress(FileNotFoundError):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file, folder / name)
-        (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{self.objects}\n"))
+        (folder / "objects/info/alternates").write_bytes(
+            os.fsencode(f"{self.objects.as_posix()}\n")
+        )
         with (folder / "config").open("a") as config:
             config.write(_SETTINGS)
         # What the view leaves out is not thereby deleted, which would make the commit dirty.
         absent = _git(view, "ls-files", "-z", "--deleted").split("\0")
         absent = [name for name in absent if name and os.path.lexists(self.checkout / name)]
-        for start in range(0, len(absent), _PATHS_AT_ONCE):
-            _git(view, "update-index", "--skip-worktree", "--", *absent[start:][:_PATHS_AT_ONCE])
+        at_once = process.LONGEST_COMMAND // max((len(name) + 3 for name in absent), default=1)
+        for start in range(0, len(absent), at_once):
+            _git(view, "update-index", "--skip-worktree", "--", *absent[start : start + at_once])
         _git(view, "update-index", "-q", "--refresh")
 
 
@@ -106,7 +108,7 @@ def _files(folder: Path, names: tuple[str, ...] | list[str]) -> Iterator[tuple[s
     for name in names:
         for path in sorted((folder / name).rglob("*")) or [folder / name]:
             if path.is_file() and path.suffix != ".lock":
-                yield str(path.relative_to(folder)), path
+                yield path.relative_to(folder).as_posix(), path
 
 
 def _git(view: Path, *arguments: str) -> str:

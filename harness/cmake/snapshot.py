@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -17,7 +18,7 @@ from harness.cmake.repository import Repository, is_tracked, top_of
 from harness.cmake.survey import Survey, has_licence
 from harness.cmake.tree import STAMP
 from harness.record.folder import JOURNAL
-from harness.system.files import cache_folder, digest, replacing
+from harness.system.files import cache_folder, digest, link_target, replacing, status_of
 
 # A build tree, a cell's work, a run folder, an environment or a tool's cache.
 _MARKS = {"CMakeCache.txt", STAMP, JOURNAL, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
@@ -37,8 +38,10 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result, link: str = "") -> "Entry":
+        if link:
+            return cls(stat.S_IFLNK, link=link)
         if not stat.S_ISREG(status.st_mode):
-            return cls(stat.S_IFMT(status.st_mode), link=link)
+            return cls(stat.S_IFMT(status.st_mode))
         return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     @property
@@ -74,7 +77,8 @@ class Snapshot:
     @cached_property
     def namesakes(self) -> str:
         """A new header may hide one of its name, and neither ninja nor ccache would notice."""
-        headers = [name for name in self.entries if _HEADER.search(name)]
+        # Most file systems of macOS and Windows ignore case.
+        headers = [name.lower() for name in self.entries if _HEADER.search(name)]
         counts = Counter(map(os.path.basename, headers))
         return digest([name for name in headers if counts[name.rpartition("/")[2]] > 1])
 
@@ -125,7 +129,7 @@ def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snaps
 def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
     """A folder above the source is taken whole only if it is the project's, not just anyone's."""
     if path not in source.parents:
-        return True
+        return path.drive.lower() == source.drive.lower()
     if path == Path.home() or path in Path.home().parents:
         return False
     return path.is_relative_to(checkout) if checkout else has_licence(path)
@@ -149,8 +153,8 @@ class _Scan:
     def add_root(self, root: Path) -> None:
         name = root.relative_to(self._top)
         for parent in reversed(name.parents[:-1]):
-            self._entries[str(parent)] = Entry(stat.S_IFDIR)
-        self._add(str(root), str(name) if name.parts else "", root.stat(), ())
+            self._entries[parent.as_posix()] = Entry(stat.S_IFDIR)
+        self._add(str(root), name.as_posix() if name.parts else "", root.stat(), ())
 
     def finish(self) -> dict[str, Entry]:
         """Without the links to what was left out, such as the latest run folder."""
@@ -163,8 +167,8 @@ class _Scan:
         if stat.S_ISREG(status.st_mode):
             if os.access(path, os.R_OK):
                 self._entries[name] = Entry.of(status)
-        elif stat.S_ISLNK(status.st_mode):
-            self._add_link(Path(path), name, within)
+        elif written := link_target(path, status):
+            self._add_link(Path(path), Path(written), name, within)
         elif stat.S_ISDIR(status.st_mode) and status.st_ino not in within:
             children = sorted(self._children(path), key=lambda child: child.name)
             names = {child.name for child in children}
@@ -179,7 +183,7 @@ class _Scan:
                 if child.name not in unwanted:
                     with suppress(OSError):  # It has gone since it was listed.
                         inner = f"{name}/{child.name}" if name else child.name
-                        own = child.stat(follow_symlinks=False)
+                        own = status_of(child)
                         self._add(child.path, inner, own, (*within, status.st_ino))
 
     @staticmethod
@@ -187,11 +191,15 @@ class _Scan:
         with suppress(PermissionError), os.scandir(path) as children:
             yield from children
 
-    def _add_link(self, path: Path, name: str, within: tuple[int, ...]) -> None:
+    def _add_link(self, path: Path, written: Path, name: str, within: tuple[int, ...]) -> None:
         """No link of a view may lead back to the user's own files."""
-        real, written = Path(os.path.realpath(path)), path.readlink()
+        real = Path(os.path.realpath(path))
         if any(real.is_relative_to(root) or real in root.parents for root in self._roots):
-            if real.is_relative_to(self._top):
+            if sys.platform == "win32":
+                # A link needs a privilege there, so the view has a copy of what it leads to.
+                if real not in path.parents and str(real) not in self._excluded:
+                    self._add(str(real), name, real.stat(), within)
+            elif real.is_relative_to(self._top):
                 self._entries[name] = Entry(stat.S_IFLNK, link=os.path.relpath(real, path.parent))
                 self._leads_to[name] = str(real.relative_to(self._top))
         elif written.is_absolute() and real.is_dir() and not real.is_relative_to(self._top):

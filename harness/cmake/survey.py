@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.cmake.language import commands
-from harness.system.files import digest
+from harness.system.files import digest, relative
 
 _VENDORED = re.compile(
     r"(third|3rd)[-_]?party(libs)?|vendor(ed)?|ext|extern(als?)?|_?deps|dependencies|contrib"
@@ -139,8 +139,8 @@ def _declarations(calls: Iterator[Call]) -> Iterator[tuple[str, Declared]]:
 def survey(source: Path, script: Path | None = None) -> Survey:
     """Of the project; or of one script, and of what that includes."""
     found = Survey(source=source)
-    names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), str(source))
-    names |= {"CMAKE_CURRENT_LIST_DIR": str(script.parent)} if script else {}
+    names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), source.as_posix())
+    names |= {"CMAKE_CURRENT_LIST_DIR": script.parent.as_posix()} if script else {}
     _Reader(found, names, Call(name="", arguments=())).read(script or source / "CMakeLists.txt")
     return found
 
@@ -213,9 +213,9 @@ class _Reader:
         elif call.name == "include":
             modules = self.variables.get("CMAKE_MODULE_PATH", "").split(";")
             for path in [here / words[0], *(here / m / f"{words[0]}.cmake" for m in modules)]:
-                self.variables["CMAKE_CURRENT_LIST_DIR"] = str(path.parent)
+                self.variables["CMAKE_CURRENT_LIST_DIR"] = path.parent.as_posix()
                 _Reader(self.found, self.variables, call, self.depth + 1).read(path)
-            self.variables["CMAKE_CURRENT_LIST_DIR"] = str(file.parent)
+            self.variables["CMAKE_CURRENT_LIST_DIR"] = file.parent.as_posix()
         elif call.name in ("cmake_minimum_required", "cmake_policy") and words[0] == "VERSION":
             self.found.minimums += re.findall(r"\d+\.\d+", "".join(words[1:2]).split("...")[-1])[:1]
 
@@ -226,7 +226,9 @@ class _Reader:
             case ["project", name, *_]:
                 self.found.name = self.found.name or name
                 values = {"PROJECT_NAME": name, "CMAKE_PROJECT_NAME": self.found.name}
-                values |= dict.fromkeys(("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"), str(here))
+                values |= dict.fromkeys(
+                    ("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"), here.as_posix()
+                )
             case ["set", name, *rest]:
                 values[name] = ";".join(rest[: rest.index("CACHE")] if "CACHE" in rest else rest)
             case ["list", "APPEND" | "PREPEND" | "INSERT", "CMAKE_MODULE_PATH" as name, *rest]:
@@ -238,14 +240,14 @@ class _Reader:
             case ["cmake_path", "GET", path, "PARENT_PATH", name] if path in self.variables:
                 values[name] = f"{self.variables[path]}/.."
             case ["get_filename_component", name, path, "ABSOLUTE" | "REALPATH", *_]:
-                values[name] = str(here / path)
+                values[name] = (here / path).as_posix()
         self.variables |= {n: v for n, v in values.items() if len(v) < _LONGEST_VALUE}
 
     def _note_ways_out(self, words: list[str], here: Path) -> None:
         source = self.found.source
         for item in (part for each in words if ".." in each for part in each.split(";")):
             word = re.sub(r"^\$<BUILD_INTERFACE:(.*)>$", r"\1", item)
-            if "$" in word or (word.startswith("/") and not word.startswith(str(source))):
+            if "$" in word or (Path(word).anchor and not word.startswith(source.as_posix())):
                 continue
             # Of a pattern for file(GLOB), the part that is a folder.
             path = Path(os.path.normpath(here / re.sub(r"[^/]*[*?].*", "", word)))
@@ -254,14 +256,14 @@ class _Reader:
 
     def _enter(self, folder: Path, call: Call) -> None:
         source, name = self.found.source, self.found.name
-        by_path = is_vendored_path(Path(os.path.relpath(folder, source)), name)
+        by_path = is_vendored_path(Path(relative(folder, source)), name)
         is_stranger = not by_path and self._has_another_name(folder)
         if by_path or (is_stranger and ((folder / ".git").exists() or has_licence(folder))):
             self.found.vendored.add(folder)
             call = replace(call, vendored=True)
         elif is_stranger and not self._is_a_list():
             call = replace(call, vendored=True)
-        variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, str(folder))
+        variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, folder.as_posix())
         _Reader(self.found, variables, call, self.depth + 1).read(folder / "CMakeLists.txt")
 
     def _has_another_name(self, folder: Path) -> bool:

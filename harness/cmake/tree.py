@@ -1,6 +1,8 @@
 """A cell's folder, with its view and its build tree, and the environment of tools there."""
 
 import os
+import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +13,15 @@ from pathlib import Path
 import msgspec
 
 from harness.model.errors import HostError
-from harness.system.files import cache_folder, digest, folder_name, remove_tree, replacing
+from harness.system.files import (
+    PROGRAM_SUFFIX,
+    cache_folder,
+    digest,
+    folder_name,
+    remove_tree,
+    replacing,
+    version_of,
+)
 from harness.system.git import placeless
 
 STAMP = ".harness-stamp"
@@ -21,6 +31,7 @@ STAMP = ".harness-stamp"
 def program(name: str) -> Path:
     """cmake, ctest or ninja from its wheel. The host's may be too old for the jobserver."""
     wheel = distribution("ninja" if name == "ninja" else "cmake")
+    name += PROGRAM_SUFFIX
 
     # The cmake wheel also records a slow Python script of each name, so its real programs come
     # first. `pip install --target` moves scripts to bin/, and the path that it records may then
@@ -39,11 +50,13 @@ def program(name: str) -> Path:
 def _folder_of_ninja() -> Path:
     """For nested builds. The wheel's own folder may hold a Python that is not the project's."""
     ninja = program("ninja")
-    link = cache_folder() / "programs" / digest(ninja) / "ninja"
-    if not link.exists():
-        with suppress(OSError), replacing(link) as draft:
-            draft.symlink_to(ninja)
-    return link.parent
+    # On Windows a link needs a privilege, and a copy has to follow the wheel's upgrades.
+    copied = sys.platform == "win32"
+    folder = cache_folder() / "programs" / digest([ninja, version_of(ninja)] if copied else ninja)
+    if not (folder / ninja.name).exists():
+        with suppress(OSError), replacing(folder / ninja.name) as draft:
+            (shutil.copyfile if copied else os.symlink)(ninja, draft)
+    return folder
 
 
 def default_work_folder(source: Path) -> Path:
@@ -83,6 +96,9 @@ class Tree:
     def env_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
         # Without the ceiling, a view with no repository would be taken for part of one above it.
         env = {**placeless(inherited), "GIT_CEILING_DIRECTORIES": str(self.home), **self.variables}
+        if sys.platform == "win32":
+            # MSVC's builds share one server for their PDB files, and it ends with the first's job.
+            env.setdefault("_MSPDBSRV_ENDPOINT_", digest(self.home))
         folders = [program("cmake").parent, _folder_of_ninja(), env.get("PATH", os.defpath)]
         return env | {"PATH": os.pathsep.join(map(str, folders))}
 

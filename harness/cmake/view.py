@@ -4,24 +4,22 @@ What configuring and building do to it stays, since the build tree counts on tha
 to it is undone before the next run.
 """
 
-import fcntl
 import filecmp
 import json
 import os
-import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import msgspec
 
 from harness.cmake.snapshot import Entry, Snapshot
-from harness.system.files import digest, remove_tree, replacing
+from harness.system.files import clone, digest, link, link_target, remove_tree, replacing, status_of
 
 FOLDER = "source"
-_FICLONE = 0x40049409
-_WRITABLE = 0o200
+_WRITABLE = 0o222 if sys.platform == "win32" else 0o200
 _UNWATCHED = (".git", "__pycache__")
 
 
@@ -69,7 +67,7 @@ class View:
         return bool(record.origins) and not any(
             self._present.get(name) != record.copies.get(name)
             or wanted.get(name) != record.origins.get(name)
-            or not gone.isdisjoint(map(str, Path(name).parents))
+            or not gone.isdisjoint(map(str, PurePosixPath(name).parents))
             for name in record.made
         )
 
@@ -142,10 +140,10 @@ class View:
         if entry.is_folder:
             copy.mkdir()
         elif entry.link:
-            copy.symlink_to(entry.link)
+            link(copy, entry.link)
         else:
             try:
-                _clone(original, copy)
+                clone(original, copy)
                 is_current = Entry.of(original.stat()) == entry
             except FileNotFoundError:
                 self.overtaken.append(name)
@@ -161,20 +159,12 @@ class View:
             draft.write_text(json.dumps(msgspec.to_builtins(self._record)))
 
 
-def _clone(original: Path, copy: Path) -> None:
-    """A reflink where the file system has them."""
-    with original.open("rb") as reading, copy.open("wb") as writing, suppress(OSError):
-        fcntl.ioctl(writing, _FICLONE, reading.fileno())
-        return
-    shutil.copyfile(original, copy)
-
-
 def _listing(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, Entry]]:
     with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as children:
         for child in children:
             if child.name not in _UNWATCHED:
-                link = os.readlink(child) if child.is_symlink() else ""  # noqa: PTH115
-                entry = Entry.of(child.stat(follow_symlinks=False), link)
+                status = status_of(child)
+                entry = Entry.of(status, link_target(child.path, status))
                 yield prefix + child.name, entry
                 if entry.is_folder:
                     yield from _listing(child.path, f"{prefix}{child.name}/")

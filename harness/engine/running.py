@@ -1,10 +1,9 @@
 """Runs a plan into a run folder."""
 
 import os
-import signal
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -25,10 +24,14 @@ from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.report.junit import write_junit
 from harness.system import git, usage
+from harness.system.interrupts import stopping
 from harness.system.limits import Limits
 from harness.system.slots import job_count
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
+
+
+_stopping = stopping
 
 
 def run(
@@ -106,7 +109,7 @@ def execute(
     try:
         sources = read_sources(project, started.source, [work])
         mask = Mask(_variables(plan.matrix), Originals(work, sources.snapshot))
-        with claim(options.report, mask) as folder, _stopping(stop) as signals:
+        with claim(options.report, mask) as folder, stopping(stop) as signals:
             with closing(Journal(folder, started, listeners)) as journal:
                 for error in plan.errors:
                     journal.emit(HostFailed(message=error))
@@ -128,23 +131,6 @@ def execute(
     except OSError as error:
         raise HostError.from_os(error) from error
     return result
-
-
-@contextmanager
-def _stopping(stop: threading.Event) -> Iterator[list[int]]:
-    """Turns signals into `stop`, and yields the list in which they arrive."""
-    received: list[int] = []
-
-    def handle(number: int, _frame: object) -> None:
-        received.append(signal.SIGTERM if number == signal.SIGHUP else number)
-        stop.set()
-
-    with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-            for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
-                restore.callback(signal.signal, number, signal.signal(number, handle))
-        yield received
 
 
 def _variables(matrix: Matrix) -> Iterator[tuple[str, str]]:

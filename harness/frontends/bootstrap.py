@@ -5,16 +5,19 @@ all sessions share, made when the first of them runs. A script block in the noxf
 too, but it runs pip before every `nox -l`.
 """
 
-import fcntl
 import sys
 import tomllib
 from importlib import metadata
 from pathlib import Path
+from threading import Event
 
 import nox
 from packaging.requirements import Requirement
 
+from harness.system import locks
+
 _CHECKOUT = Path(__file__).resolve().parents[2]
+_PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
 def interpreter(session: nox.Session) -> str:
@@ -23,10 +26,10 @@ def interpreter(session: nox.Session) -> str:
     if project.get("name") != "matrix-harness" or all(map(_is_met, project["dependencies"])):
         return sys.executable
     home = session.cache_dir.absolute() / "harness"
-    python, stamp = home / "bin" / "python", home / "dependencies.txt"
+    python, stamp = home / _PYTHON, home / "dependencies.txt"
     wanted = "\n".join(project["dependencies"])
-    with (session.cache_dir / "harness.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Under `nox -j`, several sessions arrive at once.
+    # Under `nox -j`, several sessions arrive at once.
+    with locks.hold(locks.beside(home), Event()):
         if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
             session.log("Installing the harness's dependencies, once")
             create = ["-m", "virtualenv", "--clear", "--no-periodic-update", str(home)]

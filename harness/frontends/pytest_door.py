@@ -117,16 +117,16 @@ class _Runs:
         pointer, error = self._folder / name, self._folder / f"{name}.error"
         with locks.hold(self._folder / "lock", Event()):
             if error.exists():
-                raise HarnessError(error.read_text())
+                raise HarnessError(error.read_text("utf-8"))
             if pointer.exists():
-                run = read_run(Path(pointer.read_text()))
+                run = read_run(Path(pointer.read_text("utf-8")))
             else:
                 try:
                     run = make()
                 except HarnessError as caught:
-                    error.write_text(str(caught))
+                    error.write_text(str(caught), "utf-8")
                     raise
-                pointer.write_text(str(Path(run.folder).absolute()))
+                pointer.write_text(str(Path(run.folder).absolute()), "utf-8")
         if run.exit_code in _INTERRUPTED:
             raise KeyboardInterrupt
         return run

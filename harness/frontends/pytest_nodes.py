@@ -139,7 +139,7 @@ class Build(_Item):
 
     def runtest(self) -> None:
         if self.is_red:
-            log = self._log.read_text().splitlines()[-_LOG_LINES:] if self._log else []
+            log = self._log.read_text("utf-8").splitlines()[-_LOG_LINES:] if self._log else []
             _fail(f"{self._cell.status}: {self._cell.reason}", *log)
         if self._cell.status in LEFT_OUT:
             pytest.skip(one_line(f"{self._cell.status}: {self._cell.reason}"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.model.errors import UsageError
 from harness.record.masking import Mask
-from harness.system.files import cache_folder, digest, replacing
+from harness.system.files import cache_folder, digest, link, replacing
 from harness.system.locks import try_lock
 
 REPORTS = Path("reports")
@@ -60,10 +60,21 @@ def _new_folder() -> Path:
             break
         except FileExistsError:
             path = REPORTS / f"{stamp}-{next(numbers)}"
-    # A folder of the user's own by that name stays, and so does a file system without links.
-    with suppress(OSError), replacing(LATEST) as link:
-        link.symlink_to(path.name, target_is_directory=True)
+    # A folder of the user's own by that name stays.
+    with suppress(OSError), replacing(LATEST) as draft:
+        try:
+            link(draft, path.name)
+        except OSError:
+            draft.write_text(path.name, "utf-8")
     return path
+
+
+def followed(folder: Path) -> Path:
+    """On a file system without links, `latest` is a file that names the run folder."""
+    with suppress(OSError, ValueError):
+        if folder.name == LATEST.name and folder.is_file():
+            return folder.with_name(folder.read_text("utf-8"))
+    return folder
 
 
 def _make_way(path: Path) -> None:

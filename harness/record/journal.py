@@ -9,7 +9,7 @@ import msgspec
 from harness.model.errors import UsageError
 from harness.model.events import Emit, Event, RunStarted
 from harness.model.results import FORMAT, Run
-from harness.record.folder import JOURNAL, RunFolder
+from harness.record.folder import JOURNAL, RunFolder, followed
 from harness.record.state import RunState
 
 
@@ -43,6 +43,7 @@ class _Header(msgspec.Struct):
 
 
 def read_run(folder: Path) -> Run:
+    folder = followed(folder)
     path = folder / JOURNAL
     if not path.is_file():
         raise UsageError(

@@ -14,6 +14,7 @@ from harness.model.results import RED, CaseResult, Status
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_GONE = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.EIO)
 _STYLES = {
     **dict.fromkeys(RED, "bold red"),
     Status.PASSED: "green",
@@ -48,7 +49,7 @@ class _Screen:
             sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
             sys.stdout.flush()
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):
+            if error.errno not in _GONE:
                 raise
             # What is still buffered would fail again as Python exits, and change the exit code.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

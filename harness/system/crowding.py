@@ -1,6 +1,5 @@
 """Decides when builds that run side by side may start, and keeps them within memory."""
 
-import select
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from threading import Condition, Event, Thread
@@ -107,11 +106,9 @@ class Crowd:
 
     def _watch(self) -> None:
         withheld = 0
-        freed = select.poll()
-        freed.register(self._slots.fileno(), select.POLLIN)
         while not self._closed:
             if self._building and not self._wanting_room and self._is_short():
-                freed.poll(1000 * _LOOK_SECONDS)
+                self._slots.wait(_LOOK_SECONDS)
                 withheld += self._slots.take(self._slots.jobs)
                 continue
             # One at a time, since a job takes a while to show what it needs.

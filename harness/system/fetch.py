@@ -13,7 +13,7 @@ from urllib.request import urlopen
 
 from harness.model.errors import HostError, Stopped
 from harness.system import locks, process
-from harness.system.files import remove_tree
+from harness.system.files import move, remove_tree
 from harness.system.git import placeless
 
 Filler = Callable[[Path, Event], Path]
@@ -25,7 +25,7 @@ _PARTS_OF_A_PREFIX = ("bin", "include", "lib", "lib64", "share")
 
 
 def is_local(location: str) -> bool:
-    return location.startswith(("/", "file:"))
+    return location.startswith("file:") or Path(location).is_absolute()
 
 
 def fill(folder: Path, filler: Filler, stop: Event) -> None:
@@ -36,7 +36,7 @@ def fill(folder: Path, filler: Filler, stop: Event) -> None:
         remove_tree(scratch)
         scratch.mkdir()
         try:
-            filler(scratch, stop).rename(folder)
+            move(filler(scratch, stop), folder)
         finally:
             remove_tree(scratch)
 
@@ -87,7 +87,7 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
 
 def _download(location: str, file: Path, stop: Event) -> str:
     """Returns its SHA-256."""
-    url = Path(location).as_uri() if location.startswith("/") else location
+    url = Path(location).as_uri() if Path(location).is_absolute() else location
     checksum = hashlib.sha256()
     with file.open("wb") as out:
         try:

@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import re
-import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +14,25 @@ from pathlib import Path
 
 import platformdirs
 
+if sys.platform == "win32":
+    from harness.system.windows import files as native
+else:
+    from harness.system.posix import files as native
+
+PROGRAM_SUFFIX = native.PROGRAM_SUFFIX
+allow_open_files = native.allow_open_files
+clone = native.clone
+link = native.link
+link_target = native.link_target
+move = native.move
+remove_tree = native.remove_tree
+status_of = native.status_of
+
 
 def cache_folder() -> Path:
-    chosen = os.getenv("HARNESS_CACHE") or platformdirs.user_cache_dir("matrix-harness")
-    return _resolved(chosen, Path.cwd() if chosen[0] != "/" else Path())
+    # Without an author, the path is shorter on Windows, where many tools stop at 260 characters.
+    chosen = os.getenv("HARNESS_CACHE") or platformdirs.user_cache_dir("matrix-harness", False)
+    return _resolved(chosen, Path() if os.path.isabs(chosen) else Path.cwd())  # noqa: PTH117
 
 
 @cache
@@ -42,26 +57,22 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         yield draft
-        draft.replace(path)
+        move(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def remove_tree(path: Path) -> None:
-    """Removes whatever is there, read-only folders too, and follows no link."""
-    if path.is_symlink() or not path.is_dir():
-        with suppress(FileNotFoundError, NotADirectoryError):
-            path.unlink()
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(0o700)
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        shutil.rmtree(path)
+def version_of(file: Path) -> str:
+    """Changes when the file does. On Windows, ctime is the time at which it was first made."""
+    status = file.stat()
+    return f"{status.st_ctime_ns} {status.st_mtime_ns}"
+
+
+def relative(path: Path, start: Path) -> str:
+    """With forward slashes. A path on another drive stays as it is."""
+    with suppress(ValueError):
+        return os.path.relpath(path, start).replace(os.sep, "/")
+    return path.as_posix()
 
 
 def contains(file: Path, needles: Iterable[bytes | re.Pattern[bytes]]) -> bool:

@@ -2,12 +2,16 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+if sys.platform == "win32":
+    from harness.system.windows import jobs
 
 
 @dataclass(frozen=True)
@@ -17,14 +21,16 @@ class Memory:
 
 
 class Limits:
-    """Reads cgroups of version 1 and 2. Every group above this process's own limits it too."""
+    """Reads cgroups of version 1 and 2, and on Windows this process's job.
+
+    Every group above this process's own limits it too.
+    """
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._groups = list(_groups(root))
 
     def cores(self) -> int:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-        counts = [len(usable) or os.cpu_count() or 1]
+        counts = [_usable_cores()]
         for group in self._groups:
             old = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
             match _numbers(group / "cpu.max") or old:
@@ -41,7 +47,30 @@ class Limits:
             ):
                 if limit < host.total:
                     total, free = min(total, limit), min(free, limit - _held(group))
+        if sys.platform == "win32" and (most := jobs.own_memory_limit()):
+            total, free = min(total, most), min(free, most - _committed())
         return Memory(total, free)
+
+
+def _usable_cores() -> int:
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    elif sys.platform == "win32":
+        capped = math.ceil(cores * jobs.own_cpu_share())
+        # A mask speaks for one group of at most 64.
+        allowed = len(psutil.Process().cpu_affinity()) if cores <= 64 else cores
+        cores = min(capped, allowed) or cores
+    return cores
+
+
+def _committed() -> int:
+    """By this process and its descendants, which is what a job's limit counts."""
+    own, total = psutil.Process(), 0
+    for process in (own, *own.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += process.memory_info().vms
+    return total
 
 
 def _groups(root: Path) -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """File locks, through which runs side by side share build trees, GPUs and tests' resources."""
 
-import fcntl
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,7 +9,14 @@ from threading import Event
 
 from harness.model.errors import Stopped
 
+if sys.platform == "win32":
+    from harness.system.windows.files import LockFile
+else:
+    from harness.system.posix.files import LockFile
+
 _RETRY_SECONDS = 0.02
+# On Windows, the first byte is the lock.
+_NOTE_AT = 1
 
 
 class Lock:
@@ -17,20 +24,23 @@ class Lock:
 
     def __init__(self, path: Path, held: ExitStack) -> None:
         try:
-            self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            self._file = LockFile(path)
         except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        held.callback(os.close, self.fd)
-        # Closing is not enough while a child that another thread is starting has a copy.
-        held.callback(fcntl.flock, self.fd, fcntl.LOCK_UN)
+            self._file = LockFile(path)
+        held.callback(self._file.close)
 
     def take(self, *, shared: bool = False) -> bool:
-        try:
-            fcntl.flock(self.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return self._file.take(shared=shared)
+
+    def write(self, note: bytes) -> None:
+        """For the other holders to read."""
+        os.lseek(self._file.fd, _NOTE_AT, os.SEEK_SET)
+        os.write(self._file.fd, note)
+
+    def read(self, size: int) -> bytes:
+        os.lseek(self._file.fd, _NOTE_AT, os.SEEK_SET)
+        return os.read(self._file.fd, size)
 
 
 def beside(folder: Path) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from harness.system.files import cache_folder, digest, replacing
+from harness.system.files import cache_folder, digest, replacing, version_of
 from harness.system.process import Outcome
 
 _SETTINGS = ("NVCC_", "CCC_", "GCC_")
@@ -15,13 +15,13 @@ def kept(
     command: Sequence[str | Path], about: Sequence[Path], ask: Callable[[], Outcome]
 ) -> Outcome:
     """Until one of the files changes, or a variable by which compilers take flags."""
-    stamps = [[path, path.stat().st_ctime_ns] for path in about if path.exists()]
+    stamps = [[path, version_of(path)] for path in about if path.exists()]
     settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
     memo = cache_folder() / "probes" / digest([command, stamps, settings])
     with suppress(OSError, ValueError):
-        return Outcome(code=0, output=memo.read_text())
+        return Outcome(code=0, output=memo.read_text("utf-8"))
     answer = ask()
     if answer.ok:
         with suppress(OSError), replacing(memo) as draft:
-            draft.write_text(answer.output)
+            draft.write_text(answer.output, "utf-8")
     return answer

@@ -1,32 +1,30 @@
-"""The one module that starts processes. Each leads a process group, which ends with it."""
+"""The one way to start a process. Its descendants end with it."""
 
-import errno
-import fcntl
 import os
-import select
-import signal
-import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event
 from typing import Protocol
 
-import psutil
-
 from harness.model.errors import Stopped
-from harness.system.strays import Mark, bearing
+from harness.system import endings
+from harness.system.strays import Mark
+
+if sys.platform == "win32":
+    from harness.system.windows import child as native
+else:
+    from harness.system.posix import child as native
 
 POLL_SECONDS = 0.05
 KEPT_BYTES = 64 * 1024
-_GRACE_SECONDS = 2.0
-_CHUNK = 256 * 1024
+LONGEST_COMMAND = native.LONGEST_COMMAND
+"""How many characters of arguments are safe to add to a command."""
 _LONGEST_LINE = 1024 * 1024
 _NAP_SECONDS = 0.01
-# The program's own fault, where any other error is the host's.
-_UNSTARTABLE = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.E2BIG}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +42,8 @@ class Outcome:
 
     @property
     def signalled(self) -> bool:
-        return self.code is not None and self.code < 0
+        """Whether it crashed: by a signal, or on Windows by an exception."""
+        return self.code is not None and bool(endings.crash(self.code, self.output))
 
     @property
     def ending(self) -> str:
@@ -53,12 +52,7 @@ class Outcome:
             return self.output
         if self.timed_out:
             return f"no result after {self.seconds:.0f} s"
-        if self.code >= 0:
-            return f"exit status {self.code}"
-        try:
-            return signal.Signals(-self.code).name
-        except ValueError:
-            return f"signal {-self.code}"
+        return endings.crash(self.code, self.output) or endings.exit_status(self.code)
 
 
 class Watch(Protocol):
@@ -90,65 +84,31 @@ def run(
     if stop and stop.is_set():
         raise Stopped
     started = time.monotonic()
-    if mark:
-        env = {**(os.environ if env is None else env), **mark.variables}
     try:
-        with bearing(mark):
-            child = _start(command, cwd, env)
+        child = native.Child(command, cwd, env, mark)
     except OSError as error:
-        if error.errno not in _UNSTARTABLE:
+        if not native.is_unstartable(error):
             raise
         return Outcome(code=None, output=f"cannot start: {error.strerror}: {error.filename}")
-    with child:
-        assert child.stdout
-        output = _Output(child.stdout.fileno(), keep, on_line, watch)
+    with closing(child):
+        output = _Output(keep, on_line, watch)
         try:
             in_time = _follow(child, output, timeout, stop, watch)
             seconds = time.monotonic() - started
         finally:
-            if not linger or child.returncode is None:
-                _end(child)
-        text = output.finish()
-        if linger and output.open:
-            _discard_the_rest(output.fd)
-    return Outcome(code=child.returncode, output=text, seconds=seconds, timed_out=not in_time)
+            if not (linger := linger and child.poll() is not None):
+                child.end()
+        # One read empties a pipe. Waiting for its end would wait for a daemon that holds it.
+        output.add(child.read())
+        if linger:
+            child.leave_descendants()
+        code = child.poll()
+    return Outcome(code=code, output=output.finish(), seconds=seconds, timed_out=not in_time)
 
 
-def _start(
-    command: Sequence[str | Path], cwd: Path | None, env: Mapping[str, str] | None
-) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        if error.errno == errno.ENOEXEC and _is_text(Path(cwd or "", command[0])):
-            return _start(["/bin/sh", *command], cwd, env)  # As execvp, and so CTest, does.
-        raise
-
-
-def _is_text(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return b"\0" not in file.read(256)
-    return False
-
-
-def _discard_the_rest(pipe: int) -> None:
-    """A child that still holds the pipe would die of writing to it, were nobody reading."""
-
-    def drain(fd: int) -> None:
-        os.set_blocking(fd, True)
-        while os.read(fd, _CHUNK):
-            pass
-        os.close(fd)
-
-    Thread(target=drain, args=[os.dup(pipe)], daemon=True).start()
+def command_line(command: Sequence[str]) -> str:
+    """As the user would type it on this system."""
+    return native.command_line(command)
 
 
 def ask(command: Sequence[str | Path], *, cwd: Path | None = None) -> Outcome:
@@ -193,45 +153,42 @@ class Lines:
 
 
 class _Output:
-    """Reads a pipe, keeping its head and tail and passing it on."""
+    """Keeps the head and tail of what a process prints, and passes it on."""
 
     def __init__(
-        self, fd: int, keep: int, on_line: Callable[[str], None] | None, watch: Watch | None
+        self, keep: int, on_line: Callable[[str], None] | None, watch: Watch | None
     ) -> None:
-        os.set_blocking(fd, False)
-        with suppress(OSError, AttributeError):
-            fcntl.fcntl(fd, fcntl.F_SETPIPE_SZ, _CHUNK)
-        self.fd = fd
-        self.open = True
         self._on_line = on_line
         self._watch = watch
         self._ends = Ends(keep)
         self._lines = Lines()
 
-    def read(self) -> int:
-        try:
-            chunk = os.read(self.fd, _CHUNK)
-        except BlockingIOError:
+    def add(self, chunk: bytes) -> int:
+        if not chunk:
             return 0
-        self.open = bool(chunk)
         self._ends.add(chunk)
         if self._watch:
             self._watch.printed(chunk)
         if self._on_line:
             for line in self._lines.add(chunk):
-                self._on_line(line.decode(errors="replace"))
+                self._on_line(_text(line))
         return len(chunk)
 
     def finish(self) -> str:
-        # One read empties a pipe. Waiting for its end would wait for a daemon that holds it.
-        self.read()
         if self._on_line and self._lines.rest:
-            self._on_line(self._lines.rest.decode(errors="replace"))
-        return self._ends.content().decode(errors="replace")
+            self._on_line(_text(self._lines.rest))
+        return _text(self._ends.content())
+
+
+def _text(printed: bytes) -> str:
+    if sys.platform == "win32":
+        # ninja passes on a compiler's CR LF in text mode, which makes it CR CR LF.
+        printed = printed.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n").rstrip(b"\r")
+    return printed.decode(errors="replace")
 
 
 def _follow(
-    child: subprocess.Popen[bytes],
+    child: native.Child,
     output: _Output,
     timeout: float | None,
     stop: Event | None,
@@ -239,45 +196,14 @@ def _follow(
 ) -> bool:
     """Reads until the child exits. False means that its time ran out first."""
     started = time.monotonic()
-    end, anything = select.poll(), select.poll()
-    anything.register(output.fd, select.POLLIN)
-    with ExitStack() as held:
-        # Where the system has no such descriptor, an exit is noticed one tick later.
-        with suppress(OSError, AttributeError):
-            pidfd = os.pidfd_open(child.pid)
-            held.callback(os.close, pidfd)
-            end.register(pidfd, select.POLLIN)
-            anything.register(pidfd, select.POLLIN)
-        while child.poll() is None:
-            age = time.monotonic() - started
-            if stop and stop.is_set():
-                raise Stopped
-            if (timeout and age > timeout) or (watch and watch.is_overdue()):
-                return False
-            tick = 1000 * min(POLL_SECONDS, 0.001 + age / 10)
-            if not output.open:
-                end.poll(tick)
-            elif anything.poll(tick) and output.read() < _CHUNK // 8:
-                # Waking for each line of a quick program would cost more than the program does.
-                end.poll(min(tick, 1000 * _NAP_SECONDS))
+    while child.poll() is None:
+        age = time.monotonic() - started
+        if stop and stop.is_set():
+            raise Stopped
+        if (timeout and age > timeout) or (watch and watch.is_overdue()):
+            return False
+        tick = min(POLL_SECONDS, 0.001 + age / 10)
+        if child.wait_for_output(tick) and output.add(child.read()) < native.CHUNK // 8:
+            # Waking for each line of a quick program would cost more than the program does.
+            child.wait(min(tick, _NAP_SECONDS))
     return True
-
-
-def _end(child: subprocess.Popen[bytes]) -> None:
-    descendants: list[psutil.Process] = []
-    if child.poll() is None:
-        # ninja gives each job a group of its own, so the group alone is not the whole tree.
-        with suppress(psutil.Error):
-            descendants = psutil.Process(child.pid).children(recursive=True)
-        _signal_group(child, signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_GRACE_SECONDS)
-    _signal_group(child, signal.SIGKILL)
-    for process in descendants:
-        with suppress(psutil.Error):
-            process.kill()
-
-
-def _signal_group(child: subprocess.Popen[bytes], number: signal.Signals) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, number)

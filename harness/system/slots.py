@@ -1,16 +1,11 @@
 """One pool of cores for every stage of every cell."""
 
-import fcntl
 import os
 import re
-import select
 import sys
-import tempfile
-import termios
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from threading import Event
 
 from harness.model.errors import Stopped, UsageError
@@ -18,6 +13,11 @@ from harness.model.versions import satisfies
 from harness.system import process
 from harness.system.limits import Limits
 from harness.system.process import POLL_SECONDS
+
+if sys.platform == "win32":
+    from harness.system.windows.tokens import Tokens
+else:
+    from harness.system.posix.tokens import Tokens
 
 # All tokens must fit in a pipe at once, and the smallest pipe is one page.
 MOST_JOBS = 4096
@@ -34,60 +34,32 @@ def job_count(asked: int | None, limits: Limits) -> int:
     return int(text)
 
 
-class Slots:
-    """A jobserver: a named pipe with one token per core, which ninja draws on as we do."""
+class Slots(Tokens):
+    """A jobserver, with one token per core, which ninja draws on as we do."""
 
     def __init__(self, jobs: int, stop: Event) -> None:
+        super().__init__(jobs)
         self.jobs = jobs
         self._stop = stop
-        # MAKEFLAGS is split at spaces, and has no way to quote a path.
-        parent = "/tmp" if " " in tempfile.gettempdir() else None
-        self._folder = tempfile.TemporaryDirectory(prefix="harness-", dir=parent)
-        self._pipe = Path(self._folder.name, "jobs")
-        os.mkfifo(self._pipe)
-        self._fd = os.open(self._pipe, os.O_RDWR | os.O_NONBLOCK)
-        self.give(jobs)
 
     @cached_property
     def makeflags(self) -> str:
         """For a ninja started inside `hold`, whose token is that ninja's first job."""
-        option = f"--jobserver-auth=fifo:{self._pipe}"
+        option = f"--jobserver-auth={self.address}"
         make = re.match(r"GNU Make (\d+\.\d+)", process.ask(["make", "--version"]).output)
-        if make and satisfies(make[1], ">=4.4"):
+        if make and satisfies(make[1], f">={self.FIRST_MAKE}"):
             return f"-j{self.jobs} {option}"
         # An older make aborts on the option. After `--` it sees a harmless variable, while ninja
-        # still finds the pipe.
+        # still finds the tokens.
         return f"-- {option}"
 
     @contextmanager
     def hold(self) -> Iterator[None]:
-        waiting = select.poll()
-        waiting.register(self._fd, select.POLLIN)
         while not self.take(1):
             if self._stop.is_set():
                 raise Stopped
-            waiting.poll(POLL_SECONDS * 1000)
+            self.wait(POLL_SECONDS)
         try:
             yield
         finally:
             self.give(1)
-
-    def take(self, most: int) -> int:
-        """Takes what is free, without waiting. Returns how many that was."""
-        with suppress(BlockingIOError):
-            return len(os.read(self._fd, most))
-        return 0
-
-    def give(self, count: int) -> None:
-        os.write(self._fd, b"+" * count)
-
-    def idle(self) -> int:
-        return int.from_bytes(fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)), sys.byteorder)
-
-    def fileno(self) -> int:
-        """Readable while a core is free."""
-        return self._fd
-
-    def close(self) -> None:
-        os.close(self._fd)
-        self._folder.cleanup()

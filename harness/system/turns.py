@@ -7,7 +7,6 @@ happens in one thread, and needs no lock of its own. Processes are followed in o
 import asyncio
 import heapq
 import os
-import resource
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -20,7 +19,7 @@ from typing import Any, TypeVar
 from harness.model.errors import Stopped
 from harness.model.results import Device
 from harness.system import gpus
-from harness.system.files import digest
+from harness.system.files import allow_open_files, digest
 from harness.system.locks import Lock, try_lock
 from harness.system.slots import Slots
 
@@ -67,15 +66,15 @@ class _Presence:
     def take(self, *, serial: bool) -> bool:
         self._first = self._lock.take()
         if self._first:
-            os.pwrite(self._lock.fd, self._signature, 0)
+            self._lock.write(self._signature)
         return self._first if serial else self._lock.take(shared=True)
 
     def begin(self) -> None:
         if not self._first:
-            os.pwrite(self._lock.fd, self._signature, 0)
+            self._lock.write(self._signature)
 
     def is_solitary(self) -> bool:
-        return self._first and os.pread(self._lock.fd, 8, 0) == self._signature
+        return self._first and self._lock.read(8) == self._signature
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +96,7 @@ class _Request:
 
 class Turns:
     def __init__(self, slots: Slots, lock_folder: Path, stop: Event) -> None:
-        _allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
+        allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
         self.jobs = slots.jobs
         self._slots = slots
         self._folder = lock_folder
@@ -138,8 +137,14 @@ class Turns:
         loop = self._loop
         self._next = loop.call_later(delay, self._look) if delay else loop.call_soon(self._look)
 
+    def _await_a_core(self) -> None:
+        """Without a descriptor, one that a build gives back is found at the next retry."""
+        if self._slots.descriptor is not None:
+            self._loop.add_reader(self._slots.descriptor, self._look_again)
+
     def _look(self) -> None:
-        self._loop.remove_reader(self._slots)
+        if self._slots.descriptor is not None:
+            self._loop.remove_reader(self._slots.descriptor)
         try:
             if self._stop.is_set():
                 raise Stopped
@@ -157,7 +162,7 @@ class Turns:
             self._look_again(_RETRY_SECONDS)
         for needs, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
             if not self._gather(1):
-                self._loop.add_reader(self._slots, self._look_again)
+                self._await_a_core()
                 return
             with ExitStack() as held:
                 presence = _Presence(self._folder / "tests.lock", held)
@@ -170,7 +175,7 @@ class Turns:
                 self._look_again()
                 return
             if turn is _SHORT_OF_CORES:
-                self._loop.add_reader(self._slots, self._look_again)
+                self._await_a_core()
                 return
             if needs.urgent:
                 break
@@ -208,13 +213,6 @@ class Turns:
             try_lock(self._folder / f"{digest(name)}.lock", held, shared=name in needs.shared)
             for name in (*needs.exclusive, *needs.shared)
         )
-
-
-def _allow_open_files(count: int) -> None:
-    """The usual limit of 1,024 would not last for a hundred cores."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard) if hard >= 0 else count, hard))
 
 
 def _seats(needs: Needs, most: int, held: ExitStack) -> list[str]:

@@ -13,7 +13,7 @@ from threading import Event
 
 from harness.model.errors import UsageError
 from harness.system import locks
-from harness.system.files import cache_folder, remove_tree
+from harness.system.files import cache_folder, move, remove_tree
 
 _DEFAULT_LIMIT = "50G"
 _UNITS = "KMGT"
@@ -93,5 +93,6 @@ def _remove(entry: Path) -> bool:
         # Half of a toolchain must never be found under its name.
         remains = entry.with_name(f".{entry.name}.evicted")
         remove_tree(remains)
-        remove_tree(entry.rename(remains))
+        move(entry, remains)
+        remove_tree(remains)
     return True

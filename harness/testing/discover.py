@@ -13,6 +13,7 @@ from msgspec import msgpack
 from harness.cmake.build import Built
 from harness.cmake.fileapi import Configured, Target
 from harness.cmake.tree import program
+from harness.system.files import relative
 from harness.testing import launchers
 from harness.testing.binary import Binary
 from harness.testing.ctest import Test
@@ -20,6 +21,7 @@ from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.frameworks.base import Linked
 from harness.testing.properties import PROCESS_PROPERTIES
 
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]" if os.sep == "\\" else "/")
 # They differ from case to case, and change nothing about how one runs.
 _INCIDENTAL = ("DEF_SOURCE_LINE", "COST")
 _SCHEDULING = {"DEPENDS", "DISABLED", "LABELS", "PROCESSORS", "RESOURCE_LOCK", "RUN_SERIAL"}
@@ -85,7 +87,7 @@ def _mentions(
     find = cache(lambda word: executables.get(Path(word).resolve()))
     for test in tests:
         words = enumerate(word.rpartition("=")[2] for word in test.command)
-        mentioned = {n: each for n, word in words if word[:1] == "/" and (each := find(word))}
+        mentioned = {n: each for n, word in words if _ABSOLUTE.match(word) and (each := find(word))}
         for each in set(mentioned.values()):
             each.uses += 1
         yield mentioned
@@ -93,7 +95,7 @@ def _mentions(
 
 def _use(test: Test, mentioned: Mapping[int, _Executable]) -> _Use | None:
     for position, each in mentioned.items():
-        if each.framework and test.command[position][:1] == "/":
+        if each.framework and _ABSOLUTE.match(test.command[position]):
             before, launcher = test.command[:position], each.target.launcher
             # CTest makes the first word absolute.
             emulated = len(before) == len(launcher) and before[1:] == launcher[1:]
@@ -211,7 +213,7 @@ def _hidden_from_ctest(project: Configured) -> list[str]:
     for file in below:
         if file.exists() and re.search(rb"^\s*(add_test|include)\(", file.read_bytes(), re.M):
             return [
-                f"CTest cannot see the tests in {os.path.relpath(file.parent, top.parent)}/, so "
+                f"CTest cannot see the tests in {relative(file.parent, top.parent)}/, so "
                 "only gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
             ]
     return []

@@ -66,7 +66,9 @@ class Launch:
         """`arguments` is asked for each of the `folders`."""
         folders = self.folders()
         if self.ranks:
-            wrapper = launchers.by_rank(folders, [arguments(folder) for folder in folders])
+            wrapper = launchers.by_rank(
+                folders, [arguments(folder) for folder in folders], self.env
+            )
             command = [*self.prefix, *wrapper, *self.command]
         else:
             command = [*self.prefix, *self.command, *arguments(self.scratch)]

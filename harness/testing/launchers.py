@@ -1,7 +1,8 @@
 """What the harness has to know of the commands that stand in front of a binary."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,15 @@ while IFS= read -r word; do set -- "$@" "$word"; done <"$me/arguments"
 "$@"; status=$?
 echo $status >"$me/status"
 [ $status = 1 ] || exit $status
+"""
+# The same for Windows, which has no sh.
+_RANK_PROGRAM = """
+import os, pathlib, subprocess, sys
+folder, ranks, *command = sys.argv[1:]
+me = pathlib.Path(folder, str(int(os.getenv("PMI_RANK", 0)) % int(ranks)))
+status = subprocess.call(command + (me / "arguments").read_text("utf-8").split("\\n")[:-1])
+(me / "status").write_text(str(status))
+sys.exit(0 if status == 1 else status - 2**32 * (status >= 2**31))
 """
 
 
@@ -46,28 +56,41 @@ def may_leave_host(prefix: Sequence[str]) -> bool:
 
 
 def has_checker(prefix: Sequence[str]) -> bool:
-    return any(Path(word).name in _CHECKERS for word in prefix)
+    return any(_name(word) in _CHECKERS for word in prefix)
 
 
 def made_strict(prefix: Sequence[str]) -> list[str]:
     given = {word.partition("=")[0] for word in prefix}
     words = []
     for word in prefix:
-        flags = _CHECKERS.get(Path(word).name, {})
+        flags = _CHECKERS.get(_name(word), {})
         words += [word, *(f"{flag}={value}" for flag, value in flags.items() if flag not in given)]
     return words
 
 
-def by_rank(folders: Sequence[Path], arguments: Sequence[Sequence[str]]) -> list[str]:
+def _name(word: str) -> str:
+    return Path(word).name.removesuffix(".exe").removesuffix(".bat")
+
+
+def by_rank(
+    folders: Sequence[Path], arguments: Sequence[Sequence[str]], env: Mapping[str, str]
+) -> list[str]:
     """What to put between an MPI launcher and the binary. Each folder is named by its rank."""
     for folder, words in zip(folders, arguments, strict=True):
         (folder / "arguments").write_bytes(os.fsencode("".join(f"{word}\n" for word in words)))
-    return ["/bin/sh", "-c", _RANK_SCRIPT, "rank", str(folders[0].parent), str(len(folders))]
+    place = [str(folders[0].parent), str(len(folders))]
+    if sys.platform == "win32":
+        program = folders[0].with_name("rank.py")
+        program.write_text(_RANK_PROGRAM)
+        return [sys.executable, "-I", "-S", str(program), *place]
+    # macOS takes these from its own programs, such as sh.
+    lost = [f"{name}={value}" for name, value in env.items() if name.startswith("DYLD_")]
+    return ["/bin/sh", "-c", _RANK_SCRIPT, "rank", *place, *(["env", *lost] if lost else [])]
 
 
 def rank_code(folder: Path) -> int | None:
     """How a rank ended, like an Outcome's code. None if it runs, or was killed with the job."""
     with suppress(OSError, ValueError):
         status = int((folder / "status").read_bytes())
-        return 128 - status if 128 < status < 160 else status
+        return 128 - status if 128 < status < 160 and sys.platform != "win32" else status
     return None

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 
 from harness.model.results import Attempt, Verdict
@@ -19,20 +20,26 @@ PROCESS_PROPERTIES = (*OUTPUT_PROPERTIES, "SKIP_RETURN_CODE", "WILL_FAIL", "TIME
 
 
 def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
-    base = dict(inherited)
+    base = {_variable(name): value for name, value in inherited.items()}
     for setting in binary.listed("ENVIRONMENT"):
         name, is_set, value = setting.partition("=")
         if is_set and name:
-            base[name] = value
+            base[_variable(name)] = value
         else:
-            base.pop(name, None)
+            base.pop(_variable(name), None)
     env = dict(base)
     for modification in binary.listed("ENVIRONMENT_MODIFICATION"):
         name, _, rest = modification.partition("=")
+        name = _variable(name)
         operation, _, value = rest.partition(":")
         changed = _modified(operation, value, env.pop(name, ""), base.get(name))
         env |= {} if changed is None else {name: changed}
     return env
+
+
+def _variable(name: str) -> str:
+    """To Windows, `Path` is `PATH`."""
+    return name.upper() if sys.platform == "win32" else name
 
 
 def _modified(operation: str, value: str, now: str, original: str | None) -> str | None:

@@ -1,6 +1,6 @@
 """A matrix's pytest suites, as binaries that run against one cell's build."""
 
-import os
+import posixpath
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -29,12 +29,12 @@ def infer(sources: Sources, cell: Preparation, project: Configured) -> PytestSui
         return None
     files = (snapshot.top / name for name in snapshot.entries if name.endswith(".py"))
     names = [file.relative_to(survey.source) for file in files if survey.source in file.parents]
-    own = (str(name) for name in names if cell.owner.owns_file(cell.tree.source / name))
+    own = (name.as_posix() for name in names if cell.owner.owns_file(cell.tree.source / name))
     found = [match for name in own if (match := _TEST_FILE.fullmatch(name))]
     by_folder: defaultdict[str, list[str]] = defaultdict(list)
     for match in (match for match in found if match[1]):
         by_folder[match[1]].append(match[0].rpartition("/")[0])
-    paths = [*map(os.path.commonpath, by_folder.values())] or [match[0] for match in found]
+    paths = [*map(posixpath.commonpath, by_folder.values())] or [match[0] for match in found]
     suite = PytestSuite(
         when={}, name="pytest", paths=tuple(sorted(paths)), arguments=(), pythonpath=()
     )

@@ -1,16 +1,18 @@
 """cgroups are files of the kernel's format, in a folder of the test's."""
 
 import os
+import sys
 import threading
 from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 
-from harness.system import usage
+from harness.system import process, usage
 from harness.system.crowding import Crowd
 from harness.system.limits import Limits, Memory
 from harness.system.slots import Slots, job_count
-from support import wait_for, write
+from support import WINE, needs_linux, needs_windows, wait_for, write
 
 VERSIONS = {
     "0::/pod/job": {
@@ -28,6 +30,7 @@ VERSIONS = {
 }
 
 
+@needs_linux("cgroups")
 @pytest.mark.parametrize("groups", VERSIONS)
 @pytest.mark.parametrize(("memory", "jobs"), [(2_400_000_000, 3), (1_600_000_000, 2), (5000, 1)])
 def test_a_containers_limits_decide_the_jobs(tmp_path, monkeypatch, groups, memory, jobs):
@@ -38,6 +41,36 @@ def test_a_containers_limits_decide_the_jobs(tmp_path, monkeypatch, groups, memo
     limits = Limits(tmp_path)
     assert (job_count(None, limits), job_count(9, limits)) == (jobs, 9)
     assert limits.memory() == Memory(memory, memory - 120)
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "cpu_affinity"), reason="macOS has no affinity")
+def test_only_the_cores_that_this_process_may_use_count():
+    own = psutil.Process()
+    cores = own.cpu_affinity()
+    own.cpu_affinity(cores[:1])
+    try:
+        assert job_count(None, Limits()) == 1
+    finally:
+        own.cpu_affinity(cores)
+
+
+IN_A_SMALL_JOB = """
+import ctypes, struct
+from harness.system.limits import Limits
+from harness.system.windows import api
+job = api.CreateJobObject(None, None)
+limits = struct.pack("16xI100xQ16x", 0x200, 2**30)
+api.SetInformationJobObject(job, 9, limits, len(limits))
+api.AssignProcessToJobObject(job, -1)
+memory = Limits().memory()
+print(memory.total, 0 < memory.free < memory.total)
+"""
+
+
+@needs_windows("job objects")
+@pytest.mark.skipif(WINE, reason="Wine does not keep a job's limits")
+def test_the_memory_limit_of_its_job_counts():
+    assert process.run([sys.executable, "-c", IN_A_SMALL_JOB]).output == f"{2**30} True\n"
 
 
 def test_no_further_job_starts_while_memory_is_short():

@@ -27,7 +27,7 @@ function(_harness_fetch name details)
   string(SUBSTRING ${key} 0 12 key)
   set(shared "$ENV{HARNESS_FETCHED}/${key}")
   set(offline "$ENV{HARNESS_OFFLINE}")
-  if(";${what}" MATCHES ";GIT_REPOSITORY;(/|file:)")
+  if(";${what}" MATCHES ";GIT_REPOSITORY;(/|[A-Za-z]:/|file:)")
     set(offline "")
   endif()
   # A patch or a command of the project's own may do something else in each cell.

@@ -1,0 +1,87 @@
+"""Locks, links, copies and removals."""
+
+import fcntl
+import os
+import resource
+import shutil
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+assert sys.platform != "win32"
+
+PROGRAM_SUFFIX = ""
+_FICLONE = 0x40049409
+
+
+class LockFile:
+    def __init__(self, path: Path) -> None:
+        self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+    def take(self, *, shared: bool) -> bool:
+        """In place of what it held before."""
+        try:
+            fcntl.flock(self.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def close(self) -> None:
+        try:
+            # Closing is not enough while a child that another thread is starting has a copy.
+            fcntl.flock(self.fd, fcntl.LOCK_UN)
+        finally:
+            os.close(self.fd)
+
+
+def allow_open_files(count: int) -> None:
+    """The usual limit, 1,024 on Linux and 256 on macOS, would not last for many cores."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        with suppress(ValueError, OSError):  # macOS has a ceiling below the hard limit.
+            wanted = min(count, hard) if hard >= 0 else count
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def status_of(entry: os.DirEntry[str]) -> os.stat_result:
+    return entry.stat(follow_symlinks=False)
+
+
+def link_target(path: str | Path, status: os.stat_result) -> str:
+    """As it is written. Empty if that is no link."""
+    return os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""  # noqa: PTH115
+
+
+def link(path: Path, target: str) -> None:
+    path.symlink_to(target)
+
+
+def clone(original: Path, copy: Path) -> None:
+    """A reflink where the file system has them."""
+    if sys.platform == "linux":
+        with original.open("rb") as reading, copy.open("wb") as writing, suppress(OSError):
+            fcntl.ioctl(writing, _FICLONE, reading.fileno())
+            return
+    shutil.copyfile(original, copy)
+
+
+def move(path: Path, to: Path) -> None:
+    path.replace(to)
+
+
+def remove_tree(path: Path) -> None:
+    """Removes whatever is there, read-only folders too, and follows no link."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(0o700)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)

@@ -1,0 +1,24 @@
+"""How a run is asked to stop."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+assert sys.platform != "win32"
+
+
+@contextmanager
+def interrupts_to(hear: Callable[[int], None]) -> Iterator[None]:
+    """It hears SIGINT, or SIGTERM for any other."""
+
+    def handle(number: int, _frame: object) -> None:
+        hear(signal.SIGTERM if number == signal.SIGHUP else number)
+
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+            for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
+                restore.callback(signal.signal, number, signal.signal(number, handle))
+        yield

@@ -1,0 +1,30 @@
+"""Ends the processes that tests leave behind, which are still in the jobs of those tests."""
+
+import sys
+from contextlib import closing
+from threading import Lock
+
+from harness.system.windows import jobs
+
+assert sys.platform == "win32"
+
+
+class Mark:
+    """Something that a process and all its descendants carry, and no other process does."""
+
+    def __init__(self) -> None:
+        self._jobs: list[jobs.Job] = []
+        self._lock = Lock()
+
+    def adopt(self, job: jobs.Job) -> None:
+        with self._lock:
+            for finished in [each for each in self._jobs if each.is_empty()]:
+                self._jobs.remove(finished)
+                finished.close()
+            self._jobs.append(job)
+
+    def sweep(self) -> None:
+        with self._lock:
+            while self._jobs:
+                with closing(self._jobs.pop()) as job:
+                    job.end()
