@@ -19,6 +19,7 @@ from harness.cmake.fileapi import Configured
 from harness.cmake.paths import Originals
 from harness.cmake.preparation import Preparation, Sources, read_sources
 from harness.cmake.tree import claim, default_work_folder
+from harness.cmake.unregistered import registration
 from harness.engine.installs import Installs
 from harness.engine.planning import Plan
 from harness.model.errors import HostError
@@ -119,15 +120,18 @@ class _Settler:
             outcome = cell.configure(variables, _ignore, stop)
         parts = (p for p in cell.recipe.parts if p != fetches and "CCACHE_NAMESPACE" not in p.env)
         plain = replace(cell.recipe, parts=tuple(parts), preset=recipe.preset)
-        settled = Settled(id=id, recipe=plain, targets=self.matrix.project.targets)
+        targets = self.matrix.project.targets
         if isinstance(outcome, Configured):
-            tests = () if settled.targets else left_out.test_targets(cell.tree, outcome, cell.owner)
-            return replace(settled, targets=("all", *tests)) if tests else settled
+            if not targets and (tests := left_out.test_targets(cell.tree, outcome, cell.owner)):
+                targets = ("all", *tests)
+            tested = plain.plus(registration(self.matrix, cell, outcome, targets or ["all"]))
+            return Settled(id=id, recipe=tested, targets=targets)
         for lack in cell.recipe.lacks:
             if lack.certain and re.search(lack.pattern, outcome):
                 return Settled(id=id, trouble=f"{Status.UNAVAILABLE}: {lack.reason}")
         error = Originals(self.work, self.sources.snapshot)(outcome)
-        return replace(settled, trouble=f"it does not configure: {error}")
+        trouble = f"it does not configure: {error}"
+        return Settled(id=id, recipe=plain, targets=targets, trouble=trouble)
 
 
 def _ignore(*_said: object) -> None:

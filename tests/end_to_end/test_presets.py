@@ -1,6 +1,7 @@
 """`harness export presets`, with real CMake as the judge."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -122,6 +123,40 @@ def test_a_preset_reproduces_its_cell(tmp_path, matrix_file, clang):
     home = tmp_path / "work" / id
     ours = commands(home / "build", home / "source/source")
     assert ours and commands(source / "build" / id, source) == ours
+
+
+def test_ctest_gets_the_programs_that_the_project_does_not_register(tmp_path, matrix_file, gcc):
+    body = """
+        cmake_minimum_required(VERSION 3.22)
+        project(small CXX)
+        add_subdirectory(below)
+        """
+    source = write(tmp_path / "source/CMakeLists.txt", body).parent
+    body = """
+        find_package(GTest REQUIRED)
+        add_library(cases OBJECT a.cpp)
+        target_link_libraries(cases GTest::gtest_main)
+        foreach(name test_plain test_launched test_bench)
+          add_executable(${name} empty.cpp)
+          target_link_libraries(${name} cases)
+        endforeach()
+        """
+    write(source / "below/CMakeLists.txt", body)
+    write(source / "below/empty.cpp", "")
+    write(
+        source / "below/a.cpp", '#include <gtest/gtest.h>\nTEST(A, B) { system("echo =$SAID="); }'
+    )
+    rules = """
+        [[tests]]
+        when = { binary = "test_launched" }
+        launcher = ["env", "SAID=launched"]
+        """
+    export(source, matrix_file(rules), "--std", 20)
+    tool(source, "cmake", "--preset", CELL)
+    tool(source, "cmake", "--build", "--preset", CELL)
+    said = tool(source, "ctest", "--preset", CELL, "--verbose")
+    assert re.findall(r"(\w+) \.+ +Passed", said) == ["test_launched", "test_plain"]
+    assert said.count("=launched=") == 1
 
 
 def test_text_stays_text_and_secrets_stay_out(source, matrix_file):

@@ -1,0 +1,35 @@
+"""Tells CTest of the gtest programs that only the harness would run, for exported presets."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.cmake import graph
+from harness.cmake.fileapi import Configured
+from harness.cmake.left_out import _is_registered, _looks_like_one, _registrations
+from harness.cmake.preparation import Preparation
+from harness.matrix.rules import CaseRules
+from harness.model.matrix import Matrix
+from harness.toolchains.parts import Part
+
+_SCRIPT = Path(__file__).with_name("scripts") / "register_tests.cmake"
+
+
+def registration(
+    matrix: Matrix, cell: Preparation, project: Configured, goals: Sequence[str]
+) -> Part:
+    """Nothing if CTest has any of them, since the project then means to leave the others out."""
+    scripts, programs = _registrations(project), project.executables().items()
+    gtests = {path: t for path, t in programs if any("gtest" in link for link in t.links)}
+    if any(_is_registered(path, target, scripts) for path, target in gtests.items()):
+        return Part()
+    built = graph.files_for(cell.tree, goals) if gtests else set()
+    names = sorted(
+        target.name
+        for path, target in gtests.items()
+        if path in built and _looks_like_one(target, scripts, cell.owner)
+    )
+    if not names:
+        return Part()
+    rules = {name: CaseRules(matrix, cell.recipe.facts, name).common for name in names}
+    launchers = {f"HARNESS_LAUNCHER_{n}": ";".join(w) for n in names if (w := rules[n].launcher)}
+    return Part(defines={"HARNESS_TESTS": ";".join(names), **launchers}, scripts=(_SCRIPT,))
