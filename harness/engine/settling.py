@@ -30,7 +30,9 @@ from harness.system import git, locks, usage
 from harness.system.crowding import Crowd
 from harness.system.limits import Limits
 from harness.system.slots import Slots, job_count
+from harness.toolchains.ccache import LAUNCHERS
 from harness.toolchains.host import Host
+from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 from harness.toolchains.resolution import resolve
 
@@ -118,7 +120,7 @@ class _Settler:
             self.emit(StageStarted(cell=id, stage="configure"))
             variables = {"HARNESS_OFFLINE": "1" if self.host.offline else ""}
             outcome = cell.configure(variables, _ignore, stop)
-        parts = (p for p in cell.recipe.parts if p != fetches and "CCACHE_NAMESPACE" not in p.env)
+        parts = (_without_ccache(part) for part in cell.recipe.parts if part != fetches)
         plain = replace(cell.recipe, parts=tuple(parts), preset=recipe.preset)
         targets = self.matrix.project.targets
         if isinstance(outcome, Configured):
@@ -132,6 +134,14 @@ class _Settler:
         error = Originals(self.work, self.sources.snapshot)(outcome)
         trouble = f"it does not configure: {error}"
         return Settled(id=id, recipe=plain, targets=targets, trouble=trouble)
+
+
+def _without_ccache(part: Part) -> Part:
+    return replace(
+        part,
+        defines={name: value for name, value in part.defines.items() if name not in LAUNCHERS},
+        env={name: value for name, value in part.env.items() if not name.startswith("CCACHE_")},
+    )
 
 
 def _ignore(*_said: object) -> None:

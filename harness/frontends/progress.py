@@ -7,13 +7,13 @@ from threading import Event
 
 import click
 
-from harness.engine.running import _stopping as stopping
 from harness.engine.running import _variables as variables
 from harness.model import events
 from harness.model.errors import Stopped
 from harness.model.matrix import Matrix
 from harness.record.masking import Mask
 from harness.report.text import one_line
+from harness.system.interrupts import stopping
 
 
 def say(matrix: Matrix, lines: Iterable[str], *, aside: bool = False) -> None:
