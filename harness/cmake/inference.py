@@ -56,6 +56,7 @@ def infer(survey: Survey, project: Project, recipe: Recipe) -> list[Inference]:
         *(each for each in of_project(survey) if each.name not in recipe.preset.defines),
         *of_backend(survey, recipe.cell),
         *_cuda_standard(survey, recipe),
+        *_hip_standard(survey, recipe),
         *_module_scanning(survey, recipe),
     ]
 
@@ -112,6 +113,16 @@ def _cuda_standard(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
             yield Inference(key="CUDA standard", value=default, reason=reason)
         elif ours and name not in variables.own_variables(survey, variables.CXX_STANDARD):
             reason = "the project takes its CUDA standard from it"
+            yield Inference(key="axis", name=name, value=ours, reason=reason)
+
+
+def _hip_standard(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
+    """Unlike nvcc, a HIP compiler does not lag, so its standard is always the cell's."""
+    ours = recipe.defines.get("CMAKE_HIP_STANDARD")
+    own = variables.own_variables(survey, variables.HIP_STANDARD) if ours else {}
+    for name in list(own)[:1]:
+        if ours and name not in variables.own_variables(survey, variables.CXX_STANDARD):
+            reason = "the project takes its HIP standard from it"
             yield Inference(key="axis", name=name, value=ours, reason=reason)
 
 

@@ -34,6 +34,12 @@ CUDA_STANDARD = Meaning(
     names=r"(.*_)?CUDA_(STANDARD|STD)",
     values=rf"({_STANDARD})?",
 )
+HIP_STANDARD = Meaning(
+    cmake="CMAKE_HIP_STANDARD",
+    uses=rf"(?:HIP_STANDARD |hip_std_){_REFERENCE}",
+    names=r"(.*_)?HIP_(STANDARD|STD)",
+    values=rf"({_STANDARD})?",
+)
 CUDA_ARCHITECTURES = Meaning(
     cmake="CMAKE_CUDA_ARCHITECTURES",
     uses=rf"(?:CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]){_REFERENCE}",

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cmake import inference
-from harness.cmake.cuda_use import cuda_switch, needs_cuda
+from harness.cmake.cuda_use import always_uses, switch_for
 from harness.cmake.survey import Survey, survey
 from harness.engine.context import Options
 from harness.engine.planning import plan_on
@@ -38,7 +38,11 @@ def init(
     if file.exists():
         raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
     found = survey(load_matrix(source=source).project.source)
-    axes = {**_USUAL_AXES, "backend": ["cuda-sm90" if needs_cuda(found) else "cpu"], **axes}
+    axes = {
+        **_USUAL_AXES,
+        "backend": ["cuda-sm90" if always_uses(found, "cuda") else "cpu"],
+        **axes,
+    }
     matrix = load_matrix(source=source, axes=axes, defines=defines)
     yield f"Configuring {found.source} once, to see what it needs."
     inferred, trial = _try(matrix, found, offline=offline)
@@ -116,7 +120,7 @@ def _lines(
     yield from ('# config = ["Release", "Debug"]', '# sanitizer = ["none", "address+undefined"]')
     for each in under("axis"):
         yield f"# {each.name} follows the cell by itself: {each.reason}."
-    if switch := cuda_switch(found):
+    if switch := switch_for(found, "cuda"):
         for backend, value in (("cpu", "false"), ("cuda-*", "true")):
             yield from ("", "[[override]]", f'when = {{ backend = "{backend}" }}')
             yield f"defines = {{ {_key(switch)} = {value} }}"

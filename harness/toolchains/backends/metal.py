@@ -1,0 +1,79 @@
+"""Metal, through Apple's tools. CMake has no such language, so projects run xcrun themselves."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.model.matrix import Cell
+from harness.model.results import Device
+from harness.toolchains.backends.base import Backend, Demands, Equipment
+from harness.toolchains.compilers import Compiler
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Excluded, Lack, Part, Unavailable
+
+_XCRUN = ("xcrun", "--sdk", "macosx")
+_NO_COMPILER = (
+    "this host has no Metal compiler. Install Xcode, choose it with xcode-select, and from "
+    "Xcode 26 on run xcodebuild -downloadComponent MetalToolchain."
+)
+_SUPPORT_KEYS = ("spdisplays_mtlgpufamilysupport", "spdisplays_metalfamily", "spdisplays_metal")
+
+
+class Metal(Backend):
+    kind = "metal"
+    title = "Metal"
+
+    def equip(
+        self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
+    ) -> Equipment:
+        if host.system != "Darwin":
+            raise Unavailable("Metal is only on macOS. Run this cell on a Mac with Xcode.")
+        if compiler.family.name not in ("appleclang", "clang"):
+            raise Excluded(f"{compiler.family.name} has no blocks, which Metal's headers need")
+        if not host.ask(*_XCRUN, "--show-sdk-path").ok:
+            raise Unavailable(
+                "xcrun finds no macOS SDK. Install Xcode, or run xcode-select --install."
+            )
+        # Metal's API is Objective-C, whose sources are host code too.
+        own = Part(env={"OBJCXX": str(compiler.cxx)} if compiler.cxx else {})
+        for found in self.toolkits(host):
+            return Equipment(version=found.version, program=found.program, parts=(own,))
+        if re.search(r"\bxcrun\b.* metal\b", demands.cmake_text):
+            raise Unavailable(f"the project compiles shaders, and {_NO_COMPILER}")
+        # The framework compiles shaders as a program runs, and needs no Xcode for that.
+        lack = Lack(pattern=r"(utility|tool) .metal(lib)?\b", reason=_NO_COMPILER)
+        return Equipment(parts=(own, Part(lacks=(lack,))))
+
+    def toolkits(self, host: Host) -> list[Equipment]:
+        if host.system != "Darwin":
+            return []
+        # Xcode 26 has a program of this name even where the toolchain is missing.
+        answer = host.ask(*_XCRUN, "metal", "--version")
+        version = re.search(r"Apple (?:metal|LLVM) version ([\d.]+)", answer.output)
+        if not answer.ok or not version:
+            return []
+        path = host.ask(*_XCRUN, "--find", "metal").output.strip().rpartition("\n")[2]
+        return [Equipment(version=version[1], program=Path(path))]
+
+    def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
+        """At most one, since no variable chooses among a Mac's GPUs."""
+        text = host.ask("system_profiler", "-json", "SPDisplaysDataType").output
+        try:
+            listing, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
+            gpus = filter(_has_metal, listing["SPDisplaysDataType"])
+            names = [gpu.get("sppci_model") or gpu["_name"] for gpu in gpus]
+        except (ValueError, KeyError):
+            return ()
+        driver = f"of macOS {host.ask('sw_vers', '-productVersion').output.strip()}"
+        return (Device(name=" or ".join(names), uuid="metal", driver=driver),) if names else ()
+
+    def targets_of(self, language: str, command: str) -> frozenset[str] | None:
+        compiles = re.search(r"""(^|[\s/])metal["']? .*\.metal\b""", command)
+        return frozenset() if compiles and language in ("", "Metal") else None
+
+
+def _has_metal(gpu: Mapping[str, str]) -> bool:
+    """The key has changed with the releases of macOS."""
+    values = (gpu.get(key) for key in _SUPPORT_KEYS)
+    return any(value and not re.search("(un|not_?)supported", value) for value in values)

@@ -1,0 +1,112 @@
+"""SYCL through the cell's own compiler: Intel's icx, or a clang that was built with it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from harness.model.matrix import Cell, Override
+from harness.model.results import Device
+from harness.toolchains import layers
+from harness.toolchains.backends import sycl_devices, sycl_sources
+from harness.toolchains.backends.base import Backend, Demands, Equipment
+from harness.toolchains.compilers import Compiler
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Excluded, Part, Unavailable
+from harness.toolchains.tables import TABLES
+
+_FLAG = r"-fsycl(?![\w-])"
+ASKS_FOR_IT = rf"{_FLAG}|find_package\(Intel(SYCL|DPCPP)\b|add_sycl_to_target\("
+"""Matches a CMake command by which a project turns SYCL on."""
+# What the runtime loads from other parts of oneAPI, which setvars.sh would put on the path.
+_COMPONENTS = ("tbb", "tcm", "umf")
+
+
+class Sycl(Backend):
+    kind = "sycl"
+    title = "SYCL"
+
+    def equip(
+        self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
+    ) -> Equipment:
+        _require_sycl(compiler, host)
+        if std and std < 17:
+            raise Excluded(f"SYCL needs C++17, and this cell has C++{std}")
+        if cell.value("stdlib") == "libc++":
+            raise Excluded("the SYCL runtime is built for libstdc++, and does not link with libc++")
+        if not compiler.cxx:
+            return Equipment(version=compiler.version)
+        flags = () if re.search(ASKS_FOR_IT, demands.cmake_text) else ("-fsycl",)
+        runtime = list(_runtime(compiler.cxx, host))
+        # CMake gives these flags to the C++ linker too.
+        parts = (Part(flags={"CXX": flags}), *runtime, _some_device(compiler.cxx, runtime, host))
+        return Equipment(version=compiler.version, program=compiler.cxx, parts=parts)
+
+    def toolkits(self, host: Host) -> list[Equipment]:
+        found = host.compilers.newest_first
+        return [Equipment(version=c.version, program=c.cxx) for c in found if not _fault(c, host)]
+
+    def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
+        return sycl_devices.visible(env)
+
+    def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
+        return sycl_devices.selecting(uuids)
+
+    def targets_of(self, language: str, command: str) -> frozenset[str] | None:
+        if language == "CXX" and re.search(_FLAG, command) and sycl_sources.includes_sycl(command):
+            return frozenset()
+        return None
+
+
+def _require_sycl(compiler: Compiler, host: Host) -> None:
+    if not (fault := _fault(compiler, host)):
+        return
+    if compiler.family.name == "icx":
+        raise Unavailable(f"{compiler.cxx} cannot compile SYCL ({fault}). Install it again.")
+    raise Excluded(f"{compiler} has no SYCL; icx has, and so has a clang from intel/llvm")
+
+
+def _fault(compiler: Compiler, host: Host) -> str | None:
+    family = compiler.family.name
+    if family == "icx" and (not compiler.cxx or host.system == "Windows"):
+        return None
+    if family not in ("icx", "clang") or not compiler.cxx:
+        return "it is not built with SYCL"
+    # Any clang accepts the flag. Only one with a runtime has the headers.
+    flags = ["-fsycl", "-include", "sycl/version.hpp", "-M", "-x", "c++", os.devnull]
+    answer = host.ask_once([compiler.cxx, *flags], about=[compiler.cxx])
+    said = re.search(r"error: (.*)", answer.output)
+    return None if answer.ok else said[1] if said else answer.ending
+
+
+def _runtime(cxx: Path, host: Host) -> Iterator[Part]:
+    """Leads programs to the runtime's libraries, with no script to source first."""
+    if host.system == "Windows":
+        folder, variable, libraries = cxx.parent, "PATH", "bin"
+    else:
+        said = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
+        folder = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
+        variable, libraries = "LD_LIBRARY_PATH", "lib"
+        yield Part(link_flags=(f"-Wl,-rpath,{folder}",))
+    if folder.parent.parent.name == "compiler":
+        others = (folder.parents[2] / name / "latest" / libraries for name in _COMPONENTS)
+        yield from (Part(search={variable: each}) for each in (folder, *others) if each.is_dir())
+
+
+def _some_device(cxx: Path, runtime: Sequence[Part], host: Host) -> Part:
+    """Intel's OpenCL runtime for CPUs, where the compiler's own runtime finds no device at all."""
+    env = {**os.environ, **layers.environment(Override(), runtime, Override()), "CXX": str(cxx)}
+    env.pop(sycl_devices.SELECTOR, None)
+    if not sycl_devices.lister(env):
+        return Part(notes=(f"there is no sycl-ls beside {cxx} or on PATH to find devices with",))
+    if host.system != "Linux" or sycl_devices.visible(env):
+        return Part()
+    specs = (TABLES["sycl_runtime"]["package"],)
+    bundle = host.bundle(name="OpenCL for CPUs", specs=specs, optional=True)
+    if not bundle.installed:
+        return Part() if host.offline else Part(installs=(bundle,))
+    return Part(
+        env={"OCL_ICD_VENDORS": str(bundle.prefix / "etc/OpenCL/vendors")},
+        uses=(bundle.prefix,),
+        notes=("sycl-ls finds no device, so conda-forge's OpenCL runtime for CPUs is used",),
+    )
