@@ -1,11 +1,13 @@
 """Checks that a configured build is what the cell's id says."""
 
+import os
 import re
 import shlex
 import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from harness.cmake import cuda_use, graph, variables
@@ -17,10 +19,11 @@ from harness.cmake.units import as_run, by_script, custom, nested
 from harness.model.results import first_few
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Backend
+from harness.toolchains.families.dialects import standard_in
+from harness.toolchains.layers import joined
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
-_DRAFT_NAMES = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def _host_code(
     yield from _standard(cxx, recipe, remedy or _way_to_standard(recipe, survey))
     yield from _sanitizers([*cxx, *c], recipe, remedy or _KEEP_FLAGS)
     yield from _library(cxx, recipe, remedy or _KEEP_FLAGS)
+    yield from _options(cxx, recipe, remedy or _KEEP_FLAGS)
     yield from _flags(cxx, recipe)
 
 
@@ -106,7 +110,7 @@ def _other_program(command: str, ours: str) -> str | None:
     """Launchers come before the compiler, and some have options of their own."""
     if f" {ours} " in f" {command} ":
         return None
-    head = _words(re.split(r" -(?:[DI]|isystem|MD|o |forward-unknown)", command)[0])
+    head = _words(re.split(r" (?:-(?:[DI]|isystem|MD|o |forward-unknown)|/nologo)", command)[0])
     programs = [word for word in head if not word.startswith("-")]
     found = filter(None, map(shutil.which, programs))
     return programs[-1] if programs and not any(map(Path(ours).samefile, found)) else None
@@ -114,7 +118,7 @@ def _other_program(command: str, ours: str) -> str | None:
 
 def _words(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return [word.strip('"') for word in shlex.split(text, posix=os.name != "nt")]
     except ValueError:
         return text.split()
 
@@ -136,9 +140,8 @@ def _share(
 
 def _standard(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def standard(unit: Unit) -> str:
-        # The last flag wins. CMake gives none where the compiler's default will do.
-        flags = re.findall(r"""(?:^|\s)["']?--?std[= ](?:c|gnu)\+\+(\w+)""", unit.flags)
-        return f"C++{_DRAFT_NAMES.get(flags[-1], flags[-1]) if flags else default}"
+        # CMake gives no flag where the compiler's default will do.
+        return f"C++{standard_in(unit.flags) or default}"
 
     if recipe.std is None:
         return
@@ -165,7 +168,7 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[
 
     def sanitizers(unit: Unit) -> str:
         active: set[str] = set()
-        for off, names in re.findall(r"-f(no-)?sanitize=(\S+)", unit.flags):
+        for off, names in re.findall(r"[-/]f(no-)?sanitize=(\S+)", unit.flags):
             named = wanted if names == "all" else set(names.split(","))
             active = active - named if off else active | named
         return _named("sanitizer", active & wanted)
@@ -175,10 +178,20 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[
 
 def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def library(unit: Unit) -> str:
-        return str(["libstdc++", *re.findall(r"-stdlib=(lib(?:std)?c\+\+)", unit.flags)][-1])
+        return str(
+            [recipe.compiler.stdlib, *re.findall(r"-stdlib=(lib(?:std)?c\+\+)", unit.flags)][-1]
+        )
 
     if (wanted := recipe.cell.value("stdlib")) != "default":
         yield from _share(units, library, wanted, remedy)
+
+
+def _options(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
+    def shown(mark: str, unit: Unit) -> str:
+        return mark if re.search(rf"\s[-/]{re.escape(mark[1:])}", unit.flags) else f"no {mark}"
+
+    for mark in (mark for part in recipe.parts for mark in part.marks):
+        yield from _share(units, partial(shown, mark), mark, remedy)
 
 
 def _named(noun: str, names: Collection[str]) -> str:
@@ -228,7 +241,7 @@ def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
 
 
 def _flags(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
-    wanted = shlex.join(recipe.settings.flags)
+    wanted = joined(recipe.settings.flags)
     if lacking := [unit for unit in units if wanted not in unit.flags]:
         text = f"{len(lacking)} of {len(units)} sources are compiled without the matrix's {wanted}"
         yield Deviation(f"{text}. {_KEEP_FLAGS}", fatal=False)

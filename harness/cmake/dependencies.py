@@ -26,6 +26,7 @@ _OF_TOOLCHAIN = re.compile(
 _OF_DEVICE = re.compile(r"CUDA", re.IGNORECASE)
 _USUAL = {
     "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
+    "gtest_force_shared_crt": "ON",  # Else GoogleTest alone links Microsoft's runtime statically.
     "CMAKE_INSTALL_LIBDIR": "lib",
     "CMAKE_INSTALL_RPATH": "$ORIGIN",
     "CMAKE_INSTALL_RPATH_USE_LINK_PATH": "ON",
@@ -50,7 +51,9 @@ def provide(
     toolchain = toolchain.plus(findable_prefixes(recipe))
     defines = {n: v for n, v in toolchain.defines.items() if _OF_TOOLCHAIN.fullmatch(n)}
     # Its warnings are not the project's, whose flags may make errors of them.
-    defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} -w"
+    quiet = recipe.compiler.family.dialect.no_warnings
+    defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} {quiet}"
+    defines.pop("CMAKE_COMPILE_WARNING_AS_ERROR", None)
     defines = {**_USUAL, **switches_against_tests(found), **defines, **wanted.defines}
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
@@ -65,7 +68,7 @@ def provide(
             # A copy, since it may write to its sources, which other toolchains build too.
             shutil.copytree(wanted.source.prefix, home / "source", symlinks=True)
             tree = Tree(home=home, source=home / "source" / wanted.subdirectory, variables=env)
-            defines["CMAKE_INSTALL_PREFIX"] = str(prefix)
+            defines["CMAKE_INSTALL_PREFIX"] = prefix.as_posix()
             if error := _install(tree, defines, recipe, workshop, observer):
                 raise DependencyFailed(f"the dependency {name} does not build: {error}")
             remove_tree(tree.build)

@@ -4,11 +4,11 @@ import re
 
 _LONGEST = 600
 _ERROR = re.compile(
-    r"\b(error|fatal)\s*(#[\w-]+)?\s*:|undefined reference to|multiple definition of"
-    r"|ld[.\w]*: cannot (find|open)|ld: final link failed"
+    r"\b(error|fatal)\s*(#[\w-]+|[A-Z]+\d+)?\s*:|undefined reference to|multiple definition of"
+    r"|ld[.\w]*: cannot (find|open)|ld: final link failed|^Undefined symbols for architecture"
 )
 # Quoted source, warnings and notes may all contain the word `error:`.
-_NOT_THE_ERROR = re.compile(r"^\s*\d*\s+\||^\s|^[^ ]*(:\d+|\(\d+\)): (warning|note|remark)\b")
+_NOT_THE_ERROR = re.compile(r"^\s*\d*\s+\||^\s|^[^ ]*(:\d+|\([\d,]+\)): (warning|note|remark)\b")
 # The driver's last word on an error that another program has already described.
 _ECHO = re.compile(r"ld returned \d+ exit status|linker command failed")
 # What gcc, clang, nvcc, the linkers and the shell say of a program that got no more memory.

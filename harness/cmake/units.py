@@ -24,7 +24,11 @@ def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
     for target in project.targets.values():
         for unit in target.units:
             candidates = by_file[str(unit.path)]
-            own = [step for step in candidates if f"/{target.name}.dir/" in step.output]
+            own = [
+                step
+                for step in candidates
+                if f"/{target.name}.dir/" in step.output.replace("\\", "/")
+            ]
             runs = own or candidates
             yield replace(unit, flags=runs[0].command, is_command=True) if runs else unit
 
@@ -69,7 +73,7 @@ def nested(build: Path) -> Iterator[Unit]:
     for folder in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
         for step in graph.steps(folder):
             language = _LANGUAGES.get(step.file.rpartition(".")[2])
-            if language and (target := re.search(r"([^/]+)\.dir/.*\.o(bj)?$", step.output)):
+            if language and (target := re.search(r"([^/\\]+)\.dir[/\\].*\.o(bj)?$", step.output)):
                 yield Unit(
                     path=folder / step.file,
                     target=target[1],

@@ -57,6 +57,7 @@ def run_tests(
             devices=devices if on_device else None,
             why_no_device=_why_no_device(cell, visible, devices),
             selecting=backend.selecting,
+            cannot_run=recipe.cannot_run,
             rules=cache(partial(CaseRules, context.matrix, recipe.facts)),
             policy=options.policy,
             scratch=Path(held.enter_context(scratch)),
@@ -79,7 +80,7 @@ def run_tests(
         )
         try:
             with context.slots.hold():
-                tests = ctest.registered_tests(tree, project.config, built, context.stop)
+                tests = _registered(tree, project, built, stage)
                 found = discover(tests, project, built)
             # What a failed build left of its modules may be from an earlier run.
             suites = (
@@ -96,6 +97,15 @@ def run_tests(
             if not (options.policy.fail_fast and runner.tally.red):
                 raise
     return _conclusion(runner.tally, selection)
+
+
+def _registered(tree: Tree, project: Configured, built: Built, stage: Stage) -> list[ctest.Test]:
+    try:
+        return ctest.registered_tests(tree, project.config, built, stage.stop)
+    except BadRegistration:
+        if not stage.cannot_run:
+            raise
+        return []  # CTest has tried to run a binary, for its cases.
 
 
 def _suites(

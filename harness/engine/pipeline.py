@@ -71,7 +71,10 @@ class Pipeline:
 
     def _stages(self, held: ExitStack) -> _Ended:
         context, options = self._context, self._context.options
-        recipe = self._with_dependencies(self._install(held), held)
+        recipe = self._install(held)
+        for service in (each for part in recipe.parts for each in part.services):
+            held.enter_context(service(context.stop))
+        recipe = self._with_dependencies(recipe, held)
         cell = Preparation(self._claim(held), context.sources, recipe)
         project = self._configure(cell)
         goals, python_suites = self._goals(cell, project), self._suites(cell, project)
@@ -145,6 +148,7 @@ class Pipeline:
                     dependencies.provide(each, recipe, held, context.workshop, observer)
                 )
             except dependencies.DependencyFailed as error:
+                self._excuse(str(error), recipe, "dependencies")
                 raise _Ended(Status.BUILD_FAILED, str(error), "dependencies") from None
         return recipe
 

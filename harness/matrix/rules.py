@@ -1,51 +1,88 @@
 """Applies a matrix's rules to a cell, or to one of its cases."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
-from harness.matrix.selectors import Fact, Facts, matches
+from harness.matrix.selectors import Fact, Facts, Matcher, matches
 from harness.model.errors import suggest
-from harness.model.matrix import DEFAULTS, Cell, Matrix, Override, TestRule, When
+from harness.model.matrix import (
+    DEFAULTS,
+    BuildOptions,
+    Cell,
+    Dependency,
+    Matrix,
+    Override,
+    TestRule,
+    When,
+)
 from harness.model.versions import satisfies
 
+_T = TypeVar("_T")
 
-def exclusion(matrix: Matrix, cell: Cell, facts: Facts) -> str | None:
-    """Why the cell is excluded, as far as the facts go. An include is spared the excludes."""
-    for rule in () if cell.included else matrix.excludes:
-        if matches(rule.when, facts):
-            return rule.reason
-    compiler = facts["compiler"]
-    floor = matrix.minimum.get(compiler.family or "")
-    if floor and compiler.version and satisfies(compiler.version, f">={floor}") is False:
-        return (
-            f"{compiler.family} {compiler.version} is below the minimum, {floor}. "
-            f"To allow it, lower {compiler.family} under [minimum]."
+
+class Rulebook:
+    """The rules for cells. Cells that match the same ones are given the very same answers."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._matrix = matrix
+        self._excludes = Matcher([rule.when for rule in matrix.excludes])
+        self._overrides = Matcher([rule.when for rule in matrix.overrides])
+        self._dependencies = Matcher([each.when for each in matrix.dependencies])
+        self._settings = cache(lambda bits: _merged(_chosen(matrix.overrides, bits)))
+        self._needed = cache(lambda bits: _chosen(matrix.dependencies, bits))
+        self._below_floor = cache(self._floor)
+
+    def exclusion(self, cell: Cell, facts: Facts) -> str | None:
+        """Why the cell is excluded, as far as the facts go. An include is spared the excludes."""
+        if not cell.included and (bits := self._excludes(facts)):
+            return self._matrix.excludes[(bits & -bits).bit_length() - 1].reason
+        return self._below_floor(facts["compiler"])
+
+    def _floor(self, compiler: Fact) -> str | None:
+        floor = self._matrix.minimum.get(compiler.family or "")
+        if floor and compiler.version and satisfies(compiler.version, f">={floor}") is False:
+            return (
+                f"{compiler.family} {compiler.version} is below the minimum, {floor}. "
+                f"To allow it, lower {compiler.family} under [minimum]."
+            )
+        return None
+
+    def settings(self, facts: Facts) -> Override:
+        """The overrides that match, as one."""
+        return self._settings(self._overrides(facts))
+
+    def needed(self, facts: Facts) -> list[Dependency]:
+        return self._needed(self._dependencies(facts))
+
+    def idle_axes(self, cell: Cell) -> tuple[str, ...]:
+        """A note for each axis of the user's that the id claims, but no rule gives an effect."""
+        matrix = self._matrix
+        selected = {axis for rule in matrix.overrides for axis in rule.when}
+        selected |= {axis for rule in matrix.tests for axis in rule.when}
+        selected |= {axis for suite in matrix.pytest or () for axis in suite.when}
+        selected |= {axis for dependency in matrix.dependencies for axis in dependency.when}
+        return tuple(
+            f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
+            for axis in cell.axes
+            if axis not in DEFAULTS and axis not in selected
         )
-    return None
 
 
-def idle_axes(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
-    """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
-    selected = {axis for rule in matrix.overrides for axis in rule.when}
-    selected |= {axis for rule in matrix.tests for axis in rule.when}
-    selected |= {axis for suite in matrix.pytest or () for axis in suite.when}
-    selected |= {axis for dependency in matrix.dependencies for axis in dependency.when}
-    return tuple(
-        f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
-        for axis in cell.axes
-        if axis not in DEFAULTS and axis not in selected
-    )
+def _chosen(rules: Sequence[_T], bits: int) -> list[_T]:
+    return [rule for bit, rule in enumerate(rules) if bits >> bit & 1]
 
 
-def build_settings(matrix: Matrix, facts: Facts) -> Override:
-    """The overrides that match, as one. Later defines and variables win; flags add up."""
-    rules = [rule for rule in matrix.overrides if matches(rule.when, facts)]
+def _merged(rules: Sequence[Override]) -> Override:
+    """Later defines, variables and options win; flags add up."""
+    options = (pair for rule in rules for pair in rule.options._asdict().items())
     return Override(
         defines={name: value for rule in rules for name, value in rule.defines.items()},
         env={name: value for rule in rules for name, value in rule.env.items()},
         flags=tuple(flag for rule in rules for flag in rule.flags),
         preset=next((rule.preset for rule in reversed(rules) if rule.preset), None),
+        options=BuildOptions(**{name: value for name, value in options if value is not None}),
     )
 
 

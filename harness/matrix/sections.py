@@ -14,7 +14,15 @@ from harness.matrix import values
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary
 from harness.model.errors import suggest
-from harness.model.matrix import CompilerRequest, Exclude, Override, Project, PytestSuite, TestRule
+from harness.model.matrix import (
+    BuildOptions,
+    CompilerRequest,
+    Exclude,
+    Override,
+    Project,
+    PytestSuite,
+    TestRule,
+)
 
 _DEFAULT_MINIMUM = {"gcc": "11.4"}
 _TEST_KEYS = [field.name for field in fields(TestRule)]
@@ -28,6 +36,11 @@ def project(node: Node, base: Path, source: Path, python: Path | None) -> Projec
     return Project(
         source=source,
         targets=node["targets"].texts(),
+        architectures=tuple(
+            name
+            for item in node["architectures"].items()
+            for name in item.read(values.supported_architectures)
+        ),
         std_variable=node["std_variable"].optional(variable_name),
         python=python,
         force_std=bool(node["force_std"]) and node["force_std"].flag(),
@@ -58,7 +71,9 @@ def python(node: Node, base: Path, *, needed: bool) -> Path | None:
     if not node:
         return Path(sys.executable) if needed else None
     text = node.text()
-    found = shutil.which(base.absolute() / Path(text).expanduser() if "/" in text else text)
+    found = shutil.which(
+        base.absolute() / Path(text).expanduser() if values.is_path(text) else text
+    )
     if not found:
         node.fail(f"there is no program at {text}. Give a Python on PATH, or a path to one.")
     return Path(found).absolute()
@@ -86,14 +101,21 @@ def exclude(node: Node, vocabulary: Vocabulary) -> Exclude:
 
 
 def override(node: Node, vocabulary: Vocabulary) -> Override:
-    node.allow(["when", "defines", "env", "flags", "preset"])
+    node.allow(["when", "defines", "env", "flags", "options", "preset"])
     return Override(
         when=vocabulary.read(node["when"]),
         defines=variables(node["defines"], true="ON", false="OFF"),
         env=variables(node["env"]),
         flags=_words(node["flags"]),
         preset=node["preset"].optional(str),
+        options=_options(node["options"]),
     )
+
+
+def _options(node: Node) -> BuildOptions:
+    given = node.allow(BuildOptions._fields).entries()
+    switches = {name: each.flag() for name, each in given.items() if name != "vector_isa"}
+    return BuildOptions(**switches, vector_isa=node["vector_isa"].optional(values.vector_isa))
 
 
 def test_rule(node: Node, vocabulary: Vocabulary) -> TestRule:

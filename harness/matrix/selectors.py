@@ -1,26 +1,26 @@
 """The `when` of a rule: reading it, and matching it against what is known of a cell."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.model.errors import suggest
-from harness.model.matrix import DEFAULTS, Cell, CompilerRequest, Term, When
+from harness.model.matrix import DEFAULTS, Cell, CompilerRequest, Term, Value, When
 from harness.model.versions import satisfies
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){values.VERSION}(?:\.\*)?"
 _CASE_KEYS = ("binary", "case")
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(NamedTuple):
     """A cell's value on one axis: its name as written, and what it is known to stand for."""
 
     name: str
@@ -33,15 +33,39 @@ Facts = Mapping[str, Fact]
 
 def written_facts(cell: Cell) -> dict[str, Fact]:
     """What the matrix text alone says. Planning adds the real versions."""
-    facts = {
-        axis: Fact(name, version=name if re.fullmatch(values.VERSION, name) else None)
-        for axis, name in ((a, str(v).lower()) for a, v in {**DEFAULTS, **cell.axes}.items())
-    }
+    facts = {axis: _as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
     facts["compiler"] = Fact(facts["compiler"].name, cell.compiler.family, cell.compiler.version)
     facts["backend"] = Fact(facts["backend"].name, cell.backend_kind)
     if cell.backend_kind != "cuda":
         del facts["cuda"], facts["cuda_compiler"]
     return facts
+
+
+@cache
+def _as_written(value: Value) -> Fact:
+    name = str(value).lower()
+    return Fact(name, version=name if re.fullmatch(values.VERSION, name) else None)
+
+
+class Matcher:
+    """Matches many selectors at once, and judges each value only once, for plans of many cells."""
+
+    def __init__(self, selectors: Sequence[When]) -> None:
+        self._selectors = selectors
+        self._keys = list({key: None for when in selectors for key in when})
+        self._allowing = cache(self._allowed_by)
+
+    def __call__(self, facts: Facts) -> int:
+        """A bit for each selector that matches, the first lowest."""
+        matching = (1 << len(self._selectors)) - 1
+        for key in self._keys:
+            matching &= self._allowing(key, facts.get(key))
+        return matching
+
+    def _allowed_by(self, key: str, fact: Fact | None) -> int:
+        known = {key: fact} if fact else {}
+        narrowed = ({key: when[key]} if key in when else {} for when in self._selectors)
+        return sum(matches(when, known) << bit for bit, when in enumerate(narrowed))
 
 
 def matches(when: When, facts: Facts) -> bool:
@@ -53,6 +77,8 @@ def matches(when: When, facts: Facts) -> bool:
 
 
 def _holds(term: Term, fact: Fact) -> bool:
+    if term.alias == fact.name:
+        return True
     pattern = term.pattern or "*"
     if pattern not in (fact.name, fact.family) and not fnmatchcase(fact.name, pattern):
         return False
@@ -98,8 +124,9 @@ class Vocabulary:
 
     def _compiler(self, text: str) -> Term:
         request = values.compiler(text, self.aliases, Path())
-        if request.family and request.version:
-            return Term(pattern=request.family, specifier=f"=={request.version}")
+        if request.family and request.specifier:
+            alias = request.name if request.versions else None
+            return Term(pattern=request.family, specifier=request.specifier, alias=alias)
         return Term(pattern=request.name.lower())
 
     def _comparison(self, key: str, name: str, specifier: str) -> Term:

@@ -5,8 +5,11 @@ Each function raises ValueError, and its caller says where the value stood.
 
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 
+from harness.model import architectures
 from harness.model.errors import suggest
 from harness.model.matrix import CompilerRequest, Value
 
@@ -17,7 +20,22 @@ FAMILIES: Mapping[str, str] = {
     "g++": "gcc",
     "clang": "clang",
     "clang++": "clang",
+    "appleclang": "appleclang",
     "msvc": "msvc",
+    "cl": "msvc",
+    "vs": "msvc",
+    "clangcl": "clang-cl",
+    "mingw": "mingw",
+    "icx": "icx",
+    "icpx": "icx",
+}
+VECTOR_ISAS = ("sse4.2", "avx", "avx2", "avx512", "amx", "neon", "sve")
+# The versions of cl in each Visual Studio, by its year and by its platform toolset.
+_VISUAL_STUDIOS = {
+    **dict.fromkeys(("2017", "141"), ">=19.10,<19.20"),
+    **dict.fromkeys(("2019", "142"), ">=19.20,<19.30"),
+    **dict.fromkeys(("2022", "143"), ">=19.30,<19.50"),
+    **dict.fromkeys(("2026", "145"), ">=19.50,<19.60"),
 }
 BACKEND_KINDS = ("cpu", "cuda", "hip", "sycl", "metal")
 CUDA_COMPONENTS = (
@@ -42,6 +60,7 @@ _SANITIZERS = {
     "leak": "leak",
     "lsan": "leak",
 }
+_MINGW = re.compile(r"^(x8664w64mingw32g(cc|\+\+)(posix)?|mingww64)")
 # Ids become folder names, session names and globs.
 _ID_WORD = re.compile(r"\w[\w.+-]*")
 
@@ -60,15 +79,28 @@ def word(text: str) -> str:
 
 def named_compiler(text: str) -> CompilerRequest | None:
     """The request that a name like `g++-13` makes, if it is such a name."""
-    found = re.fullmatch(rf"([a-z+]+)({VERSION})?", squeezed(text))
+    found = re.fullmatch(rf"([a-z+]+)({VERSION})?", _MINGW.sub("mingw", squeezed(text)))
     if not found or found[1] not in FAMILIES:
         return None
-    family = FAMILIES[found[1]]
-    return CompilerRequest(name=family + (found[2] or ""), family=family, version=found[2])
+    family, version = FAMILIES[found[1]], found[2]
+    request = CompilerRequest(name=family + (version or ""), family=family, version=version)
+    if family != "msvc" or not version:
+        return request
+    if version in _VISUAL_STUDIOS:
+        return replace(request, version=None, versions=_VISUAL_STUDIOS[version])
+    # Toolset 14.44 holds cl 19.44. Their third numbers need not agree.
+    return replace(
+        request,
+        version=re.sub(r"^14(\.\d+)?.*", r"19\1", version) if version[:2] == "14" else version,
+    )
+
+
+def is_path(text: str) -> bool:
+    return "/" in text or "\\" in text
 
 
 def compiler(text: str, aliases: Mapping[str, CompilerRequest], base: Path) -> CompilerRequest:
-    if "/" in text:
+    if is_path(text):
         return _compiler_at(text, base)
     if squeezed(text) == "host":
         return CompilerRequest(name="host")
@@ -86,15 +118,16 @@ def compiler(text: str, aliases: Mapping[str, CompilerRequest], base: Path) -> C
 def alias(name: str, program: str, base: Path) -> CompilerRequest:
     """A compiler under a name of the user's. A name like `gcc13` is still held to its word."""
     said = named_compiler(name) or CompilerRequest(name=word(name))
-    if "/" in program:
+    if is_path(program) and not PureWindowsPath(program).drive:
         program = str(base.absolute() / Path(program).expanduser())
-    return CompilerRequest(
-        name=said.name, family=said.family, version=said.version, program=program
-    )
+    return replace(said, program=program)
 
 
 def _compiler_at(path: str, base: Path) -> CompilerRequest:
-    file = Path(path).name
+    # The same on every host, since it goes into the id.
+    file = re.sub(r"(?i)\.exe$", "", PureWindowsPath(path).name)
+    if named_compiler(file):
+        return alias(file, path, base)
     # The name may follow a target triple, as in x86_64-linux-gnu-g++-13.
     known = re.search(rf"(?:^|-)((?:gcc|g\+\+|clang(?:\+\+)?)(?:-?{VERSION})?)$", file)
     name = known[1] if known else re.sub(r"[^\w.]+", "_", file.replace("++", "xx")).lstrip(".")
@@ -119,9 +152,27 @@ def backend(text: str) -> str:
     if re.fullmatch(rf"(cuda(sm)?|sm){one}(\+(sm)?{one})*(\+ptx)?", bare):
         names = sorted(set(re.findall(one, bare)), key=lambda n: (int(n.rstrip("af")), n))
         return "cuda-" + "+".join(f"sm{name}" for name in names) + "+ptx" * bare.endswith("ptx")
+    if bare in ("native", "cudanative"):
+        return "cuda-native"
+    with suppress(ValueError):
+        if found := architectures.read(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
+            return architectures.as_backend(found)
     number = "".join(re.findall(one, bare)[:1]) or "90"
     valid = ["cpu", f"cuda-sm{number}", "hip-gfx942", "sycl", "metal"]
     raise ValueError(f"unknown backend '{text}'. {suggest(text, valid)}")
+
+
+def supported_architectures(text: str) -> list[str]:
+    """AMD's as they are, and CUDA's as torch spells them."""
+    amd = re.compile(r"gfx[0-9a-f]+", re.IGNORECASE)
+    cuda = architectures.read(amd.sub(" ", text))
+    return [*(each.for_torch for each in cuda), *map(str.lower, amd.findall(text))]
+
+
+def vector_isa(text: str) -> str:
+    """Empty for `none`, which takes an earlier rule back."""
+    name = _one_of("vector ISA", "none", *VECTOR_ISAS)(re.sub(r"(?i)sse4_?2", "sse4.2", text))
+    return "" if name == "none" else name
 
 
 def _sanitizer(text: str) -> str:

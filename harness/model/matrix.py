@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 Value = str | int
 
@@ -33,7 +34,13 @@ class CompilerRequest:
     name: str
     family: str | None = None
     version: str | None = None
+    versions: str | None = None
+    """A specifier, where the name stands for a range, as that of a Visual Studio does."""
     program: str | None = None
+
+    @property
+    def specifier(self) -> str | None:
+        return f"=={self.version}" if self.version else self.versions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +65,8 @@ class Term:
 
     pattern: str | None = None
     specifier: str | None = None
+    alias: str | None = None
+    """A name that matches as it is written, before its version is known."""
 
 
 When = Mapping[str, tuple[Term, ...]]
@@ -69,6 +78,16 @@ class Exclude:
     reason: str
 
 
+class BuildOptions(NamedTuple):
+    """What each compiler family spells in its own way. None leaves one as it is."""
+
+    warnings_as_errors: bool | None = None
+    lto: bool | None = None
+    openmp: bool | None = None
+    fast_math: bool | None = None
+    vector_isa: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Override:
     when: When = field(default_factory=dict)
@@ -76,6 +95,7 @@ class Override:
     env: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
     preset: str | None = None
+    options: BuildOptions = field(default_factory=BuildOptions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +156,8 @@ class Dependency:
 class Project:
     source: Path
     targets: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()
+    """Those that it supports, CUDA's as torch spells them. Of a kind not named, all."""
     std_variable: str | None = None
     python: Path | None = None
     force_std: bool = False

@@ -111,7 +111,7 @@ class Job:
                 raise Stopped
             if self._listing:
                 self._refresh_memory(self._listing, asyncio.get_running_loop().time() - started)
-            else:
+            elif not self._stage.cannot_run:
                 self._stage.note(f"{binary.name} cannot be listed, so it has one verdict")
         self._is_listed = True
 

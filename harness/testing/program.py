@@ -218,4 +218,8 @@ class Program:
         # A sanitizer that goes on reports each place once, and lets the case pass.
         for name in ("TSAN_OPTIONS", "UBSAN_OPTIONS"):
             env[name] = ":".join(filter(None, ["halt_on_error=1", env.get(name)]))
+        if self.stage.devices is not None:
+            # GPU drivers map memory where AddressSanitizer would keep a gap.
+            options = ["protect_shadow_gap=0", env.get("ASAN_OPTIONS")]
+            env["ASAN_OPTIONS"] = ":".join(filter(None, options))
         return env

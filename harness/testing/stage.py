@@ -47,6 +47,8 @@ class Stage:
     why_no_device: str
     selecting: Callable[[Sequence[str]], Mapping[str, str]]
     """The variables that show a process only the devices with these ids."""
+    cannot_run: str
+    """Why none of the cell's programs can run here, if that is so."""
     rules: Callable[[str], CaseRules]
     """By binary."""
     policy: Policy

@@ -9,17 +9,18 @@ from harness.system.files import cache_folder
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
+from harness.toolchains.places import program_in
 
 LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
 
 
 def part(compiler: Compiler, host: Host) -> Part:
     bundle = host.bundle(name="ccache", specs=("ccache",), optional=True)
-    program = shutil.which("ccache") or (bundle.installed and bundle.prefix / "bin" / "ccache")
+    program = shutil.which("ccache") or (bundle.installed and program_in(bundle.prefix, "ccache"))
     if not program:
         return Part() if host.offline else Part(installs=(bundle,))
     return Part(
-        defines=dict.fromkeys(LAUNCHERS, str(program)),
+        defines=dict.fromkeys(LAUNCHERS, Path(program).as_posix()),
         env={
             "CCACHE_DIR": os.getenv("CCACHE_DIR") or str(cache_folder() / "ccache"),
             # ccache knows a compiler by its file, which for a wrapper says nothing.

@@ -1,20 +1,32 @@
-"""Chooses a cell's compiler: the host's if it has one that fits, else conda-forge's."""
+"""Chooses a cell's compiler, the host's or else conda-forge's, and says how to build with it."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from harness.model.matrix import CompilerRequest
 from harness.model.versions import release, satisfies
-from harness.toolchains import hosting
+from harness.toolchains import hosting, targets
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.conda import Bundle
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.families.base import Family
 from harness.toolchains.host import Host
-from harness.toolchains.parts import Unavailable
+from harness.toolchains.parts import Lack, Part, Unavailable
+from harness.toolchains.places import program_in
 from harness.toolchains.tables import TABLES
+
+_SYSTEM_LIBRARIES = Lack(
+    pattern=r"Could NOT find|Could not find a package|file not found|: No such file|cannot find -l",
+    reason=(
+        "this compiler has its own sysroot, and cannot use the libraries under /usr. If one is "
+        "missing for that reason, install it in a prefix of its own and add that to "
+        "CMAKE_PREFIX_PATH, or install this compiler from your distribution."
+    ),
+    certain=False,
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,34 @@ class Choice:
             return bool(hosting.own_sysroots(self.bundle.prefix))
         return bool(self.bundle) and not host.libc
 
+    def part(self, cc: Path | None, host: Host) -> Part:
+        compiler, cxx = self.compiler, self.compiler.cxx
+        if not cxx:
+            assert self.bundle
+            return Part(installs=(self.bundle,)) + targets.part(compiler, host)
+        # The variables are for nested builds, which do not see the defines.
+        part = Part(defines={"CMAKE_CXX_COMPILER": cxx.as_posix()}, env={"CXX": str(cxx)})
+        if cc:
+            part += Part(defines={"CMAKE_C_COMPILER": cc.as_posix()}, env={"CC": str(cc)})
+        else:
+            part += Part(
+                notes=(f"no C compiler matches {cxx}; set CC to one if the project has C",)
+            )
+        part += compiler.family.quirks(compiler, host) + targets.part(compiler, host)
+        return part + _of_prefix(self.bundle.prefix, compiler) if self.bundle else part
+
+
+def _of_prefix(prefix: Path, compiler: Compiler) -> Part:
+    part = Part(uses=(prefix,))
+    if compiler.system == "Windows":
+        return part
+    # Older clangs do not lead their programs to their own runtime libraries, and CMake does not
+    # look for librt and its like in a sysroot that it was not told of.
+    part += Part(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",))
+    for sysroot in hosting.own_sysroots(prefix):
+        part += Part(search={"CMAKE_LIBRARY_PATH": sysroot / "usr/lib"}, lacks=(_SYSTEM_LIBRARIES,))
+    return part
+
 
 def choose(
     request: CompilerRequest, minimum: Mapping[str, str], host: Host, *, libcxx: bool
@@ -37,46 +77,64 @@ def choose(
         return Choice(host.compilers.at(request.program))
     if request.family is None and (default := host.compilers.default()):
         return Choice(default)
-    family = FAMILIES.get(request.family or "gcc")
-    if family is None:
-        raise Unavailable(
-            f"{request.family} cannot build here: on this host the harness drives "
-            f"{' and '.join(FAMILIES)}. Use one of those."
-        )
+    family = FAMILIES[request.family] if request.family else _installable(host)
     floor = minimum.get(family.name, "0")
-    fitting = [c for c in host.compilers.newest_first if is_as_requested(c, request)]
+    fitting = [c for c in host.compilers.of(family) if is_as_requested(c, request)]
     if libcxx and family.libcxx_packages(floor):
         fitting = [compiler for compiler in fitting if has_libcxx(compiler, host)]
     if fitting and satisfies(fitting[0].version, f">={floor}"):
         return Choice(fitting[0])
-    version = request.version or max(TABLES["default"][family.name], floor, key=release)
     try:
-        return _from_conda(family, version, host, libcxx=libcxx)
+        return _from_conda(family, request, floor, host, libcxx=libcxx)
     except Unavailable:
         if not fitting:
             raise
         return Choice(fitting[0])  # The floor will exclude it, and say so.
 
 
+def foreseen(family: Family, version: str, host: Host) -> Compiler:
+    """One that is not on this host."""
+    return Compiler(family=family, version=version, system=family.target or host.system)
+
+
 def is_as_requested(compiler: Compiler, request: CompilerRequest) -> bool:
     if request.family and request.family != compiler.family.name:
         return False
-    return not request.version or bool(satisfies(compiler.version, f"=={request.version}"))
+    return not request.specifier or bool(satisfies(compiler.version, request.specifier))
 
 
 def has_libcxx(compiler: Compiler, host: Host) -> bool:
+    assert compiler.cxx
     header = ("-include", "version", "-M", "-x", "c++", os.devnull)
-    return bool(host.ask(compiler.cxx, "-stdlib=libc++", *header).ok)
+    return host.ask(compiler.cxx, "-stdlib=libc++", *header).ok
 
 
-def _from_conda(family: Family, version: str, host: Host, *, libcxx: bool) -> Choice:
+def _installable(host: Host) -> Family:
+    usual = (FAMILIES[name] for name in TABLES["families_of"].get(host.system, ()))
+    return next((f for f in usual if f.packages("0", host.system)), FAMILIES["gcc"])
+
+
+def _from_conda(
+    family: Family, request: CompilerRequest, floor: str, host: Host, *, libcxx: bool
+) -> Choice:
+    if host.system not in family.systems:
+        raise Unavailable(
+            f"{family.name} cannot build here: it runs on "
+            f"{' and '.join(map(targets.title, family.systems))}. Run this cell there."
+        )
+    version = request.version or max(TABLES["default"].get(family.name, "0"), floor, key=release)
+    if not (packages := family.packages(version, host.system)):
+        others = ", ".join(dict.fromkeys(each.version for each in host.compilers.of(family)))
+        has = f", which has {others}" if others else ""
+        raise Unavailable(f"{request.name} is not on this host{has}. To get it, {family.remedy}.")
     further = family.libcxx_packages(version) if libcxx else ()
+    is_native = host.libc and not family.target
     bundle = host.bundle(
         name=f"{family.name} {version}{' with libc++' if further else ''}",
-        specs=(*family.packages(version), *further),
-        finish=partial(hosting.adopt, family, host.libc) if host.libc else None,
+        specs=(*packages, *further),
+        finish=partial(hosting.adopt, family, host.libc) if host.libc and is_native else None,
     )
-    if bundle.installed:
-        return Choice(host.compilers.at(bundle.prefix / "bin" / family.cxx), bundle)
-    offered = host.offer(bundle, "put it on PATH or give its path")
-    return Choice(Compiler(family=family, version=offered), bundle)
+    if not bundle.installed:
+        return Choice(foreseen(family, host.offer(bundle, family.remedy), host), bundle)
+    programs = filter(None, (program_in(bundle.prefix, cxx) for cxx, _ in family.drivers))
+    return Choice(host.compilers.at(next(programs, bundle.prefix / family.drivers[0][0])), bundle)

@@ -1,24 +1,28 @@
 """Finds the host's compilers, and identifies each by asking it."""
 
 import os
+import platform
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 
 from harness.model.versions import release
 from harness.system import probes, process
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.families.base import Family
+from harness.toolchains.families.dialects import Dialect
 from harness.toolchains.parts import Unavailable
+from harness.toolchains.tables import TABLES
 
-_DRIVERS = [*((family.cxx, family.cc) for family in FAMILIES.values()), ("c++", "cc")]
-_CXX_NAME = re.compile(rf"({'|'.join(re.escape(cxx) for cxx, _ in _DRIVERS)})(-?[\d.]+)?")
+_PLAIN = ("c++", "cc")
+_DRIVERS = [*dict.fromkeys(pair for f in FAMILIES.values() for pair in f.drivers), _PLAIN]
 _LAUNCHERS = ("ccache", "sccache")
-_MACHINES = ("x86_64", "aarch64", "s390x")
+_MACHINES = {"x86_64": "_M_X64", "aarch64": "_M_ARM64", "s390x": ""}
+_SYSTEMS = {"_WIN32": "Windows", "__APPLE__": "Darwin"}
 _STANDARD_BY_YEAR = ((2024, 26), (2021, 23), (2018, 20), (2015, 17), (2013, 14), (2011, 11))
 
 
@@ -26,6 +30,8 @@ _STANDARD_BY_YEAR = ((2024, 26), (2021, 23), (2018, 20), (2015, 17), (2013, 14),
 class Compiler:
     family: Family
     version: str
+    system: str
+    """The one that it compiles for: Linux, Darwin or Windows."""
     cxx: Path | None = None
     """None until it is installed."""
     default_std: int | None = None
@@ -35,16 +41,29 @@ class Compiler:
     def __str__(self) -> str:
         return f"{self.family.name} {self.version}"
 
+    @property
+    def stdlib(self) -> str:
+        """The C++ library that it uses unless it is told otherwise."""
+        return self.family.stdlib(self.system)
+
+
+def host_machine() -> str:
+    machine = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
 
 class HostCompilers:
-    """Asks each program at most once."""
+    """Asks each program at most once, and only those of the families that are asked about."""
 
     def __init__(self) -> None:
+        self._system = platform.system()
         self._ask = cache(_ask)
+        self.of = cache(self._of)
+        """A family's compilers, the newest first."""
 
     def at(self, program: str | Path) -> Compiler:
         """The compiler at a path, or of that name on PATH."""
-        found = shutil.which(program)
+        found = shutil.which(program) or shutil.which(f"{program}.exe")
         if not found:
             raise Unavailable(f"there is no program at {program}. Correct the path, or install it.")
         # Links stay unresolved: clang++ and ccache's links act on the name that they are run by.
@@ -56,7 +75,7 @@ class HostCompilers:
         return answer
 
     def default(self) -> Compiler | None:
-        """The one that the environment names, else `c++`, else the newest."""
+        """The one that the environment names, else `c++`, else the system's usual family's."""
         if named := _from_environment("CXX") or _from_environment("CC"):
             if " -" in named:
                 raise Unavailable(f"CXX or CC has flags in it ({named}). Move them to CXXFLAGS.")
@@ -64,12 +83,11 @@ class HostCompilers:
                 return self.at(named)
             except Unavailable as error:
                 raise Unavailable(f"CXX or CC names {named}, but {error}") from None
-        plain = (c for c in self._found if c.cxx and c.cxx.name == "c++")
-        return next(plain, None) or next(iter(self.newest_first), None)
-
-    @cached_property
-    def newest_first(self) -> list[Compiler]:
-        return sorted(self._found, key=lambda compiler: release(compiler.version), reverse=True)
+        if self._system != "Windows":
+            with suppress(Unavailable):
+                return self.at("c++")
+        usual = TABLES["families_of"].get(self._system, ())
+        return next((found for name in usual for found in self.of(FAMILIES[name])), None)
 
     def c_compiler(self, compiler: Compiler) -> Path | None:
         """A C compiler that says it is of the same family and version."""
@@ -79,35 +97,37 @@ class HostCompilers:
             yield from _siblings(compiler.cxx, to_c=True)
             yield from _siblings(compiler.cxx.resolve(), to_c=True)
             yield from _named_by("CC")
-            for other in self._found:
+            for other in self.of(compiler.family):
                 if other.cxx and str(other) == str(compiler):
                     yield from _siblings(other.cxx, to_c=True)
 
         return next((cc for cc in candidates() if str(self._ask(cc, "c")) == str(compiler)), None)
 
-    @cached_property
-    def _found(self) -> list[Compiler]:
-        """In order of preference among equal versions."""
+    def _of(self, family: Family) -> list[Compiler]:
+        """Among equal versions, in order of preference."""
         paths = _named_by("CXX")
         paths += [cxx for cc in _named_by("CC") for cxx in _siblings(cc, to_c=False)]
-        folders = [Path(folder).absolute() for folder in os.get_exec_path()]
-        folders += [f for family in FAMILIES.values() for h in family.homes for f in _homes(h)]
+        folders = [*map(Path, os.get_exec_path()), *family.folders(self._system)]
         for folder in {folder.resolve(): None for folder in folders}:
-            named = (path for path in folder.glob("*++*") if _CXX_NAME.fullmatch(path.name))
-            paths += sorted(named, key=lambda path: (path.name.startswith("c++"), path.name))
+            paths += _drivers_in(folder, [*(cxx for cxx, _ in family.drivers), _PLAIN[0]])
         answers = (self._ask(path, "c++") for path in paths)
-        return [answer for answer in answers if isinstance(answer, Compiler)]
+        found = [each for each in answers if isinstance(each, Compiler) and each.family is family]
+        return sorted(found, key=lambda compiler: release(compiler.version), reverse=True)
 
 
-def _homes(pattern: str) -> list[Path]:
-    return sorted(Path("/").glob(pattern))
+def _drivers_in(folder: Path, names: list[str]) -> list[Path]:
+    listed = []
+    with suppress(OSError):
+        listed = sorted(name for name in os.listdir(folder) if name.startswith(tuple(names)))  # noqa: PTH208
+    patterns = (re.compile(rf"{re.escape(name)}(-?[\d.]+)?(\.exe)?") for name in names)
+    return [folder / name for pattern in patterns for name in listed if pattern.fullmatch(name)]
 
 
 def _from_environment(variable: str) -> str:
     """The variable's value, without a launcher in front."""
     value = os.getenv(variable, "").strip()
     first, _, rest = value.partition(" ")
-    return rest.strip() if rest and Path(first).name in _LAUNCHERS else value
+    return rest.strip() if rest and Path(first).stem in _LAUNCHERS else value
 
 
 def _named_by(variable: str) -> list[Path]:
@@ -119,35 +139,59 @@ def _siblings(path: Path, *, to_c: bool) -> Iterator[Path]:
     """The other language's driver beside this one: g++-13 for gcc-13, or the reverse."""
     for cxx, cc in _DRIVERS:
         old, new = (cxx, cc) if to_c else (cc, cxx)
-        name = re.sub(rf"(?<![a-z]){re.escape(old)}(?![a-z+])", new, path.name)
-        if name != path.name and path.with_name(name).is_file():
+        name, count = re.subn(rf"(?<![a-z]){re.escape(old)}(?![a-z+]|-cl)", new, path.name)
+        if count and path.with_name(name).is_file():
             yield path.with_name(name)
 
 
 def _speaks_for_itself(path: Path) -> bool:
-    """A script, or a link to ccache, may lead to another compiler tomorrow."""
+    """A script, a link to ccache or one of Apple's shims may lead to another compiler tomorrow."""
     with suppress(OSError), path.open("rb") as file:
         return file.read(4) == b"\x7fELF" and bool(
-            re.search(r"g\+\+|gcc|clang", path.resolve().name)
+            re.search(r"g\+\+|gcc|clang|icp?x", path.resolve().name)
         )
     return False
 
 
 def _ask(path: Path, language: str) -> Compiler | str:
     """The compiler that its predefined macros show it to be, or why it is none."""
-    command: list[str | Path] = [path, "-x", language, "-dM", "-E", os.devnull]
+    named = (f for f in FAMILIES.values() for cxx, _ in f.drivers if _is_named(path, cxx))
+    dialects = {f.dialect.name: f.dialect for f in (*named, *FAMILIES.values())}
+    complaints = []
+    for dialect in dialects.values():
+        if isinstance(answer := _ask_in(dialect, path, language), Compiler):
+            return answer
+        complaints.append(answer)
+    return complaints[0]
+
+
+def _is_named(path: Path, driver: str) -> bool:
+    return bool(re.match(rf"{re.escape(driver)}(?![a-z+]|-cl)", path.name))
+
+
+def _ask_in(dialect: Dialect, path: Path, language: str) -> Compiler | str:
+    command = dialect.macros_command(path, language)
     ask = partial(process.ask, command)
     answer = probes.kept(command, [path], ask) if _speaks_for_itself(path) else ask()
-    macros = dict(re.findall(r"^#define (\w+) (.*)$", answer.output, re.MULTILINE))
     if not answer.ok:
-        said = answer.output.strip().partition("\n")[0] or answer.ending
+        said = answer.output.strip().partition("\n")[0].strip() or answer.ending
         return f"{path} does not work as a compiler ({said}). Repair it, or name another."
+    macros = dict(re.findall(r'^#?define "?(\w+)"? (.*?)\s*$', answer.output, re.MULTILINE))
     for family in FAMILIES.values():
-        if version := family.version(macros):
-            year = int(macros.get("__cplusplus", "0")[:4])
-            std = next((std for since, std in _STANDARD_BY_YEAR if year >= since), 98)
-            machine = next((name for name in _MACHINES if f"__{name}__" in macros), "another")
-            return Compiler(
-                family=family, version=version, cxx=path, default_std=std, machine=machine
-            )
+        if family.dialect.name == dialect.name and (version := family.version(macros)):
+            return _described(family, version, path, macros)
     return f"{path} is not one of the supported compilers: {', '.join(FAMILIES)}. Name another."
+
+
+def _described(family: Family, version: str, path: Path, macros: Mapping[str, str]) -> Compiler:
+    # Unless it is told to, MSVC says nothing true in __cplusplus.
+    year = int(macros.get("_MSVC_LANG", macros.get("__cplusplus", "0"))[:4])
+    machines = (m for m, other in _MACHINES.items() if f"__{m}__" in macros or other in macros)
+    return Compiler(
+        family=family,
+        version=version,
+        system=next((name for macro, name in _SYSTEMS.items() if macro in macros), "Linux"),
+        cxx=path,
+        default_std=next((std for since, std in _STANDARD_BY_YEAR if year >= since), 98),
+        machine=next(machines, "another"),
+    )

@@ -11,7 +11,7 @@ from threading import Event
 from harness.model.errors import HostError
 from harness.system import fetch, process
 from harness.system.apt import Apt
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.compilers import Compiler, host_machine
 from harness.toolchains.downloads import Download
 from harness.toolchains.host import Host
 from harness.toolchains.layers import is_cross
@@ -33,7 +33,9 @@ _OTHER_ABI = re.compile(
 
 def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
     flags = " ".join(value for name, value in defines.items() if name.endswith("_FLAGS"))
-    is_foreign = compiler.machine not in (None, platform.machine())
+    # On Windows, a library must be of the same compiler and runtime as its user.
+    usual = {"Linux": "libstdc++", "Darwin": "libc++"}.get(compiler.system)
+    is_foreign = compiler.machine not in (None, host_machine()) or compiler.stdlib != usual
     return is_foreign or is_cross(defines) or bool(_OTHER_ABI.search(flags))
 
 
@@ -49,7 +51,9 @@ def part(
 ) -> Part:
     """`by_name` is for a project that links `gtest` with no `find_package`."""
     hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
-    hinted = [Path(prefix) for hint in hints for prefix in re.split("[:;]", hint) if prefix]
+    hinted = [
+        Path(prefix) for hint in hints for prefix in re.split(f"[{os.pathsep};]", hint) if prefix
+    ]
     # What the environment leads to was not built for this one cell.
     named = [Path(settings[name]) for name in _HINTS if name in settings]
     ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")

@@ -40,11 +40,13 @@ def own_sysroots(prefix: Path) -> list[Path]:
 def adopt(family: Family, libc: HostLibc, prefix: Path) -> None:
     """Leaves the compiler as it was, unless it then builds a program that runs."""
     changes = family.hosted(prefix, libc)
+    if not changes:
+        return
     before = {path: path.read_text() for path in changes if path.exists()}
     for path, text in changes.items():
         _write(path, text)
     aside = {root: root.rename(root.with_name("aside")) for root in own_sysroots(prefix)}
-    if _works(prefix / "bin" / family.cxx, prefix):
+    if _works(prefix / "bin" / family.drivers[0][0], prefix):
         for folder in aside.values():
             shutil.rmtree(folder)
         return

@@ -1,8 +1,11 @@
 """What a compiler, a backend or a library adds to a cell, or why it cannot."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event
+from typing import Any
 
 from harness.model.results import Status
 from harness.toolchains.conda import Bundle
@@ -60,15 +63,36 @@ class Part:
     link_flags: tuple[str, ...] = ()
     search: Mapping[str, Path] = field(default_factory=dict)
     """A folder to add to the end of a path variable."""
+    programs: tuple[Path, ...] = ()
+    """Folders to put at the front of PATH."""
     prefixes: tuple[Path, ...] = ()
     """Where CMake is to look for packages first."""
     installs: tuple[Install, ...] = ()
     builds: tuple[SourceBuild, ...] = ()
     uses: tuple[Path, ...] = ()
     """Entries of the cache that must stay while the cell runs."""
+    services: tuple[Callable[[Event], AbstractContextManager[None]], ...] = ()
+    """What has to be running while the cell does. Each is given the run's stop."""
     lacks: tuple[Lack, ...] = ()
     notes: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()
+    """Flags that the audit looks for in every C++ command, beginning a word."""
+    cannot_run: str = ""
+    """Why this host cannot run the cell's programs, as in "needs Wine"."""
     of_backend: bool = False
+
+    def __add__(self, other: "Part") -> "Part":
+        """Lists and flags add up. Of anything else, the other's wins."""
+        merged: dict[str, Any] = {}
+        for name, ours in vars(self).items():
+            theirs = getattr(other, name)
+            if isinstance(ours, tuple):
+                merged[name] = ours + theirs
+            else:
+                merged[name] = {**ours, **theirs} if isinstance(ours, Mapping) else theirs or ours
+        both = self.flags.keys() & other.flags.keys()
+        merged["flags"] |= {name: self.flags[name] + other.flags[name] for name in both}
+        return Part(**merged)
 
     def on_default_paths(self, prefix: Path) -> "Part":
         """With a prefix's headers and libraries to be found as those under /usr are."""
@@ -78,3 +102,16 @@ class Part:
             flags={"CXX": ("-isystem", str(prefix / "include"))},
             link_flags=(f"-L{libraries}", f"-Wl,-rpath,{libraries}"),
         )
+
+
+def compiling(*flags: str, link: bool = False) -> Part:
+    """Flags for C and C++, and perhaps for the linker too."""
+    return Part(flags={"C": flags, "CXX": flags}, link_flags=flags if link else ())
+
+
+def unrunnable(why: str) -> Part:
+    """For a cell that can only be built. `why` is said of each case, as in "needs Wine"."""
+    # Else the build itself would run each binary, to list its cases.
+    modes = (f"CMAKE_{name}_DISCOVER_TESTS_DISCOVERY_MODE" for name in ("GTEST", "CATCH"))
+    note = f"it can be built here, but its code {why}"
+    return Part(cannot_run=why, defines=dict.fromkeys(modes, "PRE_TEST"), notes=(note,))

@@ -36,7 +36,7 @@ class Torch:
 
 def interpreter(program: Path | None) -> Part:
     """Has the project build its modules for the interpreter that will import them."""
-    return Part(defines=dict.fromkeys(_VARIABLES, str(program))) if program else Part()
+    return Part(defines=dict.fromkeys(_VARIABLES, program.as_posix())) if program else Part()
 
 
 def find_package(program: Path, name: str, host: Host) -> Path | None:
@@ -66,6 +66,4 @@ def torch(program: Path, host: Host) -> Torch:
 def _last_line(output: str) -> str:
     """Of the answer, if there is one: a package may print as it is imported, and at exit."""
     lines = output.strip().splitlines() or [""]
-    return next(
-        (line for line in reversed(lines) if line.startswith(('"/', "[t", "[f"))), lines[-1]
-    )
+    return next((line for line in reversed(lines) if line.startswith(('"', "[t", "[f"))), lines[-1])

@@ -16,6 +16,7 @@ class Recipe:
     """Complete once `installs` is empty. Until then, resolve the cell again after installing."""
 
     cell: Cell
+    """Its backend has the architectures that are really built."""
     compiler: Compiler
     std: int | None
     facts: Facts
@@ -43,6 +44,10 @@ class Recipe:
     @property
     def installs(self) -> list[Install]:
         return [install for part in self.parts for install in part.installs]
+
+    @property
+    def cannot_run(self) -> str:
+        return next((part.cannot_run for part in self.parts if part.cannot_run), "")
 
     @property
     def lacks(self) -> list[Lack]:

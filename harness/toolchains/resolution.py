@@ -1,38 +1,29 @@
-"""Resolves a cell on this host into everything that its build needs."""
+"""Resolves cells on this host, each into a recipe or the reason that it has none."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
-from harness.matrix import rules
-from harness.matrix.selectors import matches, written_facts
-from harness.matrix.values import STANDARDS
-from harness.model.matrix import Cell, Dependency, Matrix, Override
+from harness.matrix.rules import Rulebook
+from harness.matrix.selectors import Fact, written_facts
+from harness.model.matrix import BuildOptions, Cell, CompilerRequest, Matrix, Override
 from harness.model.results import PlannedCell, Status, Toolchain
-from harness.model.versions import satisfies
-from harness.toolchains import ccache, dependencies, googletest, layers, python
+from harness.toolchains import ccache, dependencies, googletest, layers, python, variants
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Demands
-from harness.toolchains.choice import Choice, choose, has_libcxx, is_as_requested
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.choice import Choice, choose, foreseen, is_as_requested
+from harness.toolchains.families import FAMILIES
 from harness.toolchains.host import Host
-from harness.toolchains.hosting import own_sysroots
-from harness.toolchains.parts import Excluded, Lack, Part, Refusal, Unavailable
+from harness.toolchains.narrowing import narrowed
+from harness.toolchains.parts import Excluded, Part, Refusal, Unavailable
 from harness.toolchains.recipe import Recipe
-from harness.toolchains.tables import TABLES
 
-_SYSTEM_LIBRARIES = Lack(
-    pattern=r"Could NOT find|Could not find a package|file not found|: No such file|cannot find -l",
-    reason=(
-        "this compiler has its own sysroot, and cannot use the libraries under /usr. If one is "
-        "missing for that reason, install it in a prefix of its own and add that to "
-        "CMAKE_PREFIX_PATH, or install this compiler from your distribution."
-    ),
-    certain=False,
-)
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -42,233 +33,325 @@ class Resolution:
 
 
 def resolve(matrix: Matrix, cell: Cell, host: Host) -> Resolution:
-    resolver = _Resolver(matrix, cell, host)
-    try:
-        recipe = resolver.recipe()
-    except Refusal as refusal:
-        return Resolution(resolver.planned(refusal.status, str(refusal)))
-    return Resolution(resolver.planned(Status.READY), recipe)
+    return _Resolver(_Steps(matrix, host), cell).resolve()
 
 
 def plan_cells(matrix: Matrix, cells: Sequence[Cell], host: Host) -> tuple[PlannedCell, ...]:
-    return tuple(resolve(matrix, cell, host).planned for cell in cells)
+    steps = _Steps(matrix, host)
+    return tuple(_Resolver(steps, cell).resolve().planned for cell in cells)
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    """A compiler. Cells that have the same one share this very object, a cheap key."""
+
+    choice: Choice
+    toolchain: Toolchain
+    fact: Fact
+
+
+class _Equipped(NamedTuple):
+    backend: str
+    toolchain: Toolchain
+    parts: tuple[Part, ...]
+
+
+class _Steps:
+    """What cells share. It holds only while nothing is installed or removed."""
+
+    def __init__(self, matrix: Matrix, host: Host) -> None:
+        self.matrix = matrix
+        self.host = host
+        self.rules = Rulebook(matrix)
+        self._answers: dict[Hashable, object] = {}
+
+    def once(self, step: Callable[[], _T], *depends_on: Hashable) -> _T:
+        """The step's answer, or its refusal, for the first cell that had these in common."""
+        key = (step.__code__, depends_on)
+        if (answer := self._answers.get(key, self)) is self:
+            try:
+                answer = step()
+            except Refusal as refusal:
+                answer = refusal
+            self._answers[key] = answer
+        if isinstance(answer, Refusal):
+            raise answer.with_traceback(None)
+        return answer  # type: ignore[return-value]
 
 
 class _Resolver:
     """Learns about a cell step by step, and tries the rules again after each."""
 
-    def __init__(self, matrix: Matrix, cell: Cell, host: Host) -> None:
-        self._matrix = matrix
+    def __init__(self, steps: _Steps, cell: Cell) -> None:
+        self._matrix, self._host, self._rules = steps.matrix, steps.host, steps.rules
+        self._once = steps.once
         self._cell = cell
-        self._host = host
         self._facts = written_facts(cell)
         self._toolchain: Toolchain | None = None
         self._parts: list[Part] = []
 
-    def planned(self, status: Status, reason: str | None = None) -> PlannedCell:
+    def resolve(self) -> Resolution:
+        try:
+            recipe = self._recipe()
+        except Refusal as refusal:
+            self._parts.clear()  # Their notes are about a build that will not be.
+            return Resolution(self._planned(refusal.status, str(refusal)))
+        if installs := recipe.installs:
+            assert self._toolchain
+            names = tuple(dict.fromkeys(install.name for install in installs))
+            self._toolchain = structs.replace(self._toolchain, installs=names)
+        return Resolution(self._planned(Status.READY), recipe)
+
+    def _planned(self, status: Status, reason: str | None = None) -> PlannedCell:
         return PlannedCell(
             id=self._cell.id,
             axes=dict(self._cell.axes),
             toolchain=self._toolchain,
             status=status,
             reason=reason,
-            notes=tuple(note for part in self._parts for note in part.notes),
+            notes=tuple([note for part in self._parts if part.notes for note in part.notes]),
         )
 
-    def recipe(self) -> Recipe:
+    def _recipe(self) -> Recipe:
         self._apply_rules()
-        choice = self._add_compiler()
-        std = self._add_standard(choice.compiler)
-        project, host = self._matrix.project, self._host
-        torch = self._torch()
-        self._add_backend(choice.compiler, std, torch)
-        settings = rules.build_settings(self._matrix, self._facts)
-        preset = self._matrix.needs.presets.get(settings.preset or "", Override())
-        cuda = self._toolchain.cuda if self._toolchain else None
-        self._parts += [
-            _variant_part(self._cell, choice.compiler),
-            _stdlib_part(self._cell, choice, host),
-            ccache.part(choice.compiler, host),
-            python.interpreter(project.python),
-            torch.part if torch else Part(),
-            Part(
-                notes=(
-                    *map(str, self._matrix.needs.inferred),
-                    *rules.idle_axes(self._matrix, self._cell),
-                )
-            ),
-        ]
-        declared = list(dependencies.parts(self._dependencies(), project.python, cuda, host))
-        # First, since a dependency that is built from source may need it.
-        self._parts += [self._googletest(choice, std, preset, settings, declared), *declared]
-        recipe = Recipe(
-            cell=self._cell,
-            compiler=choice.compiler,
+        try:
+            chosen = self._add_compiler()
+        except Unavailable:
+            self._foresee()
+            raise
+        std = self._add_standard(chosen)
+        self._add_variant(chosen)
+        cell = self._add_backend(chosen, std)
+        settings = self._rules.settings(self._facts)
+        preset = self._matrix.needs.presets.get(settings.preset or "", _NO_PRESET)
+        self._add_options(chosen, settings.options)
+        self._add_libraries(chosen, std, preset, settings)
+        return Recipe(
+            cell=cell,
+            compiler=chosen.choice.compiler,
             std=std,
             facts=self._facts,
             settings=settings,
             parts=tuple(self._parts),
             preset=preset,
         )
-        self._record(installs=tuple(install.name for install in recipe.installs))
-        return recipe
 
-    def _dependencies(self) -> list[Dependency]:
-        return [each for each in self._matrix.dependencies if matches(each.when, self._facts)]
+    def _foresee(self) -> None:
+        """A cell that could be built nowhere is excluded, though its compiler is not here."""
+        request = self._cell.compiler
+        if not (request.family and request.version) or self._toolchain:
+            return
 
-    def _torch(self) -> python.Torch | None:
-        program = self._matrix.project.python
-        packages = [d.python for d in self._dependencies() if not os.getenv(d.prefix_env or "")]
-        return python.torch(program, self._host) if program and "torch" in packages else None
+        def imagine() -> _Chosen:
+            assert request.family and request.version
+            return _described(
+                Choice(foreseen(FAMILIES[request.family], request.version, self._host))
+            )
 
-    def _googletest(
-        self,
-        choice: Choice,
-        std: int | None,
-        preset: Override,
-        settings: Override,
-        declared: Sequence[Part],
-    ) -> Part:
-        use = self._matrix.needs.googletest
-        names = {each.name.lower() for each in self._dependencies()}
-        defines = layers.defines(preset, self._parts, settings)
-        from_source = googletest.needs_building(choice.compiler, defines)
-        if names & {"gtest", "googletest"} or (from_source and not use):
-            return Part()
-        return googletest.part(
-            std,
-            {**preset.defines, **preset.env, **settings.defines, **settings.env},
-            [prefix for part in declared for prefix in part.prefixes],
-            self._host,
-            sees_system=not choice.has_own_sysroot(self._host),
-            from_source=from_source,
-            by_name=use == "name",
-        )
+        with suppress(Unavailable):
+            chosen = self._once(imagine, request)
+            std = self._add_standard(chosen)
+            self._add_variant(chosen)
+            self._add_backend(chosen, std)
+        self._toolchain = None
 
     def _apply_rules(self) -> None:
-        if reason := rules.exclusion(self._matrix, self._cell, self._facts):
+        if reason := self._rules.exclusion(self._cell, self._facts):
             raise Excluded(reason)
 
-    def _learn(self, axis: str, version: str, family: str | None = None) -> None:
-        self._facts[axis] = replace(self._facts[axis], version=version, family=family)
-        self._apply_rules()
+    def _learn(self, axis: str, fact: Fact) -> None:
+        if fact != self._facts[axis]:
+            self._facts[axis] = fact
+            self._apply_rules()
 
-    def _record(self, **fields: object) -> None:
-        assert self._toolchain
-        self._toolchain = structs.replace(self._toolchain, **fields)
+    def _add_compiler(self) -> _Chosen:
+        request, host = self._cell.compiler, self._host
+        libcxx = self._cell.value("stdlib") == "libc++"
 
-    def _add_compiler(self) -> Choice:
-        request = self._cell.compiler
-        choice = choose(
-            request, self._matrix.minimum, self._host, libcxx=self._cell.value("stdlib") == "libc++"
-        )
-        compiler = choice.compiler
-        cc = self._host.compilers.c_compiler(compiler) if compiler.cxx else None
-        self._toolchain = Toolchain(
-            compiler=compiler.family.name,
-            version=compiler.version,
-            cxx=_text(compiler.cxx),
-            cc=_text(cc),
-        )
-        self._learn("compiler", compiler.version, compiler.family.name)
-        if not is_as_requested(compiler, request):
-            raise Unavailable(
-                f"{compiler.cxx} says that it is {compiler}, not {request.name}. "
-                "Correct the path, or give it a name of its own under [compilers]."
-            )
-        self._parts += _compiler_parts(choice, cc)
-        return choice
+        def find() -> _Chosen:
+            choice = choose(request, self._matrix.minimum, host, libcxx=libcxx)
+            cc = host.compilers.c_compiler(choice.compiler) if choice.compiler.cxx else None
+            return _described(choice, cc, request)
 
-    def _add_standard(self, compiler: Compiler) -> int | None:
-        asked = self._cell.value("std")
+        def part() -> Part:
+            compiler, cc = chosen.choice.compiler, chosen.toolchain.cc
+            if not is_as_requested(compiler, request):
+                raise Unavailable(
+                    f"{compiler.cxx} says that it is {compiler}, not {request.name}. "
+                    "Correct the path, or give it a name of its own under [compilers]."
+                )
+            return chosen.choice.part(Path(cc) if cc else None, host) + ccache.part(compiler, host)
+
+        chosen = self._once(find, request.name, request.program, libcxx)
+        self._toolchain = chosen.toolchain
+        self._learn("compiler", chosen.fact)
+        self._parts.append(self._once(part, chosen))
+        return chosen
+
+    def _add_standard(self, chosen: _Chosen) -> int | None:
+        asked, compiler = self._cell.value("std"), chosen.choice.compiler
         if asked == "default":
             return None
-        family = compiler.family.name
-        since = TABLES["standards"][family]
-        known = [s for s in STANDARDS if satisfies(compiler.version, f">={since.get(str(s), 0)}")]
-        std = max(known) if asked == "max" else int(asked)
-        self._learn("std", str(std))
-        if std not in known:
-            raise Excluded(f"{compiler} has no C++{std}, which needs {family} {since[asked]}")
-        defines = {"CMAKE_CXX_STANDARD": str(std), "CMAKE_CXX_STANDARD_REQUIRED": "ON"}
-        notes = (f"the highest standard of {compiler} is C++{std}",) if asked == "max" else ()
-        self._parts += [Part(defines=defines, notes=notes)]
+        if is_max := asked == "max":
+            std = self._once(lambda: max(variants.standards(compiler), default=11), chosen)
+            self._learn("std", Fact(asked, version=str(std)))
+        else:
+            std = int(asked)
+        self._parts.append(
+            self._once(lambda: variants.standard(compiler, std, is_max=is_max), chosen, asked)
+        )
         return std
 
-    def _add_backend(self, compiler: Compiler, std: int | None, torch: python.Torch | None) -> None:
-        kind = self._cell.backend_kind
-        if kind not in BACKENDS:
-            raise Unavailable(
-                f"the harness has no toolchain for {kind}. Use {' or '.join(BACKENDS)}."
-            )
-        components = frozenset(self._matrix.project.cuda_components or ())
-        demands = Demands(
-            components=components,
-            torch_cuda=torch.cuda if torch else None,
-            cmake_text=self._matrix.needs.cmake_text,
+    def _add_variant(self, chosen: _Chosen) -> None:
+        stdlib, sanitizer, config = map(self._cell.value, ("stdlib", "sanitizer", "config"))
+
+        def variant() -> Part:
+            compiler = chosen.choice.compiler
+            part = variants.sanitizers(compiler, sanitizer)
+            part += variants.library(chosen.choice, stdlib, self._host)
+            if sanitizer != "none":
+                self._check(chosen, part, f"the {sanitizer} sanitizer")
+            return part
+
+        self._parts += (
+            self._once(variant, chosen, stdlib, sanitizer),
+            self._once(lambda: Part(defines={"CMAKE_BUILD_TYPE": config}), config),
         )
-        equipment = BACKENDS[kind].equip(self._cell, compiler, std, demands, self._host)
-        self._parts += [replace(part, of_backend=True) for part in equipment.parts]
-        self._record(device_compiler=_text(equipment.program))
-        if kind != "cuda":
-            self._record(sdk=equipment.version)
-        elif equipment.version:
-            self._record(cuda=equipment.version, nvcc=_text(equipment.program))
-            self._learn("cuda", equipment.version)
+
+    def _add_options(self, chosen: _Chosen, options: BuildOptions) -> None:
+        def spelt() -> Part:
+            part = variants.options(chosen.choice.compiler, options, self._host)
+            if options.openmp or options.vector_isa:
+                self._check(chosen, part, " ".join(part.flags.get("CXX", ())))
+            return part
+
+        self._parts.append(self._once(spelt, chosen, options))
+
+    def _check(self, chosen: _Chosen, part: Part, what: str) -> None:
+        if chosen.choice.compiler.cxx:
+            whole = self._parts[0] + part
+            env = layers.environment(_NO_PRESET, [whole], _NO_PRESET)
+            variants.check(
+                chosen.choice.compiler, replace(whole, installs=part.installs), env, what
+            )
+
+    def _add_backend(self, chosen: _Chosen, std: int | None) -> Cell:
+        """Gives the cell as it is built, with only the architectures that the project supports."""
+        cell, matrix = self._cell, self._matrix
+        settings, needed = self._rules.settings(self._facts), self._rules.needed(self._facts)
+
+        def equip() -> _Equipped:
+            backend, notes = narrowed(
+                cell.value("backend"), matrix.project.architectures, self._host
+            )
+            if cell.backend_kind not in BACKENDS:
+                raise Unavailable(
+                    f"the harness has no toolchain for {backend}. Use {' or '.join(BACKENDS)}."
+                )
+            torch = self._torch()
+            demands = Demands(
+                components=frozenset(matrix.project.cuda_components or ()),
+                torch_cuda=torch.cuda if torch else None,
+                fast_math=bool(settings.options.fast_math),
+                any_host_compiler=_allows_any_host_compiler(settings),
+                cmake_text=matrix.needs.cmake_text,
+            )
+            equipment = BACKENDS[cell.backend_kind].equip(
+                _on(backend, cell), chosen.choice.compiler, std, demands, self._host
+            )
+            program = _text(equipment.program)
+            fields = {"sdk": equipment.version}
+            if cell.backend_kind == "cuda":
+                is_nvcc = cell.value("cuda_compiler") == "nvcc"
+                fields = {"cuda": equipment.version, "nvcc": program if is_nvcc else None}
+            toolchain = structs.replace(chosen.toolchain, device_compiler=program, **fields)
+            whole = sum(equipment.parts, notes)
+            return _Equipped(backend, toolchain, (replace(whole, of_backend=True),))
+
+        axes = map(cell.value, ("backend", "stdlib", "cuda", "cuda_compiler"))
+        equipped = self._once(equip, chosen, std, id(settings), id(needed), *axes)
+        self._toolchain = equipped.toolchain
+        self._parts += equipped.parts
+        if version := equipped.toolchain.cuda:
+            self._learn("cuda", Fact(self._facts["cuda"].name, version=version))
+        return _on(equipped.backend, cell)
+
+    def _torch(self) -> python.Torch | None:
+        program, needed = self._matrix.project.python, self._rules.needed(self._facts)
+        packages = [each.python for each in needed if not os.getenv(each.prefix_env or "")]
+        if not program or "torch" not in packages:
+            return None
+        return self._once(lambda: python.torch(program, self._host))
+
+    def _add_libraries(
+        self, chosen: _Chosen, std: int | None, preset: Override, settings: Override
+    ) -> None:
+        matrix, host, cell = self._matrix, self._host, self._cell
+        assert self._toolchain
+        needed, cuda = self._rules.needed(self._facts), self._toolchain.cuda
+
+        def common() -> Part:
+            torch = self._torch()
+            notes = (*map(str, matrix.needs.inferred), *self._rules.idle_axes(cell))
+            part = python.interpreter(matrix.project.python) + Part(notes=notes)
+            return part + torch.part if torch else part
+
+        def fits() -> tuple[bool, bool]:
+            on_host = [part for part in self._parts if not part.of_backend]
+            defines = layers.defines(preset, on_host, settings)
+            compiler = chosen.choice.compiler
+            return googletest.needs_building(compiler, defines), not chosen.choice.has_own_sysroot(
+                host
+            )
+
+        def libraries() -> tuple[Part, ...]:
+            declared = list(dependencies.parts(needed, matrix.project.python, cuda, host))
+            use, names = matrix.needs.googletest, {each.name.lower() for each in needed}
+            if names & {"gtest", "googletest"} or (from_source and not use):
+                return tuple(declared)
+            framework = googletest.part(
+                std,
+                {**preset.defines, **preset.env, **settings.defines, **settings.env},
+                [prefix for part in declared for prefix in part.prefixes],
+                host,
+                sees_system=sees_system,
+                from_source=from_source,
+                by_name=use == "name",
+            )
+            # First, since a dependency that is built from source may need it.
+            return (framework, *declared)
+
+        given = (id(settings), id(needed))
+        self._parts.append(self._once(common, id(needed), *cell.axes))
+        from_source, sees_system = self._once(fits, chosen, given, cell.value("stdlib"))
+        self._parts += self._once(libraries, std, given, cuda, from_source, sees_system)
+
+
+_NO_PRESET = Override()
+
+
+def _described(
+    choice: Choice, cc: Path | None = None, request: CompilerRequest | None = None
+) -> _Chosen:
+    compiler = choice.compiler
+    family, version = compiler.family.name, compiler.version
+    toolchain = Toolchain(compiler=family, version=version, cxx=_text(compiler.cxx), cc=_text(cc))
+    return _Chosen(
+        choice, toolchain, Fact(request.name.lower() if request else "", family, version)
+    )
+
+
+def _on(backend: str, cell: Cell) -> Cell:
+    is_same = backend == cell.value("backend")
+    return cell if is_same else replace(cell, axes={**cell.axes, "backend": backend})
+
+
+def _allows_any_host_compiler(settings: Override) -> bool:
+    env = {**os.environ, **settings.env}
+    given = [env.get(name, "") for name in ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
+    given += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
+    return "-allow-unsupported-compiler" in " ".join(given)
 
 
 def _text(path: Path | None) -> str | None:
     return str(path) if path else None
-
-
-def _compiler_parts(choice: Choice, cc: Path | None) -> list[Part]:
-    cxx = choice.compiler.cxx
-    if not cxx:
-        assert choice.bundle
-        return [Part(installs=(choice.bundle,))]
-    # The variables are for nested builds, which do not see the defines.
-    parts = [
-        Part(defines={"CMAKE_CXX_COMPILER": str(cxx)}, env={"CXX": str(cxx)}),
-        Part(defines={"CMAKE_C_COMPILER": str(cc)}, env={"CC": str(cc)})
-        if cc
-        else Part(notes=(f"no C compiler matches {cxx}; set CC to one if the project has C",)),
-        choice.compiler.family.quirks(cxx),
-    ]
-    if choice.bundle:
-        prefix = choice.bundle.prefix
-        # Older clangs do not lead their programs to their own runtime libraries, and CMake does
-        # not look for librt and its like in a sysroot that it was not told of.
-        parts += [Part(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",), uses=(prefix,))]
-        for sysroot in own_sysroots(prefix):
-            parts += [
-                Part(search={"CMAKE_LIBRARY_PATH": sysroot / "usr/lib"}, lacks=(_SYSTEM_LIBRARIES,))
-            ]
-    return parts
-
-
-def _stdlib_part(cell: Cell, choice: Choice, host: Host) -> Part:
-    compiler = choice.compiler
-    if cell.value("stdlib") != "libc++":
-        return Part()
-    if not compiler.family.libcxx_packages(compiler.version):
-        raise Excluded(f"{compiler.family.name} cannot use libc++")
-    if cell.backend_kind == "cuda":
-        raise Excluded("CUDA's headers refuse libc++")
-    if not choice.bundle and not has_libcxx(compiler, host):
-        raise Unavailable(
-            f"{compiler.cxx} has no libc++. Install that, or name the compiler by version."
-        )
-    flags = ("-stdlib=libc++",)
-    libraries = (f"-L{choice.bundle.prefix / 'lib'}",) if choice.bundle else ()
-    return Part(flags={"CXX": flags}, link_flags=libraries)
-
-
-def _variant_part(cell: Cell, compiler: Compiler) -> Part:
-    defines = {"CMAKE_BUILD_TYPE": cell.value("config")}
-    if cell.value("sanitizer") == "none":
-        return Part(defines=defines)
-    sanitizers = cell.value("sanitizer").split("+")
-    if "thread" in sanitizers and (other := {"address", "leak"}.intersection(sanitizers)):
-        raise Excluded(f"the thread and {min(other)} sanitizers cannot be in one program")
-    flags = compiler.family.sanitizer_flags(sanitizers)
-    return Part(defines=defines, flags={"C": flags, "CXX": flags}, link_flags=flags)

@@ -12,7 +12,7 @@ backend = ["cpu", "cuda-sm90", "cuda-sm90a"]
 
 
 def excluded(matrix):
-    return {c.id for c in matrix.cells if rules.exclusion(matrix, c, written_facts(c))}
+    return {c.id for c in matrix.cells if rules.Rulebook(matrix).exclusion(c, written_facts(c))}
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_version_that_is_too_coarse_waits_for_the_real_one(load):
     (cell,) = matrix.cells
     assert excluded(matrix) == set()
     facts = written_facts(cell) | {"compiler": Fact("gcc11", "gcc", "11.3.0")}
-    assert "below the minimum, 11.4" in rules.exclusion(matrix, cell, facts)
+    assert "below the minimum, 11.4" in rules.Rulebook(matrix).exclusion(cell, facts)
 
 
 def test_later_overrides_win_and_the_command_line_wins_over_all(load):
@@ -79,7 +79,7 @@ def test_later_overrides_win_and_the_command_line_wins_over_all(load):
         defines = { B = 4 }
     """
     matrix = load(text, defines={"D": "flag"})
-    settings = rules.build_settings(matrix, written_facts(matrix.cells[0]))
+    settings = rules.Rulebook(matrix).settings(written_facts(matrix.cells[0]))
     assert settings.defines == {"A": "ON", "B": "3", "C": "x;y", "D": "flag"}
     assert settings.flags == ("-Wall", "-DX=a b", "-O1")
 

@@ -76,7 +76,6 @@ def test_rules_and_standards_see_the_real_version(tmp_path, gcc, plan, matrix_fi
     [
         (["--compiler", "/no/such/g++"], "no program at /no/such/g++"),
         (["--compiler", "msvc"], "msvc cannot build here"),
-        (["--backend", "metal"], "no toolchain for metal"),
         (["--backend", "cuda-sm90", "--axis", "cuda=99"], "CUDA 99 is not on this host"),
     ],
 )

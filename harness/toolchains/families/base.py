@@ -1,11 +1,17 @@
 """What a compiler family must say about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from harness.toolchains.families.dialects import Dialect, Gnu
 from harness.toolchains.parts import Part
+
+if TYPE_CHECKING:
+    from harness.toolchains.compilers import Compiler
+    from harness.toolchains.host import Host
 
 # These compilers also define gcc's or clang's macros, and must not pass as either.
 _IMITATORS = (
@@ -14,9 +20,9 @@ _IMITATORS = (
     "__NVCOMPILER",
     "__NVCC__",
     "__apple_build_version__",
-    "__MINGW32__",
-    "_MSC_VER",
 )
+GNU_VERSION = ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")
+CLANG_VERSION = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,37 +34,63 @@ class HostLibc:
 
 class Family(ABC):
     name: str
-    cxx: str
-    cc: str
-    homes: tuple[str, ...]
-    """Globs for the folders off PATH where distributions put further versions."""
+    drivers: tuple[tuple[str, str], ...]
+    """The names of its C++ and C programs. An installed one has the first that it can."""
+    homes: tuple[str, ...] = ()
+    """Globs for the folders off PATH where its versions are put."""
+    systems: tuple[str, ...] = ("Linux", "Darwin", "Windows")
+    """The hosts that it runs on."""
+    target: str | None = None
+    """The system that it compiles for, if that is not always the host's."""
+    remedy = "put it on PATH or give its path"
+    dialect: Dialect = Gnu()
+    sanitizers: tuple[str, ...] = ("address", "leak", "thread", "undefined")
+    lto_flag = "-flto"
 
     @abstractmethod
     def version(self, macros: Mapping[str, str]) -> str | None:
         """The version, if these are the predefined macros of one of this family."""
 
-    @abstractmethod
-    def packages(self, version: str) -> tuple[str, ...]:
-        """The conda-forge specs of a complete toolchain, the compiler first."""
+    def folders(self, system: str) -> Iterable[Path]:
+        """Where to look besides PATH."""
+        return (folder for home in self.homes for folder in sorted(Path("/").glob(home)))
 
-    @abstractmethod
-    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
-        """The files that make an installed compiler use the host's C library, with their text."""
-
-    def libcxx_packages(self, version: str) -> tuple[str, ...]:
-        """What adds libc++ to `packages`. Nothing, for a family that cannot use it."""
+    def packages(self, version: str, system: str) -> tuple[str, ...]:
+        """The conda-forge specs of a complete toolchain, the compiler first, if there is one."""
         return ()
 
-    def quirks(self, cxx: Path) -> Part:
+    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+        """The files that make an installed compiler use the host's C library, with their text."""
+        return {}
+
+    def libcxx_packages(self, version: str) -> tuple[str, ...]:
+        """What adds libc++ to `packages`. Nothing, for a family that cannot be told to use it."""
+        return ()
+
+    def stdlib(self, system: str) -> str:
+        """The C++ library that it uses unless it is told otherwise."""
+        return "libstdc++"
+
+    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+        """What every build with it needs. It is asked only once the compiler is installed."""
         return Part()
 
-    def sanitizer_flags(self, sanitizers: list[str]) -> tuple[str, ...]:
-        # Where it may recover, UBSan prints its report and lets the case pass.
-        chosen = f"-fsanitize={','.join(sanitizers)}"
-        return (chosen, "-fno-sanitize-recover=all", "-fno-omit-frame-pointer")
+    def lto(self, compiler: "Compiler", host: "Host") -> Part:
+        """What link-time optimisation needs besides the flags, which CMake gives."""
+        return Part()
+
+    def openmp(self, host: "Host") -> Part:
+        return self.dialect.openmp()
+
+    def fast_math(self, on: bool) -> Part:
+        return self.dialect.fast_math(on)
 
 
-def version_from(macros: Mapping[str, str], *names: str) -> str | None:
-    if any(name in macros for name in _IMITATORS) or not all(name in macros for name in names):
+def version_from(
+    macros: Mapping[str, str], names: Iterable[str], *, mark: str | None = None
+) -> str | None:
+    """`mark` is the macro that only this family has, if it is one of those that imitate."""
+    imitating = [name for name in _IMITATORS if name in macros]
+    if imitating != ([mark] if mark else []) or not all(name in macros for name in names):
         return None
     return ".".join(macros[name] for name in names)

@@ -2,24 +2,36 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from harness.model.versions import release, satisfies
 from harness.toolchains.conda import SUBDIR
-from harness.toolchains.families.base import Family, HostLibc, version_from
+from harness.toolchains.families import llvm
+from harness.toolchains.families.base import CLANG_VERSION, Family, HostLibc, version_from
 from harness.toolchains.parts import Part
 from harness.toolchains.tables import TABLES
+
+if TYPE_CHECKING:
+    from harness.toolchains.compilers import Compiler
+    from harness.toolchains.host import Host
 
 
 class Clang(Family):
     name = "clang"
-    cxx = "clang++"
-    cc = "clang"
-    homes = ("usr/lib/llvm-*/bin",)
+    drivers = (("clang++", "clang"),)
+    homes = (
+        "usr/lib/llvm-*/bin",
+        "opt/homebrew/opt/llvm*/bin",
+        "usr/local/opt/llvm*/bin",
+        "Program Files/LLVM/bin",
+    )
 
     def version(self, macros: Mapping[str, str]) -> str | None:
-        return version_from(macros, "__clang_major__", "__clang_minor__", "__clang_patchlevel__")
+        return version_from(macros, CLANG_VERSION)
 
-    def packages(self, version: str) -> tuple[str, ...]:
+    def packages(self, version: str, system: str) -> tuple[str, ...]:
+        if system != "Linux":
+            return (f"clangxx={version}", f"compiler-rt={version}")
         rows = TABLES["libstdcxx_for_clang"].items()
         gcc = next(headers for clangs, headers in rows if satisfies(version, clangs))
         return (
@@ -40,13 +52,26 @@ class Clang(Family):
         general = (prefix / "bin" / f"{triple.name}.cfg" for triple in prefix.glob("*-linux-gnu"))
         return dict.fromkeys([*prefix.glob("bin/*-linux-gnu*.cfg"), *general], flags)
 
-    def quirks(self, cxx: Path) -> Part:
-        # From C++20 on, CMake scans every source for modules, and fails without this program.
-        can_scan = any(cxx.resolve().parent.glob("clang-scan-deps*"))
-        return Part(
-            defines={} if can_scan else {"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"},
-            flags={"CXX": _misplaced_headers(cxx)},
-        )
+    def stdlib(self, system: str) -> str:
+        return {"Darwin": "libc++", "Windows": "Microsoft's STL"}.get(system, "libstdc++")
+
+    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+        assert compiler.cxx
+        return llvm.scanning(compiler.cxx) + Part(flags={"CXX": _misplaced_headers(compiler.cxx)})
+
+    def lto(self, compiler: "Compiler", host: "Host") -> Part:
+        if compiler.system == "Darwin":
+            return Part()
+        programs, part = llvm.tools(compiler, host, "ld.lld", "llvm-ar", "llvm-ranlib")
+        if not programs:
+            return part
+        linker, *archivers = programs
+        defines = {
+            f"CMAKE_{language}_COMPILER_{job}": path.as_posix()
+            for language in ("C", "CXX")
+            for job, path in zip(("AR", "RANLIB"), archivers, strict=True)
+        }
+        return part + Part(defines=defines, link_flags=("-fuse-ld=lld", f"--ld-path={linker}"))
 
 
 def _misplaced_headers(cxx: Path) -> tuple[str, ...]:

@@ -3,22 +3,21 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.toolchains.families.base import Family, HostLibc, version_from
+from harness.toolchains.families.base import GNU_VERSION, Family, HostLibc, version_from
 
 
 class Gcc(Family):
     name = "gcc"
-    cxx = "g++"
-    cc = "gcc"
+    drivers = (("g++", "gcc"),)
     homes = ("opt/rh/gcc-toolset-*/root/usr/bin",)
+    systems = ("Linux", "Darwin")
 
     def version(self, macros: Mapping[str, str]) -> str | None:
-        if "__clang__" in macros:
-            return None
-        return version_from(macros, "__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")
+        is_another = "__clang__" in macros or "__MINGW32__" in macros
+        return None if is_another else version_from(macros, GNU_VERSION)
 
-    def packages(self, version: str) -> tuple[str, ...]:
-        return (f"gxx={version}", "binutils")
+    def packages(self, version: str, system: str) -> tuple[str, ...]:
+        return (f"gxx={version}", "binutils") if system == "Linux" else ()
 
     def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
         flags = f"--sysroot=/ -B{libc.libraries}/ -idirafter {libc.headers}"

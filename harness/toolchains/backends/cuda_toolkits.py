@@ -1,0 +1,97 @@
+"""Chooses a cell's CUDA toolkit: the host's if it has one that fits, else conda-forge's."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from harness.model.versions import release, satisfies
+from harness.toolchains.backends import cuda_components
+from harness.toolchains.backends.base import Equipment
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Excluded, Part, Unavailable
+from harness.toolchains.places import program_in
+from harness.toolchains.tables import TABLES
+
+# `cuda-nvcc` itself would bring a gcc that no cell asked for.
+_PACKAGES = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
+_HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
+_FOLDERS = ("usr/local/cuda-*", "Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*")
+
+
+def choose(
+    wanted: str | None, torch: str | None, components: Collection[str], host: Host
+) -> Equipment:
+    major = torch and torch.partition(".")[0]
+    if wanted and major and not satisfies(wanted, f"=={major}"):
+        raise Excluded(f"torch is built for CUDA {torch}, and does not work with CUDA {wanted}")
+    others = []
+    for toolkit in on_host(host):
+        assert toolkit.version
+        if not (wanted or major) or satisfies(toolkit.version, f"=={wanted or major}"):
+            return toolkit
+        others.append(toolkit.version)
+    if others and not wanted:
+        raise Unavailable(
+            f"torch is built for CUDA {torch}, and the host's toolkit is {others[0]}. "
+            f'Add cuda = "{torch}" under [axes], and that one is installed.'
+        )
+    return _from_conda(wanted or torch or TABLES["default"]["cuda"], components, host)
+
+
+def on_host(host: Host) -> Iterator[Equipment]:
+    """Its default first."""
+    seen = set()
+    for nvcc in _host_programs():
+        if nvcc.resolve() not in seen and (version := _version(nvcc, host)):
+            seen.add(nvcc.resolve())
+            yield Equipment(version=version, program=nvcc)
+
+
+def includes(nvcc: Path, host: Host) -> list[Path]:
+    """It names them before it looks at any host compiler."""
+    output = host.ask(nvcc, "-dryrun", "-E", "-x", "cu", os.devnull).output
+    line = "".join(re.findall(r"^#\$ INCLUDES=(.*)", output, re.MULTILINE))
+    return [Path(folder) for folder in re.findall(r'"-I([^"]+)"', line)]
+
+
+def root(nvcc: Path, host: Host) -> Path:
+    """The folder with both bin/ and include/, which in conda's layout is not the prefix."""
+    roots = [nvcc.resolve().parents[1], *(f.resolve().parent for f in includes(nvcc, host))]
+    return next((each for each in roots if (each / "include/cuda_runtime.h").exists()), roots[0])
+
+
+def _from_conda(wanted: str, components: Collection[str], host: Host) -> Equipment:
+    if host.system not in TABLES["nvcc_families"]:
+        raise Unavailable("CUDA is for Linux and Windows only. Run this cell there.")
+    series = f"cuda-version={'.'.join(wanted.split('.')[:2])}"
+    specs = (*_PACKAGES, *cuda_components.packages(components), series)
+    bundle = host.bundle(name=f"CUDA {wanted}", specs=specs)
+    if not bundle.installed:
+        offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
+        return Equipment(version=offered, parts=(Part(installs=(bundle,)),))
+    nvcc = program_in(bundle.prefix, "nvcc")
+    if not nvcc or not (version := _version(nvcc, host)):
+        raise Unavailable(f"its nvcc does not work. Remove {bundle.prefix} to install it again.")
+    if not satisfies(version, f"=={wanted}"):
+        raise Unavailable(f"CUDA {wanted} is not to be had; the nearest is {version}. Name that.")
+    return Equipment(version=version, program=nvcc, parts=(Part(uses=(bundle.prefix,)),))
+
+
+def _host_programs() -> Iterator[Path]:
+    if named := shutil.which(os.getenv("CUDACXX", "")):
+        yield Path(named).absolute()
+    homes = [Path(os.environ[home]).absolute() for home in _HOMES if os.getenv(home)]
+    yield from filter(None, (program_in(home, "nvcc") for home in homes))
+    on_path = (shutil.which("nvcc", path=folder) for folder in os.get_exec_path())
+    yield from (Path(found).absolute() for found in on_path if found)
+    others = [folder for pattern in _FOLDERS for folder in Path("/").glob(pattern)]
+    others.sort(key=lambda f: release(".".join(re.findall(r"\d+", f.name)) or "0"), reverse=True)
+    usual = [Path("/usr/local/cuda"), Path("/opt/cuda"), *others]
+    yield from filter(None, (program_in(home, "nvcc") for home in usual))
+
+
+def _version(nvcc: Path, host: Host) -> str | None:
+    found = re.search(r"\bV(\d+\.\d+\.\d+)", host.ask(nvcc, "--version").output)
+    return found[1] if found else None

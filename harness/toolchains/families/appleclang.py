@@ -1,0 +1,37 @@
+"""Apple's clang, whose versions are Xcode's and not LLVM's."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from harness.toolchains.families.base import CLANG_VERSION, Family, version_from
+from harness.toolchains.parts import Part, compiling
+
+if TYPE_CHECKING:
+    from harness.toolchains.host import Host
+
+
+class AppleClang(Family):
+    name = "appleclang"
+    drivers = (("clang++", "clang"),)
+    homes = (
+        "Applications/Xcode*.app/Contents/Developer/Toolchains/XcodeDefault.xctoolchain/usr/bin",
+        "Library/Developer/CommandLineTools/usr/bin",
+    )
+    systems = ("Darwin",)
+    remedy = "install Xcode or its command line tools"
+    sanitizers = ("address", "thread", "undefined")
+
+    def version(self, macros: Mapping[str, str]) -> str | None:
+        return version_from(macros, CLANG_VERSION, mark="__apple_build_version__")
+
+    def stdlib(self, system: str) -> str:
+        return "libc++"
+
+    def openmp(self, host: "Host") -> Part:
+        """Its driver refuses -fopenmp, and Apple ships no runtime."""
+        bundle = host.bundle(name="OpenMP", specs=("llvm-openmp",))
+        flags = compiling("-Xclang", "-fopenmp") + Part(link_flags=("-lomp",))
+        if not bundle.installed:
+            host.offer(bundle, "use another compiler")
+            return flags + Part(installs=(bundle,))
+        return flags + Part(uses=(bundle.prefix,)).on_default_paths(bundle.prefix)

@@ -1,0 +1,89 @@
+"""clang with cl's flags, for Microsoft's ABI."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.toolchains.families import llvm, visual_studio
+from harness.toolchains.families.base import CLANG_VERSION, Family, version_from
+from harness.toolchains.families.clang import Clang
+from harness.toolchains.families.dialects import Microsoft
+from harness.toolchains.parts import Lack, Part, Unavailable
+
+if TYPE_CHECKING:
+    from harness.toolchains.compilers import Compiler
+    from harness.toolchains.host import Host
+
+_TOOLS = {"CMAKE_LINKER": "lld-link", "CMAKE_AR": "llvm-lib", "CMAKE_RC_COMPILER": "llvm-rc"}
+_IMPORTS = ("libkernel32.a", "libmsvcrt.a")
+_NO_SDK = (
+    "this host has no Windows SDK, so only code that includes no system header and defines "
+    "mainCRTStartup can be built"
+)
+_NEEDS_SDK = Lack(
+    pattern=r"'(\w+|(std\w+|assert|ctype|errno|malloc|math|string|time|[Ww]indows)\.h)' file not"
+    r" found|undefined symbol: (mainCRTStartup|_DllMainCRTStartup)",
+    reason=f"{_NO_SDK}. Set INCLUDE and LIB to a copy of the SDK, or use mingw.",
+)
+
+
+class ClangCl(Family):
+    name = "clang-cl"
+    drivers = (("clang-cl", "clang-cl"),)
+    homes = Clang.homes
+    target = "Windows"
+    dialect = Microsoft()
+    # Only its driver knows their libraries, and CMake calls the linker itself.
+    sanitizers = ()
+
+    def version(self, macros: Mapping[str, str]) -> str | None:
+        return version_from(macros, CLANG_VERSION) if "_MSC_FULL_VER" in macros else None
+
+    def folders(self, system: str) -> Iterable[Path]:
+        yield from super().folders(system)
+        if system == "Windows":
+            yield from (root / "VC/Tools/Llvm/x64/bin" for root in visual_studio.installations())
+
+    def packages(self, version: str, system: str) -> tuple[str, ...]:
+        return (f"clang={version}", f"lld={version}", f"llvm-tools={version}")
+
+    def stdlib(self, system: str) -> str:
+        return "Microsoft's STL"
+
+    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+        assert compiler.cxx
+        programs, part = llvm.tools(compiler, host, *_TOOLS.values())
+        part += Part(defines=dict(zip(_TOOLS, map(Path.as_posix, programs), strict=False)))
+        part += visual_studio.DEFAULT_FLAGS + llvm.scanning(compiler.cxx)
+        if host.system != "Windows":
+            part += Part(link_flags=("/manifest:no",))
+        if os.getenv("INCLUDE") and os.getenv("LIB"):
+            return part
+        if host.system != "Windows":
+            return part + _without_sdk(host)
+        for folder in visual_studio.toolset_folders():
+            return part + visual_studio.developer_environment(folder)
+        raise Unavailable("clang-cl needs Microsoft's headers. Install the C++ Build Tools.")
+
+
+def _without_sdk(host: "Host") -> Part:
+    """MinGW's import libraries reach the system's DLLs. Its headers are of no use."""
+    part = Part(
+        defines={"CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY"},
+        flags={"C": ("/GS-",), "CXX": ("/GS-",)},
+        link_flags=("/nodefaultlib",),
+        lacks=(_NEEDS_SDK,),
+        notes=(_NO_SDK,),
+    )
+    folder = Path("/usr/x86_64-w64-mingw32/lib")
+    if not (folder / _IMPORTS[0]).exists():
+        bundle = host.bundle(name="MinGW's libraries", specs=("mingw-w64-ucrt-x86_64-crt-git",))
+        if not bundle.installed:
+            host.offer(bundle, "set INCLUDE and LIB to a copy of the Windows SDK")
+            return part + Part(installs=(bundle,))
+        folder = next(bundle.prefix.rglob(_IMPORTS[0])).parent
+        part += Part(uses=(bundle.prefix,))
+    libraries = " ".join(f'"{folder / name}"' for name in _IMPORTS)
+    names = ("CMAKE_C_STANDARD_LIBRARIES", "CMAKE_CXX_STANDARD_LIBRARIES")
+    return part + Part(defines=dict.fromkeys(names, libraries))

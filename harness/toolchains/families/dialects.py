@@ -1,0 +1,96 @@
+"""The two ways in which compilers take flags, and what each makes of a matrix's words."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.toolchains.parts import Part, compiling
+
+_DRAFTS = {"0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26, "latest": 23}
+_STANDARD = re.compile(r"""(?:^|\s|clang:)["']?(?:--?|/)std[= :](?:c|gnu)\+\+(latest|\d\w)""")
+
+
+class Dialect(ABC):
+    name: str
+    """Its column in the table of vector ISAs."""
+    warnings_as_errors: str
+    no_warnings: str
+
+    @abstractmethod
+    def macros_command(self, program: Path, language: str) -> list[str | Path]:
+        """It prints a `define` line for each predefined macro, and no locale translates those."""
+
+    @abstractmethod
+    def link_command(self, program: Path, part: Part, source: str) -> list[str | Path]:
+        """It builds a program, in the working folder, with the part's flags."""
+
+    @abstractmethod
+    def sanitizers(self, names: Sequence[str]) -> Part: ...
+
+    @abstractmethod
+    def fast_math(self, on: bool) -> Part: ...
+
+    @abstractmethod
+    def openmp(self) -> Part: ...
+
+
+class Gnu(Dialect):
+    name = "gnu"
+    warnings_as_errors = "-Werror"
+    no_warnings = "-w"
+
+    def macros_command(self, program: Path, language: str) -> list[str | Path]:
+        return [program, "-x", language, "-dM", "-E", os.devnull]
+
+    def link_command(self, program: Path, part: Part, source: str) -> list[str | Path]:
+        return [program, *part.flags.get("CXX", ()), source, *part.link_flags]
+
+    def sanitizers(self, names: Sequence[str]) -> Part:
+        # Where it may recover, UBSan prints its report and lets the case pass.
+        chosen = f"-fsanitize={','.join(names)}"
+        return compiling(chosen, "-fno-sanitize-recover=all", "-fno-omit-frame-pointer", link=True)
+
+    def fast_math(self, on: bool) -> Part:
+        return compiling("-ffast-math") if on else Part()
+
+    def openmp(self) -> Part:
+        return compiling("-fopenmp", link=True)
+
+
+class Microsoft(Dialect):
+    name = "microsoft"
+    warnings_as_errors = "-WX"
+    no_warnings = "/w"
+
+    def macros_command(self, program: Path, language: str) -> list[str | Path]:
+        # cl cannot list its macros, so a header spells out those that matter.
+        header = Path(__file__).with_name("macros.h")
+        return [program, "/nologo", "/EP", f"/T{'c' if language == 'c' else 'p'}{header}"]
+
+    def link_command(self, program: Path, part: Part, source: str) -> list[str | Path]:
+        # Only compiles: CMake calls the linker itself, in ways that the driver would not.
+        return [program, "/nologo", "/c", *part.flags.get("CXX", ()), source]
+
+    def sanitizers(self, names: Sequence[str]) -> Part:
+        # AddressSanitizer goes with neither Debug's /RTC1 nor incremental linking.
+        flags = (f"/fsanitize={','.join(names)}",)
+        return Part(
+            flags={"C": flags, "CXX": flags},
+            link_flags=("/INCREMENTAL:NO",),
+            defines={"CMAKE_POLICY_DEFAULT_CMP0184": "NEW", "CMAKE_MSVC_RUNTIME_CHECKS": ""},
+        )
+
+    def fast_math(self, on: bool) -> Part:
+        return compiling("/fp:fast") if on else Part()
+
+    def openmp(self) -> Part:
+        return compiling("/openmp")
+
+
+def standard_in(command: str) -> int | None:
+    """The last flag wins. `latest` is what CMake gives MSVC for C++23."""
+    for name in _STANDARD.findall(command)[-1:]:
+        return _DRAFTS.get(name) or (int(name) if name.isdecimal() else None)
+    return None

@@ -1,0 +1,33 @@
+"""The programs around an LLVM compiler, which conda-forge's comes without."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.model.versions import release
+from harness.toolchains.parts import Part
+from harness.toolchains.places import program_in
+
+if TYPE_CHECKING:
+    from harness.toolchains.compilers import Compiler
+    from harness.toolchains.host import Host
+
+
+def scanning(cxx: Path) -> Part:
+    """From C++20 on, CMake scans every source for modules, and fails without the scanner."""
+    can_scan = any(cxx.resolve().parent.glob("clang-scan-deps*"))
+    return Part(defines={} if can_scan else {"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"})
+
+
+def tools(compiler: "Compiler", host: "Host", *names: str) -> tuple[list[Path], Part]:
+    """Those of the compiler's own release. There are none until the part's install is done."""
+    major = release(compiler.version)[0]
+    if compiler.cxx:
+        beside = [program_in(compiler.cxx.resolve().parents[1], name) for name in names]
+        if all(beside):
+            return list(filter(None, beside)), Part()
+    bundle = host.bundle(name=f"lld {major}", specs=(f"lld={major}", f"llvm-tools={major}"))
+    if not bundle.installed:
+        host.offer(bundle, f"install {' and '.join(names)} beside the compiler")
+        return [], Part(installs=(bundle,))
+    found = filter(None, (program_in(bundle.prefix, name) for name in names))
+    return list(found), Part(uses=(bundle.prefix,))

@@ -1,0 +1,41 @@
+"""Tiny builds that settle what no table can. One that works is not tried again."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness.system import probes, process
+from harness.system.process import Outcome
+
+_SECONDS = 120
+_ERROR = re.compile(r"^(?!#).*(error|fatal|cannot).*", re.MULTILINE | re.IGNORECASE)
+
+
+def trial(
+    command: Sequence[str | Path],
+    sources: Mapping[str, str],
+    *,
+    about: Sequence[Path],
+    env: Mapping[str, str],
+    versions: str,
+) -> Outcome:
+    """Runs in a folder that holds the sources.
+
+    `versions` are for the kept answer's sake: a program may be a wrapper that never changes.
+    """
+
+    def ask() -> Outcome:
+        with tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True) as folder:
+            for name, text in sources.items():
+                Path(folder, name).write_text(text, "utf-8")
+            variables = {**os.environ, **env, "LC_ALL": "C"}
+            return process.run(command, cwd=Path(folder), env=variables, timeout=_SECONDS)
+
+    return probes.kept([*command, *sources.values(), versions], about, ask)
+
+
+def first_error(outcome: Outcome) -> str:
+    found = _ERROR.search(outcome.output)
+    return " ".join(found[0].split())[:300] if found else outcome.ending

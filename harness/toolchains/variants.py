@@ -1,0 +1,118 @@
+"""Spells a cell's standard, library, sanitizers and options as its compiler takes them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from harness.matrix.values import STANDARDS
+from harness.model.matrix import BuildOptions
+from harness.model.versions import satisfies
+from harness.toolchains import processor
+from harness.toolchains.choice import Choice, has_libcxx
+from harness.toolchains.compilers import Compiler, host_machine
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Excluded, Lack, Part, Unavailable, compiling, unrunnable
+from harness.toolchains.tables import TABLES
+from harness.toolchains.trials import first_error, trial
+
+_EMPTY_PROGRAM = {"trial.cpp": "int main() {}\n"}
+
+
+def standards(compiler: Compiler) -> list[int]:
+    """Those that it has, or may have if its version is too coarse to tell."""
+    since = TABLES["standards"][compiler.family.name]["since"]
+    known = ((std, since.get(str(std))) for std in STANDARDS)
+    return [
+        s for s, first in known if first and satisfies(compiler.version, f">={first}") is not False
+    ]
+
+
+def standard(compiler: Compiler, std: int, *, is_max: bool) -> Part:
+    if std not in standards(compiler):
+        family = compiler.family.name
+        first = TABLES["standards"][family]["since"].get(str(std))
+        needs = f", which needs {family} {first}" if first else ""
+        raise Excluded(f"{compiler} has no C++{std}{needs}")
+    return Part(
+        defines={"CMAKE_CXX_STANDARD": str(std), "CMAKE_CXX_STANDARD_REQUIRED": "ON"},
+        notes=(f"the highest standard of {compiler} is C++{std}",) if is_max else (),
+    )
+
+
+def library(choice: Choice, wanted: str, host: Host) -> Part:
+    compiler = choice.compiler
+    if wanted in ("default", compiler.stdlib):
+        return Part()
+    can_switch = compiler.family.libcxx_packages(compiler.version) and compiler.system == "Linux"
+    if wanted != "libc++" or not can_switch:
+        raise Excluded(f"{compiler.family.name} cannot use {wanted}")
+    if compiler.cxx and not choice.bundle and not has_libcxx(compiler, host):
+        raise Unavailable(
+            f"{compiler.cxx} has no libc++. Install that, or name the compiler by version."
+        )
+    libraries = (f"-L{choice.bundle.prefix / 'lib'}",) if choice.bundle else ()
+    return Part(flags={"CXX": ("-stdlib=libc++",)}, link_flags=libraries)
+
+
+def sanitizers(compiler: Compiler, value: str) -> Part:
+    if value == "none":
+        return Part()
+    names = value.split("+")
+    if "thread" in names and (other := {"address", "leak"}.intersection(names)):
+        raise Excluded(f"the thread and {min(other)} sanitizers cannot be in one program")
+    if lacking := [name for name in names if name not in compiler.family.sanitizers]:
+        raise Excluded(f"{compiler.family.name} has no {lacking[0]} sanitizer that CMake can link")
+    return compiler.family.dialect.sanitizers(names)
+
+
+def options(compiler: Compiler, chosen: BuildOptions, host: Host) -> Part:
+    family, part = compiler.family, Part()
+    if chosen.openmp:
+        part += family.openmp(host)
+    if chosen.fast_math is not None:
+        part += family.fast_math(chosen.fast_math)
+    if chosen.vector_isa:
+        part += _vector_isa(compiler, chosen.vector_isa, host)
+    part = replace(part, marks=tuple(f for f in part.flags.get("CXX", ()) if f != "-isystem"))
+    # CMake spells these two, and so keeps them from its own checks, which they would fail.
+    if chosen.warnings_as_errors:
+        defines = {"CMAKE_COMPILE_WARNING_AS_ERROR": "ON"}
+        part += Part(defines=defines, marks=(family.dialect.warnings_as_errors,))
+    if chosen.lto:
+        defines = {
+            "CMAKE_INTERPROCEDURAL_OPTIMIZATION": "ON",
+            "CMAKE_POLICY_DEFAULT_CMP0069": "NEW",
+        }
+        part += Part(defines=defines, marks=(family.lto_flag,)) + family.lto(compiler, host)
+    return part
+
+
+def _vector_isa(compiler: Compiler, name: str, host: Host) -> Part:
+    isa, machine = TABLES["vector_isas"][name], compiler.machine or host_machine()
+    if isa["machine"] != machine:
+        raise Unavailable(
+            f"{name} is for {isa['machine']}, and {compiler} compiles for {machine}. "
+            "Run this cell on such a host, or give the path of a cross compiler."
+        )
+    if (flags := isa.get(compiler.family.name, isa.get(compiler.family.dialect.name))) is None:
+        raise Excluded(f"{compiler.family.name} has no flag for {name}")
+    if machine != host_machine() or processor.has(isa, host):
+        return compiling(*flags)
+    tool = Lack(
+        pattern=r"(?i)illegal instruction",
+        reason=f"its build runs a program that needs {name}. Run it on a processor that has that.",
+    )
+    lacking = unrunnable(f"needs {name}, which this processor lacks")
+    return compiling(*flags) + lacking + Part(lacks=(tool,))
+
+
+def check(compiler: Compiler, part: Part, env: Mapping[str, str], what: str) -> None:
+    """A compiler may lack a runtime library, or be too old for a flag. `what` names the variant."""
+    if not compiler.cxx or part.installs:
+        return
+    command = compiler.family.dialect.link_command(compiler.cxx, part, *_EMPTY_PROGRAM)
+    outcome = trial(command, _EMPTY_PROGRAM, about=[compiler.cxx], env=env, versions=str(compiler))
+    if not outcome.ok:
+        raise Unavailable(
+            f"{compiler.cxx} cannot build a program with {what} ({first_error(outcome)}). "
+            "Install what it lacks, or use another compiler."
+        )

@@ -1,0 +1,104 @@
+"""Runs Windows programs on other systems, in a Wine prefix of the harness's own."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+from harness.model.errors import HostError
+from harness.system import process
+from harness.toolchains.downloads import Download
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Part, unrunnable
+
+# Debian's `wine` is a script around the second.
+_PROGRAMS = ("wine64", "/usr/lib/wine/wine64", "wine")
+# No chatter, no downloads, no debugger's window after a crash, and no entries in the user's menus.
+_QUIET = {
+    "WINEDEBUG": "-all",
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
+}
+_START_SECONDS = 300
+
+
+def find(host: Host) -> tuple[Path, str] | None:
+    """The program, and its version."""
+    for found in filter(None, map(shutil.which, [os.getenv("WINELOADER") or "", *_PROGRAMS])):
+        if version := re.search(r"^wine-(\d[\w.-]*)", host.ask(found, "--version").output, re.M):
+            return Path(found).absolute(), version[1]
+    return None
+
+
+def part(host: Host) -> Part:
+    if not (found := find(host)):
+        return unrunnable("needs Wine, which is not on this host")
+    program, version = found
+    # Debian's Wine meets its server under TMPDIR, and every test has one of its own.
+    command = [shutil.which("env") or "/usr/bin/env", "TMPDIR=/tmp", str(program)]
+    prefix = Download(
+        name="Wine's files", identity=version, origin=str(program), filler=partial(_boot, command)
+    )
+    env = {**_QUIET, "WINEPREFIX": str(prefix.prefix)}
+    return Part(
+        defines={"CMAKE_CROSSCOMPILING_EMULATOR": ";".join(command)},
+        env=env,
+        installs=() if prefix.installed else (prefix,),
+        uses=(prefix.prefix,),
+        services=(partial(_awake, command, env),),
+        notes=(f"its programs run under Wine {version}",),
+    )
+
+
+def _boot(command: list[str], scratch: Path, stop: Event) -> Path:
+    prefix = scratch / "prefix"
+    env = {**os.environ, **_QUIET, "WINEPREFIX": str(prefix)}
+    boot = partial(process.run, env=env, stop=stop, timeout=_START_SECONDS)
+    outcome = boot([*command, "wineboot", "--init"])
+    # The server writes the registry as it ends.
+    server = Path(command[-1]).with_name("wineserver")
+    boot([*command[:-1], server if server.exists() else "wineserver", "--wait"])
+    if not outcome.ok or not (prefix / "system.reg").exists():
+        raise HostError(_failure(command, outcome))
+    return prefix
+
+
+@contextmanager
+def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[None]:
+    """Keeps Wine's server and services up, which saves a second at each start of a program.
+
+    Were a test to start them, they would be killed as its strays, under other cells' tests. So an
+    idle program does. It reads a pipe that we hold, and so ends with us even if we are killed.
+    """
+    assert sys.platform != "win32"
+    ready = Event()
+    with ExitStack() as held:
+        folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="harness-")))
+        thread, over = held.enter_context(ThreadPoolExecutor(1)), Event()
+        os.mkfifo(folder / "pipe")
+        held.callback(over.set)
+        held.callback(os.close, os.open(folder / "pipe", os.O_RDWR))
+        idle = thread.submit(
+            process.run,
+            [*command, "cmd", "/c", "echo ready& type pipe"],
+            cwd=folder,
+            env={**os.environ, **env},
+            on_line=lambda line: ready.set() if line.startswith("ready") else None,
+            stop=over,
+            linger=True,
+        )
+        while not (ready.wait(process.POLL_SECONDS) or stop.is_set()):
+            if idle.done():
+                raise HostError(_failure(command, idle.result()))
+        yield
+
+
+def _failure(command: list[str], outcome: process.Outcome) -> str:
+    said = outcome.output.strip().rpartition("\n")[2] or outcome.ending
+    return f"{command[-1]} does not start ({said}). Repair Wine, or name another in WINELOADER."
