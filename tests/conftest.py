@@ -10,7 +10,17 @@ import pytest
 
 from harness import load_matrix
 from harness.toolchains import conda
-from support import FIXTURES, run, write
+from needs import NEEDS
+from support import FIXTURES, needs_linux, run, skip_by, write
+
+_FROM_CONDA = needs_linux("conda-forge's builds for Linux")
+
+
+def pytest_collection_modifyitems(items):
+    for mark, *starts in NEEDS:
+        for item in items:
+            if item.nodeid.removeprefix("tests/").startswith(tuple(starts)):
+                item.add_marker(mark)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +30,7 @@ def _plain_environment():
 
 
 def _toolchain(tmp_path_factory, compiler):
+    skip_by(_FROM_CONDA)
     scratch = tmp_path_factory.mktemp(compiler)
     result = run(scratch, "--source", FIXTURES / "calc", "--compiler", compiler)
     assert result.code == 0, result.output
@@ -40,6 +51,7 @@ def clang(tmp_path_factory):
 @pytest.fixture(scope="session")
 def installed():
     """Gives the prefix of a conda-forge package, which it installs in the cache if need be."""
+    skip_by(_FROM_CONDA)
 
     def prefix(spec):
         bundle = conda.Bundle(name=spec, specs=(spec,))

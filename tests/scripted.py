@@ -4,7 +4,19 @@ import subprocess
 import textwrap
 from dataclasses import dataclass
 
-from support import FIXTURES, HARNESS, Finished, environment, project, run, show, wait_for, write
+from support import (
+    FIXTURES,
+    HARNESS,
+    Finished,
+    environment,
+    needs_posix,
+    project,
+    run,
+    show,
+    skip_by,
+    wait_for,
+    write,
+)
 
 SOURCE = FIXTURES / "scripted" / "scripted.cpp"
 
@@ -20,6 +32,7 @@ class Start:
 class Scripted:
     def __init__(self, folder, cmake="", *, register=True, before="", **scripts):
         """Each keyword is a binary. Unless `register` is false, each is one CTest test."""
+        skip_by(needs_posix("fork and flock in its C++"))
         self.folder = folder
         self.scripts = folder / "scripts"
         self.write(**scripts)

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -73,6 +74,8 @@ def wrapper(path, program, *flags):
 
 def project(folder, body, **sources):
     """A small CMake project. Keyword arguments are C++ files."""
+    if tool := re.search(r"COMMAND (sh|true|false|touch|test|rm|cp|env|make|sleep)\b", body):
+        skip_by(needs_posix(f"the program {tool[1]}"))
     head = "cmake_minimum_required(VERSION 3.22)\nproject(small CXX)\nenable_testing()\n"
     write(folder / "CMakeLists.txt", head + textwrap.dedent(body))
     for name, text in sources.items():

@@ -42,8 +42,9 @@ def packages(*specs, then=lambda prefix: None, key=()):
 
 
 def python():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    wanted = [*project["dependencies"], *_ONLY_ON_WINDOWS]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    wanted = [*project["project"]["dependencies"], *project["dependency-groups"]["test"]]
+    wanted += _ONLY_ON_WINDOWS
 
     def add_wheels(prefix):
         with tempfile.TemporaryDirectory() as wheels:

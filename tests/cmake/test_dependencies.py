@@ -5,6 +5,7 @@ import sys
 import tarfile
 import threading
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -29,7 +30,7 @@ def packed(tmp_path, answer, kind="gztar"):
     write(prefix(tmp_path / answer / "top", answer) / "origin", str(tmp_path))
     file = shutil.make_archive(tmp_path / "served" / answer, kind, tmp_path / answer)
     with open(file, "rb") as content:  # noqa: PTH123
-        return file.rpartition("/")[2], hashlib.file_digest(content, "sha256").hexdigest()
+        return Path(file).name, hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def requests(tmp_path):

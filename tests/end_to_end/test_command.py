@@ -120,10 +120,8 @@ def test_secrets_reach_no_file_of_the_run(tmp_path):
     assert "Put it back first" in result.output
 
 
-@pytest.mark.parametrize(
-    ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 143)]
-)
-def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, number, code):
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 143)])
+def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, name, code):
     pid = tmp_path / "pid"
     body = f"""
         add_test(NAME quick COMMAND true)
@@ -132,6 +130,7 @@ def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, 
     """
     source = project(tmp_path / "source", body)
     command = [*HARNESS, "run", "--source", source, "--work", tmp_path / "work"]
+    number = getattr(signal, name)
     heed = partial(signal.signal, number, signal.SIG_DFL)  # The tests may be run under nohup.
     with subprocess.Popen(command, cwd=tmp_path, preexec_fn=heed) as running:
         wait_for(lambda: pid.exists() and pid.read_text())

@@ -21,3 +21,14 @@ def passes_in(*paths, **variables):
 
 def test_processes_locks_and_slots():
     assert passes_in("tests/system") >= 50
+
+
+def test_what_needs_no_compiler():
+    folders = [f"tests/{name}" for name in ("model", "record", "report", "matrix")]
+    files = ["cmake/test_survey.py", "cmake/test_diagnostics.py", "testing/test_launchers.py"]
+    assert passes_in(*folders, *(f"tests/{file}" for file in files)) >= 150
+
+
+def test_whole_runs_with_the_windows_builds_of_cmake_ninja_and_mingw():
+    programs = wine.on_z(wine.packages("m2w64-gcc") / "Library/mingw-w64/bin")
+    assert passes_in("tests/end_to_end/test_hosts.py", WINEPATH=programs) >= 3

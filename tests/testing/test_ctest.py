@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -204,7 +205,7 @@ def test_environment_modifications_follow_the_environment():
     test = binary(ENVIRONMENT=["A=1=1"], ENVIRONMENT_MODIFICATION=changes)
     assert properties.environment(test, {"P": "/bin", "GONE": "x"}) == {
         "A": "1=1",
-        "P": "/x:/bin",
+        "P": f"/x{os.pathsep}/bin",
         "S": "!",
     }
 

@@ -6,7 +6,8 @@ from support import project, run, write
 
 LIBRARY = """
     add_library(native MODULE native.cpp)
-    set_target_properties(native PROPERTIES LIBRARY_OUTPUT_DIRECTORY out)
+    set_target_properties(native PROPERTIES LIBRARY_OUTPUT_DIRECTORY out
+      PREFIX lib SUFFIX .so WINDOWS_EXPORT_ALL_SYMBOLS ON)
     file(WRITE ${CMAKE_BINARY_DIR}/out/built.py
       "import ctypes\\nnative = ctypes.CDLL('${CMAKE_BINARY_DIR}/out/libnative.so')\\n")
 """

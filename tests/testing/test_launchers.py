@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from harness.system import process
+from harness.testing import launchers
+from support import python
+
+
+@pytest.mark.parametrize(("status", "seen_by_launcher"), [(1, 0), (7, 7)])
+def test_each_rank_gets_its_own_arguments_and_leaves_its_status(tmp_path, status, seen_by_launcher):
+    folders = [tmp_path / "0", tmp_path / "1"]
+    for folder in folders:
+        folder.mkdir()
+    env = {**os.environ, "PMI_RANK": "1", "DYLD_LIBRARY_PATH": "/kept"}
+    wrapper = launchers.by_rank(folders, [["zero"], ["one", "caf\xe9 *"]], env)
+    rank = python(f"print(ascii(sys.argv[1:]), os.getenv('DYLD_LIBRARY_PATH')); sys.exit({status})")
+    outcome = process.run([*wrapper, *rank], env=env)
+    assert (outcome.output, outcome.code) == ("['one', 'caf\\xe9 *'] /kept\n", seen_by_launcher)
+    assert list(map(launchers.rank_code, folders)) == [None, status]
+
+
+def test_a_checker_is_known_by_its_name_on_windows_too():
+    assert "--error-exitcode=86" in launchers.made_strict(["compute-sanitizer.exe"])
