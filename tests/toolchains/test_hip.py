@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -152,12 +153,16 @@ def test_rocm_in_amds_layout_is_found_through_rocm_path(tmp_path, matrix_file):
         ["gcc11", "--std", 17, "--backend", "hip-gfx942"],
         ["gcc14", "--std", 20, "--axis", "sanitizer=address"],
         ["clang19", "--std", 23, "--axis", "stdlib=libc++"],
+        ["clang19", "--std", 17, "--axis", "sanitizer=address"],
     ],
-    ids=["gcc11", "gcc14-address", "clang19-libc++"],
+    ids=["gcc11", "gcc14-address", "clang19-libc++", "clang19-address"],
 )
 def test_hip_has_the_cells_standard_and_library(tmp_path, matrix_file, axes):
     result = run(tmp_path, matrix_file(RULES, FIXTURES / "offload"), *ON, "--compiler", *axes)
     assert result.verdicts.get(("agree", None)) == "passed", result.output
+    if "sanitizer=address" in axes:
+        (binary,) = (tmp_path / "work").rglob("agree")
+        assert b"heap-buffer-overflow" in subprocess.run([binary, "x"], capture_output=True).stderr
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
 
 _HOST_COMPILERS = ("gcc", "clang", "icx")
+_GCC_SANITIZERS = "asan;lsan;tsan;ubsan"
 _DRAFT_NAMES = {20: "2a", 23: "2b", 26: "2c"}
 # The standard headers are those that an old clang most often fails to read in a new library.
 _HEADERS = ("hip/hip_runtime.h", "algorithm", "chrono", "memory", "string", "vector")
@@ -91,11 +92,20 @@ def _library(cell: Cell, compiler: Compiler, host: Host) -> Part:
     search = host.ask(compiler.cxx, *libcxx, "-v", "-E", "-x", "c++", os.devnull).output
     folders = re.findall(r"^ (/.*/c\+\+(?:/.*)?)$", search.partition("#include <")[2], re.MULTILINE)
     headers = [f"-stdlib++-isystem{os.path.realpath(folder)}" for folder in folders]
-    # CMake gives these flags to the linker too.
-    quiet = ("--start-no-unused-arguments", *libcxx, *headers, "--end-no-unused-arguments")
-    file = Path(host.ask(compiler.cxx, "-print-file-name=libstdc++.so").output.strip())
-    linking = (f"-L{file.parent.resolve()}",) if file.is_absolute() and not libcxx else ()
-    return Part(flags={"HIP": quiet}, link_flags=linking)
+    name = "libc++.so" if libcxx else "libstdc++.so"
+    file = Path(host.ask(compiler.cxx, f"-print-file-name={name}").output.strip())
+    linking = [f"-L{file.parent.resolve()}"] if file.is_absolute() else []
+    # CMake gives the same flags to compile and to link.
+    flags = (
+        "--start-no-unused-arguments",
+        *libcxx,
+        *headers,
+        *linking,
+        "--end-no-unused-arguments",
+    )
+    # A program may have only one runtime for sanitizers, and the HIP compiler links its own.
+    theirs = {f"CMAKE_{x}_IMPLICIT_LINK_LIBRARIES_EXCLUDE": _GCC_SANITIZERS for x in ("C", "CXX")}
+    return Part(flags={"HIP": flags}, env=theirs)
 
 
 def _with_compiler(job: _Job, host: Host) -> Equipment:
