@@ -134,7 +134,7 @@ def _from_conda(job: _Job, why: str, host: Host) -> Equipment:
         )
     bundle = host.bundle(
         name=title,
-        specs=(*family.packages(table["clang"]), *table["packages"]),
+        specs=(*family.packages(table["clang"], host.system), *table["packages"]),
         finish=partial(hosting.adopt, family, host.libc) if host.libc else None,
     )
     note = f"{why}, so conda-forge's {title} is used, with that runtime"

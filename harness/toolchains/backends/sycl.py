@@ -11,12 +11,17 @@ from harness.toolchains import layers
 from harness.toolchains.backends import sycl_devices, sycl_sources
 from harness.toolchains.backends.base import Backend, Demands, Equipment
 from harness.toolchains.compilers import Compiler
+from harness.toolchains.families import FAMILIES
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
 
+_FAMILIES = ("icx", "clang")
 _FLAG = r"-fsycl(?![\w-])"
-ASKS_FOR_IT = rf"{_FLAG}|find_package\(Intel(SYCL|DPCPP)\b|add_sycl_to_target\("
+ASKS_FOR_IT = (
+    rf"(?m)^(?!(option|message|if|elseif|check_\w+)\().*{_FLAG}"
+    r"|find_package\(Intel(SYCL|DPCPP)\b|add_sycl_to_target\("
+)
 """Matches a CMake command by which a project turns SYCL on."""
 # What the runtime loads from other parts of oneAPI, which setvars.sh would put on the path.
 _COMPONENTS = ("tbb", "tcm", "umf")
@@ -30,6 +35,8 @@ class Sycl(Backend):
         self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
     ) -> Equipment:
         _require_sycl(compiler, host)
+        if host.system != "Linux":
+            raise Unavailable("the harness builds SYCL only on Linux. Run this cell there.")
         if std and std < 17:
             raise Excluded(f"SYCL needs C++17, and this cell has C++{std}")
         if cell.value("stdlib") == "libc++":
@@ -43,7 +50,7 @@ class Sycl(Backend):
         return Equipment(version=compiler.version, program=compiler.cxx, parts=parts)
 
     def toolkits(self, host: Host) -> list[Equipment]:
-        found = host.compilers.newest_first
+        found = (each for name in _FAMILIES for each in host.compilers.of(FAMILIES[name]))
         return [Equipment(version=c.version, program=c.cxx) for c in found if not _fault(c, host)]
 
     def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
@@ -68,9 +75,9 @@ def _require_sycl(compiler: Compiler, host: Host) -> None:
 
 def _fault(compiler: Compiler, host: Host) -> str | None:
     family = compiler.family.name
-    if family == "icx" and (not compiler.cxx or host.system == "Windows"):
+    if family == "icx" and not compiler.cxx:
         return None
-    if family not in ("icx", "clang") or not compiler.cxx:
+    if family not in _FAMILIES or not compiler.cxx:
         return "it is not built with SYCL"
     # Any clang accepts the flag. Only one with a runtime has the headers.
     flags = ["-fsycl", "-include", "sycl/version.hpp", "-M", "-x", "c++", os.devnull]
@@ -81,16 +88,13 @@ def _fault(compiler: Compiler, host: Host) -> str | None:
 
 def _runtime(cxx: Path, host: Host) -> Iterator[Part]:
     """Leads programs to the runtime's libraries, with no script to source first."""
-    if host.system == "Windows":
-        folder, variable, libraries = cxx.parent, "PATH", "bin"
-    else:
-        said = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
-        folder = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
-        variable, libraries = "LD_LIBRARY_PATH", "lib"
-        yield Part(link_flags=(f"-Wl,-rpath,{folder}",))
-    if folder.parent.parent.name == "compiler":
-        others = (folder.parents[2] / name / "latest" / libraries for name in _COMPONENTS)
-        yield from (Part(search={variable: each}) for each in (folder, *others) if each.is_dir())
+    said = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
+    folder = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
+    yield Part(link_flags=(f"-Wl,-rpath,{folder}",))
+    if folder.match("compiler/*/lib"):
+        others = (folder.parents[2] / name / "latest/lib" for name in _COMPONENTS)
+        for each in filter(Path.is_dir, (folder, *others)):
+            yield Part(search={"LD_LIBRARY_PATH": each})
 
 
 def _some_device(cxx: Path, runtime: Sequence[Part], host: Host) -> Part:
@@ -99,7 +103,7 @@ def _some_device(cxx: Path, runtime: Sequence[Part], host: Host) -> Part:
     env.pop(sycl_devices.SELECTOR, None)
     if not sycl_devices.lister(env):
         return Part(notes=(f"there is no sycl-ls beside {cxx} or on PATH to find devices with",))
-    if host.system != "Linux" or sycl_devices.visible(env):
+    if sycl_devices.visible(env):
         return Part()
     specs = (TABLES["sycl_runtime"]["package"],)
     bundle = host.bundle(name="OpenCL for CPUs", specs=specs, optional=True)
