@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.cmake import cuda_use, graph, variables
+from harness.cmake import device_use, graph, variables
 from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.ownership import Ownership
 from harness.cmake.survey import Survey
@@ -224,13 +224,13 @@ def _device_code(
         for unit in built_with(other)[:1]:
             yield Deviation(
                 f"a {ours.kind} cell compiles device code ({unit.path.name} in {unit.target}). "
-                + cuda_use.way_off(survey, cell, other)
+                + device_use.way_off(survey, cell, other)
             )
     if ours.kind != "cpu":
         yield Deviation(
             f"the project compiles no {ours.title} source in this cell. "
-            + cuda_use.way_on(survey, ours),
-            fatal=not cuda_use.uses_toolkit(project, ours),
+            + device_use.way_on(survey, ours),
+            fatal=not device_use.uses_toolkit(project, ours),
         )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.cmake import additions, dependencies, left_out
 from harness.cmake.audit import Deviation, audit, audit_nested
 from harness.cmake.build import Built, Observer, build, cache_variables
-from harness.cmake.cuda_use import needs_a_gpu_backend
+from harness.cmake.device_use import needs_a_gpu_backend
 from harness.cmake.fileapi import Configured
 from harness.cmake.preparation import Preparation
 from harness.cmake.tree import Tree, claim, default_work_folder

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cmake import inference
-from harness.cmake.cuda_use import always_uses, switch_for
+from harness.cmake.device_use import always_uses, switch_for
 from harness.cmake.survey import Survey, survey
 from harness.engine.context import Options
 from harness.engine.planning import plan_on
