@@ -30,7 +30,8 @@ _START_SECONDS = 300
 
 def find(host: Host) -> tuple[Path, str] | None:
     """The program, and its version."""
-    for found in filter(None, map(shutil.which, [os.getenv("WINELOADER") or "", *_PROGRAMS])):
+    named = os.getenv("WINELOADER")
+    for found in filter(None, map(shutil.which, [named] if named else _PROGRAMS)):
         if version := re.search(r"^wine-(\d[\w.-]*)", host.ask(found, "--version").output, re.M):
             return Path(found).absolute(), version[1]
     return None

@@ -1,5 +1,6 @@
 """GoogleTest."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -42,7 +43,8 @@ class GoogleTest(Linked):
 
     def list_cases(self, launch: Launch) -> Listing | None:
         whole = replace(launch, env=_unsharded(launch.env))
-        whole(lambda folder: ["--gtest_list_tests", f"--gtest_output=json:{folder}/cases.json"])
+        output = f"--gtest_output=json:{_drive(launch)}"
+        whole(lambda folder: ["--gtest_list_tests", f"{output}{folder}/cases.json"])
         names = gtest_report.names(launch.folders()[0] / "cases.json")
         if names is None:
             return None
@@ -57,7 +59,7 @@ class GoogleTest(Linked):
         return Listing(names[index::total], [] if index else disabled)
 
     def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
-        return Stream(folder, batch)
+        return Stream(folder, batch, drive=_drive(launch), listen=not _is_for_windows(launch))
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         if not batch.everything:
@@ -83,9 +85,19 @@ class GoogleTest(Linked):
             return super().run_whole(launch)
         if trace.began and not (trace.finished or running.exists()):
             return Trace(ending=trace.ending)
+        trace.began |= running.exists()
         # A program that clears its environment runs unheard.
         trace.silent = not trace.began and "[==========]" not in trace.outcome.output
         return trace
+
+
+def _is_for_windows(launch: Launch) -> bool:
+    return launch.command[0].lower().endswith(".exe")
+
+
+def _drive(launch: Launch) -> str:
+    """Wine's for the root. Without one, GoogleTest takes a path to be relative."""
+    return "Z:" if _is_for_windows(launch) and os.name != "nt" else ""
 
 
 def _is_spoilt_by_the_stream(trace: Trace) -> bool:

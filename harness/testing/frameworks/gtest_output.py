@@ -16,6 +16,8 @@ class Sections:
     def __init__(self, cases: Iterable[str]) -> None:
         self.latest: str | None = None
         """The case that the output shows to have started last."""
+        self.is_inside = False
+        """Whether the output, once finished, shows no end of that case."""
         self._awaited = set(cases)
         self._rest = b""
         self._open: Ends | None = None
@@ -24,6 +26,8 @@ class Sections:
 
     def add(self, chunk: bytes) -> None:
         data = self._rest + chunk
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n")
         whole = max(data.rfind(b"\n") + 1, len(data) - _LONGEST_MARKER)
         self._rest = data[whole:]
         start = 0
@@ -44,10 +48,12 @@ class Sections:
             ends, self._open = self._open or Ends(KEPT_BYTES), None
             ends.add(text)
             text = ends.content()
+        self.is_inside = False
         if not self.latest or (text.startswith(b"[       OK ]") and text.count(b"\n") == 1):
             return
         name = self.latest.encode()
         own = [end for end in _END.finditer(text) if name in end[2]]
+        self.is_inside = not own
         passed = own and b"OK" in own[-1][1]
         kept = Ends(_KEPT_OF_A_PASS if passed or self._room < 0 else KEPT_BYTES)
         kept.add(text[: own[-1].start()] if own else text)

@@ -2,6 +2,9 @@
 
 The stream does not tell a skip from a failure. A suite's own result often does, and the report
 file does if the process lived to write it. What is still open after that is `unsure`.
+
+On Windows there is no stream. The report file gives the verdicts there, and the output only names
+the case that a process died in.
 """
 
 import os
@@ -28,8 +31,9 @@ _PART = re.compile(rb"file=([^&]*)&line=(-?\d+)&message=(.*)", re.DOTALL)
 _MILLISECONDS = re.compile(rb"(\d+)ms$")
 _MOST_MESSAGES = 20
 _LONGEST_MESSAGE = 16_000
-# One argument holds 128 KiB.
+# One argument holds 128 KiB, and on Windows all of them together 32.
 _LONGEST_FILTER = 100_000
+_LONGEST_WITHOUT_STREAM = 24_000
 # A filter has no way to escape its own punctuation.
 _WILDCARDS = str.maketrans({"-": "?", ":": "?", "*": "?", "\n": "?", "\ufffd": "*"})
 
@@ -47,9 +51,17 @@ class _Scope:
 
 class Stream(Witness):
     def __init__(
-        self, folder: Path, batch: Batch, *, listen: bool = True, by_flags: bool = True
+        self,
+        folder: Path,
+        batch: Batch,
+        *,
+        drive: str = "",
+        listen: bool = True,
+        by_flags: bool = True,
     ) -> None:
+        """`drive` comes before a path for the process to find it."""
         super().__init__(folder, batch)
+        self._place = f"{drive}{folder}"
         self._by_flags = by_flags
         self._listener = socket.create_server(("127.0.0.1", 0)) if listen else None
         if self._listener:
@@ -70,18 +82,23 @@ class Stream(Witness):
     def arguments(self) -> list[str]:
         if not self._by_flags:
             return []
-        flags = [f"--gtest_output=json:{self.folder}/report.json"]
+        flags = [f"--gtest_output=json:{self._place}/report.json"]
         flags += [f"--gtest_stream_result_to={self.address}"]
         if self.batch.everything or self.batch.shard:
             return flags
         chosen = "--gtest_filter=" + ":".join(c.translate(_WILDCARDS) for c in self.batch.cases)
-        if len(encoded := os.fsencode(chosen)) > _LONGEST_FILTER:
+        longest = _LONGEST_FILTER if self._listener else _LONGEST_WITHOUT_STREAM
+        if len(encoded := os.fsencode(chosen)) > longest:
             (self.folder / "flags").write_bytes(encoded)
-            chosen = f"--gtest_flagfile={self.folder}/flags"
+            chosen = f"--gtest_flagfile={self._place}/flags"
         return [*flags, chosen]
 
     def printed(self, chunk: bytes) -> None:
         self._sections.add(chunk)
+        latest = self._sections.latest
+        if not self._listener and latest and [latest] != self.running:
+            self.began, self.running = True, [latest]
+            self.steps += 1
 
     def poll(self) -> None:
         # Death tests and nested programs connect too, and fail if nobody takes what they send.
@@ -237,6 +254,8 @@ class Stream(Witness):
         if self.unsure or not self.finished or self.garbled:
             self._read_report()
         outputs = self._sections.finish()
+        if not (self._listener or self.finished or self._sections.is_inside):
+            self.garbled, self.running = True, []
         if not self.finished:
             # The case closed the socket, if the output shows that the process got further.
             latest = self._sections.latest
@@ -259,7 +278,6 @@ class Stream(Witness):
     def _read_report(self) -> None:
         reported = gtest_report.results(self.folder / "report.json")
         if reported is None:
-            self.garbled |= not self._listener
             return
         if self.garbled and self.batch.cases[1:]:
             # Two processes spoke at once. The one that was started writes its report last.
