@@ -24,6 +24,7 @@ from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.report.junit import write_junit
 from harness.system import git, usage
+from harness.system.files import real
 from harness.system.interrupts import stopping
 from harness.system.limits import Limits
 from harness.system.slots import job_count
@@ -95,7 +96,7 @@ def execute(
     if options.work and options.work.is_file():
         raise UsageError(f"--work: {options.work} is a file. Give a folder.")
     project = plan.matrix.project
-    work = (options.work or default_work_folder(project.source)).resolve()
+    work = real(options.work or default_work_folder(project.source))
     started = RunStarted(
         source=git.describe(project.source),
         command=_command(plan, options, session),

@@ -25,6 +25,7 @@ clone = native.clone
 link = native.link
 link_target = native.link_target
 move = native.move
+real = native.real
 remove_tree = native.remove_tree
 status_of = native.status_of
 
@@ -37,7 +38,7 @@ def cache_folder() -> Path:
 
 @cache
 def _resolved(path: str, start: Path) -> Path:
-    return Path(start, Path(path).expanduser()).resolve()
+    return real(Path(start, Path(path).expanduser()))
 
 
 def digest(content: object) -> str:

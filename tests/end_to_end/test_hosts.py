@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import WINDOWS, WINE, is_gone, project, run, show, write
+from support import WINDOWS, is_gone, project, run, show, write
 
 PYTHON = Path(sys.executable).as_posix()
 
@@ -14,9 +14,7 @@ PYTHON = Path(sys.executable).as_posix()
 @pytest.fixture
 def matrix(tmp_path, matrix_file):
     def make(body, **sources):
-        source = project(tmp_path / "my source", body, **sources)
-        # Under Wine, the compiler is the old MinGW of conda-forge's m2w64-gcc.
-        return matrix_file("[minimum]\nmingw = '5'" if WINE else "", source)
+        return matrix_file("", project(tmp_path / "my source", body, **sources))
 
     return make
 

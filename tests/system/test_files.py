@@ -6,7 +6,7 @@ import pytest
 
 from harness.record.folder import LATEST, claim, followed
 from harness.record.masking import Mask
-from harness.system.files import link, remove_tree, replacing, version_of
+from harness.system.files import link, real, remove_tree, replacing, version_of
 from support import WINDOWS, write
 
 
@@ -21,6 +21,13 @@ def test_a_file_is_replaced_though_another_is_reading_it(tmp_path):
     closer.join()
     assert path.read_text() == "new"
     assert version_of(path) != before
+
+
+def test_a_path_takes_the_case_that_it_has_on_disk(tmp_path):
+    (tmp_path / "Work").mkdir()
+    if not (tmp_path / "work").exists():
+        pytest.skip("needs a file system that ignores case")
+    assert real(tmp_path / "work/New").parts[-2:] == ("Work", "New")
 
 
 def test_read_only_files_and_long_paths_are_removed(tmp_path):

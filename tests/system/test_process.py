@@ -28,6 +28,10 @@ from support import (
 SLEEPER = "[sys.executable, '-S', '-c', 'import time; time.sleep(600)']"
 APART = "creationflags=0x208" if WINDOWS else "start_new_session=True"
 """With no console and a group of its own, or in a session of its own."""
+# On Windows, ctypes catches a fault in the thread that called it.
+BAD_ADDRESS = (
+    "ctypes.windll.kernel32.CreateThread(0, 0, 8, 0, 0, 0)" if WINDOWS else "ctypes.string_at(8)"
+)
 
 
 def test_long_output_keeps_its_head_and_tail():
@@ -162,7 +166,7 @@ def test_the_longest_command_can_be_started():
 @pytest.mark.parametrize(
     ("code", "posix", "windows"),
     [
-        ("import faulthandler; faulthandler._read_null()", "SIGSEGV", "access violation"),
+        (f"import ctypes; {BAD_ADDRESS}; time.sleep(60)", "SIGSEGV", "access violation"),
         ("os.abort()", "SIGABRT", "abort"),
     ],
 )

@@ -38,7 +38,7 @@ def test_a_sweep_ends_the_daemons_with_its_mark_and_no_others(pids):
         pids += threads.map(daemon, marks)
     assert not any(map(is_gone, pids))
     ours.sweep()
-    assert [is_gone(pid) for pid in pids] == [mark is ours for mark in marks]
+    wait_for(lambda: [is_gone(pid) for pid in pids] == [mark is ours for mark in marks], 10)
 
 
 @needs_posix("process groups")

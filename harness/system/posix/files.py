@@ -6,7 +6,7 @@ import resource
 import shutil
 import stat
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 assert sys.platform != "win32"
@@ -42,6 +42,18 @@ def allow_open_files(count: int) -> None:
         with suppress(ValueError, OSError):  # macOS has a ceiling below the hard limit.
             wanted = min(count, hard) if hard >= 0 else count
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def real(path: Path) -> Path:
+    """Resolved, and on macOS in the case that it has on disk, as CMake will spell it."""
+    path = path.resolve()
+    if sys.platform == "darwin":
+        known = next(each for each in (path, *path.parents) if os.path.lexists(each))
+        with suppress(OSError), ExitStack() as held:
+            held.callback(os.close, fd := os.open(known, os.O_RDONLY))
+            spelt = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0]
+            path = Path(os.fsdecode(spelt), path.relative_to(known))
+    return path
 
 
 def status_of(entry: os.DirEntry[str]) -> os.stat_result:

@@ -69,6 +69,11 @@ def allow_open_files(count: int) -> None:
     """The C runtime allows 8,192, and that cannot be raised."""
 
 
+def real(path: Path) -> Path:
+    """Resolved, which also gives it the case that it has on disk."""
+    return path.resolve()
+
+
 def status_of(entry: os.DirEntry[str]) -> os.stat_result:
     """The entry's own has no inode, and may have an old size and time."""
     return os.lstat(entry.path)
