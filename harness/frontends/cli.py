@@ -175,6 +175,23 @@ def lock(file: Path, update: bool, offline: bool) -> None:
     say(matrix, lines)
 
 
+@app.command()
+@option("--offline", is_flag=True, help="Do not ask conda-forge what it has.")
+@json_flag
+def doctor(offline: bool, json: bool) -> None:
+    """Show what this host has, what can be installed, and what is missing."""
+    from harness.engine.doctor import examine
+    from harness.frontends.doctor import print_findings
+    from harness.report.as_json import write_json
+    from harness.report.text import terminal
+
+    findings = examine(offline=offline)
+    if json:
+        write_json(findings, sys.stdout.buffer)
+    else:
+        print_findings(terminal(), findings)
+
+
 app.add_command(export)
 
 

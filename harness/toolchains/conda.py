@@ -64,6 +64,11 @@ class Bundle:
         return self.marker.exists()
 
 
+def installed_prefixes() -> list[Path]:
+    markers = (cache_folder() / "toolchains").glob(f"[!.]*/{_MARKER}")
+    return sorted(marker.parent for marker in markers)
+
+
 def offered_version(bundle: Bundle) -> str | None:
     """The version that an install would give, or None if the channel has none for this host.
 
