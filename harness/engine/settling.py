@@ -93,10 +93,13 @@ class _Settler:
         if not found.recipe:
             return Settled(id=cell.id, trouble=f"{found.planned.status}: {found.planned.reason}")
         with ExitStack() as held:
+            for service in (each for part in found.recipe.parts for each in part.services):
+                held.enter_context(service(self.workshop.stop))
             try:
                 return self._configure(self._with_dependencies(found.recipe, held), held)
             except dependencies.DependencyFailed as error:
-                return Settled(id=cell.id, trouble=f"{Status.BUILD_FAILED}: {error}")
+                lack = _lack(found.recipe, str(error))
+                return Settled(id=cell.id, trouble=lack or f"{Status.BUILD_FAILED}: {error}")
 
     def _with_dependencies(self, recipe: Recipe, held: ExitStack) -> Recipe:
         for each in [b for part in recipe.parts for b in part.builds if b.source.installed]:
@@ -128,12 +131,17 @@ class _Settler:
                 targets = ("all", *tests)
             tested = plain.plus(registration(self.matrix, cell, outcome, targets or ["all"]))
             return Settled(id=id, recipe=tested, targets=targets)
-        for lack in cell.recipe.lacks:
-            if lack.certain and re.search(lack.pattern, outcome):
-                return Settled(id=id, trouble=f"{Status.UNAVAILABLE}: {lack.reason}")
+        if lack := _lack(cell.recipe, outcome):
+            return Settled(id=id, trouble=lack)
         error = Originals(self.work, self.sources.snapshot)(outcome)
         trouble = f"it does not configure: {error}"
         return Settled(id=id, recipe=plain, targets=targets, trouble=trouble)
+
+
+def _lack(recipe: Recipe, error: str) -> str | None:
+    """If the error is the host's lack, and not the project's fault."""
+    shown = (lack for lack in recipe.lacks if lack.certain and re.search(lack.pattern, error))
+    return next((f"{Status.UNAVAILABLE}: {lack.reason}" for lack in shown), None)
 
 
 def _without_ccache(part: Part) -> Part:
