@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness.toolchains.backends import hip_devices, hip_rocm
-from support import FIXTURES, ROOT, planned, run, script, wrapper, write
+from support import FIXTURES, ROOT, planned, project, run, script, wrapper, write
 
 needs_rocm = pytest.mark.skipif(
     not any(hip_rocm.installed()), reason="needs ROCm, such as Debian's hipcc and libamdhip64-dev"
@@ -129,6 +129,28 @@ def test_the_plan_says_what_no_compiler_can_do(tmp_path, matrix_file, gcc):
 
 
 @needs_rocm
+def test_a_project_that_compiles_hip_as_cxx_needs_a_clang_that_can(tmp_path, matrix_file):
+    (cell,) = planned(matrix_file(RULES, FIXTURES / "offload")).values()
+    clang = cell["toolchain"]["device_compiler"]
+    source = project(
+        tmp_path / "source",
+        """
+        find_package(hip REQUIRED)
+        add_executable(k k.cpp)
+        target_link_libraries(k hip::device)
+        add_test(NAME k COMMAND k)
+        """,
+        k="#include <hip/hip_runtime.h>\n__global__ void k() {}\nint main() {}\n",
+    )
+    axes = ["--compiler", "gcc", "--compiler", clang, "--backend", "hip-gfx90a"]
+    result = run(tmp_path, "--source", source, *axes, HIP_VISIBLE_DEVICES="-1")
+    assert [cell["status"] for cell in result.cells.values()] == ["excluded", "built"], (
+        result.output
+    )
+    assert [code_objects(each) for each in (tmp_path / "work").rglob("k")] == [{"gfx90a"}]
+
+
+@needs_rocm
 def test_rocm_in_amds_layout_is_found_through_rocm_path(tmp_path, matrix_file):
     matrix, real = matrix_file(RULES, FIXTURES / "offload"), hip_rocm.chosen()
     home = tmp_path / "rocm-9.8"
@@ -154,8 +176,9 @@ def test_rocm_in_amds_layout_is_found_through_rocm_path(tmp_path, matrix_file):
         ["gcc14", "--std", 20, "--axis", "sanitizer=address"],
         ["clang19", "--std", 23, "--axis", "stdlib=libc++"],
         ["clang19", "--std", 17, "--axis", "sanitizer=address"],
+        ["icx"],
     ],
-    ids=["gcc11", "gcc14-address", "clang19-libc++", "clang19-address"],
+    ids=["gcc11", "gcc14-address", "clang19-libc++", "clang19-address", "icx"],
 )
 def test_hip_has_the_cells_standard_and_library(tmp_path, matrix_file, axes):
     result = run(tmp_path, matrix_file(RULES, FIXTURES / "offload"), *ON, "--compiler", *axes)

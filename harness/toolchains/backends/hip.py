@@ -17,7 +17,7 @@ from harness.toolchains.backends.hip_rocm import Rocm
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.host import Host
-from harness.toolchains.parts import Excluded, Part, Unavailable
+from harness.toolchains.parts import Excluded, Lack, Part, Unavailable
 from harness.toolchains.tables import TABLES
 
 _HOST_COMPILERS = ("gcc", "clang", "icx")
@@ -25,6 +25,20 @@ _GCC_SANITIZERS = "asan;lsan;tsan;ubsan"
 _DRAFT_NAMES = {20: "2a", 23: "2b", 26: "2c"}
 # The standard headers are those that an old clang most often fails to read in a new library.
 _HEADERS = ("hip/hip_runtime.h", "algorithm", "chrono", "memory", "string", "vector")
+_LINKING = (
+    Lack(
+        pattern=r"(?s)HIP compiler.*(cannot find -lomp|-qopenmp)",
+        reason=(
+            "CMake links with the HIP compiler, which does not have this cell's OpenMP. Install "
+            "libomp for that clang and use gcc or clang, or turn openmp off for HIP cells."
+        ),
+    ),
+    Lack(
+        pattern=r"undefined reference to .main'|file format not recognized",
+        reason="CMake links with the HIP compiler, which may not read this compiler's LTO objects",
+        certain=False,
+    ),
+)
 
 
 class Hip(Backend):
@@ -44,7 +58,8 @@ class Hip(Backend):
             std=std,
             library=_library(cell, compiler, host),
         )
-        equipment = _with_compiler(job, host)
+        as_cxx = _compiles_hip_as_cxx(demands.cmake_text)
+        equipment = _with_own(compiler, job, host) if as_cxx else _with_compiler(job, host)
         return replace(equipment, parts=(*equipment.parts, _settings(job, demands)))
 
     def toolkits(self, host: Host) -> list[Equipment]:
@@ -89,12 +104,13 @@ def _library(cell: Cell, compiler: Compiler, host: Host) -> Part:
     if not compiler.cxx:
         return Part()
     libcxx = ("-stdlib=libc++",) if cell.value("stdlib") == "libc++" else ()
-    search = host.ask(compiler.cxx, *libcxx, "-v", "-E", "-x", "c++", os.devnull).output
+    search = host.ask(compiler.cxx, *libcxx, "-v", "-dM", "-E", "-x", "c++", os.devnull).output
     folders = re.findall(r"^ (/.*/c\+\+(?:/.*)?)$", search.partition("#include <")[2], re.MULTILINE)
     headers = [f"-stdlib++-isystem{os.path.realpath(folder)}" for folder in folders]
     name = "libc++.so" if libcxx else "libstdc++.so"
     file = Path(host.ask(compiler.cxx, f"-print-file-name={name}").output.strip())
     linking = [f"-L{file.parent.resolve()}"] if file.is_absolute() else []
+    linking += [] if "#define __PIE__" in search else ["-no-pie"]
     # CMake gives the same flags to compile and to link.
     flags = (
         "--start-no-unused-arguments",
@@ -105,7 +121,22 @@ def _library(cell: Cell, compiler: Compiler, host: Host) -> Part:
     )
     # A program may have only one runtime for sanitizers, and the HIP compiler links its own.
     theirs = {f"CMAKE_{x}_IMPLICIT_LINK_LIBRARIES_EXCLUDE": _GCC_SANITIZERS for x in ("C", "CXX")}
-    return Part(flags={"HIP": flags}, env=theirs)
+    return Part(flags={"HIP": flags}, env=theirs, lacks=_LINKING)
+
+
+def _compiles_hip_as_cxx(text: str) -> bool:
+    return "hip::device" in text and not re.search(r"(project|enable_language)\(.*\bHIP\b", text)
+
+
+def _with_own(compiler: Compiler, job: _Job, host: Host) -> Equipment:
+    why = "the project links hip::device, so the cell's compiler has to compile HIP"
+    if compiler.family.name != "clang":
+        raise Excluded(f"{why}, which only clang can")
+    libraries = job.rocm.device_libraries
+    if compiler.cxx and (fault := _fault(compiler.cxx, libraries, job, host)):
+        raise Unavailable(f"{why}. That is {fault}. Give the path of ROCm's own clang++.")
+    own = Part(env={"HIP_DEVICE_LIB_PATH": str(libraries)} if libraries else {})
+    return Equipment(version=job.rocm.version, program=compiler.cxx, parts=(own,))
 
 
 def _with_compiler(job: _Job, host: Host) -> Equipment:
