@@ -10,14 +10,12 @@ from harness.engine import unpinned
 from harness.model.errors import HostError
 from harness.model.events import Emit, InstallProgressed, Noted
 from harness.model.matrix import Cell, Matrix
-from harness.model.results import Toolchain
 from harness.system import fetch, usage
 from harness.toolchains import conda
 from harness.toolchains.conda import Bundle
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Install
-from harness.toolchains.recipe import Recipe
-from harness.toolchains.resolution import resolve
+from harness.toolchains.resolution import Resolution, resolve
 
 
 class Installs:
@@ -46,21 +44,19 @@ class Installs:
             used = {entry for part in recipe.parts for entry in part.uses}
             # Until it is kept, another run may evict what was just found.
             if not self._keep(used | {install.prefix for install in missing}) and not missing:
-                self._note_unpinned(recipe, resolved.planned.toolchain)
+                self._note_unpinned(cell, resolved)
                 break
             failed |= {install: error for install in missing if (error := self._ensure(install))}
         return failed
 
-    def _note_unpinned(self, recipe: Recipe, toolchain: Toolchain | None) -> None:
+    def _note_unpinned(self, cell: Cell, resolved: Resolution) -> None:
         """The plan's notes go when the cell is planned again, and may lack a later bundle."""
         with self._guard:
-            file, cell = self._host.pins.matrix, recipe.cell.id
-            if not file or not toolchain or cell in self._noted:
+            if cell.id in self._noted:
                 return
-            self._noted.add(cell)
-        own = unpinned.of_host(toolchain, file)
-        for text in [*own, *unpinned.of_installs(recipe, self._host, file)]:
-            self._emit(Noted(cell=cell, text=text))
+            self._noted.add(cell.id)
+        for text in unpinned.notes(resolved, self._host):
+            self._emit(Noted(cell=cell.id, text=text))
 
     def _keep(self, entries: set[Path]) -> bool:
         """For the rest of the run. True if one that is new to it has gone."""

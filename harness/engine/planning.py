@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-from msgspec import structs
 
 from harness.cmake.needs import with_needs
 from harness.cmake.survey import survey
@@ -14,7 +11,7 @@ from harness.matrix.selection import by_globs
 from harness.model.matrix import Cell, Matrix
 from harness.model.results import PlannedCell, Status
 from harness.toolchains.host import Host
-from harness.toolchains.resolution import plan_cells, resolve
+from harness.toolchains.resolution import plan_cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,24 +44,7 @@ def plan_on(host: Host, matrix: Matrix, select: Sequence[str], *, pairwise: bool
     cells = plan_cells(matrix, chosen, host)
     whole = Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))
     made = _pairwise(whole, chosen) if pairwise else whole
-    return _with_lock_notes(made, host, host.pins.matrix) if host.pins.matrix else made
-
-
-def _with_lock_notes(made: Plan, host: Host, file: Path) -> Plan:
-    cells = {cell.id: cell for cell in made.matrix.cells}
-
-    def noted(planned: PlannedCell) -> PlannedCell:
-        if planned.status is not Status.READY or not planned.toolchain:
-            return planned
-        notes = [*planned.notes, *unpinned.of_host(planned.toolchain, file)]
-        if in_use and (recipe := resolve(made.matrix, cells[planned.id], host).recipe):
-            notes += unpinned.of_installs(recipe, host, file)
-        return structs.replace(planned, notes=tuple(notes))
-
-    # Resolving every cell again is slow, and a bundle that is not to be had cannot be pinned.
-    pending = {name for cell in made.cells if cell.toolchain for name in cell.toolchain.installs}
-    in_use = any(each.installed or each.name in pending for each in host.pins.missed.values())
-    return replace(made, cells=tuple(map(noted, made.cells)))
+    return replace(made, cells=unpinned.noted(made.cells, matrix, host))
 
 
 def _pairwise(whole: Plan, cells: Sequence[Cell]) -> Plan:

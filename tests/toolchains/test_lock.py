@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import tarfile
+import time
 import tomllib
 
 import pytest
@@ -232,3 +233,13 @@ def test_a_damaged_lock_is_an_error_with_the_fix(matrix_file, text, said):
 )
 def test_each_host_has_condas_name(system, machine, subdir):
     assert conda.subdir(system, machine) == subdir
+
+
+def test_a_lock_that_lacks_something_does_not_slow_a_wide_plan(matrix):
+    axes = "".join(f"{name} = {list(range(10))}\n" for name in "xyz")
+    matrix.write_text(matrix.read_text().replace("[axes]\n", f"[axes]\n{axes}"))
+    write(matrix.with_suffix(".lock"), "format = 1")
+    loaded, started = api.load_matrix(matrix), time.process_time()
+    cells = api.plan(loaded).cells
+    assert time.process_time() - started < 0.5
+    assert all(any("word is not in" in note for note in cell.notes) for cell in cells)
