@@ -18,6 +18,7 @@ NEEDS = [
         "testing/test_rules.py::test_the_cases_after_one_that_poisons",
         "testing/test_rules.py::test_a_case_is_not_blamed_for_the_fault",
         "toolchains/test_cuda.py",
+        "toolchains/test_cuda_limits.py",
     ),
     (
         needs_linux("conda-forge's builds for Linux"),
@@ -28,7 +29,16 @@ NEEDS = [
         "cmake/test_sharing.py::test_one_that_is_always_killed",
         "end_to_end/test_command.py::test_each_cell_meets",
         "testing/test_gtest.py::test_a_sanitizer_cell",
+        "end_to_end/test_doctor.py::test_on_a_bare_host",
+        "toolchains/test_compilers.py::test_sanitizers_that",
         "toolchains/test_install.py",
+        "toolchains/test_options.py::test_every_option",
+        "toolchains/test_options.py::test_a_project_that_drops",
+    ),
+    (
+        needs_linux("ROCm or icx"),
+        "toolchains/test_hip.py",
+        "toolchains/test_sycl.py",
     ),
     (
         needs_linux("CMAKE_SYSTEM_NAME to be Linux"),
@@ -65,6 +75,10 @@ NEEDS = [
         "cmake/test_sharing.py::test_a_librarys_header",
         "end_to_end/test_wheel.py",
         "matrix/test_errors.py::test_two_compilers_may_not",
+    ),
+    (
+        needs_posix("a Python module that is built for Debug"),
+        "cmake/test_dependencies.py::test_a_pybind11_module",
     ),
     (
         needs_posix("symbolic links"),

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -84,6 +85,7 @@ def project(folder, body, **sources):
 
 
 def git(folder, *arguments):
+    skip_by(pytest.mark.skipif(not shutil.which("git"), reason="needs git"))
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
     return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.STDOUT).strip()

@@ -31,8 +31,6 @@ from harness.system.slots import job_count
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 
-_stopping = stopping
-
 
 def run(
     plan: Plan,
