@@ -14,7 +14,7 @@ nox.options.reuse_venv = "yes"
 
 sessions("matrices")
 
-BENCHMARKS = ("builds", "runners")
+BENCHMARKS = ("builds", "planning", "runners")
 
 
 def install(session: nox.Session, group: str) -> None:
@@ -48,10 +48,10 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time builds beside a plain loop, and the test runner beside ctest and others."""
+    """Time builds, planning and the test runner, each beside its peers."""
     install(session, "bench")
     chosen = [word for word in session.posargs[:1] if word in BENCHMARKS]
-    for name in chosen or (BENCHMARKS[1:] if session.posargs else BENCHMARKS):
+    for name in chosen or (BENCHMARKS[-1:] if session.posargs else BENCHMARKS):
         session.run("python", "-m", f"benchmarks.{name}", *session.posargs[len(chosen) :])
 
 

@@ -100,6 +100,8 @@ def _compiler_commands(unit: Unit) -> Iterator[tuple[str, str, str]]:
     """Each with CMake's name for its compiler, and the variable that names the cell's."""
     if unit.language == "CXX":
         yield "CXX", "CXX", unit.flags
+    elif unit.language == "HIP":
+        yield "HIP", "HIPCXX", unit.flags
     elif unit.language == "CUDA":
         yield "CUDA", "CUDACXX", unit.flags
         for host in re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', unit.flags)[-1:]:

@@ -16,15 +16,15 @@ _FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest", re.IGNORECASE)
 def test_targets(tree: Tree, project: Configured, owner: Ownership) -> list[str]:
     in_all = graph.files_for(tree, ["all"])
     others = {path: t for path, t in project.executables().items() if path not in in_all}
-    scripts = _registrations(project) if others else ""
+    scripts = registrations(project) if others else ""
     return [
         target.name
         for path, target in others.items()
-        if _is_registered(path, target, scripts) or _looks_like_one(target, scripts, owner)
+        if is_registered(path, target, scripts) or looks_like_one(target, scripts, owner)
     ]
 
 
-def _registrations(project: Configured) -> str:
+def registrations(project: Configured) -> str:
     texts = []
     for folder in project.folders:
         with suppress(OSError):
@@ -32,14 +32,14 @@ def _registrations(project: Configured) -> str:
     return "\n".join(texts)
 
 
-def _is_registered(path: Path, target: Target, scripts: str) -> bool:
+def is_registered(path: Path, target: Target, scripts: str) -> bool:
     name = re.escape(target.name)
     by_name = rf'^\s*add_test\(\S+ "(\./)?{name}"'
     by_discovery = rf'^include\(".*/{name}(\[\d+\]|[-_]\w+)?_include(-\w+)?\.cmake"'
     return f'{path}"' in scripts or bool(re.search(f"{by_name}|{by_discovery}", scripts, re.M))
 
 
-def _looks_like_one(target: Target, scripts: str, owner: Ownership) -> bool:
+def looks_like_one(target: Target, scripts: str, owner: Ownership) -> bool:
     """A target that a test builds by name is one that is meant not to compile."""
     sources: Collection[Path] = [unit.path for unit in target.units if owner.owns(unit)]
     names = " ".join([target.name, *(owner.shortened(path) for path in sources)]).lower()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.cmake import graph
 from harness.cmake.fileapi import Configured
-from harness.cmake.left_out import _is_registered, _looks_like_one, _registrations
+from harness.cmake.left_out import is_registered, looks_like_one, registrations
 from harness.cmake.preparation import Preparation
 from harness.matrix.rules import CaseRules
 from harness.model.matrix import Matrix
@@ -18,15 +18,15 @@ def registration(
     matrix: Matrix, cell: Preparation, project: Configured, goals: Sequence[str]
 ) -> Part:
     """Nothing if CTest has any of them, since the project then means to leave the others out."""
-    scripts, programs = _registrations(project), project.executables().items()
+    scripts, programs = registrations(project), project.executables().items()
     gtests = {path: t for path, t in programs if any("gtest" in link for link in t.links)}
-    if any(_is_registered(path, target, scripts) for path, target in gtests.items()):
+    if any(is_registered(path, target, scripts) for path, target in gtests.items()):
         return Part()
     built = graph.files_for(cell.tree, goals) if gtests else set()
     names = sorted(
         target.name
         for path, target in gtests.items()
-        if path in built and _looks_like_one(target, scripts, cell.owner)
+        if path in built and looks_like_one(target, scripts, cell.owner)
     )
     if not names:
         return Part()

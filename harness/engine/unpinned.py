@@ -5,12 +5,11 @@ from pathlib import Path
 
 from msgspec import structs
 
-from harness.model.matrix import Matrix
-from harness.model.results import PlannedCell, Status
+from harness.model.results import PlannedCell
 from harness.system.files import cache_folder
 from harness.toolchains import lock
 from harness.toolchains.host import Host
-from harness.toolchains.resolution import Resolution, resolve
+from harness.toolchains.resolution import Resolution
 
 
 def notes(resolved: Resolution, host: Host) -> Iterator[str]:
@@ -31,18 +30,13 @@ def notes(resolved: Resolution, host: Host) -> Iterator[str]:
             )
 
 
-def noted(plan: Sequence[PlannedCell], matrix: Matrix, host: Host) -> tuple[PlannedCell, ...]:
-    """Resolving a cell alone is slow, so one speaks for those that install alike."""
-    if not host.pins.matrix:
-        return tuple(plan)
-    cells = {cell.id: cell for cell in matrix.cells}
-    axes = {"std", "backend", "stdlib"}.union(*(each.when for each in matrix.dependencies))
+def noted(resolved: Sequence[Resolution], host: Host) -> Iterator[PlannedCell]:
     known: dict[Hashable, tuple[str, ...]] = {}
-
-    def with_notes(planned: PlannedCell) -> PlannedCell:
-        kind = (planned.toolchain, *map(planned.axes.get, axes))
-        if kind not in known:
-            known[kind] = tuple(notes(resolve(matrix, cells[planned.id], host), host))
-        return structs.replace(planned, notes=planned.notes + known[kind])
-
-    return tuple(with_notes(each) if each.status is Status.READY else each for each in plan)
+    for each in resolved:
+        planned = each.planned
+        if host.pins.matrix and each.recipe:
+            kind = (planned.toolchain, *[part.uses for part in each.recipe.parts])
+            if kind not in known:
+                known[kind] = tuple(notes(each, host))
+            planned = structs.replace(planned, notes=planned.notes + known[kind])
+        yield planned

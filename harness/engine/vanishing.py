@@ -11,12 +11,13 @@ _LISTED = (Status.PASSED, Status.FAILED, Status.BUILT)
 def vanished(
     cells: Sequence[CellResult], targets: Mapping[str, Collection[str]], *, with_cases: bool
 ) -> Iterator[Noted]:
-    """A cpu cell is expected to lack what only GPU cells have."""
+    """A cell is expected to lack what only another kind of GPU's cells have."""
     cases_of = {c.id: _cases(c) for c in cells if with_cases and c.status in _LISTED}
-    for on_cpu in (True, False):
-        group = [cell for cell in cells if (cell.axes["backend"] == "cpu") == on_cpu]
-        peers = group if on_cpu else cells
-        if not group or len(peers) < 2:
+    kinds = {cell.id: str(cell.axes["backend"]).partition("-")[0] for cell in cells}
+    for kind in dict.fromkeys(kinds.values()):
+        group = [cell for cell in cells if kinds[cell.id] == kind]
+        peers = [cell for cell in cells if kinds[cell.id] in (kind, "cpu")]
+        if len(peers) < 2:
             continue
         every_target = {name: c.id for c in reversed(peers) for name in targets.get(c.id, ())}
         listed = {c.id: cases_of[c.id] for c in peers if c.id in cases_of}

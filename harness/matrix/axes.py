@@ -15,6 +15,7 @@ Choice = Value | CompilerRequest
 Axes = Mapping[str, tuple[Choice, ...]]
 
 _CUDA_AXES = ("cuda", "cuda_compiler")
+_LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
 _RESERVED = ("binary", "case")
 _SYNONYMS = {"standard": "std", "standards": "std", "cxx": "compiler", "build_type": "config"}
 
@@ -62,8 +63,8 @@ def expand(axes: Axes, includes: Iterable[Mapping[str, Choice]]) -> tuple[Cell, 
     made += [_cell(row, included=True) for row in includes]
     cells: dict[str, Cell] = {}
     for cell in made:
-        twin = cells.get(cell.id, cell)
-        if (twin.compiler, _telling(twin.axes)) != (cell.compiler, _telling(cell.axes)):
+        twin = cells.get(cell.id)
+        if twin and (twin.compiler, _telling(twin.axes)) != (cell.compiler, _telling(cell.axes)):
             raise UsageError(
                 f"two cells have the id {cell.id}: {_spelt(twin)} and {_spelt(cell)}. Rename a "
                 "value; a compiler gets a name of its own under [compilers]."
@@ -75,13 +76,13 @@ def expand(axes: Axes, includes: Iterable[Mapping[str, Choice]]) -> tuple[Cell, 
 def _cell(row: Mapping[str, Choice], *, included: bool) -> Cell:
     compiler = row.get("compiler", CompilerRequest(name=DEFAULTS["compiler"]))
     assert isinstance(compiler, CompilerRequest)
-    axes: dict[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
+    axes = dict(_LEADING)
     on_cuda = str(row.get("backend")).startswith("cuda")
     for axis, choice in sorted(row.items()):
         if on_cuda or axis not in _CUDA_AXES:
             axes[axis] = choice.name if isinstance(choice, CompilerRequest) else choice
     words = [compiler.name, f"cxx{axes['std']}", str(axes["backend"])]
-    words += [f"{a}_{v}".lower() for a, v in _telling(axes).items() if a not in LEADING_AXES]
+    words += [f"{a}_{v}".lower() for a, v in [*axes.items()][len(words) :] if v != DEFAULTS.get(a)]
     return Cell(id="-".join(words), axes=axes, compiler=compiler, included=included)
 
 

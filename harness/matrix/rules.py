@@ -1,9 +1,8 @@
 """Applies a matrix's rules to a cell, or to one of its cases."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeVar
 
 from harness.matrix.selectors import Fact, Facts, Matcher, matches
 from harness.model.errors import suggest
@@ -19,19 +18,25 @@ from harness.model.matrix import (
 )
 from harness.model.versions import satisfies
 
-_T = TypeVar("_T")
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Given:
+    """What the rules give a cell. Cells that match the same ones share this very object."""
+
+    settings: Override
+    """The overrides that match, as one."""
+    needed: Sequence[Dependency]
 
 
 class Rulebook:
-    """The rules for cells. Cells that match the same ones are given the very same answers."""
+    """The rules for cells."""
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
         self._excludes = Matcher([rule.when for rule in matrix.excludes])
-        self._overrides = Matcher([rule.when for rule in matrix.overrides])
-        self._dependencies = Matcher([each.when for each in matrix.dependencies])
-        self._settings = cache(lambda bits: _merged(_chosen(matrix.overrides, bits)))
-        self._needed = cache(lambda bits: _chosen(matrix.dependencies, bits))
+        selectors = [rule.when for rule in matrix.overrides]
+        self._settings = Matcher(selectors + [each.when for each in matrix.dependencies])
+        self._given = cache(self._gather)
         self._below_floor = cache(self._floor)
 
     def exclusion(self, cell: Cell, facts: Facts) -> str | None:
@@ -49,29 +54,30 @@ class Rulebook:
             )
         return None
 
-    def settings(self, facts: Facts) -> Override:
-        """The overrides that match, as one."""
-        return self._settings(self._overrides(facts))
+    def given(self, facts: Facts) -> Given:
+        return self._given(self._settings(facts))
 
-    def needed(self, facts: Facts) -> list[Dependency]:
-        return self._needed(self._dependencies(facts))
-
-    def idle_axes(self, cell: Cell) -> tuple[str, ...]:
-        """A note for each axis of the user's that the id claims, but no rule gives an effect."""
+    def _gather(self, bits: int) -> Given:
         matrix = self._matrix
-        selected = {axis for rule in matrix.overrides for axis in rule.when}
-        selected |= {axis for rule in matrix.tests for axis in rule.when}
-        selected |= {axis for suite in matrix.pytest or () for axis in suite.when}
-        selected |= {axis for dependency in matrix.dependencies for axis in dependency.when}
-        return tuple(
-            f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
-            for axis in cell.axes
-            if axis not in DEFAULTS and axis not in selected
+        rules = enumerate([*matrix.overrides, *matrix.dependencies])
+        matching = [rule for bit, rule in rules if bits >> bit & 1]
+        return Given(
+            settings=_merged([rule for rule in matching if isinstance(rule, Override)]),
+            needed=[rule for rule in matching if isinstance(rule, Dependency)],
         )
 
 
-def _chosen(rules: Sequence[_T], bits: int) -> list[_T]:
-    return [rule for bit, rule in enumerate(rules) if bits >> bit & 1]
+def idle_axes(matrix: Matrix, axes: Iterable[str]) -> tuple[str, ...]:
+    """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
+    selected = {axis for rule in matrix.overrides for axis in rule.when}
+    selected |= {axis for rule in matrix.tests for axis in rule.when}
+    selected |= {axis for suite in matrix.pytest or () for axis in suite.when}
+    selected |= {axis for dependency in matrix.dependencies for axis in dependency.when}
+    return tuple(
+        f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
+        for axis in axes
+        if axis not in DEFAULTS and axis not in selected
+    )
 
 
 def _merged(rules: Sequence[Override]) -> Override:

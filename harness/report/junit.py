@@ -93,8 +93,7 @@ def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
     yield from ((f"axis.{axis}", str(value)) for axis, value in cell.axes.items())
     if toolchain := cell.toolchain:
         yield "compiler", f"{toolchain.compiler} {toolchain.version}"
-        if toolchain.cuda:
-            yield "cuda", toolchain.cuda
+        yield from ((n, v) for n, v in (("cuda", toolchain.cuda), ("sdk", toolchain.sdk)) if v)
     yield from (("device", f"{d.name}, driver {d.driver}") for d in cell.devices)
 
 

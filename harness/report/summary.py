@@ -4,9 +4,11 @@ import glob
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -44,11 +46,19 @@ def print_plan(
     omitted: Sequence[PlannedCell],
 ) -> None:
     width = max(len(cell.id) for cell in cells)
+    described = cache(_describe)
+    # As segments, since rich would take seconds to lay out the rows of a large matrix.
+    statuses = {
+        status: Segment(
+            f"{status:{len(Status.UNAVAILABLE)}}", console.get_style(status_text(status).style)
+        )
+        for status in Status
+    }
+    rows = []
     for cell in cells:
-        status = status_text(cell.status)
-        status.align("left", len(Status.UNAVAILABLE))
-        detail = cell.reason or (_describe(cell.toolchain) if cell.toolchain else "")
-        console.print(Text.assemble(f"{cell.id:{width}}  ", status, f"  {one_line(detail)}"))
+        detail = one_line(cell.reason or (described(cell.toolchain) if cell.toolchain else ""))
+        rows += [Segment(f"{cell.id:{width}}  "), statuses[cell.status], Segment(f"  {detail}\n")]
+    console.print(Segments(rows), end="")
     console.print()
     for line in [*_shared("note", _notes(cells)), *_errors(errors)]:
         console.print(line)
@@ -64,7 +74,8 @@ def print_omitted(console: Console, omitted: Sequence[PlannedCell]) -> None:
 
 def _describe(toolchain: Toolchain) -> str:
     programs = [(f"{toolchain.compiler} {toolchain.version}", toolchain.cxx)]
-    programs += [(f"CUDA {toolchain.cuda}", toolchain.nvcc)] if toolchain.cuda else []
+    programs += [(f"CUDA {toolchain.cuda}", toolchain.device_compiler)] if toolchain.cuda else []
+    programs += [(f"SDK {toolchain.sdk}", toolchain.device_compiler)] if toolchain.sdk else []
     text = ", ".join(f"{name} ({path})" if path else name for name, path in programs)
     return text + (f"; will install {', '.join(toolchain.installs)}" if toolchain.installs else "")
 

@@ -13,6 +13,7 @@ from harness.system.process import Outcome
 from harness.toolchains import conda, hosting, lock
 from harness.toolchains.compilers import HostCompilers
 from harness.toolchains.conda import Bundle
+from harness.toolchains.memo import Memo
 from harness.toolchains.parts import Install, Lack, Part, Unavailable
 from harness.toolchains.pins import Pin
 
@@ -40,6 +41,8 @@ class Host:
         self.nvidia_devices = cache(gpus.visible_devices)
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
+        self.once = Memo(keeps=False).once
+        """Shares a step's answer among cells, in a view that is `for_one_pass`."""
         self.pins = Pins()
         self._offered_version = cache(conda.offered_version)
 
@@ -51,6 +54,12 @@ class Host:
         """A view that sees only what is installed, and shares the answers of this one."""
         view = copy(self)
         view.offline = True
+        return view
+
+    def for_one_pass(self) -> "Host":
+        """A view for use while nothing is installed or removed."""
+        view = copy(self)
+        view.once = Memo(keeps=True).once
         return view
 
     def bundle(

@@ -55,6 +55,11 @@ def environment(preset: Override, parts: Sequence[Part], settings: Override) -> 
     return env
 
 
+def of(part: Part) -> dict[str, str]:
+    """The environment of one part alone."""
+    return environment(Override(), [part], Override())
+
+
 def joined(flags: Iterable[str]) -> str:
     """As one line for the shell that ninja runs its commands in."""
     if os.name != "nt":

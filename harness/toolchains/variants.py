@@ -1,12 +1,11 @@
 """Spells a cell's standard, library, sanitizers and options as its compiler takes them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from harness.matrix.values import STANDARDS
 from harness.model.matrix import BuildOptions
 from harness.model.versions import satisfies
-from harness.toolchains import processor
+from harness.toolchains import layers, processor
 from harness.toolchains.choice import Choice, has_libcxx
 from harness.toolchains.compilers import Compiler, host_machine
 from harness.toolchains.host import Host
@@ -105,12 +104,13 @@ def _vector_isa(compiler: Compiler, name: str, host: Host) -> Part:
     return compiling(*flags) + lacking + Part(lacks=(tool,))
 
 
-def check(compiler: Compiler, part: Part, env: Mapping[str, str], what: str) -> None:
+def check(compiler: Compiler, part: Part, what: str) -> None:
     """A compiler may lack a runtime library, or be too old for a flag. `what` names the variant."""
-    if not compiler.cxx or part.installs:
-        return
+    assert compiler.cxx
     command = compiler.family.dialect.link_command(compiler.cxx, part, *_EMPTY_PROGRAM)
-    outcome = trial(command, _EMPTY_PROGRAM, about=[compiler.cxx], env=env, versions=str(compiler))
+    outcome = trial(
+        command, _EMPTY_PROGRAM, about=[compiler.cxx], env=layers.of(part), versions=str(compiler)
+    )
     if not outcome.ok:
         raise Unavailable(
             f"{compiler.cxx} cannot build a program with {what} ({first_error(outcome)}). "

@@ -79,7 +79,7 @@ def test_later_overrides_win_and_the_command_line_wins_over_all(load):
         defines = { B = 4 }
     """
     matrix = load(text, defines={"D": "flag"})
-    settings = rules.Rulebook(matrix).settings(written_facts(matrix.cells[0]))
+    settings = rules.Rulebook(matrix).given(written_facts(matrix.cells[0])).settings
     assert settings.defines == {"A": "ON", "B": "3", "C": "x;y", "D": "flag"}
     assert settings.flags == ("-Wall", "-DX=a b", "-O1")
 

@@ -117,7 +117,7 @@ def test_clang_compiles_device_code_by_itself(tmp_path):
 def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path, capsys):
     compilers = ["gcc11", "gcc12", "gcc13", "gcc14", "gcc15", "gcc16", "icx"]
     compilers += ["clang14", "clang17", "clang18", "clang19", "clang20", "clang21", "clang22"]
-    toolkits = ["12.4", "12.9", "13.0", "13.3"]
+    toolkits = ["12.4", "12.9", "13.0", "13.2"]
 
     def toolchains(source, *axes):
         cells = run(tmp_path, "--source", source, "--build-only", *axes).cells.values()

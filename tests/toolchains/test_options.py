@@ -67,7 +67,7 @@ def test_a_project_that_drops_an_option_is_a_mismatch(tmp_path, matrix_file):
 def test_a_later_rule_takes_an_option_back(load):
     later = "options = { lto = false, vector_isa = 'none' }"
     matrix = load(f"[[override]]\noptions = {ALL}\n[[override]]\n{later}")
-    options = Rulebook(matrix).settings(written_facts(matrix.cells[0])).options
+    options = Rulebook(matrix).given(written_facts(matrix.cells[0])).settings.options
     assert (options.lto, options.vector_isa, options.openmp) == (False, "", True)
 
 

@@ -1,7 +1,7 @@
 # Gives every target the cell's C++ standard, once the project has had its say.
 
 cmake_policy(PUSH)
-cmake_policy(VERSION 4.0)
+cmake_policy(VERSION 3.24...4.0)
 
 function(_harness_respell scope name property)
   get_property(items ${scope} ${name} ${ARGN} PROPERTY ${property})

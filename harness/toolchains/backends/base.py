@@ -28,6 +28,7 @@ class Demands:
     torch_cuda: str | None = None
     """The version of CUDA that torch was built with."""
     fast_math: bool = False
+    lto: bool = False
     any_host_compiler: bool = False
     """The user has turned nvcc's check of its host compiler off."""
     cmake_text: str = field(default="", compare=False, repr=False)

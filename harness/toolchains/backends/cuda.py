@@ -7,6 +7,7 @@ from dataclasses import replace
 from harness.model.architectures import cuda_architectures
 from harness.model.matrix import Cell
 from harness.model.results import Device
+from harness.model.versions import satisfies
 from harness.toolchains.backends import cuda_compilers, cuda_components, cuda_limits, cuda_toolkits
 from harness.toolchains.backends.base import Backend, Demands, Equipment
 from harness.toolchains.backends.cuda_compilers import Order
@@ -33,17 +34,18 @@ class Cuda(Backend):
         # clang's own headers include one of cuRAND's.
         components = demands.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
         try:
-            toolkit = cuda_toolkits.choose(wanted, demands.torch_cuda, components, host)
+            toolkit = host.once(cuda_toolkits.choose, wanted, demands.torch_cuda, components, host)
         except Unavailable:
             if wanted:
                 _check_limits(cell, compiler, demands, wanted, cuda_limits.tabled(wanted))
             raise
         nvcc, version = toolkit.program, toolkit.version or ""
-        includes = cuda_toolkits.includes(nvcc, host) if nvcc else []
         limits = self.limits(toolkit, host)
         _check_limits(cell, compiler, demands, version, limits)
         highest = max((each.std for each in limits), default=20)
-        libraries = cuda_components.part(components, version, includes, host) if nvcc else Part()
+        libraries = (
+            host.once(cuda_components.part, components, nvcc, version, host) if nvcc else Part()
+        )
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
             device_std = next(iter(cuda_compilers.device_standards(std, highest)), None)
             note = Part() if by_clang else cuda_compilers.lag(std, device_std, version)
@@ -77,8 +79,7 @@ class Cuda(Backend):
         nvcc, version = toolkit.program, toolkit.version or ""
         if not nvcc:
             return cuda_limits.tabled(version)
-        includes = cuda_toolkits.includes(nvcc, host)
-        return cuda_limits.own_word(host.ask(nvcc, "--help").output, tuple(includes), version)
+        return host.once(cuda_limits.own_word, nvcc, version, host)
 
     def toolkits(self, host: Host) -> list[Equipment]:
         return list(cuda_toolkits.on_host(host))
@@ -100,7 +101,7 @@ class Cuda(Backend):
         if language != "CUDA" and not (language == "CXX" and re.search(r"-x ?cuda\b", command)):
             return None
         options = " ".join(_TARGET_OPTION.findall(command))
-        return frozenset(f"sm{name}" for name in re.findall(r"\bsm_(\d+[af]?)\b", options))
+        return frozenset(f"sm{name}" for name in re.findall(r"\b(?:sm|lto)_(\d+[af]?)\b", options))
 
 
 def _check_family(cell: Cell, compiler: Compiler) -> None:
@@ -120,8 +121,15 @@ def _check_limits(
     cell: Cell, compiler: Compiler, demands: Demands, version: str, limits: Sequence[Limits]
 ) -> None:
     """Refuses only what every release that the toolkit may be would refuse."""
+    by_clang = cell.value("cuda_compiler") == "clang"
+    for toolkits, first in TABLES["clang_for_cuda"].items() if by_clang else ():
+        if satisfies(version, toolkits) and satisfies(compiler.version, f"<{first}"):
+            raise Excluded(
+                f"{compiler} cannot read the headers of CUDA {version}, which need clang {first}. "
+                "Use that, or an older toolkit on the cuda axis."
+            )
     names = [each.name for each in cuda_architectures(cell.value("backend"))]
-    any_host = demands.any_host_compiler or cell.value("cuda_compiler") == "clang"
+    any_host = demands.any_host_compiler or by_clang
 
     def suits(row: Limits) -> bool:
         return (any_host or row.takes(compiler)) and row.architectures.issuperset(names)

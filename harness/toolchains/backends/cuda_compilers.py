@@ -1,14 +1,14 @@
 """The two device compilers: nvcc around the cell's compiler, or the cell's clang by itself."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version as version_of
 from pathlib import Path
 
 from harness.matrix.values import STANDARDS
 from harness.model.architectures import Architecture
-from harness.model.matrix import Override
 from harness.model.versions import satisfies
 from harness.system.process import Outcome
 from harness.toolchains import layers
@@ -27,7 +27,7 @@ _INCOMPATIBLE = re.compile(
     r"|unsupported CUDA gpu architecture|ptxas.*Unsupported \.version",
     re.MULTILINE,
 )
-_CMAKE_FOR_CUDA_23 = ">=4.4"
+_DRAFTS = {23: "2b", 26: "2c"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +52,8 @@ class Order:
 
 def device_standards(std: int | None, highest: int) -> list[int]:
     """Those that nvcc may be given in a cell of this standard, the best first."""
-    if not satisfies(version_of("cmake"), _CMAKE_FOR_CUDA_23):
-        highest = min(highest, 20)
+    if highest > 20 and not _cmake_knows_23():
+        highest = 20
     return [each for each in reversed(STANDARDS) if std and each <= min(std, highest)]
 
 
@@ -64,43 +64,38 @@ def lag(std: int | None, device_std: int | None, version: str) -> Part:
 
 def with_nvcc(order: Order, highest: int) -> Part:
     flags = ("-allow-unsupported-compiler",) if order.demands.any_host_compiler else ()
-    own = order.compiler.family.quirks(order.compiler, order.host)
-    env = layers.environment(Override(), [own], Override())
     candidates: Sequence[int | None] = device_standards(order.std, highest) or [None]
     for std in candidates:
         standard = [f"-std=c++{std}"] if std else []
-        outcome = _try(order, [order.nvcc, f"-ccbin={order.cxx}", *flags, *standard], env)
+        outcome = _try(order, order.nvcc, f"-ccbin={order.cxx}", *flags, *standard)
         if _IGNORES_STANDARD not in outcome.output:
             break
     _judge(outcome, f"nvcc {order.version} does not work with {order.compiler}")
-    # An inherited CUDAHOSTCXX would win over the define.
-    return (
-        _settings(order, order.nvcc, std)
-        + lag(order.std, std, order.version)
-        + Part(
-            defines={"CMAKE_CUDA_HOST_COMPILER": order.cxx.as_posix()},
-            env={"CUDAHOSTCXX": str(order.cxx)},
-            flags={"CUDA": ("--use_fast_math",) if order.demands.fast_math else ()},
-        )
+    own = Part(
+        defines={"CMAKE_CUDA_HOST_COMPILER": order.cxx.as_posix()},
+        env={"CUDAHOSTCXX": str(order.cxx)},  # An inherited one would win over the define.
+        flags={"CUDA": ("--use_fast_math",) if order.demands.fast_math else ()},
+        notes=lag(order.std, std, order.version).notes,
     )
+    return _settings(order, order.nvcc, std) + own
 
 
 def with_clang(order: Order) -> Part:
-    root = cuda_toolkits.root(order.nvcc, order.host)
-    # clang takes ptxas and fatbinary from PATH before it looks in the toolkit.
-    part = order.compiler.family.quirks(order.compiler, order.host)
-    part = Part(
-        defines={"CUDAToolkit_ROOT": root.as_posix()},
-        flags={"CUDA": (*part.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)},
-        programs=(order.nvcc.resolve().parent,),
-    )
-    flags = [f"--cuda-path={root}", *(f"--cuda-gpu-arch=sm_{a.name}" for a in order.architectures)]
-    flags += [*part.flags["CUDA"], *order.libraries.flags.get("CUDA", ())]
-    flags += [f"-std=c++{ {23: '2b', 26: '2c'}.get(order.std, order.std) }"] if order.std else []
-    env = layers.environment(Override(), [part], Override())
-    outcome = _try(order, [order.cxx, *flags], env)
-    _judge(outcome, f"{order.compiler} cannot compile this cell's CUDA {order.version} code")
-    return _settings(order, order.cxx, order.std) + part
+    root = order.host.once(cuda_toolkits.root, order.nvcc, order.host)
+    quirks = order.host.once(order.compiler.family.quirks, order.compiler, order.host)
+    own = (*quirks.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)
+    flags = [f"--cuda-path={root}", *own, *order.libraries.flags.get("CUDA", ())]
+    flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in order.architectures]
+    flags += [f"-std=gnu++{_DRAFTS.get(order.std, order.std)}"] if order.std else []
+    problem = f"{order.compiler} cannot compile this cell's CUDA {order.version} code"
+    _judge(_try(order, order.cxx, *flags), problem)
+    part = Part(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})
+    return _settings(order, order.cxx, order.std) + part + _tools_of(order.nvcc)
+
+
+def _tools_of(nvcc: Path) -> Part:
+    """clang takes ptxas and fatbinary from PATH before it looks in the toolkit."""
+    return Part(programs=(nvcc.resolve().parent,))
 
 
 def _settings(order: Order, program: Path, std: int | None) -> Part:
@@ -112,14 +107,26 @@ def _settings(order: Order, program: Path, std: int | None) -> Part:
     return Part(defines=defines, env={"CUDACXX": str(program)})
 
 
-def _try(order: Order, command: Sequence[str | Path], env: Mapping[str, str]) -> Outcome:
+def _try(order: Order, *command: str | Path) -> Outcome:
+    host = order.host
+    return host.once(_trial, command, order.nvcc, order.version, order.compiler, host)
+
+
+def _trial(
+    command: tuple[str | Path, ...], nvcc: Path, version: str, compiler: Compiler, host: Host
+) -> Outcome:
     return trial(
         [*command, "-c", *_SOURCE],
         _SOURCE,
-        about=[order.nvcc, order.cxx],
-        env=env,
-        versions=f"{order.version} {order.compiler}",
+        about=[nvcc, compiler.cxx or nvcc],
+        env=layers.of(host.once(compiler.family.quirks, compiler, host) + _tools_of(nvcc)),
+        versions=f"{version} {compiler}",
     )
+
+
+@cache
+def _cmake_knows_23() -> bool:
+    return bool(satisfies(version_of("cmake"), ">=4.4"))
 
 
 def _judge(outcome: Outcome, problem: str) -> None:

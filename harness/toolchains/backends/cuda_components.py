@@ -1,8 +1,9 @@
 """The libraries of a CUDA toolkit that a minimal install leaves out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
+from harness.toolchains.backends import cuda_toolkits
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from harness.toolchains.tables import TABLES
@@ -10,12 +11,9 @@ from harness.toolchains.tables import TABLES
 _COMPONENTS = TABLES["cuda_components"]
 
 
-def packages(components: Collection[str]) -> list[str]:
-    return [_COMPONENTS[name]["package"] for name in sorted(components)]
-
-
-def part(components: Collection[str], version: str, includes: Sequence[Path], host: Host) -> Part:
+def part(components: Collection[str], nvcc: Path, version: str, host: Host) -> Part:
     """A toolkit gets those that it lacks, of its own release, beside it."""
+    includes = cuda_toolkits.includes(nvcc, host)
     folders = [*includes, Path("/usr/include")]
     folders += [root / "extras/CUPTI/include" for f in includes for root in f.resolve().parents[:3]]
     lacking = [
@@ -26,7 +24,7 @@ def part(components: Collection[str], version: str, includes: Sequence[Path], ho
     if not lacking:
         return Part()
     short = version.rpartition(".")[0]
-    specs = (*packages(lacking), f"cuda-version={short}")
+    specs = (*cuda_toolkits.packages(lacking), f"cuda-version={short}")
     names = ", ".join(_COMPONENTS[name]["title"] for name in lacking)
     bundle = host.bundle(name=f"{names} {short}", specs=specs, optional=True)
     if not bundle.installed:

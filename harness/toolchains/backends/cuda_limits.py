@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from harness.model.versions import satisfies
+from harness.toolchains.backends import cuda_toolkits
 from harness.toolchains.compilers import Compiler
+from harness.toolchains.host import Host
 from harness.toolchains.tables import TABLES
 
 # Each is the last condition before its own #error. Other compilers have guards much like them.
@@ -46,11 +48,10 @@ def tabled(version: str) -> list[Limits]:
     return [row for release, row in rows if satisfies(version, f"=={release}") is not False]
 
 
-@cache
-def own_word(help_text: str, includes: tuple[Path, ...], version: str) -> list[Limits]:
+def own_word(nvcc: Path, version: str, host: Host) -> list[Limits]:
     """What nvcc's --help and its header say. The table fills in what they do not."""
-    header = ""
-    for folder in reversed([*includes, Path("/usr/include")]):
+    help_text, header = host.ask(nvcc, "--help").output, ""
+    for folder in reversed([*cuda_toolkits.includes(nvcc, host), Path("/usr/include")]):
         with suppress(OSError):
             header = (folder / "crt/host_config.h").read_text("utf-8", "replace")
     hosts = {

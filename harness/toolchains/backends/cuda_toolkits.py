@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from harness.model.versions import release, satisfies
-from harness.toolchains.backends import cuda_components
 from harness.toolchains.backends.base import Equipment
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
@@ -62,11 +61,15 @@ def root(nvcc: Path, host: Host) -> Path:
     return next((each for each in roots if (each / "include/cuda_runtime.h").exists()), roots[0])
 
 
+def packages(components: Collection[str]) -> list[str]:
+    return [TABLES["cuda_components"][name]["package"] for name in sorted(components)]
+
+
 def _from_conda(wanted: str, components: Collection[str], host: Host) -> Equipment:
     if host.system not in TABLES["nvcc_families"]:
         raise Unavailable("CUDA is for Linux and Windows only. Run this cell there.")
     series = f"cuda-version={'.'.join(wanted.split('.')[:2])}"
-    specs = (*_PACKAGES, *cuda_components.packages(components), series)
+    specs = (*_PACKAGES, *packages(components), series)
     bundle = host.bundle(name=f"CUDA {wanted}", specs=specs)
     if not bundle.installed:
         offered = host.offer(bundle, "set CUDA_HOME to a toolkit")

@@ -52,6 +52,10 @@ class Hip(Backend):
             raise Unavailable("the harness builds HIP only on Linux. Run this cell there.")
         if compiler.family.name not in _HOST_COMPILERS:
             raise Excluded(f"{compiler.family.name} cannot link with ROCm, which is for Linux")
+        if demands.lto and compiler.family.name != "clang":
+            raise Excluded(
+                f"HIP's clang links, and cannot read {compiler.family.name}'s objects for lto"
+            )
         job = _Job(
             rocm=hip_rocm.chosen(),
             architectures=tuple(sorted(self.targets(cell))),

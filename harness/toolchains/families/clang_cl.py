@@ -9,7 +9,7 @@ from harness.toolchains.families import llvm, visual_studio
 from harness.toolchains.families.base import CLANG_VERSION, Family, version_from
 from harness.toolchains.families.clang import Clang
 from harness.toolchains.families.dialects import Microsoft
-from harness.toolchains.parts import Lack, Part, Unavailable
+from harness.toolchains.parts import Lack, Part, Unavailable, compiling
 
 if TYPE_CHECKING:
     from harness.toolchains.compilers import Compiler
@@ -56,6 +56,8 @@ class ClangCl(Family):
         programs, part = llvm.tools(compiler, host, *_TOOLS.values())
         part += Part(defines=dict(zip(_TOOLS, map(Path.as_posix, programs), strict=False)))
         part += visual_studio.DEFAULT_FLAGS + llvm.scanning(compiler.cxx)
+        if any(compiler.cxx.parent.glob("*-conda-*.cfg")):
+            part += compiling("--no-default-config")  # That has flags for Linux.
         if host.system != "Windows":
             part += Part(link_flags=("/manifest:no",))
         if os.getenv("INCLUDE") and os.getenv("LIB"):

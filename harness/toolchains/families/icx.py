@@ -27,7 +27,7 @@ class Icx(Family):
         return f"{number[:4]}.{int(number[4:6])}.{int(number[6:])}"
 
     def packages(self, version: str, system: str) -> tuple[str, ...]:
-        return (f"dpcpp_linux-64={version}",)
+        return (f"dpcpp_linux-64={version}", "llvm-openmp")
 
     def quirks(self, compiler: "Compiler", host: "Host") -> Part:
         """Without Intel's activation script, nothing else leads a program to its libraries."""

@@ -1,0 +1,182 @@
+"""The steps from a cell to a recipe. Each depends on its arguments alone, so cells can share it."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from harness.matrix.rules import Given, idle_axes
+from harness.matrix.selectors import Fact
+from harness.model.matrix import BuildOptions, Cell, CompilerRequest, Matrix, Override
+from harness.model.results import Toolchain
+from harness.toolchains import ccache, dependencies, googletest, layers, python, variants
+from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends.base import Demands
+from harness.toolchains.choice import Choice, choose, foreseen, is_as_requested
+from harness.toolchains.compilers import Compiler
+from harness.toolchains.families import FAMILIES
+from harness.toolchains.host import Host
+from harness.toolchains.narrowing import narrowed
+from harness.toolchains.parts import Part, Unavailable
+
+BACKEND_AXES = ("backend", "stdlib", "cuda", "cuda_compiler")
+_NVCC_FLAGS = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """A compiler. Cells that ask for the same one share this very object, which is a cheap key."""
+
+    request: CompilerRequest
+    choice: Choice
+    compiler: Compiler
+    toolchain: Toolchain
+    fact: Fact
+
+
+@dataclass(frozen=True)
+class Equipped:
+    backend: str
+    """With only the architectures that are really built."""
+    toolchain: Toolchain
+    part: Part
+
+
+class Steps:
+    def __init__(self, matrix: Matrix, host: Host) -> None:
+        self._matrix = matrix
+        self._host = host
+
+    def compiler(self, request: CompilerRequest, libcxx: bool) -> Chosen:
+        choice = choose(request, self._matrix.minimum, self._host, libcxx=libcxx)
+        cc = self._host.compilers.c_compiler(choice.compiler) if choice.compiler.cxx else None
+        return _chosen(request, choice, cc)
+
+    def absent_compiler(self, request: CompilerRequest) -> Chosen:
+        assert request.family and request.version
+        compiler = foreseen(FAMILIES[request.family], request.version, self._host)
+        return _chosen(request, Choice(compiler), None)
+
+    def compiling(self, chosen: Chosen) -> Part:
+        compiler, cc = chosen.compiler, chosen.toolchain.cc
+        if not is_as_requested(compiler, chosen.request):
+            raise Unavailable(
+                f"{compiler.cxx} says that it is {compiler}, not {chosen.request.name}. "
+                "Correct the path, or give it a name of its own under [compilers]."
+            )
+        part = chosen.choice.part(Path(cc) if cc else None, self._host)
+        return part + ccache.part(compiler, self._host)
+
+    def number(self, chosen: Chosen, std: str) -> int:
+        return max(variants.standards(chosen.compiler), default=11) if std == "max" else int(std)
+
+    def standard(self, chosen: Chosen, std: str) -> Part:
+        return variants.standard(chosen.compiler, self.number(chosen, std), is_max=std == "max")
+
+    def variant(self, chosen: Chosen, stdlib: str, sanitizer: str) -> Part:
+        part = variants.sanitizers(chosen.compiler, sanitizer)
+        part += variants.library(chosen.choice, stdlib, self._host)
+        # conda-forge's compilers come with their sanitizers. A distribution's may not.
+        if sanitizer != "none" and not chosen.choice.bundle:
+            self._try(chosen, part, f"the {sanitizer} sanitizer")
+        return part
+
+    def options(self, chosen: Chosen, options: BuildOptions, config: str) -> Part:
+        part = self._host.once(self._options, chosen, options)
+        return part + Part(defines={"CMAKE_BUILD_TYPE": config})
+
+    def _options(self, chosen: Chosen, options: BuildOptions) -> Part:
+        part = variants.options(chosen.compiler, options, self._host)
+        if options.openmp or options.vector_isa:
+            self._try(chosen, part, " ".join(part.flags.get("CXX", ())))
+        return part
+
+    def _try(self, chosen: Chosen, part: Part, what: str) -> None:
+        if chosen.compiler.cxx and not part.installs:
+            variants.check(chosen.compiler, self._host.once(self.compiling, chosen) + part, what)
+
+    def demands(self, given: Given) -> Demands:
+        settings, torch = given.settings, self._host.once(self._torch, given)
+        flags = [{**os.environ, **settings.env}.get(name, "") for name in _NVCC_FLAGS]
+        flags += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
+        return Demands(
+            components=frozenset(self._matrix.project.cuda_components or ()),
+            torch_cuda=torch.cuda if torch else None,
+            fast_math=bool(settings.options.fast_math),
+            lto=bool(settings.options.lto),
+            any_host_compiler="-allow-unsupported-compiler" in " ".join(flags),
+            cmake_text=self._matrix.needs.cmake_text,
+        )
+
+    def backend(
+        self, chosen: Chosen, std: int | None, demands: Demands, values: tuple[str, ...]
+    ) -> Equipped:
+        """`values` are those of BACKEND_AXES."""
+        backend, notes = narrowed(values[0], self._matrix.project.architectures, self._host)
+        axes = dict(zip(BACKEND_AXES, values, strict=True)) | {"backend": backend}
+        cell = Cell(id=backend, axes=axes, compiler=chosen.request)
+        found = BACKENDS[cell.backend_kind].equip(cell, chosen.compiler, std, demands, self._host)
+        program, fields = _text(found.program), {"sdk": found.version}
+        if cell.backend_kind == "cuda":
+            is_nvcc = cell.value("cuda_compiler") == "nvcc"
+            fields = {"cuda": found.version, "nvcc": program if is_nvcc else None}
+        toolchain = structs.replace(chosen.toolchain, device_compiler=program, **fields)
+        return Equipped(backend, toolchain, replace(sum(found.parts, notes), of_backend=True))
+
+    def preset(self, given: Given) -> Override:
+        return self._matrix.needs.presets.get(given.settings.preset or "", Override())
+
+    def project(self, given: Given, axes: tuple[str, ...]) -> Part:
+        matrix, torch = self._matrix, self._host.once(self._torch, given)
+        notes = (*map(str, matrix.needs.inferred), *idle_axes(matrix, axes))
+        part = python.interpreter(matrix.project.python) + Part(notes=notes)
+        return part + torch.part if torch else part
+
+    def _torch(self, given: Given) -> python.Torch | None:
+        program = self._matrix.project.python
+        packages = [each.python for each in given.needed if not os.getenv(each.prefix_env or "")]
+        return python.torch(program, self._host) if program and "torch" in packages else None
+
+    def abi(self, chosen: Chosen, given: Given, stdlib: str) -> tuple[bool, bool]:
+        """Whether libraries have to be built for the cell, and whether it sees the system's."""
+        parts = [
+            self._host.once(self.compiling, chosen),
+            self._host.once(self.variant, chosen, stdlib, "none"),
+            self._host.once(self.project, given, ()),
+        ]
+        defines = layers.defines(self.preset(given), parts, given.settings)
+        own_sysroot = chosen.choice.has_own_sysroot(self._host)
+        return googletest.needs_building(chosen.compiler, defines), not own_sysroot
+
+    def libraries(
+        self, std: int | None, given: Given, cuda: str | None, abi: tuple[bool, bool]
+    ) -> tuple[Part, ...]:
+        matrix, settings, preset = self._matrix, given.settings, self.preset(given)
+        declared = tuple(dependencies.parts(given.needed, matrix.project.python, cuda, self._host))
+        use, names = matrix.needs.googletest, {each.name.lower() for each in given.needed}
+        from_source, sees_system = abi
+        if names & {"gtest", "googletest"} or (from_source and not use):
+            return declared
+        framework = googletest.part(
+            std,
+            {**preset.defines, **preset.env, **settings.defines, **settings.env},
+            [prefix for part in declared for prefix in part.prefixes],
+            self._host,
+            sees_system=sees_system,
+            from_source=from_source,
+            by_name=use == "name",
+        )
+        # First, since a dependency that is built from source may need it.
+        return (framework, *declared)
+
+
+def _chosen(request: CompilerRequest, choice: Choice, cc: Path | None) -> Chosen:
+    compiler = choice.compiler
+    family, version = compiler.family.name, compiler.version
+    toolchain = Toolchain(compiler=family, version=version, cxx=_text(compiler.cxx), cc=_text(cc))
+    return Chosen(request, choice, compiler, toolchain, Fact(request.name.lower(), family, version))
+
+
+def _text(path: Path | None) -> str | None:
+    return str(path) if path else None
