@@ -1,6 +1,5 @@
 """Takes one cell through its stages."""
 
-import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -72,8 +71,7 @@ class Pipeline:
     def _stages(self, held: ExitStack) -> _Ended:
         context, options = self._context, self._context.options
         recipe = self._install(held)
-        for service in (each for part in recipe.parts for each in part.services):
-            held.enter_context(service(context.stop))
+        recipe.start_services(held, context.stop)
         recipe = self._with_dependencies(recipe, held)
         cell = Preparation(self._claim(held), context.sources, recipe)
         project = self._configure(cell)
@@ -161,7 +159,7 @@ class Pipeline:
 
     def _excuse(self, error: str, recipe: Recipe, stage: str) -> None:
         """Ends the cell as unavailable if the error is the host's lack, not the project's fault."""
-        shown = [lack for lack in recipe.lacks if re.search(lack.pattern, error)]
+        shown = recipe.lacks_shown_by(error)
         if certain := [lack for lack in shown if lack.certain]:
             for failure in self._failed_installs:
                 self._context.emit(events.HostFailed(message=failure))

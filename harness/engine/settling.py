@@ -4,7 +4,6 @@ Some of that shows only once CMake has run, so each cell is configured in its us
 a run that went before has done it already.
 """
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -93,8 +92,7 @@ class _Settler:
         if not found.recipe:
             return Settled(id=cell.id, trouble=f"{found.planned.status}: {found.planned.reason}")
         with ExitStack() as held:
-            for service in (each for part in found.recipe.parts for each in part.services):
-                held.enter_context(service(self.workshop.stop))
+            found.recipe.start_services(held, self.workshop.stop)
             try:
                 return self._configure(self._with_dependencies(found.recipe, held), held)
             except dependencies.DependencyFailed as error:
@@ -140,7 +138,7 @@ class _Settler:
 
 def _lack(recipe: Recipe, error: str) -> str | None:
     """If the error is the host's lack, and not the project's fault."""
-    shown = (lack for lack in recipe.lacks if lack.certain and re.search(lack.pattern, error))
+    shown = (lack for lack in recipe.lacks_shown_by(error) if lack.certain)
     return next((f"{Status.UNAVAILABLE}: {lack.reason}" for lack in shown), None)
 
 

@@ -1,8 +1,11 @@
 """Everything that a cell's build needs on this host."""
 
+import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Event
 
 from harness.matrix.selectors import Facts
 from harness.model.matrix import Cell, Override
@@ -49,6 +52,11 @@ class Recipe:
     def cannot_run(self) -> str:
         return next((part.cannot_run for part in self.parts if part.cannot_run), "")
 
-    @property
-    def lacks(self) -> list[Lack]:
-        return [lack for part in self.parts for lack in part.lacks]
+    def lacks_shown_by(self, error: str) -> list[Lack]:
+        return [
+            lack for part in self.parts for lack in part.lacks if re.search(lack.pattern, error)
+        ]
+
+    def start_services(self, held: ExitStack, stop: Event) -> None:
+        for service in (each for part in self.parts for each in part.services):
+            held.enter_context(service(stop))
