@@ -58,7 +58,7 @@ def device_standards(std: int | None, highest: int) -> list[int]:
 
 
 def lag(std: int | None, device_std: int | None, version: str) -> Part:
-    text = f"CUDA sources are given C++{device_std}, the most that nvcc {version} can do here"
+    text = f"nvcc {version} cannot do C++{std} here, so CUDA sources get C++{device_std} at most"
     return Part(notes=(text,) if device_std != std else ())
 
 
