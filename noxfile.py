@@ -43,6 +43,8 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy", "--strict")
+    for platform in ("win32", "darwin"):
+        session.run("mypy", "--strict", f"--platform={platform}", "harness")
     session.run("lint-imports")
 
 

@@ -39,6 +39,7 @@ NEEDS = [
         needs_linux("ROCm or icx"),
         "toolchains/test_hip.py",
         "toolchains/test_sycl.py",
+        "toolchains/test_windows_targets.py",
     ),
     (
         needs_linux("CMAKE_SYSTEM_NAME to be Linux"),

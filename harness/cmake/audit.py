@@ -17,10 +17,10 @@ from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
 from harness.cmake.units import as_run, by_script, custom, nested
 from harness.model.results import first_few
+from harness.system.process import command_line
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Backend
 from harness.toolchains.families.dialects import standard_in
-from harness.toolchains.layers import joined
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
@@ -243,7 +243,7 @@ def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
 
 
 def _flags(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
-    wanted = joined(recipe.settings.flags)
+    wanted = command_line(recipe.settings.flags)
     if lacking := [unit for unit in units if wanted not in unit.flags]:
         text = f"{len(lacking)} of {len(units)} sources are compiled without the matrix's {wanted}"
         yield Deviation(f"{text}. {_KEEP_FLAGS}", fatal=False)

@@ -1,6 +1,5 @@
 """Runs ninja for a cell, and works out which programs can be trusted afterwards."""
 
-import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,7 +108,7 @@ def _ninja(
         if status := STATUS.match(line):
             observer.progress(int(status[1]), int(status[2]))
 
-    observer.log(f"$ {shlex.join(command)}")
+    observer.log(f"$ {process.command_line(command)}")
     outcome = process.run(command, env=env, on_line=read, stop=stop)
     return errors, None if outcome.ok else errors.first or f"ninja ended with {outcome.ending}"
 

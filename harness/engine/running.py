@@ -106,7 +106,7 @@ def execute(
     stop = threading.Event()
     try:
         sources = read_sources(project, started.source, [work])
-        mask = Mask(_variables(plan.matrix), Originals(work, sources.snapshot))
+        mask = Mask(variables(plan.matrix), Originals(work, sources.snapshot))
         with claim(options.report, mask) as folder, stopping(stop) as signals:
             with closing(Journal(folder, started, listeners)) as journal:
                 for error in plan.errors:
@@ -131,7 +131,7 @@ def execute(
     return result
 
 
-def _variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
+def variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
     """All that may hold a secret."""
     tables = [os.environ, *(rule.env for rule in matrix.tests)]
     tables += [table for rule in matrix.overrides for table in (rule.defines, rule.env)]

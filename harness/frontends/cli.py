@@ -200,7 +200,8 @@ def main() -> None:
     # at all on the way out, saves a tenth of a short run.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="harness")
+        # On Windows, click would expand the globs of -k and --filter to the names of files.
+        app(prog_name="harness", windows_expand_args=False)
     except (HarnessError, OSError) as caught:
         from harness.record.masking import Mask
         from harness.report.text import one_line

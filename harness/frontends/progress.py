@@ -7,7 +7,7 @@ from threading import Event
 
 import click
 
-from harness.engine.running import _variables as variables
+from harness.engine.running import variables
 from harness.model import events
 from harness.model.errors import Stopped
 from harness.model.matrix import Matrix

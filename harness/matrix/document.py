@@ -90,10 +90,10 @@ def read_document(path: Path) -> Node:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
         # As floats, the versions 12.1 and 12.10 would be one.
         return Node(tomllib.loads(text, parse_float=str), str(path))
-    except IsADirectoryError:
-        problem = f"this is a folder, not a matrix file. To build it, write --source {path}."
     except OSError as error:
         problem = f"cannot read the matrix file ({error.strerror}). Check the path."
+        if path.is_dir():
+            problem = f"this is a folder, not a matrix file. To build it, write --source {path}."
     except UnicodeError:
         problem = "the file is neither UTF-8 nor UTF-16. Save it as UTF-8."
     except (tomllib.TOMLDecodeError, RecursionError) as error:

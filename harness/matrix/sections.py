@@ -192,7 +192,7 @@ def seconds(text: str) -> float:
 
 
 def _words(node: Node) -> tuple[str, ...]:
-    return tuple(node.read(shlex.split)) if isinstance(node.value, str) else node.texts()
+    return tuple(node.read(_split)) if isinstance(node.value, str) else node.texts()
 
 
 def _count(text: str) -> int:
@@ -218,3 +218,8 @@ def variable_name(text: str) -> str:
     if not re.fullmatch(r"[^=\s]+", text):
         raise ValueError(f"'{text}' cannot name a variable. Leave out spaces and '='.")
     return text
+
+
+def _split(text: str) -> list[str]:
+    """On Windows a backslash is part of a path, and quotes nothing."""
+    return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)

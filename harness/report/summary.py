@@ -2,7 +2,6 @@
 
 import glob
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -32,6 +31,7 @@ from harness.model.results import (
 from harness.record.folder import JUNIT
 from harness.record.masking import MASKED
 from harness.report.text import case_name, one_line, printable, status_text
+from harness.system.process import command_line
 
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
@@ -122,7 +122,7 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
     command = [*run.command, "-k", cell.id]
     if failures and cell.status is Status.FAILED:
         command += ["--filter", glob.escape(failures[0].case or failures[0].binary)]
-    yield Text(f"  reproduce: {one_line(shlex.join(command))}")
+    yield Text(f"  reproduce: {one_line(command_line(command))}")
     if any(MASKED in word for word in command):
         yield Text(f"  ({MASKED} stands for a value that may be secret. Put it back first.)", "dim")
 

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -213,6 +214,8 @@ class Program:
         temporary = (self.stage.scratch if self.related else scratch) / "tmp"
         temporary.mkdir(exist_ok=True)
         env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
+        if sys.platform == "win32":
+            env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
         env["PWD"] = str(self.binary.cwd)
         env = properties.environment(self.binary, env) | dict(self.rule.env)
         # A sanitizer that goes on reports each place once, and lets the case pass.

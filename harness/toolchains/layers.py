@@ -1,11 +1,10 @@
 """Adds up a preset, the toolchain's parts and the matrix's settings. Later layers win."""
 
 import os
-import re
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from harness.model.matrix import Override
+from harness.system.process import command_line
 from harness.toolchains.parts import Part
 
 _FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS", "HIP": "HIPFLAGS"}
@@ -29,8 +28,8 @@ def defines(preset: Override, parts: Sequence[Part], settings: Override) -> dict
     for language, variable in _FLAG_VARIABLES.items():
         flags = [flag for part in parts for flag in part.flags.get(language, ())]
         flags += settings.flags if language == "CXX" else ()
-        add_up(f"CMAKE_{language}_FLAGS", env.get(variable), joined(flags))
-    link_flags = joined(flag for part in parts for flag in part.link_flags)
+        add_up(f"CMAKE_{language}_FLAGS", env.get(variable), command_line(flags))
+    link_flags = command_line([flag for part in parts for flag in part.link_flags])
     for kind in ("EXE", "SHARED", "MODULE"):
         add_up(f"CMAKE_{kind}_LINKER_FLAGS", env.get("LDFLAGS"), link_flags)
     add_up(_TOP_INCLUDES, None, ";".join(s.as_posix() for part in parts for s in part.scripts), ";")
@@ -58,14 +57,6 @@ def environment(preset: Override, parts: Sequence[Part], settings: Override) -> 
 def of(part: Part) -> dict[str, str]:
     """The environment of one part alone."""
     return environment(Override(), [part], Override())
-
-
-def joined(flags: Iterable[str]) -> str:
-    """As one line for the shell that ninja runs its commands in."""
-    if os.name != "nt":
-        return shlex.join(flags)
-    escaped = (re.sub(r'(\\*)"', r'\1\1\\"', flag) for flag in flags)
-    return " ".join(f'"{flag}"' if re.search(r"[\s&|<>^]", flag) else flag for flag in escaped)
 
 
 def is_cross(given: Mapping[str, str]) -> bool:

@@ -1,7 +1,6 @@
 """The lock file beside a matrix, which pins the builds of what is installed for it."""
 
 import json
-import shlex
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from harness.model.errors import HostError, UsageError
+from harness.system import process
 from harness.system.files import replacing
 from harness.toolchains.pins import Package, package_name
 
@@ -48,7 +48,7 @@ def beside(matrix: Path) -> Path:
 
 
 def command(matrix: Path) -> str:
-    return shlex.join(["harness", "lock", str(matrix)])
+    return process.command_line(["harness", "lock", str(matrix)])
 
 
 def read(matrix: Path) -> tuple[Entry, ...] | None:

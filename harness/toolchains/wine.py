@@ -77,7 +77,8 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
     Were a test to start them, they would be killed as its strays, under other cells' tests. So an
     idle program does. It reads a pipe that we hold, and so ends with us even if we are killed.
     """
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise AssertionError
     ready = Event()
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="harness-")))

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from harness.engine.planning import Plan
-from harness.engine.running import _variables as variables
+from harness.engine.running import variables
 from harness.engine.settling import Settled
 from harness.frontends.export.preset_files import PresetFile
 from harness.frontends.export.presets import Texts, presets_of

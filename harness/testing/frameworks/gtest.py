@@ -24,11 +24,18 @@ _CLOSED = "Send() can be called only when there is a connection"
 
 class GoogleTest(Linked):
     # Mangled names. Those of types survive stripping, and those of functions survive -fno-rtti.
-    marks = (b"N7testing8internal", b"N7testing14InitGoogleTest", b"libgtest")
+    marks = (
+        b"N7testing8internal",
+        b"N7testing14InitGoogleTest",
+        b"libgtest",
+        b"@internal@testing@@",
+    )
     case_marks = (
         b"15TestFactoryImplI",
         b"24ParameterizedTestFactoryI",
         b"_Test8TestBodyEv",
+        b".?AV?$TestFactoryImpl@",  # As MSVC mangles them.
+        b".?AV?$ParameterizedTestFactory@",
         re.compile(rb"N7testing12RegisterTestI(?!JEZNS_8internal)"),  # Not the library's own use.
     )
     ignored_variables = ("GTEST_", "TESTBRIDGE_", "TEST_PREMATURE_EXIT_FILE", "XML_OUTPUT_FILE")
