@@ -20,7 +20,7 @@ from harness.model.results import first_few
 from harness.system.process import command_line
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Backend
-from harness.toolchains.families.dialects import standard_in
+from harness.toolchains.families.dialects import is_in_effect, standard_in
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
@@ -66,10 +66,10 @@ def _host_code(
     units: Sequence[Unit], recipe: Recipe, survey: Survey, owner: Ownership, remedy: str = ""
 ) -> Iterator[Deviation]:
     cxx = _own(units, "CXX", owner)
-    c = [unit for unit in units if unit.language == "C" and owner.owns(unit)]
+    others = [u for u in units if u.language in ("C", "CUDA", "HIP") and owner.owns(u)]
     yield from _compilers(units, recipe)
     yield from _standard(cxx, recipe, remedy or _way_to_standard(recipe, survey))
-    yield from _sanitizers([*cxx, *c], recipe, remedy or _KEEP_FLAGS)
+    yield from _sanitizers([*cxx, *others], recipe, remedy or _KEEP_FLAGS)
     yield from _library(cxx, recipe, remedy or _KEEP_FLAGS)
     yield from _options(cxx, recipe, remedy or _KEEP_FLAGS)
     yield from _flags(cxx, recipe)
@@ -170,7 +170,7 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[
 
     def sanitizers(unit: Unit) -> str:
         active: set[str] = set()
-        for off, names in re.findall(r"[-/]f(no-)?sanitize=(\S+)", unit.flags):
+        for off, names in re.findall(r"[-/]f(no-)?sanitize=((?:\w[\w-]*,?)+)", unit.flags):
             named = wanted if names == "all" else set(names.split(","))
             active = active - named if off else active | named
         return _named("sanitizer", active & wanted)
@@ -190,7 +190,7 @@ def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Dev
 
 def _options(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def shown(mark: str, unit: Unit) -> str:
-        return mark if re.search(rf"\s[-/]{re.escape(mark[1:])}", unit.flags) else f"no {mark}"
+        return mark if is_in_effect(mark, unit.flags) else f"no {mark}"
 
     for mark in (mark for part in recipe.parts for mark in part.marks):
         yield from _share(units, partial(shown, mark), mark, remedy)

@@ -1,5 +1,6 @@
 """Brings a cell's view and build tree to where they can be built, with the least work."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -138,6 +139,16 @@ class Preparation:
             if not self._learn(project.cache):
                 break
         return project
+
+    def lead_to_dlls(self, project: Configured) -> None:
+        """Windows has no rpath, by which a program would find the project's own libraries."""
+        artifacts = (target.artifact for target in project.targets.values())
+        folders = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
+        if folders:
+            name, drive = ("PATH", "") if os.name == "nt" else ("WINEPATH", "Z:")
+            rest = self.tree.variables.get(name, os.getenv(name))
+            value = ";".join(filter(None, [*(f"{drive}{folder}" for folder in folders), rest]))
+            self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
 
     def building(self) -> AbstractContextManager[None]:
         return self._view.in_use_by_build() if self._view else nullcontext()

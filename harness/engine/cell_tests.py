@@ -33,6 +33,8 @@ from harness.testing.suites import pytest_binary
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.recipe import Recipe
 
+_EMULATOR = "CMAKE_CROSSCOMPILING_EMULATOR"
+
 
 def run_tests(
     context: Context,
@@ -58,6 +60,7 @@ def run_tests(
             why_no_device=_why_no_device(cell, visible, devices),
             selecting=backend.selecting,
             cannot_run=recipe.cannot_run,
+            emulator=tuple(filter(None, recipe.defines.get(_EMULATOR, "").split(";"))),
             rules=cache(partial(CaseRules, context.matrix, recipe.facts)),
             policy=options.policy,
             scratch=Path(held.enter_context(scratch)),

@@ -75,6 +75,7 @@ class Pipeline:
         recipe = self._with_dependencies(recipe, held)
         cell = Preparation(self._claim(held), context.sources, recipe)
         project = self._configure(cell)
+        cell.lead_to_dlls(project)
         goals, python_suites = self._goals(cell, project), self._suites(cell, project)
         self._audit(audit, cell, project)
         context.targets[self._cell.id] = {t.name for t in project.targets.values() if t.units}

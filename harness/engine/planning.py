@@ -11,7 +11,7 @@ from harness.matrix.selection import by_globs
 from harness.model.matrix import Cell, Matrix
 from harness.model.results import PlannedCell, Status
 from harness.toolchains.host import Host
-from harness.toolchains.resolution import resolve_all
+from harness.toolchains.resolution import plan_cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +41,7 @@ def plan_on(host: Host, matrix: Matrix, select: Sequence[str], *, pairwise: bool
     chosen = by_globs(matrix.cells, select)
     host.obey_lock(matrix.path)
     matrix = with_needs(matrix, survey(matrix.project.source), host)
-    resolved = resolve_all(matrix, chosen, host)
-    cells = tuple(unpinned.noted(resolved, host))
+    cells = plan_cells(matrix, chosen, host, unpinned.noter(host))
     whole = Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))
     return _pairwise(whole, chosen) if pairwise else whole
 

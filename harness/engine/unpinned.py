@@ -1,11 +1,8 @@
 """The notes on what a cell uses that its matrix's lock file does not pin."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
-from msgspec import structs
-
-from harness.model.results import PlannedCell
 from harness.system.files import cache_folder
 from harness.toolchains import lock
 from harness.toolchains.host import Host
@@ -30,13 +27,16 @@ def notes(resolved: Resolution, host: Host) -> Iterator[str]:
             )
 
 
-def noted(resolved: Sequence[Resolution], host: Host) -> Iterator[PlannedCell]:
+def noter(host: Host) -> Callable[[Resolution], tuple[str, ...]]:
+    """`notes`, for a plan of many cells that install alike."""
     known: dict[Hashable, tuple[str, ...]] = {}
-    for each in resolved:
-        planned = each.planned
-        if host.pins.matrix and each.recipe:
-            kind = (planned.toolchain, *[part.uses for part in each.recipe.parts])
-            if kind not in known:
-                known[kind] = tuple(notes(each, host))
-            planned = structs.replace(planned, notes=planned.notes + known[kind])
-        yield planned
+
+    def of(resolved: Resolution) -> tuple[str, ...]:
+        if not host.pins.matrix or not resolved.recipe:
+            return ()
+        kind = (resolved.planned.toolchain, *[part.uses for part in resolved.recipe.parts])
+        if kind not in known:
+            known[kind] = tuple(notes(resolved, host))
+        return known[kind]
+
+    return of

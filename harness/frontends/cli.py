@@ -113,8 +113,6 @@ def plan(select: Sequence[str], pairwise: bool, offline: bool, json: bool, **giv
     from harness.engine import planning
     from harness.model.results import FORMAT
     from harness.report.as_json import write_json
-    from harness.report.summary import print_plan
-    from harness.report.text import terminal
     from harness.system import git
 
     matrix = load(given)
@@ -124,6 +122,9 @@ def plan(select: Sequence[str], pairwise: bool, offline: bool, json: bool, **giv
         head |= {"errors": planned.errors, "omitted": len(planned.omitted)}
         write_json({**head, "cells": planned.cells}, sys.stdout.buffer)
     else:
+        from harness.report.summary import print_plan
+        from harness.report.text import terminal
+
         print_plan(terminal(), planned.cells, planned.errors, planned.omitted)
 
 

@@ -1,10 +1,10 @@
 """Applies a matrix's rules to a cell, or to one of its cases."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from harness.matrix.selectors import Fact, Facts, Matcher, matches
+from harness.matrix.selectors import Fact, Facts, Matcher, as_written, matches
 from harness.model.errors import suggest
 from harness.model.matrix import (
     DEFAULTS,
@@ -14,6 +14,7 @@ from harness.model.matrix import (
     Matrix,
     Override,
     TestRule,
+    Value,
     When,
 )
 from harness.model.versions import satisfies
@@ -37,6 +38,7 @@ class Rulebook:
         selectors = [rule.when for rule in matrix.overrides]
         self._settings = Matcher(selectors + [each.when for each in matrix.dependencies])
         self._given = cache(self._gather)
+        self._outline = cache(self._judge)
         self._below_floor = cache(self._floor)
 
     def exclusion(self, cell: Cell, facts: Facts) -> str | None:
@@ -53,6 +55,15 @@ class Rulebook:
                 f"To allow it, lower {compiler.family} under [minimum]."
             )
         return None
+
+    def outline(self, cell: Cell, but: tuple[str, ...]) -> Hashable:
+        """All that the rules can tell of a cell, those axes aside."""
+        others = [pair for pair in cell.axes.items() if pair[0] not in but]
+        return cell.included, cell.compiler.program, self._outline(*others)
+
+    def _judge(self, *others: tuple[str, Value]) -> Hashable:
+        facts = {axis: as_written(value) for axis, value in others}
+        return tuple(facts), self._excludes.allowed(facts), self._settings.allowed(facts)
 
     def given(self, facts: Facts) -> Given:
         return self._given(self._settings(facts))

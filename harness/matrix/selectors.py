@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import starmap
+from operator import and_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +35,7 @@ Facts = Mapping[str, Fact]
 
 def written_facts(cell: Cell) -> dict[str, Fact]:
     """What the matrix text alone says. Planning adds the real versions."""
-    facts = {axis: _as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
+    facts = {axis: as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
     facts["compiler"] = Fact(facts["compiler"].name, cell.compiler.family, cell.compiler.version)
     facts["backend"] = Fact(facts["backend"].name, cell.backend_kind)
     if cell.backend_kind != "cuda":
@@ -42,7 +44,7 @@ def written_facts(cell: Cell) -> dict[str, Fact]:
 
 
 @cache
-def _as_written(value: Value) -> Fact:
+def as_written(value: Value) -> Fact:
     name = str(value).lower()
     return Fact(name, version=name if re.fullmatch(values.VERSION, name) else None)
 
@@ -61,6 +63,10 @@ class Matcher:
         for key in self._keys:
             matching &= self._allowing(key, facts.get(key))
         return matching
+
+    def allowed(self, facts: Facts) -> int:
+        """A bit for each selector that these facts, which are not all, do not rule out."""
+        return reduce(and_, starmap(self._allowing, facts.items()), -1)
 
     def _allowed_by(self, key: str, fact: Fact | None) -> int:
         known = {key: fact} if fact else {}

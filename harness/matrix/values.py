@@ -79,7 +79,9 @@ def word(text: str) -> str:
 
 def named_compiler(text: str) -> CompilerRequest | None:
     """The request that a name like `g++-13` makes, if it is such a name."""
-    found = re.fullmatch(rf"([a-z+]+)({VERSION})?", _MINGW.sub("mingw", squeezed(text)))
+    found = re.fullmatch(
+        rf"([a-z+]+)({VERSION})?", _MINGW.sub("mingw", squeezed(text).removesuffix(".exe"))
+    )
     if not found or found[1] not in FAMILIES:
         return None
     family, version = FAMILIES[found[1]], found[2]
@@ -148,11 +150,11 @@ def backend(text: str) -> str:
         return bare
     if hip := re.fullmatch(r"(?:hip)?(gfx[0-9a-f]+(?:\+gfx[0-9a-f]+)*)", bare):
         return f"hip-{hip[1]}"
-    one = r"\d{2,3}[af]?"
+    one = r"(?:[3-9]\d|[1-9]\d\d)[af]?"
     if re.fullmatch(rf"(cuda(sm)?|sm){one}(\+(sm)?{one})*(\+ptx)?", bare):
         names = sorted(set(re.findall(one, bare)), key=lambda n: (int(n.rstrip("af")), n))
         return "cuda-" + "+".join(f"sm{name}" for name in names) + "+ptx" * bare.endswith("ptx")
-    if bare in ("native", "cudanative"):
+    if bare in ("native", "cudanative", "arch=native"):
         return "cuda-native"
     with suppress(ValueError):
         if found := architectures.read(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
@@ -164,7 +166,7 @@ def backend(text: str) -> str:
 
 def supported_architectures(text: str) -> list[str]:
     """AMD's as they are, and CUDA's as torch spells them."""
-    amd = re.compile(r"gfx[0-9a-f]+", re.IGNORECASE)
+    amd = architectures.AMD
     cuda = architectures.read(amd.sub(" ", text))
     return [*(each.for_torch for each in cuda), *map(str.lower, amd.findall(text))]
 

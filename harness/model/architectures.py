@@ -7,7 +7,8 @@ from functools import cache
 
 from harness.model.errors import UsageError
 
-_NUMBER = r"(?P<major>[1-9]\d?)\.?(?P<minor>\d)(?P<suffix>[af]?)"
+AMD = re.compile(r"gfx[0-9a-f]+", re.IGNORECASE)
+_NUMBER = r"(?P<major>[3-9]|[1-9]\d)\.?(?P<minor>\d)(?P<suffix>[af]?)"
 _WORD = re.compile(
     rf"(?:cuda[-_]?)?(?P<kind>sm|compute)?[-_]?{_NUMBER}(?P<end>\+ptx|-real|-virtual)?"
 )
@@ -106,15 +107,14 @@ def match_architectures(
 
     Each request gets the `a` or `f` variant of exactly its version; else the highest version not
     above it, other than an `a` variant, that has the same major or has PTX; else nothing. The
-    answer is sorted, has no repeats, and is spelt as torch spells it. Raises HarnessError for a
-    word that is no architecture.
+    answer is sorted, has no repeats, and is spelt as torch spells it. AMD's match by name. Raises
+    HarnessError for a word that is no architecture.
     """
+    texts = [e if isinstance(e, str) else " ".join(map(str, e)) for e in (supported, requested)]
     try:
-        have, wanted = (
-            read(each if isinstance(each, str) else " ".join(map(str, each)))
-            for each in (supported, requested)
-        )
+        have, wanted = (read(AMD.sub(" ", text)) for text in texts)
     except ValueError as error:
         raise UsageError(str(error)) from None
     chosen = filter(None, (best_for(request, have) for request in wanted))
-    return [each.for_torch for each in merged(chosen)]
+    amd = set.intersection(*(set(AMD.findall(text.lower())) for text in texts))
+    return [*(each.for_torch for each in merged(chosen)), *sorted(amd)]

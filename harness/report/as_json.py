@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from msgspec import Struct, json, structs
 
-# The keys that lead down to the results. Each result is one line.
+# The keys that lead down to the results. Each result is one line, and so is a planned cell.
 _OPENED = ("cells", "tests")
 
 
@@ -26,7 +26,7 @@ def _pieces(record: object, newline: bytes) -> Iterator[bytes]:
             continue
         for place, item in enumerate(value):
             yield (b"," if place else b"[") + inner + b"  "
-            yield from _pieces(item, inner + b"  ") if name == "cells" else [_line(item)]
+            yield from _pieces(item, inner + b"  ") if hasattr(item, "tests") else [_line(item)]
         yield inner + b"]"
     yield newline + b"}"
 

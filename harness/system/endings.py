@@ -41,6 +41,13 @@ _LAST_WORDS = re.compile(
     r"|This application has requested the Runtime to terminate|libc\+\+abi: terminating)",
     re.MULTILINE,
 )
+_WINES_WORDS = {
+    "wine: Unhandled page fault": 0xC0000005,
+    "wine: Unhandled illegal instruction": 0xC000001D,
+    "wine: Unhandled division by zero": 0xC0000094,
+    "wine: Unhandled stack overflow": 0xC00000FD,
+    "err:module:import_dll Library .* not found": 0xC0000135,
+}
 
 
 def crash(code: int, output: str) -> str | None:
@@ -55,6 +62,17 @@ def crash(code: int, output: str) -> str | None:
     if sys.platform == "win32" and code == _ABORT and _LAST_WORDS.search(output[-2000:]):
         return f"abort (exit status {code})"
     return None
+
+
+def restored(code: int, output: str) -> int:
+    """The status of a program under Wine, which passes on only its lowest byte."""
+    said = re.search(r"^wine: Unhandled exception 0x(\w{8})", output, re.MULTILINE)
+    known = (status for words, status in _WINES_WORDS.items() if re.search(words, output))
+    for status in (*known, *([int(said[1], 16)] if said else [])):
+        if status & 0xFF == code:
+            return status
+    is_abort = code == _ABORT and _LAST_WORDS.search(output[-2000:])
+    return -signal.SIGABRT if is_abort else code
 
 
 def exit_status(code: int) -> str:

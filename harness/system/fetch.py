@@ -6,10 +6,8 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
 from threading import Event
-from urllib.request import urlopen
 
 from harness.model.errors import HostError, Stopped
 from harness.system import locks, process
@@ -87,6 +85,10 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
 
 def _download(location: str, file: Path, stop: Event) -> str:
     """Returns its SHA-256."""
+    # These take a tenth of the start-up, and most runs download nothing.
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
     url = Path(location).as_uri() if Path(location).is_absolute() else location
     checksum = hashlib.sha256()
     with file.open("wb") as out:

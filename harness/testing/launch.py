@@ -1,6 +1,7 @@
 """Starts one test process, and holds it to the time limit of whatever case it is in."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.model.results import Attempt
-from harness.system import process
+from harness.system import endings, process
 from harness.system.process import Outcome
 from harness.system.strays import Mark
 from harness.testing import launchers
@@ -49,6 +50,14 @@ class Launch:
     mark: Mark
     stop: Event
 
+    @property
+    def is_for_windows(self) -> bool:
+        return self.command[0].lower().endswith(".exe")
+
+    @property
+    def is_under_wine(self) -> bool:
+        return self.is_for_windows and sys.platform != "win32"
+
     def folders(self) -> list[Path]:
         """One for each rank's files."""
         if not self.ranks:
@@ -83,6 +92,8 @@ class Launch:
             mark=self.mark,
         )
         watch.look()
+        if outcome.code and self.is_under_wine:
+            outcome = replace(outcome, code=endings.restored(outcome.code, outcome.output))
         if outcome.ok and self.ranks and any(map(launchers.rank_code, folders)):
             outcome = replace(outcome, code=1)
         if watch.dead_rank:

@@ -62,6 +62,8 @@ class Program:
     @cached_property
     def prefix(self) -> list[str]:
         own, registered = self.rule.launcher or (), self.binary.prefix
+        if not registered and "".join(self.binary.command[:1]).endswith(".exe"):
+            registered = self.stage.emulator  # CMake adds it only where a test names a target.
         # A rule's mpirun takes the place of a registered one.
         both = launchers.is_mpi(own) and launchers.is_mpi(registered)
         return launchers.made_strict([*own, *(() if both else registered)])

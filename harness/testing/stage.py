@@ -49,6 +49,7 @@ class Stage:
     """The variables that show a process only the devices with these ids."""
     cannot_run: str
     """Why none of the cell's programs can run here, if that is so."""
+    emulator: tuple[str, ...]
     rules: Callable[[str], CaseRules]
     """By binary."""
     policy: Policy

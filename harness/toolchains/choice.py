@@ -123,18 +123,34 @@ def _from_conda(
             f"{' and '.join(map(targets.title, family.systems))}. Run this cell there."
         )
     version = request.version or max(TABLES["default"].get(family.name, "0"), floor, key=release)
-    if not (packages := family.packages(version, host.system)):
+    if not family.packages(version, host.system):
         others = ", ".join(dict.fromkeys(each.version for each in host.compilers.of(family)))
         has = f", which has {others}" if others else ""
         raise Unavailable(f"{request.name} is not on this host{has}. To get it, {family.remedy}.")
-    further = family.libcxx_packages(version) if libcxx else ()
-    is_native = host.libc and not family.target
-    bundle = host.bundle(
-        name=f"{family.name} {version}{' with libc++' if further else ''}",
-        specs=(*packages, *further),
-        finish=partial(hosting.adopt, family, host.libc) if host.libc and is_native else None,
-    )
+    major = version.partition(".")[0]
+    # An earlier install of the major may be this very version. A lock file knows better.
+    if request.version and major != version and not host.pins.matrix:
+        general = _bundle(family, major, host, libcxx=libcxx)
+        if general.installed and is_as_requested(
+            (found := _in(general, family, host)).compiler, request
+        ):
+            return found
+    bundle = _bundle(family, version, host, libcxx=libcxx)
     if not bundle.installed:
         return Choice(foreseen(family, host.offer(bundle, family.remedy), host), bundle)
+    return _in(bundle, family, host)
+
+
+def _bundle(family: Family, version: str, host: Host, *, libcxx: bool) -> Bundle:
+    further = family.libcxx_packages(version) if libcxx else ()
+    libc = None if family.target else host.libc
+    return host.bundle(
+        name=f"{family.name} {version}{' with libc++' if further else ''}",
+        specs=(*family.packages(version, host.system), *further),
+        finish=partial(hosting.adopt, family, libc) if libc else None,
+    )
+
+
+def _in(bundle: Bundle, family: Family, host: Host) -> Choice:
     programs = filter(None, (program_in(bundle.prefix, cxx) for cxx, _ in family.drivers))
     return Choice(host.compilers.at(next(programs, bundle.prefix / family.drivers[0][0])), bundle)

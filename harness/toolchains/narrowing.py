@@ -39,7 +39,9 @@ def _native(host: Host) -> str:
 
 
 def _for_cuda(backend: str, names: Sequence[str]) -> str | None:
-    supported = architectures.read(" ".join(names))
+    # A family's PTX runs on that family alone.
+    listed = architectures.read(" ".join(names))
+    supported = [replace(each, ptx=each.ptx and not each.suffix) for each in listed]
     matched = ((request, best_for(request, supported)) for request in cuda_architectures(backend))
     # The project's PTX is kept only where the cell asks for it, or could not run without.
     chosen = [

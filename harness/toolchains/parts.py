@@ -61,6 +61,8 @@ class Part:
     flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Compile flags by CMake language."""
     link_flags: tuple[str, ...] = ()
+    host_code: tuple[str, ...] = ()
+    """Those of the C++ flags that the host code in device sources needs as well."""
     search: Mapping[str, Path] = field(default_factory=dict)
     """A folder to add to the end of a path variable."""
     programs: tuple[Path, ...] = ()
@@ -105,8 +107,8 @@ class Part:
 
 
 def compiling(*flags: str, link: bool = False) -> Part:
-    """Flags for C and C++, and perhaps for the linker too."""
-    return Part(flags={"C": flags, "CXX": flags}, link_flags=flags if link else ())
+    """Flags for all host code, and perhaps for the linker too."""
+    return Part(flags={"C": flags, "CXX": flags}, host_code=flags, link_flags=flags if link else ())
 
 
 def unrunnable(why: str) -> Part:

@@ -1,6 +1,6 @@
 """Resolves cells on this host, each into a recipe or the reason that it has none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +18,8 @@ from harness.toolchains.parts import Excluded, Part, Refusal, Unavailable
 from harness.toolchains.recipe import Recipe
 from harness.toolchains.steps import BACKEND_AXES, Chosen, Steps
 
+_TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", *BACKEND_AXES)
+
 
 class Resolution(NamedTuple):
     planned: PlannedCell
@@ -25,22 +27,34 @@ class Resolution(NamedTuple):
 
 
 def resolve(matrix: Matrix, cell: Cell, host: Host) -> Resolution:
-    return resolve_all(matrix, [cell], host)[0]
+    host = host.for_one_pass()
+    return _Resolver(Steps(matrix, host), Rulebook(matrix), host, cell).resolve()
 
 
-def resolve_all(matrix: Matrix, cells: Sequence[Cell], host: Host) -> list[Resolution]:
+def plan_cells(
+    matrix: Matrix, cells: Sequence[Cell], host: Host, notes: Callable[[Resolution], Sequence[str]]
+) -> tuple[PlannedCell, ...]:
+    """`notes` gives further ones for a cell."""
     host = host.for_one_pass()
     steps, rules = Steps(matrix, host), Rulebook(matrix)
 
-    def one(cell: Cell) -> Resolution:
-        return _Resolver(steps, rules, host, cell).resolve()
+    def plan(cell: Cell) -> PlannedCell:
+        resolved = _Resolver(steps, rules, host, cell).resolve()
+        planned, further = resolved.planned, notes(resolved)
+        return structs.replace(planned, notes=(*planned.notes, *further)) if further else planned
 
+    # Cells that differ only where no toolchain and no rule can tell have one plan.
+    kinds = [(*map(c.axes.get, _TOOLCHAIN_AXES), rules.outline(c, _TOOLCHAIN_AXES)) for c in cells]
+    examples = dict(zip(kinds, cells, strict=True))
     # These meet the slow questions first, to conda-forge and in trial builds, and side by side.
-    scouts = {_slow_questions(cell): cell for cell in reversed(cells)}
-    if len(scouts) > 1:
-        with ThreadPoolExecutor(Limits().cores()) as pool:
-            list(pool.map(one, scouts.values()))
-    return list(map(one, cells))
+    scouts = {_slow_questions(cell): cell for cell in reversed(examples.values())}
+    with ThreadPoolExecutor(Limits().cores()) as pool:
+        list(pool.map(plan, scouts.values()))
+    plans = {kind: plan(cell) for kind, cell in examples.items()}
+    return tuple(
+        structs.replace(plans[kind], id=cell.id, axes=dict(cell.axes))
+        for kind, cell in zip(kinds, cells, strict=True)
+    )
 
 
 def _slow_questions(cell: Cell) -> tuple[object, ...]:
@@ -94,6 +108,9 @@ class _Resolver:
             once(steps.options, chosen, given.settings.options, str(values["config"])),
             once(steps.project, given, tuple(cell.axes)),
         )
+        if values["backend"] != "cpu" and (flags := [f for p in self._parts for f in p.host_code]):
+            kind, device_compiler = cell.backend_kind, str(values["cuda_compiler"])
+            self._parts.append(once(steps.forwarding, kind, device_compiler, tuple(flags)))
         abi = once(steps.abi, chosen, given, str(values["stdlib"]))
         self._parts += once(steps.libraries, std, given, self._toolchain.cuda, abi)
         return Recipe(

@@ -15,7 +15,7 @@ from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Demands
 from harness.toolchains.choice import Choice, choose, foreseen, is_as_requested
 from harness.toolchains.compilers import Compiler
-from harness.toolchains.families import FAMILIES
+from harness.toolchains.families import FAMILIES, llvm
 from harness.toolchains.host import Host
 from harness.toolchains.narrowing import narrowed
 from harness.toolchains.parts import Part, Unavailable
@@ -77,8 +77,8 @@ class Steps:
     def variant(self, chosen: Chosen, stdlib: str, sanitizer: str) -> Part:
         part = variants.sanitizers(chosen.compiler, sanitizer)
         part += variants.library(chosen.choice, stdlib, self._host)
-        # conda-forge's compilers come with their sanitizers. A distribution's may not.
-        if sanitizer != "none" and not chosen.choice.bundle:
+        # On Linux, conda-forge's compilers come with every sanitizer. Others may not.
+        if sanitizer != "none" and not (chosen.choice.bundle and self._host.system == "Linux"):
             self._try(chosen, part, f"the {sanitizer} sanitizer")
         return part
 
@@ -88,8 +88,16 @@ class Steps:
 
     def _options(self, chosen: Chosen, options: BuildOptions) -> Part:
         part = variants.options(chosen.compiler, options, self._host)
-        if options.openmp or options.vector_isa:
-            self._try(chosen, part, " ".join(part.flags.get("CXX", ())))
+        if not (options.openmp or options.vector_isa):
+            return part
+        what = " ".join(part.host_code)
+        try:
+            self._try(chosen, part, what)
+        except Unavailable:
+            if not (options.openmp and chosen.compiler.family.takes_libomp):
+                raise
+            part += llvm.libomp(self._host)
+            self._try(chosen, part, what)
         return part
 
     def _try(self, chosen: Chosen, part: Part, what: str) -> None:
@@ -123,6 +131,9 @@ class Steps:
             fields = {"cuda": found.version, "nvcc": program if is_nvcc else None}
         toolchain = structs.replace(chosen.toolchain, device_compiler=program, **fields)
         return Equipped(backend, toolchain, replace(sum(found.parts, notes), of_backend=True))
+
+    def forwarding(self, kind: str, cuda_compiler: str, flags: tuple[str, ...]) -> Part:
+        return replace(BACKENDS[kind].forwarding(flags, cuda_compiler), of_backend=True)
 
     def preset(self, given: Given) -> Override:
         return self._matrix.needs.presets.get(given.settings.preset or "", Override())

@@ -1,5 +1,6 @@
 """Spells a cell's standard, library, sanitizers and options as its compiler takes them."""
 
+import re
 from dataclasses import replace
 
 from harness.matrix.values import STANDARDS
@@ -13,7 +14,18 @@ from harness.toolchains.parts import Excluded, Lack, Part, Unavailable, compilin
 from harness.toolchains.tables import TABLES
 from harness.toolchains.trials import first_error, trial
 
-_EMPTY_PROGRAM = {"trial.cpp": "int main() {}\n"}
+_PROGRAM = {
+    "trial.cpp": """
+#ifdef _OPENMP
+#include <omp.h>
+int main() { return omp_get_thread_num(); }
+#else
+int main() {}
+#endif
+"""
+}
+# cl only warns of a flag that it does not know.
+_IGNORED_FLAG = re.compile(r".*\bD9002\b.*")
 
 
 def standards(compiler: Compiler) -> list[int]:
@@ -66,12 +78,12 @@ def sanitizers(compiler: Compiler, value: str) -> Part:
 def options(compiler: Compiler, chosen: BuildOptions, host: Host) -> Part:
     family, part = compiler.family, Part()
     if chosen.openmp:
-        part += family.openmp(host)
+        part += family.openmp(compiler, host)
     if chosen.fast_math is not None:
         part += family.fast_math(chosen.fast_math)
     if chosen.vector_isa:
         part += _vector_isa(compiler, chosen.vector_isa, host)
-    part = replace(part, marks=tuple(f for f in part.flags.get("CXX", ()) if f != "-isystem"))
+    part = replace(part, marks=part.host_code)
     # CMake spells these two, and so keeps them from its own checks, which they would fail.
     if chosen.warnings_as_errors:
         defines = {"CMAKE_COMPILE_WARNING_AS_ERROR": "ON"}
@@ -107,12 +119,14 @@ def _vector_isa(compiler: Compiler, name: str, host: Host) -> Part:
 def check(compiler: Compiler, part: Part, what: str) -> None:
     """A compiler may lack a runtime library, or be too old for a flag. `what` names the variant."""
     assert compiler.cxx
-    command = compiler.family.dialect.link_command(compiler.cxx, part, *_EMPTY_PROGRAM)
+    command = compiler.family.dialect.link_command(compiler.cxx, part, *_PROGRAM)
     outcome = trial(
-        command, _EMPTY_PROGRAM, about=[compiler.cxx], env=layers.of(part), versions=str(compiler)
+        command, _PROGRAM, about=[compiler.cxx], env=layers.of(part), versions=str(compiler)
     )
-    if not outcome.ok:
+    ignored = _IGNORED_FLAG.search(outcome.output)
+    if ignored or not outcome.ok:
+        said = ignored[0].strip() if ignored else first_error(outcome)
         raise Unavailable(
-            f"{compiler.cxx} cannot build a program with {what} ({first_error(outcome)}). "
+            f"{compiler.cxx} cannot build a program with {what} ({said}). "
             "Install what it lacks, or use another compiler."
         )

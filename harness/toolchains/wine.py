@@ -20,9 +20,9 @@ from harness.toolchains.parts import Part, unrunnable
 
 # Debian's `wine` is a script around the second.
 _PROGRAMS = ("wine64", "/usr/lib/wine/wine64", "wine")
-# No chatter, no downloads, no debugger's window after a crash, and no entries in the user's menus.
+# No chatter but of a missing DLL, no downloads, no debugger's window, and no entries in menus.
 _QUIET = {
-    "WINEDEBUG": "-all",
+    "WINEDEBUG": "-all,err+module",
     "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
 }
 _START_SECONDS = 300

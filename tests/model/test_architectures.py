@@ -45,7 +45,7 @@ def test_usual_spellings(text, expected):
     assert torch(read(text, native=[89])) == expected.split()
 
 
-@pytest.mark.parametrize("word", ["9", "hopper", "9.0b", "9.0.1", "gfx942", "1000", "native"])
+@pytest.mark.parametrize("word", ["9", "hopper", "9.0b", "9.0.1", "12", "1000", "native"])
 def test_a_word_that_is_no_architecture_is_named(word):
     with pytest.raises(HarnessError, match=f"'{word}'"):
         match_architectures(["8.0"], [word])
@@ -113,6 +113,7 @@ def test_a_special_variant_serves_only_its_own_version():
     assert match_architectures("8.0 9.0 9.0a", [86, 90]) == ["8.0", "9.0a"]
     assert match_architectures("10.0 10.0a", "10.3") == ["10.0"]
     assert match_architectures("10.0a 10.0f", "10.0f") == ["10.0f"]
+    assert match_architectures("gfx90a gfx942 9.0", "gfx942 gfx950") == ["gfx942"]
 
 
 def test_the_specimen_rows():

@@ -59,4 +59,4 @@ def test_the_audit_sees_another_architecture(tmp_path, matrix_file):
         tmp_path, matrix, "-D", "CMAKE_CUDA_ARCHITECTURES=80", "-D", "CMAKE_CUDA_FLAGS=-Isrc/sm_90"
     )
     assert result.cell["status"] == "mismatch"
-    assert "architecture sm80, not architecture sm90" in result.cell["reason"]
+    assert "architecture ptx80+sm80, not architecture sm90" in result.cell["reason"]

@@ -11,7 +11,7 @@ from harness.model.versions import satisfies
 from harness.toolchains.backends import BACKENDS, cuda_limits
 from harness.toolchains.backends.base import Equipment
 from harness.toolchains.host import Host
-from support import FIXTURES, planned, run, script, wrapper, write
+from support import FIXTURES, planned, project, run, script, wrapper, write
 
 DEVICE = ("--source", FIXTURES / "device")
 KERNEL = """
@@ -99,6 +99,41 @@ def test_a_cell_is_narrowed_to_what_the_project_supports(tmp_path, matrix_file, 
     assert native["notes"][0] == "this host's GPUs make it cuda-sm80+sm100"
     (cell,) = planned(matrix, "--backend", "native", CUDA_VISIBLE_DEVICES="").values()
     assert (cell["status"], "none is visible" in cell["reason"]) == ("unavailable", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "targets"),
+    [
+        ('"--generate-code=arch=compute_90,code=[sm_90]"', "sm90"),
+        ('"--generate-code=arch=compute_90,code=[compute_90,lto_90]"', "ptx90 sm90"),
+        (
+            "-gencode arch=compute_80,code=sm_86 -gencode=arch=compute_90a,code=compute_90a",
+            "ptx90a sm86",
+        ),
+        ("-gencode;arch=compute_80,code=sm_80", "sm80"),
+        ("-arch=sm_80", "ptx80 sm80"),
+        ("--cuda-gpu-arch=sm_90 --no-cuda-include-ptx=sm_90", "sm90"),
+    ],
+)
+def test_the_audit_tells_ptx_from_binaries(flags, targets):
+    assert BACKENDS["cuda"].targets_of("CUDA", f"nvcc {flags} -c a.cu") == set(targets.split())
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        "--compiler gcc",
+        pytest.param("--compiler clang19", marks=pytest.mark.slow),
+        pytest.param("--compiler clang22 --axis cuda_compiler=clang", marks=pytest.mark.slow),
+    ],
+)
+def test_a_sanitizer_sees_the_host_code_in_a_cuda_source(tmp_path, matrix_file, nvcc, axes):
+    body = "enable_language(CUDA)\nadd_executable(p main.cpp k.cu)\nadd_test(NAME p COMMAND p)"
+    source = project(tmp_path / "p", body, main="int at(int);\nint main(int n, char**) { at(n); }")
+    write(source / "k.cu", "int* volatile one = new int;\nint at(int n) { return one[n]; }")
+    matrix = matrix_file("[[tests]]\ngpus = 0\n[[override]]\noptions.openmp = true", source)
+    result = run(tmp_path, matrix, *axes.split(), "--backend=sm90", "--axis=sanitizer=asan+ubsan")
+    assert "heap-buffer-overflow" in result.tests["p", None]["output"], result.output
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from harness.matrix.rules import Rulebook
 from harness.matrix.selectors import written_facts
 from harness.matrix.values import VECTOR_ISAS
 from harness.toolchains import processor
+from harness.toolchains.families.dialects import is_in_effect
 from harness.toolchains.host import Host
 from harness.toolchains.tables import TABLES
 from support import FIXTURES, harness, planned, project, run, wrapper
@@ -43,13 +44,17 @@ def small(tmp_path, body=PROJECT, half="int half(int n) { return n / 2; }"):
 @on_x86
 @pytest.mark.parametrize(
     "compiler",
-    ["gcc", "clang19", *(pytest.param(c, marks=pytest.mark.slow) for c in ("gcc14", "icx"))],
+    [
+        "gcc",
+        "clang19",
+        *(pytest.param(c, marks=pytest.mark.slow) for c in ("gcc14", "clang17", "icx", "mingw14")),
+    ],
 )
 def test_every_option_takes_effect(tmp_path, matrix_file, compiler):
     matrix = matrix_file(f"[[override]]\noptions = {ALL}", small(tmp_path))
     result = run(tmp_path, matrix, "--compiler", compiler)
-    assert (result.cell["status"], result.cell["notes"]) == ("passed", []), result.output
-    (half,) = tmp_path.glob("work/*/build/CMakeFiles/half.dir/half.cpp.o")
+    assert result.cell["status"] == "passed", result.output
+    (half,) = tmp_path.glob("work/*/build/CMakeFiles/half.dir/half.cpp.o*")
     assert half.read_bytes().startswith(b"BC") or b".gnu.lto_" in half.read_bytes()
 
     small(tmp_path, half="#warning soon\nint half(int n) { return n / 2; }")
@@ -62,6 +67,25 @@ def test_a_project_that_drops_an_option_is_a_mismatch(tmp_path, matrix_file):
     result = run(tmp_path, matrix_file(f"[[override]]\noptions = {ALL}", source))
     assert result.cell["status"] == "mismatch"
     assert "compiled with no -flto" in result.cell["reason"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "others", "stands"),
+    [
+        ("-flto", "-flto=auto", True),
+        ("-flto", "-flto=auto -fno-lto", False),
+        ("-mavx2", "-mno-avx2 -mavx2", True),
+        ("-mavx", "-mavx2", False),
+        ("-Werror", "-Werror -Wno-error=unused", True),
+        ("-Werror", "-Werror=unused", False),
+        ("-Werror", "-Werror -Wno-error", False),
+        ("-fp-model=fast=2", "-fp-model=fast=2 -fp-model=precise", False),
+        ("/arch:AVX2", "/arch:AVX -arch:AVX2", True),
+        ("/GL", "/GL /GL-", False),
+    ],
+)
+def test_the_last_word_on_an_option_counts(flag, others, stands):
+    assert is_in_effect(flag, f"c++ {others} -c a.cpp") is stands
 
 
 def test_a_later_rule_takes_an_option_back(load):

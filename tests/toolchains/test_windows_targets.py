@@ -29,6 +29,8 @@ def test_every_case_gets_its_verdict_though_there_is_no_stream(tmp_path, compile
         ("discovered", "Runtime.HasThreadsAndExceptions"): "passed",
         ("discovered", "DISABLED_Runtime.Leaves"): "disabled",
         ("leaves", None): "crashed",
+        ("by_path", None): "passed",
+        ("must_fail", None): "crashed",
         ("rough", "Rough.Passes"): "passed",
         ("rough", "Rough.Fails"): "failed",
         ("rough", "Rough.Crashes"): "crashed",
@@ -38,6 +40,7 @@ def test_every_case_gets_its_verdict_though_there_is_no_stream(tmp_path, compile
         ("rough", "Rough.PassesAfterwards"): "passed",
     }, result.output
     assert result.tests["rough", "Rough.Fails"]["output"].startswith("said before failing\n")
+    assert result.tests["must_fail", None]["message"] == "access violation (0xC0000005)"
 
 
 def test_without_wine_a_cell_is_built_and_its_cases_are_not_run(tmp_path):

@@ -1,6 +1,5 @@
 """GoogleTest."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -66,7 +65,7 @@ class GoogleTest(Linked):
         return Listing(names[index::total], [] if index else disabled)
 
     def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
-        return Stream(folder, batch, drive=_drive(launch), listen=not _is_for_windows(launch))
+        return Stream(folder, batch, drive=_drive(launch), listen=not launch.is_for_windows)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         if not batch.everything:
@@ -98,13 +97,9 @@ class GoogleTest(Linked):
         return trace
 
 
-def _is_for_windows(launch: Launch) -> bool:
-    return launch.command[0].lower().endswith(".exe")
-
-
 def _drive(launch: Launch) -> str:
     """Wine's for the root. Without one, GoogleTest takes a path to be relative."""
-    return "Z:" if _is_for_windows(launch) and os.name != "nt" else ""
+    return "Z:" if launch.is_under_wine else ""
 
 
 def _is_spoilt_by_the_stream(trace: Trace) -> bool:

@@ -51,6 +51,10 @@ class Backend:
         """
         return Equipment()
 
+    def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
+        """Has the device compiler pass the cell's flags on to the host code in its sources."""
+        return Part()
+
     def toolkits(self, host: Host) -> list[Equipment]:
         """The SDKs that the host itself has, its default first."""
         return []

@@ -17,7 +17,8 @@ from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
 
-_TARGET_OPTION = re.compile(r"[-,](?:code|arch|architecture)[= ;]([^\s/;]+)")
+_TARGET_OPTION = re.compile(r"[-,](?:gencode|code|arch|architecture)[= ;]([^\s/;]+)")
+_WITH_PTX = re.compile(r"-(?:arch|architecture)[= ;]sm_(\w+)")
 
 
 class Cuda(Backend):
@@ -81,6 +82,13 @@ class Cuda(Backend):
             return cuda_limits.tabled(version)
         return host.once(cuda_limits.own_word, nvcc, version, host)
 
+    def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
+        if cuda_compiler == "clang":
+            return Part(flags={"CUDA": tuple(word for f in flags for word in ("-Xarch_host", f))})
+        # nvcc splits what it passes on at commas.
+        apart = [f.replace(",", f",{f.partition('=')[0]}=") for f in flags]
+        return Part(flags={"CUDA": tuple(f"-Xcompiler={flag}" for flag in apart)})
+
     def toolkits(self, host: Host) -> list[Equipment]:
         return list(cuda_toolkits.on_host(host))
 
@@ -95,13 +103,21 @@ class Cuda(Backend):
         return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
 
     def targets(self, cell: Cell) -> frozenset[str]:
-        return frozenset(f"sm{each.name}" for each in cuda_architectures(cell.value("backend")))
+        built = cuda_architectures(cell.value("backend"))
+        return frozenset(
+            [*(f"sm{a.name}" for a in built), *(f"ptx{a.name}" for a in built if a.ptx)]
+        )
 
     def targets_of(self, language: str, command: str) -> frozenset[str] | None:
         if language != "CUDA" and not (language == "CXX" and re.search(r"-x ?cuda\b", command)):
             return None
+        # In -gencode, only `code` says what is kept.
+        command = re.sub(r"arch=compute_\w+,code=", "", command)
         options = " ".join(_TARGET_OPTION.findall(command))
-        return frozenset(f"sm{name}" for name in re.findall(r"\b(?:sm|lto)_(\d+[af]?)\b", options))
+        binaries = re.findall(r"\b(?:sm|lto)_(\d+[af]?)\b", options)
+        ptx = {*re.findall(r"\bcompute_(\w+)", options), *_WITH_PTX.findall(command)}
+        ptx -= set(re.findall(r"--no-cuda-include-ptx=sm_(\w+)", command))
+        return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
 
 
 def _check_family(cell: Cell, compiler: Compiler) -> None:

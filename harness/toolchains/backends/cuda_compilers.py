@@ -66,8 +66,9 @@ def with_nvcc(order: Order, highest: int) -> Part:
     flags = ("-allow-unsupported-compiler",) if order.demands.any_host_compiler else ()
     candidates: Sequence[int | None] = device_standards(order.std, highest) or [None]
     for std in candidates:
+        # Stopping at PTX takes a quarter of the time, and has parsed every header by then.
         standard = [f"-std=c++{std}"] if std else []
-        outcome = _try(order, order.nvcc, f"-ccbin={order.cxx}", *flags, *standard)
+        outcome = _try(order, order.nvcc, f"-ccbin={order.cxx}", *flags, *standard, "-ptx")
         if _IGNORES_STANDARD not in outcome.output:
             break
     _judge(outcome, f"nvcc {order.version} does not work with {order.compiler}")
@@ -83,12 +84,14 @@ def with_nvcc(order: Order, highest: int) -> Part:
 def with_clang(order: Order) -> Part:
     root = order.host.once(cuda_toolkits.root, order.nvcc, order.host)
     quirks = order.host.once(order.compiler.family.quirks, order.compiler, order.host)
-    own = (*quirks.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)
+    # It warns of any toolkit newer than itself, and the trial settles whether that matters.
+    own: tuple[str, ...] = ("-Wno-unknown-cuda-version",)
+    own += (*quirks.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)
     flags = [f"--cuda-path={root}", *own, *order.libraries.flags.get("CUDA", ())]
     flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in order.architectures]
     flags += [f"-std=gnu++{_DRAFTS.get(order.std, order.std)}"] if order.std else []
     problem = f"{order.compiler} cannot compile this cell's CUDA {order.version} code"
-    _judge(_try(order, order.cxx, *flags), problem)
+    _judge(_try(order, order.cxx, *flags, "-c"), problem)
     part = Part(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})
     return _settings(order, order.cxx, order.std) + part + _tools_of(order.nvcc)
 
@@ -116,7 +119,7 @@ def _trial(
     command: tuple[str | Path, ...], nvcc: Path, version: str, compiler: Compiler, host: Host
 ) -> Outcome:
     return trial(
-        [*command, "-c", *_SOURCE],
+        [*command, *_SOURCE],
         _SOURCE,
         about=[nvcc, compiler.cxx or nvcc],
         env=layers.of(host.once(compiler.family.quirks, compiler, host) + _tools_of(nvcc)),

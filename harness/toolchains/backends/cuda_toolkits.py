@@ -10,7 +10,7 @@ from harness.model.versions import release, satisfies
 from harness.toolchains.backends.base import Equipment
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
-from harness.toolchains.places import program_in
+from harness.toolchains.places import matching, program_in
 from harness.toolchains.tables import TABLES
 
 # `cuda-nvcc` itself would bring a gcc that no cell asked for.
@@ -25,6 +25,8 @@ def choose(
     major = torch and torch.partition(".")[0]
     if wanted and major and not satisfies(wanted, f"=={major}"):
         raise Excluded(f"torch is built for CUDA {torch}, and does not work with CUDA {wanted}")
+    if not wanted and (named := os.getenv("CUDACXX")) and not shutil.which(named):
+        raise Unavailable(f"CUDACXX names {named}, which is no program. Correct it, or unset it.")
     others = []
     for toolkit in on_host(host):
         assert toolkit.version
@@ -68,9 +70,11 @@ def packages(components: Collection[str]) -> list[str]:
 def _from_conda(wanted: str, components: Collection[str], host: Host) -> Equipment:
     if host.system not in TABLES["nvcc_families"]:
         raise Unavailable("CUDA is for Linux and Windows only. Run this cell there.")
-    series = f"cuda-version={'.'.join(wanted.split('.')[:2])}"
-    specs = (*_PACKAGES, *packages(components), series)
-    bundle = host.bundle(name=f"CUDA {wanted}", specs=specs)
+    # One install serves 12.9.86, 12.9 and, as the last of its major, 12.
+    series = ".".join(wanted.split(".")[:2])
+    series = TABLES["last_cuda_of"].get(series, series)
+    specs = (*_PACKAGES, *packages(components), f"cuda-version={series}")
+    bundle = host.bundle(name=f"CUDA {series}", specs=specs)
     if not bundle.installed:
         offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
         return Equipment(version=offered, parts=(Part(installs=(bundle,)),))
@@ -89,7 +93,7 @@ def _host_programs() -> Iterator[Path]:
     yield from filter(None, (program_in(home, "nvcc") for home in homes))
     on_path = (shutil.which("nvcc", path=folder) for folder in os.get_exec_path())
     yield from (Path(found).absolute() for found in on_path if found)
-    others = [folder for pattern in _FOLDERS for folder in Path("/").glob(pattern)]
+    others = matching(_FOLDERS)
     others.sort(key=lambda f: release(".".join(re.findall(r"\d+", f.name)) or "0"), reverse=True)
     usual = [Path("/usr/local/cuda"), Path("/opt/cuda"), *others]
     yield from filter(None, (program_in(home, "nvcc") for home in usual))

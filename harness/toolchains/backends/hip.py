@@ -22,6 +22,8 @@ from harness.toolchains.tables import TABLES
 
 _HOST_COMPILERS = ("gcc", "clang", "icx")
 _GCC_SANITIZERS = "asan;lsan;tsan;ubsan"
+# icx's own spellings, and what would need a second OpenMP runtime in one program.
+_ONLY_THEIRS = ("-fp-model", "-qopenmp", "-fopenmp")
 _DRAFT_NAMES = {20: "2a", 23: "2b", 26: "2c"}
 # The standard headers are those that an old clang most often fails to read in a new library.
 _HEADERS = ("hip/hip_runtime.h", "algorithm", "chrono", "memory", "string", "vector")
@@ -65,6 +67,10 @@ class Hip(Backend):
         as_cxx = _compiles_hip_as_cxx(demands.cmake_text)
         equipment = _with_own(compiler, job, host) if as_cxx else _with_compiler(job, host)
         return replace(equipment, parts=(*equipment.parts, _settings(job, demands)))
+
+    def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
+        shared = (flag for flag in flags if not flag.startswith(_ONLY_THEIRS))
+        return Part(flags={"HIP": tuple(word for f in shared for word in ("-Xarch_host", f))})
 
     def toolkits(self, host: Host) -> list[Equipment]:
         return [

@@ -7,6 +7,7 @@ from harness.toolchains.families.base import CLANG_VERSION, Family, version_from
 from harness.toolchains.parts import Part, compiling
 
 if TYPE_CHECKING:
+    from harness.toolchains.compilers import Compiler
     from harness.toolchains.host import Host
 
 
@@ -19,6 +20,7 @@ class AppleClang(Family):
     )
     systems = ("Darwin",)
     remedy = "install Xcode or its command line tools"
+    takes_libomp = True
     sanitizers = ("address", "thread", "undefined")
 
     def version(self, macros: Mapping[str, str]) -> str | None:
@@ -27,11 +29,6 @@ class AppleClang(Family):
     def stdlib(self, system: str) -> str:
         return "libc++"
 
-    def openmp(self, host: "Host") -> Part:
-        """Its driver refuses -fopenmp, and Apple ships no runtime."""
-        bundle = host.bundle(name="OpenMP", specs=("llvm-openmp",))
-        flags = compiling("-Xclang", "-fopenmp") + Part(link_flags=("-lomp",))
-        if not bundle.installed:
-            host.offer(bundle, "use another compiler")
-            return flags + Part(installs=(bundle,))
-        return flags + Part(uses=(bundle.prefix,)).on_default_paths(bundle.prefix)
+    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+        """Its driver refuses -fopenmp."""
+        return compiling("-Xclang", "-fopenmp") + Part(link_flags=("-lomp",))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from harness.toolchains.families.dialects import Dialect, Gnu
 from harness.toolchains.parts import Part
+from harness.toolchains.places import matching
 
 if TYPE_CHECKING:
     from harness.toolchains.compilers import Compiler
@@ -46,6 +47,8 @@ class Family(ABC):
     dialect: Dialect = Gnu()
     sanitizers: tuple[str, ...] = ("address", "leak", "thread", "undefined")
     lto_flag = "-flto"
+    takes_libomp = False
+    """Whether LLVM's OpenMP runtime will do where it has none."""
 
     @abstractmethod
     def version(self, macros: Mapping[str, str]) -> str | None:
@@ -53,7 +56,7 @@ class Family(ABC):
 
     def folders(self, system: str) -> Iterable[Path]:
         """Where to look besides PATH."""
-        return (folder for home in self.homes for folder in sorted(Path("/").glob(home)))
+        return matching(self.homes)
 
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         """The conda-forge specs of a complete toolchain, the compiler first, if there is one."""
@@ -79,7 +82,7 @@ class Family(ABC):
         """What link-time optimisation needs besides the flags, which CMake gives."""
         return Part()
 
-    def openmp(self, host: "Host") -> Part:
+    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
         return self.dialect.openmp()
 
     def fast_math(self, on: bool) -> Part:

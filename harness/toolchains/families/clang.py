@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class Clang(Family):
     name = "clang"
     drivers = (("clang++", "clang"),)
+    takes_libomp = True
     homes = (
         "usr/lib/llvm-*/bin",
         "opt/homebrew/opt/llvm*/bin",

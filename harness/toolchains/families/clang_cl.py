@@ -51,6 +51,19 @@ class ClangCl(Family):
     def stdlib(self, system: str) -> str:
         return "Microsoft's STL"
 
+    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+        """Its driver would name the runtime's folder, but CMake calls the linker itself."""
+        part = super().openmp(compiler, host)
+        root = compiler.cxx.resolve().parents[1] if compiler.cxx else None
+        if host.system != "Windows" or (root and not (root / "lib/libomp.lib").exists()):
+            raise Unavailable("this clang-cl has no libomp.lib. Use LLVM's own, on Windows.")
+        own = (
+            Part(link_flags=(f"/LIBPATH:{root / 'lib'}",), programs=(root / "bin",))
+            if root
+            else Part()
+        )
+        return part + own
+
     def quirks(self, compiler: "Compiler", host: "Host") -> Part:
         assert compiler.cxx
         programs, part = llvm.tools(compiler, host, *_TOOLS.values())

@@ -75,9 +75,7 @@ class Microsoft(Dialect):
 
     def sanitizers(self, names: Sequence[str]) -> Part:
         # AddressSanitizer goes with neither Debug's /RTC1 nor incremental linking.
-        flags = (f"/fsanitize={','.join(names)}",)
-        return Part(
-            flags={"C": flags, "CXX": flags},
+        return compiling(f"/fsanitize={','.join(names)}") + Part(
             link_flags=("/INCREMENTAL:NO",),
             defines={"CMAKE_POLICY_DEFAULT_CMP0184": "NEW", "CMAKE_MSVC_RUNTIME_CHECKS": ""},
         )
@@ -86,7 +84,9 @@ class Microsoft(Dialect):
         return compiling("/fp:fast") if on else Part()
 
     def openmp(self) -> Part:
-        return compiling("/openmp")
+        # ccache reads this flag as /o with a file's name, and drops it.
+        launchers = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX"))
+        return compiling("/openmp") + Part(withdrawn=launchers)
 
 
 def standard_in(command: str) -> int | None:
@@ -94,3 +94,14 @@ def standard_in(command: str) -> int | None:
     for name in _STANDARD.findall(command)[-1:]:
         return _DRAFTS.get(name) or (int(name) if name.isdecimal() else None)
     return None
+
+
+def is_in_effect(flag: str, command: str) -> bool:
+    """Whether a command has the flag, and after it neither its opposite nor another value."""
+    name, *value = re.split("[:=]", flag[1:], maxsplit=1)
+    # -Werror=name is another flag, where -flto=auto is this one.
+    more = "" if name == "Werror" else r"[:=]\S*"
+    rivals = rf"{re.escape(name)}(?:{more}|-|)|(?:{name[0]}no-{name[1:]}|no-{name})"
+    for last in re.findall(rf"\s[-/]({rivals})(?!\S)", command)[-1:]:
+        return bool(last == flag[1:] or (not value and last.startswith(f"{name}=")))
+    return False

@@ -19,6 +19,7 @@ class Icx(Family):
     homes = ("opt/intel/oneapi/compiler/*/bin", "opt/intel/oneapi/compiler/*/linux/bin")
     systems = ("Linux",)
     lto_flag = "-ipo"
+    takes_libomp = True
 
     def version(self, macros: Mapping[str, str]) -> str | None:
         number = version_from(macros, [_MARK], mark=_MARK) or ""  # 20250302 is 2025.3.2.
@@ -27,14 +28,14 @@ class Icx(Family):
         return f"{number[:4]}.{int(number[4:6])}.{int(number[6:])}"
 
     def packages(self, version: str, system: str) -> tuple[str, ...]:
-        return (f"dpcpp_linux-64={version}", "llvm-openmp")
+        return (f"dpcpp_linux-64={version}",)
 
     def quirks(self, compiler: "Compiler", host: "Host") -> Part:
         """Without Intel's activation script, nothing else leads a program to its libraries."""
         assert compiler.cxx
         return Part(link_flags=(f"-Wl,-rpath,{compiler.cxx.resolve().parents[1] / 'lib'}",))
 
-    def openmp(self, host: "Host") -> Part:
+    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
         return compiling("-qopenmp", link=True)
 
     def fast_math(self, on: bool) -> Part:

@@ -1,5 +1,6 @@
 """The programs around an LLVM compiler, which conda-forge's comes without."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,3 +32,13 @@ def tools(compiler: "Compiler", host: "Host", *names: str) -> tuple[list[Path], 
         return [], Part(installs=(bundle,))
     found = filter(None, (program_in(bundle.prefix, name) for name in names))
     return list(found), Part(uses=(bundle.prefix,))
+
+
+def libomp(host: "Host") -> Part:
+    bundle = host.bundle(name="OpenMP", specs=("llvm-openmp",))
+    if not bundle.installed:
+        host.offer(bundle, "install the compiler's OpenMP runtime")
+        return Part(installs=(bundle,))
+    headers = ("-idirafter", str(bundle.prefix / "include"))
+    part = Part(uses=(bundle.prefix,)).on_default_paths(bundle.prefix)
+    return replace(part, flags=dict.fromkeys(("C", "CXX", "CUDA"), headers))

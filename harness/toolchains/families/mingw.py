@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from harness.toolchains.host import Host
 
 _TRIPLE = "x86_64-w64-mingw32"
-_RUNTIME = ("libstdc++-6.dll", "libgcc_s_seh-1.dll", "libwinpthread-1.dll", "libgomp-1.dll")
+_THREADS = "libwinpthread-1.dll"
+_RUNTIME = ("libstdc++-6.dll", "libgcc_s_seh-1.dll", _THREADS, "libgomp-1.dll")
 
 
 class Mingw(Family):
@@ -34,18 +35,30 @@ class Mingw(Family):
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         return (f"gxx={version}",) if system == "Windows" else (f"gxx_impl_win-64={version}",)
 
+    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+        """conda-forge's cross compiler lacks a DLL that its libgomp needs."""
+        folders = _runtime_folders(compiler.cxx, host) if compiler.cxx else []
+        lacks = host.system != "Windows" and not any((f / _THREADS).exists() for f in folders)
+        return super().openmp(compiler, host) + Part(link_flags=("-static",) * lacks)
+
     def quirks(self, compiler: "Compiler", host: "Host") -> Part:
         """Windows has no rpath, so its programs are led to the compiler's own DLLs."""
         assert compiler.cxx
         if host.system == "Windows":
             return Part(programs=(compiler.cxx.parent,))
-        about = [compiler.cxx]
-        asked = (host.ask_once([*about, f"-print-file-name={n}"], about=about) for n in _RUNTIME)
-        found = [Path(answer.output.strip()) for answer in asked]
-        folders = {path.resolve().parent: None for path in found if path.is_absolute()}
-        root = compiler.cxx.resolve().parents[1] / _TRIPLE
-        folders |= {path.parent: None for path in sorted(root.glob("**/bin/*.dll"))}
+        folders = _runtime_folders(compiler.cxx, host)
         return Part(
             env={"WINEPATH": ";".join(f"Z:{folder}" for folder in folders)},
-            search={"CMAKE_PREFIX_PATH": root},
+            search={"CMAKE_PREFIX_PATH": _root(compiler.cxx)},
         )
+
+
+def _root(cxx: Path) -> Path:
+    return cxx.resolve().parents[1] / _TRIPLE
+
+
+def _runtime_folders(cxx: Path, host: "Host") -> list[Path]:
+    asked = (host.ask_once([cxx, f"-print-file-name={name}"], about=[cxx]) for name in _RUNTIME)
+    found = [path for answer in asked if (path := Path(answer.output.strip())).is_absolute()]
+    found += sorted(_root(cxx).glob("**/bin/*.dll"))
+    return list({path.resolve().parent: None for path in found})

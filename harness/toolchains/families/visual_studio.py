@@ -10,17 +10,15 @@ from functools import cache
 from pathlib import Path
 
 from harness.system import process
-from harness.toolchains.parts import Part, Unavailable
+from harness.toolchains.parts import Part, Unavailable, compiling
 
 _MACHINE = "arm64" if platform.machine().lower() in ("arm64", "aarch64") else "x64"
 # JSON is ASCII, where `set` would answer in the console's code page.
 _PRINT = "import os,json;print();print(json.dumps(dict(os.environ)))"
 # Without these, CMake's own defaults would be lost to ours, and __cplusplus would say 1997.
-DEFAULT_FLAGS = Part(
-    flags={
-        "C": ("/DWIN32", "/D_WINDOWS"),
-        "CXX": ("/DWIN32", "/D_WINDOWS", "/EHsc", "/permissive-", "/Zc:__cplusplus"),
-    }
+_CONFORMING = ("/EHsc", "/permissive-", "/Zc:__cplusplus")
+DEFAULT_FLAGS = compiling("/DWIN32", "/D_WINDOWS") + Part(
+    flags={"CXX": _CONFORMING}, host_code=_CONFORMING
 )
 
 
