@@ -162,9 +162,8 @@ def test_apples_clang_is_neither_gcc_nor_clang(macos):
     assert "no leak sanitizer" in macos(sanitizer="leak").planned.reason
     assert "cannot use libstdc++" in macos(stdlib="libstdc++").planned.reason
     assert "does not accept appleclang" in macos(backend="sm90").planned.reason
-    assert (
-        "OpenMP is not on this host" in macos("[[override]]\noptions.openmp = true").planned.reason
-    )
+    defines = macos("[[override]]\noptions.openmp = true").recipe.defines
+    assert defines["CMAKE_CXX_FLAGS"] == "-Xclang -fopenmp"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the ISAs are x86's")
