@@ -52,11 +52,14 @@ class Launch:
 
     @property
     def is_for_windows(self) -> bool:
-        return self.command[0].lower().endswith(".exe")
+        return sys.platform == "win32" or self.is_under_wine
 
     @property
     def is_under_wine(self) -> bool:
-        return self.is_for_windows and sys.platform != "win32"
+        """The name of the program says nothing: some projects end theirs in .exe everywhere."""
+        words = [*self.prefix, *self.command[:3]]
+        loaders = ("/wine", "/wine64", self.env.get("WINELOADER") or "/wine")
+        return any(f"/{word}".endswith(loaders) for word in words)
 
     def folders(self) -> list[Path]:
         """One for each rank's files."""
