@@ -149,7 +149,7 @@ def test_clang_compiles_device_code_by_itself(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path, capsys):
+def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path):
     compilers = ["gcc11", "gcc12", "gcc13", "gcc14", "gcc15", "gcc16", "icx"]
     compilers += ["clang14", "clang17", "clang18", "clang19", "clang20", "clang21", "clang22"]
     toolkits = ["12.4", "12.9", "13.0", "13.2"]
@@ -171,8 +171,7 @@ def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path, capsys):
         works = subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
         if cell["status"] != ("ready" if works else "excluded"):
             wrong.append((cell["id"], cell["status"], cell["reason"]))
-        with capsys.disabled():
-            print(cell["id"], cell["status"], (cell["reason"] or "")[:150])
+        print(cell["id"], cell["status"], cell["reason"] or "")
     assert wrong == []
 
     for sdk in sdks:

@@ -24,7 +24,7 @@ target_link_libraries(check half)
 add_test(NAME check COMMAND check)
 """
 CHECK = """
-#if !defined(_OPENMP) || !__FINITE_MATH_ONLY__ || !defined(__AVX__) || defined(__AVX2__)
+#if !defined(_OPENMP) || !defined(__FAST_MATH__) || !defined(__AVX__) || defined(__AVX2__)
 #error an option is missing
 #endif
 int half(int);
