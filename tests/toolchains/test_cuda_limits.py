@@ -149,6 +149,15 @@ def test_clang_compiles_device_code_by_itself(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["clang19", "clang22"])
+def test_clang_links_device_code_that_was_compiled_apart(tmp_path, compiler):
+    axes = ["--compiler", compiler, "--axis", "cuda_compiler=clang", "--axis", "cuda=12.9"]
+    apart = ["-D", "CMAKE_CUDA_SEPARABLE_COMPILATION=ON", "--build-only"]
+    result = run(tmp_path, *DEVICE, "--backend", "sm90+ptx", *axes, *apart)
+    assert [cell["status"] for cell in result.cells.values()] == ["built"], result.output
+
+
+@pytest.mark.slow
 def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path):
     compilers = ["gcc11", "gcc12", "gcc13", "gcc14", "gcc15", "gcc16", "icx"]
     compilers += ["clang14", "clang17", "clang18", "clang19", "clang20", "clang21", "clang22"]

@@ -47,6 +47,8 @@ class Cuda(Backend):
         libraries = (
             host.once(cuda_components.part, components, nvcc, version, host) if nvcc else Part()
         )
+        if by_clang:
+            libraries += host.once(cuda_compilers.device_linker, compiler, host)
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
             device_std = next(iter(cuda_compilers.device_standards(std, highest)), None)
             note = Part() if by_clang else cuda_compilers.lag(std, device_std, version)

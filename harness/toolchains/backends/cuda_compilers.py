@@ -15,6 +15,7 @@ from harness.toolchains import layers
 from harness.toolchains.backends import cuda_toolkits
 from harness.toolchains.backends.base import Demands
 from harness.toolchains.compilers import Compiler
+from harness.toolchains.families import llvm
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.trials import first_error, trial
@@ -86,6 +87,8 @@ def with_clang(order: Order) -> Part:
     quirks = order.host.once(order.compiler.family.quirks, order.compiler, order.host)
     # It warns of any toolkit newer than itself, and the trial settles whether that matters.
     own: tuple[str, ...] = ("-Wno-unknown-cuda-version",)
+    # From 20 on, it leaves PTX out unless told.
+    own += tuple(f"--cuda-include-ptx=sm_{each.name}" for each in order.architectures if each.ptx)
     own += (*quirks.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)
     flags = [f"--cuda-path={root}", *own, *order.libraries.flags.get("CUDA", ())]
     flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in order.architectures]
@@ -94,6 +97,18 @@ def with_clang(order: Order) -> Part:
     _judge(_try(order, order.cxx, *flags, "-c"), problem)
     part = Part(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})
     return _settings(order, order.cxx, order.std) + part + _tools_of(order.nvcc)
+
+
+def device_linker(compiler: Compiler, host: Host) -> Part:
+    """From clang 20 on, CMake links device code through a program that is packaged apart."""
+    if satisfies(compiler.version, "<20"):
+        return Part()
+    packages = ("clang-tools", "llvm-tools")
+    found, part = llvm.tools(compiler, host, "clang-linker-wrapper", packages=packages)
+    if not part.uses or not compiler.cxx:
+        return part
+    # It and clang call each other.
+    return part + Part(programs=tuple(each.resolve().parent for each in (*found, compiler.cxx)))
 
 
 def _tools_of(nvcc: Path) -> Part:

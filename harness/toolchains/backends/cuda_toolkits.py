@@ -67,6 +67,14 @@ def packages(components: Collection[str]) -> list[str]:
     return [TABLES["cuda_components"][name]["package"] for name in sorted(components)]
 
 
+def _complete_root(prefix: Path) -> None:
+    """For clang's separable compilation, CMake takes these from the root, which has only nvcc."""
+    for folder in prefix.glob("targets/*/bin"):
+        for link in (folder / "nvlink", folder / "fatbinary", folder / "crt"):
+            if not link.is_symlink() and not link.exists():
+                link.symlink_to(f"../../../bin/{link.name}")
+
+
 def _from_conda(wanted: str, components: Collection[str], host: Host) -> Equipment:
     if host.system not in TABLES["nvcc_families"]:
         raise Unavailable("CUDA is for Linux and Windows only. Run this cell there.")
@@ -74,7 +82,7 @@ def _from_conda(wanted: str, components: Collection[str], host: Host) -> Equipme
     series = ".".join(wanted.split(".")[:2])
     series = TABLES["last_cuda_of"].get(series, series)
     specs = (*_PACKAGES, *packages(components), f"cuda-version={series}")
-    bundle = host.bundle(name=f"CUDA {series}", specs=specs)
+    bundle = host.bundle(name=f"CUDA {series}", specs=specs, finish=_complete_root)
     if not bundle.installed:
         offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
         return Equipment(version=offered, parts=(Part(installs=(bundle,)),))

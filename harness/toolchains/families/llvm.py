@@ -19,14 +19,20 @@ def scanning(cxx: Path) -> Part:
     return Part(defines={} if can_scan else {"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"})
 
 
-def tools(compiler: "Compiler", host: "Host", *names: str) -> tuple[list[Path], Part]:
+def tools(
+    compiler: "Compiler",
+    host: "Host",
+    *names: str,
+    packages: tuple[str, ...] = ("lld", "llvm-tools"),
+) -> tuple[list[Path], Part]:
     """Those of the compiler's own release. There are none until the part's install is done."""
     major = release(compiler.version)[0]
     if compiler.cxx:
         beside = [program_in(compiler.cxx.resolve().parents[1], name) for name in names]
         if all(beside):
             return list(filter(None, beside)), Part()
-    bundle = host.bundle(name=f"lld {major}", specs=(f"lld={major}", f"llvm-tools={major}"))
+    specs = tuple(f"{package}={major}" for package in packages)
+    bundle = host.bundle(name=f"{packages[0]} {major}", specs=specs)
     if not bundle.installed:
         host.offer(bundle, f"install {' and '.join(names)} beside the compiler")
         return [], Part(installs=(bundle,))
