@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from harness.cmake.build import Workshop
@@ -18,6 +18,7 @@ from harness.record.folder import RunFolder
 from harness.record.journal import Journal
 from harness.system.crowding import Crowd
 from harness.system.files import cache_folder, folder_name
+from harness.system.interrupts import as_completed
 from harness.system.limits import Limits
 from harness.system.slots import Slots
 from harness.system.turns import Turns

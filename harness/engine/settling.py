@@ -27,6 +27,7 @@ from harness.model.matrix import Cell, Matrix
 from harness.model.results import Status
 from harness.system import git, locks, usage
 from harness.system.crowding import Crowd
+from harness.system.interrupts import as_completed
 from harness.system.limits import Limits
 from harness.system.slots import Slots, job_count
 from harness.toolchains.ccache import LAUNCHERS
@@ -67,7 +68,8 @@ def settle(plan: Plan, host: Host, work: Path | None, emit: Emit, stop: Event) -
         pool = stack.enter_context(ThreadPoolExecutor(jobs))
         stack.callback(stop.set)  # If a cell raises, the pool must not wait for the others.
         cells = (cell for cell in plan.matrix.cells if cell.id in ready)
-        done = {settled.id: settled for settled in pool.map(settler.settle, cells)}
+        futures = as_completed([pool.submit(settler.settle, cell) for cell in cells])
+        done = {future.result().id: future.result() for future in futures}
     return [
         done.get(each.id) or Settled(id=each.id, trouble=f"{each.status}: {each.reason}")
         for each in plan.cells

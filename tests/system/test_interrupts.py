@@ -1,9 +1,13 @@
 import signal
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.system.interrupts import as_completed, stopping
 from support import WINDOWS, needs_posix
 
 # Its main thread waits for another, as a run's does.
@@ -50,3 +54,16 @@ def test_an_interrupt_stops_a_run_that_is_waiting(sent, heard):
     command = [sys.executable, "-c", RUN, sent]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, **own_console)
     assert (done.returncode, done.stdout.split()) == (0, ["True", str(int(heard))]), done.stderr
+
+
+@needs_posix("signals to one thread")
+def test_a_signal_that_another_thread_takes_is_heard():
+    stop = threading.Event()
+
+    def work():
+        time.sleep(0.3)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        return stop.wait(20)
+
+    with stopping(stop), ThreadPoolExecutor(1) as pool:
+        assert [each.result() for each in as_completed([pool.submit(work)])] == [True]
