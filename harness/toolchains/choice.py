@@ -66,7 +66,8 @@ def _of_prefix(prefix: Path, compiler: Compiler) -> Part:
     # look for librt and its like in a sysroot that it was not told of.
     part += Part(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",))
     for sysroot in hosting.own_sysroots(prefix):
-        part += Part(search={"CMAKE_LIBRARY_PATH": sysroot / "usr/lib"}, lacks=(_SYSTEM_LIBRARIES,))
+        libraries = ("CMAKE_LIBRARY_PATH", sysroot / "usr/lib")
+        part += Part(search=(libraries,), lacks=(_SYSTEM_LIBRARIES,))
     return part
 
 

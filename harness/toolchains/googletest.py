@@ -69,7 +69,7 @@ def part(
     bundle = host.bundle(name=name, specs=(spec, "gmock"), optional=True)
     if not bundle.installed:
         return host.pending(bundle, pattern=_MISSED, remedy=_REMEDY)
-    found = Part(search={"CMAKE_PREFIX_PATH": bundle.prefix}, uses=(bundle.prefix,))
+    found = Part(search=(("CMAKE_PREFIX_PATH", bundle.prefix),), uses=(bundle.prefix,))
     return found.on_default_paths(bundle.prefix) if by_name else found
 
 

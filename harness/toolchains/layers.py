@@ -45,7 +45,7 @@ def environment(preset: Override, parts: Sequence[Part], settings: Override) -> 
         env[name] = os.pathsep.join(dict.fromkeys(str(f) for f in folders if f))
 
     for part in parts:
-        for name, folder in part.search.items():
+        for name, folder in part.search:
             extend(name, back=[folder])
     if programs := [folder for part in parts for folder in part.programs]:
         extend("PATH", front=programs)

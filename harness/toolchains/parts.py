@@ -63,8 +63,8 @@ class Part:
     link_flags: tuple[str, ...] = ()
     host_code: tuple[str, ...] = ()
     """Those of the C++ flags that the host code in device sources needs as well."""
-    search: Mapping[str, Path] = field(default_factory=dict)
-    """A folder to add to the end of a path variable."""
+    search: tuple[tuple[str, Path], ...] = ()
+    """Path variables, each with a folder to add to its end."""
     programs: tuple[Path, ...] = ()
     """Folders to put at the front of PATH."""
     prefixes: tuple[Path, ...] = ()

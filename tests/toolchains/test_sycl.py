@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
-from harness.toolchains.backends import BACKENDS, sycl_devices
+from harness.toolchains import layers
+from harness.toolchains.backends import BACKENDS, sycl, sycl_devices
+from harness.toolchains.host import Host
+from harness.toolchains.parts import Part
 from support import FIXTURES, ROOT, planned, run, write
 
 RULES = """
@@ -51,6 +54,17 @@ def test_each_gpu_counts_once_and_the_selector_holds(tmp_path, selector, expecte
     assert [(d.uuid, d.name, d.driver) for d in devices] == expected
     seat = devices[-1:]
     assert sycl_devices.visible(env | sycl_devices.selecting([d.uuid for d in seat])) == seat
+
+
+def test_every_library_folder_of_oneapi_reaches_the_programs(tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    folders = [tmp_path / name / "latest/lib" for name in ("compiler", "tbb", "umf")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    icpx = write(tmp_path / "icpx", f"#!/bin/sh\necho {folders[0]}/libsycl.so")
+    icpx.chmod(0o755)
+    runtime = sum(sycl._runtime(icpx, Host(offline=True)), Part())
+    assert layers.of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(map(str, folders))
 
 
 def test_compilers_without_sycl_are_excluded(matrix_file, gcc, clang):

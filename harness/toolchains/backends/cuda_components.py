@@ -34,6 +34,6 @@ def part(components: Collection[str], nvcc: Path, version: str, host: Host) -> P
     headers = ("-isystem", str(root / "include"))
     return Part(
         flags={"CXX": headers, "CUDA": headers},
-        search={"CMAKE_LIBRARY_PATH": root / "lib", "CMAKE_INCLUDE_PATH": root / "include"},
+        search=(("CMAKE_LIBRARY_PATH", root / "lib"), ("CMAKE_INCLUDE_PATH", root / "include")),
         uses=(bundle.prefix,),
     )

@@ -244,5 +244,5 @@ def _settings(job: _Job, demands: Demands) -> Part:
         defines=defines,
         env={"HIP_PLATFORM": "amd", "ROCM_PATH": root},
         flags={"HIP": ("-ffast-math",) if demands.fast_math else ()},
-        search={"CMAKE_PREFIX_PATH": job.rocm.packages},
+        search=(("CMAKE_PREFIX_PATH", job.rocm.packages),),
     )

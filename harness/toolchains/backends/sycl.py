@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from harness.model.matrix import Cell, Override
+from harness.model.matrix import Cell
 from harness.model.results import Device
 from harness.toolchains import layers
 from harness.toolchains.backends import sycl_devices, sycl_sources
@@ -44,9 +44,9 @@ class Sycl(Backend):
         if not compiler.cxx:
             return Equipment(version=compiler.version)
         flags = () if re.search(ASKS_FOR_IT, demands.cmake_text) else ("-fsycl",)
-        runtime = list(_runtime(compiler.cxx, host))
+        runtime = sum(_runtime(compiler.cxx, host), Part())
         # CMake gives these flags to the C++ linker too.
-        parts = (Part(flags={"CXX": flags}), *runtime, _some_device(compiler.cxx, runtime, host))
+        parts = (Part(flags={"CXX": flags}), runtime, _some_device(compiler.cxx, runtime, host))
         return Equipment(version=compiler.version, program=compiler.cxx, parts=parts)
 
     def toolkits(self, host: Host) -> list[Equipment]:
@@ -94,12 +94,12 @@ def _runtime(cxx: Path, host: Host) -> Iterator[Part]:
     if folder.match("compiler/*/lib"):
         others = (folder.parents[2] / name / "latest/lib" for name in _COMPONENTS)
         for each in filter(Path.is_dir, (folder, *others)):
-            yield Part(search={"LD_LIBRARY_PATH": each})
+            yield Part(search=(("LD_LIBRARY_PATH", each),))
 
 
-def _some_device(cxx: Path, runtime: Sequence[Part], host: Host) -> Part:
+def _some_device(cxx: Path, runtime: Part, host: Host) -> Part:
     """Intel's OpenCL runtime for CPUs, where the compiler's own runtime finds no device at all."""
-    env = {**os.environ, **layers.environment(Override(), runtime, Override()), "CXX": str(cxx)}
+    env = {**os.environ, **layers.of(runtime), "CXX": str(cxx)}
     env.pop(sycl_devices.SELECTOR, None)
     if not sycl_devices.lister(env):
         return Part(notes=(f"there is no sycl-ls beside {cxx} or on PATH to find devices with",))

@@ -49,7 +49,7 @@ class Mingw(Family):
         folders = _runtime_folders(compiler.cxx, host)
         return Part(
             env={"WINEPATH": ";".join(f"Z:{folder}" for folder in folders)},
-            search={"CMAKE_PREFIX_PATH": _root(compiler.cxx)},
+            search=(("CMAKE_PREFIX_PATH", _root(compiler.cxx)),),
         )
 
 
