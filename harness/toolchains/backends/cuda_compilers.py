@@ -16,6 +16,7 @@ from harness.toolchains.backends import cuda_toolkits
 from harness.toolchains.backends.base import Demands
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.families import llvm
+from harness.toolchains.families.dialects import draft_name
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.trials import first_error, trial
@@ -28,7 +29,6 @@ _INCOMPATIBLE = re.compile(
     r"|unsupported CUDA gpu architecture|ptxas.*Unsupported \.version",
     re.MULTILINE,
 )
-_DRAFTS = {23: "2b", 26: "2c"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ def with_clang(order: Order) -> Part:
     own += (*quirks.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)
     flags = [f"--cuda-path={root}", *own, *order.libraries.flags.get("CUDA", ())]
     flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in order.architectures]
-    flags += [f"-std=gnu++{_DRAFTS.get(order.std, order.std)}"] if order.std else []
+    flags += [f"-std=gnu++{draft_name(order.std)}"] if order.std else []
     problem = f"{order.compiler} cannot compile this cell's CUDA {order.version} code"
     _judge(_try(order, order.cxx, *flags, "-c"), problem)
     part = Part(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})

@@ -16,6 +16,7 @@ from harness.toolchains.backends.base import Backend, Demands, Equipment
 from harness.toolchains.backends.hip_rocm import Rocm
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.families import FAMILIES
+from harness.toolchains.families.dialects import draft_name
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Lack, Part, Unavailable
 from harness.toolchains.tables import TABLES
@@ -24,7 +25,6 @@ _HOST_COMPILERS = ("gcc", "clang", "icx")
 _GCC_SANITIZERS = "asan;lsan;tsan;ubsan"
 # icx's own spellings, and what would need a second OpenMP runtime in one program.
 _ONLY_THEIRS = ("-fp-model", "-qopenmp", "-fopenmp")
-_DRAFT_NAMES = {20: "2a", 23: "2b", 26: "2c"}
 # The standard headers are those that an old clang most often fails to read in a new library.
 _HEADERS = ("hip/hip_runtime.h", "algorithm", "chrono", "memory", "string", "vector")
 _LINKING = (
@@ -211,7 +211,7 @@ def _paths(rocm: Rocm, libraries: Path | None) -> Iterator[str]:
 def _fault(clang: Path, libraries: Path | None, job: _Job, host: Host) -> str | None:
     """The compiler and what it cannot do, in its own words. Two questions, which cells share."""
     targets = [f"--offload-arch={name}" for name in job.architectures]
-    std = [f"-std=c++{_DRAFT_NAMES.get(job.std, job.std)}"] if job.std else []
+    std = [f"-std=c++{draft_name(job.std)}"] if job.std else []
     headers = [*job.library.flags.get("HIP", ()), *(f"-include{name}" for name in _HEADERS)]
     questions = {
         f"build for {'+'.join(job.architectures)}": [*targets, "-nogpuinc", "-c", "-o", os.devnull],

@@ -96,6 +96,11 @@ def standard_in(command: str) -> int | None:
     return None
 
 
+def draft_name(std: int) -> str:
+    """The spelling that every clang with this standard takes, as 2b for 23."""
+    return next((name for name, number in _DRAFTS.items() if number == std >= 20), str(std))
+
+
 def is_in_effect(flag: str, command: str) -> bool:
     """Whether a command has the flag, and after it neither its opposite nor another value."""
     name, *value = re.split("[:=]", flag[1:], maxsplit=1)
