@@ -1,11 +1,14 @@
 """The harness's own CMake scripts, and when a cell is given them."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from threading import Event
 
 from harness.cmake.inference import TURNS_TESTS_ON
 from harness.cmake.survey import Survey
 from harness.model.matrix import Inference
+from harness.system import usage
 from harness.system.files import cache_folder, folder_name
 from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Lack, Part
@@ -43,11 +46,13 @@ def findable_prefixes(recipe: Recipe) -> Part:
     return Part(defines={"HARNESS_PREFIXES": prefixes}, scripts=(_SCRIPTS / "find_prefixes.cmake",))
 
 
-def shared_fetches(survey: Survey) -> Part:
+def shared_fetches(survey: Survey, held: ExitStack, stop: Event) -> Part:
+    """Their folder stays in the cache for as long as `held` lasts."""
     if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
         return Part()
     source = survey.source
     folder = cache_folder() / "dependencies" / folder_name(f"fetched for {source.name}", source)
+    usage.use(folder, held, stop, changing=True)
     return Part(
         scripts=(_SCRIPTS / "share_fetches.cmake",),
         env={"HARNESS_FETCHED": folder.as_posix()},

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -38,7 +38,20 @@ class DependencyFailed(Exception):
     """With its first error."""
 
 
+def needed(recipe: Recipe) -> list[SourceBuild]:
+    return [each for part in recipe.parts for each in part.builds if each.source.installed]
+
+
 def provide(
+    recipe: Recipe, held: ExitStack, workshop: Workshop, observer: Callable[[str], Observer]
+) -> Recipe:
+    """With all that it needs built. `observer` is given the name of each stage."""
+    for each in needed(recipe):
+        recipe = recipe.plus(_built(each, recipe, held, workshop, observer(f"build {each.name}")))
+    return recipe
+
+
+def _built(
     wanted: SourceBuild, recipe: Recipe, held: ExitStack, workshop: Workshop, observer: Observer
 ) -> Part:
     """Where it is installed. It sees the dependencies that the recipe has so far."""

@@ -3,16 +3,18 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
+from threading import Event
 
 import msgspec
 
 from harness.model.errors import HostError
+from harness.system import locks, usage
 from harness.system.files import (
     PROGRAM_SUFFIX,
     cache_folder,
@@ -116,7 +118,16 @@ class Tree:
         remove_tree(self.build)
 
 
-def claim(home: Path) -> None:
+def occupy(
+    home: Path, held: ExitStack, stop: Event, on_wait: Callable[[], None] | None = None
+) -> None:
+    """Keeps a cell's folder from eviction and from other runs, for as long as `held` lasts."""
+    usage.use(home, held, stop)
+    _claim(home)
+    held.enter_context(locks.hold(home / ".lock", stop, on_wait=on_wait))
+
+
+def _claim(home: Path) -> None:
     """Marks a folder as the harness's, which may then empty it."""
     home.mkdir(parents=True, exist_ok=True)
     names = [path.name for path in home.iterdir()]

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from harness.cmake import additions, dependencies, left_out
 from harness.cmake.audit import Deviation, audit, audit_nested
@@ -12,7 +11,7 @@ from harness.cmake.build import Built, Observer, build, cache_variables
 from harness.cmake.device_use import needs_a_gpu_backend
 from harness.cmake.fileapi import Configured
 from harness.cmake.preparation import Preparation
-from harness.cmake.tree import Tree, claim, default_work_folder
+from harness.cmake.tree import Tree, default_work_folder, occupy
 from harness.engine.cell_tests import run_tests
 from harness.engine.context import Context
 from harness.model import events
@@ -73,7 +72,8 @@ class Pipeline:
         recipe = self._install(held)
         recipe.start_services(held, context.stop)
         recipe = self._with_dependencies(recipe, held)
-        cell = Preparation(self._claim(held), context.sources, recipe)
+        occupy(home := context.work / self._cell.id, held, context.stop, self._waiting)
+        cell = Preparation(home, context.sources, recipe)
         project = self._configure(cell)
         cell.lead_to_dlls(project)
         goals, python_suites = self._goals(cell, project), self._suites(cell, project)
@@ -104,9 +104,8 @@ class Pipeline:
     def _infer(self, inference: Inference) -> None:
         self._context.emit(events.Inferred(cell=self._cell.id, inference=inference))
 
-    def _hold(self, lock: Path, held: ExitStack) -> None:
-        waiting = partial(self._begin, "wait for a build tree that is in use")
-        held.enter_context(locks.hold(lock, self._context.stop, on_wait=waiting))
+    def _waiting(self) -> None:
+        self._begin("wait for a build tree that is in use")
 
     def _observer(self, stage: str, log: Callable[[str], None]) -> Observer:
         started = partial(self._begin, stage)
@@ -130,33 +129,20 @@ class Pipeline:
         context.emit(events.CellPlanned(planned=settled.planned))
         if not settled.recipe:
             raise _Ended(settled.planned.status, settled.planned.reason)
-        fetches = additions.shared_fetches(context.sources.survey)
-        for entry in fetches.uses:
-            usage.use(entry, held, context.stop, changing=True)
+        fetches = additions.shared_fetches(context.sources.survey, held, context.stop)
         return settled.recipe.plus(fetches)
 
     def _with_dependencies(self, recipe: Recipe, held: ExitStack) -> Recipe:
+        if not dependencies.needed(recipe):
+            return recipe
         context = self._context
-        builds = [each for part in recipe.parts for each in part.builds if each.source.installed]
-        if builds:
-            log = held.enter_context(context.folder.log(self._cell.id, "dependencies"))
-        for each in builds:
-            observer = self._observer(f"build {each.name}", log)
-            try:
-                recipe = recipe.plus(
-                    dependencies.provide(each, recipe, held, context.workshop, observer)
-                )
-            except dependencies.DependencyFailed as error:
-                self._excuse(str(error), recipe, "dependencies")
-                raise _Ended(Status.BUILD_FAILED, str(error), "dependencies") from None
-        return recipe
-
-    def _claim(self, held: ExitStack) -> Path:
-        home = self._context.work / self._cell.id
-        usage.use(home, held, self._context.stop)
-        claim(home)
-        self._hold(home / ".lock", held)
-        return home
+        log = held.enter_context(context.folder.log(self._cell.id, "dependencies"))
+        observer = partial(self._observer, log=log)
+        try:
+            return dependencies.provide(recipe, held, context.workshop, observer)
+        except dependencies.DependencyFailed as error:
+            self._excuse(str(error), recipe, "dependencies")
+            raise _Ended(Status.BUILD_FAILED, str(error), "dependencies") from None
 
     def _excuse(self, error: str, recipe: Recipe, stage: str) -> None:
         """Ends the cell as unavailable if the error is the host's lack, not the project's fault."""
@@ -225,8 +211,8 @@ class Pipeline:
         artifacts = (target.artifact for target in project.targets.values())
         if strays := [path for path in artifacts if path and not path.is_relative_to(tree.home)]:
             self._note(f"it builds into {strays[0].parent}, so its cells take turns")
-            source = self._context.matrix.project.source
-            self._hold(default_work_folder(source) / "outputs.lock", held)
+            lock = default_work_folder(self._context.matrix.project.source) / "outputs.lock"
+            held.enter_context(locks.hold(lock, self._context.stop, on_wait=self._waiting))
             for path in strays:
                 path.unlink(missing_ok=True)
 

@@ -17,7 +17,7 @@ from harness.cmake.build import Observer, Workshop
 from harness.cmake.fileapi import Configured
 from harness.cmake.paths import Originals
 from harness.cmake.preparation import Preparation, Sources, read_sources
-from harness.cmake.tree import claim, default_work_folder
+from harness.cmake.tree import default_work_folder, occupy
 from harness.cmake.unregistered import registration
 from harness.engine.installs import Installs
 from harness.engine.planning import Plan
@@ -25,7 +25,7 @@ from harness.model.errors import HostError
 from harness.model.events import Emit, StageStarted
 from harness.model.matrix import Cell, Matrix
 from harness.model.results import Status
-from harness.system import git, locks, usage
+from harness.system import git
 from harness.system.crowding import Crowd
 from harness.system.interrupts import as_completed
 from harness.system.limits import Limits
@@ -96,28 +96,21 @@ class _Settler:
         with ExitStack() as held:
             found.recipe.start_services(held, self.workshop.stop)
             try:
-                return self._configure(self._with_dependencies(found.recipe, held), held)
+                observer = partial(self._observer, cell.id)
+                recipe = dependencies.provide(found.recipe, held, self.workshop, observer)
+                return self._configure(recipe, held)
             except dependencies.DependencyFailed as error:
                 lack = _lack(found.recipe, str(error))
                 return Settled(id=cell.id, trouble=lack or f"{Status.BUILD_FAILED}: {error}")
 
-    def _with_dependencies(self, recipe: Recipe, held: ExitStack) -> Recipe:
-        for each in [b for part in recipe.parts for b in part.builds if b.source.installed]:
-            started = StageStarted(cell=recipe.cell.id, stage=f"build {each.name}")
-            observer = Observer(
-                log=_ignore, note=_ignore, progress=_ignore, started=partial(self.emit, started)
-            )
-            recipe = recipe.plus(dependencies.provide(each, recipe, held, self.workshop, observer))
-        return recipe
+    def _observer(self, id: str, stage: str) -> Observer:
+        started = partial(self.emit, StageStarted(cell=id, stage=stage))
+        return Observer(log=_ignore, note=_ignore, progress=_ignore, started=started)
 
     def _configure(self, recipe: Recipe, held: ExitStack) -> Settled:
         id, stop = recipe.cell.id, self.workshop.stop
-        fetches = additions.shared_fetches(self.sources.survey)
-        for entry in fetches.uses:
-            usage.use(entry, held, stop, changing=True)
-        usage.use(home := self.work / id, held, stop)
-        claim(home)
-        held.enter_context(locks.hold(home / ".lock", stop))
+        fetches = additions.shared_fetches(self.sources.survey, held, stop)
+        occupy(home := self.work / id, held, stop)
         cell = Preparation(home, self.sources, recipe.plus(fetches))
         with self.workshop.slots.hold():
             self.emit(StageStarted(cell=id, stage="configure"))
