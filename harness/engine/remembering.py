@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from harness.model.changes import Changes, PastRun
 from harness.model.errors import UsageError
 from harness.model.events import Compared, HostFailed, RunStarted
-from harness.model.results import Run
+from harness.model.results import Run, Source
 from harness.record import history_file
 from harness.record.comparison import compare, sightings
 from harness.record.history import DAMAGE, Store
@@ -26,7 +26,7 @@ class History:
     def __init__(self, reporting: "Reporting", started: RunStarted) -> None:
         """A file that cannot serve is refused now, not at the end of the run."""
         self._reporting = reporting
-        self._file = reporting.history or (None if reporting.folder else _of_project(started))
+        self._file = reporting.history or (None if reporting.folder else of_project(started.source))
         if self._file:
             _try_out(self._file)
         elif reporting.fail_on_new:
@@ -61,8 +61,8 @@ def remember(run: Run, file: Path, days: int) -> tuple[Changes, Sequence[PastRun
     return compare(known, run, seen), past
 
 
-def _of_project(started: RunStarted) -> Path:
-    source = Path(started.source.path)
+def of_project(project: Source) -> Path:
+    source = Path(project.path)
     name = folder_name(source.name, [source, history_file.FORMAT])
     return cache_folder() / "history" / f"{name}.sqlite"
 

@@ -18,7 +18,7 @@ from harness.engine.planning import Plan
 from harness.engine.recording import Reporting, record
 from harness.engine.rerun import only_failures
 from harness.model.errors import HostError, UsageError
-from harness.model.events import Emit, HostFailed, RunStarted
+from harness.model.events import Emit, HostFailed, Origin, RunStarted
 from harness.model.matrix import (
     DEFAULT_CONFIRM_BUDGET,
     DEFAULT_HISTORY_DAYS,
@@ -137,8 +137,16 @@ def start_of(plan: Plan, options: Options, session: str | None, *, jobs: int) ->
         build_only=options.build_only,
         narrowed=options.narrowed,
         shard=plan.shard,
+        origin=_origin(plan.matrix, options),
         cells=plan.cells,
     )
+
+
+def _origin(matrix: Matrix, options: Options) -> Origin:
+    paths = {"matrix": matrix.path, "work": options.work, "history": options.reporting.history}
+    named = {name: str(path) if path else None for name, path in paths.items()}
+    timeout = options.policy.timeout
+    return Origin(folder=str(Path.cwd()), flags=matrix.flags, timeout=timeout, **named)
 
 
 def variables(matrix: Matrix) -> Iterator[tuple[str, str]]:

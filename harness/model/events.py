@@ -6,7 +6,8 @@ from collections.abc import Callable
 from msgspec import Struct, field
 
 from harness.model.changes import Changes
-from harness.model.matrix import Inference
+from harness.model.findings import Triage
+from harness.model.matrix import DEFAULT_TIMEOUT, Inference
 from harness.model.results import (
     FORMAT,
     CaseResult,
@@ -23,6 +24,17 @@ class _Event(Struct, frozen=True, kw_only=True, tag_field="event", tag=True):
     at: float = field(default_factory=time.time)
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """What it takes to build a run's cells again. Relative paths start at `folder`."""
+
+    folder: str
+    matrix: str | None = None
+    flags: tuple[str, ...] = ()
+    work: str | None = None
+    history: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+
 class RunStarted(_Event, frozen=True, kw_only=True):
     format: int = FORMAT
     source: Source
@@ -33,6 +45,7 @@ class RunStarted(_Event, frozen=True, kw_only=True):
     build_only: bool
     narrowed: bool = False
     shard: Shard | None = None
+    origin: Origin | None = None
     cells: tuple[PlannedCell, ...]
 
 
@@ -140,6 +153,12 @@ class Compared(_Event, frozen=True, kw_only=True):
     fail_on_new: bool
 
 
+class Triaged(_Event, frozen=True, kw_only=True):
+    """It takes the place of any earlier triage of the run."""
+
+    triage: Triage
+
+
 Event = (
     RunStarted
     | InstallProgressed
@@ -159,6 +178,7 @@ Event = (
     | HostFailed
     | RunFinished
     | Compared
+    | Triaged
 )
 Emit = Callable[[Event], None]
 

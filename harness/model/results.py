@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct, structs
 
 from harness.model.changes import Changes
+from harness.model.findings import Triage
 
 FORMAT = 1
 NO_MATCH = "no case matches --filter"
@@ -209,6 +210,7 @@ class Run(Struct, frozen=True, kw_only=True):
     changes: Changes | None
     """Since the runs in its history. None if it had no history."""
     fail_on_new: bool
+    triage: Triage | None = None
     cells: tuple[CellResult, ...]
 
 

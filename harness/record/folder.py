@@ -19,7 +19,8 @@ JUNIT = "junit.xml"
 JUNIT_PARTS = "junit"
 PAGE = "index.html"
 LOGS = "logs"
-_OURS = (JUNIT, JUNIT_PARTS, PAGE, LOGS)
+TRIAGE = "triage"
+_OURS = (JUNIT, JUNIT_PARTS, PAGE, LOGS, TRIAGE)
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,15 @@ def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
     """Holds the folder asked for, or a new one under `reports/`, for one run."""
     path = asked or _new_folder()
     with ExitStack() as held:
-        if not try_lock(cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock", held):
+        if not take(path, held):
             raise UsageError(f"another run is writing to {path}. Give --report another folder.")
         _make_way(path)
         yield RunFolder(path, mask)
+
+
+def take(path: Path, held: ExitStack) -> bool:
+    """For one writer, if it has none."""
+    return try_lock(cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock", held)
 
 
 def _new_folder() -> Path:

@@ -38,6 +38,14 @@ class Journal:
         self._file.close()
 
 
+def append(folder: RunFolder, event: Event) -> None:
+    """To a run that has ended. One that was killed may have left half a line."""
+    with (folder.path / JOURNAL).open("r+b") as file:
+        file.seek(sum(len(line) for line in file if line.endswith(b"\n")))
+        file.truncate()
+        file.write(msgspec.json.encode(folder.mask.record(event)) + b"\n")
+
+
 class _Header(msgspec.Struct):
     format: int = FORMAT
 

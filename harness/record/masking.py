@@ -15,7 +15,10 @@ _URL_CREDENTIALS = r"(?<=://)[^/\s@]+(?=@)"
 # Shorter values, such as `1` or `true`, are switches, and masking them would shred the text.
 _SHORTEST = 6
 # Ids, names and verdicts are keys, and stay as they are.
-_FREE_TEXT = frozenset({"command", "file", "message", "notes", "output", "reason", "text"})
+_FREE_TEXT = frozenset(
+    {"command", "file", "flags", "message", "notes", "output", "reason", "text"}
+    | {"evidence", "reproduce", "title"}
+)
 
 
 def is_secret(name: str, value: str) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.model import events
+from harness.model.findings import Triage
 from harness.model.results import (
     LEFT_OUT,
     RED,
@@ -90,11 +91,15 @@ class RunState:
         self._signal: int | None = signal.SIGINT
         self._failed_fast = False
         self._compared: events.Compared | None = None
+        self._triage: Triage | None = None
         self._now = started.at
 
     def apply(self, event: events.Event) -> None:
         if isinstance(event, events.Compared):
             self._compared = event  # In a merged run it may come hours after the rest.
+            return
+        if isinstance(event, events.Triaged):
+            self._triage = event.triage
             return
         self._now = max(self._now, event.at)
         match event:
@@ -145,6 +150,7 @@ class RunState:
             errors=tuple(dict.fromkeys(self._errors)),
             changes=compared.changes if compared else None,
             fail_on_new=bool(compared and compared.fail_on_new),
+            triage=self._triage,
             cells=cells,
         )
 

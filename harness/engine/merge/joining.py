@@ -84,6 +84,7 @@ class _Merger:
             strict=any(run.strict for run in self._runs),
             build_only=self._build_only,
             narrowed=any(run.narrowed for run in self._runs),
+            origin=next(filter(None, (each.started.origin for each in self._inputs)), None),
             cells=tuple(self._cells.values()),
         )
 

@@ -33,7 +33,7 @@ def replayed(
         if events.cell_of(event) in restated and not isinstance(event, events.KitKept):
             continue
         match event:
-            case events.RunFinished() | events.Compared():
+            case events.RunFinished() | events.Compared() | events.Triaged():
                 continue
             case events.Noted() if is_outdated(event):
                 continue
