@@ -6,7 +6,7 @@ from typing import BinaryIO
 from msgspec import Struct, json, structs
 
 # The keys that lead down to the results. Each result is one line, and so is a planned cell.
-_OPENED = ("cells", "tests")
+_OPENED = ("cells", "tests", "findings")
 
 
 def write_json(record: object, file: BinaryIO) -> None:

@@ -58,7 +58,7 @@ class Fault:
     """By id, each with its cases that failed so. A cell that failed as a whole has none."""
 
 
-class _Clue(NamedTuple):
+class Clue(NamedTuple):
     title: str
     file: str | None = None
     line: int | None = None
@@ -77,9 +77,9 @@ def faults(run: Run) -> list[Fault]:
             key: tuple[object, ...] = (stage, file, clue.line) if file else (stage, clue.words)
             among = found
             if result and not (file or clue.words):
-                among, key = bare, (_steady(clue.title), result.binary, result.case)
+                among, key = bare, (steady(clue.title), result.binary, result.case)
             if key not in among:
-                title = _title(clue.title)
+                title = title_of(clue.title)
                 among[key] = Fault(stage=stage, title=title, file=file, line=clue.line)
             among[key].cells.setdefault(cell.id, []).extend([result] if result else [])
     return sorted(
@@ -111,7 +111,7 @@ class _Files:
         return known.setdefault(other, shown)
 
 
-def _clues(cell: CellResult) -> Iterator[tuple[str, _Clue, CaseResult | None]]:
+def _clues(cell: CellResult) -> Iterator[tuple[str, Clue, CaseResult | None]]:
     passed = Verdict.PASSED  # Nearly all have, and `is_red` is a call.
     failures = [result for result in cell.tests if result.verdict is not passed and result.is_red]
     if cell.status is Status.BUILD_FAILED:
@@ -120,15 +120,15 @@ def _clues(cell: CellResult) -> Iterator[tuple[str, _Clue, CaseResult | None]]:
         stage = "configure" if cell.status in BROKEN else "test"
         yield stage, _read(cell.reason or cell.status), None
     for result in failures:
-        yield "test", _of_case(result), result
+        yield "test", clue_of(result), result
 
 
-def _errors(cell: CellResult) -> list[_Clue]:
+def _errors(cell: CellResult) -> list[Clue]:
     """The first of each file, as the rest tend to follow from it, and each wording once."""
-    firsts: dict[str, _Clue] = {}
+    firsts: dict[str, Clue] = {}
     for each in cell.diagnostics:
         if each.severity == "error":
-            clue = _Clue(each.message, each.file, each.line)
+            clue = Clue(each.message, each.file, each.line)
             if not (each.file and each.line) or _SYMBOL.search(each.message):
                 clue = _read(each.message)
             firsts.setdefault(clue.file or "", clue)
@@ -137,43 +137,43 @@ def _errors(cell: CellResult) -> list[_Clue]:
     return [*worded.values()] or [_read(cell.reason or cell.status)]
 
 
-def _of_case(result: CaseResult) -> _Clue:
+def clue_of(result: CaseResult) -> Clue:
     message = result.message.rpartition("\n")[0] if result.unconfirmed else result.message
     first = message.lstrip().partition("\n")[0]
     if result.verdict is Verdict.TIMED_OUT:
-        return _Clue(first or result.verdict)
+        return Clue(first or result.verdict)
     if result.verdict is not Verdict.CRASHED and not _BARE.fullmatch(message):
         return _read(message)
     said = _LAST_WORDS.search(f"{message[:_READ]}\n{result.output[-_READ:]}")
     if not said:
-        return _Clue(f"{result.verdict} ({first})" if first else result.verdict)
+        return Clue(f"{result.verdict} ({first})" if first else result.verdict)
     words = said[said.lastindex or 0]
     # A line of the standard library is where many faults come to light.
     if (place := _ANY_PLACE.search(words)) and not _LIBRARY.search(place["file"]):
-        return _Clue(words.replace(place[0], "").lstrip(": "), place["file"], int(place["line"]))
-    return _Clue(words, words="" if _LIBRARY.search(words) else _steady(words))
+        return Clue(words.replace(place[0], "").lstrip(": "), place["file"], int(place["line"]))
+    return Clue(words, words="" if _LIBRARY.search(words) else steady(words))
 
 
-def _read(text: str) -> _Clue:
+def _read(text: str) -> Clue:
     text = text if len(text) < 2 * _READ else f"{text[:_READ]}\n{text[-_READ:]}"
     if "undefined " in text and (symbol := _SYMBOL.search(text)):
         title = f"undefined reference to {symbol[1] or symbol[2]}"
-        return _Clue(title, words=title)
+        return Clue(title, words=title)
     if "\nE " in text and (raised := _PYTEST.search(text)) and (places := [*_PLACE.finditer(text)]):
-        return _Clue(raised[1], places[-1]["file"], int(places[-1]["line"]))
+        return Clue(raised[1], places[-1]["file"], int(places[-1]["line"]))
     if place := _PLACE.search(text):
         title = text[place.end() :][: 2 * _LONGEST_TITLE].removeprefix("Failure\n").strip()
-        return _Clue(title.removeprefix("error: ") or text, place["file"], int(place["line"]))
+        return Clue(title.removeprefix("error: ") or text, place["file"], int(place["line"]))
     text = text.removeprefix("unknown file\n")
-    return _Clue(text, words=_steady(text))
+    return Clue(text, words=steady(text))
 
 
-def _title(text: str) -> str:
+def title_of(text: str) -> str:
     line = " ".join(printable(text[: 4 * _LONGEST_TITLE]).split())
     return line if len(line) <= _LONGEST_TITLE else f"{line[:_LONGEST_TITLE]}..."
 
 
-def _steady(text: str) -> str:
+def steady(text: str) -> str:
     """Without addresses, folders, process ids and timings."""
     return _VARYING.sub("#", _FOLDERS.sub("", text[:1000]))
 
@@ -187,5 +187,5 @@ def _joined(bare: dict[tuple[object, ...], Fault]) -> Iterator[Fault]:
         for part in [group] if is_one else [[fault] for fault in group]:
             cells = {id: [r for fault in part for r in fault.cells[id]] for id in part[0].cells}
             first = next(iter(cells.values()))[0]
-            title = _title(f"{part[0].title} in {first.binary if is_one else case_name(first)}")
+            title = title_of(f"{part[0].title} in {first.binary if is_one else case_name(first)}")
             yield Fault(stage="test", title=title, cells=cells)

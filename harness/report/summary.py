@@ -26,8 +26,10 @@ from harness.record.folder import JUNIT, PAGE
 from harness.record.masking import MASKED
 from harness.report.changes import news
 from harness.report.failures import evidence, reproduction
+from harness.report.findings import paragraphs
 from harness.report.text import case_name, one_line, printable, standards_across, status_text
 from harness.report.verdict import why_incomplete
+from harness.system.process import command_line
 
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
@@ -84,7 +86,7 @@ def print_run(console: Console, run: Run) -> None:
     remarks = [*_reasons(run.cells), *_shared("note", _notes(run.cells)), *_errors(run.errors)]
     remarks += [Text("note: only some of the cases were asked for")] * run.narrowed
     red = [list(_explain(cell, run)) for cell in run.cells if cell.status in RED]
-    for paragraph in filter(None, [remarks, *red, news(run), list(_totals(run))]):
+    for paragraph in filter(None, [remarks, *red, news(run), *paragraphs(run), [*_totals(run)]]):
         console.print()
         console.print(*paragraph, sep="\n")
 
@@ -178,6 +180,8 @@ def _totals(run: Run) -> Iterator[Text]:
         yield Text(f"incomplete: {why_incomplete(run)}", "bold red")
     elif run.exit_code > 128 and all(cell.status is not Status.INTERRUPTED for cell in run.cells):
         yield Text("interrupted: every cell finished, but the run itself did not", "bold red")
+    if not run.triage and any(cell.status in RED and cell.axes for cell in run.cells):
+        yield Text(f"find the causes: {command_line(['harness', 'triage', run.folder])}")
     # A run that was killed has only its journal.
     page = Path(run.folder, PAGE)
     yield Text(f"report: {page if page.exists() else run.folder}")

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import IO, cast
+from typing import IO, TextIO, cast
 
 from rich.console import Console
 from rich.text import Text
@@ -52,29 +52,39 @@ def standards_across(cells: Iterable[CellResult]) -> tuple[list[str], dict[str, 
 
 
 class _Screen:
-    """Standard output, which may go away or lack a character without harm to the run."""
+    """A standard stream, which may go away or lack a character without harm to the run."""
+
+    def __init__(self, *, aside: bool) -> None:
+        self._aside = aside
+
+    @property
+    def _stream(self) -> TextIO:
+        return sys.stderr if self._aside else sys.stdout
 
     def write(self, text: str) -> int:
-        encoding = sys.stdout.encoding or "utf-8"
+        encoding = self._stream.encoding or "utf-8"
         if os.getenv("GITHUB_ACTIONS"):
             text = text.replace("##[", "## [")  # Its runner obeys this anywhere in a line.
         try:
-            sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-            sys.stdout.flush()
+            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            self._stream.flush()
         except OSError as error:
             if error.errno not in _GONE:
                 raise
             # What is still buffered would fail again as Python exits, and change the exit code.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
         return len(text)
 
     def __getattr__(self, name: str) -> object:
-        return getattr(sys.stdout, name)
+        return getattr(self._stream, name)
 
 
-def terminal() -> Console:
-    """A console that reads no markup, and breaks no line: commands must survive copying."""
-    screen = cast(IO[str], _Screen())
+def terminal(*, aside: bool = False) -> Console:
+    """A console that reads no markup, and breaks no line: commands must survive copying.
+
+    With `aside`, it is on standard error.
+    """
+    screen = cast(IO[str], _Screen(aside=aside))
     console = Console(file=screen, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 1000

@@ -18,6 +18,7 @@ from harness.model.changes import PastRun
 from harness.model.results import Run
 from harness.report.causes import faults
 from harness.report.failures import reproduction
+from harness.report.findings import facts_of
 from harness.report.page.blocks import blocks
 from harness.report.page.grid import MARKS, grid_of
 from harness.report.text import printable
@@ -30,13 +31,14 @@ if TYPE_CHECKING:
 _HERE = Path(__file__).parent
 # They share one scope. The last starts the page.
 _SCRIPTS = ("dom", "data", "failures", "cell", "cases", "changes", "diagnostics", "time", "main")
+_FINDINGS = re.compile(rb"<!--findings-->.*?<!--/findings-->", re.DOTALL)
 _REORDERING = re.compile("[\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
 
 
 def write_page(run: Run, past: Sequence[PastRun], path: Path) -> None:
     """`past` has the oldest first."""
     found = faults(run)
-    pieces = _template().generate(
+    pieces = _template("page.html").generate(
         run=run,
         project=re.split(r"[/\\]", run.source.path.rstrip("/\\"))[-1],
         started=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.started)),
@@ -50,13 +52,24 @@ def write_page(run: Run, past: Sequence[PastRun], path: Path) -> None:
         file.writelines(piece.encode() for piece in pieces)
 
 
+def write_findings(run: Run, path: Path) -> None:
+    """Into the page as it is, since the run folder lacks the past runs that the page shows."""
+    page = path.read_bytes() if path.is_file() else b""
+    if not (place := _FINDINGS.search(page)):
+        return write_page(run, (), path)
+    with replacing(path) as draft:
+        findings = _template("findings.html").render(run=run).encode()
+        draft.write_bytes(page[: place.start()] + findings + page[place.end() :])
+    return None
+
+
 @cache
-def _template() -> "Template":
+def _template(name: str) -> "Template":
     # Here, since a command that writes no page should not wait for the import.
     import jinja2
 
     style = _asset("page.css")
-    script = "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
+    script = "\n".join(_asset(f"scripts/{each}.js") for each in _SCRIPTS)
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
@@ -74,7 +87,8 @@ def _template() -> "Template":
         lstrip_blocks=True,
     )
     shared = {"style": style, "script": script, "policy": policy, "marks": MARKS}
-    return environment.get_template("page.html", globals=shared)
+    environment.globals |= {"facts_of": facts_of}
+    return environment.get_template(name, globals=shared)
 
 
 def _asset(name: str) -> str:

@@ -13,6 +13,7 @@ const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowD
 
 const view = document.getElementById("view");
 const grid = document.getElementById("cells");
+const findings = document.getElementById("findings");
 const tiles = [...grid.querySelectorAll(".tile")];
 const searchBox = h("input", {
   type: "search",
@@ -38,6 +39,7 @@ async function draw() {
   view.replaceChildren(content);
   if (focused) (document.getElementById(focused.id) ?? view).focus({ preventScroll: true });
   grid.hidden = !chosen.hasGrid;
+  if (findings) findings.hidden = chosen !== VIEWS.get("");
   for (const tab of tabs)
     tab.ariaCurrent = tab.hash === hashOf({ view: state.view }).replace(/#$/, "") || null;
   for (const tile of tiles) tile.ariaCurrent = tile.hash === location.hash || null;

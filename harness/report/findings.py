@@ -1,0 +1,51 @@
+"""The findings of triage, for people."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from harness.model.findings import Finding
+from harness.model.results import Run, counted, first_few, tally
+from harness.report.text import one_line
+
+_WIDTH = len("reproduce: ")
+
+
+def facts_of(finding: Finding) -> list[tuple[str, str]]:
+    """Those that are established, each with its label."""
+    pair = finding.bisected or finding
+    facts = {
+        "file": finding.file and finding.file + f":{finding.line}" * bool(finding.line),
+        "when": finding.condition,
+        "since": pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes",
+        "commit": finding.first_bad_commit and finding.first_bad_commit[:10],
+        "cells": first_few(finding.cells),
+    }
+    return [(label, value) for label, value in facts.items() if value]
+
+
+def paragraphs(run: Run) -> Iterator[list[Text]]:
+    if not (triage := run.triage):
+        return
+    yield from ([*_lines(finding, run)] for finding in triage.findings)
+    kinds = tally(finding.kind for finding in triage.findings) or "no cell is red"
+    ending = [Text(f"{counted(len(triage.findings), 'finding')}: {kinds}", "bold")]
+    cut = Text("triage was cut short. Run it again to go on from here.", "yellow")
+    yield ending if triage.complete else [*ending, cut]
+
+
+def _lines(finding: Finding, run: Run) -> Iterator[Text]:
+    yield Text.assemble(
+        (finding.kind, "bold red"), f" ({finding.stage}): ", one_line(finding.title)
+    )
+    yield from (_labelled(label, value) for label, value in facts_of(finding))
+    yield from (Text.assemble(("  | ", "dim"), one_line(line)) for line in finding.evidence)
+    if finding.reduced:
+        yield _labelled("reduced", str(Path(run.folder, finding.reduced)))
+    if finding.reproduce:
+        yield _labelled("reproduce", finding.reproduce)
+
+
+def _labelled(label: str, value: str) -> Text:
+    return Text.assemble((f"  {label + ':':{_WIDTH}}", "dim"), one_line(value))

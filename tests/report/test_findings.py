@@ -1,0 +1,43 @@
+"""Findings on the page, in headless Chromium."""
+
+import pytest
+from msgspec import structs
+
+from harness.model.findings import Finding, Kind, Pair, Triage
+from harness.report.page import write_findings, write_page
+from records import case, cell, run_of
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+HOSTILE = "<!--/findings--><img src=x onerror=alert(1)>"
+RUN = run_of(cell("clang19-cxx20-cpu", case("Ir.Fold", "failed")))
+FOUND = Finding(
+    stage="test",
+    kind=Kind.UNDEFINED_BEHAVIOUR,
+    title=HOSTILE,
+    cells=("clang19-cxx20-cpu",),
+    when={"compiler": ("clang19",)},
+    condition="clang19",
+    file="src/fold.cpp",
+    line=9,
+    last_good="clang16",
+    first_bad="clang19",
+    bisected=Pair(last_good="clang18", first_bad="clang19"),
+    first_bad_commit=None,
+    evidence=(HOSTILE,),
+    reproduce="harness run",
+    reduced=None,
+)
+
+
+def test_the_latest_findings_are_shown_once_as_text_above_the_failures(browse, tmp_path):
+    write_page(RUN, (), file := tmp_path / "index.html")
+    for findings in ((FOUND, FOUND), (FOUND,)):
+        write_findings(structs.replace(RUN, triage=Triage(complete=True, findings=findings)), file)
+    page = browse(file)
+    expect(page.locator("#findings h3")).to_have_text([HOSTILE])
+    expect(page.locator("#findings li")).to_have_text([HOSTILE])
+    expect(page.locator("#findings summary")).to_contain_text("clang19; clang18 passes")
+    expect(page.locator("#view summary h3")).to_have_text(["Ir.Fold"])
+    page.get_by_role("link", name="Cases").click()
+    expect(page.locator("#findings")).to_be_hidden()
