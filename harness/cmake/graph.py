@@ -37,6 +37,12 @@ def files_for(tree: Tree, goals: Sequence[str]) -> set[Path]:
     return {Path(os.path.normpath(tree.build / name)) for name in needed_for(tree, goals)}
 
 
+def made_from(tree: Tree, name: str) -> list[str]:
+    """The files that have it as an input."""
+    consumers = _ask(tree.build, "query", name).partition("\n  outputs:")[2]
+    return re.findall(r"^    (.*)$", consumers, re.MULTILINE)
+
+
 def outputs(tree: Tree) -> set[str]:
     return set(re.findall(r"^(.*): \S+$", _ask(tree.build, "targets", "all"), re.MULTILINE))
 

@@ -73,6 +73,12 @@ def expand(axes: Axes, includes: Iterable[Mapping[str, Choice]]) -> tuple[Cell, 
     return tuple(cells.values())
 
 
+def varied(cell: Cell, changes: Mapping[str, Choice | None]) -> Cell:
+    """With other values on these axes. None takes an axis away."""
+    row = {**cell.axes, "compiler": cell.compiler, **changes}
+    return _cell({a: value for a, value in row.items() if value is not None}, included=False)
+
+
 def _cell(row: Mapping[str, Choice], *, included: bool) -> Cell:
     compiler = row.get("compiler", CompilerRequest(name=DEFAULTS["compiler"]))
     assert isinstance(compiler, CompilerRequest)

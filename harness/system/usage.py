@@ -17,7 +17,13 @@ from harness.system.files import cache_folder, move, remove_tree
 
 _DEFAULT_LIMIT = "50G"
 _UNITS = "KMGT"
-_ENTRIES = ("toolchains/*", "dependencies/*", "work/*/*", "downloads/packages")
+_ENTRIES = (
+    "toolchains/*",
+    "dependencies/*",
+    "work/*/*",
+    "work/*/.triage/*/*",
+    "downloads/packages",
+)
 
 
 def limit() -> int:

@@ -1,0 +1,1 @@
+"""Finds out, by experiment, why a run's cells are red."""

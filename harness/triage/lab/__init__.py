@@ -1,0 +1,1 @@
+"""Conducts experiments, and remembers how they ended."""

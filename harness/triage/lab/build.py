@@ -1,0 +1,54 @@
+"""A cell's build tree: its objects, and how each is compiled."""
+
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+from harness.cmake import graph
+from harness.engine.context import Bench
+from harness.engine.kit import Kit
+from harness.record.masking import Mask
+from harness.system import process
+from harness.triage.lab.command import Command
+from harness.triage.lab.jobs import Job
+
+_KEPT = 2**24
+
+
+class Build:
+    def __init__(self, kit: Kit, bench: Bench, mask: Mask) -> None:
+        self.kit, self.folder, self.mask = kit, kit.tree.build, mask
+        self.env = {**kit.tree.env, "LANGUAGE": "C", "CCACHE_DISABLE": "1"}
+        self._bench = bench
+
+    @cached_property
+    def _steps(self) -> dict[str, graph.Step]:
+        steps = graph.steps(self.folder)
+        return {s.output: s for s in steps if s.output.endswith((".o", ".obj")) and s.file}
+
+    def objects(self, binaries: Collection[str] = ()) -> list[str]:
+        """Those that were built from a source. Of these binaries alone, if all are targets."""
+        names = [
+            name for name, step in self._steps.items() if not step.file.endswith((".o", ".obj"))
+        ]
+        if binaries and all(binary in self.kit.project.targets for binary in binaries):
+            needed = graph.needed_for(self.kit.tree, sorted(binaries))
+            names = [name for name in names if name in needed]
+        return sorted(name for name in names if (self.folder / name).is_file())
+
+    def command(self, name: str) -> Command | None:
+        step = self._steps.get(name)
+        compilers = {spelt for each in self.kit.compilers for spelt in (each, str(Path(each)))}
+        return Command.of(step.command, step.file, compilers) if step else None
+
+    def ask(self, words: list[str], folder: Path | None = None) -> process.Outcome:
+        """Runs a compiler as the build does, and by default where it does."""
+        with self._bench.slots.hold():
+            return process.run(
+                words, cwd=folder or self.folder, env=self.env, stop=self._bench.stop, keep=_KEPT
+            )
+
+    def compile(self, name: str, command: Command, output: Path) -> Job:
+        done = self.ask(command.words(str(output)))
+        source, text = self.mask.text(command.source), self.mask.text(done.output)
+        return Job(output=name, source=source, code=done.code, text=text)

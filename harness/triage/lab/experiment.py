@@ -1,0 +1,114 @@
+"""What can be tried, and what is seen of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from harness.model.matrix import Cell
+from harness.model.results import CaseResult, CellResult, Status, Toolchain, Verdict, counted
+from harness.record.folder import RunFolder
+from harness.system.files import digest
+from harness.triage.lab.jobs import Job, failed_jobs
+
+Case = tuple[str, str | None]
+"""A binary, and one of its cases or else all."""
+UNOPTIMISED = ("-O0", "-fno-lto")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mix:
+    """Objects from several builds, linked as the experiment's cell links its own."""
+
+    own: tuple[str, ...] = ()
+    """These are compiled as the cell does, but with `flags` added."""
+    flags: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    """These come from `donor`. With none, they are compiled without optimisation."""
+    donor: Cell | None = None
+
+    def __str__(self) -> str:
+        own = (
+            self.own[0].rpartition("/")[2]
+            if len(self.own) == 1
+            else counted(len(self.own), "object")
+        )
+        parts = [f"{summary(self.flags)} on {own}"] if self.flags else []
+        if self.others:
+            source = f"from {self.donor.id}" if self.donor else "at -O0"
+            parts.append(f"{counted(len(self.others), 'object')} {source}")
+        return ", and ".join(parts) or "its own objects"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    cell: Cell
+    cases: tuple[Case, ...] = ()
+    timeout: float = 0
+    goals: tuple[str, ...] = ()
+    """All that is to be built, if not what the matrix says."""
+    configure_only: bool = False
+    commit: str | None = None
+    mix: Mix | None = None
+    instrumented: bool = False
+    """The reports of the cell's sanitizer are collected, and do not end a case."""
+    env: tuple[tuple[str, str], ...] = ()
+    take: int = 0
+    """Tells repetitions apart."""
+
+    @property
+    def key(self) -> str:
+        return digest(repr(self))
+
+    def __str__(self) -> str:
+        parts = [self.cell.id]
+        parts += [f"at {self.commit[:10]}"] if self.commit else []
+        parts += [f"with {self.mix}"] if self.mix else []
+        parts += [f"under {name}={value}" for name, value in self.env]
+        parts += ["again"] * bool(self.take)
+        return " ".join(parts)
+
+
+class Observation(Struct, frozen=True, kw_only=True):
+    status: Status
+    reason: str | None = None
+    toolchain: Toolchain | None = None
+    jobs: tuple[Job, ...] = ()
+    """Those of the build that failed."""
+    results: tuple[CaseResult, ...] = ()
+    reports: tuple[str, ...] = ()
+    """Of a sanitizer."""
+
+    def result(self, case: Case) -> CaseResult | None:
+        return next((each for each in self.results if (each.binary, each.case) == case), None)
+
+
+def observed(cell: CellResult, folder: Path, cases: set[Case]) -> Observation:
+    """Of these cases alone. A binary that went through has no result as a whole, and gets one."""
+    results = {(r.binary, r.case): r for r in cell.tests if (r.binary, r.case) in cases}
+    for binary in {binary for binary, case in cases - results.keys() if case is None}:
+        own = [result for result in cell.tests if result.binary == binary]
+        if any(result.verdict is Verdict.PASSED for result in own):
+            results[binary, None] = CaseResult(binary=binary, case=None, verdict=Verdict.PASSED)
+    return Observation(
+        status=cell.status,
+        reason=cell.reason,
+        toolchain=cell.toolchain,
+        jobs=_jobs_of(cell, folder),
+        results=tuple(results.values()),
+    )
+
+
+def _jobs_of(cell: CellResult, folder: Path) -> tuple[Job, ...]:
+    log = folder / RunFolder.log_name(cell.id, "build")
+    if cell.status is not Status.BUILD_FAILED or not log.is_file():
+        return ()
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        return tuple(failed_jobs(line.rstrip("\n") for line in lines))
+
+
+def summary(flags: Sequence[str]) -> str:
+    return (
+        " ".join(flags) if len(flags) <= 4 else f"{' '.join(flags[:2])} and {len(flags) - 2} more"
+    )

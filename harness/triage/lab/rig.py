@@ -1,0 +1,178 @@
+"""Takes an experiment through the pipeline that a run's cells go through."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from threading import Event, Lock
+
+from msgspec import structs
+
+from harness.cmake.needs import with_needs
+from harness.cmake.paths import Originals
+from harness.cmake.preparation import Sources, read_sources
+from harness.cmake.survey import survey
+from harness.engine.archive.testing import scratch_folder
+from harness.engine.context import Options, open_bench, open_context
+from harness.engine.installs import Installs
+from harness.engine.pipeline import Pipeline
+from harness.engine.running import variables
+from harness.model import events
+from harness.model.errors import Stopped
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Matrix, Override, TestRule
+from harness.model.results import CellResult, PlannedCell, Source, Status
+from harness.record.folder import RunFolder
+from harness.record.masking import Mask
+from harness.record.state import RunState
+from harness.system import git, usage
+from harness.testing.ledger import Allowance
+from harness.testing.stage import Policy
+from harness.toolchains.host import Host
+from harness.triage.lab import sanitizers
+from harness.triage.lab.clone import check_out
+from harness.triage.lab.experiment import Experiment, Observation, observed
+from harness.triage.lab.setting import Setting
+
+PRIVATE = ".triage"
+
+
+class Rig:
+    def __init__(
+        self,
+        setting: Setting,
+        host: Host,
+        jobs: int,
+        say: Callable[[str], None],
+        stop: Event,
+        held: ExitStack,
+    ) -> None:
+        self._setting, self._host, self._say, self._held = setting, host, say, held
+        self.scratch = scratch_folder(None, held)
+        self._cloning, self._keeping, self._stop = Lock(), Lock(), stop
+        self._kept: set[Path] = set()
+        host.obey_lock(setting.matrix.path)
+        self._base = self._prepared(setting.commit, "checkout")
+        matrix, sources = self._base
+        options, folder = Options(work=setting.work, jobs=jobs), RunFolder(self.scratch, Mask(()))
+        source = setting.matrix.project.source
+        bench = open_bench(options, source, host, folder, lambda _: None, stop, held)
+        self.context = open_context(bench, matrix, sources, host, held)
+
+    def work_of(self, experiment: Experiment) -> Path:
+        """Only a cell that is built just as the run built it may use the run's own tree."""
+        setting, each = self._setting, experiment
+        if each.commit or each.mix or each.goals:
+            return (
+                setting.work
+                / PRIVATE
+                / ("commits" if each.commit else "mixed" if each.mix else "part")
+            )
+        is_plain = not (each.instrumented or each.env or each.configure_only or setting.commit)
+        is_own = each.cell.id in self._ids and not setting.matrix.project.in_place
+        return setting.work if is_plain and is_own else setting.work / PRIVATE / "cells"
+
+    def mask(self, work: Path, top: Path) -> Mask:
+        return Mask(variables(self._setting.matrix), Originals(work, top))
+
+    def conduct(self, experiment: Experiment) -> Observation:
+        """Raises Stopped."""
+        if not experiment.commit:
+            return self._conduct(experiment, *self._base)
+        with self._cloning:
+            return self._conduct(experiment, *self._prepared(experiment.commit, "history"))
+
+    def keep(self, home: Path) -> None:
+        """From eviction, until triage ends."""
+        with self._keeping:
+            if home not in self._kept:
+                usage.use(home, self._held, self._stop, changing=True)
+                self._kept.add(home)
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {cell.id for cell in self._setting.matrix.cells}
+
+    def _prepared(self, commit: str | None, name: str) -> tuple[Matrix, Sources]:
+        setting, matrix = self._setting, self._setting.matrix
+        if commit and setting.checkout:
+            self.keep(clone := setting.work / PRIVATE / name / setting.checkout.name)
+            check_out(setting.checkout, commit, clone)
+            matrix = setting.matrix_in(clone)
+        # In place, a build might write to the user's checkout.
+        project = replace(matrix.project, in_place=False)
+        matrix = with_needs(replace(matrix, project=project), survey(project.source), self._host)
+        excluded = [] if commit else [setting.work]
+        return matrix, read_sources(project, git.describe(project.source), excluded)
+
+    def _conduct(self, experiment: Experiment, matrix: Matrix, sources: Sources) -> Observation:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
+            work = self.work_of(experiment)
+            folder = RunFolder(Path(scratch), self.mask(work, sources.snapshot.top))
+            matrix = _varied(matrix, experiment, folder.path)
+            cell = self._run(experiment, matrix, sources, work, folder)
+            seen = observed(cell, folder.path, set(experiment.cases))
+            reports = sanitizers.reports(folder.path, cell) if experiment.instrumented else ()
+            return structs.replace(seen, reports=tuple(map(folder.mask.text, reports)))
+
+    def _run(
+        self,
+        experiment: Experiment,
+        matrix: Matrix,
+        sources: Sources,
+        work: Path,
+        folder: RunFolder,
+    ) -> CellResult:
+        cell, base, guard = experiment.cell, self.context, Lock()
+        planned = PlannedCell(id=cell.id, axes=dict(cell.axes), status=Status.READY)
+        started = events.RunStarted(
+            source=Source(path=""),
+            command=(),
+            jobs=0,
+            strict=False,
+            build_only=False,
+            cells=(planned,),
+        )
+        state = RunState(started, folder.path)
+
+        def emit(event: events.Event) -> None:
+            if isinstance(event, events.InstallProgressed):
+                self._say(f"{event.name}: {event.text}")
+            with guard:
+                state.apply(folder.mask.record(event))
+
+        named: dict[str, set[str | None]] = {}
+        for binary, case in experiment.cases:
+            named.setdefault(binary, set()).add(case)
+        timeout = experiment.timeout or self._setting.timeout
+        options = replace(
+            base.options,
+            work=work,
+            policy=Policy(timeout=timeout, confirm_budget=min(DEFAULT_CONFIRM_BUDGET, timeout / 2)),
+            named={cell.id: named},
+            configure_only=experiment.configure_only,
+        )
+        with closing(Installs(matrix, self._host, emit, base.stop)) as installs:
+            own = replace(base, options=options, folder=folder, emit=emit, allowance=Allowance())
+            # The times of these runs are not to be taken for those of the project's.
+            own = replace(own, source=self._setting.work / PRIVATE, installs=installs)
+            own = replace(own, matrix=matrix, sources=sources, work=work)
+            Pipeline(cell, own, tests=bool(named)).run()
+        if base.stop.is_set():
+            raise Stopped
+        return state.result().cells[0]
+
+
+def _varied(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:
+    env, overrides = dict(experiment.env), matrix.overrides
+    if experiment.instrumented:
+        env |= sanitizers.variables(scratch)
+        overrides = (*overrides, Override(flags=sanitizers.FLAGS))
+    return replace(
+        matrix,
+        project=replace(matrix.project, targets=experiment.goals or matrix.project.targets),
+        overrides=overrides,
+        tests=(*matrix.tests, TestRule(env=env)) if env else matrix.tests,
+        minimum={} if experiment.cell.compiler.program else matrix.minimum,
+    )

@@ -1,0 +1,39 @@
+"""Has a sanitizer tell all that it sees, and collects that.
+
+Its reports go to files, since a case may pass with one in its output, and that is not kept.
+"""
+
+import re
+from pathlib import Path
+
+from harness.model.results import CellResult
+
+FLAGS = ("-g", "-fsanitize-recover=undefined")
+_FILE = "report"
+_MOST = 20
+_LONGEST = 6000
+_BEGINS = re.compile(r"^(?=.*: runtime error: |.*(?:ERROR|WARNING): \w+Sanitizer)", re.MULTILINE)
+_OPTIONS = {
+    "UBSAN": "halt_on_error=0:print_stacktrace=1",
+    # A leak changes no result.
+    "ASAN": "detect_leaks=0:detect_odr_violation=0:detect_stack_use_after_return=1"
+    ":check_initialization_order=1:strict_init_order=1",
+    "TSAN": "halt_on_error=0",
+}
+
+
+def variables(scratch: Path) -> dict[str, str]:
+    return {
+        f"{name}_OPTIONS": f'{own}:log_path="{scratch / _FILE}"' for name, own in _OPTIONS.items()
+    }
+
+
+def reports_in(text: str) -> list[str]:
+    return [report[:_LONGEST] for report in _BEGINS.split(text)[1:]]
+
+
+def reports(scratch: Path, cell: CellResult) -> list[str]:
+    texts = [file.read_text("utf-8", "replace") for file in sorted(scratch.glob(f"{_FILE}.*"))]
+    texts += [result.output for result in cell.tests]
+    by_headline = {r.partition("\n")[0]: r for text in texts for r in reports_in(text)}
+    return [*by_headline.values()][:_MOST]
