@@ -1,0 +1,171 @@
+"""The smallest condition on the axes that separates a failure's red cells from the green."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, pairwise, product
+
+from harness.matrix.axes import varied
+from harness.model.findings import Kind, Pair
+from harness.model.matrix import LEADING_AXES, Cell, Value
+from harness.model.versions import release
+from harness.triage.lead import Facts, Inquiry, Lead, value_on
+from harness.triage.symptoms import Answer
+
+Point = Mapping[str, Value]
+When = dict[str, tuple[Value | None, ...]]
+
+_MOST_CELLS = 8
+_MOST_AXES = 4
+
+
+def holds(when: When, point: Point) -> bool:
+    return all(value_on(point, axis) in values for axis, values in when.items())
+
+
+def smallest(red: Sequence[Point], good: Sequence[Point]) -> list[When]:
+    """Those of the fewest axes that hold for every red point and no good one, the best first."""
+    box = _box(red, good)
+    for size in range(min(len(box), _MOST_AXES) + 1):
+        each = ({axis: box[axis] for axis in axes} for axes in combinations(box, size))
+        if fitting := [when for when in each if not any(holds(when, point) for point in good)]:
+            return sorted(fitting, key=lambda when: sum(map(len, when.values())))
+    return []
+
+
+def _box(red: Sequence[Point], good: Sequence[Point]) -> When:
+    """The red points' values, on each axis on which some good point has another."""
+    axes = dict.fromkeys([*LEADING_AXES, *(axis for point in (*red, *good) for axis in point)])
+    box = {axis: tuple(dict.fromkeys(value_on(point, axis) for point in red)) for axis in axes}
+    return {a: values for a, values in box.items() if any(not holds({a: values}, p) for p in good)}
+
+
+def points(facts: Facts, lead: Lead) -> tuple[list[Point], list[Point]]:
+    """The red and the good."""
+    red: list[Point] = [axes for id in lead.cells if (axes := facts.results[id].axes)]
+    good: list[Point] = [facts.results[id].axes for id in facts.good_ids(lead)]
+    for cell, answer in lead.further:
+        (red if answer is Answer.BAD else good if answer is Answer.GOOD else []).append(cell.axes)
+    return red, good
+
+
+def when_of(facts: Facts, lead: Lead) -> tuple[When, bool]:
+    """And whether it is exact. If not, it holds for some good cells too."""
+    red, good = points(facts, lead)
+    if lead.kind is Kind.FLAKY or not red:
+        return {}, True
+    return (found[0], True) if (found := smallest(red, good)) else (_box(red, good), False)
+
+
+def alternatives(facts: Facts, lead: Lead) -> list[When]:
+    """Conditions of which one holds for each red point, and none for a good one."""
+    when, is_exact = when_of(facts, lead)
+    if is_exact:
+        return [when]
+    (red, good), found = points(facts, lead), list[When]()
+    while red and len(found) < _MOST_AXES:
+        each = [when for point in red for when in smallest([point], good)]
+        if not each:
+            break
+        found.append(max(each, key=lambda when: sum(holds(when, point) for point in red)))
+        red = [point for point in red if not holds(found[-1], point)]
+    return [] if red else found
+
+
+def settle(inquiry: Inquiry, lead: Lead) -> None:
+    """Runs the cells that the run lacks, and on which the condition is only a guess."""
+    for _ in range(_MOST_CELLS):
+        tried = {*inquiry.results, *(cell.id for cell, _ in lead.further)}
+        if not (cell := next((c for c in _telling(inquiry, lead) if c.id not in tried), None)):
+            return
+        lead.further.append((cell, answer := inquiry.ask(lead, cell)))
+        if answer in (Answer.GOOD, Answer.BAD):
+            how = "passes" if answer is Answer.GOOD else "fails too"
+            inquiry.note(lead, f"{cell.id}, which the run lacks, {how}.")
+
+
+def _telling(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
+    red, good = points(inquiry, lead)
+    if not lead.example or not (whens := smallest(red, good)):
+        return
+    best, known = whens[0], [*red, *good]
+    reds = [inquiry.cells[id] for id in lead.cells if id in inquiry.cells]
+    compilers = {cell.compiler.name: cell.compiler for cell in inquiry.cells.values()}
+
+    def changed(cell: Cell, values: Mapping[str, Value | None]) -> Cell:
+        name = values.get("compiler", cell.compiler.name)
+        return varied(cell, {**values, "compiler": compilers.get(str(name), cell.compiler)})
+
+    for axis in dict.fromkeys(axis for point in known for axis in point):
+        rest = {other: values for other, values in best.items() if other != axis}
+        for value in dict.fromkeys(value_on(point, axis) for point in known):
+            # Each value has to have been seen where the other axes allow the failure.
+            if not any(holds({**rest, axis: (value,)}, point) for point in known):
+                yield from (changed(cell, {axis: value}) for cell in reds[:2])
+    for values in product(*best.values()):
+        corner = dict(zip(best, values, strict=True))
+        if not any(holds({axis: (value,) for axis, value in corner.items()}, p) for p in red):
+            yield changed(lead.example, corner)
+    for rival, cell in product(whens[1:], reds[:2]):
+        for axis, point in product(rival.keys() ^ best.keys(), good):
+            other = changed(cell, {axis: value_on(point, axis)})
+            if holds(best, other.axes) != holds(rival, other.axes):
+                yield other
+
+
+def compilers_in_order(facts: Facts) -> dict[str, list[str]]:
+    """The run's, by family, the oldest first."""
+    found = {
+        str(c.axes["compiler"]): c.toolchain
+        for c in facts.results.values()
+        if c.axes and c.toolchain
+    }
+    families: dict[str, list[str]] = {each.compiler: [] for each in found.values()}
+    for name, toolchain in sorted(found.items(), key=lambda each: release(each[1].version)):
+        families[toolchain.compiler].append(name)
+    return families
+
+
+def by_compiler(facts: Facts, lead: Lead) -> dict[str, Answer]:
+    """Of those that were seen where the other axes allow the failure."""
+    (red, good), (when, _) = points(facts, lead), when_of(facts, lead)
+    rest = {axis: values for axis, values in when.items() if axis != "compiler"}
+    answers = {str(point["compiler"]): Answer.GOOD for point in good if holds(rest, point)}
+    return answers | {str(point["compiler"]): Answer.BAD for point in red}
+
+
+def first_step(facts: Facts, lead: Lead) -> Pair | None:
+    """From good to bad, within one family."""
+    if "compiler" not in when_of(facts, lead)[0]:
+        return None
+    answers = by_compiler(facts, lead)
+    for names in compilers_in_order(facts).values():
+        seen = [name for name in names if name in answers]
+        for older, newer in pairwise(seen):
+            if (answers[older], answers[newer]) == (Answer.GOOD, Answer.BAD):
+                return Pair(last_good=older, first_bad=newer)
+    return None
+
+
+def in_words(facts: Facts, when: When) -> str:
+    def words(axis: str, values: Sequence[Value | None]) -> list[str]:
+        if axis == "compiler":
+            families = compilers_in_order(facts).items()
+            return [word for family, names in families for word in _versions(family, names, values)]
+        if axis == "std":
+            return [f"C++{value}" if isinstance(value, int) else f"std {value}" for value in values]
+        return [str(v) if axis == "backend" else f"{axis} {v or 'left out'}" for v in values]
+
+    terms = [words(axis, values) or [*map(str, values)] for axis, values in when.items()]
+    return " and ".join(
+        f"({' or '.join(term)})" if term[1:] and terms[1:] else " or ".join(term) for term in terms
+    )
+
+
+def _versions(family: str, names: Sequence[str], red: Sequence[Value | None]) -> list[str]:
+    own = [name for name in names if name in red]
+    if not own[1:] or not all(name.removeprefix(family)[:1].isdigit() for name in names):
+        return own
+    if own == names:
+        return [family]
+    if own == names[-len(own) :]:
+        return [f"{family} ≥ {own[0].removeprefix(family)}"]
+    return [f"{family} ≤ {own[-1].removeprefix(family)}"] if own == names[: len(own)] else own

@@ -1,0 +1,58 @@
+"""Makes findings of leads, however far each has been followed."""
+
+from collections.abc import Sequence
+
+from harness.model.findings import Finding, Kind
+from harness.report.causes import title_of
+from harness.report.failures import reproduction
+from harness.triage import condition
+from harness.triage.grouping import joined
+from harness.triage.lead import Facts, Lead
+
+_STAGES = ("configure", "build", "test")
+
+
+def findings_of(facts: Facts, leads: Sequence[Lead]) -> tuple[Finding, ...]:
+    """In the order of their stages, and then those of the most cells first."""
+    found = (_finding(facts, lead) for lead in joined(leads, [*facts.results]))
+    return tuple(sorted(found, key=lambda each: (_STAGES.index(each.stage), -len(each.cells))))
+
+
+def _finding(facts: Facts, lead: Lead) -> Finding:
+    when, is_exact = condition.when_of(facts, lead)
+    step = condition.first_step(facts, lead)
+    words = [condition.in_words(facts, each) for each in condition.alternatives(facts, lead)]
+    inexact = "No one condition on the axes sets its cells apart from all of those that pass."
+    return Finding(
+        stage=lead.stage,
+        kind=_kind(facts, lead),
+        title=title_of(lead.title),
+        cells=tuple(lead.cells),
+        when=when,
+        condition="; or ".join(words) or None,
+        file=lead.file,
+        line=lead.line,
+        last_good=step.last_good if step else None,
+        first_bad=step.first_bad if step else None,
+        bisected=lead.bisected,
+        first_bad_commit=lead.commit,
+        evidence=(*lead.evidence, *[inexact] * (not is_exact)),
+        reproduce=_reproduction(facts, lead),
+        reduced=lead.reduced,
+    )
+
+
+def _kind(facts: Facts, lead: Lead) -> Kind:
+    """A commit that breaks every cell is the cause itself. One that breaks some has only brought
+    the cause to light. No source excuses a compiler's crash."""
+    is_unexplained = lead.kind in (None, Kind.UNKNOWN) or not facts.good_ids(lead)
+    if lead.is_source_change and is_unexplained and lead.kind is not Kind.COMPILER_CRASH:
+        return Kind.SOURCE_CHANGE
+    return lead.kind or Kind.UNKNOWN
+
+
+def _reproduction(facts: Facts, lead: Lead) -> str | None:
+    id = lead.example.id if lead.example else lead.cells[0]
+    own = (facts.seen[id].result((each.binary, each.case)) for each in lead.results)
+    failure = next((result for result in own if result and result.is_red), None)
+    return reproduction(facts.run, facts.results[id], failure)
