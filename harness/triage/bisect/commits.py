@@ -1,0 +1,169 @@
+"""Finds the commit that brought a failure. Only that same failure counts as bad."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from harness.model.changes import PastCell, PastRun
+from harness.model.errors import UsageError
+from harness.model.results import Run, Status, Verdict, counted, first_few
+from harness.record import history_file
+from harness.record.comparison import sightings
+from harness.record.history import DAMAGE, MOST_RUNS, Store
+from harness.triage.lab.clone import commit_of, git
+from harness.triage.lab.setting import Setting
+from harness.triage.lead import Inquiry, Lead
+from harness.triage.symptoms import Answer, FailedJob
+
+_MOST_SKIPS = 20
+_BUILT = (Status.BUILT, Status.PASSED, Status.FAILED)
+
+
+def given(revision: str | None, setting: Setting) -> str | None:
+    """The commit that --good names."""
+    if revision is None:
+        return None
+    if not setting.checkout:
+        source = setting.matrix.project.source
+        raise UsageError(f"--good: {source} is not in a git checkout. Give --source one that is.")
+    if not (commit := commit_of(setting.checkout, revision)):
+        raise UsageError(
+            f"--good: {setting.checkout} has no commit '{revision}'. Correct it, or fetch it."
+        )
+    return commit
+
+
+def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
+    """The oldest first."""
+    with suppress(sqlite3.Error, OSError, UsageError, *DAMAGE):
+        if file.is_file():
+            with history_file.opened(file) as db:
+                return Store(db).past(sightings(run), MOST_RUNS)
+    return ()
+
+
+def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | None:
+    """The commit of the last run in which the example did not have this failure."""
+    assert lead.example
+    id = lead.example.id
+
+    def was_green(cell: PastCell) -> bool:
+        if lead.stage != "test":
+            return cell.status in _BUILT
+        verdicts = dict(zip(cell.cases, cell.verdicts, strict=False))
+        own = {verdicts.get((result.binary, result.case)) for result in lead.results}
+        return own == {[*Verdict].index(Verdict.PASSED)} or (
+            own == {None} and cell.status == Status.PASSED
+        )
+
+    green = (run.commit for run in reversed(past) if id in run.cells and was_green(run.cells[id]))
+    changes = inquiry.run.changes
+    is_new = changes and any(change.cell == id for change in changes.new_failures)
+    return next(filter(None, green), changes.commit if changes and is_new else None)
+
+
+def bisect_commits(inquiry: Inquiry, lead: Lead, good: str) -> None:
+    checkout = inquiry.setting.checkout
+    if not (checkout and commit_of(checkout, good)):
+        return inquiry.note(
+            lead, f"The last green commit, {good[:10]}, is not in this checkout. Fetch it."
+        )
+    bad = inquiry.setting.commit or commit_of(checkout, "HEAD")
+    assert bad
+    return _Search(inquiry, lead, checkout).run(good, bad)
+
+
+class _Search:
+    def __init__(self, inquiry: Inquiry, lead: Lead, checkout: Path) -> None:
+        self._inquiry, self._lead, self._checkout = inquiry, lead, checkout
+        self._answers: dict[str, Answer] = {}
+        self._lacking: set[str] = set()
+        # Between commits, the same line may be another one.
+        own = [
+            replace(s, places=frozenset()) if isinstance(s, FailedJob) else s for s in lead.symptoms
+        ]
+        self._strict = replace(lead, symptoms=own)
+
+    def run(self, good: str, head: str) -> None:
+        if self._probe(good) is Answer.BAD:
+            return self._note(
+                f"It fails at {good[:10]} too, so no commit since is the cause.{self._changes()}"
+            )
+        goods, bad = [good], head
+        skips = 0
+        while (left := self._between(goods, bad)) and self._skipped() < _MOST_SKIPS:
+            # Commits that cannot be judged come in stretches, so it moves ever further off.
+            commit = left[min(2**skips - 1, len(left) - 1)]
+            answer = self._probe(commit)
+            skips = 0 if answer in (Answer.GOOD, Answer.BAD) else skips + 2
+            goods += [commit] * (answer is Answer.GOOD)
+            bad = commit if answer is Answer.BAD else bad
+        return self._conclude(goods, bad)
+
+    def _conclude(self, goods: Sequence[str], bad: str) -> None:
+        lead = self._lead
+        if self._probe(bad) is not Answer.BAD:
+            if self._answers[bad] is Answer.GOOD and self._inquiry.run.source.dirty:
+                lead.is_source_change = True
+                return self._note(
+                    f"It passes at {bad[:10]}, so the cause is in what is not committed."
+                )
+            return self._note(f"It does not show in a clean checkout of {bad[:10]}.")
+        parents = self._git("rev-parse", f"{bad}^@").split()
+        if not parents or any(self._probe(each) is not Answer.GOOD for each in parents):
+            lead.is_source_change = Answer.GOOD in self._answers.values()
+            count = len(self._git("rev-list", bad, "--not", *goods).split())
+            return self._note(
+                f"It came with one of {counted(count, 'commit')} up to {bad[:10]}. Those before "
+                "that one do not build, or fail in another way."
+            )
+        lead.commit, lead.is_source_change = bad, True
+        subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
+        before = (
+            "The case is new in it" if self._lacking.issuperset(parents) else "Its parent passes"
+        )
+        builds = counted(len(self._answers), "build")
+        self._note(f'It came with {bad[:10]}, "{subject}". {before} ({builds}).')
+        changed = self._git("diff-tree", "-r", "-z", "--name-only", parents[0], bad).split("\0")[
+            :-1
+        ]
+        if len(changed) == 1 and not lead.file:
+            lead.file = self._inquiry.files.own(changed[0])
+        return self._note(f"That commit changes {first_few(changed) or 'no file'}.")
+
+    def _between(self, goods: Sequence[str], bad: str) -> list[str]:
+        """Those yet to try. The first halves what is left."""
+        lines = self._git("rev-list", "--bisect-all", bad, "--not", *goods).splitlines()
+        return [c for line in lines if (c := line.split()[0]) != bad and c not in self._answers]
+
+    def _probe(self, commit: str) -> Answer:
+        if commit not in self._answers:
+            lead = self._strict
+            assert lead.example
+            seen = self._inquiry.lab.observe(lead.experiment(lead.example, commit=commit))
+            cases = [(result.binary, result.case) for result in lead.results]
+            if cases and seen.status in _BUILT and not any(map(seen.result, cases)):
+                self._lacking.add(commit)
+            self._answers[commit] = Answer.GOOD if commit in self._lacking else lead.judge(seen)
+        return self._answers[commit]
+
+    def _skipped(self) -> int:
+        return sum(answer not in (Answer.GOOD, Answer.BAD) for answer in self._answers.values())
+
+    def _changes(self) -> str:
+        changes, cell = self._inquiry.run.changes, self._lead.example
+        own = (
+            [each for each in changes.toolchains if cell and each.cell == cell.id]
+            if changes
+            else []
+        )
+        return "".join(f" The {c.message} went from {c.before} to {c.after}." for c in own)
+
+    def _git(self, *arguments: str) -> str:
+        answer = git(self._checkout, *arguments)
+        return answer.output if answer.ok else ""
+
+    def _note(self, evidence: str) -> None:
+        self._inquiry.note(self._lead, evidence)

@@ -1,0 +1,52 @@
+"""Binary searches, for probes that cannot always tell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from harness.triage.symptoms import Answer
+
+_T = TypeVar("_T")
+_MOST_NEEDED = 4
+
+
+def narrow(good: int, bad: int, probe: Callable[[int], Answer]) -> tuple[int, int]:
+    """The closest pair that it can find between these two, which may be in either order."""
+    skipped: set[int] = set()
+    while between := [n for n in range(min(good, bad) + 1, max(good, bad)) if n not in skipped]:
+        middle = between[len(between) // 2]
+        if (answer := probe(middle)) is Answer.GOOD:
+            good = middle
+        elif answer is Answer.BAD:
+            bad = middle
+        else:
+            skipped.add(middle)
+    return good, bad
+
+
+def spread(count: int) -> Iterator[int]:
+    """Every place: the last and the first, and then ever finer between them."""
+    yield from dict.fromkeys((count - 1, 0) if count else ())
+    gaps = [(0, count - 1)]
+    for low, high in gaps:
+        if high - low > 1:
+            yield (middle := (low + high) // 2)
+            gaps += [(low, middle), (middle, high)]
+
+
+def needed(items: Sequence[_T], suffice: Callable[[Sequence[_T]], bool | None]) -> list[_T] | None:
+    """A few that together suffice, given that all do and that none do not.
+
+    None if it takes many, or if `suffice` cannot tell.
+    """
+    found: list[_T] = []
+    while items and len(found) < _MOST_NEEDED:
+        few, enough = 0, len(items)
+        while enough - few > 1:
+            middle = (few + enough) // 2
+            if (answer := suffice([*items[:middle], *found])) is None:
+                return None
+            few, enough = (few, middle) if answer else (middle, enough)
+        found, items = [items[few], *found], items[:few]
+        if suffice(found):
+            return found
+    return None
