@@ -1,0 +1,1 @@
+"""Makes a compiler's failure small enough to report."""

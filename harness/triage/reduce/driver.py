@@ -1,0 +1,120 @@
+"""Makes a failing source small.
+
+The project's own text goes first, with the system's headers left as they are: it is short, and
+another compiler can keep it sound. Only what remains of it is preprocessed, and reduced again.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from harness.model.errors import Stopped
+from harness.model.findings import Kind
+from harness.model.results import counted
+from harness.record.folder import TRIAGE
+from harness.system.files import digest, folder_name
+from harness.triage.bisect.passes import command_of
+from harness.triage.lab.build import Build
+from harness.triage.lab.command import Command
+from harness.triage.lead import Inquiry, Lead
+from harness.triage.reduce import cvise
+from harness.triage.reduce.samples import Sampler
+from harness.triage.reduce.standalone import Sample
+from harness.triage.reduce.upstream import write_report
+
+_SECONDS_TO_REPORT = 5
+_NO_CVISE = (
+    "C-Vise is not installed, so the source is as long as it was. On Debian: apt install cvise."
+)
+
+
+def is_reducible(lead: Lead) -> bool:
+    kinds = (Kind.COMPILER_CRASH, Kind.REJECTED_SOURCE)
+    return bool(lead.kind in kinds and lead.job and lead.job.source)
+
+
+def reduce(inquiry: Inquiry, lead: Lead, deadline: float, *, shared_by: int) -> bool:
+    """In its share of the time that is left. False if that was too little."""
+    assert lead.example
+    command, build = command_of(inquiry, lead), inquiry.lab.build_of(lead.example)
+    if not (command and build):
+        inquiry.note(lead, "It was not reduced, since its compiler's flags are not known here.")
+        return True
+    share = (deadline - time.time() - _SECONDS_TO_REPORT) / shared_by
+    return _Reduction(inquiry, lead, command.lenient(), build, time.time() + share).run()
+
+
+class _Reduction:
+    def __init__(
+        self, inquiry: Inquiry, lead: Lead, command: Command, build: Build, deadline: float
+    ) -> None:
+        assert lead.job and lead.example
+        self._inquiry, self._lead, self._build, self._deadline = inquiry, lead, build, deadline
+        label = folder_name(Path(command.source).stem, [lead.example.id, lead.job.output])
+        self._place = f"{TRIAGE}/{label}"
+        self._scratch = inquiry.lab.scratch / label
+        self._scratch.mkdir()
+        self._sampler = Sampler(inquiry, lead, command, build, self._scratch)
+        self._samples: list[Sample] = []
+        self._is_finished = False
+
+    def run(self) -> bool:
+        if not (whole := self._sampler.whole()):
+            self._note("It was not reduced, since the failure does not show in one file alone.")
+            return True
+        self._samples.append(whole)
+        with suppress(Stopped):
+            self._follow(whole)
+            self._is_finished = True
+        shortest = min(self._samples, key=lambda sample: len(sample.text))
+        self._report(whole, self._samples[-1] if self._is_finished else shortest)
+        return self._is_finished
+
+    def _follow(self, sample: Sample) -> None:
+        sample = self._shrunk(sample, roughly=True)
+        if sample.has_includes and (expanded := self._sampler.expanded(sample)):
+            sample = self._shrunk(expanded, roughly=True)
+            # With a compiler's own headers gone, another may take it again.
+            sample = self._sampler.of(sample.text, preprocessed=True) or sample
+        self._shrunk(sample, roughly=False)
+
+    def _shrunk(self, sample: Sample, *, roughly: bool) -> Sample:
+        """It goes on from where an earlier triage had to stop, and raises Stopped if it has to."""
+        lab, file = self._inquiry.lab, self._lead.file
+        key = digest([sample.text, sample.criterion.fails, sample.criterion.says, roughly])
+        text, is_finished = lab.notebook.latest(key, tuple[str, bool]) or (sample.text, False)
+        if cvise.is_installed() and not is_finished:
+            result = cvise.shrink(
+                replace(sample, text=text),
+                self._scratch,
+                roughly=roughly,
+                jobs=lab.context.slots.jobs,
+                deadline=self._deadline,
+                stop=lab.context.stop,
+                tell_lines=lambda n: self._inquiry.say(f"reducing {file}: {counted(n, 'line')}"),
+            )
+            if result.complaint:
+                self._note(f"C-Vise gave up: {result.complaint}")
+            text, is_finished = result.text, result.is_finished
+            outcome, lasts = (text, is_finished), not result.complaint
+            lab.notebook.write(key, f"reducing {file}", outcome, lasts=lasts)
+        self._samples.append(replace(sample, text=text))
+        if cvise.is_installed() and not is_finished:
+            raise Stopped
+        return self._samples[-1]
+
+    def _report(self, whole: Sample, best: Sample) -> None:
+        inquiry, lead = self._inquiry, self._lead
+        write_report(inquiry, lead, self._build, whole, best, Path(inquiry.run.folder, self._place))
+        lead.reduced = self._place
+        size = counted(best.lines, "line") + " and their includes" * best.has_includes
+        if not cvise.is_installed():
+            self._note(_NO_CVISE)
+        elif self._is_finished:
+            self._note(f"It is reduced to {size}.")
+        else:
+            self._note(f"It was reduced to {size} when triage had to stop.")
+
+    def _note(self, evidence: str) -> None:
+        self._inquiry.note(self._lead, evidence)
