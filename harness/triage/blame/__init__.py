@@ -1,0 +1,1 @@
+"""Decides what kind of fault a failure is."""

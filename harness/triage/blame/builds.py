@@ -1,0 +1,71 @@
+"""Tells a compiler's crash from a new warning, and both from a source that it rejects."""
+
+import re
+
+from msgspec import structs
+
+from harness.model.findings import Kind
+from harness.triage.lead import Inquiry, Lead
+from harness.triage.symptoms import Answer
+
+_SYMBOLS = re.compile(
+    r"(?i)undefined (reference|symbol)|multiple definition|duplicate symbol|unresolved"
+)
+
+
+def blame_build(inquiry: Inquiry, lead: Lead) -> None:
+    cell, job = lead.example, lead.job
+    assert cell and job
+    if not job.source:
+        return _blame_link(inquiry, lead)
+    # The build's compiler cache may have hidden a signal, and -Werror has no part in this one.
+    again = inquiry.lab.compile(cell, job.output, ())
+    if again.code is None:
+        return inquiry.note(lead, "Its command could not be run by itself.")
+    if again.crash:
+        lead.kind, lead.title = Kind.COMPILER_CRASH, again.crash
+        lead.job = again
+        return inquiry.note(lead, f"Run by itself on {lead.file}, the compiler dies: {again.crash}")
+    seen = structs.replace(inquiry.seen[cell.id], jobs=(again,))
+    if job.crash:
+        return inquiry.note(lead, "Run by itself, the compiler does not crash.")
+    if again.code == 0 or lead.judge(seen) is not Answer.BAD:
+        return _blame_warning(inquiry, lead)
+    lead.kind = Kind.REJECTED_SOURCE
+    inquiry.note(lead, "It is an error without -Werror too.")
+    flag = next((each.flag for each in again.diagnostics()[:1]), None) or ""
+    waiver = (
+        f"-Wno-{flag[2:]}" if flag.startswith("-W") else flag if flag.startswith("-f") else None
+    )
+    if waiver and inquiry.lab.compile(cell, job.output, [waiver]).code == 0:
+        inquiry.note(
+            lead,
+            f"It compiles with {waiver}, so this is a rule that the compiler enforces by default.",
+        )
+    return None
+
+
+def _blame_warning(inquiry: Inquiry, lead: Lead) -> None:
+    assert lead.example and lead.job
+    again = inquiry.lab.compile(lead.example, lead.job.output, ())
+    words = {each.message for each in lead.job.diagnostics()}
+    if warning := next((w for w in again.diagnostics("warning") if w.message in words), None):
+        lead.kind = Kind.NEW_WARNING
+        flag = f" ({warning.flag})" if warning.flag else ""
+        inquiry.note(lead, f"Without -Werror, it is only a warning{flag}.")
+    elif again.code == 0 and "-Werror" in lead.job.text:
+        lead.kind = Kind.NEW_WARNING
+        inquiry.note(lead, "It compiles without -Werror.")
+    else:
+        inquiry.note(lead, "Run by itself, the compiler does not give this error.")
+
+
+def _blame_link(inquiry: Inquiry, lead: Lead) -> None:
+    assert lead.job
+    if lead.job.crash:
+        lead.kind = Kind.COMPILER_CRASH
+    elif any(_SYMBOLS.search(each.message) for each in lead.job.diagnostics()):
+        lead.kind = Kind.REJECTED_SOURCE
+        inquiry.note(lead, f"It compiles, and the linker rejects {lead.job.output}.")
+    else:
+        inquiry.note(lead, f"The step that makes {lead.job.output} compiles no source.")

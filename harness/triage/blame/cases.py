@@ -1,0 +1,102 @@
+"""Decides whose fault a failing case is. The compiler is the last to be suspected."""
+
+import re
+
+from harness.matrix.axes import varied
+from harness.matrix.values import named_compiler
+from harness.model.findings import Kind
+from harness.model.matrix import Cell
+from harness.triage import condition
+from harness.triage.bisect.passes import command_of, with_flags
+from harness.triage.blame.checks import Checks
+from harness.triage.lead import Inquiry, Lead, differences
+from harness.triage.reduce.standalone import own_text
+from harness.triage.symptoms import Answer
+
+_COMMENT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
+_THREADS = re.compile(r"thread|\bomp\b|atomic|\basync\b")
+# Promises to the optimiser, and questions to it. If one is wrong, no tool here can tell.
+_UNCHECKABLE = re.compile(
+    r"\b(?:_*asm_*|_*restrict_*|const_cast|_*(?:sig)?setjmp|__builtin_(?:assume\w*|constant_p))\b"
+    r"|(?:gnu::|__attribute__\s*\(\(\s*)_*(?:pure|const|malloc)|\[\[assume|__OPTIMIZE__"
+    r"|pragma (?:omp simd|GCC ivdep|STDC)"
+)
+
+
+def blame_case(inquiry: Inquiry, lead: Lead) -> None:
+    cell = lead.example
+    assert cell
+    checks = Checks(inquiry, lead, cell, _in_another_family(inquiry, cell))
+    if checks.own_report():
+        return
+    command, build = command_of(inquiry, lead), inquiry.lab.build_of(cell)
+    text = _COMMENT.sub("", own_text(command, build)) if command and build else ""
+    found = _is_found(checks, uses_threads=bool(_THREADS.search(text)))
+    if not found and lead.isolation and command:
+        at_0 = Answer.BAD if command.level == "-O0" else with_flags(inquiry, lead, ["-O0"])
+        if at_0 is Answer.BAD:
+            found = _differs(checks)
+        elif at_0 is Answer.GOOD:
+            found = _is_wrong_code(checks, text)
+    if checks.clean and lead.kind is not Kind.UNDEFINED_BEHAVIOUR:
+        inquiry.note(lead, f"Nothing was found by {', '.join(dict.fromkeys(checks.clean))}.")
+    if not found and checks.doubts:
+        doubts = "; ".join(dict.fromkeys(checks.doubts))
+        inquiry.note(lead, f"The project is not cleared: {doubts}.")
+
+
+def _in_another_family(inquiry: Inquiry, cell: Cell) -> Cell:
+    """With the run's newest compiler of that, or else the host's."""
+    family = "clang" if inquiry.family(cell.id) == "gcc" else "gcc"
+    names = condition.compilers_in_order(inquiry).get(family, [])[-1:]
+    own = (each.compiler for each in inquiry.cells.values() if each.compiler.name in names)
+    return varied(cell, {"compiler": next(own, None) or named_compiler(family)})
+
+
+def _is_found(checks: Checks, *, uses_threads: bool) -> bool:
+    both = [checks.cell, checks.second]
+    names = ["undefined", "address", *["thread"] * uses_threads]
+    if any(checks.sanitizer(name, both) for name in names):
+        return True
+    if checks.lead.isolation and (checks.warnings(both) or checks.definitions()):
+        return True
+    # gcc folds some overflows away before its UBSan sees them.
+    if not checks.clang_has_looked and checks.sanitizer("undefined", [checks.second]):
+        return True
+    return bool(checks.lead.isolation and checks.cures()) or checks.heap()
+
+
+def _is_wrong_code(checks: Checks, text: str) -> bool:
+    inquiry, lead, cell = checks.inquiry, checks.lead, checks.cell
+    if cell.backend_kind != "cpu":
+        checks.doubts.append("the sanitizers do not see device code")
+    if promise := _UNCHECKABLE.search(text):
+        checks.doubts.append(f"the file uses {promise[0]}, whose misuse no tool here can see")
+    if len({inquiry.family(id) for id in lead.cells}) > 1:
+        checks.doubts.append("two families of compiler agree")
+    near = (c for c in inquiry.neighbours(lead, cell) if differences(c, cell) == {"compiler"})
+    witness = next(near, checks.second)
+    if inquiry.ask(lead, witness) is not Answer.GOOD:
+        checks.doubts.append("no other compiler passes")
+    if checks.doubts:
+        return False
+    lead.kind, other = Kind.WRONG_CODE, witness.compiler.name
+    inquiry.note(lead, f"It passes with {lead.file} at -O0, and fully optimised with {other}.")
+    return True
+
+
+def _differs(checks: Checks) -> bool:
+    """Without an optimiser the builds disagree on what the source means, and both may be right."""
+    inquiry, lead, doubts = checks.inquiry, checks.lead, checks.doubts
+    inquiry.note(lead, f"It fails with {lead.file} at -O0 too, so the optimiser is not the cause.")
+    answers = condition.by_compiler(inquiry, lead)
+    names = condition.compilers_in_order(inquiry).get(inquiry.family(checks.cell.id) or "", [])
+    own = [answers[name] for name in names if name in answers]
+    if "compiler" in condition.when_of(inquiry, lead)[0] and own[-1:] == [Answer.GOOD]:
+        doubts.append("a later version of its compiler passes, as after a fix to the front end")
+    if checks.hidden_by_sanitizer:
+        doubts.append("it passes under a sanitizer, which leaves the meaning of a program alone")
+    if doubts or not any(inquiry.neighbours(lead, checks.cell)):
+        return False
+    lead.kind = Kind.BEHAVIOUR_DIFFERS
+    return True

@@ -1,0 +1,50 @@
+"""Finds an inline function that two sources define differently. No sanitizer sees that: the
+linker keeps one of the two, and which calls reach it depends on what was inlined."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.model.matrix import Cell
+from harness.triage.lab.build import Build
+from harness.triage.lab.experiment import UNOPTIMISED
+from harness.triage.lead import Inquiry
+
+_MOST_RIVALS = 8
+_AT_ONCE = 200
+_WEAK = re.compile(r"^(?P<object>.+?):[\da-f]+ W (?P<name>[^\t\n]+)(?:\t(?P<place>.+:\d+))?", re.M)
+
+
+def defined_twice(
+    inquiry: Inquiry, cell: Cell, own: Sequence[str], linked: Sequence[str]
+) -> str | None:
+    """One that is in the `own` objects and in another of the `linked`, in words."""
+    if not (shutil.which("nm") and (build := inquiry.lab.build_of(cell))):
+        return None
+
+    def places(name: str) -> dict[str, str]:
+        file = inquiry.lab.object_file(cell, name, (*UNOPTIMISED, "-g"))
+        found = {}
+        for each in _weak(build, [file], "--line-numbers") if file else ():
+            path, _, line = (each["place"] or "").rpartition(":")
+            if source := inquiry.files.own(build.mask.text(path)):
+                found[each["name"]] = f"{source}:{line}"
+        return found
+
+    if not (ours := {symbol: place for name in own for symbol, place in places(name).items()}):
+        return None
+    others = [name for name in linked if name not in own]
+    rivals = {each["object"]: None for each in _weak(build, others) if each["name"] in ours}
+    for rival in [*rivals][:_MOST_RIVALS]:
+        for symbol, place in places(rival).items():
+            if ours.get(symbol, place) != place:
+                return f"{symbol} is defined at {ours[symbol]}, and again at {place}"
+    return None
+
+
+def _weak(build: Build, files: Sequence[str | Path], *flags: str) -> list[re.Match[str]]:
+    command = ["nm", "--print-file-name", "--defined-only", "--demangle", *flags, "--"]
+    batches = (files[start : start + _AT_ONCE] for start in range(0, len(files), _AT_ONCE))
+    answers = (build.ask([*command, *map(str, batch)]).output for batch in batches)
+    return [each for answer in answers for each in _WEAK.finditer(answer)]
