@@ -30,6 +30,7 @@ from harness.frontends.parameters import (
     sharding,
     testing,
 )
+from harness.frontends.triage import triage
 from harness.model.errors import HarnessError, HostError, UsageError
 
 if TYPE_CHECKING:
@@ -217,7 +218,7 @@ def doctor(offline: bool, json: bool) -> None:
         print_findings(terminal(), findings)
 
 
-for command in (diff, export, merge, pack, test):
+for command in (diff, export, merge, pack, test, triage):
     app.add_command(command)
 
 

@@ -59,6 +59,13 @@ def test_a_red_session_fails_and_is_reproduced_through_nox(user):
     assert "reproduce: nox -s host-cxx17-cpu -- --work work -k host-cxx17-cpu" in done.stdout
 
 
+def test_triage_takes_the_latest_run_with_its_matrix(user):
+    nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", CALC_COMPLAINT="no")
+    done = nox(user, "-s", "triage", "--", "--offline", CALC_COMPLAINT="no")
+    assert done.returncode == 0 and "1 finding: " in done.stdout, done.stdout + done.stderr
+    assert show(user / "reports/latest")["triage"]["findings"][0]["cells"] == ["host-cxx17-cpu"]
+
+
 def test_a_session_invents_no_cell(user):
     done = nox(user, "-s", "build-cuda-sm90", "--", "--backend", "cpu")
     assert done.returncode == 1

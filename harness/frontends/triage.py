@@ -1,0 +1,62 @@
+"""`harness triage`."""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from click import argument, option
+
+from harness.frontends.parameters import PATH, json_flag, pairs, repeatable
+
+
+@click.command()
+@argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
+@option(
+    "--budget",
+    metavar="SECONDS",
+    type=float,
+    default=1800,
+    show_default=True,
+    help="Stop then, with what is known. A later triage goes on from there.",
+)
+@option("--reduce", is_flag=True, help="Reduce compiler crashes and rejected sources, with C-Vise.")
+@option("--good", metavar="REV", help="A commit that passed. Default: that of the last green run.")
+@repeatable("--compiler", "compilers", metavar="C", help="A compiler to bisect, the oldest first.")
+@option("--offline", is_flag=True, help="Download nothing.")
+@option("-j", "--jobs", metavar="N", type=int, help="Cores for all experiments together.")
+@option("--matrix", metavar="FILE", type=PATH, help="Where the run's matrix is now.")
+@option("--source", metavar="DIR", type=PATH, help="Where the run's project is now.")
+@repeatable("-D", "define", metavar="NAME=VALUE", help="A define that the run kept secret.")
+@option("--history", metavar="FILE", type=PATH, help="Where to look for the last green run.")
+@option("--work", metavar="DIR", type=PATH, help="Where to build. Default: where the run did.")
+@json_flag
+def triage(define: Sequence[str], json: bool, **given: Any) -> None:
+    """Find out, by experiment, why a run's cells are red; by default, those of reports/latest."""
+    from msgspec import structs
+
+    from harness.model.results import FORMAT
+    from harness.record.folder import PAGE
+    from harness.report.as_json import write_json
+    from harness.report.findings import paragraphs
+    from harness.report.text import one_line, terminal
+    from harness.triage import running
+    from harness.triage.request import Request
+
+    began, aside = time.monotonic(), terminal(aside=True)
+
+    def say(line: str) -> None:
+        aside.print(f"{time.monotonic() - began:4.0f} s  {one_line(line)}", style="dim")
+
+    run, signal = running.triage(Request(defines=dict(pairs("-D", define)), **given), say)
+    assert run.triage
+    if json:
+        write_json({"format": FORMAT, **structs.asdict(run.triage)}, sys.stdout.buffer)
+    else:
+        console = terminal()
+        for paragraph in paragraphs(run):
+            console.print("", *paragraph, sep="\n")
+        console.print(f"report: {Path(run.folder, PAGE)}")
+    sys.exit(128 + signal if signal else 0)

@@ -1,0 +1,114 @@
+"""Triages a run, and adds the findings to its folder."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from harness.engine.running import variables
+from harness.model.errors import Stopped, UsageError
+from harness.model.events import Origin, Triaged
+from harness.model.findings import Triage
+from harness.model.results import Run
+from harness.record import journal
+from harness.record.folder import PAGE, TRIAGE, RunFolder, followed, take
+from harness.record.masking import Mask
+from harness.report.causes import faults
+from harness.report.page import write_findings
+from harness.system import locks, usage
+from harness.system.interrupts import stopping
+from harness.system.limits import Limits
+from harness.system.slots import job_count
+from harness.toolchains.host import Host
+from harness.triage.bisect import commits, versions
+from harness.triage.findings import findings_of
+from harness.triage.grouping import facts_of, leads_of
+from harness.triage.lab.lab import Lab
+from harness.triage.lab.notebook import Notebook
+from harness.triage.lab.rig import PRIVATE, Rig
+from harness.triage.lab.setting import Setting, setting_of
+from harness.triage.lead import Facts, Inquiry
+from harness.triage.request import Request
+from harness.triage.steps import Steps
+
+_NOTEBOOK = "experiments.jsonl"
+
+
+def triage(request: Request, say: Callable[[str], None]) -> tuple[Run, int | None]:
+    """The run with its findings, and the signal that cut them short. `say` shows progress."""
+    began, stop = time.time(), threading.Event()
+    origin = journal.read_events(request.folder)[0].origin
+    with ExitStack() as held:
+        path = _claim(followed(request.folder), held)
+        signals = held.enter_context(stopping(stop))
+        run = journal.read_run(path)
+        if not faults(run):
+            _record(Triage(complete=True, findings=()), RunFolder(path, Mask(())))
+        else:
+            timer = threading.Timer(min(request.budget, threading.TIMEOUT_MAX), stop.set)
+            timer.start()
+            held.callback(timer.cancel)
+            _investigate(run, origin, request, began + request.budget, stop, say)
+        write_findings(run := journal.read_run(path), path / PAGE)
+    with suppress(OSError):
+        usage.evict(before=began - 1)
+    return run, signals[0] if signals else None
+
+
+def _claim(path: Path, held: ExitStack) -> Path:
+    if not take(path, held):
+        raise UsageError(f"a run or a triage is writing to {path}. Wait for it to end.")
+    if not os.access(path, os.W_OK):
+        raise UsageError(f"{path} is read-only, and findings go there. Triage a copy of it.")
+    return path
+
+
+def _record(result: Triage, folder: RunFolder) -> None:
+    journal.append(folder, Triaged(triage=result))
+
+
+def _investigate(
+    run: Run,
+    origin: Origin | None,
+    request: Request,
+    deadline: float,
+    stop: threading.Event,
+    say: Callable[[str], None],
+) -> None:
+    """Whatever ends it, what is known by then is recorded."""
+    setting, host = setting_of(run, origin, request), Host(offline=request.offline)
+    folder = RunFolder(Path(run.folder), Mask(variables(setting.matrix)))
+    jobs = job_count(request.jobs, Limits())
+    facts = facts_of(run, found := faults(run), setting.files)
+    steps = Steps(
+        leads=leads_of(facts, found),
+        good=commits.given(request.good, setting),
+        past=commits.past_runs(run, setting.history),
+        compilers=versions.listed(request.compilers, host),
+        reduce_by=deadline if request.reduce else None,
+    )
+    complete = False
+    try:
+        with suppress(Stopped), ExitStack() as held:
+
+            def tell(line: str) -> None:
+                say(folder.mask.text(line))
+
+            waiting = "waiting for another triage of this project"
+            lock = locks.beside(setting.work / PRIVATE)
+            held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
+            rig = Rig(setting, host, jobs, tell, stop, held)
+            notebook = Notebook(folder.path / TRIAGE / _NOTEBOOK, setting.circumstances, tell)
+            steps.take(_inquiry(facts, setting, Lab(rig, notebook), host, tell))
+            complete = True
+    finally:
+        _record(Triage(complete=complete, findings=findings_of(facts, steps.leads)), folder)
+
+
+def _inquiry(
+    facts: Facts, setting: Setting, lab: Lab, host: Host, say: Callable[[str], None]
+) -> Inquiry:
+    cells = {cell.id: cell for cell in setting.matrix.cells if cell.id in facts.results}
+    return Inquiry(**vars(facts), setting=setting, cells=cells, lab=lab, host=host, say=say)

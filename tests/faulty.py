@@ -1,0 +1,49 @@
+"""Small projects with one fault each, and their triage."""
+
+import json
+
+from support import harness, project, run, write
+
+BOTH = ("--compiler", "gcc", "--compiler", "clang19")
+STANDARDS = ("--std", "17", "--std", "20")
+SOUND = "int f(int x) { return x; }\n"
+OVERFLOWS = "int f(int x) { return x > 0 && x + 2000000000 < 0; }\n"
+"""f(2000000000) is 1 only as long as the sum wraps."""
+ON_CLANG = "#ifdef __clang__\n{}\n#endif\n"
+
+_LISTS = """
+file(GLOB sources src/*.cpp)
+add_library(parts OBJECT ${sources})
+add_executable(check check.cpp)
+target_link_libraries(check parts)
+add_test(NAME check COMMAND check)
+"""
+
+
+def library(folder, fault, holds="f(1) == 1", cmake="", declares="int f(int);", **others):
+    """`fault` is src/fault.cpp, among sources that are sound. The one test asks what `holds`."""
+    project(folder, _LISTS + cmake, check=f"{declares}\nint main() {{ return !({holds}); }}\n")
+    sound = {name: f"int {name}() {{ return 1; }}\n" for name in ("before", "later")}
+    for name, text in {**sound, "fault": fault, **others}.items():
+        write(folder / "src" / f"{name}.cpp", text)
+    return folder
+
+
+def red_run(scratch, source, *flags, **env):
+    result = run(scratch, "--source", source, *flags, **env)
+    assert result.code == 1, result.output
+    return result
+
+
+def triage(folder, *flags, **env):
+    """Its JSON, with what it printed on the way as `progress`."""
+    done = harness("triage", folder, "--json", *flags, **env)
+    assert done.returncode == 0, done.stderr
+    return {**json.loads(done.stdout), "progress": done.stderr}
+
+
+def finding(folder, *flags, **env):
+    """The only one, with its evidence as one text."""
+    result = triage(folder, "--offline", *flags, **env)
+    assert result["complete"] and len(result["findings"]) == 1, result
+    return {**result["findings"][0], "evidence": "\n".join(result["findings"][0]["evidence"])}

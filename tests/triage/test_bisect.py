@@ -1,0 +1,133 @@
+"""Versions, commits and objects. Links are counted by the project itself."""
+
+import pytest
+
+from faulty import BOTH, ON_CLANG, SOUND, finding, library, red_run, triage
+from harness.triage.bisect.search import narrow, needed, spread
+from harness.triage.symptoms import Answer
+from support import commit, contents, git, harness, run, wrapper, write
+
+WRONG = "int f(int x) { return x + 1; }\n"
+GCC = ("--compiler", "gcc")
+
+
+def counting_links(log):
+    note = f'sh -c "pwd >> {log}"'
+    return f"add_custom_command(TARGET check POST_BUILD COMMAND {note} VERBATIM)"
+
+
+def history(source, texts):
+    """A commit for each text of src/fault.cpp."""
+    commits = []
+    for number, text in enumerate(texts):
+        write(source / "src/fault.cpp", f"{text}int version() {{ return {number}; }}\n")
+        commits.append(commit(source))
+    return commits
+
+
+def test_a_search_steps_around_what_cannot_be_judged():
+    answers = dict(enumerate(Answer(each) for each in ["good"] * 3 + ["other"] * 2 + ["bad"] * 4))
+    assert narrow(0, 8, answers.get) == (2, 5)
+    assert [sorted(spread(count)) for count in (0, 1, 6)] == [[], [0], [*range(6)]]
+
+
+def test_objects_that_fail_only_together_are_all_found():
+    assert needed(range(50), lambda some: {7, 31} <= {*some}) == [7, 31]
+    assert needed(range(50), lambda some: len(some) > 20) is None
+
+
+def test_one_commit_of_200_takes_at_most_10_builds(tmp_path, gcc):
+    source = library(tmp_path / "p", SOUND, cmake=counting_links(log := tmp_path / "links"))
+    commits = history(source, [SOUND] * 137 + [WRONG] * 64)
+    folder, before = red_run(tmp_path, source, *GCC).folder, contents(source)
+    log.unlink()
+    found = finding(folder, "--good", commits[0])
+    assert (found["kind"], found["first_bad_commit"]) == ("source-change", commits[137])
+    assert found["file"] == "src/fault.cpp"
+    assert 8 <= len(log.read_text().splitlines()) <= 10
+    assert contents(source) == before
+
+
+def test_only_the_same_failure_counts_as_bad(tmp_path, gcc):
+    crashes = "int f(int) { __builtin_trap(); }\n"
+    texts = [SOUND] * 3 + ["#error no\n"] * 3 + [crashes] * 4 + [SOUND] * 2 + [WRONG] * 2
+    commits = history(source := library(tmp_path / "p", SOUND), texts)
+    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    assert found["first_bad_commit"] == commits[12]
+
+
+def test_a_commit_behind_some_that_do_not_build_is_not_guessed(tmp_path, gcc):
+    texts = [SOUND, "#error no\n", "#error no\n", WRONG, WRONG]
+    commits = history(source := library(tmp_path / "p", SOUND), texts)
+    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    assert (found["kind"], found["first_bad_commit"]) == ("source-change", None)
+    assert f"one of 3 commits up to {commits[3][:10]}" in found["evidence"]
+
+
+def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, gcc):
+    source, flags = library(tmp_path / "p", SOUND), (*GCC, "--history", tmp_path / "history")
+    history(source, [SOUND])
+    assert run(tmp_path, "--source", source, *flags).code == 0
+    commits = history(
+        source, [SOUND + "\n", "int f(int) { return y; }\n", "int f(int) { return y; }\n"]
+    )
+    folder = red_run(tmp_path, source, *flags).folder
+    mended = history(source, [SOUND])
+    found = finding(folder)
+    assert (found["stage"], found["first_bad_commit"]) == ("build", commits[1])
+    assert [git(source, "rev-parse", "HEAD")] == mended
+
+
+def test_a_change_that_is_not_committed_is_named(tmp_path, gcc):
+    history(source := library(tmp_path / "p", SOUND), [SOUND, SOUND])
+    write(source / "src/fault.cpp", WRONG)
+    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", "HEAD~")
+    assert (found["kind"], found["first_bad_commit"]) == ("source-change", None)
+    assert "not committed" in found["evidence"]
+    refused = harness("triage", tmp_path / "run", "--good", "v9")
+    assert refused.returncode == 2 and "has no commit 'v9'" in refused.stderr
+
+
+def test_one_object_of_200_takes_at_most_12_links(tmp_path, compilers):
+    fault = "int f(int x) {\n" + ON_CLANG.format("x = 2 << 32 * x;") + "return x; }\n"
+    others = {f"{'az'[n > 140]}{n}": f"int g{n}() {{ return {n}; }}\n" for n in range(196)}
+    counting = counting_links(log := tmp_path / "links")
+    source = library(tmp_path / "p", fault, cmake=counting, **others)
+    folder = red_run(tmp_path, source, *BOTH).folder
+    log.unlink()
+    found = finding(folder)
+    assert found["file"] == "src/fault.cpp" and "all 200 objects" in found["evidence"]
+    assert 8 <= sum("sanitizer" not in line for line in log.read_text().splitlines()) <= 12
+
+
+def test_a_list_of_compilers_may_be_good_at_both_ends(tmp_path, gcc):
+    builds = [
+        wrapper(tmp_path / f"r{n}/g++", gcc["cxx"], f"-DBROKEN={int(n in (5, 6))}")
+        for n in range(9)
+    ]
+    source = library(tmp_path / "p", f"static_assert(!BROKEN);\n{SOUND}")
+    folder = red_run(tmp_path, source, "--compiler", builds[5]).folder
+    found = finding(folder, *(word for each in builds for word in ("--compiler", each)))
+    assert found["bisected"] == {"last_good": str(builds[4]), "first_bad": str(builds[5])}
+    assert f"gone again in {builds[7]}, after {builds[6]}" in found["evidence"]
+    assert (found["last_good"], found["first_bad"]) == (None, None)
+
+
+@pytest.mark.slow
+def test_further_versions_are_installed_unless_offline(tmp_path, clang):
+    source = library(
+        tmp_path / "p", f"static_assert(__clang_major__ != 18 && __clang_major__ != 19);\n{SOUND}"
+    )
+    flags = ("--compiler", "clang17", "--compiler", "clang19", "--compiler", "clang20")
+    cache = {"HARNESS_CACHE": tmp_path / "cache"}
+    folder = red_run(tmp_path, source, *flags, **cache).folder
+    found = finding(folder, **cache)
+    assert (found["last_good"], found["first_bad"], found["bisected"]) == (
+        "clang17",
+        "clang19",
+        None,
+    )
+    assert "clang18 is unavailable" in found["evidence"]
+    (found,) = triage(folder, **cache)["findings"]
+    assert found["bisected"] == {"last_good": "clang17", "first_bad": "clang18"}
+    assert "It is gone again in clang20, after clang19." in found["evidence"]

@@ -1,0 +1,116 @@
+"""Which failures are one, and where each shows."""
+
+import pytest
+
+from faulty import BOTH, ON_CLANG, SOUND, STANDARDS, finding, library, red_run, triage
+from harness.triage.condition import smallest
+from support import harness, project, write
+
+SUITE = """
+find_package(GTest REQUIRED)
+add_executable(suite suite.cpp one.cpp other.cpp)
+target_link_libraries(suite GTest::gtest_main)
+add_test(NAME suite COMMAND suite)
+"""
+CASES = """
+#include <gtest/gtest.h>
+int one(), other();
+TEST(One, First) { EXPECT_EQ(one(), 1); }
+TEST(One, Second) { EXPECT_GT(one(), 0); }
+TEST(Other, Only) { EXPECT_EQ(other(), 1); }
+"""
+COUNTS = """
+#include <cstdio>
+int f(int) {{
+  FILE* file = std::fopen("{}", "a");
+  std::fputc('.', file);
+  long runs = std::ftell(file);
+  std::fclose(file);
+  return {};
+}}
+"""
+
+
+def points(*ids):
+    return [dict(zip(("compiler", "std"), id.split(), strict=True)) for id in ids]
+
+
+def test_the_condition_has_the_fewest_axes_that_separate():
+    red = points("clang16 20", "clang19 20")
+    assert smallest(red, points("clang16 17", "clang19 17")) == [{"std": ("20",)}]
+    both = {"compiler": ("clang16", "clang19"), "std": ("20",)}
+    assert smallest(red, points("clang16 17", "gcc12 20")) == [both]
+    assert smallest(red, []) == [{}]
+    assert smallest(points("gcc12 17", "clang19 20"), points("gcc12 20")) == []
+
+
+def test_cases_are_joined_by_their_file_and_kept_apart_by_it(tmp_path, compilers):
+    one = "int one() { return __cplusplus < 202002L; }\n"
+    other = "int other() {\n" + ON_CLANG.format("return 0;") + "return 1; }\n"
+    source = project(tmp_path / "p", SUITE, suite=CASES, one=one, other=other)
+    result = triage(red_run(tmp_path, source, *BOTH, *STANDARDS).folder, "--offline")
+    assert {each["file"]: (each["when"], len(each["cells"])) for each in result["findings"]} == {
+        "one.cpp": ({"std": [20]}, 2),
+        "other.cpp": ({"compiler": ["clang19"]}, 2),
+    }
+
+
+def test_a_cell_that_did_not_build_is_not_good_for_a_test(tmp_path, compilers):
+    broken = "#if !defined(__clang__) && __cplusplus > 201703L\n#error no\n#endif\n"
+    source = library(tmp_path / "p", "int f(int) { return __cplusplus < 202002L; }\n", b=broken)
+    build, test = triage(red_run(tmp_path, source, *BOTH, *STANDARDS).folder, "--offline")[
+        "findings"
+    ]
+    assert (build["condition"], build["file"]) == ("gcc and C++20", "src/b.cpp")
+    assert (test["cells"], test["when"]) == (["clang19-cxx20-cpu"], {"std": [20]})
+
+
+@pytest.mark.parametrize(
+    ("guard", "when"),
+    [("defined(__clang__)", {"compiler": ["clang19"]}), ("__cplusplus > 201703L", {"std": [20]})],
+)
+def test_a_missing_cell_is_run_to_settle_the_condition(tmp_path, compilers, guard, when):
+    library(tmp_path / "p", f"#if {guard}\n#error no\n#endif\n{SOUND}")
+    matrix = """
+    [project]
+    source = "p"
+    [axes]
+    compiler = ["gcc"]
+    std = [17]
+    [[include]]
+    cell = { compiler = "clang19", std = 20 }
+    """
+    done = harness("run", write(tmp_path / "m.toml", matrix), "--work", "work", cwd=tmp_path)
+    assert done.returncode == 1 and "find the causes: harness triage" in done.stdout
+    found = finding(tmp_path / "reports/latest")
+    assert (found["when"], found["cells"]) == (when, ["clang19-cxx20-cpu"])
+    assert "which the run lacks" in found["evidence"]
+
+
+def test_cells_that_no_one_condition_fits_are_given_several(tmp_path, compilers):
+    fault = f"#if defined(__clang__) || __cplusplus > 201703L\n#error no\n#endif\n{SOUND}"
+    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH, *STANDARDS).folder)
+    assert {*found["condition"].split("; or ")} == {"clang19", "C++20"}
+    assert "No one condition" in found["evidence"]
+
+
+@pytest.mark.parametrize("passes", ["runs > 1", "runs == 6", "runs == 12"])
+def test_a_flaky_case_is_not_blamed_on_its_compiler(tmp_path, compilers, passes):
+    """The last fails in every rerun, and passes only once objects are being exchanged."""
+    source = library(tmp_path / "p", COUNTS.format(tmp_path / "runs", passes))
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc").folder)
+    assert (found["kind"], found["when"], found["file"]) == ("flaky", {}, None)
+
+
+def test_a_case_that_needs_the_others_of_its_binary_is_not_flaky(tmp_path, compilers):
+    cases = """
+    #include <gtest/gtest.h>
+    int one(), other();
+    TEST(State, Spoils) { one(); }
+    TEST(State, Reads) { EXPECT_EQ(other(), 0); }
+    """
+    one, other = "int n; int one() { return ++n; }", "extern int n; int other() { return n; }"
+    source = project(tmp_path / "p", SUITE, suite=cases, one=one, other=other)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", "-j", 1).folder)
+    assert found["kind"] == "unknown"
+    assert "only when the other cases of its binary run too" in found["evidence"]
