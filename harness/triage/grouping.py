@@ -151,6 +151,8 @@ def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
             ]
             symptoms = dict.fromkeys(FailedCase.of(firsts[id], sign) for id in cells)
             title = f"{fault.title}: {sign}" if sign else fault.title
+            if results[0].case and results[0].case not in title:
+                title = f"{results[0].case}{' and others' * bool(results[1:])}: {title}"
             lead = Lead(symptoms=[*symptoms], cells=cells, title=title_of(title), kin=kin)
             lead.results = results[:EXAMPLES]
             yield lead

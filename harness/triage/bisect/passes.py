@@ -64,8 +64,10 @@ def _gcc_flag(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> Non
     always = {name for name in enabled("-O0") if not name.startswith("tree-")}
     names = [name for name in enabled(level) if name not in always]
     if found := cure(names) and needed(names, cure):
-        flags = " ".join(f"-fno-{name}" for name in found)
-        inquiry.note(lead, f"At {level}, {flags} makes it go away.")
+        flags = [f"-fno-{name}" for name in found]
+        also = command.level != level and with_flags(inquiry, lead, flags) is Answer.GOOD
+        levels = f"{level} and {command.level}" if also else level
+        inquiry.note(lead, f"At {levels}, {' '.join(flags)} makes it go away.")
     else:
         inquiry.note(lead, f"At {level}, no few flags of the optimiser make it go away.")
 
