@@ -68,7 +68,7 @@ def _search(
     lead.file = inquiry.files.own(sources[culprits[-1]]) or sources[culprits[-1]]
     lead.isolation = mix(culprits)
     files = " and ".join(inquiry.files.own(sources[name]) or sources[name] for name in culprits)
-    rest = f"from {donor.id}" if donor else "at -O0"
+    rest = lead.isolation.origin
     inquiry.note(
         lead,
         f"With all {counted(len(names), 'object')} {rest}, {cell.id} passes. It fails once "

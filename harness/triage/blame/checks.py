@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.matrix.axes import varied
 from harness.model.findings import Kind
@@ -149,9 +149,11 @@ class Checks:
         if not command:
             self.doubts.append("its compiler's flags were not tried")
             return False
-        for flag, (kind, what) in (_DEVICE_CURES if command.is_nvcc else _CURES).items():
-            if not self._applies(flag, command.flags):
-                continue
+        known = _DEVICE_CURES | _CURES if command.is_nvcc else _CURES
+        cures = {flag: cure for flag, cure in known.items() if _applies(flag, command.flags)}
+        mixes = [replace(self.lead.isolation, flags=(flag,)) for flag in cures]
+        self.inquiry.lab.prepare([self.lead.experiment(self.cell, mix=mix) for mix in mixes])
+        for flag, (kind, what) in cures.items():
             if (answer := with_flags(self.inquiry, self.lead, [flag])) is Answer.BAD:
                 self.clean.append(flag)
             elif answer is Answer.GOOD and flag in _WRAPPING and self.clang_has_looked:
@@ -161,11 +163,6 @@ class Checks:
             elif answer is Answer.OTHER:
                 self.doubts.append(f"it fails in another way with {flag}")
         return False
-
-    def _applies(self, flag: str, flags: Sequence[str]) -> bool:
-        if flag == "-fno-fast-math":
-            return not {"-ffast-math", "-Ofast"}.isdisjoint(flags)
-        return flag != "-fno-char8_t" or any(re.match(r"-std=.*\+\+2", each) for each in flags)
 
     def definitions(self) -> bool:
         assert self.lead.isolation
@@ -188,3 +185,9 @@ class Checks:
         self.lead.kind = kind
         self.inquiry.note(self.lead, evidence)
         return True
+
+
+def _applies(flag: str, flags: Sequence[str]) -> bool:
+    if flag == "-fno-fast-math":
+        return not {"-ffast-math", "-Ofast"}.isdisjoint(flags)
+    return flag != "-fno-char8_t" or any(re.match(r"-std=.*\+\+2", each) for each in flags)

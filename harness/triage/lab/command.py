@@ -15,6 +15,8 @@ _PCH = re.compile(r"-Xclang\0-include-pch\0-Xclang\0[^\0]*\0")
 _LEVEL = re.compile(r"-O(\d?|s|z|g|fast)")
 _WERROR = re.compile(r"(?<![^\0=,])(-Werror(=[\w+=#-]*)?|[-/]WX|[-/]we\d+)(?![^\0,])")
 _FOR_NVCC = re.compile(r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*")
+# nvcc passes these to the host's compiler alone.
+_FOR_THE_DEVICE = {"-O0": "-G", "-ffp-contract=off": "--fmad=false"}
 
 
 def split(command: str) -> list[str]:
@@ -56,7 +58,8 @@ class Command:
         """nvcc refuses a second level of optimisation."""
         has_level = any(map(_LEVEL.fullmatch, flags))
         kept = [flag for flag in self.flags if not (has_level and _LEVEL.fullmatch(flag))]
-        return replace(self, flags=(*kept, *flags))
+        twins = [_FOR_THE_DEVICE[f] for f in flags if self.is_nvcc and f in _FOR_THE_DEVICE]
+        return replace(self, flags=(*kept, *flags, *twins))
 
     def lenient(self) -> "Command":
         """With no warning made an error. Also where nvcc is to pass that on."""

@@ -15,6 +15,8 @@ from harness.triage.lab.jobs import Job, failed_jobs
 Case = tuple[str, str | None]
 """A binary, and one of its cases or else all."""
 UNOPTIMISED = ("-O0", "-fno-lto")
+TAME = (*UNOPTIMISED, "-fwrapv", "-ffp-contract=off")
+"""Even at -O0, gcc assumes that nothing overflows, and clang fuses arithmetic."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +27,12 @@ class Mix:
     """These are compiled as the cell does, but with `flags` added."""
     flags: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
-    """These come from `donor`. With none, they are compiled without optimisation."""
+    """These come from `donor`. With none, they are compiled as TAME."""
     donor: Cell | None = None
+
+    @property
+    def origin(self) -> str:
+        return f"from {self.donor.id}" if self.donor else f"compiled with {' '.join(TAME)}"
 
     def __str__(self) -> str:
         own = (
@@ -36,8 +42,7 @@ class Mix:
         )
         parts = [f"{summary(self.flags)} on {own}"] if self.flags else []
         if self.others:
-            source = f"from {self.donor.id}" if self.donor else "at -O0"
-            parts.append(f"{counted(len(self.others), 'object')} {source}")
+            parts.append(f"{counted(len(self.others), 'object')} {self.origin}")
         return ", and ".join(parts) or "its own objects"
 
 

@@ -14,7 +14,7 @@ from harness.model.results import Status
 from harness.system.files import digest
 from harness.system.interrupts import as_completed
 from harness.triage.lab.build import Build
-from harness.triage.lab.experiment import UNOPTIMISED, Experiment, Mix, Observation, summary
+from harness.triage.lab.experiment import TAME, Experiment, Mix, Observation, summary
 from harness.triage.lab.jobs import Job
 from harness.triage.lab.mixing import Mixer, cleanse
 from harness.triage.lab.notebook import Notebook
@@ -45,6 +45,17 @@ class Lab:
             lambda: self._conduct(experiment),
             lambda seen: seen.status not in _PASSING,
         )
+
+    def prepare(self, experiments: Sequence[Experiment]) -> None:
+        """Compiles side by side what these mixes need. They share a tree, and so link in turn."""
+
+        def compile_for(experiment: Experiment) -> None:
+            if experiment.mix and not self.notebook.latest(experiment.key, Observation):
+                build = self._built(replace(experiment, cases=()))
+                for name in experiment.mix.own:
+                    self._variant(build, name, experiment.mix.flags)
+
+        self.each(compile_for, experiments)
 
     def each(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
         """Side by side. The slots limit what they run at once."""
@@ -124,7 +135,7 @@ class Lab:
             return "it does not build"
         wanted = dict.fromkeys(mix.own, mix.flags) if mix.flags else {}
         files = {name: donor.folder / name for name in mix.others if mix.donor}
-        wanted |= {name: UNOPTIMISED for name in mix.others if not mix.donor}
+        wanted |= {name: TAME for name in mix.others if not mix.donor}
         made = self.each(lambda name: self._variant(build, name, wanted[name]), wanted)
         if failed := next((job for _, job in made if job.code != 0), None):
             return f"{failed.output} does not compile"
