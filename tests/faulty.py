@@ -10,6 +10,18 @@ SOUND = "int f(int x) { return x; }\n"
 OVERFLOWS = "int f(int x) { return x > 0 && x + 2000000000 < 0; }\n"
 """f(2000000000) is 1 only as long as the sum wraps."""
 ON_CLANG = "#ifdef __clang__\n{}\n#endif\n"
+IN_ORDER = """
+static int count;
+static int next() { return ++count; }
+static int digits(int tens, int ones) { return 10 * tens + ones; }
+int f(int) { return digits(next(), next()); }
+"""
+# gcc 11 and 12 take this for a rotation of eight bits, which it is not for counts of 8 to 15.
+ROTATES = """
+unsigned char spin(unsigned char bits, unsigned count) {
+  return (bits << count) | (bits >> (-count & 7));
+}
+"""
 
 _LISTS = """
 file(GLOB sources src/*.cpp)

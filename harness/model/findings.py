@@ -30,6 +30,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     title: str
     """The failure, in its own words."""
     cells: tuple[str, ...]
+    cases: tuple[str, ...]
     when: dict[str, tuple[str | int | None, ...]]
     """None stands for an axis of the user's that a cell lacks."""
     condition: str | None

@@ -20,6 +20,7 @@ def facts_of(finding: Finding) -> list[tuple[str, str]]:
         "when": finding.condition,
         "since": pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes",
         "commit": finding.first_bad_commit and finding.first_bad_commit[:10],
+        "cases": first_few(finding.cases),
         "cells": first_few(finding.cells),
     }
     return [(label, value) for label, value in facts.items() if value]

@@ -6,7 +6,7 @@ from harness.model.findings import Finding, Kind
 from harness.report.causes import title_of
 from harness.report.failures import reproduction
 from harness.triage import condition
-from harness.triage.grouping import joined
+from harness.triage.joining import have_one_cause, joined
 from harness.triage.lead import Facts, Lead
 
 _STAGES = ("configure", "build", "test")
@@ -14,7 +14,7 @@ _STAGES = ("configure", "build", "test")
 
 def findings_of(facts: Facts, leads: Sequence[Lead]) -> tuple[Finding, ...]:
     """In the order of their stages, and then those of the most cells first."""
-    found = (_finding(facts, lead) for lead in joined(leads, [*facts.results]))
+    found = (_finding(facts, lead) for lead in joined(leads, [*facts.results], have_one_cause))
     return tuple(sorted(found, key=lambda each: (_STAGES.index(each.stage), -len(each.cells))))
 
 
@@ -28,6 +28,7 @@ def _finding(facts: Facts, lead: Lead) -> Finding:
         kind=_kind(facts, lead),
         title=title_of(lead.title),
         cells=tuple(lead.cells),
+        cases=tuple(lead.names),
         when=when,
         condition="; or ".join(words) or None,
         file=lead.file,

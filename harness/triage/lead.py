@@ -25,6 +25,8 @@ class Lead:
     title: str
     results: list[CaseResult] = field(default_factory=list)
     """A few of the cases that fail so."""
+    names: list[str] = field(default_factory=list)
+    """Of all of them."""
     kin: object = None
     """Leads that share it look alike, and are one unless their files differ."""
     cases: tuple[Case, ...] = ()
@@ -42,7 +44,11 @@ class Lead:
     """Those that passed when further compilers were tried."""
     isolation: Mix | None = None
     """The example's objects that make it fail, among others that do not."""
+    resists: bool = False
+    """No other objects make it pass, and it fails with its own compiled as TAME."""
     kind: Kind | None = None
+    cause: object = None
+    """What blame has come to, such as a place or a flag. Leads are one if theirs are equal."""
     file: str | None = None
     line: int | None = None
     bisected: Pair | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.model.findings import Kind
 from harness.model.matrix import Cell
 from harness.model.results import Verdict, counted
-from harness.triage.lab.experiment import Observation
+from harness.triage.lab.experiment import SHORTEST_LIMIT, Observation
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer, FailedJob
 
@@ -15,7 +15,8 @@ _FEWEST, _MOST = 2, 10
 _SECONDS_OF_RERUNS = 20
 # Unoptimised and under a sanitizer, a case may well take this many times as long.
 _SLOWER = 30
-_SHORTEST_LIMIT = 10
+# A case that timed out gets one run with this many times as long, or these seconds more.
+_LONGER, _MORE_SECONDS = 10, 20
 
 
 def share_cases(inquiry: Inquiry, leads: Sequence[Lead]) -> None:
@@ -31,7 +32,7 @@ def share_cases(inquiry: Inquiry, leads: Sequence[Lead]) -> None:
         times = [
             r.seconds for r in results if r and r.seconds and r.verdict is not Verdict.TIMED_OUT
         ]
-        limit = max(_SHORTEST_LIMIT, math.ceil(_SLOWER * max(times, default=timeout)))
+        limit = max(SHORTEST_LIMIT, math.ceil(_SLOWER * max(times, default=timeout)))
         for lead in group:
             lead.cases, lead.timeout = tuple(cases), min(limit, timeout)
 
@@ -84,6 +85,9 @@ def _repeat(inquiry: Inquiry, lead: Lead, cell: Cell, seen: Observation) -> None
     if lead.results[0].verdict is Verdict.UNEXPECTED_PASS:
         lead.kind = Kind.UNKNOWN
         return inquiry.note(lead, "It passes again, though a rule calls it a known failure.")
+    if lead.results[0].verdict is Verdict.TIMED_OUT and (needs := _time_it_needs(inquiry, lead)):
+        lead.kind, lead.example = Kind.UNKNOWN, None
+        return inquiry.note(lead, f"It does not hang: given more time, it passes in {needs:.1f} s.")
     seconds = sum(result.seconds for result in inquiry.seen[cell.id].results if result.is_red)
     times = max(_FEWEST, min(_MOST, int(_SECONDS_OF_RERUNS / (1 + seconds))))
     for take in range(1, times):
@@ -103,6 +107,14 @@ def _repeat(inquiry: Inquiry, lead: Lead, cell: Cell, seen: Observation) -> None
                 lead, f"It passed in {good.id} during the run, and fails there now."
             )
     return inquiry.note(lead, f"It failed in {times} of {times} reruns in {cell.id}.")
+
+
+def _time_it_needs(inquiry: Inquiry, lead: Lead) -> float | None:
+    """If it is only slow."""
+    assert lead.example
+    longer = min(lead.timeout * _LONGER, lead.timeout + _MORE_SECONDS)
+    seen = inquiry.lab.observe(lead.experiment(lead.example, timeout=longer))
+    return sum(each.seconds for each in seen.results) if lead.judge(seen) is Answer.GOOD else None
 
 
 def _explain_absence(

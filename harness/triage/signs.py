@@ -17,6 +17,7 @@ _NUMBER_FOUND = re.compile(
     r"(?i)(\b(?:got|actual|was|is|found|but)\b\W{0,3}|[=:] ?)-?[\da-fx.]*\d\w*"
 )
 _COMPLAINT = re.compile(r"(?i)fail|error|mismatch|wrong|assert|abort|not ok|fatal|panic|incorrect")
+_TOTAL = re.compile(r"(?i)^\W*(\d+(/| of )?\d* (\w+ )?(fail|error)|(fail\w*|errors)\W*\d*\W*$)")
 _ALL_CLEAR = re.compile(r"(?i)\b(0|no) (\w+ )?(fail|error|mismatch)|\b(ok|pass(ed)?)\b(?<!not ok)")
 
 
@@ -33,6 +34,8 @@ def complaints(result: CaseResult) -> list[str]:
     if is_bare(result):
         lines = result.output.splitlines()
         said = [line for line in lines if _COMPLAINT.search(line) and not _ALL_CLEAR.search(line)]
+        said = [line for line in said if not _TOTAL.search(line)] or said
+        said = [line for line in said if "Sanitizer" in line][:1] or said
         return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in said[:_MOST])]
     message = result.message.rpartition("\n")[0] if result.unconfirmed else result.message
     if result.verdict is Verdict.CRASHED or not (blocks := _ASSERTION.split(message)[1:]):

@@ -18,7 +18,7 @@ from harness.triage.bisect.versions import Versions, bisect_versions
 from harness.triage.blame.builds import blame_build
 from harness.triage.blame.cases import blame_case
 from harness.triage.condition import settle
-from harness.triage.grouping import joined
+from harness.triage.joining import are_twins, have_one_cause, joined
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.reduce.driver import is_reducible, reduce
 from harness.triage.rerun import confirm, share_cases
@@ -44,12 +44,12 @@ class Steps:
         inquiry.lab.each(lambda lead: confirm(inquiry, lead), self.leads)
         self._each(inquiry, self._commits, lambda lead: not inquiry.good_ids(lead))
         self._each(inquiry, locate, _is_open_case)
-        self._join(inquiry)
-        self._each(inquiry, settle)
+        self._join(inquiry, are_twins)
         self._each(inquiry, blame_build, lambda lead: bool(lead.job))
         self._each(inquiry, blame_case, _is_open_case)
         self._each(inquiry, self._commits, lambda lead: not lead.asked_history)
-        self._join(inquiry)
+        self._join(inquiry, have_one_cause)
+        self._each(inquiry, settle)
         self._each(inquiry, self._versions)
         self._each(inquiry, bisect_passes, lambda lead: lead.kind in _MAY_BE_THE_OPTIMISER)
         if self.reduce_by:
@@ -64,8 +64,8 @@ class Steps:
         leads = [lead for lead in self.leads if lead.is_steady and wanted(lead)]
         inquiry.lab.each(lambda lead: step(inquiry, lead), leads)
 
-    def _join(self, inquiry: Inquiry) -> None:
-        self.leads = joined(self.leads, [*inquiry.results])
+    def _join(self, inquiry: Inquiry, are_one: Callable[[Lead, Lead], bool]) -> None:
+        self.leads = joined(self.leads, [*inquiry.results], are_one)
 
     def _commits(self, inquiry: Inquiry, lead: Lead) -> None:
         lead.asked_history = True

@@ -1,18 +1,21 @@
 """A failure, as something that can be looked for in the outcome of an experiment."""
 
 import os
+import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
 
-from harness.model.results import BROKEN, LEFT_OUT, CaseResult, Status, Verdict
+from harness.model.results import BROKEN, LEFT_OUT, CaseResult, Diagnostic, Status, Verdict
 from harness.report.causes import steady
 from harness.triage import signs
 from harness.triage.lab.experiment import Case, Observation
 from harness.triage.lab.jobs import Job
 
 _UNBUILT = {*LEFT_OUT, Status.INTERRUPTED, Status.CONFIGURE_FAILED, Status.MISMATCH}
+_IN_A_BUILD = re.compile(r"-cxx\w+-[^/]+/(build/.*)")
+_OF_THE_SYSTEM = re.compile(r"/include/c\+\+/|/usr/include/|/lib/gcc/|/lib/clang/")
 _WELL = (Verdict.PASSED, Verdict.FLAKY, Verdict.EXPECTED_FAILURE)
 
 
@@ -64,7 +67,9 @@ class FailedJob:
         if seen.status is not Status.BUILD_FAILED:
             return Answer.UNKNOWN if seen.status in _UNBUILT else Answer.GOOD
         if any(job.output in self.outputs for job in seen.jobs):
-            return Answer.OTHER
+            # A linker names every symbol that it misses.
+            is_listed = all(not j.source and "undefined" in j.text for j in seen.jobs)
+            return Answer.GOOD if is_listed and not self.is_crash else Answer.OTHER
         # ninja goes on after an error, and one source does not wait for another.
         compiles = all(output.endswith((".o", ".obj")) for output in self.outputs)
         passed = (
@@ -80,11 +85,13 @@ class FailedCase:
     verdict: Verdict
     sign: str
     """Its first complaint, or else its ending."""
+    beside: frozenset[str] = field(default=frozenset(), compare=False)
+    """All that it said. If only the rest of that is left, this failure is gone."""
 
     @classmethod
     def of(cls, result: CaseResult, sign: str | None = None) -> "FailedCase":
-        sign = sign or [*signs.complaints(result), signs.ending(result)][0]
-        return cls(case=(result.binary, result.case), verdict=result.verdict, sign=sign)
+        said, case = [*signs.complaints(result), signs.ending(result)], (result.binary, result.case)
+        return cls(case=case, verdict=result.verdict, sign=sign or said[0], beside=frozenset(said))
 
     def judge(self, seen: Observation) -> Answer:
         if not (result := seen.result(self.case)):
@@ -94,8 +101,11 @@ class FailedCase:
         # A program that was not built is reported as failing.
         if seen.status is Status.BUILD_FAILED and not result.seconds:
             return Answer.UNKNOWN
-        said = [*signs.complaints(result), signs.ending(result)]
-        return Answer.BAD if self.sign in said else Answer.OTHER
+        said = signs.complaints(result)
+        if self.sign in (*said, signs.ending(result)):
+            return Answer.BAD
+        is_rest = said and result.verdict is Verdict.FAILED and self.beside.issuperset(said)
+        return Answer.GOOD if is_rest else Answer.OTHER
 
 
 Symptom = Broken | FailedJob | FailedCase
@@ -105,8 +115,12 @@ def name_of(file: str | None) -> str:
     return PurePath((file or "").replace("\\", "/")).name
 
 
+def wording_of(error: Diagnostic) -> tuple[str, str]:
+    return name_of(error.file), steady(error.message)
+
+
 def wordings_of(job: Job) -> list[tuple[str, str]]:
-    said = [(name_of(each.file), steady(each.message)) for each in job.diagnostics()]
+    said = [*map(wording_of, job.diagnostics())]
     return said or [("", signs.plain(job.text.rpartition("\n")[2] or job.output))]
 
 
@@ -120,11 +134,17 @@ class Files:
 
     def own(self, file: str | None) -> str | None:
         path = "/" + os.path.normpath(file or "").replace("\\", "/").lstrip("./")
-        if any(
-            part in path for part in ("/include/c++/", "/usr/include/", "/lib/gcc/", "/lib/clang/")
-        ):
+        if _OF_THE_SYSTEM.search(path) or _IN_A_BUILD.search(path):
             return None
         namesakes = self._by_name.get(name_of(file), [])
         whole = (name for name in namesakes if path.endswith(f"/{name}"))
         partial = [name for name in namesakes if f"/{name}".endswith(path)]
         return next(whole, partial[0] if len(partial) == 1 else None)
+
+    def own_or_generated(self, file: str) -> str | None:
+        """A generated one is named from its cell's folder."""
+        generated = _IN_A_BUILD.search(file.replace("\\", "/"))
+        return self.own(file) or (generated[1] if generated and "/_deps/" not in file else None)
+
+    def name(self, file: str) -> str:
+        return self.own_or_generated(file) or file

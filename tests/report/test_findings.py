@@ -16,6 +16,7 @@ FOUND = Finding(
     kind=Kind.UNDEFINED_BEHAVIOUR,
     title=HOSTILE,
     cells=("clang19-cxx20-cpu",),
+    cases=("test_ir Ir.Fold",),
     when={"compiler": ("clang19",)},
     condition="clang19",
     file="src/fold.cpp",

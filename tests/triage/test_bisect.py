@@ -64,6 +64,17 @@ def test_a_commit_behind_some_that_do_not_build_is_not_guessed(tmp_path, gcc):
     assert f"one of 3 commits up to {commits[3][:10]}" in found["evidence"]
 
 
+@pytest.mark.parametrize("fault", [WRONG, "int f(int) { return y; }\n"], ids=["case", "build"])
+def test_a_later_renaming_is_not_blamed(tmp_path, gcc, fault):
+    commits = history(source := library(tmp_path / "p", SOUND), [SOUND, fault, fault])
+    (source / "src/fault.cpp").rename(source / "src/renamed.cpp")
+    lists = source / "CMakeLists.txt"
+    write(lists, lists.read_text().replace("NAME check", "NAME renamed"))
+    commit(source)
+    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    assert found["first_bad_commit"] == commits[1]
+
+
 def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, gcc):
     source, flags = library(tmp_path / "p", SOUND), (*GCC, "--history", tmp_path / "history")
     history(source, [SOUND])
@@ -76,6 +87,8 @@ def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, g
     found = finding(folder)
     assert (found["stage"], found["first_bad_commit"]) == ("build", commits[1])
     assert [git(source, "rev-parse", "HEAD")] == mended
+    refused = harness("triage", folder, "--good", "HEAD")
+    assert refused.returncode == 2 and "newer than the run's commit" in refused.stderr
 
 
 def test_a_change_that_is_not_committed_is_named(tmp_path, gcc):
@@ -96,7 +109,7 @@ def test_one_object_of_200_takes_at_most_12_links(tmp_path, compilers):
     folder = red_run(tmp_path, source, *BOTH).folder
     log.unlink()
     found = finding(folder)
-    assert found["file"] == "src/fault.cpp" and "all 200 objects" in found["evidence"]
+    assert found["file"] == "src/fault.cpp" and "with 200 objects" in found["evidence"]
     assert 8 <= sum("sanitizer" not in line for line in log.read_text().splitlines()) <= 12
 
 

@@ -2,7 +2,19 @@
 
 import pytest
 
-from faulty import BOTH, ON_CLANG, SOUND, STANDARDS, finding, library, red_run, triage
+from faulty import (
+    BOTH,
+    IN_ORDER,
+    ON_CLANG,
+    OVERFLOWS,
+    ROTATES,
+    SOUND,
+    STANDARDS,
+    finding,
+    library,
+    red_run,
+    triage,
+)
 from harness.triage.condition import smallest
 from support import harness, project, write
 
@@ -114,3 +126,52 @@ def test_a_case_that_needs_the_others_of_its_binary_is_not_flaky(tmp_path, compi
     found = finding(red_run(tmp_path, source, "--compiler", "gcc", "-j", 1).folder)
     assert found["kind"] == "unknown"
     assert "only when the other cases of its binary run too" in found["evidence"]
+
+
+def kinds(folder):
+    return {(f["kind"], f["file"], *f["cells"]) for f in triage(folder, "--offline")["findings"]}
+
+
+def test_two_faults_in_one_file_and_one_program_are_told_apart(tmp_path, clang):
+    declares = """
+    #include <cstdio>
+    int f(int);
+    unsigned char spin(unsigned char, unsigned);
+    bool check(bool holds, const char* name) { return holds || !std::printf("FAIL %s\\n", name); }
+    """
+    holds = 'check(f(0) == 12, "order") & check(spin(0x81, 9) == 1, "spin")'
+    source = library(tmp_path / "p", IN_ORDER + ROTATES, holds, declares=declares)
+    folder = red_run(tmp_path, source, "--compiler", "gcc11", "--compiler", "clang19").folder
+    where = ("src/fault.cpp", "gcc11-cxxdefault-cpu")
+    assert kinds(folder) == {("wrong-code", *where), ("behaviour-differs", *where)}
+
+
+def test_one_exit_status_in_two_families_may_be_two_faults(tmp_path, compilers):
+    other = OVERFLOWS.replace("int f", "int g")
+    holds = "f(0) == 12 && g(2000000000)"
+    source = library(tmp_path / "p", IN_ORDER, holds, declares="int f(int), g(int);", other=other)
+    assert kinds(red_run(tmp_path, source, *BOTH).folder) == {
+        ("undefined-behaviour", "src/other.cpp", "clang19-cxxdefault-cpu"),
+        ("unknown", None, "gcc-cxxdefault-cpu"),
+    }
+
+
+def test_each_missing_symbol_has_its_own_cells(tmp_path, gcc):
+    fault = """
+    int always(), newer();
+    int f(int) { return always() + (__cplusplus > 201703L ? newer() : 0); }
+    """
+    folder = red_run(
+        tmp_path, library(tmp_path / "p", fault), "--compiler", "gcc", *STANDARDS
+    ).folder
+    always, newer = triage(folder, "--offline")["findings"]
+    assert "always" in always["title"] and (always["when"], len(always["cells"])) == ({}, 2)
+    assert "newer" in newer["title"] and newer["when"] == {"std": [20]}
+
+
+def test_the_same_words_are_one_fault_only_if_they_name_something(tmp_path, gcc):
+    lost, typo = "int h() { return lost; }\n", "int g() { return 1 }\n"
+    source = library(tmp_path / "p", SOUND, a=lost, b=lost, c=typo, d=typo)
+    found = triage(red_run(tmp_path, source, "--compiler", "gcc").folder, "--offline")["findings"]
+    assert [each["file"] for each in found] == ["src/a.cpp", "src/c.cpp", "src/d.cpp"]
+    assert "src/a.cpp, src/b.cpp" in found[0]["evidence"][0]

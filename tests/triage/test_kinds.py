@@ -4,7 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from faulty import BOTH, ON_CLANG, OVERFLOWS, SOUND, STANDARDS, finding, library, red_run
+from faulty import (
+    BOTH,
+    IN_ORDER,
+    ON_CLANG,
+    OVERFLOWS,
+    ROTATES,
+    SOUND,
+    STANDARDS,
+    finding,
+    library,
+    red_run,
+    triage,
+)
 from support import write
 
 pytestmark = pytest.mark.usefixtures("compilers")
@@ -22,18 +34,6 @@ static const int& larger(const int& a, const int& b) { return a < b ? b : a; }
 int f(int x) { const int& most = larger(x + 1, x + 2); return most; }
 """
 UNSET = "int f(int x) { int sum; for (int i = 0; i < x; ++i) sum += i; return sum; }\n"
-IN_ORDER = """
-static int count;
-static int next() { return ++count; }
-static int digits(int tens, int ones) { return 10 * tens + ones; }
-int f(int) { return digits(next(), next()); }
-"""
-# gcc 11 and 12 take this for a rotation of eight bits, which it is not for counts of 8 to 15.
-ROTATES = """
-unsigned char spin(unsigned char bits, unsigned count) {
-  return (bits << count) | (bits >> (-count & 7));
-}
-"""
 SPINS = {"holds": "spin(0x81, 9) == 1", "declares": "unsigned char spin(unsigned char, unsigned);"}
 
 
@@ -165,3 +165,69 @@ def test_a_failure_of_cmake_is_a_finding_too(tmp_path):
     found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).folder)
     assert (found["stage"], found["kind"], found["when"]) == ("configure", "unknown", {"std": [20]})
     assert found["file"] == "CMakeLists.txt" and "not yet" in found["title"]
+
+
+def test_a_hard_error_is_not_hidden_behind_a_warning(tmp_path):
+    fault = "// first\nvoid g() { int unused; }\nint f(int) { return undeclared; }\n"
+    strict = "target_compile_options(parts PRIVATE -Wall -Werror)"
+    folder = red_run(tmp_path, library(tmp_path / "p", fault, cmake=strict), *BOTH).folder
+    found = {
+        (f["kind"], f["line"], len(f["cells"])) for f in triage(folder, "--offline")["findings"]
+    }
+    assert found == {("new-warning", 2, 2), ("rejected-source", 3, 2)}
+
+
+def test_an_allocation_may_be_left_out(tmp_path):
+    fault = "int f(int x) { int* p = new int(x); x = *p; delete p; return x; }\n"
+    counting = """
+    #include <stdlib.h>
+    volatile int made;
+    void* operator new(size_t size) { made = made + 1; return malloc(size); }
+    void operator delete(void* p) noexcept { free(p); }
+    void operator delete(void* p, size_t) noexcept { free(p); }
+    """
+    declares = "int f(int); extern volatile int made;"
+    source = library(tmp_path / "p", fault, "f(1) == made", declares=declares, counting=counting)
+    assert finding(red_run(tmp_path, source, *BOTH).folder)["kind"] == "behaviour-differs"
+
+
+def test_an_overflow_that_changes_nothing_is_not_the_cause(tmp_path):
+    fault = """
+    int mixed;
+    int f(int x) {
+      mixed = x * 2000000000;
+      return __cplusplus < 202002L;
+    }
+    """
+    source = library(tmp_path / "p", fault, "f(7)")
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).folder)
+    assert found["kind"] == "behaviour-differs"
+    assert "at src/fault.cpp:3. That is a fault too" in found["evidence"]
+
+
+def test_a_sanitizer_cell_has_one_finding_at_the_line_of_its_report(tmp_path):
+    fault = "int f(int x) {\n  int* volatile p = new int[1];\n  return p[x] | 1;\n}\n"
+    source = library(tmp_path / "p", fault, "f(1)")
+    found = finding(red_run(tmp_path, source, *BOTH, "--axis", "sanitizer=address").folder)
+    assert (found["kind"], found["file"], found["line"]) == (
+        "undefined-behaviour",
+        "src/fault.cpp",
+        3,
+    )
+
+
+def test_a_case_that_is_only_slow_is_called_that(tmp_path):
+    source = library(tmp_path / "p", "#include <unistd.h>\nint f(int) { return !sleep(2); }\n")
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", "--timeout", 1).folder)
+    assert found["kind"] == "unknown" and "It does not hang" in found["evidence"]
+
+
+def test_a_generated_source_is_not_taken_for_its_namesake(tmp_path):
+    generates = """
+    configure_file(text.in later.cpp)
+    target_sources(parts PRIVATE ${PROJECT_BINARY_DIR}/later.cpp)
+    """
+    source = library(tmp_path / "p", "", "f(2000000000)", generates)
+    write(source / "text.in", OVERFLOWS)
+    found = finding(red_run(tmp_path, source, *BOTH).folder)
+    assert (found["kind"], found["file"]) == ("undefined-behaviour", "build/later.cpp")

@@ -50,7 +50,8 @@ class Gnu(Dialect):
     def sanitizers(self, names: Sequence[str]) -> Part:
         # Where it may recover, UBSan prints its report and lets the case pass.
         chosen = f"-fsanitize={','.join(names)}"
-        return compiling(chosen, "-fno-sanitize-recover=all", "-fno-omit-frame-pointer", link=True)
+        stacks = ("-fno-omit-frame-pointer", "-g1")  # With these, a report names files and lines.
+        return compiling(chosen, "-fno-sanitize-recover=all", *stacks, link=True)
 
     def fast_math(self, on: bool) -> Part:
         return compiling("-ffast-math") if on else Part()

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from harness.model.changes import PastCell, PastRun
 from harness.model.errors import UsageError
-from harness.model.results import Run, Status, Verdict, counted, first_few
+from harness.model.results import CaseResult, Run, Status, Verdict, counted, first_few
 from harness.record import history_file
 from harness.record.comparison import sightings
 from harness.record.history import DAMAGE, MOST_RUNS, Store
+from harness.report.text import case_name
 from harness.triage.lab.clone import commit_of, git
+from harness.triage.lab.experiment import Observation
 from harness.triage.lab.setting import Setting
 from harness.triage.lead import Inquiry, Lead
-from harness.triage.symptoms import Answer, FailedJob
+from harness.triage.symptoms import Answer, FailedCase, FailedJob, wordings_of
 
 _MOST_SKIPS = 20
 _BUILT = (Status.BUILT, Status.PASSED, Status.FAILED)
@@ -32,7 +34,12 @@ def given(revision: str | None, setting: Setting) -> str | None:
         raise UsageError(
             f"--good: {setting.checkout} has no commit '{revision}'. Correct it, or fetch it."
         )
-    return commit
+    tested = setting.commit or "HEAD"
+    if git(setting.checkout, "rev-list", "-1", tested, "--not", commit).output.strip():
+        return commit
+    if commit == commit_of(setting.checkout, tested):
+        return commit
+    raise UsageError(f"--good: {revision} is newer than the run's commit. Give an older one.")
 
 
 def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
@@ -80,11 +87,12 @@ class _Search:
         self._inquiry, self._lead, self._checkout = inquiry, lead, checkout
         self._answers: dict[str, Answer] = {}
         self._lacking: set[str] = set()
-        # Between commits, the same line may be another one.
-        own = [
-            replace(s, places=frozenset()) if isinstance(s, FailedJob) else s for s in lead.symptoms
-        ]
-        self._strict = replace(lead, symptoms=own)
+        assert lead.example
+        seen = inquiry.seen[lead.example.id]
+        self._symptom = min(lead.symptoms, key=lambda each: each.judge(seen) is not Answer.BAD)
+        if isinstance(self._symptom, FailedJob):
+            # Between commits, the same line may be another one.
+            self._symptom = replace(self._symptom, places=frozenset())
 
     def run(self, good: str, head: str) -> None:
         if self._probe(good) is Answer.BAD:
@@ -119,16 +127,20 @@ class _Search:
                 f"It came with one of {counted(count, 'commit')} up to {bad[:10]}. Those before "
                 "that one do not build, or fail in another way."
             )
+        if self._lacking.issuperset(parents) and (former := self._former_name(parents[0])):
+            self._note(f"Before {bad[:10]}, the case was {case_name(former)}.")
+            self._symptom = FailedCase.of(former)
+            self._answers.clear()
+            self._lacking.clear()
+            return self.run(goods[0], parents[0])
         lead.commit, lead.is_source_change = bad, True
         subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
-        before = (
-            "The case is new in it" if self._lacking.issuperset(parents) else "Its parent passes"
-        )
+        before = "Its parents pass" if parents[1:] else "Its parent passes"
+        before = "The case is new in it" if self._lacking.issuperset(parents) else before
         builds = counted(len(self._answers), "build")
         self._note(f'It came with {bad[:10]}, "{subject}". {before} ({builds}).')
-        changed = self._git("diff-tree", "-r", "-z", "--name-only", parents[0], bad).split("\0")[
-            :-1
-        ]
+        lists = (self._git("diff-tree", "-r", "-z", "--name-only", each, bad) for each in parents)
+        changed = [*{name: None for each in lists for name in each.split("\0")[:-1]}]
         if len(changed) == 1 and not lead.file:
             lead.file = self._inquiry.files.own(changed[0])
         return self._note(f"That commit changes {first_few(changed) or 'no file'}.")
@@ -140,14 +152,51 @@ class _Search:
 
     def _probe(self, commit: str) -> Answer:
         if commit not in self._answers:
-            lead = self._strict
-            assert lead.example
-            seen = self._inquiry.lab.observe(lead.experiment(lead.example, commit=commit))
-            cases = [(result.binary, result.case) for result in lead.results]
-            if cases and seen.status in _BUILT and not any(map(seen.result, cases)):
-                self._lacking.add(commit)
-            self._answers[commit] = Answer.GOOD if commit in self._lacking else lead.judge(seen)
+            self._answers[commit] = self._judge(commit, self._observe(commit))
         return self._answers[commit]
+
+    def _observe(self, commit: str, *, all_cases: bool = False) -> Observation:
+        lead, symptom = self._lead, self._symptom
+        assert lead.example
+        own = [symptom.case] if isinstance(symptom, FailedCase) else []
+        cases = tuple(dict.fromkeys([*lead.cases, *own]))
+        experiment = lead.experiment(lead.example, commit=commit, cases=cases)
+        whole = replace(experiment, all_cases=True, timeout=0)
+        return self._inquiry.lab.observe(whole if all_cases else experiment)
+
+    def _judge(self, commit: str, seen: Observation) -> Answer:
+        symptom, job = self._symptom, self._lead.job
+        if (
+            isinstance(symptom, FailedCase)
+            and seen.status in _BUILT
+            and not seen.result(symptom.case)
+        ):
+            self._lacking.add(commit)
+            return Answer.GOOD
+        answer = symptom.judge(seen)
+        if isinstance(symptom, FailedJob) and job and seen.jobs and answer is not Answer.BAD:
+            source, folder = (
+                self._inquiry.files.own(job.source),
+                self._inquiry.setting.matrix.project.source,
+            )
+            if source and not git(folder, "cat-file", "-e", f"{commit}:./{source}").ok:
+                # The file may have had another name.
+                said = {words for each in seen.jobs for _, words in wordings_of(each)}
+                is_same = not said.isdisjoint(words for _, words in symptom.wordings)
+                return Answer.BAD if is_same else Answer.UNKNOWN
+        return answer
+
+    def _former_name(self, commit: str) -> CaseResult | None:
+        """A case of that commit which fails in the same way, and which the run does not have."""
+        symptom, cell = self._symptom, self._lead.example
+        assert cell and isinstance(symptom, FailedCase)
+        present = {(each.binary, each.case) for each in self._inquiry.results[cell.id].tests}
+        seen = self._observe(commit, all_cases=True)
+        gone = (each for each in seen.results if (each.binary, each.case) not in present)
+        same = (
+            r for r in gone if replace(symptom, case=(r.binary, r.case)).judge(seen) is Answer.BAD
+        )
+        return next(same, None)
 
     def _skipped(self) -> int:
         return sum(answer not in (Answer.GOOD, Answer.BAD) for answer in self._answers.values())

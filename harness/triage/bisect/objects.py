@@ -57,6 +57,7 @@ def _search(
         return None if (answer := link(own)) is Answer.UNKNOWN else answer is Answer.BAD
 
     if link(()) is not Answer.GOOD:
+        lead.resists = not donor and link(()) is Answer.BAD
         return False
     # A case that fails nine times in ten may have failed in every rerun.
     if any(inquiry.ask(lead, cell, mix=mix(()), take=n) is Answer.BAD for n in range(lead.repeats)):
@@ -65,13 +66,13 @@ def _search(
         return True
     if not (culprits := needed(names, fail)):
         return False
-    lead.file = inquiry.files.own(sources[culprits[-1]]) or sources[culprits[-1]]
+    lead.file, lead.resists = inquiry.files.name(sources[culprits[-1]]), False
     lead.isolation = mix(culprits)
-    files = " and ".join(inquiry.files.own(sources[name]) or sources[name] for name in culprits)
+    files = " and ".join(inquiry.files.name(sources[name]) for name in culprits)
     rest = lead.isolation.origin
     inquiry.note(
         lead,
-        f"With all {counted(len(names), 'object')} {rest}, {cell.id} passes. It fails once "
-        f"it has its own of {files} ({counted(len(links), 'link')}).",
+        f"{cell.id} passes with {counted(len(names), 'object')} {rest}, and fails when only "
+        f"{files} is compiled as usual ({counted(len(links), 'link')}).",
     )
     return True

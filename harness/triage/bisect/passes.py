@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from harness.model.findings import Kind
 from harness.triage.bisect.search import narrow, needed
 from harness.triage.lab.command import Command
 from harness.triage.lead import Inquiry, Lead
@@ -66,6 +67,7 @@ def _gcc_flag(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> Non
     if found := cure(names) and needed(names, cure):
         flags = [f"-fno-{name}" for name in found]
         also = command.level != level and with_flags(inquiry, lead, flags) is Answer.GOOD
+        lead.cause = ("flags", *flags, *lead.cells) if lead.kind is Kind.WRONG_CODE else None
         levels = f"{level} and {command.level}" if also else level
         inquiry.note(lead, f"At {levels}, {' '.join(flags)} makes it go away.")
     else:

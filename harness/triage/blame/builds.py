@@ -11,6 +11,7 @@ from harness.triage.symptoms import Answer
 _SYMBOLS = re.compile(
     r"(?i)undefined (reference|symbol)|multiple definition|duplicate symbol|unresolved"
 )
+_OPTION = re.compile(r"(?i)(unrecogni[sz]ed|unknown|unsupported)[\w -]* (option|argument)")
 
 
 def blame_build(inquiry: Inquiry, lead: Lead) -> None:
@@ -31,9 +32,13 @@ def blame_build(inquiry: Inquiry, lead: Lead) -> None:
         return inquiry.note(lead, "Run by itself, the compiler does not crash.")
     if again.code == 0 or lead.judge(seen) is not Answer.BAD:
         return _blame_warning(inquiry, lead)
+    errors = again.diagnostics()
+    if errors and not errors[0].file and _OPTION.search(errors[0].message):
+        lead.kind, lead.file = Kind.UNKNOWN, None
+        return inquiry.note(lead, "The compiler rejects a flag of the build, and not the source.")
     lead.kind = Kind.REJECTED_SOURCE
     inquiry.note(lead, "It is an error without -Werror too.")
-    flag = next((each.flag for each in again.diagnostics()[:1]), None) or ""
+    flag = next((each.flag for each in errors[:1]), None) or ""
     waiver = (
         f"-Wno-{flag[2:]}" if flag.startswith("-W") else flag if flag.startswith("-f") else None
     )
@@ -49,8 +54,10 @@ def _blame_warning(inquiry: Inquiry, lead: Lead) -> None:
     assert lead.example and lead.job
     again = inquiry.lab.compile(lead.example, lead.job.output, ())
     words = {each.message for each in lead.job.diagnostics()}
-    if warning := next((w for w in again.diagnostics("warning") if w.message in words), None):
+    warnings = [each for each in again.diagnostics("warning") if each.message in words]
+    if warning := min(warnings, key=lambda each: each.line != lead.line, default=None):
         lead.kind = Kind.NEW_WARNING
+        lead.cause = warning.flag and (warning.flag, *lead.cells)
         flag = f" ({warning.flag})" if warning.flag else ""
         inquiry.note(lead, f"Without -Werror, it is only a warning{flag}.")
     elif again.code == 0 and "-Werror" in lead.job.text:

@@ -18,7 +18,7 @@ _THREADS = re.compile(r"thread|\bomp\b|atomic|\basync\b")
 # Promises to the optimiser, and questions to it. If one is wrong, no tool here can tell.
 _UNCHECKABLE = re.compile(
     r"\b(?:_*asm_*|_*restrict_*|const_cast|_*(?:sig)?setjmp|__builtin_(?:assume\w*|constant_p))\b"
-    r"|(?:gnu::|__attribute__\s*\(\(\s*)_*(?:pure|const|malloc)|\[\[assume|__OPTIMIZE__"
+    r"|(?:gnu::|__attribute__\s*\(\(\s*)_*(?:pure|const|malloc)|\[\[assume|__OPTIMIZE__|fenv"
     r"|pragma (?:omp simd|GCC ivdep|STDC)"
 )
 
@@ -88,12 +88,19 @@ def _is_wrong_code(checks: Checks, text: str) -> bool:
 def _differs(checks: Checks) -> bool:
     """Without an optimiser the builds disagree on what the source means, and both may be right."""
     inquiry, lead, doubts = checks.inquiry, checks.lead, checks.doubts
-    inquiry.note(lead, f"It fails with {lead.file} at -O0 too, so the optimiser is not the cause.")
     answers = condition.by_compiler(inquiry, lead)
     names = condition.compilers_in_order(inquiry).get(inquiry.family(checks.cell.id) or "", [])
     own = [answers[name] for name in names if name in answers]
     if "compiler" in condition.when_of(inquiry, lead)[0] and own[-1:] == [Answer.GOOD]:
         doubts.append("a later version of its compiler passes, as after a fix to the front end")
+    donor = lead.isolation and lead.isolation.donor
+    is_optimised = donor and "config" in differences(donor, checks.cell)
+    if is_optimised and with_flags(inquiry, lead, ["-O2"]) is Answer.GOOD:
+        doubts.append("it passes with that file at -O2")
+    else:
+        inquiry.note(
+            lead, f"It fails with {lead.file} at -O0 too, so the optimiser is not the cause."
+        )
     if checks.hidden_by_sanitizer:
         doubts.append("it passes under a sanitizer, which leaves the meaning of a program alone")
     if doubts or not any(inquiry.neighbours(lead, checks.cell)):

@@ -8,35 +8,22 @@ from harness.matrix.axes import varied
 from harness.model.findings import Kind
 from harness.model.matrix import Cell
 from harness.triage.bisect.passes import command_of, with_flags
+from harness.triage.blame import cures
 from harness.triage.blame.definitions import defined_twice
 from harness.triage.lab.experiment import UNOPTIMISED, Experiment, Mix
 from harness.triage.lab.sanitizers import reports_in
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer
 
-_UB, _DIFFERS = Kind.UNDEFINED_BEHAVIOUR, Kind.BEHAVIOUR_DIFFERS
+_UB = Kind.UNDEFINED_BEHAVIOUR
 _SANITIZERS = {"undefined": "UBSan", "address": "ASan", "thread": "TSan"}
 _PLACE = re.compile(r"([^\s:()]+\.\w+):(\d+)")
+_DETAIL = re.compile(r"==\d+==\w+: | on (unknown )?address .*| \(pid=.*| 0x[\da-f]+ \(.*")
 _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|c\+\+|cu)")
 _ASSERTION = re.compile(r"/c\+\+/.*: Assertion (.*)")
 _NOT_UNDEFINED = re.compile(
-    r"LeakSanitizer|stack-overflow|allocation-size|out.of.memory|thread leak"
+    r"LeakSanitizer|stack-overflow|allocation.size|out.of.memory|thread leak"
 )
-# Each with what it tells of the source, if it makes the failure go away.
-_CURES = {
-    "-fwrapv": (_UB, "signed overflow"),
-    "-fno-strict-aliasing": (_UB, "reading an object through a pointer of another type"),
-    "-fno-delete-null-pointer-checks": (_UB, "a null pointer that has been used, or is `this`"),
-    "-fno-strict-overflow": (_UB, "a pointer that overflows"),
-    "-fno-lifetime-dse": (_UB, "an object's memory before or after its lifetime"),
-    "-fno-finite-loops": (_UB, "a loop that makes no progress"),
-    "-ftrivial-auto-var-init=zero": (_UB, "a variable that has no value yet"),
-    "-ffp-contract=off": (_DIFFERS, "floating-point operations not being fused"),
-    "-fno-fast-math": (_DIFFERS, "exact floating point, which -ffast-math gives up"),
-    "-fno-char8_t": (_DIFFERS, "u8 literals being of char, as they were before C++20"),
-}
-_WRAPPING = ("-fwrapv", "-fno-strict-overflow")
-_DEVICE_CURES = {"--fmad=false": _CURES["-ffp-contract=off"]}
 _WARNINGS = ("-O2", "-Wall", "-Wextra", "-Wno-unknown-warning-option")
 # No sanitizer sees these. What the rest point at, one would have met if it had happened.
 _UNSEEN = re.compile(
@@ -65,29 +52,35 @@ class Checks:
     hidden_by_sanitizer: bool = False
     clang_has_looked: bool = False
     """With its UBSan, which sees every signed overflow."""
+    _have_run: set[str] = field(default_factory=set)
 
     def own_report(self) -> bool:
-        """In a cell that has a sanitizer."""
+        """In a cell that has a sanitizer, its report is the failure."""
         reports = [each for result in self.lead.results for each in reports_in(result.output)]
-        return any(self._accept(report, "The cell's own sanitizer") for report in reports[:1])
+        for report in reports[:1]:
+            if not self._accept(report, "The cell's own sanitizer"):
+                self.lead.kind = Kind.UNKNOWN
+        return bool(reports)
 
     def sanitizer(self, name: str, cells: Sequence[Cell]) -> bool:
         """With the first of the cells in which it works."""
         title = _SANITIZERS[name]
         for cell in cells:
             seen = self.inquiry.lab.observe(self._under(name, cell))
-            who = f"{title} with {cell.compiler.name}"
+            who, answer = f"{title} with {cell.compiler.name}", self.lead.judge(seen)
+            if seen.reports or answer in (Answer.GOOD, Answer.BAD):
+                self._have_run.add(title)
             if any(self._accept(report, who) for report in seen.reports):
                 return True
             if check := _ASSERTION.search("\n".join(each.output for each in seen.results)):
                 return self._found(_UB, f"A check of the standard library fails: {check[1]}")
-            if (answer := self.lead.judge(seen)) in (Answer.GOOD, Answer.BAD):
-                self.clean.append(who)
+            if answer in (Answer.GOOD, Answer.BAD):
+                self.clean += [who] * (not seen.reports)
                 is_clang = bool(seen.toolchain and "clang" in seen.toolchain.compiler)
                 self.clang_has_looked |= is_clang and name == "undefined"
                 self.hidden_by_sanitizer |= cell == self.cell and answer is Answer.GOOD
                 return False
-        if cells and not any(each.startswith(title) for each in self.clean):
+        if title not in self._have_run:
             self.doubts.append(f"{title} could not be run")
         return False
 
@@ -104,27 +97,45 @@ class Checks:
         return lead.experiment(cell, mix=mix, cases=cases, instrumented=True)
 
     def _accept(self, report: str, who: str) -> bool:
-        headline = re.sub(
-            r"==\d+==\w+: | on (unknown )?address .*| \(pid=.*", "", report.partition("\n")[0]
-        )
-        if _NOT_UNDEFINED.search(headline):
-            return False
         files, lead = self.inquiry.files, self.lead
-        places = [
-            (own, int(line)) for file, line in _PLACE.findall(report) if (own := files.own(file))
-        ]
-        # What one operation does wrong cannot harm the code of another file. Bad memory can.
-        is_local = ": runtime error: " in headline and places and _SOURCE.fullmatch(places[0][0])
+        headline = _DETAIL.sub("", report.partition("\n")[0])
+        named = ((files.own_or_generated(file), int(n)) for file, n in _PLACE.findall(report))
+        places = [(file, line) for file, line in named if file]
         said = f"{who} reports {headline.rpartition('runtime error: ')[2]}"
         said += f", at {places[0][0]}:{places[0][1]}" if places else ""
-        if is_local and lead.isolation and lead.file not in dict(places):
-            self.inquiry.note(
-                lead, f"{said}. That is a fault too, but not in the object that fails."
-            )
+        if _NOT_UNDEFINED.search(headline):
+            self._aside(f"{said}. That is not undefined behaviour.")
+            self.doubts += ["a sanitizer did not get past that"] * ("Leak" not in headline)
+            if places and not lead.file:
+                lead.file, lead.line = places[0]
+            return False
+        # What one operation does wrong cannot harm the code of another file. Bad memory can.
+        is_local = ": runtime error: " in headline and places and _SOURCE.fullmatch(places[0][0])
+        is_elsewhere = is_local and lead.isolation and lead.file not in dict(places)
+        if is_elsewhere or ("signed integer overflow" in headline and self._differs_wrapping()):
+            self._aside(f"{said}. That is a fault too, but not this failure's cause.")
             return False
         if places:
             lead.file, lead.line = next((p for p in places[:3] if p[0] == lead.file), places[0])
+            lead.cause = places[0]
         return self._found(_UB, f"{said}.")
+
+    def _aside(self, evidence: str) -> None:
+        """Once, though another sanitizer may report it too."""
+        if not any(
+            each.endswith(evidence.partition(", at ")[2] or evidence) for each in self.lead.evidence
+        ):
+            self.inquiry.note(self.lead, evidence)
+
+    def _differs_wrapping(self) -> bool:
+        """Whether the red cell fails, and another passes, even where overflow is defined."""
+        inquiry, lead, mix = self.inquiry, self.lead, self.lead.isolation
+        if lead.resists:
+            tame = Mix(others=tuple(inquiry.lab.objects(self.second, lead.binaries)))
+            return inquiry.ask(lead, self.second, mix=tame) is Answer.GOOD
+        if not (mix and mix.donor and with_flags(inquiry, lead, ["-fwrapv"]) is Answer.BAD):
+            return False
+        return inquiry.ask(lead, mix.donor, mix=Mix(own=mix.own, flags=("-fwrapv",))) is Answer.GOOD
 
     def warnings(self, cells: Sequence[Cell]) -> bool:
         assert self.lead.isolation
@@ -144,24 +155,28 @@ class Checks:
         return False
 
     def cures(self) -> bool:
-        assert self.lead.isolation
-        command = command_of(self.inquiry, self.lead)
-        if not command:
+        inquiry, lead = self.inquiry, self.lead
+        assert lead.isolation
+        if not (command := command_of(inquiry, lead)):
             self.doubts.append("its compiler's flags were not tried")
             return False
-        known = _DEVICE_CURES | _CURES if command.is_nvcc else _CURES
-        cures = {flag: cure for flag, cure in known.items() if _applies(flag, command.flags)}
-        mixes = [replace(self.lead.isolation, flags=(flag,)) for flag in cures]
-        self.inquiry.lab.prepare([self.lead.experiment(self.cell, mix=mix) for mix in mixes])
-        for flag, (kind, what) in cures.items():
-            if (answer := with_flags(self.inquiry, self.lead, [flag])) is Answer.BAD:
+        text = cures.text_of(inquiry, lead, command)
+        known = cures.for_command(command, text)
+        mixes = [replace(lead.isolation, flags=(cure.flag,)) for cure in known]
+        inquiry.lab.prepare([lead.experiment(self.cell, mix=mix) for mix in mixes])
+        for cure in known:
+            flag = cure.flag
+            if (answer := with_flags(inquiry, lead, [flag])) is Answer.BAD:
                 self.clean.append(flag)
-            elif answer is Answer.GOOD and flag in _WRAPPING and self.clang_has_looked:
-                self.doubts.append(f"{flag} makes it go away, though UBSan sees no overflow")
-            elif answer is Answer.GOOD:
-                return self._found(kind, f"It passes with {flag}, so the code counts on {what}.")
             elif answer is Answer.OTHER:
                 self.doubts.append(f"it fails in another way with {flag}")
+            elif answer is Answer.GOOD and cure.is_seen_by_ubsan and self.clang_has_looked:
+                self.doubts.append(f"{flag} makes it go away, though UBSan sees no reason")
+            elif answer is Answer.GOOD and not re.search(cure.shown_by, text):
+                self.doubts.append(f"{flag} makes it go away, though the source shows no reason")
+            elif answer is Answer.GOOD:
+                said = f"It passes with {flag}, so the code counts on {cure.counts_on}."
+                return self._found(cure.kind, said)
         return False
 
     def definitions(self) -> bool:
@@ -185,9 +200,3 @@ class Checks:
         self.lead.kind = kind
         self.inquiry.note(self.lead, evidence)
         return True
-
-
-def _applies(flag: str, flags: Sequence[str]) -> bool:
-    if flag == "-fno-fast-math":
-        return not {"-ffast-math", "-Ofast"}.isdisjoint(flags)
-    return flag != "-fno-char8_t" or any(re.match(r"-std=.*\+\+2", each) for each in flags)

@@ -14,6 +14,8 @@ from harness.triage.lab.jobs import Job, failed_jobs
 
 Case = tuple[str, str | None]
 """A binary, and one of its cases or else all."""
+SHORTEST_LIMIT = 10
+"""Of a case, in seconds."""
 UNOPTIMISED = ("-O0", "-fno-lto")
 TAME = (*UNOPTIMISED, "-fwrapv", "-ffp-contract=off")
 """Even at -O0, gcc assumes that nothing overflows, and clang fuses arithmetic."""
@@ -50,6 +52,8 @@ class Mix:
 class Experiment:
     cell: Cell
     cases: tuple[Case, ...] = ()
+    all_cases: bool = False
+    """Then the red ones are what is seen."""
     timeout: float = 0
     goals: tuple[str, ...] = ()
     """All that is to be built, if not what the matrix says."""
@@ -63,6 +67,11 @@ class Experiment:
     """Tells repetitions apart."""
 
     @property
+    def is_hasty(self) -> bool:
+        """Optimising instrumented code takes four times as long, which only long cases repay."""
+        return self.instrumented and 0 < self.timeout <= SHORTEST_LIMIT
+
+    @property
     def key(self) -> str:
         return digest(repr(self))
 
@@ -71,6 +80,7 @@ class Experiment:
         parts += [f"at {self.commit[:10]}"] if self.commit else []
         parts += [f"with {self.mix}"] if self.mix else []
         parts += [f"under {name}={value}" for name, value in self.env]
+        parts += ["with all its cases"] * self.all_cases
         parts += ["again"] * bool(self.take)
         return " ".join(parts)
 

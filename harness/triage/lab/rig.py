@@ -21,7 +21,7 @@ from harness.engine.pipeline import Pipeline
 from harness.engine.running import variables
 from harness.model import events
 from harness.model.errors import Stopped
-from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Matrix, Override, TestRule
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Matrix, TestRule
 from harness.model.results import CellResult, PlannedCell, Source, Status
 from harness.record.folder import RunFolder
 from harness.record.masking import Mask
@@ -63,12 +63,9 @@ class Rig:
     def work_of(self, experiment: Experiment) -> Path:
         """Only a cell that is built just as the run built it may use the run's own tree."""
         setting, each = self._setting, experiment
-        if each.commit or each.mix or each.goals:
-            return (
-                setting.work
-                / PRIVATE
-                / ("commits" if each.commit else "mixed" if each.mix else "part")
-            )
+        kinds = {"commits": each.commit, "mixed": each.mix, "part": each.goals, "O0": each.is_hasty}
+        if name := "-".join(kind for kind, applies in kinds.items() if applies):
+            return setting.work / PRIVATE / name
         is_plain = not (each.instrumented or each.env or each.configure_only or setting.commit)
         is_own = each.cell.id in self._ids and not setting.matrix.project.in_place
         return setting.work if is_plain and is_own else setting.work / PRIVATE / "cells"
@@ -112,7 +109,8 @@ class Rig:
             folder = RunFolder(Path(scratch), self.mask(work, sources.snapshot.top))
             matrix = _varied(matrix, experiment, folder.path)
             cell = self._run(experiment, matrix, sources, work, folder)
-            seen = observed(cell, folder.path, set(experiment.cases))
+            red = {(r.binary, r.case) for r in cell.tests if r.is_red and experiment.all_cases}
+            seen = observed(cell, folder.path, {*experiment.cases, *red})
             reports = sanitizers.reports(folder.path, cell) if experiment.instrumented else ()
             return structs.replace(seen, reports=tuple(map(folder.mask.text, reports)))
 
@@ -150,7 +148,7 @@ class Rig:
             base.options,
             work=work,
             policy=Policy(timeout=timeout, confirm_budget=min(DEFAULT_CONFIRM_BUDGET, timeout / 2)),
-            named={cell.id: named},
+            named=None if experiment.all_cases else {cell.id: named},
             configure_only=experiment.configure_only,
         )
         with closing(Installs(matrix, self._host, emit, base.stop)) as installs:
@@ -168,7 +166,8 @@ def _varied(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:
     env, overrides = dict(experiment.env), matrix.overrides
     if experiment.instrumented:
         env |= sanitizers.variables(scratch)
-        overrides = (*overrides, Override(flags=sanitizers.FLAGS))
+        first = [sanitizers.UNOPTIMISED] * experiment.is_hasty
+        overrides = (*first, *overrides, sanitizers.RECOVERING)
     return replace(
         matrix,
         project=replace(matrix.project, targets=experiment.goals or matrix.project.targets),

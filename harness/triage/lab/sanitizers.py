@@ -6,9 +6,11 @@ Its reports go to files, since a case may pass with one in its output, and that 
 import re
 from pathlib import Path
 
+from harness.model.matrix import Override
 from harness.model.results import CellResult
 
-FLAGS = ("-g", "-fsanitize-recover=undefined")
+RECOVERING = Override(flags=("-fsanitize-recover=undefined",))
+UNOPTIMISED = Override(defines={"CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG"})
 _FILE = "report"
 _MOST = 20
 _LONGEST = 6000

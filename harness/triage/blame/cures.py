@@ -1,0 +1,68 @@
+"""Flags that make a failure go away if the code counts on what the language does not promise."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from harness.model.findings import Kind
+from harness.triage.lab.command import Command
+from harness.triage.lead import Inquiry, Lead
+from harness.triage.reduce.standalone import own_text
+
+
+@dataclass(frozen=True)
+class Cure:
+    flag: str
+    counts_on: str
+    kind: Kind = Kind.UNDEFINED_BEHAVIOUR
+    tried_if: str = ""
+    """A regular expression for the command and the sources."""
+    shown_by: str = ""
+    """One for the sources. Without it in them, the flag may only have hidden a compiler's bug."""
+    is_seen_by_ubsan: bool = False
+
+
+_DIFFERS = Kind.BEHAVIOUR_DIFFERS
+_FUSED = "floating-point operations not being fused"
+_ELIDED = "every allocation being made, though one that is not used may be left out"
+_CASTS = r"reinterpret_cast|\bunion\b|void\s*\*|\w\s*[*&]+\s*\)\s*[\w&(]|\*\s*>\s*\("
+_DEVICE = Cure("--fmad=false", _FUSED, _DIFFERS)
+_CURES = (
+    Cure("-fno-allocation-dce", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
+    Cure("-fno-builtin", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
+    Cure("-fno-builtin-malloc", _ELIDED, _DIFFERS, tried_if=r"\bmalloc\b"),
+    Cure("-fno-builtin-calloc", _ELIDED, _DIFFERS, tried_if=r"\bcalloc\b"),
+    Cure("-frounding-math", "a rounding mode that it sets", _DIFFERS, tried_if="fesetround"),
+    Cure("-fwrapv", "signed overflow", is_seen_by_ubsan=True),
+    Cure("-fno-strict-aliasing", "reading an object through another type", shown_by=_CASTS),
+    Cure("-fno-delete-null-pointer-checks", "a null pointer it has used", is_seen_by_ubsan=True),
+    Cure("-fno-strict-overflow", "a pointer that overflows", is_seen_by_ubsan=True),
+    Cure("-fno-lifetime-dse", "an object's memory before or after its lifetime"),
+    Cure("-fno-finite-loops", "a loop that makes no progress"),
+    Cure("-ftrivial-auto-var-init=zero", "a variable that has no value yet"),
+    Cure("-ffp-contract=off", _FUSED, _DIFFERS),
+    Cure("-fno-fast-math", "exact floating point", _DIFFERS, tried_if="-ffast-math|-Ofast"),
+    Cure(
+        "-fno-char8_t",
+        "u8 literals being of char, as they were before C++20",
+        _DIFFERS,
+        tried_if=r"-std=\w+\+\+2",
+    ),
+)
+
+
+def for_command(command: Command, text: str) -> list[Cure]:
+    known = [*[_DEVICE] * command.is_nvcc, *_CURES]
+    return [cure for cure in known if re.search(cure.tried_if, f"{' '.join(command.flags)} {text}")]
+
+
+def text_of(inquiry: Inquiry, lead: Lead, command: Command) -> str:
+    """The failing source with its headers, and the others that are linked with it."""
+    assert lead.example
+    if not (build := inquiry.lab.build_of(lead.example)):
+        return ""
+    texts = [own_text(command, build)]
+    for other in filter(None, map(build.command, inquiry.lab.objects(lead.example, lead.binaries))):
+        with suppress(OSError):
+            texts.append((build.folder / other.source).read_text("latin-1"))
+    return "\n".join(texts)
