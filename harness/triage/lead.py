@@ -114,7 +114,7 @@ class Inquiry(Facts):
 
     def note(self, lead: Lead, evidence: str) -> None:
         lead.evidence.append(evidence)
-        self.say(f"found: {evidence}")
+        self.lab.notebook.tell(f"found: {evidence}")
 
     def neighbours(self, lead: Lead, cell: Cell) -> Iterator[Cell]:
         """The good cells, those that differ least from this one first."""

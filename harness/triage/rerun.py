@@ -110,8 +110,10 @@ def _repeat(inquiry: Inquiry, lead: Lead, cell: Cell, seen: Observation) -> None
 
 
 def _time_it_needs(inquiry: Inquiry, lead: Lead) -> float | None:
-    """If it is only slow."""
+    """If it is only slow. That is not tried if it is quick wherever it passes."""
     assert lead.example
+    if lead.timeout < inquiry.setting.timeout:
+        return None
     longer = min(lead.timeout * _LONGER, lead.timeout + _MORE_SECONDS)
     seen = inquiry.lab.observe(lead.experiment(lead.example, timeout=longer))
     return sum(each.seconds for each in seen.results) if lead.judge(seen) is Answer.GOOD else None

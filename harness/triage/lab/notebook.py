@@ -47,12 +47,12 @@ class Notebook:
             lock = self._locks[key]
         with lock:
             if (outcome := self.latest(key, kind)) is None:
-                self._tell(what)
+                self.tell(what)
                 outcome = find_out()
                 self.write(key, what, outcome, lasts=lasts(outcome))
             return outcome
 
-    def _tell(self, what: str) -> None:
+    def tell(self, what: str) -> None:
         """Once, however often it is repeated."""
         if what not in self._told:
             self._told.add(what)
