@@ -53,6 +53,26 @@ def test_undefined_behaviour_is_not_blamed_on_the_compiler(tmp_path, fault, hold
     assert evidence in found["evidence"]
 
 
+def test_a_value_that_is_unset_where_no_warning_sees_it(tmp_path):
+    """gcc's build has the value that the test expects by the luck of an earlier call."""
+    fault = """
+    void maybe_set(int*, bool);
+    #ifdef __clang__
+    const int left = 0;
+    #else
+    const int left = 1;
+    #endif
+    [[gnu::noinline]] void leave() { volatile int all[64]; for (auto& each : all) each = left; }
+    [[gnu::noinline]] int take() { int some[16]; maybe_set(some, false); return some[8]; }
+    int f(int) { leave(); volatile int taken = take(); return taken; }
+    """
+    setter = "void maybe_set(int* some, bool now) { if (now) some[8] = 1; }\n"
+    source = library(tmp_path / "p", fault, setter=setter)
+    found = finding(red_run(tmp_path, source, *BOTH).folder)
+    assert found["kind"] == "undefined-behaviour"
+    assert "fails too with -ftrivial-auto-var-init=pattern" in found["evidence"]
+
+
 def test_two_definitions_of_an_inline_function_are_undefined_behaviour(tmp_path):
     fault = "inline int limit() { return 1; }\nint f(int) { return limit(); }\n"
     another = "\ninline int limit() { return 2; }\nint (*kept)() = limit;\n"

@@ -165,26 +165,24 @@ class _Search:
         return self._inquiry.lab.observe(whole if all_cases else experiment)
 
     def _judge(self, commit: str, seen: Observation) -> Answer:
-        symptom, job = self._symptom, self._lead.job
-        if (
-            isinstance(symptom, FailedCase)
-            and seen.status in _BUILT
-            and not seen.result(symptom.case)
-        ):
+        symptom = self._symptom
+        is_lacking = isinstance(symptom, FailedCase) and not seen.result(symptom.case)
+        if is_lacking and seen.status in _BUILT:
             self._lacking.add(commit)
             return Answer.GOOD
         answer = symptom.judge(seen)
-        if isinstance(symptom, FailedJob) and job and seen.jobs and answer is not Answer.BAD:
-            source, folder = (
-                self._inquiry.files.own(job.source),
-                self._inquiry.setting.matrix.project.source,
-            )
-            if source and not git(folder, "cat-file", "-e", f"{commit}:./{source}").ok:
-                # The file may have had another name.
-                said = {words for each in seen.jobs for _, words in wordings_of(each)}
-                is_same = not said.isdisjoint(words for _, words in symptom.wordings)
-                return Answer.BAD if is_same else Answer.UNKNOWN
+        is_open = seen.jobs and answer is not Answer.BAD
+        if isinstance(symptom, FailedJob) and is_open and self._lacks_source(commit):
+            # The file may have had another name.
+            said = {words for each in seen.jobs for _, words in wordings_of(each)}
+            is_same = not said.isdisjoint(words for _, words in symptom.wordings)
+            return Answer.BAD if is_same else Answer.UNKNOWN
         return answer
+
+    def _lacks_source(self, commit: str) -> bool:
+        source = self._lead.job and self._inquiry.files.own(self._lead.job.source)
+        folder = self._inquiry.setting.matrix.project.source
+        return bool(source) and not git(folder, "cat-file", "-e", f"{commit}:./{source}").ok
 
     def _former_name(self, commit: str) -> CaseResult | None:
         """A case of that commit which fails in the same way, and which the run does not have."""
@@ -203,11 +201,7 @@ class _Search:
 
     def _changes(self) -> str:
         changes, cell = self._inquiry.run.changes, self._lead.example
-        own = (
-            [each for each in changes.toolchains if cell and each.cell == cell.id]
-            if changes
-            else []
-        )
+        own = [c for c in (changes.toolchains if changes else ()) if cell and c.cell == cell.id]
         return "".join(f" The {c.message} went from {c.before} to {c.after}." for c in own)
 
     def _git(self, *arguments: str) -> str:

@@ -58,7 +58,7 @@ def _is_found(checks: Checks, *, uses_threads: bool) -> bool:
     names = ["undefined", "address", *["thread"] * uses_threads]
     if any(checks.sanitizer(name, both) for name in names):
         return True
-    if checks.lead.isolation and (checks.warnings(both) or checks.definitions()):
+    if checks.lead.isolation and (checks.warnings(both) or checks.definitions() or checks.stack()):
         return True
     # gcc folds some overflows away before its UBSan sees them.
     if not checks.clang_has_looked and checks.sanitizer("undefined", [checks.second]):

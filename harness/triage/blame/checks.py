@@ -10,7 +10,7 @@ from harness.model.matrix import Cell
 from harness.triage.bisect.passes import command_of, with_flags
 from harness.triage.blame import cures
 from harness.triage.blame.definitions import defined_twice
-from harness.triage.lab.experiment import UNOPTIMISED, Experiment, Mix
+from harness.triage.lab.experiment import TAME, UNOPTIMISED, Experiment, Mix
 from harness.triage.lab.sanitizers import reports_in
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer
@@ -24,6 +24,7 @@ _ASSERTION = re.compile(r"/c\+\+/.*: Assertion (.*)")
 _NOT_UNDEFINED = re.compile(
     r"LeakSanitizer|stack-overflow|allocation.size|out.of.memory|thread leak"
 )
+_PATTERN = "-ftrivial-auto-var-init=pattern"
 _WARNINGS = ("-O2", "-Wall", "-Wextra", "-Wno-unknown-warning-option")
 # No sanitizer sees these. What the rest point at, one would have met if it had happened.
 _UNSEEN = re.compile(
@@ -122,9 +123,8 @@ class Checks:
 
     def _aside(self, evidence: str) -> None:
         """Once, though another sanitizer may report it too."""
-        if not any(
-            each.endswith(evidence.partition(", at ")[2] or evidence) for each in self.lead.evidence
-        ):
+        ending = evidence.partition(", at ")[2] or evidence
+        if not any(each.endswith(ending) for each in self.lead.evidence):
             self.inquiry.note(self.lead, evidence)
 
     def _differs_wrapping(self) -> bool:
@@ -184,6 +184,21 @@ class Checks:
         linked = self.inquiry.lab.objects(self.cell, self.lead.binaries)
         if twice := defined_twice(self.inquiry, self.cell, self.lead.isolation.own, [*linked]):
             return self._found(_UB, f"The one-definition rule is broken: {twice}.")
+        return False
+
+    def stack(self) -> bool:
+        """A build that passes has its variables filled, where they may have been right by luck."""
+        inquiry, lead, mix = self.inquiry, self.lead, self.lead.isolation
+        assert mix
+        if mix.donor:
+            who, filled = mix.donor.id, Mix(own=mix.own, flags=(_PATTERN,))
+            answer = inquiry.ask(lead, mix.donor, mix=filled)
+        else:
+            who, answer = "Its unoptimised build", with_flags(inquiry, lead, [*TAME, _PATTERN])
+        if answer in (Answer.BAD, Answer.OTHER):
+            so = "so it reads a variable that has no value"
+            return self._found(_UB, f"{who} fails too with {_PATTERN}, {so}.")
+        self.clean += [_PATTERN] * (answer is Answer.GOOD)
         return False
 
     def heap(self) -> bool:

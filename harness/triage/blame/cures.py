@@ -39,7 +39,6 @@ _CURES = (
     Cure("-fno-strict-overflow", "a pointer that overflows", is_seen_by_ubsan=True),
     Cure("-fno-lifetime-dse", "an object's memory before or after its lifetime"),
     Cure("-fno-finite-loops", "a loop that makes no progress"),
-    Cure("-ftrivial-auto-var-init=zero", "a variable that has no value yet"),
     Cure("-ffp-contract=off", _FUSED, _DIFFERS),
     Cure("-fno-fast-math", "exact floating point", _DIFFERS, tried_if="-ffast-math|-Ofast"),
     Cure(
