@@ -31,7 +31,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
-    """Run the tests that need large toolchains or Wine."""
+    """Run the tests that take long, or need large toolchains or Wine."""
     install(session, "test")
     session.run("pytest", "-m", "slow", *session.posargs)
 

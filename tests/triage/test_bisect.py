@@ -101,6 +101,7 @@ def test_a_change_that_is_not_committed_is_named(tmp_path, gcc):
     assert refused.returncode == 2 and "has no commit 'v9'" in refused.stderr
 
 
+@pytest.mark.slow
 def test_one_object_of_200_takes_at_most_12_links(tmp_path, compilers):
     fault = "int f(int x) {\n" + ON_CLANG.format("x = 2 << 32 * x;") + "return x; }\n"
     others = {f"{'az'[n > 140]}{n}": f"int g{n}() {{ return {n}; }}\n" for n in range(196)}

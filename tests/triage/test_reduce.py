@@ -70,6 +70,7 @@ def test_a_crash_shrinks_to_what_causes_it(tmp_path, compilers):
 
 
 @needs_cvise
+@pytest.mark.slow
 def test_a_rejected_source_keeps_its_error_and_stays_sound_elsewhere(tmp_path, gcc):
     write((source := library(tmp_path / "p", KEYWORD)) / "src/own.h", "#pragma once\n")
     folder = red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).folder
