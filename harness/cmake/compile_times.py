@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.cmake import graph
+from harness.cmake.graph import OBJECTS
 from harness.toolchains import ccache
 
 _CCACHE = re.compile(r"\bccache(\.exe)?[\"']?\s|/ccache/")
@@ -31,7 +32,7 @@ def compile_times(build: Path, made: Collection[str], statistics: Path) -> dict[
 
 def _logged(build: Path, made: Collection[str]) -> dict[str, float]:
     seconds = {}
-    if objects := {name for name in made if name.endswith((".o", ".obj"))}:
+    if objects := {name for name in made if name.endswith(OBJECTS)}:
         with suppress(OSError, ValueError):
             for line in (build / ".ninja_log").read_text("utf-8", "replace").splitlines()[1:]:
                 fields = line.split("\t")

@@ -12,6 +12,9 @@ from harness.cmake.tree import Tree, program
 from harness.system import process
 from harness.system.files import digest, replacing, version_of
 
+OBJECTS = (".o", ".obj")
+"""How the names of object files end."""
+
 
 class Step(msgspec.Struct):
     command: str

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.cmake import graph
 from harness.cmake.fileapi import Configured, Unit
-from harness.cmake.graph import Step
+from harness.cmake.graph import OBJECTS, Step
 
 _LANGUAGES = {"c": "C", "cu": "CUDA", **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX")}
 
@@ -19,7 +19,7 @@ def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
     """With ninja's whole command for its flags. The file API misses a changed compiler or rule."""
     by_file: defaultdict[str, list[Step]] = defaultdict(list)
     for step in steps:
-        if step.output.endswith((".o", ".obj")):
+        if step.output.endswith(OBJECTS):
             by_file[os.path.normpath(project.folders[0] / step.file)].append(step)
     for target in project.targets.values():
         for unit in target.units:
@@ -64,7 +64,7 @@ def custom(steps: Sequence[Step]) -> list[Unit]:
             generated=False,
         )
         for s in steps
-        if not s.output.endswith((".o", ".obj"))
+        if not s.output.endswith(OBJECTS)
     ]
 
 

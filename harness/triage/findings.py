@@ -7,6 +7,7 @@ from harness.report.causes import title_of
 from harness.report.failures import reproduction
 from harness.triage import condition
 from harness.triage.joining import have_one_cause, joined
+from harness.triage.lab.experiment import case_of
 from harness.triage.lead import Facts, Lead
 
 _STAGES = ("configure", "build", "test")
@@ -54,6 +55,6 @@ def _kind(facts: Facts, lead: Lead) -> Kind:
 
 def _reproduction(facts: Facts, lead: Lead) -> str | None:
     id = lead.example.id if lead.example else lead.cells[0]
-    own = (facts.seen[id].result((each.binary, each.case)) for each in lead.results)
+    own = (facts.seen[id].result(case_of(each)) for each in lead.results)
     failure = next((result for result in own if result and result.is_red), None)
     return reproduction(facts.run, facts.results[id], failure)

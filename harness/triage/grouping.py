@@ -6,14 +6,14 @@ It rather splits than joins: two faults may look alike, and only an experiment t
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from harness.model.results import CaseResult, Run, Status, Verdict
+from harness.model.results import CaseResult, Run
 from harness.report.causes import Fault, title_of
 from harness.report.text import case_name
 from harness.triage import signs
 from harness.triage.job_leads import of_jobs
-from harness.triage.lab.experiment import observed
+from harness.triage.lab.experiment import case_of, observed
 from harness.triage.lead import Facts, Lead
-from harness.triage.symptoms import Broken, FailedCase, Files
+from harness.triage.symptoms import Broken, FailedCase, Files, was_not_built
 
 EXAMPLES = 3
 """How many of a fault's cases stand for it."""
@@ -22,7 +22,7 @@ _MOST_WAYS = 6
 
 def facts_of(run: Run, faults: Sequence[Fault], files: Collection[str]) -> Facts:
     examples = (r for fault in faults for each in fault.cells.values() for r in each[:EXAMPLES])
-    cases = {*map(_case, examples)}
+    cases = {*map(case_of, examples)}
     return Facts(
         run=run,
         results={cell.id: cell for cell in run.cells},
@@ -50,7 +50,7 @@ def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
     failed = {
         id: results
         for id, results in fault.cells.items()
-        if not _was_not_built(facts, id, results[0])
+        if not was_not_built(facts.seen[id], results[0])
     }
     firsts = {id: results[0] for id, results in failed.items()}
     is_bare = all(map(signs.is_bare, firsts.values()))
@@ -60,9 +60,7 @@ def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
         for id in ids:
             families.setdefault(facts.family(id) if is_bare else None, []).append(id)
         for cells in families.values():
-            results = [
-                *{(r.binary, r.case): r for id in cells for r in failed[id][:EXAMPLES]}.values()
-            ]
+            results = [*{case_of(r): r for id in cells for r in failed[id][:EXAMPLES]}.values()]
             symptoms = dict.fromkeys(FailedCase.of(firsts[id], sign) for id in cells)
             is_told = not sign or "Sanitizer" in sign
             title = fault.title if is_told else f"{fault.title}: {sign}"
@@ -72,11 +70,6 @@ def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
             lead.results = results[:EXAMPLES]
             lead.names = [*{case_name(r): None for id in cells for r in failed[id]}]
             yield lead
-
-
-def _was_not_built(facts: Facts, id: str, result: CaseResult) -> bool:
-    is_broken = facts.results[id].status is Status.BUILD_FAILED
-    return is_broken and result.verdict is Verdict.FAILED and not result.seconds
 
 
 def _ways(results: dict[str, CaseResult]) -> list[tuple[str | None, list[str]]]:
@@ -99,7 +92,3 @@ def _ways(results: dict[str, CaseResult]) -> list[tuple[str | None, list[str]]]:
             quiet.setdefault(signs.last_lines(result), []).append(id)
     ways += [(None, ids) for ids in quiet.values()]
     return ways if len(ways) <= _MOST_WAYS else [(None, [*results])]
-
-
-def _case(result: CaseResult) -> tuple[str, str | None]:
-    return result.binary, result.case

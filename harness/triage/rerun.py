@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from harness.model.findings import Kind
 from harness.model.matrix import Cell
 from harness.model.results import Verdict, counted
-from harness.triage.lab.experiment import SHORTEST_LIMIT, Observation
+from harness.triage.lab.experiment import SHORTEST_LIMIT, Observation, case_of
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer, FailedJob
 
@@ -27,7 +27,7 @@ def share_cases(inquiry: Inquiry, leads: Sequence[Lead]) -> None:
         [lead for lead in leads if lead.results and lead not in hangs],
         *([h] for h in hangs),
     ):
-        cases = {(result.binary, result.case): None for lead in group for result in lead.results}
+        cases = {case_of(result): None for lead in group for result in lead.results}
         results = (seen.result(case) for seen in inquiry.seen.values() for case in cases)
         times = [
             r.seconds for r in results if r and r.seconds and r.verdict is not Verdict.TIMED_OUT

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import PurePath
 
+from harness.cmake.graph import OBJECTS
 from harness.model.results import BROKEN, LEFT_OUT, CaseResult, Diagnostic, Status, Verdict
 from harness.report.causes import steady
 from harness.triage import signs
-from harness.triage.lab.experiment import Case, Observation
+from harness.triage.lab.experiment import Case, Observation, case_of
 from harness.triage.lab.jobs import Job
 
 _UNBUILT = {*LEFT_OUT, Status.INTERRUPTED, Status.CONFIGURE_FAILED, Status.MISMATCH}
@@ -71,10 +72,8 @@ class FailedJob:
             is_listed = all(not j.source and "undefined" in j.text for j in seen.jobs)
             return Answer.GOOD if is_listed and not self.is_crash else Answer.OTHER
         # ninja goes on after an error, and one source does not wait for another.
-        compiles = all(output.endswith((".o", ".obj")) for output in self.outputs)
-        passed = (
-            compiles and seen.jobs and all(job.output.endswith((".o", ".obj")) for job in seen.jobs)
-        )
+        outputs = [*self.outputs, *(job.output for job in seen.jobs)]
+        passed = seen.jobs and all(output.endswith(OBJECTS) for output in outputs)
         return Answer.GOOD if passed else Answer.UNKNOWN
 
 
@@ -90,7 +89,7 @@ class FailedCase:
 
     @classmethod
     def of(cls, result: CaseResult, sign: str | None = None) -> "FailedCase":
-        said, case = [*signs.complaints(result), signs.ending(result)], (result.binary, result.case)
+        said, case = [*signs.complaints(result), signs.ending(result)], case_of(result)
         return cls(case=case, verdict=result.verdict, sign=sign or said[0], beside=frozenset(said))
 
     def judge(self, seen: Observation) -> Answer:
@@ -98,8 +97,7 @@ class FailedCase:
             return Answer.UNKNOWN
         if not result.is_red:
             return Answer.GOOD if result.verdict in _WELL else Answer.UNKNOWN
-        # A program that was not built is reported as failing.
-        if seen.status is Status.BUILD_FAILED and not result.seconds:
+        if was_not_built(seen, result):
             return Answer.UNKNOWN
         said = signs.complaints(result)
         if self.sign in (*said, signs.ending(result)):
@@ -109,6 +107,12 @@ class FailedCase:
 
 
 Symptom = Broken | FailedJob | FailedCase
+
+
+def was_not_built(seen: Observation, result: CaseResult) -> bool:
+    """Such a program is reported as failing."""
+    is_broken = seen.status is Status.BUILD_FAILED
+    return is_broken and result.verdict is Verdict.FAILED and not result.seconds
 
 
 def name_of(file: str | None) -> str:

@@ -14,7 +14,7 @@ from harness.record.comparison import sightings
 from harness.record.history import DAMAGE, MOST_RUNS, Store
 from harness.report.text import case_name
 from harness.triage.lab.clone import commit_of, git
-from harness.triage.lab.experiment import Observation
+from harness.triage.lab.experiment import Observation, case_of
 from harness.triage.lab.setting import Setting
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer, FailedCase, FailedJob, wordings_of
@@ -60,7 +60,7 @@ def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | N
         if lead.stage != "test":
             return cell.status in _BUILT
         verdicts = dict(zip(cell.cases, cell.verdicts, strict=False))
-        own = {verdicts.get((result.binary, result.case)) for result in lead.results}
+        own = {verdicts.get(case_of(result)) for result in lead.results}
         return own == {[*Verdict].index(Verdict.PASSED)} or (
             own == {None} and cell.status == Status.PASSED
         )
@@ -188,12 +188,10 @@ class _Search:
         """A case of that commit which fails in the same way, and which the run does not have."""
         symptom, cell = self._symptom, self._lead.example
         assert cell and isinstance(symptom, FailedCase)
-        present = {(each.binary, each.case) for each in self._inquiry.results[cell.id].tests}
+        present = {case_of(each) for each in self._inquiry.results[cell.id].tests}
         seen = self._observe(commit, all_cases=True)
-        gone = (each for each in seen.results if (each.binary, each.case) not in present)
-        same = (
-            r for r in gone if replace(symptom, case=(r.binary, r.case)).judge(seen) is Answer.BAD
-        )
+        gone = (each for each in seen.results if case_of(each) not in present)
+        same = (r for r in gone if replace(symptom, case=case_of(r)).judge(seen) is Answer.BAD)
         return next(same, None)
 
     def _skipped(self) -> int:

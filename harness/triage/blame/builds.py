@@ -5,6 +5,7 @@ import re
 from msgspec import structs
 
 from harness.model.findings import Kind
+from harness.triage.lab.jobs import Job
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer
 
@@ -31,7 +32,7 @@ def blame_build(inquiry: Inquiry, lead: Lead) -> None:
     if job.crash:
         return inquiry.note(lead, "Run by itself, the compiler does not crash.")
     if again.code == 0 or lead.judge(seen) is not Answer.BAD:
-        return _blame_warning(inquiry, lead)
+        return _blame_warning(inquiry, lead, again)
     errors = again.diagnostics()
     if errors and not errors[0].file and _OPTION.search(errors[0].message):
         lead.kind, lead.file = Kind.UNKNOWN, None
@@ -50,9 +51,8 @@ def blame_build(inquiry: Inquiry, lead: Lead) -> None:
     return None
 
 
-def _blame_warning(inquiry: Inquiry, lead: Lead) -> None:
-    assert lead.example and lead.job
-    again = inquiry.lab.compile(lead.example, lead.job.output, ())
+def _blame_warning(inquiry: Inquiry, lead: Lead, again: Job) -> None:
+    assert lead.job
     words = {each.message for each in lead.job.diagnostics()}
     warnings = [each for each in again.diagnostics("warning") if each.message in words]
     if warning := min(warnings, key=lambda each: each.line != lead.line, default=None):

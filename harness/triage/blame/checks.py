@@ -10,7 +10,7 @@ from harness.model.matrix import Cell
 from harness.triage.bisect.passes import command_of, with_flags
 from harness.triage.blame import cures
 from harness.triage.blame.definitions import defined_twice
-from harness.triage.lab.experiment import TAME, UNOPTIMISED, Experiment, Mix
+from harness.triage.lab.experiment import TAME, UNOPTIMISED, Experiment, Mix, case_of
 from harness.triage.lab.sanitizers import reports_in
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer
@@ -93,7 +93,7 @@ class Checks:
             more = ["-fsanitize=float-cast-overflow"] * (sanitizer == "undefined")
             mix = Mix(own=lead.isolation.own, flags=(*UNOPTIMISED, "-D_GLIBCXX_ASSERTIONS", *more))
         whole = [case for case in lead.cases if case[0] in lead.binaries and case[1] is None]
-        cases = tuple(dict.fromkeys([*((r.binary, r.case) for r in lead.results), *whole]))
+        cases = tuple(dict.fromkeys([*(case_of(r) for r in lead.results), *whole]))
         cell = varied(cell, {"sanitizer": sanitizer})
         return lead.experiment(cell, mix=mix, cases=cases, instrumented=True)
 

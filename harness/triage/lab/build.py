@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.cmake import graph
+from harness.cmake.graph import OBJECTS
 from harness.engine.context import Bench
 from harness.engine.kit import Kit
 from harness.record.masking import Mask
@@ -24,13 +25,11 @@ class Build:
     @cached_property
     def _steps(self) -> dict[str, graph.Step]:
         steps = graph.steps(self.folder)
-        return {s.output: s for s in steps if s.output.endswith((".o", ".obj")) and s.file}
+        return {s.output: s for s in steps if s.output.endswith(OBJECTS) and s.file}
 
     def objects(self, binaries: Collection[str] = ()) -> list[str]:
         """Those that were built from a source. Of these binaries alone, if all are targets."""
-        names = [
-            name for name, step in self._steps.items() if not step.file.endswith((".o", ".obj"))
-        ]
+        names = [name for name, step in self._steps.items() if not step.file.endswith(OBJECTS)]
         if binaries and all(binary in self.kit.project.targets for binary in binaries):
             needed = graph.needed_for(self.kit.tree, sorted(binaries))
             names = [name for name in names if name in needed]

@@ -96,12 +96,16 @@ class Observation(Struct, frozen=True, kw_only=True):
     """Of a sanitizer."""
 
     def result(self, case: Case) -> CaseResult | None:
-        return next((each for each in self.results if (each.binary, each.case) == case), None)
+        return next((each for each in self.results if case_of(each) == case), None)
+
+
+def case_of(result: CaseResult) -> Case:
+    return result.binary, result.case
 
 
 def observed(cell: CellResult, folder: Path, cases: set[Case]) -> Observation:
     """Of these cases alone. A binary that went through has no result as a whole, and gets one."""
-    results = {(r.binary, r.case): r for r in cell.tests if (r.binary, r.case) in cases}
+    results = {case_of(r): r for r in cell.tests if case_of(r) in cases}
     for binary in {binary for binary, case in cases - results.keys() if case is None}:
         own = [result for result in cell.tests if result.binary == binary]
         if any(result.verdict is Verdict.PASSED for result in own):

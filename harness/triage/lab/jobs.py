@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from harness.cmake.diagnostics import FAILED, STATUS
+from harness.cmake.graph import OBJECTS
 from harness.cmake.messages import Messages
 from harness.model.results import Diagnostic
 from harness.triage.lab.command import split
@@ -71,7 +72,7 @@ def failed_jobs(lines: Iterable[str]) -> Iterator[Job]:
         elif said is not None:
             _keep(line, said)
     for output, (code, (command, *text)) in ((o, job) for o, job in jobs.items() if job[1]):
-        words = split(command) if output.endswith((".o", ".obj", ".gch", ".pch")) else []
+        words = split(command) if output.endswith((*OBJECTS, ".gch", ".pch")) else []
         after = [words[n + 1] for n, word in enumerate(words[:-1]) if word in ("-c", "-dc")]
         source = next((word for word in after if not word.startswith("-")), None)
         yield Job(

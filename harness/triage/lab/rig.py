@@ -32,7 +32,7 @@ from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 from harness.triage.lab import sanitizers
 from harness.triage.lab.clone import check_out
-from harness.triage.lab.experiment import Experiment, Observation, observed
+from harness.triage.lab.experiment import Experiment, Observation, case_of, observed
 from harness.triage.lab.setting import Setting
 
 PRIVATE = ".triage"
@@ -109,7 +109,7 @@ class Rig:
             folder = RunFolder(Path(scratch), self.mask(work, sources.snapshot.top))
             matrix = _varied(matrix, experiment, folder.path)
             cell = self._run(experiment, matrix, sources, work, folder)
-            red = {(r.binary, r.case) for r in cell.tests if r.is_red and experiment.all_cases}
+            red = {case_of(r) for r in cell.tests if r.is_red and experiment.all_cases}
             seen = observed(cell, folder.path, {*experiment.cases, *red})
             reports = sanitizers.reports(folder.path, cell) if experiment.instrumented else ()
             return structs.replace(seen, reports=tuple(map(folder.mask.text, reports)))

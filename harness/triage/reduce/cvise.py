@@ -29,7 +29,7 @@ _ROUGH = {
     "main": [{"pass": name, "arg": argument} for name, argument in _CUTS],
     "last": [],
 }
-# They take a third of the time, and what they save is a few words.
+# They make the most tries of all, and what they save is a few words.
 _POLISH = ["rm-tok-pattern-4", *(f"rm-toks-{count}" for count in range(5, 17))]
 
 
