@@ -17,7 +17,7 @@ from harness.model.results import Attempt
 from harness.system.files import contains
 from harness.system.process import KEPT_BYTES
 from harness.system.turns import Needs, Turn
-from harness.testing import launchers, properties
+from harness.testing import launchers, properties, sanitizers
 from harness.testing.binary import Binary
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.launch import Launch
@@ -220,11 +220,4 @@ class Program:
             env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
         env["PWD"] = str(self.binary.cwd)
         env = properties.environment(self.binary, env) | dict(self.rule.env)
-        # A sanitizer that goes on reports each place once, and lets the case pass.
-        for name in ("TSAN_OPTIONS", "UBSAN_OPTIONS"):
-            env[name] = ":".join(filter(None, ["halt_on_error=1", env.get(name)]))
-        if self.stage.devices is not None:
-            # GPU drivers map memory where AddressSanitizer would keep a gap.
-            options = ["protect_shadow_gap=0", env.get("ASAN_OPTIONS")]
-            env["ASAN_OPTIONS"] = ":".join(filter(None, options))
-        return env
+        return sanitizers.environment(env, on_device=self.stage.devices is not None)

@@ -1,0 +1,61 @@
+"""What a sanitizer is told, and whether a real one then names a line."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from harness.testing.sanitizers import environment
+from support import needs_linux, script, write
+
+pytestmark = needs_linux("a symbolizer named by a variable")
+
+FAULTS = {
+    "address": "int main(int n, char**) {\n  return (new int[1])[n];\n}\n",
+    "leak": "int main() {\n  for (int i = 0; i < 9; ++i) new int[1];\n}\n",
+    "undefined": "int main(int n, char**) {\n  return *(volatile int*)(8L * n);\n}\n",
+}
+
+
+def chosen(*folders, **env):
+    path = ":".join(map(str, folders))
+    return environment({"PATH": path, **env}, on_device=False).get("ASAN_SYMBOLIZER_PATH")
+
+
+@pytest.mark.parametrize("sanitizer", FAULTS)
+def test_clangs_report_names_a_line_on_a_host_without_llvm(tmp_path, clang, sanitizer):
+    source, program = write(tmp_path / "fault.cpp", FAULTS[sanitizer]), tmp_path / "fault"
+    command = [clang["cxx"], "-g1", f"-fsanitize={sanitizer}", source, "-o", program]
+    subprocess.run(command, check=True)
+    (tmp_path / "addr2line").symlink_to(shutil.which("addr2line"))
+    env = environment({"PATH": str(tmp_path)}, on_device=False)
+    report = subprocess.run([program], env=env, capture_output=True, text=True, check=False)
+    assert f"in main {source}:2" in report.stderr
+
+
+def test_the_newest_symbolizer_is_taken_wherever_a_link_leads(tmp_path):
+    for name in ("addr2line", "llvm-symbolizer-9", "llvm-symbolizer-19"):
+        script(tmp_path / "bin" / name, "")
+    write(tmp_path / "bin/llvm-symbolizer-20", "not a program")
+    (tmp_path / "bin/llvm-symbolizer").symlink_to(script(tmp_path / "llvm-14/llvm-symbolizer", ""))
+    assert chosen(tmp_path / "absent", tmp_path / "bin") == str(tmp_path / "bin/llvm-symbolizer-19")
+
+
+def test_the_users_choice_of_symbolizer_stands(tmp_path):
+    script(tmp_path / "bin/llvm-symbolizer-19", "")
+    own = script(tmp_path / "own/llvm-symbolizer", "")
+    assert chosen(own.parent, tmp_path / "bin") == str(own)
+    assert chosen(tmp_path / "bin", ASAN_SYMBOLIZER_PATH="") == ""
+
+
+def test_no_symbolizer_is_named_where_there_is_none(tmp_path):
+    assert chosen(tmp_path) is None
+
+
+def test_the_users_options_come_last_and_so_win():
+    own = {"UBSAN_OPTIONS": "halt_on_error=0", "ASAN_OPTIONS": "detect_leaks=0"}
+    assert environment(own, on_device=True) == {
+        "TSAN_OPTIONS": "halt_on_error=1",
+        "UBSAN_OPTIONS": "halt_on_error=1:halt_on_error=0",
+        "ASAN_OPTIONS": "protect_shadow_gap=0:detect_leaks=0",
+    }
