@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from harness.toolchains.places import versions_in
+
 _RUNTIMES = ("ASAN", "LSAN", "TSAN", "UBSAN")
 _RELEASE = re.compile(r"llvm(?:-symbolizer)?-?(\d+)")
 
@@ -31,16 +33,9 @@ def _symbolizer(path: str) -> str | None:
     """clang's runtimes look for one name alone, and without it print addresses and suppress
     nothing by function. Debian's clang and conda-forge's both come without that program."""
     folders = [folder for folder in map(Path, path.split(os.pathsep)) if folder.is_absolute()]
-    found = (shutil.which(str(each)) for folder in folders for each in _symbolizers_in(folder))
-    newest = max(filter(None, found), key=_release, default=None)
+    found = (str(each) for folder in folders for each in versions_in(folder, ["llvm-symbolizer"]))
+    newest = max(filter(shutil.which, found), key=_release, default=None)
     return newest or shutil.which("addr2line", path=os.pathsep.join(map(str, folders)))
-
-
-def _symbolizers_in(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.glob("llvm-symbolizer*"))
-    except OSError:
-        return []
 
 
 def _release(program: str) -> float:

@@ -16,6 +16,7 @@ from harness.toolchains.families import FAMILIES
 from harness.toolchains.families.base import Family
 from harness.toolchains.families.dialects import Dialect
 from harness.toolchains.parts import Unavailable
+from harness.toolchains.places import versions_in
 from harness.toolchains.tables import TABLES
 
 _PLAIN = ("c++", "cc")
@@ -109,18 +110,10 @@ class HostCompilers:
         paths += [cxx for cc in _named_by("CC") for cxx in _siblings(cc, to_c=False)]
         folders = [*map(Path, os.get_exec_path()), *family.folders(self._system)]
         for folder in {folder.resolve(): None for folder in folders}:
-            paths += _drivers_in(folder, [*(cxx for cxx, _ in family.drivers), _PLAIN[0]])
+            paths += versions_in(folder, [*(cxx for cxx, _ in family.drivers), _PLAIN[0]])
         answers = (self._ask(path, "c++") for path in paths)
         found = [each for each in answers if isinstance(each, Compiler) and each.family is family]
         return sorted(found, key=lambda compiler: release(compiler.version), reverse=True)
-
-
-def _drivers_in(folder: Path, names: list[str]) -> list[Path]:
-    listed = []
-    with suppress(OSError):
-        listed = sorted(name for name in os.listdir(folder) if name.startswith(tuple(names)))  # noqa: PTH208
-    patterns = (re.compile(rf"{re.escape(name)}(-?[\d.]+)?(\.exe)?") for name in names)
-    return [folder / name for pattern in patterns for name in listed if pattern.fullmatch(name)]
 
 
 def _from_environment(variable: str) -> str:

@@ -1,7 +1,9 @@
 """Where programs are kept, on any system."""
 
 import os
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 # conda-forge puts a Windows package's programs under Library.
@@ -17,3 +19,12 @@ def matching(patterns: Iterable[str]) -> list[Path]:
 def program_in(prefix: Path, name: str) -> Path | None:
     paths = (prefix / folder / f"{name}{end}" for folder in _FOLDERS for end in ("", ".exe"))
     return next((path for path in paths if path.is_file()), None)
+
+
+def versions_in(folder: Path, names: list[str]) -> list[Path]:
+    """Each of these programs under its plain name or with a version, as in g++-13."""
+    listed = []
+    with suppress(OSError):
+        listed = sorted(name for name in os.listdir(folder) if name.startswith(tuple(names)))  # noqa: PTH208
+    patterns = (re.compile(rf"{re.escape(name)}(-?[\d.]+)?(\.exe)?") for name in names)
+    return [folder / name for pattern in patterns for name in listed if pattern.fullmatch(name)]
