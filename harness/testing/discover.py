@@ -19,7 +19,7 @@ from harness.testing.binary import Binary
 from harness.testing.ctest import Test
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.frameworks.base import Linked
-from harness.testing.properties import PROCESS_PROPERTIES
+from harness.testing.properties import PROCESS_PROPERTIES, invalid_patterns
 
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]" if os.sep == "\\" else "/")
 # They differ from case to case, and change nothing about how one runs.
@@ -62,8 +62,8 @@ def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discov
         has_cases = bool(framework and any(map(framework.defines_cases, files)))
         executables[path] = _Executable(target, fresh, framework, has_cases)
     mentions = list(_mentions(tests, executables))
-    binaries = _registered(zip(tests, mentions, strict=True), project.folders[0], built)
-    notes = _hidden_from_ctest(project)
+    binaries = _registered(zip(tests, mentions, strict=True), project, built)
+    notes = [*_hidden_from_ctest(project), *_without_effect(binaries, project)]
     known = {each.framework for each in executables.values() if each.uses}
     for path, each in executables.items():
         name, framework = each.target.name, each.framework
@@ -105,7 +105,7 @@ def _use(test: Test, mentioned: Mapping[int, _Executable]) -> _Use | None:
 
 
 def _registered(
-    tests: Iterable[tuple[Test, Mapping[int, _Executable]]], top: Path, built: Built
+    tests: Iterable[tuple[Test, Mapping[int, _Executable]]], project: Configured, built: Built
 ) -> list[Binary]:
     """In CTest's order. Discovered cases that run alike are one binary."""
     tests = list(tests)
@@ -117,7 +117,7 @@ def _registered(
         if not test.command or not all(each.fresh for each in mentioned.values()):
             # After a failed build, the build's error says it better than a row per test.
             if not built.error:
-                groups[number] = _without_program(test, top), {}
+                groups[number] = _without_program(test, project), {}
         elif use and (found := _discovered(test, use)):
             case, command = found
             name = use.executable.target.name
@@ -126,13 +126,13 @@ def _registered(
             alike = msgpack.encode([e for e in test.entries if e.name not in _INCIDENTAL])
             key: object = number if test.name in awaited else (name, command, alike)
             if key not in groups:
-                binary = replace(_binary(test, use, top), name=name)
+                binary = replace(_binary(test, use, project), name=name)
                 key = number if binary.whole else key
                 shared = binary.command if binary.whole else command[use.position :]
                 groups[key] = replace(binary, command=shared), {}
             groups[key][1][case] = test.name
         else:
-            groups[number] = _binary(test, use, top), {}
+            groups[number] = _binary(test, use, project), {}
     return [
         replace(binary, cases=tuple(cases), ctest_names=tuple(cases.values())) if cases else binary
         for binary, cases in groups.values()
@@ -146,12 +146,17 @@ def _discovered(test: Test, use: _Use) -> tuple[str, tuple[str, ...]] | None:
     return (found[0], (*head, *found[1])) if found else None
 
 
-def _binary(test: Test, use: _Use | None, top: Path) -> Binary:
+def _binary(test: Test, use: _Use | None, project: Configured) -> Binary:
     properties = test.properties
+    # CTest sets these for every test.
+    told = ["CTEST_INTERACTIVE_DEBUG_MODE=1", f"CMAKE_CONFIG_TYPE={project.config}"]
+    properties["ENVIRONMENT"] = [*told, *properties.get("ENVIRONMENT", ())]
+    if properties.get("TIMEOUT", 0) < 0:
+        del properties["TIMEOUT"]
     binary = Binary(
         name=test.name,
         command=test.command,
-        cwd=top / properties.get("WORKING_DIRECTORY", ""),
+        cwd=project.folders[0] / properties.get("WORKING_DIRECTORY", ""),
         ctest_names=(test.name,),
         properties=properties,
     )
@@ -172,23 +177,20 @@ def _binary(test: Test, use: _Use | None, top: Path) -> Binary:
     return replace(binary, whole=any(value is not None and value is not False for value in given))
 
 
-def _without_program(test: Test, top: Path) -> Binary:
+def _without_program(test: Test, project: Configured) -> Binary:
     """CTest withholds a command whose program is missing. An earlier test may yet make that."""
-    binary = replace(_binary(test, None, top), command=())
+    binary = replace(_binary(test, None, project), command=())
     if test.command or not (binary.listed("DEPENDS") or binary.listed("FIXTURES_REQUIRED")):
         return binary
     exactly = "^" + re.sub(r"(\W)", r"\\\1", test.name) + "$"
-    flags = (
-        "-R",
-        exactly,
-        "--fixture-exclude-any",
-        ".*",
-        "--output-on-failure",
-        "--no-tests=error",
+    command = (
+        *(str(program("ctest")), "-C", project.config, "-R", exactly),
+        *("--fixture-exclude-any", ".*", "--output-on-failure", "--no-tests=error"),
     )
     kept = {name: v for name, v in binary.properties.items() if name in _SCHEDULING}
-    properties = {**kept, "SKIP_REGULAR_EXPRESSION": [r"\*\*\*Skipped"]}
-    return replace(binary, command=(str(program("ctest")), *flags), cwd=top, properties=properties)
+    # Only CTest's own last line counts, since a test that fails may print anything.
+    skipped = {"SKIP_REGULAR_EXPRESSION": ["\\(Skipped\\)\n$"], "ENVIRONMENT": ["NO_COLOR=1"]}
+    return replace(binary, command=command, cwd=project.folders[0], properties=kept | skipped)
 
 
 def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
@@ -217,6 +219,18 @@ def _hidden_from_ctest(project: Configured) -> list[str]:
                 "only gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
             ]
     return []
+
+
+def _without_effect(binaries: Sequence[Binary], project: Configured) -> Iterator[str]:
+    invalid = {pattern: binary.name for binary in binaries for pattern in invalid_patterns(binary)}
+    for pattern, name in invalid.items():
+        yield f"CMake cannot compile the pattern {pattern} of {name}, so it matches nothing"
+    generated = any("GENERATED_RESOURCE_SPEC_FILE" in binary.properties for binary in binaries)
+    if generated or project.cache.get("CTEST_RESOURCE_SPEC_FILE"):
+        yield (
+            "CTest's resource file is not used, so tests get no CTEST_RESOURCE_GROUP variables. "
+            "Give gpus or serial in a [[tests]] rule."
+        )
 
 
 def _with_libraries(target: Target, project: Configured) -> Iterator[Path]:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Mapping
 
 from harness.model.results import Attempt, Verdict
-from harness.system.process import Outcome
+from harness.system.process import Lines, Outcome
+from harness.testing import patterns
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.trace import ended_badly
 
@@ -31,7 +32,9 @@ def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
     for modification in binary.listed("ENVIRONMENT_MODIFICATION"):
         name, _, rest = modification.partition("=")
         name = _variable(name)
-        operation, _, value = rest.partition(":")
+        operation, colon, value = rest.partition(":")
+        if not colon:
+            raise BadRegistration(f"ENVIRONMENT_MODIFICATION '{modification}' is no NAME=OP:VALUE")
         changed = _modified(operation, value, env.pop(name, ""), base.get(name))
         env |= {} if changed is None else {name: changed}
     return env
@@ -50,7 +53,7 @@ def _modified(operation: str, value: str, now: str, original: str | None) -> str
     separator = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}.get(kind)
     if separator is None or side not in ("append", "prepend"):
         raise BadRegistration(f"ENVIRONMENT_MODIFICATION has no operation '{operation}'")
-    return separator.join(filter(None, [now, value] if side == "append" else [value, now]))
+    return separator.join([now, value] if side == "append" else [value, now]) if now else value
 
 
 def missing_file(binary: Binary) -> str | None:
@@ -60,11 +63,10 @@ def missing_file(binary: Binary) -> str | None:
 
 def judge(binary: Binary, outcome: Outcome) -> Attempt:
     """The verdict of a whole process, by CTest's rules and in CTest's order."""
-    # It reads lines, and gives each the same ending.
-    lines = outcome.output and outcome.output.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    lines = _as_ctest_reads(outcome.output)
 
     def matched(name: str) -> str | None:
-        return next((p for p in binary.listed(name) if _search(p, lines)), None)
+        return next((p for p in binary.listed(name) if patterns.found(p, lines)), None)
 
     def verdict(verdict: Verdict, message: str = "") -> Attempt:
         seconds = outcome.seconds
@@ -91,13 +93,14 @@ def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | Non
     """A reader of the output, which gives the new time limit once, when the pattern appears."""
     if not (setting := binary.properties.get("TIMEOUT_AFTER_MATCH")):
         return None
+    lines = Lines()
     recent: bytes | None = b""
 
     def read(chunk: bytes) -> float | None:
         nonlocal recent
-        if recent is not None:
-            recent = recent[-4096:] + chunk
-            if any(_search(p, recent.decode(errors="replace")) for p in setting["regex"]):
+        if recent is not None and (ended := lines.add(chunk)):
+            recent = recent[-4096:] + b"".join(line.rstrip(b"\r") + b"\n" for line in ended)
+            if any(patterns.found(pattern, recent) for pattern in setting["regex"]):
                 recent = None
                 return float(setting["timeout"])
         return None
@@ -105,16 +108,13 @@ def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | Non
     return read
 
 
-def _search(pattern: str, text: str) -> bool:
-    """Matches as CMake does: a backslash only ever quotes, and braces are plain."""
+def invalid_patterns(binary: Binary) -> list[str]:
+    given = [pattern for name in OUTPUT_PROPERTIES for pattern in binary.listed(name)]
+    given += binary.properties.get("TIMEOUT_AFTER_MATCH", {}).get("regex", ())
+    return [pattern for pattern in given if not patterns.is_valid(pattern)]
 
-    def translate(token: re.Match[str]) -> str:
-        if members := token["members"]:
-            return f"[{token['negated']}{'-'.join(map(re.escape, members.split('-')))}]"
-        return r"\Z" if token[0] == "$" else re.escape(token[0][-1])
 
-    tokens = r"\[(?P<negated>\^?)(?P<members>\]?[^]]*)\]|\\.|[{}$]"
-    try:
-        return bool(re.search(re.sub(tokens, translate, pattern, flags=re.S), text, re.S))
-    except re.error as error:
-        raise BadRegistration(f"cannot read the pattern {pattern}: {error}") from None
+def _as_ctest_reads(output: str) -> bytes:
+    """In lines that all end alike. What was no UTF-8 is one byte again."""
+    printed = re.sub(rb"(?<!\r)\r+\n", b"\n", output.encode().replace("\ufffd".encode(), b"\xff"))
+    return printed and printed.removesuffix(b"\n") + b"\n"

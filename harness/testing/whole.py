@@ -10,7 +10,7 @@ from msgspec import structs
 from harness.model.errors import Stopped
 from harness.model.results import FAILING, Attempt, Verdict, Way
 from harness.testing import launchers, properties
-from harness.testing.binary import BadRegistration, Binary
+from harness.testing.binary import Binary
 from harness.testing.budget import RUN_ENDED, Budget
 from harness.testing.confirm import PASSES_ALONE, PASSES_ON_RETRY
 from harness.testing.launch import Launch
@@ -123,11 +123,7 @@ def _judge(binary: Binary, launch: Launch, *, empty: bool) -> Attempt | None:
     if trace.outcome.code and trace.began:
         # A suite's failed set-up is printed as a skip.
         binary = replace(binary, properties=binary.deciding_properties)
-    try:
-        judged = properties.judge(binary, trace.outcome)
-    except BadRegistration as error:
-        return Attempt(verdict=Verdict.FAILED, message=str(error))
-    return _corrected(judged, binary, trace, empty=empty)
+    return _corrected(properties.judge(binary, trace.outcome), binary, trace, empty=empty)
 
 
 def _corrected(judged: Attempt, binary: Binary, trace: Trace, *, empty: bool) -> Attempt:

@@ -1,0 +1,82 @@
+"""CMake's regular expressions, which look like Python's and are not.
+
+They work on bytes, a backslash only ever quotes, braces are plain, and `c++` or `.*?` is an error.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+_PIECE = re.compile(rb"(\[\^?+\]?+[^]]*\]|\\.|.)([*+?]*)", re.DOTALL)
+_SPECIAL = {b".": b".", b"^": rb"(?:\A)", b"$": rb"(?:\Z)"}
+_ANCHORS = (b"^", b"$")
+
+
+class _Refused(Exception):
+    pass
+
+
+def found(pattern: str, output: bytes) -> bool:
+    """A pattern that CMake cannot compile matches nothing, and CTest goes on."""
+    compiled = _compiled(pattern)
+    return bool(compiled and compiled.search(output))
+
+
+def is_valid(pattern: str) -> bool:
+    return _compiled(pattern) is not None
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[bytes] | None:
+    pieces = (piece.groups() for piece in _PIECE.finditer(b"%b)" % pattern.encode()))
+    try:
+        text, _, repeat = _group(pieces)
+    except _Refused:
+        return None
+    return None if repeat or next(pieces, None) else re.compile(text, re.DOTALL)
+
+
+def _group(pieces: Iterator[tuple[bytes, ...]]) -> tuple[bytes, bool, bytes]:
+    """Up to its `)`: its text for Python, whether it always takes a byte, and what repeats it."""
+    text, widths = b"", [False]
+    for atom, repeat in pieces:
+        if atom == b")":
+            return b"(?:%b)" % text, all(widths), repeat
+        if atom in (b"[", b"*", b"+", b"?") or (repeat and atom in (b"(", b"|")):
+            raise _Refused
+        if atom == b"|":
+            text += atom
+            widths.append(False)
+            continue
+        if atom == b"(":
+            part, is_wide, repeat = _group(pieces)
+        else:
+            part, is_wide = _atom(atom), atom not in _ANCHORS
+        if repeat[1:] or (repeat in (b"*", b"+") and not is_wide):
+            raise _Refused
+        text += part + repeat
+        widths[-1] |= is_wide and repeat in (b"", b"+")
+    raise _Refused
+
+
+def _atom(atom: bytes) -> bytes:
+    if not atom.startswith(b"["):
+        return _SPECIAL.get(atom) or re.escape(atom[-1:])
+    is_negated = atom.startswith(b"[^")
+    members = b"".join(b"\\x%02x" % member for member in _members(atom[1 + is_negated : -1]))
+    return b"[%b%b]" % (b"^" * is_negated, members)
+
+
+def _members(written: bytes) -> Iterator[int]:
+    """The end of one range may begin the next, as in `a-c-e`."""
+    place = 0
+    while place < len(written):
+        if written[place : place + 1] == b"-" and 0 < place < len(written) - 1:
+            first, last = written[place - 1], written[place + 1]
+            if first > last:
+                raise _Refused
+            yield from range(first, last + 1)
+            place += 2
+        else:
+            yield written[place]
+            place += 1

@@ -1,0 +1,108 @@
+"""The same registrations, run by serial CTest and by the harness."""
+
+import random
+import subprocess
+from xml.etree import ElementTree
+
+from harness.cmake.tree import program
+from harness.testing import patterns
+from support import needs_posix, project, run, write
+
+pytestmark = needs_posix("sh and printf")
+
+CHECK = """
+    function(check name command)
+      add_test(NAME ${name} COMMAND sh -c "${command}")
+      set_tests_properties(${name} PROPERTIES LABELS plain ${ARGN})
+    endfunction()
+"""
+
+
+def by_ctest(build):
+    report = build / "ctest.xml"
+    command = [program("ctest"), "-C", "Release", "--output-junit", report]
+    subprocess.run(command, cwd=build, capture_output=True, check=False)
+
+    def verdict(case):
+        if case.get("status") == "run":
+            return "passed"
+        skip = case.find("skipped")
+        return "skipped" if skip is not None and "SKIP_" in skip.get("message") else "failed"
+
+    return {case.get("name"): verdict(case) for case in ElementTree.parse(report).iter("testcase")}
+
+
+def by_both(tmp_path, body):
+    result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body))
+    ours = {name: verdict for (name, _), verdict in result.verdicts.items()}
+    assert ours == by_ctest(tmp_path / "work" / result.cell["id"] / "build")
+    return result
+
+
+def test_patterns_match_what_cmakes_do(tmp_path):
+    chance = random.Random(1)
+    words = [*"ab-^$.*+?|()[]\\{", "é", "a", "b", "[^", "(a|b)", "[a-b]", "(a*)", "a-c-e", "\n"]
+    samples = [
+        (
+            "".join(chance.choices(words, k=chance.randint(1, 6))),
+            "".join(chance.choices("aaabbd-]\\é", k=chance.randint(1, 5))),
+        )
+        for _ in range(600)
+    ]
+    # A property is a list, which brackets and backslashes would split differently.
+    samples = [(p, text) for p, text in samples if not p.endswith("\\") and p[0] != "\n"]
+    lines = (
+        f"add_test({n} printf %s [=[{text}]=])\n"
+        f"set_tests_properties({n} PROPERTIES PASS_REGULAR_EXPRESSION [=[{pattern}]=])\n"
+        for n, (pattern, text) in enumerate(samples)
+    )
+    (tmp_path / "CTestTestfile.cmake").write_text("".join(lines), "utf-8")
+    theirs = [verdict == "passed" for verdict in by_ctest(tmp_path).values()]
+    assert 50 < sum(theirs) < 500
+    ours = [patterns.found(pattern, f"{text}\n".encode()) for pattern, text in samples]
+    assert [s for s, one, other in zip(samples, ours, theirs, strict=True) if one != other] == []
+
+
+def test_properties_at_their_edges(tmp_path):
+    body = r"""
+        check(two_bytes "echo aéb" PASS_REGULAR_EXPRESSION a..b)
+        check(no_utf8 "printf 'a\\351b'" PASS_REGULAR_EXPRESSION a.b)
+        check(lazy "echo ab" PASS_REGULAR_EXPRESSION a.*?b)
+        check(stars "echo ***Failed" FAIL_REGULAR_EXPRESSION ***Failed)
+        check(returns "printf 'b\\r\\r\\n'" PASS_REGULAR_EXPRESSION "b\n")
+        check(told "test $CTEST_INTERACTIVE_DEBUG_MODE$CMAKE_CONFIG_TYPE = 1Release")
+        check(no_colon true ENVIRONMENT_MODIFICATION X=set)
+        check(empty_entry "test $X = a:" ENVIRONMENT X=a
+          ENVIRONMENT_MODIFICATION X=path_list_append:)
+        check(negative "sleep 0.1" TIMEOUT -1)
+        check(half_a_line "printf go && sleep 0.5")
+        set_property(TEST half_a_line PROPERTY TIMEOUT_AFTER_MATCH 0.2 go)
+    """
+    result = by_both(tmp_path, body)
+    assert {name for (name, _), v in result.verdicts.items() if v != "passed"} == {
+        "lazy",
+        "no_colon",
+    }
+    assert "cannot compile the pattern ***Failed of stars" in "".join(result.cell["notes"])
+
+
+def test_a_program_that_a_set_up_makes_is_judged_by_ctest(tmp_path):
+    body = """
+        check(make "cp ${CMAKE_SOURCE_DIR}/script made && chmod +x made" FIXTURES_SETUP made)
+        foreach(code 0 1 77)
+          add_test(NAME ends_${code} COMMAND ./made ${code} CONFIGURATIONS Release)
+          set_tests_properties(ends_${code} PROPERTIES FIXTURES_REQUIRED made SKIP_RETURN_CODE 77)
+        endforeach()
+    """
+    write(tmp_path / "source/script", "#!/bin/sh\necho '***Skipped (Skipped)'\nexit $1")
+    verdicts = by_both(tmp_path, body).verdicts
+    assert [verdicts[f"ends_{n}", None] for n in (0, 1, 77)] == ["passed", "failed", "skipped"]
+
+
+def test_a_resource_file_that_is_not_used_gets_a_note(tmp_path):
+    body = """
+        check(detect true FIXTURES_SETUP spec GENERATED_RESOURCE_SPEC_FILE ${CMAKE_BINARY_DIR}/s)
+        check(use true FIXTURES_REQUIRED spec RESOURCE_GROUPS gpus:1)
+    """
+    result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body))
+    assert "resource file is not used" in "".join(result.cell["notes"])
