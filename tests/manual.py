@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 
 import click
-import cmake
 from markdown_it import MarkdownIt
 
+from harness.cmake.tree import program
 from harness.frontends.cli import app
 from harness.system.files import cache_folder
 from support import FIXTURES, ROOT, environment, wrapper, write
@@ -141,7 +141,7 @@ class Reader:
         for name in ("harness", "nox", "tox", "pytest"):
             wrapper(tools / name, sys.executable, "-m", name)
         wrapper(tools / "python", sys.executable)
-        path = f"{tools}:{cmake.CMAKE_BIN_DIR}:{environment()['PATH']}"
+        path = f"{tools}:{program('cmake').parent}:{environment()['PATH']}"
         done = subprocess.run(
             ["bash", "-euo", "pipefail", "-xc", script],
             cwd=cwd or self.project,
