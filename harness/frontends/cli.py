@@ -30,6 +30,7 @@ from harness.frontends.parameters import (
     sharding,
     testing,
 )
+from harness.frontends.schema import schema
 from harness.frontends.triage import triage
 from harness.model.errors import HarnessError, HostError, UsageError
 
@@ -218,7 +219,7 @@ def doctor(offline: bool, json: bool) -> None:
         print_findings(terminal(), findings)
 
 
-for command in (diff, export, merge, pack, test, triage):
+for command in (diff, export, merge, pack, schema, test, triage):
     app.add_command(command)
 
 

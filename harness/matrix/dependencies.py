@@ -13,7 +13,6 @@ _OF_GIT = ("commit", "subdirectory", "defines")
 
 
 def dependency(name: str, node: Node, base: Path, vocabulary: Vocabulary) -> Dependency:
-    node.allow(["when", "prefix_env", "variable", *_MODES, *_OF_GIT])
     modes = [mode for mode in _MODES if node[mode].items()]
     if modes[1:]:
         node.fail(f"{modes[0]} and {modes[1]} both say where it comes from. Keep one.")
@@ -43,7 +42,6 @@ def dependency(name: str, node: Node, base: Path, vocabulary: Vocabulary) -> Dep
 def _archives(node: Node, base: Path) -> tuple[Archive, ...]:
     by_sdk: dict[str | None, Archive] = {}
     for item in node.items():
-        item.allow(["url", "sha256", "cuda"], required=["url", "sha256"])
         cuda = item["cuda"].optional(sections.version)
         if cuda in by_sdk:
             item.fail(f"another archive is for {f'CUDA {cuda}' if cuda else 'no SDK'}. Keep one.")

@@ -27,9 +27,9 @@ class Node:
         return self.value is not None
 
     def __getitem__(self, name: str) -> "Node":
-        return Node(self._mapping().get(name), self.origin, f"{self.key}.{name}".lstrip("."))
+        return Node(self.table().get(name), self.origin, f"{self.key}.{name}".lstrip("."))
 
-    def _mapping(self) -> Mapping[str, object]:
+    def table(self) -> Mapping[str, object]:
         if self.value is None:
             return {}
         if not isinstance(self.value, Mapping):
@@ -37,10 +37,10 @@ class Node:
         return self.value
 
     def entries(self) -> dict[str, "Node"]:
-        return {name: self[name] for name in self._mapping()}
+        return {name: self[name] for name in self.table()}
 
     def allow(self, keys: Collection[str], *, required: Collection[str] = ()) -> "Node":
-        for name in self._mapping():
+        for name in self.table():
             if name not in keys:
                 self.fail(f"unknown key '{name}'. {suggest(name, keys)}")
         for name in required:

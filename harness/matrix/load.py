@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,23 +11,12 @@ from harness.matrix.axes import Axes, Choice, check_name, expand, read_axes, rea
 from harness.matrix.dependencies import dependency
 from harness.matrix.document import Node, read_document
 from harness.matrix.runners import runner_rule
+from harness.matrix.schema import FORMAT, MATRIX
 from harness.matrix.selectors import Vocabulary
 from harness.model.errors import UsageError
-from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override, Project
+from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override
 
-FORMAT = 1
 _RULES = ("exclude", "override", "tests", "pytest", "runner")
-_SECTIONS = (
-    "format",
-    "project",
-    "axes",
-    "compilers",
-    "minimum",
-    "include",
-    *_RULES,
-    "dependencies",
-)
-_PROJECT_KEYS = ("defines", "preset", *(field.name for field in fields(Project)))
 
 
 def load_matrix(
@@ -50,7 +39,7 @@ def load_matrix(
     aliases = sections.aliases(document["compilers"], base)
 
     flagged = {axis: Node(choices, _flag(axis)) for axis, choices in (axes or {}).items()}
-    included = [n.allow(["cell"], required=["cell"])["cell"] for n in document["include"].items()]
+    included = [node["cell"] for node in document["include"].items()]
     _check_axis_names(document, [document["axes"].entries(), flagged, *map(Node.entries, included)])
     written = read_axes(document["axes"].entries(), aliases, base)
     replaced = read_axes(flagged, aliases, Path())
@@ -115,8 +104,10 @@ def _checked(document: Node, *, has_source: bool) -> Node:
             f"this harness reads format {FORMAT}, not {written.text()}. "
             "Upgrade matrix-harness, or correct the number."
         )
-    document.allow(_SECTIONS)
-    document["project"].allow(_PROJECT_KEYS, required=[] if has_source else ["source"])
+    # A source that is given apart stands in for the file's, which may then be left out.
+    whole = document.allow(MATRIX.keys).table()
+    project = {**document["project"].table(), **({"source": "."} if has_source else {})}
+    MATRIX.check(replace(document, value={**whole, "project": project}))
     return document
 
 

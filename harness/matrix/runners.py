@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import NamedTuple
 
 from harness.matrix.document import Node
@@ -25,7 +24,6 @@ class Runner(NamedTuple):
 
 
 def runner_rule(node: Node, vocabulary: Vocabulary) -> RunnerRule:
-    node.allow([field.name for field in fields(RunnerRule)])
     labels = node["labels"]
     if labels and not labels.items():
         labels.fail("no runner is chosen by no label. Add one, or remove the key.")

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 
 from harness.matrix import values
@@ -25,7 +24,6 @@ from harness.model.matrix import (
 )
 
 _DEFAULT_MINIMUM = {"gcc": "11.4"}
-_TEST_KEYS = [field.name for field in fields(TestRule)]
 
 
 def project(node: Node, base: Path, source: Path, python: Path | None) -> Project:
@@ -90,18 +88,16 @@ def aliases(node: Node, base: Path) -> dict[str, CompilerRequest]:
 
 
 def minimum(node: Node) -> dict[str, str]:
-    floors = node.allow(dict.fromkeys(values.FAMILIES.values())).entries()
+    floors = node.entries()
     return _DEFAULT_MINIMUM | {family: floor.read(version) for family, floor in floors.items()}
 
 
 def exclude(node: Node, vocabulary: Vocabulary) -> Exclude:
-    node.allow(["when", "reason"], required=["when"])
     reason = node["reason"].text() if node["reason"] else ""
     return Exclude(when=vocabulary.read(node["when"]), reason=reason or f"by the rule {node.key}")
 
 
 def override(node: Node, vocabulary: Vocabulary) -> Override:
-    node.allow(["when", "defines", "env", "flags", "options", "preset"])
     return Override(
         when=vocabulary.read(node["when"]),
         defines=variables(node["defines"], true="ON", false="OFF"),
@@ -113,13 +109,11 @@ def override(node: Node, vocabulary: Vocabulary) -> Override:
 
 
 def _options(node: Node) -> BuildOptions:
-    given = node.allow(BuildOptions._fields).entries()
-    switches = {name: each.flag() for name, each in given.items() if name != "vector_isa"}
+    switches = {name: each.flag() for name, each in node.entries().items() if name != "vector_isa"}
     return BuildOptions(**switches, vector_isa=node["vector_isa"].optional(values.vector_isa))
 
 
 def test_rule(node: Node, vocabulary: Vocabulary) -> TestRule:
-    node.allow(_TEST_KEYS)
     for key in ("launcher", "split", "run"):
         if node[key] and node["when"]["case"]:
             node[key].fail("this applies to a whole binary. Select by binary, not by case.")
@@ -158,7 +152,6 @@ def pytest_suites(
 ) -> tuple[PytestSuite, ...]:
     suites: dict[str, PytestSuite] = {}
     for node in nodes:
-        node.allow(["when", "name", "path", "args", "pythonpath"], required=["path"])
         for path in node["path"].items():
             if not (source / path.text()).exists():
                 path.fail(f"{source / path.text()} does not exist. Give a path within the source.")

@@ -15,6 +15,7 @@ from harness.model.matrix import CompilerRequest, Value
 
 VERSION = r"\d+(?:\.\d+)*"
 STANDARDS = (11, 14, 17, 20, 23, 26)
+CONFIGS = ("Release", "Debug", "RelWithDebInfo", "MinSizeRel")
 FAMILIES: Mapping[str, str] = {
     "gcc": "gcc",
     "g++": "gcc",
@@ -201,7 +202,7 @@ def _one_of(what: str, *valid: str) -> Callable[[str], str]:
 _READERS: Mapping[str, Callable[[str], Value]] = {
     "std": std,
     "backend": backend,
-    "config": _one_of("config", "Release", "Debug", "RelWithDebInfo", "MinSizeRel"),
+    "config": _one_of("config", *CONFIGS),
     "sanitizer": _sanitizer,
     "stdlib": _one_of("stdlib", "default", "libstdc++", "libc++"),
     "cuda": _cuda,

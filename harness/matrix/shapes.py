@@ -1,0 +1,88 @@
+"""The shapes that parts of a TOML file can have. Each checks a part, and says so as JSON Schema."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from harness.matrix.document import Node
+
+Json = dict[str, object]
+
+
+class Shape(Protocol):
+    def check(self, node: Node) -> object: ...
+
+    def as_json(self) -> Json: ...
+
+
+@dataclass(frozen=True)
+class Word:
+    """What it may say is for its reader to judge, since there are many spellings of each."""
+
+    about: str = ""
+    kind: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
+    examples: tuple[str | int, ...] = ()
+
+    def check(self, node: Node) -> str:
+        return node.text()
+
+    def as_json(self) -> Json:
+        return _described(self.about, {**self.kind, "examples": list(self.examples)})
+
+
+@dataclass(frozen=True)
+class Flag:
+    about: str
+
+    def check(self, node: Node) -> bool:
+        return node.flag()
+
+    def as_json(self) -> Json:
+        return _described(self.about, {"type": "boolean"})
+
+
+@dataclass(frozen=True)
+class Many:
+    """A list, or one value in its place."""
+
+    about: str
+    item: Shape = Word()
+
+    def check(self, node: Node) -> None:
+        for item in node.items():
+            self.item.check(item)
+
+    def as_json(self) -> Json:
+        item = self.item.as_json()
+        return _described(self.about, {"anyOf": [{"type": "array", "items": item}, item]})
+
+
+@dataclass(frozen=True)
+class Table:
+    about: str = ""
+    keys: Mapping[str, Shape] = field(default_factory=dict)
+    required: tuple[str, ...] = ()
+    others: Shape | None = None
+    """The shape under any other key. With None, there is no other key."""
+
+    def check(self, node: Node) -> None:
+        entries = node.entries()
+        node.allow(entries if self.others else self.keys, required=self.required)
+        for name, entry in entries.items():
+            shape = self.keys.get(name, self.others)
+            assert shape
+            shape.check(entry)
+
+    def as_json(self) -> Json:
+        table = {
+            "type": "object",
+            "properties": {name: shape.as_json() for name, shape in self.keys.items()},
+            "required": list(self.required),
+            "additionalProperties": self.others.as_json() if self.others else False,
+        }
+        return _described(self.about, table)
+
+
+def _described(about: str, schema: Mapping[str, object]) -> Json:
+    whole = {"description": about, **schema}
+    return {keyword: value for keyword, value in whole.items() if value not in ("", [], {})}
