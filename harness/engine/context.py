@@ -20,7 +20,7 @@ from harness.system.files import cache_folder, folder_name
 from harness.system.limits import Limits
 from harness.system.slots import Slots
 from harness.system.turns import Turns
-from harness.testing.ledger import Allowance
+from harness.testing.allowance import Allowance
 from harness.testing.pace import Load
 from harness.testing.selection import Named, Selection
 from harness.testing.stage import Policy

@@ -151,7 +151,7 @@ class _Watch:
         if self.launch.progress and self.witnesses and now > self._reported + _PROGRESS_SECONDS:
             self._reported = now
             self.launch.progress(self.witnesses[0].news())
-        if now > min(self._end, self._next_step):
+        if now > min(self._end, self._next_step) or any(w.overflow for w in self.witnesses):
             self.stalled_for = now - self.last_step
             return True
         self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.patience

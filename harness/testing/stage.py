@@ -12,7 +12,7 @@ from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT
 from harness.model.results import Device
 from harness.system.strays import Mark
 from harness.system.turns import Turns
-from harness.testing.ledger import Allowance
+from harness.testing.allowance import Allowance
 from harness.testing.pace import Load
 from harness.testing.replay import Replay
 

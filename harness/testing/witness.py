@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from harness.model.results import Attempt, Verdict
+from harness.testing.allowance import Allowance
 
 _WORST_FIRST = (Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.FAILED, Verdict.PASSED, Verdict.SKIPPED)
 
@@ -50,6 +51,9 @@ class Witness(ABC):
         """A failure that belongs to no case."""
         self.garbled = False
         """What it heard cannot be trusted to name the right case."""
+        self.overflow = ""
+        """The limit that the process has broken, for which it is ended."""
+        self.allowance = Allowance()
         self._told = 0
 
     @abstractmethod
@@ -77,7 +81,7 @@ class Witness(ABC):
         """Where a name comes up twice, by a repetition or a duplicate, the worse result stands."""
         before = self.ended.get(case)
         if not before or severity(attempt) > severity(before):
-            self.ended[case] = attempt
+            self.ended[case] = self.allowance.trim(attempt)
 
     def news(self) -> dict[str, Attempt]:
         """The passes since the last call."""
@@ -93,11 +97,11 @@ class Tail:
         self.path = path
         self._offset = 0
 
-    def read(self) -> bytes:
+    def read(self, most: int = -1) -> bytes:
         try:
             with self.path.open("rb") as file:
                 file.seek(self._offset)
-                data = file.read()
+                data = file.read(most)
         except FileNotFoundError:
             return b""
         self._offset += len(data)

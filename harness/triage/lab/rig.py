@@ -27,7 +27,7 @@ from harness.record.folder import RunFolder
 from harness.record.masking import Mask
 from harness.record.state import RunState
 from harness.system import git, usage
-from harness.testing.ledger import Allowance
+from harness.testing.allowance import Allowance
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 from harness.triage.lab import sanitizers
