@@ -25,6 +25,7 @@ _NAMESAKES = 50
 _FILE = r"(?P<file>(?:[A-Za-z]:)?[^\s:()'\"`][^:()'\"`\n]{0,300}\.[A-Za-z][\w+]*)"
 _LINE = r"[:(](?P<line>\d+)(?:[:,]\d+)?\)?"
 _PLACE = re.compile(rf"^(?:rank \d+: |CMake Error at )?{_FILE}{_LINE}(?=[:\s]|$)[: ]*", re.M)
+_PREAMBLE = re.compile(r"^(?:Failure\n|\(\w+\):\s)")  # GoogleTest's, or CMake's `(message):`
 _ANY_PLACE = re.compile(rf"(?<!\S)(?P<file>(?:[A-Za-z]:)?[^\s:()]+\.[A-Za-z][\w+]*){_LINE}")
 _PYTEST = re.compile(r"^E +(.*)", re.M)
 _LAST_WORDS = re.compile(
@@ -162,7 +163,7 @@ def _read(text: str) -> Clue:
     if "\nE " in text and (raised := _PYTEST.search(text)) and (places := [*_PLACE.finditer(text)]):
         return Clue(raised[1], places[-1]["file"], int(places[-1]["line"]))
     if place := _PLACE.search(text):
-        title = text[place.end() :][: 2 * _LONGEST_TITLE].removeprefix("Failure\n").strip()
+        title = _PREAMBLE.sub("", text[place.end() :][: 2 * _LONGEST_TITLE]).strip()
         return Clue(title.removeprefix("error: ") or text, place["file"], int(place["line"]))
     text = text.removeprefix("unknown file\n")
     return Clue(text, words=steady(text))

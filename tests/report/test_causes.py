@@ -113,3 +113,9 @@ def test_every_red_cell_and_case_has_a_cause_and_nothing_else_does():
     )
     found = {id[:4]: fault.stage for fault in faults(run) for id in fault.cells}
     assert found == {"gcc2": "test", "gcc3": "test", "gcc4": "configure", "gcc5": "test"}
+
+
+@pytest.mark.parametrize("command", ["message", "find_package"])
+def test_a_title_is_what_cmake_said_and_not_the_command_that_said_it(command):
+    (fault,) = of_builds(f"CMake Error at cmake/Find.cmake:7 ({command}):\n  no twenty")
+    assert (fault.title, fault.file, fault.line) == ("no twenty", "cmake/Find.cmake", 7)
