@@ -28,7 +28,8 @@ def defines(preset: Override, parts: Sequence[Part], settings: Override) -> dict
     for language, variable in _FLAG_VARIABLES.items():
         flags = [flag for part in parts for flag in part.flags.get(language, ())]
         flags += settings.flags if language == "CXX" else ()
-        add_up(f"CMAKE_{language}_FLAGS", env.get(variable), command_line(flags))
+        quoted = command_line(flags).replace("$", "$$")  # CMake hands them to ninja as they are.
+        add_up(f"CMAKE_{language}_FLAGS", env.get(variable), quoted)
     link_flags = command_line([flag for part in parts for flag in part.link_flags])
     for kind in ("EXE", "SHARED", "MODULE"):
         add_up(f"CMAKE_{kind}_LINKER_FLAGS", env.get("LDFLAGS"), link_flags)
