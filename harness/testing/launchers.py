@@ -18,12 +18,16 @@ _CHECKERS = {
 }
 # MPI gives every rank the same command, so this adds each one's own arguments. It holds back the
 # status of an ordinary failure, at which the launcher would kill the ranks that are still busy.
+# The text is fixed, and values are only ever quoted words. The rank is checked first, since bash
+# would run a command in a sum. The names are odd so as to change no variable of the test's.
 _RANK_SCRIPT = """
-me=$1/$((${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-0}}} % $2)); shift 2
-while IFS= read -r word; do set -- "$@" "$word"; done <"$me/arguments"
-"$@"; status=$?
-echo $status >"$me/status"
-[ $status = 1 ] || exit $status
+_h_rank=${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-0}}}
+case $_h_rank in *[!0-9]*) _h_rank=0; esac
+_h_folder=$1/$((_h_rank % $2)); shift 2
+while IFS= read -r _h_word; do set -- "$@" "$_h_word"; done <"$_h_folder/arguments"
+"$@"; _h_status=$?
+echo $_h_status >"$_h_folder/status"
+[ $_h_status = 1 ] || exit $_h_status
 """
 # The same for Windows, which has no sh.
 _RANK_PROGRAM = """

@@ -1,10 +1,11 @@
 import os
+import shutil
 
 import pytest
 
 from harness.system import process
 from harness.testing import launchers
-from support import python
+from support import needs_posix, python
 
 
 @pytest.mark.parametrize(("status", "seen_by_launcher"), [(1, 0), (7, 7)])
@@ -22,3 +23,16 @@ def test_each_rank_gets_its_own_arguments_and_leaves_its_status(tmp_path, status
 
 def test_a_checker_is_known_by_its_name_on_windows_too():
     assert "--error-exitcode=86" in launchers.made_strict(["compute-sanitizer.exe"])
+
+
+@needs_posix("sh")
+@pytest.mark.parametrize("shell", [*filter(shutil.which, ["sh", "bash"])])
+def test_the_shell_reads_no_value_as_code(tmp_path, shell):
+    odd = "a[$(touch ran)] `touch ran`; touch ran \\ \" ' *"
+    (folder := tmp_path / odd / "0").mkdir(parents=True)
+    env = {**os.environ, "PMI_RANK": "a[$(touch ran)]", "word": "kept"}
+    _, *wrapper = launchers.by_rank([folder], [[odd, "", " b "]], env)
+    rank = python("print([*sys.argv[1:], os.environ['word']])", odd)
+    outcome = process.run([shell, *wrapper, *rank], env=env, cwd=tmp_path)
+    assert outcome.output == f"{[odd, odd, '', ' b ', 'kept']}\n"
+    assert not (tmp_path / "ran").exists()
