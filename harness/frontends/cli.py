@@ -137,11 +137,15 @@ def plan(
     """Show what would run, with what, and why not."""
     from harness.engine import planning
     from harness.model.results import FORMAT
+    from harness.record.masking import Mask
     from harness.report.as_json import write_json
     from harness.system import git
 
     matrix = load(given)
     planned = planning.plan(matrix, select=select, pairwise=pairwise, shard=shard, offline=offline)
+    mask = Mask(os.environ.items())  # A reason may quote what a compiler printed.
+    cells = tuple(mask.record(c) if c.reason or c.notes else c for c in planned.cells)
+    planned = replace(planned, cells=cells)
     if json:
         head = {"format": FORMAT, "source": git.describe(matrix.project.source)}
         head |= {"errors": planned.errors, "omitted": len(planned.omitted), "shard": planned.shard}

@@ -1,8 +1,10 @@
 """Keeps credentials out of a run folder."""
 
+import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 from msgspec import Struct, structs
 
@@ -10,10 +12,23 @@ MASKED = "***"
 
 _S = TypeVar("_S", bound=Struct)
 
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEYS?(_|$)", re.IGNORECASE)
-_URL_CREDENTIALS = r"(?<=://)[^/\s@]+(?=@)"
+_SECRET_NAME = re.compile(
+    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|KEYS?(_|$)|_PWD$"
+    r"|(^|_)(AUTH|AUTHORIZATION|JWT|PASS|PAT)$",
+    re.IGNORECASE,
+)
+_URL = re.compile(r"://\S+")
+# Within a URL: `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
+_IN_URL = re.compile(
+    r"(?P<user>(?<=://)[^/]+(?=@))|(?<=/t/)(?P<channel>[\w-]{16,})"
+    r"|(?P<name>[?&#][\w.-]{0,40}(?:token|secret|password|credential|key|sig|signature|auth|jwt)=)"
+    r"(?P<value>[^&#'\"<>)]+)",
+    re.IGNORECASE,
+)
 # Shorter values, such as `1` or `true`, are switches, and masking them would shred the text.
 _SHORTEST = 6
+# Of a URL's user, which is otherwise a name such as `gitlab-ci-token`.
+_SHORTEST_TOKEN = 20
 # Ids, names and verdicts are keys, and stay as they are.
 _FREE_TEXT = frozenset(
     {"command", "file", "flags", "message", "notes", "output", "reason", "text"}
@@ -23,7 +38,32 @@ _FREE_TEXT = frozenset(
 
 def is_secret(name: str, value: str) -> bool:
     named = _SECRET_NAME.search(name) and len(value) >= _SHORTEST
-    return bool(named or re.search(_URL_CREDENTIALS, value))
+    return bool(named or mask_urls(value) != value)
+
+
+def mask_urls(text: str) -> str:
+    def masked(url: re.Match[str]) -> str:
+        return _IN_URL.sub(lambda found: (found["name"] or "") + MASKED, url[0])
+
+    return _URL.sub(masked, text)
+
+
+def _secrets(name: str, value: str) -> Iterator[str]:
+    if _SECRET_NAME.search(name):
+        # By line, since logs are masked a line at a time.
+        yield from map(str.strip, value.splitlines())
+    # A program may take a URL apart, and print the pieces.
+    for found in (found for url in _URL.findall(value) for found in _IN_URL.finditer(url)):
+        user, _, password = (found["user"] or "").partition(":")
+        token = user if len(user) >= _SHORTEST_TOKEN else ""
+        for piece in filter(None, [token, password, found["channel"], found["value"]]):
+            yield from (piece, unquote(piece))
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as it stands in a URL, a quoted string and a command line."""
+    in_url = quote(secret, safe="", errors="replace")
+    return {secret, in_url, json.dumps(secret)[1:-1], secret.replace("'", "'\"'\"'")}
 
 
 class Mask:
@@ -33,20 +73,20 @@ class Mask:
         self, variables: Iterable[tuple[str, str]], rename: Callable[[str], str] = str
     ) -> None:
         self._rename = rename
-        # By line, since logs are masked a line at a time.
         secrets = {
-            line
+            spelling
             for name, value in variables
-            if _SECRET_NAME.search(name)
-            for line in value.splitlines()
-            if len(line) >= _SHORTEST
+            for secret in _secrets(name, value)
+            if len(secret) >= _SHORTEST
+            for spelling in _spellings(secret)
         }
         longest_first = map(re.escape, sorted(secrets, key=len, reverse=True))
-        self._pattern = re.compile("|".join([_URL_CREDENTIALS, *longest_first]))
+        self._pattern = re.compile("|".join(longest_first)) if secrets else None
 
     def text(self, text: str) -> str:
         is_command = text.startswith("$ ")
-        return self._pattern.sub(MASKED, text if is_command else self._rename(text))
+        text = text if is_command else self._rename(text)
+        return mask_urls(self._pattern.sub(MASKED, text) if self._pattern else text)
 
     def record(self, record: _S) -> _S:
         """A copy with its free text masked, at any depth."""

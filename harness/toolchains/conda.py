@@ -15,6 +15,7 @@ from threading import Event
 import msgspec
 
 from harness.model.errors import HostError
+from harness.record.masking import Mask
 from harness.system import locks, process, usage
 from harness.system.files import cache_folder, digest, folder_name, replacing
 from harness.toolchains import lock, pins
@@ -138,7 +139,7 @@ def _channel() -> str:
 
 
 def _failure(action: str, cause: str) -> str:
-    return (
+    return Mask(os.environ.items()).text(
         f"could not {action} from {_channel()}: {cause.rstrip('.')}. Check the network and the "
         "cache folder, or use --offline to build only with what is here."
     )
