@@ -1,5 +1,6 @@
 """Writes a plan or a run as JSON, a piece at a time: a run may have millions of results."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
@@ -7,6 +8,8 @@ from msgspec import Struct, json, structs
 
 # The keys that lead down to the results. Each result is one line, and so is a planned cell.
 _OPENED = ("cells", "tests", "findings")
+# JSON may hold these as they are, but a CI service or a terminal would act on them.
+_ACTIVE = re.compile(rb"#(?=#)|\x7f|\xc2[\x80-\x9f]")
 
 
 def write_json(record: object, file: BinaryIO) -> None:
@@ -32,4 +35,7 @@ def _pieces(record: object, newline: bytes) -> Iterator[bytes]:
 
 
 def _line(value: object) -> bytes:
-    return json.format(json.encode(value), indent=0)
+    line = json.format(json.encode(value), indent=0)
+    if line.isascii() and b"##" not in line and b"\x7f" not in line:
+        return line
+    return _ACTIVE.sub(lambda found: b"\\u%04x" % found[0][-1], line)

@@ -2,12 +2,17 @@
 
 import glob
 import re
+import sys
 
 from harness.model.results import CaseResult, CellResult, Run
 from harness.report.text import one_line
 from harness.system.process import command_line
 
 _SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
+# What reports do not print as it is; and on Windows, what cmd or PowerShell obeys within quotes or
+# for want of them.
+_OBEYED = "\"'`$%!^&|<>;(){}@\u2018-\u201e" if sys.platform == "win32" else ""
+_UNCOPYABLE = re.compile(rf"[\x00-\x1f\x7f-\x9f{_OBEYED}]|(?<=#)#")
 
 
 def evidence(result: CaseResult, most_lines: int) -> str:
@@ -31,4 +36,4 @@ def reproduction(run: Run, cell: CellResult, result: CaseResult | None = None) -
 
 def case_option(binary: str, case: str | None) -> str:
     """What narrows a cell's command to one case."""
-    return one_line(command_line(["--filter", glob.escape(case or binary)]))
+    return one_line(command_line(["--filter", _UNCOPYABLE.sub("?", glob.escape(case or binary))]))

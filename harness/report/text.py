@@ -15,6 +15,9 @@ from harness.model.results import RED, CaseResult, CellResult, Status
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# GitHub, Azure and TeamCity obey these anywhere in a line. No variable need tell that they are
+# listening, as in a container. GitLab's sections need control characters.
+_CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 _GONE = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.EIO)
 _STYLES = {
     **dict.fromkeys(RED, "bold red"),
@@ -26,11 +29,15 @@ _STYLES = {
 
 def printable(text: str) -> str:
     plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain)
+    return _disarmed(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain))
+
+
+def _disarmed(text: str) -> str:
+    return _CI_COMMAND.sub("## ", text) if "##" in text else text
 
 
 def one_line(text: str) -> str:
-    return text if text.isprintable() else printable(text).replace("\n", " ")
+    return _disarmed(text) if text.isprintable() else printable(text).replace("\n", " ")
 
 
 def case_name(result: CaseResult) -> str:
@@ -63,10 +70,9 @@ class _Screen:
 
     def write(self, text: str) -> int:
         encoding = self._stream.encoding or "utf-8"
-        if os.getenv("GITHUB_ACTIONS"):
-            text = text.replace("##[", "## [")  # Its runner obeys this anywhere in a line.
+        shown = _disarmed(text).encode(encoding, "backslashreplace").decode(encoding)
         try:
-            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            self._stream.write(shown)
             self._stream.flush()
         except OSError as error:
             if error.errno not in _GONE:
