@@ -17,7 +17,10 @@ from harness.system.files import digest
 from harness.toolchains.recipe import Recipe
 
 # CMake reads these once and caches what it found, so a change must start the tree afresh.
-_CACHED = re.compile(r"CMAKE_(?!BUILD_PARALLEL).*|\w+_ROOT|PKG_CONFIG_.*|C_?\w*_INCLUDE_PATH|CPATH")
+_CACHED = re.compile(
+    r"CMAKE_(?!BUILD_PARALLEL).*|\w+_ROOT|PKG_CONFIG_.*|C_?\w*_INCLUDE_PATH|CPATH"
+    r"|(NVCC|CCC|HIPCC)_.*|CL|_CL_"  # Compilers take flags from these, and ninja cannot tell.
+)
 # These differ from one shell or job to the next, and mean nothing to a build.
 _VOLATILE = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|MAX_JOBS|MAKEFLAGS|NOX_CURRENT_SESSION"
@@ -50,7 +53,7 @@ def configure(
         errors.feed(line)
 
     log(f"$ {process.command_line(command)}")
-    env = {**tree.env, **variables}
+    env = {**tree.env, **variables, "CLICOLOR_FORCE": "0"}
     outcome = process.run(command, cwd=tree.build, env=env, on_line=read, stop=stop)
     if outcome.ok:
         return Ended(error=None, unused=tuple(unused_defines(outcome.output)))
