@@ -29,7 +29,8 @@ def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
                 for step in candidates
                 if f"/{target.name}.dir/" in step.output.replace("\\", "/")
             ]
-            runs = own or candidates
+            # With short folder names, an object's path does not name its target.
+            runs = own or [step for step in candidates if unit.flags in step.command] or candidates
             yield replace(unit, flags=runs[0].command, is_command=True) if runs else unit
 
 
