@@ -99,7 +99,7 @@ def _install(
     if ended.error:
         return ended.error
     observer = replace(observer, started=lambda: None)
-    variables = cache_variables(recipe, None) | {"DESTDIR": ""}
+    variables = cache_variables(recipe, None) | {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}
     return build(
         tree, ["install"], (), variables=variables, workshop=workshop, observer=observer
     ).error
