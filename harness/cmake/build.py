@@ -1,5 +1,6 @@
 """Runs ninja for a cell, and works out which programs can be trusted afterwards."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +60,8 @@ def build(
     """Raises HostError if memory, and nothing else, is what keeps it from building."""
     transcript, statistics = Transcript(tree), tree.build / ".harness-ccache"
     statistics.unlink(missing_ok=True)
-    variables = {"CCACHE_STATSLOG": tree.env.get("CCACHE_STATSLOG", str(statistics)), **variables}
+    log = tree.env.get("CCACHE_STATSLOG", ccache.literal(statistics))
+    variables = {"CCACHE_STATSLOG": log, **variables}
     errors, error = _build_within_memory(tree, goals, variables, workshop, observer, transcript)
     gave_up = error and not errors.kept_going
     return Built(
@@ -117,8 +119,9 @@ def _fresh(
 def cache_variables(recipe: Recipe, base: Path | None) -> dict[str, str]:
     """The compiler cache's settings, and its launchers for nested builds. The matrix's win."""
     launchers = {name: recipe.defines[name] for name in ccache.LAUNCHERS if name in recipe.defines}
-    variables = launchers | ccache.build_variables(base)
-    return {name: value for name, value in variables.items() if name not in recipe.settings.env}
+    variables = launchers | ccache.build_variables(base, {**os.environ, **recipe.env})
+    given = set(map(ccache.setting, recipe.settings.env))
+    return {name: value for name, value in variables.items() if ccache.setting(name) not in given}
 
 
 def _ninja(
@@ -133,6 +136,7 @@ def _ninja(
     command = [str(program("ninja")), "-C", str(tree.build), "-k", "0", *arguments]
     # LANGUAGE keeps diagnostics in the English that we parse, and leaves the encoding alone.
     env = {**env, "NINJA_STATUS": "[%f/%t] ", "LANGUAGE": "C"}
+    env["CLICOLOR_FORCE"] = "0"  # In colour, a failed job would not be seen.
     errors = BuildErrors()
 
     def read(line: str) -> None:

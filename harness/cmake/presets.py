@@ -1,5 +1,6 @@
 """What a CMake preset sets. CMake itself resolves its inheritance, macros and conditions."""
 
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -9,15 +10,15 @@ from harness.model.errors import UsageError, suggest
 from harness.model.matrix import Override
 from harness.system import process
 
-_ENTRY = re.compile(r'^  ([^\s:=]+)(?::\w+)?="(.*?)"$(?=\n  [^\s=]+="|\s*\Z)', re.M | re.S)
+_ENTRY = re.compile(r'^  ([^\n:=]+)(?::\w+)?="(.*?)"$(?=\n  [^\n=]+="|\s*\Z)', re.M | re.S)
 
 
 def read_preset(source: Path, name: str) -> Override:
     with tempfile.TemporaryDirectory(prefix="harness-") as build:
-        command: list[str | Path] = [program("cmake"), "-S", source, "-B", build, "-G", "Ninja"]
-        answer = process.ask([*command, f"--preset={name}", "-N", "--log-level=VERBOSE"])
+        flags = ("-B", build, "-G", "Ninja", "-N", "--log-level=VERBOSE")
+        answer = _ask(source, f"--preset={name}", *flags)
     if not answer.ok:
-        listing = process.ask([program("cmake"), "-S", source, "--list-presets"]).output
+        listing = _ask(source, "--list-presets").output
         known = re.findall(r'^ +"([^"]+)"', listing, re.M)
         said = " ".join(answer.output.removeprefix("CMake Error:").split())
         advice = suggest(name, known) if known else "Mend CMakePresets.json, or remove preset."
@@ -27,3 +28,8 @@ def read_preset(source: Path, name: str) -> Override:
     if file := defines.get("CMAKE_TOOLCHAIN_FILE"):
         defines["CMAKE_TOOLCHAIN_FILE"] = str(source / file)
     return Override(defines=defines, env=dict(_ENTRY.findall(environment)))
+
+
+def _ask(source: Path, *flags: str) -> process.Outcome:
+    env = {**os.environ, "CLICOLOR_FORCE": "0"}
+    return process.run([program("cmake"), "-S", source, *flags], env=env, timeout=60, keep=2**24)

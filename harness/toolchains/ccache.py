@@ -2,17 +2,28 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from harness.system import usage
-from harness.system.files import cache_folder
+from harness.system.files import cache_folder, digest
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from harness.toolchains.places import program_in
 
 LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+# A user's own settings, in variables or in any ccache.conf, may trade right results for hits, or
+# put another compiler in the place of the cell's.
+_STRICT = {
+    **dict.fromkeys(("CCACHE_SLOPPINESS", "CCACHE_IGNOREOPTIONS", "CCACHE_IGNOREHEADERS"), ""),
+    **dict.fromkeys(("CCACHE_BASEDIR", "CCACHE_COMPILER", "CCACHE_CC"), ""),
+    **dict.fromkeys(("CCACHE_NOHARDLINK", "CCACHE_NOPCH_EXTSUM"), "1"),
+    "CCACHE_COMPILERCHECK": "mtime",
+}
+# Compilers take flags from these, and ccache does not look at them.
+_UNHASHED = ("NVCC_", "CCC_", "HIPCC_")
 
 
 def part(compiler: Compiler, host: Host) -> Part:
@@ -23,7 +34,8 @@ def part(compiler: Compiler, host: Host) -> Part:
     return Part(
         defines=dict.fromkeys(LAUNCHERS, Path(program).as_posix()),
         env={
-            "CCACHE_DIR": os.getenv("CCACHE_DIR") or str(cache_folder() / "ccache"),
+            **_STRICT,  # Here too, for the tests that compile.
+            "CCACHE_DIR": os.getenv("CCACHE_DIR") or literal(cache_folder() / "ccache"),
             # ccache knows a compiler by its file, which for a wrapper says nothing.
             "CCACHE_NAMESPACE": str(compiler),
         },
@@ -31,18 +43,28 @@ def part(compiler: Compiler, host: Host) -> Part:
     )
 
 
-def build_variables(base: Path | None) -> dict[str, str]:
-    """With a `base`, paths under it are made relative, so that other cells can hit.
+def literal(path: Path) -> str:
+    """ccache expands variables in its settings."""
+    return str(path).replace("$", "$$")
 
-    They overrule the user's own ccache settings, which may trade right results for hits.
-    """
-    variables = {"CCACHE_BASEDIR": str(base or ""), "CCACHE_SLOPPINESS": ""}
+
+def build_variables(base: Path | None, env: Mapping[str, str]) -> dict[str, str]:
+    """With a `base`, paths under it are made relative, so that other cells can hit."""
+    base = None if os.pathsep in str(base) else base  # It would be read as a list.
+    variables = _STRICT | {"CCACHE_BASEDIR": literal(base) if base else ""}
+    if flags := sorted(item for item in env.items() if item[0].startswith(_UNHASHED)):
+        variables["CCACHE_NAMESPACE"] = f"{env.get('CCACHE_NAMESPACE', '')} {digest(flags)}"
     # Preprocessing costs a tenth more. It pays between cells, whose -D and -I flags often differ.
     switches = ("NOHASHDIR", "NODEPEND") if base else ("HASHDIR", "DEPEND")
     variables |= {f"CCACHE_{name}": "1" for name in switches}
     if not os.getenv("CCACHE_DIR"):
         variables["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
     return variables
+
+
+def setting(variable: str) -> str:
+    """A switch has two variables, one to turn it on and one to turn it off."""
+    return variable.replace("CCACHE_NO", "CCACHE_")
 
 
 def hits(log: Path, build: Path) -> dict[str, bool]:
