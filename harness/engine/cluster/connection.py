@@ -39,7 +39,8 @@ def uses_tls(security: Security) -> bool:
 def connect(settings: Settings, held: ExitStack) -> Connection:
     """What the settings leave out of TLS comes from Dask's own configuration."""
     held.enter_context(warnings.catch_warnings(action="ignore"))
-    for name in ("distributed", "tornado", "asyncio"):
+    # Dask gives its client's logger a level of its own.
+    for name in ("distributed", "distributed.client", "tornado", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     security = _security(settings)
     try:

@@ -100,8 +100,18 @@ class Fleet:
             for worker in list(self._at.values()):
                 worker.abandon()
 
+    def _check_scheduler(self) -> None:
+        """Without it every worker is silent, and none of them is lost."""
+        if not self.stop.is_set():
+            with self._ending_the_run():
+                self._connection.workers()
+
     def _look(self) -> None:
         present = self._connection.workers()
+        if self._at.keys() - present.keys():
+            # A scheduler that is closing sends its workers away first, and then answers no more.
+            self._over.wait(_LOOKING_SECONDS)
+            present = self._connection.workers()
         with self.changed:
             for address, worker in list(self._at.items()):
                 if address not in present or worker.lost.is_set():
@@ -121,7 +131,8 @@ class Fleet:
             self._refuse(address, name, "it keeps being lost. See its log, and the scheduler's.")
             return
         cores = self._order.options.jobs or cores
-        worker = Worker(self._connection.client, address, name, cores, self._emit)
+        client = self._connection.client
+        worker = Worker(client, address, name, cores, self._emit, self._check_scheduler)
         self._at[address] = worker
         self.joining.add(worker)
         self._spawn(self._serve, worker)

@@ -32,7 +32,16 @@ class Lost(Exception):
 
 
 class Worker:
-    def __init__(self, client: Client, address: str, name: str, cores: int, emit: Emit) -> None:
+    def __init__(
+        self,
+        client: Client,
+        address: str,
+        name: str,
+        cores: int,
+        emit: Emit,
+        on_silence: Callable[[], None],
+    ) -> None:
+        """`on_silence` is called before a failure to reach it is taken for its loss."""
         self.address, self.name, self.cores = address, name, cores
         self.lost = Event()
         self.profile: Profile | None = None
@@ -42,7 +51,7 @@ class Worker:
         self.has_room = False
         """It had an idle core, and has been given nothing since."""
         self.failed_fast = False
-        self._client, self._emit = client, emit
+        self._client, self._emit, self._on_silence = client, emit, on_silence
         self._key = uuid.uuid4().hex
         self._telling = Lock()
 
@@ -134,6 +143,7 @@ class Worker:
         while not futures.wait([answer], _WAKING_SECONDS).done:
             self._check(others)
         if answer.exception():
+            self._on_silence()
             self.lost.set()
         self._check(others)
         return answer.result()
