@@ -1,6 +1,7 @@
 """A cell's folder, with its view and its build tree, and the environment of tools there."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -27,6 +28,8 @@ from harness.system.files import (
 from harness.system.git import placeless
 
 STAMP = ".harness-stamp"
+# A build, or CTest, lists the cases for gtest_discover_tests and its like.
+_HIDES_CASES = re.compile(r"GTEST_(FILTER|FLAGFILE|SHARD_|TOTAL_)|TESTBRIDGE_|TEST_(SHARD_|TOTAL_)")
 
 
 @cache
@@ -100,7 +103,7 @@ class Tree:
 
     @property
     def env(self) -> dict[str, str]:
-        return self.env_over(os.environ)
+        return self.env_over({k: v for k, v in os.environ.items() if not _HIDES_CASES.match(k)})
 
     def env_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
         # Without the ceiling, a view with no repository would be taken for part of one above it.
