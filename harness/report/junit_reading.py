@@ -27,6 +27,12 @@ from harness.model.results import (
     counted,
 )
 
+MOST_BYTES = 250 * 10**6
+MOST_ELEMENTS = 3_000_000
+DEEPEST = 100
+# Each of a suite's cases repeats its name.
+_LONGEST_SUITE = 1000
+
 _FAILURES = {"Timeout": Verdict.TIMED_OUT, **{str(verdict): verdict for verdict in FAILING}}
 _SKIPS = {
     "pytest.xfail": Verdict.EXPECTED_FAILURE,
@@ -65,10 +71,6 @@ def read_junit(path: Path, id: str) -> CellResult:
 
 
 def _parsed(path: Path) -> JUnitXml:
-    def refuse_declarations(name: str, system: object, public: object, has_own: int) -> None:
-        if has_own:
-            refuse("it has declarations in its DOCTYPE, such as entities, which are never expanded")
-
     def refuse(why: object) -> NoReturn:
         raise UsageError(
             f"{path} cannot be read as JUnit: {why}. Give a run folder, or a whole JUnit XML file."
@@ -76,22 +78,68 @@ def _parsed(path: Path) -> JUnitXml:
 
     builder, parser = TreeBuilder(), expat.ParserCreate()
     parser.buffer_text = True
-    parser.StartDoctypeDeclHandler = refuse_declarations
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
     try:
-        with path.open("rb") as file:
-            parser.ParseFile(file)
+        parser.Parse(_checked(_content(path)), True)
         root: Any = builder.close()
         return JUnitXml.fromroot(root)
+    except _Beyond as error:
+        raise UsageError(
+            f"{path} is beyond the limits of a JUnit file: {error}. Split it."
+        ) from None
     except JUnitXmlError:
         refuse("its root is neither <testsuites> nor <testsuite>")
     except (expat.ExpatError, OSError, ValueError, LookupError) as error:
         refuse(error)
 
 
+class _Beyond(Exception):
+    """Names the limit."""
+
+
+def _content(path: Path) -> bytearray:
+    """In one piece, as expat may start a long attribute anew with each piece that it gets."""
+    content = bytearray()
+    with path.open("rb") as file:
+        # The size of a pipe shows only as it is read.
+        while max(path.stat().st_size, len(content)) <= MOST_BYTES:
+            if not (chunk := file.read(2**20)):
+                return content
+            content += chunk
+    raise _Beyond(f"it is larger than {MOST_BYTES // 10**6} MB")
+
+
+def _checked(content: bytearray) -> bytearray:
+    """By a pass that keeps nothing, since a tree takes many times the size of its text."""
+    elements = depth = 0
+
+    def start(name: str, attributes: object) -> None:
+        nonlocal elements, depth
+        elements, depth = elements + 1, depth + 1
+        if depth > DEEPEST:
+            raise _Beyond(f"its elements nest more than {DEEPEST} deep")
+        if elements > MOST_ELEMENTS:
+            raise _Beyond(f"it has more than {MOST_ELEMENTS:,} elements")
+
+    def end(name: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    def doctype(name: str, system: object, public: object, has_own: int) -> None:
+        if has_own:
+            raise ValueError(
+                "it has declarations in its DOCTYPE, such as entities, which are never expanded"
+            )
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.StartDoctypeDeclHandler = doctype
+    parser.Parse(content, True)
+    return content
+
+
 def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
-    # Not by recursion, as suites may nest to any depth.
     pending: list[tuple[Element, str]] = [(root, name)]
     claims: list[tuple[Element, str]] = []
     faulty = False
@@ -101,7 +149,7 @@ def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
         if own := _failures(suite):
             message = _message(own)
             results += [CaseResult(binary=name, case=None, verdict=Verdict.FAILED, message=message)]
-        inner = [(s, s.name or name) for s in suite.iterchildren(JUnitSuite)]
+        inner = [(s, (s.name or name)[:_LONGEST_SUITE]) for s in suite.iterchildren(JUnitSuite)]
         inner += [(s, name) for s in suite.iterchildren(JUnitXml)]
         pending += reversed(inner)
         has_fault = any(r.is_red or r.verdict is Verdict.FLAKY for r in results)
