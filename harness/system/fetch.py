@@ -2,17 +2,20 @@
 
 import hashlib
 import os
-import stat
-import tarfile
-import zipfile
-from collections.abc import Callable
+from base64 import b64encode
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from threading import Event
+from typing import TYPE_CHECKING
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from harness.model.errors import HostError, Stopped
-from harness.system import locks, process
+from harness.system import extraction, locks, process
 from harness.system.files import move, remove_tree
 from harness.system.git import placeless
+
+if TYPE_CHECKING:
+    from urllib.request import Request
 
 Filler = Callable[[Path, Event], Path]
 """Works in an empty folder, and returns the one within it that is to be kept."""
@@ -47,10 +50,9 @@ def from_archive(location: str, sha256: str, scratch: Path, stop: Event) -> Path
             f"{location} has the SHA-256 {found}, not {sha256}, and was not used. "
             "If the file was meant to change, correct sha256."
         )
-    content.mkdir()
     try:
-        (_untar if tarfile.is_tarfile(archive) else _unzip)(archive, content)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError, KeyError) as error:
+        extraction.unpack(archive, content, stop)
+    except extraction.BadArchive as error:
         raise HostError(f"cannot unpack {location} ({error}). Give a sound tar or zip.") from None
     match list(content.iterdir()):
         case [top] if top.is_dir() and not top.is_symlink() and top.name not in _PARTS_OF_A_PREFIX:
@@ -85,67 +87,45 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
 
 def _download(location: str, file: Path, stop: Event) -> str:
     """Returns its SHA-256."""
+    checksum = hashlib.sha256()
+    with file.open("wb") as out:
+        for chunk in _chunks(location):
+            if stop.is_set():
+                raise Stopped
+            checksum.update(chunk)
+            out.write(chunk)
+    return checksum.hexdigest()
+
+
+def _chunks(location: str) -> Iterator[bytes]:
     # These take a tenth of the start-up, and most runs download nothing.
     from http.client import HTTPException
     from urllib.request import urlopen
 
-    url = Path(location).as_uri() if Path(location).is_absolute() else location
-    checksum = hashlib.sha256()
-    with file.open("wb") as out:
-        try:
-            with urlopen(url, timeout=_SILENCE_SECONDS) as response:
-                while chunk := response.read(_CHUNK):
-                    if stop.is_set():
-                        raise Stopped
-                    checksum.update(chunk)
-                    out.write(chunk)
-        except (OSError, HTTPException, ValueError) as error:
-            raise HostError(
-                f"could not download {location} ({error}). Check the address and the network."
-            ) from None
-    return checksum.hexdigest()
+    try:
+        with urlopen(_request(location), timeout=_SILENCE_SECONDS) as response:
+            promised, received = int(response.headers.get("Content-Length", 0)), 0
+            while chunk := response.read(_CHUNK):
+                if max(promised, received := received + len(chunk)) > extraction.MOST_BYTES:
+                    raise ValueError(f"it is larger than {extraction.MOST_BYTES // 10**9} GB")
+                yield chunk
+        # Or it would pass for a file with another checksum, which the user is told to correct.
+        if received < promised:
+            raise ValueError(f"it was cut after {received} of {promised} bytes")
+    except (OSError, HTTPException, ValueError) as error:
+        raise HostError(
+            f"could not download {location} ({error}). Check the address and the network."
+        ) from None
 
 
-def within(folder: Path, path: Path, name: str) -> Path:
-    """Links that were unpacked earlier count."""
-    if not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
-        raise ValueError(f"{name} leads out of the archive")
-    return path
+def _request(location: str) -> "Request":
+    """urllib would take `user:password@host` for a host's name, and quote it in its error."""
+    from urllib.request import Request
 
-
-def _untar(archive: Path, folder: Path) -> None:
-    with tarfile.open(archive) as opened:
-        for member in opened:
-            extract(opened, member, folder)
-
-
-def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    """Raises ValueError for a member that would lie outside the folder, or lead there."""
-    # Python's own filters came only with 3.11.4, so the checks are made here.
-    archive.extraction_filter = lambda member, path: member
-    path = within(folder, folder / member.name, member.name)
-    if member.islnk() or member.issym():
-        start = folder if member.islnk() else path.parent
-        within(folder, start / member.linkname, member.name)
-    if not member.isdev():
-        archive.extract(member, folder, set_attrs=False)
-    if member.isfile():
-        _permit(path, member.mode)
-
-
-def _unzip(archive: Path, folder: Path) -> None:
-    with zipfile.ZipFile(archive) as opened:
-        for member in opened.infolist():
-            path = within(folder, folder / member.filename, member.filename)
-            mode = member.external_attr >> 16
-            if stat.S_ISLNK(mode):
-                target = os.fsdecode(opened.read(member))
-                within(folder, path.parent / target, member.filename)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.symlink_to(target)
-            elif not member.is_dir():
-                _permit(Path(opened.extract(member, folder)), mode)
-
-
-def _permit(path: Path, mode: int) -> None:
-    path.chmod(0o755 if mode & stat.S_IXUSR else 0o644)
+    url = urlsplit(Path(location).as_uri() if Path(location).is_absolute() else location)
+    if url.scheme not in ("http", "https") or url.username is None:
+        return Request(url.geturl())
+    request = Request(url._replace(netloc=url.netloc.rpartition("@")[2]).geturl())
+    credentials = b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}")).decode()
+    request.add_unredirected_header("Authorization", f"Basic {credentials}")
+    return request

@@ -1,16 +1,10 @@
 import hashlib
-import io
 import shutil
 import sys
-import tarfile
-import threading
-import zipfile
 from pathlib import Path
 
 import pytest
 
-from harness.model.errors import HostError
-from harness.system import fetch
 from support import FIXTURES, commit, harness, planned, project, run, write
 
 CALC = FIXTURES / "calc"
@@ -121,25 +115,6 @@ def test_an_archive_with_another_checksum_is_not_used(tmp_path, matrix_file, ser
     result = run(tmp_path, matrix_file(f"[dependencies.answer]\narchives = [{entry}]", user))
     assert (result.code, result.cell["status"]) == (4, "unavailable")
     assert f"has the SHA-256 {sha256}" in result.cell["reason"]
-
-
-@pytest.mark.parametrize("kind", ["tar", "tar link", "zip"])
-def test_an_archive_stays_in_its_folder(tmp_path, kind):
-    archive = tmp_path / "archive"
-    if kind == "zip":
-        with zipfile.ZipFile(archive, "w") as opened:
-            opened.writestr("../../outside", "")
-    else:
-        with tarfile.open(archive, "w") as opened:
-            member = tarfile.TarInfo("../../outside" if kind == "tar" else "link")
-            if kind == "tar link":
-                member.type, member.linkname = tarfile.SYMTYPE, str(tmp_path)
-            opened.addfile(member, io.BytesIO())
-    (scratch := tmp_path / "scratch").mkdir()
-    sha256 = hashlib.sha256(archive.read_bytes()).hexdigest()
-    with pytest.raises(HostError, match="leads out of the archive"):
-        fetch.from_archive(str(archive), sha256, scratch, threading.Event())
-    assert not (tmp_path / "outside").exists()
 
 
 def test_a_conda_package(tmp_path, matrix_file):

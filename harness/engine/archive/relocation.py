@@ -17,7 +17,7 @@ from harness.cmake.tree import modules_folder, program
 from harness.engine import kit
 from harness.engine.archive.manifest import Cargo, stored
 from harness.engine.archive.mentions import HEAD
-from harness.system import fetch
+from harness.system import extraction
 from harness.system.files import link, remove_tree
 
 _TEMPORARY = "/tmp/"
@@ -75,12 +75,12 @@ class Relocation:
             link(self._stored(name), self._forth(target))
         for root in cargo.roots:
             if alias := self._alias(root):
-                _move(self._folder / stored(Path(root)), alias)
+                _move(self._stored(root), alias)
         fields = self._forth.throughout(msgspec.to_builtins(cargo.kit, enc_hook=Path.as_posix))
         return kit.decoded(kit.encoded(fields), kit.Kit)
 
     def _stored(self, name: str) -> Path:
-        return fetch.within(self._folder, self._folder / stored(Path(name)), name)
+        return extraction.within(self._folder, stored(Path(name)))
 
     def _alias(self, root: str) -> Path | None:
         written = os.fsencode(root)

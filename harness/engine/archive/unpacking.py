@@ -1,11 +1,8 @@
 """Reads an archive."""
 
 import os
-import tarfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from gzip import BadGzipFile, GzipFile
 from pathlib import Path, PurePosixPath
 from threading import Event
 
@@ -13,12 +10,11 @@ from msgspec import Struct
 
 from harness.engine import kit
 from harness.engine.archive.manifest import LIBRARIES, MANIFEST, Manifest
-from harness.model.errors import Stopped, UsageError
+from harness.model.errors import UsageError
 from harness.model.results import FORMAT
-from harness.system import fetch
-from harness.system.files import clone, replacing
+from harness.system import extraction
 
-_CHUNK = 2**20
+LARGEST_MANIFEST = 100 * 10**6
 
 
 class _Header(Struct):
@@ -26,16 +22,26 @@ class _Header(Struct):
 
 
 def read_manifest(file: Path) -> Manifest:
-    with _opened(file) as archive:
-        first = archive.next()
-        if not (first and first.name == MANIFEST and first.isfile()):
-            raise UsageError(f"{file} has no {MANIFEST}. Give a file that `harness pack` wrote.")
-        content = (archive.extractfile(first) or GzipFile()).read()
-        if kit.decoded(content, _Header).format > FORMAT:
-            raise UsageError(f"{file} is of a newer format. Upgrade matrix-harness.")
+    with _reading(file):
+        content = _first_member(file)
+        is_newer = kit.decoded(content, _Header).format > FORMAT
+    if is_newer:
+        raise UsageError(f"{file} is of a newer format. Upgrade matrix-harness.")
+    with _reading(file):
         manifest = kit.decoded(content, Manifest)
         _check_names(manifest)
-        return manifest
+    return manifest
+
+
+def _first_member(file: Path) -> bytes:
+    for archive, first in extraction.tar_members(file):
+        if first.name != MANIFEST or not first.isfile():
+            break
+        if first.size > LARGEST_MANIFEST:
+            raise extraction.TooLarge(f"its manifest is over {LARGEST_MANIFEST // 10**6} MB")
+        if content := archive.extractfile(first):
+            return content.read()
+    raise ValueError(f"it has no {MANIFEST}")
 
 
 def _check_names(manifest: Manifest) -> None:
@@ -51,51 +57,29 @@ def _check_names(manifest: Manifest) -> None:
 
 
 def unpack(file: Path, folder: Path, stop: Event) -> None:
-    with _opened(file, to_the_end=True) as archive:
-        for member in archive:
-            if stop.is_set():
-                raise Stopped
-            extract(
-                archive, member, folder, shared=PurePosixPath(member.name).match(f"{LIBRARIES}/*")
-            )
-
-
-def extract(
-    archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path, *, shared: bool = False
-) -> None:
-    """With its time, by which CTest tells whether a list of cases is current."""
-    fetch.extract(archive, member, folder)
-    path = folder / member.name
-    if member.islnk() and not shared:
-        # One cell's tests may write to it.
-        with replacing(path) as draft:
-            clone(path, draft)
-            draft.chmod(path.stat().st_mode)
-    if member.isfile() or member.islnk():
-        os.utime(path, (member.mtime, member.mtime))
+    destination = extraction.Destination(folder, stop)
+    with _reading(file):
+        for archive, member in extraction.tar_members(file):
+            # One cell's tests may write to any other file.
+            shared = PurePosixPath(member.name).match(f"{LIBRARIES}/*")
+            if path := destination.add_member(archive, member, linked=shared):
+                # By its time, CTest tells whether a list of cases is current.
+                os.utime(path, (member.mtime, member.mtime))
 
 
 @contextmanager
-def _opened(file: Path, *, to_the_end: bool = False) -> Iterator[tarfile.TarFile]:
+def _reading(file: Path) -> Iterator[None]:
     if not file.is_file():
         raise UsageError(f"{file} is not a file. Give one that `harness pack` wrote.")
     try:
-        with (
-            GzipFile(file) as plain,
-            tarfile.open(fileobj=plain, mode="r|") as archive,
-        ):
-            yield archive
-            while to_the_end and plain.read(_CHUNK):
-                pass  # The checksum is last.
-    except (
-        tarfile.TarError,
-        BadGzipFile,
-        zlib.error,
-        EOFError,
-        ValueError,
-        KeyError,
-        OverflowError,
-    ) as error:
+        with extraction.reading():
+            yield
+    except extraction.TooLarge as error:
+        raise UsageError(
+            f"{file} is beyond the limits of an archive: {error}. "
+            "Pack fewer cells with -k, or fewer files with --leave."
+        ) from None
+    except extraction.BadArchive as error:
         raise UsageError(
             f"{file} is damaged, or was not written by `harness pack` ({error}). "
             "Copy it again, or pack again."

@@ -16,7 +16,7 @@ from harness.engine.archive.relocation import Renaming
 from harness.engine.archive.unpacking import unpack
 from harness.model.matrix import Matrix
 from harness.model.results import Source
-from harness.system import fetch
+from harness.system import extraction
 from harness.system.files import link, real
 from harness.toolchains import lock
 from harness.toolchains.downloads import Download
@@ -40,7 +40,7 @@ class Parcel:
         def fill(scratch: Path, stop: Event) -> Path:
             unpack(file, folder := scratch / "content", stop)
             for name, target in self.links.items():
-                link(fetch.within(folder, folder / stored(name), str(name)), target)
+                link(extraction.within(folder, stored(name)), target)
             return folder
 
         name = f"sources of {self.top.name}"
