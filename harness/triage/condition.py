@@ -43,7 +43,10 @@ def points(facts: Facts, lead: Lead) -> tuple[list[Point], list[Point]]:
     red: list[Point] = [axes for id in lead.cells if (axes := facts.results[id].axes)]
     good: list[Point] = [facts.results[id].axes for id in facts.good_ids(lead)]
     for cell, answer in lead.further:
-        (red if answer is Answer.BAD else good if answer is Answer.GOOD else []).append(cell.axes)
+        if answer is Answer.BAD:
+            red.append(cell.axes)
+        elif answer is Answer.GOOD:
+            good.append(cell.axes)
     return red, good
 
 
@@ -84,10 +87,10 @@ def settle(inquiry: Inquiry, lead: Lead) -> None:
 
 def _telling(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
     red, good = points(inquiry, lead)
-    if not lead.example or not (whens := smallest(red, good)):
+    if not (whens := smallest(red, good)):
         return
     best, known = whens[0], [*red, *good]
-    reds = [inquiry.cells[id] for id in lead.cells if id in inquiry.cells]
+    reds = inquiry.red_cells(lead)
     compilers = {cell.compiler.name: cell.compiler for cell in inquiry.cells.values()}
 
     def changed(cell: Cell, values: Mapping[str, Value | None]) -> Cell:
@@ -132,9 +135,14 @@ def by_compiler(facts: Facts, lead: Lead) -> dict[str, Answer]:
     return answers | {str(point["compiler"]): Answer.BAD for point in red}
 
 
+def needs_a_compiler(facts: Facts, lead: Lead) -> bool:
+    """Whether it shows only with some."""
+    return "compiler" in when_of(facts, lead)[0]
+
+
 def first_step(facts: Facts, lead: Lead) -> Pair | None:
     """From good to bad, within one family."""
-    if "compiler" not in when_of(facts, lead)[0]:
+    if not needs_a_compiler(facts, lead):
         return None
     answers = by_compiler(facts, lead)
     for names in compilers_in_order(facts).values():

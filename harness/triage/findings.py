@@ -54,7 +54,7 @@ def _kind(facts: Facts, lead: Lead) -> Kind:
 
 
 def _reproduction(facts: Facts, lead: Lead) -> str | None:
-    id = lead.example.id if lead.example else lead.cells[0]
+    id = lead.seen_again.id if lead.seen_again else lead.cells[0]
     own = (facts.seen[id].result(case_of(each)) for each in lead.results)
     failure = next((result for result in own if result and result.is_red), None)
     return reproduction(facts.run, facts.results[id], failure)

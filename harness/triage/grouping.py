@@ -15,13 +15,13 @@ from harness.triage.lab.experiment import case_of, observed
 from harness.triage.lead import Facts, Lead
 from harness.triage.symptoms import Broken, FailedCase, Files, was_not_built
 
-EXAMPLES = 3
+_EXAMPLES = 3
 """How many of a fault's cases stand for it."""
 _MOST_WAYS = 6
 
 
 def facts_of(run: Run, faults: Sequence[Fault], files: Collection[str]) -> Facts:
-    examples = (r for fault in faults for each in fault.cells.values() for r in each[:EXAMPLES])
+    examples = (r for fault in faults for each in fault.cells.values() for r in each[:_EXAMPLES])
     cases = {*map(case_of, examples)}
     return Facts(
         run=run,
@@ -60,16 +60,23 @@ def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
         for id in ids:
             families.setdefault(facts.family(id) if is_bare else None, []).append(id)
         for cells in families.values():
-            results = [*{case_of(r): r for id in cells for r in failed[id][:EXAMPLES]}.values()]
+            results = [*{case_of(r): r for id in cells for r in failed[id][:_EXAMPLES]}.values()]
             symptoms = dict.fromkeys(FailedCase.of(firsts[id], sign) for id in cells)
-            is_told = not sign or "Sanitizer" in sign
-            title = fault.title if is_told else f"{fault.title}: {sign}"
-            if results[0].case and results[0].case not in title:
-                title = f"{results[0].case}{' and others' * bool(results[1:])}: {title}"
-            lead = Lead(symptoms=[*symptoms], cells=cells, title=title_of(title), kin=kin)
-            lead.results = results[:EXAMPLES]
-            lead.names = [*{case_name(r): None for id in cells for r in failed[id]}]
-            yield lead
+            yield Lead(
+                symptoms=[*symptoms],
+                cells=cells,
+                title=_title(fault, sign, results),
+                results=results[:_EXAMPLES],
+                names=[*{case_name(r): None for id in cells for r in failed[id]}],
+                kin=kin,
+            )
+
+
+def _title(fault: Fault, sign: str | None, results: Sequence[CaseResult]) -> str:
+    title = f"{fault.title}: {sign}" if sign and "Sanitizer" not in sign else fault.title
+    if (case := results[0].case) and case not in title:
+        title = f"{case} and others: {title}" if results[1:] else f"{case}: {title}"
+    return title_of(title)
 
 
 def _ways(results: dict[str, CaseResult]) -> list[tuple[str | None, list[str]]]:

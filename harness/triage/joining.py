@@ -45,20 +45,25 @@ def joined(
     """`order` has the run's cells."""
     kept: list[Lead] = []
     # The one of which most is known speaks for those that join it.
-    for lead in sorted(leads, key=lambda e: (e.kind in _UNSETTLED, not e.isolation, not e.example)):
-        if host := next((each for each in kept if are_one(each, lead)), None):
-            _absorb(host, lead, order)
+    for lead in sorted(leads, key=_unknowns):
+        if speaker := next((each for each in kept if are_one(each, lead)), None):
+            _absorb(speaker, lead, order)
         else:
             kept.append(lead)
     return [lead for lead in leads if lead in kept]
 
 
-def _absorb(host: Lead, lead: Lead, order: Sequence[str]) -> None:
-    if _differ(host.file, lead.file):
-        host.evidence.append(f"The same shows in {lead.file}.")
-    elif lead.isolation and lead.example and lead.example != host.example:
+def _unknowns(lead: Lead) -> tuple[bool, ...]:
+    return lead.kind in _UNSETTLED, not lead.isolation, not lead.seen_again
+
+
+def _absorb(speaker: Lead, lead: Lead, order: Sequence[str]) -> None:
+    if _differ(speaker.file, lead.file):
+        speaker.evidence.append(f"The same shows in {lead.file}.")
+    elif lead.isolation and lead.seen_again not in (None, speaker.seen_again):
         said = f"In {lead.example.id}, exchanging objects leads to the same file."
-        host.evidence += [said] * (said not in host.evidence)
-    host.cells = [id for id in order if id in {*host.cells, *lead.cells}]
-    host.symptoms += [each for each in lead.symptoms if each not in host.symptoms]
-    host.names = [*dict.fromkeys([*host.names, *lead.names])]
+        if said not in speaker.evidence:
+            speaker.evidence.append(said)
+    speaker.cells = [id for id in order if id in {*speaker.cells, *lead.cells}]
+    speaker.symptoms += [each for each in lead.symptoms if each not in speaker.symptoms]
+    speaker.names = [*dict.fromkeys([*speaker.names, *lead.names])]

@@ -1,18 +1,22 @@
 """One failure under investigation, and the inquiry that it is part of."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from harness.model.findings import Kind, Pair
 from harness.model.matrix import DEFAULTS, Cell, Value
 from harness.model.results import CaseResult, CellResult, Run
 from harness.toolchains.host import Host
+from harness.triage.lab.command import Command
 from harness.triage.lab.experiment import Case, Experiment, Mix, Observation
 from harness.triage.lab.jobs import Job
 from harness.triage.lab.lab import Lab
 from harness.triage.lab.setting import Setting
 from harness.triage.symptoms import Answer, Files, Symptom
+
+_WORST_FIRST = (Answer.BAD, Answer.OTHER, Answer.UNKNOWN, Answer.GOOD)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -34,8 +38,8 @@ class Lead:
     timeout: float = 0
     repeats: int = 1
     """How often its cases can be run, in a few seconds, to see that they do not pass by chance."""
-    example: Cell | None = None
-    """A cell in which it has been seen again here."""
+    seen_again: Cell | None = None
+    """A cell in which it has failed here too."""
     job: Job | None = None
     """The example's, if it is a build that fails."""
     further: list[tuple[Cell, Answer]] = field(default_factory=list)
@@ -63,19 +67,23 @@ class Lead:
         return self.symptoms[0].stage
 
     @property
+    def example(self) -> Cell:
+        """The cell that its experiments start from. Every steady lead has one."""
+        assert self.seen_again
+        return self.seen_again
+
+    @property
     def binaries(self) -> list[str]:
         return sorted({result.binary for result in self.results})
 
     @property
     def is_steady(self) -> bool:
         """Only then do experiments mean anything."""
-        return bool(self.example) and self.kind is not Kind.FLAKY
+        return bool(self.seen_again) and self.kind is not Kind.FLAKY
 
     def judge(self, seen: Observation) -> Answer:
         answers = {symptom.judge(seen) for symptom in self.symptoms}
-        return next(
-            a for a in (Answer.BAD, Answer.OTHER, Answer.UNKNOWN, Answer.GOOD) if a in answers
-        )
+        return min(answers, key=_WORST_FIRST.index)
 
     def experiment(self, cell: Cell, **more: Any) -> Experiment:
         usual: dict[str, Any] = {"cases": self.cases, "timeout": self.timeout}
@@ -103,14 +111,38 @@ class Facts:
 @dataclass(frozen=True, kw_only=True)
 class Inquiry(Facts):
     setting: Setting
-    cells: dict[str, Cell]
-    """Those of the run that the matrix has."""
     lab: Lab
     host: Host
     say: Callable[[str], None]
 
+    @cached_property
+    def cells(self) -> dict[str, Cell]:
+        """Those of the run that the matrix has."""
+        return {cell.id: cell for cell in self.setting.matrix.cells if cell.id in self.results}
+
+    def red_cells(self, lead: Lead) -> list[Cell]:
+        return [self.cells[id] for id in lead.cells if id in self.cells]
+
     def ask(self, lead: Lead, cell: Cell, **more: Any) -> Answer:
         return lead.judge(self.lab.observe(lead.experiment(cell, **more)))
+
+    def ever_fails(self, lead: Lead, cell: Cell, takes: Iterable[int], **more: Any) -> bool:
+        return any(self.ask(lead, cell, take=take, **more) is Answer.BAD for take in takes)
+
+    def with_flags(self, lead: Lead, flags: Sequence[str]) -> Answer:
+        """How it ends with these added for the source that fails, or that makes a case fail."""
+        if lead.job:
+            job = self.lab.compile(lead.example, lead.job.output, flags)
+            return Answer.GOOD if job.code == 0 else Answer.BAD if job.crash else Answer.UNKNOWN
+        assert lead.isolation
+        return self.ask(lead, lead.example, mix=replace(lead.isolation, flags=tuple(flags)))
+
+    def command_of(self, lead: Lead) -> Command | None:
+        """Of that source, if it is one whose flags are known here."""
+        names = [lead.job.output] if lead.job else lead.isolation.own if lead.isolation else ()
+        build = self.lab.build_of(lead.example) if names else None
+        command = build.command(names[-1]) if build else None
+        return None if command and command.is_microsoft else command
 
     def note(self, lead: Lead, evidence: str) -> None:
         lead.evidence.append(evidence)

@@ -23,22 +23,18 @@ def share_cases(inquiry: Inquiry, leads: Sequence[Lead]) -> None:
     """An experiment that runs the cases of every lead serves them all. Hangs cost too much."""
     timeout = inquiry.setting.timeout
     hangs = [lead for lead in leads if any(r.verdict is Verdict.TIMED_OUT for r in lead.results)]
-    for group in (
-        [lead for lead in leads if lead.results and lead not in hangs],
-        *([h] for h in hangs),
-    ):
+    others = [lead for lead in leads if lead.results and lead not in hangs]
+    for group in (others, *([hang] for hang in hangs)):
         cases = {case_of(result): None for lead in group for result in lead.results}
-        results = (seen.result(case) for seen in inquiry.seen.values() for case in cases)
-        times = [
-            r.seconds for r in results if r and r.seconds and r.verdict is not Verdict.TIMED_OUT
-        ]
+        results = filter(None, (s.result(case) for s in inquiry.seen.values() for case in cases))
+        times = [r.seconds for r in results if r.seconds and r.verdict is not Verdict.TIMED_OUT]
         limit = max(SHORTEST_LIMIT, math.ceil(_SLOWER * max(times, default=timeout)))
         for lead in group:
             lead.cases, lead.timeout = tuple(cases), min(limit, timeout)
 
 
 def confirm(inquiry: Inquiry, lead: Lead) -> None:
-    cells = [inquiry.cells[id] for id in lead.cells if id in inquiry.cells]
+    cells = inquiry.red_cells(lead)
     if not cells or (lead.stage == "test" and not lead.results):
         lead.kind = Kind.UNKNOWN
         why = "it has no case to run" if cells else "the matrix has none of its cells"
@@ -65,19 +61,17 @@ def _first_try(inquiry: Inquiry, lead: Lead, cell: Cell) -> Observation:
     seen = inquiry.lab.observe(lead.experiment(cell))
     whole = tuple((binary, None) for binary in {r.binary: None for r in lead.results if r.case})
     if lead.judge(seen) is Answer.GOOD and whole:
-        wider = lead.experiment(cell, cases=(*lead.cases, *whole), timeout=0)
-        if all(
-            inquiry.ask(lead, cell, cases=wider.cases, timeout=0, take=n) is Answer.BAD
-            for n in range(3)
-        ):
-            lead.cases, lead.timeout = wider.cases, 0
+        wider = (*lead.cases, *whole)
+        answers = (inquiry.ask(lead, cell, cases=wider, timeout=0, take=n) for n in range(3))
+        if all(answer is Answer.BAD for answer in answers):
+            lead.cases, lead.timeout = wider, 0
             inquiry.note(lead, "It fails only when the other cases of its binary run too.")
-            return inquiry.lab.observe(wider)
+            return inquiry.lab.observe(lead.experiment(cell))
     return seen
 
 
 def _repeat(inquiry: Inquiry, lead: Lead, cell: Cell, seen: Observation) -> None:
-    lead.example = cell
+    lead.seen_again = cell
     symptoms = [each for each in lead.symptoms if isinstance(each, FailedJob)]
     lead.job = next((job for job in seen.jobs if any(s.shown_by(job) for s in symptoms)), None)
     if lead.stage != "test":
@@ -86,32 +80,33 @@ def _repeat(inquiry: Inquiry, lead: Lead, cell: Cell, seen: Observation) -> None
         lead.kind = Kind.UNKNOWN
         return inquiry.note(lead, "It passes again, though a rule calls it a known failure.")
     if lead.results[0].verdict is Verdict.TIMED_OUT and (needs := _time_it_needs(inquiry, lead)):
-        lead.kind, lead.example = Kind.UNKNOWN, None
+        lead.kind, lead.seen_again = Kind.UNKNOWN, None
         return inquiry.note(lead, f"It does not hang: given more time, it passes in {needs:.1f} s.")
+    return inquiry.note(lead, _rule_out_chance(inquiry, lead))
+
+
+def _rule_out_chance(inquiry: Inquiry, lead: Lead) -> str:
+    """Reruns it where it fails, and where it passes. Returns the evidence."""
+    cell = lead.example
     seconds = sum(result.seconds for result in inquiry.seen[cell.id].results if result.is_red)
     times = max(_FEWEST, min(_MOST, int(_SECONDS_OF_RERUNS / (1 + seconds))))
     for take in range(1, times):
         if (answer := inquiry.ask(lead, cell, take=take)) is Answer.GOOD:
             lead.kind = Kind.FLAKY
-            return inquiry.note(
-                lead, f"In {cell.id} it failed {counted(take, 'time')}, and then passed."
-            )
+            return f"In {cell.id} it failed {counted(take, 'time')}, and then passed."
         if answer is not Answer.BAD:
             times = take
             break
     lead.repeats = max(1, times // 2)
-    for good in [*inquiry.neighbours(lead, cell)][:1]:
-        if any(inquiry.ask(lead, good, take=take) is Answer.BAD for take in range(lead.repeats)):
-            lead.kind = Kind.FLAKY
-            return inquiry.note(
-                lead, f"It passed in {good.id} during the run, and fails there now."
-            )
-    return inquiry.note(lead, f"It failed in {times} of {times} reruns in {cell.id}.")
+    good = next(inquiry.neighbours(lead, cell), None)
+    if good and inquiry.ever_fails(lead, good, range(lead.repeats)):
+        lead.kind = Kind.FLAKY
+        return f"It passed in {good.id} during the run, and fails there now."
+    return f"It failed in {times} of {times} reruns in {cell.id}."
 
 
 def _time_it_needs(inquiry: Inquiry, lead: Lead) -> float | None:
     """If it is only slow. That is not tried if it is quick wherever it passes."""
-    assert lead.example
     if lead.timeout < inquiry.setting.timeout:
         return None
     longer = min(lead.timeout * _LONGER, lead.timeout + _MORE_SECONDS)
@@ -130,18 +125,14 @@ def _explain_absence(
             lead, f"It could not be seen again. Here {cell.id} ends otherwise; {why}"
         )
     then, now = inquiry.seen[cell.id].toolchain, seen.toolchain
+    takes = range(1, _MOST) if lead.stage == "test" else ()
     if inquiry.setting.has_changed:
         why = "the sources have changed since the run"
     elif then and now and (then.version, then.cuda) != (now.version, now.cuda):
         why = f"that is with {now.compiler} {now.version}, and the run had {then.version}"
-    elif cell.id not in inquiry.setting.built_here and not _fails_at_times(inquiry, lead, cell):
+    elif cell.id not in inquiry.setting.built_here and not inquiry.ever_fails(lead, cell, takes):
         why = "the run was made on another machine, or in a work folder that has gone"
     else:
         lead.kind = Kind.FLAKY
         return inquiry.note(lead, f"It passes when {cell.id} is run again, with nothing changed.")
     return inquiry.note(lead, f"It passes when {cell.id} is run again, but {why}.")
-
-
-def _fails_at_times(inquiry: Inquiry, lead: Lead, cell: Cell) -> bool:
-    takes = range(1, _MOST) if lead.stage == "test" else ()
-    return any(inquiry.ask(lead, cell, take=take) is Answer.BAD for take in takes)

@@ -28,8 +28,8 @@ from harness.triage.grouping import facts_of, leads_of
 from harness.triage.lab.lab import Lab
 from harness.triage.lab.notebook import Notebook
 from harness.triage.lab.rig import PRIVATE, Rig
-from harness.triage.lab.setting import Setting, setting_of
-from harness.triage.lead import Facts, Inquiry
+from harness.triage.lab.setting import setting_of
+from harness.triage.lead import Inquiry
 from harness.triage.request import Request
 from harness.triage.steps import Steps
 
@@ -89,26 +89,20 @@ def _investigate(
         compilers=versions.listed(request.compilers, host),
         reduce_by=deadline if request.reduce else None,
     )
+
+    def tell(line: str) -> None:
+        say(folder.mask.text(line))
+
     complete = False
     try:
         with suppress(Stopped), ExitStack() as held:
-
-            def tell(line: str) -> None:
-                say(folder.mask.text(line))
-
             waiting = "waiting for another triage of this project"
             lock = locks.beside(setting.work / PRIVATE)
             held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
             rig = Rig(setting, host, jobs, tell, stop, held)
             notebook = Notebook(folder.path / TRIAGE / _NOTEBOOK, setting.circumstances, tell)
-            steps.take(_inquiry(facts, setting, Lab(rig, notebook), host, tell))
+            lab = Lab(rig, notebook)
+            steps.take(Inquiry(**vars(facts), setting=setting, lab=lab, host=host, say=tell))
             complete = True
     finally:
         _record(Triage(complete=complete, findings=findings_of(facts, steps.leads)), folder)
-
-
-def _inquiry(
-    facts: Facts, setting: Setting, lab: Lab, host: Host, say: Callable[[str], None]
-) -> Inquiry:
-    cells = {cell.id: cell for cell in setting.matrix.cells if cell.id in facts.results}
-    return Inquiry(**vars(facts), setting=setting, cells=cells, lab=lab, host=host, say=say)

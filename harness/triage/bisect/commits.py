@@ -12,6 +12,7 @@ from harness.model.results import CaseResult, Run, Status, Verdict, counted, fir
 from harness.record import history_file
 from harness.record.comparison import sightings
 from harness.record.history import DAMAGE, MOST_RUNS, Store
+from harness.record.standing import CODES
 from harness.report.text import case_name
 from harness.triage.lab.clone import commit_of, git
 from harness.triage.lab.experiment import Observation, case_of
@@ -53,7 +54,6 @@ def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
 
 def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | None:
     """The commit of the last run in which the example did not have this failure."""
-    assert lead.example
     id = lead.example.id
 
     def was_green(cell: PastCell) -> bool:
@@ -61,9 +61,7 @@ def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | N
             return cell.status in _BUILT
         verdicts = dict(zip(cell.cases, cell.verdicts, strict=False))
         own = {verdicts.get(case_of(result)) for result in lead.results}
-        return own == {[*Verdict].index(Verdict.PASSED)} or (
-            own == {None} and cell.status == Status.PASSED
-        )
+        return own == {CODES[Verdict.PASSED]} or (own == {None} and cell.status == Status.PASSED)
 
     green = (run.commit for run in reversed(past) if id in run.cells and was_green(run.cells[id]))
     changes = inquiry.run.changes
@@ -87,7 +85,6 @@ class _Search:
         self._inquiry, self._lead, self._checkout = inquiry, lead, checkout
         self._answers: dict[str, Answer] = {}
         self._lacking: set[str] = set()
-        assert lead.example
         seen = inquiry.seen[lead.example.id]
         self._symptom = min(lead.symptoms, key=lambda each: each.judge(seen) is not Answer.BAD)
         if isinstance(self._symptom, FailedJob):
@@ -106,8 +103,10 @@ class _Search:
             commit = left[min(2**skips - 1, len(left) - 1)]
             answer = self._probe(commit)
             skips = 0 if answer in (Answer.GOOD, Answer.BAD) else skips + 2
-            goods += [commit] * (answer is Answer.GOOD)
-            bad = commit if answer is Answer.BAD else bad
+            if answer is Answer.GOOD:
+                goods.append(commit)
+            elif answer is Answer.BAD:
+                bad = commit
         return self._conclude(goods, bad)
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
@@ -133,6 +132,10 @@ class _Search:
             self._answers.clear()
             self._lacking.clear()
             return self.run(goods[0], parents[0])
+        return self._blame(bad, parents)
+
+    def _blame(self, bad: str, parents: Sequence[str]) -> None:
+        lead = self._lead
         lead.commit, lead.is_source_change = bad, True
         subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
         before = "Its parents pass" if parents[1:] else "Its parent passes"
@@ -143,7 +146,7 @@ class _Search:
         changed = [*{name: None for each in lists for name in each.split("\0")[:-1]}]
         if len(changed) == 1 and not lead.file:
             lead.file = self._inquiry.files.own(changed[0])
-        return self._note(f"That commit changes {first_few(changed) or 'no file'}.")
+        self._note(f"That commit changes {first_few(changed) or 'no file'}.")
 
     def _between(self, goods: Sequence[str], bad: str) -> list[str]:
         """Those yet to try. The first halves what is left."""
@@ -157,7 +160,6 @@ class _Search:
 
     def _observe(self, commit: str, *, all_cases: bool = False) -> Observation:
         lead, symptom = self._lead, self._symptom
-        assert lead.example
         own = [symptom.case] if isinstance(symptom, FailedCase) else []
         cases = tuple(dict.fromkeys([*lead.cases, *own]))
         experiment = lead.experiment(lead.example, commit=commit, cases=cases)
@@ -187,7 +189,7 @@ class _Search:
     def _former_name(self, commit: str) -> CaseResult | None:
         """A case of that commit which fails in the same way, and which the run does not have."""
         symptom, cell = self._symptom, self._lead.example
-        assert cell and isinstance(symptom, FailedCase)
+        assert isinstance(symptom, FailedCase)
         present = {case_of(each) for each in self._inquiry.results[cell.id].tests}
         seen = self._observe(commit, all_cases=True)
         gone = (each for each in seen.results if case_of(each) not in present)
@@ -199,7 +201,7 @@ class _Search:
 
     def _changes(self) -> str:
         changes, cell = self._inquiry.run.changes, self._lead.example
-        own = [c for c in (changes.toolchains if changes else ()) if cell and c.cell == cell.id]
+        own = [c for c in (changes.toolchains if changes else ()) if c.cell == cell.id]
         return "".join(f" The {c.message} went from {c.before} to {c.after}." for c in own)
 
     def _git(self, *arguments: str) -> str:

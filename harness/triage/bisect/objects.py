@@ -18,32 +18,27 @@ _INCOMPATIBLE = {"stdlib", "sanitizer"}
 
 def locate(inquiry: Inquiry, lead: Lead) -> None:
     cell, lab = lead.example, inquiry.lab
-    assert cell
     own, everything = lab.objects(cell, lead.binaries), lab.objects(cell)
-    for donor in _donors(inquiry, lead, cell):
+    for donor in _donors(inquiry, lead):
         theirs = lab.objects(donor) if donor else everything
         # The second is for a program that loads another part of the project.
-        for names in dict.fromkeys(
-            tuple(n for n in each if n in theirs) for each in (own, everything)
-        ):
-            if names and _search(inquiry, lead, cell, donor, names):
-                return None
-    return inquiry.note(lead, "No file could be singled out by exchanging objects.")
+        choices = (tuple(name for name in each if name in theirs) for each in (own, everything))
+        if any(names and _search(inquiry, lead, donor, names) for names in dict.fromkeys(choices)):
+            return
+    inquiry.note(lead, "No file could be singled out by exchanging objects.")
 
 
-def _donors(inquiry: Inquiry, lead: Lead, cell: Cell) -> Iterator[Cell | None]:
+def _donors(inquiry: Inquiry, lead: Lead) -> Iterator[Cell | None]:
     """A passing cell's objects show any fault. None, the cell's own at -O0, show only some."""
-    good = inquiry.neighbours(lead, cell)
-    yield from islice(
-        (each for each in good if not differences(cell, each) & _INCOMPATIBLE), _DONORS
-    )
+    cell = lead.example
+    good = (c for c in inquiry.neighbours(lead, cell) if not differences(cell, c) & _INCOMPATIBLE)
+    yield from islice(good, _DONORS)
     yield None
 
 
-def _search(
-    inquiry: Inquiry, lead: Lead, cell: Cell, donor: Cell | None, names: Sequence[str]
-) -> bool:
+def _search(inquiry: Inquiry, lead: Lead, donor: Cell | None, names: Sequence[str]) -> bool:
     """True if it has come to an answer."""
+    cell = lead.example
     sources, links = inquiry.lab.objects(cell), set[tuple[str, ...]]()
 
     def mix(own: Sequence[str]) -> Mix:
@@ -60,7 +55,7 @@ def _search(
         lead.resists = not donor and link(()) is Answer.BAD
         return False
     # A case that fails nine times in ten may have failed in every rerun.
-    if any(inquiry.ask(lead, cell, mix=mix(()), take=n) is Answer.BAD for n in range(lead.repeats)):
+    if inquiry.ever_fails(lead, cell, range(lead.repeats), mix=mix(())):
         lead.kind = Kind.FLAKY
         inquiry.note(lead, "With other objects linked in, it passes and then fails.")
         return True

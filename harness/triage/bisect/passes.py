@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from harness.model.findings import Kind
 from harness.triage.bisect.search import narrow, needed
@@ -16,57 +15,37 @@ _ENABLED = re.compile(r"^\s+-f(?!no-)([\w-]+)\s+\[enabled\]", re.MULTILINE)
 _PASS = re.compile(r"^BISECT: running pass \((\d+)\) (.*)", re.MULTILINE)
 
 
-def with_flags(inquiry: Inquiry, lead: Lead, flags: Sequence[str]) -> Answer:
-    """How it ends when these are added for the source that fails, or that makes a case fail."""
-    assert lead.example
-    if lead.job:
-        job = inquiry.lab.compile(lead.example, lead.job.output, flags)
-        return Answer.GOOD if job.code == 0 else Answer.BAD if job.crash else Answer.UNKNOWN
-    assert lead.isolation
-    return inquiry.ask(lead, lead.example, mix=replace(lead.isolation, flags=tuple(flags)))
-
-
-def command_of(inquiry: Inquiry, lead: Lead) -> Command | None:
-    """Of that source, if it is one whose flags are known here."""
-    names = [lead.job.output] if lead.job else lead.isolation.own if lead.isolation else ()
-    build = inquiry.lab.build_of(lead.example) if lead.example and names else None
-    command = build.command(names[-1]) if build else None
-    return None if command and command.is_microsoft else command
-
-
 def bisect_passes(inquiry: Inquiry, lead: Lead) -> None:
-    if not (command := command_of(inquiry, lead)) or command.level == "-O0":
-        return None
-    if with_flags(inquiry, lead, ["-O0"]) is not Answer.GOOD:
-        return inquiry.note(lead, "It does not go away at -O0.") if lead.job else None
+    if not (command := inquiry.command_of(lead)) or command.level == "-O0":
+        return
+    if inquiry.with_flags(lead, ["-O0"]) is not Answer.GOOD:
+        if lead.job:
+            inquiry.note(lead, "It does not go away at -O0.")
+        return
     below = _LEVELS[: _LEVELS.index(command.level)] if command.level in _LEVELS else _LEVELS[:2]
     levels = [*below, command.level]
-    good, bad = narrow(0, len(below), lambda place: with_flags(inquiry, lead, [levels[place]]))
+    good, bad = narrow(0, len(below), lambda place: inquiry.with_flags(lead, [levels[place]]))
     inquiry.note(lead, f"It fails at {levels[bad]}, and not at {levels[good]}.")
-    assert lead.example
     if not command.is_nvcc:
         is_gnu = inquiry.family(lead.example.id) in ("gcc", "mingw")
         (_gcc_flag if is_gnu else _llvm_pass)(inquiry, lead, command, levels[bad])
-    return None
 
 
 def _gcc_flag(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
     def enabled(at: str) -> list[str]:
-        return _ENABLED.findall(
-            _ask(inquiry, lead, [command.program, at, "-Q", "--help=optimizers"])
-        )
+        question = [command.program, at, "-Q", "--help=optimizers"]
+        return _ENABLED.findall(_ask(inquiry, lead, question))
 
     def cure(names: Sequence[str]) -> bool:
-        return (
-            with_flags(inquiry, lead, [level, *(f"-fno-{name}" for name in names)]) is Answer.GOOD
-        )
+        flags = [level, *(f"-fno-{name}" for name in names)]
+        return inquiry.with_flags(lead, flags) is Answer.GOOD
 
     # Passes over trees are listed as on even at -O0, where none of them runs.
     always = {name for name in enabled("-O0") if not name.startswith("tree-")}
     names = [name for name in enabled(level) if name not in always]
     if found := cure(names) and needed(names, cure):
         flags = [f"-fno-{name}" for name in found]
-        also = command.level != level and with_flags(inquiry, lead, flags) is Answer.GOOD
+        also = command.level != level and inquiry.with_flags(lead, flags) is Answer.GOOD
         lead.cause = ("flags", *flags, *lead.cells) if lead.kind is Kind.WRONG_CODE else None
         levels = f"{level} and {command.level}" if also else level
         inquiry.note(lead, f"At {levels}, {' '.join(flags)} makes it go away.")
@@ -83,12 +62,12 @@ def _llvm_pass(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> No
         return dict(_PASS.findall(_ask(inquiry, lead, words)))
 
     count = max(map(int, passes(2**30)), default=0)
-    if count and with_flags(inquiry, lead, limit(0)) is Answer.GOOD:
-        good, bad = narrow(0, count, lambda number: with_flags(inquiry, lead, limit(number)))
+    if count and inquiry.with_flags(lead, limit(0)) is Answer.GOOD:
+        good, bad = narrow(0, count, lambda number: inquiry.with_flags(lead, limit(number)))
         if bad == good + 1 and (name := passes(bad).get(str(bad))):
             inquiry.note(lead, f"It comes with pass {bad} of -mllvm -opt-bisect-limit: {name}.")
 
 
 def _ask(inquiry: Inquiry, lead: Lead, words: list[str]) -> str:
-    build = inquiry.lab.build_of(lead.example) if lead.example else None
+    build = inquiry.lab.build_of(lead.example)
     return build.ask(words).output if build else ""

@@ -46,22 +46,19 @@ def listed(texts: Sequence[str], host: Host) -> Versions:
 
 
 def bisect_versions(inquiry: Inquiry, lead: Lead, given: Versions) -> None:
-    assert lead.example
     if given:
-        return _Search(inquiry, lead, lead.example, given, {}).of_a_list()
+        _Search(inquiry, lead, lead.example, given, {}).of_a_list()
+    elif condition.needs_a_compiler(inquiry, lead) or lead.kind in _OF_THE_COMPILER:
+        _try_majors(inquiry, lead)
+
+
+def _try_majors(inquiry: Inquiry, lead: Lead) -> None:
     step = condition.first_step(inquiry, lead)
-    if not ("compiler" in condition.when_of(inquiry, lead)[0] or lead.kind in _OF_THE_COMPILER):
-        return None
-    reds = (inquiry.cells[id] for id in lead.cells if id in inquiry.cells)
-    cell = next(
-        (each for each in reds if step and each.compiler.name == step.first_bad), lead.example
-    )
-    answers, is_thorough = condition.by_compiler(inquiry, lead), lead.kind not in _OF_THE_PROJECT
+    first_bad = (c for c in inquiry.red_cells(lead) if step and c.compiler.name == step.first_bad)
+    cell, is_thorough = next(first_bad, lead.example), lead.kind not in _OF_THE_PROJECT
     if (step or is_thorough) and (versions := _majors(inquiry, cell, newer=is_thorough)):
-        _Search(inquiry, lead, cell, versions, answers).around(
-            cell.compiler.name, step, is_thorough
-        )
-    return None
+        search = _Search(inquiry, lead, cell, versions, condition.by_compiler(inquiry, lead))
+        search.around(step, is_thorough)
 
 
 def _majors(inquiry: Inquiry, cell: Cell, *, newer: bool) -> Versions:
@@ -108,14 +105,13 @@ class _Search:
         bad = self._first(spread(count), Answer.BAD)
         if bad is not None:
             self._left_of(bad)
-            if (
-                good := self._first(range(count - 1, bad, -1), Answer.GOOD, Answer.BAD)
-            ) is not None:
+            good = self._first(range(count - 1, bad, -1), Answer.GOOD, Answer.BAD)
+            if good is not None:
                 self._fixed(*narrow(good, bad, self._probe))
         self._tell()
 
-    def around(self, name: str, step: Pair | None, is_thorough: bool) -> None:
-        bad, last = self._names.index(name), len(self._names) - 1
+    def around(self, step: Pair | None, is_thorough: bool) -> None:
+        bad, last = self._names.index(self._cell.compiler.name), len(self._names) - 1
 
         def older() -> None:
             if step:
@@ -124,9 +120,8 @@ class _Search:
                 self._left_of(bad)
 
         def newer() -> None:
-            after = (
-                n for n in range(bad, last + 1) if self._known.get(self._names[n]) is Answer.GOOD
-            )
+            answers = enumerate(map(self._known.get, self._names[bad:]), bad)
+            after = (place for place, answer in answers if answer is Answer.GOOD)
             if (good := next(after, None)) is not None:
                 self._fixed(*narrow(good, bad, self._probe))
             else:

@@ -17,7 +17,7 @@ _OPTION = re.compile(r"(?i)(unrecogni[sz]ed|unknown|unsupported)[\w -]* (option|
 
 def blame_build(inquiry: Inquiry, lead: Lead) -> None:
     cell, job = lead.example, lead.job
-    assert cell and job
+    assert job
     if not job.source:
         return _blame_link(inquiry, lead)
     # The build's compiler cache may have hidden a signal, and -Werror has no part in this one.
@@ -37,18 +37,19 @@ def blame_build(inquiry: Inquiry, lead: Lead) -> None:
     if errors and not errors[0].file and _OPTION.search(errors[0].message):
         lead.kind, lead.file = Kind.UNKNOWN, None
         return inquiry.note(lead, "The compiler rejects a flag of the build, and not the source.")
+    return _blame_source(inquiry, lead, (errors[0].flag or "") if errors else "")
+
+
+def _blame_source(inquiry: Inquiry, lead: Lead, flag: str) -> None:
+    """`flag` is the one that its error names."""
+    assert lead.job
     lead.kind = Kind.REJECTED_SOURCE
     inquiry.note(lead, "It is an error without -Werror too.")
-    flag = next((each.flag for each in errors[:1]), None) or ""
-    waiver = (
-        f"-Wno-{flag[2:]}" if flag.startswith("-W") else flag if flag.startswith("-f") else None
-    )
-    if waiver and inquiry.lab.compile(cell, job.output, [waiver]).code == 0:
-        inquiry.note(
-            lead,
-            f"It compiles with {waiver}, so this is a rule that the compiler enforces by default.",
-        )
-    return None
+    if flag.startswith(("-W", "-f")):
+        waiver = f"-Wno-{flag[2:]}" if flag.startswith("-W") else flag
+        if inquiry.lab.compile(lead.example, lead.job.output, [waiver]).code == 0:
+            so = "so this is a rule that the compiler enforces by default"
+            inquiry.note(lead, f"It compiles with {waiver}, {so}.")
 
 
 def _blame_warning(inquiry: Inquiry, lead: Lead, again: Job) -> None:

@@ -7,10 +7,9 @@ from harness.matrix.values import named_compiler
 from harness.model.findings import Kind
 from harness.model.matrix import Cell
 from harness.triage import condition
-from harness.triage.bisect.passes import command_of, with_flags
 from harness.triage.blame.checks import Checks
+from harness.triage.lab.standalone import own_text
 from harness.triage.lead import Inquiry, Lead, differences
-from harness.triage.reduce.standalone import own_text
 from harness.triage.symptoms import Answer
 
 _COMMENT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
@@ -25,15 +24,14 @@ _UNCHECKABLE = re.compile(
 
 def blame_case(inquiry: Inquiry, lead: Lead) -> None:
     cell = lead.example
-    assert cell
     checks = Checks(inquiry, lead, cell, _in_another_family(inquiry, cell))
     if checks.own_report():
         return
-    command, build = command_of(inquiry, lead), inquiry.lab.build_of(cell)
+    command, build = inquiry.command_of(lead), inquiry.lab.build_of(cell)
     text = _COMMENT.sub("", own_text(command, build)) if command and build else ""
     found = _is_found(checks, uses_threads=bool(_THREADS.search(text)))
     if not found and lead.isolation and command:
-        at_0 = Answer.BAD if command.level == "-O0" else with_flags(inquiry, lead, ["-O0"])
+        at_0 = Answer.BAD if command.level == "-O0" else inquiry.with_flags(lead, ["-O0"])
         if at_0 is Answer.BAD:
             found = _differs(checks)
         elif at_0 is Answer.GOOD:
@@ -91,11 +89,11 @@ def _differs(checks: Checks) -> bool:
     answers = condition.by_compiler(inquiry, lead)
     names = condition.compilers_in_order(inquiry).get(inquiry.family(checks.cell.id) or "", [])
     own = [answers[name] for name in names if name in answers]
-    if "compiler" in condition.when_of(inquiry, lead)[0] and own[-1:] == [Answer.GOOD]:
+    if condition.needs_a_compiler(inquiry, lead) and own[-1:] == [Answer.GOOD]:
         doubts.append("a later version of its compiler passes, as after a fix to the front end")
     donor = lead.isolation and lead.isolation.donor
     is_optimised = donor and "config" in differences(donor, checks.cell)
-    if is_optimised and with_flags(inquiry, lead, ["-O2"]) is Answer.GOOD:
+    if is_optimised and inquiry.with_flags(lead, ["-O2"]) is Answer.GOOD:
         doubts.append("it passes with that file at -O2")
     else:
         inquiry.note(

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from harness.matrix.axes import varied
 from harness.model.findings import Kind
 from harness.model.matrix import Cell
-from harness.triage.bisect.passes import command_of, with_flags
 from harness.triage.blame import cures
 from harness.triage.blame.definitions import defined_twice
 from harness.triage.lab.experiment import TAME, UNOPTIMISED, Experiment, Mix, case_of
@@ -76,7 +76,8 @@ class Checks:
             if check := _ASSERTION.search("\n".join(each.output for each in seen.results)):
                 return self._found(_UB, f"A check of the standard library fails: {check[1]}")
             if answer in (Answer.GOOD, Answer.BAD):
-                self.clean += [who] * (not seen.reports)
+                if not seen.reports:
+                    self.clean.append(who)
                 is_clang = bool(seen.toolchain and "clang" in seen.toolchain.compiler)
                 self.clang_has_looked |= is_clang and name == "undefined"
                 self.hidden_by_sanitizer |= cell == self.cell and answer is Answer.GOOD
@@ -106,7 +107,8 @@ class Checks:
         said += f", at {places[0][0]}:{places[0][1]}" if places else ""
         if _NOT_UNDEFINED.search(headline):
             self._aside(f"{said}. That is not undefined behaviour.")
-            self.doubts += ["a sanitizer did not get past that"] * ("Leak" not in headline)
+            if "Leak" not in headline:
+                self.doubts.append("a sanitizer did not get past that")
             if places and not lead.file:
                 lead.file, lead.line = places[0]
             return False
@@ -133,14 +135,14 @@ class Checks:
         if lead.resists:
             tame = Mix(others=tuple(inquiry.lab.objects(self.second, lead.binaries)))
             return inquiry.ask(lead, self.second, mix=tame) is Answer.GOOD
-        if not (mix and mix.donor and with_flags(inquiry, lead, ["-fwrapv"]) is Answer.BAD):
+        if not (mix and mix.donor and inquiry.with_flags(lead, ["-fwrapv"]) is Answer.BAD):
             return False
         return inquiry.ask(lead, mix.donor, mix=Mix(own=mix.own, flags=("-fwrapv",))) is Answer.GOOD
 
     def warnings(self, cells: Sequence[Cell]) -> bool:
         assert self.lead.isolation
         has_run = not self.doubts
-        for cell, name in ((cell, name) for cell in cells for name in self.lead.isolation.own):
+        for cell, name in product(cells, self.lead.isolation.own):
             job = self.inquiry.lab.compile(cell, name, _WARNINGS)
             for each in job.diagnostics("warning"):
                 if not (each.flag and (file := self.inquiry.files.own(each.file))):
@@ -150,14 +152,16 @@ class Checks:
                 if _UNSEEN.match(each.flag) or (_SEEN.match(each.flag) and not has_run):
                     self.lead.line = each.line if file == self.lead.file else None
                     return self._found(_UB, f"{said}.")
-                self.doubts += [said] if _DOUBTFUL.match(each.flag) else []
-            self.clean += [f"the warnings of {cell.compiler.name}"] * (job.code == 0)
+                if _DOUBTFUL.match(each.flag):
+                    self.doubts.append(said)
+            if job.code == 0:
+                self.clean.append(f"the warnings of {cell.compiler.name}")
         return False
 
     def cures(self) -> bool:
         inquiry, lead = self.inquiry, self.lead
         assert lead.isolation
-        if not (command := command_of(inquiry, lead)):
+        if not (command := inquiry.command_of(lead)):
             self.doubts.append("its compiler's flags were not tried")
             return False
         text = cures.text_of(inquiry, lead, command)
@@ -166,7 +170,7 @@ class Checks:
         inquiry.lab.prepare([lead.experiment(self.cell, mix=mix) for mix in mixes])
         for cure in known:
             flag = cure.flag
-            if (answer := with_flags(inquiry, lead, [flag])) is Answer.BAD:
+            if (answer := inquiry.with_flags(lead, [flag])) is Answer.BAD:
                 self.clean.append(flag)
             elif answer is Answer.OTHER:
                 self.doubts.append(f"it fails in another way with {flag}")
@@ -194,11 +198,12 @@ class Checks:
             who, filled = mix.donor.id, Mix(own=mix.own, flags=(_PATTERN,))
             answer = inquiry.ask(lead, mix.donor, mix=filled)
         else:
-            who, answer = "Its unoptimised build", with_flags(inquiry, lead, [*TAME, _PATTERN])
+            who, answer = "Its unoptimised build", inquiry.with_flags(lead, [*TAME, _PATTERN])
         if answer in (Answer.BAD, Answer.OTHER):
             so = "so it reads a variable that has no value"
             return self._found(_UB, f"{who} fails too with {_PATTERN}, {so}.")
-        self.clean += [_PATTERN] * (answer is Answer.GOOD)
+        if answer is Answer.GOOD:
+            self.clean.append(_PATTERN)
         return False
 
     def heap(self) -> bool:

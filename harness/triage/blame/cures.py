@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from harness.model.findings import Kind
 from harness.triage.lab.command import Command
+from harness.triage.lab.standalone import own_text
 from harness.triage.lead import Inquiry, Lead
-from harness.triage.reduce.standalone import own_text
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,6 @@ def for_command(command: Command, text: str) -> list[Cure]:
 
 def text_of(inquiry: Inquiry, lead: Lead, command: Command) -> str:
     """The failing source with its headers, and the others that are linked with it."""
-    assert lead.example
     if not (build := inquiry.lab.build_of(lead.example)):
         return ""
     texts = [own_text(command, build)]

@@ -37,11 +37,8 @@ class Mix:
         return f"from {self.donor.id}" if self.donor else f"compiled with {' '.join(TAME)}"
 
     def __str__(self) -> str:
-        own = (
-            self.own[0].rpartition("/")[2]
-            if len(self.own) == 1
-            else counted(len(self.own), "object")
-        )
+        names = [name.rpartition("/")[2] for name in self.own]
+        own = names[0] if len(names) == 1 else counted(len(names), "object")
         parts = [f"{summary(self.flags)} on {own}"] if self.flags else []
         if self.others:
             parts.append(f"{counted(len(self.others), 'object')} {self.origin}")
@@ -128,6 +125,6 @@ def _jobs_of(cell: CellResult, folder: Path) -> tuple[Job, ...]:
 
 
 def summary(flags: Sequence[str]) -> str:
-    return (
-        " ".join(flags) if len(flags) <= 4 else f"{' '.join(flags[:2])} and {len(flags) - 2} more"
-    )
+    if len(flags) <= 4:
+        return " ".join(flags)
+    return f"{' '.join(flags[:2])} and {len(flags) - 2} more"

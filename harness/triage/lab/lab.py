@@ -23,7 +23,7 @@ from harness.triage.lab.rig import Rig
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 # A later triage may have a network, or more room.
-_PASSING = (Status.UNAVAILABLE, Status.INTERRUPTED)
+_TEMPORARY = (Status.UNAVAILABLE, Status.INTERRUPTED)
 
 
 class Lab:
@@ -43,7 +43,7 @@ class Lab:
             str(experiment),
             Observation,
             lambda: self._conduct(experiment),
-            lambda seen: seen.status not in _PASSING,
+            lambda seen: seen.status not in _TEMPORARY,
         )
 
     def prepare(self, experiments: Sequence[Experiment]) -> None:
@@ -87,12 +87,10 @@ class Lab:
 
     def compile(self, cell: Cell, name: str, flags: Sequence[str]) -> Job:
         """One object, with these flags added and with no warning made an error."""
-        what = (
-            f"{cell.id}: compiling {name.rpartition('/')[2]} with {summary(flags) or 'no -Werror'}"
-        )
+        file, added = name.rpartition("/")[2], summary(flags) or "no -Werror"
         return self.notebook.recall(
             digest([repr(cell), name, flags]),
-            what,
+            f"{cell.id}: compiling {file} with {added}",
             Job,
             lambda: self._variant(self.build_of(cell), name, flags)[1],
             lambda job: job.code is not None,
@@ -142,11 +140,11 @@ class Lab:
         files |= {job.output: file for file, job in made}
         if not all(each.is_file() for n, f in files.items() for each in (f, build.folder / n)):
             return "an object is missing"
-        self._mixers.setdefault(build.folder, Mixer(build, self._rig.scratch)).arrange(files)
+        self._mixers.setdefault(build.folder, Mixer(build, self.scratch)).arrange(files)
         return None
 
     def _variant(self, build: Build | None, name: str, flags: Sequence[str]) -> tuple[Path, Job]:
-        file = self._rig.scratch / f"{digest([build and build.folder, name, flags])}.o"
+        file = self.scratch / f"{digest([build and build.folder, name, flags])}.o"
         if not (build and (command := build.command(name))):
             return file, Job(output=name)
         with self._lock(file):

@@ -21,7 +21,7 @@ from harness.engine.pipeline import Pipeline
 from harness.engine.running import variables
 from harness.model import events
 from harness.model.errors import Stopped
-from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Matrix, TestRule
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Cell, Matrix, TestRule
 from harness.model.results import CellResult, PlannedCell, Source, Status
 from harness.record.folder import RunFolder
 from harness.record.masking import Mask
@@ -123,16 +123,7 @@ class Rig:
         folder: RunFolder,
     ) -> CellResult:
         cell, base, guard = experiment.cell, self.context, Lock()
-        planned = PlannedCell(id=cell.id, axes=dict(cell.axes), status=Status.READY)
-        started = events.RunStarted(
-            source=Source(path=""),
-            command=(),
-            jobs=0,
-            strict=False,
-            build_only=False,
-            cells=(planned,),
-        )
-        state = RunState(started, folder.path)
+        state = RunState(_start_of(cell), folder.path)
 
         def emit(event: events.Event) -> None:
             if isinstance(event, events.InstallProgressed):
@@ -140,26 +131,44 @@ class Rig:
             with guard:
                 state.apply(folder.mask.record(event))
 
+        with closing(Installs(matrix, self._host, emit, base.stop)) as installs:
+            own = replace(
+                base,
+                options=self._options(experiment, work),
+                folder=folder,
+                emit=emit,
+                allowance=Allowance(),
+                # The times of these runs are not to be taken for those of the project's.
+                source=self._setting.work / PRIVATE,
+                installs=installs,
+                matrix=matrix,
+                sources=sources,
+                work=work,
+            )
+            Pipeline(cell, own, tests=bool(experiment.cases)).run()
+        if base.stop.is_set():
+            raise Stopped
+        return state.result().cells[0]
+
+    def _options(self, experiment: Experiment, work: Path) -> Options:
         named: dict[str, set[str | None]] = {}
         for binary, case in experiment.cases:
             named.setdefault(binary, set()).add(case)
         timeout = experiment.timeout or self._setting.timeout
-        options = replace(
-            base.options,
+        return replace(
+            self.context.options,
             work=work,
             policy=Policy(timeout=timeout, confirm_budget=min(DEFAULT_CONFIRM_BUDGET, timeout / 2)),
-            named=None if experiment.all_cases else {cell.id: named},
+            named=None if experiment.all_cases else {experiment.cell.id: named},
             configure_only=experiment.configure_only,
         )
-        with closing(Installs(matrix, self._host, emit, base.stop)) as installs:
-            own = replace(base, options=options, folder=folder, emit=emit, allowance=Allowance())
-            # The times of these runs are not to be taken for those of the project's.
-            own = replace(own, source=self._setting.work / PRIVATE, installs=installs)
-            own = replace(own, matrix=matrix, sources=sources, work=work)
-            Pipeline(cell, own, tests=bool(named)).run()
-        if base.stop.is_set():
-            raise Stopped
-        return state.result().cells[0]
+
+
+def _start_of(cell: Cell) -> events.RunStarted:
+    planned = PlannedCell(id=cell.id, axes=dict(cell.axes), status=Status.READY)
+    return events.RunStarted(
+        source=Source(path=""), command=(), jobs=0, strict=False, build_only=False, cells=(planned,)
+    )
 
 
 def _varied(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:

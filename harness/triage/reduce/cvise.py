@@ -12,7 +12,7 @@ from threading import Event
 
 from harness.model.errors import Stopped
 from harness.system import process
-from harness.triage.reduce.standalone import Sample
+from harness.triage.reduce.sample import Sample
 
 _PROGRESS_SECONDS = 15
 _CHECK_SECONDS = 120

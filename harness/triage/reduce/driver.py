@@ -14,13 +14,12 @@ from harness.model.findings import Kind
 from harness.model.results import counted
 from harness.record.folder import TRIAGE
 from harness.system.files import digest, folder_name
-from harness.triage.bisect.passes import command_of
 from harness.triage.lab.build import Build
 from harness.triage.lab.command import Command
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.reduce import cvise
-from harness.triage.reduce.samples import Sampler
-from harness.triage.reduce.standalone import Sample
+from harness.triage.reduce.sample import Sample
+from harness.triage.reduce.sampler import Sampler
 from harness.triage.reduce.upstream import write_report
 
 _SECONDS_TO_REPORT = 5
@@ -36,8 +35,7 @@ def is_reducible(lead: Lead) -> bool:
 
 def reduce(inquiry: Inquiry, lead: Lead, deadline: float, *, shared_by: int) -> bool:
     """In its share of the time that is left. False if that was too little."""
-    assert lead.example
-    command, build = command_of(inquiry, lead), inquiry.lab.build_of(lead.example)
+    command, build = inquiry.command_of(lead), inquiry.lab.build_of(lead.example)
     if not (command and build):
         inquiry.note(lead, "It was not reduced, since its compiler's flags are not known here.")
         return True
@@ -49,7 +47,7 @@ class _Reduction:
     def __init__(
         self, inquiry: Inquiry, lead: Lead, command: Command, build: Build, deadline: float
     ) -> None:
-        assert lead.job and lead.example
+        assert lead.job
         self._inquiry, self._lead, self._build, self._deadline = inquiry, lead, build, deadline
         label = folder_name(Path(command.source).stem, [lead.example.id, lead.job.output])
         self._place = f"{TRIAGE}/{label}"

@@ -15,7 +15,7 @@ from harness.system.files import remove_tree
 from harness.triage import condition
 from harness.triage.lab.build import Build
 from harness.triage.lead import Inquiry, Lead
-from harness.triage.reduce.standalone import Sample
+from harness.triage.reduce.sample import Sample
 from harness.triage.symptoms import Answer
 
 _MOST_LINES = 100
@@ -64,7 +64,6 @@ def write_report(
 def _versions(
     inquiry: Inquiry, lead: Lead, best: Sample, output: Callable[[list[str]], str]
 ) -> str:
-    assert lead.example
     toolchain = inquiry.lab.observe(lead.experiment(lead.example)).toolchain
     questions = [[best.command.program, "--version"]] if best.command.is_nvcc else []
     questions += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
@@ -73,7 +72,6 @@ def _versions(
 
 
 def _headline(inquiry: Inquiry, lead: Lead, best: Sample) -> str:
-    assert lead.example
     who = "The compiler"
     if toolchain := inquiry.results[lead.example.id].toolchain:
         who = f"{toolchain.compiler} {toolchain.version}"

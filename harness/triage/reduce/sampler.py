@@ -9,9 +9,10 @@ from pathlib import Path
 from harness.triage.lab.build import Build
 from harness.triage.lab.command import Command
 from harness.triage.lab.jobs import Job
+from harness.triage.lab.standalone import detached, own_text
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.reduce.criterion import Criterion, marks_of
-from harness.triage.reduce.standalone import Sample, detached, own_text
+from harness.triage.reduce.sample import Sample
 
 _WITNESSES = 3
 
@@ -69,7 +70,6 @@ class Sampler:
         """The commands of cells that pass. One of the same family is the likeliest to take
         preprocessed text."""
         inquiry, lead, name = self._inquiry, self._lead, self._job.output
-        assert lead.example
         near = islice(inquiry.neighbours(lead, lead.example), _WITNESSES)
         builds = [inquiry.lab.build_of(cell, (name,)) for cell in lead.good_versions[:1]]
         for build in filter(None, [*builds, *map(inquiry.lab.build_of, near)]):

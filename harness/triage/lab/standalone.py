@@ -2,41 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from harness.triage.lab.build import Build
 from harness.triage.lab.command import Command
-from harness.triage.reduce.criterion import Criterion
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>).*', re.MULTILINE)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>).*', re.MULTILINE)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once.*\n?", re.MULTILINE)
 _GUARD = re.compile(r"^#\s*ifndef\s+(\w+)\s*\n#\s*define\s+\1\b", re.MULTILINE)
 _SEARCH = ("-I", "-isystem", "-iquote", "-idirafter")
+_WITH_A_PATH = (*_SEARCH, "-include")
+_OF_THE_PREPROCESSOR = (*_WITH_A_PATH, "-D", "-U")
+_OF_MODULES = ("@", "-fmodule-mapper", "-fdeps-")
 _DEEPEST = 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sample:
-    """One file that shows a failure."""
-
-    text: str
-    """Read as Latin-1, which gives every byte back."""
-    command: Command
-    criterion: Criterion
-
-    @property
-    def has_includes(self) -> bool:
-        return bool(_INCLUDE.search(self.text))
-
-    def write(self, folder: Path) -> tuple[Path, Path]:
-        """The source, and the program that tests it."""
-        (file := folder / self.command.source).write_bytes(self.text.encode("latin-1"))
-        return file, self.criterion.write(folder)
-
-    @property
-    def lines(self) -> int:
-        return self.text.rstrip().count("\n") + 1
 
 
 def own_text(command: Command, build: Build) -> str:
@@ -52,13 +31,13 @@ def own_text(command: Command, build: Build) -> str:
 
         def included(line: re.Match[str]) -> str:
             places = [file.parent, *folders] if line[1] else folders
-            found = next(
-                (p.resolve() for f in places if (p := f / (line[1] or line[2])).is_file()), None
-            )
-            is_own = found and found.is_relative_to(home) and depth < _DEEPEST
-            return inlined(found, depth + 1) if found and is_own else line[0]
+            paths = (place / (line[1] or line[2]) for place in places)
+            found = next((path.resolve() for path in paths if path.is_file()), None)
+            if found and found.is_relative_to(home) and depth < _DEEPEST:
+                return inlined(found, depth + 1)
+            return line[0]
 
-        return _INCLUDE.sub(included, _ONCE.sub("", text))
+        return INCLUDE.sub(included, _ONCE.sub("", text))
 
     source = build.folder / command.source
     return inlined(source.resolve(), 0) if source.is_file() else ""
@@ -67,17 +46,11 @@ def own_text(command: Command, build: Build) -> str:
 def detached(command: Command, build: Build, name: str, *, preprocessed: bool) -> Command:
     """For a file of that name, and without the flags that lead into the cell's folder."""
     home = build.kit.tree.home
-    spent = (*_SEARCH, "-D", "-U", "-include") if preprocessed else ()
     flags = []
     for flag, value in _pairs(command.flags):
-        is_local = flag in (*_SEARCH, "-include") and (
-            build.folder / value
-        ).resolve().is_relative_to(home)
-        if (
-            flag not in spent
-            and not is_local
-            and not flag.startswith(("@", "-fmodule-mapper", "-fdeps-"))
-        ):
+        is_spent = preprocessed and flag in _OF_THE_PREPROCESSOR
+        is_local = flag in _WITH_A_PATH and (build.folder / value).resolve().is_relative_to(home)
+        if not (is_spent or is_local or flag.startswith(_OF_MODULES)):
             flags += [flag, value] if flag not in ("-I", "-D", "-U") and value else [flag + value]
     return replace(command, flags=tuple(flags), source=name)
 
@@ -86,9 +59,7 @@ def _pairs(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each flag with its value, if it is one of the preprocessor's."""
     remaining = iter(flags)
     for word in remaining:
-        flag = next((f for f in (*_SEARCH, "-D", "-U", "-include") if word.startswith(f)), None)
-        yield (
-            (flag, word.removeprefix(flag).lstrip("=") or next(remaining, ""))
-            if flag
-            else (word, "")
-        )
+        if flag := next(filter(word.startswith, _OF_THE_PREPROCESSOR), None):
+            yield flag, word.removeprefix(flag).lstrip("=") or next(remaining, "")
+        else:
+            yield word, ""
