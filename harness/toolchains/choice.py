@@ -51,9 +51,8 @@ class Choice:
         if cc:
             part += Part(defines={"CMAKE_C_COMPILER": cc.as_posix()}, env={"CC": str(cc)})
         else:
-            part += Part(
-                notes=(f"no C compiler matches {cxx}; set CC to one if the project has C",)
-            )
+            note = f"no C compiler matches {cxx}; set CC to one if the project has C"
+            part += Part(notes=(note,))
         part += compiler.family.quirks(compiler, host) + targets.part(compiler, host)
         return part + _of_prefix(self.bundle.prefix, compiler) if self.bundle else part
 
@@ -132,9 +131,8 @@ def _from_conda(
     # An earlier install of the major may be this very version. A lock file knows better.
     if request.version and major != version and not host.pins.matrix:
         general = _bundle(family, major, host, libcxx=libcxx)
-        if general.installed and is_as_requested(
-            (found := _in(general, family, host)).compiler, request
-        ):
+        found = _in(general, family, host) if general.installed else None
+        if found and is_as_requested(found.compiler, request):
             return found
     bundle = _bundle(family, version, host, libcxx=libcxx)
     if not bundle.installed:

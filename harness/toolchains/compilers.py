@@ -140,9 +140,8 @@ def _siblings(path: Path, *, to_c: bool) -> Iterator[Path]:
 def _speaks_for_itself(path: Path) -> bool:
     """A script, a link to ccache or one of Apple's shims may lead to another compiler tomorrow."""
     with suppress(OSError), path.open("rb") as file:
-        return file.read(4) == b"\x7fELF" and bool(
-            re.search(r"g\+\+|gcc|clang|icp?x", path.resolve().name)
-        )
+        is_a_compiler = re.search(r"g\+\+|gcc|clang|icp?x", path.resolve().name)
+        return bool(is_a_compiler) and file.read(4) == b"\x7fELF"
     return False
 
 

@@ -25,9 +25,8 @@ def has(isa: Mapping[str, Any], host: Host) -> bool:
         answers = (host.ask("sysctl", "-n", f"hw.optional.{name}").output for name in names)
         return bool(names) and all(answer.strip() == "1" for answer in answers)
     if sys.platform == "win32":
-        return "windows" in isa and bool(
-            ctypes.windll.kernel32.IsProcessorFeaturePresent(isa["windows"])
-        )
+        is_present = ctypes.windll.kernel32.IsProcessorFeaturePresent
+        return "windows" in isa and bool(is_present(isa["windows"]))
     features: list[str] = []
     with suppress(OSError):
         lines = re.findall(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -41,6 +42,14 @@ class Equipped:
     """With only the architectures that are really built."""
     toolchain: Toolchain
     part: Part
+
+
+class Abi(NamedTuple):
+    """What decides which libraries a cell can link."""
+
+    from_source: bool
+    """They have to be built for it."""
+    sees_system: bool
 
 
 class Steps:
@@ -149,33 +158,33 @@ class Steps:
         packages = [each.python for each in given.needed if not os.getenv(each.prefix_env or "")]
         return python.torch(program, self._host) if program and "torch" in packages else None
 
-    def abi(self, chosen: Chosen, given: Given, stdlib: str) -> tuple[bool, bool]:
-        """Whether libraries have to be built for the cell, and whether it sees the system's."""
+    def abi(self, chosen: Chosen, given: Given, stdlib: str) -> Abi:
         parts = [
             self._host.once(self.compiling, chosen),
             self._host.once(self.variant, chosen, stdlib, "none"),
             self._host.once(self.project, given, ()),
         ]
         defines = layers.defines(self.preset(given), parts, given.settings)
-        own_sysroot = chosen.choice.has_own_sysroot(self._host)
-        return googletest.needs_building(chosen.compiler, defines), not own_sysroot
+        return Abi(
+            from_source=googletest.needs_building(chosen.compiler, defines),
+            sees_system=not chosen.choice.has_own_sysroot(self._host),
+        )
 
     def libraries(
-        self, std: int | None, given: Given, cuda: str | None, abi: tuple[bool, bool]
+        self, std: int | None, given: Given, cuda: str | None, abi: Abi
     ) -> tuple[Part, ...]:
         matrix, settings, preset = self._matrix, given.settings, self.preset(given)
         declared = tuple(dependencies.parts(given.needed, matrix.project.python, cuda, self._host))
         use, names = matrix.needs.googletest, {each.name.lower() for each in given.needed}
-        from_source, sees_system = abi
-        if names & {"gtest", "googletest"} or (from_source and not use):
+        if names & {"gtest", "googletest"} or (abi.from_source and not use):
             return declared
         framework = googletest.part(
             std,
             {**preset.defines, **preset.env, **settings.defines, **settings.env},
             [prefix for part in declared for prefix in part.prefixes],
             self._host,
-            sees_system=sees_system,
-            from_source=from_source,
+            sees_system=abi.sees_system,
+            from_source=abi.from_source,
             by_name=use == "name",
         )
         # First, since a dependency that is built from source may need it.

@@ -31,10 +31,8 @@ _IGNORED_FLAG = re.compile(r".*\bD9002\b.*")
 def standards(compiler: Compiler) -> list[int]:
     """Those that it has, or may have if its version is too coarse to tell."""
     since = TABLES["standards"][compiler.family.name]["since"]
-    known = ((std, since.get(str(std))) for std in STANDARDS)
-    return [
-        s for s, first in known if first and satisfies(compiler.version, f">={first}") is not False
-    ]
+    known = ((std, f">={since[str(std)]}") for std in STANDARDS if str(std) in since)
+    return [std for std, versions in known if satisfies(compiler.version, versions) is not False]
 
 
 def standard(compiler: Compiler, std: int, *, is_max: bool) -> Part:

@@ -1,6 +1,6 @@
 """What a backend must say about itself: its toolchain, its devices and its compile commands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +33,11 @@ class Demands:
     """The user has turned nvcc's check of its host compiler off."""
     cmake_text: str = field(default="", compare=False, repr=False)
     """The project's CMake files."""
+
+
+def for_host_code(flags: Iterable[str]) -> tuple[str, ...]:
+    """As clang takes them for a source that has device code too."""
+    return tuple(word for flag in flags for word in ("-Xarch_host", flag))
 
 
 class Backend:

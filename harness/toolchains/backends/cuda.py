@@ -9,8 +9,8 @@ from harness.model.matrix import Cell
 from harness.model.results import Device
 from harness.model.versions import satisfies
 from harness.toolchains.backends import cuda_compilers, cuda_components, cuda_limits, cuda_toolkits
-from harness.toolchains.backends.base import Backend, Demands, Equipment
-from harness.toolchains.backends.cuda_compilers import Order
+from harness.toolchains.backends.base import Backend, Demands, Equipment, for_host_code
+from harness.toolchains.backends.cuda_compilers import Order, with_clang, with_nvcc
 from harness.toolchains.backends.cuda_limits import Limits, advice
 from harness.toolchains.compilers import Compiler
 from harness.toolchains.host import Host
@@ -30,29 +30,22 @@ class Cuda(Backend):
     ) -> Equipment:
         _check_family(cell, compiler)
         by_clang = cell.value("cuda_compiler") == "clang"
-        wanted = None if cell.value("cuda") == "default" else cell.value("cuda")
         # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and
         # clang's own headers include one of cuRAND's.
         components = demands.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
-        try:
-            toolkit = host.once(cuda_toolkits.choose, wanted, demands.torch_cuda, components, host)
-        except Unavailable:
-            if wanted:
-                _check_limits(cell, compiler, demands, wanted, cuda_limits.tabled(wanted))
-            raise
+        toolkit = _toolkit(cell, compiler, demands, components, host)
         nvcc, version = toolkit.program, toolkit.version or ""
         limits = self.limits(toolkit, host)
         _check_limits(cell, compiler, demands, version, limits)
         highest = max((each.std for each in limits), default=20)
-        libraries = (
-            host.once(cuda_components.part, components, nvcc, version, host) if nvcc else Part()
-        )
+        program, libraries = compiler.cxx if by_clang else nvcc, Part()
+        if nvcc:
+            libraries = host.once(cuda_components.part, components, nvcc, version, host)
         if by_clang:
             libraries += host.once(cuda_compilers.device_linker, compiler, host)
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
             device_std = next(iter(cuda_compilers.device_standards(std, highest)), None)
             note = Part() if by_clang else cuda_compilers.lag(std, device_std, version)
-            program = compiler.cxx if by_clang else nvcc
             return replace(toolkit, program=program, parts=(*toolkit.parts, libraries, note))
         order = Order(
             nvcc=nvcc,
@@ -64,17 +57,11 @@ class Cuda(Backend):
             libraries=libraries,
             host=host,
         )
-        part = (
-            cuda_compilers.with_clang(order)
-            if by_clang
-            else cuda_compilers.with_nvcc(order, highest)
-        )
+        part = with_clang(order) if by_clang else with_nvcc(order, highest)
         if demands.torch_cuda:
             # Torch looks for a toolkit again, in the old way, and refuses one that differs.
-            part += Part(
-                defines={"CUDA_TOOLKIT_ROOT_DIR": cuda_toolkits.root(nvcc, host).as_posix()}
-            )
-        program = compiler.cxx if by_clang else nvcc
+            root = cuda_toolkits.root(nvcc, host)
+            part += Part(defines={"CUDA_TOOLKIT_ROOT_DIR": root.as_posix()})
         return replace(toolkit, program=program, parts=(*toolkit.parts, part, libraries))
 
     def limits(self, toolkit: Equipment, host: Host) -> list[Limits]:
@@ -86,7 +73,7 @@ class Cuda(Backend):
 
     def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
         if cuda_compiler == "clang":
-            return Part(flags={"CUDA": tuple(word for f in flags for word in ("-Xarch_host", f))})
+            return Part(flags={"CUDA": for_host_code(flags)})
         # nvcc splits what it passes on at commas.
         apart = [f.replace(",", f",{f.partition('=')[0]}=") for f in flags]
         return Part(flags={"CUDA": tuple(f"-Xcompiler={flag}" for flag in apart)})
@@ -120,6 +107,19 @@ class Cuda(Backend):
         ptx = {*re.findall(r"\bcompute_(\w+)", options), *_WITH_PTX.findall(command)}
         ptx -= set(re.findall(r"--no-cuda-include-ptx=sm_(\w+)", command))
         return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
+
+
+def _toolkit(
+    cell: Cell, compiler: Compiler, demands: Demands, components: frozenset[str], host: Host
+) -> Equipment:
+    wanted = None if cell.value("cuda") == "default" else cell.value("cuda")
+    try:
+        return host.once(cuda_toolkits.choose, wanted, demands.torch_cuda, components, host)
+    except Unavailable:
+        # A cell that could be built nowhere is excluded, though its toolkit is not here.
+        if wanted:
+            _check_limits(cell, compiler, demands, wanted, cuda_limits.tabled(wanted))
+        raise
 
 
 def _check_family(cell: Cell, compiler: Compiler) -> None:
