@@ -13,7 +13,7 @@ from typing import Any
 import nox
 import nox.registry
 
-from harness.frontends.bootstrap import interpreter
+from harness.frontends.bootstrap import explain_uv, python
 from harness.frontends.sessions import WIND_DOWN_SECONDS, sessions_of
 from harness.model.errors import HarnessError
 
@@ -29,6 +29,7 @@ def sessions(path: str | PathLike[str] = "matrices") -> None:
     file gives a session of its name, and `triage` explains a red run. None of them runs under a
     bare `nox`. A relative path starts at the noxfile.
     """
+    nox.logger.logger.addFilter(explain_uv)
     try:
         specs = [*sessions_of(Path(path))]
     except HarnessError as error:
@@ -46,7 +47,7 @@ def _register(
 ) -> None:
     def run(session: nox.Session) -> None:
         session.run(
-            interpreter(session),
+            *python(session),
             *arguments,
             *session.posargs,
             log=False,

@@ -5,6 +5,7 @@ all sessions share, made when the first of them runs. A script block in the noxf
 too, but it runs pip before every `nox -l`.
 """
 
+import logging
 import sys
 import tomllib
 from importlib import metadata
@@ -20,7 +21,19 @@ _CHECKOUT = Path(__file__).resolve().parents[2]
 _PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
-def interpreter(session: nox.Session) -> str:
+def python(session: nox.Session) -> list[str]:
+    """-P: a project may have a `harness` of its own. A bare checkout has no other."""
+    return [_interpreter(session), *([] if Path.cwd().resolve() == _CHECKOUT else ["-P"])]
+
+
+def explain_uv(record: logging.LogRecord) -> bool:
+    """A filter for nox's log. nox looks for uv before any session, even one with no virtualenv."""
+    if record.msg == "uv binary not found.":
+        record.msg += " The matrix's sessions need none. `pip install uv` ends this message."
+    return True
+
+
+def _interpreter(session: nox.Session) -> str:
     pyproject = _CHECKOUT / "pyproject.toml"
     project = tomllib.loads(pyproject.read_text("utf-8"))["project"] if pyproject.exists() else {}
     if project.get("name") != "matrix-harness" or all(map(_is_met, project["dependencies"])):

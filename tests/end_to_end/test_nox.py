@@ -72,6 +72,16 @@ def test_a_session_invents_no_cell(user):
     assert "leave no cell of cuda-sm90" in done.stderr
 
 
+def test_a_projects_own_harness_is_not_run_in_our_place(user):
+    write(user / "harness.py", "")
+    # Not `python -m nox`, which would put this folder on its own path.
+    command = [sys.executable, "-P", "-m", "nox", "-s", "build-cpu", "--", "--no-such-flag"]
+    env = environment(UV=user / "absent")
+    done = subprocess.run(command, cwd=user, env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "--no-such-flag" in done.stderr
+    assert "uv binary not found" not in done.stderr or "pip install uv" in done.stderr
+
+
 def test_a_bad_matrix_is_an_error_not_a_traceback(user):
     write(user / "matrices/default.toml", "[projcet]")
     done = nox(user, "-l")
