@@ -138,3 +138,15 @@ def test_a_host_without_slurm_is_told_so(tmp_path, matrix_file):
         tmp_path / "far", matrix_file(), "--cluster", "slurm", PATH=tmp_path
     ).finished()
     assert (result.code, "there is no sbatch" in result.output) == (4, True), result.output
+
+
+@pytest.mark.slow
+def test_a_users_filter_for_squeue_does_not_hide_a_waiting_job(tmp_path, matrix_file):
+    """Slurm's commands are stand-ins, and the job never starts."""
+    script(tmp_path / "bin/sbatch", "echo Submitted batch job 7")
+    script(tmp_path / "bin/scancel", "true")
+    script(tmp_path / "bin/squeue", f'touch {tmp_path}/asked; test -n "$SQUEUE_STATES" || echo 7')
+    file = write(tmp_path / "cluster.toml", "wait = 10\n[slurm]\ncores = 1")
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "SQUEUE_STATES": "RUNNING"}
+    result = Started(tmp_path / "far", matrix_file(), "--cluster", file, **env).finished()
+    assert "no worker came" in result.cell["reason"] and (tmp_path / "asked").exists()

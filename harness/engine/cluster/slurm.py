@@ -1,5 +1,6 @@
 """Keeps as many workers on Slurm as there is work for, through dask-jobqueue."""
 
+import os
 import shlex
 import shutil
 import time
@@ -82,7 +83,10 @@ class Pool:
         awaited = [str(each.job.job_id) for each in self._jobs.values() if not each.came]
         if not awaited:
             return
-        answer = process.ask(["squeue", "--noheader", "--format=%i", "--jobs", ",".join(awaited)])
+        # A user's filter, such as SQUEUE_STATES, would make a waiting job look ended.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+        command = ["squeue", "--noheader", "--format=%i", "--jobs", ",".join(awaited)]
+        answer = process.run(command, env=env, timeout=60)
         if answer.ok or "Invalid job id" in answer.output:
             for ended in sorted(set(awaited) - set(answer.output.split())):
                 raise HostError(
