@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from threading import Event
@@ -15,8 +17,11 @@ from harness.cmake.build import Built
 from harness.cmake.tree import Tree, program
 from harness.system import process
 from harness.system.files import digest
+from harness.testing import ctest_custom
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.ctest_cache import cached
+
+_AROUND_ALL = "CTestCustom.cmake"
 
 
 class _Property(msgspec.Struct, gc=False):
@@ -35,6 +40,11 @@ class Test(msgspec.Struct):
     def properties(self) -> dict[str, Any]:
         return {entry.name: entry.value for entry in self.entries}
 
+    def prepend(self, name: str, values: Sequence[str]) -> None:
+        """To a property that is a list."""
+        others = (entry for entry in self.entries if entry.name != name)
+        self.entries = (*others, _Property(name, [*values, *self.properties.get(name, ())]))
+
 
 class _Tests(msgspec.Struct):
     tests: list[Test]
@@ -43,8 +53,8 @@ class _Tests(msgspec.Struct):
 def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list[Test]:
     command: list[str | Path] = [program("ctest"), "--show-only=json-v1", "-C", config]
 
-    def ask() -> bytes:
-        outcome = process.run(command, cwd=tree.build, env=tree.env, stop=stop, keep=2**31)
+    def ask(folder: Path = tree.build, *flags: str) -> bytes:
+        outcome = process.run([*command, *flags], cwd=folder, env=tree.env, stop=stop, keep=2**31)
         # Tests that are discovered at this point may print, so the JSON is looked for.
         start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
         if not outcome.ok or not start:
@@ -58,7 +68,45 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
     if not all(map(os.path.isfile, programs)):
         tests = msgspec.json.decode(ask(), type=_Tests).tests
     _drop_implied_dependencies(tests)
+    if tests and (script := ctest_custom.probe(tree.build, program("ctest"))):
+        with tempfile.TemporaryDirectory(prefix="harness-") as folder:
+            Path(folder, "CTestTestfile.cmake").write_bytes(os.fsencode(script))
+            try:
+                listing = ask(Path(folder), "-R", "^CTEST_CUSTOM_")
+            except BadRegistration as error:
+                raise BadRegistration(f"{ctest_custom.UNREADABLE} {error}") from None
+        answers = msgspec.json.decode(listing, type=_Tests).tests
+        return _customised(tests, {each.name: each.command[1:] for each in answers}, tree.env)
     return tests
+
+
+def _customised(
+    tests: list[Test], custom: Mapping[str, Sequence[str]], env: Mapping[str, str]
+) -> list[Test]:
+    """The commands around all tests become the set-ups and clean-ups of a fixture."""
+    before = _steps(ctest_custom.BEFORE, custom[ctest_custom.BEFORE], "FIXTURES_SETUP")
+    after = _steps(ctest_custom.AFTER, custom[ctest_custom.AFTER], "FIXTURES_CLEANUP")
+    for test in tests if before or after else ():
+        test.prepend("FIXTURES_REQUIRED", [_AROUND_ALL])
+    # CMake unsets a variable that it is told to make empty.
+    settings = (setting.partition("=") for setting in custom[ctest_custom.VARIABLES])
+    changed = [f"{name}={v}" if v else name for name, _, v in settings if v != env.get(name, "")]
+    tests = [*before, *tests, *after]
+    for test in tests if changed else ():
+        test.prepend("ENVIRONMENT", changed)
+    return tests
+
+
+def _steps(name: str, commands: Sequence[str], role: str) -> list[Test]:
+    steps: list[Test] = []
+    for number, command in enumerate(commands, 1):
+        try:
+            words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
+        except ValueError as error:
+            raise BadRegistration(f"cannot read {name} '{command}': {error}") from None
+        entries = (_Property(role, [_AROUND_ALL]), _Property("DEPENDS", [s.name for s in steps]))
+        steps.append(Test(f"{name} ({number})" if steps else name, tuple(words), 0, entries))
+    return steps
 
 
 def _drop_implied_dependencies(tests: Sequence[Test]) -> None:

@@ -226,7 +226,9 @@ def _without_effect(binaries: Sequence[Binary], project: Configured) -> Iterator
     for pattern, name in invalid.items():
         yield f"CMake cannot compile the pattern {pattern} of {name}, so it matches nothing"
     generated = any("GENERATED_RESOURCE_SPEC_FILE" in binary.properties for binary in binaries)
-    if generated or project.cache.get("CTEST_RESOURCE_SPEC_FILE"):
+    grouped = any("RESOURCE_GROUPS" in binary.properties for binary in binaries)
+    top = project.folders[0] / "CTestTestfile.cmake"
+    if grouped and (generated or b"CTEST_RESOURCE_SPEC_FILE" in top.read_bytes()):
         yield (
             "CTest's resource file is not used, so tests get no CTEST_RESOURCE_GROUP variables. "
             "Give gpus or serial in a [[tests]] rule."

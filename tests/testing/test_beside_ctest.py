@@ -101,8 +101,46 @@ def test_a_program_that_a_set_up_makes_is_judged_by_ctest(tmp_path):
 
 def test_a_resource_file_that_is_not_used_gets_a_note(tmp_path):
     body = """
-        check(detect true FIXTURES_SETUP spec GENERATED_RESOURCE_SPEC_FILE ${CMAKE_BINARY_DIR}/s)
-        check(use true FIXTURES_REQUIRED spec RESOURCE_GROUPS gpus:1)
+        set(CTEST_RESOURCE_SPEC_FILE ${CMAKE_SOURCE_DIR}/spec.json)
+        check(use true RESOURCE_GROUPS gpus:1)
     """
+    spec = '{"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": "0"}]}]}'
+    write(tmp_path / "source/spec.json", spec)
+    assert "resource file is not used" in "".join(by_both(tmp_path, body).cell["notes"])
+
+
+def test_variables_that_ctests_scripts_set_reach_the_tests(tmp_path):
+    body = """
+        configure_file(custom.cmake CTestCustom.cmake COPYONLY)
+        add_subdirectory(sub)
+        check(ignored false)
+        check(strict "test $STRICT$MORE != yes12")
+        check(own "test $STRICT = no" ENVIRONMENT STRICT=no)
+    """
+    source = tmp_path / "source"
+    write(source / "custom.cmake", "set(CTEST_CUSTOM_TESTS_IGNORE ignored)\nset(ENV{STRICT} yes)")
+    write(source / "sub/more.cmake", "set(ENV{MORE} 1)\nset(ENV{MORE} $ENV{MORE}2)")
+    included = f"set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES {source}/sub/more.cmake)"
+    write(source / "sub/CMakeLists.txt", included)
+    assert by_both(tmp_path, body).verdicts == {("strict", None): "failed", ("own", None): "passed"}
+
+
+def test_the_commands_around_all_tests_run_and_count(tmp_path):
+    custom = """
+        set(CTEST_CUSTOM_PRE_TEST "touch 'a b'" "mv 'a b' ready")
+        set(CTEST_CUSTOM_POST_TEST "test ! -e leak.log")
+    """
+    write(tmp_path / "source/custom.cmake", custom)
+    body = 'configure_file(custom.cmake CTestCustom.cmake)\ncheck(leaks "mv ready leak.log")'
     result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body))
-    assert "resource file is not used" in "".join(result.cell["notes"])
+    assert {name: verdict for (name, _), verdict in result.verdicts.items()} == {
+        "CTEST_CUSTOM_PRE_TEST": "passed",
+        "CTEST_CUSTOM_PRE_TEST (2)": "passed",
+        "leaks": "passed",
+        "CTEST_CUSTOM_POST_TEST": "failed",
+    }
+
+    write(tmp_path / "work" / result.cell["id"] / "build/beside.cmake", "")
+    write(tmp_path / "source/custom.cmake", "include(beside.cmake)")
+    result = run(tmp_path, "--source", tmp_path / "source")
+    assert result.code == 1 and "${CMAKE_CURRENT_LIST_DIR}" in result.cell["reason"]

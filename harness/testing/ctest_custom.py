@@ -1,0 +1,58 @@
+"""What a project tells CTest that its list of tests does not show.
+
+That is the commands that CTestCustom.cmake puts before and after all tests, and the variables
+that any script sets in CTest's own environment, which every test inherits.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+BEFORE, AFTER = "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST"
+VARIABLES = "CTEST_CUSTOM_ENVIRONMENT"
+UNREADABLE = (
+    "CTestCustom.cmake cannot be read from another folder. "
+    "Begin its relative paths with ${CMAKE_CURRENT_LIST_DIR}/."
+)
+_FILES = ("CTestCustom.cmake", "CTestCustom.ctest")
+_REFERENCE = re.compile(rb'\n[ \t]*(include|subdirs)\("([^"$]*)"')
+_MAY_HAVE_COMMANDS = re.compile(rb"_(PRE|POST)_TEST|(?i:include)\s*\(")
+_SET = re.compile(rb"ENV\{(?<!\$ENV\{)(\w+)\}")
+
+
+def probe(build: Path, program: Path) -> str | None:
+    """A CTestTestfile.cmake whose three tests have the answers as arguments, if there are any.
+
+    CTest lists the arguments only of a `program` that exists.
+    """
+    custom = [build / name for name in _FILES if (build / name).is_file()][:1]
+    seen: set[Path] = set()
+    scripts = (*custom, build / "CTestTestfile.cmake")
+    names = {name for script in scripts for name in _variables_set(script, seen)}
+    if not names and not any(_MAY_HAVE_COMMANDS.search(file.read_bytes()) for file in custom):
+        return None
+    values = " ".join(f'"{name}=$ENV{{{name}}}"' for name in sorted(names))
+    lines = [
+        *(f"include({_quoted(file)})" for file in custom),
+        *(f"add_test({name} {_quoted(program)} ${{{name}}})" for name in (BEFORE, AFTER)),
+        f"subdirs({_quoted(build)})",
+        f"add_test({VARIABLES} {_quoted(program)} {values})",
+    ]
+    return "\n".join(lines)
+
+
+def _quoted(path: Path) -> str:
+    return f"[==[{path.as_posix()}]==]"
+
+
+def _variables_set(script: Path, seen: set[Path]) -> Iterator[str]:
+    if script in seen or not script.is_file():
+        return
+    seen.add(script)
+    text = b"\n" + script.read_bytes()
+    yield from (name.decode() for name in _SET.findall(text))
+    for command, name in _REFERENCE.findall(text):
+        path = script.parent / os.fsdecode(name)
+        inner = path / "CTestTestfile.cmake" if command == b"subdirs" else path
+        yield from _variables_set(inner, seen)
