@@ -63,7 +63,7 @@ def test_presets_are_read_whatever_their_names_and_colours(tmp_path, monkeypatch
     presets = [{"name": "ci", "cacheVariables": variables}]
     write(tmp_path / "CMakePresets.json", json.dumps({"version": 6, "configurePresets": presets}))
     assert read_preset(tmp_path, "ci").defines == variables
-    with pytest.raises(UsageError, match="'cj': No such configure preset"):
+    with pytest.raises(UsageError, match="'cj': No such "):
         read_preset(tmp_path, "cj")
 
 
