@@ -110,6 +110,8 @@ def _blame_death(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> No
     inside = "" if outcome.signalled or outcome.timed_out else "inside the case"
     where = inside if stuck[rank].running else "in the suite's set-up"
     death = ended_badly(dataclasses.replace(outcome, seconds=ending.in_case), where)
+    if overflow := stuck[rank].overflow:
+        death = replace(death, verdict=Verdict.FAILED, message=overflow)
     for case in victims:
         message = f"rank {rank}: {death.message}" if ranked else death.message
         # Another rank may have failed in it, and left this one waiting.

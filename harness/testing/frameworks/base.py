@@ -1,5 +1,6 @@
 """What the runner needs of a test framework."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,14 @@ from harness.system.files import contains
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace, trace_of
 from harness.testing.witness import Batch, Witness
+
+LARGEST_REPORT = 256 * 2**20
+"""In bytes, of a listing, of a report that is read at once, or of one case in any other."""
+
+
+def as_argument(names: str) -> str:
+    """A program has its names in UTF-8, whatever the locale would encode an argument in."""
+    return os.fsdecode(names.encode())
 
 
 @dataclass(frozen=True)

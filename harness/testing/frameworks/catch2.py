@@ -1,26 +1,38 @@
 """Catch2, versions 2 and 3."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from harness.model.results import Attempt, Verdict
-from harness.testing.frameworks import xml_report
-from harness.testing.frameworks.base import Listing
+from harness.testing.frameworks import figures, xml_report
+from harness.testing.frameworks.base import LARGEST_REPORT, Listing
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Witness
 
-_REPORTING = re.compile(r"-r|-o|-d|--reporter|--out|--durations")
+# The last two would leave a batch's later cases unrun after a failure.
+_OVERRULED = re.compile(r"-[rodvsax]|--(reporter|out|durations|verbosity|success|abort|abortx)")
 _SELECTING = re.compile(r"-f|--input-file|--shard-(count|index)")
-_SWITCHES = re.compile(r"-[sbeia#]|--(success|break|nothrow|invisibles|abort|allow-.*|skip-.*)")
+_QUERIES = re.compile(r"-[?hlt]|--(help|libidentify|list-.*)")
+_SWITCHES = re.compile(
+    r"-[sbeia#]|--(success|break|nothrow|invisibles|abort|allow-.*|skip-.*"
+    r"|filenames-as-tags|benchmark-no-analysis)"
+)
+_BUNDLE = re.compile(r"-[sbeia#]+[a-zD]")
+_OPTION = re.compile(r"(-[^ :=]*)(?:[ :=](.*))?", re.DOTALL)
+# No file of names can ask for these.
+_UNSPEAKABLE = re.compile("^exclude:|[\0-\x08\n-\x1f\x7f\ufffd]")
+_ESCAPED_BYTE = re.compile(rb"\\x([0189A-F][0-9A-F]|7F)")
+_BLANKS = " \t\r\n"
+_NO_FAILED_ASSERTION = "no assertion failed: it has none, or is tagged [!shouldfail]"
 
 
 class Catch2(xml_report.XmlFramework):
     marks: Sequence[bytes] = (b"libidentify standard", b"libCatch2")
-    ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "CATCH_")
+    ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "TEST_RANDOM_SEED")
     most_names = 500
     failure_code = None
     own_skips: Mapping[str, object] = {"SKIP_RETURN_CODE": 4}
@@ -28,14 +40,21 @@ class Catch2(xml_report.XmlFramework):
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
         if not arguments or not re.fullmatch(r"(?![-~*])(\\.|[^\\,\[\]])+", arguments[0]):
             return None
-        return re.sub(r"\\(.)", r"\1", arguments[0]), _without(arguments[1:], specs=False)
+        name = re.sub(r"\\(.)", r"\1", arguments[0])
+        return None if _UNSPEAKABLE.search(name) else (name, _without(arguments[1:], specs=False))
 
     def list_cases(self, launch: Launch) -> Listing | None:
-        launch = _with(launch, specs=True)
-        launch(lambda folder: ["--list-tests", "--reporter", "xml", "--out", f"{folder}/cases.xml"])
-        if (cases := xml_report.listed(launch.folders()[0] / "cases.xml")) is None:
+        if any(_QUERIES.fullmatch(flag) for flag, _ in _options(launch.command[1:])):
             return None
-        return Listing([case.findtext("Name", "").strip() for case in cases])
+        if (names := self._names(_with(launch, specs=True))) is None:
+            return None
+        names = [name.strip(_BLANKS) for name in names]
+        return None if any(map(_UNSPEAKABLE.search, names)) else Listing(names)
+
+    def _names(self, launch: Launch) -> list[str] | None:
+        launch(lambda folder: ["--list-tests", "--reporter=xml", f"--out={folder}/cases.xml"])
+        path = launch.folders()[0] / "cases.xml"
+        return xml_report.listed(path, lambda case: case.findtext("Name", ""))
 
     def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
         return _Report(folder, batch)
@@ -52,32 +71,35 @@ class Catch2(xml_report.XmlFramework):
 class Catch2Version2(Catch2):
     marks = (b"--list-test-names-only",)
 
-    def list_cases(self, launch: Launch) -> Listing | None:
+    def _names(self, launch: Launch) -> list[str] | None:
         # It lists to standard output only, where the place after each name tells it from a banner.
-        launch = replace(_with(launch, specs=True), keep=2**31)
-        outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity", "high"]).outcome
-        names = re.findall(r"^(.*)\t@.*:\d+$", outcome.output, re.MULTILINE)
-        if outcome.timed_out or not names:
+        launch = replace(launch, keep=LARGEST_REPORT)
+        outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity=high"]).outcome
+        if outcome.timed_out or re.search(r"\n\[\d+ bytes cut\]\n", outcome.output):
             return None
-        return Listing([re.sub(r'^"(#.*)"$', r"\1", name).strip() for name in names])
+        rows = (line.rpartition("\t@") for line in outcome.output.split("\n"))
+        # MSVC's builds write file(7) for file:7.
+        names = (name for name, mark, place in rows if mark and re.search(r"\d\)?$", place))
+        return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names] or None
 
 
 class _Report(xml_report.XmlReport):
     def arguments(self) -> list[str]:
-        flags = ["--reporter", "xml", "--durations", "yes", "--out", str(self.report.path)]
+        # For a Windows program, a word of its own that begins with a slash would be a flag.
+        flags = ["--reporter=xml", "--durations=yes", f"--out={self.report.path}"]
         return [*flags, *self.selection()]
 
     def selection(self) -> list[str]:
         if self.batch.everything:
             return []
+        names = (name for case in self.batch.cases for name in _spellings(case.encode()))
         # In a file, each line is one name, and a comma ends it.
-        names = (re.sub(r"([^\w])", r"\\\1", case, flags=re.ASCII) for case in self.batch.cases)
-        lines = "".join(f'"{name}",\n' for name in names) or '"no case has this name",\n'
-        (self.folder / "names").write_text(lines, "utf-8")
-        return ["--input-file", f"{self.folder}/names"]
+        lines = b"".join(b'"%b",\n' % re.sub(rb"(\W)", rb"\\\1", name) for name in names)
+        (self.folder / "names").write_bytes(lines or b'"no case has this name",\n')
+        return [f"--input-file={self.folder}/names"]
 
     def name(self, case: Element) -> str:
-        return super().name(case).strip()
+        return super().name(case).strip(_BLANKS)
 
     def judge(self, case: Element) -> Attempt | None:
         if (result := case.find("OverallResult")) is None:
@@ -86,15 +108,21 @@ class _Report(xml_report.XmlReport):
         if case.find(".//FatalErrorCondition") is not None:
             verdict, message = Verdict.CRASHED, xml_report.complaints(case)
         elif result.get("success") != "true":
-            verdict, message = Verdict.FAILED, xml_report.complaints(case, "Failure", "Exception")
+            message = xml_report.complaints(case, "Failure", "Exception", "Info")
+            verdict, message = Verdict.FAILED, message or _NO_FAILED_ASSERTION
         elif result.get("skips", "0") != "0":
             verdict, message = Verdict.SKIPPED, xml_report.complaints(case, "Skip")
         return Attempt(
             verdict=verdict,
-            seconds=float(result.get("durationInSeconds", 0)),
+            seconds=figures.seconds(result.get("durationInSeconds", "")),
             message=message,
             output="\n".join(filter(None, map(str.strip, result.itertext()))),
         )
+
+
+def _spellings(name: bytes) -> set[bytes]:
+    """In XML it writes a byte that is no text as \\xFF, which a name may also hold as it is."""
+    return {name, _ESCAPED_BYTE.sub(lambda code: bytes([int(code[1], 16)]), name)}
 
 
 def _with(launch: Launch, *, specs: bool) -> Launch:
@@ -103,16 +131,27 @@ def _with(launch: Launch, *, specs: bool) -> Launch:
 
 
 def _without(arguments: Sequence[str], *, specs: bool) -> list[str]:
-    """Drops the flags that choose a report, and the selection of cases unless `specs`."""
+    """Drops the flags that we overrule, and the selection of cases unless `specs`."""
     kept: list[str] = []
-    words = iter(arguments)
-    for word in words:
-        if not word.startswith("-"):
-            kept += [word] * specs
-            continue
-        complete = "=" in word or _SWITCHES.fullmatch(word)
-        option = [word] if complete else [word, *filter(None, [next(words, None)])]
-        flag = word.partition("=")[0]
-        if not (_REPORTING.fullmatch(flag) or (_SELECTING.fullmatch(flag) and not specs)):
-            kept += option
+    for flag, words in _options(arguments):
+        selects = not flag or _SELECTING.fullmatch(flag)
+        if not _OVERRULED.fullmatch(flag) and (specs or not selects):
+            kept += words
     return kept
+
+
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag with its words, as Catch2 splits them. A selection of cases has no flag."""
+    words = [word for argument in arguments for word in _unbundled(argument) if word]
+    position = 0
+    while position < len(words):
+        option, count = _OPTION.fullmatch(words[position]), 1
+        if option and option[2] is None and not _SWITCHES.fullmatch(option[1]):
+            count += any(not word.startswith("-") for word in words[position + 1 : position + 2])
+        yield option[1] if option else "", words[position : position + count]
+        position += count
+
+
+def _unbundled(word: str) -> list[str]:
+    """-sa is -s and -a. Other letters may be meant for the project's own main()."""
+    return [f"-{letter}" for letter in word[1:]] if _BUNDLE.fullmatch(word) else [word]

@@ -7,15 +7,26 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from harness.model.results import Attempt, Verdict
-from harness.testing.frameworks import xml_report
-from harness.testing.frameworks.base import Listing
+from harness.system.process import LONGEST_COMMAND
+from harness.testing.frameworks import figures, xml_report
+from harness.testing.frameworks.base import Listing, as_argument
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Witness
 
-_REPORTING = re.compile(r"--?(dt-)?(r|reporters|o|out)=.*")
-_NO_SKIP = re.compile(r"--?(dt-)?(ns|no-skip)(=(1|true|on|yes))?")
-_SELECTING = re.compile(r"--?(dt-)?(tc|test-case)=.*")
+# Without a prefix, a flag wins over ours. abort-after would leave a batch's later cases unrun.
+_OVERRULED = re.compile(
+    r"-+(dt-)?((r|reporters|o|out|d|duration|aa|abort-after)=.*"
+    r"|(q|quiet|success|ne|no-exitcode)(=.*)?)"
+)
+_ON = r"(=(?i:1|true|on|yes))?"
+_QUERIES = re.compile(
+    rf"-+(dt-)?([?hvc]|help|version|count|ltc|lts|lr|list-[a-z-]+|(nr|no-run){_ON})"
+)
+_NO_SKIP = re.compile(rf"-+(dt-)?(ns|no-skip){_ON}")
+_RANGE = re.compile(r"-+(dt-)?(f|first|l|last)=.*")
+_SELECTING = re.compile(rf"-+(dt-)?(tc|test-case)=.*|{_RANGE.pattern}")
+_NO_FAILED_ASSERTION = "no assertion failed: see its should_fail, expected_failures or timeout"
 
 
 class Doctest(xml_report.XmlFramework):
@@ -27,23 +38,23 @@ class Doctest(xml_report.XmlFramework):
         found = re.fullmatch(r"--test-case=(.+)", arguments[0]) if arguments else None
         if not found:
             return None
-        rest = [word for word in arguments[1:] if word and not _REPORTING.fullmatch(word)]
+        rest = [word for word in arguments[1:] if word and not _OVERRULED.fullmatch(word)]
         return re.sub(r"\\([,\\])", r"\1", found[1]), rest
 
     def list_cases(self, launch: Launch) -> Listing | None:
-        def arguments(folder: Path) -> list[str]:
-            report = ["--dt-reporters=xml", f"--dt-out={folder}/cases.xml"]
-            return ["--dt-list-test-cases", "--dt-no-skip", *report]
-
-        _without(launch, _REPORTING)(arguments)
-        if (cases := xml_report.listed(launch.folders()[0] / "cases.xml")) is None:
+        if any(map(_QUERIES.fullmatch, launch.command[1:])):
+            return None
+        # A range counts only the cases that are not skipped.
+        ranged = any(map(_RANGE.fullmatch, launch.command))
+        found = _listed(launch, with_skipped=not ranged)
+        if found and not ranged and found[0][1] is None:
+            found = _listed(launch, with_skipped=False)  # Older ones do not say which those are.
+        if found is None:
             return None
         runs_skipped = any(map(_NO_SKIP.fullmatch, launch.command))
-        found = [
-            (c.get("name", ""), c.get("skipped") == "true" and not runs_skipped) for c in cases
-        ]
-        names = [name for name, skipped in found if not skipped]
-        off = {name: None for name, skipped in found if skipped and name not in names}
+        names = [name for name, skipped in found if skipped != "true" or runs_skipped]
+        running = set(names)
+        off = {name: None for name, _ in found if name not in running}
         # No filter can ask for a case that has no name.
         return Listing(names, list(off), Verdict.SKIPPED) if all(names) else None
 
@@ -52,30 +63,53 @@ class Doctest(xml_report.XmlFramework):
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         launch = launch if batch.everything else _without(launch, _SELECTING)
-        return super().run(_without(launch, _REPORTING), batch)
+        return super().run(_without(launch, _OVERRULED), batch)
 
 
 class _Report(xml_report.XmlReport):
     def arguments(self) -> list[str]:
         flags = ["--dt-reporters=xml", "--dt-duration=true", f"--dt-out={self.report.path}"]
-        return [*flags, *self.selection()]
+        # Or every batch's report would name all the cases of the others.
+        return [*flags, "--dt-no-skipped-summary", *self.selection()]
 
     def selection(self) -> list[str]:
-        # Not every version can escape these, and in the listing every blank has become a space.
-        names = ",".join(re.sub(r"[,\\*\s]", "?", case) for case in self.batch.cases)
-        return [] if self.batch.everything else [f"--dt-test-case={names or 'no?such?case'}"]
+        if self.batch.everything:
+            return []
+        patterns = [_pattern(case) for case in self.batch.cases]
+        if len(",".join(patterns).encode()) > LONGEST_COMMAND:
+            patterns = [_abridged(each, LONGEST_COMMAND // len(patterns)) for each in patterns]
+        return [as_argument(f"--dt-test-case={','.join(patterns) or 'no?such?case'}")]
 
     def judge(self, case: Element) -> Attempt | None:
-        # It calls the cases that a filter leaves out skipped, too.
         if (result := case.find("OverallResultsAsserts")) is None:
             return None
-        seconds = float(result.get("duration", 0))
+        seconds = figures.seconds(result.get("duration", ""))
         if case.find(".//Exception[@crash='true']") is not None:
             return Attempt(verdict=Verdict.CRASHED, message=xml_report.complaints(case))
         if result.get("test_case_success", str(result.get("failures") == "0").lower()) == "true":
             return Attempt(verdict=Verdict.PASSED, seconds=seconds)
-        message = xml_report.complaints(case, "Message", "Exception")
+        message = xml_report.complaints(case, "Message", "Exception") or _NO_FAILED_ASSERTION
         return Attempt(verdict=Verdict.FAILED, seconds=seconds, message=message)
+
+
+def _listed(launch: Launch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:
+    """Each name, with the word that says whether it is skipped."""
+    flags = ["--dt-list-test-cases", "--dt-reporters=xml", *["--dt-no-skip"] * with_skipped]
+    _without(launch, _OVERRULED)(lambda folder: [*flags, f"--dt-out={folder}/cases.xml"])
+    path = launch.folders()[0] / "cases.xml"
+    return xml_report.listed(path, lambda case: (case.get("name", ""), case.get("skipped")))
+
+
+def _pattern(name: str) -> str:
+    """In the listing, every blank has become a space, and a byte that is no text an escape."""
+    # Not every version can escape a comma or a backslash.
+    pieces = re.split(r"\\x[0-9A-F]{2}|\ufffd", name)
+    return "*".join(re.sub(r"[,\\*\s]", "?", piece, flags=re.ASCII) for piece in pieces)
+
+
+def _abridged(pattern: str, most: int) -> str:
+    data, half = pattern.encode(), max(most // 2 - 1, 1)
+    return (data if len(data) < most else data[:half] + b"*" + data[-half:]).decode(errors="ignore")
 
 
 def _without(launch: Launch, flags: re.Pattern[str]) -> Launch:

@@ -14,7 +14,9 @@ from harness.testing.witness import Batch, Witness
 
 _SHARD_VARIABLES = ("GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS")
 _ALSO_DISABLED = "--gtest_also_run_disabled_tests"
-_DISABLED = re.compile(r"(^|[./])DISABLED_")
+# The first would report a batch's later cases as skipped, and the second hide where each begins.
+_OVERRULED_FLAGS = re.compile(r"--gtest_(fail_fast|brief)(=.*)?")
+_OVERRULED_VARIABLES = ("GTEST_FAIL_FAST", "TESTBRIDGE_TEST_RUNNER_FAIL_FAST", "GTEST_BRIEF")
 _ONE_CASE = re.compile(r"--gtest_filter=([^*?]+)")
 _UNREACHABLE = "stream_result_to: failed to connect"
 # An assertion after RUN_ALL_TESTS finds the stream closed, and GoogleTest then aborts.
@@ -48,18 +50,15 @@ class GoogleTest(Linked):
         return found[1], [word for word in arguments[1:] if not word.startswith("--gtest_output=")]
 
     def list_cases(self, launch: Launch) -> Listing | None:
-        whole = replace(launch, env=_unsharded(launch.env))
+        whole = replace(launch, env=_without(launch.env, _SHARD_VARIABLES))
         output = f"--gtest_output=json:{_drive(launch)}"
         whole(lambda folder: ["--gtest_list_tests", f"{output}{folder}/cases.json"])
-        names = gtest_report.names(launch.folders()[0] / "cases.json")
-        if names is None:
+        found = gtest_report.names(launch.folders()[0] / "cases.json")
+        if found is None:
             return None
-        switch = launch.env.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0")
-        disabled = []
-        if switch == "0" and _ALSO_DISABLED not in launch.command:
-            disabled = [name for name in names if "DISABLED_" in name and _DISABLED.search(name)]
-        if off := set(disabled):
-            names = [name for name in names if name not in off]
+        runs_all = _runs_disabled(launch)
+        names = [name for name, is_disabled in found if runs_all or not is_disabled]
+        disabled = [name for name, is_disabled in found if is_disabled and not runs_all]
         # The project may have registered one shard. Only some versions list just that.
         index, total = _shard(launch.env)
         return Listing(names[index::total], [] if index else disabled)
@@ -68,13 +67,15 @@ class GoogleTest(Linked):
         return Stream(folder, batch, drive=_drive(launch), listen=not launch.is_for_windows)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
+        env = _without(launch.env, _OVERRULED_VARIABLES)
         if not batch.everything:
-            env = _unsharded(launch.env)
+            env = _without(env, _SHARD_VARIABLES)
             if batch.shard:
                 index, total = _shard(launch.env)
                 within = (index + total * batch.shard[0], total * batch.shard[1])
                 env |= zip(_SHARD_VARIABLES, map(str, within), strict=True)
-            launch = replace(launch, env=env)
+        command = [word for word in launch.command if not _OVERRULED_FLAGS.fullmatch(word)]
+        launch = replace(launch, env=env, command=command)
         trace = super().run(launch, batch)
         if not _is_spoilt_by_the_stream(trace):
             return trace
@@ -109,8 +110,17 @@ def _is_spoilt_by_the_stream(trace: Trace) -> bool:
     return _UNREACHABLE in trace.outcome.output
 
 
-def _unsharded(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if name not in _SHARD_VARIABLES}
+def _runs_disabled(launch: Launch) -> bool:
+    """The last flag wins, and the variable is only its default."""
+    for word in reversed(launch.command):
+        flag, _, value = word.partition("=")
+        if flag == _ALSO_DISABLED:
+            return not value.startswith(("0", "f", "F"))
+    return launch.env.get("GTEST_ALSO_RUN_DISABLED_TESTS", "0") != "0"
+
+
+def _without(env: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in names}
 
 
 def _shard(env: Mapping[str, str]) -> tuple[int, int]:

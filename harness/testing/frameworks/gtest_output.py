@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
+from harness.model.results import Attempt, Verdict
 from harness.system.process import KEPT_BYTES, Ends
+from harness.testing.allowance import Allowance
 
 _RUN = re.compile(rb"\[ RUN      \] (?:\x1b\[m)?([^\n]{1,2000})\n")
-_END = re.compile(rb"(?:\x1b\[0;3\dm)?\[(       OK |  FAILED  |  SKIPPED )\] ([^\n]*) \(\d+ ms\)\n")
+_END = re.compile(rb"(?:\x1b\[0;3\dm)?\[(       OK |  FAILED  |  SKIPPED )\] (?:\x1b\[m)?")
 _LONGEST_MARKER = 4096
-_KEPT_OF_A_PASS = 4096
-_KEPT_OF_ALL = 32 * 1024 * 1024
 
 
 class Sections:
@@ -22,7 +22,7 @@ class Sections:
         self._rest = b""
         self._open: Ends | None = None
         self._kept: dict[str, str] = {}
-        self._room = _KEPT_OF_ALL
+        self._allowance = Allowance()
 
     def add(self, chunk: bytes) -> None:
         data = self._rest + chunk
@@ -51,12 +51,21 @@ class Sections:
         self.is_inside = False
         if not self.latest or (text.startswith(b"[       OK ]") and text.count(b"\n") == 1):
             return
-        name = self.latest.encode()
-        own = [end for end in _END.finditer(text) if name in end[2]]
-        self.is_inside = not own
-        passed = own and b"OK" in own[-1][1]
-        kept = Ends(_KEPT_OF_A_PASS if passed or self._room < 0 else KEPT_BYTES)
-        kept.add(text[: own[-1].start()] if own else text)
-        if (text := kept.content()) and not (passed and self._room < 0):
-            self._room -= len(text)
-            self._kept[self.latest] = text.decode(errors="replace")
+        end = _end_of(self.latest.encode(), text)
+        self.is_inside = not end
+        verdict = Verdict.PASSED if end and b"OK" in end[1] else Verdict.FAILED
+        output = text[: end.start() if end else None].decode(errors="replace")
+        if output := self._allowance.trim(Attempt(verdict=verdict, output=output)).output:
+            self._kept[self.latest] = output
+
+
+def _end_of(name: bytes, text: bytes) -> re.Match[bytes] | None:
+    """The summary names a failure again, but with no time. Under --gtest_print_time=0, none has."""
+    starts = (name + b" (", name + b",", name + b"\n")
+    own = [end for end in _END.finditer(text) if text.startswith(starts, end.end())]
+    timed = (end for end in reversed(own) if _is_timed(text, end.end()))
+    return next(timed, own[0] if own else None)
+
+
+def _is_timed(text: bytes, start: int) -> bool:
+    return text.endswith(b" ms)", start, max(text.find(b"\n", start), 0))

@@ -8,8 +8,14 @@ from typing import Generic, TypeVar
 import msgspec
 
 from harness.model.results import Attempt, Verdict
+from harness.testing.frameworks import figures
+from harness.testing.frameworks.base import LARGEST_REPORT
 
 _E = TypeVar("_E")
+# Before 1.13, a comma is missing in front of a failure of the environment.
+_UNSEPARATED = re.compile(rb"\n    \}\s*\{")
+# In the program's locale, a count or a line may come as 1,234.
+_GROUPED = re.compile(rb'(?m)(?<=": )(\d{1,3})(?:[^\d\n"]{1,6}\d{1,4})+(?=,?\r?$)')
 
 
 class _Listed(msgspec.Struct, gc=False):
@@ -26,7 +32,8 @@ class _Result(msgspec.Struct, gc=False):
     result: str = ""
     timestamp: str = ""
     time: str = "0s"
-    failures: tuple[_Failure, ...] = ()
+    failures: tuple[_Failure, ...] | str = ()
+    """Text, if the case has recorded a property of this name."""
 
 
 class _Suite(msgspec.Struct, Generic[_E]):
@@ -38,10 +45,20 @@ class _Report(msgspec.Struct, Generic[_E]):
     testsuites: list[_Suite[_E]]
 
 
-def names(path: Path) -> list[str] | None:
+def names(path: Path) -> list[tuple[str, bool]] | None:
+    """Each with whether it is disabled."""
     if (report := _read(path, _Report[_Listed])) is None:
         return None
-    return [_text(f"{s.name}.{case.name}") for s in report.testsuites for case in s.testsuite]
+    return [
+        (_text(f"{suite.name}.{case.name}"), is_off or _is_disabled(case.name))
+        for suite in report.testsuites
+        for is_off in [_is_disabled(suite.name)]
+        for case in suite.testsuite
+    ]
+
+
+def _is_disabled(name: str) -> bool:
+    return "/DISABLED_" in f"/{name}"
 
 
 def results(path: Path) -> dict[str, Attempt] | None:
@@ -52,14 +69,15 @@ def results(path: Path) -> dict[str, Attempt] | None:
         # A failure outside any case appears as a case with no name.
         for case in (case for case in suite.testsuite if case.name and case.status == "RUN"):
             name = _text(f"{suite.name}.{case.name}")
-            if case.failures or name not in found:
-                found[name] = _attempt(case)
+            attempt = _attempt(case)
+            if attempt.verdict is Verdict.FAILED or name not in found:
+                found[name] = attempt
     return found
 
 
 def _attempt(case: _Result) -> Attempt:
-    seconds = float(case.time.rstrip("s"))
-    if case.failures:
+    seconds = figures.seconds(case.time)
+    if case.failures and not isinstance(case.failures, str):
         message = _text("\n".join(entry.failure for entry in case.failures)).strip()
         return Attempt(verdict=Verdict.FAILED, seconds=seconds, message=message)
     # When a global environment skips, every case is reported as completed, but never started.
@@ -68,14 +86,16 @@ def _attempt(case: _Result) -> Attempt:
 
 
 def _read(path: Path, shape: type[_Report[_E]]) -> _Report[_E] | None:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError):
+        if path.stat().st_size > LARGEST_REPORT:
+            return None
         data = path.read_bytes()
         # Bytes above 127 are escaped one by one where `char` is signed, and raw where it is not.
         data = data if data.isascii() else data.decode("latin-1").encode()
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(data, type=shape)
-        # Before 1.13, a comma is missing in front of a failure of the environment.
-        return msgspec.json.decode(re.sub(rb"\n    \}\s*\{", b"},{", data), type=shape)
+        mended = _GROUPED.sub(rb"\1", _UNSEPARATED.sub(b"},{", data))
+        return msgspec.json.decode(mended, type=shape)
     return None
 
 

@@ -7,7 +7,6 @@ On Windows there is no stream. The report file gives the verdicts there, and the
 the case that a process died in.
 """
 
-import os
 import re
 import socket
 from collections.abc import Sequence
@@ -20,15 +19,16 @@ from msgspec.structs import replace
 
 from harness.model.results import Attempt, Verdict
 from harness.system.process import Lines
-from harness.testing.frameworks import gtest_report
+from harness.testing.frameworks import figures, gtest_report
+from harness.testing.frameworks.base import as_argument
 from harness.testing.frameworks.gtest_output import Sections
 from harness.testing.witness import Batch, Witness
 
 _START = b"event=TestStart&name="
 _END = b"event=TestEnd&passed="
 _BEGIN = b"event=TestProgramStart"
-_PART = re.compile(rb"file=([^&]*)&line=(-?\d+)&message=(.*)", re.DOTALL)
-_MILLISECONDS = re.compile(rb"(\d+)ms$")
+_PART = re.compile(rb"file=([^&]*)&line=([^&]{1,20})&message=(.*)", re.DOTALL)
+_MILLISECONDS = re.compile(rb"time=(\d[^=]{0,20})ms$")
 _MOST_MESSAGES = 20
 _LONGEST_MESSAGE = 16_000
 # One argument holds 128 KiB, and on Windows all of them together 32.
@@ -47,6 +47,7 @@ class _Scope:
     set_up: list[str] = field(default_factory=list)
     """What was said before its first case; `tear_down` is what was said after."""
     tear_down: list[str] = field(default_factory=list)
+    unpassed: list[str] = field(default_factory=list)
 
 
 class Stream(Witness):
@@ -74,6 +75,8 @@ class Stream(Witness):
         self._said: list[str] = []
         self._remarked = False
         self._started: set[str] = set()
+        self._older_doubts: set[str] = set()
+        """Unsure since an earlier repetition, of which a later skip says nothing."""
 
     @property
     def address(self) -> str:
@@ -88,10 +91,10 @@ class Stream(Witness):
             return flags
         chosen = "--gtest_filter=" + ":".join(c.translate(_WILDCARDS) for c in self.batch.cases)
         longest = _LONGEST_FILTER if self._listener else _LONGEST_WITHOUT_STREAM
-        if len(encoded := os.fsencode(chosen)) > longest:
+        if len(encoded := chosen.encode()) > longest:
             (self.folder / "flags").write_bytes(encoded)
-            chosen = f"--gtest_flagfile={self._place}/flags"
-        return [*flags, chosen]
+            return [*flags, f"--gtest_flagfile={self._place}/flags"]
+        return [*flags, as_argument(chosen)]
 
     def printed(self, chunk: bytes) -> None:
         self._sections.add(chunk)
@@ -140,7 +143,7 @@ class Stream(Witness):
                 self._start_case(event[len(_START) :].decode(errors="replace"))
             elif event.startswith(_END):
                 self._end_case(event)
-            else:
+            elif event.startswith(b"event="):  # Or it is a piece of a very long message.
                 kind, _, rest = event.removeprefix(b"event=").partition(b"&")
                 self._hear_other(kind, rest)
 
@@ -157,6 +160,7 @@ class Stream(Witness):
             self._check_is_new(self._suite.name)
         elif kind == b"TestIterationStart":
             self._started.clear()
+            self._older_doubts = set(self.unsure)
         elif kind == b"TestCaseEnd" and self._suite:
             self._end_suite(self._suite, passed=passed)
         elif kind == b"TestIterationEnd":
@@ -189,10 +193,12 @@ class Stream(Witness):
             self.running = [next(reversed(self.ended))]
         case = self.running.pop()
         elapsed = None if event.endswith(b"=0ms") else _MILLISECONDS.search(event)
-        seconds = int(elapsed[1]) / 1000 if elapsed else 0.0
+        seconds = int(figures.digits(elapsed[1].decode("latin-1"))) / 1000 if elapsed else 0.0
         if passed:
             self.end(case, Attempt(verdict=Verdict.PASSED, seconds=seconds))
             return
+        if self._suite:
+            self._suite.unpassed.append(case)
         if case not in self.ended or self.ended[case].verdict is not Verdict.FAILED:
             self.unsure.add(case)
         message = "\n".join(self._said)
@@ -206,23 +212,24 @@ class Stream(Witness):
             file, text = (unquote_to_bytes(part[n]).decode(errors="replace") for n in (1, 3))
             # SUCCEED() sends a message too.
             if text.strip() and text.partition("\n")[0] != "Succeeded":
-                place = f"{file}:{part[2].decode()}\n" if file else ""
+                place = f"{file}:{figures.digits(part[2].decode('latin-1'))}\n" if file else ""
                 said.append(place + text[:_LONGEST_MESSAGE].strip())
 
     def _end_suite(self, suite: _Scope, *, passed: bool) -> None:
         self._suite = None
         self._program.cases += suite.cases[:1]
-        unsure = [case for case in suite.cases if case in self.unsure] if self.unsure else []
+        unpassed = list(dict.fromkeys(suite.unpassed))
         if passed:
-            for case in unsure:
-                message = self.ended[case].message or "\n".join(suite.set_up)
-                self._settle(case, Verdict.SKIPPED, message)
-        elif suite.set_up and len(unsure) == len(suite.cases):
-            self._fail_set_up(unsure, f"the set-up of {suite.name} failed", suite)
+            why = "\n".join(suite.set_up)
+            for case in unpassed:
+                if case in self.unsure and case not in self._older_doubts:
+                    self._settle(case, Verdict.SKIPPED, self.ended[case].message or why)
+        elif suite.set_up and len(suite.unpassed) == len(suite.cases):
+            self._fail_set_up(unpassed, f"the set-up of {suite.name} failed", suite)
         elif suite.set_up or suite.tear_down:
             self._complain(f"the set-up or tear-down of {suite.name} failed", suite)
-        elif len(unsure) == 1 and len(set(suite.cases)) == len(suite.cases):
-            self.unsure.discard(unsure[0])
+        elif len(unpassed) == 1 and len(set(suite.cases)) == len(suite.cases):
+            self.unsure.discard(unpassed[0])
 
     def _end_program(self, *, passed: bool) -> None:
         program = self._program
@@ -284,8 +291,13 @@ class Stream(Witness):
             self.ended, self.unsure, self.complaint = {}, set(), ""
         for case, attempt in reported.items():
             if case not in self.ended:
-                self.ended[case] = attempt
-            elif case in self.unsure and attempt.verdict is not Verdict.PASSED:
+                self.end(case, attempt)
+            elif case in self.unsure and self._settles(case, attempt.verdict):
                 self._settle(case, attempt.verdict, self.ended[case].message or attempt.message)
         self.began = self.finished = True
         self.running = []
+
+    def _settles(self, case: str, verdict: Verdict) -> bool:
+        """A report is of the last repetition alone."""
+        is_skip = verdict is Verdict.SKIPPED and case not in self._older_doubts
+        return is_skip or verdict is Verdict.FAILED

@@ -6,16 +6,36 @@ import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from harness.model.results import Attempt, Verdict
 from harness.system.process import Lines
-from harness.testing.frameworks.base import Framework, Listing
+from harness.testing.frameworks.base import LARGEST_REPORT, Framework, Listing
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Tail, Witness
 
 _PLUGIN = "harness_pytest_witness"
 _NOTHING_COLLECTED = 5
+
+
+class _Collected(msgspec.Struct):
+    cases: list[str]
+    xdist: bool
+
+
+class _Event(msgspec.Struct, gc=False):
+    """A line from the plugin. The first has nothing in it."""
+
+    started: str | None = None
+    ended: str | None = None
+    verdict: Literal["crashed", "failed", "skipped", "passed"] = "failed"
+    seconds: float = 0.0
+    message: str = ""
+    output: str = ""
+    finished: bool = False
 
 
 class Pytest(Framework):
@@ -29,10 +49,12 @@ class Pytest(Framework):
 
     def list_cases(self, launch: Launch) -> Listing | None:
         _with_plugin(launch)(lambda folder: ["--collect-only", "-qq", *_flags(folder)])
+        path = launch.folders()[0] / "cases.json"
         with suppress(OSError, ValueError):
-            found = json.loads((launch.folders()[0] / "cases.json").read_bytes())
-            self.has_xdist = self.spreads_itself = found["xdist"]
-            return Listing(found["cases"])
+            if path.stat().st_size <= LARGEST_REPORT:
+                found = msgspec.json.decode(path.read_bytes(), type=_Collected)
+                self.has_xdist = self.spreads_itself = found.xdist
+                return Listing(found.cases)
         return None
 
     def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
@@ -78,18 +100,18 @@ class _Events(Witness):
     def poll(self) -> None:
         for line in self._lines.add(self._events.read()):
             try:
-                event = json.loads(line)
-            except ValueError:
+                event = msgspec.json.decode(line, type=_Event)
+            except (ValueError, RecursionError):
                 self.garbled = True
                 continue
             self.steps += 1
             self.began = True
-            if "started" in event:
-                self.running.append(event["started"])
-            elif "ended" in event:
-                self.running = [case for case in self.running if case != event["ended"]]
-                fields = {name: event[name] for name in ("seconds", "message", "output")}
-                self.end(event["ended"], Attempt(verdict=Verdict(event["verdict"]), **fields))
-            elif "finished" in event:
+            if event.started is not None:
+                self.running.append(event.started)
+            elif event.ended is not None:
+                self.running = [case for case in self.running if case != event.ended]
+                fields = {name: getattr(event, name) for name in ("seconds", "message", "output")}
+                self.end(event.ended, Attempt(verdict=Verdict(event.verdict), **fields))
+            elif event.finished:
                 # pytest.exit() and KeyboardInterrupt end the session inside a case.
                 self.finished = not self.running

@@ -1,0 +1,27 @@
+"""One process of a framework's program, with no runner around it."""
+
+import os
+import tempfile
+from pathlib import Path
+from threading import Event
+
+from harness.system.strays import Mark
+from harness.testing.launch import Launch
+
+
+def launch(folder, *command, limit=60, **env):
+    """It is good for one start."""
+    return Launch(
+        prefix=(),
+        command=list(map(str, command)),
+        cwd=folder,
+        env={**os.environ, **{name: str(value) for name, value in env.items()}},
+        scratch=Path(tempfile.mkdtemp(dir=folder)),
+        limit=lambda case: limit,
+        mark=Mark(),
+        stop=Event(),
+    )
+
+
+def verdicts(trace):
+    return {case: attempt.verdict for case, attempt in trace.ended.items()}
