@@ -88,7 +88,7 @@ def test_commands_succeed(example, reader, request):
     env = {}
     if script.startswith("cmake "):  # Without the harness, nothing installs GoogleTest.
         prefix = request.getfixturevalue("installed")("gtest")
-        env = {"GTest_ROOT": prefix, "LDFLAGS": f"-L{prefix / 'lib'}"}
+        env = {"GTest_ROOT": prefix, "LDFLAGS": f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"}
     reader.shell(script, cwd=folder, **env)
 
 
