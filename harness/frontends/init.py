@@ -1,7 +1,6 @@
 """`harness init`: writes down what can be inferred of a project, as a matrix with a noxfile."""
 
 import json
-import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from harness.model import events
 from harness.model.errors import HostError, UsageError
 from harness.model.matrix import Inference, Matrix
 from harness.model.results import CellResult, Status
+from harness.system.files import relative
 from harness.toolchains.host import Host
 
 MATRIX = Path("matrices/default.toml")
@@ -101,7 +101,7 @@ def _lines(
 
     yield f"# What `nox -s build-{matrix.cells[0].value('backend')}` and `harness run` build."
     yield from ("format = 1", "", "[project]")
-    yield f"source = {_toml(os.path.relpath(found.source, file.resolve().parent))}"
+    yield f"source = {_toml(relative(found.source, file.resolve().parent))}"
     for each in under("targets"):
         yield f"{_comment(each)} Left as a comment, this follows the project."
         yield f"# targets = {_toml(each.value)}"

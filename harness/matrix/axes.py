@@ -1,18 +1,23 @@
 """Expands axes and includes into cells, and gives each its id."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import partial
-from itertools import product
+from itertools import chain, product
+from math import prod
 from pathlib import Path
 
 from harness.matrix import values
 from harness.matrix.document import Node
-from harness.model.errors import UsageError
 from harness.model.matrix import DEFAULTS, LEADING_AXES, Cell, CompilerRequest, Value
 
 Choice = Value | CompilerRequest
 Axes = Mapping[str, tuple[Choice, ...]]
+
+MOST_CELLS = 200_000
+MOST_AXES = 32
+LONGEST_ID = 200
+"""It names folders and files, with a little added, and those have 255 bytes."""
 
 _CUDA_AXES = ("cuda", "cuda_compiler")
 _LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
@@ -20,24 +25,33 @@ _RESERVED = ("binary", "case")
 _SYNONYMS = {"standard": "std", "standards": "std", "cxx": "compiler", "build_type": "config"}
 
 
-def read_choice(
-    axis: str, node: Node, aliases: Mapping[str, CompilerRequest], base: Path
-) -> Choice:
-    if axis == "compiler":
-        return node.read(lambda text: values.compiler(text.strip(), aliases, base))
-    return node.read(partial(values.value, axis))
+class Spellings:
+    """Reads axis values. A word of the user's stays as it was first written, whoever repeats it."""
 
+    def __init__(self, aliases: Mapping[str, CompilerRequest]) -> None:
+        self._aliases = aliases
+        self.own: dict[str, dict[str, str]] = {}
+        """The values of each axis of the user's so far, by `values.own_key`."""
 
-def read_axes(
-    nodes: Mapping[str, Node], aliases: Mapping[str, CompilerRequest], base: Path
-) -> Axes:
-    axes = {}
-    for axis, node in nodes.items():
-        choices = [read_choice(axis, item, aliases, base) for item in node.items()]
-        if not choices:
-            node.fail("an axis needs at least one value. Add one, or remove the axis.")
-        axes[axis] = tuple(dict.fromkeys(choices))
-    return axes
+    def axes(self, nodes: Mapping[str, Node], base: Path) -> Axes:
+        axes = {}
+        for axis, node in nodes.items():
+            choices = [item.read(partial(self._choice, axis, base)) for item in node.items()]
+            if not choices:
+                node.fail("an axis needs at least one value. Add one, or remove the axis.")
+            axes[axis] = tuple(dict.fromkeys(choices))
+        return axes
+
+    def cell(self, node: Node, base: Path) -> dict[str, Choice]:
+        return {axis: only for axis, (only,) in self.axes(node.entries(), base).items()}
+
+    def _choice(self, axis: str, base: Path, text: str) -> Choice:
+        if axis == "compiler":
+            return values.compiler(text.strip(), self._aliases, base)
+        value = values.value(axis, text)
+        if axis in DEFAULTS:
+            return value
+        return self.own.setdefault(axis, {}).setdefault(values.own_key(text), str(value))
 
 
 def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
@@ -47,9 +61,12 @@ def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
     """
     if axis in DEFAULTS:
         return
+    folded = axis.lower()
+    if same := [name for name in DEFAULTS if values.squeezed(name) == values.squeezed(axis)]:
+        # Even if a rule selects on it: the id would say config_debug of a Release build.
+        node.fail(f"unknown axis '{axis}'. Did you mean '{same[0]}'?")
     if axis in _RESERVED or not axis.isidentifier():
         node.fail(f"'{axis}' cannot name an axis. Choose another word of letters, digits and _.")
-    folded = axis.lower()
     near = get_close_matches(folded, DEFAULTS, n=1, cutoff=0.8)
     near += [name for name in DEFAULTS if sorted(name) == sorted(folded)]
     near += [_SYNONYMS[folded]] if folded in _SYNONYMS else []
@@ -57,15 +74,26 @@ def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
         node.fail(f"unknown axis '{axis}'. Did you mean '{near[0]}'?")
 
 
-def expand(axes: Axes, includes: Iterable[Mapping[str, Choice]]) -> tuple[Cell, ...]:
+def expand(axes: Axes, includes: Collection[Mapping[str, Choice]]) -> tuple[Cell, ...]:
+    """Raises ValueError."""
+    if (count := prod(map(len, axes.values())) + len(includes)) > MOST_CELLS:
+        sizes = " x ".join(f"{len(each)} {axis}" for axis, each in axes.items() if each[1:])
+        raise ValueError(
+            f"{sizes} make {count:,} cells, over the limit of {MOST_CELLS:,}. "
+            "Drop values, or split the matrix into several files."
+        )
     rows = (dict(zip(axes, row, strict=True)) for row in product(*axes.values()))
-    made = [_cell(row, included=False) for row in rows]
-    made += [_cell(row, included=True) for row in includes]
+    plain = (_cell(row, included=False) for row in rows)
     cells: dict[str, Cell] = {}
-    for cell in made:
+    for cell in chain(plain, (_cell(row, included=True) for row in includes)):
+        if len(cell.id.encode()) > LONGEST_ID:
+            raise ValueError(
+                f"the id {cell.id[:60]}... is over the limit of {LONGEST_ID} bytes. "
+                "Shorten the names or the values of your axes."
+            )
         twin = cells.get(cell.id)
         if twin and (twin.compiler, _telling(twin.axes)) != (cell.compiler, _telling(cell.axes)):
-            raise UsageError(
+            raise ValueError(
                 f"two cells have the id {cell.id}: {_spelt(twin)} and {_spelt(cell)}. Rename a "
                 "value; a compiler gets a name of its own under [compilers]."
             )

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from harness.matrix import sections
+from harness.matrix import sections, values
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary
 from harness.model.matrix import Archive, Dependency
@@ -42,7 +42,7 @@ def dependency(name: str, node: Node, base: Path, vocabulary: Vocabulary) -> Dep
 def _archives(node: Node, base: Path) -> tuple[Archive, ...]:
     by_sdk: dict[str | None, Archive] = {}
     for item in node.items():
-        cuda = item["cuda"].optional(sections.version)
+        cuda = item["cuda"].optional(values.version)
         if cuda in by_sdk:
             item.fail(f"another archive is for {f'CUDA {cuda}' if cuda else 'no SDK'}. Keep one.")
         url = _location(item["url"].text(), base)

@@ -1,12 +1,12 @@
 """Typed access to a TOML file, in which every error names the file and the key."""
 
-import codecs
-import tomllib
+import reprlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
+from harness.matrix.toml_file import read_toml
 from harness.model.errors import UsageError, suggest
 
 _T = TypeVar("_T")
@@ -23,6 +23,9 @@ class Node:
     def fail(self, problem: str) -> NoReturn:
         raise UsageError(": ".join(filter(None, [self.origin, self.key, problem])))
 
+    def _expected(self, what: str) -> NoReturn:
+        self.fail(f"expected {what}, not {reprlib.repr(self.value)}.")
+
     def __bool__(self) -> bool:
         return self.value is not None
 
@@ -33,7 +36,7 @@ class Node:
         if self.value is None:
             return {}
         if not isinstance(self.value, Mapping):
-            self.fail(f"expected a table, such as {{ name = value }}, not {self.value!r}.")
+            self._expected("a table, such as { name = value }")
         return self.value
 
     def entries(self) -> dict[str, "Node"]:
@@ -61,7 +64,7 @@ class Node:
         if isinstance(self.value, bool):
             return str(self.value).lower()
         if not isinstance(self.value, str | int | float) or "\0" in str(self.value):
-            self.fail(f"expected one word or number, not {self.value!r}.")
+            self._expected("one word or number")
         return str(self.value)
 
     def texts(self) -> tuple[str, ...]:
@@ -69,7 +72,7 @@ class Node:
 
     def flag(self) -> bool:
         if not isinstance(self.value, bool):
-            self.fail(f"expected true or false, not {self.value!r}.")
+            self._expected("true or false")
         return self.value
 
     def read(self, reader: Callable[[str], _T]) -> _T:
@@ -85,17 +88,11 @@ class Node:
 
 def read_document(path: Path) -> Node:
     try:
-        data = path.read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        # As floats, the versions 12.1 and 12.10 would be one.
-        return Node(tomllib.loads(text, parse_float=str), str(path))
+        return Node(read_toml(path), str(path))
     except OSError as error:
-        problem = f"cannot read the matrix file ({error.strerror}). Check the path."
+        problem = f"cannot read the file ({error.strerror}). Check the path."
         if path.is_dir():
             problem = f"this is a folder, not a matrix file. To build it, write --source {path}."
-    except UnicodeError:
-        problem = "the file is neither UTF-8 nor UTF-16. Save it as UTF-8."
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = f"not valid TOML: {error}."
+    except ValueError as error:
+        problem = str(error)
     raise UsageError(f"{path}: {problem}")

@@ -7,14 +7,15 @@ from os import PathLike
 from pathlib import Path
 
 from harness.matrix import sections
-from harness.matrix.axes import Axes, Choice, check_name, expand, read_axes, read_choice
+from harness.matrix.axes import MOST_AXES, Axes, Choice, Spellings, check_name, expand
 from harness.matrix.dependencies import dependency
 from harness.matrix.document import Node, read_document
 from harness.matrix.runners import runner_rule
 from harness.matrix.schema import FORMAT, MATRIX
 from harness.matrix.selectors import Vocabulary
+from harness.matrix.values import utf8_name
 from harness.model.errors import UsageError
-from harness.model.matrix import DEFAULTS, LEADING_AXES, CompilerRequest, Matrix, Override
+from harness.model.matrix import DEFAULTS, LEADING_AXES, Cell, CompilerRequest, Matrix, Override
 
 _RULES = ("exclude", "override", "tests", "pytest", "runner")
 
@@ -39,18 +40,12 @@ def load_matrix(
     aliases = sections.aliases(document["compilers"], base)
 
     flagged = {axis: Node(choices, _flag(axis)) for axis, choices in (axes or {}).items()}
-    included = [node["cell"] for node in document["include"].items()]
-    _check_axis_names(document, [document["axes"].entries(), flagged, *map(Node.entries, included)])
-    written = read_axes(document["axes"].entries(), aliases, base)
-    replaced = read_axes(flagged, aliases, Path())
-    includes = [
-        {axis: read_choice(axis, node, aliases, base) for axis, node in cell.entries().items()}
-        for cell in included
-    ]
-    vocabulary = Vocabulary(aliases, _own_axes(written, replaced, includes))
+    spellings = Spellings(aliases)
+    cells = _cells(document, flagged, spellings, base)
+    vocabulary = Vocabulary(aliases, spellings.own)
 
     table, suites = document["project"], document["pytest"].items()
-    folder = (Node(str(source), "--source"), Path()) if source else (table["source"], base)
+    folder = (Node(utf8_name(source), "--source"), Path()) if source else (table["source"], base)
     declared = document["dependencies"].entries().items()
     dependencies = tuple(dependency(name, node, base, vocabulary) for name, node in declared)
     needs_python = bool(suites) or any(each.python for each in dependencies)
@@ -66,7 +61,7 @@ def load_matrix(
     return Matrix(
         path=file,
         project=project,
-        cells=expand({**written, **replaced}, (c for c in includes if _inside(c, replaced))),
+        cells=cells,
         minimum=sections.minimum(document["minimum"]),
         excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
         overrides=(*overrides, _anchored(last, [Path(), project.source])),
@@ -79,6 +74,21 @@ def load_matrix(
         runners=tuple(runner_rule(node, vocabulary) for node in document["runner"].items()),
         content=_content(document, last.defines),
     )
+
+
+def _cells(
+    document: Node, flagged: Mapping[str, Node], spellings: Spellings, base: Path
+) -> tuple[Cell, ...]:
+    included = [node["cell"] for node in document["include"].items()]
+    _check_axis_names(document, [document["axes"].entries(), flagged, *map(Node.entries, included)])
+    # The flags come last, so that the file's spellings, and with them its ids, stay.
+    written = spellings.axes(document["axes"].entries(), base)
+    includes = [spellings.cell(node, base) for node in included]
+    replaced = spellings.axes(flagged, Path())
+    try:
+        return expand({**written, **replaced}, [c for c in includes if _inside(c, replaced)])
+    except ValueError as error:
+        document.fail(str(error))
 
 
 def _content(document: Node, defines: Mapping[str, str]) -> str:
@@ -114,22 +124,12 @@ def _checked(document: Node, *, has_source: bool) -> Node:
 def _check_axis_names(document: Node, tables: Iterable[Mapping[str, Node]]) -> None:
     rules = [rule for section in _RULES for rule in document[section].items()]
     rules += document["dependencies"].entries().values()
-    named = [(axis, node) for table in tables for axis, node in table.items()]
+    named = {axis: node for table in tables for axis, node in table.items()}
+    if len(named) > MOST_AXES:
+        document.fail(f"{len(named)} axes are over the limit of {MOST_AXES}. Drop some.")
     selected = {axis for rule in rules for axis in rule["when"].entries()}
-    for axis, node in named:
+    for axis, node in named.items():
         check_name(axis, node, selected)
-
-
-def _own_axes(
-    written: Axes, replaced: Axes, includes: Iterable[Mapping[str, Choice]]
-) -> dict[str, set[str]]:
-    """Every value that the user's own axes take, the file's too where flags replace them."""
-    pairs = [(a, c) for axes in (written, replaced) for a, choices in axes.items() for c in choices]
-    own: dict[str, set[str]] = {}
-    for axis, choice in [*pairs, *(pair for cell in includes for pair in cell.items())]:
-        if axis not in DEFAULTS:
-            own.setdefault(axis, set()).add(str(choice).lower())
-    return own
 
 
 def _inside(cell: Mapping[str, Choice], axes: Axes) -> bool:

@@ -118,7 +118,7 @@ class _Search:
         """The one whose missing pairs weigh most. It goes by cells or by pairs, the fewer."""
         self._effort += 2 * min(candidates.bit_count(), len(self._missing))
         if candidates.bit_count() < len(self._missing):
-            gains = {cell: self._gain(cell) for cell in _members(candidates)}
+            gains = {cell: self._gain(cell) for cell in members(candidates)}
             most = max(gains.values())
             best = [cell for cell, gain in gains.items() if gain == most]
             return best[self._below(len(best))]
@@ -158,10 +158,11 @@ class _Search:
                 self._losses[min(covers)] += self._weights[pair]
 
 
-def _members(cells: int) -> Iterator[int]:
-    while cells:
-        yield (cell := cells.bit_length() - 1)
-        cells ^= 1 << cell
+def members(bits: int) -> Iterator[int]:
+    """The places of those that are set, the highest first."""
+    while bits:
+        yield (place := bits.bit_length() - 1)
+        bits ^= 1 << place
 
 
 def _sums(terms: Iterable[tuple[int, int]]) -> list[int]:

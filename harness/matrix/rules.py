@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+from harness.matrix.pairwise import members
 from harness.matrix.selectors import Fact, Facts, Matcher, as_written, matches
 from harness.model.errors import suggest
 from harness.model.matrix import (
@@ -35,8 +36,8 @@ class Rulebook:
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
         self._excludes = Matcher([rule.when for rule in matrix.excludes])
-        selectors = [rule.when for rule in matrix.overrides]
-        self._settings = Matcher(selectors + [each.when for each in matrix.dependencies])
+        self._rules: list[Override | Dependency] = [*matrix.overrides, *matrix.dependencies]
+        self._settings = Matcher([rule.when for rule in self._rules])
         self._given = cache(self._gather)
         self._outline = cache(self._judge)
         self._below_floor = cache(self._floor)
@@ -69,9 +70,7 @@ class Rulebook:
         return self._given(self._settings(facts))
 
     def _gather(self, bits: int) -> Given:
-        matrix = self._matrix
-        rules = enumerate([*matrix.overrides, *matrix.dependencies])
-        matching = [rule for bit, rule in rules if bits >> bit & 1]
+        matching = [self._rules[bit] for bit in sorted(members(bits))]
         return Given(
             settings=_merged([rule for rule in matching if isinstance(rule, Override)]),
             needed=[rule for rule in matching if isinstance(rule, Dependency)],
@@ -80,15 +79,10 @@ class Rulebook:
 
 def idle_axes(matrix: Matrix, axes: Iterable[str]) -> tuple[str, ...]:
     """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
-    selected = {axis for rule in matrix.overrides for axis in rule.when}
-    selected |= {axis for rule in matrix.tests for axis in rule.when}
-    selected |= {axis for rule in matrix.runners for axis in rule.when}
-    selected |= {axis for suite in matrix.pytest or () for axis in suite.when}
-    selected |= {axis for dependency in matrix.dependencies for axis in dependency.when}
     return tuple(
         f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
         for axis in axes
-        if axis not in DEFAULTS and axis not in selected
+        if axis not in DEFAULTS and axis not in matrix.effective_axes
     )
 
 
@@ -110,33 +104,23 @@ class CaseRules:
     def __init__(self, rules: Sequence[TestRule], facts: Facts, binary: str) -> None:
         facts = {**facts, "binary": Fact(binary)}
         self._rules = [rule for rule in rules if matches(_but(rule.when, "case"), facts)]
-        self._by_case = [
-            (index, {"case": rule.when["case"]})
-            for index, rule in enumerate(self._rules)
-            if "case" in rule.when
-        ]
+        self.vary = any("case" in rule.when for rule in self._rules)
+        self._by_case = Matcher([_only(rule.when, "case") for rule in self._rules])
         self._merged = cache(self._merge)
-        self.common = self._merge(())
+        self.common = self._merged(self._by_case({}))
         """The rules that select no case, as one."""
-
-    @property
-    def vary(self) -> bool:
-        return bool(self._by_case)
 
     def of(self, case: str | None) -> TestRule:
         """The rules that match, as one."""
-        if case is None or not self._by_case:
+        if case is None or not self.vary:
             return self.common
-        facts = {"case": Fact(case)}
-        return self._merged(tuple(i for i, when in self._by_case if matches(when, facts)))
+        return self._merged(self._by_case({"case": Fact(case)}))
 
-    def _merge(self, matching: tuple[int, ...]) -> TestRule:
+    def _merge(self, bits: int) -> TestRule:
         merged = TestRule()
-        for index, rule in enumerate(self._rules):
-            if "case" not in rule.when or index in matching:
-                given = {name: value for name, value in vars(rule).items() if value is not None}
-                given["env"] = {**merged.env, **rule.env}
-                merged = replace(merged, **given)
+        for rule in (self._rules[bit] for bit in sorted(members(bits))):
+            given = {name: value for name, value in vars(rule).items() if value is not None}
+            merged = replace(merged, **{**given, "env": {**merged.env, **rule.env}})
         return merged
 
 
@@ -155,3 +139,7 @@ def idle_test_rules(
 
 def _but(when: When, key: str) -> When:
     return {name: terms for name, terms in when.items() if name != key}
+
+
+def _only(when: When, key: str) -> When:
+    return {key: when[key]} if key in when else {}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary, matches, written_facts
-from harness.model.errors import suggest
+from harness.matrix.values import one_of
 from harness.model.matrix import Cell, RunnerRule
 
 SYSTEMS = ("linux", "windows", "macos")
@@ -31,7 +31,7 @@ def runner_rule(node: Node, vocabulary: Vocabulary) -> RunnerRule:
         when=vocabulary.read(node["when"]),
         labels=tuple(label.read(_name) for label in labels.items()) if labels else None,
         image=node["image"].optional(_name),
-        system=node["system"].optional(_system),
+        system=node["system"].optional(one_of("system", SYSTEMS)),
         build_only=node["build_only"].flag() if node["build_only"] else None,
     )
 
@@ -40,12 +40,6 @@ def _name(text: str) -> str:
     if not re.fullmatch(r"\S.{0,254}", text) or not text.isprintable():
         raise ValueError(f"{text[:40]!r} is not a name. Give one line of 1 to 255 characters.")
     return text
-
-
-def _system(text: str) -> str:
-    if text.lower() not in SYSTEMS:
-        raise ValueError(f"unknown system '{text}'. {suggest(text, SYSTEMS)}")
-    return text.lower()
 
 
 def runner_of(rules: Sequence[RunnerRule], cell: Cell) -> Runner:

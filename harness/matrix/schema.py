@@ -141,6 +141,7 @@ _DEPENDENCY: Mapping[str, Shape] = {
     "python": Word("A package of the project's interpreter, by the name that imports it."),
     "variable": Word("A define that is to hold the prefix."),
 }
+_FLOOR = Word("A family under another of its names, such as g++.", _NUMBER_OR_TEXT)
 _FLOORS = {
     family: Word(f"The oldest {family} that a cell may use.", _NUMBER_OR_TEXT)
     for family in values.FAMILIES.values()
@@ -155,7 +156,7 @@ MATRIX = Table(
         "project": Table("What to build.", _PROJECT, ("source",)),
         "axes": _lists("There is a cell for each combination of these values.", _AXES),
         "compilers": Table("Names for compilers.", others=Word("A path, or a program on PATH.")),
-        "minimum": Table("The oldest version of each compiler family.", _FLOORS),
+        "minimum": Table("The oldest version of each compiler family.", _FLOORS, others=_FLOOR),
         "exclude": _rules("Leaves cells out.", _EXCLUDE, "when"),
         "include": _rules("A further cell, which excludes spare.", {"cell": _CELL}, "cell"),
         "override": _rules("Settings for some cells. Later rules win.", _OVERRIDE),

@@ -7,12 +7,13 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary
-from harness.model.errors import suggest
 from harness.model.matrix import (
     BuildOptions,
     CompilerRequest,
@@ -30,10 +31,11 @@ def project(node: Node, base: Path, source: Path, python: Path | None) -> Projec
     root = node["root"].optional(lambda text: path(text, base))
     if root and not source.is_relative_to(root):
         node["root"].fail(f"{root} does not hold the source, {source}. Give a folder above it.")
-    components = node["cuda_components"]
+    component = values.one_of("component", values.CUDA_COMPONENTS)
+    components = dict.fromkeys(item.read(component) for item in node["cuda_components"].items())
     return Project(
         source=source,
-        targets=node["targets"].texts(),
+        targets=tuple(dict.fromkeys(node["targets"].texts())),
         architectures=tuple(
             name
             for item in node["architectures"].items()
@@ -44,14 +46,12 @@ def project(node: Node, base: Path, source: Path, python: Path | None) -> Projec
         force_std=bool(node["force_std"]) and node["force_std"].flag(),
         in_place=bool(node["in_place"]) and node["in_place"].flag(),
         root=root,
-        cuda_components=tuple(c.read(_component) for c in components.items())
-        if components
-        else None,
+        cuda_components=tuple(components) if node["cuda_components"] else None,
     )
 
 
 def path(text: str, base: Path) -> Path:
-    return (base / os.path.expanduser(text)).resolve()  # noqa: PTH111 - Path's raises for ~nobody
+    return (base / values.local_path(text)).resolve()
 
 
 def source_folder(source: Node, base: Path) -> Path:
@@ -70,7 +70,7 @@ def python(node: Node, base: Path, *, needed: bool) -> Path | None:
         return Path(sys.executable) if needed else None
     text = node.text()
     found = shutil.which(
-        base.absolute() / Path(text).expanduser() if values.is_path(text) else text
+        base.absolute() / values.local_path(text) if values.is_path(text) else text
     )
     if not found:
         node.fail(f"there is no program at {text}. Give a Python on PATH, or a path to one.")
@@ -78,18 +78,22 @@ def python(node: Node, base: Path, *, needed: bool) -> Path | None:
 
 
 def aliases(node: Node, base: Path) -> dict[str, CompilerRequest]:
-    named = {}
-    for name, program in node.entries().items():
-        try:
-            named[values.squeezed(name)] = values.alias(name, program.text(), base)
-        except ValueError as error:
-            program.fail(str(error))
+    named: dict[str, CompilerRequest] = {}
+    for name, entry in node.entries().items():
+        request = entry.read(partial(values.alias, name.lower(), base=base))
+        twin = named.setdefault(values.alias_key(name), request)
+        if twin.program != request.program:
+            entry.fail(f"this also spells {twin.name}, which is {twin.program}. Rename one.")
     return named
 
 
 def minimum(node: Node) -> dict[str, str]:
-    floors = node.entries()
-    return _DEFAULT_MINIMUM | {family: floor.read(version) for family, floor in floors.items()}
+    floors: dict[str, str] = {}
+    for name, entry in node.entries().items():
+        family, floor = replace(entry, value=name).read(values.family), entry.read(values.version)
+        if floors.setdefault(family, floor) != floor:
+            entry.fail(f"the minimum of {family} is {floors[family]} already. Keep one.")
+    return _DEFAULT_MINIMUM | floors
 
 
 def exclude(node: Node, vocabulary: Vocabulary) -> Exclude:
@@ -155,7 +159,7 @@ def pytest_suites(
         for path in node["path"].items():
             if not (source / path.text()).exists():
                 path.fail(f"{source / path.text()} does not exist. Give a path within the source.")
-        name = node["name"].text() if node["name"] else "pytest"
+        name = node["name"].optional(str.strip) or "pytest"
         if name in suites:
             node.fail(f"another suite is named '{name}'. Give each a name of its own.")
         suites[name] = PytestSuite(
@@ -172,7 +176,7 @@ def variables(node: Node, *, true: str = "1", false: str = "0") -> dict[str, str
     """Names with values, in which a list is joined as CMake joins it."""
     found = {}
     for name, entry in node.entries().items():
-        Node(name, entry.origin, entry.key).read(variable_name)
+        replace(entry, value=name).read(variable_name)
         is_switch = isinstance(entry.value, bool)
         found[name] = (true if entry.value else false) if is_switch else ";".join(entry.texts())
     return found
@@ -192,19 +196,6 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise ValueError(f"'{text}' is not a count. Give a whole number, 0 or more.")
     return int(text)
-
-
-def _component(text: str) -> str:
-    if text.lower() not in values.CUDA_COMPONENTS:
-        raise ValueError(f"unknown component '{text}'. {suggest(text, values.CUDA_COMPONENTS)}")
-    return text.lower()
-
-
-def version(text: str) -> str:
-    bare = text.removeprefix(">=").strip()
-    if not re.fullmatch(values.VERSION, bare):
-        raise ValueError(f"'{text}' is not a version. Write one like '11.4'.")
-    return bare
 
 
 def variable_name(text: str) -> str:

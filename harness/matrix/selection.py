@@ -6,6 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Protocol, TypeVar
 
+from harness.matrix.values import squeezed
 from harness.model.errors import UsageError, suggest
 from harness.model.matrix import Matrix
 
@@ -31,6 +32,9 @@ def by_globs(cells: Sequence[_C], globs: Sequence[str]) -> tuple[_C, ...]:
 
 def _matching(glob: str, ids: Collection[str]) -> list[str]:
     if found := [glob] if glob in ids else [id for id in ids if fnmatchcase(id, glob)]:
+        return found
+    folded, bare = glob.lower(), squeezed(glob)
+    if found := [id for id in ids if fnmatchcase(id.lower(), folded) or squeezed(id) == bare]:
         return found
     loose = [f"*{glob}*"] if any(glob in id for id in ids) else []
     hint = suggest(loose[0], loose) if loose else suggest(glob, ids)

@@ -1,12 +1,13 @@
 """The `when` of a rule: reading it, and matching it against what is known of a cell."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial, reduce
-from itertools import starmap
-from operator import and_
+from itertools import chain, starmap
+from operator import and_, or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from harness.model.matrix import DEFAULTS, Cell, CompilerRequest, Term, Value, W
 from harness.model.versions import satisfies
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){values.VERSION}(?:\.\*)?"
+_WILDCARD = re.compile(r"[*?\[]")
 _CASE_KEYS = ("binary", "case")
 
 
@@ -53,13 +55,16 @@ class Matcher:
     """Matches many selectors at once, and judges each value only once, for plans of many cells."""
 
     def __init__(self, selectors: Sequence[When]) -> None:
-        self._selectors = selectors
-        self._keys = list({key: None for when in selectors for key in when})
+        self._all = (1 << len(selectors)) - 1
+        self._keys: defaultdict[str, _Key] = defaultdict(_Key)
+        for bit, when in enumerate(selectors):
+            for key, terms in when.items():
+                self._keys[key].add(terms, 1 << bit)
         self._allowing = cache(self._allowed_by)
 
     def __call__(self, facts: Facts) -> int:
         """A bit for each selector that matches, the first lowest."""
-        matching = (1 << len(self._selectors)) - 1
+        matching = self._all
         for key in self._keys:
             matching &= self._allowing(key, facts.get(key))
         return matching
@@ -69,9 +74,33 @@ class Matcher:
         return reduce(and_, starmap(self._allowing, facts.items()), -1)
 
     def _allowed_by(self, key: str, fact: Fact | None) -> int:
-        known = {key: fact} if fact else {}
-        narrowed = ({key: when[key]} if key in when else {} for when in self._selectors)
-        return sum(matches(when, known) << bit for bit, when in enumerate(narrowed))
+        if not (on := self._keys.get(key)):
+            return self._all
+        return self._all & ~on.asking | (on.satisfied(fact) if fact else 0)
+
+
+class _Key:
+    """The terms on one key, each with a bit for every selector that has it.
+
+    Plain names are looked up, or a rule for each of many values would cost their square.
+    """
+
+    def __init__(self) -> None:
+        self.asking = 0
+        self._names: defaultdict[str | None, int] = defaultdict(int)
+        self._others: defaultdict[Term, int] = defaultdict(int)
+
+    def add(self, terms: Iterable[Term], bit: int) -> None:
+        self.asking |= bit
+        for term in terms:
+            if term.pattern and not term.specifier and not _WILDCARD.search(term.pattern):
+                self._names[term.pattern] |= bit
+            else:
+                self._others[term] |= bit
+
+    def satisfied(self, fact: Fact) -> int:
+        named = self._names.get(fact.name, 0) | self._names.get(fact.family, 0)
+        return reduce(or_, (bits for t, bits in self._others.items() if _holds(t, fact)), named)
 
 
 def matches(when: When, facts: Facts) -> bool:
@@ -96,34 +125,51 @@ class Vocabulary:
     """What a selector may speak of, besides the built-in axes."""
 
     aliases: Mapping[str, CompilerRequest]
-    own_axes: Mapping[str, Collection[str]]
+    own_axes: Mapping[str, Mapping[str, str]]
+    """The values of each, by `values.own_key`."""
 
     def read(self, node: Node, *, cases: bool = False) -> When:
         node.allow([*DEFAULTS, *self.own_axes, *(_CASE_KEYS if cases else ())])
         when = {}
         for key, selector in node.entries().items():
-            when[key] = tuple(item.read(partial(self._term, key)) for item in selector.items())
+            terms = (item.read(partial(self._terms, key)) for item in selector.items())
+            when[key] = tuple(dict.fromkeys(chain.from_iterable(terms)))
             if not when[key]:
                 selector.fail("an empty list selects nothing. Add a value, or remove the rule.")
         return when
 
-    def _term(self, key: str, text: str) -> Term:
+    def _terms(self, key: str, text: str) -> list[Term]:
         if key in _CASE_KEYS:
-            return Term(pattern=text)
+            return [Term(pattern=text)]
         if comparison := re.fullmatch(r"([^<>=!~\[]*)([<>=!~].*)", text):
-            return self._comparison(key, comparison[1].strip(), comparison[2])
-        if wildcard := re.search(r"[*?\[]", text):
-            start, kinds = text[: wildcard.start()].lower(), values.BACKEND_KINDS
-            if key == "backend" and not any(k.startswith(start[: len(k)]) for k in kinds):
-                raise ValueError(f"'{text}' can match no backend. {suggest(text, kinds)}")
-            return Term(pattern=text.lower())
+            return [self._comparison(key, comparison[1].strip(), comparison[2])]
+        if _WILDCARD.search(text):
+            return [Term(pattern=glob) for glob in self._globs(key, text.strip().lower())]
+        return [self._value(key, text.strip())]
+
+    def _globs(self, key: str, text: str) -> list[str]:
+        respelt, kinds = values.glob(key, text), values.BACKEND_KINDS
+        start = _WILDCARD.split(respelt)[0]
+        if key == "backend" and not any(kind.startswith(start[: len(kind)]) for kind in kinds):
+            raise ValueError(f"'{text}' can match no backend. {suggest(text, kinds)}")
+        aliases = [alias.name for alias in self.aliases.values()] if key == "compiler" else []
+        names = [name.lower() for name in (*self.own_axes.get(key, {}).values(), *aliases)]
+        # The user's words match loosely only if need be, or `no-*` would take in `normal`.
+        if any(fnmatchcase(name, text) for name in names):
+            return [text]
+        loosely = [name for name in names if fnmatchcase(values.squeezed(name), respelt)]
+        return [text, respelt, *loosely]
+
+    def _value(self, key: str, text: str) -> Term:
         if key == "compiler":
             return self._compiler(text)
-        if key == "backend" and text.lower() in values.BACKEND_KINDS:
-            return Term(pattern=text.lower())
+        if key == "backend" and values.squeezed(text) in values.BACKEND_KINDS:
+            return Term(pattern=values.squeezed(text))
         name = str(values.value(key, text)).lower()
-        if key in self.own_axes and name not in self.own_axes[key]:
-            raise ValueError(f"'{text}' is no value of {key}. {suggest(text, self.own_axes[key])}")
+        if own := self.own_axes.get(key):
+            if values.own_key(text) not in own:
+                raise ValueError(f"'{text}' is no value of {key}. {suggest(text, own.values())}")
+            name = own[values.own_key(text)].lower()
         if key in ("std", "cuda") and name[0].isdecimal():
             return Term(specifier=f"=={name}")
         return Term(pattern=name)
@@ -139,6 +185,8 @@ class Vocabulary:
         if key not in ("compiler", "std", "cuda", *self.own_axes):
             raise ValueError(f"{key} has no versions to compare. Use a value, a glob or a list.")
         specifier = re.sub(r"\s", "", specifier)
+        if key == "std":
+            name, specifier = map(values.without_std_prefix, (name, specifier))
         wrong = ValueError(
             f"'{name}{specifier}' is not a version specifier. "
             f"Write one like '{'gcc' if key == 'compiler' else ''}>=12,<14'."

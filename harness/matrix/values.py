@@ -3,8 +3,9 @@
 Each function raises ValueError, and its caller says where the value stood.
 """
 
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -13,7 +14,7 @@ from harness.model import architectures
 from harness.model.errors import suggest
 from harness.model.matrix import CompilerRequest, Value
 
-VERSION = r"\d+(?:\.\d+)*"
+VERSION = r"[0-9]{1,9}(?:\.[0-9]{1,9})*"
 STANDARDS = (11, 14, 17, 20, 23, 26)
 CONFIGS = ("Release", "Debug", "RelWithDebInfo", "MinSizeRel")
 FAMILIES: Mapping[str, str] = {
@@ -25,6 +26,7 @@ FAMILIES: Mapping[str, str] = {
     "msvc": "msvc",
     "cl": "msvc",
     "vs": "msvc",
+    "visualstudio": "msvc",
     "clangcl": "clang-cl",
     "mingw": "mingw",
     "icx": "icx",
@@ -62,27 +64,41 @@ _SANITIZERS = {
     "lsan": "leak",
 }
 _MINGW = re.compile(r"^(x8664w64mingw32g(cc|\+\+)(posix)?|mingww64)")
+_DRAFTS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 # Ids become folder names, session names and globs.
 _ID_WORD = re.compile(r"\w[\w.+-]*")
+# With the dashes and the spaces of no width that come along when text is pasted.
+_GAP = r"[\s_\-\u00ad\u200b-\u2015\u2212\ufeff]+"
 
 
 def squeezed(text: str) -> str:
-    return re.sub(r"[\s_-]", "", text).lower()
+    return re.sub(_GAP, "", text).lower()
+
+
+def own_key(text: str) -> str:
+    """The same for all spellings of a word of the user's. 1-16 and 11-6 stay two."""
+    return "-".join(map(squeezed, re.split(rf"(?<=\d){_GAP}(?=\d)", text)))
 
 
 def word(text: str) -> str:
-    if not _ID_WORD.fullmatch(text):
+    joined = re.sub(r"\s", "", re.sub(r"(?<=\d)\s+(?=\d)", "-", text))
+    if not _ID_WORD.fullmatch(joined):
         raise ValueError(
             f"'{text}' cannot be part of a cell id. Use letters, digits and . + - _ only."
         )
-    return text
+    return joined
+
+
+def _with_version(text: str) -> str:
+    """Squeezed, but `gcc-13-2` is 13.2, and not 132. The 64 of `mingw-w64` is no version."""
+    parted = rf"(?<![\dwW])\d\d(?:{_GAP}\d{{1,3}}){{1,2}}$"
+    return squeezed(re.sub(parted, lambda found: re.sub(_GAP, ".", found[0]), text.strip()))
 
 
 def named_compiler(text: str) -> CompilerRequest | None:
     """The request that a name like `g++-13` makes, if it is such a name."""
-    found = re.fullmatch(
-        rf"([a-z+]+)({VERSION})?", _MINGW.sub("mingw", squeezed(text).removesuffix(".exe"))
-    )
+    bare = _MINGW.sub("mingw", _with_version(text).removesuffix(".exe"))
+    found = re.fullmatch(rf"([a-z+]+)@?({VERSION})?", bare)
     if not found or found[1] not in FAMILIES:
         return None
     family, version = FAMILIES[found[1]], found[2]
@@ -102,15 +118,26 @@ def is_path(text: str) -> bool:
     return "/" in text or "\\" in text
 
 
+def local_path(text: str) -> str:
+    """A name in a file stands for its bytes in UTF-8, whatever the locale makes of those."""
+    native = os.fsdecode(text.encode("utf-8", "surrogateescape"))
+    return os.path.expanduser(native)  # noqa: PTH111 - Path's raises for ~nobody
+
+
+def utf8_name(path: str | os.PathLike[str]) -> str:
+    """The path as a file would have to write it."""
+    return os.fsencode(path).decode("utf-8", "surrogateescape")
+
+
 def compiler(text: str, aliases: Mapping[str, CompilerRequest], base: Path) -> CompilerRequest:
     if is_path(text):
         return _compiler_at(text, base)
     if squeezed(text) == "host":
         return CompilerRequest(name="host")
-    if request := aliases.get(squeezed(text)) or named_compiler(text):
+    if request := aliases.get(alias_key(text)) or named_compiler(text):
         return request
-    version = "".join(re.findall(rf"{VERSION}$", text))
-    valid = [family + version for family in FAMILIES.values()]
+    number = "".join(re.findall(rf"{VERSION}$", text[-20:]))
+    valid = [family + number for family in FAMILIES.values()]
     valid += ["host", *(alias.name for alias in aliases.values())]
     raise ValueError(
         f"unknown compiler '{text}'. {suggest(text, valid)} "
@@ -118,11 +145,23 @@ def compiler(text: str, aliases: Mapping[str, CompilerRequest], base: Path) -> C
     )
 
 
+def alias_key(name: str) -> str:
+    """`g++-13` under [compilers] also says where `gcc13` is."""
+    named = named_compiler(name)
+    return named.name if named else own_key(name)
+
+
+def family(text: str) -> str:
+    if squeezed(text) not in FAMILIES:
+        raise ValueError(f"unknown compiler family '{text}'. {suggest(text, FAMILIES.values())}")
+    return FAMILIES[squeezed(text)]
+
+
 def alias(name: str, program: str, base: Path) -> CompilerRequest:
     """A compiler under a name of the user's. A name like `gcc13` is still held to its word."""
     said = named_compiler(name) or CompilerRequest(name=word(name))
     if is_path(program) and not PureWindowsPath(program).drive:
-        program = str(base.absolute() / Path(program).expanduser())
+        program = str(base.absolute() / local_path(program))
     return replace(said, program=program)
 
 
@@ -138,19 +177,25 @@ def _compiler_at(path: str, base: Path) -> CompilerRequest:
 
 
 def std(text: str) -> Value:
-    bare = re.sub(r"^(c\+\+|cxx|cpp)", "", squeezed(text))
+    bare = without_std_prefix(squeezed(text))
+    bare = _DRAFTS.get(bare, bare)
     valid = [*map(str, STANDARDS), "max", "default"]
     if bare not in valid:
         raise ValueError(f"unknown C++ standard '{text}'. Choose from: {', '.join(valid)}.")
     return int(bare) if bare.isdecimal() else bare
 
 
+def without_std_prefix(text: str) -> str:
+    return re.sub(r"(?i)(?<![a-z\d])(c\+\+|cxx|cpp)", "", text)
+
+
 def backend(text: str) -> str:
     bare = squeezed(text)
     if bare in ("cpu", "sycl", "metal"):
         return bare
-    if hip := re.fullmatch(r"(?:hip)?(gfx[0-9a-f]+(?:\+gfx[0-9a-f]+)*)", bare):
-        return f"hip-{hip[1]}"
+    if re.fullmatch(r"(hip)?gfx[0-9a-f]+([+,;]?gfx[0-9a-f]+)*", bare):
+        targets = sorted(set(architectures.AMD.findall(bare)), key=lambda name: (len(name), name))
+        return "hip-" + "+".join(targets)
     one = r"(?:[3-9]\d|[1-9]\d\d)[af]?"
     if re.fullmatch(rf"(cuda(sm)?|sm){one}(\+(sm)?{one})*(\+ptx)?", bare):
         names = sorted(set(re.findall(one, bare)), key=lambda n: (int(n.rstrip("af")), n))
@@ -172,24 +217,50 @@ def supported_architectures(text: str) -> list[str]:
     return [*(each.for_torch for each in cuda), *map(str.lower, amd.findall(text))]
 
 
+def glob(axis: str, text: str) -> str:
+    """A glob over an axis, respelt as its values are."""
+    # Between brackets, a dash is a range.
+    parts = re.split(r"(\[[^][]*\])", text.lower())
+    bare = "".join(part if part.startswith("[") else squeezed(part) for part in parts)
+    if axis == "compiler":
+        # `cl*` is short for clang, and not for MSVC's cl.
+        return re.sub(r"^(?!cl\b)[a-z+]+", lambda name: FAMILIES.get(name[0], name[0]), bare)
+    if axis == "backend":
+        return re.sub(r"^(hip)?gfx", "hip-gfx", re.sub(r"^(cuda)?sm", "cuda-sm", bare))
+    return without_std_prefix(bare) if axis == "std" else bare
+
+
 def vector_isa(text: str) -> str:
     """Empty for `none`, which takes an earlier rule back."""
-    name = _one_of("vector ISA", "none", *VECTOR_ISAS)(re.sub(r"(?i)sse4_?2", "sse4.2", text))
+    name = one_of("vector ISA", ("none", *VECTOR_ISAS))(squeezed(text).replace("sse42", "sse4.2"))
     return "" if name == "none" else name
 
 
 def _sanitizer(text: str) -> str:
-    names = {_SANITIZERS[_one_of("sanitizer", *_SANITIZERS)(p)] for p in re.split("[+,]", text)}
+    read = one_of("sanitizer", _SANITIZERS)
+    names = {_SANITIZERS[read(part)] for part in re.split("[+,]", text)}
     return "+".join(sorted(names - {"none"})) or "none"
 
 
 def _cuda(text: str) -> str:
-    if not re.fullmatch(rf"{VERSION}|default", text):
+    bare = _with_version(text).removeprefix("cuda").removeprefix("v")
+    if not re.fullmatch(rf"{VERSION}|default", bare):
         raise ValueError(f"'{text}' is not a CUDA version. Write one like '12.9' or '13'.")
-    return text
+    return bare
 
 
-def _one_of(what: str, *valid: str) -> Callable[[str], str]:
+def _cuda_compiler(text: str) -> str:
+    return one_of("CUDA compiler", ("nvcc", "clang"))(text.removesuffix("++"))
+
+
+def version(text: str) -> str:
+    bare = _with_version(text).removeprefix(">=").removeprefix("v")
+    if not re.fullmatch(VERSION, bare):
+        raise ValueError(f"'{text}' is not a version. Write one like '11.4'.")
+    return bare
+
+
+def one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
     def read(text: str) -> str:
         for choice in valid:
             if squeezed(choice) == squeezed(text):
@@ -202,11 +273,11 @@ def _one_of(what: str, *valid: str) -> Callable[[str], str]:
 _READERS: Mapping[str, Callable[[str], Value]] = {
     "std": std,
     "backend": backend,
-    "config": _one_of("config", *CONFIGS),
+    "config": one_of("config", CONFIGS),
     "sanitizer": _sanitizer,
-    "stdlib": _one_of("stdlib", "default", "libstdc++", "libc++"),
+    "stdlib": one_of("stdlib", ("default", "libstdc++", "libc++")),
     "cuda": _cuda,
-    "cuda_compiler": _one_of("CUDA compiler", "nvcc", "clang"),
+    "cuda_compiler": _cuda_compiler,
 }
 
 

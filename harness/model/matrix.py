@@ -7,6 +7,7 @@ interpreter that may have nothing but nox.
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -225,3 +226,9 @@ class Matrix:
     needs: Needs = field(default_factory=Needs)
     content: str = field(default="", repr=False)
     """What the file and `-D` say, but for where the source and the compilers lie."""
+
+    @cached_property
+    def effective_axes(self) -> frozenset[str]:
+        """Those on which something other than an exclude selects."""
+        groups = (self.overrides, self.tests, self.runners, self.pytest or (), self.dependencies)
+        return frozenset(axis for rules in groups for rule in rules for axis in rule.when)

@@ -1,7 +1,6 @@
 """The lock file beside a matrix, which pins the builds of what is installed for it."""
 
 import json
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,12 +8,14 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from harness.matrix.toml_file import read_toml
 from harness.model.errors import HostError, UsageError
 from harness.system import process
 from harness.system.files import replacing
 from harness.toolchains.pins import Package, package_name
 
 FORMAT = 1
+_MOST_MEBIBYTES = 16
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -55,7 +56,7 @@ def read(matrix: Path) -> tuple[Entry, ...] | None:
     """None if the matrix has no lock file."""
     file = beside(matrix)
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        document = read_toml(file, mebibytes=_MOST_MEBIBYTES)
         if document.get("format", FORMAT) != FORMAT:
             raise UsageError(
                 f"{file}: this harness reads format {FORMAT}, not {document['format']}. "
@@ -68,8 +69,8 @@ def read(matrix: Path) -> tuple[Entry, ...] | None:
         raise UsageError(f"cannot read {file} ({error.strerror}). Mend or remove it.") from None
     except ValueError as error:
         raise UsageError(
-            f"{file} is damaged: {error}. Restore it from version control, or delete it and run "
-            f"`{command(matrix)}`."
+            f"{file} is damaged: {str(error).rstrip('.')}. Restore it from version control, or "
+            f"delete it and run `{command(matrix)}`."
         ) from None
 
 

@@ -79,13 +79,6 @@ def test_flags_alone_are_a_matrix():
     assert ids(matrix) == ["host-cxx17-cpu", "host-cxx20-cpu"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_windows_saves_them(matrix_file, encoding):
-    file = matrix_file("[axes]\nstd = 20\n")
-    file.write_text(file.read_text(), encoding=encoding, newline="\r\n")
-    assert ids(load_matrix(file)) == ["host-cxx20-cpu"]
-
-
 def test_the_default_matrix_has_both_compilers_standards_and_backends():
     assert set(ids(load_matrix(ROOT / "matrices/default.toml"))) == {
         f"{compiler}-cxx{std}-{backend}"

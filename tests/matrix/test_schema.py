@@ -96,7 +96,7 @@ def test_it_accepts_the_bundled_matrices_and_the_first_example_of_the_manual():
 def test_the_loader_reads_every_key_that_the_schema_offers(tmp_path):
     offered = {(t.about, name) for t in KEYS.values() if not t.others for name in t.keys}
     unused = offered - {(table.about, place[-1]) for place, table in KEYS.items()}
-    assert {about for about, _ in unused} == {MATRIX.keys["minimum"].about}
+    assert not unused
     whole = loaded(EVERYTHING, tmp_path)
     assert whole
     idle = [place for place in KEYS if loaded(changed(place, None), tmp_path) == whole]

@@ -8,6 +8,7 @@ from typing import Any
 
 from harness.matrix.document import Node, read_document
 from harness.matrix.sections import seconds
+from harness.matrix.values import local_path
 from harness.model.errors import UsageError
 
 LOOPBACK = "127.0.0.1"
@@ -103,6 +104,6 @@ def _address(text: str) -> str:
 
 
 def _file(node: Node, base: Path) -> str:
-    if not (path := base / Path(node.text()).expanduser()).is_file():
+    if not (path := base / local_path(node.text())).is_file():
         node.fail(f"there is no file at {path}. Correct the path.")
     return str(path)
