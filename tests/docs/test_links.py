@@ -52,5 +52,5 @@ def test_the_modules_that_the_architecture_names_exist():
     named = [code.content for code in inline(ROOT / "docs/architecture.md", "code_inline")]
     modules = [name for name in named if re.fullmatch(r"\w[\w/]*(\.py|\.toml|/)", name)]
     paths = [path.relative_to(ROOT) for path in (ROOT / "harness").glob("**/*")]
-    paths += [path.relative_to(ROOT) for path in ROOT.iterdir()]
-    assert [name for name in modules if not any(path.match(name) for path in paths)] == []
+    short = [name for name in modules if not (ROOT / name).exists()]
+    assert [name for name in short if not any(path.match(name) for path in paths)] == []
