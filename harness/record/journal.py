@@ -95,7 +95,7 @@ def _events(path: Path) -> Iterator[Event]:
                 if number == 1 and msgspec.json.decode(line, type=_Header).format > FORMAT:
                     raise UsageError(f"{path} is of a newer format. Upgrade matrix-harness.")
                 yield decoder.decode(line)
-            except (msgspec.DecodeError, UnicodeError) as error:
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 raise UsageError(
                     f"{path}, line {number}, is damaged ({error}). Copy the run folder again."
                 ) from None
