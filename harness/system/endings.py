@@ -66,7 +66,7 @@ def crash(code: int, output: str) -> str | None:
 
 def restored(code: int, output: str) -> int:
     """The status of a program under Wine, which passes on only its lowest byte."""
-    said = re.search(r"^wine: Unhandled exception 0x(\w{8})", output, re.MULTILINE)
+    said = re.search(r"^wine: Unhandled exception 0x([\da-fA-F]{8})", output, re.MULTILINE)
     known = (status for words, status in _WINES_WORDS.items() if re.search(words, output))
     for status in (*known, *([int(said[1], 16)] if said else [])):
         if status & 0xFF == code:
