@@ -14,7 +14,7 @@ from harness.model.versions import release
 from harness.system import probes, process
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.families.base import Family
-from harness.toolchains.families.dialects import Dialect
+from harness.toolchains.families.dialects import Dialect, macros_in
 from harness.toolchains.parts import Unavailable
 from harness.toolchains.places import versions_in
 from harness.toolchains.tables import TABLES
@@ -168,7 +168,7 @@ def _ask_in(dialect: Dialect, path: Path, language: str) -> Compiler | str:
     if not answer.ok:
         said = answer.output.strip().partition("\n")[0].strip() or answer.ending
         return f"{path} does not work as a compiler ({said}). Repair it, or name another."
-    macros = dict(re.findall(r'^#?define "?(\w+)"? (.*?)\s*$', answer.output, re.MULTILINE))
+    macros = macros_in(answer.output)
     for family in FAMILIES.values():
         if family.dialect.name == dialect.name and (version := family.version(macros)):
             return _described(family, version, path, macros)

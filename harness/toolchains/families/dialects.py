@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.toolchains.parts import Part, compiling
 
 _DRAFTS = {"0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26, "latest": 23}
+_NUMBER = re.compile(r'^#?define "?(\w+)"? +(\d{1,18})L?[ \t\r]*$', re.MULTILINE | re.ASCII)
 _STANDARD = re.compile(r"""(?:^|\s|clang:)["']?(?:--?|/)std[= :](?:c|gnu)\+\+(latest|\d\w)""")
 
 
@@ -88,6 +89,11 @@ class Microsoft(Dialect):
         # ccache reads this flag as /o with a file's name, and drops it.
         launchers = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX"))
         return compiling("/openmp") + Part(withdrawn=launchers)
+
+
+def macros_in(output: str) -> dict[str, str]:
+    """Those that are whole numbers, as are all by which a compiler is known."""
+    return dict(_NUMBER.findall(output))
 
 
 def standard_in(command: str) -> int | None:
