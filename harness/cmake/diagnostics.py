@@ -3,12 +3,14 @@
 import re
 
 _LONGEST = 600
+SEARCHED = 2000
+"""Of a line. Templates make lines of megabytes, and all that tells them apart comes early."""
 _ERROR = re.compile(
-    r"\b(error|fatal)\s*(#[\w-]+|[A-Z]+\d+)?\s*:|undefined reference to|multiple definition of"
-    r"|ld[.\w]*: cannot (find|open)|ld: final link failed|^Undefined symbols for architecture"
+    r"\b(error|fatal)\s*+(#[\w-]+|[A-Z]+\d+)?\s*:|undefined reference to|multiple definition of"
+    r"|ld[.\w]{0,20}: cannot (find|open)|ld: final link failed|^Undefined symbols for architecture"
 )
 # Quoted source, warnings and notes may all contain the word `error:`.
-_NOT_THE_ERROR = re.compile(r"^\s*\d*\s+\||^\s|^[^ ]*(:\d+|\([\d,]+\)): (warning|note|remark)\b")
+_NOT_THE_ERROR = re.compile(r"\s|\d+\s+\||[^ ]*(:\d+|\([\d,]+\)): (warning|note|remark)\b")
 # The driver's last word on an error that another program has already described.
 ECHO = re.compile(r"ld returned \d+ exit status|linker command failed")
 # What gcc, clang, nvcc, the linkers and the shell say of a program that got no more memory.
@@ -16,11 +18,12 @@ _STARVED = re.compile(
     r"Killed signal terminated program|unable to execute command: Killed|^(.*: )?Killed$"
     r"|(terminated with|died due to) signal 9\b|internal compiler error: Killed"
     r"|^(\S+: )*(virtual memory exhausted|out of memory allocating|LLVM ERROR: out of memory)"
-    r"|ld[.\w]*: .*([Mm]emory exhausted|Cannot allocate memory)|Catastrophic error: out of memory"
+    r"|ld[.\w]{0,20}: .*([Mm]emory exhausted|Cannot allocate memory)"
+    r"|Catastrophic error: out of memory"
 )
 _KILLED = "137"
 _SIGNALLED_BEHIND_CCACHE = "255"
-STATUS = re.compile(r"\[(\d+)/(\d+)\] ")
+STATUS = re.compile(r"\[(\d{1,9})/(\d{1,9})\] ")
 FAILED = re.compile(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)")
 
 
@@ -40,21 +43,24 @@ class ConfigureErrors:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
+        self._cause: str | None = None
         self._complete = False
 
     def feed(self, line: str) -> None:
+        line = line[:SEARCHED]
         if not self._lines:
             self._lines += [line] if line.startswith("CMake Error") else []
         elif line[:1].strip():
             self._complete = True
         elif not self._complete:
-            self._lines.append(line)
+            self._lines += [line] if len(self._lines) < _LONGEST else []
+            # When a compiler fails CMake's own test, the cause is at the end of a long quotation.
+            self._cause = self._cause or (line if _ERROR.search(line) else None)
 
     @property
     def first(self) -> str | None:
-        # When a compiler fails CMake's own test, the cause is at the end of a long quotation.
-        causes = [line for line in self._lines[1:] if _ERROR.search(line)]
-        return shortened(" ".join(self._lines[:4] + causes[:1] if causes else self._lines)) or None
+        lines = [*self._lines[:4], self._cause] if self._cause else self._lines
+        return shortened(" ".join(lines)) or None
 
 
 class BuildErrors:
@@ -118,9 +124,9 @@ class _Job:
     def feed(self, line: str) -> None:
         self._lines += 1
         if self._lines > 1 and line.strip():
-            self.last_words = line
+            self.last_words = line[:SEARCHED]
             self.script.feed(line)
-            if not _NOT_THE_ERROR.search(line):
-                self.starved |= not self.error and bool(_STARVED.search(line))
+            if not _NOT_THE_ERROR.match(line):
+                self.starved |= not self.error and bool(_STARVED.search(line[:SEARCHED]))
                 if _ERROR.search(line) and not ECHO.search(line):
-                    self.error = self.error or line
+                    self.error = self.error or line[:SEARCHED]

@@ -6,17 +6,16 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from harness.cmake.diagnostics import ECHO, shortened
+from harness.cmake.diagnostics import ECHO, SEARCHED, shortened
 from harness.model.results import Diagnostic
 
 _LINES_BEFORE = 6
 _LINES_AFTER = 20
 _LONGEST_LINE = 300
 _LONGEST_TEXT = 3000
-# Templates make lines of megabytes, and all that tells them apart comes early.
-_SEARCHED = 2000
 
 _FILE = r"(?P<file>(?:[A-Za-z]:)?[^:\s][^:]*?)"
+_LINE, _COLUMN = r"(?P<line>\d{1,9})", r"(?P<column>\d{1,9})"
 _KIND = (
     r"(?P<kind>(?i:(?:fatal |catastrophic |internal compiler |command line )?(?:error|warning))"
     r"|sorry, unimplemented|fatal)"
@@ -27,13 +26,13 @@ _HEADLINES = [
     re.compile(pattern)
     for pattern in (
         # gcc and clang
-        rf"(?:{_LINKER})?{_FILE}:(?P<line>\d+):(?:(?P<column>\d+):)? {_KIND}: ",
+        rf"(?:{_LINKER})?{_FILE}:{_LINE}:(?:{_COLUMN}:)? {_KIND}: ",
         # MSVC, clang-cl and nvcc
-        rf"{_FILE}\((?P<line>\d+)(?:,(?P<column>\d+))?\) ?: {_KIND}{_NUMBER} ?: ",
+        rf"{_FILE}\({_LINE}(?:,{_COLUMN})?\) ?: {_KIND}{_NUMBER} ?: ",
         # GNU's linkers, which know the line only from debug information
-        rf"(?:{_LINKER})?(?:[^:]*\.o\)?:)?{_FILE}:(?:(?P<line>\d+):?)?(?:\([^)]*\):|function .*?:)?"
+        rf"(?:{_LINKER})?(?:[^:]*\.o\)?:)?{_FILE}:(?:{_LINE}:?)?(?:\([^)]*\):|function .*?:)?"
         rf" (?:{_KIND}: )?(?=undefined reference to|multiple definition of)",
-        rf"(?:{_LINKER})?{_FILE}:(?:(?P<line>\d+):)?\([^)]*\): {_KIND}: ",
+        rf"(?:{_LINKER})?{_FILE}:(?:{_LINE}:)?\([^)]*\): {_KIND}: ",
         rf"{_LINKER}(?=cannot (?:find|open)|final link failed)",
         r"(?=Undefined symbols for architecture|duplicate symbol )",
         # The programs behind nvcc
@@ -43,14 +42,14 @@ _HEADLINES = [
     )
 ]
 _WORTH_A_LOOK = re.compile(r"rror|arning|fatal|sorry|ndefined|multiple|duplicate|cannot|failed")
-_FLAG = re.compile(r" \[(-W[^\]\s]+|-f[\w-]+)\]$")
+_FLAG = re.compile(r" \[(-W[^\]\s]{1,200}|-f[\w-]{1,200})\]$")
 _LEADS_IN = re.compile(
     r"In (file included from|.*function|constructor|destructor) |\S.*?(: [Ii]n |: At \w+ \w+:$"
     r"|:\d+:   (recursively )?(required|in) )"
 )
 _NOTE = re.compile(r"(\S.*?: )?(note|remark): |>>> ")
 _SUMS_UP = re.compile(r"\d+ (warning|error)|\S+: \w+ warnings being treated|compilation terminated")
-_REFERENCED = re.compile(r">>> (?:referenced by|defined at) (?:.* \()?(.+?):(\d+)\)?$")
+_REFERENCED = re.compile(r">>> (?:referenced by|defined at) (?:.* \()?(.+?):(\d{1,9})\)?$")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
@@ -67,7 +66,7 @@ class Messages:
 
     def feed(self, line: str) -> None:
         line = _COLOUR.sub("", line).rstrip()
-        start = line[:_SEARCHED]
+        start = line[:SEARCHED]
         quote_is_due, self._quote_is_due = self._quote_is_due, False
         if not line[:1].strip():
             (self._before.append if self._before else self._add)(line)
@@ -107,7 +106,7 @@ class Messages:
             self._add(each)
         self._before.clear()
         self._quote_is_due = not line.startswith(">")
-        if self._open and not self._open.file and (place := _REFERENCED.match(line[:_SEARCHED])):
+        if self._open and not self._open.file and (place := _REFERENCED.match(line[:SEARCHED])):
             self._open = structs.replace(self._open, file=place[1], line=int(place[2]))
 
     def _add(self, line: str) -> None:
@@ -117,7 +116,7 @@ class Messages:
 
 
 def _headline(line: str) -> Diagnostic | None:
-    start = line[:_SEARCHED]
+    start = line[:SEARCHED]
     if not _WORTH_A_LOOK.search(start):
         return None
     if not (found := next(filter(None, (each.match(start) for each in _HEADLINES)), None)):

@@ -140,7 +140,8 @@ class Transcript:
         def is_current(step: str) -> bool:
             if step in self._nested:
                 files = (Path(each.file) for each in self._said[step] if each.file)
-                return all(file.exists() for file in files if file.is_absolute())
+                # Unlike Path's, this takes a name that is too long for one that is absent.
+                return all(map(os.path.exists, filter(Path.is_absolute, files)))
             return output in needed if (output := _output(step)) else step in commands()
 
         return set(filter(is_current, steps))
