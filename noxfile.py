@@ -58,6 +58,19 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def fuzz(session: nox.Session) -> None:
+    """Fuzz each parser, or those named, for 30 s. Flags go to libFuzzer."""
+    session.install("-e", ".", "atheris>=3")
+    flags = [word for word in session.posargs if word.startswith("-")]
+    finds = Path(session.create_tmp()).resolve()
+    session.chdir("tests")
+    command = ("python", "-m", "fuzz.run")
+    named = [word for word in session.posargs if word not in flags]
+    for name in named or str(session.run(*command, silent=True, stderr=None)).split():
+        session.run(*command, name, "-max_total_time=30", f"-artifact_prefix={finds}/", *flags)
+
+
+@nox.session(default=False)
 def corpus(session: nox.Session) -> None:
     """Run eight of Debian's projects, and compare with a serial ctest."""
     session.install("-e", ".")

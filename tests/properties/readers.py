@@ -1,0 +1,112 @@
+"""Each parser, fed bytes in place of a process."""
+
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from threading import Event
+from unittest import mock
+
+from harness.cmake.messages import Messages
+from harness.system import process
+from harness.system.process import Lines, Outcome
+from harness.testing.frameworks.gtest_output import Sections
+from harness.testing.frameworks.gtest_stream import Stream
+from harness.testing.launch import Ending, Launch
+from harness.testing.trace import trace_of
+from harness.testing.witness import Batch
+from harness.toolchains import compilers
+
+_FITS_A_SOCKET = 4096
+
+
+def pieces(data, cuts=()):
+    places = sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})
+    return [data[start:end] for start, end in pairwise(places)]
+
+
+def _ending(code, output=b""):
+    return Ending(outcome=Outcome(code=code, output=output.decode(errors="replace")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Answering(Launch):
+    answer: Callable[[list[str]], bytes]
+
+    def __call__(self, arguments):
+        data = self.answer(arguments(self.scratch))
+        for name in ("cases.json", "cases.xml"):
+            (self.scratch / name).write_bytes(data)
+        return _ending(0, data)
+
+
+def _launch(folder, answer=None):
+    places = {"cwd": folder, "scratch": folder}
+    rest = {"env": {}, "limit": None, "mark": None, "stop": Event()}
+    return _Answering(prefix=(), command=["t"], answer=answer, **places, **rest)
+
+
+def listing(framework, folder, data):
+    """`data` may be a function of the arguments."""
+    return framework.list_cases(_launch(folder, data if callable(data) else lambda _: data))
+
+
+def sections(names, output, cuts=()):
+    found = Sections(names)
+    for piece in pieces(output, cuts):
+        found.add(piece)
+    return found.finish()
+
+
+def gtest_trace(folder, names, events, *, cuts=(), report=b"", output=b"", code=1):
+    (folder / "report.json").write_bytes(report)
+    ours, theirs = socket.socketpair()
+    with closing(Stream(folder, Batch(names))) as stream, theirs:
+        # A port for each of a fuzzer's million inputs would be more than there are.
+        ours.setblocking(False)
+        stream._connections[ours] = Lines()
+        for piece in pieces(events, [*cuts, *range(0, len(events), _FITS_A_SOCKET)]):
+            theirs.sendall(piece)
+            stream.poll()
+        stream.printed(output)
+    stream.conclude()
+    return trace_of(_ending(code, output), [stream], 1)
+
+
+def file_trace(framework, folder, names, data, *, cuts=(), output=b"", code=1):
+    """Of a framework that reports in a file as it goes."""
+    witness = framework.witness(_launch(folder), folder, Batch(names))
+    with (
+        (folder / "report.xml").open("wb", 0) as xml,
+        (folder / "events.jsonl").open("wb", 0) as js,
+    ):
+        for piece in pieces(data, cuts):
+            xml.write(piece)
+            js.write(piece)
+            witness.poll()
+    witness.printed(output)
+    witness.conclude()
+    return trace_of(_ending(code, output), [witness], framework.failure_code)
+
+
+def diagnostics(text):
+    found = []
+    messages = Messages(found.append)
+    for line in text.split("\n"):
+        messages.feed(line)
+    messages.close()
+    return found
+
+
+def fed(reader, text):
+    for line in text.split("\n"):
+        reader.feed(line)
+    return reader
+
+
+def identified(dialect, macros):
+    """The compiler that prints these, or why it is none."""
+    with mock.patch.object(process, "ask", lambda command: Outcome(code=0, output=macros)):
+        return compilers._ask_in(dialect, Path("/nowhere/c++"), "c++")
