@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.model.changes import Changes, PastRun
-from harness.model.errors import UsageError
+from harness.model.errors import HostError, UsageError
 from harness.model.events import Compared, HostFailed, RunStarted
 from harness.model.results import Run, Source
 from harness.record import history_file
@@ -28,7 +28,7 @@ class History:
         self._reporting = reporting
         self._file = reporting.history or (None if reporting.folder else of_project(started.source))
         if self._file:
-            _try_out(self._file)
+            _try_out(self._file, is_ours=not reporting.history)
         elif reporting.fail_on_new:
             raise UsageError(
                 "--fail-on-new needs a history, and a run with --report has none of its own. "
@@ -67,7 +67,8 @@ def of_project(project: Source) -> Path:
     return cache_folder() / "history" / f"{name}.sqlite"
 
 
-def _try_out(file: Path) -> None:
+def _try_out(file: Path, *, is_ours: bool) -> None:
+    """What is wrong with the cache is no fault of the command line."""
     try:
         with history_file.opened(file) as db:
             if not all(os.access(each, os.W_OK) for each in (file, file.resolve().parent)):
@@ -75,7 +76,13 @@ def _try_out(file: Path) -> None:
             if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("it is damaged")
     except (sqlite3.Error, OSError) as error:
-        raise UsageError(_trouble(file, error)) from None
+        if Path(getattr(error, "filename", None) or "").is_relative_to(cache_folder()):
+            raise
+        raise (HostError if is_ours else UsageError)(_trouble(file, error)) from None
+    except UsageError:
+        if is_ours:
+            raise HostError(_trouble(file, sqlite3.DatabaseError())) from None
+        raise
 
 
 def _trouble(file: Path, error: BaseException) -> str:
