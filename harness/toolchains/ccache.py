@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from harness.system import usage
@@ -59,7 +60,21 @@ def build_variables(base: Path | None, env: Mapping[str, str]) -> dict[str, str]
     variables |= {f"CCACHE_{name}": "1" for name in switches}
     if not os.getenv("CCACHE_DIR"):
         variables["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
+        variables |= {} if _made_ready(cache_folder() / "ccache") else {"CCACHE_DISABLE": "1"}
     return variables
+
+
+@cache
+def _made_ready(folder: Path) -> bool:
+    """False if it cannot be written to, for which ccache would fail the compile."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # ccache maps this file, and crashes if it was cut short. It soon fills a new one.
+        for file in folder.glob("tmp/inode-cache*.v?"):
+            file.unlink(missing_ok=True)
+        return all(os.access(each, os.W_OK) for each in (folder, *folder.iterdir()))
+    except OSError:
+        return False
 
 
 def setting(variable: str) -> str:
