@@ -13,7 +13,7 @@ from harness.cmake.inference import OLD_MINIMUM
 from harness.cmake.survey import survey
 from harness.cmake.switches import switches_against_tests
 from harness.cmake.tree import Tree
-from harness.system import locks, usage
+from harness.system import inventory, locks, usage
 from harness.system.files import cache_folder, folder_name, remove_tree
 from harness.toolchains.dependencies import at
 from harness.toolchains.parts import Part, SourceBuild
@@ -75,7 +75,7 @@ def _built(
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)
     with locks.hold(locks.beside(home), workshop.stop):
-        if not marker.exists():
+        if not (marker.exists() and inventory.is_intact(prefix)):
             remove_tree(home)
             held.callback(usage.changed, home)
             # A copy, since it may write to its sources, which other toolchains build too.
@@ -85,6 +85,7 @@ def _built(
             if error := _install(tree, defines, recipe, workshop, observer):
                 raise DependencyFailed(f"the dependency {name} does not build: {error}")
             remove_tree(tree.build)
+            inventory.take(prefix)
             marker.touch()
     part = at(prefix, wanted.variable)
     return part.on_default_paths(prefix) if wanted.on_default_paths else part

@@ -18,7 +18,8 @@ from harness.cmake.repository import Repository, is_tracked, top_of
 from harness.cmake.survey import Survey, has_licence
 from harness.cmake.tree import STAMP
 from harness.record.folder import JOURNAL
-from harness.system.files import cache_folder, digest, link_target, replacing, status_of
+from harness.system.files import cache_folder, digest, link_target, status_of
+from harness.system.keeping import keep, recall
 
 # A build tree, a cell's work, a run folder, an environment or a tool's cache.
 _MARKS = {"CMakeCache.txt", STAMP, JOURNAL, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
@@ -94,12 +95,10 @@ class Snapshot:
             if entry.is_file and own_place.is_code(name)
         }
         memo, state = cache_folder() / "probes" / digest(self.top), digest(code)
-        with suppress(OSError):
-            if (kept := memo.read_text().split())[:1] == [state]:
-                return kept[1:] != ["0"]
+        if (kept := (recall(memo) or b"").decode().split())[:1] == [state]:
+            return kept[1:] != ["0"]
         answer = own_place.in_files(self.top / name for name in code)
-        with suppress(OSError), replacing(memo) as draft:
-            draft.write_text(f"{state} {answer:d}")
+        keep(memo, f"{state} {answer:d}".encode())
         return answer
 
 

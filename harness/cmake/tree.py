@@ -15,7 +15,7 @@ from threading import Event
 import msgspec
 
 from harness.model.errors import HostError
-from harness.system import locks, usage
+from harness.system import inventory, locks, usage
 from harness.system.files import (
     PROGRAM_SUFFIX,
     cache_folder,
@@ -135,6 +135,11 @@ def occupy(
     usage.use(home, held, stop)
     _claim(home)
     held.enter_context(locks.hold(home / ".lock", stop, on_wait=on_wait))
+    # ninja would take a damaged file for a new one.
+    if not inventory.is_intact(build := home / "build"):
+        Tree(home=home, source=home).empty()
+    inventory.forget(build)
+    held.callback(inventory.take, build, checksums=False)
 
 
 def _claim(home: Path) -> None:

@@ -87,6 +87,8 @@ class Installs:
             else:
                 say(f"fetching from {install.origin}")
                 fetch.fill(install.prefix, install.filler, self._stop)
+            if not install.installed:
+                raise HostError(f"{install.prefix} changed as it was installed. Check that disk.")
         except HostError as error:
             self._errors[install] = str(error)
             # Cells go on without an optional one, and would not tell that the lock needs mending.

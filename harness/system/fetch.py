@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from harness.model.errors import HostError, Stopped
-from harness.system import extraction, locks, process
+from harness.system import extraction, inventory, locks, process
 from harness.system.files import move, remove_tree
 from harness.system.git import placeless
 
@@ -29,14 +29,20 @@ def is_local(location: str) -> bool:
     return location.startswith("file:") or Path(location).is_absolute()
 
 
+def is_filled(folder: Path) -> bool:
+    return folder.exists() and inventory.is_intact(folder)
+
+
 def fill(folder: Path, filler: Filler, stop: Event) -> None:
     with locks.hold(locks.beside(folder), stop):
-        if folder.exists():
+        if is_filled(folder):
             return
         scratch = folder.with_name(f".{folder.name}.partial")
         remove_tree(scratch)
         scratch.mkdir()
         try:
+            if folder.exists():
+                move(folder, scratch / ".damaged")
             move(filler(scratch, stop), folder)
         finally:
             remove_tree(scratch)
@@ -56,7 +62,8 @@ def from_archive(location: str, sha256: str, scratch: Path, stop: Event) -> Path
         raise HostError(f"cannot unpack {location} ({error}). Give a sound tar or zip.") from None
     match list(content.iterdir()):
         case [top] if top.is_dir() and not top.is_symlink() and top.name not in _PARTS_OF_A_PREFIX:
-            return top
+            content = top
+    inventory.take(content)
     return content
 
 
@@ -82,6 +89,7 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
         git("fetch", "--quiet", "--tags", "origin")
     git("checkout", "--quiet", commit)
     git("submodule", "--quiet", "update", "--init", "--recursive")
+    inventory.take(clone)
     return clone
 
 

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from harness.system.files import cache_folder, digest, replacing, version_of
+from harness.system.files import cache_folder, digest, version_of
+from harness.system.keeping import keep, recall
 from harness.system.process import Outcome
 
 _SETTINGS = ("NVCC_", "CCC_", "GCC_")
@@ -18,10 +18,9 @@ def kept(
     stamps = [[path, version_of(path)] for path in about if path.exists()]
     settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
     memo = cache_folder() / "probes" / digest([command, stamps, settings])
-    with suppress(OSError, ValueError):
-        return Outcome(code=0, output=memo.read_text("utf-8"))
+    if (output := recall(memo)) is not None:
+        return Outcome(code=0, output=output.decode())
     answer = ask()
     if answer.ok:
-        with suppress(OSError), replacing(memo) as draft:
-            draft.write_text(answer.output, "utf-8")
+        keep(memo, answer.output.encode())
     return answer

@@ -16,8 +16,9 @@ import msgspec
 
 from harness.model.errors import HostError
 from harness.record.masking import Mask
-from harness.system import locks, process, usage
-from harness.system.files import cache_folder, digest, folder_name, replacing
+from harness.system import inventory, locks, process, usage
+from harness.system.files import cache_folder, digest, folder_name
+from harness.system.keeping import keep, recall
 from harness.toolchains import lock, pins
 from harness.toolchains.pins import Package, Pin
 
@@ -62,7 +63,11 @@ class Bundle:
 
     @property
     def installed(self) -> bool:
-        return self.marker.exists()
+        return _is_complete(self.prefix)
+
+
+def _is_complete(prefix: Path) -> bool:
+    return (prefix / _MARKER).exists() and inventory.is_intact(prefix)
 
 
 def installed_prefixes() -> list[Path]:
@@ -76,13 +81,13 @@ def offered_version(bundle: Bundle) -> str | None:
     The answer is kept for a day, so that planning seldom waits for the network.
     """
     memo = cache_folder() / "offers" / digest([_channel(), SUBDIR, bundle.specs])
-    with suppress(OSError, ValueError):
-        if time.time() - memo.stat().st_mtime < _OFFER_SECONDS:
-            return str(json.loads(memo.read_bytes())) or None
+    with suppress(OSError):
+        is_fresh = time.time() - memo.stat().st_mtime < _OFFER_SECONDS
+        if is_fresh and (kept := recall(memo)) is not None:
+            return kept.decode() or None
     versions = {each["name"]: each["version"] for each in _solve(bundle)}
     version = versions.get(pins.package_name(bundle.specs[0]))
-    with replacing(memo) as draft:
-        draft.write_text(json.dumps(version or ""))
+    keep(memo, (version or "").encode())
     return version
 
 
@@ -102,8 +107,14 @@ def _solve(bundle: Bundle) -> list[dict[str, str]]:
 
 def install(bundle: Bundle, progress: Callable[[str], None], stop: Event) -> None:
     prefix = bundle.prefix
-    marker = prefix / _MARKER
-    filled = prefix / ".filled" if bundle.finish else marker
+    marker, filled = prefix / _MARKER, prefix / ".filled"
+    if marker.exists():
+        with locks.hold(locks.beside(prefix), stop):
+            if _is_complete(prefix):
+                return
+            progress("its files in the cache are damaged")
+            filled.unlink(missing_ok=True)
+            marker.unlink(missing_ok=True)
     request = {"prefix": str(prefix), "marker": str(filled)}
     pinned = {"packages": bundle.pin.packages} if bundle.pin else {}
     with ExitStack() as held:
@@ -112,9 +123,11 @@ def install(bundle: Bundle, progress: Callable[[str], None], stop: Event) -> Non
     with locks.hold(locks.beside(prefix), stop):
         if not filled.exists():
             raise HostError(_why_not_installed(bundle, answer.get("unsolvable") or answer["error"]))
-        if bundle.finish and not marker.exists():
+        if not marker.exists():
             filled.unlink()  # If this is cut short, the next install begins again.
-            bundle.finish(prefix)
+            if bundle.finish:
+                bundle.finish(prefix)
+            inventory.take(prefix)
             filled.touch()
             marker.touch()
 

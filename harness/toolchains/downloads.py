@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.system.fetch import Filler
+from harness.system.fetch import Filler, is_filled
 from harness.system.files import cache_folder, folder_name
 
 
@@ -22,4 +22,4 @@ class Download:
 
     @property
     def installed(self) -> bool:
-        return self.prefix.exists()
+        return is_filled(self.prefix)

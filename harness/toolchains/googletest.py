@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.model.errors import HostError
-from harness.system import fetch, process
+from harness.system import fetch, inventory, process
 from harness.system.apt import Apt
 from harness.toolchains.compilers import Compiler, host_machine
 from harness.toolchains.downloads import Download
@@ -89,6 +89,11 @@ def _from_source(host: Host, *, by_name: bool) -> Part:
 
 
 def _fetch(scratch: Path, stop: Event) -> Path:
+    inventory.take(sources := _sources(scratch, stop))
+    return sources
+
+
+def _sources(scratch: Path, stop: Event) -> Path:
     """The distribution's copy where there is one, since a build host may reach nothing else."""
     if _SYSTEM_SOURCES.is_dir():
         return Path(shutil.copytree(_SYSTEM_SOURCES, scratch / "copy"))

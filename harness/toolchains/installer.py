@@ -9,6 +9,7 @@ Each line of the answer is a keyword, a space and text.
 """
 
 import asyncio
+import hashlib
 import json
 import os
 import shutil
@@ -89,6 +90,30 @@ def pinned_record(
     return RepoDataRecord(record, file, f"{base.rstrip('/')}/{subdir}/{file}", base)
 
 
+def is_sound(package: Path) -> bool:
+    """Whether a package that was unpacked earlier still has the files that it lists."""
+    try:
+        json.loads((package / "info" / "index.json").read_bytes())
+        for entry in json.loads((package / "info" / "paths.json").read_bytes())["paths"]:
+            if not os.path.lexists(path := package / entry["_path"]):
+                return False
+            if "sha256" in entry and path.is_file() and not path.is_symlink():
+                with path.open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != entry["sha256"]:
+                        return False
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return True
+
+
+def drop_damaged(records: list[RepoDataRecord], packages: Path) -> None:
+    """py-rattler checks a download, and from then on trusts what it has unpacked."""
+    for record in records:
+        package = packages / record.file_name.removesuffix(".conda").removesuffix(".tar.bz2")
+        if package.exists() and not is_sound(package):
+            shutil.rmtree(package, ignore_errors=True)
+
+
 async def fill(request: dict[str, Any]) -> None:
     prefix, marker = Path(request["prefix"]), Path(request["marker"])
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -107,6 +132,7 @@ async def fill(request: dict[str, Any]) -> None:
     pinned = [pinned_record(request["channel"], **each) for each in request.get("packages", ())]
     records = pinned or await resolve(request)
     packages = Path(request["downloads"], "packages")
+    drop_damaged(records, packages)
     progress = Progress(records)  # type: ignore[abstract]  # The empty methods are defaults.
     await install(records, prefix, cache_dir=packages, reporter=progress)
     marker.touch()

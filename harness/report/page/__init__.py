@@ -23,7 +23,7 @@ from harness.report.page.blocks import blocks
 from harness.report.page.grid import MARKS, grid_of
 from harness.report.text import printable
 from harness.report.verdict import verdict_of
-from harness.system.files import cache_folder, replacing
+from harness.system.files import replacing
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -68,18 +68,17 @@ def _template(name: str) -> "Template":
     # Here, since a command that writes no page should not wait for the import.
     import jinja2
 
+    from harness.report.page.compiled import Compiled
+
     style = _asset("page.css")
     script = "\n".join(_asset(f"scripts/{each}.js") for each in _SCRIPTS)
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
-    # Compiling the template takes longer than all else in the page of a small run.
-    compiled = cache_folder() / "templates"
-    compiled.mkdir(parents=True, exist_ok=True)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
-        bytecode_cache=jinja2.FileSystemBytecodeCache(str(compiled), f"{jinja2.__version__}-%s"),
+        bytecode_cache=Compiled(),
         autoescape=True,
         finalize=_visible,
         undefined=jinja2.StrictUndefined,

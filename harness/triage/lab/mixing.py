@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.cmake import graph
+from harness.system import inventory
 from harness.system.files import digest, replacing
 from harness.triage.lab.build import Build
 
@@ -16,6 +17,7 @@ _FOREIGN = ".harness-foreign"
 def cleanse(build: Path) -> None:
     """Removes what an earlier triage has left in a tree, so that ninja makes it again."""
     if (listing := build / _FOREIGN).exists():
+        inventory.forget(build)
         for name in json.loads(listing.read_bytes()):
             (build / name).unlink(missing_ok=True)
         listing.unlink()
@@ -29,7 +31,7 @@ class Mixer:
 
     def arrange(self, files: Mapping[str, Path]) -> None:
         """Every object that is not among these becomes the build's own again."""
-        folder = self._build.folder
+        inventory.forget(folder := self._build.folder)
         changed = [n for n in {*files, *self._placed} if files.get(n) != self._placed.get(n)]
         for name in (name for name in changed if name not in self._originals):
             self._originals[name] = self._scratch / digest([folder, name])

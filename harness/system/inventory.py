@@ -1,0 +1,86 @@
+"""Tells whether a folder still has the files that we left in it.
+
+Otherwise a damaged compiler would be blamed on the project, and a test program that a power cut
+has emptied would pass, as an empty script. The usual check costs one `stat` a file.
+"""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+
+from harness.system.files import version_of
+from harness.system.keeping import keep, recall
+
+_FILE = ".harness-inventory"
+# Merely using a folder changes these. `Testing` is CTest's.
+_UNLISTED = {_FILE.encode(), b".git", b"__pycache__", b"Testing"}
+
+_Files = dict[bytes, tuple[int, int, int | None]]
+"""Each with its size, time and checksum."""
+
+
+def take(folder: Path, *, checksums: bool = True) -> None:
+    """With `checksums`, the folder may be copied, or restored from a CI service's cache."""
+    top, files = os.fsencode(folder), {}
+    for name, status in _listing(top, b""):
+        checksum = _checksum(os.path.join(top, name)) if checksums else None  # noqa: PTH118
+        files[name] = (status.st_size, status.st_mtime_ns, checksum)
+    if files:
+        keep(folder / _FILE, msgspec.msgpack.encode(files))
+
+
+def forget(folder: Path) -> None:
+    """For a folder that is about to change."""
+    (folder / _FILE).unlink(missing_ok=True)
+
+
+def is_intact(folder: Path) -> bool:
+    """Further files do no harm, and a folder with no inventory is trusted."""
+    try:
+        return _is_intact(folder, version_of(folder / _FILE))
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+
+
+@lru_cache(256)
+def _is_intact(folder: Path, _version: str) -> bool:
+    if (content := recall(folder / _FILE)) is None:
+        return False
+    files, copied = msgspec.msgpack.decode(content, type=_Files), False
+    top = os.fsencode(folder) + b"/"
+    try:
+        for name, (size, time, checksum) in files.items():
+            status = os.stat(top + name)  # noqa: PTH116 (a Path costs more than the call)
+            if status.st_size != size:
+                return False
+            if status.st_mtime_ns != time:
+                if checksum is None or checksum != _checksum(top + name):
+                    return False
+                files[name], copied = (size, status.st_mtime_ns, checksum), True
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    if copied:
+        keep(folder / _FILE, msgspec.msgpack.encode(files))
+    return True
+
+
+def _listing(folder: bytes, prefix: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    with suppress(OSError), os.scandir(folder) as children:
+        for child in (child for child in children if child.name not in _UNLISTED):
+            if child.is_dir(follow_symlinks=False):
+                yield from _listing(child.path, prefix + child.name + b"/")
+            elif child.is_file(follow_symlinks=False):
+                yield prefix + child.name, os.stat(child.path)  # noqa: PTH116
+
+
+def _checksum(file: bytes) -> int:
+    checksum = 0
+    with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
+        while chunk := opened.read(2**18):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum

@@ -1,0 +1,52 @@
+import os
+import shutil
+
+import pytest
+
+from harness.system import inventory
+from harness.system.keeping import keep, recall
+from support import write
+
+DAMAGES = {
+    "emptied": lambda file: file.write_bytes(b""),
+    "cut": lambda file: file.write_bytes(file.read_bytes()[:-1]),
+    "garbled": lambda file: file.write_bytes(file.read_bytes()[:-1] + b"\xff"),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    os.utime(write(tmp_path / "a/lib/file", "content"), (1, 1))
+    write(tmp_path / "a/lib/__pycache__/file", "content")
+    return tmp_path / "a"
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_kept_file_is_whole_or_absent(tmp_path, damage):
+    keep(tmp_path / "memo", b"an\nanswer")
+    assert recall(tmp_path / "memo") == b"an\nanswer"
+    DAMAGES[damage](tmp_path / "memo")
+    assert recall(tmp_path / "memo") is None
+
+
+@pytest.mark.parametrize("checksums", [True, False])
+@pytest.mark.parametrize("name", ["lib/file", ".harness-inventory"])
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damage_shows(folder, checksums, name, damage):
+    inventory.take(folder, checksums=checksums)
+    DAMAGES[damage](folder / name)
+    assert not inventory.is_intact(folder)
+
+
+def test_a_missing_file_shows(folder):
+    inventory.take(folder)
+    (folder / "lib/file").unlink()
+    assert not inventory.is_intact(folder)
+
+
+def test_a_folder_may_be_used_and_copied(folder):
+    inventory.take(folder)
+    write(folder / "lib/__pycache__/file", "other")
+    write(folder / "further", "")
+    copy = shutil.copytree(folder, folder.with_name("b"), copy_function=shutil.copyfile)
+    assert inventory.is_intact(copy)
