@@ -20,7 +20,7 @@ _SECRET_NAME = re.compile(
 _URL = re.compile(r"://\S+")
 # Within a URL: `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
 _IN_URL = re.compile(
-    r"(?P<user>(?<=://)[^/]+(?=@))|(?<=/t/)(?P<channel>[\w-]{16,})"
+    r"(?P<user>(?<=://)[^/]+(?=@))|(?<=/t/)(?P<channel>(?=[a-z-]*\d)[a-z\d-]{16,})(?=/)"
     r"|(?P<name>[?&#][\w.-]{0,40}(?:token|secret|password|credential|key|sig|signature|auth|jwt)=)"
     r"(?P<value>[^&#'\"<>)]+)",
     re.IGNORECASE,

@@ -34,7 +34,7 @@ def test_these_names_are_secret(name):
 
 @pytest.mark.parametrize("name", ["PWD", "OLDPWD", "PATH", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME"])
 def test_these_are_not(name):
-    text = "/home/me https://example.org/t/topic?page=2"
+    text = "/home/me https://example.org/t/a-topic-with-a-long-name/7?page=2"
     assert Mask([(name, "/home/me")]).text(text) == text
 
 
