@@ -10,7 +10,7 @@ from threading import Event
 
 from msgspec import structs
 
-from harness.cmake import additions, configure, fileapi, graph, inference, own_place
+from harness.cmake import additions, configure, fileapi, graph, inference, own_place, places
 from harness.cmake.fileapi import Configured
 from harness.cmake.ownership import Ownership
 from harness.cmake.snapshot import Snapshot, take
@@ -83,12 +83,15 @@ class Preparation:
         )
         top = self._view.folder if self._view else sources.snapshot.top
         self.owner = Ownership(self.tree, sources.survey, top)
+        self._remarks = places.remarks(home)
         forced = additions.forced_standard(recipe.std if sources.project.force_std else None)
         self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
             forced, additions.findable_prefixes(recipe), _BEYOND_THE_VIEW if self._view else Part()
         )
         namespace = f"{recipe.env.get('CCACHE_NAMESPACE', '')} {sources.snapshot.namesakes}"
-        self._base = self._base.plus(Part(env={"CCACHE_NAMESPACE": namespace}))
+        self._base = self._base.plus(
+            Part(env={"CCACHE_NAMESPACE": namespace}, lacks=self._remarks.lacks)
+        )
         self._stamp = self.tree.stamp
         self.recipe = self._base
         self.survey = sources.survey
@@ -96,7 +99,7 @@ class Preparation:
 
     @property
     def notes(self) -> list[str]:
-        notes = []
+        notes = [*self._remarks.notes]
         if beyond := self._sources.snapshot.beyond:
             names = ", ".join(relative(path, self.survey.source) for path in beyond[:5])
             notes.append(

@@ -16,6 +16,7 @@ from threading import Lock
 
 import msgspec
 
+from harness.cmake.places import view_name
 from harness.cmake.snapshot import Entry, Snapshot
 from harness.system.files import clone, digest, link, link_target, remove_tree, replacing, status_of
 
@@ -36,8 +37,7 @@ class _Record(msgspec.Struct):
 
 
 def folder_in(home: Path, top: Path) -> Path:
-    """It keeps its name, on which a project's include paths may count."""
-    return home / FOLDER / (top.name or "root")
+    return home / FOLDER / view_name(top)
 
 
 class View:

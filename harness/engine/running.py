@@ -10,8 +10,8 @@ from os import PathLike
 from pathlib import Path
 
 from harness.cmake.paths import Originals
+from harness.cmake.places import work_folder
 from harness.cmake.preparation import read_sources
-from harness.cmake.tree import default_work_folder
 from harness.engine.cells import run_cells
 from harness.engine.context import Options, options_from
 from harness.engine.planning import Plan
@@ -30,7 +30,6 @@ from harness.record.folder import RunFolder
 from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.system import git, usage
-from harness.system.files import real
 from harness.system.limits import Limits
 from harness.system.slots import job_count
 from harness.toolchains.host import Host
@@ -108,7 +107,7 @@ def execute(
     if options.work and options.work.is_file():
         raise UsageError(f"--work: {options.work} is a file. Give a folder.")
     project = plan.matrix.project
-    work = real(options.work or default_work_folder(project.source))
+    work = work_folder(options.work, project)
     started = start_of(plan, options, session, jobs=jobs)
     try:
         sources = read_sources(project, started.source, [work])

@@ -16,8 +16,9 @@ from harness.cmake import additions, dependencies, left_out
 from harness.cmake.build import Observer, Workshop
 from harness.cmake.fileapi import Configured
 from harness.cmake.paths import Originals
+from harness.cmake.places import work_folder
 from harness.cmake.preparation import Preparation, Sources, read_sources
-from harness.cmake.tree import default_work_folder, occupy
+from harness.cmake.tree import occupy
 from harness.cmake.unregistered import registration
 from harness.engine.installs import Installs
 from harness.engine.planning import Plan
@@ -51,7 +52,7 @@ class Settled:
 def settle(plan: Plan, host: Host, work: Path | None, emit: Emit, stop: Event) -> list[Settled]:
     """Installs and builds what the cells need. Raises HostError if a toolchain cannot be had."""
     project, jobs = plan.matrix.project, job_count(None, Limits())
-    work = (work or default_work_folder(project.source)).resolve()
+    work = work_folder(work, project)
     ready = {planned.id for planned in plan.cells if planned.status is Status.READY}
     with ExitStack() as stack:
         slots = stack.enter_context(closing(Slots(jobs, stop)))

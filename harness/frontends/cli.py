@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import argument, option
 
+from harness.frontends import utf8
 from harness.frontends.archives import pack, test
 from harness.frontends.diff import diff
 from harness.frontends.export.commands import export
@@ -232,8 +233,9 @@ def main() -> None:
     # at all on the way out, saves a tenth of a short run.
     gc.set_threshold(100_000)
     try:
-        # On Windows, click would expand the globs of -k and --filter to the names of files.
-        app(prog_name="harness", windows_expand_args=False)
+        with utf8.names():
+            # On Windows, click would expand the globs of -k and --filter to the names of files.
+            app(prog_name="harness", windows_expand_args=False)
     except (HarnessError, OSError) as caught:
         from harness.record.masking import Mask
         from harness.report.text import one_line

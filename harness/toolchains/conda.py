@@ -181,7 +181,8 @@ def _call(
         file = Path(scratch, "request.json")
         file.write_bytes(msgspec.json.encode({**common, **request, "specs": bundle.specs}))
         # -P keeps the script's folder, with its modules of common names, off the import path.
-        command = [sys.executable, "-P", str(Path(__file__).with_name("installer.py")), str(file)]
+        installer = Path(__file__).with_name("installer.py")
+        command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", str(installer), str(file)]
         outcome = process.run(command, on_line=hear, stop=stop, timeout=timeout)
     last_words = outcome.output.strip().rpartition("\n")[2]
     return {"error": f"the installer ended with {outcome.ending}: {last_words}", **answer}

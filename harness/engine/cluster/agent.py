@@ -12,8 +12,8 @@ from queue import SimpleQueue
 from threading import Event
 
 from harness.cmake.paths import Originals
+from harness.cmake.places import work_folder
 from harness.cmake.preparation import read_sources
-from harness.cmake.tree import default_work_folder
 from harness.engine.archive.contents import Wishes
 from harness.engine.archive.relocation import Renaming
 from harness.engine.archive.testing import scratch_folder
@@ -32,7 +32,7 @@ from harness.model.results import Device, PlannedCell
 from harness.record.folder import LOGS, RunFolder
 from harness.record.masking import Mask
 from harness.system import fetch, usage
-from harness.system.files import real, remove_tree
+from harness.system.files import remove_tree
 from harness.testing.selection import Named
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.host import Host
@@ -87,7 +87,7 @@ class Agent:
         self._seals: dict[str, str] = {}
         matrix, options = order.parcel.matrix, order.options
         self._mask = Mask(variables(matrix), partial(renamed, self._renamings))
-        work = real(options.work or default_work_folder(matrix.project.source))
+        work = work_folder(options.work, matrix.project)
         self._bench = open_bench(
             replace(options, jobs=options.jobs or cores, work=work),
             matrix.project.source,

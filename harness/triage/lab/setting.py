@@ -4,9 +4,9 @@ from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.cmake.places import work_folder
 from harness.cmake.preparation import read_sources
 from harness.cmake.repository import top_of
-from harness.cmake.tree import default_work_folder
 from harness.engine.remembering import of_project
 from harness.matrix.load import load_matrix
 from harness.model.errors import UsageError
@@ -15,7 +15,7 @@ from harness.model.matrix import Matrix
 from harness.model.results import Run
 from harness.record.masking import MASKED
 from harness.system import git
-from harness.system.files import digest, real
+from harness.system.files import digest
 from harness.triage.lab.clone import commit_of
 from harness.triage.request import Request
 
@@ -63,7 +63,7 @@ def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:
     origin = origin or Origin(folder=".")
     matrix = _matrix(origin, request)
     project = matrix.project
-    work = real(request.work or _found(origin, origin.work) or default_work_folder(project.source))
+    work = work_folder(request.work or _found(origin, origin.work), project)
     if work.is_file():
         raise UsageError(f"--work: {work} is a file. Give a folder.")
     now, then = git.describe(project.source), run.source
