@@ -2,19 +2,19 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 
 from harness.cmake.tree import program
 from harness.model.errors import UsageError, suggest
 from harness.model.matrix import Override
 from harness.system import process
+from harness.system.scratch import scratch_folder
 
 _ENTRY = re.compile(r'^  ([^\n:=]+)(?::\w+)?="(.*?)"$(?=\n  [^\n=]+="|\s*\Z)', re.M | re.S)
 
 
 def read_preset(source: Path, name: str) -> Override:
-    with tempfile.TemporaryDirectory(prefix="harness-") as build:
+    with scratch_folder() as build:
         flags = ("-B", build, "-G", "Ninja", "-N", "--log-level=VERBOSE")
         answer = _ask(source, f"--preset={name}", *flags)
     if not answer.ok:
@@ -30,6 +30,6 @@ def read_preset(source: Path, name: str) -> Override:
     return Override(defines=defines, env=dict(_ENTRY.findall(environment)))
 
 
-def _ask(source: Path, *flags: str) -> process.Outcome:
+def _ask(source: Path, *flags: str | Path) -> process.Outcome:
     env = {**os.environ, "CLICOLOR_FORCE": "0"}
     return process.run([program("cmake"), "-S", source, *flags], env=env, timeout=60, keep=2**24)

@@ -15,7 +15,7 @@ from threading import Event
 import msgspec
 
 from harness.model.errors import HostError
-from harness.system import inventory, locks, usage
+from harness.system import inventory, locks, strays, usage
 from harness.system.files import (
     PROGRAM_SUFFIX,
     cache_folder,
@@ -28,6 +28,9 @@ from harness.system.files import (
 from harness.system.git import placeless
 
 STAMP = ".harness-stamp"
+CELL_LOCK = ".lock"
+TRIAGE_WORK = ".triage"
+"""Beside the cells' folders, that of triage's experiments."""
 # A build, or CTest, lists the cases for gtest_discover_tests and its like.
 _HIDES_CASES = re.compile(r"GTEST_(FILTER|FLAGFILE|SHARD_|TOTAL_)|TESTBRIDGE_|TEST_(SHARD_|TOTAL_)")
 
@@ -134,7 +137,8 @@ def occupy(
     """Keeps a cell's folder from eviction and from other runs, for as long as `held` lasts."""
     usage.use(home, held, stop)
     _claim(home)
-    held.enter_context(locks.hold(home / ".lock", stop, on_wait=on_wait))
+    held.enter_context(locks.hold(home / CELL_LOCK, stop, on_wait=on_wait))
+    held.enter_context(strays.succeeding(home / ".harness-holder"))
     # ninja would take a damaged file for a new one.
     if not inventory.is_intact(build := home / "build"):
         Tree(home=home, source=home).empty()

@@ -1,8 +1,8 @@
 """The test stage of one cell: from its build to its status."""
 
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -18,6 +18,8 @@ from harness.model.errors import Stopped
 from harness.model.events import DevicesFound
 from harness.model.matrix import Cell
 from harness.model.results import NO_MATCH, NO_SELECTED, NOT_EXERCISED, Device, Status, counted
+from harness.record.state import Progress
+from harness.system.scratch import scratch_folder
 from harness.system.strays import Mark
 from harness.testing import ctest
 from harness.testing.binary import BadRegistration, Binary
@@ -37,7 +39,9 @@ _BUILDERS = ("ninja", "make", "gmake")
 _BUILDING = ("--build", "--build-and-test", "--install", "--workflow", "-S", "-B", "-G")
 
 
-def run_tests(bench: Bench, kit: Kit, note: Callable[[str], None]) -> tuple[Status, str | None]:
+def run_tests(
+    bench: Bench, kit: Kit, note: Callable[[str], None], earlier: Mapping[str, Progress]
+) -> tuple[Status, str | None]:
     cell, tree, project, built, options = kit.cell, kit.tree, kit.project, kit.built, bench.options
     env, backend = tree.env_over(inheritable(os.environ)), BACKENDS[cell.backend_kind]
     visible = backend.devices(env, bench.host)
@@ -46,7 +50,6 @@ def run_tests(bench: Bench, kit: Kit, note: Callable[[str], None]) -> tuple[Stat
         bench.emit(DevicesFound(cell=cell.id, devices=devices))
     selection = replace(options.selection, named=(options.named or {}).get(cell.id))
     with ExitStack() as held:
-        scratch = tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
         stage = Stage(
             env=env,
             devices=devices if on_device else None,
@@ -56,7 +59,7 @@ def run_tests(bench: Bench, kit: Kit, note: Callable[[str], None]) -> tuple[Stat
             emulator=kit.emulator,
             rules=cache(partial(CaseRules, kit.rules, kit.facts)),
             policy=options.policy,
-            scratch=Path(held.enter_context(scratch)),
+            scratch=held.enter_context(scratch_folder()),
             mark=Mark(),
             replay=Replay(Budget(options.policy.confirm_budget).share),
             note=note,
@@ -73,6 +76,7 @@ def run_tests(bench: Bench, kit: Kit, note: Callable[[str], None]) -> tuple[Stat
             memories=held.enter_context(remembering(bench.source, cell.id)),
             emit=bench.emit,
             on_red=bench.on_red,
+            earlier=defaultdict(Progress, earlier),
         )
         try:
             with bench.slots.hold():

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from harness.cmake.preparation import Sources
 from harness.engine.context import Options, open_bench, open_context
 from harness.engine.course import side_by_side
-from harness.engine.pipeline import Pipeline, host_code
+from harness.engine.pipeline import Earlier, Pipeline, host_code
 from harness.engine.planning import Plan
 from harness.engine.vanishing import vanished
 from harness.model.matrix import Cell
@@ -30,6 +30,8 @@ def run_cells(
 ) -> bool:
     """True if --fail-fast ended the run. The options have their work folder and jobs by now."""
     cells = _ready_cells(plan)
+    state = journal.state
+    earlier = {kit.cell: Earlier(kit.fingerprint, state.progress(kit.cell)) for kit in state.kits()}
     with ExitStack() as held:
         source = plan.matrix.project.source
         bench = open_bench(options, source, host, folder, journal.emit, stop, held)
@@ -37,7 +39,10 @@ def run_cells(
         context.unfinished.update(cell.id for cell in cells)
         # Downloads for later cells go on while the first ones build. A cell meets any error again.
         held.enter_context(ThreadPoolExecutor(1)).map(context.installs.provide, cells)
-        pipelines = (Pipeline(cell, context, tests=not options.build_only) for cell in cells)
+        pipelines = (
+            Pipeline(cell, context, tests=not options.build_only, earlier=earlier.get(cell.id))
+            for cell in cells
+        )
         side_by_side(pipelines, context, context.unfinished.remove)
     note_vanished(journal, context.targets, options, failed_fast=context.failed_fast.is_set())
     return context.failed_fast.is_set()
@@ -46,6 +51,8 @@ def run_cells(
 def note_vanished(
     journal: Journal, targets: Mapping[str, Collection[str]], options: Options, *, failed_fast: bool
 ) -> None:
+    """A resumed run has the targets of its other cells in the journal."""
+    targets = {kit.cell: kit.targets for kit in journal.state.kits()} | {**targets}
     if len(targets) > 1:
         listed = not (options.build_only or options.named or failed_fast)
         for note in vanished(journal.state.result().cells, targets, with_cases=listed):

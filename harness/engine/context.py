@@ -40,6 +40,7 @@ class Options:
     build_only: bool = False
     list_only: bool = False
     configure_only: bool = False
+    resume: bool = False
 
     @property
     def narrowed(self) -> bool:
@@ -65,6 +66,7 @@ def options_from(
     exclude_label: Sequence[str],
     strict: bool,
     build_only: bool = False,
+    resume: bool = False,
     **policy: Any,
 ) -> Options:
     """From the flags of `harness run`."""
@@ -82,6 +84,7 @@ def options_from(
         ),
         strict=strict,
         build_only=build_only,
+        resume=resume,
     )
 
 

@@ -1,16 +1,19 @@
 """A cell's way from its first stage to its status, whichever stages those are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from harness.engine.cell_tests import run_tests
 from harness.engine.context import Bench
 from harness.engine.kit import Kit
 from harness.model import events
 from harness.model.errors import HostError, Stopped
-from harness.model.results import RED, Status
+from harness.model.results import BROKEN, RED, Status
+from harness.record.state import Progress
+from harness.system import room
+from harness.system.files import cache_folder
 from harness.system.interrupts import as_completed
 
 
@@ -26,15 +29,14 @@ class Course(ABC):
         self.id = cell
         self._bench = bench
         self._notes: set[str] = set()
+        self._so_far: Mapping[str, Progress] = {}
+        """By binary, in a resumed run."""
 
     def run(self) -> None:
         """Emits the cell's end, unless the run stops first. No fault of one cell leaves here."""
         bench = self._bench
         try:
-            with ExitStack() as held:
-                end = self._stages(held)
-        except Ended as early:
-            end = early
+            end = self._end()
         except Stopped:
             return
         except (HostError, OSError) as error:
@@ -46,6 +48,26 @@ class Course(ABC):
         if end.status in RED:
             bench.on_red()
 
+    def _end(self) -> Ended:
+        try:
+            with ExitStack() as held:
+                end = self._stages(held)
+        except Ended as early:
+            end = early
+        if end.status in BROKEN:
+            self._rule_out_the_host(end)
+        return end
+
+    def _rule_out_the_host(self, end: Ended) -> None:
+        bench = self._bench
+        if bench.stop.is_set() and not bench.failed_fast.is_set():
+            raise Stopped  # The signal may have reached its compilers too.
+        said = end.reason or ""
+        with suppress(OSError):
+            log = bench.folder.path / bench.folder.log_name(self.id, end.stage or "")
+            said += log.read_text("utf-8", "replace")
+        room.check(filter(None, [bench.options.work, cache_folder()]), said)
+
     @abstractmethod
     def _stages(self, held: ExitStack) -> Ended: ...
 
@@ -53,7 +75,7 @@ class Course(ABC):
         end = Ended(Status.BUILT, "tests were not asked for")
         if wanted and not (kit.error and self._bench.options.policy.fail_fast):
             self._begin("test")
-            end = Ended(*run_tests(self._bench, kit, self._note))
+            end = Ended(*run_tests(self._bench, kit, self._note, self._so_far))
         return Ended(Status.BUILD_FAILED, kit.error, "build") if kit.error else end
 
     def _begin(self, stage: str) -> None:

@@ -1,9 +1,10 @@
 """Takes one cell through its stages."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import NamedTuple
 
 from harness.cmake import additions, dependencies, left_out
 from harness.cmake.audit import Deviation, audit, audit_nested
@@ -18,6 +19,7 @@ from harness.engine.course import Course, Ended
 from harness.model import events
 from harness.model.matrix import Cell, Inference, PytestSuite
 from harness.model.results import Status
+from harness.record.state import Progress
 from harness.system import locks, usage
 from harness.testing import suites
 from harness.toolchains import python
@@ -32,12 +34,22 @@ def host_code(cell: Cell) -> tuple[str, ...]:
     return tuple(map(cell.value, ("compiler", "std", "config", "sanitizer", "stdlib")))
 
 
+class Earlier(NamedTuple):
+    """What a cell's tests had shown before the run was interrupted, and of which build."""
+
+    fingerprint: str
+    binaries: Mapping[str, Progress]
+
+
 class Pipeline(Course):
-    def __init__(self, cell: Cell, context: Context, *, tests: bool) -> None:
+    def __init__(
+        self, cell: Cell, context: Context, *, tests: bool, earlier: Earlier | None = None
+    ) -> None:
         super().__init__(cell.id, context)
         self._cell = cell
         self._context = context
         self._tests = tests
+        self._earlier = earlier
         self._failed_installs: list[str] = []
         self._last_progress = 0.0
 
@@ -63,8 +75,27 @@ class Pipeline(Course):
             context.matrix, context.sources, cell, project, built, python_suites
         )
         kit.keep(equipped)
-        context.emit(events.KitKept(cell=self.id, home=str(home), seal=equipped.seal))
+        fingerprint = cell.tree.stamp.fingerprint
+        if self._earlier:
+            self._recall(self._earlier, fingerprint)
+        context.emit(
+            events.KitKept(
+                cell=self.id,
+                home=str(home),
+                seal=equipped.seal,
+                fingerprint=fingerprint,
+                targets=tuple(sorted(context.targets[self.id])),
+            )
+        )
         return self._test(equipped, wanted=self._tests)
+
+    def _recall(self, earlier: Earlier, fingerprint: str) -> None:
+        if earlier.fingerprint == fingerprint:
+            self._so_far = earlier.binaries
+            return
+        for name in earlier.binaries:
+            self._context.emit(events.CasesListed(cell=self.id, binary=name, cases=(), afresh=True))
+            self._note("its toolchain or settings have changed, so all of its cases ran again")
 
     def _infer(self, inference: Inference) -> None:
         self._context.emit(events.Inferred(cell=self.id, inference=inference))

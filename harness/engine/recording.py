@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.engine.remembering import History
+from harness.engine.resuming import Resumption
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Emit, RunFinished, RunStarted
 from harness.model.matrix import DEFAULT_HISTORY_DAYS
 from harness.model.results import Run
-from harness.record.folder import JUNIT, JUNIT_PARTS, PAGE, RunFolder, claim
+from harness.record.folder import JUNIT, JUNIT_PARTS, PAGE, RunFolder, claim, make_latest, make_way
 from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.report.junit import write_junit
@@ -39,14 +40,23 @@ def record(
     reporting: Reporting,
     listeners: Sequence[Emit],
     act: Callable[[RunFolder, Journal, threading.Event], bool | RunFinished],
+    resumption: Resumption | None = None,
 ) -> Run:
     """`act` does the run's work until the event is set. It says whether it failed fast, or else
     gives the run's last event itself."""
     stop = threading.Event()
     try:
-        history = History(reporting, started)
-        with claim(reporting.folder, mask) as folder, stopping(stop) as signals:
-            with closing(Journal(folder, started, listeners)) as journal:
+        history = History(reporting, started, resumed=bool(resumption))
+        place = resumption.folder if resumption else reporting.folder
+        with claim(place, mask) as folder, stopping(stop) as signals:
+            if resumption:
+                journal = resumption.reopen(folder, listeners)
+            else:
+                make_way(folder.path)
+                journal = Journal.begin(folder, started, listeners)
+            with closing(journal):
+                if not place:
+                    make_latest(folder.path)
                 end = act(folder, journal, stop)
                 if isinstance(end, bool):
                     end = RunFinished(signal=signals[0] if signals else None, failed_fast=end)

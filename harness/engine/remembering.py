@@ -23,9 +23,10 @@ _PAST_RUNS = 14
 
 
 class History:
-    def __init__(self, reporting: "Reporting", started: RunStarted) -> None:
+    def __init__(self, reporting: "Reporting", started: RunStarted, *, resumed: bool) -> None:
         """A file that cannot serve is refused now, not at the end of the run."""
         self._reporting = reporting
+        self._resumed = resumed
         self._file = reporting.history or (None if reporting.folder else of_project(started.source))
         if self._file:
             _try_out(self._file, is_ours=not reporting.history)
@@ -41,7 +42,8 @@ class History:
         if not self._file:
             return run, ()
         try:
-            changes, past = remember(run, self._file, self._reporting.history_days)
+            days = self._reporting.history_days
+            changes, past = remember(run, self._file, days, resumed=self._resumed)
         except (sqlite3.Error, OSError, UsageError, *DAMAGE) as error:
             message = f"the run was not added to its history: {_trouble(self._file, error)}"
             journal.emit(HostFailed(message=message, at=run.started + run.seconds))
@@ -50,10 +52,14 @@ class History:
         return journal.state.result(), past
 
 
-def remember(run: Run, file: Path, days: int) -> tuple[Changes, Sequence[PastRun]]:
+def remember(
+    run: Run, file: Path, days: int, *, resumed: bool = False
+) -> tuple[Changes, Sequence[PastRun]]:
     seen = sightings(run)
     with history_file.opened(file) as db, history_file.writing(db):
         store = Store(db)
+        if resumed:
+            store.withdraw(seen, run.started)
         known = store.baselines(seen, (cell.id for cell in run.cells))
         past = store.past(seen, _PAST_RUNS)
         store.add(seen)

@@ -12,6 +12,7 @@ from pathlib import Path
 from harness.cmake.paths import Originals
 from harness.cmake.places import work_folder
 from harness.cmake.preparation import read_sources
+from harness.engine.basis import starting_point
 from harness.engine.cells import run_cells
 from harness.engine.context import Options, options_from
 from harness.engine.planning import Plan
@@ -44,6 +45,7 @@ def run(
     timeout: float = DEFAULT_TIMEOUT,
     filter: Sequence[str] = (),
     strict: bool = False,
+    resume: bool = False,
     build_only: bool = False,
     retries: int = 0,
     confirm_budget: float = DEFAULT_CONFIRM_BUDGET,
@@ -75,6 +77,7 @@ def run(
         timeout=timeout,
         filter=filter,
         strict=strict,
+        resume=resume,
         build_only=build_only,
         retries=retries,
         confirm_budget=confirm_budget,
@@ -112,14 +115,16 @@ def execute(
     try:
         sources = read_sources(project, started.source, [work])
         mask = Mask(variables(plan.matrix), Originals(work, sources.snapshot.top))
+        started, resumption = starting_point(started, plan, options, sources.snapshot)
+        left = resumption.left if resumption else plan
 
         def act(folder: RunFolder, journal: Journal, stop: threading.Event) -> bool:
             for error in plan.errors:
                 journal.emit(HostFailed(message=error))
             settled = replace(options, work=work, jobs=jobs)
-            return run_cells(plan, settled, sources, host, folder, journal, stop)
+            return run_cells(left, settled, sources, host, folder, journal, stop)
 
-        result = record(started, mask, options.reporting, listeners, act)
+        result = record(started, mask, options.reporting, listeners, act, resumption)
         with suppress(OSError):
             usage.evict(before=started.at - 1)
     except OSError as error:

@@ -10,7 +10,9 @@ from harness.report import github
 from harness.report.summary import print_run
 
 
-def end_with(console: Console, run: Run) -> NoReturn:
+def end_with(console: Console, run: Run, *, resumable: bool = False) -> NoReturn:
     print_run(console, run)
+    if resumable and run.exit_code > 3:
+        console.print("to do only what is left, repeat the command with --resume")
     github.announce(run)
     sys.exit(run.exit_code)

@@ -1,7 +1,6 @@
 """`harness init`: writes down what can be inferred of a project, as a matrix with a noxfile."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from harness.model.errors import HostError, UsageError
 from harness.model.matrix import Inference, Matrix
 from harness.model.results import CellResult, Status
 from harness.system.files import relative
+from harness.system.scratch import scratch_folder
 from harness.toolchains.host import Host
 
 MATRIX = Path("matrices/default.toml")
@@ -80,8 +80,8 @@ def _try(matrix: Matrix, found: Survey, *, offline: bool) -> tuple[list[Inferenc
 
     host = Host(offline=offline)
     plan = plan_on(host, replace(matrix, cells=(cell,)), ())
-    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
-        report, work = Path(scratch, "run"), Path(scratch, "work")
+    with scratch_folder() as scratch:
+        report, work = scratch / "run", scratch / "work"
         options = Options(
             reporting=Reporting(folder=report), work=work, build_only=True, configure_only=True
         )

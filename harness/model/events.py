@@ -35,6 +35,16 @@ class Origin(Struct, frozen=True, kw_only=True):
     timeout: float = DEFAULT_TIMEOUT
 
 
+class Basis(Struct, frozen=True, kw_only=True):
+    """Digests of all that has to stay the same for a run to be resumed."""
+
+    matrix: str
+    flags: str
+    sources: str
+    outputs: tuple[str, ...] = ()
+    """The files among the sources that the command itself writes, which `sources` leaves out."""
+
+
 class RunStarted(_Event, frozen=True, kw_only=True):
     format: int = FORMAT
     source: Source
@@ -46,7 +56,16 @@ class RunStarted(_Event, frozen=True, kw_only=True):
     narrowed: bool = False
     shard: Shard | None = None
     origin: Origin | None = None
+    basis: Basis | None = None
     cells: tuple[PlannedCell, ...]
+
+
+class RunResumed(_Event, frozen=True, kw_only=True):
+    """The run goes on with these cells. Its clock does not count the `pause`, in seconds."""
+
+    cells: tuple[str, ...]
+    pause: float
+    outputs: tuple[str, ...] = ()
 
 
 class InstallProgressed(_Event, frozen=True, kw_only=True):
@@ -73,6 +92,8 @@ class CellReset(_Event, frozen=True, kw_only=True):
 
     cell: str
     reason: str
+    keeps_cases: bool = False
+    """But for its cases and their results."""
 
 
 class StageStarted(_Event, frozen=True, kw_only=True):
@@ -98,6 +119,9 @@ class KitKept(_Event, frozen=True, kw_only=True):
     cell: str
     home: str
     seal: str
+    fingerprint: str = ""
+    """Of the toolchain and settings that it was configured with."""
+    targets: tuple[str, ...] = ()
 
 
 class Noted(_Event, frozen=True, kw_only=True):
@@ -121,6 +145,8 @@ class CasesListed(_Event, frozen=True, kw_only=True):
     cell: str
     binary: str
     cases: tuple[str | None, ...]
+    afresh: bool = False
+    """All that was said of the binary before is void."""
 
 
 class CasesFinished(_Event, frozen=True, kw_only=True):
@@ -128,6 +154,8 @@ class CasesFinished(_Event, frozen=True, kw_only=True):
 
     cell: str
     results: tuple[CaseResult, ...]
+    provisional: bool = False
+    """Their process has yet to end, their failure is yet to be confirmed, or the run is ending."""
 
 
 class CellFinished(_Event, frozen=True, kw_only=True):
@@ -161,6 +189,7 @@ class Triaged(_Event, frozen=True, kw_only=True):
 
 Event = (
     RunStarted
+    | RunResumed
     | InstallProgressed
     | CellPlanned
     | CellSent

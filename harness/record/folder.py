@@ -20,7 +20,8 @@ JUNIT_PARTS = "junit"
 PAGE = "index.html"
 LOGS = "logs"
 TRIAGE = "triage"
-_OURS = (JUNIT, JUNIT_PARTS, PAGE, LOGS, TRIAGE)
+_REPORTS = (JUNIT, JUNIT_PARTS, PAGE)
+_OURS = (*_REPORTS, LOGS, TRIAGE)
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
     path = asked or _new_folder()
     with ExitStack() as held:
         if not take(path, held):
-            raise UsageError(f"another run is writing to {path}. Give --report another folder.")
-        _make_way(path)
+            raise UsageError(
+                f"another run is writing to {path}. Wait for it, or give --report another folder."
+            )
         yield RunFolder(path, mask)
 
 
@@ -65,16 +67,18 @@ def _new_folder() -> Path:
     while True:
         try:
             path.mkdir()
-            break
+            return path
         except FileExistsError:
             path = REPORTS / f"{stamp}-{next(numbers)}"
+
+
+def make_latest(path: Path) -> None:
     # A folder of the user's own by that name stays.
     with suppress(OSError), replacing(LATEST) as draft:
         try:
             link(draft, path.name)
         except OSError:
             draft.write_text(path.name, "utf-8")
-    return path
 
 
 def followed(folder: Path) -> Path:
@@ -85,7 +89,13 @@ def followed(folder: Path) -> Path:
     return folder
 
 
-def _make_way(path: Path) -> None:
+def drop_reports(path: Path) -> None:
+    """They are made from the journal, and must not outlive what it said."""
+    for name in _REPORTS:
+        remove_tree(path / name)
+
+
+def make_way(path: Path) -> None:
     """Removes an earlier run's files, and refuses to touch anyone else's."""
     if path.exists() and not path.is_dir():
         raise UsageError(f"--report: {path} is a file. Give a folder.")

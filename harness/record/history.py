@@ -47,6 +47,11 @@ class Store:
         self._lists: dict[tuple[int, str], Any] = {}
         self._summaries: dict[str, tuple[float, Standing]] = {}
 
+    def withdraw(self, cells: Iterable[str], started: float) -> None:
+        """Drops what a run had shown of these cells before it was resumed."""
+        statement = "DELETE FROM records WHERE cell = ? AND NOT is_summary AND started = ?"
+        self._db.executemany(statement, ((cell, started) for cell in cells))
+
     def baselines(self, seen: Mapping[str, Sighting], cells: Iterable[str]) -> dict[str, Standing]:
         """Of those of the cells that earlier runs had. A run is not earlier than itself."""
         moments = {

@@ -1,5 +1,6 @@
 """The journal: one JSON event per line, only ever appended to."""
 
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from threading import Lock
@@ -11,39 +12,74 @@ from harness.model.events import Emit, Event, RunStarted, cell_of
 from harness.model.results import FORMAT, Run
 from harness.record.folder import JOURNAL, RunFolder, followed
 from harness.record.state import RunState
+from harness.system.files import replacing
 
 
 class Journal:
     """Writes each event, then hands it to the listeners, one event at a time."""
 
-    def __init__(self, folder: RunFolder, started: RunStarted, listeners: Sequence[Emit]) -> None:
-        self.state = RunState(folder.mask.record(started), folder.path)
+    def __init__(
+        self, folder: RunFolder, state: RunState, listeners: Sequence[Emit], pause: float = 0.0
+    ) -> None:
+        """Goes on with the folder's journal, whose clock is `pause` seconds behind."""
+        self.state = state
         """What reading the journal back would give."""
-        self._file = (folder.path / JOURNAL).open("wb")
+        self._file = _open_at_end(folder.path / JOURNAL)
         self._mask = folder.mask
-        self._listeners = [self.state.apply, *listeners]
+        self._listeners = [state.apply, *listeners]
+        self._pause = pause
+        self._failure: OSError | None = None
         self._lock = Lock()
-        self.emit(started)
+
+    @classmethod
+    def begin(cls, folder: RunFolder, started: RunStarted, listeners: Sequence[Emit]) -> "Journal":
+        """In one step, so that the folder opens whenever the run is killed."""
+        started = folder.mask.record(started)
+        with replacing(folder.path / JOURNAL) as draft:
+            draft.write_bytes(_line(started))
+        for listener in listeners:
+            listener(started)
+        return cls(folder, RunState(started, folder.path), listeners)
 
     def emit(self, event: Event) -> None:
         event = self._mask.record(event)
-        line = msgspec.json.encode(event) + b"\n"
+        if self._pause:
+            event = msgspec.structs.replace(event, at=event.at - self._pause)
+        line = _line(event)
         with self._lock:
-            self._file.write(line)
-            self._file.flush()
+            self._write(line)
             for listener in self._listeners:
                 listener(event)
+
+    def _write(self, line: bytes) -> None:
+        """Nothing follows a line that was lost: without a failure, the rest could look green."""
+        try:
+            while line and not self._failure:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            self._failure = OSError(error.errno, error.strerror, self._file.name)
+        if self._failure:
+            raise self._failure
 
     def close(self) -> None:
         self._file.close()
 
 
 def append(folder: RunFolder, event: Event) -> None:
-    """To a run that has ended. One that was killed may have left half a line."""
-    with (folder.path / JOURNAL).open("r+b") as file:
-        file.seek(sum(len(line) for line in file if line.endswith(b"\n")))
-        file.truncate()
-        file.write(msgspec.json.encode(folder.mask.record(event)) + b"\n")
+    """To a run that has ended."""
+    with io.BufferedWriter(_open_at_end(folder.path / JOURNAL)) as file:
+        file.write(_line(folder.mask.record(event)))
+
+
+def _line(event: Event) -> bytes:
+    return msgspec.json.encode(event) + b"\n"
+
+
+def _open_at_end(path: Path) -> io.FileIO:
+    """A run that was killed, or that filled the disk, may have left half a line."""
+    with path.open("r+b") as file:
+        file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+    return path.open("ab", buffering=0)
 
 
 class _Header(msgspec.Struct):

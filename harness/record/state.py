@@ -25,6 +25,15 @@ from harness.model.results import (
 
 
 @dataclass
+class Progress:
+    """How far a binary has got."""
+
+    final: dict[str | None, CaseResult] = field(default_factory=dict)
+    owed: dict[str | None, CaseResult | None] = field(default_factory=dict)
+    """With the provisional result, if there is one."""
+
+
+@dataclass
 class _CellState:
     planned: PlannedCell
     stages: list[events.StageStarted] = field(default_factory=list)
@@ -34,13 +43,35 @@ class _CellState:
     notes: list[str] = field(default_factory=list)
     devices: tuple[Device, ...] = ()
     binaries: dict[str, dict[str | None, CaseResult | None]] = field(default_factory=dict)
+    provisional: set[tuple[str, str | None]] = field(default_factory=set)
+    kit: events.KitKept | None = None
 
-    def expect(self, binary: str, names: Sequence[str | None]) -> None:
-        cases = self.binaries.setdefault(binary, {})
-        if None in cases and cases[None] is None:
+    def expect(self, listed: events.CasesListed) -> None:
+        cases = self.binaries.setdefault(listed.binary, {})
+        if listed.afresh:
+            cases.clear()
+        elif None in cases and cases[None] is None:
             del cases[None]
-        for name in names:
+        for name in listed.cases:
             cases.setdefault(name)
+
+    def enter(self, finished: events.CasesFinished) -> None:
+        for result in finished.results:
+            self.binaries.setdefault(result.binary, {})[result.case] = result
+        names = ((result.binary, result.case) for result in finished.results)
+        if finished.provisional:
+            self.provisional.update(names)
+        elif self.provisional:
+            self.provisional.difference_update(names)
+
+    def progress(self, binary: str) -> Progress:
+        progress = Progress()
+        for case, result in self.binaries[binary].items():
+            if result and (binary, case) not in self.provisional:
+                progress.final[case] = result
+            else:
+                progress.owed[case] = result
+        return progress
 
     def result(self, origin: float, now: float) -> CellResult:
         fields = structs.asdict(self.planned)
@@ -49,7 +80,7 @@ class _CellState:
             fields |= {"status": end.status, "reason": end.reason, "log": end.log}
         elif self.planned.status is Status.READY:
             fields |= {"status": Status.INTERRUPTED, "reason": "the run ended first"}
-        fields["notes"] += tuple(self.notes)
+        fields["notes"] += tuple(dict.fromkeys(self.notes))
         if built := self.built:
             fields |= {"diagnostics": built.diagnostics, "compiled": built.compiled}
         times = [*(each.at for each in self.stages), now]
@@ -63,14 +94,14 @@ class _CellState:
                 for s, until in zip(self.stages, times[1:], strict=True)
             ),
             tests=tuple(
-                result or _abandoned(binary, case)
+                result or abandoned(binary, case)
                 for binary, cases in self.binaries.items()
                 for case, result in cases.items()
             ),
         )
 
 
-def _abandoned(binary: str, case: str | None) -> CaseResult:
+def abandoned(binary: str, case: str | None) -> CaseResult:
     return CaseResult(
         binary=binary,
         case=case,
@@ -86,10 +117,11 @@ class RunState:
     def __init__(self, started: events.RunStarted, folder: Path) -> None:
         self._started = started
         self._folder = folder
+        self._planned = {cell.id: cell for cell in started.cells}
         self._cells = {cell.id: _CellState(cell) for cell in started.cells}
         self._errors: list[str] = []
         self._signal: int | None = signal.SIGINT
-        self._failed_fast = False
+        self.failed_fast = False
         self._compared: events.Compared | None = None
         self._triage: Triage | None = None
         self._now = started.at
@@ -109,9 +141,10 @@ class RunState:
                 self._cells[cell].stages.append(event)
             case events.CellSent(cell=cell):
                 self._cells[cell].machines.append(event.machine)
-            case events.CellReset(cell=cell):
-                planned = next(each for each in self._started.cells if each.id == cell)
-                self._cells[cell] = _CellState(planned, notes=[event.reason])
+            case events.CellReset():
+                self._reset(event)
+            case events.KitKept(cell=cell):
+                self._cells[cell].kit = event
             case events.BuildFinished(cell=cell):
                 self._cells[cell].built = event
             case events.Noted(cell=cell):
@@ -121,17 +154,32 @@ class RunState:
             case events.DevicesFound(cell=cell):
                 self._cells[cell].devices = event.devices
             case events.CasesListed(cell=cell):
-                self._cells[cell].expect(event.binary, event.cases)
+                self._cells[cell].expect(event)
             case events.CasesFinished(cell=cell):
-                binaries = self._cells[cell].binaries
-                for result in event.results:
-                    binaries.setdefault(result.binary, {})[result.case] = result
+                self._cells[cell].enter(event)
             case events.CellFinished(cell=cell):
                 self._cells[cell].finished = event
             case events.HostFailed():
                 self._errors.append(event.message)
             case events.RunFinished():
-                self._signal, self._failed_fast = event.signal, event.failed_fast
+                self._signal, self.failed_fast = event.signal, event.failed_fast
+            case events.RunResumed():
+                self._signal, self._errors, self._compared = signal.SIGINT, [], None
+                self._triage = None if event.cells else self._triage
+
+    def _reset(self, event: events.CellReset) -> None:
+        old = self._cells[event.cell]
+        new = self._cells[event.cell] = _CellState(self._planned[event.cell], notes=[event.reason])
+        if event.keeps_cases:
+            new.binaries, new.provisional, new.kit = old.binaries, old.provisional, old.kit
+
+    def progress(self, cell: str) -> dict[str, Progress]:
+        """By binary."""
+        state = self._cells[cell]
+        return {binary: state.progress(binary) for binary in state.binaries}
+
+    def kits(self) -> list[events.KitKept]:
+        return [cell.kit for cell in self._cells.values() if cell.kit]
 
     def result(self) -> Run:
         started, compared = self._started, self._compared
@@ -158,11 +206,11 @@ class RunState:
         if self._signal:
             return 128 + self._signal
         statuses = {cell.status for cell in cells}
-        if self._errors or (Status.INTERRUPTED in statuses and not self._failed_fast):
+        if self._errors or (Status.INTERRUPTED in statuses and not self.failed_fast):
             return 4
         compared = self._compared
         excused = compared and compared.fail_on_new and not compared.changes.new_failures
-        if (statuses & RED and not excused) or self._failed_fast:
+        if (statuses & RED and not excused) or self.failed_fast:
             return 1
         if (shard := self._started.shard) and shard.elsewhere and statuses <= {Status.EXCLUDED}:
             return 0  # Nothing was asked of this part; the merge judges the whole.

@@ -67,6 +67,9 @@ class _View:
                 statuses = tally(cell.status for cell in cells)
                 jobs = counted(event.jobs, "job") if event.jobs else "a cluster"
                 return Text(f"{counted(len(cells), 'cell')} on {jobs}: {statuses}")
+            case events.RunResumed(cells=left):
+                self._waiting = len(left)
+                return Text(f"resuming the run: {counted(len(left), 'cell')} left")
             case events.InstallProgressed(finished=True):
                 self._active.pop(event.name, None)
                 return Text(one_line(f"{event.name}: {event.text}"))
@@ -76,14 +79,14 @@ class _View:
                 return self._step(cell, stage)
             case events.CellReset(cell=cell):
                 self._active.pop(cell, None)
-                return Text(f"{cell}: {one_line(event.reason)}")
+                return None if event.keeps_cases else Text(f"{cell}: {one_line(event.reason)}")
             case events.BuildProgressed(cell=cell):
                 self._active[cell].done, self._active[cell].total = event.done, event.total
-            case events.CasesListed(cell=cell):
+            case events.CasesListed(cell=cell, afresh=False):
                 self._active[cell].expect(event.binary, event.cases if self._redraws else ())
             case events.CasesFinished(cell=cell, results=results):
                 self._active[cell].finish(results)
-                red = [result for result in results if result.is_red]
+                red = [result for result in results if result.is_red and not event.provisional]
                 lines = [_red_line(cell, result) for result in red[:_RED_AT_ONCE]]
                 if more := red[_RED_AT_ONCE:]:
                     lines.append(Text(f"{cell}: and {len(more)} more"))

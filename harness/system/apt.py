@@ -2,7 +2,7 @@
 
 import re
 import shutil
-import tempfile
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from threading import Event
@@ -10,7 +10,7 @@ from typing import Self
 
 from harness.model.errors import HostError
 from harness.system import process
-from harness.system.files import remove_tree
+from harness.system.scratch import scratch_folder
 
 _SETTINGS = Path("/etc/apt")
 _KIND = re.compile(r"^(Types: *)?deb\b(?!-)", re.MULTILINE)
@@ -22,13 +22,14 @@ class Apt:
     def __init__(self, stop: Event, *, sources: bool = False) -> None:
         self._stop = stop
         self._sources = sources
-        self._folder = Path(tempfile.mkdtemp(prefix="harness-"))
+        self._held = ExitStack()
+        self._folder = self._held.enter_context(scratch_folder())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        remove_tree(self._folder)
+        self._held.close()
 
     @staticmethod
     def is_here() -> bool:

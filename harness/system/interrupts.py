@@ -1,11 +1,14 @@
 """Turns Ctrl-C and its like into the end of a run."""
 
+import os
+import signal
 import sys
+import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
-from threading import Event
+from threading import Event, Thread
 from typing import TypeVar
 
 if sys.platform == "win32":
@@ -28,6 +31,17 @@ def stopping(stop: Event) -> Iterator[list[int]]:
 
     with interrupts_to(hear):
         yield received
+
+
+def end_with_parent() -> None:
+    """As by SIGTERM. nox and tox pass on Ctrl-C, but would leave a run going if they are killed."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(_WAKING_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 def as_completed(futures: Collection[Future[_T]]) -> Iterator[Future[_T]]:

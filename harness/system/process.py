@@ -25,6 +25,9 @@ LONGEST_COMMAND = native.LONGEST_COMMAND
 """How many characters of arguments are safe to add to a command."""
 _LONGEST_LINE = 1024 * 1024
 _NAP_SECONDS = 0.01
+_TERMINATED = (-1, -2, -9, -15)
+"""By SIGHUP, SIGINT, SIGKILL or SIGTERM."""
+_WAIT_FOR_STOP_SECONDS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,4 +209,10 @@ def _follow(
         if child.wait_for_output(tick) and output.add(child.read()) < native.CHUNK // 8:
             # Waking for each line of a quick program would cost more than the program does.
             child.wait(min(tick, _NAP_SECONDS))
+    if child.poll() in _TERMINATED:
+        # What ends a whole job, as Slurm and CI runners do, may reach a child before the harness.
+        time.sleep(_WAIT_FOR_STOP_SECONDS)
+        if stop and stop.is_set():
+            raise Stopped
+        return not (watch and watch.is_overdue())
     return True

@@ -129,9 +129,9 @@ class Blame:
                 seconds = suspects.results.pop(case).seconds
                 failure = replace(culprits[case], seconds=seconds)
                 ledger.accuse(case, failure, Way.ALONE, doubt=RUN_ENDED)
+            if not (guilty or (searched and suspects.excusable) or None in ledger.failing()):
+                ledger.accuse(None, suspects.problem, suspects.way, doubt=doubt)
+                if searched and self._subject.by_case:
+                    ledger.excuse(None, "it ends badly only when its cases share a process")
+            # Last, so that a run that is killed here does not have the passes alone.
             ledger.add(suspects.results.items(), suspects.way)
-            if guilty or (searched and suspects.excusable) or None in ledger.failing():
-                continue
-            ledger.accuse(None, suspects.problem, suspects.way, doubt=doubt)
-            if searched and self._subject.by_case:
-                ledger.excuse(None, "it ends badly only when its cases share a process")

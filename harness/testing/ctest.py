@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -17,6 +16,7 @@ from harness.cmake.build import Built
 from harness.cmake.tree import Tree, program
 from harness.system import process
 from harness.system.files import digest
+from harness.system.scratch import scratch_folder
 from harness.testing import ctest_custom
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.ctest_cache import cached
@@ -69,10 +69,10 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
         tests = msgspec.json.decode(ask(), type=_Tests).tests
     _drop_implied_dependencies(tests)
     if tests and (script := ctest_custom.probe(tree.build, program("ctest"))):
-        with tempfile.TemporaryDirectory(prefix="harness-") as folder:
-            Path(folder, "CTestTestfile.cmake").write_bytes(os.fsencode(script))
+        with scratch_folder() as folder:
+            (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
             try:
-                listing = ask(Path(folder), "-R", "^CTEST_CUSTOM_")
+                listing = ask(folder, "-R", "^CTEST_CUSTOM_")
             except BadRegistration as error:
                 raise BadRegistration(f"{ctest_custom.UNREADABLE} {error}") from None
         answers = msgspec.json.decode(listing, type=_Tests).tests

@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from harness.model.errors import Stopped
+from harness.model.errors import HostError, Stopped
 from harness.model.matrix import TestRule
 from harness.model.results import FAILING, CaseResult, Verdict
+from harness.record.state import Progress, abandoned
+from harness.system import room
 from harness.system.files import digest
 from harness.system.turns import together
-from harness.testing import ctest
+from harness.testing import ctest, resuming
 from harness.testing.binary import BadRegistration
 from harness.testing.frameworks.base import Listing
 from harness.testing.launch import Launch
@@ -35,17 +37,23 @@ class Desk(Protocol):
 
     def announce(self, binary: str, cases: Sequence[Case]) -> None: ...
 
+    def forget(self, binary: str) -> None: ...
+
     def preview(self, results: Sequence[CaseResult]) -> None: ...
 
     def report(self, results: Sequence[CaseResult]) -> None: ...
 
 
 class Job:
-    def __init__(self, program: Program, memory: Memory, desk: Desk) -> None:
+    def __init__(self, program: Program, memory: Memory, earlier: Progress, desk: Desk) -> None:
         self.choose: Callable[[Sequence[str]], Sequence[str]] | None = None
         """Narrows its cases, unless all are asked for."""
         self.setback: CaseResult | None = None
         """A result for which the tests that need it as a fixture cannot run."""
+        self.is_needed = False
+        """It runs again, for the sake of tests that a resumed run has left."""
+        self._earlier = earlier
+        self._done: set[Case] = set()
         self._program = program
         self._binary = program.binary
         self._stage = program.stage
@@ -53,6 +61,16 @@ class Job:
         self._desk = desk
         self._listing: Listing | None = None
         self._is_listed = False
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it had all of its results before the run was resumed."""
+        final, owed = self._earlier.final, self._earlier.owed
+        if cases := self._binary.cases:
+            complete = not final.keys().isdisjoint(cases) and owed.keys().isdisjoint(cases)
+        else:
+            complete = bool(final) and not owed
+        return complete and not self.is_needed
 
     @property
     def _can_list(self) -> bool:
@@ -71,15 +89,23 @@ class Job:
     async def announce(self) -> list[Case]:
         names = await self.names()
         cases: list[Case] = [*dict.fromkeys(self.choose(names) if self.choose else names)]
-        self._desk.announce(self._binary.name, cases := cases if names else [None])
+        cases = cases if names else [None]
+        if not self._binary.cases and resuming.had_others(self._earlier, cases):
+            self._desk.forget(self._binary.name)
+        self._desk.announce(self._binary.name, cases)
         return cases
 
     async def run(self, blocker: CaseResult | None) -> None:
+        if self.is_done:
+            self._skip()
+            return
         repeat = 1 if ctest.fixtures_served(self._binary) else self._stage.policy.repeat
         if repeat == 1 and not blocker and (guess := self._guess()):
             await self._run_on_a_guess(guess)
             return
-        work = self._without_obstacles(await self.announce(), blocker)
+        work = self._without_obstacles(cases := await self.announce(), blocker)
+        if not self.is_needed:
+            self._take_over(cases)
         if repeat == 1:
             await self._run_groups(work, self._report)
             return
@@ -91,6 +117,26 @@ class Job:
                     break
         finally:
             self._report(rounds.merged())
+
+    def _skip(self) -> None:
+        own = self._binary.cases or self._earlier.final
+        self._watch([self._earlier.final[case] for case in own if case in self._earlier.final])
+        if not self._binary.framework:
+            # A test that is left may need what this one wrote, which is gone.
+            self._stage.replay.left_files = True
+            self._whole(self._program, None, self._report).enrol()
+
+    def _take_over(self, cases: Sequence[Case]) -> None:
+        """The results that a resumed run need not get again."""
+        final = self._earlier.final
+        self._watch([final[case] for case in cases if case in final] if final else [])
+        passes = resuming.passes_to_keep(self._program, self._earlier, cases)
+        self._done = {*final, *(result.case for result in passes)}
+        if passes:
+            self._stage.note(
+                f"some cases of {self._binary.name} had passed in a process that was interrupted"
+            )
+            self._report(passes)
 
     async def _list(self) -> None:
         binary, framework = self._binary, self._binary.framework
@@ -132,6 +178,8 @@ class Job:
 
     def _guess(self) -> Subject | None:
         program, memory = self._program, self._memory
+        if self._earlier.final or any(self._earlier.owed):
+            return None
         if self._is_listed or not self._can_list or program.rules.vary or program.width == 1:
             return None
         if (memory.startup or 0) < _SLOW_START or not 0 < len(memory.cases) < _MOST_REMEMBERED:
@@ -152,7 +200,7 @@ class Job:
             work.extend(self._without_obstacles(await self.announce(), None))
             return correct
 
-        await Sweep(subject, self._ledger(self._report), self._desk.preview).run(listing())
+        await Sweep(subject, self._ledger(self._report)).run(listing())
         if not subject.cases:
             await self._run_groups(work, self._report)
 
@@ -186,15 +234,14 @@ class Job:
 
     async def _run_groups(self, work: Sequence[tuple[Program, list[Case]]], report: Report) -> None:
         runs: list[Awaitable[None]] = []
-        preview = self._desk.preview if self._stage.policy.repeat == 1 else None
         for program, cases in work:
             names = [case for case in cases if case is not None]
             if names and not program.runs_whole:
-                runs.append(
-                    Sweep(self._subject(program, names), self._ledger(report), preview).run()
-                )
+                subject = self._subject(program, names)
+                runs.append(Sweep(subject, self._ledger(report), self._done).run())
             else:
-                runs.extend(self._run_whole(program, case, report) for case in cases)
+                left = (case for case in cases if case not in self._done)
+                runs.extend(self._whole(program, case, report).run() for case in left)
         await together(runs)
         self._check_total_time([case for _, cases in work for case in cases])
 
@@ -206,10 +253,10 @@ class Job:
             if sum(times) > limit > max(times, default=0.0):
                 self._stage.note(f"the cases of {binary.name} add up to more than its TIMEOUT")
 
-    async def _run_whole(self, program: Program, case: Case, report: Report) -> None:
+    def _whole(self, program: Program, case: Case, report: Report) -> Whole:
         program = replace(program, binary=replace(self._binary, whole=True))
         empty = self._listing is not None and case is None
-        await Whole(program, case, self._memory, self._ledger(report), empty=empty).run()
+        return Whole(program, case, self._memory, self._ledger(report), empty=empty)
 
     def _subject(self, program: Program, cases: Sequence[str]) -> Subject:
         framework, lesson = self._binary.framework, self._memory.lesson
@@ -225,12 +272,28 @@ class Job:
         )
 
     def _ledger(self, report: Report) -> Ledger:
-        return Ledger(self._binary, self._program.rules, self._stage.allowance, report)
+        return Ledger(
+            self._binary,
+            self._program.rules,
+            self._stage.allowance,
+            report,
+            preview=self._desk.preview if self._stage.policy.repeat == 1 else lambda results: None,
+            earlier=resuming.failures(self._earlier),
+        )
 
     def _report(self, results: Sequence[CaseResult]) -> None:
+        if red := [result.message + result.output for result in results if result.is_red]:
+            try:
+                room.check([self._binary.cwd], "\n".join(red))
+            except HostError:
+                self._desk.preview([abandoned(result.binary, result.case) for result in results])
+                raise
+        self._watch(results)
+        self._desk.report(results)
+
+    def _watch(self, results: Sequence[CaseResult]) -> None:
         if self._program.awaited and not self.setback:
             self.setback = next((result for result in results if result.verdict in _UNMET), None)
-        self._desk.report(results)
 
 
 def _process_settings(rule: TestRule) -> object:

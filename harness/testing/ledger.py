@@ -7,11 +7,15 @@ from msgspec.structs import replace
 
 from harness.matrix.rules import CaseRules
 from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
+from harness.record.state import abandoned
 from harness.testing.allowance import Allowance
 from harness.testing.binary import Binary
+from harness.testing.budget import RUN_ENDED
 
 Case = str | None
 Report = Callable[[Sequence[CaseResult]], None]
+
+_PASSES_RESUMED = "passes, but had failed before the run was resumed"
 
 
 @dataclass
@@ -27,24 +31,41 @@ class Entry:
 
 class Ledger:
     def __init__(
-        self, binary: Binary, rules: CaseRules, allowance: Allowance, report: Report
+        self,
+        binary: Binary,
+        rules: CaseRules,
+        allowance: Allowance,
+        report: Report,
+        *,
+        preview: Report,
+        earlier: Mapping[Case, Attempt],
     ) -> None:
+        """`earlier` has the failures that an interrupted run left unconfirmed."""
         self.entries: dict[Case, Entry] = {}
         self._name = binary.name
         self._labels = tuple(binary.listed("LABELS"))
         self._rules = rules
         self._allowance = allowance
         self._report = report
+        self._preview = preview
+        self._earlier = earlier
 
     def add(self, attempts: Iterable[tuple[Case, Attempt]], way: Way) -> None:
         """What has never failed is reported at once."""
-        done = []
+        done, failed = [], []
         for case, attempt in attempts:
             attempt = self._allowance.trim(attempt)
-            if attempt.verdict in FAILING or case in self.entries:
-                self.entries.setdefault(case, Entry()).attempts.append(replace(attempt, way=way))
+            if case in self.entries:
+                self.entries[case].attempts.append(replace(attempt, way=way))
+            elif attempt.verdict in FAILING:
+                self.entries[case] = Entry([replace(attempt, way=way)])
+                failed.append(self._settled(case, Entry([attempt], doubt=RUN_ENDED)))
+            elif case in self._earlier and attempt.verdict is Verdict.PASSED:
+                both = [self._earlier[case], replace(attempt, way=way)]
+                self.entries[case] = Entry(both, finding=_PASSES_RESUMED)
             else:
                 done.append(self._plain(case, attempt))
+        self._preview(failed)
         self._report(done)
 
     def accuse(self, case: Case, failure: Attempt, way: Way, *, doubt: str) -> None:
@@ -69,10 +90,16 @@ class Ledger:
         entries, self.entries = self.entries, {}
         self._report([self._settled(case, entry) for case, entry in entries.items()])
 
-    def preview(self, attempts: Mapping[str, Attempt]) -> list[CaseResult]:
-        """The results for passes, as they will be unless their process ends badly."""
-        results = (self._plain(c, a) for c, a in attempts.items() if c not in self.entries)
-        return [result for result in results if result.verdict is Verdict.PASSED]
+    def preview(self, attempts: Mapping[str, Attempt]) -> list[Case]:
+        """Shows passes as they will be unless their process ends badly. Gives those shown."""
+        spotless = attempts.keys() - self.entries.keys() - self._earlier.keys()
+        results = (self._plain(case, attempts[case]) for case in spotless)
+        self._preview(passes := [result for result in results if result.verdict is Verdict.PASSED])
+        return [result.case for result in passes]
+
+    def retract(self, cases: Iterable[Case]) -> None:
+        """Takes back a preview."""
+        self._preview([abandoned(self._name, case) for case in cases])
 
     def _plain(self, case: Case, attempt: Attempt) -> CaseResult:
         verdict, message = attempt.verdict, attempt.message

@@ -31,7 +31,7 @@ def _merge(results: Sequence[CaseResult]) -> CaseResult:
     telling = [result for verdict in _TELLING for result in results if result.verdict is verdict]
     worst = [*failed, *telling, *results][0]
     attempts = tuple(
-        attempt for result in results for attempt in result.attempts or [_only(result)]
+        attempt for result in results for attempt in result.attempts or [only_attempt(result)]
     )
     message = worst.message
     if worst.verdict in FAILING and failed:
@@ -39,7 +39,7 @@ def _merge(results: Sequence[CaseResult]) -> CaseResult:
     return replace(worst, message=message, attempts=attempts if attempts[1:] else ())
 
 
-def _only(result: CaseResult) -> Attempt:
+def only_attempt(result: CaseResult) -> Attempt:
     own = {Verdict.EXPECTED_FAILURE: Verdict.FAILED, Verdict.UNEXPECTED_PASS: Verdict.PASSED}
     verdict = own.get(result.verdict, result.verdict)
     attempt = Attempt(verdict=verdict, seconds=result.seconds, message=result.message)

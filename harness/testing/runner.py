@@ -8,8 +8,9 @@ from functools import partial
 
 from harness.model.events import CasesFinished, CasesListed, Emit
 from harness.model.results import CaseResult, Cause, Verdict
+from harness.record.state import Progress
 from harness.system.turns import together
-from harness.testing import ctest
+from harness.testing import ctest, resuming
 from harness.testing.binary import Binary
 from harness.testing.job import Job
 from harness.testing.ledger import Case
@@ -28,6 +29,11 @@ class Tally:
     stranded: Counter[str] = field(default_factory=Counter)
     """The cases that found no device, by their message."""
 
+    def add(self, results: Sequence[CaseResult]) -> None:
+        self.verdicts.update(result.verdict for result in results)
+        self.red.update(result.verdict for result in results if result.is_red)
+        self.stranded.update(r.message for r in results if r.cause is Cause.NO_DEVICE)
+
 
 @dataclass(kw_only=True)
 class Runner:
@@ -37,6 +43,8 @@ class Runner:
     memories: Mapping[str, Memory]
     emit: Emit
     on_red: Callable[[], None]
+    earlier: Mapping[str, Progress]
+    """By binary, what it had shown before the run was resumed. Every name has an entry."""
     tally: Tally = field(default_factory=Tally)
     _owning: dict[str, CaseResult] = field(default_factory=dict)
 
@@ -45,11 +53,13 @@ class Runner:
         jobs = self._jobs(before)
         if self.selection.is_narrow:
             jobs = await self._selected(jobs)
+        if any(progress.final or progress.owed for progress in self.earlier.values()):
+            self._resume(jobs)
         # Each is owed a verdict from now on, even if the run ends before it is listed.
         for binary, job in jobs.items():
             if binary.cases:
                 await job.announce()
-            else:
+            elif not job.is_done:
                 self.announce(binary.name, [None])
         if list_only:
             await together(job.announce() for job in jobs.values())
@@ -68,7 +78,17 @@ class Runner:
             await jobs[binary].run(next((job.setback for job in set_ups if job.setback), None))
 
         tasks |= {binary: asyncio.create_task(in_turn(binary)) for binary in jobs}
-        await together(tasks.values())
+        try:
+            await together(tasks.values())
+        finally:
+            self.tally.add([r for each in self.earlier.values() for r in each.final.values()])
+
+    def _resume(self, jobs: Mapping[Binary, Job]) -> None:
+        for name in resuming.unusable(self.earlier, jobs):
+            self.forget(name)
+        left = [binary for binary, job in jobs.items() if not job.is_done]
+        for binary in resuming.needed_again(left, list(jobs)):
+            jobs[binary].is_needed = True
 
     def _jobs(self, before: Mapping[Binary, Sequence[Binary]]) -> dict[Binary, Job]:
         awaited = {other for others in before.values() for other in others}
@@ -84,7 +104,7 @@ class Runner:
                 related=binary in awaited or bool(before[binary]),
                 awaited=binary in awaited,
             )
-            jobs[binary] = Job(program, self.memories[binary.name], self)
+            jobs[binary] = Job(program, self.memories[binary.name], self.earlier[binary.name], self)
         return jobs
 
     async def _selected(self, jobs: Mapping[Binary, Job]) -> dict[Binary, Job]:
@@ -107,23 +127,35 @@ class Runner:
     def announce(self, binary: str, cases: Sequence[Case]) -> None:
         self.emit(CasesListed(cell=self.cell, binary=binary, cases=tuple(cases)))
 
+    def forget(self, binary: str) -> None:
+        self.earlier[binary].final.clear()
+        self.earlier[binary].owed.clear()
+        self.emit(CasesListed(cell=self.cell, binary=binary, cases=(), afresh=True))
+
     def preview(self, results: Sequence[CaseResult]) -> None:
+        results = [r for r in self._admitted(results) if r.case not in self.earlier[r.binary].final]
         if results:
-            self.emit(CasesFinished(cell=self.cell, results=tuple(results)))
+            self.emit(CasesFinished(cell=self.cell, results=tuple(results), provisional=True))
 
     def report(self, results: Sequence[CaseResult]) -> None:
-        results = [result for result in results if result.case or self._may_own(result)]
-        self.preview(results)
-        self.tally.verdicts.update(result.verdict for result in results)
-        self.tally.stranded.update(r.message for r in results if r.cause is Cause.NO_DEVICE)
-        if red := [result.verdict for result in results if result.is_red]:
-            self.tally.red.update(red)
+        if not (results := self._admitted(results)):
+            return
+        for result in results:
+            self.earlier[result.binary].final.pop(result.case, None)
+            if not result.case:
+                self._owning[result.binary] = result
+        ending = self.stage.stop.is_set()
+        self.emit(CasesFinished(cell=self.cell, results=tuple(results), provisional=ending))
+        self.tally.add(results)
+        if any(result.is_red for result in results):
             self.on_red()
 
-    def _may_own(self, result: CaseResult) -> bool:
-        """Several groups of a binary's cases may speak of the whole. The first red word stands."""
-        earlier = self._owning.get(result.binary)
-        if earlier and earlier.is_red:
-            return False
-        self._owning[result.binary] = result
-        return True
+    def _admitted(self, results: Sequence[CaseResult]) -> list[CaseResult]:
+        """The first red word stands: several groups of a binary's cases may speak of the whole,
+        and a resumed run may have to repeat a case."""
+
+        def stands(binary: str, case: Case) -> bool:
+            said = self.earlier[binary].final.get(case) or (not case and self._owning.get(binary))
+            return bool(said and said.is_red)
+
+        return [result for result in results if not stands(result.binary, result.case)]

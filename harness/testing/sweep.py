@@ -1,7 +1,7 @@
 """Runs every case of a subject once, in batches, and resumes after whatever ends a process."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Set
 from dataclasses import replace
 
 from harness.model.errors import Stopped
@@ -9,7 +9,7 @@ from harness.model.results import Attempt, Way
 from harness.system.turns import Turn, together
 from harness.testing.confirm import Confirmation
 from harness.testing.intake import Intake
-from harness.testing.ledger import Ledger, Report
+from harness.testing.ledger import Case, Ledger
 from harness.testing.pace import Pace
 from harness.testing.pool import Limits, Pool
 from harness.testing.program import Apart
@@ -21,29 +21,32 @@ _LISTING = "listing"
 
 
 class Sweep:
-    def __init__(self, subject: Subject, ledger: Ledger, preview: Report | None) -> None:
+    def __init__(self, subject: Subject, ledger: Ledger, done: Set[Case] = frozenset()) -> None:
+        """The cases that are `done` run again only if the others cannot do without them."""
         program = subject.program
+        cases = [case for case in subject.cases if case not in done] if done else subject.cases
+        cases = subject.cases if cases and subject.is_unsplit and not subject.by_case else cases
+        has_all = len(cases) == len(subject.cases)
         self._subject = subject
         self._stage = program.stage
         self._ledger = ledger
-        self._preview = preview
         self._confirmation = Confirmation(subject, ledger)
         self._pace = Pace(subject.memory)
         loners = set(subject.memory.loners if program.rule.split is None else ())
         loners = set(subject.cases) if subject.by_case and subject.is_unsplit else loners
-        self._loners = [case for case in subject.cases if case in loners]
+        self._loners = [case for case in cases if case in loners]
         shared = bool(program.gpus) and (program.rule.processes_per_gpu or 1) > 1
         single = subject.is_unsplit or subject.framework.spreads_itself
         limits = Limits(
             width=1 if single else program.width,
             names=subject.framework.most_names,
             cores=self._stage.turns.jobs,
-            unfiltered=subject.complete or subject.is_unsplit,
-            can_shard=subject.framework.can_shard and subject.complete,
+            unfiltered=has_all and (subject.complete or subject.is_unsplit),
+            can_shard=has_all and subject.framework.can_shard and subject.complete,
             shared_gpus=len(self._stage.devices or ()) if shared else 0,
             hasty=self._stage.policy.fail_fast,
         )
-        cases = [case for case in subject.cases if case not in loners] if loners else subject.cases
+        cases = [case for case in cases if case not in loners] if loners else cases
         self._pool = Pool(cases, self._pace, self._stage.load, limits)
         self._listed = asyncio.Event()
         self._vanished: set[str] = set()
@@ -137,22 +140,25 @@ class Sweep:
 
     async def _run_batch(self, batch: Batch, turn: Turn, workers: int) -> None:
         loop = asyncio.get_running_loop()
+        shown: list[Case] = []
 
         def progress(passes: Mapping[str, Attempt]) -> None:
-            loop.call_soon_threadsafe(self._show, batch, passes)
+            loop.call_soon_threadsafe(self._show, batch, passes, shown)
 
         batch = self._subject.selecting(batch)
         way = self._subject.way(batch.cases, workers) if self._listed.is_set() else Way.BATCH
         only_one = self._pool.limits.width == 1
         trace = await self._subject.run(batch, turn, workers=workers, progress=progress)
         self._pace.record(trace)
+        if trace.garbled or (not trace.ending.abandoned and (trace.problem or trace.complaint)):
+            self._ledger.retract(shown)
         await self._listed.wait()
         asked = [case for case in dict.fromkeys(batch.cases) if case not in self._vanished]
         self._intake.take(replace(batch, cases=asked), trace, way, only_one=only_one)
         if trace.ending.abandoned:
             raise Stopped
 
-    def _show(self, batch: Batch, passes: Mapping[str, Attempt]) -> None:
-        if self._preview and self._listed.is_set() and not self._subject.program.is_mpi:
+    def _show(self, batch: Batch, passes: Mapping[str, Attempt], shown: list[Case]) -> None:
+        if self._listed.is_set() and not self._subject.program.is_mpi:
             asked = (passes.keys() & batch.cases) - self._vanished
-            self._preview(self._ledger.preview({case: passes[case] for case in asked}))
+            shown += self._ledger.preview({case: passes[case] for case in asked})

@@ -37,10 +37,13 @@ class Whole:
         self._empty = empty
         self._solitary = False
 
+    def enrol(self) -> None:
+        if not (self._program.binary.framework or self._program.related):
+            self._stage.replay.enrol(self._program.number, self._replayed, self._expected)
+
     async def run(self) -> None:
-        program, case, ledger = self._program, self._case, self._ledger
-        if not (program.binary.framework or program.related):
-            self._stage.replay.enrol(program.number, self._replayed, self._expected)
+        case, ledger = self._case, self._ledger
+        self.enrol()
         try:
             self._add(await self._attempt(Apart.NO), Way.WHOLE)
             if not ledger.failing():

@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -19,6 +18,7 @@ from harness.record.masking import Mask
 from harness.system import inventory, locks, process, usage
 from harness.system.files import cache_folder, digest, folder_name
 from harness.system.keeping import keep, recall
+from harness.system.scratch import scratch_folder
 from harness.toolchains import lock, pins
 from harness.toolchains.pins import Package, Pin
 
@@ -97,8 +97,8 @@ def newest(bundle: Bundle) -> tuple[Package, ...]:
 
 
 def _solve(bundle: Bundle) -> list[dict[str, str]]:
-    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
-        file = Path(scratch, "records.json")
+    with scratch_folder() as scratch:
+        file = scratch / "records.json"
         answer = _call(bundle, {"records": str(file)}, timeout=300)
         if "solved" not in answer and "unsolvable" not in answer:
             raise HostError(_failure(f"look up {bundle.name}", answer["error"]))
@@ -177,8 +177,8 @@ def _call(
 
     common = {"channel": _channel(), "downloads": str(_downloads().parent)}
     # Pinned packages would not fit on a command line.
-    with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
-        file = Path(scratch, "request.json")
+    with scratch_folder() as scratch:
+        file = scratch / "request.json"
         file.write_bytes(msgspec.json.encode({**common, **request, "specs": bundle.specs}))
         # -P keeps the script's folder, with its modules of common names, off the import path.
         installer = Path(__file__).with_name("installer.py")

@@ -6,11 +6,11 @@ builds with the distribution's compiler would then fail with them for want of a 
 
 import shutil
 import sysconfig
-import tempfile
 from pathlib import Path
 
 from harness.system import process
 from harness.system.files import replacing
+from harness.system.scratch import scratch_folder
 from harness.toolchains.families.base import Family, HostLibc
 
 _PROBE = """
@@ -65,8 +65,8 @@ def _write(path: Path, text: str) -> None:
 
 
 def _works(cxx: Path, prefix: Path) -> bool:
-    with tempfile.TemporaryDirectory(prefix="harness-") as name:
-        source, program = Path(name, "probe.cpp"), Path(name, "probe")
+    with scratch_folder() as folder:
+        source, program = folder / "probe.cpp", folder / "probe"
         source.write_text(_PROBE)
         flags = ["-pthread", "-Xlinker", "-rpath", "-Xlinker", str(prefix / "lib")]
         return process.ask([cxx, *flags, source, "-o", program]).ok and process.ask([program]).ok

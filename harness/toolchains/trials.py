@@ -2,12 +2,12 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.system import probes, process
 from harness.system.process import Outcome
+from harness.system.scratch import scratch_folder
 
 _SECONDS = 120
 _ERROR = re.compile(r"^(?!#).*(error|fatal|cannot).*", re.MULTILINE | re.IGNORECASE)
@@ -27,11 +27,11 @@ def trial(
     """
 
     def ask() -> Outcome:
-        with tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True) as folder:
+        with scratch_folder() as folder:
             for name, text in sources.items():
-                Path(folder, name).write_text(text, "utf-8")
+                (folder / name).write_text(text, "utf-8")
             variables = {**os.environ, **env, "LC_ALL": "C"}
-            return process.run(command, cwd=Path(folder), env=variables, timeout=_SECONDS)
+            return process.run(command, cwd=folder, env=variables, timeout=_SECONDS)
 
     return probes.kept([*command, *sources.values(), versions], about, ask)
 

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,7 @@ from threading import Event
 
 from harness.model.errors import HostError
 from harness.system import process
+from harness.system.scratch import scratch_folder
 from harness.toolchains.downloads import Download
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part, unrunnable
@@ -81,7 +81,7 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
         raise AssertionError
     ready = Event()
     with ExitStack() as held:
-        folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="harness-")))
+        folder = held.enter_context(scratch_folder())
         thread, over = held.enter_context(ThreadPoolExecutor(1)), Event()
         os.mkfifo(folder / "pipe")
         held.callback(over.set)

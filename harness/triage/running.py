@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from harness.cmake.tree import TRIAGE_WORK
 from harness.engine.running import variables
 from harness.model.errors import Stopped, UsageError
 from harness.model.events import Origin, Triaged
@@ -27,7 +28,7 @@ from harness.triage.findings import findings_of
 from harness.triage.grouping import facts_of, leads_of
 from harness.triage.lab.lab import Lab
 from harness.triage.lab.notebook import Notebook
-from harness.triage.lab.rig import PRIVATE, Rig
+from harness.triage.lab.rig import Rig
 from harness.triage.lab.setting import setting_of
 from harness.triage.lead import Inquiry
 from harness.triage.request import Request
@@ -97,7 +98,7 @@ def _investigate(
     try:
         with suppress(Stopped), ExitStack() as held:
             waiting = "waiting for another triage of this project"
-            lock = locks.beside(setting.work / PRIVATE)
+            lock = locks.beside(setting.work / TRIAGE_WORK)
             held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
             rig = Rig(setting, host, jobs, tell, stop, held)
             notebook = Notebook(folder.path / TRIAGE / _NOTEBOOK, setting.circumstances, tell)

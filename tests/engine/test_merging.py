@@ -30,7 +30,7 @@ def folder(tmp_path):
         source = Source(path="/src", commit=commit)
         started = events.RunStarted(at=at, source=source, cells=(planned,), **fields | more)
         write(tmp_path / name / "logs" / id / "build.log", name)
-        journal = Journal(RunFolder(tmp_path / name, Mask(())), started, ())
+        journal = Journal.begin(RunFolder(tmp_path / name, Mask(())), started, ())
         journal.emit(events.StageStarted(at=at, cell=id, stage=name))
         for event in [*said, events.CasesFinished(at=at + 10, cell=id, results=tests)]:
             journal.emit(event)

@@ -27,7 +27,7 @@ def record(folder, cells, *, strict=False, build_only=False, more=(), variables=
         build_only=build_only,
         cells=tuple(ready),
     )
-    with closing(Journal(RunFolder(folder, Mask(variables)), started, [])) as journal:
+    with closing(Journal.begin(RunFolder(folder, Mask(variables)), started, [])) as journal:
         for cell, (status, *results) in zip(ready, cells, strict=True):
             cases = tuple(result.case for result in results)
             journal.emit(events.CasesListed(cell=cell.id, binary="b", cases=cases))

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from harness.record.folder import LATEST, claim, followed
+from harness.record.folder import LATEST, claim, followed, make_latest
 from harness.record.masking import Mask
 from harness.system.files import link, real, remove_tree, replacing, version_of
 from support import WINDOWS, write
@@ -60,4 +60,5 @@ def test_latest_leads_to_the_last_run(tmp_path, monkeypatch, has_links):
         monkeypatch.setattr("harness.record.folder.link", lambda *_: os.mkdir(tmp_path))  # noqa: PTH102
     for _ in range(2):
         with claim(None, Mask([])) as folder:
+            make_latest(folder.path)
             assert followed(LATEST).samefile(folder.path)

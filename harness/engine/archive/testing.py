@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -26,8 +25,8 @@ from harness.model.results import LEFT_OUT, PlannedCell, Run, Status
 from harness.record.folder import RunFolder
 from harness.record.journal import Journal
 from harness.record.masking import Mask
-from harness.system.files import real, remove_tree
 from harness.system.limits import Limits
+from harness.system.scratch import scratch_folder
 from harness.system.slots import job_count
 from harness.toolchains.host import Host
 
@@ -58,7 +57,7 @@ def run_archive(
         with ExitStack() as held:
             source, host = Path(manifest.source.path), Host(offline=True)
             bench = open_bench(options, source, host, folder, journal.emit, stop, held)
-            unpacked = scratch_folder(options.work, held)
+            unpacked = held.enter_context(scratch_folder(options.work))
             with suppress(Stopped):
                 unpack(file, unpacked, stop)
             for cell in cells:
@@ -77,14 +76,6 @@ def run_archive(
     exposed = (pair for cell in cells if cell.cargo for pair in cell.cargo.exposed.items())
     mask = Mask([*os.environ.items(), *exposed], partial(renamed, renamings))
     return record(started, mask, options.reporting, listeners, act)
-
-
-def scratch_folder(parent: Path | None, held: ExitStack) -> Path:
-    if parent:
-        parent.mkdir(parents=True, exist_ok=True)
-    folder = real(Path(tempfile.mkdtemp(prefix="harness-", dir=parent)))
-    held.callback(remove_tree, folder)
-    return folder
 
 
 def _to_begin_with(cell: PackedCell) -> PlannedCell:

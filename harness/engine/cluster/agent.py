@@ -16,7 +16,6 @@ from harness.cmake.places import work_folder
 from harness.cmake.preparation import read_sources
 from harness.engine.archive.contents import Wishes
 from harness.engine.archive.relocation import Renaming
-from harness.engine.archive.testing import scratch_folder
 from harness.engine.archive.unpacking import read_manifest, unpack
 from harness.engine.archive.visit import Renamings, Visit, renamed
 from harness.engine.cluster.handover import Handover, Leftovers
@@ -33,6 +32,7 @@ from harness.record.folder import LOGS, RunFolder
 from harness.record.masking import Mask
 from harness.system import fetch, usage
 from harness.system.files import remove_tree
+from harness.system.scratch import scratch_folder
 from harness.testing.selection import Named
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.host import Host
@@ -80,7 +80,7 @@ class Agent:
         self._held = held = ExitStack()
         self._began = time.time()
         self._events: SimpleQueue[events.Event] = SimpleQueue()
-        self._scratch = scratch_folder(folder, held)
+        self._scratch = held.enter_context(scratch_folder(folder))
         self._renamings: Renamings = []
         self._host = Host(offline=order.offline)
         self._context: Context | None = None
@@ -172,7 +172,8 @@ class Agent:
         """Of a cell whose archive is here."""
         with ExitStack() as held, suppress(Stopped):
             held.callback(self.discard, id)
-            manifest, folder = read_manifest(self._file(id)), scratch_folder(self._scratch, held)
+            manifest = read_manifest(self._file(id))
+            folder = held.enter_context(scratch_folder(self._scratch))
             unpack(self._file(id), folder, self.stop)
             Visit(manifest.cells[0], manifest.system, folder, self._bench, self._renamings).run()
 

@@ -7,7 +7,7 @@ from threading import Event
 
 from harness.cmake.preparation import read_sources
 from harness.engine.archive.contents import Wishes
-from harness.engine.archive.testing import scratch_folder
+from harness.engine.basis import starting_point
 from harness.engine.cells import note_vanished
 from harness.engine.cluster import slurm
 from harness.engine.cluster.agent import Order
@@ -29,6 +29,7 @@ from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.system.files import real
 from harness.system.limits import Limits
+from harness.system.scratch import scratch_folder
 from harness.system.slots import job_count
 
 
@@ -46,11 +47,14 @@ def execute_on(
     sources = read_sources(
         plan.matrix.project, started.source, [options.work] if options.work else []
     )
-    ready = {cell.id for cell in plan.cells if cell.status is Status.READY}
+    # A worker is not sent what another had found of a cell.
+    started, resumption = starting_point(started, plan, options, sources.snapshot, by_case=False)
+    left = resumption.left if resumption else plan
+    ready = {cell.id for cell in left.cells if cell.status is Status.READY}
     matrix = replace(plan.matrix, cells=tuple(c for c in plan.matrix.cells if c.id in ready))
 
     def muster(hear: events.Emit, stop: Event, held: ExitStack) -> Fleet:
-        file = scratch_folder(None, held) / "sources.tar.gz"
+        file = held.enter_context(scratch_folder()) / "sources.tar.gz"
         parcel = wrap(matrix, sources, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
         wishes = Wishes(leave=settings.leave, secrets=True)
@@ -79,4 +83,5 @@ def execute_on(
         note_vanished(journal, leader.targets, options, failed_fast=failed_fast)
         return failed_fast
 
-    return record(started, Mask(variables(plan.matrix)), options.reporting, listeners, act)
+    mask = Mask(variables(plan.matrix))
+    return record(started, mask, options.reporting, listeners, act, resumption)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.model.errors import UsageError
-from harness.model.events import RunFinished, RunStarted
+from harness.model.events import RunFinished, RunResumed, RunStarted
 from harness.model.results import CellResult, Run
 from harness.record.folder import JOURNAL, JUNIT, JUNIT_PARTS, LOGS, PAGE, followed
 from harness.record.journal import read_events
@@ -59,7 +59,8 @@ def _read(folder: Path, name: Path) -> Input:
     state, finished = RunState(started, folder), None
     for event in events:
         state.apply(event)
-        finished = event if isinstance(event, RunFinished) else finished
+        if isinstance(event, RunFinished | RunResumed):
+            finished = event if isinstance(event, RunFinished) else None
     return Input(name=name, folder=folder, started=started, finished=finished, run=state.result())
 
 

@@ -33,8 +33,10 @@ def replayed(
         if events.cell_of(event) in restated and not isinstance(event, events.KitKept):
             continue
         match event:
-            case events.RunFinished() | events.Compared() | events.Triaged():
+            case events.RunFinished() | events.RunResumed() | events.Compared() | events.Triaged():
                 continue
+            case events.HostFailed() if event.message not in source.run.errors:
+                continue  # The run was resumed, and got over it.
             case events.Noted() if is_outdated(event):
                 continue
             case events.CellPlanned(planned=planned):

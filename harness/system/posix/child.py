@@ -15,7 +15,7 @@ from threading import Thread
 
 import psutil
 
-from harness.system.posix import strays
+from harness.system.posix import strays, warden
 
 assert sys.platform != "win32"
 
@@ -45,9 +45,10 @@ class Child:
         env: Mapping[str, str] | None,
         mark: strays.Mark | None,
     ) -> None:
-        if mark:
-            env = {**(os.environ if env is None else env), **mark.variables}
-        with strays.bearing(mark):
+        warden.post()
+        borne = mark or strays.PLAIN
+        env = {**(os.environ if env is None else env), **borne.variables}
+        with strays.bearing(borne):
             self._process = _start(command, cwd, env)
         self._mark = mark
         self._held = ExitStack()

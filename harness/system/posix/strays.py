@@ -1,30 +1,36 @@
-"""Finds the processes that tests leave behind, even those that became daemons."""
+"""Finds the processes that tests, or a killed harness, leave behind, even daemons."""
 
 import os
 import random
 import resource
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from threading import Condition
 
 import psutil
 
 assert sys.platform != "win32"
 
-_VARIABLE = "HARNESS_MARK"
+VARIABLE = "HARNESS_MARK"
 # Linux has ignored this limit since 2.4. A child inherits it, though it clears its environment.
 _LIMIT: int | None = getattr(psutil, "RLIMIT_LOCKS", None)
 _ROUNDS = 200
+_MARKS_EACH = 2**24
+_serials = count()
+
+OWNER = random.SystemRandom().randrange(2**30, 2**31)
+"""Stands for this process. Each of its marks begins with it."""
 
 
 class Mark:
     """Something that a process and all its descendants carry, and no other process does."""
 
     def __init__(self) -> None:
-        self.number = random.SystemRandom().randrange(2**30, 2**31)
-        self.variables = {_VARIABLE: str(self.number)}
+        self.number = OWNER * _MARKS_EACH + next(_serials) % _MARKS_EACH
+        self.variables = {VARIABLE: str(self.number)}
         self._adopted: list[psutil.Process] = []
 
     def adopt(self, group: int) -> None:
@@ -37,28 +43,48 @@ class Mark:
                         self._adopted += [psutil.Process(pid)] if os.getpgid(pid) == group else []
 
     def sweep(self) -> None:
-        """Kills them all, and again if one was just starting another."""
         while self._adopted:
-            with suppress(psutil.Error):
-                parent = self._adopted.pop()
-                self._adopted += parent.children()
-                parent.kill()
-        for _ in range(_ROUNDS):
-            if not [pid for pid in psutil.pids() if pid != os.getpid() and self._kill(pid)]:
-                return
-            time.sleep(0.005)
+            _kill_tree(self._adopted.pop())
+        _sweep([self.number])
 
-    def _kill(self, pid: int) -> bool:
-        with suppress(psutil.Error, OSError, ValueError):
-            process = psutil.Process(pid)
-            marked = False
-            if sys.platform == "linux" and _LIMIT is not None:
-                marked = process.rlimit(_LIMIT)[0] == self.number
-            marked = marked or process.environ().get(_VARIABLE) == str(self.number)
-            if marked and process.status() != psutil.STATUS_ZOMBIE:
-                process.kill()
-                return True
-        return False
+
+PLAIN = Mark()
+"""For the children that need none of their own."""
+
+
+def sweep_after(owner: int) -> None:
+    """Kills all that a process which has died had started."""
+    _sweep(range(owner * _MARKS_EACH, (owner + 1) * _MARKS_EACH))
+
+
+def _sweep(numbers: Container[int]) -> None:
+    """Again, if one was just starting another."""
+    for _ in range(_ROUNDS):
+        if not [pid for pid in psutil.pids() if pid != os.getpid() and _kill(pid, numbers)]:
+            return
+        time.sleep(0.005)
+
+
+def _kill(pid: int, numbers: Container[int]) -> bool:
+    with suppress(psutil.Error, OSError, ValueError):
+        process = psutil.Process(pid)
+        marked = False
+        if sys.platform == "linux" and _LIMIT is not None:
+            marked = process.rlimit(_LIMIT)[0] in numbers
+        marked = marked or int(process.environ().get(VARIABLE, 0)) in numbers
+        if marked and process.status() != psutil.STATUS_ZOMBIE:
+            (_kill_tree if _LIMIT is None else psutil.Process.kill)(process)
+            return True
+    return False
+
+
+def _kill_tree(top: psutil.Process) -> None:
+    family = [top]
+    while family:
+        with suppress(psutil.Error):
+            parent = family.pop()
+            family += parent.children()
+            parent.kill()
 
 
 class _Bearer:
@@ -94,6 +120,13 @@ class _Bearer:
             with suppress(OSError, ValueError):
                 resource.setrlimit(_LIMIT, (mark.number, self._own[1]) if mark else self._own)
         self._mark = mark
+
+
+def shed(pid: int) -> None:
+    """Takes from a child the mark that this process has from a harness above it."""
+    if sys.platform == "linux" and _LIMIT is not None:
+        with suppress(OSError, ValueError):
+            resource.prlimit(pid, _LIMIT, (resource.getrlimit(_LIMIT)[1],) * 2)
 
 
 bearing = _Bearer()

@@ -6,8 +6,10 @@ import select
 import sys
 import tempfile
 import termios
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from harness.system.scratch import scratch_folder
 
 assert sys.platform != "win32"
 
@@ -18,9 +20,9 @@ class Tokens:
 
     def __init__(self, count: int) -> None:
         # MAKEFLAGS is split at spaces, and has no way to quote a path.
-        parent = "/tmp" if " " in tempfile.gettempdir() else None
-        self._folder = tempfile.TemporaryDirectory(prefix="harness-", dir=parent)
-        pipe = Path(self._folder.name, "jobs")
+        parent = Path("/tmp") if " " in tempfile.gettempdir() else None
+        self._held = ExitStack()
+        pipe = self._held.enter_context(scratch_folder(parent)) / "jobs"
         os.mkfifo(pipe)
         self._fd = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self.address = f"fifo:{pipe}"
@@ -48,4 +50,4 @@ class Tokens:
 
     def close(self) -> None:
         os.close(self._fd)
-        self._folder.cleanup()
+        self._held.close()

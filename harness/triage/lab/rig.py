@@ -14,7 +14,7 @@ from harness.cmake.needs import with_needs
 from harness.cmake.paths import Originals
 from harness.cmake.preparation import Sources, read_sources
 from harness.cmake.survey import survey
-from harness.engine.archive.testing import scratch_folder
+from harness.cmake.tree import TRIAGE_WORK
 from harness.engine.context import Options, open_bench, open_context
 from harness.engine.installs import Installs
 from harness.engine.pipeline import Pipeline
@@ -27,6 +27,7 @@ from harness.record.folder import RunFolder
 from harness.record.masking import Mask
 from harness.record.state import RunState
 from harness.system import git, usage
+from harness.system.scratch import scratch_folder
 from harness.testing.allowance import Allowance
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
@@ -34,8 +35,6 @@ from harness.triage.lab import sanitizers
 from harness.triage.lab.clone import check_out
 from harness.triage.lab.experiment import Experiment, Observation, case_of, observed
 from harness.triage.lab.setting import Setting
-
-PRIVATE = ".triage"
 
 
 class Rig:
@@ -49,7 +48,7 @@ class Rig:
         held: ExitStack,
     ) -> None:
         self._setting, self._host, self._say, self._held = setting, host, say, held
-        self.scratch = scratch_folder(None, held)
+        self.scratch = held.enter_context(scratch_folder())
         self._cloning, self._keeping, self._stop = Lock(), Lock(), stop
         self._kept: set[Path] = set()
         host.obey_lock(setting.matrix.path)
@@ -65,10 +64,10 @@ class Rig:
         setting, each = self._setting, experiment
         kinds = {"commits": each.commit, "mixed": each.mix, "part": each.goals, "O0": each.is_hasty}
         if name := "-".join(kind for kind, applies in kinds.items() if applies):
-            return setting.work / PRIVATE / name
+            return setting.work / TRIAGE_WORK / name
         is_plain = not (each.instrumented or each.env or each.configure_only or setting.commit)
         is_own = each.cell.id in self._ids and not setting.matrix.project.in_place
-        return setting.work if is_plain and is_own else setting.work / PRIVATE / "cells"
+        return setting.work if is_plain and is_own else setting.work / TRIAGE_WORK / "cells"
 
     def mask(self, work: Path, top: Path) -> Mask:
         return Mask(variables(self._setting.matrix), Originals(work, top))
@@ -94,7 +93,7 @@ class Rig:
     def _prepared(self, commit: str | None, name: str) -> tuple[Matrix, Sources]:
         setting, matrix = self._setting, self._setting.matrix
         if commit and setting.checkout:
-            self.keep(clone := setting.work / PRIVATE / name / setting.checkout.name)
+            self.keep(clone := setting.work / TRIAGE_WORK / name / setting.checkout.name)
             check_out(setting.checkout, commit, clone)
             matrix = setting.matrix_in(clone)
         # In place, a build might write to the user's checkout.
@@ -139,7 +138,7 @@ class Rig:
                 emit=emit,
                 allowance=Allowance(),
                 # The times of these runs are not to be taken for those of the project's.
-                source=self._setting.work / PRIVATE,
+                source=self._setting.work / TRIAGE_WORK,
                 installs=installs,
                 matrix=matrix,
                 sources=sources,

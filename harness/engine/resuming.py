@@ -1,0 +1,84 @@
+"""Takes up a run where its journal ends."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.engine.planning import Plan
+from harness.model import events
+from harness.model.errors import UsageError
+from harness.model.results import RED, CellResult, Status
+from harness.record.folder import JOURNAL, RunFolder, drop_reports
+from harness.record.journal import Journal, read_events
+from harness.record.state import RunState
+
+_ANSWERED = RED | {Status.BUILT, Status.PASSED}
+_RESUMED = "it was resumed after an interruption"
+
+
+class Stoppage:
+    """A run as its folder has it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.size = (folder / JOURNAL).stat().st_size
+        self.started, rest = read_events(folder)
+        self.state = RunState(self.started, folder)
+        self.outputs = {*(self.started.basis.outputs if self.started.basis else ())}
+        for event in rest:
+            self.state.apply(event)
+            self.outputs.update(event.outputs if isinstance(event, events.RunResumed) else ())
+        self.run = self.state.result()
+        self.done = {cell.id for cell in self.run.cells if self._is_done(cell)}
+        self.unfinished = {
+            cell.id
+            for cell in self.run.cells
+            if cell.id not in self.done and cell.status in {*_ANSWERED, Status.INTERRUPTED}
+        }
+
+    def _is_done(self, cell: CellResult) -> bool:
+        if cell.status is Status.BUILD_FAILED and self.state.failed_fast:
+            return False  # The binaries that did build were not run.
+        binaries = self.state.progress(cell.id).values()
+        return cell.status in _ANSWERED and not any(binary.owed for binary in binaries)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumption:
+    stoppage: Stoppage
+    plan: Plan
+    outputs: tuple[str, ...]
+    by_case: bool
+    """Or else an unfinished cell begins again."""
+
+    @property
+    def folder(self) -> Path:
+        return self.stoppage.folder
+
+    @property
+    def left(self) -> Plan:
+        """With the cells that were unavailable, if they no longer are."""
+        ready = (cell for cell in self.plan.cells if cell.status is Status.READY)
+        return replace(self.plan, cells=tuple(c for c in ready if c.id not in self.stoppage.done))
+
+    def reopen(self, folder: RunFolder, listeners: Sequence[events.Emit]) -> Journal:
+        """The caller holds the folder."""
+        stoppage, run, left = self.stoppage, self.stoppage.run, self.left.cells
+        if (folder.path / JOURNAL).stat().st_size != stoppage.size:
+            raise UsageError(f"another run has just written to {folder.path}. Try again.")
+        drop_reports(folder.path)
+        pause = time.time() - run.started - run.seconds
+        journal = Journal(folder, stoppage.state, listeners, pause)
+        ids = tuple(cell.id for cell in left)
+        journal.emit(events.RunResumed(cells=ids, pause=pause, outputs=self.outputs))
+        begun = {cell.id for cell in run.cells if cell.stages or cell.status != Status.INTERRUPTED}
+        for cell in left:
+            if cell.id in begun:
+                reset = events.CellReset(cell=cell.id, reason=_RESUMED, keeps_cases=self.by_case)
+                journal.emit(reset)
+            journal.emit(events.CellPlanned(planned=cell))
+        for cell in self.plan.cells:
+            if cell.id in stoppage.unfinished and cell.status is not Status.READY:
+                journal.emit(events.HostFailed(message=f"{cell.id} cannot go on: {cell.reason}"))
+        return journal

@@ -1,0 +1,26 @@
+"""Temporary folders that go even if the harness is killed."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness.system.files import real, remove_tree
+
+if sys.platform != "win32":
+    from harness.system.posix import warden
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    folder = real(Path(tempfile.mkdtemp(prefix="harness-", dir=parent)))
+    try:
+        if sys.platform != "win32":
+            warden.remove_at_death(folder)
+        yield folder
+    finally:
+        with suppress(OSError):
+            remove_tree(folder)
