@@ -45,7 +45,12 @@ def work_folder(chosen: Path | None, project: Project) -> Path:
             f"cells cannot build in the cache, {cache_folder()}, because of {flaw}. "
             "Give --work a plainer folder, or set HARNESS_CACHE to one."
         )
-    return real(usual.with_name(_STAND_IN + digest(real(chosen))) if chosen else usual)
+    return real(stand_in(chosen) if chosen else usual)
+
+
+def stand_in(chosen: Path) -> Path:
+    """Where the cells build if the chosen work folder will not do."""
+    return cache_folder() / "work" / (_STAND_IN + digest(real(chosen)))
 
 
 def remarks(home: Path) -> Part:

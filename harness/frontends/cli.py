@@ -14,6 +14,8 @@ from click import argument, option
 
 from harness.frontends import utf8
 from harness.frontends.archives import pack, test
+from harness.frontends.clean import clean
+from harness.frontends.completion import completion
 from harness.frontends.diff import diff
 from harness.frontends.export.commands import export
 from harness.frontends.merge import merge
@@ -39,7 +41,18 @@ if TYPE_CHECKING:
     from harness.model.results import Run
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _App(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)  # click would exit with 1, which says that a cell is red.
+
+
+@click.group(
+    cls=_App, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="matrix-harness", message="%(prog)s %(version)s")
 def app() -> None:
     """Build and test a C++ project across compilers, standards and GPU backends."""
 
@@ -52,6 +65,7 @@ def app() -> None:
 @option("--failed-in", metavar="RUN", type=PATH, help="Only what failed in that run folder.")
 @reporting
 @option("--work", metavar="DIR", type=PATH, help="Where cells build. Default: the cache.")
+@option("--resume", is_flag=True, help="Do only what --report's or the latest run has left.")
 @option("--build-only", is_flag=True, help="Run no tests.")
 @option(
     "--cluster",
@@ -82,11 +96,19 @@ def run(
     from harness.report.live import live_view
     from harness.report.summary import print_omitted
     from harness.report.text import terminal
+    from harness.system.interrupts import end_with_parent
     from harness.toolchains.host import Host
 
+    if session:
+        end_with_parent()
     matrix = load(given)
     matrix = within(matrix, session_cells) if session_cells else matrix
     options = options_from(reporting=reporting_of(given), **given)
+    if last_failed and options.resume:
+        raise UsageError(
+            "--last-failed and --resume would both mean the same run. "
+            "Name the run that failed with --failed-in RUN."
+        )
     host, console = Host(offline=offline), terminal()
     earlier = failed_in or (last_run(options.reporting.folder) if last_failed else None)
     # Today's subset may not be the earlier run's, and must not hide a cell that failed there.
@@ -107,7 +129,7 @@ def run(
     print_omitted(console, planned.omitted)
     with live_view(console) as view:
         result = carry_out(planned, options, session=session, listeners=[view])
-    end_with(console, result)
+    end_with(console, result, resumable=True)
 
 
 def _on_cluster(where: str) -> "partial[Run]":
@@ -224,7 +246,7 @@ def doctor(offline: bool, json: bool) -> None:
         print_findings(terminal(), findings)
 
 
-for command in (diff, export, merge, pack, schema, test, triage):
+for command in (clean, completion, diff, export, merge, pack, schema, test, triage):
     app.add_command(command)
 
 

@@ -42,16 +42,16 @@ def compiler_cache_limit() -> int:
 def use(entry: Path, held: ExitStack, stop: Event, *, changing: bool = False) -> None:
     """Keeps an entry, which need not exist yet, from being removed until `held` closes."""
     if entry.is_relative_to(cache_folder()):
-        held.enter_context(locks.hold(_record(entry), stop, shared=True))
-        _record(entry).touch()
+        held.enter_context(locks.hold(record_of(entry), stop, shared=True))
+        record_of(entry).touch()
         if changing:
             held.callback(changed, entry)
 
 
 def changed(entry: Path) -> None:
     """Has it measured again."""
-    if _record(entry).exists():
-        _record(entry).write_text("")
+    if record_of(entry).exists():
+        record_of(entry).write_text("")
 
 
 def evict(*, before: float) -> list[Path]:
@@ -69,19 +69,23 @@ def evict(*, before: float) -> list[Path]:
     return removed
 
 
-def _record(entry: Path) -> Path:
+def record_of(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.use")
 
 
 def _size(entry: Path) -> int:
-    record = _record(entry)
+    record = record_of(entry)
     with suppress(ValueError):
         return int(record.read_text())
-    size = sum(_file_sizes(entry))
+    size = size_of(entry)
     used = record.stat()
     record.write_text(str(size))
     os.utime(record, ns=(used.st_atime_ns, used.st_mtime_ns))
     return size
+
+
+def size_of(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else sum(_file_sizes(path))
 
 
 def _file_sizes(folder: Path) -> Iterator[int]:
@@ -93,12 +97,16 @@ def _file_sizes(folder: Path) -> Iterator[int]:
 
 def _remove(entry: Path) -> bool:
     with ExitStack() as held:
-        if not locks.try_lock(_record(entry), held):
+        if not locks.try_lock(record_of(entry), held):
             return False
-        changed(entry)
-        # Half of a toolchain must never be found under its name.
-        remains = entry.with_name(f".{entry.name}.evicted")
-        remove_tree(remains)
-        move(entry, remains)
-        remove_tree(remains)
+        discard(entry)
     return True
+
+
+def discard(entry: Path) -> None:
+    """Half of a toolchain must never be found under its name, even after a kill."""
+    changed(entry)
+    remains = entry.with_name(f".{entry.name}.evicted")
+    remove_tree(remains)
+    move(entry, remains)
+    remove_tree(remains)
