@@ -78,11 +78,13 @@ def run(
     keep: int = KEPT_BYTES,
     watch: Watch | None = None,
     linger: bool = False,
+    hear_out: bool = False,
     mark: Mark | None = None,
 ) -> Outcome:
     """Runs `command`, never through a shell. Raises Stopped once `stop` is set.
 
-    With `linger`, a process that exits by itself may leave children behind.
+    With `linger`, a process that exits by itself may leave children behind. With `hear_out`, it
+    has not ended while one of them may still print.
     """
     if stop and stop.is_set():
         raise Stopped
@@ -96,7 +98,7 @@ def run(
     with closing(child):
         output = _Output(keep, on_line, watch)
         try:
-            in_time = _follow(child, output, timeout, stop, watch)
+            in_time = _follow(child, output, timeout, stop, watch, hear_out=hear_out)
             seconds = time.monotonic() - started
         finally:
             if not (linger := linger and child.poll() is not None):
@@ -196,17 +198,22 @@ def _follow(
     timeout: float | None,
     stop: Event | None,
     watch: Watch | None,
+    *,
+    hear_out: bool,
 ) -> bool:
     """Reads until the child exits. False means that its time ran out first."""
     started = time.monotonic()
-    while child.poll() is None:
+    while (runs := child.poll() is None) or (hear_out and child.may_print()):
         age = time.monotonic() - started
         if stop and stop.is_set():
             raise Stopped
         if (timeout and age > timeout) or (watch and watch.is_overdue()):
             return False
         tick = min(POLL_SECONDS, 0.001 + age / 10)
-        if child.wait_for_output(tick) and output.add(child.read()) < native.CHUNK // 8:
+        if not runs:
+            if not output.add(child.read()) and child.may_print():
+                time.sleep(tick)
+        elif child.wait_for_output(tick) and output.add(child.read()) < native.CHUNK // 8:
             # Waking for each line of a quick program would cost more than the program does.
             child.wait(min(tick, _NAP_SECONDS))
     if child.poll() in _TERMINATED:

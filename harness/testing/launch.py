@@ -44,6 +44,7 @@ class Launch:
     """For each worker, the variables that give it its devices."""
     keep: int = process.KEPT_BYTES
     linger: bool = False
+    hear_out: bool = False
     on_output: Callable[[bytes], float | None] | None = None
     """May return a new `total`, which counts from that moment."""
     progress: Callable[[Mapping[str, Attempt]], None] | None = None
@@ -92,6 +93,7 @@ class Launch:
             keep=self.keep,
             watch=watch,
             linger=self.linger,
+            hear_out=self.hear_out,
             mark=self.mark,
         )
         watch.look()

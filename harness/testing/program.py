@@ -198,6 +198,7 @@ class Program:
             workers=workers,
             seats=self._seats(turn),
             keep=_MATCHED_BYTES if matched else KEPT_BYTES,
+            hear_out=matched,
             # It may start a server for later tests.
             linger=self.awaited or not binary.framework,
             on_output=after_match,

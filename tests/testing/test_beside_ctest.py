@@ -99,6 +99,16 @@ def test_a_program_that_a_set_up_makes_is_judged_by_ctest(tmp_path):
     assert [verdicts[f"ends_{n}", None] for n in (0, 1, 77)] == ["passed", "failed", "skipped"]
 
 
+def test_a_pattern_sees_what_a_tests_children_print_after_it(tmp_path):
+    body = """
+        check(bad "(sleep 0.3 && echo ERROR) &" FAIL_REGULAR_EXPRESSION ERROR)
+        check(good "(sleep 0.3 && echo OK) &" PASS_REGULAR_EXPRESSION OK)
+        check(quiet "sleep 20 >/dev/null 2>&1 & echo OK" PASS_REGULAR_EXPRESSION OK TIMEOUT 10)
+    """
+    verdicts = by_both(tmp_path, body).verdicts
+    assert [name for (name, _), verdict in verdicts.items() if verdict != "passed"] == ["bad"]
+
+
 def test_a_resource_file_that_is_not_used_gets_a_note(tmp_path):
     body = """
         set(CTEST_RESOURCE_SPEC_FILE ${CMAKE_SOURCE_DIR}/spec.json)

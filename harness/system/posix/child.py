@@ -92,6 +92,9 @@ class Child:
         self._is_open = bool(chunk)
         return chunk
 
+    def may_print(self) -> bool:
+        return self._is_open
+
     def end(self) -> None:
         """With its descendants."""
         descendants: list[psutil.Process] = []

@@ -82,6 +82,13 @@ class Child:
         """All that the pipe holds, without waiting."""
         return os.read(self._pipe, size) if (size := self._unread()) else b""
 
+    def may_print(self) -> bool:
+        try:
+            _winapi.PeekNamedPipe(msvcrt.get_osfhandle(self._pipe))
+        except BrokenPipeError:
+            return False
+        return True
+
     def end(self) -> None:
         """With its descendants."""
         self._job.end()
