@@ -104,6 +104,6 @@ def test_kills_change_no_verdict_of_the_specimen(tmp_path):
     either = {
         (each["binary"], each["case"]): each["verdict"]
         for each in json.loads((ROUGH / "expected.json").read_text())
-        if isinstance(each["verdict"], list)
+        if {"passed", "flaky"} <= {*each["verdict"]}  # As they share a process, or do not.
     }
     kill_and_resume(tmp_path, ["--source", ROUGH, "--timeout=5", "--retries=1"], either)
