@@ -46,9 +46,10 @@ class Spellings:
         return {axis: only for axis, (only,) in self.axes(node.entries(), base).items()}
 
     def _choice(self, axis: str, base: Path, text: str) -> Choice:
-        if axis == "compiler":
-            return values.compiler(text.strip(), self._aliases, base)
-        value = values.value(axis, text)
+        with values.as_one(text):
+            if axis == "compiler":
+                return values.compiler(text.strip(), self._aliases, base)
+            value = values.value(axis, text)
         if axis in DEFAULTS:
             return value
         return self.own.setdefault(axis, {}).setdefault(values.own_key(text), str(value))

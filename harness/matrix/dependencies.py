@@ -32,7 +32,7 @@ def dependency(name: str, node: Node, base: Path, vocabulary: Vocabulary) -> Dep
         git=node["git"].optional(lambda text: _location(text, base)),
         commit=node["commit"].optional(_commit),
         subdirectory=node["subdirectory"].optional(_inside) or "",
-        defines=sections.variables(node["defines"], true="ON", false="OFF"),
+        defines=sections.defines(node["defines"]),
         archives=_archives(node["archives"], base),
         conda=node["conda"].texts(),
         python=node["python"].optional(_package),

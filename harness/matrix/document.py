@@ -75,6 +75,9 @@ class Node:
             self._expected("true or false")
         return self.value
 
+    def switch(self) -> bool | None:
+        return self.flag() if self else None
+
     def read(self, reader: Callable[[str], _T]) -> _T:
         """The text through `reader`, whose ValueError gains this place."""
         try:

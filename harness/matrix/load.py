@@ -15,7 +15,15 @@ from harness.matrix.schema import FORMAT, MATRIX
 from harness.matrix.selectors import Vocabulary
 from harness.matrix.values import utf8_name
 from harness.model.errors import UsageError
-from harness.model.matrix import DEFAULTS, LEADING_AXES, Cell, CompilerRequest, Matrix, Override
+from harness.model.matrix import (
+    DEFAULTS,
+    LEADING_AXES,
+    Cell,
+    CompilerRequest,
+    Matrix,
+    Override,
+    Project,
+)
 
 _RULES = ("exclude", "override", "tests", "pytest", "runner")
 
@@ -44,35 +52,24 @@ def load_matrix(
     cells = _cells(document, flagged, spellings, base)
     vocabulary = Vocabulary(aliases, spellings.own)
 
-    table, suites = document["project"], document["pytest"].items()
-    folder = (Node(utf8_name(source), "--source"), Path()) if source else (table["source"], base)
-    declared = document["dependencies"].entries().items()
+    declared, suites = document["dependencies"].entries().items(), document["pytest"]
     dependencies = tuple(dependency(name, node, base, vocabulary) for name, node in declared)
-    needs_python = bool(suites) or any(each.python for each in dependencies)
-    python = sections.python(table["python"], base, needed=needs_python)
-    project = sections.project(table, base, sections.source_folder(*folder), python)
-    first, last = (
-        Override(defines=sections.variables(node, true="ON", false="OFF"))
-        for node in (table["defines"], Node(defines, "-D"))
-    )
-    rules = [sections.override(node, vocabulary) for node in document["override"].items()]
-    first = replace(first, preset=table["preset"].optional(str))
-    overrides = [_anchored(rule, [base, project.source]) for rule in (first, *rules)]
+    needs_python = bool(suites.items()) or any(each.python for each in dependencies)
+    project = _project(document["project"], source, base, needs_python=needs_python)
+    given = sections.defines(Node(defines, "-D"))
     return Matrix(
         path=file,
         project=project,
         cells=cells,
         minimum=sections.minimum(document["minimum"]),
         excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
-        overrides=(*overrides, _anchored(last, [Path(), project.source])),
+        overrides=_overrides(document, given, vocabulary, base, project.source),
         tests=tuple(sections.test_rule(node, vocabulary) for node in document["tests"].items()),
-        pytest=sections.pytest_suites(suites, project.source, vocabulary)
-        if document["pytest"]
-        else None,
+        pytest=sections.pytest_suites(suites, project.source, vocabulary) if suites else None,
         dependencies=dependencies,
-        flags=_flags(source, flagged, last.defines),
+        flags=_flags(source, flagged, given),
         runners=tuple(runner_rule(node, vocabulary) for node in document["runner"].items()),
-        content=_content(document, last.defines),
+        content=_content(document, given),
     )
 
 
@@ -89,6 +86,23 @@ def _cells(
         return expand({**written, **replaced}, [c for c in includes if _inside(c, replaced)])
     except ValueError as error:
         document.fail(str(error))
+
+
+def _project(
+    table: Node, source: str | PathLike[str] | None, base: Path, *, needs_python: bool
+) -> Project:
+    folder = (Node(utf8_name(source), "--source"), Path()) if source else (table["source"], base)
+    python = sections.python(table["python"], base, needed=needs_python)
+    return sections.project(table, base, sections.source_folder(*folder), python)
+
+
+def _overrides(
+    document: Node, given: Mapping[str, str], vocabulary: Vocabulary, base: Path, source: Path
+) -> tuple[Override, ...]:
+    """[project] is the first, with its defines and its preset. Those `given` with -D are last."""
+    nodes = [document["project"], *document["override"].items()]
+    written = (_anchored(sections.override(node, vocabulary), [base, source]) for node in nodes)
+    return *written, _anchored(Override(defines=given), [Path(), source])
 
 
 def _content(document: Node, defines: Mapping[str, str]) -> str:
@@ -115,9 +129,8 @@ def _checked(document: Node, *, has_source: bool) -> Node:
             "Upgrade matrix-harness, or correct the number."
         )
     # A source that is given apart stands in for the file's, which may then be left out.
-    whole = document.allow(MATRIX.keys).table()
     project = {**document["project"].table(), **({"source": "."} if has_source else {})}
-    MATRIX.check(replace(document, value={**whole, "project": project}))
+    MATRIX.check(replace(document, value={**document.table(), "project": project}))
     return document
 
 

@@ -32,7 +32,7 @@ def runner_rule(node: Node, vocabulary: Vocabulary) -> RunnerRule:
         labels=tuple(label.read(_name) for label in labels.items()) if labels else None,
         image=node["image"].optional(_name),
         system=node["system"].optional(one_of("system", SYSTEMS)),
-        build_only=node["build_only"].flag() if node["build_only"] else None,
+        build_only=node["build_only"].switch(),
     )
 
 

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -43,8 +43,8 @@ def project(node: Node, base: Path, source: Path, python: Path | None) -> Projec
         ),
         std_variable=node["std_variable"].optional(variable_name),
         python=python,
-        force_std=bool(node["force_std"]) and node["force_std"].flag(),
-        in_place=bool(node["in_place"]) and node["in_place"].flag(),
+        force_std=bool(node["force_std"].switch()),
+        in_place=bool(node["in_place"].switch()),
         root=root,
         cuda_components=tuple(components) if node["cuda_components"] else None,
     )
@@ -97,15 +97,15 @@ def minimum(node: Node) -> dict[str, str]:
 
 
 def exclude(node: Node, vocabulary: Vocabulary) -> Exclude:
-    reason = node["reason"].text() if node["reason"] else ""
-    return Exclude(when=vocabulary.read(node["when"]), reason=reason or f"by the rule {node.key}")
+    reason = node["reason"].optional(str) or f"by the rule {node.key}"
+    return Exclude(when=vocabulary.read(node["when"]), reason=reason)
 
 
 def override(node: Node, vocabulary: Vocabulary) -> Override:
     return Override(
         when=vocabulary.read(node["when"]),
-        defines=variables(node["defines"], true="ON", false="OFF"),
-        env=variables(node["env"]),
+        defines=defines(node["defines"]),
+        env=_variables(node["env"]),
         flags=_words(node["flags"]),
         preset=node["preset"].optional(str),
         options=_options(node["options"]),
@@ -121,41 +121,34 @@ def test_rule(node: Node, vocabulary: Vocabulary) -> TestRule:
     for key in ("launcher", "split", "run"):
         if node[key] and node["when"]["case"]:
             node[key].fail("this applies to a whole binary. Select by binary, not by case.")
-    if node["run"] and not node["run"].flag():
+    if node["run"].switch() is False:
         node["run"].fail("a rule cannot leave tests out. Use --filter, or remove the key.")
     sharing = node["processes_per_gpu"]
-    if sharing and not sharing.read(_count):
+    if sharing.optional(_count) == 0:
         sharing.fail("0 would run nothing. Give 1 or more, or write gpus = 0 to use no GPU.")
-
-    def switch(key: str) -> bool | None:
-        return node[key].flag() if node[key] else None
-
     return TestRule(
         when=vocabulary.read(node["when"], cases=True),
-        gpus=node["gpus"].read(_count) if node["gpus"] else None,
+        gpus=node["gpus"].optional(_count),
         launcher=_words(node["launcher"]) if node["launcher"] else None,
-        timeout=node["timeout"].read(seconds) if node["timeout"] else None,
-        run=switch("run"),
-        processes_per_gpu=sharing.read(_count) if sharing else None,
-        serial=switch("serial"),
-        split=switch("split"),
-        known_failure=_known_failure(node["known_failure"]),
-        allow_flaky=switch("allow_flaky"),
-        env=variables(node["env"]),
+        timeout=node["timeout"].optional(seconds),
+        run=node["run"].switch(),
+        processes_per_gpu=sharing.optional(_count),
+        serial=node["serial"].switch(),
+        split=node["split"].switch(),
+        known_failure=node["known_failure"].optional(partial(_known_failure, node.key)),
+        allow_flaky=node["allow_flaky"].switch(),
+        env=_variables(node["env"]),
     )
 
 
-def _known_failure(node: Node) -> str | None:
-    if isinstance(node.value, bool):
-        return f"by the rule {node.key.rpartition('.')[0]}" if node.value else ""
-    return node.text() if node else None
+def _known_failure(rule: str, text: str) -> str:
+    """Taken for a reason, a quoted "false" would hide the failures that it is to show."""
+    return {"true": f"by the rule {rule}", "false": ""}.get(text.strip().lower(), text)
 
 
-def pytest_suites(
-    nodes: Sequence[Node], source: Path, vocabulary: Vocabulary
-) -> tuple[PytestSuite, ...]:
+def pytest_suites(section: Node, source: Path, vocabulary: Vocabulary) -> tuple[PytestSuite, ...]:
     suites: dict[str, PytestSuite] = {}
-    for node in nodes:
+    for node in section.items():
         for path in node["path"].items():
             if not (source / path.text()).exists():
                 path.fail(f"{source / path.text()} does not exist. Give a path within the source.")
@@ -172,7 +165,11 @@ def pytest_suites(
     return tuple(suites.values())
 
 
-def variables(node: Node, *, true: str = "1", false: str = "0") -> dict[str, str]:
+def defines(node: Node) -> dict[str, str]:
+    return _variables(node, true="ON", false="OFF")
+
+
+def _variables(node: Node, *, true: str = "1", false: str = "0") -> dict[str, str]:
     """Names with values, in which a list is joined as CMake joins it."""
     found = {}
     for name, entry in node.entries().items():
@@ -183,9 +180,10 @@ def variables(node: Node, *, true: str = "1", false: str = "0") -> dict[str, str
 
 
 def seconds(text: str) -> float:
-    if not re.fullmatch(r"[\d.e+-]+", text) or not 0 < float(text) < math.inf:
-        raise ValueError(f"'{text}' is not a time. Give a number of seconds above 0.")
-    return float(text)
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"'{text}' is not a time. Give a number of seconds above 0.")
 
 
 def _words(node: Node) -> tuple[str, ...]:
@@ -206,4 +204,9 @@ def variable_name(text: str) -> str:
 
 def _split(text: str) -> list[str]:
     """On Windows a backslash is part of a path, and quotes nothing."""
-    return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    try:
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError:
+        raise ValueError(
+            f"{text!r} ends inside a quote or an escape. Close it, or write the words as a list."
+        ) from None

@@ -140,12 +140,15 @@ class Vocabulary:
 
     def _terms(self, key: str, text: str) -> list[Term]:
         if key in _CASE_KEYS:
+            if not text:
+                raise ValueError("an empty name selects nothing. Write '*' for all.")
             return [Term(pattern=text)]
         if comparison := re.fullmatch(r"([^<>=!~\[]*)([<>=!~].*)", text):
             return [self._comparison(key, comparison[1].strip(), comparison[2])]
         if _WILDCARD.search(text):
             return [Term(pattern=glob) for glob in self._globs(key, text.strip().lower())]
-        return [self._value(key, text.strip())]
+        with values.as_one(text):
+            return [self._value(key, text.strip())]
 
     def _globs(self, key: str, text: str) -> list[str]:
         respelt, kinds = values.glob(key, text), values.BACKEND_KINDS

@@ -67,11 +67,19 @@ class Table:
 
     def check(self, node: Node) -> None:
         entries = node.entries()
+        for name in entries if not self.others else ():
+            if name not in self.keys and (home := self._home_of(name)):
+                node.fail(f"unknown key '{name}' here. It belongs under {home}.")
         node.allow(entries if self.others else self.keys, required=self.required)
         for name, entry in entries.items():
             shape = self.keys.get(name, self.others)
             assert shape
             shape.check(entry)
+
+    def _home_of(self, name: str) -> str | None:
+        """The first of its own tables that has such a key."""
+        tables = ((key, shape) for key, shape in self.keys.items() if isinstance(shape, Table))
+        return next((key for key, table in tables if name in table.keys), None)
 
     def as_json(self) -> Json:
         table = {

@@ -18,9 +18,11 @@ _STRING_OR_COMMENT = re.compile(
 )
 _LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{DEEPEST}}}")
 _LONG_WORD = re.compile(r"\b\w{256}")
+_TWICE = re.compile("Cannot (overwrite|declare|mutate|redefine)|Duplicate")
 _HINTS = {
     r"^\s*(```|~~~)": "Remove the Markdown fence.",
     "[\u2018\u2019\u201c\u201d\u201e]": "Write straight quotes in place of the curly ones.",
+    r"""\[.*("[^",]+"|'[^',]+'|\d)\s+["'\d]""": "Put a comma between the values.",
     r'"[^"]*\\': "Put a path with backslashes in 'single quotes'.",
     r"=[^\"'#]*\b(?!true\b|false\b)[A-Za-z][\w+.-]*\s*([],}#]|$)": (
         "Put a word in quotes, unless it is true or false."
@@ -38,7 +40,7 @@ def read_toml(path: Path, *, mebibytes: int = MOST_MEBIBYTES) -> dict[str, Any]:
     _check_nesting(_STRING_OR_COMMENT.sub(" x ", text))
     try:
         # As floats, the versions 12.1 and 12.10 would be one.
-        return tomllib.loads(text, parse_float=str)
+        return tomllib.loads(f"{text}\n", parse_float=str)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"not valid TOML: {error}{_context(text, str(error))}") from None
 
@@ -79,7 +81,9 @@ def _context(text: str, message: str) -> str:
     line = text.split("\n")[int(place[1]) - 1]
     character, shown = line[int(place[2]) - 1 :][:1], line.strip()[:100]
     hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, shown)), "")
-    if character != "\t" and not character.isprintable():
+    if _TWICE.match(message):
+        hint = "That key or table is there already. Write it once, with all of its values."
+    elif character != "\t" and not character.isprintable():
         name = unicodedata.name(character, "control character").lower()
         hint = f"Remove the {name} (U+{ord(character):04X}) there, which does not show."
     return f": {shown!r}. {hint}".rstrip()

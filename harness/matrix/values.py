@@ -5,10 +5,11 @@ Each function raises ValueError, and its caller says where the value stood.
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
+from unicodedata import normalize
 
 from harness.model import architectures
 from harness.model.errors import suggest
@@ -72,7 +73,7 @@ _GAP = r"[\s_\-\u00ad\u200b-\u2015\u2212\ufeff]+"
 
 
 def squeezed(text: str) -> str:
-    return re.sub(_GAP, "", text).lower()
+    return re.sub(_GAP, "", normalize("NFKC", text)).lower()
 
 
 def own_key(text: str) -> str:
@@ -81,12 +82,26 @@ def own_key(text: str) -> str:
 
 
 def word(text: str) -> str:
-    joined = re.sub(r"\s", "", re.sub(r"(?<=\d)\s+(?=\d)", "-", text))
+    joined = re.sub(r"\s", "", re.sub(r"(?<=\d)\s+(?=\d)", "-", normalize("NFKC", text)))
     if not _ID_WORD.fullmatch(joined):
         raise ValueError(
             f"'{text}' cannot be part of a cell id. Use letters, digits and . + - _ only."
         )
     return joined
+
+
+@contextmanager
+def as_one(text: str) -> Iterator[None]:
+    """If the text is no value, and has a comma, the nearest spelling would be only a part of it."""
+    try:
+        yield
+    except ValueError:
+        if "," not in text:
+            raise
+        raise ValueError(
+            f'\'{text}\' is not one value. For several, write a list such as ["a", "b"], '
+            "or give the flag once for each."
+        ) from None
 
 
 def _with_version(text: str) -> str:
@@ -249,6 +264,11 @@ def _cuda(text: str) -> str:
     return bare
 
 
+def _stdlib(text: str) -> str:
+    read = one_of("stdlib", ("default", "libstdc++", "libc++"))
+    return read(re.sub(r"(?i)xx$", "++", text))
+
+
 def _cuda_compiler(text: str) -> str:
     return one_of("CUDA compiler", ("nvcc", "clang"))(text.removesuffix("++"))
 
@@ -275,7 +295,7 @@ _READERS: Mapping[str, Callable[[str], Value]] = {
     "backend": backend,
     "config": one_of("config", CONFIGS),
     "sanitizer": _sanitizer,
-    "stdlib": one_of("stdlib", ("default", "libstdc++", "libc++")),
+    "stdlib": _stdlib,
     "cuda": _cuda,
     "cuda_compiler": _cuda_compiler,
 }

@@ -13,6 +13,7 @@ from harness.toolchains import lock
 
 SPELLINGS = [
     ("compiler", "gcc13", ["GCC-13", "g++-13", " gcc_13 ", "G++ 13", "gcc@13", "gcc\u201313"]),
+    ("compiler", "gcc9", ["\uff47\uff43\uff43\uff19"]),
     ("compiler", "gcc13.2", ["gcc-13-2", "GCC_13_2", "gcc\u00a013.2"]),
     ("compiler", "clang19", ["Clang++-19", "clang 19\u200b"]),
     ("compiler", "clang-cl", ["Clang_CL", "clang-cl.exe"]),
@@ -25,7 +26,7 @@ SPELLINGS = [
     ("backend", "hip-gfx90a+gfx942", ["HIP_gfx942, GFX90A", "gfx942+gfx90a+gfx942"]),
     ("config", "RelWithDebInfo", ["rel-with-deb-info", "REL WITH_DEB INFO"]),
     ("sanitizer", "address+undefined", ["UBSan, ASan", "Address + undefined + asan"]),
-    ("stdlib", "libc++", ["LibC++", "lib_c++"]),
+    ("stdlib", "libc++", ["LibC++", "lib_c++", "libcxx"]),
     ("cuda", "12.9", [12.9, "CUDA 12.9", "cuda-12-9", "12_9", "v12.9"]),
     ("cuda_compiler", "clang", ["Clang", "clang++"]),
     ("blas", "open-blas", ["Open BLAS", "OPEN_BLAS", "openblas"]),
@@ -101,6 +102,16 @@ def test_numbers_that_only_a_dash_tells_apart_stay_apart(load):
     ]
 
 
+def test_an_accent_is_the_same_however_it_is_stored(load):
+    matrix = load("[axes]\nsaison = ['e\u0301te\u0301', '\u00c9t\u00e9']")
+    assert ids(matrix) == ["host-cxxdefault-cpu-saison_\u00e9t\u00e9"]
+
+
+def test_a_quoted_false_is_no_reason_for_a_known_failure(load):
+    rules = "".join(f"[[tests]]\nknown_failure = {each}\n" for each in ("'False'", "'true'"))
+    assert [rule.known_failure for rule in load(rules).tests] == ["", "by the rule tests[2]"]
+
+
 def test_names_under_compilers_and_minimum(load):
     matrix = load("""
         [axes]
@@ -142,6 +153,16 @@ def test_k_ignores_case_and_still_wants_the_whole_id(load):
         ("force_std = True", "unless it is true or false"),
         ('root = "C:\\Users"', "in 'single quotes'"),
         ("[axes]\nstd = [17,", "not closed"),
+        ("[axes]\ncompiler = ['gcc' 'clang']", "Put a comma between the values"),
+        ("[axes]\nstd = 17\nstd = 20", "'std = 20'. That key or table is there already"),
+        ("[axes]\n[axes]", "'[axes]'. That key or table is there already"),
+        ("[axes]\ncompiler = 'gcc13, clang19'", "is not one value. For several, write a list"),
+        ("[[exclude]]\nwhen.std = '17,20'", "is not one value"),
+        ("[[tests]]\nbinary = 't'", "tests[1]: unknown key 'binary' here. It belongs under when."),
+        ("[[override]]\nlto = true", "It belongs under options."),
+        ("[[tests]]\nwhen.case = ''", "an empty name selects nothing"),
+        ("[[tests]]\ntimeout = '1e'", "'1e' is not a time"),
+        ("[[tests]]\nlauncher = 'mpirun \"-n'", "ends inside a quote"),
     ],
 )
 def test_what_has_no_one_meaning_is_refused_with_its_cause(load, text, said):
