@@ -13,7 +13,8 @@ from harness.cmake.fileapi import Configured
 from harness.cmake.tree import Tree
 from harness.engine.context import Bench
 from harness.engine.kit import Kit
-from harness.matrix.rules import CaseRules, idle_test_rules
+from harness.matrix import idle
+from harness.matrix.rules import CaseRules
 from harness.model.errors import Stopped
 from harness.model.events import DevicesFound
 from harness.model.matrix import Cell
@@ -85,9 +86,13 @@ def run_tests(
             binaries = _with_distinct_names(found.binaries, _suites(kit))
             binaries = [_unpacked(each, kit) for each in binaries] if kit.libraries else binaries
             names = [] if built.error else [binary.name for binary in binaries]
-            for text in [*found.notes, *idle_test_rules(kit.rules, kit.facts, names)]:
+            for text in [*found.notes, *idle.binaries(kit.rules, kit.facts, names)]:
                 note(text)
             bench.turns.run(runner.run(binaries, list_only=options.list_only))
+            if not (selection.is_narrow or options.list_only):
+                listed = {name: runner.tally.cases.get(name) for name in names}
+                for text in idle.cases(kit.rules, kit.facts, listed):
+                    note(text)
         except BadRegistration as error:
             return Status.FAILED, str(error)
         except Stopped:

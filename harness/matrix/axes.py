@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.matrix import values
 from harness.matrix.document import Node
+from harness.matrix.selectors import CASE_KEYS
 from harness.model.matrix import DEFAULTS, LEADING_AXES, Cell, CompilerRequest, Value
 
 Choice = Value | CompilerRequest
@@ -21,7 +22,6 @@ LONGEST_ID = 200
 
 _CUDA_AXES = ("cuda", "cuda_compiler")
 _LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
-_RESERVED = ("binary", "case")
 _SYNONYMS = {"standard": "std", "standards": "std", "cxx": "compiler", "build_type": "config"}
 
 
@@ -66,7 +66,7 @@ def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
     if same := [name for name in DEFAULTS if values.squeezed(name) == values.squeezed(axis)]:
         # Even if a rule selects on it: the id would say config_debug of a Release build.
         node.fail(f"unknown axis '{axis}'. Did you mean '{same[0]}'?")
-    if axis in _RESERVED or not axis.isidentifier():
+    if axis in CASE_KEYS or not axis.isidentifier():
         node.fail(f"'{axis}' cannot name an axis. Choose another word of letters, digits and _.")
     near = get_close_matches(folded, DEFAULTS, n=1, cutoff=0.8)
     near += [name for name in DEFAULTS if sorted(name) == sorted(folded)]

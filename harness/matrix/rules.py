@@ -1,14 +1,12 @@
 """Applies a matrix's rules to a cell, or to one of its cases."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from harness.matrix.pairwise import members
-from harness.matrix.selectors import Fact, Facts, Matcher, as_written, matches
-from harness.model.errors import suggest
+from harness.matrix.selectors import Fact, Facts, Matcher, as_written, matches, without
 from harness.model.matrix import (
-    DEFAULTS,
     BuildOptions,
     Cell,
     Dependency,
@@ -77,15 +75,6 @@ class Rulebook:
         )
 
 
-def idle_axes(matrix: Matrix, axes: Iterable[str]) -> tuple[str, ...]:
-    """A note for each axis of the user's that the id claims, but that no rule gives an effect."""
-    return tuple(
-        f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
-        for axis in axes
-        if axis not in DEFAULTS and axis not in matrix.effective_axes
-    )
-
-
 def _merged(rules: Sequence[Override]) -> Override:
     """Later defines, variables and options win; flags add up."""
     options = (pair for rule in rules for pair in rule.options._asdict().items())
@@ -103,7 +92,7 @@ class CaseRules:
 
     def __init__(self, rules: Sequence[TestRule], facts: Facts, binary: str) -> None:
         facts = {**facts, "binary": Fact(binary)}
-        self._rules = [rule for rule in rules if matches(_but(rule.when, "case"), facts)]
+        self._rules = [rule for rule in rules if matches(without(rule.when, "case"), facts)]
         self.vary = any("case" in rule.when for rule in self._rules)
         self._by_case = Matcher([_only(rule.when, "case") for rule in self._rules])
         self._merged = cache(self._merge)
@@ -122,23 +111,6 @@ class CaseRules:
             given = {name: value for name, value in vars(rule).items() if value is not None}
             merged = replace(merged, **{**given, "env": {**merged.env, **rule.env}})
         return merged
-
-
-def idle_test_rules(
-    rules: Sequence[TestRule], facts: Facts, binaries: Collection[str]
-) -> Iterator[str]:
-    """A note for each rule that is meant for this cell, but selects none of its binaries."""
-    for number, rule in enumerate(rules, 1):
-        when = _but(rule.when, "case")
-        if "binary" not in when or not binaries or not matches(_but(when, "binary"), facts):
-            continue
-        if not any(matches(when, {**facts, "binary": Fact(name)}) for name in binaries):
-            written = when["binary"][0].pattern or ""
-            yield f"tests[{number}] matches no binary: '{written}'. {suggest(written, binaries)}"
-
-
-def _but(when: When, key: str) -> When:
-    return {name: terms for name, terms in when.items() if name != key}
 
 
 def _only(when: When, key: str) -> When:

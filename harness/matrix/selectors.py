@@ -21,7 +21,7 @@ from harness.model.versions import satisfies
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){values.VERSION}(?:\.\*)?"
 _WILDCARD = re.compile(r"[*?\[]")
-_CASE_KEYS = ("binary", "case")
+CASE_KEYS = ("binary", "case")
 
 
 class Fact(NamedTuple):
@@ -93,7 +93,7 @@ class _Key:
     def add(self, terms: Iterable[Term], bit: int) -> None:
         self.asking |= bit
         for term in terms:
-            if term.pattern and not term.specifier and not _WILDCARD.search(term.pattern):
+            if term.pattern and not term.specifier and not has_wildcard(term.pattern):
                 self._names[term.pattern] |= bit
             else:
                 self._others[term] |= bit
@@ -109,6 +109,14 @@ def matches(when: When, facts: Facts) -> bool:
         key in facts and any(_holds(term, facts[key]) for term in terms)
         for key, terms in when.items()
     )
+
+
+def without(when: When, *keys: str) -> When:
+    return {key: terms for key, terms in when.items() if key not in keys}
+
+
+def has_wildcard(text: str) -> bool:
+    return bool(_WILDCARD.search(text))
 
 
 def _holds(term: Term, fact: Fact) -> bool:
@@ -129,7 +137,7 @@ class Vocabulary:
     """The values of each, by `values.own_key`."""
 
     def read(self, node: Node, *, cases: bool = False) -> When:
-        node.allow([*DEFAULTS, *self.own_axes, *(_CASE_KEYS if cases else ())])
+        node.allow([*DEFAULTS, *self.own_axes, *(CASE_KEYS if cases else ())])
         when = {}
         for key, selector in node.entries().items():
             terms = (item.read(partial(self._terms, key)) for item in selector.items())
@@ -139,13 +147,13 @@ class Vocabulary:
         return when
 
     def _terms(self, key: str, text: str) -> list[Term]:
-        if key in _CASE_KEYS:
+        if key in CASE_KEYS:
             if not text:
                 raise ValueError("an empty name selects nothing. Write '*' for all.")
             return [Term(pattern=text)]
         if comparison := re.fullmatch(r"([^<>=!~\[]*)([<>=!~].*)", text):
             return [self._comparison(key, comparison[1].strip(), comparison[2])]
-        if _WILDCARD.search(text):
+        if has_wildcard(text):
             return [Term(pattern=glob) for glob in self._globs(key, text.strip().lower())]
         with values.as_one(text):
             return [self._value(key, text.strip())]

@@ -28,11 +28,18 @@ class Tally:
     red: Counter[Verdict] = field(default_factory=Counter)
     stranded: Counter[str] = field(default_factory=Counter)
     """The cases that found no device, by their message."""
+    cases: dict[str, dict[str, None]] = field(default_factory=dict)
+    """By binary, in order. One that this host could not even ask has no entry."""
 
     def add(self, results: Sequence[CaseResult]) -> None:
         self.verdicts.update(result.verdict for result in results)
         self.red.update(result.verdict for result in results if result.is_red)
         self.stranded.update(r.message for r in results if r.cause is Cause.NO_DEVICE)
+        for result in results:
+            if result.case:
+                self.cases.setdefault(result.binary, {})[result.case] = None
+            elif result.cause is not Cause.NO_DEVICE:
+                self.cases.setdefault(result.binary, {})
 
 
 @dataclass(kw_only=True)

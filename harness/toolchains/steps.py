@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from harness.matrix.rules import Given, idle_axes
+from harness.matrix import idle
+from harness.matrix.rules import Given
 from harness.matrix.selectors import Fact
 from harness.model.matrix import BuildOptions, Cell, CompilerRequest, Matrix, Override
 from harness.model.results import Toolchain
@@ -149,7 +150,7 @@ class Steps:
 
     def project(self, given: Given, axes: tuple[str, ...]) -> Part:
         matrix, torch = self._matrix, self._host.once(self._torch, given)
-        notes = (*map(str, matrix.needs.inferred), *idle_axes(matrix, axes))
+        notes = (*map(str, matrix.needs.inferred), *idle.axes(matrix, axes))
         part = python.interpreter(matrix.project.python) + Part(notes=notes)
         return part + torch.part if torch else part
 

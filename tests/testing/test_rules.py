@@ -33,12 +33,18 @@ def test_limits_and_variables_can_differ_within_a_binary(tmp_path):
         when = { case = "S.Wants" }
         env = { EXTRA = "yes" }
         [[tests]]
-        when = { binary = "tt" }
+        when = { binary = ["t", "tt"], case = ["S.P*", "S.Hnags"] }
         gpus = 0
     """
     result = scripted.run("--timeout", 2, "--confirm-budget", 0, rules=rules)
     assert list(by_case(result).values()) == ["passed", "timed-out", "passed", "passed"]
-    assert "tests[3] matches no binary: 'tt'. Did you mean 't'?" in result.cell["notes"]
+    assert [note for note in result.cell["notes"] if note.startswith("tests[")] == [
+        "tests[3] matches no binary: 'tt'. Did you mean 't'?",
+        "tests[3] matches no case: 'S.Hnags'. Did you mean 'S.Hangs'?",
+    ]
+    assert "matches no case: 'S.Hnags'" in result.output
+    narrowed = scripted.run("--filter", "S.Plain", rules=rules)
+    assert "matches no case" not in narrowed.output
 
 
 def test_a_serial_binary_has_nothing_beside_it_and_an_unsplit_one_has_one_process(tmp_path):
