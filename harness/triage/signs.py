@@ -32,7 +32,7 @@ def complaints(result: CaseResult) -> list[str]:
     if result.verdict is Verdict.TIMED_OUT:
         return []
     if is_bare(result):
-        lines = result.output.splitlines()
+        lines = _own_lines(result)
         said = [line for line in lines if _COMPLAINT.search(line) and not _ALL_CLEAR.search(line)]
         said = [line for line in said if not _TOTAL.search(line)] or said
         said = [line for line in said if "Sanitizer" in line][:1] or said
@@ -50,7 +50,12 @@ def ending(result: CaseResult) -> str:
 
 
 def last_lines(result: CaseResult) -> str:
-    return "\n".join(map(plain, result.output.splitlines()[-_TAIL:]))
+    return "\n".join(map(plain, _own_lines(result)[-_TAIL:]))
+
+
+def _own_lines(result: CaseResult) -> list[str]:
+    """Before them come the names of the whole batch, and what its earlier cases said."""
+    return result.output.rpartition(f"[ RUN      ] {result.case}\n")[2].splitlines()
 
 
 def plain(text: str) -> str:
