@@ -2,6 +2,8 @@
 
 import re
 
+from harness.model.results import beginning
+
 _LONGEST = 600
 SEARCHED = 2000
 """Of a line. Templates make lines of megabytes, and all that tells them apart comes early."""
@@ -28,8 +30,7 @@ FAILED = re.compile(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)")
 
 
 def shortened(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."
+    return beginning(" ".join(text.split()), _LONGEST)
 
 
 def unused_defines(output: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from harness.cmake.diagnostics import ECHO, SEARCHED, shortened
-from harness.model.results import Diagnostic
+from harness.model.results import Diagnostic, beginning
 
 _LINES_BEFORE = 6
 _LINES_AFTER = 20
@@ -112,7 +112,7 @@ class Messages:
     def _add(self, line: str) -> None:
         self._room -= 1
         if self._open and self._room >= 0:
-            self._lines.append(line[:_LONGEST_LINE] + "..." * (len(line) > _LONGEST_LINE))
+            self._lines.append(beginning(line, _LONGEST_LINE))
 
 
 def _headline(line: str) -> Diagnostic | None:

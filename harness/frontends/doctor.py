@@ -7,7 +7,7 @@ from rich.text import Text
 
 from harness.engine.doctor import Findings, Machine, Program, Toolkit
 from harness.model.results import counted
-from harness.report.text import one_line
+from harness.report.text import error_line, one_line
 from harness.toolchains.targets import title
 
 _Row = tuple[str, str]
@@ -36,7 +36,7 @@ def print_findings(console: Console, found: Findings) -> None:
         for name, text in rows or [("none", "")]:
             console.print(one_line(f"  {name:{width}}  {text}".rstrip()))
     for error in found.errors:
-        console.print(Text.assemble(("error: ", "bold red"), one_line(error)))
+        console.print(error_line(error))
 
 
 def _machine(host: Machine) -> Iterator[_Row]:

@@ -86,7 +86,7 @@ def _try(matrix: Matrix, found: Survey, *, offline: bool) -> tuple[list[Inferenc
             reporting=Reporting(folder=report), work=work, build_only=True, configure_only=True
         )
         result = execute(plan, options, host=host, listeners=[listen])
-    if result.exit_code > 128:
+    if result.signalled:
         raise KeyboardInterrupt
     given = matrix.overrides[-1].defines
     inferred = inferred or [each for each in inference.of_project(found) if each.name not in given]

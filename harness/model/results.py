@@ -10,6 +10,8 @@ from harness.model.changes import Changes
 from harness.model.findings import Triage
 
 FORMAT = 1
+INCOMPLETE = 3
+"""The exit code of a run that came to its end without failing, but tested too little."""
 NO_MATCH = "no case matches --filter"
 NO_SELECTED = "no case is among those selected"
 
@@ -85,6 +87,9 @@ class Device(Struct, frozen=True, kw_only=True):
     """Of any other, as gfx942."""
     driver: str
 
+    def __str__(self) -> str:
+        return f"{self.name}, driver {self.driver}"
+
 
 class Way(StrEnum):
     """How an attempt was run."""
@@ -122,6 +127,11 @@ class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_red(self) -> bool:
         return self.forbidden or self.verdict in FAILING
+
+    @property
+    def own_message(self) -> str:
+        """Without the last line of an unconfirmed one, which is the harness's."""
+        return self.message.rpartition("\n")[0] if self.unconfirmed else self.message
 
 
 class Diagnostic(Struct, frozen=True, kw_only=True):
@@ -213,6 +223,15 @@ class Run(Struct, frozen=True, kw_only=True):
     triage: Triage | None = None
     cells: tuple[CellResult, ...]
 
+    @property
+    def signalled(self) -> bool:
+        return self.exit_code > 128
+
+    @property
+    def cut_short(self) -> bool:
+        """By a signal, or because the harness could not work."""
+        return self.exit_code > INCOMPLETE
+
 
 def tally(words: Iterable[StrEnum]) -> str:
     """Counts in the enumeration's own order: `12 passed, 1 failed`."""
@@ -223,6 +242,10 @@ def tally(words: Iterable[StrEnum]) -> str:
 
 def first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (", ..." if names[5:] else "")
+
+
+def beginning(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def counted(number: int, noun: str) -> str:

@@ -12,7 +12,16 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from harness.model.results import BROKEN, RED, CaseResult, CellResult, Run, Status, Verdict
+from harness.model.results import (
+    BROKEN,
+    RED,
+    CaseResult,
+    CellResult,
+    Run,
+    Status,
+    Verdict,
+    beginning,
+)
 from harness.report.text import case_name, printable
 
 _READ = 4000
@@ -139,7 +148,7 @@ def _errors(cell: CellResult) -> list[Clue]:
 
 
 def clue_of(result: CaseResult) -> Clue:
-    message = result.message.rpartition("\n")[0] if result.unconfirmed else result.message
+    message = result.own_message
     first = message.lstrip().partition("\n")[0]
     if result.verdict is Verdict.TIMED_OUT:
         return Clue(first or result.verdict)
@@ -171,7 +180,7 @@ def _read(text: str) -> Clue:
 
 def title_of(text: str) -> str:
     line = " ".join(printable(text[: 4 * _LONGEST_TITLE]).split())
-    return line if len(line) <= _LONGEST_TITLE else f"{line[:_LONGEST_TITLE]}..."
+    return beginning(line, _LONGEST_TITLE)
 
 
 def steady(text: str) -> str:

@@ -23,6 +23,11 @@ def grouped(changes: Changes) -> dict[str, list[Group]]:
     }
 
 
+def newly_red(changes: Changes | None) -> Sequence[Change]:
+    """With no earlier run every failure counts as new, which is not worth pointing out."""
+    return changes.new_failures if changes and changes.since is not None else ()
+
+
 def cells_of(*groups: Group) -> list[str]:
     return [*dict.fromkeys(change.cell for group in groups for change in group)]
 

@@ -7,9 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from harness.model.changes import Change, Changes
-from harness.model.results import RED, Run, counted, first_few
+from harness.model.results import Run, counted, first_few
 from harness.report.change_groups import Group, cells_of, grouped
-from harness.report.text import one_line
+from harness.report.text import case_name, one_line, quoted
+from harness.report.verdict import excuse
 
 # A list's name in `Changes`, its title, its style, and whether the end of a run spells it out.
 _LISTS = (
@@ -41,10 +42,8 @@ def news(run: Run) -> list[Text]:
         lines += [Text(heading if lists else f"{heading} {_no_change(run)}", "bold"), *lists]
     elif run.fail_on_new and changes.new_failures:
         lines.append(Text("the history has no earlier run of these cells, so every failure is new"))
-    red = sum(cell.status in RED for cell in run.cells)
-    if run.fail_on_new and red and not changes.new_failures and run.exit_code in (0, 3):
-        excuse = f"--fail-on-new excused {counted(red, 'red cell')}: no failure is new"
-        lines.append(Text(excuse, "bold yellow"))
+    if not changes.new_failures and (excused := excuse(run)):
+        lines.append(Text(excused, "bold yellow"))
     return lines
 
 
@@ -68,7 +67,7 @@ def _limits(run: Run) -> str:
         "only some cases": run.narrowed,
         "no tests": run.build_only,
         "one shard": run.shard,
-        "incomplete": run.exit_code > 3,
+        "incomplete": run.cut_short,
     }
     return "".join(f"; {limit}" for limit, applies in limits.items() if applies)
 
@@ -85,10 +84,12 @@ def _lists(changes: Changes, *, in_full: bool) -> Iterator[Text]:
             continue
         cells = cells_of(*groups)
         yield Text.assemble((title, style), f": {len(groups)}, in {counted(len(cells), 'cell')}")
-        most = _SHOWN_IN_A_DIFF if in_full else _SHOWN_AFTER_A_RUN * spelt_out
+        if not (in_full or spelt_out):
+            continue
+        most = _SHOWN_IN_A_DIFF if in_full else _SHOWN_AFTER_A_RUN
         for group in groups[:most]:
             yield from _described(name, group, in_full=in_full)
-        if most and groups[most:]:
+        if len(groups) > most:
             command = "--json has" if in_full else "`harness show RUN --json` has"
             yield Text(f"  and {len(groups) - most} more, which {command}", "dim")
     if changes.first_seen:
@@ -97,13 +98,12 @@ def _lists(changes: Changes, *, in_full: bool) -> Iterator[Text]:
 
 def _described(name: str, group: Group, *, in_full: bool) -> Iterator[Text]:
     first, by_message = group[0], name in _NAMED_BY_MESSAGE
-    case = f"{first.binary} {first.case or ''}".strip() if first.binary else "the cell"
+    case = case_name(first) if first.binary else "the cell"
     parts = [first.message if by_message else case, _step(first)]
-    # The bar keeps a name such as `::error::` from being a command to a CI service.
-    yield Text.assemble(("  | ", "dim"), one_line(": ".join(filter(None, parts))))
+    yield quoted(one_line(": ".join(filter(None, parts))))
     # Above, a broken cell is shown with its first error, which need not be the new one.
     if (in_full or not first.binary) and first.message and not by_message:
-        yield Text.assemble(("  |   ", "dim"), one_line(first.message))
+        yield quoted(one_line(first.message), indent="  ")
     cells = cells_of(group)
     count = f"{len(cells)} cells: " if cells[5:] else ""
     yield Text(one_line(f"      in {count}{first_few(cells)}"), "dim")

@@ -5,9 +5,12 @@ import re
 import sys
 
 from harness.model.results import CaseResult, CellResult, Run
-from harness.report.text import one_line
+from harness.report.causes import Fault
+from harness.report.text import one_line, printable
 from harness.system.process import command_line
 
+_EXCERPT_LINES = 20
+_LONGEST_EXCERPT = 4000
 _SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
 # What reports do not print as it is; and on Windows, what cmd or PowerShell obeys within quotes or
 # for want of them.
@@ -17,12 +20,25 @@ _UNCOPYABLE = re.compile(rf"[\x00-\x1f\x7f-\x9f{_OBEYED}]|(?<=#)#")
 
 def evidence(result: CaseResult, most_lines: int) -> str:
     """The framework's own message; where there is only an exit status, the output too."""
-    message = result.message.rpartition("\n")[0] if result.unconfirmed else result.message
-    lines = result.output.strip().splitlines()
+    message, lines = result.own_message, result.output.strip().splitlines()
     report = next((n for n, line in enumerate(lines) if _SANITIZER.search(line)), None)
     if report is not None:
         return "\n".join([message, *lines[report:]])
     return message if "\n" in message else "\n".join([message, *lines[-most_lines:]])
+
+
+def excerpt(fault: Fault, cell: CellResult) -> str:
+    """What the compiler or the test said, in that cell."""
+    if results := fault.cells[cell.id]:
+        text = evidence(results[0], _EXCERPT_LINES)
+    else:
+        errors = (each for each in cell.diagnostics if each.severity == "error")
+        same = (e.text for e in errors if e.line == fault.line and e.message[:40] in fault.title)
+        text = next(same, "") or cell.reason or ""
+    lines = printable(text[:_LONGEST_EXCERPT]).strip().split("\n")
+    if len(lines) > _EXCERPT_LINES or len(text) > _LONGEST_EXCERPT:
+        lines = [*lines[:_EXCERPT_LINES], "..."]
+    return "\n".join(lines) or fault.title
 
 
 def reproduction(run: Run, cell: CellResult, result: CaseResult | None = None) -> str | None:

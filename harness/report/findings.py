@@ -7,7 +7,7 @@ from rich.text import Text
 
 from harness.model.findings import Finding
 from harness.model.results import Run, counted, first_few, tally
-from harness.report.text import one_line
+from harness.report.text import one_line, quoted
 
 _WIDTH = len("reproduce: ")
 
@@ -15,8 +15,9 @@ _WIDTH = len("reproduce: ")
 def facts_of(finding: Finding) -> list[tuple[str, str]]:
     """Those that are established, each with its label."""
     pair = finding.bisected or finding
+    line = f":{finding.line}" if finding.line else ""
     facts = {
-        "file": finding.file and finding.file + f":{finding.line}" * bool(finding.line),
+        "file": finding.file and finding.file + line,
         "when": finding.condition,
         "since": pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes",
         "commit": finding.first_bad_commit and finding.first_bad_commit[:10],
@@ -41,7 +42,7 @@ def _lines(finding: Finding, run: Run) -> Iterator[Text]:
         (finding.kind, "bold red"), f" ({finding.stage}): ", one_line(finding.title)
     )
     yield from (_labelled(label, value) for label, value in facts_of(finding))
-    yield from (Text.assemble(("  | ", "dim"), one_line(line)) for line in finding.evidence)
+    yield from (quoted(one_line(line)) for line in finding.evidence)
     if finding.reduced:
         yield _labelled("reduced", str(Path(run.folder, finding.reduced)))
     if finding.reproduce:

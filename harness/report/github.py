@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from harness.model.results import Diagnostic, Run, Status, counted, first_few
 from harness.report.causes import faults, in_sources
-from harness.report.failures import reproduction
-from harness.report.markdown import as_markdown, excerpt
+from harness.report.failures import excerpt, reproduction
+from harness.report.markdown import as_markdown
 from harness.report.text import one_line, printable, terminal
 from harness.system.files import real
 
@@ -68,7 +68,7 @@ def _errors(run: Run, files: _Files) -> Sequence[str]:
     for fault in shown:
         id, results = next(iter(fault.cells.items()))
         one_case = results[0] if results and cells[id].status is Status.FAILED else None
-        tail = [f"In {counted(len(fault.cells), 'cell')}: {first_few([*fault.cells])}"]
+        tail = [_in_cells([*fault.cells])]
         tail += filter(None, [reproduction(run, cells[id], one_case)])
         message = "\n".join([excerpt(fault, cells[id])[: _MESSAGE // 2], "", *tail])
         file = files.in_workspace(fault.file)
@@ -87,10 +87,12 @@ def _warnings(run: Run, files: _Files) -> Iterator[str]:
     new = "\n".join({change.message for change in run.changes.new_warnings} if run.changes else ())
     for warning, cells in sorted(places.values(), key=lambda place: place[0].message not in new):
         if file := files.in_workspace(warning.file):
-            message = (
-                f"{warning.message}\n\nIn {counted(len(cells), 'cell')}: {first_few([*cells])}"
-            )
+            message = f"{warning.message}\n\n{_in_cells([*cells])}"
             yield _command("warning", message, file, warning.line, title=warning.flag)
+
+
+def _in_cells(ids: Sequence[str]) -> str:
+    return f"In {counted(len(ids), 'cell')}: {first_few(ids)}"
 
 
 def _command(
@@ -102,9 +104,8 @@ def _command(
 ) -> str:
     given = {"file": file, "line": file and line, "title": title}
     properties = ",".join(f"{name}={_property(str(v))}" for name, v in given.items() if v)
-    return (
-        f"::{level}{' ' * bool(properties)}{properties}::{_escaped(printable(message)[:_MESSAGE])}"
-    )
+    head = f"{level} {properties}" if properties else level
+    return f"::{head}::{_escaped(printable(message)[:_MESSAGE])}"
 
 
 def _escaped(text: str) -> str:

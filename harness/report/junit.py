@@ -21,7 +21,7 @@ from harness.model.results import (
     Status,
     Verdict,
 )
-from harness.report.text import one_line, printable
+from harness.report.text import both_ends, one_line, printable
 from harness.system.files import replacing
 
 SKIPPED = NOT_EXERCISED | {Verdict.EXPECTED_FAILURE}
@@ -170,7 +170,7 @@ def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
     if toolchain := cell.toolchain:
         yield "compiler", f"{toolchain.compiler} {toolchain.version}"
         yield from ((n, v) for n, v in (("cuda", toolchain.cuda), ("sdk", toolchain.sdk)) if v)
-    yield from (("device", f"{d.name}, driver {d.driver}") for d in cell.devices)
+    yield from (("device", str(device)) for device in cell.devices)
 
 
 def _case(classname: str, name: str, result: CaseResult, longest: int) -> TestCase:
@@ -208,6 +208,4 @@ def _detail(
 
 
 def _clipped(text: str, longest: int) -> str:
-    if (more := len(text) - longest) > 0:
-        text = f"{text[: longest // 2]}\n[{more} characters left out]\n{text[-longest // 2 :]}"
-    return printable(text)
+    return printable(both_ends(text, longest))

@@ -5,22 +5,32 @@ read within those, so such text can become neither a link, an image nor a tag.
 """
 
 import html
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from harness.model.changes import Changes
-from harness.model.results import BROKEN, RED, CellResult, Run, Status, counted, first_few, tally
+from harness.model.results import (
+    BROKEN,
+    RED,
+    CellResult,
+    Run,
+    Status,
+    beginning,
+    counted,
+    first_few,
+    tally,
+)
 from harness.report.causes import Fault, faults
 from harness.report.change_groups import Group, cells_of, grouped
-from harness.report.failures import evidence, reproduction
-from harness.report.text import case_name, one_line, printable, standards_across
+from harness.report.failures import excerpt, reproduction
+from harness.report.text import case_name, one_line, standards_across
 from harness.report.verdict import verdict_of
 
+_T = TypeVar("_T")
 _ROWS = 250
 _FAULTS = 50
 _ITEMS = 20
-_LINES = 20
-_LONGEST = 4000
+_LONGEST = 500
 _CUT = "\n\nThe rest does not fit here. The run's `index.html` has it all.\n"
 _MARKS = {
     **dict.fromkeys(RED, "❌"),
@@ -46,9 +56,9 @@ def _blocks(run: Run) -> Iterator[str]:
     verdict = verdict_of(run)
     yield f"## {_TONES[verdict.tone]} {verdict.word}"
     if verdict.caveats:
-        yield f"<p>{html.escape(' '.join(verdict.caveats), quote=False)}</p>"
+        yield f"<p>{_escaped(' '.join(verdict.caveats))}</p>"
     yield _totals(run)
-    yield from _list("Errors", [_code(error) for error in run.errors])
+    yield from _list("Errors", run.errors, _code)
     yield from _grid(run.cells)
     if run.changes:
         yield from _changes(run.changes)
@@ -59,7 +69,7 @@ def _blocks(run: Run) -> Iterator[str]:
         yield from _fault(fault, cells, run)
     if more := found[_FAULTS:]:
         yield f"And {counted(len(more), 'more cause')}, in the run's `index.html`."
-    yield from _list("Not tested in full", [*_reasons(run.cells)])
+    yield from _list("Not tested in full", [*_reasons(run.cells)], str)
 
 
 def _totals(run: Run) -> str:
@@ -98,18 +108,18 @@ def _changes(changes: Changes) -> Iterator[str]:
     yield f"<p>{'Since' if lists else 'None since'} the last run{since}.</p>"
     for name, each in lists.items():
         title = name.replace("_", " ").capitalize()
-        yield from _list(title, map(_change, each), len(each), folded=name != "new_failures")
+        yield from _list(title, each, _change, folded=name != "new_failures")
     if changes.first_seen:
         yield f"<p>Cells with nothing to compare with: {_code(first_few(changes.first_seen))}</p>"
 
 
 def _change(group: Group) -> str:
-    change, cells = group[0], cells_of(group)
+    change = group[0]
     parts = [
-        _code(f"{change.binary or ''} {change.case or ''}".strip()),
+        _code(case_name(change)),
         " → ".join(_code(side) for side in (change.before, change.after) if side),
         _code(change.message.partition("\n")[0]),
-        f"in {counted(len(cells), 'cell')}: {_code(first_few(cells))}",
+        _in_cells(cells_of(group)),
     ]
     return " ".join(filter(None, parts))
 
@@ -120,26 +130,13 @@ def _fault(fault: Fault, cells: dict[str, CellResult], run: Run) -> Iterator[str
     place = ":".join(str(part) for part in (fault.file, fault.line) if part)
     yield f"<h4>{fault.stage}: {_code(fault.title)}</h4>"
     lines = [f"at {_code(place)}"] if place else []
-    lines += [f"in {counted(len(fault.cells), 'cell')}: {_code(first_few([*fault.cells]))}"]
+    lines += [_in_cells([*fault.cells])]
     if names := [*dict.fromkeys(case_name(r) for each in fault.cells.values() for r in each)]:
         lines += [f"{counted(len(names), 'case')}: {_code(first_few(names))}"]
     yield f"<p>{'<br>'.join(lines)}</p>"
     yield _pre(excerpt(fault, cell))
     if command := reproduction(run, cell, None if cell.status in BROKEN else first):
-        yield f"<p>Reproduce:</p>\n\n<pre>{html.escape(command, quote=False)}</pre>"
-
-
-def excerpt(fault: Fault, cell: CellResult) -> str:
-    """What the compiler or the test said, in that cell."""
-    if results := fault.cells[cell.id]:
-        text = evidence(results[0], _LINES)
-    else:
-        errors = (each for each in cell.diagnostics if each.severity == "error")
-        same = (e.text for e in errors if e.line == fault.line and e.message[:40] in fault.title)
-        text = next(same, "") or cell.reason or ""
-    lines = printable(text[:_LONGEST]).strip().split("\n")
-    is_cut = bool(lines[_LINES:] or text[_LONGEST:])
-    return "\n".join(lines[:_LINES] + ["..."] * is_cut) or fault.title
+        yield f"<p>Reproduce:</p>\n\n{_pre(command)}"
 
 
 def _reasons(cells: Sequence[CellResult]) -> Iterator[str]:
@@ -152,20 +149,27 @@ def _reasons(cells: Sequence[CellResult]) -> Iterator[str]:
 
 
 def _list(
-    title: str, items: Iterable[str], count: int | None = None, *, folded: bool = False
+    title: str, items: Sequence[_T], render: Callable[[_T], str], *, folded: bool = False
 ) -> Iterator[str]:
-    items = list(items if count is None else islice(items, _ITEMS))
-    count = count or len(items)
-    shown = items[:_ITEMS] + [f"and {count - _ITEMS} more"] * (count > _ITEMS)
+    shown = [render(item) for item in items[:_ITEMS]]
+    if len(items) > _ITEMS:
+        shown.append(f"and {len(items) - _ITEMS} more")
     if shown:
-        head = f"<details{'' if folded else ' open'}><summary>{title}: {count}</summary><ul>"
+        head = f"<details{'' if folded else ' open'}><summary>{title}: {len(items)}</summary><ul>"
         yield "\n".join([head, *(f"<li>{item}</li>" for item in shown), "</ul></details>"])
 
 
+def _in_cells(ids: Sequence[str]) -> str:
+    return f"in {counted(len(ids), 'cell')}: {_code(first_few(ids))}"
+
+
 def _code(text: str) -> str:
-    short = text[:500] + "..." * bool(text[500:])
-    return f"<code>{html.escape(one_line(short), quote=False)}</code>" if text else ""
+    return f"<code>{_escaped(one_line(beginning(text, _LONGEST)))}</code>" if text else ""
 
 
 def _pre(text: str) -> str:
-    return f"<pre>{html.escape(text, quote=False)}</pre>"
+    return f"<pre>{_escaped(text)}</pre>"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text, quote=False)

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.model.results import (
+    INCOMPLETE,
     NOT_EXERCISED,
     RED,
     Cause,
@@ -27,7 +28,15 @@ from harness.record.masking import MASKED
 from harness.report.changes import news
 from harness.report.failures import evidence, reproduction
 from harness.report.findings import paragraphs
-from harness.report.text import case_name, one_line, printable, standards_across, status_text
+from harness.report.text import (
+    case_name,
+    error_line,
+    one_line,
+    printable,
+    quoted,
+    standards_across,
+    status_text,
+)
 from harness.report.verdict import why_incomplete
 from harness.system.process import command_line
 
@@ -58,7 +67,7 @@ def print_plan(
         rows += [Segment(f"{cell.id:{width}}  "), statuses[cell.status], Segment(f"  {detail}\n")]
     console.print(Segments(rows), end="")
     console.print()
-    for line in [*_shared("note", _notes(cells)), *_errors(errors)]:
+    for line in [*_shared("note", _notes(cells)), *map(error_line, errors)]:
         console.print(line)
     print_omitted(console, omitted)
     statuses_in_all = tally(cell.status for cell in cells) or _NONE
@@ -83,8 +92,10 @@ def print_run(console: Console, run: Run) -> None:
     if run.cells:
         console.print()
         console.print(_grid(run.cells), soft_wrap=False)
-    remarks = [*_reasons(run.cells), *_shared("note", _notes(run.cells)), *_errors(run.errors)]
-    remarks += [Text("note: only some of the cases were asked for")] * run.narrowed
+    remarks = [*_reasons(run.cells), *_shared("note", _notes(run.cells))]
+    remarks += map(error_line, run.errors)
+    if run.narrowed:
+        remarks.append(Text("note: only some of the cases were asked for"))
     red = [list(_explain(cell, run)) for cell in run.cells if cell.status in RED]
     for paragraph in filter(None, [remarks, *red, news(run), *paragraphs(run), [*_totals(run)]]):
         console.print()
@@ -104,9 +115,8 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
     yield from _quoted(cell.reason or "")
     failures = [result for result in cell.tests if result.is_red]
     for result in failures[:_CASES_SHOWN]:
-        yield from _quoted(
-            f"{result.verdict}{', unconfirmed' * result.unconfirmed}: {case_name(result)}"
-        )
+        doubt = ", unconfirmed" if result.unconfirmed else ""
+        yield from _quoted(f"{result.verdict}{doubt}: {case_name(result)}")
         if result is failures[0]:
             yield from _quoted(evidence(result, _LINES_SHOWN - 1), indent="  ")
     if doubtful := next((result for result in failures if result.unconfirmed), None):
@@ -123,10 +133,10 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
 
 
 def _quoted(text: str, indent: str = "") -> Iterator[Text]:
-    # The bar keeps a line such as `::error::` from being a command to a CI service.
     lines = printable(text).split("\n")
-    for line in lines[:_LINES_SHOWN] + ["..."] * (len(lines) > _LINES_SHOWN):
-        yield Text.assemble(("  | ", "dim"), indent, line[:1000])
+    yield from (quoted(line[:1000], indent) for line in lines[:_LINES_SHOWN])
+    if len(lines) > _LINES_SHOWN:
+        yield quoted("...", indent)
 
 
 def _notes(cells: Iterable[PlannedCell]) -> list[tuple[str, str]]:
@@ -163,10 +173,6 @@ def _shared(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
         yield Text(f"  in {', '.join(ids[:_CELLS_NAMED])}{more}", "dim")
 
 
-def _errors(errors: Iterable[str]) -> Iterator[Text]:
-    return (Text.assemble(("error: ", "bold red"), one_line(error)) for error in errors)
-
-
 def _totals(run: Run) -> Iterator[Text]:
     results = [result for cell in run.cells for result in cell.tests]
     statuses = tally(cell.status for cell in run.cells) or _NONE
@@ -174,11 +180,11 @@ def _totals(run: Run) -> Iterator[Text]:
     if results:
         yield Text(f"{counted(len(results), 'case')}: {tally(r.verdict for r in results)}", "bold")
     used = (c for c in run.cells if any(r.verdict not in NOT_EXERCISED for r in c.tests))
-    for device in dict.fromkeys(f"{d.name}, driver {d.driver}" for c in used for d in c.devices):
+    for device in dict.fromkeys(str(each) for cell in used for each in cell.devices):
         yield Text(f"device: {one_line(device)}")
-    if run.exit_code == 3:
+    if run.exit_code == INCOMPLETE:
         yield Text(f"incomplete: {why_incomplete(run)}", "bold red")
-    elif run.exit_code > 128 and all(cell.status is not Status.INTERRUPTED for cell in run.cells):
+    elif run.signalled and all(cell.status is not Status.INTERRUPTED for cell in run.cells):
         yield Text("interrupted: every cell finished, but the run itself did not", "bold red")
     if not run.triage and any(cell.status in RED and cell.axes for cell in run.cells):
         yield Text(f"find the causes: {command_line(['harness', 'triage', run.folder])}")

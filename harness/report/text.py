@@ -10,6 +10,7 @@ from typing import IO, TextIO, cast
 from rich.console import Console
 from rich.text import Text
 
+from harness.model.changes import Change
 from harness.model.results import RED, CaseResult, CellResult, Status
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
@@ -40,8 +41,23 @@ def one_line(text: str) -> str:
     return _disarmed(text) if text.isprintable() else printable(text).replace("\n", " ")
 
 
-def case_name(result: CaseResult) -> str:
-    return f"{result.binary} {result.case or ''}".strip()
+def both_ends(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
+
+
+def case_name(named: CaseResult | Change) -> str:
+    return f"{named.binary or ''} {named.case or ''}".strip()
+
+
+def quoted(line: str, indent: str = "") -> Text:
+    """The bar keeps a line such as `::error::` from being a command to a CI service."""
+    return Text.assemble(("  | ", "dim"), indent, line)
+
+
+def error_line(error: str) -> Text:
+    return Text.assemble(("error: ", "bold red"), one_line(error))
 
 
 def status_text(status: Status) -> Text:

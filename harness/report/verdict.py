@@ -4,10 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.model.results import LEFT_OUT, NO_MATCH, NO_SELECTED, RED, Run, Status, counted
+from harness.model.results import (
+    INCOMPLETE,
+    LEFT_OUT,
+    NO_MATCH,
+    NO_SELECTED,
+    RED,
+    Run,
+    Status,
+    counted,
+)
 
-_SIGNALLED = 128
-_INCOMPLETE = 3
 _SHORTFALLS = {
     Status.INTERRUPTED: "did not finish",
     Status.UNAVAILABLE: "could not be built here",
@@ -27,7 +34,7 @@ class RunVerdict:
 def verdict_of(run: Run) -> RunVerdict:
     statuses = Counter(cell.status for cell in run.cells)
     red, cells = sum(statuses[status] for status in RED), counted(len(run.cells), "cell")
-    caveats = tuple(_caveats(run, statuses, red))
+    caveats = tuple(_caveats(run, statuses))
     word = _word(run, statuses, red)
     if word == "Passed" and caveats:
         word = "Passed in part"
@@ -37,9 +44,9 @@ def verdict_of(run: Run) -> RunVerdict:
 
 
 def _word(run: Run, statuses: Counter[Status], red: int) -> str:
-    if run.exit_code > _SIGNALLED:
+    if run.signalled:
         return "Interrupted"
-    if run.errors or run.exit_code > _INCOMPLETE:
+    if run.errors or run.cut_short:
         return "Incomplete"
     if red or run.exit_code == 1:
         return "Failed"
@@ -50,12 +57,12 @@ def _word(run: Run, statuses: Counter[Status], red: int) -> str:
     return "Built, not passed" if statuses[Status.BUILT] else "Nothing ran"
 
 
-def _caveats(run: Run, statuses: Counter[Status], red: int) -> Iterator[str]:
-    if run.exit_code == _INCOMPLETE:
+def _caveats(run: Run, statuses: Counter[Status]) -> Iterator[str]:
+    if run.exit_code == INCOMPLETE:
         why = why_incomplete(run)
         yield why[0].upper() + why[1:]
-    if run.fail_on_new and red and run.exit_code in (0, _INCOMPLETE):
-        yield f"--fail-on-new excused {counted(red, 'red cell')}: no failure is new."
+    if excused := excuse(run):
+        yield f"{excused}."
     for status, shortfall in _SHORTFALLS.items():
         if statuses[status]:
             yield f"{counted(statuses[status], 'cell')} {shortfall}."
@@ -65,8 +72,15 @@ def _caveats(run: Run, statuses: Counter[Status], red: int) -> Iterator[str]:
         yield "Only some of the cases were asked for."
 
 
+def excuse(run: Run) -> str | None:
+    """Why red cells have not made the run fail, if that is so."""
+    red = sum(cell.status in RED for cell in run.cells)
+    if run.fail_on_new and red and run.exit_code in (0, INCOMPLETE):
+        return f"--fail-on-new excused {counted(red, 'red cell')}: no failure is new"
+    return None
+
+
 def why_incomplete(run: Run) -> str:
-    """For exit code 3."""
     results = any(cell.tests for cell in run.cells)
     if all(cell.status in LEFT_OUT for cell in run.cells):
         return "every cell is excluded or unavailable, so nothing was built."

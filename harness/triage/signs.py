@@ -37,7 +37,7 @@ def complaints(result: CaseResult) -> list[str]:
         said = [line for line in said if not _TOTAL.search(line)] or said
         said = [line for line in said if "Sanitizer" in line][:1] or said
         return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in said[:_MOST])]
-    message = result.message.rpartition("\n")[0] if result.unconfirmed else result.message
+    message = result.own_message
     if result.verdict is Verdict.CRASHED or not (blocks := _ASSERTION.split(message)[1:]):
         return [_NUMBER_FOUND.sub(r"\1#", plain(clue_of(result).title))]
     return [plain(_VALUES.sub("", block)) for block in blocks[:_MOST]]

@@ -55,12 +55,12 @@ def write_page(run: Run, past: Sequence[PastRun], path: Path) -> None:
 def write_findings(run: Run, path: Path) -> None:
     """Into the page as it is, since the run folder lacks the past runs that the page shows."""
     page = path.read_bytes() if path.is_file() else b""
-    if not (place := _FINDINGS.search(page)):
-        return write_page(run, (), path)
-    with replacing(path) as draft:
+    if place := _FINDINGS.search(page):
         findings = _template("findings.html").render(run=run).encode()
-        draft.write_bytes(page[: place.start()] + findings + page[place.end() :])
-    return None
+        with replacing(path) as draft:
+            draft.write_bytes(page[: place.start()] + findings + page[place.end() :])
+    else:
+        write_page(run, (), path)
 
 
 @cache

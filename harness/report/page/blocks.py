@@ -16,10 +16,11 @@ from harness.report.causes import Fault
 from harness.report.change_groups import Group, cells_of, grouped
 from harness.report.failures import reproduction
 from harness.report.page import columns
-from harness.report.page.details import details, shortened
+from harness.report.page.details import details
 from harness.report.page.diagnostics import grouped_diagnostics
 from harness.report.page.grid import MARKS
 from harness.report.summary import describe
+from harness.report.text import both_ends
 
 _CHANGES = 20_000
 _OBJECTS = 100
@@ -96,10 +97,10 @@ def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, 
         "id": cell.id,
         "axes": cell.axes,
         "status": cell.status,
-        "reason": shortened(cell.reason or "", _REASON),
+        "reason": both_ends(cell.reason or "", _REASON),
         "notes": cell.notes,
         "toolchain": cell.toolchain and describe(cell.toolchain),
-        "devices": [f"{device.name}, driver {device.driver}" for device in cell.devices],
+        "devices": [str(device) for device in cell.devices],
         "machines": cell.machines,
         "seconds": cell.seconds,
         "stages": [structs.asdict(span) for span in cell.stages],

@@ -14,6 +14,7 @@ from operator import attrgetter, itemgetter, sub
 from harness.model.changes import PastCell
 from harness.model.results import CaseResult, Run, Verdict
 from harness.report.causes import Fault
+from harness.report.change_groups import newly_red
 
 _Name = tuple[str, str | None]
 _CODES = {verdict: code for code, verdict in enumerate(Verdict)}
@@ -107,8 +108,7 @@ def outcomes(run: Run, codes: bytes, faults: Sequence[Fault]) -> tuple[bytes, by
         for cell, results in fault.cells.items():
             numbers[cell].update(zip(map(id, results), repeat(number)))
     new: dict[str, set[tuple[str | None, str | None]]] = defaultdict(set)
-    compared = run.changes.new_failures if run.changes and run.changes.since is not None else ()
-    for cell, changes in groupby(compared, attrgetter("cell")):
+    for cell, changes in groupby(newly_red(run.changes), attrgetter("cell")):
         new[cell].update(map(attrgetter("binary", "case"), changes))
     for place, cell, result in not_passed(run, codes):
         if number := numbers[cell].get(id(result), 0):

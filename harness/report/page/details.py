@@ -7,6 +7,7 @@ from itertools import islice
 from harness.model.results import CaseResult
 from harness.report.causes import Fault
 from harness.report.failures import case_option
+from harness.report.text import both_ends
 
 _Placed = Iterable[tuple[int, str, CaseResult]]
 _PER_BLOCK = 2000
@@ -31,10 +32,10 @@ def _entries(results: _Placed, faults: Sequence[Fault]) -> Iterator[tuple[int, l
     for place, _, result in results:
         is_red = result.is_red
         if (room > 0 and (is_red or result.attempts)) or id(result) in examples:
-            message, output = shortened(result.message, _MESSAGE), shortened(result.output, _OUTPUT)
+            message, output = both_ends(result.message, _MESSAGE), both_ends(result.output, _OUTPUT)
             room -= len(message) + len(output)
         else:
-            message = shortened(result.message, _BRIEF)
+            message = both_ends(result.message, _BRIEF)
             output = "[The output is in junit.xml.]" if result.output else ""
         if is_red or result.attempts:
             yield place, [message, output, option(result.binary, result.case), _attempts(result)]
@@ -47,9 +48,3 @@ def _attempts(result: CaseResult) -> str:
         return ""
     told = ", ".join([f"{each.verdict} ({each.way})" for each in result.attempts[:_ATTEMPTS]])
     return told + ", ..." * (len(result.attempts) > _ATTEMPTS)
-
-
-def shortened(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"

@@ -5,7 +5,7 @@ from functools import cache
 
 from harness.model.results import Diagnostic, Run
 from harness.report.causes import in_sources
-from harness.report.page.details import shortened
+from harness.report.text import both_ends
 
 _PLACES = 5000
 _WORDINGS = 6
@@ -49,7 +49,7 @@ def _entry(severity: str, file: str, line: int, place: _Place) -> dict[str, obje
                 "cell": cell,
                 "message": each.message[:_MESSAGE],
                 "flag": each.flag,
-                "text": shortened(each.text, _TEXT),
+                "text": both_ends(each.text, _TEXT),
             }
             for cell, each in place.wordings.values()
         ],

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.model.results import RED, CellResult, Run, Status, Verdict
+from harness.report.change_groups import newly_red
 
 MARKS: dict[str, tuple[str, str]] = {
     **dict.fromkeys([*Status, *Verdict], ("amber", "○")),
@@ -64,9 +65,7 @@ def grid_of(run: Run) -> Grid:
         numbers={cell.id: number for number, cell in enumerate(run.cells)},
         is_dense=len(columns) > _ROOM_FOR_WORDS,
         statuses=Counter(cell.status for cell in run.cells),
-        newly_red={change.cell for change in run.changes.new_failures}
-        if run.changes and run.changes.since is not None
-        else set(),
+        newly_red={change.cell for change in newly_red(run.changes)},
     )
 
 
