@@ -38,7 +38,7 @@ class Apt:
     def get(self, *arguments: str, into: Path) -> None:
         outcome = process.run([*self._command, *arguments], cwd=into, stop=self._stop)
         if not outcome.ok:
-            said = outcome.output.strip().rpartition("\n")[2]
+            said = outcome.last_line
             raise HostError(f"apt-get {' '.join(arguments)} failed ({said}). Check the network.")
 
     @cached_property

@@ -49,6 +49,10 @@ class Outcome:
         return self.code is not None and bool(endings.crash(self.code, self.output))
 
     @property
+    def last_line(self) -> str:
+        return self.output.strip().rpartition("\n")[2]
+
+    @property
     def ending(self) -> str:
         """How it ended, in a few words."""
         if self.code is None:

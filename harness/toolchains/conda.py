@@ -184,5 +184,4 @@ def _call(
         installer = Path(__file__).with_name("installer.py")
         command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", str(installer), str(file)]
         outcome = process.run(command, on_line=hear, stop=stop, timeout=timeout)
-    last_words = outcome.output.strip().rpartition("\n")[2]
-    return {"error": f"the installer ended with {outcome.ending}: {last_words}", **answer}
+    return {"error": f"the installer ended with {outcome.ending}: {outcome.last_line}", **answer}

@@ -26,26 +26,13 @@ def parts(
             assert interpreter
             yield at(python.package_folder(interpreter, each.python, host), each.variable)
         elif each.git and each.commit:
-            filler = partial(fetch.from_git, each.git, each.commit)
-            source = Download(name=each.name, identity=each.commit, origin=each.git, filler=filler)
-            build = SourceBuild(
-                source=source,
-                name=each.name,
-                subdirectory=each.subdirectory,
-                defines=each.defines,
-                variable=each.variable,
-            )
-            yield from (_needing(source, host), Part(builds=(build,)))
+            yield from _from_git(each, each.git, each.commit, host)
         elif each.archives:
-            archive = _archive_for(each, cuda)
-            filler = partial(fetch.from_archive, archive.url, archive.sha256)
-            content = Download(
-                name=each.name, identity=archive.sha256, origin=archive.url, filler=filler
-            )
-            yield from (_needing(content, host), at(content.prefix, each.variable))
+            yield from _from_archive(each, _archive_for(each, cuda), host)
         else:
             from_conda.append(each)
-    yield from _from_conda(from_conda, host) if from_conda else ()
+    if from_conda:
+        yield from _from_conda(from_conda, host)
 
 
 def at(prefix: Path, variable: str | None) -> Part:
@@ -67,6 +54,25 @@ def _installed(each: Dependency) -> Path | None:
     if not any(prefix.glob("*")):
         raise Unavailable(f"{each.name} is not at {prefix}, which is absent or empty. {remedy}.")
     return prefix
+
+
+def _from_git(each: Dependency, url: str, commit: str, host: Host) -> tuple[Part, Part]:
+    filler = partial(fetch.from_git, url, commit)
+    source = Download(name=each.name, identity=commit, origin=url, filler=filler)
+    build = SourceBuild(
+        source=source,
+        name=each.name,
+        subdirectory=each.subdirectory,
+        defines=each.defines,
+        variable=each.variable,
+    )
+    return _needing(source, host), Part(builds=(build,))
+
+
+def _from_archive(each: Dependency, archive: Archive, host: Host) -> tuple[Part, Part]:
+    filler = partial(fetch.from_archive, archive.url, archive.sha256)
+    content = Download(name=each.name, identity=archive.sha256, origin=archive.url, filler=filler)
+    return _needing(content, host), at(content.prefix, each.variable)
 
 
 def _needing(download: Download, host: Host) -> Part:
@@ -102,7 +108,6 @@ def _from_conda(dependencies: Sequence[Dependency], host: Host) -> Iterator[Part
     specs = tuple(spec for each in dependencies for spec in each.conda)
     bundle = host.bundle(name=" and ".join(each.name for each in dependencies[:3]), specs=specs)
     if not bundle.installed:
-        host.offer(bundle, f"check the spelling of {', '.join(specs)}")
-        yield Part(installs=(bundle,))
+        yield host.awaited(bundle, f"check the spelling of {', '.join(specs)}")
     yield Part(uses=(bundle.prefix,))
     yield from (at(bundle.prefix, each.variable) for each in dependencies)

@@ -50,19 +50,29 @@ def part(
     by_name: bool,
 ) -> Part:
     """`by_name` is for a project that links `gtest` with no `find_package`."""
-    hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
-    hinted = [
-        Path(prefix) for hint in hints for prefix in re.split(f"[{os.pathsep};]", hint) if prefix
-    ]
     # What the environment leads to was not built for this one cell.
-    named = [Path(settings[name]) for name in _HINTS if name in settings]
-    ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
-    system = [Path(p) for p in ("/usr/local", "/usr") if sees_system and p not in ignored]
-    places = [*prefixes, *named] if from_source else [*prefixes, *hinted, *system]
-    if any((prefix / file).exists() for prefix in places for file in _FILES):
+    places = _named(settings) if from_source else _hinted(settings, sees_system=sees_system)
+    if any((prefix / file).exists() for prefix in (*prefixes, *places) for file in _FILES):
         return Part()
     if from_source:
         return _from_source(host, by_name=by_name)
+    return _from_conda(std, host, by_name=by_name)
+
+
+def _named(settings: Mapping[str, str]) -> list[Path]:
+    return [Path(settings[name]) for name in _HINTS if name in settings]
+
+
+def _hinted(settings: Mapping[str, str], *, sees_system: bool) -> list[Path]:
+    """Wherever the matrix, the environment or its own defaults have CMake look."""
+    hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
+    hinted = [prefix for hint in hints for prefix in re.split(f"[{os.pathsep};]", hint) if prefix]
+    ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
+    system = [prefix for prefix in ("/usr/local", "/usr") if sees_system and prefix not in ignored]
+    return [Path(prefix) for prefix in (*hinted, *system)]
+
+
+def _from_conda(std: int | None, host: Host, *, by_name: bool) -> Part:
     specs = TABLES["gtest_for_standard"]
     spec = specs.get(str(std), specs["default"])
     name = f"GoogleTest for C++{std}" if str(std) in specs else "GoogleTest"

@@ -101,6 +101,11 @@ class Host:
         why = "could not be reached" if self.errors else "has no such version"
         raise Unavailable(f"{missing}, and conda-forge {why}. Choose another, or {remedy}.")
 
+    def awaited(self, bundle: Bundle, remedy: str) -> Part:
+        """The part of a needed bundle that is not installed yet. Raises as `offer` does."""
+        self.offer(bundle, remedy)
+        return Part(installs=(bundle,))
+
     def pending(self, bundle: Install, *, pattern: str, remedy: str) -> Part:
         """The part of an optional bundle that is not installed yet."""
         if not self.offline:

@@ -35,5 +35,5 @@ def _apple_sdk(cxx: Path, host: Host) -> Part:
     own = (folder / sdk for folder in cxx.parents for sdk in _SDKS)
     sdk = next((str(path) for path in own if path.is_dir()), None)
     if not sdk and (answer := host.ask("xcrun", "--sdk", "macosx", "--show-sdk-path")).ok:
-        sdk = answer.output.strip().rpartition("\n")[2]
+        sdk = answer.last_line
     return Part(defines={"CMAKE_OSX_SYSROOT": sdk}, env={"SDKROOT": sdk}) if sdk else Part()

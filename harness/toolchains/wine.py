@@ -78,7 +78,7 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
     idle program does. It reads a pipe that we hold, and so ends with us even if we are killed.
     """
     if sys.platform == "win32":
-        raise AssertionError
+        raise AssertionError("Windows needs no Wine")  # Tells the type checker so.
     ready = Event()
     with ExitStack() as held:
         folder = held.enter_context(scratch_folder())
@@ -102,5 +102,5 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
 
 
 def _failure(command: list[str], outcome: process.Outcome) -> str:
-    said = outcome.output.strip().rpartition("\n")[2] or outcome.ending
+    said = outcome.last_line or outcome.ending
     return f"{command[-1]} does not start ({said}). Repair Wine, or name another in WINELOADER."

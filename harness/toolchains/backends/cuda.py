@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from harness.model.architectures import cuda_architectures
 from harness.model.matrix import Cell
@@ -30,17 +31,16 @@ class Cuda(Backend):
     ) -> Equipment:
         _check_family(cell, compiler)
         by_clang = cell.value("cuda_compiler") == "clang"
-        # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and
-        # clang's own headers include one of cuRAND's.
-        components = demands.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
+        components = _components(demands, by_clang=by_clang)
         toolkit = _toolkit(cell, compiler, demands, components, host)
         nvcc, version = toolkit.program, toolkit.version or ""
         limits = self.limits(toolkit, host)
         _check_limits(cell, compiler, demands, version, limits)
         highest = max((each.std for each in limits), default=20)
-        program, libraries = compiler.cxx if by_clang else nvcc, Part()
+        program = compiler.cxx if by_clang else nvcc
+        libraries = Part()
         if nvcc:
-            libraries = host.once(cuda_components.part, components, nvcc, version, host)
+            libraries += host.once(cuda_components.part, components, nvcc, version, host)
         if by_clang:
             libraries += host.once(cuda_compilers.device_linker, compiler, host)
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
@@ -59,9 +59,7 @@ class Cuda(Backend):
         )
         part = with_clang(order) if by_clang else with_nvcc(order, highest)
         if demands.torch_cuda:
-            # Torch looks for a toolkit again, in the old way, and refuses one that differs.
-            root = cuda_toolkits.root(nvcc, host)
-            part += Part(defines={"CUDA_TOOLKIT_ROOT_DIR": root.as_posix()})
+            part += _for_torch(nvcc, host)
         return replace(toolkit, program=program, parts=(*toolkit.parts, part, libraries))
 
     def limits(self, toolkit: Equipment, host: Host) -> list[Limits]:
@@ -109,6 +107,17 @@ class Cuda(Backend):
         return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
 
 
+def _components(demands: Demands, *, by_clang: bool) -> frozenset[str]:
+    # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and clang's
+    # own headers include one of cuRAND's.
+    return demands.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
+
+
+def _for_torch(nvcc: Path, host: Host) -> Part:
+    """It looks for a toolkit again, in the old way, and refuses one that differs."""
+    return Part(defines={"CUDA_TOOLKIT_ROOT_DIR": cuda_toolkits.root(nvcc, host).as_posix()})
+
+
 def _toolkit(
     cell: Cell, compiler: Compiler, demands: Demands, components: frozenset[str], host: Host
 ) -> Equipment:
@@ -135,17 +144,22 @@ def _check_family(cell: Cell, compiler: Compiler) -> None:
         raise Excluded(f"nvcc does not accept {family} as its host compiler")
 
 
+def _check_headers(clang: Compiler, version: str) -> None:
+    for toolkits, first in TABLES["clang_for_cuda"].items():
+        if satisfies(version, toolkits) and satisfies(clang.version, f"<{first}"):
+            raise Excluded(
+                f"{clang} cannot read the headers of CUDA {version}, which need clang {first}. "
+                "Use that, or an older toolkit on the cuda axis."
+            )
+
+
 def _check_limits(
     cell: Cell, compiler: Compiler, demands: Demands, version: str, limits: Sequence[Limits]
 ) -> None:
     """Refuses only what every release that the toolkit may be would refuse."""
     by_clang = cell.value("cuda_compiler") == "clang"
-    for toolkits, first in TABLES["clang_for_cuda"].items() if by_clang else ():
-        if satisfies(version, toolkits) and satisfies(compiler.version, f"<{first}"):
-            raise Excluded(
-                f"{compiler} cannot read the headers of CUDA {version}, which need clang {first}. "
-                "Use that, or an older toolkit on the cuda axis."
-            )
+    if by_clang:
+        _check_headers(compiler, version)
     names = [each.name for each in cuda_architectures(cell.value("backend"))]
     any_host = demands.any_host_compiler or by_clang
 

@@ -89,7 +89,8 @@ def with_clang(order: Order) -> Part:
     own: tuple[str, ...] = ("-Wno-unknown-cuda-version",)
     # From 20 on, it leaves PTX out unless told.
     own += tuple(f"--cuda-include-ptx=sm_{each.name}" for each in order.architectures if each.ptx)
-    own += (*quirks.flags.get("CXX", ()), *["-ffast-math"] * order.demands.fast_math)
+    own += quirks.flags.get("CXX", ())
+    own += ("-ffast-math",) if order.demands.fast_math else ()
     flags = [f"--cuda-path={root}", *own, *order.libraries.flags.get("CUDA", ())]
     flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in order.architectures]
     flags += [f"-std=gnu++{draft_name(order.std)}"] if order.std else []

@@ -148,22 +148,18 @@ def _paths(rocm: Rocm, libraries: Path | None) -> Iterator[str]:
 
 def _fault(clang: Path, libraries: Path | None, order: Order, host: Host) -> str | None:
     """The compiler and what it cannot do, in its own words. Two questions, which cells share."""
-    targets = [f"--offload-arch={name}" for name in order.architectures]
-    std = [f"-std=c++{draft_name(order.std)}"] if order.std else []
-    headers = [*order.library.flags.get("HIP", ()), *(f"-include{name}" for name in _HEADERS)]
+    building = [f"--offload-arch={name}" for name in order.architectures]
+    building += ["-nogpuinc", "-c", "-o", os.devnull]
+    reading = [f"-std=c++{draft_name(order.std)}"] if order.std else []
+    reading += [*order.library.flags.get("HIP", ()), *(f"-include{name}" for name in _HEADERS)]
+    reading += ["--cuda-host-only", "-fsyntax-only"]
     questions = {
-        f"build for {'+'.join(order.architectures)}": [
-            *targets,
-            "-nogpuinc",
-            "-c",
-            "-o",
-            os.devnull,
-        ],
-        "read this cell's headers": [*std, *headers, "--cuda-host-only", "-fsyntax-only"],
+        f"build for {'+'.join(order.architectures)}": building,
+        "read this cell's headers": reading,
     }
+    common = [*_paths(order.rocm, libraries), "-x", "hip", os.devnull]
+    about = [clang, order.rocm.root / "include/hip", *filter(None, [libraries])]
     for task, flags in questions.items():
-        common = [*_paths(order.rocm, libraries), "-x", "hip", os.devnull]
-        about = [clang, order.rocm.root / "include/hip", *filter(None, [libraries])]
         answer = host.ask_once([clang, *flags, *common], about=about)
         if not answer.ok:
             said = re.search(r"error: ([^;\n]*)", answer.output)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from harness.model.matrix import Cell
@@ -37,8 +38,8 @@ class Metal(Backend):
             )
         # Metal's API is Objective-C, whose sources are host code too.
         own = Part(env={"OBJCXX": str(compiler.cxx)} if compiler.cxx else {})
-        for found in self.toolkits(host):
-            return Equipment(version=found.version, program=found.program, parts=(own,))
+        if found := self.toolkits(host):
+            return replace(found[0], parts=(own,))
         if re.search(r"\bxcrun\b.* metal\b", demands.cmake_text):
             raise Unavailable(f"the project compiles shaders, and {_NO_COMPILER}")
         # The framework compiles shaders as a program runs, and needs no Xcode for that.
@@ -53,7 +54,7 @@ class Metal(Backend):
         version = re.search(r"Apple (?:metal|LLVM) version ([\d.]+)", answer.output)
         if not answer.ok or not version:
             return []
-        path = host.ask(*_XCRUN, "--find", "metal").output.strip().rpartition("\n")[2]
+        path = host.ask(*_XCRUN, "--find", "metal").last_line
         return [Equipment(version=version[1], program=Path(path))]
 
     def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:

@@ -86,8 +86,10 @@ def _fault(compiler: Compiler, host: Host) -> str | None:
     # Any clang accepts the flag. Only one with a runtime has the headers.
     flags = ["-fsycl", "-include", "sycl/version.hpp", "-M", "-x", "c++", os.devnull]
     answer = host.ask_once([compiler.cxx, *flags], about=[compiler.cxx])
+    if answer.ok:
+        return None
     said = re.search(r"error: (.*)", answer.output)
-    return None if answer.ok else said[1] if said else answer.ending
+    return said[1] if said else answer.ending
 
 
 def _runtime(cxx: Path, host: Host) -> Iterator[Part]:

@@ -57,12 +57,9 @@ class ClangCl(Family):
         root = compiler.cxx.resolve().parents[1] if compiler.cxx else None
         if host.system != "Windows" or (root and not (root / "lib/libomp.lib").exists()):
             raise Unavailable("this clang-cl has no libomp.lib. Use LLVM's own, on Windows.")
-        own = (
-            Part(link_flags=(f"/LIBPATH:{root / 'lib'}",), programs=(root / "bin",))
-            if root
-            else Part()
-        )
-        return part + own
+        if root:
+            part += Part(link_flags=(f"/LIBPATH:{root / 'lib'}",), programs=(root / "bin",))
+        return part
 
     def quirks(self, compiler: "Compiler", host: "Host") -> Part:
         assert compiler.cxx
@@ -77,7 +74,7 @@ class ClangCl(Family):
             return part
         if host.system != "Windows":
             return part + _without_sdk(host)
-        for folder in visual_studio.toolset_folders():
+        if folder := next(visual_studio.toolset_folders(), None):
             return part + visual_studio.developer_environment(folder)
         raise Unavailable("clang-cl needs Microsoft's headers. Install the C++ Build Tools.")
 
@@ -95,8 +92,7 @@ def _without_sdk(host: "Host") -> Part:
     if not (folder / _IMPORTS[0]).exists():
         bundle = host.bundle(name="MinGW's libraries", specs=("mingw-w64-ucrt-x86_64-crt-git",))
         if not bundle.installed:
-            host.offer(bundle, "set INCLUDE and LIB to a copy of the Windows SDK")
-            return part + Part(installs=(bundle,))
+            return part + host.awaited(bundle, "set INCLUDE and LIB to a copy of the Windows SDK")
         folder = next(bundle.prefix.rglob(_IMPORTS[0])).parent
         part += Part(uses=(bundle.prefix,))
     libraries = " ".join(f'"{folder / name}"' for name in _IMPORTS)

@@ -98,9 +98,9 @@ def macros_in(output: str) -> dict[str, str]:
 
 def standard_in(command: str) -> int | None:
     """The last flag wins. `latest` is what CMake gives MSVC for C++23."""
-    for name in _STANDARD.findall(command)[-1:]:
-        return _DRAFTS.get(name) or (int(name) if name.isdecimal() else None)
-    return None
+    if not (names := _STANDARD.findall(command)):
+        return None
+    return _DRAFTS.get(names[-1]) or (int(names[-1]) if names[-1].isdecimal() else None)
 
 
 def draft_name(std: int) -> str:
@@ -114,6 +114,6 @@ def is_in_effect(flag: str, command: str) -> bool:
     # -Werror=name is another flag, where -flto=auto is this one.
     more = "" if name == "Werror" else r"[:=]\S*"
     rivals = rf"{re.escape(name)}(?:{more}|-|)|(?:{name[0]}no-{name[1:]}|no-{name})"
-    for last in re.findall(rf"\s[-/]({rivals})(?!\S)", command)[-1:]:
-        return bool(last == flag[1:] or (not value and last.startswith(f"{name}=")))
-    return False
+    if not (given := re.findall(rf"\s[-/]({rivals})(?!\S)", command)):
+        return False
+    return bool(given[-1] == flag[1:] or (not value and given[-1].startswith(f"{name}=")))

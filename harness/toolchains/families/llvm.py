@@ -34,8 +34,7 @@ def tools(
     specs = tuple(f"{package}={major}" for package in packages)
     bundle = host.bundle(name=f"{packages[0]} {major}", specs=specs)
     if not bundle.installed:
-        host.offer(bundle, f"install {' and '.join(names)} beside the compiler")
-        return [], Part(installs=(bundle,))
+        return [], host.awaited(bundle, f"install {' and '.join(names)} beside the compiler")
     found = filter(None, (program_in(bundle.prefix, name) for name in names))
     return list(found), Part(uses=(bundle.prefix,))
 
@@ -43,8 +42,7 @@ def tools(
 def libomp(host: "Host") -> Part:
     bundle = host.bundle(name="OpenMP", specs=("llvm-openmp",))
     if not bundle.installed:
-        host.offer(bundle, "install the compiler's OpenMP runtime")
-        return Part(installs=(bundle,))
+        return host.awaited(bundle, "install the compiler's OpenMP runtime")
     headers = ("-idirafter", str(bundle.prefix / "include"))
     part = Part(uses=(bundle.prefix,)).on_default_paths(bundle.prefix)
     return replace(part, flags=dict.fromkeys(("C", "CXX", "CUDA"), headers))

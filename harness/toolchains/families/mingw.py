@@ -39,7 +39,7 @@ class Mingw(Family):
         """conda-forge's cross compiler lacks a DLL that its libgomp needs."""
         folders = _runtime_folders(compiler.cxx, host) if compiler.cxx else []
         lacks = host.system != "Windows" and not any((f / _THREADS).exists() for f in folders)
-        return super().openmp(compiler, host) + Part(link_flags=("-static",) * lacks)
+        return super().openmp(compiler, host) + Part(link_flags=("-static",) if lacks else ())
 
     def quirks(self, compiler: "Compiler", host: "Host") -> Part:
         """Windows has no rpath, so its programs are led to the compiler's own DLLs."""
