@@ -65,7 +65,7 @@ def audit_nested(
 def _host_code(
     units: Sequence[Unit], recipe: Recipe, survey: Survey, owner: Ownership, remedy: str = ""
 ) -> Iterator[Deviation]:
-    cxx = _own(units, "CXX", owner)
+    cxx = _own([unit for unit in units if unit.language == "CXX"], owner)
     others = [u for u in units if u.language in ("C", "CUDA", "HIP") and owner.owns(u)]
     yield from _compilers(units, recipe)
     yield from _standard(cxx, recipe, remedy or _way_to_standard(recipe, survey))
@@ -75,10 +75,9 @@ def _host_code(
     yield from _flags(cxx, recipe)
 
 
-def _own(units: Sequence[Unit], language: str, owner: Ownership) -> list[Unit]:
+def _own(units: list[Unit], owner: Ownership) -> list[Unit]:
     """The project's own sources, where they can be told from vendored and generated ones."""
-    written_in = [unit for unit in units if unit.language == language]
-    return list(filter(owner.owns, written_in)) or written_in
+    return list(filter(owner.owns, units)) or units
 
 
 def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
@@ -143,12 +142,10 @@ def _share(
 def _standard(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def standard(unit: Unit) -> str:
         # CMake gives no flag where the compiler's default will do.
-        return f"C++{standard_in(unit.flags) or default}"
+        return f"C++{standard_in(unit.flags) or recipe.compiler.default_std}"
 
-    if recipe.std is None:
-        return
-    default = recipe.compiler.default_std
-    yield from _share(units, standard, f"C++{recipe.std}", remedy)
+    if recipe.std is not None:
+        yield from _share(units, standard, f"C++{recipe.std}", remedy)
 
 
 def _way_to_standard(recipe: Recipe, survey: Survey) -> str:
@@ -180,9 +177,8 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[
 
 def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def library(unit: Unit) -> str:
-        return str(
-            [recipe.compiler.stdlib, *re.findall(r"-stdlib=(lib(?:std)?c\+\+)", unit.flags)][-1]
-        )
+        named: list[str] = re.findall(r"-stdlib=(lib(?:std)?c\+\+)", unit.flags)
+        return named[-1] if named else recipe.compiler.stdlib
 
     if (wanted := recipe.cell.value("stdlib")) != "default":
         yield from _share(units, library, wanted, remedy)
@@ -203,30 +199,16 @@ def _named(noun: str, names: Collection[str]) -> str:
 def _device_code(
     units: Sequence[Unit], project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
 ) -> Iterator[Deviation]:
-    def built_with(backend: Backend) -> list[Unit]:
-        found = [u for u in units if backend.targets_of(u.language, u.flags) is not None]
-        return list(filter(owner.owns, found)) or found
-
-    def architectures(unit: Unit) -> str:
-        built = ours.targets_of(unit.language, unit.flags) or frozenset()
-        return _named("architecture", wanted if wanted <= built else built)
-
     cell = recipe.cell
     ours = BACKENDS[cell.backend_kind]
-    wanted = ours.targets(cell)
-    if on_device := built_with(ours):
-        remedy = (
-            "If a variable of the project's holds its architectures, set that in an [[override]] "
-            f"for this backend. Else have it set CMAKE_{ours.kind.upper()}_ARCHITECTURES only "
-            "where none is given."
-        )
-        yield from _share(on_device, architectures, _named("architecture", wanted), remedy)
+    if on_device := _built_with(ours, units, owner):
+        yield from _architectures(on_device, ours, ours.targets(cell))
         return
     for other in BACKENDS.values():
-        for unit in built_with(other)[:1]:
+        if found := _built_with(other, units, owner):
             yield Deviation(
-                f"a {ours.kind} cell compiles device code ({unit.path.name} in {unit.target}). "
-                + device_use.way_off(survey, cell, other)
+                f"a {ours.kind} cell compiles device code ({found[0].path.name} in "
+                f"{found[0].target}). {device_use.way_off(survey, cell, other)}"
             )
     if ours.kind != "cpu":
         yield Deviation(
@@ -234,6 +216,25 @@ def _device_code(
             + device_use.way_on(survey, ours),
             fatal=not device_use.uses_toolkit(project, ours),
         )
+
+
+def _built_with(backend: Backend, units: Sequence[Unit], owner: Ownership) -> list[Unit]:
+    return _own([u for u in units if backend.targets_of(u.language, u.flags) is not None], owner)
+
+
+def _architectures(
+    units: Sequence[Unit], backend: Backend, wanted: frozenset[str]
+) -> Iterator[Deviation]:
+    def architectures(unit: Unit) -> str:
+        built = backend.targets_of(unit.language, unit.flags) or frozenset()
+        return _named("architecture", wanted if wanted <= built else built)
+
+    remedy = (
+        "If a variable of the project's holds its architectures, set that in an [[override]] "
+        f"for this backend. Else have it set CMAKE_{backend.kind.upper()}_ARCHITECTURES only "
+        "where none is given."
+    )
+    yield from _share(units, architectures, _named("architecture", wanted), remedy)
 
 
 def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:

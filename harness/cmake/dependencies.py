@@ -10,7 +10,7 @@ from harness.cmake.additions import findable_prefixes
 from harness.cmake.build import Observer, Workshop, build, cache_variables
 from harness.cmake.configure import configure, toolchain_file_digest
 from harness.cmake.inference import OLD_MINIMUM
-from harness.cmake.survey import survey
+from harness.cmake.survey import Survey, survey
 from harness.cmake.switches import switches_against_tests
 from harness.cmake.tree import Tree
 from harness.system import inventory, locks, usage
@@ -57,17 +57,8 @@ def _built(
     """Where it is installed. It sees the dependencies that the recipe has so far."""
     name = wanted.name
     found = survey(wanted.source.prefix / wanted.subdirectory)
-    # Without device code, one build serves every backend.
-    on_device = bool(_OF_DEVICE.search(found.text))
-    toolchain = recipe if on_device else recipe.on_host
-    toolchain = replace(toolchain, parts=tuple(p for p in toolchain.parts if not p.scripts))
-    toolchain = toolchain.plus(findable_prefixes(recipe))
-    defines = {n: v for n, v in toolchain.defines.items() if _OF_TOOLCHAIN.fullmatch(n)}
-    # Its warnings are not the project's, whose flags may make errors of them.
-    quiet = recipe.compiler.family.dialect.no_warnings
-    defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} {quiet}"
-    defines.pop("CMAKE_COMPILE_WARNING_AS_ERROR", None)
-    defines = {**_USUAL, **switches_against_tests(found), **defines, **wanted.defines}
+    toolchain = _toolchain(recipe, found)
+    defines = {**_USUAL, **switches_against_tests(found), **_defines(toolchain), **wanted.defines}
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
     identity += [toolchain_file_digest(defines, found.source, found.source)]
@@ -89,6 +80,22 @@ def _built(
             marker.touch()
     part = at(prefix, wanted.variable)
     return part.on_default_paths(prefix) if wanted.on_default_paths else part
+
+
+def _toolchain(recipe: Recipe, dependency: Survey) -> Recipe:
+    """Without the project's scripts. Without device code, one build serves every backend."""
+    toolchain = recipe if _OF_DEVICE.search(dependency.text) else recipe.on_host
+    parts = tuple(part for part in toolchain.parts if not part.scripts)
+    return replace(toolchain, parts=parts).plus(findable_prefixes(recipe))
+
+
+def _defines(toolchain: Recipe) -> dict[str, str]:
+    defines = {n: v for n, v in toolchain.defines.items() if _OF_TOOLCHAIN.fullmatch(n)}
+    # Its warnings are not the project's, whose flags may make errors of them.
+    quiet = toolchain.compiler.family.dialect.no_warnings
+    defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} {quiet}"
+    defines.pop("CMAKE_COMPILE_WARNING_AS_ERROR", None)
+    return defines
 
 
 def _install(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ class Unit:
     target: str
     language: str
     flags: str
-    generated: bool
+    generated: bool = False
     is_command: bool = False
     """Whether `flags` is the whole command, as ninja runs it."""
 
@@ -93,20 +93,20 @@ def read(tree: Tree) -> Configured:
     )
 
 
-def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Target:
-    units = []
-    for group in data.get("compileGroups", ()):
+def _units(target: Mapping[str, Any], tree: Tree) -> Iterator[Unit]:
+    for group in target.get("compileGroups", ()):
         flags = " ".join(piece["fragment"] for piece in group.get("compileCommandFragments", ()))
-        units += [
-            Unit(
+        for source in (target["sources"][index] for index in group["sourceIndexes"]):
+            yield Unit(
                 path=Path(os.path.normpath(tree.source / source["path"])),
-                target=data["name"],
+                target=target["name"],
                 language=group["language"],
                 flags=flags,
                 generated=source.get("isGenerated", False),
             )
-            for source in (data["sources"][index] for index in group["sourceIndexes"])
-        ]
+
+
+def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Target:
     artifacts = [(tree.build / entry["path"]).resolve() for entry in data.get("artifacts", ())]
     needed = (entry["id"] for entry in data.get("dependencies", ()))
     return Target(
@@ -114,7 +114,7 @@ def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: Tree) -> Ta
         type=data["type"],
         artifact=artifacts[0] if artifacts else None,
         dependencies=tuple(names[key] for key in needed if key in names),
-        units=tuple(units),
+        units=tuple(_units(data, tree)),
         includes=frozenset(
             Path(each["path"])
             for group in data.get("compileGroups", ())

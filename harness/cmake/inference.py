@@ -31,16 +31,18 @@ def of_project(survey: Survey) -> Iterator[Inference]:
         yield Inference(key="defines", name=name, value=value, reason=TURNS_TESTS_ON)
     if any(satisfies(version, "<3.5") for version in survey.minimums):
         yield OLD_MINIMUM
-    for name in list(variables.own_variables(survey, variables.CXX_STANDARD))[:1]:
+    if variable := variables.likeliest(survey, variables.CXX_STANDARD):
         reason = "the project takes its C++ standard from it"
-        yield Inference(key="std_variable", value=name, reason=reason)
+        yield Inference(key="std_variable", value=variable, reason=reason)
 
 
 def of_backend(survey: Survey, cell: Cell) -> Iterator[Inference]:
     kind = cell.backend_kind
     if kind not in _ARCHITECTURES:
         return
-    own = dict(list(variables.own_variables(survey, _ARCHITECTURES[kind]).items())[:1])
+    own = {}
+    if variable := variables.likeliest(survey, _ARCHITECTURES[kind]):
+        own[variable] = variables.default_of(variable, survey)
     if "Torch" in survey.packages or _TORCH_VARIABLES[kind] in survey.text:
         own[_TORCH_VARIABLES[kind]] = "0.0"
     for name, example in own.items():
@@ -106,24 +108,27 @@ def _sets_cuda_standard(survey: Survey) -> bool:
 def _cuda_standard(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
     """The project's own choice stands. A variable that it leaves empty gets the cell's."""
     ours = recipe.defines.get("CMAKE_CUDA_STANDARD")
-    own = variables.own_variables(survey, variables.CUDA_STANDARD) if ours else {}
-    for name, default in list(own.items())[:1]:
-        if default:
-            reason = f"{name} is the project's own, and stays at its default"
-            yield Inference(key="CUDA standard", value=default, reason=reason)
-        elif ours and name not in variables.own_variables(survey, variables.CXX_STANDARD):
-            reason = "the project takes its CUDA standard from it"
-            yield Inference(key="axis", name=name, value=ours, reason=reason)
+    if not ours or not (name := variables.likeliest(survey, variables.CUDA_STANDARD)):
+        return
+    if default := variables.default_of(name, survey):
+        reason = f"{name} is the project's own, and stays at its default"
+        yield Inference(key="CUDA standard", value=default, reason=reason)
+    else:
+        yield from _following("CUDA", name, ours, survey)
 
 
 def _hip_standard(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
     """Unlike nvcc, a HIP compiler does not lag, so its standard is always the cell's."""
     ours = recipe.defines.get("CMAKE_HIP_STANDARD")
-    own = variables.own_variables(survey, variables.HIP_STANDARD) if ours else {}
-    for name in list(own)[:1]:
-        if ours and name not in variables.own_variables(survey, variables.CXX_STANDARD):
-            reason = "the project takes its HIP standard from it"
-            yield Inference(key="axis", name=name, value=ours, reason=reason)
+    if ours and (name := variables.likeliest(survey, variables.HIP_STANDARD)):
+        yield from _following("HIP", name, ours, survey)
+
+
+def _following(language: str, name: str, standard: str, survey: Survey) -> Iterator[Inference]:
+    """Nothing for a variable that holds the C++ standard too, and so is set already."""
+    if name not in variables.own_variables(survey, variables.CXX_STANDARD):
+        reason = f"the project takes its {language} standard from it"
+        yield Inference(key="axis", name=name, value=standard, reason=reason)
 
 
 def _module_scanning(survey: Survey, recipe: Recipe) -> Iterator[Inference]:

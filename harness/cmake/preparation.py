@@ -84,13 +84,12 @@ class Preparation:
         top = self._view.folder if self._view else sources.snapshot.top
         self.owner = Ownership(self.tree, sources.survey, top)
         self._remarks = places.remarks(home)
-        forced = additions.forced_standard(recipe.std if sources.project.force_std else None)
-        self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
-            forced, additions.findable_prefixes(recipe), _BEYOND_THE_VIEW if self._view else Part()
-        )
         namespace = f"{recipe.env.get('CCACHE_NAMESPACE', '')} {sources.snapshot.namesakes}"
-        self._base = self._base.plus(
-            Part(env={"CCACHE_NAMESPACE": namespace}, lacks=self._remarks.lacks)
+        self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
+            additions.forced_standard(recipe.std if sources.project.force_std else None),
+            additions.findable_prefixes(recipe),
+            _BEYOND_THE_VIEW if self._view else Part(),
+            Part(env={"CCACHE_NAMESPACE": namespace}, lacks=self._remarks.lacks),
         )
         self._stamp = self.tree.stamp
         self.recipe = self._base

@@ -125,10 +125,8 @@ def _declarations(calls: Iterator[Call]) -> Iterator[tuple[str, Declared]]:
         words = (*call.arguments, "", "", "")
         if call.name in ("option", "cmake_dependent_option"):
             needs = tuple(re.findall(r"(?:^|;|AND )\s*(\w+)", words[3]))
-            yield (
-                words[0],
-                Declared(default=words[2] or "OFF", help=words[1], is_switch=True, needs=needs),
-            )
+            default = words[2] or "OFF"
+            yield words[0], Declared(default=default, help=words[1], is_switch=True, needs=needs)
         elif call.name == "set" and "CACHE" in words[1:] and "FORCE" not in words:
             at = words.index("CACHE", 1)
             default, kind, about = ";".join(words[1:at]), words[at + 1], words[at + 2]
@@ -182,11 +180,7 @@ class _Reader:
                 branches.append(arguments)
             elif name == "else":
                 branches.append(("ELSE", *ended))
-            elif (
-                name == "return"
-                and not functions
-                and [each[:-1] for each in branches] == [("NOT",)]
-            ):
+            elif name == "return" and not functions and _is_a_guard(branches):
                 passed.append(branches[0][1:])
 
     def _filled(self, text: str, followed_by: str = "") -> str:
@@ -281,6 +275,11 @@ class _Reader:
         top = {name for name, _ in commands(self.found.files[source / "CMakeLists.txt"])}
         has_own = any(not _project_name(file.parent) for file in source.glob("src/CMakeLists.txt"))
         return top.isdisjoint({"add_library", "add_executable"}) and not has_own
+
+
+def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:
+    """After `if(NOT X) return() endif()`, the rest of the file needs X."""
+    return [condition[:-1] for condition in branches] == [("NOT",)]
 
 
 def _project_name(folder: Path) -> str | None:

@@ -13,6 +13,7 @@ from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.graph import OBJECTS, Step
 
 _LANGUAGES = {"c": "C", "cu": "CUDA", **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX")}
+_NVCC_FLAGS = re.compile(r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*", re.MULTILINE)
 
 
 def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
@@ -22,51 +23,30 @@ def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
         if step.output.endswith(OBJECTS):
             by_file[os.path.normpath(project.folders[0] / step.file)].append(step)
     for target in project.targets.values():
+        folder = f"/{target.name}.dir/"
         for unit in target.units:
             candidates = by_file[str(unit.path)]
-            own = [
-                step
-                for step in candidates
-                if f"/{target.name}.dir/" in step.output.replace("\\", "/")
-            ]
+            own = [step for step in candidates if folder in step.output.replace("\\", "/")]
             # With short folder names, an object's path does not name its target.
             runs = own or [step for step in candidates if unit.flags in step.command] or candidates
             yield replace(unit, flags=runs[0].command, is_command=True) if runs else unit
 
 
-def by_script(steps: Sequence[Step]) -> list[Unit]:
+def by_script(steps: Sequence[Step]) -> Iterator[Unit]:
     """The old FindCUDA compiles through CMake scripts, which hold the flags."""
-    units = []
     for step in steps:
         if script := re.search(r"-P (\S+_generated_\S+\.cmake)", step.command):
             with suppress(OSError):
-                flags = " ".join(
-                    re.findall(
-                        r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*",
-                        Path(script[1]).read_text(),
-                        re.M,
-                    )
-                )
-                path = Path(step.file)
-                units.append(
-                    Unit(path=path, target=path.stem, language="CUDA", flags=flags, generated=False)
-                )
-    return units
+                path, flags = Path(step.file), _NVCC_FLAGS.findall(Path(script[1]).read_text())
+                yield Unit(path=path, target=path.stem, language="CUDA", flags=" ".join(flags))
 
 
-def custom(steps: Sequence[Step]) -> list[Unit]:
+def custom(steps: Sequence[Step]) -> Iterator[Unit]:
     """The commands that make no object file, such as those that compile shaders."""
-    return [
-        Unit(
-            path=Path(s.file),
-            target=Path(s.output).name,
-            language="",
-            flags=s.command,
-            generated=False,
-        )
-        for s in steps
-        if not s.output.endswith(OBJECTS)
-    ]
+    for step in steps:
+        if not step.output.endswith(OBJECTS):
+            made = Path(step.output).name
+            yield Unit(path=Path(step.file), target=made, language="", flags=step.command)
 
 
 def nested(build: Path) -> Iterator[Unit]:
@@ -80,6 +60,5 @@ def nested(build: Path) -> Iterator[Unit]:
                     target=target[1],
                     language=language,
                     flags=step.command,
-                    generated=False,
                     is_command=True,
                 )

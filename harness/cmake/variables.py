@@ -28,18 +28,19 @@ CXX_STANDARD = Meaning(
     names=r"(.*_)?(CXX|CPP)_?(STANDARD|STD|DIALECT)(_VERSION)?",
     values=rf"({_STANDARD})?",
 )
-CUDA_STANDARD = Meaning(
-    cmake="CMAKE_CUDA_STANDARD",
-    uses=rf"(?:CUDA_STANDARD |cuda_std_){_REFERENCE}",
-    names=r"(.*_)?CUDA_(STANDARD|STD)",
-    values=rf"({_STANDARD})?",
-)
-HIP_STANDARD = Meaning(
-    cmake="CMAKE_HIP_STANDARD",
-    uses=rf"(?:HIP_STANDARD |hip_std_){_REFERENCE}",
-    names=r"(.*_)?HIP_(STANDARD|STD)",
-    values=rf"({_STANDARD})?",
-)
+
+
+def _standard_of(language: str) -> Meaning:
+    return Meaning(
+        cmake=f"CMAKE_{language}_STANDARD",
+        uses=rf"(?:{language}_STANDARD |{language.lower()}_std_){_REFERENCE}",
+        names=rf"(.*_)?{language}_(STANDARD|STD)",
+        values=rf"({_STANDARD})?",
+    )
+
+
+CUDA_STANDARD = _standard_of("CUDA")
+HIP_STANDARD = _standard_of("HIP")
 CUDA_ARCHITECTURES = Meaning(
     cmake="CMAKE_CUDA_ARCHITECTURES",
     uses=rf"(?:CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]){_REFERENCE}",
@@ -54,8 +55,8 @@ HIP_ARCHITECTURES = Meaning(
 )
 
 
-def own_variables(survey: Survey, meaning: Meaning) -> dict[str, str]:
-    """Those that a define can set, with their defaults, the likeliest first."""
+def own_variables(survey: Survey, meaning: Meaning) -> list[str]:
+    """Those that a define can set, the likeliest first."""
     scores: Counter[str] = Counter()
     for call in survey.own:
         for used in re.findall(meaning.uses, call.text):
@@ -66,14 +67,18 @@ def own_variables(survey: Survey, meaning: Meaning) -> dict[str, str]:
         if re.fullmatch(meaning.names, name.upper()):
             scores[name] += 0
     found = {name: default_of(name, survey) for name, _ in scores.most_common()}
-    return {
-        name: default
+    return [
+        name
         for name, default in found.items()
         if not name.startswith("CMAKE_")
         and (name in survey.declared or _sounds_like(name, meaning, survey))
         and ("$" in default or re.fullmatch(meaning.values, default))
         and (meaning is not CXX_STANDARD or not re.search("CUDA|HIP", name.upper()))
-    }
+    ]
+
+
+def likeliest(survey: Survey, meaning: Meaning) -> str | None:
+    return next(iter(own_variables(survey, meaning)), None)
 
 
 def default_of(name: str, survey: Survey) -> str:
