@@ -15,6 +15,7 @@ from harness.frontends.parameters import (
     repeatable,
     reporting,
     reporting_of,
+    run_folder,
     selecting,
     testing,
 )
@@ -22,7 +23,7 @@ from harness.model.errors import Stopped, UsageError
 
 
 @click.command()
-@argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
+@run_folder
 @option("-o", "--output", metavar="FILE", type=PATH, required=True, help="The .tar.gz to write.")
 @selecting
 @repeatable("--add", metavar="PATH", help="A file or folder outside the project that tests need.")

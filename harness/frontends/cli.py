@@ -30,6 +30,7 @@ from harness.frontends.parameters import (
     pairs,
     reporting,
     reporting_of,
+    run_folder,
     sharding,
     testing,
 )
@@ -181,7 +182,7 @@ def plan(
 
 
 @app.command()
-@argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
+@run_folder
 @json_flag
 def show(folder: Path, json: bool) -> None:
     """Show a run's results; by default, those of reports/latest."""

@@ -12,7 +12,7 @@ from harness.report.summary import print_run
 
 def end_with(console: Console, run: Run, *, resumable: bool = False) -> NoReturn:
     print_run(console, run)
-    if resumable and run.exit_code > 3:
+    if resumable and run.cut_short:
         console.print("to do only what is left, repeat the command with --resume")
     github.announce(run)
     sys.exit(run.exit_code)

@@ -35,26 +35,40 @@ def init(
     offline: bool,
 ) -> Iterator[str]:
     """Yields what it has to say as it goes."""
-    file, noxfile = folder / MATRIX, folder / "noxfile.py"
+    file = folder / MATRIX
     if file.exists():
         raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
     found = survey(load_matrix(source=source).project.source)
-    axes = {
-        **_USUAL_AXES,
-        "backend": ["cuda-sm90" if always_uses(found, "cuda") else "cpu"],
-        **axes,
-    }
+    backend = "cuda-sm90" if always_uses(found, "cuda") else "cpu"
+    axes = {**_USUAL_AXES, "backend": [backend], **axes}
     matrix = load_matrix(source=source, axes=axes, defines=defines)
     yield f"Configuring {found.source} once, to see what it needs."
     inferred, trial = _try(matrix, found, offline=offline)
     yield from map(str, inferred)
     if trial.status is not Status.BUILT:
         yield f"{trial.id} is {trial.status}: {trial.reason}"
-    text = "".join(f"{line}\n" for line in _lines(file, found, matrix, inferred, trial))
+    lines = [
+        f"# What `{_command(matrix)}` and `harness run` build.",
+        "format = 1",
+        *_project(relative(found.source, file.resolve().parent), inferred, trial),
+        *_defines(matrix, inferred),
+        *_axes(matrix, inferred),
+        *_rules(found, inferred),
+    ]
+    yield _write(file, lines, folder / "noxfile.py")
+    yield f"Next: {_command(matrix)}"
+
+
+def _command(matrix: Matrix) -> str:
+    return f"nox -s build-{matrix.cells[0].value('backend')}"
+
+
+def _write(file: Path, lines: Sequence[str], noxfile: Path) -> str:
+    """Says what it wrote."""
     has_noxfile = noxfile.exists()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
+        file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         if not has_noxfile:
             noxfile.write_text(_NOXFILE)
     except OSError as error:
@@ -62,10 +76,8 @@ def init(
             f"cannot write {error.filename} ({error.strerror}). Give another DIR."
         ) from None
     if has_noxfile:
-        yield f"Wrote {file}. Add this to {noxfile}, which was left as it is:\n\n{_NOXFILE}"
-    else:
-        yield f"Wrote {file} and {noxfile}."
-    yield f"Next: nox -s build-{matrix.cells[0].value('backend')}"
+        return f"Wrote {file}. Add this to {noxfile}, which was left as it is:\n\n{_NOXFILE}"
+    return f"Wrote {file} and {noxfile}."
 
 
 def _try(matrix: Matrix, found: Survey, *, offline: bool) -> tuple[list[Inference], CellResult]:
@@ -88,63 +100,60 @@ def _try(matrix: Matrix, found: Survey, *, offline: bool) -> tuple[list[Inferenc
         result = execute(plan, options, host=host, listeners=[listen])
     if result.signalled:
         raise KeyboardInterrupt
-    given = matrix.overrides[-1].defines
+    given = matrix.command_line_defines
     inferred = inferred or [each for each in inference.of_project(found) if each.name not in given]
     return [*plan.matrix.needs.inferred, *inferred], result.cells[0]
 
 
-def _lines(
-    file: Path, found: Survey, matrix: Matrix, inferred: Sequence[Inference], trial: CellResult
-) -> Iterator[str]:
-    def under(*keys: str) -> Iterator[Inference]:
-        return (each for each in inferred if each.key.partition(".")[0] in keys)
-
-    yield f"# What `nox -s build-{matrix.cells[0].value('backend')}` and `harness run` build."
-    yield from ("format = 1", "", "[project]")
-    yield f"source = {_toml(relative(found.source, file.resolve().parent))}"
-    for each in under("targets"):
+def _project(source: str, inferred: Sequence[Inference], trial: CellResult) -> Iterator[str]:
+    yield from ("", "[project]", f"source = {_toml(source)}")
+    for each in _under(inferred, "targets"):
         yield f"{_comment(each)} Left as a comment, this follows the project."
         yield f"# targets = {_toml(each.value)}"
-    for each in under("std_variable", "cuda_components"):
+    for each in _under(inferred, "std_variable", "cuda_components"):
         yield from (_comment(each), f"{each.key} = {_toml(each.value)}")
-    for each in under("python"):
+    for each in _under(inferred, "python"):
         yield from (_comment(each), 'python = "python3"')
     if "force_std" in (trial.reason or ""):
         yield "# The project overwrites the C++ standard, so its cells are mismatches without this."
         yield "# force_std = true"
+
+
+def _defines(matrix: Matrix, inferred: Sequence[Inference]) -> Iterator[str]:
     yield from ("", "[project.defines]")
-    for each in under("defines"):
+    for each in _under(inferred, "defines"):
         yield from (_comment(each), f"{_key(each.name)} = {_toml(each.value)}")
-    for name, value in matrix.overrides[-1].defines.items():
+    for name, value in matrix.command_line_defines.items():
         yield f"{_key(name)} = {_toml(value)}"
-    yield from ("", "[axes]")
-    for axis, values in _axes(matrix).items():
-        yield f"{axis} = {_toml(values)}"
-    yield from ('# config = ["Release", "Debug"]', '# sanitizer = ["none", "address+undefined"]')
-    for each in under("axis"):
-        yield f"# {each.name} follows the cell by itself: {each.reason}."
-    if switch := switch_for(found, "cuda"):
-        for backend, value in (("cpu", "false"), ("cuda-*", "true")):
-            yield from ("", "[[override]]", f'when = {{ backend = "{backend}" }}')
-            yield f"defines = {{ {_key(switch)} = {value} }}"
-    for each in under("dependencies"):
-        yield from (
-            "",
-            _comment(each),
-            f"[dependencies.{each.value}]",
-            f"python = {_toml(each.value)}",
-        )
-    for each in under("pytest"):
-        yield from ("", _comment(each), "[[pytest]]", f"path = {_toml(each.value)}")
 
 
-def _axes(matrix: Matrix) -> dict[str, list[str | int]]:
+def _axes(matrix: Matrix, inferred: Sequence[Inference]) -> Iterator[str]:
     axes: dict[str, dict[str | int, None]] = {}
     for cell in matrix.cells:
         program = cell.compiler.program
         for axis, value in cell.axes.items():
             axes.setdefault(axis, {})[program if axis == "compiler" and program else value] = None
-    return {axis: list(values) for axis, values in axes.items()}
+    yield from ("", "[axes]")
+    yield from (f"{axis} = {_toml(list(values))}" for axis, values in axes.items())
+    yield from ('# config = ["Release", "Debug"]', '# sanitizer = ["none", "address+undefined"]')
+    for each in _under(inferred, "axis"):
+        yield f"# {each.name} follows the cell by itself: {each.reason}."
+
+
+def _rules(found: Survey, inferred: Sequence[Inference]) -> Iterator[str]:
+    if switch := switch_for(found, "cuda"):
+        for backend, value in (("cpu", "false"), ("cuda-*", "true")):
+            yield from ("", "[[override]]", f'when = {{ backend = "{backend}" }}')
+            yield f"defines = {{ {_key(switch)} = {value} }}"
+    for each in _under(inferred, "dependencies"):
+        yield from ("", _comment(each), f"[dependencies.{each.value}]")
+        yield f"python = {_toml(each.value)}"
+    for each in _under(inferred, "pytest"):
+        yield from ("", _comment(each), "[[pytest]]", f"path = {_toml(each.value)}")
+
+
+def _under(inferred: Sequence[Inference], *keys: str) -> Iterator[Inference]:
+    return (each for each in inferred if each.key.partition(".")[0] in keys)
 
 
 def _comment(each: Inference) -> str:

@@ -24,31 +24,34 @@ DEFAULT_MATRIX = Path("matrices/default.toml")
 _F = TypeVar("_F", bound=Callable[..., None])
 PATH = click.Path(path_type=Path)
 json_flag = option("--json", is_flag=True, help="Print JSON.")
+run_folder = argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
 
 
 def repeatable(*names: str, metavar: str, help: str) -> Callable[[_F], _F]:
     return option(*names, metavar=metavar, multiple=True, help=f"{help} Repeatable.")
 
 
-def selecting(command: _F) -> _F:
-    return _with(
-        command,
-        repeatable("-k", "select", metavar="CELL_GLOB", help="Only cells whose whole id matches."),
-    )
+selecting = repeatable(
+    "-k", "select", metavar="CELL_GLOB", help="Only cells whose whole id matches."
+)
+sharding = option("--shard", metavar="K/N", help="Only the Kth of N even parts of the cells.")
 
 
 def choosing_cells(command: _F) -> _F:
     """Adds what `run`, `plan` and the exports have in common."""
-    pairwise = option(
-        "--pairwise", is_flag=True, help="Only enough cells to have every valid pair of values."
+    return with_parameters(
+        command,
+        argument("file", metavar="[MATRIX]", type=PATH, required=False),
+        as_a_matrix,
+        selecting,
+        option(
+            "--pairwise", is_flag=True, help="Only enough cells to have every valid pair of values."
+        ),
     )
-    file = argument("file", metavar="[MATRIX]", type=PATH, required=False)
-    chooser: _F = file(as_a_matrix(selecting(pairwise(command))))
-    return chooser
 
 
 def as_a_matrix(command: _F) -> _F:
-    return _with(
+    return with_parameters(
         command,
         option("--source", metavar="DIR", type=PATH, help="The CMake project to build."),
         repeatable("--compiler", metavar="C", help="gcc, gcc13, clang19 or a path."),
@@ -60,15 +63,9 @@ def as_a_matrix(command: _F) -> _F:
     )
 
 
-def sharding(command: _F) -> _F:
-    return _with(
-        command, option("--shard", metavar="K/N", help="Only the Kth of N even parts of the cells.")
-    )
-
-
 def testing(command: _F) -> _F:
     """Adds what `run` and `test` have in common."""
-    return _with(
+    return with_parameters(
         command,
         repeatable("--filter", metavar="CASE_GLOB", help="Only cases whose name matches."),
         repeatable("--label", metavar="GLOB", help="Only tests with such a CTest label."),
@@ -91,7 +88,7 @@ def testing(command: _F) -> _F:
 
 def reporting(command: _F) -> _F:
     """Adds what every command has that makes a run folder. `reporting_of` reads them."""
-    return _with(
+    return with_parameters(
         command,
         option(
             "--report",
@@ -134,7 +131,7 @@ def _seconds(name: str, default: float, help: str) -> Callable[[_F], _F]:
     )
 
 
-def _with(command: _F, *parameters: Callable[[_F], _F]) -> _F:
+def with_parameters(command: _F, *parameters: Callable[[_F], _F]) -> _F:
     for add in reversed(parameters):
         command = add(command)
     return command

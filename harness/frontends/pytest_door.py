@@ -33,7 +33,6 @@ from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 
 _SHARED = "harness_folder"
-_INTERRUPTED = (130, 143)
 
 
 class Door:
@@ -130,6 +129,6 @@ class _Runs:
                     error.write_text(str(caught), "utf-8")
                     raise
                 pointer.write_text(str(Path(run.folder).absolute()), "utf-8")
-        if run.exit_code in _INTERRUPTED:
+        if run.signalled:
             raise KeyboardInterrupt
         return run

@@ -116,11 +116,8 @@ def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> Members:
 
 class _Item(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
-        return (
-            self.path,
-            0,
-            " ".join(node.name for node in self.listchain()[-3:] if node.path == self.path),
-        )
+        names = (node.name for node in self.listchain()[-3:] if node.path == self.path)
+        return self.path, 0, " ".join(names)
 
 
 def _fail(*parts: str | None) -> NoReturn:
@@ -169,7 +166,7 @@ class Case(_Item):
         results = binaries.get(self.binary, {})
         result = results.get(self.case)
         self.seconds = result.seconds if result else 0.0
-        for red in self._failures(result, binaries):
+        if red := next(iter(self._failures(result, binaries)), None):
             _fail(f"{red.verdict}: {red.case or red.binary}", red.message, red.output)
         if not result and not results:
             why = cell.reason if cell.status in BROKEN else None

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click import argument, option
+from click import option
 
-from harness.frontends.parameters import PATH, json_flag, pairs, repeatable
+from harness.frontends.parameters import PATH, json_flag, pairs, repeatable, run_folder
 
 
 @click.command()
-@argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
+@run_folder
 @option(
     "--budget",
     metavar="SECONDS",

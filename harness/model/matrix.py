@@ -227,6 +227,10 @@ class Matrix:
     content: str = field(default="", repr=False)
     """What the file and `-D` say, but for where the source and the compilers lie."""
 
+    @property
+    def command_line_defines(self) -> Mapping[str, str]:
+        return self.overrides[-1].defines
+
     @cached_property
     def effective_axes(self) -> frozenset[str]:
         """Those on which something other than an exclude selects."""

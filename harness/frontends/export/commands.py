@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click import option
 
-from harness.frontends.parameters import PATH, choosing_cells, load
+from harness.frontends.parameters import PATH, choosing_cells, load, with_parameters
 from harness.model.errors import HostError, UsageError
 
 
@@ -16,15 +16,14 @@ def export() -> None:
     """Write the cells for another tool."""
 
 
+def _output(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    file = click.Path(path_type=Path, dir_okay=False, allow_dash=True)
+    return option("-o", "--output", metavar="FILE", type=file, help=help)
+
+
 @export.command()
 @choosing_cells
-@option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    type=click.Path(path_type=Path, dir_okay=False, allow_dash=True),
-    help="Or - to print them. Default: CMakeUserPresets.json in the source folder.",
-)
+@_output("Or - to print them. Default: CMakeUserPresets.json in the source folder.")
 @option("--work", metavar="DIR", type=PATH, help="Where cells configure. Default: the cache.")
 def presets(
     select: Sequence[str],
@@ -59,13 +58,7 @@ def presets(
 def _for_a_service(default: str) -> Callable[[Callable[..., None]], click.Command]:
     parameters = [
         choosing_cells,
-        option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            type=click.Path(path_type=Path, dir_okay=False, allow_dash=True),
-            help=f"Or - to print it. Default: {default}.",
-        ),
+        _output(f"Or - to print it. Default: {default}."),
         option("--json", is_flag=True, help="Print only the jobs, as JSON."),
         option(
             "--install",
@@ -75,13 +68,7 @@ def _for_a_service(default: str) -> Callable[[Callable[..., None]], click.Comman
         option("--max-jobs", metavar="N", type=click.IntRange(1), help="Group cells into N jobs."),
         option("--fail-on-new", is_flag=True, help="Be red only for failures that history lacks."),
     ]
-
-    def command(function: Callable[..., None]) -> click.Command:
-        for add in reversed(parameters):
-            function = add(function)
-        return export.command()(function)
-
-    return command
+    return lambda function: export.command()(with_parameters(function, *parameters))
 
 
 @_for_a_service(".github/workflows/NAME.yml, after the matrix")

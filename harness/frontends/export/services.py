@@ -31,8 +31,11 @@ SERVICES = {
         name="github",
         most_jobs=256,
         file=".github/workflows/{}.yml",
-        labels={system: (f"{system}-latest",) for system in ("windows", "macos")}
-        | {"linux": ("ubuntu-latest",)},
+        labels={
+            "linux": ("ubuntu-latest",),
+            "windows": ("windows-latest",),
+            "macos": ("macos-latest",),
+        },
         expands="${{",
         variables="Settings > Secrets and variables > Actions > Variables",
         last_step="Commit it to the default branch, from which schedules run.",

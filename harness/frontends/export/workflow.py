@@ -21,6 +21,7 @@ from harness.system.files import digest, relative
 from harness.toolchains import lock
 
 _CRON_FIELD = r"[\dA-Za-z*][\dA-Za-z*,/-]*"
+_CRON = re.compile(rf"{_CRON_FIELD}( {_CRON_FIELD}){{4}}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,14 +90,12 @@ def portable(path: Path) -> str:
 
 
 def _check(request: Request) -> None:
-    if request.schedule is not None and not re.fullmatch(
-        rf"{_CRON_FIELD}( {_CRON_FIELD}){{4}}", request.schedule
-    ):
+    if request.schedule is not None and not _CRON.fullmatch(request.schedule):
         raise UsageError(
             f"--schedule '{request.schedule}' is not a cron expression. Write its five fields, "
             "such as '17 3 * * *'."
         )
-    mask = Mask([*os.environ.items(), *request.matrix.overrides[-1].defines.items()])
+    mask = Mask([*os.environ.items(), *request.matrix.command_line_defines.items()])
     for word in request.matrix.flags:
         if mask.text(word) != word:
             raise UsageError(
