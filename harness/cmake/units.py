@@ -37,7 +37,8 @@ def by_script(steps: Sequence[Step]) -> Iterator[Unit]:
     for step in steps:
         if script := re.search(r"-P (\S+_generated_\S+\.cmake)", step.command):
             with suppress(OSError):
-                path, flags = Path(step.file), _NVCC_FLAGS.findall(Path(script[1]).read_text())
+                text = Path(script[1]).read_text("utf-8", "replace")
+                path, flags = Path(step.file), _NVCC_FLAGS.findall(text)
                 yield Unit(path=path, target=path.stem, language="CUDA", flags=" ".join(flags))
 
 
