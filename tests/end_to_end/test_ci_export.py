@@ -52,7 +52,7 @@ def test_runners_follow_the_rules_and_not_the_host(matrix_file):
     ("arguments", "most"), [(["github"], 256), (["gitlab"], 200), (["github", "--max-jobs=7"], 7)]
 )
 def test_cells_beyond_the_limit_share_jobs(matrix_file, arguments, most):
-    values = [f"{'long' * 70}{number}" for number in range(150)]
+    values = [f"{'long' * 35}{number}" for number in range(150)]
     file = matrix_file(f"[axes]\ncompiler = ['gcc', 'msvc']\nkind = {values}")
     jobs = json.loads(exported(*arguments, file, "--json").stdout)["include"]
     assert len({job["name"] for job in jobs}) == len(jobs) == most
