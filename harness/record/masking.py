@@ -25,6 +25,8 @@ _IN_URL = re.compile(
     r"(?P<value>[^&#'\"<>)]+)",
     re.IGNORECASE,
 )
+# curl, and so CMake, logs this header, which holds a URL's password in base64.
+_HEADER = re.compile(r"(authorization: *(?:basic|bearer|token) +)[\w.~+/=-]+", re.IGNORECASE)
 # Shorter values, such as `1` or `true`, are switches, and masking them would shred the text.
 _SHORTEST = 6
 # Of a URL's user, which is otherwise a name such as `gitlab-ci-token`.
@@ -86,7 +88,8 @@ class Mask:
     def text(self, text: str) -> str:
         is_command = text.startswith("$ ")
         text = text if is_command else self._rename(text)
-        return mask_urls(self._pattern.sub(MASKED, text) if self._pattern else text)
+        text = mask_urls(self._pattern.sub(MASKED, text) if self._pattern else text)
+        return _HEADER.sub(rf"\1{MASKED}", text) if "authorization:" in text.lower() else text
 
     def record(self, record: _S) -> _S:
         """A copy with its free text masked, at any depth."""

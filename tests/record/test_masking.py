@@ -44,6 +44,11 @@ def test_a_secret_is_known_when_it_is_quoted(spelt):
     assert Mask([("TOKEN", secret)]).text(spelt(secret)).strip("'\"") == "***"
 
 
+@pytest.mark.parametrize("header", ["Authorization: Basic", "proxy-authorization: Bearer"])
+def test_a_logged_request_loses_its_credentials(header):
+    assert Mask([]).text(f"> {header} bWU6c3dv+cmQ=\r\nAccept") == f"> {header} ***\r\nAccept"
+
+
 def test_the_pieces_of_a_variables_url_are_known_alone():
     mask = Mask([("INDEX", "https://gitlab-ci-token:sword%21fish@example.org/?token=hunter22")])
     assert mask.text("gitlab-ci-token sword!fish hunter22") == "gitlab-ci-token *** ***"
