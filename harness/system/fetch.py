@@ -4,9 +4,10 @@ import hashlib
 import os
 from base64 import b64encode
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from pathlib import Path
-from threading import Event
-from typing import TYPE_CHECKING
+from threading import Event, Thread
+from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from harness.model.errors import HostError, Stopped
@@ -68,7 +69,8 @@ def from_archive(location: str, sha256: str, scratch: Path, stop: Event) -> Path
 
 
 def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
-    env = placeless(os.environ) | {"GIT_TERMINAL_PROMPT": "0"}
+    patience = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": str(_SILENCE_SECONDS)}
+    env = patience | placeless(os.environ) | {"GIT_TERMINAL_PROMPT": "0"}
     clone = scratch / "clone"
     clone.mkdir()
 
@@ -95,14 +97,25 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
 
 def _download(location: str, file: Path, stop: Event) -> str:
     """Returns its SHA-256."""
-    checksum = hashlib.sha256()
+    ended: Future[str] = Future()
+
+    def receive(out: IO[bytes]) -> None:
+        checksum = hashlib.sha256()
+        try:
+            for chunk in _chunks(location):
+                checksum.update(chunk)
+                out.write(chunk)
+            ended.set_result(checksum.hexdigest())
+        except Exception as error:
+            ended.set_exception(error)
+
+    # A read cannot be interrupted, so its thread may be left behind, to end at the closed file.
     with file.open("wb") as out:
-        for chunk in _chunks(location):
+        Thread(target=receive, args=[out], daemon=True).start()
+        while not wait([ended], process.POLL_SECONDS).done:
             if stop.is_set():
                 raise Stopped
-            checksum.update(chunk)
-            out.write(chunk)
-    return checksum.hexdigest()
+    return ended.result()
 
 
 def _chunks(location: str) -> Iterator[bytes]:

@@ -31,6 +31,7 @@ def subdir(system: str, machine: str) -> str:
 
 SUBDIR = subdir(platform.system(), platform.machine())
 _OFFER_SECONDS = 24 * 3600
+_PATIENCE_SECONDS = 300
 _MARKER = ".complete"
 
 
@@ -75,7 +76,7 @@ def installed_prefixes() -> list[Path]:
     return sorted(marker.parent for marker in markers)
 
 
-def offered_version(bundle: Bundle) -> str | None:
+def offered_version(bundle: Bundle, stop: Event | None = None) -> str | None:
     """The version that an install would give, or None if the channel has none for this host.
 
     The answer is kept for a day, so that planning seldom waits for the network.
@@ -85,7 +86,7 @@ def offered_version(bundle: Bundle) -> str | None:
         is_fresh = time.time() - memo.stat().st_mtime < _OFFER_SECONDS
         if is_fresh and (kept := recall(memo)) is not None:
             return kept.decode() or None
-    versions = {each["name"]: each["version"] for each in _solve(bundle)}
+    versions = {each["name"]: each["version"] for each in _solve(bundle, stop)}
     version = versions.get(pins.package_name(bundle.specs[0]))
     keep(memo, (version or "").encode())
     return version
@@ -96,10 +97,10 @@ def newest(bundle: Bundle) -> tuple[Package, ...]:
     return pins.from_records(map(msgspec.json.encode, _solve(bundle)))
 
 
-def _solve(bundle: Bundle) -> list[dict[str, str]]:
+def _solve(bundle: Bundle, stop: Event | None = None) -> list[dict[str, str]]:
     with scratch_folder() as scratch:
         file = scratch / "records.json"
-        answer = _call(bundle, {"records": str(file)}, timeout=300)
+        answer = _call(bundle, {"records": str(file)}, stop=stop)
         if "solved" not in answer and "unsolvable" not in answer:
             raise HostError(_failure(f"look up {bundle.name}", answer["error"]))
         return list(json.loads(file.read_bytes())) if "solved" in answer else []
@@ -164,7 +165,6 @@ def _call(
     *,
     progress: Callable[[str], None] | None = None,
     stop: Event | None = None,
-    timeout: float | None = None,
 ) -> dict[str, str]:
     """The installer's last line for each keyword. There is always an `error`."""
     answer: dict[str, str] = {}
@@ -175,7 +175,11 @@ def _call(
         if progress and keyword == "progress":
             progress(text)
 
-    common = {"channel": _channel(), "downloads": str(_downloads().parent)}
+    common = {
+        "channel": _channel(),
+        "downloads": str(_downloads().parent),
+        "patience": _PATIENCE_SECONDS,
+    }
     # Pinned packages would not fit on a command line.
     with scratch_folder() as scratch:
         file = scratch / "request.json"
@@ -183,5 +187,5 @@ def _call(
         # -P keeps the script's folder, with its modules of common names, off the import path.
         installer = Path(__file__).with_name("installer.py")
         command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", str(installer), str(file)]
-        outcome = process.run(command, on_line=hear, stop=stop, timeout=timeout)
+        outcome = process.run(command, on_line=hear, stop=stop)
     return {"error": f"the installer ended with {outcome.ending}: {outcome.last_line}", **answer}

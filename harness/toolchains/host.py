@@ -4,8 +4,9 @@ import platform
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from threading import Event
 
 from harness.model.errors import HostError
 from harness.system import gpus, probes, process
@@ -44,7 +45,9 @@ class Host:
         self.once = Memo(keeps=False).once
         """Shares a step's answer among cells, in a view that is `for_one_pass`."""
         self.pins = Pins()
-        self._offered_version = cache(conda.offered_version)
+        self.interrupted = Event()
+        """Once it is set, no thread waits any longer for conda-forge."""
+        self._offered_version = cache(partial(conda.offered_version, stop=self.interrupted))
 
     def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> Outcome:
         """A slow question. A good answer is kept in the cache until one of the files changes."""

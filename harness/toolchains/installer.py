@@ -14,8 +14,10 @@ import json
 import os
 import shutil
 import sys
+import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 from rattler import (
@@ -31,6 +33,8 @@ from rattler import (
 from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
+_T = TypeVar("_T")
+
 
 def say(keyword: str, text: object) -> None:
     os.write(1, f"{keyword} {' '.join(str(text).split())}\n".encode())
@@ -43,29 +47,52 @@ class Progress(InstallerReporter):
         self._total = sum(record.size or 0 for record in records) or 1
         self._received: dict[int, int] = {}
         self._tenths = 0
+        self._awaited: set[int] = set()
+        self._heard = time.monotonic()
         say("progress", f"{len(records)} packages, up to {self._total / 1e6:.0f} MB to download")
 
     def on_populate_cache_start(self, operation: int, package_name: str) -> int:
         return operation
 
     def on_download_start(self, cache_entry: int) -> int:
+        self._awaited.add(cache_entry)
+        self._heard = time.monotonic()
         return cache_entry
 
+    def on_download_completed(self, download_idx: int) -> None:
+        self._awaited.discard(download_idx)
+
     def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
-        self._received[download_idx] = progress
+        self._received[download_idx], self._heard = progress, time.monotonic()
+        if progress == total:
+            self._awaited.discard(download_idx)
         received = sum(self._received.values())
         if (tenths := 10 * received // self._total) > self._tenths:
             self._tenths = tenths
             say("progress", f"{received / 1e6:.0f} of {self._total / 1e6:.0f} MB")
+
+    def silence(self) -> float:
+        """In seconds. Unpacking and linking may take as long as they need."""
+        return time.monotonic() - self._heard if self._awaited else 0
+
+
+async def unless_stalled(work: Awaitable[_T], waited: Callable[[], float], most: float) -> _T:
+    """py-rattler waits for a silent server for ever. Its own limit is on a whole download."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        if waited() > most:
+            raise TimeoutError(f"the server did not answer in {most} s")
+        await asyncio.wait([task], timeout=1)
+    return task.result()
 
 
 async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
     # The driver must not limit the toolkit: a cell can be built where it cannot be run.
     host = [p for p in VirtualPackage.detect() if p.into_generic().name.normalized != "__cuda"]
     gateway = Gateway(cache_dir=Path(request["downloads"], "index"))
-    return await solve(
-        [request["channel"]], request["specs"], gateway=gateway, virtual_packages=host
-    )
+    started = time.monotonic()
+    solving = solve([request["channel"]], request["specs"], gateway=gateway, virtual_packages=host)
+    return await unless_stalled(solving, lambda: time.monotonic() - started, request["patience"])
 
 
 async def offer(request: dict[str, Any]) -> None:
@@ -134,7 +161,8 @@ async def fill(request: dict[str, Any]) -> None:
     packages = Path(request["downloads"], "packages")
     drop_damaged(records, packages)
     progress = Progress(records)  # type: ignore[abstract]  # The empty methods are defaults.
-    await install(records, prefix, cache_dir=packages, reporter=progress)
+    installing = install(records, prefix, cache_dir=packages, reporter=progress)
+    await unless_stalled(installing, progress.silence, request["patience"])
     marker.touch()
     lock.release()
 

@@ -49,7 +49,11 @@ def plan_cells(
     # These meet the slow questions first, to conda-forge and in trial builds, and side by side.
     scouts = {_slow_questions(cell): cell for cell in reversed(examples.values())}
     with ThreadPoolExecutor(Limits().cores()) as pool:
-        list(pool.map(plan, scouts.values()))
+        try:
+            list(pool.map(plan, scouts.values()))
+        except KeyboardInterrupt:
+            host.interrupted.set()
+            raise
     plans = {kind: plan(cell) for kind, cell in examples.items()}
     return tuple(
         structs.replace(plans[kind], id=cell.id, axes=dict(cell.axes))
