@@ -19,6 +19,11 @@ _NOT_FETCHED = Lack(
     pattern="--offline forbids FetchContent",
     reason="the project downloads a dependency with FetchContent. Run it once without --offline.",
 )
+_FETCH_FAILED = Lack(
+    pattern="FetchContent could not get",
+    reason="Check the network, and the address and hash that the project gives.",
+    is_failure=True,
+)
 
 
 def forced_standard(std: int | None) -> Part:
@@ -57,5 +62,5 @@ def shared_fetches(survey: Survey, held: ExitStack, stop: Event) -> Part:
         scripts=(_SCRIPTS / "share_fetches.cmake",),
         env={"HARNESS_FETCHED": folder.as_posix()},
         uses=(folder,),
-        lacks=(_NOT_FETCHED,),
+        lacks=(_NOT_FETCHED, _FETCH_FAILED),
     )

@@ -144,9 +144,12 @@ class Pipeline(Course):
         """Ends the cell as unavailable if the error is the host's lack, not the project's fault."""
         shown = recipe.lacks_shown_by(error)
         if certain := [lack for lack in shown if lack.certain]:
-            for failure in self._failed_installs:
+            reason, failures = certain[0].reason, self._failed_installs
+            if certain[0].is_failure:
+                failures = [reason := f"{certain[0].quoted_from(error)}. {reason}"]
+            for failure in failures:
                 self._context.emit(events.HostFailed(message=failure))
-            raise Ended(Status.UNAVAILABLE, certain[0].reason, stage)
+            raise Ended(Status.UNAVAILABLE, reason, stage)
         for lack in shown:
             self._note(lack.reason)
 

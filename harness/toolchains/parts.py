@@ -1,5 +1,6 @@
 """What a compiler, a backend or a library adds to a cell, or why it cannot."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,13 @@ class Lack:
     reason: str
     certain: bool = True
     """If not, the project may as well be at fault: the cell stays red, with `reason` as a note."""
+    is_failure: bool = False
+    """The host tried to get it. So the run fails, and the error stands before `reason`."""
+
+    def quoted_from(self, error: str) -> str:
+        """From where the pattern begins."""
+        found = re.search(self.pattern, error)
+        return error[found.start() if found else 0 :].rstrip(". ")
 
 
 @dataclass(frozen=True, kw_only=True)

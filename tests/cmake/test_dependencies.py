@@ -203,6 +203,31 @@ def test_fetchcontent_downloads_once_and_each_cell_has_a_copy(tmp_path, server, 
     assert requests(tmp_path) == (way != "git")
 
 
+@pytest.mark.slow
+def test_fetchcontent_follows_a_branch_and_mends_its_sources(tmp_path):
+    origin = write(tmp_path / "origin/an[odd;name", "").parent
+    body = f"""
+        include(FetchContent)
+        FetchContent_Declare(Thing GIT_REPOSITORY {origin} GIT_TAG origin/HEAD)
+        FetchContent_MakeAvailable(Thing)
+        file(STRINGS ${{thing_SOURCE_DIR}}/word word)
+        add_test(NAME ${{word}} COMMAND true)
+    """
+    source = project(tmp_path / "source", body)
+
+    def word(std):
+        flags = ["--source", source, "--std", std, "--offline"]
+        return run(tmp_path, *flags, HARNESS_CACHE=tmp_path / "cache").cell["tests"][0]["binary"]
+
+    for std, written in ((14, "old"), (17, "new")):
+        write(origin / "word", written)
+        commit(origin)
+        assert word(std) == written
+    (cached,) = tmp_path.glob("cache/dependencies/*/*/source/word")
+    write(cached, "bad")
+    assert word(20) == "new"
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [
