@@ -7,7 +7,8 @@ from harness.model.results import Attempt, Verdict
 from harness.system.process import KEPT_BYTES, Ends
 from harness.testing.allowance import Allowance
 
-_RUN = re.compile(rb"\[ RUN      \] (?:\x1b\[m)?([^\n]{1,2000})\n")
+# A name stops at the next marker, or each of many in one line would read the rest of it.
+_RUN = re.compile(rb"\[ RUN      \] (?:\x1b\[m)?+((?:[^\n\[]++|\[(?! RUN      \]))++)\n")
 _END = re.compile(rb"(?:\x1b\[0;3\dm)?\[(       OK |  FAILED  |  SKIPPED )\] (?:\x1b\[m)?")
 _LONGEST_MARKER = 4096
 
