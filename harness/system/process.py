@@ -38,6 +38,7 @@ class Outcome:
     """Standard output and error together; the middle is cut if they were long."""
     seconds: float = 0.0
     timed_out: bool = False
+    is_cut: bool = False
 
     @property
     def ok(self) -> bool:
@@ -112,7 +113,8 @@ def run(
         if linger:
             child.leave_descendants()
         code = child.poll()
-    return Outcome(code=code, output=output.finish(), seconds=seconds, timed_out=not in_time)
+    text, is_cut = output.finish(), output.ends.cut > 0
+    return Outcome(code=code, output=text, seconds=seconds, timed_out=not in_time, is_cut=is_cut)
 
 
 def command_line(command: Sequence[str]) -> str:
@@ -142,9 +144,13 @@ class Ends:
         self._tail += chunk[room:]
         del self._tail[: -self._half]
 
+    @property
+    def cut(self) -> int:
+        return self._size - len(self._head) - len(self._tail)
+
     def content(self) -> bytes:
-        cut = self._size - len(self._head) - len(self._tail)
-        return b"".join([self._head, f"\n[{cut} bytes cut]\n".encode() if cut else b"", self._tail])
+        gap = f"\n[{self.cut} bytes cut]\n".encode() if self.cut else b""
+        return b"".join([self._head, gap, self._tail])
 
 
 class Lines:
@@ -169,13 +175,13 @@ class _Output:
     ) -> None:
         self._on_line = on_line
         self._watch = watch
-        self._ends = Ends(keep)
+        self.ends = Ends(keep)
         self._lines = Lines()
 
     def add(self, chunk: bytes) -> int:
         if not chunk:
             return 0
-        self._ends.add(chunk)
+        self.ends.add(chunk)
         if self._watch:
             self._watch.printed(chunk)
         if self._on_line:
@@ -186,7 +192,7 @@ class _Output:
     def finish(self) -> str:
         if self._on_line and self._lines.rest:
             self._on_line(_text(self._lines.rest))
-        return _text(self._ends.content())
+        return _text(self.ends.content())
 
 
 def _text(printed: bytes) -> str:

@@ -24,8 +24,6 @@ from harness.testing.launch import Launch
 from harness.testing.stage import Stage
 
 _T = TypeVar("_T")
-# A pattern has to see all of the output, not only the head and tail that are recorded.
-_MATCHED_BYTES = 256 * 1024 * 1024
 _UNCOUNTED_RANKS = 64
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
@@ -197,7 +195,7 @@ class Program:
             ranks=ranks,
             workers=workers,
             seats=self._seats(turn),
-            keep=_MATCHED_BYTES if matched else KEPT_BYTES,
+            keep=properties.MATCHED_BYTES if matched else KEPT_BYTES,
             hear_out=matched,
             # It may start a server for later tests.
             linger=self.awaited or not binary.framework,

@@ -18,6 +18,12 @@ OUTPUT_PROPERTIES = (
 )
 PROCESS_PROPERTIES = (*OUTPUT_PROPERTIES, "SKIP_RETURN_CODE", "WILL_FAIL", "TIMEOUT_AFTER_MATCH")
 """They speak of the process that was registered, so that is the one that has to run."""
+MATCHED_BYTES = 256 * 2**20
+"""A pattern has to see all of the output, not only the head and tail that are recorded."""
+_TOO_LONG = (
+    f"it printed over {MATCHED_BYTES // 2**20} MiB, so its patterns cannot see all of it. "
+    "Have it print less, or judge it by its exit status."
+)
 
 
 def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
@@ -78,6 +84,8 @@ def judge(binary: Binary, outcome: Outcome) -> Attempt:
         return verdict(Verdict.SKIPPED, outcome.ending)
     if pattern := matched("SKIP_REGULAR_EXPRESSION"):
         return verdict(Verdict.SKIPPED, f"the output matches {pattern}")
+    if outcome.is_cut and any(binary.listed(n) and not matched(n) for n in OUTPUT_PROPERTIES):
+        return verdict(Verdict.FAILED, _TOO_LONG)
     if pattern := matched("FAIL_REGULAR_EXPRESSION"):
         problem = f"the output matches {pattern}"
     elif required := binary.listed("PASS_REGULAR_EXPRESSION"):

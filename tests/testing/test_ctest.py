@@ -1,8 +1,10 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+from harness.system import process
 from harness.system.process import Outcome
 from harness.testing import ctest, properties
 from harness.testing.binary import BadRegistration, Binary
@@ -198,6 +200,22 @@ def binary(name="t", **given):
 )
 def test_properties_decide_a_verdict(given, code, output, verdict):
     assert properties.judge(binary(**given), Outcome(code=code, output=output)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("given", "verdict"),
+    [
+        ({"FAIL_REGULAR_EXPRESSION": ["middle"]}, "failed"),
+        ({"PASS_REGULAR_EXPRESSION": ["middle"], "WILL_FAIL": True}, "failed"),
+        ({"PASS_REGULAR_EXPRESSION": ["last"]}, "passed"),
+        ({}, "passed"),
+    ],
+)
+def test_output_that_a_pattern_could_not_see_is_no_pass(given, verdict):
+    code = "print('first', 'x' * 999, 'middle', 'x' * 999, 'last')"
+    attempt = properties.judge(binary(**given), process.run([sys.executable, "-c", code], keep=99))
+    assert attempt.verdict == verdict
+    assert ("cannot see all of it" in attempt.message) == (verdict == "failed")
 
 
 def test_environment_modifications_follow_the_environment():

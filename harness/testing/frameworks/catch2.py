@@ -75,7 +75,7 @@ class Catch2Version2(Catch2):
         # It lists to standard output only, where the place after each name tells it from a banner.
         launch = replace(launch, keep=LARGEST_REPORT)
         outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity=high"]).outcome
-        if outcome.timed_out or re.search(r"\n\[\d+ bytes cut\]\n", outcome.output):
+        if outcome.timed_out or outcome.is_cut:
             return None
         rows = (line.rpartition("\t@") for line in outcome.output.split("\n"))
         # MSVC's builds write file(7) for file:7.
