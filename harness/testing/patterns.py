@@ -10,6 +10,7 @@ from functools import lru_cache
 _PIECE = re.compile(rb"(\[\^?+\]?+[^]]*\]|\\.|.)([*+?]*)", re.DOTALL)
 _SPECIAL = {b".": b".", b"^": rb"(?:\A)", b"$": rb"(?:\Z)"}
 _ANCHORS = (b"^", b"$")
+_MOST_GROUPS = 31
 
 
 class _Refused(Exception):
@@ -28,12 +29,22 @@ def is_valid(pattern: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> re.Pattern[bytes] | None:
-    pieces = (piece.groups() for piece in _PIECE.finditer(b"%b)" % pattern.encode()))
+    pieces = _pieces(b"%b)" % pattern.encode())
     try:
         text, _, repeat = _group(pieces)
+        return None if repeat or next(pieces, None) else re.compile(text, re.DOTALL)
     except _Refused:
         return None
-    return None if repeat or next(pieces, None) else re.compile(text, re.DOTALL)
+
+
+def _pieces(pattern: bytes) -> Iterator[tuple[bytes, ...]]:
+    """Each atom, with what repeats it."""
+    groups = 0
+    for piece in _PIECE.finditer(pattern):
+        groups += piece[1] == b"("
+        if groups > _MOST_GROUPS:
+            raise _Refused
+        yield piece.groups()
 
 
 def _group(pieces: Iterator[tuple[bytes, ...]]) -> tuple[bytes, bool, bytes]:

@@ -14,6 +14,7 @@ from harness.model.versions import release
 from harness.record.folder import JOURNAL
 from harness.record.journal import read_run
 from harness.system import endings
+from harness.testing import patterns
 from harness.testing.frameworks import catch2 as catch2_module
 from harness.testing.frameworks import gtest_report as gtest_json
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
@@ -187,6 +188,11 @@ def arguments(data, folder):
     assert not any(re.match(r"(--reporter|--out|-r|-o)([ :=]|\Z)", word) for word in kept)
     standard_in(text)
     is_in_effect("-flto", text)
+
+
+@target(r"^(ok|pass(ed)?) [0-9a-f]+\.[^]x-]*$", "(a|b)+c?|(d*)")
+def ctest_patterns(data, folder):
+    assert patterns.is_valid(_text(data)) or not patterns.found(_text(data), data)
 
 
 @target(

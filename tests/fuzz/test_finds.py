@@ -17,6 +17,7 @@ FINDS = {
     "an endless flag": ("diagnostics", f"a.c:1:2: warning: odd [{'-Werror' * 1000}]"),
     "an endless line number": ("diagnostics", f"a.c:{'9' * 30}:2: warning: odd"),
     "a status that is not hexadecimal": ("sanitizers", "wine: Unhandled exception 0xs0004009"),
+    "groups within groups": ("ctest_patterns", f"{'(' * 2000}a{')' * 2000}"),
     "deep nesting": ("journal", f'{{"a":{"[" * 100_000}\n'),
 }
 
