@@ -8,13 +8,15 @@ from harness.system.process import KEPT_BYTES
 _MESSAGE_CHARACTERS = 8000
 _KEPT_OF_A_PASS = 4096
 _KEPT_AT_LEAST = 1024
+_FOR_FAILURES = 96 * 2**20
+_FOR_PASSES = 32 * 2**20
 
 
 class Allowance:
     """How much a run keeps, or one process. Past it, passes keep none and failures little."""
 
     def __init__(self) -> None:
-        self._left = {True: 96 * 2**20, False: 32 * 2**20}
+        self._left = {True: _FOR_FAILURES, False: _FOR_PASSES}
 
     def trim(self, attempt: Attempt) -> Attempt:
         if not (attempt.output or attempt.message):

@@ -66,7 +66,7 @@ def gtest_trace(folder, names, events, *, cuts=(), report=b"", output=b"", code=
     with closing(Stream(folder, Batch(names))) as stream, theirs:
         # A port for each of a fuzzer's million inputs would be more than there are.
         ours.setblocking(False)
-        stream._connections[ours] = Lines()
+        stream._listener._connections[ours] = Lines()
         for piece in pieces(events, [*cuts, *range(0, len(events), _FITS_A_SOCKET)]):
             theirs.sendall(piece)
             stream.poll()

@@ -11,7 +11,7 @@ from harness.testing.frameworks import figures, xml_report
 from harness.testing.frameworks.base import LARGEST_REPORT, Listing
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
-from harness.testing.witness import Batch, Witness
+from harness.testing.witness import Batch
 
 # The last two would leave a batch's later cases unrun after a failure.
 _OVERRULED = re.compile(r"-[rodvsax]|--(reporter|out|durations|verbosity|success|abort|abortx)")
@@ -56,7 +56,7 @@ class Catch2(xml_report.XmlFramework):
         path = launch.folders()[0] / "cases.xml"
         return xml_report.listed(path, lambda case: case.findtext("Name", ""))
 
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+    def witness(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
         return _Report(folder, batch)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:

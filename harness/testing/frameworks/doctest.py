@@ -12,7 +12,7 @@ from harness.testing.frameworks import figures, xml_report
 from harness.testing.frameworks.base import Listing, as_argument
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
-from harness.testing.witness import Batch, Witness
+from harness.testing.witness import Batch
 
 # Without a prefix, a flag wins over ours. abort-after would leave a batch's later cases unrun.
 _OVERRULED = re.compile(
@@ -58,7 +58,7 @@ class Doctest(xml_report.XmlFramework):
         # No filter can ask for a case that has no name.
         return Listing(names, list(off), Verdict.SKIPPED) if all(names) else None
 
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+    def witness(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
         return _Report(folder, batch)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:

@@ -8,9 +8,7 @@ the case that a process died in.
 """
 
 import re
-import socket
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
@@ -18,15 +16,14 @@ from urllib.parse import unquote_to_bytes
 from msgspec.structs import replace
 
 from harness.model.results import Attempt, Verdict
-from harness.system.process import Lines
 from harness.testing.frameworks import figures, gtest_report
 from harness.testing.frameworks.base import as_argument
+from harness.testing.frameworks.gtest_listener import Listener
 from harness.testing.frameworks.gtest_output import Sections
 from harness.testing.witness import Batch, Witness
 
 _START = b"event=TestStart&name="
 _END = b"event=TestEnd&passed="
-_BEGIN = b"event=TestProgramStart"
 _PART = re.compile(rb"file=([^&]*)&line=([^&]{1,20})&message=(.*)", re.DOTALL)
 _MILLISECONDS = re.compile(rb"time=(\d[^=]{0,20})ms$")
 _MOST_MESSAGES = 20
@@ -64,11 +61,7 @@ class Stream(Witness):
         super().__init__(folder, batch)
         self._place = f"{drive}{folder}"
         self._by_flags = by_flags
-        self._listener = socket.create_server(("127.0.0.1", 0)) if listen else None
-        if self._listener:
-            self._listener.setblocking(False)
-        self._connections: dict[socket.socket, Lines] = {}
-        self._main: socket.socket | None = None
+        self._listener = Listener() if listen else None
         self._sections = Sections(batch.cases)
         self._program = _Scope()
         self._suite: _Scope | None = None
@@ -80,7 +73,7 @@ class Stream(Witness):
 
     @property
     def address(self) -> str:
-        return f"127.0.0.1:{self._listener.getsockname()[1]}" if self._listener else ""
+        return self._listener.address if self._listener else ""
 
     def arguments(self) -> list[str]:
         if not self._by_flags:
@@ -104,41 +97,7 @@ class Stream(Witness):
             self.steps += 1
 
     def poll(self) -> None:
-        # Death tests and nested programs connect too, and fail if nobody takes what they send.
-        with suppress(OSError):
-            while self._listener:
-                connection = self._listener.accept()[0]
-                connection.setblocking(False)
-                self._connections[connection] = Lines()
-        for connection in list(self._connections):
-            self._drain(connection)
-
-    def close(self) -> None:
-        for connection in filter(None, [*self._connections, self._listener]):
-            connection.close()
-
-    def _drain(self, connection: socket.socket) -> None:
-        lines = self._connections[connection]
-        # Bounded, so that a case that never stops failing still meets its time limit.
-        for _ in range(64):
-            try:
-                chunk = connection.recv(256 * 1024)
-            except BlockingIOError:
-                return
-            except OSError:
-                chunk = b""
-            if not chunk:
-                del self._connections[connection]
-                connection.close()
-                return
-            events = lines.add(chunk)
-            if not self._main and _BEGIN in events:
-                self._main = connection
-            if connection is self._main:
-                self._hear(events)
-
-    def _hear(self, events: Sequence[bytes]) -> None:
-        for event in events:
+        for event in self._listener.events() if self._listener else ():
             if event.startswith(_START):
                 self._start_case(event[len(_START) :].decode(errors="replace"))
             elif event.startswith(_END):
@@ -146,6 +105,10 @@ class Stream(Witness):
             elif event.startswith(b"event="):  # Or it is a piece of a very long message.
                 kind, _, rest = event.removeprefix(b"event=").partition(b"&")
                 self._hear_other(kind, rest)
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
 
     def _hear_other(self, kind: bytes, rest: bytes) -> None:
         passed = rest.startswith(b"passed=1")

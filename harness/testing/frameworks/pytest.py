@@ -37,6 +37,14 @@ class _Event(msgspec.Struct, gc=False):
     output: str = ""
     finished: bool = False
 
+    def attempt(self) -> Attempt:
+        return Attempt(
+            verdict=Verdict(self.verdict),
+            seconds=self.seconds,
+            message=self.message,
+            output=self.output,
+        )
+
 
 class Pytest(Framework):
     """One for each suite, since a listing also shows whether its interpreter has xdist."""
@@ -110,8 +118,7 @@ class _Events(Witness):
                 self.running.append(event.started)
             elif event.ended is not None:
                 self.running = [case for case in self.running if case != event.ended]
-                fields = {name: getattr(event, name) for name in ("seconds", "message", "output")}
-                self.end(event.ended, Attempt(verdict=Verdict(event.verdict), **fields))
+                self.end(event.ended, event.attempt())
             elif event.finished:
                 # pytest.exit() and KeyboardInterrupt end the session inside a case.
                 self.finished = not self.running

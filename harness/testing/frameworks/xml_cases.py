@@ -49,7 +49,8 @@ class Cases:
         self._parser.EndElementHandler = self._end
         self._parser.CharacterDataHandler = self._text
         # Newer parsers hold back a tag that ends a small piece of input.
-        getattr(self._parser, "SetReparseDeferralEnabled", bool)(False)
+        if hasattr(self._parser, "SetReparseDeferralEnabled"):
+            self._parser.SetReparseDeferralEnabled(False)
 
     def feed(self, data: bytes) -> None:
         """Raises Malformed."""

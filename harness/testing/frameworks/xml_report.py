@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 from xml.etree.ElementTree import Element
 
 from msgspec import structs
@@ -49,23 +49,33 @@ def complaints(case: Element, *tags: str) -> str:
 
 
 class XmlFramework(Linked):
+    @abstractmethod
+    def witness(self, launch: Launch, folder: Path, batch: Batch) -> "XmlReport": ...
+
     def run(self, launch: Launch, batch: Batch) -> Trace:
         trace = super().run(launch, batch)
         if len(batch.cases) == 1 and trace.garbled and not trace.ending.abandoned:
-            # A child that the case forks writes into the same report. That leaves the status.
-            report = cast(XmlReport, self.witness(launch, launch.scratch, batch))
-            ending = replace(launch, ranks=0)(lambda folder: report.selection())
-            passed = Attempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
-            attempt = passed if ending.outcome.ok else ended_badly(ending.outcome, early=False)
-            ended = {} if ending.abandoned else {batch.cases[0]: attempt}
-            trace = Trace(ending=ending, ended=ended, began=True, finished=True)
-        # Nothing in the output says where a case begins, so a failure gets all of it.
-        allowance = Allowance()
-        for case, attempt in trace.ended.items():
-            if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
-                output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
-                trace.ended[case] = allowance.trim(structs.replace(attempt, output=output))
+            trace = self._run_unreported(launch, batch)
+        _share_output(trace)
         return trace
+
+    def _run_unreported(self, launch: Launch, batch: Batch) -> Trace:
+        """A child that the case forks writes into the same report. That leaves the status."""
+        report = self.witness(launch, launch.scratch, batch)
+        ending = replace(launch, ranks=0)(lambda folder: report.selection())
+        passed = Attempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
+        attempt = passed if ending.outcome.ok else ended_badly(ending.outcome, early=False)
+        ended = {} if ending.abandoned else {batch.cases[0]: attempt}
+        return Trace(ending=ending, ended=ended, began=True, finished=True)
+
+
+def _share_output(trace: Trace) -> None:
+    """Nothing in the output says where a case begins, so a failure gets all of it."""
+    allowance = Allowance()
+    for case, attempt in trace.ended.items():
+        if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
+            output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
+            trace.ended[case] = allowance.trim(structs.replace(attempt, output=output))
 
 
 class XmlReport(Witness):
