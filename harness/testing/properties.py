@@ -124,5 +124,7 @@ def invalid_patterns(binary: Binary) -> list[str]:
 
 def _as_ctest_reads(output: str) -> bytes:
     """In lines that all end alike. What was no UTF-8 is one byte again."""
-    printed = re.sub(rb"(?<!\r)\r+\n", b"\n", output.encode().replace("\ufffd".encode(), b"\xff"))
-    return printed and printed.removesuffix(b"\n") + b"\n"
+    printed = output.encode().replace("\ufffd".encode(), b"\xff")
+    if b"\r" in printed:
+        printed = re.sub(rb"(?<!\r)\r+\n", b"\n", printed)
+    return printed if printed[-1:] in (b"", b"\n") else printed + b"\n"
