@@ -1,4 +1,7 @@
-"""Fuzzes one target with atheris: `python -m fuzz.run TARGET [libFuzzer's flags]`, in tests/."""
+"""Fuzzes one target with atheris: `python -m fuzz.run TARGET [libFuzzer's flags]`, in tests/.
+
+Given a file that it saved, it tries that input alone.
+"""
 
 import random
 import sys
@@ -44,7 +47,8 @@ def main(name, *flags):
                 check(head + unit * (_STRETCHED_BYTES // len(unit)) + tail, folder)
                 assert time.process_time() - started < _SLOW_SECONDS, f"slow on {parts}"
 
-        atheris.Setup([name, "-timeout=60", "-print_final_stats=1", *flags, str(corpus)], one)
+        inputs = [str(corpus)] if all(flag.startswith("-") for flag in flags) else []
+        atheris.Setup([name, "-timeout=60", "-print_final_stats=1", *flags, *inputs], one)
         atheris.Fuzz()
 
 
