@@ -10,7 +10,9 @@ from functools import lru_cache
 _PIECE = re.compile(rb"(\[\^?+\]?+[^]]*\]|\\.|.)([*+?]*)", re.DOTALL)
 _SPECIAL = {b".": b".", b"^": rb"(?:\A)", b"$": rb"(?:\Z)"}
 _ANCHORS = (b"^", b"$")
+# CMake refuses more of either.
 _MOST_GROUPS = 31
+_MOST_BYTES = 65_535
 
 
 class _Refused(Exception):
@@ -42,7 +44,7 @@ def _pieces(pattern: bytes) -> Iterator[tuple[bytes, ...]]:
     groups = 0
     for piece in _PIECE.finditer(pattern):
         groups += piece[1] == b"("
-        if groups > _MOST_GROUPS:
+        if groups > _MOST_GROUPS or len(pattern) > _MOST_BYTES:
             raise _Refused
         yield piece.groups()
 
@@ -74,11 +76,11 @@ def _atom(atom: bytes) -> bytes:
     if not atom.startswith(b"["):
         return _SPECIAL.get(atom) or re.escape(atom[-1:])
     is_negated = atom.startswith(b"[^")
-    members = b"".join(b"\\x%02x" % member for member in _members(atom[1 + is_negated : -1]))
+    members = b"".join(b"\\x%02x-\\x%02x" % ends for ends in _ranges(atom[1 + is_negated : -1]))
     return b"[%b%b]" % (b"^" * is_negated, members)
 
 
-def _members(written: bytes) -> Iterator[int]:
+def _ranges(written: bytes) -> Iterator[tuple[int, int]]:
     """The end of one range may begin the next, as in `a-c-e`."""
     place = 0
     while place < len(written):
@@ -86,8 +88,8 @@ def _members(written: bytes) -> Iterator[int]:
             first, last = written[place - 1], written[place + 1]
             if first > last:
                 raise _Refused
-            yield from range(first, last + 1)
+            yield first, last
             place += 2
         else:
-            yield written[place]
+            yield written[place], written[place]
             place += 1

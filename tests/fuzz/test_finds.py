@@ -18,6 +18,7 @@ FINDS = {
     "an endless line number": ("diagnostics", f"a.c:{'9' * 30}:2: warning: odd"),
     "a status that is not hexadecimal": ("sanitizers", "wine: Unhandled exception 0xs0004009"),
     "groups within groups": ("ctest_patterns", f"{'(' * 2000}a{')' * 2000}"),
+    "an endless pattern": ("ctest_patterns", "[0-9a-\xff]+" * MANY),
     "deep nesting": ("journal", f'{{"a":{"[" * 100_000}\n'),
 }
 

@@ -51,7 +51,7 @@ def test_patterns_match_what_cmakes_do(tmp_path):
     ]
     # A property is a list, which brackets and backslashes would split differently.
     samples = [(p, text) for p, text in samples if not p.endswith("\\") and p[0] != "\n"]
-    samples += [("(a)?" * groups, "a") for groups in (9, 32)]
+    samples += [("(a)?" * 9, "a"), ("(a)?" * 32, "a"), ("a|" + "b" * 65_535, "a")]
     lines = (
         f"add_test({n} printf %s [=[{text}]=])\n"
         f"set_tests_properties({n} PROPERTIES PASS_REGULAR_EXPRESSION [=[{pattern}]=])\n"
