@@ -5,15 +5,17 @@ import sys
 import pytest
 
 from harness.model.results import Attempt, Verdict
-from harness.testing.frameworks import catch2, gtest_report, xml_report
+from harness.testing.frameworks import base, catch2, gtest_report, xml_report
 from harness.testing.frameworks import pytest as pytest_suite
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
 from harness.testing.frameworks.gtest import GoogleTest
+from harness.testing.properties import MATCHED_BYTES
 from harness.testing.witness import Batch
 from launches import launch, verdicts
 from properties import floods, readers, writers
 from properties.writers import Case
+from support import ROOT
 
 CASES = [Case(f"S.Case{number}") for number in range(50)]
 
@@ -92,3 +94,9 @@ def test_a_process_keeps_no_more_than_a_run_would(tmp_path):
         witness.end(str(number), Attempt(verdict=Verdict.FAILED, output="x" * 65_536))
     assert len(witness.ended) == 4000
     assert sum(len(each.output) for each in witness.ended.values()) < 100 * floods.MIB
+
+
+def test_the_manual_states_the_limits():
+    page = (ROOT / "docs/runner.md").read_text("utf-8")
+    for words, limit in [("patterns judge", MATCHED_BYTES), ("listing", base.LARGEST_REPORT)]:
+        assert f"{words} | {limit // floods.MIB} MiB |" in page
