@@ -39,7 +39,7 @@ def verdicts(result, either):
 def kill_and_resume(folder, arguments, either, **env):
     """Each trial begins without a build tree, and is killed at some moment of its whole length."""
     arguments = [*arguments, "-j2"]
-    lanes = max(1, len(os.sched_getaffinity(0)) // 2)
+    lanes = len(os.sched_getaffinity(0))  # Their tests mostly wait.
     undisturbed = []
     for name in ("warming", "undisturbed"):  # The first fills the compiler cache.
         undisturbed, seconds = timed(lambda name=name: run(folder / name, *arguments, **env))
