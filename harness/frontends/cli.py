@@ -5,9 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click import argument, option
@@ -28,18 +27,13 @@ from harness.frontends.parameters import (
     json_flag,
     load,
     pairs,
-    reporting,
-    reporting_of,
     run_folder,
     sharding,
-    testing,
 )
+from harness.frontends.run import run
 from harness.frontends.schema import schema
 from harness.frontends.triage import triage
 from harness.model.errors import HarnessError, HostError, UsageError
-
-if TYPE_CHECKING:
-    from harness.model.results import Run
 
 
 class _App(click.Group):
@@ -56,94 +50,6 @@ class _App(click.Group):
 @click.version_option(package_name="matrix-harness", message="%(prog)s %(version)s")
 def app() -> None:
     """Build and test a C++ project across compilers, standards and GPU backends."""
-
-
-@app.command(epilog=f"With neither MATRIX nor --source, the matrix is {DEFAULT_MATRIX}.")
-@choosing_cells
-@sharding
-@testing
-@option("--last-failed", is_flag=True, help="Only what failed in --report's or the latest run.")
-@option("--failed-in", metavar="RUN", type=PATH, help="Only what failed in that run folder.")
-@reporting
-@option("--work", metavar="DIR", type=PATH, help="Where cells build. Default: the cache.")
-@option("--resume", is_flag=True, help="Do only what --report's or the latest run has left.")
-@option("--build-only", is_flag=True, help="Run no tests.")
-@option(
-    "--cluster",
-    metavar="WHERE",
-    help="Run on Dask: a scheduler's address, slurm, or a cluster file.",
-)
-@option("--session", hidden=True)
-@option("--session-cells", hidden=True)
-def run(
-    select: Sequence[str],
-    pairwise: bool,
-    shard: str | None,
-    offline: bool,
-    last_failed: bool,
-    failed_in: Path | None,
-    cluster: str | None,
-    session: str | None,
-    session_cells: str | None,
-    **given: Any,
-) -> None:
-    """Install, configure, build and test every cell."""
-    from harness.engine.context import options_from
-    from harness.engine.planning import plan_as_written, plan_on
-    from harness.engine.rerun import last_run, only_failures
-    from harness.engine.running import execute
-    from harness.frontends.ending import end_with
-    from harness.matrix.selection import within
-    from harness.report.live import live_view
-    from harness.report.summary import print_omitted
-    from harness.report.text import terminal
-    from harness.system.interrupts import end_with_parent
-    from harness.toolchains.host import Host
-
-    if session:
-        end_with_parent()
-    matrix = load(given)
-    matrix = within(matrix, session_cells) if session_cells else matrix
-    options = options_from(reporting=reporting_of(given), **given)
-    if last_failed and options.resume:
-        raise UsageError(
-            "--last-failed and --resume would both mean the same run. "
-            "Name the run that failed with --failed-in RUN."
-        )
-    host, console = Host(offline=offline), terminal()
-    earlier = failed_in or (last_run(options.reporting.folder) if last_failed else None)
-    # Today's subset may not be the earlier run's, and must not hide a cell that failed there.
-    # Shards have to stay as they were, and are the same everywhere.
-    pairwise = pairwise and (shard is not None or not earlier)
-    if cluster is None:
-        carry_out = partial(execute, host=host)
-        planned = plan_on(host, matrix, select, pairwise=pairwise, shard=shard)
-    else:
-        carry_out = _on_cluster(cluster)
-        planned = plan_as_written(matrix, select, offline=offline, pairwise=pairwise, shard=shard)
-    if earlier:
-        planned, named = only_failures(planned, earlier)
-        options = replace(options, named=named)
-        if not planned.cells:
-            console.print(f"Nothing of these cells failed in {earlier}, so nothing was run.")
-            return
-    print_omitted(console, planned.omitted)
-    with live_view(console) as view:
-        result = carry_out(planned, options, session=session, listeners=[view])
-    end_with(console, result, resumable=True)
-
-
-def _on_cluster(where: str) -> "partial[Run]":
-    from harness.engine.cluster.settings import read_settings
-
-    settings = read_settings(where)
-    try:
-        from harness.engine.cluster.dispatch import execute_on
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"--cluster needs {error.name}. Install matrix-harness with its extra [cluster]."
-        ) from None
-    return partial(execute_on, settings)
 
 
 @app.command()
@@ -247,7 +153,7 @@ def doctor(offline: bool, json: bool) -> None:
         print_findings(terminal(), findings)
 
 
-for command in (clean, completion, diff, export, merge, pack, schema, test, triage):
+for command in (clean, completion, diff, export, merge, pack, run, schema, test, triage):
     app.add_command(command)
 
 
