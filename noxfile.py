@@ -14,7 +14,7 @@ nox.options.reuse_venv = "yes"
 
 sessions("matrices")
 
-BENCHMARKS = ("builds", "history", "page", "pairwise", "planning", "runners")
+BENCHMARKS = ("builds", "history", "limits", "page", "pairwise", "planning", "runners")
 
 
 def install(session: nox.Session, group: str) -> None:
@@ -50,7 +50,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Time builds, history, the page, pairwise, planning and the test runner, beside their peers."""
+    """Run the benchmarks, or the one that is named."""
     install(session, "bench")
     chosen = [word for word in session.posargs[:1] if word in BENCHMARKS]
     for name in chosen or (BENCHMARKS[-1:] if session.posargs else BENCHMARKS):

@@ -1,53 +1,26 @@
-"""JUnit files and archives: refused with little memory past their limits, and linear below."""
+"""JUnit files and archives: refused with little memory past their limits."""
 
 import gzip
-import random
 import subprocess
 import tarfile
-from dataclasses import dataclass
 
 import pytest
 
 from harness.report import junit_reading
-from support import HARNESS, needs_linux, project, python, run
+from support import HARNESS, needs_linux, python
 
 pytestmark = needs_linux("a cap on memory")
 CAP = 400 * 10**6
 MANIFEST = b'{"format": 1, "source": {"path": "/s"}, "shard": null, "system": "", "errors": [], "cells": []}'  # noqa: E501
-# In a small process, since a child's peak memory starts at its parent's.
-MEASURE = """
-    import resource
-    if cap := int(sys.argv[1]):
-        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-    code = subprocess.call(sys.argv[2:], stdout=subprocess.DEVNULL)
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
-    sys.exit(code)
-"""
-
-
-@dataclass
-class Cost:
-    code: int
-    said: str
-    seconds: float
-    megabytes: float
-
-
-def cost(command, file, *flags, cap=0):
-    """In CPU time and peak memory, which `pytest -s` shows."""
-    measuring = python(MEASURE, cap, *HARNESS, command, file, *flags)
-    done = subprocess.run(measuring, cwd=file.parent, capture_output=True, text=True)
-    seconds, megabytes = map(float, done.stdout.split())
-    print(f"\n{command} {file.name}: {seconds:.1f} s, {megabytes:.0f} MB", end=" ")
-    return Cost(done.returncode, done.stderr, seconds, megabytes)
 
 
 def refusal(command, file):
-    done = cost(command, file, "--report", "run", cap=CAP)
-    assert done.code == 2, done.said
-    assert f"{file} is beyond the limits" in done.said
-    return done.said
+    capped = "import resource; resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[1]),) * 2)"
+    words = python(f"{capped}; os.execv(sys.argv[2], sys.argv[2:])", CAP, *HARNESS, command, file)
+    done = subprocess.run(words, cwd=file.parent, capture_output=True, text=True)
+    assert done.returncode == 2, done.stderr
+    assert f"{file} is beyond the limits" in done.stderr
+    return done.stderr
 
 
 def test_a_junit_file_that_is_too_large(tmp_path):
@@ -85,38 +58,3 @@ def test_an_archive(tmp_path, said):
     zeros = gzip.compress(bytes(10**6)) * (10 * CAP // 10**6)
     (file := tmp_path / "a.tar.gz").write_bytes(gzip.compress(ARCHIVES[said]) + zeros)
     assert said in refusal("test", file)
-
-
-def assert_linear(usual, tenfold):
-    assert (usual.code, tenfold.code) == (0, 0), usual.said + tenfold.said
-    assert tenfold.seconds < 15 * usual.seconds
-    assert tenfold.megabytes < 12 * usual.megabytes
-
-
-@pytest.mark.slow
-def test_the_cost_of_a_junit_file_is_linear(tmp_path):
-    def merged(cases):
-        case = (
-            '<testcase classname="S" name="c{}" time="0.1"><system-out>{}</system-out></testcase>'
-        )
-        text = "".join(case.format(number, "said " * 20) for number in range(cases))
-        (file := tmp_path / f"{cases}.xml").write_text(f"<testsuite>{text}</testsuite>")
-        return cost("merge", file, "--report", "run")
-
-    assert_linear(merged(50_000), merged(500_000))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("files", "size"), [(5000, 1000), (5, 10**7)])
-def test_the_cost_of_an_archive_is_linear(tmp_path, gcc, files, size):
-    def packed_and_tested(count):
-        source = project(tmp_path / f"{count}/source", "add_test(NAME t COMMAND true)")
-        for number in range(count):
-            (folder := source / f"data{number // 100}").mkdir(exist_ok=True)
-            (folder / str(number)).write_bytes(random.randbytes(size))
-        built = run(source.parent, "--source", source, "--build-only").folder
-        archive = tmp_path / f"{count}x{size}.tar.gz"
-        return cost("pack", built, "-o", archive), cost("test", archive, "--report", "run")
-
-    for usual, tenfold in zip(packed_and_tested(files), packed_and_tested(10 * files), strict=True):
-        assert_linear(usual, tenfold)

@@ -12,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
-from harness.system.posix import strays
-from harness.system.posix.files import remove_tree
+from harness.system.posix import files, strays
 
 assert sys.platform != "win32"
 
@@ -62,7 +61,7 @@ def clear_up(owner: int, told: bytes) -> None:
     # What follows the last separator would be half of a path.
     for name in told.split(b"\0")[:-1]:
         with suppress(OSError):
-            remove_tree(Path(os.fsdecode(name)))
+            files.remove_tree(Path(os.fsdecode(name)))
 
 
 def _dismiss(warden: "subprocess.Popen[bytes]", parent: int) -> None:

@@ -1,0 +1,81 @@
+"""Times commands on inputs of a usual size and of ten times that, to show that cost is linear."""
+
+import random
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.timing import Timed, settle, timed
+
+Costs = Iterator[tuple[str, Timed]]
+PROJECT = """cmake_minimum_required(VERSION 3.22)
+project(p CXX)
+enable_testing()
+add_test(NAME t COMMAND true)
+"""
+CASE = '<testcase classname="S" name="c{}" time="0.1"><system-out>{}</system-out></testcase>'
+RULES = {
+    "overrides": "[[override]]\nwhen = {{ std = 17 }}\ndefines = {{ D{0} = 1 }}\n",
+    "includes": "[[include]]\ncell = {{ std = 20, own = 'v{0}' }}\n",
+}
+
+
+def harness(*arguments: str | Path) -> Timed:
+    return timed([sys.executable, "-m", "harness", *arguments])
+
+
+def plan(folder: Path, label: str, text: str) -> Costs:
+    (matrix := folder / "matrix.toml").write_text(f"[project]\nsource = '.'\n[axes]\n{text}")
+    yield f"plan of {label}", harness("plan", matrix, "--json", "--offline")
+
+
+def cells(folder: Path, factor: int) -> Costs:
+    sizes = {"first": 10 * factor, "second": 10, "third": 100}
+    axes = "".join(f"{axis} = {[*range(size)]}\n" for axis, size in sizes.items())
+    return plan(folder, "10,000 cells", axes)
+
+
+def rules(kind: str, folder: Path, factor: int) -> Costs:
+    text = "".join(map(RULES[kind].format, range(1000 * factor)))
+    return plan(folder, f"1,000 {kind}", f"std = [17]\nown = ['v']\n{text}")
+
+
+def junit(folder: Path, factor: int) -> Costs:
+    with (folder / "junit.xml").open("w") as file:
+        file.write("<testsuite>")
+        file.writelines(CASE.format(number, "said " * 20) for number in range(50_000 * factor))
+        file.write("</testsuite>")
+    yield "merge of 50,000 cases", harness("merge", file.name, "--report", folder / "run")
+
+
+def archive(files: int, size: int, folder: Path, factor: int) -> Costs:
+    for number in range(files * factor):
+        (data := folder / f"data{number // 100}").mkdir(exist_ok=True)
+        (data / str(number)).write_bytes(random.randbytes(size))
+    built, work, packed = (folder.with_suffix(end) for end in (".run", ".work", ".tar.gz"))
+    harness("run", "--source", folder, "--build-only", "--report", built, "--work", work)
+    yield f"pack of {files:,} files of {size:,} bytes", harness("pack", built, "--output", packed)
+    yield "test of that archive", harness("test", packed, "--report", built)
+
+
+def measure(shape: Callable[[Path, int], Costs], factor: int) -> list[tuple[str, Timed]]:
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        (folder := Path(scratch, "project")).mkdir()
+        (folder / "CMakeLists.txt").write_text(PROJECT)
+        return [*shape(folder, factor)]
+
+
+def main() -> None:
+    settle(2)
+    shapes: list[Callable[[Path, int], Costs]] = [cells, *(partial(rules, kind) for kind in RULES)]
+    shapes += [junit, partial(archive, 5000, 1000), partial(archive, 5, 10**7)]
+    for shape in shapes:
+        for (label, one), (_, ten) in zip(measure(shape, 1), measure(shape, 10), strict=True):
+            both = "".join(f"{each.seconds:7.1f} s{each.megabytes:5.0f} MB" for each in (one, ten))
+            print(f"{label:40}{both}{ten.seconds / one.seconds:6.1f} x the time", flush=True)
+
+
+if __name__ == "__main__":
+    main()
