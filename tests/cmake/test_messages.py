@@ -1,15 +1,6 @@
 import pytest
 
-from harness.cmake.messages import Messages
-
-
-def parsed(text):
-    found = []
-    messages = Messages(found.append)
-    for line in text.split("\n"):
-        messages.feed(line)
-    messages.close()
-    return found
+from properties.readers import diagnostics as parsed
 
 
 @pytest.mark.parametrize(
