@@ -45,7 +45,9 @@ _LAST_WORDS = re.compile(
 )
 _SYMBOL = re.compile(r"undefined (?:reference to [`'‘](.*)['’]|symbol: (.*))")  # noqa: RUF001
 _LIBRARY = re.compile(r"/include/c\+\+/|libsanitizer|compiler-rt|\wSanitizer: ")
-_BARE = re.compile(r"(rank \d+: )?exit status -?\d+.*|\w*\W*", re.DOTALL)
+_BARE = re.compile(
+    r"(rank \d+: )?(exit status -?\d+|the output (lacks|matches) \w+ ').*|\w*\W*", re.DOTALL
+)
 _FOLDERS = re.compile(r"(?<![^\s'\"=(])(?:[A-Za-z]:)?[^\s'\"=(:]*[/\\]")
 _VARYING = re.compile(
     r"\b0x[\da-fA-F]+|\b\d+(\.\d+)? ?(s|ms|us|ns|sec|seconds)\b|\d+\.\d+(e[-+]?\d+)?|\d{4,}"

@@ -6,10 +6,12 @@ import sys
 
 from harness.model.results import CaseResult, CellResult, Run
 from harness.report.causes import Fault
+from harness.report.complaints import complaining_lines, is_failed_check
 from harness.report.text import one_line, printable
 from harness.system.process import command_line
 
 _EXCERPT_LINES = 20
+_CHECKS_SHOWN = 3
 _LONGEST_EXCERPT = 4000
 _SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
 # What reports do not print as it is; and on Windows, what cmd or PowerShell obeys within quotes or
@@ -24,7 +26,13 @@ def evidence(result: CaseResult, most_lines: int) -> str:
     report = next((n for n, line in enumerate(lines) if _SANITIZER.search(line)), None)
     if report is not None:
         return "\n".join([message, *lines[report:]])
-    return message if "\n" in message else "\n".join([message, *lines[-most_lines:]])
+    if "\n" in message:
+        return message
+    last = lines[-most_lines:]
+    checks = filter(is_failed_check, complaining_lines(result)[:_CHECKS_SHOWN])
+    if len(lines) > most_lines and (earlier := [line for line in checks if line not in last]):
+        last = [*earlier, "...", *last[len(earlier) + 1 :]]
+    return "\n".join([message, *last])
 
 
 def excerpt(fault: Fault, cell: CellResult) -> str:

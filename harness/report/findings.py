@@ -31,7 +31,8 @@ def paragraphs(run: Run) -> Iterator[list[Text]]:
     if not (triage := run.triage):
         return
     yield from ([*_lines(finding, run)] for finding in triage.findings)
-    kinds = tally(finding.kind for finding in triage.findings) or "no cell is red"
+    none = "no cell is red, but the run did not finish" if run.cut_short else "no cell is red"
+    kinds = tally(finding.kind for finding in triage.findings) or none
     ending = [Text(f"{counted(len(triage.findings), 'finding')}: {kinds}", "bold")]
     cut = Text("triage was cut short. Run it again to go on from here.", "yellow")
     yield ending if triage.complete else [*ending, cut]

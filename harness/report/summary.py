@@ -96,7 +96,8 @@ def print_run(console: Console, run: Run) -> None:
     remarks += map(error_line, run.errors)
     if run.narrowed:
         remarks.append(Text("note: only some of the cases were asked for"))
-    red = [list(_explain(cell, run)) for cell in run.cells if cell.status in RED]
+    told: dict[tuple[str, str], str] = {}
+    red = [list(_explain(cell, run, told)) for cell in run.cells if cell.status in RED]
     for paragraph in filter(None, [remarks, *red, news(run), *paragraphs(run), [*_totals(run)]]):
         console.print()
         console.print(*paragraph, sep="\n")
@@ -110,7 +111,8 @@ def _grid(cells: Sequence[CellResult]) -> Table:
     return table
 
 
-def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
+def _explain(cell: CellResult, run: Run, told: dict[tuple[str, str], str]) -> Iterator[Text]:
+    """`told` has the cell under which each failure's evidence stands."""
     yield Text.assemble((one_line(cell.id), "bold"), " ", status_text(cell.status))
     yield from _quoted(cell.reason or "")
     failures = [result for result in cell.tests if result.is_red]
@@ -118,7 +120,10 @@ def _explain(cell: CellResult, run: Run) -> Iterator[Text]:
         doubt = ", unconfirmed" if result.unconfirmed else ""
         yield from _quoted(f"{result.verdict}{doubt}: {case_name(result)}")
         if result is failures[0]:
-            yield from _quoted(evidence(result, _LINES_SHOWN - 1), indent="  ")
+            said = evidence(result, _LINES_SHOWN - 1)
+            where = told.setdefault((case_name(result), said), cell.id)
+            is_new = where == cell.id or "\n" not in said
+            yield from _quoted(said if is_new else f"as in {where}", indent="  ")
     if doubtful := next((result for result in failures if result.unconfirmed), None):
         yield from _quoted(doubtful.message.rpartition("\n")[2])
     if more := failures[_CASES_SHOWN:]:

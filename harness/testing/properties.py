@@ -83,13 +83,14 @@ def judge(binary: Binary, outcome: Outcome) -> Attempt:
     if outcome.code == binary.properties.get("SKIP_RETURN_CODE"):
         return verdict(Verdict.SKIPPED, outcome.ending)
     if pattern := matched("SKIP_REGULAR_EXPRESSION"):
-        return verdict(Verdict.SKIPPED, f"the output matches {pattern}")
+        return verdict(Verdict.SKIPPED, f"the output matches SKIP_REGULAR_EXPRESSION '{pattern}'")
     if outcome.is_cut and any(binary.listed(n) and not matched(n) for n in OUTPUT_PROPERTIES):
         return verdict(Verdict.FAILED, _TOO_LONG)
     if pattern := matched("FAIL_REGULAR_EXPRESSION"):
-        problem = f"the output matches {pattern}"
+        problem = f"the output matches FAIL_REGULAR_EXPRESSION '{pattern}'"
     elif required := binary.listed("PASS_REGULAR_EXPRESSION"):
-        problem = "" if matched("PASS_REGULAR_EXPRESSION") else f"the output lacks {required[0]}"
+        lack = f"the output lacks PASS_REGULAR_EXPRESSION '{required[0]}'"
+        problem = "" if matched("PASS_REGULAR_EXPRESSION") else lack
     else:
         problem = ended_badly(outcome).message if outcome.code else ""
     if binary.properties.get("WILL_FAIL"):

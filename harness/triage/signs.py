@@ -4,6 +4,7 @@ import re
 
 from harness.model.results import CaseResult, Verdict
 from harness.report.causes import clue_of, steady
+from harness.report.complaints import complaining_lines, own_lines
 
 _MOST = 50
 _TAIL = 20
@@ -16,9 +17,6 @@ _VALUES = re.compile(
 _NUMBER_FOUND = re.compile(
     r"(?i)(\b(?:got|actual|was|is|found|but)\b\W{0,3}|[=:] ?)-?[\da-fx.]*\d\w*"
 )
-_COMPLAINT = re.compile(r"(?i)fail|error|mismatch|wrong|assert|abort|not ok|fatal|panic|incorrect")
-_TOTAL = re.compile(r"(?i)^\W*(\d+(/| of )?\d* (\w+ )?(fail|error)|(fail\w*|errors)\W*\d*\W*$)")
-_ALL_CLEAR = re.compile(r"(?i)\b(0|no) (\w+ )?(fail|error|mismatch)|\b(ok|pass(ed)?)\b(?<!not ok)")
 
 
 def is_bare(result: CaseResult) -> bool:
@@ -32,10 +30,7 @@ def complaints(result: CaseResult) -> list[str]:
     if result.verdict is Verdict.TIMED_OUT:
         return []
     if is_bare(result):
-        lines = _own_lines(result)
-        said = [line for line in lines if _COMPLAINT.search(line) and not _ALL_CLEAR.search(line)]
-        said = [line for line in said if not _TOTAL.search(line)] or said
-        said = [line for line in said if "Sanitizer" in line][:1] or said
+        said = complaining_lines(result)
         return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in said[:_MOST])]
     message = result.own_message
     if result.verdict is Verdict.CRASHED or not (blocks := _ASSERTION.split(message)[1:]):
@@ -50,12 +45,7 @@ def ending(result: CaseResult) -> str:
 
 
 def last_lines(result: CaseResult) -> str:
-    return "\n".join(map(plain, _own_lines(result)[-_TAIL:]))
-
-
-def _own_lines(result: CaseResult) -> list[str]:
-    """Before them come the names of the whole batch, and what its earlier cases said."""
-    return result.output.rpartition(f"[ RUN      ] {result.case}\n")[2].splitlines()
+    return "\n".join(map(plain, own_lines(result)[-_TAIL:]))
 
 
 def plain(text: str) -> str:

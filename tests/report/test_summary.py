@@ -46,3 +46,11 @@ def test_no_text_of_a_test_is_a_command_to_github(monkeypatch, capsys):
     text = capsys.readouterr().out
     assert ("## [error]d" in text, "##[" in text) == (True, False)
     assert not [line for line in text.splitlines() if line.lstrip().startswith("::")]
+
+
+def test_a_failed_check_is_shown_however_early_and_only_once():
+    output = "Error=expected\n[fail] sum [1][0]\n" + "[pass] fails politely\n" * 50
+    failed = case(None, "failed", "exit status 1", output=output)
+    text = printed(run_of(cell("gcc13-cxx17-cpu", failed), cell("gcc13-cxx20-cpu", failed)))
+    assert text.count("[fail] sum") == text.count("as in gcc13-cxx17-cpu") == 1
+    assert "Error=" not in text

@@ -91,6 +91,15 @@ def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, g
     assert refused.returncode == 2 and "newer than the run's commit" in refused.stderr
 
 
+def test_a_commit_that_needs_an_ignored_file_is_not_called_sound(tmp_path, gcc):
+    source = library(tmp_path / "p", SOUND)
+    write(source / ".gitignore", "local.h")
+    write(source / "src/local.h", "")
+    commits = history(source, [SOUND, f'#include "local.h"\n{WRONG}'])
+    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    assert f"{commits[1][:10]} the build does not get that far" in found["evidence"]
+
+
 def test_a_change_that_is_not_committed_is_named(tmp_path, gcc):
     history(source := library(tmp_path / "p", SOUND), [SOUND, SOUND])
     write(source / "src/fault.cpp", WRONG)

@@ -20,6 +20,11 @@ from harness.triage.lab.setting import Setting
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer, FailedCase, FailedJob, wordings_of
 
+_IN_A_CLEAN_CHECKOUT = {
+    Answer.GOOD: "it passes",
+    Answer.OTHER: "it fails in another way",
+    Answer.UNKNOWN: "the build does not get that far",
+}
 _MOST_SKIPS = 20
 _BUILT = (Status.BUILT, Status.PASSED, Status.FAILED)
 
@@ -117,7 +122,11 @@ class _Search:
                 return self._note(
                     f"It passes at {bad[:10]}, so the cause is in what is not committed."
                 )
-            return self._note(f"It does not show in a clean checkout of {bad[:10]}.")
+            fate = _IN_A_CLEAN_CHECKOUT[self._answers[bad]]
+            return self._note(
+                f"In a clean checkout of {bad[:10]} {fate}, so no commit can be named. "
+                "Does it depend on a file that git ignores?"
+            )
         parents = self._git("rev-parse", f"{bad}^@").split()
         if not parents or any(self._probe(each) is not Answer.GOOD for each in parents):
             lead.is_source_change = Answer.GOOD in self._answers.values()
