@@ -15,6 +15,7 @@ from harness.model.results import first_few
 from harness.record.folder import JOURNAL, LATEST, followed
 from harness.system.files import digest, real, relative
 from harness.system.outputs import files_being_written
+from harness.system.process import command_line
 
 
 def starting_point(
@@ -33,7 +34,8 @@ def starting_point(
     if not stoppage.unfinished:
         return started, None
     raise UsageError(
-        f"--resume: the run in {folder} cannot go on, since {change}. "
+        f"--resume: the run in {folder} cannot go on, since {change}. Its command, without its "
+        f"choice of cells and cases, was `{command_line(stoppage.started.command)}`. "
         "Go back to what it had, or drop --resume to begin again."
     )
 

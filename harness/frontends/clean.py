@@ -35,6 +35,8 @@ def clean(work: Path | None, source: Path | None, everything: bool, dry_run: boo
             click.echo(one_line(f"in use, so it stays: {item.path}"))
         else:
             sizes[item.kind] += size
+            if dry_run and item.kind != "caches":
+                click.echo(one_line(f"{size / 1e6:10,.1f} MB  {item.path}"))
     for kind, size in sizes.items():
         click.echo(f"{'would remove' if dry_run else 'removed'} {size / 1e6:,.1f} MB of {kind}")
     if not sizes:

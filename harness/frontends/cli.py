@@ -34,6 +34,7 @@ from harness.frontends.run import run
 from harness.frontends.schema import schema
 from harness.frontends.triage import triage
 from harness.model.errors import HarnessError, HostError, UsageError
+from harness.model.matrix import DEFAULTS
 
 
 class _App(click.Group):
@@ -42,6 +43,11 @@ class _App(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             sys.exit(130)  # click would exit with 1, which says that a cell is red.
+        except click.NoSuchOption as error:
+            names = [each.name for each in error.ctx.command.params] if error.ctx else []
+            if (axis := error.option_name.lstrip("-")) in DEFAULTS and "axis" in names:
+                raise UsageError(f"--{axis} is no flag. Write --axis {axis}=VALUE.") from None
+            raise
 
 
 @click.group(
@@ -100,16 +106,19 @@ def show(folder: Path, json: bool) -> None:
     if json:
         write_json(result, sys.stdout.buffer)
     else:
-        from harness.report.summary import print_run
+        from harness.frontends.ending import print_with_advice
 
-        print_run(terminal(), result)
+        print_with_advice(terminal(), result)
 
 
 @app.command()
 @argument("folder", metavar="[DIR]", type=click.Path(path_type=Path, file_okay=False), default=".")
 @as_a_matrix
 def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None:
-    """Write a matrix and a noxfile in DIR, for the project there or at --source."""
+    """Write a matrix and a noxfile for a project.
+
+    They go in DIR. The project is there, or at --source.
+    """
     from harness.frontends import init
     from harness.report.text import printable
 
@@ -123,7 +132,7 @@ def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None
 @option("--update", is_flag=True, help="Pin the newest builds, and drop what is not needed here.")
 @option("--offline", is_flag=True, help="Download nothing, and pin only what is installed.")
 def lock(file: Path, update: bool, offline: bool) -> None:
-    """Pin the builds that a matrix installs, in a lock file beside it."""
+    """Pin the builds that a matrix installs, in a lock file."""
     from harness.engine.locking import pin
     from harness.frontends.progress import at_work, say
     from harness.matrix.load import load_matrix
@@ -140,7 +149,7 @@ def lock(file: Path, update: bool, offline: bool) -> None:
 @option("--offline", is_flag=True, help="Do not ask conda-forge what it has.")
 @json_flag
 def doctor(offline: bool, json: bool) -> None:
-    """Show what this host has, what can be installed, and what is missing."""
+    """Show what this host has, can install, and lacks."""
     from harness.engine.doctor import examine
     from harness.frontends.doctor import print_findings
     from harness.report.as_json import write_json

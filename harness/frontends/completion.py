@@ -7,7 +7,7 @@ import click
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script by which a shell completes commands and flags."""
+    """Print a shell's script for completing commands and flags."""
     from click.shell_completion import get_completion_class
 
     completer = get_completion_class(shell)

@@ -1,18 +1,36 @@
-"""What the commands that make a run say at its end."""
+"""What the commands that make or show a run say at its end."""
 
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NoReturn
 
 from rich.console import Console
 
-from harness.model.results import Run
+from harness.model.results import Run, Status
+from harness.record.folder import has_writer
+from harness.record.journal import read_events
 from harness.report import github
 from harness.report.summary import print_run
 
 
-def end_with(console: Console, run: Run, *, resumable: bool = False) -> NoReturn:
-    print_run(console, run)
-    if resumable and run.cut_short:
-        console.print("to do only what is left, repeat the command with --resume")
+def end_with(console: Console, run: Run) -> NoReturn:
+    print_with_advice(console, run)
     github.announce(run)
     sys.exit(run.exit_code)
+
+
+def print_with_advice(console: Console, run: Run) -> None:
+    print_run(console, run)
+    for line in _advice(run):
+        console.print(line)
+
+
+def _advice(run: Run) -> Iterator[str]:
+    is_mismatch = any(cell.status is Status.MISMATCH for cell in run.cells)
+    if is_mismatch and run.command[:3] == ("harness", "run", "--source"):
+        yield "settings such as force_std go in a matrix file, which `harness init` writes"
+    if run.signalled and has_writer(Path(run.folder)):
+        yield "this run is still going: `interrupted` stands for what it has yet to finish"
+    elif run.cut_short and read_events(Path(run.folder))[0].basis:
+        yield "to do only what is left, repeat the run's command with --resume"

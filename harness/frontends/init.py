@@ -56,6 +56,9 @@ def init(
         *_rules(found, inferred),
     ]
     yield _write(file, lines, folder / "noxfile.py")
+    yield "Runs land in reports/, which git should ignore."
+    if "force_std" in (trial.reason or ""):
+        yield f"Its cells will be mismatches until you uncomment force_std in {file}."
     yield f"Next: {_command(matrix)}"
 
 

@@ -85,7 +85,7 @@ def run(
     print_omitted(console, planned.omitted)
     with live_view(console) as view:
         result = carry_out(planned, options, session=session, listeners=[view])
-    end_with(console, result, resumable=True)
+    end_with(console, result)
 
 
 def _last_run(options: "Options") -> Path:

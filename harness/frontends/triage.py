@@ -34,7 +34,10 @@ from harness.frontends.parameters import PATH, json_flag, pairs, repeatable, run
 @option("--work", metavar="DIR", type=PATH, help="Where to build. Default: where the run did.")
 @json_flag
 def triage(define: Sequence[str], json: bool, **given: Any) -> None:
-    """Find out, by experiment, why a run's cells are red; by default, those of reports/latest."""
+    """Find out, by experiment, why a run's cells are red.
+
+    RUN is reports/latest by default.
+    """
     from msgspec import structs
 
     from harness.model.results import FORMAT

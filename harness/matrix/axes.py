@@ -22,7 +22,11 @@ LONGEST_ID = 200
 
 _CUDA_AXES = ("cuda", "cuda_compiler")
 _LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
-_SYNONYMS = {"standard": "std", "standards": "std", "cxx": "compiler", "build_type": "config"}
+_SYNONYMS = {
+    **dict.fromkeys(("standard", "standards", "cxx_standard", "cpp_standard", "cxx_std"), "std"),
+    "cxx": "compiler",
+    "build_type": "config",
+}
 
 
 class Spellings:

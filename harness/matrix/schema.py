@@ -89,6 +89,7 @@ _OVERRIDE: Mapping[str, Shape] = {
     "options": Table("What each compiler family spells in its own way.", _OPTIONS),
     "preset": _PRESET,
 }
+_NOT_THE_PROJECTS = dict.fromkeys(_OVERRIDE, "[[override]]") | dict.fromkeys(_AXES, "[axes]")
 _CASES = {
     "binary": Word("A test program's target, or a CTest test's name."),
     "case": Word("A test in a binary, as Suite.Name."),
@@ -153,7 +154,7 @@ MATRIX = Table(
     "A C++ project, and the compilers, standards and backends to build and test it with.",
     {
         "format": Word("The version of this file's format.", {"enum": [FORMAT, str(FORMAT)]}),
-        "project": Table("What to build.", _PROJECT, ("source",)),
+        "project": Table("What to build.", _PROJECT, ("source",), elsewhere=_NOT_THE_PROJECTS),
         "axes": _lists("There is a cell for each combination of these values.", _AXES),
         "compilers": Table("Names for compilers.", others=Word("A path, or a program on PATH.")),
         "minimum": Table("The oldest version of each compiler family.", _FLOORS, others=_FLOOR),

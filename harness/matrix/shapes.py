@@ -64,6 +64,8 @@ class Table:
     required: tuple[str, ...] = ()
     others: Shape | None = None
     """The shape under any other key. With None, there is no other key."""
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """Keys that people put here by mistake, each with its own table."""
 
     def check(self, node: Node) -> None:
         entries = node.entries()
@@ -79,7 +81,7 @@ class Table:
     def _home_of(self, name: str) -> str | None:
         """The first of its own tables that has such a key."""
         tables = ((key, shape) for key, shape in self.keys.items() if isinstance(shape, Table))
-        return next((key for key, table in tables if name in table.keys), None)
+        return next((key for key, table in tables if name in table.keys), self.elsewhere.get(name))
 
     def as_json(self) -> Json:
         table = {

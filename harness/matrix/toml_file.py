@@ -25,7 +25,7 @@ _HINTS = {
     r"""\[.*("[^",]+"|'[^',]+'|\d)\s+["'\d]""": "Put a comma between the values.",
     r'"[^"]*\\': "Put a path with backslashes in 'single quotes'.",
     r"=[^\"'#]*\b(?!true\b|false\b)[A-Za-z][\w+.-]*\s*([],}#]|$)": (
-        "Put a word in quotes, unless it is true or false."
+        "Put a word in quotes, unless it is true or false, in lower case."
     ),
 }
 

@@ -252,6 +252,11 @@ def vector_isa(text: str) -> str:
 
 
 def _sanitizer(text: str) -> str:
+    if re.search("(?i)msan|memory", text):
+        raise ValueError(
+            "MemorySanitizer is no value of this axis, since it needs an instrumented C++ library. "
+            "Give -fsanitize=memory and that library in the flags of an [[override]]."
+        )
     read = one_of("sanitizer", _SANITIZERS)
     names = {_SANITIZERS[read(part)] for part in re.split("[+,]", text)}
     return "+".join(sorted(names - {"none"})) or "none"

@@ -56,7 +56,18 @@ def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
 
 def take(path: Path, held: ExitStack) -> bool:
     """For one writer, if it has none."""
-    return try_lock(cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock", held)
+    return try_lock(_lock_of(path), held)
+
+
+def has_writer(path: Path) -> bool:
+    """As far as this cache knows."""
+    with suppress(OSError), ExitStack() as held:
+        return _lock_of(path).exists() and not take(path, held)
+    return False
+
+
+def _lock_of(path: Path) -> Path:
+    return cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock"
 
 
 def _new_folder() -> Path:

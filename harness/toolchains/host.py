@@ -101,7 +101,7 @@ class Host:
                 return version
         except HostError as error:
             self.errors.append(str(error))
-        why = "could not be reached" if self.errors else "has no such version"
+        why = "could not be asked" if self.errors else "has no such version"
         raise Unavailable(f"{missing}, and conda-forge {why}. Choose another, or {remedy}.")
 
     def awaited(self, bundle: Bundle, remedy: str) -> Part:

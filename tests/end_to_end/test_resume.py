@@ -112,7 +112,9 @@ def stopped(tmp_path):
     def stop():
         with doomed(tmp_path, "--source", source, SCRIPTS=tmp_path) as victim:
             wait_for((tmp_path / "there").exists)
+            assert "still going" in harness("show", victim.folder).stdout
             victim.kill(signal.SIGKILL)
+        assert "with --resume" in harness("show", victim.folder).stdout
         return ["run", "--source", source, "--report", victim.folder, "--work", tmp_path / "work"]
 
     return stop
@@ -124,6 +126,7 @@ def test_a_run_is_not_resumed_as_another(tmp_path, stopped):
     for flag, cause in (("--std=20", "its matrix"), ("--filter=x", "choice of cases")):
         refused = harness(*command, flag)
         assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
+        assert f"was `harness run --source {tmp_path / 'source'}" in refused.stderr
     write(tmp_path / "source/any.cpp", "int other;")
     assert "any.cpp has changed" in harness(*command).stderr
     assert (tmp_path / "run/journal.jsonl").read_bytes() == before

@@ -159,6 +159,7 @@ def test_k_ignores_case_and_still_wants_the_whole_id(load):
         ("[axes]\ncompiler = 'gcc13, clang19'", "is not one value. For several, write a list"),
         ("[[exclude]]\nwhen.std = '17,20'", "is not one value"),
         ("[[tests]]\nbinary = 't'", "tests[1]: unknown key 'binary' here. It belongs under when."),
+        ("flags = '-Wall'", "It belongs under [[override]]."),
         ("[[override]]\nlto = true", "It belongs under options."),
         ("[[tests]]\nwhen.case = ''", "an empty name selects nothing"),
         ("[[tests]]\ntimeout = '1e'", "'1e' is not a time"),
