@@ -39,6 +39,11 @@ class Doomed:
                     process.send_signal(number)
         self.process.send_signal(number)
         self.process.wait(120)
+        # That takes the warden too, so a child that was just starting is left to the next run.
+        if not (everyone and number == signal.SIGKILL):
+            self.assert_gone()
+
+    def assert_gone(self):
         wait_for(lambda: not self.family(), 20)
 
     def remains(self):

@@ -47,7 +47,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
         if not path.exists() or not path.stat().st_size:
             _create(path)
         _check(path)
-        with closing(sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None)) as db:
+        with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as db:
             yield db
 
 

@@ -36,6 +36,18 @@ def verdicts(result, either):
     } | {(id, None, None): cell["status"] for id, cell in result.cells.items()}
 
 
+def stage_of(victim):
+    """Its folder has to open, and may be green only if the run had ended."""
+    if not (victim.folder / "journal.jsonl").exists():
+        return "before the journal"
+    cut = victim.remains()
+    if cut.json["exit_code"] <= 128:
+        assert victim.journal_has("RunFinished")
+        return "after the end"
+    stages = [span["stage"] for cell in cut.cells.values() for span in cell["stages"][-1:]]
+    return min(stages, key=["configure", "build", "test"].index, default="planned")
+
+
 def kill_and_resume(folder, arguments, either, **env):
     """Each trial begins without a build tree, and is killed at some moment of its whole length."""
     arguments = [*arguments, "-j2"]
@@ -52,14 +64,9 @@ def kill_and_resume(folder, arguments, either, **env):
         with doomed(scratch, *arguments, **env) as victim:
             time.sleep(dice.uniform(0, 0.95 * seconds))
             victim.kill(sent, everyone=sent != signal.SIGINT and dice.random() < 0.5)
-        stage = "before the journal"
-        if (victim.folder / "journal.jsonl").exists():
-            cut = victim.remains()
-            stages = [span["stage"] for cell in cut.cells.values() for span in cell["stages"][-1:]]
-            stage = min(stages, key=["configure", "build", "test"].index, default="planned")
-            stage = stage if cut.json["exit_code"] > 128 else "after the end"
-            assert cut.json["exit_code"] > 128 or victim.journal_has("RunFinished")
-        resumed = run(scratch, *arguments, "--resume", **env)
+            stage = stage_of(victim)
+            resumed = run(scratch, *arguments, "--resume", **env)
+            victim.assert_gone()
         found = verdicts(resumed, either)
         differences = {
             key: (expected.get(key), found.get(key))
