@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+import wine
 from harness.matrix.rules import Rulebook
 from harness.matrix.selectors import written_facts
 from harness.matrix.values import VECTOR_ISAS
@@ -37,6 +38,9 @@ int main() {
 """
 
 
+needs_wine = pytest.mark.skipif(not wine.is_here(), reason="needs Wine on x86-64 Linux")
+
+
 def small(tmp_path, body=PROJECT, half="int half(int n) { return n / 2; }"):
     return project(tmp_path / "project", body, check=CHECK, half=half)
 
@@ -47,7 +51,8 @@ def small(tmp_path, body=PROJECT, half="int half(int n) { return n / 2; }"):
     [
         "gcc",
         "clang19",
-        *(pytest.param(c, marks=pytest.mark.slow) for c in ("gcc14", "clang17", "icx", "mingw14")),
+        *(pytest.param(c, marks=pytest.mark.slow) for c in ("gcc14", "clang17", "icx")),
+        pytest.param("mingw14", marks=[pytest.mark.slow, needs_wine]),
     ],
 )
 def test_every_option_takes_effect(tmp_path, matrix_file, compiler):

@@ -44,6 +44,9 @@ CloseHandle = _declared("CloseHandle", BOOL, HANDLE)
 CreateJobObject = _declared("CreateJobObjectW", HANDLE, LPVOID, LPCWSTR)
 CreateSemaphore = _declared("CreateSemaphoreW", HANDLE, LPVOID, LONG, LONG, LPCWSTR)
 GetErrorMode = _declared("GetErrorMode", UINT, raises=False)
+GetFinalPathNameByHandle = _declared(
+    "GetFinalPathNameByHandleW", DWORD, HANDLE, LPVOID, DWORD, DWORD
+)
 LockFileEx = _declared("LockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, DWORD, LPVOID)
 NtQuerySemaphore = _native("NtQuerySemaphore", HANDLE, DWORD, LPVOID, DWORD, LPVOID)
 NtResumeProcess = _native("NtResumeProcess", HANDLE)
