@@ -89,8 +89,10 @@ def run_tests(
             for text in [*found.notes, *idle.binaries(kit.rules, kit.facts, names)]:
                 note(text)
             bench.turns.run(runner.run(binaries, list_only=options.list_only))
-            if not (selection.is_narrow or options.list_only):
-                listed = {name: runner.tally.cases.get(name) for name in names}
+            names_cases = any("case" in rule.when for rule in kit.rules)
+            if names_cases and not (selection.is_narrow or options.list_only):
+                known = {name: dict.fromkeys(cases) for name, cases in runner.tally.cases.items()}
+                listed = {name: known.get(name) for name in names}
                 for text in idle.cases(kit.rules, kit.facts, listed):
                     note(text)
         except BadRegistration as error:

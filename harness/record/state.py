@@ -43,7 +43,8 @@ class _CellState:
     notes: list[str] = field(default_factory=list)
     devices: tuple[Device, ...] = ()
     binaries: dict[str, dict[str | None, CaseResult | None]] = field(default_factory=dict)
-    provisional: set[tuple[str, str | None]] = field(default_factory=set)
+    provisional: dict[str, set[str | None]] = field(default_factory=dict)
+    """By binary."""
     kit: events.KitKept | None = None
 
     def expect(self, listed: events.CasesListed) -> None:
@@ -58,16 +59,15 @@ class _CellState:
     def enter(self, finished: events.CasesFinished) -> None:
         for result in finished.results:
             self.binaries.setdefault(result.binary, {})[result.case] = result
-        names = ((result.binary, result.case) for result in finished.results)
-        if finished.provisional:
-            self.provisional.update(names)
-        elif self.provisional:
-            self.provisional.difference_update(names)
+            if finished.provisional:
+                self.provisional.setdefault(result.binary, set()).add(result.case)
+            elif awaited := self.provisional.get(result.binary):
+                awaited.discard(result.case)
 
     def progress(self, binary: str) -> Progress:
-        progress = Progress()
+        progress, provisional = Progress(), self.provisional.get(binary, ())
         for case, result in self.binaries[binary].items():
-            if result and (binary, case) not in self.provisional:
+            if result and case not in provisional:
                 progress.final[case] = result
             else:
                 progress.owed[case] = result

@@ -19,6 +19,8 @@ from harness.testing.program import Program
 from harness.testing.selection import Selection
 from harness.testing.stage import Stage
 
+_RESULTS_A_LINE = 10_000
+
 
 @dataclass
 class Tally:
@@ -28,7 +30,7 @@ class Tally:
     red: Counter[Verdict] = field(default_factory=Counter)
     stranded: Counter[str] = field(default_factory=Counter)
     """The cases that found no device, by their message."""
-    cases: dict[str, dict[str, None]] = field(default_factory=dict)
+    cases: dict[str, list[str]] = field(default_factory=dict)
     """By binary, in order. One that this host could not even ask has no entry."""
 
     def add(self, results: Sequence[CaseResult]) -> None:
@@ -37,9 +39,9 @@ class Tally:
         self.stranded.update(r.message for r in results if r.cause is Cause.NO_DEVICE)
         for result in results:
             if result.case:
-                self.cases.setdefault(result.binary, {})[result.case] = None
+                self.cases.setdefault(result.binary, []).append(result.case)
             elif result.cause is not Cause.NO_DEVICE:
-                self.cases.setdefault(result.binary, {})
+                self.cases.setdefault(result.binary, [])
 
 
 @dataclass(kw_only=True)
@@ -141,8 +143,7 @@ class Runner:
 
     def preview(self, results: Sequence[CaseResult]) -> None:
         results = [r for r in self._admitted(results) if r.case not in self.earlier[r.binary].final]
-        if results:
-            self.emit(CasesFinished(cell=self.cell, results=tuple(results), provisional=True))
+        self._tell(results, provisional=True)
 
     def report(self, results: Sequence[CaseResult]) -> None:
         if not (results := self._admitted(results)):
@@ -151,11 +152,16 @@ class Runner:
             self.earlier[result.binary].final.pop(result.case, None)
             if not result.case:
                 self._owning[result.binary] = result
-        ending = self.stage.stop.is_set()
-        self.emit(CasesFinished(cell=self.cell, results=tuple(results), provisional=ending))
+        self._tell(results, provisional=self.stage.stop.is_set())
         self.tally.add(results)
         if any(result.is_red for result in results):
             self.on_red()
+
+    def _tell(self, results: Sequence[CaseResult], *, provisional: bool) -> None:
+        """In parts, since a line of the journal is held several times over as it is written."""
+        for start in range(0, len(results), _RESULTS_A_LINE):
+            part = tuple(results[start : start + _RESULTS_A_LINE])
+            self.emit(CasesFinished(cell=self.cell, results=part, provisional=provisional))
 
     def _admitted(self, results: Sequence[CaseResult]) -> list[CaseResult]:
         """The first red word stands: several groups of a binary's cases may speak of the whole,
