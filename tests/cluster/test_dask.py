@@ -104,6 +104,7 @@ def test_a_run_that_loses_a_worker_equals_the_local_one(tmp_path, cluster, matri
     assert (far.folder / "junit.xml").read_text().count('name="Sum.Adds"') == 2
 
 
+@pytest.mark.slow
 def test_builds_go_to_cpu_workers_and_tests_to_the_right_gpu(tmp_path, cluster, matrix_file, clang):
     body = """
         enable_language(CUDA)
@@ -144,6 +145,7 @@ def test_builds_go_to_cpu_workers_and_tests_to_the_right_gpu(tmp_path, cluster, 
     assert result.verdicts == {("probe", None): "passed", ("compiles", None): "failed"}
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_leaves_the_workers_free(tmp_path, cluster, matrix_file, gcc):
     matrix, gate = gated(tmp_path, matrix_file)
     cluster.add("one")
@@ -164,6 +166,7 @@ def test_an_interrupted_run_leaves_the_workers_free(tmp_path, cluster, matrix_fi
     assert "has gone" in result.json["errors"][0]
 
 
+@pytest.mark.slow
 def test_a_cell_that_no_worker_survives_is_given_up(tmp_path, cluster, matrix_file, gcc):
     matrix, gate = gated(tmp_path, matrix_file)
     for name in ("one", "two", "three"):

@@ -127,6 +127,7 @@ def test_a_conda_package(tmp_path, matrix_file):
     assert result.cell["status"] == "passed", result.output
 
 
+@pytest.mark.slow
 def test_a_pybind11_module_and_its_suite_need_only_the_interpreter(tmp_path, matrix_file):
     body = """
         find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -144,6 +145,7 @@ def test_a_pybind11_module_and_its_suite_need_only_the_interpreter(tmp_path, mat
     assert run(tmp_path, matrix).tests == {}
 
 
+@pytest.mark.slow
 def test_torch_decides_the_abi_and_the_toolkit(tmp_path, matrix_file):
     """The package stands in for an old release of torch, which had the old ABI."""
     package = tmp_path / "site/torch"
@@ -171,6 +173,7 @@ def test_torch_decides_the_abi_and_the_toolkit(tmp_path, matrix_file):
     assert "torch is built for CUDA 11.8" in cell["reason"]
 
 
+@pytest.mark.slow
 def test_googletest_links_with_libcxx(tmp_path):
     axes = ["--compiler", "clang19", "--compiler", "gcc", "--axis", "stdlib=libc++"]
     clang, gcc = run(tmp_path, "--source", CALC, *axes, "--axis", "config=Debug").cells.values()
@@ -247,6 +250,7 @@ def test_a_bad_dependency_is_explained(matrix_file, text, error):
     assert "dependencies.a" in done.stderr
 
 
+@pytest.mark.slow
 def test_googletest_is_found_under_a_toolchain_file_that_confines_searches(tmp_path, matrix_file):
     text = """
         set(CMAKE_SYSTEM_NAME Linux)

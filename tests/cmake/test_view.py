@@ -110,6 +110,7 @@ DESCRIBES = """
 
 
 @pytest.mark.parametrize("kind", ["top", "subfolder", "worktree", "submodule"])
+@pytest.mark.slow
 def test_git_describes_a_view_as_it_does_the_checkout(tmp_path, kind):
     origin = tmp_path / "origin"
     source = project(origin / "cpp" if kind == "subfolder" else origin, DESCRIBES)

@@ -249,6 +249,7 @@ def test_data_from_outside_an_in_place_project_comes_with_add(tmp_path, matrix_f
     assert list(there(tmp_path, tmp_path / "with.tgz").verdicts.values()) == ["passed"] * 2
 
 
+@pytest.mark.slow
 def test_devices_are_those_of_the_host_that_tests(tmp_path, matrix_file, clang):
     """nvidia-smi is a stand-in, and the cases launch no kernel."""
     matrix = matrix_file('[axes]\ncompiler = "clang19"\nbackend = "cuda-sm90"', FIXTURES / "device")

@@ -59,6 +59,7 @@ def test_a_red_session_fails_and_is_reproduced_through_nox(user):
     assert "reproduce: nox -s host-cxx17-cpu -- --work work -k host-cxx17-cpu" in done.stdout
 
 
+@pytest.mark.slow
 def test_triage_takes_the_latest_run_with_its_matrix(user):
     nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", CALC_COMPLAINT="no")
     done = nox(user, "-s", "triage", "--", "--offline", CALC_COMPLAINT="no")

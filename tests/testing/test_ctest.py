@@ -111,6 +111,7 @@ def test_time_limits_are_ctests(tmp_path):
     assert list(result.verdicts.values()) == ["passed", "timed-out"]
 
 
+@pytest.mark.slow
 def test_a_binary_behind_an_emulator_keeps_its_cases(tmp_path):
     before = "set(CMAKE_CROSSCOMPILING_EMULATOR env EMULATED=1)"
     scripts = {"whole": "S.A has EMULATED\nS.B segv", "each": "S.A has EMULATED\nS.B"}

@@ -140,6 +140,7 @@ def test_a_sanitizer_report_belongs_to_its_case(tmp_path, sanitizer, action, ver
     assert report in result.tests["t", "S.Guilty"]["message"]
 
 
+@pytest.mark.slow
 def test_a_projects_own_sanitizer_may_not_report_and_go_on(tmp_path):
     before = "add_compile_options(-fsanitize=undefined)\nadd_link_options(-fsanitize=undefined)"
     script = "S.First overflow\nS.Clean\nS.Second overflow"

@@ -76,6 +76,7 @@ def test_the_check_of_the_host_compiler_can_be_turned_off(tmp_path, gcc, nvcc):
     assert "does not accept" not in (cell["reason"] or "")
 
 
+@pytest.mark.slow
 def test_a_cell_is_narrowed_to_what_the_project_supports(tmp_path, matrix_file, nvcc):
     text = "architectures = ['7.5;8.0', '9.0a', 'gfx90a']\n[[override]]\noptions.lto = true"
     matrix = matrix_file(text, FIXTURES / "device")

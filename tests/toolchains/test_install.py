@@ -33,6 +33,7 @@ def test_a_plan_asks_the_channel_and_installs_nothing(cache):
     assert not (cache / "toolchains").exists()
 
 
+@pytest.mark.slow
 def test_an_install_that_is_killed_does_not_count_and_is_done_again(tmp_path, cache):
     arguments = [*CALC, "--compiler", "gcc11.4"]
     command = [*HARNESS, "run", *map(str, arguments), "--report", str(tmp_path / "killed")]
@@ -99,6 +100,7 @@ def test_a_project_that_needs_a_missing_gtest_is_unavailable_offline(tmp_path, c
 
 
 @pytest.mark.parametrize("compiler", ["gcc11", "clang19"])
+@pytest.mark.slow
 def test_an_installed_compiler_uses_the_hosts_c_library(tmp_path, compiler):
     """And with it, everything else under /usr."""
     if not hosting.host_libc():

@@ -57,6 +57,7 @@ def test_each_gpu_counts_once_and_the_selector_holds(tmp_path, selector, expecte
     assert sycl_devices.visible(env | sycl_devices.selecting([d.uuid for d in seat])) == seat
 
 
+@pytest.mark.slow
 def test_every_library_folder_of_oneapi_reaches_the_programs(tmp_path, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     folders = [tmp_path / name / "latest/lib" for name in ("compiler", "tbb", "umf")]

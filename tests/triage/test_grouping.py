@@ -56,6 +56,7 @@ def test_the_condition_has_the_fewest_axes_that_separate():
     assert smallest(points("gcc12 17", "clang19 20"), points("gcc12 20")) == []
 
 
+@pytest.mark.slow
 def test_cases_are_joined_by_their_file_and_kept_apart_by_it(tmp_path, compilers):
     one = "int one() { return __cplusplus < 202002L; }\n"
     other = "int other() {\n" + ON_CLANG.format("return 0;") + "return 1; }\n"
@@ -67,6 +68,7 @@ def test_cases_are_joined_by_their_file_and_kept_apart_by_it(tmp_path, compilers
     }
 
 
+@pytest.mark.slow
 def test_a_cell_that_did_not_build_is_not_good_for_a_test(tmp_path, compilers):
     broken = "#if !defined(__clang__) && __cplusplus > 201703L\n#error no\n#endif\n"
     source = library(tmp_path / "p", "int f(int) { return __cplusplus < 202002L; }\n", b=broken)
@@ -114,6 +116,7 @@ def test_a_flaky_case_is_not_blamed_on_its_compiler(tmp_path, compilers, passes)
     assert (found["kind"], found["when"], found["file"]) == ("flaky", {}, None)
 
 
+@pytest.mark.slow
 def test_a_case_that_needs_the_others_of_its_binary_is_not_flaky(tmp_path, compilers):
     cases = """
     #include <gtest/gtest.h>
@@ -132,6 +135,7 @@ def kinds(folder):
     return {(f["kind"], f["file"], *f["cells"]) for f in triage(folder, "--offline")["findings"]}
 
 
+@pytest.mark.slow
 def test_two_faults_in_one_file_and_one_program_are_told_apart(tmp_path, clang):
     declares = """
     #include <cstdio>
@@ -146,6 +150,7 @@ def test_two_faults_in_one_file_and_one_program_are_told_apart(tmp_path, clang):
     assert kinds(folder) == {("wrong-code", *where), ("behaviour-differs", *where)}
 
 
+@pytest.mark.slow
 def test_one_exit_status_in_two_families_may_be_two_faults(tmp_path, compilers):
     other = OVERFLOWS.replace("int f", "int g")
     holds = "f(0) == 12 && g(2000000000)"

@@ -53,6 +53,7 @@ def test_undefined_behaviour_is_not_blamed_on_the_compiler(tmp_path, fault, hold
     assert evidence in found["evidence"]
 
 
+@pytest.mark.slow
 def test_a_value_that_is_unset_where_no_warning_sees_it(tmp_path):
     """gcc's build has the value that the test expects by the luck of an earlier call."""
     fault = """
@@ -85,6 +86,7 @@ def test_two_definitions_of_an_inline_function_are_undefined_behaviour(tmp_path)
     )
 
 
+@pytest.mark.slow
 def test_the_order_of_arguments_may_differ(tmp_path):
     source = library(tmp_path / "p", IN_ORDER, "f(0) == 12")
     found = finding(red_run(tmp_path, source, *BOTH).folder)
@@ -92,6 +94,7 @@ def test_the_order_of_arguments_may_differ(tmp_path):
     assert "at -O0 too" in found["evidence"]
 
 
+@pytest.mark.slow
 def test_fused_arithmetic_may_differ(tmp_path):
     if " fma " not in Path("/proc/cpuinfo").read_text():
         pytest.skip("needs a processor with FMA")
@@ -115,6 +118,7 @@ def test_wrong_code_comes_with_what_was_ruled_out_and_its_flag(tmp_path):
     assert "-fno-tree-forwprop makes it go away" in found["evidence"]
 
 
+@pytest.mark.slow
 def test_a_promise_that_no_tool_can_check_leaves_it_unknown(tmp_path):
     fault = """
     int stored(int* __restrict one, int* __restrict other) { *one = 1; *other = 2; return *one; }
@@ -168,6 +172,7 @@ def test_one_error_in_a_header_is_one_finding_across_files_and_families(tmp_path
     assert found["cells"] == ["gcc-cxx20-cpu", "clang19-cxx20-cpu"]
 
 
+@pytest.mark.slow
 def test_ptxas_names_a_temporary_file_and_the_finding_the_source(tmp_path):
     source = library(tmp_path / "p", SOUND, cmake="enable_language(CUDA)\nadd_library(k k.cu)")
     copy = 'asm("cp.async.commit_group;");'
@@ -197,6 +202,7 @@ def test_a_hard_error_is_not_hidden_behind_a_warning(tmp_path):
     assert found == {("new-warning", 2, 2), ("rejected-source", 3, 2)}
 
 
+@pytest.mark.slow
 def test_an_allocation_may_be_left_out(tmp_path):
     fault = "int f(int x) { int* p = new int(x); x = *p; delete p; return x; }\n"
     counting = """
@@ -211,6 +217,7 @@ def test_an_allocation_may_be_left_out(tmp_path):
     assert finding(red_run(tmp_path, source, *BOTH).folder)["kind"] == "behaviour-differs"
 
 
+@pytest.mark.slow
 def test_an_overflow_that_changes_nothing_is_not_the_cause(tmp_path):
     fault = """
     int mixed;
