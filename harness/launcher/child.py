@@ -1,0 +1,52 @@
+"""Starts the compiler, its preprocessor or ccache."""
+
+import os
+import sys
+
+_CANNOT_START = 127
+_SIGNALLED = 128
+
+Outcome = tuple[int, bytes, bytes]
+"""The exit status as a shell gives it, the standard output and the standard error."""
+
+
+def capture(words: list[str], env: dict[str, str] | None = None) -> Outcome:
+    """Run a command to its end."""
+    try:
+        code, stdout, stderr = _run(words, dict(os.environ) if env is None else env)
+    except OSError as error:
+        message = f"error: cannot start {words[0]}: {error.strerror}\n"
+        return _CANNOT_START, b"", os.fsencode(message)
+    return _SIGNALLED - code if code < 0 else code, stdout, stderr
+
+
+if sys.platform == "win32":
+
+    def _run(words: list[str], env: dict[str, str]) -> Outcome:
+        import subprocess
+
+        done = subprocess.run(words, env=env, capture_output=True, check=False)
+        return done.returncode, done.stdout, done.stderr
+
+else:
+
+    def _run(words: list[str], env: dict[str, str]) -> Outcome:
+        # Importing subprocess would take longer than a hit in ccache does.
+        import select
+
+        pipes = {1: os.pipe(), 2: os.pipe()}
+        streams = [(os.POSIX_SPAWN_DUP2, writer, number) for number, (_, writer) in pipes.items()]
+        pid = os.posix_spawnp(words[0], words, env, file_actions=streams)
+        printed: dict[int, list[bytes]] = {}
+        for reader, writer in pipes.values():
+            os.close(writer)
+            printed[reader] = []
+        unfinished = list(printed)
+        while unfinished:
+            for reader in select.select(unfinished, [], [])[0]:
+                printed[reader].append(chunk := os.read(reader, 2**16))
+                if not chunk:
+                    unfinished.remove(reader)
+                    os.close(reader)
+        stdout, stderr = map(b"".join, printed.values())
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), stdout, stderr

@@ -1,0 +1,99 @@
+"""Signs, in flags and sources, of inputs that the preprocessor's output does not show.
+
+A false alarm costs a scan or a compile, and never gives a wrong object.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+# With these, a compiler runs the user's code, reads a file that no argument names, writes a file
+# far from its object, or has passes that its preprocessor does not print.
+_UNTRUSTED_FLAG = re.compile(
+    r"-f(plugin|pass-plugin|profile-(instr-|sample-)?use|branch-probabilities|auto-profile|sycl)"
+    r"|-fopenmp-targets|-f(cxx-|implicit-)?modules$|-fmodule-file|-(load|wrapper|MJ.*|M|MM|E|S)$"
+    r"|--?(save-temps|keep|options-file|optf|serialize-diag)|-f(dump|opt-info)-?.*=|-Wa,-a.*="
+    r"|[-/](Z[iI]$|Y[cu]|reference|headerUnit|ifc|interface|analyze)"
+)
+_MODULE = re.compile(
+    rb"\n[ \t]*(?:(?:export|#pragma clang module)\s+)?(?:import|module)(?:\s+\w|\s*[<\";]|\s*:\w)"
+)
+_ASSEMBLER_INPUT = re.compile(rb'\.inc(?:bin\b|lude\s*\\?")')
+_OPEN_ENDED = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b"__has_embed", b"GCC dependency")
+_EMBED = re.compile(rb"#\s*embed\b")
+_DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(?:if|elif|define)\b.*", re.MULTILINE)
+# Libraries wrap __has_include in macros with names such as FMT_HAS_INCLUDE.
+_TEST = re.compile(rb'has_include\w*\s*\(\s*(<[^>]*>|"[^"]*")?', re.IGNORECASE)
+_WRAPPER = re.compile(rb"\s*#\s*define\s+\w*has_include\w*\([\w.]*\)", re.IGNORECASE)
+_PASSED_ON = re.compile(rb"has_include\w*\s*\(\s*\w*\s*\)", re.IGNORECASE)
+_ALIAS = re.compile(rb"\s*#\s*define\s+\w+\s+__has_include(_next)?\b(?!\s*\()")
+_PLACE = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location", b"<stacktrace>")
+# The standard libraries and the test frameworks only print the file's name.
+_ONLY_PRINTS = re.compile(
+    r"/assert\.h$|/include/(.*/)?c\+\+/|/(gtest|gmock|catch2|doctest)/([^/]+/){0,2}[^/]+$"
+    r"|/(catch|catch_amalgamated|doctest)\.h(pp)?$"
+)
+
+
+class Clues:
+    """What the text of a compile's sources and command line shows."""
+
+    def __init__(self) -> None:
+        self.lookups: set[tuple[str | None, str]] = set()
+        """The headers that `__has_include` may ask for, in the form that a `Pass` has them."""
+        self.is_open_ended = False
+        """If true, the preprocessor's output may change though no known file does."""
+        self.needs_place = False
+        """If true, the code may use the path of a source file."""
+
+    def read_source(self, path: str, text: bytes) -> None:
+        self._read(text, may_use_place=not _ONLY_PRINTS.search(path.replace(os.sep, "/")))
+        if b"has_include" in text or b"HAS_INCLUDE" in text:
+            joined = text.replace(b"\r", b"").replace(b"\\\n", b"")
+            for line in _DIRECTIVE.findall(joined):
+                self._read_tests(line, os.path.dirname(path))
+
+    def read_command_line(self, text: bytes) -> None:
+        self._read(text, may_use_place=True)
+        # What `native` means depends on the machine, and machines may share a cache.
+        self.is_open_ended |= bool(_TEST.search(text)) or b"=native" in text
+
+    def _read(self, text: bytes, *, may_use_place: bool) -> None:
+        self.is_open_ended |= any(sign in text for sign in _OPEN_ENDED)
+        self.is_open_ended |= b"embed" in text and bool(_EMBED.search(text))
+        self.needs_place |= may_use_place and any(sign in text for sign in _PLACE)
+
+    def _read_tests(self, line: bytes, folder: str) -> None:
+        if wrapper := _WRAPPER.match(line):
+            line = _PASSED_ON.sub(b"", line[wrapper.end() :])
+        headers = _TEST.findall(line)
+        self.is_open_ended |= not all(headers) or bool(_ALIAS.match(line))
+        for header in filter(None, headers):
+            self.lookups.add((folder if header[:1] == b'"' else None, os.fsdecode(header[1:-1])))
+
+
+def has_untrusted_flag(flags: list[str]) -> bool:
+    return any(map(_UNTRUSTED_FLAG.match, flags))
+
+
+def has_hidden_input(preprocessed: bytes) -> bool:
+    """Say whether the code belongs to or imports a module, or has the assembler read a file."""
+    may_have_modules = b"import" in preprocessed or b"module" in preprocessed
+    return bool(
+        (may_have_modules and _MODULE.search(preprocessed)) or _ASSEMBLER_INPUT.search(preprocessed)
+    )
+
+
+def paths_in(flags: list[str]) -> Iterator[str]:
+    """Yield each piece of the flags that may name a file to read, such as a list of exceptions."""
+    for flag in flags:
+        # A precompiled header holds file times. The preprocessor reads its sources instead.
+        if not flag.startswith("-D") and not flag.endswith(".pch"):
+            yield from {flag.removeprefix("@"): None, **dict.fromkeys(re.split("[=,]", flag))}
+        if flag.startswith("-B"):
+            yield os.path.join(flag[2:], "as")
+
+
+def warnings_in(messages: bytes) -> list[str]:
+    """Return the preprocessor's own warnings, which its output does not show."""
+    return [line for line in os.fsdecode(messages).splitlines() if "warning:" in line]

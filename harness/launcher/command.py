@@ -1,0 +1,73 @@
+"""A compiler's command line, taken apart as far as reusing its object needs."""
+
+import os
+
+from harness.launcher.identity import digest
+from harness.launcher.settings import GNU, MICROSOFT, Settings
+
+# The compilers' manuals name these as the variables that affect compiling. A compiler's identity
+# shows the effect of any other, but a nested build may change these for one command.
+_VARIABLES = (
+    *("LANG", "LC_", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC", "COMPILER_PATH"),
+    *("GCC_", "SOURCE_DATE_EPOCH", "CCC_", "CLANG_", "SDKROOT", "DEVELOPER_DIR", "MACOSX_"),
+    *("NVCC_", "CUDAFE_", "PTXAS_", "HIPCC_", "HIP_CLANG_", "HIP_DEVICE_LIB_", "_CL_", "INCLUDE"),
+)
+_OUTPUT_OPTIONS = ("-o", "-MF", "-MT", "-MQ")
+_PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter")
+_CLANG_CL_DEPFILE = "-clang:-MF"
+
+
+class Compile:
+    """One command that compiles one source into one object."""
+
+    def __init__(self, words: list[str], settings: Settings, dialect: str, compiler: str) -> None:
+        self.words = words
+        self.settings = settings
+        self.dialect = dialect
+        self.preprocessor_flags = _PREPROCESSOR_FLAGS if dialect == GNU else ()
+        """The flags in which cells may differ and yet share an object."""
+        self.folder = os.getcwd()
+        self.flags: list[str] = []
+        """The arguments, with the source, but without those that ask for outputs."""
+        self.output = self.depfile = ""
+        self._parse()
+        variables = [(n, v) for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"]
+        self.surroundings = digest(
+            [compiler, settings.portable(self.folder), self.portable(sorted(map(str, variables)))]
+        )
+        """A digest of all that matters apart from the arguments and the files."""
+        self.name = digest([self.surroundings, self.portable(words)])
+
+    @classmethod
+    def of(cls, words: list[str], settings: Settings) -> "Compile | None":
+        """Return the command, unless it has an unknown compiler or makes no plain object."""
+        if not (known := settings.compilers.get(os.path.realpath(words[0]))):
+            return None
+        command = cls(words, settings, *known)
+        return command if command.output.endswith((".o", ".obj")) else None
+
+    def portable(self, texts: list[str]) -> list[str]:
+        return [self.settings.portable(text) for text in texts]
+
+    def absolute(self, path: str) -> str:
+        return os.path.join(self.folder, path)
+
+    def _parse(self) -> None:
+        is_microsoft = self.dialect == MICROSOFT
+        remaining = iter(self.words[1:])
+        for word in remaining:
+            if not is_microsoft and word in _OUTPUT_OPTIONS:
+                value = next(remaining, "")
+                self.output = value if word == "-o" else self.output
+                self.depfile = value if word == "-MF" else self.depfile
+            elif is_microsoft and word[1:3] == "Fo":
+                self.output = word[3:]
+            elif word.startswith(_CLANG_CL_DEPFILE):
+                self.depfile = word.removeprefix(_CLANG_CL_DEPFILE)
+            elif not self._asks_for_output(word):
+                self.flags.append(word)
+
+    def _asks_for_output(self, word: str) -> bool:
+        if self.dialect == MICROSOFT:
+            return word[1:] in ("c", "showIncludes") or word.startswith("-clang:-M")
+        return word in ("-c", "-MD", "-MMD", "-MP")

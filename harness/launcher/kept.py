@@ -1,0 +1,67 @@
+"""The last object of each output path, which a cell keeps when its build tree is emptied."""
+
+import os
+
+from harness.launcher import storage
+from harness.launcher.command import Compile
+from harness.launcher.identity import content, digest
+from harness.launcher.scan import Scan
+
+RECORD = ".record"
+
+
+class KeptObject:
+    """One object, as a hard link, and the record of how it was made."""
+
+    def __init__(self, command: Compile) -> None:
+        self._command = command
+        self.name = digest(command.absolute(command.output))
+        self._file = os.path.join(command.settings.objects, self.name)
+        self._record = storage.load(self._file + RECORD) or {}
+
+    @property
+    def scan(self) -> Scan | None:
+        """The scan that was made for this very command, if there is one."""
+        is_same = self._record.get("command") == self._command.name
+        return Scan(**self._record["scan"]) if is_same else None
+
+    def restore(self, key: str) -> tuple[bytes, bytes] | None:
+        """Put the object in the build tree if it has that key. Return what its compiler said."""
+        record, command = self._record, self._command
+        if record.get("key") != key or record["content"] != content(self._file):
+            return None
+        try:
+            os.link(self._file, command.output)
+            os.utime(command.output)  # A later ninja must not take it for older than its sources.
+            if command.depfile:
+                with open(command.depfile, "wb") as file:
+                    file.write(record["depfile"])
+        except OSError:
+            storage.remove(command.output)
+            return None
+        return record["stdout"], record["stderr"]
+
+    def renew(self, scan: Scan) -> None:
+        """Store a newer scan beside the object that was restored."""
+        if (self._command.name, vars(scan)) != (self._record["command"], self._record["scan"]):
+            self._save(scan, self._record)
+
+    def keep(self, scan: Scan, key: str | None, stdout: bytes, stderr: bytes) -> None:
+        """Store the object that was just made. With no key, store only its scan."""
+        command = self._command
+        fields: dict[str, object] = {}
+        try:
+            os.makedirs(command.settings.objects, exist_ok=True)
+            storage.remove(self._file)
+            if key:
+                os.link(command.output, self._file)
+                with open(command.depfile or os.devnull, "rb") as file:
+                    made = {"content": content(self._file), "depfile": file.read()}
+                fields = {"key": key, "stdout": stdout, "stderr": stderr, **made}
+        except OSError:
+            pass  # The file system has no hard links, or no room.
+        self._save(scan, fields)
+
+    def _save(self, scan: Scan, fields: dict[str, object]) -> None:
+        record = {**fields, "command": self._command.name, "scan": vars(scan)}
+        storage.save(self._file + RECORD, record)

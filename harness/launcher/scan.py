@@ -1,0 +1,42 @@
+"""What a compile reads, as its preprocessor once showed, and whether that still holds."""
+
+import os
+
+from harness.launcher.identity import content, identity
+from harness.launcher.settings import Settings, is_in_cell
+
+
+class Scan:
+    """The inputs of one compile. Its paths are portable."""
+
+    def __init__(
+        self,
+        *,
+        key: str,
+        files: dict[str, str | None],
+        is_complete: bool,
+        needs_place: bool,
+    ) -> None:
+        self.key = key
+        """A digest of all the inputs. Compiles with equal keys make equal objects."""
+        self.files = files
+        """The state of each path that was read or looked for. None stands for an absent one."""
+        self.is_complete = is_complete
+        """If true, the key stays the same for as long as the files do."""
+        self.needs_place = needs_place
+        """If true, the object may depend on where the cell's folder is."""
+
+    def is_current(self, settings: Settings) -> bool:
+        """Say whether every file is as it was, and every absent path is absent still."""
+        for path, state in self.files.items():
+            if state is None:
+                if os.access(settings.local(path), os.F_OK):
+                    return False
+            elif state != state_of(path, settings):
+                return False
+        return True
+
+
+def state_of(path: str, settings: Settings) -> str | None:
+    """Return the state of a portable path. A cell's files are made anew, and so go by content."""
+    return (content if is_in_cell(path) else identity)(settings.local(path))

@@ -1,0 +1,105 @@
+"""Finds all the inputs of a compile: what it reads, and what it looks for and does not find."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from harness.launcher import clues
+from harness.launcher.command import Compile
+from harness.launcher.identity import FOLDER, changed_since, content, digest, digest_of_bytes
+from harness.launcher.preprocess import FRAMEWORKS, Pass, passes
+from harness.launcher.scan import Scan, state_of
+from harness.launcher.settings import MICROSOFT, is_in_cell
+
+
+def scan(command: Compile) -> Scan | None:
+    """Run the preprocessor. Return None for a compile whose inputs cannot all be known."""
+    started, settings = time.time_ns(), command.settings
+    flags = [*_with_response_files(command.flags)]
+    if clues.has_untrusted_flag(flags) or not (results := passes(command)):
+        return None
+    if any(clues.has_hidden_input(each.text) for each in results):
+        return None
+    found = clues.Clues()
+    for text in (os.fsencode(" ".join(flags)), *(each.messages for each in results)):
+        found.read_command_line(text)
+    contents = {}
+    for path in dict.fromkeys(command.absolute(name) for each in results for name in each.files):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                found.read_source(path, text := file.read())
+            contents[path] = digest_of_bytes(text)
+    named = [command.absolute(name) for name in clues.paths_in(flags)]
+    contents |= {path: content(path) or "" for path in named if os.path.isfile(path)}
+    paths = {*contents, *named, *_sought(command, results, found.lookups)}
+    files = {path: state_of(path, settings) for path in map(settings.portable, paths)}
+    present = (path for path, state in files.items() if state not in (None, FOLDER))
+    kept = [*_without_preprocessor_flags(command)]
+    home = os.fsencode(settings.home)
+    outputs = [digest_of_bytes(each.text.replace(home, b"\0")) for each in results]
+    warnings = [command.portable(clues.warnings_in(each.messages)) for each in results]
+    return Scan(
+        key=digest(
+            [command.surroundings, command.portable(kept), outputs, warnings, [*contents.values()]]
+        ),
+        files=files,
+        is_complete=not (
+            found.is_open_ended
+            or command.dialect == MICROSOFT
+            or not all(each.folders for each in results)
+            or any(changed_since(settings.local(path), started) for path in present)
+        ),
+        needs_place=(found.needs_place and any(is_in_cell(settings.portable(p)) for p in contents))
+        or any(flag.startswith("-D") and settings.home in flag for flag in flags),
+    )
+
+
+def _without_preprocessor_flags(command: Compile) -> Iterator[str]:
+    """Yield the command without the flags whose whole effect is in the preprocessor's output."""
+    remaining = iter(command.words)
+    for word in remaining:
+        if not word.startswith(command.preprocessor_flags):
+            yield word
+        elif word in command.preprocessor_flags:
+            next(remaining, None)
+
+
+def _with_response_files(words: list[str]) -> Iterator[str]:
+    for word in words:
+        yield word
+        if word.startswith("@") and os.path.isfile(word[1:]):
+            with open(word[1:], "rb") as file:
+                inner = [each.strip("\"'") for each in os.fsdecode(file.read()).split()]
+            yield from _with_response_files([each for each in inner if each != word])
+
+
+def _sought(
+    command: Compile, results: list[Pass], tested: set[tuple[str | None, str]]
+) -> Iterator[str]:
+    """Yield every path at which a header could appear, and change the outcome of a search."""
+    folders = {command.absolute(folder) for each in results for folder in each.folders}
+    lookups = tested.union(*(each.lookups for each in results))
+    names = {name for _, name in lookups}
+    framed = {name.replace("/", ".framework/Headers/", 1) for name in names if "/" in name}
+    steps = {n: ["", *(f"/{part}" for part in n.split("/") if part)] for n in names | framed}
+    exists: dict[str, bool] = {}
+
+    def first_absent(folder: str, name: str) -> str:
+        """One absent folder stands for all the headers that it would hold."""
+        path = "" if name.startswith("/") else folder
+        for step in steps[name]:
+            path += step
+            if path not in exists:
+                exists[path] = os.path.exists(path or "/")
+            if not exists[path]:
+                break
+        return path
+
+    for folder in folders:
+        if folder.endswith(FRAMEWORKS):
+            yield from (first_absent(folder.removesuffix(FRAMEWORKS), name) for name in framed)
+        else:
+            yield from (first_absent(folder, name) for name in names)
+    for beside, name in lookups:
+        if beside is not None:
+            yield first_absent(command.absolute(beside), name)
