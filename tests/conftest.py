@@ -1,6 +1,7 @@
 """Tests use the user's toolchain cache, so that compilers are installed once, and nothing else
 of the user's."""
 
+import compileall
 import os
 import threading
 from functools import partial
@@ -11,9 +12,14 @@ import pytest
 from harness import load_matrix
 from harness.toolchains import conda
 from needs import NEEDS
-from support import FIXTURES, needs_linux, run, skip_by, write
+from support import FIXTURES, ROOT, needs_linux, run, skip_by, write
 
 _FROM_CONDA = needs_linux("conda-forge's builds for Linux")
+
+
+def pytest_sessionstart():
+    # Where Python writes no bytecode, each of the many runs would compile the harness anew.
+    compileall.compile_dir(ROOT / "harness", quiet=1)
 
 
 def pytest_collection_modifyitems(items):

@@ -64,7 +64,9 @@ def essence(folder):
 
 def cases(folder):
     found = ElementTree.parse(folder / "junit.xml").iter("testcase")
-    return sorted((c.get("classname"), c.get("name"), [e.tag for e in c]) for c in found)
+    # A failure is tried again only if another test happened to run beside it.
+    tags = {case: [each.tag for each in case if each.tag != "rerunFailure"] for case in found}
+    return sorted((case.get("classname"), case.get("name"), own) for case, own in tags.items())
 
 
 def test_three_shards_merged_equal_one_whole_run(place, tmp_path):
