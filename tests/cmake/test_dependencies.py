@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import FIXTURES, commit, harness, planned, project, run, write
+from support import FIXTURES, commit, git, harness, planned, project, run, write
 
 CALC = FIXTURES / "calc"
 USES_ANSWER = """
@@ -206,29 +206,69 @@ def test_fetchcontent_downloads_once_and_each_cell_has_a_copy(tmp_path, server, 
     assert requests(tmp_path) == (way != "git")
 
 
-@pytest.mark.slow
-def test_fetchcontent_follows_a_branch_and_mends_its_sources(tmp_path):
-    origin = write(tmp_path / "origin/an[odd;name", "").parent
+def fetching(tmp_path, details):
+    """Gives a function that runs a project whose test is named as the fetched file `word` says."""
     body = f"""
         include(FetchContent)
-        FetchContent_Declare(Thing GIT_REPOSITORY {origin} GIT_TAG origin/HEAD)
+        FetchContent_Declare(Thing {details})
         FetchContent_MakeAvailable(Thing)
         file(STRINGS ${{thing_SOURCE_DIR}}/word word)
         add_test(NAME ${{word}} COMMAND true)
     """
     source = project(tmp_path / "source", body)
 
-    def word(std):
-        flags = ["--source", source, "--std", std, "--offline"]
-        return run(tmp_path, *flags, HARNESS_CACHE=tmp_path / "cache").cell["tests"][0]["binary"]
+    def word(*flags):
+        result = run(tmp_path, "--source", source, *flags)
+        return result.cell["tests"][0]["binary"] if result.code == 0 else result.cell["reason"]
 
-    for std, written in ((14, "old"), (17, "new")):
+    return word
+
+
+def test_a_fetched_branch_is_todays_or_an_error(tmp_path):
+    commit(origin := write(tmp_path / "origin/word", "old").parent)
+    git(origin, "branch", "-M", "main")
+    word = fetching(tmp_path, f"GIT_REPOSITORY {origin} GIT_TAG main UPDATE_DISCONNECTED ON")
+    assert word() == "old"
+    write(origin / "word", "new")
+    git(origin, "commit", "-a", "--amend", "-m", "rewritten")
+    assert word() == "new"
+    origin.rename(tmp_path / "gone")
+    assert "its branch main cannot be updated" in word()
+
+
+def test_a_fetched_tag_is_followed_and_serves_without_its_origin(tmp_path):
+    origin = tmp_path / "origin"
+    word = fetching(tmp_path, f"GIT_REPOSITORY {origin} GIT_TAG v1")
+    for written in ("old", "new"):
+        commit(write(origin / "word", written).parent)
+        git(origin, "tag", "-f", "-a", "-m", "tag", "v1")
+        assert word() == written
+    origin.rename(tmp_path / "gone")
+    assert word() == "new"
+
+
+def test_a_download_with_no_hash_is_made_anew_and_patched_in_each_cell(tmp_path, server):
+    patch = "PATCH_COMMAND sh -c [[echo $(cat word)_patched > word]]"
+    word = fetching(tmp_path, f"URL {server}/thing.zip {patch} DOWNLOAD_EXTRACT_TIMESTAMP ON")
+    for written in ("old", "new"):
+        write(tmp_path / "thing/top/word", written)
+        shutil.make_archive(tmp_path / "served/thing", "zip", tmp_path / "thing")
+        assert word() == f"{written}_patched"
+    assert (word("--offline"), requests(tmp_path)) == ("new_patched", 2)
+
+
+@pytest.mark.slow
+def test_fetchcontent_follows_a_branch_and_mends_its_sources(tmp_path, monkeypatch):
+    origin = write(tmp_path / "origin/an[odd;name", "").parent
+    word = fetching(tmp_path, f"GIT_REPOSITORY {origin} GIT_TAG origin/HEAD")
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    for written in ("old", "new"):
         write(origin / "word", written)
         commit(origin)
-        assert word(std) == written
+        assert word("--offline") == written
     (cached,) = tmp_path.glob("cache/dependencies/*/*/source/word")
     write(cached, "bad")
-    assert word(20) == "new"
+    assert word("--offline") == "new"
 
 
 @pytest.mark.parametrize(
