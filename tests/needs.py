@@ -84,6 +84,7 @@ NEEDS = [
     (
         needs_posix("symbolic links"),
         "cmake/test_view.py::test_a_link_that_is_turned",
+        "cmake/test_view.py::test_a_tracked_file_is_never",
     ),
     (
         needs_posix("shared libraries that are found by rpath"),

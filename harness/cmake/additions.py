@@ -9,7 +9,7 @@ from harness.cmake.inference import TURNS_TESTS_ON
 from harness.cmake.survey import Survey
 from harness.model.matrix import Inference
 from harness.system import usage
-from harness.system.files import cache_folder, folder_name
+from harness.system.files import cache_folder, folder_name, relative
 from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
@@ -31,17 +31,46 @@ def forced_standard(std: int | None) -> Part:
     return Part(defines=defines, scripts=(_SCRIPTS / "force_std.cmake",)) if std else Part()
 
 
+def keeps_assertions(recipe: Recipe) -> bool:
+    """Say whether the user has neither named a config, nor put NDEBUG in Release's flags."""
+    given = {name.partition(":")[0] for name in recipe.settings.defines}
+    defines = {**recipe.preset.defines, **recipe.settings.defines}.items()
+    is_chosen = any("_FLAGS_RELEASE" in name and "NDEBUG" in value for name, value in defines)
+    return not ("config" in recipe.cell.axes or "CMAKE_BUILD_TYPE" in given or is_chosen)
+
+
+def assertions_on(recipe: Recipe) -> Part:
+    return (
+        Part(scripts=(_SCRIPTS / "keep_assertions.cmake",)) if keeps_assertions(recipe) else Part()
+    )
+
+
 def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
-    """Where a vendored project reads the very switch that was inferred for the top one."""
+    """Turn the switch that was inferred for the top project off in vendored ones that read it."""
     theirs = [call for call in survey.calls if call.vendored]
+    on = [each.name for each in inferred if each.reason == TURNS_TESTS_ON and each.value == "ON"]
+    conditions = (call for call in theirs if call.name in ("if", "elseif"))
+    readers = {call.vendored: None for call in conditions if set(on).intersection(call.arguments)}
     read = {word for call in theirs if call.name in ("if", "elseif") for word in call.arguments}
-    on = (each.name for each in inferred if each.reason == TURNS_TESTS_ON and each.value == "ON")
-    names = [call.first for call in theirs if call.name == "project" and "$" not in call.first]
-    if not (shared := [name for name in on if name in read]):
+    projects = [
+        c for c in theirs if c.name == "project" and c.vendored in readers and "$" not in c.first
+    ]
+    if not projects:
         return Part()
-    script = (_SCRIPTS / "tests_off.cmake").as_posix()
-    hooks = {f"CMAKE_PROJECT_{name}_INCLUDE": script for name in names}
-    return Part(defines={"HARNESS_TEST_SWITCHES": ";".join(shared), **hooks})
+    shared, script = [n for n in on if n in read], (_SCRIPTS / "tests_off.cmake").as_posix()
+    hooks = {f"CMAKE_PROJECT_{call.first}_INCLUDE": script for call in projects}
+    folders = {relative(call.vendored, survey.source): None for call in projects if call.vendored}
+    notes = (
+        f"inferred that {folder} is another project, and turned its tests off. To run them, "
+        f"define {' and '.join(shared)} yourself."
+        for folder in folders
+    )
+    return Part(defines={"HARNESS_TEST_SWITCHES": ";".join(shared), **hooks}, notes=tuple(notes))
+
+
+def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:
+    """Return what the script for shared downloads has to know of the run."""
+    return {"HARNESS_RUN_ID": run_id, "HARNESS_OFFLINE": "1" if offline else ""}
 
 
 def findable_prefixes(recipe: Recipe) -> Part:

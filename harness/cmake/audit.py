@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.cmake import device_use, graph, variables
+from harness.cmake import additions, device_use, graph, variables
 from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.ownership import Ownership
 from harness.cmake.survey import Survey
@@ -24,6 +24,10 @@ from harness.toolchains.families.dialects import is_in_effect, standard_in
 from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
+_HOST = ("C", "CXX")
+_OF_TESTS = re.compile(
+    r"(?<![A-Za-z])(unit)?(test|mock|fake|bench|example)|[a-z]Test|(?<![a-z])Test"
+)
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,9 @@ def audit(
     steps = graph.steps(tree.build)
     units = list(as_run(project, steps))
     return [
-        *_host_code(units, recipe, survey, owner),
-        *_device_code([*units, *by_script(steps), *custom(steps)], project, recipe, survey, owner),
         *_config(project, recipe),
+        *_host_code(units, _test_targets(project, owner), recipe, survey, owner),
+        *_device_code([*units, *by_script(steps), *custom(steps)], project, recipe, survey, owner),
     ]
 
 
@@ -49,30 +53,64 @@ def audit_nested(
 ) -> list[Deviation]:
     """After the build, for a project that compiles its C++ only in builds that it starts."""
     units = [unit for target in project.targets.values() for unit in target.units]
-    if any(unit.language == "CXX" and owner.owns(unit) for unit in units):
+    if any(unit.language in _HOST and owner.owns(unit) for unit in units):
         return []
     inner = list(nested(tree.build))
-    if any(unit.language == "CXX" for unit in [*units, *inner]):
-        way = (
-            "Have the project pass CMAKE_CXX_STANDARD and CMAKE_CXX_FLAGS on to its nested builds."
-        )
-        return list(_host_code(list(filter(owner.owns, inner)), recipe, survey, owner, way))
+    if any(unit.language in _HOST for unit in [*units, *inner]):
+        way = "Have the project pass its compilers, standard and flags on to its nested builds."
+        own = list(filter(owner.owns, inner))
+        tests = {unit.target for unit in own if _is_test_source(unit, owner)}
+        return list(_host_code(own, tests, recipe, survey, owner, way))
     if recipe.std or recipe.cell.value("sanitizer") != "none":
-        return [Deviation("CMake compiles no C++ source, so none could be audited", fatal=False)]
+        text = "CMake compiles no C or C++ source, so none could be audited"
+        return [Deviation(text, fatal=False)]
     return []
 
 
 def _host_code(
-    units: Sequence[Unit], recipe: Recipe, survey: Survey, owner: Ownership, remedy: str = ""
+    units: Sequence[Unit],
+    tests: Collection[str],
+    recipe: Recipe,
+    survey: Survey,
+    owner: Ownership,
+    remedy: str = "",
 ) -> Iterator[Deviation]:
+    """`tests` names the targets that are not the library."""
     cxx = _own([unit for unit in units if unit.language == "CXX"], owner)
-    others = [u for u in units if u.language in ("C", "CUDA", "HIP") and owner.owns(u)]
+    host = _own([unit for unit in units if unit.language in _HOST], owner)
+    device = [unit for unit in units if unit.language in ("CUDA", "HIP") and owner.owns(unit)]
     yield from _compilers(units, recipe)
     yield from _standard(cxx, recipe, remedy or _way_to_standard(recipe, survey))
-    yield from _sanitizers([*cxx, *others], recipe, remedy or _KEEP_FLAGS)
+    for group in _judged_apart([*host, *device], tests):
+        yield from _sanitizers(group, recipe, remedy or _KEEP_FLAGS)
     yield from _library(cxx, recipe, remedy or _KEEP_FLAGS)
-    yield from _options(cxx, recipe, remedy or _KEEP_FLAGS)
+    for group in _judged_apart(host, tests):
+        yield from _options(group, recipe, remedy or _KEEP_FLAGS)
     yield from _flags(cxx, recipe)
+    yield from _assertions(host, recipe)
+
+
+def _test_targets(project: Configured, owner: Ownership) -> set[str]:
+    """Return the programs, and the libraries that hold or serve only tests."""
+    return {
+        target.name
+        for target in project.targets.values()
+        if target.type == "EXECUTABLE" or all(_is_test_source(u, owner) for u in target.units)
+    }
+
+
+def _is_test_source(unit: Unit, owner: Ownership) -> bool:
+    return bool(_OF_TESTS.search(f"{unit.target} {owner.shortened(unit.path)}"))
+
+
+def _judged_apart(units: Sequence[Unit], tests: Collection[str]) -> list[list[Unit]]:
+    """Return the library's C sources, its others, and the rest. None may vouch for another."""
+    library = [unit for unit in units if unit.target not in tests]
+    return [
+        [unit for unit in library if unit.language == "C"],
+        [unit for unit in library if unit.language != "C"],
+        [unit for unit in units if unit.target in tests],
+    ]
 
 
 def _own(units: list[Unit], owner: Ownership) -> list[Unit]:
@@ -85,6 +123,12 @@ def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
     for unit in (unit for unit in units if unit.is_command):
         for language, variable, command in _compiler_commands(unit):
             ours = recipe.env.get(variable)
+            if language == "C" and not ours:
+                yield Deviation(
+                    f"{unit.path.name} in {unit.target} is C, and no C compiler matches the cell's "
+                    f"{recipe.compiler}. Install one beside it, or set CC to one."
+                )
+                return
             if ours and (other := _other_program(command, ours)):
                 axis = f', or write compiler = "{other}" under [axes]' if variable == "CXX" else ""
                 yield Deviation(
@@ -97,7 +141,9 @@ def _compilers(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
 
 def _compiler_commands(unit: Unit) -> Iterator[tuple[str, str, str]]:
     """Each with CMake's name for its compiler, and the variable that names the cell's."""
-    if unit.language == "CXX":
+    if unit.language == "C":
+        yield "C", "CC", unit.flags
+    elif unit.language == "CXX":
         yield "CXX", "CXX", unit.flags
     elif unit.language == "HIP":
         yield "HIP", "HIPCXX", unit.flags
@@ -239,8 +285,25 @@ def _architectures(
 
 def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
     wanted = recipe.cell.value("config")
-    if project.config.lower() != wanted.lower():
-        yield Deviation(f"built as {project.config or 'no config'}, not {wanted}", fatal=False)
+    if project.config.lower() == wanted.lower():
+        return
+    text = f"built as {project.config or 'no config'}, not {wanted}"
+    if "config" in recipe.cell.axes:
+        remedy = "Keep the project and the defines from setting CMAKE_BUILD_TYPE, or drop the axis."
+        yield Deviation(f"it would be {text}. {remedy}")
+    else:
+        yield Deviation(text, fatal=False)
+
+
+def _assertions(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
+    """Tell a user who has named no config that `assert()` is off all the same."""
+
+    def is_off(unit: Unit) -> bool:
+        return re.findall(r"\s[-/]([DU]) ?NDEBUG\b", unit.flags)[-1:] == ["D"]
+
+    if additions.keeps_assertions(recipe) and (off := list(filter(is_off, units))):
+        targets = first_few(list(dict.fromkeys(unit.target for unit in off)))
+        yield Deviation(f"assert() is off in {targets}, for which NDEBUG is defined", fatal=False)
 
 
 def _flags(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:

@@ -1,6 +1,5 @@
 """Runs ninja for a cell, and works out which programs can be trusted afterwards."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,23 +7,23 @@ from threading import Event
 
 from harness.cmake import graph
 from harness.cmake.compile_times import compile_times
+from harness.cmake.compiling import Launchers
 from harness.cmake.diagnostics import STATUS, BuildErrors
 from harness.cmake.transcript import Transcript
 from harness.cmake.tree import Tree, program
+from harness.launcher.settings import VARIABLE
 from harness.model.errors import HostError
 from harness.model.results import Diagnostic
 from harness.system import process
 from harness.system.crowding import Crowd
 from harness.system.slots import Slots
-from harness.toolchains import ccache
-from harness.toolchains.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class Built:
     error: str | None
     fresh: frozenset[Path]
-    """The programs made from today's sources. Any other on disk is left from an earlier run."""
+    """The programs made from today's sources. Any other was not built, or not in full."""
     diagnostics: tuple[Diagnostic, ...] = ()
     compiled: dict[str, float] = field(default_factory=dict)
 
@@ -53,22 +52,20 @@ def build(
     goals: Sequence[str],
     programs: Collection[Path],
     *,
-    variables: Mapping[str, str],
+    launchers: Launchers,
     workshop: Workshop,
     observer: Observer,
+    variables: Mapping[str, str] | None = None,
 ) -> Built:
     """Raises HostError if memory, and nothing else, is what keeps it from building."""
-    transcript, statistics = Transcript(tree), tree.build / ".harness-ccache"
-    statistics.unlink(missing_ok=True)
-    log = tree.env.get("CCACHE_STATSLOG", ccache.literal(statistics))
-    variables = {"CCACHE_STATSLOG": log, **variables}
+    transcript, variables = Transcript(tree), {**launchers.start(), **(variables or {})}
     errors, error = _build_within_memory(tree, goals, variables, workshop, observer, transcript)
     gave_up = error and not errors.kept_going
     return Built(
         error=error,
-        fresh=frozenset(() if gave_up else _fresh(tree, goals, programs, errors.failed)),
-        diagnostics=transcript.conclude(goals, observer.note),
-        compiled=compile_times(tree.build, transcript.made, statistics),
+        fresh=frozenset(() if gave_up else programs_for(tree, goals, programs, errors.failed)),
+        diagnostics=transcript.conclude(observer.note),
+        compiled=compile_times(tree.build, transcript.made, launchers.reused()),
     )
 
 
@@ -94,9 +91,9 @@ def _build_within_memory(
     killed = again = {*errors.starved, *errors.silenced}
     for most in sorted({max(1, workshop.slots.jobs // 4), 1}, reverse=True):
         if again:
-            # Without ccache, a kill can be told from a crash.
+            # Without ccache behind the launcher, a kill can be told from a crash.
             with workshop.crowd.alone(most) as jobs:
-                errors, error = ninja([f"-j{jobs}"], jobs, {"MAKEFLAGS": "", "CCACHE_DISABLE": "1"})
+                errors, error = ninja([f"-j{jobs}"], jobs, {"MAKEFLAGS": "", VARIABLE: ""})
             again = set(errors.starved)
     if killed.difference(errors.failed):
         observer.note("a job was killed for want of memory, and went through with fewer beside it")
@@ -108,20 +105,13 @@ def _build_within_memory(
     return errors, error
 
 
-def _fresh(
-    tree: Tree, goals: Sequence[str], programs: Collection[Path], failed: Sequence[str]
+def programs_for(
+    tree: Tree, goals: Sequence[str], programs: Collection[Path], failed: Sequence[str] = ()
 ) -> list[Path]:
+    """Return the programs that the goals need, and that no failed step has kept from being made."""
     wanted = graph.files_for(tree, goals) if programs else set()
     made = [path for path in programs if path in wanted and path.exists()]
     return [path for path in made if not (failed and _blocked(tree, path, failed))]
-
-
-def cache_variables(recipe: Recipe, base: Path | None) -> dict[str, str]:
-    """The compiler cache's settings, and its launchers for nested builds. The matrix's win."""
-    launchers = {name: recipe.defines[name] for name in ccache.LAUNCHERS if name in recipe.defines}
-    variables = launchers | ccache.build_variables(base, {**os.environ, **recipe.env})
-    given = set(map(ccache.setting, recipe.settings.env))
-    return {name: value for name, value in variables.items() if ccache.setting(name) not in given}
 
 
 def _ninja(

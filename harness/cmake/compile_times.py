@@ -8,26 +8,19 @@ from pathlib import Path
 
 from harness.cmake import graph
 from harness.cmake.graph import OBJECTS
-from harness.toolchains import ccache
 
-_CCACHE = re.compile(r"\bccache(\.exe)?[\"']?\s|/ccache/")
 _OTHER_CACHES = re.compile(r"\b(sccache|buildcache|clcache)(\.exe)?[\"']?\s")
 
 
-def compile_times(build: Path, made: Collection[str], statistics: Path) -> dict[str, float]:
-    """Of those among the files just `made`. `statistics` is ccache's log of that build."""
-    if not (seconds := _logged(build, made)):
+def compile_times(build: Path, made: Collection[str], reused: Collection[str]) -> dict[str, float]:
+    """Return the seconds for the objects among the files just `made`, but for those `reused`."""
+    compiled = [name for name in made if os.path.normpath(build / name) not in reused]
+    if not (seconds := _logged(build, compiled)):
         return {}
-    hits = ccache.hits(statistics, build)
-    times = {}
-    for step in graph.steps(build):
-        output = step.output.replace("\\", "/")
-        if output in seconds and not _OTHER_CACHES.search(step.command):
-            # A ccache that has kept no log may have had it.
-            may_be_cached = bool(_CCACHE.search(step.command))
-            if not hits.get(os.path.normpath(build / step.file), may_be_cached):
-                times[output] = seconds[output]
-    return dict(sorted(times.items()))
+    cached = {
+        s.output.replace("\\", "/") for s in graph.steps(build) if _OTHER_CACHES.search(s.command)
+    }
+    return {name: seconds[name] for name in sorted(seconds.keys() - cached)}
 
 
 def _logged(build: Path, made: Collection[str]) -> dict[str, float]:

@@ -1,21 +1,27 @@
 """Builds a dependency from source, once for each toolchain."""
 
+import os
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
+from harness.cmake import compiling
 from harness.cmake.additions import findable_prefixes
-from harness.cmake.build import Observer, Workshop, build, cache_variables
-from harness.cmake.configure import configure, toolchain_file_digest
+from harness.cmake.build import Observer, Workshop, build
+from harness.cmake.configure import configure
 from harness.cmake.inference import OLD_MINIMUM
+from harness.cmake.outside import States, first_change
 from harness.cmake.survey import Survey, survey
 from harness.cmake.switches import switches_against_tests
-from harness.cmake.tree import Tree
+from harness.cmake.tree import Tree, load_record, save_record
+from harness.launcher.settings import is_in_cell
 from harness.system import inventory, locks, usage
 from harness.system.files import cache_folder, folder_name, remove_tree
 from harness.toolchains.dependencies import at
+from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part, SourceBuild
 from harness.toolchains.recipe import Recipe
 
@@ -43,16 +49,27 @@ def needed(recipe: Recipe) -> list[SourceBuild]:
 
 
 def provide(
-    recipe: Recipe, held: ExitStack, workshop: Workshop, observer: Callable[[str], Observer]
+    recipe: Recipe,
+    compilers: Sequence[CompilerIdentity],
+    held: ExitStack,
+    workshop: Workshop,
+    observer: Callable[[str], Observer],
 ) -> Recipe:
     """With all that it needs built. `observer` is given the name of each stage."""
     for each in needed(recipe):
-        recipe = recipe.plus(_built(each, recipe, held, workshop, observer(f"build {each.name}")))
+        recipe = recipe.plus(
+            _built(each, recipe, compilers, held, workshop, observer(f"build {each.name}"))
+        )
     return recipe
 
 
 def _built(
-    wanted: SourceBuild, recipe: Recipe, held: ExitStack, workshop: Workshop, observer: Observer
+    wanted: SourceBuild,
+    recipe: Recipe,
+    compilers: Sequence[CompilerIdentity],
+    held: ExitStack,
+    workshop: Workshop,
+    observer: Observer,
 ) -> Part:
     """Where it is installed. It sees the dependencies that the recipe has so far."""
     name = wanted.name
@@ -61,23 +78,31 @@ def _built(
     defines = {**_USUAL, **switches_against_tests(found), **_defines(toolchain), **wanted.defines}
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
-    identity += [toolchain_file_digest(defines, found.source, found.source)]
+    used = [each for each in compilers if each.path.as_posix() in defines.values()]
+    identity += [_toolchain_file_digest(defines, found.source), [each.digest for each in used]]
     home = cache_folder() / "dependencies" / folder_name(f"{name} for {recipe.compiler}", identity)
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)
     with locks.hold(locks.beside(home), workshop.stop):
-        if not (marker.exists() and inventory.is_intact(prefix)):
+        headers = load_record(marker, States)
+        if headers is None or first_change(headers) or not inventory.is_intact(prefix):
             remove_tree(home)
             held.callback(usage.changed, home)
             # A copy, since it may write to its sources, which other toolchains build too.
             shutil.copytree(wanted.source.prefix, home / "source", symlinks=True)
             tree = Tree(home=home, source=home / "source" / wanted.subdirectory, variables=env)
             defines["CMAKE_INSTALL_PREFIX"] = prefix.as_posix()
-            if error := _install(tree, defines, recipe, workshop, observer):
+            launchers = compiling.Launchers(
+                tree, recipe, used, scans=home / "scans", may_share=False
+            )
+            if error := _install(tree, defines, launchers, workshop, observer):
                 raise DependencyFailed(f"the dependency {name} does not build: {error}")
-            remove_tree(tree.build)
+            read = (each for scan in launchers.scans().values() for each in scan.files.items())
+            headers = {path: state for path, state in read if not is_in_cell(path)}
+            for leftover in (tree.build, home / "scans", Path(launchers.settings.objects)):
+                remove_tree(leftover)
             inventory.take(prefix)
-            marker.touch()
+            save_record(marker, headers)
     part = at(prefix, wanted.variable)
     return part.on_default_paths(prefix) if wanted.on_default_paths else part
 
@@ -86,7 +111,13 @@ def _toolchain(recipe: Recipe, dependency: Survey) -> Recipe:
     """Without the project's scripts. Without device code, one build serves every backend."""
     toolchain = recipe if _OF_DEVICE.search(dependency.text) else recipe.on_host
     parts = tuple(part for part in toolchain.parts if not part.scripts)
-    return replace(toolchain, parts=parts).plus(findable_prefixes(recipe))
+    return replace(toolchain, parts=parts).plus(compiling.PART, findable_prefixes(recipe))
+
+
+def _toolchain_file_digest(defines: Mapping[str, str], source: Path) -> str | None:
+    """Return a digest of the toolchain file and of what it includes, if there is one."""
+    file = defines.get("CMAKE_TOOLCHAIN_FILE") or os.getenv("CMAKE_TOOLCHAIN_FILE")
+    return survey(source, source / file).digest if file else None
 
 
 def _defines(toolchain: Recipe) -> dict[str, str]:
@@ -99,7 +130,11 @@ def _defines(toolchain: Recipe) -> dict[str, str]:
 
 
 def _install(
-    tree: Tree, defines: Mapping[str, str], recipe: Recipe, workshop: Workshop, observer: Observer
+    tree: Tree,
+    defines: Mapping[str, str],
+    launchers: compiling.Launchers,
+    workshop: Workshop,
+    observer: Observer,
 ) -> str | None:
     with workshop.slots.hold():
         observer.started()
@@ -107,7 +142,13 @@ def _install(
     if ended.error:
         return ended.error
     observer = replace(observer, started=lambda: None)
-    variables = cache_variables(recipe, None) | {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}
+    variables = {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}
     return build(
-        tree, ["install"], (), variables=variables, workshop=workshop, observer=observer
+        tree,
+        ["install"],
+        (),
+        launchers=launchers,
+        variables=variables,
+        workshop=workshop,
+        observer=observer,
     ).error

@@ -66,10 +66,6 @@ def request(tree: Tree) -> None:
         (folder / kind).touch()
 
 
-def is_answered(tree: Tree) -> bool:
-    return any((tree.build / _API / "reply").glob("index-*.json"))
-
-
 def read(tree: Tree) -> Configured:
     folder = tree.build / _API / "reply"
 

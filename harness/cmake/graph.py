@@ -31,6 +31,11 @@ def steps(build: Path) -> list[Step]:
         return []  # The build will fail, with ninja's own words.
 
 
+def commands_for(tree: Tree, goals: Sequence[str]) -> set[str]:
+    """Return every command that the goals need. `steps` lacks those that have no input."""
+    return set(_ask(tree.build, "commands", *goals).splitlines())
+
+
 def needed_for(tree: Tree, goals: Sequence[str]) -> set[str]:
     """The goals, and every file that they are made from, by ninja's names."""
     return {*goals, *_ask(tree.build, "inputs", "-E", *goals).splitlines()}
@@ -44,43 +49,6 @@ def made_from(tree: Tree, name: str) -> list[str]:
     """The files that have it as an input."""
     consumers = _ask(tree.build, "query", name).partition("\n  outputs:")[2]
     return re.findall(r"^    (.*)$", consumers, re.MULTILINE)
-
-
-def outputs(tree: Tree) -> set[str]:
-    return set(re.findall(r"^(.*): \S+$", _ask(tree.build, "targets", "all"), re.MULTILINE))
-
-
-def descriptions(tree: Tree) -> set[str]:
-    """What ninja prints for each custom command. None of its tools tells that."""
-    with suppress(OSError):
-        manifest = (tree.build / "build.ninja").read_text("utf-8", "replace")
-        found = re.findall(r"^  DESC = (.*)$", manifest, re.MULTILINE)
-        return {re.sub(r"\$(.)", r"\1", each).strip() for each in found}
-    return set()
-
-
-def out_of_date(tree: Tree, goals: Sequence[str]) -> set[str]:
-    """The descriptions of the steps that a build would run now."""
-    command: list[str | Path] = [program("ninja"), "-n", "--", *goals]
-    env = {**tree.env, "NINJA_STATUS": "", "MAKEFLAGS": ""}
-    return set(process.run(command, cwd=tree.build, env=env, keep=2**31).output.splitlines())
-
-
-def makes_files_in(tree: Tree, folder: Path) -> bool:
-    made = rf"^{re.escape(folder.as_posix())}/.*: (?!phony$)\w+$"
-    return bool(re.search(made, _ask(tree.build, "targets", "all"), re.MULTILINE))
-
-
-def external_build_stamps(tree: Tree) -> list[Path]:
-    """The files by which ExternalProject knows that it has built something."""
-    names = re.findall(r"^(.*-stamp/.*-build): ", _ask(tree.build, "targets", "all"), re.MULTILINE)
-    return [tree.build / name for name in names]
-
-
-def regeneration_inputs(tree: Tree) -> list[str]:
-    """The files whose change has CMake run again."""
-    inputs = _ask(tree.build, "query", "build.ninja").partition("\n  outputs:")[0]
-    return re.findall(r"^    (?:\|+ )?(.*)$", inputs, re.MULTILINE)
 
 
 def _ask(build: Path, *tool: str) -> str:

@@ -1,35 +1,42 @@
-"""Brings a cell's view and build tree to where they can be built, with the least work."""
+"""Configures a cell from nothing, unless it can show that CMake would do the same as last time."""
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
 from msgspec import structs
 
-from harness.cmake import additions, configure, fileapi, graph, inference, own_place, places
+from harness.cmake import (
+    additions,
+    compiling,
+    configure,
+    configure_inputs,
+    environment,
+    fileapi,
+    inference,
+    places,
+)
+from harness.cmake.checkpoint import CONFIGURED, Checkpoint, Checkpoints
+from harness.cmake.configure import Ended
 from harness.cmake.fileapi import Configured
+from harness.cmake.outside import States, Unknown, states_after
 from harness.cmake.ownership import Ownership
-from harness.cmake.snapshot import Snapshot, take
-from harness.cmake.survey import Survey, survey
+from harness.cmake.sources import Sources
 from harness.cmake.switches import vendored_switches
 from harness.cmake.tree import Stamp, Tree
 from harness.cmake.view import View
-from harness.model.matrix import Inference, Override, Project
-from harness.model.results import Source
+from harness.model.matrix import Inference, Override
 from harness.system import usage
 from harness.system.files import digest, relative
+from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
 
 _TRIES = 3
-_READS_FILES = re.compile(
-    r"^(file\((COPY|READ|STRINGS|INSTALL|MD5|SHA|ARCHIVE)|execute_process|externalproject_add)",
-    re.M,
-)
 _BEYOND_THE_VIEW = Part(
     lacks=(
         Lack(
@@ -44,54 +51,37 @@ _BEYOND_THE_VIEW = Part(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sources:
-    """The project as a run found it."""
-
-    project: Project
-    survey: Survey
-    snapshot: Snapshot
-    dirty: bool | None
-
-    @property
-    def asks_git(self) -> bool:
-        return "git" in self.survey.text.lower()
-
-    @property
-    def digest(self) -> str:
-        """Of what CMake may look at without ninja's knowing."""
-        states = [self.dirty, [each.history for each in self.snapshot.repositories]]
-        history = states if self.asks_git else []
-        reads_files = _READS_FILES.search(self.survey.text)
-        return digest([self.snapshot.names, history, reads_files and self.snapshot.versions])
-
-
-def read_sources(project: Project, source: Source, excluded: Collection[Path]) -> Sources:
-    found = survey(project.source)
-    snapshot = take(found, project.source if project.in_place else project.root, excluded)
-    return Sources(project=project, survey=found, snapshot=snapshot, dirty=source.dirty)
-
-
 class Preparation:
-    """`tree`, `recipe` and `inferred` are those of the last call of `configure`."""
+    """A cell's folder, on its way to being configured.
 
-    def __init__(self, home: Path, sources: Sources, recipe: Recipe) -> None:
-        self._sources = sources
-        self._view = None if sources.project.in_place else View(home, sources.snapshot)
+    `tree`, `recipe`, `inferred` and `checkpoint` are those of the last call of `configure`.
+    """
+
+    def __init__(
+        self, home: Path, sources: Sources, recipe: Recipe, compilers: Sequence[CompilerIdentity]
+    ) -> None:
+        self.sources = sources
+        self.compilers = compilers
+        self.view = None if sources.project.in_place else View(home, sources.snapshot)
         self.tree = Tree(
-            home=home, source=self._view.source if self._view else sources.project.source
+            home=home, source=self.view.source if self.view else sources.project.source
         )
-        top = self._view.folder if self._view else sources.snapshot.top
+        top = self.view.folder if self.view else sources.snapshot.top
         self.owner = Ownership(self.tree, sources.survey, top)
+        self.checkpoints = Checkpoints(home, self.view)
+        self.checkpoint = Checkpoint(key="")
         self._remarks = places.remarks(home)
-        namespace = f"{recipe.env.get('CCACHE_NAMESPACE', '')} {sources.snapshot.namesakes}"
         self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
+            compiling.PART,
             additions.forced_standard(recipe.std if sources.project.force_std else None),
+            additions.assertions_on(recipe),
             additions.findable_prefixes(recipe),
-            _BEYOND_THE_VIEW if self._view else Part(),
-            Part(env={"CCACHE_NAMESPACE": namespace}, lacks=self._remarks.lacks),
+            _BEYOND_THE_VIEW if self.view else Part(),
+            Part(lacks=self._remarks.lacks),
         )
-        self._stamp = self.tree.stamp
+        # What an earlier run learnt from other CMake files may no longer be true.
+        stamp = self.tree.stamp
+        self._stamp = stamp if stamp.scripts == sources.scripts else Stamp(scripts=sources.scripts)
         self.recipe = self._base
         self.survey = sources.survey
         self.inferred: list[Inference] = []
@@ -99,50 +89,59 @@ class Preparation:
     @property
     def notes(self) -> list[str]:
         notes = [*self._remarks.notes]
-        if beyond := self._sources.snapshot.beyond:
+        if beyond := self.sources.snapshot.beyond:
             names = ", ".join(relative(path, self.survey.source) for path in beyond[:5])
             notes.append(
                 f"inferred that the project also needs {names}. To say so yourself, set root."
             )
-        given = {*self.recipe.settings.defines, self._sources.project.std_variable}
-        if theirs := [name for name in vendored_switches(self.survey) if name not in given]:
-            notes.append(
-                f"inferred that {', '.join(theirs[:5])} is another project's, and left it off"
-            )
+        given = {*self.recipe.settings.defines, self.sources.project.std_variable}
+        for folder, switches in vendored_switches(self.survey).items():
+            if theirs := [name for name in switches if name not in given]:
+                notes.append(
+                    f"inferred that {relative(folder, self.survey.source)} is another project, "
+                    f"and left {', '.join(theirs[:5])} off"
+                )
+        notes += additions.vendored_tests_off(self.inferred, self.survey).notes
         if unused := [name for name in self._stamp.unused if name in given]:
             notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
-        if self._view and self._view.overtaken:
-            changed = self._view.overtaken[0]
+        if self.view and self.view.overtaken:
+            changed = self.view.overtaken[0]
             notes.append(f"{changed} was changed during the run, so cells may differ in it")
         return notes
 
     def configure(
-        self, variables: Mapping[str, str], log: Callable[[str], None], stop: Event
+        self,
+        variables: Mapping[str, str],
+        log: Callable[[str], None],
+        stop: Event,
+        *,
+        trusted: str | None = None,
     ) -> Configured | str:
-        """Or the first error. It tries again if CMake shows what reading its files did not."""
+        """Configure the cell. Return CMake's model of the project, or the first error.
+
+        `trusted` is the id of a checkpoint that this same command took, which needs no evidence.
+        It tries again if CMake shows what reading its files did not.
+        """
         for _ in range(_TRIES):
             self._infer()
-            if self._is_up_to_date():
-                log("Nothing that CMake reads has changed, so it was not run.")
-                return fileapi.read(self.tree)
-            sealed = self._wanted()
-            self.tree.seal(Stamp())  # Until CMake has ended well, the tree counts for nothing.
-            with self.building():
-                ended = configure.configure(
-                    self.tree, self.recipe.defines, variables=variables, log=log, stop=stop
-                )
-            usage.changed(self.tree.home)
+            if last := self.checkpoints.load(CONFIGURED):
+                is_trusted = last.id == trusted and last.key == self._key()
+                if is_trusted or not (why := self.checkpoints.objection_to(last, self._key())):
+                    log("Nothing that CMake reads has changed, so it was not run.")
+                    self.checkpoint = last
+                    return fileapi.read(self.tree)
+                log(f"The build tree is made again, because {why}.")
+            ended = self._run_cmake(variables, log, stop)
             if ended.error and ended.refused_old_policies and not self._stamp.old_policies:
-                self._stamp = Stamp(old_policies=True, learnt=self._stamp.learnt)
+                self._stamp = structs.replace(self._stamp, old_policies=True)
                 continue
             if ended.error:
                 return ended.error
             project = fileapi.read(self.tree)
-            unused = tuple(dict.fromkeys([*sealed.unused, *ended.unused]))
-            self._stamp = structs.replace(sealed, unused=unused)
+            self._stamp = structs.replace(self._stamp, unused=ended.unused)
+            has_learnt = self._learn(project.cache)
             self.tree.seal(self._stamp)
-            self._reopen_external_projects()
-            if not self._learn(project.cache):
+            if not has_learnt:
                 break
         return project
 
@@ -156,39 +155,65 @@ class Preparation:
             value = ";".join(filter(None, [*(f"{drive}{folder}" for folder in folders), rest]))
             self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
 
-    def building(self) -> AbstractContextManager[None]:
-        return self._view.in_use_by_build() if self._view else nullcontext()
+    def _key(self) -> str:
+        """Return a digest of all that the harness gives CMake."""
+        command = configure.command(self.tree, self.recipe.defines)
+        compilers = [each.digest for each in self.compilers]
+        return digest(
+            [command, environment.lasting(self.tree.env), compilers, self.sources.version]
+        )
 
-    def cache_base(self, project: Configured) -> Path | None:
-        """The folder whose name the compiler cache may ignore, since no result depends on it.
+    def _run_cmake(
+        self, variables: Mapping[str, str], log: Callable[[str], None], stop: Event
+    ) -> Ended:
+        """Configure in an empty build tree, and take a checkpoint if that goes well."""
+        self.tree.empty()
+        if self.view:
+            self.view.update()
+        untraced = self._why_untraced()
+        trace, started = self.tree.home / ".harness-trace", time.time_ns()
+        flags = [] if untraced else configure_inputs.trace_flags(trace)
+        try:
+            ended = configure.configure(
+                self.tree, self.recipe.defines, variables=variables, log=log, stop=stop, flags=flags
+            )
+            if not ended.error:
+                read = Unknown(untraced) if untraced else self._files_read(trace, started)
+                self.checkpoint = self.checkpoints.take(CONFIGURED, self._key(), read)
+                self.checkpoints.save(CONFIGURED, self.checkpoint)
+        finally:
+            trace.unlink(missing_ok=True)
+            usage.changed(self.tree.home)
+        return ended
 
-        That makes `__FILE__` relative, and the headers that ninja is told of too.
-        """
-        if not self._view or "CCACHE_DIR" not in self.recipe.env:
-            return None
-        others = (each for each in project.includes if not each.is_relative_to(self._view.folder))
-        if self._sources.snapshot.knows_its_place() or any(map(own_place.in_headers, others)):
-            return None
-        return None if graph.makes_files_in(self.tree, self._view.folder) else self.tree.home
+    def _why_untraced(self) -> str | None:
+        """Say why no trace could show all of CMake's inputs."""
+        if not self.view:
+            return "it builds in the source folder, which its steps may change"
+        if linked := self.sources.snapshot.linked_folders:
+            return f"the sources link to the folder {linked[0]}"
+        return None if configure_inputs.is_worth_tracing(self.survey) else "it runs other programs"
 
-    def _reopen_external_projects(self) -> None:
-        """One that is built from the project's own folders would be built once, and never again."""
-        calls = (call for call in self.survey.calls if call.name == "externalproject_add")
-        if any("SOURCE_DIR" in call.arguments for call in calls):
-            for stamp in graph.external_build_stamps(self.tree):
-                stamp.unlink(missing_ok=True)
+    def _files_read(self, trace: Path, started: int) -> States | Unknown:
+        defines, snapshot = self.recipe.defines, self.sources.snapshot
+        try:
+            return states_after(
+                configure_inputs.paths_read(self.tree, trace, defines, snapshot), started
+            )
+        except Unknown as unknown:
+            return unknown
 
     def _in_view(self, preset: Override) -> Override:
         def moved(values: Mapping[str, str]) -> dict[str, str]:
-            source, view = self._sources.project.source, self.tree.source.as_posix()
+            source, view = self.sources.project.source, self.tree.source.as_posix()
             pattern = rf"({re.escape(str(source))}|{re.escape(source.as_posix())})(?![\w.-])"
             return {n: re.sub(pattern, lambda _: view, v) for n, v in values.items()}
 
         return Override(defines=moved(preset.defines), env=moved(preset.env))
 
     def _infer(self) -> None:
-        project = self._sources.project
-        self.survey = self._sources.survey.with_cache(self._stamp.learnt)
+        project = self.sources.project
+        self.survey = self.sources.survey.with_cache(self._stamp.learnt)
         self.inferred = inference.infer(self.survey, project, self._base)
         if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
             self.inferred.append(inference.OLD_MINIMUM)
@@ -201,26 +226,8 @@ class Preparation:
     def _learn(self, cache: Mapping[str, str]) -> bool:
         """Whether the cache has a variable that should have been set."""
         unset = {name: value for name, value in cache.items() if name not in self.recipe.defines}
-        found = inference.infer(self.survey.with_cache(unset), self._sources.project, self._base)
+        found = inference.infer(self.survey.with_cache(unset), self.sources.project, self._base)
         names = {each.name or str(each.value) for each in found if each not in self.inferred}
         learnt = {name: unset[name] for name in names if name in unset}
         self._stamp = structs.replace(self._stamp, learnt={**self._stamp.learnt, **learnt})
         return bool(learnt)
-
-    def _wanted(self) -> Stamp:
-        return structs.replace(
-            self._stamp,
-            fingerprint=configure.fingerprint(self.tree, self.recipe, self._sources.survey),
-            surroundings=digest([configure.environment_digest(self.tree), self._sources.digest]),
-        )
-
-    def _is_up_to_date(self) -> bool:
-        """Brings the view up to date, and empties a build tree that cannot be reused."""
-        wanted, view = self._wanted(), self._view
-        afresh = wanted.fingerprint != self._stamp.fingerprint or not self.tree.build.exists()
-        if afresh := afresh or bool(view and not view.suits_its_build()):
-            self.tree.empty()
-            self._stamp = structs.replace(self._stamp, fingerprint="", unused=())
-        if view:
-            view.update(afresh=afresh)
-        return wanted == self._stamp and configure.is_current(self.tree)

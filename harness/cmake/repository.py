@@ -31,12 +31,14 @@ def top_of(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if Repository.folder_of(each)), None)
 
 
-def is_tracked(file: Path) -> bool:
-    command = ["git", "ls-files", "--error-unmatch", "--", file.name]
-    return (
-        bool(top_of(file.parent))
-        and process.run(command, cwd=file.parent, env=placeless(os.environ)).ok
-    )
+def tracked_under(folder: Path, name: str) -> set[Path]:
+    """Return the files that git tracks at or under the name, and the folders that lead to them."""
+    if not top_of(folder):
+        return set()
+    command = ["git", "--literal-pathspecs", "ls-files", "-z", "--", name]
+    listed = process.run(command, cwd=folder, env=placeless(os.environ), keep=2**31)
+    files = [Path(file) for file in listed.output.split("\0") if file and listed.ok]
+    return {folder / each for file in files for each in (file, *file.parents[:-1])}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +48,6 @@ class Repository:
     files: dict[str, Path]
     """What a copy needs, by its name in .git."""
     state: str
-    history: str
-    """Changes with what `git describe` would say of HEAD."""
 
     @staticmethod
     def folder_of(checkout: Path) -> Path | None:
@@ -69,14 +69,9 @@ class Repository:
             files = dict(_files(common, _SHARED))
             files |= _files(own, [*_OWN, *(path.name for path in own.glob("sharedindex.*"))])
             stamps = {name: file.stat().st_mtime_ns for name, file in files.items()}
-            refs = {n: s for n, s in stamps.items() if "ref" in n or n.endswith("HEAD")}
             objects = (common / "objects").resolve()
             return cls(
-                checkout=checkout,
-                objects=objects,
-                files=files,
-                state=digest([objects, stamps]),
-                history=digest(refs),
+                checkout=checkout, objects=objects, files=files, state=digest([objects, stamps])
             )
         return None
 

@@ -1,7 +1,6 @@
 """The files that a cell's view is to hold, listed once for all the cells of a run."""
 
 import os
-import re
 import stat
 import sys
 from collections import Counter
@@ -13,19 +12,15 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from harness.cmake import own_place
-from harness.cmake.repository import Repository, is_tracked, top_of
+from harness.cmake import omissions, own_place
+from harness.cmake.repository import Repository, top_of, tracked_under
 from harness.cmake.survey import Survey, has_licence
-from harness.cmake.tree import STAMP
-from harness.record.folder import JOURNAL
+from harness.cmake.tree import TRIAGE_WORK
+from harness.system.contents import digests_under
 from harness.system.files import cache_folder, digest, link_target, status_of
 from harness.system.keeping import keep, recall
 
-# A build tree, a cell's work, a run folder, an environment or a tool's cache.
-_MARKS = {"CMakeCache.txt", STAMP, JOURNAL, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
-_NEVER = {".git", ".hg", ".svn", ".nox", ".tox", "__pycache__"}
 _LEFT_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles"}
-_HEADER = re.compile(r"\.(h|hh|hpp|hxx|cuh|inc|inl)$")
 
 
 class Entry(NamedTuple):
@@ -53,6 +48,11 @@ class Entry(NamedTuple):
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
+    @property
+    def is_precise(self) -> bool:
+        """False for a file whose times are whole seconds, within which it may change unseen."""
+        return not self.is_file or bool(self.changed % 10**9)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
@@ -67,21 +67,31 @@ class Snapshot:
     lock: Lock
 
     @cached_property
-    def names(self) -> str:
-        """ninja would not notice a new file that the project finds with file(GLOB)."""
-        return digest([name for name, entry in self.entries.items() if not entry.is_folder])
+    def contents(self) -> dict[str, str]:
+        """The digest of each file."""
+        files = (name for name, entry in self.entries.items() if entry.is_file)
+        return digests_under(self.top, files, memo_name=str(self.source))
 
     @cached_property
-    def versions(self) -> str:
-        return digest([entry[1:3] for entry in self.entries.values() if entry.is_file])
+    def linked_folders(self) -> list[Path]:
+        """The outside folders, such as data sets, to which a view links instead of copying them."""
+        return [Path(entry.link) for entry in self.entries.values() if os.path.isabs(entry.link)]  # noqa: PTH117
 
-    @cached_property
-    def namesakes(self) -> str:
-        """A new header may hide one of its name, and neither ninja nor ccache would notice."""
-        # Most file systems of macOS and Windows ignore case.
-        headers = [name.lower() for name in self.entries if _HEADER.search(name)]
-        counts = Counter(map(os.path.basename, headers))
-        return digest([name for name in headers if counts[name.rpartition("/")[2]] > 1])
+    def digest(self, ignored: Collection[str] = ()) -> str:
+        """Return a digest of the names, contents and kinds of the files, without their times."""
+        return digest(
+            [
+                (
+                    name,
+                    stat.S_IFMT(entry.mode),
+                    entry.mode & stat.S_IXUSR,
+                    entry.link,
+                    self.contents.get(name),
+                )
+                for name, entry in self.entries.items()
+                if name not in ignored
+            ]
+        )
 
     def knows_its_place(self) -> bool:
         with self.lock:
@@ -103,7 +113,10 @@ class Snapshot:
 
 
 def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snapshot:
-    """Of `root`; or of the source folder, and of what its CMake files name outside it."""
+    """List `root`, or else the source folder and what its CMake files name outside it.
+
+    `excluded` are work folders. Only what the harness has made in them is left out.
+    """
     source = survey.source
     checkout = top_of(source)
     named = [root] if root else [p for p in survey.outside if _belongs(p, source, checkout)]
@@ -134,12 +147,6 @@ def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
     return path.is_relative_to(checkout) if checkout else has_licence(path)
 
 
-def _is_stray(folder: Path, names: set[str]) -> bool:
-    """One that git tracks is the project's test data, whatever it looks like."""
-    marks = _MARKS & names
-    return bool(marks) and (bool(marks & {STAMP, JOURNAL}) or not is_tracked(folder / min(marks)))
-
-
 class _Scan:
     def __init__(self, top: Path, roots: Iterable[Path], excluded: Collection[Path]) -> None:
         self._top = top
@@ -147,6 +154,10 @@ class _Scan:
         self._excluded = set(map(str, excluded))
         self._entries: dict[str, Entry] = {}
         self._leads_to: dict[str, str] = {}
+        self._tracked: set[Path] | None = None
+        """While a folder is being left out, the files that git tracks in it and their folders."""
+        self._emptied: set[str] = set()
+        """The folders that have had something left out."""
         self.checkouts: list[Path] = []
 
     def add_root(self, root: Path) -> None:
@@ -156,11 +167,28 @@ class _Scan:
         self._add(str(root), name.as_posix() if name.parts else "", root.stat(), ())
 
     def finish(self) -> dict[str, Entry]:
-        """Without the links to what was left out, such as the latest run folder."""
+        """Return the entries, without those that only lead to what was left out."""
+        self._drop_emptied_folders()
         for name, target in self._leads_to.items():
             if target != "." and target not in self._entries and (self._top / target).exists():
-                del self._entries[name]
+                self._leave_out(name)
+                # The latest run's link is never tracked. Any other gets a copy of its target.
+                if (link := self._top / name) in tracked_under(link.parent, link.name):
+                    self._add(str(self._top / target), name, link.stat(), ())
+        self._drop_emptied_folders()
         return self._entries
+
+    def _drop_emptied_folders(self) -> None:
+        """A folder such as reports/ would otherwise appear with the first run, as a change."""
+        counts = Counter(name.rpartition("/")[0] for name in self._entries)
+        for name in reversed([*self._entries]):
+            if name in self._emptied and not counts[name]:
+                self._leave_out(name)
+                counts[name.rpartition("/")[0]] -= 1
+
+    def _leave_out(self, name: str) -> None:
+        self._entries.pop(name, None)
+        self._emptied.add(name.rpartition("/")[0])
 
     def _add(self, path: str, name: str, status: os.stat_result, within: tuple[int, ...]) -> None:
         if stat.S_ISREG(status.st_mode):
@@ -169,21 +197,45 @@ class _Scan:
         elif written := link_target(path, status):
             self._add_link(Path(path), Path(written), name, within)
         elif stat.S_ISDIR(status.st_mode) and status.st_ino not in within:
-            children = sorted(self._children(path), key=lambda child: child.name)
-            names = {child.name for child in children}
-            is_ours = not within or "CMakeLists.txt" in names
-            if not is_ours and (path in self._excluded or _is_stray(Path(path), names)):
-                return
-            if name:
-                self._entries[name] = Entry.of(status)
-            self.checkouts += [Path(path)] if ".git" in names else []
-            unwanted = _NEVER | _LEFT_BY_CMAKE if is_ours and "CMakeCache.txt" in names else _NEVER
-            for child in children:
-                if child.name not in unwanted:
-                    with suppress(OSError):  # It has gone since it was listed.
-                        inner = f"{name}/{child.name}" if name else child.name
-                        own = status_of(child)
-                        self._add(child.path, inner, own, (*within, status.st_ino))
+            self._add_folder(Path(path), name, status, within)
+
+    def _add_folder(
+        self, folder: Path, name: str, status: os.stat_result, within: tuple[int, ...]
+    ) -> None:
+        children = sorted(self._children(str(folder)), key=lambda child: child.name)
+        names = {child.name for child in children}
+        if name:
+            self._entries[name] = Entry.of(status)
+        self.checkouts += [folder] if ".git" in names else []
+        unwanted = self._unwanted(folder, names, is_root=not within)
+        self._emptied.update([name] if unwanted or str(folder) in self._excluded else [])
+        tracked = tracked_under(folder, ".") if unwanted == names else set()
+        outer = self._tracked
+        for child in (child for child in children if child.name != ".git"):
+            if outer is None and child.name in unwanted:
+                self._tracked = tracked if unwanted == names else tracked_under(folder, child.name)
+            if self._tracked is None or folder / child.name in self._tracked:
+                with suppress(OSError):  # It has gone since it was listed.
+                    inner = f"{name}/{child.name}" if name else child.name
+                    self._add(child.path, inner, status_of(child), (*within, status.st_ino))
+            self._tracked = outer
+
+    def _unwanted(self, folder: Path, names: set[str], *, is_root: bool) -> set[str]:
+        """Return the names in the folder that a view holds only as far as git tracks them."""
+        always = names & omissions.NEVER_COPIED
+        if self._tracked is not None:
+            return set()
+        if str(folder) in self._excluded:
+            always |= {name for name in names if name.startswith(TRIAGE_WORK)}
+        if is_root or "CMakeLists.txt" in names:
+            return always | (
+                names & _LEFT_BY_CMAKE if omissions.is_build_tree(folder, names) else set()
+            )
+        if folder == cache_folder():
+            return names
+        proof = omissions.proof_of_being_generated(folder, names)
+        # One whose proof git tracks is the project's test data, whatever it looks like.
+        return names if proof and folder / proof not in tracked_under(folder, proof) else always
 
     @staticmethod
     def _children(path: str) -> Iterator[os.DirEntry[str]]:
@@ -205,3 +257,5 @@ class _Scan:
             self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # A data set, or an SDK.
         elif real.exists():
             self._add(str(path), name, real.stat(), within)
+        elif not real.is_relative_to(self._top):
+            self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # It leads nowhere yet.

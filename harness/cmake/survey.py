@@ -22,6 +22,7 @@ _VENDORED = re.compile(
 )
 _OWN_FOLDER = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
 _SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
+_LICENCES = ("LICEN[CS]E*", "COPYING*")
 _DEEPEST = 100
 _LONGEST_VALUE = 4096
 
@@ -34,7 +35,8 @@ class Call:
     conditions: tuple[tuple[str, ...], ...] = ()
     """Those of the `if`s around it, across files. That of an `else` begins with `ELSE`."""
     in_function: bool = False
-    vendored: bool = False
+    vendored: Path | None = None
+    """The folder of the other project that it belongs to, if it is not the project's own."""
 
     @property
     def first(self) -> str:
@@ -63,7 +65,7 @@ class Survey:
     outside: set[Path] = field(default_factory=set)
     """What it names by a path that leads out of the source folder."""
     vendored: set[Path] = field(default_factory=set)
-    """Those that surely are. One that only has another name keeps its tests off, and is audited."""
+    """The folders of other projects."""
     minimums: list[str] = field(default_factory=list)
     """The versions whose policies it asks for, vendored projects too."""
 
@@ -113,7 +115,7 @@ def is_vendored_path(folder: Path, project: str) -> bool:
 
 def has_licence(folder: Path) -> bool:
     """As the top folder of a project does."""
-    return any(any(folder.glob(name)) for name in ("LICEN[CS]E*", "COPYING*"))
+    return any(any(folder.glob(name)) for name in _LICENCES)
 
 
 def squeezed(name: str) -> str:
@@ -251,12 +253,9 @@ class _Reader:
     def _enter(self, folder: Path, call: Call) -> None:
         source, name = self.found.source, self.found.name
         by_path = is_vendored_path(Path(relative(folder, source)), name)
-        is_stranger = not by_path and self._has_another_name(folder)
-        if by_path or (is_stranger and ((folder / ".git").exists() or has_licence(folder))):
+        if by_path or (self._has_another_name(folder) and _has_another_owner(folder, source)):
             self.found.vendored.add(folder)
-            call = replace(call, vendored=True)
-        elif is_stranger and not self._is_a_list():
-            call = replace(call, vendored=True)
+            call = replace(call, vendored=call.vendored or folder)
         variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, folder.as_posix())
         _Reader(self.found, variables, call, self.depth + 1).read(folder / "CMakeLists.txt")
 
@@ -269,12 +268,17 @@ class _Reader:
             theirs.startswith((ours, ours.removeprefix("LIB") or ours)) or theirs.endswith(ours)
         )
 
-    def _is_a_list(self) -> bool:
-        """Whether the top project has nothing but other projects."""
-        source = self.found.source
-        top = {name for name, _ in commands(self.found.files[source / "CMakeLists.txt"])}
-        has_own = any(not _project_name(file.parent) for file in source.glob("src/CMakeLists.txt"))
-        return top.isdisjoint({"add_library", "add_executable"}) and not has_own
+
+def _has_another_owner(folder: Path, source: Path) -> bool:
+    """Say whether the folder has a repository of its own, or a licence that the project has not."""
+    return (folder / ".git").exists() or bool(_licences(folder) - _licences(source))
+
+
+def _licences(folder: Path) -> set[bytes]:
+    files = (file for pattern in _LICENCES for file in folder.glob(pattern))
+    return {
+        file.read_bytes() if os.access(file, os.R_OK) and file.is_file() else b"" for file in files
+    }
 
 
 def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import Path
 
 from harness.cmake.language import is_true, references
 from harness.cmake.survey import Call, Survey, squeezed
@@ -42,12 +43,15 @@ def switches_against_tests(survey: Survey) -> dict[str, str]:
     return {"BUILD_TESTING": "OFF", **turned}
 
 
-def vendored_switches(survey: Survey) -> list[str]:
-    """Those of other projects that are off, and stay so."""
-    options = (call for call in survey.calls if call.vendored and call.name == "option")
-    off = (call.first for call in options if not any(map(is_true, call.arguments[2:3])))
-    theirs = (name for name in off if name in survey.declared_by_others)
-    return [name for name in theirs if re.search(rf"(^|_)({_VERB})_{_TESTS}$", name.upper())]
+def vendored_switches(survey: Survey) -> dict[Path, list[str]]:
+    """Return the switches for the tests of other projects that are off, by project's folder."""
+    found: dict[Path, list[str]] = {}
+    for call in (call for call in survey.calls if call.name == "option"):
+        name, is_on = call.first, any(map(is_true, call.arguments[2:3]))
+        is_for_tests = re.search(rf"(^|_)({_VERB})_{_TESTS}$", name.upper())
+        if call.vendored and is_for_tests and not is_on and name in survey.declared_by_others:
+            found.setdefault(call.vendored, []).append(name)
+    return found
 
 
 def _switches(survey: Survey) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """A cell's folder, with its view and its build tree, and the environment of tools there."""
 
+import json
 import os
 import re
 import shutil
@@ -11,11 +12,12 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from threading import Event
+from typing import TypeVar
 
 import msgspec
 
 from harness.model.errors import HostError
-from harness.system import inventory, locks, strays, usage
+from harness.system import locks, strays, usage
 from harness.system.files import (
     PROGRAM_SUFFIX,
     cache_folder,
@@ -28,9 +30,11 @@ from harness.system.files import (
 from harness.system.git import placeless
 
 STAMP = ".harness-stamp"
+CHECKPOINTS = ".harness-checkpoints"
 CELL_LOCK = ".lock"
 TRIAGE_WORK = ".triage"
 """Beside the cells' folders, that of triage's experiments."""
+_T = TypeVar("_T")
 # A build, or CTest, lists the cases for gtest_discover_tests and its like.
 _HIDES_CASES = re.compile(r"GTEST_(FILTER|FLAGFILE|SHARD_|TOTAL_)|TESTBRIDGE_|TEST_(SHARD_|TOTAL_)")
 
@@ -63,7 +67,10 @@ def modules_folder() -> Path:
 
 @cache
 def _folder_of_ninja() -> Path:
-    """For nested builds. The wheel's own folder may hold a Python that is not the project's."""
+    """Return the folder that puts ninja on the PATH of nested builds.
+
+    The wheel's own folder may hold a Python that is not the project's.
+    """
     ninja = program("ninja")
     # On Windows a link needs a privilege, and a copy has to follow the wheel's upgrades.
     copied = sys.platform == "win32"
@@ -79,12 +86,10 @@ def default_work_folder(source: Path) -> Path:
 
 
 class Stamp(msgspec.Struct, frozen=True, kw_only=True):
-    """What a build tree was last configured with."""
+    """What the last configure showed of the project."""
 
-    fingerprint: str = ""
-    """A change of it empties the tree."""
-    surroundings: str = ""
-    """A change of these only runs CMake again."""
+    scripts: str = ""
+    """A digest of the CMake files for which the rest holds."""
     unused: tuple[str, ...] = ()
     """The matrix's defines that the project did not read."""
     learnt: dict[str, str] = {}
@@ -119,16 +124,27 @@ class Tree:
 
     @property
     def stamp(self) -> Stamp:
-        with suppress(OSError, ValueError):
-            return msgspec.json.decode((self.home / STAMP).read_bytes(), type=Stamp)
-        return Stamp()
+        return load_record(self.home / STAMP, Stamp) or Stamp()
 
     def seal(self, stamp: Stamp) -> None:
-        (self.home / STAMP).write_bytes(msgspec.json.encode(stamp))
+        save_record(self.home / STAMP, stamp)
 
     def empty(self) -> None:
-        self.seal(Stamp())
+        remove_tree(self.home / CHECKPOINTS)
         remove_tree(self.build)
+
+
+def load_record(file: Path, kind: type[_T]) -> _T | None:
+    """Return a record from a cell's folder, or None if it is absent or damaged."""
+    with suppress(OSError, ValueError):
+        # File names need not be valid UTF-8, which msgspec's own JSON insists on.
+        return msgspec.convert(json.loads(file.read_bytes()), kind)
+    return None
+
+
+def save_record(file: Path, record: object) -> None:
+    with replacing(file) as draft:
+        draft.write_text(json.dumps(msgspec.to_builtins(record)))
 
 
 def occupy(
@@ -139,11 +155,6 @@ def occupy(
     _claim(home)
     held.enter_context(locks.hold(home / CELL_LOCK, stop, on_wait=on_wait))
     held.enter_context(strays.succeeding(home / ".harness-holder"))
-    # ninja would take a damaged file for a new one.
-    if not inventory.is_intact(build := home / "build"):
-        Tree(home=home, source=home).empty()
-    inventory.forget(build)
-    held.callback(inventory.take, build, checksums=False)
 
 
 def _claim(home: Path) -> None:

@@ -9,6 +9,7 @@ from harness.cmake.snapshot import Snapshot
 from harness.engine.context import Options
 from harness.engine.planning import Plan
 from harness.engine.resuming import Resumption, Stoppage
+from harness.engine.standing import Evidence, evidence_for, toolchain_digest
 from harness.model.errors import UsageError
 from harness.model.events import Basis, RunStarted
 from harness.model.results import first_few
@@ -16,12 +17,18 @@ from harness.record.folder import JOURNAL, LATEST, followed
 from harness.system.files import digest, real, relative
 from harness.system.outputs import files_being_written
 from harness.system.process import command_line
+from harness.toolchains.host import Host
+from harness.toolchains.identity import Identities
+from harness.toolchains.resolution import resolve
 
 
 def starting_point(
-    started: RunStarted, plan: Plan, options: Options, snapshot: Snapshot, *, by_case: bool = True
+    started: RunStarted, plan: Plan, options: Options, snapshot: Snapshot, host: Host | None
 ) -> tuple[RunStarted, Resumption | None]:
-    """The start of a new run, and the run to continue instead, if there is one."""
+    """Return the start of a new run, and the run to continue instead, if there is one.
+
+    `host` is None for a run on a cluster, whose cells have their inputs on other machines.
+    """
     outputs = _outputs(options, snapshot)
     started = structs.replace(started, basis=_basis(plan, options, snapshot, outputs))
     folder = options.reporting.folder or _latest()
@@ -29,8 +36,16 @@ def starting_point(
         return started, None
     stoppage = Stoppage(folder)
     now = structs.replace(started, basis=_basis(plan, options, snapshot, outputs, stoppage))
-    if not (change := next(_changes(stoppage, now, snapshot, outputs), None)):
-        return started, Resumption(stoppage=stoppage, plan=plan, outputs=outputs, by_case=by_case)
+    # In place, a run changes its own sources. Each cell then compares them for itself.
+    is_in_place = bool(host and plan.matrix.project.in_place and stoppage.unfinished)
+    change = next(_changes(stoppage, now, None if is_in_place else snapshot, outputs), None)
+    if not change:
+        evidence = _evidence(stoppage, plan, snapshot, host) if host else {}
+        if stoppage.unfinished or (host and Evidence.CHANGED not in evidence.values()):
+            doubted = {id for id, each in evidence.items() if each is not Evidence.SAME}
+            return started, Resumption(
+                stoppage=stoppage, plan=plan, outputs=outputs, by_case=bool(host), doubted=doubted
+            )
     if not stoppage.unfinished:
         return started, None
     raise UsageError(
@@ -38,6 +53,19 @@ def starting_point(
         f"choice of cells and cases, was `{command_line(stoppage.started.command)}`. "
         "Go back to what it had, or drop --resume to begin again."
     )
+
+
+def _evidence(
+    stoppage: Stoppage, plan: Plan, snapshot: Snapshot, host: Host
+) -> dict[str, Evidence]:
+    """Compare each finished cell with what it would be built from today."""
+    kits, identities = {kit.cell: kit for kit in stoppage.state.kits()}, Identities()
+    evidence = dict.fromkeys(stoppage.done, Evidence.CHANGED)
+    for cell in (cell for cell in plan.matrix.cells if cell.id in evidence and cell.id in kits):
+        if recipe := resolve(plan.matrix, cell, host.as_offline()).recipe:
+            toolchain = toolchain_digest(recipe, identities.of(recipe))
+            evidence[cell.id] = evidence_for(kits[cell.id], toolchain, snapshot)
+    return evidence
 
 
 def _latest() -> Path:
@@ -69,26 +97,16 @@ def _basis(
     chosen = [*map(sorted, (selection.globs, selection.labels, selection.without_labels)), named]
     judged = [float(policy.timeout), policy.retries, policy.repeat, options.strict]
     ignored = {*outputs, *(stoppage.outputs if stoppage else ())}
-    # A project that builds in place changes its own sources, which leaves its commit to go by.
-    files = {} if matrix.project.in_place else _files(snapshot, ignored)
     return Basis(
         matrix=digest([matrix.content, matrix.project.source, sorted(c.id for c in plan.cells)]),
         flags=digest([chosen, judged, options.build_only]),
-        sources=digest(files),
+        sources=snapshot.digest(ignored),
         outputs=outputs,
     )
 
 
-def _files(snapshot: Snapshot, ignored: Collection[str]) -> dict[str, tuple[int, int, str]]:
-    return {
-        name: (entry.size, entry.modified, entry.link)
-        for name, entry in snapshot.entries.items()
-        if not entry.is_folder and name not in ignored
-    }
-
-
 def _changes(
-    stoppage: Stoppage, now: RunStarted, snapshot: Snapshot, outputs: Collection[str]
+    stoppage: Stoppage, now: RunStarted, snapshot: Snapshot | None, outputs: Collection[str]
 ) -> Iterator[str]:
     then = stoppage.started
     if not (then.basis and now.basis):
@@ -100,9 +118,8 @@ def _changes(
         yield "it had another choice of cases, --timeout, --retries, --repeat, --strict or stages"
     if then.source.commit != now.source.commit:
         yield f"it is of commit {(then.source.commit or 'none')[:12]}"
-    # A fresh checkout has the same contents, under new times.
-    is_same_checkout = then.source.dirty is False and now.source.dirty is False
-    if then.basis.sources != now.basis.sources and not is_same_checkout:
-        files = _files(snapshot, {*outputs, *stoppage.outputs})
-        newer = [name for name, (_, modified, _) in files.items() if modified > then.at * 1e9]
+    if snapshot and then.basis.sources != now.basis.sources:
+        ignored, began = {*outputs, *stoppage.outputs}, then.at * 1e9
+        entries = snapshot.entries.items()
+        newer = [name for name, entry in entries if entry.changed > began and name not in ignored]
         yield f"{first_few(newer) or 'the source'} has changed"

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from harness.cmake.preparation import Sources
+from harness.cmake.sources import Sources
 from harness.engine.context import Options, open_bench, open_context
 from harness.engine.course import side_by_side
 from harness.engine.pipeline import Earlier, Pipeline, host_code
@@ -31,7 +31,7 @@ def run_cells(
     """True if --fail-fast ended the run. The options have their work folder and jobs by now."""
     cells = _ready_cells(plan)
     state = journal.state
-    earlier = {kit.cell: Earlier(kit.fingerprint, state.progress(kit.cell)) for kit in state.kits()}
+    earlier = {kit.cell: Earlier(kit, state.progress(kit.cell)) for kit in state.kits()}
     with ExitStack() as held:
         source = plan.matrix.project.source
         bench = open_bench(options, source, host, folder, journal.emit, stop, held)

@@ -49,6 +49,8 @@ def downloads_and_caches() -> Iterator[Item]:
     for kind in ("toolchains", "dependencies"):
         for entry in _matching(cache / kind, _NAMED):
             yield Item(kind, entry, [usage.record_of(entry), locks.beside(entry)])
+    for entry in _matching(cache / "scans", _NAMED):
+        yield Item("caches", entry, [usage.record_of(entry)])
     packages = cache / "downloads" / "packages"
     if usage.record_of(packages).exists():
         for entry in _matching(packages.parent, "packages|index"):

@@ -1,5 +1,6 @@
 """What a run was asked for, and what its cells share."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -9,12 +10,14 @@ from threading import Event
 from typing import Any
 
 from harness.cmake.build import Workshop
-from harness.cmake.preparation import Sources
+from harness.cmake.compiling import scans_folder
+from harness.cmake.sources import Sources
 from harness.engine.installs import Installs
 from harness.engine.recording import Reporting
 from harness.model.events import Emit
 from harness.model.matrix import Matrix
 from harness.record.folder import RunFolder
+from harness.system import usage
 from harness.system.crowding import Crowd
 from harness.system.files import cache_folder, folder_name
 from harness.system.limits import Limits
@@ -25,6 +28,7 @@ from harness.testing.pace import Load
 from harness.testing.selection import Named, Selection
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
+from harness.toolchains.identity import Identities
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +121,8 @@ class Bench:
 class Context(Bench):
     """What it takes to build them too."""
 
+    id: str
+    """Unique to this command."""
     matrix: Matrix
     offline: bool
     sources: Sources
@@ -127,6 +133,9 @@ class Context(Bench):
     """Of each cell that has passed its audit."""
     unfinished: set[str]
     """The cells among which a build that cannot draw on the slots takes its share."""
+    identities: Identities
+    built: dict[Path, str]
+    """The id of the configure's checkpoint, for each cell's folder that this command has built."""
 
 
 def open_bench(
@@ -164,8 +173,10 @@ def open_context(
     assert bench.options.work
     slots, stop = bench.slots, bench.stop
     unfinished: set[str] = set()
+    usage.use(scans_folder(sources.project.source), held, stop, changing=True)
     return Context(
         **vars(bench),
+        id=uuid.uuid4().hex,
         matrix=matrix,
         offline=host.offline,
         sources=sources,
@@ -179,4 +190,6 @@ def open_context(
         ),
         targets={},
         unfinished=unfinished,
+        identities=Identities(),
+        built={},
     )

@@ -18,7 +18,7 @@ from harness.record.masking import Mask
 from harness.system import usage
 from harness.system.files import cache_folder
 from harness.system.limits import Limits
-from harness.toolchains import conda, variants, wine
+from harness.toolchains import ccache, conda, variants, wine
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Backend, Demands, Equipment
 from harness.toolchains.backends.cuda import Cuda
@@ -202,11 +202,13 @@ class _Doctor:
 
     def _tools(self) -> None:
         findings = self._findings
-        cached = (program_in(prefix, "ccache") for prefix in self._prefixes)
+        ccaches = [shutil.which("ccache"), *(program_in(each, "ccache") for each in self._prefixes)]
         paths = {
             "cmake": program("cmake"),
             "ninja": program("ninja"),
-            "ccache": shutil.which("ccache") or next(filter(None, cached), None),
+            "ccache": next(
+                (p for p in ccaches if p and ccache.is_trusted(Path(p), self._host)), None
+            ),
             "git": shutil.which("git"),
         }
         findings.tools += [

@@ -15,7 +15,7 @@ import msgspec
 
 from harness.cmake.build import Built
 from harness.cmake.fileapi import Configured
-from harness.cmake.preparation import Preparation, Sources
+from harness.cmake.preparation import Preparation
 from harness.cmake.tree import Tree
 from harness.cmake.view import folder_in
 from harness.matrix.selectors import Fact, matches
@@ -53,7 +53,7 @@ class Kit(msgspec.Struct, frozen=True, kw_only=True):
     original: Path
     """The user's folder that `top` stands for."""
     sources: str
-    """A digest of their versions."""
+    """A digest of their contents, and of what was built from them."""
     secret_defines: dict[str, str] = {}
     libraries: Path | None = None
     """Those that came with it, once it is unpacked from an archive."""
@@ -65,29 +65,24 @@ class Kit(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def seal(self) -> str:
         """Changes when the cell is built from other sources, or one of its programs is."""
-        stamps = []
-        for artifact in filter(None, (t.artifact for t in self.project.targets.values())):
-            with suppress(OSError):
-                status = artifact.stat()
-                stamps.append((status.st_size, status.st_mtime_ns))
-        return digest([self.sources, self.error, stamps, encoded([self.rules, self.suites]).hex()])
+        return digest([self.sources, self.error, encoded([self.rules, self.suites]).hex()])
 
 
 def assemble(
     matrix: Matrix,
-    sources: Sources,
     cell: Preparation,
     project: Configured,
     built: Built,
     suites: Sequence[PytestSuite],
+    fingerprint: str,
 ) -> Kit:
-    recipe, tree, snapshot = cell.recipe, cell.tree, sources.snapshot
+    recipe, tree, snapshot = cell.recipe, cell.tree, cell.sources.snapshot
     defines = recipe.defines
     targets = {
         name: replace(target, units=(), includes=frozenset(), links=())
         for name, target in project.targets.items()
     }
-    # What a failed build left of its modules may be from an earlier run.
+    # A failed build may not have made its modules.
     usable = suites if matrix.project.python and not built.error else ()
     return Kit(
         cell=recipe.cell,
@@ -107,7 +102,7 @@ def assemble(
         compilers=tuple(value for name, value in defines.items() if name.endswith("_COMPILER")),
         top=snapshot.top if matrix.project.in_place else folder_in(tree.home, snapshot.top),
         original=snapshot.top,
-        sources=digest([snapshot.names, snapshot.versions, tree.stamp.fingerprint]),
+        sources=digest([snapshot.digest(), fingerprint]),
         secret_defines={name: value for name, value in defines.items() if is_secret(name, value)},
     )
 

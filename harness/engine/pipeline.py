@@ -6,14 +6,16 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from harness.cmake import additions, dependencies, left_out
+from harness.cmake import additions, dependencies, environment, left_out
 from harness.cmake.audit import Deviation, audit, audit_nested
-from harness.cmake.build import Built, Observer, build, cache_variables
+from harness.cmake.build import Built, Observer
 from harness.cmake.device_use import needs_a_gpu_backend
 from harness.cmake.fileapi import Configured
 from harness.cmake.preparation import Preparation
+from harness.cmake.rebuilding import CellBuild
+from harness.cmake.sources import read_sources
 from harness.cmake.tree import Tree, default_work_folder, occupy
-from harness.engine import kit
+from harness.engine import kit, standing
 from harness.engine.context import Context
 from harness.engine.course import Course, Ended
 from harness.model import events
@@ -21,8 +23,10 @@ from harness.model.matrix import Cell, Inference, PytestSuite
 from harness.model.results import Status
 from harness.record.state import Progress
 from harness.system import locks, usage
+from harness.system.files import digest
 from harness.testing import suites
 from harness.toolchains import python
+from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.recipe import Recipe
 from harness.toolchains.resolution import resolve
 
@@ -37,7 +41,7 @@ def host_code(cell: Cell) -> tuple[str, ...]:
 class Earlier(NamedTuple):
     """What a cell's tests had shown before the run was interrupted, and of which build."""
 
-    fingerprint: str
+    kept: events.KitKept
     binaries: Mapping[str, Progress]
 
 
@@ -54,30 +58,43 @@ class Pipeline(Course):
         self._last_progress = 0.0
 
     def _stages(self, held: ExitStack) -> Ended:
-        context, options = self._context, self._context.options
-        recipe = self._install(held)
+        try:
+            equipped = self._built_kit(held)
+        except Ended:
+            self._void_earlier_results()
+            raise
+        return self._test(equipped, wanted=self._tests)
+
+    def _built_kit(self, held: ExitStack) -> kit.Kit:
+        context, resolved = self._context, self._install(held)
+        compilers = context.identities.of(resolved)
+        recipe = resolved.plus(additions.shared_fetches(context.sources.survey, held, context.stop))
         recipe.start_services(held, context.stop)
-        recipe = self._with_dependencies(recipe, held)
+        recipe = self._with_dependencies(recipe, compilers, held)
         occupy(home := context.work / self.id, held, context.stop, self._waiting)
         kit.forget(home)
-        cell = Preparation(home, context.sources, recipe)
+        cell = Preparation(home, context.sources, recipe, compilers)
         project = self._configure(cell)
         cell.lead_to_dlls(project)
         goals, python_suites = self._goals(cell, project), self._suites(cell, project)
         self._audit(audit, cell, project)
         context.targets[self.id] = {t.name for t in project.targets.values() if t.units}
-        if options.configure_only:
-            return Ended(Status.BUILT, "it was only configured")
+        if context.options.configure_only:
+            raise Ended(Status.BUILT, "it was only configured")
         self._claim_strays(cell.tree, project, held)
-        built = self._build(cell, project, goals)
+        built = self._build(cell, build := CellBuild(cell, project, goals))
         self._audit(audit_nested, cell, project)
-        equipped = kit.assemble(
-            context.matrix, context.sources, cell, project, built, python_suites
+        toolchain = standing.toolchain_digest(resolved, compilers)
+        # In place, the sources may have changed since the run began, by its own builds too.
+        sources = (
+            ""
+            if cell.view
+            else read_sources(context.matrix.project, [context.work]).snapshot.digest()
         )
+        fingerprint = digest([toolchain, build.checkpoint.products, sources])
+        equipped = kit.assemble(context.matrix, cell, project, built, python_suites, fingerprint)
         kit.keep(equipped)
-        fingerprint = cell.tree.stamp.fingerprint
-        if self._earlier:
-            self._recall(self._earlier, fingerprint)
+        self._recall(fingerprint, build)
         context.emit(
             events.KitKept(
                 cell=self.id,
@@ -85,17 +102,35 @@ class Pipeline(Course):
                 seal=equipped.seal,
                 fingerprint=fingerprint,
                 targets=tuple(sorted(context.targets[self.id])),
+                checkpoint=build.checkpoint.id,
+                toolchain=toolchain,
+                environment=environment.remember(),
+                outside_data=standing.outside_data_digest(equipped, context.sources.snapshot),
             )
         )
-        return self._test(equipped, wanted=self._tests)
+        return equipped
 
-    def _recall(self, earlier: Earlier, fingerprint: str) -> None:
-        if earlier.fingerprint == fingerprint:
-            self._so_far = earlier.binaries
+    def _recall(self, fingerprint: str, build: CellBuild) -> None:
+        """Take over an interrupted run's results, if they are results of these same programs."""
+        if not (earlier := self._earlier):
             return
-        for name in earlier.binaries:
+        snapshot = self._context.sources.snapshot
+        files = [
+            *build.files_made(build.checkpoint),
+            *(snapshot.top / n for n in snapshot.contents),
+        ]
+        if earlier.kept.fingerprint != fingerprint:
+            self._void_earlier_results("its toolchain or what it builds has changed")
+        elif standing.may_read_a_changed_variable(earlier.kept, files):
+            self._void_earlier_results("the environment has changed")
+        else:
+            self._so_far = earlier.binaries
+
+    def _void_earlier_results(self, why: str = "") -> None:
+        for name in self._earlier.binaries if self._earlier else ():
             self._context.emit(events.CasesListed(cell=self.id, binary=name, cases=(), afresh=True))
-            self._note("its toolchain or settings have changed, so all of its cases ran again")
+            if why:
+                self._note(f"{why}, so all of its cases ran again")
 
     def _infer(self, inference: Inference) -> None:
         self._context.emit(events.Inferred(cell=self.id, inference=inference))
@@ -125,17 +160,18 @@ class Pipeline(Course):
         context.emit(events.CellPlanned(planned=settled.planned))
         if not settled.recipe:
             raise Ended(settled.planned.status, settled.planned.reason)
-        fetches = additions.shared_fetches(context.sources.survey, held, context.stop)
-        return settled.recipe.plus(fetches)
+        return settled.recipe
 
-    def _with_dependencies(self, recipe: Recipe, held: ExitStack) -> Recipe:
+    def _with_dependencies(
+        self, recipe: Recipe, compilers: Sequence[CompilerIdentity], held: ExitStack
+    ) -> Recipe:
         if not dependencies.needed(recipe):
             return recipe
         context = self._context
         log = held.enter_context(context.folder.log(self.id, "dependencies"))
         observer = partial(self._observer, log=log)
         try:
-            return dependencies.provide(recipe, held, context.workshop, observer)
+            return dependencies.provide(recipe, compilers, held, context.workshop, observer)
         except dependencies.DependencyFailed as error:
             self._excuse(str(error), recipe, "dependencies")
             raise Ended(Status.BUILD_FAILED, str(error), "dependencies") from None
@@ -156,10 +192,11 @@ class Pipeline(Course):
     def _configure(self, cell: Preparation) -> Configured:
         context = self._context
         variables = {"MAX_JOBS": cell.recipe.env.get("MAX_JOBS", str(context.workshop.share()))}
-        variables["HARNESS_OFFLINE"] = "1" if context.offline else ""
+        variables |= additions.fetch_variables(context.id, offline=context.offline)
         with context.slots.hold(), context.folder.log(self.id, "configure") as log:
             self._begin("configure")
-            outcome = cell.configure(variables, log, context.stop)
+            trusted = context.built.get(cell.tree.home)
+            outcome = cell.configure(variables, log, context.stop, trusted=trusted)
         for inference in cell.inferred:
             self._infer(inference)
         for text in cell.notes:
@@ -215,21 +252,15 @@ class Pipeline(Course):
             for path in strays:
                 path.unlink(missing_ok=True)
 
-    def _build(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> Built:
-        context, base = self._context, cell.cache_base(project)
+    def _build(self, cell: Preparation, build: CellBuild) -> Built:
+        context, home = self._context, cell.tree.home
         with (
-            context.workshop.crowd.in_line(host_code(self._cell) if base else self.id),
+            context.workshop.crowd.in_line(host_code(self._cell) if build.may_share else self.id),
             context.folder.log(self.id, "build") as log,
-            cell.building(),
         ):
-            built = build(
-                cell.tree,
-                goals,
-                project.executables(),
-                variables=cache_variables(cell.recipe, base),
-                workshop=context.workshop,
-                observer=self._observer("build", log),
-            )
+            is_trusted = context.built.get(home) == cell.checkpoint.id
+            built = build.run(context.workshop, self._observer("build", log), is_trusted=is_trusted)
+        context.built[home] = cell.checkpoint.id
         context.emit(
             events.BuildFinished(
                 cell=self.id, diagnostics=built.diagnostics, compiled=built.compiled

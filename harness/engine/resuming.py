@@ -15,6 +15,7 @@ from harness.record.state import RunState
 
 _ANSWERED = RED | {Status.BUILT, Status.PASSED}
 _RESUMED = "it was resumed after an interruption"
+_CHECKED = "it was built again on resuming, to show whether its results still stand"
 
 
 class Stoppage:
@@ -51,6 +52,8 @@ class Resumption:
     outputs: tuple[str, ...]
     by_case: bool
     """Or else an unfinished cell begins again."""
+    doubted: set[str]
+    """The finished cells that have to be built again, to show whether their results stand."""
 
     @property
     def folder(self) -> Path:
@@ -60,7 +63,8 @@ class Resumption:
     def left(self) -> Plan:
         """With the cells that were unavailable, if they no longer are."""
         ready = (cell for cell in self.plan.cells if cell.status is Status.READY)
-        return replace(self.plan, cells=tuple(c for c in ready if c.id not in self.stoppage.done))
+        standing = self.stoppage.done - self.doubted
+        return replace(self.plan, cells=tuple(c for c in ready if c.id not in standing))
 
     def reopen(self, folder: RunFolder, listeners: Sequence[events.Emit]) -> Journal:
         """The caller holds the folder."""
@@ -75,10 +79,10 @@ class Resumption:
         begun = {cell.id for cell in run.cells if cell.stages or cell.status != Status.INTERRUPTED}
         for cell in left:
             if cell.id in begun:
-                reset = events.CellReset(cell=cell.id, reason=_RESUMED, keeps_cases=self.by_case)
-                journal.emit(reset)
+                why = _CHECKED if cell.id in self.doubted else _RESUMED
+                journal.emit(events.CellReset(cell=cell.id, reason=why, keeps_cases=self.by_case))
             journal.emit(events.CellPlanned(planned=cell))
         for cell in self.plan.cells:
-            if cell.id in stoppage.unfinished and cell.status is not Status.READY:
+            if cell.id in stoppage.unfinished | self.doubted and cell.status is not Status.READY:
                 journal.emit(events.HostFailed(message=f"{cell.id} cannot go on: {cell.reason}"))
         return journal

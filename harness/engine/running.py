@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness.cmake.paths import Originals
 from harness.cmake.places import work_folder
-from harness.cmake.preparation import read_sources
+from harness.cmake.sources import read_sources
 from harness.engine.basis import starting_point
 from harness.engine.cells import run_cells
 from harness.engine.context import Options, options_from
@@ -113,9 +113,9 @@ def execute(
     work = work_folder(options.work, project)
     started = start_of(plan, options, session, jobs=jobs)
     try:
-        sources = read_sources(project, started.source, [work])
+        sources = read_sources(project, [work])
         mask = Mask(variables(plan.matrix), Originals(work, sources.snapshot.top))
-        started, resumption = starting_point(started, plan, options, sources.snapshot)
+        started, resumption = starting_point(started, plan, options, sources.snapshot, host)
         left = resumption.left if resumption else plan
 
         def act(folder: RunFolder, journal: Journal, stop: threading.Event) -> bool:

@@ -4,6 +4,7 @@ Some of that shows only once CMake has run, so each cell is configured in its us
 a run that went before has done it already.
 """
 
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -12,12 +13,13 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
-from harness.cmake import additions, dependencies, left_out
+from harness.cmake import additions, compiling, dependencies, left_out
 from harness.cmake.build import Observer, Workshop
 from harness.cmake.fileapi import Configured
 from harness.cmake.paths import Originals
 from harness.cmake.places import work_folder
-from harness.cmake.preparation import Preparation, Sources, read_sources
+from harness.cmake.preparation import Preparation
+from harness.cmake.sources import Sources, read_sources
 from harness.cmake.tree import occupy
 from harness.cmake.unregistered import registration
 from harness.engine.installs import Installs
@@ -26,14 +28,12 @@ from harness.model.errors import HostError
 from harness.model.events import Emit, StageStarted
 from harness.model.matrix import Cell, Matrix
 from harness.model.results import Status
-from harness.system import git
 from harness.system.crowding import Crowd
 from harness.system.interrupts import as_completed
 from harness.system.limits import Limits
 from harness.system.slots import Slots, job_count
-from harness.toolchains.ccache import LAUNCHERS
 from harness.toolchains.host import Host
-from harness.toolchains.parts import Part
+from harness.toolchains.identity import Identities
 from harness.toolchains.recipe import Recipe
 from harness.toolchains.resolution import resolve
 
@@ -61,10 +61,11 @@ def settle(plan: Plan, host: Host, work: Path | None, emit: Emit, stop: Event) -
             matrix=plan.matrix,
             host=host,
             installs=stack.enter_context(closing(Installs(plan.matrix, host, emit, stop))),
-            sources=read_sources(project, git.describe(project.source), [work]),
+            sources=read_sources(project, [work]),
             work=work,
             workshop=Workshop(slots=slots, crowd=crowd, share=lambda: jobs, stop=stop),
             emit=emit,
+            identities=Identities(),
         )
         pool = stack.enter_context(ThreadPoolExecutor(jobs))
         stack.callback(stop.set)  # If a cell raises, the pool must not wait for the others.
@@ -86,6 +87,7 @@ class _Settler:
     work: Path
     workshop: Workshop
     emit: Emit
+    identities: Identities
 
     def settle(self, cell: Cell) -> Settled:
         for install, error in self.installs.provide(cell).items():
@@ -98,7 +100,10 @@ class _Settler:
             found.recipe.start_services(held, self.workshop.stop)
             try:
                 observer = partial(self._observer, cell.id)
-                recipe = dependencies.provide(found.recipe, held, self.workshop, observer)
+                compilers = self.identities.of(found.recipe)
+                recipe = dependencies.provide(
+                    found.recipe, compilers, held, self.workshop, observer
+                )
                 return self._configure(recipe, held)
             except dependencies.DependencyFailed as error:
                 lack = _lack(found.recipe, str(error))
@@ -112,12 +117,12 @@ class _Settler:
         id, stop = recipe.cell.id, self.workshop.stop
         fetches = additions.shared_fetches(self.sources.survey, held, stop)
         occupy(home := self.work / id, held, stop)
-        cell = Preparation(home, self.sources, recipe.plus(fetches))
+        cell = Preparation(home, self.sources, recipe.plus(fetches), self.identities.of(recipe))
         with self.workshop.slots.hold():
             self.emit(StageStarted(cell=id, stage="configure"))
-            variables = {"HARNESS_OFFLINE": "1" if self.host.offline else ""}
+            variables = additions.fetch_variables(uuid.uuid4().hex, offline=self.host.offline)
             outcome = cell.configure(variables, _ignore, stop)
-        parts = (_without_ccache(part) for part in cell.recipe.parts if part != fetches)
+        parts = (part for part in cell.recipe.parts if part not in (fetches, compiling.PART))
         plain = replace(cell.recipe, parts=tuple(parts), preset=recipe.preset)
         targets = self.matrix.project.targets
         if isinstance(outcome, Configured):
@@ -136,14 +141,6 @@ def _lack(recipe: Recipe, error: str) -> str | None:
     """If the error is the host's lack, and not the project's fault."""
     shown = (lack for lack in recipe.lacks_shown_by(error) if lack.certain)
     return next((f"{Status.UNAVAILABLE}: {lack.reason}" for lack in shown), None)
-
-
-def _without_ccache(part: Part) -> Part:
-    return replace(
-        part,
-        defines={name: value for name, value in part.defines.items() if name not in LAUNCHERS},
-        env={name: value for name, value in part.env.items() if not name.startswith("CCACHE_")},
-    )
 
 
 def _ignore(*_said: object) -> None:

@@ -30,7 +30,9 @@ _AXES = {
         _NUMBER_OR_TEXT,
         ("cpu", "cuda-sm90", "cuda-sm80+sm90+ptx", "cuda-native", "hip-gfx942", "sycl", "metal"),
     ),
-    "config": Word("CMake's build type.", examples=values.CONFIGS),
+    "config": Word(
+        "CMake's build type. If none is named, Release with assert() on.", examples=values.CONFIGS
+    ),
     "sanitizer": Word(
         "A sanitizer, or several joined with +.",
         examples=("none", "address", "undefined", "thread", "leak", "address+undefined"),

@@ -120,8 +120,16 @@ class KitKept(_Event, frozen=True, kw_only=True):
     home: str
     seal: str
     fingerprint: str = ""
-    """Of the toolchain and settings that it was configured with."""
+    """A digest of its toolchain and of what it built. Results stand while it stays the same."""
     targets: tuple[str, ...] = ()
+    checkpoint: str = ""
+    """The id of the build's record in `home`."""
+    toolchain: str = ""
+    """A digest of its compilers, defines and flags."""
+    environment: str = ""
+    """A digest of the run's environment."""
+    outside_data: str = ""
+    """A digest of the outside files that its tests name."""
 
 
 class Noted(_Event, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """Tells whether a folder still has the files that we left in it.
 
-Otherwise a damaged compiler would be blamed on the project, and a test program that a power cut
-has emptied would pass, as an empty script. The usual check costs one `stat` a file.
+Otherwise a damaged compiler would be blamed on the project. The usual check costs one `stat`
+a file.
 """
 
 import os
@@ -20,23 +20,19 @@ _FILE = ".harness-inventory"
 # Merely using a folder changes these. `Testing` is CTest's.
 _UNLISTED = {_FILE.encode(), b".git", b"__pycache__", b"Testing"}
 
-_Files = dict[bytes, tuple[int, int, int | None]]
+_Files = dict[bytes, tuple[int, int, int]]
 """Each with its size, time and checksum."""
 
 
-def take(folder: Path, *, checksums: bool = True) -> None:
-    """With `checksums`, the folder may be copied, or restored from a CI service's cache."""
-    top, files = os.fsencode(folder), {}
-    for name, status in _listing(top, b""):
-        checksum = _checksum(os.path.join(top, name)) if checksums else None  # noqa: PTH118
-        files[name] = (status.st_size, status.st_mtime_ns, checksum)
+def take(folder: Path) -> None:
+    """Record the folder's files. It may then be copied, or restored from a CI service's cache."""
+    top = os.fsencode(folder)
+    files = {
+        name: (status.st_size, status.st_mtime_ns, checksum_of(top + b"/" + name))
+        for name, status in _listing(top, b"")
+    }
     if files:
         keep(folder / _FILE, msgspec.msgpack.encode(files))
-
-
-def forget(folder: Path) -> None:
-    """For a folder that is about to change."""
-    (folder / _FILE).unlink(missing_ok=True)
 
 
 def is_intact(folder: Path) -> bool:
@@ -59,7 +55,7 @@ def _is_intact(folder: Path, _version: str) -> bool:
             if status.st_size != size:
                 return False
             if status.st_mtime_ns != time:
-                if checksum is None or checksum != _checksum(top + name):
+                if checksum != checksum_of(top + name):
                     return False
                 files[name], copied = (size, status.st_mtime_ns, checksum), True
     except (FileNotFoundError, NotADirectoryError):
@@ -78,7 +74,7 @@ def _listing(folder: bytes, prefix: bytes) -> Iterator[tuple[bytes, os.stat_resu
                 yield prefix + child.name, os.stat(child.path)  # noqa: PTH116
 
 
-def _checksum(file: bytes) -> int:
+def checksum_of(file: bytes) -> int:
     checksum = 0
     with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
         while chunk := opened.read(2**18):

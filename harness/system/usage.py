@@ -20,6 +20,7 @@ _UNITS = "KMGT"
 _ENTRIES = (
     "toolchains/*",
     "dependencies/*",
+    "scans/*",
     "work/*/*",
     "work/*/.triage/*/*",
     "downloads/packages",

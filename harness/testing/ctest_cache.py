@@ -20,6 +20,10 @@ _DECLARATIONS = {b"add_test", b"set_tests_properties", b"set_directory_propertie
 _HARMLESS = _DECLARATIONS | {b"else", b"endif"}
 _REFERENCE = re.compile(rb'(include|subdirs|if EXISTS) "([^"\\]*)"\)\s*')
 _VARIABLE = re.compile(rb"\$\w*\{")
+# CTest looks for a program that has no whole path, and may find another one tomorrow.
+_SEARCHED_FOR = re.compile(
+    rb'add_test\(\s*(?>\[(=*)\[.*?\]\1\]|"[^"]*"|\S+)\s+(?>\[=*\[|"|)(?!/|\w:)\S'
+)
 
 
 class _Kept(msgspec.Struct):
@@ -59,7 +63,7 @@ def _read_from(script: Path, seen: set[Path]) -> Iterator[Path]:
         return
     seen.add(script)
     text = script.read_bytes()
-    if _VARIABLE.search(text):
+    if _VARIABLE.search(text) or _SEARCHED_FOR.search(text):
         raise _NotPlain
     for command, rest in _COMMAND.findall(b"\n" + text):
         if command in _HARMLESS:

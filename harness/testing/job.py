@@ -130,13 +130,7 @@ class Job:
         """The results that a resumed run need not get again."""
         final = self._earlier.final
         self._watch([final[case] for case in cases if case in final] if final else [])
-        passes = resuming.passes_to_keep(self._program, self._earlier, cases)
-        self._done = {*final, *(result.case for result in passes)}
-        if passes:
-            self._stage.note(
-                f"some cases of {self._binary.name} had passed in a process that was interrupted"
-            )
-            self._report(passes)
+        self._done = set(final)
 
     async def _list(self) -> None:
         binary, framework = self._binary, self._binary.framework

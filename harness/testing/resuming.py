@@ -2,15 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from harness.model.results import FAILING, Attempt, CaseResult, Verdict
+from harness.model.results import FAILING, Attempt, Verdict
 from harness.record.state import Progress
 from harness.testing import ctest
 from harness.testing.binary import Binary
 from harness.testing.ledger import Case
-from harness.testing.program import Program
 from harness.testing.rounds import only_attempt
-
-_WORTH_KEEPING_SECONDS = 1.0
 
 
 def unusable(earlier: Mapping[str, Progress], binaries: Iterable[Binary]) -> list[str]:
@@ -44,18 +41,6 @@ def needed_again(left: Collection[Binary], binaries: Sequence[Binary]) -> set[Bi
     cleaned = {name for binary in {*left, *needed} for name in binary.listed("FIXTURES_CLEANUP")}
     set_ups = {b for b in binaries if not cleaned.isdisjoint(b.listed("FIXTURES_SETUP"))}
     return needed | set_ups | ctest.with_needs(set_ups, binaries)
-
-
-def passes_to_keep(program: Program, progress: Progress, cases: Sequence[Case]) -> list[CaseResult]:
-    """Of the cases that passed in a process which never reached its end.
-
-    Another process has to show that the binary ends well, and what is cheap runs again.
-    """
-    owed = [progress.owed[case] for case in cases if case in progress.owed]
-    passes = [r for r in owed if r and r.case and r.verdict is Verdict.PASSED]
-    if len(passes) == len(owed) or sum(r.seconds for r in passes) < _WORTH_KEEPING_SECONDS:
-        return []
-    return [] if program.stage.policy.repeat > 1 or program.checks_at_exit else passes
 
 
 def failures(progress: Progress) -> dict[Case, Attempt]:

@@ -6,7 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from harness.cmake.fileapi import Configured
-from harness.cmake.preparation import Preparation, Sources
+from harness.cmake.preparation import Preparation
+from harness.cmake.sources import Sources
 from harness.cmake.tree import Tree
 from harness.model.matrix import PytestSuite
 from harness.testing.binary import Binary

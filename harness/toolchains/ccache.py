@@ -1,67 +1,78 @@
-"""The compiler cache, which every cell is offered and none is held up for."""
+"""ccache, in which the launcher stores objects for other cells and later runs.
+
+Every cell is offered it, and none is held up for it.
+"""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from harness.model.versions import satisfies
 from harness.system import usage
-from harness.system.files import cache_folder, digest
-from harness.toolchains.compilers import Compiler
+from harness.system.files import cache_folder
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from harness.toolchains.places import program_in
 
-LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+MINIMUM = "4.14"
+"""Earlier releases miss module imports and #embed, and some misread a $ in their settings."""
 # A user's own settings, in variables or in any ccache.conf, may trade right results for hits, or
 # put another compiler in the place of the cell's.
 _STRICT = {
-    **dict.fromkeys(("CCACHE_SLOPPINESS", "CCACHE_IGNOREOPTIONS", "CCACHE_IGNOREHEADERS"), ""),
-    **dict.fromkeys(("CCACHE_BASEDIR", "CCACHE_COMPILER", "CCACHE_CC"), ""),
+    **dict.fromkeys(("CCACHE_SLOPPINESS", "CCACHE_IGNOREHEADERS"), ""),
+    **dict.fromkeys(("CCACHE_COMPILER", "CCACHE_CC"), ""),
     **dict.fromkeys(("CCACHE_NOHARDLINK", "CCACHE_NOPCH_EXTSUM"), "1"),
     "CCACHE_COMPILERCHECK": "mtime",
+    "CCACHE_DEPEND": "1",  # The launcher has run the preprocessor already.
 }
-# Compilers take flags from these, and ccache does not look at them.
-_UNHASHED = ("NVCC_", "CCC_", "HIPCC_")
+_SET_BY_THE_LAUNCHER = ("CCACHE_HASHDIR", "CCACHE_BASEDIR", "CCACHE_STATSLOG")
 
 
-def part(compiler: Compiler, host: Host) -> Part:
-    bundle = host.bundle(name="ccache", specs=("ccache",), optional=True)
-    program = shutil.which("ccache") or (bundle.installed and program_in(bundle.prefix, "ccache"))
-    if not program:
-        return Part() if host.offline else Part(installs=(bundle,))
-    return Part(
-        defines=dict.fromkeys(LAUNCHERS, Path(program).as_posix()),
-        env={
-            **_STRICT,  # Here too, for the tests that compile.
-            "CCACHE_DIR": os.getenv("CCACHE_DIR") or literal(cache_folder() / "ccache"),
-            # ccache knows a compiler by its file, which for a wrapper says nothing.
-            "CCACHE_NAMESPACE": str(compiler),
-        },
-        uses=(bundle.prefix,) if bundle.installed else (),
-    )
+def part(host: Host) -> Part:
+    """Return the host's ccache if it is new enough, or else one that is or will be installed."""
+    # Lock files know it by the first spec. The second replaces an old one that is in the cache.
+    for spec in ("ccache", f"ccache>={MINIMUM}"):
+        bundle = host.bundle(name="ccache", specs=(spec,), optional=True)
+        if (own := shutil.which("ccache")) and is_trusted(Path(own), host):
+            return Part(ccache=Path(own))
+        if not bundle.installed:
+            return Part() if host.offline else Part(installs=(bundle,))
+        if (program := program_in(bundle.prefix, "ccache")) and is_trusted(program, host):
+            return Part(ccache=program, uses=(bundle.prefix,))
+        if bundle.pin:
+            break  # The lock file has the last word, and the cell goes without.
+    return Part()
 
 
-def literal(path: Path) -> str:
-    """ccache expands variables in its settings."""
-    return str(path).replace("$", "$$")
+def is_trusted(program: Path, host: Host) -> bool:
+    answer = host.ask_once([program, "--version"], about=[program])
+    found = re.match(r"ccache version (\d+(\.\d+)+)", answer.output)
+    return bool(found and satisfies(found[1], f">={MINIMUM}"))
 
 
-def build_variables(base: Path | None, env: Mapping[str, str]) -> dict[str, str]:
-    """With a `base`, paths under it are made relative, so that other cells can hit."""
-    base = None if os.pathsep in str(base) else base  # It would be read as a list.
-    variables = _STRICT | {"CCACHE_BASEDIR": literal(base) if base else ""}
-    if flags := sorted(item for item in env.items() if item[0].startswith(_UNHASHED)):
-        variables["CCACHE_NAMESPACE"] = f"{env.get('CCACHE_NAMESPACE', '')} {digest(flags)}"
-    # Preprocessing costs a tenth more. It pays between cells, whose -D and -I flags often differ.
-    switches = ("NOHASHDIR", "NODEPEND") if base else ("HASHDIR", "DEPEND")
-    variables |= {f"CCACHE_{name}": "1" for name in switches}
-    if not os.getenv("CCACHE_DIR"):
-        variables["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
-        variables |= {} if _made_ready(cache_folder() / "ccache") else {"CCACHE_DISABLE": "1"}
-    return variables
+def variables(given: Mapping[str, str]) -> dict[str, str] | None:
+    """Return ccache's settings, or None if it cannot be used. `given` is the matrix's `env`."""
+    ours = dict(_STRICT)
+    if "CCACHE_DIR" not in given and not os.getenv("CCACHE_DIR"):
+        if not _made_ready(folder := cache_folder() / "ccache"):
+            return None
+        ours["CCACHE_DIR"] = str(folder).replace("$", "$$")  # ccache expands variables.
+        ours["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
+    chosen = {
+        _setting(name): (name, value)
+        for layer in (os.environ, ours, given)
+        for name, value in layer.items()
+        if name.startswith("CCACHE_") and _setting(name) not in _SET_BY_THE_LAUNCHER
+    }
+    return dict(chosen.values())
+
+
+def _setting(variable: str) -> str:
+    """A switch has two variables, one to turn it on and one to turn it off."""
+    return variable.replace("CCACHE_NO", "CCACHE_")
 
 
 @cache
@@ -75,19 +86,3 @@ def _made_ready(folder: Path) -> bool:
         return all(os.access(each, os.W_OK) for each in (folder, *folder.iterdir()))
     except OSError:
         return False
-
-
-def setting(variable: str) -> str:
-    """A switch has two variables, one to turn it on and one to turn it off."""
-    return variable.replace("CCACHE_NO", "CCACHE_")
-
-
-def hits(log: Path, build: Path) -> dict[str, bool]:
-    """For each source in a CCACHE_STATSLOG, whether any object of it came from the cache."""
-    found: dict[str, bool] = {}
-    with suppress(OSError):
-        for entry in f"\n{log.read_text('utf-8', 'replace')}".split("\n# ")[1:]:
-            name, *counters = entry.splitlines()
-            source = os.path.normpath(build / name)
-            found[source] = found.get(source) or any(c.endswith("cache_hit") for c in counters)
-    return found

@@ -89,6 +89,7 @@ class Part:
     """Flags that the audit looks for in every C++ command, beginning a word."""
     cannot_run: str = ""
     """Why this host cannot run the cell's programs, as in "needs Wine"."""
+    ccache: Path | None = None
     of_backend: bool = False
 
     def __add__(self, other: "Part") -> "Part":

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from threading import Event
 
 from harness.matrix.selectors import Facts
@@ -51,6 +52,10 @@ class Recipe:
     @property
     def cannot_run(self) -> str:
         return next((part.cannot_run for part in self.parts if part.cannot_run), "")
+
+    @property
+    def ccache(self) -> Path | None:
+        return next((part.ccache for part in self.parts if part.ccache), None)
 
     def lacks_shown_by(self, error: str) -> list[Lack]:
         return [

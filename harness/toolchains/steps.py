@@ -76,7 +76,7 @@ class Steps:
                 "Correct the path, or give it a name of its own under [compilers]."
             )
         part = chosen.choice.part(Path(cc) if cc else None, self._host)
-        return part + ccache.part(compiler, self._host)
+        return part + ccache.part(self._host)
 
     def number(self, chosen: Chosen, std: str) -> int:
         return max(variants.standards(chosen.compiler), default=11) if std == "max" else int(std)

@@ -95,7 +95,34 @@ def test_c_sources_need_the_sanitizer_too(tmp_path):
     write(tmp_path / "source/c.c", "")
     body = 'enable_language(C)\nset(CMAKE_C_FLAGS "")\nadd_library(a a.cpp c.c)\nadd_library(b c.c)'
     cell = audited(tmp_path, body, "--axis", "sanitizer=address").cell
-    assert "2 of 3 sources are compiled with no sanitizer" in cell["reason"]
+    assert "2 of 2 sources are compiled with no sanitizer" in cell["reason"]
+
+
+def test_an_instrumented_test_does_not_vouch_for_its_library(tmp_path):
+    body = f"{THREE}add_library(core a.cpp)\ntarget_compile_options(core PRIVATE -fno-sanitize=all)"
+    body += "\nadd_library(test_support a.cpp)\nadd_library(mocks a.cpp)"
+    cell = audited(tmp_path, body, "--axis", "sanitizer=address").cell
+    assert cell["status"] == "mismatch"
+    assert cell["reason"].startswith("1 of 1 sources are compiled with no sanitizer")
+
+
+def test_c_sources_need_the_cells_compiler_and_options(tmp_path, matrix_file, gcc):
+    write(tmp_path / "source/c.c", "")
+    other = wrapper(tmp_path / "othercc", gcc["cc"])
+    body = f"enable_language(C)\nadd_library(lib c.c)\n{THREE}"
+    cell = audited(tmp_path, f"set(CMAKE_C_COMPILER {other})\n{body}").cell
+    assert f"c.c in lib is compiled with {other}" in cell["reason"]
+    source = project(tmp_path / "source", f'{body}set(CMAKE_C_FLAGS "")')
+    cell = run(tmp_path, matrix_file("[[override]]\noptions = { fast_math = true }", source)).cell
+    assert (cell["status"], "with no -ffast-math" in cell["reason"]) == ("mismatch", True)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_another_config_than_the_one_that_is_named_is_a_mismatch(tmp_path, named):
+    flags = ["--axis", "config=Debug"] * named
+    cell = audited(tmp_path, f"set(CMAKE_BUILD_TYPE MinSizeRel)\n{THREE}", *flags).cell
+    assert cell["status"] == ("mismatch" if named else "built")
+    assert "built as MinSizeRel, not " in (cell["reason"] if named else cell["notes"][0])
 
 
 def test_a_project_that_builds_only_through_external_projects_is_audited_there(tmp_path):

@@ -5,6 +5,8 @@ import subprocess
 import sys
 import tomllib
 
+import pytest
+
 from support import harness, project, run, write
 
 SAYS_ITS_STANDARD = """
@@ -183,4 +185,20 @@ def test_vendored_tests_stay_off_even_behind_the_projects_own_switch(tmp_path):
     source = project(tmp_path / "source", body + tests("BUILD_TESTS", "ours", "true"))
     result = run(tmp_path, "--source", source)
     assert result.verdicts == {("ours", None): "passed"}
-    assert "Z_BUILD_TESTS is another project's" in result.output
+    notes = result.cell["notes"]
+    assert "inferred that third_party/z is another project, and left Z_BUILD_TESTS off" in notes
+    assert any("third_party/z is another project, and turned its tests off" in n for n in notes)
+
+
+@pytest.mark.parametrize(("licence", "is_ours"), [(None, True), ("ours", True), ("other", False)])
+def test_a_folder_with_a_project_of_its_own_keeps_its_tests_or_is_named(tmp_path, licence, is_ours):
+    guarded = "if(BUILD_TESTS)\nadd_test(NAME {} COMMAND {})\nendif()\n"
+    body = 'option(BUILD_TESTS "")\nadd_subdirectory(parser)\nadd_library(a a.cpp)\n'
+    source = project(tmp_path / "source", body + guarded.format("smoke", "true"), a="")
+    write(source / "parser/CMakeLists.txt", "project(parser CXX)\n" + guarded.format("p", "false"))
+    write(source / "LICENSE", "ours")
+    if licence:
+        write(source / "parser/LICENSE", licence)
+    result = run(tmp_path, "--source", source)
+    assert (result.code, ("p", None) in result.verdicts) == (int(is_ours), is_ours)
+    assert ("parser is another project, and turned its tests off" in result.output) != is_ours

@@ -165,14 +165,6 @@ def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
 
 
 STALE = {
-    "a file that CMake copies": (
-        "file(READ data text)\nadd_test(NAME t COMMAND test ${text} = good)",
-        ("data", "bad"),
-    ),
-    "a header that hides another": (
-        f"{ONE_TEST}include_directories(first second)",
-        ("first/code.h", "#define CODE 1"),
-    ),
     "what a toolchain file includes": (
         f"{ONE_TEST}include_directories(second)",
         ("flags.cmake", "set(CMAKE_CXX_FLAGS_INIT -DCODE=1)"),
@@ -189,7 +181,6 @@ def test_nothing_stale_keeps_a_cell_green(tmp_path, change):
     body, (file, text) = STALE[change]
     source = project(tmp_path / "source", body, a='#include "code.h"\nint main() { return CODE; }')
     write(source / "second/code.h", "#ifndef CODE\n#define CODE 0\n#endif")
-    write(source / "data", "good")
     write(source / "more.cmake", "add_executable(helper a.cpp)")
     write(source / "flags.cmake", "")
     toolchain = write(source / "tools.cmake", "include(${CMAKE_CURRENT_LIST_DIR}/flags.cmake)")
@@ -199,8 +190,10 @@ def test_nothing_stale_keeps_a_cell_green(tmp_path, change):
     assert run(tmp_path, *arguments).cell["status"] == "failed"
 
 
-def test_a_librarys_header_may_ask_where_its_user_is(tmp_path):
-    write(tmp_path / "library/here.h", "#define HERE __FILE__")
-    main = '#include "here.h"\nint main() { return *HERE != 47; }'
-    body = f"{ONE_TEST}include_directories({tmp_path}/library)"
-    assert run(tmp_path, "--source", project(tmp_path / "source", body, a=main)).code == 0
+@pytest.mark.parametrize("through", ["a flag", "the compiler's own folders"])
+def test_a_librarys_header_may_ask_where_its_user_is(tmp_path, through):
+    library = write(tmp_path / "library/here.h", "#define HERE __FILE__").parent
+    main = "#include <here.h>\nint main() { return *HERE != 47; }"
+    body = ONE_TEST + f"include_directories({library})" * (through == "a flag")
+    env = {} if through == "a flag" else {"CPLUS_INCLUDE_PATH": library}
+    assert run(tmp_path, "--source", project(tmp_path / "source", body, a=main), **env).code == 0

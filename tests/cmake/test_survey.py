@@ -86,6 +86,7 @@ def test_the_switch_for_tests(tmp_path, text, expected):
 @pytest.mark.parametrize("folder", ["third_party/other", "libs/other"])
 def test_a_vendored_switch_stays_off(tmp_path, folder):
     theirs = f'project(other)\noption(OTHER_BUILD_TESTS "")\nif(OTHER_BUILD_TESTS){TESTS}'
+    write(tmp_path / "libs/other/LICENSE", "")
     ours = f"add_subdirectory({folder})\nif(OTHER_BUILD_TESTS)\nendif()"
     assert inferred(tmp_path, ours, **{folder: theirs}) == {}
 

@@ -65,53 +65,43 @@ def test_an_incremental_build_says_what_a_fresh_one_would(tmp_path, gcc):
     assert (places(mended), objects(mended)) == ([("warning", "a.cpp", 2), *rest], {"b.cpp.o"})
 
 
-def tree_with(tmp_path, manifest):
-    rules = "rule make\n  command = x\n  description = Building CXX object $out\n"
-    write(tmp_path / "build/build.ninja", rules + manifest)
-    return Tree(home=tmp_path, source=tmp_path)
-
-
-def heard(tree, *lines):
-    transcript = Transcript(tree)
-    with transcript.recording() as keep:
-        for line in lines:
-            keep(line)
+def heard(tmp_path, *ninjas):
+    transcript = Transcript(Tree(home=tmp_path, source=tmp_path))
+    for lines in ninjas:
+        with transcript.recording() as keep:
+            for line in lines:
+                keep(line)
     return transcript
 
 
 def messages(transcript):
-    return [each.message for each in transcript.conclude(["a.o"], print)]
+    return [each.message for each in transcript.conclude(print)]
 
 
-def test_a_killed_build_keeps_its_warnings_and_not_its_errors(tmp_path):
-    tree = tree_with(tmp_path, "build a.o: make b.o\nbuild b.o: make\n")
+def test_a_step_that_is_tried_again_loses_its_error_and_others_keep_their_warnings(tmp_path):
     failed = "[2/2] Building CXX object a.o", "FAILED: a.o", "cc", "a.c:1:1: error: old"
-    heard(tree, "[1/2] Building CXX object b.o", "b.c:1:1: warning: kept", *failed)
-    assert messages(heard(tree)) == ["kept"]
+    first = "[1/2] Building CXX object b.o", "b.c:1:1: warning: kept", *failed
+    assert messages(heard(tmp_path, first)) == ["old", "kept"]
+    assert messages(heard(tmp_path, first, ["[1/1] Building CXX object a.o"])) == ["kept"]
 
 
-def test_a_step_that_a_failure_blocks_says_nothing(tmp_path):
-    tree = tree_with(tmp_path, "build a.o: make b.o\nbuild b.o: make\n")
-    assert messages(heard(tree, "[1/1] Building CXX object a.o", "a.c:1:1: warning: stale"))
-    failed = heard(tree, "[1/2] Generating b", "FAILED: b.o", "gen error: x", "KeyError: 'op'")
-    assert messages(failed) == ["Generating b: KeyError: 'op'"]
+def test_a_step_that_fails_with_no_error_gives_its_last_words(tmp_path):
+    lines = "[1/2] Generating b", "FAILED: b.o", "gen error: x", "KeyError: 'op'"
+    assert messages(heard(tmp_path, lines)) == ["Generating b: KeyError: 'op'"]
 
 
-def test_a_nested_builds_warning_lasts_as_long_as_its_source(tmp_path):
-    tree, source = tree_with(tmp_path, "build a.o: make\n"), write(tmp_path / "source/in.c", "")
+def test_a_nested_builds_warning_names_its_source(tmp_path):
+    source = write(tmp_path / "source/in.c", "")
     lines = "[1/1] Building C object in.o", "../../../source/in.c:1:1: warning: odd"
-    assert [each.file for each in heard(tree, *lines).conclude(["a.o"], print)] == [
-        source.as_posix()
-    ]
-    assert messages(heard(tree)) == ["odd"]
-    source.unlink()
-    assert messages(heard(tree)) == []
+    assert [each.file for each in heard(tmp_path, lines).conclude(print)] == [source.as_posix()]
 
 
 def test_too_many_are_cut_with_a_note_and_errors_come_first(tmp_path):
-    tree, notes = tree_with(tmp_path, "build a.o: make\n"), []
+    notes = []
     flood = [f"a.c:{n + 1}:1: warning: odd" for n in range(2 * MOST_DIAGNOSTICS)]
-    transcript = heard(tree, "[1/1] Making", "FAILED: a.o", "cc", *flood, "z.c:1:1: error: real")
-    found = transcript.conclude(["a.o"], notes.append)
+    transcript = heard(
+        tmp_path, ["[1/1] Making", "FAILED: a.o", "cc", *flood, "z.c:1:1: error: real"]
+    )
+    found = transcript.conclude(notes.append)
     assert (len(found), found[0].message) == (MOST_DIAGNOSTICS, "real")
     assert f"only {MOST_DIAGNOSTICS} are listed" in notes[0]

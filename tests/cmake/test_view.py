@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from harness.cmake.snapshot import take
+from harness.cmake.survey import survey
 from support import commit, contents, git, project, run, script, write
 
 PASSES, FAILS = "int main() {}\n", "int main() { return 1; }\n"
@@ -46,7 +48,7 @@ def test_cells_that_write_into_their_sources_disturb_nothing(tmp_path):
         assert [cell["status"] for cell in result.cells.values()] == ["passed"] * 2, result.output
     assert contents(source) == before
     assert "was not run" in result.log("configure", "host-cxx17-cpu")
-    assert "Building" not in result.log("build", "host-cxx17-cpu")
+    assert result.cells["host-cxx17-cpu"]["compiled"] == {}
 
 
 def test_a_view_follows_edits_and_copies_nothing_else(tmp_path):
@@ -56,6 +58,7 @@ def test_a_view_follows_edits_and_copies_nothing_else(tmp_path):
     assert run(tmp_path, "--source", source).code == 1
     copy = view(tmp_path, "source/kept.bin")
     first = copy.stat()
+    held = copy.open()  # So that no new file can get its inode.
     assert (first.st_nlink, copy.is_symlink()) == (1, False)
 
     os.utime(write(source / "a.cpp", PASSES), (1, 1))  # As when an older file is put back.
@@ -65,7 +68,11 @@ def test_a_view_follows_edits_and_copies_nothing_else(tmp_path):
     kept.touch()
     assert run(tmp_path, "--source", source).code == 0
     assert view(tmp_path, "source/old").read_text() == "now a file"
-    assert copy.stat().st_ctime_ns == first.st_ctime_ns
+    with held:
+        assert (copy.stat().st_ino, copy.stat().st_mtime_ns) == (
+            first.st_ino,
+            kept.stat().st_mtime_ns,
+        )
 
 
 def test_a_header_that_a_test_destroyed_is_made_again(tmp_path):
@@ -79,12 +86,16 @@ def test_a_header_that_a_test_destroyed_is_made_again(tmp_path):
 
 def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
     source = project(tmp_path / "source", ONE_TEST, a=PASSES)
-    write(source / "cmake-build-debug/CMakeCache.txt", "")
+    for tree in (source / "cmake-build-debug", source / "out"):
+        write(tree / "CMakeCache.txt", f"CMAKE_CACHEFILE_DIR:INTERNAL={tree}\n")
+    write(source / "out/notes/README", "tracked, in a build tree")
+    for environment in ("env", "sample"):
+        write(source / environment / "bin/python", "")
     write(source / "env/pyvenv.cfg", "")
     write(source / "build/script.sh", "a folder of that name is not yet a build tree")
     write(source / "sample/pyvenv.cfg", "tracked, and so the project's own")
     git(source, "init", "-q")
-    git(source, "add", "sample")
+    git(source, "add", "sample", "out/notes")
     (source / "compile_commands.json").symlink_to("cmake-build-debug/CMakeCache.txt")
     os.mkfifo(source / "pipe")
     write(source / os.fsdecode(b"caf\xe9.txt"), "")
@@ -97,8 +108,33 @@ def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
         b"a.cpp",
         b"build",
         b"caf\xe9.txt",
+        b"out",
         b"sample",
     ]
+    assert [path.name for path in view(source, "source/out").rglob("*")] == ["notes", "README"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["journal.jsonl", "CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG", "conda-meta/x", ".tox/x"],
+)
+def test_a_name_alone_leaves_no_folder_out(tmp_path, name):
+    write(tmp_path / "data" / name, '{"op":"put"}')
+    assert f"data/{name}" in take(survey(project(tmp_path, "")), None, []).entries
+
+
+def test_a_tracked_file_is_never_left_out(tmp_path):
+    write(tmp_path / "kept/journal.jsonl", '{"event":"RunStarted"}')
+    write(tmp_path / "__pycache__/kept", "")
+    write(tmp_path / "work/kept", "")
+    (tmp_path / "linked").symlink_to("ours/journal.jsonl")
+    (tmp_path / "dangling").symlink_to("/no/such/file")
+    commit(project(tmp_path, ""))
+    write(tmp_path / "ours/journal.jsonl", '{"event":"RunStarted"}')
+    write(tmp_path / "__pycache__/other", "")
+    entries = take(survey(tmp_path), None, [tmp_path / "work"]).entries
+    files = {name for name, entry in entries.items() if not entry.is_folder}
+    assert files == set(git(tmp_path, "ls-files").split())
 
 
 DESCRIBES = """

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -194,6 +195,20 @@ def test_a_tree_that_has_moved_on_is_not_packed(tmp_path, gcc):
     assert [cell["status"] for cell in result.json["cells"]] == ["passed", "configure-failed"]
     assert result.code == 1
     assert "no twenty" in result.log("configure", "host-cxx20-cpu")
+
+
+def test_what_a_test_wrote_is_not_packed(tmp_path):
+    check = "test ! -e left && touch left && grep good data && { test -z $SPOIL || echo > data; }"
+    body = (
+        f"file(WRITE ${{CMAKE_BINARY_DIR}}/data good)\nadd_test(NAME t COMMAND sh -c [[{check}]])"
+    )
+    source, archive = project(tmp_path / "small", body), tmp_path / "a.tar.gz"
+    assert run(tmp_path, "--source", source).code == 0
+    assert harness("pack", tmp_path / "run", "-o", archive).returncode == 0
+    assert there(tmp_path, archive, PATH=os.environ["PATH"]).code == 0
+    assert run(tmp_path, "--source", source, SPOIL=1).code == 0
+    done = harness("pack", tmp_path / "run", "-o", archive)
+    assert (done.returncode, "data has changed since" in done.stderr) == (2, True)
 
 
 def test_tests_find_the_project_as_they_did_here(tmp_path, matrix_file, gcc):

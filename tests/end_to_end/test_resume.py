@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from support import (
     run,
     show,
     wait_for,
+    wrapper,
     write,
 )
 
@@ -50,7 +52,7 @@ def test_a_resumed_run_does_only_what_is_left(tmp_path, number, everyone):
 
     subject.write(b=script.format(""))
     resumed = subject.run("--resume", "-j1")
-    assert not {"A.Good", "B.Slow"} & set(started(subject))
+    assert started(subject) == ["B.Slow", "B.Cut", "B.Last"], "the process that was cut runs again"
     assert (resumed.code, resumed.cell["reason"]) == (1, "1 case failed")
     passes = dict.fromkeys(["A.Good", "B.Slow", "B.Cut", "B.Last"], "passed")
     assert by_case(resumed) == {**passes, "A.Bad": "failed"}
@@ -147,8 +149,96 @@ def test_the_latest_run_is_resumed_and_a_log_of_it_is_no_source(tmp_path):
         with (source / name).open("w") as log:
             command = [*HARNESS, "run", "--source", ".", "--resume"]
             assert subprocess.run(command, cwd=source, stdout=log).returncode == 0
-    assert "0 cells left" in (source / "first.txt").read_text()
+    assert "resuming the run" in (source / "first.txt").read_text()
+    assert (source / "reports/latest/journal.jsonl").read_text().count('"verdict":"passed"') == 1
     assert len(list(source.glob("reports/2*"))) == 1
+
+
+COUNTS = """
+    add_executable(t t.cpp)
+    target_include_directories(t PRIVATE $ENV{HERE}/include)
+    add_test(NAME t COMMAND sh -c [[echo >> $HERE/ran; $0 && grep good $1]]
+             $<TARGET_FILE:t> $ENV{HERE}/data/word)
+"""
+RETURNS = """
+    #include <cstdlib>
+    #include <outside.h>
+    #include "local.h"
+    int main() { return OUTSIDE + LOCAL + FLAG + !!std::getenv("SPOILER"); }
+"""
+
+
+@pytest.fixture
+def counting(tmp_path, gcc):
+    """Gives a function that resumes a run. That returns its exit code, and if the test `t` ran."""
+    source = project(tmp_path / "source", COUNTS, t=RETURNS)
+    write(source / ".gitignore", "local.h")
+    write(source / "local.h", "#define LOCAL 0")
+    write(tmp_path / "include/outside.h", "#define OUTSIDE 0\n#ifndef FLAG\n#define FLAG 0\n#endif")
+    write(tmp_path / "data/word", "good")
+    wrapper(tmp_path / "bin/g++", gcc["cxx"])
+    write(tmp_path / "matrix.toml", "[project]\nsource = 'source'")
+    commit(source)
+
+    def resume(**env):
+        write(tmp_path / "ran", "")
+        env |= {"HERE": tmp_path, "CXX": tmp_path / "bin/g++"}
+        result = run(tmp_path, tmp_path / "matrix.toml", "--resume", **env)
+        return result.code, bool((tmp_path / "ran").read_text())
+
+    return resume
+
+
+def test_a_finished_run_is_replayed_only_while_every_input_is_the_same(tmp_path, counting, gcc):
+    assert [counting(), counting()] == [(0, True), (0, False)]
+    assert '"cells":[],"pause"' in (tmp_path / "run/journal.jsonl").read_text(), "nothing was built"
+    for name, bad in (
+        ("source/local.h", "#define LOCAL 1"),
+        ("include/outside.h", "#define OUTSIDE 1\n#define FLAG 0"),
+        ("data/word", "bad"),
+        ("bin/g++", f'#!/bin/sh\nexec {gcc["cxx"]} -DFLAG=1 "$@"'),
+    ):
+        good = (tmp_path / name).read_text()
+        os.utime(write(tmp_path / name, bad), (1, 1))
+        assert counting() == (1, True), name
+        write(tmp_path / name, good)
+        assert counting() == (0, True), name
+    assert counting(CXXFLAGS="-DFLAG=1") == (1, True)
+
+
+@pytest.mark.parametrize("kind", ["in place", "with a step of its own"])
+def test_a_cell_of_unknown_inputs_is_built_again_to_compare_it(tmp_path, counting, kind):
+    changed = tmp_path / "source/local.h"
+    if kind == "in place":
+        write(tmp_path / "matrix.toml", "[project]\nsource = 'source'\nin_place = true")
+    else:
+        step = "add_custom_target(c COMMAND cp $ENV{HERE}/local.h ${CMAKE_SOURCE_DIR})"
+        project(tmp_path / "source", f"{COUNTS}{step}\nadd_dependencies(t c)")
+        changed = write(tmp_path / "local.h", "#define LOCAL 0")
+    assert [counting(), counting()] == [(0, True), (0, False)]
+    write(changed, "#define LOCAL 1")
+    assert counting() == (1, True)
+
+
+@pytest.mark.parametrize("change", ["an idle variable", "a variable", "a header", "in place"])
+def test_an_interrupted_runs_results_stand_only_for_the_same_programs(tmp_path, counting, change):
+    waits = (
+        "add_test(NAME w COMMAND sh -c [[cd $HERE; test -e there || { touch there; sleep 600; }]])"
+    )
+    project(
+        tmp_path / "source", f"{COUNTS}{waits}\nset_tests_properties(w PROPERTIES RUN_SERIAL ON)"
+    )
+    matrix = f"[project]\nsource = 'source'\nin_place = {str(change == 'in place').lower()}"
+    env = {"HERE": tmp_path, "CXX": tmp_path / "bin/g++"}
+    with doomed(tmp_path, write(tmp_path / "matrix.toml", matrix), "-j1", **env) as victim:
+        wait_for(lambda: (tmp_path / "there").exists() and victim.journal_has('"passed"'))
+        victim.kill(signal.SIGTERM)
+    if change == "a header":
+        write(tmp_path / "include/outside.h", "#define OUTSIDE 1\n#define FLAG 0")
+    elif change == "in place":
+        write(tmp_path / "source/local.h", "#define LOCAL 1")
+    variable = "SPOILER" if change == "a variable" else "NEW_JOBS_OWN"
+    assert counting(**{variable: 1}) == ((0, False) if change == "an idle variable" else (1, True))
 
 
 def test_a_run_ends_with_the_nox_that_began_it(tmp_path):

@@ -29,11 +29,10 @@ def test_a_kept_file_is_whole_or_absent(tmp_path, damage):
     assert recall(tmp_path / "memo") is None
 
 
-@pytest.mark.parametrize("checksums", [True, False])
 @pytest.mark.parametrize("name", ["lib/file", ".harness-inventory"])
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_damage_shows(folder, checksums, name, damage):
-    inventory.take(folder, checksums=checksums)
+def test_damage_shows(folder, name, damage):
+    inventory.take(folder)
     DAMAGES[damage](folder / name)
     assert not inventory.is_intact(folder)
 

@@ -151,7 +151,7 @@ def test_the_commands_around_all_tests_run_and_count(tmp_path):
         "CTEST_CUSTOM_POST_TEST": "failed",
     }
 
-    write(tmp_path / "work" / result.cell["id"] / "build/beside.cmake", "")
+    project(tmp_path / "source", f"{CHECK}{body}\nfile(TOUCH ${{CMAKE_BINARY_DIR}}/beside.cmake)")
     write(tmp_path / "source/custom.cmake", "include(beside.cmake)")
     result = run(tmp_path, "--source", tmp_path / "source")
     assert result.code == 1 and "${CMAKE_CURRENT_LIST_DIR}" in result.cell["reason"]

@@ -54,7 +54,7 @@ def channel(tmp_path, server, monkeypatch, gcc):
     made = Channel(tmp_path / "served")
     made.publish("base", "3.0")
     made.publish("word", "1.0", depends=["base >=3"])
-    made.publish("ccache", "4.0", files={"bin/ccache": '#!/bin/sh\nexec "$@"\n'})
+    made.publish("ccache", "4.14", files={"bin/ccache": "#!/bin/sh\necho ccache version 4.14\n"})
     monkeypatch.setenv("HARNESS_CHANNEL", server)
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
     return made

@@ -15,8 +15,10 @@ from threading import Event
 
 from msgspec import structs
 
+from harness.cmake.checkpoint import BUILT, Checkpoints
+from harness.cmake.products import is_scaffolding
 from harness.cmake.tree import occupy
-from harness.cmake.view import undo_tests
+from harness.cmake.view import View
 from harness.engine import kit
 from harness.engine.archive.contents import Wishes, contents_of
 from harness.engine.archive.manifest import LOGS, MANIFEST, Manifest, PackedCell, system_name
@@ -107,16 +109,32 @@ def _claim(event: events.KitKept, held: ExitStack, stop: Event) -> kit.Kit:
             "Pack on the machine that built it, or run it again."
         )
     occupy(home, held, stop)
-    if not (found := kit.kept_in(home)) or found.seal != event.seal:
+    found = kit.kept_in(home)
+    view = (
+        View.as_last_copied(home, found.original) if found and found.top != found.original else None
+    )
+    checkpoints = Checkpoints(home, view)
+    if not (found and found.seal == event.seal and (built := checkpoints.load(BUILT))):
         raise UsageError(
             f"{event.cell} has been built anew since that run, in {home}. "
             "Pack the later run, or run it again."
         )
-    if found.top != found.original and (lost := undo_tests(home, found.original)):
+    # What tests wrote here must not reach the tests of the archive.
+    if altered := [
+        path
+        for path in checkpoints.altered(built)
+        if not is_scaffolding(path.as_posix().removeprefix(home.as_posix()))
+    ]:
+        raise UsageError(
+            f"{altered[0]} has changed since {event.cell} was built, perhaps by one of its tests. "
+            "Run it again with --build-only, and pack that run."
+        )
+    checkpoints.restore(built)
+    if view and view.overtaken:
         kit.forget(home)
         raise UsageError(
-            f"the tests of {event.cell} changed their copy of {lost[0]}, and yours has changed "
-            "since. Run it again, and pack that run."
+            f"the tests of {event.cell} changed their copy of {view.overtaken[0]}, and yours has "
+            "changed since. Run it again, and pack that run."
         )
     return found
 

@@ -13,7 +13,7 @@ from threading import Event
 
 from harness.cmake.paths import Originals
 from harness.cmake.places import work_folder
-from harness.cmake.preparation import read_sources
+from harness.cmake.sources import read_sources
 from harness.engine.archive.contents import Wishes
 from harness.engine.archive.relocation import Renaming
 from harness.engine.archive.unpacking import read_manifest, unpack
@@ -139,7 +139,7 @@ class Agent:
         fetch.fill(folder, self._sources.filler, self.stop)
         self._file(PARCEL).unlink(missing_ok=True)
         plan = plan_on(self._host, parcel.matrix_in(folder), ())
-        sources = read_sources(plan.matrix.project, parcel.source, [])
+        sources = read_sources(plan.matrix.project, [])
         self._context = context = open_context(
             self._bench, plan.matrix, sources, self._host, self._held
         )

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from threading import Event
 
-from harness.cmake.preparation import read_sources
+from harness.cmake.sources import read_sources
 from harness.engine.archive.contents import Wishes
 from harness.engine.basis import starting_point
 from harness.engine.cells import note_vanished
@@ -44,11 +44,8 @@ def execute_on(
     cores = job_count(options.jobs, Limits())
     started = start_of(plan, options, session, jobs=0)
     options = replace(options, work=options.work and real(options.work))
-    sources = read_sources(
-        plan.matrix.project, started.source, [options.work] if options.work else []
-    )
-    # A worker is not sent what another had found of a cell.
-    started, resumption = starting_point(started, plan, options, sources.snapshot, by_case=False)
+    sources = read_sources(plan.matrix.project, [options.work] if options.work else [])
+    started, resumption = starting_point(started, plan, options, sources.snapshot, None)
     left = resumption.left if resumption else plan
     ready = {cell.id for cell in left.cells if cell.status is Status.READY}
     matrix = replace(plan.matrix, cells=tuple(c for c in plan.matrix.cells if c.id in ready))

@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from harness.cmake.preparation import Sources
+from harness.cmake.sources import Sources
 from harness.engine.archive.manifest import stored
 from harness.engine.archive.packing import write_members
 from harness.engine.archive.relocation import Renaming

@@ -86,9 +86,7 @@ class Microsoft(Dialect):
         return compiling("/fp:fast") if on else Part()
 
     def openmp(self) -> Part:
-        # ccache reads this flag as /o with a file's name, and drops it.
-        launchers = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX"))
-        return compiling("/openmp") + Part(withdrawn=launchers)
+        return compiling("/openmp")
 
 
 def macros_in(output: str) -> dict[str, str]:

@@ -19,7 +19,7 @@ _KEPT = 2**24
 class Build:
     def __init__(self, kit: Kit, bench: Bench, mask: Mask) -> None:
         self.kit, self.folder, self.mask = kit, kit.tree.build, mask
-        self.env = {**kit.tree.env, "LANGUAGE": "C", "CCACHE_DISABLE": "1"}
+        self.env = {**kit.tree.env, "LANGUAGE": "C"}
         self._bench = bench
 
     @cached_property

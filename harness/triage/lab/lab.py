@@ -16,7 +16,7 @@ from harness.system.interrupts import as_completed
 from harness.triage.lab.build import Build
 from harness.triage.lab.experiment import TAME, Experiment, Mix, Observation, summary
 from harness.triage.lab.jobs import Job
-from harness.triage.lab.mixing import Mixer, cleanse
+from harness.triage.lab.mixing import Mixer
 from harness.triage.lab.notebook import Notebook
 from harness.triage.lab.rig import Rig
 
@@ -118,7 +118,6 @@ class Lab:
         with self._lock(home := self._home(experiment)):
             if home not in self._builds:
                 self._rig.keep(home)
-                cleanse(home / "build")
                 seen = self._rig.conduct(experiment)
                 kit = kept_in(home) if seen.status in (Status.BUILT, Status.BUILD_FAILED) else None
                 mask = self._rig.mask(home.parent, kit.original) if kit else None

@@ -1,26 +1,13 @@
 """Puts other objects in the place of a private build's own, for ninja to link."""
 
-import json
 import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from harness.cmake import graph
-from harness.system import inventory
 from harness.system.files import digest, replacing
 from harness.triage.lab.build import Build
-
-_FOREIGN = ".harness-foreign"
-
-
-def cleanse(build: Path) -> None:
-    """Removes what an earlier triage has left in a tree, so that ninja makes it again."""
-    if (listing := build / _FOREIGN).exists():
-        inventory.forget(build)
-        for name in json.loads(listing.read_bytes()):
-            (build / name).unlink(missing_ok=True)
-        listing.unlink()
 
 
 class Mixer:
@@ -31,13 +18,11 @@ class Mixer:
 
     def arrange(self, files: Mapping[str, Path]) -> None:
         """Every object that is not among these becomes the build's own again."""
-        inventory.forget(folder := self._build.folder)
+        folder = self._build.folder
         changed = [n for n in {*files, *self._placed} if files.get(n) != self._placed.get(n)]
         for name in (name for name in changed if name not in self._originals):
             self._originals[name] = self._scratch / digest([folder, name])
             shutil.copyfile(folder / name, self._originals[name])
-        with replacing(folder / _FOREIGN) as draft:
-            draft.write_text(json.dumps([*self._originals]))
         for made in {m for name in changed for m in graph.made_from(self._build.kit.tree, name)}:
             (folder / made).unlink(missing_ok=True)
         for name in changed:

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from harness.cmake.needs import with_needs
 from harness.cmake.paths import Originals
-from harness.cmake.preparation import Sources, read_sources
+from harness.cmake.sources import Sources, read_sources
 from harness.cmake.survey import survey
 from harness.cmake.tree import TRIAGE_WORK
 from harness.engine.context import Options, open_bench, open_context
@@ -26,7 +26,7 @@ from harness.model.results import CellResult, PlannedCell, Source, Status
 from harness.record.folder import RunFolder
 from harness.record.masking import Mask
 from harness.record.state import RunState
-from harness.system import git, usage
+from harness.system import usage
 from harness.system.scratch import scratch_folder
 from harness.testing.allowance import Allowance
 from harness.testing.stage import Policy
@@ -100,7 +100,7 @@ class Rig:
         project = replace(matrix.project, in_place=False)
         matrix = with_needs(replace(matrix, project=project), survey(project.source), self._host)
         excluded = [] if commit else [setting.work]
-        return matrix, read_sources(project, git.describe(project.source), excluded)
+        return matrix, read_sources(project, excluded)
 
     def _conduct(self, experiment: Experiment, matrix: Matrix, sources: Sources) -> Observation:
         with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
@@ -174,7 +174,7 @@ def _varied(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:
     env, overrides = dict(experiment.env), matrix.overrides
     if experiment.instrumented:
         env |= sanitizers.variables(scratch)
-        first = [sanitizers.UNOPTIMISED] * experiment.is_hasty
+        first = [sanitizers.unoptimised(experiment.cell, matrix)] * experiment.is_hasty
         overrides = (*first, *overrides, sanitizers.RECOVERING)
     return replace(
         matrix,

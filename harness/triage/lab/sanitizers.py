@@ -6,11 +6,10 @@ Its reports go to files, since a case may pass with one in its output, and that 
 import re
 from pathlib import Path
 
-from harness.model.matrix import Override
+from harness.model.matrix import Cell, Matrix, Override
 from harness.model.results import CellResult
 
 RECOVERING = Override(flags=("-fsanitize-recover=undefined",))
-UNOPTIMISED = Override(defines={"CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG"})
 _FILE = "report"
 _MOST = 20
 _LONGEST = 6000
@@ -22,6 +21,14 @@ _OPTIONS = {
     ":check_initialization_order=1:strict_init_order=1",
     "TSAN": "halt_on_error=0",
 }
+
+
+def unoptimised(cell: Cell, matrix: Matrix) -> Override:
+    """Return the flags of a Release build at -O0, with `assert()` as the cell has it."""
+    is_named = "config" in cell.axes or any(
+        "CMAKE_BUILD_TYPE" in o.defines for o in matrix.overrides
+    )
+    return Override(defines={"CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG" if is_named else "-O0"})
 
 
 def variables(scratch: Path) -> dict[str, str]:

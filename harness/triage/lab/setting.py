@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.cmake.places import work_folder
-from harness.cmake.preparation import read_sources
 from harness.cmake.repository import top_of
+from harness.cmake.sources import read_sources
 from harness.engine.remembering import of_project
 from harness.matrix.load import load_matrix
 from harness.model.errors import UsageError
@@ -67,7 +67,7 @@ def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:
     if work.is_file():
         raise UsageError(f"--work: {work} is a file. Give a folder.")
     now, then = git.describe(project.source), run.source
-    snapshot = read_sources(project, now, [work]).snapshot
+    snapshot = read_sources(project, [work]).snapshot
     files = {name: entry for name, entry in snapshot.entries.items() if entry.is_file}
     is_untouched = all(entry.changed < run.started * 1e9 for entry in files.values())
     is_same = now.commit == then.commit and (is_untouched or now.dirty is then.dirty is False)
@@ -84,7 +84,7 @@ def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:
         commit=commit,
         has_changed=not (is_same or commit),
         files=frozenset(name.removeprefix(prefix) for name in files),
-        circumstances=digest([matrix.content, commit or [snapshot.names, snapshot.versions]]),
+        circumstances=digest([matrix.content, commit or snapshot.digest()]),
     )
 
 

@@ -1,0 +1,147 @@
+"""What a build read outside a cell's folder, as ninja's commands and the launcher's scans show.
+
+Only compiles, archives and links are understood. Any other step makes the inputs unknown.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from harness.cmake import compiling, graph
+from harness.cmake.outside import States, Unknown, is_outside, states_after
+from harness.cmake.tree import Tree, program
+from harness.launcher.scan import Scan
+from harness.launcher.settings import is_in_cell
+from harness.toolchains.identity import CompilerIdentity
+
+_ARCHIVER = re.compile(r"(.*-)?(ar|ranlib)(-[\d.]+)?")
+_HOUSEKEEPING = ("rm", "cmake_symlink_library", "cmake_symlink_executable")
+_SELF_CONTAINED = (b"\x7fELF", b"!<ar")
+_SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$")
+# With these, the driver or the linker reads files that the command does not name.
+_READS_MORE = re.compile(
+    r"@|-T|-B|-specs|--(config|sysroot|script|ld-path|version-script)|-fprofile-"
+)
+
+
+class BuildInputs:
+    """The steps that ninja runs for some goals."""
+
+    def __init__(
+        self, tree: Tree, goals: Sequence[str], compilers: Sequence[CompilerIdentity]
+    ) -> None:
+        self._tree, self._goals = tree, goals
+        self._compilers = {os.path.realpath(each.path): each for each in compilers}
+        needed = graph.needed_for(tree, goals)
+        self._steps = [s for s in graph.steps(tree.build) if s.command and s.output in needed]
+
+    def states(self, scans: Mapping[str, Scan], started: int) -> States:
+        """Return the state of every outside file that the build depended on. Raises Unknown."""
+        if graph.commands_for(self._tree, self._goals) != {step.command for step in self._steps}:
+            raise Unknown("it has custom commands")
+        states: States = {}
+        paths: set[str] = set()
+        for step in self._steps:
+            if not step.output.endswith(graph.OBJECTS):
+                for words in _commands(step):
+                    paths.update(self._read_by(words))
+                continue
+            scan = scans.get(os.path.normpath(self._tree.build / step.output))
+            # A command with more to it, such as clang-tidy, reads what the launcher does not see.
+            is_plain = step.command.lstrip('"').startswith(compiling.COMMAND[0])
+            if not (scan and scan.is_complete and is_plain and " && " not in step.command):
+                raise Unknown(f"not all the inputs of {step.output} are known")
+            for path, state in scan.files.items():
+                if is_in_cell(path) and ".." not in path:
+                    continue
+                local = path.replace("\0", str(self._tree.home))
+                if is_outside(local, self._tree.home) and states.setdefault(local, state) != state:
+                    raise Unknown(f"{local} changed while it ran")
+        return states | states_after(paths, started)
+
+    def shared_libraries(self) -> set[str]:
+        """Return the outside libraries that the programs were linked with, and will load."""
+        links = (s for s in self._steps if not s.output.endswith(graph.OBJECTS))
+        commands = (w for step in links for w in _commands(step) if self._compiler_of(w))
+        paths = {path for words in commands for path in self._named_by_link(words)}
+        return {path for path in paths if _SHARED_LIBRARY.search(path) and Path(path).is_file()}
+
+    def _compiler_of(self, words: Sequence[str]) -> CompilerIdentity | None:
+        return self._compilers.get(os.path.realpath(words[0]))
+
+    def _read_by(self, words: Sequence[str]) -> Iterator[str]:
+        """Yield the outside paths on which one command of a step depends."""
+        if words == [":"] or (words[0] == str(program("cmake")) and words[2] in _HOUSEKEEPING):
+            return
+        compiler = self._compiler_of(words)
+        if not (compiler or _ARCHIVER.fullmatch(Path(words[0]).name)):
+            raise Unknown(f"it runs {words[0]}" if words[0] != "cd" else "it has custom commands")
+        pieces = _pieces(words[1:])
+        if compiler and (not compiler.link_words or any(map(_READS_MORE.match, pieces))):
+            raise Unknown("not all the inputs of a link are known")
+        own = set(self._named_by_link(words))
+        defaults = self._folders(compiler.link_words or ()) if compiler else []
+        inside = (self._tree.build / piece for piece in pieces if not piece.endswith(".d"))
+        for path in (*own, *map(str, inside)):
+            # The toolchain's own linker scripts name only its own files.
+            if os.path.dirname(path) not in defaults and _may_name_other_files(path):  # noqa: PTH120
+                raise Unknown(f"{path} may have the linker read further files")
+        yield from (words[0], *own)
+        if compiler and compiler.link_words:
+            yield from self._named_by_link([*words, *compiler.link_words])
+            yield from self._linkers(words, compiler)
+
+    def _named_by_link(self, words: Sequence[str]) -> Iterator[str]:
+        """Yield the outside files that a link names, and the places where its -l flags lead."""
+        pieces, compiler = _pieces(words[1:]), self._compiler_of(words)
+        folders = self._folders([*words, *(compiler.link_words or () if compiler else ())])
+        names = {piece[2:] for piece in pieces if piece.startswith("-l")}
+        files = [n[1:] if n[:1] == ":" else f"lib{n}.{end}" for n in names for end in ("so", "a")]
+        paths = [*pieces, *(f"{folder}/{file}" for folder in folders for file in files)]
+        return (path for path in paths if is_outside(path, self._tree.home))
+
+    def _folders(self, words: Sequence[str]) -> list[str]:
+        """Return the folders in which the linker looks for libraries."""
+        pieces = _pieces(words)
+        apart = (after for flag, after in zip(pieces, pieces[1:], strict=False) if flag == "-L")  # noqa: RUF007
+        named = {*apart, *(piece[2:] for piece in pieces if piece.startswith("-L") and piece[2:])}
+        # GNU ld looks in the last two by itself.
+        folders = {*named, "/usr/local/lib", "/usr/local/lib64"}
+        return sorted(
+            {
+                os.path.realpath(self._tree.build / f) if ".." in f else f.rstrip("/")
+                for f in folders
+            }
+        )
+
+    def _linkers(self, words: Sequence[str], compiler: CompilerIdentity) -> Iterator[str]:
+        chosen = [word.removeprefix("-fuse-ld=") for word in words if word.startswith("-fuse-ld=")]
+        folders = [*os.get_exec_path(self._tree.env), compiler.path.resolve().parent]
+        names = ["ld", *(f"ld.{name}" for name in chosen)]
+        return (f"{folder}/{name}" for folder in folders for name in names)
+
+
+def _commands(step: graph.Step) -> list[list[str]]:
+    """Return the commands that a step joins with &&."""
+    try:
+        words = shlex.split(step.command)
+    except ValueError:
+        return [[step.command]]
+    return [list(group) for is_and, group in groupby(words, "&&".__eq__) if not is_and]
+
+
+def _pieces(words: Sequence[str]) -> list[str]:
+    """Return the words, and the parts of those such as -Wl,-rpath,DIR that hold several."""
+    return [piece for word in words for piece in re.split("[,=]", word) if piece]
+
+
+def _may_name_other_files(path: str) -> bool:
+    """Say whether the file is neither an object nor a whole library, as a linker script is."""
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            return not path.endswith(graph.OBJECTS) and file.read(4) not in _SELF_CONTAINED
+    except OSError:
+        return False

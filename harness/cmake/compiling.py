@@ -1,0 +1,116 @@
+"""Puts the launcher in front of a build's compilers, and reads what it reports."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness import launcher
+from harness.cmake.tree import Tree
+from harness.launcher import storage
+from harness.launcher.kept import RECORD
+from harness.launcher.main import REUSED
+from harness.launcher.scan import Scan
+from harness.launcher.settings import VARIABLE, Settings
+from harness.system.files import cache_folder, digest, folder_name, replacing
+from harness.toolchains import ccache
+from harness.toolchains.identity import CompilerIdentity
+from harness.toolchains.parts import Part
+from harness.toolchains.recipe import Recipe
+
+COMMAND = (
+    Path(sys.executable).as_posix(),
+    "-SI",
+    f"{Path(launcher.__path__[0]).as_posix()}/__main__.py",
+)
+LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+# Any ccache that the launcher does not start would decide for itself what it may reuse.
+PART = Part(defines=dict.fromkeys(LAUNCHERS, ";".join(COMMAND)), env={"CCACHE_DISABLE": "1"})
+
+
+def scans_folder(source: Path) -> Path:
+    """Return the cache's entry for the scans that all of a project's cells share."""
+    return cache_folder() / "scans" / folder_name(source.name, source)
+
+
+class Launchers:
+    """The launchers of one build."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        recipe: Recipe,
+        compilers: Sequence[CompilerIdentity],
+        *,
+        scans: Path,
+        may_share: bool,
+    ) -> None:
+        given = recipe.settings.env
+        asked = {**os.environ, **given}.keys()
+        variables = ccache.variables(given) if recipe.ccache else None
+        # ccache would read a folder with the separator in it as a list.
+        is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
+        # A driver that serves two languages, as clang does for CUDA, has two identities.
+        places = {os.path.realpath(each.path): each.dialect for each in compilers}
+        identities = {
+            place: digest([c.digest for c in compilers if os.path.realpath(c.path) == place])
+            for place in places
+        }
+        self._recipe = recipe
+        self._path = tree.env["PATH"]
+        self._file = tree.home / ".harness-launcher"
+        self.settings = Settings(
+            home=str(tree.home),
+            scans=str(scans),
+            compilers={place: (dialect, identities[place]) for place, dialect in places.items()},
+            ccache=str(recipe.ccache) if variables else "",
+            ccache_variables=variables or {},
+            may_share=bool(may_share and is_base),
+            recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
+        )
+
+    def start(self) -> dict[str, str]:
+        """Write the settings, and return the variables that the build has to have."""
+        storage.save(str(self._file), vars(self.settings))
+        Path(self.settings.log).write_bytes(b"")
+        defines = self._recipe.defines
+        for_nested_builds = {name: defines[name] for name in LAUNCHERS if name in defines}
+        return {VARIABLE: str(self._file), **for_nested_builds, **_behind_ccache(self._path)}
+
+    def reused(self) -> set[str]:
+        """Return the paths of the objects that were not compiled in this build."""
+        return {output for source, _, output in self._reports() if source == REUSED}
+
+    def scans(self) -> dict[str, Scan]:
+        """Return the inputs of each object that has known inputs, by its path."""
+        folder = self.settings.objects
+        records = {out: storage.load(f"{folder}/{n}{RECORD}") for _, n, out in self._reports()}
+        return {output: Scan(**record["scan"]) for output, record in records.items() if record}
+
+    def drop_unused(self) -> None:
+        """Remove the kept objects that this build had no use for."""
+        used = {name for _, name, _ in self._reports()}
+        for file in Path(self.settings.objects).glob("*"):
+            if file.name.removesuffix(RECORD) not in used:
+                file.unlink(missing_ok=True)
+
+    def _reports(self) -> list[tuple[str, str, str]]:
+        lines = os.fsdecode(Path(self.settings.log).read_bytes()).split("\n")
+        fields = (line.split(" ", 2) for line in lines)
+        return [(each[0], each[1], os.path.normpath(each[2])) for each in fields if each[2:]]
+
+
+def _behind_ccache(path: str) -> dict[str, str]:
+    """Have the ccache that a project finds for itself, which is disabled, call the launcher."""
+    if sys.platform == "win32":
+        return {}
+    # ccache splits this setting at spaces, so it is the name of a script on PATH.
+    script = cache_folder() / "programs" / digest(COMMAND) / "harness-launcher"
+    if not script.exists():
+        with suppress(OSError), replacing(script) as draft:
+            draft.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n'))
+            draft.chmod(0o755)
+    variables = {"CCACHE_PREFIX": script.name, "PATH": f"{path}{os.pathsep}{script.parent}"}
+    return variables if script.exists() and os.pathsep not in str(script) else {}

@@ -1,0 +1,241 @@
+"""What CMake read outside a cell's folder, as its trace and its log of searches show.
+
+Only the commands named here are understood. Any other makes the inputs unknown.
+"""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from harness.cmake import environment
+from harness.cmake.outside import Unknown, is_outside, with_listing
+from harness.cmake.snapshot import Snapshot
+from harness.cmake.survey import Survey
+from harness.cmake.tree import Tree, modules_folder, program
+
+_LARGEST_TRACE = 100 * 2**20
+# Their arguments may name files, but CMake does not look at those.
+_INERT = re.compile(
+    r"add_test|set_tests_properties|message|install|function|macro|return|break|continue|unset"
+    r"|cmake_(minimum_required|policy|parse_arguments)|enable_testing|mark_as_advanced|math|option"
+    r"|block|foreach|include_guard|define_property|variable_watch|else"
+    r"|get_((cmake|directory|target|source_file|test)_)?property"
+    r"|end(if|foreach|while|function|macro|block)"
+)
+# These only keep a path, which CMake may check for later.
+_KEEPING = re.compile(
+    r"set|list|string|cmake_path|cmake_language|separate_arguments|project|enable_language|export"
+    r"|set_property|set_(target|directory|source_files)_properties|target_\w+"
+    r"|add_(library|executable|dependencies|definitions|(compile|link|custom)_\w+)"
+    r"|(include|link)_directories|link_libraries|source_group"
+    r"|remove_definitions|include_regular_expression|create_test_sourcelist"
+)
+_READING = re.compile(
+    r"if|elseif|while|include|configure_file|get_filename_component|aux_source_directory"
+    r"|add_subdirectory|file|find_(package|file|library|path|program)"
+)
+_FILE_READS = re.compile(r"READ|STRINGS|SIZE|MD5|SHA\w+|GLOB|REAL_PATH|RELATIVE_PATH|TO_\w+_PATH")
+_NEVER_THE_SAME = {
+    "file": {"DOWNLOAD", "UPLOAD", "TIMESTAMP", "GET_RUNTIME_DEPENDENCIES"},
+    "string": {"TIMESTAMP", "RANDOM"},
+    **{name: {"IS_NEWER_THAN"} for name in ("if", "elseif", "while")},
+    **{name: {"PROGRAM"} for name in ("get_filename_component", "separate_arguments")},
+}
+# These modules of CMake's ask only the toolchain, which has an identity of its own, or gather
+# facts for a dashboard.
+_OF_THE_TOOLCHAIN = re.compile(
+    r"(Compiler|Platform|Linker)/.*|CTest(Targets)?\.cmake"
+    r"|(Internal/)?CMake(Determine|Test|FindBinUtils|Compiler|CUDA|NVCC|Parse)\w*\.cmake"
+)
+_TOOLCHAIN_CHECKS = ("/FindThreads.cmake", "/Internal/CheckCompilerFlag.cmake")
+_RUNS_PROGRAMS = re.compile(
+    r"^(execute_process|fetchcontent_\w+|try_run)\(|^find_package\((Python|PkgConfig|Torch|MPI)"
+)
+_EVENT = re.compile(r'^    kind: "', re.MULTILINE)
+_QUOTED = re.compile(r'^ +(?:- |\w+: )("(?:/|[A-Za-z]:).*")$', re.MULTILINE)
+_ON_THE_WAY_TO_PACKAGES = r"lib(x?32|64)?|share|cmake|cps|\w+-\w+-\w+(-\w+)?"
+_DEEPEST_PACKAGE = 5
+
+
+class _Traced(msgspec.Struct, gc=False):
+    cmd: str = ""
+    args: list[str] = []
+    file: str = ""
+    global_frame: int = 0
+
+
+def is_worth_tracing(survey: Survey) -> bool:
+    """Say whether the inputs may turn out to be known. Tracing slows CMake by a fifth."""
+    always = (call for call in survey.calls if not (call.conditions or call.in_function))
+    return not any(_RUNS_PROGRAMS.match(f"{call.name}({call.text}") for call in always)
+
+
+def trace_flags(trace: Path) -> list[str]:
+    quiet = Path(__file__).with_name("scripts") / "quiet_trace.cmake"
+    return [f"-C{quiet}", "--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace}"]
+
+
+def paths_read(tree: Tree, trace: Path, defines: Mapping[str, str], sources: Snapshot) -> set[str]:
+    """Return every outside path on which the configure depended. Raises Unknown."""
+    try:
+        if trace.stat().st_size > _LARGEST_TRACE:
+            raise Unknown("its trace is too long")
+        commands = msgspec.json.Decoder(_Traced).decode_lines(trace.read_bytes())[1:]
+        log = (tree.build / "CMakeFiles/CMakeConfigureLog.yaml").read_text("utf-8")
+    except (OSError, ValueError):
+        raise Unknown("its trace cannot be read") from None
+    if any(map(defines.get, ("CMAKE_SYSROOT", "CMAKE_FIND_ROOT_PATH"))):
+        raise Unknown("it searches under another root")
+    reader = _TraceReader(tree.home)
+    for command in commands:
+        reader.read(command)
+    _check_variables(reader, sources)
+    searched = _searched(log, reader.searches)
+    named = {*reader.paths, *reader.scripts, *searched, *_items(defines.values())}
+    # A prefix that does not exist is not among the places that CMake says it has searched.
+    listed = (each for value in tree.env.values() for each in value.split(os.pathsep))
+    absent = (path for path in listed if not os.path.lexists(path))
+    paths = (*named, *absent, str(program("cmake")), str(program("ninja")))
+    return {with_listing(path) for path in paths if is_outside(path, tree.home)}
+
+
+class _TraceReader:
+    """Follows a trace, command by command."""
+
+    def __init__(self, home: Path) -> None:
+        self.paths: set[str] = set()
+        self.scripts: set[str] = set()
+        """The files that were run, apart from CMake's own modules."""
+        self.templates: set[str] = set()
+        self.texts: list[str] = []
+        """The arguments in which a variable of the environment may be named."""
+        self.searches: Counter[str] = Counter()
+        """How often each variable was searched for."""
+        self._home = home
+        self._modules = f"{modules_folder().as_posix()}/Modules/"
+        self._defined: set[str] = set()
+        self._callers: dict[int, str] = {}
+
+    def read(self, command: _Traced) -> None:
+        name, words = command.cmd.lower(), command.args
+        self._callers[command.global_frame] = command.file
+        is_module = command.file.startswith(self._modules)
+        if name in ("function", "macro"):
+            self._defined.add(words[0].lower())
+        if is_module and _OF_THE_TOOLCHAIN.fullmatch(command.file, len(self._modules)):
+            return
+        if not is_module:
+            self.scripts.add(command.file)
+        if odd := _NEVER_THE_SAME.get(name, set()).intersection(words):
+            raise Unknown(f"it calls {name}({min(odd)})")
+        if _READING.fullmatch(name):
+            self._read_paths(name, words)
+        elif _INERT.fullmatch(name):
+            pass
+        elif _KEEPING.fullmatch(name):
+            self.texts += words if name in ("string", "cmake_language") else ()
+            self.paths.update(() if is_module else _items(words))
+            if {"CMAKE_SYSROOT", "CMAKE_FIND_ROOT_PATH"}.intersection(words[:2]) and not is_module:
+                raise Unknown("it searches under another root")
+        elif name not in self._defined and not self._is_a_toolchain_check(name, command):
+            raise Unknown(f"it calls {name}()")
+
+    def _is_a_toolchain_check(self, name: str, command: _Traced) -> bool:
+        callers = (self._callers.get(frame, "") for frame in range(command.global_frame + 1))
+        # A flag with a path in it may have the compiler read a file.
+        flags = (word for word in command.args if "DEFINITIONS" in word or "_FLAGS" in word)
+        return (
+            name == "try_compile"
+            and any(c.startswith(self._modules) and c.endswith(_TOOLCHAIN_CHECKS) for c in callers)
+            and not any("/" in word for word in flags)
+        )
+
+    def _read_paths(self, name: str, words: list[str]) -> None:
+        self.texts += words
+        items = [*_items(words)]
+        if name == "file" and items[0] in ("WRITE", "APPEND"):
+            items = items[:2]
+        elif name == "file" and "CONTENT" in words:
+            at = words.index("CONTENT")
+            items = [*_items(words[:at] + words[at + 2 :])]
+        if any("/.git" in item or item.startswith((".git", "../../..")) for item in items):
+            raise Unknown(f"it calls {name}() on git's files, or on a path that leaves the view")
+        outside = [item for item in items if is_outside(item, self._home)]
+        if name == "file" and items[0] == "GLOB":
+            outside = [re.sub(r"[^/]*[*?[][^/]*$", "", pattern) for pattern in outside]
+        is_plain_read = name != "file" or _FILE_READS.fullmatch(items[0])
+        is_deep = name == "file" and any(re.search(r"[*?[]", path) for path in outside)
+        if outside and (name == "add_subdirectory" or is_deep or not is_plain_read):
+            raise Unknown(f"it calls {name}() on {outside[0]}")
+        self.paths.update(outside)
+        if name == "configure_file":
+            self.templates.add(items[0])
+        elif name.startswith("find_") and name != "find_package":
+            self.searches[items[0]] += 1
+
+
+def _items(words: Iterable[str]) -> Iterator[str]:
+    """Yield the items of arguments that may be lists."""
+    return (item for word in words for item in word.split(";") if item)
+
+
+def _check_variables(reader: _TraceReader, sources: Snapshot) -> None:
+    """Raise Unknown if the project reads a variable that the environment's digest leaves out."""
+    # The trace does not say which folder a template's relative path starts from.
+    names = {Path(template).name for template in reader.templates}
+    files = [sources.top / name for name in sources.entries if name.rpartition("/")[2] in names]
+    texts = [" ".join(reader.texts)]
+    for file in (*files, *map(Path, {*reader.scripts, *reader.templates})):
+        with suppress(OSError):
+            texts.append(file.read_text("utf-8", "replace") if file.is_absolute() else "")
+    for name in (name for text in texts for name in re.findall(r"\bENV[{ ]([\w$@]+)", text)):
+        if environment.is_volatile(name) or not name.isidentifier():
+            raise Unknown(f"it reads the variable {name}")
+
+
+def _searched(log: str, searches: Mapping[str, int]) -> Iterator[str]:
+    """Yield the paths at which a find command would find something new."""
+    logged: Counter[str] = Counter()
+    for event in _EVENT.split(log):
+        if not event.startswith(("find-v1", "find_package-v1")):
+            continue
+        # The backtrace comes first. Its paths are those of scripts, with line numbers.
+        body = re.sub(r"\n    backtrace:(\n      .*)*", "", event)
+        logged.update(re.findall(r'^    variable: "(.*)"$', body, re.MULTILINE))
+        places, _, context = body.partition("\n    search_context:")
+        paths = [json.loads(quoted) for quoted in _QUOTED.findall(places)]
+        yield from paths
+        if event.startswith("find_package"):
+            names = re.findall(
+                r'^ +filename: "(.*?)(?:Config\.cmake|-config\.cmake|\.cps)"', body, re.M
+            )
+            prefixes = [json.loads(quoted) for quoted in _QUOTED.findall(context)]
+            yield from _package_folders([*prefixes, *map(os.path.dirname, paths)], names)
+    # CMake does not log a search that fails as the last one for that variable did.
+    if unlogged := [name for name, count in searches.items() if logged[name] < count]:
+        raise Unknown(f"CMake did not log every search for {unlogged[0]}")
+
+
+def _package_folders(prefixes: Iterable[str], names: Iterable[str]) -> Iterator[str]:
+    """Yield the folders in which a package of one of these names could come to be found."""
+    own = "|".join(f"{re.escape(name)}.*" for name in names)
+    leads_on = re.compile(f"{_ON_THE_WAY_TO_PACKAGES}|{own}", re.IGNORECASE)
+    registry = [os.path.expanduser(f"~/.cmake/packages/{name}") for name in names]  # noqa: PTH111
+    if any(map(os.path.exists, registry)):
+        raise Unknown("it looks in CMake's registry of packages")
+    seen, level = set(registry), set(prefixes)
+    for _ in range(_DEEPEST_PACKAGE):
+        seen |= level
+        level = {path for folder in level for path in _children(folder, leads_on)} - seen
+    yield from seen | level
+
+
+def _children(folder: str, wanted: re.Pattern[str]) -> Iterator[str]:
+    with suppress(OSError), os.scandir(folder) as children:
+        yield from (each.path for each in children if each.is_dir() and wanted.fullmatch(each.name))

@@ -1,0 +1,46 @@
+"""The environment, as an input of builds and tests."""
+
+import marshal
+import os
+import re
+from collections.abc import Mapping
+
+from harness.system.files import cache_folder, digest
+from harness.system.keeping import keep, recall
+
+# These differ from one shell or job to the next, and mean nothing to CMake or a compiler.
+_VOLATILE = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|MAX_JOBS|MAKEFLAGS|NOX_CURRENT_SESSION|HOSTNAME"
+    r"|(TERM|TMUX|SSH|XDG_SESSION|SLURM|GITHUB_RUN|CI_JOB|CI_PIPELINE).*|PYTEST_CURRENT_TEST"
+    r"|WT_SESSION|SESSIONNAME|ITERM_SESSION_ID|SECURITYSESSIONID|XPC_.*"
+)
+
+
+def is_volatile(name: str) -> bool:
+    return bool(_VOLATILE.fullmatch(name))
+
+
+def lasting(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without its volatile variables."""
+    return {name: value for name, value in env.items() if not is_volatile(name)}
+
+
+def remember() -> str:
+    """Return a digest of this process's environment, by which `changed_since` can compare it."""
+    digests = _digests()
+    if not (memo := cache_folder() / "probes" / digest(digests)).exists():
+        keep(memo, marshal.dumps(digests, 2))
+    return memo.name
+
+
+def changed_since(remembered: str) -> set[str] | None:
+    """Return the names of the variables that have changed, or None if that cannot be told."""
+    if digest(now := _digests()) == remembered:
+        return set()
+    if not (stored := recall(cache_folder() / "probes" / remembered)):
+        return None
+    return {name for name, _ in marshal.loads(stored).items() ^ now.items()}
+
+
+def _digests() -> dict[str, str]:
+    return {name: digest([name, value]) for name, value in lasting(os.environ).items()}

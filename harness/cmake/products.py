@@ -1,0 +1,42 @@
+"""The files that a cell's build made for its tests.
+
+By their contents, a resumed run can tell whether earlier results are results of today's programs.
+"""
+
+import re
+import stat
+from collections.abc import Collection
+from pathlib import Path
+
+from harness.cmake.checkpoint import Checkpoint
+from harness.cmake.tree import Tree
+from harness.system.contents import digest_of_file
+from harness.system.files import digest
+from harness.system.inventory import checksum_of
+
+# No test is run from these, and some of them hold the time at which they were made.
+_SCAFFOLDING = re.compile(
+    r"(^|/)(CMakeFiles|\.cmake|\.git|__pycache__|\.ninja_\w+|[^/]*-stamp)(/|$)"
+)
+
+
+def is_scaffolding(name: str) -> bool:
+    """Say whether a path in a build tree is one that only CMake, ninja or git has a use for."""
+    return bool(_SCAFFOLDING.search(name))
+
+
+def files_made(tree: Tree, view: Path | None, built: Checkpoint) -> list[Path]:
+    """Return the files that configuring and building have left for the tests."""
+    made = [(tree.build, built.build.items()), *([(view, built.view.items())] if view else [])]
+    return sorted(
+        folder / name
+        for folder, entries in made
+        for name, entry in entries
+        if entry and stat.S_ISREG(entry.mode) and not is_scaffolding(name)
+    )
+
+
+def digest_of(made: Collection[Path], libraries: Collection[str]) -> str:
+    """Return a digest of the contents of the files that were made, and of outside libraries."""
+    ours = [(file, checksum_of(bytes(file))) for file in made]
+    return digest([ours, [digest_of_file(Path(name).resolve()) for name in sorted(libraries)]])

@@ -1,0 +1,94 @@
+"""Builds a configured cell from its first step, unless it can show that nothing would differ."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from harness.cmake import compiling, products
+from harness.cmake.build import Built, Observer, Workshop, build, programs_for
+from harness.cmake.build_inputs import BuildInputs
+from harness.cmake.checkpoint import BUILT, Checkpoint
+from harness.cmake.fileapi import Configured
+from harness.cmake.outside import States, Unknown
+from harness.cmake.preparation import Preparation
+from harness.system.files import digest
+
+
+class CellBuild:
+    """The build of one configured cell. `checkpoint` is that of the last call of `run`."""
+
+    def __init__(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> None:
+        self._cell, self._project, self._goals = cell, project, goals
+        snapshot = cell.sources.snapshot
+        self._launchers = compiling.Launchers(
+            cell.tree,
+            cell.recipe,
+            cell.compilers,
+            scans=compiling.scans_folder(cell.sources.project.source),
+            may_share=bool(cell.view) and not snapshot.knows_its_place(),
+        )
+        self.may_share = self._launchers.settings.may_share
+        self._key = digest([cell.checkpoint.id, goals, self.may_share])
+        self.checkpoint = Checkpoint(key="")
+
+    def run(self, workshop: Workshop, observer: Observer, *, is_trusted: bool) -> Built:
+        """Build the goals. With `is_trusted`, this same command has built the tree before."""
+        cell, checkpoints = self._cell, self._cell.checkpoints
+        last = checkpoints.load(BUILT)
+        if last and is_trusted:
+            # Triage may have swapped objects, which ninja is to link and not to replace.
+            checkpoints.restore(last)
+            self.checkpoint = last
+            return self._ninja(workshop, observer)
+        why = last and checkpoints.objection_to(last, self._key)
+        if last and not why and not self._launchers.settings.recompile:
+            observer.started()
+            observer.log("Nothing that the build reads has changed, so there is no work to do.")
+            checkpoints.restore(last)
+            self._save(last)
+            fresh = programs_for(cell.tree, self._goals, self._project.executables())
+            return Built(error=None, fresh=frozenset(fresh), diagnostics=last.diagnostics)
+        if why:
+            observer.log(f"Every step is run again, because {why}.")
+        checkpoints.drop(BUILT)
+        checkpoints.restore(cell.checkpoint)
+        started = time.time_ns()
+        built = self._ninja(workshop, observer)
+        if not built.error:
+            self._launchers.drop_unused()
+        self._save(self._take_checkpoint(built, started))
+        return built
+
+    def files_made(self, checkpoint: Checkpoint) -> list[Path]:
+        view = self._cell.view
+        return products.files_made(self._cell.tree, view.folder if view else None, checkpoint)
+
+    def _ninja(self, workshop: Workshop, observer: Observer) -> Built:
+        return build(
+            self._cell.tree,
+            self._goals,
+            self._project.executables(),
+            launchers=self._launchers,
+            workshop=workshop,
+            observer=observer,
+        )
+
+    def _take_checkpoint(self, built: Built, started: int) -> Checkpoint:
+        cell = self._cell
+        inputs = BuildInputs(cell.tree, self._goals, cell.compilers)
+        read: States | Unknown
+        try:
+            if doubt := cell.checkpoint.unknown or (built.error and "it failed"):
+                raise Unknown(doubt)
+            read = cell.checkpoint.read | inputs.states(self._launchers.scans(), started)
+        except Unknown as unknown:
+            read = unknown
+        taken = cell.checkpoints.take(BUILT, self._key, read)
+        made = products.digest_of(self.files_made(taken), inputs.shared_libraries())
+        return structs.replace(taken, diagnostics=built.diagnostics, products=made)
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self._cell.checkpoints.save(BUILT, checkpoint)

@@ -1,0 +1,42 @@
+# Takes NDEBUG out of Release's flags, in every language and whoever has put it there.
+
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.24...4.0)
+
+set(_harness_languages C CXX CUDA HIP OBJC OBJCXX)
+
+function(_harness_without_ndebug flags result)
+  string(REGEX REPLACE "(^| +)[-/]D *NDEBUG(=[^ ]*)?( +[-/]D *NDEBUG)*( |$)" "\\4" flags "${flags}")
+  set(${result} "${flags}" PARENT_SCOPE)
+endfunction()
+
+function(_harness_on_release_flags variable access value)
+  if(access STREQUAL "MODIFIED_ACCESS" AND value MATCHES "NDEBUG")
+    _harness_without_ndebug("${value}" value)
+    set(${variable} "${value}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# CMake does not tell a watcher when a cache entry changes.
+function(_harness_mend_cached_flags)
+  foreach(language IN LISTS _harness_languages)
+    set(variable CMAKE_${language}_FLAGS_RELEASE)
+    if("$CACHE{${variable}}" MATCHES "NDEBUG")
+      _harness_without_ndebug("$CACHE{${variable}}" flags)
+      set_property(CACHE ${variable} PROPERTY VALUE "${flags}")
+    endif()
+  endforeach()
+endfunction()
+
+foreach(_harness_language IN LISTS _harness_languages)
+  variable_watch(CMAKE_${_harness_language}_FLAGS_RELEASE_INIT _harness_on_release_flags)
+  variable_watch(CMAKE_${_harness_language}_FLAGS_RELEASE _harness_on_release_flags)
+  # A project may have set it before its project().
+  set(_harness_variable CMAKE_${_harness_language}_FLAGS_RELEASE)
+  if("${${_harness_variable}}" MATCHES "NDEBUG" AND NOT DEFINED CACHE{${_harness_variable}})
+    set(${_harness_variable} "${${_harness_variable}}")
+  endif()
+endforeach()
+
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _harness_mend_cached_flags)
+cmake_policy(POP)

@@ -1,0 +1,127 @@
+"""Knows a compiler by what its driver would run, and by the contents of those programs.
+
+The driver is asked anew in every run, so a wrapper that leads elsewhere today is noticed.
+"""
+
+import os
+import re
+import shlex
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+
+from harness.launcher.preprocess import nvcc_steps
+from harness.launcher.settings import GNU, MICROSOFT, NVCC
+from harness.system import process
+from harness.system.contents import digest_of_file
+from harness.system.files import digest
+from harness.toolchains.families.dialects import Microsoft
+from harness.toolchains.recipe import Recipe
+
+_LANGUAGES = {"C": "c", "CXX": "c++", "CUDA": "c++", "HIP": "c++"}
+# Most of clang and of cl is in libraries, which their drivers do not name.
+_LIBRARIES = ("../lib/libclang-cpp*", "../lib/libLLVM*", "c1*.dll", "c2.dll")
+_TEMPORARY = re.compile(r"\S*tmpxft_\w+")
+_ASSIGNMENT = re.compile(r"\w+=")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompilerIdentity:
+    """One compiler driver, as it is today."""
+
+    path: Path
+    dialect: str
+    digest: str
+    link_words: tuple[str, ...] | None
+    """What the driver adds to a link by itself. None if it does not say."""
+
+
+class Identities:
+    """Asks each compiler once, however many of a run's cells have it."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, CompilerIdentity] = {}
+        self._locks: defaultdict[str, Lock] = defaultdict(Lock)
+
+    def of(self, recipe: Recipe) -> list[CompilerIdentity]:
+        """Return the identity of each of the recipe's compilers."""
+        env = {**os.environ, **recipe.env}
+        named = {
+            language: recipe.defines.get(f"CMAKE_{language}_COMPILER") for language in _LANGUAGES
+        }
+        is_microsoft = isinstance(recipe.compiler.family.dialect, Microsoft)
+        found = []
+        for language, name in named.items():
+            if name and (path := shutil.which(name, path=env.get("PATH"))):
+                is_nvcc = language == "CUDA" and recipe.cell.value("cuda_compiler") == "nvcc"
+                dialect = NVCC if is_nvcc else MICROSOFT if is_microsoft else GNU
+                # Cells of several backends share objects, so the C++ compiler is asked without
+                # what a backend adds.
+                own = env if language in ("CUDA", "HIP") else {**os.environ, **recipe.on_host.env}
+                key = digest([path, language, dialect, own])
+                with self._locks[key]:
+                    if key not in self._known:
+                        self._known[key] = _identify(Path(path), language, dialect, own)
+                found.append(self._known[key])
+        return found
+
+
+def _identify(path: Path, language: str, dialect: str, env: Mapping[str, str]) -> CompilerIdentity:
+    steps = _steps(path, language, dialect, env)
+    assigned = dict(w.split("=", 1) for step in steps for w in step[:1] if _ASSIGNMENT.match(w))
+    commands = [step for step in steps if not _ASSIGNMENT.match(step[0])]
+    # clang runs these for device code alone.
+    names = [*(step[0] for step in commands), *["ptxas", "fatbinary"] * (language == "CUDA")]
+    search = assigned.get("PATH", env.get("PATH"))
+    expanded = (
+        re.sub(r"\$(\w+)", lambda found: assigned.get(found[1], ""), name) for name in names
+    )
+    programs = {path, *map(Path, filter(None, (shutil.which(n, path=search) for n in expanded)))}
+    files = {file.resolve() for program in programs for file in _with_libraries(program.resolve())}
+    words = [_TEMPORARY.sub("", word) for step in commands for word in step]
+    folders = assigned.get("LIBRARY_PATH", "").split(os.pathsep)
+    return CompilerIdentity(
+        path=path,
+        dialect=dialect,
+        digest=digest([words, sorted(map(digest_of_file, files))]),
+        link_words=(*commands[-1], *(f"-L{f}" for f in folders if f)) if commands else None,
+    )
+
+
+def _steps(path: Path, language: str, dialect: str, env: Mapping[str, str]) -> list[list[str]]:
+    """Return the commands with which the driver would build a program, and its assignments."""
+    if dialect == MICROSOFT:
+        return []
+    if dialect == NVCC:
+        host = ["-ccbin", env["CUDAHOSTCXX"]] if "CUDAHOSTCXX" in env else []
+        arguments = ["--dryrun", *host, "-x", "cu", os.devnull]
+    else:
+        # With -save-temps, the names of the intermediate files are the same each time.
+        arguments = ["-###", "-save-temps", "-x", _LANGUAGES[language], os.devnull]
+    outcome = process.run(
+        [path, *arguments], cwd=Path(path.anchor), env=env, timeout=60, keep=2**24
+    )
+    if not outcome.ok:
+        return []
+    steps = nvcc_steps(outcome.output.encode()) if dialect == NVCC else _commands(outcome.output)
+    return [step for step in steps if step]
+
+
+def _commands(listing: str) -> Iterator[list[str]]:
+    for line in listing.splitlines():
+        if line.startswith("LIBRARY_PATH="):
+            yield [line]
+        elif line.startswith(" "):
+            with suppress(ValueError):
+                yield shlex.split(line)
+
+
+def _with_libraries(program: Path) -> Sequence[Path]:
+    if not re.match(r"clang|cl\.exe$|ic[px]", program.name):
+        return [program]
+    found = (file for pattern in _LIBRARIES for file in program.parent.glob(pattern))
+    return [program, *(file for file in found if file.suffix != ".a" and file.is_file())]
