@@ -58,6 +58,14 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def differential(session: nox.Session) -> None:
+    """Change random projects 500 times, and compare each run with a fresh plain build."""
+    install(session, "test")
+    session.chdir("tests")
+    session.run("python", "-m", "differential.run", *session.posargs)
+
+
+@nox.session(default=False)
 def fuzz(session: nox.Session) -> None:
     """Fuzz each parser, or those named, for 30 s. Flags go to libFuzzer."""
     session.install("-e", ".", "atheris>=3")
