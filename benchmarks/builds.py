@@ -16,89 +16,140 @@ from pathlib import Path
 
 from benchmarks.timing import ROOT, settle, timed
 from harness import load_matrix, plan
+from harness.cmake.additions import assertions_on
 from harness.cmake.tree import program
 from harness.system.gpus import visible_devices
-from harness.toolchains.ccache import LAUNCHERS
 from harness.toolchains.host import Host
 from harness.toolchains.recipe import Recipe
 from harness.toolchains.resolution import resolve
 
-MATRIX = ROOT / "matrices/default.toml"
 NEEDS_A_GPU = "test_cuda"
+EDITED = "src/passes.cpp"
+TRACEABLE = """
+[project]
+source = "calc"
+[axes]
+compiler = ["gcc", "clang"]
+std = [17, 20]
+config = ["Release", "Debug"]
+"""
 
 
-def recipes() -> list[Recipe]:
-    matrix, host = plan(load_matrix(MATRIX), offline=True).matrix, Host(offline=True)
-    resolved = [resolve(matrix, cell, host) for cell in matrix.cells]
-    for each in (each for each in resolved if not each.recipe):
-        sys.exit(f"{each.planned.id} is {each.planned.status}: {each.planned.reason}")
-    return [each.recipe for each in resolved if each.recipe]
+class Project:
+    """One matrix, and the two ways to take it through its cells."""
 
+    def __init__(self, file: Path, cores: int, *, offline: bool) -> None:
+        self._folder, self._cores = file.parent, cores
+        self._command: list[str | Path] = [sys.executable, "-m", "harness", "run", file]
+        self._command += ["--work", self._folder / "work", "--report", self._folder / "run"]
+        self._command += [f"-j{cores}", *["--offline"] * offline]
+        planned = plan(load_matrix(file), offline=offline).cells
+        if any(cell.toolchain and cell.toolchain.installs for cell in planned):
+            print("Installing the toolchains first.", flush=True)
+            timed([*self._command, "--build-only"])
+            self.wipe()
+        matrix, host = plan(load_matrix(file), offline=True).matrix, Host(offline=True)
+        resolved = [resolve(matrix, cell, host) for cell in matrix.cells]
+        for each in (each for each in resolved if not each.recipe):
+            sys.exit(f"{each.planned.id} is {each.planned.status}: {each.planned.reason}")
+        self.cells = [each.recipe for each in resolved if each.recipe]
+        self._project = matrix.project
 
-def loop(cells: Sequence[Recipe], folder: Path, cores: int, *, tests: bool = True) -> float:
-    project = load_matrix(MATRIX).project
-    left_out = () if visible_devices() else (NEEDS_A_GPU,)
-    started = time.perf_counter()
-    for recipe in cells:
-        build, env = folder / recipe.cell.id, [recipe.env]
-        defines = {name: value for name, value in recipe.defines.items() if name not in LAUNCHERS}
-        defines |= {str(project.std_variable): str(recipe.std)}
-        defines |= {"CMAKE_MAKE_PROGRAM": str(program("ninja"))}
+    def harness(self, *flags: str) -> float:
+        env = {"CCACHE_DIR": str(self._folder / "ccache")}
+        return timed([*self._command, *flags], envs=[env]).seconds
+
+    def wipe(self) -> None:
+        shutil.rmtree(self._folder / "work")
+
+    def edit(self) -> None:
+        with (self._project.source / EDITED).open("a") as file:
+            print(f"int edited_at_{time.time_ns()} = 1;", file=file)
+
+    def loop(self, *, tests: bool = True) -> float:
+        return sum(
+            self._configure(cell, "loop") + self._ninja(cell) + (self._test(cell) if tests else 0)
+            for cell in self.cells
+        )
+
+    def least_after_an_edit(self, cells: Sequence[Recipe]) -> float:
+        """Time a fresh configure of each cell, and the compile and links that the edit causes."""
+        shutil.rmtree(self._folder / "fresh", ignore_errors=True)
+        return sum(self._configure(cell, "fresh") + self._ninja(cell) for cell in cells)
+
+    def _configure(self, cell: Recipe, folder: str) -> float:
+        defines = {**cell.plus(assertions_on(cell)).defines, "CMAKE_MAKE_PROGRAM": program("ninja")}
+        if variable := self._project.std_variable:
+            defines[variable] = str(cell.std)
+        places = ["-S", str(self._project.source), "-B", str(self._folder / folder / cell.cell.id)]
         flags = [f"-D{name}={value}" for name, value in defines.items()]
-        timed([program("cmake"), "-S", project.source, "-B", build, "-GNinja", *flags], envs=env)
-        timed([program("ninja"), "-C", build, f"-j{cores}"], envs=env)
-        binaries = [p for p in build.glob("tests/test_*") if tests and p.name not in left_out]
-        with ThreadPoolExecutor(cores) as pool:
-            list(pool.map(lambda binary: timed([binary]), binaries))
-    return time.perf_counter() - started
+        return timed([program("cmake"), *places, "-GNinja", *flags], envs=[cell.env]).seconds
+
+    def _ninja(self, cell: Recipe) -> float:
+        build = self._folder / "loop" / cell.cell.id
+        return timed([program("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env]).seconds
+
+    def _test(self, cell: Recipe) -> float:
+        left_out = () if visible_devices() else (NEEDS_A_GPU,)
+        found = (self._folder / "loop" / cell.cell.id).glob("tests/test_*")
+        started = time.perf_counter()
+        with ThreadPoolExecutor(self._cores) as pool:
+            list(pool.map(lambda p: timed([p]), (p for p in found if p.name not in left_out)))
+        return time.perf_counter() - started
+
+
+def row(label: str, seconds: float, peer: float) -> None:
+    ratios = f"{seconds / peer:6.2f} x the peer's {peer:.2f} s, {peer / seconds:5.1f} x as fast"
+    print(f"  {label:46}{seconds:7.2f} s {ratios}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--repeats", type=int, default=5, help="of the runs that build nothing")
+    parser.add_argument("--repeats", type=int, default=3, help="of all runs but the cold ones")
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
     given = parser.parse_args()
     settle(given.cores)
+    repeats = range(given.repeats)
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
+        # A copy can be edited, and the harness knows nothing of it yet.
         scratch = Path(name)
-        command: list[str | Path] = [sys.executable, "-m", "harness", "run", MATRIX]
-        command += ["--work", scratch / "work", "--report", scratch / "run", f"-j{given.cores}"]
-        command += ["--offline"] if given.offline else []
+        for folder in ("examples", "matrices"):
+            shutil.copytree(ROOT / folder, scratch / folder)
+        shutil.copytree(ROOT / "tests/fixtures/calc", scratch / "traceable/calc")
+        (scratch / "traceable/matrix.toml").write_text(TRACEABLE)
+        fuser = Project(scratch / "matrices/default.toml", given.cores, offline=given.offline)
+        print(f"{len(fuser.cells)} cells on {given.cores} cores. The peer is the loop.")
+        plain = fuser.loop()
+        row("cold", fuser.harness(), plain)
+        if fuser.cells[0].ccache:
+            warm = []
+            for _ in repeats:
+                fuser.wipe()
+                warm.append(fuser.harness())
+            row("work folder wiped and cache warm", statistics.median(warm), plain)
 
-        def harness(*flags: str) -> float:
-            return timed([*command, *flags], envs=[{"CCACHE_DIR": str(scratch / "ccache")}]).seconds
+        print("With nothing changed, per cell, start-up included. The peer is the loop.")
+        calc = Project(scratch / "traceable/matrix.toml", given.cores, offline=given.offline)
+        calc.loop(tests=False)
+        calc.harness("--build-only")
+        for label, project in (("the fuser", fuser), ("a project whose inputs are known", calc)):
+            ours = statistics.median(project.harness("--build-only") for _ in repeats)
+            row(label, ours / len(project.cells), project.loop(tests=False) / len(project.cells))
 
-        def unchanged(*flags: str) -> float:
-            return statistics.median(harness(*flags) for _ in range(given.repeats))
-
-        if any(
-            cell.toolchain and cell.toolchain.installs
-            for cell in plan(load_matrix(MATRIX), offline=given.offline).cells
+        print("With one source edited. The peer is a fresh configure, that compile and the links.")
+        first = fuser.cells[0]
+        for label, cells, flags in (
+            ("every cell", fuser.cells, []),
+            (first.cell.id, [first], ["-k", first.cell.id]),
         ):
-            print("Installing the toolchains first.", flush=True)
-            timed([*command, "--build-only"])
-            shutil.rmtree(scratch / "work")
-        cells = recipes()
-        plain = loop(cells, scratch / "loop", given.cores)
-
-        def row(label: str, seconds: float) -> None:
-            ratios = f"{seconds / plain:6.2f} x its time, {plain / seconds:5.1f} x as fast"
-            print(f"  {label:44}{seconds:7.1f} s {ratios}", flush=True)
-
-        print(f"{len(cells)} cells on {given.cores} cores\n  {'the loop':44}{plain:7.1f} s")
-        row("harness, cold", harness())
-        if "CCACHE_DIR" in cells[0].env:
-            shutil.rmtree(scratch / "work")
-            row("harness, work folder wiped and cache warm", harness())
-        print("With nothing changed, per cell, start-up included:")
-        for label, seconds in {
-            "harness --build-only": unchanged("--build-only"),
-            "the loop, without tests": loop(cells, scratch / "loop", given.cores, tests=False),
-            "harness": unchanged(),
-            "the loop": loop(cells, scratch / "loop", given.cores),
-        }.items():
-            print(f"  {label:44}{seconds / len(cells):7.3f} s")
+            pairs = []
+            for _ in repeats:
+                fuser.edit()
+                pairs.append(
+                    (fuser.harness("--build-only", *flags), fuser.least_after_an_edit(cells))
+                )
+            row(label, *map(statistics.median, zip(*pairs, strict=True)))
 
 
 if __name__ == "__main__":
