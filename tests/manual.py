@@ -20,6 +20,7 @@ from support import FIXTURES, ROOT, environment, wrapper, write
 
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     *sorted(ROOT.glob("docs/*.md")),
     ROOT / "reports/README.md",
     ROOT / "examples/fuser/README.md",
