@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from harness.cmake import compiling, graph
@@ -15,6 +15,7 @@ from harness.cmake.outside import States, Unknown, is_outside, states_after
 from harness.cmake.tree import Tree, program
 from harness.launcher.scan import Scan
 from harness.launcher.settings import is_in_cell
+from harness.system.files import cache_folder
 from harness.toolchains.identity import CompilerIdentity
 
 _ARCHIVER = re.compile(r"(.*-)?(ar|ranlib)(-[\d.]+)?")
@@ -44,6 +45,7 @@ class BuildInputs:
             raise Unknown("it has custom commands")
         states: States = {}
         paths: set[str] = set()
+        launcher = compiling.command()[0]
         for step in self._steps:
             if not step.output.endswith(graph.OBJECTS):
                 for words in _commands(step):
@@ -51,7 +53,7 @@ class BuildInputs:
                 continue
             scan = scans.get(os.path.normpath(self._tree.build / step.output))
             # A command with more to it, such as clang-tidy, reads what the launcher does not see.
-            is_plain = step.command.lstrip('"').startswith(compiling.COMMAND[0])
+            is_plain = step.command.lstrip("\"'").startswith(launcher)
             if not (scan and scan.is_complete and is_plain and " && " not in step.command):
                 raise Unknown(f"not all the inputs of {step.output} are known")
             for path, state in scan.files.items():
@@ -84,11 +86,17 @@ class BuildInputs:
             raise Unknown("not all the inputs of a link are known")
         own = set(self._named_by_link(words))
         defaults = self._folders(compiler.link_words or ()) if compiler else []
+        defaults = [*defaults, *map(os.path.realpath, defaults)]
         inside = (self._tree.build / piece for piece in pieces if not piece.endswith(".d"))
         for path in (*own, *map(str, inside)):
             # The toolchain's own linker scripts name only its own files.
             if os.path.dirname(path) not in defaults and _may_name_other_files(path):  # noqa: PTH120
                 raise Unknown(f"{path} may have the linker read further files")
+        for path in filter(_SHARED_LIBRARY.search, filter(os.path.isfile, own)):
+            # The linker also reads the libraries that a shared one needs.
+            is_known = Path(path).is_relative_to(cache_folder())
+            if str(Path(path).parent) not in defaults and not is_known:
+                raise Unknown(f"{path} may need further libraries")
         yield from (words[0], *own)
         if compiler and compiler.link_words:
             yield from self._named_by_link([*words, *compiler.link_words])
@@ -98,16 +106,14 @@ class BuildInputs:
         """Yield the outside files that a link names, and the places where its -l flags lead."""
         pieces, compiler = _pieces(words[1:]), self._compiler_of(words)
         folders = self._folders([*words, *(compiler.link_words or () if compiler else ())])
-        names = {piece[2:] for piece in pieces if piece.startswith("-l")}
+        names = _values_of("-l", "--library", pieces)
         files = [n[1:] if n[:1] == ":" else f"lib{n}.{end}" for n in names for end in ("so", "a")]
         paths = [*pieces, *(f"{folder}/{file}" for folder in folders for file in files)]
         return (path for path in paths if is_outside(path, self._tree.home))
 
     def _folders(self, words: Sequence[str]) -> list[str]:
         """Return the folders in which the linker looks for libraries."""
-        pieces = _pieces(words)
-        apart = (after for flag, after in zip(pieces, pieces[1:], strict=False) if flag == "-L")  # noqa: RUF007
-        named = {*apart, *(piece[2:] for piece in pieces if piece.startswith("-L") and piece[2:])}
+        named = _values_of("-L", "--library-path", _pieces(words))
         # GNU ld looks in the last two by itself.
         folders = {*named, "/usr/local/lib", "/usr/local/lib64"}
         return sorted(
@@ -136,6 +142,12 @@ def _commands(step: graph.Step) -> list[list[str]]:
 def _pieces(words: Sequence[str]) -> list[str]:
     """Return the words, and the parts of those such as -Wl,-rpath,DIR that hold several."""
     return [piece for word in words for piece in re.split("[,=]", word) if piece]
+
+
+def _values_of(short: str, long: str, pieces: Sequence[str]) -> set[str]:
+    """Return the values of a linker's option, whether they are joined to it or follow it."""
+    apart = (value for flag, value in pairwise(pieces) if flag in (short, long))
+    return {*apart, *(piece[2:] for piece in pieces if piece.startswith(short) and piece[2:])}
 
 
 def _may_name_other_files(path: str) -> bool:

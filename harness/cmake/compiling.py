@@ -20,14 +20,30 @@ from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 
-COMMAND = (
-    Path(sys.executable).as_posix(),
-    "-SI",
-    f"{Path(launcher.__path__[0]).as_posix()}/__main__.py",
-)
 LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
-# Any ccache that the launcher does not start would decide for itself what it may reuse.
-PART = Part(defines=dict.fromkeys(LAUNCHERS, ";".join(COMMAND)), env={"CCACHE_DISABLE": "1"})
+_MAIN = Path(launcher.__path__[0], "__main__.py")
+_PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
+
+
+def command(name: str = "harness-launcher") -> tuple[str, ...]:
+    """Return the launcher's command. It is one word where it can be, since projects pass it on."""
+    script = cache_folder() / "programs" / digest(_PYTHON_COMMAND) / name
+    text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(_PYTHON_COMMAND)} "$@"\n')
+    with suppress(OSError):
+        if sys.platform != "win32":
+            if not script.exists() or script.read_bytes() != text:
+                with replacing(script) as draft:
+                    draft.write_bytes(text)
+                    draft.chmod(0o755)
+            if os.access(script, os.X_OK):
+                return (str(script),)
+    return _PYTHON_COMMAND
+
+
+def part() -> Part:
+    """Return the settings that put the launcher in front of a build's compilers."""
+    # Any ccache that the launcher does not start would decide for itself what it may reuse.
+    return Part(defines=dict.fromkeys(LAUNCHERS, ";".join(command())), env={"CCACHE_DISABLE": "1"})
 
 
 def scans_folder(source: Path) -> Path:
@@ -104,13 +120,9 @@ class Launchers:
 
 def _behind_ccache(path: str) -> dict[str, str]:
     """Have the ccache that a project finds for itself, which is disabled, call the launcher."""
-    if sys.platform == "win32":
+    # ccache may be in front of the launcher, and refuses a prefix that is the same file.
+    script, *arguments = command("harness-prefix")
+    if arguments or os.pathsep in script:
         return {}
-    # ccache splits this setting at spaces, so it is the name of a script on PATH.
-    script = cache_folder() / "programs" / digest(COMMAND) / "harness-launcher"
-    if not script.exists():
-        with suppress(OSError), replacing(script) as draft:
-            draft.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n'))
-            draft.chmod(0o755)
-    variables = {"CCACHE_PREFIX": script.name, "PATH": f"{path}{os.pathsep}{script.parent}"}
-    return variables if script.exists() and os.pathsep not in str(script) else {}
+    # ccache splits this setting at spaces, so the script is named alone and found on PATH.
+    return {"CCACHE_PREFIX": Path(script).name, "PATH": f"{path}{os.pathsep}{Path(script).parent}"}

@@ -111,7 +111,7 @@ def _toolchain(recipe: Recipe, dependency: Survey) -> Recipe:
     """Without the project's scripts. Without device code, one build serves every backend."""
     toolchain = recipe if _OF_DEVICE.search(dependency.text) else recipe.on_host
     parts = tuple(part for part in toolchain.parts if not part.scripts)
-    return replace(toolchain, parts=parts).plus(compiling.PART, findable_prefixes(recipe))
+    return replace(toolchain, parts=parts).plus(compiling.part(), findable_prefixes(recipe))
 
 
 def _toolchain_file_digest(defines: Mapping[str, str], source: Path) -> str | None:

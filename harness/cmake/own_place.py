@@ -16,7 +16,9 @@ _FRAMEWORK = re.compile(
     r"(^|/)(googletest|googlemock|gtest|gmock|catch2?|doctest)[^/_]*(/|\.h)", re.I
 )
 _MENTION = re.compile(
-    rb"__(BASE_)?FILE__|__builtin_FILE|source_location|(->|\.)file\(\)|<stacktrace>"
+    rb"__(BASE_)?FILE__|__builtin_FILE|source_location|(->|\.)file\(\)|m_file\b|[lL]ineInfo"
+    # These read the paths in debug information.
+    rb"|stacktrace|addr2line|symbolizer|backtrace|\b(gdb|lldb|dwarfdump)\b"
 )
 
 

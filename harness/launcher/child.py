@@ -15,12 +15,29 @@ def capture(words: list[str], env: dict[str, str] | None = None) -> Outcome:
     try:
         code, stdout, stderr = _run(words, dict(os.environ) if env is None else env)
     except OSError as error:
-        message = f"error: cannot start {words[0]}: {error.strerror}\n"
-        return _CANNOT_START, b"", os.fsencode(message)
+        return _CANNOT_START, b"", _cannot_start(words, error)
     return _SIGNALLED - code if code < 0 else code, stdout, stderr
 
 
+def hand_over(words: list[str]) -> int:
+    """Run a command with this process's streams, and return its exit status."""
+    try:
+        return _replace_this_process(words)
+    except OSError as error:
+        os.write(2, _cannot_start(words, error))
+        return _CANNOT_START
+
+
+def _cannot_start(words: list[str], error: OSError) -> bytes:
+    return os.fsencode(f"error: cannot start {words[0]}: {error.strerror}\n")
+
+
 if sys.platform == "win32":
+
+    def _replace_this_process(words: list[str]) -> int:
+        import subprocess
+
+        return subprocess.call(words)
 
     def _run(words: list[str], env: dict[str, str]) -> Outcome:
         import subprocess
@@ -29,6 +46,9 @@ if sys.platform == "win32":
         return done.returncode, done.stdout, done.stderr
 
 else:
+
+    def _replace_this_process(words: list[str]) -> int:
+        os.execvp(words[0], words)
 
     def _run(words: list[str], env: dict[str, str]) -> Outcome:
         # Importing subprocess would take longer than a hit in ccache does.

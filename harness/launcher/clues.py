@@ -12,7 +12,8 @@ from collections.abc import Iterator
 _UNTRUSTED_FLAG = re.compile(
     r"-f(plugin|pass-plugin|profile-(instr-|sample-)?use|branch-probabilities|auto-profile|sycl)"
     r"|-fopenmp-targets|-f(cxx-|implicit-)?modules$|-fmodule-file|-(load|wrapper|MJ.*|M|MM|E|S)$"
-    r"|--?(save-temps|keep|options-file|optf|serialize-diag)|-f(dump|opt-info)-?.*=|-Wa,-a.*="
+    r"|--?(save-temps|keep|options-file|optf|serialize-diag|config|specs)|-fsave-optimization"
+    r"|-f(dump|opt-info)-?.*=|-Wa,-a.*="
     r"|[-/](Z[iI]$|Y[cu]|reference|headerUnit|ifc|interface|analyze)"
 )
 _MODULE = re.compile(
@@ -21,18 +22,22 @@ _MODULE = re.compile(
 _ASSEMBLER_INPUT = re.compile(rb'\.inc(?:bin\b|lude\s*\\?")')
 _OPEN_ENDED = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__", b"__has_embed", b"GCC dependency")
 _EMBED = re.compile(rb"#\s*embed\b")
-_DIRECTIVE = re.compile(rb"^[ \t]*#[ \t]*(?:if|elif|define)\b.*", re.MULTILINE)
+_DIRECTIVE = re.compile(rb"#[ \t]*(?:if|elif|define)\b(?:/\*(?s:.*?)\*/|.)*")
 # Libraries wrap __has_include in macros with names such as FMT_HAS_INCLUDE.
 _TEST = re.compile(rb'has_include\w*\s*\(\s*(<[^>]*>|"[^"]*")?', re.IGNORECASE)
 _WRAPPER = re.compile(rb"\s*#\s*define\s+\w*has_include\w*\([\w.]*\)", re.IGNORECASE)
 _PASSED_ON = re.compile(rb"has_include\w*\s*\(\s*\w*\s*\)", re.IGNORECASE)
-_ALIAS = re.compile(rb"\s*#\s*define\s+\w+\s+__has_include(_next)?\b(?!\s*\()")
+_DEFINITION = re.compile(rb"#\s*define\s+\w+(\()?(.*)", re.DOTALL)
+_ALIAS = re.compile(rb"\s+__has_include(_next)?\b(?!\s*\()")
 _PLACE = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location", b"<stacktrace>")
 # The standard libraries and the test frameworks only print the file's name.
 _ONLY_PRINTS = re.compile(
     r"/assert\.h$|/include/(.*/)?c\+\+/|/(gtest|gmock|catch2|doctest)/([^/]+/){0,2}[^/]+$"
     r"|/(catch|catch_amalgamated|doctest)\.h(pp)?$"
 )
+_COVERAGE = re.compile(r"--?coverage|-f(test-coverage|profile-arcs|coverage-mapping)")
+# These hold file times. They are made from the header that the preprocessor reads in their place.
+_CMAKES_PRECOMPILED = re.compile(r"cmake_pch\w*\.\w+\.[gp]ch$")
 
 
 class Clues:
@@ -64,10 +69,16 @@ class Clues:
         self.needs_place |= may_use_place and any(sign in text for sign in _PLACE)
 
     def _read_tests(self, line: bytes, folder: str) -> None:
+        body, has_parameters = b"", False
         if wrapper := _WRAPPER.match(line):
             line = _PASSED_ON.sub(b"", line[wrapper.end() :])
+            body, has_parameters = line, True
+        elif defined := _DEFINITION.match(line):
+            body, has_parameters = defined[2], bool(defined[1])
         headers = _TEST.findall(line)
-        self.is_open_ended |= not all(headers) or bool(_ALIAS.match(line))
+        # Where a macro is used decides what its parameters are, and where a quoted name is sought.
+        is_movable = any(has_parameters or header[:1] == b'"' for header in _TEST.findall(body))
+        self.is_open_ended |= not all(headers) or is_movable or bool(_ALIAS.match(body))
         for header in filter(None, headers):
             self.lookups.add((folder if header[:1] == b'"' else None, os.fsdecode(header[1:-1])))
 
@@ -84,14 +95,27 @@ def has_hidden_input(preprocessed: bytes) -> bool:
     )
 
 
+def pieces_of(flag: str) -> list[str]:
+    """Return the flag, and the parts of one such as -Wp,-include,FILE that holds several."""
+    return [*dict.fromkeys([flag, *re.split("[=,]", flag)])]
+
+
 def paths_in(flags: list[str]) -> Iterator[str]:
     """Yield each piece of the flags that may name a file to read, such as a list of exceptions."""
     for flag in flags:
-        # A precompiled header holds file times. The preprocessor reads its sources instead.
-        if not flag.startswith("-D") and not flag.endswith(".pch"):
-            yield from {flag.removeprefix("@"): None, **dict.fromkeys(re.split("[=,]", flag))}
+        if not flag.startswith("-D") and not _CMAKES_PRECOMPILED.search(flag):
+            yield from (piece.removeprefix("@") for piece in pieces_of(flag))
         if flag.startswith("-B"):
             yield os.path.join(flag[2:], "as")
+
+
+def is_projects_precompiled_header(path: str) -> bool:
+    return path.endswith((".gch", ".pch")) and not _CMAKES_PRECOMPILED.search(path)
+
+
+def records_place(flag: str, home: str) -> bool:
+    """Say whether the flag puts a path of the cell's folder in the object, or beside it."""
+    return (flag.startswith("-D") and home in flag) or bool(_COVERAGE.match(flag))
 
 
 def warnings_in(messages: bytes) -> list[str]:

@@ -28,7 +28,7 @@ class Compile:
         """The flags in which cells may differ and yet share an object."""
         self.folder = os.getcwd()
         self.flags: list[str] = []
-        """The arguments, with the source, but without those that ask for outputs."""
+        """The arguments but those that ask for outputs. One such as `-D NAME` is one word here."""
         self.output = self.depfile = ""
         self._parse()
         variables = [(n, v) for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"]
@@ -64,6 +64,8 @@ class Compile:
                 self.output = word[3:]
             elif word.startswith(_CLANG_CL_DEPFILE):
                 self.depfile = word.removeprefix(_CLANG_CL_DEPFILE)
+            elif word in self.preprocessor_flags:
+                self.flags.append(word + next(remaining, ""))
             elif not self._asks_for_output(word):
                 self.flags.append(word)
 

@@ -11,10 +11,13 @@ from harness.launcher.command import Compile
 from harness.launcher.identity import digest
 from harness.launcher.kept import KeptObject
 from harness.launcher.scan import Scan
-from harness.launcher.settings import Settings
+from harness.launcher.settings import Settings, is_in_cell
 
 REUSED, COMPILED = "reused", "compiled"
 _STATISTICS = "CCACHE_STATSLOG"
+_KEPT_BY_CCACHE = (".gcno", ".dwo", ".su", ".ci")
+# CMake's scan for modules leaves these beside an object, where other objects are too.
+_OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d", ".ccache")
 
 
 def main(words: list[str]) -> int:
@@ -24,12 +27,14 @@ def main(words: list[str]) -> int:
     settings = Settings.inherited()
     command = settings and Compile.of(words, settings)
     if not command:
-        return _relay(*child.capture(words))
+        return child.hand_over(words)
     # The compiler would write through the hard link, into the object that is kept.
     storage.remove(command.output)
     kept = KeptObject(command)
     if not (scan := _scan(command, kept)):
-        return _relay(*child.capture(words))
+        return child.hand_over(words)
+    if os.path.exists(_mark_of_uncacheable(command)):
+        return child.hand_over(words)
     is_shared = command.settings.may_share and not scan.needs_place
     key = digest([scan.key, None if is_shared else command.settings.home])
     if not command.settings.recompile and (said := kept.restore(key)):
@@ -37,11 +42,29 @@ def main(words: list[str]) -> int:
         _report(command, REUSED, kept)
         return _relay(0, *said)
     source, code, stdout, stderr = _compile(command, key, is_shared=is_shared)
-    # A file that changed meanwhile may not have reached the object, or may be a further output.
-    if code == 0 and (source == REUSED or scan.is_current(command.settings)):
-        kept.keep(scan, None if _has_side_outputs(command) else key, stdout, stderr)
-        _report(command, source, kept)
+    if code == 0:
+        # A file that changed meanwhile may not have reached the object, or is a further output.
+        changed = [] if source == REUSED else [*scan.changes(command.settings)]
+        beside = _side_outputs(command, scan)
+        names = (os.path.basename(path) for path in changed if is_in_cell(path))
+        writes_a_named_file = any(name in word for name in names for word in words)
+        if writes_a_named_file or not all(name.endswith(_KEPT_BY_CCACHE) for name in beside):
+            _never_cache(command, key)
+        elif not changed:
+            kept.keep(scan, None if beside else key, stdout, stderr)
+            _report(command, source, kept)
     return _relay(code, stdout, stderr)
+
+
+def _never_cache(command: Compile, key: str) -> None:
+    """Remember that the compile writes a file that no cache would bring back."""
+    storage.save(_mark_of_uncacheable(command), True)
+    if ccache := command.settings.ccache:
+        child.capture([ccache, "--evict-namespace", key], _ccache_environment(command))
+
+
+def _mark_of_uncacheable(command: Compile) -> str:
+    return os.path.join(command.settings.scans, f"{command.name}.uncacheable")
 
 
 def _scan(command: Compile, kept: KeptObject) -> Scan | None:
@@ -74,10 +97,14 @@ def _compile(command: Compile, key: str, *, is_shared: bool) -> tuple[str, int, 
         "CCACHE_IGNOREOPTIONS": " ".join(f"{flag}*" for flag in command.preprocessor_flags),
         "CCACHE_NAMESPACE": key,
     }
-    env = {name: value for name, value in os.environ.items() if not name.startswith("CCACHE_")}
-    env |= settings.ccache_variables | variables
+    env = _ccache_environment(command) | variables
     outcome = child.capture([settings.ccache, *command.words], env)
     return REUSED if b"cache_hit" in _take(statistics) else COMPILED, *outcome
+
+
+def _ccache_environment(command: Compile) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CCACHE_")}
+    return env | command.settings.ccache_variables
 
 
 def _take(statistics: str) -> bytes:
@@ -93,13 +120,13 @@ def _take(statistics: str) -> bytes:
     return counters.partition(b"\n")[2]
 
 
-def _has_side_outputs(command: Compile) -> bool:
-    """Say whether the compiler wrote further files beside the object, as it does for coverage."""
+def _side_outputs(command: Compile, scan: Scan) -> list[str]:
+    """Return the further files that the compiler wrote beside the object, as for coverage."""
     folder, name = os.path.split(command.absolute(command.output))
     stem, expected = f"{os.path.splitext(name)[0]}.", (name, os.path.basename(command.depfile))
     others = (each for each in os.listdir(folder) if each.startswith(stem) and each not in expected)
-    # CMake's scan for modules leaves these there.
-    return any(not each.endswith((".modmap", ".ddi", ".ddi.d", ".ddi.i")) for each in others)
+    paths = (command.settings.portable(os.path.join(folder, each)) for each in others)
+    return [path for path in paths if not (path.endswith(_OF_CMAKE) or scan.files.get(path))]
 
 
 def _report(command: Compile, source: str, kept: KeptObject) -> None:

@@ -37,17 +37,26 @@ class Pass:
         forced = (name for flag, name in zip(words, words[1:], strict=False) if flag in _FORCED)  # noqa: RUF007
         self.lookups: set[tuple[str | None, str]] = {("", n) for n in (*forced, "stdc-predef.h")}
         """Each header's name as written, after the folder in which a quoted one is sought."""
+        self._add_precompiled(self.lookups)
         self._follow_includes()
+
+    def _add_precompiled(self, lookups: set[tuple[str | None, str]]) -> None:
+        """A compile may take one of these in the place of its first header, and -E does not."""
+        self.lookups |= {(at, name + end) for at, name in lookups for end in (".gch", ".pch")}
 
     def _follow_includes(self) -> None:
         # A marker with the flag 1 enters a file, and one with 2 leaves it. Any other marker may
         # come from a #line, which does not change where the compiler looks.
         stack: list[str] = []
         seen: dict[bytes, str] = {}
+        is_first = True
         for marked, flag, header in _DIRECTIVE.findall(b"\n" + self.text):
             if header:
                 beside = os.path.dirname(stack[-1]) if stack and header[:1] == b'"' else None
-                self.lookups.add((beside, os.fsdecode(header[1:-1])))
+                self.lookups.add(lookup := (beside, os.fsdecode(header[1:-1])))
+                if len(stack) == 1 and is_first:
+                    self._add_precompiled({lookup})
+                    is_first = False
                 continue
             if marked not in seen:
                 seen[marked] = os.fsdecode(_ESCAPE.sub(_unescaped, marked))

@@ -1,6 +1,7 @@
 """What a compile reads, as its preprocessor once showed, and whether that still holds."""
 
 import os
+from _collections_abc import Iterator  # Already loaded, where collections.abc is not.
 
 from harness.launcher.identity import content, identity
 from harness.launcher.settings import Settings, is_in_cell
@@ -28,13 +29,16 @@ class Scan:
 
     def is_current(self, settings: Settings) -> bool:
         """Say whether every file is as it was, and every absent path is absent still."""
+        return next(self.changes(settings), None) is None
+
+    def changes(self, settings: Settings) -> Iterator[str]:
+        """Yield the paths that are no longer as they were."""
         for path, state in self.files.items():
             if state is None:
                 if os.access(settings.local(path), os.F_OK):
-                    return False
+                    yield path
             elif state != state_of(path, settings):
-                return False
-        return True
+                yield path
 
 
 def state_of(path: str, settings: Settings) -> str | None:

@@ -23,18 +23,21 @@ def scan(command: Compile) -> Scan | None:
     found = clues.Clues()
     for text in (os.fsencode(" ".join(flags)), *(each.messages for each in results)):
         found.read_command_line(text)
-    contents = {}
+    contents, texts = {}, []
     for path in dict.fromkeys(command.absolute(name) for each in results for name in each.files):
         if os.path.isfile(path):
             with open(path, "rb") as file:
                 found.read_source(path, text := file.read())
+            texts.append(text)
             contents[path] = digest_of_bytes(text)
     named = [command.absolute(name) for name in clues.paths_in(flags)]
     contents |= {path: content(path) or "" for path in named if os.path.isfile(path)}
     paths = {*contents, *named, *_sought(command, results, found.lookups)}
+    if any(clues.is_projects_precompiled_header(path) and os.path.exists(path) for path in paths):
+        return None
     files = {path: state_of(path, settings) for path in map(settings.portable, paths)}
     present = (path for path, state in files.items() if state not in (None, FOLDER))
-    kept = [*_without_preprocessor_flags(command)]
+    kept = [command.words[0], command.output, *_flags_that_count(command, b"\n".join(texts))]
     home = os.fsencode(settings.home)
     outputs = [digest_of_bytes(each.text.replace(home, b"\0")) for each in results]
     warnings = [command.portable(clues.warnings_in(each.messages)) for each in results]
@@ -50,27 +53,31 @@ def scan(command: Compile) -> Scan | None:
             or any(changed_since(settings.local(path), started) for path in present)
         ),
         needs_place=(found.needs_place and any(is_in_cell(settings.portable(p)) for p in contents))
-        or any(flag.startswith("-D") and settings.home in flag for flag in flags),
+        or any(clues.records_place(flag, settings.home) for flag in flags),
     )
 
 
-def _without_preprocessor_flags(command: Compile) -> Iterator[str]:
-    """Yield the command without the flags whose whole effect is in the preprocessor's output."""
-    remaining = iter(command.words)
-    for word in remaining:
-        if not word.startswith(command.preprocessor_flags):
-            yield word
-        elif word in command.preprocessor_flags:
-            next(remaining, None)
-
-
-def _with_response_files(words: list[str]) -> Iterator[str]:
+def _with_response_files(words: list[str], seen: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield the words, and those of the files that they or -Xcompiler=@FILE name with an @."""
     for word in words:
         yield word
-        if word.startswith("@") and os.path.isfile(word[1:]):
-            with open(word[1:], "rb") as file:
-                inner = [each.strip("\"'") for each in os.fsdecode(file.read()).split()]
-            yield from _with_response_files([each for each in inner if each != word])
+        for name in (piece[1:] for piece in clues.pieces_of(word) if piece.startswith("@")):
+            if name not in seen and os.path.isfile(name):
+                with open(name, "rb") as file:
+                    inner = [each.strip("\"'") for each in os.fsdecode(file.read()).split()]
+                yield from _with_response_files(inner, (*seen, name))
+
+
+def _flags_that_count(command: Compile, sources: bytes) -> Iterator[str]:
+    """Yield the flags but those whose whole effect is in the preprocessor's output."""
+    for flag in command.flags:
+        if not flag.startswith(command.preprocessor_flags):
+            yield flag
+        elif flag.startswith(("-D", "-U")):
+            # clang prints a pragma with its macros unexpanded, so any that is named may count.
+            name = flag[2:].partition("=")[0].partition("(")[0]
+            if os.fsencode(name) in sources or any(name in f for f in command.flags if f != flag):
+                yield flag
 
 
 def _sought(

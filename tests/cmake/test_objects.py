@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cmake.compiling import COMMAND
+from harness.cmake import compiling
 from harness.launcher import storage
 from harness.launcher.settings import MICROSOFT, VARIABLE, Settings
 from harness.toolchains import ccache
@@ -88,15 +88,51 @@ def test_cells_share_objects_whatever_flags_the_preprocessor_had_no_use_for(tmp_
 
 @pytest.mark.parametrize(
     ("flag", "file"),
-    [("--coverage", "CMakeFiles/a.dir/a.cpp.gcno"), ("-fopt-info-all=said.txt", "said.txt")],
+    [
+        ("--coverage", "CMakeFiles/a.dir/a.cpp.gcno"),
+        ("-fopt-info-all=said.txt", "said.txt"),
+        ("-Wa,--MD,said.txt", "said.txt"),
+    ],
 )
 def test_what_a_compile_writes_beside_its_object_is_there_each_time(tmp_path, flag, file):
     more = f"add_test(NAME has COMMAND test -e {file})"
     source = source_with(tmp_path, more)
     for idle in ("1", "2"):
         write(source / "idle", idle)
-        result = run(tmp_path, "--source", source, "--compiler", "gcc", CXXFLAGS=flag)
+        result = run(
+            tmp_path,
+            "--source",
+            source,
+            "--compiler",
+            "gcc",
+            CXXFLAGS=flag,
+            CCACHE_DIR=tmp_path / "ccache",
+        )
         assert result.code == 0, result.output
+
+
+def test_a_project_can_pass_the_launcher_on(tmp_path):
+    body = """
+        add_custom_target(by_hand ALL COMMAND sh -c
+          "${CMAKE_CXX_COMPILER_LAUNCHER} ${CMAKE_CXX_COMPILER} ${CMAKE_SOURCE_DIR}/a.cpp" VERBATIM)
+        add_test(NAME a COMMAND ./a.out)
+    """
+    assert (
+        run(tmp_path, "--source", project(tmp_path / "source", body, a="int main() {}")).code == 0
+    )
+
+
+def test_a_define_of_the_cells_folder_keeps_an_object_to_that_cell(tmp_path):
+    body = """
+        add_executable(a a.cpp)
+        target_compile_options(a PRIVATE -D HERE="${CMAKE_BINARY_DIR}")
+        add_test(NAME a COMMAND a ${CMAKE_BINARY_DIR})
+    """
+    main = "#include <cstring>\nint main(int, char** v) { return std::strcmp(v[1], HERE); }"
+    source = project(tmp_path / "source", body, a=main)
+    assert (
+        run(tmp_path, "--source", source, "--axis", "taste=a", "--axis", "taste=b", "-j1").code == 0
+    )
 
 
 def test_code_that_asks_for_the_time_is_compiled_again(tmp_path):
@@ -136,7 +172,15 @@ def test_microsofts_headers_are_known_whatever_the_language_of_showincludes(
         recompile=False,
     )
     storage.save(str(tmp_path / "settings"), vars(settings))
-    command = [*COMMAND, translating, "/nologo", "/showIncludes", "/Foa.obj", "-c", "a.cpp"]
+    command = [
+        *compiling.command(),
+        translating,
+        "/nologo",
+        "/showIncludes",
+        "/Foa.obj",
+        "-c",
+        "a.cpp",
+    ]
     env, objects = environment(**{VARIABLE: tmp_path / "settings"}), []
     for value in (1, 2, 1):
         write(home / "v.h", f"#define V {value}")

@@ -83,7 +83,7 @@ def test_the_compiler_cache_gives_no_old_object_to_a_new_work_folder(tmp_path):
     [
         (["cuda_host_branch", "cuda_host_header"], "gcc"),
         (["module"], "clang19" if "modules" in COMPILERS["clang19"] else "gcc14"),
-        (["embed", "precompiled_header", "hides_beside_its_includer"], "clang19"),
+        (["embed", "precompiled_header", "define_that_a_pragma_reads"], "clang19"),
         (["discovered_cases"], "gcc"),
     ],
     ids=lambda each: each if isinstance(each, str) else each[0],

@@ -136,6 +136,36 @@ COMPILES = {
         {"t.cpp": "#define H <b.h>\n" + if_found("__has_include(H)"), "OUT/b.h": (None, "")},
         is_traceable=False,
     ),
+    "has_include_after_a_byte_order_mark": Trait(
+        including("OUT"),
+        {"t.cpp": "\ufeff" + if_found("__has_include(<b.h>)"), "OUT/b.h": (None, "")},
+    ),
+    "has_include_of_a_parameter": Trait(
+        including("OUT"),
+        {
+            "t.cpp": "#define HAS(x) __has_include(<x>)\n" + if_found("HAS(b.h)"),
+            "OUT/b.h": (None, ""),
+        },
+        is_traceable=False,
+    ),
+    "has_include_from_another_folder": Trait(
+        including("OUT"),
+        {
+            "t.cpp": "#include <has.h>\n" + if_found("HAS"),
+            "OUT/has.h": '#define HAS __has_include("b.h")',
+            "b.h": (None, ""),
+        },
+        is_traceable=False,
+    ),
+    "define_that_a_pragma_reads": Trait(
+        PROGRAM + "target_compile_definitions(TRAIT PRIVATE N=$ENV{TRAIT})",
+        {
+            "t.cpp": "#pragma pack(N)\nstruct S { char c; int i; };\n"
+            "int main() { return sizeof(S) != 5; }"
+        },
+        env={"TRAIT": ("1", "4")},
+        needs="clang",
+    ),
     "comment_that_a_warning_reads": Trait(
         with_options("-Werror=implicit-fallthrough"),
         {"t.cpp": (FALLS.format("// fall through"), FALLS.format("// just a remark"))},
@@ -144,6 +174,14 @@ COMPILES = {
     "response_file": Trait(
         with_options("@OUT/flags"),
         {"t.cpp": "int main() { return V; }", "OUT/flags": ("-DV=0", "-DV=1")},
+    ),
+    "response_file_within_another": Trait(
+        with_options("@OUT/flags"),
+        {
+            "t.cpp": "int main() { return V; }",
+            "OUT/flags": "@OUT/more",
+            "OUT/more": ("-DV=0", "-DV=1"),
+        },
     ),
     "precompiled_header": Trait(
         f"{PROGRAM}target_precompile_headers(TRAIT PRIVATE OUT/v.h)",
@@ -298,6 +336,10 @@ BUILDS = {
         f"{PROGRAM}target_link_libraries(TRAIT a)\n"
         "target_link_directories(TRAIT PRIVATE OUT/1 OUT/2)",
         {"t.cpp": CALLS, "OUT/1/liba.a": (None, Library(1)), "OUT/2/liba.a": Library(0)},
+    ),
+    "library_in_two_words": Trait(
+        PROGRAM + 'target_link_libraries(TRAIT "-L OUT -l a")',
+        {"t.cpp": CALLS, "OUT/liba.a": LIBRARIES},
     ),
     "linker_script": Trait(
         f"{PROGRAM}target_link_libraries(TRAIT OUT/liba.so)",
