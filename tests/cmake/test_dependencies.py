@@ -247,6 +247,18 @@ def test_a_fetched_tag_is_followed_and_serves_without_its_origin(tmp_path):
     assert word() == "new"
 
 
+def test_a_fetch_keeps_its_empty_values_and_can_be_patched_through_gits_index(tmp_path):
+    commit(write(tmp_path / "gone/file", "").parent)
+    commit(origin := write(tmp_path / "origin/word", "old\n").parent)
+    git(origin, "submodule", "add", tmp_path / "gone", "inner")
+    pinned = commit(origin)
+    shutil.rmtree(tmp_path / "gone")
+    write(origin / "word", "new\n")
+    patch = write(tmp_path / "patch", git(origin, "diff", "word") + "\n")
+    details = f'GIT_TAG {pinned} GIT_SUBMODULES "" PATCH_COMMAND git apply --index {patch}'
+    assert fetching(tmp_path, f"GIT_REPOSITORY {origin} {details}")() == "new"
+
+
 def test_a_download_with_no_hash_is_made_anew_and_patched_in_each_cell(tmp_path, server):
     patch = "PATCH_COMMAND sh -c [[echo $(cat word)_patched > word]]"
     word = fetching(tmp_path, f"URL {server}/thing.zip {patch} DOWNLOAD_EXTRACT_TIMESTAMP ON")

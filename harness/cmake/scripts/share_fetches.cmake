@@ -73,17 +73,21 @@ endfunction()
 
 # Downloads in a process of its own. An earlier copy stays until the new one is whole.
 function(_harness_download name what shared)
+  string(SUBSTRING "${what}" 1 -1 what)
   list(JOIN what "]==] [==[" quoted)
   set(draft "${shared}.draft")
   file(REMOVE_RECURSE "${draft}")
-  file(WRITE "${draft}/fetch.cmake"
-    "cmake_minimum_required(VERSION 4.0)\ninclude(FetchContent)\n"
+  file(WRITE "${draft}/CMakeLists.txt"
+    "cmake_minimum_required(VERSION 4.0)\nproject(download NONE)\ninclude(FetchContent)\n"
     "if(NOT DEFINED ENV{GIT_HTTP_LOW_SPEED_TIME})\n"
     "  set(ENV{GIT_HTTP_LOW_SPEED_LIMIT} 1)\n  set(ENV{GIT_HTTP_LOW_SPEED_TIME} 60)\nendif()\n"
-    "FetchContent_Populate(content QUIET SOURCE_DIR source\n"
-    "  DOWNLOAD_NO_PROGRESS ON INACTIVITY_TIMEOUT 60 [==[${quoted}]==])\n")
-  execute_process(COMMAND "${CMAKE_COMMAND}" -P fetch.cmake WORKING_DIRECTORY "${draft}"
-    RESULT_VARIABLE failed OUTPUT_VARIABLE said ERROR_VARIABLE said)
+    "FetchContent_Declare(content SOURCE_DIR [==[${draft}/source]==] SOURCE_SUBDIR .nothing-to-add\n"
+    "  DOWNLOAD_NO_PROGRESS ON INACTIVITY_TIMEOUT 60 [==[${quoted}]==])\n"
+    "FetchContent_MakeAvailable(content)\n")
+  execute_process(COMMAND "${CMAKE_COMMAND}" -S . -B build -G Ninja -DCMAKE_TOOLCHAIN_FILE=
+      "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
+    WORKING_DIRECTORY "${draft}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE said)
+  file(REMOVE_RECURSE "${draft}/build")
   if(failed)
     file(REMOVE_RECURSE "${draft}")
     string(REGEX REPLACE "CMake Error at [^\n]*|(--- LOG BEGIN|Call Stack).*" "" said "${said}")
@@ -95,50 +99,48 @@ function(_harness_download name what shared)
   file(RENAME "${draft}" "${shared}")
 endfunction()
 
-# Moves the patch out of the details, since it may do something else in each cell.
-function(_harness_split_patch details download patch)
-  set(others "")
-  set(patching "")
-  set(list others)
+# Parts the options of the download from the rest, such as a patch, which is each cell's own.
+# Both lists begin with an empty item, and keep their empty values.
+function(_harness_split details download rest)
+  set(of_download "")
+  set(of_rest "")
+  set(list of_rest)
   foreach(word IN LISTS details)
-    if(word STREQUAL "PATCH_COMMAND")
-      set(list patching)
-    elseif(word MATCHES "^(URL|TIMEOUT|NETRC|(URL|GIT|DOWNLOAD|UPDATE|TLS|HTTP|NETRC|LOG|USES|INACTIVITY)_[A-Z0-9_]+)$")
-      set(list others)
+    if(word MATCHES "^(DOWNLOAD_DIR|(SOURCE|BINARY|SUBBUILD)_(SUB)?DIR|EXCLUDE_FROM_ALL|SYSTEM|LIST_SEPARATOR)$"
+        OR word MATCHES "^((PATCH|CONFIGURE|BUILD|INSTALL|TEST)_COMMAND|CMAKE_[A-Z_]+|OVERRIDE_FIND_PACKAGE)$"
+        OR word MATCHES "^(__DIRECT_POPULATION|EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR)$")
+      set(list of_rest)
+    elseif(word MATCHES "^(URL|TIMEOUT|NETRC|(URL|GIT|DOWNLOAD|UPDATE|TLS|HTTP|NETRC|INACTIVITY)_[A-Z0-9_]+)$")
+      set(list of_download)
     endif()
     string(REPLACE ";" "\\;" word "${word}")
-    list(APPEND ${list} "${word}")
+    string(APPEND ${list} ";${word}")
   endforeach()
-  set(${download} "${others}" PARENT_SCOPE)
-  set(${patch} "${patching}" PARENT_SCOPE)
+  set(${download} "${of_download}" PARENT_SCOPE)
+  set(${rest} "${of_rest}" PARENT_SCOPE)
 endfunction()
 
 function(_harness_fetch name details)
-  set(places SOURCE_DIR BINARY_DIR SUBBUILD_DIR DOWNLOAD_DIR SOURCE_SUBDIR)
-  set(ours EXCLUDE_FROM_ALL SYSTEM OVERRIDE_FIND_PACKAGE __DIRECT_POPULATION)
-  cmake_parse_arguments(given "${ours};EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR" "${places}" "" ${details})
-  # Its empty commands, as in UPDATE_COMMAND "", have lost their values.
-  string(REGEX REPLACE ";[A-Z]+_COMMAND(;[A-Z]+_COMMAND)*(;[A-Z_]+;|$)" "\\2" what ";${given_UNPARSED_ARGUMENTS}")
-  list(FILTER what INCLUDE REGEX ".")
+  _harness_split("${details}" what rest)
+  cmake_parse_arguments(given "" SOURCE_DIR "" ${rest})
   # What is on this machine already may change, and costs nothing to copy.
-  if(NOT ";${what}" MATCHES ";(GIT_REPOSITORY;[^;]|URL;[a-z]+://)" OR ";${what}" MATCHES ";URL;file:")
+  if(NOT "${what}" MATCHES ";(GIT_REPOSITORY;[^;]|URL;[a-z]+://)" OR "${what}" MATCHES ";URL;file:")
     return()
   endif()
   set(copy "${FETCHCONTENT_BASE_DIR}/${name}-src")
   if(given_SOURCE_DIR)
     cmake_path(ABSOLUTE_PATH given_SOURCE_DIR BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" OUTPUT_VARIABLE copy)
   endif()
-  _harness_split_patch("${what}" what patch)
   string(SHA256 key "${what}")
   string(SUBSTRING ${key} 0 12 key)
   set(shared "$ENV{HARNESS_FETCHED}/${key}")
   set(offline "$ENV{HARNESS_OFFLINE}")
-  if(";${what}" MATCHES ";GIT_REPOSITORY;(/|[A-Za-z]:/|file:)")
+  if("${what}" MATCHES ";GIT_REPOSITORY;(/|[A-Za-z]:/|file:)")
     set(offline "")
   endif()
   set(forbidden "--offline forbids FetchContent to download ${name}.")
   # A command of the project's own may do something else in each cell.
-  if(";${what}" MATCHES ";(UPDATE|DOWNLOAD)_COMMAND;[^;]*[a-z]")
+  if("${what}" MATCHES ";(UPDATE|DOWNLOAD)_COMMAND;[^;]*[a-z]")
     if(offline)
       message(FATAL_ERROR "${forbidden}")
     endif()
@@ -176,14 +178,12 @@ function(_harness_fetch name details)
 
   file(REMOVE_RECURSE "${copy}")
   file(COPY "${shared}/source/" DESTINATION "${copy}")
-  if(patch)
+  if(EXISTS "${copy}/.git")  # Or git would take every copied file for one that was changed.
+    execute_process(COMMAND git update-index -q --refresh WORKING_DIRECTORY "${copy}" OUTPUT_QUIET)
+  endif()
+  if(rest MATCHES ";PATCH_COMMAND;[^;]")
     # With no way to download, FetchContent patches what is there.
-    foreach(place BINARY_DIR SUBBUILD_DIR SOURCE_SUBDIR)
-      if(given_${place})
-        list(PREPEND patch ${place} "${given_${place}}")
-      endif()
-    endforeach()
-    set(contentDetails "SOURCE_DIR;${copy};EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR;${patch}" PARENT_SCOPE)
+    set(contentDetails "SOURCE_DIR;${copy}${rest}" PARENT_SCOPE)
   else()
     set(FETCHCONTENT_FULLY_DISCONNECTED ON PARENT_SCOPE)
   endif()
