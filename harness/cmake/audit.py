@@ -4,19 +4,17 @@ import os
 import re
 import shlex
 import shutil
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from harness.cmake import additions, device_use, graph, variables
+from harness.cmake import config_audit, device_use, graph, variables
+from harness.cmake.deviations import Deviation, by_majority
 from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.ownership import Ownership
 from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
 from harness.cmake.units import as_run, by_script, custom, nested
-from harness.model.results import first_few
 from harness.system.process import command_line
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Backend
@@ -25,15 +23,10 @@ from harness.toolchains.recipe import Recipe
 
 _KEEP_FLAGS = "Have the project add to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, not replace them."
 _HOST = ("C", "CXX")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _OF_TESTS = re.compile(
-    r"(?<![A-Za-z])(unit)?(test|mock|fake|bench|example)|[a-z]Test|(?<![a-z])Test"
+    r"(g|unit)?test(s|ing|lib|utils?)?|g?mocks?|fakes?|bench(es|marks?)?|examples?"
 )
-
-
-@dataclass(frozen=True)
-class Deviation:
-    text: str
-    fatal: bool = True
 
 
 def audit(
@@ -42,7 +35,8 @@ def audit(
     steps = graph.steps(tree.build)
     units = list(as_run(project, steps))
     return [
-        *_config(project, recipe),
+        *config_audit.of_project(project, recipe),
+        *config_audit.of_folders(_own(units, owner), project, recipe, survey),
         *_host_code(units, _test_targets(project, owner), recipe, survey, owner),
         *_device_code([*units, *by_script(steps), *custom(steps)], project, recipe, survey, owner),
     ]
@@ -51,20 +45,26 @@ def audit(
 def audit_nested(
     tree: Tree, project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
 ) -> list[Deviation]:
-    """After the build, for a project that compiles its C++ only in builds that it starts."""
-    units = [unit for target in project.targets.values() for unit in target.units]
-    if any(unit.language in _HOST and owner.owns(unit) for unit in units):
-        return []
-    inner = list(nested(tree.build))
-    if any(unit.language in _HOST for unit in [*units, *inner]):
-        way = "Have the project pass its compilers, standard and flags on to its nested builds."
-        own = list(filter(owner.owns, inner))
-        tests = {unit.target for unit in own if _is_test_source(unit, owner)}
-        return list(_host_code(own, tests, recipe, survey, owner, way))
-    if recipe.std or recipe.cell.value("sanitizer") != "none":
+    """Audit the project's own sources in the builds that its build has started."""
+    outer = [u for t in project.targets.values() for u in t.units if u.language in _HOST]
+    builds = list(nested(tree.build))
+    if not outer and not any(each.units for each in builds):
         text = "CMake compiles no C or C++ source, so none could be audited"
-        return [Deviation(text, fatal=False)]
-    return []
+        is_noted = recipe.std or recipe.cell.value("sanitizer") != "none"
+        return [Deviation(text, fatal=False)] if is_noted else []
+    libraries = {name for each in builds for name in each.libraries}
+    # Beside sources of its own, a project's nested programs are tools or samples of their own kind.
+    is_superbuild = not any(map(owner.owns, outer))
+    configs = {
+        unit: each.config
+        for each in builds
+        for unit in each.units
+        if owner.owns(unit) and (is_superbuild or unit.target in libraries)
+    }
+    way = "Have the project pass its config, compilers, standard and flags on to its nested builds."
+    tests = {u.target for u in configs if u.target not in libraries or _is_test_source(u, owner)}
+    found = list(_host_code([*configs], tests, recipe, survey, owner, way, standard=is_superbuild))
+    return [*config_audit.of_units([*configs], configs.__getitem__, recipe, way), *found]
 
 
 def _host_code(
@@ -74,20 +74,24 @@ def _host_code(
     survey: Survey,
     owner: Ownership,
     remedy: str = "",
+    *,
+    standard: bool = True,
 ) -> Iterator[Deviation]:
     """`tests` names the targets that are not the library."""
     cxx = _own([unit for unit in units if unit.language == "CXX"], owner)
     host = _own([unit for unit in units if unit.language in _HOST], owner)
     device = [unit for unit in units if unit.language in ("CUDA", "HIP") and owner.owns(unit)]
     yield from _compilers(units, recipe)
-    yield from _standard(cxx, recipe, remedy or _way_to_standard(recipe, survey))
+    yield from _standard(
+        cxx if standard else [], recipe, remedy or _way_to_standard(recipe, survey)
+    )
     for group in _judged_apart([*host, *device], tests):
         yield from _sanitizers(group, recipe, remedy or _KEEP_FLAGS)
     yield from _library(cxx, recipe, remedy or _KEEP_FLAGS)
     for group in _judged_apart(host, tests):
         yield from _options(group, recipe, remedy or _KEEP_FLAGS)
     yield from _flags(cxx, recipe)
-    yield from _assertions(host, recipe)
+    yield from config_audit.assertions(host, recipe)
 
 
 def _test_targets(project: Configured, owner: Ownership) -> set[str]:
@@ -100,7 +104,8 @@ def _test_targets(project: Configured, owner: Ownership) -> set[str]:
 
 
 def _is_test_source(unit: Unit, owner: Ownership) -> bool:
-    return bool(_OF_TESTS.search(f"{unit.target} {owner.shortened(unit.path)}"))
+    words = _WORD.findall(f"{unit.target} {owner.shortened(unit.path)}")
+    return any(_OF_TESTS.fullmatch(word.lower()) for word in words)
 
 
 def _judged_apart(units: Sequence[Unit], tests: Collection[str]) -> list[list[Unit]]:
@@ -170,28 +175,13 @@ def _words(text: str) -> list[str]:
         return text.split()
 
 
-def _share(
-    units: Sequence[Unit], found: Callable[[Unit], str], wanted: str, remedy: str
-) -> Iterator[Deviation]:
-    """Fatal if fewer than half of the units are as wanted; a note if only some are not."""
-    if others := [unit for unit in units if found(unit) != wanted]:
-        commonest = Counter(map(found, others)).most_common(1)[0][0]
-        targets = list(dict.fromkeys(unit.target for unit in others))
-        text = (
-            f"{len(others)} of {len(units)} sources are compiled with {commonest}, not {wanted} "
-            f"(in {first_few(targets)})"
-        )
-        fatal = 2 * len(others) > len(units)
-        yield Deviation(f"{text}. {remedy}" if fatal else text, fatal)
-
-
 def _standard(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
     def standard(unit: Unit) -> str:
         # CMake gives no flag where the compiler's default will do.
         return f"C++{standard_in(unit.flags) or recipe.compiler.default_std}"
 
     if recipe.std is not None:
-        yield from _share(units, standard, f"C++{recipe.std}", remedy)
+        yield from by_majority(units, standard, f"C++{recipe.std}", remedy)
 
 
 def _way_to_standard(recipe: Recipe, survey: Survey) -> str:
@@ -218,7 +208,7 @@ def _sanitizers(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[
             active = active - named if off else active | named
         return _named("sanitizer", active & wanted)
 
-    yield from _share(units, sanitizers, _named("sanitizer", wanted), remedy)
+    yield from by_majority(units, sanitizers, _named("sanitizer", wanted), remedy)
 
 
 def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
@@ -227,7 +217,7 @@ def _library(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Dev
         return named[-1] if named else recipe.compiler.stdlib
 
     if (wanted := recipe.cell.value("stdlib")) != "default":
-        yield from _share(units, library, wanted, remedy)
+        yield from by_majority(units, library, wanted, remedy)
 
 
 def _options(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Deviation]:
@@ -235,7 +225,7 @@ def _options(units: Sequence[Unit], recipe: Recipe, remedy: str) -> Iterator[Dev
         return mark if is_in_effect(mark, unit.flags) else f"no {mark}"
 
     for mark in (mark for part in recipe.parts for mark in part.marks):
-        yield from _share(units, partial(shown, mark), mark, remedy)
+        yield from by_majority(units, partial(shown, mark), mark, remedy)
 
 
 def _named(noun: str, names: Collection[str]) -> str:
@@ -280,30 +270,7 @@ def _architectures(
         f"for this backend. Else have it set CMAKE_{backend.kind.upper()}_ARCHITECTURES only "
         "where none is given."
     )
-    yield from _share(units, architectures, _named("architecture", wanted), remedy)
-
-
-def _config(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
-    wanted = recipe.cell.value("config")
-    if project.config.lower() == wanted.lower():
-        return
-    text = f"built as {project.config or 'no config'}, not {wanted}"
-    if "config" in recipe.cell.axes:
-        remedy = "Keep the project and the defines from setting CMAKE_BUILD_TYPE, or drop the axis."
-        yield Deviation(f"it would be {text}. {remedy}")
-    else:
-        yield Deviation(text, fatal=False)
-
-
-def _assertions(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
-    """Tell a user who has named no config that `assert()` is off all the same."""
-
-    def is_off(unit: Unit) -> bool:
-        return re.findall(r"\s[-/]([DU]) ?NDEBUG\b", unit.flags)[-1:] == ["D"]
-
-    if additions.keeps_assertions(recipe) and (off := list(filter(is_off, units))):
-        targets = first_few(list(dict.fromkeys(unit.target for unit in off)))
-        yield Deviation(f"assert() is off in {targets}, for which NDEBUG is defined", fatal=False)
+    yield from by_majority(units, architectures, _named("architecture", wanted), remedy)
 
 
 def _flags(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:

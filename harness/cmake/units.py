@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.cmake import graph
@@ -13,6 +13,9 @@ from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.graph import OBJECTS, Step
 
 _LANGUAGES = {"c": "C", "cu": "CUDA", **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX")}
+_RESPONSE_FILE = re.compile(r'(?<= )(?:(?:"@|@")([^"]+)"|@(\S+))')
+_OBJECT = re.compile(r"([^/\\]+)\.dir[/\\].*\.o(bj)?$")
+_LIBRARY = re.compile(r"\.(a|lib|so[.\d]*|dylib|dll)$")
 _NVCC_FLAGS = re.compile(r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*", re.MULTILINE)
 
 
@@ -29,7 +32,19 @@ def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
             own = [step for step in candidates if folder in step.output.replace("\\", "/")]
             # With short folder names, an object's path does not name its target.
             runs = own or [step for step in candidates if unit.flags in step.command] or candidates
-            yield replace(unit, flags=runs[0].command, is_command=True) if runs else unit
+            command = _with_response_files(runs[0].command, project.folders[0]) if runs else ""
+            yield replace(unit, flags=command, is_command=True) if runs else unit
+
+
+def _with_response_files(command: str, build: Path) -> str:
+    """Return the command with the flags of each @FILE in the place of its name."""
+
+    def flags_in(named: re.Match[str]) -> str:
+        with suppress(OSError):
+            return " ".join((build / (named[1] or named[2])).read_text("utf-8", "replace").split())
+        return named[0]
+
+    return _RESPONSE_FILE.sub(flags_in, command)
 
 
 def by_script(steps: Sequence[Step]) -> Iterator[Unit]:
@@ -50,16 +65,38 @@ def custom(steps: Sequence[Step]) -> Iterator[Unit]:
             yield Unit(path=Path(step.file), target=made, language="", flags=step.command)
 
 
-def nested(build: Path) -> Iterator[Unit]:
-    """Those of the builds that a build has started, as with ExternalProject."""
+@dataclass(frozen=True, kw_only=True)
+class NestedBuild:
+    """A build that the cell's build has started, as with ExternalProject."""
+
+    config: str
+    units: tuple[Unit, ...]
+    libraries: frozenset[str]
+    """The names of its targets that are libraries."""
+
+
+def nested(build: Path) -> Iterator[NestedBuild]:
     for folder in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
-        for step in graph.steps(folder):
-            language = _LANGUAGES.get(step.file.rpartition(".")[2])
-            if language and (target := re.search(r"([^/\\]+)\.dir[/\\].*\.o(bj)?$", step.output)):
-                yield Unit(
-                    path=folder / step.file,
-                    target=target[1],
-                    language=language,
-                    flags=step.command,
-                    is_command=True,
-                )
+        steps, config = graph.steps(folder), ""
+        with suppress(OSError):
+            cache = (folder / "CMakeCache.txt").read_text("utf-8", "replace")
+            config = "".join(re.findall(r"^CMAKE_BUILD_TYPE:\w+=(.*)", cache, re.MULTILINE))
+        linked = (_OBJECT.search(step.file) for step in steps if _LIBRARY.search(step.output))
+        yield NestedBuild(
+            config=config,
+            units=tuple(_nested_units(folder, steps)),
+            libraries=frozenset(target[1] for target in linked if target),
+        )
+
+
+def _nested_units(folder: Path, steps: Sequence[Step]) -> Iterator[Unit]:
+    for step in steps:
+        language = _LANGUAGES.get(step.file.rpartition(".")[2])
+        if language and (target := _OBJECT.search(step.output)):
+            yield Unit(
+                path=folder / step.file,
+                target=target[1],
+                language=language,
+                flags=_with_response_files(step.command, folder),
+                is_command=True,
+            )

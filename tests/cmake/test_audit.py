@@ -99,7 +99,8 @@ def test_c_sources_need_the_sanitizer_too(tmp_path):
 
 
 def test_an_instrumented_test_does_not_vouch_for_its_library(tmp_path):
-    body = f"{THREE}add_library(core a.cpp)\ntarget_compile_options(core PRIVATE -fno-sanitize=all)"
+    flags = write(tmp_path / "flags", "-fno-sanitize=all")
+    body = f"{THREE}add_library(faker a.cpp)\ntarget_compile_options(faker PRIVATE @{flags})"
     body += "\nadd_library(test_support a.cpp)\nadd_library(mocks a.cpp)"
     cell = audited(tmp_path, body, "--axis", "sanitizer=address").cell
     assert cell["status"] == "mismatch"
@@ -123,6 +124,24 @@ def test_another_config_than_the_one_that_is_named_is_a_mismatch(tmp_path, named
     cell = audited(tmp_path, f"set(CMAKE_BUILD_TYPE MinSizeRel)\n{THREE}", *flags).cell
     assert cell["status"] == ("mismatch" if named else "built")
     assert "built as MinSizeRel, not " in (cell["reason"] if named else cell["notes"][0])
+
+
+def test_a_folder_that_sets_another_config_is_a_mismatch(tmp_path):
+    inner = "set(CMAKE_BUILD_TYPE Release)\nadd_executable(d ../a.cpp)"
+    write(tmp_path / "source/inner/CMakeLists.txt", inner)
+    cell = audited(tmp_path, "add_subdirectory(inner)", "--axis", "config=Debug").cell
+    assert "with config Release, not config Debug" in cell["reason"]
+
+
+@pytest.mark.parametrize(
+    ("axis", "reason"), [("sanitizer=address", "no sanitizer"), ("config=Debug", "no config")]
+)
+def test_a_nested_library_of_the_projects_own_is_audited(tmp_path, axis, reason):
+    project(tmp_path / "source/inner", "add_library(core a.cpp)", a="")
+    body = "include(ExternalProject)\n"
+    body += 'ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner INSTALL_COMMAND "")\n'
+    cell = audited(tmp_path, f"{body}add_executable(a a.cpp)", "--axis", axis).cell
+    assert (cell["status"], reason in cell["reason"]) == ("mismatch", True)
 
 
 def test_a_project_that_builds_only_through_external_projects_is_audited_there(tmp_path):

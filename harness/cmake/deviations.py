@@ -1,0 +1,31 @@
+"""What the audit finds, and how it judges sources that differ among themselves."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.cmake.fileapi import Unit
+from harness.model.results import first_few
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """One way in which a build is not what its cell says. A fatal one is a mismatch."""
+
+    text: str
+    fatal: bool = True
+
+
+def by_majority(
+    units: Sequence[Unit], found: Callable[[Unit], str], wanted: str, remedy: str
+) -> Iterator[Deviation]:
+    """Fatal if fewer than half of the units are as wanted; a note if only some are not."""
+    if others := [unit for unit in units if found(unit) != wanted]:
+        commonest = Counter(map(found, others)).most_common(1)[0][0]
+        targets = list(dict.fromkeys(unit.target for unit in others))
+        text = (
+            f"{len(others)} of {len(units)} sources are compiled with {commonest}, not {wanted} "
+            f"(in {first_few(targets)})"
+        )
+        fatal = 2 * len(others) > len(units)
+        yield Deviation(f"{text}. {remedy}" if fatal else text, fatal)
