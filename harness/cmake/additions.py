@@ -1,5 +1,7 @@
 """The harness's own CMake scripts, and when a cell is given them."""
 
+import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +17,10 @@ from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
 
 _SCRIPTS = Path(__file__).with_name("scripts")
+TOOLCHAIN_FILE = "CMAKE_TOOLCHAIN_FILE"
+_PASSES_ON_CONFIG = re.compile(
+    r"(-DCMAKE_BUILD_TYPE(:\w+)?=|--build-config )(\$\{CMAKE_BUILD_TYPE\}|\$<CONFIG)"
+)
 _NOT_FETCHED = Lack(
     pattern="--offline forbids FetchContent",
     reason="the project downloads a dependency with FetchContent. Run it once without --offline.",
@@ -45,6 +51,17 @@ def assertions_on(recipe: Recipe) -> Part:
     )
 
 
+def nested_assertions_on(recipe: Recipe, survey: Survey) -> Part:
+    """Keep `assert()` on in the nested builds to which a project passes on the cell's config.
+
+    The environment reaches those builds, and a toolchain file is the one script that it can name.
+    """
+    has_own = TOOLCHAIN_FILE in {**os.environ, **recipe.env}
+    if has_own or not keeps_assertions(recipe) or not _PASSES_ON_CONFIG.search(survey.text):
+        return Part()
+    return Part(env={TOOLCHAIN_FILE: (_SCRIPTS / "keep_assertions.cmake").as_posix()})
+
+
 def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
     """Turn the switch that was inferred for the top project off in vendored ones that read it."""
     theirs = [call for call in survey.calls if call.vendored]
@@ -65,7 +82,11 @@ def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
         f"define {' and '.join(shared)} yourself."
         for folder in folders
     )
-    return Part(defines={"HARNESS_TEST_SWITCHES": ";".join(shared), **hooks}, notes=tuple(notes))
+    defines = {
+        "HARNESS_TEST_SWITCHES": ";".join(shared),
+        "HARNESS_VENDORED_FOLDERS": ";".join(folders),
+    }
+    return Part(defines=defines | hooks, notes=tuple(notes))
 
 
 def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from harness.cmake import (
     additions,
+    beyond_view,
     compiling,
     configure,
     configure_inputs,
@@ -72,13 +73,16 @@ class Preparation:
         self.checkpoint = Checkpoint(key="")
         self._remarks = places.remarks(home)
         self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
-            compiling.PART,
+            compiling.part(),
             additions.forced_standard(recipe.std if sources.project.force_std else None),
             additions.assertions_on(recipe),
+            nested := additions.nested_assertions_on(recipe, sources.survey),
             additions.findable_prefixes(recipe),
             _BEYOND_THE_VIEW if self.view else Part(),
             Part(lacks=self._remarks.lacks),
         )
+        self._not_for_cmake = dict.fromkeys(nested.env, "")
+        """The variables that are meant for nested builds alone."""
         # What an earlier run learnt from other CMake files may no longer be true.
         stamp = self.tree.stamp
         self._stamp = stamp if stamp.scripts == sources.scripts else Stamp(scripts=sources.scripts)
@@ -172,11 +176,15 @@ class Preparation:
             self.view.update()
         untraced = self._why_untraced()
         trace, started = self.tree.home / ".harness-trace", time.time_ns()
-        flags = [] if untraced else configure_inputs.trace_flags(trace)
+        may_miss_files = bool(self.view) and self.survey.may_lead_elsewhere
+        flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
+        variables = {**variables, **self._not_for_cmake}
         try:
             ended = configure.configure(
                 self.tree, self.recipe.defines, variables=variables, log=log, stop=stop, flags=flags
             )
+            if may_miss_files and not ended.error:
+                ended = self._with_missed_files(ended, trace)
             if not ended.error:
                 read = Unknown(untraced) if untraced else self._files_read(trace, started)
                 self.checkpoint = self.checkpoints.take(CONFIGURED, self._key(), read)
@@ -185,6 +193,16 @@ class Preparation:
             trace.unlink(missing_ok=True)
             usage.changed(self.tree.home)
         return ended
+
+    def _with_missed_files(self, ended: Ended, trace: Path) -> Ended:
+        """Make it an error that CMake went without a file which it would find in the checkout."""
+        missed = self.view and beyond_view.first_missed(trace, self.view, self.sources.snapshot)
+        if not missed:
+            return ended
+        return Ended(
+            error=f"the project looks for {missed}, which a cell's copy of the sources lacks. "
+            "Name a folder that holds both it and the project as root under [project]."
+        )
 
     def _why_untraced(self) -> str | None:
         """Say why no trace could show all of CMake's inputs."""

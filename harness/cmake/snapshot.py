@@ -124,7 +124,7 @@ def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snaps
     # An include path of `..` counts on the source folder's name, if on nothing else.
     above = [] if root else [path for path in survey.outside if path in source.parents]
     top = Path(os.path.commonpath([*roots, *above, checkout or source]))
-    scan = _Scan(top, roots, {*excluded, cache_folder()})
+    scan = _Scan(top, roots, {*excluded, cache_folder()}, survey.folder_names)
     for each in sorted(roots):
         scan.add_root(each)
     repositories = dict.fromkeys(filter(None, [checkout, *scan.checkouts]))
@@ -148,8 +148,12 @@ def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
 
 
 class _Scan:
-    def __init__(self, top: Path, roots: Iterable[Path], excluded: Collection[Path]) -> None:
+    def __init__(
+        self, top: Path, roots: Iterable[Path], excluded: Collection[Path], named: Collection[str]
+    ) -> None:
+        """`named` are the names of folders that the project's CMake files have in paths."""
         self._top = top
+        self._named = named
         self._roots = list(roots)
         self._excluded = set(map(str, excluded))
         self._entries: dict[str, Entry] = {}
@@ -208,7 +212,9 @@ class _Scan:
             self._entries[name] = Entry.of(status)
         self.checkouts += [folder] if ".git" in names else []
         unwanted = self._unwanted(folder, names, is_root=not within)
-        self._emptied.update([name] if unwanted or str(folder) in self._excluded else [])
+        self._emptied.update(
+            [name] if unwanted - omissions.NEVER_COPIED or str(folder) in self._excluded else []
+        )
         tracked = tracked_under(folder, ".") if unwanted == names else set()
         outer = self._tracked
         for child in (child for child in children if child.name != ".git"):
@@ -227,7 +233,9 @@ class _Scan:
             return set()
         if str(folder) in self._excluded:
             always |= {name for name in names if name.startswith(TRIAGE_WORK)}
-        if is_root or "CMakeLists.txt" in names:
+        # CMake may have been run by mistake in a folder that the project takes files from.
+        is_misused = "CMakeCache.txt" in names and folder.name in self._named
+        if is_root or "CMakeLists.txt" in names or is_misused:
             return always | (
                 names & _LEFT_BY_CMAKE if omissions.is_build_tree(folder, names) else set()
             )
@@ -251,7 +259,12 @@ class _Scan:
                 if real not in path.parents and str(real) not in self._excluded:
                     self._add(str(real), name, real.stat(), within)
             elif real.is_relative_to(self._top):
-                self._entries[name] = Entry(stat.S_IFLNK, link=os.path.relpath(real, path.parent))
+                # One that leads to another link stays so, as long as that is among the sources too.
+                step = Path(os.path.normpath(path.parent / written))
+                is_direct = path.parent.resolve() == path.parent and step.resolve() == real
+                stays = is_direct and any(step.is_relative_to(root) for root in self._roots)
+                target = os.path.relpath(step if stays else real, path.parent)
+                self._entries[name] = Entry(stat.S_IFLNK, link=target)
                 self._leads_to[name] = str(real.relative_to(self._top))
         elif written.is_absolute() and real.is_dir() and not real.is_relative_to(self._top):
             self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # A data set, or an SDK.

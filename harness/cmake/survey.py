@@ -64,6 +64,8 @@ class Survey:
     files: dict[Path, str] = field(default_factory=dict)
     outside: set[Path] = field(default_factory=set)
     """What it names by a path that leads out of the source folder."""
+    may_lead_elsewhere: bool = False
+    """If true, some path with `..` in it has a part that only running CMake would give."""
     vendored: set[Path] = field(default_factory=set)
     """The folders of other projects."""
     minimums: list[str] = field(default_factory=list)
@@ -86,6 +88,12 @@ class Survey:
     def declared_by_others(self) -> set[str]:
         theirs = _declarations(call for call in self.calls if call.vendored)
         return {name for name, _ in theirs} - self.declared.keys()
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        """The names that stand before a slash in the paths of its commands."""
+        words = (word for call in self.calls if call.name != "message" for word in call.arguments)
+        return {name for word in words for name in word.split("/")[:-1]}
 
     @cached_property
     def packages(self) -> set[str]:
@@ -154,6 +162,8 @@ class _Reader:
     around: Call
     """The command that led here."""
     depth: int = 0
+    loops: dict[str, list[str]] = field(default_factory=dict)
+    """The values that each variable of a plain `foreach` takes."""
 
     def read(self, file: Path) -> None:
         file = Path(os.path.normpath(file))
@@ -189,10 +199,17 @@ class _Reader:
         pattern = r"\$\{(\w+)\}" + followed_by
         return re.sub(pattern, lambda found: self.variables.get(found[1], found[0]), text)
 
+    def _in_every_round(self, word: str) -> list[str]:
+        """Return a word as it reads in each round of the loop whose variable it has."""
+        name = next((name for name in self.loops if f"${{{name}}}" in word), None)
+        return [word.replace(f"${{{name}}}", each) for each in self.loops[name]] if name else [word]
+
     def _follow(self, call: Call, file: Path) -> None:
         words = [self._filled(word) for word in call.arguments]
         here = Path(self.variables["CMAKE_CURRENT_SOURCE_DIR"])
-        self._note_ways_out(words, here)
+        self._note_ways_out([each for word in words for each in self._in_every_round(word)], here)
+        if call.name == "foreach" and words and not {"IN", "RANGE"}.intersection(words):
+            self.loops[words[0]] = ";".join(words[1:]).split(";")
         if not words:
             return
         self._track(call.name, words, here)
@@ -243,6 +260,7 @@ class _Reader:
         source = self.found.source
         for item in (part for each in words if ".." in each for part in each.split(";")):
             word = re.sub(r"^\$<BUILD_INTERFACE:(.*)>$", r"\1", item)
+            self.found.may_lead_elsewhere |= "$" in word and ".." in word.split("/")
             if "$" in word or (Path(word).anchor and not word.startswith(source.as_posix())):
                 continue
             # Of a pattern for file(GLOB), the part that is a folder.

@@ -41,10 +41,12 @@ def starting_point(
     change = next(_changes(stoppage, now, None if is_in_place else snapshot, outputs), None)
     if not change:
         evidence = _evidence(stoppage, plan, snapshot, host) if host else {}
-        if stoppage.unfinished or (host and Evidence.CHANGED not in evidence.values()):
-            doubted = {id for id, each in evidence.items() if each is not Evidence.SAME}
+        may_be_same = host and {Evidence.SAME, Evidence.UNKNOWN}.issuperset(evidence.values())
+        if stoppage.unfinished or may_be_same:
+            doubted = {id for id in stoppage.done if host and evidence[id] is not Evidence.SAME}
+            kept = {id for id, each in evidence.items() if each is not Evidence.OTHER_DATA}
             return started, Resumption(
-                stoppage=stoppage, plan=plan, outputs=outputs, by_case=bool(host), doubted=doubted
+                stoppage=stoppage, plan=plan, outputs=outputs, doubted=doubted, keeping_cases=kept
             )
     if not stoppage.unfinished:
         return started, None
@@ -58,13 +60,14 @@ def starting_point(
 def _evidence(
     stoppage: Stoppage, plan: Plan, snapshot: Snapshot, host: Host
 ) -> dict[str, Evidence]:
-    """Compare each finished cell with what it would be built from today."""
+    """Compare each cell that was built or has finished with what it would be built from today."""
     kits, identities = {kit.cell: kit for kit in stoppage.state.kits()}, Identities()
+    stopped = stoppage.run.started + stoppage.run.seconds
     evidence = dict.fromkeys(stoppage.done, Evidence.CHANGED)
-    for cell in (cell for cell in plan.matrix.cells if cell.id in evidence and cell.id in kits):
+    for cell in (cell for cell in plan.matrix.cells if cell.id in kits):
         if recipe := resolve(plan.matrix, cell, host.as_offline()).recipe:
             toolchain = toolchain_digest(recipe, identities.of(recipe))
-            evidence[cell.id] = evidence_for(kits[cell.id], toolchain, snapshot)
+            evidence[cell.id] = evidence_for(kits[cell.id], toolchain, snapshot, stopped)
     return evidence
 
 

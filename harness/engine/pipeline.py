@@ -7,15 +7,16 @@ from functools import partial
 from typing import NamedTuple
 
 from harness.cmake import additions, dependencies, environment, left_out
-from harness.cmake.audit import Deviation, audit, audit_nested
+from harness.cmake.audit import audit, audit_nested
 from harness.cmake.build import Built, Observer
+from harness.cmake.deviations import Deviation
 from harness.cmake.device_use import needs_a_gpu_backend
 from harness.cmake.fileapi import Configured
 from harness.cmake.preparation import Preparation
 from harness.cmake.rebuilding import CellBuild
 from harness.cmake.sources import read_sources
 from harness.cmake.tree import Tree, default_work_folder, occupy
-from harness.engine import kit, standing
+from harness.engine import kit, outside_data, standing
 from harness.engine.context import Context
 from harness.engine.course import Course, Ended
 from harness.model import events
@@ -85,13 +86,7 @@ class Pipeline(Course):
         built = self._build(cell, build := CellBuild(cell, project, goals))
         self._audit(audit_nested, cell, project)
         toolchain = standing.toolchain_digest(resolved, compilers)
-        # In place, the sources may have changed since the run began, by its own builds too.
-        sources = (
-            ""
-            if cell.view
-            else read_sources(context.matrix.project, [context.work]).snapshot.digest()
-        )
-        fingerprint = digest([toolchain, build.checkpoint.products, sources])
+        fingerprint = digest([toolchain, build.checkpoint.products, self._sources_in_place()])
         equipped = kit.assemble(context.matrix, cell, project, built, python_suites, fingerprint)
         kit.keep(equipped)
         self._recall(fingerprint, build)
@@ -105,10 +100,15 @@ class Pipeline(Course):
                 checkpoint=build.checkpoint.id,
                 toolchain=toolchain,
                 environment=environment.remember(),
-                outside_data=standing.outside_data_digest(equipped, context.sources.snapshot),
+                outside_data=outside_data.named_paths(equipped, context.sources.snapshot),
             )
         )
         return equipped
+
+    def _sources_in_place(self) -> str:
+        """Return a digest of sources that the cell builds in, and that the run may have changed."""
+        project, work = self._context.matrix.project, self._context.work
+        return read_sources(project, [work]).snapshot.digest() if project.in_place else ""
 
     def _recall(self, fingerprint: str, build: CellBuild) -> None:
         """Take over an interrupted run's results, if they are results of these same programs."""

@@ -50,10 +50,10 @@ class Resumption:
     stoppage: Stoppage
     plan: Plan
     outputs: tuple[str, ...]
-    by_case: bool
-    """Or else an unfinished cell begins again."""
     doubted: set[str]
     """The finished cells that have to be built again, to show whether their results stand."""
+    keeping_cases: set[str]
+    """The cells whose results stand if their programs prove to be the same."""
 
     @property
     def folder(self) -> Path:
@@ -80,7 +80,8 @@ class Resumption:
         for cell in left:
             if cell.id in begun:
                 why = _CHECKED if cell.id in self.doubted else _RESUMED
-                journal.emit(events.CellReset(cell=cell.id, reason=why, keeps_cases=self.by_case))
+                keeps = cell.id in self.keeping_cases
+                journal.emit(events.CellReset(cell=cell.id, reason=why, keeps_cases=keeps))
             journal.emit(events.CellPlanned(planned=cell))
         for cell in self.plan.cells:
             if cell.id in stoppage.unfinished | self.doubted and cell.status is not Status.READY:

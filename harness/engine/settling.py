@@ -122,7 +122,8 @@ class _Settler:
             self.emit(StageStarted(cell=id, stage="configure"))
             variables = additions.fetch_variables(uuid.uuid4().hex, offline=self.host.offline)
             outcome = cell.configure(variables, _ignore, stop)
-        parts = (part for part in cell.recipe.parts if part not in (fetches, compiling.PART))
+        ours = (fetches, compiling.part(), additions.nested_assertions_on(recipe, cell.survey))
+        parts = (part for part in cell.recipe.parts if part not in ours)
         plain = replace(cell.recipe, parts=tuple(parts), preset=recipe.preset)
         targets = self.matrix.project.targets
         if isinstance(outcome, Configured):

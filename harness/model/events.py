@@ -128,8 +128,8 @@ class KitKept(_Event, frozen=True, kw_only=True):
     """A digest of its compilers, defines and flags."""
     environment: str = ""
     """A digest of the run's environment."""
-    outside_data: str = ""
-    """A digest of the outside files that its tests name."""
+    outside_data: tuple[str, ...] = ()
+    """The outside files and folders that its tests name."""
 
 
 class Noted(_Event, frozen=True, kw_only=True):

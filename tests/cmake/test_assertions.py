@@ -46,3 +46,18 @@ def test_a_config_that_is_named_is_cmakes(tmp_path, flags):
 def test_a_project_that_defines_ndebug_itself_is_noted(tmp_path):
     note = "assert() is off in a, c, for which NDEBUG is defined"
     assert outcome(tmp_path, "add_compile_definitions(NDEBUG)") == ([True, True], [note])
+
+
+def test_a_nested_build_that_is_given_the_cells_config_asserts_too(tmp_path):
+    body = """
+        include(ExternalProject)
+        ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner BINARY_DIR inner
+          INSTALL_COMMAND "" CMAKE_ARGS -DCMAKE_BUILD_TYPE=${CMAKE_BUILD_TYPE})
+        add_test(NAME t COMMAND ${CMAKE_BINARY_DIR}/inner/a)
+        if(CMAKE_TOOLCHAIN_FILE)
+          message(FATAL_ERROR "the project itself has no toolchain file")
+        endif()
+    """
+    source = project(tmp_path / "source", body)
+    project(source / "inner", "add_executable(a a.cpp)", a=MAIN)
+    assert run(tmp_path, "--source", source).verdicts == {("t", None): "crashed"}

@@ -182,9 +182,13 @@ def test_vendored_tests_stay_off_even_behind_the_projects_own_switch(tmp_path):
     theirs = tests("BUILD_TESTS", "a", "false") + tests("Z_BUILD_TESTS", "b", "false")
     write(tmp_path / "source/third_party/z/CMakeLists.txt", f"project(z CXX)\n{theirs}")
     body = "cmake_policy(SET CMP0077 OLD)\nadd_subdirectory(third_party/z)\n"
+    # The project has a part of the same name as the vendored one.
+    part = "project(z CXX)\n" + tests("BUILD_TESTS", "part", "true")
+    write(tmp_path / "source/z/CMakeLists.txt", part)
+    body += "add_subdirectory(z)\n"
     source = project(tmp_path / "source", body + tests("BUILD_TESTS", "ours", "true"))
     result = run(tmp_path, "--source", source)
-    assert result.verdicts == {("ours", None): "passed"}
+    assert result.verdicts == {("ours", None): "passed", ("part", None): "passed"}
     notes = result.cell["notes"]
     assert "inferred that third_party/z is another project, and left Z_BUILD_TESTS off" in notes
     assert any("third_party/z is another project, and turned its tests off" in n for n in notes)

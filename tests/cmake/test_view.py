@@ -123,6 +123,32 @@ def test_a_name_alone_leaves_no_folder_out(tmp_path, name):
     assert f"data/{name}" in take(survey(project(tmp_path, "")), None, []).entries
 
 
+def test_a_folder_of_sources_in_which_cmake_was_run_stays(tmp_path):
+    write(tmp_path / "tests/CMakeCache.txt", f"CMAKE_CACHEFILE_DIR:INTERNAL={tmp_path}/tests\n")
+    write(tmp_path / "tests/a.cpp", "")
+    entries = take(survey(project(tmp_path, "file(GLOB all tests/*.cpp)")), None, []).entries
+    assert [name for name in entries if name.startswith("tests/")] == ["tests/a.cpp"]
+
+
+@pytest.mark.parametrize("names", ["beside", "IN LISTS names"])
+def test_an_optional_folder_beside_the_project_is_never_passed_over(tmp_path, names):
+    body = f"""
+        set(names beside)
+        add_test(NAME good COMMAND ${{CMAKE_COMMAND}} -E true)
+        foreach(name {names})
+          if(EXISTS ${{CMAKE_SOURCE_DIR}}/../${{name}}/CMakeLists.txt)
+            add_subdirectory(../${{name}} ${{name}})
+          endif()
+        endforeach()
+    """
+    write(
+        tmp_path / "beside/CMakeLists.txt", "add_test(NAME bad COMMAND ${CMAKE_COMMAND} -E false)"
+    )
+    result = run(tmp_path, "--source", project(tmp_path / "source", body))
+    expected = "1 case failed" if names == "beside" else f"looks for {tmp_path / 'beside'}"
+    assert (result.code, expected in result.cell["reason"]) == (1, True)
+
+
 def test_a_tracked_file_is_never_left_out(tmp_path):
     write(tmp_path / "kept/journal.jsonl", '{"event":"RunStarted"}')
     write(tmp_path / "__pycache__/kept", "")

@@ -15,6 +15,7 @@ from support import (
     needs_linux,
     project,
     run,
+    script,
     show,
     wait_for,
     wrapper,
@@ -42,15 +43,15 @@ def started(subject):
     [(signal.SIGINT, False), (signal.SIGTERM, True), (signal.SIGKILL, False)],
 )
 def test_a_resumed_run_does_only_what_is_left(tmp_path, number, everyone):
-    script = "B.Slow sleep 1100\nB.Cut daemon d touch there {}\nB.Last"
-    subject = Scripted(tmp_path, a="A.Good\nA.Bad fail", b=script.format("wait"))
+    text = "B.Slow sleep 1100\nB.Cut daemon d touch there {}\nB.Last"
+    subject = Scripted(tmp_path, a="A.Good\nA.Bad fail", b=text.format("wait"))
     cut = cut_short(subject, number, told='"case":"B.Slow"', everyone=everyone)
     assert cut.json["exit_code"] > 128
     assert cut.cell["status"] == "interrupted"
     assert by_case(cut)["B.Slow"] == "passed"
     assert by_case(cut)["B.Cut"] == by_case(cut)["B.Last"] == "not-run"
 
-    subject.write(b=script.format(""))
+    subject.write(b=text.format(""))
     resumed = subject.run("--resume", "-j1")
     assert started(subject) == ["B.Slow", "B.Cut", "B.Last"], "the process that was cut runs again"
     assert (resumed.code, resumed.cell["reason"]) == (1, "1 case failed")
@@ -204,6 +205,19 @@ def test_a_finished_run_is_replayed_only_while_every_input_is_the_same(tmp_path,
         write(tmp_path / name, good)
         assert counting() == (0, True), name
     assert counting(CXXFLAGS="-DFLAG=1") == (1, True)
+
+
+@pytest.mark.parametrize("changed", ["bin/checker", "compiled/in"])
+def test_a_file_that_only_a_test_reads_is_an_input_too(tmp_path, changed):
+    body = "add_executable(t t.cpp)\nadd_test(NAME t COMMAND t)\nadd_test(NAME c COMMAND checker)"
+    path = write(tmp_path / "compiled/in", "0")
+    main = f'#include <cstdio>\nint main() {{ return fgetc(fopen("{path}", "r")) != 48; }}'
+    script(tmp_path / "bin/checker", "exit 0")
+    flags = "--source", project(tmp_path / "source", body, t=main), "--resume"
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    assert run(tmp_path, *flags, **env).code == 0
+    script(tmp_path / changed, "exit 1")
+    assert run(tmp_path, *flags, **env).code == 1
 
 
 @pytest.mark.parametrize("kind", ["in place", "with a step of its own"])

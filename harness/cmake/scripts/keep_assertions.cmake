@@ -1,5 +1,7 @@
 # Takes NDEBUG out of Release's flags, in every language and whoever has put it there.
+# Nested builds get it as their toolchain file, which CMake reads more than once.
 
+include_guard(GLOBAL)
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.24...4.0)
 
