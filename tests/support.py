@@ -1,6 +1,7 @@
 """Helpers that tests import. Fixtures are in conftest.py."""
 
 import ctypes
+import io
 import json
 import os
 import re
@@ -15,6 +16,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from harness.record.journal import read_run
+from harness.report.as_json import write_json
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -161,9 +165,9 @@ class Finished:
 
 
 def show(folder):
-    done = harness("show", folder, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    """What `harness show --json` prints, without the cost of a process for each run."""
+    write_json(read_run(Path(folder)), printed := io.BytesIO())
+    return json.loads(printed.getvalue())
 
 
 def run(scratch, *arguments, **env):

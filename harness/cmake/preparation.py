@@ -174,7 +174,7 @@ class Preparation:
         self.tree.empty()
         if self.view:
             self.view.update()
-        untraced = self._why_untraced()
+        key, untraced = self._key(), self._why_untraced()
         trace, started = self.tree.home / ".harness-trace", time.time_ns()
         may_miss_files = bool(self.view) and self.survey.may_lead_elsewhere
         flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
@@ -187,7 +187,7 @@ class Preparation:
                 ended = self._with_missed_files(ended, trace)
             if not ended.error:
                 read = Unknown(untraced) if untraced else self._files_read(trace, started)
-                self.checkpoint = self.checkpoints.take(CONFIGURED, self._key(), read)
+                self.checkpoint = self.checkpoints.take(CONFIGURED, key, read)
                 self.checkpoints.save(CONFIGURED, self.checkpoint)
         finally:
             trace.unlink(missing_ok=True)

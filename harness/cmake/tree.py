@@ -76,8 +76,14 @@ def _folder_of_ninja() -> Path:
     copied = sys.platform == "win32"
     folder = cache_folder() / "programs" / digest([ninja, version_of(ninja)] if copied else ninja)
     if not (folder / ninja.name).exists():
-        with suppress(OSError), replacing(folder / ninja.name) as draft:
-            (shutil.copyfile if copied else os.symlink)(ninja, draft)
+        with suppress(OSError):
+            if copied:
+                with replacing(folder / ninja.name) as draft:
+                    shutil.copyfile(ninja, draft)
+            else:
+                # In one step, so that no other cell sees the folder change while it configures.
+                folder.mkdir(parents=True, exist_ok=True)
+                os.symlink(ninja, folder / ninja.name)  # noqa: PTH211
     return folder
 
 

@@ -12,9 +12,9 @@ from harness.frontends import pytest_plugin
 from manual import PAGES, commands, examples, inline, name_of, subcommand_of, subcommands
 from support import ROOT
 
-OTHER_PROGRAMS_FLAGS = {"--error-exitcode", "--lf"}
+OTHER_PROGRAMS_FLAGS = {"--config", "--error-exitcode", "--lf"}
 """Long ones that the manual mentions without their program."""
-OWN_SESSIONS = ("bench", "corpus", "lint", "slow", "tests", "torch")
+OWN_SESSIONS = ("bench", "corpus", "differential", "lint", "slow", "tests", "torch")
 
 
 def flags_in(text):
