@@ -4,8 +4,10 @@ The launcher asks that of each compile. This is for code that takes the path fro
 as from a test framework's record of where a case is written.
 """
 
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 _CODE = re.compile(
@@ -20,6 +22,7 @@ _MENTION = re.compile(
     # These read the paths in debug information.
     rb"|stacktrace|addr2line|symbolizer|backtrace|\b(gdb|lldb|dwarfdump)\b"
 )
+_INCLUDE_UPWARDS = re.compile(rb'(?:include|embed)\W*["<]([^">\n]*\.\./[^">\n]*)')
 
 
 def is_code(name: str) -> bool:
@@ -31,3 +34,13 @@ def in_files(files: Iterable[Path]) -> bool:
         return any(_MENTION.search(file.read_bytes()) for file in files)
     except OSError:
         return True
+
+
+def includes_from_above(folder: Path) -> bool:
+    """Say whether code in the folder includes a file above it, which a copy would not find."""
+    for file in (file for file in folder.rglob("*") if _CODE.search(file.name)):
+        with suppress(OSError):
+            for name in map(os.fsdecode, _INCLUDE_UPWARDS.findall(file.read_bytes())):
+                if not Path(os.path.normpath(file.parent / name)).is_relative_to(folder):
+                    return True
+    return False

@@ -266,7 +266,10 @@ class _Scan:
                 target = os.path.relpath(step if stays else real, path.parent)
                 self._entries[name] = Entry(stat.S_IFLNK, link=target)
                 self._leads_to[name] = str(real.relative_to(self._top))
-        elif written.is_absolute() and real.is_dir() and not real.is_relative_to(self._top):
+        elif real.is_dir() and (
+            (written.is_absolute() and not real.is_relative_to(self._top))
+            or own_place.includes_from_above(real)
+        ):
             self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # A data set, or an SDK.
         elif real.exists():
             self._add(str(path), name, real.stat(), within)

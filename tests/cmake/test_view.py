@@ -252,3 +252,14 @@ def test_a_link_that_is_turned_to_an_older_file_is_followed(tmp_path):
         (source / "a.cpp").unlink(missing_ok=True)
         (source / "a.cpp").symlink_to(name)
         assert run(tmp_path, "--source", source).code == code
+
+
+def test_a_header_in_a_linked_folder_includes_its_own_neighbour(tmp_path):
+    program = '#include "sdk/api.h"\nint main() { return RESULT; }\n'
+    source = project(tmp_path / "source", ONE_TEST, a=program)
+    write(source / "result.h", "#define RESULT 0\n")
+    write(tmp_path / "outside/sdk/api.h", '#include "../result.h"\n')
+    (source / "sdk").symlink_to("../outside/sdk")
+    for code in (1, 0):
+        write(tmp_path / "outside/result.h", f"#define RESULT {code}\n")
+        assert run(tmp_path, "--source", source).code == code
