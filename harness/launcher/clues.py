@@ -25,10 +25,10 @@ _EMBED = re.compile(rb"#\s*embed\b")
 _DIRECTIVE = re.compile(rb"#[ \t]*(?:if|elif|define)\b(?:/\*(?s:.*?)\*/|.)*")
 # Libraries wrap __has_include in macros with names such as FMT_HAS_INCLUDE.
 _TEST = re.compile(rb'has_include\w*\s*\(\s*(<[^>]*>|"[^"]*")?', re.IGNORECASE)
-_WRAPPER = re.compile(rb"\s*#\s*define\s+\w*has_include\w*\([\w.]*\)", re.IGNORECASE)
+_WRAPPER = re.compile(rb"\s*#\s*define\s+\w*(has_include|HAS_INCLUDE)\w*(\([\w.]*\))?")
 _PASSED_ON = re.compile(rb"has_include\w*\s*\(\s*\w*\s*\)", re.IGNORECASE)
 _DEFINITION = re.compile(rb"#\s*define\s+\w+(\()?(.*)", re.DOTALL)
-_ALIAS = re.compile(rb"\s+__has_include(_next)?\b(?!\s*\()")
+_ALIAS = re.compile(rb"\s+\w*(has_include|HAS_INCLUDE)\w*\b(?!\s*\()")
 _PLACE = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location", b"<stacktrace>")
 # The standard libraries and the test frameworks only print the file's name.
 _ONLY_PRINTS = re.compile(
@@ -70,7 +70,8 @@ class Clues:
 
     def _read_tests(self, line: bytes, folder: str) -> None:
         body, has_parameters = b"", False
-        if wrapper := _WRAPPER.match(line):
+        wrapper = _WRAPPER.match(line)
+        if wrapper and wrapper[2]:
             line = _PASSED_ON.sub(b"", line[wrapper.end() :])
             body, has_parameters = line, True
         elif defined := _DEFINITION.match(line):
@@ -78,7 +79,9 @@ class Clues:
         headers = _TEST.findall(line)
         # Where a macro is used decides what its parameters are, and where a quoted name is sought.
         is_movable = any(has_parameters or header[:1] == b'"' for header in _TEST.findall(body))
-        self.is_open_ended |= not all(headers) or is_movable or bool(_ALIAS.match(body))
+        # The uses of another name for the test are found only if that name is like a wrapper's.
+        is_disguised = not wrapper and bool(_ALIAS.match(body))
+        self.is_open_ended |= not all(headers) or is_movable or is_disguised
         for header in filter(None, headers):
             self.lookups.add((folder if header[:1] == b'"' else None, os.fsdecode(header[1:-1])))
 

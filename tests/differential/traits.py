@@ -131,6 +131,22 @@ COMPILES = {
             "OUT/b.h": (None, ""),
         },
     ),
+    "has_include_by_a_longer_name": Trait(
+        including("OUT"),
+        {
+            "t.cpp": "#define MY_HAS_INCLUDE __has_include\n" + if_found("MY_HAS_INCLUDE(<b.h>)"),
+            "OUT/b.h": (None, ""),
+        },
+    ),
+    "has_include_by_another_name": Trait(
+        including("OUT"),
+        {
+            "t.cpp": "#define MY_HAS_INCLUDE __has_include\n#define HAS MY_HAS_INCLUDE\n"
+            + if_found("HAS(<b.h>)"),
+            "OUT/b.h": (None, ""),
+        },
+        is_traceable=False,
+    ),
     "has_include_of_a_macro": Trait(
         including("OUT"),
         {"t.cpp": "#define H <b.h>\n" + if_found("__has_include(H)"), "OUT/b.h": (None, "")},
