@@ -3,12 +3,14 @@
 Only the commands named here are understood. Any other makes the inputs unknown.
 """
 
+import glob
 import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -217,9 +219,30 @@ def _searched(log: str, searches: Mapping[str, int]) -> Iterator[str]:
             )
             prefixes = [json.loads(quoted) for quoted in _QUOTED.findall(context)]
             yield from _package_folders([*prefixes, *map(os.path.dirname, paths)], names)
+        else:
+            yield from _candidates(places)
     # CMake does not log a search that fails as the last one for that variable did.
     if unlogged := [name for name, count in searches.items() if logged[name] < count]:
         raise Unknown(f"CMake did not log every search for {unlogged[0]}")
+
+
+def _candidates(event: str) -> Iterator[str]:
+    """Yield every name of a search in every one of its folders.
+
+    The log's own list lacks the header that find_path found, and has only folders for a library.
+    """
+
+    def listed(key: str) -> list[str]:
+        lines = re.search(rf"^    {key}:((\n      - .*)*)", event, re.MULTILINE)
+        return [json.loads(item) for item in lines[1].split("\n      - ")[1:]] if lines else []
+
+    is_library = '\n    mode: "library"' in event
+    for folder, name in product(listed("candidate_directories"), listed("names")):
+        path = Path(folder, name)
+        yield str(path)
+        if is_library:
+            # A link that leads nowhere stays in the folder's listing when its target appears.
+            yield from map(str, (path.parent, *path.parent.glob(f"*{glob.escape(path.name)}.*")))
 
 
 def _package_folders(prefixes: Iterable[str], names: Iterable[str]) -> Iterator[str]:

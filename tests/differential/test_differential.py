@@ -57,6 +57,10 @@ def test_a_cell_is_skipped_until_any_one_input_changes(tmp_path, traits):
     for name in sorted(world.names, key=breaking.__contains__):
         world.flip(name, "keeping its date")
         assert failing(world, world.by_harness()) == world.off, name
+    # CMake logs a search that succeeds in another way than one that fails.
+    for name in (name for name in world.names if name.startswith("find_")):
+        world.flip(name, "keeping its date")
+        assert failing(world, world.by_harness()) == world.off, name
 
 
 @pytest.mark.parametrize("name", plain(TRAITS, is_traceable=False))

@@ -291,6 +291,10 @@ CONFIGURES = {
         "find_library(TRAIT_LIB TRAIT HINTS OUT)\n" + verdict_by("NOT TRAIT_LIB"),
         {"OUT/libTRAIT.a": (None, Library(0))},
     ),
+    "find_library_in_a_folder": Trait(
+        "find_library(TRAIT_LIB a/libTRAIT.a HINTS OUT)\n" + verdict_by("NOT TRAIT_LIB"),
+        {"OUT/a/keep": "", "OUT/a/libTRAIT.a": (None, Library(0))},
+    ),
     "find_package": Trait(
         "find_package(TRAIT QUIET PATHS OUT)\n" + verdict_by("NOT TRAIT_FOUND"),
         {"OUT/lib/cmake/TRAIT-1/keep": "", "OUT/lib/cmake/TRAIT-1/TRAITConfig.cmake": (None, "")},
