@@ -79,8 +79,9 @@ class Transcript:
 
     def _intern(self, found: Diagnostic) -> Diagnostic:
         bare = structs.replace(found, text="", file=found.file and self._located(found.file))
-        bare = self._texts.get(bare, (bare, ""))[0]
-        self._texts[bare] = bare, found.text
+        bare, text = self._texts.get(bare, (bare, found.text))
+        # Many compiles may quote one line of a header, and they end in any order.
+        self._texts[bare] = bare, min(text, found.text)
         return bare
 
     def _with_text(self, bare: Diagnostic) -> Diagnostic:

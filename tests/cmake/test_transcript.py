@@ -105,3 +105,16 @@ def test_too_many_are_cut_with_a_note_and_errors_come_first(tmp_path):
     found = transcript.conclude(notes.append)
     assert (len(found), found[0].message) == (MOST_DIAGNOSTICS, "real")
     assert f"only {MOST_DIAGNOSTICS} are listed" in notes[0]
+
+
+def test_a_headers_warning_is_quoted_alike_whichever_compile_ends_first(tmp_path):
+    def step(name):
+        return [
+            f"[1/2] Building CXX object {name}.o",
+            f"In file included from {name}:1:",
+            "shared.h:1:5: warning: unused variable [-Wunused-variable]",
+        ]
+
+    for first, second in (("a.cpp", "b.cpp"), ("b.cpp", "a.cpp")):
+        (warning,) = heard(tmp_path, step(first) + step(second)).conclude(print)
+        assert warning.text.startswith("In file included from a.cpp:1:")
