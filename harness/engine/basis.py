@@ -43,7 +43,7 @@ def starting_point(
         evidence = _evidence(stoppage, plan, snapshot, host) if host else {}
         may_be_same = host and {Evidence.SAME, Evidence.UNKNOWN}.issuperset(evidence.values())
         if stoppage.unfinished or may_be_same:
-            doubted = {id for id in stoppage.done if host and evidence[id] is not Evidence.SAME}
+            doubted = {id for id in stoppage.done if evidence.get(id) is not Evidence.SAME}
             kept = {id for id, each in evidence.items() if each is not Evidence.OTHER_DATA}
             return started, Resumption(
                 stoppage=stoppage, plan=plan, outputs=outputs, doubted=doubted, keeping_cases=kept

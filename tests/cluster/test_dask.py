@@ -224,3 +224,24 @@ def test_a_bad_cluster_file_is_refused(tmp_path, matrix_file, text, error):
         "run", matrix_file(), "--cluster", write(tmp_path / "cluster.toml", text), cwd=tmp_path
     )
     assert (done.returncode, error in done.stderr) == (2, True), done.stderr
+
+
+def test_a_resumed_run_trusts_no_cell_that_a_worker_had_finished(tmp_path, cluster, matrix_file):
+    header = write(tmp_path / "outside/result.h", "#define RESULT 0\n")
+    body = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)"
+    program = f'#include "{header}"\nint main() {{ return RESULT; }}\n'
+    matrix = matrix_file("[axes]\nstd = [17, 20]", project(tmp_path / "small", body, a=program))
+    cluster.add("one")
+    flags = "--offline", "--resume", "--cluster", cluster.address
+    first = run(tmp_path, matrix, *flags)
+    assert first.code == 0
+    # As if the run had been killed just before its second cell ended.
+    journal = first.folder / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    ends = [number for number, line in enumerate(lines) if '"CellFinished"' in line]
+    journal.write_text("".join(lines[: ends[-1]]))
+
+    write(header, "#define RESULT 1\n")
+    resumed = run(tmp_path, matrix, *flags)
+    assert [cell["status"] for cell in resumed.json["cells"]] == ["failed", "failed"]
+    assert "RunResumed" in journal.read_text()
