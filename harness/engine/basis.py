@@ -99,6 +99,7 @@ def _basis(
     }
     chosen = [*map(sorted, (selection.globs, selection.labels, selection.without_labels)), named]
     judged = [float(policy.timeout), policy.retries, policy.repeat, options.strict]
+    judged += [policy.split]
     ignored = {*outputs, *(stoppage.outputs if stoppage else ())}
     return Basis(
         matrix=digest([matrix.content, matrix.project.source, sorted(c.id for c in plan.cells)]),
@@ -118,7 +119,7 @@ def _changes(
     if then.basis.matrix != now.basis.matrix:
         yield "its matrix, or its choice of cells, was another"
     if then.basis.flags != now.basis.flags:
-        yield "it had another choice of cases, --timeout, --retries, --repeat, --strict or stages"
+        yield "it had other cases, stages, --timeout, --retries, --repeat, --split or --strict"
     if then.source.commit != now.source.commit:
         yield f"it is of commit {(then.source.commit or 'none')[:12]}"
     if snapshot and then.basis.sources != now.basis.sources:

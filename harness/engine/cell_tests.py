@@ -18,19 +18,20 @@ from harness.matrix.rules import CaseRules
 from harness.model.errors import Stopped
 from harness.model.events import DevicesFound
 from harness.model.matrix import Cell
-from harness.model.results import NO_MATCH, NO_SELECTED, NOT_EXERCISED, Device, Status, counted
+from harness.model.results import NO_MATCH, NO_SELECTED, Cause, Device, Status
+from harness.record.case_results import CaseResults
 from harness.record.state import Progress
 from harness.system.scratch import scratch_folder
 from harness.system.strays import Mark
-from harness.testing import ctest
+from harness.testing import ctest, sanitizers
 from harness.testing.binary import BadRegistration, Binary
-from harness.testing.budget import Budget
+from harness.testing.conflicts import Conflicts
 from harness.testing.discover import discover
-from harness.testing.memory import remembering
+from harness.testing.memory import remembering, timings_folder
 from harness.testing.program import inheritable
-from harness.testing.replay import Replay
-from harness.testing.runner import Runner, Tally
-from harness.testing.selection import Selection
+from harness.testing.recheck.files import FileSnapshot
+from harness.testing.recheck.recheck import FailureRecheck
+from harness.testing.runner import Runner
 from harness.testing.stage import Stage
 from harness.testing.suites import pytest_binary
 from harness.toolchains.backends import BACKENDS
@@ -52,6 +53,7 @@ def run_tests(
     selection = replace(options.selection, named=(options.named or {}).get(cell.id))
     with ExitStack() as held:
         stage = Stage(
+            cell=cell.id,
             env=env,
             devices=devices if on_device else None,
             why_no_device=_why_no_device(cell, visible, devices),
@@ -62,45 +64,78 @@ def run_tests(
             policy=options.policy,
             scratch=held.enter_context(scratch_folder()),
             mark=Mark(),
-            replay=Replay(Budget(options.policy.confirm_budget).share),
+            is_sanitized=cache(partial(_is_sanitized, kit)),
+            conflicts=Conflicts(timings_folder(bench.source) / "conflicts.json"),
             note=note,
             turns=bench.turns,
+            resources=bench.resources,
+            timeline=bench.timeline,
             load=bench.load,
             allowance=bench.allowance,
             stop=bench.stop,
         )
         held.callback(stage.mark.sweep)
-        runner = Runner(
-            cell=cell.id,
-            stage=stage,
-            selection=selection,
-            memories=held.enter_context(remembering(bench.source, cell.id)),
-            emit=bench.emit,
-            on_red=bench.on_red,
-            earlier=defaultdict(Progress, earlier),
-        )
         try:
             with bench.slots.hold():
                 tests = _registered(tree, project, built, stage)
                 found = discover(tests, project, built)
+                files = FileSnapshot([] if options.list_only else _writable(kit, stage))
+            runner = Runner(
+                stage=stage,
+                selection=selection,
+                memories=held.enter_context(remembering(bench.source, cell.id)),
+                recheck=FailureRecheck(stage, files, tree.home),
+                emit=bench.emit,
+                on_red=bench.on_red,
+                earlier=defaultdict(Progress, earlier),
+            )
             binaries = _with_distinct_names(found.binaries, _suites(kit))
             binaries = [_unpacked(each, kit) for each in binaries] if kit.libraries else binaries
             names = [] if built.error else [binary.name for binary in binaries]
             for text in [*found.notes, *idle.binaries(kit.rules, kit.facts, names)]:
                 note(text)
-            bench.turns.run(runner.run(binaries, list_only=options.list_only))
-            names_cases = any("case" in rule.when for rule in kit.rules)
-            if names_cases and not (selection.is_narrow or options.list_only):
-                known = {name: dict.fromkeys(cases) for name, cases in runner.tally.cases.items()}
-                listed = {name: known.get(name) for name in names}
-                for text in idle.cases(kit.rules, kit.facts, listed):
-                    note(text)
+            return _run(runner, binaries, kit, list_only=options.list_only)
         except BadRegistration as error:
             return Status.FAILED, str(error)
-        except Stopped:
-            if not (options.policy.fail_fast and runner.tally.red):
-                raise
-    return _conclusion(runner.tally, selection)
+
+
+def _run(
+    runner: Runner, binaries: Sequence[Binary], kit: Kit, *, list_only: bool
+) -> tuple[Status, str | None]:
+    stage, selection = runner.stage, runner.selection
+    try:
+        stage.turns.run(runner.run(binaries, list_only=list_only))
+    except Stopped:
+        if not (stage.policy.fail_fast and runner.has_red):
+            raise
+    else:
+        names_cases = any("case" in rule.when for rule in kit.rules)
+        if names_cases and not (selection.is_narrow or list_only or kit.error):
+            for text in idle.cases(kit.rules, kit.facts, _listed(runner.results, binaries)):
+                stage.note(text)
+    narrow = NO_MATCH if selection.globs else NO_SELECTED
+    return runner.results.status(narrow if selection.is_narrow else "no test was found")
+
+
+def _listed(results: CaseResults, binaries: Sequence[Binary]) -> dict[str, dict[str, None] | None]:
+    """Return the cases of each binary, or None for one that this host could not even ask."""
+    known: dict[str, dict[str, None]] = {}
+    for result in results:
+        if result.case or result.cause is not Cause.NO_DEVICE:
+            known.setdefault(result.binary, {}).update({result.case: None} if result.case else {})
+    return {binary.name: known.get(binary.name) for binary in binaries}
+
+
+def _writable(kit: Kit, stage: Stage) -> list[Path]:
+    """Return the folders of the harness's own in which the cell's tests may leave files."""
+    (temporary := stage.scratch / "tmp").mkdir(exist_ok=True)
+    view = [kit.top] if kit.top.is_relative_to(kit.tree.home) else []
+    return [kit.tree.build, temporary, *view]
+
+
+def _is_sanitized(kit: Kit) -> bool:
+    artifacts = (target.artifact for target in kit.project.targets.values())
+    return any(sanitizers.is_in(artifact) for artifact in artifacts if artifact)
 
 
 def _registered(tree: Tree, project: Configured, built: Built, stage: Stage) -> list[ctest.Test]:
@@ -147,18 +182,3 @@ def _why_no_device(cell: Cell, visible: Sequence[Device], suitable: Sequence[Dev
         names = ", ".join(dict.fromkeys(named))
         return f"{names} cannot run {cell.value('backend')}"
     return "none is visible on this host"
-
-
-def _conclusion(tally: Tally, selection: Selection) -> tuple[Status, str | None]:
-    if tally.red:
-        parts = (f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(tally.red.items()))
-        return Status.FAILED, ", ".join(parts)
-    if stranded := tally.stranded:
-        why = next(iter(stranded))
-        return Status.BUILT, f"{counted(stranded.total(), 'case')} did not run: each {why}"
-    if not tally.verdicts:
-        narrow = NO_MATCH if selection.globs else NO_SELECTED
-        return Status.BUILT, narrow if selection.is_narrow else "no test was found"
-    if tally.verdicts.keys() <= NOT_EXERCISED:
-        return Status.BUILT, "no case ran"
-    return Status.PASSED, None

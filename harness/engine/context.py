@@ -25,8 +25,10 @@ from harness.system.slots import Slots
 from harness.system.turns import Turns
 from harness.testing.allowance import Allowance
 from harness.testing.pace import Load
+from harness.testing.resources import ResourceAllocator
 from harness.testing.selection import Named, Selection
 from harness.testing.stage import Policy
+from harness.testing.timeline import Timeline
 from harness.toolchains.host import Host
 from harness.toolchains.identity import Identities
 
@@ -57,7 +59,7 @@ class Options:
         for name in ("timeout", "repeat"):
             if (value := getattr(self.policy, name)) != getattr(Policy(), name):
                 flags += [f"--{name}", f"{value:.15g}"]
-        return flags
+        return flags + ["--split"] * self.policy.split
 
 
 def options_from(
@@ -104,6 +106,8 @@ class Bench:
     """An offline one, which sees only what is there."""
     slots: Slots
     turns: Turns
+    resources: ResourceAllocator
+    timeline: Timeline
     load: Load
     allowance: Allowance
     emit: Emit
@@ -158,6 +162,8 @@ def open_bench(
         host=host.as_offline(),
         slots=slots,
         turns=held.enter_context(closing(Turns(slots, locks, stop))),
+        resources=ResourceAllocator(),
+        timeline=Timeline(),
         load=Load(),
         allowance=Allowance(),
         emit=emit,

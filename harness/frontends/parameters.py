@@ -74,6 +74,11 @@ def testing(command: _F) -> _F:
         _seconds("--timeout", DEFAULT_TIMEOUT, "The limit per case."),
         option("--retries", metavar="N", default=0, help="Try a failed case N more times."),
         option("--repeat", metavar="N", default=1, help="Run every case N times."),
+        option(
+            "--split",
+            is_flag=True,
+            help="Spread each binary's cases over batches: faster, but not as CTest runs them.",
+        ),
         option("--fail-fast", is_flag=True, help="End the run at the first confirmed failure."),
         _seconds(
             "--confirm-budget",

@@ -7,6 +7,9 @@ from typing import Any
 
 from harness.testing.frameworks.base import Framework
 
+Case = str | None
+"""The name of a case. None stands for a whole binary, or for a test that has no cases."""
+
 
 class BadRegistration(Exception):
     """CTest itself could not run these tests."""

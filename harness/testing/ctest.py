@@ -20,6 +20,7 @@ from harness.system.scratch import scratch_folder
 from harness.testing import ctest_custom
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.ctest_cache import cached
+from harness.testing.resources import ERROR_ACTION, SPEC_FILE
 
 _AROUND_ALL = "CTestCustom.cmake"
 
@@ -68,7 +69,9 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
     if not all(map(os.path.isfile, programs)):
         tests = msgspec.json.decode(ask(), type=_Tests).tests
     _drop_implied_dependencies(tests)
-    if tests and (script := ctest_custom.probe(tree.build, program("ctest"))):
+    grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
+    script = ctest_custom.probe(tree.build, program("ctest"), has_resource_groups=grouped)
+    if tests and script:
         with scratch_folder() as folder:
             (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
             try:
@@ -76,8 +79,21 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
             except BadRegistration as error:
                 raise BadRegistration(f"{ctest_custom.UNREADABLE} {error}") from None
         answers = msgspec.json.decode(listing, type=_Tests).tests
-        return _customised(tests, {each.name: each.command[1:] for each in answers}, tree.env)
+        custom = {each.name: each.command[1:] for each in answers}
+        if grouped:
+            _name_resource_file(tests, tree.build, *(a[1:] for a in custom[ctest_custom.RESOURCES]))
+        return _customised(tests, custom, tree.env)
     return tests
+
+
+def _name_resource_file(tests: Sequence[Test], build: Path, file: str, on_error: str) -> None:
+    """Give each test the project's resource file, which a fixture may have yet to write."""
+    generated = (test.properties.get("GENERATED_RESOURCE_SPEC_FILE") for test in tests)
+    if file := file or next(filter(None, generated), ""):
+        for test in tests:
+            own = test.properties.get(ERROR_ACTION)
+            test.entries += (_Property(SPEC_FILE, str(build / file)),)
+            test.entries += () if own else (_Property(ERROR_ACTION, on_error),)
 
 
 def _customised(
@@ -150,6 +166,19 @@ def prerequisites(binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
         circle = " -> ".join(binary.name for binary in error.args[1])
         raise BadRegistration(f"these tests depend on each other: {circle}") from None
     return graph
+
+
+def serial_order(before: Mapping[Binary, Sequence[Binary]]) -> list[Binary]:
+    """Return the order of serial CTest: by COST, then as declared, each after what it needs."""
+    order: dict[Binary, None] = {}
+    for binary in sorted(before, key=lambda each: -each.properties.get("COST", 0.0)):
+        stack = [binary]
+        while stack:
+            if needed := next((other for other in before[stack[-1]] if other not in order), None):
+                stack.append(needed)
+            else:
+                order[stack.pop()] = None
+    return list(order)
 
 
 def with_needs(chosen: Iterable[Binary], binaries: Sequence[Binary]) -> set[Binary]:

@@ -1,7 +1,7 @@
 """What a project tells CTest that its list of tests does not show.
 
-That is the commands that CTestCustom.cmake puts before and after all tests, and the variables
-that any script sets in CTest's own environment, which every test inherits.
+That is the commands that CTestCustom.cmake puts before and after all tests, the variables that
+any script sets in CTest's own environment, which every test inherits, and the resource file.
 """
 
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 BEFORE, AFTER = "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST"
 VARIABLES = "CTEST_CUSTOM_ENVIRONMENT"
+RESOURCES = "CTEST_CUSTOM_RESOURCES"
 UNREADABLE = (
     "CTestCustom.cmake cannot be read from another folder. "
     "Begin its relative paths with ${CMAKE_CURRENT_LIST_DIR}/."
@@ -21,8 +22,8 @@ _MAY_HAVE_COMMANDS = re.compile(rb"_(PRE|POST)_TEST|(?i:include)\s*\(")
 _SET = re.compile(rb"ENV\{(?<!\$ENV\{)(\w+)\}")
 
 
-def probe(build: Path, program: Path) -> str | None:
-    """A CTestTestfile.cmake whose three tests have the answers as arguments, if there are any.
+def probe(build: Path, program: Path, *, has_resource_groups: bool) -> str | None:
+    """Return a CTestTestfile.cmake whose tests have the answers as arguments, if there are any.
 
     CTest lists the arguments only of a `program` that exists.
     """
@@ -30,7 +31,8 @@ def probe(build: Path, program: Path) -> str | None:
     seen: set[Path] = set()
     scripts = (*custom, build / "CTestTestfile.cmake")
     names = {name for script in scripts for name in _variables_set(script, seen)}
-    if not names and not any(_MAY_HAVE_COMMANDS.search(file.read_bytes()) for file in custom):
+    has_commands = any(_MAY_HAVE_COMMANDS.search(file.read_bytes()) for file in custom)
+    if not (names or has_commands or has_resource_groups):
         return None
     values = " ".join(f'"{name}=$ENV{{{name}}}"' for name in sorted(names))
     lines = [
@@ -38,6 +40,8 @@ def probe(build: Path, program: Path) -> str | None:
         *(f"add_test({name} {_quoted(program)} ${{{name}}})" for name in (BEFORE, AFTER)),
         f"subdirs({_quoted(build)})",
         f"add_test({VARIABLES} {_quoted(program)} {values})",
+        f'add_test({RESOURCES} {_quoted(program)} "=${{CTEST_RESOURCE_SPEC_FILE}}" '
+        '"=${CTEST_RESOURCE_ERROR_ACTION}")',
     ]
     return "\n".join(lines)
 

@@ -63,7 +63,7 @@ def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discov
         executables[path] = _Executable(target, fresh, framework, has_cases)
     mentions = list(_mentions(tests, executables))
     binaries = _registered(zip(tests, mentions, strict=True), project, built)
-    notes = [*_hidden_from_ctest(project), *_without_effect(binaries, project)]
+    notes = [*_hidden_from_ctest(project), *_without_effect(binaries)]
     known = {each.framework for each in executables.values() if each.uses}
     for path, each in executables.items():
         name, framework = each.target.name, each.framework
@@ -221,18 +221,10 @@ def _hidden_from_ctest(project: Configured) -> list[str]:
     return []
 
 
-def _without_effect(binaries: Sequence[Binary], project: Configured) -> Iterator[str]:
+def _without_effect(binaries: Sequence[Binary]) -> Iterator[str]:
     invalid = {pattern: binary.name for binary in binaries for pattern in invalid_patterns(binary)}
     for pattern, name in invalid.items():
         yield f"CMake cannot compile the pattern {pattern} of {name}, so it matches nothing"
-    generated = any("GENERATED_RESOURCE_SPEC_FILE" in binary.properties for binary in binaries)
-    grouped = any("RESOURCE_GROUPS" in binary.properties for binary in binaries)
-    top = project.folders[0] / "CTestTestfile.cmake"
-    if grouped and (generated or b"CTEST_RESOURCE_SPEC_FILE" in top.read_bytes()):
-        yield (
-            "CTest's resource file is not used, so tests get no CTEST_RESOURCE_GROUP variables. "
-            "Give gpus or serial in a [[tests]] rule."
-        )
 
 
 def _with_libraries(target: Target, project: Configured) -> Iterator[Path]:

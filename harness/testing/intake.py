@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.model.results import FAILING, Attempt, Verdict, Way
-from harness.testing.confirm import Confirmation
-from harness.testing.ledger import Ledger
+from harness.testing.follow_up import FollowUp
 from harness.testing.memory import Lesson
 from harness.testing.pool import Pool
 from harness.testing.subject import Subject
+from harness.testing.timeline import Execution
 from harness.testing.trace import Trace, ended_badly
 from harness.testing.witness import Batch
 
@@ -21,20 +21,19 @@ _NOT_RUN = Attempt(
 
 
 class Intake:
-    def __init__(
-        self, subject: Subject, pool: Pool, ledger: Ledger, confirmation: Confirmation
-    ) -> None:
+    def __init__(self, subject: Subject, pool: Pool, follow_up: FollowUp) -> None:
         self._subject = subject
         self._pool = pool
-        self._ledger = ledger
-        self._confirmation = confirmation
-        self._unsure: dict[str, Attempt] = {}
-        self._false_start: Attempt | None = None
+        self._log = follow_up.log
+        self._follow_up = follow_up
+        self._unsure: dict[str, tuple[Attempt, Way, Execution]] = {}
+        self._false_start: tuple[Attempt, Execution] | None = None
 
     def take(self, batch: Batch, trace: Trace, way: Way, *, only_one: bool) -> None:
         """`only_one` means that no other process of the pool can have run beside it."""
         if self._subject.deaf:
             self._narrow(Lesson(None, "its main() ignores a filter"))
+        self._follow_up.watch(trace, way)
         asked = set(batch.cases)
         results = {case: attempt for case, attempt in trace.ended.items() if case in asked}
         if trace.ending.abandoned:
@@ -42,10 +41,10 @@ class Intake:
             self._enter(sure, trace, way)
         elif trace.garbled and len(asked) > 1:
             self._pool.again(batch.cases, parts=2)
-        elif trace.ended or trace.finished:
+        elif trace.ended or trace.finished or (trace.began and trace.ending.exceeded_total):
             self._absorb(batch, results, trace, way)
             if only_one:
-                self._forgive_false_start()
+                self._report_false_start()
         elif asked:
             self._absorb_false_start(batch.cases, trace, way, only_one=only_one)
 
@@ -55,7 +54,7 @@ class Intake:
         # Where main() ignores filters, a shard can still pick out one case.
         by_shards = self._subject.selects_by_shard and not (batch.shard and asked == 1)
         if asked > 1 or by_shards:
-            self._hold_back(results, trace, asked)
+            self._hold_back(results, trace, way, asked)
         if trace.finished and not (batch.shard and asked > 1):
             results |= dict.fromkeys(missing, _NOT_RUN)
         elif by_shards:
@@ -73,11 +72,11 @@ class Intake:
         self._pool.limits = replace(self._pool.limits, width=1)
         self._subject.memory.lesson = self._subject.memory.lesson or lesson
 
-    def _hold_back(self, results: dict[str, Attempt], trace: Trace, asked: int) -> None:
+    def _hold_back(self, results: dict[str, Attempt], trace: Trace, way: Way, asked: int) -> None:
         """Takes out the results that this process cannot vouch for, and runs those cases again."""
         unsure = [case for case in results if case in trace.unsure] if trace.unsure else []
         for case in unsure:
-            self._unsure.setdefault(case, results[case])
+            self._unsure.setdefault(case, (results[case], way, trace.execution))
         again = set(unsure)
         if self._subject.program.gpus:
             # After a fault on the device, every later CUDA call of the process fails.
@@ -102,31 +101,32 @@ class Intake:
         if trace.outcome.ok and not trace.began:
             why = "the binary exited with 0 before it ran any case"
             skipped = Attempt(verdict=Verdict.SKIPPED, message=why, output=trace.outcome.output)
-            self._ledger.add(((case, skipped) for case in asked), way)
+            self._log.add(((case, skipped) for case in asked), way, trace.execution)
             return
         death, trace.problem = trace.problem or ended_badly(trace.outcome), None
-        if only_one:
+        if self._subject.is_projects_way(way) and self._subject.by_case:
+            self._enter(dict.fromkeys(asked, death), trace, way)
+        elif only_one:
             self._false_start = None
             cases = dict.fromkeys([*asked, *self._pool.drain()], death)
             self._enter(cases, trace, way)
         else:
-            self._false_start = self._false_start or death
+            self._false_start = self._false_start or (death, trace.execution)
             self._pool.add(asked)
             self._narrow()
 
-    def _forgive_false_start(self) -> None:
-        if self._false_start and None not in self._ledger.entries:
-            finding = "it starts only while no other process of it runs"
-            self._ledger.accuse(None, self._false_start, Way.BATCH, doubt="")
-            self._ledger.excuse(None, finding)
-            self._narrow(Lesson(None, finding))
+    def _report_false_start(self) -> None:
+        """Record that a process died at its start, now that another has shown it can start."""
+        if self._false_start and None not in self._log:
+            death, execution = self._false_start
+            self._log.add([(None, death)], Way.BATCH, execution)
         self._false_start = None
 
     def _enter(self, results: dict[str, Attempt], trace: Trace, way: Way) -> None:
         for case in self._unsure.keys() & results.keys() if self._unsure else ():
-            earlier = self._unsure.pop(case)
+            earlier, its_way, execution = self._unsure.pop(case)
             if results[case].verdict is not Verdict.SKIPPED:
-                self._ledger.add([(case, earlier)], Way.BATCH)
+                self._log.add([(case, earlier)], its_way, execution)
             if results[case].verdict is Verdict.PASSED:
-                self._ledger.entries[case].finding = "passes on a second run"
-        self._confirmation.enter(results, trace, way)
+                del results[case]  # It had failed, and only a recheck can tell why it passes now.
+        self._follow_up.enter(results, trace, way)

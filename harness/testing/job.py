@@ -14,17 +14,18 @@ from harness.system import room
 from harness.system.files import digest
 from harness.system.turns import together
 from harness.testing import ctest, resuming
-from harness.testing.binary import BadRegistration
+from harness.testing.binary import BadRegistration, Case
 from harness.testing.frameworks.base import Listing
 from harness.testing.launch import Launch
-from harness.testing.ledger import Case, Ledger, Report
 from harness.testing.memory import Memory
 from harness.testing.obstacles import Obstacle, obstacle_to
 from harness.testing.program import Program
-from harness.testing.rounds import Rounds
+from harness.testing.recheck.recheck import FailureRecheck
+from harness.testing.single_process import SingleProcessRunner
 from harness.testing.subject import Subject
 from harness.testing.sweep import Sweep
-from harness.testing.whole import Whole
+from harness.testing.verdicts.attempts import AttemptLog, Report
+from harness.testing.verdicts.repeats import RepeatResults
 
 # A binary that starts slowly begins on the cases that it had last time, while it is listed.
 _SLOW_START = 0.05
@@ -45,7 +46,14 @@ class Desk(Protocol):
 
 
 class Job:
-    def __init__(self, program: Program, memory: Memory, earlier: Progress, desk: Desk) -> None:
+    def __init__(
+        self,
+        program: Program,
+        memory: Memory,
+        earlier: Progress,
+        desk: Desk,
+        recheck: FailureRecheck,
+    ) -> None:
         self.choose: Callable[[Sequence[str]], Sequence[str]] | None = None
         """Narrows its cases, unless all are asked for."""
         self.setback: CaseResult | None = None
@@ -59,6 +67,9 @@ class Job:
         self._stage = program.stage
         self._memory = memory
         self._desk = desk
+        self._recheck = recheck
+        self.subjects: list[Subject] = []
+        """Its groups of cases that have run."""
         self._listing: Listing | None = None
         self._is_listed = False
 
@@ -109,7 +120,7 @@ class Job:
         if repeat == 1:
             await self._run_groups(work, self._report)
             return
-        rounds = Rounds()
+        rounds = RepeatResults()
         try:
             for _ in range(repeat):
                 await self._run_groups(work, rounds.add)
@@ -123,8 +134,8 @@ class Job:
         self._watch([self._earlier.final[case] for case in own if case in self._earlier.final])
         if not self._binary.framework:
             # A test that is left may need what this one wrote, which is gone.
-            self._stage.replay.left_files = True
-            self._whole(self._program, None, self._report).enrol()
+            self._recheck.may_lack_files = True
+            self._whole(self._program, None, self._report)
 
     def _take_over(self, cases: Sequence[Case]) -> None:
         """The results that a resumed run need not get again."""
@@ -144,9 +155,9 @@ class Job:
                 except BadRegistration:
                     return None
 
-            turn = await self._program.turn(math.inf)
+            lease = await self._program.turn(math.inf)
             started = asyncio.get_running_loop().time()
-            self._listing, _ = await self._program.start(turn, listing)
+            self._listing, _ = await self._program.start(lease, listing, ())
             if self._stage.stop.is_set():
                 raise Stopped
             if self._listing:
@@ -161,7 +172,7 @@ class Job:
         memory.command = self._digest()
         if timed := memory.cases:
             memory.cases = {case: timed[case] for case in listing.cases if case in timed}
-        if memory.lesson and memory.lesson.lapses(listing.cases):
+        if memory.lesson and memory.lesson.case not in (None, *listing.cases):
             memory.lesson = None
         if not (listing.cases or listing.disabled):
             self._stage.note(f"{self._binary.name} lists no case")
@@ -181,7 +192,9 @@ class Job:
         if memory.command != self._digest() or obstacle_to(program, None):
             return None
         guess = self._subject(program, list(memory.cases))
-        return None if guess.is_unsplit or guess.framework.spreads_itself else guess
+        has_victims = program.stage.conflicts.victims(self._binary.name)
+        is_batched = guess.is_split and not (guess.framework.spreads_itself or has_victims)
+        return guess if is_batched else None
 
     async def _run_on_a_guess(self, subject: Subject) -> None:
         work: list[tuple[Program, list[Case]]] = []
@@ -194,7 +207,7 @@ class Job:
             work.extend(self._without_obstacles(await self.announce(), None))
             return correct
 
-        await Sweep(subject, self._ledger(self._report)).run(listing())
+        await Sweep(subject, self._log(self._report), self._recheck).run(listing())
         if not subject.cases:
             await self._run_groups(work, self._report)
 
@@ -232,30 +245,23 @@ class Job:
             names = [case for case in cases if case is not None]
             if names and not program.runs_whole:
                 subject = self._subject(program, names)
-                runs.append(Sweep(subject, self._ledger(report), self._done).run())
+                self.subjects.append(subject)
+                runs.append(Sweep(subject, self._log(report), self._recheck, self._done).run())
             else:
                 left = (case for case in cases if case not in self._done)
                 runs.extend(self._whole(program, case, report).run() for case in left)
         await together(runs)
-        self._check_total_time([case for _, cases in work for case in cases])
 
-    def _check_total_time(self, cases: Sequence[Case]) -> None:
-        """CTest's limit is for a binary's process. Here it has been applied to each case."""
-        binary, limit = self._binary, self._binary.properties.get("TIMEOUT")
-        if limit and not binary.cases:
-            times = [self._memory.cases.get(case, 0.0) for case in cases if case]
-            if sum(times) > limit > max(times, default=0.0):
-                self._stage.note(f"the cases of {binary.name} add up to more than its TIMEOUT")
-
-    def _whole(self, program: Program, case: Case, report: Report) -> Whole:
+    def _whole(self, program: Program, case: Case, report: Report) -> SingleProcessRunner:
         program = replace(program, binary=replace(self._binary, whole=True))
         empty = self._listing is not None and case is None
-        return Whole(program, case, self._memory, self._ledger(report), empty=empty)
+        log = self._log(report)
+        return SingleProcessRunner(program, case, self._memory, log, self._recheck, empty=empty)
 
     def _subject(self, program: Program, cases: Sequence[str]) -> Subject:
         framework, lesson = self._binary.framework, self._memory.lesson
         assert framework
-        if lesson and program.rule.split is None:
+        if lesson and program.rule.split is None and program.wants_split:
             self._stage.note(
                 f"{self._binary.name} is not split, since an earlier run found that "
                 f"{lesson.finding}. A rule with split = true overrules that."
@@ -265,14 +271,15 @@ class Job:
             program=program, framework=framework, cases=cases, listed=listed, memory=self._memory
         )
 
-    def _ledger(self, report: Report) -> Ledger:
-        return Ledger(
+    def _log(self, report: Report) -> AttemptLog:
+        return AttemptLog(
             self._binary,
             self._program.rules,
             self._stage.allowance,
             report,
             preview=self._desk.preview if self._stage.policy.repeat == 1 else lambda results: None,
             earlier=resuming.failures(self._earlier),
+            retries=self._stage.policy.retries,
         )
 
     def _report(self, results: Sequence[CaseResult]) -> None:

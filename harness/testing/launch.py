@@ -106,6 +106,7 @@ class Launch:
         return Ending(
             outcome=outcome,
             abandoned=watch.abandoned,
+            exceeded_total=self.total if outcome.timed_out and watch.exceeded_total else 0.0,
             dead_rank=watch.dead_rank[0] if watch.dead_rank else None,
             busy=watch.last_busy - (watch.first_busy or watch.last_busy),
             in_case=watch.stalled_for or time.monotonic() - watch.last_step,
@@ -117,6 +118,8 @@ class Ending:
     outcome: Outcome
     abandoned: bool = False
     """The run stopped, or patience ran out. The outcome then says nothing."""
+    exceeded_total: float = 0.0
+    """The limit for the whole process, if it was ended for that."""
     dead_rank: int | None = None
     busy: float = 0.0
     """From the start of the first case to the end of the last."""
@@ -129,6 +132,7 @@ class _Watch:
     launch: Launch
     witnesses: Sequence[Witness]
     abandoned: bool = False
+    exceeded_total: bool = False
     dead_rank: tuple[int, int] | None = None
     first_busy: float | None = None
     last_busy: float = 0.0
@@ -155,6 +159,7 @@ class _Watch:
             self.launch.progress(self.witnesses[0].news())
         if now > min(self._end, self._next_step) or any(w.overflow for w in self.witnesses):
             self.stalled_for = now - self.last_step
+            self.exceeded_total = now > self._start + self.launch.total
             return True
         self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.patience
         return self.abandoned

@@ -1,7 +1,7 @@
 """What earlier runs found out about a cell's binaries. Losing it costs time, never a verdict."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,18 +11,10 @@ from harness.system.files import cache_folder, folder_name, replacing
 
 
 class Lesson(msgspec.Struct):
-    """Why a binary is not split."""
+    """Why a binary is not split. It lapses once its case is gone."""
 
     case: str | None
     finding: str
-    runs_left: int | None = None
-    """Set where mere flakiness would have looked the same."""
-
-    def lapses(self, cases: Container[str]) -> bool:
-        """Counts one more run, which has these cases."""
-        if self.runs_left is not None:
-            self.runs_left -= 1
-        return self.runs_left == 0 or (self.case is not None and self.case not in cases)
 
 
 class Memory(msgspec.Struct):
@@ -36,14 +28,17 @@ class Memory(msgspec.Struct):
     command: str = ""
     """A digest of the command that listed `cases`."""
     lesson: Lesson | None = None
-    loners: list[str] = []
-    """Discovered cases that pass only in a process of their own."""
+
+
+def timings_folder(source: Path) -> Path:
+    """Return the folder that holds what is remembered of a project."""
+    return cache_folder() / "timings" / folder_name(source.name, source)
 
 
 @contextmanager
 def remembering(source: Path, cell: str) -> Iterator[defaultdict[str, Memory]]:
     """By binary. A cell that has never run starts from the one that ran last."""
-    folder = cache_folder() / "timings" / folder_name(source.name, source)
+    folder = timings_folder(source)
     path = folder / f"{cell}.msgpack"
     memories: defaultdict[str, Memory] = defaultdict(Memory)
     with suppress(OSError, ValueError):

@@ -6,6 +6,7 @@ from harness.model.results import CaseResult, Cause, Verdict, counted
 from harness.testing import properties
 from harness.testing.binary import BadRegistration
 from harness.testing.program import Program
+from harness.testing.resources import ERROR_ACTION
 
 _NOT_BUILT = (
     "its program was not built, or does not exist. If it is a target that the build leaves out, "
@@ -43,7 +44,11 @@ def obstacle_to(program: Program, blocker: CaseResult | None) -> Obstacle | None
         return Obstacle(Verdict.FAILED, _NOT_BUILT)
     try:
         properties.environment(binary, {})
+        shortage = program.resources and program.resources.shortage()
     except BadRegistration as error:
         return Obstacle(Verdict.FAILED, str(error))
+    if shortage:
+        skips = binary.properties.get(ERROR_ACTION) == "SKIP"
+        return Obstacle(Verdict.SKIPPED if skips else Verdict.FAILED, shortage)
     missing = None if program.runs_whole else properties.missing_file(binary)
     return Obstacle(Verdict.FAILED, missing) if missing else None

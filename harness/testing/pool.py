@@ -51,6 +51,8 @@ class Limits:
     """How many GPUs its processes share, if they do."""
     hasty: bool = False
     """Keeps batches short, for --fail-fast."""
+    one_by_one: bool = False
+    """Each case gets a process of its own."""
 
 
 class Pool:
@@ -84,6 +86,12 @@ class Pool:
 
     def add(self, cases: Sequence[str]) -> None:
         timed = self._pace.memory.cases
+        if self.limits.one_by_one:
+            # Only a case that takes much longer than its neighbours leaves the project's order.
+            floor = max(_SHORTEST, 2 * (self._usual or 0.0)) if self.limits.width > 1 else math.inf
+            ordered = sorted(cases, key=lambda case: -max(timed.get(case, 0.0), floor))
+            self._fixed.extend(Batch([case]) for case in ordered)
+            return
         # A few new cases among many old ones are taken to be like them.
         if self._usual is not None and 2 * len(timed) >= len(self._cases):
             fresh = [(timed.get(case, self._usual), case) for case in cases]
@@ -120,6 +128,8 @@ class Pool:
     def urgency(self) -> float:
         """The least time that the rest will take."""
         longest = self._known[-1][0] if self._known else 0.0
+        if self.limits.one_by_one and self._fixed:
+            longest = self._pace.memory.cases.get(self._fixed[0].cases[0], 0.0)
         return max(longest, self._pending() / self.limits.width) + self._pace.startup
 
     def pause(self) -> float:

@@ -1,13 +1,18 @@
 """A binary under its rules: what a process of it needs, and how one is started."""
 
+import asyncio
 import math
+import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,19 +21,25 @@ from harness.model.matrix import TestRule
 from harness.model.results import Attempt
 from harness.system.files import contains
 from harness.system.process import KEPT_BYTES
-from harness.system.turns import Needs, Turn
+from harness.system.strays import Mark
+from harness.system.turns import Needs, Priority
 from harness.testing import launchers, properties, sanitizers
-from harness.testing.binary import Binary
+from harness.testing.binary import Binary, Case
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.launch import Launch
+from harness.testing.lease import Lease
+from harness.testing.resources import COUNT, ResourceRequest, request_of
 from harness.testing.stage import Stage
+from harness.testing.timeline import Execution
+from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _T = TypeVar("_T")
 _UNCOUNTED_RANKS = 64
+_CONFLICTS = "known conflicts"
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
     *(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables),
-    *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST"),
+    *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", COUNT),
 )
 
 
@@ -53,9 +64,22 @@ class Program:
     """The one that its processes run under."""
     number: int
     """Its place in CTest's order."""
-    related: bool = False
-    """It has fixtures or dependencies, or is one."""
+    budget: RerunBudget
+    has_needs: bool = False
+    """It requires a fixture or depends on another test."""
     awaited: bool = False
+    """Another test has such a need of it."""
+    precedes_ordered: bool = False
+    """It is, or comes before, a test that was found to rely on CTest's order."""
+
+    @property
+    def related(self) -> bool:
+        return self.has_needs or self.awaited
+
+    @property
+    def may_linger(self) -> bool:
+        """Tell whether it may leave a server running for later tests."""
+        return self.awaited or not self.binary.framework
 
     @cached_property
     def prefix(self) -> list[str]:
@@ -80,6 +104,13 @@ class Program:
     def runs_whole(self) -> bool:
         binary = self.binary
         return not binary.framework or binary.whole or launchers.may_leave_host(self.prefix)
+
+    @property
+    def wants_split(self) -> bool:
+        """Tell whether the user asked for splitting, or CTest has no way of its own to run it."""
+        if self.rule.split is None:
+            return self.stage.policy.split or not self.binary.ctest_names
+        return self.rule.split
 
     @property
     def gpus(self) -> int:
@@ -122,57 +153,126 @@ class Program:
         default = self.stage.policy.timeout if registered is None else registered or math.inf
         return self.rules.of(case).timeout or default
 
-    async def turn(self, seconds: float, apart: Apart = Apart.NO, *, workers: int = 0) -> Turn:
-        """The longest go first, but what others wait for, or needs a GPU, goes before them."""
-        needs, policy = self._needs, self.stage.policy
-        own = () if self.runs_whole else (f"binary {self.binary.name}",)
-        urgent = policy.fail_fast and apart is not Apart.NO
-        rank = 2 * self.awaited + bool(needs.gpus) + 4 * urgent
-        if apart is Apart.PROJECT and not urgent:
+    def total_limit(self, cases: Iterable[Case]) -> float:
+        """Return CTest's TIMEOUT for a process with these cases, unless a rule sets their own."""
+        limit = self.binary.properties.get("TIMEOUT")
+        overruled = self.rule.timeout or (
+            limit and self.rules.vary and any(self.rules.of(case).timeout for case in cases)
+        )
+        return math.inf if overruled or not limit else float(limit)
+
+    @cached_property
+    def resources(self) -> ResourceRequest | None:
+        """Read the resource file when it is first needed, since a fixture may write it."""
+        return request_of(self.binary)
+
+    async def turn(
+        self,
+        seconds: float,
+        apart: Apart = Apart.NO,
+        *,
+        workers: int = 0,
+        cases: Sequence[Case] = (),
+        experiment: Mark | None = None,
+    ) -> Lease:
+        """Wait until a process of about that many seconds may start. `cases` are those known."""
+        take = partial(self._take, seconds, apart, workers, cases, experiment)
+        return await (take() if experiment else self.stage.gate.admit(take))
+
+    async def _take(
+        self,
+        seconds: float,
+        apart: Apart,
+        workers: int,
+        cases: Sequence[Case],
+        experiment: Mark | None,
+    ) -> Lease:
+        urgent = self.stage.policy.fail_fast and (apart is Apart.PROJECT or bool(experiment))
+        needs = replace(self._locked(apart, cases), workers=max(workers, 1), urgent=urgent)
+        with ExitStack() as held:
+            # A listing, which is the only process of unknown length, uses no resource.
+            request = self.resources if seconds < math.inf else None
+            variables = await self.stage.resources.take(request, held) if request else {}
+            turn = await self.stage.turns.take(needs, self._priority(seconds, needs, apart))
+            held.callback(turn.release)
+            return Lease(
+                gpus=turn.gpus,
+                workers=min(workers, turn.workers),
+                variables=variables,
+                is_solitary=turn.is_solitary,
+                held=held.pop_all(),
+                experiment=experiment,
+            )
+
+    def _locked(self, apart: Apart, cases: Sequence[Case]) -> Needs:
+        """Return its needs, with the locks that keep it from what it must not run beside."""
+        needs, name, conflicts = self._needs, self.binary.name, self.stage.conflicts
+        shared, exclusive = [], list(needs.exclusive)
+        if apart is Apart.BINARY:
+            exclusive.append(f"binary {name}")
+        elif not self.runs_whole:
+            shared.append(f"binary {name}")
+        if (victims := conflicts.victims(name)) and not victims.isdisjoint([None, *cases]):
+            exclusive.append(_CONFLICTS)
+        elif conflicts.is_neighbour(name):
+            shared.append(_CONFLICTS)
+        serial = needs.serial or apart is Apart.PROJECT
+        return replace(needs, serial=serial, shared=tuple(shared), exclusive=tuple(exclusive))
+
+    def _priority(self, seconds: float, needs: Needs, apart: Apart) -> Priority:
+        """Put the longest first, but what others wait for, or needs a GPU, before them."""
+        rank = 2 * self.awaited + bool(needs.gpus) + 4 * needs.urgent
+        if apart is Apart.PROJECT and not needs.urgent:
             rank, seconds = -1, 0
         elif seconds == math.inf:
             rank = 4  # A listing makes work for the other cores.
-        elif self.stage.turns.jobs == 1:
-            rank, seconds = 4 * urgent, 0  # No order is quicker than another, and CTest's is safe.
-        asked = replace(
-            needs,
-            serial=needs.serial or apart is Apart.PROJECT,
-            shared=own if apart is Apart.NO else (),
-            exclusive=needs.exclusive + (own if apart is Apart.BINARY else ()),
-            workers=max(workers, 1),
-            urgent=urgent,
-        )
-        return await self.stage.turns.take(asked, (-rank, -seconds, self.number))
+        return -rank, -seconds, self.number
 
     async def start(
         self,
-        turn: Turn,
+        lease: Lease,
         act: Callable[[Launch], _T],
+        cases: Sequence[Case],
         *,
         patience: float = math.inf,
-        workers: int = 0,
         progress: Callable[[Mapping[str, Attempt]], None] | None = None,
-    ) -> tuple[_T, bool]:
-        """Uses the turn up. True means that no other test ran beside the process."""
+    ) -> tuple[_T, Execution]:
+        """Use the lease up for a process with these cases, and put it on the run's timeline."""
+        execution = Execution(
+            cell=self.stage.cell,
+            binary=self.binary.name,
+            cases=cases,
+            gpus=lease.gpus,
+            workers=lease.workers,
+            variables=lease.variables,
+        )
 
         def blocking() -> _T:
             scratch = Path(tempfile.mkdtemp(prefix="", dir=self.stage.scratch))
             try:
-                return act(self._launch(turn, scratch, patience, workers, progress))
+                return act(self._launch(lease, scratch, cases, patience, progress))
             finally:
+                with suppress(OSError):
+                    execution.left_files = bool(os.listdir(scratch / "tmp"))  # noqa: PTH208
                 shutil.rmtree(scratch, ignore_errors=True)
 
         try:
-            return await self.stage.turns.call(blocking), turn.is_solitary()
+            if lease.experiment:
+                # An experiment may run more processes at once than the run has cores.
+                with ThreadPoolExecutor(1) as thread:
+                    return await asyncio.wrap_future(thread.submit(blocking)), execution
+            self.stage.timeline.executions.append(execution)
+            return await self.stage.turns.call(blocking), execution
         finally:
-            turn.release()
+            execution.end, execution.is_solitary = time.time(), lease.is_solitary()
+            lease.release()
 
     def _launch(
         self,
-        turn: Turn,
+        lease: Lease,
         scratch: Path,
+        cases: Sequence[Case],
         patience: float,
-        workers: int,
         progress: Callable[[Mapping[str, Attempt]], None] | None,
     ) -> Launch:
         binary, whole = self.binary, self.runs_whole
@@ -180,43 +280,45 @@ class Program:
             self.is_mpi and not whole and (launchers.rank_count(self.prefix) or _UNCOUNTED_RANKS)
         )
         matched = whole and any(map(binary.listed, properties.OUTPUT_PROPERTIES))
-        # Only CTest's own limit is meant for the whole of a framework's process.
-        timed_whole = whole and "TIMEOUT" in binary.properties and not self.rule.timeout
-        after_match = properties.timeout_after_match(binary)
+        # Discovered cases that share a process each have the TIMEOUT to themselves.
+        is_one_test = len(cases) == 1 or (cases and not binary.cases)
+        seats = [self.stage.selecting(seat.split(",")) for seat in lease.gpus]
         return Launch(
             prefix=self.prefix,
             command=binary.command,
             cwd=binary.cwd,
-            env=self._environment(turn, scratch),
+            env=self._environment(lease, seats, scratch),
             scratch=scratch,
             limit=self.limit,
-            total=self.limit(None) if timed_whole else math.inf,
+            total=self.total_limit(cases) if is_one_test else math.inf,
             patience=patience,
             ranks=ranks,
-            workers=workers,
-            seats=self._seats(turn),
+            workers=lease.workers,
+            seats=seats,
             keep=properties.MATCHED_BYTES if matched else KEPT_BYTES,
             hear_out=matched,
-            # It may start a server for later tests.
-            linger=self.awaited or not binary.framework,
-            on_output=after_match,
+            linger=self.may_linger,
+            on_output=properties.timeout_after_match(binary),
             progress=progress,
-            mark=self.stage.mark,
+            mark=lease.experiment or self.stage.mark,
             stop=self.stage.stop,
         )
 
-    def _seats(self, turn: Turn) -> list[Mapping[str, str]]:
-        return [self.stage.selecting(seat.split(",")) for seat in turn.gpus]
-
-    def _environment(self, turn: Turn, scratch: Path) -> dict[str, str]:
-        env = {**self.stage.env, **next(iter(self._seats(turn)), self.stage.selecting(()))}
+    def _environment(
+        self, lease: Lease, seats: Sequence[Mapping[str, str]], scratch: Path
+    ) -> dict[str, str]:
+        # The ids in a resource file count all of the host's GPUs.
+        sees_all = seats and lease.variables and self.resources and self.resources.has_gpus
+        devices = {} if sees_all else seats[0] if seats else self.stage.selecting(())
+        env = {**self.stage.env, **devices}
         # Tests that were written to run one after another share temporary names. Related ones
-        # may mean to.
-        temporary = (self.stage.scratch if self.related else scratch) / "tmp"
+        # may mean to, and with one core nothing can collide.
+        shares = self.related or self.precedes_ordered or self.stage.turns.jobs == 1
+        temporary = (self.stage.scratch if shares or lease.shares_temporary else scratch) / "tmp"
         temporary.mkdir(exist_ok=True)
         env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
         if sys.platform == "win32":
             env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
         env["PWD"] = str(self.binary.cwd)
-        env = properties.environment(self.binary, env) | dict(self.rule.env)
+        env = properties.environment(self.binary, env) | dict(self.rule.env) | dict(lease.variables)
         return sanitizers.environment(env, on_device=self.stage.devices is not None)

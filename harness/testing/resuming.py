@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from harness.model.results import FAILING, Attempt, Verdict
 from harness.record.state import Progress
 from harness.testing import ctest
-from harness.testing.binary import Binary
-from harness.testing.ledger import Case
-from harness.testing.rounds import only_attempt
+from harness.testing.binary import Binary, Case
+from harness.testing.verdicts.repeats import only_attempt
 
 
 def unusable(earlier: Mapping[str, Progress], binaries: Iterable[Binary]) -> list[str]:

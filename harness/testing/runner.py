@@ -1,61 +1,52 @@
 """Gives every case of a cell one verdict, running as much side by side as CTest's order allows."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from harness.model.events import CasesFinished, CasesListed, Emit
-from harness.model.results import CaseResult, Cause, Verdict
+from harness.model.results import CaseResult
+from harness.record.case_results import CaseResults
 from harness.record.state import Progress
 from harness.system.turns import together
 from harness.testing import ctest, resuming
-from harness.testing.binary import Binary
+from harness.testing.binary import Binary, Case
 from harness.testing.job import Job
-from harness.testing.ledger import Case
 from harness.testing.memory import Memory
 from harness.testing.program import Program
+from harness.testing.recheck.recheck import FailureRecheck
 from harness.testing.selection import Selection
 from harness.testing.stage import Stage
+from harness.testing.subject import Subject
+from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _RESULTS_A_LINE = 10_000
 
 
-@dataclass
-class Tally:
-    """What a cell's status follows from."""
-
-    verdicts: Counter[Verdict] = field(default_factory=Counter)
-    red: Counter[Verdict] = field(default_factory=Counter)
-    stranded: Counter[str] = field(default_factory=Counter)
-    """The cases that found no device, by their message."""
-    cases: dict[str, list[str]] = field(default_factory=dict)
-    """By binary, in order. One that this host could not even ask has no entry."""
-
-    def add(self, results: Sequence[CaseResult]) -> None:
-        self.verdicts.update(result.verdict for result in results)
-        self.red.update(result.verdict for result in results if result.is_red)
-        self.stranded.update(r.message for r in results if r.cause is Cause.NO_DEVICE)
-        for result in results:
-            if result.case:
-                self.cases.setdefault(result.binary, []).append(result.case)
-            elif result.cause is not Cause.NO_DEVICE:
-                self.cases.setdefault(result.binary, [])
-
-
 @dataclass(kw_only=True)
 class Runner:
-    cell: str
+    """Runs the binaries of one cell, and emits their results."""
+
     stage: Stage
     selection: Selection
     memories: Mapping[str, Memory]
+    recheck: FailureRecheck
     emit: Emit
     on_red: Callable[[], None]
     earlier: Mapping[str, Progress]
     """By binary, what it had shown before the run was resumed. Every name has an entry."""
-    tally: Tally = field(default_factory=Tally)
-    _owning: dict[str, CaseResult] = field(default_factory=dict)
+    results: CaseResults = field(default_factory=CaseResults)
+    """All that the journal says of the cell's cases."""
+    subjects: list[Subject] = field(default_factory=list)
+    """The groups of cases that have run."""
+    has_red: bool = False
+    """A failure has become final in this run."""
+
+    def __post_init__(self) -> None:
+        for progress in self.earlier.values():
+            done = tuple(progress.final.values())
+            self.results.apply(CasesFinished(cell=self.stage.cell, results=done))
 
     async def run(self, binaries: Sequence[Binary], *, list_only: bool = False) -> None:
         before = ctest.prerequisites(binaries)
@@ -65,7 +56,7 @@ class Runner:
         if any(progress.final or progress.owed for progress in self.earlier.values()):
             self._resume(jobs)
         # Each is owed a verdict from now on, even if the run ends before it is listed.
-        for binary, job in jobs.items():
+        for binary, job in ((each, jobs[each]) for each in binaries if each in jobs):
             if binary.cases:
                 await job.announce()
             elif not job.is_done:
@@ -74,11 +65,12 @@ class Runner:
             await together(job.announce() for job in jobs.values())
             return
         tasks: dict[Binary, asyncio.Task[None]] = {}
+        in_order = self._ordering(list(jobs))
 
         async def in_turn(binary: Binary) -> None:
             earlier = [other for other in before[binary] if other in jobs]
-            if earlier:
-                await together(tasks[other] for other in earlier)
+            if awaited := [*earlier, *in_order[binary]]:
+                await together(tasks[other] for other in awaited)
                 jobs[binary].forget_listing()
             required = set(binary.listed("FIXTURES_REQUIRED"))
             set_ups = (
@@ -87,10 +79,21 @@ class Runner:
             await jobs[binary].run(next((job.setback for job in set_ups if job.setback), None))
 
         tasks |= {binary: asyncio.create_task(in_turn(binary)) for binary in jobs}
-        try:
-            await together(tasks.values())
-        finally:
-            self.tally.add([r for each in self.earlier.values() for r in each.final.values()])
+        await together(tasks.values())
+        self.subjects = [subject for job in jobs.values() for subject in job.subjects]
+
+    def _ordering(self, binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
+        """Return what each binary waits for so as to keep CTest's order, where that is kept."""
+        waits: dict[Binary, list[Binary]] = {}
+        barrier: list[Binary] = []
+        since: list[Binary] = []
+        for binary in binaries:
+            if self.stage.turns.jobs == 1 or self.stage.conflicts.runs_in_order(binary.name):
+                waits[binary], barrier, since = [*barrier, *since], [binary], []
+            else:
+                waits[binary] = barrier
+                since.append(binary)
+        return waits
 
     def _resume(self, jobs: Mapping[Binary, Job]) -> None:
         for name in resuming.unusable(self.earlier, jobs):
@@ -101,8 +104,9 @@ class Runner:
 
     def _jobs(self, before: Mapping[Binary, Sequence[Binary]]) -> dict[Binary, Job]:
         awaited = {other for others in before.values() for other in others}
-        jobs = {}
-        for number, binary in enumerate(before):
+        order, conflicts, jobs = ctest.serial_order(before), self.stage.conflicts, {}
+        ordered = [n for n, binary in enumerate(order) if conflicts.runs_in_order(binary.name)]
+        for number, binary in enumerate(order):
             rules = self.stage.rules(binary.name)
             program = Program(
                 stage=self.stage,
@@ -110,10 +114,13 @@ class Runner:
                 rules=rules,
                 rule=rules.common,
                 number=number,
-                related=binary in awaited or bool(before[binary]),
+                budget=RerunBudget(self.stage.policy.confirm_budget),
+                has_needs=bool(before[binary]),
                 awaited=binary in awaited,
+                precedes_ordered=bool(ordered) and number <= ordered[-1],
             )
-            jobs[binary] = Job(program, self.memories[binary.name], self.earlier[binary.name], self)
+            memory, earlier = self.memories[binary.name], self.earlier[binary.name]
+            jobs[binary] = Job(program, memory, earlier, self, self.recheck)
         return jobs
 
     async def _selected(self, jobs: Mapping[Binary, Job]) -> dict[Binary, Job]:
@@ -134,12 +141,12 @@ class Runner:
         return {binary: job for binary, job in jobs.items() if binary in chosen or binary in partly}
 
     def announce(self, binary: str, cases: Sequence[Case]) -> None:
-        self.emit(CasesListed(cell=self.cell, binary=binary, cases=tuple(cases)))
+        self._record(CasesListed(cell=self.stage.cell, binary=binary, cases=tuple(cases)))
 
     def forget(self, binary: str) -> None:
         self.earlier[binary].final.clear()
         self.earlier[binary].owed.clear()
-        self.emit(CasesListed(cell=self.cell, binary=binary, cases=(), afresh=True))
+        self._record(CasesListed(cell=self.stage.cell, binary=binary, cases=(), afresh=True))
 
     def preview(self, results: Sequence[CaseResult]) -> None:
         results = [r for r in self._admitted(results) if r.case not in self.earlier[r.binary].final]
@@ -150,25 +157,26 @@ class Runner:
             return
         for result in results:
             self.earlier[result.binary].final.pop(result.case, None)
-            if not result.case:
-                self._owning[result.binary] = result
         self._tell(results, provisional=self.stage.stop.is_set())
-        self.tally.add(results)
         if any(result.is_red for result in results):
+            self.has_red = True
             self.on_red()
 
     def _tell(self, results: Sequence[CaseResult], *, provisional: bool) -> None:
         """In parts, since a line of the journal is held several times over as it is written."""
         for start in range(0, len(results), _RESULTS_A_LINE):
             part = tuple(results[start : start + _RESULTS_A_LINE])
-            self.emit(CasesFinished(cell=self.cell, results=part, provisional=provisional))
+            self._record(CasesFinished(cell=self.stage.cell, results=part, provisional=provisional))
+
+    def _record(self, event: CasesListed | CasesFinished) -> None:
+        self.results.apply(event)
+        self.emit(event)
 
     def _admitted(self, results: Sequence[CaseResult]) -> list[CaseResult]:
-        """The first red word stands: several groups of a binary's cases may speak of the whole,
-        and a resumed run may have to repeat a case."""
+        """Never overwrite a recorded failure.
 
-        def stands(binary: str, case: Case) -> bool:
-            said = self.earlier[binary].final.get(case) or (not case and self._owning.get(binary))
-            return bool(said and said.is_red)
-
-        return [result for result in results if not stands(result.binary, result.case)]
+        Several groups of a binary's cases may each have a result for the whole binary, and a
+        resumed run may have to repeat a case.
+        """
+        recorded = (self.results.final(result.binary, result.case) for result in results)
+        return [new for new, old in zip(results, recorded, strict=True) if not (old and old.is_red)]

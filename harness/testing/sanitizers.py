@@ -1,4 +1,4 @@
-"""The variables under which a sanitizer's report fails its case, and names a line."""
+"""Recognises sanitizers and their reports, and sets the variables that they run under."""
 
 import math
 import os
@@ -9,10 +9,31 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from harness.system.files import contains
 from harness.toolchains.places import versions_in
 
 _RUNTIMES = ("ASAN", "LSAN", "TSAN", "UBSAN")
 _RELEASE = re.compile(r"llvm(?:-symbolizer)?-?(\d+)")
+_SYMBOLS = (b"__asan_init", b"__lsan_init", b"__msan_init", b"__tsan_init", b"__ubsan_handle_")
+_REPORT = re.compile(
+    r"SUMMARY: \w{1,30}Sanitizer: .*|(?:ERROR|WARNING): (?:Address|Leak|Memory|Thread)Sanitizer: .*"
+    r"|:\d{1,9}: runtime error: .*|ERROR SUMMARY: [1-9].*"
+)
+
+
+def is_in(file: Path) -> bool:
+    """Tell whether a program or library was built with a sanitizer."""
+    # Any word of a command may be asked about, and Path.is_file refuses a long one.
+    return os.path.isfile(file) and contains(file, _SYMBOLS)  # noqa: PTH113
+
+
+def report_in(output: str) -> str:
+    """Return the first line that belongs to a sanitizer's or a checker's report, if any does."""
+    # Most output has none, and these searches are much faster than the pattern's.
+    if not any(word in output for word in ("Sanitizer: ", "runtime error: ", "ERROR SUMMARY: ")):
+        return ""
+    found = _REPORT.search(output)
+    return output[output.rfind("\n", 0, found.start()) + 1 : found.end()][-1000:] if found else ""
 
 
 def environment(env: Mapping[str, str], *, on_device: bool) -> dict[str, str]:

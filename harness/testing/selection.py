@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
 
-from harness.testing.binary import Binary
-from harness.testing.ledger import Case
+from harness.testing.binary import Binary, Case
 
 Named = Mapping[str, Collection[Case]]
 """Cases by binary. None stands for all of a binary's."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
@@ -13,8 +13,11 @@ from harness.model.results import Device
 from harness.system.strays import Mark
 from harness.system.turns import Turns
 from harness.testing.allowance import Allowance
+from harness.testing.conflicts import Conflicts
+from harness.testing.gate import Gate
 from harness.testing.pace import Load
-from harness.testing.replay import Replay
+from harness.testing.resources import ResourceAllocator
+from harness.testing.timeline import Timeline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,7 @@ class Policy:
     confirm_budget: float = DEFAULT_CONFIRM_BUDGET
     repeat: int = 1
     fail_fast: bool = False
+    split: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < math.inf:
@@ -41,6 +45,7 @@ class Policy:
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
+    cell: str
     env: Mapping[str, str]
     devices: tuple[Device, ...] | None
     """Those that can run the cell's code. None in a cell that has no device code."""
@@ -55,10 +60,15 @@ class Stage:
     policy: Policy
     scratch: Path
     mark: Mark
-    replay: Replay
+    is_sanitized: Callable[[], bool]
+    """Whether the build uses a sanitizer anywhere."""
+    conflicts: Conflicts
+    gate: Gate = field(default_factory=Gate)
     note: Callable[[str], None]
     # The rest is shared with the other cells too.
     turns: Turns
+    resources: ResourceAllocator
+    timeline: Timeline
     load: Load
     allowance: Allowance
     stop: Event

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from harness.model.errors import Stopped
 from harness.model.results import Attempt, Verdict, Way
-from harness.system.turns import Turn
 from harness.testing.frameworks.base import Framework
+from harness.testing.lease import Lease
 from harness.testing.memory import Memory
 from harness.testing.program import Apart, Program
 from harness.testing.trace import Trace
@@ -37,12 +37,26 @@ class Subject:
         return bool(self.program.binary.cases)
 
     @property
-    def is_unsplit(self) -> bool:
-        """Whether it runs only in the project's way, one process at a time."""
-        split = self.program.rule.split
+    def can_split(self) -> bool:
+        """Tell whether nothing that is known of the binary speaks against splitting it."""
         if self.program.is_mpi or self.deaf:
-            return True
-        return bool(self.memory.lesson) if split is None else not split
+            return False
+        split = self.program.rule.split
+        return not self.memory.lesson if split is None else split
+
+    @property
+    def is_split(self) -> bool:
+        """Tell whether the harness, and not the project, decides which cases share a process."""
+        return self.can_split and self.program.wants_split
+
+    @property
+    def is_sequential(self) -> bool:
+        """Tell whether it has only one process at a time."""
+        if not self.by_case:
+            return not self.is_split
+        program = self.program
+        in_order = program.stage.conflicts.runs_in_order(program.binary.name)
+        return in_order or program.is_mpi or self.deaf or program.rule.split is False
 
     @property
     def selects_by_shard(self) -> bool:
@@ -67,9 +81,9 @@ class Subject:
     async def try_out(
         self, cases: Sequence[str], apart: Apart, patience: float = math.inf
     ) -> Trace:
-        """Waits for a turn, and runs these in one process."""
-        turn = await self.program.turn(self.expected(cases), apart)
-        trace = await self.run(self.selecting(Batch(cases)), turn, patience=patience)
+        """Wait for a lease, and run these cases in one process."""
+        lease = await self.program.turn(self.expected(cases), apart, cases=cases)
+        trace = await self.run(self.selecting(Batch(cases)), lease, patience=patience)
         if trace.ending.abandoned and self.program.stage.stop.is_set():
             raise Stopped
         return trace
@@ -77,20 +91,19 @@ class Subject:
     async def run(
         self,
         batch: Batch,
-        turn: Turn,
+        lease: Lease,
         *,
         patience: float = math.inf,
-        workers: int = 0,
         progress: Callable[[Mapping[str, Attempt]], None] | None = None,
     ) -> Trace:
-        trace, solitary = await self.program.start(
-            turn,
+        trace, execution = await self.program.start(
+            lease,
             lambda launch: self.framework.run(launch, batch),
+            batch.cases,
             patience=patience,
-            workers=workers,
             progress=progress,
         )
-        trace.solitary = solitary
+        trace.execution = execution
         self._check_extras(batch, trace)
         self._check_limits(trace)
         return trace

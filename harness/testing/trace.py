@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from harness.model.results import FAILING, Attempt, Verdict
 from harness.system.process import Outcome
 from harness.testing.launch import Ending
+from harness.testing.timeline import Execution
 from harness.testing.witness import Witness, severity
 
 _REPORT = re.compile(
@@ -52,8 +53,8 @@ class Trace:
     """The framework's word on a failure outside the cases."""
     problem: Attempt | None = None
     """A bad end that no case accounts for."""
-    solitary: bool = False
-    """No other test ran beside it."""
+    execution: Execution = field(init=False)
+    """When it ran. Whoever started the process sets this."""
 
     @property
     def outcome(self) -> Outcome:
@@ -78,7 +79,9 @@ def trace_of(ending: Ending, witnesses: Sequence[Witness], failure_code: int | N
         trace.complaint = Attempt(verdict=Verdict.FAILED, message=complaint, output=outcome.output)
     if ending.abandoned:
         return trace
-    if not trace.finished:
+    if ending.exceeded_total:
+        _blame_total_time(trace, heard, ranked=bool(witnesses[1:]))
+    elif not trace.finished:
         _blame_death(trace, heard, ranked=bool(witnesses[1:]))
     elif not outcome.ok and not _is_explained(trace, failure_code):
         trace.problem = ended_badly(outcome, "after the last case", early=False)
@@ -91,6 +94,18 @@ def _is_explained(trace: Trace, failure_code: int | None) -> bool:
         return False
     failed = trace.complaint or any(a.verdict in FAILING for a in trace.ended.values())
     return bool(failed) and failure_code in (None, outcome.code)
+
+
+def _blame_total_time(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> None:
+    """Fail the test for its TIMEOUT, or the case that took most of it. Any other runs again."""
+    outcome = trace.outcome
+    if not trace.finished and trace.ending.in_case > outcome.seconds / 2:
+        _blame_death(trace, heard, ranked=ranked)
+    else:
+        message = (
+            f"its cases together took more than its TIMEOUT of {trace.ending.exceeded_total:g} s"
+        )
+        trace.problem = replace(ended_badly(outcome), message=message)
 
 
 def _blame_death(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.testing.frameworks import gtest_report
-from harness.testing.frameworks.base import Linked, Listing
+from harness.system.process import Outcome
+from harness.testing.frameworks import gtest_listing, gtest_report
+from harness.testing.frameworks.base import LARGEST_REPORT, Linked, Listing
 from harness.testing.frameworks.gtest_stream import Stream
 from harness.testing.launch import Launch
 from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Witness
 
 _SHARD_VARIABLES = ("GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS")
+_LIST = "--gtest_list_tests"
 _ALSO_DISABLED = "--gtest_also_run_disabled_tests"
 # The first would report a batch's later cases as skipped, and the second hide where each begins.
 _OVERRULED_FLAGS = re.compile(r"--gtest_(fail_fast|brief)(=.*)?")
@@ -52,8 +54,10 @@ class GoogleTest(Linked):
     def list_cases(self, launch: Launch) -> Listing | None:
         whole = replace(launch, env=_without(launch.env, _SHARD_VARIABLES))
         output = f"--gtest_output=json:{_drive(launch)}"
-        whole(lambda folder: ["--gtest_list_tests", f"{output}{folder}/cases.json"])
+        ending = whole(lambda folder: [_LIST, f"{output}{folder}/cases.json"])
         found = gtest_report.names(launch.folders()[0] / "cases.json")
+        if found is None and ending.outcome.ok and not launch.ranks:
+            found = _printed_names(whole, ending.outcome)
         if found is None:
             return None
         runs_all = _runs_disabled(launch)
@@ -96,6 +100,18 @@ class GoogleTest(Linked):
         # A program that clears its environment runs unheard.
         trace.silent = not trace.began and "[==========]" not in trace.outcome.output
         return trace
+
+
+def _printed_names(launch: Launch, listed: Outcome) -> list[tuple[str, bool]] | None:
+    """Read the list from the output, since main() has sent the report file elsewhere."""
+    if "[==========]" in listed.output:
+        return None  # It ran its cases, and so takes no flags.
+    if listed.is_cut:
+        listed = replace(launch, keep=LARGEST_REPORT)(lambda folder: [_LIST]).outcome
+    if listed.is_cut or not listed.ok or not gtest_listing.names(listed.output, ""):
+        return None
+    noise = launch(lambda folder: [_LIST, "--gtest_filter=-*"]).outcome
+    return gtest_listing.names(listed.output, noise.output) or None
 
 
 def _drive(launch: Launch) -> str:

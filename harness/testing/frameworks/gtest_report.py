@@ -50,14 +50,15 @@ def names(path: Path) -> list[tuple[str, bool]] | None:
     if (report := _read(path, _Report[_Listed])) is None:
         return None
     return [
-        (_text(f"{suite.name}.{case.name}"), is_off or _is_disabled(case.name))
+        (_text(f"{suite.name}.{case.name}"), is_off or is_disabled(case.name))
         for suite in report.testsuites
-        for is_off in [_is_disabled(suite.name)]
+        for is_off in [is_disabled(suite.name)]
         for case in suite.testsuite
     ]
 
 
-def _is_disabled(name: str) -> bool:
+def is_disabled(name: str) -> bool:
+    """Tell whether the name of a suite or of a case disables it."""
     return "/DISABLED_" in f"/{name}"
 
 

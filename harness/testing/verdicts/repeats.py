@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
-from harness.testing.ledger import Case
+from harness.testing.binary import Case
 
 _TELLING = (Verdict.FLAKY, Verdict.EXPECTED_FAILURE, Verdict.PASSED)
 
 
-class Rounds:
+class RepeatResults:
+    """The results of each round so far, by case."""
+
     def __init__(self) -> None:
         self._results: dict[Case, list[CaseResult]] = {}
 

@@ -7,18 +7,22 @@ from msgspec.structs import replace
 
 from harness.model.results import FAILING, Attempt, Verdict, Way
 from harness.system.turns import together
-from harness.testing.budget import RUN_ENDED, Budget
-from harness.testing.ledger import Case, Ledger
+from harness.testing.binary import Case
 from harness.testing.program import Apart
 from harness.testing.subject import Subject
+from harness.testing.timeline import Execution
 from harness.testing.trace import Trace, ended_badly, sanitizer_report
+from harness.testing.verdicts.attempts import AttemptLog
 
 
 @dataclass(frozen=True)
-class _Suspects:
+class _BadExit:
+    """A process that ended badly, with its cases that had not failed."""
+
     results: dict[str, Attempt]
     problem: Attempt
     way: Way
+    execution: Execution
     excusable: bool
     """A case that failed in the same process may account for the problem."""
 
@@ -27,56 +31,60 @@ class _OutOfTime(Exception):
     pass
 
 
-class Blame:
-    def __init__(self, subject: Subject, ledger: Ledger, budget: Budget) -> None:
-        self.suspects: list[_Suspects] = []
+class ExitFailureBisector:
+    """Holds back the passes of a process that ended badly, and halves them to find the cause."""
+
+    def __init__(self, subject: Subject, log: AttemptLog) -> None:
+        self.pending: list[_BadExit] = []
         self._subject = subject
-        self._ledger = ledger
-        self._budget = budget
+        self._log = log
+        self._budget = subject.program.budget
         self._pinned: set[str] = set()
         self._is_the_binarys = False
         """It ends badly whichever cases run."""
 
     def enter(self, results: dict[str, Attempt], trace: Trace, way: Way) -> Attempt | None:
-        """Takes the suspects out of `results`. Returns a failure that is plainly no case's."""
+        """Take the suspects out of `results`. Return a failure that is plainly no case's."""
         own = None
         if not self._subject.by_case:
-            own = trace.complaint or (None if trace.finished else trace.problem)
+            is_late = trace.finished and not trace.ending.exceeded_total
+            own = trace.complaint or (None if is_late else trace.problem)
         if not own and (problem := trace.problem or trace.complaint):
             sound = [case for case, attempt in results.items() if attempt.verdict not in FAILING]
             excusable = len(sound) < len(results)
-            if sound:
+            if self._subject.by_case and len(trace.execution.cases) == 1:
+                # The process is a test of its own to CTest, which fails it.
+                results |= {case: replace(problem, seconds=results[case].seconds) for case in sound}
+            elif sound:
                 held = {case: results.pop(case) for case in sound}
-                self.suspects.append(_Suspects(held, problem, way, excusable))
-        return None if None in self._ledger.failing() else own
+                self.pending.append(_BadExit(held, problem, way, trace.execution, excusable))
+        return None if None in self._log else own
 
     async def settle(self) -> None:
-        if not self.suspects:
+        if not self.pending:
             return
         culprits: dict[str, Attempt] = {}
-        doubt = RUN_ENDED
         try:
             # With no case at all, the process shows what it does by itself.
             own = await self._problem([])
-            if own and own.message == self.suspects[0].problem.message:
-                # A main() may still be content once all of its cases have run.
-                self._is_the_binarys, doubt = True, "" if self._subject.by_case else doubt
+            if own and own.message == self.pending[0].problem.message:
+                self._is_the_binarys = True
             else:
-                for found in await together(self._among([*s.results]) for s in self.suspects):
+                for found in await together(self._among([*s.results]) for s in self.pending):
                     culprits |= found
         except _OutOfTime:
-            self._conclude({}, self._budget.excuse, searched=False)
+            self.give_up()
             return
         everyone = 1 < len(culprits) == len(self._subject.cases) and not self._subject.by_case
         if everyone and not any(sanitizer_report(problem.output) for problem in culprits.values()):
             self._is_the_binarys, culprits = True, {}
-        self._conclude(culprits, doubt, searched=not self._is_the_binarys)
+        self._conclude(culprits, searched=not self._is_the_binarys)
 
     def give_up(self) -> None:
-        self._conclude({}, RUN_ENDED, searched=False)
+        self._conclude({}, searched=False)
 
     def attempt_at(self, case: Case, trace: Trace, way: Way) -> Attempt | None:
-        """What a further process shows of a case, or of the binary. None if nothing."""
+        """Return what a further process shows of a case or of the binary, if anything."""
         if trace.ending.abandoned and (case not in trace.ended or case in trace.unsure):
             return None
         if trace.garbled and way is not Way.ALONE and not trace.finished:
@@ -100,14 +108,15 @@ class Blame:
     async def _problem(self, cases: Sequence[str]) -> Attempt | None:
         if self._budget.left <= 0:
             raise _OutOfTime
-        apart = Apart.BINARY if self._subject.is_unsplit else Apart.NO
-        trace = self._budget.charge(await self._subject.try_out(cases, apart, self._budget.left))
+        apart = Apart.BINARY if self._subject.is_sequential else Apart.NO
+        trace = await self._subject.try_out(cases, apart, self._budget.left)
+        self._budget.left -= trace.outcome.seconds
         if trace.ending.abandoned:
             raise _OutOfTime
         return trace.problem or trace.complaint
 
     async def _among(self, cases: Sequence[str]) -> dict[str, Attempt]:
-        """The cases that cause the problem by themselves."""
+        """Return the cases that cause the problem by themselves."""
         if not cases[1:]:
             problem = await self._problem(cases)
             return {cases[0]: problem} if problem else {}
@@ -119,19 +128,16 @@ class Blame:
         parts = (cases[start : start + size] for start in range(0, len(cases), size))
         return {c: a for found in await together(map(search, parts)) for c, a in found.items()}
 
-    def _conclude(self, culprits: dict[str, Attempt], doubt: str, *, searched: bool) -> None:
-        ledger = self._ledger
+    def _conclude(self, culprits: dict[str, Attempt], *, searched: bool) -> None:
+        log = self._log
         self._pinned.update(culprits)
-        while self.suspects:
-            suspects = self.suspects.pop()
-            guilty = [case for case in suspects.results if case in culprits]
+        while self.pending:
+            ended = self.pending.pop()
+            guilty = [case for case in ended.results if case in culprits]
             for case in guilty:
-                seconds = suspects.results.pop(case).seconds
-                failure = replace(culprits[case], seconds=seconds)
-                ledger.accuse(case, failure, Way.ALONE, doubt=RUN_ENDED)
-            if not (guilty or (searched and suspects.excusable) or None in ledger.failing()):
-                ledger.accuse(None, suspects.problem, suspects.way, doubt=doubt)
-                if searched and self._subject.by_case:
-                    ledger.excuse(None, "it ends badly only when its cases share a process")
+                failure = replace(culprits[case], seconds=ended.results.pop(case).seconds)
+                log.add([(case, failure)], ended.way, ended.execution)
+            if not (guilty or (searched and ended.excusable) or None in log):
+                log.add([(None, ended.problem)], ended.way, ended.execution)
             # Last, so that a run that is killed here does not have the passes alone.
-            ledger.add(suspects.results.items(), suspects.way)
+            log.add(ended.results.items(), ended.way, ended.execution)

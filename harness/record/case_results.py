@@ -1,0 +1,71 @@
+"""Folds one cell's events into the results of its cases, and those into its status."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from harness.model.events import CasesFinished, CasesListed
+from harness.model.results import NOT_EXERCISED, CaseResult, Cause, Status, counted
+from harness.record.state import Progress, abandoned
+
+
+class CaseResults:
+    """The latest result of each case of a cell. The runner and every report use this one fold."""
+
+    def __init__(self) -> None:
+        self._binaries: dict[str, dict[str | None, CaseResult | None]] = {}
+        self._provisional: dict[str, set[str | None]] = {}
+
+    def __iter__(self) -> Iterator[CaseResult]:
+        for binary, cases in self._binaries.items():
+            yield from (result or abandoned(binary, case) for case, result in cases.items())
+
+    def apply(self, event: CasesListed | CasesFinished) -> None:
+        if isinstance(event, CasesListed):
+            self._expect(event)
+            return
+        for result in event.results:
+            self._binaries.setdefault(result.binary, {})[result.case] = result
+            if event.provisional:
+                self._provisional.setdefault(result.binary, set()).add(result.case)
+            elif awaited := self._provisional.get(result.binary):
+                awaited.discard(result.case)
+
+    def _expect(self, listed: CasesListed) -> None:
+        cases = self._binaries.setdefault(listed.binary, {})
+        if listed.afresh:
+            cases.clear()
+        elif None in cases and cases[None] is None:
+            del cases[None]
+        for name in listed.cases:
+            cases.setdefault(name)
+
+    def final(self, binary: str, case: str | None) -> CaseResult | None:
+        """Return the result of a case, unless it has none or only a provisional one."""
+        is_provisional = case in self._provisional.get(binary, ())
+        return None if is_provisional else self._binaries.get(binary, {}).get(case)
+
+    def progress(self) -> dict[str, Progress]:
+        """Return how far each binary has got."""
+        binaries = {binary: Progress() for binary in self._binaries}
+        for binary, progress in binaries.items():
+            for case, result in self._binaries[binary].items():
+                if final := self.final(binary, case):
+                    progress.final[case] = final
+                else:
+                    progress.owed[case] = result
+        return binaries
+
+    def status(self, if_empty: str) -> tuple[Status, str | None]:
+        """Return the status of a cell whose tests have run, and the reason for it."""
+        results = [result for result in self if result.cause is not Cause.INTERRUPTED]
+        if red := Counter(result.verdict for result in results if result.is_red):
+            parts = (f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(red.items()))
+            return Status.FAILED, ", ".join(parts)
+        if stranded := [result for result in results if result.cause is Cause.NO_DEVICE]:
+            why = stranded[0].message
+            return Status.BUILT, f"{counted(len(stranded), 'case')} did not run: each {why}"
+        if not results:
+            return Status.BUILT, if_empty
+        if all(result.verdict in NOT_EXERCISED for result in results):
+            return Status.BUILT, "no case ran"
+        return Status.PASSED, None

@@ -1,0 +1,56 @@
+"""Keeps a cell's tests from running while an experiment changes the cell's files."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from harness.testing.lease import Lease
+
+
+class Gate:
+    """A lock that the cell's test processes share, and that an experiment holds alone."""
+
+    def __init__(self) -> None:
+        self._open = asyncio.Event()
+        self._open.set()
+        self._changed = asyncio.Event()
+        self._waiting = 0
+        self._running = 0
+
+    async def admit(self, take: Callable[[], Awaitable[Lease]]) -> Lease:
+        """Return a lease that was granted while the gate was open."""
+        self._waiting += 1
+        try:
+            while True:
+                await self._open.wait()
+                lease = await take()
+                if self._open.is_set():
+                    self._running += 1
+                    lease.held.callback(self._leave)
+                    return lease
+                lease.release()
+        finally:
+            self._waiting -= 1
+            self._changed.set()
+
+    def _leave(self) -> None:
+        self._running -= 1
+        self._changed.set()
+
+    @asynccontextmanager
+    async def closed(self, *, at_once: bool) -> AsyncIterator[None]:
+        """Wait until no test runs. Unless `at_once`, those that are ready to run go first."""
+        if at_once:
+            self._open.clear()
+        try:
+            while True:
+                self._changed.clear()
+                # A binary asks for its next process a few steps of the loop after its last one.
+                await asyncio.sleep(0.005)
+                if not self._running and (at_once or not self._waiting):
+                    break
+                await self._changed.wait()
+            self._open.clear()
+            yield
+        finally:
+            self._open.set()

@@ -1,0 +1,27 @@
+"""What one test process may use while it runs."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from harness.system.strays import Mark
+
+
+@dataclass(kw_only=True)
+class Lease:
+    """The cores, GPUs, locks and CTest resources that were granted to a process."""
+
+    gpus: list[str]
+    """CUDA_VISIBLE_DEVICES for each worker."""
+    workers: int
+    """For a framework that spreads its cases by itself. With 0, it does not."""
+    variables: Mapping[str, str]
+    is_solitary: Callable[[], bool] = lambda: False
+    held: ExitStack = field(default_factory=ExitStack)
+    experiment: Mark | None = None
+    """Set for the process of an experiment, all of whose children end with that experiment."""
+    shares_temporary: bool = False
+    """It gets the temporary folder of the whole cell, as under CTest."""
+
+    def release(self) -> None:
+        self.held.close()

@@ -1,0 +1,118 @@
+"""Takes a cell's files back to how they were before its tests, for an experiment."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.system.files import remove_tree
+from harness.system.scratch import scratch_folder
+
+# Tools write these, and no test reads them. Coverage counts are among them.
+_NOT_WATCHED = ("CMakeFiles", ".git", "__pycache__", ".harness-pytest")
+# A test is taken not to change code, so no copy of it is kept.
+_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".py", ".cmake", ".ninja")
+_CODE_OR_PRODUCT = (*_CODE, ".o", ".obj", ".a", ".lib", ".so", ".dll", ".exe", ".pdb", ".md")
+_LARGEST_COPY = 2**20
+_ALL_COPIES = 16 * 2**20
+
+
+class _State(NamedTuple):
+    mode: int
+    size: int
+    modified: int
+
+
+def _walk(folder: str) -> Iterator[tuple[str, _State]]:
+    """Yield a folder and all that it holds, each folder before its contents."""
+    with suppress(OSError):
+        status = os.lstat(folder)
+        yield folder, _State(status.st_mode, 0, status.st_mtime_ns)
+        with os.scandir(folder) as found:
+            entries = [entry for entry in found if entry.name not in _NOT_WATCHED]
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(entry.path)
+            else:
+                status = entry.stat(follow_symlinks=False)
+                yield entry.path, _State(status.st_mode, status.st_size, status.st_mtime_ns)
+
+
+class FileSnapshot:
+    """The files under some folders at one moment, with copies of the small data files.
+
+    What is added later can always be taken back. A file that is changed needs its copy.
+    """
+
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self.roots = roots
+        self._states = self._now()
+        self._copies: dict[str, bytes] = {}
+        room = _ALL_COPIES
+        for path, state in self._states.items():
+            is_data = stat.S_ISREG(state.mode) and not state.mode & stat.S_IXUSR
+            fits = state.size <= min(_LARGEST_COPY, room)
+            if is_data and fits and not path.endswith(_CODE_OR_PRODUCT):
+                with suppress(OSError):
+                    self._copies[path] = Path(path).read_bytes()
+                    room -= state.size
+
+    def _now(self) -> dict[str, _State]:
+        return {path: state for root in self.roots for path, state in _walk(str(root))}
+
+    def times_of_changes(self) -> list[float]:
+        """Return when each file or folder that differs from the snapshot was last written."""
+        now = self._now().items()
+        return [state.modified / 1e9 for path, state in now if self._states.get(path) != state]
+
+    def _in_the_way(self, now: dict[str, _State]) -> list[str]:
+        """Return what was added, less the contents of added folders, and what has a better copy."""
+        return [
+            path
+            for path, state in now.items()
+            if (path in self._copies and state != self._states[path])
+            or (path not in self._states and os.path.dirname(path) in self._states)  # noqa: PTH120
+        ]
+
+    def restore(self) -> None:
+        """Remove what was added, and bring back what was changed or removed, if it has a copy."""
+        now = self._now()
+        for path in self._in_the_way(now):
+            with suppress(OSError):
+                remove_tree(Path(path))
+                del now[path]
+        for path in [path for path in self._states if path not in now]:
+            with suppress(OSError):
+                self._bring_back(path)
+
+    def _bring_back(self, path: str) -> None:
+        state, place = self._states[path], Path(path)
+        if stat.S_ISDIR(state.mode):
+            place.mkdir(stat.S_IMODE(state.mode))
+        elif path in self._copies:
+            place.write_bytes(self._copies[path])
+            place.chmod(stat.S_IMODE(state.mode))
+            os.utime(path, ns=(state.modified, state.modified))
+
+    @contextmanager
+    def set_aside(self, parent: Path) -> Iterator[None]:
+        """Move the tests' files out of the way of experiments, and put them back afterwards."""
+        now = self._now()
+        removed = [path for path in self._states if path not in now]
+        moved: dict[str, Path] = {}
+        with scratch_folder(parent) as aside:
+            try:
+                for number, path in enumerate(self._in_the_way(now)):
+                    with suppress(OSError):
+                        moved[path] = Path(shutil.move(path, aside / str(number)))
+                yield
+            finally:
+                self.restore()
+                for path in [*removed, *moved]:
+                    with suppress(OSError):
+                        remove_tree(Path(path))
+                        if path in moved:
+                            shutil.move(moved[path], path)

@@ -1,0 +1,243 @@
+"""Runs the experiments that the states of some failed cases ask for, until each is decided."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from harness.model.results import FAILING, Attempt, Verdict, Way
+from harness.testing.program import Apart
+from harness.testing.recheck.causes import CauseFinder, remember_as_precaution
+from harness.testing.recheck.circumstances import BRIEF_SECONDS, Circumstances
+from harness.testing.recheck.reproduction import Reproduction
+from harness.testing.recheck.steps import Rerunnable, Step, Suspect, seconds_of
+from harness.testing.recheck.trials import Trial, TrialRunner
+from harness.testing.verdicts.case_state import MOST_PASSES, CaseState, Phase
+from harness.testing.verdicts.rerun_budget import RerunBudget
+
+# After so many cases of a binary have failed alone too, the rest are not tried alone.
+_ALONE_IN_VAIN = 20
+# For a failure that is certain, a run alone only helps to explain it.
+_ALONE_TO_EXPLAIN = 5
+
+
+class Investigation:
+    """Failures of one cell whose experiments all start from the same files."""
+
+    def __init__(
+        self, suspects: Sequence[Suspect], circumstances: Circumstances, trials: TrialRunner
+    ) -> None:
+        self._suspects = suspects
+        self._circumstances = circumstances
+        self._trials = trials
+        self._reduced: set[Suspect] = set()
+        """Those whose binary is too slow to run many times. Both halves then use the case alone."""
+
+    async def run(self) -> None:
+        await self._try_alone()
+        await self._try_as_registered()
+        reproductions = await self._reproduce()
+        await self._verify()
+        for reproduction in reproductions:
+            await CauseFinder(reproduction, self._circumstances, self._trials).name_and_remember()
+        for suspect in self._suspects:
+            # Its neighbours are not cleared, and keeping away from them changes no verdict.
+            is_open = suspect in self._reduced or _budget(suspect).ran_out
+            if is_open and suspect.state.phase in (Phase.FLAKY, Phase.UNCONFIRMED):
+                remember_as_precaution(suspect)
+
+    def _in(self, phase: Phase) -> list[Suspect]:
+        return [suspect for suspect in self._suspects if suspect.state.phase is phase]
+
+    def _steps_for(self, suspects: Sequence[Suspect]) -> list[Step]:
+        """Return the part of a serial run of CTest that bears on these suspects."""
+        circumstances, steps = self._circumstances, {}
+        for suspect in _one_of_each_process(suspects):
+            with_neighbours = bool(suspect.state.passes_alone or suspect.state.passes)
+            for step in circumstances.earlier_steps(suspect, with_neighbours=with_neighbours):
+                steps[step.test, circumstances.place(step)] = step
+        for test, own in _by_test(suspects).items():
+            for step in circumstances.own_steps(test, own):
+                steps[test, circumstances.place(step)] = step
+        return sorted(steps.values(), key=circumstances.place)
+
+    async def _try_alone(self) -> None:
+        """Run each case in a process of its own, with no other test beside it."""
+        for test, suspects in _by_test(self._suspects).items():
+            in_vain, to_explain = 0, _ALONE_TO_EXPLAIN
+            for suspect in suspects:
+                state = suspect.state
+                if suspect.case not in test.cases or in_vain == _ALONE_IN_VAIN:
+                    continue
+                if state.is_certain:
+                    if not (to_explain and _may_be_spoilt(suspect)):
+                        continue
+                    to_explain -= 1
+                await self._alone(suspect)
+                in_vain = (
+                    in_vain + 1 if test.shares_process and not suspect.state.passes_alone else 0
+                )
+
+    async def _alone(self, suspect: Suspect) -> None:
+        test, budget, circumstances = suspect.test, _budget(suspect), self._circumstances
+        patience = budget.patience(suspect.state.attempts[0], test.program.limit(suspect.case))
+        is_own_process = not test.shares_process or len(test.cases) == 1
+        if not patience:
+            return
+        trial = await self._trials.in_order([Step(test, [suspect.case])], Apart.PROJECT, patience)
+        budget.left -= trial.seconds
+        if not _record(suspect, trial.attempt_at(suspect), Way.ALONE, CaseState.after_alone):
+            return
+        if suspect.state.passes_alone:
+            return
+        # It has failed twice. Only what runs before it under CTest could still make it pass.
+        has_hung = {each.verdict for each in suspect.state.attempts} == {Verdict.TIMED_OUT}
+        if has_hung and not test.program.wants_split:
+            is_worth_trying = False
+        elif not circumstances.is_as_registered(suspect):
+            is_worth_trying = True
+        elif circumstances.earlier_steps(suspect, with_neighbours=False):
+            is_worth_trying = seconds_of(self._steps_for([suspect])) < budget.share
+        else:
+            is_worth_trying = not is_own_process and test.expected(test.cases) < BRIEF_SECONDS
+        if not is_worth_trying:
+            test.log.update(suspect.case, CaseState.confirm)
+
+    async def _try_as_registered(self) -> None:
+        """A case that ends its process hides those after it, so there may be several rounds."""
+        while suspects := self._affordable(self._in(Phase.SUSPECTED)):
+            trial = await self._serial_round(suspects)
+            if len(self._in(Phase.SUSPECTED)) == len(suspects):
+                for suspect in suspects:
+                    if trial.is_complete:  # The project's own way never gets as far as this case.
+                        suspect.test.log.update(suspect.case, CaseState.confirm)
+                    else:
+                        _give_up(suspect)
+
+    async def _reproduce(self) -> list[Reproduction]:
+        groups: dict[object, list[Suspect]] = {}
+        for suspect in self._in(Phase.REPRODUCING):
+            cost = seconds_of(self._steps_for([suspect]))
+            if suspect.state.passes_alone and MOST_PASSES * cost > _budget(suspect).left:
+                self._reduced.add(suspect)
+            key = suspect if suspect in self._reduced else (suspect.test, suspect.origin)
+            groups.setdefault(key, []).append(suspect)
+        reproductions = []
+        for suspects in groups.values():
+            reproduction = Reproduction(
+                suspects, self._circumstances, self._trials, case_only=suspects[0] in self._reduced
+            )
+            reproductions.append(reproduction)
+            while left := [s for s in suspects if s.state.phase is Phase.REPRODUCING]:
+                trial = await reproduction.attempt()
+                transition = partial(
+                    CaseState.after_reproduction, is_approximate=reproduction.is_approximate
+                )
+                for suspect in left:
+                    way = Way.ALONE if suspect in self._reduced else suspect.state.attempts[0].way
+                    if not trial:
+                        _give_up(suspect)
+                    else:
+                        # One that the process did not reach has not failed again.
+                        missed = Attempt(verdict=Verdict.NOT_RUN)
+                        _record(suspect, trial.attempt_at(suspect) or missed, way, transition)
+        return reproductions
+
+    async def _verify(self) -> None:
+        """Repeat the project's way until each case is excused, or has failed there too."""
+        while suspects := self._affordable(self._in(Phase.VERIFYING)):
+            before = [suspect.state.passes for suspect in suspects]
+            if shared := [suspect for suspect in suspects if suspect not in self._reduced]:
+                await self._serial_round(shared)
+            for suspect in (suspect for suspect in suspects if suspect in self._reduced):
+                await self._serial_round([suspect], [Step(suspect.test, [suspect.case])])
+            for suspect, passes in zip(suspects, before, strict=True):
+                if suspect.state.passes == passes:
+                    _give_up(suspect)
+
+    def _affordable(self, suspects: Sequence[Suspect]) -> list[Suspect]:
+        """Give up on those whose next round would overdraw their budget, and return the rest."""
+        for test, own in _by_test(suspects).items():
+            shared = [suspect for suspect in own if suspect not in self._reduced]
+            steps = self._steps_for(shared) if shared else [Step(test, [own[0].case])]
+            # A case that hung may be quick this time.
+            hung = (s.state.attempts[-1] for s in own)
+            waits = sum(each.seconds for each in hung if each.verdict is Verdict.TIMED_OUT)
+            if max(seconds_of(steps) - waits, 0) >= _budget(own[0]).left:
+                for suspect in own:
+                    _give_up(suspect)
+        return [suspect for suspect in suspects if suspect.state.is_undecided]
+
+    async def _serial_round(
+        self, suspects: Sequence[Suspect], steps: Sequence[Step] | None = None
+    ) -> Trial:
+        steps = steps or self._steps_for(suspects)
+        budgets = {_budget(suspect) for suspect in suspects}
+        # A round that will probably only confirm a failure need not stop all other cells.
+        is_hopeful = any(each.state.passes_alone or each.state.passes for each in suspects)
+        apart = Apart.PROJECT if is_hopeful else Apart.BINARY
+        trial = await self._trials.in_order(steps, apart, max(each.left for each in budgets))
+        for budget in budgets:
+            budget.left -= trial.seconds
+        for suspect in suspects:
+            is_whole = suspect.test.shares_process and suspect not in self._reduced
+            way = Way.WHOLE if is_whole or not suspect.case else Way.ALONE
+            _record(suspect, trial.attempt_at(suspect), way, CaseState.after_as_registered)
+        if apart is Apart.PROJECT and any(suspect.state.passes for suspect in suspects):
+            _report_other_failures(trial)
+        return trial
+
+
+def _may_be_spoilt(suspect: Suspect) -> bool:
+    """Tell whether a run alone is a cheap way to learn if an earlier case spoils this one."""
+    test, program = suspect.test, suspect.test.program
+    has_earlier = test.shares_process and suspect.case != test.cases[0]
+    is_slow = program.is_mpi or suspect.state.attempts[0].verdict is Verdict.TIMED_OUT
+    return has_earlier and not is_slow and program.stage.policy.repeat == 1
+
+
+def _report_other_failures(trial: Trial) -> None:
+    """The round that clears one case cannot be ignored where it fails another."""
+    for step, seen in trial.observed:
+        log, program = step.test.log, step.test.program
+        if program.has_needs and not log.origins:
+            continue  # Its fixture may be gone by now.
+        for case, attempt in seen.attempts.items():
+            is_accounted_for = case is None and log.failing()
+            if attempt.verdict in FAILING and not is_accounted_for:
+                log.overrule(case, attempt, seen.execution)
+
+
+def _record(
+    suspect: Suspect,
+    attempt: Attempt | None,
+    way: Way,
+    transition: Callable[[CaseState, Attempt], CaseState],
+) -> bool:
+    """Apply the transition, if there is an attempt. Return whether there was."""
+    if attempt:
+        kept = suspect.test.log.kept(attempt, way)
+        suspect.test.log.update(suspect.case, lambda state: transition(state, kept))
+    return attempt is not None
+
+
+def _budget(suspect: Suspect) -> RerunBudget:
+    return suspect.test.program.budget
+
+
+def _give_up(suspect: Suspect) -> None:
+    if suspect.state.is_undecided:
+        budget = _budget(suspect)
+        budget.ran_out = True
+        suspect.test.log.update(suspect.case, lambda state: state.give_up(budget.exhausted))
+
+
+def _by_test(suspects: Iterable[Suspect]) -> dict[Rerunnable, list[Suspect]]:
+    groups: dict[Rerunnable, list[Suspect]] = {}
+    for suspect in suspects:
+        groups.setdefault(suspect.test, []).append(suspect)
+    return groups
+
+
+def _one_of_each_process(suspects: Iterable[Suspect]) -> Iterable[Suspect]:
+    """Cases that failed in one process have the same tests before them and beside them."""
+    hopeful_last = sorted(suspects, key=lambda suspect: bool(suspect.state.passes_alone))
+    return {(s.origin, None if s.test.shares_process else s.case): s for s in hopeful_last}.values()

@@ -1,0 +1,101 @@
+"""Finds out whether a cell's failures are the project's, or come of how the harness ran them."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness.model.results import FAILING, Way
+from harness.testing.program import Apart
+from harness.testing.recheck.circumstances import Circumstances
+from harness.testing.recheck.files import FileSnapshot
+from harness.testing.recheck.investigation import Investigation
+from harness.testing.recheck.steps import Rerunnable, Suspect
+from harness.testing.recheck.trials import TrialRunner
+from harness.testing.stage import Stage
+from harness.testing.verdicts.case_state import CaseState
+from harness.testing.verdicts.rerun_budget import RerunBudget
+
+
+class FailureRecheck:
+    """Gathers the failures of one cell, and investigates them once its other tests are idle."""
+
+    def __init__(self, stage: Stage, files: FileSnapshot, home: Path) -> None:
+        """`files` are the cell's before its first test, and `home` is the cell's folder."""
+        self.may_lack_files = False
+        """The run was resumed, so what its earlier tests wrote is gone."""
+        self._stage = stage
+        self._files = files
+        self._home = home
+        self._tests: dict[object, Rerunnable] = {}
+        self._pending: list[Rerunnable] = []
+        self._lock = asyncio.Lock()
+
+    def enrol(self, test: Rerunnable) -> None:
+        """Make a test known, so that it can run again for the sake of another."""
+        program = test.program
+        self._tests[program.binary.name, program.number, *test.cases[:1]] = test
+
+    async def settle(self, test: Rerunnable) -> None:
+        """Decide every failure of this test that is still open."""
+        if not _suspects([test]):
+            return
+        self._pending.append(test)
+        async with self._lock:
+            if test in self._pending:
+                async with self._stage.gate.closed(at_once=self._stage.policy.fail_fast):
+                    tests, self._pending = self._pending, []
+                    await self._investigate(_suspects(tests))
+        await _set_up_for_good(test)
+
+    async def _investigate(self, suspects: Sequence[Suspect]) -> None:
+        stage = self._stage
+        changes = await asyncio.to_thread(self._files.times_of_changes)
+        circumstances = Circumstances(
+            stage.cell,
+            self._tests.values(),
+            stage.timeline,
+            [*changes, 0.0] if self.may_lack_files else changes,
+            RerunBudget(stage.policy.confirm_budget).share,
+        )
+        for suspect in suspects:
+            if not (self.may_lack_files or circumstances.could_be_ours(suspect)):
+                suspect.test.log.update(suspect.case, CaseState.confirm)
+        suspects = [s for s in suspects if s.state.is_undecided or len(s.test.cases) > 1]
+        if plain := [each for each in suspects if not each.test.program.has_needs]:
+            await self._from(self._files, plain, circumstances)
+        # Their fixtures are still set up, so these start from the files as they are now.
+        if dependent := [each for each in suspects if each.test.program.has_needs]:
+            now = await asyncio.to_thread(FileSnapshot, self._files.roots)
+            await self._from(now, dependent, circumstances)
+
+    async def _from(
+        self, files: FileSnapshot, suspects: Sequence[Suspect], circumstances: Circumstances
+    ) -> None:
+        held = ExitStack()
+        try:
+            await asyncio.to_thread(held.enter_context, files.set_aside(self._home))
+            await Investigation(suspects, circumstances, TrialRunner(files)).run()
+        finally:
+            await asyncio.to_thread(held.close)
+
+
+def _suspects(tests: Sequence[Rerunnable]) -> list[Suspect]:
+    failing = (Suspect(test, case) for test in tests for case in test.log.failing())
+    return [suspect for suspect in failing if suspect.state.is_undecided]
+
+
+async def _set_up_for_good(test: Rerunnable) -> None:
+    """Run once more what other tests wait for, since an experiment leaves nothing behind."""
+    log = test.log
+    if not test.program.awaited or log.failing():
+        return
+    for cases in [test.cases] if test.shares_process else [[case] for case in log.origins]:
+        lease = await test.program.turn(test.expected(cases), Apart.PROJECT)
+        seen = await test.observe(cases, lease, math.inf)
+        for case, attempt in seen.attempts.items():
+            if case in log:
+                log.add([(case, attempt)], Way.WHOLE, seen.execution)
+            elif attempt.verdict in FAILING:
+                log.overrule(case, attempt, seen.execution)

@@ -1,0 +1,75 @@
+"""Tries to make a case fail again, in the circumstances in which the harness ran it."""
+
+from collections.abc import Sequence
+
+from harness.model.results import FAILING
+from harness.testing.recheck.circumstances import Circumstances
+from harness.testing.recheck.steps import Neighbour, Step, Suspect, seconds_of
+from harness.testing.recheck.trials import Trial, TrialRunner
+
+# Processes never start exactly as they did, so a try that misses is followed by other timings.
+_SHIFTS = (0.0, 0.3, -0.3, 0.1, -0.1, 0.6, -0.6)
+# Slow neighbours are left out of the first tries, since a quick one may be enough.
+_QUICK_SECONDS = 2.0
+_TRIES_WITH_QUICK_ONES = 3
+
+
+class Reproduction:
+    """The process in which some cases failed, with what ran before it and beside it."""
+
+    def __init__(
+        self,
+        suspects: Sequence[Suspect],
+        circumstances: Circumstances,
+        trials: TrialRunner,
+        *,
+        case_only: bool,
+    ) -> None:
+        """With `case_only`, the one suspect runs without the rest of its batch or earlier tests."""
+        first = suspects[0]
+        self.suspects = suspects
+        self.step = Step(first.test, [first.case] if case_only else first.origin.cases)
+        self.before = [] if case_only else circumstances.steps_that_ran_before(first)
+        self._all_neighbours = circumstances.neighbours(first, case_only=case_only)
+        longest = max(_QUICK_SECONDS, 3 * self.step.seconds)
+        quick = [each for each in self._all_neighbours if each.step.seconds <= longest]
+        self.neighbours = quick or self._all_neighbours
+        self._trials = trials
+        self._misses = 0
+        self._has_failed = False
+
+    @property
+    def is_approximate(self) -> bool:
+        return any(each.is_stand_in for each in self.neighbours)
+
+    async def attempt(self) -> Trial | None:
+        """Try once more. Return None if there is no time for it."""
+        if self._misses == _TRIES_WITH_QUICK_ONES and len(self.neighbours) < len(
+            self._all_neighbours
+        ):
+            self.neighbours, self._misses = self._all_neighbours, 0
+        trial = await self.beside(self.neighbours)
+        self._has_failed |= self.has_failure(trial)
+        self._misses += not self._has_failed
+        return trial
+
+    async def beside(self, neighbours: Sequence[Neighbour]) -> Trial | None:
+        """Run it beside these neighbours only. Return None if there is no time for it."""
+        budget = self.step.test.program.budget
+        longest = max(step.seconds for step in [self.step, *(each.step for each in neighbours)])
+        if seconds_of(self.before) + longest >= budget.left:
+            return None
+        trial = await self._trials.beside(
+            self.before,
+            self.step,
+            self.suspects[0].origin,
+            neighbours,
+            shift=_SHIFTS[self._misses % len(_SHIFTS)],
+            patience=budget.left,
+        )
+        budget.left -= trial.seconds
+        return trial
+
+    def has_failure(self, trial: Trial | None) -> bool:
+        attempts = (trial.attempt_at(suspect) for suspect in self.suspects) if trial else ()
+        return any(attempt and attempt.verdict in FAILING for attempt in attempts)

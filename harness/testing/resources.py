@@ -1,0 +1,145 @@
+"""CTest's resource file, and the allocation of its resources to tests with RESOURCE_GROUPS."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from harness.testing.binary import BadRegistration, Binary
+
+SPEC_FILE, ERROR_ACTION = "RESOURCE_SPEC_FILE", "RESOURCE_ERROR_ACTION"
+"""Properties that the harness gives each test, from CTest's variables of these names."""
+COUNT = "CTEST_RESOURCE_GROUP_COUNT"
+
+_Resource = tuple[str, str]
+"""A type and an id."""
+
+
+class _Entry(msgspec.Struct):
+    id: Annotated[str, msgspec.Meta(pattern="^[a-z0-9_]+$")]
+    slots: Annotated[int, msgspec.Meta(ge=0)] = 1
+
+
+class _Version(msgspec.Struct):
+    major: Literal[1]
+    minor: Literal[0]
+
+
+class _SpecFile(msgspec.Struct):
+    version: _Version
+    local: Annotated[list[dict[str, list[_Entry]]], msgspec.Meta(max_length=1)]
+
+
+@dataclass(frozen=True)
+class _Requirement:
+    group: int
+    type: str
+    slots: int
+
+
+@dataclass(frozen=True)
+class ResourceRequest:
+    """What a test requires, and what its resource file offers."""
+
+    groups: int
+    requirements: Sequence[_Requirement]
+    offered: Mapping[_Resource, int]
+
+    @property
+    def has_gpus(self) -> bool:
+        return any("gpu" in each.type for each in self.requirements)
+
+    def shortage(self) -> str:
+        """Say what the test lacks even while no other runs, or return an empty string."""
+        for kind in dict.fromkeys(each.type for each in self.requirements):
+            own = [each for each in self.requirements if each.type == kind]
+            if _place(own, Counter(self.offered)) is None:
+                wanted = " + ".join(str(each.slots) for each in own)
+                offers = [str(slots) for (of, _), slots in self.offered.items() if of == kind]
+                return (
+                    f"its RESOURCE_GROUPS need {wanted} slots of {kind}, and the resource file "
+                    f"has {' + '.join(offers) or 'none'}"
+                )
+        return ""
+
+
+def request_of(binary: Binary) -> ResourceRequest | None:
+    """Read the test's resource file. Without one, CTest ignores its groups, and this is None."""
+    if not (path := binary.properties.get(SPEC_FILE)):
+        return None
+    groups = binary.properties.get("RESOURCE_GROUPS", ())
+    requirements = [
+        _Requirement(number, each[".type"], each["slots"])
+        for number, group in enumerate(groups)
+        for each in group["requirements"]
+    ]
+    return ResourceRequest(len(groups), requirements, _read(Path(path)) if groups else {})
+
+
+def _read(path: Path) -> dict[_Resource, int]:
+    try:
+        spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_SpecFile)
+    except (OSError, ValueError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise BadRegistration(
+            f"CTest's resource file {path.name} cannot be used: {why}. Correct the file, or the "
+            "path that CTEST_RESOURCE_SPEC_FILE or GENERATED_RESOURCE_SPEC_FILE gives for it."
+        ) from None
+    kinds = (item for machine in spec.local for item in machine.items())
+    return {(kind, entry.id): entry.slots for kind, entries in kinds for entry in entries}
+
+
+def _place(
+    requirements: Sequence[_Requirement], free: Counter[_Resource]
+) -> list[tuple[_Requirement, str]] | None:
+    """Give each requirement one resource, the largest first and on the emptiest, as CTest does."""
+    if not requirements:
+        return []
+    first, *rest = sorted(requirements, key=lambda each: -each.slots)
+    # Resources that are equally full are alike, so one of them is enough to try.
+    fitting = {n: id for (of, id), n in reversed(free.items()) if of == first.type}
+    for slots in sorted((n for n in fitting if n >= first.slots), reverse=True):
+        left = free.copy()
+        left[first.type, fitting[slots]] -= first.slots
+        if (placed := _place(rest, left)) is not None:
+            return [(first, fitting[slots]), *placed]
+    return None
+
+
+class ResourceAllocator:
+    """The slots in use. They stand for parts of the host, so all cells of a run share them."""
+
+    def __init__(self) -> None:
+        self._used: Counter[_Resource] = Counter()
+        self._freed = asyncio.Event()
+
+    async def take(self, request: ResourceRequest, held: ExitStack) -> dict[str, str]:
+        """Wait for the slots, keep them while `held` lasts, and return CTest's variables."""
+        while (placed := _place(request.requirements, self._free(request))) is None:
+            self._freed.clear()
+            await self._freed.wait()
+        taken: Counter[_Resource] = Counter()
+        by_group: dict[int, dict[str, list[str]]] = {n: {} for n in range(request.groups)}
+        for each, id in placed:
+            taken[each.type, id] += each.slots
+            by_group[each.group].setdefault(each.type, []).append(f"id:{id},slots:{each.slots}")
+        self._used += taken
+        held.callback(self._give_back, taken)
+        variables = {COUNT: str(request.groups)}
+        for number, kinds in by_group.items():
+            name = f"CTEST_RESOURCE_GROUP_{number}"
+            variables[name] = ",".join(sorted(kinds))
+            variables |= {f"{name}_{kind.upper()}": ";".join(ids) for kind, ids in kinds.items()}
+        return variables
+
+    def _free(self, request: ResourceRequest) -> Counter[_Resource]:
+        return Counter({key: slots - self._used[key] for key, slots in request.offered.items()})
+
+    def _give_back(self, taken: Counter[_Resource]) -> None:
+        self._used -= taken
+        self._freed.set()

@@ -1,0 +1,218 @@
+"""The state of a case that has failed, and the transitions that decide whether it is excused.
+
+This module is pure: it starts no process and reads no clock. Its callers run the attempt that a
+state's phase asks for, and pass the outcome to the transition of that name.
+
+    SUSPECTED ──passes as registered──▶ REPRODUCING ──fails again──▶ VERIFYING ──▶ EXCUSED
+        │                                   │ never fails again          │ fails as registered
+        ├─fails as registered─▶ FAILED      └──────────▶ FLAKY ◀─────────┘
+        ├─out of time─▶ UNCONFIRMED
+        └─passes a retry─▶ RETRIED
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from harness.model.results import FAILING, Attempt, Verdict, Way
+
+RUN_ENDED = "the run ended first"
+_BY_CHANCE = "passes on a second attempt, and nothing shows that the harness caused the failure"
+_NOT_ALWAYS = "passes on some attempts and fails on others, as the project runs it"
+_RETRIED = "passes on a retry"
+_PASSES_ALONE = (
+    "It passes in a process of its own, so an earlier case of its binary probably spoils it."
+)
+_HOW_TO_ACCEPT = "Fix it, or accept that with --retries N or allow_flaky = true"
+
+# A case that fails at random with the chance p is excused with the chance
+# p³(1 - p)¹⁰ + (1 - p)²⁵ at most: 0.09 % if p is 0.3, and 7 % if it is 0.1.
+_REPRODUCTIONS_WANTED = 3
+_MOST_REPRODUCTIONS_TRIED = 10
+_PASSES_IF_STEADY = 10
+MOST_PASSES = 25
+# If time runs out, these keep a steady conflict's chance of a wrong excuse below 0.5 %.
+_FEWEST_PASSES_IF_STEADY = 5
+
+
+class Phase(Enum):
+    """How far the investigation of a failure has got."""
+
+    SUSPECTED = auto()
+    """It failed, and the way in which the harness ran it may be the cause."""
+    REPRODUCING = auto()
+    """It has passed as the project runs it. Next, it has to fail again as the harness ran it."""
+    VERIFYING = auto()
+    """It has failed again. Next, it has to keep passing as the project runs it."""
+    FAILED = auto()
+    UNCONFIRMED = auto()
+    """It failed, and there was no time to run it as the project does."""
+    FLAKY = auto()
+    """It has both failed and passed, and nothing explains that."""
+    RETRIED = auto()
+    """It passed one of the retries that the user asked for."""
+    EXCUSED = auto()
+    """The harness's parallel running or splitting caused the failure."""
+
+
+_UNDECIDED = (Phase.SUSPECTED, Phase.REPRODUCING, Phase.VERIFYING)
+_NEVER_CLEARED = (Phase.SUSPECTED, Phase.FAILED, Phase.UNCONFIRMED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """What a state means for the case's result."""
+
+    shown: Attempt
+    """The failure whose output is reported."""
+    verdict: Verdict
+    message: str
+    unconfirmed: bool = False
+    forbidden: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseState:
+    """All that is known of a case since its first failure."""
+
+    phase: Phase
+    attempts: tuple[Attempt, ...]
+    reason: str = ""
+    """Why it is flaky, excused or unconfirmed."""
+    is_certain: bool = False
+    """It has failed as the project runs it, so nothing can excuse it."""
+    passes_alone: bool | None = None
+    """None until it has been tried in a process of its own."""
+    passes: int = 0
+    """The attempts as the project runs it, all of which passed."""
+    tries: int = 0
+    """The attempts to make it fail again, of which `reproductions` did."""
+    reproductions: int = 0
+    is_approximate: bool = False
+    """Those attempts had stand-ins for some of its neighbours."""
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.phase in _UNDECIDED
+
+    @property
+    def is_failing(self) -> bool:
+        """Tell whether it has yet to pass in any way that counts."""
+        return self.phase in _NEVER_CLEARED
+
+    @property
+    def may_be_ours(self) -> bool:
+        """Tell whether it has failed again as the harness ran it, and never as the project does."""
+        return bool(self.reproductions) and not self.is_certain
+
+    @property
+    def _is_steady(self) -> bool:
+        every_time = self.reproductions == self.tries == _REPRODUCTIONS_WANTED
+        return every_time and not self.is_approximate
+
+    def _with(self, attempt: Attempt) -> "CaseState":
+        return replace(self, attempts=(*self.attempts, attempt))
+
+    def confirm(self) -> "CaseState":
+        """Take the failure as the project's own, without a further attempt."""
+        return replace(self, phase=Phase.FAILED, is_certain=True)
+
+    def fail_again(self, failure: Attempt) -> "CaseState":
+        """Add a failure that no experiment asked for. It voids whatever had cleared the case."""
+        state = self._with(failure)
+        return state if self.is_failing else replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS)
+
+    def after_rerun(self, attempt: Attempt, *, is_retry: bool = False) -> "CaseState":
+        """Add an attempt that is no experiment: a retry, or a repeat that the harness needed."""
+        if attempt.verdict in FAILING:
+            return self.fail_again(attempt)
+        if attempt.verdict is not Verdict.PASSED or not self.is_failing:
+            return self._with(attempt)
+        phase, reason = (Phase.RETRIED, _RETRIED) if is_retry else (Phase.FLAKY, _BY_CHANCE)
+        return replace(self._with(attempt), phase=phase, reason=reason)
+
+    def after_alone(self, attempt: Attempt) -> "CaseState":
+        """Add an attempt in a process of its own, where that is not how the project runs it."""
+        passes = attempt.verdict not in FAILING
+        phase = Phase.SUSPECTED if passes else self.phase
+        return replace(self._with(attempt), phase=phase, passes_alone=passes)
+
+    def after_as_registered(self, attempt: Attempt) -> "CaseState":
+        """Add an attempt from restored files, as the project runs the case."""
+        state = self._with(attempt)
+        if attempt.verdict in FAILING:
+            if self.phase is Phase.SUSPECTED:
+                return state.confirm()
+            return replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS, is_certain=True)
+        state = replace(state, passes=self.passes + 1)
+        if self.is_certain:
+            return replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS)
+        if self.phase is Phase.SUSPECTED:
+            return replace(state, phase=Phase.REPRODUCING)
+        enough = state.passes >= (_PASSES_IF_STEADY if self._is_steady else MOST_PASSES)
+        is_excused = enough and self.phase is Phase.VERIFYING
+        return replace(state, phase=Phase.EXCUSED) if is_excused else state
+
+    def after_reproduction(self, attempt: Attempt, *, is_approximate: bool = False) -> "CaseState":
+        """Add an attempt from restored files, beside the same neighbours and in the same batch."""
+        state = replace(
+            self._with(attempt),
+            tries=self.tries + 1,
+            reproductions=self.reproductions + (attempt.verdict in FAILING),
+            is_approximate=self.is_approximate or is_approximate,
+        )
+        if state.reproductions < _REPRODUCTIONS_WANTED and state.tries < _MOST_REPRODUCTIONS_TRIED:
+            return state
+        if state.reproductions:
+            return replace(state, phase=Phase.VERIFYING)
+        return replace(state, phase=Phase.FLAKY, reason=_BY_CHANCE)
+
+    def explained_by(self, conflict: str) -> "CaseState":
+        """Name the conflict for which the case is excused."""
+        return replace(self, reason=conflict) if self.phase is Phase.EXCUSED else self
+
+    def give_up(self, why: str) -> "CaseState":
+        """End the investigation with the evidence that there is. `why` is what cut it short."""
+        if not self.is_undecided:
+            return self
+        if self.is_certain:
+            return self.confirm()
+        if self._is_steady and self.passes >= _FEWEST_PASSES_IF_STEADY:
+            return replace(self, phase=Phase.EXCUSED)
+        if self.passes or (self.passes_alone and self.attempts[0].way is Way.BATCH):
+            reason = f"passes on a second attempt, and the cause was not found: {why.rstrip('.')}"
+            return replace(self, phase=Phase.FLAKY, reason=reason)
+        return replace(self, phase=Phase.UNCONFIRMED, reason=why)
+
+    def judge(self, allow_flaky: bool | None) -> Judgement:
+        """Return the verdict. An investigation that is still open counts as cut short."""
+        state = self.give_up(RUN_ENDED)
+        failures = [attempt for attempt in state.attempts if attempt.verdict in FAILING]
+        if state.is_failing:
+            return state._as_failure(failures)
+        accepted = state.phase is not Phase.FLAKY if allow_flaky is None else allow_flaky
+        reason = state.reason or "fails only as the harness ran it"
+        advice = f". {_HOW_TO_ACCEPT}" if allow_flaky is None and not accepted else ""
+        message = f"{reason}{advice}\n{failures[0].message}".strip()
+        if state.phase is Phase.EXCUSED and state.attempts[-1].verdict is Verdict.SKIPPED:
+            return Judgement(shown=failures[0], verdict=Verdict.SKIPPED, message=message)
+        return Judgement(
+            shown=failures[0], verdict=Verdict.FLAKY, message=message, forbidden=not accepted
+        )
+
+    def _as_failure(self, failures: list[Attempt]) -> Judgement:
+        # Alone, nothing else can have changed its verdict or mixed with its output.
+        shown = next((each for each in failures if each.way is Way.ALONE), failures[0])
+        unconfirmed = self.phase is Phase.UNCONFIRMED
+        last = f"unconfirmed: {self.reason}" if unconfirmed else ""
+        last = last or (_PASSES_ALONE if self.passes_alone else "")
+        return Judgement(
+            shown=shown,
+            verdict=shown.verdict,
+            message=f"{shown.message}\n{last}".strip() if last else shown.message,
+            unconfirmed=unconfirmed,
+        )
+
+
+def record_failure(failure: Attempt) -> CaseState:
+    """Return the state of a case after its first failure."""
+    return CaseState(phase=Phase.SUSPECTED, attempts=(failure,))
