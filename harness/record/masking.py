@@ -1,32 +1,33 @@
-"""Keeps credentials out of a run folder."""
+"""Keeps credentials out of a run folder and off the terminal."""
 
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from threading import Lock
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from msgspec import Struct, structs
+
+from harness.record.secret_shapes import KEY_BEGINS, Span, is_key_line, is_switch, spans_in
 
 MASKED = "***"
 
 _S = TypeVar("_S", bound=Struct)
 
 _SECRET_NAME = re.compile(
-    r"TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|KEYS?(_|$)|_PWD$"
-    r"|(^|_)(AUTH|AUTHORIZATION|JWT|PASS|PAT)$",
+    r"TOKEN(?!I[SZ])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|KEYS?(_|$)|_PWD$|(^|_)PAT(_|$)"
+    r"|(^|_)(AUTH|AUTHORIZATION|JWT|PASS|DSN|WEBHOOK(_URL)?|AUTH_(CONFIG|HEADER|STRING))$"
+    r"|CONN(ECTION)?_?STR(ING)?$",
     re.IGNORECASE,
 )
-_URL = re.compile(r"://\S+")
-# Within a URL: `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
-_IN_URL = re.compile(
-    r"(?P<user>(?<=://)[^/]+(?=@))|(?<=/t/)(?P<channel>(?=[a-z-]*\d)[a-z\d-]{16,})(?=/)"
-    r"|(?P<name>[?&#][\w.-]{0,40}(?:token|secret|password|credential|key|sig|signature|auth|jwt)=)"
-    r"(?P<value>[^&#'\"<>)]+)",
+# These have a secret's name and an ordinary value, which tests are likely to print.
+_NO_SECRET = re.compile(
+    r"(.*_)?(SORT|CACHE|PARTITION|FOREIGN|LOOKUP|PUBLIC)_KEYS?=.*"
+    r"|.*_(FILE|PATH|DIR|FOLDER)=([A-Z]:[/\\]|\.{0,2}/[\w.-]+/).*"
+    r"|.*_(TOKENS|KEYS|COUNT|SIZE|LENGTH|LIMIT|TIMEOUT)=\d+",
     re.IGNORECASE,
 )
-# curl, and so CMake, logs this header, which holds a URL's password in base64.
-_HEADER = re.compile(r"(authorization: *(?:basic|bearer|token) +)[\w.~+/=-]+", re.IGNORECASE)
 # Shorter values, such as `1` or `true`, are switches, and masking them would shred the text.
 _SHORTEST = 6
 # Of a URL's user, which is otherwise a name such as `gitlab-ci-token`.
@@ -39,33 +40,47 @@ _FREE_TEXT = frozenset(
 
 
 def is_secret(name: str, value: str) -> bool:
-    named = _SECRET_NAME.search(name) and len(value) >= _SHORTEST
-    return bool(named or mask_urls(value) != value)
+    """Say whether a variable has a secret's name, or has a secret of a known shape in it."""
+    return _is_secret_by_name(name, value) or any(spans_in(value))
 
 
-def mask_urls(text: str) -> str:
-    def masked(url: re.Match[str]) -> str:
-        return _IN_URL.sub(lambda found: (found["name"] or "") + MASKED, url[0])
-
-    return _URL.sub(masked, text)
+def _is_secret_by_name(name: str, value: str) -> bool:
+    name = name.partition(":")[0]  # A define may have its type there.
+    return bool(
+        _SECRET_NAME.search(name)
+        and len(value) >= _SHORTEST
+        and not (is_switch(value) or _NO_SECRET.fullmatch(f"{name}={value}"))
+    )
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:
-    if _SECRET_NAME.search(name):
+    if _is_secret_by_name(name, value):
         # By line, since logs are masked a line at a time.
         yield from map(str.strip, value.splitlines())
-    # A program may take a URL apart, and print the pieces.
-    for found in (found for url in _URL.findall(value) for found in _IN_URL.finditer(url)):
-        user, _, password = (found["user"] or "").partition(":")
-        token = user if len(user) >= _SHORTEST_TOKEN else ""
-        for piece in filter(None, [token, password, found["channel"], found["value"]]):
-            yield from (piece, unquote(piece))
+    # A program may take a URL or a connection string apart, and print the pieces.
+    for start, end in spans_in(value):
+        pieces = value[start:end].splitlines()
+        if value.endswith("://", 0, start):
+            user, _, password = value[start:end].partition(":")
+            pieces = [user if len(user) >= _SHORTEST_TOKEN else "", password]
+        yield from (spelt for piece in pieces for spelt in (piece.strip(), unquote(piece.strip())))
 
 
 def _spellings(secret: str) -> set[str]:
     """As it is, and as it stands in a URL, a quoted string and a command line."""
     in_url = quote(secret, safe="", errors="replace")
     return {secret, in_url, json.dumps(secret)[1:-1], secret.replace("'", "'\"'\"'")}
+
+
+def _without(text: str, spans: Iterable[Span]) -> str:
+    """Return the text with each of the sorted spans masked. Those that touch become one."""
+    pieces: list[str] = []
+    done = 0
+    for start, end in spans:
+        if start > done or not pieces:
+            pieces += [text[done:start], MASKED]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
 
 
 class Mask:
@@ -75,21 +90,47 @@ class Mask:
         self, variables: Iterable[tuple[str, str]], rename: Callable[[str], str] = str
     ) -> None:
         self._rename = rename
+        self._known: set[str] = set()
+        self._pattern: re.Pattern[str] | None = None
+        self._learning = Lock()
+        self.learn(variables)
+
+    def learn(self, variables: Iterable[tuple[str, str]]) -> None:
+        """Mask the secrets among these variables too, from now on and in every thread."""
         secrets = {
             spelling
-            for name, value in variables
+            for name, value in set(variables)
             for secret in _secrets(name, value)
             if len(secret) >= _SHORTEST
             for spelling in _spellings(secret)
         }
-        longest_first = map(re.escape, sorted(secrets, key=len, reverse=True))
-        self._pattern = re.compile("|".join(longest_first)) if secrets else None
+        with self._learning:
+            if not secrets <= self._known:
+                self._known |= secrets
+                longest_first = sorted(self._known, key=len, reverse=True)
+                self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
     def text(self, text: str) -> str:
+        if len(text) < _SHORTEST:
+            return text
         is_command = text.startswith("$ ")
         text = text if is_command else self._rename(text)
-        text = mask_urls(self._pattern.sub(MASKED, text) if self._pattern else text)
-        return _HEADER.sub(rf"\1{MASKED}", text) if "authorization:" in text.lower() else text
+        # All are found before any is replaced, since one may hide the shape of another.
+        known = self._pattern.finditer(text) if self._pattern else ()
+        return _without(text, sorted([*spans_in(text), *(found.span() for found in known)]))
+
+    def by_line(self) -> Callable[[str], str]:
+        """Return a function that masks one line after another, and so a private key's lines."""
+        is_in_key = False
+
+        def masked(line: str) -> str:
+            nonlocal is_in_key
+            if is_in_key and is_key_line(line):
+                return line and MASKED
+            is_in_key = bool(KEY_BEGINS.search(line)) and "-----END" not in line
+            return self.text(line)
+
+        return masked
 
     def record(self, record: _S) -> _S:
         """A copy with its free text masked, at any depth."""

@@ -52,3 +52,111 @@ def test_a_logged_request_loses_its_credentials(header):
 def test_the_pieces_of_a_variables_url_are_known_alone():
     mask = Mask([("INDEX", "https://gitlab-ci-token:sword%21fish@example.org/?token=hunter22")])
     assert mask.text("gitlab-ci-token sword!fish hunter22") == "gitlab-ci-token *** ***"
+
+
+# Put together here, so that no scanner takes this file for a leak.
+TAIL = "a1B2c3D4" * 5
+PEM = "-----{} RSA PRIVATE KEY-----"
+KEY = [PEM.format("BEGIN"), TAIL, TAIL[::-1], "b2k=", PEM.format("END")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Server=db;User Id=me;Password=@;Encrypt=true",
+        "Driver={ODBC};Uid=me;Pwd={@};",
+        "Uid=me; PWD=@;",
+        "AccountName=a;AccountKey=@;EndpointSuffix=core",
+        "Endpoint=sb://bus/;SharedAccessKeyName=root;SharedAccessKey=@",
+        "host=db password=@ dbname=x",
+        "client --password=@ -v",
+        "DB_PASSWORD=@\nHOME=/home/me",
+        '{"user": "me", "password": "@", "port": 1}',
+        '{"SecretAccessKey":"@"}',
+        r'"{\"client_secret\": \"@\"}"',
+        "{'api_key': '@'}",
+        'password = "@"',
+        '{"auths": {"registry": {"auth": "@"}}}',
+    ],
+)
+def test_a_setting_loses_its_secret_and_nothing_else(text):
+    secret = "bWUsword+fish="
+    assert Mask([]).text(text.replace("@", secret)) == text.replace("@", "***")
+    assert Mask([("SETTINGS", text.replace("@", secret))]).text(f"a {secret}") == "a ***"
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        *(prefix + TAIL for prefix in ("ghp_", "github_pat_", "glpat-", "xoxb-", "hf_", "sk-")),
+        *(prefix + TAIL for prefix in ("npm_", "AIza", "pypi-Ag", "nvapi-", "sk_live_")),
+        "AKIA" + TAIL[:16].upper(),
+        f"eyJ{TAIL}.eyJ{TAIL}.{TAIL}",
+    ],
+)
+@pytest.mark.parametrize("text", ["{}", "got '{}'.", "\x1b[31m{}\x1b[0m"])
+def test_a_token_is_known_by_its_prefix(token, text):
+    assert Mask([]).text(text.format(token)) == text.format("***")
+
+
+@pytest.mark.parametrize(
+    "text", ["token={}", "aws_secret_access_key = {}", "X-Api-Key: {}", "sent Bearer {}"]
+)
+def test_a_bare_value_is_masked_if_it_looks_made_up(text):
+    assert Mask([]).text(text.format(TAIL)) == text.format("***")
+
+
+@pytest.mark.parametrize("between", ["\n", "\\n", " "])
+def test_a_private_key_is_masked(between):
+    text = between.join(["before", *KEY, "after"])
+    assert Mask([]).text(text) == between.join(["before", f"{KEY[0]}***", KEY[-1], "after"])
+
+
+def test_a_private_key_is_masked_in_a_log():
+    lines = [*map(Mask([]).by_line(), [*KEY, "done"])]
+    assert lines == [KEY[0], "***", "***", "***", KEY[-1], "done"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.cpp:3:7: error: 'password' was not declared in this scope",
+        "  std::string password = read_password(user); this->secret=secret; x.pwd=other;",
+        'printf("password: "); puts("password=%s"); f(password=getpass())',
+        "if (token == Token::Int32Literal) token = next_token_2;",
+        'token=IDENTIFIER {"token": "uint32_t", "auth": "kerberos", "secret": "none"}',
+        "password: must have 8 characters",
+        "SHELL=/bin/sh PWD=/home/me OLDPWD=/tmp PASSWORD=${PASSWORD} -DEOF_TOKEN=100000",
+        "commit 0123456789abcdef0123456789abcdef01234567, uuid GPU-12345678-9abc-def0",
+        f"task-{TAIL} _ZN4half_{TAIL} EURASIA{TAIL[:16].upper()}",
+        f"{KEY[0]} was expected\nthe last line",
+    ],
+)
+def test_ordinary_output_stays_as_it_is(text):
+    assert Mask([]).text(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("TOKENIZER", "wordpiece"),
+        ("SORT_KEY", "length"),
+        ("MAX_TOKENS", "100000"),
+        ("USE_AUTH", "disabled"),
+        ("TOKEN_DIR", "/srv/data"),
+    ],
+)
+def test_an_ordinary_value_is_no_secret_whatever_its_name(name, value):
+    assert Mask([(name, value)]).text(value) == value
+    assert not is_secret(name, value)
+
+
+def test_one_secret_does_not_hide_the_shape_of_another():
+    mask = Mask([("A_PASS", "Password"), ("B_PASS", "sword;fish")])
+    assert mask.text("Uid=me;Password=hunter22;Pwd=sword;fish") == "Uid=me;***=***;Pwd=***"
+
+
+def test_a_mask_learns_further_secrets():
+    mask = Mask([("GITHUB_PAT_RO", "swordfish")])
+    mask.learn([("DB_PWD:STRING", "hunter22")])
+    assert mask.text("swordfish hunter22") == "*** ***"

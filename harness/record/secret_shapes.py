@@ -1,0 +1,164 @@
+"""Finds the secrets that their shape gives away, in time linear in the length of the text."""
+
+import re
+from collections.abc import Iterator
+
+Span = tuple[int, int]
+
+_SWITCH = re.compile(
+    r"true|false|null|none|(en|dis)abled|default|required|optional|unset|undefined", re.IGNORECASE
+)
+_URL = re.compile(r"://\S+")
+# Within a URL: `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
+_IN_URL = re.compile(
+    r"((?<=://)[^/]+(?=@))|(?<=/t/)((?=[a-z-]*\d)[a-z\d-]{16,})(?=/)"
+    r"|[?&#][\w.-]{0,40}(?:token|secret|password|credential|key|sig|signature|auth|jwt)="
+    r"([^&#'\"<>)]+)",
+    re.IGNORECASE,
+)
+# curl, and so CMake, logs this header, which holds a URL's password in base64.
+_HEADER = re.compile(
+    r"authorization[\\\"']*+: *+[\\\"']*+(?:basic|bearer|token) ++([\w.~+/=-]+)"
+    r"|bearer (?=[a-z._-]{0,40}\d)([\w.~+/=-]{20,})",
+    re.IGNORECASE,
+)
+_TOKENS = {
+    "Anthropic and OpenAI": r"sk-(?:ant|proj|svcacct|admin)-[\w-]{20,}|sk-[A-Za-z0-9]{32,}",
+    "Artifactory": r"AKCp[A-Za-z0-9]{60,}|cmVmdGtu[A-Za-z0-9]{50,}",
+    "Atlassian": r"AT[AC]TT3[\w=-]{30,}",
+    "AWS": r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])",
+    "Buildkite": r"bk[a-z]{2,3}_[a-f0-9]{40,}",
+    "DigitalOcean": r"do[por]_v1_[a-f0-9]{40,}",
+    "Docker Hub": r"dckr_[po]at_[\w-]{20,}",
+    "GitHub": r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}",
+    "GitLab": r"gl(?:pat|dt|rt|cbt|ptt|oas|ft|agent)-[\w-]{20,}(?:\.[\w-]+)*",
+    "Google": r"AIza[\w-]{30,}|ya29\.[\w.-]{20,}|GOCSPX-[\w-]{20,}",
+    "Hugging Face": r"hf_[A-Za-z0-9]{30,}",
+    "JSON Web Token": r"eyJ(?<![A-Za-ln-z_-]eyJ)[\w-]{8,2000}+\.eyJ[\w-]*+(?:\.[\w-]*+)?",
+    "npm": r"npm_[A-Za-z0-9]{30,}",
+    "NVIDIA": r"nvapi-[\w-]{30,}",
+    "PyPI": r"pypi-Ag[\w-]{30,}",
+    "SendGrid": r"SG\.[\w-]{22}\.[\w-]{43}",
+    "Slack": r"xox[abeprs]-[\w-]{10,}|xapp-\d-[\w-]{10,}|hooks\.slack\.com/services/[\w/]{20,}",
+    "Stripe": r"[sr]k_(?:live|test)_[A-Za-z0-9]{20,}|whsec_[A-Za-z0-9]{24,}",
+    "Vault": r"hv[sb]\.[\w-]{24,}",
+}
+_TOKEN = re.compile("|".join(_TOKENS.values()), re.ASCII)
+# What may stand before a token: no letter or digit, but for the end of an escape or a colour code.
+_BOUNDARY = re.compile(r"(?:\A|[^A-Za-z0-9]|\\[nrt]|\[[\d;]*m|%[0-9A-F]{2})\Z")
+_BEFORE = 40
+
+KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+# Its lines may be quoted or indented, or be joined by spaces or by the two characters \n.
+_KEY_BODY = re.compile(
+    r"(?:(?:\\+[nr]|[\s\"'])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++"
+    r"|[A-Za-z0-9+/=]++(?=(?:\\+[nr]|[\s\"'])*+-----END)))++"
+)
+
+_VALUE = (
+    r"(?:\\*+[\"'])?(?P<sign>[ \t]{0,8}+(?:=>|=(?!=)|:(?!:))[ \t]{0,8}+)(?:"
+    r"\"(?P<double>(?:[^\"\\\n]|\\.)*+)|\\++\"(?P<escaped>(?:[^\"\\\n]|\\++[^\"\\\n])*+)"
+    r"|'(?P<single>[^'\n]*+)|(?<==)\{(?P<braced>[^}\n]*+)|(?P<bare>[^\s;\"'\\\x1b]++))"
+)
+_SURE = re.compile(
+    r"(?P<name>passw(?:or)?d|passphrase|pwd|secret|sharedaccesssignature"
+    r"|(?:account|access|api|secret|private|subscription)[_-]?key"
+    rf"|(?:access|refresh|auth|api|session|identity|private|bearer)[_-]?token){_VALUE}",
+    re.IGNORECASE,
+)
+# Lexers and parsers print these names too.
+_DOUBTFUL = re.compile(rf"(?P<name>token|auth|credentials?|_pat|_pass){_VALUE}", re.IGNORECASE)
+# A variable, a format, a stand-in, or the code that follows a string such as "password: ".
+_NO_VALUE = re.compile(r"[\s),;<{\[]|\$[{(]|\$[A-Z_]+\Z|%\w\Z|\*+\Z")
+_CALL = re.compile(r"[\w.:>-]+\((?:.*[),])?")
+_AFTER_A_PAIR = re.compile(r"(?:=[^=\s]*[;& ] ?|--)[\w-]*\Z")
+_SHORTEST_VALUE = 4
+
+
+def is_switch(value: str) -> bool:
+    """Say whether the value is a word such as `disabled`, which no secret is."""
+    return bool(_SWITCH.fullmatch(value))
+
+
+def spans_in(text: str) -> Iterator[Span]:
+    """Yield where each secret starts and ends, in no order. They may overlap."""
+    yield from _tokens(text)
+    # Most text has none of these words, which are found many times faster than the patterns.
+    has = text.lower().__contains__
+    if has("://"):
+        yield from _in_urls(text)
+    if has("authorization") or has("bearer "):
+        yield from map(_last_group, _HEADER.finditer(text))
+    if has("private key"):
+        yield from _private_keys(text)
+    if any(map(has, ("passw", "passphrase", "pwd", "secret", "sharedaccess", "key", "token"))):
+        yield from _sure_settings(text)
+    if any(map(has, ("token", "auth", "credential", "_pat", "_pass"))):
+        yield from _doubtful_settings(text)
+
+
+def is_key_line(line: str) -> bool:
+    """Say whether a line that follows the start of a private key is still a part of the key."""
+    return bool(re.fullmatch(r"[A-Za-z0-9+/=]*|(Proc-Type|DEK-Info): .*", line.strip(' \t\r"')))
+
+
+def _in_urls(text: str) -> Iterator[Span]:
+    for url in _URL.finditer(text):
+        yield from map(_last_group, _IN_URL.finditer(text, *url.span()))
+
+
+def _tokens(text: str) -> Iterator[Span]:
+    return (each.span() for each in _TOKEN.finditer(text) if _follows(_BOUNDARY, each))
+
+
+def _private_keys(text: str) -> Iterator[Span]:
+    bodies = (_KEY_BODY.match(text, start.end()) for start in KEY_BEGINS.finditer(text))
+    return (body.span() for body in bodies if body)
+
+
+def _sure_settings(text: str) -> Iterator[Span]:
+    """Yield the values of settings such as `Password=` and `"client_secret":`."""
+    for found in _SURE.finditer(text):
+        name, value = found["name"], _value(found)
+        is_pair = found["sign"] == "=" and _follows(_AFTER_A_PAIR, found)
+        if name.lower() == "pwd" and (not is_pair or re.match(r"/|[A-Za-z]:", value)):
+            continue  # It is the working folder.
+        # A bare word may as well be prose or code.
+        is_literal = not found["bare"] or is_pair or (found["sign"] == "=" and name.isupper())
+        if value and (is_literal or _is_random(value)):
+            yield _last_group(found)
+
+
+def _doubtful_settings(text: str) -> Iterator[Span]:
+    """Yield the values of settings such as `token=` and `"auth":`, where they look made up."""
+    for found in _DOUBTFUL.finditer(text):
+        value = _value(found)
+        is_base64 = found["name"] == "auth" and re.fullmatch(r"(?=.*[A-Z])[\w+/]{8,}=*", value)
+        if _is_random(value) or (is_base64 and not found["bare"]):
+            yield _last_group(found)
+
+
+def _value(setting: re.Match[str]) -> str:
+    """Return a setting's value, or an empty text if it cannot be a secret."""
+    value = setting[setting.lastindex or 0]
+    is_none = len(value) < _SHORTEST_VALUE or is_switch(value) or _NO_VALUE.match(value)
+    return "" if is_none or (setting["bare"] and _CALL.fullmatch(value)) else value
+
+
+def _is_random(value: str) -> bool:
+    """Say whether a value looks like no word, number, path or name in code."""
+    has_both_cases = value not in (value.lower(), value.upper())
+    return bool(
+        re.fullmatch(r"[\w+/=.~!@#$%^&*-]{8,},?", value)
+        and re.search(r"\d", value)
+        and (has_both_cases or re.fullmatch(r"(?=.*[a-z])[a-z\d-]{16,}|[a-z]+\d{2,}", value))
+        and not re.match(r"\.{0,2}/\w+/|0x", value)
+    )
+
+
+def _follows(before: re.Pattern[str], found: re.Match[str]) -> bool:
+    return bool(before.search(found.string, max(0, found.start() - _BEFORE), found.start()))
+
+
+def _last_group(found: re.Match[str]) -> Span:
+    return found.span(found.lastindex or 0)
