@@ -1,15 +1,19 @@
 """A run's folder: where it goes, and what lies in it."""
 
+import os
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+import msgspec
+
 from harness.model.errors import UsageError
 from harness.record.masking import Mask
-from harness.system.files import cache_folder, digest, link, remove_tree, replacing
+from harness.system.files import cache_folder, contains, digest, link, replacing
 from harness.system.locks import try_lock
 
 REPORTS = Path("reports")
@@ -20,8 +24,19 @@ JUNIT_PARTS = "junit"
 PAGE = "index.html"
 LOGS = "logs"
 TRIAGE = "triage"
-_REPORTS = (JUNIT, JUNIT_PARTS, PAGE)
-_OURS = (*_REPORTS, LOGS, TRIAGE)
+NOTEBOOK = "experiments.jsonl"
+_FOLDERS = (JUNIT_PARTS, LOGS, TRIAGE)
+_RUN_NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
+# A merge numbers the logs whose names are taken.
+_LOG = re.compile(r"(configure|build|dependencies)(\.\d+)*\.log")
+_JUNIT_PART = re.compile(r"part-\d+\.xml")
+_REDUCTION = re.compile(r".+-[0-9a-f]{12}")
+_IN_A_REDUCTION = re.compile(
+    r"(reduced|original)\.[\w+]+|(command|versions)\.txt|report\.md|interesting\.(py|json)"
+)
+_JOURNAL_START = b'{"event":"RunStarted"'
+# What every report of that kind has in it.
+_MARKS = {".xml": b'<testsuites name="harness"', ".html": b"<!--findings-->"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,8 @@ class RunFolder:
         path = self.path / self.log_name(cell, stage)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
-            yield lambda line: print(self.mask.text(line), file=file)
+            masked = self.mask.by_line()
+            yield lambda line: print(masked(line), file=file)
 
 
 @contextmanager
@@ -84,7 +100,10 @@ def _new_folder() -> Path:
 
 
 def make_latest(path: Path) -> None:
-    # A folder of the user's own by that name stays.
+    # A file or a folder of the user's own by that name stays.
+    is_a_file = LATEST.is_file() and not LATEST.is_symlink()
+    if is_a_file and not _RUN_NAME.fullmatch(followed(LATEST).name):
+        return
     with suppress(OSError), replacing(LATEST) as draft:
         try:
             link(draft, path.name)
@@ -100,22 +119,113 @@ def followed(folder: Path) -> Path:
     return folder
 
 
+def logs_of(path: Path, cell: str) -> list[Path]:
+    """Return a cell's logs in a run folder, without what anyone else has put beside them."""
+    is_linked = (path / LOGS).is_symlink()
+    return [] if is_linked else _files(path / LOGS / cell, _LOG)
+
+
 def drop_reports(path: Path) -> None:
-    """They are made from the journal, and must not outlive what it said."""
-    for name in _REPORTS:
-        remove_tree(path / name)
+    """Remove the reports, which must not outlive the journal that they were made from."""
+    _remove(_own_reports(path), path)
 
 
-def make_way(path: Path) -> None:
-    """Removes an earlier run's files, and refuses to touch anyone else's."""
-    if path.exists() and not path.is_dir():
+def drop_reduction(folder: Path) -> None:
+    """Remove the files that triage wrote for one reduced source."""
+    _remove(_files(folder, _IN_A_REDUCTION), folder)
+
+
+def make_way(path: Path, cells: Collection[str] = ()) -> None:
+    """Remove an earlier run's files, for a run of these cells.
+
+    If that run would overwrite a file of anyone else's, nothing is removed and it is refused.
+    """
+    if os.path.lexists(path) and not path.is_dir():
         raise UsageError(f"--report: {path} is a file. Give a folder.")
     path.mkdir(parents=True, exist_ok=True)
-    if (path / JOURNAL).exists():
-        for name in _OURS:
-            remove_tree(path / name)
-    elif theirs := [name for name in _OURS if (path / name).exists()]:
+    if (earlier := _cells_in_journal(path / JOURNAL)) is None:
+        for name in (JOURNAL, JUNIT, PAGE, *_FOLDERS):
+            if os.path.lexists(path / name):
+                raise UsageError(
+                    f"--report: {path} is not a run folder, and its {name} would be overwritten. "
+                    "Give a new or empty folder."
+                )
+        return
+    ours = [*_own_reports(path), *_own_triage(path / TRIAGE)]
+    ours += [log for cell in earlier for log in logs_of(path, cell)]
+    folders = [*(path / name for name in _FOLDERS), *(path / LOGS / cell for cell in cells)]
+    _refuse(f for f in folders if f.is_symlink() or (f.exists() and not f.is_dir()))
+    _refuse({log for cell in cells for log in _named(path / LOGS / cell, _LOG)}.difference(ours))
+    _remove(ours, path)
+
+
+class _Cell(msgspec.Struct):
+    id: str
+
+
+class _Start(msgspec.Struct):
+    """What the first line of a journal has, in any format."""
+
+    format: int
+    cells: list[_Cell]
+
+
+def _cells_in_journal(journal: Path) -> list[str] | None:
+    """Return the ids of a journal's cells, or None if the harness did not write that file."""
+    if not journal.is_file():
+        return None
+    with suppress(ValueError, RecursionError), journal.open("rb") as file:
+        if file.read(len(_JOURNAL_START)) == _JOURNAL_START:
+            start = msgspec.json.decode(_JOURNAL_START + file.readline(), type=_Start)
+            return [cell.id for cell in start.cells if Path(cell.id).name == cell.id != ".."]
+    return None
+
+
+def _own_reports(path: Path) -> list[Path]:
+    """Return the reports in a run folder. Refuse it if another file has the name of one."""
+    named = [path / JUNIT, path / PAGE, *_named(path / JUNIT_PARTS, _JUNIT_PART)]
+    present = [file for file in named if os.path.lexists(file)]
+    _refuse(file for file in present if not _is_report(file))
+    return present
+
+
+def _is_report(file: Path) -> bool:
+    # A crash of the machine may leave a report empty.
+    return _is_plain(file) and (contains(file, [_MARKS[file.suffix]]) or not file.stat().st_size)
+
+
+def _own_triage(folder: Path) -> Iterator[Path]:
+    yield from _files(folder, re.compile(re.escape(NOTEBOOK)))
+    for reduction in _named(folder, _REDUCTION):
+        yield from _files(reduction, _IN_A_REDUCTION)
+
+
+def _refuse(theirs: Iterable[Path]) -> None:
+    if in_the_way := min(theirs, default=None):
         raise UsageError(
-            f"--report: {path} is not a run folder, and its {theirs[0]} would be overwritten. "
-            "Give a new or empty folder."
+            f"--report: {in_the_way} is not of the earlier run there, and would be overwritten. "
+            "Move it, or give another folder."
         )
+
+
+def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    """Return what has such a name in the folder. What lies behind a link is not in it."""
+    is_folder = folder.is_dir() and not folder.is_symlink()
+    return sorted(p for p in folder.iterdir() if name.fullmatch(p.name)) if is_folder else []
+
+
+def _files(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    return list(filter(_is_plain, _named(folder, name)))
+
+
+def _is_plain(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
+
+
+def _remove(files: Iterable[Path], top: Path) -> None:
+    """Remove the files, and the folders below the top that this leaves empty."""
+    for file in files:
+        file.unlink()
+        with suppress(OSError):
+            for folder in file.relative_to(top).parents[:-1]:
+                (top / folder).rmdir()

@@ -14,7 +14,7 @@ from harness.model.events import Origin, Triaged
 from harness.model.findings import Triage
 from harness.model.results import Run
 from harness.record import journal
-from harness.record.folder import PAGE, TRIAGE, RunFolder, followed, take
+from harness.record.folder import NOTEBOOK, PAGE, TRIAGE, RunFolder, followed, take
 from harness.record.masking import Mask
 from harness.report.causes import faults
 from harness.report.page import write_findings
@@ -33,8 +33,6 @@ from harness.triage.lab.setting import setting_of
 from harness.triage.lead import Inquiry
 from harness.triage.request import Request
 from harness.triage.steps import Steps
-
-_NOTEBOOK = "experiments.jsonl"
 
 
 def triage(request: Request, say: Callable[[str], None]) -> tuple[Run, int | None]:
@@ -101,7 +99,7 @@ def _investigate(
             lock = locks.beside(setting.work / TRIAGE_WORK)
             held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
             rig = Rig(setting, host, jobs, tell, stop, held)
-            notebook = Notebook(folder.path / TRIAGE / _NOTEBOOK, setting.circumstances, tell)
+            notebook = Notebook(folder.path / TRIAGE / NOTEBOOK, setting.circumstances, tell)
             lab = Lab(rig, notebook)
             steps.take(Inquiry(**vars(facts), setting=setting, lab=lab, host=host, say=tell))
             complete = True

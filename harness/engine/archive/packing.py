@@ -26,7 +26,7 @@ from harness.matrix.selection import by_globs
 from harness.model import events
 from harness.model.errors import Stopped, UsageError
 from harness.model.results import CellResult, PlannedCell, Status
-from harness.record.folder import followed
+from harness.record.folder import followed, logs_of
 from harness.record.journal import read_events
 from harness.record.state import RunState
 from harness.system.compression import gzipping
@@ -76,21 +76,21 @@ def pack(folder: Path, file: Path, select: Sequence[str], wishes: Wishes, stop: 
     built = sorted((kept[cell.id] for cell in chosen if cell.id in tested), key=lambda e: e.home)
     with ExitStack() as held:
         kits = [_claim(event, held, stop) for event in built]
-        return write_archive(file, manifest, kits, followed(folder) / LOGS, wishes, stop)
+        return write_archive(file, manifest, kits, followed(folder), wishes, stop)
 
 
 def write_archive(
     file: Path,
     manifest: Manifest,
     kits: Sequence[kit.Kit],
-    logs: Path | None,
+    run_folder: Path | None,
     wishes: Wishes,
     stop: Event,
 ) -> Packed:
     """The cells that have kits get their cargo here. The caller holds their folders."""
     with ThreadPoolExecutor(Limits().cores()) as pool:
         found = list(pool.map(partial(contents_of, wishes=wishes), kits))
-    members = {cell.id: _logs(logs / cell.id) if logs else {} for cell in manifest.cells}
+    members = {cell.id: _logs(run_folder, cell.id) for cell in manifest.cells}
     cargoes = {contents.cargo.kit.cell.id: contents.cargo for contents in found}
     for id, contents in zip(cargoes, found, strict=True):
         members[id] |= contents.members
@@ -146,8 +146,9 @@ def _without_cargo(cell: CellResult, *, built: bool) -> PackedCell:
     return PackedCell(planned=planned, log=cell.log, diagnostics=cell.diagnostics)
 
 
-def _logs(folder: Path) -> dict[PurePosixPath, Path]:
-    return {PurePosixPath(LOGS, log.name): log for log in sorted(folder.glob("*"))}
+def _logs(run_folder: Path | None, cell: str) -> dict[PurePosixPath, Path]:
+    logs = logs_of(run_folder, cell) if run_folder else ()
+    return {PurePosixPath(LOGS, log.name): log for log in logs}
 
 
 def write_members(file: Path, members: Iterable[tuple[str, Path | bytes]], stop: Event) -> None:

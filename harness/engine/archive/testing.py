@@ -87,7 +87,7 @@ def _to_begin_with(cell: PackedCell) -> PlannedCell:
 def _recall(cell: PackedCell, unpacked: Path, folder: RunFolder, emit: events.Emit) -> None:
     """Tells again how its build went."""
     if (logs := unpacked / cell.id / LOGS).is_dir():
-        shutil.copytree(logs, folder.path / LOGS / cell.id)
+        shutil.copytree(logs, folder.path / LOGS / cell.id, dirs_exist_ok=True)
     if cell.diagnostics:
         emit(events.BuildFinished(cell=cell.id, diagnostics=cell.diagnostics))
     if not cell.cargo and (status := cell.planned.status) not in LEFT_OUT:

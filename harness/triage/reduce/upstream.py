@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.model.findings import Kind
+from harness.record.folder import drop_reduction
 from harness.record.masking import is_secret
 from harness.report.text import one_line, printable
 from harness.system import process
-from harness.system.files import remove_tree
 from harness.triage import condition
 from harness.triage.lab.build import Build
 from harness.triage.lead import Inquiry, Lead
@@ -26,8 +26,8 @@ def write_report(
     inquiry: Inquiry, lead: Lead, build: Build, whole: Sample, best: Sample, folder: Path
 ) -> None:
     """It is written even when triage has been told to stop."""
-    remove_tree(folder)
-    folder.mkdir(parents=True)
+    drop_reduction(folder)
+    folder.mkdir(parents=True, exist_ok=True)
     source, mask = folder / best.command.source, build.mask
     source.write_bytes(mask.text(best.text).encode("latin-1", "replace"))
     source.with_stem("original").write_bytes(mask.text(whole.text).encode("latin-1", "replace"))

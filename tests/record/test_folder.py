@@ -1,0 +1,86 @@
+"""A run replaces an earlier run's files, and nothing else."""
+
+import os
+import shutil
+
+import pytest
+
+from harness.model.errors import UsageError
+from harness.record.folder import LATEST, drop_reports, logs_of, make_latest, make_way
+from harness.record.journal import read_run
+from harness.report.junit_parts import write_junit_parts
+from harness.report.page import write_page
+from support import FIXTURES, contents, needs_posix, write
+
+CELL = "gcc12-cxx17-cpu"
+REDUCTION = "triage/a-0123456789ab"
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format1/run", tmp_path / "run")
+    write_page(read_run(folder), (), folder / "index.html")
+    write_junit_parts(read_run(folder), folder / "junit")
+    for name in (f"logs/{CELL}/build.2.log", f"{REDUCTION}/reduced.cpp", f"{REDUCTION}/report.md"):
+        write(folder / name, "ours")
+    return folder
+
+
+def assert_refused(folder, naming, act=lambda folder: make_way(folder, ["new"])):
+    before = contents(folder.parent)
+    with pytest.raises(UsageError, match=naming):
+        act(folder)
+    assert contents(folder.parent) == before
+
+
+def test_all_of_an_earlier_run_goes(earlier):
+    make_way(earlier, [CELL])
+    assert [path.name for path in earlier.iterdir()] == ["journal.jsonl"]
+
+
+def test_what_was_put_among_its_files_stays(earlier):
+    names = ["notes.md", "logs/server.log", f"logs/{CELL}/gdb.log", "logs/mine/build.log"]
+    names += ["junit/other.xml", "triage/notes.md", f"{REDUCTION}/notes.md"]
+    theirs = {write(earlier / name, "mine") for name in names}
+    assert not theirs.intersection(logs_of(earlier, CELL))
+    make_way(earlier, [CELL])
+    assert {path for path in earlier.rglob("*") if path.is_file()} == {
+        *theirs,
+        earlier / "journal.jsonl",
+    }
+
+
+@pytest.mark.parametrize("text", ["", '{"op":"put"}\n', '{"event":"RunStarted","job":7}\n'])
+def test_another_programs_journal_makes_no_run_folder(tmp_path, text):
+    write(tmp_path / "data/journal.jsonl", text)
+    write(tmp_path / "data/logs/new/build.log", "mine")
+    assert_refused(tmp_path / "data", "is not a run folder, and its journal.jsonl")
+
+
+@pytest.mark.parametrize(
+    "name", ["index.html", "junit.xml", "junit/part-7.xml", "logs/new/build.log", "logs/new"]
+)
+def test_a_file_that_the_run_would_overwrite_is_named(earlier, name):
+    write(earlier / name, "mine")
+    assert_refused(earlier, f"{name.rpartition('/')[2]} is not of the earlier run")
+
+
+def test_resuming_keeps_a_page_that_is_not_the_runs(earlier):
+    write(earlier / "index.html", "mine")
+    assert_refused(earlier, "index.html", drop_reports)
+
+
+@needs_posix("symbolic links and named pipes")
+def test_links_and_pipes_are_not_taken_for_a_runs_files(earlier, tmp_path):
+    (earlier / "logs").symlink_to((earlier / "logs").rename(tmp_path / "elsewhere"))
+    assert_refused(earlier, "logs is not of the earlier run")
+    (earlier / "journal.jsonl").unlink()
+    os.mkfifo(earlier / "journal.jsonl")
+    assert_refused(earlier, "is not a run folder")
+
+
+def test_a_file_of_the_users_is_not_taken_for_the_link_to_the_latest_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(LATEST, "my figures")
+    make_latest(LATEST.with_name("20260101-000000"))
+    assert LATEST.read_text() == "my figures"
