@@ -47,6 +47,8 @@ def is_build_tree(folder: Path, names: Collection[str]) -> bool:
 
 
 def _head(file: Path) -> bytes:
-    with suppress(OSError), file.open("rb") as opened:
-        return opened.read(_HEAD_BYTES)
+    with suppress(OSError):
+        if file.is_file():  # Opening a named pipe would wait for a writer.
+            with file.open("rb") as opened:
+                return opened.read(_HEAD_BYTES)
     return b""

@@ -40,7 +40,8 @@ def includes_from_above(folder: Path) -> bool:
     """Say whether code in the folder includes a file above it, which a copy would not find."""
     for file in (file for file in folder.rglob("*") if _CODE.search(file.name)):
         with suppress(OSError):
-            for name in map(os.fsdecode, _INCLUDE_UPWARDS.findall(file.read_bytes())):
+            code = file.read_bytes() if file.is_file() else b""
+            for name in map(os.fsdecode, _INCLUDE_UPWARDS.findall(code)):
                 if not Path(os.path.normpath(file.parent / name)).is_relative_to(folder):
                     return True
     return False

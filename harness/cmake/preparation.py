@@ -20,6 +20,7 @@ from harness.cmake import (
     fileapi,
     inference,
     places,
+    privacy,
 )
 from harness.cmake.checkpoint import CONFIGURED, Checkpoint, Checkpoints
 from harness.cmake.configure import Ended
@@ -33,6 +34,7 @@ from harness.cmake.view import View
 from harness.model.matrix import Inference, Override
 from harness.system import usage
 from harness.system.files import digest, relative
+from harness.toolchains import ccache
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
@@ -63,6 +65,9 @@ class Preparation:
     ) -> None:
         self.sources = sources
         self.compilers = compilers
+        if sources.snapshot.is_private:
+            for folder in (home, compiling.scans_folder(sources.project.source), ccache.folder()):
+                privacy.close(folder)
         self.view = None if sources.project.in_place else View(home, sources.snapshot)
         self.tree = Tree(
             home=home, source=self.view.source if self.view else sources.project.source

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ class Repository:
     files: dict[str, Path]
     """What a copy needs, by its name in .git."""
     state: str
+    mode: int
+    """That of its folder."""
 
     @staticmethod
     def folder_of(checkout: Path) -> Path | None:
@@ -68,11 +71,11 @@ class Repository:
             common = own / os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else own
             files = dict(_files(common, _SHARED))
             files |= _files(own, [*_OWN, *(path.name for path in own.glob("sharedindex.*"))])
-            stamps = {name: file.stat().st_mtime_ns for name, file in files.items()}
+            stamps = {name: _stamp(file) for name, file in files.items()}
             objects = (common / "objects").resolve()
-            return cls(
-                checkout=checkout, objects=objects, files=files, state=digest([objects, stamps])
-            )
+            mode = own.stat().st_mode & common.stat().st_mode
+            state = digest([objects, stamps, mode])
+            return cls(checkout=checkout, objects=objects, files=files, state=state, mode=mode)
         return None
 
     def copy_to(self, view: Path) -> None:
@@ -81,10 +84,12 @@ class Repository:
         remove_tree(folder)
         for name in ("objects/info", "refs", "logs", "info"):
             (folder / name).mkdir(parents=True)
+        folder.chmod(self.mode | stat.S_IRWXU)
         for name, file in self.files.items():
             with suppress(FileNotFoundError):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file, folder / name)
+                (folder / name).chmod(file.stat().st_mode | stat.S_IWUSR)
         (folder / "objects/info/alternates").write_bytes(
             os.fsencode(f"{self.objects.as_posix()}\n")
         )
@@ -97,6 +102,11 @@ class Repository:
         for start in range(0, len(absent), at_once):
             _git(view, "update-index", "--skip-worktree", "--", *absent[start : start + at_once])
         _git(view, "update-index", "-q", "--refresh")
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_mtime_ns, status.st_mode
 
 
 def _files(folder: Path, names: tuple[str, ...] | list[str]) -> Iterator[tuple[str, Path]]:

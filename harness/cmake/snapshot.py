@@ -12,7 +12,8 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from harness.cmake import omissions, own_place
+from harness.cmake import omissions, own_place, privacy
+from harness.cmake.ignored import ignored_in
 from harness.cmake.repository import Repository, top_of, tracked_under
 from harness.cmake.survey import Survey, has_licence
 from harness.cmake.tree import TRIAGE_WORK
@@ -37,7 +38,7 @@ class Entry(NamedTuple):
         if link:
             return cls(stat.S_IFLNK, link=link)
         if not stat.S_ISREG(status.st_mode):
-            return cls(stat.S_IFMT(status.st_mode))
+            return cls(status.st_mode)
         return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     @property
@@ -65,6 +66,22 @@ class Snapshot:
     beyond: tuple[Path, ...]
     """What was added to the source folder by inference."""
     lock: Lock
+    mode: int
+    """That of the top."""
+
+    @cached_property
+    def is_private(self) -> bool:
+        """True if there is anything among the sources that not every user can read."""
+        modes = [self.mode, *(entry.mode for entry in self.entries.values())]
+        modes += [each.mode for each in self.repositories]
+        return not (all(map(privacy.is_public, modes)) and privacy.is_reachable(self.top))
+
+    @cached_property
+    def ignored(self) -> tuple[str, ...]:
+        """The entries that git ignores, without the contents of folders. Raises HostError."""
+        paths = ignored_in((each.checkout for each in self.repositories), self.source)
+        names = (path.relative_to(self.top).as_posix() for path in paths)
+        return tuple(sorted(name for name in names if name in self.entries))
 
     @cached_property
     def contents(self) -> dict[str, str]:
@@ -84,7 +101,7 @@ class Snapshot:
                 (
                     name,
                     stat.S_IFMT(entry.mode),
-                    entry.mode & stat.S_IXUSR,
+                    entry.mode & stat.S_IXUSR if entry.is_file else 0,
                     entry.link,
                     self.contents.get(name),
                 )
@@ -135,6 +152,7 @@ def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snaps
         repositories=tuple(filter(None, map(Repository.at, repositories))),
         beyond=() if root else tuple(sorted(set(roots) - {source})),
         lock=Lock(),
+        mode=top.stat().st_mode,
     )
 
 
@@ -167,7 +185,7 @@ class _Scan:
     def add_root(self, root: Path) -> None:
         name = root.relative_to(self._top)
         for parent in reversed(name.parents[:-1]):
-            self._entries[parent.as_posix()] = Entry(stat.S_IFDIR)
+            self._entries[parent.as_posix()] = Entry.of((self._top / parent).stat())
         self._add(str(root), name.as_posix() if name.parts else "", root.stat(), ())
 
     def finish(self) -> dict[str, Entry]:

@@ -26,8 +26,8 @@ class Sources:
     @cached_property
     def version(self) -> str:
         """A digest of all that a view shows of the files. A nested make would see their times."""
-        times = [entry.modified for entry in self.snapshot.entries.values()]
-        return digest([self.snapshot.digest(), times])
+        stamps = [(entry.modified, entry.mode) for entry in self.snapshot.entries.values()]
+        return digest([self.snapshot.digest(), stamps])
 
     @cached_property
     def scripts(self) -> str:

@@ -306,7 +306,8 @@ def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:
 
 def _project_name(folder: Path) -> str | None:
     with suppress(OSError):
-        text = (folder / "CMakeLists.txt").read_bytes().decode(errors="replace")
+        file = folder / "CMakeLists.txt"
+        text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
         return next(
             (words[0] for name, words in commands(text) if name == "project" and words), None
         )

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import stat
 import sys
 import time
 from collections.abc import Collection, Iterator
@@ -18,11 +19,12 @@ from harness.system.files import clone, digest, link, link_target, remove_tree, 
 
 FOLDER = "source"
 _RECORD = ".harness-view"
-_WRITABLE = 0o222 if sys.platform == "win32" else 0o200
 
 
 class _Record(msgspec.Struct):
     top: str = ""
+    mode: int = stat.S_IFDIR | stat.S_IRWXU
+    """That of the user's top folder."""
     origins: dict[str, Entry] = {}
     """The user's files, as they were when they were copied."""
     copies: dict[str, Entry] = {}
@@ -57,18 +59,26 @@ class View:
     def as_last_copied(cls, home: Path, top: Path) -> "View":
         """Return the view of the sources as they were, with its repositories left alone."""
         record = load_record(home / _RECORD, _Record) or _Record()
-        files = record.origins
-        view = cls(
-            home,
-            Snapshot(top=top, source=top, entries=files, repositories=(), beyond=(), lock=Lock()),
+        snapshot = Snapshot(
+            top=top,
+            source=top,
+            entries=record.origins,
+            repositories=(),
+            beyond=(),
+            lock=Lock(),
+            mode=record.mode,
         )
+        view = cls(home, snapshot)
         view._checkouts = record.checkouts
         return view
 
     def update(self, *, keeping: Collection[str] = ()) -> None:
         """Make the view equal to the sources, but for the paths to keep as they are."""
-        record, wanted, present = self._record, self._snapshot.entries, self._listing()
+        record, wanted = self._record, self._snapshot.entries
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(self._snapshot.mode | stat.S_IRWXU)
+        present = self._listing()
+        modes = self._open_folders(present, keeping)
         for name in present.keys() - wanted.keys() - set(keeping):
             remove_tree(self.folder / name)
         copies = {name: record.copies[name] for name in keeping if name in record.copies}
@@ -83,7 +93,14 @@ class View:
                 ours = entry_at(self.folder / name)
             copies |= {name: ours} if ours and name not in self.overtaken else {}
         repositories = self._update_repositories()
-        self._record = _Record(record.top, wanted, copies, self._checkouts, repositories)
+        modes |= {
+            n: _mode_of_copy(e) for n, e in wanted.items() if e.is_folder and n not in keeping
+        }
+        copies |= self._set_modes(modes, keeping)
+        self.folder.chmod(_mode_of_copy(Entry(self._snapshot.mode)))
+        self._record = _Record(
+            record.top, self._snapshot.mode, wanted, copies, self._checkouts, repositories
+        )
         if self._record != record:
             save_record(self._file, self._record)
 
@@ -95,6 +112,22 @@ class View:
 
     def _listing(self) -> dict[str, Entry]:
         return dict(listing(self.folder, self._checkouts))
+
+    def _open_folders(self, present: dict[str, Entry], keeping: Collection[str]) -> dict[str, int]:
+        """Make the read-only folders writable. Return the modes of those that are to be kept."""
+        closed = {n: e.mode for n, e in present.items() if e.is_folder and not _is_open(e.mode)}
+        for name, mode in closed.items():
+            (self.folder / name).chmod(mode | stat.S_IRWXU)
+        return {name: mode for name, mode in closed.items() if name in keeping}
+
+    def _set_modes(self, modes: dict[str, int], keeping: Collection[str]) -> dict[str, Entry]:
+        """Give folders their modes, the innermost first. Return the copies that this changes."""
+        changed = {}
+        for name, mode in sorted(modes.items(), reverse=True):
+            if (ours := entry_at(self.folder / name)) and ours.mode != mode:
+                (self.folder / name).chmod(mode)
+                changed[name] = Entry.of((self.folder / name).stat())
+        return {name: entry for name, entry in changed.items() if name not in keeping}
 
     def _refresh(self, name: str, entry: Entry, ours: Entry | None) -> bool:
         """Bring one path up to date. Return True if what was there could stay."""
@@ -109,7 +142,7 @@ class View:
             try:
                 if not stays:
                     clone(original, copy)
-                    copy.chmod(entry.mode | _WRITABLE)
+                    copy.chmod(_mode_of_copy(entry))
                 self.overtaken += [] if Entry.of(original.stat()) == entry else [name]
             except FileNotFoundError:
                 self.overtaken.append(name)
@@ -121,13 +154,14 @@ class View:
 
     def _is_equal(self, name: str, entry: Entry, ours: Entry) -> bool:
         if entry.is_folder:
-            return ours == self._record.copies.get(name) and ours.is_folder
+            # What is in a folder that a test has closed could not be listed.
+            return ours.is_folder and ours.mode == _mode_of_copy(ours)
         if not (entry.is_file and ours.is_file):
             return ours == entry
         with suppress(OSError):
             filecmp.clear_cache()
             same = filecmp.cmp(self.folder / name, self._snapshot.top / name, shallow=False)
-            return same and ours.mode == entry.mode | _WRITABLE
+            return same and ours.mode == _mode_of_copy(entry)
         return False
 
     def _update_repositories(self) -> str:
@@ -146,6 +180,17 @@ class View:
         for each in repositories:
             each.copy_to(self.folder / each.checkout.relative_to(self._snapshot.top))
         return state()
+
+
+def _mode_of_copy(original: Entry) -> int:
+    """Return the original's mode, but with which the copy's owner, who may be another, can read."""
+    if sys.platform == "win32":
+        return original.mode | 0o222  # There, a read-only file cannot be removed.
+    return original.mode | stat.S_IRUSR | (stat.S_IXUSR if original.is_folder else 0)
+
+
+def _is_open(mode: int) -> bool:
+    return mode & stat.S_IRWXU == stat.S_IRWXU
 
 
 def entry_at(path: Path) -> Entry | None:
@@ -169,6 +214,4 @@ def listing(
 
 
 def _entry(path: Path | str, status: os.stat_result) -> Entry:
-    entry = Entry.of(status, link_target(path, status))
-    # A test may take a folder's permissions away.
-    return Entry(status.st_mode) if entry.is_folder else entry
+    return Entry.of(status, link_target(path, status))

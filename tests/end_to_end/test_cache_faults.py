@@ -11,7 +11,6 @@ import tarfile
 import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import pytest
 
 from harness.model.errors import HostError
 from harness.toolchains import conda
+from permissions import bound_by_permissions
 from support import (
     HARNESS,
     commit,
@@ -297,17 +297,6 @@ def test_an_install_gives_up_on_a_silent_server(place, monkeypatch, file):
         conda.install(conda.Bundle(name="two", specs=("two",)), print, threading.Event())
     place.faults.clear()
     place.assert_right()
-
-
-def bound_by_permissions():
-    """What to put before a command. root gives up the right to write everywhere."""
-    if os.geteuid():
-        return []
-    through = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
-    with suppress(OSError):
-        if subprocess.run([*through, "true"]).returncode == 0:
-            return through
-    pytest.skip("needs a user whom permissions bind")
 
 
 @pytest.mark.parametrize("state", ["empty", slow("filled")])

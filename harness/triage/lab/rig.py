@@ -10,6 +10,7 @@ from threading import Event, Lock
 
 from msgspec import structs
 
+from harness.cmake import privacy
 from harness.cmake.needs import with_needs
 from harness.cmake.paths import Originals
 from harness.cmake.sources import Sources, read_sources
@@ -94,6 +95,7 @@ class Rig:
         setting, matrix = self._setting, self._setting.matrix
         if commit and setting.checkout:
             self.keep(clone := setting.work / TRIAGE_WORK / name / setting.checkout.name)
+            privacy.close(clone.parent)  # git keeps no permissions, and the user's may be narrow.
             check_out(setting.checkout, commit, clone)
             matrix = setting.matrix_in(clone)
         # In place, a build might write to the user's checkout.
