@@ -16,9 +16,11 @@ import msgspec
 from harness.cmake.build import Built
 from harness.cmake.fileapi import Configured
 from harness.cmake.preparation import Preparation
+from harness.cmake.snapshot import Snapshot
 from harness.cmake.tree import Tree
 from harness.cmake.view import folder_in
 from harness.matrix.selectors import Fact, matches
+from harness.model.errors import HostError
 from harness.model.matrix import Cell, Matrix, PytestSuite, TestRule
 from harness.record.masking import is_secret
 from harness.system.files import digest, replacing
@@ -55,6 +57,8 @@ class Kit(msgspec.Struct, frozen=True, kw_only=True):
     sources: str
     """A digest of their contents, and of what was built from them."""
     secret_defines: dict[str, str] = {}
+    ignored: tuple[str, ...] = ()
+    """What git ignored among the sources when they were built, by path from `top`."""
     libraries: Path | None = None
     """Those that came with it, once it is unpacked from an archive."""
 
@@ -104,7 +108,15 @@ def assemble(
         original=snapshot.top,
         sources=digest([snapshot.digest(), fingerprint]),
         secret_defines={name: value for name, value in defines.items() if is_secret(name, value)},
+        ignored=_ignored(snapshot),
     )
+
+
+def _ignored(snapshot: Snapshot) -> tuple[str, ...]:
+    """A run needs no git. Packing asks it again, and then has to have an answer."""
+    with suppress(HostError), snapshot.lock:
+        return snapshot.ignored
+    return ()
 
 
 def emulator_of(defines: Mapping[str, str]) -> tuple[str, ...]:

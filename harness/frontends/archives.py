@@ -26,7 +26,9 @@ from harness.model.errors import Stopped, UsageError
 @run_folder
 @option("-o", "--output", metavar="FILE", type=PATH, required=True, help="The .tar.gz to write.")
 @selecting
-@repeatable("--add", metavar="PATH", help="A file or folder outside the project that tests need.")
+@repeatable(
+    "--add", metavar="PATH", help="An outside or git-ignored file or folder that tests need."
+)
 @repeatable("--leave", metavar="GLOB", help="Files and libraries to leave out, by name or path.")
 def pack(
     folder: Path, output: Path, select: Sequence[str], add: Sequence[str], leave: Sequence[str]
@@ -44,7 +46,7 @@ def pack(
         raise UsageError(f"--output: {output} is a folder. Give a file, such as cells.tar.gz.")
     added = [Path(os.path.abspath(path)) for path in add]  # noqa: PTH100 (tests may name a link)
     for path in added:
-        if not path.exists() or path == path.parent:
+        if not (path.is_file() or path.is_dir()) or path == path.parent:
             raise UsageError(f"--add: {path} is not a file or folder to pack. Correct the path.")
     with stopping(stop := Event()) as signals, suppress(Stopped):
         packed = packing.pack(folder, output, select, Wishes(add=added, leave=leave), stop)

@@ -10,10 +10,12 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import structs
 
+from harness.cmake import privacy
 from harness.cmake.tree import STAMP, modules_folder
-from harness.engine.archive import libraries, mentions, secrets
+from harness.engine.archive import ignored_sources, libraries, mentions, secrets
 from harness.engine.archive.manifest import LIBRARIES, Cargo, Library, stored
 from harness.engine.archive.references import is_data, is_hosts_program, named_by_tests
+from harness.engine.archive.withholding import Choice
 from harness.engine.kit import Kit
 from harness.system.files import cache_folder, real
 from harness.toolchains.backends import BACKENDS
@@ -32,7 +34,7 @@ class Wishes:
     leave: Sequence[str] = ()
     """Globs for names or whole paths."""
     secrets: bool = False
-    """Whether variables that may be secret go in."""
+    """Whether variables that may be secret go in, and the files that git ignores."""
 
     def leaves(self, path: Path) -> bool:
         return any(
@@ -46,13 +48,16 @@ class Contents:
     members: dict[PurePosixPath, Path]
     """By their place in the cell's folder."""
     remarks: list[str]
+    is_private: bool
+    """Whether it has a file or folder of the user's that not everyone may read."""
 
 
 def contents_of(whole: Kit, wishes: Wishes) -> Contents:
     kit, withheld = (whole, ()) if wishes.secrets else secrets.without_secrets(whole)
     kit = _without_cached_folders(kit)
     named = named_by_tests(kit)
-    files = _Files(kit, wishes, named)
+    choice = Choice() if wishes.secrets else ignored_sources.of_cell(whole, named, wishes.add)
+    files = _Files(kit, wishes, named, {kit.top / name for name in choice.withheld})
     for root in (kit.tree.home, kit.top, *wishes.add):
         files.add_root(root)
     outside = sorted(path for path in named if not files.covers(path))
@@ -79,7 +84,7 @@ def contents_of(whole: Kit, wishes: Wishes) -> Contents:
         programs=tuple(map(str, programs)),
         cmake=modules_folder().as_posix(),
         withheld=withheld,
-        exposed={} if wishes.secrets else secrets.built_in(whole, files.regular),
+        secret_places={} if wishes.secrets else secrets.built_in(whole, files.regular),
     )
     members = {stored(path): path for path in files.paths}
     members |= {stored(root): real(root) for root in files.roots}
@@ -96,9 +101,12 @@ def contents_of(whole: Kit, wishes: Wishes) -> Contents:
     ]
     remarks += [
         f"the build has put the value of {name} in its files, so keep the archive as secret as that"
-        for name in cargo.exposed
+        for name in cargo.secret_places
     ]
-    return Contents(cargo=cargo, members=members, remarks=remarks)
+    remarks += choice.remarks("packed", USE_ADD)
+    theirs = (path for path in files.paths if path != kit.tree.home)
+    is_private = not all(privacy.is_public(path.lstat().st_mode) for path in theirs)
+    return Contents(cargo=cargo, members=members, remarks=remarks, is_private=is_private)
 
 
 @dataclass
@@ -106,6 +114,7 @@ class _Files:
     kit: Kit
     wishes: Wishes
     named: set[Path]
+    withheld: set[Path]
     roots: list[Path] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)
     regular: list[Path] = field(default_factory=list)
@@ -137,6 +146,7 @@ class _Files:
             for child in sorted(path.iterdir()):
                 if (
                     _NEVER.fullmatch(child.name)
+                    or child in self.withheld
                     or self.wishes.leaves(child)
                     or self._is_other_work(child)
                 ):

@@ -43,8 +43,10 @@ class Cargo(Struct, frozen=True, kw_only=True):
     """The folder of CMake's own modules."""
     withheld: tuple[str, ...]
     """Variables whose values may be secret."""
-    exposed: dict[str, str]
-    """Secrets that are in its files, for reports to mask."""
+    exposed: dict[str, str] = {}
+    """Secrets that are in its files, for reports to mask. Only older archives spell them out."""
+    secret_places: dict[str, tuple[str, int, int]] = {}
+    """By the name of each such secret, a file that has it, the offset and the length."""
 
 
 class PackedCell(Struct, frozen=True, kw_only=True):

@@ -97,7 +97,8 @@ def write_archive(
     cells = tuple(structs.replace(cell, cargo=cargoes.get(cell.id)) for cell in manifest.cells)
     manifest = structs.replace(manifest, cells=cells)
     named = ((f"{id}/{name}", path) for id, own in members.items() for name, path in own.items())
-    write_members(file, chain([(MANIFEST, kit.encoded(manifest))], named), stop)
+    is_private = any(each.is_private for each in found)
+    write_members(file, chain([(MANIFEST, kit.encoded(manifest))], named), stop, private=is_private)
     return Packed(manifest, list(dict.fromkeys(r for each in found for r in each.remarks)))
 
 
@@ -151,13 +152,17 @@ def _logs(run_folder: Path | None, cell: str) -> dict[PurePosixPath, Path]:
     return {PurePosixPath(LOGS, log.name): log for log in logs}
 
 
-def write_members(file: Path, members: Iterable[tuple[str, Path | bytes]], stop: Event) -> None:
+def write_members(
+    file: Path, members: Iterable[tuple[str, Path | bytes]], stop: Event, *, private: bool = False
+) -> None:
     first_names: dict[tuple[bytes, int], str] = {}
     with (
         replacing(file) as draft,
         gzipping(draft, Limits().cores()) as compressed,
         tarfile.open(fileobj=compressed, mode="w|") as archive,
     ):
+        if private:
+            draft.chmod(0o600)
         for name, content in members:
             if stop.is_set():
                 raise Stopped

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.cmake.tree import modules_folder
 from harness.engine.kit import Kit
+from harness.model.matrix import PytestSuite, TestRule
 
 _PATH = r"(?:[A-Za-z]:)?/" if sys.platform == "win32" else "/"
 _QUOTED = re.compile(rf'["\[=]({_PATH}[^";\]\n]+)')
@@ -17,8 +18,7 @@ _SYSTEMS = re.compile(r"/(usr|bin|sbin|lib\w*|etc|dev|proc|sys|run)(/|$)|/(var/)
 
 def named_by_tests(kit: Kit) -> set[Path]:
     """The files and folders that CTest's scripts name, and the matrix's rules."""
-    words = [*kit.emulator, *(word for suite in kit.suites for word in suite.arguments)]
-    words += [word for rule in kit.rules for word in (*(rule.launcher or ()), *rule.env.values())]
+    words = [*kit.emulator, *words_of(kit.rules, kit.suites)]
     words += [value for name, value in kit.tree.variables.items() if not name.endswith("PATH")]
     named = _paths_in(f'"{word}"' for word in words) | {*kit.fresh, *filter(None, [kit.python])}
     scripts = [folder / "CTestTestfile.cmake" for folder in kit.project.folders]
@@ -29,6 +29,12 @@ def named_by_tests(kit: Kit) -> set[Path]:
             scripts += [p for p in new if p.suffix == ".cmake" and kit.tree.build in p.parents]
             named |= new
     return named
+
+
+def words_of(rules: Iterable[TestRule], suites: Iterable[PytestSuite]) -> list[str]:
+    """Return the arguments and the values that a matrix gives to tests."""
+    words = [word for suite in suites for word in suite.arguments]
+    return words + [w for rule in rules for w in (*(rule.launcher or ()), *rule.env.values())]
 
 
 def _paths_in(lines: Iterable[str]) -> set[Path]:

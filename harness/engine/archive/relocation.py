@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import stat
 import string
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -142,6 +143,9 @@ def _stand_in(old: Path) -> Path | None:
 
 @contextmanager
 def _same_time(file: Path) -> Iterator[None]:
+    """Let a file be changed, though it be read-only, and give it its time and mode back."""
     status = file.stat()
+    file.chmod(status.st_mode | stat.S_IWUSR)
     yield
+    file.chmod(status.st_mode)
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -1,36 +1,64 @@
 """Keeps secrets out of an archive, and finds those that the build has put in its files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from msgspec import structs
 
+from harness.engine.archive.manifest import Cargo, stored
 from harness.engine.kit import Kit
-from harness.record.masking import is_secret
+from harness.record.masking import Mask, is_secret
+from harness.system.extraction import within
 from harness.system.files import contains
+
+_LONGEST = 2**20
 
 
 def without_secrets(kit: Kit) -> tuple[Kit, tuple[str, ...]]:
+    """Return the kit as a manifest may have it, and the names of the variables left out."""
     withheld: set[str] = set()
+    mask = Mask(_known(kit))
 
     def public(env: Mapping[str, str]) -> dict[str, str]:
-        withheld.update(name for name, value in env.items() if is_secret(name, value))
-        return {name: value for name, value in env.items() if not is_secret(name, value)}
+        # A preset or a rule may have put one variable's secret in the value of another.
+        secret = {n for n, v in env.items() if is_secret(n, v) or _holds_secret(n, v, mask)}
+        withheld.update(secret)
+        return {name: value for name, value in env.items() if name not in secret}
 
     tree = replace(kit.tree, variables=public(kit.tree.variables))
     rules = tuple(replace(rule, env=public(rule.env)) for rule in kit.rules)
-    return structs.replace(kit, tree=tree, rules=rules, secret_defines={}), tuple(sorted(withheld))
+    error = kit.error and mask.text(kit.error)
+    kit = structs.replace(kit, tree=tree, rules=rules, error=error, secret_defines={}, ignored=())
+    return kit, tuple(sorted(withheld))
 
 
-def built_in(kit: Kit, files: Sequence[Path]) -> dict[str, str]:
-    """By name. An archive holds these anyway, and the reports of its tests have to mask them."""
-    known = {**kit.tree.env, **kit.secret_defines}
-    secrets = {name: os.fsencode(value) for name, value in known.items() if is_secret(name, value)}
-    holders = [file for file in files if secrets and contains(file, secrets.values())]
-    return {
-        name: known[name]
-        for name, value in secrets.items()
-        if any(contains(file, [value]) for file in holders)
-    }
+def _holds_secret(name: str, value: str, mask: Mask) -> bool:
+    """A password such as `postgres` may be a part of a search path, which tests cannot lack."""
+    return not name.endswith("PATH") and mask.text(value) != value
+
+
+def built_in(kit: Kit, files: Sequence[Path]) -> dict[str, tuple[str, int, int]]:
+    """Return where the files hold each secret, which the reports of their tests have to mask."""
+    secrets = {name: os.fsencode(value) for name, value in _known(kit) if is_secret(name, value)}
+    places: dict[str, tuple[str, int, int]] = {}
+    for file in (file for file in files if secrets and contains(file, secrets.values())):
+        with file.open("rb") as opened, mmap(opened.fileno(), 0, access=ACCESS_READ) as content:
+            offsets = {name: content.find(value) for name, value in secrets.items()}
+        places |= {n: (str(file), at, len(secrets[n])) for n, at in offsets.items() if at >= 0}
+    return places
+
+
+def read_from(cargo: Cargo, folder: Path) -> Iterator[tuple[str, str]]:
+    """Yield those secrets again, from the cell's folder in an archive that is just unpacked."""
+    for name, (file, offset, length) in cargo.secret_places.items():
+        with within(folder, stored(Path(file))).open("rb") as opened:
+            opened.seek(offset)
+            yield name, os.fsdecode(opened.read(min(length, _LONGEST)))
+
+
+def _known(kit: Kit) -> list[tuple[str, str]]:
+    tables = [*(rule.env for rule in kit.rules), kit.tree.env, kit.secret_defines]
+    return [pair for table in tables for pair in table.items()]

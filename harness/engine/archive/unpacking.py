@@ -1,6 +1,8 @@
 """Reads an archive."""
 
 import os
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -15,6 +17,9 @@ from harness.model.results import FORMAT
 from harness.system import extraction
 
 LARGEST_MANIFEST = 100 * 10**6
+_KEPT_BITS = 0o755
+# On Windows, a read-only file cannot be removed.
+_OF_EVERY_FILE = stat.S_IRUSR | (stat.S_IWUSR if sys.platform == "win32" else 0)
 
 
 class _Header(Struct):
@@ -65,6 +70,10 @@ def unpack(file: Path, folder: Path, stop: Event) -> None:
             if path := destination.add_member(archive, member, linked=shared):
                 # By its time, CTest tells whether a list of cases is current.
                 os.utime(path, (member.mtime, member.mtime))
+                path.chmod(member.mode & _KEPT_BITS | _OF_EVERY_FILE)
+            elif member.isdir():
+                # Its owner has yet to fill it, and to move it.
+                (folder / member.name).chmod(member.mode & _KEPT_BITS | stat.S_IRWXU)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.cmake.paths import Originals
-from harness.engine.archive import libraries
+from harness.engine.archive import libraries, secrets
 from harness.engine.archive.manifest import LIBRARIES, Cargo, PackedCell, system_name
 from harness.engine.archive.relocation import Relocation
 from harness.engine.context import Bench
@@ -53,6 +53,7 @@ class Visit(Course):
         originals = Originals(cargo.kit.tree.home.parent, cargo.kit.original)
         self._renamings.append(lambda text: originals(relocation.back(text)))
         try:
+            self._bench.folder.mask.learn(secrets.read_from(cargo, self._folder))
             kit = _resolved(relocation.settle())
         except ValueError as error:
             raise HostError(f"the archive is damaged ({error}). Pack it again.") from None

@@ -6,6 +6,7 @@ from dataclasses import replace
 from threading import Event
 
 from harness.cmake.sources import read_sources
+from harness.engine.archive import ignored_sources
 from harness.engine.archive.contents import Wishes
 from harness.engine.basis import starting_point
 from harness.engine.cells import note_vanished
@@ -50,9 +51,11 @@ def execute_on(
     ready = {cell.id for cell in left.cells if cell.status is Status.READY}
     matrix = replace(plan.matrix, cells=tuple(c for c in plan.matrix.cells if c.id in ready))
 
+    choice = ignored_sources.of_run(matrix, sources.snapshot, settings.add)
+
     def muster(hear: events.Emit, stop: Event, held: ExitStack) -> Fleet:
         file = held.enter_context(scratch_folder()) / "sources.tar.gz"
-        parcel = wrap(matrix, sources, started.source, file, stop)
+        parcel = wrap(matrix, sources, choice.withheld, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
         wishes = Wishes(leave=settings.leave, secrets=True)
         order = Order(parcel=parcel, options=options, offline=plan.offline, wishes=wishes)
@@ -63,7 +66,10 @@ def execute_on(
         return fleet
 
     def act(folder: RunFolder, journal: Journal, stop: Event) -> bool:
-        leader = Leader(folder, journal.emit, tests=not options.build_only)
+        notes = [
+            *choice.remarks("sent", " If a cell needs it, name it under add in a cluster file.")
+        ]
+        leader = Leader(folder, journal.emit, tests=not options.build_only, notes=notes)
         on_device = {cell.id for cell in matrix.cells if cell.backend_kind != "cpu"}
         failed_fast = False
         try:

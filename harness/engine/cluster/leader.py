@@ -14,7 +14,7 @@ from harness.engine.cluster.placement import Placement
 from harness.engine.cluster.worker import Lost, Worker
 from harness.model import events
 from harness.model.errors import HarnessError, HostError, Stopped
-from harness.model.results import RED, Cause, Status
+from harness.model.results import LEFT_OUT, RED, Cause, Status
 from harness.record.folder import LOGS, RunFolder
 from harness.system.interrupts import as_completed
 
@@ -27,6 +27,8 @@ class Leader:
     folder: RunFolder
     emit: events.Emit
     tests: bool
+    notes: Sequence[str] = ()
+    """For every cell that a worker has had."""
     targets: dict[str, set[str]] = field(default_factory=dict)
     _ends: dict[str, events.CellFinished] = field(default_factory=dict)
     _stranded: dict[str, dict[tuple[str, str | None], str]] = field(default_factory=dict)
@@ -66,6 +68,8 @@ class Leader:
                 cell=cell, status=Status.INTERRUPTED, reason=str(error)
             )
         if end := self._ends.pop(cell, None):
+            for text in () if end.status in LEFT_OUT else self.notes:
+                self.emit(events.Noted(cell=cell, text=text))
             self.emit(end)
 
     def _until_done(self, cell: str, placement: Placement) -> None:

@@ -3,12 +3,13 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from threading import Event
 from typing import Any
 
+from harness.cmake import privacy
 from harness.cmake.sources import Sources
 from harness.engine.archive.manifest import stored
 from harness.engine.archive.packing import write_members
@@ -16,6 +17,7 @@ from harness.engine.archive.relocation import Renaming
 from harness.engine.archive.unpacking import unpack
 from harness.model.matrix import Matrix
 from harness.model.results import Source
+from harness.record.masking import MASKED, Mask
 from harness.system import extraction
 from harness.system.files import link, real
 from harness.toolchains import lock
@@ -38,7 +40,9 @@ class Parcel:
         """Its entry in a worker's cache, to be filled from `file`."""
 
         def fill(scratch: Path, stop: Event) -> Path:
-            unpack(file, folder := scratch / "content", stop)
+            # The folders above the sources, which may have closed them, do not travel.
+            privacy.close(folder := scratch / "content")
+            unpack(file, folder, stop)
             for name, target in self.links.items():
                 link(extraction.within(folder, stored(name)), target)
             return folder
@@ -69,13 +73,22 @@ class Parcel:
         return replace(matrix, project=replace(project, python=python, root=root))
 
 
-def wrap(matrix: Matrix, sources: Sources, source: Source, file: Path, stop: Event) -> Parcel:
+def wrap(
+    matrix: Matrix,
+    sources: Sources,
+    withheld: Collection[str],
+    source: Source,
+    file: Path,
+    stop: Event,
+) -> Parcel:
+    """Write the sources to the file, but for the entries that are withheld."""
     snapshot, path = sources.snapshot, matrix.path and matrix.path.absolute()
-    top, entries = snapshot.top, snapshot.entries.items()
+    top = snapshot.top
+    entries = [(name, entry) for name, entry in snapshot.entries.items() if name not in withheld]
     others = [each for each in _named_by(matrix, path) if each.is_file()]
-    files = {each: real(each) for each in (top, *others)}
+    files: dict[Path, Path | bytes] = {each: real(each) for each in (top, *others)}
     files |= {top / name: real(top / name) for name, entry in entries if not entry.link}
-    files |= _repositories(sources) if sources.asks_git else ()
+    files |= _repositories(sources, withheld) if sources.asks_git else ()
     links = {top / name: entry.link for name, entry in entries if entry.link}
     write_members(file, ((str(stored(name)), each) for name, each in files.items()), stop)
     with file.open("rb") as opened:
@@ -98,12 +111,25 @@ def _named_by(matrix: Matrix, path: Path | None) -> Iterator[Path]:
     yield from filter(Path.is_absolute, map(Path, named))
 
 
-def _repositories(sources: Sources) -> Iterator[tuple[Path, Path]]:
+def _repositories(
+    sources: Sources, withheld: Collection[str]
+) -> Iterator[tuple[Path, Path | bytes]]:
     for each in sources.snapshot.repositories:
+        if each.checkout.relative_to(sources.snapshot.top).as_posix() in withheld:
+            continue
         folder = each.checkout / ".git"
         yield from ((folder / name, real(file)) for name, file in each.files.items())
+        if config := each.files.get("config"):
+            yield folder / "config", _without_credentials(config.read_bytes())
         for file in sorted(each.objects.rglob("*")):
             yield folder / "objects" / file.relative_to(each.objects), real(file)
+
+
+def _without_credentials(config: bytes) -> bytes:
+    """Return git's settings without the token that a CI job leaves in a URL or a header."""
+    lines = map(Mask(()).text, os.fsdecode(config).splitlines(keepends=True))
+    public = (line.replace(f"{MASKED}@", "") for line in lines)
+    return os.fsencode("".join(each for each in public if MASKED not in each or each[0] == "["))
 
 
 def _throughout(value: Any, change: Callable[[str], str]) -> Any:

@@ -1,5 +1,6 @@
 """What `--cluster` says: an address, `slurm`, or a file with more."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -41,6 +42,8 @@ class Settings:
     wait: float = 600
     """The seconds for which a cell goes without any worker that could take it."""
     leave: tuple[str, ...] = ()
+    add: tuple[Path, ...] = ()
+    """The files and folders among the sources that are sent even if git ignores them."""
 
 
 _QUEUEING_SECONDS = 6 * 3600
@@ -60,7 +63,7 @@ def read_settings(text: str) -> Settings:
 
 
 def _from_file(document: Node, base: Path) -> Settings:
-    document.allow(("scheduler", "slurm", "tls", "wait", "leave"))
+    document.allow(("scheduler", "slurm", "tls", "wait", "leave", "add"))
     if bool(document["scheduler"]) == bool(slurm := document["slurm"]):
         document.fail('give either scheduler = "tcp://HOST:PORT" or a [slurm] table.')
     tls = document["tls"].allow(_TLS, required=_TLS[:2] if document["tls"] else ())
@@ -70,7 +73,14 @@ def _from_file(document: Node, base: Path) -> Settings:
         tls={name: _file(node, base) for name, node in tls.entries().items()},
         wait=document["wait"].optional(seconds) or (_QUEUEING_SECONDS if slurm else Settings.wait),
         leave=document["leave"].texts(),
+        add=tuple(_added(document["add"], text, base) for text in document["add"].texts()),
     )
+
+
+def _added(node: Node, text: str, base: Path) -> Path:
+    if not (path := Path(os.path.normpath(base / local_path(text)))).exists():
+        node.fail(f"there is nothing at {path}. Correct the path.")
+    return path
 
 
 def _slurm(node: Node) -> Slurm:

@@ -1,0 +1,140 @@
+"""What git ignores leaves this machine only if the project or the user names it."""
+
+import gzip
+import os
+import shutil
+from threading import Event
+
+import pytest
+
+from harness import load_matrix
+from harness.cmake.sources import read_sources
+from harness.engine.archive import ignored_sources
+from harness.engine.cluster.parcel import wrap
+from harness.engine.cluster.settings import read_settings
+from harness.model.errors import HostError, UsageError
+from harness.model.results import Source
+from support import commit, git, needs_posix, project, write
+
+IGNORED = [".env", "keys.json", "src/local.h", "src/.env", "data/big.bin", "data/.token"]
+IGNORED += ["fetched/a/b.txt", "fetched/.netrc", "py/_version.py"]
+RULES = ".env\nkeys.json\nlocal.h\n*.bin\n.token\nfetched/\n_version.py\n"
+# All of these speak of ignored files, and none is a use.
+TRACKED = {
+    "README.md": "Put your token in .env",
+    "deploy.sh": ". ./.env",
+    "src/a.cpp": '// Reads ".env".\nauto s = "no .env here", t = "data"; /* "keys.json" */',
+    "data/small.txt": "",
+}
+
+
+def checkout(folder, body="", files=()):
+    for name, text in {**dict.fromkeys(IGNORED, "hush"), **TRACKED, **dict(files)}.items():
+        write(folder / name, text)
+    write(folder / ".gitignore", RULES)
+    git(folder, "init", "-q")
+    return project(folder, body)
+
+
+def chosen(source, add=(), **arguments):
+    matrix = load_matrix(source=source, **arguments)
+    sources = read_sources(matrix.project, [])
+    return matrix, sources, ignored_sources.of_run(matrix, sources.snapshot, add)
+
+
+def going(source, add=(), **arguments):
+    withheld = chosen(source, add, **arguments)[2].withheld
+    return [name for name in IGNORED if name not in withheld]
+
+
+@pytest.mark.parametrize(
+    ("body", "files", "named"),
+    [
+        ("", {}, []),
+        ('# .env\nmessage("see .env")\nadd_executable(fetched src/a.cpp)', {}, []),
+        ("include_directories(. src ${PROJECT_SOURCE_DIR}/src)\nfile(GLOB all *)", {}, []),
+        ("add_test(NAME data COMMAND a WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})", {}, []),
+        ("configure_file(README.md ${CMAKE_BINARY_DIR}/.env)", {}, []),
+        ("add_test(NAME t COMMAND a --from=${CMAKE_SOURCE_DIR}/.env)", {}, [".env"]),
+        ("add_subdirectory(src)", {"src/CMakeLists.txt": "file(READ .env x)"}, ["src/.env"]),
+        ("add_test(NAME t COMMAND sh deploy.sh)", {}, [".env"]),
+        ('add_compile_definitions(DATA="${PROJECT_SOURCE_DIR}/data")', {}, ["data/big.bin"]),
+        ("file(GLOB_RECURSE all *.bin)", {}, ["data/big.bin"]),
+        ("include_directories(fetched)", {}, ["fetched/a/b.txt"]),
+        ("", {"src/b.cpp": "#include <src/local.h>"}, ["src/local.h"]),
+        ("", {"src/b.cpp": 'auto f = open(top + "/data/" + name);'}, ["data/big.bin"]),
+        (
+            "",
+            {"src/b.cpp": '#include "local.h"', "src/local.h": '#define KEYS "keys.json"'},
+            ["keys.json", "src/local.h"],
+        ),
+        (
+            "add_test(NAME t COMMAND python t.py)",
+            {"t.py": '"""See ".env"."""\nfrom py._version import x  # ".env"\nopen("keys.json")'},
+            ["keys.json", "py/_version.py"],
+        ),
+    ],
+)
+def test_only_what_the_build_or_a_test_names_goes(tmp_path, body, files, named):
+    assert going(checkout(tmp_path, body, files)) == named
+
+
+def test_the_matrix_names_files_too_and_a_tracked_one_always_goes(tmp_path):
+    git(checkout(tmp_path), "add", "-f", "src/local.h")
+    defines = {"KEYS": str(tmp_path / "keys.json")}
+    assert going(tmp_path, defines=defines) == ["keys.json", "src/local.h"]
+
+
+def test_a_cluster_file_adds_files_and_whole_folders(tmp_path):
+    source = checkout(tmp_path / "source")
+    text = "scheduler = 'tcp://head:1'\nadd = ['source/.env', 'source/fetched']"
+    add = read_settings(str(file := write(tmp_path / "cluster.toml", text))).add
+    assert going(source, add) == [".env", "fetched/a/b.txt", "fetched/.netrc"]
+    (source / ".env").unlink()
+    with pytest.raises(UsageError, match="there is nothing at"):
+        read_settings(str(file))
+
+
+def test_a_project_that_is_itself_ignored_goes_by_its_own_rules(tmp_path):
+    shutil.rmtree(checkout(source := tmp_path / "inner") / ".git")
+    commit(write(tmp_path / ".gitignore", "*").parent)
+    withheld = chosen(source)[2].withheld
+    assert {name for name in withheld if (tmp_path / name).is_file()} == {
+        f"inner/{name}" for name in IGNORED
+    }
+
+
+def test_a_checkout_of_another_user_is_asked_too(tmp_path, monkeypatch):
+    checkout(tmp_path)
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert going(tmp_path) == []
+
+
+def test_nothing_is_sent_if_git_cannot_tell(tmp_path):
+    write(checkout(tmp_path) / ".git/index", "damaged")
+    with pytest.raises(HostError, match="cannot tell which files"):
+        chosen(tmp_path)
+    assert going(tmp_path, [tmp_path]) == IGNORED
+
+
+@needs_posix("modes, and names that are no UTF-8")
+def test_a_worker_gets_no_secret_and_keeps_the_rest_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    source = checkout(tmp_path / "source", "find_package(Git)")
+    commit(source)
+    commit(write(source / "fetched/clone/file", "").parent)
+    write(source / os.fsdecode(b'new/caf\xe9 ".bin'), "hush")
+    git(source, "remote", "add", "origin", "https://me:hush@example.invalid/a.git")
+    git(source, "config", "http.extraheader", "AUTHORIZATION: basic hush")
+    (source / "data").chmod(0o700)
+    (source / "data/small.txt").chmod(0o400)
+    matrix, sources, choice = chosen(source)
+    file = tmp_path / "sources.tar.gz"
+    parcel = wrap(matrix, sources, choice.withheld, Source(path=""), file, Event())
+    assert b"hush" not in gzip.decompress(file.read_bytes())
+    folder = parcel.download(file).filler(tmp_path / "worker", Event())
+    copy = parcel.matrix_in(folder).project.source
+    assert git(copy, "remote", "get-url", "origin") == "https://example.invalid/a.git"
+    assert not (copy / "fetched").exists()
+    closed = (folder, copy / "data", copy / "data/small.txt")
+    assert [path.stat().st_mode & 0o777 for path in closed] == [0o700, 0o700, 0o400]
