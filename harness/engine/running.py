@@ -18,6 +18,7 @@ from harness.engine.context import Options, options_from
 from harness.engine.planning import Plan
 from harness.engine.recording import Reporting, record
 from harness.engine.rerun import only_failures
+from harness.engine.secret_sources import in_commands
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Emit, HostFailed, Origin, RunStarted
 from harness.model.matrix import (
@@ -159,7 +160,8 @@ def variables(matrix: Matrix) -> Iterator[tuple[str, str]]:
     tables += [table for rule in matrix.overrides for table in (rule.defines, rule.env)]
     tables += [t for preset in matrix.needs.presets.values() for t in (preset.defines, preset.env)]
     tables += [dependency.defines for dependency in matrix.dependencies]
-    return (pair for table in tables for pair in table.items())
+    yield from (pair for table in tables for pair in table.items())
+    yield from in_commands(flag for rule in matrix.overrides for flag in rule.flags)
 
 
 def _command(plan: Plan, options: Options, session: str | None) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from harness.cmake.survey import Survey
 from harness.cmake.variables import default_of
-from harness.model.matrix import Matrix, TestRule
+from harness.model.matrix import TestRule
 from harness.testing.ctest import Test
 
 Variables = Iterator[tuple[str, str]]
@@ -30,12 +30,11 @@ def of_tests(tests: Iterable[Test], rules: Iterable[TestRule]) -> Variables:
     yield from in_commands(words)
 
 
-def of_build(matrix: Matrix, survey: Survey) -> Variables:
-    """Yield what flags define, and what the CMake files plainly set in an environment.
+def of_project(survey: Survey) -> Variables:
+    """Yield what the CMake files plainly set in an environment.
 
     Configuring and building may print these before CTest can be asked.
     """
-    yield from in_commands(flag for rule in matrix.overrides for flag in rule.flags)
 
     def filled(word: str) -> str:
         return re.sub(r"\$\{(\w+)\}", lambda name: default_of(name[1], survey) or name[0], word)
@@ -51,7 +50,8 @@ def of_build(matrix: Matrix, survey: Survey) -> Variables:
 def in_commands(words: Iterable[str]) -> Variables:
     """Yield each NAME=VALUE, and the words with no name, for the secrets that their shape shows."""
     for word in words:
-        if "=" in word or "://" in word:
+        # A build may have a million cases that are each registered with a filter.
+        if ("=" in word or "://" in word) and not word.startswith("--gtest_filter="):
             yield "", word
             yield from ((name, value.strip("\"'")) for name, value in _ASSIGNMENT.findall(word))
 

@@ -17,7 +17,7 @@ LISTS = """
     project(small NONE)
     enable_testing()
     set(early swordfish1)
-    message("configured with ${early}")
+    message("configured with ${early} swordfish8")
     string(TOLOWER SWORDFISH2 late)
     file(WRITE ${CMAKE_BINARY_DIR}/built_in "$ENV{API_TOKEN}")
     add_test(NAME tells COMMAND ${CMAKE_COMMAND} -E env E_PASS=swordfish5
@@ -35,6 +35,7 @@ MATRIX = """
     source = "source"
     [[override]]
     preset = "ci"
+    flags = ["-DG_PASS=swordfish8"]
     [[tests]]
     env = { D_PASS = "swordfish4" }
 """
@@ -68,7 +69,7 @@ def test_what_ctest_presets_and_rules_set_is_masked_and_still_judged(session):
     result = session.result
     assert_shows_none(result.folder, result.output)
     assert result.tests["tells", None]["output"].split() == ["***"] * 7
-    assert "configured with ***" in result.log("configure")
+    assert "configured with *** ***" in result.log("configure")
     assert result.verdicts["judged", None] == "passed"
 
 

@@ -13,6 +13,7 @@ from harness.model.errors import Stopped
 from harness.model.findings import Kind
 from harness.model.results import counted
 from harness.record.folder import TRIAGE
+from harness.record.masking import MASKED
 from harness.system.files import digest, folder_name
 from harness.triage.lab.build import Build
 from harness.triage.lab.command import Command
@@ -95,7 +96,9 @@ class _Reduction:
             if result.complaint:
                 self._note(f"C-Vise gave up: {result.complaint}")
             text, is_finished = result.text, result.is_finished
-            outcome, lasts = (text, is_finished), not result.complaint
+            # The notebook lies in the run folder, and a masked source might fail in another way.
+            has_secret = self._build.mask.text(text).count(MASKED) > text.count(MASKED)
+            outcome, lasts = (text, is_finished), not (result.complaint or has_secret)
             lab.notebook.write(key, f"reducing {file}", outcome, lasts=lasts)
         self._samples.append(replace(sample, text=text))
         if cvise.is_installed() and not is_finished:
