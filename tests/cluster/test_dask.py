@@ -74,6 +74,8 @@ def test_a_run_that_loses_a_worker_equals_the_local_one(tmp_path, cluster, matri
     gate = tmp_path / "gate"
     source = project(tmp_path / "small", BODY.replace("$ENV{GATE}", str(gate)), sum=SUM)
     write(source / "gate.sh", GATE)
+    write(source / ".gitignore", ".env")
+    write(source / ".env", "TOKEN=hush")
     commit(source)
     git(source, "tag", "v1.2")
     text = '[axes]\ncompiler = ["gcc", "gcc10", "/nowhere/g++"]\nstd = [17, 20]\n'
@@ -95,6 +97,8 @@ def test_a_run_that_loses_a_worker_equals_the_local_one(tmp_path, cluster, matri
     far = started.finished()
 
     assert essence(far) == essence(local)
+    assert list(cluster.folder.rglob(".gitignore")) and not list(cluster.folder.rglob(".env"))
+    assert any("not sent: .env" in note for note in far.json["cells"][0]["notes"])
     (again,) = [cell for cell in far.json["cells"] if any("was lost" in n for n in cell["notes"])][
         :1
     ]

@@ -57,6 +57,7 @@ def going(source, add=(), **arguments):
         ("configure_file(README.md ${CMAKE_BINARY_DIR}/.env)", {}, []),
         ("add_test(NAME t COMMAND a --from=${CMAKE_SOURCE_DIR}/.env)", {}, [".env"]),
         ("add_subdirectory(src)", {"src/CMakeLists.txt": "file(READ .env x)"}, ["src/.env"]),
+        ("file(READ ${PROJECT_SOURCE_DIR}/.env x)\nset(out ${somewhere}/a)", {}, [".env"]),
         ("add_test(NAME t COMMAND sh deploy.sh)", {}, [".env"]),
         ('add_compile_definitions(DATA="${PROJECT_SOURCE_DIR}/data")', {}, ["data/big.bin"]),
         ("file(GLOB_RECURSE all *.bin)", {}, ["data/big.bin"]),

@@ -36,6 +36,7 @@ _BETWEEN_WORDS = re.compile(r"""[\s;:=,"'\\<>()|&`]+|(?<!\S)-(?:include|[IL])"""
 _VARIABLE = re.compile(r"\$(?:ENV)?\{[^{}]*\}|\$\w+|@\w+@|\{\w*\}|%\d*[a-z]")
 _HERE = re.compile(r"\$\{CMAKE_CURRENT_(SOURCE|LIST)_DIR\}")
 _NAMES_FIRST = re.compile(r"add_(executable|library|custom_target|dependencies|test)|target_|set")
+_PROJECT = re.compile(r"^[ \t]*project *\(", re.IGNORECASE | re.MULTILINE)
 _WILD = re.compile(r"[*?]")
 _LONGEST_NAME = 1000
 
@@ -130,9 +131,10 @@ class _Search:
         if not entry.is_file:
             return
         if _CMAKE.search(name):
+            project = self._project_of(name).as_posix()
             for command, arguments in commands(self._text(name)):
                 for word in _possible_paths(command, arguments):
-                    word = _HERE.sub(".", word)
+                    word = _HERE.sub(".", word).replace("${PROJECT_SOURCE_DIR}", project)
                     word = word.replace("${CMAKE_SOURCE_DIR}", self._source.as_posix())
                     self._follow(word, folder, is_deep="GLOB_RECURSE" in arguments)
         elif _CODE.search(name):
@@ -148,6 +150,14 @@ class _Search:
         elif _SCRIPT.search(name) or self._text(name, 2) == "#!":
             for line in _SHELL_COMMENT.sub("", self._text(name)).splitlines():
                 self._follow(line, folder)
+
+    def _project_of(self, script: str) -> Path:
+        """Return the nearest folder above a CMake file in which a project begins."""
+        for folder in _folders_above(script):
+            entry = self._entries.get(lists := f"{folder}/CMakeLists.txt")
+            if entry and entry.is_file and _PROJECT.search(self._text(lists)):
+                return self._top / folder
+        return self._source
 
     def _text(self, name: str, most: int = -1) -> str:
         with suppress(OSError), (self._top / name).open("rb") as file:
@@ -170,8 +180,6 @@ class _Search:
                 found = [exact]
             else:
                 found = self._resembling(word, folder, is_deep=is_deep)
-                # A bare word such as `test` is the name of some folder in any downloaded tree.
-                found = [name for name in found if "/" in word or not self._is_buried(name)]
             self._reach(link for part in word.split("/")[:-1] for link in self._links.get(part, ()))
             # In code, a bare word such as "config" seldom means the folder.
             self._name_all(found, only_ignored_folders=is_code and "/" not in word)
@@ -190,7 +198,8 @@ class _Search:
             return []
         above, _, last = pattern.rpartition("/")
         if not _WILD.search(last) or (not is_deep and (_CODE.search(last) or last.endswith(".py"))):
-            return self._ending_in(pattern)
+            # One word, such as `bin`, is the name of some folder in any downloaded tree.
+            return [name for name in self._ending_in(pattern) if above or not self._is_buried(name)]
         if not above and not re.search(r"[^*?.]", last):
             return []  # Text is full of asterisks.
         # A pattern with no folder of its own is for the folder of the file that has it.
