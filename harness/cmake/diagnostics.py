@@ -10,6 +10,7 @@ SEARCHED = 2000
 _ERROR = re.compile(
     r"\b(error|fatal)\s*+(#[\w-]+|[A-Z]+\d+)?\s*:|undefined reference to|multiple definition of"
     r"|ld[.\w]{0,20}: cannot (find|open)|ld: final link failed|^Undefined symbols for architecture"
+    r"|: sorry, unimplemented: "
 )
 # Quoted source, warnings and notes may all contain the word `error:`.
 _NOT_THE_ERROR = re.compile(r"\s|\d+\s+\||[^ ]*(:\d+|\([\d,]+\)): (warning|note|remark)\b")
@@ -31,6 +32,14 @@ FAILED = re.compile(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)")
 
 def shortened(text: str) -> str:
     return beginning(" ".join(text.split()), _LONGEST)
+
+
+def precedence(outputs: str, last_words: str) -> tuple[bool, str]:
+    """Rank a failed job. Which of several ends first is chance, so their outputs decide.
+
+    One that says nothing comes last, as does the job around a nested ninja.
+    """
+    return not last_words, outputs
 
 
 def unused_defines(output: str) -> list[str]:
@@ -104,7 +113,12 @@ class BuildErrors:
 
     @property
     def first(self) -> str | None:
-        job = next((job for job in self._jobs if not job.starved), next(iter(self._jobs), None))
+        """The first error of the job that `precedence` puts first."""
+        job = min(
+            self._jobs,
+            key=lambda job: (job.starved, precedence(job.outputs, job.last_words)),
+            default=None,
+        )
         if error := (job and job.error) or self._ninjas_error or (job and job.script.first):
             return shortened(error)
         if job:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from harness.cmake.diagnostics import FAILED, STATUS, shortened
+from harness.cmake.diagnostics import FAILED, STATUS, precedence, shortened
 from harness.cmake.messages import Messages
 from harness.cmake.tree import Tree
 from harness.cmake.view import FOLDER
@@ -31,8 +31,9 @@ class Transcript:
         self._tree = tree
         self._located = cache(self._locate)
         self._texts: dict[Diagnostic, tuple[Diagnostic, str]] = {}
-        self._said: dict[str, set[Diagnostic]] = {}
-        self._failed: set[str] = set()
+        self._said: dict[str, list[Diagnostic]] = {}
+        self._failed: dict[str, tuple[bool, str]] = {}
+        """Each step that failed, with its precedence."""
 
     @contextmanager
     def recording(self) -> Iterator[Callable[[str], object]]:
@@ -53,9 +54,14 @@ class Transcript:
         self._file_away(step, seen)
 
     def conclude(self, note: Callable[[str], None]) -> tuple[Diagnostic, ...]:
-        """Return the errors and then the warnings, each in the order of their places."""
-        said = {each for found in self._said.values() for each in found}
-        ordered = sorted(said, key=_order)
+        """Return each step's errors as it printed them, and then the warnings by their places.
+
+        An error may bring others about at earlier places, so only that order shows the cause.
+        """
+        failed = sorted(self._failed, key=self._failed.__getitem__)
+        errors = {each: None for s in failed for each in self._said[s] if each.severity == "error"}
+        warnings = {each for found in self._said.values() for each in found if each not in errors}
+        ordered = [*errors, *sorted(warnings, key=_place)]
         if ordered[_QUOTED:]:
             most = f", and only {MOST_DIAGNOSTICS} are listed" * (len(ordered) > MOST_DIAGNOSTICS)
             note(f"of the build's errors and warnings, the first {_QUOTED} are quoted{most}")
@@ -64,7 +70,8 @@ class Transcript:
     @property
     def made(self) -> set[str]:
         """The objects and programs that this build has made."""
-        return {output for step in self._said.keys() - self._failed if (output := _output(step))}
+        steps = self._said.keys() - self._failed.keys()
+        return {output for step in steps if (output := _output(step))}
 
     def _file_away(self, step: "_Step | None", seen: set[str]) -> None:
         """Steps that share a description add up within one ninja, and a later ninja starts anew."""
@@ -72,10 +79,11 @@ class Transcript:
             return
         if step.name not in seen:
             self._said.pop(step.name, None)
-            self._failed.discard(step.name)
+            self._failed.pop(step.name, None)
         seen.add(step.name)
-        self._failed.update([step.name] if step.failed else [])
-        self._said.setdefault(step.name, set()).update(step.close())
+        if step.failed is not None:
+            self._failed.setdefault(step.name, precedence(step.failed, step.last_words))
+        self._said.setdefault(step.name, []).extend(step.close())
 
     def _intern(self, found: Diagnostic) -> Diagnostic:
         bare = structs.replace(found, text="", file=found.file and self._located(found.file))
@@ -98,40 +106,40 @@ class _Step:
 
     def __init__(self, name: str, intern: Callable[[Diagnostic], Diagnostic]) -> None:
         self.name = name
-        self.failed = False
+        self.failed: str | None = None
+        """Its outputs, if it failed."""
+        self.last_words = ""
         self._intern = intern
-        self._found: dict[str, set[Diagnostic]] = {"error": set(), "warning": set()}
+        self._found: dict[str, dict[Diagnostic, None]] = {"error": {}, "warning": {}}
         self._messages = Messages(self._add)
         self._command_is_due = False
-        self._last_words = ""
 
     def feed(self, line: str) -> None:
         if self._command_is_due:
             self._command_is_due = False
-        elif FAILED.match(line):
-            self.failed = self._command_is_due = True
+        elif failed := FAILED.match(line):
+            self.failed, self._command_is_due = failed[2].strip(), True
         elif not line.startswith("ninja: "):
             self._messages.feed(line)
-            self._last_words = line.strip() or self._last_words
+            self.last_words = line.strip() or self.last_words
 
-    def close(self) -> set[Diagnostic]:
+    def close(self) -> list[Diagnostic]:
         self._messages.close()
         errors, warnings = self._found.values()
-        if self.failed and not errors:
-            message = shortened(f"{self.name}: {self._last_words or 'failed with no message'}")
+        if self.failed is not None and not errors:
+            message = shortened(f"{self.name}: {self.last_words or 'failed with no message'}")
             self._add(Diagnostic(severity="error", message=message, text=message))
         # The word `error` means nothing from a step that went through.
-        return errors | warnings if self.failed else warnings
+        return [*warnings] if self.failed is None else [*errors, *warnings]
 
     def _add(self, found: Diagnostic) -> None:
         if len(alike := self._found[found.severity]) <= MOST_DIAGNOSTICS:
-            alike.add(self._intern(found))
+            alike[self._intern(found)] = None
 
 
 def _output(step: str) -> str | None:
     return found[1].replace("\\", "/") if (found := _MAKES.fullmatch(step)) else None
 
 
-def _order(each: Diagnostic) -> tuple[str, str, int, int, str, str]:
-    place = each.file or "", each.line or 0, each.column or 0
-    return each.severity, *place, each.message, each.flag or ""
+def _place(each: Diagnostic) -> tuple[str, int, int, str, str]:
+    return each.file or "", each.line or 0, each.column or 0, each.message, each.flag or ""

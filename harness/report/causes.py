@@ -6,7 +6,7 @@ join two cases.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -17,6 +17,7 @@ from harness.model.results import (
     RED,
     CaseResult,
     CellResult,
+    Diagnostic,
     Run,
     Status,
     Verdict,
@@ -26,6 +27,8 @@ from harness.report.text import case_name, printable
 
 _READ = 4000
 _LONGEST_TITLE = 240
+# A reason is cut, so only this much of an error's message is sure to be in it.
+_QUOTED = 200
 # When this many cases of a binary end alike in the same cells, it is no coincidence.
 _EPIDEMIC = 10
 # Each of many cases may name a file in a temporary folder of its own.
@@ -68,6 +71,8 @@ class Fault:
     line: int | None = None
     cells: dict[str, list[CaseResult]] = field(default_factory=dict)
     """By id, each with its cases that failed so. A cell that failed as a whole has none."""
+    first_in: list[str] = field(default_factory=list)
+    """The cells that failed as a whole, and whose `reason` it is."""
 
 
 class Clue(NamedTuple):
@@ -79,12 +84,15 @@ class Clue(NamedTuple):
 
 
 def faults(run: Run) -> list[Fault]:
-    """Those that stop a build come first, and then those of the most cells."""
+    """List those that stop a build first, and then those of the most cells.
+
+    An error that is some cell's `reason` goes before those that are only later errors.
+    """
     found: dict[tuple[object, ...], Fault] = {}
     bare: dict[tuple[object, ...], Fault] = {}
     same_file = cache(_Files(run.source.path).same)
     for cell in run.cells:
-        for stage, clue, result in _clues(cell):
+        for number, (stage, clue, result) in enumerate(_clues(cell)):
             file = clue.file and same_file(clue.file)
             key: tuple[object, ...] = (stage, file, clue.line) if file else (stage, clue.words)
             among = found
@@ -94,9 +102,16 @@ def faults(run: Run) -> list[Fault]:
                 title = title_of(clue.title)
                 among[key] = Fault(stage=stage, title=title, file=file, line=clue.line)
             among[key].cells.setdefault(cell.id, []).extend([result] if result else [])
+            if not (number or result):
+                among[key].first_in.append(cell.id)
     return sorted(
         [*found.values(), *_joined(bare)],
-        key=lambda f: (f.stage == "test", -len(f.cells), -sum(map(len, f.cells.values()))),
+        key=lambda fault: (
+            fault.stage == "test",
+            fault.stage != "test" and not fault.first_in,
+            -len(fault.cells),
+            -sum(map(len, fault.cells.values())),
+        ),
     )
 
 
@@ -136,17 +151,36 @@ def _clues(cell: CellResult) -> Iterator[tuple[str, Clue, CaseResult | None]]:
 
 
 def _errors(cell: CellResult) -> list[Clue]:
-    """The first of each file, as the rest tend to follow from it, and each wording once."""
+    """List the cell's `reason`, and then each other file's first error in new words.
+
+    A file's later errors tend to follow from its first.
+    """
+    errors = [each for each in cell.diagnostics if each.severity == "error"]
     firsts: dict[str, Clue] = {}
-    for each in cell.diagnostics:
-        if each.severity == "error":
-            clue = Clue(each.message, each.file, each.line)
-            if not (each.file and each.line) or _SYMBOL.search(each.message):
-                clue = _read(each.message)
-            firsts.setdefault(clue.file or "", clue)
-    # Sorted, since which file a parallel build comes to first is chance.
-    worded = {clue.title: clue for _, clue in sorted(firsts.items(), reverse=True)}
-    return [*worded.values()] or [_read(cell.reason or cell.status)]
+    if named := _reason_among(errors, cell.reason):
+        errors.insert(0, named)
+    elif cell.reason or not errors:
+        # It takes the place of a failed step's last words, which name no file.
+        firsts[""] = clue = _read(cell.reason or cell.status)
+        firsts[clue.file or ""] = clue
+    for each in errors:
+        clue = Clue(each.message, each.file, each.line)
+        if not (each.file and each.line) or _SYMBOL.search(each.message):
+            clue = _read(each.message)
+        firsts.setdefault(clue.file or "", clue)
+    worded: dict[str, Clue] = {}
+    for clue in firsts.values():
+        worded.setdefault(clue.title, clue)
+    return [*worded.values()]
+
+
+def _reason_among(errors: Sequence[Diagnostic], reason: str | None) -> Diagnostic | None:
+    """Find the error that a cell's `reason` quotes."""
+    said = reason or ""
+    place = _PLACE.search(said)
+    quoted = [each for each in errors if each.message[:_QUOTED] in said]
+    in_place = (each for each in quoted if place and each.line == int(place["line"]))
+    return next(in_place, quoted[0] if quoted else None)
 
 
 def clue_of(result: CaseResult) -> Clue:

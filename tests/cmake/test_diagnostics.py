@@ -28,7 +28,11 @@ def first(reader, text):
             "CMake Error at a:1 (message):\n  It aborted.\nCall Stack:\n  b:2",
             "CMake Error at a:1 (message): It aborted.",
         ),
-        ("", "a.o: failed with no message"),
+        (
+            "a.cpp:1:1: sorry, unimplemented: x\na.cpp:2:1: error: y",
+            "a.cpp:1:1: sorry, unimplemented: x",
+        ),
+        ("", "b.cpp:1:1: error: later"),
     ],
 )
 def test_the_first_real_build_error(output, expected):
@@ -38,6 +42,10 @@ def test_the_first_real_build_error(output, expected):
         "[3/3] Building b.o\nFAILED: [code=1] b.o \ng++ b.cpp\nb.cpp:1:1: error: later\n"
     )
     assert first(BuildErrors(), log) == expected
+
+
+def test_a_job_that_fails_in_silence_is_named():
+    assert first(BuildErrors(), "FAILED: a.o \ng++ a.cpp") == "a.o: failed with no message"
 
 
 def test_the_first_configure_error_with_its_paragraphs():

@@ -1,5 +1,6 @@
 import shutil
 
+from harness.cmake.diagnostics import BuildErrors
 from harness.cmake.transcript import Transcript
 from harness.cmake.tree import Tree
 from harness.model.changes import MOST_DIAGNOSTICS
@@ -83,6 +84,21 @@ def test_a_step_that_is_tried_again_loses_its_error_and_others_keep_their_warnin
     first = "[1/2] Building CXX object b.o", "b.c:1:1: warning: kept", *failed
     assert messages(heard(tmp_path, first)) == ["old", "kept"]
     assert messages(heard(tmp_path, first, ["[1/1] Building CXX object a.o"])) == ["kept"]
+
+
+def test_errors_keep_the_compilers_order_whichever_step_ends_first(tmp_path):
+    cause = "z.h:9:28: error: cause"
+    one = ["[1/3] Building CXX object a.o", "FAILED: a.o", "cc", cause]
+    one += ["z.h:9:20: error: same line", "a.c:1:1: error: other file"]
+    other = ["[2/3] Building CXX object b.o", "FAILED: b.o", "cc", "b.c:1:1: error: other step"]
+    around = ["[3/3] Nested build", "FAILED: a-stamp", "ninja"]
+    for lines in (one + other + around, around + other + one):
+        *said, _ = messages(heard(tmp_path, lines))
+        assert said == ["cause", "same line", "other file", "other step"]
+        errors = BuildErrors()
+        for line in lines:
+            errors.feed(line)
+        assert errors.first == cause
 
 
 def test_a_step_that_fails_with_no_error_gives_its_last_words(tmp_path):

@@ -48,8 +48,22 @@ def test_a_cell_is_under_each_of_its_errors_but_not_under_their_echoes():
         return cell(id, status="build-failed", diagnostics=tuple(errors))
 
     a, echo, b, same = ("a.cpp", 1, "x"), ("a.cpp", 9, "y"), ("b.cpp", 2, "z"), ("c.cpp", 3, "z")
-    run = run_of(broken("gcc1-cxx20-cpu", a, echo, b, same), broken("gcc2-cxx20-cpu", same, b, a))
-    assert {f.file: len(f.cells) for f in faults(run)} == {"a.cpp": 2, "b.cpp": 2}
+    run = run_of(broken("gcc1-cxx20-cpu", a, echo, b, same), broken("gcc2-cxx20-cpu", b, same))
+    assert {f.file: len(f.cells) for f in faults(run)} == {"a.cpp": 1, "b.cpp": 2}
+
+
+@pytest.mark.parametrize(
+    ("reason", "titles"),
+    [
+        ("/src/fuser/z.cpp:4:28: error: cause [-fpermissive]", ["cause", "other"]),
+        ("CMake Error at find.cmake:3 (message): aborted", ["aborted", "other", "unused"]),
+    ],
+)
+def test_the_first_cause_is_the_cells_reason(reason, titles):
+    said = ("a.cpp", 1, "other"), ("z.cpp", 4, "unused"), ("z.cpp", 4, "cause")
+    errors = tuple(Diagnostic(severity="error", file=f, line=n, message=m) for f, n, m in said)
+    broken = cell("gcc1-cxx20-cpu", status="build-failed", reason=reason, diagnostics=errors)
+    assert [fault.title for fault in faults(run_of(broken))] == titles
 
 
 @pytest.mark.parametrize(

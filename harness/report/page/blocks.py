@@ -130,6 +130,7 @@ def _faults(run: Run, faults: Sequence[Fault]) -> list[dict[str, object]]:
             "file": fault.file,
             "line": fault.line,
             "cells": [numbers[cell] for cell in fault.cells],
+            "firstIn": [numbers[cell] for cell in fault.first_in],
         }
         for fault in faults
     ]

@@ -14,8 +14,9 @@ _MESSAGE, _TEXT = 500, 2000
 
 @dataclass
 class _Place:
-    cells: dict[int, None] = field(default_factory=dict)
     wordings: dict[str, tuple[int, Diagnostic]] = field(default_factory=dict)
+    firsts: dict[int, str] = field(default_factory=dict)
+    """By cell, the first message that it has here."""
     is_new: bool = False
 
 
@@ -29,11 +30,14 @@ def grouped_diagnostics(run: Run) -> tuple[list[dict[str, object]], int]:
         for each in cell.diagnostics:
             key = each.severity, shown(each.file), each.line or 0, "" if each.line else each.message
             place = places.get(key) or places.setdefault(key, _Place())
-            place.cells[number] = None
+            place.firsts.setdefault(number, each.message)
             place.is_new |= bool(new) and (cell.id, f"{each.file}:{each.line}") in new
             if len(place.wordings) < _WORDINGS:
                 place.wordings.setdefault(each.message, (number, each))
-    ordered = sorted(places, key=lambda key: (key[0] != "error", not places[key].is_new, key))
+    # Errors stay in the compilers' order, which has a cause before what follows from it.
+    ordered = [key for key in places if key[0] == "error"]
+    others = (key for key in places if key[0] != "error")
+    ordered += sorted(others, key=lambda key: (not places[key].is_new, key))
     return [_entry(*key[:3], places[key]) for key in ordered[:_PLACES]], len(places)
 
 
@@ -43,10 +47,13 @@ def _entry(severity: str, file: str, line: int, place: _Place) -> dict[str, obje
         "file": file,
         "line": line,
         "isNew": place.is_new,
-        "cells": [*place.cells],
+        "cells": [*place.firsts],
         "wordings": [
             {
                 "cell": cell,
+                "firstIn": [n for n, message in place.firsts.items() if message == each.message]
+                if severity == "error"
+                else [],
                 "message": each.message[:_MESSAGE],
                 "flag": each.flag,
                 "text": both_ends(each.text, _TEXT),

@@ -3,7 +3,10 @@
 async function cellView(state) {
   const cell = cellsById.get(state.cell);
   if (!cell) return h("p", `This run has no cell ${state.cell}.`);
-  const faults = rankedFaults().filter((fault) => fault.cells.includes(cell));
+  const isReason = (fault) => fault.firstIn.includes(cell.number);
+  const faults = rankedFaults()
+    .filter((fault) => fault.cells.includes(cell))
+    .sort((a, b) => isReason(b) - isReason(a));
   const lines = (texts) => texts.map((text) => h("p", text));
   const results = verdicts.subarray(cell.start, cell.start + cell.size);
   const stages = cell.stages.map((span) => h("span", `${span.stage} ${duration(span.seconds)}`));

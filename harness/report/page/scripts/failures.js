@@ -115,12 +115,13 @@ async function faultBody(fault, named, cell) {
 async function breakage(fault, cell) {
   const isIt = (d) => d.severity === "error" && fault.file && placeOf(d) === placeOf(fault);
   const wordings = (await json("diagnostics")).find(isIt)?.wordings ?? [];
-  const said = wordings.find((each) => each.cell === cell.number) ?? wordings[0];
+  const said = wordings.find((each) => each.firstIn.includes(cell.number));
+  const isReason = fault.firstIn.includes(cell.number);
   return facts({
     Cells: fault.cells.length > 1 && cellLinks(fault.cells),
     Example: [cellLink(cell), cell.log && [", ", logLink(cell.log)]],
     "Past runs": run.nights.length && strip(statusesOf(cell)),
-    Error: quoted(said?.text || cell.reason || cell.status),
+    Error: quoted(said?.text || (isReason && cell.reason) || said?.message || fault.title),
     Reproduce: cell.command && command(cell.command),
   });
 }
