@@ -17,6 +17,7 @@ from harness.model.results import Diagnostic
 from harness.system import process
 from harness.system.crowding import Crowd
 from harness.system.slots import Slots
+from harness.system.waiting import awaited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,8 @@ class Built:
     error: str | None
     fresh: frozenset[Path]
     """The programs made from today's sources. Any other was not built, or not in full."""
+    unbuilt: frozenset[Path] = frozenset()
+    """The other programs that the goals need, if the build failed."""
     diagnostics: tuple[Diagnostic, ...] = ()
     compiled: dict[str, float] = field(default_factory=dict)
 
@@ -61,9 +64,13 @@ def build(
     transcript, variables = Transcript(tree), {**launchers.start(), **(variables or {})}
     errors, error = _build_within_memory(tree, goals, variables, workshop, observer, transcript)
     gave_up = error and not errors.kept_going
+    fresh = frozenset(() if gave_up else programs_for(tree, goals, programs, errors.failed))
+    # A ninja that gave up may not be able to say what the goals need.
+    wanted = graph.files_for(tree, goals) if error and programs and not gave_up else programs
     return Built(
         error=error,
-        fresh=frozenset(() if gave_up else programs_for(tree, goals, programs, errors.failed)),
+        fresh=fresh,
+        unbuilt=frozenset(p for p in programs if error and p in wanted and p not in fresh),
         diagnostics=transcript.conclude(observer.note),
         compiled=compile_times(tree.build, transcript.made, launchers.reused()),
     )
@@ -84,7 +91,7 @@ def _build_within_memory(
         with transcript.recording() as keep:
             return _ninja(tree, [*flags, "--", *goals], env, observer, keep, workshop.stop)
 
-    with workshop.crowd.join():
+    with awaited(workshop.crowd.join()):
         observer.started()
         # No -j: it would turn the jobserver off.
         errors, error = ninja([], workshop.share(), {"MAKEFLAGS": workshop.slots.makeflags})
@@ -92,7 +99,7 @@ def _build_within_memory(
     for most in sorted({max(1, workshop.slots.jobs // 4), 1}, reverse=True):
         if again:
             # Without ccache behind the launcher, a kill can be told from a crash.
-            with workshop.crowd.alone(most) as jobs:
+            with awaited(workshop.crowd.alone(most)) as jobs:
                 errors, error = ninja([f"-j{jobs}"], jobs, {"MAKEFLAGS": "", VARIABLE: ""})
             again = set(errors.starved)
     if killed.difference(errors.failed):

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from harness.engine.cell_tests import run_tests
 from harness.engine.context import Bench
 from harness.engine.kit import Kit
+from harness.engine.unbuilt import tests_without_program
 from harness.model import events
 from harness.model.errors import HostError, Stopped
 from harness.model.results import BROKEN, RED, Status
@@ -15,6 +16,7 @@ from harness.record.state import Progress
 from harness.system import room
 from harness.system.files import cache_folder
 from harness.system.interrupts import as_completed
+from harness.system.waiting import WaitClock
 
 
 class Ended(Exception):
@@ -29,6 +31,8 @@ class Course(ABC):
         self.id = cell
         self._bench = bench
         self._notes: set[str] = set()
+        self._clock = WaitClock()
+        self._has_begun = False
         self._so_far: Mapping[str, Progress] = {}
         """By binary, in a resumed run."""
 
@@ -50,7 +54,8 @@ class Course(ABC):
 
     def _end(self) -> Ended:
         try:
-            with ExitStack() as held:
+            with self._clock.installed(), ExitStack() as held:
+                held.callback(self._tell_waits)
                 end = self._stages(held)
         except Ended as early:
             end = early
@@ -76,10 +81,20 @@ class Course(ABC):
         if wanted and not (kit.error and self._bench.options.policy.fail_fast):
             self._begin("test")
             end = Ended(*run_tests(self._bench, kit, self._note, self._so_far))
+            if kit.error:
+                never_ran = tests_without_program(kit, self._bench.stop)
+                self._bench.emit(events.BuildFellShort(cell=self.id, never_ran=never_ran))
         return Ended(Status.BUILD_FAILED, kit.error, "build") if kit.error else end
 
     def _begin(self, stage: str) -> None:
+        self._tell_waits()
+        self._has_begun = True
         self._bench.emit(events.StageStarted(cell=self.id, stage=stage))
+
+    def _tell_waits(self) -> None:
+        """Record the waits of the stage that ends. A cell's time starts with its first stage."""
+        if (waits := self._clock.collect()) and self._has_begun:
+            self._bench.emit(events.Waited(cell=self.id, waits=waits))
 
     def _note(self, text: str) -> None:
         if text not in self._notes:

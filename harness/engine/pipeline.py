@@ -19,12 +19,14 @@ from harness.cmake.tree import Tree, default_work_folder, occupy
 from harness.engine import kit, outside_data, standing
 from harness.engine.context import Context
 from harness.engine.course import Course, Ended
+from harness.matrix.selectors import matches
 from harness.model import events
 from harness.model.matrix import Cell, Inference, PytestSuite
 from harness.model.results import Status
 from harness.record.state import Progress
 from harness.system import locks, usage
 from harness.system.files import digest
+from harness.system.waiting import awaited
 from harness.testing import suites
 from harness.toolchains import python
 from harness.toolchains.identity import CompilerIdentity
@@ -84,6 +86,8 @@ class Pipeline(Course):
             raise Ended(Status.BUILT, "it was only configured")
         self._claim_strays(cell.tree, project, held)
         built = self._build(cell, build := CellBuild(cell, project, goals))
+        if built.error:
+            self._tell_unbuilt(built, project, python_suites, recipe)
         self._audit(audit_nested, cell, project)
         toolchain = standing.toolchain_digest(resolved, compilers)
         fingerprint = digest([toolchain, build.checkpoint.products, self._sources_in_place()])
@@ -104,6 +108,17 @@ class Pipeline(Course):
             )
         )
         return equipped
+
+    def _tell_unbuilt(
+        self, built: Built, project: Configured, suites: Sequence[PytestSuite], recipe: Recipe
+    ) -> None:
+        """Record the programs that a failed build lacks. No Python suite runs after one."""
+        executables = project.executables()
+        unbuilt = tuple(executables[path].name for path in sorted(built.unbuilt))
+        never_ran = tuple(s.name for s in suites if self._tests and matches(s.when, recipe.facts))
+        self._context.emit(
+            events.BuildFellShort(cell=self.id, unbuilt=unbuilt, never_ran=never_ran)
+        )
 
     def _sources_in_place(self) -> str:
         """Return a digest of sources that the cell builds in, and that the run may have changed."""
@@ -254,8 +269,9 @@ class Pipeline(Course):
 
     def _build(self, cell: Preparation, build: CellBuild) -> Built:
         context, home = self._context, cell.tree.home
+        kind = host_code(self._cell) if build.may_share else self.id
         with (
-            context.workshop.crowd.in_line(host_code(self._cell) if build.may_share else self.id),
+            awaited(context.workshop.crowd.in_line(kind)),
             context.folder.log(self.id, "build") as log,
         ):
             is_trusted = context.built.get(home) == cell.checkpoint.id

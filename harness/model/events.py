@@ -17,6 +17,7 @@ from harness.model.results import (
     Shard,
     Source,
     Status,
+    Wait,
 )
 
 
@@ -101,6 +102,13 @@ class StageStarted(_Event, frozen=True, kw_only=True):
     stage: str
 
 
+class Waited(_Event, frozen=True, kw_only=True):
+    """The waits within the cell's latest stage, which is about to end."""
+
+    cell: str
+    waits: tuple[Wait, ...]
+
+
 class BuildProgressed(_Event, frozen=True, kw_only=True):
     cell: str
     done: int
@@ -111,6 +119,14 @@ class BuildFinished(_Event, frozen=True, kw_only=True):
     cell: str
     diagnostics: tuple[Diagnostic, ...] = ()
     compiled: dict[str, float] = {}
+
+
+class BuildFellShort(_Event, frozen=True, kw_only=True):
+    """It adds to what a failed build has left out."""
+
+    cell: str
+    unbuilt: tuple[str, ...] = ()
+    never_ran: tuple[str, ...] = ()
 
 
 class KitKept(_Event, frozen=True, kw_only=True):
@@ -203,8 +219,10 @@ Event = (
     | CellSent
     | CellReset
     | StageStarted
+    | Waited
     | BuildProgressed
     | BuildFinished
+    | BuildFellShort
     | KitKept
     | Noted
     | Inferred

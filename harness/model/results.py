@@ -148,6 +148,19 @@ class Diagnostic(Struct, frozen=True, kw_only=True):
     text: str = ""
     """As it was printed, with the quoted source and the notes."""
 
+    @property
+    def is_promoted(self) -> bool:
+        """Tell whether it is a warning that -Werror has made an error."""
+        return "[-Werror=" in self.text or "[-Werror," in self.text
+
+
+class Wait(Struct, frozen=True, kw_only=True):
+    """A time in which a cell ran nothing, for want of a core, a GPU or a test's lock."""
+
+    start: float
+    """In seconds from the start of its stage."""
+    seconds: float
+
 
 class Span(Struct, frozen=True, kw_only=True):
     """The time that a cell spent in one stage."""
@@ -156,6 +169,8 @@ class Span(Struct, frozen=True, kw_only=True):
     start: float
     """In seconds from the start of the run."""
     seconds: float
+    waits: tuple[Wait, ...] = ()
+    """The parts of `seconds` that were not work."""
 
 
 class Shard(Struct, frozen=True, kw_only=True):
@@ -197,7 +212,18 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     """Of the whole build, even of the files that it did not have to compile again."""
     compiled: dict[str, float] = {}
     """The seconds for each object that this run compiled, and did not find in a cache."""
+    unbuilt: tuple[str, ...] = ()
+    """The programs, by their targets, that a failed build did not make."""
+    never_ran: tuple[str, ...] = ()
+    """The tests that have no result, because the build failed."""
     tests: tuple[CaseResult, ...] = ()
+
+    @property
+    def ran_no_case(self) -> bool:
+        """Tell whether it was to be tested, and is not red, but exercised nothing."""
+        was_tested = bool(self.tests) or any(span.stage == "test" for span in self.stages)
+        is_idle = all(result.verdict in NOT_EXERCISED for result in self.tests)
+        return self.status in (Status.BUILT, Status.PASSED) and was_tested and is_idle
 
 
 class Run(Struct, frozen=True, kw_only=True):

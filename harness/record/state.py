@@ -1,7 +1,7 @@
 """Folds a journal's events into the run that they describe."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from harness.model.results import (
     Span,
     Status,
     Verdict,
+    Wait,
 )
 
 
@@ -37,7 +38,11 @@ class Progress:
 class _CellState:
     planned: PlannedCell
     stages: list[events.StageStarted] = field(default_factory=list)
+    waits: dict[int, tuple[Wait, ...]] = field(default_factory=dict)
+    """By the place of their stage."""
     built: events.BuildFinished | None = None
+    unbuilt: list[str] = field(default_factory=list)
+    never_ran: list[str] = field(default_factory=list)
     finished: events.CellFinished | None = None
     machines: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -83,22 +88,30 @@ class _CellState:
         fields["notes"] += tuple(dict.fromkeys(self.notes))
         if built := self.built:
             fields |= {"diagnostics": built.diagnostics, "compiled": built.compiled}
-        times = [*(each.at for each in self.stages), now]
         return CellResult(
             **fields,
-            seconds=round(now - times[0], 3),
+            seconds=round(now - self.stages[0].at, 3) if self.stages else 0.0,
             devices=self.devices,
             machines=tuple(dict.fromkeys(self.machines)),
-            stages=tuple(
-                Span(stage=s.stage, start=round(s.at - origin, 3), seconds=round(until - s.at, 3))
-                for s, until in zip(self.stages, times[1:], strict=True)
-            ),
+            stages=tuple(self._spans(origin, now)),
+            unbuilt=tuple(sorted({*self.unbuilt})),
+            never_ran=tuple(sorted({*self.never_ran})),
             tests=tuple(
                 result or abandoned(binary, case)
                 for binary, cases in self.binaries.items()
                 for case, result in cases.items()
             ),
         )
+
+    def _spans(self, origin: float, end: float) -> Iterator[Span]:
+        times = [*(each.at for each in self.stages), end]
+        for place, each in enumerate(self.stages):
+            yield Span(
+                stage=each.stage,
+                start=round(each.at - origin, 3),
+                seconds=round(times[place + 1] - each.at, 3),
+                waits=self.waits.get(place, ()),
+            )
 
 
 def abandoned(binary: str, case: str | None) -> CaseResult:
@@ -139,6 +152,11 @@ class RunState:
                 self._cells[planned.id].planned = planned
             case events.StageStarted(cell=cell):
                 self._cells[cell].stages.append(event)
+            case events.Waited(cell=cell):
+                self._cells[cell].waits[len(self._cells[cell].stages) - 1] = event.waits
+            case events.BuildFellShort(cell=cell):
+                self._cells[cell].unbuilt += event.unbuilt
+                self._cells[cell].never_ran += event.never_ran
             case events.CellSent(cell=cell):
                 self._cells[cell].machines.append(event.machine)
             case events.CellReset():
@@ -215,6 +233,11 @@ class RunState:
         if (shard := self._started.shard) and shard.elsewhere and statuses <= {Status.EXCLUDED}:
             return 0  # Nothing was asked of this part; the merge judges the whole.
         untested = not self._started.build_only and not any(cell.tests for cell in cells)
-        causes = {test.cause for cell in cells for test in cell.tests}
-        incomplete = Status.UNAVAILABLE in statuses or causes - {None, Cause.UNREGISTERED}
-        return 3 if statuses <= LEFT_OUT or untested or (self._started.strict and incomplete) else 0
+        incomplete = self._started.strict and any(map(falls_short, cells))
+        return 3 if statuses <= LEFT_OUT or untested or incomplete else 0
+
+
+def falls_short(cell: CellResult) -> bool:
+    """Tell whether `--strict` objects to the cell."""
+    causes = {test.cause for test in cell.tests} - {None, Cause.UNREGISTERED}
+    return cell.status is Status.UNAVAILABLE or bool(causes) or cell.ran_no_case

@@ -3,8 +3,9 @@
 import glob
 import re
 import sys
+from collections.abc import Sequence
 
-from harness.model.results import CaseResult, CellResult, Run
+from harness.model.results import CaseResult, CellResult, Run, Status
 from harness.report.causes import Fault
 from harness.report.complaints import complaining_lines, is_failed_check
 from harness.report.text import one_line, printable
@@ -12,6 +13,7 @@ from harness.system.process import command_line
 
 _EXCERPT_LINES = 20
 _CHECKS_SHOWN = 3
+_NAMED = 40
 _LONGEST_EXCERPT = 4000
 _SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
 # What reports do not print as it is; and on Windows, what cmd or PowerShell obeys within quotes or
@@ -47,6 +49,21 @@ def excerpt(fault: Fault, cell: CellResult) -> str:
     if len(lines) > _EXCERPT_LINES or len(text) > _LONGEST_EXCERPT:
         lines = [*lines[:_EXCERPT_LINES], "..."]
     return "\n".join(lines) or fault.title
+
+
+def left_out(cell: CellResult) -> dict[str, str]:
+    """Say what a failed build has kept from running, by a label for each kind."""
+    if cell.status is not Status.BUILD_FAILED:
+        return {}
+    programs = [name for name in cell.unbuilt if name not in cell.never_ran]
+    lists = {"never ran": cell.never_ran, "not built": programs}
+    said = {label: _listed(names) for label, names in lists.items() if names}
+    return said or ({} if cell.tests else {"never ran": "all of its tests"})
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
+    return one_line(", ".join(names[:_NAMED]) + more)
 
 
 def reproduction(run: Run, cell: CellResult, result: CaseResult | None = None) -> str | None:

@@ -24,8 +24,15 @@ class _Activity:
     done: int = 0
     total: int = 0
     since: float = field(default_factory=time.monotonic)
+    waited: float = 0.0
     owed: dict[str, set[str | None]] = field(default_factory=dict)
     """The cases without a result, by binary. Events may name a case twice."""
+
+    def took(self) -> str:
+        seconds = time.monotonic() - self.since
+        if self.waited < 1:
+            return f"{seconds:.0f} s"
+        return f"{max(seconds - self.waited, 0):.0f} s, and {self.waited:.0f} s waiting for cores"
 
     def expect(self, binary: str, cases: Sequence[str | None]) -> None:
         owed = self.owed.setdefault(binary, set())
@@ -77,6 +84,8 @@ class _View:
                 return self._step(name, text)
             case events.StageStarted(cell=cell, stage=stage):
                 return self._step(cell, stage)
+            case events.Waited(cell=cell):
+                self._active[cell].waited += sum(wait.seconds for wait in event.waits)
             case events.CellReset(cell=cell):
                 self._active.pop(cell, None)
                 return None if event.keeps_cases else Text(f"{cell}: {one_line(event.reason)}")
@@ -93,14 +102,13 @@ class _View:
                 return Text("\n").join(lines)
             case events.CellFinished(cell=cell):
                 self._waiting -= 1
-                since = self._active.pop(cell, _Activity()).since
-                seconds = time.monotonic() - since
-                return Text.assemble(f"{cell}: ", status_text(event.status), f" ({seconds:.0f} s)")
+                took = self._active.pop(cell, _Activity()).took()
+                return Text.assemble(f"{cell}: ", status_text(event.status), f" ({took})")
         return None
 
     def _step(self, subject: str, text: str) -> Text | None:
-        since = self._active.get(subject, _Activity()).since
-        self._active[subject] = _Activity(one_line(text), since=since)
+        before = self._active.get(subject, _Activity())
+        self._active[subject] = _Activity(one_line(text), since=before.since, waited=before.waited)
         return None if self._redraws else Text(f"{subject}: {one_line(text)}")
 
     def __rich__(self) -> Table:

@@ -22,7 +22,7 @@ from harness.model.results import (
 )
 from harness.report.causes import Fault, faults
 from harness.report.change_groups import Group, cells_of, grouped
-from harness.report.failures import excerpt, reproduction
+from harness.report.failures import excerpt, left_out, reproduction
 from harness.report.text import case_name, one_line, standards_across
 from harness.report.verdict import verdict_of
 
@@ -140,10 +140,12 @@ def _fault(fault: Fault, cells: dict[str, CellResult], run: Run) -> Iterator[str
 
 
 def _reasons(cells: Sequence[CellResult]) -> Iterator[str]:
-    ids: dict[tuple[Status, str], list[str]] = {}
+    ids: dict[tuple[str, str], list[str]] = {}
     for cell in cells:
         if cell.status in (Status.UNAVAILABLE, Status.INTERRUPTED, Status.BUILT):
             ids.setdefault((cell.status, cell.reason or ""), []).append(cell.id)
+        for label, names in left_out(cell).items():
+            ids.setdefault((label, names), []).append(cell.id)
     for (status, reason), each in ids.items():
         yield f"{status}: {_code(reason)} in {_code(first_few(each))}"
 

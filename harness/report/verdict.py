@@ -10,11 +10,17 @@ from harness.model.results import (
     NO_MATCH,
     NO_SELECTED,
     RED,
+    Cause,
+    CellResult,
     Run,
     Status,
     counted,
+    tally,
 )
+from harness.record.state import falls_short
+from harness.report.text import one_line
 
+_CELLS_NAMED = 4
 _SHORTFALLS = {
     Status.INTERRUPTED: "did not finish",
     Status.UNAVAILABLE: "could not be built here",
@@ -92,4 +98,16 @@ def why_incomplete(run: Run) -> str:
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
     if not results:
         return "a cell is unavailable, and no test ran."
-    return "--strict allows no unavailable cell, and no case that did not run."
+    short = [cell for cell in run.cells if falls_short(cell)]
+    named = [f"{cell.id} {_shortfall(cell)}" for cell in short[:_CELLS_NAMED]]
+    named += [f"and {len(short) - _CELLS_NAMED} more"] if short[_CELLS_NAMED:] else []
+    return one_line(f"--strict asks that every cell is tested in full, but {'; '.join(named)}.")
+
+
+def _shortfall(cell: CellResult) -> str:
+    if cell.status is Status.UNAVAILABLE:
+        return "is unavailable"
+    if cell.ran_no_case:
+        return f"ran no case ({tally(result.verdict for result in cell.tests) or cell.reason})"
+    causes = [r.cause for r in cell.tests if r.cause and r.cause is not Cause.UNREGISTERED]
+    return f"did not run {counted(len(causes), 'case')} ({tally(causes)})"

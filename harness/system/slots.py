@@ -13,6 +13,7 @@ from harness.model.versions import satisfies
 from harness.system import process
 from harness.system.limits import Limits
 from harness.system.process import POLL_SECONDS
+from harness.system.waiting import waiting
 
 if sys.platform == "win32":
     from harness.system.windows.tokens import Tokens
@@ -55,10 +56,11 @@ class Slots(Tokens):
 
     @contextmanager
     def hold(self) -> Iterator[None]:
-        while not self.take(1):
-            if self._stop.is_set():
-                raise Stopped
-            self.wait(POLL_SECONDS)
+        with waiting():
+            while not self.take(1):
+                if self._stop.is_set():
+                    raise Stopped
+                self.wait(POLL_SECONDS)
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from threading import Event, Thread
@@ -22,6 +22,7 @@ from harness.system import gpus
 from harness.system.files import allow_open_files, digest
 from harness.system.locks import Lock, try_lock
 from harness.system.slots import Slots
+from harness.system.waiting import waiting, working
 
 _T = TypeVar("_T")
 # Other runs release their locks without telling us.
@@ -126,7 +127,12 @@ class Turns:
         request = _Request(priority, next(self._numbers), self._loop.create_future())
         heapq.heappush(self._waiting.setdefault(needs, []), request)
         self._look_again()
-        return await request.answer
+        with waiting():
+            turn = await request.answer
+        held = ExitStack()
+        held.callback(turn.release)
+        held.enter_context(working())
+        return replace(turn, release=held.close)
 
     async def call(self, blocking: Callable[[], _T]) -> _T:
         return await self._loop.run_in_executor(self._workers, blocking)

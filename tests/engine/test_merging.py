@@ -9,7 +9,7 @@ from harness.engine.merge.joining import merge
 from harness.engine.planning import plan_as_written
 from harness.engine.recording import Reporting
 from harness.model import events
-from harness.model.results import Cause, Diagnostic, PlannedCell, Shard, Source, Status
+from harness.model.results import Cause, Diagnostic, PlannedCell, Shard, Source, Status, Wait
 from harness.record.folder import RunFolder
 from harness.record.journal import Journal, read_run
 from harness.record.masking import Mask
@@ -75,6 +75,17 @@ def test_a_build_and_its_tests_give_the_tested_result(folder, merged, before):
     assert cell.diagnostics == (WARNING,)
     assert [(s.start, s.seconds) for s in cell.stages] == [(0, 10), (10, 390), (400, 10)]
     assert reproduction(run, cell).startswith("harness test ")
+
+
+def test_a_united_cell_keeps_its_waits_and_what_never_ran(folder, merged):
+    waits = (Wait(start=1, seconds=8),)
+    said = [
+        events.Waited(at=109, cell=ID, waits=waits),
+        events.BuildFellShort(at=109, cell=ID, unbuilt=("tool",), never_ran=("t",)),
+    ]
+    broken = folder("build", "build-failed", said=said)
+    (cell,) = merged(broken, folder("test", "passed", case("A.a"), at=500.0)).cells
+    assert (cell.stages[0].waits, cell.unbuilt, cell.never_ran) == (waits, ("tool",), ("t",))
 
 
 def test_tests_of_some_cases_leave_the_others_not_run(folder, merged):

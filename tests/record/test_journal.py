@@ -10,6 +10,8 @@ from harness.record.journal import Journal, read_run
 from harness.record.masking import Mask
 
 PASSED = CaseResult(binary="b", case="S.A", verdict=Verdict.PASSED)
+SKIPPED = CaseResult(binary="b", case="S.C", verdict=Verdict.SKIPPED)
+TESTING = events.StageStarted(cell="c1", stage="test")
 
 
 def not_run(cause):
@@ -55,6 +57,13 @@ GREEN = (Status.PASSED, PASSED)
         ([(Status.BUILT, not_run(Cause.NO_DEVICE))], {}, 0),
         ([(Status.BUILT, not_run(Cause.NO_DEVICE))], {"strict": True}, 3),
         ([(*GREEN, not_run(Cause.UNREGISTERED))], {"strict": True}, 0),
+        ([GREEN, (Status.BUILT, SKIPPED)], {}, 0),
+        ([GREEN, (Status.BUILT, SKIPPED)], {"strict": True}, 3),
+        ([GREEN, (Status.BUILT, not_run(Cause.UNREGISTERED))], {"strict": True}, 3),
+        ([GREEN, (Status.BUILT,)], {"strict": True, "more": [TESTING]}, 3),
+        # As in a merge with a run that only built.
+        ([GREEN, (Status.BUILT,)], {"strict": True}, 0),
+        ([(*GREEN, SKIPPED)], {"strict": True}, 0),
         ([(Status.MISMATCH,), (Status.UNAVAILABLE,)], {"strict": True}, 1),
         ([(Status.FAILED,)], {"more": [events.HostFailed(message="full disk")]}, 4),
     ],

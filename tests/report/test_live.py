@@ -3,7 +3,7 @@ import io
 from rich.console import Console
 
 from harness.model import events
-from harness.model.results import CaseResult, Status, Verdict
+from harness.model.results import CaseResult, Status, Verdict, Wait
 from harness.report.live import live_view
 
 FAILED = CaseResult(binary="b", case="[bold]S.\x1b]0;x\x07", verdict=Verdict.FAILED)
@@ -34,3 +34,10 @@ def test_a_terminal_gets_a_table_with_progress_and_no_control_from_tests():
     text = shown(EVENTS, terminal=True)
     assert "test 1/2" in text
     assert "\x1b]0;x" not in text
+
+
+def test_a_cells_waits_are_told_apart_from_its_work():
+    waited = events.Waited(cell="c", waits=(Wait(start=0, seconds=100),))
+    finished = events.CellFinished(cell="c", status=Status.PASSED)
+    text = shown([EVENTS[0], waited, EVENTS[0], finished], terminal=False)
+    assert text.endswith("c: passed (0 s, and 100 s waiting for cores)\n")

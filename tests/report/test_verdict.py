@@ -1,6 +1,6 @@
 import pytest
 
-from harness.model.results import Shard
+from harness.model.results import Cause, Shard, Span
 from harness.report.verdict import verdict_of
 from records import case, cell, run_of
 
@@ -39,3 +39,23 @@ def test_only_a_whole_run_that_passed_is_green(run, tone, word, caveat):
     verdict = verdict_of(run)
     assert (verdict.tone, verdict.word) == (tone, word)
     assert caveat in " ".join(verdict.caveats) if caveat else not verdict.caveats
+
+
+def test_strict_names_each_cell_that_fell_short_and_says_why():
+    tested = (Span(stage="test", start=0, seconds=1),)
+    stranded = case("A.c", "not-run", cause=Cause.NO_DEVICE)
+    cells = (
+        cell("gcc1-cxx20-cpu", case("A.b", "skipped"), status="built"),
+        cell("gcc2-cxx20-cpu", status="built", reason="no test was found", stages=tested),
+        cell("gcc3-cxx20-cpu", case("A.b"), stranded, status="built"),
+        other("unavailable"),
+    )
+    assert (
+        verdict_of(run_of(GREEN, *cells, strict=True, exit_code=3))
+        .caveats[0]
+        .endswith(
+            "but gcc1-cxx20-cpu ran no case (1 skipped); gcc2-cxx20-cpu ran no case (no test was "
+            "found); gcc3-cxx20-cpu did not run 1 case (1 no-device); "
+            "gcc15-cxx20-cpu is unavailable."
+        )
+    )
