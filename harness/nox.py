@@ -5,6 +5,7 @@ A whole noxfile is `import harness.nox` and `harness.nox.sessions("matrices")`.
 
 import inspect
 import shlex
+import sys
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -36,10 +37,16 @@ def sessions(path: str | PathLike[str] = "matrices") -> None:
         nox.logger.logger.error("error: %s", error)
         raise SystemExit(error.exit_code) from None
     for spec in specs:
-        arguments = [*spec.arguments, "--session", shlex.join(["nox", "-s", spec.name])]
-        _register(spec.name, spec.description, arguments, spec.tags)
+        repeating = shlex.join(["nox", "-s", spec.name, "-f", _noxfile()])
+        _register(spec.name, spec.description, [*spec.arguments, "--session", repeating], spec.tags)
     if _TRIAGE not in nox.registry.get():
         _register(_TRIAGE, "Find out why the latest run is red.", ["-m", "harness", "triage"])
+
+
+def _noxfile() -> str:
+    """Return the path of the noxfile that is being loaded. nox has gone to its folder."""
+    module = sys.modules.get("user_nox_module")
+    return str(Path.cwd() / Path(getattr(module, "__file__", "noxfile.py")).name)
 
 
 def _register(

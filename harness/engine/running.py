@@ -169,4 +169,17 @@ def _command(plan: Plan, options: Options, session: str | None) -> tuple[str, ..
     command += matrix.flags
     command += options.flags
     command += ["--offline"] if plan.offline else []
+    # A session finds its own matrix, and nox goes to its noxfile's folder by itself.
+    paths = [options.work] if session else [options.work, matrix.path]
+    if command[0] != "nox" and _has_relative_path(paths, matrix.flags):
+        command += ["-C", str(Path.cwd())]
     return tuple(command)
+
+
+def _has_relative_path(paths: Sequence[Path | None], flags: Sequence[str]) -> bool:
+    """Tell whether a command may mean something else in another folder."""
+    if any(path and not path.is_absolute() for path in paths):
+        return True
+    # A source folder, a compiler or a toolchain file may be given as the value of a flag.
+    values = (v for word in flags[1::2] for v in (word, word.partition("=")[2]) if v)
+    return any(not Path(value).is_absolute() and os.path.lexists(value) for value in values)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from msgspec import structs
 from rich.console import Console
 
+from harness.frontends.starting_folder import for_the_caller
 from harness.model.results import Run, Status
 from harness.record.folder import has_writer
 from harness.record.journal import read_events
@@ -15,7 +17,7 @@ from harness.report.summary import print_run
 
 
 def end_with(console: Console, run: Run) -> NoReturn:
-    print_with_advice(console, run)
+    print_with_advice(console, structs.replace(run, folder=for_the_caller(run.folder)))
     github.announce(run)
     sys.exit(run.exit_code)
 

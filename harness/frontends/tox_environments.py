@@ -4,6 +4,7 @@ import logging
 import shlex
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +59,12 @@ def _load(matrices: Path, conf: Config) -> list[Session]:
 
 def _settings(session: Session, own: Sequence[Loader[Any]], conf: Config) -> list[Loader[Any]]:
     """The first to have a key decides it. What all the project's environments share is left out."""
+    arguments = conf.pos_args(None) or ()
+    if "-C" in arguments:  # The harness will leave this folder before it reads the matrix.
+        session = replace(session, file=session.file.absolute())
     # -P: a folder of the project's own may be called `harness`.
     command = [sys.executable, "-P", *session.arguments, "--session", _repeating(session, conf)]
-    command += conf.pos_args(None) or ()
+    command += arguments
     fixed = MemoryLoader(runner=Runner.id(), commands=[Command(command)], skip_install=True)
     defaults = MemoryLoader(
         description=session.description,
@@ -75,8 +79,7 @@ def _settings(session: Session, own: Sequence[Loader[Any]], conf: Config) -> lis
 
 def _repeating(session: Session, conf: Config) -> str:
     """Through tox, since the environment's own section may set variables."""
-    file = conf.options.config_file
-    return shlex.join(["tox", *(["-c", str(file)] if file else []), "-e", session.name])
+    return shlex.join(["tox", "-e", session.name, "-c", str(conf.src_path.absolute())])
 
 
 def _repeats_cells(session: Session, conf: Config) -> bool:

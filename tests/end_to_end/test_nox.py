@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 
@@ -56,7 +58,10 @@ def test_sessions_run_their_cells(user, arguments, cells):
 def test_a_red_session_fails_and_is_reproduced_through_nox(user):
     done = nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", CALC_COMPLAINT="no")
     assert done.returncode == 1
-    assert "reproduce: nox -s host-cxx17-cpu -- --work work -k host-cxx17-cpu" in done.stdout
+    program, *command = shlex.split(re.search("reproduce: (.*)", done.stdout)[1])
+    again = nox(user.parent, *command, CALC_COMPLAINT="no")
+    assert (program, again.returncode, "1 cell in" in again.stdout) == ("nox", 1, True)
+    assert not (user.parent / "work").exists()
 
 
 @pytest.mark.slow

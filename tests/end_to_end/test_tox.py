@@ -82,8 +82,8 @@ def test_variables_arguments_and_exit_codes_get_through_and_a_failure_can_be_rep
     done = tox(user / "matrices", *arguments, "*17*", COMPLAINT="heard")
     assert (done.returncode, "heard" in done.stdout) == (1, True)
     program, *command = shlex.split(re.search("reproduce: (.*)", done.stdout)[1])
-    assert [program, *command[:3]] == ["tox", "-e", "build-cpu", "--"]
-    again = tox(user / "matrices", *command, COMPLAINT="heard")
+    assert [program, *command[:3]] == ["tox", "-e", "build-cpu", "-c"]
+    again = tox(user.parent, *command, COMPLAINT="heard")
     assert (again.returncode, "1 cell in" in again.stdout) == (1, True)
     assert (user / "matrices/my {work}/host-cxx17-cpu").exists()
     assert tox(user, *arguments, "nothing").returncode == 2
