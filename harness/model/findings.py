@@ -28,6 +28,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     stage: str
     kind: Kind
     title: str
+    """The cause, as far as it is known. Otherwise the same as `message`."""
+    message: str | None = None
     """The failure, in its own words."""
     cells: tuple[str, ...]
     cases: tuple[str, ...]
@@ -40,6 +42,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     last_good: str | None
     first_bad: str | None
     bisected: Pair | None
+    untried: tuple[str, ...] = ()
+    """The versions between the narrowest pair, of which it is not known how they end."""
     first_bad_commit: str | None
     evidence: tuple[str, ...]
     reproduce: str | None

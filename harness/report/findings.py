@@ -14,12 +14,16 @@ _WIDTH = len("reproduce: ")
 
 def facts_of(finding: Finding) -> list[tuple[str, str]]:
     """Those that are established, each with its label."""
-    pair = finding.bisected or finding
+    pair, untried = finding.bisected or finding, finding.untried
     line = f":{finding.line}" if finding.line else ""
+    since = pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes"
+    between = f"{pair.last_good}, which passes, and {pair.first_bad}"
     facts = {
+        "shows as": finding.message if finding.message != finding.title else None,
         "file": finding.file and finding.file + line,
         "when": finding.condition,
-        "since": pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes",
+        "since": None if untried else since,
+        "between": f"{between}; {first_few(untried)} could not be tried" if untried else None,
         "commit": finding.first_bad_commit and finding.first_bad_commit[:10],
         "cases": first_few(finding.cases),
         "cells": first_few(finding.cells),

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from harness.model.findings import Finding, Kind
+from harness.model.findings import Finding, Kind, Pair
+from harness.model.versions import release
 from harness.report.causes import title_of
 from harness.report.failures import reproduction
 from harness.triage import condition
@@ -24,10 +25,12 @@ def _finding(facts: Facts, lead: Lead) -> Finding:
     step = condition.first_step(facts, lead)
     words = [condition.in_words(facts, each) for each in condition.alternatives(facts, lead)]
     inexact = "No one condition on the axes sets its cells apart from all of those that pass."
+    kind = _kind(facts, lead)
     return Finding(
         stage=lead.stage,
-        kind=_kind(facts, lead),
-        title=title_of(lead.title),
+        kind=kind,
+        title=title_of(_title(lead, kind)),
+        message=title_of(lead.title),
         cells=tuple(lead.cells),
         cases=tuple(lead.names),
         when=when,
@@ -37,11 +40,36 @@ def _finding(facts: Facts, lead: Lead) -> Finding:
         last_good=step.last_good if step else None,
         first_bad=step.first_bad if step else None,
         bisected=lead.bisected,
+        untried=tuple(_majors_within(facts, step) if lead.untried is None else lead.untried),
         first_bad_commit=lead.commit,
         evidence=(*lead.evidence, *[inexact] * (not is_exact)),
         reproduce=_reproduction(facts, lead),
         reduced=lead.reduced,
     )
+
+
+def _title(lead: Lead, kind: Kind) -> str:
+    """Name the cause. A build's error is its own cause, and a failed check is only a symptom."""
+    if lead.stage != "test":
+        return lead.title
+    cases = "".join(lead.names[:1]) + " and others" * bool(lead.names[1:])
+    if kind is Kind.SOURCE_CHANGE and lead.commit:
+        return f"commit {lead.commit[:10]} breaks {cases}: {lead.commit_subject}"
+    if kind is Kind.SOURCE_CHANGE:
+        return f"a change of the sources breaks {cases}"
+    if kind is Kind.FLAKY:
+        return f"{cases} can pass or fail with nothing changed"
+    return lead.explanation or lead.title
+
+
+def _majors_within(facts: Facts, step: Pair | None) -> list[str]:
+    """Name the major versions that lie between two of the run's compilers."""
+    if not step:
+        return []
+    toolchains = {c.axes.get("compiler"): c.toolchain for c in facts.run.cells if c.toolchain}
+    good, bad = toolchains[step.last_good], toolchains[step.first_bad]
+    majors = range(release(good.version)[0] + 1, release(bad.version)[0])
+    return [f"{bad.compiler}{major}" for major in majors]
 
 
 def _kind(facts: Facts, lead: Lead) -> Kind:

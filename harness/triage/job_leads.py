@@ -11,7 +11,6 @@ from harness.triage.lead import Facts, Lead
 from harness.triage.symptoms import FailedJob, Files, name_of, wording_of, wordings_of
 
 _PLACE = re.compile(r"^(?!In file included from | +from )(.+?)[:(](\d+)[:,)]", re.MULTILINE)
-_PROMOTED = re.compile(r"\[-Werror[=,]")
 _MOST_SYMBOLS = 20
 # Such as a missing header or member. A missing semicolon has the same words wherever it is.
 _NAMES_SOMETHING = re.compile(r"""(?!expected).*(['"‘`]-*\w|No such file)""")  # noqa: RUF001
@@ -81,7 +80,7 @@ def _heads(job: Job, errors: Sequence[Diagnostic]) -> list[Diagnostic]:
     if not job.source:
         symbols = {each.message: each for each in errors if "undefined" in each.message}
         return [*symbols.values()][:_MOST_SYMBOLS] or [errors[0]]
-    firsts = {bool(_PROMOTED.search(each.text)): each for each in reversed(errors)}
+    firsts = {each.is_promoted: each for each in reversed(errors)}
     return [each for each in errors if each in firsts.values()]
 
 
@@ -110,6 +109,10 @@ def _lead(cells: list[str], groups: Sequence[Sequence[_Failure]], files: Files) 
     sources = {files.name(each.job.source): None for g in groups for each in g if each.job.source}
     if sources.keys() - {lead.file}:
         lead.evidence.append(f"It stops the compiling of {first_few([*sources])}.")
+    # Such a cell is told apart, since doing without -Werror would not mend it.
+    graver = (each for g in groups for each in g if each.error and not each.error.is_promoted)
+    if error and error.is_promoted and (other := next(graver, None)) and other.error:
+        lead.evidence.append(f"In {other.cell}, that place has a true error: {other.error.message}")
     return lead
 
 

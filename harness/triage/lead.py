@@ -27,6 +27,7 @@ class Lead:
     cells: list[str]
     """Those of the run that show it."""
     title: str
+    """The failure, in its own words."""
     results: list[CaseResult] = field(default_factory=list)
     """A few of the cases that fail so."""
     names: list[str] = field(default_factory=list)
@@ -53,10 +54,15 @@ class Lead:
     kind: Kind | None = None
     cause: object = None
     """What blame has come to, such as a place or a flag. Leads are one if theirs are equal."""
+    explanation: str | None = None
+    """That cause in words, where the failure's own do not give it."""
     file: str | None = None
     line: int | None = None
     bisected: Pair | None = None
+    untried: list[str] | None = None
+    """The versions that a bisection left open. None if there was no bisection."""
     commit: str | None = None
+    commit_subject: str = ""
     asked_history: bool = False
     is_source_change: bool = False
     reduced: str | None = None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from harness.model.findings import Kind
 from harness.model.matrix import Cell
 from harness.model.results import Verdict, counted
+from harness.report.text import case_name
 from harness.triage.lab.experiment import SHORTEST_LIMIT, Observation, case_of
 from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer, FailedJob
@@ -81,6 +82,7 @@ def _repeat(inquiry: Inquiry, lead: Lead, cell: Cell, seen: Observation) -> None
         return inquiry.note(lead, "It passes again, though a rule calls it a known failure.")
     if lead.results[0].verdict is Verdict.TIMED_OUT and (needs := _time_it_needs(inquiry, lead)):
         lead.kind, lead.seen_again = Kind.UNKNOWN, None
+        lead.explanation = f"{case_name(lead.results[0])} takes longer than its limit"
         return inquiry.note(lead, f"It does not hang: given more time, it passes in {needs:.1f} s.")
     return inquiry.note(lead, _rule_out_chance(inquiry, lead))
 

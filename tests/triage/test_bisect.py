@@ -44,6 +44,7 @@ def test_one_commit_of_200_takes_at_most_10_builds(tmp_path, gcc):
     found = finding(folder, "--good", commits[0])
     assert (found["kind"], found["first_bad_commit"]) == ("source-change", commits[137])
     assert found["file"] == "src/fault.cpp"
+    assert found["title"] == f"commit {commits[137][:10]} breaks check: change"
     assert 8 <= len(log.read_text().splitlines()) <= 10
     assert contents(source) == before
 
@@ -128,10 +129,12 @@ def test_a_list_of_compilers_may_be_good_at_both_ends(tmp_path, gcc):
         wrapper(tmp_path / f"r{n}/g++", gcc["cxx"], f"-DBROKEN={int(n in (5, 6))}")
         for n in range(9)
     ]
+    wrapper(builds[4], gcc["cxx"], "-Wl,--links-nothing")
     source = library(tmp_path / "p", f"static_assert(!BROKEN);\n{SOUND}")
     folder = red_run(tmp_path, source, "--compiler", builds[5]).folder
     found = finding(folder, *(word for each in builds for word in ("--compiler", each)))
-    assert found["bisected"] == {"last_good": str(builds[4]), "first_bad": str(builds[5])}
+    assert found["bisected"] == {"last_good": str(builds[3]), "first_bad": str(builds[5])}
+    assert found["untried"] == [str(builds[4])]
     assert f"gone again in {builds[7]}, after {builds[6]}" in found["evidence"]
     assert (found["last_good"], found["first_bad"]) == (None, None)
 
@@ -150,7 +153,7 @@ def test_further_versions_are_installed_unless_offline(tmp_path, clang):
         "clang19",
         None,
     )
-    assert "clang18 is unavailable" in found["evidence"]
+    assert "clang18 is unavailable" in found["evidence"] and found["untried"] == ["clang18"]
     (found,) = triage(folder, **cache)["findings"]
     assert found["bisected"] == {"last_good": "clang17", "first_bad": "clang18"}
     assert "It is gone again in clang20, after clang19." in found["evidence"]

@@ -38,19 +38,20 @@ SPINS = {"holds": "spin(0x81, 9) == 1", "declares": "unsigned char spin(unsigned
 
 
 @pytest.mark.parametrize(
-    ("fault", "holds", "evidence"),
+    ("fault", "holds", "evidence", "cause"),
     [
-        (OVERFLOWS, "f(2000000000)", "reports signed integer overflow"),
-        (DANGLES, "f(4) == 6", "stack-use-after-scope"),
-        (UNSET, "f(4) == 6", "uninitialized"),
-        (ALIASES, "f(3) == 0", "passes with -fno-strict-aliasing"),
+        (OVERFLOWS, "f(2000000000)", "reports signed integer overflow", "signed integer overflow"),
+        (DANGLES, "f(4) == 6", "stack-use-after-scope", "stack-use-after-scope"),
+        (UNSET, "f(4) == 6", "uninitialized", "uninitialized"),
+        (ALIASES, "f(3) == 0", "passes with -fno-strict-aliasing", "through another type"),
     ],
     ids=["UBSan", "ASan", "warning", "flag"],
 )
-def test_undefined_behaviour_is_not_blamed_on_the_compiler(tmp_path, fault, holds, evidence):
+def test_undefined_behaviour_is_not_blamed_on_the_compiler(tmp_path, fault, holds, evidence, cause):
     found = finding(red_run(tmp_path, library(tmp_path / "p", fault, holds), *BOTH).folder)
     assert (found["kind"], found["file"]) == ("undefined-behaviour", "src/fault.cpp")
     assert evidence in found["evidence"]
+    assert cause in found["title"] and "exit status" in found["message"]
 
 
 @pytest.mark.slow
@@ -112,6 +113,7 @@ def test_wrong_code_comes_with_what_was_ruled_out_and_its_flag(tmp_path):
         red_run(tmp_path, source, "--compiler", "gcc11", "--compiler", "clang19").folder
     )
     assert (found["kind"], found["file"]) == ("wrong-code", "src/fault.cpp")
+    assert found["title"] == "gcc miscompiles src/fault.cpp"
     for tried in ("UBSan", "ASan", "warnings", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract"):
         assert tried in found["evidence"].partition("Nothing was found by")[2]
     assert "It fails at -O1, and not at -O0" in found["evidence"]

@@ -147,6 +147,7 @@ class _Search:
         lead = self._lead
         lead.commit, lead.is_source_change = bad, True
         subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
+        lead.commit_subject = subject
         before = "Its parents pass" if parents[1:] else "Its parent passes"
         before = "The case is new in it" if self._lacking.issuperset(parents) else before
         builds = counted(len(self._answers), "build")

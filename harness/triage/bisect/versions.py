@@ -10,7 +10,7 @@ from harness.matrix.axes import varied
 from harness.model.errors import HostError, UsageError
 from harness.model.findings import Kind, Pair
 from harness.model.matrix import Cell, CompilerRequest
-from harness.model.results import Status
+from harness.model.results import Status, first_few
 from harness.model.versions import release
 from harness.toolchains import conda, pins
 from harness.toolchains.families import FAMILIES
@@ -157,11 +157,14 @@ class _Search:
     def _pair(self, good: int, bad: int, known: Pair | None = None) -> None:
         pair = Pair(last_good=self._names[good], first_bad=self._names[bad])
         self._lead.bisected = None if pair == known else pair
+        self._lead.untried = self._names[good + 1 : bad]
 
     def _fixed(self, good: int, bad: int) -> None:
-        self._inquiry.note(
-            self._lead, f"It is gone again in {self._names[good]}, after {self._names[bad]}."
-        )
+        fixed, broken = self._names[good], self._names[bad]
+        where = f"in {fixed}, after {broken}"
+        if untried := self._names[bad + 1 : good]:
+            where = f"between {broken} and {fixed}; {first_few(untried)} could not be tried"
+        self._inquiry.note(self._lead, f"It is gone again {where}.")
 
     def _tell(self) -> None:
         words = {Answer.GOOD: "passes", Answer.BAD: "fails", Answer.OTHER: "fails in another way"}

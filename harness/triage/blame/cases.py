@@ -79,6 +79,7 @@ def _is_wrong_code(checks: Checks, text: str) -> bool:
     if checks.doubts:
         return False
     lead.kind, other = Kind.WRONG_CODE, witness.compiler.name
+    lead.explanation = f"{inquiry.family(cell.id)} miscompiles {lead.file}"
     inquiry.note(lead, f"It passes with {lead.file} at -O0, and fully optimised with {other}.")
     return True
 
@@ -104,4 +105,5 @@ def _differs(checks: Checks) -> bool:
     if doubts or not any(inquiry.neighbours(lead, checks.cell)):
         return False
     lead.kind = Kind.BEHAVIOUR_DIFFERS
+    lead.explanation = f"{lead.file} means something else in {checks.cell.id}, even unoptimised"
     return True

@@ -74,7 +74,8 @@ class Checks:
             if any(self._accept(report, who) for report in seen.reports):
                 return True
             if check := _ASSERTION.search("\n".join(each.output for each in seen.results)):
-                return self._found(_UB, f"A check of the standard library fails: {check[1]}")
+                said = f"check of the standard library fails: {check[1]}"
+                return self._found(_UB, f"a {said}", f"A {said}")
             if answer in (Answer.GOOD, Answer.BAD):
                 if not seen.reports:
                     self.clean.append(who)
@@ -103,7 +104,8 @@ class Checks:
         headline = _DETAIL.sub("", report.partition("\n")[0])
         named = ((files.own_or_generated(file), int(n)) for file, n in _PLACE.findall(report))
         places = [(file, line) for file, line in named if file]
-        said = f"{who} reports {headline.rpartition('runtime error: ')[2]}"
+        fault = headline.rpartition("runtime error: ")[2]
+        said = f"{who} reports {fault}"
         said += f", at {places[0][0]}:{places[0][1]}" if places else ""
         if _NOT_UNDEFINED.search(headline):
             self._aside(f"{said}. That is not undefined behaviour.")
@@ -121,7 +123,7 @@ class Checks:
         if places:
             lead.file, lead.line = next((p for p in places[:3] if p[0] == lead.file), places[0])
             lead.cause = places[0]
-        return self._found(_UB, f"{said}.")
+        return self._found(_UB, fault, f"{said}.")
 
     def _aside(self, evidence: str) -> None:
         """Once, though another sanitizer may report it too."""
@@ -151,7 +153,7 @@ class Checks:
                 said += f" [{each.flag}]"
                 if _UNSEEN.match(each.flag) or (_SEEN.match(each.flag) and not has_run):
                     self.lead.line = each.line if file == self.lead.file else None
-                    return self._found(_UB, f"{said}.")
+                    return self._found(_UB, each.message, f"{said}.")
                 if _DOUBTFUL.match(each.flag):
                     self.doubts.append(said)
             if job.code == 0:
@@ -180,14 +182,14 @@ class Checks:
                 self.doubts.append(f"{flag} makes it go away, though the source shows no reason")
             elif answer is Answer.GOOD:
                 said = f"It passes with {flag}, so the code counts on {cure.counts_on}."
-                return self._found(cure.kind, said)
+                return self._found(cure.kind, f"{lead.file} counts on {cure.counts_on}", said)
         return False
 
     def definitions(self) -> bool:
         assert self.lead.isolation
         linked = self.inquiry.lab.objects(self.cell, self.lead.binaries)
         if twice := defined_twice(self.inquiry, self.cell, self.lead.isolation.own, [*linked]):
-            return self._found(_UB, f"The one-definition rule is broken: {twice}.")
+            return self._found(_UB, twice, f"The one-definition rule is broken: {twice}.")
         return False
 
     def stack(self) -> bool:
@@ -201,7 +203,8 @@ class Checks:
             who, answer = "Its unoptimised build", inquiry.with_flags(lead, [*TAME, _PATTERN])
         if answer in (Answer.BAD, Answer.OTHER):
             so = "so it reads a variable that has no value"
-            return self._found(_UB, f"{who} fails too with {_PATTERN}, {so}.")
+            cause = f"{lead.file} reads a variable that has no value"
+            return self._found(_UB, cause, f"{who} fails too with {_PATTERN}, {so}.")
         if answer is Answer.GOOD:
             self.clean.append(_PATTERN)
         return False
@@ -213,10 +216,11 @@ class Checks:
         answer = self.inquiry.ask(self.lead, good, env=(("MALLOC_PERTURB_", "165"),))
         if answer in (Answer.BAD, Answer.OTHER):
             so = "so it reads heap memory that has no value"
-            return self._found(_UB, f"{good.id} fails too under MALLOC_PERTURB_, {so}.")
+            cause = f"{self.lead.file or 'the program'} reads heap memory that has no value"
+            return self._found(_UB, cause, f"{good.id} fails too under MALLOC_PERTURB_, {so}.")
         return False
 
-    def _found(self, kind: Kind, evidence: str) -> bool:
-        self.lead.kind = kind
+    def _found(self, kind: Kind, cause: str, evidence: str) -> bool:
+        self.lead.kind, self.lead.explanation = kind, cause
         self.inquiry.note(self.lead, evidence)
         return True
