@@ -71,8 +71,8 @@ class Fault:
     line: int | None = None
     cells: dict[str, list[CaseResult]] = field(default_factory=dict)
     """By id, each with its cases that failed so. A cell that failed as a whole has none."""
-    first_in: list[str] = field(default_factory=list)
-    """The cells that failed as a whole, and whose `reason` it is."""
+    first_in: dict[str, str] = field(default_factory=dict)
+    """The cells that failed as a whole and whose `reason` it is, each with its own title for it."""
 
 
 class Clue(NamedTuple):
@@ -81,6 +81,8 @@ class Clue(NamedTuple):
     line: int | None = None
     words: str = ""
     """What identifies it, if no line does. Empty if it says too little for that."""
+    is_warning: bool = False
+    """Whether only -Werror made it an error. A true error on the same line is another cause."""
 
 
 def faults(run: Run) -> list[Fault]:
@@ -94,7 +96,8 @@ def faults(run: Run) -> list[Fault]:
     for cell in run.cells:
         for number, (stage, clue, result) in enumerate(_clues(cell)):
             file = clue.file and same_file(clue.file)
-            key: tuple[object, ...] = (stage, file, clue.line) if file else (stage, clue.words)
+            place = file, clue.line, clue.is_warning
+            key: tuple[object, ...] = (stage, *place) if file else (stage, clue.words)
             among = found
             if result and not (file or clue.words):
                 among, key = bare, (steady(clue.title), result.binary, result.case)
@@ -103,7 +106,7 @@ def faults(run: Run) -> list[Fault]:
                 among[key] = Fault(stage=stage, title=title, file=file, line=clue.line)
             among[key].cells.setdefault(cell.id, []).extend([result] if result else [])
             if not (number or result):
-                among[key].first_in.append(cell.id)
+                among[key].first_in[cell.id] = title_of(clue.title)
     return sorted(
         [*found.values(), *_joined(bare)],
         key=lambda fault: (
@@ -164,7 +167,7 @@ def _errors(cell: CellResult) -> list[Clue]:
         firsts[""] = clue = _read(cell.reason or cell.status)
         firsts[clue.file or ""] = clue
     for each in errors:
-        clue = Clue(each.message, each.file, each.line)
+        clue = Clue(each.message, each.file, each.line, is_warning=each.is_promoted)
         if not (each.file and each.line) or _SYMBOL.search(each.message):
             clue = _read(each.message)
         firsts.setdefault(clue.file or "", clue)

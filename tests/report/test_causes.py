@@ -28,6 +28,16 @@ def test_compilers_word_one_error_differently():
     assert len(fault.cells) == 4
 
 
+def test_a_warning_that_is_an_error_and_a_true_error_on_its_line_are_two_causes():
+    def broken(id, message, text):
+        error = Diagnostic(severity="error", file="a.cpp", line=1, message=message, text=text)
+        return cell(id, status="build-failed", diagnostics=(error,))
+
+    unused = broken("gcc1-cxx17-cpu", "unused", "unused [-Werror=unused-variable]")
+    run = run_of(unused, broken("gcc1-cxx20-cpu", "invalid", "invalid [-fpermissive]"))
+    assert [fault.title for fault in faults(run)] == ["unused", "invalid"]
+
+
 def test_other_lines_and_other_files_of_one_name_stay_apart():
     places = ["a/src/util.cpp:4", "a/src/util.cpp:5", "b/src/util.cpp:4"]
     assert len(of_builds(*(f"/src/fuser/{place}:1: error: no" for place in places))) == 3

@@ -42,3 +42,22 @@ def test_the_latest_findings_are_shown_once_as_text_above_the_failures(browse, t
     expect(page.locator("#view summary h3")).to_have_text(["Ir.Fold"])
     page.get_by_role("link", name="Cases").click()
     expect(page.locator("#findings")).to_be_hidden()
+
+
+def test_a_finding_leads_to_its_cells_and_cases_and_is_shown_in_those_cells(page_of):
+    found = structs.replace(FOUND, title="overflow", message="it differs", untried=("clang17",))
+    found = structs.replace(found, bisected=None)
+    cells = *RUN.cells, cell("gcc13-cxx20-cpu", case("Ir.Fold"))
+    page = page_of(run_of(*cells, triage=Triage(complete=True, findings=(found,))))
+    between = "between clang16, which passes, and clang19; clang17 could not be tried"
+    expect(page.locator("#findings summary")).to_contain_text(between)
+    expect(page.locator("#findings summary")).not_to_contain_text("since")
+    page.locator("#findings").get_by_role("link", name="clang19-cxx20-cpu").click()
+    card = page.locator("#view .card", has_text="Evidence")
+    expect(card.locator("h3")).to_have_text("overflow")
+    expect(card).to_contain_text("Shows asit differs")
+    expect(card.get_by_role("button", name="Copy")).to_have_count(1)
+    card.get_by_role("link", name="test_ir Ir.Fold").click()
+    expect(page.locator("#view h2").first).to_have_text("test_ir Ir.Fold")
+    page.goto(page.url.partition("#")[0] + "#view=cell&cell=gcc13-cxx20-cpu")
+    expect(page.locator("#view h2")).to_have_text(["gcc13-cxx20-cpu ✓ passed"])

@@ -6,9 +6,20 @@ import shlex
 import pytest
 
 from harness.model.changes import Change, Changes, PastCell, PastRun
-from harness.model.results import CellResult, Device, Diagnostic, Source, Span, Toolchain, Verdict
+from harness.model.results import (
+    CellResult,
+    Device,
+    Diagnostic,
+    Source,
+    Span,
+    Status,
+    Toolchain,
+    Verdict,
+    Wait,
+)
 from harness.report.failures import reproduction
 from records import case, cell, run_of
+from runs import Cell, Nights
 from support import harness, needs_posix, project, run, write
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -149,6 +160,74 @@ def test_the_timeline_is_to_scale_and_the_slowest_come_first(page_of):
     assert names == ["b.o", "a.o", "test_ir", "test_codegen", CRASH.case, PRINTS.case]
 
 
+def test_waiting_for_cores_is_drawn_and_counted_apart_from_work(page_of):
+    waits = Wait(start=1, seconds=50), Wait(start=52, seconds=48)
+    waiting = cell(
+        "gcc13-cxx20-cpu", stages=(Span(stage="test", start=0, seconds=100, waits=waits),)
+    )
+    page = page_of(run_of(waiting), "#view=time")
+    expect(page.locator("#view .tag")).to_have_text(["test 2.0 s", "waiting for cores 1.6 min"])
+    width = page.locator(".track").last.bounding_box()["width"]
+    drawn = [each.bounding_box()["width"] / width for each in page.locator(".span.waiting").all()]
+    assert drawn == pytest.approx([0.5, 0.48], abs=0.01)
+    page.locator(".timeline a").click()
+    expect(page.locator("#view dl")).to_contain_text("test 2.0 swaiting for cores 1.6 min")
+
+
+def test_an_empty_list_speaks_only_of_its_filter(page_of):
+    page = page_of(NIGHT, "#view=changes&list=fixed")
+    expect(page.locator("#view h2")).to_have_text("0 fixed")
+    expect(page.get_by_role("link", name="1 new failure")).to_be_visible()
+    assert "no change" not in page.locator("#view").inner_text().lower()
+    page.get_by_role("searchbox").fill("nothing")
+    expect(page.locator("#view")).to_contain_text("No case matches")
+
+
+def test_back_returns_to_the_readers_place(page_of, tmp_path):
+    failures = (case(f"S.c{n}", "failed", f"a.cpp:{n + 1}\nno {n}") for n in range(60))
+    log = write(tmp_path / "junit.xml", "<testsuites/>")
+    page = page_of(run_of(cell("gcc13-cxx20-cpu", *failures)))
+    cards, box = page.locator("#view details.card"), page.get_by_role("searchbox")
+    titles(page).first.click()
+    page.get_by_role("button", name="Show more").click()
+    titles(page).nth(40).click()
+    link = cards.nth(40).get_by_role("link", name="S.c40")
+    link.scroll_into_view_if_needed()
+    scrolled = page.evaluate("scrollY")
+    assert scrolled > 1000
+
+    def go_back():
+        page.go_back()
+        expect(page.locator("#view[aria-busy=false] details.card[open] h3")).to_have_text(["S.c40"])
+        expect(link).to_be_in_viewport()
+        assert (page.evaluate("scrollY"), box.input_value()) == (scrolled, "")
+
+    link.click()
+    expect(titles(page)).to_have_text(["gcc13-cxx20-cpu"])
+    go_back()
+    page.goto(log.as_uri())
+    go_back()
+    page.evaluate("document.querySelector('input').focus({preventScroll: true})")
+    page.keyboard.type("c17")
+    expect(rows(page)).to_have_text(["test_ir S.c17"])
+    page.go_back()
+    expect(page.locator("#view details.card[open] h3")).to_have_text(["S.c40"])
+    expect(box).to_have_value("")
+    page.go_forward()
+    expect(rows(page)).to_have_text(["test_ir S.c17"])
+    expect(box).to_have_value("c17")
+
+
+def test_an_unavailable_cell_has_a_past_and_is_in_that_of_later_runs(browse, tmp_path):
+    night, absent = Nights(tmp_path), Cell(status="unavailable")
+    for today in ("a=passed", absent, absent, "a=failed"):
+        night({"c": today, "other": "a=passed"})
+    page = browse(tmp_path / "run3/index.html", "#view=cell&cell=c")
+    assert signs(page.locator(".strip")) == ["passed", "unavailable", "unavailable"]
+    page = browse(tmp_path / "run4/index.html", "#view=case&binary=t&case=a")
+    assert signs(page.locator(".strip").first) == ["passed", *["unavailable"] * 2, "failed"]
+
+
 def test_text_stays_text_in_every_view(page_of):
     odd = "</script><script>alert(1)</script><!--<img src=x onerror=alert(2)>\0\x1b\u202e\udc80\"'"
     shown = odd.encode("unicode_escape").decode()
@@ -164,11 +243,13 @@ def test_text_stays_text_in_every_view(page_of):
         machines=(odd,),
         toolchain=Toolchain(compiler=odd, version=odd),
         devices=(Device(name=odd, uuid=odd, driver=odd),),
+        status="build-failed",
+        never_ran=(odd,),
         stages=(Span(stage=odd, start=0, seconds=1),),
         compiled={odd: 1.0},
         diagnostics=(Diagnostic(severity=odd, file=odd, line=1, message=odd, flag=odd, text=odd),),
     )
-    foreign = CellResult(id=odd, axes={}, status=strange.status, tests=(failure,))
+    foreign = CellResult(id=odd, axes={}, status=Status.FAILED, tests=(failure,))
     changes = Changes(since=1, commit=odd, new_failures=(change,), toolchains=(change,))
     source = Source(path=f"/{odd}", commit=odd)
     page = page_of(run_of(strange, foreign, errors=(odd,), changes=changes, source=source))
@@ -256,6 +337,38 @@ def test_a_real_red_run(tmp_path, browse):
     assert build.get_by_role("link", name="build.log").evaluate("a => a.href") == (
         (moved / "logs/host-cxx11-cpu/build.log").as_uri()
     )
+
+
+@needs_posix("gcc's flags and diagnostics")
+def test_the_first_cause_is_the_terminals_and_its_command_works_elsewhere(tmp_path, browse, gcc):
+    home, elsewhere = tmp_path / "my home", tmp_path / "elsewhere"
+    body = """
+        add_executable(labels labels.cpp)
+        add_executable(unasked EXCLUDE_FROM_ALL labels.cpp)
+        target_compile_options(labels PRIVATE -Wall -Werror)
+        add_test(NAME labelling COMMAND labels)
+    """
+    labels = 'static const char* label = u8"x";\n#include "a.h"\nint main() { return lost; }\n'
+    write(project(home / "source", body, labels=labels) / "a.h", "int early = missing;")
+    flags = "--source", "source", "--compiler", "gcc", "--std", 20, "--work", "work"
+    first = harness("run", *flags, "--report", "run", cwd=home)
+    line, cause = re.search(r"\| (.*?: error: (.*) \[-fpermissive\])", first.stdout).groups()
+    assert "  never ran: labelling\n  not built: labels\n" in first.stdout
+
+    page = browse(home / "run/index.html", permissions=["clipboard-read", "clipboard-write"])
+    expect(titles(page).first).to_have_text(cause)
+    expect(page.locator("#view dl").first).to_contain_text("Never ranlabellingNot builtlabels")
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    program, *command = shlex.split(page.evaluate("navigator.clipboard.readText()"))
+    page.get_by_role("link", name="Diagnostics").click()
+    expect(page.locator("#view summary", has_text="-fpermissive")).to_be_visible()
+    expect(titles(page).first).to_have_text(cause)
+
+    elsewhere.mkdir()
+    again = harness(*command, cwd=elsewhere)
+    assert (program, again.returncode, line in again.stdout) == ("harness", 1, True)
+    assert (elsewhere / re.search("report: (.*)", again.stdout)[1]).is_file()
 
 
 def test_a_change_in_several_cells_counts_once(page_of):

@@ -21,6 +21,7 @@ from harness.report.failures import reproduction
 from harness.report.findings import facts_of
 from harness.report.page.blocks import blocks
 from harness.report.page.grid import MARKS, grid_of
+from harness.report.page.links import links_of
 from harness.report.text import printable
 from harness.report.verdict import verdict_of
 from harness.system.files import replacing
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
 
 _HERE = Path(__file__).parent
 # They share one scope. The last starts the page.
-_SCRIPTS = ("dom", "data", "failures", "cell", "cases", "changes", "diagnostics", "time", "main")
+_SCRIPTS = (
+    *("dom", "data", "places", "findings"),
+    *("failures", "cell", "cases", "changes", "diagnostics", "time", "main"),
+)
 _FINDINGS = re.compile(rb"<!--findings-->.*?<!--/findings-->", re.DOTALL)
 _REORDERING = re.compile("[\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]")
 
@@ -86,7 +90,7 @@ def _template(name: str) -> "Template":
         lstrip_blocks=True,
     )
     shared = {"style": style, "script": script, "policy": policy, "marks": MARKS}
-    environment.globals |= {"facts_of": facts_of}
+    environment.globals |= {"facts_of": facts_of, "links_of": links_of}
     return environment.get_template(name, globals=shared)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from msgspec import structs
+import msgspec
 
 from harness.model.changes import Changes, PastRun
 from harness.model.results import CellResult, Run, Verdict
@@ -14,7 +14,7 @@ from harness.record.folder import LOGS
 from harness.record.masking import MASKED
 from harness.report.causes import Fault
 from harness.report.change_groups import Group, cells_of, grouped
-from harness.report.failures import reproduction
+from harness.report.failures import left_out, reproduction
 from harness.report.page import columns
 from harness.report.page.details import details
 from harness.report.page.diagnostics import grouped_diagnostics
@@ -103,7 +103,8 @@ def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, 
         "devices": [str(device) for device in cell.devices],
         "machines": cell.machines,
         "seconds": cell.seconds,
-        "stages": [structs.asdict(span) for span in cell.stages],
+        "stages": msgspec.to_builtins(cell.stages),
+        "leftOut": {label.capitalize(): names for label, names in left_out(cell).items()},
         "log": cell.log,
         "logs": logs,
         "command": reproduction(run, cell),
@@ -130,7 +131,7 @@ def _faults(run: Run, faults: Sequence[Fault]) -> list[dict[str, object]]:
             "file": fault.file,
             "line": fault.line,
             "cells": [numbers[cell] for cell in fault.cells],
-            "firstIn": [numbers[cell] for cell in fault.first_in],
+            "firstIn": {numbers[cell]: title for cell, title in fault.first_in.items()},
         }
         for fault in faults
     ]

@@ -75,7 +75,9 @@ async function casesView(state) {
         run.cells.filter((c) => c.size).map((c) => [c.id]),
       ),
     ),
-    found.length && table(["Case", "Results", "Longest"], found, row),
+    found.length
+      ? table(["Case", "Results", "Longest"], found, row)
+      : cases.names.length && h("p", "No case matches the search and the filters."),
   ];
 }
 
@@ -107,6 +109,11 @@ async function caseView({ binary = "", case: name = "" }) {
     h("h2", h("span.dim", cases.binaries[each]), " ", cases.names[each]),
     h("p.row.news", tally(results.map((result) => verdicts[result])), h("span.dim", past)),
     paged("div", results, draw, 50),
-    without.length && [h("h2", "Cells with no result for it"), cellLinks(without)],
+    without.length && [h("h2", "Cells with no result for it"), byStatus(without)],
   ];
+}
+
+function byStatus(cells) {
+  const groups = [...Map.groupBy(cells, (cell) => cell.status)];
+  return table(["Status", "Cells"], groups, ([status, some]) => [tag(status), cellLinks(some)]);
 }

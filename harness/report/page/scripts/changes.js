@@ -15,7 +15,7 @@ const CHANGE_LISTS = {
 
 const changedLists = () => Object.keys(CHANGE_LISTS).filter((name) => run.changes.counts[name]);
 function changeCount(name) {
-  const count = run.changes.counts[name];
+  const count = run.changes.counts[name] ?? 0;
   return `${number(count)} ${CHANGE_LISTS[name][0].replace("(s)", count === 1 ? "" : "s")}`;
 }
 
@@ -43,11 +43,17 @@ async function changesView({ list }) {
       `Since ${baseline()}.`,
       list && link({ view: "changes" }, "All changes"),
     ),
-    names.length
-      ? names.map((name) => changeList(name, rows[name]))
-      : h("h2", "No change in what was run"),
+    names.length ? names.map((name) => changeList(name, rows[name])) : noChanges(list),
     unseen.length && [h("h2", "Cells with nothing to compare with"), cellLinks(unseen)],
   ];
+}
+
+/** An empty list says nothing of the other lists. */
+function noChanges(list) {
+  if (!list) return h("h2", "No change in what was run");
+  const isList = Object.hasOwn(CHANGE_LISTS, list);
+  const title = isList ? changeCount(list) : `There is no list called ${list}`;
+  return [h("h2", title), changedLists().length && news()];
 }
 
 function changeList(name, rows) {

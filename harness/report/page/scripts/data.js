@@ -3,6 +3,8 @@
 const RED = 0x80;
 const NEW = 0x40;
 const CODE = 0x3f;
+// The statuses of a cell that explain why a case has no verdict.
+const UNTESTED = ["excluded", "unavailable", "configure-failed", "mismatch", "build-failed"];
 
 function memo(make) {
   const made = new Map();
@@ -96,7 +98,8 @@ function historyOf(caseNumber) {
   const placeIn = memo(async (place) => (await order(place)).indexOf(caseNumber));
   async function earlier(cell, night) {
     const place = cell ? await placeIn(cell.order) : -1;
-    return place < 0 ? null : run.verdicts[(await nightColumn(night))[cell.start + place]];
+    if (place < 0) return UNTESTED.includes(cell?.status) ? cell.status : null;
+    return run.verdicts[(await nightColumn(night))[cell.start + place]];
   }
   return (result) => {
     const { number } = cellOf(result);

@@ -30,12 +30,16 @@ async function diagnosticsView(state) {
       ),
       h("span.dim", cut),
     ),
-    paged("div", places, diagnosticCard, 50),
+    places.length
+      ? paged("div", places, (place, rank) => diagnosticCard(place, rank, cell), 50)
+      : h("p", "No error or warning matches the filters."),
   ];
 }
 
-function diagnosticCard(place, rank) {
-  const [first] = place.wordings;
+/** With `within`, the heading is that cell's first error at the place. */
+function diagnosticCard(place, rank, within) {
+  const own = place.wordings.find((each) => each.firstIn.includes(within?.number));
+  const first = own ?? place.wordings[0];
   const summary = [
     h(`span.tag.${place.severity === "error" ? "red" : "amber"}`, place.severity),
     place.isNew && newTag(),

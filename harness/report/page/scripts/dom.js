@@ -71,7 +71,8 @@ function strip(words) {
 
 /** Fills `parent` with `size` items at first, and gives the button that adds more. */
 function pager(parent, items, draw, size) {
-  const button = h("button.more", { onclick: () => more(Math.max(size, 50)) });
+  const onclick = () => (button.clicks++, more(Math.max(size, 50)));
+  const button = h("button.more", { onclick, clicks: 0 });
   let shown = 0;
   function more(count) {
     parent.append(...Array.from(items.slice(shown, shown + count), (e, n) => draw(e, shown + n)));
@@ -108,8 +109,8 @@ function table(headings, items, columnsOf, size = 50) {
 /** Its body is made when it is first opened. */
 function card(summary, body, open = false) {
   const element = h("details.card", { open }, h("summary", summary));
-  const fill = async () => element.append(h("div.body", await body()));
-  element.addEventListener("toggle", fill, { once: true });
+  element.fill = memo(async () => element.append(h("div.body", await body())));
+  element.addEventListener("toggle", () => element.open && element.fill());
   return element;
 }
 

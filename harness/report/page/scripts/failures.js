@@ -116,12 +116,13 @@ async function breakage(fault, cell) {
   const isIt = (d) => d.severity === "error" && fault.file && placeOf(d) === placeOf(fault);
   const wordings = (await json("diagnostics")).find(isIt)?.wordings ?? [];
   const said = wordings.find((each) => each.firstIn.includes(cell.number));
-  const isReason = fault.firstIn.includes(cell.number);
+  const isReason = cell.number in fault.firstIn;
   return facts({
     Cells: fault.cells.length > 1 && cellLinks(fault.cells),
     Example: [cellLink(cell), cell.log && [", ", logLink(cell.log)]],
     "Past runs": run.nights.length && strip(statusesOf(cell)),
     Error: quoted(said?.text || (isReason && cell.reason) || said?.message || fault.title),
+    ...cell.leftOut,
     Reproduce: cell.command && command(cell.command),
   });
 }

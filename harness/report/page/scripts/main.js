@@ -1,7 +1,7 @@
 // Draws the view that the URL's hash names, and hears the keyboard.
 
 const VIEWS = new Map([
-  ["", { draw: failuresView, tab: "Failures", count: run.faults.length, hasGrid: true }],
+  ["failures", { draw: failuresView, tab: "Failures", count: run.faults.length, hasGrid: true }],
   ["changes", { draw: changesView, tab: run.changes && "Changes" }],
   ["diagnostics", { draw: diagnosticsView, tab: "Diagnostics", count: run.diagnostics }],
   ["cases", { draw: casesView, tab: "Cases" }],
@@ -13,7 +13,6 @@ const MOVES = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowD
 
 const view = document.getElementById("view");
 const grid = document.getElementById("cells");
-const findings = document.getElementById("findings");
 const tiles = [...grid.querySelectorAll(".tile")];
 const searchBox = h("input", {
   type: "search",
@@ -28,10 +27,12 @@ const tabs = [...VIEWS]
 const currentState = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 let drawings = 0;
 
-async function draw() {
+/** `settle` puts the reader in their place, once the view is there. */
+async function draw(settle) {
   const drawing = ++drawings;
   const state = currentState();
-  const chosen = VIEWS.get(state.view) ?? VIEWS.get("");
+  const name = VIEWS.has(state.view) ? state.view : "failures";
+  const chosen = VIEWS.get(name);
   view.ariaBusy = true;
   const content = h("div", await chosen.draw(state));
   if (drawing !== drawings) return; // The reader has typed on.
@@ -39,27 +40,42 @@ async function draw() {
   view.replaceChildren(content);
   if (focused) (document.getElementById(focused.id) ?? view).focus({ preventScroll: true });
   grid.hidden = !chosen.hasGrid;
-  if (findings) findings.hidden = chosen !== VIEWS.get("");
-  for (const tab of tabs)
-    tab.ariaCurrent = tab.hash === hashOf({ view: state.view }).replace(/#$/, "") || null;
+  if (findings) findings.hidden = name !== "failures";
+  for (const tab of tabs) tab.ariaCurrent = tab.hash === hashOf({ view: name }) || null;
   for (const tile of tiles) tile.ariaCurrent = tile.hash === location.hash || null;
-  if (document.activeElement !== searchBox) searchBox.value = state.q ?? "";
-  view.ariaBusy = false;
+  await settle?.();
+  if (drawing === drawings) view.ariaBusy = false;
 }
 
 /** Changes the view's filters, with no new step for the Back button. */
 function amend(changes) {
-  history.replaceState(null, "", hashOf({ ...currentState(), ...changes }));
+  history.replaceState({ step }, "", hashOf({ ...currentState(), ...changes }));
   draw();
 }
 
 function onSearch() {
-  if (currentState().view !== "cases") history.pushState(null, "", hashOf({ view: "cases" }));
+  if (currentState().view !== "cases") {
+    leaveStep();
+    history.pushState(null, "", hashOf({ view: "cases" }));
+    enterStep();
+  }
   amend({ q: searchBox.value });
 }
 
-async function onNavigation() {
-  await draw();
+function onNavigation() {
+  // A view that is still being drawn is not the one that its step will have.
+  if (view.ariaBusy === "false") leaveStep();
+  return arrive(bringIntoSight);
+}
+
+/** Draws the current step as the reader left it. If it is a new one, `otherwise` follows. */
+function arrive(otherwise) {
+  const place = enterStep();
+  searchBox.value = currentState().q ?? "";
+  return draw(place ? () => returnTo(place) : otherwise);
+}
+
+function bringIntoSight() {
   // On a narrow screen, or under a wide grid, a cell's view would begin out of sight.
   const isBelow = view.getBoundingClientRect().top > innerHeight * 0.7;
   if (isBelow) view.scrollIntoView();
@@ -118,5 +134,6 @@ searchBox.addEventListener("input", onSearch);
 grid.addEventListener("keydown", moveInGrid);
 grid.addEventListener("focusin", ({ target }) => target.closest("td") && makeTabStop(target));
 addEventListener("keydown", onKey);
-addEventListener("hashchange", onNavigation);
-await draw();
+// Unlike hashchange, this also comes for a link to the view that is showing.
+addEventListener("popstate", onNavigation);
+await arrive();

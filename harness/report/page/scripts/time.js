@@ -1,8 +1,38 @@
 // Where the time went.
 
 const SLOWEST = 100;
-const STAGE_TONES = { configure: "amber", build: "blue", test: "green" };
+const WAITING = "waiting for cores";
+const STAGE_TONES = { configure: "amber", build: "blue", test: "green", [WAITING]: "grey.waiting" };
 const toneOf = (stage) => (Object.hasOwn(STAGE_TONES, stage) ? STAGE_TONES[stage] : "grey");
+
+const sumOf = (times) => times.reduce((sum, each) => sum + each.seconds, 0);
+
+/** The work of each stage, and then all the waits, each with its duration in words. */
+function timeSpent(spans) {
+  const waitsOf = (some) => sumOf(some.flatMap((span) => span.waits));
+  const work = [...Map.groupBy(spans, (span) => span.stage)].map(([stage, all]) => [
+    stage,
+    duration(Math.max(sumOf(all) - waitsOf(all), 0)),
+  ]);
+  return waitsOf(spans) ? [...work, [WAITING, duration(waitsOf(spans))]] : work;
+}
+
+/** Cuts a stage into its work and its waits. */
+function piecesOf({ stage, start, seconds, waits }) {
+  const pieces = [];
+  let done = 0;
+  function add(what, until) {
+    until = Math.min(until, seconds);
+    if (until > done) pieces.push({ stage: what, start: start + done, seconds: until - done });
+    done = Math.max(done, until);
+  }
+  for (const wait of waits) {
+    add(stage, wait.start);
+    add(WAITING, wait.start + wait.seconds);
+  }
+  add(stage, seconds);
+  return pieces;
+}
 
 async function timeView() {
   const [cases, seconds] = await Promise.all([caseTable(), secondsColumn()]);
@@ -31,10 +61,9 @@ function timeline(cells) {
   const spans = cells.flatMap((cell) => cell.stages);
   if (!spans.length) return h("p", "No cell recorded a stage.");
   const end = spans.reduce((last, span) => Math.max(last, span.start + span.seconds), 0.001);
-  const totals = [...Map.groupBy(spans, (span) => span.stage)].map(([stage, all]) => {
-    const sum = all.reduce((total, span) => total + span.seconds, 0);
-    return h(`span.tag.${toneOf(stage)}`, `${stage} ${duration(sum)}`);
-  });
+  const totals = timeSpent(spans).map(([what, took]) =>
+    h(`span.tag.${toneOf(what)}`, `${what} ${took}`),
+  );
   function bar({ stage, start, seconds }) {
     const element = h(
       `span.span.${toneOf(stage)}`,
@@ -48,11 +77,15 @@ function timeline(cells) {
   const scale = h("div.track.scale", h("span", "0"), time(end / 2), time(end));
   const rows = cells
     .toSorted((a, b) => a.stages[0].start - b.stages[0].start)
-    .map((cell) => [cellLink(cell), h("div.track", cell.stages.map(bar)), time(cell.seconds)]);
+    .map((cell) => {
+      const pieces = cell.stages.flatMap(piecesOf);
+      const work = sumOf(pieces.filter((piece) => piece.stage !== WAITING));
+      return [cellLink(cell), h("div.track", pieces.map(bar)), time(work)];
+    });
   return h(
     "article.card",
-    h("p.tags", h("span.dim", "Over all cells, with their waits for cores:"), totals),
-    h("div.timeline", h("span"), scale, h("span"), rows),
+    h("p.tags", h("span.dim", "Over all cells:"), totals),
+    h("div.timeline", h("span"), scale, h("small", "without waits"), rows),
   );
 }
 
