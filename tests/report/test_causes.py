@@ -28,6 +28,16 @@ def test_compilers_word_one_error_differently():
     assert len(fault.cells) == 4
 
 
+def test_a_warning_that_is_an_error_and_a_true_error_on_its_line_are_two_causes():
+    def broken(id, message, text):
+        error = Diagnostic(severity="error", file="a.cpp", line=1, message=message, text=text)
+        return cell(id, status="build-failed", diagnostics=(error,))
+
+    unused = broken("gcc1-cxx17-cpu", "unused", "unused [-Werror=unused-variable]")
+    run = run_of(unused, broken("gcc1-cxx20-cpu", "invalid", "invalid [-fpermissive]"))
+    assert [fault.title for fault in faults(run)] == ["unused", "invalid"]
+
+
 def test_other_lines_and_other_files_of_one_name_stay_apart():
     places = ["a/src/util.cpp:4", "a/src/util.cpp:5", "b/src/util.cpp:4"]
     assert len(of_builds(*(f"/src/fuser/{place}:1: error: no" for place in places))) == 3
@@ -48,8 +58,22 @@ def test_a_cell_is_under_each_of_its_errors_but_not_under_their_echoes():
         return cell(id, status="build-failed", diagnostics=tuple(errors))
 
     a, echo, b, same = ("a.cpp", 1, "x"), ("a.cpp", 9, "y"), ("b.cpp", 2, "z"), ("c.cpp", 3, "z")
-    run = run_of(broken("gcc1-cxx20-cpu", a, echo, b, same), broken("gcc2-cxx20-cpu", same, b, a))
-    assert {f.file: len(f.cells) for f in faults(run)} == {"a.cpp": 2, "b.cpp": 2}
+    run = run_of(broken("gcc1-cxx20-cpu", a, echo, b, same), broken("gcc2-cxx20-cpu", b, same))
+    assert {f.file: len(f.cells) for f in faults(run)} == {"a.cpp": 1, "b.cpp": 2}
+
+
+@pytest.mark.parametrize(
+    ("reason", "titles"),
+    [
+        ("/src/fuser/z.cpp:4:28: error: cause [-fpermissive]", ["cause", "other"]),
+        ("CMake Error at find.cmake:3 (message): aborted", ["aborted", "other", "unused"]),
+    ],
+)
+def test_the_first_cause_is_the_cells_reason(reason, titles):
+    said = ("a.cpp", 1, "other"), ("z.cpp", 4, "unused"), ("z.cpp", 4, "cause")
+    errors = tuple(Diagnostic(severity="error", file=f, line=n, message=m) for f, n, m in said)
+    broken = cell("gcc1-cxx20-cpu", status="build-failed", reason=reason, diagnostics=errors)
+    assert [fault.title for fault in faults(run_of(broken))] == titles
 
 
 @pytest.mark.parametrize(
