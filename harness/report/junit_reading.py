@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 from xml.etree.ElementTree import TreeBuilder
 from xml.parsers import expat
 
-from junitparser import Attr, Element, Error, Failure, JUnitXml, JUnitXmlError, Skipped, SystemOut
+from junitparser import Element, JUnitXml, JUnitXmlError, Skipped, SystemOut
 from junitparser import TestCase as JUnitCase
 from junitparser import TestSuite as JUnitSuite
 from junitparser.junitparser import Result, SystemErr
@@ -26,6 +26,8 @@ from harness.model.results import (
     Verdict,
     counted,
 )
+from harness.report import junit_dialects as dialects
+from harness.report.junit_dialects import attributes_of, failures_in
 
 MOST_BYTES = 250 * 10**6
 MOST_ELEMENTS = 3_000_000
@@ -34,33 +36,11 @@ DEEPEST = 100
 _LONGEST_SUITE = 1000
 
 _FAILURES = {"Timeout": Verdict.TIMED_OUT, **{str(verdict): verdict for verdict in FAILING}}
-_SKIPS = {
-    "pytest.xfail": Verdict.EXPECTED_FAILURE,
-    **{str(verdict): verdict for verdict in (*NOT_EXERCISED, Verdict.EXPECTED_FAILURE)},
-    "Fixture dependency failed": Verdict.NOT_RUN,
-    # CTest counts these as failed, and writes them as skipped.
-    **dict.fromkeys(("Unable to find executable", "Required Files Missing"), Verdict.FAILED),
-}
 _STATUSES = {
     **dict.fromkeys(("fail", "failed", "failure", "error"), Verdict.FAILED),
     **dict.fromkeys(("disabled", "notrun"), Verdict.DISABLED),
     "skipped": Verdict.SKIPPED,
 }
-
-
-class _Text(Element):
-    """Any element's attributes as they are written, which need not be the numbers they should."""
-
-    _tag = "any"
-    name = Attr()
-    classname = Attr()
-    time = Attr()
-    status = Attr()
-    failures = Attr()
-    errors = Attr()
-
-
-_as_text: Callable[[Element], _Text] = _Text.fromelem
 
 
 def read_junit(path: Path, id: str) -> CellResult:
@@ -145,8 +125,11 @@ def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
     faulty = False
     while pending:
         suite, name = pending.pop()
-        results = [_result(case, name) for case in suite.iterchildren(JUnitCase)]
-        if own := _failures(suite):
+        cases = [*suite.iterchildren(JUnitCase)]
+        count = _count_failures(suite) - sum(map(dialects.count_warnings, cases))
+        expected = set(map(id, dialects.boost_lets_fail(cases, count)))
+        results = [_result(case, name, may_fail=id(case) in expected) for case in cases]
+        if own := failures_in(suite):
             message = _message(own)
             results += [CaseResult(binary=name, case=None, verdict=Verdict.FAILED, message=message)]
         inner = [(s, (s.name or name)[:_LONGEST_SUITE]) for s in suite.iterchildren(JUnitSuite)]
@@ -154,7 +137,7 @@ def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
         pending += reversed(inner)
         has_fault = any(r.is_red or r.verdict is Verdict.FLAKY for r in results)
         faulty |= has_fault
-        if _counts_failures(suite) and not has_fault:
+        if count > 0 and not has_fault:
             if inner:
                 claims.append((suite, name))
             else:
@@ -165,9 +148,9 @@ def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
         yield _unexplained(*claims[-1])
 
 
-def _counts_failures(suite: Element) -> bool:
-    text = _as_text(suite)
-    return _number(text.failures) + _number(text.errors) > 0
+def _count_failures(suite: Element) -> float:
+    text = attributes_of(suite)
+    return _number(text.failures) + _number(text.errors)
 
 
 def _unexplained(suite: Element, name: str) -> CaseResult:
@@ -177,11 +160,11 @@ def _unexplained(suite: Element, name: str) -> CaseResult:
     )
 
 
-def _result(case: JUnitCase, suite: str) -> CaseResult:
-    text = _as_text(case)
+def _result(case: JUnitCase, suite: str, *, may_fail: bool) -> CaseResult:
+    text = attributes_of(case)
     owner = (text.classname or "").removeprefix(f"{suite}.")
     name = text.name if owner in ("", text.name) else f"{owner}.{text.name}"
-    verdict, message = _outcome(case, text.status)
+    verdict, message = _outcome(case, may_fail=may_fail)
     last = Attempt(verdict=verdict, seconds=_number(text.time), message=message)
     flaky, reruns = (
         _attempts(case, FlakyFailure, FlakyError),
@@ -200,19 +183,17 @@ def _result(case: JUnitCase, suite: str) -> CaseResult:
     )
 
 
-def _outcome(case: JUnitCase, status: str | None) -> tuple[Verdict, str]:
-    if failures := _failures(case):
+def _outcome(case: JUnitCase, *, may_fail: bool) -> tuple[Verdict, str]:
+    if failures := failures_in(case):
         first = failures[0]
         verdict = _FAILURES.get(first.type) or _FAILURES.get(first.message, Verdict.FAILED)
-        return verdict, _message(failures)
+        is_expected = may_fail or dialects.catch2_lets_fail(case)
+        return Verdict.EXPECTED_FAILURE if is_expected else verdict, _message(failures)
     if skips := [*case.iterchildren(Skipped)]:
-        verdict = _SKIPS.get(skips[0].type) or _SKIPS.get(skips[0].message, Verdict.SKIPPED)
-        return verdict, _message(skips)
-    return _STATUSES.get((status or "").lower(), Verdict.PASSED), ""
-
-
-def _failures(element: Element) -> list[Result]:
-    return [*element.iterchildren(Failure), *element.iterchildren(Error)]
+        return dialects.verdict_of_skip(case, skips[0]), _message(skips)
+    text = attributes_of(case)
+    words = ((word or "").lower() for word in (text.status, text.result))
+    return next((_STATUSES[word] for word in words if word in _STATUSES), Verdict.PASSED), ""
 
 
 def _attempts(case: JUnitCase, *kinds: type[Result]) -> list[Attempt]:
