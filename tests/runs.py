@@ -75,7 +75,7 @@ class Nights:
         at = ORIGIN + day * DAY
         started = events.RunStarted(
             at=at - flags.pop("lead", 0),
-            source=Source(path=source, commit=f"commit{day}"),
+            source=Source(path=source, commit=flags.pop("commit", f"commit{day}")),
             command=("harness", "run"),
             jobs=1,
             strict=False,

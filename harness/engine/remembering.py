@@ -1,5 +1,6 @@
 """Compares a run with its history, and adds it there."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from harness.model.errors import HostError, UsageError
 from harness.model.events import Compared, HostFailed, RunStarted
 from harness.model.results import Run, Source
 from harness.record import history_file
-from harness.record.comparison import compare, sightings
+from harness.record.comparison import compare, held_to_commit, sightings
 from harness.record.history import DAMAGE, Store
 from harness.record.journal import Journal
 from harness.system.files import cache_folder, folder_name
@@ -42,8 +43,10 @@ class History:
         if not self._file:
             return run, ()
         try:
-            days = self._reporting.history_days
-            changes, past = remember(run, self._file, days, resumed=self._resumed)
+            days, gates = self._reporting.history_days, self._reporting.fail_on_new
+            changes, past = remember(
+                run, self._file, days, resumed=self._resumed, fail_on_new=gates
+            )
         except (sqlite3.Error, OSError, UsageError, *DAMAGE) as error:
             message = f"the run was not added to its history: {_trouble(self._file, error)}"
             journal.emit(HostFailed(message=message, at=run.started + run.seconds))
@@ -53,7 +56,7 @@ class History:
 
 
 def remember(
-    run: Run, file: Path, days: int, *, resumed: bool = False
+    run: Run, file: Path, days: int, *, resumed: bool = False, fail_on_new: bool = False
 ) -> tuple[Changes, Sequence[PastRun]]:
     seen = sightings(run)
     with history_file.opened(file) as db, history_file.writing(db):
@@ -64,7 +67,8 @@ def remember(
         past = store.past(seen, _PAST_RUNS)
         store.add(seen)
         store.forget(run.started, days)
-    return compare(known, run, seen), past
+    changes = compare(known, run, seen)
+    return held_to_commit(changes, known, run.source.commit) if fail_on_new else changes, past
 
 
 def of_project(project: Source) -> Path:
@@ -84,11 +88,19 @@ def _try_out(file: Path, *, is_ours: bool) -> None:
     except (sqlite3.Error, OSError) as error:
         if Path(getattr(error, "filename", None) or "").is_relative_to(cache_folder()):
             raise
-        raise (HostError if is_ours else UsageError)(_trouble(file, error)) from None
+        raise (HostError if is_ours or _is_full(error) else UsageError)(
+            _trouble(file, error)
+        ) from None
     except UsageError:
         if is_ours:
             raise HostError(_trouble(file, sqlite3.DatabaseError())) from None
         raise
+
+
+def _is_full(error: sqlite3.Error | OSError) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
 
 
 def _trouble(file: Path, error: BaseException) -> str:

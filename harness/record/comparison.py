@@ -1,7 +1,7 @@
 """Finds what differs between a run and what was known of its cells before it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -12,11 +12,10 @@ from harness.record import standing
 from harness.record.standing import (
     CODES,
     FORBIDDEN,
+    NEVER_SEEN,
     RED_CODES,
     SILENT_CODES,
-    UNKNOWN,
     VERDICTS,
-    Said,
     Sighting,
     Standing,
 )
@@ -27,9 +26,8 @@ _SLOWER_OBJECT = 2.0, 2.0
 _SLOWER_BUILD = 1.5, 10.0
 _OBJECTS_NAMED = 5
 _LONGEST_MESSAGE = 200
-_PASSED, _UNEXPECTED = CODES[Verdict.PASSED], CODES[Verdict.UNEXPECTED_PASS]
+_PASSED = CODES[Verdict.PASSED]
 _FLAKY = (CODES[Verdict.FLAKY], FORBIDDEN)
-_NEVER_SEEN = UNKNOWN, UNKNOWN, 0
 
 _Found = Iterator[tuple[str, Change]]
 """Each with the name of its list in `Changes`."""
@@ -65,6 +63,22 @@ def compare(known: Mapping[str, Standing], run: Run, seen: Mapping[str, Sighting
     )
 
 
+def held_to_commit(changes: Changes, known: Mapping[str, Standing], commit: str | None) -> Changes:
+    """Count as new again each failure that an earlier run of the same commit found to be new."""
+    onsets = {cell: standing.onsets_by_case(before) for cell, before in known.items()}
+    new, old = [*changes.new_failures], []
+    for change in changes.still_failing:
+        if change.binary is None:
+            onset = known[change.cell].breakage_onset
+        else:
+            onset = onsets[change.cell].get((change.binary, change.case))
+        if onset and onset.commit == commit:
+            new.append(structs.replace(change, before=onset.before))
+        else:
+            old.append(change)
+    return structs.replace(changes, new_failures=tuple(new), still_failing=tuple(old))
+
+
 def _of_cell(before: Standing, cell: CellResult, now: Sighting) -> _Found:
     yield from _breakage(before, cell, now)
     yield from _results(before, cell, now)
@@ -91,7 +105,7 @@ def _breakage(before: Standing, cell: CellResult, now: Sighting) -> _Found:
     change = Change(cell=cell.id, before=old.status if old else before.status, after=cell.status)
     if new:
         alike = old and old.status is new.status
-        added = _added(old.errors, new.errors) if old and alike else [0]
+        added = standing.added(old.errors, new.errors) if old and alike else [0]
         message = cell.reason or ""
         if alike and added and (errors := standing.of_severity(cell, "error")):
             message = _headline(errors[added[0]])
@@ -104,7 +118,7 @@ def _breakage(before: Standing, cell: CellResult, now: Sighting) -> _Found:
 def _results(before: Standing, cell: CellResult, now: Sighting) -> _Found:
     known, partial = standing.by_case(before), now.partial
     for test, case, code in zip(cell.tests, now.cases, now.verdicts, strict=True):
-        was, settled, time = known.get(case, _NEVER_SEEN)
+        was, settled, time = known.get(case, NEVER_SEEN)
         if code == was == _PASSED:
             if _is_slower(time / 100, test.seconds, _SLOWER_CASE):
                 slower = _timed(cell, time / 100, test.seconds)
@@ -114,7 +128,7 @@ def _results(before: Standing, cell: CellResult, now: Sighting) -> _Found:
             yield "newly_flaky", _of_result(cell, test, was)
         if code in RED_CODES:
             was = was if partial else settled
-            is_old = was in RED_CODES and (was == _UNEXPECTED) == (code == _UNEXPECTED)
+            is_old = standing.is_same_failure(was, code)
             yield "still_failing" if is_old else "new_failures", _of_result(cell, test, was)
         elif was in RED_CODES:
             yield "fixed" if code == _PASSED else "unresolved", _of_result(cell, test, was)
@@ -164,7 +178,7 @@ def _warnings(before: Standing, cell: CellResult, now: Sighting) -> _Found:
     # Of a list that was cut, only the files before the last are there in full.
     whole = {each.file for each in before.warnings} - {e.file for e in before.warnings[-1:]}
     warnings = standing.of_severity(cell, "warning")
-    for place in _added(before.warnings, now.warnings):
+    for place in standing.added(before.warnings, now.warnings):
         if before.has_all_warnings or now.warnings[place].file in whole:
             yield "new_warnings", Change(cell=cell.id, message=_headline(warnings[place]))
 
@@ -173,18 +187,6 @@ def _headline(diagnostic: Diagnostic) -> str:
     place = ":".join(map(str, filter(None, [diagnostic.file, diagnostic.line])))
     flag = f" [{diagnostic.flag}]" if diagnostic.flag else ""
     return f"{place}{': ' if place else ''}{diagnostic.message}{flag}"
-
-
-def _added(old: Sequence[Said], new: Sequence[Said]) -> list[int]:
-    """The places in `new` of those that make more of their kind in their file than there were."""
-    surplus = Counter(each[:2] for each in new) - Counter(each[:2] for each in old)
-    unmatched, places = Counter(old), []
-    for place, each in enumerate(new):
-        unmatched[each] -= 1
-        if unmatched[each] < 0 and surplus[each[:2]] > 0:
-            surplus[each[:2]] -= 1
-            places.append(place)
-    return places
 
 
 def _compile_times(before: Standing, cell: CellResult) -> _Found:

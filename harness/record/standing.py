@@ -1,7 +1,7 @@
 """What runs have shown of a cell. Each run changes only what it has something to say of."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -30,7 +30,9 @@ FORBIDDEN, UNKNOWN = len(Verdict), len(Verdict) + 1
 CODES = {verdict: code for code, verdict in enumerate(Verdict)}
 RED_CODES = frozenset({FORBIDDEN, *(CODES[verdict] for verdict in FAILING)})
 SILENT_CODES = frozenset(CODES[verdict] for verdict in NOT_EXERCISED)
+NEVER_SEEN = UNKNOWN, UNKNOWN, 0
 
+_UNEXPECTED = CODES[Verdict.UNEXPECTED_PASS]
 _MOST_OBJECTS = 50_000
 
 
@@ -47,6 +49,13 @@ class Breakage(Struct, frozen=True, kw_only=True):
 
     status: Status
     errors: tuple[Said, ...]
+
+
+class Onset(NamedTuple):
+    """The commit at which a failure was new, and the verdict or status from before it."""
+
+    commit: str
+    before: str | None
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -67,6 +76,9 @@ class Standing(Struct, frozen=True, kw_only=True):
     objects: tuple[str, ...] = ()
     compile_centiseconds: tuple[int, ...] = ()
     toolchain: dict[str, str] = {}
+    onsets: dict[int, Onset] = {}
+    """For the cases that are red, by their places in `cases`."""
+    breakage_onset: Onset | None = None
 
 
 class Sighting(Standing, frozen=True, kw_only=True):
@@ -167,6 +179,27 @@ def is_mended(before: Breakage, now: Sighting) -> bool:
     return not now.breakage and now.status is not Status.INTERRUPTED and got_as_far
 
 
+def is_same_breakage(old: Breakage, new: Breakage) -> bool:
+    return old.status is new.status and not added(old.errors, new.errors)
+
+
+def is_same_failure(old: int, new: int) -> bool:
+    """Tell whether a red verdict only continues an earlier verdict. Both are codes."""
+    return old in RED_CODES and (old == _UNEXPECTED) == (new == _UNEXPECTED)
+
+
+def added(old: Sequence[Said], new: Sequence[Said]) -> list[int]:
+    """Return the places in `new` of those that make more of their kind in their file."""
+    surplus = Counter(each[:2] for each in new) - Counter(each[:2] for each in old)
+    unmatched, places = Counter(old), []
+    for place, each in enumerate(new):
+        unmatched[each] -= 1
+        if unmatched[each] < 0 and surplus[each[:2]] > 0:
+            surplus[each[:2]] -= 1
+            places.append(place)
+    return places
+
+
 def updated(before: Standing, now: Sighting) -> Standing:
     cases = _cases(before, now)
     verdicts, settled, centiseconds = zip(*cases.values(), strict=True) if cases else ((), (), ())
@@ -174,11 +207,14 @@ def updated(before: Standing, now: Sighting) -> Standing:
     times.update(zip(now.objects, now.compile_centiseconds, strict=True))
     objects = sorted([*times][-_MOST_OBJECTS:])
     warnings, has_all_warnings = _warnings(before, now)
-    breakage = before.breakage
+    breakage, breakage_onset = before.breakage, before.breakage_onset
     if now.breakage and not now.cut_short:
+        if not breakage or not is_same_breakage(breakage, now.breakage):
+            was = breakage.status if breakage else before.status
+            breakage_onset = Onset(now.commit, was) if now.commit else None
         breakage = now.breakage
     elif breakage and is_mended(breakage, now):
-        breakage = None
+        breakage = breakage_onset = None
     return Standing(
         started=now.started,
         commit=now.commit,
@@ -193,6 +229,8 @@ def updated(before: Standing, now: Sighting) -> Standing:
         objects=tuple(objects),
         compile_centiseconds=tuple(times[name] for name in objects),
         toolchain=before.toolchain | now.toolchain,
+        onsets=_onsets(before, now, cases),
+        breakage_onset=breakage_onset,
     )
 
 
@@ -214,6 +252,31 @@ def _cases(before: Standing, now: Sighting) -> dict[Case, tuple[int, int, int]]:
         else:
             cases[case] = code, code, time
     return cases
+
+
+def onsets_by_case(standing: Standing) -> dict[Case, Onset]:
+    return {standing.cases[place]: onset for place, onset in standing.onsets.items()}
+
+
+def _onsets(
+    before: Standing, now: Sighting, cases: Mapping[Case, tuple[int, int, int]]
+) -> dict[int, Onset]:
+    """Return the onset of each failure among `cases`, which are those known after this run."""
+    if not before.onsets and RED_CODES.isdisjoint(now.verdicts):
+        return {}
+    known, onsets = by_case(before), onsets_by_case(before)
+    for case, code in zip(now.cases, now.verdicts, strict=True):
+        latest, settled, _ = known.get(case, NEVER_SEEN)
+        was = latest if now.partial else settled
+        if code in RED_CODES and not is_same_failure(was, code):
+            onsets.pop(case, None)
+            if now.commit:
+                onsets[case] = Onset(now.commit, VERDICTS[was])
+    return {
+        place: onsets[case]
+        for place, (case, (code, _, _)) in enumerate(cases.items())
+        if code in RED_CODES and case in onsets
+    }
 
 
 def _warnings(before: Standing, now: Sighting) -> tuple[tuple[Said, ...] | None, bool]:

@@ -11,7 +11,7 @@ from harness.model.errors import UsageError
 from harness.model.results import Verdict
 from harness.record import history
 from harness.record.journal import read_run
-from runs import Nights, a_week_of, news
+from runs import Cell, Nights, a_week_of, news
 
 
 @pytest.fixture
@@ -42,6 +42,32 @@ def test_only_what_is_new_fails_a_run(night):
     assert [run.exit_code for run in runs] == [1, 0, 1]
     assert read_run(night.folder / "run2") == runs[1]
     assert night(nights[2]).exit_code == 1
+
+
+@pytest.mark.parametrize("red", ["a=failed", Cell(status="configure-failed")])
+def test_a_failure_stays_new_for_the_commit_that_brought_it(night, red):
+    night("a=passed", commit="good")
+    commits = "bad", "bad", "bad", "next", "next", "bad"
+    runs = [night(red, commit=commit, fail_on_new=True) for commit in commits]
+    assert [run.exit_code == 1 for run in runs] == [True, True, True, False, False, True]
+    assert [change.before for change in runs[2].changes.new_failures] == ["passed"]
+    assert not runs[2].changes.still_failing
+
+
+def test_running_a_commit_again_keeps_old_failures_old(night):
+    night("a=failed b=passed", commit="one")
+    night("a=failed b=failed", commit="two")
+    assert news(night("a=failed b=failed", commit="two")) == {"still_failing": "a b"}
+    again = night("b=failed", commit="two", narrowed=True, fail_on_new=True)
+    assert news(again) == {"new_failures": "b", "unresolved": "a"}
+    mended = night("a=failed b=passed", commit="two", fail_on_new=True)
+    assert (mended.exit_code, news(mended)) == (0, {"fixed": "b", "still_failing": "a"})
+
+
+def test_a_first_commit_stays_red_and_runs_without_one_are_not_alike(night):
+    for cell, commit, codes in (("one", "first", [1, 1]), ("two", None, [1, 0])):
+        runs = [night({cell: "a=failed"}, commit=commit, fail_on_new=True) for _ in codes]
+        assert [run.exit_code for run in runs] == codes
 
 
 def test_the_page_gets_the_last_fourteen_runs_with_their_lists_shared(night, past):
