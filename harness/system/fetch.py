@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from harness.model.errors import HostError, Stopped
 from harness.system import extraction, inventory, locks, process
 from harness.system.files import move, remove_tree
-from harness.system.git import placeless
+from harness.system.git import UPLOAD_PACK, placeless
 
 if TYPE_CHECKING:
     from urllib.request import Request
@@ -86,6 +86,8 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
 
     git("init", "--quiet", *(["--object-format=sha256"] if len(commit) == 64 else []))
     git("remote", "add", "--", "origin", location)
+    if os.path.isdir(location.removeprefix("file://")):  # noqa: PTH112 - Path's raises for a long URL
+        git("config", "remote.origin.uploadpack", UPLOAD_PACK)
     # Not every server gives out a commit by its id.
     if not git("fetch", "--quiet", "--depth=1", "origin", commit, needed=False):
         git("fetch", "--quiet", "--tags", "origin")
