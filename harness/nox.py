@@ -16,6 +16,7 @@ import nox.registry
 from harness.frontends.bootstrap import explain_uv, python
 from harness.frontends.sessions import WIND_DOWN_SECONDS, sessions_of
 from harness.model.errors import HarnessError
+from harness.system import streams
 
 __all__ = ["sessions"]
 
@@ -29,6 +30,7 @@ def sessions(path: str | PathLike[str] = "matrices") -> None:
     file gives a session of its name, and `triage` explains a red run. None of them runs under a
     bare `nox`. A relative path starts at the noxfile.
     """
+    streams.open_missing()
     nox.logger.logger.addFilter(explain_uv)
     try:
         specs = [*sessions_of(Path(path))]

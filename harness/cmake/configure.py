@@ -7,7 +7,7 @@ from threading import Event
 from harness.cmake import fileapi
 from harness.cmake.diagnostics import ConfigureErrors, unused_defines
 from harness.cmake.tree import Tree, program
-from harness.system import process
+from harness.system import process, room
 
 _ABOUT_THE_TRACE = ("loading initial cache", "Put cmake in trace mode", "Trace will be written")
 
@@ -40,6 +40,7 @@ def configure(
     log(f"$ {process.command_line(words)}")
     env = {**tree.env, **variables, "CLICOLOR_FORCE": "0"}
     outcome = process.run([*words, *flags], cwd=tree.build, env=env, on_line=read, stop=stop)
+    room.check_written(tree.build)
     if outcome.ok:
         return Ended(error=None, unused=tuple(unused_defines(outcome.output)))
     return Ended(

@@ -49,11 +49,12 @@ class Course(ABC):
             bench.on_red()
 
     def _end(self) -> Ended:
-        try:
-            with ExitStack() as held:
-                end = self._stages(held)
-        except Ended as early:
-            end = early
+        with room.blamed_for_errors(*filter(None, [self._bench.options.work])):
+            try:
+                with ExitStack() as held:
+                    end = self._stages(held)
+            except Ended as early:
+                end = early
         if end.status in BROKEN:
             self._rule_out_the_host(end)
         return end

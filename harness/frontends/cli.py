@@ -35,6 +35,7 @@ from harness.frontends.schema import schema
 from harness.frontends.triage import triage
 from harness.model.errors import HarnessError, HostError, UsageError
 from harness.model.matrix import DEFAULTS
+from harness.system import room, streams
 
 
 class _App(click.Group):
@@ -171,7 +172,7 @@ def main() -> None:
     # at all on the way out, saves a tenth of a short run.
     gc.set_threshold(100_000)
     try:
-        with utf8.names():
+        with streams.guarded(), utf8.names(), room.blamed_for_errors():
             # On Windows, click would expand the globs of -k and --filter to the names of files.
             app(prog_name="harness", windows_expand_args=False)
     except (HarnessError, OSError) as caught:

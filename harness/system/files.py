@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-import platformdirs
+from harness.model.errors import UsageError
+from harness.system import home
 
 if sys.platform == "win32":
     from harness.system.windows import files as native
@@ -31,14 +32,24 @@ status_of = native.status_of
 
 
 def cache_folder() -> Path:
-    # Without an author, the path is shorter on Windows, where many tools stop at 260 characters.
-    chosen = os.getenv("HARNESS_CACHE") or platformdirs.user_cache_dir("matrix-harness", False)
+    if not (chosen := os.getenv("HARNESS_CACHE")):
+        return _default_cache(home.usual_cache())
     return _resolved(chosen, Path() if os.path.isabs(chosen) else Path.cwd())  # noqa: PTH117
 
 
 @cache
+def _default_cache(usual: str | None) -> Path:
+    return real(home.default_cache(usual))
+
+
+@cache
 def _resolved(path: str, start: Path) -> Path:
-    return real(Path(start, Path(path).expanduser()))
+    try:
+        return real(Path(start, Path(path).expanduser()))
+    except RuntimeError:
+        raise UsageError(
+            f"HARNESS_CACHE is {path}, and that home folder is not known. Give a whole path."
+        ) from None
 
 
 def digest(content: object) -> str:

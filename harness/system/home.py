@@ -1,0 +1,47 @@
+"""The user's cache folder, even for a container's user who has no home folder."""
+
+import os
+import stat
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from harness.model.errors import HostError
+
+_NAME = "matrix-harness"
+
+
+def usual_cache() -> str | None:
+    """Return the platform's place for the cache, or None if there is no home folder."""
+    with suppress(RuntimeError):
+        # With no author, the path is shorter on Windows, where many tools stop at 260 characters.
+        return platformdirs.user_cache_dir(_NAME, False)
+    return None
+
+
+def default_cache(usual: str | None) -> Path:
+    """Return the usual cache if it exists or may be made, and else a private temporary one."""
+    if usual and (folder := Path(usual)).is_absolute():
+        nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+        if nearest == folder or (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            return folder
+    return _temporary_cache()
+
+
+def _temporary_cache() -> Path:
+    if sys.platform == "win32":
+        return Path(tempfile.gettempdir(), _NAME)  # Each user has a temporary folder there.
+    folder = Path(tempfile.gettempdir(), f"{_NAME}-{os.getuid()}")
+    with suppress(FileExistsError):
+        folder.mkdir(0o700)
+    # The cache holds programs that a run starts, and anyone may have taken this name.
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise HostError(
+            f"there is no home folder to hold the cache, and {folder} is not this user's alone. "
+            "Set HARNESS_CACHE to a folder of your own."
+        )
+    return folder
