@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.system import process
 from harness.system.files import digest, remove_tree
-from harness.system.git import placeless
+from harness.system.git import ask, config_to_copy, placeless
 
 _SHARED = ("config", "packed-refs", "shallow", "refs", "reftable", "info")
 _OWN = ("HEAD", "index", "logs/HEAD")
@@ -36,8 +36,7 @@ def tracked_under(folder: Path, name: str) -> set[Path]:
     """Return the files that git tracks at or under the name, and the folders that lead to them."""
     if not top_of(folder):
         return set()
-    command = ["git", "--literal-pathspecs", "ls-files", "-z", "--", name]
-    listed = process.run(command, cwd=folder, env=placeless(os.environ), keep=2**31)
+    listed = ask(folder, "--literal-pathspecs", "ls-files", "-z", "--", name)
     files = [Path(file) for file in listed.output.split("\0") if file and listed.ok]
     return {folder / each for file in files for each in (file, *file.parents[:-1])}
 
@@ -71,6 +70,8 @@ class Repository:
             common = own / os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else own
             files = dict(_files(common, _SHARED))
             files |= _files(own, [*_OWN, *(path.name for path in own.glob("sharedindex.*"))])
+            if "config" in files:
+                files["config"] = config_to_copy(checkout, files["config"])
             stamps = {name: _stamp(file) for name, file in files.items()}
             objects = (common / "objects").resolve()
             mode = own.stat().st_mode & common.stat().st_mode

@@ -160,7 +160,7 @@ def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
     """A folder above the source is taken whole only if it is the project's, not just anyone's."""
     if path not in source.parents:
         return path.drive.lower() == source.drive.lower()
-    if path == Path.home() or path in Path.home().parents:
+    if Path(os.path.expanduser("~")).is_relative_to(path):  # noqa: PTH111 - There may be no home.
         return False
     return path.is_relative_to(checkout) if checkout else has_licence(path)
 

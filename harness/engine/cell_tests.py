@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.cmake.build import Built
 from harness.cmake.fileapi import Configured
 from harness.cmake.tree import Tree
+from harness.engine import secret_sources
 from harness.engine.context import Bench
 from harness.engine.kit import Kit
 from harness.matrix import idle
@@ -78,6 +79,7 @@ def run_tests(
         try:
             with bench.slots.hold():
                 tests = _registered(tree, project, built, stage)
+                bench.folder.mask.learn(secret_sources.of_tests(tests, kit.rules))
                 found = discover(tests, project, built)
                 files = FileSnapshot([] if options.list_only else _writable(kit, stage))
             runner = Runner(

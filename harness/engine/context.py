@@ -12,6 +12,7 @@ from typing import Any
 from harness.cmake.build import Workshop
 from harness.cmake.compiling import scans_folder
 from harness.cmake.sources import Sources
+from harness.engine import secret_sources
 from harness.engine.installs import Installs
 from harness.engine.recording import Reporting
 from harness.model.events import Emit
@@ -179,6 +180,7 @@ def open_context(
     assert bench.options.work
     slots, stop = bench.slots, bench.stop
     unfinished: set[str] = set()
+    bench.folder.mask.learn(secret_sources.of_project(sources.survey))
     usage.use(scans_folder(sources.project.source), held, stop, changing=True)
     return Context(
         **vars(bench),

@@ -53,12 +53,13 @@ class Course(ABC):
             bench.on_red()
 
     def _end(self) -> Ended:
-        try:
-            with self._clock.installed(), ExitStack() as held:
-                held.callback(self._tell_waits)
-                end = self._stages(held)
-        except Ended as early:
-            end = early
+        with room.blamed_for_errors(*filter(None, [self._bench.options.work])):
+            try:
+                with self._clock.installed(), ExitStack() as held:
+                    held.callback(self._tell_waits)
+                    end = self._stages(held)
+            except Ended as early:
+                end = early
         if end.status in BROKEN:
             self._rule_out_the_host(end)
         return end

@@ -52,7 +52,7 @@ def record(
             if resumption:
                 journal = resumption.reopen(folder, listeners)
             else:
-                make_way(folder.path)
+                make_way(folder.path, [cell.id for cell in started.cells])
                 journal = Journal.begin(folder, started, listeners)
             with closing(journal):
                 if not place:

@@ -86,7 +86,9 @@ def testing(command: _F) -> _F:
             "The time per binary and cell for confirming failures.",
         ),
         option(
-            "--strict", is_flag=True, help="Exit 3 if a cell is unavailable or a case is not run."
+            "--strict",
+            is_flag=True,
+            help="Exit 3 if a cell is unavailable or ran no case, or a case is not run.",
         ),
     )
 

@@ -19,6 +19,7 @@ from harness.frontends.parameters import (
     sharding,
     testing,
 )
+from harness.frontends.starting_folder import starting_folder
 from harness.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 @click.command(epilog=f"With neither MATRIX nor --source, the matrix is {DEFAULT_MATRIX}.")
 @choosing_cells
+@starting_folder
 @sharding
 @testing
 @option("--last-failed", is_flag=True, help="Only what failed in --report's or the latest run.")
@@ -77,7 +79,8 @@ def run(
     pairwise = pairwise and (shard is not None or not earlier)
     planned, carry_out = _plan(matrix, select, cluster, offline, pairwise=pairwise, shard=shard)
     if earlier:
-        planned, named = only_failures(planned, earlier)
+        look_back = not (failed_in or options.build_only)
+        planned, named = only_failures(planned, earlier, look_back=look_back)
         options = replace(options, named=named)
         if not planned.cells:
             console.print(f"Nothing of these cells failed in {earlier}, so nothing was run.")

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import msgpack, structs
 
 from harness.model.changes import PastCell, PastRun
-from harness.model.results import Verdict
+from harness.model.results import Run, Verdict
 from harness.record.standing import CODES, FORBIDDEN, Case, Said, Sighting, Standing, updated
 
 DAMAGE = (msgspec.DecodeError, zlib.error, LookupError)
@@ -59,12 +59,15 @@ class Store:
         }
         return {c: known for c, until in moments.items() if (known := self._baseline(c, until))}
 
-    def past(self, seen: Mapping[str, Sighting], most: int) -> list[PastRun]:
-        """The latest earlier runs that had any of these cells, oldest first."""
+    def past(
+        self, seen: Mapping[str, Sighting], most: int, run: Run | None = None
+    ) -> list[PastRun]:
+        """List the latest earlier runs that had any of these cells or of `run`'s, oldest first."""
         query = "SELECT started, rowid FROM records WHERE cell = ? AND NOT is_summary AND at < ?"
         runs: dict[float, dict[str, int]] = {}
-        for cell, now in seen.items():
-            for started, row in self._db.execute(query, (cell, now.at - _SAME_MOMENT)):
+        moments = {cell.id: run.started for cell in run.cells} if run else {}
+        for cell, now in (moments | {cell: each.at for cell, each in seen.items()}).items():
+            for started, row in self._db.execute(query, (cell, now - _SAME_MOMENT)):
                 runs.setdefault(started, {})[cell] = row
         return [self._past_run(started, runs[started]) for started in sorted(runs)[-most:]]
 

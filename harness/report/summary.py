@@ -26,7 +26,7 @@ from harness.model.results import (
 from harness.record.folder import JUNIT, PAGE
 from harness.record.masking import MASKED
 from harness.report.changes import news
-from harness.report.failures import evidence, reproduction
+from harness.report.failures import evidence, left_out, reproduction
 from harness.report.findings import paragraphs
 from harness.report.text import (
     case_name,
@@ -128,6 +128,7 @@ def _explain(cell: CellResult, run: Run, told: dict[tuple[str, str], str]) -> It
         yield from _quoted(doubtful.message.rpartition("\n")[2])
     if more := failures[_CASES_SHOWN:]:
         yield Text(f"  and {len(more)} more, in {Path(run.folder, JUNIT)}")
+    yield from (Text(f"  {label}: {names}") for label, names in left_out(cell).items())
     if cell.log:
         yield Text(f"  log: {Path(run.folder, cell.log)}")
     first = failures[0] if failures and cell.status is Status.FAILED else None

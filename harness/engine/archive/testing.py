@@ -39,9 +39,11 @@ def run_archive(
     options = replace(options, jobs=(jobs := job_count(options.jobs, Limits())))
     if options.work and options.work.is_file():
         raise UsageError(f"--work: {options.work} is a file. Give a folder.")
+    # The command has to reproduce a failure from any folder.
+    anchored = replace(options, work=options.work and options.work.absolute())
     started = events.RunStarted(
         source=manifest.source,
-        command=("harness", "test", str(file), *options.flags),
+        command=("harness", "test", str(file.absolute()), *anchored.flags),
         jobs=jobs,
         strict=options.strict,
         build_only=False,

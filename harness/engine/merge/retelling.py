@@ -58,7 +58,12 @@ def restate(cell: CellResult, origin: float) -> Iterator[events.Event]:
     id, spans = cell.id, cell.stages
     end = origin + (spans[-1].start + spans[-1].seconds if spans else 0)
     yield from (events.CellSent(at=origin, cell=id, machine=each) for each in cell.machines)
-    yield from (events.StageStarted(at=origin + s.start, cell=id, stage=s.stage) for s in spans)
+    for span in spans:
+        yield events.StageStarted(at=origin + span.start, cell=id, stage=span.stage)
+        if span.waits:
+            yield events.Waited(at=origin + span.start + span.seconds, cell=id, waits=span.waits)
+    if cell.unbuilt or cell.never_ran:
+        yield events.BuildFellShort(at=end, cell=id, unbuilt=cell.unbuilt, never_ran=cell.never_ran)
     yield events.BuildFinished(
         at=end, cell=id, diagnostics=cell.diagnostics, compiled=cell.compiled
     )

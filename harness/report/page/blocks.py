@@ -10,7 +10,7 @@ import msgspec
 
 from harness.model.changes import Changes, PastRun
 from harness.model.results import CellResult, Run, Verdict
-from harness.record.folder import LOGS
+from harness.record.folder import LOGS, logs_of
 from harness.record.masking import MASKED
 from harness.report.causes import Fault
 from harness.report.change_groups import Group, cells_of, grouped
@@ -86,10 +86,10 @@ def _facts(run: Run) -> dict[str, object]:
 
 
 def _logs(folder: Path) -> dict[str, list[str]]:
-    logs: dict[str, list[str]] = {}
-    for file in sorted(folder.glob(f"{LOGS}/*/*")):
-        logs.setdefault(file.parent.name, []).append(file.relative_to(folder).as_posix())
-    return logs
+    return {
+        cell.name: [log.relative_to(folder).as_posix() for log in logs_of(folder, cell.name)]
+        for cell in folder.glob(f"{LOGS}/*")
+    }
 
 
 def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, object]:

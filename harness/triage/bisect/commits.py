@@ -14,7 +14,8 @@ from harness.record.comparison import sightings
 from harness.record.history import DAMAGE, MOST_RUNS, Store
 from harness.record.standing import CODES
 from harness.report.text import case_name
-from harness.triage.lab.clone import commit_of, git
+from harness.system import git
+from harness.triage.lab.clone import commit_of
 from harness.triage.lab.experiment import Observation, case_of
 from harness.triage.lab.setting import Setting
 from harness.triage.lead import Inquiry, Lead
@@ -41,7 +42,7 @@ def given(revision: str | None, setting: Setting) -> str | None:
             f"--good: {setting.checkout} has no commit '{revision}'. Correct it, or fetch it."
         )
     tested = setting.commit or "HEAD"
-    if git(setting.checkout, "rev-list", "-1", tested, "--not", commit).output.strip():
+    if git.ask(setting.checkout, "rev-list", "-1", tested, "--not", commit).output.strip():
         return commit
     if commit == commit_of(setting.checkout, tested):
         return commit
@@ -194,7 +195,7 @@ class _Search:
     def _lacks_source(self, commit: str) -> bool:
         source = self._lead.job and self._inquiry.files.own(self._lead.job.source)
         folder = self._inquiry.setting.matrix.project.source
-        return bool(source) and not git(folder, "cat-file", "-e", f"{commit}:./{source}").ok
+        return bool(source) and not git.ask(folder, "cat-file", "-e", f"{commit}:./{source}").ok
 
     def _former_name(self, commit: str) -> CaseResult | None:
         """A case of that commit which fails in the same way, and which the run does not have."""
@@ -215,7 +216,7 @@ class _Search:
         return "".join(f" The {c.message} went from {c.before} to {c.after}." for c in own)
 
     def _git(self, *arguments: str) -> str:
-        answer = git(self._checkout, *arguments)
+        answer = git.ask(self._checkout, *arguments)
         return answer.output if answer.ok else ""
 
     def _note(self, evidence: str) -> None:
