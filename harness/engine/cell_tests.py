@@ -17,11 +17,10 @@ from harness.engine.kit import Kit
 from harness.matrix import idle
 from harness.matrix.rules import CaseRules
 from harness.model.errors import Stopped
-from harness.model.events import DevicesFound
+from harness.model.events import DevicesFound, SplitEstimated
 from harness.model.matrix import Cell
 from harness.model.results import NO_MATCH, NO_SELECTED, Cause, Device, Status
-from harness.record.case_results import CaseResults
-from harness.record.state import Progress
+from harness.record.case_results import CaseResults, Progress
 from harness.system.scratch import scratch_folder
 from harness.system.strays import Mark
 from harness.testing import ctest, sanitizers
@@ -33,6 +32,7 @@ from harness.testing.program import inheritable
 from harness.testing.recheck.files import FileSnapshot
 from harness.testing.recheck.recheck import FailureRecheck
 from harness.testing.runner import Runner
+from harness.testing.split_estimate import split_saving
 from harness.testing.stage import Stage
 from harness.testing.suites import pytest_binary
 from harness.toolchains.backends import BACKENDS
@@ -111,6 +111,8 @@ def _run(
         if not (stage.policy.fail_fast and runner.has_red):
             raise
     else:
+        if saving := split_saving(stage.cell, runner.subjects, stage.timeline, stage.turns.jobs):
+            runner.emit(SplitEstimated(cell=stage.cell, saving=round(saving, 2)))
         names_cases = any("case" in rule.when for rule in kit.rules)
         if names_cases and not (selection.is_narrow or list_only or kit.error):
             for text in idle.cases(kit.rules, kit.facts, _listed(runner.results, binaries)):

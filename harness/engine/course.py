@@ -12,7 +12,7 @@ from harness.engine.unbuilt import tests_without_program
 from harness.model import events
 from harness.model.errors import HostError, Stopped
 from harness.model.results import BROKEN, RED, Status
-from harness.record.state import Progress
+from harness.record.case_results import Progress
 from harness.system import room
 from harness.system.files import cache_folder
 from harness.system.interrupts import as_completed

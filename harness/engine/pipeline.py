@@ -23,7 +23,7 @@ from harness.matrix.selectors import matches
 from harness.model import events
 from harness.model.matrix import Cell, Inference, PytestSuite
 from harness.model.results import Status
-from harness.record.state import Progress
+from harness.record.case_results import Progress
 from harness.system import locks, usage
 from harness.system.files import digest
 from harness.system.waiting import awaited

@@ -43,6 +43,8 @@ def only_failures(
         for result in cell.tests:
             if result.is_red or result.cause in (Cause.FIXTURE, Cause.INTERRUPTED):
                 cases.setdefault(result.binary, set()).add(result.case)
+            for binary in result.fails_after:  # Without these, it would pass.
+                cases.setdefault(binary, set()).add(None)
         if cases and cell.status is not Status.BUILD_FAILED:
             named[id] = cases
     return replace(plan, cells=tuple(c for c in plan.cells if c.id in red or c.id in named)), named

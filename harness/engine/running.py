@@ -52,6 +52,7 @@ def run(
     confirm_budget: float = DEFAULT_CONFIRM_BUDGET,
     repeat: int = 1,
     fail_fast: bool = False,
+    split: bool = False,
     label: Sequence[str] = (),
     exclude_label: Sequence[str] = (),
     failed_in: str | PathLike[str] | None = None,
@@ -84,6 +85,7 @@ def run(
         confirm_budget=confirm_budget,
         repeat=repeat,
         fail_fast=fail_fast,
+        split=split,
         label=label,
         exclude_label=exclude_label,
     )

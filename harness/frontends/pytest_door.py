@@ -107,7 +107,7 @@ class _Runs:
             reporting=Reporting(folder=option.harness_report),
             work=option.harness_work,
             jobs=option.harness_jobs,
-            policy=Policy(**given, fail_fast=option.maxfail == 1),
+            policy=Policy(**given, fail_fast=option.maxfail == 1, split=option.harness_split),
         )
 
     def _execute(self, cells: Collection[str], options: Options) -> Run:

@@ -14,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--harness-jobs", metavar="N", type=int, help="Cores for all cells together.")
     add("--harness-timeout", metavar="SECONDS", type=float, help="The limit per case.")
     add("--harness-retries", metavar="N", type=int, help="Try a failed case N more times.")
+    add("--harness-split", action="store_true", help="Spread each binary's cases over batches.")
     add("--harness-report", metavar="DIR", type=Path, help="The run folder.")
     add("--harness-work", metavar="DIR", type=Path, help="Where build trees go.")
     add("--harness-offline", action="store_true", help="Download nothing.")

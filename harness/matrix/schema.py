@@ -109,7 +109,7 @@ _TESTS: Mapping[str, Shape] = {
         "A reason, or true. A failure is then expected, and a pass fails the cell.",
         {"type": ["string", "boolean"]},
     ),
-    "allow_flaky": Flag("false: a flaky case fails the cell."),
+    "allow_flaky": Flag("true: no flaky case fails the cell. false: even an excused one does."),
     "run": Flag("true runs a binary that CTest leaves out."),
 }
 _PYTEST: Mapping[str, Shape] = {

@@ -182,6 +182,13 @@ class CasesFinished(_Event, frozen=True, kw_only=True):
     """Their process has yet to end, their failure is yet to be confirmed, or the run is ending."""
 
 
+class SplitEstimated(_Event, frozen=True, kw_only=True):
+    """The seconds by which --split would have shortened the cell's tests."""
+
+    cell: str
+    saving: float
+
+
 class CellFinished(_Event, frozen=True, kw_only=True):
     cell: str
     status: Status
@@ -229,6 +236,7 @@ Event = (
     | DevicesFound
     | CasesListed
     | CasesFinished
+    | SplitEstimated
     | CellFinished
     | HostFailed
     | RunFinished

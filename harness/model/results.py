@@ -122,7 +122,9 @@ class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
     unconfirmed: bool = False
     """It failed, and the way in which the harness ran it has not been ruled out as the cause."""
     forbidden: bool = False
-    """It is flaky, and the matrix does not allow that."""
+    """It is flaky, and neither an experiment, a retry nor a rule makes that acceptable."""
+    fails_after: tuple[str, ...] = ()
+    """Set if it passes alone: the binaries, its own too, in whose serial run it fails."""
 
     @property
     def is_red(self) -> bool:
@@ -216,6 +218,8 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     """The programs, by their targets, that a failed build did not make."""
     never_ran: tuple[str, ...] = ()
     """The tests that have no result, because the build failed."""
+    split_saving: float = 0.0
+    """The seconds by which --split would have shortened its tests, as an estimate."""
     tests: tuple[CaseResult, ...] = ()
 
     @property

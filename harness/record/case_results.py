@@ -2,10 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from harness.model.events import CasesFinished, CasesListed
-from harness.model.results import NOT_EXERCISED, CaseResult, Cause, Status, counted
-from harness.record.state import Progress, abandoned
+from harness.model.results import NOT_EXERCISED, CaseResult, Cause, Status, Verdict, counted
+
+
+@dataclass
+class Progress:
+    """How far a binary has got."""
+
+    final: dict[str | None, CaseResult] = field(default_factory=dict)
+    owed: dict[str | None, CaseResult | None] = field(default_factory=dict)
+    """With the provisional result, if there is one."""
+
+
+def abandoned(binary: str, case: str | None) -> CaseResult:
+    """Return the result of a case that is owed one when the run ends."""
+    return CaseResult(
+        binary=binary,
+        case=case,
+        verdict=Verdict.NOT_RUN,
+        cause=Cause.INTERRUPTED,
+        message="the run ended first",
+    )
 
 
 class CaseResults:

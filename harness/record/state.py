@@ -12,7 +12,6 @@ from harness.model.findings import Triage
 from harness.model.results import (
     LEFT_OUT,
     RED,
-    CaseResult,
     Cause,
     CellResult,
     Device,
@@ -20,18 +19,9 @@ from harness.model.results import (
     Run,
     Span,
     Status,
-    Verdict,
     Wait,
 )
-
-
-@dataclass
-class Progress:
-    """How far a binary has got."""
-
-    final: dict[str | None, CaseResult] = field(default_factory=dict)
-    owed: dict[str | None, CaseResult | None] = field(default_factory=dict)
-    """With the provisional result, if there is one."""
+from harness.record.case_results import CaseResults, Progress
 
 
 @dataclass
@@ -47,36 +37,9 @@ class _CellState:
     machines: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     devices: tuple[Device, ...] = ()
-    binaries: dict[str, dict[str | None, CaseResult | None]] = field(default_factory=dict)
-    provisional: dict[str, set[str | None]] = field(default_factory=dict)
-    """By binary."""
+    cases: CaseResults = field(default_factory=CaseResults)
+    split_saving: float = 0.0
     kit: events.KitKept | None = None
-
-    def expect(self, listed: events.CasesListed) -> None:
-        cases = self.binaries.setdefault(listed.binary, {})
-        if listed.afresh:
-            cases.clear()
-        elif None in cases and cases[None] is None:
-            del cases[None]
-        for name in listed.cases:
-            cases.setdefault(name)
-
-    def enter(self, finished: events.CasesFinished) -> None:
-        for result in finished.results:
-            self.binaries.setdefault(result.binary, {})[result.case] = result
-            if finished.provisional:
-                self.provisional.setdefault(result.binary, set()).add(result.case)
-            elif awaited := self.provisional.get(result.binary):
-                awaited.discard(result.case)
-
-    def progress(self, binary: str) -> Progress:
-        progress, provisional = Progress(), self.provisional.get(binary, ())
-        for case, result in self.binaries[binary].items():
-            if result and case not in provisional:
-                progress.final[case] = result
-            else:
-                progress.owed[case] = result
-        return progress
 
     def result(self, origin: float, now: float) -> CellResult:
         fields = structs.asdict(self.planned)
@@ -96,11 +59,8 @@ class _CellState:
             stages=tuple(self._spans(origin, now)),
             unbuilt=tuple(sorted({*self.unbuilt})),
             never_ran=tuple(sorted({*self.never_ran})),
-            tests=tuple(
-                result or abandoned(binary, case)
-                for binary, cases in self.binaries.items()
-                for case, result in cases.items()
-            ),
+            split_saving=self.split_saving,
+            tests=tuple(self.cases),
         )
 
     def _spans(self, origin: float, end: float) -> Iterator[Span]:
@@ -112,16 +72,6 @@ class _CellState:
                 seconds=round(times[place + 1] - each.at, 3),
                 waits=self.waits.get(place, ()),
             )
-
-
-def abandoned(binary: str, case: str | None) -> CaseResult:
-    return CaseResult(
-        binary=binary,
-        case=case,
-        verdict=Verdict.NOT_RUN,
-        cause=Cause.INTERRUPTED,
-        message="the run ended first",
-    )
 
 
 class RunState:
@@ -171,10 +121,10 @@ class RunState:
                 self._cells[cell].notes.append(str(event.inference))
             case events.DevicesFound(cell=cell):
                 self._cells[cell].devices = event.devices
-            case events.CasesListed(cell=cell):
-                self._cells[cell].expect(event)
-            case events.CasesFinished(cell=cell):
-                self._cells[cell].enter(event)
+            case events.CasesListed(cell=cell) | events.CasesFinished(cell=cell):
+                self._cells[cell].cases.apply(event)
+            case events.SplitEstimated(cell=cell):
+                self._cells[cell].split_saving = event.saving
             case events.CellFinished(cell=cell):
                 self._cells[cell].finished = event
             case events.HostFailed():
@@ -189,12 +139,11 @@ class RunState:
         old = self._cells[event.cell]
         new = self._cells[event.cell] = _CellState(self._planned[event.cell], notes=[event.reason])
         if event.keeps_cases:
-            new.binaries, new.provisional, new.kit = old.binaries, old.provisional, old.kit
+            new.cases, new.kit = old.cases, old.kit
 
     def progress(self, cell: str) -> dict[str, Progress]:
         """By binary."""
-        state = self._cells[cell]
-        return {binary: state.progress(binary) for binary in state.binaries}
+        return self._cells[cell].cases.progress()
 
     def kits(self) -> list[events.KitKept]:
         return [cell.kit for cell in self._cells.values() if cell.kit]

@@ -72,9 +72,17 @@ def reproduction(run: Run, cell: CellResult, result: CaseResult | None = None) -
     if not cell.axes or not own:
         return None
     command = one_line(command_line([*own, "-k", cell.id]))
-    return f"{command} {case_option(result.binary, result.case)}" if result else command
+    return (
+        f"{command} {case_option(result.binary, result.case, result.fails_after)}"
+        if result
+        else command
+    )
 
 
-def case_option(binary: str, case: str | None) -> str:
-    """What narrows a cell's command to one case."""
-    return one_line(command_line(["--filter", _UNCOPYABLE.sub("?", glob.escape(case or binary))]))
+def case_option(binary: str, case: str | None, fails_after: tuple[str, ...]) -> str:
+    """Return the flags that narrow a cell's command to one case, and to what it takes to fail."""
+    names = (_UNCOPYABLE.sub("?", glob.escape(name)) for name in fails_after or [case or binary])
+    flags = [word for name in names for word in ("--filter", name)]
+    # Only on one core do several tests run in CTest's order.
+    in_order = ["-j", "1"] if fails_after else []
+    return one_line(command_line([*flags, *in_order]))

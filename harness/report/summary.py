@@ -43,6 +43,7 @@ from harness.system.process import command_line
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
 _CELLS_NAMED = 4
+_LEAST_SAVING, _LEAST_PART_SAVED = 1.0, 0.1
 _NONE = "there is nothing to run"
 
 
@@ -179,6 +180,15 @@ def _shared(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
         yield Text(f"  in {', '.join(ids[:_CELLS_NAMED])}{more}", "dim")
 
 
+def _split_saving(run: Run) -> float:
+    """Return how much sooner the last cell would have ended, or 0 if that is not worth saying."""
+    ends = [(c.stages[-1].start + c.stages[-1].seconds, c) for c in run.cells if c.stages]
+    if not ends:
+        return 0.0
+    saving = max(end for end, _ in ends) - max(end - cell.split_saving for end, cell in ends)
+    return saving if saving >= max(_LEAST_SAVING, _LEAST_PART_SAVED * run.seconds) else 0.0
+
+
 def _totals(run: Run) -> Iterator[Text]:
     results = [result for cell in run.cells for result in cell.tests]
     statuses = tally(cell.status for cell in run.cells) or _NONE
@@ -188,6 +198,11 @@ def _totals(run: Run) -> Iterator[Text]:
     used = (c for c in run.cells if any(r.verdict not in NOT_EXERCISED for r in c.tests))
     for device in dict.fromkeys(str(each) for cell in used for each in cell.devices):
         yield Text(f"device: {one_line(device)}")
+    if saving := _split_saving(run):
+        yield Text(
+            f"--split would have saved about {saving:.0f} s, by spreading each binary's cases "
+            "over the cores. For one binary, write split = true in a [[tests]] rule."
+        )
     if run.exit_code == INCOMPLETE:
         yield Text(f"incomplete: {why_incomplete(run)}", "bold red")
     elif run.signalled and all(cell.status is not Status.INTERRUPTED for cell in run.cells):

@@ -137,8 +137,13 @@ class FollowUp:
     ) -> dict[Case, Attempt]:
         apart = Apart.BINARY if self._subject.is_sequential else Apart.NO
         lease = await self.program.turn(self.expected(cases), apart, cases=cases)
-        seen = (await self.observe(cases, lease, math.inf)).attempts
-        reached = {case: seen[case] for case in due if case in seen}
+        seen = await self.observe(cases, lease, math.inf)
+        reached = {case: seen.attempts[case] for case in due if case in seen.attempts}
         for case, attempt in reached.items():
             self.log.retried(case, attempt, way)
+        # A case that had passed after a crash may fail now that the cases before it have run.
+        for case, attempt in seen.attempts.items():
+            is_new = case not in self.log.origins and (case or not self.log.failing())
+            if is_new and attempt.verdict in FAILING and way is Way.WHOLE:
+                self.log.add([(case, attempt)], way, seen.execution)
         return reached

@@ -9,7 +9,7 @@ from typing import Protocol
 from harness.model.errors import HostError, Stopped
 from harness.model.matrix import TestRule
 from harness.model.results import FAILING, CaseResult, Verdict
-from harness.record.state import Progress, abandoned
+from harness.record.case_results import Progress, abandoned
 from harness.system import room
 from harness.system.files import digest
 from harness.system.turns import together

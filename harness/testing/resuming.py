@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from harness.model.results import FAILING, Attempt, Verdict
-from harness.record.state import Progress
+from harness.record.case_results import Progress
 from harness.testing import ctest
 from harness.testing.binary import Binary, Case
 from harness.testing.verdicts.repeats import only_attempt

@@ -7,8 +7,7 @@ from functools import partial
 
 from harness.model.events import CasesFinished, CasesListed, Emit
 from harness.model.results import CaseResult
-from harness.record.case_results import CaseResults
-from harness.record.state import Progress
+from harness.record.case_results import CaseResults, Progress
 from harness.system.turns import together
 from harness.testing import ctest, resuming
 from harness.testing.binary import Binary, Case

@@ -6,7 +6,7 @@ from harness.testing.subject import Subject
 from harness.testing.timeline import Execution, Timeline
 
 
-def saving(cell: str, subjects: Sequence[Subject], timeline: Timeline, cores: int) -> float:
+def split_saving(cell: str, subjects: Sequence[Subject], timeline: Timeline, cores: int) -> float:
     """Return the seconds, from the times of this run's processes and cases."""
     unsplit = {
         subject.program.binary.name: subject

@@ -60,13 +60,15 @@ def _has_passed(lead: Lead, others: Sequence[tuple[Cell, Observation]]) -> bool:
 
 def _first_try(inquiry: Inquiry, lead: Lead, cell: Cell) -> Observation:
     seen = inquiry.lab.observe(lead.experiment(cell))
-    whole = tuple((binary, None) for binary in {r.binary: None for r in lead.results if r.case})
+    binaries = (b for r in lead.results for b in r.fails_after or [r.binary] * bool(r.case))
+    whole = tuple((binary, None) for binary in dict.fromkeys(binaries))
     if lead.judge(seen) is Answer.GOOD and whole:
         wider = (*lead.cases, *whole)
         answers = (inquiry.ask(lead, cell, cases=wider, timeout=0, take=n) for n in range(3))
         if all(answer is Answer.BAD for answer in answers):
             lead.cases, lead.timeout = wider, 0
-            inquiry.note(lead, "It fails only when the other cases of its binary run too.")
+            others = "the tests before it" if whole[1:] else "the other cases of its binary"
+            inquiry.note(lead, f"It fails only when {others} run too.")
             return inquiry.lab.observe(lead.experiment(cell))
     return seen
 

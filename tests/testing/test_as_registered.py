@@ -80,7 +80,8 @@ def test_one_core_gives_ctests_order_and_one_temporary_folder(tmp_path):
     assert result.tests["last", None]["output"].split() == ["needed", "costly", "first", "last"]
 
 
-BINARIES, CASES = ("one", "two", "apart"), 4
+# CTest runs discovered tests first.
+BINARIES, CASES = ("apart", "one", "two"), 4
 
 
 def random_suite(chance, jobs):
@@ -114,13 +115,7 @@ def random_suite(chance, jobs):
 def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
     cmake = f"add_test(NAME one COMMAND one)\nadd_test(NAME two COMMAND two)\n{DISCOVER}"
     plain = dict.fromkeys(BINARIES, "\n".join(f"S.C{n}" for n in range(CASES)))
-    # CTest runs discovered tests first, unless they are in a later folder.
-    cmake = cmake.replace(DISCOVER, "add_subdirectory(later)")
     scripted = Scripted(tmp_path, cmake, register=False, **plain)
-    (scripted.source / "later").mkdir()
-    (scripted.source / "later/CMakeLists.txt").write_text(
-        DISCOVER.replace(")", " WORKING_DIRECTORY ${CMAKE_BINARY_DIR})")
-    )
     build = tmp_path / "work" / scripted.run("--build-only").cell["id"] / "build"
     colours = []
     for seed in seeds:
@@ -135,6 +130,7 @@ def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
         env = environment(SCRIPTS=scripted.scripts)
         serial = subprocess.run([program("ctest")], cwd=build, env=env, capture_output=True)
         said = f"seed {seed}, -j {jobs}\n{json.dumps(suite, indent=1)}\n{result.output}"
+        assert len(result.tests) >= len(BINARIES) * CASES, said
         assert result.code == bool(serial.returncode), said
         colours.append((result.code, "flaky" in result.verdicts.values()))
     print({colour: colours.count(colour) for colour in colours})

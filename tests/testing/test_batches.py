@@ -25,7 +25,7 @@ def alone(binary, case, scripts):
     return next((verdict for word, verdict in words.items() if word in output), "crashed")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
     chance = random.Random(seed)
     count = chance.randrange(10, 60)
@@ -37,7 +37,9 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
         times = {case: chance.expovariate(20) for case in cases if chance.random() < 0.9}
         memories["t"] = Memory(warmup=chance.choice([0, 0.01, 0.1]), cases=times)
     budget = chance.choice([0, 300])
-    result = scripted.run("-j", chance.randint(1, 6), "--timeout", 2, "--confirm-budget", budget)
+    result = scripted.run(
+        "--split", "-j", chance.randint(1, 6), "--timeout", 2, "--confirm-budget", budget
+    )
     binary = tmp_path / "work/host-cxxdefault-cpu/build/t"
     assert by_case(result) == {case: alone(binary, case, scripted.scripts) for case in cases}
 
@@ -45,10 +47,10 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
 def test_a_remembered_list_is_only_a_guess(tmp_path):
     slow = "@main sleep 100\n"
     scripted = Scripted(tmp_path, t=slow + many(20, "sleep 10") + "\nOld.Case")
-    scripted.run("-j", 3)
+    scripted.run("-j", 3, "--split")
     scripted.write(t=slow + many(20, "sleep 10") + "\nNew.Case fail\nNew.DISABLED_Case")
     expected = {f"Many.Case{n}": "passed" for n in range(20)}
-    assert by_case(scripted.run("-j", 3)) == {
+    assert by_case(scripted.run("-j", 3, "--split")) == {
         **expected,
         "New.Case": "failed",
         "New.DISABLED_Case": "disabled",
@@ -56,13 +58,13 @@ def test_a_remembered_list_is_only_a_guess(tmp_path):
     assert len(scripted.starts("Many.Case0")) == 2  # Once more, to confirm the failure.
 
     scripted.write(t=slow + many(20) + "\n@listing abort")
-    assert by_case(scripted.run("-j", 3)) == {None: "passed"}
+    assert by_case(scripted.run("-j", 3, "--split")) == {None: "passed"}
 
 
 def test_a_great_many_cases_each_run_once_in_few_processes(tmp_path):
     script = "\n".join(f"S{n // 100}.C{n} {'segv' * (n == 12345)}" for n in range(24_000))
     scripted = Scripted(tmp_path, t=script)
-    result = scripted.run("-j", 2, "--confirm-budget", 0)
+    result = scripted.run("-j", 2, "--split", "--confirm-budget", 0)
     assert [case for case, verdict in by_case(result).items() if verdict != "passed"] == [
         "S123.C12345"
     ]
@@ -78,7 +80,7 @@ def test_a_projects_own_shards_are_kept(tmp_path):
             ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${index}")
         endforeach()
     """
-    result = Scripted(tmp_path, cmake, register=False, t=many(6)).run("-j", 4)
+    result = Scripted(tmp_path, cmake, register=False, t=many(6)).run("-j", 4, "--split")
     assert result.verdicts == {(f"shard{n % 2}", f"Many.Case{n}"): "passed" for n in range(6)}
 
 

@@ -1,5 +1,6 @@
 """The same registrations, run by serial CTest and by the harness."""
 
+import json
 import random
 import subprocess
 from xml.etree import ElementTree
@@ -110,14 +111,44 @@ def test_a_pattern_sees_what_a_tests_children_print_after_it(tmp_path):
     assert [name for (name, _), verdict in verdicts.items() if verdict != "passed"] == ["bad"]
 
 
-def test_a_resource_file_that_is_not_used_gets_a_note(tmp_path):
+RESOURCES = {"gpus": [{"id": "0", "slots": 2}, {"id": "1", "slots": 4}], "ports": [{"id": "a"}]}
+SPEC = json.dumps({"version": {"major": 1, "minor": 0}, "local": [RESOURCES]})
+
+
+def test_tests_get_the_resources_that_ctest_gives_them(tmp_path):
     body = """
         set(CTEST_RESOURCE_SPEC_FILE ${CMAKE_SOURCE_DIR}/spec.json)
-        check(use true RESOURCE_GROUPS gpus:1)
+        set(G CTEST_RESOURCE_GROUP)
+        check(none "test $${G}_COUNT = 0")
+        check(large "test $${G}_COUNT/$${G}_0/$${G}_0_GPUS = 1/gpus,ports/id:1,slots:3"
+          RESOURCE_GROUPS gpus:3,ports:1)
+        check(packed "test $${G}_COUNT = 3" RESOURCE_GROUPS 3,gpus:2)
+        check(too_much true RESOURCE_GROUPS gpus:5)
+        check(unknown true RESOURCE_GROUPS disks:1)
+        foreach(n 1 2)
+          check(port_${n} "mkdir held && sleep 0.1 && rmdir held" RESOURCE_GROUPS ports:1)
+        endforeach()
     """
-    spec = '{"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": "0"}]}]}'
-    write(tmp_path / "source/spec.json", spec)
-    assert "resource file is not used" in "".join(by_both(tmp_path, body).cell["notes"])
+    write(tmp_path / "source/spec.json", SPEC)
+    result = by_both(tmp_path, body)
+    failed = [name for (name, _), verdict in result.verdicts.items() if verdict != "passed"]
+    assert failed == ["too_much", "unknown"]
+    assert "need 5 slots of gpus, and the resource file has 2 + 4" in result.output
+
+    write(tmp_path / "source/spec.json", "{}")
+    result = run(tmp_path, "--source", tmp_path / "source")
+    assert result.code == 1 and "spec.json cannot be used" in result.output
+
+
+def test_a_fixture_may_write_the_resource_file(tmp_path):
+    body = """
+        check(detect "cp ${CMAKE_SOURCE_DIR}/spec.json ." FIXTURES_SETUP spec
+          GENERATED_RESOURCE_SPEC_FILE ${CMAKE_BINARY_DIR}/spec.json)
+        check(use "test $CTEST_RESOURCE_GROUP_0_PORTS = id:a,slots:1"
+          RESOURCE_GROUPS ports:1 FIXTURES_REQUIRED spec)
+    """
+    write(tmp_path / "source/spec.json", SPEC)
+    assert set(by_both(tmp_path, body).verdicts.values()) == {"passed"}
 
 
 def test_variables_that_ctests_scripts_set_reach_the_tests(tmp_path):

@@ -85,9 +85,13 @@ def test_a_later_failure_voids_an_excuse():
 
 def test_passing_alone_does_not_clear_a_case_that_fails_in_its_binary():
     state = FAILED.confirm().after_alone(PASSES)
-    for end in (state.after_as_registered(FAILS), state.give_up("no time")):
+    spoilt = state.after_as_registered(FAILS, ("own",))
+    for end in (spoilt, state.give_up("no time")):
         assert outcome(end, allow_flaky=True) == ("failed", "")
-        assert "an earlier case of its binary" in end.judge(None).message
+    assert "an earlier case of its binary" in spoilt.judge(None).message
+    assert (
+        "not after other," in state.after_as_registered(FAILS, ("other", "own")).judge(None).message
+    )
     assert outcome(state.after_as_registered(PASSES)) == ("flaky", "forbidden")
 
 

@@ -154,6 +154,8 @@ def test_a_test_that_an_earlier_ones_file_spoils_is_not_excused(tmp_path):
     )
     result = run(tmp_path, "--source", source, "-j", 4)
     assert (result.code, result.verdicts["minds", None]) == (1, "failed")
+    assert "--filter spoils --filter minds -j 1" in result.output
+    assert run(tmp_path, "--source", source, "--last-failed", "-j", 1).code == 1
 
 
 @pytest.mark.parametrize("file", ["data", "$TMPDIR/data"])
@@ -185,11 +187,17 @@ def test_a_set_up_that_is_excused_still_sets_up(tmp_path):
 
 def test_retries_keep_every_attempt_and_use_the_registered_process(tmp_path):
     script = "S.Third fails-on 1,2 count\nS.Never fail\nS.Spoils set spoilt\nS.Minds forbids spoilt"
-    result = Scripted(tmp_path, t=script).run("-j", 1, "--retries", 2)
-    third, never, _, minds = result.tests.values()
+    # The first crash keeps the last case from the one that spoils it.
+    hidden = "S.Spoils set spoilt\nS.Crashes crashes-once armed\nS.Minds forbids spoilt"
+    scripted = Scripted(tmp_path, t=script, hidden=hidden)
+    (scripted.scripts / "armed").touch()
+    result = scripted.run("-j", 1, "--retries", 2)
+    third, never, _, minds, _, crashes, hidden = result.tests.values()
+    assert (crashes["verdict"], hidden["verdict"]) == ("flaky", "failed")
     assert [each["verdict"] for each in (third, never, minds)] == ["flaky", "failed", "failed"]
     assert attempts(third) == [("whole", "failed"), ("whole", "failed"), ("whole", "passed")]
     assert attempts(never)[:3] == [("whole", "failed")] * 3
-    first, second, *_ = ElementTree.parse(result.folder / "junit.xml").iter("testcase")
+    junit = ElementTree.parse(result.folder / "junit.xml")
+    first, second = (junit.find(f".//testcase[@name='S.{name}']") for name in ("Third", "Never"))
     assert [child.tag for child in first if child.tag != "system-out"] == ["flakyFailure"] * 2
     assert [child.tag for child in second][:3] == ["failure", "rerunFailure", "rerunFailure"]

@@ -85,12 +85,13 @@ def on_gpus(tmp_path):
 
 
 def test_each_process_has_a_gpu_of_its_own_unless_a_rule_shares_them(tmp_path, on_gpus):
-    result = on_gpus(many(8, "own-gpu"), "", "-j", 8)
+    result = on_gpus(many(8, "own-gpu"), "", "-j", 8, "--split")
     assert set(result.verdicts.values()) == {"passed"}
     assert len(list(tmp_path.glob("scripts/GPU-*"))) == 2
 
-    result = on_gpus(many(8, "own-gpu"), "[[tests]]\nprocesses_per_gpu = 4", "-j", 8)
-    assert "flaky" in result.verdicts.values()
+    flags = ("-j", 8, "--split", "--confirm-budget", 0)
+    result = on_gpus(many(8, "own-gpu"), "[[tests]]\nprocesses_per_gpu = 4", *flags)
+    assert "failed" in result.verdicts.values()
 
 
 def test_the_cases_after_one_that_poisons_the_context_get_a_new_one(on_gpus):
@@ -102,6 +103,7 @@ def test_the_cases_after_one_that_poisons_the_context_get_a_new_one(on_gpus):
     ]
 
 
-def test_a_case_is_not_blamed_for_the_fault_that_a_passing_one_left(on_gpus):
+def test_a_case_that_meets_the_fault_which_a_passing_one_left_says_so(on_gpus):
     result = on_gpus("S.Careless set poison\nS.Next forbids poison", "", "-j", 1)
-    assert by_case(result) == {"S.Careless": "passed", "S.Next": "flaky"}
+    assert by_case(result) == {"S.Careless": "passed", "S.Next": "failed"}
+    assert "an earlier case of its binary" in result.tests["t", "S.Next"]["message"]

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.testing.sanitizers import environment
-from support import needs_linux, script, write
+from support import needs_linux, project, run, script, write
 
 pytestmark = needs_linux("a symbolizer named by a variable")
 
@@ -31,6 +31,38 @@ def test_clangs_report_names_a_line_on_a_host_without_llvm(tmp_path, clang, sani
     env = environment({"PATH": str(tmp_path)}, on_device=False)
     report = subprocess.run([program], env=env, capture_output=True, text=True, check=False)
     assert f"in main {source}:2" in report.stderr
+
+
+def test_a_report_fails_its_test_whatever_judges_it(tmp_path):
+    body = """
+        add_executable(t t.cpp)
+        if(CHECKED)
+          target_compile_options(t PRIVATE -fsanitize=undefined)
+          target_link_options(t PRIVATE -fsanitize=undefined)
+        endif()
+        function(judged name)
+          add_test(NAME ${name} COMMAND sh -c "$<TARGET_FILE:t>")
+          set_tests_properties(${name} PROPERTIES ${ARGN})
+        endfunction()
+        judged(matched PASS_REGULAR_EXPRESSION begun)
+        judged(skipped SKIP_REGULAR_EXPRESSION begun)
+        judged(inverted WILL_FAIL ON)
+        judged(goes_on ENVIRONMENT UBSAN_OPTIONS=halt_on_error=0)
+        add_test(NAME only_prints COMMAND echo "script.x:1:2: runtime error: as it should")
+    """
+    main = """
+        #include <cstdio>
+        int main(int n, char**) {
+          std::fputs("begun\\n", stderr);
+          volatile int most = 2147483647;
+          most = most + n;
+        }
+    """
+    flags = ("--source", project(tmp_path / "source", body, t=main), "-j", 1)
+    result = run(tmp_path, *flags, "-DCHECKED=ON", "--filter", "[!o]*")
+    assert list(result.verdicts.values()) == ["failed"] * 4
+    assert all("signed integer overflow" in test["message"] for test in result.tests.values())
+    assert run(tmp_path, *flags, "--filter", "only_prints").code == 0
 
 
 def test_the_newest_symbolizer_is_taken_wherever_a_link_leads(tmp_path):

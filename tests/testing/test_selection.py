@@ -39,7 +39,7 @@ def test_a_rerun_takes_only_the_last_failures(tmp_path):
 
 def test_fail_fast_ends_the_run_but_not_for_a_failure_of_our_making(tmp_path):
     scripted = Scripted(tmp_path, t="S.Fails fail", u=many(100, "sleep 500"))
-    result = scripted.run("--fail-fast", "-j", 2)
+    result = scripted.run("--fail-fast", "-j", 2, "--split")
     assert (result.code, result.cell["status"]) == (1, "failed")
     assert len(result.tests) == 101
     assert sum(test["cause"] == "interrupted" for test in result.tests.values()) > 50
@@ -49,7 +49,7 @@ def test_fail_fast_ends_the_run_but_not_for_a_failure_of_our_making(tmp_path):
     assert len(scripted.run("--last-failed").tests) > 50
 
     scripted.write(t="S.Sets set flag\nS.Needs needs flag", u=many(4, "sleep 100"))
-    result = scripted.run("--fail-fast", "-j", 2)
+    result = scripted.run("--fail-fast", "-j", 2, "--split")
     assert result.code == 0
     assert set(result.verdicts.values()) <= {"passed", "flaky"}
 

@@ -5,7 +5,7 @@ import pytest
 from scripted import Scripted, by_case
 from support import is_gone
 
-WIDTHS = pytest.mark.parametrize("jobs", [1, 4])
+WIDTHS = pytest.mark.parametrize("jobs", [("-j", 1), ("-j", 4, "--split")], ids=["whole", "split"])
 
 
 @WIDTHS
@@ -27,7 +27,7 @@ def test_a_process_that_ends_costs_only_the_case_that_it_was_in(tmp_path, jobs):
         "Last": ("fail", "failed"),
     }
     script = "\n".join(f"S.{name} {action}" for name, (action, _) in cases.items())
-    result = Scripted(tmp_path, t=script).run("-j", jobs, "--timeout", 2, "--confirm-budget", 0)
+    result = Scripted(tmp_path, t=script).run(*jobs, "--timeout", 2, "--confirm-budget", 0)
     assert by_case(result) == {f"S.{name}": verdict for name, (_, verdict) in cases.items()}
     assert result.tests["t", "S.Segfaults"]["message"].startswith("SIGSEGV")
 
@@ -50,7 +50,7 @@ def test_failures_outside_the_cases_are_red(tmp_path, jobs):
         aborts_after_any=two + "@environment abort-at-exit",
         one_spoils_the_exit="A.One\nA.Two exit-23-at-exit\nB.One",
         succeeds=two + "@A succeed\n@/environment succeed",
-    ).run("-j", jobs)
+    ).run(*jobs)
     found = {}
     for (binary, _), verdict in result.verdicts.items():
         found[binary] = f"{found.get(binary, '')} {verdict}".strip()
@@ -80,17 +80,19 @@ def test_a_custom_main_changes_no_verdict(tmp_path, jobs):
         tmp_path,
         drops_status=mixed + "@/main exit 0",
         no_report=mixed + "@running no-report",
+        own_report=mixed + f"S.DISABLED_Off\n@main print Banner. reports-to xml:{tmp_path}/own.xml",
         own_filter=mixed + "S.Crashes segv\nS.After\nLeft.Out fail\n@main filter S.*",
         gives_up=mixed + "@running exit 0",
         gives_up_at_once=mixed + "@main _exit 0",
         unlistable=mixed + "@listing abort\n@/main exit 0",
         slow_unlistable="S.A sleep 900\nS.B sleep 900\nS.C sleep 900\n@listing abort",
-    ).run("-j", jobs, "--timeout", 2)
+    ).run(*jobs, "--timeout", 2)
     usual = {"S.Passes": "passed", "S.Skips": "skipped", "S.Fails": "failed"}
     usual["S.SkipsToo"] = "skipped"
     expected = {
         "drops_status": usual,
         "no_report": usual,
+        "own_report": {**usual, "S.DISABLED_Off": "disabled"},
         "own_filter": {**usual, "S.Crashes": "crashed", "S.After": "passed"},
         "gives_up": dict.fromkeys(usual, "skipped"),
         "gives_up_at_once": {None: "skipped"},

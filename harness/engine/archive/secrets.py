@@ -28,8 +28,20 @@ def without_secrets(kit: Kit) -> tuple[Kit, tuple[str, ...]]:
         withheld.update(secret)
         return {name: value for name, value in env.items() if name not in secret}
 
+    def words(launcher: Sequence[str]) -> Iterator[str]:
+        """Leave out what `env NAME=VALUE` would set to a secret, and mask any other."""
+        for word in launcher:
+            name, is_set, value = word.partition("=")
+            if not (is_set and name.isidentifier()):
+                yield word if os.path.isabs(word) else mask.text(word)  # noqa: PTH117
+            elif public({name: value}):
+                yield word
+
     tree = replace(kit.tree, variables=public(kit.tree.variables))
-    rules = tuple(replace(rule, env=public(rule.env)) for rule in kit.rules)
+    rules = tuple(
+        replace(rule, env=public(rule.env), launcher=rule.launcher and tuple(words(rule.launcher)))
+        for rule in kit.rules
+    )
     error = kit.error and mask.text(kit.error)
     kit = structs.replace(kit, tree=tree, rules=rules, error=error, secret_defines={}, ignored=())
     return kit, tuple(sorted(withheld))

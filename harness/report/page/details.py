@@ -38,7 +38,8 @@ def _entries(results: _Placed, faults: Sequence[Fault]) -> Iterator[tuple[int, l
             message = both_ends(result.message, _BRIEF)
             output = "[The output is in junit.xml.]" if result.output else ""
         if is_red or result.attempts:
-            yield place, [message, output, option(result.binary, result.case), _attempts(result)]
+            flags = option(result.binary, result.case, result.fails_after)
+            yield place, [message, output, flags, _attempts(result)]
         elif message or result.cause:
             yield place, [message or result.cause]
 

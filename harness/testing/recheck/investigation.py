@@ -34,6 +34,7 @@ class Investigation:
     async def run(self) -> None:
         await self._try_alone()
         await self._try_as_registered()
+        await self._clear_earlier_tests()
         reproductions = await self._reproduce()
         await self._verify()
         for reproduction in reproductions:
@@ -62,19 +63,14 @@ class Investigation:
     async def _try_alone(self) -> None:
         """Run each case in a process of its own, with no other test beside it."""
         for test, suspects in _by_test(self._suspects).items():
-            in_vain, to_explain = 0, _ALONE_TO_EXPLAIN
-            for suspect in suspects:
-                state = suspect.state
-                if suspect.case not in test.cases or in_vain == _ALONE_IN_VAIN:
-                    continue
-                if state.is_certain:
-                    if not (to_explain and _may_be_spoilt(suspect)):
-                        continue
-                    to_explain -= 1
-                await self._alone(suspect)
-                in_vain = (
-                    in_vain + 1 if test.shares_process and not suspect.state.passes_alone else 0
-                )
+            in_vain = 0
+            for suspect in (each for each in suspects if each.case in test.cases):
+                is_certain = suspect.state.is_certain
+                if in_vain >= (_ALONE_TO_EXPLAIN if is_certain else _ALONE_IN_VAIN):
+                    break
+                if not is_certain or _may_be_spoilt(suspect):
+                    await self._alone(suspect)
+                    in_vain += test.shares_process and not suspect.state.passes_alone
 
     async def _alone(self, suspect: Suspect) -> None:
         test, budget, circumstances = suspect.test, _budget(suspect), self._circumstances
@@ -111,6 +107,17 @@ class Investigation:
                         suspect.test.log.update(suspect.case, CaseState.confirm)
                     else:
                         _give_up(suspect)
+
+    async def _clear_earlier_tests(self) -> None:
+        """Blame no earlier test for a case that its own binary is enough to spoil."""
+        blaming = (s for s in self._suspects if s.state.fails_after[1:] and s.test.shares_process)
+        for test, suspects in _by_test(blaming).items():
+            steps, budget = self._circumstances.own_steps(test, suspects), test.program.budget
+            if len(test.cases) > 1 and seconds_of(steps) < budget.left:
+                trial = await self._trials.in_order(steps, Apart.BINARY, budget.left)
+                budget.left -= trial.seconds
+                for suspect in suspects:
+                    _record(suspect, trial.attempt_at(suspect), Way.WHOLE, CaseState.after_binary)
 
     async def _reproduce(self) -> list[Reproduction]:
         groups: dict[object, list[Suspect]] = {}
@@ -180,10 +187,21 @@ class Investigation:
         for suspect in suspects:
             is_whole = suspect.test.shares_process and suspect not in self._reduced
             way = Way.WHOLE if is_whole or not suspect.case else Way.ALONE
-            _record(suspect, trial.attempt_at(suspect), way, CaseState.after_as_registered)
+            transition = partial(CaseState.after_as_registered, binaries=self._binaries(suspect))
+            _record(suspect, trial.attempt_at(suspect), way, transition)
         if apart is Apart.PROJECT and any(suspect.state.passes for suspect in suspects):
             _report_other_failures(trial)
         return trial
+
+    def _binaries(self, suspect: Suspect) -> tuple[str, ...]:
+        """Return the binaries that stand to be blamed if a case that passes alone fails now."""
+        state, own = suspect.state, suspect.test.program.binary.name
+        if not state.passes_alone or state.passes:
+            return ()
+        steps = self._steps_for([suspect])
+        earlier = {step.test.program.binary.name: None for step in steps}
+        is_alone = len(steps) == len(steps[0].cases) == 1
+        return () if is_alone else (*(name for name in earlier if name != own), own)
 
 
 def _may_be_spoilt(suspect: Suspect) -> bool:

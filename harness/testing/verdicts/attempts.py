@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from harness.matrix.rules import CaseRules
 from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
-from harness.record.state import abandoned
+from harness.record.case_results import abandoned
 from harness.testing.allowance import Allowance
 from harness.testing.binary import Binary, Case
 from harness.testing.timeline import Execution
@@ -152,4 +152,5 @@ class AttemptLog:
             message=judged.message,
             unconfirmed=judged.unconfirmed,
             forbidden=judged.forbidden,
+            fails_after=judged.fails_after,
         )

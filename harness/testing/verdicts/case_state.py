@@ -13,15 +13,12 @@ state's phase asks for, and pass the outcome to the transition of that name.
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from harness.model.results import FAILING, Attempt, Verdict, Way
+from harness.model.results import FAILING, Attempt, Verdict, Way, first_few
 
 RUN_ENDED = "the run ended first"
 _BY_CHANCE = "passes on a second attempt, and nothing shows that the harness caused the failure"
 _NOT_ALWAYS = "passes on some attempts and fails on others, as the project runs it"
 _RETRIED = "passes on a retry"
-_PASSES_ALONE = (
-    "It passes in a process of its own, so an earlier case of its binary probably spoils it."
-)
 _HOW_TO_ACCEPT = "Fix it, or accept that with --retries N or allow_flaky = true"
 
 # A case that fails at random with the chance p is excused with the chance
@@ -68,6 +65,7 @@ class Judgement:
     message: str
     unconfirmed: bool = False
     forbidden: bool = False
+    fails_after: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +85,8 @@ class CaseState:
     tries: int = 0
     """The attempts to make it fail again, of which `reproductions` did."""
     reproductions: int = 0
+    fails_after: tuple[str, ...] = ()
+    """If it passes alone, the binaries that ran when it failed as the project runs it."""
     is_approximate: bool = False
     """Those attempts had stand-ins for some of its neighbours."""
 
@@ -136,12 +136,15 @@ class CaseState:
         phase = Phase.SUSPECTED if passes else self.phase
         return replace(self._with(attempt), phase=phase, passes_alone=passes)
 
-    def after_as_registered(self, attempt: Attempt) -> "CaseState":
-        """Add an attempt from restored files, as the project runs the case."""
+    def after_as_registered(self, attempt: Attempt, binaries: tuple[str, ...] = ()) -> "CaseState":
+        """Add an attempt from restored files, as the project runs the case.
+
+        `binaries` are those that ran for it, with its own last.
+        """
         state = self._with(attempt)
         if attempt.verdict in FAILING:
             if self.phase is Phase.SUSPECTED:
-                return state.confirm()
+                return replace(state.confirm(), fails_after=binaries if self.passes_alone else ())
             return replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS, is_certain=True)
         state = replace(state, passes=self.passes + 1)
         if self.is_certain:
@@ -151,6 +154,11 @@ class CaseState:
         enough = state.passes >= (_PASSES_IF_STEADY if self._is_steady else MOST_PASSES)
         is_excused = enough and self.phase is Phase.VERIFYING
         return replace(state, phase=Phase.EXCUSED) if is_excused else state
+
+    def after_binary(self, attempt: Attempt) -> "CaseState":
+        """Add an attempt in its registered process, but without the earlier tests."""
+        own = self.fails_after[-1:] if attempt.verdict in FAILING else self.fails_after
+        return replace(self._with(attempt), fails_after=own)
 
     def after_reproduction(self, attempt: Attempt, *, is_approximate: bool = False) -> "CaseState":
         """Add an attempt from restored files, beside the same neighbours and in the same batch."""
@@ -203,14 +211,22 @@ class CaseState:
         # Alone, nothing else can have changed its verdict or mixed with its output.
         shown = next((each for each in failures if each.way is Way.ALONE), failures[0])
         unconfirmed = self.phase is Phase.UNCONFIRMED
-        last = f"unconfirmed: {self.reason}" if unconfirmed else ""
-        last = last or (_PASSES_ALONE if self.passes_alone else "")
+        last = f"unconfirmed: {self.reason}" if unconfirmed else self._spoiler()
         return Judgement(
             shown=shown,
             verdict=shown.verdict,
             message=f"{shown.message}\n{last}".strip() if last else shown.message,
             unconfirmed=unconfirmed,
+            fails_after=self.fails_after,
         )
+
+    def _spoiler(self) -> str:
+        """Say what probably spoils a case that passes alone."""
+        if earlier := self.fails_after[:-1]:
+            return f"It passes alone, but not after {first_few(earlier)}, as CTest runs it."
+        if self.fails_after:
+            return "It passes alone, so an earlier case of its binary may spoil it."
+        return ""
 
 
 def record_failure(failure: Attempt) -> CaseState:
