@@ -17,10 +17,12 @@ from pathlib import Path
 
 from benchmarks.timing import ROOT, Timed, settle, timed
 from harness.cmake.tree import program
-from harness.system.files import cache_folder, folder_name
+from harness.testing.memory import timings_folder
 
 DEVICE = "device"
-PEERS = ("ctest", "shards", "pytest")
+PEERS = ("shards", "pytest")
+# The seconds that a command may take besides its tests.
+START_UP = 0.7
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,10 @@ class Build:
         return timed([*command, *self.flags, *flags])
 
     def forget(self) -> None:
-        timings = cache_folder() / "timings" / folder_name(self.source.name, self.source)
-        shutil.rmtree(timings, ignore_errors=True)
+        shutil.rmtree(timings_folder(self.source), ignore_errors=True)
+
+    def ctest(self) -> Timed:
+        return timed([program("ctest"), f"-j{self.cores}", "--test-dir", self.tree])
 
     def test_phase(self) -> float:
         """Of the last run: from the end of the build to the end of the cell."""
@@ -86,27 +90,24 @@ def ideal(build: Build) -> tuple[float, float]:
     return startup + max(max(cases), sum(cases) / build.cores), listing
 
 
-def peers(whole: Build, by_case: Build) -> dict[str, Callable[[], Timed]]:
+def peers(whole: Build) -> dict[str, Callable[[], Timed]]:
     cores, binary = whole.cores, whole.binary
-    ctest: list[str | Path] = [program("ctest"), f"-j{cores}", "--test-dir"]
     shards = [{"GTEST_TOTAL_SHARDS": str(cores), "GTEST_SHARD_INDEX": str(n)} for n in range(cores)]
     pytest: list[str | Path] = [sys.executable, "-m", "pytest", "-q", "-c", os.devnull]
     pytest += ["-p", "no:cacheprovider", "-o", f"cpp_files={binary.name}", f"-n{cores}", binary]
     return {
-        "ctest -j, per binary": lambda: timed([*ctest, whole.tree]),
-        "ctest -j, per case": lambda: timed([*ctest, by_case.tree]),
         "static gtest shards": lambda: timed(*[[binary]] * cores, envs=shards),
         "pytest-cpp with xdist": lambda: timed(pytest),
     }
 
 
-def measure(build: Build, repeats: int, *, history: bool) -> tuple[float, float]:
+def measure(build: Build, repeats: int, *flags: str, history: bool) -> tuple[float, float]:
     """The medians of the test phase and of the whole command."""
     phases, totals = [], []
     for _ in range(repeats):
         if not history:
             build.forget()
-        totals.append(build.harness().seconds)
+        totals.append(build.harness(*flags).seconds)
         phases.append(build.test_phase())
     return statistics.median(phases), statistics.median(totals)
 
@@ -117,29 +118,36 @@ def compare(whole: Build, by_case: Build, repeats: int, wanted: Sequence[str]) -
     best, listing = ideal(whole)
     print(f"\n{whole.shape} on {whole.cores} cores: ideal {best:.2f} s, listing {listing:.2f} s")
     print(f"  {'':38}{'tests':>7}{'limit':>7}{'command':>9}{'limit':>7}")
+    others = {}
+    for build in (whole, by_case):
+        phase, total = measure(build, 1, history=False)
+        peer = others[f"ctest -j, per {build.register}"] = build.ctest().seconds
+        limit = 1.1 * peer + START_UP
+        row = f"  {f'default, per {build.register}':38}{phase:7.2f}{total:16.2f}{limit:7.2f}"
+        print(f"{row}{total / peer:7.2f} x ctest -j{'  over' * (total > limit)}")
     reference = 0.0
     for build in (whole, by_case):
         for history in (False, True):
-            phase, total = measure(build, repeats, history=history)
+            phase, total = measure(build, repeats, "--split", history=history)
             limit = 1.15 * best + 0.3 if history else 1.4 * best + 0.3 + listing
             reference = reference or (total if history else 0.0)
-            label = f"harness, per {build.register}, {'with' if history else 'no'} history"
-            over = "  over" if phase > limit or total > limit + 0.7 else ""
-            row = f"  {label:38}{phase:7.2f}{limit:7.2f}{total:9.2f}{limit + 0.7:7.2f}{over}"
+            label = f"--split, per {build.register}, {'with' if history else 'no'} history"
+            over = "  over" if phase > limit or total > limit + START_UP else ""
+            row = f"  {label:38}{phase:7.2f}{limit:7.2f}{total:9.2f}{limit + START_UP:7.2f}{over}"
             # The ideal has all start-ups at once, which CUDA does not allow.
             print(f"  {label:38}{phase:7.2f}{total:16.2f}" if whole.shape == DEVICE else row)
-    for name, peer in peers(whole, by_case).items():
-        if not any(word in name for word in wanted):
-            continue
-        seconds = peer().seconds
-        print(f"  {name:52}{seconds:9.2f}{seconds / reference:7.1f} x the harness with history")
+    for name, run in peers(whole).items():
+        if any(word in name for word in wanted):
+            others[name] = run().seconds
+    for name, seconds in others.items():
+        print(f"  {name:52}{seconds:9.2f}{seconds / reference:7.2f} x --split with history")
 
 
 def scale(build: Build) -> None:
     build.harness("--build-only")
     build.forget()
     for history in ("no", "with"):
-        run = build.harness()
+        run = build.harness("--split")
         label = f"{build.shape} x {build.scale}, {history} history"
         print(f"  {label:38}{run.seconds:7.2f} s{run.megabytes:7.0f} MB")
 
@@ -149,7 +157,7 @@ def main() -> None:
     parser.add_argument("shapes", nargs="*", default=["many", "slow_start", "skewed"])
     parser.add_argument("--source", type=Path, default=ROOT.parent / "shared/specimens/load")
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--repeats", type=int, default=3, help="of the harness; peers run once")
+    parser.add_argument("--repeats", type=int, default=3, help="of --split; all else runs once")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--scale", type=int, nargs="+", help="time only these values of LOAD_SCALE")
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
