@@ -117,7 +117,7 @@ def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
     plain = dict.fromkeys(BINARIES, "\n".join(f"S.C{n}" for n in range(CASES)))
     scripted = Scripted(tmp_path, cmake, register=False, **plain)
     build = tmp_path / "work" / scripted.run("--build-only").cell["id"] / "build"
-    colours = []
+    colours, differences = [], []
     for seed in seeds:
         chance = random.Random(seed)
         jobs = chance.choice([1, 2, 4, 8])
@@ -131,7 +131,8 @@ def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
         serial = subprocess.run([program("ctest")], cwd=build, env=env, capture_output=True)
         said = f"seed {seed}, -j {jobs}\n{json.dumps(suite, indent=1)}\n{result.output}"
         assert len(result.tests) >= len(BINARIES) * CASES, said
-        assert result.code == bool(serial.returncode), said
+        differences += [said] * (result.code != bool(serial.returncode))
         colours.append((result.code, "flaky" in result.verdicts.values()))
     print({colour: colours.count(colour) for colour in colours})
+    assert not differences, "\n".join(differences)
     assert {(0, False), (0, True), (1, False)} <= set(colours)

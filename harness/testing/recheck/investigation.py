@@ -125,7 +125,8 @@ class Investigation:
             cost = seconds_of(self._steps_for([suspect]))
             if suspect.state.passes_alone and MOST_PASSES * cost > _budget(suspect).left:
                 self._reduced.add(suspect)
-            key = suspect if suspect in self._reduced else (suspect.test, suspect.origin)
+            alike = (suspect.test, suspect.origin, suspect.state.passes_alone is False)
+            key = suspect if suspect in self._reduced else alike
             groups.setdefault(key, []).append(suspect)
         reproductions = []
         for suspects in groups.values():

@@ -33,7 +33,9 @@ class Reproduction:
         self._all_neighbours = circumstances.neighbours(first, case_only=case_only)
         longest = max(_QUICK_SECONDS, 3 * self.step.seconds)
         quick = [each for each in self._all_neighbours if each.step.seconds <= longest]
-        self.neighbours = quick or self._all_neighbours
+        # One that fails alone has probably run too early, and a neighbour may just supply its need.
+        is_needy = first.state.passes_alone is False
+        self.neighbours = [] if is_needy else quick or self._all_neighbours
         self._trials = trials
         self._misses = 0
         self._has_failed = False
