@@ -28,6 +28,7 @@ from harness.testing.binary import BadRegistration, Binary
 from harness.testing.conflicts import Conflicts
 from harness.testing.discover import discover
 from harness.testing.memory import remembering, timings_folder
+from harness.testing.process_folders import TEMPORARY
 from harness.testing.program import inheritable
 from harness.testing.recheck.files import FileSnapshot
 from harness.testing.recheck.recheck import FailureRecheck
@@ -132,7 +133,7 @@ def _listed(results: CaseResults, binaries: Sequence[Binary]) -> dict[str, dict[
 
 def _writable(kit: Kit, stage: Stage) -> list[Path]:
     """Return the folders of the harness's own in which the cell's tests may leave files."""
-    (temporary := stage.scratch / "tmp").mkdir(exist_ok=True)
+    (temporary := stage.scratch / TEMPORARY).mkdir(exist_ok=True)
     view = [kit.top] if kit.top.is_relative_to(kit.tree.home) else []
     return [kit.tree.build, temporary, *view]
 

@@ -20,9 +20,10 @@ _DECLARATIONS = {b"add_test", b"set_tests_properties", b"set_directory_propertie
 _HARMLESS = _DECLARATIONS | {b"else", b"endif"}
 _REFERENCE = re.compile(rb'(include|subdirs|if EXISTS) "([^"\\]*)"\)\s*')
 _VARIABLE = re.compile(rb"\$\w*\{")
-# CTest looks for a program that has no whole path, and may find another one tomorrow.
+# CTest looks for a program that has no whole path, and may find another one tomorrow. Discovery's
+# placeholder for a program that is not built is never found.
 _SEARCHED_FOR = re.compile(
-    rb'add_test\(\s*(?>\[(=*)\[.*?\]\1\]|"[^"]*"|\S+)\s+(?>\[=*\[|"|)(?!/|\w:)\S'
+    rb'add_test\(\s*(?>\[(=*)\[.*?\]\1\]|"[^"]*"|\S+)\s+(?>\[=*\[|"|)(?!/|\w:|\S+_NOT_BUILT\w*\))\S'
 )
 
 

@@ -45,6 +45,8 @@ class Launch:
     keep: int = process.KEPT_BYTES
     linger: bool = False
     hear_out: bool = False
+    unwatched: float = 0.0
+    """For this long after its start, what it reports is not read."""
     on_output: Callable[[bytes], float | None] | None = None
     """May return a new `total`, which counts from that moment."""
     progress: Callable[[Mapping[str, Attempt]], None] | None = None
@@ -153,6 +155,8 @@ class _Watch:
             self._next_step = math.inf
 
     def is_overdue(self) -> bool:
+        if time.monotonic() < self._start + self.launch.unwatched:
+            return False
         now = self.look()
         if self.launch.progress and self.witnesses and now > self._reported + _PROGRESS_SECONDS:
             self._reported = now

@@ -2,14 +2,11 @@
 
 import asyncio
 import math
-import os
-import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property, partial
@@ -28,6 +25,7 @@ from harness.testing.binary import Binary, Case
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.launch import Launch
 from harness.testing.lease import Lease
+from harness.testing.process_folders import TEMPORARY, ProcessFolders
 from harness.testing.resources import COUNT, ResourceRequest, request_of
 from harness.testing.stage import Stage
 from harness.testing.timeline import Execution
@@ -35,6 +33,8 @@ from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _T = TypeVar("_T")
 _UNCOUNTED_RANKS = 64
+# Most processes with one case end sooner, and following them would cost more than they do.
+_UNWATCHED_SECONDS = 0.03
 _CONFLICTS = "known conflicts"
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
@@ -148,6 +148,10 @@ class Program:
             processes_per_gpu=self.rule.processes_per_gpu or 1,
         )
 
+    @cached_property
+    def _folders(self) -> ProcessFolders:
+        return ProcessFolders(self.stage.scratch)
+
     def limit(self, case: str | None) -> float:
         registered = self.binary.properties.get("TIMEOUT")
         default = self.stage.policy.timeout if registered is None else registered or math.inf
@@ -238,6 +242,8 @@ class Program:
         progress: Callable[[Mapping[str, Attempt]], None] | None = None,
     ) -> tuple[_T, Execution]:
         """Use the lease up for a process with these cases, and put it on the run's timeline."""
+        # A server that it leaves may still use its folder, so that one is not handed out again.
+        folders = ProcessFolders(self.stage.scratch) if self.may_linger else self._folders
         execution = Execution(
             cell=self.stage.cell,
             binary=self.binary.name,
@@ -248,13 +254,11 @@ class Program:
         )
 
         def blocking() -> _T:
-            scratch = Path(tempfile.mkdtemp(prefix="", dir=self.stage.scratch))
+            scratch = folders.take()
             try:
                 return act(self._launch(lease, scratch, cases, patience, progress))
             finally:
-                with suppress(OSError):
-                    execution.left_files = bool(os.listdir(scratch / "tmp"))  # noqa: PTH208
-                shutil.rmtree(scratch, ignore_errors=True)
+                execution.left_files = folders.give_back(scratch)
 
         try:
             if lease.experiment:
@@ -297,6 +301,7 @@ class Program:
             seats=seats,
             keep=properties.MATCHED_BYTES if matched else KEPT_BYTES,
             hear_out=matched,
+            unwatched=_UNWATCHED_SECONDS if len(cases) == 1 else 0.0,
             linger=self.may_linger,
             on_output=properties.timeout_after_match(binary),
             progress=progress,
@@ -314,8 +319,11 @@ class Program:
         # Tests that were written to run one after another share temporary names. Related ones
         # may mean to, and with one core nothing can collide.
         shares = self.related or self.precedes_ordered or self.stage.turns.jobs == 1
-        temporary = (self.stage.scratch if shares or lease.shares_temporary else scratch) / "tmp"
-        temporary.mkdir(exist_ok=True)
+        temporary = (
+            self.stage.scratch if shares or lease.shares_temporary else scratch
+        ) / TEMPORARY
+        if shares or lease.shares_temporary:
+            temporary.mkdir(exist_ok=True)  # A test may have removed it.
         env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
         if sys.platform == "win32":
             env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))

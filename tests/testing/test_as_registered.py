@@ -43,7 +43,7 @@ def test_each_binary_runs_in_the_processes_that_it_is_registered_with(tmp_path):
 def test_a_binary_that_ctest_does_not_know_is_split(tmp_path):
     scripted = Scripted(tmp_path, register=False, t=many(8, "sleep 100"))
     assert scripted.run("-j", 4).code == 0
-    assert len({start.temporary for start in scripted.starts()}) == len(scripted.processes()) > 1
+    assert len(scripted.processes()) >= len({start.temporary for start in scripted.starts()}) > 1
 
 
 def test_the_summary_says_what_splitting_would_save(tmp_path):

@@ -1,0 +1,36 @@
+"""The private folders of one binary's processes, for their reports and their temporary files."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+TEMPORARY = "tmp"
+
+
+class ProcessFolders:
+    """Hands out empty folders. One is used again, since making it can cost more than a case."""
+
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._free: list[Path] = []
+
+    def take(self) -> Path:
+        with suppress(IndexError):
+            return self._free.pop()
+        folder = Path(tempfile.mkdtemp(prefix="", dir=self._parent))
+        (folder / TEMPORARY).mkdir()
+        return folder
+
+    def give_back(self, folder: Path) -> bool:
+        """Empty or remove the folder. Return whether the process had left temporary files."""
+        left_files = False
+        with suppress(OSError):
+            if not (left_files := bool(os.listdir(f"{folder}/{TEMPORARY}"))):  # noqa: PTH208
+                for name in set(os.listdir(folder)) - {TEMPORARY}:  # noqa: PTH208
+                    os.unlink(f"{folder}/{name}")  # noqa: PTH108
+                self._free.append(folder)
+                return False
+        shutil.rmtree(folder, ignore_errors=True)
+        return left_files
