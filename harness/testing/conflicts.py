@@ -46,8 +46,8 @@ class Conflicts:
         neighbours: Iterable[str] = (),
         in_order: Iterable[str] = (),
     ) -> None:
-        """Store these for later runs, beside what other cells have stored in the meantime."""
-        known = self._read()
+        """Avoid these from now on. They are stored beside what other cells have found."""
+        known = self._known = self._read()
         for binary, case in victims:
             known.victims.setdefault(binary, set()).add(case)
         known.neighbours.update(neighbours)

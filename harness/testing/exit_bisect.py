@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from harness.model.results import FAILING, Attempt, Verdict, Way
 from harness.system.turns import together
 from harness.testing.binary import Case
-from harness.testing.program import Apart
+from harness.testing.leasing import Apart
 from harness.testing.subject import Subject
 from harness.testing.timeline import Execution
 from harness.testing.trace import Trace, ended_badly, sanitizer_report

@@ -9,7 +9,7 @@ from harness.system.turns import together
 from harness.testing.binary import Case
 from harness.testing.exit_bisect import ExitFailureBisector
 from harness.testing.lease import Lease
-from harness.testing.program import Apart
+from harness.testing.leasing import Apart, take_lease
 from harness.testing.recheck.recheck import FailureRecheck
 from harness.testing.recheck.steps import Observation
 from harness.testing.subject import Subject
@@ -136,7 +136,7 @@ class FollowUp:
         self, cases: Sequence[Case], due: Sequence[Case], way: Way
     ) -> dict[Case, Attempt]:
         apart = Apart.BINARY if self._subject.is_sequential else Apart.NO
-        lease = await self.program.turn(self.expected(cases), apart, cases=cases)
+        lease = await take_lease(self.program, self.expected(cases), apart, cases=cases)
         seen = await self.observe(cases, lease, math.inf)
         reached = {case: seen.attempts[case] for case in due if case in seen.attempts}
         for case, attempt in reached.items():

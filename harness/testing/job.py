@@ -17,11 +17,13 @@ from harness.testing import ctest, resuming
 from harness.testing.binary import BadRegistration, Case
 from harness.testing.frameworks.base import Listing
 from harness.testing.launch import Launch
+from harness.testing.leasing import take_lease
 from harness.testing.memory import Memory
 from harness.testing.obstacles import Obstacle, obstacle_to
 from harness.testing.program import Program
 from harness.testing.recheck.recheck import FailureRecheck
 from harness.testing.single_process import SingleProcessRunner
+from harness.testing.starting import start_process
 from harness.testing.subject import Subject
 from harness.testing.sweep import Sweep
 from harness.testing.verdicts.attempts import AttemptLog, Report
@@ -155,9 +157,9 @@ class Job:
                 except BadRegistration:
                     return None
 
-            lease = await self._program.turn(math.inf)
+            lease = await take_lease(self._program, math.inf)
             started = asyncio.get_running_loop().time()
-            self._listing, _ = await self._program.start(lease, listing, ())
+            self._listing, _ = await start_process(self._program, lease, listing, ())
             if self._stage.stop.is_set():
                 raise Stopped
             if self._listing:

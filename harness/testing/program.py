@@ -1,41 +1,23 @@
-"""A binary under its rules: what a process of it needs, and how one is started."""
+"""A binary under its rules: what a process of it needs, and how long it may take."""
 
-import asyncio
 import math
-import sys
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from enum import Enum
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from harness.matrix.rules import CaseRules
 from harness.model.matrix import TestRule
-from harness.model.results import Attempt
 from harness.system.files import contains
-from harness.system.process import KEPT_BYTES
-from harness.system.strays import Mark
-from harness.system.turns import Needs, Priority
-from harness.testing import launchers, properties, sanitizers
+from harness.system.turns import Needs
+from harness.testing import launchers
 from harness.testing.binary import Binary, Case
 from harness.testing.frameworks import FRAMEWORKS
-from harness.testing.launch import Launch
-from harness.testing.lease import Lease
-from harness.testing.process_folders import TEMPORARY, ProcessFolders
+from harness.testing.process_folders import ProcessFolders
 from harness.testing.resources import COUNT, ResourceRequest, request_of
 from harness.testing.stage import Stage
-from harness.testing.timeline import Execution
 from harness.testing.verdicts.rerun_budget import RerunBudget
 
-_T = TypeVar("_T")
-_UNCOUNTED_RANKS = 64
-# Most processes with one case end sooner, and following them would cost more than they do.
-_UNWATCHED_SECONDS = 0.03
-_CONFLICTS = "known conflicts"
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
     *(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables),
@@ -45,14 +27,6 @@ _IGNORED = (
 
 def inheritable(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if not name.startswith(_IGNORED)}
-
-
-class Apart(Enum):
-    """What may not run beside a process, in any cell."""
-
-    NO = "nothing"
-    BINARY = "the same binary"
-    PROJECT = "any test"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +99,7 @@ class Program:
     @cached_property
     def width(self) -> int:
         """How many of its processes can run at once."""
-        needs = self._needs
+        needs = self.needs
         if needs.serial or needs.exclusive:
             return 1
         width = self.stage.turns.jobs // needs.cores
@@ -134,7 +108,7 @@ class Program:
         return max(width, 1)
 
     @cached_property
-    def _needs(self) -> Needs:
+    def needs(self) -> Needs:
         binary = self.binary
         ranks = launchers.rank_count([*self.prefix, *binary.command]) if self.is_mpi else None
         locks = [f"lock {name}" for name in binary.listed("RESOURCE_LOCK")]
@@ -149,7 +123,7 @@ class Program:
         )
 
     @cached_property
-    def _folders(self) -> ProcessFolders:
+    def folders(self) -> ProcessFolders:
         return ProcessFolders(self.stage.scratch)
 
     def limit(self, case: str | None) -> float:
@@ -169,164 +143,3 @@ class Program:
     def resources(self) -> ResourceRequest | None:
         """Read the resource file when it is first needed, since a fixture may write it."""
         return request_of(self.binary)
-
-    async def turn(
-        self,
-        seconds: float,
-        apart: Apart = Apart.NO,
-        *,
-        workers: int = 0,
-        cases: Sequence[Case] = (),
-        experiment: Mark | None = None,
-    ) -> Lease:
-        """Wait until a process of about that many seconds may start. `cases` are those known."""
-        take = partial(self._take, seconds, apart, workers, cases, experiment)
-        return await (take() if experiment else self.stage.gate.admit(take))
-
-    async def _take(
-        self,
-        seconds: float,
-        apart: Apart,
-        workers: int,
-        cases: Sequence[Case],
-        experiment: Mark | None,
-    ) -> Lease:
-        urgent = self.stage.policy.fail_fast and (apart is Apart.PROJECT or bool(experiment))
-        needs = replace(self._locked(apart, cases), workers=max(workers, 1), urgent=urgent)
-        with ExitStack() as held:
-            # A listing, which is the only process of unknown length, uses no resource.
-            request = self.resources if seconds < math.inf else None
-            variables = await self.stage.resources.take(request, held) if request else {}
-            turn = await self.stage.turns.take(needs, self._priority(seconds, needs, apart))
-            held.callback(turn.release)
-            return Lease(
-                gpus=turn.gpus,
-                workers=min(workers, turn.workers),
-                variables=variables,
-                is_solitary=turn.is_solitary,
-                held=held.pop_all(),
-                experiment=experiment,
-            )
-
-    def _locked(self, apart: Apart, cases: Sequence[Case]) -> Needs:
-        """Return its needs, with the locks that keep it from what it must not run beside."""
-        needs, name, conflicts = self._needs, self.binary.name, self.stage.conflicts
-        shared, exclusive = [], list(needs.exclusive)
-        if apart is Apart.BINARY:
-            exclusive.append(f"binary {name}")
-        elif not self.runs_whole:
-            shared.append(f"binary {name}")
-        if (victims := conflicts.victims(name)) and not victims.isdisjoint([None, *cases]):
-            exclusive.append(_CONFLICTS)
-        elif conflicts.is_neighbour(name):
-            shared.append(_CONFLICTS)
-        serial = needs.serial or apart is Apart.PROJECT
-        return replace(needs, serial=serial, shared=tuple(shared), exclusive=tuple(exclusive))
-
-    def _priority(self, seconds: float, needs: Needs, apart: Apart) -> Priority:
-        """Put the longest first, but what others wait for, or needs a GPU, before them."""
-        rank = 2 * self.awaited + bool(needs.gpus) + 4 * needs.urgent
-        if apart is Apart.PROJECT and not needs.urgent:
-            rank, seconds = -1, 0
-        elif seconds == math.inf:
-            rank = 4  # A listing makes work for the other cores.
-        return -rank, -seconds, self.number
-
-    async def start(
-        self,
-        lease: Lease,
-        act: Callable[[Launch], _T],
-        cases: Sequence[Case],
-        *,
-        patience: float = math.inf,
-        progress: Callable[[Mapping[str, Attempt]], None] | None = None,
-    ) -> tuple[_T, Execution]:
-        """Use the lease up for a process with these cases, and put it on the run's timeline."""
-        # A server that it leaves may still use its folder, so that one is not handed out again.
-        folders = ProcessFolders(self.stage.scratch) if self.may_linger else self._folders
-        execution = Execution(
-            cell=self.stage.cell,
-            binary=self.binary.name,
-            cases=cases,
-            gpus=lease.gpus,
-            workers=lease.workers,
-            variables=lease.variables,
-        )
-
-        def blocking() -> _T:
-            scratch = folders.take()
-            try:
-                return act(self._launch(lease, scratch, cases, patience, progress))
-            finally:
-                execution.left_files = folders.give_back(scratch)
-
-        try:
-            if lease.experiment:
-                # An experiment may run more processes at once than the run has cores.
-                with ThreadPoolExecutor(1) as thread:
-                    return await asyncio.wrap_future(thread.submit(blocking)), execution
-            self.stage.timeline.executions.append(execution)
-            return await self.stage.turns.call(blocking), execution
-        finally:
-            execution.end, execution.is_solitary = time.time(), lease.is_solitary()
-            lease.release()
-
-    def _launch(
-        self,
-        lease: Lease,
-        scratch: Path,
-        cases: Sequence[Case],
-        patience: float,
-        progress: Callable[[Mapping[str, Attempt]], None] | None,
-    ) -> Launch:
-        binary, whole = self.binary, self.runs_whole
-        ranks = (
-            self.is_mpi and not whole and (launchers.rank_count(self.prefix) or _UNCOUNTED_RANKS)
-        )
-        matched = whole and any(map(binary.listed, properties.OUTPUT_PROPERTIES))
-        # Discovered cases that share a process each have the TIMEOUT to themselves.
-        is_one_test = len(cases) == 1 or (cases and not binary.cases)
-        seats = [self.stage.selecting(seat.split(",")) for seat in lease.gpus]
-        return Launch(
-            prefix=self.prefix,
-            command=binary.command,
-            cwd=binary.cwd,
-            env=self._environment(lease, seats, scratch),
-            scratch=scratch,
-            limit=self.limit,
-            total=self.total_limit(cases) if is_one_test else math.inf,
-            patience=patience,
-            ranks=ranks,
-            workers=lease.workers,
-            seats=seats,
-            keep=properties.MATCHED_BYTES if matched else KEPT_BYTES,
-            hear_out=matched,
-            unwatched=_UNWATCHED_SECONDS if len(cases) == 1 else 0.0,
-            linger=self.may_linger,
-            on_output=properties.timeout_after_match(binary),
-            progress=progress,
-            mark=lease.experiment or self.stage.mark,
-            stop=self.stage.stop,
-        )
-
-    def _environment(
-        self, lease: Lease, seats: Sequence[Mapping[str, str]], scratch: Path
-    ) -> dict[str, str]:
-        # The ids in a resource file count all of the host's GPUs.
-        sees_all = seats and lease.variables and self.resources and self.resources.has_gpus
-        devices = {} if sees_all else seats[0] if seats else self.stage.selecting(())
-        env = {**self.stage.env, **devices}
-        # Tests that were written to run one after another share temporary names. Related ones
-        # may mean to, and with one core nothing can collide.
-        shares = self.related or self.precedes_ordered or self.stage.turns.jobs == 1
-        temporary = (
-            self.stage.scratch if shares or lease.shares_temporary else scratch
-        ) / TEMPORARY
-        if shares or lease.shares_temporary:
-            temporary.mkdir(exist_ok=True)  # A test may have removed it.
-        env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
-        if sys.platform == "win32":
-            env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
-        env["PWD"] = str(self.binary.cwd)
-        env = properties.environment(self.binary, env) | dict(self.rule.env) | dict(lease.variables)
-        return sanitizers.environment(env, on_device=self.stage.devices is not None)

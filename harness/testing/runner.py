@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from harness.model.events import CasesFinished, CasesListed, Emit
-from harness.model.results import CaseResult
+from harness.model.results import CaseResult, first_few
 from harness.record.case_results import CaseResults, Progress
 from harness.system.turns import together
 from harness.testing import ctest, resuming
@@ -21,6 +21,7 @@ from harness.testing.subject import Subject
 from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _RESULTS_A_LINE = 10_000
+_FOUND = "found by an earlier run to fail in parallel"
 
 
 @dataclass(kw_only=True)
@@ -120,6 +121,12 @@ class Runner:
             )
             memory, earlier = self.memories[binary.name], self.earlier[binary.name]
             jobs[binary] = Job(program, memory, earlier, self, self.recheck)
+        if kept := [b.name for b in order if conflicts.victims(b.name)]:
+            self.stage.note(
+                f"{first_few(kept)}: {_FOUND}, and kept apart from what it conflicts with"
+            )
+        if kept := [order[number].name for number in ordered]:
+            self.stage.note(f"{first_few(kept)}: {_FOUND}, and run in CTest's order")
         return jobs
 
     async def _selected(self, jobs: Mapping[Binary, Job]) -> dict[Binary, Job]:

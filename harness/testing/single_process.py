@@ -14,10 +14,12 @@ from harness.testing import launchers, properties, sanitizers
 from harness.testing.binary import Binary, Case
 from harness.testing.launch import Launch
 from harness.testing.lease import Lease
+from harness.testing.leasing import take_lease
 from harness.testing.memory import Memory
 from harness.testing.program import Program
 from harness.testing.recheck.recheck import FailureRecheck
 from harness.testing.recheck.steps import Observation
+from harness.testing.starting import start_process
 from harness.testing.trace import Trace
 from harness.testing.verdicts.attempts import AttemptLog
 
@@ -70,7 +72,7 @@ class SingleProcessRunner:
         load.pending[self] = expected
         try:
             cost = self.program.binary.properties.get("COST", 0.0)
-            lease = await self.program.turn(expected or cost, cases=self.cases)
+            lease = await take_lease(self.program, expected or cost, cases=self.cases)
             load.pending[self], load.ends[self] = 0.0, time.monotonic() + expected
             return await self.observe(self.cases, lease, math.inf)
         finally:
@@ -79,7 +81,9 @@ class SingleProcessRunner:
 
     async def observe(self, cases: Sequence[Case], lease: Lease, patience: float) -> Observation:
         judge = partial(_judge, self.program, empty=self._empty)
-        judged, execution = await self.program.start(lease, judge, self.cases, patience=patience)
+        judged, execution = await start_process(
+            self.program, lease, judge, self.cases, patience=patience
+        )
         if not judged:
             if self.program.stage.stop.is_set():
                 raise Stopped

@@ -14,8 +14,10 @@ from harness.model.errors import Stopped
 from harness.model.results import Attempt, Verdict, Way
 from harness.testing.frameworks.base import Framework
 from harness.testing.lease import Lease
+from harness.testing.leasing import Apart, take_lease
 from harness.testing.memory import Memory
-from harness.testing.program import Apart, Program
+from harness.testing.program import Program
+from harness.testing.starting import start_process
 from harness.testing.trace import Trace
 from harness.testing.witness import Batch
 
@@ -82,7 +84,7 @@ class Subject:
         self, cases: Sequence[str], apart: Apart, patience: float = math.inf
     ) -> Trace:
         """Wait for a lease, and run these cases in one process."""
-        lease = await self.program.turn(self.expected(cases), apart, cases=cases)
+        lease = await take_lease(self.program, self.expected(cases), apart, cases=cases)
         trace = await self.run(self.selecting(Batch(cases)), lease, patience=patience)
         if trace.ending.abandoned and self.program.stage.stop.is_set():
             raise Stopped
@@ -96,7 +98,8 @@ class Subject:
         patience: float = math.inf,
         progress: Callable[[Mapping[str, Attempt]], None] | None = None,
     ) -> Trace:
-        trace, execution = await self.program.start(
+        trace, execution = await start_process(
+            self.program,
             lease,
             lambda launch: self.framework.run(launch, batch),
             batch.cases,

@@ -11,6 +11,7 @@ from harness.testing.binary import Case
 from harness.testing.follow_up import FollowUp
 from harness.testing.intake import Intake
 from harness.testing.lease import Lease
+from harness.testing.leasing import take_lease
 from harness.testing.pace import Pace
 from harness.testing.pool import Limits, Pool
 from harness.testing.recheck.recheck import FailureRecheck
@@ -79,7 +80,7 @@ class Sweep:
                 while self._loners and not self._is_halted():
                     batch = Batch([self._loners.pop(0)])
                     seconds = self._subject.expected(batch.cases)
-                    lease = await self._subject.program.turn(seconds, cases=batch.cases)
+                    lease = await take_lease(self._subject.program, seconds, cases=batch.cases)
                     await self._run_batch(batch, lease)
                 self._pace.commit()
                 await self._follow_up.settle(is_last=not (self._pool or self._loners))
@@ -120,8 +121,8 @@ class Sweep:
         try:
             while True:
                 if may_start():
-                    lease = await program.turn(
-                        pool.urgency(), workers=self._workers(), cases=self._affected
+                    lease = await take_lease(
+                        program, pool.urgency(), workers=self._workers(), cases=self._affected
                     )
                     if may_start():
                         running.add(asyncio.create_task(self._run_taken(pool.take(), lease)))

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from harness.testing.memory import remembering
 from scripted import Scripted, by_case, many
 from shell_project import shell_tests
 from support import run
@@ -35,12 +36,15 @@ def test_a_split_case_that_needs_an_earlier_one_is_excused_and_remembered(tmp_pa
     assert len(scripted.processes()) == 1
     assert "t is not split" in result.output
 
+    # With no times, the first case is sure to get a process of its own.
+    with remembering(scripted.source, result.cell["id"]) as memories:
+        memories["t"].cases.clear()
     result = scripted.run("-j", 4, "--confirm-budget", 0, rules="[[tests]]\nsplit = true")
     needy = result.tests["t", "Z.Needy"]
     assert (result.code, needy["verdict"], needy["unconfirmed"]) == (1, "failed", True)
     assert "Raise --confirm-budget" in result.output
 
-    scripted.write(t=many(6, "sleep 100"))
+    scripted.write(t=many(6, suite="New"))
     scripted.run("-j", 4, "--split")
     assert len(scripted.processes()) > 1
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from harness.model.results import FAILING, Way, first_few
+from harness.testing.leasing import Apart
 from harness.testing.memory import Lesson
-from harness.testing.program import Apart
 from harness.testing.recheck.circumstances import Circumstances
 from harness.testing.recheck.reproduction import Reproduction
 from harness.testing.recheck.steps import Neighbour, Suspect

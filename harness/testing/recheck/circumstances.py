@@ -1,5 +1,6 @@
 """Works out how serial CTest would have run a failed case, and how the harness did."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 
@@ -27,7 +28,8 @@ class Circumstances:
         longest: float,
     ) -> None:
         """A test that takes more than `longest` seconds is never run for another's sake."""
-        self._cell, self._timeline, self._changes, self._longest = cell, timeline, changes, longest
+        self._cell, self._timeline, self._longest = cell, timeline, longest
+        self._changes = sorted(changes)
         self._tests: dict[str, list[Rerunnable]] = {}
         for test in tests:
             self._tests.setdefault(test.program.binary.name, []).append(test)
@@ -152,8 +154,8 @@ class Circumstances:
         return {case: (marks[n], marks[n + 1] + startup) for n, case in enumerate(cases)}
 
     def _wrote(self, execution: Execution) -> bool:
-        start, end = execution.start - _CLOCK_SECONDS, execution.end
-        return execution.left_files or any(start <= time <= end for time in self._changes)
+        first = bisect_left(self._changes, execution.start - _CLOCK_SECONDS)
+        return execution.left_files or first < bisect_right(self._changes, execution.end)
 
     def _all_before(self, place: tuple[int, int]) -> list[Step]:
         tests = (test for tests in self._tests.values() for test in tests)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from harness.model.results import FAILING, Attempt, Verdict, Way
-from harness.testing.program import Apart
+from harness.testing.leasing import Apart
 from harness.testing.recheck.causes import CauseFinder, remember_as_precaution
 from harness.testing.recheck.circumstances import BRIEF_SECONDS, Circumstances
 from harness.testing.recheck.reproduction import Reproduction

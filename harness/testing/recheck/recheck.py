@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness.model.results import FAILING, Way
-from harness.testing.program import Apart
+from harness.testing.leasing import Apart, take_lease
 from harness.testing.recheck.circumstances import Circumstances
 from harness.testing.recheck.files import FileSnapshot
 from harness.testing.recheck.investigation import Investigation
@@ -92,7 +92,7 @@ async def _set_up_for_good(test: Rerunnable) -> None:
     if not test.program.awaited or log.failing():
         return
     for cases in [test.cases] if test.shares_process else [[case] for case in log.origins]:
-        lease = await test.program.turn(test.expected(cases), Apart.PROJECT)
+        lease = await take_lease(test.program, test.expected(cases), Apart.PROJECT)
         seen = await test.observe(cases, lease, math.inf)
         for case, attempt in seen.attempts.items():
             if case in log:

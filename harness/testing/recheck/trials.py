@@ -10,7 +10,7 @@ from harness.model.results import FAILING, Attempt
 from harness.system.strays import Mark
 from harness.system.turns import together
 from harness.testing.lease import Lease
-from harness.testing.program import Apart
+from harness.testing.leasing import Apart, take_lease
 from harness.testing.recheck.files import FileSnapshot
 from harness.testing.recheck.steps import Neighbour, Observation, Step, Suspect
 from harness.testing.timeline import Execution
@@ -66,7 +66,9 @@ class TrialRunner:
             starts += [(_offset(n, step, shift), n.step, n.execution) for n in neighbours]
             first, patience = min(start for start, _, _ in starts), patience - earlier.seconds
             # One lease for all of them, so that none has to wait for the core of another.
-            quiet = await step.test.program.turn(step.seconds, Apart.PROJECT, experiment=mark)
+            quiet = await take_lease(
+                step.test.program, step.seconds, Apart.PROJECT, experiment=mark
+            )
             began = asyncio.get_running_loop().time()
             try:
                 own, *_ = await together(
@@ -102,7 +104,7 @@ async def _one_by_one(
     for step in steps:
         if trial.seconds >= patience:
             break
-        lease = await step.test.program.turn(step.seconds, apart, experiment=mark)
+        lease = await take_lease(step.test.program, step.seconds, apart, experiment=mark)
         lease.shares_temporary = shares_temporary
         seen = await step.test.observe(step.cases, lease, patience - trial.seconds)
         trial.observed.append((step, seen))
