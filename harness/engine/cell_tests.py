@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from harness.testing import ctest, sanitizers
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.conflicts import Conflicts
 from harness.testing.discover import discover
+from harness.testing.fixtures import FixtureGuard
 from harness.testing.memory import remembering, timings_folder
 from harness.testing.process_folders import TEMPORARY
 from harness.testing.program import inheritable
@@ -36,6 +37,7 @@ from harness.testing.runner import Runner
 from harness.testing.split_estimate import split_saving
 from harness.testing.stage import Stage
 from harness.testing.suites import pytest_binary
+from harness.testing.temporary import TemporaryFolder
 from harness.toolchains.backends import BACKENDS
 
 COMPILES = "names a compiler or a build tool, and archives have neither"
@@ -54,6 +56,9 @@ def run_tests(
         bench.emit(DevicesFound(cell=cell.id, devices=devices))
     selection = replace(options.selection, named=(options.named or {}).get(cell.id))
     with ExitStack() as held:
+        scratch = held.enter_context(scratch_folder())
+        temporary = TemporaryFolder(scratch / TEMPORARY, tree.home)
+        files = FileSnapshot([] if options.list_only else _writable(kit, temporary))
         stage = Stage(
             cell=cell.id,
             env=env,
@@ -64,8 +69,11 @@ def run_tests(
             emulator=kit.emulator,
             rules=cache(partial(CaseRules, kit.rules, kit.facts)),
             policy=options.policy,
-            scratch=held.enter_context(scratch_folder()),
+            scratch=scratch,
+            temporary=temporary,
+            files=files,
             mark=Mark(),
+            fixtures=held.enter_context(closing(FixtureGuard(bench.turns, files))),
             is_sanitized=cache(partial(_is_sanitized, kit)),
             conflicts=Conflicts(timings_folder(bench.source) / "conflicts.json"),
             note=note,
@@ -81,13 +89,13 @@ def run_tests(
             with bench.slots.hold():
                 tests = _registered(tree, project, built, stage)
                 bench.folder.mask.learn(secret_sources.of_tests(tests, kit.rules))
-                found = discover(tests, project, built)
-                files = FileSnapshot([] if options.list_only else _writable(kit, stage))
+                found = discover(tests, project, built, keep_order=not options.policy.split)
+                files.take()
             runner = Runner(
                 stage=stage,
                 selection=selection,
                 memories=held.enter_context(remembering(bench.source, cell.id)),
-                recheck=FailureRecheck(stage, files, tree.home),
+                recheck=FailureRecheck(stage, tree.home),
                 emit=bench.emit,
                 on_red=bench.on_red,
                 earlier=defaultdict(Progress, earlier),
@@ -131,11 +139,10 @@ def _listed(results: CaseResults, binaries: Sequence[Binary]) -> dict[str, dict[
     return {binary.name: known.get(binary.name) for binary in binaries}
 
 
-def _writable(kit: Kit, stage: Stage) -> list[Path]:
+def _writable(kit: Kit, temporary: TemporaryFolder) -> list[Path]:
     """Return the folders of the harness's own in which the cell's tests may leave files."""
-    (temporary := stage.scratch / TEMPORARY).mkdir(exist_ok=True)
     view = [kit.top] if kit.top.is_relative_to(kit.tree.home) else []
-    return [kit.tree.build, temporary, *view]
+    return [kit.tree.build, temporary.path, *view]
 
 
 def _is_sanitized(kit: Kit) -> bool:

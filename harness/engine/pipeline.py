@@ -28,6 +28,7 @@ from harness.system import locks, usage
 from harness.system.files import digest
 from harness.system.waiting import awaited
 from harness.testing import suites
+from harness.testing.resuming import mark_writers
 from harness.toolchains import python
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.recipe import Recipe
@@ -75,6 +76,8 @@ class Pipeline(Course):
         recipe.start_services(held, context.stop)
         recipe = self._with_dependencies(recipe, compilers, held)
         occupy(home := context.work / self.id, held, context.stop, self._waiting)
+        if self._earlier:
+            mark_writers(self._earlier.binaries, home, self._earlier.kept.at)
         kit.forget(home)
         cell = Preparation(home, context.sources, recipe, compilers)
         project = self._configure(cell)

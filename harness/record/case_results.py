@@ -1,5 +1,6 @@
 """Folds one cell's events into the results of its cases, and those into its status."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,11 @@ class Progress:
     final: dict[str | None, CaseResult] = field(default_factory=dict)
     owed: dict[str | None, CaseResult | None] = field(default_factory=dict)
     """With the provisional result, if there is one."""
+    began: float = math.inf
+    """About when its first case began. `ended` is when its last result came."""
+    ended: float = 0.0
+    left_files: bool = False
+    """It may have left files for other tests to meet."""
 
 
 def abandoned(binary: str, case: str | None) -> CaseResult:
@@ -34,6 +40,7 @@ class CaseResults:
     def __init__(self) -> None:
         self._binaries: dict[str, dict[str | None, CaseResult | None]] = {}
         self._provisional: dict[str, set[str | None]] = {}
+        self._spans: dict[str, tuple[float, float]] = {}
 
     def __iter__(self) -> Iterator[CaseResult]:
         for binary, cases in self._binaries.items():
@@ -43,6 +50,9 @@ class CaseResults:
         if isinstance(event, CasesListed):
             self._expect(event)
             return
+        began = event.at - sum(result.seconds for result in event.results)
+        for binary in {result.binary for result in event.results}:
+            self._spans[binary] = min(began, self._spans.get(binary, (began,))[0]), event.at
         for result in event.results:
             self._binaries.setdefault(result.binary, {})[result.case] = result
             if event.provisional:
@@ -68,6 +78,7 @@ class CaseResults:
         """Return how far each binary has got."""
         binaries = {binary: Progress() for binary in self._binaries}
         for binary, progress in binaries.items():
+            progress.began, progress.ended = self._spans.get(binary, (math.inf, 0.0))
             for case, result in self._binaries[binary].items():
                 if final := self.final(binary, case):
                     progress.final[case] = final

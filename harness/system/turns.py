@@ -134,6 +134,14 @@ class Turns:
         held.enter_context(working())
         return replace(turn, release=held.close)
 
+    async def hold(self, name: str, held: ExitStack) -> None:
+        """Wait for one of the project's locks, without any core, and keep it while `held` lasts."""
+        with waiting():
+            while not try_lock(self._folder / f"{digest(name)}.lock", held):
+                if self._stop.is_set():
+                    raise Stopped
+                await asyncio.sleep(_RETRY_SECONDS)
+
     async def call(self, blocking: Callable[[], _T]) -> _T:
         return await self._loop.run_in_executor(self._workers, blocking)
 

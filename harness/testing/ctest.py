@@ -20,7 +20,7 @@ from harness.system.scratch import scratch_folder
 from harness.testing import ctest_custom
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.ctest_cache import cached
-from harness.testing.resources import ERROR_ACTION, SPEC_FILE
+from harness.testing.resources import ERROR_ACTION, SPEC_FILE, read_resources
 
 _AROUND_ALL = "CTestCustom.cmake"
 
@@ -70,6 +70,7 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
         tests = msgspec.json.decode(ask(), type=_Tests).tests
     _drop_implied_dependencies(tests)
     grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
+    grouped = grouped or (bool(tests) and ctest_custom.names_resource_file(tree.build))
     script = ctest_custom.probe(tree.build, program("ctest"), has_resource_groups=grouped)
     if tests and script:
         with scratch_folder() as folder:
@@ -88,6 +89,8 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
 
 def _name_resource_file(tests: Sequence[Test], build: Path, file: str, on_error: str) -> None:
     """Give each test the project's resource file, which a fixture may have yet to write."""
+    if file:
+        read_resources(build / file)  # CTest runs no test at all with one that it cannot read.
     generated = (test.properties.get("GENERATED_RESOURCE_SPEC_FILE") for test in tests)
     if file := file or next(filter(None, generated), ""):
         for test in tests:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.system.files import contains
+
 BEFORE, AFTER = "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST"
 VARIABLES = "CTEST_CUSTOM_ENVIRONMENT"
 RESOURCES = "CTEST_CUSTOM_RESOURCES"
@@ -44,6 +46,10 @@ def probe(build: Path, program: Path, *, has_resource_groups: bool) -> str | Non
         '"=${CTEST_RESOURCE_ERROR_ACTION}")',
     ]
     return "\n".join(lines)
+
+
+def names_resource_file(build: Path) -> bool:
+    return contains(build / "CTestTestfile.cmake", [b"CTEST_RESOURCE_SPEC_FILE"])
 
 
 def _quoted(path: Path) -> str:

@@ -53,7 +53,10 @@ class _Use:
     position: int
 
 
-def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discovery:
+def discover(
+    tests: Sequence[Test], project: Configured, built: Built, *, keep_order: bool
+) -> Discovery:
+    """With `keep_order`, discovered cases are grouped only with those next to them."""
     executables = {}
     for path, target in project.executables().items():
         fresh = path in built.fresh
@@ -62,7 +65,7 @@ def discover(tests: Sequence[Test], project: Configured, built: Built) -> Discov
         has_cases = bool(framework and any(map(framework.defines_cases, files)))
         executables[path] = _Executable(target, fresh, framework, has_cases)
     mentions = list(_mentions(tests, executables))
-    binaries = _registered(zip(tests, mentions, strict=True), project, built)
+    binaries = _registered(zip(tests, mentions, strict=True), project, built, keep_order)
     notes = [*_hidden_from_ctest(project), *_without_effect(binaries)]
     known = {each.framework for each in executables.values() if each.uses}
     for path, each in executables.items():
@@ -105,13 +108,18 @@ def _use(test: Test, mentioned: Mapping[int, _Executable]) -> _Use | None:
 
 
 def _registered(
-    tests: Iterable[tuple[Test, Mapping[int, _Executable]]], project: Configured, built: Built
+    tests: Iterable[tuple[Test, Mapping[int, _Executable]]],
+    project: Configured,
+    built: Built,
+    keep_order: bool,
 ) -> list[Binary]:
     """In CTest's order. Discovered cases that run alike are one binary."""
     tests = list(tests)
     awaited = {n for test, _ in tests for e in test.entries if e.name == "DEPENDS" for n in e.value}
     groups: dict[object, tuple[Binary, dict[str, str]]] = {}
     seen: Counter[tuple[str, str]] = Counter()
+    first = 0
+    previous: tuple[object, ...] = ()
     for number, (test, mentioned) in enumerate(tests):
         use = _use(test, mentioned)
         if not test.command or not all(each.fresh for each in mentioned.values()):
@@ -124,7 +132,10 @@ def _registered(
             seen[name, case] += 1
             name = _numbered(name, seen[name, case])
             alike = msgpack.encode([e for e in test.entries if e.name not in _INCIDENTAL])
-            key: object = number if test.name in awaited else (name, command, alike)
+            if keep_order and previous != (number - 1, name, command, alike):
+                first = number
+            previous = (number, name, command, alike) if test.name not in awaited else ()
+            key: object = number if test.name in awaited else (first, name, command, alike)
             if key not in groups:
                 binary = replace(_binary(test, use, project), name=name)
                 key = number if binary.whole else key

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from harness.model.errors import HostError, Stopped
@@ -89,6 +90,11 @@ class Job:
     def _can_list(self) -> bool:
         binary = self._binary
         return not (binary.cases or self._program.runs_whole or binary.properties.get("DISABLED"))
+
+    @property
+    def lists_first(self) -> bool:
+        """Tell whether it has to be listed, and then runs as CTest would run it."""
+        return self._can_list and not (self._program.wants_split or self.is_done)
 
     async def names(self) -> Sequence[str]:
         """Its cases, if it can tell them."""
@@ -252,7 +258,17 @@ class Job:
             else:
                 left = (case for case in cases if case not in self._done)
                 runs.extend(self._whole(program, case, report).run() for case in left)
+        if self._has_only_disabled and not obstacle_to(self._program, None):
+            # CTest still runs it, and its main() may fail.
+            red_only = partial(_report_red, report)
+            runs.append(self._whole(self._program, None, red_only).run())
         await together(runs)
+
+    @property
+    def _has_only_disabled(self) -> bool:
+        listing = self._listing
+        is_registered = bool(self._binary.ctest_names) and not self.choose
+        return is_registered and bool(listing and listing.disabled and not listing.cases)
 
     def _whole(self, program: Program, case: Case, report: Report) -> SingleProcessRunner:
         program = replace(program, binary=replace(self._binary, whole=True))
@@ -297,6 +313,10 @@ class Job:
     def _watch(self, results: Sequence[CaseResult]) -> None:
         if self._program.awaited and not self.setback:
             self.setback = next((result for result in results if result.verdict in _UNMET), None)
+
+
+def _report_red(report: Report, results: Sequence[CaseResult]) -> None:
+    report([result for result in results if result.is_red or result.attempts])
 
 
 def _process_settings(rule: TestRule) -> object:

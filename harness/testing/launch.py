@@ -12,7 +12,7 @@ from harness.model.results import Attempt
 from harness.system import endings, process
 from harness.system.process import Outcome
 from harness.system.strays import Mark
-from harness.testing import launchers
+from harness.testing import launchers, sanitizers
 from harness.testing.witness import Witness
 
 _PROGRESS_SECONDS = 2.0
@@ -108,6 +108,7 @@ class Launch:
         return Ending(
             outcome=outcome,
             abandoned=watch.abandoned,
+            report=watch.report or sanitizers.report_in(outcome.output),
             exceeded_total=self.total if outcome.timed_out and watch.exceeded_total else 0.0,
             dead_rank=watch.dead_rank[0] if watch.dead_rank else None,
             busy=watch.last_busy - (watch.first_busy or watch.last_busy),
@@ -120,6 +121,8 @@ class Ending:
     outcome: Outcome
     abandoned: bool = False
     """The run stopped, or patience ran out. The outcome then says nothing."""
+    report: str = ""
+    """The first line of what looks like a sanitizer's report, from anywhere in the output."""
     exceeded_total: float = 0.0
     """The limit for the whole process, if it was ended for that."""
     dead_rank: int | None = None
@@ -134,6 +137,7 @@ class _Watch:
     launch: Launch
     witnesses: Sequence[Witness]
     abandoned: bool = False
+    report: str = ""
     exceeded_total: bool = False
     dead_rank: tuple[int, int] | None = None
     first_busy: float | None = None
@@ -148,6 +152,7 @@ class _Watch:
         self._steps = self._cases = 0
 
     def printed(self, chunk: bytes) -> None:
+        self.report = self.report or sanitizers.report_in_chunk(chunk)
         for witness in self.witnesses[:1]:
             witness.printed(chunk)
         if self.launch.on_output and (total := self.launch.on_output(chunk)) is not None:

@@ -23,14 +23,12 @@ class ProcessFolders:
         (folder / TEMPORARY).mkdir()
         return folder
 
-    def give_back(self, folder: Path) -> bool:
-        """Empty or remove the folder. Return whether the process had left temporary files."""
-        left_files = False
+    def give_back(self, folder: Path) -> None:
+        """Empty the folder, or remove it if that takes more than removing the reports."""
         with suppress(OSError):
-            if not (left_files := bool(os.listdir(f"{folder}/{TEMPORARY}"))):  # noqa: PTH208
+            if not os.listdir(f"{folder}/{TEMPORARY}"):  # noqa: PTH208
                 for name in set(os.listdir(folder)) - {TEMPORARY}:  # noqa: PTH208
                     os.unlink(f"{folder}/{name}")  # noqa: PTH108
                 self._free.append(folder)
-                return False
+                return
         shutil.rmtree(folder, ignore_errors=True)
-        return left_files

@@ -10,7 +10,7 @@ from harness.matrix.rules import CaseRules
 from harness.model.matrix import TestRule
 from harness.system.files import contains
 from harness.system.turns import Needs
-from harness.testing import launchers
+from harness.testing import launchers, sanitizers
 from harness.testing.binary import Binary, Case
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.process_folders import ProcessFolders
@@ -39,12 +39,20 @@ class Program:
     number: int
     """Its place in CTest's order."""
     budget: RerunBudget
-    has_needs: bool = False
-    """It requires a fixture or depends on another test."""
+    prerequisites: tuple[int, ...] = ()
+    """The numbers of the tests that it depends on, or whose fixture it requires or cleans up."""
     awaited: bool = False
     """Another test has such a need of it."""
     precedes_ordered: bool = False
     """It is, or comes before, a test that was found to rely on CTest's order."""
+
+    @property
+    def has_needs(self) -> bool:
+        return bool(self.prerequisites)
+
+    @property
+    def sets_up(self) -> bool:
+        return self.awaited and "FIXTURES_SETUP" in self.binary.properties
 
     @property
     def related(self) -> bool:
@@ -73,6 +81,14 @@ class Program:
         """Whether a leak checker is in it, or a checker in front of it."""
         inside = contains(Path(self.binary.command[0]), _LEAK_CHECKERS)
         return inside or launchers.has_checker(self.prefix)
+
+    @cached_property
+    def is_checked(self) -> bool:
+        """Tell whether a report in its output can be a real one, and not just text it prints."""
+        words = [*self.prefix, *self.binary.command]
+        files = (self.binary.cwd / word.rpartition("=")[2] for word in words)
+        in_front = launchers.has_checker(words)
+        return in_front or self.stage.is_sanitized() or any(map(sanitizers.is_in, files))
 
     @property
     def runs_whole(self) -> bool:

@@ -78,10 +78,11 @@ def request_of(binary: Binary) -> ResourceRequest | None:
         for number, group in enumerate(groups)
         for each in group["requirements"]
     ]
-    return ResourceRequest(len(groups), requirements, _read(Path(path)) if groups else {})
+    return ResourceRequest(len(groups), requirements, read_resources(Path(path)) if groups else {})
 
 
-def _read(path: Path) -> dict[_Resource, int]:
+def read_resources(path: Path) -> dict[_Resource, int]:
+    """Return the slots of each resource. Raise BadRegistration where CTest would refuse."""
     try:
         spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_SpecFile)
     except (OSError, ValueError) as error:
@@ -91,7 +92,7 @@ def _read(path: Path) -> dict[_Resource, int]:
             "path that CTEST_RESOURCE_SPEC_FILE or GENERATED_RESOURCE_SPEC_FILE gives for it."
         ) from None
     kinds = (item for machine in spec.local for item in machine.items())
-    return {(kind, entry.id): entry.slots for kind, entries in kinds for entry in entries}
+    return dict(sorted(((kind, e.id), e.slots) for kind, entries in kinds for e in entries))
 
 
 def _place(

@@ -1,12 +1,33 @@
 """Which results of an interrupted run stand, and what has to run again."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from harness.cmake import view
 from harness.model.results import FAILING, Attempt, Verdict
 from harness.record.case_results import Progress
 from harness.testing import ctest
 from harness.testing.binary import Binary, Case
+from harness.testing.recheck.files import times_since
+from harness.testing.temporary import LEFT_AT
 from harness.testing.verdicts.repeats import only_attempt
+
+# A result's seconds leave out the start and the end of its process.
+_START_UP_SECONDS = 0.25
+
+
+def mark_writers(earlier: Mapping[str, Progress], home: Path, since: float) -> None:
+    """Mark the binaries that were running when a file in the cell's folder was last written.
+
+    This has to come before the cell is built again, which removes those files.
+    """
+    times = times_since([home / "build", home / view.FOLDER], since)
+    with suppress(OSError, ValueError):
+        times += map(float, (home / LEFT_AT).read_text().split())
+    for progress in earlier.values():
+        began = progress.began - _START_UP_SECONDS
+        progress.left_files = any(began <= time <= progress.ended for time in times)
 
 
 def unusable(earlier: Mapping[str, Progress], binaries: Iterable[Binary]) -> list[str]:

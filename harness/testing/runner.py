@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -64,34 +65,52 @@ class Runner:
         if list_only:
             await together(job.announce() for job in jobs.values())
             return
+        await self._list_first([job for binary, job in jobs.items() if not before[binary]])
         tasks: dict[Binary, asyncio.Task[None]] = {}
+        cleaned = {name for binary in jobs for name in binary.listed("FIXTURES_CLEANUP")}
         in_order = self._ordering(list(jobs))
 
         async def in_turn(binary: Binary) -> None:
             earlier = [other for other in before[binary] if other in jobs]
             if awaited := [*earlier, *in_order[binary]]:
                 await together(tasks[other] for other in awaited)
+            if earlier:
                 jobs[binary].forget_listing()
             required = set(binary.listed("FIXTURES_REQUIRED"))
             set_ups = (
                 jobs[o] for o in earlier if not required.isdisjoint(o.listed("FIXTURES_SETUP"))
             )
-            await jobs[binary].run(next((job.setback for job in set_ups if job.setback), None))
+            async with AsyncExitStack() as held:
+                if (fixtures := binary.listed("FIXTURES_SETUP")) and not jobs[binary].is_done:
+                    guard, has_cleanup = self.stage.fixtures, not cleaned.isdisjoint(fixtures)
+                    await held.enter_async_context(guard.setting_up(has_cleanup=has_cleanup))
+                await jobs[binary].run(next((j.setback for j in set_ups if j.setback), None))
 
         tasks |= {binary: asyncio.create_task(in_turn(binary)) for binary in jobs}
         await together(tasks.values())
         self.subjects = [subject for job in jobs.values() for subject in job.subjects]
+
+    async def _list_first(self, jobs: Sequence[Job]) -> None:
+        """List what runs as registered, and undo what that wrote: CTest never runs a listing."""
+        if listed := [job for job in jobs if job.lists_first]:
+            await together(job.names() for job in listed)
+            await asyncio.to_thread(self.stage.files.restore)
 
     def _ordering(self, binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
         """Return what each binary waits for so as to keep CTest's order, where that is kept."""
         waits: dict[Binary, list[Binary]] = {}
         barrier: list[Binary] = []
         since: list[Binary] = []
+        holders: dict[str | None, Binary] = {}
         for binary in binaries:
             if self.stage.turns.jobs == 1 or self.stage.conflicts.runs_in_order(binary.name):
                 waits[binary], barrier, since = [*barrier, *since], [binary], []
             else:
-                waits[binary] = barrier
+                # Tests that cannot run side by side gain nothing from another order.
+                locks: list[str | None] = [*binary.listed("RESOURCE_LOCK")]
+                locks += [None] if binary.properties.get("RUN_SERIAL") else []
+                waits[binary] = [*barrier, *(holders[lock] for lock in locks if lock in holders)]
+                holders |= dict.fromkeys(locks, binary)
                 since.append(binary)
         return waits
 
@@ -99,12 +118,15 @@ class Runner:
         for name in resuming.unusable(self.earlier, jobs):
             self.forget(name)
         left = [binary for binary, job in jobs.items() if not job.is_done]
-        for binary in resuming.needed_again(left, list(jobs)):
+        # The files that a test had left are gone, and one that is left might have met them.
+        writers = [binary for binary in jobs if left and self.earlier[binary.name].left_files]
+        for binary in {*writers, *resuming.needed_again([*left, *writers], list(jobs))}:
             jobs[binary].is_needed = True
 
     def _jobs(self, before: Mapping[Binary, Sequence[Binary]]) -> dict[Binary, Job]:
         awaited = {other for others in before.values() for other in others}
         order, conflicts, jobs = ctest.serial_order(before), self.stage.conflicts, {}
+        numbers = {binary: number for number, binary in enumerate(order)}
         ordered = [n for n, binary in enumerate(order) if conflicts.runs_in_order(binary.name)]
         for number, binary in enumerate(order):
             rules = self.stage.rules(binary.name)
@@ -115,7 +137,7 @@ class Runner:
                 rule=rules.common,
                 number=number,
                 budget=RerunBudget(self.stage.policy.confirm_budget),
-                has_needs=bool(before[binary]),
+                prerequisites=tuple(numbers[other] for other in before[binary]),
                 awaited=binary in awaited,
                 precedes_ordered=bool(ordered) and number <= ordered[-1],
             )

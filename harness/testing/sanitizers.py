@@ -9,15 +9,23 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from harness.model.results import FAILING, Attempt, Verdict
 from harness.system.files import contains
 from harness.toolchains.places import versions_in
 
 _RUNTIMES = ("ASAN", "LSAN", "TSAN", "UBSAN")
 _RELEASE = re.compile(r"llvm(?:-symbolizer)?-?(\d+)")
 _SYMBOLS = (b"__asan_init", b"__lsan_init", b"__msan_init", b"__tsan_init", b"__ubsan_handle_")
+_WORDS = ("Sanitizer: ", "runtime error: ", "ERROR SUMMARY: ")
+_BYTES = tuple(word.encode() for word in _WORDS)
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 _REPORT = re.compile(
     r"SUMMARY: \w{1,30}Sanitizer: .*|(?:ERROR|WARNING): (?:Address|Leak|Memory|Thread)Sanitizer: .*"
-    r"|:\d{1,9}: runtime error: .*|ERROR SUMMARY: [1-9].*"
+    # An interpreter under test may say "runtime error" too, but not of a C++ file.
+    r"|(?:\.(?:[chCH](?:c|h|pp|xx|u|uh|ip)?|[it]pp|inl|inc|tcc)|/\w{1,40}):\d{1,9}:(?:\d{1,9}:)?"
+    r" runtime error: .*|ERROR SUMMARY: [1-9].*"
 )
 
 
@@ -29,11 +37,24 @@ def is_in(file: Path) -> bool:
 
 def report_in(output: str) -> str:
     """Return the first line that belongs to a sanitizer's or a checker's report, if any does."""
-    # Most output has none, and these searches are much faster than the pattern's.
-    if not any(word in output for word in ("Sanitizer: ", "runtime error: ", "ERROR SUMMARY: ")):
+    if not any(word in output for word in _WORDS):
         return ""
-    found = _REPORT.search(output)
+    found = _REPORT.search(output := _COLOUR.sub("", output))
     return output[output.rfind("\n", 0, found.start()) + 1 : found.end()][-1000:] if found else ""
+
+
+def report_in_chunk(chunk: bytes) -> str:
+    """Do the same for output as it arrives. Most has none, which these searches show quickly."""
+    has_word = any(word in chunk for word in _BYTES)
+    return report_in(chunk.decode(errors="replace")) if has_word else ""
+
+
+def failed_by(report: str, attempt: Attempt) -> Attempt:
+    """Return the attempt as a failure that names the report."""
+    if attempt.verdict in FAILING:
+        return replace(attempt, message=f"{attempt.message}\n{report}")
+    message = f"a sanitizer reported a fault, though the test went on to pass\n{report}"
+    return replace(attempt, verdict=Verdict.FAILED, message=message)
 
 
 def environment(env: Mapping[str, str], *, on_device: bool) -> dict[str, str]:

@@ -108,21 +108,10 @@ def _judge(program: Program, launch: Launch, *, empty: bool) -> Attempt | None:
         # A suite's failed set-up is printed as a skip.
         binary = replace(binary, properties=binary.deciding_properties)
     judged = _corrected(properties.judge(binary, trace.outcome), binary, trace, empty=empty)
-    report = sanitizers.report_in(trace.outcome.output)
-    if not report or sanitizers.report_in(judged.message) or not _is_checked(program):
+    report = trace.ending.report
+    if not report or sanitizers.report_in(judged.message) or not program.is_checked:
         return judged
-    if judged.verdict in FAILING:
-        return structs.replace(judged, message=f"{judged.message}\n{report}")
-    message = f"a sanitizer reported a fault, which CTest's rules let pass\n{report}"
-    return structs.replace(judged, verdict=Verdict.FAILED, message=message)
-
-
-def _is_checked(program: Program) -> bool:
-    """Tell whether a report in its output can be a real one, and not just text that it prints."""
-    words = [*program.prefix, *program.binary.command]
-    files = (program.binary.cwd / word.rpartition("=")[2] for word in words)
-    in_front = launchers.has_checker(words)
-    return in_front or program.stage.is_sanitized() or any(map(sanitizers.is_in, files))
+    return sanitizers.failed_by(report, judged)
 
 
 def _corrected(judged: Attempt, binary: Binary, trace: Trace, *, empty: bool) -> Attempt:

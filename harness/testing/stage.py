@@ -14,9 +14,12 @@ from harness.system.strays import Mark
 from harness.system.turns import Turns
 from harness.testing.allowance import Allowance
 from harness.testing.conflicts import Conflicts
+from harness.testing.fixtures import FixtureGuard
 from harness.testing.gate import Gate
 from harness.testing.pace import Load
+from harness.testing.recheck.files import FileSnapshot
 from harness.testing.resources import ResourceAllocator
+from harness.testing.temporary import TemporaryFolder
 from harness.testing.timeline import Timeline
 
 
@@ -59,7 +62,11 @@ class Stage:
     """By binary."""
     policy: Policy
     scratch: Path
+    temporary: TemporaryFolder
+    files: FileSnapshot
+    """The cell's files before its first test."""
     mark: Mark
+    fixtures: FixtureGuard
     is_sanitized: Callable[[], bool]
     """Whether the build uses a sanitizer anywhere."""
     conflicts: Conflicts

@@ -4,8 +4,9 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,9 +50,10 @@ async def start_process(
     def blocking() -> _T:
         scratch = folders.take()
         try:
-            return act(_launch(program, lease, scratch, cases, patience, progress))
+            with _temporary(program, lease, scratch, execution) as temporary:
+                return act(_launch(program, lease, scratch, temporary, cases, patience, progress))
         finally:
-            execution.left_files = folders.give_back(scratch)
+            folders.give_back(scratch)
 
     try:
         if lease.experiment:
@@ -65,15 +67,37 @@ async def start_process(
         lease.release()
 
 
+@contextmanager
+def _temporary(
+    program: Program, lease: Lease, scratch: Path, execution: Execution
+) -> Iterator[Path]:
+    """Yield the process's TMPDIR, and afterwards pass on what it has left there."""
+    shared, own = program.stage.temporary, scratch / TEMPORARY
+    # Tests that were written to run one after another use the same temporary names. Related ones
+    # may mean to, and with one core nothing can collide.
+    is_in_order = program.precedes_ordered or program.stage.turns.jobs == 1
+    if program.related or is_in_order or lease.shares_temporary:
+        yield shared.path
+        shared.check()
+    elif program.wants_split or not execution.cases:
+        yield own
+        execution.left_files = own.is_dir() and any(own.iterdir())
+    else:
+        given = shared.copy_to(own)
+        yield own
+        execution.left_files = shared.take_from(own, given)
+
+
 def _launch(
     program: Program,
     lease: Lease,
     scratch: Path,
+    temporary: Path,
     cases: Sequence[Case],
     patience: float,
     progress: Callable[[Mapping[str, Attempt]], None] | None,
 ) -> Launch:
-    binary, whole = program.binary, program.runs_whole
+    binary, stage, whole = program.binary, program.stage, program.runs_whole
     ranks = (
         program.is_mpi and not whole and (launchers.rank_count(program.prefix) or _UNCOUNTED_RANKS)
     )
@@ -85,7 +109,7 @@ def _launch(
         prefix=program.prefix,
         command=binary.command,
         cwd=binary.cwd,
-        env=_environment(program, lease, seats, scratch),
+        env=_environment(program, lease, seats, temporary),
         scratch=scratch,
         limit=program.limit,
         total=program.total_limit(cases) if is_one_test else math.inf,
@@ -99,24 +123,18 @@ def _launch(
         linger=program.may_linger,
         on_output=properties.timeout_after_match(binary),
         progress=progress,
-        mark=lease.experiment or program.stage.mark,
+        mark=lease.experiment or (stage.fixtures.mark if program.sets_up else stage.mark),
         stop=program.stage.stop,
     )
 
 
 def _environment(
-    program: Program, lease: Lease, seats: Sequence[Mapping[str, str]], scratch: Path
+    program: Program, lease: Lease, seats: Sequence[Mapping[str, str]], temporary: Path
 ) -> dict[str, str]:
     # The ids in a resource file count all of the host's GPUs.
     sees_all = seats and lease.variables and program.resources and program.resources.has_gpus
     devices = {} if sees_all else seats[0] if seats else program.stage.selecting(())
     env = {**program.stage.env, **devices}
-    # Tests that were written to run one after another share temporary names. Related ones
-    # may mean to, and with one core nothing can collide.
-    shares = program.related or program.precedes_ordered or program.stage.turns.jobs == 1
-    temporary = (program.stage.scratch if shares or lease.shares_temporary else scratch) / TEMPORARY
-    if shares or lease.shares_temporary:
-        temporary.mkdir(exist_ok=True)  # A test may have removed it.
     env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
     if sys.platform == "win32":
         env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from harness.model.errors import Stopped
 from harness.model.results import Attempt, Verdict, Way
+from harness.testing import sanitizers
 from harness.testing.frameworks.base import Framework
 from harness.testing.lease import Lease
 from harness.testing.leasing import Apart, take_lease
@@ -109,6 +110,7 @@ class Subject:
         trace.execution = execution
         self._check_extras(batch, trace)
         self._check_limits(trace)
+        self._check_reports(trace)
         return trace
 
     def selecting(self, batch: Batch) -> Batch:
@@ -147,6 +149,17 @@ class Subject:
             if attempt.verdict not in (Verdict.PASSED, Verdict.SKIPPED) and not trace.complaint:
                 message = f"{case} is not in its list, but ran and {attempt.verdict}"
                 trace.complaint = replace(attempt, message=f"{message}\n{attempt.message}")
+
+    def _check_reports(self, trace: Trace) -> None:
+        """A sanitizer may report without failing the process, as it does for a forked child."""
+        if not (trace.ending.report and trace.outcome.ok and self.program.is_checked):
+            return
+        reports = {case: sanitizers.report_in(each.output) for case, each in trace.ended.items()}
+        for case in (guilty := [case for case, report in reports.items() if report]):
+            trace.ended[case] = sanitizers.failed_by(reports[case], trace.ended[case])
+        if not (guilty or trace.problem):
+            passed = Attempt(verdict=Verdict.PASSED, output=trace.outcome.output)
+            trace.problem = sanitizers.failed_by(trace.ending.report, passed)
 
     def _check_limits(self, trace: Trace) -> None:
         """While another rank or worker makes progress, a case can overstay unnoticed."""

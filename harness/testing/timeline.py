@@ -24,7 +24,7 @@ class Execution:
     is_solitary: bool = False
     """No other test of the project ran beside it, in any run on this host."""
     left_files: bool = False
-    """It left something in a temporary folder that no other test could see."""
+    """It left something in a temporary folder of its own, which other tests may not have seen."""
 
     @property
     def seconds(self) -> float:

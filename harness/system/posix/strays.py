@@ -42,6 +42,12 @@ class Mark:
                     with suppress(psutil.Error, OSError):
                         self._adopted += [psutil.Process(pid)] if os.getpgid(pid) == group else []
 
+    def is_in_use(self) -> bool:
+        """Tell whether a process that carries it is still running."""
+        if any(each.is_running() for each in self._adopted):
+            return True
+        return any(_marked(pid, [self.number]) for pid in psutil.pids() if pid != os.getpid())
+
     def sweep(self) -> None:
         while self._adopted:
             _kill_tree(self._adopted.pop())
@@ -66,6 +72,15 @@ def _sweep(numbers: Container[int]) -> None:
 
 
 def _kill(pid: int, numbers: Container[int]) -> bool:
+    with suppress(psutil.Error, OSError):
+        if process := _marked(pid, numbers):
+            (_kill_tree if _LIMIT is None else psutil.Process.kill)(process)
+            return True
+    return False
+
+
+def _marked(pid: int, numbers: Container[int]) -> psutil.Process | None:
+    """Return the process, if it is alive and carries one of these marks."""
     with suppress(psutil.Error, OSError, ValueError):
         process = psutil.Process(pid)
         marked = False
@@ -73,9 +88,8 @@ def _kill(pid: int, numbers: Container[int]) -> bool:
             marked = process.rlimit(_LIMIT)[0] in numbers
         marked = marked or int(process.environ().get(VARIABLE, 0)) in numbers
         if marked and process.status() != psutil.STATUS_ZOMBIE:
-            (_kill_tree if _LIMIT is None else psutil.Process.kill)(process)
-            return True
-    return False
+            return process
+    return None
 
 
 def _kill_tree(top: psutil.Process) -> None:

@@ -23,6 +23,11 @@ class Mark:
                 finished.close()
             self._jobs.append(job)
 
+    def is_in_use(self) -> bool:
+        """Tell whether a process that carries it is still running."""
+        with self._lock:
+            return not all(job.is_empty() for job in self._jobs)
+
     def sweep(self) -> None:
         with self._lock:
             while self._jobs:

@@ -14,6 +14,7 @@ from harness.testing.trace import Trace
 from harness.testing.witness import Batch, Witness
 
 _SHARD_VARIABLES = ("GTEST_SHARD_INDEX", "GTEST_TOTAL_SHARDS")
+_OUTPUT = "--gtest_output="
 _LIST = "--gtest_list_tests"
 _ALSO_DISABLED = "--gtest_also_run_disabled_tests"
 # The first would report a batch's later cases as skipped, and the second hide where each begins.
@@ -49,7 +50,7 @@ class GoogleTest(Linked):
         found = _ONE_CASE.fullmatch(arguments[0]) if arguments else None
         if not found or _ALSO_DISABLED not in arguments[1:2]:
             return None
-        return found[1], [word for word in arguments[1:] if not word.startswith("--gtest_output=")]
+        return found[1], [word for word in arguments[1:] if not word.startswith(_OUTPUT)]
 
     def list_cases(self, launch: Launch) -> Listing | None:
         whole = replace(launch, env=_without(launch.env, _SHARD_VARIABLES))
@@ -68,7 +69,11 @@ class GoogleTest(Linked):
         return Listing(names[index::total], [] if index else disabled)
 
     def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
-        return Stream(folder, batch, drive=_drive(launch), listen=not launch.is_for_windows)
+        listen = not launch.is_for_windows
+        # A later test may read the report that the project asks for, and the stream can do alone.
+        has_own = any(w.startswith(_OUTPUT) for w in launch.command) or "GTEST_OUTPUT" in launch.env
+        report = not (has_own and batch.everything and listen)
+        return Stream(folder, batch, drive=_drive(launch), listen=listen, report=report)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         env = _without(launch.env, _OVERRULED_VARIABLES)

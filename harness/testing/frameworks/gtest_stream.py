@@ -56,11 +56,13 @@ class Stream(Witness):
         drive: str = "",
         listen: bool = True,
         by_flags: bool = True,
+        report: bool = True,
     ) -> None:
-        """`drive` comes before a path for the process to find it."""
+        """`drive` comes before a path for the process to find it. `report` asks for the file."""
         super().__init__(folder, batch)
         self._place = f"{drive}{folder}"
         self._by_flags = by_flags
+        self._wants_report = report
         self._listener = Listener() if listen else None
         self._sections = Sections(batch.cases)
         self._program = _Scope()
@@ -78,7 +80,7 @@ class Stream(Witness):
     def arguments(self) -> list[str]:
         if not self._by_flags:
             return []
-        flags = [f"--gtest_output=json:{self._place}/report.json"]
+        flags = [f"--gtest_output=json:{self._place}/report.json"] * self._wants_report
         flags += [f"--gtest_stream_result_to={self.address}"]
         if self.batch.everything or self.batch.shard:
             return flags

@@ -15,7 +15,7 @@ from harness.testing.verdicts.case_state import CaseState
 _NEEDS_CASES = "needs earlier cases"
 _NEEDS_TESTS = "needs earlier tests. Say so with DEPENDS or a fixture"
 _SPOILT_IN_BATCH = "is spoilt by other cases of its batch"
-_SPOILT_BY_ORDER = "is spoilt by a test that CTest runs after it. Say so with DEPENDS"
+_NEEDS_ORDER = "passes only in CTest's order of the tests. Say so with DEPENDS or a fixture"
 _ENDS_WELL_WHOLE = "it ends well only after all of its cases"
 _ENDS_WELL_APART = "it ends badly when its cases share a process"
 # One conflict among its cases is no reason to stop splitting a binary that takes longer.
@@ -74,13 +74,14 @@ class CauseFinder:
             test.memory.lesson = Lesson(case, f"{case} {_NEEDS_CASES}" if case else cause)
             return _NEEDS_CASES if case else cause
         conflicts.add(in_order=[name])
-        return _SPOILT_BY_ORDER if suspect.state.passes_alone else _NEEDS_TESTS
+        return _NEEDS_ORDER if suspect.state.passes_alone else _NEEDS_TESTS
 
     async def _passes_unaided(self, suspect: Suspect) -> bool:
         """Tell whether it passes as it is registered, without the tests before it."""
         if not self._circumstances.earlier_steps(suspect, with_neighbours=True):
             return True
-        steps = self._circumstances.own_steps(suspect.test, [suspect])
+        steps = self._circumstances.needed_steps([suspect.test])
+        steps += self._circumstances.own_steps(suspect.test, [suspect])
         budget = suspect.test.program.budget
         trial = await self._trials.in_order(steps, Apart.PROJECT, budget.left)
         budget.left -= trial.seconds

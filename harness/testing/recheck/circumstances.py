@@ -26,16 +26,51 @@ class Circumstances:
         timeline: Timeline,
         changes: Sequence[float],
         longest: float,
+        *,
+        reruns_fixtures: bool,
     ) -> None:
-        """A test that takes more than `longest` seconds is never run for another's sake."""
+        """A test that takes more than `longest` seconds runs for another's sake only if declared.
+
+        Without `reruns_fixtures`, the fixtures stay as they are, and no test's needs run again.
+        """
+        self._reruns_fixtures = reruns_fixtures
+        self._has_brief_needs: dict[Rerunnable, bool] = {}
+        self._numbered: dict[int, list[Rerunnable]] = {}
         self._cell, self._timeline, self._longest = cell, timeline, longest
         self._changes = sorted(changes)
         self._tests: dict[str, list[Rerunnable]] = {}
         for test in tests:
             self._tests.setdefault(test.program.binary.name, []).append(test)
+            self._numbered.setdefault(test.program.number, []).append(test)
         self._known_places: dict[Rerunnable, dict[Case, int]] = {}
         self._own = timeline.of_cell(cell)
         self._has_files = bool(changes) or any(each.left_files for each in self._own)
+
+    def can_restore(self, test: Rerunnable) -> bool:
+        """Tell whether a test can run from the files as they were before the cell's first."""
+        if not (test.program.has_needs and self._reruns_fixtures):
+            return not test.program.has_needs
+        if test not in self._has_brief_needs:
+            self._has_brief_needs[test] = seconds_of(self._needs_of([test])) < BRIEF_SECONDS
+        return self._has_brief_needs[test]
+
+    def _can_replay(self, step: Step) -> bool:
+        is_repeatable = self._reruns_fixtures and self.can_restore(step.test)
+        return is_repeatable or not step.test.program.related
+
+    def needed_steps(self, tests: Iterable[Rerunnable]) -> list[Step]:
+        """Return the fixtures and dependencies that have to run before these, in CTest's order."""
+        return self._needs_of(filter(self.can_restore, tests))
+
+    def _needs_of(self, tests: Iterable[Rerunnable]) -> list[Step]:
+        numbers: set[int] = set()
+        new = {number for test in tests for number in test.program.prerequisites}
+        while new:
+            numbers |= new
+            needed = (test for number in new for test in self._numbered.get(number, ()))
+            new = {n for test in needed for n in test.program.prerequisites} - numbers
+        found = (test for number in sorted(numbers) for test in self._numbered.get(number, ()))
+        return [step for test in found for step in _as_registered(Step(test, test.cases))]
 
     def is_as_registered(self, suspect: Suspect) -> bool:
         """Tell whether its process held the cases that the project gives it."""
@@ -90,8 +125,8 @@ class Circumstances:
     def earlier_steps(self, suspect: Suspect, *, with_neighbours: bool) -> list[Step]:
         """Return what CTest runs before it, as far as that may leave something behind."""
         place, steps = self._place_of(suspect), []
-        if self._has_files and not suspect.test.program.has_needs:
-            steps = [step for step in self._all_before(place) if not step.test.program.related]
+        if self._has_files and self.can_restore(suspect.test):
+            steps = [step for step in self._all_before(place) if self._can_replay(step)]
             if seconds_of(steps) > BRIEF_SECONDS:
                 ran = (step for each in self._own if self._wrote(each) for step in self._in(each))
                 writers = {self.place(step) for step in ran}
@@ -107,11 +142,9 @@ class Circumstances:
 
     def steps_that_ran_before(self, suspect: Suspect) -> list[Step]:
         """Return what the harness had run before it, as far as that may leave something behind."""
-        if not self._has_files or suspect.test.program.has_needs:
+        if not (self._has_files and self.can_restore(suspect.test)):
             return []
-        ran = [
-            (e, step) for e, step in self._ended_before(suspect) if not step.test.program.related
-        ]
+        ran = [(e, step) for e, step in self._ended_before(suspect) if self._can_replay(step)]
         if seconds_of([step for _, step in ran]) > BRIEF_SECONDS:
             ran = [(each, step) for each, step in ran if self._wrote(each)]
         return [step for _, step in ran if step.seconds <= self._longest]
@@ -125,7 +158,7 @@ class Circumstances:
         found = []
         for other in self._timeline.during(start, end):
             step = self._step(other) if other is not origin else None
-            if not step or not _may_run_beside(step.test, suspect.test):
+            if not step or not (self._reruns_fixtures or _may_run_beside(step.test, suspect.test)):
                 continue
             began = other.start
             if step.seconds > BRIEF_SECONDS and len(step.cases) > 1:

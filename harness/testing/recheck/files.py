@@ -12,10 +12,9 @@ from harness.system.files import remove_tree
 from harness.system.scratch import scratch_folder
 
 # Tools write these, and no test reads them. Coverage counts are among them.
-_NOT_WATCHED = ("CMakeFiles", ".git", "__pycache__", ".harness-pytest")
-# A test is taken not to change code, so no copy of it is kept.
-_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".py", ".cmake", ".ninja")
-_CODE_OR_PRODUCT = (*_CODE, ".o", ".obj", ".a", ".lib", ".so", ".dll", ".exe", ".pdb", ".md")
+_NOT_WATCHED = ("CMakeFiles", ".git", "__pycache__", ".cmake", ".harness-pytest", ".harness-tests")
+_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".py", ".md")
+_PRODUCTS = (".o", ".obj", ".a", ".lib", ".so", ".dll", ".exe", ".pdb", ".ninja", ".cmake")
 _LARGEST_COPY = 2**20
 _ALL_COPIES = 16 * 2**20
 
@@ -41,6 +40,12 @@ def _walk(folder: str) -> Iterator[tuple[str, _State]]:
                 yield entry.path, _State(status.st_mode, status.st_size, status.st_mtime_ns)
 
 
+def times_since(roots: Sequence[Path], moment: float) -> list[float]:
+    """Return when each file or folder was last written, if that was after the moment."""
+    times = (state.modified / 1e9 for root in roots for _, state in _walk(str(root)))
+    return [time for time in times if time > moment]
+
+
 class FileSnapshot:
     """The files under some folders at one moment, with copies of the small data files.
 
@@ -48,17 +53,30 @@ class FileSnapshot:
     """
 
     def __init__(self, roots: Sequence[Path]) -> None:
+        """The first of the roots is the build tree."""
         self.roots = roots
-        self._states = self._now()
+        self._states: dict[str, _State] = {}
         self._copies: dict[str, bytes] = {}
-        room = _ALL_COPIES
+        self.is_exact = True
+        """The last restore brought everything back."""
+
+    def take(self) -> None:
+        """Remember the files as they are now."""
+        self._states, self._copies, room = self._now(), {}, _ALL_COPIES
         for path, state in self._states.items():
-            is_data = stat.S_ISREG(state.mode) and not state.mode & stat.S_IXUSR
-            fits = state.size <= min(_LARGEST_COPY, room)
-            if is_data and fits and not path.endswith(_CODE_OR_PRODUCT):
-                with suppress(OSError):
+            with suppress(OSError):
+                if stat.S_ISLNK(state.mode):
+                    self._copies[path] = os.fsencode(Path(path).readlink())
+                elif self._is_data(path, state) and state.size <= min(_LARGEST_COPY, room):
                     self._copies[path] = Path(path).read_bytes()
                     room -= state.size
+
+    def _is_data(self, path: str, state: _State) -> bool:
+        """Take a test to change no program, and no code but what its build generated."""
+        if not stat.S_ISREG(state.mode) or state.mode & stat.S_IXUSR or path.endswith(_PRODUCTS):
+            return False
+        is_generated = path.startswith(str(self.roots[0])) and "_deps" not in path
+        return is_generated or not path.endswith(_CODE)
 
     def _now(self) -> dict[str, _State]:
         return {path: state for root in self.roots for path, state in _walk(str(root))}
@@ -87,11 +105,18 @@ class FileSnapshot:
         for path in [path for path in self._states if path not in now]:
             with suppress(OSError):
                 self._bring_back(path)
+        self.is_exact = all(
+            path in self._copies or stat.S_ISDIR(state.mode) or now.get(path) == state
+            for path, state in self._states.items()
+        )
 
     def _bring_back(self, path: str) -> None:
         state, place = self._states[path], Path(path)
         if stat.S_ISDIR(state.mode):
             place.mkdir(stat.S_IMODE(state.mode))
+        elif stat.S_ISLNK(state.mode):
+            place.symlink_to(os.fsdecode(self._copies[path]))
+            self._states[path] = state._replace(modified=place.lstat().st_mtime_ns)
         elif path in self._copies:
             place.write_bytes(self._copies[path])
             place.chmod(stat.S_IMODE(state.mode))

@@ -40,6 +40,9 @@ class Investigation:
         for reproduction in reproductions:
             await CauseFinder(reproduction, self._circumstances, self._trials).name_and_remember()
         for suspect in self._suspects:
+            if suspect.state.fails_after[1:]:
+                # In another order it could pass, and its failure would seem fixed.
+                suspect.test.program.stage.conflicts.add(in_order=suspect.state.fails_after[-1:])
             # Its neighbours are not cleared, and keeping away from them changes no verdict.
             is_open = suspect in self._reduced or _budget(suspect).ran_out
             if is_open and suspect.state.phase in (Phase.FLAKY, Phase.UNCONFIRMED):
@@ -58,7 +61,16 @@ class Investigation:
         for test, own in _by_test(suspects).items():
             for step in circumstances.own_steps(test, own):
                 steps[test, circumstances.place(step)] = step
+        for step in circumstances.needed_steps({step.test for step in steps.values()}):
+            steps.setdefault((step.test, circumstances.place(step)), step)
         return sorted(steps.values(), key=circumstances.place)
+
+    def _alone_steps(self, suspect: Suspect) -> list[Step]:
+        """Return the case in a process of its own, after only what it is declared to need."""
+        return [
+            *self._circumstances.needed_steps([suspect.test]),
+            Step(suspect.test, [suspect.case]),
+        ]
 
     async def _try_alone(self) -> None:
         """Run each case in a process of its own, with no other test beside it."""
@@ -68,9 +80,11 @@ class Investigation:
                 is_certain = suspect.state.is_certain
                 if in_vain >= (_ALONE_TO_EXPLAIN if is_certain else _ALONE_IN_VAIN):
                     break
-                if not is_certain or _may_be_spoilt(suspect):
+                if not is_certain or may_be_spoilt(suspect, self._circumstances):
                     await self._alone(suspect)
-                    in_vain += test.shares_process and not suspect.state.passes_alone
+                    in_vain += (
+                        test.shares_process or is_certain
+                    ) and not suspect.state.passes_alone
 
     async def _alone(self, suspect: Suspect) -> None:
         test, budget, circumstances = suspect.test, _budget(suspect), self._circumstances
@@ -78,7 +92,7 @@ class Investigation:
         is_own_process = not test.shares_process or len(test.cases) == 1
         if not patience:
             return
-        trial = await self._trials.in_order([Step(test, [suspect.case])], Apart.PROJECT, patience)
+        trial = await self._trials.in_order(self._alone_steps(suspect), Apart.PROJECT, patience)
         budget.left -= trial.seconds
         if not _record(suspect, trial.attempt_at(suspect), Way.ALONE, CaseState.after_alone):
             return
@@ -86,12 +100,13 @@ class Investigation:
             return
         # It has failed twice. Only what runs before it under CTest could still make it pass.
         has_hung = {each.verdict for each in suspect.state.attempts} == {Verdict.TIMED_OUT}
-        if has_hung and not test.program.wants_split:
-            is_worth_trying = False
-        elif not circumstances.is_as_registered(suspect):
+        is_as_registered = circumstances.is_as_registered(suspect)
+        if not is_as_registered and (test.program.wants_split or not has_hung):
             is_worth_trying = True
         elif circumstances.earlier_steps(suspect, with_neighbours=False):
             is_worth_trying = seconds_of(self._steps_for([suspect])) < budget.share
+        elif has_hung:
+            is_worth_trying = False
         else:
             is_worth_trying = not is_own_process and test.expected(test.cases) < BRIEF_SECONDS
         if not is_worth_trying:
@@ -112,7 +127,8 @@ class Investigation:
         """Blame no earlier test for a case that its own binary is enough to spoil."""
         blaming = (s for s in self._suspects if s.state.fails_after[1:] and s.test.shares_process)
         for test, suspects in _by_test(blaming).items():
-            steps, budget = self._circumstances.own_steps(test, suspects), test.program.budget
+            steps, budget = self._circumstances.needed_steps([test]), test.program.budget
+            steps += self._circumstances.own_steps(test, suspects)
             if len(test.cases) > 1 and seconds_of(steps) < budget.left:
                 trial = await self._trials.in_order(steps, Apart.BINARY, budget.left)
                 budget.left -= trial.seconds
@@ -137,7 +153,9 @@ class Investigation:
             while left := [s for s in suspects if s.state.phase is Phase.REPRODUCING]:
                 trial = await reproduction.attempt()
                 transition = partial(
-                    CaseState.after_reproduction, is_approximate=reproduction.is_approximate
+                    CaseState.after_reproduction,
+                    is_approximate=reproduction.is_approximate,
+                    is_cheap=reproduction.is_cheap,
                 )
                 for suspect in left:
                     way = Way.ALONE if suspect in self._reduced else suspect.state.attempts[0].way
@@ -156,16 +174,16 @@ class Investigation:
             if shared := [suspect for suspect in suspects if suspect not in self._reduced]:
                 await self._serial_round(shared)
             for suspect in (suspect for suspect in suspects if suspect in self._reduced):
-                await self._serial_round([suspect], [Step(suspect.test, [suspect.case])])
+                await self._serial_round([suspect], self._alone_steps(suspect))
             for suspect, passes in zip(suspects, before, strict=True):
                 if suspect.state.passes == passes:
                     _give_up(suspect)
 
     def _affordable(self, suspects: Sequence[Suspect]) -> list[Suspect]:
         """Give up on those whose next round would overdraw their budget, and return the rest."""
-        for test, own in _by_test(suspects).items():
+        for own in _by_test(suspects).values():
             shared = [suspect for suspect in own if suspect not in self._reduced]
-            steps = self._steps_for(shared) if shared else [Step(test, [own[0].case])]
+            steps = self._steps_for(shared) if shared else self._alone_steps(own[0])
             # A case that hung may be quick this time.
             hung = (s.state.attempts[-1] for s in own)
             waits = sum(each.seconds for each in hung if each.verdict is Verdict.TIMED_OUT)
@@ -190,7 +208,8 @@ class Investigation:
             way = Way.WHOLE if is_whole or not suspect.case else Way.ALONE
             transition = partial(CaseState.after_as_registered, binaries=self._binaries(suspect))
             _record(suspect, trial.attempt_at(suspect), way, transition)
-        if apart is Apart.PROJECT and any(suspect.state.passes for suspect in suspects):
+        is_fair = apart is Apart.PROJECT and self._trials.files.is_exact
+        if is_fair and any(suspect.state.passes for suspect in suspects):
             _report_other_failures(trial)
         return trial
 
@@ -201,24 +220,26 @@ class Investigation:
             return ()
         steps = self._steps_for([suspect])
         earlier = {step.test.program.binary.name: None for step in steps}
-        is_alone = len(steps) == len(steps[0].cases) == 1
+        is_alone = len(steps) == len(self._alone_steps(suspect)) and len(steps[-1].cases) == 1
         return () if is_alone else (*(name for name in earlier if name != own), own)
 
 
-def _may_be_spoilt(suspect: Suspect) -> bool:
-    """Tell whether a run alone is a cheap way to learn if an earlier case spoils this one."""
+def may_be_spoilt(suspect: Suspect, circumstances: Circumstances) -> bool:
+    """Tell whether a run alone is a cheap way to learn if something earlier spoils a case."""
     test, program = suspect.test, suspect.test.program
-    has_earlier = test.shares_process and suspect.case != test.cases[0]
     is_slow = program.is_mpi or suspect.state.attempts[0].verdict is Verdict.TIMED_OUT
-    return has_earlier and not is_slow and program.stage.policy.repeat == 1
+    if is_slow or program.stage.policy.repeat > 1 or suspect.case not in test.cases:
+        return False
+    has_earlier_cases = test.shares_process and suspect.case != test.cases[0]
+    return has_earlier_cases or bool(circumstances.earlier_steps(suspect, with_neighbours=False))
 
 
 def _report_other_failures(trial: Trial) -> None:
     """The round that clears one case cannot be ignored where it fails another."""
     for step, seen in trial.observed:
         log, program = step.test.log, step.test.program
-        if program.has_needs and not log.origins:
-            continue  # Its fixture may be gone by now.
+        if program.related and not log.origins:
+            continue  # A fixture may have a part that was not restored.
         for case, attempt in seen.attempts.items():
             is_accounted_for = case is None and log.failing()
             if attempt.verdict in FAILING and not is_accounted_for:

@@ -10,7 +10,7 @@ from harness.model.results import FAILING, Way
 from harness.testing.leasing import Apart, take_lease
 from harness.testing.recheck.circumstances import Circumstances
 from harness.testing.recheck.files import FileSnapshot
-from harness.testing.recheck.investigation import Investigation
+from harness.testing.recheck.investigation import Investigation, may_be_spoilt
 from harness.testing.recheck.steps import Rerunnable, Suspect
 from harness.testing.recheck.trials import TrialRunner
 from harness.testing.stage import Stage
@@ -21,12 +21,12 @@ from harness.testing.verdicts.rerun_budget import RerunBudget
 class FailureRecheck:
     """Gathers the failures of one cell, and investigates them once its other tests are idle."""
 
-    def __init__(self, stage: Stage, files: FileSnapshot, home: Path) -> None:
-        """`files` are the cell's before its first test, and `home` is the cell's folder."""
+    def __init__(self, stage: Stage, home: Path) -> None:
+        """`home` is the cell's folder."""
         self.may_lack_files = False
         """The run was resumed, so what its earlier tests wrote is gone."""
         self._stage = stage
-        self._files = files
+        self._files = stage.files
         self._home = home
         self._tests: dict[object, Rerunnable] = {}
         self._pending: list[Rerunnable] = []
@@ -58,16 +58,17 @@ class FailureRecheck:
             stage.timeline,
             [*changes, 0.0] if self.may_lack_files else changes,
             RerunBudget(stage.policy.confirm_budget).share,
+            reruns_fixtures=not stage.fixtures.is_external,
         )
         for suspect in suspects:
             if not (self.may_lack_files or circumstances.could_be_ours(suspect)):
                 suspect.test.log.update(suspect.case, CaseState.confirm)
-        suspects = [s for s in suspects if s.state.is_undecided or len(s.test.cases) > 1]
-        if plain := [each for each in suspects if not each.test.program.has_needs]:
-            await self._from(self._files, plain, circumstances)
-        # Their fixtures are still set up, so these start from the files as they are now.
-        if dependent := [each for each in suspects if each.test.program.has_needs]:
-            now = await asyncio.to_thread(FileSnapshot, self._files.roots)
+        suspects = [s for s in suspects if s.state.is_undecided or may_be_spoilt(s, circumstances)]
+        if restorable := [each for each in suspects if circumstances.can_restore(each.test)]:
+            await self._from(self._files, restorable, circumstances)
+        # Their fixtures are slow, or cannot be set up twice, so these start from the present files.
+        if dependent := [each for each in suspects if not circumstances.can_restore(each.test)]:
+            await asyncio.to_thread((now := FileSnapshot(self._files.roots)).take)
             await self._from(now, dependent, circumstances)
 
     async def _from(

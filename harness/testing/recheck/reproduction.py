@@ -12,6 +12,7 @@ _SHIFTS = (0.0, 0.3, -0.3, 0.1, -0.1, 0.6, -0.6)
 # Slow neighbours are left out of the first tries, since a quick one may be enough.
 _QUICK_SECONDS = 2.0
 _TRIES_WITH_QUICK_ONES = 3
+_CHEAP_SECONDS = 0.1
 
 
 class Reproduction:
@@ -29,8 +30,12 @@ class Reproduction:
         first = suspects[0]
         self.suspects = suspects
         self.step = Step(first.test, [first.case] if case_only else first.origin.cases)
-        self.before = [] if case_only else circumstances.steps_that_ran_before(first)
         self._all_neighbours = circumstances.neighbours(first, case_only=case_only)
+        ran = [] if case_only else circumstances.steps_that_ran_before(first)
+        together = {first.test, *(each.step.test for each in self._all_neighbours)}
+        needed = circumstances.needed_steps({*together, *(step.test for step in ran)})
+        others = {step.test for step in ran} | together
+        self.before = [*(step for step in needed if step.test not in others), *ran]
         longest = max(_QUICK_SECONDS, 3 * self.step.seconds)
         quick = [each for each in self._all_neighbours if each.step.seconds <= longest]
         # One that fails alone has probably run too early, and a neighbour may just supply its need.
@@ -44,15 +49,20 @@ class Reproduction:
     def is_approximate(self) -> bool:
         return any(each.is_stand_in for each in self.neighbours)
 
+    @property
+    def is_cheap(self) -> bool:
+        """Tell whether it is so brief that many more tries cost little, and may be needed."""
+        steps = [self.step, *(each.step for each in self.neighbours)]
+        return bool(self.neighbours) and seconds_of([*self.before, *steps]) < _CHEAP_SECONDS
+
     async def attempt(self) -> Trial | None:
         """Try once more. Return None if there is no time for it."""
-        if self._misses == _TRIES_WITH_QUICK_ONES and len(self.neighbours) < len(
-            self._all_neighbours
-        ):
+        is_in_vain = self._misses == _TRIES_WITH_QUICK_ONES and not self._has_failed
+        if is_in_vain and len(self.neighbours) < len(self._all_neighbours):
             self.neighbours, self._misses = self._all_neighbours, 0
         trial = await self.beside(self.neighbours)
         self._has_failed |= self.has_failure(trial)
-        self._misses += not self._has_failed
+        self._misses += not (self.has_failure(trial) if self.is_cheap else self._has_failed)
         return trial
 
     async def beside(self, neighbours: Sequence[Neighbour]) -> Trial | None:

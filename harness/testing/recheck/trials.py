@@ -39,7 +39,7 @@ class TrialRunner:
     """Runs experiments while none of the cell's own tests does."""
 
     def __init__(self, files: FileSnapshot) -> None:
-        self._files = files
+        self.files = files
 
     async def in_order(self, steps: Sequence[Step], apart: Apart, patience: float) -> Trial:
         """Run the steps as serial CTest would: one after another, with one temporary folder."""
@@ -82,7 +82,7 @@ class TrialRunner:
     @asynccontextmanager
     async def _fresh(self, steps: Sequence[Step]) -> AsyncIterator[Mark]:
         """Restore the files first, and at the end kill any server that a step has left."""
-        await asyncio.to_thread(self._files.restore)
+        await asyncio.to_thread(self.files.restore)
         may_linger = any(step.test.program.may_linger for step in steps)
         mark = Mark() if may_linger else steps[0].test.program.stage.mark
         try:

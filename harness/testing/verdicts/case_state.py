@@ -24,7 +24,10 @@ _HOW_TO_ACCEPT = "Fix it, or accept that with --retries N or allow_flaky = true"
 # A case that fails at random with the chance p is excused with the chance
 # p³(1 - p)¹⁰ + (1 - p)²⁵ at most: 0.09 % if p is 0.3, and 7 % if it is 0.1.
 _REPRODUCTIONS_WANTED = 3
-_MOST_REPRODUCTIONS_TRIED = 10
+_MOST_TRIES = 10
+# Brief tests collide only now and then. The rarer that is, the more passes it takes to mean much.
+_MOST_CHEAP_TRIES = 100
+_PASSES_PER_TRIES_TO_FAIL = 4
 _PASSES_IF_STEADY = 10
 MOST_PASSES = 25
 # If time runs out, these keep a steady conflict's chance of a wrong excuse below 0.5 %.
@@ -109,6 +112,12 @@ class CaseState:
         every_time = self.reproductions == self.tries == _REPRODUCTIONS_WANTED
         return every_time and not self.is_approximate
 
+    @property
+    def _passes_wanted(self) -> int:
+        if self.tries <= _MOST_TRIES:
+            return _PASSES_IF_STEADY if self._is_steady else MOST_PASSES
+        return max(MOST_PASSES, _PASSES_PER_TRIES_TO_FAIL * self.tries // self.reproductions)
+
     def _with(self, attempt: Attempt) -> "CaseState":
         return replace(self, attempts=(*self.attempts, attempt))
 
@@ -151,7 +160,7 @@ class CaseState:
             return replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS)
         if self.phase is Phase.SUSPECTED:
             return replace(state, phase=Phase.REPRODUCING)
-        enough = state.passes >= (_PASSES_IF_STEADY if self._is_steady else MOST_PASSES)
+        enough = state.passes >= self._passes_wanted
         is_excused = enough and self.phase is Phase.VERIFYING
         return replace(state, phase=Phase.EXCUSED) if is_excused else state
 
@@ -160,7 +169,9 @@ class CaseState:
         own = self.fails_after[-1:] if attempt.verdict in FAILING else self.fails_after
         return replace(self._with(attempt), fails_after=own)
 
-    def after_reproduction(self, attempt: Attempt, *, is_approximate: bool = False) -> "CaseState":
+    def after_reproduction(
+        self, attempt: Attempt, *, is_approximate: bool = False, is_cheap: bool = False
+    ) -> "CaseState":
         """Add an attempt from restored files, beside the same neighbours and in the same batch."""
         state = replace(
             self._with(attempt),
@@ -168,7 +179,8 @@ class CaseState:
             reproductions=self.reproductions + (attempt.verdict in FAILING),
             is_approximate=self.is_approximate or is_approximate,
         )
-        if state.reproductions < _REPRODUCTIONS_WANTED and state.tries < _MOST_REPRODUCTIONS_TRIED:
+        most = _MOST_CHEAP_TRIES if is_cheap else _MOST_TRIES
+        if state.reproductions < _REPRODUCTIONS_WANTED and state.tries < most:
             return state
         if state.reproductions:
             return replace(state, phase=Phase.VERIFYING)
