@@ -28,6 +28,7 @@ from harness.testing.binary import BadRegistration, Binary
 from harness.testing.conflicts import Conflicts
 from harness.testing.discover import discover
 from harness.testing.fixtures import FixtureGuard
+from harness.testing.gate import Gate
 from harness.testing.memory import remembering, timings_folder
 from harness.testing.process_folders import TEMPORARY
 from harness.testing.program import inheritable
@@ -73,7 +74,8 @@ def run_tests(
             temporary=temporary,
             files=files,
             mark=Mark(),
-            fixtures=held.enter_context(closing(FixtureGuard(bench.turns, files))),
+            gate=(gate := Gate()),
+            fixtures=held.enter_context(closing(FixtureGuard(bench.turns, files, gate))),
             is_sanitized=cache(partial(_is_sanitized, kit)),
             conflicts=Conflicts(timings_folder(bench.source) / "conflicts.json"),
             note=note,

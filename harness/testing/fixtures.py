@@ -7,6 +7,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 from harness.system.strays import Mark
 from harness.system.turns import Turns
+from harness.testing.gate import Gate
 from harness.testing.recheck.files import FileSnapshot
 
 _CLOCK_SECONDS = 0.02
@@ -19,13 +20,14 @@ class FixtureGuard:
     takes the lock for each set-up, and keeps it to the end if the set-up left such a thing.
     """
 
-    def __init__(self, turns: Turns, files: FileSnapshot) -> None:
+    def __init__(self, turns: Turns, files: FileSnapshot, gate: Gate) -> None:
         self.mark = Mark()
         """For the processes of set-ups."""
         self.is_external = False
         """A fixture has a part that restoring the cell's files would not take back."""
         self._turns = turns
         self._files = files
+        self._gate = gate
         self._held = ExitStack()
         self._setting_up = 0
         self._was_used = False
@@ -35,13 +37,16 @@ class FixtureGuard:
     async def setting_up(self, *, has_cleanup: bool) -> AsyncIterator[None]:
         async with self._entering:
             if not (self._setting_up or self.is_external):
-                await self._turns.hold("fixtures", self._held)
+                with self._gate.expecting():
+                    await self._turns.hold("fixtures", self._held)
             self._setting_up += 1
             self._was_used = True
         started = time.time() - _CLOCK_SECONDS
         try:
             yield
-            self.is_external |= await asyncio.to_thread(self._is_external, started, has_cleanup)
+            with self._gate.expecting():
+                is_external = await asyncio.to_thread(self._is_external, started, has_cleanup)
+            self.is_external |= is_external
         finally:
             self._setting_up -= 1
             if not (self._setting_up or self.is_external):

@@ -1,10 +1,13 @@
 """Keeps a cell's tests from running while an experiment changes the cell's files."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from harness.testing.lease import Lease
+
+# The next test asks for its lease within so many steps of the event loop after the last one ended.
+_STEPS_TO_ASK = 30
 
 
 class Gate:
@@ -19,8 +22,7 @@ class Gate:
 
     async def admit(self, take: Callable[[], Awaitable[Lease]]) -> Lease:
         """Return a lease that was granted while the gate was open."""
-        self._waiting += 1
-        try:
+        with self.expecting():
             while True:
                 await self._open.wait()
                 lease = await take()
@@ -29,6 +31,13 @@ class Gate:
                     lease.held.callback(self._leave)
                     return lease
                 lease.release()
+
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """Mark a block after which a test is going to run, so that experiments wait for it."""
+        self._waiting += 1
+        try:
+            yield
         finally:
             self._waiting -= 1
             self._changed.set()
@@ -45,9 +54,11 @@ class Gate:
         try:
             while True:
                 self._changed.clear()
-                # A binary asks for its next process a few steps of the loop after its last one.
-                await asyncio.sleep(0.005)
-                if not self._running and (at_once or not self._waiting):
+                for _ in range(_STEPS_TO_ASK):
+                    if is_busy := self._running or (self._waiting and not at_once):
+                        break
+                    await asyncio.sleep(0)
+                if not (is_busy or self._running):
                     break
                 await self._changed.wait()
             self._open.clear()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
@@ -70,7 +70,7 @@ class Stage:
     is_sanitized: Callable[[], bool]
     """Whether the build uses a sanitizer anywhere."""
     conflicts: Conflicts
-    gate: Gate = field(default_factory=Gate)
+    gate: Gate
     note: Callable[[str], None]
     # The rest is shared with the other cells too.
     turns: Turns

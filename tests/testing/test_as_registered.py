@@ -80,6 +80,69 @@ def test_one_core_gives_ctests_order_and_one_temporary_folder(tmp_path):
     assert result.tests["last", None]["output"].split() == ["needed", "costly", "first", "last"]
 
 
+def test_discovered_cases_keep_their_order_though_their_properties_differ(tmp_path):
+    cmake = f"""
+        {DISCOVER}
+        set(labels ${{CMAKE_BINARY_DIR}}/labels.cmake)
+        file(WRITE ${{labels}} "set_tests_properties(S.B PROPERTIES LABELS x)")
+        set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${{labels}})
+    """
+    scripted = Scripted(tmp_path, cmake, register=False, apart="S.A\nS.B\nS.C")
+    assert scripted.run("-j", 1).tests["apart", "S.B"]["labels"] == ["x"]
+    assert [start.case for start in scripted.starts()] == ["S.A", "S.B", "S.C"]
+
+
+def test_what_ctests_own_process_would_do_is_done(tmp_path):
+    cmake = """
+        add_test(NAME reports COMMAND asked --gtest_output=xml:own.xml)
+        add_test(NAME reads COMMAND test -f own.xml)
+        set_tests_properties(reads PROPERTIES DEPENDS reports)
+    """
+    result = Scripted(
+        tmp_path,
+        cmake,
+        primed="S.Needs finds ./made\n@/main touch ./made",
+        shelved="S.DISABLED_Off\n@running abort",
+        asked="S.Case",
+    ).run("-j", 4)
+    assert {key: v for key, v in result.verdicts.items() if v not in ("passed", "disabled")} == {
+        ("primed", "S.Needs"): "failed",
+        ("shelved", None): "crashed",
+    }
+
+
+def test_a_test_meets_the_temporary_files_of_one_that_has_ended(tmp_path):
+    cmake = "set_tests_properties(spoils minds PROPERTIES RESOURCE_LOCK one)"
+    # The slower one would go first in a later run, were they not kept in order.
+    tests = {"spoils": "mkdir $TMPDIR/junk", "minds": "sleep 0.05; mkdir $TMPDIR/junk"}
+    source = shell_tests(tmp_path, cmake, **tests)
+    for _ in range(2):
+        result = run(tmp_path, "--source", source, "-j", 4, "--confirm-budget", 0)
+        assert list(result.verdicts.values()) == ["passed", "failed"]
+
+
+def test_two_cells_never_have_a_fixtures_server_at_once(tmp_path):
+    cmake = """
+        set_tests_properties(up PROPERTIES FIXTURES_SETUP server)
+        set_tests_properties(use PROPERTIES FIXTURES_REQUIRED server)
+    """
+    serve = f"exec 9>{tmp_path}/port; flock -n 9 || exit 1; sleep 60 >/dev/null 2>&1 &"
+    source = shell_tests(tmp_path, cmake, up=serve, use="sleep 0.5")
+    axes = ("--axis", "config=Debug", "--axis", "config=Release")
+    result = run(tmp_path, "--source", source, "-j", 4, *axes)
+    tests = [test for cell in result.cells.values() for test in cell["tests"]]
+    assert [test["verdict"] for test in tests] == ["passed"] * 4
+
+
+@pytest.mark.parametrize("file", ["junk", "$TMPDIR/junk"])
+def test_a_resumed_run_repeats_a_test_whose_files_a_later_one_meets(tmp_path, file):
+    stops = f"mkdir {tmp_path}/once && kill -TERM $PPID && sleep 9; true"
+    source = shell_tests(tmp_path, spoils=f"touch {file}", stops=stops, minds=f"! test -e {file}")
+    assert run(tmp_path, "--source", source, "-j", 1).code == 143
+    result = run(tmp_path, "--source", source, "-j", 1, "--resume")
+    assert list(result.verdicts.values()) == ["passed", "passed", "failed"]
+
+
 # CTest runs discovered tests first.
 BINARIES, CASES = ("apart", "one", "two"), 4
 
@@ -110,7 +173,7 @@ def random_suite(chance, jobs):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(6), pytest.param(range(6, 200), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
     cmake = f"add_test(NAME one COMMAND one)\nadd_test(NAME two COMMAND two)\n{DISCOVER}"

@@ -176,6 +176,20 @@ def test_tests_that_rely_on_their_order_get_it(tmp_path, file):
     assert set(run(tmp_path, "--source", source, "-j", 4).verdicts.values()) == {"passed"}
 
 
+def test_experiments_set_a_fixture_up_again(tmp_path):
+    appends = "echo >> data/log && sleep 0.08 && test $(wc -l < data/log) = 1 && rm data/log"
+    source = shell_tests(
+        tmp_path,
+        "set_tests_properties(set_up PROPERTIES FIXTURES_SETUP data)\n"
+        "set_tests_properties(a b PROPERTIES FIXTURES_REQUIRED data)",
+        set_up="mkdir data",
+        a=appends,
+        b=appends,
+    )
+    result = run(tmp_path, "--source", source, "-j", 4)
+    assert (result.code, len(flaky(result))) == (0, 2), result.output
+
+
 def test_a_set_up_that_is_excused_still_sets_up(tmp_path):
     source = shell_tests(
         tmp_path,

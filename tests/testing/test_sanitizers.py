@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness.testing.sanitizers import environment
+from harness.testing.sanitizers import environment, report_in
 from support import needs_linux, project, run, script, write
 
 pytestmark = needs_linux("a symbolizer named by a variable")
@@ -63,6 +63,20 @@ def test_a_report_fails_its_test_whatever_judges_it(tmp_path):
     assert list(result.verdicts.values()) == ["failed"] * 4
     assert all("signed integer overflow" in test["message"] for test in result.tests.values())
     assert run(tmp_path, *flags, "--filter", "only_prints").code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "is_report"),
+    [
+        ("\x1b[1m/a/b.cpp:2:7:\x1b[1m\x1b[31m runtime error: \x1b[1msigned overflow", True),
+        ("/usr/include/c++/12/vector:9:1: runtime error: null", True),
+        ("==7==ERROR: AddressSanitizer: heap-use-after-free", True),
+        ("script.lua:3: runtime error: as the test expects", False),
+        ("ERROR SUMMARY: 0 errors", False),
+    ],
+)
+def test_only_a_sanitizers_words_are_a_report(line, is_report):
+    assert bool(report_in(f"before\n{line}\nafter")) == is_report
 
 
 def test_the_newest_symbolizer_is_taken_wherever_a_link_leads(tmp_path):

@@ -77,6 +77,7 @@ class Reproduction:
             self.suspects[0].origin,
             neighbours,
             shift=_SHIFTS[self._misses % len(_SHIFTS)],
+            repeats=self.is_cheap and self._misses >= _TRIES_WITH_QUICK_ONES,
             patience=budget.left,
         )
         budget.left -= trial.seconds

@@ -54,30 +54,38 @@ class TrialRunner:
         neighbours: Sequence[Neighbour],
         *,
         shift: float,
+        repeats: bool,
         patience: float,
     ) -> Trial:
         """Run `step` as in `origin`: after the steps `before` it, and beside its neighbours.
 
         `shift` delays it by that part of its own or a neighbour's time, whichever is shorter.
+        With `repeats`, each neighbour starts again and again until the step has ended.
         """
         async with self._fresh([*before, step, *(each.step for each in neighbours)]) as mark:
             earlier = await _one_by_one(before, mark, Apart.PROJECT, patience)
-            starts = [(0.0, step, origin)]
-            starts += [(_offset(n, step, shift), n.step, n.execution) for n in neighbours]
-            first, patience = min(start for start, _, _ in starts), patience - earlier.seconds
+            offsets = [_offset(each, step, shift) for each in neighbours]
+            first, patience = min([0.0, *offsets]), patience - earlier.seconds
             # One lease for all of them, so that none has to wait for the core of another.
             quiet = await take_lease(
                 step.test.program, step.seconds, Apart.PROJECT, experiment=mark
             )
             began = asyncio.get_running_loop().time()
             try:
-                own, *_ = await together(
-                    _later(start - first, each, was, mark, patience) for start, each, was in starts
-                )
+                own = asyncio.create_task(_later(-first, step, origin, mark, patience))
+
+                async def neighbour(each: Neighbour, delay: float) -> Observation:
+                    seen = await _later(delay, each.step, each.execution, mark, patience)
+                    while repeats and not own.done():
+                        seen = await _later(0, each.step, each.execution, mark, patience)
+                    return seen
+
+                delays = (0 if repeats else offset - first for offset in offsets)
+                await together([own, *map(neighbour, neighbours, delays)])
             finally:
                 quiet.release()
             seconds = earlier.seconds + asyncio.get_running_loop().time() - began
-            return Trial([(step, own)], seconds)
+            return Trial([(step, own.result())], seconds)
 
     @asynccontextmanager
     async def _fresh(self, steps: Sequence[Step]) -> AsyncIterator[Mark]:
