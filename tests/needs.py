@@ -16,7 +16,7 @@ NEEDS = [
         "end_to_end/test_nox.py::test_the_main_job",
         "testing/test_rules.py::test_each_process_has_a_gpu",
         "testing/test_rules.py::test_the_cases_after_one_that_poisons",
-        "testing/test_rules.py::test_a_case_is_not_blamed_for_the_fault",
+        "testing/test_rules.py::test_a_case_that_meets_the_fault",
         "toolchains/test_cuda.py",
         "toolchains/test_cuda_limits.py",
     ),

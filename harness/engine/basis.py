@@ -119,7 +119,7 @@ def _changes(
     if then.basis.matrix != now.basis.matrix:
         yield "its matrix, or its choice of cells, was another"
     if then.basis.flags != now.basis.flags:
-        yield "it had other cases, stages, --timeout, --retries, --repeat, --split or --strict"
+        yield "it had another choice of cases, or other flags for how they are run and judged"
     if then.source.commit != now.source.commit:
         yield f"it is of commit {(then.source.commit or 'none')[:12]}"
     if snapshot and then.basis.sources != now.basis.sources:

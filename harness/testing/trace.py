@@ -53,7 +53,7 @@ class Trace:
     """The framework's word on a failure outside the cases."""
     problem: Attempt | None = None
     """A bad end that no case accounts for."""
-    execution: Execution = field(init=False)
+    execution: Execution = field(init=False, compare=False, repr=False)
     """When it ran. Whoever started the process sets this."""
 
     @property

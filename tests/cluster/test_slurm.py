@@ -134,6 +134,7 @@ def test_jobs_that_give_no_worker_end_the_run(tmp_path, slurm, matrix_file, sett
 
 
 def test_a_host_without_slurm_is_told_so(tmp_path, matrix_file):
+    (tmp_path / "git").symlink_to(shutil.which("git"))
     result = Started(
         tmp_path / "far", matrix_file(), "--cluster", "slurm", PATH=tmp_path
     ).finished()

@@ -99,7 +99,7 @@ def first_error(data, folder):
 def diagnostics(data, folder):
     step = readers.fed(_Step("a step", lambda found: found), _text(data))
     found = step.close()
-    assert step.failed == any(each.severity == "error" for each in found)
+    assert (step.failed is not None) == any(each.severity == "error" for each in found)
     assert all(len(each.message) + len(each.text) + len(each.flag or "") < 6000 for each in found)
     assert all(max(each.line or 0, each.column or 0) < 2**53 for each in found)
 
