@@ -1,6 +1,8 @@
 """Narrows a plan to what failed in an earlier run."""
 
-from collections.abc import Iterator
+import math
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,29 +11,65 @@ from msgspec import structs
 
 from harness.engine.planning import Plan
 from harness.model.errors import UsageError, suggest
-from harness.model.results import LEFT_OUT, NOT_EXERCISED, RED, Cause, CellResult, Run, Status
+from harness.model.results import LEFT_OUT, NOT_EXERCISED, RED, Cause, CellResult, Source, Status
 from harness.record.folder import JOURNAL, LATEST, REPORTS, followed
 from harness.record.journal import read_events, read_run
+from harness.system import git
 from harness.system.files import real
 from harness.testing.selection import Named
 
 
-def last_run(report: Path | None) -> Path:
-    """The run that `report` is about to replace, else the latest."""
-    for folder in filter(None, [report, LATEST]):
-        if (folder / JOURNAL).is_file():
-            return folder
-    raise UsageError(f"--last-failed: there is no run at {LATEST}. Name one with --failed-in RUN.")
+def last_runs(report: Path | None, source: Path) -> list[Path]:
+    """Return the run that `report` is about to replace, else the project's runs, latest first."""
+    named = (each for each in (report, LATEST) if each and (followed(each) / JOURNAL).is_file())
+    if not (folder := next(named, None)):
+        raise UsageError(
+            f"--last-failed: there is no run at {LATEST}. Name one with --failed-in RUN."
+        )
+    last, _ = read_events(folder)
+    runs = [folder] if _is_of(last.source, source) else []
+    if folder == LATEST:
+        runs += _others_of(source, until=last.at if runs else math.inf)
+    if not runs:
+        raise UsageError(
+            f"--last-failed: the run in {folder} is of {last.source.path}, and not of {source}. "
+            "Run the project without --last-failed, or name one of its runs with --failed-in RUN."
+        )
+    return runs
+
+
+def _others_of(source: Path, until: float) -> list[Path]:
+    """Return the project's runs under `reports/`, but for the latest run, the newest first."""
+    starts = {}
+    folders = {real(each): each for each in REPORTS.iterdir() if each != LATEST}
+    folders.pop(real(followed(LATEST)), None)
+    for folder in folders.values():
+        with suppress(UsageError, OSError):  # It is no run folder.
+            started, _ = read_events(folder)
+            if started.at <= until and _is_of(started.source, source):
+                starts[folder] = started.at
+    return sorted(starts, key=starts.__getitem__, reverse=True)
+
+
+def _is_of(recorded: Source, source: Path) -> bool:
+    """Tell whether a run is of the project, which may have been checked out elsewhere since."""
+    path = Path(recorded.path)
+    if os.path.lexists(path) or path == source:
+        return real(path) == real(source)
+    if not recorded.commit or path.name != source.name:
+        return False
+    return git.ask(source, "cat-file", "-e", "--", recorded.commit).ok
 
 
 def only_failures(
-    plan: Plan, folder: Path, *, look_back: bool = False
+    plan: Plan, runs: Sequence[Path], *, look_back: bool = False
 ) -> tuple[Plan, dict[str, Named]]:
     """Keep the cells that were red or did not finish, and name their cases. A broken one has all.
 
-    With `look_back`, a run in which no case ran gives way to the last one in which some did.
+    The first of `runs` decides. With `look_back`, one in which no case ran gives way to the next.
     """
-    earlier = _last_tested(folder) if look_back else {c.id: c for c in read_run(folder).cells}
+    folder = runs[0]
+    earlier = _last_tested(runs) if look_back else {c.id: c for c in read_run(folder).cells}
     if plan.cells and not any(cell.id in earlier for cell in plan.cells):
         first = plan.cells[0].id
         hint = suggest(first, earlier) if earlier else "It is an empty shard. Give another run."
@@ -50,11 +88,11 @@ def only_failures(
     return replace(plan, cells=tuple(c for c in plan.cells if c.id in red or c.id in named)), named
 
 
-def _last_tested(folder: Path) -> dict[str, CellResult]:
+def _last_tested(runs: Sequence[Path]) -> dict[str, CellResult]:
     """Return the cells of the last run that had tests, amended by the runs that followed it."""
     untested: list[CellResult] = []
     cells: dict[str, CellResult] = {}
-    for run in _latest_first(folder):
+    for run in map(read_run, runs):
         if any(test.verdict not in NOT_EXERCISED for cell in run.cells for test in cell.tests):
             cells = {cell.id: cell for cell in run.cells}
             break
@@ -69,17 +107,3 @@ def _last_tested(folder: Path) -> dict[str, CellResult]:
             continue
         cells[cell.id] = cell
     return cells
-
-
-def _latest_first(folder: Path) -> Iterator[Run]:
-    """Yield the folder's run, and after the latest run the earlier ones of its project."""
-    yield (last := read_run(folder))
-    if folder != LATEST:
-        return
-    starts = {}
-    for other in {*map(real, REPORTS.iterdir())} - {real(followed(folder))}:
-        with suppress(UsageError, OSError):  # It is no run folder.
-            started, _ = read_events(other)
-            if started.source.path == last.source.path and started.at <= last.started:
-                starts[other] = started.at
-    yield from map(read_run, sorted(starts, key=starts.__getitem__, reverse=True))

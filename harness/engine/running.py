@@ -90,7 +90,7 @@ def run(
         exclude_label=exclude_label,
     )
     if failed_in is not None:
-        plan, named = only_failures(plan, Path(failed_in))
+        plan, named = only_failures(plan, [Path(failed_in)])
         options = replace(options, named=named)
     return execute(plan, options)
 

@@ -73,7 +73,7 @@ def run(
         end_with_parent()
     matrix = within(load(given), session_cells) if session_cells else load(given)
     options, console = options_from(reporting=reporting_of(given), **given), terminal()
-    earlier = failed_in or (_last_run(options) if last_failed else None)
+    earlier = [failed_in] if failed_in else _last_runs(matrix, options) if last_failed else []
     # Today's subset may not be the earlier run's, and must not hide a cell that failed there.
     # Shards have to stay as they were, and are the same everywhere.
     pairwise = pairwise and (shard is not None or not earlier)
@@ -83,7 +83,7 @@ def run(
         planned, named = only_failures(planned, earlier, look_back=look_back)
         options = replace(options, named=named)
         if not planned.cells:
-            console.print(f"Nothing of these cells failed in {earlier}, so nothing was run.")
+            console.print(f"Nothing of these cells failed in {earlier[0]}, so nothing was run.")
             return
     print_omitted(console, planned.omitted)
     with live_view(console) as view:
@@ -91,15 +91,15 @@ def run(
     end_with(console, result)
 
 
-def _last_run(options: "Options") -> Path:
-    from harness.engine.rerun import last_run
+def _last_runs(matrix: "Matrix", options: "Options") -> list[Path]:
+    from harness.engine.rerun import last_runs
 
     if options.resume:
         raise UsageError(
             "--last-failed and --resume would both mean the same run. "
             "Name the run that failed with --failed-in RUN."
         )
-    return last_run(options.reporting.folder)
+    return last_runs(options.reporting.folder, matrix.project.source)
 
 
 def _plan(

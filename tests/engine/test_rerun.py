@@ -1,9 +1,13 @@
 """What --last-failed chooses, after runs that are made of events alone."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from harness.engine.planning import plan_as_written
-from harness.engine.rerun import last_run, only_failures
+from harness.engine.rerun import last_runs, only_failures
+from harness.model.errors import UsageError
 from harness.record.folder import REPORTS, make_latest
 from runs import Cell, Nights
 
@@ -30,8 +34,8 @@ def chosen(load):
     """Gives each chosen cell with its cases, or with None if it is to run whole."""
     whole = plan_as_written(load("[axes]\nstd = [17, 20]"), (), offline=True)
 
-    def choose(report=None, look_back=True):
-        plan, named = only_failures(whole, last_run(report), look_back=look_back)
+    def choose(report=None, look_back=True, source=Path("/src")):
+        plan, named = only_failures(whole, last_runs(report, source), look_back=look_back)
         return {cell.id: named.get(cell.id) for cell in plan.cells}
 
     return choose
@@ -64,3 +68,26 @@ def test_a_cell_that_is_not_known_to_pass_runs_whole(night, chosen):
     assert chosen() == {NEW: None}
     # The run that this folder held before is lost.
     assert chosen(REPORTS / "run2") == {OLD: None, NEW: None}
+
+
+def test_a_later_run_of_another_project_is_passed_over(night, chosen):
+    night(dict.fromkeys((OLD, NEW), "a=failed b=failed"))
+    night(ONE_FAILS)
+    night(dict.fromkeys((OLD, NEW), "a=passed"), source="/another/project")
+    assert chosen() == chosen(look_back=False) == {OLD: ONLY_A}
+    assert chosen(source=Path("/another/project")) == {}
+    for asked in ({"report": REPORTS / "run3"}, {"source": Path("/a/third")}):
+        with pytest.raises(UsageError, match="is of /another/project, and not of"):
+            chosen(**asked)
+
+
+def test_a_run_serves_a_checkout_that_has_moved(night, chosen, tmp_path):
+    git = ["git", "-C", source := tmp_path / "lib", "-c", "user.name=t", "-c", "user.email=t@t"]
+    source.mkdir()
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "first"], check=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    night(ONE_FAILS, source="/gone/lib", commit=commit)
+    night({OLD: "a=passed"}, source="/gone/lib", commit="1" * 40)
+    night({OLD: "a=passed"}, source="/gone/sibling", commit=commit)
+    assert chosen(source=source) == {OLD: ONLY_A}
