@@ -65,15 +65,15 @@ def compare(known: Mapping[str, Standing], run: Run, seen: Mapping[str, Sighting
 
 def held_to_commit(changes: Changes, known: Mapping[str, Standing], commit: str | None) -> Changes:
     """Count as new again each failure that an earlier run of the same commit found to be new."""
-    onsets = {cell: standing.onsets_by_case(before) for cell, before in known.items()}
+    was_new = {
+        (cell, failure.binary, failure.case): failure.before
+        for cell, before in known.items()
+        for failure in before.new_by_commit.get(commit or "", ())
+    }
     new, old = [*changes.new_failures], []
     for change in changes.still_failing:
-        if change.binary is None:
-            onset = known[change.cell].breakage_onset
-        else:
-            onset = onsets[change.cell].get((change.binary, change.case))
-        if onset and onset.commit == commit:
-            new.append(structs.replace(change, before=onset.before))
+        if (key := (change.cell, change.binary, change.case)) in was_new:
+            new.append(structs.replace(change, before=was_new[key]))
         else:
             old.append(change)
     return structs.replace(changes, new_failures=tuple(new), still_failing=tuple(old))

@@ -1,7 +1,7 @@
 """What runs have shown of a cell. Each run changes only what it has something to say of."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ NEVER_SEEN = UNKNOWN, UNKNOWN, 0
 
 _UNEXPECTED = CODES[Verdict.UNEXPECTED_PASS]
 _MOST_OBJECTS = 50_000
+_MOST_COMMITS = 200
 
 
 class Said(NamedTuple):
@@ -51,10 +52,11 @@ class Breakage(Struct, frozen=True, kw_only=True):
     errors: tuple[Said, ...]
 
 
-class Onset(NamedTuple):
-    """The commit at which a failure was new, and the verdict or status from before it."""
+class NewFailure(NamedTuple):
+    """A case that turned red, or with no `binary` a cell that broke, and what it was before."""
 
-    commit: str
+    binary: str | None
+    case: str | None
     before: str | None
 
 
@@ -76,9 +78,8 @@ class Standing(Struct, frozen=True, kw_only=True):
     objects: tuple[str, ...] = ()
     compile_centiseconds: tuple[int, ...] = ()
     toolchain: dict[str, str] = {}
-    onsets: dict[int, Onset] = {}
-    """For the cases that are red, by their places in `cases`."""
-    breakage_onset: Onset | None = None
+    new_by_commit: dict[str, tuple[NewFailure, ...]] = {}
+    """What runs of each commit found to be new, even if it is fixed by now. The latest is last."""
 
 
 class Sighting(Standing, frozen=True, kw_only=True):
@@ -207,14 +208,11 @@ def updated(before: Standing, now: Sighting) -> Standing:
     times.update(zip(now.objects, now.compile_centiseconds, strict=True))
     objects = sorted([*times][-_MOST_OBJECTS:])
     warnings, has_all_warnings = _warnings(before, now)
-    breakage, breakage_onset = before.breakage, before.breakage_onset
+    breakage = before.breakage
     if now.breakage and not now.cut_short:
-        if not breakage or not is_same_breakage(breakage, now.breakage):
-            was = breakage.status if breakage else before.status
-            breakage_onset = Onset(now.commit, was) if now.commit else None
         breakage = now.breakage
     elif breakage and is_mended(breakage, now):
-        breakage = breakage_onset = None
+        breakage = None
     return Standing(
         started=now.started,
         commit=now.commit,
@@ -229,8 +227,7 @@ def updated(before: Standing, now: Sighting) -> Standing:
         objects=tuple(objects),
         compile_centiseconds=tuple(times[name] for name in objects),
         toolchain=before.toolchain | now.toolchain,
-        onsets=_onsets(before, now, cases),
-        breakage_onset=breakage_onset,
+        new_by_commit=_new_by_commit(before, now),
     )
 
 
@@ -254,29 +251,28 @@ def _cases(before: Standing, now: Sighting) -> dict[Case, tuple[int, int, int]]:
     return cases
 
 
-def onsets_by_case(standing: Standing) -> dict[Case, Onset]:
-    return {standing.cases[place]: onset for place, onset in standing.onsets.items()}
+def _new_by_commit(before: Standing, now: Sighting) -> dict[str, tuple[NewFailure, ...]]:
+    """Add this run's new failures to those of its commit, and forget the oldest commits."""
+    if not now.commit or not (found := [*_new_failures(before, now)]):
+        return before.new_by_commit
+    commits = dict(before.new_by_commit)
+    failures = {each[:2]: each for each in (*found, *commits.pop(now.commit, ()))}
+    commits[now.commit] = tuple(failures.values())
+    return dict([*commits.items()][-_MOST_COMMITS:])
 
 
-def _onsets(
-    before: Standing, now: Sighting, cases: Mapping[Case, tuple[int, int, int]]
-) -> dict[int, Onset]:
-    """Return the onset of each failure among `cases`, which are those known after this run."""
-    if not before.onsets and RED_CODES.isdisjoint(now.verdicts):
-        return {}
-    known, onsets = by_case(before), onsets_by_case(before)
+def _new_failures(before: Standing, now: Sighting) -> Iterator[NewFailure]:
+    old = before.breakage
+    if now.breakage and not (old and is_same_breakage(old, now.breakage)):
+        yield NewFailure(None, None, old.status if old else before.status)
+    if RED_CODES.isdisjoint(now.verdicts):
+        return
+    known = by_case(before)
     for case, code in zip(now.cases, now.verdicts, strict=True):
         latest, settled, _ = known.get(case, NEVER_SEEN)
         was = latest if now.partial else settled
         if code in RED_CODES and not is_same_failure(was, code):
-            onsets.pop(case, None)
-            if now.commit:
-                onsets[case] = Onset(now.commit, VERDICTS[was])
-    return {
-        place: onsets[case]
-        for place, (case, (code, _, _)) in enumerate(cases.items())
-        if code in RED_CODES and case in onsets
-    }
+            yield NewFailure(*case, VERDICTS[was])
 
 
 def _warnings(before: Standing, now: Sighting) -> tuple[tuple[Said, ...] | None, bool]:

@@ -54,6 +54,16 @@ def test_a_failure_stays_new_for_the_commit_that_brought_it(night, red):
     assert not runs[2].changes.still_failing
 
 
+@pytest.mark.parametrize("red", ["a=failed", Cell(status="configure-failed")])
+@pytest.mark.parametrize("green", ["fix", "good"])
+def test_a_failure_stays_new_for_its_commit_after_another_has_brought_it_too(night, red, green):
+    for cell, commit in (("a=passed", "good"), (red, "bad"), ("a=passed", green), (red, "other")):
+        night(cell, commit=commit)
+    commits = "bad", "other", "next", "bad"
+    runs = [night(red, commit=commit, fail_on_new=True) for commit in commits]
+    assert [run.exit_code == 1 for run in runs] == [True, True, False, True]
+
+
 def test_running_a_commit_again_keeps_old_failures_old(night):
     night("a=failed b=passed", commit="one")
     night("a=failed b=failed", commit="two")
