@@ -53,6 +53,8 @@ class RunStarted(_Event, frozen=True, kw_only=True):
     jobs: int
     """0 on a cluster, where each worker has its own."""
     strict: bool
+    strict_needs_case: bool = True
+    """If true, `strict` also objects to a cell that ran no case. A journal without it has false."""
     build_only: bool
     narrowed: bool = False
     shard: Shard | None = None

@@ -240,6 +240,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """In seconds since 1970."""
     seconds: float
     strict: bool
+    strict_needs_case: bool = True
+    """If true, `strict` also objects to a cell that ran no case."""
     build_only: bool
     narrowed: bool
     """Only some of each cell's cases were asked for."""

@@ -83,7 +83,10 @@ def _open_at_end(path: Path) -> io.FileIO:
 
 
 class _Header(msgspec.Struct):
+    """The first line's format, and the rules that hold for a run that names none."""
+
     format: int = FORMAT
+    strict_needs_case: bool = False
 
 
 def read_run(folder: Path) -> Run:
@@ -128,10 +131,19 @@ def _events(path: Path) -> Iterator[Event]:
             if not line.endswith(b"\n"):
                 return  # The run was killed in mid-line.
             try:
-                if number == 1 and msgspec.json.decode(line, type=_Header).format > FORMAT:
-                    raise UsageError(f"{path} is of a newer format. Upgrade matrix-harness.")
-                yield decoder.decode(line)
+                yield _start(line, path, decoder) if number == 1 else decoder.decode(line)
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 raise UsageError(
                     f"{path}, line {number}, is damaged ({error}). Copy the run folder again."
                 ) from None
+
+
+def _start(line: bytes, path: Path, decoder: msgspec.json.Decoder[Event]) -> Event:
+    """Decode the first line, with the rules that the run was judged by."""
+    header = msgspec.json.decode(line, type=_Header)
+    if header.format > FORMAT:
+        raise UsageError(f"{path} is of a newer format. Upgrade matrix-harness.")
+    event = decoder.decode(line)
+    if isinstance(event, RunStarted):
+        return msgspec.structs.replace(event, strict_needs_case=header.strict_needs_case)
+    return event

@@ -158,6 +158,7 @@ class RunState:
             started=started.at,
             seconds=round(self._now - started.at, 3),
             strict=started.strict,
+            strict_needs_case=started.strict_needs_case,
             build_only=started.build_only,
             narrowed=started.narrowed,
             shard=started.shard,
@@ -182,11 +183,12 @@ class RunState:
         if (shard := self._started.shard) and shard.elsewhere and statuses <= {Status.EXCLUDED}:
             return 0  # Nothing was asked of this part; the merge judges the whole.
         untested = not self._started.build_only and not any(cell.tests for cell in cells)
-        incomplete = self._started.strict and any(map(falls_short, cells))
+        short = (falls_short(cell, needs_case=self._started.strict_needs_case) for cell in cells)
+        incomplete = self._started.strict and any(short)
         return 3 if statuses <= LEFT_OUT or untested or incomplete else 0
 
 
-def falls_short(cell: CellResult) -> bool:
+def falls_short(cell: CellResult, *, needs_case: bool) -> bool:
     """Tell whether `--strict` objects to the cell."""
     causes = {test.cause for test in cell.tests} - {None, Cause.UNREGISTERED}
-    return cell.status is Status.UNAVAILABLE or bool(causes) or cell.ran_no_case
+    return cell.status is Status.UNAVAILABLE or bool(causes) or (needs_case and cell.ran_no_case)

@@ -98,7 +98,7 @@ def why_incomplete(run: Run) -> str:
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
     if not results:
         return "a cell is unavailable, and no test ran."
-    short = [cell for cell in run.cells if falls_short(cell)]
+    short = [cell for cell in run.cells if falls_short(cell, needs_case=run.strict_needs_case)]
     named = [f"{cell.id} {_shortfall(cell)}" for cell in short[:_CELLS_NAMED]]
     named += [f"and {len(short) - _CELLS_NAMED} more"] if short[_CELLS_NAMED:] else []
     return one_line(f"--strict asks that every cell is tested in full, but {'; '.join(named)}.")

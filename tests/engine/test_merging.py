@@ -97,6 +97,14 @@ def test_tests_of_some_cases_leave_the_others_not_run(folder, merged):
     assert (run.exit_code, run.cells[0].status) == (0, "passed")
 
 
+def test_a_strict_run_is_judged_by_the_rule_that_its_journal_names(folder, merged):
+    idle = folder("idle", "built", case("A.a", "skipped"), strict=True)
+    assert (read_run(idle).exit_code, merged(idle).exit_code) == (3, 3)
+    journal = idle / "journal.jsonl"
+    journal.write_bytes(journal.read_bytes().replace(b'"strict_needs_case":true,', b""))
+    assert (read_run(idle).exit_code, merged(idle).exit_code) == (0, 0)
+
+
 def test_a_build_does_not_make_up_for_a_host_that_could_not_test_it(folder, merged):
     built = folder("build", "built", build_only=True)
     assert merged(built, folder("test", "unavailable")).cells[0].status == "unavailable"

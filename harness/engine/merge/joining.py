@@ -82,6 +82,7 @@ class _Merger:
             command=self._command,
             jobs=sum(each.started.jobs for each in self._inputs),
             strict=any(run.strict for run in self._runs),
+            strict_needs_case=any(run.strict and run.strict_needs_case for run in self._runs),
             build_only=self._build_only,
             narrowed=any(run.narrowed for run in self._runs),
             origin=next(filter(None, (each.started.origin for each in self._inputs)), None),
