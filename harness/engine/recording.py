@@ -52,7 +52,8 @@ def record(
             if resumption:
                 journal = resumption.reopen(folder, listeners)
             else:
-                make_way(folder.path, [cell.id for cell in started.cells])
+                numbered = () if started.basis else started.numbered_logs
+                make_way(folder.path, [cell.id for cell in started.cells], numbered)
                 journal = Journal.begin(folder, started, listeners)
             with closing(journal):
                 if not place:

@@ -21,6 +21,8 @@ from harness.frontends.parameters import (
 )
 from harness.model.errors import Stopped, UsageError
 
+_GZIP_START = b"\x1f\x8b"
+
 
 @click.command()
 @run_folder
@@ -42,8 +44,7 @@ def pack(
     from harness.report.text import one_line
     from harness.system.interrupts import stopping
 
-    if output.is_dir():
-        raise UsageError(f"--output: {output} is a folder. Give a file, such as cells.tar.gz.")
+    _check_output(output)
     added = [Path(os.path.abspath(path)) for path in add]  # noqa: PTH100 (tests may name a link)
     for path in added:
         if not (path.is_file() or path.is_dir()) or path == path.parent:
@@ -59,6 +60,19 @@ def pack(
     built = counted(sum(bool(cell.cargo) for cell in cells), "built cell")
     size = f"{output.stat().st_size / 1e6:.1f} MB"
     click.echo(f"{output}: {built}{unbuilt and f', and word of {unbuilt}'}; {size}")
+
+
+def _check_output(output: Path) -> None:
+    """Refuse to put the archive in the place of anything but an earlier archive."""
+    if output.is_dir():
+        raise UsageError(f"--output: {output} is a folder. Give a file, such as cells.tar.gz.")
+    if output.is_file():
+        with output.open("rb") as file:
+            if not _GZIP_START.startswith(file.read(len(_GZIP_START))):
+                raise UsageError(
+                    f"--output: {output} is not an archive, and would be overwritten. "
+                    "Give another file, such as cells.tar.gz."
+                )
 
 
 @click.command()

@@ -60,6 +60,8 @@ class RunStarted(_Event, frozen=True, kw_only=True):
     shard: Shard | None = None
     origin: Origin | None = None
     basis: Basis | None = None
+    numbered_logs: tuple[str, ...] | None = None
+    """In a merge, the logs that got a number because their names were taken."""
     cells: tuple[PlannedCell, ...]
 
 

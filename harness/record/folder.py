@@ -27,16 +27,19 @@ TRIAGE = "triage"
 NOTEBOOK = "experiments.jsonl"
 _FOLDERS = (JUNIT_PARTS, LOGS, TRIAGE)
 _RUN_NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
-# A merge numbers the logs whose names are taken.
-_LOG = re.compile(r"(configure|build|dependencies)(\.\d+)*\.log")
+# A merge numbers the logs whose names are taken, from 2 on.
+_LOG = re.compile(r"(configure|build|dependencies)(\.(?![01]\.)\d+)*\.log")
 _JUNIT_PART = re.compile(r"part-\d+\.xml")
 _REDUCTION = re.compile(r".+-[0-9a-f]{12}")
-_IN_A_REDUCTION = re.compile(
-    r"(reduced|original)\.[\w+]+|(command|versions)\.txt|report\.md|interesting\.(py|json)"
-)
+_IN_A_REDUCTION = re.compile(r"(command|versions)\.txt|report\.md|interesting\.(py|json)")
+_REDUCED_SOURCE = re.compile(r"(reduced|original)\.[\w+]+")
 _JOURNAL_START = b'{"event":"RunStarted"'
-# What every report of that kind has in it.
-_MARKS = {".xml": b'<testsuites name="harness"', ".html": b"<!--findings-->"}
+# What every file of ours with that suffix has in it.
+_MARKS = {
+    ".xml": b'<testsuites name="harness"',
+    ".html": b"<!--findings-->",
+    ".jsonl": b'{"circumstances":',
+}
 
 
 @dataclass(frozen=True)
@@ -132,18 +135,30 @@ def drop_reports(path: Path) -> None:
 
 def drop_reduction(folder: Path) -> None:
     """Remove the files that triage wrote for one reduced source."""
-    _remove(_files(folder, _IN_A_REDUCTION), folder)
+    _remove(_own_reduction(folder), folder)
 
 
-def make_way(path: Path, cells: Collection[str] = ()) -> None:
-    """Remove an earlier run's files, for a run of these cells.
+def check_way_for_triage(path: Path) -> None:
+    """Refuse a run folder in which triage would write to a file of anyone else's."""
+    files = filter(os.path.lexists, (path / PAGE, path / TRIAGE / NOTEBOOK))
+    theirs = [*_no_folders([path / TRIAGE]), *(file for file in files if not _has_mark(file))]
+    if theirs:
+        raise UsageError(
+            f"{theirs[0]} is not of the run in {path}, and triage would write there. Move it."
+        )
+
+
+def make_way(
+    path: Path, cells: Collection[str] = (), numbered_logs: Collection[str] | None = ()
+) -> None:
+    """Remove an earlier run's files, for a run of these cells that brings these numbered logs.
 
     If that run would overwrite a file of anyone else's, nothing is removed and it is refused.
     """
     if os.path.lexists(path) and not path.is_dir():
         raise UsageError(f"--report: {path} is a file. Give a folder.")
     path.mkdir(parents=True, exist_ok=True)
-    if (earlier := _cells_in_journal(path / JOURNAL)) is None:
+    if (earlier := _start_of(path / JOURNAL)) is None:
         for name in (JOURNAL, JUNIT, PAGE, *_FOLDERS):
             if os.path.lexists(path / name):
                 raise UsageError(
@@ -152,10 +167,13 @@ def make_way(path: Path, cells: Collection[str] = ()) -> None:
                 )
         return
     ours = [*_own_reports(path), *_own_triage(path / TRIAGE)]
-    ours += [log for cell in earlier for log in logs_of(path, cell)]
-    folders = [*(path / name for name in _FOLDERS), *(path / LOGS / cell for cell in cells)]
-    _refuse(f for f in folders if f.is_symlink() or (f.exists() and not f.is_dir()))
-    _refuse({log for cell in cells for log in _named(path / LOGS / cell, _LOG)}.difference(ours))
+    # Only a run that was not made by `harness run` can have brought logs from others.
+    brought = () if earlier.basis else earlier.numbered_logs
+    for cell in (c.id for c in earlier.cells if Path(c.id).name == c.id != ".."):
+        ours += [log for log in logs_of(path, cell) if _is_written(log, brought)]
+    _refuse(_no_folders([*(path / n for n in _FOLDERS), *(path / LOGS / cell for cell in cells)]))
+    logs = (log for cell in cells for log in _named(path / LOGS / cell, _LOG))
+    _refuse({log for log in logs if _is_written(log, numbered_logs)}.difference(ours))
     _remove(ours, path)
 
 
@@ -168,36 +186,58 @@ class _Start(msgspec.Struct):
 
     format: int
     cells: list[_Cell]
+    basis: object = None
+    numbered_logs: frozenset[str] | None = None
 
 
-def _cells_in_journal(journal: Path) -> list[str] | None:
-    """Return the ids of a journal's cells, or None if the harness did not write that file."""
+def _start_of(journal: Path) -> _Start | None:
+    """Return a journal's first line, or None if the harness did not write that file."""
     if not journal.is_file():
         return None
     with suppress(ValueError, RecursionError), journal.open("rb") as file:
         if file.read(len(_JOURNAL_START)) == _JOURNAL_START:
-            start = msgspec.json.decode(_JOURNAL_START + file.readline(), type=_Start)
-            return [cell.id for cell in start.cells if Path(cell.id).name == cell.id != ".."]
+            return msgspec.json.decode(_JOURNAL_START + file.readline(), type=_Start)
     return None
+
+
+def _is_written(log: Path, numbered: Collection[str] | None) -> bool:
+    """Tell whether a run with these numbered logs writes one of that name. None stands for any."""
+    name = f"{LOGS}/{log.parent.name}/{log.name}"
+    return "." not in log.stem or numbered is None or name in numbered
+
+
+def _no_folders(paths: Iterable[Path]) -> list[Path]:
+    """Return those that are links or files."""
+    return [path for path in paths if path.is_symlink() or (path.exists() and not path.is_dir())]
 
 
 def _own_reports(path: Path) -> list[Path]:
     """Return the reports in a run folder. Refuse it if another file has the name of one."""
     named = [path / JUNIT, path / PAGE, *_named(path / JUNIT_PARTS, _JUNIT_PART)]
     present = [file for file in named if os.path.lexists(file)]
-    _refuse(file for file in present if not _is_report(file))
+    _refuse(file for file in present if not _has_mark(file))
     return present
 
 
-def _is_report(file: Path) -> bool:
-    # A crash of the machine may leave a report empty.
+def _has_mark(file: Path) -> bool:
+    # A crash of the machine may leave a file empty.
     return _is_plain(file) and (contains(file, [_MARKS[file.suffix]]) or not file.stat().st_size)
 
 
 def _own_triage(folder: Path) -> Iterator[Path]:
-    yield from _files(folder, re.compile(re.escape(NOTEBOOK)))
+    yield from filter(_has_mark, _named(folder, re.compile(re.escape(NOTEBOOK))))
     for reduction in _named(folder, _REDUCTION):
-        yield from _files(reduction, _IN_A_REDUCTION)
+        yield from _own_reduction(reduction)
+
+
+def _own_reduction(folder: Path) -> list[Path]:
+    """Return a reduction's files. Its two sources have the suffix that its command names."""
+    sources = [
+        file
+        for file in _files(folder, _REDUCED_SOURCE)
+        if contains(folder / "command.txt", [b" reduced%s " % os.fsencode(file.suffix)])
+    ]
+    return [*sources, *_files(folder, _IN_A_REDUCTION)]
 
 
 def _refuse(theirs: Iterable[Path]) -> None:

@@ -14,7 +14,15 @@ from harness.model.events import Origin, Triaged
 from harness.model.findings import Triage
 from harness.model.results import Run
 from harness.record import journal
-from harness.record.folder import NOTEBOOK, PAGE, TRIAGE, RunFolder, followed, take
+from harness.record.folder import (
+    NOTEBOOK,
+    PAGE,
+    TRIAGE,
+    RunFolder,
+    check_way_for_triage,
+    followed,
+    take,
+)
 from harness.record.masking import Mask
 from harness.report.causes import faults
 from harness.report.page import write_findings
@@ -50,7 +58,7 @@ def triage(request: Request, say: Callable[[str], None]) -> tuple[Run, int | Non
             timer.start()
             held.callback(timer.cancel)
             _investigate(run, origin, request, began + request.budget, stop, say)
-        write_findings(run := journal.read_run(path), path / PAGE)
+        run = journal.read_run(path)
     with suppress(OSError):
         usage.evict(before=began - 1)
     return run, signals[0] if signals else None
@@ -61,11 +69,15 @@ def _claim(path: Path, held: ExitStack) -> Path:
         raise UsageError(f"a run or a triage is writing to {path}. Wait for it to end.")
     if not os.access(path, os.W_OK):
         raise UsageError(f"{path} is read-only, and findings go there. Triage a copy of it.")
+    check_way_for_triage(path)
     return path
 
 
 def _record(result: Triage, folder: RunFolder) -> None:
+    """Add the findings to the journal and to the page."""
     journal.append(folder, Triaged(triage=result))
+    check_way_for_triage(folder.path)  # A file may have been put there since triage began.
+    write_findings(journal.read_run(folder.path), folder.path / PAGE)
 
 
 def _investigate(

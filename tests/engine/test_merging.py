@@ -9,6 +9,7 @@ from harness.engine.merge.joining import merge
 from harness.engine.planning import plan_as_written
 from harness.engine.recording import Reporting
 from harness.model import events
+from harness.model.errors import UsageError
 from harness.model.results import Cause, Diagnostic, PlannedCell, Shard, Source, Status, Wait
 from harness.record.folder import RunFolder
 from harness.record.journal import Journal, read_run
@@ -168,6 +169,19 @@ def test_a_matrix_says_which_cells_are_owed(folder, merged, load):
     run = merged(folder("a", "passed", case("A.a")), expected=expected)
     assert [cell.status for cell in run.cells] == ["interrupted", "excluded", "passed"]
     assert (run.exit_code, "host-cxxdefault-cpu" in run.errors[0]) == (4, True)
+
+
+def test_a_merge_replaces_only_the_numbered_logs_that_it_wrote(folder, merged, tmp_path):
+    runs = [folder(name, "passed", case("A.a")) for name in "abc"]
+    merged(*runs[:2])
+    mine = write(tmp_path / "merged/logs" / ID / "build.3.log", "mine")
+    with pytest.raises(UsageError, match=r"build\.3\.log is not of the earlier run"):
+        merged(*runs)
+    merged(runs[0])
+    assert {log.name: log.read_text() for log in mine.parent.iterdir()} == {
+        "build.log": "a",
+        "build.3.log": "mine",
+    }
 
 
 @needs_posix("symbolic links")

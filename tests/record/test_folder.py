@@ -6,11 +6,18 @@ import shutil
 import pytest
 
 from harness.model.errors import UsageError
-from harness.record.folder import LATEST, drop_reports, logs_of, make_latest, make_way
+from harness.record.folder import (
+    LATEST,
+    check_way_for_triage,
+    drop_reports,
+    logs_of,
+    make_latest,
+    make_way,
+)
 from harness.record.journal import read_run
 from harness.report.junit_parts import write_junit_parts
 from harness.report.page import write_page
-from support import FIXTURES, contents, needs_posix, write
+from support import FIXTURES, contents, harness, needs_posix, write
 
 CELL = "gcc12-cxx17-cpu"
 REDUCTION = "triage/a-0123456789ab"
@@ -21,8 +28,8 @@ def earlier(tmp_path):
     folder = shutil.copytree(FIXTURES / "format1/run", tmp_path / "run")
     write_page(read_run(folder), (), folder / "index.html")
     write_junit_parts(read_run(folder), folder / "junit")
-    for name in (f"logs/{CELL}/build.2.log", f"{REDUCTION}/reduced.cpp", f"{REDUCTION}/report.md"):
-        write(folder / name, "ours")
+    for name in ("reduced.cpp", "original.cpp", "report.md", "command.txt"):
+        write(folder / REDUCTION / name, "g++ -c reduced.cpp -o /dev/null")
     return folder
 
 
@@ -41,8 +48,10 @@ def test_all_of_an_earlier_run_goes(earlier):
 def test_what_was_put_among_its_files_stays(earlier):
     names = ["notes.md", "logs/server.log", f"logs/{CELL}/gdb.log", "logs/mine/build.log"]
     names += ["junit/other.xml", "triage/notes.md", f"{REDUCTION}/notes.md"]
+    names += [f"logs/{CELL}/build.1.log", f"{REDUCTION}/reduced.c", "triage/experiments.jsonl"]
     theirs = {write(earlier / name, "mine") for name in names}
     assert not theirs.intersection(logs_of(earlier, CELL))
+    theirs.add(write(earlier / f"logs/{CELL}/build.2.log", "mine"))
     make_way(earlier, [CELL])
     assert {path for path in earlier.rglob("*") if path.is_file()} == {
         *theirs,
@@ -68,6 +77,23 @@ def test_a_file_that_the_run_would_overwrite_is_named(earlier, name):
 def test_resuming_keeps_a_page_that_is_not_the_runs(earlier):
     write(earlier / "index.html", "mine")
     assert_refused(earlier, "index.html", drop_reports)
+
+
+@pytest.mark.parametrize("name", ["index.html", "triage/experiments.jsonl"])
+def test_triage_refuses_a_file_that_is_not_the_runs(earlier, name):
+    check_way_for_triage(earlier)
+    write(earlier / name, "mine")
+    before = contents(earlier)
+    done = harness("triage", earlier)
+    assert (done.returncode, contents(earlier)) == (2, before)
+    assert f"{name.rpartition('/')[2]} is not of the run" in done.stderr
+
+
+def test_pack_replaces_nothing_but_an_archive(earlier):
+    before = contents(earlier)
+    done = harness("pack", earlier, "--output", earlier / "journal.jsonl")
+    assert (done.returncode, contents(earlier)) == (2, before)
+    assert "journal.jsonl is not an archive" in done.stderr
 
 
 @needs_posix("symbolic links and named pipes")

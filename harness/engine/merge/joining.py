@@ -10,7 +10,7 @@ from msgspec import structs
 
 from harness.engine.merge.gaps import gaps
 from harness.engine.merge.inputs import Input, read_inputs
-from harness.engine.merge.logs import copy_logs
+from harness.engine.merge.logs import copy_logs, name_logs, numbered
 from harness.engine.merge.retelling import planned_of, replayed, restate
 from harness.engine.merge.uniting import Account, precedence, unite
 from harness.engine.recording import Reporting, record
@@ -56,6 +56,10 @@ class _Merger:
         planned = [*self._planned(), *absent, *(planned_of(c, command=()) for c in foreign)]
         self._cells = {cell.id: cell for cell in _in_order(planned, runs, expected)}
         self._build_only = not foreign and all(run.build_only for run in runs)
+        # The run that gives a cell its `log` goes first, and so keeps its names.
+        self._logs = name_logs(
+            (account.source.folder, id) for id, each in self._accounts.items() for account in each
+        )
 
     def _united(self, accounts: Sequence[Account]) -> CellResult:
         cell = unite(accounts, self._origin)
@@ -86,13 +90,14 @@ class _Merger:
             build_only=self._build_only,
             narrowed=any(run.narrowed for run in self._runs),
             origin=next(filter(None, (each.started.origin for each in self._inputs)), None),
+            numbered_logs=numbered(self._logs),
             cells=tuple(self._cells.values()),
         )
 
     def write(
         self, folder: RunFolder, journal: Journal, stop: threading.Event
     ) -> bool | RunFinished:
-        self._copy_logs(folder.path)
+        copy_logs(self._logs, folder.path)
         for event in self._events():
             if stop.is_set():
                 return False
@@ -107,14 +112,6 @@ class _Merger:
             signal=next((end.signal for end in ends if end.signal), None),
             failed_fast=any(end.failed_fast for end in ends),
         )
-
-    def _copy_logs(self, target: Path) -> None:
-        """The run that gives a cell its `log` goes first, and so keeps its names."""
-        for is_first in (True, False):
-            for source in self._inputs:
-                ids = (cell.id for cell in source.run.cells)
-                cells = {id for id in ids if (self._accounts[id][0].source is source) == is_first}
-                copy_logs(source.folder, target, cells)
 
     def _events(self) -> Iterator[Event]:
         yield from (HostFailed(at=self._origin, message=error) for error in self._errors)
