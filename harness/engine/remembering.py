@@ -103,7 +103,9 @@ def _try_out(file: Path, *, is_ours: bool) -> None:
 def _is_full(error: sqlite3.Error | OSError) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+    # To SQLite, a quota that is used up is a failed write.
+    code = getattr(error, "sqlite_errorcode", None)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 
 
 def _trouble(file: Path, error: BaseException) -> str:

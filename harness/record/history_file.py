@@ -53,8 +53,11 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
 
 def _create(path: Path) -> None:
     """In one step, so that no other run takes half of it for someone else's file."""
-    with replacing(path) as draft, closing(sqlite3.connect(draft)) as db:
-        db.executescript(_SCHEMA)
+    with replacing(path) as draft:
+        # SQLite does not say why it cannot make a file, so it is left none to make.
+        draft.touch()
+        with closing(sqlite3.connect(draft)) as db:
+            db.executescript(f"PRAGMA journal_mode = MEMORY; {_SCHEMA}")
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import pytest
 from harness.model.errors import HostError, UsageError
 from harness.system import home, room
 from harness.system.files import cache_folder
-from support import HARNESS, environment, needs_linux, show, write
+from support import HARNESS, environment, needs_linux, run, show, write
 
 pytestmark = needs_linux("namespaces and /dev/full")
 
@@ -107,12 +107,22 @@ def test_a_configure_that_fills_the_disk_does_not_count(tmp_path, source):
     assert show(tmp_path / "run")["cells"][0]["status"] == "interrupted"
 
 
-def test_a_history_on_a_full_disk_is_no_bad_usage(tmp_path):
-    file = write(tmp_path / "out.xml", "<testsuite><testcase name='a'/></testsuite>")
-    done = on_a_small_disk(
-        tmp_path, "size=4k", *HARNESS, "merge", file, "--history", "disk/history"
-    )
+def test_triage_on_a_full_disk_is_incomplete(tmp_path, source):
+    with (source / "CMakeLists.txt").open("a") as file:
+        file.write("add_test(NAME red COMMAND ${CMAKE_COMMAND} -E false)\n")
+    folder = run(tmp_path, "--source", source, "--offline").folder
+    flags = folder, "--offline", "--work", "disk/work"
+    done = on_a_small_disk(tmp_path, "size=100k", *HARNESS, "triage", *flags)
     assert (done.returncode, "Make room" in done.stderr) == (4, True), done.stderr
+    assert show(folder)["triage"]["complete"] is False
+
+
+@pytest.mark.parametrize("options", ["size=4k", "nr_inodes=1", "nr_inodes=2"])
+def test_a_history_on_a_full_disk_is_no_bad_usage(tmp_path, options):
+    file = write(tmp_path / "out.xml", "<testsuite><testcase name='a'/></testsuite>")
+    done = on_a_small_disk(tmp_path, options, *HARNESS, "merge", file, "--history", "disk/history")
+    said = " ".join((done.stdout + done.stderr).split())
+    assert (done.returncode, "Make room" in said) == (4, True), said
 
 
 def test_a_tmpdir_without_room_for_one_more_file_is_named(tmp_path):

@@ -9,7 +9,7 @@ from harness.cmake.graph import OBJECTS
 from harness.engine.context import Bench
 from harness.engine.kit import Kit
 from harness.record.masking import Mask
-from harness.system import process
+from harness.system import process, room
 from harness.triage.lab.command import Command
 from harness.triage.lab.jobs import Job
 
@@ -43,9 +43,12 @@ class Build:
     def ask(self, words: list[str], folder: Path | None = None) -> process.Outcome:
         """Runs a compiler as the build does, and by default where it does."""
         with self._bench.slots.hold():
-            return process.run(
+            done = process.run(
                 words, cwd=folder or self.folder, env=self.env, stop=self._bench.stop, keep=_KEPT
             )
+        if not done.ok:
+            room.check([folder or self.folder], done.output)
+        return done
 
     def compile(self, name: str, command: Command, output: Path) -> Job:
         done = self.ask(command.words(str(output)))

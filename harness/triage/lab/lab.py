@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock, RLock
 from typing import TypeVar
 
 from harness.engine.kit import kept_in
+from harness.model.errors import Stopped
 from harness.model.matrix import Cell
 from harness.model.results import Status
 from harness.system.files import digest
@@ -63,7 +65,9 @@ class Lab:
             futures = [pool.submit(work, item) for item in items]
             try:
                 for future in as_completed(futures):
-                    future.result()
+                    # The error that has stopped this one may be yet to come from another.
+                    with suppress(Stopped):
+                        future.result()
             except BaseException:
                 self.context.stop.set()
                 raise

@@ -21,13 +21,14 @@ from harness.engine.installs import Installs
 from harness.engine.pipeline import Pipeline
 from harness.engine.running import variables
 from harness.model import events
-from harness.model.errors import Stopped
+from harness.model.errors import HostError, Stopped
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Cell, Matrix, TestRule
 from harness.model.results import CellResult, PlannedCell, Source, Status
 from harness.record.folder import RunFolder
 from harness.record.masking import Mask
 from harness.record.state import RunState
-from harness.system import usage
+from harness.system import room, usage
+from harness.system.files import cache_folder
 from harness.system.scratch import scratch_folder
 from harness.testing.allowance import Allowance
 from harness.testing.stage import Policy
@@ -74,7 +75,7 @@ class Rig:
         return Mask(variables(self._setting.matrix), Originals(work, top))
 
     def conduct(self, experiment: Experiment) -> Observation:
-        """Raises Stopped."""
+        """Make the experiment. Raise Stopped, or HostError if the host could not make it."""
         if not experiment.commit:
             return self._conduct(experiment, *self._base)
         with self._cloning:
@@ -149,7 +150,12 @@ class Rig:
             Pipeline(cell, own, tests=bool(experiment.cases)).run()
         if base.stop.is_set():
             raise Stopped
-        return state.result().cells[0]
+        run = state.result()
+        if run.cells[0].status is Status.INTERRUPTED and run.errors:
+            raise HostError(run.errors[0])
+        if run.errors:  # A failed install only leaves a toolchain untried, unless a disk is full.
+            room.check([cache_folder()], "\n".join(run.errors))
+        return run.cells[0]
 
     def _options(self, experiment: Experiment, work: Path) -> Options:
         named: dict[str, set[str | None]] = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.model.errors import Stopped
-from harness.system import process
+from harness.system import process, room
 from harness.triage.reduce.sample import Sample
 
 _PROGRESS_SECONDS = 15
@@ -83,6 +83,8 @@ def shrink(
             on_line=progress,
         )
     gave_up = outcome and not (outcome.ok or outcome.timed_out)
+    if outcome and gave_up:
+        room.check([folder], outcome.output)
     # It may have been ended as it wrote the file.
     is_sound = process.run([test], cwd=folder, timeout=_CHECK_SECONDS).ok
     return Result(
