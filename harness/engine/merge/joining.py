@@ -80,13 +80,14 @@ class _Merger:
                 yield planned_of(first[source, id], command=command)
 
     def started(self) -> RunStarted:
+        strict = [run for run in self._runs if run.strict]
         return RunStarted(
             at=self._origin,
             source=_source([run.source for run in self._runs]),
             command=self._command,
             jobs=sum(each.started.jobs for each in self._inputs),
-            strict=any(run.strict for run in self._runs),
-            strict_needs_case=any(run.strict and run.strict_needs_case for run in self._runs),
+            strict=bool(strict),
+            strict_needs_case=not strict or any(run.strict_needs_case for run in strict),
             build_only=self._build_only,
             narrowed=any(run.narrowed for run in self._runs),
             origin=next(filter(None, (each.started.origin for each in self._inputs)), None),
