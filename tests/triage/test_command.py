@@ -99,7 +99,7 @@ def test_a_secret_is_asked_for_again_and_reaches_no_file(tmp_path, gcc):
     secret = ("-D", "API_TOKEN=hunter2hunter2")
     folder = red_run(tmp_path, source, *GCC, *secret).folder
     refused = harness("triage", folder)
-    assert refused.returncode == 2 and "-D API_TOKEN=VALUE" in refused.stderr
+    assert refused.returncode == 2 and "Give API_TOKEN again, with -D." in refused.stderr
     assert finding(folder, *secret)["kind"] == "rejected-source"
     assert not any(b"hunter2" in (data or b"") for _, data in contents(folder).values())
 

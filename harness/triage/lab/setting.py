@@ -109,7 +109,7 @@ def _matrix(origin: Origin, request: Request) -> Matrix:
             axes.setdefault(axis, []).append(value)
     defines |= request.defines
     if hidden := next((name for name, value in defines.items() if MASKED in value), None):
-        raise UsageError(f"the run kept {hidden} secret. Give it again, with -D {hidden}=VALUE.")
+        raise UsageError(f"the run kept {hidden} secret. Give {hidden} again, with -D.")
     file = _place("--matrix", request.matrix, origin, origin.matrix)
     source = _place("--source", request.source, origin, named)
     # A compiler or a toolchain file may be named by a relative path too.
