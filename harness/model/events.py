@@ -53,11 +53,15 @@ class RunStarted(_Event, frozen=True, kw_only=True):
     jobs: int
     """0 on a cluster, where each worker has its own."""
     strict: bool
+    strict_needs_case: bool = True
+    """If true, `strict` also objects to a cell that ran no case. A journal without it has false."""
     build_only: bool
     narrowed: bool = False
     shard: Shard | None = None
     origin: Origin | None = None
     basis: Basis | None = None
+    numbered_logs: tuple[str, ...] | None = None
+    """In a merge, the logs that got a number because their names were taken."""
     cells: tuple[PlannedCell, ...]
 
 
