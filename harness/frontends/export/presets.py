@@ -25,7 +25,9 @@ class Texts:
         variables = list(variables)
         self._mask = Mask(variables)
         # Reversed, so that the environment's name for a secret wins over the matrix's.
-        self._secrets = {v: _bare(n) for n, v in reversed(variables) if _is_secret(n, v)}
+        named = ((_bare(name), value) for name, value in reversed(variables))
+        # A whole flag comes with no name, and so no variable could stand for it.
+        self._secrets = {v: n for n, v in named if n and _is_secret(n, v)}
         self.wanted: set[str] = set()
         """The variables that stand for secrets, which whoever uses the presets must set."""
 
