@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from harness.cmake.survey import Survey
 from harness.cmake.variables import default_of
@@ -13,17 +14,25 @@ Variables = Iterator[tuple[str, str]]
 
 _PROPERTIES = ("ENVIRONMENT", "ENVIRONMENT_MODIFICATION")
 _MODIFICATION = re.compile(r"(set|(?:string|path_list|cmake_list)_(?:ap|pre)pend):(.*)", re.DOTALL)
-# Only capitals count, since `--key=name` is an ordinary option.
-_ASSIGNMENT = re.compile(r"""(?:^|\s)(?:-D|/D)?([A-Z][A-Z\d_]*+)=("[^"]*+"|'[^']*+'|[^\s;]*+)""")
+_ASSIGNMENT = re.compile(
+    r"""(?:^|[\s;])(?P<setter>(?:env|export) )?(?:-D|/D)?(?P<name>[A-Za-z]\w*+)="""
+    r"""(?P<value>"[^"]*+"|'[^']*+'|[^\s;]*+)"""
+)
+# In lower case, `key=name` or `token=comma` may be an ordinary argument. These are not.
+_TELLING = re.compile(r"passw|passphrase|secret|[a-z]_?(pass|pwd?)$|(api|access|auth)_?(key|token)")
 
 
 def of_tests(tests: Iterable[Test], rules: Iterable[TestRule]) -> Variables:
     """Yield what CTest's properties set, and what commands and launchers do, as `env` does."""
     settings: set[tuple[str, ...]] = set()
-    words = {word for rule in rules for word in rule.launcher or ()}
+    words: set[str] = set()
+    for launcher in filter(None, (rule.launcher for rule in rules)):
+        words.update(launcher)
+        settings.add(_given_to_env(launcher))
     for test in tests:
         properties = test.properties
         settings.add(tuple(each for name in _PROPERTIES for each in properties.get(name, ())))
+        settings.add(_given_to_env(test.command))
         words.update(test.command)
     for each in settings:
         yield from _in_settings(each)
@@ -45,6 +54,8 @@ def of_project(survey: Survey) -> Variables:
         elif any(word in _PROPERTIES for word in call.arguments):
             words = (filled(word) for word in call.arguments if "=" in word)
             yield from _in_settings(each for word in words for each in word.split(";"))
+        elif given := _given_to_env(call.arguments):
+            yield from _in_settings(map(filled, given))
 
 
 def in_commands(words: Iterable[str]) -> Variables:
@@ -53,7 +64,22 @@ def in_commands(words: Iterable[str]) -> Variables:
         # A build may have a million cases that are each registered with a filter.
         if ("=" in word or "://" in word) and not word.startswith("--gtest_filter="):
             yield "", word
-            yield from ((name, value.strip("\"'")) for name, value in _ASSIGNMENT.findall(word))
+            for setter, name, value in _ASSIGNMENT.findall(word):
+                if setter or name.isupper() or _TELLING.search(name.lower()):
+                    yield name, re.sub(r"""^\\?["']+|\\?["']$""", "", value)
+
+
+def _given_to_env(command: Sequence[str]) -> tuple[str, ...]:
+    """Return each NAME=VALUE that a command has `env` or `cmake -E env` set."""
+    given, is_in_env = [], False
+    for before, word in pairwise(command):
+        is_in_env = is_in_env or before == "env" or before.endswith("/env")
+        if is_in_env and not word.startswith("-"):
+            if "=" in word:
+                given.append(word)
+            else:
+                is_in_env = before in ("-u", "--unset", "-C", "--chdir")
+    return tuple(given)
 
 
 def _in_settings(settings: Iterable[str]) -> Variables:

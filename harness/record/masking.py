@@ -9,21 +9,26 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct, structs
 
-from harness.record.secret_shapes import KEY_BEGINS, Span, is_key_line, is_switch, spans_in
+from harness.record.connection_strings import Span
+from harness.record.private_keys import KeyFinder
+from harness.record.secret_shapes import is_switch, spans_in
 
 MASKED = "***"
 
 _S = TypeVar("_S", bound=Struct)
 
 _SECRET_NAME = re.compile(
-    r"TOKEN(?!I[SZ])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|KEYS?(_|$)|_PWD$|(^|_)PAT(_|$)"
-    r"|(^|_)(AUTH|AUTHORIZATION|JWT|PASS|DSN|WEBHOOK(_URL)?|AUTH_(CONFIG|HEADER|STRING))$"
+    r"TOKEN(?!I[SZ])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|KEYS?(_|$)|(^|_)PAT(_|$)"
+    r"|(PASS|.(?<!OLD)PWD|(^|_|DB|ROOT|ADMIN|USER|BIND)PW)(_?\d+)?$"
+    r"|(^|_)(AUTH|AUTHORIZATION|JWT|DSN|WEBHOOK(_URL)?|AUTH_(CONFIG|HEADER|STRING))$"
     r"|CONN(ECTION)?_?STR(ING)?$",
     re.IGNORECASE,
 )
 # These have a secret's name and an ordinary value, which tests are likely to print.
 _NO_SECRET = re.compile(
     r"(.*_)?(SORT|CACHE|PARTITION|FOREIGN|LOOKUP|PUBLIC)_KEYS?=.*"
+    r"|\w*(ASK|BY|COM|SUR|SUB|MULTI|RENDER|LOW|HIGH|BAND|ONE|TWO|FIRST|LAST|PRE|POST)PASS\d*=.*"
+    r"|\w*[^\W_]PWD=([A-Z]:[/\\]|/).*"
     r"|.*_(FILE|PATH|DIR|FOLDER)=([A-Z]:[/\\]|\.{0,2}/[\w.-]+/).*"
     r"|.*_(TOKENS|KEYS|COUNT|SIZE|LENGTH|LIMIT|TIMEOUT)=\d+",
     re.IGNORECASE,
@@ -32,6 +37,7 @@ _NO_SECRET = re.compile(
 _SHORTEST = 6
 # Of a URL's user, which is otherwise a name such as `gitlab-ci-token`.
 _SHORTEST_TOKEN = 20
+_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 # Ids, names and verdicts are keys, and stay as they are.
 _FREE_TEXT = frozenset(
     {"command", "file", "flags", "message", "notes", "output", "reason", "text"}
@@ -67,9 +73,30 @@ def _secrets(name: str, value: str) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as it stands in a URL, a quoted string and a command line."""
-    in_url = quote(secret, safe="", errors="replace")
-    return {secret, in_url, json.dumps(secret)[1:-1], secret.replace("'", "'\"'\"'")}
+    """Return the secret as it is, and as it stands in a URL, a quoted string and a command line."""
+    raw = secret.encode(errors="replace")
+    return {
+        secret,
+        quote(raw, safe=""),
+        json.dumps(secret)[1:-1],
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+        secret.replace("'", "'\"'\"'"),
+        repr(raw)[2:-1],
+        _as_gtest_prints(raw.decode("latin-1")),
+        _as_gtest_prints(secret),  # In a wide string.
+    }
+
+
+def _as_gtest_prints(characters: str) -> str:
+    """Return a string's literal, which is interrupted where a digit would prolong an escape."""
+
+    def escaped(found: re.Match[str]) -> str:
+        character, digit = found.groups("")
+        if character in _ESCAPES:
+            return f"\\{_ESCAPES[character]}{digit}"
+        return f"\\x{ord(character):X}" + (digit and f'" "{digit}')
+
+    return re.sub(r'([^ -~]|["\\])([0-9A-Fa-f])?', escaped, characters)
 
 
 def _without(text: str, spans: Iterable[Span]) -> str:
@@ -111,24 +138,26 @@ class Mask:
                 self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
     def text(self, text: str) -> str:
+        return self._masked(text, None)
+
+    def _masked(self, text: str, keys: KeyFinder | None) -> str:
         if len(text) < _SHORTEST:
             return text
         is_command = text.startswith("$ ")
         text = text if is_command else self._rename(text)
         # All are found before any is replaced, since one may hide the shape of another.
         known = self._pattern.finditer(text) if self._pattern else ()
-        return _without(text, sorted([*spans_in(text), *(found.span() for found in known)]))
+        spans = [*spans_in(text), *(found.span() for found in known)]
+        return _without(text, sorted([*spans, *(keys.spans_in(text) if keys else ())]))
 
     def by_line(self) -> Callable[[str], str]:
         """Return a function that masks one line after another, and so a private key's lines."""
-        is_in_key = False
+        keys = KeyFinder()
 
         def masked(line: str) -> str:
-            nonlocal is_in_key
-            if is_in_key and is_key_line(line):
+            if keys.continues_key(line):
                 return line and MASKED
-            is_in_key = bool(KEY_BEGINS.search(line)) and "-----END" not in line
-            return self.text(line)
+            return self._masked(line, keys)
 
         return masked
 

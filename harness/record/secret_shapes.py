@@ -3,18 +3,12 @@
 import re
 from collections.abc import Iterator
 
-Span = tuple[int, int]
+from harness.record import connection_strings
+from harness.record.connection_strings import Span
+from harness.record.private_keys import KeyFinder
 
 _SWITCH = re.compile(
     r"true|false|null|none|(en|dis)abled|default|required|optional|unset|undefined", re.IGNORECASE
-)
-_URL = re.compile(r"://\S+")
-# Within a URL: `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
-_IN_URL = re.compile(
-    r"((?<=://)[^/]+(?=@))|(?<=/t/)((?=[a-z-]*\d)[a-z\d-]{16,})(?=/)"
-    r"|[?&#][\w.-]{0,40}(?:token|secret|password|credential|key|sig|signature|auth|jwt)="
-    r"([^&#'\"<>)]+)",
-    re.IGNORECASE,
 )
 # curl, and so CMake, logs this header, which holds a URL's password in base64.
 _HEADER = re.compile(
@@ -47,18 +41,13 @@ _TOKEN = re.compile("|".join(_TOKENS.values()), re.ASCII)
 # What may stand before a token: no letter or digit, but for the end of an escape or a colour code.
 _BOUNDARY = re.compile(r"(?:\A|[^A-Za-z0-9]|\\[nrt]|\[[\d;]*m|%[0-9A-F]{2})\Z")
 _BEFORE = 40
-
-KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
-# Its lines may be quoted or indented, or be joined by spaces or by the two characters \n.
-_KEY_BODY = re.compile(
-    r"(?:(?:\\+[nr]|[\s\"'])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++"
-    r"|[A-Za-z0-9+/=]++(?=(?:\\+[nr]|[\s\"'])*+-----END)))++"
-)
+_NEARBY = 100
 
 _VALUE = (
-    r"(?:\\*+[\"'])?(?P<sign>[ \t]{0,8}+(?:=>|=(?!=)|:(?!:))[ \t]{0,8}+)(?:"
+    r"(?P<quote>\\*+[\"'])?(?P<sign>[ \t]{0,8}+(?:=>|=(?!=)|:(?!:))[ \t]{0,8}+)(?:"
     r"\"(?P<double>(?:[^\"\\\n]|\\.)*+)|\\++\"(?P<escaped>(?:[^\"\\\n]|\\++[^\"\\\n])*+)"
-    r"|'(?P<single>[^'\n]*+)|(?<==)\{(?P<braced>[^}\n]*+)|(?P<bare>[^\s;\"'\\\x1b]++))"
+    r"|'(?P<single>[^'\n]*+)|(?<==)\{(?P<braced>[^}\n]*+)"
+    r"|(?P<bare>(?:[^\s;\"'\\\x1b]|\\x[89A-F]\w(?:\" \")?)++))"
 )
 _SURE = re.compile(
     r"(?P<name>passw(?:or)?d|passphrase|pwd|secret|sharedaccesssignature"
@@ -67,9 +56,15 @@ _SURE = re.compile(
     re.IGNORECASE,
 )
 # Lexers and parsers print these names too.
-_DOUBTFUL = re.compile(rf"(?P<name>token|auth|credentials?|_pat|_pass){_VALUE}", re.IGNORECASE)
+_DOUBTFUL = re.compile(
+    rf"(?P<name>token|auth|credentials?|_pat|_pass|_pw|(?<=[\"'])(?:pass|pw)(?=[\\\"'])){_VALUE}",
+    re.IGNORECASE,
+)
+_USER = re.compile(r"[\"'](?:user(?:_?name)?|login|uid)\\*[\"']", re.IGNORECASE)
 # A variable, a format, a stand-in, or the code that follows a string such as "password: ".
 _NO_VALUE = re.compile(r"[\s),;<{\[]|\$[{(]|\$[A-Z_]+\Z|%\w\Z|\*+\Z")
+_STAND_IN = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\$?\{.*\}|\$\(.*\)|\$[A-Z_]+|%\w|\*+|\s+")
+_FOLDER = re.compile(r"[/~]|\.\.?/|[A-Za-z]:")
 _CALL = re.compile(r"[\w.:>-]+\((?:.*[),])?")
 _AFTER_A_PAIR = re.compile(r"(?:=[^=\s]*[;& ] ?|--)[\w-]*\Z")
 _SHORTEST_VALUE = 4
@@ -86,34 +81,30 @@ def spans_in(text: str) -> Iterator[Span]:
     # Most text has none of these words, which are found many times faster than the patterns.
     has = text.lower().__contains__
     if has("://"):
-        yield from _in_urls(text)
+        yield from connection_strings.in_urls(text)
+    if has("@tcp") or has("@unix("):
+        yield from _real(text, connection_strings.in_mysql_names(text))
+    if has("jdbc:oracle:") or has("sqlplus "):
+        yield from _real(text, connection_strings.in_oracle_logins(text))
+    if has("password=") or has("pwd="):
+        yield from _real(text, connection_strings.in_settings(text))
     if has("authorization") or has("bearer "):
         yield from map(_last_group, _HEADER.finditer(text))
     if has("private key"):
-        yield from _private_keys(text)
+        yield from KeyFinder().spans_in(text)
     if any(map(has, ("passw", "passphrase", "pwd", "secret", "sharedaccess", "key", "token"))):
         yield from _sure_settings(text)
-    if any(map(has, ("token", "auth", "credential", "_pat", "_pass"))):
+    if any(map(has, ("token", "auth", "credential", "_pat", "pass", "pw"))):
         yield from _doubtful_settings(text)
 
 
-def is_key_line(line: str) -> bool:
-    """Say whether a line that follows the start of a private key is still a part of the key."""
-    return bool(re.fullmatch(r"[A-Za-z0-9+/=]*|(Proc-Type|DEK-Info): .*", line.strip(' \t\r"')))
-
-
-def _in_urls(text: str) -> Iterator[Span]:
-    for url in _URL.finditer(text):
-        yield from map(_last_group, _IN_URL.finditer(text, *url.span()))
+def _real(text: str, spans: Iterator[Span]) -> Iterator[Span]:
+    """Yield the spans that hold a value, and no stand-in for one."""
+    return (span for span in spans if not _is_stand_in(text[slice(*span)]))
 
 
 def _tokens(text: str) -> Iterator[Span]:
     return (each.span() for each in _TOKEN.finditer(text) if _follows(_BOUNDARY, each))
-
-
-def _private_keys(text: str) -> Iterator[Span]:
-    bodies = (_KEY_BODY.match(text, start.end()) for start in KEY_BEGINS.finditer(text))
-    return (body.span() for body in bodies if body)
 
 
 def _sure_settings(text: str) -> Iterator[Span]:
@@ -121,7 +112,8 @@ def _sure_settings(text: str) -> Iterator[Span]:
     for found in _SURE.finditer(text):
         name, value = found["name"], _value(found)
         is_pair = found["sign"] == "=" and _follows(_AFTER_A_PAIR, found)
-        if name.lower() == "pwd" and (not is_pair or re.match(r"/|[A-Za-z]:", value)):
+        is_set = is_pair or not found["bare"] or _is_random(value)
+        if name.lower() == "pwd" and (_FOLDER.match(value) or not is_set):
             continue  # It is the working folder.
         # A bare word may as well be prose or code.
         is_literal = not found["bare"] or is_pair or (found["sign"] == "=" and name.isupper())
@@ -134,15 +126,32 @@ def _doubtful_settings(text: str) -> Iterator[Span]:
     for found in _DOUBTFUL.finditer(text):
         value = _value(found)
         is_base64 = found["name"] == "auth" and re.fullmatch(r"(?=.*[A-Z])[\w+/]{8,}=*", value)
-        if _is_random(value) or (is_base64 and not found["bare"]):
+        if found["name"].lower() in ("pass", "pw"):
+            # A compiler's passes are named in JSON too, but beside no user.
+            near = (max(0, found.start() - _NEARBY), found.end() + _NEARBY)
+            is_made_up = _is_random(value) and not value.endswith("Pass")
+            if value and not found["bare"] and (is_made_up or _USER.search(text, *near)):
+                yield _last_group(found)
+        elif _is_random(value) or (is_base64 and not found["bare"]):
             yield _last_group(found)
 
 
 def _value(setting: re.Match[str]) -> str:
     """Return a setting's value, or an empty text if it cannot be a secret."""
     value = setting[setting.lastindex or 0]
-    is_none = len(value) < _SHORTEST_VALUE or is_switch(value) or _NO_VALUE.match(value)
-    return "" if is_none or (setting["bare"] and _CALL.fullmatch(value)) else value
+    if setting["bare"] and _CALL.fullmatch(value):
+        return ""
+    # After a key in quotes, a quote can only open a value. Elsewhere it may close a string.
+    is_delimited = setting["quote"] and not setting["bare"]
+    may_be_code = _NO_VALUE.match(value) and not (is_delimited or _is_random(value.strip("<>[]")))
+    return "" if may_be_code or _is_stand_in(value) else value
+
+
+def _is_stand_in(value: str) -> bool:
+    """Say whether a value is too short for a secret, a switch, or such as `<your password>`."""
+    if len(value) < _SHORTEST_VALUE or is_switch(value):
+        return True
+    return bool(_STAND_IN.fullmatch(value)) and not _is_random(value.strip("<>[]"))
 
 
 def _is_random(value: str) -> bool:

@@ -1,9 +1,12 @@
 import json
 import shlex
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
 
+from harness.engine import secret_sources
+from harness.frontends.export.presets import Texts
 from harness.record.masking import Mask, is_secret
 
 
@@ -17,6 +20,8 @@ from harness.record.masking import Mask, is_secret
         ),
         ("'s3://b/a?v=1&X-Amz-Signature=abc'", "'s3://b/a?v=1&X-Amz-Signature=***'"),
         ("(https://example.org/a?sig=a%2Bb)", "(https://example.org/a?sig=***)"),
+        ("postgres://me:sword/fish@db/x", "postgres://***@db/x"),
+        ("amqp://me:/sword/f@sh@[::1]:5672/x", "amqp://***@[::1]:5672/x"),
         ("https://example.org/t/ab-0123456789abcdef/c", "https://example.org/t/***/c"),
     ],
 )
@@ -66,6 +71,12 @@ KEY = [PEM.format("BEGIN"), TAIL, TAIL[::-1], "b2k=", PEM.format("END")]
         "Server=db;User Id=me;Password=@;Encrypt=true",
         "Driver={ODBC};Uid=me;Pwd={@};",
         "Uid=me; PWD=@;",
+        "ODBC=Pwd=@;Uid=me",
+        "Password=@; Pooling=no; Data Source=db",
+        f"Server={'long.' * 20}example.org;Password=@",
+        '{"pwd":"@"}',
+        '{"user":"me","pass":"@"}',
+        r'"{\"pass\": \"@\", \"login\": \"me\"}"',
         "AccountName=a;AccountKey=@;EndpointSuffix=core",
         "Endpoint=sb://bus/;SharedAccessKeyName=root;SharedAccessKey=@",
         "host=db password=@ dbname=x",
@@ -126,6 +137,11 @@ def test_a_private_key_is_masked_in_a_log():
         "if (token == Token::Int32Literal) token = next_token_2;",
         'token=IDENTIFIER {"token": "uint32_t", "auth": "kerberos", "secret": "none"}',
         "password: must have 8 characters",
+        "https://example.org:8443/@scope/a file://C:/a@b http://[::1]:80/a@b me@tcp(db)/x",
+        '{"pass": "inline", "pwd": "/home/me"} {"pass":"Mem2RegPass"} pass: 12345678',
+        '{"user": "me", "pass": 1234, "password": "<your password>", "secret": "[hidden]"}',
+        'cout << "password: "<<given<<"!"; jdbc:oracle:thin:@db:1521/x',
+        "user = a; password = b + c; port = 1; Server=db",
         "SHELL=/bin/sh PWD=/home/me OLDPWD=/tmp PASSWORD=${PASSWORD} -DEOF_TOKEN=100000",
         "commit 0123456789abcdef0123456789abcdef01234567, uuid GPU-12345678-9abc-def0",
         f"task-{TAIL} _ZN4half_{TAIL} EURASIA{TAIL[:16].upper()}",
@@ -154,6 +170,92 @@ def test_an_ordinary_value_is_no_secret_whatever_its_name(name, value):
 def test_one_secret_does_not_hide_the_shape_of_another():
     mask = Mask([("A_PASS", "Password"), ("B_PASS", "sword;fish")])
     assert mask.text("Uid=me;Password=hunter22;Pwd=sword;fish") == "Uid=me;***=***;Pwd=***"
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("DSN=me:{}@tcp(db:3306)/x", "sword:f@sh/"),
+        ('{{"a":"b:c","dsn":"me:{}@unix(/run/db)/x"}}', "swordfish"),
+        ("jdbc:oracle:thin:scott/{}@db:1521/x", "swordfish"),
+        ("Server=db;Password={};Database=x", "a sword fish"),
+        ("'Data Source=my db;Password={}' failed", "sword fish"),
+        ("Server=db;Password={}", "sword(fish)"),
+        ("Pwd={};Uid=me", "/sword"),
+        ('{{"password":"{}"}}', "<swordfish"),
+        ('{{"password": "{}"}}', "[sword]fish"),
+        ('{{"pass":"{}"}}', "swordFish9"),
+        ("password = '{}'", "[swordFish9]"),
+        ('"host=db password={} port=1"', r'sw\xC3\xB6" "dfish'),
+    ],
+)
+def test_a_password_is_masked_whatever_it_is_made_of(text, secret):
+    assert Mask([]).text(text.format(secret)) == text.format("***")
+    assert Mask([("SETTINGS", text.format(secret))]).text(f"a {secret}") == "a ***"
+
+
+@pytest.mark.parametrize("name", ["SSHPASS", "DBPASS", "DB_PW", "rootpw", "DBPWD", "DB_PASS_2"])
+def test_a_short_word_for_a_password_is_a_secrets_name(name):
+    assert is_secret(name, "swordfish")
+
+
+@pytest.mark.parametrize("name", ["GIT_ASKPASS", "CACHE_BYPASS", "RENDERPASS", "PWM", "OLDPWD"])
+def test_a_word_that_only_ends_like_one_is_not(name):
+    assert not is_secret(name, "ordinary")
+
+
+@pytest.mark.parametrize(
+    ("command", "masked"),
+    [
+        ("cmake -E env --unset=A a=1 db_password=swordfish t", True),
+        ("/usr/bin/env -u A key=swordfish t", True),
+        ("sh -c 'cd a; export gh_token=swordfish; t'", True),
+        ("sh -c 'db_pw=swordfish t'", True),
+        ("env a=1 t key=swordfish --token=swordfish", False),
+    ],
+)
+def test_a_command_may_set_a_variable_in_lower_case(command, masked):
+    test = SimpleNamespace(command=shlex.split(command), properties={})
+    assert (Mask(secret_sources.of_tests([test], [])).text("swordfish") == "***") == masked
+
+
+@pytest.mark.parametrize(
+    "printed", [r'sw\xC3\xB6" "d\"f\xC3\xAFsh', r'sw\xc3\xb6d"f\xc3\xafsh', r"swöd\"fïsh"]
+)
+def test_a_secret_is_known_with_its_bytes_escaped(printed):
+    assert Mask([("DB_PASSWORD", 'swöd"fïsh')]).text(f'is "{printed}"') == 'is "***"'
+
+
+def whole_and_by_line(lines):
+    return Mask([]).text("\n".join(lines)), "\n".join(map(Mask([]).by_line(), lines))
+
+
+@pytest.mark.parametrize("margin", ["-", "+", " ", "E   - ", "12: ", "> "])
+def test_a_private_key_is_masked_behind_a_margin(margin):
+    for masked in whole_and_by_line([*(margin + line for line in KEY), "-after"]):
+        assert not any(line in masked for line in KEY[1:-1])
+        assert masked.endswith(f"{KEY[-1]}\n-after")
+
+
+def test_a_diff_of_two_keys_shows_no_line_of_either():
+    ours, theirs = ("\\n".join(KEY).replace(TAIL, line) for line in (TAIL, TAIL.upper()))
+    diff = ["@@ -2,2 +2,2 @@", f"-{TAIL}", f"+{TAIL.upper()}", f" {TAIL[::-1]}"]
+    for masked in whole_and_by_line([f'Which is: "{ours}"', f'Which is: "{theirs}"', *diff]):
+        assert masked.splitlines()[2:] == [diff[0], "-***", "+***", " ***"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "written"),
+    [
+        ("-Wall -DAPI_TOKEN=swordFish9", "-Wall -DAPI_TOKEN=$penv{API_TOKEN}"),
+        (r"-Ddb_password=\"swordfish\"", r"-Ddb_password=\"$penv{db_password}\""),
+        ("-Wall --password=swordfish", "$penv{CMAKE_CXX_FLAGS}"),
+    ],
+)
+def test_a_preset_takes_a_flags_secret_from_a_variable_that_has_a_name(flags, written):
+    texts = Texts(secret_sources.in_commands([flags, *flags.split()]))
+    assert texts.of("CMAKE_CXX_FLAGS", flags) == written
+    assert [f"$penv{{{name}}}" in written for name in texts.wanted] == [True]
 
 
 def test_a_mask_learns_further_secrets():
