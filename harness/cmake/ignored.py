@@ -1,36 +1,94 @@
 """Asks git which of the files among the sources it ignores."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from harness.cmake.repository import top_of
 from harness.model.errors import HostError
 from harness.system import process
+from harness.system.files import real
 from harness.system.git import placeless
 
 # With its folder named, git answers in a checkout that another user owns, as in a container.
 # A listing reads no file's content, so it starts no filter that such a checkout may name.
 _GIT = ("git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=true")
-_LIST = ("ls-files", "--others", "--ignored", "--directory")
+_UNTRACKED = ("ls-files", "--others")
+_LIST = (*_UNTRACKED, "--ignored", "--directory")
 
 
-def ignored_in(checkouts: Iterable[Path], source: Path) -> Iterator[Path]:
-    """Yield the ignored files, and the folders that are ignored whole. Raises HostError."""
-    for checkout in checkouts:
-        paths = _listed(checkout, checkout, "--exclude-standard")
+def ignored_under(
+    top: Path, source: Path, checkouts: Iterable[Path], links: Mapping[str, Path]
+) -> set[str]:
+    """Return the ignored files, and the folders that are ignored whole, by path from the top.
+
+    `links` are the names whose contents were taken from elsewhere, each with its real path. Git
+    does not look behind a link, so it is asked about that path. Raises HostError.
+    """
+    names_of = defaultdict(list, {real(top): [""]})
+    for name, target in links.items():
+        names_of[target].append(name)
+    asked: dict[Path, set[str]] = {real(each): {"."} for each in checkouts}
+    for target in links.values():
+        # Another checkout may be a whole home folder, which takes long to list.
+        if checkout := top_of(target if target.is_dir() else target.parent):
+            first, *_ = target.relative_to(checkout).parts or ["."]
+            asked.setdefault(checkout, set()).add(first)
+    paths = _ignored_in(asked, real(source))
+    behind = {
+        Path(name, path.relative_to(place)).as_posix()
+        for path in paths
+        for place in path.parents
+        for name in names_of.get(place, ())
+    }
+    return behind | {name for name, target in links.items() if _is_within(target, paths)}
+
+
+def _ignored_in(checkouts: Mapping[Path, Collection[str]], source: Path) -> set[Path]:
+    """Return what the checkouts ignore. Each comes with the names in its top to look at."""
+    ignored: set[Path] = set()
+    for checkout, names in checkouts.items():
+        only = [] if "." in names else [f":(literal){name}" for name in sorted(names)]
+        paths = _listed(checkout, checkout, *_LIST, "--exclude-standard", *only)
+        # A folder of nothing but ignored files is listed too, and so are those files.
+        paths -= {folder for path in paths for folder in path.parents}
         # A repository that ignores the project itself does not tell its sources from the rest.
         around = paths & {source / "CMakeLists.txt", source, *source.parents}
         if around:
             paths = {path for path in paths - around if source not in path.parents}
-            paths |= _listed(checkout, source, "--exclude-per-directory=.gitignore")
-        # A folder of nothing but ignored files is listed too, and so are those files.
-        yield from paths - {folder for path in paths for folder in path.parents}
+            paths |= _listed(checkout, source, *_LIST, "--exclude-per-directory=.gitignore")
+            paths -= {folder for path in paths for folder in path.parents}
+        for inner in checkouts:
+            folder = source if around and inner.is_relative_to(source) else checkout
+            if folder in inner.parents and not _is_within(inner, paths):
+                ignored.update(_in_inner_checkout(checkout, folder, inner))
+        ignored |= paths
+    return ignored
 
 
-def _listed(checkout: Path, folder: Path, rules: str) -> set[Path]:
-    command = [*_GIT, f"--git-dir={checkout / '.git'}", "--work-tree=.", *_LIST, rules]
+def _in_inner_checkout(checkout: Path, folder: Path, inner: Path) -> Iterator[Path]:
+    """Yield the files that a clone or a submodule does not track, and the outer checkout ignores.
+
+    A listing of the outer one does not look into it.
+    """
+    untracked = sorted(_listed(inner, inner, *_UNTRACKED, "--exclude-standard"))
+    names = [f"./{path.relative_to(folder).as_posix()}" for path in untracked]
+    at_once = process.LONGEST_COMMAND // max((len(name) + 3 for name in names), default=1)
+    for start in range(0, len(names), at_once):
+        batch = names[start : start + at_once]
+        yield from _listed(checkout, folder, "check-ignore", "--no-index", *batch)
+
+
+def _is_within(path: Path, paths: set[Path]) -> bool:
+    return not paths.isdisjoint((path, *path.parents))
+
+
+def _listed(checkout: Path, folder: Path, *arguments: str) -> set[Path]:
+    command = [*_GIT, f"--git-dir={checkout / '.git'}", "--work-tree=.", *arguments]
     answer = process.run(command, cwd=folder, env=placeless(os.environ), keep=2**31)
-    if not answer.ok:
+    is_none = arguments[0] == "check-ignore" and answer.code == 1
+    if not (answer.ok or is_none):
         said = " ".join(answer.output.split()[-40:]) or answer.ending
         raise HostError(
             f"git cannot tell which files of {checkout} it ignores ({said}), and they may be "

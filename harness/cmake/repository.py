@@ -79,9 +79,8 @@ class Repository:
             return cls(checkout=checkout, objects=objects, files=files, state=state, mode=mode)
         return None
 
-    def copy_to(self, view: Path) -> None:
-        """Once the view has its files."""
-        folder = view / ".git"
+    def borrow_into(self, folder: Path) -> None:
+        """Make the folder a repository with copies of these files, which reads these objects."""
         remove_tree(folder)
         for name in ("objects/info", "refs", "logs", "info"):
             (folder / name).mkdir(parents=True)
@@ -94,6 +93,10 @@ class Repository:
         (folder / "objects/info/alternates").write_bytes(
             os.fsencode(f"{self.objects.as_posix()}\n")
         )
+
+    def copy_to(self, view: Path) -> None:
+        """Once the view has its files."""
+        self.borrow_into(folder := view / ".git")
         with (folder / "config").open("a") as config:
             config.write(_SETTINGS)
         # What the view leaves out is not thereby deleted, which would make the commit dirty.

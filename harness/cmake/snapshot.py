@@ -6,14 +6,14 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
 from harness.cmake import omissions, own_place, privacy
-from harness.cmake.ignored import ignored_in
+from harness.cmake.ignored import ignored_under
 from harness.cmake.repository import Repository, top_of, tracked_under
 from harness.cmake.survey import Survey, has_licence
 from harness.cmake.tree import TRIAGE_WORK
@@ -68,6 +68,8 @@ class Snapshot:
     lock: Lock
     mode: int
     """That of the top."""
+    taken_from: dict[str, Path] = field(default_factory=dict)
+    """The real paths of the entries that lie behind a link, or beside the source folder."""
 
     @cached_property
     def is_private(self) -> bool:
@@ -79,8 +81,8 @@ class Snapshot:
     @cached_property
     def ignored(self) -> tuple[str, ...]:
         """The entries that git ignores, without the contents of folders. Raises HostError."""
-        paths = ignored_in((each.checkout for each in self.repositories), self.source)
-        names = (path.relative_to(self.top).as_posix() for path in paths)
+        checkouts = (each.checkout for each in self.repositories)
+        names = ignored_under(self.top, self.source, checkouts, self.taken_from)
         return tuple(sorted(name for name in names if name in self.entries))
 
     @cached_property
@@ -144,6 +146,8 @@ def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snaps
     scan = _Scan(top, roots, {*excluded, cache_folder()}, survey.folder_names)
     for each in sorted(roots):
         scan.add_root(each)
+        if not source.is_relative_to(each):
+            scan.taken_from[each.relative_to(top).as_posix()] = each.resolve()
     repositories = dict.fromkeys(filter(None, [checkout, *scan.checkouts]))
     return Snapshot(
         top=top,
@@ -153,6 +157,7 @@ def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snaps
         beyond=() if root else tuple(sorted(set(roots) - {source})),
         lock=Lock(),
         mode=top.stat().st_mode,
+        taken_from=scan.taken_from,
     )
 
 
@@ -181,6 +186,7 @@ class _Scan:
         self._emptied: set[str] = set()
         """The folders that have had something left out."""
         self.checkouts: list[Path] = []
+        self.taken_from: dict[str, Path] = {}
 
     def add_root(self, root: Path) -> None:
         name = root.relative_to(self._top)
@@ -196,7 +202,7 @@ class _Scan:
                 self._leave_out(name)
                 # The latest run's link is never tracked. Any other gets a copy of its target.
                 if (link := self._top / name) in tracked_under(link.parent, link.name):
-                    self._add(str(self._top / target), name, link.stat(), ())
+                    self._add_copy(self._top / target, name, ())
         self._drop_emptied_folders()
         return self._entries
 
@@ -220,6 +226,11 @@ class _Scan:
             self._add_link(Path(path), Path(written), name, within)
         elif stat.S_ISDIR(status.st_mode) and status.st_ino not in within:
             self._add_folder(Path(path), name, status, within)
+
+    def _add_copy(self, path: Path, name: str, within: tuple[int, ...]) -> None:
+        """Add what a link leads to, in the link's place."""
+        self.taken_from[name] = path.resolve()
+        self._add(str(path), name, path.stat(), within)
 
     def _add_folder(
         self, folder: Path, name: str, status: os.stat_result, within: tuple[int, ...]
@@ -275,7 +286,7 @@ class _Scan:
             if sys.platform == "win32":
                 # A link needs a privilege there, so the view has a copy of what it leads to.
                 if real not in path.parents and str(real) not in self._excluded:
-                    self._add(str(real), name, real.stat(), within)
+                    self._add_copy(real, name, within)
             elif real.is_relative_to(self._top):
                 # One that leads to another link stays so, as long as that is among the sources too.
                 step = Path(os.path.normpath(path.parent / written))
@@ -290,6 +301,6 @@ class _Scan:
         ):
             self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # A data set, or an SDK.
         elif real.exists():
-            self._add(str(path), name, real.stat(), within)
+            self._add_copy(path, name, within)
         elif not real.is_relative_to(self._top):
             self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # It leads nowhere yet.

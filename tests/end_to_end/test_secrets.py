@@ -39,17 +39,24 @@ MATRIX = """
     [[tests]]
     env = { D_PASS = "swordfish4" }
 """
+COPYING = """
+file(COPY copied DESTINATION .)
+set(at ${CMAKE_SOURCE_DIR}/place)
+set_tests_properties(judged PROPERTIES WORKING_DIRECTORY ${at})
+set_property(TEST judged PROPERTY REQUIRED_FILES ${CMAKE_BINARY_DIR}/copied/.used.bin)
+"""
 PRESET = {"name": "ci", "environment": {"F_PASS": "swordfish6", "BOTH": "a $env{F_PASS}"}}
 
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
     top = tmp_path_factory.mktemp("secrets")
-    source = write(top / "source/CMakeLists.txt", LISTS).parent
+    source = write(top / "source/CMakeLists.txt", LISTS + COPYING).parent
     write(source / "CMakePresets.json", json.dumps({"version": 3, "configurePresets": [PRESET]}))
     write(source / ".gitignore", ".env\n*.bin\n")
     commit(source)
-    for name in (".env", "data/named.bin", "added.bin", "unnamed.bin"):
+    copied = ("copied/.env", "copied/.used.bin", "place/key.bin")
+    for name in (".env", "data/named.bin", "added.bin", "unnamed.bin", *copied):
         write(source / name, f"content of {name}")
     flags = ("--offline", "--confirm-budget", 0)
     result = run(top, write(top / "matrix.toml", MATRIX), *flags, API_TOKEN="swordfish7")
@@ -75,8 +82,9 @@ def test_what_ctest_presets_and_rules_set_is_masked_and_still_judged(session):
 
 def test_an_archive_has_only_the_ignored_files_that_are_named(session):
     packed = re.findall(rb"content of ([\w./]+)", gzip.decompress(session.archive.read_bytes()))
-    assert sorted(packed) == [b"added.bin", b"data/named.bin"]
-    assert "not packed: .env, unnamed.bin." in session.said
+    assert sorted(packed) == [b"added.bin", b"copied/.used.bin", b"data/named.bin"]
+    assert "not packed: .env, copied/.env, " in session.said
+    assert "names it: data/named.bin, the build's copy of copied/.used.bin" in session.said
     with tarfile.open(session.archive) as archive:
         assert b"swordfish" not in archive.extractfile("manifest.json").read()
         assert any(name.endswith("source/source/added.bin") for name in archive.getnames())

@@ -80,6 +80,107 @@ def test_only_what_the_build_or_a_test_names_goes(tmp_path, body, files, named):
     assert going(checkout(tmp_path, body, files)) == named
 
 
+def script(text):
+    return "add_test(NAME t COMMAND sh t.sh)", {"t.sh": text}
+
+
+@pytest.mark.parametrize(
+    ("body", "files"),
+    [
+        ('install(DIRECTORY ./ DESTINATION fetched PATTERN ".env" EXCLUDE)', {}),
+        ('file(COPY data DESTINATION . PATTERN "*.bin" EXCLUDE)', {}),
+        (r'install(DIRECTORY data TYPE DATA REGEX "\\.bin$" EXCLUDE REGEX "(" EXCLUDE)', {}),
+        ("install(DIRECTORY data/ TYPE DATA FILES_MATCHING PATTERN small.*)", {}),
+        ('set(CPACK_SOURCE_IGNORE_FILES "/fetched/" ${CPACK_SOURCE_IGNORE_FILES} .env)', {}),
+        ("set(no .env)\ninstall(DIRECTORY . TYPE DATA PATTERN ${no} EXCLUDE)", {}),
+        ("list(REMOVE_ITEM all keys.json)\nlist(FILTER all EXCLUDE REGEX .env)", {}),
+        ('if(f STREQUAL ".env")\nendif()\nstring(REPLACE keys.json "" a "${a}")', {}),
+        ('set_tests_properties(fetched PROPERTIES LABELS "a;data" DEPENDS fetched)', {}),
+        ("set_property(TEST a APPEND PROPERTY LABELS slow fetched)", {}),
+        ('set(A 1 CACHE STRING ".env")\nset(B "Put your token in .env")', {}),
+        ("add_custom_target(a COMMAND ${CMAKE_COMMAND} -E echo reading .env)", {}),
+        ("add_custom_target(a COMMAND tar cf a.tar --exclude=*.bin --exclude .env data)", {}),
+        ('add_test(NAME t COMMAND sh -c "echo fetched; rm -f .env")', {}),
+        ("add_test(NAME t COMMAND a WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}/data)", {}),
+        ("set(at ${CMAKE_SOURCE_DIR}/fetched)\nadd_test(NAME t WORKING_DIRECTORY ${at})", {}),
+        script('echo fetched >&2 # .env\necho .env >> .gitignore\ndie "no keys.json here"'),
+        script("cat <<EOF\nusage: t .env\nEOF\nfind . ! -name keys.json"),
+        ("add_test(t python t.py)", {"t.py": 'print("fetched")\nignore_patterns("a", ".env")'}),
+    ],
+)
+def test_exclusions_labels_prose_and_working_folders_name_nothing(tmp_path, body, files):
+    assert going(checkout(tmp_path, body, files)) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "files"),
+    [
+        ('file(COPY data DESTINATION . PATTERN "*.txt" EXCLUDE)', {}),
+        ("file(COPY data DESTINATION . FILES_MATCHING PATTERN *.bin)", {}),
+        ("add_test(NAME t COMMAND a big.bin WORKING_DIRECTORY data)", {}),
+        ("add_test(NAME t COMMAND a . WORKING_DIRECTORY data)", {}),
+        ('add_test(t sh -c "cat *.bin")\nset_property(TEST t PROPERTY WORKING_DIRECTORY data)', {}),
+        ('set_tests_properties(t PROPERTIES LABELS a ENVIRONMENT "A=no b;B=data/big.bin")', {}),
+        ("set(at data)\nadd_test(NAME t COMMAND a ${at} WORKING_DIRECTORY ${at})", {}),
+        ("set(AT data)\nadd_test(NAME t WORKING_DIRECTORY ${AT})", {"a.h.in": "#define A @AT@"}),
+        ("set(IGNORE_LIST big.bin)\nadd_compile_options(--list=${IGNORE_LIST})", {}),
+        ("add_custom_target(a COMMAND echo go COMMAND a --ignore-case big.bin)", {}),
+        ('set(run "a --from big.bin")', {}),
+        script('echo "the size is $(wc -c < data/big.bin)"'),
+        script('echo it\\\'s on && cat "$1"/big.bin'),
+        script("echo big.bin | xargs cat"),
+        script("cat <<EOF\nusage\nEOF\nfor f in data/*; do a $f; done"),
+    ],
+)
+def test_data_that_is_used_beside_those_still_goes(tmp_path, body, files):
+    assert going(checkout(tmp_path, body, files)) == ["data/big.bin"]
+
+
+@needs_posix("links")
+def test_git_is_asked_about_what_lies_behind_a_link(tmp_path):
+    top = checkout(tmp_path / "top")
+    write(checkout(tmp_path / "other") / "data/.env", "hush")
+    source = project(top / "inner", "add_test(NAME t COMMAND a near/big.bin)")
+    links = {"near": "../data", "far": "../../other/src", "one": "../.env", "all": "../fetched"}
+    for name, target in links.items():
+        (source / name).symlink_to(target)
+    _, sources, choice = chosen(source)
+    sent = {n for n, entry in sources.snapshot.entries.items() if entry.is_file} - choice.withheld
+    expected = ("CMakeLists.txt", "far/a.cpp", "near/big.bin", "near/small.txt")
+    assert sent == {f"inner/{name}" for name in expected}
+
+
+def test_the_outer_rules_hold_for_what_an_inner_clone_does_not_track(tmp_path):
+    commit(write(checkout(tmp_path) / "clone/keys.json", "tracked").parent)
+    for name in (".env", "deep/.env", "new.txt"):
+        write(tmp_path / "clone" / name, "")
+    withheld = chosen(tmp_path)[2].withheld
+    assert {name for name in withheld if "clone" in name} == {"clone/.env", "clone/deep/.env"}
+
+
+def test_a_worker_gets_the_history_and_the_index_but_no_stash(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    commit(source := checkout(tmp_path / "source", "find_package(Git)"))
+    git(source, "tag", "-am", "first", "v1")
+    git(source, "stash", "-a")
+    git(source, "gc", "-q")
+    git(source, "hash-object", "-w", write(source / ".env", "hush again"))
+    git(source, "add", write(source / "staged.txt", "staged"))
+    matrix, sources, choice = chosen(source)
+    file = tmp_path / "sources.tar.gz"
+    parcels = [wrap(matrix, sources, choice, Source(path=""), file, Event()) for _ in range(2)]
+    assert parcels[0].checksum == parcels[1].checksum
+    folder = parcels[0].download(file).filler(tmp_path / "worker", Event())
+    copy = parcels[0].matrix_in(folder).project.source
+    objects = git(copy, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
+    assert not {git(source, "hash-object", ".env"), git(source, "rev-parse", "stash^3:.env")} & {
+        *objects
+    }
+    assert git(copy, "describe", "--dirty") == "v1-dirty"
+    assert git(copy, "show", ":staged.txt") == "staged"
+    assert git(copy, "rev-list", "--all", "--count") == "1"
+
+
 def test_the_matrix_names_files_too_and_a_tracked_one_always_goes(tmp_path):
     git(checkout(tmp_path), "add", "-f", "src/local.h")
     defines = {"KEYS": str(tmp_path / "keys.json")}
@@ -131,7 +232,7 @@ def test_a_worker_gets_no_secret_and_keeps_the_rest_private(tmp_path, monkeypatc
     (source / "data/small.txt").chmod(0o400)
     matrix, sources, choice = chosen(source)
     file = tmp_path / "sources.tar.gz"
-    parcel = wrap(matrix, sources, choice.withheld, Source(path=""), file, Event())
+    parcel = wrap(matrix, sources, choice, Source(path=""), file, Event())
     assert b"hush" not in gzip.decompress(file.read_bytes())
     folder = parcel.download(file).filler(tmp_path / "worker", Event())
     copy = parcel.matrix_in(folder).project.source

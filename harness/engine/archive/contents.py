@@ -57,7 +57,7 @@ def contents_of(whole: Kit, wishes: Wishes) -> Contents:
     kit = _without_cached_folders(kit)
     named = named_by_tests(kit)
     choice = Choice() if wishes.secrets else ignored_sources.of_cell(whole, named, wishes.add)
-    files = _Files(kit, wishes, named, {kit.top / name for name in choice.withheld})
+    files = _Files(kit, wishes, named, {*choice.copies, *(kit.top / n for n in choice.withheld)})
     for root in (kit.tree.home, kit.top, *wishes.add):
         files.add_root(root)
     outside = sorted(path for path in named if not files.covers(path))

@@ -1,13 +1,15 @@
 """What git ignores among the sources of a packed cell, or of a run on a cluster."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from harness.cmake.ignored import ignored_in
+from harness.cmake.ignored import ignored_under
 from harness.cmake.repository import Repository
-from harness.cmake.snapshot import Snapshot
+from harness.cmake.snapshot import Entry, Snapshot
 from harness.cmake.view import View, listing
-from harness.engine.archive.references import words_of
+from harness.engine.archive import copies
+from harness.engine.archive.references import ctest_scripts, words_of
 from harness.engine.archive.withholding import Choice, choose
 from harness.engine.kit import Kit
 from harness.model.matrix import Matrix, PytestSuite
@@ -18,37 +20,57 @@ _PYTEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
 
 def of_cell(kit: Kit, named: Iterable[Path], add: Collection[Path]) -> Choice:
     """Choose for an archive. `named` are the paths that the cell's tests have."""
-    top, home = kit.top, kit.tree.home
+    top, home, build = kit.top, kit.tree.home, kit.tree.build
     if "." in (added := [*_from(kit.original, add)]):
-        return Choice()
+        return Choice(is_all_added=True)
     entries = dict(listing(top, {".git", *_from(top, [home])}))
-    # The checkout is asked as well, since more may be ignored by now.
-    folders = [kit.original, *(kit.original / n for n, entry in entries.items() if entry.is_folder)]
-    source = kit.original / kit.tree.source.relative_to(top)
-    ignored = ignored_in(filter(Repository.folder_of, folders), source)
-    if top != kit.original:
-        made = View.as_last_copied(home, kit.original).changes()
-        added += [name for name, entry in made.items() if entry and not entry.is_folder]
-    artifacts = filter(None, (target.artifact for target in kit.project.targets.values()))
-    return choose(
+    changes = View.as_last_copied(home, kit.original).changes() if top != kit.original else {}
+    made = {name: entry for name, entry in changes.items() if entry and not entry.is_folder}
+    artifacts = [target.artifact for target in kit.project.targets.values() if target.artifact]
+    words = [path.as_posix() for path in (*kit.fresh, *filter(None, [kit.python]))]
+    words += [*kit.emulator, *kit.tree.variables.values(), *words_of(kit.rules, kit.suites)]
+
+    def marked(text: str) -> str:
+        return text.replace(build.as_posix(), "${CMAKE_BINARY_DIR}")
+
+    choice = choose(
         top=top,
         source=kit.tree.source,
         entries=entries,
-        ignored={*kit.ignored, *_from(kit.original, ignored)},
-        added=[*added, *_from(top, artifacts)],
-        words=[
-            *(path.as_posix() for path in named),
-            *kit.tree.variables.values(),
-            *words_of(kit.rules, kit.suites),
-            *_python_files(kit.suites),
-        ],
+        ignored={*kit.ignored, *_ignored_by_now(kit, entries)},
+        added=[*added, *made, *_from(top, artifacts)],
+        words=[*map(marked, words), *_python_files(kit.suites)],
+        tests=map(marked, ctest_scripts(kit, named)),
     )
+    if not choice.withheld:
+        return choice
+    products = {build / name: entry for name, entry in listing(build)}
+    products |= {top / name: entry for name, entry in made.items()}
+    wanted = {*artifacts, *add}
+    found = {
+        copy: original
+        for copy, original in copies.of_withheld(choice, top, entries, products)
+        if wanted.isdisjoint((copy, *copy.parents))
+    }
+    going = {copy for copy, original in found.items() if original in choice.named_when_built}
+    told = choice.named | {f"the build's copy of {found[copy]}" for copy in going}
+    return replace(choice, named=told, copies=frozenset(found.keys() - going))
+
+
+def _ignored_by_now(kit: Kit, entries: Mapping[str, Entry]) -> set[str]:
+    """Ask the user's checkout again, since its rules may have grown since the build."""
+    top = kit.original
+    folders = [top, *(top / name for name, entry in entries.items() if entry.is_folder)]
+    copied = (name for name, entry in entries.items() if not entry.link)
+    links = {name: real(top / name) for name in copied if (top / name).is_symlink()}
+    source = top / kit.tree.source.relative_to(kit.top)
+    return ignored_under(top, source, filter(Repository.folder_of, folders), links)
 
 
 def of_run(matrix: Matrix, snapshot: Snapshot, add: Collection[Path]) -> Choice:
     """Choose for the workers of a cluster, before anything is built."""
     if "." in (added := [*_from(snapshot.top, add)]):
-        return Choice()
+        return Choice(is_all_added=True)
     rules, suites = [*matrix.overrides, *matrix.needs.presets.values()], matrix.pytest or ()
     words = [w for rule in rules for w in (*rule.defines.values(), *rule.env.values(), *rule.flags)]
     words += [str(each.prefix) for each in matrix.dependencies if each.prefix]

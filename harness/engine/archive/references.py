@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from harness.cmake.tree import modules_folder
@@ -29,6 +29,14 @@ def named_by_tests(kit: Kit) -> set[Path]:
             scripts += [p for p in new if p.suffix == ".cmake" and kit.tree.build in p.parents]
             named |= new
     return named
+
+
+def ctest_scripts(kit: Kit, named: Iterable[Path]) -> Iterator[str]:
+    """Yield the texts that register the tests. `named` has the paths that they include."""
+    included = (p for p in named if p.suffix == ".cmake" and kit.tree.build in p.parents)
+    for script in {*(folder / "CTestTestfile.cmake" for folder in kit.project.folders), *included}:
+        if script.is_file():
+            yield os.fsdecode(script.read_bytes())
 
 
 def words_of(rules: Iterable[TestRule], suites: Iterable[PytestSuite]) -> list[str]:

@@ -55,7 +55,7 @@ def execute_on(
 
     def muster(hear: events.Emit, stop: Event, held: ExitStack) -> Fleet:
         file = held.enter_context(scratch_folder()) / "sources.tar.gz"
-        parcel = wrap(matrix, sources, choice.withheld, started.source, file, stop)
+        parcel = wrap(matrix, sources, choice, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
         wishes = Wishes(leave=settings.leave, secrets=True)
         order = Order(parcel=parcel, options=options, offline=plan.offline, wishes=wishes)

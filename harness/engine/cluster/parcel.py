@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from threading import Event
@@ -15,11 +15,13 @@ from harness.engine.archive.manifest import stored
 from harness.engine.archive.packing import write_members
 from harness.engine.archive.relocation import Renaming
 from harness.engine.archive.unpacking import unpack
+from harness.engine.archive.withholding import Choice
+from harness.engine.cluster import repositories
 from harness.model.matrix import Matrix
 from harness.model.results import Source
-from harness.record.masking import MASKED, Mask
 from harness.system import extraction
 from harness.system.files import link, real
+from harness.system.scratch import scratch_folder
 from harness.toolchains import lock
 from harness.toolchains.downloads import Download
 
@@ -76,21 +78,22 @@ class Parcel:
 def wrap(
     matrix: Matrix,
     sources: Sources,
-    withheld: Collection[str],
+    choice: Choice,
     source: Source,
     file: Path,
     stop: Event,
 ) -> Parcel:
     """Write the sources to the file, but for the entries that are withheld."""
     snapshot, path = sources.snapshot, matrix.path and matrix.path.absolute()
-    top = snapshot.top
+    top, withheld = snapshot.top, choice.withheld
     entries = [(name, entry) for name, entry in snapshot.entries.items() if name not in withheld]
     others = [each for each in _named_by(matrix, path) if each.is_file()]
     files: dict[Path, Path | bytes] = {each: real(each) for each in (top, *others)}
     files |= {top / name: real(top / name) for name, entry in entries if not entry.link}
-    files |= _repositories(sources, withheld) if sources.asks_git else ()
     links = {top / name: entry.link for name, entry in entries if entry.link}
-    write_members(file, ((str(stored(name)), each) for name, each in files.items()), stop)
+    with scratch_folder() as scratch:
+        files |= _repositories(sources, choice, scratch, stop) if sources.asks_git else ()
+        write_members(file, ((str(stored(name)), each) for name, each in files.items()), stop)
     with file.open("rb") as opened:
         checksum = hashlib.file_digest(opened, "sha256")
     checksum.update(ascii(links).encode())
@@ -112,24 +115,17 @@ def _named_by(matrix: Matrix, path: Path | None) -> Iterator[Path]:
 
 
 def _repositories(
-    sources: Sources, withheld: Collection[str]
+    sources: Sources, choice: Choice, scratch: Path, stop: Event
 ) -> Iterator[tuple[Path, Path | bytes]]:
-    for each in sources.snapshot.repositories:
-        if each.checkout.relative_to(sources.snapshot.top).as_posix() in withheld:
+    for number, each in enumerate(sources.snapshot.repositories):
+        if each.checkout.relative_to(sources.snapshot.top).as_posix() in choice.withheld:
             continue
-        folder = each.checkout / ".git"
-        yield from ((folder / name, real(file)) for name, file in each.files.items())
-        if config := each.files.get("config"):
-            yield folder / "config", _without_credentials(config.read_bytes())
-        for file in sorted(each.objects.rglob("*")):
-            yield folder / "objects" / file.relative_to(each.objects), real(file)
-
-
-def _without_credentials(config: bytes) -> bytes:
-    """Return git's settings without the token that a CI job leaves in a URL or a header."""
-    lines = map(Mask(()).text, os.fsdecode(config).splitlines(keepends=True))
-    public = (line.replace(f"{MASKED}@", "") for line in lines)
-    return os.fsencode("".join(each for each in public if MASKED not in each or each[0] == "["))
+        members = (
+            repositories.whole(each)
+            if choice.is_all_added
+            else repositories.history_of(each, scratch / str(number), stop)
+        )
+        yield from ((each.checkout / ".git" / name, content) for name, content in members)
 
 
 def _throughout(value: Any, change: Callable[[str], str]) -> Any:

@@ -1,0 +1,70 @@
+"""A checkout's `.git` as a worker gets it: the history and the index, and no credentials.
+
+A stash may hold the files that git ignores, and so may objects that nothing refers to any more.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Event
+
+from harness.cmake.repository import Repository
+from harness.model.errors import HostError
+from harness.record.masking import MASKED, Mask
+from harness.system import process
+from harness.system.git import placeless
+
+_HISTORY = re.compile(r"refs/(heads|tags|remotes|pull|merge-requests|pipelines|notes|replace)/")
+_GIT = ("git", "--git-dir=.git", "--work-tree=.", "-c", f"core.hooksPath={os.devnull}")
+# Without a search for new deltas it is quick, and the same objects give the same file.
+_PACK = ("pack-objects", "-q", "--all", "--indexed-objects", "--missing=allow-any", "--window=0")
+
+Members = Iterator[tuple[str, Path | bytes]]
+
+
+def history_of(repository: Repository, scratch: Path, stop: Event) -> Members:
+    """Yield the files by their names in `.git`. Some are made in `scratch`. Raises HostError."""
+
+    def git(*arguments: str) -> str:
+        command = [*_GIT, "-c", "core.fsmonitor=false", *arguments]
+        env = {**placeless(os.environ), "GIT_ALLOW_PROTOCOL": ""}
+        answer = process.run(command, cwd=scratch, env=env, stop=stop, keep=2**31)
+        if not answer.ok:
+            said = " ".join(answer.output.split()[-40:]) or answer.ending
+            raise HostError(
+                f"git cannot pack the history of {repository.checkout} for the workers ({said}). "
+                "Install git, or mend the checkout."
+            )
+        return answer.output
+
+    repository.borrow_into(folder := scratch / ".git")
+    for ref in git("for-each-ref", "--format=%(refname)").splitlines():
+        if ref.startswith("refs/") and not _HISTORY.match(ref):
+            git("update-ref", "--no-deref", "-d", ref)
+    (folder / "objects/pack").mkdir()
+    git(*_PACK, "--delta-base-offset", ".git/objects/pack/pack")
+    (folder / "objects/info/alternates").unlink()
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if name != "index":
+            os.utime(path, (0, 0))  # Unchanged sources must give the parcel that a worker has.
+        yield name, _member(name, path)
+
+
+def whole(repository: Repository) -> Members:
+    """Yield the files with every object, for a user who has added the whole checkout."""
+    yield from ((name, _member(name, file.resolve())) for name, file in repository.files.items())
+    for file in sorted(repository.objects.rglob("*")):
+        yield f"objects/{file.relative_to(repository.objects).as_posix()}", file.resolve()
+
+
+def _member(name: str, file: Path) -> Path | bytes:
+    return _without_credentials(file.read_bytes()) if name == "config" else file
+
+
+def _without_credentials(config: bytes) -> bytes:
+    """Return git's settings without the token that a CI job leaves in a URL or a header."""
+    lines = map(Mask(()).text, os.fsdecode(config).splitlines(keepends=True))
+    public = (line.replace(f"{MASKED}@", "") for line in lines)
+    return os.fsencode("".join(each for each in public if MASKED not in each or each[0] == "["))
