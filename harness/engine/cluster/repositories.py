@@ -60,7 +60,10 @@ def whole(repository: Repository) -> Members:
 
 
 def _member(name: str, file: Path) -> Path | bytes:
-    return _without_credentials(file.read_bytes()) if name == "config" else file
+    if name != "config":
+        return file
+    # A submodule's settings name its files from another place than its `.git` now has.
+    return _without_credentials(file.read_bytes()) + b"\n[core]\n\tbare = false\n\tworktree = ..\n"
 
 
 def _without_credentials(config: bytes) -> bytes:
