@@ -93,6 +93,7 @@ def run_tests(
                 bench.folder.mask.learn(secret_sources.of_tests(tests, kit.rules))
                 found = discover(tests, project, built, keep_order=not options.policy.split)
                 files.take()
+                temporary.begin(files.newest)
             runner = Runner(
                 stage=stage,
                 selection=selection,

@@ -77,7 +77,7 @@ class Pipeline(Course):
         recipe = self._with_dependencies(recipe, compilers, held)
         occupy(home := context.work / self.id, held, context.stop, self._waiting)
         if self._earlier:
-            mark_writers(self._earlier.binaries, home, self._earlier.kept.at)
+            mark_writers(self._earlier.binaries, home)
         kit.forget(home)
         cell = Preparation(home, context.sources, recipe, compilers)
         project = self._configure(cell)

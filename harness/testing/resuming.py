@@ -1,5 +1,6 @@
 """Which results of an interrupted run stand, and what has to run again."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,21 +14,27 @@ from harness.testing.recheck.files import times_since
 from harness.testing.temporary import LEFT_AT
 from harness.testing.verdicts.repeats import only_attempt
 
-# A result's seconds leave out the start and the end of its process.
+# The seconds of a binary's cases leave out the start of its process.
 _START_UP_SECONDS = 0.25
 
 
-def mark_writers(earlier: Mapping[str, Progress], home: Path, since: float) -> None:
+def mark_writers(earlier: Mapping[str, Progress], home: Path) -> None:
     """Mark the binaries that were running when a file in the cell's folder was last written.
 
     This has to come before the cell is built again, which removes those files.
     """
-    times = times_since([home / "build", home / view.FOLDER], since)
+    times: list[float] = []
     with suppress(OSError, ValueError):
-        times += map(float, (home / LEFT_AT).read_text().split())
-    for progress in earlier.values():
-        began = progress.began - _START_UP_SECONDS
-        progress.left_files = any(began <= time <= progress.ended for time in times)
+        since, *times = map(float, (home / LEFT_AT).read_text().split())
+        times += times_since([home / "build", home / view.FOLDER], since)
+    times.sort()
+    previous_end = 0.0
+    for progress in sorted(earlier.values(), key=lambda each: each.ended):
+        began = progress.began - _START_UP_SECONDS * any(progress.final)
+        # Its result comes a little after its process, which may have begun as the last one ended.
+        first = bisect_right(times, min(began, previous_end))
+        progress.left_files = first < bisect_right(times, progress.ended)
+        previous_end = progress.ended
 
 
 def unusable(earlier: Mapping[str, Progress], binaries: Iterable[Binary]) -> list[str]:

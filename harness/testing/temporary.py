@@ -17,7 +17,7 @@ from threading import Lock
 from harness.system.files import remove_tree
 
 LEFT_AT = ".harness-left"
-"""In a cell's folder: the times at which its tests left temporary files, one on each line."""
+"""In a cell's folder: when its tests began, and then each time that one left a temporary file."""
 # Many suites leave a file for each test, so only so much is copied for every process.
 _MOST_LEFTOVERS = 16
 _MOST_FILES = 32
@@ -60,6 +60,10 @@ class TemporaryFolder:
         self._lock = Lock()
         path.mkdir(exist_ok=True)
         self._record.unlink(missing_ok=True)
+
+    def begin(self, moment: float) -> None:
+        """Record that whatever is written after this moment is written by a test."""
+        self._record.write_text(f"{moment}\n")
 
     def copy_to(self, own: Path) -> dict[str, Contents]:
         """Give a process's folder the latest leftovers, and return what it got."""

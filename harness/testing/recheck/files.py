@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,7 +44,7 @@ def _walk(folder: str) -> Iterator[tuple[str, _State]]:
 def times_since(roots: Sequence[Path], moment: float) -> list[float]:
     """Return when each file or folder was last written, if that was after the moment."""
     times = (state.modified / 1e9 for root in roots for _, state in _walk(str(root)))
-    return [time for time in times if time > moment]
+    return [each for each in times if each > moment]
 
 
 class FileSnapshot:
@@ -80,6 +81,12 @@ class FileSnapshot:
 
     def _now(self) -> dict[str, _State]:
         return {path: state for root in self.roots for path, state in _walk(str(root))}
+
+    @property
+    def newest(self) -> float:
+        """Return when the newest of the remembered files was written."""
+        times = (state.modified / 1e9 for state in self._states.values())
+        return min(max(times, default=0.0), time.time())
 
     def times_of_changes(self) -> list[float]:
         """Return when each file or folder that differs from the snapshot was last written."""
