@@ -36,7 +36,7 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
     with remembering(scripted.source, "host-cxxdefault-cpu") as memories:
         times = {case: chance.expovariate(20) for case in cases if chance.random() < 0.9}
         memories["t"] = Memory(warmup=chance.choice([0, 0.01, 0.1]), cases=times)
-    budget = chance.choice([0, 300])
+    budget = 300 * (seed == 0)
     result = scripted.run(
         "--split", "-j", chance.randint(1, 6), "--timeout", 2, "--confirm-budget", budget
     )

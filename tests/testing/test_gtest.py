@@ -5,7 +5,7 @@ from support import FIXTURES, project, run
 
 def test_every_case_gets_its_true_verdict(tmp_path):
     source = FIXTURES / "unruly"
-    result = run(tmp_path, "--source", source, "--timeout", 5, GTEST_FILTER="None", GTEST_REPEAT=0)
+    result = run(tmp_path, "--source", source, "--timeout", 2, GTEST_FILTER="None", GTEST_REPEAT=0)
     assert result.verdicts == {
         ("cases", "Case.Passes"): "passed",
         ("cases", "Case.Fails"): "failed",

@@ -143,8 +143,9 @@ def test_a_sanitizer_report_belongs_to_its_case(tmp_path, sanitizer, action, ver
 
 
 def test_a_report_fails_its_case_though_the_sanitizer_goes_on(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Clean\nS.Guilty overflow")
-    result = scripted.run("--axis", "sanitizer=undefined", UBSAN_OPTIONS="halt_on_error=0")
+    before = "add_compile_options(-fsanitize=undefined)\nadd_link_options(-fsanitize=undefined)"
+    scripted = Scripted(tmp_path, before=before, t="S.Clean\nS.Guilty overflow")
+    result = scripted.run(UBSAN_OPTIONS="halt_on_error=0")
     assert by_case(result) == {"S.Clean": "passed", "S.Guilty": "failed"}
 
 

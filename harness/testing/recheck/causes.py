@@ -59,7 +59,12 @@ class CauseFinder:
         return neighbours
 
     async def _fails_beside(self, neighbours: Sequence[Neighbour]) -> bool:
-        return self._reproduction.has_failure(await self._reproduction.beside(neighbours))
+        """Give quick neighbours a second try, since one may miss by its timing."""
+        reproduction = self._reproduction
+        trial = await reproduction.beside(neighbours)
+        if trial and neighbours and trial.seconds < 1 and not reproduction.has_failure(trial):
+            trial = await reproduction.beside(neighbours)
+        return reproduction.has_failure(trial)
 
     async def _by_itself(self, suspect: Suspect) -> str:
         """Explain a failure that needs no neighbour: by its batch, or by the order of the tests."""
