@@ -15,7 +15,7 @@ from harness.testing.recheck.steps import Observation
 from harness.testing.subject import Subject
 from harness.testing.timeline import Execution
 from harness.testing.trace import Trace, ended_badly
-from harness.testing.verdicts.attempts import AttemptLog
+from harness.testing.verdicts.attempts import ENDS_PROCESS, AttemptLog
 from harness.testing.witness import Batch
 
 
@@ -128,8 +128,7 @@ class FollowUp:
         cases: Sequence[Case] = self.cases
         while due and (reached := await self._retry_in(cases, due, Way.WHOLE)):
             due = [case for case in due if case not in reached]
-            ending = (Verdict.CRASHED, Verdict.TIMED_OUT)
-            cases = [c for c in cases if c not in reached or reached[c].verdict not in ending]
+            cases = [c for c in cases if c not in reached or reached[c].verdict not in ENDS_PROCESS]
         return due
 
     async def _retry_in(

@@ -10,6 +10,7 @@ from harness.testing.recheck.circumstances import BRIEF_SECONDS, Circumstances
 from harness.testing.recheck.reproduction import Reproduction
 from harness.testing.recheck.steps import Rerunnable, Step, Suspect, seconds_of
 from harness.testing.recheck.trials import Trial, TrialRunner
+from harness.testing.verdicts.attempts import ENDS_PROCESS
 from harness.testing.verdicts.case_state import MOST_PASSES, CaseState, Phase
 from harness.testing.verdicts.rerun_budget import RerunBudget
 
@@ -122,6 +123,17 @@ class Investigation:
                         suspect.test.log.update(suspect.case, CaseState.confirm)
                     else:
                         _give_up(suspect)
+            for suspect in self._in(Phase.SUSPECTED):
+                # Its binary dies before it under CTest too, and it has failed alone.
+                is_behind_a_crash = (
+                    suspect.test.log.deadly() and not suspect.test.program.wants_split
+                )
+                if (
+                    is_behind_a_crash
+                    and suspect.state.passes_alone is False
+                    and _ends_process(suspect)
+                ):
+                    suspect.test.log.update(suspect.case, CaseState.confirm)
 
     async def _clear_earlier_tests(self) -> None:
         """Blame no earlier test for a case that its own binary is enough to spoil."""
@@ -257,6 +269,10 @@ def _record(
         kept = suspect.test.log.kept(attempt, way)
         suspect.test.log.update(suspect.case, lambda state: transition(state, kept))
     return attempt is not None
+
+
+def _ends_process(suspect: Suspect) -> bool:
+    return suspect.state.attempts[-1].verdict in ENDS_PROCESS
 
 
 def _budget(suspect: Suspect) -> RerunBudget:

@@ -14,7 +14,7 @@ from harness.testing.verdicts.case_state import CaseState, record_failure
 
 Report = Callable[[Sequence[CaseResult]], None]
 
-_ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
+ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
 
 
 class AttemptLog:
@@ -102,7 +102,7 @@ class AttemptLog:
         return {
             case
             for case, state in self._states.items()
-            if state.attempts[-1].verdict in _ENDS_PROCESS
+            if state.attempts[-1].verdict in ENDS_PROCESS
             and (not state.is_undecided or self._rules.of(case).known_failure)
         }
 
