@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from harness import load_matrix
+from harness.system.limits import Limits
 from harness.toolchains import conda
 from needs import NEEDS
 from support import FIXTURES, ROOT, needs_linux, run, skip_by, write
@@ -20,6 +21,12 @@ _FROM_CONDA = needs_linux("conda-forge's builds for Linux")
 def pytest_sessionstart():
     # Where Python writes no bytecode, each of the many runs would compile the harness anew.
     compileall.compile_dir(ROOT / "harness", quiet=1)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a time limit or a sleeping case."""
+    return Limits().cores() + 1
 
 
 def pytest_collection_modifyitems(items):
