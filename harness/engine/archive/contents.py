@@ -8,19 +8,18 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from harness.cmake import privacy
 from harness.cmake.tree import STAMP, modules_folder
 from harness.engine.archive import ignored_sources, libraries, mentions, secrets
 from harness.engine.archive.manifest import LIBRARIES, Cargo, Library, stored
 from harness.engine.archive.references import is_data, is_hosts_program, named_by_tests
+from harness.engine.archive.stored_cell import StoredBuiltCell
 from harness.engine.archive.withholding import Choice
 from harness.engine.kit import Kit
 from harness.system.files import cache_folder, real
 from harness.toolchains.backends import BACKENDS
-
-USE_ADD = " If tests need it, use --add."
 
 _BUILDS_OWN = re.compile(
     r"CMakeFiles|\.cmake|CMakeCache\.txt|build\.ninja|\.ninja_\w+|compile_commands\.json"
@@ -35,6 +34,8 @@ class Wishes:
     """Globs for names or whole paths."""
     secrets: bool = False
     """Whether variables that may be secret go in, and the files that git ignores."""
+    advice: str = " If tests need it, use --add."
+    """This follows each remark about a file that is not packed."""
 
     def leaves(self, path: Path) -> bool:
         return any(
@@ -74,7 +75,7 @@ def contents_of(whole: Kit, wishes: Wishes) -> Contents:
     roots = [os.fsencode(root.as_posix()) for root in files.roots]
     found = {str(file): mentions.in_file(file, roots) for file in files.regular}
     cargo = Cargo(
-        kit=kit,
+        stored=convert(kit, StoredBuiltCell, from_attributes=True),
         roots=tuple(map(str, files.roots)),
         links={str(link): str(target) for link, target in files.links.items()},
         texts=tuple(file for file, said in found.items() if said is True),
@@ -92,7 +93,7 @@ def contents_of(whole: Kit, wishes: Wishes) -> Contents:
     unpacked = [*folders, *files.links.values()]
     remarks = [f"{path} is packed too, since a test names it" for path in foreign if path.is_file()]
     remarks += [
-        f"{path} lies outside the project, and is not packed.{USE_ADD}"
+        f"{path} lies outside the project, and is not packed.{wishes.advice}"
         for path in unpacked
         if not files.covers(path) and not path.is_relative_to(cache_folder())
     ]
@@ -103,7 +104,7 @@ def contents_of(whole: Kit, wishes: Wishes) -> Contents:
         f"the build has put the value of {name} in its files, so keep the archive as secret as that"
         for name in cargo.secret_places
     ]
-    remarks += choice.remarks("packed", USE_ADD)
+    remarks += choice.remarks("packed", wishes.advice)
     theirs = (path for path in files.paths if path != kit.tree.home)
     is_private = not all(privacy.is_public(path.lstat().st_mode) for path in theirs)
     return Contents(cargo=cargo, members=members, remarks=remarks, is_private=is_private)

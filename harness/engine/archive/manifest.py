@@ -1,10 +1,12 @@
 """What an archive says of itself, in its first member. Each cell has a folder of its id."""
 
 import platform
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from msgspec import Struct
+from msgspec import Struct, convert, field
 
+from harness.engine.archive.stored_cell import StoredBuiltCell
 from harness.engine.kit import Kit
 from harness.model.results import FORMAT, Diagnostic, PlannedCell, Shard, Source
 
@@ -22,10 +24,10 @@ class Library(Struct, frozen=True, kw_only=True):
     """The library that opens it by name, and with which alone it is used."""
 
 
-class Cargo(Struct, frozen=True, kw_only=True):
+class Cargo(Struct, frozen=True, kw_only=True, dict=True):
     """A built cell. Every path is as it was where the cell was packed."""
 
-    kit: Kit
+    stored: StoredBuiltCell = field(name="kit")
     roots: tuple[str, ...]
     """The folders and files that lie under `files`."""
     links: dict[str, str]
@@ -47,6 +49,10 @@ class Cargo(Struct, frozen=True, kw_only=True):
     """Secrets that are in its files, for reports to mask. Only older archives spell them out."""
     secret_places: dict[str, tuple[str, int, int]] = {}
     """By the name of each such secret, a file that has it, the offset and the length."""
+
+    @cached_property
+    def kit(self) -> Kit:
+        return convert(self.stored, Kit, from_attributes=True)
 
 
 class PackedCell(Struct, frozen=True, kw_only=True):
