@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from harness.engine.recording import Reporting, record
+from harness.engine.options import Reporting
+from harness.engine.recording import record
 from harness.model import events
 from harness.model.results import (
     RED,

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.cmake.snapshot import Snapshot
-from harness.engine.context import Options
+from harness.engine.options import Options
 from harness.engine.planning import Plan
 from harness.engine.resuming import Resumption, Stoppage
 from harness.engine.standing import Evidence, evidence_for, toolchain_digest

@@ -7,10 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from harness.cmake.sources import Sources
-from harness.engine.context import Options, open_bench, open_context
-from harness.engine.course import side_by_side
-from harness.engine.pipeline import Earlier, Pipeline, host_code
+from harness.engine.cell_run import CellRun, PriorResults
+from harness.engine.cell_runner import in_parallel, run_cell
+from harness.engine.context import open_bench, open_workspace
+from harness.engine.options import Options
 from harness.engine.planning import Plan
+from harness.engine.stage_list import AUDIT_STAGES, BUILD_STAGES, STAGES
+from harness.engine.stages.build import host_code_key
 from harness.engine.vanishing import vanished
 from harness.model.matrix import Cell
 from harness.model.results import Status
@@ -31,19 +34,22 @@ def run_cells(
     """True if --fail-fast ended the run. The options have their work folder and jobs by now."""
     cells = _ready_cells(plan)
     state = journal.state
-    earlier = {kit.cell: Earlier(kit, state.progress(kit.cell)) for kit in state.kits()}
+    prior = {kit.cell: PriorResults(kit, state.progress(kit.cell)) for kit in state.kits()}
+    stages = BUILD_STAGES if options.build_only else STAGES
+    stages = AUDIT_STAGES if options.configure_only else stages
+
+    def run(cell: Cell) -> None:
+        run_cell(CellRun(cell, context, workspace, prior.get(cell.id)), stages)
+        context.unfinished.remove(cell.id)
+
     with ExitStack() as held:
         source = plan.matrix.project.source
-        bench = open_bench(options, source, host, folder, journal.emit, stop, held)
-        context = open_context(bench, plan.matrix, sources, host, held)
+        context = open_bench(options, source, host, folder, journal.emit, stop, held)
+        workspace = open_workspace(context, plan.matrix, sources, host, held)
         context.unfinished.update(cell.id for cell in cells)
         # Downloads for later cells go on while the first ones build. A cell meets any error again.
-        held.enter_context(ThreadPoolExecutor(1)).map(context.installs.provide, cells)
-        pipelines = (
-            Pipeline(cell, context, tests=not options.build_only, earlier=earlier.get(cell.id))
-            for cell in cells
-        )
-        side_by_side(pipelines, context, context.unfinished.remove)
+        held.enter_context(ThreadPoolExecutor(1)).map(workspace.installs.provide, cells)
+        in_parallel(run, cells, context)
     note_vanished(journal, context.targets, options, failed_fast=context.failed_fast.is_set())
     return context.failed_fast.is_set()
 
@@ -69,7 +75,7 @@ def _ready_cells(plan: Plan) -> list[Cell]:
     order = {}
     for planned in plan.cells:
         if planned.status is Status.READY and planned.toolchain:
-            kind = host_code(cells[planned.id])
+            kind = host_code_key(cells[planned.id])
             order[planned.id] = len(planned.toolchain.installs), alike[kind]
             alike[kind] += 1
     return [cells[id] for id in sorted(order, key=order.__getitem__)]

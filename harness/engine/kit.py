@@ -1,6 +1,6 @@
 """All that a built cell's tests need to know. It asks for no toolchain, so it can travel.
 
-Archives hold these records, and those that they are made of: a new field needs a default.
+A new field of these records reaches an archive only once `archive/stored_cell.py` has it too.
 """
 
 import json

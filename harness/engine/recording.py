@@ -3,15 +3,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 
+from harness.engine.options import Reporting
 from harness.engine.remembering import History
 from harness.engine.resuming import Resumption
-from harness.model.errors import HostError, UsageError
+from harness.model.errors import HostError
 from harness.model.events import Emit, RunFinished, RunStarted
-from harness.model.matrix import DEFAULT_HISTORY_DAYS
 from harness.model.results import Run
+from harness.record import artifacts
 from harness.record.folder import JUNIT, JUNIT_PARTS, PAGE, RunFolder, claim, make_latest, make_way
 from harness.record.journal import Journal
 from harness.record.masking import Mask
@@ -19,19 +18,6 @@ from harness.report.junit import write_junit
 from harness.report.junit_parts import write_junit_parts
 from harness.report.page import write_page
 from harness.system.interrupts import stopping
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reporting:
-    folder: Path | None = None
-    history: Path | None = None
-    history_days: int = DEFAULT_HISTORY_DAYS
-    fail_on_new: bool = False
-    split_junit: bool = False
-
-    def __post_init__(self) -> None:
-        if self.history_days < 1:
-            raise UsageError(f"--history-days: {self.history_days} keeps nothing. Give 1 or more.")
 
 
 def record(
@@ -54,6 +40,7 @@ def record(
             else:
                 numbered = () if started.basis else started.numbered_logs
                 make_way(folder.path, [cell.id for cell in started.cells], numbered)
+                artifacts.clear(folder.path)
                 journal = Journal.begin(folder, started, listeners)
             with closing(journal):
                 if not place:

@@ -5,8 +5,8 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from harness.engine.options import Reporting
 from harness.model.changes import Changes, PastRun
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Compared, HostFailed, RunStarted
@@ -18,14 +18,11 @@ from harness.record.journal import Journal
 from harness.record.left_out import LeftOutCells
 from harness.system.files import cache_folder, folder_name
 
-if TYPE_CHECKING:
-    from harness.engine.recording import Reporting
-
 _PAST_RUNS = 14
 
 
 class History:
-    def __init__(self, reporting: "Reporting", started: RunStarted, *, resumed: bool) -> None:
+    def __init__(self, reporting: Reporting, started: RunStarted, *, resumed: bool) -> None:
         """A file that cannot serve is refused now, not at the end of the run."""
         self._reporting = reporting
         self._resumed = resumed

@@ -14,9 +14,9 @@ from harness.cmake.places import work_folder
 from harness.cmake.sources import read_sources
 from harness.engine.basis import starting_point
 from harness.engine.cells import run_cells
-from harness.engine.context import Options, options_from
+from harness.engine.options import Options, Reporting, options_from
 from harness.engine.planning import Plan
-from harness.engine.recording import Reporting, record
+from harness.engine.recording import record
 from harness.engine.rerun import only_failures
 from harness.engine.secret_sources import in_commands
 from harness.model.errors import HostError, UsageError

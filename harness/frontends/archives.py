@@ -84,7 +84,7 @@ def _check_output(output: Path) -> None:
 def test(file: Path, select: Sequence[str], **given: Any) -> None:
     """Run the tests in an archive. That needs no compiler, sources or network."""
     from harness.engine.archive.testing import run_archive
-    from harness.engine.context import options_from
+    from harness.engine.options import options_from
     from harness.frontends.ending import end_with
     from harness.report.live import live_view
     from harness.report.text import terminal

@@ -8,9 +8,8 @@ from pathlib import Path
 from harness.cmake import inference
 from harness.cmake.device_use import always_uses, switch_for
 from harness.cmake.survey import Survey, survey
-from harness.engine.context import Options
+from harness.engine.options import Options, Reporting
 from harness.engine.planning import plan_on
-from harness.engine.recording import Reporting
 from harness.engine.running import execute
 from harness.matrix.load import load_matrix
 from harness.model import events

@@ -17,7 +17,7 @@ from harness.model.matrix import (
 )
 
 if TYPE_CHECKING:
-    from harness.engine.recording import Reporting
+    from harness.engine.options import Reporting
 
 DEFAULT_MATRIX = Path("matrices/default.toml")
 
@@ -126,7 +126,7 @@ def reporting(command: _F) -> _F:
 
 def reporting_of(given: dict[str, Any]) -> "Reporting":
     """Takes the parameters that `reporting` adds out of `given`."""
-    from harness.engine.recording import Reporting
+    from harness.engine.options import Reporting
 
     names = ("history", "history_days", "fail_on_new", "split_junit")
     return Reporting(folder=given.pop("report"), **{name: given.pop(name) for name in names})

@@ -14,9 +14,8 @@ from typing import Any
 
 import pytest
 
-from harness.engine.context import Options
+from harness.engine.options import Options, Reporting
 from harness.engine.planning import plan_on
-from harness.engine.recording import Reporting
 from harness.engine.running import execute
 from harness.frontends import pytest_nodes
 from harness.frontends.pytest_choice import cells_to_build

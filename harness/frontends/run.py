@@ -23,7 +23,7 @@ from harness.frontends.starting_folder import starting_folder
 from harness.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from harness.engine.context import Options
+    from harness.engine.options import Options
     from harness.engine.planning import Plan
     from harness.model.matrix import Matrix
     from harness.model.results import Run
@@ -60,7 +60,7 @@ def run(
     **given: Any,
 ) -> None:
     """Install, configure, build and test every cell."""
-    from harness.engine.context import options_from
+    from harness.engine.options import options_from
     from harness.engine.rerun import only_failures
     from harness.frontends.ending import end_with
     from harness.matrix.selection import within

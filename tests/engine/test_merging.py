@@ -6,8 +6,8 @@ import pytest
 
 from harness import HarnessError
 from harness.engine.merge.joining import merge
+from harness.engine.options import Reporting
 from harness.engine.planning import plan_as_written
-from harness.engine.recording import Reporting
 from harness.model import events
 from harness.model.errors import UsageError
 from harness.model.results import Cause, Diagnostic, PlannedCell, Shard, Source, Status, Wait

@@ -13,10 +13,11 @@ from msgspec import structs
 
 from harness.engine.archive.manifest import LOGS, PackedCell
 from harness.engine.archive.unpacking import read_manifest, unpack
-from harness.engine.archive.visit import Renamings, Visit, renamed
+from harness.engine.archive.visit import Renamings, renamed, run_archived_cell
+from harness.engine.cell_runner import in_parallel
 from harness.engine.cells import note_vanished
-from harness.engine.context import Options, open_bench
-from harness.engine.course import side_by_side
+from harness.engine.context import open_bench
+from harness.engine.options import Options
 from harness.engine.recording import record
 from harness.matrix.selection import by_globs
 from harness.model import events
@@ -64,10 +65,11 @@ def run_archive(
                 unpack(file, unpacked, stop)
             for cell in cells:
                 _recall(cell, unpacked, folder, journal.emit)
-            visits = (
-                Visit(c, manifest.system, unpacked, bench, renamings) for c in cells if c.cargo
+            in_parallel(
+                lambda build: run_archived_cell(build, manifest.system, unpacked, bench, renamings),
+                (cell.cargo for cell in cells if cell.cargo),
+                bench,
             )
-            side_by_side(visits, bench, lambda cell: None)
         failed_fast = bench.failed_fast.is_set()
         # Targets that a cell lacks were noted when it was built.
         note_vanished(

@@ -1,22 +1,25 @@
-"""Takes one cell of an unpacked archive through its tests."""
+"""The unpack stage, which makes a cell of an extracted archive ready for its tests here."""
 
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
 
 from harness.cmake.paths import Originals
 from harness.engine.archive import libraries, secrets
-from harness.engine.archive.manifest import LIBRARIES, Cargo, PackedCell, system_name
+from harness.engine.archive.manifest import LIBRARIES, Cargo, system_name
 from harness.engine.archive.relocation import Relocation
+from harness.engine.cell_run import CellOutcome, CellRun
+from harness.engine.cell_runner import run_cell
 from harness.engine.context import Bench
-from harness.engine.course import Course, Ended
 from harness.engine.kit import Kit, emulator_of
+from harness.engine.stage_list import TEST_STAGES
+from harness.engine.stages.build import adopt_build
 from harness.model.errors import HostError
 from harness.model.results import Status
 from harness.system import fetch, usage
@@ -25,89 +28,100 @@ from harness.toolchains import processor, wine
 from harness.toolchains.downloads import Download
 
 Renamings = list[Callable[[str], str]]
+"""Functions that map unpacked paths back to source paths, for messages."""
 
 
-class Visit(Course):
-    def __init__(
-        self, cell: PackedCell, system: str, unpacked: Path, bench: Bench, renamings: Renamings
-    ) -> None:
-        """It adds to `renamings` what has messages name the user's own files."""
-        super().__init__(cell.id, bench)
-        assert cell.cargo
-        self._cargo, self._system = cell.cargo, system
-        self._folder = unpacked / cell.id
-        self._renamings = renamings
+def run_archived_cell(
+    build: Cargo, system: str, extracted: Path, context: Bench, renamings: Renamings
+) -> None:
+    """Unpack and test a cell that was built on `system`, and add to `renamings` for it."""
+    run = CellRun(build.kit.cell, context)
+    directory = extracted / run.id
+    first = partial(_unpack, build=build, system=system, directory=directory, renamings=renamings)
+    run_cell(run, (first, *TEST_STAGES))
 
-    def _stages(self, held: ExitStack) -> Ended:
-        if self._system != system_name():
-            why = f"it was built on {self._system}, and this is {system_name()}"
-            raise Ended(Status.UNAVAILABLE, f"{why}. Test it on such a host.")
-        with self._bench.slots.hold():
-            self._begin("unpack")
-            kit = self._settle(held)
-        return self._test(self._on_this_host(kit, held))
 
-    def _settle(self, held: ExitStack) -> Kit:
-        cargo = self._cargo
-        relocation = Relocation(cargo, self._folder, held)
-        originals = Originals(cargo.kit.tree.home.parent, cargo.kit.original)
-        self._renamings.append(lambda text: originals(relocation.back(text)))
-        try:
-            self._bench.folder.mask.learn(secrets.read_from(cargo, self._folder))
-            kit = _resolved(relocation.settle())
-        except ValueError as error:
-            raise HostError(f"the archive is damaged ({error}). Pack it again.") from None
-        for program in relocation.absent:
-            if program not in cargo.kit.compilers:
-                self._note(f"tests may need {Path(program).name}, which is not on this host")
-        for name in cargo.withheld:
-            if name not in os.environ:
-                self._note(f"{name} may be secret, and was not packed. Set it here.")
-        if relocation.unmoved:
-            self._note("paths that were compiled into its programs could not be moved here")
-        return self._with_libraries(_with_variables(kit, _search_paths(cargo, kit)))
+def _unpack(
+    run: CellRun, build: Cargo, system: str, directory: Path, renamings: Renamings
+) -> CellOutcome:
+    if system != system_name():
+        built_on = f"it was built on {system}, and this is {system_name()}"
+        return CellOutcome(Status.UNAVAILABLE, f"{built_on}. Test it on such a host.")
+    with run.context.slots.hold():
+        run.begin("unpack")
+        built = _with_libraries(_relocate(run, build, directory, renamings), directory / "loaded")
+        if why := _missing_library(build, built, directory):
+            return CellOutcome(Status.UNAVAILABLE, why)
+    return adopt_build(run, _for_this_host(run, built))
 
-    def _with_libraries(self, kit: Kit) -> Kit:
-        cargo, folder = self._cargo, self._folder / "loaded"
-        name, entry, between = _loader_path(kit, folder)
-        rest = kit.tree.variables.get(name, os.getenv(name))
-        kit = _with_variables(kit, {name: between.join(filter(None, [entry, rest]))})
-        if name != "PATH":  # A program that lists devices may be among them.
-            path = kit.tree.variables.get("PATH", os.getenv("PATH", os.defpath))
-            kit = _with_variables(kit, {"PATH": f"{path}{os.pathsep}{folder}"})
-        kit = structs.replace(kit, libraries=folder)
-        artifacts = (t.artifact for t in kit.project.targets.values() if t.type != "STATIC_LIBRARY")
-        programs = [path for path in artifacts if path and path.is_file() and not kit.under_wine]
-        store = self._folder / LIBRARIES
-        amiss = libraries.provide(cargo.libraries, store, folder, programs, kit.tree.env)
-        for library, version in amiss.items():
-            if version.startswith("GLIBC_"):
-                why = f"it needs {version}, and this host's {library} is older"
-                raise Ended(Status.UNAVAILABLE, f"{why}. Build it on an older system.")
-            if library in cargo.left:
-                why = f"it needs {library}{version and f' with {version}'}, which this host lacks"
-                raise Ended(Status.UNAVAILABLE, f"{why}. Install that, or do not --leave it out.")
-        return kit
 
-    def _on_this_host(self, kit: Kit, held: ExitStack) -> Kit:
-        """Whether its code can run is for this host to say, not the one that built it."""
-        host, stop = self._bench.host, self._bench.stop
-        native = kit.vector_isa and (kit.under_wine or not kit.emulator)
-        cannot_run = processor.lack(kit.vector_isa or "", host) if native else ""
-        if not kit.under_wine:
-            return structs.replace(kit, cannot_run=cannot_run)
-        part = wine.part(host)
-        for entry in part.uses:
-            usage.use(entry, held, stop)
-        for install in (each for each in part.installs if isinstance(each, Download)):
-            fetch.fill(install.prefix, install.filler, stop)
-        for service in part.services:
-            held.enter_context(service(stop))
-        return structs.replace(
-            _with_variables(kit, part.env),
-            cannot_run=part.cannot_run or cannot_run,
-            emulator=emulator_of(part.defines),
-        )
+def _relocate(run: CellRun, build: Cargo, directory: Path, renamings: Renamings) -> Kit:
+    """Rewrite the paths in the cell's files, and note what its tests may miss here."""
+    relocation = Relocation(build, directory, run.held)
+    originals = Originals(build.kit.tree.home.parent, build.kit.original)
+    renamings.append(lambda text: originals(relocation.back(text)))
+    try:
+        run.context.folder.mask.learn(secrets.read_from(build, directory))
+        built = _resolved(relocation.settle())
+    except ValueError as error:
+        raise HostError(f"the archive is damaged ({error}). Pack it again.") from None
+    for program in relocation.absent:
+        if program not in build.kit.compilers:
+            run.note(f"tests may need {Path(program).name}, which is not on this host")
+    for name in build.withheld:
+        if name not in os.environ:
+            run.note(f"{name} may be secret, and was not packed. Set it here.")
+    if relocation.unmoved:
+        run.note("paths that were compiled into its programs could not be moved here")
+    return _with_variables(built, _search_paths(build, built))
+
+
+def _with_libraries(built: Kit, directory: Path) -> Kit:
+    """Put the directory for the archive's libraries on the loader's search path."""
+    name, entry, separator = _loader_path(built, directory)
+    rest = built.tree.variables.get(name, os.getenv(name))
+    built = _with_variables(built, {name: separator.join(filter(None, [entry, rest]))})
+    if name != "PATH":  # A program that lists devices may be among them.
+        path = built.tree.variables.get("PATH", os.getenv("PATH", os.defpath))
+        built = _with_variables(built, {"PATH": f"{path}{os.pathsep}{directory}"})
+    return structs.replace(built, libraries=directory)
+
+
+def _missing_library(build: Cargo, built: Kit, directory: Path) -> str | None:
+    """Provide the libraries that the programs load. Return why one cannot be had, if so."""
+    artifacts = (t.artifact for t in built.project.targets.values() if t.type != "STATIC_LIBRARY")
+    programs = [path for path in artifacts if path and path.is_file() and not built.under_wine]
+    store, loaded = directory / LIBRARIES, directory / "loaded"
+    missing = libraries.provide(build.libraries, store, loaded, programs, built.tree.env)
+    for library, version in missing.items():
+        if version.startswith("GLIBC_"):
+            why = f"it needs {version}, and this host's {library} is older"
+            return f"{why}. Build it on an older system."
+        if library in build.left:
+            why = f"it needs {library}{version and f' with {version}'}, which this host lacks"
+            return f"{why}. Install that, or do not --leave it out."
+    return None
+
+
+def _for_this_host(run: CellRun, built: Kit) -> Kit:
+    """Decide whether this host can run the cell's code, and start Wine if that is needed."""
+    host, stop = run.context.host, run.context.stop
+    native = built.vector_isa and (built.under_wine or not built.emulator)
+    cannot_run = processor.lack(built.vector_isa or "", host) if native else ""
+    if not built.under_wine:
+        return structs.replace(built, cannot_run=cannot_run)
+    settings = wine.part(host)
+    for entry in settings.uses:
+        usage.use(entry, run.held, stop)
+    for install in (each for each in settings.installs if isinstance(each, Download)):
+        fetch.fill(install.prefix, install.filler, stop)
+    for service in settings.services:
+        run.held.enter_context(service(stop))
+    return structs.replace(
+        _with_variables(built, settings.env),
+        cannot_run=settings.cannot_run or cannot_run,
+        emulator=emulator_of(settings.defines),
+    )
 
 
 def _resolved(kit: Kit) -> Kit:

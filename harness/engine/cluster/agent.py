@@ -17,17 +17,21 @@ from harness.cmake.sources import read_sources
 from harness.engine.archive.contents import Wishes
 from harness.engine.archive.relocation import Renaming
 from harness.engine.archive.unpacking import read_manifest, unpack
-from harness.engine.archive.visit import Renamings, Visit, renamed
-from harness.engine.cluster.handover import Handover, Leftovers
+from harness.engine.archive.visit import Renamings, renamed, run_archived_cell
+from harness.engine.cell_run import CellRun, Stage
+from harness.engine.cell_runner import run_cell
 from harness.engine.cluster.parcel import Parcel
-from harness.engine.context import Context, Options, open_bench, open_context
-from harness.engine.pipeline import Pipeline
+from harness.engine.cluster.stages import limited_to, pack, reopen_build
+from harness.engine.context import Bench, Workspace, open_bench, open_workspace
+from harness.engine.options import Options
 from harness.engine.planning import plan_on
 from harness.engine.running import variables
+from harness.engine.stage_list import BUILD_STAGES, STAGES, TEST_STAGES
 from harness.model import events
 from harness.model.errors import Stopped
 from harness.model.matrix import Cell
 from harness.model.results import Device, PlannedCell
+from harness.record import artifacts
 from harness.record.folder import LOGS, RunFolder
 from harness.record.masking import Mask
 from harness.system import fetch, usage
@@ -68,6 +72,7 @@ class News:
 @dataclass(frozen=True, kw_only=True)
 class Done:
     logs: dict[str, bytes]
+    artifacts: dict[str, bytes]
     targets: set[str] | None = None
     packed: int | None = None
     """The size of the cell's archive, if its tests are left to another worker."""
@@ -83,7 +88,7 @@ class Agent:
         self._scratch = held.enter_context(scratch_folder(folder))
         self._renamings: Renamings = []
         self._host = Host(offline=order.offline)
-        self._context: Context | None = None
+        self._workspace: Workspace | None = None
         self._seals: dict[str, str] = {}
         matrix, options = order.parcel.matrix, order.options
         self._mask = Mask(variables(matrix), partial(renamed, self._renamings))
@@ -140,47 +145,49 @@ class Agent:
         self._file(PARCEL).unlink(missing_ok=True)
         plan = plan_on(self._host, parcel.matrix_in(folder), ())
         sources = read_sources(plan.matrix.project, [])
-        self._context = context = open_context(
+        self._workspace = workspace = open_workspace(
             self._bench, plan.matrix, sources, self._host, self._held
         )
-        originals = Originals(context.work, sources.snapshot.top)
+        originals = Originals(workspace.work, sources.snapshot.top)
         back = Renaming({new: old for old, new in parcel.places(folder).items()})
         self._renamings.append(lambda text: back(originals(text)))
         return tuple(map(self._mask.record, plan.cells)), tuple(map(self._mask.text, plan.errors))
 
     def build(self, id: str, hand_over: bool) -> Done:
-        """Takes a cell through every stage, or with `hand_over` as far as an archive."""
-        context = self._context
-        assert context, "the worker has not planned"
-        cell = next(each for each in context.matrix.cells if each.id == id)
-        file = self._file(id)
+        """Take a cell through every stage, or with `hand_over` as far as an archive."""
+        context, file = self._bench, self._file(id)
+        stages = BUILD_STAGES if context.options.build_only else STAGES
+        if hand_over:
+            packing = partial(
+                pack, file=file, bundle=self._order.parcel, options=self._order.wishes
+            )
+            stages = (*BUILD_STAGES, packing, *TEST_STAGES)
         file.unlink(missing_ok=True)
         context.unfinished.add(id)
         try:
-            if hand_over:
-                handover = Handover(cell, context, file, self._order.parcel, self._order.wishes)
-                handover.run()
-                self._seals[id] = handover.seal
-            else:
-                Pipeline(cell, context, tests=not context.options.build_only).run()
+            run_cell(run := self._cell_run(id, context), stages)
         finally:
             context.unfinished.discard(id)
-        size = file.stat().st_size if file.exists() else None
-        return Done(logs=self._logs(id), targets=context.targets.get(id), packed=size)
+        self._seals[id] = run.built.seal if run.built else ""
+        return self._reply(id, packed=file.stat().st_size if file.exists() else None)
 
-    def test(self, id: str) -> None:
-        """Of a cell whose archive is here."""
+    def test(self, id: str) -> Done:
+        """Test a cell whose archive has been brought to this worker."""
         with ExitStack() as held, suppress(Stopped):
             held.callback(self.discard, id)
             manifest = read_manifest(self._file(id))
             folder = held.enter_context(scratch_folder(self._scratch))
             unpack(self._file(id), folder, self.stop)
-            Visit(manifest.cells[0], manifest.system, folder, self._bench, self._renamings).run()
+            build = manifest.cells[0].cargo
+            assert build
+            run_archived_cell(build, manifest.system, folder, self._bench, self._renamings)
+        return self._reply(id)
 
-    def test_leftovers(self, id: str, named: Named) -> None:
-        """Of a cell that it has handed over."""
-        assert self._context
-        Leftovers(id, self._seals[id], named, self._context).run()
+    def test_on_builder(self, id: str, tests: Named) -> Done:
+        """Run those tests of a handed-over cell that need its build tree."""
+        reopen: Stage = partial(reopen_build, build_id=self._seals[id])
+        run_cell(self._cell_run(id, limited_to(self._bench, id, tests)), (reopen, *TEST_STAGES))
+        return self._reply(id)
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         with self._file(name).open("rb") as file:
@@ -197,8 +204,22 @@ class Agent:
     def _file(self, name: str) -> Path:
         return self._scratch / f"{name}.tar.gz"
 
-    def _logs(self, id: str) -> dict[str, bytes]:
-        folder = self._scratch / LOGS / id
-        logs = {file.name: file.read_bytes() for file in folder.glob("*")}
-        remove_tree(folder)
-        return logs
+    def _cell_run(self, id: str, context: Bench) -> CellRun:
+        assert self._workspace, "the worker has not planned"
+        cell = next(each for each in self._workspace.matrix.cells if each.id == id)
+        return CellRun(cell, context, self._workspace)
+
+    def _reply(self, id: str, packed: int | None = None) -> Done:
+        """Return the files that the cell's stages have left here, and remove them."""
+        logs = self._scratch / LOGS / id
+        reply = Done(
+            logs={file.name: file.read_bytes() for file in logs.glob("*")},
+            artifacts={
+                file.name: file.read_bytes() for file in artifacts.listed(self._scratch, id)
+            },
+            targets=self._bench.targets.get(id),
+            packed=packed,
+        )
+        remove_tree(logs)
+        artifacts.clear(self._scratch, id)
+        return reply

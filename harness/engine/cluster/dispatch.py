@@ -18,7 +18,7 @@ from harness.engine.cluster.leader import Leader
 from harness.engine.cluster.parcel import wrap
 from harness.engine.cluster.placement import Placement
 from harness.engine.cluster.settings import Settings
-from harness.engine.context import Options
+from harness.engine.options import Options
 from harness.engine.planning import Plan
 from harness.engine.recording import record
 from harness.engine.running import start_of, variables
@@ -57,7 +57,7 @@ def execute_on(
         file = held.enter_context(scratch_folder()) / "sources.tar.gz"
         parcel = wrap(matrix, sources, choice, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
-        wishes = Wishes(leave=settings.leave, secrets=True)
+        wishes = Wishes(leave=settings.leave, secrets=True, advice="")
         order = Order(parcel=parcel, options=options, offline=plan.offline, wishes=wishes)
         connection = connect(settings, held)
         pools = slurm.pools(settings.slurm, connection, cores, held) if settings.slurm else {}

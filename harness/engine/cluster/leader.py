@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec import structs
 
@@ -15,6 +14,7 @@ from harness.engine.cluster.worker import Lost, Worker
 from harness.model import events
 from harness.model.errors import HarnessError, HostError, Stopped
 from harness.model.results import LEFT_OUT, RED, Cause, Status
+from harness.record import artifacts
 from harness.record.folder import LOGS, RunFolder
 from harness.system.interrupts import as_completed
 
@@ -90,6 +90,7 @@ class Leader:
         )
 
     def _try(self, cell: str, placement: Placement) -> None:
+        artifacts.clear(self.folder.path, cell)
         with placement.builder(cell) as builder:
             if (planned := builder.plans[cell]).status is not Status.READY:
                 for error in builder.errors if planned.status is Status.UNAVAILABLE else ():
@@ -100,8 +101,7 @@ class Leader:
                 )
                 return
             hand_over = self.tests and placement.has_tester(cell, builder)
-            done: Done = self._send(cell, builder, "build", hand_over)
-        self._keep(cell, done)
+            done = self._send(cell, builder, "build", hand_over)
         if done.packed:
             with placement.tester(cell, builder) as tester:
                 if tester is not builder:
@@ -109,29 +109,31 @@ class Leader:
                     with suppress(Lost):
                         builder.call("discard", cell)
                 self._send(cell, tester, "test")
-            self._test_leftovers(cell, builder)
+            self._test_on_builder(cell, builder)
 
-    def _test_leftovers(self, cell: str, builder: Worker) -> None:
+    def _test_on_builder(self, cell: str, builder: Worker) -> None:
         stranded = self._stranded.get(cell, {})
         named = {binary: [None] for (binary, _), why in stranded.items() if COMPILES in why}
         if not named or not (first := self._ends.pop(cell, None)):
             return
-        self._send(cell, builder, "test_leftovers", named)
+        self._send(cell, builder, "test_on_builder", named)
         if (second := self._ends.get(cell)) and second.status is not Status.INTERRUPTED:
             is_news = second.status in RED or (second.status is Status.PASSED and not stranded)
             stands = second if is_news and first.status not in RED else first
             self._ends[cell] = structs.replace(stands, at=second.at)
 
-    def _send(self, cell: str, worker: Worker, method: str, *arguments: object) -> Any:
+    def _send(self, cell: str, worker: Worker, method: str, *arguments: object) -> Done:
+        """Have a worker run stages of the cell, and keep the files that it hands back."""
         self.emit(events.CellSent(cell=cell, machine=str(worker)))
         try:
-            return worker.call(method, cell, *arguments)
+            reply: Done = worker.call(method, cell, *arguments)
         finally:
             worker.tell(stop=False)
-
-    def _keep(self, cell: str, done: Done) -> None:
-        if done.targets is not None:
-            self.targets[cell] = done.targets
-        for name, content in done.logs.items():
+        if reply.targets is not None:
+            self.targets[cell] = reply.targets
+        for name, content in reply.logs.items():
             (folder := self.folder.path / LOGS / cell).mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
+        for name, content in reply.artifacts.items():
+            artifacts.save(self.folder.path, cell, name, content)
+        return reply

@@ -13,7 +13,8 @@ from harness.engine.merge.inputs import Input, read_inputs
 from harness.engine.merge.logs import copy_logs, name_logs, numbered
 from harness.engine.merge.retelling import planned_of, replayed, restate
 from harness.engine.merge.uniting import Account, precedence, unite
-from harness.engine.recording import Reporting, record
+from harness.engine.options import Reporting
+from harness.engine.recording import record
 from harness.engine.vanishing import is_of_cases, vanished
 from harness.model.events import Event, HostFailed, Noted, RunFinished, RunStarted
 from harness.model.results import CellResult, PlannedCell, Run, Source, Status

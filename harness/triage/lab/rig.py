@@ -16,10 +16,13 @@ from harness.cmake.paths import Originals
 from harness.cmake.sources import Sources, read_sources
 from harness.cmake.survey import survey
 from harness.cmake.tree import TRIAGE_WORK
-from harness.engine.context import Options, open_bench, open_context
+from harness.engine.cell_run import CellRun
+from harness.engine.cell_runner import run_cell
+from harness.engine.context import open_bench, open_workspace
 from harness.engine.installs import Installs
-from harness.engine.pipeline import Pipeline
+from harness.engine.options import Options
 from harness.engine.running import variables
+from harness.engine.stage_list import AUDIT_STAGES, BUILD_STAGES, STAGES
 from harness.model import events
 from harness.model.errors import HostError, Stopped
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Cell, Matrix, TestRule
@@ -58,8 +61,8 @@ class Rig:
         matrix, sources = self._base
         options, folder = Options(work=setting.work, jobs=jobs), RunFolder(self.scratch, Mask(()))
         source = setting.matrix.project.source
-        bench = open_bench(options, source, host, folder, lambda _: None, stop, held)
-        self.context = open_context(bench, matrix, sources, host, held)
+        self.context = open_bench(options, source, host, folder, lambda _: None, stop, held)
+        self._workspace = open_workspace(self.context, matrix, sources, host, held)
 
     def work_of(self, experiment: Experiment) -> Path:
         """Only a cell that is built just as the run built it may use the run's own tree."""
@@ -142,12 +145,13 @@ class Rig:
                 allowance=Allowance(),
                 # The times of these runs are not to be taken for those of the project's.
                 source=self._setting.work / TRIAGE_WORK,
-                installs=installs,
-                matrix=matrix,
-                sources=sources,
-                work=work,
             )
-            Pipeline(cell, own, tests=bool(experiment.cases)).run()
+            workspace = replace(
+                self._workspace, installs=installs, matrix=matrix, sources=sources, work=work
+            )
+            stages = STAGES if experiment.cases else BUILD_STAGES
+            stages = AUDIT_STAGES if experiment.configure_only else stages
+            run_cell(CellRun(cell, own, workspace), stages)
         if base.stop.is_set():
             raise Stopped
         run = state.result()
@@ -167,7 +171,7 @@ class Rig:
             work=work,
             policy=Policy(timeout=timeout, confirm_budget=min(DEFAULT_CONFIRM_BUDGET, timeout / 2)),
             named=None if experiment.all_cases else {experiment.cell.id: named},
-            configure_only=experiment.configure_only,
+            build_only=not experiment.cases,
         )
 
 
