@@ -13,7 +13,8 @@ from msgspec import convert, structs
 from harness.cmake import privacy
 from harness.cmake.tree import STAMP, modules_folder
 from harness.engine.archive import ignored_sources, libraries, mentions, secrets
-from harness.engine.archive.manifest import LIBRARIES, Cargo, Library, stored
+from harness.engine.archive.libraries import Library
+from harness.engine.archive.manifest import LIBRARIES, Cargo, stored
 from harness.engine.archive.references import is_data, is_hosts_program, named_by_tests
 from harness.engine.archive.stored_cell import StoredBuiltCell
 from harness.engine.archive.withholding import Choice

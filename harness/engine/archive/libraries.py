@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.engine.archive.manifest import Library
+from msgspec import Struct
+
 from harness.system import process
 from harness.system.files import clone, real
 
@@ -28,6 +29,16 @@ _TOO_OLD = re.compile(r"([^/\s]+): version `(.*?)' not found")
 _NAMED = re.compile(rb"lib[\w+.-]{1,80}\.so(?:\.\d+)*")
 _DLL = re.compile(rb"\0([\w+.-]{1,80}\.dll)(?=\0)")
 _AT_ONCE = 100
+
+
+class Library(Struct, frozen=True, kw_only=True):
+    """A shared library that a program loads. Manifests store these fields."""
+
+    name: str
+    spare: bool = False
+    """It is used only where the host's own will not do."""
+    loaded_by: str | None = None
+    """The library that opens it by name, and with which alone it is used."""
 
 
 @dataclass

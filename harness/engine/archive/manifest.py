@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, convert, field
 
+from harness.engine.archive.libraries import Library
 from harness.engine.archive.stored_cell import StoredBuiltCell
 from harness.engine.kit import Kit
 from harness.model.results import FORMAT, Diagnostic, PlannedCell, Shard, Source
@@ -14,14 +15,6 @@ MANIFEST = "manifest.json"
 FILES = "files"
 LIBRARIES = "libraries"
 LOGS = "logs"
-
-
-class Library(Struct, frozen=True, kw_only=True):
-    name: str
-    spare: bool = False
-    """It is used only where the host's own will not do."""
-    loaded_by: str | None = None
-    """The library that opens it by name, and with which alone it is used."""
 
 
 class Cargo(Struct, frozen=True, kw_only=True, dict=True):
