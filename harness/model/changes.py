@@ -52,7 +52,7 @@ class PastCell(Struct, frozen=True, kw_only=True):
     cases: tuple[tuple[str, str | None], ...]
     """By binary and case. Cells that had the same ones share this very object."""
     verdicts: bytes
-    """For each of `cases`, its place in `tuple(Verdict)`."""
+    """Each byte is the stored code of the verdict of one of `cases`."""
 
 
 class PastRun(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,9 @@ from harness.model.results import (
 )
 
 
-class _Event(Struct, frozen=True, kw_only=True, tag_field="event", tag=True):
+class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
+    """The base of all events. Journals store each one's `tag` and field names, so those stay."""
+
     at: float = field(default_factory=time.time)
 
 
@@ -46,7 +48,7 @@ class Basis(Struct, frozen=True, kw_only=True):
     """The files among the sources that the command itself writes, which `sources` leaves out."""
 
 
-class RunStarted(_Event, frozen=True, kw_only=True):
+class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     format: int = FORMAT
     source: Source
     command: tuple[str, ...]
@@ -65,7 +67,7 @@ class RunStarted(_Event, frozen=True, kw_only=True):
     cells: tuple[PlannedCell, ...]
 
 
-class RunResumed(_Event, frozen=True, kw_only=True):
+class RunResumed(_Event, tag="RunResumed", frozen=True, kw_only=True):
     """The run goes on with these cells. Its clock does not count the `pause`, in seconds."""
 
     cells: tuple[str, ...]
@@ -73,26 +75,26 @@ class RunResumed(_Event, frozen=True, kw_only=True):
     outputs: tuple[str, ...] = ()
 
 
-class InstallProgressed(_Event, frozen=True, kw_only=True):
+class InstallProgressed(_Event, tag="InstallProgressed", frozen=True, kw_only=True):
     name: str
     text: str
     finished: bool = False
 
 
-class CellPlanned(_Event, frozen=True, kw_only=True):
+class CellPlanned(_Event, tag="CellPlanned", frozen=True, kw_only=True):
     """The cell's plan again, now that its toolchain is installed and has been asked."""
 
     planned: PlannedCell
 
 
-class CellSent(_Event, frozen=True, kw_only=True):
+class CellSent(_Event, tag="CellSent", frozen=True, kw_only=True):
     """To a worker of a cluster, which does the stages that follow."""
 
     cell: str
     machine: str
 
 
-class CellReset(_Event, frozen=True, kw_only=True):
+class CellReset(_Event, tag="CellReset", frozen=True, kw_only=True):
     """The cell begins again, and all that was said of it since the start of the run is void."""
 
     cell: str
@@ -101,31 +103,31 @@ class CellReset(_Event, frozen=True, kw_only=True):
     """But for its cases and their results."""
 
 
-class StageStarted(_Event, frozen=True, kw_only=True):
+class StageStarted(_Event, tag="StageStarted", frozen=True, kw_only=True):
     cell: str
     stage: str
 
 
-class Waited(_Event, frozen=True, kw_only=True):
+class Waited(_Event, tag="Waited", frozen=True, kw_only=True):
     """The waits within the cell's latest stage, which is about to end."""
 
     cell: str
     waits: tuple[Wait, ...]
 
 
-class BuildProgressed(_Event, frozen=True, kw_only=True):
+class BuildProgressed(_Event, tag="BuildProgressed", frozen=True, kw_only=True):
     cell: str
     done: int
     total: int
 
 
-class BuildFinished(_Event, frozen=True, kw_only=True):
+class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
     cell: str
     diagnostics: tuple[Diagnostic, ...] = ()
     compiled: dict[str, float] = {}
 
 
-class BuildFellShort(_Event, frozen=True, kw_only=True):
+class BuildFellShort(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
     """It adds to what a failed build has left out."""
 
     cell: str
@@ -133,7 +135,7 @@ class BuildFellShort(_Event, frozen=True, kw_only=True):
     never_ran: tuple[str, ...] = ()
 
 
-class KitKept(_Event, frozen=True, kw_only=True):
+class KitKept(_Event, tag="KitKept", frozen=True, kw_only=True):
     """What the cell's tests need lies in `home`, for as long as that has this `seal`."""
 
     cell: str
@@ -152,22 +154,22 @@ class KitKept(_Event, frozen=True, kw_only=True):
     """The outside files and folders that its tests name."""
 
 
-class Noted(_Event, frozen=True, kw_only=True):
+class Noted(_Event, tag="Noted", frozen=True, kw_only=True):
     cell: str
     text: str
 
 
-class Inferred(_Event, frozen=True, kw_only=True):
+class Inferred(_Event, tag="Inferred", frozen=True, kw_only=True):
     cell: str
     inference: Inference
 
 
-class DevicesFound(_Event, frozen=True, kw_only=True):
+class DevicesFound(_Event, tag="DevicesFound", frozen=True, kw_only=True):
     cell: str
     devices: tuple[Device, ...]
 
 
-class CasesListed(_Event, frozen=True, kw_only=True):
+class CasesListed(_Event, tag="CasesListed", frozen=True, kw_only=True):
     """Each is owed a verdict. None stands for the whole binary, until its cases are listed."""
 
     cell: str
@@ -177,7 +179,7 @@ class CasesListed(_Event, frozen=True, kw_only=True):
     """All that was said of the binary before is void."""
 
 
-class CasesFinished(_Event, frozen=True, kw_only=True):
+class CasesFinished(_Event, tag="CasesFinished", frozen=True, kw_only=True):
     """A later result replaces an earlier one: a long process reports its passes as it goes."""
 
     cell: str
@@ -186,37 +188,37 @@ class CasesFinished(_Event, frozen=True, kw_only=True):
     """Their process has yet to end, their failure is yet to be confirmed, or the run is ending."""
 
 
-class SplitEstimated(_Event, frozen=True, kw_only=True):
+class SplitEstimated(_Event, tag="SplitEstimated", frozen=True, kw_only=True):
     """The seconds by which --split would have shortened the cell's tests."""
 
     cell: str
     saving: float
 
 
-class CellFinished(_Event, frozen=True, kw_only=True):
+class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
     cell: str
     status: Status
     reason: str | None = None
     log: str | None = None
 
 
-class HostFailed(_Event, frozen=True, kw_only=True):
+class HostFailed(_Event, tag="HostFailed", frozen=True, kw_only=True):
     message: str
 
 
-class RunFinished(_Event, frozen=True, kw_only=True):
+class RunFinished(_Event, tag="RunFinished", frozen=True, kw_only=True):
     signal: int | None = None
     failed_fast: bool = False
 
 
-class Compared(_Event, frozen=True, kw_only=True):
+class Compared(_Event, tag="Compared", frozen=True, kw_only=True):
     """With the run's history, once the run has finished."""
 
     changes: Changes
     fail_on_new: bool
 
 
-class Triaged(_Event, frozen=True, kw_only=True):
+class Triaged(_Event, tag="Triaged", frozen=True, kw_only=True):
     """It takes the place of any earlier triage of the run."""
 
     triage: Triage

@@ -12,8 +12,6 @@ from harness.model.findings import Triage
 FORMAT = 1
 INCOMPLETE = 3
 """The exit code of a run that came to its end without failing, but tested too little."""
-NO_MATCH = "no case matches --filter"
-NO_SELECTED = "no case is among those selected"
 
 
 class Status(StrEnum):
@@ -47,6 +45,13 @@ class Cause(StrEnum):
     FIXTURE = "fixture"
     UNREGISTERED = "unregistered"
     INTERRUPTED = "interrupted"
+
+
+class EmptySelection(StrEnum):
+    """Why a selection left a cell with no case. Journals store the value as the cell's `reason`."""
+
+    NO_MATCH = "no case matches --filter"
+    NONE_SELECTED = "no case is among those selected"
 
 
 LEFT_OUT = frozenset({Status.EXCLUDED, Status.UNAVAILABLE})

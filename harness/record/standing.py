@@ -24,10 +24,22 @@ from harness.record.likeness import file_of, gist, quote_of
 
 Case = tuple[str, str | None]
 
-# A verdict is kept as one byte. History files hold these, so their order is part of that format.
-VERDICTS: tuple[Verdict | None, ...] = (*Verdict, Verdict.FLAKY, None)
-FORBIDDEN, UNKNOWN = len(Verdict), len(Verdict) + 1
-CODES = {verdict: code for code, verdict in enumerate(Verdict)}
+# History files and the HTML report store a verdict as one byte, so these numbers never change.
+CODES = {
+    Verdict.PASSED: 0,
+    Verdict.SKIPPED: 1,
+    Verdict.DISABLED: 2,
+    Verdict.FLAKY: 3,
+    Verdict.EXPECTED_FAILURE: 4,
+    Verdict.UNEXPECTED_PASS: 5,
+    Verdict.FAILED: 6,
+    Verdict.CRASHED: 7,
+    Verdict.TIMED_OUT: 8,
+    Verdict.NOT_RUN: 9,
+}
+FORBIDDEN, UNKNOWN = 10, 11
+"""These stand for a flaky case that counts as a failure, and for a case with no known verdict."""
+VERDICTS = {code: each for each, code in CODES.items()} | {FORBIDDEN: Verdict.FLAKY, UNKNOWN: None}
 RED_CODES = frozenset({FORBIDDEN, *(CODES[verdict] for verdict in FAILING)})
 SILENT_CODES = frozenset(CODES[verdict] for verdict in NOT_EXERCISED)
 NEVER_SEEN = UNKNOWN, UNKNOWN, 0
@@ -114,7 +126,7 @@ def sighting(run: Run, cell: CellResult) -> Sighting | None:
         tested=tested,
         complete=tested and not (run.narrowed or unfinished or breakage),
         narrowed=run.narrowed,
-        cut_short=unfinished or run.exit_code > 3,
+        cut_short=unfinished or run.cut_short,
         started=run.started,
         commit=run.source.commit,
         status=cell.status,

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from harness.model.results import (
     INCOMPLETE,
     LEFT_OUT,
-    NO_MATCH,
-    NO_SELECTED,
     RED,
     Cause,
     CellResult,
+    EmptySelection,
     Run,
     Status,
     counted,
@@ -25,6 +24,10 @@ _SHORTFALLS = {
     Status.INTERRUPTED: "did not finish",
     Status.UNAVAILABLE: "could not be built here",
     Status.BUILT: "built, with tests that did not run",
+}
+_ADVICE = {
+    EmptySelection.NO_MATCH: "Give one glob per --filter, over whole names such as 'Suite.*'",
+    EmptySelection.NONE_SELECTED: "Check the labels, or that the cases that failed still exist",
 }
 
 
@@ -41,26 +44,22 @@ def verdict_of(run: Run) -> RunVerdict:
     statuses = Counter(cell.status for cell in run.cells)
     red, cells = sum(statuses[status] for status in RED), counted(len(run.cells), "cell")
     caveats = tuple(_caveats(run, statuses))
-    word = _word(run, statuses, red)
-    if word == "Passed" and caveats:
-        word = "Passed in part"
-    tone = "red" if red or run.errors else "green" if word == "Passed" else "amber"
+    word, tone = _word_and_tone(run, statuses, red, in_part=bool(caveats))
     extent = f"{red} of {cells} red" if red else f"{statuses[Status.PASSED]} of {cells} passed"
     return RunVerdict(tone=tone, word=word, extent=extent, caveats=caveats)
 
 
-def _word(run: Run, statuses: Counter[Status], red: int) -> str:
+def _word_and_tone(run: Run, counts: Counter[Status], red: int, in_part: bool) -> tuple[str, str]:
+    tone = "red" if red or run.errors else "amber"
     if run.signalled:
-        return "Interrupted"
+        return "Interrupted", tone
     if run.errors or run.cut_short:
-        return "Incomplete"
-    if red or run.exit_code == 1:
-        return "Failed"
-    if run.exit_code:
-        return "Incomplete"
-    if statuses[Status.PASSED]:
-        return "Passed"
-    return "Built, not passed" if statuses[Status.BUILT] else "Nothing ran"
+        return "Incomplete", tone
+    if red or run.exit_code:
+        return "Failed" if red or run.exit_code == 1 else "Incomplete", tone
+    if counts[Status.PASSED]:
+        return ("Passed in part", tone) if in_part else ("Passed", "green")
+    return "Built, not passed" if counts[Status.BUILT] else "Nothing ran", tone
 
 
 def _caveats(run: Run, statuses: Counter[Status]) -> Iterator[str]:
@@ -90,10 +89,9 @@ def why_incomplete(run: Run) -> str:
     results = any(cell.tests for cell in run.cells)
     if all(cell.status in LEFT_OUT for cell in run.cells):
         return "every cell is excluded or unavailable, so nothing was built."
-    if not results and any(cell.reason == NO_MATCH for cell in run.cells):
-        return f"{NO_MATCH}. Give one glob per --filter, over whole names such as 'Suite.*'."
-    if not results and any(cell.reason == NO_SELECTED for cell in run.cells):
-        return f"{NO_SELECTED}. Check the labels, or that the cases that failed still exist."
+    for reason, advice in _ADVICE.items():
+        if not results and any(cell.reason == reason for cell in run.cells):
+            return f"{reason}. {advice}."
     if not results and not any(cell.status is Status.UNAVAILABLE for cell in run.cells):
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
     if not results:

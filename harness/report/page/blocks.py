@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 
 from harness.model.changes import Changes, PastRun
-from harness.model.results import CellResult, Run, Verdict
+from harness.model.results import CellResult, Run
 from harness.record.folder import LOGS, logs_of
 from harness.record.masking import MASKED
+from harness.record.standing import CODES
 from harness.report.causes import Fault
 from harness.report.change_groups import Group, cells_of, grouped
 from harness.report.failures import left_out, reproduction
@@ -79,7 +80,7 @@ def _facts(run: Run) -> dict[str, object]:
         "source": run.source.path,
         "commit": run.source.commit,
         "objects": heapq.nlargest(_OBJECTS, compiled),
-        "verdicts": [*Verdict],
+        "verdicts": sorted(CODES, key=CODES.__getitem__),
         "marks": MARKS,
         "masked": MASKED,
     }

@@ -13,14 +13,14 @@ from operator import attrgetter, itemgetter, sub
 
 from harness.model.changes import PastCell
 from harness.model.results import CaseResult, Run, Verdict
+from harness.record.standing import CODES
 from harness.report.causes import Fault
 from harness.report.change_groups import newly_red
 
 _Name = tuple[str, str | None]
-_CODES = {verdict: code for code, verdict in enumerate(Verdict)}
 # Beside the verdict's code in its byte. scripts/data.js has them too.
 _RED, _NEW = 0x80, 0x40
-_NOT_PASSED = re.compile(b"[^%c]" % _CODES[Verdict.PASSED])
+_NOT_PASSED = re.compile(b"[^%c]" % CODES[Verdict.PASSED])
 
 
 class Names:
@@ -86,7 +86,7 @@ def seconds(run: Run) -> bytes:
 
 
 def verdicts(run: Run) -> bytes:
-    return bytes(map(_CODES.__getitem__, map(attrgetter("verdict"), _results(run))))
+    return bytes(map(CODES.__getitem__, map(attrgetter("verdict"), _results(run))))
 
 
 def not_passed(run: Run, codes: bytes) -> Iterator[tuple[int, str, CaseResult]]:

@@ -1,0 +1,200 @@
+"""The tags, keys, values and codes that stored files hold. A rename must not change any of them."""
+
+import sqlite3
+from contextlib import closing
+
+from msgspec import inspect
+
+from harness.model.events import Event
+from harness.model.results import EmptySelection, Run
+from harness.record.history_file import opened
+from harness.record.left_out import LeftOutCells
+from harness.record.standing import CODES, FORBIDDEN, UNKNOWN, VERDICTS, Sighting, Standing
+
+JOURNAL = {
+    "BuildFellShort": "at cell unbuilt never_ran",
+    "BuildFinished": "at cell diagnostics compiled",
+    "BuildFinished.diagnostics": "severity file line column message flag text",
+    "BuildProgressed": "at cell done total",
+    "CasesFinished": "at cell results provisional",
+    "CasesFinished.results": (
+        "binary case verdict seconds message cause output labels attempts unconfirmed forbidden "
+        "fails_after"
+    ),
+    "CasesFinished.results.verdict": (
+        "crashed disabled expected-failure failed flaky not-run passed skipped timed-out "
+        "unexpected-pass"
+    ),
+    "CasesFinished.results.cause": "fixture interrupted no-device unregistered",
+    "CasesFinished.results.attempts": "verdict seconds message output way",
+    "CasesFinished.results.attempts.way": "alone batch whole",
+    "CasesListed": "at cell binary cases afresh",
+    "CellFinished": "at cell status reason log",
+    "CellFinished.status": (
+        "build-failed built configure-failed excluded failed interrupted mismatch passed ready "
+        "unavailable"
+    ),
+    "CellPlanned": "at planned",
+    "CellPlanned.planned": "id axes toolchain status reason notes command",
+    "CellPlanned.planned.toolchain": (
+        "compiler version cxx cc cuda nvcc sdk device_compiler installs"
+    ),
+    "CellReset": "at cell reason keeps_cases",
+    "CellSent": "at cell machine",
+    "Compared": "at changes fail_on_new",
+    "Compared.changes": (
+        "since commit new_failures fixed still_failing newly_flaky vanished new_warnings "
+        "slower_builds slower_cases toolchains unresolved first_seen"
+    ),
+    "Compared.changes.new_failures": "cell binary case before after message",
+    "DevicesFound": "at cell devices",
+    "DevicesFound.devices": "name uuid capability architecture driver",
+    "HostFailed": "at message",
+    "Inferred": "at cell inference",
+    "Inferred.inference": "key value reason name",
+    "InstallProgressed": "at name text finished",
+    "KitKept": (
+        "at cell home seal fingerprint targets checkpoint toolchain environment outside_data"
+    ),
+    "Noted": "at cell text",
+    "RunFinished": "at signal failed_fast",
+    "RunResumed": "at cells pause outputs",
+    "RunStarted": (
+        "at format source command jobs strict strict_needs_case build_only narrowed shard origin "
+        "basis numbered_logs cells"
+    ),
+    "RunStarted.source": "path commit dirty",
+    "RunStarted.shard": "number count whole places elsewhere",
+    "RunStarted.origin": "folder matrix flags work history timeout",
+    "RunStarted.basis": "matrix flags sources outputs",
+    "SplitEstimated": "at cell saving",
+    "StageStarted": "at cell stage",
+    "Triaged": "at triage",
+    "Triaged.triage": "complete findings",
+    "Triaged.triage.findings": (
+        "stage kind title message cells cases when condition file line last_good first_bad "
+        "bisected untried first_bad_commit evidence reproduce reduced"
+    ),
+    "Triaged.triage.findings.kind": (
+        "behaviour-differs compiler-crash flaky new-warning rejected-source source-change "
+        "undefined-behaviour unknown wrong-code"
+    ),
+    "Triaged.triage.findings.bisected": "last_good first_bad",
+    "Waited": "at cell waits",
+    "Waited.waits": "start seconds",
+}
+RUN = {
+    "run": (
+        "format folder source command started seconds strict strict_needs_case build_only "
+        "narrowed shard exit_code errors changes fail_on_new triage cells"
+    ),
+    "run.cells": (
+        "id axes toolchain status reason notes command seconds log devices machines stages "
+        "diagnostics compiled unbuilt never_ran split_saving tests"
+    ),
+    "run.cells.stages": "stage start seconds waits",
+}
+HISTORY_RECORDS = {
+    "summary": (
+        "started commit status breakage cases verdicts settled centiseconds warnings "
+        "has_all_warnings objects compile_centiseconds toolchain new_by_commit"
+    ),
+    "summary.breakage": "status errors",
+    "summary.breakage.errors": "file gist quote",
+    "summary.new_by_commit": "binary case before",
+    "record": (
+        "started commit status breakage cases verdicts settled centiseconds warnings "
+        "has_all_warnings objects compile_centiseconds toolchain new_by_commit at tested complete"
+        " narrowed cut_short"
+    ),
+}
+HISTORY_TABLES = {
+    "lists": "id digest content",
+    "records": "cell is_summary at started cases objects warnings rest",
+    "cells": "cell absences",
+    "left_out": "started revision statuses",
+}
+HISTORY_CODES = [
+    "passed",
+    "skipped",
+    "disabled",
+    "flaky",
+    "expected-failure",
+    "unexpected-pass",
+    "failed",
+    "crashed",
+    "timed-out",
+    "not-run",
+    "flaky",
+    None,
+]
+
+
+def stored_names(roots, known=()):
+    """Map the first path to each record and enum under the roots to its keys or its values."""
+    found, seen = {}, set()
+
+    def visit(path, kind):
+        if cls := getattr(kind, "cls", None):
+            if cls in seen:
+                return
+            seen.add(cls)
+            if isinstance(kind, inspect.EnumType):
+                found[path] = " ".join(sorted(member.value for member in cls))
+                return
+            found[path] = " ".join(field.encode_name for field in kind.fields)
+            for field in kind.fields:
+                visit(f"{path}.{field.encode_name}", field.type)
+        for name in ("item_type", "value_type"):
+            if hasattr(kind, name):
+                visit(path, getattr(kind, name))
+        for each in getattr(kind, "types", getattr(kind, "item_types", ())):
+            visit(path, each)
+
+    for path, root in [*dict(known).items(), *roots.items()]:
+        visit(path, root)
+    return {path: names for path, names in found.items() if path.split(".")[0] in roots}
+
+
+def events_by_tag():
+    return dict(sorted((kind.tag, kind) for kind in inspect.type_info(Event).types))
+
+
+def history_tables(path):
+    with opened(path) as db:
+        LeftOutCells(db)
+    with closing(sqlite3.connect(path)) as db:
+        tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {
+            table: " ".join(column[1] for column in db.execute(f"PRAGMA table_info({table})"))
+            for (table,) in tables
+        }
+
+
+def test_events_keep_their_tags_keys_and_values():
+    events = events_by_tag()
+    assert {kind.tag_field for kind in events.values()} == {"event"}
+    assert stored_names(events) == JOURNAL
+
+
+def test_the_json_of_a_run_keeps_its_keys():
+    assert stored_names({"run": inspect.type_info(Run)}, events_by_tag()) == RUN
+
+
+def test_reasons_that_reports_act_on_keep_their_text():
+    assert [*EmptySelection] == ["no case matches --filter", "no case is among those selected"]
+
+
+def test_history_records_keep_their_keys_and_the_order_of_their_tuples():
+    roots = {"summary": inspect.type_info(Standing), "record": inspect.type_info(Sighting)}
+    assert stored_names(roots, events_by_tag()) == HISTORY_RECORDS
+
+
+def test_history_keeps_its_codes():
+    assert [VERDICTS[code] for code in range(len(VERDICTS))] == HISTORY_CODES
+    assert [HISTORY_CODES.index(verdict) for verdict in CODES] == [*CODES.values()]
+    assert (len(CODES), FORBIDDEN, UNKNOWN) == (10, 10, 11)
+
+
+def test_history_keeps_its_tables(tmp_path):
+    assert history_tables(tmp_path / "history.sqlite") == HISTORY_TABLES
