@@ -1,1 +1,1 @@
-"""The records, events and errors that every other package speaks in."""
+"""The records, events and errors that all the other packages share."""

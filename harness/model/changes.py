@@ -1,15 +1,17 @@
-"""What differs between a run and an earlier one, and what history keeps of past runs."""
+"""The records of what changed since earlier runs, and of the past runs that reports show."""
 
 from msgspec import Struct
 
 MOST_DIAGNOSTICS = 500
-"""Of a cell. One that has this many may have had more."""
+"""A cell keeps at most this many diagnostics, so one with this many may have had more."""
 
 
 class Change(Struct, frozen=True, kw_only=True, gc=False):
+    """One difference between a run and an earlier run, in a cell or in one of its cases."""
+
     cell: str
     binary: str | None = None
-    """None for a change of the cell as a whole."""
+    """This is None for a change of the cell as a whole."""
     case: str | None = None
     before: str | None = None
     after: str | None = None
@@ -17,45 +19,62 @@ class Change(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Changes(Struct, frozen=True, kw_only=True):
+    """All the differences between a run and earlier runs, with one list for each kind."""
+
     since: float | None = None
-    """When the newest of the earlier runs began. None if there was none."""
+    """The newest of the earlier runs began at this time. It is None if there was none."""
     commit: str | None = None
-    """That run's."""
+    """This is the commit of the newest earlier run."""
     new_failures: tuple[Change, ...] = ()
-    """`before` and `after` are verdicts, or a cell's statuses. `before` is None where no earlier
-    run has the case. `message` is the start of the failure's, or the cell's error."""
+    """In these, `before` and `after` are a case's verdicts or a cell's statuses.
+
+    `before` is None if no earlier run has the case. `message` is the start of the failure's
+    message, or the cell's error.
+    """
     fixed: tuple[Change, ...] = ()
-    """Likewise, with no message."""
+    """These are like `new_failures`, but have no message."""
     still_failing: tuple[Change, ...] = ()
-    """As `new_failures`."""
+    """These are like `new_failures`."""
     newly_flaky: tuple[Change, ...] = ()
-    """As `new_failures`."""
+    """These are like `new_failures`."""
     vanished: tuple[Change, ...] = ()
-    """`before` is the case's last verdict."""
+    """These cases no longer exist. `before` is the case's last verdict."""
     new_warnings: tuple[Change, ...] = ()
-    """Only `message`: `file:line: what it says [flag]`."""
+    """These have only a `message`, in the form `file:line: text [flag]`."""
     slower_builds: tuple[Change, ...] = ()
-    """Times, as `12.5 s`. `message` names the object, or counts those that were added up."""
+    """These hold times, such as `12.5 s`.
+
+    `message` names the object, or counts the objects whose times were added up.
+    """
     slower_cases: tuple[Change, ...] = ()
-    """Times."""
+    """These hold times, such as `12.5 s`."""
     toolchains: tuple[Change, ...] = ()
-    """Names and versions. `message` is `compiler`, `CUDA`, `SDK`, `device` or `driver`."""
+    """These hold names and versions.
+
+    `message` is `compiler`, `CUDA`, `SDK`, `device` or `driver`.
+    """
     unresolved: tuple[Change, ...] = ()
-    """What was failing, and is now neither red nor fixed. `after` is None if the run has no
-    result for it, and `message` then says why."""
+    """These failed before, and now have neither failed nor been shown to be fixed.
+
+    If the run has no result for one, `after` is None and `message` says why.
+    """
     first_seen: tuple[str, ...] = ()
-    """The cells that no earlier run has."""
+    """No earlier run has these cells."""
 
 
 class PastCell(Struct, frozen=True, kw_only=True):
+    """A cell's status and verdicts in an earlier run, as the HTML report shows them."""
+
     status: str
     cases: tuple[tuple[str, str | None], ...]
-    """By binary and case. Cells that had the same ones share this very object."""
+    """Each is a binary and a case. Cells that had the same cases share one tuple."""
     verdicts: bytes
     """Each byte is the stored code of the verdict of one of `cases`."""
 
 
 class PastRun(Struct, frozen=True, kw_only=True):
+    """An earlier run from the history, as the HTML report shows it."""
+
     started: float
     commit: str | None
     cells: dict[str, PastCell]

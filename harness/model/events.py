@@ -1,4 +1,4 @@
-"""The journal's vocabulary. Stages emit these; every report is made from them alone."""
+"""The events of the journal. Stages emit them, and every report is made from them alone."""
 
 import time
 from collections.abc import Callable
@@ -22,13 +22,16 @@ from harness.model.results import (
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
-    """The base of all events. Journals store each one's `tag` and field names, so those stay."""
+    """The base of all events.
+
+    Journals store the `tag` and the field names, so never change them.
+    """
 
     at: float = field(default_factory=time.time)
 
 
 class Origin(Struct, frozen=True, kw_only=True):
-    """What it takes to build a run's cells again. Relative paths start at `folder`."""
+    """What triage needs to build a run's cells again. Relative paths start at `folder`."""
 
     folder: str
     matrix: str | None = None
@@ -39,36 +42,41 @@ class Origin(Struct, frozen=True, kw_only=True):
 
 
 class Basis(Struct, frozen=True, kw_only=True):
-    """Digests of all that has to stay the same for a run to be resumed."""
+    """Digests of everything that must stay the same for a run to be resumed."""
 
     matrix: str
     flags: str
     sources: str
     outputs: tuple[str, ...] = ()
-    """The files among the sources that the command itself writes, which `sources` leaves out."""
+    """The command itself writes these files among the sources, so `sources` leaves them out."""
 
 
 class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
+    """The first event of every journal, with the plan and the rules that judge the run."""
+
     format: int = FORMAT
     source: Source
     command: tuple[str, ...]
     jobs: int
-    """0 on a cluster, where each worker has its own."""
+    """This is 0 on a cluster, where each worker has its own number of jobs."""
     strict: bool
     strict_needs_case: bool = True
-    """If true, `strict` also objects to a cell that ran no case. A journal without it has false."""
+    """If true, `strict` also objects to a cell that ran no case.
+
+    A journal that does not have this key is read as false.
+    """
     build_only: bool
     narrowed: bool = False
     shard: Shard | None = None
     origin: Origin | None = None
     basis: Basis | None = None
     numbered_logs: tuple[str, ...] | None = None
-    """In a merge, the logs that got a number because their names were taken."""
+    """In a merge, these logs got a number because their names were taken."""
     cells: tuple[PlannedCell, ...]
 
 
 class RunResumed(_Event, tag="RunResumed", frozen=True, kw_only=True):
-    """The run goes on with these cells. Its clock does not count the `pause`, in seconds."""
+    """The run continues with these cells. Its clock does not count the `pause`, in seconds."""
 
     cells: tuple[str, ...]
     pause: float
@@ -76,59 +84,67 @@ class RunResumed(_Event, tag="RunResumed", frozen=True, kw_only=True):
 
 
 class InstallProgressed(_Event, tag="InstallProgressed", frozen=True, kw_only=True):
+    """The install of a toolchain or a dependency has made progress, or has finished."""
+
     name: str
     text: str
     finished: bool = False
 
 
 class CellPlanned(_Event, tag="CellPlanned", frozen=True, kw_only=True):
-    """The cell's plan again, now that its toolchain is installed and has been asked."""
+    """A cell was planned again, now that its toolchain is installed and can be queried."""
 
     planned: PlannedCell
 
 
 class CellSent(_Event, tag="CellSent", frozen=True, kw_only=True):
-    """To a worker of a cluster, which does the stages that follow."""
+    """A cell was sent to a cluster's worker, which runs the stages that follow."""
 
     cell: str
     machine: str
 
 
 class CellReset(_Event, tag="CellReset", frozen=True, kw_only=True):
-    """The cell begins again, and all that was said of it since the start of the run is void."""
+    """A cell starts again, and all of its earlier events no longer count."""
 
     cell: str
     reason: str
     keeps_cases: bool = False
-    """But for its cases and their results."""
+    """If true, the cell's cases and their results survive the reset."""
 
 
 class StageStarted(_Event, tag="StageStarted", frozen=True, kw_only=True):
+    """A cell has started a stage, which ends its previous stage."""
+
     cell: str
     stage: str
 
 
 class Waited(_Event, tag="Waited", frozen=True, kw_only=True):
-    """The waits within the cell's latest stage, which is about to end."""
+    """A cell's current stage is about to end, and these were its waits for resources."""
 
     cell: str
     waits: tuple[Wait, ...]
 
 
 class BuildProgressed(_Event, tag="BuildProgressed", frozen=True, kw_only=True):
+    """A cell's build has finished `done` of its `total` steps."""
+
     cell: str
     done: int
     total: int
 
 
 class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
+    """A cell's build has ended, with these diagnostics and compile times."""
+
     cell: str
     diagnostics: tuple[Diagnostic, ...] = ()
     compiled: dict[str, float] = {}
 
 
 class BuildFellShort(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
-    """It adds to what a failed build has left out."""
+    """A failed build left these programs unbuilt, or these tests unrun. Such events add up."""
 
     cell: str
     unbuilt: tuple[str, ...] = ()
@@ -136,66 +152,86 @@ class BuildFellShort(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
 
 
 class KitKept(_Event, tag="KitKept", frozen=True, kw_only=True):
-    """What the cell's tests need lies in `home`, for as long as that has this `seal`."""
+    """A cell's build is ready for its tests. It stays in `home` while that has this `seal`."""
 
     cell: str
     home: str
     seal: str
     fingerprint: str = ""
-    """A digest of its toolchain and of what it built. Results stand while it stays the same."""
+    """This is a digest of the toolchain and of the build's products.
+
+    Test results stay valid for as long as it is the same.
+    """
     targets: tuple[str, ...] = ()
     checkpoint: str = ""
-    """The id of the build's record in `home`."""
+    """This is the id of the build's checkpoint in `home`."""
     toolchain: str = ""
-    """A digest of its compilers, defines and flags."""
+    """This is a digest of the cell's compilers, defines and flags."""
     environment: str = ""
-    """A digest of the run's environment."""
+    """This is a digest of the run's environment."""
     outside_data: tuple[str, ...] = ()
-    """The outside files and folders that its tests name."""
+    """The cell's tests name these files and directories outside the project."""
 
 
 class Noted(_Event, tag="Noted", frozen=True, kw_only=True):
+    """A note for the user was added to a cell."""
+
     cell: str
     text: str
 
 
 class Inferred(_Event, tag="Inferred", frozen=True, kw_only=True):
+    """The harness worked out a setting for a cell that the matrix did not give."""
+
     cell: str
     inference: Inference
 
 
 class DevicesFound(_Event, tag="DevicesFound", frozen=True, kw_only=True):
+    """These GPUs can run a cell's tests."""
+
     cell: str
     devices: tuple[Device, ...]
 
 
 class CasesListed(_Event, tag="CasesListed", frozen=True, kw_only=True):
-    """Each is owed a verdict. None stands for the whole binary, until its cases are listed."""
+    """A binary has these cases, and each of them must get a result.
+
+    None stands for the whole binary, until its cases are listed.
+    """
 
     cell: str
     binary: str
     cases: tuple[str | None, ...]
     afresh: bool = False
-    """All that was said of the binary before is void."""
+    """If true, the binary's earlier cases and results no longer count."""
 
 
 class CasesFinished(_Event, tag="CasesFinished", frozen=True, kw_only=True):
-    """A later result replaces an earlier one: a long process reports its passes as it goes."""
+    """These cases have results.
+
+    A later result replaces an earlier one, because a long process reports its passes as it goes.
+    """
 
     cell: str
     results: tuple[CaseResult, ...]
     provisional: bool = False
-    """Their process has yet to end, their failure is yet to be confirmed, or the run is ending."""
+    """If true, the results may still change.
+
+    Their process has not ended, a failure has not been confirmed, or the run is stopping.
+    """
 
 
 class SplitEstimated(_Event, tag="SplitEstimated", frozen=True, kw_only=True):
-    """The seconds by which --split would have shortened the cell's tests."""
+    """The option --split would have shortened a cell's tests by about `saving` seconds."""
 
     cell: str
     saving: float
 
 
 class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
+    """A cell has ended with this status."""
+
     cell: str
     status: Status
     reason: str | None = None
@@ -203,23 +239,27 @@ class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
 
 
 class HostFailed(_Event, tag="HostFailed", frozen=True, kw_only=True):
+    """An error on the machine, such as a full disk, kept the harness from working."""
+
     message: str
 
 
 class RunFinished(_Event, tag="RunFinished", frozen=True, kw_only=True):
+    """The run has ended, by itself or because of a signal or --fail-fast."""
+
     signal: int | None = None
     failed_fast: bool = False
 
 
 class Compared(_Event, tag="Compared", frozen=True, kw_only=True):
-    """With the run's history, once the run has finished."""
+    """The finished run was compared with its history."""
 
     changes: Changes
     fail_on_new: bool
 
 
 class Triaged(_Event, tag="Triaged", frozen=True, kw_only=True):
-    """It takes the place of any earlier triage of the run."""
+    """The run was triaged. These findings replace those of any earlier triage."""
 
     triage: Triage
 
@@ -253,4 +293,5 @@ Emit = Callable[[Event], None]
 
 
 def cell_of(event: Event) -> str | None:
+    """Return the id of the cell that an event is about, or None if it is about no cell."""
     return event.planned.id if isinstance(event, CellPlanned) else getattr(event, "cell", None)

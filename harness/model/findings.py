@@ -1,4 +1,4 @@
-"""What triage has found out about a run. Encoded, these records are its JSON output."""
+"""The records of what triage found out about a run. Encoded, they are its JSON output."""
 
 from enum import StrEnum
 
@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Kind(StrEnum):
+    """The category of cause that triage gives a failure."""
+
     COMPILER_CRASH = "compiler-crash"
     WRONG_CODE = "wrong-code"
     UNDEFINED_BEHAVIOUR = "undefined-behaviour"
@@ -18,40 +20,47 @@ class Kind(StrEnum):
 
 
 class Pair(Struct, frozen=True, kw_only=True):
+    """The result of a bisection: the last version that passes, and the first that fails."""
+
     last_good: str
     first_bad: str
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """What was not established is None."""
+    """What triage found out about one failure. A fact that it could not establish is None."""
 
     stage: str
     kind: Kind
     title: str
-    """The cause, as far as it is known. Otherwise the same as `message`."""
+    """This names the cause, as far as it is known. Otherwise it is the same as `message`."""
     message: str | None = None
-    """The failure, in its own words."""
+    """This is what the failing compiler or test printed."""
     cells: tuple[str, ...]
     cases: tuple[str, ...]
     when: dict[str, tuple[str | int | None, ...]]
-    """None stands for an axis of the user's that a cell lacks."""
+    """The failure occurs with these values of the axes.
+
+    None stands for a user-defined axis that a cell does not have.
+    """
     condition: str | None
-    """`when` in words, or several conditions if no one is exact."""
+    """This is `when` in words, or several conditions if no single one is exact."""
     file: str | None
     line: int | None
     last_good: str | None
     first_bad: str | None
     bisected: Pair | None
     untried: tuple[str, ...] = ()
-    """The versions between the narrowest pair, of which it is not known how they end."""
+    """These versions lie between the closest pair, and their result is not known."""
     first_bad_commit: str | None
     evidence: tuple[str, ...]
     reproduce: str | None
     reduced: str | None
-    """The folder for an upstream report, relative to the run folder."""
+    """This directory holds an upstream report. Its path is relative to the run directory."""
 
 
 class Triage(Struct, frozen=True, kw_only=True):
+    """All the findings from the triage of a run."""
+
     complete: bool
-    """False if the budget or a signal ended it."""
+    """This is false if the time budget or a signal ended the triage early."""
     findings: tuple[Finding, ...]

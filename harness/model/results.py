@@ -1,4 +1,4 @@
-"""What a plan foresees and a run finds. Encoded, these records are the JSON output."""
+"""The records of a plan and of a run's results. Encoded, they are the JSON output."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,11 +10,14 @@ from harness.model.changes import Changes
 from harness.model.findings import Triage
 
 FORMAT = 1
+"""This is the version of the journal's format and of the JSON output."""
 INCOMPLETE = 3
-"""The exit code of a run that came to its end without failing, but tested too little."""
+"""This is the exit code of a run that finished without a failure, but tested too little."""
 
 
 class Status(StrEnum):
+    """The state of a cell in a plan, or how the cell ended in a run."""
+
     EXCLUDED = "excluded"
     UNAVAILABLE = "unavailable"
     READY = "ready"
@@ -28,6 +31,8 @@ class Status(StrEnum):
 
 
 class Verdict(StrEnum):
+    """How a test case ended."""
+
     PASSED = "passed"
     SKIPPED = "skipped"
     DISABLED = "disabled"
@@ -41,6 +46,8 @@ class Verdict(StrEnum):
 
 
 class Cause(StrEnum):
+    """The reason why a test case was not run."""
+
     NO_DEVICE = "no-device"
     FIXTURE = "fixture"
     UNREGISTERED = "unregistered"
@@ -55,41 +62,50 @@ class EmptySelection(StrEnum):
 
 
 LEFT_OUT = frozenset({Status.EXCLUDED, Status.UNAVAILABLE})
+"""A cell with one of these statuses is not built at all."""
 BROKEN = frozenset({Status.CONFIGURE_FAILED, Status.MISMATCH, Status.BUILD_FAILED})
+"""A cell with one of these statuses failed before its tests, in configure, audit or build."""
 RED = BROKEN | {Status.FAILED}
+"""A cell with one of these statuses makes the run fail."""
 FAILING = frozenset({Verdict.FAILED, Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.UNEXPECTED_PASS})
 NOT_EXERCISED = frozenset({Verdict.SKIPPED, Verdict.DISABLED, Verdict.NOT_RUN})
 
 
 class Source(Struct, frozen=True, kw_only=True):
+    """The source directory that a run built, and its git commit if it has one."""
+
     path: str
     commit: str | None = None
     dirty: bool | None = None
 
 
 class Toolchain(Struct, frozen=True, kw_only=True):
+    """The compilers and the GPU SDK that build a cell, as the reports show them."""
+
     compiler: str
     version: str
     cxx: str | None = None
-    """The C++ compiler's path, or None until it is installed. Likewise `cc` and `nvcc`."""
+    """This is the C++ compiler's path. Like `cc` and `nvcc`, it is None until installed."""
     cc: str | None = None
     cuda: str | None = None
     nvcc: str | None = None
     sdk: str | None = None
-    """The version of a backend other than CUDA."""
+    """This is the SDK's version, for a backend other than CUDA."""
     device_compiler: str | None = None
     installs: tuple[str, ...] = ()
-    """What a run will install first."""
+    """A run will install these before it builds the cell."""
 
 
 class Device(Struct, frozen=True, kw_only=True):
+    """A GPU that tests can run on."""
+
     name: str
     uuid: str
-    """Or whatever else its backend selects it by."""
+    """The backend selects the GPU by this value, which for some backends is not a UUID."""
     capability: int | None = None
-    """Of an NVIDIA GPU, as 90 for 9.0."""
+    """An NVIDIA GPU has a compute capability, written as 90 for 9.0."""
     architecture: str | None = None
-    """Of any other, as gfx942."""
+    """Any other GPU has an architecture, such as gfx942."""
     driver: str
 
     def __str__(self) -> str:
@@ -97,15 +113,18 @@ class Device(Struct, frozen=True, kw_only=True):
 
 
 class Way(StrEnum):
-    """How an attempt was run."""
+    """How a case was run: in a batch, in a process of its own, or with its whole binary."""
 
     BATCH = "batch"
     ALONE = "alone"
     WHOLE = "whole"
 
 
-# There may be millions of these two, and neither can be part of a cycle.
+# A run may have millions of the next two records. Neither can be part of a reference cycle, so the
+# garbage collector need not track them.
 class Attempt(Struct, frozen=True, kw_only=True, gc=False):
+    """One execution of a test case, which may be run several times."""
+
     verdict: Verdict
     seconds: float = 0.0
     message: str = ""
@@ -114,6 +133,8 @@ class Attempt(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
+    """The result of one test case in one cell. With no `case`, it is a whole binary's."""
+
     binary: str
     case: str | None
     verdict: Verdict
@@ -123,21 +144,22 @@ class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
     output: str = ""
     labels: tuple[str, ...] = ()
     attempts: tuple[Attempt, ...] = ()
-    """All of them, in order, if there were several."""
+    """If the case ran more than once, these are all of its attempts in order."""
     unconfirmed: bool = False
-    """It failed, and the way in which the harness ran it has not been ruled out as the cause."""
+    """If true, the case failed, and the way that the harness ran it may be the cause."""
     forbidden: bool = False
-    """It is flaky, and neither an experiment, a retry nor a rule makes that acceptable."""
+    """If true, the case is flaky, and no experiment, retry or rule makes that acceptable."""
     fails_after: tuple[str, ...] = ()
-    """Set if it passes alone: the binaries, its own too, in whose serial run it fails."""
+    """If the case passes alone, it fails when these binaries, its own too, run in series."""
 
     @property
     def is_red(self) -> bool:
+        """Return whether this result makes its cell fail."""
         return self.forbidden or self.verdict in FAILING
 
     @property
     def own_message(self) -> str:
-        """Without the last line of an unconfirmed one, which is the harness's."""
+        """Return the message without the line that the harness adds to an unconfirmed failure."""
         return self.message.rpartition("\n")[0] if self.unconfirmed else self.message
 
 
@@ -145,27 +167,27 @@ class Diagnostic(Struct, frozen=True, kw_only=True):
     """An error or a warning of a compiler or a linker."""
 
     severity: str
-    """`error` or `warning`."""
+    """This is `error` or `warning`."""
     file: str | None = None
     line: int | None = None
     column: int | None = None
     message: str
     flag: str | None = None
-    """What turns it on, or its number: `-Wshadow`, `C4996`."""
+    """This is the flag that enables the diagnostic, or its number: `-Wshadow`, `C4996`."""
     text: str = ""
-    """As it was printed, with the quoted source and the notes."""
+    """This is the diagnostic as it was printed, with the quoted source and the notes."""
 
     @property
     def is_promoted(self) -> bool:
-        """Tell whether it is a warning that -Werror has made an error."""
+        """Return whether this is a warning that -Werror made an error."""
         return "[-Werror=" in self.text or "[-Werror," in self.text
 
 
 class Wait(Struct, frozen=True, kw_only=True):
-    """A time in which a cell ran nothing, for want of a core, a GPU or a test's lock."""
+    """A period in which a cell ran nothing, because it waited for a core, a GPU or a lock."""
 
     start: float
-    """In seconds from the start of its stage."""
+    """This counts the seconds from the start of the stage."""
     seconds: float
 
 
@@ -174,29 +196,36 @@ class Span(Struct, frozen=True, kw_only=True):
 
     stage: str
     start: float
-    """In seconds from the start of the run."""
+    """This counts the seconds from the start of the run."""
     seconds: float
     waits: tuple[Wait, ...] = ()
-    """The parts of `seconds` that were not work."""
+    """The cell spent these parts of `seconds` waiting."""
 
 
 class Shard(Struct, frozen=True, kw_only=True):
+    """One of the parts into which `--shard` divides a matrix."""
+
     number: int
-    """From 1."""
+    """Shards are numbered from 1."""
     count: int
     whole: str
-    """A digest of the matrix, and of the cells of all the shards."""
+    """This is a digest of the matrix, and of the cells of all the shards."""
     places: dict[str, int] = {}
-    """Where each of its cells stands among those of all the shards."""
+    """This maps each of the shard's cells to its position among the cells of all shards."""
     elsewhere: int = 0
-    """How many cells the other shards have to run."""
+    """The other shards have this many cells to run."""
 
     def of_only(self, cells: Iterable[str]) -> "Shard":
-        """Still this shard, so that a merge misses the others."""
+        """Return the shard with only these cells.
+
+        It is still the same shard, so a merge notices that the other shards are missing.
+        """
         return structs.replace(self, places={c: self.places[c] for c in cells if c in self.places})
 
 
 class PlannedCell(Struct, frozen=True, kw_only=True):
+    """A cell of a plan, with its toolchain or with the reason why it will not be built."""
+
     id: str
     axes: dict[str, str | int]
     toolchain: Toolchain | None = None
@@ -204,86 +233,112 @@ class PlannedCell(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     notes: tuple[str, ...] = ()
     command: tuple[str, ...] | None = None
-    """In a merged run, the command that repeats it, if not the run's. Empty if none does."""
+    """In a merged run, this command repeats the cell if the run's own command does not.
+
+    It is empty if no command does.
+    """
 
 
 class CellResult(PlannedCell, frozen=True, kw_only=True):
+    """A cell of a run, with its status, its build's diagnostics and its test results."""
+
     seconds: float = 0.0
     log: str | None = None
-    """The log that holds `reason`, relative to the run folder."""
+    """This log holds `reason`. Its path is relative to the run directory."""
     devices: tuple[Device, ...] = ()
     machines: tuple[str, ...] = ()
-    """The workers of a cluster that built and tested it."""
+    """These workers of a cluster built and tested the cell."""
     stages: tuple[Span, ...] = ()
     diagnostics: tuple[Diagnostic, ...] = ()
-    """Of the whole build, even of the files that it did not have to compile again."""
+    """These cover the whole build, even the files that were not compiled again."""
     compiled: dict[str, float] = {}
-    """The seconds for each object that this run compiled, and did not find in a cache."""
+    """This gives the seconds for each object that was compiled, and not found in a cache."""
     unbuilt: tuple[str, ...] = ()
-    """The programs, by their targets, that a failed build did not make."""
+    """A failed build did not make the programs of these targets."""
     never_ran: tuple[str, ...] = ()
-    """The tests that have no result, because the build failed."""
+    """These tests have no result, because the build failed."""
     split_saving: float = 0.0
-    """The seconds by which --split would have shortened its tests, as an estimate."""
+    """This estimates the seconds by which --split would have shortened the cell's tests."""
     tests: tuple[CaseResult, ...] = ()
+
+    def with_severity(self, severity: str) -> list[Diagnostic]:
+        """Return the build's diagnostics of one severity, `error` or `warning`."""
+        return [each for each in self.diagnostics if each.severity == severity]
 
     @property
     def ran_no_case(self) -> bool:
-        """Tell whether it was to be tested, and is not red, but exercised nothing."""
+        """Return whether the cell reached its tests and did not fail, but no case really ran."""
         was_tested = bool(self.tests) or any(span.stage == "test" for span in self.stages)
         is_idle = all(result.verdict in NOT_EXERCISED for result in self.tests)
         return self.status in (Status.BUILT, Status.PASSED) and was_tested and is_idle
 
 
 class Run(Struct, frozen=True, kw_only=True):
+    """The results of one run of a matrix, from which every report is made."""
+
     format: int = FORMAT
     folder: str
     source: Source
     command: tuple[str, ...]
-    """The command that repeats the run, but for its selection of cells and cases."""
+    """This command repeats the run, apart from its selection of cells and cases."""
     started: float
-    """In seconds since 1970."""
+    """This counts the seconds since 1970."""
     seconds: float
     strict: bool
     strict_needs_case: bool = True
     """If true, `strict` also objects to a cell that ran no case."""
     build_only: bool
     narrowed: bool
-    """Only some of each cell's cases were asked for."""
+    """If true, only some of each cell's cases were selected."""
     shard: Shard | None
     exit_code: int
     errors: tuple[str, ...]
-    """What kept the harness from working."""
+    """These errors kept the harness itself from working."""
     changes: Changes | None
-    """Since the runs in its history. None if it had no history."""
+    """These are the differences from the runs in the history. It is None with no history."""
     fail_on_new: bool
     triage: Triage | None = None
     cells: tuple[CellResult, ...]
 
     @property
     def signalled(self) -> bool:
+        """Return whether a signal ended the run."""
         return self.exit_code > 128
 
     @property
     def cut_short(self) -> bool:
-        """By a signal, or because the harness could not work."""
+        """Return whether a signal or an error of the harness ended the run early."""
         return self.exit_code > INCOMPLETE
 
 
 def tally(words: Iterable[StrEnum]) -> str:
-    """Counts in the enumeration's own order: `12 passed, 1 failed`."""
+    """Count the members of an enum, in the enum's own order: `12 passed, 1 failed`."""
     counts = Counter(words)
     ordered = sorted(counts, key=lambda word: [*type(word).__members__].index(word.name))
     return ", ".join(f"{counts[word]} {word}" for word in ordered)
 
 
 def first_few(names: Sequence[str]) -> str:
+    """Join the first five names with commas, and add an ellipsis if there are more."""
     return ", ".join(names[:5]) + (", ..." if names[5:] else "")
 
 
-def beginning(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}..."
+def list_names(names: Sequence[str], limit: int) -> str:
+    """Join names with commas up to a limit, and count the rest: `a, b and 3 more`."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if names[limit:] else "")
+
+
+def count_failures(results: Iterable[CaseResult]) -> str:
+    """Count the failed cases by verdict, as a cell's reason does: `2 cases failed`."""
+    counts = Counter(result.verdict for result in results if result.is_red)
+    return ", ".join(f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(counts.items()))
+
+
+def beginning(text: str, limit: int) -> str:
+    """Cut a text to a number of characters, and add an ellipsis if it was longer."""
+    return text if len(text) <= limit else f"{text[:limit]}..."
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun in the right form: `1 cell`, `2 cells`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""Version comparison at the precision written."""
+"""Compares versions, to as many digits as the requirement gives."""
 
 from functools import cache
 
@@ -7,14 +7,15 @@ from packaging.version import Version
 
 
 def release(version: str) -> tuple[int, ...]:
+    """Return the numbers of a version, such as (13, 2) for "13.2"."""
     return Version(version).release
 
 
 @cache
 def satisfies(version: str, specifier: str) -> bool | None:
-    """Whether `version` meets `specifier`, so that 13.2 meets `<=13`.
+    """Return whether a version meets a specifier, in such a way that 13.2 meets `<=13`.
 
-    None means that the version is too coarse to tell, as 11 is for `>=11.4`.
+    Return None if the version has too few digits to decide, as 11 has for `>=11.4`.
     """
     have = release(version)
     answer: bool | None = True

@@ -1,1 +1,1 @@
-"""The run folder and its journal."""
+"""Stores a run's results: its directory, its journal and the history, with secrets redacted."""

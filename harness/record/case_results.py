@@ -1,30 +1,37 @@
 """Folds one cell's events into the results of its cases, and those into its status."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from harness.model.events import CasesFinished, CasesListed
-from harness.model.results import NOT_EXERCISED, CaseResult, Cause, Status, Verdict, counted
+from harness.model.results import (
+    NOT_EXERCISED,
+    CaseResult,
+    Cause,
+    Status,
+    Verdict,
+    count_failures,
+    counted,
+)
 
 
 @dataclass
 class Progress:
-    """How far a binary has got."""
+    """How far a binary's cases have got, which a resumed run starts from."""
 
     final: dict[str | None, CaseResult] = field(default_factory=dict)
     owed: dict[str | None, CaseResult | None] = field(default_factory=dict)
-    """With the provisional result, if there is one."""
+    """These cases still need a final result. Each has its provisional one, if there is one."""
     began: float = math.inf
-    """About when its first case began. `ended` is when its last result came."""
+    """The first case began at about this time, and the last result came at `ended`."""
     ended: float = 0.0
     left_files: bool = False
-    """It may have left files for other tests to meet."""
+    """If true, the binary may have left files that other tests could find."""
 
 
 def abandoned(binary: str, case: str | None) -> CaseResult:
-    """Return the result of a case that is owed one when the run ends."""
+    """Return the result for a case that has none when the run ends."""
     return CaseResult(
         binary=binary,
         case=case,
@@ -40,19 +47,20 @@ class CaseResults:
     def __init__(self) -> None:
         self._binaries: dict[str, dict[str | None, CaseResult | None]] = {}
         self._provisional: dict[str, set[str | None]] = {}
-        self._spans: dict[str, tuple[float, float]] = {}
+        self._times: dict[str, tuple[float, float]] = {}
 
     def __iter__(self) -> Iterator[CaseResult]:
         for binary, cases in self._binaries.items():
             yield from (result or abandoned(binary, case) for case, result in cases.items())
 
     def apply(self, event: CasesListed | CasesFinished) -> None:
+        """Add the cases that an event lists, or the results that it reports."""
         if isinstance(event, CasesListed):
-            self._expect(event)
+            self._add_cases(event)
             return
         began = event.at - sum(result.seconds for result in event.results)
         for binary in {result.binary for result in event.results}:
-            self._spans[binary] = min(began, self._spans.get(binary, (began,))[0]), event.at
+            self._times[binary] = min(began, self._times.get(binary, (began,))[0]), event.at
         for result in event.results:
             self._binaries.setdefault(result.binary, {})[result.case] = result
             if event.provisional:
@@ -60,7 +68,7 @@ class CaseResults:
             elif awaited := self._provisional.get(result.binary):
                 awaited.discard(result.case)
 
-    def _expect(self, listed: CasesListed) -> None:
+    def _add_cases(self, listed: CasesListed) -> None:
         cases = self._binaries.setdefault(listed.binary, {})
         if listed.afresh:
             cases.clear()
@@ -78,7 +86,7 @@ class CaseResults:
         """Return how far each binary has got."""
         binaries = {binary: Progress() for binary in self._binaries}
         for binary, progress in binaries.items():
-            progress.began, progress.ended = self._spans.get(binary, (math.inf, 0.0))
+            progress.began, progress.ended = self._times.get(binary, (math.inf, 0.0))
             for case, result in self._binaries[binary].items():
                 if final := self.final(binary, case):
                     progress.final[case] = final
@@ -87,14 +95,16 @@ class CaseResults:
         return binaries
 
     def status(self, if_empty: str) -> tuple[Status, str | None]:
-        """Return the status of a cell whose tests have run, and the reason for it."""
+        """Return the status of a cell whose tests have run, and the reason for it.
+
+        `if_empty` is the reason for a cell that has no results.
+        """
         results = [result for result in self if result.cause is not Cause.INTERRUPTED]
-        if red := Counter(result.verdict for result in results if result.is_red):
-            parts = (f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(red.items()))
-            return Status.FAILED, ", ".join(parts)
-        if stranded := [result for result in results if result.cause is Cause.NO_DEVICE]:
-            why = stranded[0].message
-            return Status.BUILT, f"{counted(len(stranded), 'case')} did not run: each {why}"
+        if failures := count_failures(results):
+            return Status.FAILED, failures
+        if no_device := [result for result in results if result.cause is Cause.NO_DEVICE]:
+            why = no_device[0].message
+            return Status.BUILT, f"{counted(len(no_device), 'case')} did not run: each {why}"
         if not results:
             return Status.BUILT, if_empty
         if all(result.verdict in NOT_EXERCISED for result in results):

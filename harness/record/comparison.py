@@ -1,4 +1,4 @@
-"""Finds what differs between a run and what was known of its cells before it."""
+"""Finds the differences between a run and the baselines of its cells."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,45 +20,48 @@ from harness.record.standing import (
     Standing,
 )
 
-# To be slower, it must take this many times as long, and this many seconds more.
+# To count as slower, something must take this many times as long, and this many seconds more.
 _SLOWER_CASE = 2.0, 1.0
 _SLOWER_OBJECT = 2.0, 2.0
 _SLOWER_BUILD = 1.5, 10.0
 _OBJECTS_NAMED = 5
-_LONGEST_MESSAGE = 200
+_MAX_MESSAGE = 200
 _PASSED = CODES[Verdict.PASSED]
 _FLAKY = (CODES[Verdict.FLAKY], FORBIDDEN)
 
-_Found = Iterator[tuple[str, Change]]
-"""Each with the name of its list in `Changes`."""
+_NamedChanges = Iterator[tuple[str, Change]]
+"""Each change comes with the name of its list in `Changes`."""
 
 
 def sightings(run: Run) -> dict[str, Sighting]:
-    return {cell.id: seen for cell in run.cells if (seen := standing.sighting(run, cell))}
+    """Return the history's record for each cell that a run got to."""
+    return {cell.id: current for cell in run.cells if (current := standing.sighting(run, cell))}
 
 
 def between(old: Run, new: Run) -> Changes:
-    """Every failure of `old` counts as known, even if that run was a partial one."""
+    """Compare two runs. Every failure of the old run counts as known, even if it was partial."""
     known = {
-        cell: standing.updated(Standing(), structs.replace(seen, narrowed=False, cut_short=False))
-        for cell, seen in sightings(old).items()
+        cell: standing.updated(Standing(), structs.replace(record, narrowed=False, cut_short=False))
+        for cell, record in sightings(old).items()
     }
     changes = compare(known, new, sightings(new))
     return structs.replace(changes, since=old.started, commit=old.source.commit)
 
 
-def compare(known: Mapping[str, Standing], run: Run, seen: Mapping[str, Sighting]) -> Changes:
+def compare(known: Mapping[str, Standing], run: Run, current: Mapping[str, Sighting]) -> Changes:
+    """Compare a run, whose records are `current`, with the baselines of its cells."""
     lists: defaultdict[str, list[Change]] = defaultdict(list)
     for cell in run.cells:
-        before, now = known.get(cell.id, Standing()), seen.get(cell.id)
-        for name, change in _of_cell(before, cell, now) if now else _of_idle_cell(before, cell):
+        before, now = known.get(cell.id, Standing()), current.get(cell.id)
+        found = _cell_changes(before, cell, now) if now else _still_unresolved(before, cell)
+        for name, change in found:
             lists[name].append(change)
     newest = max(known.values(), key=lambda each: each.started, default=None)
     fields: dict[str, Any] = {name: tuple(changes) for name, changes in lists.items()}
     return Changes(
         since=newest.started if newest else None,
         commit=newest.commit if newest else None,
-        first_seen=tuple(cell for cell in seen if cell not in known),
+        first_seen=tuple(cell for cell in current if cell not in known),
         **fields,
     )
 
@@ -79,19 +82,20 @@ def held_to_commit(changes: Changes, known: Mapping[str, Standing], commit: str 
     return structs.replace(changes, new_failures=tuple(new), still_failing=tuple(old))
 
 
-def _of_cell(before: Standing, cell: CellResult, now: Sighting) -> _Found:
-    yield from _breakage(before, cell, now)
-    yield from _results(before, cell, now)
+def _cell_changes(before: Standing, cell: CellResult, now: Sighting) -> _NamedChanges:
+    yield from _cell_failure_changes(before, cell, now)
+    yield from _result_changes(before, cell, now)
     if before.cases != now.cases:
-        yield from _absent(before, cell, now)
-    yield from _warnings(before, cell, now)
-    yield from _compile_times(before, cell)
+        yield from _absent_cases(before, cell, now)
+    yield from _new_warnings(before, cell, now)
+    yield from _slower_builds(before, cell)
     for name, value in now.toolchain.items():
         if (earlier := before.toolchain.get(name, value)) != value:
             yield "toolchains", Change(cell=cell.id, before=earlier, after=value, message=name)
 
 
-def _of_idle_cell(before: Standing, cell: CellResult) -> _Found:
+def _still_unresolved(before: Standing, cell: CellResult) -> _NamedChanges:
+    """Yield the earlier failures of a cell that this run did not get to, as unresolved."""
     if before.breakage:
         yield "unresolved", Change(cell=cell.id, before=before.breakage.status, after=cell.status)
     for (binary, case), code in zip(before.cases, before.verdicts, strict=True):
@@ -100,14 +104,14 @@ def _of_idle_cell(before: Standing, cell: CellResult) -> _Found:
             yield "unresolved", structs.replace(change, message=f"the cell is {cell.status}")
 
 
-def _breakage(before: Standing, cell: CellResult, now: Sighting) -> _Found:
+def _cell_failure_changes(before: Standing, cell: CellResult, now: Sighting) -> _NamedChanges:
     old, new = before.breakage, now.breakage
     change = Change(cell=cell.id, before=old.status if old else before.status, after=cell.status)
     if new:
         alike = old and old.status is new.status
         added = standing.added(old.errors, new.errors) if old and alike else [0]
         message = cell.reason or ""
-        if alike and added and (errors := standing.of_severity(cell, "error")):
+        if alike and added and (errors := cell.with_severity("error")):
             message = _headline(errors[added[0]])
         name = "new_failures" if added else "still_failing"
         yield name, structs.replace(change, message=message)
@@ -115,39 +119,39 @@ def _breakage(before: Standing, cell: CellResult, now: Sighting) -> _Found:
         yield "fixed" if standing.is_mended(old, now) else "unresolved", change
 
 
-def _results(before: Standing, cell: CellResult, now: Sighting) -> _Found:
+def _result_changes(before: Standing, cell: CellResult, now: Sighting) -> _NamedChanges:
     known, partial = standing.by_case(before), now.partial
     for test, case, code in zip(cell.tests, now.cases, now.verdicts, strict=True):
         was, settled, time = known.get(case, NEVER_SEEN)
         if code == was == _PASSED:
             if _is_slower(time / 100, test.seconds, _SLOWER_CASE):
-                slower = _timed(cell, time / 100, test.seconds)
+                slower = _time_change(cell, time / 100, test.seconds)
                 yield "slower_cases", structs.replace(slower, binary=test.binary, case=test.case)
             continue
         if code in _FLAKY and was not in _FLAKY and before.status:
-            yield "newly_flaky", _of_result(cell, test, was)
+            yield "newly_flaky", _case_change(cell, test, was)
         if code in RED_CODES:
             was = was if partial else settled
             is_old = standing.is_same_failure(was, code)
-            yield "still_failing" if is_old else "new_failures", _of_result(cell, test, was)
+            yield "still_failing" if is_old else "new_failures", _case_change(cell, test, was)
         elif was in RED_CODES:
-            yield "fixed" if code == _PASSED else "unresolved", _of_result(cell, test, was)
+            yield "fixed" if code == _PASSED else "unresolved", _case_change(cell, test, was)
 
 
-def _of_result(cell: CellResult, test: CaseResult, was: int) -> Change:
-    message = " ".join(test.message[: 10 * _LONGEST_MESSAGE].split())
+def _case_change(cell: CellResult, test: CaseResult, was: int) -> Change:
+    message = " ".join(test.message[: 10 * _MAX_MESSAGE].split())
     return Change(
         cell=cell.id,
         binary=test.binary,
         case=test.case,
         before=VERDICTS[was],
         after=test.verdict,
-        message=message[:_LONGEST_MESSAGE] + "..." * (len(message) > _LONGEST_MESSAGE),
+        message=message[:_MAX_MESSAGE] + "..." * (len(message) > _MAX_MESSAGE),
     )
 
 
-def _absent(before: Standing, cell: CellResult, now: Sighting) -> _Found:
-    """The cases that this run has no result for."""
+def _absent_cases(before: Standing, cell: CellResult, now: Sighting) -> _NamedChanges:
+    """Yield the changes for the baseline's cases that this run has no result for."""
     gone, present = standing.gone(before, now), set(now.cases)
     codes: defaultdict[str, set[int]] = defaultdict(set)
     for (binary, _), code in zip(now.cases, now.verdicts, strict=True):
@@ -169,28 +173,30 @@ def _absent(before: Standing, cell: CellResult, now: Sighting) -> _Found:
 def _why_absent(cell: CellResult, now: Sighting) -> str:
     if now.breakage or cell.status is Status.INTERRUPTED:
         return f"the cell is {cell.status}"
-    return "it was not asked for" if now.narrowed or not now.tested else "it was not listed"
+    return f"the case was not {'asked for' if now.narrowed or not now.tested else 'listed'}"
 
 
-def _warnings(before: Standing, cell: CellResult, now: Sighting) -> _Found:
+def _new_warnings(before: Standing, cell: CellResult, now: Sighting) -> _NamedChanges:
     if before.warnings is None or not now.warnings:
         return
-    # Of a list that was cut, only the files before the last are there in full.
-    whole = {each.file for each in before.warnings} - {e.file for e in before.warnings[-1:]}
-    warnings = standing.of_severity(cell, "warning")
-    for place in standing.added(before.warnings, now.warnings):
-        if before.has_all_warnings or now.warnings[place].file in whole:
-            yield "new_warnings", Change(cell=cell.id, message=_headline(warnings[place]))
+    # If the list was truncated, only the files before its last file have all their warnings.
+    complete_files = {each.file for each in before.warnings} - {
+        e.file for e in before.warnings[-1:]
+    }
+    warnings = cell.with_severity("warning")
+    for index in standing.added(before.warnings, now.warnings):
+        if before.has_all_warnings or now.warnings[index].file in complete_files:
+            yield "new_warnings", Change(cell=cell.id, message=_headline(warnings[index]))
 
 
 def _headline(diagnostic: Diagnostic) -> str:
-    place = ":".join(map(str, filter(None, [diagnostic.file, diagnostic.line])))
+    location = ":".join(map(str, filter(None, [diagnostic.file, diagnostic.line])))
     flag = f" [{diagnostic.flag}]" if diagnostic.flag else ""
-    return f"{place}{': ' if place else ''}{diagnostic.message}{flag}"
+    return f"{location}{': ' if location else ''}{diagnostic.message}{flag}"
 
 
-def _compile_times(before: Standing, cell: CellResult) -> _Found:
-    """Only objects that were really compiled both times are compared."""
+def _slower_builds(before: Standing, cell: CellResult) -> _NamedChanges:
+    """Yield the slower builds. Only objects that were compiled both times are compared."""
     pairs = {
         name: (time / 100, cell.compiled[name])
         for name, time in zip(before.objects, before.compile_centiseconds, strict=True)
@@ -198,10 +204,10 @@ def _compile_times(before: Standing, cell: CellResult) -> _Found:
     }
     then, now = sum(pair[0] for pair in pairs.values()), sum(pair[1] for pair in pairs.values())
     if len(pairs) > 1 and _is_slower(then, now, _SLOWER_BUILD):
-        yield "slower_builds", _timed(cell, then, now, counted(len(pairs), "object"))
+        yield "slower_builds", _time_change(cell, then, now, counted(len(pairs), "object"))
     slower = [name for name, pair in pairs.items() if _is_slower(*pair, _SLOWER_OBJECT)]
     for name in sorted(slower, key=lambda n: pairs[n][0] - pairs[n][1])[:_OBJECTS_NAMED]:
-        yield "slower_builds", _timed(cell, *pairs[name], name)
+        yield "slower_builds", _time_change(cell, *pairs[name], name)
 
 
 def _is_slower(before: float, after: float, threshold: tuple[float, float]) -> bool:
@@ -209,5 +215,5 @@ def _is_slower(before: float, after: float, threshold: tuple[float, float]) -> b
     return after >= before * factor and after >= before + seconds
 
 
-def _timed(cell: CellResult, before: float, after: float, message: str = "") -> Change:
+def _time_change(cell: CellResult, before: float, after: float, message: str = "") -> Change:
     return Change(cell=cell.id, before=f"{before:.1f} s", after=f"{after:.1f} s", message=message)

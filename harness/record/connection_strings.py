@@ -1,4 +1,4 @@
-"""Finds the passwords in URLs and in the connection strings of databases, in linear time."""
+"""Finds the passwords in URLs and in database connection strings, in linear time."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 Span = tuple[int, int]
 
 _URL = re.compile(r"://\S+")
-# `user:password@`, where the password has a slash. After a host's colon, a port would come.
+# This matches `user:password@` with a slash in the password, but not a host and its port.
 _WITH_SLASH = r"[^/:@\[\"']{2,}+:(?!\d++[/?#]|[${])[^@\"'<>]{1,256}+(?:@[^/@]*(?=@))*(?=@[\w\[])"
-# Within a URL: `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
+# This matches `user:password@`, a conda channel's `/t/token/`, and `?private_token=...`.
 _IN_URL = re.compile(
     rf"(?<=://)([^/]+(?=@)|{_WITH_SLASH})|(?<=/t/)((?=[a-z-]*\d)[a-z\d-]{{16,}})(?=/)"
     r"|[?&#][\w.-]{0,40}(?:token|secret|password|credential|key|sig|signature|auth|jwt)="
@@ -38,7 +38,7 @@ _NEARBY = 300
 
 
 def in_urls(text: str) -> Iterator[Span]:
-    """Yield the credentials in each URL."""
+    """Yield the span of the credentials in each URL."""
     for url in _URL.finditer(text):
         yield from (each.span(each.lastindex or 0) for each in _IN_URL.finditer(text, *url.span()))
 
@@ -57,7 +57,7 @@ def in_oracle_logins(text: str) -> Iterator[Span]:
 
 
 def in_settings(text: str) -> Iterator[Span]:
-    """Yield the password in each string of ODBC or ADO, which only a semicolon ends."""
+    """Yield the password in each ODBC or ADO string, where only a semicolon ends a value."""
     for found in _PASSWORD.finditer(text) if re.search(_KEY, text, re.IGNORECASE) else ():
         start, end = found.span()
         is_later = ";" in text[max(0, start - 2) : start]

@@ -1,4 +1,4 @@
-"""A run's folder: where it goes, and what lies in it."""
+"""Creates and locks a run directory, names its files, and removes those of an earlier run."""
 
 import os
 import re
@@ -34,8 +34,8 @@ _REDUCTION = re.compile(r".+-[0-9a-f]{12}")
 _IN_A_REDUCTION = re.compile(r"(command|versions)\.txt|report\.md|interesting\.(py|json)")
 _REDUCED_SOURCE = re.compile(r"(reduced|original)\.[\w+]+")
 _JOURNAL_START = b'{"event":"RunStarted"'
-# What every file of ours with that suffix has in it.
-_MARKS = {
+# Every file that the harness writes with one of these suffixes contains this text.
+_MARKERS = {
     ".xml": b'<testsuites name="harness"',
     ".html": b"<!--findings-->",
     ".jsonl": b'{"circumstances":',
@@ -44,16 +44,19 @@ _MARKS = {
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The directory of a run that is being written, with the redactor for its text."""
+
     path: Path
     mask: Mask
 
     @staticmethod
     def log_name(cell: str, stage: str) -> str:
+        """Return the path of a stage's log, relative to the run directory."""
         return f"{LOGS}/{cell}/{stage}.log"
 
     @contextmanager
     def log(self, cell: str, stage: str) -> Iterator[Callable[[str], None]]:
-        """Yields a function that writes one line of a stage's log."""
+        """Open a stage's log, and yield a function that redacts and writes one line."""
         path = self.path / self.log_name(cell, stage)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
@@ -63,47 +66,46 @@ class RunFolder:
 
 @contextmanager
 def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
-    """Holds the folder asked for, or a new one under `reports/`, for one run."""
+    """Lock a directory for one run: the one that was asked for, or a new one under `reports/`."""
     path = asked or _new_folder()
     with ExitStack() as held:
         if not take(path, held):
             raise UsageError(
-                f"another run is writing to {path}. Wait for it, or give --report another folder."
+                f"another run is writing to {path}. Wait, or give --report another directory."
             )
         yield RunFolder(path, mask)
 
 
 def take(path: Path, held: ExitStack) -> bool:
-    """For one writer, if it has none."""
-    return try_lock(_lock_of(path), held)
+    """Try to lock a run directory for writing, and return whether that succeeded."""
+    return try_lock(_lock_path(path), held)
 
 
 def has_writer(path: Path) -> bool:
-    """As far as this cache knows."""
+    """Return whether a process that uses the same cache is writing to a run directory."""
     with suppress(OSError), ExitStack() as held:
-        return _lock_of(path).exists() and not take(path, held)
+        return _lock_path(path).exists() and not take(path, held)
     return False
 
 
-def _lock_of(path: Path) -> Path:
+def _lock_path(path: Path) -> Path:
     return cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock"
 
 
 def _new_folder() -> Path:
     REPORTS.mkdir(exist_ok=True)
     stamp = time.strftime("%Y%m%d-%H%M%S")
-    numbers = count(2)
-    path = REPORTS / stamp
+    numbers, path = count(2), REPORTS / stamp
     while True:
-        try:
+        with suppress(FileExistsError):
             path.mkdir()
             return path
-        except FileExistsError:
-            path = REPORTS / f"{stamp}-{next(numbers)}"
+        path = REPORTS / f"{stamp}-{next(numbers)}"
 
 
 def make_latest(path: Path) -> None:
-    # A file or a folder of the user's own by that name stays.
+    """Point `reports/latest` at a run directory."""
+    # If the user has a file or a directory of that name, it must stay.
     is_a_file = LATEST.is_file() and not LATEST.is_symlink()
     if is_a_file and not _RUN_NAME.fullmatch(followed(LATEST).name):
         return
@@ -115,7 +117,10 @@ def make_latest(path: Path) -> None:
 
 
 def followed(folder: Path) -> Path:
-    """On a file system without links, `latest` is a file that names the run folder."""
+    """Return the run directory that a path stands for.
+
+    On a file system without links, `latest` is a file that holds the directory's name.
+    """
     with suppress(OSError, ValueError):
         if folder.name == LATEST.name and folder.is_file():
             return folder.with_name(folder.read_text("utf-8"))
@@ -123,9 +128,9 @@ def followed(folder: Path) -> Path:
 
 
 def logs_of(path: Path, cell: str) -> list[Path]:
-    """Return a cell's logs in a run folder, without what anyone else has put beside them."""
+    """Return a cell's logs in a run directory, without other files that lie beside them."""
     is_linked = (path / LOGS).is_symlink()
-    return [] if is_linked else _files(path / LOGS / cell, _LOG)
+    return [] if is_linked else _matching_files(path / LOGS / cell, _LOG)
 
 
 def drop_reports(path: Path) -> None:
@@ -139,31 +144,32 @@ def drop_reduction(folder: Path) -> None:
 
 
 def check_way_for_triage(path: Path) -> None:
-    """Refuse a run folder in which triage would write to a file of anyone else's."""
+    """Raise an error if triage would overwrite a file that is not the harness's."""
     files = filter(os.path.lexists, (path / PAGE, path / TRIAGE / NOTEBOOK))
-    theirs = [*_no_folders([path / TRIAGE]), *(file for file in files if not _has_mark(file))]
-    if theirs:
+    foreign = [*_no_folders([path / TRIAGE]), *(file for file in files if not _has_marker(file))]
+    if foreign:
         raise UsageError(
-            f"{theirs[0]} is not of the run in {path}, and triage would write there. Move it."
+            f"{foreign[0]} is not part of the run in {path}, and triage would replace it. Move it."
         )
 
 
 def make_way(
     path: Path, cells: Collection[str] = (), numbered_logs: Collection[str] | None = ()
 ) -> None:
-    """Remove an earlier run's files, for a run of these cells that brings these numbered logs.
+    """Remove an earlier run's files, before a run of these cells with these numbered logs.
 
-    If that run would overwrite a file of anyone else's, nothing is removed and it is refused.
+    If the new run would overwrite a file that is not the harness's, raise an error and remove
+    nothing.
     """
     if os.path.lexists(path) and not path.is_dir():
-        raise UsageError(f"--report: {path} is a file. Give a folder.")
+        raise UsageError(f"--report: {path} is a file. Give a directory.")
     path.mkdir(parents=True, exist_ok=True)
-    if (earlier := _start_of(path / JOURNAL)) is None:
+    if (earlier := _read_start(path / JOURNAL)) is None:
         for name in (JOURNAL, JUNIT, PAGE, *_FOLDERS):
             if os.path.lexists(path / name):
                 raise UsageError(
-                    f"--report: {path} is not a run folder, and its {name} would be overwritten. "
-                    "Give a new or empty folder."
+                    f"--report: {path} is not a run directory, and its {name} would be "
+                    "overwritten. Give a new or empty directory."
                 )
         return
     ours = [*_own_reports(path), *_own_triage(path / TRIAGE)]
@@ -171,62 +177,68 @@ def make_way(
     brought = () if earlier.basis else earlier.numbered_logs
     for cell in (c.id for c in earlier.cells if Path(c.id).name == c.id != ".."):
         ours += [log for log in logs_of(path, cell) if _is_written(log, brought)]
-    _refuse(_no_folders([*(path / n for n in _FOLDERS), *(path / LOGS / cell for cell in cells)]))
-    logs = (log for cell in cells for log in _named(path / LOGS / cell, _LOG))
-    _refuse({log for log in logs if _is_written(log, numbered_logs)}.difference(ours))
+    directories = [*(path / name for name in _FOLDERS), *(path / LOGS / cell for cell in cells)]
+    _refuse_foreign(_no_folders(directories))
+    logs = (log for cell in cells for log in _matching(path / LOGS / cell, _LOG))
+    _refuse_foreign({log for log in logs if _is_written(log, numbered_logs)}.difference(ours))
     _remove(ours, path)
 
 
-class _Cell(msgspec.Struct):
+class _JournalCell(msgspec.Struct):
+    """A cell in the first line of a journal, of which only the id is read."""
+
     id: str
 
 
-class _Start(msgspec.Struct):
-    """What the first line of a journal has, in any format."""
+class _JournalStart(msgspec.Struct):
+    """The keys that the first line of a journal has in every format."""
 
     format: int
-    cells: list[_Cell]
+    cells: list[_JournalCell]
     basis: object = None
     numbered_logs: frozenset[str] | None = None
 
 
-def _start_of(journal: Path) -> _Start | None:
+def _read_start(journal: Path) -> _JournalStart | None:
     """Return a journal's first line, or None if the harness did not write that file."""
     if not journal.is_file():
         return None
     with suppress(ValueError, RecursionError), journal.open("rb") as file:
         if file.read(len(_JOURNAL_START)) == _JOURNAL_START:
-            return msgspec.json.decode(_JOURNAL_START + file.readline(), type=_Start)
+            return msgspec.json.decode(_JOURNAL_START + file.readline(), type=_JournalStart)
     return None
 
 
 def _is_written(log: Path, numbered: Collection[str] | None) -> bool:
-    """Tell whether a run with these numbered logs writes one of that name. None stands for any."""
+    """Return whether a run with these numbered logs writes this log. None stands for any."""
     name = f"{LOGS}/{log.parent.name}/{log.name}"
     return "." not in log.stem or numbered is None or name in numbered
 
 
 def _no_folders(paths: Iterable[Path]) -> list[Path]:
-    """Return those that are links or files."""
+    """Return those of the paths that are links or files."""
     return [path for path in paths if path.is_symlink() or (path.exists() and not path.is_dir())]
 
 
 def _own_reports(path: Path) -> list[Path]:
-    """Return the reports in a run folder. Refuse it if another file has the name of one."""
-    named = [path / JUNIT, path / PAGE, *_named(path / JUNIT_PARTS, _JUNIT_PART)]
+    """Return the reports in a run directory. Raise an error if a foreign file has such a name."""
+    named = [path / JUNIT, path / PAGE, *_matching(path / JUNIT_PARTS, _JUNIT_PART)]
     present = [file for file in named if os.path.lexists(file)]
-    _refuse(file for file in present if not _has_mark(file))
+    _refuse_foreign(file for file in present if not _has_marker(file))
     return present
 
 
-def _has_mark(file: Path) -> bool:
+def _has_marker(file: Path) -> bool:
+    """Return whether the harness wrote a file, to judge by its content."""
     # A crash of the machine may leave a file empty.
-    return _is_plain(file) and (contains(file, [_MARKS[file.suffix]]) or not file.stat().st_size)
+    return _is_regular(file) and (
+        contains(file, [_MARKERS[file.suffix]]) or not file.stat().st_size
+    )
 
 
 def _own_triage(folder: Path) -> Iterator[Path]:
-    yield from filter(_has_mark, _named(folder, re.compile(re.escape(NOTEBOOK))))
-    for reduction in _named(folder, _REDUCTION):
+    yield from filter(_has_marker, _matching(folder, re.compile(re.escape(NOTEBOOK))))
+    for reduction in _matching(folder, _REDUCTION):
         yield from _own_reduction(reduction)
 
 
@@ -234,36 +246,37 @@ def _own_reduction(folder: Path) -> list[Path]:
     """Return a reduction's files. Its two sources have the suffix that its command names."""
     sources = [
         file
-        for file in _files(folder, _REDUCED_SOURCE)
+        for file in _matching_files(folder, _REDUCED_SOURCE)
         if contains(folder / "command.txt", [b" reduced%s " % os.fsencode(file.suffix)])
     ]
-    return [*sources, *_files(folder, _IN_A_REDUCTION)]
+    return [*sources, *_matching_files(folder, _IN_A_REDUCTION)]
 
 
-def _refuse(theirs: Iterable[Path]) -> None:
-    if in_the_way := min(theirs, default=None):
+def _refuse_foreign(foreign: Iterable[Path]) -> None:
+    """Raise an error if there is any of these foreign files."""
+    if in_the_way := min(foreign, default=None):
         raise UsageError(
-            f"--report: {in_the_way} is not of the earlier run there, and would be overwritten. "
-            "Move it, or give another folder."
+            f"--report: {in_the_way} is not part of the earlier run there, and would be "
+            "overwritten. Move it, or give another directory."
         )
 
 
-def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
-    """Return what has such a name in the folder. What lies behind a link is not in it."""
+def _matching(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    """Return the entries of a directory whose names match. A linked directory has none."""
     is_folder = folder.is_dir() and not folder.is_symlink()
     return sorted(p for p in folder.iterdir() if name.fullmatch(p.name)) if is_folder else []
 
 
-def _files(folder: Path, name: re.Pattern[str]) -> list[Path]:
-    return list(filter(_is_plain, _named(folder, name)))
+def _matching_files(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    return list(filter(_is_regular, _matching(folder, name)))
 
 
-def _is_plain(file: Path) -> bool:
+def _is_regular(file: Path) -> bool:
     return file.is_file() and not file.is_symlink()
 
 
 def _remove(files: Iterable[Path], top: Path) -> None:
-    """Remove the files, and the folders below the top that this leaves empty."""
+    """Remove the files, and the directories below `top` that this leaves empty."""
     for file in files:
         file.unlink()
         with suppress(OSError):

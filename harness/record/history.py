@@ -1,7 +1,7 @@
-"""Keeps what runs have shown of each cell, and gives the next run its baseline.
+"""Stores the results of each cell across runs, and gives the next run its baseline.
 
-A cell has a record for each recent run, and one summary of all but the latest of them. The summary
-outlives the records, so a case's last verdict is never lost with the run that gave it.
+A cell has one record for each recent run, and one summary of all but the latest of them. The
+summary outlives the records, so a case's last verdict is not lost when its run is forgotten.
 """
 
 import hashlib
@@ -20,11 +20,11 @@ from harness.model.results import Run, Verdict
 from harness.record.standing import CODES, FORBIDDEN, Case, Said, Sighting, Standing, updated
 
 DAMAGE = (msgspec.DecodeError, zlib.error, LookupError)
-"""What reading a damaged record raises."""
+"""Reading a damaged record raises one of these."""
 MOST_RUNS = 100
-"""Of each cell."""
+"""The history keeps at most this many runs of each cell."""
 MOST_ABSENCES = 1000
-"""A cell that so many runs in a row have gone without has left the matrix."""
+"""A cell that is absent from this many runs in a row is taken to have left the matrix."""
 
 _DAY = 24 * 3600
 # A merge moves a cell's times by no more than their rounding.
@@ -34,13 +34,13 @@ _LISTS = {
     "objects": tuple[str, ...],
     "warnings": tuple[Said, ...] | None,
 }
-_AS_VERDICTS = bytes.maketrans(bytes([FORBIDDEN]), bytes([CODES[Verdict.FLAKY]]))
+_FORBIDDEN_AS_FLAKY = bytes.maketrans(bytes([FORBIDDEN]), bytes([CODES[Verdict.FLAKY]]))
 
 _S = TypeVar("_S", bound=Standing)
 
 
 class Store:
-    """For use within one transaction."""
+    """Reads and writes the cells' records in a history database, within one transaction."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -48,33 +48,36 @@ class Store:
         self._summaries: dict[str, tuple[float, Standing]] = {}
 
     def withdraw(self, cells: Iterable[str], started: float) -> None:
-        """Drops what a run had shown of these cells before it was resumed."""
+        """Delete the records that a run stored for these cells before it was resumed."""
         statement = "DELETE FROM records WHERE cell = ? AND NOT is_summary AND started = ?"
         self._db.executemany(statement, ((cell, started) for cell in cells))
 
-    def baselines(self, seen: Mapping[str, Sighting], cells: Iterable[str]) -> dict[str, Standing]:
-        """Of those of the cells that earlier runs had. A run is not earlier than itself."""
+    def baselines(self, current: Mapping[str, Sighting], ids: Iterable[str]) -> dict[str, Standing]:
+        """Return the baseline of each of the cells that an earlier run had.
+
+        `current` has this run's records. A stored copy of the same run does not count as earlier.
+        """
         moments = {
-            cell: seen[cell].at - _SAME_MOMENT if cell in seen else math.inf for cell in cells
+            cell: current[cell].at - _SAME_MOMENT if cell in current else math.inf for cell in ids
         }
         return {c: known for c, until in moments.items() if (known := self._baseline(c, until))}
 
     def past(
-        self, seen: Mapping[str, Sighting], most: int, run: Run | None = None
+        self, current: Mapping[str, Sighting], limit: int, run: Run | None = None
     ) -> list[PastRun]:
         """List the latest earlier runs that had any of these cells or of `run`'s, oldest first."""
         query = "SELECT started, rowid FROM records WHERE cell = ? AND NOT is_summary AND at < ?"
         runs: dict[float, dict[str, int]] = {}
         moments = {cell.id: run.started for cell in run.cells} if run else {}
-        for cell, now in (moments | {cell: each.at for cell, each in seen.items()}).items():
+        for cell, now in (moments | {cell: each.at for cell, each in current.items()}).items():
             for started, row in self._db.execute(query, (cell, now - _SAME_MOMENT)):
                 runs.setdefault(started, {})[cell] = row
-        return [self._past_run(started, runs[started]) for started in sorted(runs)[-most:]]
+        return [self._past_run(started, runs[started]) for started in sorted(runs)[-limit:]]
 
-    def add(self, seen: Mapping[str, Sighting]) -> None:
-        """After `baselines`. It takes the place of an earlier copy of the same run."""
+    def add(self, current: Mapping[str, Sighting]) -> None:
+        """Store a run's records, in place of any earlier copy of them. Call `baselines` first."""
         self._db.execute("UPDATE cells SET absences = absences + 1")
-        for cell, now in seen.items():
+        for cell, now in current.items():
             self._db.execute("REPLACE INTO cells VALUES (?, 0)", (cell,))
             self._db.execute(
                 "DELETE FROM records WHERE cell = ? AND NOT is_summary AND at BETWEEN ? AND ?",
@@ -86,7 +89,7 @@ class Store:
                 self._insert(cell, *summary)
 
     def forget(self, now: float, days: int) -> None:
-        """Drops the records that are too old or too many, once their cell's summary has them."""
+        """Delete the records that are too old or too many, once their cell's summary has them."""
         limits = {"oldest": now - days * _DAY, "runs": MOST_RUNS, "absences": MOST_ABSENCES}
         for statement in (
             """DELETE FROM records WHERE rowid IN (
@@ -106,17 +109,18 @@ class Store:
             self._db.execute(statement, limits)
 
     def _baseline(self, cell: str, until: float) -> Standing | None:
+        """Fold a cell's summary and its records up to a time into one baseline."""
         query = "SELECT rowid, at FROM records WHERE cell = ? AND is_summary = ? AND at > ?"
         summary = self._db.execute(query, (cell, True, -math.inf)).fetchone()
-        # For a run that is older than the summary, there are only the records from before it.
+        # A run that is older than the summary can use only the records from before that run.
         usable = summary and summary[1] < until
         known, since = (
             (self._read(summary[0], Standing), summary[1]) if usable else (None, -math.inf)
         )
         rows = self._db.execute(f"{query} AND at < ? ORDER BY at", (cell, False, since, until))
         if later := rows.fetchall():
-            sightings = (self._read(row, Sighting) for row, _ in later)
-            known = reduce(updated, sightings, known or Standing())
+            records = (self._read(row, Sighting) for row, _ in later)
+            known = reduce(updated, records, known or Standing())
             if usable or not summary:
                 self._summaries[cell] = later[-1][1], known
         return known
@@ -126,32 +130,33 @@ class Store:
         for cell, row in rows.items():
             query = "SELECT cases, rest FROM records WHERE rowid = ?"
             cases, rest = self._db.execute(query, (row,)).fetchone()
-            brief = _unpacked(rest, _Brief)
-            verdicts, commit = brief.verdicts.translate(_AS_VERDICTS), brief.commit
-            cases = self._list(cases, "cases")
-            cells[cell] = PastCell(status=brief.status, cases=cases, verdicts=verdicts)
+            excerpt = _unpack(rest, _RecordExcerpt)
+            verdicts, commit = excerpt.verdicts.translate(_FORBIDDEN_AS_FLAKY), excerpt.commit
+            cases = self._read_list(cases, "cases")
+            cells[cell] = PastCell(status=excerpt.status, cases=cases, verdicts=verdicts)
         return PastRun(started=started, commit=commit, cells=cells)
 
     def _read(self, row: int, kind: type[_S]) -> _S:
         query = f"SELECT {', '.join(_LISTS)}, rest FROM records WHERE rowid = ?"
         *ids, rest = self._db.execute(query, (row,)).fetchone()
-        lists = {name: self._list(id, name) for id, name in zip(ids, _LISTS, strict=True)}
-        record: _S = _unpacked(rest, kind)
+        lists = {name: self._read_list(id, name) for id, name in zip(ids, _LISTS, strict=True)}
+        record: _S = _unpack(rest, kind)
         return structs.replace(record, **lists)
 
-    def _list(self, id: int, name: str) -> Any:
+    def _read_list(self, id: int, name: str) -> Any:
         if (id, name) not in self._lists:
             rows = self._db.execute("SELECT content FROM lists WHERE id = ?", (id,)).fetchall()
-            self._lists[id, name] = _unpacked(rows[0][0], _LISTS[name])
+            self._lists[id, name] = _unpack(rows[0][0], _LISTS[name])
         return self._lists[id, name]
 
     def _insert(self, cell: str, at: float, record: Standing) -> None:
-        ids = [self._list_id(getattr(record, name)) for name in _LISTS]
+        ids = [self._store_list(getattr(record, name)) for name in _LISTS]
         rest = zlib.compress(msgpack.encode(structs.replace(record, **dict.fromkeys(_LISTS, ()))))
         values = cell, not isinstance(record, Sighting), at, record.started, *ids, rest
         self._db.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
 
-    def _list_id(self, items: object) -> int | None:
+    def _store_list(self, items: object) -> int | None:
+        """Store a list unless an equal one is stored already, and return its id."""
         content = msgpack.encode(items)
         digest = hashlib.sha256(content).digest()[:16]
         if row := self._db.execute("SELECT id FROM lists WHERE digest = ?", (digest,)).fetchone():
@@ -160,13 +165,13 @@ class Store:
         return self._db.execute("INSERT INTO lists VALUES (NULL, ?, ?)", values).lastrowid
 
 
-class _Brief(msgspec.Struct):
-    """As much of a sighting as the page shows."""
+class _RecordExcerpt(msgspec.Struct):
+    """The part of a cell's stored record that the HTML report shows."""
 
     commit: str | None
     status: str
     verdicts: bytes
 
 
-def _unpacked(blob: bytes, kind: Any) -> Any:
+def _unpack(blob: bytes, kind: Any) -> Any:
     return msgpack.decode(zlib.decompress(blob), type=kind)

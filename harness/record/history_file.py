@@ -1,4 +1,4 @@
-"""The SQLite file that holds a history: its tables, and how it is told from anyone else's."""
+"""Creates and opens the SQLite file of a history, and refuses any file that is not one."""
 
 import sqlite3
 import struct
@@ -13,25 +13,25 @@ from harness.system.files import cache_folder, digest, real, replacing
 
 FORMAT = 1
 
-_APPLICATION = int.from_bytes(b"MxHi")
+_APPLICATION_ID = int.from_bytes(b"MxHi")
 _HEADER = struct.Struct(">16s44xI4xI")
 _WAIT_SECONDS = 120
-_OTHER = "Give --history another file."
+_ADVICE = "Give --history another file."
 _SCHEMA = f"""
-    PRAGMA auto_vacuum = FULL;  -- The file shrinks as it forgets.
+    PRAGMA auto_vacuum = FULL;  -- The file shrinks when records are deleted.
     BEGIN;
-    PRAGMA application_id = {_APPLICATION};
+    PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT};
-    -- Lists of cases, objects and warnings, which most cells and nights have in common.
+    -- Most cells and runs share their lists of cases, objects and warnings, so each is stored once.
     CREATE TABLE lists (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, content BLOB NOT NULL);
-    -- What one run showed of a cell; or, as the cell's summary, what all runs did up to `at`.
+    -- A row holds a cell's results in one run, or the summary of all its runs up to `at`.
     CREATE TABLE records (
         cell TEXT NOT NULL, is_summary INTEGER NOT NULL, at REAL NOT NULL, started REAL NOT NULL,
         cases INTEGER NOT NULL, objects INTEGER NOT NULL, warnings INTEGER NOT NULL,
         rest BLOB NOT NULL
     );
     CREATE INDEX by_cell ON records (cell, is_summary, at, started);
-    -- How many runs have been added since the last one that had the cell.
+    -- `absences` counts the runs that were added since the last one that had the cell.
     CREATE TABLE cells (cell TEXT PRIMARY KEY, absences INTEGER NOT NULL) WITHOUT ROWID;
     COMMIT;
 """
@@ -39,22 +39,22 @@ _SCHEMA = f"""
 
 @contextmanager
 def opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """Makes the file if it is missing or empty."""
+    """Lock and open a history file. Create it if it is missing or empty."""
     if path.exists() and not path.is_file():
-        raise UsageError(f"the history {path} is not a file. {_OTHER}")
+        raise UsageError(f"the history {path} is not a file. {_ADVICE}")
     path = real(path)
     with locks.hold(cache_folder() / "locks" / f"history-{digest(path)}.lock", Event()):
         if not path.exists() or not path.stat().st_size:
             _create(path)
-        _check(path)
+        _check_header(path)
         with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as db:
             yield db
 
 
 def _create(path: Path) -> None:
-    """In one step, so that no other run takes half of it for someone else's file."""
+    """Create a history file atomically, so that no other run finds half of one and refuses it."""
     with replacing(path) as draft:
-        # SQLite does not say why it cannot make a file, so it is left none to make.
+        # SQLite does not say why it cannot create a file, so the file is created for it.
         draft.touch()
         with closing(sqlite3.connect(draft)) as db:
             db.executescript(f"PRAGMA journal_mode = MEMORY; {_SCHEMA}")
@@ -62,18 +62,21 @@ def _create(path: Path) -> None:
 
 @contextmanager
 def writing(db: sqlite3.Connection) -> Iterator[None]:
-    """One run at a time, and all or nothing. The rollback journal is gone when it ends."""
+    """Hold a transaction that excludes other writers. Its rollback journal goes when it ends."""
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
 
 
-def _check(path: Path) -> None:
-    """By its first bytes, since SQLite may write to a database merely on opening it."""
+def _check_header(path: Path) -> None:
+    """Raise an error unless the file is a history that this version can read.
+
+    Only the first bytes are read, because SQLite may write to a database just by opening it.
+    """
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
     magic, version, application = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-    if (magic, application) != (b"SQLite format 3\0", _APPLICATION):
-        raise UsageError(f"{path} is not a history, and is left as it is. {_OTHER}")
+    if (magic, application) != (b"SQLite format 3\0", _APPLICATION_ID):
+        raise UsageError(f"{path} is not a history file, so it was left unchanged. {_ADVICE}")
     if version > FORMAT:
-        raise UsageError(f"the history {path} is of a newer format. Upgrade matrix-harness.")
+        raise UsageError(f"the history {path} has a newer format. Upgrade matrix-harness.")

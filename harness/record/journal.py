@@ -1,4 +1,4 @@
-"""The journal: one JSON event per line, only ever appended to."""
+"""Writes and reads the journal, which has one JSON event per line and is only appended to."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -14,18 +14,20 @@ from harness.record.folder import JOURNAL, RunFolder, followed
 from harness.record.state import RunState
 from harness.system.files import replacing
 
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
 
 class Journal:
-    """Writes each event, then hands it to the listeners, one event at a time."""
+    """A run's open journal. It writes one event at a time, and then passes it to the listeners."""
 
     def __init__(
         self, folder: RunFolder, state: RunState, listeners: Sequence[Emit], pause: float = 0.0
     ) -> None:
-        """Goes on with the folder's journal, whose clock is `pause` seconds behind."""
+        """Continue the journal in a run directory, with its clock `pause` seconds behind."""
         self.state = state
-        """What reading the journal back would give."""
+        """This is the state that reading the journal back would give."""
         self._file = _open_at_end(folder.path / JOURNAL)
-        self._mask = folder.mask
+        self._redactor = folder.mask
         self._listeners = [state.apply, *listeners]
         self._pause = pause
         self._failure: OSError | None = None
@@ -33,26 +35,30 @@ class Journal:
 
     @classmethod
     def begin(cls, folder: RunFolder, started: RunStarted, listeners: Sequence[Emit]) -> "Journal":
-        """In one step, so that the folder opens whenever the run is killed."""
+        """Create a journal atomically, so that the run can be opened whenever it is killed."""
         started = folder.mask.record(started)
         with replacing(folder.path / JOURNAL) as draft:
-            draft.write_bytes(_line(started))
+            draft.write_bytes(_encode(started))
         for listener in listeners:
             listener(started)
         return cls(folder, RunState(started, folder.path), listeners)
 
     def emit(self, event: Event) -> None:
-        event = self._mask.record(event)
+        """Redact an event, write it, and pass it to the listeners."""
+        event = self._redactor.record(event)
         if self._pause:
             event = msgspec.structs.replace(event, at=event.at - self._pause)
-        line = _line(event)
+        line = _encode(event)
         with self._lock:
             self._write(line)
             for listener in self._listeners:
                 listener(event)
 
     def _write(self, line: bytes) -> None:
-        """Nothing follows a line that was lost: without a failure, the rest could look green."""
+        """Write a line, unless an earlier write failed.
+
+        If the lost line held a failure, the lines after it could make the run look green.
+        """
         try:
             while line and not self._failure:
                 line = line[self._file.write(line) :]
@@ -66,30 +72,32 @@ class Journal:
 
 
 def append(folder: RunFolder, event: Event) -> None:
-    """To a run that has ended."""
+    """Add an event to the journal of a run that has ended."""
     with io.BufferedWriter(_open_at_end(folder.path / JOURNAL)) as file:
-        file.write(_line(folder.mask.record(event)))
+        file.write(_encode(folder.mask.record(event)))
 
 
-def _line(event: Event) -> bytes:
+def _encode(event: Event) -> bytes:
+    """Encode an event as one line of the journal."""
     return msgspec.json.encode(event) + b"\n"
 
 
 def _open_at_end(path: Path) -> io.FileIO:
-    """A run that was killed, or that filled the disk, may have left half a line."""
+    """Open a journal for appending, and drop any half line left by a kill or a full disk."""
     with path.open("r+b") as file:
         file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
     return path.open("ab", buffering=0)
 
 
-class _Header(msgspec.Struct):
-    """The first line's format, and the rules that hold for a run that names none."""
+class _JournalHeader(msgspec.Struct):
+    """The keys of the first line that are read first, with their values for older journals."""
 
     format: int = FORMAT
     strict_needs_case: bool = False
 
 
 def read_run(folder: Path) -> Run:
+    """Read the journal in a run directory, and return the run's results."""
     started, events = read_events(folder)
     state = RunState(started, followed(folder))
     for event in events:
@@ -98,52 +106,54 @@ def read_run(folder: Path) -> Run:
 
 
 def read_events(folder: Path) -> tuple[RunStarted, Iterator[Event]]:
-    """The first, and the rest."""
+    """Return the first event of the journal in a run directory, and an iterator of the rest."""
     path = followed(folder) / JOURNAL
     if not path.is_file():
         raise UsageError(
-            f"{folder} is not a run folder: it has no {JOURNAL}. "
-            "Give the folder that `harness run` printed, such as reports/latest."
+            f"{folder} is not a run directory: it has no {JOURNAL}. "
+            "Give the directory that `harness run` printed, such as reports/latest."
         )
-    events = _events(path)
+    events = _decode_events(path)
     started = next(events, None)
     if not isinstance(started, RunStarted):
         raise UsageError(f"{path} does not begin with the start of a run. Run the matrix again.")
-    return started, _of_one_run(started, events, path)
+    return started, _reject_other_runs(started, events, path)
 
 
-def _of_one_run(started: RunStarted, events: Iterator[Event], path: Path) -> Iterator[Event]:
-    """In journals that were joined by hand, a later pass would take the place of a failure."""
+def _reject_other_runs(started: RunStarted, events: Iterator[Event], path: Path) -> Iterator[Event]:
+    """Yield the events, and raise an error at one that belongs to another run.
+
+    If journals were concatenated by hand, a later pass could otherwise replace a failure.
+    """
     cells = {None, *(cell.id for cell in started.cells)}
     for number, event in enumerate(events, 2):
         if isinstance(event, RunStarted) or cell_of(event) not in cells:
             raise UsageError(
-                f"{path}, line {number}, is of another run. Copy the run folder again, and join "
-                "runs with `harness merge`."
+                f"{path}, line {number}, belongs to another run. Copy the run directory again. To "
+                "combine runs, use `harness merge`."
             )
         yield event
 
 
-def _events(path: Path) -> Iterator[Event]:
-    decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+def _decode_events(path: Path) -> Iterator[Event]:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             if not line.endswith(b"\n"):
-                return  # The run was killed in mid-line.
+                return  # The run was killed in the middle of a line.
             try:
-                yield _start(line, path, decoder) if number == 1 else decoder.decode(line)
+                yield _decode_first_line(line, path) if number == 1 else _DECODER.decode(line)
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 raise UsageError(
-                    f"{path}, line {number}, is damaged ({error}). Copy the run folder again."
+                    f"{path}, line {number}, is damaged ({error}). Copy the run directory again."
                 ) from None
 
 
-def _start(line: bytes, path: Path, decoder: msgspec.json.Decoder[Event]) -> Event:
+def _decode_first_line(line: bytes, path: Path) -> Event:
     """Decode the first line, with the rules that the run was judged by."""
-    header = msgspec.json.decode(line, type=_Header)
+    header = msgspec.json.decode(line, type=_JournalHeader)
     if header.format > FORMAT:
-        raise UsageError(f"{path} is of a newer format. Upgrade matrix-harness.")
-    event = decoder.decode(line)
+        raise UsageError(f"{path} was written in a newer format. Upgrade matrix-harness.")
+    event = _DECODER.decode(line)
     if isinstance(event, RunStarted):
         return msgspec.structs.replace(event, strict_needs_case=header.strict_needs_case)
     return event

@@ -1,6 +1,7 @@
-"""Keeps which cells past runs could not run, for the page's signs of those runs.
+"""Stores which cells past runs left out, so that the HTML report can mark those runs.
 
-Such a run says nothing of the cell's cases, so it has no record, and no part in a comparison.
+A run that left a cell out says nothing about the cell's cases. So the history has no record of the
+cell for that run, and comparisons ignore it.
 """
 
 import sqlite3
@@ -12,25 +13,28 @@ from msgspec import msgpack
 from harness.model.changes import PastCell, PastRun
 from harness.model.results import LEFT_OUT, Run, Status
 
-_MOST_RUNS = 1000
+_MAX_RUNS = 1000
 _DAY = 24 * 3600
 _TABLE = """CREATE TABLE IF NOT EXISTS left_out (
     started REAL PRIMARY KEY, revision TEXT, statuses BLOB NOT NULL)"""
 
 
 class LeftOutCells:
-    """A history's excluded and unavailable cells, run by run, within one transaction."""
+    """The history's table of the excluded and unavailable cells of each run.
+
+    An instance is for use within one transaction.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.execute(_TABLE)
 
-    def fill_in(self, past: Sequence[PastRun], run: Run, most: int) -> list[PastRun]:
-        """Add what the runs before `run` left out of its cells, and return the latest `most`."""
+    def fill_in(self, past: Sequence[PastRun], run: Run, limit: int) -> list[PastRun]:
+        """Add the cells of `run` that past runs left out, and return the latest of those runs."""
         runs, ids = {each.started: each for each in past}, {cell.id for cell in run.cells}
         query = "SELECT started, revision, statuses FROM left_out WHERE started < ? ORDER BY 1 DESC"
         for started, commit, packed in self._db.execute(query, (run.started,)):
-            if sum(other > started for other in runs) >= most:
+            if sum(other > started for other in runs) >= limit:
                 break
             statuses = msgpack.decode(zlib.decompress(packed), type=dict[str, str])
             cells = {
@@ -38,14 +42,14 @@ class LeftOutCells:
                 for id, status in statuses.items()
                 if id in ids
             }
-            # A run that has only an excluded cell in common with this one tells nothing new.
+            # A run that shares only an excluded cell with this run is not worth showing.
             if started in runs or any(c.status == Status.UNAVAILABLE for c in cells.values()):
                 cells |= runs[started].cells if started in runs else {}
                 runs[started] = PastRun(started=started, commit=commit, cells=cells)
-        return [runs[started] for started in sorted(runs)[-most:]]
+        return [runs[started] for started in sorted(runs)[-limit:]]
 
     def add(self, run: Run, days: int) -> None:
-        """Keep the run's own, and forget those of runs that are too old or too many."""
+        """Store the cells that a run left out, and forget runs that are too old or too many."""
         self._db.execute("DELETE FROM left_out WHERE started = ?", (run.started,))
         if statuses := {cell.id: cell.status for cell in run.cells if cell.status in LEFT_OUT}:
             values = run.started, run.source.commit, zlib.compress(msgpack.encode(statuses))
@@ -53,5 +57,5 @@ class LeftOutCells:
         self._db.execute(
             """DELETE FROM left_out WHERE started < ?
             OR started <= (SELECT started FROM left_out ORDER BY 1 DESC LIMIT 1 OFFSET ?)""",
-            (run.started - days * _DAY, _MOST_RUNS),
+            (run.started - days * _DAY, _MAX_RUNS),
         )

@@ -1,4 +1,4 @@
-"""What of an error or a warning stays the same from one checkout, machine and night to the next."""
+"""Reduces an error or a warning to what stays the same across checkouts, machines and runs."""
 
 import re
 import zlib
@@ -6,23 +6,27 @@ import zlib
 from harness.model.results import Diagnostic
 
 _FOLDERS = re.compile(r"(?:\b[A-Za-z]:)?(?:(?<![\w.+@~-])[\w.+@~-]*[\\/])(?:[\w.+@~-]*[\\/])*")
-_PLACE = re.compile(r"(\.\w+)(?::\d+(?::\d+)?|\(\d+(?:,\d+)?\))")
-# Offsets in objects, and the names of gcc's, clang's and nvcc's temporary files.
-_ACCIDENTS = re.compile(r"\b0x[\da-f]+|\bcc\w{6}(?=\.)|-[\da-f]{6}(?=\.o)|tmpxft_[\da-f_-]+")
-_QUOTE = re.compile(r"^ *\d+ \| (.*)|^  +([^\s^~|].*)", re.MULTILINE)
-# Less than any message is cut to. Where that cut falls depends on the length of its paths.
-_SURE_TO_BE_THERE = 250
+_LOCATION = re.compile(r"(\.\w+)(?::\d+(?::\d+)?|\(\d+(?:,\d+)?\))")
+# This matches offsets in objects, and the temporary files of gcc, clang and nvcc.
+_VOLATILE = re.compile(r"\b0x[\da-f]+|\bcc\w{6}(?=\.)|-[\da-f]{6}(?=\.o)|tmpxft_[\da-f_-]+")
+_QUOTED_LINE = re.compile(r"^ *\d+ \| (.*)|^  +([^\s^~|].*)", re.MULTILINE)
+# Every truncated message is longer than this. Where a message is cut depends on the length of its
+# paths, so only this much can be compared.
+_COMPARABLE_LENGTH = 250
 
 
 def gist(text: str, source: str) -> str:
-    """Without folders, line numbers and the locale's quotation marks."""
+    """Remove directories, line numbers and the locale's quotation marks from a message."""
     plain = _FOLDERS.sub("", text.replace(f"{source}/", "/"))
-    plain = re.sub("[\u2018\u2019`]", "'", _ACCIDENTS.sub("", _PLACE.sub(r"\1", plain)))
-    return plain[:_SURE_TO_BE_THERE] if text.endswith("...") else plain
+    plain = re.sub("[\u2018\u2019`]", "'", _VOLATILE.sub("", _LOCATION.sub(r"\1", plain)))
+    return plain[:_COMPARABLE_LENGTH] if text.endswith("...") else plain
 
 
 def file_of(diagnostic: Diagnostic, source: str) -> str:
-    """Relative to the sources. Of a generated file or a toolchain's, only the name is lasting."""
+    """Return a diagnostic's file, relative to the sources.
+
+    For a generated file or a toolchain's file, return only the name, because the path varies.
+    """
     file, top = (diagnostic.file or "").replace("\\", "/"), source.replace("\\", "/") + "/"
     is_in_a_build_tree = re.search(r"-cxx\w+-[^/]+/build/", file.removeprefix(top))
     if file.startswith(top) and not is_in_a_build_tree:
@@ -31,7 +35,10 @@ def file_of(diagnostic: Diagnostic, source: str) -> str:
 
 
 def quote_of(diagnostic: Diagnostic) -> int:
-    """A checksum of its line of source, which tells it from its like in the same file."""
-    own = diagnostic.text.partition(diagnostic.message[:40])[2] if diagnostic.message else ""
-    found = _QUOTE.search(own)
+    """Return a checksum of the source line that a diagnostic quotes.
+
+    It distinguishes diagnostics that have the same message in the same file.
+    """
+    rest = diagnostic.text.partition(diagnostic.message[:40])[2] if diagnostic.message else ""
+    found = _QUOTED_LINE.search(rest)
     return zlib.crc32("".join((found[1] or found[2] or "").split()).encode()) if found else 0

@@ -1,4 +1,4 @@
-"""Keeps credentials out of a run folder and off the terminal."""
+"""Redacts credentials from everything that goes into a run directory or onto the terminal."""
 
 import json
 import re
@@ -24,7 +24,7 @@ _SECRET_NAME = re.compile(
     r"|CONN(ECTION)?_?STR(ING)?$",
     re.IGNORECASE,
 )
-# These have a secret's name and an ordinary value, which tests are likely to print.
+# These variables are named like secrets, but have ordinary values that tests may well print.
 _NO_SECRET = re.compile(
     r"(.*_)?(SORT|CACHE|PARTITION|FOREIGN|LOOKUP|PUBLIC)_KEYS?=.*"
     r"|\w*(ASK|BY|COM|SUR|SUB|MULTI|RENDER|LOW|HIGH|BAND|ONE|TWO|FIRST|LAST|PRE|POST)PASS\d*=.*"
@@ -33,12 +33,12 @@ _NO_SECRET = re.compile(
     r"|.*_(TOKENS|KEYS|COUNT|SIZE|LENGTH|LIMIT|TIMEOUT)=\d+",
     re.IGNORECASE,
 )
-# Shorter values, such as `1` or `true`, are switches, and masking them would shred the text.
-_SHORTEST = 6
-# Of a URL's user, which is otherwise a name such as `gitlab-ci-token`.
-_SHORTEST_TOKEN = 20
+# Shorter values, such as `1` or `true`, are switches. Redacting them would ruin the text.
+_MIN_LENGTH = 6
+# A URL's user is a token if it is this long. A shorter one is a name like `gitlab-ci-token`.
+_MIN_TOKEN_LENGTH = 20
 _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
-# Ids, names and verdicts are keys, and stay as they are.
+# Only these fields are redacted. Ids, names and verdicts are keys, and must stay as they are.
 _FREE_TEXT = frozenset(
     {"command", "file", "flags", "message", "notes", "output", "reason", "text"}
     | {"evidence", "reproduce", "title"}
@@ -46,7 +46,7 @@ _FREE_TEXT = frozenset(
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Say whether a variable has a secret's name, or has a secret of a known shape in it."""
+    """Return whether a variable is named like a secret, or holds one of a known shape."""
     return _is_secret_by_name(name, value) or any(spans_in(value))
 
 
@@ -54,26 +54,27 @@ def _is_secret_by_name(name: str, value: str) -> bool:
     name = name.partition(":")[0]  # A define may have its type there.
     return bool(
         _SECRET_NAME.search(name)
-        and len(value) >= _SHORTEST
+        and len(value) >= _MIN_LENGTH
         and not (is_switch(value) or _NO_SECRET.fullmatch(f"{name}={value}"))
     )
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:
+    """Yield the secret parts of a variable's value."""
     if _is_secret_by_name(name, value):
-        # By line, since logs are masked a line at a time.
+        # Each line is a secret by itself, because logs are redacted one line at a time.
         yield from map(str.strip, value.splitlines())
     # A program may take a URL or a connection string apart, and print the pieces.
     for start, end in spans_in(value):
         pieces = value[start:end].splitlines()
         if value.endswith("://", 0, start):
             user, _, password = value[start:end].partition(":")
-            pieces = [user if len(user) >= _SHORTEST_TOKEN else "", password]
+            pieces = [user if len(user) >= _MIN_TOKEN_LENGTH else "", password]
         yield from (spelt for piece in pieces for spelt in (piece.strip(), unquote(piece.strip())))
 
 
 def _spellings(secret: str) -> set[str]:
-    """Return the secret as it is, and as it stands in a URL, a quoted string and a command line."""
+    """Return a secret as it is, and as it appears in a URL, a quoted string or a command."""
     raw = secret.encode(errors="replace")
     return {
         secret,
@@ -82,13 +83,13 @@ def _spellings(secret: str) -> set[str]:
         json.dumps(secret, ensure_ascii=False)[1:-1],
         secret.replace("'", "'\"'\"'"),
         repr(raw)[2:-1],
-        _as_gtest_prints(raw.decode("latin-1")),
-        _as_gtest_prints(secret),  # In a wide string.
+        _gtest_escaped(raw.decode("latin-1")),
+        _gtest_escaped(secret),  # GoogleTest prints a wide string like this.
     }
 
 
-def _as_gtest_prints(characters: str) -> str:
-    """Return a string's literal, which is interrupted where a digit would prolong an escape."""
+def _gtest_escaped(characters: str) -> str:
+    """Escape a string as GoogleTest does, which splits it where a digit follows an escape."""
 
     def escaped(found: re.Match[str]) -> str:
         character, digit = found.groups("")
@@ -99,8 +100,8 @@ def _as_gtest_prints(characters: str) -> str:
     return re.sub(r'([^ -~]|["\\])([0-9A-Fa-f])?', escaped, characters)
 
 
-def _without(text: str, spans: Iterable[Span]) -> str:
-    """Return the text with each of the sorted spans masked. Those that touch become one."""
+def _redact_spans(text: str, spans: Iterable[Span]) -> str:
+    """Return the text with each of the sorted spans redacted. Spans that touch become one."""
     pieces: list[str] = []
     done = 0
     for start, end in spans:
@@ -111,7 +112,10 @@ def _without(text: str, spans: Iterable[Span]) -> str:
 
 
 class Mask:
-    """`rename` is done to the same text, to have it name the user's own files."""
+    """Replaces secrets with `***`: those in the given variables, and those of a known shape.
+
+    `rename` is applied to the same text, and maps the paths of copies back to the user's files.
+    """
 
     def __init__(
         self, variables: Iterable[tuple[str, str]], rename: Callable[[str], str] = str
@@ -119,57 +123,49 @@ class Mask:
         self._rename = rename
         self._known: set[str] = set()
         self._pattern: re.Pattern[str] | None = None
-        self._learning = Lock()
+        self._lock = Lock()
         self.learn(variables)
 
     def learn(self, variables: Iterable[tuple[str, str]]) -> None:
-        """Mask the secrets among these variables too, from now on and in every thread."""
+        """Redact the secrets in these variables too, from now on and in every thread."""
         secrets = {
             spelling
             for name, value in set(variables)
             for secret in _secrets(name, value)
-            if len(secret) >= _SHORTEST
+            if len(secret) >= _MIN_LENGTH
             for spelling in _spellings(secret)
         }
-        with self._learning:
+        with self._lock:
             if not secrets <= self._known:
                 self._known |= secrets
                 longest_first = sorted(self._known, key=len, reverse=True)
                 self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
-    def text(self, text: str) -> str:
-        return self._masked(text, None)
-
-    def _masked(self, text: str, keys: KeyFinder | None) -> str:
-        if len(text) < _SHORTEST:
+    def text(self, text: str, keys: KeyFinder | None = None) -> str:
+        """Return a text with its secrets redacted, and any private keys that `keys` knows."""
+        if len(text) < _MIN_LENGTH:
             return text
         is_command = text.startswith("$ ")
         text = text if is_command else self._rename(text)
-        # All are found before any is replaced, since one may hide the shape of another.
+        # All secrets are found before any is replaced, because one may hide the shape of another.
         known = self._pattern.finditer(text) if self._pattern else ()
         spans = [*spans_in(text), *(found.span() for found in known)]
-        return _without(text, sorted([*spans, *(keys.spans_in(text) if keys else ())]))
+        return _redact_spans(text, sorted([*spans, *(keys.find_keys(text) if keys else ())]))
 
     def by_line(self) -> Callable[[str], str]:
-        """Return a function that masks one line after another, and so a private key's lines."""
+        """Return a function that redacts successive lines, including those of a private key."""
         keys = KeyFinder()
-
-        def masked(line: str) -> str:
-            if keys.continues_key(line):
-                return line and MASKED
-            return self._masked(line, keys)
-
-        return masked
+        return lambda line: (line and MASKED) if keys.continues_key(line) else self.text(line, keys)
 
     def record(self, record: _S) -> _S:
-        """A copy with its free text masked, at any depth."""
+        """Return a copy of a record with its free text redacted, at any depth."""
         fields = structs.asdict(record).items()
-        return type(record)(**{name: self._field(name, value) for name, value in fields})
+        return type(record)(**{name: self._redact_field(name, value) for name, value in fields})
 
-    def _field(self, name: str, value: Any) -> Any:
+    def _redact_field(self, name: str, value: Any) -> Any:
         if isinstance(value, Struct):
             return self.record(value)
-        # These may be millions long, and have next to no free text that is not masked yet.
+        # These lists may have millions of items, and hardly any text that is not yet redacted.
         if name in ("cases", "changes"):
             return value
         if name == "results":
@@ -177,5 +173,5 @@ class Mask:
                 self.record(r) if r.message or r.output or r.attempts else r for r in value
             )
         if isinstance(value, tuple):
-            return tuple(self._field(name, item) for item in value)
+            return tuple(self._redact_field(name, item) for item in value)
         return self.text(value) if name in _FREE_TEXT and isinstance(value, str) else value

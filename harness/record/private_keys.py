@@ -1,15 +1,15 @@
-"""Finds the lines of private keys, in a whole text or in one line after another."""
+"""Finds the lines of private keys, in a whole text or in successive lines."""
 
 import re
 from collections.abc import Iterator
 
-_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_KEY_HEADER = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _BASE64 = "[A-Za-z0-9+/=]"
-# What a diff, a comment, pytest or `ctest -V` puts before a line.
+# A diff, a comment, pytest or `ctest -V` may put these before a line.
 _MARGIN = r"""[\s"',>|#+-]|(?<![^\n])(?:E |\d{1,9}: )"""
 # Lines may also be joined by spaces, or by the two characters \n.
 _GAP = rf"(?:\\+[nr]|{_MARGIN})*+"
-# Only the last line is short. A diff of two keys has two of those.
+# Only the last line of a key is short, and a diff of two keys has two such lines.
 _BODY = re.compile(
     rf"(?:{_GAP}(?:{_BASE64}{{16,}}+|(?:Proc-Type|DEK-Info): [\w,-]++"
     rf"|{_BASE64}++(?=(?:{_GAP}{_BASE64}++)?{_GAP}(?<=-----)END)))++"
@@ -19,15 +19,18 @@ _LONG_RUN = re.compile(rf"\\++[nr]?|\++|({_BASE64}{{16,}})")
 
 
 class KeyFinder:
-    """It remembers the lines of keys, since a diff shows some again without their heading."""
+    """Finds private keys in text.
+
+    It remembers their lines, because a diff may show some of them again without the heading.
+    """
 
     def __init__(self) -> None:
         self._seen: set[str] = set()
         self._is_in_key = False
 
-    def spans_in(self, text: str) -> Iterator[tuple[int, int]]:
-        """Yield where each key's body starts and ends, and each line that was seen in one."""
-        for start in _BEGINS.finditer(text):
+    def find_keys(self, text: str) -> Iterator[tuple[int, int]]:
+        """Yield the span of each key's body, and of each line that was seen in a key before."""
+        for start in _KEY_HEADER.finditer(text):
             if body := _BODY.match(text, start.end()):
                 self._remember(body[0])
                 yield body.span()
@@ -35,11 +38,11 @@ class KeyFinder:
             yield from (run.span(1) for run in _LONG_RUN.finditer(text) if run[1] in self._seen)
 
     def continues_key(self, line: str) -> bool:
-        """Take the next line, and say whether it is a part of a key that an earlier one began."""
+        """Take the next line, and return whether it is part of a key that began earlier."""
         if self._is_in_key and _LINE.fullmatch(line):
             self._remember(line)
             return True
-        self._is_in_key = bool(_BEGINS.search(line)) and "-----END" not in line
+        self._is_in_key = bool(_KEY_HEADER.search(line)) and "-----END" not in line
         return False
 
     def _remember(self, text: str) -> None:

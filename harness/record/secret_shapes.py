@@ -1,4 +1,4 @@
-"""Finds the secrets that their shape gives away, in time linear in the length of the text."""
+"""Finds secrets by their shape, in time that is linear in the length of the text."""
 
 import re
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from harness.record.private_keys import KeyFinder
 _SWITCH = re.compile(
     r"true|false|null|none|(en|dis)abled|default|required|optional|unset|undefined", re.IGNORECASE
 )
-# curl, and so CMake, logs this header, which holds a URL's password in base64.
-_HEADER = re.compile(
+# curl logs this header, also within CMake, and it holds a URL's password in base64.
+_AUTH_HEADER = re.compile(
     r"authorization[\\\"']*+: *+[\\\"']*+(?:basic|bearer|token) ++([\w.~+/=-]+)"
     r"|bearer (?=[a-z._-]{0,40}\d)([\w.~+/=-]{20,})",
     re.IGNORECASE,
@@ -38,9 +38,9 @@ _TOKENS = {
     "Vault": r"hv[sb]\.[\w-]{24,}",
 }
 _TOKEN = re.compile("|".join(_TOKENS.values()), re.ASCII)
-# What may stand before a token: no letter or digit, but for the end of an escape or a colour code.
+# A token follows no letter or digit, unless that ends an escape or a colour code.
 _BOUNDARY = re.compile(r"(?:\A|[^A-Za-z0-9]|\\[nrt]|\[[\d;]*m|%[0-9A-F]{2})\Z")
-_BEFORE = 40
+_LOOKBEHIND = 40
 _NEARBY = 100
 
 _VALUE = (
@@ -49,88 +49,88 @@ _VALUE = (
     r"|'(?P<single>[^'\n]*+)|(?<==)\{(?P<braced>[^}\n]*+)"
     r"|(?P<bare>(?:[^\s;\"'\\\x1b]|\\x[89A-F]\w(?:\" \")?)++))"
 )
-_SURE = re.compile(
+_SECRET_SETTING = re.compile(
     r"(?P<name>passw(?:or)?d|passphrase|pwd|secret|sharedaccesssignature"
     r"|(?:account|access|api|secret|private|subscription)[_-]?key"
     rf"|(?:access|refresh|auth|api|session|identity|private|bearer)[_-]?token){_VALUE}",
     re.IGNORECASE,
 )
-# Lexers and parsers print these names too.
-_DOUBTFUL = re.compile(
+# Lexers and parsers print these names too, so the name alone does not prove a secret.
+_AMBIGUOUS_SETTING = re.compile(
     rf"(?P<name>token|auth|credentials?|_pat|_pass|_pw|(?<=[\"'])(?:pass|pw)(?=[\\\"'])){_VALUE}",
     re.IGNORECASE,
 )
 _USER = re.compile(r"[\"'](?:user(?:_?name)?|login|uid)\\*[\"']", re.IGNORECASE)
-# A variable, a format, a stand-in, or the code that follows a string such as "password: ".
+# This matches a variable, a format, a placeholder, or code after a string like "password: ".
 _NO_VALUE = re.compile(r"[\s),;<{\[]|\$[{(]|\$[A-Z_]+\Z|%\w\Z|\*+\Z")
-_STAND_IN = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\$?\{.*\}|\$\(.*\)|\$[A-Z_]+|%\w|\*+|\s+")
+_PLACEHOLDER = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\$?\{.*\}|\$\(.*\)|\$[A-Z_]+|%\w|\*+|\s+")
 _FOLDER = re.compile(r"[/~]|\.\.?/|[A-Za-z]:")
 _CALL = re.compile(r"[\w.:>-]+\((?:.*[),])?")
 _AFTER_A_PAIR = re.compile(r"(?:=[^=\s]*[;& ] ?|--)[\w-]*\Z")
-_SHORTEST_VALUE = 4
+_MIN_VALUE_LENGTH = 4
 
 
 def is_switch(value: str) -> bool:
-    """Say whether the value is a word such as `disabled`, which no secret is."""
+    """Return whether a value is a word such as `disabled`, which cannot be a secret."""
     return bool(_SWITCH.fullmatch(value))
 
 
 def spans_in(text: str) -> Iterator[Span]:
-    """Yield where each secret starts and ends, in no order. They may overlap."""
+    """Yield the span of each secret in a text. The spans are in no order, and may overlap."""
     yield from _tokens(text)
-    # Most text has none of these words, which are found many times faster than the patterns.
+    # Most text has none of these words, and they are much faster to find than the patterns.
     has = text.lower().__contains__
     if has("://"):
         yield from connection_strings.in_urls(text)
     if has("@tcp") or has("@unix("):
-        yield from _real(text, connection_strings.in_mysql_names(text))
+        yield from _real_values(text, connection_strings.in_mysql_names(text))
     if has("jdbc:oracle:") or has("sqlplus "):
-        yield from _real(text, connection_strings.in_oracle_logins(text))
+        yield from _real_values(text, connection_strings.in_oracle_logins(text))
     if has("password=") or has("pwd="):
-        yield from _real(text, connection_strings.in_settings(text))
+        yield from _real_values(text, connection_strings.in_settings(text))
     if has("authorization") or has("bearer "):
-        yield from map(_last_group, _HEADER.finditer(text))
+        yield from map(_last_group, _AUTH_HEADER.finditer(text))
     if has("private key"):
-        yield from KeyFinder().spans_in(text)
+        yield from KeyFinder().find_keys(text)
     if any(map(has, ("passw", "passphrase", "pwd", "secret", "sharedaccess", "key", "token"))):
-        yield from _sure_settings(text)
+        yield from _secret_settings(text)
     if any(map(has, ("token", "auth", "credential", "_pat", "pass", "pw"))):
-        yield from _doubtful_settings(text)
+        yield from _ambiguous_settings(text)
 
 
-def _real(text: str, spans: Iterator[Span]) -> Iterator[Span]:
-    """Yield the spans that hold a value, and no stand-in for one."""
-    return (span for span in spans if not _is_stand_in(text[slice(*span)]))
+def _real_values(text: str, spans: Iterator[Span]) -> Iterator[Span]:
+    """Yield the spans that hold a real value, and not a placeholder."""
+    return (span for span in spans if not _is_placeholder(text[slice(*span)]))
 
 
 def _tokens(text: str) -> Iterator[Span]:
     return (each.span() for each in _TOKEN.finditer(text) if _follows(_BOUNDARY, each))
 
 
-def _sure_settings(text: str) -> Iterator[Span]:
+def _secret_settings(text: str) -> Iterator[Span]:
     """Yield the values of settings such as `Password=` and `"client_secret":`."""
-    for found in _SURE.finditer(text):
+    for found in _SECRET_SETTING.finditer(text):
         name, value = found["name"], _value(found)
         is_pair = found["sign"] == "=" and _follows(_AFTER_A_PAIR, found)
         is_set = is_pair or not found["bare"] or _is_random(value)
         if name.lower() == "pwd" and (_FOLDER.match(value) or not is_set):
-            continue  # It is the working folder.
-        # A bare word may as well be prose or code.
+            continue  # This is the working directory.
+        # An unquoted word could just as well be prose or code.
         is_literal = not found["bare"] or is_pair or (found["sign"] == "=" and name.isupper())
         if value and (is_literal or _is_random(value)):
             yield _last_group(found)
 
 
-def _doubtful_settings(text: str) -> Iterator[Span]:
-    """Yield the values of settings such as `token=` and `"auth":`, where they look made up."""
-    for found in _DOUBTFUL.finditer(text):
+def _ambiguous_settings(text: str) -> Iterator[Span]:
+    """Yield the values of settings such as `token=` and `"auth":`, if they look random."""
+    for found in _AMBIGUOUS_SETTING.finditer(text):
         value = _value(found)
         is_base64 = found["name"] == "auth" and re.fullmatch(r"(?=.*[A-Z])[\w+/]{8,}=*", value)
         if found["name"].lower() in ("pass", "pw"):
-            # A compiler's passes are named in JSON too, but beside no user.
+            # JSON also names a compiler's passes with this key, but then no user is nearby.
             near = (max(0, found.start() - _NEARBY), found.end() + _NEARBY)
-            is_made_up = _is_random(value) and not value.endswith("Pass")
-            if value and not found["bare"] and (is_made_up or _USER.search(text, *near)):
+            is_generated = _is_random(value) and not value.endswith("Pass")
+            if value and not found["bare"] and (is_generated or _USER.search(text, *near)):
                 yield _last_group(found)
         elif _is_random(value) or (is_base64 and not found["bare"]):
             yield _last_group(found)
@@ -144,18 +144,18 @@ def _value(setting: re.Match[str]) -> str:
     # After a key in quotes, a quote can only open a value. Elsewhere it may close a string.
     is_delimited = setting["quote"] and not setting["bare"]
     may_be_code = _NO_VALUE.match(value) and not (is_delimited or _is_random(value.strip("<>[]")))
-    return "" if may_be_code or _is_stand_in(value) else value
+    return "" if may_be_code or _is_placeholder(value) else value
 
 
-def _is_stand_in(value: str) -> bool:
-    """Say whether a value is too short for a secret, a switch, or such as `<your password>`."""
-    if len(value) < _SHORTEST_VALUE or is_switch(value):
+def _is_placeholder(value: str) -> bool:
+    """Return whether a value is too short, a switch, or a placeholder like `<password>`."""
+    if len(value) < _MIN_VALUE_LENGTH or is_switch(value):
         return True
-    return bool(_STAND_IN.fullmatch(value)) and not _is_random(value.strip("<>[]"))
+    return bool(_PLACEHOLDER.fullmatch(value)) and not _is_random(value.strip("<>[]"))
 
 
 def _is_random(value: str) -> bool:
-    """Say whether a value looks like no word, number, path or name in code."""
+    """Return whether a value looks unlike any word, number, path or identifier."""
     has_both_cases = value not in (value.lower(), value.upper())
     return bool(
         re.fullmatch(r"[\w+/=.~!@#$%^&*-]{8,},?", value)
@@ -166,7 +166,8 @@ def _is_random(value: str) -> bool:
 
 
 def _follows(before: re.Pattern[str], found: re.Match[str]) -> bool:
-    return bool(before.search(found.string, max(0, found.start() - _BEFORE), found.start()))
+    """Return whether a pattern matches the text just before a match."""
+    return bool(before.search(found.string, max(0, found.start() - _LOOKBEHIND), found.start()))
 
 
 def _last_group(found: re.Match[str]) -> Span:

@@ -1,4 +1,7 @@
-"""What runs have shown of a cell. Each run changes only what it has something to say of."""
+"""The records that the history keeps for a cell, and how each run updates the cell's baseline.
+
+A run changes only those parts of the baseline for which it has results.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,6 @@ from harness.model.results import (
     NOT_EXERCISED,
     Cause,
     CellResult,
-    Diagnostic,
     Run,
     Status,
     Verdict,
@@ -45,27 +47,28 @@ SILENT_CODES = frozenset(CODES[verdict] for verdict in NOT_EXERCISED)
 NEVER_SEEN = UNKNOWN, UNKNOWN, 0
 
 _UNEXPECTED = CODES[Verdict.UNEXPECTED_PASS]
-_MOST_OBJECTS = 50_000
-_MOST_COMMITS = 200
+_MAX_OBJECTS = 50_000
+_MAX_COMMITS = 200
 
 
 class Said(NamedTuple):
-    """A diagnostic, less all that may change while it stays the same one."""
+    """A diagnostic, without the details that can change while it remains the same diagnostic."""
 
     file: str
     gist: str
     quote: int
+    """This is a checksum of the quoted source line."""
 
 
 class Breakage(Struct, frozen=True, kw_only=True):
-    """A failure of the cell as a whole."""
+    """A failure of a cell as a whole, such as a failed build, with its errors."""
 
     status: Status
     errors: tuple[Said, ...]
 
 
 class NewFailure(NamedTuple):
-    """A case that turned red, or with no `binary` a cell that broke, and what it was before."""
+    """A case that began to fail, and its earlier verdict. With no `binary`, it is a cell."""
 
     binary: str | None
     case: str | None
@@ -73,53 +76,59 @@ class NewFailure(NamedTuple):
 
 
 class Standing(Struct, frozen=True, kw_only=True):
+    """What earlier runs have established about a cell, which a new run is compared with."""
+
     started: float = 0.0
-    """Of the latest run. Likewise `commit`."""
+    """This and `commit` come from the latest run."""
     commit: str | None = None
     status: Status | None = None
     breakage: Breakage | None = None
     cases: tuple[Case, ...] = ()
     verdicts: bytes = b""
-    """For each case, from the latest run that exercised it."""
+    """Each case has the code of its verdict in the latest run that really ran it."""
     settled: bytes = b""
-    """The same, but without the failures that only a partial run has seen."""
+    """These are like `verdicts`, without the failures that only a partial run has seen."""
     centiseconds: tuple[int, ...] = ()
     warnings: tuple[Said, ...] | None = None
-    """None until a build has gone through."""
+    """This is None until a build has succeeded."""
     has_all_warnings: bool = True
     objects: tuple[str, ...] = ()
     compile_centiseconds: tuple[int, ...] = ()
     toolchain: dict[str, str] = {}
     new_by_commit: dict[str, tuple[NewFailure, ...]] = {}
-    """What runs of each commit found to be new, even if it is fixed by now. The latest is last."""
+    """The runs of each commit found these failures to be new, even if they are fixed now.
+
+    The latest commit is last.
+    """
 
 
 class Sighting(Standing, frozen=True, kw_only=True):
-    """What one run alone has shown."""
+    """The results of one cell in one run, as the history stores them."""
 
     at: float
-    """When the cell's last stage began. A merge does not change that."""
+    """The cell's last stage began at this time, which a merge does not change."""
     tested: bool
     complete: bool
-    """It has every case that the cell has."""
+    """If true, the record has every case of the cell."""
     narrowed: bool
     cut_short: bool
 
     @property
     def partial(self) -> bool:
+        """Return whether the run selected only some cases, or ended early."""
         return self.narrowed or self.cut_short
 
 
 def sighting(run: Run, cell: CellResult) -> Sighting | None:
-    """None if the run did not get to the cell."""
+    """Return the record of a cell in a run, or None if the run did not get to the cell."""
     if cell.status in LEFT_OUT or (cell.status is Status.INTERRUPTED and not cell.tests):
         return None
     tests, source = cell.tests, run.source.path
     unfinished = cell.status is Status.INTERRUPTED or Cause.INTERRUPTED in {t.cause for t in tests}
-    breakage = _breakage(cell, source)
+    breakage = _cell_failure(cell, source)
     stages = {span.stage for span in cell.stages}
     built = "build" in stages or bool(cell.diagnostics)
-    # Cell by cell, since a merged run may have some that were only built.
+    # This is decided for each cell, because a merged run may have cells that were only built.
     tested = bool(tests) or "test" in stages
     return Sighting(
         at=run.started + (cell.stages[-1].start if cell.stages else 0),
@@ -134,7 +143,7 @@ def sighting(run: Run, cell: CellResult) -> Sighting | None:
         cases=tuple([(test.binary, test.case) for test in tests]),
         verdicts=bytes([FORBIDDEN if test.forbidden else CODES[test.verdict] for test in tests]),
         centiseconds=tuple([int(test.seconds * 100) for test in tests]),
-        warnings=tuple(_said(d, source) for d in of_severity(cell, "warning")) if built else None,
+        warnings=_diagnostic_keys(cell, "warning", source) if built else None,
         has_all_warnings=len(cell.diagnostics) < MOST_DIAGNOSTICS,
         objects=tuple(cell.compiled),
         compile_centiseconds=tuple(int(seconds * 100) for seconds in cell.compiled.values()),
@@ -142,27 +151,26 @@ def sighting(run: Run, cell: CellResult) -> Sighting | None:
     )
 
 
-def of_severity(cell: CellResult, severity: str) -> list[Diagnostic]:
-    return [each for each in cell.diagnostics if each.severity == severity]
+def _diagnostic_keys(cell: CellResult, severity: str, source: str) -> tuple[Said, ...]:
+    found = cell.with_severity(severity)
+    return tuple(
+        Said(file_of(d, source), _normalize(d.message, source), quote_of(d)) for d in found
+    )
 
 
-def _said(diagnostic: Diagnostic, source: str) -> Said:
-    file, message = file_of(diagnostic, source), _gist(diagnostic.message, source)
-    return Said(file, message, quote_of(diagnostic))
+# Most cells have the same warnings, so a cache saves most of the work.
+_normalize = cache(gist)
 
 
-# Most cells have the same warnings.
-_gist = cache(gist)
-
-
-def _breakage(cell: CellResult, source: str) -> Breakage | None:
+def _cell_failure(cell: CellResult, source: str) -> Breakage | None:
+    """Return the failure of the cell as a whole, or None if it has none."""
     no_case_to_blame = cell.status is Status.FAILED and not any(t.is_red for t in cell.tests)
     if cell.status not in BROKEN and not no_case_to_blame:
         return None
-    # All of them, since chance decides which of a parallel build's errors comes first.
-    errors = [_said(each, source) for each in of_severity(cell, "error")]
+    # All the errors are kept, because chance decides which comes first in a parallel build.
+    errors = _diagnostic_keys(cell, "error", source)
     reason = Said("", gist(cell.reason or "", source), 0)
-    return Breakage(status=cell.status, errors=tuple(errors or [reason]))
+    return Breakage(status=cell.status, errors=errors or (reason,))
 
 
 def _toolchain(cell: CellResult) -> Iterator[tuple[str, str | None]]:
@@ -174,7 +182,7 @@ def _toolchain(cell: CellResult) -> Iterator[tuple[str, str | None]]:
 
 
 def gone(before: Standing, now: Sighting) -> set[Case]:
-    """The cases that are known to exist no more."""
+    """Return the cases of the baseline that the run shows to exist no longer."""
     if not now.complete or before.cases == now.cases:
         return set()
     listed = {binary for binary, case in now.cases if case is not None}
@@ -188,38 +196,41 @@ def gone(before: Standing, now: Sighting) -> set[Case]:
 
 
 def is_mended(before: Breakage, now: Sighting) -> bool:
+    """Return whether a run shows that an earlier failure of the whole cell is fixed."""
     got_as_far = now.tested or before.status is not Status.FAILED
     return not now.breakage and now.status is not Status.INTERRUPTED and got_as_far
 
 
 def is_same_breakage(old: Breakage, new: Breakage) -> bool:
+    """Return whether a cell failed in the same way as before, with no new error."""
     return old.status is new.status and not added(old.errors, new.errors)
 
 
 def is_same_failure(old: int, new: int) -> bool:
-    """Tell whether a red verdict only continues an earlier verdict. Both are codes."""
+    """Return whether a failing verdict continues an earlier failure. Both are codes."""
     return old in RED_CODES and (old == _UNEXPECTED) == (new == _UNEXPECTED)
 
 
 def added(old: Sequence[Said], new: Sequence[Said]) -> list[int]:
-    """Return the places in `new` of those that make more of their kind in their file."""
+    """Return the indexes of the new diagnostics that raise their message's count in their file."""
     surplus = Counter(each[:2] for each in new) - Counter(each[:2] for each in old)
-    unmatched, places = Counter(old), []
-    for place, each in enumerate(new):
+    unmatched, indexes = Counter(old), []
+    for index, each in enumerate(new):
         unmatched[each] -= 1
         if unmatched[each] < 0 and surplus[each[:2]] > 0:
             surplus[each[:2]] -= 1
-            places.append(place)
-    return places
+            indexes.append(index)
+    return indexes
 
 
 def updated(before: Standing, now: Sighting) -> Standing:
-    cases = _cases(before, now)
+    """Return a cell's baseline after one more run."""
+    cases = _updated_cases(before, now)
     verdicts, settled, centiseconds = zip(*cases.values(), strict=True) if cases else ((), (), ())
     times = dict(zip(before.objects, before.compile_centiseconds, strict=True))
     times.update(zip(now.objects, now.compile_centiseconds, strict=True))
-    objects = sorted([*times][-_MOST_OBJECTS:])
-    warnings, has_all_warnings = _warnings(before, now)
+    objects = sorted([*times][-_MAX_OBJECTS:])
+    warnings, has_all_warnings = _updated_warnings(before, now)
     breakage = before.breakage
     if now.breakage and not now.cut_short:
         breakage = now.breakage
@@ -243,13 +254,14 @@ def updated(before: Standing, now: Sighting) -> Standing:
     )
 
 
-def by_case(standing: Standing) -> dict[Case, tuple[int, int, int]]:
-    """Its verdict, its settled verdict and its time."""
-    known = zip(standing.verdicts, standing.settled, standing.centiseconds, strict=True)
-    return dict(zip(standing.cases, known, strict=True))
+def by_case(baseline: Standing) -> dict[Case, tuple[int, int, int]]:
+    """Map each case to its latest verdict, its settled verdict and its time."""
+    known = zip(baseline.verdicts, baseline.settled, baseline.centiseconds, strict=True)
+    return dict(zip(baseline.cases, known, strict=True))
 
 
-def _cases(before: Standing, now: Sighting) -> dict[Case, tuple[int, int, int]]:
+def _updated_cases(before: Standing, now: Sighting) -> dict[Case, tuple[int, int, int]]:
+    """Update the verdicts and times of a baseline's cases with those of a run."""
     cases, partial = by_case(before), now.partial
     for case in gone(before, now):
         del cases[case]
@@ -270,7 +282,7 @@ def _new_by_commit(before: Standing, now: Sighting) -> dict[str, tuple[NewFailur
     commits = dict(before.new_by_commit)
     failures = {each[:2]: each for each in (*found, *commits.pop(now.commit, ()))}
     commits[now.commit] = tuple(failures.values())
-    return dict([*commits.items()][-_MOST_COMMITS:])
+    return dict([*commits.items()][-_MAX_COMMITS:])
 
 
 def _new_failures(before: Standing, now: Sighting) -> Iterator[NewFailure]:
@@ -287,10 +299,11 @@ def _new_failures(before: Standing, now: Sighting) -> Iterator[NewFailure]:
             yield NewFailure(*case, VERDICTS[was])
 
 
-def _warnings(before: Standing, now: Sighting) -> tuple[tuple[Said, ...] | None, bool]:
+def _updated_warnings(before: Standing, now: Sighting) -> tuple[tuple[Said, ...] | None, bool]:
+    """Return the warnings that are known after a run, and whether they are all of them."""
     if now.warnings is not None and now.status not in (Status.BUILD_FAILED, Status.INTERRUPTED):
         return now.warnings, now.has_all_warnings
     if before.warnings is None or not before.has_all_warnings:
         return before.warnings, before.has_all_warnings
-    # A build that failed has not compiled everything, so it can only add to them.
+    # A failed build has not compiled everything, so it can only add to the known warnings.
     return tuple((Counter(before.warnings) | Counter(now.warnings or ())).elements()), True

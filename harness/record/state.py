@@ -1,4 +1,4 @@
-"""Folds a journal's events into the run that they describe."""
+"""Folds a journal's events into the results and the exit code of the run."""
 
 import signal
 from collections.abc import Iterator, Sequence
@@ -26,10 +26,12 @@ from harness.record.case_results import CaseResults, Progress
 
 @dataclass
 class _CellState:
+    """What the events so far say about one cell."""
+
     planned: PlannedCell
     stages: list[events.StageStarted] = field(default_factory=list)
     waits: dict[int, tuple[Wait, ...]] = field(default_factory=dict)
-    """By the place of their stage."""
+    """This maps the index of a stage to its waits."""
     built: events.BuildFinished | None = None
     unbuilt: list[str] = field(default_factory=list)
     never_ran: list[str] = field(default_factory=list)
@@ -39,9 +41,9 @@ class _CellState:
     devices: tuple[Device, ...] = ()
     cases: CaseResults = field(default_factory=CaseResults)
     split_saving: float = 0.0
-    kit: events.KitKept | None = None
+    saved_build: events.KitKept | None = None
 
-    def result(self, origin: float, now: float) -> CellResult:
+    def result(self, run_start: float, now: float) -> CellResult:
         fields = structs.asdict(self.planned)
         if end := self.finished:
             now = end.at
@@ -56,26 +58,29 @@ class _CellState:
             seconds=round(now - self.stages[0].at, 3) if self.stages else 0.0,
             devices=self.devices,
             machines=tuple(dict.fromkeys(self.machines)),
-            stages=tuple(self._spans(origin, now)),
+            stages=tuple(self._spans(run_start, now)),
             unbuilt=tuple(sorted({*self.unbuilt})),
             never_ran=tuple(sorted({*self.never_ran})),
             split_saving=self.split_saving,
             tests=tuple(self.cases),
         )
 
-    def _spans(self, origin: float, end: float) -> Iterator[Span]:
+    def _spans(self, run_start: float, end: float) -> Iterator[Span]:
         times = [*(each.at for each in self.stages), end]
-        for place, each in enumerate(self.stages):
+        for index, each in enumerate(self.stages):
             yield Span(
                 stage=each.stage,
-                start=round(each.at - origin, 3),
-                seconds=round(times[place + 1] - each.at, 3),
-                waits=self.waits.get(place, ()),
+                start=round(each.at - run_start, 3),
+                seconds=round(times[index + 1] - each.at, 3),
+                waits=self.waits.get(index, ()),
             )
 
 
 class RunState:
-    """Whatever the events do not show to have finished is interrupted, never green."""
+    """What the events so far say about a run.
+
+    Anything that the events do not show to have finished is interrupted, and never green.
+    """
 
     def __init__(self, started: events.RunStarted, folder: Path) -> None:
         self._started = started
@@ -90,8 +95,10 @@ class RunState:
         self._now = started.at
 
     def apply(self, event: events.Event) -> None:
+        """Update the state with the journal's next event."""
         if isinstance(event, events.Compared):
-            self._compared = event  # In a merged run it may come hours after the rest.
+            # In a merged run this event may come hours later, so it does not move the clock.
+            self._compared = event
             return
         if isinstance(event, events.Triaged):
             self._triage = event.triage
@@ -112,7 +119,7 @@ class RunState:
             case events.CellReset():
                 self._reset(event)
             case events.KitKept(cell=cell):
-                self._cells[cell].kit = event
+                self._cells[cell].saved_build = event
             case events.BuildFinished(cell=cell):
                 self._cells[cell].built = event
             case events.Noted(cell=cell):
@@ -139,16 +146,18 @@ class RunState:
         old = self._cells[event.cell]
         new = self._cells[event.cell] = _CellState(self._planned[event.cell], notes=[event.reason])
         if event.keeps_cases:
-            new.cases, new.kit = old.cases, old.kit
+            new.cases, new.saved_build = old.cases, old.saved_build
 
     def progress(self, cell: str) -> dict[str, Progress]:
-        """By binary."""
+        """Return how far each of a cell's binaries has got."""
         return self._cells[cell].cases.progress()
 
     def kits(self) -> list[events.KitKept]:
-        return [cell.kit for cell in self._cells.values() if cell.kit]
+        """Return the latest saved build of each cell that has one."""
+        return [cell.saved_build for cell in self._cells.values() if cell.saved_build]
 
     def result(self) -> Run:
+        """Return the run's results as they are after the events so far."""
         started, compared = self._started, self._compared
         cells = tuple(cell.result(started.at, self._now) for cell in self._cells.values())
         return Run(
@@ -181,14 +190,14 @@ class RunState:
         if (statuses & RED and not excused) or self.failed_fast:
             return 1
         if (shard := self._started.shard) and shard.elsewhere and statuses <= {Status.EXCLUDED}:
-            return 0  # Nothing was asked of this part; the merge judges the whole.
+            return 0  # This shard had nothing to run, and the merge judges the whole matrix.
         untested = not self._started.build_only and not any(cell.tests for cell in cells)
-        short = (falls_short(cell, needs_case=self._started.strict_needs_case) for cell in cells)
-        incomplete = self._started.strict and any(short)
-        return 3 if statuses <= LEFT_OUT or untested or incomplete else 0
+        needs_case = self._started.strict_needs_case
+        short = self._started.strict and any(falls_short(c, needs_case=needs_case) for c in cells)
+        return 3 if statuses <= LEFT_OUT or untested or short else 0
 
 
 def falls_short(cell: CellResult, *, needs_case: bool) -> bool:
-    """Tell whether `--strict` objects to the cell."""
+    """Return whether `--strict` objects to a cell, because it was not tested in full."""
     causes = {test.cause for test in cell.tests} - {None, Cause.UNREGISTERED}
     return cell.status is Status.UNAVAILABLE or bool(causes) or (needs_case and cell.ran_no_case)

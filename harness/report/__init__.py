@@ -1,1 +1,1 @@
-"""Views of a run, all made from its events."""
+"""The reports of a run, all made from its journal: terminal, HTML, JUnit, JSON and GitHub."""

@@ -1,4 +1,4 @@
-"""Writes a plan or a run as JSON, a piece at a time: a run may have millions of results."""
+"""Writes a plan or a run as JSON, piece by piece, because a run may have millions of results."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,13 +6,14 @@ from typing import BinaryIO
 
 from msgspec import Struct, json, structs
 
-# The keys that lead down to the results. Each result is one line, and so is a planned cell.
-_OPENED = ("cells", "tests", "findings")
+# These lists are written with one item per line, down to each result or planned cell.
+_EXPANDED_KEYS = ("cells", "tests", "findings")
 # JSON may hold these as they are, but a CI service or a terminal would act on them.
-_ACTIVE = re.compile(rb"#(?=#)|\x7f|\xc2[\x80-\x9f]")
+_UNSAFE = re.compile(rb"#(?=#)|\x7f|\xc2[\x80-\x9f]")
 
 
 def write_json(record: object, file: BinaryIO) -> None:
+    """Write a record to a file as JSON that is safe to show on a terminal or in a CI log."""
     file.writelines(_pieces(record, b"\n"))
     file.write(b"\n")
     file.flush()
@@ -24,11 +25,11 @@ def _pieces(record: object, newline: bytes) -> Iterator[bytes]:
     inner = newline + b"  "
     for number, (name, value) in enumerate(fields.items()):
         yield (b"," if number else b"{") + inner + json.encode(name) + b": "
-        if name not in _OPENED or not value:
+        if name not in _EXPANDED_KEYS or not value:
             yield _line(value)
             continue
-        for place, item in enumerate(value):
-            yield (b"," if place else b"[") + inner + b"  "
+        for index, item in enumerate(value):
+            yield (b"," if index else b"[") + inner + b"  "
             yield from _pieces(item, inner + b"  ") if hasattr(item, "tests") else [_line(item)]
         yield inner + b"]"
     yield newline + b"}"
@@ -38,4 +39,4 @@ def _line(value: object) -> bytes:
     line = json.format(json.encode(value), indent=0)
     if line.isascii() and b"##" not in line and b"\x7f" not in line:
         return line
-    return _ACTIVE.sub(lambda found: b"\\u%04x" % found[0][-1], line)
+    return _UNSAFE.sub(lambda found: b"\\u%04x" % found[0][-1], line)

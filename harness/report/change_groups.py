@@ -1,4 +1,4 @@
-"""The same change in several cells is one change, in every report."""
+"""Groups the same change in several cells, so that every report shows it once."""
 
 import re
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ from msgspec import structs
 from harness.model.changes import Change, Changes
 
 _TIMED = ("slower_builds", "slower_cases")
-# Compilers word one diagnostic differently, and agree on its line.
-_PLACE = re.compile(r".+?:\d+(?=:)")
+# Compilers word the same diagnostic differently, but agree on its line.
+_LOCATION = re.compile(r".+?:\d+(?=:)")
 
 Group = list[Change]
 
 
 def grouped(changes: Changes) -> dict[str, list[Group]]:
-    """By the names of the lists that are not empty. The most widespread come first."""
+    """Group each list of changes that is not empty. The groups with the most cells come first."""
     return {
         name: _groups(found, is_timed=name in _TIMED)
         for name, found in structs.asdict(changes).items()
@@ -24,11 +24,15 @@ def grouped(changes: Changes) -> dict[str, list[Group]]:
 
 
 def newly_red(changes: Changes | None) -> Sequence[Change]:
-    """With no earlier run every failure counts as new, which is not worth pointing out."""
+    """Return the new failures that are worth pointing out.
+
+    With no earlier run every failure counts as new, so none is returned.
+    """
     return changes.new_failures if changes and changes.since is not None else ()
 
 
 def cells_of(*groups: Group) -> list[str]:
+    """Return the ids of the cells in some groups, each once."""
     return [*dict.fromkeys(change.cell for group in groups for change in group)]
 
 
@@ -41,7 +45,8 @@ def _groups(changes: Sequence[Change], *, is_timed: bool) -> list[Group]:
 
 
 def _subject(change: Change) -> object:
+    """Return what a change is about: a case, a source location or a message."""
     if change.binary:
         return change.binary, change.case
-    place = _PLACE.match(change.message)
-    return place[0] if place else change.message
+    location = _LOCATION.match(change.message)
+    return location[0] if location else change.message

@@ -1,4 +1,4 @@
-"""What has changed since an earlier run, for the terminal."""
+"""Formats the changes since an earlier run for the terminal."""
 
 import time
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from harness.report.change_groups import Group, cells_of, grouped
 from harness.report.text import case_name, one_line, quoted
 from harness.report.verdict import excuse
 
-# A list's name in `Changes`, its title, its style, and whether the end of a run spells it out.
+# Each row has a list's field name, its title, its style, and whether a run's summary itemizes it.
 _LISTS = (
     ("new_failures", "new failures", "bold red", True),
     ("fixed", "fixed", "green", True),
@@ -25,19 +25,19 @@ _LISTS = (
     ("slower_cases", "slower cases", "yellow", True),
     ("toolchains", "toolchains that changed", "cyan", True),
 )
-# In these the message tells which thing has changed. In the others it is evidence.
+# In these lists the message names the thing that changed. In the others it is evidence.
 _NAMED_BY_MESSAGE = ("new_warnings", "slower_builds", "toolchains")
 _SHOWN_AFTER_A_RUN = 3
 _SHOWN_IN_A_DIFF = 50
 
 
 def news(run: Run) -> list[Text]:
-    """For the end of a run that has a history."""
+    """Return the lines about changes that end the summary of a run with a history."""
     if not (changes := run.changes):
         return []
     lines = []
     if changes.since is not None:
-        lists = list(_lists(changes, in_full=False))
+        lists = list(_format_lists(changes, in_full=False))
         heading = f"since {_run_name(changes.since, changes.commit)}:"
         lines += [Text(heading if lists else f"{heading} {_no_change(run)}", "bold"), *lists]
     elif run.fail_on_new and changes.new_failures:
@@ -48,21 +48,24 @@ def news(run: Run) -> list[Text]:
 
 
 def print_diff(console: Console, old: Run, new: Run, changes: Changes) -> None:
+    """Print every change between two runs."""
     for label, run in (("old", old), ("new", new)):
-        name = f"{run.folder}, {_run_name(run.started, run.source.commit)}{_limits(run)}"
+        name = f"{run.folder}, {_run_name(run.started, run.source.commit)}{_restrictions(run)}"
         console.print(Text.assemble((f"{label}: ", "bold"), one_line(name)))
     asked = {cell.id for cell in new.cells}
     if dropped := [cell.id for cell in old.cells if cell.id not in asked]:
-        console.print(Text(one_line(f"cells of the old run only: {first_few(dropped)}")))
+        console.print(Text(one_line(f"cells that only the old run has: {first_few(dropped)}")))
     console.print()
-    console.print(*list(_lists(changes, in_full=True)) or [Text(_no_change(old, new))], sep="\n")
+    lines = [*_format_lists(changes, in_full=True)]
+    console.print(*lines or [Text(_no_change(old, new))], sep="\n")
 
 
 def _no_change(*runs: Run) -> str:
-    return "no change in what was run" if any(map(_limits, runs)) else "no change"
+    return "no change in what was run" if any(map(_restrictions, runs)) else "no change"
 
 
-def _limits(run: Run) -> str:
+def _restrictions(run: Run) -> str:
+    """List the ways in which a run covered less than the whole matrix."""
     limits = {
         "only some cases": run.narrowed,
         "no tests": run.build_only,
@@ -77,31 +80,31 @@ def _run_name(started: float, commit: str | None) -> str:
     return f"the run of {when}" + (f" at {one_line(commit[:10])}" if commit else "")
 
 
-def _lists(changes: Changes, *, in_full: bool) -> Iterator[Text]:
+def _format_lists(changes: Changes, *, in_full: bool) -> Iterator[Text]:
     lists = grouped(changes)
-    for name, title, style, spelt_out in _LISTS:
+    for name, title, style, itemized in _LISTS:
         if not (groups := lists.get(name)):
             continue
         cells = cells_of(*groups)
         yield Text.assemble((title, style), f": {len(groups)}, in {counted(len(cells), 'cell')}")
-        if not (in_full or spelt_out):
+        if not (in_full or itemized):
             continue
-        most = _SHOWN_IN_A_DIFF if in_full else _SHOWN_AFTER_A_RUN
-        for group in groups[:most]:
-            yield from _described(name, group, in_full=in_full)
-        if len(groups) > most:
-            command = "--json has" if in_full else "`harness show RUN --json` has"
-            yield Text(f"  and {len(groups) - most} more, which {command}", "dim")
+        max_shown = _SHOWN_IN_A_DIFF if in_full else _SHOWN_AFTER_A_RUN
+        for group in groups[:max_shown]:
+            yield from _describe_group(name, group, in_full=in_full)
+        if len(groups) > max_shown:
+            command = "--json" if in_full else "`harness show RUN --json`"
+            yield Text(f"  and {len(groups) - max_shown} more, which {command} lists", "dim")
     if changes.first_seen:
-        yield Text(one_line(f"cells with nothing to compare with: {first_few(changes.first_seen)}"))
+        yield Text(one_line(f"cells with no earlier result: {first_few(changes.first_seen)}"))
 
 
-def _described(name: str, group: Group, *, in_full: bool) -> Iterator[Text]:
+def _describe_group(name: str, group: Group, *, in_full: bool) -> Iterator[Text]:
     first, by_message = group[0], name in _NAMED_BY_MESSAGE
     case = case_name(first) if first.binary else "the cell"
-    parts = [first.message if by_message else case, _step(first)]
+    parts = [first.message if by_message else case, _describe_values(first)]
     yield quoted(one_line(": ".join(filter(None, parts))))
-    # Above, a broken cell is shown with its first error, which need not be the new one.
+    # The summary shows a broken cell's first error, which need not be the new error.
     if (in_full or not first.binary) and first.message and not by_message:
         yield quoted(one_line(first.message), indent="  ")
     cells = cells_of(group)
@@ -109,7 +112,8 @@ def _described(name: str, group: Group, *, in_full: bool) -> Iterator[Text]:
     yield Text(one_line(f"      in {count}{first_few(cells)}"), "dim")
 
 
-def _step(change: Change) -> str:
+def _describe_values(change: Change) -> str:
+    """Describe a change's old and new values."""
     if change.before and change.after and change.before != change.after:
         return f"{change.before} -> {change.after}"
     if change.before:

@@ -1,4 +1,4 @@
-"""The findings of triage, for people."""
+"""Formats the findings of triage for the terminal."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +9,11 @@ from harness.model.findings import Finding
 from harness.model.results import Run, counted, first_few, tally
 from harness.report.text import one_line, quoted
 
-_WIDTH = len("reproduce: ")
+_LABEL_WIDTH = len("reproduce: ")
 
 
 def facts_of(finding: Finding) -> list[tuple[str, str]]:
-    """Those that are established, each with its label."""
+    """Return the facts of a finding that are established, each with its label."""
     pair, untried = finding.bisected or finding, finding.untried
     line = f":{finding.line}" if finding.line else ""
     since = pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes"
@@ -32,13 +32,14 @@ def facts_of(finding: Finding) -> list[tuple[str, str]]:
 
 
 def paragraphs(run: Run) -> Iterator[list[Text]]:
+    """Yield a paragraph for each finding of a run's triage, and then one with the totals."""
     if not (triage := run.triage):
         return
     yield from ([*_lines(finding, run)] for finding in triage.findings)
     none = "no cell is red, but the run did not finish" if run.cut_short else "no cell is red"
     kinds = tally(finding.kind for finding in triage.findings) or none
     ending = [Text(f"{counted(len(triage.findings), 'finding')}: {kinds}", "bold")]
-    cut = Text("triage was cut short. Run it again to go on from here.", "yellow")
+    cut = Text("triage was cut short. Run `harness triage` again to continue.", "yellow")
     yield ending if triage.complete else [*ending, cut]
 
 
@@ -46,13 +47,13 @@ def _lines(finding: Finding, run: Run) -> Iterator[Text]:
     yield Text.assemble(
         (finding.kind, "bold red"), f" ({finding.stage}): ", one_line(finding.title)
     )
-    yield from (_labelled(label, value) for label, value in facts_of(finding))
+    yield from (_labelled_line(label, value) for label, value in facts_of(finding))
     yield from (quoted(one_line(line)) for line in finding.evidence)
     if finding.reduced:
-        yield _labelled("reduced", str(Path(run.folder, finding.reduced)))
+        yield _labelled_line("reduced", str(Path(run.folder, finding.reduced)))
     if finding.reproduce:
-        yield _labelled("reproduce", finding.reproduce)
+        yield _labelled_line("reproduce", finding.reproduce)
 
 
-def _labelled(label: str, value: str) -> Text:
-    return Text.assemble((f"  {label + ':':{_WIDTH}}", "dim"), one_line(value))
+def _labelled_line(label: str, value: str) -> Text:
+    return Text.assemble((f"  {label + ':':{_LABEL_WIDTH}}", "dim"), one_line(value))

@@ -1,4 +1,4 @@
-"""A run's step summary and annotations on GitHub."""
+"""Writes a run's step summary and annotations for GitHub Actions."""
 
 import os
 import sys
@@ -13,99 +13,101 @@ from harness.report.markdown import as_markdown
 from harness.report.text import one_line, printable, terminal
 from harness.system.files import real
 
-# Of a larger summary GitHub shows nothing, and of further annotations of one level none.
+# GitHub does not show a larger summary at all, nor more annotations of one level.
 _SUMMARY_BYTES = 1_000_000
-_ANNOTATIONS = 10
-_MESSAGE = 4000
+_MAX_ANNOTATIONS = 10
+_MAX_MESSAGE = 4000
 
 
 def announce(run: Run) -> None:
-    """Does nothing outside GitHub Actions."""
+    """Write a run's step summary and annotations. Do nothing outside GitHub Actions."""
     if summary := os.getenv("GITHUB_STEP_SUMMARY"):
-        _summarise(run, Path(summary))
+        _write_summary(run, Path(summary))
     if os.getenv("GITHUB_ACTIONS") == "true":
-        files = _Files(real(Path(os.getenv("GITHUB_WORKSPACE", "."))), run.source.path)
-        lines = [*_errors(run, files), *islice(_warnings(run, files), _ANNOTATIONS)]
+        files = _WorkspaceFiles(real(Path(os.getenv("GITHUB_WORKSPACE", "."))), run.source.path)
+        lines = [*_errors(run, files), *islice(_warnings(run, files), _MAX_ANNOTATIONS)]
         terminal().file.write("".join(f"{line}\n" for line in lines))
 
 
-def _summarise(run: Run, path: Path) -> None:
+def _write_summary(run: Run, path: Path) -> None:
     try:
         with path.open("ab") as file:
-            # The step may have made several runs, and its limit is for all of them.
+            # The step may have made several runs, and they all share its limit.
             file.write(b"\n" * bool(file.tell()))
             file.write(as_markdown(run, _SUMMARY_BYTES - file.tell()).encode())
     except OSError as error:
         print(f"warning: no step summary was written to {path}: {error.strerror}.", file=sys.stderr)
 
 
-class _Files:
+class _WorkspaceFiles:
+    """Maps the files that a run names to paths in the GitHub workspace."""
+
     def __init__(self, workspace: Path, source: str) -> None:
         self._workspace = workspace
         self._source = source
 
     def in_workspace(self, file: str | None) -> str | None:
-        """None for one that is not there, such as a system header."""
+        """Return a file's path in the workspace, or None for one such as a system header."""
         if not file:
             return None
         name = in_sources(file, self._source)
-        places = [Path(self._source, name), self._workspace / name]
+        paths = [Path(self._source, name), self._workspace / name]
         if not (PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()):
-            # A merged run's sources lay in another machine's workspace.
+            # A merged run's sources were in another machine's workspace.
             parts = PureWindowsPath(self._source).parts
-            places[1:1] = (self._workspace.joinpath(*parts[n:], name) for n in range(1, len(parts)))
-        for place in places:
-            if os.path.isfile(place) and real(place).is_relative_to(self._workspace):  # noqa: PTH113
-                return real(place).relative_to(self._workspace).as_posix()
+            paths[1:1] = (self._workspace.joinpath(*parts[n:], name) for n in range(1, len(parts)))
+        for path in paths:
+            if os.path.isfile(path) and real(path).is_relative_to(self._workspace):  # noqa: PTH113
+                return real(path).relative_to(self._workspace).as_posix()
         return None
 
 
-def _errors(run: Run, files: _Files) -> Sequence[str]:
-    lines = [_command("error", error, title="The harness") for error in run.errors[:3]]
+def _errors(run: Run, files: _WorkspaceFiles) -> Sequence[str]:
+    """Return the annotations for the harness's errors and for the groups of failures."""
+    lines = [_annotation("error", error, "The harness") for error in run.errors[:3]]
     cells, found = {cell.id: cell for cell in run.cells}, faults(run)
-    room = _ANNOTATIONS - len(lines)
+    room = _MAX_ANNOTATIONS - len(lines)
     shown = found[: room - 1] if found[room:] else found
-    for fault in shown:
-        id, results = next(iter(fault.cells.items()))
+    for group in shown:
+        id, results = next(iter(group.cells.items()))
         one_case = results[0] if results and cells[id].status is Status.FAILED else None
-        tail = [_in_cells([*fault.cells])]
+        tail = [_in_cells([*group.cells])]
         tail += filter(None, [reproduction(run, cells[id], one_case)])
-        message = "\n".join([excerpt(fault, cells[id])[: _MESSAGE // 2], "", *tail])
-        file = files.in_workspace(fault.file)
-        lines.append(_command("error", message, file, fault.line, title=fault.title))
+        message = "\n".join([excerpt(group, cells[id])[: _MAX_MESSAGE // 2], "", *tail])
+        file = files.in_workspace(group.file)
+        lines.append(_annotation("error", message, group.title, file, group.line))
     if more := found[len(shown) :]:
-        lines.append(_command("error", f"And {counted(len(more), 'more cause')} of failure."))
+        lines.append(
+            _annotation("error", f"And {counted(len(more), 'more cause')} of failure.", "")
+        )
     return lines
 
 
-def _warnings(run: Run, files: _Files) -> Iterator[str]:
-    """Each place once, and only in the workspace. Those that are new come first."""
-    places: dict[tuple[str | None, int | None], tuple[Diagnostic, dict[str, None]]] = {}
+def _warnings(run: Run, files: _WorkspaceFiles) -> Iterator[str]:
+    """Yield an annotation for each line in the workspace that has a warning, new ones first."""
+    locations: dict[tuple[str | None, int | None], tuple[Diagnostic, dict[str, None]]] = {}
     for cell in run.cells:
-        for each in (d for d in cell.diagnostics if d.severity == "warning"):
-            places.setdefault((each.file, each.line), (each, {}))[1][cell.id] = None
+        for each in cell.with_severity("warning"):
+            locations.setdefault((each.file, each.line), (each, {}))[1][cell.id] = None
     new = "\n".join({change.message for change in run.changes.new_warnings} if run.changes else ())
-    for warning, cells in sorted(places.values(), key=lambda place: place[0].message not in new):
+    for warning, cells in sorted(locations.values(), key=lambda each: each[0].message not in new):
         if file := files.in_workspace(warning.file):
             message = f"{warning.message}\n\n{_in_cells([*cells])}"
-            yield _command("warning", message, file, warning.line, title=warning.flag)
+            yield _annotation("warning", message, warning.flag, file, warning.line)
 
 
 def _in_cells(ids: Sequence[str]) -> str:
     return f"In {counted(len(ids), 'cell')}: {first_few(ids)}"
 
 
-def _command(
-    level: str,
-    message: str,
-    file: str | None = None,
-    line: int | None = None,
-    title: str | None = None,
+def _annotation(
+    level: str, message: str, title: str | None, file: str | None = None, line: int | None = None
 ) -> str:
+    """Format the workflow command that makes one annotation."""
     given = {"file": file, "line": file and line, "title": title}
     properties = ",".join(f"{name}={_property(str(v))}" for name, v in given.items() if v)
     head = f"{level} {properties}" if properties else level
-    return f"::{head}::{_escaped(printable(message)[:_MESSAGE])}"
+    return f"::{head}::{_escaped(printable(message)[:_MAX_MESSAGE])}"
 
 
 def _escaped(text: str) -> str:

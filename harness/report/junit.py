@@ -1,4 +1,4 @@
-"""One JUnit file for a run: a suite per cell, a test case per result."""
+"""Writes one JUnit file for a run, with a suite for each cell and a test case for each result."""
 
 import html
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,20 +25,24 @@ from harness.report.text import both_ends, one_line, printable
 from harness.system.files import replacing
 
 SKIPPED = NOT_EXERCISED | {Verdict.EXPECTED_FAILURE}
-# libxml2, which GitLab reads with, refuses a whole file for one text of ten million bytes.
+# GitLab reads with libxml2, which refuses a whole file if one text has ten million bytes.
 LONGEST = 1_000_000
-_LONGEST_ATTRIBUTE = 4000
+_MAX_ATTRIBUTE = 4000
 
 
 class Suite(NamedTuple):
+    """The content of one `<testsuite>`, which normally stands for one cell."""
+
     name: str
     properties: Sequence[tuple[str, str]] = ()
     results: Sequence[CaseResult] = ()
     error: tuple[str, str] | None = None
-    """A label and a text. Without it, a cell that ran nothing would look like a green one."""
+    """This is a label and a text. Without it, a cell that ran nothing would look green."""
 
 
 class Counts(NamedTuple):
+    """The totals that a `<testsuite>` has as its attributes."""
+
     tests: int
     failures: int
     errors: int
@@ -47,16 +51,18 @@ class Counts(NamedTuple):
 
 
 def write_junit(run: Run, path: Path) -> None:
-    counted = [(s, counts_of(s.results, errors=bool(s.error))) for s in suites_of(run)]
-    with document(path, [counts for _, counts in counted], run.seconds) as file:
-        for suite, counts in counted:
+    """Write all the results of a run to one JUnit file."""
+    suites = [(s, counts_of(s.results, errors=bool(s.error))) for s in suites_of(run)]
+    with document(path, [counts for _, counts in suites], run.seconds) as file:
+        for suite, counts in suites:
             file.write(opening(suite, counts) + error_element(suite, LONGEST))
-            # One at a time, since a run may have more than fit in memory as elements.
+            # Cases are written one at a time, because their elements may not all fit in memory.
             file.writelines(element(suite, *each, LONGEST) for each in named(suite.results))
             file.write(b"</testsuite>")
 
 
 def suites_of(run: Run) -> list[Suite]:
+    """Return a suite for each cell, and one for the harness's errors if no cell shows an error."""
     suites = []
     for cell in run.cells:
         error = (cell.status, cell.reason or "") if _is_error(cell, run) else None
@@ -67,6 +73,7 @@ def suites_of(run: Run) -> list[Suite]:
 
 
 def counts_of(results: Sequence[CaseResult], *, errors: int) -> Counts:
+    """Add up a suite's results, and the given number of errors."""
     return Counts(
         tests=len(results) + errors,
         failures=sum(result.is_red for result in results),
@@ -78,39 +85,41 @@ def counts_of(results: Sequence[CaseResult], *, errors: int) -> Counts:
 
 @contextmanager
 def document(path: Path, counts: Sequence[Counts], seconds: float) -> Iterator[BinaryIO]:
-    """Yields the file, for the suites that have these counts."""
+    """Write the root element for suites with these totals, and yield the file for the suites."""
     root = JUnitXml("harness")
-    # Set one by one, since Jenkins' strict schema allows no `skipped` on the root.
+    # The totals are set one by one, because Jenkins' schema allows no `skipped` on the root.
     root.tests = sum(each.tests for each in counts)
     root.failures = sum(each.failures for each in counts)
     root.errors = sum(each.errors for each in counts)
     root.time = round(seconds, 3)
     with replacing(path) as draft, draft.open("wb") as file:
         file.write(b'<?xml version="1.0" encoding="utf-8"?>\n')
-        file.write(_left_open(root.tostring(), b"</testsuites>"))
+        file.write(_strip_end_tag(root.tostring(), b"</testsuites>"))
         yield file
         file.write(b"</testsuites>\n")
 
 
 def opening(suite: Suite, counts: Counts) -> bytes:
-    made = TestSuite(one_line(suite.name))
+    """Return a suite's start tag and its properties."""
+    xml = TestSuite(one_line(suite.name))
     for name, value in suite.properties:
-        made.add_property(name, one_line(value[:_LONGEST_ATTRIBUTE]))
-    made.tests, made.failures, made.errors, made.skipped, _ = counts
-    made.time = round(counts.seconds, 3)
-    return _left_open(made.tostring(), b"</testsuite>")
+        xml.add_property(name, one_line(value[:_MAX_ATTRIBUTE]))
+    xml.tests, xml.failures, xml.errors, xml.skipped, _ = counts
+    xml.time = round(counts.seconds, 3)
+    return _strip_end_tag(xml.tostring(), b"</testsuite>")
 
 
-def _left_open(text: bytes, end: bytes) -> bytes:
+def _strip_end_tag(text: bytes, end: bytes) -> bytes:
+    """Remove the end tag from an element's XML, so that children can follow."""
     return text.removesuffix(end) if text.endswith(end) else text[:-2].rstrip() + b">"
 
 
 def named(results: Iterable[CaseResult]) -> Iterator[tuple[str, CaseResult]]:
-    """GitLab keeps one of equally named cases, so those that would be written alike get numbers."""
+    """Yield each result with a unique name, because GitLab keeps only one case of each name."""
     taken: dict[str, set[str]] = {}
     for result in results:
-        names = taken.setdefault(_short(result.binary), set())
-        name = wanted = _short(result.case or result.binary)
+        names = taken.setdefault(_attribute(result.binary), set())
+        name = wanted = _attribute(result.case or result.binary)
         number = 1
         while name in names:
             number += 1
@@ -119,42 +128,43 @@ def named(results: Iterable[CaseResult]) -> Iterator[tuple[str, CaseResult]]:
         yield name, result
 
 
-def _short(name: str) -> str:
-    return one_line(name[:_LONGEST_ATTRIBUTE])
+def _attribute(name: str) -> str:
+    return one_line(name[:_MAX_ATTRIBUTE])
 
 
-def element(suite: Suite, name: str, result: CaseResult, longest: int) -> bytes:
-    """No text in it has many more than `longest` characters."""
+def element(suite: Suite, name: str, result: CaseResult, max_text: int) -> bytes:
+    """Return the XML of one result, with each text cut to about `max_text` characters."""
     if result.verdict is Verdict.PASSED and not result.output:
-        # Nearly all are like this, and making an element takes longer than running one.
+        # Nearly all cases are like this, and building an element takes longer than running a case.
         name, owner = html.escape(name), _escaped_class(suite.name, result.binary)
         line = f'<testcase name="{name}" classname="{owner}" time="{result.seconds:.3f}"/>\n'
         return line.encode()
-    text: bytes = _case(_class(suite.name, result.binary), name, result, longest).tostring()
-    return text + b"\n"
+    case = _case(_class_name(suite.name, result.binary), name, result, max_text)
+    return b"%s\n" % case.tostring()
 
 
-def error_element(suite: Suite, longest: int) -> bytes:
+def error_element(suite: Suite, max_text: int) -> bytes:
+    """Return the XML of a test case that stands for a suite's error, if it has one."""
     if not suite.error:
         return b""
     # Jenkins splits a class from its package at the last dot, which must not be one of the id's.
-    case = TestCase(suite.error[0], _class(suite.name, "(cell)"), 0.0)
-    case.result = [_detail(Error, *suite.error, longest)]
-    text: bytes = case.tostring()
-    return text + b"\n"
+    case = TestCase(suite.error[0], _class_name(suite.name, "(cell)"), 0.0)
+    case.result = [_result_element(Error, *suite.error, max_text)]
+    return b"%s\n" % case.tostring()
 
 
-def _class(cell: str, binary: str) -> str:
-    # GitLab shows no suites, so the cell is in the class.
-    return f"{one_line(cell)}.{_short(binary)}"
+def _class_name(cell: str, binary: str) -> str:
+    # GitLab does not show suites, so the class name includes the cell.
+    return f"{one_line(cell)}.{_attribute(binary)}"
 
 
 @lru_cache(256)
 def _escaped_class(cell: str, binary: str) -> str:
-    return html.escape(_class(cell, binary))
+    return html.escape(_class_name(cell, binary))
 
 
 def _is_error(cell: CellResult, run: Run) -> bool:
+    """Return whether a cell went wrong in a way that none of its cases shows."""
     if cell.status is Status.FAILED:
         return not any(result.is_red for result in cell.tests)
     if cell.status is Status.UNAVAILABLE:
@@ -173,39 +183,39 @@ def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
     yield from (("device", str(device)) for device in cell.devices)
 
 
-def _case(classname: str, name: str, result: CaseResult, longest: int) -> TestCase:
+def _case(classname: str, name: str, result: CaseResult, max_text: int) -> TestCase:
     case = TestCase(name, classname, round(result.seconds, 3))
     if result.is_red:
-        case.result = [_detail(Failure, result.verdict, result.message, longest)]
+        case.result = [_result_element(Failure, result.verdict, result.message, max_text)]
     elif result.verdict in SKIPPED:
-        case.result = [_detail(Skipped, result.verdict, result.message, longest)]
+        case.result = [_result_element(Skipped, result.verdict, result.message, max_text)]
     failures = [attempt for attempt in result.attempts if attempt.verdict in FAILING]
     if result.verdict is Verdict.FLAKY:
-        case.extend(_interim(FlakyFailure, attempt, longest) for attempt in failures)
+        case.extend(_attempt_element(FlakyFailure, attempt, max_text) for attempt in failures)
     elif result.is_red:
-        case.extend(_interim(RerunFailure, attempt, longest) for attempt in failures[1:])
+        case.extend(_attempt_element(RerunFailure, attempt, max_text) for attempt in failures[1:])
     if result.output:
-        case.system_out = _clipped(result.output, longest)
+        case.system_out = _clip(result.output, max_text)
     return case
 
 
-def _interim(kind: type[InterimResult], attempt: Attempt, longest: int) -> InterimResult:
-    text = _clipped(attempt.message, longest) or attempt.verdict
-    interim = kind(text[:_LONGEST_ATTRIBUTE], attempt.verdict)
+def _attempt_element(kind: type[InterimResult], attempt: Attempt, max_text: int) -> InterimResult:
+    text = _clip(attempt.message, max_text) or attempt.verdict
+    interim = kind(text[:_MAX_ATTRIBUTE], attempt.verdict)
     interim.stack_trace = text
     if attempt.output:
-        interim.system_out = _clipped(attempt.output, longest)
+        interim.system_out = _clip(attempt.output, max_text)
     return interim
 
 
-def _detail(
-    kind: type[Error | Failure | Skipped], label: str, message: str, longest: int
+def _result_element(
+    kind: type[Error | Failure | Skipped], label: str, message: str, max_text: int
 ) -> Error | Failure | Skipped:
-    text = _clipped(message, longest) if message.strip() else label
-    detail = kind(text[:_LONGEST_ATTRIBUTE], label)
+    text = _clip(message, max_text) if message.strip() else label
+    detail = kind(text[:_MAX_ATTRIBUTE], label)
     detail.text = text  # Jenkins shows the attribute, and GitLab the text.
     return detail
 
 
-def _clipped(text: str, longest: int) -> str:
-    return printable(both_ends(text, longest))
+def _clip(text: str, max_text: int) -> str:
+    return printable(both_ends(text, max_text))

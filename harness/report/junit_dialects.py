@@ -1,4 +1,4 @@
-"""What particular tools mean by JUnit's elements, where that is not what the elements say."""
+"""Handles the tools whose JUnit elements mean something other than what they say."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _BOOST_FAILED = "Failures detected in:"
 
 
 class Attributes(Element):
-    """Any element's attributes as they are written, which need not be the numbers they should."""
+    """The attributes of any JUnit element as raw text, since numbers may be malformed."""
 
     _tag = "any"
     name = Attr()
@@ -57,17 +57,17 @@ def _is_warning(failure: Result) -> bool:
 def verdict_of_skip(case: JUnitCase, skip: Skipped) -> Verdict:
     """Return the verdict of a case that has a `<skipped>` and no failure."""
     text = attributes_of(case)
-    is_ctests = text.status == "notrun" and text.classname in (None, text.name) and not text.result
-    if not (is_ctests and skip.message) or skip.type:
+    by_ctest = text.status == "notrun" and text.classname in (None, text.name) and not text.result
+    if not (by_ctest and skip.message) or skip.type:
         return _SKIPS.get(skip.type, Verdict.SKIPPED)
     if skip.message == "Disabled":
         return Verdict.DISABLED
-    # CTest's own rule: a test that did not run has failed, unless a SKIP_ property says otherwise.
+    # By CTest's rule, a test that did not run has failed, unless a SKIP_ property says otherwise.
     return Verdict.SKIPPED if skip.message.startswith("SKIP_") else Verdict.FAILED
 
 
 def catch2_lets_fail(case: JUnitCase) -> bool:
-    """Tell whether the case is tagged `[!mayfail]` or `[!shouldfail]`, and did not crash."""
+    """Return whether a case is tagged `[!mayfail]` or `[!shouldfail]`, and did not crash."""
     is_tagged = any(skip.message == _CATCH2_MAY_FAIL for skip in case.iterchildren(Skipped))
     errors = (error.text or "" for error in case.iterchildren(Error))
     return is_tagged and not any(map(_CATCH2_CRASH.search, errors))
@@ -76,19 +76,19 @@ def catch2_lets_fail(case: JUnitCase) -> bool:
 def boost_lets_fail(cases: list[JUnitCase], counted: float) -> list[JUnitCase]:
     """Return the cases of a suite whose failures Boost.Test expected.
 
-    Boost.Test marks each case that really failed. The lack of a mark is believed only where the
-    marks account for all the `counted` failures and errors.
+    Boost.Test marks each case that really failed. A case without a mark counts as expected only if
+    the marks account for all the failures and errors that the suite has `counted`.
     """
-    unmarked = [case for case in cases if not _has_boosts_mark(case)]
+    unmarked = [case for case in cases if not _has_boost_mark(case)]
     if counted > len(cases) - len(unmarked):
         return []
-    return [case for case in unmarked if _has_only_boosts_checks(case)]
+    return [case for case in unmarked if _has_only_boost_checks(case)]
 
 
-def _has_boosts_mark(case: JUnitCase) -> bool:
+def _has_boost_mark(case: JUnitCase) -> bool:
     return any(_BOOST_FAILED in (stream.text or "") for stream in case.iterchildren(SystemErr))
 
 
-def _has_only_boosts_checks(case: JUnitCase) -> bool:
+def _has_only_boost_checks(case: JUnitCase) -> bool:
     kinds = {each.type for each in failures_in(case)}
     return attributes_of(case).assertions is not None and kinds == {"assertion error"}

@@ -1,4 +1,4 @@
-"""A run's JUnit in files that GitLab accepts, each by itself and all from one job."""
+"""Splits a run's JUnit into files that fit GitLab's limits, for each file and for a whole job."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,91 +11,105 @@ from harness.record.folder import JUNIT
 from harness.report import junit
 from harness.report.junit import Suite
 
-_LONGEST_TEXTS = (100_000, 10_000, 1000, 200)
+_TEXT_LIMITS = (100_000, 10_000, 1000, 200)
 
 
 class Limits(NamedTuple):
-    """GitLab's are 30 MB, 100 MB and 500,000. The rest is room for the tags around the cases."""
+    """The most JUnit that is written for GitLab.
+
+    GitLab's own limits are 30 MB, 100 MB and 500,000. The difference leaves room for outer tags.
+    """
 
     file_bytes: int = 29_000_000
     job_bytes: int = 95_000_000
     job_cases: int = 499_999
 
 
-class _Entry(NamedTuple):
+class _CaseXml(NamedTuple):
+    """The XML of one test case, with the result that it was made from."""
+
     text: bytes
     result: CaseResult | None
-    """None for a suite's error."""
+    """This is None for a suite's error."""
 
 
-_Part = list[tuple[Suite, list[_Entry]]]
+_Part = list[tuple[Suite, list[_CaseXml]]]
 
 
 def write_junit_parts(run: Run, folder: Path, limits: Limits = Limits()) -> None:  # noqa: B008
+    """Write a run's JUnit into a directory, as files that fit GitLab's limits."""
     suites = junit.suites_of(run)
-    entries = _failures(suites, limits)
+    entries = _encode_failures(suites, limits)
     if dropped := _add_others(suites, entries, limits):
         message = (
-            f"{counted(dropped, 'case')} that did not fail would not fit GitLab's limits for a "
-            f"job. {JUNIT} has them all."
+            f"{counted(dropped, 'case')} that did not fail had to be left out, to fit GitLab's "
+            f"limits for a job. {JUNIT} has all the cases."
         )
         note = CaseResult(binary="junit", case="left out", verdict=Verdict.SKIPPED, message=message)
         suites.insert(0, Suite("harness"))
-        entries.insert(0, [_Entry(junit.element(suites[0], "left out", note, junit.LONGEST), note)])
-    for number, part in enumerate(_parts(suites, entries, limits.file_bytes), 1):
+        entries.insert(
+            0, [_CaseXml(junit.element(suites[0], "left out", note, junit.LONGEST), note)]
+        )
+    for number, part in enumerate(_split(suites, entries, limits.file_bytes), 1):
         _write(part, folder / f"part-{number}.xml")
 
 
-def _failures(suites: Sequence[Suite], limits: Limits) -> list[list[_Entry]]:
-    """Every one, with as much of its text as leaves half of the room to the other cases."""
+def _encode_failures(suites: Sequence[Suite], limits: Limits) -> list[list[_CaseXml]]:
+    """Encode every failure, with its text cut so that half of the room is left for other cases."""
     red = [[each for each in junit.named(s.results) if each[1].is_red] for s in suites]
-    for longest in _LONGEST_TEXTS:
-        entries = [[_Entry(junit.error_element(s, longest), None)] * bool(s.error) for s in suites]
+    for max_text in _TEXT_LIMITS:
+        entries = [
+            [_CaseXml(junit.error_element(s, max_text), None)] * bool(s.error) for s in suites
+        ]
         for suite, own, results in zip(suites, entries, red, strict=True):
-            own += (_entry(suite, name, result, longest) for name, result in results)
+            own += (_encode_case(suite, name, result, max_text) for name, result in results)
         sizes = [len(entry.text) for own in entries for entry in own]
         if sum(sizes) <= limits.job_bytes / 2 and max(sizes, default=0) <= limits.file_bytes / 2:
             break
     return entries
 
 
-def _add_others(suites: Sequence[Suite], entries: Sequence[list[_Entry]], limits: Limits) -> int:
-    """While there is room, passes last. Gives how many found none."""
+def _add_others(suites: Sequence[Suite], entries: Sequence[list[_CaseXml]], limits: Limits) -> int:
+    """Add the other cases while there is room, passes last. Return how many did not fit."""
     room = limits.job_bytes - sum(map(_overhead, suites))
     room -= sum(len(entry.text) for own in entries for entry in own)
-    places, dropped = limits.job_cases - sum(map(len, entries)), 0
+    slots, dropped = limits.job_cases - sum(map(len, entries)), 0
     for passes in (False, True):
         for suite, own in zip(suites, entries, strict=True):
             for name, result in junit.named(suite.results):
                 if result.is_red or (result.verdict is Verdict.PASSED) != passes:
                     continue
-                if room > 0 and places > 0:
+                if room > 0 and slots > 0:
                     # GitLab shows the output of failures only.
                     quiet = structs.replace(result, output="") if result.output else result
-                    own.append(_entry(suite, name, quiet, 1000))
-                    room, places = room - len(own[-1].text), places - 1
+                    own.append(_encode_case(suite, name, quiet, 1000))
+                    room, slots = room - len(own[-1].text), slots - 1
                 else:
                     dropped += 1
     return dropped
 
 
-def _entry(suite: Suite, name: str, result: CaseResult, longest: int) -> _Entry:
+def _encode_case(suite: Suite, name: str, result: CaseResult, max_text: int) -> _CaseXml:
     if result.attempts[6:]:
         result = structs.replace(result, attempts=(*result.attempts[:3], *result.attempts[-3:]))
-    return _Entry(junit.element(suite, name, result, longest), result)
+    return _CaseXml(junit.element(suite, name, result, max_text), result)
 
 
 def _overhead(suite: Suite) -> int:
+    """Return the most bytes that a suite's own tags and properties can take."""
     return len(junit.opening(suite, junit.Counts(*[10**9] * 5))) + len("</testsuite>")
 
 
-def _parts(suites: Sequence[Suite], entries: Sequence[list[_Entry]], most: int) -> Iterator[_Part]:
+def _split(
+    suites: Sequence[Suite], entries: Sequence[list[_CaseXml]], max_bytes: int
+) -> Iterator[_Part]:
+    """Divide the suites' cases into files of at most `max_bytes`."""
     part: _Part = []
     size = 0
     for suite, own in zip(suites, entries, strict=True):
         overhead, is_open = _overhead(suite), False
         for entry in own:
-            if part and size + len(entry.text) + (0 if is_open else overhead) > most:
+            if part and size + len(entry.text) + (0 if is_open else overhead) > max_bytes:
                 yield part
                 part, size, is_open = [], 0, False
             if not is_open:

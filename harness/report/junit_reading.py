@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 from xml.etree.ElementTree import TreeBuilder
 from xml.parsers import expat
 
@@ -24,6 +24,7 @@ from harness.model.results import (
     CellResult,
     Status,
     Verdict,
+    count_failures,
     counted,
 )
 from harness.report import junit_dialects as dialects
@@ -32,8 +33,8 @@ from harness.report.junit_dialects import attributes_of, failures_in
 MOST_BYTES = 250 * 10**6
 MOST_ELEMENTS = 3_000_000
 DEEPEST = 100
-# Each of a suite's cases repeats its name.
-_LONGEST_SUITE = 1000
+# A suite's name is truncated, because each of its cases repeats it.
+_MAX_SUITE_NAME = 1000
 
 _FAILURES = {"Timeout": Verdict.TIMED_OUT, **{str(verdict): verdict for verdict in FAILING}}
 _STATUSES = {
@@ -44,42 +45,39 @@ _STATUSES = {
 
 
 def read_junit(path: Path, id: str) -> CellResult:
-    tests = tuple(_distinct(_results(_parsed(path), path.stem)))
-    status, reason = _conclusion(tests, path)
+    """Read another tool's JUnit file as the result of a cell with the given id."""
+    tests = tuple(_distinct(_results(_parse(path), path.stem)))
+    status, reason = _cell_status(tests, path)
     seconds = round(sum(result.seconds for result in tests), 3)
     return CellResult(id=id, axes={}, status=status, reason=reason, seconds=seconds, tests=tests)
 
 
-def _parsed(path: Path) -> JUnitXml:
-    def refuse(why: object) -> NoReturn:
-        raise UsageError(
-            f"{path} cannot be read as JUnit: {why}. Give a run folder, or a whole JUnit XML file."
-        ) from None
-
+def _parse(path: Path) -> JUnitXml:
     builder, parser = TreeBuilder(), expat.ParserCreate()
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.CharacterDataHandler = builder.data
     try:
-        parser.Parse(_checked(_content(path)), True)
+        parser.Parse(_check_limits(_read_bytes(path)), True)
         root: Any = builder.close()
         return JUnitXml.fromroot(root)
-    except _Beyond as error:
-        raise UsageError(
-            f"{path} is beyond the limits of a JUnit file: {error}. Split it."
-        ) from None
+    except _JUnitLimitExceeded as error:
+        raise UsageError(f"{path} is beyond the limits for JUnit: {error}. Split it.") from None
     except JUnitXmlError:
-        refuse("its root is neither <testsuites> nor <testsuite>")
+        why = "its root is neither <testsuites> nor <testsuite>"
     except (expat.ExpatError, OSError, ValueError, LookupError) as error:
-        refuse(error)
+        why = str(error)
+    raise UsageError(
+        f"{path} cannot be read as JUnit: {why}. Give a run directory, or a whole JUnit file."
+    )
 
 
-class _Beyond(Exception):
-    """Names the limit."""
+class _JUnitLimitExceeded(Exception):
+    """Raised when a JUnit file exceeds a limit, which the message names."""
 
 
-def _content(path: Path) -> bytearray:
-    """In one piece, as expat may start a long attribute anew with each piece that it gets."""
+def _read_bytes(path: Path) -> bytearray:
+    """Read a file whole, because expat may rescan a long attribute for each piece that it gets."""
     content = bytearray()
     with path.open("rb") as file:
         # The size of a pipe shows only as it is read.
@@ -87,20 +85,20 @@ def _content(path: Path) -> bytearray:
             if not (chunk := file.read(2**20)):
                 return content
             content += chunk
-    raise _Beyond(f"it is larger than {MOST_BYTES // 10**6} MB")
+    raise _JUnitLimitExceeded(f"it is larger than {MOST_BYTES // 10**6} MB")
 
 
-def _checked(content: bytearray) -> bytearray:
-    """By a pass that keeps nothing, since a tree takes many times the size of its text."""
+def _check_limits(content: bytearray) -> bytearray:
+    """Check the XML against the limits without building a tree, which takes far more memory."""
     elements = depth = 0
 
     def start(name: str, attributes: object) -> None:
         nonlocal elements, depth
         elements, depth = elements + 1, depth + 1
         if depth > DEEPEST:
-            raise _Beyond(f"its elements nest more than {DEEPEST} deep")
+            raise _JUnitLimitExceeded(f"its elements nest more than {DEEPEST} deep")
         if elements > MOST_ELEMENTS:
-            raise _Beyond(f"it has more than {MOST_ELEMENTS:,} elements")
+            raise _JUnitLimitExceeded(f"it has more than {MOST_ELEMENTS:,} elements")
 
     def end(name: str) -> None:
         nonlocal depth
@@ -120,35 +118,36 @@ def _checked(content: bytearray) -> bytearray:
 
 
 def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
+    """Yield the results of all suites, and a failure if one counts failures but shows none."""
     pending: list[tuple[Element, str]] = [(root, name)]
-    claims: list[tuple[Element, str]] = []
-    faulty = False
+    unexplained: list[tuple[Element, str]] = []
+    any_failure = False
     while pending:
         suite, name = pending.pop()
         cases = [*suite.iterchildren(JUnitCase)]
-        count = _count_failures(suite) - sum(map(dialects.count_warnings, cases))
+        count = _declared_failures(suite) - sum(map(dialects.count_warnings, cases))
         expected = set(map(id, dialects.boost_lets_fail(cases, count)))
         results = [_result(case, name, may_fail=id(case) in expected) for case in cases]
         if own := failures_in(suite):
             message = _message(own)
             results += [CaseResult(binary=name, case=None, verdict=Verdict.FAILED, message=message)]
-        inner = [(s, (s.name or name)[:_LONGEST_SUITE]) for s in suite.iterchildren(JUnitSuite)]
+        inner = [(s, (s.name or name)[:_MAX_SUITE_NAME]) for s in suite.iterchildren(JUnitSuite)]
         inner += [(s, name) for s in suite.iterchildren(JUnitXml)]
         pending += reversed(inner)
-        has_fault = any(r.is_red or r.verdict is Verdict.FLAKY for r in results)
-        faulty |= has_fault
-        if count > 0 and not has_fault:
+        has_failure = any(r.is_red or r.verdict is Verdict.FLAKY for r in results)
+        any_failure |= has_failure
+        if count > 0 and not has_failure:
             if inner:
-                claims.append((suite, name))
+                unexplained.append((suite, name))
             else:
-                faulty = True
+                any_failure = True
                 results.append(_unexplained(suite, name))
         yield from results
-    if claims and not faulty:
-        yield _unexplained(*claims[-1])
+    if unexplained and not any_failure:
+        yield _unexplained(*unexplained[-1])
 
 
-def _count_failures(suite: Element) -> float:
+def _declared_failures(suite: Element) -> float:
     text = attributes_of(suite)
     return _number(text.failures) + _number(text.errors)
 
@@ -166,10 +165,8 @@ def _result(case: JUnitCase, suite: str, *, may_fail: bool) -> CaseResult:
     name = text.name if owner in ("", text.name) else f"{owner}.{text.name}"
     verdict, message = _outcome(case, may_fail=may_fail)
     last = Attempt(verdict=verdict, seconds=_number(text.time), message=message)
-    flaky, reruns = (
-        _attempts(case, FlakyFailure, FlakyError),
-        _attempts(case, RerunFailure, RerunError),
-    )
+    flaky = _attempts(case, FlakyFailure, FlakyError)
+    reruns = _attempts(case, RerunFailure, RerunError)
     if flaky and verdict is Verdict.PASSED:
         verdict, message = Verdict.FLAKY, flaky[0].message
     return CaseResult(
@@ -205,7 +202,7 @@ def _attempts(case: JUnitCase, *kinds: type[Result]) -> list[Attempt]:
 
 
 def _message(details: Sequence[Result]) -> str:
-    """Tools put it in the attribute, in the text, or a part of it in each."""
+    """Join the messages of some results. Tools put one in the attribute, the text or both."""
     parts = []
     for detail in details:
         head, text = (detail.message or "").strip(), (detail.text or "").strip()
@@ -220,7 +217,7 @@ def _output(element: Element) -> str:
 
 def _number(text: str | None) -> float:
     try:
-        # A comma beside a point groups thousands, and alone it is some locale's point.
+        # With a point in the number, a comma groups thousands. Otherwise it is a decimal comma.
         number = float((text or "").replace(",", "" if "." in (text or "") else "."))
     except ValueError:
         return 0.0
@@ -228,7 +225,7 @@ def _number(text: str | None) -> float:
 
 
 def _distinct(results: Iterator[CaseResult]) -> Iterator[CaseResult]:
-    """A run has one result for each name, so those that share a name are numbered."""
+    """Number the results that share a name, because a run has one result for each name."""
     taken: set[tuple[str, str | None]] = set()
     seen: Counter[tuple[str, str | None]] = Counter()
     for result in results:
@@ -240,14 +237,14 @@ def _distinct(results: Iterator[CaseResult]) -> Iterator[CaseResult]:
         yield result if key == first else structs.replace(result, case=key[1])
 
 
-def _conclusion(tests: Sequence[CaseResult], path: Path) -> tuple[Status, str | None]:
+def _cell_status(tests: Sequence[CaseResult], path: Path) -> tuple[Status, str | None]:
+    """Return the status of the cell that has these results, and the reason for it."""
     if not tests:
         return Status.FAILED, f"{path} holds no test case. See why the tool that wrote it ran none."
-    if red := Counter(result.verdict for result in tests if result.is_red):
-        parts = (f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(red.items()))
-        return Status.FAILED, ", ".join(parts)
+    if failures := count_failures(tests):
+        return Status.FAILED, failures
     if all(result.verdict in NOT_EXERCISED for result in tests):
         return Status.BUILT, "no case ran"
-    if stranded := sum(result.verdict is Verdict.NOT_RUN for result in tests):
-        return Status.BUILT, f"{counted(stranded, 'case')} did not run"
+    if not_run := sum(result.verdict is Verdict.NOT_RUN for result in tests):
+        return Status.BUILT, f"{counted(not_run, 'case')} did not run"
     return Status.PASSED, None

@@ -1,8 +1,8 @@
-"""Shows a run as it goes: a table that redraws on a terminal, plain lines anywhere else."""
+"""Shows a run's progress: as a table that redraws on a terminal, and otherwise as plain lines."""
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from threading import Lock
 
@@ -15,49 +15,54 @@ from harness.model import events
 from harness.model.results import CaseResult, Status, counted, tally
 from harness.report.text import case_name, one_line, status_text
 
-_RED_AT_ONCE = 10
+_MAX_FAILURE_LINES = 10
 
 
 @dataclass
-class _Activity:
+class _ProgressRow:
+    """The current step of one cell or one install, as a row of the progress table."""
+
     text: str = ""
     done: int = 0
     total: int = 0
     since: float = field(default_factory=time.monotonic)
     waited: float = 0.0
-    owed: dict[str, set[str | None]] = field(default_factory=dict)
-    """The cases without a result, by binary. Events may name a case twice."""
+    pending: dict[str, set[str | None]] = field(default_factory=dict)
+    """These cases of each binary have no result yet. Events may name a case twice."""
 
-    def took(self) -> str:
+    def elapsed(self) -> str:
+        """Say how long the activity has worked, and how long it has waited."""
         seconds = time.monotonic() - self.since
         if self.waited < 1:
             return f"{seconds:.0f} s"
         return f"{max(seconds - self.waited, 0):.0f} s, and {self.waited:.0f} s waiting for cores"
 
     def expect(self, binary: str, cases: Sequence[str | None]) -> None:
-        owed = self.owed.setdefault(binary, set())
-        self.total -= len(owed)
-        owed.discard(None)
-        owed.update(cases)
-        self.total += len(owed)
+        pending = self.pending.setdefault(binary, set())
+        self.total -= len(pending)
+        pending.discard(None)
+        pending.update(cases)
+        self.total += len(pending)
 
     def finish(self, results: Sequence[CaseResult]) -> None:
         for result in results:
-            if result.case in (owed := self.owed.get(result.binary, set())):
-                owed.remove(result.case)
+            if result.case in (pending := self.pending.get(result.binary, set())):
+                pending.remove(result.case)
                 self.done += 1
 
 
-def _red_line(cell: str, result: CaseResult) -> Text:
+def _failure_line(cell: str, result: CaseResult) -> Text:
     return Text.assemble(f"{cell}: {one_line(case_name(result))} ", (result.verdict, "red"))
 
 
-class _View:
+class _ProgressView:
+    """Listens to a run's events, and shows its progress on a console."""
+
     def __init__(self, console: Console, *, redraws: bool) -> None:
         self._console = console
         self._redraws = redraws
-        self._active: dict[str, _Activity] = {}
-        self._waiting = 0
+        self._active: dict[str, _ProgressRow] = {}
+        self._cells_left = 0
         self._lock = Lock()  # The table is drawn by another thread.
 
     def __call__(self, event: events.Event) -> None:
@@ -67,15 +72,15 @@ class _View:
             self._console.print(line)
 
     def _apply(self, event: events.Event) -> Text | None:
-        """Updates the table, and gives the line that stays on the screen, if any."""
+        """Update the table, and return the line to print permanently, if there is one."""
         match event:
             case events.RunStarted(cells=cells):
-                self._waiting = sum(cell.status is Status.READY for cell in cells)
+                self._cells_left = sum(cell.status is Status.READY for cell in cells)
                 statuses = tally(cell.status for cell in cells)
                 jobs = counted(event.jobs, "job") if event.jobs else "a cluster"
                 return Text(f"{counted(len(cells), 'cell')} on {jobs}: {statuses}")
             case events.RunResumed(cells=left):
-                self._waiting = len(left)
+                self._cells_left = len(left)
                 return Text(f"resuming the run: {counted(len(left), 'cell')} left")
             case events.InstallProgressed(finished=True):
                 self._active.pop(event.name, None)
@@ -96,19 +101,19 @@ class _View:
             case events.CasesFinished(cell=cell, results=results):
                 self._active[cell].finish(results)
                 red = [result for result in results if result.is_red and not event.provisional]
-                lines = [_red_line(cell, result) for result in red[:_RED_AT_ONCE]]
-                if more := red[_RED_AT_ONCE:]:
+                lines = [_failure_line(cell, result) for result in red[:_MAX_FAILURE_LINES]]
+                if more := red[_MAX_FAILURE_LINES:]:
                     lines.append(Text(f"{cell}: and {len(more)} more"))
                 return Text("\n").join(lines)
             case events.CellFinished(cell=cell):
-                self._waiting -= 1
-                took = self._active.pop(cell, _Activity()).took()
-                return Text.assemble(f"{cell}: ", status_text(event.status), f" ({took})")
+                self._cells_left -= 1
+                elapsed = self._active.pop(cell, _ProgressRow()).elapsed()
+                return Text.assemble(f"{cell}: ", status_text(event.status), f" ({elapsed})")
         return None
 
     def _step(self, subject: str, text: str) -> Text | None:
-        before = self._active.get(subject, _Activity())
-        self._active[subject] = _Activity(one_line(text), since=before.since, waited=before.waited)
+        old = self._active.get(subject, _ProgressRow())
+        self._active[subject] = _ProgressRow(one_line(text), since=old.since, waited=old.waited)
         return None if self._redraws else Text(f"{subject}: {one_line(text)}")
 
     def __rich__(self) -> Table:
@@ -118,15 +123,14 @@ class _View:
                 count = f" {activity.done}/{activity.total}" if activity.total else ""
                 seconds = f"{time.monotonic() - activity.since:.0f} s"
                 table.add_row(Text(subject, "cyan"), Text(activity.text + count), Text(seconds))
-            table.add_row(Text(f"{counted(self._waiting, 'cell')} to go", "dim"))
+            table.add_row(Text(f"{counted(self._cells_left, 'cell')} to go", "dim"))
         return table
 
 
 @contextmanager
 def live_view(console: Console) -> Iterator[events.Emit]:
-    view = _View(console, redraws=console.is_interactive)
-    if console.is_interactive:
-        with Live(view, console=console, transient=True, redirect_stdout=False):
-            yield view
-    else:
+    """Show a run's progress on a console, and yield the listener for its events."""
+    view = _ProgressView(console, redraws=console.is_interactive)
+    live = Live(view, console=console, transient=True, redirect_stdout=False)
+    with live if console.is_interactive else nullcontext():
         yield view

@@ -1,7 +1,7 @@
-"""A run as Markdown, within a given size.
+"""Formats a run as Markdown that fits a given size.
 
-Whatever comes from a matrix, a compiler or a test stands escaped in an HTML block. Markdown is not
-read within those, so such text can become neither a link, an image nor a tag.
+All text from a matrix, a compiler or a test is escaped and placed in an HTML block. Markdown is not
+interpreted there, so such text cannot become a link, an image or a tag.
 """
 
 import html
@@ -27,34 +27,30 @@ from harness.report.text import case_name, one_line, standards_across
 from harness.report.verdict import verdict_of
 
 _T = TypeVar("_T")
-_ROWS = 250
-_FAULTS = 50
-_ITEMS = 20
-_LONGEST = 500
-_CUT = "\n\nThe rest does not fit here. The run's `index.html` has it all.\n"
-_MARKS = {
-    **dict.fromkeys(RED, "❌"),
-    Status.PASSED: "✅",
-    Status.EXCLUDED: "",
-}
-_TONES = {"red": "❌", "amber": "⚠️", "green": "✅"}
+_MAX_ROWS = 250
+_MAX_GROUPS = 50
+_MAX_ITEMS = 20
+_MAX_TEXT = 500
+_TRUNCATED = "\n\nThe rest does not fit here. See the run's `index.html` for the full report.\n"
+_STATUS_ICONS = {**dict.fromkeys(RED, "❌"), Status.PASSED: "✅", Status.EXCLUDED: ""}
+_TONE_ICONS = {"red": "❌", "amber": "⚠️", "green": "✅"}
 
 
-def as_markdown(run: Run, most_bytes: int) -> str:
-    """It ends between two blocks, and says so if it ends early."""
+def as_markdown(run: Run, max_bytes: int) -> str:
+    """Return a run as Markdown. If it is too long, end it between two blocks and say so."""
     kept: list[str] = []
-    room = most_bytes - len(_CUT)
+    room = max_bytes - len(_TRUNCATED)
     for block in _blocks(run):
         room -= len(block.encode()) + 2
         if room < 0:
-            return "\n\n".join(kept) + _CUT if most_bytes >= len(_CUT) else ""
+            return "\n\n".join(kept) + _TRUNCATED if max_bytes >= len(_TRUNCATED) else ""
         kept.append(block)
     return "\n\n".join(kept) + "\n\n"
 
 
 def _blocks(run: Run) -> Iterator[str]:
     verdict = verdict_of(run)
-    yield f"## {_TONES[verdict.tone]} {verdict.word}"
+    yield f"## {_TONE_ICONS[verdict.tone]} {verdict.word}"
     if verdict.caveats:
         yield f"<p>{_escaped(' '.join(verdict.caveats))}</p>"
     yield _totals(run)
@@ -65,9 +61,9 @@ def _blocks(run: Run) -> Iterator[str]:
     cells, found = {cell.id: cell for cell in run.cells}, faults(run)
     if found:
         yield f"### Failures: {counted(len(found), 'cause')}"
-    for fault in found[:_FAULTS]:
-        yield from _fault(fault, cells, run)
-    if more := found[_FAULTS:]:
+    for group in found[:_MAX_GROUPS]:
+        yield from _failure_group(group, cells, run)
+    if more := found[_MAX_GROUPS:]:
         yield f"And {counted(len(more), 'more cause')}, in the run's `index.html`."
     yield from _list("Not tested in full", [*_reasons(run.cells)], str)
 
@@ -82,20 +78,20 @@ def _totals(run: Run) -> str:
 def _grid(cells: Sequence[CellResult]) -> Iterator[str]:
     standards, rows = standards_across(cells)
     labels = list(rows)
-    if labels[_ROWS:]:
+    if labels[_MAX_ROWS:]:
         labels.sort(key=lambda label: RED.isdisjoint(rows[label].values()))
     lines = ["<tr><th></th>" + "".join(f"<th>{_code(std)}</th>" for std in standards) + "</tr>"]
-    for label in labels[:_ROWS]:
-        marks = "".join(f"<td>{_marked(rows[label].get(std))}</td>" for std in standards)
+    for label in labels[:_MAX_ROWS]:
+        marks = "".join(f"<td>{_status_with_icon(rows[label].get(std))}</td>" for std in standards)
         lines.append(f"<tr><td>{_code(label)}</td>{marks}</tr>")
     if rows:
         yield "\n".join(["<table>", *lines, "</table>"])
-    if more := labels[_ROWS:]:
-        yield f"And {counted(len(more), 'more row')}. Those with a red cell came first."
+    if more := labels[_MAX_ROWS:]:
+        yield f"And {counted(len(more), 'more row')}. Rows with a red cell are shown first."
 
 
-def _marked(status: Status | None) -> str:
-    return f"{_MARKS.get(status, '⚠️')} {status}".strip() if status else ""
+def _status_with_icon(status: Status | None) -> str:
+    return f"{_STATUS_ICONS.get(status, '⚠️')} {status}".strip() if status else ""
 
 
 def _changes(changes: Changes) -> Iterator[str]:
@@ -110,7 +106,7 @@ def _changes(changes: Changes) -> Iterator[str]:
         title = name.replace("_", " ").capitalize()
         yield from _list(title, each, _change, folded=name != "new_failures")
     if changes.first_seen:
-        yield f"<p>Cells with nothing to compare with: {_code(first_few(changes.first_seen))}</p>"
+        yield f"<p>Cells with no earlier result: {_code(first_few(changes.first_seen))}</p>"
 
 
 def _change(group: Group) -> str:
@@ -124,17 +120,17 @@ def _change(group: Group) -> str:
     return " ".join(filter(None, parts))
 
 
-def _fault(fault: Fault, cells: dict[str, CellResult], run: Run) -> Iterator[str]:
-    id, results = next(iter(fault.cells.items()))
+def _failure_group(group: Fault, cells: dict[str, CellResult], run: Run) -> Iterator[str]:
+    id, results = next(iter(group.cells.items()))
     cell, first = cells[id], results[0] if results else None
-    place = ":".join(str(part) for part in (fault.file, fault.line) if part)
-    yield f"<h4>{fault.stage}: {_code(fault.title)}</h4>"
-    lines = [f"at {_code(place)}"] if place else []
-    lines += [_in_cells([*fault.cells])]
-    if names := [*dict.fromkeys(case_name(r) for each in fault.cells.values() for r in each)]:
+    location = ":".join(str(part) for part in (group.file, group.line) if part)
+    yield f"<h4>{group.stage}: {_code(group.title)}</h4>"
+    lines = [f"at {_code(location)}"] if location else []
+    lines += [_in_cells([*group.cells])]
+    if names := [*dict.fromkeys(case_name(r) for each in group.cells.values() for r in each)]:
         lines += [f"{counted(len(names), 'case')}: {_code(first_few(names))}"]
     yield f"<p>{'<br>'.join(lines)}</p>"
-    yield _pre(excerpt(fault, cell))
+    yield _pre(excerpt(group, cell))
     if command := reproduction(run, cell, None if cell.status in BROKEN else first):
         yield f"<p>Reproduce:</p>\n\n{_pre(command)}"
 
@@ -153,9 +149,10 @@ def _reasons(cells: Sequence[CellResult]) -> Iterator[str]:
 def _list(
     title: str, items: Sequence[_T], render: Callable[[_T], str], *, folded: bool = False
 ) -> Iterator[str]:
-    shown = [render(item) for item in items[:_ITEMS]]
-    if len(items) > _ITEMS:
-        shown.append(f"and {len(items) - _ITEMS} more")
+    """Yield a collapsible list of the first items, unless there are none."""
+    shown = [render(item) for item in items[:_MAX_ITEMS]]
+    if len(items) > _MAX_ITEMS:
+        shown.append(f"and {len(items) - _MAX_ITEMS} more")
     if shown:
         head = f"<details{'' if folded else ' open'}><summary>{title}: {len(items)}</summary><ul>"
         yield "\n".join([head, *(f"<li>{item}</li>" for item in shown), "</ul></details>"])
@@ -166,7 +163,7 @@ def _in_cells(ids: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    return f"<code>{_escaped(one_line(beginning(text, _LONGEST)))}</code>" if text else ""
+    return f"<code>{_escaped(one_line(beginning(text, _MAX_TEXT)))}</code>" if text else ""
 
 
 def _pre(text: str) -> str:

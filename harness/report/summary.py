@@ -1,4 +1,4 @@
-"""A plan, or a finished run, for people."""
+"""Prints a plan, or the summary of a finished run, on the terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -21,6 +21,7 @@ from harness.model.results import (
     Toolchain,
     Verdict,
     counted,
+    list_names,
     tally,
 )
 from harness.record.folder import JUNIT, PAGE
@@ -43,8 +44,8 @@ from harness.system.process import command_line
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
 _CELLS_NAMED = 4
-_LEAST_SAVING, _LEAST_PART_SAVED = 1.0, 0.1
-_NONE = "there is nothing to run"
+_MIN_SAVING, _MIN_FRACTION_SAVED = 1.0, 0.1
+_NO_CELLS = "there is nothing to run"
 
 
 def print_plan(
@@ -53,9 +54,10 @@ def print_plan(
     errors: Iterable[str],
     omitted: Sequence[PlannedCell],
 ) -> None:
+    """Print each cell of a plan with its status, and then the notes, errors and totals."""
     width = max((len(cell.id) for cell in cells), default=0)
     described = cache(describe)
-    # As segments, since rich would take seconds to lay out the rows of a large matrix.
+    # The rows are segments, because rich would take seconds to lay out a large matrix.
     statuses = {
         status: Segment(
             f"{status:{len(Status.UNAVAILABLE)}}", console.get_style(status_text(status).style)
@@ -68,20 +70,22 @@ def print_plan(
         rows += [Segment(f"{cell.id:{width}}  "), statuses[cell.status], Segment(f"  {detail}\n")]
     console.print(Segments(rows), end="")
     console.print()
-    for line in [*_shared("note", _notes(cells)), *map(error_line, errors)]:
+    for line in [*_group_remarks("note", _notes(cells)), *map(error_line, errors)]:
         console.print(line)
     print_omitted(console, omitted)
-    statuses_in_all = tally(cell.status for cell in cells) or _NONE
+    statuses_in_all = tally(cell.status for cell in cells) or _NO_CELLS
     console.print(f"{counted(len(cells), 'cell')}: {statuses_in_all}")
 
 
 def print_omitted(console: Console, omitted: Sequence[PlannedCell]) -> None:
+    """Print how many cells --pairwise left out, if it left out any."""
     if omitted:
         statuses = tally(cell.status for cell in omitted)
         console.print(f"--pairwise left out {counted(len(omitted), 'cell')}: {statuses}")
 
 
 def describe(toolchain: Toolchain) -> str:
+    """Describe a toolchain in one line, with what a run would install for it."""
     programs = [(f"{toolchain.compiler} {toolchain.version}", toolchain.cxx)]
     programs += [(f"CUDA {toolchain.cuda}", toolchain.device_compiler)] if toolchain.cuda else []
     programs += [(f"SDK {toolchain.sdk}", toolchain.device_compiler)] if toolchain.sdk else []
@@ -90,15 +94,16 @@ def describe(toolchain: Toolchain) -> str:
 
 
 def print_run(console: Console, run: Run) -> None:
+    """Print a run's grid, notes, failures, changes, findings and totals."""
     if run.cells:
         console.print()
         console.print(_grid(run.cells), soft_wrap=False)
-    remarks = [*_reasons(run.cells), *_shared("note", _notes(run.cells))]
+    remarks = [*_reasons(run.cells), *_group_remarks("note", _notes(run.cells))]
     remarks += map(error_line, run.errors)
     if run.narrowed:
         remarks.append(Text("note: only some of the cases were asked for"))
-    told: dict[tuple[str, str], str] = {}
-    red = [list(_explain(cell, run, told)) for cell in run.cells if cell.status in RED]
+    shown_in: dict[tuple[str, str], str] = {}
+    red = [list(_explain(cell, run, shown_in)) for cell in run.cells if cell.status in RED]
     for paragraph in filter(None, [remarks, *red, news(run), *paragraphs(run), [*_totals(run)]]):
         console.print()
         console.print(*paragraph, sep="\n")
@@ -112,21 +117,24 @@ def _grid(cells: Sequence[CellResult]) -> Table:
     return table
 
 
-def _explain(cell: CellResult, run: Run, told: dict[tuple[str, str], str]) -> Iterator[Text]:
-    """`told` has the cell under which each failure's evidence stands."""
+def _explain(cell: CellResult, run: Run, shown_in: dict[tuple[str, str], str]) -> Iterator[Text]:
+    """Yield the lines that explain a red cell.
+
+    `shown_in` names the cell under which each failure's evidence was printed, to avoid repeats.
+    """
     yield Text.assemble((one_line(cell.id), "bold"), " ", status_text(cell.status))
-    yield from _quoted(cell.reason or "")
+    yield from _quote_lines(cell.reason or "")
     failures = [result for result in cell.tests if result.is_red]
     for result in failures[:_CASES_SHOWN]:
-        doubt = ", unconfirmed" if result.unconfirmed else ""
-        yield from _quoted(f"{result.verdict}{doubt}: {case_name(result)}")
+        suffix = ", unconfirmed" if result.unconfirmed else ""
+        yield from _quote_lines(f"{result.verdict}{suffix}: {case_name(result)}")
         if result is failures[0]:
-            said = evidence(result, _LINES_SHOWN - 1)
-            where = told.setdefault((case_name(result), said), cell.id)
-            is_new = where == cell.id or "\n" not in said
-            yield from _quoted(said if is_new else f"as in {where}", indent="  ")
-    if doubtful := next((result for result in failures if result.unconfirmed), None):
-        yield from _quoted(doubtful.message.rpartition("\n")[2])
+            text = evidence(result, _LINES_SHOWN - 1)
+            where = shown_in.setdefault((case_name(result), text), cell.id)
+            is_new = where == cell.id or "\n" not in text
+            yield from _quote_lines(text if is_new else f"as in {where}", indent="  ")
+    if unconfirmed := next((result for result in failures if result.unconfirmed), None):
+        yield from _quote_lines(unconfirmed.message.rpartition("\n")[2])
     if more := failures[_CASES_SHOWN:]:
         yield Text(f"  and {len(more)} more, in {Path(run.folder, JUNIT)}")
     yield from (Text(f"  {label}: {names}") for label, names in left_out(cell).items())
@@ -136,10 +144,10 @@ def _explain(cell: CellResult, run: Run, told: dict[tuple[str, str], str]) -> It
     if command := reproduction(run, cell, first):
         yield Text(f"  reproduce: {command}")
     if command and MASKED in command:
-        yield Text(f"  ({MASKED} stands for a value that may be secret. Put it back first.)", "dim")
+        yield Text(f"  ({MASKED} hides a possible secret. Fill it in before you run this.)", "dim")
 
 
-def _quoted(text: str, indent: str = "") -> Iterator[Text]:
+def _quote_lines(text: str, indent: str = "") -> Iterator[Text]:
     lines = printable(text).split("\n")
     yield from (quoted(line[:1000], indent) for line in lines[:_LINES_SHOWN])
     if len(lines) > _LINES_SHOWN:
@@ -151,47 +159,47 @@ def _notes(cells: Iterable[PlannedCell]) -> list[tuple[str, str]]:
 
 
 def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
+    """Yield why cells were not tested in full, and which cases were not run or were flaky."""
     for status in (Status.EXCLUDED, Status.UNAVAILABLE, Status.INTERRUPTED, Status.BUILT):
-        label = "built, not passed" if status is Status.BUILT else status
-        yield from _shared(label, [(c.id, c.reason or "") for c in cells if c.status is status])
+        reasons = [(cell.id, cell.reason or "") for cell in cells if cell.status is status]
+        title = "built, not passed" if status is Status.BUILT else status
+        yield from _group_remarks(title, reasons)
     unregistered = {
         (cell.id, f"{result.binary}: {result.message}"): None
         for cell in cells
         for result in cell.tests
         if result.cause is Cause.UNREGISTERED
     }
-    yield from _shared("not run", unregistered)
+    yield from _group_remarks("not run", unregistered)
     flaky = [
         (cell.id, f"{case_name(result)}: {result.message.partition(chr(10))[0]}")
         for cell in cells
         for result in [r for r in cell.tests if r.verdict is Verdict.FLAKY][:_CASES_SHOWN]
     ]
-    yield from _shared("flaky", flaky)
+    yield from _group_remarks("flaky", flaky)
 
 
-def _shared(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
-    """Says each remark once, with the cells that it is about."""
+def _group_remarks(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
+    """Yield each remark once, followed by the cells that it is about."""
     cells: dict[str, list[str]] = {}
     for cell, remark in remarks:
         cells.setdefault(remark, []).append(cell)
     for remark, ids in cells.items():
-        more = f" and {len(ids) - _CELLS_NAMED} more" if ids[_CELLS_NAMED:] else ""
         yield Text.assemble((f"{label}: ", "yellow"), one_line(remark))
-        yield Text(f"  in {', '.join(ids[:_CELLS_NAMED])}{more}", "dim")
+        yield Text(f"  in {list_names(ids, _CELLS_NAMED)}", "dim")
 
 
 def _split_saving(run: Run) -> float:
     """Return how much sooner the last cell would have ended, or 0 if that is not worth saying."""
     ends = [(c.stages[-1].start + c.stages[-1].seconds, c) for c in run.cells if c.stages]
-    if not ends:
-        return 0.0
-    saving = max(end for end, _ in ends) - max(end - cell.split_saving for end, cell in ends)
-    return saving if saving >= max(_LEAST_SAVING, _LEAST_PART_SAVED * run.seconds) else 0.0
+    last = max((end for end, _ in ends), default=0.0)
+    saving = last - max((end - cell.split_saving for end, cell in ends), default=0.0)
+    return saving if saving >= max(_MIN_SAVING, _MIN_FRACTION_SAVED * run.seconds) else 0.0
 
 
 def _totals(run: Run) -> Iterator[Text]:
     results = [result for cell in run.cells for result in cell.tests]
-    statuses = tally(cell.status for cell in run.cells) or _NONE
+    statuses = tally(cell.status for cell in run.cells) or _NO_CELLS
     yield Text(f"{counted(len(run.cells), 'cell')} in {run.seconds:.0f} s: {statuses}", "bold")
     if results:
         yield Text(f"{counted(len(results), 'case')}: {tally(r.verdict for r in results)}", "bold")

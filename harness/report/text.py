@@ -1,4 +1,7 @@
-"""Keeps text from tests and compilers from acting on whatever shows it."""
+"""Escapes and shortens the text of tests and compilers, and makes the console that shows it.
+
+Such text must not be able to control a terminal or a CI service.
+"""
 
 import errno
 import os
@@ -16,10 +19,10 @@ from harness.model.results import RED, CaseResult, CellResult, Status
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-# GitHub, Azure and TeamCity obey these anywhere in a line. No variable need tell that they are
-# listening, as in a container. GitLab's sections need control characters.
+# GitHub, Azure and TeamCity obey these anywhere in a line. They are always escaped, because in a
+# container no variable shows that a service is reading. GitLab's need control characters.
 _CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
-_GONE = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.EIO)
+_READER_GONE = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.EIO)
 _STYLES = {
     **dict.fromkeys(RED, "bold red"),
     Status.PASSED: "green",
@@ -29,43 +32,49 @@ _STYLES = {
 
 
 def printable(text: str) -> str:
+    """Remove colour codes from a text, and escape its control characters and CI commands."""
     plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n")
-    return _disarmed(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain))
+    return _escape_ci_commands(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], plain))
 
 
-def _disarmed(text: str) -> str:
+def _escape_ci_commands(text: str) -> str:
     return _CI_COMMAND.sub("## ", text) if "##" in text else text
 
 
 def one_line(text: str) -> str:
-    return _disarmed(text) if text.isprintable() else printable(text).replace("\n", " ")
+    """Return a text as one printable line."""
+    return _escape_ci_commands(text) if text.isprintable() else printable(text).replace("\n", " ")
 
 
-def both_ends(text: str, most: int) -> str:
-    if len(text) <= most:
+def both_ends(text: str, limit: int) -> str:
+    """Shorten a long text by leaving out its middle."""
+    if len(text) <= limit:
         return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
+    return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-limit // 2 :]}"
 
 
 def case_name(named: CaseResult | Change) -> str:
+    """Return the name that reports give a case: its binary, a space and its own name."""
     return f"{named.binary or ''} {named.case or ''}".strip()
 
 
 def quoted(line: str, indent: str = "") -> Text:
-    """The bar keeps a line such as `::error::` from being a command to a CI service."""
+    """Quote a line behind a bar, which keeps one like `::error::` from being a CI command."""
     return Text.assemble(("  | ", "dim"), indent, line)
 
 
 def error_line(error: str) -> Text:
+    """Format an error for the terminal."""
     return Text.assemble(("error: ", "bold red"), one_line(error))
 
 
 def status_text(status: Status) -> Text:
+    """Return a cell's status in its colour."""
     return Text(status, _STYLES.get(status, "yellow"))
 
 
 def standards_across(cells: Iterable[CellResult]) -> tuple[list[str], dict[str, dict[str, Status]]]:
-    """A grid's columns, and its rows, which have every other axis."""
+    """Lay cells out as a grid. Return its columns, the C++ standards, and its rows."""
     rows: dict[str, dict[str, Status]] = {}
     for cell in cells:
         std = f"cxx{cell.axes['std']}" if "std" in cell.axes else ""
@@ -74,26 +83,26 @@ def standards_across(cells: Iterable[CellResult]) -> tuple[list[str], dict[str, 
     return sorted({std for row in rows.values() for std in row}), rows
 
 
-class _Screen:
-    """A standard stream, which may go away or lack a character without harm to the run."""
+class _TolerantStream:
+    """A standard stream that does not fail if its reader goes or a character cannot be encoded."""
 
     def __init__(self, *, aside: bool) -> None:
-        self._aside = aside
+        self._is_stderr = aside
 
     @property
     def _stream(self) -> TextIO:
-        return sys.stderr if self._aside else sys.stdout
+        return sys.stderr if self._is_stderr else sys.stdout
 
     def write(self, text: str) -> int:
         encoding = self._stream.encoding or "utf-8"
-        shown = _disarmed(text).encode(encoding, "backslashreplace").decode(encoding)
+        shown = _escape_ci_commands(text).encode(encoding, "backslashreplace").decode(encoding)
         try:
             self._stream.write(shown)
             self._stream.flush()
         except OSError as error:
-            if error.errno not in _GONE:
+            if error.errno not in _READER_GONE:
                 raise
-            # What is still buffered would fail again as Python exits, and change the exit code.
+            # The buffered output would fail again when Python exits, and change the exit code.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
         return len(text)
 
@@ -102,12 +111,12 @@ class _Screen:
 
 
 def terminal(*, aside: bool = False) -> Console:
-    """A console that reads no markup, and breaks no line: commands must survive copying.
+    """Return a console that reads no markup and wraps no line, so that commands can be copied.
 
-    With `aside`, it is on standard error.
+    With `aside`, it writes to standard error.
     """
-    screen = cast(IO[str], _Screen(aside=aside))
-    console = Console(file=screen, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    stream = cast(IO[str], _TolerantStream(aside=aside))
+    console = Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 1000
     return console

@@ -1,4 +1,4 @@
-"""A run in a few words. Green is for one that ran all that it should, and found nothing."""
+"""Sums up a run in a few words. It is green only if it ran all that it should, and passed."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from harness.report.text import one_line
 _CELLS_NAMED = 4
 _SHORTFALLS = {
     Status.INTERRUPTED: "did not finish",
-    Status.UNAVAILABLE: "could not be built here",
+    Status.UNAVAILABLE: "could not be built on this machine",
     Status.BUILT: "built, with tests that did not run",
 }
 _ADVICE = {
@@ -33,14 +33,17 @@ _ADVICE = {
 
 @dataclass(frozen=True, kw_only=True)
 class RunVerdict:
+    """The headline of a run's report, such as "Failed, 2 of 8 cells red", with its caveats."""
+
     tone: str
-    """`red`, `amber` or `green`."""
+    """This is `red`, `amber` or `green`."""
     word: str
     extent: str
     caveats: tuple[str, ...]
 
 
 def verdict_of(run: Run) -> RunVerdict:
+    """Return the headline for a run."""
     statuses = Counter(cell.status for cell in run.cells)
     red, cells = sum(statuses[status] for status in RED), counted(len(run.cells), "cell")
     caveats = tuple(_caveats(run, statuses))
@@ -78,7 +81,7 @@ def _caveats(run: Run, statuses: Counter[Status]) -> Iterator[str]:
 
 
 def excuse(run: Run) -> str | None:
-    """Why red cells have not made the run fail, if that is so."""
+    """Say why the red cells did not make the run fail, or return None if that is not the case."""
     red = sum(cell.status in RED for cell in run.cells)
     if run.fail_on_new and red and run.exit_code in (0, INCOMPLETE):
         return f"--fail-on-new excused {counted(red, 'red cell')}: no failure is new"
@@ -86,6 +89,7 @@ def excuse(run: Run) -> str | None:
 
 
 def why_incomplete(run: Run) -> str:
+    """Say why a run without failures has the exit code for an incomplete run."""
     results = any(cell.tests for cell in run.cells)
     if all(cell.status in LEFT_OUT for cell in run.cells):
         return "every cell is excluded or unavailable, so nothing was built."
@@ -95,14 +99,15 @@ def why_incomplete(run: Run) -> str:
     if not results and not any(cell.status is Status.UNAVAILABLE for cell in run.cells):
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
     if not results:
-        return "a cell is unavailable, and no test ran."
+        return "no test ran, and at least one cell is unavailable. `harness plan` says why."
     short = [cell for cell in run.cells if falls_short(cell, needs_case=run.strict_needs_case)]
     named = [f"{cell.id} {_shortfall(cell)}" for cell in short[:_CELLS_NAMED]]
     named += [f"and {len(short) - _CELLS_NAMED} more"] if short[_CELLS_NAMED:] else []
-    return one_line(f"--strict asks that every cell is tested in full, but {'; '.join(named)}.")
+    return one_line(f"--strict requires every cell to be tested in full, but {'; '.join(named)}.")
 
 
 def _shortfall(cell: CellResult) -> str:
+    """Say why `--strict` objects to a cell."""
     if cell.status is Status.UNAVAILABLE:
         return "is unavailable"
     if cell.ran_no_case:

@@ -1,4 +1,4 @@
-"""The data that the page's scripts read, in blocks that they unpack when a view needs them."""
+"""Makes the data for the HTML report's scripts, in blocks that they unpack on demand."""
 
 import heapq
 import json
@@ -23,42 +23,42 @@ from harness.report.page.grid import MARKS
 from harness.report.summary import describe
 from harness.report.text import both_ends
 
-_CHANGES = 20_000
-_OBJECTS = 100
-_REASON = 4000
+_MAX_CHANGES = 20_000
+_MAX_OBJECTS = 100
+_MAX_REASON = 4000
 
 
 def blocks(
-    run: Run, past: Sequence[PastRun], faults: Sequence[Fault], folder: Path
+    run: Run, past: Sequence[PastRun], failures: Sequence[Fault], folder: Path
 ) -> Iterator[tuple[str, bytes]]:
-    """One at a time, so that none has to stay in memory."""
+    """Yield each block with its name, one at a time so that none has to stay in memory."""
     names = columns.Names()
     logs = _logs(folder)
     cells = [_cell(run, c, names.order(c.tests), logs.get(c.id, [])) for c in run.cells]
     yield "names", _json(names.listed())
     codes = columns.verdicts(run)
-    yield from zip(("verdicts", "causes"), columns.outcomes(run, codes, faults), strict=True)
+    yield from zip(("verdicts", "causes"), columns.outcomes(run, codes, failures), strict=True)
     yield "seconds", columns.seconds(run)
-    for number, night in enumerate(past):
-        earlier = (night.cells[cell.id] for cell in run.cells if cell.id in night.cells)
+    for number, past_run in enumerate(past):
+        earlier = (past_run.cells[cell.id] for cell in run.cells if cell.id in past_run.cells)
         yield f"night-{number}", b"".join(cell.verdicts for cell in earlier)
-    nights = [_night(run, night, names) for night in past]
+    past_runs = [_past_run(run, past_run, names) for past_run in past]
     yield from ((f"order-{n}", columns.steps(order)) for n, order in enumerate(names.orders))
     starts = []
-    for block in details(columns.not_passed(run, codes), faults):
+    for block in details(columns.not_passed(run, codes), failures):
         starts.append(next(iter(block)))
         yield f"details-{starts[-1]}", _json(block)
-    diagnostics, places = grouped_diagnostics(run)
+    diagnostics, locations = grouped_diagnostics(run)
     yield "diagnostics", _json(diagnostics)
     lists = grouped(run.changes) if run.changes else {}
     yield "changes", _json({name: _rows(groups) for name, groups in lists.items()})
     overview = {
         "cells": cells,
-        "nights": nights,
+        "nights": past_runs,
         "details": starts,
-        "diagnostics": places,
+        "diagnostics": locations,
         "changes": run.changes and _changes(run.changes, lists),
-        "faults": _faults(run, faults),
+        "faults": _failure_groups(run, failures),
     }
     yield "run", _json(overview | _facts(run))
 
@@ -79,7 +79,7 @@ def _facts(run: Run) -> dict[str, object]:
         "seconds": run.seconds,
         "source": run.source.path,
         "commit": run.source.commit,
-        "objects": heapq.nlargest(_OBJECTS, compiled),
+        "objects": heapq.nlargest(_MAX_OBJECTS, compiled),
         "verdicts": sorted(CODES, key=CODES.__getitem__),
         "marks": MARKS,
         "masked": MASKED,
@@ -98,7 +98,7 @@ def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, 
         "id": cell.id,
         "axes": cell.axes,
         "status": cell.status,
-        "reason": both_ends(cell.reason or "", _REASON),
+        "reason": both_ends(cell.reason or "", _MAX_REASON),
         "notes": cell.notes,
         "toolchain": cell.toolchain and describe(cell.toolchain),
         "devices": [str(device) for device in cell.devices],
@@ -114,27 +114,27 @@ def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, 
     }
 
 
-def _night(run: Run, night: PastRun, names: columns.Names) -> dict[str, object]:
-    earlier = (night.cells.get(cell.id) for cell in run.cells)
+def _past_run(run: Run, past_run: PastRun, names: columns.Names) -> dict[str, object]:
+    earlier = (past_run.cells.get(cell.id) for cell in run.cells)
     cells = [
         cell and {"status": cell.status, "order": names.past_order(cell), "size": len(cell.cases)}
         for cell in earlier
     ]
-    return {"started": night.started, "commit": night.commit, "cells": cells}
+    return {"started": past_run.started, "commit": past_run.commit, "cells": cells}
 
 
-def _faults(run: Run, faults: Sequence[Fault]) -> list[dict[str, object]]:
+def _failure_groups(run: Run, groups: Sequence[Fault]) -> list[dict[str, object]]:
     numbers = {cell.id: number for number, cell in enumerate(run.cells)}
     return [
         {
-            "stage": fault.stage,
-            "title": fault.title,
-            "file": fault.file,
-            "line": fault.line,
-            "cells": [numbers[cell] for cell in fault.cells],
-            "firstIn": {numbers[cell]: title for cell, title in fault.first_in.items()},
+            "stage": group.stage,
+            "title": group.title,
+            "file": group.file,
+            "line": group.line,
+            "cells": [numbers[cell] for cell in group.cells],
+            "firstIn": {numbers[cell]: title for cell, title in group.first_in.items()},
         }
-        for fault in faults
+        for group in groups
     ]
 
 
@@ -149,10 +149,10 @@ def _changes(changes: Changes, lists: dict[str, list[Group]]) -> dict[str, objec
 
 
 def _rows(groups: Sequence[Group]) -> list[list[object]]:
-    """A case's message is left out, since its own view has it."""
+    """Return the rows of one list of changes. A case's message is left to the case's own view."""
     head = attrgetter("binary", "case", "before", "after")
     rows: list[list[object]] = []
-    room = _CHANGES
+    room = _MAX_CHANGES
     for group in groups:
         if room <= 0:
             break

@@ -1,6 +1,6 @@
-"""Results as columns, with one place for each result of each cell in turn.
+"""Encodes results as columns for the HTML report, with one entry per result, cell after cell.
 
-There may be millions, so what is done for every one is left to `map` and its kind.
+There may be millions of results, so the work for each one is left to built-ins such as `map`.
 """
 
 import re
@@ -18,13 +18,13 @@ from harness.report.causes import Fault
 from harness.report.change_groups import newly_red
 
 _Name = tuple[str, str | None]
-# Beside the verdict's code in its byte. scripts/data.js has them too.
+# These flags share a byte with the verdict's code. scripts/data.js has the same values.
 _RED, _NEW = 0x80, 0x40
 _NOT_PASSED = re.compile(b"[^%c]" % CODES[Verdict.PASSED])
 
 
 class Names:
-    """Numbers the cases of a run. Cells that have the same ones share an order of those numbers."""
+    """Gives each case of a run a number. Cells with the same cases share one list of numbers."""
 
     def __init__(self) -> None:
         self.orders: list[Sequence[int]] = []
@@ -35,28 +35,31 @@ class Names:
         self._of_past: dict[int, int] = {}
 
     def order(self, tests: Sequence[CaseResult]) -> int:
+        """Return the index in `orders` of the list of numbers for a cell's results."""
         binaries = tuple(map(attrgetter("binary"), tests))
         cases = tuple(map(attrgetter("case"), tests))
-        place = self._known.setdefault((binaries, cases), len(self.orders))
-        if place == len(self.orders):
+        index = self._known.setdefault((binaries, cases), len(self.orders))
+        if index == len(self.orders):
             self.orders.append(self._add(binaries, cases))
-        return place
+        return index
 
     def past_order(self, cell: PastCell) -> int:
-        """With -1 for a case that the run does not have."""
+        """Return the index in `orders` for a past cell. A case missing from this run is -1."""
         if id(cell.cases) not in self._of_past:
             key = tuple(map(itemgetter(0), cell.cases)), tuple(map(itemgetter(1), cell.cases))
-            place = self._of_past[id(cell.cases)] = self._known.get(key, len(self.orders))
-            if place == len(self.orders):
+            index = self._of_past[id(cell.cases)] = self._known.get(key, len(self.orders))
+            if index == len(self.orders):
                 self.orders.append(array("i", map(self._numbered().get, cell.cases, repeat(-1))))
         return self._of_past[id(cell.cases)]
 
     def listed(self) -> dict[str, object]:
-        stretches = [(binary, len([*same])) for binary, same in groupby(self._binaries)]
-        return {"binaries": stretches, "cases": self._cases}
+        """Return the names of all the cases, with their binaries run-length encoded."""
+        runs = [(binary, len([*same])) for binary, same in groupby(self._binaries)]
+        return {"binaries": runs, "cases": self._cases}
 
     def _add(self, binaries: Sequence[str], cases: Sequence[str | None]) -> Sequence[int]:
-        if not self._cases:  # Most runs have only this list, and never need the dictionary.
+        # Most runs have only one list of cases, and never need the dictionary.
+        if not self._cases:
             self._binaries += binaries
             self._cases += cases
             return range(len(cases))
@@ -75,45 +78,50 @@ class Names:
 
 
 def steps(order: Sequence[int]) -> bytes:
-    """From each number to the next. Nearly all are 1, which compresses to nothing."""
+    """Encode the differences between successive numbers.
+
+    Nearly all are 1, so they compress well.
+    """
     if isinstance(order, range):
         return _little_endian("i", order[:1]) + _little_endian("i", [1]) * (len(order) - 1)
     return _little_endian("i", map(sub, order, chain([0], order)))
 
 
 def seconds(run: Run) -> bytes:
+    """Encode the duration of every result."""
     return _little_endian("f", map(attrgetter("seconds"), _results(run)))
 
 
 def verdicts(run: Run) -> bytes:
+    """Encode the verdict of every result as one byte."""
     return bytes(map(CODES.__getitem__, map(attrgetter("verdict"), _results(run))))
 
 
 def not_passed(run: Run, codes: bytes) -> Iterator[tuple[int, str, CaseResult]]:
-    """Each with its place in the columns, and its cell."""
+    """Yield each result that is not a pass, with its index in the columns and its cell's id."""
     start = 0
     for cell in run.cells:
         for found in _NOT_PASSED.finditer(codes, start, start + len(cell.tests)):
-            place = found.start()
-            yield place, cell.id, cell.tests[place - start]
+            index = found.start()
+            yield index, cell.id, cell.tests[index - start]
         start += len(cell.tests)
 
 
-def outcomes(run: Run, codes: bytes, faults: Sequence[Fault]) -> tuple[bytes, bytes]:
-    """The verdicts with their flags, and the number from 1 of each failure's fault."""
+def outcomes(run: Run, codes: bytes, groups: Sequence[Fault]) -> tuple[bytes, bytes]:
+    """Return the verdicts with their flags, and each failure's group, numbered from 1."""
     flagged = bytearray(codes)
     causes = array("i", [0]) * len(codes)
     numbers: dict[str, dict[int, int]] = defaultdict(dict)
-    for number, fault in enumerate(faults, 1):
-        for cell, results in fault.cells.items():
+    for number, group in enumerate(groups, 1):
+        for cell, results in group.cells.items():
             numbers[cell].update(zip(map(id, results), repeat(number)))
     new: dict[str, set[tuple[str | None, str | None]]] = defaultdict(set)
     for cell, changes in groupby(newly_red(run.changes), attrgetter("cell")):
         new[cell].update(map(attrgetter("binary", "case"), changes))
-    for place, cell, result in not_passed(run, codes):
+    for index, cell, result in not_passed(run, codes):
         if number := numbers[cell].get(id(result), 0):
-            causes[place] = number
-            flagged[place] |= _RED | _NEW * ((result.binary, result.case) in new[cell])
+            causes[index] = number
+            flagged[index] |= _RED | _NEW * ((result.binary, result.case) in new[cell])
     return bytes(flagged), _little_endian("i", causes)
 
 

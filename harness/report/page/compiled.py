@@ -1,4 +1,4 @@
-"""Keeps compiled templates: compiling takes longer than all else in the page of a small run."""
+"""Caches compiled templates, because compiling takes most of the time for a small run's page."""
 
 from pathlib import Path
 
@@ -10,13 +10,18 @@ from harness.system.keeping import keep, recall
 
 
 class Compiled(jinja2.BytecodeCache):
-    """Jinja's own has no checksum, and damaged bytecode can crash the interpreter."""
+    """A cache of compiled Jinja templates, with checksums.
+
+    Jinja's own cache has no checksum, and damaged bytecode can crash the interpreter.
+    """
 
     def load_bytecode(self, bucket: Bucket) -> None:
+        """Fill a bucket from the cache, if the cache has an undamaged copy."""
         if content := recall(_file(bucket)):
             bucket.bytecode_from_string(content)
 
     def dump_bytecode(self, bucket: Bucket) -> None:
+        """Store a bucket in the cache."""
         keep(_file(bucket), bucket.bytecode_to_string())
 
 

@@ -1,4 +1,7 @@
-"""What the cases that did not pass had to say, within bounds. junit.xml has the rest."""
+"""Collects the messages and output of the cases that did not pass, for the HTML report.
+
+The amount of text is limited, and junit.xml has the rest.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -9,43 +12,42 @@ from harness.report.causes import Fault
 from harness.report.failures import case_option
 from harness.report.text import both_ends
 
-_Placed = Iterable[tuple[int, str, CaseResult]]
+_Results = Iterable[tuple[int, str, CaseResult]]
 _PER_BLOCK = 2000
-_MESSAGE, _OUTPUT, _BRIEF = 4000, 8000, 400
-_IN_FULL = 4 * 2**20
-_EXAMPLES = 500
-_ATTEMPTS = 20
+_MAX_MESSAGE, _MAX_OUTPUT, _MAX_BRIEF = 4000, 8000, 400
+_FULL_TEXT_BUDGET = 4 * 2**20
+_MAX_EXAMPLES = 500
+_MAX_ATTEMPTS = 20
 
 
-def details(results: _Placed, faults: Sequence[Fault]) -> Iterator[dict[int, list[object]]]:
-    """A block at a time, by place in the columns."""
-    entries = _entries(results, faults)
+def details(results: _Results, groups: Sequence[Fault]) -> Iterator[dict[int, list[object]]]:
+    """Yield the details in blocks, each keyed by the results' indexes in the columns."""
+    entries = _entries(results, groups)
     while block := dict(islice(entries, _PER_BLOCK)):
         yield block
 
 
-def _entries(results: _Placed, faults: Sequence[Fault]) -> Iterator[tuple[int, list[object]]]:
-    # However loud one fault is, each of the others keeps an example in full.
-    examples = {id(r) for f in faults[:_EXAMPLES] for r in next(iter(f.cells.values()))[:1]}
+def _entries(results: _Results, groups: Sequence[Fault]) -> Iterator[tuple[int, list[object]]]:
+    # However much text one group of failures has, each other group keeps one example in full.
+    examples = {id(r) for f in groups[:_MAX_EXAMPLES] for r in next(iter(f.cells.values()))[:1]}
     option = lru_cache(2**14)(case_option)
-    room = _IN_FULL
-    for place, _, result in results:
+    room = _FULL_TEXT_BUDGET
+    for index, _, result in results:
         is_red = result.is_red
         if (room > 0 and (is_red or result.attempts)) or id(result) in examples:
-            message, output = both_ends(result.message, _MESSAGE), both_ends(result.output, _OUTPUT)
+            message = both_ends(result.message, _MAX_MESSAGE)
+            output = both_ends(result.output, _MAX_OUTPUT)
             room -= len(message) + len(output)
         else:
-            message = both_ends(result.message, _BRIEF)
+            message = both_ends(result.message, _MAX_BRIEF)
             output = "[The output is in junit.xml.]" if result.output else ""
         if is_red or result.attempts:
             flags = option(result.binary, result.case, result.fails_after)
-            yield place, [message, output, flags, _attempts(result)]
+            yield index, [message, output, flags, _attempts(result)]
         elif message or result.cause:
-            yield place, [message or result.cause]
+            yield index, [message or result.cause]
 
 
 def _attempts(result: CaseResult) -> str:
-    if not result.attempts:
-        return ""
-    told = ", ".join([f"{each.verdict} ({each.way})" for each in result.attempts[:_ATTEMPTS]])
-    return told + ", ..." * (len(result.attempts) > _ATTEMPTS)
+    listed = ", ".join([f"{each.verdict} ({each.way})" for each in result.attempts[:_MAX_ATTEMPTS]])
+    return listed + ", ..." * (len(result.attempts) > _MAX_ATTEMPTS)

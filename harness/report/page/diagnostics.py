@@ -1,4 +1,4 @@
-"""The compilers' errors and warnings, each line of the sources once."""
+"""Groups the compilers' errors and warnings by source line, for the HTML report."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -7,57 +7,63 @@ from harness.model.results import Diagnostic, Run
 from harness.report.causes import in_sources
 from harness.report.text import both_ends
 
-_PLACES = 5000
-_WORDINGS = 6
-_MESSAGE, _TEXT = 500, 2000
+_MAX_LOCATIONS = 5000
+_MAX_WORDINGS = 6
+_MAX_MESSAGE, _MAX_TEXT = 500, 2000
 
 
 @dataclass
-class _Place:
+class _LineDiagnostics:
+    """The diagnostics that all cells have at one source line."""
+
     wordings: dict[str, tuple[int, Diagnostic]] = field(default_factory=dict)
-    firsts: dict[int, str] = field(default_factory=dict)
-    """By cell, the first message that it has here."""
+    first_messages: dict[int, str] = field(default_factory=dict)
+    """This maps each cell's number to its first message at this line."""
     is_new: bool = False
 
 
 def grouped_diagnostics(run: Run) -> tuple[list[dict[str, object]], int]:
-    """Errors first, then new warnings, as many as a page holds; and how many there are."""
-    places: dict[tuple[str, str, int, str], _Place] = {}
+    """Return as many source lines with diagnostics as the page holds, and their total.
+
+    Errors come first, and then new warnings.
+    """
+    lines: dict[tuple[str, str, int, str], _LineDiagnostics] = {}
     shown = cache(lambda file: in_sources(file or "", run.source.path))
     added = run.changes.new_warnings if run.changes else ()
     new = {(change.cell, change.message.partition(": ")[0]) for change in added}
     for number, cell in enumerate(run.cells):
         for each in cell.diagnostics:
             key = each.severity, shown(each.file), each.line or 0, "" if each.line else each.message
-            place = places.get(key) or places.setdefault(key, _Place())
-            place.firsts.setdefault(number, each.message)
-            place.is_new |= bool(new) and (cell.id, f"{each.file}:{each.line}") in new
-            if len(place.wordings) < _WORDINGS:
-                place.wordings.setdefault(each.message, (number, each))
-    # Errors stay in the compilers' order, which has a cause before what follows from it.
-    ordered = [key for key in places if key[0] == "error"]
-    others = (key for key in places if key[0] != "error")
-    ordered += sorted(others, key=lambda key: (not places[key].is_new, key))
-    return [_entry(*key[:3], places[key]) for key in ordered[:_PLACES]], len(places)
+            group = lines.get(key) or lines.setdefault(key, _LineDiagnostics())
+            group.first_messages.setdefault(number, each.message)
+            group.is_new |= bool(new) and (cell.id, f"{each.file}:{each.line}") in new
+            if len(group.wordings) < _MAX_WORDINGS:
+                group.wordings.setdefault(each.message, (number, each))
+    # Errors stay in the compilers' order, in which a cause comes before its consequences.
+    ordered = [key for key in lines if key[0] == "error"]
+    others = (key for key in lines if key[0] != "error")
+    ordered += sorted(others, key=lambda key: (not lines[key].is_new, key))
+    return [_entry(*key[:3], lines[key]) for key in ordered[:_MAX_LOCATIONS]], len(lines)
 
 
-def _entry(severity: str, file: str, line: int, place: _Place) -> dict[str, object]:
+def _entry(severity: str, file: str, line: int, group: _LineDiagnostics) -> dict[str, object]:
+    """Return the diagnostics of one source line in the form that scripts/diagnostics.js reads."""
     return {
         "severity": severity,
         "file": file,
         "line": line,
-        "isNew": place.is_new,
-        "cells": [*place.firsts],
+        "isNew": group.is_new,
+        "cells": [*group.first_messages],
         "wordings": [
             {
                 "cell": cell,
-                "firstIn": [n for n, message in place.firsts.items() if message == each.message]
+                "firstIn": [n for n, text in group.first_messages.items() if text == each.message]
                 if severity == "error"
                 else [],
-                "message": each.message[:_MESSAGE],
+                "message": each.message[:_MAX_MESSAGE],
                 "flag": each.flag,
-                "text": both_ends(each.text, _TEXT),
+                "text": both_ends(each.text, _MAX_TEXT),
             }
-            for cell, each in place.wordings.values()
+            for cell, each in group.wordings.values()
         ],
     }

@@ -1,4 +1,4 @@
-"""Lays cells out: backends and standards across, compilers and every other axis down."""
+"""Lays out the HTML report's grid: backends and standards across, and all other axes down."""
 
 import re
 from collections import Counter
@@ -25,55 +25,58 @@ MARKS: dict[str, tuple[str, str]] = {
     Verdict.DISABLED: ("grey", "·"),
     Verdict.EXPECTED_FAILURE: ("grey", "✕"),
 }
-"""The tone of each status and verdict, and a sign for those who do not see it."""
+"""Each status and verdict has a colour, and a symbol for readers who cannot see the colour."""
 
-_ACROSS = ("backend", "std")
-_ROOM_FOR_WORDS = 4
+_COLUMN_AXES = ("backend", "std")
+_MAX_WIDE_COLUMNS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Grid:
+    """The table of cells at the top of the HTML report."""
+
     backends: dict[str, int]
-    """With the number of columns under each."""
+    """Each backend has this many columns under it."""
     standards: list[str]
     rows: dict[str, list[CellResult | None]]
     loose: list[CellResult]
-    """Those with no place of their own, such as cells from foreign JUnit."""
+    """These cells have no position in the table, as with those from another tool's JUnit."""
     numbers: dict[str, int]
-    """Each cell's place in the run."""
+    """This maps each cell's id to its index in the run."""
     is_dense: bool
     statuses: Counter[Status]
     newly_red: set[str]
 
 
 def grid_of(run: Run) -> Grid:
+    """Arrange a run's cells in rows and columns."""
     placed: dict[str, dict[tuple[str, str], CellResult]] = {}
     loose = []
-    names = {name: None for cell in run.cells for name in cell.axes if name not in _ACROSS}
-    down = [n for n in names if len({c.axes.get(n) for c in run.cells if c.axes}) > 1]
+    names = {name: None for cell in run.cells for name in cell.axes if name not in _COLUMN_AXES}
+    row_axes = [n for n in names if len({c.axes.get(n) for c in run.cells if c.axes}) > 1]
     for cell in run.cells:
         column = str(cell.axes.get("backend", "")), str(cell.axes.get("std", ""))
-        row = placed.setdefault(_label(cell.axes, down), {}) if cell.axes else None
+        row = placed.setdefault(_label(cell.axes, row_axes), {}) if cell.axes else None
         if row is None or row.setdefault(column, cell) is not cell:
             loose.append(cell)
-    columns = sorted({column for row in placed.values() for column in row}, key=_natural)
+    columns = sorted({column for row in placed.values() for column in row}, key=_natural_key)
     return Grid(
         backends=Counter(backend for backend, _ in columns),
         standards=[std for _, std in columns],
         rows={label: [row.get(column) for column in columns] for label, row in placed.items()},
         loose=loose,
         numbers={cell.id: number for number, cell in enumerate(run.cells)},
-        is_dense=len(columns) > _ROOM_FOR_WORDS,
+        is_dense=len(columns) > _MAX_WIDE_COLUMNS,
         statuses=Counter(cell.status for cell in run.cells),
         newly_red={change.cell for change in newly_red(run.changes)},
     )
 
 
-def _label(axes: Mapping[str, str | int], down: list[str]) -> str:
-    others = (f"{name}={axes[name]}" for name in down if name in axes and name != "compiler")
+def _label(axes: Mapping[str, str | int], row_axes: list[str]) -> str:
+    others = (f"{name}={axes[name]}" for name in row_axes if name in axes and name != "compiler")
     return " ".join([str(axes.get("compiler", "")), *others])
 
 
-def _natural(column: tuple[str, str]) -> list[str]:
-    """So that sm90 comes before sm100."""
+def _natural_key(column: tuple[str, str]) -> list[str]:
+    """Return a sort key that puts sm90 before sm100."""
     return [re.sub(r"\d+", lambda number: number[0].zfill(6), each) for each in column]

@@ -1,4 +1,4 @@
-"""The links from a finding of triage to the views of its cells and cases."""
+"""Makes the links from a finding of triage to the views of its cells and cases."""
 
 from dataclasses import dataclass
 from urllib.parse import urlencode
@@ -7,22 +7,24 @@ from harness.model.findings import Finding
 from harness.model.results import Run
 from harness.report.text import case_name
 
-_CASES = 50
+_MAX_CASES = 50
 
 
 @dataclass(frozen=True, kw_only=True)
 class Links:
+    """The links from one finding to its cells and cases in the HTML report."""
+
     cells: dict[str, tuple[int, str]]
-    """By id, each cell's place in the run and the URL of its view."""
+    """This maps each cell's id to its index in the run and the URL of its view."""
     cases: dict[str, str]
-    """By name, the URLs of the first cases."""
+    """This maps the names of the first cases to the URLs of their views."""
 
 
 def links_of(finding: Finding, run: Run) -> Links:
     """Find the views of a finding's cells and cases."""
     cells = [(n, cell) for n, cell in enumerate(run.cells) if cell.id in finding.cells]
     red = {case_name(r): r for _, cell in cells for r in cell.tests if r.is_red}
-    named = (red[name] for name in finding.cases[:_CASES] if name in red)
+    named = (red[name] for name in finding.cases[:_MAX_CASES] if name in red)
     return Links(
         cells={cell.id: (n, _url(view="cell", cell=cell.id)) for n, cell in cells},
         cases={case_name(r): _url(view="case", binary=r.binary, case=r.case) for r in named},

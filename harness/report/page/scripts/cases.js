@@ -1,11 +1,11 @@
-// Search over the cases, and one case across cells and past runs.
+// Draws the search over all cases, and the view of one case across cells and past runs.
 
 const searchable = memo(async () => {
   const { binaries, names } = await caseTable();
   return names.map((name, each) => `${binaries[each]} ${name ?? ""}`);
 });
 
-/** Of a verdict's byte: new failures come first, then the others, then all that did not pass. */
+/** Rank a verdict's byte: new failures are highest, then other failures, then other non-passes. */
 const urgency = (byte) => (byte & NEW ? 4 : byte & RED ? 3 : byte & CODE ? 2 : 1);
 
 function verdictFilter(word) {
@@ -15,7 +15,7 @@ function verdictFilter(word) {
   return flag ? (byte) => byte & flag : (byte) => (byte & CODE) === code;
 }
 
-/** The cases that have every word in their name, and a result that the filters admit. */
+/** Return the cases that have every word in their name, and a result that the filters accept. */
 async function search({ q = "", verdict }, cell) {
   const { numbers, names } = await caseTable();
   const admits = verdictFilter(verdict);
@@ -104,12 +104,12 @@ async function caseView({ binary = "", case: name = "" }) {
     return card(summary, body, place === 0 && verdictOf(result) !== "passed");
   }
   const past =
-    run.nights.length && `The signs are ${counted(run.nights.length, "past run")}, then this one.`;
+    run.nights.length && `The symbols show ${counted(run.nights.length, "past run")}, then this run.`;
   return [
     h("h2", h("span.dim", cases.binaries[each]), " ", cases.names[each]),
     h("p.row.news", tally(results.map((result) => verdicts[result])), h("span.dim", past)),
     paged("div", results, draw, 50),
-    without.length && [h("h2", "Cells with no result for it"), byStatus(without)],
+    without.length && [h("h2", "Cells with no result for this case"), byStatus(without)],
   ];
 }
 

@@ -1,4 +1,4 @@
-// One cell: what it is, how it ended, and its share of the failures.
+// Draws the view of one cell: its settings, its status and its failures.
 
 async function cellView(state) {
   const cell = cellsById.get(state.cell);
@@ -30,6 +30,6 @@ async function cellView(state) {
     h("h2", cell.id, " ", tag(cell.status)),
     h("article.card", about),
     findingsOf(cell),
-    faults.length && [h("h2", "Its failures"), await faultCards(faults, cell)],
+    faults.length && [h("h2", "Failures in this cell"), await faultCards(faults, cell)],
   ];
 }

@@ -1,4 +1,4 @@
-// What differs from the runs before.
+// Draws the changes since earlier runs.
 
 const CHANGE_LISTS = {
   new_failures: ["new failure(s)", "red.loud"],
@@ -21,7 +21,7 @@ function changeCount(name) {
 
 const baseline = () => `the run of ${runName(run.changes.since, run.changes.commit)}`;
 
-/** One line, for the first view. */
+/** Sum up the changes in one line, for the first view. */
 function news() {
   if (!hasBaseline) return null;
   const tags = changedLists().map((list) => {
@@ -44,11 +44,11 @@ async function changesView({ list }) {
       list && link({ view: "changes" }, "All changes"),
     ),
     names.length ? names.map((name) => changeList(name, rows[name])) : noChanges(list),
-    unseen.length && [h("h2", "Cells with nothing to compare with"), cellLinks(unseen)],
+    unseen.length && [h("h2", "Cells with no earlier result"), cellLinks(unseen)],
   ];
 }
 
-/** An empty list says nothing of the other lists. */
+/** Say that there are no changes. If only one list was asked for, mention the other lists. */
 function noChanges(list) {
   if (!list) return h("h2", "No change in what was run");
   const isList = Object.hasOwn(CHANGE_LISTS, list);
@@ -74,7 +74,7 @@ function changeList(name, rows) {
   return [
     h("h2", changeCount(name)),
     total > rows.length &&
-      h("p.dim", `The first ${number(rows.length)}. harness show --json has all.`),
+      h("p.dim", `These are the first ${number(rows.length)}. harness show --json lists all.`),
     table(["What", "Change", "Cells"], rows, row, 20),
   ];
 }

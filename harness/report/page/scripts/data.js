@@ -1,9 +1,9 @@
-// Reads the blocks that blocks.py writes. A result is a place in the columns.
+// Reads the blocks that blocks.py writes. A result is identified by its index in the columns.
 
 const RED = 0x80;
 const NEW = 0x40;
 const CODE = 0x3f;
-// The statuses of a cell that explain why a case has no verdict.
+// These statuses of a cell explain why a case has no verdict.
 const UNTESTED = ["excluded", "unavailable", "configure-failed", "mismatch", "build-failed"];
 
 function memo(make) {
@@ -31,7 +31,7 @@ const order = memo(async (place) => {
   return numbers;
 });
 
-/** Gives each cell the place at which its results start. */
+/** Give each cell its number, and the index at which its results start. */
 function layOut(cells) {
   let start = 0;
   for (const [place, cell] of cells.entries()) {
@@ -41,7 +41,7 @@ function layOut(cells) {
   }
 }
 
-/** Gives a function from a key below `keyCount` to the results that have it, in order. */
+/** Return a function that maps a key below `keyCount` to the results that have it, in order. */
 function indexBy(keys, keyCount) {
   const starts = new Int32Array(keyCount + 1);
   for (let n = 0; n < keys.length; n++) starts[keys[n] + 1]++;
@@ -60,7 +60,7 @@ const [run, verdicts, causes] = await Promise.all([
 layOut(run.cells);
 for (const night of run.nights) layOut(night.cells);
 
-// By the id as a URL has it, which cannot hold a lone surrogate.
+// The keys are the ids as URLs have them, because a URL cannot hold a lone surrogate.
 const cellsById = new Map(run.cells.map((cell) => [cell.id.toWellFormed(), cell]));
 const hasBaseline = run.changes?.since != null;
 const verdictOf = (result) => run.verdicts[verdicts[result] & CODE];
@@ -68,7 +68,7 @@ const cellOf = (result) => run.cells.findLast((cell) => cell.start <= result);
 const secondsColumn = memo(() => column("seconds", Float32Array));
 const nightColumn = memo((night) => column(`night-${night}`, Uint8Array));
 
-/** `numbers` has each result's case. `binaries` and `names` have each case's. */
+/** Load the cases. `numbers` maps a result to its case, which indexes `binaries` and `names`. */
 const caseTable = memo(async () => {
   const listed = await json("names");
   const binaries = new Array(listed.cases.length);
@@ -93,7 +93,9 @@ async function detailOf(result) {
   return { message, output, option, attempts };
 }
 
-/** Gives a function from one of a case's results to its verdicts, from the oldest run to this. */
+/**
+ * Return a function that maps a result of a case to its verdicts, from the oldest run to this one.
+ */
 function historyOf(caseNumber) {
   const placeIn = memo(async (place) => (await order(place)).indexOf(caseNumber));
   async function earlier(cell, night) {
@@ -110,7 +112,7 @@ function historyOf(caseNumber) {
 
 const statusesOf = (cell) => [...run.nights.map((n) => n.cells[cell.number]?.status), cell.status];
 
-/** Tags that count the verdicts in a part of the column. With `filters`, each leads to its cases. */
+/** Make labels that count the verdicts in `codes`. With `filters`, each links to its cases. */
 function tally(codes, filters) {
   const counts = new Int32Array(run.verdicts.length);
   for (let n = 0; n < codes.length; n++) counts[codes[n] & CODE]++;

@@ -1,4 +1,4 @@
-// The compilers' errors and warnings, by file and line.
+// Draws the compilers' errors and warnings, by file and line.
 
 async function diagnosticsView(state) {
   const all = await json("diagnostics");
@@ -11,7 +11,7 @@ async function diagnosticsView(state) {
       (!state.flag || flagsOf(place).includes(state.flag)),
   );
   const cut =
-    run.diagnostics > all.length && "The page has room for no more. The build logs have all.";
+    run.diagnostics > all.length && "The page has no room for the rest. See the build logs.";
   return [
     h(
       "div.row.filters",
@@ -36,7 +36,9 @@ async function diagnosticsView(state) {
   ];
 }
 
-/** With `within`, the heading is that cell's first error at the place. */
+/**
+ * Make the card for one source line. With `within`, its heading is that cell's first error there.
+ */
 function diagnosticCard(place, rank, within) {
   const own = place.wordings.find((each) => each.firstIn.includes(within?.number));
   const first = own ?? place.wordings[0];
@@ -54,7 +56,7 @@ function diagnosticCard(place, rank, within) {
   const body = () => [
     cellLinks(place.cells.map((each) => run.cells[each])),
     place.wordings.map(({ cell, text, message }) => [
-      h("p.dim", `As ${run.cells[cell].id} has it:`),
+      h("p.dim", `As printed in ${run.cells[cell].id}:`),
       quoted(text || message),
     ]),
   ];

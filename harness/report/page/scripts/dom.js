@@ -1,7 +1,7 @@
-// The elements that views are made of. Text reaches the page only through `h`, and so as text.
+// Builds the elements of the views. All text reaches the page through `h`, and never as markup.
 
 const COLOUR_CODE = /\x1b\[[\d;]*[mK]/g;
-// Control characters, those that reorder or hide text, and lone surrogates.
+// This matches control characters, those that reorder or hide text, and lone surrogates.
 const UNPRINTABLE =
   /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\p{Cs}]/gu;
 
@@ -13,7 +13,7 @@ function visible(text) {
   return text.replace(COLOUR_CODE, "").replaceAll("\r\n", "\n").replace(UNPRINTABLE, escape);
 }
 
-/** `h("a.tag", {href}, "text", [more])`. Children that are false, null or "" are left out. */
+/** Make an element: `h("a.tag", {href}, "text", [more])`. Falsy children are left out. */
 function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -52,13 +52,13 @@ function runName(started, commit) {
   return `${when} UTC${commit ? `, ${commit.slice(0, 10)}` : ""}`;
 }
 
-/** A status or a verdict. */
+/** Make the coloured label of a status or a verdict. */
 function tag(word, count) {
   const [tone, sign] = run.marks[word];
   return h(`span.tag.${tone}`, `${sign} ${count ? `${number(count)} ` : ""}${word}`);
 }
 
-/** One sign for each of the past runs, and the last for this one. */
+/** Make a row with one symbol for each past run, and a last one for this run. */
 function strip(words) {
   const signs = words.map((word, night) => {
     const [tone, sign] = run.marks[word] ?? ["grey", ""];
@@ -69,7 +69,7 @@ function strip(words) {
   return h("span.strip", signs);
 }
 
-/** Fills `parent` with `size` items at first, and gives the button that adds more. */
+/** Fill `parent` with the first `size` items, and return the button that adds more. */
 function pager(parent, items, draw, size) {
   const onclick = () => (button.clicks++, more(Math.max(size, 50)));
   const button = h("button.more", { onclick, clicks: 0 });
@@ -106,7 +106,7 @@ function table(headings, items, columnsOf, size = 50) {
   return h("div.wide", h("table.list", head, body), pager(body, items, draw, size));
 }
 
-/** Its body is made when it is first opened. */
+/** Make a collapsible card, whose body is drawn when it is first opened. */
 function card(summary, body, open = false) {
   const element = h("details.card", { open }, h("summary", summary));
   element.fill = memo(async () => element.append(h("div.body", await body())));
@@ -138,7 +138,7 @@ function command(text) {
     }
     setTimeout(() => (button.textContent = "Copy"), 2000);
   }
-  const caution = `${run.masked} stands for a value that may be secret. Put it back first.`;
+  const caution = `${run.masked} hides a possible secret. Fill it in before you run this.`;
   return [h("div.command", shown, button), text.includes(run.masked) && h("p.dim", caution)];
 }
 

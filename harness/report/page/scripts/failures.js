@@ -1,4 +1,4 @@
-// The first view: each cause of failure once, the new ones first.
+// Draws the first view, which shows each cause of failure once, with the new ones first.
 
 const OPEN_AT_FIRST = 1;
 
@@ -30,7 +30,7 @@ async function failuresView() {
   ];
 }
 
-/** With `within`, the example is from that cell. */
+/** Make a card for each group of failures. With `within`, the examples come from that cell. */
 async function faultCards(faults, within) {
   const cases = faults.some((fault) => fault.results.length) && (await caseTable());
   function draw(fault, place) {
@@ -64,20 +64,23 @@ function faultSummary(fault, named, cases) {
   ];
 }
 
-/** The cells that ran any of the first of these cases. Others say nothing about their fault. */
+/**
+ * Return the cells that ran any of the first ten cases. Other cells say nothing about the failure.
+ */
 function exercising(named, cases) {
   const ran = (result) => !["skipped", "disabled", "not-run"].includes(verdictOf(result));
   const results = named.slice(0, 10).flatMap((each) => [...cases.resultsOf(each)].filter(ran));
   return results.map(cellOf);
 }
 
+/** Return the cells that got as far as a stage. */
 function reaching(stage) {
   const stopped = ["excluded", "unavailable", "interrupted"];
   if (stage !== "configure") stopped.push("configure-failed", "mismatch");
   return run.cells.filter((cell) => !stopped.includes(cell.status));
 }
 
-/** The values of axes that set `cells` apart from all the others that were tried, if any do. */
+/** Name the axis values that set `cells` apart from all other cells that were tried, if any do. */
 function onlyWith(cells, tried) {
   const valueOf = (cell, axis) => cell.axes[axis] ?? "default";
   const failing = new Set(cells);
@@ -130,7 +133,7 @@ async function breakage(fault, cell) {
 async function resultFacts(result) {
   const { message, output, option, attempts } = await detailOf(result);
   const cell = cellOf(result);
-  // A message of several lines is the framework's own, which its output only repeats.
+  // A message of several lines comes from the framework, and the output only repeats it.
   const isChecked = Boolean(output?.includes("Sanitizer"));
   const open = isChecked || !message?.includes("\n");
   const printed = output && quoted(output, { fromEnd: !isChecked });
@@ -142,7 +145,7 @@ async function resultFacts(result) {
   };
 }
 
-/** Why the cells that are neither red nor green are so. */
+/** Make the table that explains the cells that are neither red nor green. */
 function shortfalls() {
   const short = run.cells.filter((cell) => !["red", "green"].includes(run.marks[cell.status][0]));
   const groups = [...Map.groupBy(short, (cell) => `${cell.status} ${cell.reason}`).values()];

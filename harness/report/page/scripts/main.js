@@ -1,4 +1,4 @@
-// Draws the view that the URL's hash names, and hears the keyboard.
+// Draws the view that the URL's hash names, and handles the keyboard.
 
 const VIEWS = new Map([
   ["failures", { draw: failuresView, tab: "Failures", count: run.faults.length, hasGrid: true }],
@@ -27,7 +27,7 @@ const tabs = [...VIEWS]
 const currentState = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 let drawings = 0;
 
-/** `settle` puts the reader in their place, once the view is there. */
+/** Draw the current view, and then call `settle` to restore the reader's position. */
 async function draw(settle) {
   const drawing = ++drawings;
   const state = currentState();
@@ -35,7 +35,7 @@ async function draw(settle) {
   const chosen = VIEWS.get(name);
   view.ariaBusy = true;
   const content = h("div", await chosen.draw(state));
-  if (drawing !== drawings) return; // The reader has typed on.
+  if (drawing !== drawings) return; // A newer drawing has started.
   const focused = view.contains(document.activeElement) && document.activeElement;
   view.replaceChildren(content);
   if (focused) (document.getElementById(focused.id) ?? view).focus({ preventScroll: true });
@@ -47,7 +47,7 @@ async function draw(settle) {
   if (drawing === drawings) view.ariaBusy = false;
 }
 
-/** Changes the view's filters, with no new step for the Back button. */
+/** Change the view's filters, without adding an entry to the browser's history. */
 function amend(changes) {
   history.replaceState({ step }, "", hashOf({ ...currentState(), ...changes }));
   draw();
@@ -63,12 +63,12 @@ function onSearch() {
 }
 
 function onNavigation() {
-  // A view that is still being drawn is not the one that its step will have.
+  // While a view is being drawn, the page does not show the position that should be saved.
   if (view.ariaBusy === "false") leaveStep();
   return arrive(bringIntoSight);
 }
 
-/** Draws the current step as the reader left it. If it is a new one, `otherwise` follows. */
+/** Draw the current history entry as the reader left it. For a new entry, call `otherwise`. */
 function arrive(otherwise) {
   const place = enterStep();
   searchBox.value = currentState().q ?? "";
@@ -94,7 +94,7 @@ function moveInGrid(event) {
   }
 }
 
-/** The table is one stop for Tab, however many cells it has. */
+/** Make one tile the table's only stop for the Tab key, however many cells there are. */
 function makeTabStop(stop) {
   for (const tile of grid.querySelectorAll("td .tile")) tile.tabIndex = tile === stop ? 0 : -1;
 }
@@ -134,6 +134,6 @@ searchBox.addEventListener("input", onSearch);
 grid.addEventListener("keydown", moveInGrid);
 grid.addEventListener("focusin", ({ target }) => target.closest("td") && makeTabStop(target));
 addEventListener("keydown", onKey);
-// Unlike hashchange, this also comes for a link to the view that is showing.
+// Unlike hashchange, this event also fires for a link to the view that is already showing.
 addEventListener("popstate", onNavigation);
 await arrive();

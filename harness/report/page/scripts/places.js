@@ -1,11 +1,11 @@
-// Keeps the reader's place in each step of the browser's history: the scroll position, the cards
-// that are open, and how far each list has been unfolded.
+// Remembers the reader's position for each entry in the browser's history: the scroll offset, the
+// cards that are open, and how far each list has been expanded.
 
 const main = document.querySelector("main");
 const places = new Map(history.state?.places);
 let step;
 
-/** Takes the browser's current step, and gives the place at which the reader left it, if any. */
+/** Enter the current history entry, and return the position at which the reader left it, if any. */
 function enterStep() {
   step = history.state?.step ?? Math.random();
   history.replaceState({ step }, "");
@@ -20,7 +20,7 @@ function pathOf(element) {
 function leaveStep() {
   const parts = [...main.querySelectorAll("details, button.more")]
     .map((element) => ({ path: pathOf(element), open: element.open, clicks: element.clicks }))
-    // A card or a list has to be unfolded before what is in it.
+    // A card or a list must be expanded before the things inside it.
     .sort((a, b) => a.path.length - b.path.length);
   places.set(step, { parts, scroll: [scrollX, scrollY] });
 }
@@ -41,7 +41,7 @@ async function returnTo({ parts, scroll }) {
 
 // The browser would scroll before the view is drawn.
 history.scrollRestoration = "manual";
-// A link to a log leaves the page, and Back may then load it anew.
+// A link to a log leaves the page, and Back may then load the page again.
 addEventListener("beforeunload", () => {
   leaveStep();
   history.replaceState({ step, places: [...places].slice(-50) }, "");

@@ -1,4 +1,4 @@
-// Where the time went.
+// Draws the view that shows where the run's time went.
 
 const SLOWEST = 100;
 const WAITING = "waiting for cores";
@@ -7,7 +7,7 @@ const toneOf = (stage) => (Object.hasOwn(STAGE_TONES, stage) ? STAGE_TONES[stage
 
 const sumOf = (times) => times.reduce((sum, each) => sum + each.seconds, 0);
 
-/** The work of each stage, and then all the waits, each with its duration in words. */
+/** Return the formatted working time of each stage, and then the total of all waits. */
 function timeSpent(spans) {
   const waitsOf = (some) => sumOf(some.flatMap((span) => span.waits));
   const work = [...Map.groupBy(spans, (span) => span.stage)].map(([stage, all]) => [
@@ -17,7 +17,7 @@ function timeSpent(spans) {
   return waitsOf(spans) ? [...work, [WAITING, duration(waitsOf(spans))]] : work;
 }
 
-/** Cuts a stage into its work and its waits. */
+/** Cut a stage into its periods of work and of waiting. */
 function piecesOf({ stage, start, seconds, waits }) {
   const pieces = [];
   let done = 0;
@@ -103,7 +103,7 @@ function binaryTimes({ binaries, numbers }, seconds) {
   return longestFirst(rows);
 }
 
-/** Each case once, in the cell where it took longest. */
+/** Return the slowest cases, each once, with the cell in which it took longest. */
 function caseTimes({ names, numbers }, seconds) {
   const longest = new Float32Array(names.length);
   const where = new Int32Array(names.length);
