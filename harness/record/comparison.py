@@ -67,7 +67,7 @@ def compare(known: Mapping[str, Standing], run: Run, current: Mapping[str, Sight
 
 
 def held_to_commit(changes: Changes, known: Mapping[str, Standing], commit: str | None) -> Changes:
-    """Count as new again each failure that an earlier run of the same commit found to be new."""
+    """Move back to the new failures each one that was new in an earlier run of this commit."""
     was_new = {
         (cell, failure.binary, failure.case): failure.before
         for cell, before in known.items()

@@ -173,7 +173,7 @@ def make_way(
                 )
         return
     ours = [*_own_reports(path), *_own_triage(path / TRIAGE)]
-    # Only a run that was not made by `harness run` can have brought logs from others.
+    # Only a merge or another run not made by `harness run` can hold logs copied from other runs.
     brought = () if earlier.basis else earlier.numbered_logs
     for cell in (c.id for c in earlier.cells if Path(c.id).name == c.id != ".."):
         ours += [log for log in logs_of(path, cell) if _is_written(log, brought)]

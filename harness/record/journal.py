@@ -68,6 +68,7 @@ class Journal:
             raise self._failure
 
     def close(self) -> None:
+        """Close the journal's file."""
         self._file.close()
 
 

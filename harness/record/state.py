@@ -44,6 +44,7 @@ class _CellState:
     saved_build: events.KitKept | None = None
 
     def result(self, run_start: float, now: float) -> CellResult:
+        """Return the cell's result. A cell that has not finished by `now` is interrupted."""
         fields = structs.asdict(self.planned)
         if end := self.finished:
             now = end.at

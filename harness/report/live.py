@@ -38,6 +38,7 @@ class _ProgressRow:
         return f"{max(seconds - self.waited, 0):.0f} s, and {self.waited:.0f} s waiting for cores"
 
     def expect(self, binary: str, cases: Sequence[str | None]) -> None:
+        """Add a binary's listed cases to the total."""
         pending = self.pending.setdefault(binary, set())
         self.total -= len(pending)
         pending.discard(None)
@@ -45,6 +46,7 @@ class _ProgressRow:
         self.total += len(pending)
 
     def finish(self, results: Sequence[CaseResult]) -> None:
+        """Count these results as done, each case once."""
         for result in results:
             if result.case in (pending := self.pending.get(result.binary, set())):
                 pending.remove(result.case)

@@ -94,6 +94,7 @@ class _TolerantStream:
         return sys.stderr if self._is_stderr else sys.stdout
 
     def write(self, text: str) -> int:
+        """Write a text with CI commands escaped. Discard all output once the reader has gone."""
         encoding = self._stream.encoding or "utf-8"
         shown = _escape_ci_commands(text).encode(encoding, "backslashreplace").decode(encoding)
         try:
