@@ -49,7 +49,7 @@ def peer_writer(module: ModuleType, shape: Shape, path: Path) -> Callable[[], ob
 
 
 WRITERS = {
-    "harness": ("harness.report.page", page_writer),
+    "harness": ("harness.report.page.write", page_writer),
     "junit2html": ("junit2htmlreport.parser", peer_writer),
 }
 

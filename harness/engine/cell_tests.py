@@ -19,7 +19,7 @@ from harness.matrix.rules import CaseRules
 from harness.model.errors import Stopped
 from harness.model.events import DevicesFound, SplitEstimated
 from harness.model.matrix import Cell
-from harness.model.results import NO_MATCH, NO_SELECTED, Cause, Device, Status
+from harness.model.results import Cause, Device, EmptySelection, Status
 from harness.record.case_results import CaseResults, Progress
 from harness.system.scratch import scratch_folder
 from harness.system.strays import Mark
@@ -129,7 +129,7 @@ def _run(
         if names_cases and not (selection.is_narrow or list_only or kit.error):
             for text in idle.cases(kit.rules, kit.facts, _listed(runner.results, binaries)):
                 stage.note(text)
-    narrow = NO_MATCH if selection.globs else NO_SELECTED
+    narrow = EmptySelection.NO_MATCH if selection.globs else EmptySelection.NONE_SELECTED
     return runner.results.status(narrow if selection.is_narrow else "no test was found")
 
 

@@ -17,7 +17,7 @@ from harness.record.journal import Journal
 from harness.record.masking import Mask
 from harness.report.junit import write_junit
 from harness.report.junit_parts import write_junit_parts
-from harness.report.page import write_page
+from harness.report.page.write import write_page
 from harness.system.interrupts import stopping
 
 

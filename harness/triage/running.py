@@ -25,7 +25,7 @@ from harness.record.folder import (
 )
 from harness.record.masking import Mask
 from harness.report.causes import faults
-from harness.report.page import write_findings
+from harness.report.page.write import write_findings
 from harness.system import locks, usage
 from harness.system.interrupts import stopping
 from harness.system.limits import Limits

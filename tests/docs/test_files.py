@@ -94,7 +94,7 @@ def test_journals_are_read_as_runs(tmp_path):
 def test_the_formats_list_every_event_with_its_fields():
     rows = (ROOT / "docs/formats.md").read_text("utf-8").splitlines()
     for event in typing.get_args(Event):
-        (row,) = [row for row in rows if row.startswith(f"| `{event.__name__}` |")]
+        (row,) = [row for row in rows if row.startswith(f"| `{event.__struct_config__.tag}` |")]
         listed = re.findall(r"`(\w+)`", row.split("|")[2])
         assert {*listed} == {*event.__struct_fields__} - {"at"}, event.__name__
 

@@ -56,7 +56,7 @@ def test_diff_groups_cells_and_shows_names_as_text(tmp_path):
     assert done.returncode == 0
     assert done.stdout.splitlines()[1].endswith("; only some cases")
     assert done.stdout.splitlines()[2:] == [
-        "cells of the old run only: left",
+        "cells that only the old run has: left",
         "",
         "new failures: 1, in 2 cells",
         r"  | t [red]\x1b]0;x\x07: passed -> failed",
@@ -69,4 +69,4 @@ def test_diff_groups_cells_and_shows_names_as_text(tmp_path):
     partial = harness("diff", tmp_path / "run1", tmp_path / "run3")
     assert partial.stdout.endswith("\nno change in what was run\n")
     wrong = harness("diff", tmp_path / "run1", write(tmp_path / "file", ""))
-    assert (wrong.returncode, "is not a run folder" in wrong.stderr) == (2, True)
+    assert (wrong.returncode, "is not a run directory" in wrong.stderr) == (2, True)

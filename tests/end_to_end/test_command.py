@@ -89,7 +89,7 @@ def test_each_cell_meets_its_own_fate_and_every_report_agrees(tmp_path, matrix_f
         (["run", "--source", CALC, "--report", CALC / "twice.c"], "is a file"),
         (["run", "--source", CALC, "--work", CALC / "twice.c"], "is a file"),
         (["run", "--source", CALC / "twice.c"], "is a file"),
-        (["show", "."], "not a run folder"),
+        (["show", "."], "not a run directory"),
     ],
 )
 def test_bad_usage_exits_2_and_leaves_nothing(tmp_path, arguments, fragment):
@@ -121,7 +121,7 @@ def test_secrets_reach_no_file_of_the_run(tmp_path):
     texts = [file.read_text() for file in result.folder.rglob("*") if file.is_file()]
     assert any("API_TOKEN=***" in text for text in texts)
     assert not any("swordfish" in text for text in [*texts, result.output])
-    assert "Put it back first" in result.output
+    assert "Fill it in before you run" in result.output
 
 
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 143)])

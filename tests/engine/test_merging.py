@@ -175,7 +175,7 @@ def test_a_merge_replaces_only_the_numbered_logs_that_it_wrote(folder, merged, t
     runs = [folder(name, "passed", case("A.a")) for name in "abc"]
     merged(*runs[:2])
     mine = write(tmp_path / "merged/logs" / ID / "build.3.log", "mine")
-    with pytest.raises(UsageError, match=r"build\.3\.log is not of the earlier run"):
+    with pytest.raises(UsageError, match=r"build\.3\.log is not part of the earlier run"):
         merged(*runs)
     merged(runs[0])
     assert {log.name: log.read_text() for log in mine.parent.iterdir()} == {

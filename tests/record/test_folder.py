@@ -16,7 +16,7 @@ from harness.record.folder import (
 )
 from harness.record.journal import read_run
 from harness.report.junit_parts import write_junit_parts
-from harness.report.page import write_page
+from harness.report.page.write import write_page
 from support import FIXTURES, contents, harness, needs_posix, write
 
 CELL = "gcc12-cxx17-cpu"
@@ -63,7 +63,7 @@ def test_what_was_put_among_its_files_stays(earlier):
 def test_another_programs_journal_makes_no_run_folder(tmp_path, text):
     write(tmp_path / "data/journal.jsonl", text)
     write(tmp_path / "data/logs/new/build.log", "mine")
-    assert_refused(tmp_path / "data", "is not a run folder, and its journal.jsonl")
+    assert_refused(tmp_path / "data", "is not a run directory, and its journal.jsonl")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_another_programs_journal_makes_no_run_folder(tmp_path, text):
 )
 def test_a_file_that_the_run_would_overwrite_is_named(earlier, name):
     write(earlier / name, "mine")
-    assert_refused(earlier, f"{name.rpartition('/')[2]} is not of the earlier run")
+    assert_refused(earlier, f"{name.rpartition('/')[2]} is not part of the earlier run")
 
 
 def test_resuming_keeps_a_page_that_is_not_the_runs(earlier):
@@ -86,7 +86,7 @@ def test_triage_refuses_a_file_that_is_not_the_runs(earlier, name):
     before = contents(earlier)
     done = harness("triage", earlier)
     assert (done.returncode, contents(earlier)) == (2, before)
-    assert f"{name.rpartition('/')[2]} is not of the run" in done.stderr
+    assert f"{name.rpartition('/')[2]} is not part of the run" in done.stderr
 
 
 def test_pack_replaces_nothing_but_an_archive(earlier):
@@ -99,10 +99,10 @@ def test_pack_replaces_nothing_but_an_archive(earlier):
 @needs_posix("symbolic links and named pipes")
 def test_links_and_pipes_are_not_taken_for_a_runs_files(earlier, tmp_path):
     (earlier / "logs").symlink_to((earlier / "logs").rename(tmp_path / "elsewhere"))
-    assert_refused(earlier, "logs is not of the earlier run")
+    assert_refused(earlier, "logs is not part of the earlier run")
     (earlier / "journal.jsonl").unlink()
     os.mkfifo(earlier / "journal.jsonl")
-    assert_refused(earlier, "is not a run folder")
+    assert_refused(earlier, "is not a run directory")
 
 
 def test_a_file_of_the_users_is_not_taken_for_the_link_to_the_latest_run(tmp_path, monkeypatch):

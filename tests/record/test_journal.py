@@ -117,5 +117,5 @@ def test_journals_that_were_joined_by_hand_are_refused(tmp_path, skipped):
     record(tmp_path, [(Status.FAILED,)])
     with (tmp_path / JOURNAL).open("ab") as file:
         file.writelines(other)
-    with pytest.raises(UsageError, match="is of another run"):
+    with pytest.raises(UsageError, match="belongs to another run"):
         read_run(tmp_path)

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from harness.report.page import write_page
+from harness.report.page.write import write_page
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from harness.model.findings import Finding, Kind, Pair, Triage
-from harness.report.page import write_findings, write_page
+from harness.report.page.write import write_findings, write_page
 from records import case, cell, run_of
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -69,7 +69,7 @@ def test_repeat_runs_every_case_again_and_keeps_the_worst(tmp_path):
         (["--repeat", 0], "1 or more"),
         (["--confirm-budget", "nan"], "0 or more"),
         (["--last-failed"], "--failed-in RUN"),
-        (["--failed-in", "nowhere"], "not a run folder"),
+        (["--failed-in", "nowhere"], "not a run directory"),
     ],
 )
 def test_bad_flags_name_the_fix(tmp_path, matrix_file, flags, said):
