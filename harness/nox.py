@@ -1,6 +1,6 @@
-"""nox sessions for matrix files.
+"""Registers nox sessions for matrix files.
 
-A whole noxfile is `import harness.nox` and `harness.nox.sessions("matrices")`.
+A complete noxfile needs only `import harness.nox` and `harness.nox.sessions("matrices")`.
 """
 
 import inspect
@@ -25,7 +25,7 @@ _TRIAGE = "triage"
 
 
 def sessions(path: str | PathLike[str] = "matrices") -> None:
-    """Registers sessions for a folder of matrix files, or for one file.
+    """Register sessions for a directory of matrix files, or for one file.
 
     `default.toml`, or the one file, gives `build-<backend>` and a session per cell. Every other
     file gives a session of its name, and `triage` explains a red run. None of them runs under a
@@ -39,14 +39,14 @@ def sessions(path: str | PathLike[str] = "matrices") -> None:
         nox.logger.logger.error("error: %s", error)
         raise SystemExit(error.exit_code) from None
     for spec in specs:
-        repeating = shlex.join(["nox", "-s", spec.name, "-f", _noxfile()])
-        _register(spec.name, spec.description, [*spec.arguments, "--session", repeating], spec.tags)
+        rerun_command = shlex.join(["nox", "-s", spec.name, "-f", _noxfile()])
+        _register(spec.name, spec.description, [*spec.arguments, "--session", rerun_command], spec.tags)
     if _TRIAGE not in nox.registry.get():
         _register(_TRIAGE, "Find out why the latest run is red.", ["-m", "harness", "triage"])
 
 
 def _noxfile() -> str:
-    """Return the path of the noxfile that is being loaded. nox has gone to its folder."""
+    """Return the path of the noxfile that is being loaded. nox has changed to its directory."""
     module = sys.modules.get("user_nox_module")
     return str(Path.cwd() / Path(getattr(module, "__file__", "noxfile.py")).name)
 

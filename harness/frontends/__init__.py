@@ -1,1 +1,1 @@
-"""The doors onto load, plan and run."""
+"""The command line, the exports, and the plugins for nox, pytest and tox."""

@@ -1,4 +1,4 @@
-"""`harness pack` and `harness test`."""
+"""The commands `harness pack` and `harness test`."""
 
 import os
 import sys
@@ -28,9 +28,7 @@ _GZIP_START = b"\x1f\x8b"
 @run_folder
 @option("-o", "--output", metavar="FILE", type=PATH, required=True, help="The .tar.gz to write.")
 @selecting
-@repeatable(
-    "--add", metavar="PATH", help="An outside or git-ignored file or folder that tests need."
-)
+@repeatable("--add", metavar="PATH", help="An outside or git-ignored path that the tests need.")
 @repeatable("--leave", metavar="GLOB", help="Files and libraries to leave out, by name or path.")
 def pack(
     folder: Path, output: Path, select: Sequence[str], add: Sequence[str], leave: Sequence[str]
@@ -48,7 +46,7 @@ def pack(
     added = [Path(os.path.abspath(path)) for path in add]  # noqa: PTH100 (tests may name a link)
     for path in added:
         if not (path.is_file() or path.is_dir()) or path == path.parent:
-            raise UsageError(f"--add: {path} is not a file or folder to pack. Correct the path.")
+            raise UsageError(f"--add: {path} is not a file or directory to pack. Correct the path.")
     with stopping(stop := Event()) as signals, suppress(Stopped):
         packed = packing.pack(folder, output, select, Wishes(add=added, leave=leave), stop)
     if signals:
@@ -59,13 +57,13 @@ def pack(
     unbuilt = tally(cell.planned.status for cell in cells if not cell.cargo)
     built = counted(sum(bool(cell.cargo) for cell in cells), "built cell")
     size = f"{output.stat().st_size / 1e6:.1f} MB"
-    click.echo(f"{output}: {built}{unbuilt and f', and word of {unbuilt}'}; {size}")
+    click.echo(f"{output}: {built}{unbuilt and f', and the status of {unbuilt}'}; {size}")
 
 
 def _check_output(output: Path) -> None:
-    """Refuse to put the archive in the place of anything but an earlier archive."""
+    """Refuse to overwrite anything but an earlier archive."""
     if output.is_dir():
-        raise UsageError(f"--output: {output} is a folder. Give a file, such as cells.tar.gz.")
+        raise UsageError(f"--output: {output} is a directory. Give a file, such as cells.tar.gz.")
     if output.is_file():
         with output.open("rb") as file:
             if not _GZIP_START.startswith(file.read(len(_GZIP_START))):
@@ -80,9 +78,9 @@ def _check_output(output: Path) -> None:
 @selecting
 @testing
 @reporting
-@option("--work", metavar="DIR", type=PATH, help="Where to unpack. Default: a temporary folder.")
+@option("--work", metavar="DIR", type=PATH, help="Where to unpack. Default: a temporary directory.")
 def test(file: Path, select: Sequence[str], **given: Any) -> None:
-    """Run the tests in an archive. That needs no compiler, sources or network."""
+    """Run the tests in an archive. This needs no compiler, sources or network."""
     from harness.engine.archive.testing import run_archive
     from harness.engine.context import options_from
     from harness.frontends.ending import end_with

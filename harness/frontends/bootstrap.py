@@ -1,8 +1,8 @@
 """Gives nox sessions an interpreter that can run the harness.
 
-Where the harness is installed, that is nox's own. In a bare checkout, it is one environment that
-all sessions share, made when the first of them runs. A script block in the noxfile would do this
-too, but it runs pip before every `nox -l`.
+Where the harness is installed, that is nox's own interpreter. In a bare checkout, all sessions
+share one environment, which is made when the first of them runs. A script block in the noxfile
+would do this too, but it runs pip before every `nox -l`.
 """
 
 import logging
@@ -22,18 +22,25 @@ _PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 
 
 def python(session: nox.Session) -> list[str]:
-    """-P: a project may have a `harness` of its own. A bare checkout has no other."""
+    """Return the command that starts an interpreter which can import the harness.
+
+    -P keeps a project's own `harness` directory from being imported. It is left out in the
+    harness's own checkout, where that directory is the one to import.
+    """
     return [_interpreter(session), *([] if Path.cwd().resolve() == _CHECKOUT else ["-P"])]
 
 
 def explain_uv(record: logging.LogRecord) -> bool:
-    """A filter for nox's log. nox looks for uv before any session, even one with no virtualenv."""
+    """Add advice to nox's message that uv is missing, as a filter for nox's log. nox looks for uv
+    before any session, even one that has no virtualenv.
+    """
     if record.msg == "uv binary not found.":
-        record.msg += " The matrix's sessions need none. `pip install uv` ends this message."
+        record.msg += " The matrix's sessions do not need uv. To silence this, `pip install uv`."
     return True
 
 
 def _interpreter(session: nox.Session) -> str:
+    """Return nox's interpreter if it has the dependencies, or else that of a shared environment."""
     pyproject = _CHECKOUT / "pyproject.toml"
     project = tomllib.loads(pyproject.read_text("utf-8"))["project"] if pyproject.exists() else {}
     if project.get("name") != "matrix-harness" or all(map(_is_met, project["dependencies"])):

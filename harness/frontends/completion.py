@@ -1,4 +1,4 @@
-"""`harness completion`."""
+"""The command `harness completion`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`harness diff`."""
+"""The command `harness diff`."""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,7 @@ from harness.frontends.parameters import PATH, json_flag
 @click.argument("new", type=PATH)
 @json_flag
 def diff(old: Path, new: Path, json: bool) -> None:
-    """Show what changed from the run folder OLD to NEW."""
+    """Show what changed from the run directory OLD to NEW."""
     from msgspec import structs
 
     from harness.model.results import FORMAT

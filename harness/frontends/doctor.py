@@ -1,4 +1,4 @@
-"""What `harness doctor` found, for people."""
+"""Prints what `harness doctor` found, as a table for people to read."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +14,7 @@ _Row = tuple[str, str]
 
 
 def print_findings(console: Console, found: Findings) -> None:
+    """Print the host, its compilers, toolkits, devices and tools, and whatever is missing."""
     sections: dict[str, Sequence[_Row]] = {
         "host": [*_machine(found.host)],
         "compilers": [

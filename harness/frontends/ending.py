@@ -1,4 +1,4 @@
-"""What the commands that make or show a run say at its end."""
+"""Prints the summary and the advice with which the commands that make or show a run end."""
 
 import sys
 from collections.abc import Iterator
@@ -17,12 +17,14 @@ from harness.report.summary import print_run
 
 
 def end_with(console: Console, run: Run) -> NoReturn:
+    """Print a run's summary, annotate it for GitHub Actions, and exit with the run's code."""
     print_with_advice(console, structs.replace(run, folder=for_the_caller(run.folder)))
     github.announce(run)
     sys.exit(run.exit_code)
 
 
 def print_with_advice(console: Console, run: Run) -> None:
+    """Print a run's summary, followed by advice on what to do next."""
     print_run(console, run)
     for line in _advice(run):
         console.print(line)
@@ -33,6 +35,6 @@ def _advice(run: Run) -> Iterator[str]:
     if is_mismatch and run.command[:3] == ("harness", "run", "--source"):
         yield "settings such as force_std go in a matrix file, which `harness init` writes"
     if run.signalled and has_writer(Path(run.folder)):
-        yield "this run is still going: `interrupted` stands for what it has yet to finish"
+        yield "this run is still going: whatever it has not finished yet is shown as `interrupted`"
     elif run.cut_short and read_events(Path(run.folder))[0].basis:
         yield "to do only what is left, repeat the run's command with --resume"

@@ -1,4 +1,4 @@
-"""`harness merge`."""
+"""The command `harness merge`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 @option("--matrix", "file", metavar="FILE", type=PATH, help="Require every cell of this matrix.")
 @as_a_matrix
 @repeatable("-k", "select", metavar="CELL_GLOB", help="Require only cells whose whole id matches.")
-@option("--pairwise", is_flag=True, help="Require only the cells that shards with it have.")
+@option("--pairwise", is_flag=True, help="Require only the cells that `run --pairwise` selects.")
 def merge(
     inputs: Sequence[Path], select: Sequence[str], pairwise: bool, offline: bool, **given: Any
 ) -> None:
-    """Join run folders and other tools' JUnit files into one run."""
+    """Merge run directories and other tools' JUnit files into one run."""
     from harness.engine.merge import joining
     from harness.frontends.ending import end_with
     from harness.report.text import terminal
@@ -43,6 +43,7 @@ def merge(
 def _expected(
     given: dict[str, Any], select: Sequence[str], pairwise: bool
 ) -> "Sequence[PlannedCell]":
+    """Return the cells that the merged runs must have, according to `--matrix` or `--source`."""
     if given["file"] or given["source"]:
         from harness.engine.planning import plan_as_written
 

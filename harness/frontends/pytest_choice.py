@@ -1,4 +1,4 @@
-"""Which cells pytest's selection can reach. Collecting a cell builds it, so the rest are spared."""
+"""Works out which cells pytest's selection can match, because collecting a cell builds it."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ _MOST_UNKNOWNS = 10
 
 
 def cells_to_build(ids: Sequence[str], file: pytest.File) -> list[str]:
+    """Return the ids of the cells that pytest's node ids, `--lf` and `-k` may select."""
     config = file.config
     parts = [word.split("::") for word in config.args]
     own = [
@@ -25,7 +26,10 @@ def cells_to_build(ids: Sequence[str], file: pytest.File) -> list[str]:
 
 
 def _may_match(expression: str, id: str, ids: Sequence[str]) -> bool:
-    """A word that begins a part of some cell's id is taken to speak of cells, not of cases."""
+    """Return whether a `-k` expression could match some case of the cell.
+
+    A word that begins a part of any cell's id is taken to refer to cells, and not to cases.
+    """
     tokens = re.findall(r"[()]|[^\s()]+", expression)
     words = set(tokens).difference(_OPERATORS)
     of_cells = {w for w in words if any(re.search(rf"(^|-){re.escape(w)}", i, re.I) for i in ids)}
@@ -40,5 +44,5 @@ def _may_match(expression: str, id: str, ids: Sequence[str]) -> bool:
             if eval(" ".join(str(values.get(token, token)) for token in tokens)) is not False:
                 return True
         except (SyntaxError, TypeError):
-            return True  # pytest will say what is wrong with it.
+            return True  # pytest will report what is wrong with the expression.
     return False

@@ -1,6 +1,6 @@
-"""Runs a matrix for pytest: one run to build and list, and one for the cases that were selected.
+"""Runs a matrix for pytest: one run builds and lists the cases, and another runs those selected.
 
-Whichever xdist worker needs a run first makes it, on all cores. The others read its folder.
+The first xdist worker that needs a run makes it, on all cores. The others read its directory.
 """
 
 import shutil
@@ -36,6 +36,7 @@ _SHARED = "harness_folder"
 
 
 class Door:
+    """The pytest plugin that collects the matrix files named on the command line."""
     def __init__(self, config: pytest.Config, matrices: Collection[Path]) -> None:
         self._matrices = matrices
         inherited = getattr(config, "workerinput", {}).get(_SHARED)
@@ -45,18 +46,19 @@ class Door:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Tell an xdist worker which directory holds the shared runs."""
         node.workerinput[_SHARED] = str(self._folder)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         if file_path.resolve() not in self._matrices:
             return None
         file = pytest_nodes.MatrixFile.from_parent(parent, path=file_path)
-        file.runs = _Runs(file, self._folder / digest(file_path))
+        file.runs = _SharedRuns(file, self._folder / digest(file_path))
         return file
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        """A cell that did not build has no case that -k could select, and must not vanish."""
+        """Keep every failed build selected, because its cell has no case that -k could match."""
         broken = [item for item in items if isinstance(item, pytest_nodes.Build) and item.is_red]
         yield
         kept = set(items)
@@ -66,13 +68,15 @@ class Door:
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Report the case's own duration, rather than the time taken to look up its result."""
         report = yield
         if isinstance(item, pytest_nodes.Case) and report.when == "call":
             report.duration = item.seconds
         return report
 
 
-class _Runs:
+class _SharedRuns:
+    """The two runs of one matrix file, each made once for all xdist workers."""
     def __init__(self, file: pytest.File, folder: Path) -> None:
         self._file = file
         self._option = file.config.option
@@ -83,7 +87,7 @@ class _Runs:
         return load_matrix(self._file.path)
 
     def listing(self) -> Run | None:
-        """None if pytest's selection leaves no cell."""
+        """Build the selected cells and list their cases. Return None if no cell is selected."""
         cells = by_globs(self._matrix.cells, self._option.harness_cell or ())
         if not (ids := cells_to_build([cell.id for cell in cells], self._file)):
             return None
@@ -93,6 +97,7 @@ class _Runs:
         return self._once("listed", lambda: self._execute(ids, options))
 
     def results(self, named: Callable[[], dict[str, Named]]) -> Run:
+        """Run the cases that `named` returns for each cell."""
         def run() -> Run:
             cases = named()
             return self._execute(list(cases), replace(self._options(), named=cases))
@@ -116,6 +121,7 @@ class _Runs:
         return execute(plan_on(host, replace(self._matrix, cells=chosen), ()), options, host=host)
 
     def _once(self, name: str, make: Callable[[], Run]) -> Run:
+        """Make a run, or read the run or the error that another worker left under this name."""
         pointer, error = self._folder / name, self._folder / f"{name}.error"
         with locks.hold(self._folder / "lock", Event()):
             if error.exists():

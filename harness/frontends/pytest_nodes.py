@@ -1,4 +1,5 @@
-"""A matrix as pytest sees it: `matrix.toml::cell::binary::case`, and `matrix.toml::cell::build`."""
+"""The pytest nodes of a matrix: `matrix.toml::cell::binary::case` and `matrix.toml::cell::build`.
+"""
 
 import warnings
 from collections import defaultdict
@@ -29,12 +30,14 @@ _LOG_LINES = 40
 
 
 class Runs(Protocol):
+    """The source of the two runs from which a matrix file's nodes take their results."""
     def listing(self) -> Run | None: ...
 
     def results(self, named: Callable[[], dict[str, Named]]) -> Run: ...
 
 
 class MatrixFile(pytest.File):
+    """The pytest collector of one matrix file."""
     runs: Runs
 
     def collect(self) -> Iterator[pytest.Collector]:
@@ -45,11 +48,11 @@ class MatrixFile(pytest.File):
         if not run:
             return
         for cell in run.cells:
-            yield _Group.from_parent(self, name=cell.id, members=_cell_members(self, cell, run))
+            yield _GroupCollector.from_parent(self, name=cell.id, members=_cell_members(self, cell, run))
 
     @cached_property
     def selected(self) -> dict[str, dict[str, list["Case"]]]:
-        """By cell and binary."""
+        """Return the items that pytest has selected, by cell and binary."""
         found: dict[str, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
         for item in self.session.items:
             if isinstance(item, Case) and item.path == self.path:
@@ -58,7 +61,7 @@ class MatrixFile(pytest.File):
 
     @cached_property
     def results(self) -> dict[str, tuple[CellResult, dict[str, dict[str | None, CaseResult]]]]:
-        """Each cell, with its results by binary and case."""
+        """Run the selected cases. Return each cell with its results by binary and case."""
         found = {}
         for cell in self.runs.results(self._named).cells:
             binaries: dict[str, dict[str | None, CaseResult]] = defaultdict(dict)
@@ -68,7 +71,7 @@ class MatrixFile(pytest.File):
         return found
 
     def _named(self) -> dict[str, Named]:
-        # Asked for as a whole, a binary also runs the cases that its fixture gives it later.
+        # A binary that is requested whole also runs any cases that its fixture adds later.
         return {
             cell: {
                 binary: {None} if len(items) == items[0].siblings else {item.case for item in items}
@@ -81,7 +84,8 @@ class MatrixFile(pytest.File):
 Members = Callable[[pytest.Collector], Iterator[pytest.Item | pytest.Collector]]
 
 
-class _Group(pytest.Collector):
+class _GroupCollector(pytest.Collector):
+    """The pytest collector of a cell or a binary."""
     def __init__(self, *, members: Members, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._members = members
@@ -91,6 +95,7 @@ class _Group(pytest.Collector):
 
 
 def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> Members:
+    """Return a function that makes a cell's nodes: its build, and its binaries with their cases."""
     binaries: dict[str, list[str | None]] = defaultdict(list)
     for result in cell.tests:
         binaries[result.binary].append(result.case)
@@ -109,12 +114,13 @@ def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> Members:
             if names == [None] and binary != "build":
                 yield from cases_of(binary)(parent)
             else:
-                yield _Group.from_parent(parent, name=one_line(binary), members=cases_of(binary))
+                yield _GroupCollector.from_parent(parent, name=one_line(binary), members=cases_of(binary))
 
     return members
 
 
-class _Item(pytest.Item):
+class _MatrixItem(pytest.Item):
+    """A pytest item that is reported under its cell, binary and case."""
     def reportinfo(self) -> tuple[Path, int, str]:
         names = (node.name for node in self.listchain()[-3:] if node.path == self.path)
         return self.path, 0, " ".join(names)
@@ -126,13 +132,14 @@ def _fail(*parts: str | None) -> NoReturn:
     pytest.fail("\n| ".join(lines), pytrace=False)
 
 
-class Build(_Item):
+class Build(_MatrixItem):
+    """The pytest item that reports whether a cell was built."""
     def __init__(self, *, cell: CellResult, run: Run, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._cell = cell
         self._log = Path(run.folder, cell.log) if cell.log else None
-        unlucky = cell.status is Status.UNAVAILABLE and bool(run.errors)
-        self.is_red = cell.status in RED or cell.status is Status.INTERRUPTED or unlucky
+        install_failed = cell.status is Status.UNAVAILABLE and bool(run.errors)
+        self.is_red = cell.status in RED or cell.status is Status.INTERRUPTED or install_failed
 
     def runtest(self) -> None:
         if self.is_red:
@@ -142,7 +149,8 @@ class Build(_Item):
             pytest.skip(one_line(f"{self._cell.status}: {self._cell.reason}"))
 
 
-class Case(_Item):
+class Case(_MatrixItem):
+    """The pytest item that reports the result of one case."""
     def __init__(
         self,
         *,
@@ -170,14 +178,17 @@ class Case(_Item):
             _fail(f"{red.verdict}: {red.case or red.binary}", red.message, red.output)
         if not result and not results:
             why = cell.reason if cell.status in BROKEN else None
-            _fail(f"no result, and the cell is {cell.status}", why)
+            _fail(f"the case has no result, and its cell is {cell.status}", why)
         if result:
             self._conclude(result, cell)
 
     def _failures(
         self, own: CaseResult | None, binaries: dict[str, dict[str | None, CaseResult]]
     ) -> Sequence[CaseResult]:
-        """Its own. The last item of a binary, or of a cell, also answers for what has no item."""
+        """Return the red results that this item reports.
+
+        Besides its own, the last item of a binary or a cell reports those that have no item.
+        """
         found = [own] if own else []
         selected = self._file.selected[self.cell]
         if self is selected[self.binary][-1]:
@@ -190,12 +201,13 @@ class Case(_Item):
         return [result for result in found if result.is_red]
 
     def _conclude(self, result: CaseResult, cell: CellResult) -> None:
-        said = one_line(result.message.partition("\n")[0])
+        """Give pytest the outcome of a result that is not red."""
+        message = one_line(result.message.partition("\n")[0])
         if result.cause is Cause.INTERRUPTED and self.config.option.maxfail != 1:
             _fail(f"not run: {cell.reason}")
         if result.verdict is Verdict.EXPECTED_FAILURE:
-            pytest.xfail(said)
+            pytest.xfail(message)
         if result.verdict in NOT_EXERCISED:
-            pytest.skip(f"{result.verdict}: {said}" if said else result.verdict)
+            pytest.skip(f"{result.verdict}: {message}" if message else result.verdict)
         if result.verdict is Verdict.FLAKY:
-            warnings.warn(pytest.PytestWarning(f"flaky: {said}"), stacklevel=1)
+            warnings.warn(pytest.PytestWarning(f"flaky: {message}"), stacklevel=1)

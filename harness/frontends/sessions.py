@@ -1,4 +1,4 @@
-"""The sessions that matrix files give, whether nox or tox offers them."""
+"""Lists the sessions that matrix files define, for both nox and tox."""
 
 import os
 import re
@@ -11,38 +11,40 @@ from harness.model.errors import UsageError
 from harness.model.matrix import LEADING_AXES, Cell, Matrix
 
 WIND_DOWN_SECONDS = 60
-"""After Ctrl-C the harness still has children to end and reports to write."""
+"""After Ctrl-C, the harness gets this long to end its children and write its reports."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
+    """A nox session or tox environment that runs some cells of a matrix."""
     name: str
     description: str
     file: Path
     cells: str | None = None
-    """A backend or a cell's id. None is the whole matrix."""
+    """This is a backend or a cell's id, or None for the whole matrix."""
     tags: Sequence[str] = ()
 
     @property
     def arguments(self) -> list[str]:
-        """For Python."""
+        """Return the arguments with which Python runs this session."""
         selection = ["--session-cells", self.cells] if self.cells else []
         return ["-m", "harness", "run", os.fspath(self.file), *selection]
 
 
 def sessions_of(given: Path) -> Iterator[Session]:
-    """Of a folder of matrix files, or of one file."""
+    """Yield the sessions of a directory of matrix files, or of one file."""
     files = sorted(given.glob("*.toml")) if given.is_dir() else [given]
     if not files:
         raise UsageError(f"{given} holds no matrix file. Add a default.toml.")
     for file in files:
         if file == given or file.stem == "default":
-            yield from _parts(file, load_matrix(file))
+            yield from _cell_sessions(file, load_matrix(file))
         if file.stem != "default":
             yield Session(name=file.stem, description=f"Run all of {file}.", file=file)
 
 
-def _parts(file: Path, matrix: Matrix) -> Iterator[Session]:
+def _cell_sessions(file: Path, matrix: Matrix) -> Iterator[Session]:
+    """Yield a session for each backend of a matrix, and one for each cell."""
     for backend in dict.fromkeys(cell.value("backend") for cell in matrix.cells):
         description = f"Build and test every {backend} cell."
         yield Session(name=f"build-{backend}", description=description, file=file, cells=backend)
@@ -54,7 +56,8 @@ def _parts(file: Path, matrix: Matrix) -> Iterator[Session]:
 
 
 def _tags(cell: Cell) -> list[str]:
-    """The id's words; and, since `nox -k` reads identifiers only, those with `_` as well."""
+    """Return the words of a cell's id, also spelt with `_`, since `nox -k` reads only identifiers.
+    """
     words = [cell.value("compiler"), f"cxx{cell.value('std')}", cell.value("backend")]
     words += [f"{a}_{v}".lower() for a, v in cell.axes.items() if a not in LEADING_AXES]
     return list(dict.fromkeys([*words, *(re.sub(r"\W", "_", word) for word in words)]))

@@ -1,4 +1,4 @@
-"""The flag -C, which lets the command that reproduces a failure work from any folder."""
+"""The flag -C, which lets the command that reproduces a failure work from any directory."""
 
 import os
 from pathlib import Path
@@ -11,18 +11,16 @@ _HAS_MOVED = "harness.has_moved"
 
 
 def _change_folder(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
-    """Go to the folder. A command from another machine's report names one that is not here."""
+    """Change to the directory, if it exists. A command from another machine may name any."""
     if folder is None or context.resilient_parsing:
         return
     try:
         os.chdir(folder)
     except FileNotFoundError:
-        note = (
-            f"note: -C: this machine has no {str(folder)!r}, so paths start in the current folder"
-        )
-        click.echo(note, err=True)
+        note = f"this machine has no {str(folder)!r}, so paths start in the current directory"
+        click.echo(f"note: -C: {note}", err=True)
     except OSError as error:
-        raise UsageError(f"-C: cannot enter {folder}: {error.strerror}. Give a folder.") from None
+        raise UsageError(f"-C: cannot enter {folder}: {error.strerror}. Give a directory.") from None
     else:
         os.environ["PWD"] = str(Path.cwd())
         context.meta[_HAS_MOVED] = True
@@ -41,6 +39,6 @@ starting_folder = click.option(
 
 
 def for_the_caller(path: str) -> str:
-    """Return a name of `path` that is right in the folder where the user typed the command."""
+    """Return a form of `path` that is valid in the directory where the user typed the command."""
     context = click.get_current_context(silent=True)
     return str(Path(path).absolute()) if context and context.meta.get(_HAS_MOVED) else path

@@ -1,4 +1,4 @@
-"""Makes tox environments of sessions, beside the project's own."""
+"""Adds a tox environment for each session of a matrix, beside the project's own environments."""
 
 import logging
 import shlex
@@ -23,47 +23,53 @@ _SHARED_SECTIONS = ("testenv", "env_run_base")
 
 
 def offer(matrices: Path, conf: Config) -> Iterator[str]:
-    """Sets the environments up, and gives their names."""
+    """Set up an environment for each session, and yield their names."""
     # Iterating over `conf` itself would read the plugins' names, and ours are not there yet.
     written = set(conf._src.envs(conf.core))
     here = Path.cwd()
     matrices = matrices.relative_to(here) if matrices.is_relative_to(here) else matrices
     sessions = _load(matrices, conf)
-    _refuse_near_misses(_named(conf), [session.name for session in sessions], written)
+    _refuse_near_misses(_requested(conf), [session.name for session in sessions], written)
     REGISTER.add_run_env(Runner)
     for session in sessions:
         if session.name not in written and _repeats_cells(session, conf):
             continue
         loaders = conf.get_env(session.name).loaders
         own = [loader for loader in loaders if loader.section.name not in _SHARED_SECTIONS]
-        # A file's name may be any word, which the project may well have a use for.
+        # A matrix file may have any name, including that of one of the project's environments.
         deciding = loaders if session.name in written and not session.cells else own
         if not any("commands" in loader.found_keys() for loader in deciding):
-            loaders[:] = _settings(session, own, conf)
+            loaders[:] = _loaders(session, own, conf)
             yield session.name
 
 
 def _load(matrices: Path, conf: Config) -> list[Session]:
-    """A bad matrix does not keep the project's own environments from running."""
+    """Load the sessions.
+
+    A bad matrix is an error only if tox may have been asked for one of them.
+    """
     try:
         return list(sessions_of(matrices))
     except HarnessError as error:
         files = {matrices.stem, *(file.stem for file in matrices.glob("*.toml"))}
-        names = _named(conf) or conf.core["env_list"].envs
+        names = _requested(conf) or conf.core["env_list"].envs
         may_be_ours = any(n in files or n.startswith("build-") or "-cxx" in n for n in names)
-        if may_be_ours or _factors(conf) or _names_all(conf) or _lists(conf):
+        if may_be_ours or _factors(conf) or _selects_all(conf) or _is_listing(conf):
             raise HandledError(str(error)) from None
         logging.warning("matrix-harness offers no environments: %s", error)
         return []
 
 
-def _settings(session: Session, own: Sequence[Loader[Any]], conf: Config) -> list[Loader[Any]]:
-    """The first to have a key decides it. What all the project's environments share is left out."""
+def _loaders(session: Session, own: Sequence[Loader[Any]], conf: Config) -> list[Loader[Any]]:
+    """Return an environment's config loaders, of which the first that has a key decides it.
+
+    The sections that all of the project's environments share are left out.
+    """
     arguments = conf.pos_args(None) or ()
-    if "-C" in arguments:  # The harness will leave this folder before it reads the matrix.
+    if "-C" in arguments:  # The harness will change directory before it reads the matrix.
         session = replace(session, file=session.file.absolute())
-    # -P: a folder of the project's own may be called `harness`.
-    command = [sys.executable, "-P", *session.arguments, "--session", _repeating(session, conf)]
+    # -P is needed because the project may have a directory called `harness`.
+    command = [sys.executable, "-P", *session.arguments, "--session", _rerun_command(session, conf)]
     command += arguments
     fixed = MemoryLoader(runner=Runner.id(), commands=[Command(command)], skip_install=True)
     defaults = MemoryLoader(
@@ -77,28 +83,34 @@ def _settings(session: Session, own: Sequence[Loader[Any]], conf: Config) -> lis
     return [fixed, *own, defaults]
 
 
-def _repeating(session: Session, conf: Config) -> str:
-    """Through tox, since the environment's own section may set variables."""
+def _rerun_command(session: Session, conf: Config) -> str:
+    """Return the command that reruns a session through tox, whose section for it may set variables.
+    """
     return shlex.join(["tox", "-e", session.name, "-c", str(conf.src_path.absolute())])
 
 
 def _repeats_cells(session: Session, conf: Config) -> bool:
-    """`-f cpu` takes each cpu cell, and would take them all again as `build-cpu`."""
+    """Return whether a session would only repeat cells that are selected already.
+
+    For example, `-f cpu` selects each cpu cell, and would run them all again as `build-cpu`.
+    """
     if session.cells in (None, session.name):
         return False
     factors = _factors(conf)
-    return "build" not in factors if factors else _names_all(conf)
+    return "build" not in factors if factors else _selects_all(conf)
 
 
 def _refuse_near_misses(
     names: Iterable[str], ours: Sequence[str], written: Collection[str]
 ) -> None:
-    """tox accepts any name that is made of known factors, and would pass it with nothing run."""
+    """Refuse a name that only resembles a session's. tox accepts any name that is made of known
+    factors, and would report success with nothing run.
+    """
     only_ours = _words(ours) - _words(written)
     for name in names:
         if name not in ours and name not in written and only_ours & _words([name]):
             some_have_it = any(_words([name]) <= _words([each]) for each in ours)
-            hint = f"For every cell that has it, use -f {name}." if some_have_it else ""
+            hint = f"To run every cell with that factor, use -f {name}." if some_have_it else ""
             raise HandledError(
                 f"the matrix has no environment {name}. {hint or suggest(name, ours)}"
             )
@@ -108,11 +120,11 @@ def _words(names: Iterable[str]) -> set[str]:
     return {word for name in names for word in name.split("-")}
 
 
-def _names_all(conf: Config) -> bool:
+def _selects_all(conf: Config) -> bool:
     return bool(getattr(getattr(conf.options, "env", None), "is_all", False))
 
 
-def _named(conf: Config) -> list[str]:
+def _requested(conf: Config) -> list[str]:
     return list(getattr(conf.options, "env", None) or ())
 
 
@@ -120,5 +132,5 @@ def _factors(conf: Config) -> set[str]:
     return _words(name for group in getattr(conf.options, "factors", ()) for name in group)
 
 
-def _lists(conf: Config) -> bool:
+def _is_listing(conf: Config) -> bool:
     return conf.options.command in ("list", "l") or getattr(conf.options, "list_envs_all", False)

@@ -1,7 +1,7 @@
-"""Offers a matrix's cells as tox environments.
+"""The entry point that offers a matrix's cells as tox environments.
 
-tox loads this in every project, so it imports next to nothing until it has found a matrix. Its
-hooks are optional, since a tox that is too old for them must still work.
+tox loads this module in every project, so it imports almost nothing until it has found a matrix.
+Its hooks are optional, because a tox that is too old for them must still work.
 """
 
 import logging
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tox.session.state import State
 
 _KEY = "harness_matrices"
-_USUAL = "matrices"
+_DEFAULT_DIR = "matrices"
 _OLDEST_TOX = (4, 30)
 
 _hook = HookimplMarker("tox")
@@ -34,14 +34,14 @@ def tox_add_core_config(core_conf: "ConfigSet", state: "State") -> None:
     from tox.version import version_tuple
 
     _names.clear()
-    description = "a folder of matrix files, or one file, whose cells become environments"
+    description = "a directory of matrix files, or one file, whose cells become environments"
     core_conf.add_config(_KEY, of_type=str, default="", desc=description)
     root: Path = core_conf["tox_root"]
-    if not core_conf[_KEY] and not (root / _USUAL / "default.toml").is_file():
+    if not core_conf[_KEY] and not (root / _DEFAULT_DIR / "default.toml").is_file():
         return
     if version_tuple[:2] < _OLDEST_TOX:
         logging.warning("matrix-harness offers no environments here. Upgrade tox to 4.30 or later.")
         return
     from harness.frontends.tox_environments import offer
 
-    _names.extend(offer(root / (core_conf[_KEY] or _USUAL), state.conf))
+    _names.extend(offer(root / (core_conf[_KEY] or _DEFAULT_DIR), state.conf))

@@ -16,17 +16,19 @@ from tox.tox_env.runner import RunToxEnv
 
 
 class _NoInstaller(Installer[Any]):
+    """The installer of an environment that has no virtualenv to install into."""
     def _register_config(self) -> None:
-        """It has no settings."""
+        """Register nothing, since this installer has no settings."""
 
     def installed(self) -> list[str]:
         return []
 
     def install(self, arguments: Any, section: str, of_type: str) -> None:
-        """There is nowhere to install to."""
+        """Do nothing, since there is nowhere to install to."""
 
 
 class Runner(RunToxEnv):
+    """A tox environment that runs its commands directly, without a virtualenv."""
     _package_tox_env_type = _external_pkg_tox_env_type = "none"
     runs_on_platform = sys.platform
 

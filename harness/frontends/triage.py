@@ -1,4 +1,4 @@
-"""`harness triage`."""
+"""The command `harness triage`."""
 
 import sys
 import time
@@ -20,7 +20,7 @@ from harness.frontends.parameters import PATH, json_flag, pairs, repeatable, run
     type=float,
     default=1800,
     show_default=True,
-    help="Stop then, with what is known. A later triage goes on from there.",
+    help="Stop after this long, and report what is known. A later triage continues from there.",
 )
 @option("--reduce", is_flag=True, help="Reduce compiler crashes and rejected sources, with C-Vise.")
 @option("--good", metavar="REV", help="A commit that passed. Default: that of the last green run.")
@@ -29,7 +29,7 @@ from harness.frontends.parameters import PATH, json_flag, pairs, repeatable, run
 @option("-j", "--jobs", metavar="N", type=int, help="Cores for all experiments together.")
 @option("--matrix", metavar="FILE", type=PATH, help="Where the run's matrix is now.")
 @option("--source", metavar="DIR", type=PATH, help="Where the run's project is now.")
-@repeatable("-D", "define", metavar="NAME=VALUE", help="A define that the run kept secret.")
+@repeatable("-D", "define", metavar="NAME=VALUE", help="A secret define that the run did not record.")
 @option("--history", metavar="FILE", type=PATH, help="Where to look for the last green run.")
 @option("--work", metavar="DIR", type=PATH, help="Where to build. Default: where the run did.")
 @json_flag
@@ -48,10 +48,10 @@ def triage(define: Sequence[str], json: bool, **given: Any) -> None:
     from harness.triage import running
     from harness.triage.request import Request
 
-    began, aside = time.monotonic(), terminal(aside=True)
+    began, progress = time.monotonic(), terminal(aside=True)
 
     def say(line: str) -> None:
-        aside.print(f"{time.monotonic() - began:4.0f} s  {one_line(line)}", style="dim")
+        progress.print(f"{time.monotonic() - began:4.0f} s  {one_line(line)}", style="dim")
 
     run, signal = running.triage(Request(defines=dict(pairs("-D", define)), **given), say)
     assert run.triage

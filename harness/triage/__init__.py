@@ -1,1 +1,1 @@
-"""Finds out, by experiment, why a run's cells are red."""
+"""Finds out why a run's cells are red, by running experiments on them."""

@@ -1,4 +1,4 @@
-"""The smallest condition on the axes that separates a failure's red cells from the green."""
+"""Finds the smallest condition on the axes that separates a failure's red cells from green ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise, product
@@ -11,19 +11,25 @@ from harness.triage.lead import Facts, Inquiry, Lead, value_on
 from harness.triage.symptoms import Answer
 
 Point = Mapping[str, Value]
+"""A point is a cell's value on each axis."""
 When = dict[str, tuple[Value | None, ...]]
+"""A condition lists the values that it allows on each axis that matters."""
 
 _MOST_CELLS = 8
 _MOST_AXES = 4
 
 
 def holds(when: When, point: Point) -> bool:
+    """Return whether the point meets the condition."""
     return all(value_on(point, axis) in values for axis, values in when.items())
 
 
 def smallest(red: Sequence[Point], good: Sequence[Point]) -> list[When]:
-    """Those of the fewest axes that hold for every red point and no good one, the best first."""
-    box = _box(red, good)
+    """Return the conditions of fewest axes that hold for every red point and for no good one.
+
+    The condition with the fewest values comes first.
+    """
+    box = _bounding_box(red, good)
     for size in range(min(len(box), _MOST_AXES) + 1):
         each = ({axis: box[axis] for axis in axes} for axes in combinations(box, size))
         if fitting := [when for when in each if not any(holds(when, point) for point in good)]:
@@ -31,15 +37,15 @@ def smallest(red: Sequence[Point], good: Sequence[Point]) -> list[When]:
     return []
 
 
-def _box(red: Sequence[Point], good: Sequence[Point]) -> When:
-    """The red points' values, on each axis on which some good point has another."""
+def _bounding_box(red: Sequence[Point], good: Sequence[Point]) -> When:
+    """Return the red points' values on each axis where some good point has another value."""
     axes = dict.fromkeys([*LEADING_AXES, *(axis for point in (*red, *good) for axis in point)])
     box = {axis: tuple(dict.fromkeys(value_on(point, axis) for point in red)) for axis in axes}
     return {a: values for a, values in box.items() if any(not holds({a: values}, p) for p in good)}
 
 
 def points(facts: Facts, lead: Lead) -> tuple[list[Point], list[Point]]:
-    """The red and the good."""
+    """Return the points at which the failure occurs, and those at which it does not."""
     red: list[Point] = [axes for id in lead.cells if (axes := facts.results[id].axes)]
     good: list[Point] = [facts.results[id].axes for id in facts.good_ids(lead)]
     for cell, answer in lead.further:
@@ -51,15 +57,18 @@ def points(facts: Facts, lead: Lead) -> tuple[list[Point], list[Point]]:
 
 
 def when_of(facts: Facts, lead: Lead) -> tuple[When, bool]:
-    """And whether it is exact. If not, it holds for some good cells too."""
+    """Return the condition under which the failure occurs, and whether it is exact.
+
+    An inexact condition holds for some good cells too.
+    """
     red, good = points(facts, lead)
     if lead.kind is Kind.FLAKY or not red:
         return {}, True
-    return (found[0], True) if (found := smallest(red, good)) else (_box(red, good), False)
+    return (found[0], True) if (found := smallest(red, good)) else (_bounding_box(red, good), False)
 
 
 def alternatives(facts: Facts, lead: Lead) -> list[When]:
-    """Conditions of which one holds for each red point, and none for a good one."""
+    """Return conditions of which one holds for each red point, and none for a good point."""
     when, is_exact = when_of(facts, lead)
     if is_exact:
         return [when]
@@ -74,18 +83,19 @@ def alternatives(facts: Facts, lead: Lead) -> list[When]:
 
 
 def settle(inquiry: Inquiry, lead: Lead) -> None:
-    """Runs the cells that the run lacks, and on which the condition is only a guess."""
+    """Run cells that the run did not include, wherever the condition is only a guess."""
     for _ in range(_MOST_CELLS):
         tried = {*inquiry.results, *(cell.id for cell, _ in lead.further)}
-        if not (cell := next((c for c in _telling(inquiry, lead) if c.id not in tried), None)):
+        if not (cell := next((c for c in _informative_cells(inquiry, lead) if c.id not in tried), None)):
             return
         lead.further.append((cell, answer := inquiry.ask(lead, cell)))
         if answer in (Answer.GOOD, Answer.BAD):
             how = "passes" if answer is Answer.GOOD else "fails too"
-            inquiry.note(lead, f"{cell.id}, which the run lacks, {how}.")
+            inquiry.note(lead, f"{cell.id}, which the run did not include, {how}.")
 
 
-def _telling(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
+def _informative_cells(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
+    """Yield the cells whose result would confirm or refute the best condition so far."""
     red, good = points(inquiry, lead)
     if not (whens := smallest(red, good)):
         return
@@ -115,7 +125,7 @@ def _telling(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
 
 
 def compilers_in_order(facts: Facts) -> dict[str, list[str]]:
-    """The run's, by family, the oldest first."""
+    """Return the names of the run's compilers by family, oldest first."""
     found = {
         str(c.axes["compiler"]): c.toolchain
         for c in facts.results.values()
@@ -128,7 +138,7 @@ def compilers_in_order(facts: Facts) -> dict[str, list[str]]:
 
 
 def by_compiler(facts: Facts, lead: Lead) -> dict[str, Answer]:
-    """Of those that were seen where the other axes allow the failure."""
+    """Return the verdict of each compiler that ran where the other axes allow the failure."""
     (red, good), (when, _) = points(facts, lead), when_of(facts, lead)
     rest = {axis: values for axis, values in when.items() if axis != "compiler"}
     answers = {str(point["compiler"]): Answer.GOOD for point in good if holds(rest, point)}
@@ -136,12 +146,12 @@ def by_compiler(facts: Facts, lead: Lead) -> dict[str, Answer]:
 
 
 def needs_a_compiler(facts: Facts, lead: Lead) -> bool:
-    """Whether it shows only with some."""
+    """Return whether the failure occurs only with some of the compilers."""
     return "compiler" in when_of(facts, lead)[0]
 
 
 def first_step(facts: Facts, lead: Lead) -> Pair | None:
-    """From good to bad, within one family."""
+    """Return the first good compiler version that is followed by a bad one of the same family."""
     if not needs_a_compiler(facts, lead):
         return None
     answers = by_compiler(facts, lead)
@@ -154,10 +164,11 @@ def first_step(facts: Facts, lead: Lead) -> Pair | None:
 
 
 def in_words(facts: Facts, when: When) -> str:
+    """Describe a condition in words, such as "clang19 and C++20"."""
     def words(axis: str, values: Sequence[Value | None]) -> list[str]:
         if axis == "compiler":
             families = compilers_in_order(facts).items()
-            return [word for family, names in families for word in _versions(family, names, values)]
+            return [word for family, names in families for word in _version_words(family, names, values)]
         if axis == "std":
             return [f"C++{value}" if isinstance(value, int) else f"std {value}" for value in values]
         return [str(v) if axis == "backend" else f"{axis} {v or 'left out'}" for v in values]
@@ -168,7 +179,8 @@ def in_words(facts: Facts, when: When) -> str:
     )
 
 
-def _versions(family: str, names: Sequence[str], red: Sequence[Value | None]) -> list[str]:
+def _version_words(family: str, names: Sequence[str], red: Sequence[Value | None]) -> list[str]:
+    """Name a family's failing versions, as a range where they form one."""
     own = [name for name in names if name in red]
     if not own[1:] or not all(name.removeprefix(family)[:1].isdigit() for name in names):
         return own

@@ -1,4 +1,4 @@
-"""Makes findings of leads, however far each has been followed."""
+"""Turns triaged failures into findings, however far the triage of each has got."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _STAGES = ("configure", "build", "test")
 
 
 def findings_of(facts: Facts, leads: Sequence[Lead]) -> tuple[Finding, ...]:
-    """In the order of their stages, and then those of the most cells first."""
+    """Return one finding for each cause, ordered by stage and then by the most cells."""
     found = (_finding(facts, lead) for lead in joined(leads, [*facts.results], have_one_cause))
     return tuple(sorted(found, key=lambda each: (_STAGES.index(each.stage), -len(each.cells))))
 
@@ -24,7 +24,7 @@ def _finding(facts: Facts, lead: Lead) -> Finding:
     when, is_exact = condition.when_of(facts, lead)
     step = condition.first_step(facts, lead)
     words = [condition.in_words(facts, each) for each in condition.alternatives(facts, lead)]
-    inexact = "No one condition on the axes sets its cells apart from all of those that pass."
+    inexact = "No single condition on the axes separates the failing cells from all passing cells."
     kind = _kind(facts, lead)
     return Finding(
         stage=lead.stage,
@@ -49,14 +49,14 @@ def _finding(facts: Facts, lead: Lead) -> Finding:
 
 
 def _title(lead: Lead, kind: Kind) -> str:
-    """Name the cause. A build's error is its own cause, and a failed check is only a symptom."""
+    """Name the cause. A build error is its own cause, but a failed check is only a symptom."""
     if lead.stage != "test":
         return lead.title
     cases = "".join(lead.names[:1]) + " and others" * bool(lead.names[1:])
     if kind is Kind.SOURCE_CHANGE and lead.commit:
         return f"commit {lead.commit[:10]} breaks {cases}: {lead.commit_subject}"
     if kind is Kind.SOURCE_CHANGE:
-        return f"a change of the sources breaks {cases}"
+        return f"a change to the sources breaks {cases}"
     if kind is Kind.FLAKY:
         return f"{cases} can pass or fail with nothing changed"
     return lead.explanation or lead.title
@@ -73,8 +73,11 @@ def _majors_within(facts: Facts, step: Pair | None) -> list[str]:
 
 
 def _kind(facts: Facts, lead: Lead) -> Kind:
-    """A commit that breaks every cell is the cause itself. One that breaks some has only brought
-    the cause to light. No source excuses a compiler's crash."""
+    """Decide whether the finding is a source change, or keeps the kind that experiments gave it.
+
+    A commit that breaks every cell is itself the cause. A commit that breaks only some cells has
+    merely exposed the cause. A compiler crash is never the fault of the source.
+    """
     is_unexplained = lead.kind in (None, Kind.UNKNOWN) or not facts.good_ids(lead)
     if lead.is_source_change and is_unexplained and lead.kind is not Kind.COMPILER_CRASH:
         return Kind.SOURCE_CHANGE
@@ -82,7 +85,8 @@ def _kind(facts: Facts, lead: Lead) -> Kind:
 
 
 def _reproduction(facts: Facts, lead: Lead) -> str | None:
+    """Return the command that reproduces the failure."""
     id = lead.seen_again.id if lead.seen_again else lead.cells[0]
     own = (facts.seen[id].result(case_of(each)) for each in lead.results)
-    failure = next((result for result in own if result and result.is_red), None)
-    return reproduction(facts.run, facts.results[id], failure)
+    red = next((result for result in own if result and result.is_red), None)
+    return reproduction(facts.run, facts.results[id], red)

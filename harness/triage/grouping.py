@@ -1,6 +1,7 @@
-"""Makes leads of a run's failures.
+"""Groups a run's red results into the failures that triage investigates.
 
-It rather splits than joins: two faults may look alike, and only an experiment tells.
+When in doubt it keeps failures apart: two faults may look alike, and only an experiment can show
+that they are the same.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -16,11 +17,12 @@ from harness.triage.lead import Facts, Lead
 from harness.triage.symptoms import Broken, FailedCase, Files, was_not_built
 
 _EXAMPLES = 3
-"""How many of a fault's cases stand for it."""
-_MOST_WAYS = 6
+"""This many of a failure group's cases represent the group in experiments."""
+_MOST_MODES = 6
 
 
 def facts_of(run: Run, faults: Sequence[Fault], files: Collection[str]) -> Facts:
+    """Collect what the run itself shows about its failures. `files` are the project's files."""
     examples = (r for fault in faults for each in fault.cells.values() for r in each[:_EXAMPLES])
     cases = {*map(case_of, examples)}
     return Facts(
@@ -32,11 +34,12 @@ def facts_of(run: Run, faults: Sequence[Fault], files: Collection[str]) -> Facts
 
 
 def leads_of(facts: Facts, faults: Sequence[Fault]) -> list[Lead]:
+    """Return the failures to investigate: failed build steps, failed cases and broken cells."""
     by_job = {id for id, seen in facts.seen.items() if seen.jobs}
     leads = [*of_jobs(facts)]
     for fault in faults:
         if any(fault.cells.values()):
-            leads += _of_cases(facts, fault)
+            leads += _case_failures(facts, fault)
         elif cells := [id for id in fault.cells if id not in by_job]:
             reasons = dict.fromkeys(facts.results[id].reason or "" for id in cells)
             symptoms = [Broken(stage=fault.stage, reason=reason) for reason in reasons]
@@ -46,7 +49,11 @@ def leads_of(facts: Facts, faults: Sequence[Fault]) -> list[Lead]:
     return leads
 
 
-def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
+def _case_failures(facts: Facts, fault: Fault) -> Iterator[Lead]:
+    """Split a group of failed cases.
+
+    Failures that no framework describes are split by their error lines and by compiler family.
+    """
     failed = {
         id: results
         for id, results in fault.cells.items()
@@ -55,47 +62,50 @@ def _of_cases(facts: Facts, fault: Fault) -> Iterator[Lead]:
     firsts = {id: results[0] for id, results in failed.items()}
     is_bare = all(map(signs.is_bare, firsts.values()))
     kin = object()
-    for sign, ids in _ways(firsts) if is_bare else [(None, [*firsts])]:
+    for signature, ids in _failure_modes(firsts) if is_bare else [(None, [*firsts])]:
         families: dict[str | None, list[str]] = {}
         for id in ids:
             families.setdefault(facts.family(id) if is_bare else None, []).append(id)
         for cells in families.values():
             results = [*{case_of(r): r for id in cells for r in failed[id][:_EXAMPLES]}.values()]
-            symptoms = dict.fromkeys(FailedCase.of(firsts[id], sign) for id in cells)
+            symptoms = dict.fromkeys(FailedCase.of(firsts[id], signature) for id in cells)
             yield Lead(
                 symptoms=[*symptoms],
                 cells=cells,
-                title=_title(fault, sign, results),
+                title=_title(fault, signature, results),
                 results=results[:_EXAMPLES],
                 names=[*{case_name(r): None for id in cells for r in failed[id]}],
                 kin=kin,
             )
 
 
-def _title(fault: Fault, sign: str | None, results: Sequence[CaseResult]) -> str:
-    title = f"{fault.title}: {sign}" if sign and "Sanitizer" not in sign else fault.title
+def _title(fault: Fault, signature: str | None, results: Sequence[CaseResult]) -> str:
+    title = f"{fault.title}: {signature}" if signature and "Sanitizer" not in signature else fault.title
     if (case := results[0].case) and case not in title:
         title = f"{case} and others: {title}" if results[1:] else f"{case}: {title}"
     return title_of(title)
 
 
-def _ways(results: dict[str, CaseResult]) -> list[tuple[str | None, list[str]]]:
-    """In which a program with no framework fails: each with its complaint, and its cells."""
+def _failure_modes(results: dict[str, CaseResult]) -> list[tuple[str | None, list[str]]]:
+    """List the ways in which a program without a test framework fails.
+
+    Each is an error line, or None if there was none, with the cells that fail in that way.
+    """
     cells: dict[str, list[str]] = {}
     for id, result in results.items():
-        for complaint in signs.complaints(result):
-            cells.setdefault(complaint, []).append(id)
-    ways: list[tuple[str | None, list[str]]] = [
-        (complaint, ids)
-        for complaint, ids in cells.items()
-        # A line that sums up is in the cells of all the others together.
+        for line in signs.complaints(result):
+            cells.setdefault(line, []).append(id)
+    modes: list[tuple[str | None, list[str]]] = [
+        (line, ids)
+        for line, ids in cells.items()
+        # Drop a summary line, which appears in exactly the cells of the other lines together.
         if {id for other in cells.values() if {*other} < {*ids} for id in other} != {*ids}
     ]
-    if len(ways) > _MOST_WAYS:
-        ways = [*{tuple(ids): (complaint, ids) for complaint, ids in reversed(ways)}.values()]
+    if len(modes) > _MOST_MODES:
+        modes = [*{tuple(ids): (line, ids) for line, ids in reversed(modes)}.values()]
     quiet: dict[str, list[str]] = {}
     for id, result in results.items():
         if not signs.complaints(result):
             quiet.setdefault(signs.last_lines(result), []).append(id)
-    ways += [(None, ids) for ids in quiet.values()]
-    return ways if len(ways) <= _MOST_WAYS else [(None, [*results])]
+    modes += [(None, ids) for ids in quiet.values()]
+    return modes if len(modes) <= _MOST_MODES else [(None, [*results])]

@@ -1,4 +1,4 @@
-"""One failure under investigation, and the inquiry that it is part of."""
+"""A failure under triage, and the context through which every step of triage works on it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,46 +21,47 @@ _WORST_FIRST = (Answer.BAD, Answer.OTHER, Answer.UNKNOWN, Answer.GOOD)
 
 @dataclass(kw_only=True, eq=False)
 class Lead:
-    """The steps of triage fill it in."""
+    """One failure under investigation. The steps of triage fill in what they learn about it."""
 
     symptoms: list[Symptom]
     cells: list[str]
-    """Those of the run that show it."""
+    """These are the ids of the run's cells that have the failure."""
     title: str
-    """The failure, in its own words."""
+    """This is the failure's own message."""
     results: list[CaseResult] = field(default_factory=list)
-    """A few of the cases that fail so."""
+    """These are a few of the cases that fail in this way."""
     names: list[str] = field(default_factory=list)
-    """Of all of them."""
+    """These are the names of all the cases that fail in this way."""
     kin: object = None
-    """Leads that share it look alike, and are one unless their files differ."""
+    """Failures with the same key look alike, and are merged unless their files differ."""
     cases: tuple[Case, ...] = ()
-    """What its experiments run. Leads share these, and so share their experiments."""
+    """Its experiments run these cases. Failures with the same cases share their experiments."""
     timeout: float = 0
     repeats: int = 1
-    """How often its cases can be run, in a few seconds, to see that they do not pass by chance."""
+    """Its cases can be run this often in a few seconds, to check that they do not pass by chance.
+    """
     seen_again: Cell | None = None
-    """A cell in which it has failed here too."""
+    """This is a cell in which triage has reproduced the failure on this host."""
     job: Job | None = None
-    """The example's, if it is a build that fails."""
+    """For a build failure, this is the step that fails in the example cell."""
     further: list[tuple[Cell, Answer]] = field(default_factory=list)
-    """Cells that the run lacked."""
+    """Triage tried these cells, which the run did not include."""
     good_versions: list[Cell] = field(default_factory=list)
-    """Those that passed when further compilers were tried."""
+    """These cells passed when other compiler versions were tried."""
     isolation: Mix | None = None
-    """The example's objects that make it fail, among others that do not."""
+    """This swap keeps only those of the example cell's objects that make it fail."""
     resists: bool = False
-    """No other objects make it pass, and it fails with its own compiled as TAME."""
+    """If true, no object swap fixes the failure, even with every object compiled conservatively."""
     kind: Kind | None = None
     cause: object = None
-    """What blame has come to, such as a place or a flag. Leads are one if theirs are equal."""
+    """This identifies the cause, such as a location or a flag. Equal causes are merged."""
     explanation: str | None = None
-    """That cause in words, where the failure's own do not give it."""
+    """This describes the cause, where the failure's own message does not."""
     file: str | None = None
     line: int | None = None
     bisected: Pair | None = None
     untried: list[str] | None = None
-    """The versions that a bisection left open. None if there was no bisection."""
+    """A bisection left these compiler versions undecided. It is None if there was no bisection."""
     commit: str | None = None
     commit_subject: str = ""
     asked_history: bool = False
@@ -74,7 +75,7 @@ class Lead:
 
     @property
     def example(self) -> Cell:
-        """The cell that its experiments start from. Every steady lead has one."""
+        """Return the cell that experiments start from. Every failure that reproduces has one."""
         assert self.seen_again
         return self.seen_again
 
@@ -84,38 +85,43 @@ class Lead:
 
     @property
     def is_steady(self) -> bool:
-        """Only then do experiments mean anything."""
+        """Return whether the failure occurs reliably, without which experiments mean nothing."""
         return bool(self.seen_again) and self.kind is not Kind.FLAKY
 
     def judge(self, seen: Observation) -> Answer:
+        """Return whether an experiment's result shows this failure."""
         answers = {symptom.judge(seen) for symptom in self.symptoms}
         return min(answers, key=_WORST_FIRST.index)
 
     def experiment(self, cell: Cell, **more: Any) -> Experiment:
+        """Return an experiment that runs this failure's cases in a cell, with `more` overriding."""
         usual: dict[str, Any] = {"cases": self.cases, "timeout": self.timeout}
         return Experiment(cell=cell, configure_only=self.stage == "configure", **usual | more)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    """What is known without any experiment."""
+    """What the run itself shows, before any experiment."""
 
     run: Run
     results: dict[str, CellResult]
     seen: dict[str, Observation]
-    """Both by the run's cells."""
+    """This and `results` are keyed by the ids of the run's cells."""
     files: Files
 
     def good_ids(self, lead: Lead) -> list[str]:
+        """Return the ids of the run's cells that are known not to have the failure."""
         others = (id for id, cell in self.results.items() if cell.axes and id not in lead.cells)
         return [id for id in others if lead.judge(self.seen[id]) is Answer.GOOD]
 
     def family(self, id: str) -> str | None:
+        """Return the compiler family of one of the run's cells."""
         return toolchain.compiler if (toolchain := self.results[id].toolchain) else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inquiry(Facts):
+    """What every step of triage works with: the run's facts, and the means to run experiments."""
     setting: Setting
     lab: Lab
     host: Host
@@ -123,20 +129,23 @@ class Inquiry(Facts):
 
     @cached_property
     def cells(self) -> dict[str, Cell]:
-        """Those of the run that the matrix has."""
+        """Return the run's cells that are still in the matrix, by id."""
         return {cell.id: cell for cell in self.setting.matrix.cells if cell.id in self.results}
 
     def red_cells(self, lead: Lead) -> list[Cell]:
+        """Return the cells that have the failure and are still in the matrix."""
         return [self.cells[id] for id in lead.cells if id in self.cells]
 
     def ask(self, lead: Lead, cell: Cell, **more: Any) -> Answer:
+        """Run the failure's experiment in a cell, and return whether the failure occurs."""
         return lead.judge(self.lab.observe(lead.experiment(cell, **more)))
 
     def ever_fails(self, lead: Lead, cell: Cell, takes: Iterable[int], **more: Any) -> bool:
+        """Return whether the failure occurs in any of these numbered repetitions."""
         return any(self.ask(lead, cell, take=take, **more) is Answer.BAD for take in takes)
 
     def with_flags(self, lead: Lead, flags: Sequence[str]) -> Answer:
-        """How it ends with these added for the source that fails, or that makes a case fail."""
+        """Return whether the failure occurs when its source file is compiled with extra flags."""
         if lead.job:
             job = self.lab.compile(lead.example, lead.job.output, flags)
             return Answer.GOOD if job.code == 0 else Answer.BAD if job.crash else Answer.UNKNOWN
@@ -144,18 +153,19 @@ class Inquiry(Facts):
         return self.ask(lead, lead.example, mix=replace(lead.isolation, flags=tuple(flags)))
 
     def command_of(self, lead: Lead) -> Command | None:
-        """Of that source, if it is one whose flags are known here."""
+        """Return the command that compiles the failure's source, if triage can vary its flags."""
         names = [lead.job.output] if lead.job else lead.isolation.own if lead.isolation else ()
         build = self.lab.build_of(lead.example) if names else None
         command = build.command(names[-1]) if build else None
         return None if command and command.is_microsoft else command
 
     def note(self, lead: Lead, evidence: str) -> None:
+        """Add a sentence to the failure's evidence, and show it as progress."""
         lead.evidence.append(evidence)
         self.lab.notebook.tell(f"found: {evidence}")
 
     def neighbours(self, lead: Lead, cell: Cell) -> Iterator[Cell]:
-        """The good cells, those that differ least from this one first."""
+        """Return the cells that do not have the failure, with those most like `cell` first."""
         good = [self.cells[id] for id in self.good_ids(lead) if id in self.cells]
         good += [other for other, answer in lead.further if answer is Answer.GOOD]
 
@@ -166,9 +176,11 @@ class Inquiry(Facts):
 
 
 def value_on(axes: Mapping[str, Value], axis: str) -> Value | None:
+    """Return the value on an axis, or else that axis's default."""
     return axes.get(axis, DEFAULTS.get(axis))
 
 
 def differences(one: Cell, other: Cell) -> set[str]:
+    """Return the axes on which two cells differ."""
     axes = {*one.axes, *other.axes}
     return {axis for axis in axes if value_on(one.axes, axis) != value_on(other.axes, axis)}

@@ -1,4 +1,4 @@
-"""What a triage was asked for."""
+"""The options of `harness triage`."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from harness.model.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The flags of `harness triage`."""
+    """The flags that `harness triage` was given."""
 
     folder: Path
     budget: float

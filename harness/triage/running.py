@@ -1,4 +1,4 @@
-"""Triages a run, and adds the findings to its folder."""
+"""Triages a run, and adds the findings to its directory."""
 
 import os
 import threading
@@ -44,7 +44,11 @@ from harness.triage.steps import Steps
 
 
 def triage(request: Request, say: Callable[[str], None]) -> tuple[Run, int | None]:
-    """The run with its findings, and the signal that cut them short. `say` shows progress."""
+    """Triage a run. Return the run with its findings, and the signal that interrupted triage, if
+    any.
+
+    `say` is called with each line of progress.
+    """
     began, stop = time.time(), threading.Event()
     origin = journal.read_events(request.folder)[0].origin
     with ExitStack() as held:
@@ -65,10 +69,11 @@ def triage(request: Request, say: Callable[[str], None]) -> tuple[Run, int | Non
 
 
 def _claim(path: Path, held: ExitStack) -> Path:
+    """Lock the run directory, and check that findings can be written there."""
     if not take(path, held):
-        raise UsageError(f"a run or a triage is writing to {path}. Wait for it to end.")
+        raise UsageError(f"another run or triage is writing to {path}. Wait for it to finish.")
     if not os.access(path, os.W_OK):
-        raise UsageError(f"{path} is read-only, and findings go there. Triage a copy of it.")
+        raise UsageError(f"cannot save findings in {path}, which is read-only. Triage a copy of it.")
     check_way_for_triage(path)
     return path
 
@@ -88,7 +93,7 @@ def _investigate(
     stop: threading.Event,
     say: Callable[[str], None],
 ) -> None:
-    """Whatever ends it, what is known by then is recorded."""
+    """Run the steps of triage. However they end, record what is known by then."""
     setting, host = setting_of(run, origin, request), Host(offline=request.offline)
     folder = RunFolder(Path(run.folder), Mask(variables(setting.matrix)))
     jobs = job_count(request.jobs, Limits())

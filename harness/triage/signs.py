@@ -1,4 +1,5 @@
-"""What tells one failure of a case from another, when lines have moved and values differ."""
+"""Extracts the signature of a failed case, which stays the same when lines move or values differ.
+"""
 
 import re
 
@@ -6,11 +7,11 @@ from harness.model.results import CaseResult, Verdict
 from harness.report.causes import clue_of, steady
 from harness.report.complaints import complaining_lines, own_lines
 
-_MOST = 50
-_TAIL = 20
+_MOST_ERRORS = 50
+_TAIL_LINES = 20
 _LINE_NUMBER = re.compile(r"(?<=\w)(\.\w+)(?::\d+(?::\d+)?|\(\d+\))|\bline \d+")
 _ASSERTION = re.compile(r"^(?=(?:rank \d+: )?\S[^\n:]*\.\w+[:(]\d+)", re.MULTILINE)
-# Where a framework goes on from what was asserted to what it found.
+# This matches where a framework's message moves from the assertion to the values that it found.
 _VALUES = re.compile(
     r"(?is)(which is|actual:|with expansion|values: [A-Z]|evaluates to| is \S*\d).*"
 )
@@ -20,33 +21,35 @@ _NUMBER_FOUND = re.compile(
 
 
 def is_bare(result: CaseResult) -> bool:
-    """No framework has said which check failed."""
+    """Return whether no test framework has said which check failed."""
     clue = clue_of(result)
     return not (clue.file or clue.words)
 
 
 def complaints(result: CaseResult) -> list[str]:
-    """What it says has gone wrong, in its own order."""
+    """Return the result's error messages in order, without line numbers or observed values."""
     if result.verdict is Verdict.TIMED_OUT:
         return []
     if is_bare(result):
-        said = complaining_lines(result)
-        return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in said[:_MOST])]
+        lines = complaining_lines(result)
+        return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in lines[:_MOST_ERRORS])]
     message = result.own_message
     if result.verdict is Verdict.CRASHED or not (blocks := _ASSERTION.split(message)[1:]):
         return [_NUMBER_FOUND.sub(r"\1#", plain(clue_of(result).title))]
-    return [plain(_VALUES.sub("", block)) for block in blocks[:_MOST]]
+    return [plain(_VALUES.sub("", block)) for block in blocks[:_MOST_ERRORS]]
 
 
 def ending(result: CaseResult) -> str:
-    """Its verdict, with the signal or the exit status."""
+    """Return the result's verdict, with its signal or exit status."""
     how = re.match(r"SIG\w+|exit status -?\d+", result.message)
     return f"{result.verdict} {how[0] if how else ''}"
 
 
 def last_lines(result: CaseResult) -> str:
-    return "\n".join(map(plain, own_lines(result)[-_TAIL:]))
+    """Return the last lines of the case's own output, normalised."""
+    return "\n".join(map(plain, own_lines(result)[-_TAIL_LINES:]))
 
 
 def plain(text: str) -> str:
+    """Remove line numbers, extra spaces and whatever else varies between runs from a text."""
     return " ".join(steady(_LINE_NUMBER.sub(r"\1", text)).split())

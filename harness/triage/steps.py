@@ -1,11 +1,12 @@
 """The steps of triage, in order.
 
-Every lead takes a step before any takes the next, so that a budget which runs out leaves the
-most telling answers for all of them.
+Each step is applied to every failure before the next step begins. If the time budget runs out, all
+failures therefore have their most useful answers.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from harness.model.changes import PastRun
 from harness.model.errors import Stopped
@@ -28,55 +29,55 @@ _MAY_BE_THE_OPTIMISER = (Kind.COMPILER_CRASH, Kind.WRONG_CODE, None)
 
 @dataclass(kw_only=True)
 class Steps:
+    """The sequence of triage steps, and the failures that it is applied to."""
     leads: list[Lead]
     good: str | None
-    """The commit that the user knows to be good."""
+    """This is the commit that the user knows to be good."""
     past: Sequence[PastRun]
     compilers: Versions
-    """The user's list, which takes the place of the versions that can be installed."""
+    """If the user lists compilers, they are bisected instead of the versions that can be installed.
+    """
     reduce_by: float | None
-    """The time by which reductions have to end, if they are wanted."""
+    """Reductions must end by this time. It is None if the user asked for none."""
 
-    def take(self, inquiry: Inquiry) -> None:
-        """Raises Stopped."""
+    def run(self, inquiry: Inquiry) -> None:
+        """Apply every step to the failures. Raise Stopped if time runs out or a signal arrives."""
         inquiry.say(f"{counted(len(self.leads), 'failure')} to look into")
         share_cases(inquiry, self.leads)
         inquiry.lab.each(lambda lead: confirm(inquiry, lead), self.leads)
-        self._each(inquiry, self._commits, lambda lead: not inquiry.good_ids(lead))
-        self._each(inquiry, locate, _is_open_case)
-        self._join(inquiry, are_twins)
-        self._each(inquiry, blame_build, lambda lead: bool(lead.job))
-        self._each(inquiry, blame_case, _is_open_case)
-        self._each(inquiry, self._commits, lambda lead: not lead.asked_history)
-        self._join(inquiry, have_one_cause)
-        self._each(inquiry, settle)
-        self._each(inquiry, self._versions)
-        self._each(inquiry, bisect_passes, lambda lead: lead.kind in _MAY_BE_THE_OPTIMISER)
+        self._apply(inquiry, self._bisect_commits, lambda lead: not inquiry.good_ids(lead))
+        self._apply(inquiry, locate, _is_unexplained)
+        self._merge(inquiry, are_twins)
+        self._apply(inquiry, blame_build, lambda lead: bool(lead.job))
+        self._apply(inquiry, blame_case, _is_unexplained)
+        self._apply(inquiry, self._bisect_commits, lambda lead: not lead.asked_history)
+        self._merge(inquiry, have_one_cause)
+        self._apply(inquiry, settle)
+        self._apply(inquiry, partial(bisect_versions, given=self.compilers))
+        self._apply(inquiry, bisect_passes, lambda lead: lead.kind in _MAY_BE_THE_OPTIMISER)
         if self.reduce_by:
             self._reduce(inquiry, self.reduce_by)
 
-    def _each(
+    def _apply(
         self,
         inquiry: Inquiry,
         step: Callable[[Inquiry, Lead], None],
         wanted: Callable[[Lead], bool] = lambda _: True,
     ) -> None:
+        """Apply one step, in parallel, to each failure that reproduces and is `wanted`."""
         leads = [lead for lead in self.leads if lead.is_steady and wanted(lead)]
         inquiry.lab.each(lambda lead: step(inquiry, lead), leads)
 
-    def _join(self, inquiry: Inquiry, are_one: Callable[[Lead, Lead], bool]) -> None:
-        self.leads = joined(self.leads, [*inquiry.results], are_one)
+    def _merge(self, inquiry: Inquiry, are_same: Callable[[Lead, Lead], bool]) -> None:
+        self.leads = joined(self.leads, [*inquiry.results], are_same)
 
-    def _commits(self, inquiry: Inquiry, lead: Lead) -> None:
+    def _bisect_commits(self, inquiry: Inquiry, lead: Lead) -> None:
         lead.asked_history = True
         if good := self.good or last_green(inquiry, lead, self.past):
             bisect_commits(inquiry, lead, good)
 
-    def _versions(self, inquiry: Inquiry, lead: Lead) -> None:
-        bisect_versions(inquiry, lead, self.compilers)
-
     def _reduce(self, inquiry: Inquiry, deadline: float) -> None:
-        """One at a time, since each keeps all the cores busy."""
+        """Reduce the failing sources one at a time, because each reduction uses all the cores."""
         leads = [lead for lead in self.leads if is_reducible(lead)]
         in_time = True
         for done, lead in enumerate(leads):
@@ -85,5 +86,6 @@ class Steps:
             raise Stopped
 
 
-def _is_open_case(lead: Lead) -> bool:
+def _is_unexplained(lead: Lead) -> bool:
+    """Return whether this is a test failure that nothing has explained yet."""
     return lead.stage == "test" and not (lead.kind or lead.is_source_change)

@@ -1,4 +1,4 @@
-"""A failure, as something that can be looked for in the outcome of an experiment."""
+"""Matchers that decide whether an experiment's result shows the same failure as the run did."""
 
 import os
 import re
@@ -16,23 +16,24 @@ from harness.triage.lab.jobs import Job
 
 _UNBUILT = {*LEFT_OUT, Status.INTERRUPTED, Status.CONFIGURE_FAILED, Status.MISMATCH}
 _IN_A_BUILD = re.compile(r"-cxx\w+-[^/]+/(build/.*)")
-_OF_THE_SYSTEM = re.compile(r"/include/c\+\+/|/usr/include/|/lib/gcc/|/lib/clang/")
-_WELL = (Verdict.PASSED, Verdict.FLAKY, Verdict.EXPECTED_FAILURE)
+_SYSTEM_HEADER = re.compile(r"/include/c\+\+/|/usr/include/|/lib/gcc/|/lib/clang/")
+_PASSING = (Verdict.PASSED, Verdict.FLAKY, Verdict.EXPECTED_FAILURE)
 
 
 class Answer(Enum):
+    """Whether an experiment shows the failure that is being investigated."""
     GOOD = "good"
     BAD = "bad"
-    """It fails in the same way."""
+    """The experiment fails in the same way."""
     OTHER = "other"
-    """It fails in another way."""
+    """The experiment fails in another way."""
     UNKNOWN = "unknown"
-    """It does not get that far."""
+    """The experiment does not get far enough to show the failure."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Broken:
-    """A cell that fails as a whole, and of which there are only its words."""
+    """Matches a cell that fails as a whole, where only its reason is known."""
 
     stage: str
     reason: str
@@ -48,19 +49,21 @@ class Broken:
 
 @dataclass(frozen=True, kw_only=True)
 class FailedJob:
+    """Matches a build step that fails with the same error, or with a crash."""
     stage = "build"
     outputs: frozenset[str]
     is_crash: bool
     wordings: frozenset[tuple[str, str]]
-    """Each with its file's name."""
-    places: frozenset[tuple[str, int]]
-    """For other compilers' wordings. Between commits, lines move."""
+    """Each pair is a file's name and an error message."""
+    locations: frozenset[tuple[str, int]]
+    """These files and lines match other compilers' wordings. Between commits, lines may move."""
 
     def shown_by(self, job: Job) -> bool:
+        """Return whether a failed build step shows this failure."""
         if self.is_crash or job.crash:
             return self.is_crash and bool(job.crash) and job.output in self.outputs
-        places = {(name_of(each.file), each.line) for each in job.diagnostics()}
-        return not (self.wordings.isdisjoint(wordings_of(job)) and self.places.isdisjoint(places))
+        locations = {(name_of(each.file), each.line) for each in job.diagnostics()}
+        return not (self.wordings.isdisjoint(wordings_of(job)) and self.locations.isdisjoint(locations))
 
     def judge(self, seen: Observation) -> Answer:
         if any(map(self.shown_by, seen.jobs)):
@@ -68,10 +71,10 @@ class FailedJob:
         if seen.status is not Status.BUILD_FAILED:
             return Answer.UNKNOWN if seen.status in _UNBUILT else Answer.GOOD
         if any(job.output in self.outputs for job in seen.jobs):
-            # A linker names every symbol that it misses.
+            # A linker lists every undefined symbol, so an unlisted one is now defined.
             is_listed = all(not j.source and "undefined" in j.text for j in seen.jobs)
             return Answer.GOOD if is_listed and not self.is_crash else Answer.OTHER
-        # ninja goes on after an error, and one source does not wait for another.
+        # ninja goes on after an error and compiles sources independently, so ours has compiled.
         outputs = [*self.outputs, *(job.output for job in seen.jobs)]
         passed = seen.jobs and all(output.endswith(OBJECTS) for output in outputs)
         return Answer.GOOD if passed else Answer.UNKNOWN
@@ -79,30 +82,32 @@ class FailedJob:
 
 @dataclass(frozen=True, kw_only=True)
 class FailedCase:
+    """Matches a case that fails with the same signature."""
     stage = "test"
     case: Case
     verdict: Verdict
-    sign: str
-    """Its first complaint, or else its ending."""
-    beside: frozenset[str] = field(default=frozenset(), compare=False)
-    """All that it said. If only the rest of that is left, this failure is gone."""
+    signature: str
+    """This is the case's first error message, or else its verdict and exit status."""
+    all_messages: frozenset[str] = field(default=frozenset(), compare=False)
+    """These are all of the case's messages. If only the others remain, this failure is gone."""
 
     @classmethod
-    def of(cls, result: CaseResult, sign: str | None = None) -> "FailedCase":
-        said, case = [*signs.complaints(result), signs.ending(result)], case_of(result)
-        return cls(case=case, verdict=result.verdict, sign=sign or said[0], beside=frozenset(said))
+    def of(cls, result: CaseResult, signature: str | None = None) -> "FailedCase":
+        """Return a matcher for the way in which this result failed."""
+        messages, case = [*signs.complaints(result), signs.ending(result)], case_of(result)
+        return cls(case=case, verdict=result.verdict, signature=signature or messages[0], all_messages=frozenset(messages))
 
     def judge(self, seen: Observation) -> Answer:
         if not (result := seen.result(self.case)):
             return Answer.UNKNOWN
         if not result.is_red:
-            return Answer.GOOD if result.verdict in _WELL else Answer.UNKNOWN
+            return Answer.GOOD if result.verdict in _PASSING else Answer.UNKNOWN
         if was_not_built(seen, result):
             return Answer.UNKNOWN
-        said = signs.complaints(result)
-        if self.sign in (*said, signs.ending(result)):
+        messages = signs.complaints(result)
+        if self.signature in (*messages, signs.ending(result)):
             return Answer.BAD
-        is_rest = said and result.verdict is Verdict.FAILED and self.beside.issuperset(said)
+        is_rest = messages and result.verdict is Verdict.FAILED and self.all_messages.issuperset(messages)
         return Answer.GOOD if is_rest else Answer.OTHER
 
 
@@ -110,26 +115,29 @@ Symptom = Broken | FailedJob | FailedCase
 
 
 def was_not_built(seen: Observation, result: CaseResult) -> bool:
-    """Such a program is reported as failing."""
+    """Return whether a test is reported as failed only because its program was not built."""
     is_broken = seen.status is Status.BUILD_FAILED
     return is_broken and result.verdict is Verdict.FAILED and not result.seconds
 
 
 def name_of(file: str | None) -> str:
+    """Return the last part of a POSIX or Windows path."""
     return PurePath((file or "").replace("\\", "/")).name
 
 
 def wording_of(error: Diagnostic) -> tuple[str, str]:
+    """Return an error's file name, and its message without what varies between runs."""
     return name_of(error.file), steady(error.message)
 
 
 def wordings_of(job: Job) -> list[tuple[str, str]]:
-    said = [*map(wording_of, job.diagnostics())]
-    return said or [("", signs.plain(job.text.rpartition("\n")[2] or job.output))]
+    """Return the wording of each of a step's errors, or else the last line of its output."""
+    messages = [*map(wording_of, job.diagnostics())]
+    return messages or [("", signs.plain(job.text.rpartition("\n")[2] or job.output))]
 
 
 class Files:
-    """Tells the project's files from the system's, by whichever path a compiler names them."""
+    """Recognises the project's own files, by whichever path a compiler names them."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._by_name: dict[str, list[str]] = {}
@@ -137,18 +145,21 @@ class Files:
             self._by_name.setdefault(name_of(name), []).append(name)
 
     def own(self, file: str | None) -> str | None:
+        """Return the file's path within the project, or None if it is not the project's."""
         path = "/" + os.path.normpath(file or "").replace("\\", "/").lstrip("./")
-        if _OF_THE_SYSTEM.search(path) or _IN_A_BUILD.search(path):
+        if _SYSTEM_HEADER.search(path) or _IN_A_BUILD.search(path):
             return None
-        namesakes = self._by_name.get(name_of(file), [])
-        whole = (name for name in namesakes if path.endswith(f"/{name}"))
-        partial = [name for name in namesakes if f"/{name}".endswith(path)]
+        candidates = self._by_name.get(name_of(file), [])
+        whole = (name for name in candidates if path.endswith(f"/{name}"))
+        partial = [name for name in candidates if f"/{name}".endswith(path)]
         return next(whole, partial[0] if len(partial) == 1 else None)
 
     def own_or_generated(self, file: str) -> str | None:
-        """A generated one is named from its cell's folder."""
+        """Return the path of a project file, or that of a generated file from its cell's directory.
+        """
         generated = _IN_A_BUILD.search(file.replace("\\", "/"))
         return self.own(file) or (generated[1] if generated and "/_deps/" not in file else None)
 
     def name(self, file: str) -> str:
+        """Return the name under which a finding shows the file."""
         return self.own_or_generated(file) or file

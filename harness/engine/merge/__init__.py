@@ -1,1 +1,1 @@
-"""Joins run folders and JUnit files into one run."""
+"""Merges run directories and JUnit files into one run."""

@@ -1,4 +1,4 @@
-"""Finds what a merge lacks, so that a lost job cannot make a smaller green report."""
+"""Finds what is missing from a merge, so that a lost CI job cannot give a smaller, green report."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,35 +6,35 @@ from msgspec import structs
 
 from harness.model.results import PlannedCell, Run, Shard, Status, counted, first_few
 
-_LOST = "none of the merged runs has it"
+_LOST = "none of the merged runs has this cell"
 
 
 def gaps(
     runs: Sequence[Run], expected: Sequence[PlannedCell]
 ) -> tuple[list[PlannedCell], list[str]]:
-    """Cells that stand for what is missing, and the errors that name it."""
-    had = {cell.id for run in runs for cell in run.cells}
+    """Return placeholder cells for whatever is missing, and the errors that name it."""
+    present = {cell.id for run in runs for cell in run.cells}
     shards = [run.shard for run in runs if run.shard]
-    absent = {cell.id: cell for cell in expected if cell.id not in had}
+    absent = {cell.id: cell for cell in expected if cell.id not in present}
     lost = [id for id, cell in absent.items() if cell.status is Status.READY]
     for id in lost:
         absent[id] = structs.replace(absent[id], status=Status.INTERRUPTED, reason=_LOST)
-    for id in (id for shard in shards for id in shard.places if id not in had):
+    for id in (id for shard in shards for id in shard.places if id not in present):
         if id not in absent:
-            absent[id] = _stand_in(id, _LOST)
+            absent[id] = _placeholder(id, _LOST)
             lost.append(id)
     cells, errors = [*absent.values()], []
-    if missing := [*_missing(shards)]:
+    if missing := [*_missing_shards(shards)]:
         errors.append(
-            f"{_subject(missing)} missing. Give the run folder of every shard, or run it again."
+            f"{_subject(missing)} missing. Give every shard's run directory, or run the shard again."
         )
-        # With the matrix at hand, the cells themselves stand for it.
+        # If the matrix was given, the missing cells themselves represent a missing shard.
         for name in [] if expected else missing:
-            cells.append(_stand_in(f"shard-{name.replace('/', '-of-')}", "the shard is missing"))
-    if untested := _untested(runs):
+            cells.append(_placeholder(f"shard-{name.replace('/', '-of-')}", "the shard is missing"))
+    if untested := _untested_shards(runs):
         errors.append(
             f"{_subject(untested)} only built, while others were built and then tested. Give the "
-            "run folder of `harness test` for every shard."
+            "run directory of `harness test` for every shard."
         )
     if lost:
         errors.append(
@@ -44,13 +44,13 @@ def gaps(
     return cells, errors
 
 
-def _missing(shards: Sequence[Shard]) -> Iterator[str]:
-    count, had = shards[0].count if shards else 0, {shard.number for shard in shards}
-    return (f"{number}/{count}" for number in range(1, count + 1) if number not in had)
+def _missing_shards(shards: Sequence[Shard]) -> Iterator[str]:
+    count, present = shards[0].count if shards else 0, {shard.number for shard in shards}
+    return (f"{number}/{count}" for number in range(1, count + 1) if number not in present)
 
 
-def _untested(runs: Sequence[Run]) -> list[str]:
-    """Where builds and their tests are separate runs, a build does not stand for its shard."""
+def _untested_shards(runs: Sequence[Run]) -> list[str]:
+    """List the shards that were only built, where other shards were built and then tested."""
     builds = {_name(run.shard): run for run in runs if run.shard and run.build_only}
     tests = [run for run in runs if not run.build_only]
     if not (followed := builds.keys() & {_name(run.shard) for run in tests if run.shard}):
@@ -69,9 +69,10 @@ def _name(shard: Shard) -> str:
 
 
 def _subject(shards: Sequence[str]) -> str:
+    """Name shards as the subject of a sentence, with "is" or "are"."""
     names = first_few(shards) + (f" ({len(shards)} in all)" if shards[5:] else "")
     return f"shards {names} are" if shards[1:] else f"shard {names} is"
 
 
-def _stand_in(id: str, reason: str) -> PlannedCell:
+def _placeholder(id: str, reason: str) -> PlannedCell:
     return PlannedCell(id=id, axes={}, status=Status.INTERRUPTED, reason=reason)

@@ -1,4 +1,4 @@
-"""Reads what is to be merged, and refuses what does not belong together."""
+"""Reads the runs and JUnit files to be merged, and refuses runs that do not belong together."""
 
 import re
 from collections import Counter
@@ -18,39 +18,41 @@ from harness.system.files import real
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Input:
-    """A run folder."""
+    """One of the run directories that are being merged."""
 
     name: Path
-    """As it was given."""
+    """This is the path as the user gave it."""
     folder: Path
-    """Past any link, since `reports/latest` is about to lead to the merged run."""
+    """This path has its links resolved, because `reports/latest` will soon lead to the merged run.
+    """
     started: RunStarted
     finished: RunFinished | None
     run: Run
 
 
 def read_inputs(paths: Sequence[Path], output: Path | None) -> tuple[list[Input], list[CellResult]]:
-    """The runs, shards in their order, and a cell for each JUnit file."""
+    """Return the runs, with shards in their order, and one cell for each JUnit file."""
     named = {real(followed(path)): path for path in paths}
     for place, name in named.items():
         if not place.exists():
-            raise UsageError(f"{name} does not exist. Give run folders and JUnit files.")
-        _keep_from_harm(place, name, output)
+            raise UsageError(f"{name} does not exist. Give run directories and JUnit files.")
+        _check_not_overwritten(place, name, output)
     runs = [_read(place, name) for place, name in named.items() if place.is_dir()]
-    _check(runs)
+    _check_compatible(runs)
     runs.sort(key=lambda each: each.run.shard.number if each.run.shard else 0)
     files = [name for place, name in named.items() if not place.is_dir()]
-    ids = _ids(files, taken={cell.id for each in runs for cell in each.run.cells})
+    ids = _junit_cell_ids(files, taken={cell.id for each in runs for cell in each.run.cells})
     return runs, [read_junit(file, id) for file, id in zip(files, ids, strict=True)]
 
 
-def _keep_from_harm(place: Path, name: Path, output: Path | None) -> None:
+def _check_not_overwritten(place: Path, name: Path, output: Path | None) -> None:
+    """Refuse an output directory that would overwrite one of the inputs."""
     if output is None or not output.exists():
         return
     replaced = [real(output) / each for each in (JOURNAL, JUNIT, JUNIT_PARTS, LOGS, PAGE)]
     if place.samefile(output) or any(map(place.is_relative_to, replaced)):
         raise UsageError(
-            f"--report {output} would overwrite {name}, which is to be merged. Give another folder."
+            f"--report {output} would overwrite {name}, which is an input. Give another directory."
         )
 
 
@@ -64,18 +66,18 @@ def _read(folder: Path, name: Path) -> Input:
     return Input(name=name, folder=folder, started=started, finished=finished, run=state.result())
 
 
-def _check(runs: Sequence[Input]) -> None:
-    _agree(
+def _check_compatible(runs: Sequence[Input]) -> None:
+    _require_same(
         runs,
         lambda run: run.source.commit,
         "are of different commits, {} and {}. Run both on one commit; `harness diff` compares two.",
     )
-    _agree(
+    _require_same(
         runs,
         lambda run: run.shard and run.shard.count,
         "are shards of different splits, into {} and into {}. Give every shard the same N.",
     )
-    _agree(
+    _require_same(
         runs,
         lambda run: run.shard and run.shard.whole,
         "are shards of different matrices or selections. Give every shard the same matrix file, "
@@ -83,15 +85,20 @@ def _check(runs: Sequence[Input]) -> None:
     )
 
 
-def _agree(runs: Sequence[Input], aspect: Callable[[Run], Hashable], problem: str) -> None:
+def _require_same(runs: Sequence[Input], aspect: Callable[[Run], Hashable], problem: str) -> None:
+    """Raise an error that describes `problem` if two runs differ in `aspect`."""
     known = {value: each.name for each in runs if (value := aspect(each.run))}
     if len(known) > 1:
         (a, first), (b, second), *_ = known.items()
         raise UsageError(f"{first} and {second} {problem.format(a, b)}")
 
 
-def _ids(files: Sequence[Path], taken: set[str]) -> list[str]:
-    """From the files' names and not their order, as far as can be, since history goes by ids."""
+def _junit_cell_ids(files: Sequence[Path], taken: set[str]) -> list[str]:
+    """Give each JUnit file a cell id.
+
+    History compares cells by id, so an id comes from the file's name and, as far as possible, not
+    from its position.
+    """
     stems = Counter(file.stem for file in files)
     ids = []
     for file in files:

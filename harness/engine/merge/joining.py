@@ -1,4 +1,4 @@
-"""Merges run folders and JUnit files into a run folder like any other."""
+"""Merges run directories and JUnit files into an ordinary run directory."""
 
 import os
 import signal
@@ -23,19 +23,23 @@ from harness.record.masking import Mask
 
 
 def merge(paths: Sequence[Path], reporting: Reporting, expected: Sequence[PlannedCell] = ()) -> Run:
-    """Each of the `expected` cells that is `ready` has to be in one of the runs."""
-    inputs, foreign = read_inputs(paths, reporting.folder)
-    # Never the present, or history would take a second merge of the same for a later run.
+    """Merge the inputs into a new run.
+
+    Each `expected` cell that is ready must be in one of them.
+    """
+    inputs, junit_cells = read_inputs(paths, reporting.folder)
+    # Never use the present time, or history would take a repeated merge for a later run.
     starts = [each.run.started for each in inputs] or [max(p.stat().st_mtime for p in paths)]
-    merger = _Merger(inputs, foreign, expected, origin=min(starts))
+    merger = _RunMerger(inputs, junit_cells, expected, origin=min(starts))
     return record(merger.started(), Mask(os.environ.items()), reporting, (), merger.write)
 
 
-class _Merger:
+class _RunMerger:
+    """Writes the journal of a merged run from the journals of its inputs."""
     def __init__(
         self,
         inputs: Sequence[Input],
-        foreign: Sequence[CellResult],
+        junit_cells: Sequence[CellResult],
         expected: Sequence[PlannedCell],
         origin: float,
     ) -> None:
@@ -44,34 +48,35 @@ class _Merger:
         self._origin = origin
         self._end = max((run.started + run.seconds for run in runs), default=self._origin)
         self._command = next((run.command for run in runs if run.command), ())
-        self._accounts = _accounts(inputs)
-        # Those whose cases can be held against each other, now that they are all in one place.
+        self._by_cell = _by_cell(inputs)
+        # These cells list all their cases, so they can be compared now that they are together.
         self._comparable = {
-            id for id, each in self._accounts.items() if any(_lists_all(a.source) for a in each)
+            id for id, each in self._by_cell.items() if any(_lists_all(a.source) for a in each)
         }
-        self._restated = {
-            id: self._united(each) for id, each in self._accounts.items() if each[1:]
-        } | {cell.id: cell for cell in foreign}
+        self._combined_cells = {
+            id: self._combined(each) for id, each in self._by_cell.items() if each[1:]
+        } | {cell.id: cell for cell in junit_cells}
         absent, self._errors = gaps(runs, expected)
-        planned = [*self._planned(), *absent, *(planned_of(c, command=()) for c in foreign)]
+        planned = [*self._planned(), *absent, *(planned_of(c, command=()) for c in junit_cells)]
         self._cells = {cell.id: cell for cell in _in_order(planned, runs, expected)}
-        self._build_only = not foreign and all(run.build_only for run in runs)
-        # The run that gives a cell its `log` goes first, and so keeps its names.
+        self._build_only = not junit_cells and all(run.build_only for run in runs)
+        # The run that gives a cell its `log` goes first, so that its logs keep their names.
         self._logs = name_logs(
-            (account.source.folder, id) for id, each in self._accounts.items() for account in each
+            (one.source.folder, id) for id, each in self._by_cell.items() for one in each
         )
 
-    def _united(self, accounts: Sequence[Account]) -> CellResult:
-        cell = unite(accounts, self._origin)
+    def _combined(self, by_cell: Sequence[Account]) -> CellResult:
+        cell = unite(by_cell, self._origin)
         notes = (Noted(cell=cell.id, text=text) for text in cell.notes)
         return structs.replace(cell, notes=tuple(n.text for n in notes if not self._outdated(n)))
 
     def _outdated(self, note: Noted) -> bool:
+        """Return whether a note about missing cases is superseded by comparing the merged cells."""
         return note.cell in self._comparable and is_of_cases(note.text)
 
     def _planned(self) -> Iterator[PlannedCell]:
         first = {(each, cell.id): cell for each in self._inputs for cell in each.started.cells}
-        for id, ((source, cell), *others) in self._accounts.items():
+        for id, ((source, cell), *others) in self._by_cell.items():
             own = source.run.command if cell.command is None else cell.command
             command = None if own == self._command else own
             if others:
@@ -80,6 +85,7 @@ class _Merger:
                 yield planned_of(first[source, id], command=command)
 
     def started(self) -> RunStarted:
+        """Return the first event of the merged journal."""
         strict = [run for run in self._runs if run.strict]
         return RunStarted(
             at=self._origin,
@@ -98,13 +104,14 @@ class _Merger:
     def write(
         self, folder: RunFolder, journal: Journal, stop: threading.Event
     ) -> bool | RunFinished:
+        """Copy the logs and emit the merged events. Return the last event, or False if stopped."""
         copy_logs(self._logs, folder.path)
         for event in self._events():
             if stop.is_set():
                 return False
             journal.emit(event)
         cells = [c for c in journal.state.result().cells if c.id in self._comparable and c.axes]
-        # No journal has the targets, so a program that was not built is noted as a lacking test.
+        # No journal lists the targets, so a program that was not built is noted as a missing test.
         for note in vanished(cells, dict.fromkeys(self._comparable, ()), with_cases=True):
             journal.emit(structs.replace(note, at=self._end))
         ends = [each.finished or RunFinished(signal=signal.SIGINT) for each in self._inputs]
@@ -117,20 +124,22 @@ class _Merger:
     def _events(self) -> Iterator[Event]:
         yield from (HostFailed(at=self._origin, message=error) for error in self._errors)
         for source in self._inputs:
-            yield from replayed(source, self._cells, self._outdated, self._restated)
-        for cell in self._restated.values():
+            yield from replayed(source, self._cells, self._outdated, self._combined_cells)
+        for cell in self._combined_cells.values():
             yield from restate(cell, self._origin)
 
 
-def _accounts(inputs: Sequence[Input]) -> dict[str, list[Account]]:
-    accounts: dict[str, list[Account]] = {}
+def _by_cell(inputs: Sequence[Input]) -> dict[str, list[Account]]:
+    """Return what each run says of each cell, in order of precedence."""
+    by_cell: dict[str, list[Account]] = {}
     for source in inputs:
         for cell in source.run.cells:
-            accounts.setdefault(cell.id, []).append(Account(source, cell))
-    return {id: sorted(each, key=precedence) if each[1:] else each for id, each in accounts.items()}
+            by_cell.setdefault(cell.id, []).append(Account(source, cell))
+    return {id: sorted(each, key=precedence) if each[1:] else each for id, each in by_cell.items()}
 
 
 def _lists_all(source: Input) -> bool:
+    """Return whether a run lists every case of its cells."""
     failed_fast = source.finished and source.finished.failed_fast
     return not (source.run.narrowed or source.run.build_only or failed_fast)
 
@@ -138,13 +147,14 @@ def _lists_all(source: Input) -> bool:
 def _in_order(
     cells: Sequence[PlannedCell], runs: Sequence[Run], expected: Sequence[PlannedCell]
 ) -> list[PlannedCell]:
-    """The matrix's, where that is known. The rest follow as they were given."""
+    """Sort cells into the matrix's order where that is known. The rest keep their given order."""
     places = {cell.id: place for place, cell in enumerate(expected)}
     places = places or {id: at for run in runs if run.shard for id, at in run.shard.places.items()}
     return sorted(cells, key=lambda cell: places.get(cell.id, float("inf")))
 
 
 def _source(sources: Sequence[Source]) -> Source:
+    """Return the source of the merged run, which is dirty if that of any input is."""
     known = next((each for each in sources if each.commit), None)
     first = known or (sources[0] if sources else Source(path=str(Path.cwd())))
     return structs.replace(first, dirty=True) if any(each.dirty for each in sources) else first

@@ -1,4 +1,4 @@
-"""Brings the runs' logs into the merged folder."""
+"""Copies the logs of the merged runs into the new run directory."""
 
 import shutil
 from collections.abc import Iterable, Mapping
@@ -8,9 +8,10 @@ from harness.record.folder import LOGS, logs_of
 
 
 def name_logs(cells: Iterable[tuple[Path, str]]) -> dict[str, Path]:
-    """Give a place to each log of these folders' cells, with a number if its name is taken."""
+    """Choose a path for each log of these directories' cells, with a number if its name is taken.
+    """
     places: dict[str, Path] = {}
-    # Links are left behind: in a folder from another machine, they could lead to any file here.
+    # Links are not copied: in a directory from another machine, they could lead to any file here.
     for folder, cell in cells:
         for log in logs_of(folder, cell):
             place, number = f"{LOGS}/{cell}/{log.name}", 1
@@ -22,11 +23,12 @@ def name_logs(cells: Iterable[tuple[Path, str]]) -> dict[str, Path]:
 
 
 def numbered(places: Iterable[str]) -> tuple[str, ...]:
-    """Return the places of the logs that have a number."""
+    """Return the paths of the logs that were given a number."""
     return tuple(place for place in places if "." in Path(place).stem)
 
 
 def copy_logs(places: Mapping[str, Path], target: Path) -> None:
+    """Copy each log to its chosen path under `target`."""
     for place, log in places.items():
         (target / place).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(log, target / place)

@@ -1,4 +1,4 @@
-"""Gives the events of a merged journal."""
+"""Produces the events of a merged journal."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -10,10 +10,11 @@ from harness.model import events
 from harness.model.results import CellResult, PlannedCell, Status
 from harness.record.journal import read_events
 
-_AT_ONCE = 1000
+_CASES_PER_EVENT = 1000
 
 
 def planned_of(cell: PlannedCell, **changes: Any) -> PlannedCell:
+    """Return only the planning fields of a cell, with `changes` applied."""
     fields = {name: getattr(cell, name) for name in PlannedCell.__struct_fields__}
     return PlannedCell(**fields | changes)
 
@@ -24,7 +25,7 @@ def replayed(
     is_outdated: Callable[[events.Noted], bool],
     restated: Collection[str],
 ) -> Iterator[events.Event]:
-    """The run's events, but for its end and for the cells that are `restated`.
+    """Yield a run's events, except for its end and for those of the `restated` cells.
 
     `own` has the cells as the merged run planned them.
     """
@@ -36,7 +37,7 @@ def replayed(
             case events.RunFinished() | events.RunResumed() | events.Compared() | events.Triaged():
                 continue
             case events.HostFailed() if event.message not in source.run.errors:
-                continue  # The run was resumed, and got over it.
+                continue  # The run was resumed, and recovered from this error.
             case events.Noted() if is_outdated(event):
                 continue
             case events.CellPlanned(planned=planned):
@@ -47,14 +48,14 @@ def replayed(
             case events.CellReset():
                 unfinished.add(event.cell)
         yield event
-    # Or they would seem to go on until the last of the runs ends.
+    # End the unfinished cells now, or they would seem to go on until the last run ends.
     end = source.run.started + source.run.seconds
     for left in (c for c in source.run.cells if c.id in unfinished and c.id not in restated):
         yield events.CellFinished(at=end, cell=left.id, status=left.status, reason=left.reason)
 
 
 def restate(cell: CellResult, origin: float) -> Iterator[events.Event]:
-    """Events that fold into this very result."""
+    """Yield events from which a reader of the journal rebuilds exactly this result."""
     id, spans = cell.id, cell.stages
     end = origin + (spans[-1].start + spans[-1].seconds if spans else 0)
     yield from (events.CellSent(at=origin, cell=id, machine=each) for each in cell.machines)
@@ -69,6 +70,6 @@ def restate(cell: CellResult, origin: float) -> Iterator[events.Event]:
     )
     yield events.DevicesFound(at=end, cell=id, devices=cell.devices)
     yield from (events.Noted(at=end, cell=id, text=note) for note in cell.notes)
-    for start in range(0, len(cell.tests), _AT_ONCE):
-        yield events.CasesFinished(at=end, cell=id, results=cell.tests[start : start + _AT_ONCE])
+    for start in range(0, len(cell.tests), _CASES_PER_EVENT):
+        yield events.CasesFinished(at=end, cell=id, results=cell.tests[start : start + _CASES_PER_EVENT])
     yield events.CellFinished(at=end, cell=id, status=cell.status, reason=cell.reason, log=cell.log)

@@ -1,4 +1,4 @@
-"""Makes one cell of what several runs say of it. No green result takes the place of a red one."""
+"""Combines several runs' results for one cell. A green result never replaces a red one."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from harness.model.results import (
 )
 
 _WAITING = "wait for the next of the merged runs"
-_FIRST = (
+_STATUS_ORDER = (
     Status.CONFIGURE_FAILED,
     Status.MISMATCH,
     Status.BUILD_FAILED,
@@ -30,35 +30,35 @@ _FIRST = (
 
 
 class Account(NamedTuple):
-    """What one run says of a cell."""
+    """One run's result for a cell."""
 
     source: Input
     cell: CellResult
 
 
-def precedence(account: Account) -> tuple[object, ...]:
-    """The lowest gives the cell its status, toolchain, log and command."""
-    run, cell = account.source.run, account.cell
+def precedence(one: Account) -> tuple[object, ...]:
+    """Return a sort key. The first result gives the cell its status, toolchain, log and command."""
+    run, cell = one.source.run, one.cell
     return (
-        _FIRST.index(cell.status) if cell.status in _FIRST else len(_FIRST),
+        _STATUS_ORDER.index(cell.status) if cell.status in _STATUS_ORDER else len(_STATUS_ORDER),
         cell.status is Status.EXCLUDED,
-        run.build_only,  # That it was built does not make up for its not having been tested.
+        run.build_only,  # A build must not hide that the cell's tests could not be run.
         cell.status is Status.UNAVAILABLE,
         -sum(result.verdict not in NOT_EXERCISED for result in cell.tests),
         -run.started,
     )
 
 
-def unite(accounts: Sequence[Account], origin: float) -> CellResult:
-    """`accounts` are in their order of precedence, and stages are timed from `origin`."""
-    cells = [account.cell for account in accounts]
-    first, tests = cells[0], _cases(accounts)
+def unite(inputs: Sequence[Account], origin: float) -> CellResult:
+    """Combine a cell's results, which are in order of precedence. Time its stages from `origin`."""
+    cells = [one.cell for one in inputs]
+    first, tests = cells[0], _cases(inputs)
     status, reason = _conclusion(first, tests)
     built = next((cell for cell in cells if cell.diagnostics or cell.compiled), first)
     notes = [note for cell in cells for note in cell.notes]
-    if status in RED and (green := [a for a in accounts if a.cell.status is Status.PASSED]):
+    if status in RED and (green := [a for a in inputs if a.cell.status is Status.PASSED]):
         notes.append(
-            f"it passed in {green[0].source.name}, and is red in {accounts[0].source.name}"
+            f"the cell passed in {green[0].source.name}, and is red in {inputs[0].source.name}"
         )
     return structs.replace(
         first,
@@ -67,31 +67,34 @@ def unite(accounts: Sequence[Account], origin: float) -> CellResult:
         notes=tuple(dict.fromkeys(notes)),
         devices=tuple(dict.fromkeys(device for cell in cells for device in cell.devices)),
         machines=tuple(machine for cell in cells for machine in cell.machines),
-        stages=tuple(_stages(accounts, origin)),
+        stages=tuple(_stages(inputs, origin)),
         diagnostics=built.diagnostics,
         compiled=built.compiled,
         tests=tests,
     )
 
 
-def _cases(accounts: Sequence[Account]) -> tuple[CaseResult, ...]:
-    # Without its device, a binary may have listed other cases than it has, or none.
-    done = {binary for account in accounts for binary in _run_in_full(account)}
+def _cases(inputs: Sequence[Account]) -> tuple[CaseResult, ...]:
+    """Return the most significant result of each case, among all the runs."""
+    # Without its device, a binary may have listed the wrong cases, or none.
+    done = {binary for one in inputs for binary in _run_in_full(one)}
     kept: dict[tuple[str, str | None], CaseResult] = {}
-    for result in (result for account in accounts for result in account.cell.tests):
+    for result in (result for one in inputs for result in one.cell.tests):
         if result.cause is Cause.NO_DEVICE and result.binary in done:
             continue
         key = result.binary, result.case
-        kept[key] = min(kept.get(key, result), result, key=_weight)
+        kept[key] = min(kept.get(key, result), result, key=_significance)
     return tuple(kept.values())
 
 
-def _run_in_full(account: Account) -> set[str]:
-    tests = () if account.source.run.narrowed else account.cell.tests
+def _run_in_full(one: Account) -> set[str]:
+    """Return the binaries whose cases were all run."""
+    tests = () if one.source.run.narrowed else one.cell.tests
     return {r.binary for r in tests} - {r.binary for r in tests if r.verdict is Verdict.NOT_RUN}
 
 
-def _weight(result: CaseResult) -> tuple[bool, ...]:
+def _significance(result: CaseResult) -> tuple[bool, ...]:
+    """Return a sort key that puts red results first, then flaky ones, then those that ran."""
     verdict = result.verdict
     return (
         not result.is_red,
@@ -102,22 +105,23 @@ def _weight(result: CaseResult) -> tuple[bool, ...]:
 
 
 def _conclusion(first: CellResult, tests: Sequence[CaseResult]) -> tuple[Status, str | None]:
+    """Return the status and the reason of a cell with these combined case results."""
     if tests == first.tests or first.status not in (Status.PASSED, Status.BUILT, Status.FAILED):
         return first.status, first.reason
     if first.status is Status.FAILED:
         red, own = (sum(result.is_red for result in each) for each in (tests, first.tests))
         return first.status, first.reason if red == own else f"{counted(red, 'case')} failed"
-    if stranded := sum(result.cause is Cause.NO_DEVICE for result in tests):
-        return Status.BUILT, f"{counted(stranded, 'case')} had no device in any of the merged runs"
+    if without_device := sum(result.cause is Cause.NO_DEVICE for result in tests):
+        return Status.BUILT, f"{counted(without_device, 'case')} had no device in any of the merged runs"
     if all(result.verdict in NOT_EXERCISED for result in tests):
         return Status.BUILT, "no case ran"
     return Status.PASSED, None
 
 
-def _stages(accounts: Sequence[Account], origin: float) -> Iterator[Span]:
-    """A cell has one line of time, so of runs that overlap only the first counts."""
+def _stages(inputs: Sequence[Account], origin: float) -> Iterator[Span]:
+    """Yield the stages on one timeline. Where runs overlap in time, only the first counts."""
     spans: list[Span] = []
-    for source, cell in accounts:
+    for source, cell in inputs:
         shift = source.run.started - origin
         own = [structs.replace(span, start=span.start + shift) for span in cell.stages]
         if own and not any(s.start < _end(own[-1]) and own[0].start < _end(s) for s in spans):

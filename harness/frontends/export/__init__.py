@@ -1,1 +1,1 @@
-"""`harness export`: the cells, written for other tools."""
+"""Exports a matrix's cells as CMake presets, and as workflows for GitHub Actions and GitLab CI."""

@@ -16,14 +16,15 @@ def export() -> None:
     """Write the cells for another tool."""
 
 
-def _output(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _output(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     file = click.Path(path_type=Path, dir_okay=False, allow_dash=True)
+    help = f"The file to write, or - to print it. Default: {default}."
     return option("-o", "--output", metavar="FILE", type=file, help=help)
 
 
 @export.command()
 @choosing_cells
-@_output("Or - to print them. Default: CMakeUserPresets.json in the source folder.")
+@_output("CMakeUserPresets.json in the source directory")
 @option("--work", metavar="DIR", type=PATH, help="Where cells configure. Default: the cache.")
 def presets(
     select: Sequence[str],
@@ -33,7 +34,7 @@ def presets(
     work: Path | None,
     **given: Any,
 ) -> None:
-    """Write CMake presets that reproduce the cells, after installing what they lack."""
+    """Write CMake presets that reproduce the cells, after installing what they need."""
     from harness.engine.planning import plan_on
     from harness.engine.settling import settle
     from harness.frontends.export.preset_export import write_presets
@@ -44,9 +45,9 @@ def presets(
     matrix, host = load(given), Host(offline=offline)
     source = matrix.project.source
     path = None if output == Path("-") else output or source / USERS
-    PresetFile(path, source)  # A bad one is to be refused now, not after the installs.
+    PresetFile(path, source)  # Refuse a bad file now, rather than after the installs.
     if work and work.is_file():
-        raise UsageError(f"--work: {work} is a file. Give a folder.")
+        raise UsageError(f"--work: {work} is a file. Give a directory.")
     plan = plan_on(host, matrix, select, pairwise=pairwise)
     if plan.errors:
         raise HostError(plan.errors[0])
@@ -56,9 +57,10 @@ def presets(
 
 
 def _for_a_service(default: str) -> Callable[[Callable[..., None]], click.Command]:
+    """Return a decorator that makes an export command with the options that CI services share."""
     parameters = [
         choosing_cells,
-        _output(f"Or - to print it. Default: {default}."),
+        _output(default),
         option("--json", is_flag=True, help="Print only the jobs, as JSON."),
         option(
             "--install",
@@ -66,13 +68,13 @@ def _for_a_service(default: str) -> Callable[[Callable[..., None]], click.Comman
             help="What pip installs the harness from. Default: the variable HARNESS_REQUIREMENT.",
         ),
         option("--max-jobs", metavar="N", type=click.IntRange(1), help="Group cells into N jobs."),
-        option("--fail-on-new", is_flag=True, help="Be red only for failures that history lacks."),
+        option("--fail-on-new", is_flag=True, help="Fail only for failures not in the history."),
     ]
     return lambda function: export.command()(with_parameters(function, *parameters))
 
 
-@_for_a_service(".github/workflows/NAME.yml, after the matrix")
-@option("--schedule", metavar="CRON", default="17 3 * * *", show_default=True, help="In UTC.")
+@_for_a_service(".github/workflows/NAME.yml, where NAME is the matrix's name")
+@option("--schedule", metavar="CRON", default="17 3 * * *", show_default=True, help="When, in UTC.")
 def github(**given: Any) -> None:
     """Write a nightly workflow for GitHub Actions."""
     _export_workflow("github", given)

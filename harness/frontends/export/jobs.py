@@ -1,4 +1,4 @@
-"""Shares a matrix's cells among the jobs of a CI service."""
+"""Divides a matrix's cells among the jobs of a CI service."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,15 +10,16 @@ from harness.model.errors import UsageError
 from harness.model.matrix import Cell, Matrix
 from harness.system.files import digest
 
-# With a number and a prefix, it is still within GitLab's 255 characters and GitHub's 100.
+# With a number and a prefix, a name is still within GitLab's 255 characters and GitHub's 100.
 _LONGEST_NAME = 80
-# Windows has 32,767 characters for a whole command.
+# Windows allows 32,767 characters for a whole command.
 _LONGEST_LIST = 30_000
-_INSTALLING = ("compiler", "stdlib", "cuda", "cuda_compiler")
+_TOOLCHAIN_AXES = ("compiler", "stdlib", "cuda", "cuda_compiler")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """One job of an exported workflow: some cells, and the CI runner that builds and tests them."""
     number: int
     runner: Runner
     cells: Sequence[Cell]
@@ -32,37 +33,38 @@ class Job:
 
     @property
     def ids(self) -> str:
-        """As `-k` takes them."""
+        """Return the ids of the job's cells as one value for `-k`."""
         return ",".join(cell.id for cell in self.cells)
 
     @property
     def toolchains(self) -> str:
-        """The same for jobs that install the same, so that they share a cache."""
-        needs = {(*map(cell.value, _INSTALLING), cell.backend_kind) for cell in self.cells}
+        """Return a cache key, which is equal for jobs that install the same toolchains."""
+        needs = {(*map(cell.value, _TOOLCHAIN_AXES), cell.backend_kind) for cell in self.cells}
         return digest([self.runner.system, self.runner.labels, self.runner.image, sorted(needs)])
 
 
 def jobs_of(matrix: Matrix, cells: Sequence[Cell], service: Service, most: int | None) -> list[Job]:
-    """One for each cell, as far as the limit allows."""
+    """Return one job for each cell, or group the cells if that would exceed the limit on jobs."""
     groups: dict[Runner, list[Cell]] = {}
     for cell in cells:
-        groups.setdefault(service.settled(runner_of(matrix.runners, cell)), []).append(cell)
-    parts = [*_parts(groups, min(most or service.most_jobs, service.most_jobs))]
+        groups.setdefault(service.with_defaults(runner_of(matrix.runners, cell)), []).append(cell)
+    parts = [*_split_groups(groups, min(most or service.most_jobs, service.most_jobs))]
     places = {cell.id: place for place, cell in enumerate(cells)}
     parts.sort(key=lambda part: places[part[1][0].id])
     jobs = [Job(number=n, runner=runner, cells=own) for n, (runner, own) in enumerate(parts, 1)]
     if full := next((job for job in jobs if len(job.ids) > _LONGEST_LIST), None):
         raise UsageError(
-            f"a job would have {len(full.cells)} cells, more than one command can name. "
+            f"a job would have {len(full.cells)} cells, which is too many for one command line. "
             "Allow more jobs, or choose fewer cells with -k or --pairwise."
         )
     return jobs
 
 
-def _parts(groups: Mapping[Runner, list[Cell]], most: int) -> Iterator[tuple[Runner, list[Cell]]]:
+def _split_groups(groups: Mapping[Runner, list[Cell]], most: int) -> Iterator[tuple[Runner, list[Cell]]]:
+    """Split each runner's cells into jobs, giving more jobs to the runners with more cells."""
     if len(groups) > most:
         raise UsageError(
-            f"the cells need {len(groups)} kinds of runner, and so more than {most} jobs. "
+            f"the cells need {len(groups)} kinds of runner, which takes more than {most} jobs. "
             "Raise --max-jobs, or have the [[runner]] rules name fewer kinds."
         )
     shares = dict.fromkeys(groups, 1)

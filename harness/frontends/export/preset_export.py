@@ -1,4 +1,4 @@
-"""Puts the settled cells' presets where they were asked for, and says how that went."""
+"""Writes or prints the presets of configured cells, and reports what was exported."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,14 @@ from harness.model.results import counted
 
 
 def write_presets(plan: Plan, cells: Sequence[Settled], path: Path | None) -> list[str]:
-    """With no `path`, prints them. Returns what there is to say."""
-    file, texts = PresetFile(path, plan.matrix.project.source), Texts(variables(plan.matrix))
+    """Write the presets to `path`, or print them if it is None.
+
+    Return the lines to show the user.
+    """
+    file, encoder = PresetFile(path, plan.matrix.project.source), Texts(variables(plan.matrix))
     names = {cell.id: file.free_name(cell.id) for cell in cells if cell.recipe}
-    presets = [presets_of(c, names[c.id], plan.matrix, texts) for c in cells if c.recipe]
-    lines = [*_troubles(cells), *_notes(plan, names, texts)]
+    presets = [presets_of(c, names[c.id], plan.matrix, encoder) for c in cells if c.recipe]
+    lines = [*_problems(cells), *_notes(plan, names, encoder)]
     if not path:
         click.echo(file.text_with(presets).encode(), nl=False)
     elif not presets:
@@ -34,7 +37,8 @@ def write_presets(plan: Plan, cells: Sequence[Settled], path: Path | None) -> li
     return lines
 
 
-def _troubles(cells: Sequence[Settled]) -> Iterator[str]:
+def _problems(cells: Sequence[Settled]) -> Iterator[str]:
+    """Yield each problem that was met in configuring, with the cells that have it."""
     shared: dict[str, list[str]] = {}
     for cell in cells:
         if cell.trouble:
@@ -44,12 +48,12 @@ def _troubles(cells: Sequence[Settled]) -> Iterator[str]:
         yield from (text, f"  in {', '.join(ids)}")
 
 
-def _notes(plan: Plan, names: dict[str, str], texts: Texts) -> Iterator[str]:
+def _notes(plan: Plan, names: dict[str, str], encoder: Texts) -> Iterator[str]:
     if plan.omitted:
         yield f"--pairwise left out {counted(len(plan.omitted), 'cell')}"
     for id, name in names.items():
         if name != id:
-            yield f"note: another preset is named {id}, so that cell's is {name}"
-    if texts.wanted:
-        wanted = ", ".join(sorted(texts.wanted))
+            yield f"note: another preset is named {id}, so that cell's preset is named {name}"
+    if encoder.wanted:
+        wanted = ", ".join(sorted(encoder.wanted))
         yield f"note: secrets were not written. The presets take {wanted} from the environment."

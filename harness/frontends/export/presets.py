@@ -1,4 +1,4 @@
-"""Writes a settled cell as CMake's configure, build and test presets."""
+"""Describes a configured cell as CMake's configure, build and test presets."""
 
 import os
 import re
@@ -14,24 +14,25 @@ from harness.toolchains.recipe import Recipe
 
 Preset = dict[str, Any]
 
-# A cell inherits these, and an IDE may be started without them.
-_STEERING = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "PKG_CONFIG_PATH")
+# A cell inherits these variables, but an IDE may be started without them.
+_INHERITED = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "PKG_CONFIG_PATH")
 
 
 class Texts:
-    """Turns values into what a preset must say for them, with no secret in it."""
+    """Encodes values for a preset: it escapes macros, and replaces secrets with variables."""
 
     def __init__(self, variables: Iterable[tuple[str, str]]) -> None:
         variables = list(variables)
         self._mask = Mask(variables)
         # Reversed, so that the environment's name for a secret wins over the matrix's.
-        named = ((_bare(name), value) for name, value in reversed(variables))
-        # A whole flag comes with no name, and so no variable could stand for it.
+        named = ((_without_type(name), value) for name, value in reversed(variables))
+        # A secret that is a whole flag has no name, so no variable could replace it.
         self._secrets = {v: n for n, v in named if n and _is_secret(n, v)}
         self.wanted: set[str] = set()
-        """The variables that stand for secrets, which whoever uses the presets must set."""
+        """These variables replace secrets, so whoever uses the presets must set them."""
 
     def of(self, name: str, value: str) -> str:
+        """Return the preset's text for the value of the variable `name`."""
         known = {v: n for v, n in self._secrets.items() if v in value}
         inherited = {os.environ[name]: name} if name == "PATH" and os.getenv(name) else {}
         names = inherited | known
@@ -46,11 +47,12 @@ class Texts:
         return "".join(pieces)
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
-        texts = {name: self.of(name, value) for name, value in variables.items()}
-        return {name: text for name, text in texts.items() if text != f"$penv{{{name}}}"}
+        """Encode environment variables, omitting any that would only be set to itself."""
+        encoded = {name: self.of(name, value) for name, value in variables.items()}
+        return {name: text for name, text in encoded.items() if text != f"$penv{{{name}}}"}
 
     def cache(self, defines: Mapping[str, str]) -> dict[str, object]:
-        """A define may have its type in its name, as after -D."""
+        """Encode defines as cache variables. A define's name may include its type, as after -D."""
         variables: dict[str, object] = {}
         for written, value in defines.items():
             name, _, type = written.partition(":")
@@ -63,7 +65,7 @@ def _is_secret(name: str, value: str) -> bool:
     return Mask([(name, value)]).text(value) != value
 
 
-def _bare(name: str) -> str:
+def _without_type(name: str) -> str:
     return name.partition(":")[0]
 
 
@@ -71,11 +73,11 @@ def _escaped(text: str) -> str:
     return text.replace("$", "${dollar}")
 
 
-def presets_of(cell: Settled, name: str, matrix: Matrix, texts: Texts) -> dict[str, Preset]:
-    """By the key of the list that each belongs in."""
+def presets_of(cell: Settled, name: str, matrix: Matrix, encoder: Texts) -> dict[str, Preset]:
+    """Return a cell's three presets, each under the key of the list that it belongs in."""
     assert cell.recipe
-    recipe, follower = cell.recipe, {"name": name, "configurePreset": name}
-    steering = {variable: os.environ[variable] for variable in _STEERING if os.getenv(variable)}
+    recipe, common = cell.recipe, {"name": name, "configurePreset": name}
+    inherited = {variable: os.environ[variable] for variable in _INHERITED if os.getenv(variable)}
     defines = {"CMAKE_MAKE_PROGRAM": program("ninja").as_posix(), **recipe.defines}
     presets: dict[str, Preset] = {
         "configurePresets": {
@@ -83,13 +85,13 @@ def presets_of(cell: Settled, name: str, matrix: Matrix, texts: Texts) -> dict[s
             "description": str(recipe.compiler),
             "generator": "Ninja",
             "binaryDir": f"${{sourceDir}}/build/{_escaped(name)}",
-            "cacheVariables": texts.cache(defines),
-            "environment": texts.environment({**steering, **recipe.env}),
+            "cacheVariables": encoder.cache(defines),
+            "environment": encoder.environment({**inherited, **recipe.env}),
         },
-        "buildPresets": {**follower, "targets": [*map(_escaped, cell.targets)]},
+        "buildPresets": {**common, "targets": [*map(_escaped, cell.targets)]},
         "testPresets": {
-            **follower,
-            "environment": texts.environment(_of_every_test(matrix, recipe)),
+            **common,
+            "environment": encoder.environment(_test_environment(matrix, recipe)),
             "output": {"outputOnFailure": True},
             "execution": {"noTestsAction": "error"},
         },
@@ -97,7 +99,10 @@ def presets_of(cell: Settled, name: str, matrix: Matrix, texts: Texts) -> dict[s
     return {kind: {k: v for k, v in preset.items() if v} for kind, preset in presets.items()}
 
 
-def _of_every_test(matrix: Matrix, recipe: Recipe) -> dict[str, str]:
-    """A rule that selects a binary or a case matches no cell's facts."""
+def _test_environment(matrix: Matrix, recipe: Recipe) -> dict[str, str]:
+    """Return the environment that the matrix's rules give to every test of a cell.
+
+    A rule that selects a binary or a case does not match a cell's facts, and so is left out.
+    """
     rules = (rule for rule in matrix.tests if matches(rule.when, recipe.facts))
     return {name: value for rule in rules for name, value in rule.env.items()}

@@ -1,4 +1,4 @@
-"""What differs between CI services, besides their templates."""
+"""Describes what differs between CI services, apart from their templates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,20 +8,22 @@ from harness.matrix.runners import Runner
 
 @dataclass(frozen=True, kw_only=True)
 class Service:
+    """A CI service that a workflow can be exported for."""
     name: str
     most_jobs: int
     file: str
-    """`{}` stands for the matrix's name."""
+    """This is the workflow's default path, in which `{}` stands for the matrix's name."""
     labels: Mapping[str, tuple[str, ...]]
-    """Of its own runners, by system."""
+    """These are the labels of the service's hosted runners, by operating system."""
     linux_image: str | None = None
     expands: str | None = None
-    """What it would evaluate in any text of the file, whatever the quotes."""
+    """The service evaluates whatever follows this text anywhere in the file, even within quotes."""
     variables: str
-    """Where its variables are set."""
+    """This is where the user sets variables in the service's settings."""
     last_step: str
 
-    def settled(self, runner: Runner) -> Runner:
+    def with_defaults(self, runner: Runner) -> Runner:
+        """Return the runner with the service's default labels and image filled in."""
         image = runner.image or (self.linux_image if runner.system == "linux" else None)
         return runner._replace(labels=runner.labels or self.labels[runner.system], image=image)
 
@@ -38,7 +40,7 @@ SERVICES = {
         },
         expands="${{",
         variables="Settings > Secrets and variables > Actions > Variables",
-        last_step="Commit it to the default branch, from which schedules run.",
+        last_step="Commit the file to the default branch, from which schedules run.",
     ),
     "gitlab": Service(
         name="gitlab",
@@ -51,6 +53,6 @@ SERVICES = {
         },
         linux_image="python:3.12",
         variables="Settings > CI/CD > Variables",
-        last_step="Commit it, and add a nightly schedule under Build > Pipeline schedules.",
+        last_step="Commit the file, and add a nightly schedule under Build > Pipeline schedules.",
     ),
 }

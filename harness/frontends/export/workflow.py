@@ -1,4 +1,4 @@
-"""The text of an exported workflow."""
+"""Renders the text of an exported CI workflow."""
 
 import json
 import os
@@ -26,6 +26,7 @@ _CRON = re.compile(rf"{_CRON_FIELD}( {_CRON_FIELD}){{4}}")
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """The options of `harness export github` and `harness export gitlab`."""
     service: Service
     matrix: Matrix
     select: Sequence[str]
@@ -38,11 +39,13 @@ class Request:
 
     @property
     def name(self) -> str:
+        """Return the matrix's name, in a form that is safe for a file and a workflow."""
         stem = self.matrix.path.stem if self.matrix.path else "matrix"
         return re.sub(r"[^A-Za-z0-9_-]+", "-", stem).strip("-")[:40] or "matrix"
 
 
 def job_matrix(jobs: Sequence[Job]) -> list[dict[str, object]]:
+    """Return the jobs as the entries of a CI service's job matrix."""
     return [
         {
             "job": job.number,
@@ -59,6 +62,7 @@ def job_matrix(jobs: Sequence[Job]) -> list[dict[str, object]]:
 
 
 def workflow_text(request: Request, jobs: Sequence[Job]) -> str:
+    """Render the service's template for these jobs."""
     matrix, service = request.matrix, request.service
     _check(request)
     file = [portable(matrix.path)] if matrix.path else []
@@ -73,7 +77,7 @@ def workflow_text(request: Request, jobs: Sequence[Job]) -> str:
         request=request,
         jobs=jobs,
         job_matrix=job_matrix(jobs),
-        general=service.settled(general_runner(matrix.runners)),
+        general=service.with_defaults(general_runner(matrix.runners)),
         run=[*file, *flags, *["--offline"] * request.offline],
         merge=[*merge, *["--fail-on-new"] * request.fail_on_new],
         history=f"harness-history-{digest(merge)}",
@@ -82,7 +86,10 @@ def workflow_text(request: Request, jobs: Sequence[Job]) -> str:
 
 
 def portable(path: Path) -> str:
-    """From the current folder, where the workflow's commands start, if it lies in there."""
+    """Return a path relative to the current directory, where the workflow's commands start.
+
+    A path outside that directory is returned as it is.
+    """
     inside = relative(path.absolute(), Path.cwd())
     if inside.split("/")[0] == "..":
         return path.as_posix()
@@ -90,6 +97,7 @@ def portable(path: Path) -> str:
 
 
 def _check(request: Request) -> None:
+    """Refuse a bad schedule, and any option that would put a secret in the workflow."""
     if request.schedule is not None and not _CRON.fullmatch(request.schedule):
         raise UsageError(
             f"--schedule '{request.schedule}' is not a cron expression. Write its five fields, "
@@ -110,7 +118,10 @@ def _check(request: Request) -> None:
 
 
 def _environment(service: Service) -> Environment:
-    """With delimiters that are not GitHub's. Text enters a template only through these filters."""
+    """Return a Jinja environment whose delimiters do not clash with GitHub's.
+
+    Text enters a template only through the filters that are added here.
+    """
     environment = Environment(
         loader=PackageLoader(__package__),
         variable_start_string="<<",
@@ -119,7 +130,7 @@ def _environment(service: Service) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        finalize=partial(_inert, service),
+        finalize=partial(_checked_literal, service),
     )
     environment.filters |= {
         "yaml": partial(json.dumps, ensure_ascii=False),
@@ -130,19 +141,20 @@ def _environment(service: Service) -> Environment:
     return environment
 
 
-def _inert(service: Service, value: object) -> object:
+def _checked_literal(service: Service, value: object) -> object:
+    """Return the value, unless it has control characters or the service would evaluate it."""
     text = str(value)
     if not text.isprintable():
         raise UsageError(
-            f"{text[:200]!r} cannot stand in a workflow. Remove its control characters."
+            f"{text[:200]!r} cannot be written to a workflow. Remove its control characters."
         )
     if service.expands and service.expands in text:
         raise UsageError(
-            f"the service would evaluate the {service.expands} in {text[:200]}. Remove it."
+            f"the CI service would evaluate the {service.expands} in {text[:200]}. Remove it."
         )
     return value
 
 
 def _for_powershell(word: str) -> str:
-    # It takes the typographic single quotes for quotes as well.
+    # PowerShell treats typographic single quotes as quotes too.
     return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"

@@ -19,15 +19,16 @@ _MOST_BYTES = 500_000
 
 
 def export_workflow(request: Request, output: Path | None, *, json: bool) -> None:
+    """Write the workflow, or print it if `output` is `-`. With `json`, print only its jobs."""
     if json and output not in (None, Path("-")):
         raise UsageError("--json prints the jobs, and writes no file. Redirect it, or drop -o.")
     jobs = _jobs(request)
-    lines = [*_on_gpus(jobs)]
+    lines = [*_gpu_notes(jobs)]
     path = None if json or output == Path("-") else output or _default_path(request)
     if json:
         write_json({"include": job_matrix(jobs)}, sys.stdout.buffer)
     else:
-        _deliver(workflow_text(request, jobs), path)
+        _write_or_print(workflow_text(request, jobs), path)
         lines += _left_to_do(request)
     if path:
         cells = counted(sum(len(job.cells) for job in jobs), "cell")
@@ -50,17 +51,18 @@ def _jobs(request: Request) -> list[Job]:
     return jobs_of(matrix, cells, request.service, request.max_jobs)
 
 
-def _deliver(body: str, path: Path | None) -> None:
+def _write_or_print(body: str, path: Path | None) -> None:
+    """Write the workflow under its digest, or print it. Never overwrite a file that was edited."""
     data = (_HEAD.format(digest(body)) + body).encode()
     if len(data) > _MOST_BYTES:
         raise UsageError(
-            f"the workflow would have {len(data) // 1000} kB, and a service may refuse more than "
+            f"the workflow would have {len(data) // 1000} kB, and a CI service may refuse more than "
             f"{_MOST_BYTES // 1000}. Choose fewer cells with -k or --pairwise."
         )
     if path is None:
         sys.stdout.buffer.write(data)
         return
-    if path.exists() and not _is_ours(path):
+    if path.exists() and not _is_unedited(path):
         raise UsageError(
             f"{path} is not an export, or has been edited since. Remove it, or give -o FILE."
         )
@@ -68,8 +70,11 @@ def _deliver(body: str, path: Path | None) -> None:
         draft.write_bytes(data)
 
 
-def _is_ours(path: Path) -> bool:
-    """Read as text, since git may have changed the ends of its lines."""
+def _is_unedited(path: Path) -> bool:
+    """Return whether a file is empty or an unedited export.
+
+    It is read as text, because git may have changed its line endings.
+    """
     if not path.is_file():
         return False
     text = path.read_text("utf-8", "replace")
@@ -77,7 +82,8 @@ def _is_ours(path: Path) -> bool:
     return text in ("", _HEAD.format(digest(body)) + body)
 
 
-def _on_gpus(jobs: Sequence[Job]) -> Iterator[str]:
+def _gpu_notes(jobs: Sequence[Job]) -> Iterator[str]:
+    """Yield a note if some GPU cells will only be built, because their runners have no GPU."""
     if ids := [cell.id for job in jobs if job.runner.lacks_gpu for cell in job.cells]:
         yield (
             f"note: the service's own runners have no GPU, so they build but do not test "
@@ -87,13 +93,14 @@ def _on_gpus(jobs: Sequence[Job]) -> Iterator[str]:
 
 
 def _left_to_do(request: Request) -> Iterator[str]:
+    """Yield warnings about paths that the jobs will not find, and the remaining setup."""
     here, matrix = Path.cwd(), request.matrix
     top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
     if top != here:
-        yield f"warning: its paths start here, and its jobs in {top}. Export again from there."
+        yield f"warning: the jobs start in {top}, but their paths start here. Export from there."
     for path in filter(None, [matrix.path, matrix.project.source]):
         if re.match(r"\.\./|/|.:/", portable(path)):
-            yield f"warning: {path} is outside this folder, so a job's checkout will lack it."
+            yield f"warning: {path} is outside this directory, so a CI job will not have it."
     if not request.install:
         yield (
             f"Set HARNESS_REQUIREMENT under {request.service.variables} to what pip installs the "

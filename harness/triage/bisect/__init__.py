@@ -1,1 +1,1 @@
-"""Narrows a failure down to a version, a commit, a file or a pass."""
+"""Narrows a failure down to a compiler version, a commit, a source file or an optimiser pass."""

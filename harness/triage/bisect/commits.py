@@ -1,4 +1,4 @@
-"""Finds the commit that brought a failure. Only that same failure counts as bad."""
+"""Finds the commit that introduced a failure. Only that same failure makes a commit bad."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from harness.triage.lead import Inquiry, Lead
 from harness.triage.symptoms import Answer, FailedCase, FailedJob, wordings_of
 
 _IN_A_CLEAN_CHECKOUT = {
-    Answer.GOOD: "it passes",
-    Answer.OTHER: "it fails in another way",
+    Answer.GOOD: "the failure does not occur",
+    Answer.OTHER: "the cell fails in another way",
     Answer.UNKNOWN: "the build does not get that far",
 }
 _MOST_SKIPS = 20
@@ -31,26 +31,25 @@ _BUILT = (Status.BUILT, Status.PASSED, Status.FAILED)
 
 
 def given(revision: str | None, setting: Setting) -> str | None:
-    """The commit that --good names."""
+    """Resolve `--good` to a commit, and check that it is not newer than the run's."""
     if revision is None:
         return None
     if not setting.checkout:
         source = setting.matrix.project.source
-        raise UsageError(f"--good: {source} is not in a git checkout. Give --source one that is.")
+        raise UsageError(f"--good: {source} is not in a git checkout. Give one with --source.")
     if not (commit := commit_of(setting.checkout, revision)):
         raise UsageError(
             f"--good: {setting.checkout} has no commit '{revision}'. Correct it, or fetch it."
         )
     tested = setting.commit or "HEAD"
-    if git.ask(setting.checkout, "rev-list", "-1", tested, "--not", commit).output.strip():
-        return commit
-    if commit == commit_of(setting.checkout, tested):
+    later = git.ask(setting.checkout, "rev-list", "-1", tested, "--not", commit).output.strip()
+    if later or commit == commit_of(setting.checkout, tested):
         return commit
     raise UsageError(f"--good: {revision} is newer than the run's commit. Give an older one.")
 
 
 def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
-    """The oldest first."""
+    """Return the earlier runs in the history file, oldest first, or none if it cannot be read."""
     with suppress(sqlite3.Error, OSError, UsageError, *DAMAGE):
         if file.is_file():
             with history_file.opened(file) as db:
@@ -59,7 +58,7 @@ def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
 
 
 def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | None:
-    """The commit of the last run in which the example did not have this failure."""
+    """Return the commit of the last run in which the example cell did not have this failure."""
     id = lead.example.id
 
     def was_green(cell: PastCell) -> bool:
@@ -76,6 +75,7 @@ def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | N
 
 
 def bisect_commits(inquiry: Inquiry, lead: Lead, good: str) -> None:
+    """Search the commits after `good` for the one that introduced the failure."""
     checkout = inquiry.setting.checkout
     if not (checkout and commit_of(checkout, good)):
         return inquiry.note(
@@ -83,29 +83,31 @@ def bisect_commits(inquiry: Inquiry, lead: Lead, good: str) -> None:
         )
     bad = inquiry.setting.commit or commit_of(checkout, "HEAD")
     assert bad
-    return _Search(inquiry, lead, checkout).run(good, bad)
+    return _CommitBisector(inquiry, lead, checkout).run(good, bad)
 
 
-class _Search:
+class _CommitBisector:
+    """One bisection of the commit history, for one failure."""
     def __init__(self, inquiry: Inquiry, lead: Lead, checkout: Path) -> None:
         self._inquiry, self._lead, self._checkout = inquiry, lead, checkout
         self._answers: dict[str, Answer] = {}
-        self._lacking: set[str] = set()
+        self._without_case: set[str] = set()
         seen = inquiry.seen[lead.example.id]
-        self._symptom = min(lead.symptoms, key=lambda each: each.judge(seen) is not Answer.BAD)
-        if isinstance(self._symptom, FailedJob):
-            # Between commits, the same line may be another one.
-            self._symptom = replace(self._symptom, places=frozenset())
+        self._matcher = min(lead.symptoms, key=lambda each: each.judge(seen) is not Answer.BAD)
+        if isinstance(self._matcher, FailedJob):
+            # Lines move between commits, so only the error's wording can identify it.
+            self._matcher = replace(self._matcher, places=frozenset())
 
     def run(self, good: str, head: str) -> None:
+        """Bisect between a good commit and `head`, and record the conclusion."""
         if self._probe(good) is Answer.BAD:
             return self._note(
-                f"It fails at {good[:10]} too, so no commit since is the cause.{self._changes()}"
+                f"{good[:10]} has the failure too, so no later commit caused it.{self._toolchain_changes()}"
             )
         goods, bad = [good], head
         skips = 0
-        while (left := self._between(goods, bad)) and self._skipped() < _MOST_SKIPS:
-            # Commits that cannot be judged come in stretches, so it moves ever further off.
+        while (left := self._untried(goods, bad)) and self._skipped() < _MOST_SKIPS:
+            # Commits that cannot be judged come in stretches, so each skip jumps further away.
             commit = left[min(2**skips - 1, len(left) - 1)]
             answer = self._probe(commit)
             skips = 0 if answer in (Answer.GOOD, Answer.BAD) else skips + 2
@@ -116,51 +118,53 @@ class _Search:
         return self._conclude(goods, bad)
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
+        """Verify that `bad` is the first bad commit, or record why no commit can be named."""
         lead = self._lead
         if self._probe(bad) is not Answer.BAD:
             if self._answers[bad] is Answer.GOOD and self._inquiry.run.source.dirty:
                 lead.is_source_change = True
                 return self._note(
-                    f"It passes at {bad[:10]}, so the cause is in what is not committed."
+                    f"Commit {bad[:10]} passes, so the cause is a change that is not committed."
                 )
-            fate = _IN_A_CLEAN_CHECKOUT[self._answers[bad]]
+            outcome = _IN_A_CLEAN_CHECKOUT[self._answers[bad]]
             return self._note(
-                f"In a clean checkout of {bad[:10]} {fate}, so no commit can be named. "
-                "Does it depend on a file that git ignores?"
+                f"In a clean checkout of {bad[:10]} {outcome}, so no commit can be named. "
+                "Does the failure depend on a file that git ignores?"
             )
         parents = self._git("rev-parse", f"{bad}^@").split()
         if not parents or any(self._probe(each) is not Answer.GOOD for each in parents):
             lead.is_source_change = Answer.GOOD in self._answers.values()
             count = len(self._git("rev-list", bad, "--not", *goods).split())
             return self._note(
-                f"It came with one of {counted(count, 'commit')} up to {bad[:10]}. Those before "
-                "that one do not build, or fail in another way."
+                f"The failure began in one of {counted(count, 'commit')} up to {bad[:10]}. The "
+                "earlier ones do not build, or fail in another way."
             )
-        if self._lacking.issuperset(parents) and (former := self._former_name(parents[0])):
-            self._note(f"Before {bad[:10]}, the case was {case_name(former)}.")
-            self._symptom = FailedCase.of(former)
+        if self._without_case.issuperset(parents) and (former := self._former_name(parents[0])):
+            self._note(f"Before {bad[:10]}, the case was named {case_name(former)}.")
+            self._matcher = FailedCase.of(former)
             self._answers.clear()
-            self._lacking.clear()
+            self._without_case.clear()
             return self.run(goods[0], parents[0])
         return self._blame(bad, parents)
 
     def _blame(self, bad: str, parents: Sequence[str]) -> None:
+        """Record `bad` as the commit that introduced the failure."""
         lead = self._lead
         lead.commit, lead.is_source_change = bad, True
         subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
         lead.commit_subject = subject
         before = "Its parents pass" if parents[1:] else "Its parent passes"
-        before = "The case is new in it" if self._lacking.issuperset(parents) else before
+        before = "That commit adds the case" if self._without_case.issuperset(parents) else before
         builds = counted(len(self._answers), "build")
-        self._note(f'It came with {bad[:10]}, "{subject}". {before} ({builds}).')
+        self._note(f'The failure began with {bad[:10]}, "{subject}". {before} ({builds}).')
         lists = (self._git("diff-tree", "-r", "-z", "--name-only", each, bad) for each in parents)
         changed = [*{name: None for each in lists for name in each.split("\0")[:-1]}]
         if len(changed) == 1 and not lead.file:
             lead.file = self._inquiry.files.own(changed[0])
         self._note(f"That commit changes {first_few(changed) or 'no file'}.")
 
-    def _between(self, goods: Sequence[str], bad: str) -> list[str]:
-        """Those yet to try. The first halves what is left."""
+    def _untried(self, goods: Sequence[str], bad: str) -> list[str]:
+        """List the commits that are still to try, starting with the one that halves the range."""
         lines = self._git("rev-list", "--bisect-all", bad, "--not", *goods).splitlines()
         return [c for line in lines if (c := line.split()[0]) != bad and c not in self._answers]
 
@@ -170,25 +174,26 @@ class _Search:
         return self._answers[commit]
 
     def _observe(self, commit: str, *, all_cases: bool = False) -> Observation:
-        lead, symptom = self._lead, self._symptom
-        own = [symptom.case] if isinstance(symptom, FailedCase) else []
+        lead, matcher = self._lead, self._matcher
+        own = [matcher.case] if isinstance(matcher, FailedCase) else []
         cases = tuple(dict.fromkeys([*lead.cases, *own]))
         experiment = lead.experiment(lead.example, commit=commit, cases=cases)
         whole = replace(experiment, all_cases=True, timeout=0)
         return self._inquiry.lab.observe(whole if all_cases else experiment)
 
     def _judge(self, commit: str, seen: Observation) -> Answer:
-        symptom = self._symptom
-        is_lacking = isinstance(symptom, FailedCase) and not seen.result(symptom.case)
-        if is_lacking and seen.status in _BUILT:
-            self._lacking.add(commit)
+        """Return a commit's verdict. A commit that does not have the case yet counts as good."""
+        matcher = self._matcher
+        has_no_case = isinstance(matcher, FailedCase) and not seen.result(matcher.case)
+        if has_no_case and seen.status in _BUILT:
+            self._without_case.add(commit)
             return Answer.GOOD
-        answer = symptom.judge(seen)
-        is_open = seen.jobs and answer is not Answer.BAD
-        if isinstance(symptom, FailedJob) and is_open and self._lacks_source(commit):
+        answer = matcher.judge(seen)
+        is_undecided = seen.jobs and answer is not Answer.BAD
+        if isinstance(matcher, FailedJob) and is_undecided and self._lacks_source(commit):
             # The file may have had another name.
-            said = {words for each in seen.jobs for _, words in wordings_of(each)}
-            is_same = not said.isdisjoint(words for _, words in symptom.wordings)
+            wordings = {words for each in seen.jobs for _, words in wordings_of(each)}
+            is_same = not wordings.isdisjoint(words for _, words in matcher.wordings)
             return Answer.BAD if is_same else Answer.UNKNOWN
         return answer
 
@@ -198,19 +203,21 @@ class _Search:
         return bool(source) and not git.ask(folder, "cat-file", "-e", f"{commit}:./{source}").ok
 
     def _former_name(self, commit: str) -> CaseResult | None:
-        """A case of that commit which fails in the same way, and which the run does not have."""
-        symptom, cell = self._symptom, self._lead.example
-        assert isinstance(symptom, FailedCase)
+        """Find the case's former name: a case at `commit` that fails alike, and that the run lacks.
+        """
+        matcher, cell = self._matcher, self._lead.example
+        assert isinstance(matcher, FailedCase)
         present = {case_of(each) for each in self._inquiry.results[cell.id].tests}
         seen = self._observe(commit, all_cases=True)
         gone = (each for each in seen.results if case_of(each) not in present)
-        same = (r for r in gone if replace(symptom, case=case_of(r)).judge(seen) is Answer.BAD)
+        same = (r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is Answer.BAD)
         return next(same, None)
 
     def _skipped(self) -> int:
         return sum(answer not in (Answer.GOOD, Answer.BAD) for answer in self._answers.values())
 
-    def _changes(self) -> str:
+    def _toolchain_changes(self) -> str:
+        """Describe how the cell's toolchain has changed since the previous run."""
         changes, cell = self._inquiry.run.changes, self._lead.example
         own = [c for c in (changes.toolchains if changes else ()) if c.cell == cell.id]
         return "".join(f" The {c.message} went from {c.before} to {c.after}." for c in own)

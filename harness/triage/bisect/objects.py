@@ -1,4 +1,5 @@
-"""Finds the source file of a test's failure, by linking good and bad builds together."""
+"""Finds the source file behind a test failure, by linking objects of good and bad builds together.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -11,33 +12,37 @@ from harness.triage.lab.experiment import Mix
 from harness.triage.lead import Inquiry, Lead, differences
 from harness.triage.symptoms import Answer
 
-_DONORS = 2
-# Objects that differ in these have another ABI or runtime.
+_MOST_DONORS = 2
+# Objects from cells that differ on these axes have another ABI or runtime.
 _INCOMPATIBLE = {"stdlib", "sanitizer"}
 
 
 def locate(inquiry: Inquiry, lead: Lead) -> None:
+    """Find the source files whose objects make the case fail, and record them in the failure."""
     cell, lab = lead.example, inquiry.lab
     own, everything = lab.objects(cell, lead.binaries), lab.objects(cell)
     for donor in _donors(inquiry, lead):
         theirs = lab.objects(donor) if donor else everything
-        # The second is for a program that loads another part of the project.
+        # Try all objects next, in case the program loads another part of the project.
         choices = (tuple(name for name in each if name in theirs) for each in (own, everything))
-        if any(names and _search(inquiry, lead, donor, names) for names in dict.fromkeys(choices)):
+        if any(names and _bisect_with(inquiry, lead, donor, names) for names in dict.fromkeys(choices)):
             return
-    inquiry.note(lead, "No file could be singled out by exchanging objects.")
+    inquiry.note(lead, "Swapping object files did not single out a source file.")
 
 
 def _donors(inquiry: Inquiry, lead: Lead) -> Iterator[Cell | None]:
-    """A passing cell's objects show any fault. None, the cell's own at -O0, show only some."""
+    """Yield the passing cells to take objects from, and lastly None for the cell's own at -O0.
+
+    A passing cell's objects can expose any fault, but the unoptimised ones expose only some.
+    """
     cell = lead.example
     good = (c for c in inquiry.neighbours(lead, cell) if not differences(cell, c) & _INCOMPATIBLE)
-    yield from islice(good, _DONORS)
+    yield from islice(good, _MOST_DONORS)
     yield None
 
 
-def _search(inquiry: Inquiry, lead: Lead, donor: Cell | None, names: Sequence[str]) -> bool:
-    """True if it has come to an answer."""
+def _bisect_with(inquiry: Inquiry, lead: Lead, donor: Cell | None, names: Sequence[str]) -> bool:
+    """Bisect the objects `names` against a donor's. Return whether that gave an answer."""
     cell = lead.example
     sources, links = inquiry.lab.objects(cell), set[tuple[str, ...]]()
 
@@ -57,7 +62,7 @@ def _search(inquiry: Inquiry, lead: Lead, donor: Cell | None, names: Sequence[st
     # A case that fails nine times in ten may have failed in every rerun.
     if inquiry.ever_fails(lead, cell, range(lead.repeats), mix=mix(())):
         lead.kind = Kind.FLAKY
-        inquiry.note(lead, "With other objects linked in, it passes and then fails.")
+        inquiry.note(lead, "With other objects linked in, the case passes and then fails.")
         return True
     if not (culprits := needed(names, fail)):
         return False

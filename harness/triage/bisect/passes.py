@@ -1,4 +1,4 @@
-"""Finds the level of optimisation that a failure needs, and then the flag or the pass."""
+"""Finds the optimisation level that a failure needs, and then the flag or the pass behind it."""
 
 import os
 import re
@@ -16,58 +16,61 @@ _PASS = re.compile(r"^BISECT: running pass \((\d+)\) (.*)", re.MULTILINE)
 
 
 def bisect_passes(inquiry: Inquiry, lead: Lead) -> None:
+    """Find the lowest optimisation level that fails, and then gcc's flag or LLVM's pass."""
     if not (command := inquiry.command_of(lead)) or command.level == "-O0":
         return
     if inquiry.with_flags(lead, ["-O0"]) is not Answer.GOOD:
         if lead.job:
-            inquiry.note(lead, "It does not go away at -O0.")
+            inquiry.note(lead, "The failure does not go away at -O0.")
         return
     below = _LEVELS[: _LEVELS.index(command.level)] if command.level in _LEVELS else _LEVELS[:2]
     levels = [*below, command.level]
     good, bad = narrow(0, len(below), lambda place: inquiry.with_flags(lead, [levels[place]]))
-    inquiry.note(lead, f"It fails at {levels[bad]}, and not at {levels[good]}.")
+    inquiry.note(lead, f"The failure occurs at {levels[bad]}, and not at {levels[good]}.")
     if not command.is_nvcc:
         is_gnu = inquiry.family(lead.example.id) in ("gcc", "mingw")
-        (_gcc_flag if is_gnu else _llvm_pass)(inquiry, lead, command, levels[bad])
+        (_find_gcc_flag if is_gnu else _find_llvm_pass)(inquiry, lead, command, levels[bad])
 
 
-def _gcc_flag(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
+def _find_gcc_flag(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
+    """Find the few -fno- flags that make the failure go away at this level."""
     def enabled(at: str) -> list[str]:
-        question = [command.program, at, "-Q", "--help=optimizers"]
-        return _ENABLED.findall(_ask(inquiry, lead, question))
+        words = [command.program, at, "-Q", "--help=optimizers"]
+        return _ENABLED.findall(_output_of(inquiry, lead, words))
 
-    def cure(names: Sequence[str]) -> bool:
+    def fixes(names: Sequence[str]) -> bool:
         flags = [level, *(f"-fno-{name}" for name in names)]
         return inquiry.with_flags(lead, flags) is Answer.GOOD
 
-    # Passes over trees are listed as on even at -O0, where none of them runs.
+    # gcc lists its tree passes as enabled even at -O0, where none of them runs.
     always = {name for name in enabled("-O0") if not name.startswith("tree-")}
     names = [name for name in enabled(level) if name not in always]
-    if found := cure(names) and needed(names, cure):
+    if found := fixes(names) and needed(names, fixes):
         flags = [f"-fno-{name}" for name in found]
         also = command.level != level and inquiry.with_flags(lead, flags) is Answer.GOOD
         lead.cause = ("flags", *flags, *lead.cells) if lead.kind is Kind.WRONG_CODE else None
         levels = f"{level} and {command.level}" if also else level
-        inquiry.note(lead, f"At {levels}, {' '.join(flags)} makes it go away.")
+        inquiry.note(lead, f"At {levels}, {' '.join(flags)} makes the failure go away.")
     else:
-        inquiry.note(lead, f"At {level}, no few flags of the optimiser make it go away.")
+        inquiry.note(lead, f"At {level}, no small set of -fno- flags makes the failure go away.")
 
 
-def _llvm_pass(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
+def _find_llvm_pass(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
+    """Find the first LLVM pass that brings the failure about, with -opt-bisect-limit."""
     def limit(count: int) -> list[str]:
         return [level, "-mllvm", f"-opt-bisect-limit={count}"]
 
     def passes(count: int) -> dict[str, str]:
         words = command.lenient().plus(limit(count)).words(os.devnull)
-        return dict(_PASS.findall(_ask(inquiry, lead, words)))
+        return dict(_PASS.findall(_output_of(inquiry, lead, words)))
 
     count = max(map(int, passes(2**30)), default=0)
     if count and inquiry.with_flags(lead, limit(0)) is Answer.GOOD:
         good, bad = narrow(0, count, lambda number: inquiry.with_flags(lead, limit(number)))
         if bad == good + 1 and (name := passes(bad).get(str(bad))):
-            inquiry.note(lead, f"It comes with pass {bad} of -mllvm -opt-bisect-limit: {name}.")
+            inquiry.note(lead, f"The failure needs pass {bad} of -mllvm -opt-bisect-limit: {name}.")
 
 
-def _ask(inquiry: Inquiry, lead: Lead, words: list[str]) -> str:
+def _output_of(inquiry: Inquiry, lead: Lead, words: list[str]) -> str:
     build = inquiry.lab.build_of(lead.example)
     return build.ask(words).output if build else ""

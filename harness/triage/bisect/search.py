@@ -1,4 +1,4 @@
-"""Binary searches, for probes that cannot always tell."""
+"""Binary searches that tolerate probes which give no answer."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -10,7 +10,7 @@ _MOST_NEEDED = 4
 
 
 def narrow(good: int, bad: int, probe: Callable[[int], Answer]) -> tuple[int, int]:
-    """The closest pair that it can find between these two, which may be in either order."""
+    """Return the closest good and bad indices that it can find between these, in either order."""
     skipped: set[int] = set()
     while between := [n for n in range(min(good, bad) + 1, max(good, bad)) if n not in skipped]:
         middle = between[len(between) // 2]
@@ -24,7 +24,7 @@ def narrow(good: int, bad: int, probe: Callable[[int], Answer]) -> tuple[int, in
 
 
 def spread(count: int) -> Iterator[int]:
-    """Every place: the last and the first, and then ever finer between them."""
+    """Yield every index below `count`: the last, the first, and then ever finer midpoints."""
     yield from dict.fromkeys((count - 1, 0) if count else ())
     gaps = [(0, count - 1)]
     for low, high in gaps:
@@ -34,9 +34,10 @@ def spread(count: int) -> Iterator[int]:
 
 
 def needed(items: Sequence[_T], suffice: Callable[[Sequence[_T]], bool | None]) -> list[_T] | None:
-    """A few that together suffice, given that all do and that none do not.
+    """Return a few items that together suffice, given that all of them do and an empty list does
+    not.
 
-    None if it takes many, or if `suffice` cannot tell.
+    Return None if many are needed, or if `suffice` gives no answer.
     """
     found: list[_T] = []
     while items and len(found) < _MOST_NEEDED:

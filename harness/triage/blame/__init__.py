@@ -1,1 +1,1 @@
-"""Decides what kind of fault a failure is."""
+"""Classifies a failure, for example as a compiler crash, undefined behaviour or wrong code."""

@@ -1,4 +1,4 @@
-"""Decides whose fault a failing case is. The compiler is the last to be suspected."""
+"""Classifies a failing case. The compiler is suspected only after the project has been cleared."""
 
 import re
 
@@ -14,7 +14,7 @@ from harness.triage.symptoms import Answer
 
 _COMMENT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _THREADS = re.compile(r"thread|\bomp\b|atomic|\basync\b")
-# Promises to the optimiser, and questions to it. If one is wrong, no tool here can tell.
+# These make promises to the optimiser, or query it. No check here can detect their misuse.
 _UNCHECKABLE = re.compile(
     r"\b(?:_*asm_*|_*restrict_*|const_cast|_*(?:sig)?setjmp|__builtin_(?:assume\w*|constant_p))\b"
     r"|(?:gnu::|__attribute__\s*\(\(\s*)_*(?:pure|const|malloc)|\[\[assume|__OPTIMIZE__|fenv"
@@ -23,87 +23,93 @@ _UNCHECKABLE = re.compile(
 
 
 def blame_case(inquiry: Inquiry, lead: Lead) -> None:
+    """Look for undefined behaviour, and then for wrong code or a legitimate difference."""
     cell = lead.example
     checks = Checks(inquiry, lead, cell, _in_another_family(inquiry, cell))
     if checks.own_report():
         return
     command, build = inquiry.command_of(lead), inquiry.lab.build_of(cell)
     text = _COMMENT.sub("", own_text(command, build)) if command and build else ""
-    found = _is_found(checks, uses_threads=bool(_THREADS.search(text)))
+    found = _run_checks(checks, uses_threads=bool(_THREADS.search(text)))
     if not found and lead.isolation and command:
         at_0 = Answer.BAD if command.level == "-O0" else inquiry.with_flags(lead, ["-O0"])
         if at_0 is Answer.BAD:
-            found = _differs(checks)
+            found = _behaviour_differs(checks)
         elif at_0 is Answer.GOOD:
             found = _is_wrong_code(checks, text)
     if checks.clean and lead.kind is not Kind.UNDEFINED_BEHAVIOUR:
         inquiry.note(lead, f"Nothing was found by {', '.join(dict.fromkeys(checks.clean))}.")
     if not found and checks.doubts:
         doubts = "; ".join(dict.fromkeys(checks.doubts))
-        inquiry.note(lead, f"The project is not cleared: {doubts}.")
+        inquiry.note(lead, f"A fault in the project is not ruled out: {doubts}.")
 
 
 def _in_another_family(inquiry: Inquiry, cell: Cell) -> Cell:
-    """With the run's newest compiler of that, or else the host's."""
+    """Return the cell with a compiler of another family: the run's newest, or else the host's."""
     family = "clang" if inquiry.family(cell.id) == "gcc" else "gcc"
     names = condition.compilers_in_order(inquiry).get(family, [])[-1:]
     own = (each.compiler for each in inquiry.cells.values() if each.compiler.name in names)
     return varied(cell, {"compiler": next(own, None) or named_compiler(family)})
 
 
-def _is_found(checks: Checks, *, uses_threads: bool) -> bool:
-    both = [checks.cell, checks.second]
+def _run_checks(checks: Checks, *, uses_threads: bool) -> bool:
+    """Run the checks for undefined behaviour in order. Return whether one found the cause."""
+    both = [checks.cell, checks.other_family]
     names = ["undefined", "address", *["thread"] * uses_threads]
     if any(checks.sanitizer(name, both) for name in names):
         return True
-    if checks.lead.isolation and (checks.warnings(both) or checks.definitions() or checks.stack()):
+    if checks.lead.isolation and (checks.warnings(both) or checks.odr() or checks.stack()):
         return True
     # gcc folds some overflows away before its UBSan sees them.
-    if not checks.clang_has_looked and checks.sanitizer("undefined", [checks.second]):
+    if not checks.clang_has_looked and checks.sanitizer("undefined", [checks.other_family]):
         return True
-    return bool(checks.lead.isolation and checks.cures()) or checks.heap()
+    return bool(checks.lead.isolation and checks.try_flags()) or checks.heap()
 
 
 def _is_wrong_code(checks: Checks, text: str) -> bool:
+    """Record a miscompilation and return True, unless any doubt about the project remains."""
     inquiry, lead, cell = checks.inquiry, checks.lead, checks.cell
     if cell.backend_kind != "cpu":
         checks.doubts.append("the sanitizers do not see device code")
     if promise := _UNCHECKABLE.search(text):
         checks.doubts.append(f"the file uses {promise[0]}, whose misuse no tool here can see")
     if len({inquiry.family(id) for id in lead.cells}) > 1:
-        checks.doubts.append("two families of compiler agree")
+        checks.doubts.append("compilers of two families both fail")
     near = (c for c in inquiry.neighbours(lead, cell) if differences(c, cell) == {"compiler"})
-    witness = next(near, checks.second)
-    if inquiry.ask(lead, witness) is not Answer.GOOD:
+    reference = next(near, checks.other_family)
+    if inquiry.ask(lead, reference) is not Answer.GOOD:
         checks.doubts.append("no other compiler passes")
     if checks.doubts:
         return False
-    lead.kind, other = Kind.WRONG_CODE, witness.compiler.name
+    lead.kind, other = Kind.WRONG_CODE, reference.compiler.name
     lead.explanation = f"{inquiry.family(cell.id)} miscompiles {lead.file}"
-    inquiry.note(lead, f"It passes with {lead.file} at -O0, and fully optimised with {other}.")
+    inquiry.note(lead, f"The case passes with {lead.file} at -O0, and optimised by {other}.")
     return True
 
 
-def _differs(checks: Checks) -> bool:
-    """Without an optimiser the builds disagree on what the source means, and both may be right."""
+def _behaviour_differs(checks: Checks) -> bool:
+    """Record that the behaviour differs and return True, unless any doubt remains.
+
+    Even unoptimised, the builds disagree on what the source means, and both may be right.
+    """
     inquiry, lead, doubts = checks.inquiry, checks.lead, checks.doubts
     answers = condition.by_compiler(inquiry, lead)
     names = condition.compilers_in_order(inquiry).get(inquiry.family(checks.cell.id) or "", [])
     own = [answers[name] for name in names if name in answers]
     if condition.needs_a_compiler(inquiry, lead) and own[-1:] == [Answer.GOOD]:
-        doubts.append("a later version of its compiler passes, as after a fix to the front end")
+        doubts.append("a later version of the compiler passes, which suggests a front-end bug")
     donor = lead.isolation and lead.isolation.donor
     is_optimised = donor and "config" in differences(donor, checks.cell)
     if is_optimised and inquiry.with_flags(lead, ["-O2"]) is Answer.GOOD:
-        doubts.append("it passes with that file at -O2")
+        doubts.append("the case passes with the suspect file at -O2")
     else:
         inquiry.note(
-            lead, f"It fails with {lead.file} at -O0 too, so the optimiser is not the cause."
+            lead, f"{lead.file} fails at -O0 too, so the optimiser is not the cause."
         )
     if checks.hidden_by_sanitizer:
-        doubts.append("it passes under a sanitizer, which leaves the meaning of a program alone")
+        doubts.append("the case passes under a sanitizer, which should not change its result")
     if doubts or not any(inquiry.neighbours(lead, checks.cell)):
         return False
     lead.kind = Kind.BEHAVIOUR_DIFFERS
-    lead.explanation = f"{lead.file} means something else in {checks.cell.id}, even unoptimised"
+    lead.explanation = f"{lead.file} behaves differently in {checks.cell.id}, even unoptimised"
     return True

@@ -1,4 +1,4 @@
-"""The searches for undefined behaviour. Each says what it found, or what it has ruled out."""
+"""The checks for undefined behaviour. Each records what it found, or what it has ruled out."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from harness.triage.symptoms import Answer
 
 _UB = Kind.UNDEFINED_BEHAVIOUR
 _SANITIZERS = {"undefined": "UBSan", "address": "ASan", "thread": "TSan"}
-_PLACE = re.compile(r"([^\s:()]+\.\w+):(\d+)")
+_LOCATION = re.compile(r"([^\s:()]+\.\w+):(\d+)")
 _DETAIL = re.compile(r"==\d+==\w+: | on (unknown )?address .*| \(pid=.*| 0x[\da-f]+ \(.*")
 _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|c\+\+|cu)")
 _ASSERTION = re.compile(r"/c\+\+/.*: Assertion (.*)")
@@ -26,12 +26,13 @@ _NOT_UNDEFINED = re.compile(
 )
 _PATTERN = "-ftrivial-auto-var-init=pattern"
 _WARNINGS = ("-O2", "-Wall", "-Wextra", "-Wno-unknown-warning-option")
-# No sanitizer sees these. What the rest point at, one would have met if it had happened.
-_UNSEEN = re.compile(
+# No sanitizer detects what these warnings point at, so they count as evidence by themselves.
+_WARNING_ONLY = re.compile(
     r"-W(uninitialized|sometimes-uninit|sequence-point|unsequenced|strict-aliasing|dangling(?!-else|-ref)"
     r"|return-local-addr|return-stack-address|nonnull-compare|.*undefined-(compare|bool)|restrict)"
 )
-_SEEN = re.compile(
+# A sanitizer would have reported these had they happened, so they count only if it could not run.
+_SANITIZER_SEES = re.compile(
     r"-W(return-type|array-bounds|aggressive-loop|use-after-free|shift-count|stringop-over)"
 )
 _DOUBTFUL = re.compile(r"-W(maybe-uninitialized|dangling-ref|clobbered)")
@@ -39,43 +40,46 @@ _DOUBTFUL = re.compile(r"-W(maybe-uninitialized|dangling-ref|clobbered)")
 
 @dataclass
 class Checks:
-    """Each method is True if it has found the cause, which is then in the lead."""
+    """The checks for undefined behaviour in one failure.
+
+    A check that finds the cause records it in the failure, and returns True.
+    """
 
     inquiry: Inquiry
     lead: Lead
     cell: Cell
-    second: Cell
-    """The same, with a compiler of another family."""
+    other_family: Cell
+    """This is the same cell with a compiler of another family."""
     clean: list[str] = field(default_factory=list)
-    """What was tried, and showed nothing."""
+    """These checks were run, and found nothing."""
     doubts: list[str] = field(default_factory=list)
-    """Why the project is not cleared, even so."""
+    """These are the reasons why a fault in the project is still not ruled out."""
     hidden_by_sanitizer: bool = False
     clang_has_looked: bool = False
-    """With its UBSan, which sees every signed overflow."""
+    """If true, clang's UBSan has run. Unlike gcc's, it detects every signed overflow."""
     _have_run: set[str] = field(default_factory=set)
 
     def own_report(self) -> bool:
-        """In a cell that has a sanitizer, its report is the failure."""
+        """Take the sanitizer report in the case's own output as the cause, if there is one."""
         reports = [each for result in self.lead.results for each in reports_in(result.output)]
         for report in reports[:1]:
-            if not self._accept(report, "The cell's own sanitizer"):
+            if not self._accept_report(report, "The cell's own sanitizer"):
                 self.lead.kind = Kind.UNKNOWN
         return bool(reports)
 
     def sanitizer(self, name: str, cells: Sequence[Cell]) -> bool:
-        """With the first of the cells in which it works."""
+        """Run the cases under a sanitizer, in the first of the cells in which it works."""
         title = _SANITIZERS[name]
         for cell in cells:
-            seen = self.inquiry.lab.observe(self._under(name, cell))
+            seen = self.inquiry.lab.observe(self._sanitizer_experiment(name, cell))
             who, answer = f"{title} with {cell.compiler.name}", self.lead.judge(seen)
             if seen.reports or answer in (Answer.GOOD, Answer.BAD):
                 self._have_run.add(title)
-            if any(self._accept(report, who) for report in seen.reports):
+            if any(self._accept_report(report, who) for report in seen.reports):
                 return True
             if check := _ASSERTION.search("\n".join(each.output for each in seen.results)):
-                said = f"check of the standard library fails: {check[1]}"
-                return self._found(_UB, f"a {said}", f"A {said}")
+                words = f"check of the standard library fails: {check[1]}"
+                return self._found(_UB, f"a {words}", f"A {words}")
             if answer in (Answer.GOOD, Answer.BAD):
                 if not seen.reports:
                     self.clean.append(who)
@@ -87,8 +91,10 @@ class Checks:
             self.doubts.append(f"{title} could not be run")
         return False
 
-    def _under(self, sanitizer: str, cell: Cell) -> Experiment:
-        """With the lead's cases alone, so that no other's report is taken for theirs."""
+    def _sanitizer_experiment(self, sanitizer: str, cell: Cell) -> Experiment:
+        """Return a sanitizer experiment of this failure's cases alone, so that any report is
+        theirs.
+        """
         lead, mix = self.lead, None
         if lead.isolation:
             # An optimiser may remove the very access that is wrong.
@@ -99,49 +105,53 @@ class Checks:
         cell = varied(cell, {"sanitizer": sanitizer})
         return lead.experiment(cell, mix=mix, cases=cases, instrumented=True)
 
-    def _accept(self, report: str, who: str) -> bool:
+    def _accept_report(self, report: str, who: str) -> bool:
+        """Record a report as the cause and return True, or note why it is not the cause."""
         files, lead = self.inquiry.files, self.lead
         headline = _DETAIL.sub("", report.partition("\n")[0])
-        named = ((files.own_or_generated(file), int(n)) for file, n in _PLACE.findall(report))
+        named = ((files.own_or_generated(file), int(n)) for file, n in _LOCATION.findall(report))
         places = [(file, line) for file, line in named if file]
         fault = headline.rpartition("runtime error: ")[2]
-        said = f"{who} reports {fault}"
-        said += f", at {places[0][0]}:{places[0][1]}" if places else ""
+        words = f"{who} reports {fault}"
+        words += f", at {places[0][0]}:{places[0][1]}" if places else ""
         if _NOT_UNDEFINED.search(headline):
-            self._aside(f"{said}. That is not undefined behaviour.")
+            self._note_unrelated(f"{words}. That is not undefined behaviour.")
             if "Leak" not in headline:
-                self.doubts.append("a sanitizer did not get past that")
+                self.doubts.append("a sanitizer stopped early, at an unrelated report")
             if places and not lead.file:
                 lead.file, lead.line = places[0]
             return False
-        # What one operation does wrong cannot harm the code of another file. Bad memory can.
+        # One undefined operation cannot affect the code of another file, but a memory error can.
         is_local = ": runtime error: " in headline and places and _SOURCE.fullmatch(places[0][0])
         is_elsewhere = is_local and lead.isolation and lead.file not in dict(places)
-        if is_elsewhere or ("signed integer overflow" in headline and self._differs_wrapping()):
-            self._aside(f"{said}. That is a fault too, but not this failure's cause.")
+        if is_elsewhere or ("signed integer overflow" in headline and self._differs_with_fwrapv()):
+            self._note_unrelated(f"{words}. That is a fault too, but not this failure's cause.")
             return False
         if places:
             lead.file, lead.line = next((p for p in places[:3] if p[0] == lead.file), places[0])
             lead.cause = places[0]
-        return self._found(_UB, fault, f"{said}.")
+        return self._found(_UB, fault, f"{words}.")
 
-    def _aside(self, evidence: str) -> None:
-        """Once, though another sanitizer may report it too."""
+    def _note_unrelated(self, evidence: str) -> None:
+        """Note a finding that is not the cause, once, though another sanitizer may report it too.
+        """
         ending = evidence.partition(", at ")[2] or evidence
         if not any(each.endswith(ending) for each in self.lead.evidence):
             self.inquiry.note(self.lead, evidence)
 
-    def _differs_wrapping(self) -> bool:
-        """Whether the red cell fails, and another passes, even where overflow is defined."""
+    def _differs_with_fwrapv(self) -> bool:
+        """Return whether the red cell fails and another passes even when overflow is defined."""
         inquiry, lead, mix = self.inquiry, self.lead, self.lead.isolation
         if lead.resists:
-            tame = Mix(others=tuple(inquiry.lab.objects(self.second, lead.binaries)))
-            return inquiry.ask(lead, self.second, mix=tame) is Answer.GOOD
+            conservative = Mix(others=tuple(inquiry.lab.objects(self.other_family, lead.binaries)))
+            return inquiry.ask(lead, self.other_family, mix=conservative) is Answer.GOOD
         if not (mix and mix.donor and inquiry.with_flags(lead, ["-fwrapv"]) is Answer.BAD):
             return False
         return inquiry.ask(lead, mix.donor, mix=Mix(own=mix.own, flags=("-fwrapv",))) is Answer.GOOD
 
     def warnings(self, cells: Sequence[Cell]) -> bool:
+        """Compile the suspect sources with more warnings, and look for undefined behaviour there.
+        """
         assert self.lead.isolation
         has_run = not self.doubts
         for cell, name in product(cells, self.lead.isolation.own):
@@ -149,43 +159,46 @@ class Checks:
             for each in job.diagnostics("warning"):
                 if not (each.flag and (file := self.inquiry.files.own(each.file))):
                     continue
-                said = f"{cell.compiler.name} warns at {file}:{each.line}: {each.message}"
-                said += f" [{each.flag}]"
-                if _UNSEEN.match(each.flag) or (_SEEN.match(each.flag) and not has_run):
+                words = f"{cell.compiler.name} warns at {file}:{each.line}: {each.message}"
+                words += f" [{each.flag}]"
+                if _WARNING_ONLY.match(each.flag) or (_SANITIZER_SEES.match(each.flag) and not has_run):
                     self.lead.line = each.line if file == self.lead.file else None
-                    return self._found(_UB, each.message, f"{said}.")
+                    return self._found(_UB, each.message, f"{words}.")
                 if _DOUBTFUL.match(each.flag):
-                    self.doubts.append(said)
+                    self.doubts.append(words)
             if job.code == 0:
                 self.clean.append(f"the warnings of {cell.compiler.name}")
         return False
 
-    def cures(self) -> bool:
+    def try_flags(self) -> bool:
+        """Try each diagnostic flag on the suspect sources, to see which assumption the code makes.
+        """
         inquiry, lead = self.inquiry, self.lead
         assert lead.isolation
         if not (command := inquiry.command_of(lead)):
-            self.doubts.append("its compiler's flags were not tried")
+            self.doubts.append("no diagnostic flags could be tried with this compiler")
             return False
         text = cures.text_of(inquiry, lead, command)
         known = cures.for_command(command, text)
-        mixes = [replace(lead.isolation, flags=(cure.flag,)) for cure in known]
+        mixes = [replace(lead.isolation, flags=(each.flag,)) for each in known]
         inquiry.lab.prepare([lead.experiment(self.cell, mix=mix) for mix in mixes])
-        for cure in known:
-            flag = cure.flag
+        for each in known:
+            flag = each.flag
             if (answer := inquiry.with_flags(lead, [flag])) is Answer.BAD:
                 self.clean.append(flag)
             elif answer is Answer.OTHER:
-                self.doubts.append(f"it fails in another way with {flag}")
-            elif answer is Answer.GOOD and cure.is_seen_by_ubsan and self.clang_has_looked:
-                self.doubts.append(f"{flag} makes it go away, though UBSan sees no reason")
-            elif answer is Answer.GOOD and not re.search(cure.shown_by, text):
-                self.doubts.append(f"{flag} makes it go away, though the source shows no reason")
+                self.doubts.append(f"the case fails in another way with {flag}")
+            elif answer is Answer.GOOD and each.is_seen_by_ubsan and self.clang_has_looked:
+                self.doubts.append(f"{flag} fixes the case, though UBSan reports nothing")
+            elif answer is Answer.GOOD and not re.search(each.shown_by, text):
+                self.doubts.append(f"{flag} fixes the case, though the source shows no reason")
             elif answer is Answer.GOOD:
-                said = f"It passes with {flag}, so the code counts on {cure.counts_on}."
-                return self._found(cure.kind, f"{lead.file} counts on {cure.counts_on}", said)
+                words = f"The case passes with {flag}, so the code relies on {each.relies_on}."
+                return self._found(each.kind, f"{lead.file} relies on {each.relies_on}", words)
         return False
 
-    def definitions(self) -> bool:
+    def odr(self) -> bool:
+        """Look for an inline function that breaks the one-definition rule."""
         assert self.lead.isolation
         linked = self.inquiry.lab.objects(self.cell, self.lead.binaries)
         if twice := defined_twice(self.inquiry, self.cell, self.lead.isolation.own, [*linked]):
@@ -193,31 +206,30 @@ class Checks:
         return False
 
     def stack(self) -> bool:
-        """A build that passes has its variables filled, where they may have been right by luck."""
+        """Fill the stack variables of a passing build, to expose reads of uninitialised ones."""
         inquiry, lead, mix = self.inquiry, self.lead, self.lead.isolation
         assert mix
         if mix.donor:
             who, filled = mix.donor.id, Mix(own=mix.own, flags=(_PATTERN,))
             answer = inquiry.ask(lead, mix.donor, mix=filled)
         else:
-            who, answer = "Its unoptimised build", inquiry.with_flags(lead, [*TAME, _PATTERN])
+            who, answer = "The unoptimised build", inquiry.with_flags(lead, [*TAME, _PATTERN])
         if answer in (Answer.BAD, Answer.OTHER):
-            so = "so it reads a variable that has no value"
-            cause = f"{lead.file} reads a variable that has no value"
-            return self._found(_UB, cause, f"{who} fails too with {_PATTERN}, {so}.")
+            cause = f"{lead.file} reads an uninitialised variable"
+            return self._found(_UB, cause, f"{who} fails too with {_PATTERN}, so {cause}.")
         if answer is Answer.GOOD:
             self.clean.append(_PATTERN)
         return False
 
     def heap(self) -> bool:
-        """glibc fills new memory with this byte, where it would otherwise be zero by luck."""
+        """Have glibc fill new heap memory in a passing cell, where it may have been zero by luck.
+        """
         if not (good := next(self.inquiry.neighbours(self.lead, self.cell), None)):
             return False
         answer = self.inquiry.ask(self.lead, good, env=(("MALLOC_PERTURB_", "165"),))
         if answer in (Answer.BAD, Answer.OTHER):
-            so = "so it reads heap memory that has no value"
-            cause = f"{self.lead.file or 'the program'} reads heap memory that has no value"
-            return self._found(_UB, cause, f"{good.id} fails too under MALLOC_PERTURB_, {so}.")
+            cause = f"{self.lead.file or 'the program'} reads uninitialised heap memory"
+            return self._found(_UB, cause, f"{good.id} fails too under MALLOC_PERTURB_: {cause}.")
         return False
 
     def _found(self, kind: Kind, cause: str, evidence: str) -> bool:

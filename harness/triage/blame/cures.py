@@ -1,4 +1,4 @@
-"""Flags that make a failure go away if the code counts on what the language does not promise."""
+"""Compiler flags that make a failure go away if the code relies on something not guaranteed."""
 
 import re
 from contextlib import suppress
@@ -12,13 +12,15 @@ from harness.triage.lead import Inquiry, Lead
 
 @dataclass(frozen=True)
 class Cure:
+    """A compiler flag, and the assumption that the code must make if that flag fixes its failure.
+    """
     flag: str
-    counts_on: str
+    relies_on: str
     kind: Kind = Kind.UNDEFINED_BEHAVIOUR
     tried_if: str = ""
-    """A regular expression for the command and the sources."""
+    """The flag is tried only if this regular expression matches the command or the sources."""
     shown_by: str = ""
-    """One for the sources. Without it in them, the flag may only have hidden a compiler's bug."""
+    """Unless this matches the sources, the flag may only have hidden a bug in the compiler."""
     is_seen_by_ubsan: bool = False
 
 
@@ -27,7 +29,7 @@ _FUSED = "floating-point operations not being fused"
 _ELIDED = "every allocation being made, though one that is not used may be left out"
 _CASTS = r"reinterpret_cast|\bunion\b|void\s*\*|\w\s*[*&]+\s*\)\s*[\w&(]|\*\s*>\s*\("
 _DEVICE = Cure("--fmad=false", _FUSED, _DIFFERS)
-_CURES = (
+_FLAGS = (
     Cure("-fno-allocation-dce", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
     Cure("-fno-builtin", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
     Cure("-fno-builtin-malloc", _ELIDED, _DIFFERS, tried_if=r"\bmalloc\b"),
@@ -35,7 +37,7 @@ _CURES = (
     Cure("-frounding-math", "a rounding mode that it sets", _DIFFERS, tried_if="fesetround"),
     Cure("-fwrapv", "signed overflow", is_seen_by_ubsan=True),
     Cure("-fno-strict-aliasing", "reading an object through another type", shown_by=_CASTS),
-    Cure("-fno-delete-null-pointer-checks", "a null pointer it has used", is_seen_by_ubsan=True),
+    Cure("-fno-delete-null-pointer-checks", "null-checking a used pointer", is_seen_by_ubsan=True),
     Cure("-fno-strict-overflow", "a pointer that overflows", is_seen_by_ubsan=True),
     Cure("-fno-lifetime-dse", "an object's memory before or after its lifetime"),
     Cure("-fno-finite-loops", "a loop that makes no progress"),
@@ -51,12 +53,13 @@ _CURES = (
 
 
 def for_command(command: Command, text: str) -> list[Cure]:
-    known = [*[_DEVICE] * command.is_nvcc, *_CURES]
-    return [cure for cure in known if re.search(cure.tried_if, f"{' '.join(command.flags)} {text}")]
+    """Return the diagnostic flags that are worth trying on this command and source text."""
+    known = [*[_DEVICE] * command.is_nvcc, *_FLAGS]
+    return [each for each in known if re.search(each.tried_if, f"{' '.join(command.flags)} {text}")]
 
 
 def text_of(inquiry: Inquiry, lead: Lead, command: Command) -> str:
-    """The failing source with its headers, and the others that are linked with it."""
+    """Return the text of the failing source with its headers, and of the sources linked with it."""
     if not (build := inquiry.lab.build_of(lead.example)):
         return ""
     texts = [own_text(command, build)]

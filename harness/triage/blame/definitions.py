@@ -1,5 +1,8 @@
-"""Finds an inline function that two sources define differently. No sanitizer sees that: the
-linker keeps one of the two, and which calls reach it depends on what was inlined."""
+"""Finds an inline function that two sources define differently, against the one-definition rule.
+
+No sanitizer detects that. The linker keeps one of the two definitions, and which calls reach it
+depends on what was inlined.
+"""
 
 import re
 import shutil
@@ -11,22 +14,22 @@ from harness.triage.lab.build import Build
 from harness.triage.lab.experiment import UNOPTIMISED
 from harness.triage.lead import Inquiry
 
-_MOST_RIVALS = 8
-_AT_ONCE = 200
+_MOST_CANDIDATES = 8
+_BATCH_SIZE = 200
 _WEAK = re.compile(r"^(?P<object>.+?):[\da-f]+ W (?P<name>[^\t\n]+)(?:\t(?P<place>.+:\d+))?", re.M)
 
 
 def defined_twice(
     inquiry: Inquiry, cell: Cell, own: Sequence[str], linked: Sequence[str]
 ) -> str | None:
-    """One that is in the `own` objects and in another of the `linked`, in words."""
+    """Describe a function that the `own` objects and another `linked` object define differently."""
     if not (shutil.which("nm") and (build := inquiry.lab.build_of(cell))):
         return None
 
     def places(name: str) -> dict[str, str]:
         file = inquiry.lab.object_file(cell, name, (*UNOPTIMISED, "-g"))
         found = {}
-        for each in _weak(build, [file], "--line-numbers") if file else ():
+        for each in _weak_symbols(build, [file], "--line-numbers") if file else ():
             path, _, line = (each["place"] or "").rpartition(":")
             if source := inquiry.files.own(build.mask.text(path)):
                 found[each["name"]] = f"{source}:{line}"
@@ -35,16 +38,17 @@ def defined_twice(
     if not (ours := {symbol: place for name in own for symbol, place in places(name).items()}):
         return None
     others = [name for name in linked if name not in own]
-    rivals = {each["object"]: None for each in _weak(build, others) if each["name"] in ours}
-    for rival in [*rivals][:_MOST_RIVALS]:
-        for symbol, place in places(rival).items():
+    candidates = {each["object"]: None for each in _weak_symbols(build, others) if each["name"] in ours}
+    for candidate in [*candidates][:_MOST_CANDIDATES]:
+        for symbol, place in places(candidate).items():
             if ours.get(symbol, place) != place:
                 return f"{symbol} is defined at {ours[symbol]}, and again at {place}"
     return None
 
 
-def _weak(build: Build, files: Sequence[str | Path], *flags: str) -> list[re.Match[str]]:
+def _weak_symbols(build: Build, files: Sequence[str | Path], *flags: str) -> list[re.Match[str]]:
+    """List the weak symbols that nm finds in the files."""
     command = ["nm", "--print-file-name", "--defined-only", "--demangle", *flags, "--"]
-    batches = (files[start : start + _AT_ONCE] for start in range(0, len(files), _AT_ONCE))
+    batches = (files[start : start + _BATCH_SIZE] for start in range(0, len(files), _BATCH_SIZE))
     answers = (build.ask([*command, *map(str, batch)]).output for batch in batches)
     return [each for answer in answers for each in _WEAK.finditer(answer)]

@@ -1,1 +1,1 @@
-"""Conducts experiments, and remembers how they ended."""
+"""Runs triage's experiments, and caches their results."""

@@ -1,4 +1,5 @@
-"""Asks the user's repository, and checks its commits out elsewhere. It never writes there."""
+"""Checks commits of the user's repository out in a private clone, and never writes to the original.
+"""
 
 import os
 from pathlib import Path
@@ -17,29 +18,34 @@ def _git(folder: Path, *arguments: str | Path) -> Outcome:
 
 
 def commit_of(folder: Path, revision: str) -> str | None:
+    """Return the hash of the commit that a revision names, or None if there is no such commit."""
     answer = ask(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     return answer.output.split()[-1] if answer.ok else None
 
 
 def check_out(checkout: Path, commit: str, clone: Path) -> None:
-    """With those of its submodules that the user has."""
+    """Check a commit out in a clean clone, with those submodules that the user's checkout has."""
     if not (clone / ".git").is_dir() or not _switch(clone, commit).ok:
         remove_tree(clone)
         clone.parent.mkdir(parents=True, exist_ok=True)
-        # The checkout may be another user's. Cloning runs no program that its settings name.
+        # The checkout may belong to another user. That is safe, because cloning runs no program
+        # that the checkout's settings name.
         cloning = "-c", "safe.directory=*", "clone", f"--upload-pack={UPLOAD_PACK}", "--quiet"
         made = _git(clone.parent, *cloning, "--shared", "--no-checkout", "--", checkout, clone)
         if not (done := _switch(clone, commit) if made.ok else made).ok:
-            said = " ".join(done.output.split()[-40:])
-            raise HostError(f"cannot check out {commit[:10]} of {checkout} ({said}). Mend that.")
+            reason = " ".join(done.output.split()[-40:])
+            raise HostError(
+f"cannot check out {commit[:10]} of {checkout} ({reason}). Fix that, and try again."
+)
     _git(clone, "clean", "-ffdxq")
     for entry in _git(clone, "ls-tree", "-rz", commit).output.split("\0"):
-        facts, _, name = entry.partition("\t")
-        if facts.startswith("160000") and (checkout / name / ".git").exists():
-            if commit_of(checkout / name, pinned := facts.split()[2]):
+        fields, _, name = entry.partition("\t")
+        if fields.startswith("160000") and (checkout / name / ".git").exists():
+            if commit_of(checkout / name, pinned := fields.split()[2]):
                 check_out(checkout / name, pinned, clone / name)
             else:
-                remove_tree(clone / name)  # Another version of it would be blamed on this commit.
+                # The faults of another version of the submodule would be blamed on this commit.
+                remove_tree(clone / name)
 
 
 def _switch(clone: Path, commit: str) -> Outcome:

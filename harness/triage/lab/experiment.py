@@ -1,4 +1,4 @@
-"""What can be tried, and what is seen of it."""
+"""Describes an experiment and its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,28 +13,36 @@ from harness.system.files import digest
 from harness.triage.lab.jobs import Job, failed_jobs
 
 Case = tuple[str, str | None]
-"""A binary, and one of its cases or else all."""
+"""A pair is a binary and one of its cases, or None for all of its cases."""
 SHORTEST_LIMIT = 10
-"""Of a case, in seconds."""
+"""No case gets a shorter timeout than this, in seconds."""
 UNOPTIMISED = ("-O0", "-fno-lto")
 TAME = (*UNOPTIMISED, "-fwrapv", "-ffp-contract=off")
-"""Even at -O0, gcc assumes that nothing overflows, and clang fuses arithmetic."""
+"""-O0 is not enough: gcc still assumes that nothing overflows, and clang still fuses arithmetic."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mix:
-    """Objects from several builds, linked as the experiment's cell links its own."""
+    """A choice of objects from several builds, which are linked in place of a cell's own."""
 
     own: tuple[str, ...] = ()
-    """These are compiled as the cell does, but with `flags` added."""
+    """These objects are compiled as the cell compiles them, but with `flags` added."""
     flags: tuple[str, ...] = ()
     others: tuple[str, ...] = ()
-    """These come from `donor`. With none, they are compiled as TAME."""
+    """These objects come from `donor`.
+
+    Without a donor, they are compiled with conservative flags.
+    """
     donor: Cell | None = None
 
     @property
     def origin(self) -> str:
+        """Say in words where the `others` come from."""
         return f"from {self.donor.id}" if self.donor else f"compiled with {' '.join(TAME)}"
+
+    def __repr__(self) -> str:
+        """Spell the swap as the keys in stored experiment caches do, whatever this class's name."""
+        return f"Mix(own={self.own}, flags={self.flags}, others={self.others}, donor={self.donor})"
 
     def __str__(self) -> str:
         names = [name.rpartition("/")[2] for name in self.own]
@@ -47,29 +55,37 @@ class Mix:
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
+    """One build and test of a cell, with whatever is varied from the original run."""
     cell: Cell
     cases: tuple[Case, ...] = ()
     all_cases: bool = False
-    """Then the red ones are what is seen."""
+    """If true, every case runs, and the result includes each one that fails."""
     timeout: float = 0
     goals: tuple[str, ...] = ()
-    """All that is to be built, if not what the matrix says."""
+    """If given, only these targets are built, instead of those that the matrix names."""
     configure_only: bool = False
     commit: str | None = None
     mix: Mix | None = None
     instrumented: bool = False
-    """The reports of the cell's sanitizer are collected, and do not end a case."""
+    """If true, the reports of the cell's sanitizer are collected, and do not end a case."""
     env: tuple[tuple[str, str], ...] = ()
     take: int = 0
-    """Tells repetitions apart."""
+    """This numbers the repetitions of an experiment, so that each has its own cache key."""
 
     @property
     def is_hasty(self) -> bool:
-        """Optimising instrumented code takes four times as long, which only long cases repay."""
+        """Return whether to build without optimisation, to save time.
+
+        Optimising instrumented code takes four times as long, which pays only for long cases.
+        """
         return self.instrumented and 0 < self.timeout <= SHORTEST_LIMIT
 
     @property
     def key(self) -> str:
+        """Return the key under which the result is cached.
+
+        It depends on the names of this class and of its fields, so those are a stored format.
+        """
         return digest(repr(self))
 
     def __str__(self) -> str:
@@ -83,25 +99,30 @@ class Experiment:
 
 
 class Observation(Struct, frozen=True, kw_only=True):
+    """The result of an experiment, or of a cell in the original run."""
     status: Status
     reason: str | None = None
     toolchain: Toolchain | None = None
     jobs: tuple[Job, ...] = ()
-    """Those of the build that failed."""
+    """These are the build steps that failed."""
     results: tuple[CaseResult, ...] = ()
     reports: tuple[str, ...] = ()
-    """Of a sanitizer."""
+    """These are the reports of a sanitizer."""
 
     def result(self, case: Case) -> CaseResult | None:
         return next((each for each in self.results if case_of(each) == case), None)
 
 
 def case_of(result: CaseResult) -> Case:
+    """Return the binary and the case that a result belongs to."""
     return result.binary, result.case
 
 
 def observed(cell: CellResult, folder: Path, cases: set[Case]) -> Observation:
-    """Of these cases alone. A binary that went through has no result as a whole, and gets one."""
+    """Summarise a cell's result, keeping only the given cases.
+
+    A binary whose cases ran normally has no result of its own, so it is given a passing one.
+    """
     results = {case_of(r): r for r in cell.tests if case_of(r) in cases}
     for binary in {binary for binary, case in cases - results.keys() if case is None}:
         own = [result for result in cell.tests if result.binary == binary]
@@ -125,6 +146,7 @@ def _jobs_of(cell: CellResult, folder: Path) -> tuple[Job, ...]:
 
 
 def summary(flags: Sequence[str]) -> str:
+    """Join flags for display, and abbreviate a long list."""
     if len(flags) <= 4:
         return " ".join(flags)
     return f"{' '.join(flags[:2])} and {len(flags) - 2} more"

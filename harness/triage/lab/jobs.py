@@ -1,4 +1,5 @@
-"""Reads the failed jobs out of a build's log. Only there is a source named for certain."""
+"""Reads the failed steps from a build's log, which is the only sure record of each step's source.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,19 +25,21 @@ _CRASH = re.compile(
     r"(?: \(core dumped\))?$",
     re.MULTILINE,
 )
-# By the shell's count and by the system's; and ccache's word for any of them.
+# These are the exit codes of a crash as the shell and the system report it, and as ccache does.
 _SIGNALLED = {*(128 + n for n in (4, 6, 7, 8, 11)), *(-n for n in (4, 6, 7, 8, 11)), 255}
 
 
 class Job(Struct, frozen=True, kw_only=True):
+    """One step of a build, such as a compile or a link, with its exit code and output."""
     output: str
-    """The file that it was to make, by ninja's name."""
+    """This is ninja's name for the file that the step was to make."""
     source: str | None = None
-    """If it compiles one."""
+    """This is the file that the step compiles, if it is a compile."""
     code: int | None = None
     text: str = ""
 
     def diagnostics(self, severity: str = "error") -> list[Diagnostic]:
+        """Parse the step's output, and return its diagnostics of one severity."""
         found: list[Diagnostic] = []
         messages = Messages(found.append)
         for line in self.text.splitlines():
@@ -46,31 +49,29 @@ class Job(Struct, frozen=True, kw_only=True):
 
     @property
     def crash(self) -> str | None:
-        """The words in which its compiler or linker died, if one did."""
+        """Return the message with which the compiler or linker crashed, or None if it did not."""
         if not self.source and not re.search(r"\b(ld|lld|lto1|collect2|nvlink)\b", self.text):
             return None
-        said = [
-            (each["words"] or each["signal"]).strip(": ") for each in _CRASH.finditer(self.text)
-        ]
-        if telling := [words for words in said if not words.startswith("PLEASE")] or said:
-            # After an error of the source's own, a compiler that gives up is not the news.
-            return None if telling[0].startswith("confused") else telling[0]
+        found = [(m["words"] or m["signal"]).strip(": ") for m in _CRASH.finditer(self.text)]
+        if specific := [words for words in found if not words.startswith("PLEASE")] or found:
+            # If the compiler gave up after an error in the source, that error is the real failure.
+            return None if specific[0].startswith("confused") else specific[0]
         silent = self.source and self.code in _SIGNALLED and not self.diagnostics()
         return "the compiler was ended by a signal" if silent else None
 
 
 def failed_jobs(lines: Iterable[str]) -> Iterator[Job]:
-    """Of a job that was run again, the last word counts."""
+    """Yield the failed steps in a build log. For a step that ran twice, the last run counts."""
     jobs: dict[str, tuple[str | None, list[str]]] = {}
-    said: list[str] | None = None
+    kept: list[str] | None = None
     for line in lines:
         if failed := FAILED.match(line):
-            jobs[failed[2].strip()] = failed[1], (said := [])
+            jobs[failed[2].strip()] = failed[1], (kept := [])
         elif STATUS.match(line) or line.startswith(("ninja: ", "$ ")):
-            said = None
+            kept = None
             jobs = {} if line.startswith("$ ") else jobs
-        elif said is not None:
-            _keep(line, said)
+        elif kept is not None:
+            _keep(line, kept)
     for output, (code, (command, *text)) in ((o, job) for o, job in jobs.items() if job[1]):
         words = split(command) if output.endswith((*OBJECTS, ".gch", ".pch")) else []
         after = [words[n + 1] for n, word in enumerate(words[:-1]) if word in ("-c", "-dc")]
@@ -80,9 +81,9 @@ def failed_jobs(lines: Iterable[str]) -> Iterator[Job]:
         )
 
 
-def _keep(line: str, said: list[str]) -> None:
-    """An error may follow any number of warnings."""
-    if not said:
-        said.append(line)
-    elif len(said) < _MOST_LINES or (len(said) < 2 * _MOST_LINES and "error" in line.lower()):
-        said.append(line[:_LONGEST_LINE])
+def _keep(line: str, kept: list[str]) -> None:
+    """Add a line to a step's bounded output, leaving room for an error after many warnings."""
+    if not kept:
+        kept.append(line)
+    elif len(kept) < _MOST_LINES or (len(kept) < 2 * _MOST_LINES and "error" in line.lower()):
+        kept.append(line[:_LONGEST_LINE])

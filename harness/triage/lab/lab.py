@@ -1,4 +1,4 @@
-"""The one door to experiments. It may be used from many threads."""
+"""Runs experiments and single compiles, through the cache of their results."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -24,48 +24,58 @@ from harness.triage.lab.rig import Rig
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-# A later triage may have a network, or more room.
+# These results are not saved, because a later triage may have a network or more disk space.
 _TEMPORARY = (Status.UNAVAILABLE, Status.INTERRUPTED)
 
 
 class Lab:
+    """Runs every experiment of a triage, and each only once.
+
+    It is thread-safe. Any method may raise Stopped.
+    """
     def __init__(self, rig: Rig, notebook: Notebook) -> None:
         self.notebook, self.context, self._rig = notebook, rig.context, rig
         self.scratch = rig.scratch
         self._guard = Lock()
         self._locks: defaultdict[Path, RLock] = defaultdict(RLock)
         self._builds: dict[Path, Build | None] = {}
-        self._mixers: dict[Path, Mixer] = {}
+        self._swappers: dict[Path, Mixer] = {}
         self._compiled: dict[Path, Job] = {}
 
     def observe(self, experiment: Experiment) -> Observation:
-        """Raises Stopped, as all of these do."""
+        """Return an experiment's result, and run the experiment unless the result is cached."""
         return self.notebook.recall(
             experiment.key,
             str(experiment),
             Observation,
-            lambda: self._conduct(experiment),
+            lambda: self._run(experiment),
             lambda seen: seen.status not in _TEMPORARY,
         )
 
     def prepare(self, experiments: Sequence[Experiment]) -> None:
-        """Compiles side by side what these mixes need. They share a tree, and so link in turn."""
+        """Compile in parallel the objects that these experiments will swap in.
+
+        The experiments share a build tree, so they can link only one at a time.
+        """
 
         def compile_for(experiment: Experiment) -> None:
             if experiment.mix and not self.notebook.latest(experiment.key, Observation):
                 build = self._built(replace(experiment, cases=()))
                 for name in experiment.mix.own:
-                    self._variant(build, name, experiment.mix.flags)
+                    self._compile_variant(build, name, experiment.mix.flags)
 
         self.each(compile_for, experiments)
 
     def each(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
-        """Side by side. The slots limit what they run at once."""
+        """Call `work` on every item in parallel.
+
+        The jobserver limits how many processes they run.
+        """
         with ThreadPoolExecutor(self.context.slots.jobs + 1) as pool:
             futures = [pool.submit(work, item) for item in items]
             try:
                 for future in as_completed(futures):
-                    # The error that has stopped this one may be yet to come from another.
+                    # Another task's error may have stopped this one, and is the one to raise.
                     with suppress(Stopped):
                         future.result()
             except BaseException:
@@ -74,11 +84,11 @@ class Lab:
         return [future.result() for future in futures]
 
     def build_of(self, cell: Cell, goals: tuple[str, ...] = ()) -> Build | None:
-        """Up to date. None if it does not get as far as building."""
+        """Bring a cell's build tree up to date and return it, or None if the build cannot start."""
         return self._built(Experiment(cell=cell, goals=goals))
 
     def objects(self, cell: Cell, binaries: Sequence[str] = ()) -> dict[str, str]:
-        """Each with its source."""
+        """Return the source of each of a cell's objects, or only of those that `binaries` need."""
 
         def listed() -> dict[str, str]:
             if not (build := self.build_of(cell)):
@@ -90,36 +100,39 @@ class Lab:
         return self.notebook.recall(key, what, dict[str, str], listed, bool)
 
     def compile(self, cell: Cell, name: str, flags: Sequence[str]) -> Job:
-        """One object, with these flags added and with no warning made an error."""
+        """Compile one object with extra flags, and with no warning treated as an error."""
         file, added = name.rpartition("/")[2], summary(flags) or "no -Werror"
         return self.notebook.recall(
             digest([repr(cell), name, flags]),
             f"{cell.id}: compiling {file} with {added}",
             Job,
-            lambda: self._variant(self.build_of(cell), name, flags)[1],
+            lambda: self._compile_variant(self.build_of(cell), name, flags)[1],
             lambda job: job.code is not None,
         )
 
     def object_file(self, cell: Cell, name: str, flags: Sequence[str]) -> Path | None:
-        """What `compile` makes. It lasts as long as this triage."""
-        file, job = self._variant(self.build_of(cell), name, flags)
+        """Return the file that `compile` makes, if it succeeds.
+
+        The file lasts until triage ends.
+        """
+        file, job = self._compile_variant(self.build_of(cell), name, flags)
         return file if job.code == 0 else None
 
     def _lock(self, path: Path) -> RLock:
         with self._guard:
             return self._locks[path]
 
-    def _home(self, experiment: Experiment) -> Path:
+    def _cell_dir(self, experiment: Experiment) -> Path:
         return self._rig.work_of(experiment) / experiment.cell.id
 
-    def _conduct(self, experiment: Experiment) -> Observation:
-        with self._lock(self._home(experiment)):
-            if experiment.mix and (why := self._mix(experiment, experiment.mix)):
+    def _run(self, experiment: Experiment) -> Observation:
+        with self._lock(self._cell_dir(experiment)):
+            if experiment.mix and (why := self._swap_objects(experiment, experiment.mix)):
                 return Observation(status=Status.BUILD_FAILED, reason=why)
             return self._rig.conduct(experiment)
 
     def _built(self, experiment: Experiment) -> Build | None:
-        with self._lock(home := self._home(experiment)):
+        with self._lock(home := self._cell_dir(experiment)):
             if home not in self._builds:
                 self._rig.keep(home)
                 seen = self._rig.conduct(experiment)
@@ -128,25 +141,29 @@ class Lab:
                 self._builds[home] = Build(kit, self.context, mask) if kit and mask else None
             return self._builds[home]
 
-    def _mix(self, experiment: Experiment, mix: Mix) -> str | None:
-        """Or says why not."""
+    def _swap_objects(self, experiment: Experiment, mix: Mix) -> str | None:
+        """Swap the objects into the experiment's build tree. Return the reason if that fails."""
         build = self._built(replace(experiment, cases=()))
         donor = self.build_of(mix.donor) if mix.donor else build
         if not (build and donor):
-            return "it does not build"
+            return "the cell or the donor of its objects does not build"
         wanted = dict.fromkeys(mix.own, mix.flags) if mix.flags else {}
         files = {name: donor.folder / name for name in mix.others if mix.donor}
         wanted |= {name: TAME for name in mix.others if not mix.donor}
-        made = self.each(lambda name: self._variant(build, name, wanted[name]), wanted)
+        made = self.each(lambda name: self._compile_variant(build, name, wanted[name]), wanted)
         if failed := next((job for _, job in made if job.code != 0), None):
             return f"{failed.output} does not compile"
         files |= {job.output: file for file, job in made}
         if not all(each.is_file() for n, f in files.items() for each in (f, build.folder / n)):
-            return "an object is missing"
-        self._mixers.setdefault(build.folder, Mixer(build, self.scratch)).arrange(files)
+            return "an object file to swap is missing"
+        self._swappers.setdefault(build.folder, Mixer(build, self.scratch)).arrange(files)
         return None
 
-    def _variant(self, build: Build | None, name: str, flags: Sequence[str]) -> tuple[Path, Job]:
+    def _compile_variant(self, build: Build | None, name: str, flags: Sequence[str]) -> tuple[Path, Job]:
+        """Compile an object with extra flags, once.
+
+        Return the new file and the compile's result.
+        """
         file = self.scratch / f"{digest([build and build.folder, name, flags])}.o"
         if not (build and (command := build.command(name))):
             return file, Job(output=name)

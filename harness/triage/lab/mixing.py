@@ -1,4 +1,4 @@
-"""Puts other objects in the place of a private build's own, for ninja to link."""
+"""Replaces objects in a private build tree with others, so that ninja links those instead."""
 
 import os
 import shutil
@@ -11,13 +11,14 @@ from harness.triage.lab.build import Build
 
 
 class Mixer:
+    """Swaps object files into one build tree, and restores the originals."""
     def __init__(self, build: Build, scratch: Path) -> None:
         self._build, self._scratch = build, scratch
         self._placed: dict[str, Path] = {}
         self._originals: dict[str, Path] = {}
 
     def arrange(self, files: Mapping[str, Path]) -> None:
-        """Every object that is not among these becomes the build's own again."""
+        """Put these files in place of the named objects, and restore every other object."""
         folder = self._build.folder
         changed = [n for n in {*files, *self._placed} if files.get(n) != self._placed.get(n)]
         for name in (name for name in changed if name not in self._originals):
@@ -26,7 +27,8 @@ class Mixer:
         for made in {m for name in changed for m in graph.made_from(self._build.kit.tree, name)}:
             (folder / made).unlink(missing_ok=True)
         for name in changed:
-            # With a new time, ninja would take its list of headers for stale, and compile it.
+            # Keep the time, or ninja would take the object's header list for stale and recompile
+            # it.
             status = (folder / name).stat()
             with replacing(folder / name) as draft:
                 shutil.copyfile(files.get(name, self._originals[name]), draft)

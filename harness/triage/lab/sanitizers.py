@@ -1,6 +1,7 @@
-"""Has a sanitizer tell all that it sees, and collects that.
+"""Makes a sanitizer report everything that it finds, and collects those reports.
 
-Its reports go to files, since a case may pass with one in its output, and that is not kept.
+The reports go to files, because a case may pass despite a report, and a passing case's output is
+not kept.
 """
 
 import re
@@ -10,13 +11,13 @@ from harness.model.matrix import Cell, Matrix, Override
 from harness.model.results import CellResult
 
 RECOVERING = Override(flags=("-fsanitize-recover=undefined",))
-_FILE = "report"
-_MOST = 20
-_LONGEST = 6000
-_BEGINS = re.compile(r"^(?=.*: runtime error: |.*(?:ERROR|WARNING): \w+Sanitizer)", re.MULTILINE)
+_LOG_NAME = "report"
+_MOST_REPORTS = 20
+_LONGEST_REPORT = 6000
+_REPORT_START = re.compile(r"^(?=.*: runtime error: |.*(?:ERROR|WARNING): \w+Sanitizer)", re.MULTILINE)
 _OPTIONS = {
     "UBSAN": "halt_on_error=0:print_stacktrace=1",
-    # A leak changes no result.
+    # Leaks are ignored, because they do not change a test's result.
     "ASAN": "detect_leaks=0:detect_odr_violation=0:detect_stack_use_after_return=1"
     ":check_initialization_order=1:strict_init_order=1",
     "TSAN": "halt_on_error=0",
@@ -32,17 +33,20 @@ def unoptimised(cell: Cell, matrix: Matrix) -> Override:
 
 
 def variables(scratch: Path) -> dict[str, str]:
+    """Return the environment that makes each sanitizer write its reports to `scratch`."""
     return {
-        f"{name}_OPTIONS": f'{own}:log_path="{scratch / _FILE}"' for name, own in _OPTIONS.items()
+        f"{name}_OPTIONS": f'{own}:log_path="{scratch / _LOG_NAME}"' for name, own in _OPTIONS.items()
     }
 
 
 def reports_in(text: str) -> list[str]:
-    return [report[:_LONGEST] for report in _BEGINS.split(text)[1:]]
+    """Split a text into the sanitizer reports that it contains."""
+    return [report[:_LONGEST_REPORT] for report in _REPORT_START.split(text)[1:]]
 
 
 def reports(scratch: Path, cell: CellResult) -> list[str]:
-    texts = [file.read_text("utf-8", "replace") for file in sorted(scratch.glob(f"{_FILE}.*"))]
+    """Return the distinct sanitizer reports in the files in `scratch` and in a cell's output."""
+    texts = [file.read_text("utf-8", "replace") for file in sorted(scratch.glob(f"{_LOG_NAME}.*"))]
     texts += [result.output for result in cell.tests]
     by_headline = {r.partition("\n")[0]: r for text in texts for r in reports_in(text)}
-    return [*by_headline.values()][:_MOST]
+    return [*by_headline.values()][:_MOST_REPORTS]

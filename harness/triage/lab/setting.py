@@ -1,4 +1,4 @@
-"""Finds again the matrix and the sources that a run was made from."""
+"""Locates the matrix and the sources from which a run was made."""
 
 from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
@@ -22,25 +22,29 @@ from harness.triage.request import Request
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
+    """The matrix, sources and settings of the run that is being triaged, as found on this host."""
     matrix: Matrix
     work: Path
     built_here: frozenset[str]
-    """The cells whose build trees were there before triage began."""
+    """These cells had build trees here before triage began."""
     history: Path
     timeout: float
     checkout: Path | None
-    """The top of the repository that has the sources."""
+    """This is the top of the repository that holds the sources."""
     commit: str | None
-    """The run's, if the checkout has moved on from it."""
+    """This is the run's commit if the checkout has moved on from it, and otherwise None."""
     has_changed: bool
-    """The sources are not those of the run, and there is no way back to those."""
+    """If true, the sources differ from the run's, and the run's cannot be recovered."""
     files: frozenset[str]
-    """By their paths from the source folder."""
+    """These are the project's files, relative to the source directory."""
     circumstances: str
-    """A digest of all this."""
+    """This is a digest of the matrix and the sources.
+
+    Cached results count only while it is equal.
+    """
 
     def matrix_in(self, clone: Path) -> Matrix:
-        """With its sources in a copy of the checkout."""
+        """Return the matrix with its sources moved to a clone of the checkout."""
         project, checkout = self.matrix.project, self.checkout
         assert checkout
 
@@ -54,18 +58,18 @@ class Setting:
 
 
 def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:
-    """What the request says wins."""
+    """Locate the run's matrix and sources. The user's flags override what the run recorded."""
     if not (origin or request.matrix or request.source):
         raise UsageError(
-            "the run does not say what it was built from, as one from an archive or from JUnit "
-            "cannot. Give its matrix with --matrix, or its project with --source."
+            "the run does not record what it was built from, as happens with archives and JUnit "
+            "files. Give its matrix with --matrix, or its project with --source."
         )
     origin = origin or Origin(folder=".")
-    matrix = _matrix(origin, request)
+    matrix = _load_run_matrix(origin, request)
     project = matrix.project
-    work = work_folder(request.work or _found(origin, origin.work), project)
+    work = work_folder(request.work or _find_recorded(origin, origin.work), project)
     if work.is_file():
-        raise UsageError(f"--work: {work} is a file. Give a folder.")
+        raise UsageError(f"--work: {work} is a file. Give a directory.")
     now, then = git.describe(project.source), run.source
     snapshot = read_sources(project, [work]).snapshot
     files = {name: entry for name, entry in snapshot.entries.items() if entry.is_file}
@@ -77,8 +81,8 @@ def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:
     return Setting(
         matrix=matrix,
         work=work,
-        built_here=frozenset(c.id for c in matrix.cells if _is_older(work / c.id, run)),
-        history=request.history or _found(origin, origin.history) or of_project(now),
+        built_here=frozenset(c.id for c in matrix.cells if _predates(work / c.id, run)),
+        history=request.history or _find_recorded(origin, origin.history) or of_project(now),
         timeout=origin.timeout,
         checkout=top_of(project.source) if now.commit else None,
         commit=commit,
@@ -88,14 +92,15 @@ def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:
     )
 
 
-def _is_older(home: Path, run: Run) -> bool:
-    """Than the run's end. An earlier triage may have made it since."""
+def _predates(home: Path, run: Run) -> bool:
+    """Return whether a cell's directory predates the run's end, and so is no earlier triage's."""
     with suppress(OSError):
         return (home / ".lock").stat().st_mtime <= run.started + run.seconds
     return False
 
 
-def _matrix(origin: Origin, request: Request) -> Matrix:
+def _load_run_matrix(origin: Origin, request: Request) -> Matrix:
+    """Load the matrix with the axes and defines that the run was given."""
     axes: dict[str, list[str]] = {}
     defines, named = {}, None
     for flag, value in zip(origin.flags[::2], origin.flags[1::2], strict=False):
@@ -109,27 +114,32 @@ def _matrix(origin: Origin, request: Request) -> Matrix:
             axes.setdefault(axis, []).append(value)
     defines |= request.defines
     if hidden := next((name for name, value in defines.items() if MASKED in value), None):
-        raise UsageError(f"the run kept {hidden} secret. Give {hidden} again, with -D.")
-    file = _place("--matrix", request.matrix, origin, origin.matrix)
-    source = _place("--source", request.source, origin, named)
+        raise UsageError(f"the run did not record the secret {hidden}. Give it again, with -D.")
+    file = _input_path("--matrix", request.matrix, origin, origin.matrix)
+    source = _input_path("--source", request.source, origin, named)
     # A compiler or a toolchain file may be named by a relative path too.
-    with chdir(_starts(origin)[0]):
+    with chdir(_base_dirs(origin)[0]):
         return load_matrix(file, source=source, axes=axes, defines=defines)
 
 
-def _place(flag: str, given: Path | None, origin: Origin, recorded: str | None) -> Path | None:
+def _input_path(flag: str, given: Path | None, origin: Origin, recorded: str | None) -> Path | None:
+    """Return the path that the user gave with `flag`, or else the one that the run recorded."""
     if given:
         return given.absolute()
-    if recorded and not _found(origin, recorded):
-        raise UsageError(f"the run's {recorded} is not there. Say where it is now, with {flag}.")
-    return _found(origin, recorded)
+    if recorded and not _find_recorded(origin, recorded):
+        raise UsageError(f"cannot find {recorded}, which the run used. Give its path with {flag}.")
+    return _find_recorded(origin, recorded)
 
 
-def _found(origin: Origin, name: str | None) -> Path | None:
-    paths = (folder / name for folder in _starts(origin)) if name else ()
+def _find_recorded(origin: Origin, name: str | None) -> Path | None:
+    """Return where a path that the run recorded exists on this host, or None."""
+    paths = (folder / name for folder in _base_dirs(origin)) if name else ()
     return next((path for path in paths if path.exists()), None)
 
 
-def _starts(origin: Origin) -> list[Path]:
-    """A run from another machine names its files as they lay from where it was started."""
+def _base_dirs(origin: Origin) -> list[Path]:
+    """Return the directories from which the run's relative paths may start.
+
+    A run from another machine names its files relative to where it was started.
+    """
     return [folder for folder in (Path(origin.folder).absolute(), Path.cwd()) if folder.is_dir()]

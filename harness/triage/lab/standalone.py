@@ -1,4 +1,5 @@
-"""Makes one file of a source and the project's own headers, and a command that needs no other."""
+"""Inlines the project's headers into a source, and makes a command that compiles that file alone.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,16 +12,16 @@ from harness.triage.lab.command import Command
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>).*', re.MULTILINE)
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once.*\n?", re.MULTILINE)
 _GUARD = re.compile(r"^#\s*ifndef\s+(\w+)\s*\n#\s*define\s+\1\b", re.MULTILINE)
-_SEARCH = ("-I", "-isystem", "-iquote", "-idirafter")
-_WITH_A_PATH = (*_SEARCH, "-include")
-_OF_THE_PREPROCESSOR = (*_WITH_A_PATH, "-D", "-U")
-_OF_MODULES = ("@", "-fmodule-mapper", "-fdeps-")
+_SEARCH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
+_PATH_FLAGS = (*_SEARCH_FLAGS, "-include")
+_PREPROCESSOR_FLAGS = (*_PATH_FLAGS, "-D", "-U")
+_MODULE_FLAGS = ("@", "-fmodule-mapper", "-fdeps-")
 _DEEPEST = 50
 
 
 def own_text(command: Command, build: Build) -> str:
-    """With each header that is the project's in the place of its #include."""
-    folders = [build.folder / value for flag, value in _pairs(command.flags) if flag in _SEARCH]
+    """Return the source with each of the project's own headers in place of its #include."""
+    folders = [build.folder / value for flag, value in _flags_with_values(command.flags) if flag in _SEARCH_FLAGS]
     home, taken = build.kit.tree.home, set[Path]()
 
     def inlined(file: Path, depth: int) -> str:
@@ -44,22 +45,23 @@ def own_text(command: Command, build: Build) -> str:
 
 
 def detached(command: Command, build: Build, name: str, *, preprocessed: bool) -> Command:
-    """For a file of that name, and without the flags that lead into the cell's folder."""
+    """Return the command for a standalone file, without flags that point into the cell's directory.
+    """
     home = build.kit.tree.home
     flags = []
-    for flag, value in _pairs(command.flags):
-        is_spent = preprocessed and flag in _OF_THE_PREPROCESSOR
-        is_local = flag in _WITH_A_PATH and (build.folder / value).resolve().is_relative_to(home)
-        if not (is_spent or is_local or flag.startswith(_OF_MODULES)):
+    for flag, value in _flags_with_values(command.flags):
+        is_applied = preprocessed and flag in _PREPROCESSOR_FLAGS
+        is_local = flag in _PATH_FLAGS and (build.folder / value).resolve().is_relative_to(home)
+        if not (is_applied or is_local or flag.startswith(_MODULE_FLAGS)):
             flags += [flag, value] if flag not in ("-I", "-D", "-U") and value else [flag + value]
     return replace(command, flags=tuple(flags), source=name)
 
 
-def _pairs(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each flag with its value, if it is one of the preprocessor's."""
+def _flags_with_values(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each flag with its value. Only the preprocessor's flags have a value here."""
     remaining = iter(flags)
     for word in remaining:
-        if flag := next(filter(word.startswith, _OF_THE_PREPROCESSOR), None):
+        if flag := next(filter(word.startswith, _PREPROCESSOR_FLAGS), None):
             yield flag, word.removeprefix(flag).lstrip("=") or next(remaining, "")
         else:
             yield word, ""

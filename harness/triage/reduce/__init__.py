@@ -1,1 +1,1 @@
-"""Makes a compiler's failure small enough to report."""
+"""Reduces a source that a compiler crashes on or rejects, until it is small enough to report."""

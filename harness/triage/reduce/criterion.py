@@ -1,4 +1,4 @@
-"""What a smaller source has to do, if it is to show the same failure."""
+"""The test that a smaller source must pass to count as showing the same failure."""
 
 import os
 import re
@@ -17,21 +17,21 @@ _PASS = re.compile(r"during \w+ pass: \w+|Running pass ['\"][^'\"\n]{1,60}['\"]"
 
 
 class Criterion(msgspec.Struct, frozen=True, kw_only=True):
-    """As interesting.py reads it."""
+    """The conditions of C-Vise's interestingness test, in the form that interesting.py reads."""
 
     fails: list[str]
     status: int | None
     says: list[str]
-    """Regular expressions. No error may come before the first."""
+    """The output must match these regular expressions, with no error before the first match."""
     passes: list[str] | None
-    """Another compiler's command, or one for another standard, that keeps the source sound."""
+    """This command, of another compiler or standard, must succeed, which keeps the source valid."""
     env: dict[str, str]
 
     def write(self, folder: Path, *, portable: bool = False) -> Path:
-        """Returns the program."""
+        """Write the test script and its conditions to a directory, and return the script's path."""
         program = folder / _SCRIPT.name
         text = _SCRIPT.read_bytes()
-        # It is run thousands of times, and the python3 on PATH may be a shim that is slow to start.
+        # The script runs thousands of times, and the python3 on PATH may be a slow shim.
         if re.fullmatch(r"/\S{1,120}", sys.executable) and not portable:
             text = b"#!%s -IS\n%s" % (os.fsencode(sys.executable), text.partition(b"\n")[2])
         program.write_bytes(text)
@@ -41,7 +41,10 @@ class Criterion(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def marks_of(job: Job) -> list[str]:
-    """Many crashes say only "Segmentation fault". The pass and the function tell them apart."""
+    """Return the patterns that identify a failure in the compiler's output.
+
+    Many crashes say only "Segmentation fault", so the pass and the function are included.
+    """
     if not job.crash:
         return [_pattern(each.message) for each in job.diagnostics()[:1]]
     if job.crash not in job.text:
@@ -51,6 +54,10 @@ def marks_of(job: Job) -> list[str]:
 
 
 def _pattern(message: str) -> str:
-    """A long name in it would keep all that the name is made of."""
+    """Turn a message into a pattern.
+
+    Long names and addresses become wildcards, or the reduced source would have to keep everything
+    that they are made of.
+    """
     parts = _QUOTED.split(message)
     return "".join(".*" if place % 2 else re.escape(part) for place, part in enumerate(parts))

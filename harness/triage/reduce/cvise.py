@@ -29,7 +29,7 @@ _ROUGH = {
     "main": [{"pass": name, "arg": argument} for name, argument in _CUTS],
     "last": [],
 }
-# They make the most tries of all, and what they save is a few words.
+# These passes are skipped: they make the most attempts, and save only a few tokens.
 _POLISH = ["rm-tok-pattern-4", *(f"rm-toks-{count}" for count in range(5, 17))]
 
 
@@ -39,9 +39,10 @@ def is_installed() -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The source that C-Vise left, whether it finished, and its error if it gave up."""
     text: str
     is_finished: bool
-    complaint: str | None
+    error: str | None
 
 
 def shrink(
@@ -52,25 +53,28 @@ def shrink(
     jobs: int,
     deadline: float,
     stop: Event,
-    tell_lines: Callable[[int], None],
+    on_progress: Callable[[int], None],
 ) -> Result:
-    """Roughly, it cuts whole lines and blocks. Its other passes make thousands of tries, each of
-    which would read the system's headers again."""
+    """Reduce a sample with C-Vise until it finishes or the deadline passes.
+
+    If `roughly` is true, only whole lines and blocks are cut. The other passes make thousands of
+    attempts, and each attempt would read the system's headers again.
+    """
     file, test = sample.write(folder)
-    # With --shaddap, a source that crashes its own clang too would be tried 50,000 times a pass.
+    # With --shaddap, a source that also crashes C-Vise's clang would be tried 50,000 times a pass.
     command = ["cvise", "--n", str(jobs), "--tidy", "--skip-key-off"]
     command += ["--remove-pass", ",".join(f"ClexPass::{name}" for name in _POLISH)]
     if roughly:
         (passes := folder / "passes.json").write_text(json.dumps(_ROUGH))
         command += ["--pass-group-file", passes.name]
-    last_said = 0.0
+    last_shown = 0.0
 
     def progress(_: str) -> None:
-        nonlocal last_said
-        if time.time() - last_said > _PROGRESS_SECONDS:
-            last_said = time.time()
+        nonlocal last_shown
+        if time.time() - last_shown > _PROGRESS_SECONDS:
+            last_shown = time.time()
             with suppress(OSError):
-                tell_lines(file.read_bytes().count(b"\n"))
+                on_progress(file.read_bytes().count(b"\n"))
 
     outcome = None
     with suppress(Stopped):
@@ -85,10 +89,10 @@ def shrink(
     gave_up = outcome and not (outcome.ok or outcome.timed_out)
     if outcome and gave_up:
         room.check([folder], outcome.output)
-    # It may have been ended as it wrote the file.
-    is_sound = process.run([test], cwd=folder, timeout=_CHECK_SECONDS).ok
+    # Check the file, because C-Vise may have been stopped while writing it.
+    is_valid = process.run([test], cwd=folder, timeout=_CHECK_SECONDS).ok
     return Result(
-        text=file.read_bytes().decode("latin-1") if is_sound else sample.text,
+        text=file.read_bytes().decode("latin-1") if is_valid else sample.text,
         is_finished=bool(outcome and not outcome.timed_out),
-        complaint=" ".join(outcome.output.split()[-30:]) if outcome and gave_up else None,
+        error=" ".join(outcome.output.split()[-30:]) if outcome and gave_up else None,
     )

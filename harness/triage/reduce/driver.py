@@ -1,7 +1,7 @@
-"""Makes a failing source small.
+"""Reduces a failing source in stages.
 
-The project's own text goes first, with the system's headers left as they are: it is short, and
-another compiler can keep it sound. Only what remains of it is preprocessed, and reduced again.
+The project's own text is reduced first, with the system's headers still included: it is short, and
+another compiler can check that it stays valid. Only what remains is preprocessed and reduced again.
 """
 
 import time
@@ -24,34 +24,37 @@ from harness.triage.reduce.sampler import Sampler
 from harness.triage.reduce.upstream import write_report
 
 _SECONDS_TO_REPORT = 5
-_NO_CVISE = (
-    "C-Vise is not installed, so the source is as long as it was. On Debian: apt install cvise."
-)
+_NO_CVISE = "C-Vise is not installed, so the source was not reduced. On Debian: apt install cvise."
 
 
 def is_reducible(lead: Lead) -> bool:
+    """Return whether the failure is a compiler's crash on one source, or its rejection of one."""
     kinds = (Kind.COMPILER_CRASH, Kind.REJECTED_SOURCE)
     return bool(lead.kind in kinds and lead.job and lead.job.source)
 
 
 def reduce(inquiry: Inquiry, lead: Lead, deadline: float, *, shared_by: int) -> bool:
-    """In its share of the time that is left. False if that was too little."""
+    """Reduce a failure's source in its share of the remaining time.
+
+    Return False if time ran out.
+    """
     command, build = inquiry.command_of(lead), inquiry.lab.build_of(lead.example)
     if not (command and build):
-        inquiry.note(lead, "It was not reduced, since its compiler's flags are not known here.")
+        inquiry.note(lead, "The source was not reduced: triage cannot vary this compiler's flags.")
         return True
     share = (deadline - time.time() - _SECONDS_TO_REPORT) / shared_by
-    return _Reduction(inquiry, lead, command.lenient(), build, time.time() + share).run()
+    return _SourceReduction(inquiry, lead, command.lenient(), build, time.time() + share).run()
 
 
-class _Reduction:
+class _SourceReduction:
+    """The reduction of one failing source, from the first sample to the bug report."""
     def __init__(
         self, inquiry: Inquiry, lead: Lead, command: Command, build: Build, deadline: float
     ) -> None:
         assert lead.job
         self._inquiry, self._lead, self._build, self._deadline = inquiry, lead, build, deadline
         label = folder_name(Path(command.source).stem, [lead.example.id, lead.job.output])
-        self._place = f"{TRIAGE}/{label}"
+        self._report_dir = f"{TRIAGE}/{label}"
         self._scratch = inquiry.lab.scratch / label
         self._scratch.mkdir()
         self._sampler = Sampler(inquiry, lead, command, build, self._scratch)
@@ -59,27 +62,30 @@ class _Reduction:
         self._is_finished = False
 
     def run(self) -> bool:
+        """Reduce the source and write the report. Return False if triage had to stop first."""
         if not (whole := self._sampler.whole()):
-            self._note("It was not reduced, since the failure does not show in one file alone.")
+            self._note("The source was not reduced, because it does not fail as a standalone file.")
             return True
         self._samples.append(whole)
         with suppress(Stopped):
-            self._follow(whole)
+            self._run_stages(whole)
             self._is_finished = True
         shortest = min(self._samples, key=lambda sample: len(sample.text))
         self._report(whole, self._samples[-1] if self._is_finished else shortest)
         return self._is_finished
 
-    def _follow(self, sample: Sample) -> None:
+    def _run_stages(self, sample: Sample) -> None:
+        """Reduce roughly, preprocess and reduce roughly again, and then reduce finely."""
         sample = self._shrunk(sample, roughly=True)
         if sample.has_includes and (expanded := self._sampler.expanded(sample)):
             sample = self._shrunk(expanded, roughly=True)
-            # With a compiler's own headers gone, another may take it again.
+            # Now that the compiler's own headers are cut away, another compiler may accept the
+            # text.
             sample = self._sampler.of(sample.text, preprocessed=True) or sample
         self._shrunk(sample, roughly=False)
 
     def _shrunk(self, sample: Sample, *, roughly: bool) -> Sample:
-        """It goes on from where an earlier triage had to stop, and raises Stopped if it has to."""
+        """Run C-Vise once, from where an earlier triage stopped. Raise Stopped if time runs out."""
         lab, file = self._inquiry.lab, self._lead.file
         key = digest([sample.text, sample.criterion.fails, sample.criterion.says, roughly])
         text, is_finished = lab.notebook.latest(key, tuple[str, bool]) or (sample.text, False)
@@ -91,14 +97,14 @@ class _Reduction:
                 jobs=lab.context.slots.jobs,
                 deadline=self._deadline,
                 stop=lab.context.stop,
-                tell_lines=lambda n: self._inquiry.say(f"reducing {file}: {counted(n, 'line')}"),
+                on_progress=lambda n: self._inquiry.say(f"reducing {file}: {counted(n, 'line')}"),
             )
-            if result.complaint:
-                self._note(f"C-Vise gave up: {result.complaint}")
+            if result.error:
+                self._note(f"C-Vise gave up: {result.error}")
             text, is_finished = result.text, result.is_finished
-            # The notebook lies in the run folder, and a masked source might fail in another way.
+            # The cache file must hold no secret, and a redacted source might fail in another way.
             has_secret = self._build.mask.text(text).count(MASKED) > text.count(MASKED)
-            outcome, lasts = (text, is_finished), not (result.complaint or has_secret)
+            outcome, lasts = (text, is_finished), not (result.error or has_secret)
             lab.notebook.write(key, f"reducing {file}", outcome, lasts=lasts)
         self._samples.append(replace(sample, text=text))
         if cvise.is_installed() and not is_finished:
@@ -107,15 +113,15 @@ class _Reduction:
 
     def _report(self, whole: Sample, best: Sample) -> None:
         inquiry, lead = self._inquiry, self._lead
-        write_report(inquiry, lead, self._build, whole, best, Path(inquiry.run.folder, self._place))
-        lead.reduced = self._place
+        write_report(inquiry, lead, self._build, whole, best, Path(inquiry.run.folder, self._report_dir))
+        lead.reduced = self._report_dir
         size = counted(best.lines, "line") + " and their includes" * best.has_includes
         if not cvise.is_installed():
             self._note(_NO_CVISE)
         elif self._is_finished:
-            self._note(f"It is reduced to {size}.")
+            self._note(f"The source is reduced to {size}.")
         else:
-            self._note(f"It was reduced to {size} when triage had to stop.")
+            self._note(f"The source had been reduced to {size} when triage had to stop.")
 
     def _note(self, evidence: str) -> None:
         self._inquiry.note(self._lead, evidence)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Exits with 0 if the source in the working folder still fails as it did. C-Vise runs this.
+"""C-Vise's interestingness test: exits with 0 if the source in the working directory still fails.
 
-What that means is in interesting.json, beside this file.
+The conditions of that failure are in interesting.json, beside this file.
 """
 
 import json
@@ -20,12 +20,12 @@ def main() -> bool:
         done = subprocess.run(command, env=env, capture_output=True, check=False)
         return done.returncode, (done.stdout + done.stderr).decode(errors="replace")
 
-    code, said = compiled(wanted["fails"])
-    found = [re.search(pattern, said) for pattern in wanted["says"]]
+    code, output = compiled(wanted["fails"])
+    found = [re.search(pattern, output) for pattern in wanted["says"]]
     if code != wanted["status"] or not all(found):
         return False
-    # After another error, anything may follow.
-    before = said[: said.rfind("\n", 0, found[0].start()) + 1] if found and found[0] else said
+    # Reject an earlier error, because a compiler may do anything after one.
+    before = output[: output.rfind("\n", 0, found[0].start()) + 1] if found and found[0] else output
     if re.search(r"(?m)^\S.*\berror( #\S+)? *:", before):
         return False
     return not wanted["passes"] or compiled(wanted["passes"])[0] == 0

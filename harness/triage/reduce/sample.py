@@ -1,4 +1,4 @@
-"""One file that shows a failure, with its command and its test."""
+"""A single source file that shows a failure, as the input and the output of a reduction."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,9 @@ from harness.triage.reduce.criterion import Criterion
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
+    """A standalone source that shows a failure, with its command and its interestingness test."""
     text: str
-    """Read as Latin-1, which gives every byte back."""
+    """The text is decoded as Latin-1, which preserves every byte."""
     command: Command
     criterion: Criterion
 
@@ -20,7 +21,7 @@ class Sample:
         return bool(INCLUDE.search(self.text))
 
     def write(self, folder: Path) -> tuple[Path, Path]:
-        """The source, and the program that tests it."""
+        """Write the source and its test script to a directory, and return both paths."""
         (file := folder / self.command.source).write_bytes(self.text.encode("latin-1"))
         return file, self.criterion.write(folder)
 

@@ -1,4 +1,4 @@
-"""Makes samples of a failing source: single files that fail as it does, each with its test."""
+"""Turns a failing source into standalone files that fail in the same way, each with its test."""
 
 import os
 from collections.abc import Iterator
@@ -14,10 +14,11 @@ from harness.triage.lead import Inquiry, Lead
 from harness.triage.reduce.criterion import Criterion, marks_of
 from harness.triage.reduce.sample import Sample
 
-_WITNESSES = 3
+_MOST_REFERENCES = 3
 
 
 class Sampler:
+    """Makes the samples of one failing source, and checks that each still shows the failure."""
     def __init__(
         self, inquiry: Inquiry, lead: Lead, command: Command, build: Build, scratch: Path
     ) -> None:
@@ -27,15 +28,18 @@ class Sampler:
         self._name = f"reduced{Path(command.source).suffix}"
 
     def whole(self) -> Sample | None:
+        """Return the unreduced source, with the project's headers inlined or else preprocessed."""
         own = self.of(own_text(self._command, self._build), preprocessed=False)
         return own or self._preprocessed(self._command, self._build.folder)
 
     def expanded(self, sample: Sample) -> Sample | None:
+        """Return the sample preprocessed, or None if it then no longer shows the failure."""
         sample.write(self._scratch)
         return self._preprocessed(sample.command, self._scratch)
 
     def of(self, text: str, *, preprocessed: bool) -> Sample | None:
-        """If that text fails as the source does. The command does no more than that takes."""
+        """Return a sample of the text, with the quickest command that shows the failure, or None.
+        """
         usual = detached(self._command, self._build, self._name, preprocessed=preprocessed)
         samples = (self._tried(text, each, preprocessed) for each in (usual.shortened(), usual))
         return next(filter(None, samples), None)
@@ -54,23 +58,26 @@ class Sampler:
         job = Job(output="", source=self._name, code=done.code, text=done.output)
         if done.ok or bool(job.crash) != bool(self._job.crash):
             return None
-        candidates = [*self._witnesses(preprocessed)]
-        witness = next((w for w in candidates if self._build.ask(w, self._scratch).ok), None)
-        # Held to its error alone, a source shrinks to nonsense that any compiler rejects.
-        if preprocessed and candidates and not (witness or job.crash):
+        candidates = [*self._reference_commands(preprocessed)]
+        reference = next((w for w in candidates if self._build.ask(w, self._scratch).ok), None)
+        # If only the error had to stay, the source would shrink to nonsense that any compiler
+        # rejects.
+        if preprocessed and candidates and not (reference or job.crash):
             return None
         env = {n: value for n, value in self._build.env.items() if os.getenv(n) != value}
         says = marks_of(self._job)
-        criterion = Criterion(fails=words, status=done.code, says=says, passes=witness, env=env)
+        criterion = Criterion(fails=words, status=done.code, says=says, passes=reference, env=env)
         sample = Sample(text=text, command=command, criterion=criterion)
         _, test = sample.write(self._scratch)
         return sample if self._build.ask([str(test)], self._scratch).ok else None
 
-    def _witnesses(self, preprocessed: bool) -> Iterator[list[str]]:
-        """The commands of cells that pass. One of the same family is the likeliest to take
-        preprocessed text."""
+    def _reference_commands(self, preprocessed: bool) -> Iterator[list[str]]:
+        """Yield the commands of cells that pass, which can check that a sample is valid.
+
+        Those of the same compiler family come first, as the likeliest to accept preprocessed text.
+        """
         inquiry, lead, name = self._inquiry, self._lead, self._job.output
-        near = islice(inquiry.neighbours(lead, lead.example), _WITNESSES)
+        near = islice(inquiry.neighbours(lead, lead.example), _MOST_REFERENCES)
         builds = [inquiry.lab.build_of(cell, (name,)) for cell in lead.good_versions[:1]]
         for build in filter(None, [*builds, *map(inquiry.lab.build_of, near)]):
             if own := build.command(name):

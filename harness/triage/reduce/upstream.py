@@ -1,4 +1,4 @@
-"""Writes the folder from which a failure can be reported to a compiler's makers."""
+"""Writes the directory from which a failure can be reported to a compiler's developers."""
 
 import platform
 import re
@@ -19,13 +19,13 @@ from harness.triage.reduce.sample import Sample
 from harness.triage.symptoms import Answer
 
 _MOST_LINES = 100
-_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def write_report(
     inquiry: Inquiry, lead: Lead, build: Build, whole: Sample, best: Sample, folder: Path
 ) -> None:
-    """It is written even when triage has been told to stop."""
+    """Write the sources, the command and the bug report, even if triage has been told to stop."""
     drop_reduction(folder)
     folder.mkdir(parents=True, exist_ok=True)
     source, mask = folder / best.command.source, build.mask
@@ -33,19 +33,19 @@ def write_report(
     source.with_stem("original").write_bytes(mask.text(whole.text).encode("latin-1", "replace"))
 
     def output(words: list[str]) -> str:
-        said = process.run(words, cwd=folder, env=build.env, timeout=_SECONDS).output
-        return mask.text(said.strip())
+        printed = process.run(words, cwd=folder, env=build.env, timeout=_TIMEOUT_SECONDS).output
+        return mask.text(printed.strip())
 
     # clang would leave a copy of the source, and name it in what it prints.
     is_clang = "clang version" in (versions := _versions(inquiry, lead, best, output))
-    said = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
+    printed = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
     command = mask.text(process.command_line(best.criterion.fails))
     parts = [
         f"# {_headline(inquiry, lead, best)}",
         _block(source.read_bytes().decode(errors="replace"), "cpp")
         if best.lines <= _MOST_LINES
         else f"The source is attached, as `{source.name}`.",
-        _block(f"$ {command}\n{said}", "console"),
+        _block(f"$ {command}\n{printed}", "console"),
         *_context(inquiry, lead, best),
         "## Versions",
         _block(versions, "text"),
@@ -65,9 +65,9 @@ def _versions(
     inquiry: Inquiry, lead: Lead, best: Sample, output: Callable[[list[str]], str]
 ) -> str:
     toolchain = inquiry.lab.observe(lead.experiment(lead.example)).toolchain
-    questions = [[best.command.program, "--version"]] if best.command.is_nvcc else []
-    questions += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
-    answers = [f"$ {process.command_line(words)}\n{output(words)}" for words in questions]
+    commands = [[best.command.program, "--version"]] if best.command.is_nvcc else []
+    commands += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
+    answers = [f"$ {process.command_line(words)}\n{output(words)}" for words in commands]
     return "\n\n".join([*answers, f"Host: {platform.platform()}"])
 
 
@@ -82,15 +82,16 @@ def _headline(inquiry: Inquiry, lead: Lead, best: Sample) -> str:
 
 
 def _context(inquiry: Inquiry, lead: Lead, best: Sample) -> Iterator[str]:
+    """Yield the report's paragraphs on whether the source is valid, and on triage's evidence."""
     if best.criterion.passes:
         yield "This command accepts the same source:"
         yield _block(process.command_line(best.criterion.passes), "sh")
     else:
         yield "No other compiler has confirmed that this source is valid."
     answers = condition.by_compiler(inquiry, lead)
-    said = [f"{name} {'passes' if a is Answer.GOOD else 'fails'}." for name, a in answers.items()]
+    printed = [f"{name} {'passes' if a is Answer.GOOD else 'fails'}." for name, a in answers.items()]
     yield "## Before it was reduced"
-    yield _block("\n".join([" ".join(said), *lead.evidence]), "text")
+    yield _block("\n".join([" ".join(printed), *lead.evidence]), "text")
 
 
 def _block(text: str, language: str) -> str:
@@ -99,4 +100,5 @@ def _block(text: str, language: str) -> str:
 
 
 def _fence(text: str, least: int) -> str:
+    """Return a Markdown fence that is longer than any run of backticks in the text."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
