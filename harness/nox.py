@@ -39,8 +39,8 @@ def sessions(path: str | PathLike[str] = "matrices") -> None:
         nox.logger.logger.error("error: %s", error)
         raise SystemExit(error.exit_code) from None
     for spec in specs:
-        rerun_command = shlex.join(["nox", "-s", spec.name, "-f", _noxfile()])
-        _register(spec.name, spec.description, [*spec.arguments, "--session", rerun_command], spec.tags)
+        rerun = shlex.join(["nox", "-s", spec.name, "-f", _noxfile()])
+        _register(spec.name, spec.description, [*spec.arguments, "--session", rerun], spec.tags)
     if _TRIAGE not in nox.registry.get():
         _register(_TRIAGE, "Find out why the latest run is red.", ["-m", "harness", "triage"])
 

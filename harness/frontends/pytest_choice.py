@@ -14,9 +14,8 @@ def cells_to_build(ids: Sequence[str], file: pytest.File) -> list[str]:
     """Return the ids of the cells that pytest's node ids, `--lf` and `-k` may select."""
     config = file.config
     parts = [word.split("::") for word in config.args]
-    own = [
-        p for p in parts if (config.invocation_params.dir / p[0]).resolve() == file.path.resolve()
-    ]
+    start = config.invocation_params.dir
+    own = [part for part in parts if (start / part[0]).resolve() == file.path.resolve()]
     chosen = [id for id in ids if any(part[1:2] in ([], [id]) for part in own)]
     if getattr(config.option, "lf", False):
         failed = config.cache.get("cache/lastfailed", {})

@@ -37,6 +37,7 @@ _SHARED = "harness_folder"
 
 class Door:
     """The pytest plugin that collects the matrix files named on the command line."""
+
     def __init__(self, config: pytest.Config, matrices: Collection[Path]) -> None:
         self._matrices = matrices
         inherited = getattr(config, "workerinput", {}).get(_SHARED)
@@ -77,6 +78,7 @@ class Door:
 
 class _SharedRuns:
     """The two runs of one matrix file, each made once for all xdist workers."""
+
     def __init__(self, file: pytest.File, folder: Path) -> None:
         self._file = file
         self._option = file.config.option
@@ -91,13 +93,13 @@ class _SharedRuns:
         cells = by_globs(self._matrix.cells, self._option.harness_cell or ())
         if not (ids := cells_to_build([cell.id for cell in cells], self._file)):
             return None
-        options = replace(
-            self._options(), reporting=Reporting(folder=self._folder / "listing"), list_only=True
-        )
+        reporting = Reporting(folder=self._folder / "listing")
+        options = replace(self._options(), reporting=reporting, list_only=True)
         return self._once("listed", lambda: self._execute(ids, options))
 
     def results(self, named: Callable[[], dict[str, Named]]) -> Run:
         """Run the cases that `named` returns for each cell."""
+
         def run() -> Run:
             cases = named()
             return self._execute(list(cases), replace(self._options(), named=cases))

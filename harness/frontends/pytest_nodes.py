@@ -1,5 +1,4 @@
-"""The pytest nodes of a matrix: `matrix.toml::cell::binary::case` and `matrix.toml::cell::build`.
-"""
+"""Collects a matrix as `matrix.toml::cell::binary::case` and `matrix.toml::cell::build`."""
 
 import warnings
 from collections import defaultdict
@@ -31,6 +30,7 @@ _LOG_LINES = 40
 
 class Runs(Protocol):
     """The source of the two runs from which a matrix file's nodes take their results."""
+
     def listing(self) -> Run | None: ...
 
     def results(self, named: Callable[[], dict[str, Named]]) -> Run: ...
@@ -38,6 +38,7 @@ class Runs(Protocol):
 
 class MatrixFile(pytest.File):
     """The pytest collector of one matrix file."""
+
     runs: Runs
 
     def collect(self) -> Iterator[pytest.Collector]:
@@ -48,7 +49,8 @@ class MatrixFile(pytest.File):
         if not run:
             return
         for cell in run.cells:
-            yield _GroupCollector.from_parent(self, name=cell.id, members=_cell_members(self, cell, run))
+            members = _cell_members(self, cell, run)
+            yield _GroupCollector.from_parent(self, name=cell.id, members=members)
 
     @cached_property
     def selected(self) -> dict[str, dict[str, list["Case"]]]:
@@ -86,6 +88,7 @@ Members = Callable[[pytest.Collector], Iterator[pytest.Item | pytest.Collector]]
 
 class _GroupCollector(pytest.Collector):
     """The pytest collector of a cell or a binary."""
+
     def __init__(self, *, members: Members, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._members = members
@@ -114,13 +117,15 @@ def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> Members:
             if names == [None] and binary != "build":
                 yield from cases_of(binary)(parent)
             else:
-                yield _GroupCollector.from_parent(parent, name=one_line(binary), members=cases_of(binary))
+                name = one_line(binary)
+                yield _GroupCollector.from_parent(parent, name=name, members=cases_of(binary))
 
     return members
 
 
 class _MatrixItem(pytest.Item):
     """A pytest item that is reported under its cell, binary and case."""
+
     def reportinfo(self) -> tuple[Path, int, str]:
         names = (node.name for node in self.listchain()[-3:] if node.path == self.path)
         return self.path, 0, " ".join(names)
@@ -134,6 +139,7 @@ def _fail(*parts: str | None) -> NoReturn:
 
 class Build(_MatrixItem):
     """The pytest item that reports whether a cell was built."""
+
     def __init__(self, *, cell: CellResult, run: Run, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._cell = cell
@@ -151,17 +157,11 @@ class Build(_MatrixItem):
 
 class Case(_MatrixItem):
     """The pytest item that reports the result of one case."""
+
     def __init__(
-        self,
-        *,
-        file: MatrixFile,
-        cell: str,
-        binary: str,
-        case: str | None,
-        siblings: int,
-        **rest: Any,
+        self, file: MatrixFile, cell: str, binary: str, case: str | None, siblings: int, **kw: Any
     ) -> None:
-        super().__init__(**rest)
+        super().__init__(**kw)
         self.cell, self.binary, self.case, self.siblings = cell, binary, case, siblings
         self.seconds = 0.0
         self._file = file
@@ -193,9 +193,8 @@ class Case(_MatrixItem):
         selected = self._file.selected[self.cell]
         if self is selected[self.binary][-1]:
             with_item = {item.case for item in selected[self.binary]}
-            found += [
-                r for case, r in binaries.get(self.binary, {}).items() if case not in with_item
-            ]
+            results = binaries.get(self.binary, {})
+            found += [result for case, result in results.items() if case not in with_item]
             if self.binary == next(reversed(selected)):
                 found += [r for name in binaries.keys() - selected for r in binaries[name].values()]
         return [result for result in found if result.is_red]

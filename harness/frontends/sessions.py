@@ -17,6 +17,7 @@ WIND_DOWN_SECONDS = 60
 @dataclass(frozen=True, kw_only=True)
 class Session:
     """A nox session or tox environment that runs some cells of a matrix."""
+
     name: str
     description: str
     file: Path
@@ -56,8 +57,7 @@ def _cell_sessions(file: Path, matrix: Matrix) -> Iterator[Session]:
 
 
 def _tags(cell: Cell) -> list[str]:
-    """Return the words of a cell's id, also spelt with `_`, since `nox -k` reads only identifiers.
-    """
+    """Return the words of a cell's id, also spelt with `_`, as `nox -k` reads only identifiers."""
     words = [cell.value("compiler"), f"cxx{cell.value('std')}", cell.value("backend")]
     words += [f"{a}_{v}".lower() for a, v in cell.axes.items() if a not in LEADING_AXES]
     return list(dict.fromkeys([*words, *(re.sub(r"\W", "_", word) for word in words)]))

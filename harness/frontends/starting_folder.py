@@ -20,7 +20,9 @@ def _change_folder(context: click.Context, _: click.Parameter, folder: Path | No
         note = f"this machine has no {str(folder)!r}, so paths start in the current directory"
         click.echo(f"note: -C: {note}", err=True)
     except OSError as error:
-        raise UsageError(f"-C: cannot enter {folder}: {error.strerror}. Give a directory.") from None
+        raise UsageError(
+            f"-C: cannot enter {folder}: {error.strerror}. Give a directory."
+        ) from None
     else:
         os.environ["PWD"] = str(Path.cwd())
         context.meta[_HAS_MOVED] = True

@@ -84,8 +84,7 @@ def _loaders(session: Session, own: Sequence[Loader[Any]], conf: Config) -> list
 
 
 def _rerun_command(session: Session, conf: Config) -> str:
-    """Return the command that reruns a session through tox, whose section for it may set variables.
-    """
+    """Return the command that reruns a session. It uses tox, whose config may set variables."""
     return shlex.join(["tox", "-e", session.name, "-c", str(conf.src_path.absolute())])
 
 

@@ -17,6 +17,7 @@ from tox.tox_env.runner import RunToxEnv
 
 class _NoInstaller(Installer[Any]):
     """The installer of an environment that has no virtualenv to install into."""
+
     def _register_config(self) -> None:
         """Register nothing, since this installer has no settings."""
 
@@ -29,6 +30,7 @@ class _NoInstaller(Installer[Any]):
 
 class Runner(RunToxEnv):
     """A tox environment that runs its commands directly, without a virtualenv."""
+
     _package_tox_env_type = _external_pkg_tox_env_type = "none"
     runs_on_platform = sys.platform
 

@@ -29,7 +29,9 @@ from harness.frontends.parameters import PATH, json_flag, pairs, repeatable, run
 @option("-j", "--jobs", metavar="N", type=int, help="Cores for all experiments together.")
 @option("--matrix", metavar="FILE", type=PATH, help="Where the run's matrix is now.")
 @option("--source", metavar="DIR", type=PATH, help="Where the run's project is now.")
-@repeatable("-D", "define", metavar="NAME=VALUE", help="A secret define that the run did not record.")
+@repeatable(
+    "-D", "define", metavar="NAME=VALUE", help="A secret define that the run did not record."
+)
 @option("--history", metavar="FILE", type=PATH, help="Where to look for the last green run.")
 @option("--work", metavar="DIR", type=PATH, help="Where to build. Default: where the run did.")
 @json_flag

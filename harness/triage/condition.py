@@ -44,11 +44,11 @@ def _bounding_box(red: Sequence[Point], good: Sequence[Point]) -> When:
     return {a: values for a, values in box.items() if any(not holds({a: values}, p) for p in good)}
 
 
-def points(facts: Facts, lead: Lead) -> tuple[list[Point], list[Point]]:
+def points(facts: Facts, failure: Lead) -> tuple[list[Point], list[Point]]:
     """Return the points at which the failure occurs, and those at which it does not."""
-    red: list[Point] = [axes for id in lead.cells if (axes := facts.results[id].axes)]
-    good: list[Point] = [facts.results[id].axes for id in facts.good_ids(lead)]
-    for cell, answer in lead.further:
+    red: list[Point] = [axes for id in failure.cells if (axes := facts.results[id].axes)]
+    good: list[Point] = [facts.results[id].axes for id in facts.good_ids(failure)]
+    for cell, answer in failure.extra_cells:
         if answer is Answer.BAD:
             red.append(cell.axes)
         elif answer is Answer.GOOD:
@@ -56,23 +56,23 @@ def points(facts: Facts, lead: Lead) -> tuple[list[Point], list[Point]]:
     return red, good
 
 
-def when_of(facts: Facts, lead: Lead) -> tuple[When, bool]:
+def when_of(facts: Facts, failure: Lead) -> tuple[When, bool]:
     """Return the condition under which the failure occurs, and whether it is exact.
 
     An inexact condition holds for some good cells too.
     """
-    red, good = points(facts, lead)
-    if lead.kind is Kind.FLAKY or not red:
+    red, good = points(facts, failure)
+    if failure.kind is Kind.FLAKY or not red:
         return {}, True
     return (found[0], True) if (found := smallest(red, good)) else (_bounding_box(red, good), False)
 
 
-def alternatives(facts: Facts, lead: Lead) -> list[When]:
+def alternatives(facts: Facts, failure: Lead) -> list[When]:
     """Return conditions of which one holds for each red point, and none for a good point."""
-    when, is_exact = when_of(facts, lead)
+    when, is_exact = when_of(facts, failure)
     if is_exact:
         return [when]
-    (red, good), found = points(facts, lead), list[When]()
+    (red, good), found = points(facts, failure), list[When]()
     while red and len(found) < _MOST_AXES:
         each = [when for point in red for when in smallest([point], good)]
         if not each:
@@ -82,26 +82,27 @@ def alternatives(facts: Facts, lead: Lead) -> list[When]:
     return [] if red else found
 
 
-def settle(inquiry: Inquiry, lead: Lead) -> None:
+def settle(triage: Inquiry, failure: Lead) -> None:
     """Run cells that the run did not include, wherever the condition is only a guess."""
     for _ in range(_MOST_CELLS):
-        tried = {*inquiry.results, *(cell.id for cell, _ in lead.further)}
-        if not (cell := next((c for c in _informative_cells(inquiry, lead) if c.id not in tried), None)):
+        tried = {*triage.results, *(cell.id for cell, _ in failure.extra_cells)}
+        untried = (cell for cell in _informative_cells(triage, failure) if cell.id not in tried)
+        if not (cell := next(untried, None)):
             return
-        lead.further.append((cell, answer := inquiry.ask(lead, cell)))
+        failure.extra_cells.append((cell, answer := triage.ask(failure, cell)))
         if answer in (Answer.GOOD, Answer.BAD):
             how = "passes" if answer is Answer.GOOD else "fails too"
-            inquiry.note(lead, f"{cell.id}, which the run did not include, {how}.")
+            triage.note(failure, f"{cell.id}, which the run did not include, {how}.")
 
 
-def _informative_cells(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
+def _informative_cells(triage: Inquiry, failure: Lead) -> Iterator[Cell]:
     """Yield the cells whose result would confirm or refute the best condition so far."""
-    red, good = points(inquiry, lead)
+    red, good = points(triage, failure)
     if not (whens := smallest(red, good)):
         return
     best, known = whens[0], [*red, *good]
-    reds = inquiry.red_cells(lead)
-    compilers = {cell.compiler.name: cell.compiler for cell in inquiry.cells.values()}
+    reds = triage.red_cells(failure)
+    compilers = {cell.compiler.name: cell.compiler for cell in triage.cells.values()}
 
     def changed(cell: Cell, values: Mapping[str, Value | None]) -> Cell:
         name = values.get("compiler", cell.compiler.name)
@@ -116,7 +117,7 @@ def _informative_cells(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
     for values in product(*best.values()):
         corner = dict(zip(best, values, strict=True))
         if not any(holds({axis: (value,) for axis, value in corner.items()}, p) for p in red):
-            yield changed(lead.example, corner)
+            yield changed(failure.example, corner)
     for rival, cell in product(whens[1:], reds[:2]):
         for axis, point in product(rival.keys() ^ best.keys(), good):
             other = changed(cell, {axis: value_on(point, axis)})
@@ -126,35 +127,32 @@ def _informative_cells(inquiry: Inquiry, lead: Lead) -> Iterator[Cell]:
 
 def compilers_in_order(facts: Facts) -> dict[str, list[str]]:
     """Return the names of the run's compilers by family, oldest first."""
-    found = {
-        str(c.axes["compiler"]): c.toolchain
-        for c in facts.results.values()
-        if c.axes and c.toolchain
-    }
+    cells = facts.results.values()
+    found = {str(c.axes["compiler"]): c.toolchain for c in cells if c.axes and c.toolchain}
     families: dict[str, list[str]] = {each.compiler: [] for each in found.values()}
     for name, toolchain in sorted(found.items(), key=lambda each: release(each[1].version)):
         families[toolchain.compiler].append(name)
     return families
 
 
-def by_compiler(facts: Facts, lead: Lead) -> dict[str, Answer]:
+def by_compiler(facts: Facts, failure: Lead) -> dict[str, Answer]:
     """Return the verdict of each compiler that ran where the other axes allow the failure."""
-    (red, good), (when, _) = points(facts, lead), when_of(facts, lead)
+    (red, good), (when, _) = points(facts, failure), when_of(facts, failure)
     rest = {axis: values for axis, values in when.items() if axis != "compiler"}
     answers = {str(point["compiler"]): Answer.GOOD for point in good if holds(rest, point)}
     return answers | {str(point["compiler"]): Answer.BAD for point in red}
 
 
-def needs_a_compiler(facts: Facts, lead: Lead) -> bool:
+def needs_a_compiler(facts: Facts, failure: Lead) -> bool:
     """Return whether the failure occurs only with some of the compilers."""
-    return "compiler" in when_of(facts, lead)[0]
+    return "compiler" in when_of(facts, failure)[0]
 
 
-def first_step(facts: Facts, lead: Lead) -> Pair | None:
+def first_step(facts: Facts, failure: Lead) -> Pair | None:
     """Return the first good compiler version that is followed by a bad one of the same family."""
-    if not needs_a_compiler(facts, lead):
+    if not needs_a_compiler(facts, failure):
         return None
-    answers = by_compiler(facts, lead)
+    answers = by_compiler(facts, failure)
     for names in compilers_in_order(facts).values():
         seen = [name for name in names if name in answers]
         for older, newer in pairwise(seen):
@@ -165,10 +163,11 @@ def first_step(facts: Facts, lead: Lead) -> Pair | None:
 
 def in_words(facts: Facts, when: When) -> str:
     """Describe a condition in words, such as "clang19 and C++20"."""
+
     def words(axis: str, values: Sequence[Value | None]) -> list[str]:
         if axis == "compiler":
             families = compilers_in_order(facts).items()
-            return [word for family, names in families for word in _version_words(family, names, values)]
+            return [w for family, names in families for w in _version_words(family, names, values)]
         if axis == "std":
             return [f"C++{value}" if isinstance(value, int) else f"std {value}" for value in values]
         return [str(v) if axis == "backend" else f"{axis} {v or 'left out'}" for v in values]

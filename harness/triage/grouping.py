@@ -36,17 +36,17 @@ def facts_of(run: Run, faults: Sequence[Fault], files: Collection[str]) -> Facts
 def leads_of(facts: Facts, faults: Sequence[Fault]) -> list[Lead]:
     """Return the failures to investigate: failed build steps, failed cases and broken cells."""
     by_job = {id for id, seen in facts.seen.items() if seen.jobs}
-    leads = [*of_jobs(facts)]
+    failures = [*of_jobs(facts)]
     for fault in faults:
         if any(fault.cells.values()):
-            leads += _case_failures(facts, fault)
+            failures += _case_failures(facts, fault)
         elif cells := [id for id in fault.cells if id not in by_job]:
             reasons = dict.fromkeys(facts.results[id].reason or "" for id in cells)
-            symptoms = [Broken(stage=fault.stage, reason=reason) for reason in reasons]
-            lead = Lead(symptoms=[*symptoms], cells=cells, title=fault.title)
-            lead.file, lead.line = fault.file, fault.line
-            leads.append(lead)
-    return leads
+            matchers = [Broken(stage=fault.stage, reason=reason) for reason in reasons]
+            failure = Lead(matchers=[*matchers], cells=cells, title=fault.title)
+            failure.file, failure.line = fault.file, fault.line
+            failures.append(failure)
+    return failures
 
 
 def _case_failures(facts: Facts, fault: Fault) -> Iterator[Lead]:
@@ -54,33 +54,29 @@ def _case_failures(facts: Facts, fault: Fault) -> Iterator[Lead]:
 
     Failures that no framework describes are split by their error lines and by compiler family.
     """
-    failed = {
-        id: results
-        for id, results in fault.cells.items()
-        if not was_not_built(facts.seen[id], results[0])
-    }
+    failed = {id: rs for id, rs in fault.cells.items() if not was_not_built(facts.seen[id], rs[0])}
     firsts = {id: results[0] for id, results in failed.items()}
     is_bare = all(map(signs.is_bare, firsts.values()))
-    kin = object()
+    group_key = object()
     for signature, ids in _failure_modes(firsts) if is_bare else [(None, [*firsts])]:
         families: dict[str | None, list[str]] = {}
         for id in ids:
             families.setdefault(facts.family(id) if is_bare else None, []).append(id)
         for cells in families.values():
             results = [*{case_of(r): r for id in cells for r in failed[id][:_EXAMPLES]}.values()]
-            symptoms = dict.fromkeys(FailedCase.of(firsts[id], signature) for id in cells)
+            matchers = dict.fromkeys(FailedCase.of(firsts[id], signature) for id in cells)
             yield Lead(
-                symptoms=[*symptoms],
+                matchers=[*matchers],
                 cells=cells,
                 title=_title(fault, signature, results),
                 results=results[:_EXAMPLES],
                 names=[*{case_name(r): None for id in cells for r in failed[id]}],
-                kin=kin,
+                group_key=group_key,
             )
 
 
 def _title(fault: Fault, signature: str | None, results: Sequence[CaseResult]) -> str:
-    title = f"{fault.title}: {signature}" if signature and "Sanitizer" not in signature else fault.title
+    title = fault.title + (f": {signature}" if signature and "Sanitizer" not in signature else "")
     if (case := results[0].case) and case not in title:
         title = f"{case} and others: {title}" if results[1:] else f"{case}: {title}"
     return title_of(title)

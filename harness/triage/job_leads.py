@@ -20,6 +20,7 @@ _NAMES_SOMETHING = re.compile(r"""(?!expected).*(['"‘`]-*\w|No such file)""") 
 @dataclass(frozen=True)
 class _StepError:
     """One independent error of a failed build step in one cell."""
+
     cell: str
     job: Job
     error: Diagnostic | None
@@ -76,8 +77,9 @@ def _step_errors(cell: str, job: Job, files: Files) -> Iterator[_StepError]:
     else:
         later = frozenset((files.own(each.file), each.line) for each in errors if each.line)
         for error in _independent_errors(job, errors):
-            keys = {*_locations(error, files)} or {(job.source and job.output, wording_of(error)[1])}
-            yield _StepError(cell, job, error, frozenset(keys), later)
+            fallback = job.source and job.output, wording_of(error)[1]
+            own: Sequence[object] = _locations(error, files) or [fallback]
+            yield _StepError(cell, job, error, frozenset(own), later)
 
 
 def _independent_errors(job: Job, errors: Sequence[Diagnostic]) -> list[Diagnostic]:
@@ -111,22 +113,23 @@ def _project_locations(text: str, files: Files) -> list[tuple[str, int]]:
 def _failure_from(cells: list[str], groups: Sequence[Sequence[_StepError]], files: Files) -> Lead:
     """Make one failure from groups of errors that have the same cause."""
     job, error = groups[0][0].job, groups[0][0].error
-    title = job.crash or (error.message if error else job.text.rpartition("\n")[2])
-    lead = Lead(symptoms=[*map(_matcher, groups)], cells=cells, title=title_of(title or job.output))
-    lead.file = job.source and files.name(job.source)
+    message = job.crash or (error.message if error else job.text.rpartition("\n")[2])
+    title = title_of(message or job.output)
+    failure = Lead(matchers=[*map(_matcher, groups)], cells=cells, title=title)
+    failure.file = job.source and files.name(job.source)
     if error and (places := _locations(error, files)):
-        if not job.crash or places[0][0] == lead.file:
-            lead.file, lead.line = places[0]
+        if not job.crash or places[0][0] == failure.file:
+            failure.file, failure.line = places[0]
     elif error and not job.source:
-        lead.file = files.own(error.file)
+        failure.file = files.own(error.file)
     sources = {files.name(each.job.source): None for g in groups for each in g if each.job.source}
-    if sources.keys() - {lead.file}:
-        lead.evidence.append(f"The error occurs when compiling {first_few([*sources])}.")
+    if sources.keys() - {failure.file}:
+        failure.evidence.append(f"The error occurs when compiling {first_few([*sources])}.")
     # Point such a cell out, because dropping -Werror would not fix it.
     real = (each for g in groups for each in g if each.error and not each.error.is_promoted)
     if error and error.is_promoted and (other := next(real, None)) and other.error:
-        lead.evidence.append(f"In {other.cell}, that line has a real error: {other.error.message}")
-    return lead
+        failure.evidence.append(f"{other.cell} has a real error there: {other.error.message}")
+    return failure
 
 
 def _matcher(group: Sequence[_StepError]) -> FailedJob:
@@ -135,5 +138,5 @@ def _matcher(group: Sequence[_StepError]) -> FailedJob:
         outputs=frozenset(each.job.output for each in group),
         is_crash=bool(group[0].job.crash),
         wordings=frozenset(each.wording for each in group),
-        places=frozenset((name_of(each.file), each.line) for each in errors if each.line),
+        locations=frozenset((name_of(each.file), each.line) for each in errors if each.line),
     )

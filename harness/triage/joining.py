@@ -13,7 +13,7 @@ def are_twins(one: Lead, other: Lead) -> bool:
 
     Experiments on one of them then answer for both.
     """
-    return one.file == other.file is not None and not {*one.symptoms}.isdisjoint(other.symptoms)
+    return one.file == other.file is not None and not {*one.matchers}.isdisjoint(other.matchers)
 
 
 def have_one_cause(one: Lead, other: Lead) -> bool:
@@ -35,8 +35,8 @@ def have_one_cause(one: Lead, other: Lead) -> bool:
     if one.file and other.file:
         return same_cells or same_cases
     # An object swap that fixed one of the failures has not fixed the other.
-    is_apart = any(a.resists and b.isolation for a, b in ((one, other), (other, one)))
-    return one.kin == other.kin and not is_apart
+    is_apart = any(a.fails_unoptimised and b.isolation for a, b in ((one, other), (other, one)))
+    return one.group_key == other.group_key and not is_apart
 
 
 def _differ(one: str | None, other: str | None) -> bool:
@@ -45,32 +45,32 @@ def _differ(one: str | None, other: str | None) -> bool:
 
 
 def joined(
-    leads: Sequence[Lead], order: Sequence[str], are_same: Callable[[Lead, Lead], bool]
+    failures: Sequence[Lead], order: Sequence[str], are_same: Callable[[Lead, Lead], bool]
 ) -> list[Lead]:
     """Merge the failures for which `are_same` holds. `order` lists the run's cell ids in order."""
     kept: list[Lead] = []
     # The best understood failure represents those that are merged into it.
-    for lead in sorted(leads, key=_unknowns):
-        if primary := next((each for each in kept if are_same(each, lead)), None):
-            _merge_into(primary, lead, order)
+    for failure in sorted(failures, key=_unknowns):
+        if primary := next((each for each in kept if are_same(each, failure)), None):
+            _merge_into(primary, failure, order)
         else:
-            kept.append(lead)
-    return [lead for lead in leads if lead in kept]
+            kept.append(failure)
+    return [failure for failure in failures if failure in kept]
 
 
-def _unknowns(lead: Lead) -> tuple[bool, ...]:
+def _unknowns(failure: Lead) -> tuple[bool, ...]:
     """Return a sort key that puts the best understood failure first."""
-    return lead.kind in _UNCLASSIFIED, not lead.isolation, not lead.seen_again
+    return failure.kind in _UNCLASSIFIED, not failure.isolation, not failure.reproduced_in
 
 
-def _merge_into(primary: Lead, lead: Lead, order: Sequence[str]) -> None:
+def _merge_into(primary: Lead, failure: Lead, order: Sequence[str]) -> None:
     """Add a duplicate failure's cells, matchers and cases to the failure that represents it."""
-    if _differ(primary.file, lead.file):
-        primary.evidence.append(f"The same failure occurs in {lead.file}.")
-    elif lead.isolation and lead.seen_again not in (None, primary.seen_again):
-        evidence = f"In {lead.example.id}, swapping object files points to the same source file."
+    if _differ(primary.file, failure.file):
+        primary.evidence.append(f"The same failure occurs in {failure.file}.")
+    elif failure.isolation and failure.reproduced_in not in (None, primary.reproduced_in):
+        evidence = f"In {failure.example.id}, swapping object files points to the same source file."
         if evidence not in primary.evidence:
             primary.evidence.append(evidence)
-    primary.cells = [id for id in order if id in {*primary.cells, *lead.cells}]
-    primary.symptoms += [each for each in lead.symptoms if each not in primary.symptoms]
-    primary.names = [*dict.fromkeys([*primary.names, *lead.names])]
+    primary.cells = [id for id in order if id in {*primary.cells, *failure.cells}]
+    primary.matchers += [each for each in failure.matchers if each not in primary.matchers]
+    primary.names = [*dict.fromkeys([*primary.names, *failure.names])]

@@ -23,7 +23,7 @@ _WORST_FIRST = (Answer.BAD, Answer.OTHER, Answer.UNKNOWN, Answer.GOOD)
 class Lead:
     """One failure under investigation. The steps of triage fill in what they learn about it."""
 
-    symptoms: list[Symptom]
+    matchers: list[Symptom]
     cells: list[str]
     """These are the ids of the run's cells that have the failure."""
     title: str
@@ -32,7 +32,7 @@ class Lead:
     """These are a few of the cases that fail in this way."""
     names: list[str] = field(default_factory=list)
     """These are the names of all the cases that fail in this way."""
-    kin: object = None
+    group_key: object = None
     """Failures with the same key look alike, and are merged unless their files differ."""
     cases: tuple[Case, ...] = ()
     """Its experiments run these cases. Failures with the same cases share their experiments."""
@@ -40,17 +40,17 @@ class Lead:
     repeats: int = 1
     """Its cases can be run this often in a few seconds, to check that they do not pass by chance.
     """
-    seen_again: Cell | None = None
+    reproduced_in: Cell | None = None
     """This is a cell in which triage has reproduced the failure on this host."""
     job: Job | None = None
     """For a build failure, this is the step that fails in the example cell."""
-    further: list[tuple[Cell, Answer]] = field(default_factory=list)
+    extra_cells: list[tuple[Cell, Answer]] = field(default_factory=list)
     """Triage tried these cells, which the run did not include."""
     good_versions: list[Cell] = field(default_factory=list)
     """These cells passed when other compiler versions were tried."""
     isolation: Mix | None = None
     """This swap keeps only those of the example cell's objects that make it fail."""
-    resists: bool = False
+    fails_unoptimised: bool = False
     """If true, no object swap fixes the failure, even with every object compiled conservatively."""
     kind: Kind | None = None
     cause: object = None
@@ -64,33 +64,33 @@ class Lead:
     """A bisection left these compiler versions undecided. It is None if there was no bisection."""
     commit: str | None = None
     commit_subject: str = ""
-    asked_history: bool = False
+    commits_searched: bool = False
     is_source_change: bool = False
     reduced: str | None = None
     evidence: list[str] = field(default_factory=list)
 
     @property
     def stage(self) -> str:
-        return self.symptoms[0].stage
+        return self.matchers[0].stage
 
     @property
     def example(self) -> Cell:
         """Return the cell that experiments start from. Every failure that reproduces has one."""
-        assert self.seen_again
-        return self.seen_again
+        assert self.reproduced_in
+        return self.reproduced_in
 
     @property
     def binaries(self) -> list[str]:
         return sorted({result.binary for result in self.results})
 
     @property
-    def is_steady(self) -> bool:
+    def reproduces(self) -> bool:
         """Return whether the failure occurs reliably, without which experiments mean nothing."""
-        return bool(self.seen_again) and self.kind is not Kind.FLAKY
+        return bool(self.reproduced_in) and self.kind is not Kind.FLAKY
 
     def judge(self, seen: Observation) -> Answer:
         """Return whether an experiment's result shows this failure."""
-        answers = {symptom.judge(seen) for symptom in self.symptoms}
+        answers = {matcher.judge(seen) for matcher in self.matchers}
         return min(answers, key=_WORST_FIRST.index)
 
     def experiment(self, cell: Cell, **more: Any) -> Experiment:
@@ -109,10 +109,10 @@ class Facts:
     """This and `results` are keyed by the ids of the run's cells."""
     files: Files
 
-    def good_ids(self, lead: Lead) -> list[str]:
+    def good_ids(self, failure: Lead) -> list[str]:
         """Return the ids of the run's cells that are known not to have the failure."""
-        others = (id for id, cell in self.results.items() if cell.axes and id not in lead.cells)
-        return [id for id in others if lead.judge(self.seen[id]) is Answer.GOOD]
+        others = (id for id, cell in self.results.items() if cell.axes and id not in failure.cells)
+        return [id for id in others if failure.judge(self.seen[id]) is Answer.GOOD]
 
     def family(self, id: str) -> str | None:
         """Return the compiler family of one of the run's cells."""
@@ -122,8 +122,9 @@ class Facts:
 @dataclass(frozen=True, kw_only=True)
 class Inquiry(Facts):
     """What every step of triage works with: the run's facts, and the means to run experiments."""
+
     setting: Setting
-    lab: Lab
+    runner: Lab
     host: Host
     say: Callable[[str], None]
 
@@ -132,42 +133,44 @@ class Inquiry(Facts):
         """Return the run's cells that are still in the matrix, by id."""
         return {cell.id: cell for cell in self.setting.matrix.cells if cell.id in self.results}
 
-    def red_cells(self, lead: Lead) -> list[Cell]:
+    def red_cells(self, failure: Lead) -> list[Cell]:
         """Return the cells that have the failure and are still in the matrix."""
-        return [self.cells[id] for id in lead.cells if id in self.cells]
+        return [self.cells[id] for id in failure.cells if id in self.cells]
 
-    def ask(self, lead: Lead, cell: Cell, **more: Any) -> Answer:
+    def ask(self, failure: Lead, cell: Cell, **more: Any) -> Answer:
         """Run the failure's experiment in a cell, and return whether the failure occurs."""
-        return lead.judge(self.lab.observe(lead.experiment(cell, **more)))
+        return failure.judge(self.runner.observe(failure.experiment(cell, **more)))
 
-    def ever_fails(self, lead: Lead, cell: Cell, takes: Iterable[int], **more: Any) -> bool:
+    def ever_fails(self, failure: Lead, cell: Cell, takes: Iterable[int], **more: Any) -> bool:
         """Return whether the failure occurs in any of these numbered repetitions."""
-        return any(self.ask(lead, cell, take=take, **more) is Answer.BAD for take in takes)
+        return any(self.ask(failure, cell, take=take, **more) is Answer.BAD for take in takes)
 
-    def with_flags(self, lead: Lead, flags: Sequence[str]) -> Answer:
+    def with_flags(self, failure: Lead, flags: Sequence[str]) -> Answer:
         """Return whether the failure occurs when its source file is compiled with extra flags."""
-        if lead.job:
-            job = self.lab.compile(lead.example, lead.job.output, flags)
+        if failure.job:
+            job = self.runner.compile(failure.example, failure.job.output, flags)
             return Answer.GOOD if job.code == 0 else Answer.BAD if job.crash else Answer.UNKNOWN
-        assert lead.isolation
-        return self.ask(lead, lead.example, mix=replace(lead.isolation, flags=tuple(flags)))
+        assert failure.isolation
+        mix = replace(failure.isolation, flags=tuple(flags))
+        return self.ask(failure, failure.example, mix=mix)
 
-    def command_of(self, lead: Lead) -> Command | None:
+    def command_of(self, failure: Lead) -> Command | None:
         """Return the command that compiles the failure's source, if triage can vary its flags."""
-        names = [lead.job.output] if lead.job else lead.isolation.own if lead.isolation else ()
-        build = self.lab.build_of(lead.example) if names else None
+        isolated = failure.isolation.own if failure.isolation else ()
+        names = [failure.job.output] if failure.job else isolated
+        build = self.runner.build_of(failure.example) if names else None
         command = build.command(names[-1]) if build else None
         return None if command and command.is_microsoft else command
 
-    def note(self, lead: Lead, evidence: str) -> None:
+    def note(self, failure: Lead, evidence: str) -> None:
         """Add a sentence to the failure's evidence, and show it as progress."""
-        lead.evidence.append(evidence)
-        self.lab.notebook.tell(f"found: {evidence}")
+        failure.evidence.append(evidence)
+        self.runner.cache.tell(f"found: {evidence}")
 
-    def neighbours(self, lead: Lead, cell: Cell) -> Iterator[Cell]:
+    def neighbours(self, failure: Lead, cell: Cell) -> Iterator[Cell]:
         """Return the cells that do not have the failure, with those most like `cell` first."""
-        good = [self.cells[id] for id in self.good_ids(lead) if id in self.cells]
-        good += [other for other, answer in lead.further if answer is Answer.GOOD]
+        good = [self.cells[id] for id in self.good_ids(failure) if id in self.cells]
+        good += [other for other, answer in failure.extra_cells if answer is Answer.GOOD]
 
         def distance(other: Cell) -> tuple[int, bool]:
             return len(differences(cell, other)), other.compiler.family != cell.compiler.family

@@ -73,7 +73,9 @@ def _claim(path: Path, held: ExitStack) -> Path:
     if not take(path, held):
         raise UsageError(f"another run or triage is writing to {path}. Wait for it to finish.")
     if not os.access(path, os.W_OK):
-        raise UsageError(f"cannot save findings in {path}, which is read-only. Triage a copy of it.")
+        raise UsageError(
+            f"cannot save findings in {path}, which is read-only. Triage a copy of it."
+        )
     check_way_for_triage(path)
     return path
 
@@ -99,7 +101,7 @@ def _investigate(
     jobs = job_count(request.jobs, Limits())
     facts = facts_of(run, found := faults(run), setting.files)
     steps = Steps(
-        leads=leads_of(facts, found),
+        failures=leads_of(facts, found),
         good=commits.given(request.good, setting),
         past=commits.past_runs(run, setting.history),
         compilers=versions.listed(request.compilers, host),
@@ -116,9 +118,9 @@ def _investigate(
             lock = locks.beside(setting.work / TRIAGE_WORK)
             held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
             rig = Rig(setting, host, jobs, tell, stop, held)
-            notebook = Notebook(folder.path / TRIAGE / NOTEBOOK, setting.circumstances, tell)
-            lab = Lab(rig, notebook)
-            steps.take(Inquiry(**vars(facts), setting=setting, lab=lab, host=host, say=tell))
+            cache = Notebook(folder.path / TRIAGE / NOTEBOOK, setting.circumstances, tell)
+            runner = Lab(rig, cache)
+            steps.run(Inquiry(**vars(facts), setting=setting, runner=runner, host=host, say=tell))
             complete = True
     finally:
-        _record(Triage(complete=complete, findings=findings_of(facts, steps.leads)), folder)
+        _record(Triage(complete=complete, findings=findings_of(facts, steps.failures)), folder)

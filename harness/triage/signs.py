@@ -1,5 +1,4 @@
-"""Extracts the signature of a failed case, which stays the same when lines move or values differ.
-"""
+"""Extracts a failed case's signature, which stays the same when lines move or values differ."""
 
 import re
 
@@ -31,8 +30,8 @@ def complaints(result: CaseResult) -> list[str]:
     if result.verdict is Verdict.TIMED_OUT:
         return []
     if is_bare(result):
-        lines = complaining_lines(result)
-        return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in lines[:_MOST_ERRORS])]
+        lines = complaining_lines(result)[:_MOST_ERRORS]
+        return [*dict.fromkeys(_NUMBER_FOUND.sub(r"\1#", plain(line)) for line in lines)]
     message = result.own_message
     if result.verdict is Verdict.CRASHED or not (blocks := _ASSERTION.split(message)[1:]):
         return [_NUMBER_FOUND.sub(r"\1#", plain(clue_of(result).title))]

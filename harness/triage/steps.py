@@ -24,13 +24,16 @@ from harness.triage.lead import Inquiry, Lead
 from harness.triage.reduce.driver import is_reducible, reduce
 from harness.triage.rerun import confirm, share_cases
 
+_Step = Callable[[Inquiry, Lead], None]
+
 _MAY_BE_THE_OPTIMISER = (Kind.COMPILER_CRASH, Kind.WRONG_CODE, None)
 
 
 @dataclass(kw_only=True)
 class Steps:
     """The sequence of triage steps, and the failures that it is applied to."""
-    leads: list[Lead]
+
+    failures: list[Lead]
     good: str | None
     """This is the commit that the user knows to be good."""
     past: Sequence[PastRun]
@@ -40,52 +43,49 @@ class Steps:
     reduce_by: float | None
     """Reductions must end by this time. It is None if the user asked for none."""
 
-    def run(self, inquiry: Inquiry) -> None:
+    def run(self, triage: Inquiry) -> None:
         """Apply every step to the failures. Raise Stopped if time runs out or a signal arrives."""
-        inquiry.say(f"{counted(len(self.leads), 'failure')} to look into")
-        share_cases(inquiry, self.leads)
-        inquiry.lab.each(lambda lead: confirm(inquiry, lead), self.leads)
-        self._apply(inquiry, self._bisect_commits, lambda lead: not inquiry.good_ids(lead))
-        self._apply(inquiry, locate, _is_unexplained)
-        self._merge(inquiry, are_twins)
-        self._apply(inquiry, blame_build, lambda lead: bool(lead.job))
-        self._apply(inquiry, blame_case, _is_unexplained)
-        self._apply(inquiry, self._bisect_commits, lambda lead: not lead.asked_history)
-        self._merge(inquiry, have_one_cause)
-        self._apply(inquiry, settle)
-        self._apply(inquiry, partial(bisect_versions, given=self.compilers))
-        self._apply(inquiry, bisect_passes, lambda lead: lead.kind in _MAY_BE_THE_OPTIMISER)
+        triage.say(f"{counted(len(self.failures), 'failure')} to look into")
+        share_cases(triage, self.failures)
+        triage.runner.each(lambda failure: confirm(triage, failure), self.failures)
+        self._apply(triage, self._bisect_commits, lambda failure: not triage.good_ids(failure))
+        self._apply(triage, locate, _is_unexplained)
+        self._merge(triage, are_twins)
+        self._apply(triage, blame_build, lambda failure: bool(failure.job))
+        self._apply(triage, blame_case, _is_unexplained)
+        self._apply(triage, self._bisect_commits, lambda failure: not failure.commits_searched)
+        self._merge(triage, have_one_cause)
+        self._apply(triage, settle)
+        self._apply(triage, partial(bisect_versions, given=self.compilers))
+        self._apply(triage, bisect_passes, lambda failure: failure.kind in _MAY_BE_THE_OPTIMISER)
         if self.reduce_by:
-            self._reduce(inquiry, self.reduce_by)
+            self._reduce(triage, self.reduce_by)
 
     def _apply(
-        self,
-        inquiry: Inquiry,
-        step: Callable[[Inquiry, Lead], None],
-        wanted: Callable[[Lead], bool] = lambda _: True,
+        self, triage: Inquiry, step: _Step, wanted: Callable[[Lead], bool] = lambda _: True
     ) -> None:
         """Apply one step, in parallel, to each failure that reproduces and is `wanted`."""
-        leads = [lead for lead in self.leads if lead.is_steady and wanted(lead)]
-        inquiry.lab.each(lambda lead: step(inquiry, lead), leads)
+        failures = [failure for failure in self.failures if failure.reproduces and wanted(failure)]
+        triage.runner.each(lambda failure: step(triage, failure), failures)
 
-    def _merge(self, inquiry: Inquiry, are_same: Callable[[Lead, Lead], bool]) -> None:
-        self.leads = joined(self.leads, [*inquiry.results], are_same)
+    def _merge(self, triage: Inquiry, are_same: Callable[[Lead, Lead], bool]) -> None:
+        self.failures = joined(self.failures, [*triage.results], are_same)
 
-    def _bisect_commits(self, inquiry: Inquiry, lead: Lead) -> None:
-        lead.asked_history = True
-        if good := self.good or last_green(inquiry, lead, self.past):
-            bisect_commits(inquiry, lead, good)
+    def _bisect_commits(self, triage: Inquiry, failure: Lead) -> None:
+        failure.commits_searched = True
+        if good := self.good or last_green(triage, failure, self.past):
+            bisect_commits(triage, failure, good)
 
-    def _reduce(self, inquiry: Inquiry, deadline: float) -> None:
+    def _reduce(self, triage: Inquiry, deadline: float) -> None:
         """Reduce the failing sources one at a time, because each reduction uses all the cores."""
-        leads = [lead for lead in self.leads if is_reducible(lead)]
+        failures = [failure for failure in self.failures if is_reducible(failure)]
         in_time = True
-        for done, lead in enumerate(leads):
-            in_time &= reduce(inquiry, lead, deadline, shared_by=len(leads) - done)
+        for done, failure in enumerate(failures):
+            in_time &= reduce(triage, failure, deadline, shared_by=len(failures) - done)
         if not in_time:
             raise Stopped
 
 
-def _is_unexplained(lead: Lead) -> bool:
+def _is_unexplained(failure: Lead) -> bool:
     """Return whether this is a test failure that nothing has explained yet."""
-    return lead.stage == "test" and not (lead.kind or lead.is_source_change)
+    return failure.stage == "test" and not (failure.kind or failure.is_source_change)

@@ -22,6 +22,7 @@ _PASSING = (Verdict.PASSED, Verdict.FLAKY, Verdict.EXPECTED_FAILURE)
 
 class Answer(Enum):
     """Whether an experiment shows the failure that is being investigated."""
+
     GOOD = "good"
     BAD = "bad"
     """The experiment fails in the same way."""
@@ -50,6 +51,7 @@ class Broken:
 @dataclass(frozen=True, kw_only=True)
 class FailedJob:
     """Matches a build step that fails with the same error, or with a crash."""
+
     stage = "build"
     outputs: frozenset[str]
     is_crash: bool
@@ -63,7 +65,7 @@ class FailedJob:
         if self.is_crash or job.crash:
             return self.is_crash and bool(job.crash) and job.output in self.outputs
         locations = {(name_of(each.file), each.line) for each in job.diagnostics()}
-        return not (self.wordings.isdisjoint(wordings_of(job)) and self.locations.isdisjoint(locations))
+        return bool(self.wordings.intersection(wordings_of(job)) or self.locations & locations)
 
     def judge(self, seen: Observation) -> Answer:
         if any(map(self.shown_by, seen.jobs)):
@@ -80,9 +82,10 @@ class FailedJob:
         return Answer.GOOD if passed else Answer.UNKNOWN
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FailedCase:
     """Matches a case that fails with the same signature."""
+
     stage = "test"
     case: Case
     verdict: Verdict
@@ -94,8 +97,8 @@ class FailedCase:
     @classmethod
     def of(cls, result: CaseResult, signature: str | None = None) -> "FailedCase":
         """Return a matcher for the way in which this result failed."""
-        messages, case = [*signs.complaints(result), signs.ending(result)], case_of(result)
-        return cls(case=case, verdict=result.verdict, signature=signature or messages[0], all_messages=frozenset(messages))
+        messages = [*signs.complaints(result), signs.ending(result)]
+        return cls(case_of(result), result.verdict, signature or messages[0], frozenset(messages))
 
     def judge(self, seen: Observation) -> Answer:
         if not (result := seen.result(self.case)):
@@ -107,8 +110,8 @@ class FailedCase:
         messages = signs.complaints(result)
         if self.signature in (*messages, signs.ending(result)):
             return Answer.BAD
-        is_rest = messages and result.verdict is Verdict.FAILED and self.all_messages.issuperset(messages)
-        return Answer.GOOD if is_rest else Answer.OTHER
+        is_rest = messages and self.all_messages.issuperset(messages)
+        return Answer.GOOD if is_rest and result.verdict is Verdict.FAILED else Answer.OTHER
 
 
 Symptom = Broken | FailedJob | FailedCase
@@ -155,8 +158,7 @@ class Files:
         return next(whole, partial[0] if len(partial) == 1 else None)
 
     def own_or_generated(self, file: str) -> str | None:
-        """Return the path of a project file, or that of a generated file from its cell's directory.
-        """
+        """Return a project file's path, or a generated file's path from its cell's directory."""
         generated = _IN_A_BUILD.search(file.replace("\\", "/"))
         return self.own(file) or (generated[1] if generated and "/_deps/" not in file else None)
 

@@ -26,7 +26,8 @@ def gaps(
     cells, errors = [*absent.values()], []
     if missing := [*_missing_shards(shards)]:
         errors.append(
-            f"{_subject(missing)} missing. Give every shard's run directory, or run the shard again."
+            f"{_subject(missing)} missing. Give the run directory of every shard, or run the"
+            " missing ones again."
         )
         # If the matrix was given, the missing cells themselves represent a missing shard.
         for name in [] if expected else missing:

@@ -36,6 +36,7 @@ def merge(paths: Sequence[Path], reporting: Reporting, expected: Sequence[Planne
 
 class _RunMerger:
     """Writes the journal of a merged run from the journals of its inputs."""
+
     def __init__(
         self,
         inputs: Sequence[Input],

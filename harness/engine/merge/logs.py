@@ -8,8 +8,7 @@ from harness.record.folder import LOGS, logs_of
 
 
 def name_logs(cells: Iterable[tuple[Path, str]]) -> dict[str, Path]:
-    """Choose a path for each log of these directories' cells, with a number if its name is taken.
-    """
+    """Choose a path for each log of these runs' cells, with a number if its name is taken."""
     places: dict[str, Path] = {}
     # Links are not copied: in a directory from another machine, they could lead to any file here.
     for folder, cell in cells:

@@ -10,7 +10,8 @@ from harness.model import events
 from harness.model.results import CellResult, PlannedCell, Status
 from harness.record.journal import read_events
 
-_CASES_PER_EVENT = 1000
+_BATCH = 1000
+"""One event holds at most this many case results."""
 
 
 def planned_of(cell: PlannedCell, **changes: Any) -> PlannedCell:
@@ -70,6 +71,6 @@ def restate(cell: CellResult, origin: float) -> Iterator[events.Event]:
     )
     yield events.DevicesFound(at=end, cell=id, devices=cell.devices)
     yield from (events.Noted(at=end, cell=id, text=note) for note in cell.notes)
-    for start in range(0, len(cell.tests), _CASES_PER_EVENT):
-        yield events.CasesFinished(at=end, cell=id, results=cell.tests[start : start + _CASES_PER_EVENT])
+    for start in range(0, len(cell.tests), _BATCH):
+        yield events.CasesFinished(at=end, cell=id, results=cell.tests[start : start + _BATCH])
     yield events.CellFinished(at=end, cell=id, status=cell.status, reason=cell.reason, log=cell.log)

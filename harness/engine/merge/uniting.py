@@ -57,9 +57,8 @@ def unite(inputs: Sequence[Account], origin: float) -> CellResult:
     built = next((cell for cell in cells if cell.diagnostics or cell.compiled), first)
     notes = [note for cell in cells for note in cell.notes]
     if status in RED and (green := [a for a in inputs if a.cell.status is Status.PASSED]):
-        notes.append(
-            f"the cell passed in {green[0].source.name}, and is red in {inputs[0].source.name}"
-        )
+        passed, failed = green[0].source.name, inputs[0].source.name
+        notes.append(f"the cell passed in {passed}, and is red in {failed}")
     return structs.replace(
         first,
         status=status,
@@ -111,8 +110,8 @@ def _conclusion(first: CellResult, tests: Sequence[CaseResult]) -> tuple[Status,
     if first.status is Status.FAILED:
         red, own = (sum(result.is_red for result in each) for each in (tests, first.tests))
         return first.status, first.reason if red == own else f"{counted(red, 'case')} failed"
-    if without_device := sum(result.cause is Cause.NO_DEVICE for result in tests):
-        return Status.BUILT, f"{counted(without_device, 'case')} had no device in any of the merged runs"
+    if count := sum(result.cause is Cause.NO_DEVICE for result in tests):
+        return Status.BUILT, f"{counted(count, 'case')} had no device in any of the merged runs"
     if all(result.verdict in NOT_EXERCISED for result in tests):
         return Status.BUILT, "no case ran"
     return Status.PASSED, None

@@ -20,6 +20,7 @@ _TOOLCHAIN_AXES = ("compiler", "stdlib", "cuda", "cuda_compiler")
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """One job of an exported workflow: some cells, and the CI runner that builds and tests them."""
+
     number: int
     runner: Runner
     cells: Sequence[Cell]
@@ -60,7 +61,9 @@ def jobs_of(matrix: Matrix, cells: Sequence[Cell], service: Service, most: int |
     return jobs
 
 
-def _split_groups(groups: Mapping[Runner, list[Cell]], most: int) -> Iterator[tuple[Runner, list[Cell]]]:
+def _split_groups(
+    groups: Mapping[Runner, list[Cell]], most: int
+) -> Iterator[tuple[Runner, list[Cell]]]:
     """Split each runner's cells into jobs, giving more jobs to the runners with more cells."""
     if len(groups) > most:
         raise UsageError(

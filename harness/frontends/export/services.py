@@ -9,6 +9,7 @@ from harness.matrix.runners import Runner
 @dataclass(frozen=True, kw_only=True)
 class Service:
     """A CI service that a workflow can be exported for."""
+
     name: str
     most_jobs: int
     file: str

@@ -27,6 +27,7 @@ _CRON = re.compile(rf"{_CRON_FIELD}( {_CRON_FIELD}){{4}}")
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The options of `harness export github` and `harness export gitlab`."""
+
     service: Service
     matrix: Matrix
     select: Sequence[str]

@@ -56,8 +56,8 @@ def _write_or_print(body: str, path: Path | None) -> None:
     data = (_HEAD.format(digest(body)) + body).encode()
     if len(data) > _MOST_BYTES:
         raise UsageError(
-            f"the workflow would have {len(data) // 1000} kB, and a CI service may refuse more than "
-            f"{_MOST_BYTES // 1000}. Choose fewer cells with -k or --pairwise."
+            f"the workflow would have {len(data) // 1000} kB, and a CI service may refuse more "
+            f"than {_MOST_BYTES // 1000}. Choose fewer cells with -k or --pairwise."
         )
     if path is None:
         sys.stdout.buffer.write(data)

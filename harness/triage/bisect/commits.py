@@ -57,53 +57,51 @@ def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
     return ()
 
 
-def last_green(inquiry: Inquiry, lead: Lead, past: Sequence[PastRun]) -> str | None:
+def last_green(triage: Inquiry, failure: Lead, past: Sequence[PastRun]) -> str | None:
     """Return the commit of the last run in which the example cell did not have this failure."""
-    id = lead.example.id
+    id = failure.example.id
 
     def was_green(cell: PastCell) -> bool:
-        if lead.stage != "test":
+        if failure.stage != "test":
             return cell.status in _BUILT
         verdicts = dict(zip(cell.cases, cell.verdicts, strict=False))
-        own = {verdicts.get(case_of(result)) for result in lead.results}
+        own = {verdicts.get(case_of(result)) for result in failure.results}
         return own == {CODES[Verdict.PASSED]} or (own == {None} and cell.status == Status.PASSED)
 
     green = (run.commit for run in reversed(past) if id in run.cells and was_green(run.cells[id]))
-    changes = inquiry.run.changes
+    changes = triage.run.changes
     is_new = changes and any(change.cell == id for change in changes.new_failures)
     return next(filter(None, green), changes.commit if changes and is_new else None)
 
 
-def bisect_commits(inquiry: Inquiry, lead: Lead, good: str) -> None:
+def bisect_commits(triage: Inquiry, failure: Lead, good: str) -> None:
     """Search the commits after `good` for the one that introduced the failure."""
-    checkout = inquiry.setting.checkout
+    checkout = triage.setting.checkout
     if not (checkout and commit_of(checkout, good)):
-        return inquiry.note(
-            lead, f"The last green commit, {good[:10]}, is not in this checkout. Fetch it."
-        )
-    bad = inquiry.setting.commit or commit_of(checkout, "HEAD")
+        return triage.note(failure, f"The checkout lacks the last green commit. Fetch {good[:10]}.")
+    bad = triage.setting.commit or commit_of(checkout, "HEAD")
     assert bad
-    return _CommitBisector(inquiry, lead, checkout).run(good, bad)
+    return _CommitBisector(triage, failure, checkout).run(good, bad)
 
 
 class _CommitBisector:
     """One bisection of the commit history, for one failure."""
-    def __init__(self, inquiry: Inquiry, lead: Lead, checkout: Path) -> None:
-        self._inquiry, self._lead, self._checkout = inquiry, lead, checkout
+
+    def __init__(self, triage: Inquiry, failure: Lead, checkout: Path) -> None:
+        self._triage, self._failure, self._checkout = triage, failure, checkout
         self._answers: dict[str, Answer] = {}
         self._without_case: set[str] = set()
-        seen = inquiry.seen[lead.example.id]
-        self._matcher = min(lead.symptoms, key=lambda each: each.judge(seen) is not Answer.BAD)
+        seen = triage.seen[failure.example.id]
+        self._matcher = min(failure.matchers, key=lambda each: each.judge(seen) is not Answer.BAD)
         if isinstance(self._matcher, FailedJob):
             # Lines move between commits, so only the error's wording can identify it.
-            self._matcher = replace(self._matcher, places=frozenset())
+            self._matcher = replace(self._matcher, locations=frozenset())
 
     def run(self, good: str, head: str) -> None:
         """Bisect between a good commit and `head`, and record the conclusion."""
         if self._probe(good) is Answer.BAD:
-            return self._note(
-                f"{good[:10]} has the failure too, so no later commit caused it.{self._toolchain_changes()}"
-            )
+            evidence = f"{good[:10]} has the failure too, so no later commit caused it."
+            return self._note(evidence + self._toolchain_changes())
         goods, bad = [good], head
         skips = 0
         while (left := self._untried(goods, bad)) and self._skipped() < _MOST_SKIPS:
@@ -119,13 +117,11 @@ class _CommitBisector:
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
         """Verify that `bad` is the first bad commit, or record why no commit can be named."""
-        lead = self._lead
+        failure = self._failure
         if self._probe(bad) is not Answer.BAD:
-            if self._answers[bad] is Answer.GOOD and self._inquiry.run.source.dirty:
-                lead.is_source_change = True
-                return self._note(
-                    f"Commit {bad[:10]} passes, so the cause is a change that is not committed."
-                )
+            if self._answers[bad] is Answer.GOOD and self._triage.run.source.dirty:
+                failure.is_source_change = True
+                return self._note(f"{bad[:10]} passes, so the cause is a change not committed yet.")
             outcome = _IN_A_CLEAN_CHECKOUT[self._answers[bad]]
             return self._note(
                 f"In a clean checkout of {bad[:10]} {outcome}, so no commit can be named. "
@@ -133,7 +129,7 @@ class _CommitBisector:
             )
         parents = self._git("rev-parse", f"{bad}^@").split()
         if not parents or any(self._probe(each) is not Answer.GOOD for each in parents):
-            lead.is_source_change = Answer.GOOD in self._answers.values()
+            failure.is_source_change = Answer.GOOD in self._answers.values()
             count = len(self._git("rev-list", bad, "--not", *goods).split())
             return self._note(
                 f"The failure began in one of {counted(count, 'commit')} up to {bad[:10]}. The "
@@ -149,18 +145,18 @@ class _CommitBisector:
 
     def _blame(self, bad: str, parents: Sequence[str]) -> None:
         """Record `bad` as the commit that introduced the failure."""
-        lead = self._lead
-        lead.commit, lead.is_source_change = bad, True
+        failure = self._failure
+        failure.commit, failure.is_source_change = bad, True
         subject = self._git("log", "-1", "--no-show-signature", "--format=%s", bad).strip()
-        lead.commit_subject = subject
+        failure.commit_subject = subject
         before = "Its parents pass" if parents[1:] else "Its parent passes"
         before = "That commit adds the case" if self._without_case.issuperset(parents) else before
         builds = counted(len(self._answers), "build")
         self._note(f'The failure began with {bad[:10]}, "{subject}". {before} ({builds}).')
         lists = (self._git("diff-tree", "-r", "-z", "--name-only", each, bad) for each in parents)
         changed = [*{name: None for each in lists for name in each.split("\0")[:-1]}]
-        if len(changed) == 1 and not lead.file:
-            lead.file = self._inquiry.files.own(changed[0])
+        if len(changed) == 1 and not failure.file:
+            failure.file = self._triage.files.own(changed[0])
         self._note(f"That commit changes {first_few(changed) or 'no file'}.")
 
     def _untried(self, goods: Sequence[str], bad: str) -> list[str]:
@@ -174,12 +170,12 @@ class _CommitBisector:
         return self._answers[commit]
 
     def _observe(self, commit: str, *, all_cases: bool = False) -> Observation:
-        lead, matcher = self._lead, self._matcher
+        failure, matcher = self._failure, self._matcher
         own = [matcher.case] if isinstance(matcher, FailedCase) else []
-        cases = tuple(dict.fromkeys([*lead.cases, *own]))
-        experiment = lead.experiment(lead.example, commit=commit, cases=cases)
+        cases = tuple(dict.fromkeys([*failure.cases, *own]))
+        experiment = failure.experiment(failure.example, commit=commit, cases=cases)
         whole = replace(experiment, all_cases=True, timeout=0)
-        return self._inquiry.lab.observe(whole if all_cases else experiment)
+        return self._triage.runner.observe(whole if all_cases else experiment)
 
     def _judge(self, commit: str, seen: Observation) -> Answer:
         """Return a commit's verdict. A commit that does not have the case yet counts as good."""
@@ -198,16 +194,15 @@ class _CommitBisector:
         return answer
 
     def _lacks_source(self, commit: str) -> bool:
-        source = self._lead.job and self._inquiry.files.own(self._lead.job.source)
-        folder = self._inquiry.setting.matrix.project.source
+        source = self._failure.job and self._triage.files.own(self._failure.job.source)
+        folder = self._triage.setting.matrix.project.source
         return bool(source) and not git.ask(folder, "cat-file", "-e", f"{commit}:./{source}").ok
 
     def _former_name(self, commit: str) -> CaseResult | None:
-        """Find the case's former name: a case at `commit` that fails alike, and that the run lacks.
-        """
-        matcher, cell = self._matcher, self._lead.example
+        """Find the case under a former name: one that fails alike at `commit`, and is gone now."""
+        matcher, cell = self._matcher, self._failure.example
         assert isinstance(matcher, FailedCase)
-        present = {case_of(each) for each in self._inquiry.results[cell.id].tests}
+        present = {case_of(each) for each in self._triage.results[cell.id].tests}
         seen = self._observe(commit, all_cases=True)
         gone = (each for each in seen.results if case_of(each) not in present)
         same = (r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is Answer.BAD)
@@ -218,7 +213,7 @@ class _CommitBisector:
 
     def _toolchain_changes(self) -> str:
         """Describe how the cell's toolchain has changed since the previous run."""
-        changes, cell = self._inquiry.run.changes, self._lead.example
+        changes, cell = self._triage.run.changes, self._failure.example
         own = [c for c in (changes.toolchains if changes else ()) if c.cell == cell.id]
         return "".join(f" The {c.message} went from {c.before} to {c.after}." for c in own)
 
@@ -227,4 +222,4 @@ class _CommitBisector:
         return answer.output if answer.ok else ""
 
     def _note(self, evidence: str) -> None:
-        self._inquiry.note(self._lead, evidence)
+        self._triage.note(self._failure, evidence)

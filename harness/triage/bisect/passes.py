@@ -15,62 +15,65 @@ _ENABLED = re.compile(r"^\s+-f(?!no-)([\w-]+)\s+\[enabled\]", re.MULTILINE)
 _PASS = re.compile(r"^BISECT: running pass \((\d+)\) (.*)", re.MULTILINE)
 
 
-def bisect_passes(inquiry: Inquiry, lead: Lead) -> None:
+def bisect_passes(triage: Inquiry, failure: Lead) -> None:
     """Find the lowest optimisation level that fails, and then gcc's flag or LLVM's pass."""
-    if not (command := inquiry.command_of(lead)) or command.level == "-O0":
+    if not (command := triage.command_of(failure)) or command.level == "-O0":
         return
-    if inquiry.with_flags(lead, ["-O0"]) is not Answer.GOOD:
-        if lead.job:
-            inquiry.note(lead, "The failure does not go away at -O0.")
+    if triage.with_flags(failure, ["-O0"]) is not Answer.GOOD:
+        if failure.job:
+            triage.note(failure, "The failure does not go away at -O0.")
         return
     below = _LEVELS[: _LEVELS.index(command.level)] if command.level in _LEVELS else _LEVELS[:2]
     levels = [*below, command.level]
-    good, bad = narrow(0, len(below), lambda place: inquiry.with_flags(lead, [levels[place]]))
-    inquiry.note(lead, f"The failure occurs at {levels[bad]}, and not at {levels[good]}.")
+    good, bad = narrow(0, len(below), lambda place: triage.with_flags(failure, [levels[place]]))
+    triage.note(failure, f"The failure occurs at {levels[bad]}, and not at {levels[good]}.")
     if not command.is_nvcc:
-        is_gnu = inquiry.family(lead.example.id) in ("gcc", "mingw")
-        (_find_gcc_flag if is_gnu else _find_llvm_pass)(inquiry, lead, command, levels[bad])
+        is_gnu = triage.family(failure.example.id) in ("gcc", "mingw")
+        (_find_gcc_flag if is_gnu else _find_llvm_pass)(triage, failure, command, levels[bad])
 
 
-def _find_gcc_flag(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
+def _find_gcc_flag(triage: Inquiry, failure: Lead, command: Command, level: str) -> None:
     """Find the few -fno- flags that make the failure go away at this level."""
+
     def enabled(at: str) -> list[str]:
         words = [command.program, at, "-Q", "--help=optimizers"]
-        return _ENABLED.findall(_output_of(inquiry, lead, words))
+        return _ENABLED.findall(_output_of(triage, failure, words))
 
     def fixes(names: Sequence[str]) -> bool:
         flags = [level, *(f"-fno-{name}" for name in names)]
-        return inquiry.with_flags(lead, flags) is Answer.GOOD
+        return triage.with_flags(failure, flags) is Answer.GOOD
 
     # gcc lists its tree passes as enabled even at -O0, where none of them runs.
     always = {name for name in enabled("-O0") if not name.startswith("tree-")}
     names = [name for name in enabled(level) if name not in always]
     if found := fixes(names) and needed(names, fixes):
         flags = [f"-fno-{name}" for name in found]
-        also = command.level != level and inquiry.with_flags(lead, flags) is Answer.GOOD
-        lead.cause = ("flags", *flags, *lead.cells) if lead.kind is Kind.WRONG_CODE else None
+        also = command.level != level and triage.with_flags(failure, flags) is Answer.GOOD
+        is_wrong_code = failure.kind is Kind.WRONG_CODE
+        failure.cause = ("flags", *flags, *failure.cells) if is_wrong_code else None
         levels = f"{level} and {command.level}" if also else level
-        inquiry.note(lead, f"At {levels}, {' '.join(flags)} makes the failure go away.")
+        triage.note(failure, f"At {levels}, {' '.join(flags)} makes the failure go away.")
     else:
-        inquiry.note(lead, f"At {level}, no small set of -fno- flags makes the failure go away.")
+        triage.note(failure, f"At {level}, no small set of -fno- flags makes the failure go away.")
 
 
-def _find_llvm_pass(inquiry: Inquiry, lead: Lead, command: Command, level: str) -> None:
+def _find_llvm_pass(triage: Inquiry, failure: Lead, command: Command, level: str) -> None:
     """Find the first LLVM pass that brings the failure about, with -opt-bisect-limit."""
+
     def limit(count: int) -> list[str]:
         return [level, "-mllvm", f"-opt-bisect-limit={count}"]
 
     def passes(count: int) -> dict[str, str]:
         words = command.lenient().plus(limit(count)).words(os.devnull)
-        return dict(_PASS.findall(_output_of(inquiry, lead, words)))
+        return dict(_PASS.findall(_output_of(triage, failure, words)))
 
     count = max(map(int, passes(2**30)), default=0)
-    if count and inquiry.with_flags(lead, limit(0)) is Answer.GOOD:
-        good, bad = narrow(0, count, lambda number: inquiry.with_flags(lead, limit(number)))
+    if count and triage.with_flags(failure, limit(0)) is Answer.GOOD:
+        good, bad = narrow(0, count, lambda number: triage.with_flags(failure, limit(number)))
         if bad == good + 1 and (name := passes(bad).get(str(bad))):
-            inquiry.note(lead, f"The failure needs pass {bad} of -mllvm -opt-bisect-limit: {name}.")
+            triage.note(failure, f"-mllvm -opt-bisect-limit points to pass {bad}: {name}.")
 
 
-def _output_of(inquiry: Inquiry, lead: Lead, words: list[str]) -> str:
-    build = inquiry.lab.build_of(lead.example)
-    return build.ask(words).output if build else ""
+def _output_of(triage: Inquiry, failure: Lead, words: list[str]) -> str:
+    build = triage.runner.build_of(failure.example)
+    return build.run_tool(words).output if build else ""

@@ -1,5 +1,4 @@
-"""Bisects the versions of a compiler: those of conda-forge and the host, or the user's own builds.
-"""
+"""Bisects compiler versions: those of conda-forge and the host, or the user's own builds."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -25,6 +24,8 @@ from harness.triage.symptoms import Answer
 Versions = dict[str, CompilerRequest]
 """The keys are the names that the user knows the compilers by, oldest first."""
 
+_ByName = dict[str, Answer]
+
 _OLDER = 2
 """Triage goes back this many major versions from the oldest that the run has."""
 _COMPILER_FAULTS = (Kind.COMPILER_CRASH, Kind.WRONG_CODE)
@@ -47,37 +48,36 @@ def listed(texts: Sequence[str], host: Host) -> Versions:
     return versions
 
 
-def bisect_versions(inquiry: Inquiry, lead: Lead, given: Versions) -> None:
+def bisect_versions(triage: Inquiry, failure: Lead, given: Versions) -> None:
     """Bisect the `given` compilers, or else other major versions if the compiler may matter."""
     if given:
-        _VersionBisector(inquiry, lead, lead.example, given, {}).search_list()
-    elif condition.needs_a_compiler(inquiry, lead) or lead.kind in _COMPILER_FAULTS:
-        _try_majors(inquiry, lead)
+        _VersionBisector(triage, failure, failure.example, given, {}).search_list()
+    elif condition.needs_a_compiler(triage, failure) or failure.kind in _COMPILER_FAULTS:
+        _try_majors(triage, failure)
 
 
-def _try_majors(inquiry: Inquiry, lead: Lead) -> None:
-    step = condition.first_step(inquiry, lead)
-    first_bad = (c for c in inquiry.red_cells(lead) if step and c.compiler.name == step.first_bad)
-    cell, is_thorough = next(first_bad, lead.example), lead.kind not in _PROJECT_FAULTS
-    if (step or is_thorough) and (versions := _majors(inquiry, cell, newer=is_thorough)):
-        search = _VersionBisector(inquiry, lead, cell, versions, condition.by_compiler(inquiry, lead))
-        search.search_around(step, is_thorough)
+def _try_majors(triage: Inquiry, failure: Lead) -> None:
+    step = condition.first_step(triage, failure)
+    first_bad = (c for c in triage.red_cells(failure) if step and c.compiler.name == step.first_bad)
+    cell, is_thorough = next(first_bad, failure.example), failure.kind not in _PROJECT_FAULTS
+    if (step or is_thorough) and (versions := _majors(triage, cell, newer=is_thorough)):
+        known = condition.by_compiler(triage, failure)
+        _VersionBisector(triage, failure, cell, versions, known).search_around(step, is_thorough)
 
 
-def _majors(inquiry: Inquiry, cell: Cell, *, newer: bool) -> Versions:
-    """Return the run's versions of the cell's compiler family, and the major versions around them.
-    """
-    if not (family := inquiry.family(cell.id)):
+def _majors(triage: Inquiry, cell: Cell, *, newer: bool) -> Versions:
+    """Return the run's versions of the cell's compiler family, and the majors around them."""
+    if not (family := triage.family(cell.id)):
         return {}
     found = {
         each.compiler.name: (release(toolchain.version), each.compiler)
-        for id, each in inquiry.cells.items()
-        if (toolchain := inquiry.results[id].toolchain) and toolchain.compiler == family
+        for id, each in triage.cells.items()
+        if (toolchain := triage.results[id].toolchain) and toolchain.compiler == family
     }
     in_run = {version[0] for version, _ in found.values()}
-    installed = {release(each.version)[0] for each in inquiry.host.compilers.of(FAMILIES[family])}
-    floor = release(inquiry.setting.matrix.minimum.get(family, "1"))[0]
-    newest = max(*in_run, *installed, _newest(family, inquiry.host) if newer else 0)
+    installed = {release(each.version)[0] for each in triage.host.compilers.of(FAMILIES[family])}
+    floor = release(triage.setting.matrix.minimum.get(family, "1"))[0]
+    newest = max(*in_run, *installed, _newest(family, triage.host) if newer else 0)
     for major in {*range(max(floor, min(in_run) - _OLDER), newest + 1), *installed} - in_run:
         if major >= floor and (request := values.named_compiler(f"{family}{major}")):
             found.setdefault(request.name, ((major,), request))
@@ -96,12 +96,12 @@ def _newest(family: str, host: Host) -> int:
 
 class _VersionBisector:
     """One bisection of a list of compiler versions, for one failure."""
+
     def __init__(
-        self, inquiry: Inquiry, lead: Lead, cell: Cell, versions: Versions, known: dict[str, Answer]
+        self, triage: Inquiry, failure: Lead, cell: Cell, versions: Versions, known: _ByName
     ) -> None:
-        self._inquiry, self._lead, self._cell = inquiry, lead, cell
-        self._versions, self._names = versions, [*versions]
-        self._known = known
+        self._triage, self._failure, self._cell = triage, failure, cell
+        self._versions, self._names, self._known = versions, [*versions], known
         self._tried: dict[int, Answer] = {}
         self._statuses: dict[int, Status] = {}
 
@@ -122,7 +122,8 @@ class _VersionBisector:
 
         def older() -> None:
             if step:
-                self._record_pair(*narrow(self._names.index(step.last_good), bad, self._probe), known=step)
+                good = self._names.index(step.last_good)
+                self._record_pair(*narrow(good, bad, self._probe), known=step)
             else:
                 self._search_older(bad)
 
@@ -135,7 +136,7 @@ class _VersionBisector:
                 self._first(islice(range(last, bad, -1), _OLDER), Answer.GOOD, Answer.BAD)
 
         sides: list[Callable[[], None]] = [older, newer] if is_thorough else [older]
-        self._inquiry.lab.each(lambda side: side(), sides)
+        self._triage.runner.each(lambda side: side(), sides)
         self._record_tried()
 
     def _search_older(self, bad: int) -> None:
@@ -151,12 +152,12 @@ class _VersionBisector:
         return found if found is not None and self._probe(found) is wanted else None
 
     def _probe(self, index: int) -> Answer:
-        name, lead = self._names[index], self._lead
+        name, failure = self._names[index], self._failure
         if name in self._known:
             return self._known[name]
-        goals = (lead.job.output,) if lead.job and lead.job.source else ()
-        seen = self._inquiry.lab.observe(lead.experiment(self._cell_at(index), goals=goals))
-        self._tried[index], self._statuses[index] = lead.judge(seen), seen.status
+        goals = (failure.job.output,) if failure.job and failure.job.source else ()
+        seen = self._triage.runner.observe(failure.experiment(self._cell_at(index), goals=goals))
+        self._tried[index], self._statuses[index] = failure.judge(seen), seen.status
         return self._tried[index]
 
     def _cell_at(self, index: int) -> Cell:
@@ -165,8 +166,8 @@ class _VersionBisector:
     def _record_pair(self, good: int, bad: int, known: Pair | None = None) -> None:
         """Record the last good and first bad versions, unless the run had already shown them."""
         pair = Pair(last_good=self._names[good], first_bad=self._names[bad])
-        self._lead.bisected = None if pair == known else pair
-        self._lead.untried = self._names[good + 1 : bad]
+        self._failure.bisected = None if pair == known else pair
+        self._failure.untried = self._names[good + 1 : bad]
 
     def _record_fix(self, good: int, bad: int) -> None:
         """Record the later version in which the failure is gone."""
@@ -174,7 +175,7 @@ class _VersionBisector:
         where = f"in {fixed}, after {broken}"
         if untried := self._names[bad + 1 : good]:
             where = f"between {broken} and {fixed}; {first_few(untried)} could not be tried"
-        self._inquiry.note(self._lead, f"The failure is gone again {where}.")
+        self._triage.note(self._failure, f"The failure is gone again {where}.")
 
     def _record_tried(self) -> None:
         """Record the result of every version that was tried."""
@@ -184,6 +185,6 @@ class _VersionBisector:
             for index, answer in sorted(self._tried.items())
         )
         good = sorted(index for index, answer in self._tried.items() if answer is Answer.GOOD)
-        self._lead.good_versions = [*map(self._cell_at, good)]
+        self._failure.good_versions = [*map(self._cell_at, good)]
         if self._tried:
-            self._inquiry.note(self._lead, f"Among other compilers, {', '.join(results)}.")
+            self._triage.note(self._failure, f"Among other compilers, {', '.join(results)}.")

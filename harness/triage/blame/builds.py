@@ -15,68 +15,68 @@ _SYMBOLS = re.compile(
 _OPTION = re.compile(r"(?i)(unrecogni[sz]ed|unknown|unsupported)[\w -]* (option|argument)")
 
 
-def blame_build(inquiry: Inquiry, lead: Lead) -> None:
+def blame_build(triage: Inquiry, failure: Lead) -> None:
     """Compile the failing source again without -Werror, and classify the failure by the result."""
-    cell, job = lead.example, lead.job
+    cell, job = failure.example, failure.job
     assert job
     if not job.source:
-        return _classify_link(inquiry, lead)
+        return _classify_link(triage, failure)
     # Compile again, because the compiler cache may have hidden a signal. This omits -Werror.
-    again = inquiry.lab.compile(cell, job.output, ())
+    again = triage.runner.compile(cell, job.output, ())
     if again.code is None:
-        return inquiry.note(lead, "The failing compile could not be run outside the build.")
+        return triage.note(failure, "The failing compile could not be run outside the build.")
     if again.crash:
-        lead.kind, lead.title = Kind.COMPILER_CRASH, again.crash
-        lead.job = again
-        return inquiry.note(lead, f"Run by itself on {lead.file}, the compiler crashes: {again.crash}")
-    seen = structs.replace(inquiry.seen[cell.id], jobs=(again,))
+        failure.kind, failure.title = Kind.COMPILER_CRASH, again.crash
+        failure.job = again
+        return triage.note(failure, f"Compiling {failure.file} by itself crashes: {again.crash}")
+    seen = structs.replace(triage.seen[cell.id], jobs=(again,))
     if job.crash:
-        return inquiry.note(lead, "Run by itself, the compiler does not crash.")
-    if again.code == 0 or lead.judge(seen) is not Answer.BAD:
-        return _classify_warning(inquiry, lead, again)
+        return triage.note(failure, "Run by itself, the compiler does not crash.")
+    if again.code == 0 or failure.judge(seen) is not Answer.BAD:
+        return _classify_warning(triage, failure, again)
     errors = again.diagnostics()
     if errors and not errors[0].file and _OPTION.search(errors[0].message):
-        lead.kind, lead.file = Kind.UNKNOWN, None
-        return inquiry.note(lead, "The compiler rejects a flag of the build, and not the source.")
-    return _classify_rejection(inquiry, lead, (errors[0].flag or "") if errors else "")
+        failure.kind, failure.file = Kind.UNKNOWN, None
+        return triage.note(failure, "The compiler rejects a flag of the build, and not the source.")
+    return _classify_rejection(triage, failure, (errors[0].flag or "") if errors else "")
 
 
-def _classify_rejection(inquiry: Inquiry, lead: Lead, flag: str) -> None:
+def _classify_rejection(triage: Inquiry, failure: Lead, flag: str) -> None:
     """Record that the compiler rejects the source. `flag` is the one that its error names."""
-    assert lead.job
-    lead.kind = Kind.REJECTED_SOURCE
-    inquiry.note(lead, "The source is rejected without -Werror too.")
+    assert failure.job
+    failure.kind = Kind.REJECTED_SOURCE
+    triage.note(failure, "The source is rejected without -Werror too.")
     if flag.startswith(("-W", "-f")):
         waiver = f"-Wno-{flag[2:]}" if flag.startswith("-W") else flag
-        if inquiry.lab.compile(lead.example, lead.job.output, [waiver]).code == 0:
+        if triage.runner.compile(failure.example, failure.job.output, [waiver]).code == 0:
             so = "so this is a rule that the compiler enforces by default"
-            inquiry.note(lead, f"The source compiles with {waiver}, {so}.")
+            triage.note(failure, f"The source compiles with {waiver}, {so}.")
 
 
-def _classify_warning(inquiry: Inquiry, lead: Lead, again: Job) -> None:
+def _classify_warning(triage: Inquiry, failure: Lead, again: Job) -> None:
     """Record a new warning, if the error was only a warning that -Werror made fatal."""
-    assert lead.job
-    words = {each.message for each in lead.job.diagnostics()}
+    assert failure.job
+    words = {each.message for each in failure.job.diagnostics()}
     warnings = [each for each in again.diagnostics("warning") if each.message in words]
-    if warning := min(warnings, key=lambda each: each.line != lead.line, default=None):
-        lead.kind = Kind.NEW_WARNING
-        lead.cause = warning.flag and (warning.flag, *lead.cells)
+    if warning := min(warnings, key=lambda each: each.line != failure.line, default=None):
+        failure.kind = Kind.NEW_WARNING
+        failure.cause = warning.flag and (warning.flag, *failure.cells)
         flag = f" ({warning.flag})" if warning.flag else ""
-        inquiry.note(lead, f"Without -Werror, the error is only a warning{flag}.")
-    elif again.code == 0 and "-Werror" in lead.job.text:
-        lead.kind = Kind.NEW_WARNING
-        inquiry.note(lead, "The source compiles without -Werror.")
+        triage.note(failure, f"Without -Werror, the error is only a warning{flag}.")
+    elif again.code == 0 and "-Werror" in failure.job.text:
+        failure.kind = Kind.NEW_WARNING
+        triage.note(failure, "The source compiles without -Werror.")
     else:
-        inquiry.note(lead, "Run by itself, the compiler does not give this error.")
+        triage.note(failure, "Run by itself, the compiler does not give this error.")
 
 
-def _classify_link(inquiry: Inquiry, lead: Lead) -> None:
+def _classify_link(triage: Inquiry, failure: Lead) -> None:
     """Classify the failure of a step that compiles no source, such as a link."""
-    assert lead.job
-    if lead.job.crash:
-        lead.kind = Kind.COMPILER_CRASH
-    elif any(_SYMBOLS.search(each.message) for each in lead.job.diagnostics()):
-        lead.kind = Kind.REJECTED_SOURCE
-        inquiry.note(lead, f"The sources compile, but the linker cannot make {lead.job.output}.")
+    assert failure.job
+    if failure.job.crash:
+        failure.kind = Kind.COMPILER_CRASH
+    elif any(_SYMBOLS.search(each.message) for each in failure.job.diagnostics()):
+        failure.kind = Kind.REJECTED_SOURCE
+        triage.note(failure, f"The sources compile, but {failure.job.output} does not link.")
     else:
-        inquiry.note(lead, f"The step that makes {lead.job.output} compiles no source.")
+        triage.note(failure, f"The step that makes {failure.job.output} compiles no source.")

@@ -22,33 +22,33 @@ _UNCHECKABLE = re.compile(
 )
 
 
-def blame_case(inquiry: Inquiry, lead: Lead) -> None:
+def blame_case(triage: Inquiry, failure: Lead) -> None:
     """Look for undefined behaviour, and then for wrong code or a legitimate difference."""
-    cell = lead.example
-    checks = Checks(inquiry, lead, cell, _in_another_family(inquiry, cell))
+    cell = failure.example
+    checks = Checks(triage, failure, cell, _in_another_family(triage, cell))
     if checks.own_report():
         return
-    command, build = inquiry.command_of(lead), inquiry.lab.build_of(cell)
+    command, build = triage.command_of(failure), triage.runner.build_of(cell)
     text = _COMMENT.sub("", own_text(command, build)) if command and build else ""
     found = _run_checks(checks, uses_threads=bool(_THREADS.search(text)))
-    if not found and lead.isolation and command:
-        at_0 = Answer.BAD if command.level == "-O0" else inquiry.with_flags(lead, ["-O0"])
+    if not found and failure.isolation and command:
+        at_0 = Answer.BAD if command.level == "-O0" else triage.with_flags(failure, ["-O0"])
         if at_0 is Answer.BAD:
             found = _behaviour_differs(checks)
         elif at_0 is Answer.GOOD:
             found = _is_wrong_code(checks, text)
-    if checks.clean and lead.kind is not Kind.UNDEFINED_BEHAVIOUR:
-        inquiry.note(lead, f"Nothing was found by {', '.join(dict.fromkeys(checks.clean))}.")
+    if checks.clean and failure.kind is not Kind.UNDEFINED_BEHAVIOUR:
+        triage.note(failure, f"Nothing was found by {', '.join(dict.fromkeys(checks.clean))}.")
     if not found and checks.doubts:
         doubts = "; ".join(dict.fromkeys(checks.doubts))
-        inquiry.note(lead, f"A fault in the project is not ruled out: {doubts}.")
+        triage.note(failure, f"A fault in the project is not ruled out: {doubts}.")
 
 
-def _in_another_family(inquiry: Inquiry, cell: Cell) -> Cell:
+def _in_another_family(triage: Inquiry, cell: Cell) -> Cell:
     """Return the cell with a compiler of another family: the run's newest, or else the host's."""
-    family = "clang" if inquiry.family(cell.id) == "gcc" else "gcc"
-    names = condition.compilers_in_order(inquiry).get(family, [])[-1:]
-    own = (each.compiler for each in inquiry.cells.values() if each.compiler.name in names)
+    family = "clang" if triage.family(cell.id) == "gcc" else "gcc"
+    names = condition.compilers_in_order(triage).get(family, [])[-1:]
+    own = (each.compiler for each in triage.cells.values() if each.compiler.name in names)
     return varied(cell, {"compiler": next(own, None) or named_compiler(family)})
 
 
@@ -58,32 +58,32 @@ def _run_checks(checks: Checks, *, uses_threads: bool) -> bool:
     names = ["undefined", "address", *["thread"] * uses_threads]
     if any(checks.sanitizer(name, both) for name in names):
         return True
-    if checks.lead.isolation and (checks.warnings(both) or checks.odr() or checks.stack()):
+    if checks.failure.isolation and (checks.warnings(both) or checks.odr() or checks.stack()):
         return True
     # gcc folds some overflows away before its UBSan sees them.
     if not checks.clang_has_looked and checks.sanitizer("undefined", [checks.other_family]):
         return True
-    return bool(checks.lead.isolation and checks.try_flags()) or checks.heap()
+    return bool(checks.failure.isolation and checks.try_flags()) or checks.heap()
 
 
 def _is_wrong_code(checks: Checks, text: str) -> bool:
     """Record a miscompilation and return True, unless any doubt about the project remains."""
-    inquiry, lead, cell = checks.inquiry, checks.lead, checks.cell
+    triage, failure, cell = checks.triage, checks.failure, checks.cell
     if cell.backend_kind != "cpu":
         checks.doubts.append("the sanitizers do not see device code")
     if promise := _UNCHECKABLE.search(text):
         checks.doubts.append(f"the file uses {promise[0]}, whose misuse no tool here can see")
-    if len({inquiry.family(id) for id in lead.cells}) > 1:
+    if len({triage.family(id) for id in failure.cells}) > 1:
         checks.doubts.append("compilers of two families both fail")
-    near = (c for c in inquiry.neighbours(lead, cell) if differences(c, cell) == {"compiler"})
+    near = (c for c in triage.neighbours(failure, cell) if differences(c, cell) == {"compiler"})
     reference = next(near, checks.other_family)
-    if inquiry.ask(lead, reference) is not Answer.GOOD:
+    if triage.ask(failure, reference) is not Answer.GOOD:
         checks.doubts.append("no other compiler passes")
     if checks.doubts:
         return False
-    lead.kind, other = Kind.WRONG_CODE, reference.compiler.name
-    lead.explanation = f"{inquiry.family(cell.id)} miscompiles {lead.file}"
-    inquiry.note(lead, f"The case passes with {lead.file} at -O0, and optimised by {other}.")
+    failure.kind, other = Kind.WRONG_CODE, reference.compiler.name
+    failure.explanation = f"{triage.family(cell.id)} miscompiles {failure.file}"
+    triage.note(failure, f"The case passes with {failure.file} at -O0, and optimised by {other}.")
     return True
 
 
@@ -92,24 +92,22 @@ def _behaviour_differs(checks: Checks) -> bool:
 
     Even unoptimised, the builds disagree on what the source means, and both may be right.
     """
-    inquiry, lead, doubts = checks.inquiry, checks.lead, checks.doubts
-    answers = condition.by_compiler(inquiry, lead)
-    names = condition.compilers_in_order(inquiry).get(inquiry.family(checks.cell.id) or "", [])
+    triage, failure, doubts = checks.triage, checks.failure, checks.doubts
+    answers = condition.by_compiler(triage, failure)
+    names = condition.compilers_in_order(triage).get(triage.family(checks.cell.id) or "", [])
     own = [answers[name] for name in names if name in answers]
-    if condition.needs_a_compiler(inquiry, lead) and own[-1:] == [Answer.GOOD]:
+    if condition.needs_a_compiler(triage, failure) and own[-1:] == [Answer.GOOD]:
         doubts.append("a later version of the compiler passes, which suggests a front-end bug")
-    donor = lead.isolation and lead.isolation.donor
+    donor = failure.isolation and failure.isolation.donor
     is_optimised = donor and "config" in differences(donor, checks.cell)
-    if is_optimised and inquiry.with_flags(lead, ["-O2"]) is Answer.GOOD:
+    if is_optimised and triage.with_flags(failure, ["-O2"]) is Answer.GOOD:
         doubts.append("the case passes with the suspect file at -O2")
     else:
-        inquiry.note(
-            lead, f"{lead.file} fails at -O0 too, so the optimiser is not the cause."
-        )
+        triage.note(failure, f"{failure.file} fails at -O0 too, so the optimiser is not the cause.")
     if checks.hidden_by_sanitizer:
         doubts.append("the case passes under a sanitizer, which should not change its result")
-    if doubts or not any(inquiry.neighbours(lead, checks.cell)):
+    if doubts or not any(triage.neighbours(failure, checks.cell)):
         return False
-    lead.kind = Kind.BEHAVIOUR_DIFFERS
-    lead.explanation = f"{lead.file} behaves differently in {checks.cell.id}, even unoptimised"
+    failure.kind = Kind.BEHAVIOUR_DIFFERS
+    failure.explanation = f"{failure.file} behaves differently in {checks.cell.id}, even at -O0"
     return True

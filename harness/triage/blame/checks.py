@@ -21,18 +21,16 @@ _LOCATION = re.compile(r"([^\s:()]+\.\w+):(\d+)")
 _DETAIL = re.compile(r"==\d+==\w+: | on (unknown )?address .*| \(pid=.*| 0x[\da-f]+ \(.*")
 _SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|c\+\+|cu)")
 _ASSERTION = re.compile(r"/c\+\+/.*: Assertion (.*)")
-_NOT_UNDEFINED = re.compile(
-    r"LeakSanitizer|stack-overflow|allocation.size|out.of.memory|thread leak"
-)
+_NOT_UB = re.compile(r"LeakSanitizer|stack-overflow|allocation.size|out.of.memory|thread leak")
 _PATTERN = "-ftrivial-auto-var-init=pattern"
 _WARNINGS = ("-O2", "-Wall", "-Wextra", "-Wno-unknown-warning-option")
 # No sanitizer detects what these warnings point at, so they count as evidence by themselves.
-_WARNING_ONLY = re.compile(
+_UNCHECKED = re.compile(
     r"-W(uninitialized|sometimes-uninit|sequence-point|unsequenced|strict-aliasing|dangling(?!-else|-ref)"
     r"|return-local-addr|return-stack-address|nonnull-compare|.*undefined-(compare|bool)|restrict)"
 )
 # A sanitizer would have reported these had they happened, so they count only if it could not run.
-_SANITIZER_SEES = re.compile(
+_CHECKED = re.compile(
     r"-W(return-type|array-bounds|aggressive-loop|use-after-free|shift-count|stringop-over)"
 )
 _DOUBTFUL = re.compile(r"-W(maybe-uninitialized|dangling-ref|clobbered)")
@@ -45,8 +43,8 @@ class Checks:
     A check that finds the cause records it in the failure, and returns True.
     """
 
-    inquiry: Inquiry
-    lead: Lead
+    triage: Inquiry
+    failure: Lead
     cell: Cell
     other_family: Cell
     """This is the same cell with a compiler of another family."""
@@ -61,18 +59,18 @@ class Checks:
 
     def own_report(self) -> bool:
         """Take the sanitizer report in the case's own output as the cause, if there is one."""
-        reports = [each for result in self.lead.results for each in reports_in(result.output)]
+        reports = [each for result in self.failure.results for each in reports_in(result.output)]
         for report in reports[:1]:
             if not self._accept_report(report, "The cell's own sanitizer"):
-                self.lead.kind = Kind.UNKNOWN
+                self.failure.kind = Kind.UNKNOWN
         return bool(reports)
 
     def sanitizer(self, name: str, cells: Sequence[Cell]) -> bool:
         """Run the cases under a sanitizer, in the first of the cells in which it works."""
         title = _SANITIZERS[name]
         for cell in cells:
-            seen = self.inquiry.lab.observe(self._sanitizer_experiment(name, cell))
-            who, answer = f"{title} with {cell.compiler.name}", self.lead.judge(seen)
+            seen = self.triage.runner.observe(self._sanitizer_experiment(name, cell))
+            who, answer = f"{title} with {cell.compiler.name}", self.failure.judge(seen)
             if seen.reports or answer in (Answer.GOOD, Answer.BAD):
                 self._have_run.add(title)
             if any(self._accept_report(report, who) for report in seen.reports):
@@ -95,74 +93,75 @@ class Checks:
         """Return a sanitizer experiment of this failure's cases alone, so that any report is
         theirs.
         """
-        lead, mix = self.lead, None
-        if lead.isolation:
+        failure, mix = self.failure, None
+        if failure.isolation:
             # An optimiser may remove the very access that is wrong.
             more = ["-fsanitize=float-cast-overflow"] * (sanitizer == "undefined")
-            mix = Mix(own=lead.isolation.own, flags=(*UNOPTIMISED, "-D_GLIBCXX_ASSERTIONS", *more))
-        whole = [case for case in lead.cases if case[0] in lead.binaries and case[1] is None]
-        cases = tuple(dict.fromkeys([*(case_of(r) for r in lead.results), *whole]))
+            flags = (*UNOPTIMISED, "-D_GLIBCXX_ASSERTIONS", *more)
+            mix = Mix(own=failure.isolation.own, flags=flags)
+        whole = [case for case in failure.cases if case[0] in failure.binaries and case[1] is None]
+        cases = tuple(dict.fromkeys([*(case_of(r) for r in failure.results), *whole]))
         cell = varied(cell, {"sanitizer": sanitizer})
-        return lead.experiment(cell, mix=mix, cases=cases, instrumented=True)
+        return failure.experiment(cell, mix=mix, cases=cases, instrumented=True)
 
     def _accept_report(self, report: str, who: str) -> bool:
         """Record a report as the cause and return True, or note why it is not the cause."""
-        files, lead = self.inquiry.files, self.lead
+        files, failure = self.triage.files, self.failure
         headline = _DETAIL.sub("", report.partition("\n")[0])
         named = ((files.own_or_generated(file), int(n)) for file, n in _LOCATION.findall(report))
         places = [(file, line) for file, line in named if file]
         fault = headline.rpartition("runtime error: ")[2]
         words = f"{who} reports {fault}"
         words += f", at {places[0][0]}:{places[0][1]}" if places else ""
-        if _NOT_UNDEFINED.search(headline):
+        if _NOT_UB.search(headline):
             self._note_unrelated(f"{words}. That is not undefined behaviour.")
             if "Leak" not in headline:
                 self.doubts.append("a sanitizer stopped early, at an unrelated report")
-            if places and not lead.file:
-                lead.file, lead.line = places[0]
+            if places and not failure.file:
+                failure.file, failure.line = places[0]
             return False
         # One undefined operation cannot affect the code of another file, but a memory error can.
         is_local = ": runtime error: " in headline and places and _SOURCE.fullmatch(places[0][0])
-        is_elsewhere = is_local and lead.isolation and lead.file not in dict(places)
+        is_elsewhere = is_local and failure.isolation and failure.file not in dict(places)
         if is_elsewhere or ("signed integer overflow" in headline and self._differs_with_fwrapv()):
             self._note_unrelated(f"{words}. That is a fault too, but not this failure's cause.")
             return False
         if places:
-            lead.file, lead.line = next((p for p in places[:3] if p[0] == lead.file), places[0])
-            lead.cause = places[0]
+            in_suspect = (place for place in places[:3] if place[0] == failure.file)
+            failure.file, failure.line = next(in_suspect, places[0])
+            failure.cause = places[0]
         return self._found(_UB, fault, f"{words}.")
 
     def _note_unrelated(self, evidence: str) -> None:
-        """Note a finding that is not the cause, once, though another sanitizer may report it too.
-        """
+        """Note a report that is not the cause, unless another sanitizer has reported it too."""
         ending = evidence.partition(", at ")[2] or evidence
-        if not any(each.endswith(ending) for each in self.lead.evidence):
-            self.inquiry.note(self.lead, evidence)
+        if not any(each.endswith(ending) for each in self.failure.evidence):
+            self.triage.note(self.failure, evidence)
 
     def _differs_with_fwrapv(self) -> bool:
         """Return whether the red cell fails and another passes even when overflow is defined."""
-        inquiry, lead, mix = self.inquiry, self.lead, self.lead.isolation
-        if lead.resists:
-            conservative = Mix(others=tuple(inquiry.lab.objects(self.other_family, lead.binaries)))
-            return inquiry.ask(lead, self.other_family, mix=conservative) is Answer.GOOD
-        if not (mix and mix.donor and inquiry.with_flags(lead, ["-fwrapv"]) is Answer.BAD):
+        triage, failure, mix = self.triage, self.failure, self.failure.isolation
+        if failure.fails_unoptimised:
+            objects = tuple(triage.runner.objects(self.other_family, failure.binaries))
+            return triage.ask(failure, self.other_family, mix=Mix(others=objects)) is Answer.GOOD
+        if not (mix and mix.donor and triage.with_flags(failure, ["-fwrapv"]) is Answer.BAD):
             return False
-        return inquiry.ask(lead, mix.donor, mix=Mix(own=mix.own, flags=("-fwrapv",))) is Answer.GOOD
+        wrapping = Mix(own=mix.own, flags=("-fwrapv",))
+        return triage.ask(failure, mix.donor, mix=wrapping) is Answer.GOOD
 
     def warnings(self, cells: Sequence[Cell]) -> bool:
-        """Compile the suspect sources with more warnings, and look for undefined behaviour there.
-        """
-        assert self.lead.isolation
+        """Look for undefined behaviour in the suspect sources, with more compiler warnings."""
+        assert self.failure.isolation
         has_run = not self.doubts
-        for cell, name in product(cells, self.lead.isolation.own):
-            job = self.inquiry.lab.compile(cell, name, _WARNINGS)
+        for cell, name in product(cells, self.failure.isolation.own):
+            job = self.triage.runner.compile(cell, name, _WARNINGS)
             for each in job.diagnostics("warning"):
-                if not (each.flag and (file := self.inquiry.files.own(each.file))):
+                if not (each.flag and (file := self.triage.files.own(each.file))):
                     continue
                 words = f"{cell.compiler.name} warns at {file}:{each.line}: {each.message}"
                 words += f" [{each.flag}]"
-                if _WARNING_ONLY.match(each.flag) or (_SANITIZER_SEES.match(each.flag) and not has_run):
-                    self.lead.line = each.line if file == self.lead.file else None
+                if _UNCHECKED.match(each.flag) or (_CHECKED.match(each.flag) and not has_run):
+                    self.failure.line = each.line if file == self.failure.file else None
                     return self._found(_UB, each.message, f"{words}.")
                 if _DOUBTFUL.match(each.flag):
                     self.doubts.append(words)
@@ -171,20 +170,19 @@ class Checks:
         return False
 
     def try_flags(self) -> bool:
-        """Try each diagnostic flag on the suspect sources, to see which assumption the code makes.
-        """
-        inquiry, lead = self.inquiry, self.lead
-        assert lead.isolation
-        if not (command := inquiry.command_of(lead)):
+        """Try each diagnostic flag on the suspect sources, to find what the code relies on."""
+        triage, failure = self.triage, self.failure
+        assert failure.isolation
+        if not (command := triage.command_of(failure)):
             self.doubts.append("no diagnostic flags could be tried with this compiler")
             return False
-        text = cures.text_of(inquiry, lead, command)
+        text = cures.text_of(triage, failure, command)
         known = cures.for_command(command, text)
-        mixes = [replace(lead.isolation, flags=(each.flag,)) for each in known]
-        inquiry.lab.prepare([lead.experiment(self.cell, mix=mix) for mix in mixes])
+        mixes = [replace(failure.isolation, flags=(each.flag,)) for each in known]
+        triage.runner.prepare([failure.experiment(self.cell, mix=mix) for mix in mixes])
         for each in known:
             flag = each.flag
-            if (answer := inquiry.with_flags(lead, [flag])) is Answer.BAD:
+            if (answer := triage.with_flags(failure, [flag])) is Answer.BAD:
                 self.clean.append(flag)
             elif answer is Answer.OTHER:
                 self.doubts.append(f"the case fails in another way with {flag}")
@@ -194,45 +192,44 @@ class Checks:
                 self.doubts.append(f"{flag} fixes the case, though the source shows no reason")
             elif answer is Answer.GOOD:
                 words = f"The case passes with {flag}, so the code relies on {each.relies_on}."
-                return self._found(each.kind, f"{lead.file} relies on {each.relies_on}", words)
+                return self._found(each.kind, f"{failure.file} relies on {each.relies_on}", words)
         return False
 
     def odr(self) -> bool:
         """Look for an inline function that breaks the one-definition rule."""
-        assert self.lead.isolation
-        linked = self.inquiry.lab.objects(self.cell, self.lead.binaries)
-        if twice := defined_twice(self.inquiry, self.cell, self.lead.isolation.own, [*linked]):
+        assert self.failure.isolation
+        linked = self.triage.runner.objects(self.cell, self.failure.binaries)
+        if twice := defined_twice(self.triage, self.cell, self.failure.isolation.own, [*linked]):
             return self._found(_UB, twice, f"The one-definition rule is broken: {twice}.")
         return False
 
     def stack(self) -> bool:
         """Fill the stack variables of a passing build, to expose reads of uninitialised ones."""
-        inquiry, lead, mix = self.inquiry, self.lead, self.lead.isolation
+        triage, failure, mix = self.triage, self.failure, self.failure.isolation
         assert mix
         if mix.donor:
             who, filled = mix.donor.id, Mix(own=mix.own, flags=(_PATTERN,))
-            answer = inquiry.ask(lead, mix.donor, mix=filled)
+            answer = triage.ask(failure, mix.donor, mix=filled)
         else:
-            who, answer = "The unoptimised build", inquiry.with_flags(lead, [*TAME, _PATTERN])
+            who, answer = "The unoptimised build", triage.with_flags(failure, [*TAME, _PATTERN])
         if answer in (Answer.BAD, Answer.OTHER):
-            cause = f"{lead.file} reads an uninitialised variable"
+            cause = f"{failure.file} reads an uninitialised variable"
             return self._found(_UB, cause, f"{who} fails too with {_PATTERN}, so {cause}.")
         if answer is Answer.GOOD:
             self.clean.append(_PATTERN)
         return False
 
     def heap(self) -> bool:
-        """Have glibc fill new heap memory in a passing cell, where it may have been zero by luck.
-        """
-        if not (good := next(self.inquiry.neighbours(self.lead, self.cell), None)):
+        """Have glibc fill new heap memory in a passing cell, where it may be zero by luck."""
+        if not (good := next(self.triage.neighbours(self.failure, self.cell), None)):
             return False
-        answer = self.inquiry.ask(self.lead, good, env=(("MALLOC_PERTURB_", "165"),))
+        answer = self.triage.ask(self.failure, good, env=(("MALLOC_PERTURB_", "165"),))
         if answer in (Answer.BAD, Answer.OTHER):
-            cause = f"{self.lead.file or 'the program'} reads uninitialised heap memory"
+            cause = f"{self.failure.file or 'the program'} reads uninitialised heap memory"
             return self._found(_UB, cause, f"{good.id} fails too under MALLOC_PERTURB_: {cause}.")
         return False
 
     def _found(self, kind: Kind, cause: str, evidence: str) -> bool:
-        self.lead.kind, self.lead.explanation = kind, cause
-        self.inquiry.note(self.lead, evidence)
+        self.failure.kind, self.failure.explanation = kind, cause
+        self.triage.note(self.failure, evidence)
         return True

@@ -12,8 +12,8 @@ from harness.triage.lead import Inquiry, Lead
 
 @dataclass(frozen=True)
 class Cure:
-    """A compiler flag, and the assumption that the code must make if that flag fixes its failure.
-    """
+    """A compiler flag, and what the code must be relying on if that flag fixes its failure."""
+
     flag: str
     relies_on: str
     kind: Kind = Kind.UNDEFINED_BEHAVIOUR
@@ -58,12 +58,13 @@ def for_command(command: Command, text: str) -> list[Cure]:
     return [each for each in known if re.search(each.tried_if, f"{' '.join(command.flags)} {text}")]
 
 
-def text_of(inquiry: Inquiry, lead: Lead, command: Command) -> str:
+def text_of(triage: Inquiry, failure: Lead, command: Command) -> str:
     """Return the text of the failing source with its headers, and of the sources linked with it."""
-    if not (build := inquiry.lab.build_of(lead.example)):
+    if not (build := triage.runner.build_of(failure.example)):
         return ""
     texts = [own_text(command, build)]
-    for other in filter(None, map(build.command, inquiry.lab.objects(lead.example, lead.binaries))):
+    linked = triage.runner.objects(failure.example, failure.binaries)
+    for other in filter(None, map(build.command, linked)):
         with suppress(OSError):
             texts.append((build.folder / other.source).read_text("latin-1"))
     return "\n".join(texts)

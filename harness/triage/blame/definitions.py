@@ -20,25 +20,25 @@ _WEAK = re.compile(r"^(?P<object>.+?):[\da-f]+ W (?P<name>[^\t\n]+)(?:\t(?P<plac
 
 
 def defined_twice(
-    inquiry: Inquiry, cell: Cell, own: Sequence[str], linked: Sequence[str]
+    triage: Inquiry, cell: Cell, own: Sequence[str], linked: Sequence[str]
 ) -> str | None:
     """Describe a function that the `own` objects and another `linked` object define differently."""
-    if not (shutil.which("nm") and (build := inquiry.lab.build_of(cell))):
+    if not (shutil.which("nm") and (build := triage.runner.build_of(cell))):
         return None
 
     def places(name: str) -> dict[str, str]:
-        file = inquiry.lab.object_file(cell, name, (*UNOPTIMISED, "-g"))
+        file = triage.runner.object_file(cell, name, (*UNOPTIMISED, "-g"))
         found = {}
         for each in _weak_symbols(build, [file], "--line-numbers") if file else ():
             path, _, line = (each["place"] or "").rpartition(":")
-            if source := inquiry.files.own(build.mask.text(path)):
+            if source := triage.files.own(build.mask.text(path)):
                 found[each["name"]] = f"{source}:{line}"
         return found
 
     if not (ours := {symbol: place for name in own for symbol, place in places(name).items()}):
         return None
     others = [name for name in linked if name not in own]
-    candidates = {each["object"]: None for each in _weak_symbols(build, others) if each["name"] in ours}
+    candidates = {m["object"]: None for m in _weak_symbols(build, others) if m["name"] in ours}
     for candidate in [*candidates][:_MOST_CANDIDATES]:
         for symbol, place in places(candidate).items():
             if ours.get(symbol, place) != place:
@@ -50,5 +50,5 @@ def _weak_symbols(build: Build, files: Sequence[str | Path], *flags: str) -> lis
     """List the weak symbols that nm finds in the files."""
     command = ["nm", "--print-file-name", "--defined-only", "--demangle", *flags, "--"]
     batches = (files[start : start + _BATCH_SIZE] for start in range(0, len(files), _BATCH_SIZE))
-    answers = (build.ask([*command, *map(str, batch)]).output for batch in batches)
+    answers = (build.run_tool([*command, *map(str, batch)]).output for batch in batches)
     return [each for answer in answers for each in _WEAK.finditer(answer)]

@@ -13,11 +13,12 @@ from harness.system import process, room
 from harness.triage.lab.command import Command
 from harness.triage.lab.jobs import Job
 
-_MOST_OUTPUT_BYTES = 2**24
+_MAX_BYTES = 2**24
 
 
 class Build:
     """A cell's build tree, with its objects and the command that compiles each."""
+
     def __init__(self, kit: Kit, bench: Bench, mask: Mask) -> None:
         self.kit, self.folder, self.mask = kit, kit.tree.build, mask
         self.env = {**kit.tree.env, "LANGUAGE": "C"}
@@ -47,12 +48,11 @@ class Build:
 
     def run_tool(self, words: list[str], folder: Path | None = None) -> process.Outcome:
         """Run a program in the build's environment, by default in the build directory."""
+        cwd = folder or self.folder
         with self._bench.slots.hold():
-            done = process.run(
-                words, cwd=folder or self.folder, env=self.env, stop=self._bench.stop, keep=_MOST_OUTPUT_BYTES
-            )
+            done = process.run(words, cwd=cwd, env=self.env, stop=self._bench.stop, keep=_MAX_BYTES)
         if not done.ok:
-            room.check([folder or self.folder], done.output)
+            room.check([cwd], done.output)
         return done
 
     def compile(self, name: str, command: Command, output: Path) -> Job:

@@ -1,5 +1,4 @@
-"""Checks commits of the user's repository out in a private clone, and never writes to the original.
-"""
+"""Checks the user's commits out in a private clone, and never writes to their repository."""
 
 import os
 from pathlib import Path
@@ -35,8 +34,8 @@ def check_out(checkout: Path, commit: str, clone: Path) -> None:
         if not (done := _switch(clone, commit) if made.ok else made).ok:
             reason = " ".join(done.output.split()[-40:])
             raise HostError(
-f"cannot check out {commit[:10]} of {checkout} ({reason}). Fix that, and try again."
-)
+                f"cannot check out {commit[:10]} of {checkout} ({reason}). Fix that, and try again."
+            )
     _git(clone, "clean", "-ffdxq")
     for entry in _git(clone, "ls-tree", "-rz", commit).output.split("\0"):
         fields, _, name = entry.partition("\t")

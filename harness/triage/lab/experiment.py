@@ -56,6 +56,7 @@ class Mix:
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
     """One build and test of a cell, with whatever is varied from the original run."""
+
     cell: Cell
     cases: tuple[Case, ...] = ()
     all_cases: bool = False
@@ -100,6 +101,7 @@ class Experiment:
 
 class Observation(Struct, frozen=True, kw_only=True):
     """The result of an experiment, or of a cell in the original run."""
+
     status: Status
     reason: str | None = None
     toolchain: Toolchain | None = None

@@ -1,5 +1,4 @@
-"""Reads the failed steps from a build's log, which is the only sure record of each step's source.
-"""
+"""Reads the failed steps from a build's log, the only sure record of each step's source."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -31,6 +30,7 @@ _SIGNALLED = {*(128 + n for n in (4, 6, 7, 8, 11)), *(-n for n in (4, 6, 7, 8, 1
 
 class Job(Struct, frozen=True, kw_only=True):
     """One step of a build, such as a compile or a link, with its exit code and output."""
+
     output: str
     """This is ninja's name for the file that the step was to make."""
     source: str | None = None

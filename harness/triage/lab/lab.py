@@ -33,8 +33,9 @@ class Lab:
 
     It is thread-safe. Any method may raise Stopped.
     """
-    def __init__(self, rig: Rig, notebook: Notebook) -> None:
-        self.notebook, self.context, self._rig = notebook, rig.context, rig
+
+    def __init__(self, rig: Rig, cache: Notebook) -> None:
+        self.cache, self.context, self._rig = cache, rig.context, rig
         self.scratch = rig.scratch
         self._guard = Lock()
         self._locks: defaultdict[Path, RLock] = defaultdict(RLock)
@@ -44,7 +45,7 @@ class Lab:
 
     def observe(self, experiment: Experiment) -> Observation:
         """Return an experiment's result, and run the experiment unless the result is cached."""
-        return self.notebook.recall(
+        return self.cache.get_or_compute(
             experiment.key,
             str(experiment),
             Observation,
@@ -59,7 +60,7 @@ class Lab:
         """
 
         def compile_for(experiment: Experiment) -> None:
-            if experiment.mix and not self.notebook.latest(experiment.key, Observation):
+            if experiment.mix and not self.cache.latest(experiment.key, Observation):
                 build = self._built(replace(experiment, cases=()))
                 for name in experiment.mix.own:
                     self._compile_variant(build, name, experiment.mix.flags)
@@ -97,12 +98,12 @@ class Lab:
             return {name: build.mask.text(each.source) for name, each in commands if each}
 
         key, what = digest([repr(cell), binaries]), f"{cell.id}: listing its objects"
-        return self.notebook.recall(key, what, dict[str, str], listed, bool)
+        return self.cache.get_or_compute(key, what, dict[str, str], listed, bool)
 
     def compile(self, cell: Cell, name: str, flags: Sequence[str]) -> Job:
         """Compile one object with extra flags, and with no warning treated as an error."""
         file, added = name.rpartition("/")[2], summary(flags) or "no -Werror"
-        return self.notebook.recall(
+        return self.cache.get_or_compute(
             digest([repr(cell), name, flags]),
             f"{cell.id}: compiling {file} with {added}",
             Job,
@@ -159,7 +160,9 @@ class Lab:
         self._swappers.setdefault(build.folder, Mixer(build, self.scratch)).arrange(files)
         return None
 
-    def _compile_variant(self, build: Build | None, name: str, flags: Sequence[str]) -> tuple[Path, Job]:
+    def _compile_variant(
+        self, build: Build | None, name: str, flags: Sequence[str]
+    ) -> tuple[Path, Job]:
         """Compile an object with extra flags, once.
 
         Return the new file and the compile's result.

@@ -12,6 +12,7 @@ from harness.triage.lab.build import Build
 
 class Mixer:
     """Swaps object files into one build tree, and restores the originals."""
+
     def __init__(self, build: Build, scratch: Path) -> None:
         self._build, self._scratch = build, scratch
         self._placed: dict[str, Path] = {}

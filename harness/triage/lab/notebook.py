@@ -14,6 +14,7 @@ _T = TypeVar("_T")
 
 class _CachedExperiment(msgspec.Struct):
     """One line of the cache file."""
+
     circumstances: str
     key: str
     what: str
@@ -22,9 +23,9 @@ class _CachedExperiment(msgspec.Struct):
 
 class Notebook:
     """The results of experiments, which let an interrupted triage continue where it stopped."""
+
     def __init__(self, file: Path, circumstances: str, say: Callable[[str], None]) -> None:
-        """Load the results in `file`, ignoring those that were saved under other `circumstances`.
-        """
+        """Load the results in `file`, except those saved under other `circumstances`."""
         self._file, self._circumstances, self._say = file, circumstances, say
         self._outcomes: dict[str, bytes] = {}
         self._shown: set[str] = set()
@@ -37,13 +38,13 @@ class Notebook:
                 if entry.circumstances == circumstances:
                     self._outcomes[entry.key] = bytes(entry.outcome)
 
-    def recall(
+    def get_or_compute(
         self,
         key: str,
         what: str,
         kind: type[_T],
         compute: Callable[[], _T],
-        lasts: Callable[[_T], bool] = lambda _: True,
+        persist: Callable[[_T], bool] = lambda _: True,
     ) -> _T:
         """Return the cached result for a key, or else announce `what`, compute it and cache it.
 
@@ -55,7 +56,7 @@ class Notebook:
             if (outcome := self.latest(key, kind)) is None:
                 self.tell(what)
                 outcome = compute()
-                self.write(key, what, outcome, lasts=lasts(outcome))
+                self.write(key, what, outcome, persist=persist(outcome))
             return outcome
 
     def tell(self, what: str) -> None:
@@ -70,10 +71,10 @@ class Notebook:
             return msgspec.json.decode(self._outcomes[key], type=kind)
         return None
 
-    def write(self, key: str, what: str, outcome: object, *, lasts: bool = True) -> None:
+    def write(self, key: str, what: str, outcome: object, *, persist: bool = True) -> None:
         """Cache a result. If `persist` is true, also append it to the file."""
         self._outcomes[key] = encoded = msgspec.json.encode(outcome)
-        if lasts:
+        if persist:
             entry = _CachedExperiment(self._circumstances, key, what, msgspec.Raw(encoded))
             with self._guard, self._file.open("ab") as file:
                 file.write(b"\n" + msgspec.json.encode(entry))

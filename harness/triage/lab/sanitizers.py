@@ -14,7 +14,9 @@ RECOVERING = Override(flags=("-fsanitize-recover=undefined",))
 _LOG_NAME = "report"
 _MOST_REPORTS = 20
 _LONGEST_REPORT = 6000
-_REPORT_START = re.compile(r"^(?=.*: runtime error: |.*(?:ERROR|WARNING): \w+Sanitizer)", re.MULTILINE)
+_REPORT_START = re.compile(
+    r"^(?=.*: runtime error: |.*(?:ERROR|WARNING): \w+Sanitizer)", re.MULTILINE
+)
 _OPTIONS = {
     "UBSAN": "halt_on_error=0:print_stacktrace=1",
     # Leaks are ignored, because they do not change a test's result.
@@ -26,17 +28,15 @@ _OPTIONS = {
 
 def unoptimised(cell: Cell, matrix: Matrix) -> Override:
     """Return the flags of a Release build at -O0, with `assert()` as the cell has it."""
-    is_named = "config" in cell.axes or any(
-        "CMAKE_BUILD_TYPE" in o.defines for o in matrix.overrides
-    )
+    has_build_type = any("CMAKE_BUILD_TYPE" in each.defines for each in matrix.overrides)
+    is_named = has_build_type or "config" in cell.axes
     return Override(defines={"CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG" if is_named else "-O0"})
 
 
 def variables(scratch: Path) -> dict[str, str]:
     """Return the environment that makes each sanitizer write its reports to `scratch`."""
-    return {
-        f"{name}_OPTIONS": f'{own}:log_path="{scratch / _LOG_NAME}"' for name, own in _OPTIONS.items()
-    }
+    log = scratch / _LOG_NAME
+    return {f"{name}_OPTIONS": f'{own}:log_path="{log}"' for name, own in _OPTIONS.items()}
 
 
 def reports_in(text: str) -> list[str]:

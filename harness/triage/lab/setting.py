@@ -23,6 +23,7 @@ from harness.triage.request import Request
 @dataclass(frozen=True, kw_only=True)
 class Setting:
     """The matrix, sources and settings of the run that is being triaged, as found on this host."""
+
     matrix: Matrix
     work: Path
     built_here: frozenset[str]
@@ -51,10 +52,8 @@ class Setting:
         def moved(path: Path) -> Path:
             return clone / path.relative_to(checkout) if path.is_relative_to(checkout) else path
 
-        root = project.root and moved(project.root)
-        return replace(
-            self.matrix, project=replace(project, source=moved(project.source), root=root)
-        )
+        root, source = project.root and moved(project.root), moved(project.source)
+        return replace(self.matrix, project=replace(project, source=source, root=root))
 
 
 def setting_of(run: Run, origin: Origin | None, request: Request) -> Setting:

@@ -1,5 +1,4 @@
-"""Inlines the project's headers into a source, and makes a command that compiles that file alone.
-"""
+"""Inlines the project's headers into a source, and makes a command for that file alone."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,7 +20,8 @@ _DEEPEST = 50
 
 def own_text(command: Command, build: Build) -> str:
     """Return the source with each of the project's own headers in place of its #include."""
-    folders = [build.folder / value for flag, value in _flags_with_values(command.flags) if flag in _SEARCH_FLAGS]
+    flags = _flags_with_values(command.flags)
+    folders = [build.folder / value for flag, value in flags if flag in _SEARCH_FLAGS]
     home, taken = build.kit.tree.home, set[Path]()
 
     def inlined(file: Path, depth: int) -> str:
@@ -45,8 +45,7 @@ def own_text(command: Command, build: Build) -> str:
 
 
 def detached(command: Command, build: Build, name: str, *, preprocessed: bool) -> Command:
-    """Return the command for a standalone file, without flags that point into the cell's directory.
-    """
+    """Return the command for a standalone file, without paths into the cell's directory."""
     home = build.kit.tree.home
     flags = []
     for flag, value in _flags_with_values(command.flags):

@@ -40,6 +40,7 @@ def is_installed() -> bool:
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The source that C-Vise left, whether it finished, and its error if it gave up."""
+
     text: str
     is_finished: bool
     error: str | None

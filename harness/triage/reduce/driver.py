@@ -27,37 +27,38 @@ _SECONDS_TO_REPORT = 5
 _NO_CVISE = "C-Vise is not installed, so the source was not reduced. On Debian: apt install cvise."
 
 
-def is_reducible(lead: Lead) -> bool:
+def is_reducible(failure: Lead) -> bool:
     """Return whether the failure is a compiler's crash on one source, or its rejection of one."""
     kinds = (Kind.COMPILER_CRASH, Kind.REJECTED_SOURCE)
-    return bool(lead.kind in kinds and lead.job and lead.job.source)
+    return bool(failure.kind in kinds and failure.job and failure.job.source)
 
 
-def reduce(inquiry: Inquiry, lead: Lead, deadline: float, *, shared_by: int) -> bool:
+def reduce(triage: Inquiry, failure: Lead, deadline: float, *, shared_by: int) -> bool:
     """Reduce a failure's source in its share of the remaining time.
 
     Return False if time ran out.
     """
-    command, build = inquiry.command_of(lead), inquiry.lab.build_of(lead.example)
+    command, build = triage.command_of(failure), triage.runner.build_of(failure.example)
     if not (command and build):
-        inquiry.note(lead, "The source was not reduced: triage cannot vary this compiler's flags.")
+        triage.note(failure, "The source was not reduced: this compiler's flags are not supported.")
         return True
     share = (deadline - time.time() - _SECONDS_TO_REPORT) / shared_by
-    return _SourceReduction(inquiry, lead, command.lenient(), build, time.time() + share).run()
+    return _SourceReduction(triage, failure, command.lenient(), build, time.time() + share).run()
 
 
 class _SourceReduction:
     """The reduction of one failing source, from the first sample to the bug report."""
+
     def __init__(
-        self, inquiry: Inquiry, lead: Lead, command: Command, build: Build, deadline: float
+        self, triage: Inquiry, failure: Lead, command: Command, build: Build, deadline: float
     ) -> None:
-        assert lead.job
-        self._inquiry, self._lead, self._build, self._deadline = inquiry, lead, build, deadline
-        label = folder_name(Path(command.source).stem, [lead.example.id, lead.job.output])
+        assert failure.job
+        self._triage, self._failure, self._build, self._deadline = triage, failure, build, deadline
+        label = folder_name(Path(command.source).stem, [failure.example.id, failure.job.output])
         self._report_dir = f"{TRIAGE}/{label}"
-        self._scratch = inquiry.lab.scratch / label
+        self._scratch = triage.runner.scratch / label
         self._scratch.mkdir()
-        self._sampler = Sampler(inquiry, lead, command, build, self._scratch)
+        self._sampler = Sampler(triage, failure, command, build, self._scratch)
         self._samples: list[Sample] = []
         self._is_finished = False
 
@@ -86,35 +87,36 @@ class _SourceReduction:
 
     def _shrunk(self, sample: Sample, *, roughly: bool) -> Sample:
         """Run C-Vise once, from where an earlier triage stopped. Raise Stopped if time runs out."""
-        lab, file = self._inquiry.lab, self._lead.file
+        runner, file = self._triage.runner, self._failure.file
         key = digest([sample.text, sample.criterion.fails, sample.criterion.says, roughly])
-        text, is_finished = lab.notebook.latest(key, tuple[str, bool]) or (sample.text, False)
+        text, is_finished = runner.cache.latest(key, tuple[str, bool]) or (sample.text, False)
         if cvise.is_installed() and not is_finished:
             result = cvise.shrink(
                 replace(sample, text=text),
                 self._scratch,
                 roughly=roughly,
-                jobs=lab.context.slots.jobs,
+                jobs=runner.context.slots.jobs,
                 deadline=self._deadline,
-                stop=lab.context.stop,
-                on_progress=lambda n: self._inquiry.say(f"reducing {file}: {counted(n, 'line')}"),
+                stop=runner.context.stop,
+                on_progress=lambda n: self._triage.say(f"reducing {file}: {counted(n, 'line')}"),
             )
             if result.error:
                 self._note(f"C-Vise gave up: {result.error}")
             text, is_finished = result.text, result.is_finished
             # The cache file must hold no secret, and a redacted source might fail in another way.
             has_secret = self._build.mask.text(text).count(MASKED) > text.count(MASKED)
-            outcome, lasts = (text, is_finished), not (result.error or has_secret)
-            lab.notebook.write(key, f"reducing {file}", outcome, lasts=lasts)
+            outcome, persist = (text, is_finished), not (result.error or has_secret)
+            runner.cache.write(key, f"reducing {file}", outcome, persist=persist)
         self._samples.append(replace(sample, text=text))
         if cvise.is_installed() and not is_finished:
             raise Stopped
         return self._samples[-1]
 
     def _report(self, whole: Sample, best: Sample) -> None:
-        inquiry, lead = self._inquiry, self._lead
-        write_report(inquiry, lead, self._build, whole, best, Path(inquiry.run.folder, self._report_dir))
-        lead.reduced = self._report_dir
+        triage, failure = self._triage, self._failure
+        folder = Path(triage.run.folder, self._report_dir)
+        write_report(triage, failure, self._build, whole, best, folder)
+        failure.reduced = self._report_dir
         size = counted(best.lines, "line") + " and their includes" * best.has_includes
         if not cvise.is_installed():
             self._note(_NO_CVISE)
@@ -124,4 +126,4 @@ class _SourceReduction:
             self._note(f"The source had been reduced to {size} when triage had to stop.")
 
     def _note(self, evidence: str) -> None:
-        self._inquiry.note(self._lead, evidence)
+        self._triage.note(self._failure, evidence)

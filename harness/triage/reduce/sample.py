@@ -11,6 +11,7 @@ from harness.triage.reduce.criterion import Criterion
 @dataclass(frozen=True, kw_only=True)
 class Sample:
     """A standalone source that shows a failure, with its command and its interestingness test."""
+
     text: str
     """The text is decoded as Latin-1, which preserves every byte."""
     command: Command

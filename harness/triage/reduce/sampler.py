@@ -19,11 +19,12 @@ _MOST_REFERENCES = 3
 
 class Sampler:
     """Makes the samples of one failing source, and checks that each still shows the failure."""
+
     def __init__(
-        self, inquiry: Inquiry, lead: Lead, command: Command, build: Build, scratch: Path
+        self, triage: Inquiry, failure: Lead, command: Command, build: Build, scratch: Path
     ) -> None:
-        assert lead.job
-        self._inquiry, self._lead, self._job = inquiry, lead, lead.job
+        assert failure.job
+        self._triage, self._failure, self._job = triage, failure, failure.job
         self._command, self._build, self._scratch = command, build, scratch
         self._name = f"reduced{Path(command.source).suffix}"
 
@@ -38,8 +39,7 @@ class Sampler:
         return self._preprocessed(sample.command, self._scratch)
 
     def of(self, text: str, *, preprocessed: bool) -> Sample | None:
-        """Return a sample of the text, with the quickest command that shows the failure, or None.
-        """
+        """Return a sample with the quickest command that shows the failure, if any does."""
         usual = detached(self._command, self._build, self._name, preprocessed=preprocessed)
         samples = (self._tried(text, each, preprocessed) for each in (usual.shortened(), usual))
         return next(filter(None, samples), None)
@@ -48,18 +48,18 @@ class Sampler:
         output = self._scratch / "preprocessed"
         bare = ["-Xcompiler", "-P"] if command.is_nvcc else ["-P"]
         words = replace(command.plus(bare), goal="-E").words(str(output))
-        if not self._build.ask(words, folder).ok:
+        if not self._build.run_tool(words, folder).ok:
             return None
         return self.of(output.read_bytes().decode("latin-1"), preprocessed=True)
 
     def _tried(self, text: str, command: Command, preprocessed: bool) -> Sample | None:
         (self._scratch / self._name).write_bytes(text.encode("latin-1"))
-        done = self._build.ask(words := command.words(os.devnull), self._scratch)
+        done = self._build.run_tool(words := command.words(os.devnull), self._scratch)
         job = Job(output="", source=self._name, code=done.code, text=done.output)
         if done.ok or bool(job.crash) != bool(self._job.crash):
             return None
         candidates = [*self._reference_commands(preprocessed)]
-        reference = next((w for w in candidates if self._build.ask(w, self._scratch).ok), None)
+        reference = next((w for w in candidates if self._build.run_tool(w, self._scratch).ok), None)
         # If only the error had to stay, the source would shrink to nonsense that any compiler
         # rejects.
         if preprocessed and candidates and not (reference or job.crash):
@@ -69,17 +69,17 @@ class Sampler:
         criterion = Criterion(fails=words, status=done.code, says=says, passes=reference, env=env)
         sample = Sample(text=text, command=command, criterion=criterion)
         _, test = sample.write(self._scratch)
-        return sample if self._build.ask([str(test)], self._scratch).ok else None
+        return sample if self._build.run_tool([str(test)], self._scratch).ok else None
 
     def _reference_commands(self, preprocessed: bool) -> Iterator[list[str]]:
         """Yield the commands of cells that pass, which can check that a sample is valid.
 
         Those of the same compiler family come first, as the likeliest to accept preprocessed text.
         """
-        inquiry, lead, name = self._inquiry, self._lead, self._job.output
-        near = islice(inquiry.neighbours(lead, lead.example), _MOST_REFERENCES)
-        builds = [inquiry.lab.build_of(cell, (name,)) for cell in lead.good_versions[:1]]
-        for build in filter(None, [*builds, *map(inquiry.lab.build_of, near)]):
+        triage, failure, name = self._triage, self._failure, self._job.output
+        near = islice(triage.neighbours(failure, failure.example), _MOST_REFERENCES)
+        builds = [triage.runner.build_of(cell, (name,)) for cell in failure.good_versions[:1]]
+        for build in filter(None, [*builds, *map(triage.runner.build_of, near)]):
             if own := build.command(name):
                 command = detached(own.lenient(), build, self._name, preprocessed=preprocessed)
                 yield command.shortened().words(os.devnull)

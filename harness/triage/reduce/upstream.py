@@ -23,7 +23,7 @@ _TIMEOUT_SECONDS = 120
 
 
 def write_report(
-    inquiry: Inquiry, lead: Lead, build: Build, whole: Sample, best: Sample, folder: Path
+    triage: Inquiry, failure: Lead, build: Build, whole: Sample, best: Sample, folder: Path
 ) -> None:
     """Write the sources, the command and the bug report, even if triage has been told to stop."""
     drop_reduction(folder)
@@ -37,16 +37,16 @@ def write_report(
         return mask.text(printed.strip())
 
     # clang would leave a copy of the source, and name it in what it prints.
-    is_clang = "clang version" in (versions := _versions(inquiry, lead, best, output))
+    is_clang = "clang version" in (versions := _versions(triage, failure, best, output))
     printed = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
     command = mask.text(process.command_line(best.criterion.fails))
     parts = [
-        f"# {_headline(inquiry, lead, best)}",
+        f"# {_headline(triage, failure, best)}",
         _block(source.read_bytes().decode(errors="replace"), "cpp")
         if best.lines <= _MOST_LINES
         else f"The source is attached, as `{source.name}`.",
         _block(f"$ {command}\n{printed}", "console"),
-        *_context(inquiry, lead, best),
+        *_context(triage, failure, best),
         "## Versions",
         _block(versions, "text"),
     ]
@@ -62,36 +62,36 @@ def write_report(
 
 
 def _versions(
-    inquiry: Inquiry, lead: Lead, best: Sample, output: Callable[[list[str]], str]
+    triage: Inquiry, failure: Lead, best: Sample, output: Callable[[list[str]], str]
 ) -> str:
-    toolchain = inquiry.lab.observe(lead.experiment(lead.example)).toolchain
+    toolchain = triage.runner.observe(failure.experiment(failure.example)).toolchain
     commands = [[best.command.program, "--version"]] if best.command.is_nvcc else []
     commands += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
     answers = [f"$ {process.command_line(words)}\n{output(words)}" for words in commands]
     return "\n\n".join([*answers, f"Host: {platform.platform()}"])
 
 
-def _headline(inquiry: Inquiry, lead: Lead, best: Sample) -> str:
+def _headline(triage: Inquiry, failure: Lead, best: Sample) -> str:
     who = "The compiler"
-    if toolchain := inquiry.results[lead.example.id].toolchain:
+    if toolchain := triage.results[failure.example.id].toolchain:
         who = f"{toolchain.compiler} {toolchain.version}"
         who = f"nvcc {toolchain.cuda}" if best.command.is_nvcc else who
-    verb = "crashes" if lead.kind is Kind.COMPILER_CRASH else "rejects this source"
-    fence = _fence(lead.title, 1)
-    return f"{who} {verb}: {fence} {one_line(lead.title)} {fence}"
+    verb = "crashes" if failure.kind is Kind.COMPILER_CRASH else "rejects this source"
+    fence = _fence(failure.title, 1)
+    return f"{who} {verb}: {fence} {one_line(failure.title)} {fence}"
 
 
-def _context(inquiry: Inquiry, lead: Lead, best: Sample) -> Iterator[str]:
+def _context(triage: Inquiry, failure: Lead, best: Sample) -> Iterator[str]:
     """Yield the report's paragraphs on whether the source is valid, and on triage's evidence."""
     if best.criterion.passes:
         yield "This command accepts the same source:"
         yield _block(process.command_line(best.criterion.passes), "sh")
     else:
         yield "No other compiler has confirmed that this source is valid."
-    answers = condition.by_compiler(inquiry, lead)
-    printed = [f"{name} {'passes' if a is Answer.GOOD else 'fails'}." for name, a in answers.items()]
+    answers = condition.by_compiler(triage, failure)
+    each = (f"{name} {'passes' if a is Answer.GOOD else 'fails'}." for name, a in answers.items())
     yield "## Before it was reduced"
-    yield _block("\n".join([" ".join(printed), *lead.evidence]), "text")
+    yield _block("\n".join([" ".join(each), *failure.evidence]), "text")
 
 
 def _block(text: str, language: str) -> str:
