@@ -38,8 +38,7 @@ class Lead:
     """Its experiments run these cases. Failures with the same cases share their experiments."""
     timeout: float = 0
     repeats: int = 1
-    """Its cases can be run this often in a few seconds, to check that they do not pass by chance.
-    """
+    """Its cases can run this often in a few seconds, to check that a pass is not chance."""
     reproduced_in: Cell | None = None
     """This is a cell in which triage has reproduced the failure on this host."""
     job: Job | None = None

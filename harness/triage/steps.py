@@ -38,8 +38,7 @@ class Steps:
     """This is the commit that the user knows to be good."""
     past: Sequence[PastRun]
     compilers: Versions
-    """If the user lists compilers, they are bisected instead of the versions that can be installed.
-    """
+    """If the user lists compilers, they replace the versions that can be installed."""
     reduce_by: float | None
     """Reductions must end by this time. It is None if the user asked for none."""
 

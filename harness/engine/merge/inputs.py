@@ -23,8 +23,7 @@ class Input:
     name: Path
     """This is the path as the user gave it."""
     folder: Path
-    """This path has its links resolved, because `reports/latest` will soon lead to the merged run.
-    """
+    """Links are resolved here, because `reports/latest` will soon lead to the merged run."""
     started: RunStarted
     finished: RunFinished | None
     run: Run
