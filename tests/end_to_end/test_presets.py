@@ -203,7 +203,7 @@ def test_what_a_person_wrote_is_kept(source):
     document["configurePresets"] += [mine]
     file.write_text(json.dumps(document | {"version": 6, "vendor": {"ide": 1}}))
 
-    assert f"that cell's is harness-{CELL}" in export(source, "--std", 20).stdout
+    assert f"that cell's preset is named harness-{CELL}" in export(source, "--std", 20).stdout
     after = written(source)
     assert names(after) == ["gcc-cxx14-cpu", CELL, "mine", f"harness-{CELL}"]
     assert names(after, "testPresets") == ["gcc-cxx14-cpu", CELL, f"harness-{CELL}"]

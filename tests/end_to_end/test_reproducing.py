@@ -15,9 +15,9 @@ def test_a_command_from_another_machine_works_at_the_top_of_a_checkout(tmp_path)
     _, *command = shlex.split(re.search("reproduce: (.*)", first.stdout)[1])
     again = harness(*command, cwd=(tmp_path / "there").rename(tmp_path / "here"))
     assert (again.returncode, "1 case: 1 failed" in again.stdout) == (1, True)
-    assert "paths start in the current folder" in again.stderr
+    assert "paths start in the current directory" in again.stderr
     refused = harness("run", "-C", tmp_path / "here/source/CMakeLists.txt")
-    assert (refused.returncode, "Give a folder" in refused.stderr) == (2, True)
+    assert (refused.returncode, "Give a directory" in refused.stderr) == (2, True)
 
 
 def test_cells_that_share_one_core_record_their_waits(tmp_path):

@@ -79,7 +79,7 @@ def test_a_signal_ends_its_processes_and_keeps_the_findings_so_far(tmp_path, gcc
     assert child.returncode == 128 + number
     assert not result["complete"] and len(result["findings"]) == 1
     assert children and all(is_gone(each.pid) for each in children)
-    assert second.returncode == 2 and "Wait for it to end" in second.stderr
+    assert second.returncode == 2 and "Wait for it to finish" in second.stderr
 
 
 def test_a_run_from_another_machine_is_told_where_its_sources_are(tmp_path, rejected):

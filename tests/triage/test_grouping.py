@@ -98,14 +98,14 @@ def test_a_missing_cell_is_run_to_settle_the_condition(tmp_path, compilers, guar
     assert done.returncode == 1 and "find the causes: harness triage" in done.stdout
     found = finding(tmp_path / "reports/latest")
     assert (found["when"], found["cells"]) == (when, ["clang19-cxx20-cpu"])
-    assert "which the run lacks" in found["evidence"]
+    assert "which the run did not include" in found["evidence"]
 
 
 def test_cells_that_no_one_condition_fits_are_given_several(tmp_path, compilers):
     fault = f"#if defined(__clang__) || __cplusplus > 201703L\n#error no\n#endif\n{SOUND}"
     found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH, *STANDARDS).folder)
     assert {*found["condition"].split("; or ")} == {"clang19", "C++20"}
-    assert "No one condition" in found["evidence"]
+    assert "No single condition" in found["evidence"]
 
 
 @pytest.mark.parametrize("passes", ["runs > 1", "runs == 6", "runs == 12"])

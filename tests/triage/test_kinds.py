@@ -116,8 +116,8 @@ def test_wrong_code_comes_with_what_was_ruled_out_and_its_flag(tmp_path):
     assert found["title"] == "gcc miscompiles src/fault.cpp"
     for tried in ("UBSan", "ASan", "warnings", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract"):
         assert tried in found["evidence"].partition("Nothing was found by")[2]
-    assert "It fails at -O1, and not at -O0" in found["evidence"]
-    assert "-fno-tree-forwprop makes it go away" in found["evidence"]
+    assert "The failure occurs at -O1, and not at -O0" in found["evidence"]
+    assert "-fno-tree-forwprop makes the failure go away" in found["evidence"]
 
 
 @pytest.mark.slow
@@ -248,7 +248,7 @@ def test_a_sanitizer_cell_has_one_finding_at_the_line_of_its_report(tmp_path):
 def test_a_case_that_is_only_slow_is_called_that(tmp_path):
     source = library(tmp_path / "p", "#include <unistd.h>\nint f(int) { return !sleep(2); }\n")
     found = finding(red_run(tmp_path, source, "--compiler", "gcc", "--timeout", 1).folder)
-    assert found["kind"] == "unknown" and "It does not hang" in found["evidence"]
+    assert found["kind"] == "unknown" and "The case does not hang" in found["evidence"]
 
 
 def test_a_generated_source_is_not_taken_for_its_namesake(tmp_path):
