@@ -1,11 +1,12 @@
 """The steps of triage, in order.
 
-Every lead takes a step before any takes the next, so that a budget which runs out leaves the
-most telling answers for all of them.
+Each step is applied to every failure before the next step begins. If the time budget runs out, all
+failures therefore have their most useful answers.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from harness.model.changes import PastRun
 from harness.model.errors import Stopped
@@ -23,67 +24,67 @@ from harness.triage.lead import Inquiry, Lead
 from harness.triage.reduce.driver import is_reducible, reduce
 from harness.triage.rerun import confirm, share_cases
 
+_Step = Callable[[Inquiry, Lead], None]
+
 _MAY_BE_THE_OPTIMISER = (Kind.COMPILER_CRASH, Kind.WRONG_CODE, None)
 
 
 @dataclass(kw_only=True)
 class Steps:
-    leads: list[Lead]
+    """The sequence of triage steps, and the failures that it is applied to."""
+
+    failures: list[Lead]
     good: str | None
-    """The commit that the user knows to be good."""
+    """This is the commit that the user knows to be good."""
     past: Sequence[PastRun]
     compilers: Versions
-    """The user's list, which takes the place of the versions that can be installed."""
+    """If the user lists compilers, they replace the versions that can be installed."""
     reduce_by: float | None
-    """The time by which reductions have to end, if they are wanted."""
+    """Reductions must end by this time. It is None if the user asked for none."""
 
-    def take(self, inquiry: Inquiry) -> None:
-        """Raises Stopped."""
-        inquiry.say(f"{counted(len(self.leads), 'failure')} to look into")
-        share_cases(inquiry, self.leads)
-        inquiry.lab.each(lambda lead: confirm(inquiry, lead), self.leads)
-        self._each(inquiry, self._commits, lambda lead: not inquiry.good_ids(lead))
-        self._each(inquiry, locate, _is_open_case)
-        self._join(inquiry, are_twins)
-        self._each(inquiry, blame_build, lambda lead: bool(lead.job))
-        self._each(inquiry, blame_case, _is_open_case)
-        self._each(inquiry, self._commits, lambda lead: not lead.asked_history)
-        self._join(inquiry, have_one_cause)
-        self._each(inquiry, settle)
-        self._each(inquiry, self._versions)
-        self._each(inquiry, bisect_passes, lambda lead: lead.kind in _MAY_BE_THE_OPTIMISER)
+    def run(self, triage: Inquiry) -> None:
+        """Apply every step to the failures. Raise Stopped if time runs out or a signal arrives."""
+        triage.say(f"{counted(len(self.failures), 'failure')} to look into")
+        share_cases(triage, self.failures)
+        triage.runner.each(lambda failure: confirm(triage, failure), self.failures)
+        self._apply(triage, self._bisect_commits, lambda failure: not triage.good_ids(failure))
+        self._apply(triage, locate, _is_unexplained)
+        self._merge(triage, are_twins)
+        self._apply(triage, blame_build, lambda failure: bool(failure.job))
+        self._apply(triage, blame_case, _is_unexplained)
+        self._apply(triage, self._bisect_commits, lambda failure: not failure.commits_searched)
+        self._merge(triage, have_one_cause)
+        self._apply(triage, settle)
+        self._apply(triage, partial(bisect_versions, given=self.compilers))
+        self._apply(triage, bisect_passes, lambda failure: failure.kind in _MAY_BE_THE_OPTIMISER)
         if self.reduce_by:
-            self._reduce(inquiry, self.reduce_by)
+            self._reduce(triage, self.reduce_by)
 
-    def _each(
-        self,
-        inquiry: Inquiry,
-        step: Callable[[Inquiry, Lead], None],
-        wanted: Callable[[Lead], bool] = lambda _: True,
+    def _apply(
+        self, triage: Inquiry, step: _Step, wanted: Callable[[Lead], bool] = lambda _: True
     ) -> None:
-        leads = [lead for lead in self.leads if lead.is_steady and wanted(lead)]
-        inquiry.lab.each(lambda lead: step(inquiry, lead), leads)
+        """Apply one step, in parallel, to each failure that reproduces and is `wanted`."""
+        failures = [failure for failure in self.failures if failure.reproduces and wanted(failure)]
+        triage.runner.each(lambda failure: step(triage, failure), failures)
 
-    def _join(self, inquiry: Inquiry, are_one: Callable[[Lead, Lead], bool]) -> None:
-        self.leads = joined(self.leads, [*inquiry.results], are_one)
+    def _merge(self, triage: Inquiry, are_same: Callable[[Lead, Lead], bool]) -> None:
+        self.failures = joined(self.failures, [*triage.results], are_same)
 
-    def _commits(self, inquiry: Inquiry, lead: Lead) -> None:
-        lead.asked_history = True
-        if good := self.good or last_green(inquiry, lead, self.past):
-            bisect_commits(inquiry, lead, good)
+    def _bisect_commits(self, triage: Inquiry, failure: Lead) -> None:
+        failure.commits_searched = True
+        if good := self.good or last_green(triage, failure, self.past):
+            bisect_commits(triage, failure, good)
 
-    def _versions(self, inquiry: Inquiry, lead: Lead) -> None:
-        bisect_versions(inquiry, lead, self.compilers)
-
-    def _reduce(self, inquiry: Inquiry, deadline: float) -> None:
-        """One at a time, since each keeps all the cores busy."""
-        leads = [lead for lead in self.leads if is_reducible(lead)]
+    def _reduce(self, triage: Inquiry, deadline: float) -> None:
+        """Reduce the failing sources one at a time, because each reduction uses all the cores."""
+        failures = [failure for failure in self.failures if is_reducible(failure)]
         in_time = True
-        for done, lead in enumerate(leads):
-            in_time &= reduce(inquiry, lead, deadline, shared_by=len(leads) - done)
+        for done, failure in enumerate(failures):
+            in_time &= reduce(triage, failure, deadline, shared_by=len(failures) - done)
         if not in_time:
             raise Stopped
 
 
-def _is_open_case(lead: Lead) -> bool:
-    return lead.stage == "test" and not (lead.kind or lead.is_source_change)
+def _is_unexplained(failure: Lead) -> bool:
+    """Return whether this is a test failure that nothing has explained yet."""
+    return failure.stage == "test" and not (failure.kind or failure.is_source_change)
