@@ -1,27 +1,18 @@
 """Fills a folder from an archive or a git commit. The folder appears only once it is complete."""
 
-import hashlib
 import os
-from base64 import b64encode
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Callable
 from pathlib import Path
-from threading import Event, Thread
-from typing import IO, TYPE_CHECKING
-from urllib.parse import unquote_to_bytes, urlsplit
+from threading import Event
 
-from harness.model.errors import HostError, Stopped
+from harness.model.errors import HostError
 from harness.system import extraction, inventory, locks, process
 from harness.system.files import move, remove_tree
 from harness.system.git import UPLOAD_PACK, placeless
 
-if TYPE_CHECKING:
-    from urllib.request import Request
-
 Filler = Callable[[Path, Event], Path]
 """Works in an empty folder, and returns the one within it that is to be kept."""
 
-_CHUNK = 1024 * 1024
 _SILENCE_SECONDS = 60
 _PARTS_OF_A_PREFIX = ("bin", "include", "lib", "lib64", "share")
 
@@ -51,8 +42,10 @@ def fill(folder: Path, filler: Filler, stop: Event) -> None:
 
 def from_archive(location: str, sha256: str, scratch: Path, stop: Event) -> Path:
     """Without the one top folder that most archives have."""
+    from harness.system.transfer import download
+
     archive, content = scratch / "archive", scratch / "content"
-    if (found := _download(location, archive, stop)) != sha256:
+    if (found := download(location, archive, stop, timeout=_SILENCE_SECONDS)) != sha256:
         raise HostError(
             f"{location} has the SHA-256 {found}, not {sha256}, and was not used. "
             "If the file was meant to change, correct sha256."
@@ -95,60 +88,3 @@ def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
     git("submodule", "--quiet", "update", "--init", "--recursive")
     inventory.take(clone)
     return clone
-
-
-def _download(location: str, file: Path, stop: Event) -> str:
-    """Returns its SHA-256."""
-    ended: Future[str] = Future()
-
-    def receive(out: IO[bytes]) -> None:
-        checksum = hashlib.sha256()
-        try:
-            for chunk in _chunks(location):
-                checksum.update(chunk)
-                out.write(chunk)
-            ended.set_result(checksum.hexdigest())
-        except Exception as error:
-            ended.set_exception(error)
-
-    # A read cannot be interrupted, so its thread may be left behind, to end at the closed file.
-    with file.open("wb") as out:
-        Thread(target=receive, args=[out], daemon=True).start()
-        while not wait([ended], process.POLL_SECONDS).done:
-            if stop.is_set():
-                raise Stopped
-    return ended.result()
-
-
-def _chunks(location: str) -> Iterator[bytes]:
-    # These take a tenth of the start-up, and most runs download nothing.
-    from http.client import HTTPException
-    from urllib.request import urlopen
-
-    try:
-        with urlopen(_request(location), timeout=_SILENCE_SECONDS) as response:
-            promised, received = int(response.headers.get("Content-Length", 0)), 0
-            while chunk := response.read(_CHUNK):
-                if max(promised, received := received + len(chunk)) > extraction.MOST_BYTES:
-                    raise ValueError(f"it is larger than {extraction.MOST_BYTES // 10**9} GB")
-                yield chunk
-        # Or it would pass for a file with another checksum, which the user is told to correct.
-        if received < promised:
-            raise ValueError(f"it was cut after {received} of {promised} bytes")
-    except (OSError, HTTPException, ValueError) as error:
-        raise HostError(
-            f"could not download {location} ({error}). Check the address and the network."
-        ) from None
-
-
-def _request(location: str) -> "Request":
-    """urllib would take `user:password@host` for a host's name, and quote it in its error."""
-    from urllib.request import Request
-
-    url = urlsplit(Path(location).as_uri() if Path(location).is_absolute() else location)
-    if url.scheme not in ("http", "https") or url.username is None:
-        return Request(url.geturl())
-    request = Request(url._replace(netloc=url.netloc.rpartition("@")[2]).geturl())
-    credentials = b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}")).decode()
-    request.add_unredirected_header("Authorization", f"Basic {credentials}")
-    return request
