@@ -1,78 +1,70 @@
-"""Removes what the harness made, known by its marks and names: a folder may hold others' too."""
+"""Finds and removes what the harness made, for `harness clean`.
 
-import re
+It recognises its own directories by their stamps and names, since others may lie beside them.
+"""
+
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.cmake.places import stand_in
-from harness.cmake.tree import CELL_LOCK, STAMP, TRIAGE_WORK
-from harness.system import locks, usage
-from harness.system.files import cache_folder
+from harness.cmake.tree import CELL_LOCK, STAMP
+from harness.system import cache_layout, locks, usage
+from harness.system.cache_layout import TRIAGE_WORK, CacheArea, use_file
 
-_DIGEST = "[0-9a-f]{12}"
-_NAMED = f".+-{_DIGEST}"
-_SMALL = {
-    "offers": _DIGEST,
-    "probes": _DIGEST,
-    "programs": _DIGEST,
-    "templates": r"[\w.]+-[0-9a-f]{40}",
-    "timings": _NAMED,
-}
+_UNLOCKED_AREAS = (
+    CacheArea.CCACHE,
+    CacheArea.OFFERS,
+    CacheArea.PROBES,
+    CacheArea.PROGRAMS,
+    CacheArea.TEMPLATES,
+    CacheArea.TIMINGS,
+)
 
 
 @dataclass(frozen=True)
 class Item:
+    """A file or directory that `harness clean` may remove, unless a run is using it."""
+
     kind: str
+    """The summary adds up sizes under this heading."""
     path: Path
     locks: Sequence[Path] = ()
-    """It is in use while one of these is held."""
+    """The path is in use while any of these locks is held."""
 
 
 def build_trees(work: Path | None) -> Iterator[Item]:
-    """In that work folder, or in all of the cache's."""
-    for folder in [work, stand_in(work)] if work else _matching(cache_folder() / "work", _NAMED):
+    """Yield the build trees in the given work directory, or else in all of those in the cache."""
+    for folder in [work, cache_layout.substitute_work(work)] if work else CacheArea.WORK.entries():
         lock = locks.beside(folder / TRIAGE_WORK)
         triage = [lock] if lock.exists() else []
-        for home in _matching(folder, ".+"):
+        for home in cache_layout.children(folder):
             if (home / STAMP).is_file():
-                yield Item("build trees", home, [*triage, usage.record_of(home), home / CELL_LOCK])
+                yield Item("build trees", home, [*triage, use_file(home), home / CELL_LOCK])
             elif home.name == TRIAGE_WORK and triage:
                 yield Item("build trees", home, triage)
 
 
 def downloads_and_caches() -> Iterator[Item]:
-    """All the rest of the cache, but for the histories, which no run can make again."""
-    cache = cache_folder()
-    for kind in ("toolchains", "dependencies"):
-        for entry in _matching(cache / kind, _NAMED):
-            yield Item(kind, entry, [usage.record_of(entry), locks.beside(entry)])
-    for entry in _matching(cache / "scans", _NAMED):
-        yield Item("caches", entry, [usage.record_of(entry)])
-    packages = cache / "downloads" / "packages"
-    if usage.record_of(packages).exists():
-        for entry in _matching(packages.parent, "packages|index"):
-            yield Item("downloads", entry, [usage.record_of(packages)])
-    for name, pattern in (("ccache", "[0-9a-f]"), *_SMALL.items()):
-        yield from (Item("caches", entry) for entry in _matching(cache / name, pattern))
+    """Yield the rest of the cache, except the histories, which no run can make again."""
+    for area in (CacheArea.TOOLCHAINS, CacheArea.DEPENDENCIES):
+        for entry in area.entries():
+            yield Item(area.path.name, entry, [use_file(entry), locks.beside(entry)])
+    yield from (Item("caches", entry, [use_file(entry)]) for entry in CacheArea.SCANS.entries())
+    if (lock := use_file(cache_layout.conda_packages())).exists():
+        yield from (Item("downloads", entry, [lock]) for entry in CacheArea.DOWNLOADS.entries())
+    yield from (Item("caches", entry) for area in _UNLOCKED_AREAS for entry in area.entries())
 
 
-def remove(item: Item, *, really: bool) -> int | None:
-    """Its size, or None if it is in use."""
+def remove(item: Item, *, dry_run: bool) -> int | None:
+    """Remove the item, unless this is a dry run. Return its size, or None if it is in use."""
     with ExitStack() as held:
         if not all(locks.try_lock(lock, held) for lock in item.locks if lock.exists()):
             return None
         size = usage.size_of(item.path)
         if sys.platform == "win32":
-            held.close()  # It moves no folder in which a file is open: ours, or a run's.
-        if really:
+            held.close()  # Windows cannot move a directory in which a lock file is open.
+        if not dry_run:
             usage.discard(item.path)
     return size
-
-
-def _matching(folder: Path, pattern: str) -> list[Path]:
-    """A link is someone else's, and so is what it leads to."""
-    children = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in children if re.fullmatch(pattern, path.name) and not path.is_symlink()]

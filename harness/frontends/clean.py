@@ -1,4 +1,4 @@
-"""`harness clean`."""
+"""The `harness clean` command."""
 
 from collections import Counter
 from itertools import chain
@@ -11,28 +11,32 @@ from harness.frontends.parameters import PATH
 from harness.model.errors import UsageError
 
 
-@click.command(epilog="Run folders, histories, and what a run is using always stay.")
-@option("--work", metavar="DIR", type=PATH, help="The build trees there, and not the cache's.")
-@option("--source", metavar="DIR", type=PATH, help="Only this project's, of the cache's.")
-@option("--all", "everything", is_flag=True, help="Also toolchains, downloads and other caches.")
-@option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.command(epilog="Run directories, histories and anything in use are never removed.")
+@option("--work", metavar="DIR", type=PATH, help="Clean this work directory, not the cache.")
+@option("--source", metavar="DIR", type=PATH, help="Remove only this project's build trees.")
+@option(
+    "--all", "everything", is_flag=True, help="Also remove toolchains, downloads and other caches."
+)
+@option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 def clean(work: Path | None, source: Path | None, everything: bool, dry_run: bool) -> None:
-    """Remove build trees, and nothing that the harness did not make."""
-    from harness.cmake.tree import default_work_folder
+    """Remove build trees. Files that the harness did not make are left alone."""
     from harness.engine import cleaning
     from harness.report.text import one_line
+    from harness.system import cache_layout
     from harness.system.files import real
 
     if work and source:
-        raise UsageError("--work and --source each say which build trees to remove. Give one.")
+        raise UsageError(
+            "--work and --source both choose the build trees to remove. Give only one."
+        )
     if (named := work or source) and not named.is_dir():
-        raise UsageError(f"{named} is not a folder. Give what `harness run` was given.")
-    folder = real(work) if work else source and default_work_folder(real(source))
+        raise UsageError(f"{named} is not a directory. Give the path that `harness run` was given.")
+    folder = real(work) if work else source and cache_layout.work(real(source))
     rest = cleaning.downloads_and_caches() if everything else ()
     sizes: Counter[str] = Counter()
     for item in chain(cleaning.build_trees(folder), rest):
-        if (size := cleaning.remove(item, really=not dry_run)) is None:
-            click.echo(one_line(f"in use, so it stays: {item.path}"))
+        if (size := cleaning.remove(item, dry_run=dry_run)) is None:
+            click.echo(one_line(f"in use by a run, so not removed: {item.path}"))
         else:
             sizes[item.kind] += size
             if dry_run and item.kind != "caches":

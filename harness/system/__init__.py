@@ -1,1 +1,1 @@
-"""The host: processes, slots, GPUs, locks and files."""
+"""The host's operating system: processes, files, locks, limits and git."""

@@ -1,4 +1,4 @@
-"""Downloads from the host's Debian mirror, with no root and no change to the host."""
+"""Downloads packages from the host's Debian mirror, without root and without changing the host."""
 
 import re
 import shutil
@@ -6,53 +6,50 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from threading import Event
-from typing import Self
 
 from harness.model.errors import HostError
 from harness.system import process
 from harness.system.scratch import scratch_folder
 
-_SETTINGS = Path("/etc/apt")
-_KIND = re.compile(r"^(Types: *)?deb\b(?!-)", re.MULTILINE)
+_APT_CONFIG = Path("/etc/apt")
+_BINARY_SOURCE_TYPE = re.compile(r"^(Types: *)?deb\b(?!-)", re.MULTILINE)
 
 
-class Apt:
-    """With `sources`, it offers source packages in place of built ones."""
+class Apt(ExitStack):
+    """Runs apt-get with private package lists. With `sources`, it lists source packages instead."""
 
     def __init__(self, stop: Event, *, sources: bool = False) -> None:
-        self._stop = stop
-        self._sources = sources
-        self._held = ExitStack()
-        self._folder = self._held.enter_context(scratch_folder())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._held.close()
+        super().__init__()
+        self._stop, self._sources = stop, sources
+        self._folder = self.enter_context(scratch_folder())
 
     @staticmethod
-    def is_here() -> bool:
+    def is_available() -> bool:
+        """Tell whether this host has apt-get."""
         return bool(shutil.which("apt-get"))
 
     def get(self, *arguments: str, into: Path) -> None:
+        """Run apt-get with these arguments in the directory `into`. Raise HostError if it fails."""
         outcome = process.run([*self._command, *arguments], cwd=into, stop=self._stop)
         if not outcome.ok:
-            said = outcome.last_line
-            raise HostError(f"apt-get {' '.join(arguments)} failed ({said}). Check the network.")
+            cause = outcome.last_line
+            raise HostError(f"apt-get {' '.join(arguments)} failed ({cause}). Check the network.")
 
     @cached_property
     def _command(self) -> list[str]:
-        """With lists of its own, since the host's may be old or absent."""
+        """Fetch private package lists, and return the apt-get command that uses them.
+
+        The host's own lists may be old or absent.
+        """
         for name in ("lists/partial", "parts"):
             (self._folder / name).mkdir(parents=True)
         options = {"State::Lists": self._folder / "lists", "Cache": self._folder}
         if self._sources:
-            for file in (*_SETTINGS.glob("sources.list"), *_SETTINGS.glob("sources.list.d/*")):
-                text = _KIND.sub(r"\g<0>-src", file.read_text())
+            for file in (*_APT_CONFIG.glob("sources.list"), *_APT_CONFIG.glob("sources.list.d/*")):
+                text = _BINARY_SOURCE_TYPE.sub(r"\g<0>-src", file.read_text())
                 (self._folder / "parts" / file.name).write_text(text)
             options |= {"Etc::SourceParts": self._folder / "parts", "Etc::SourceList": Path("-")}
         command = ["apt-get", "-qq", *(f"-oDir::{name}={path}" for name, path in options.items())]
-        # One list that cannot be had is no reason to stop.
+        # The result is ignored, since the package may be in a list that was fetched.
         process.run([*command, "update"], stop=self._stop)
         return command

@@ -1,4 +1,4 @@
-"""Digests of files' contents. Each version of a file is read once, and its digest is remembered."""
+"""Computes digests of files' contents, and caches them so that each version is read once."""
 
 import marshal
 import os
@@ -7,30 +7,30 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.launcher.identity import changed_since, content, identity
-from harness.system.files import cache_folder, digest
+from harness.system import cache_layout
 from harness.system.keeping import keep, recall
 
 
 def digest_of_file(file: Path) -> str:
-    """Return the digest of one large file, such as a compiler. It is empty for an absent one."""
+    """Return the digest of one large file, such as a compiler, or "" if the file is absent."""
     return digests_under(file.parent, [file.name], memo_name=str(file))[file.name]
 
 
 def digests_under(folder: Path, names: Iterable[str], *, memo_name: str) -> dict[str, str]:
-    """Return the digest of each file, by its path from the folder."""
-    memo, now = cache_folder() / "probes" / digest(["contents", memo_name]), time.time_ns()
+    """Return the digest of each named file, keyed by its path relative to the directory."""
+    memo, now = cache_layout.probe(["contents", memo_name]), time.time_ns()
     stored = recall(memo)
     known: dict[str, tuple[str | None, str]] = marshal.loads(stored) if stored else {}
-    digests, settled = {}, {}
+    digests, cacheable = {}, {}
     for name in names:
         path = f"{folder}{os.sep}{name}"
         version = identity(path)
         if name in known and known[name][0] == version:
-            digests[name], settled[name] = known[name][1], known[name]
+            digests[name], cacheable[name] = known[name][1], known[name]
             continue
         digests[name] = content(path) or ""
         if not changed_since(path, now):
-            settled[name] = version, digests[name]
-    if settled != known:
-        keep(memo, marshal.dumps(settled, 2))
+            cacheable[name] = version, digests[name]
+    if cacheable != known:
+        keep(memo, marshal.dumps(cacheable, 2))
     return digests

@@ -1,7 +1,7 @@
-"""Decides when builds that run side by side may start, and keeps them within memory."""
+"""Decides when concurrent builds may start, and keeps them from running out of memory."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from threading import Condition, Event, Thread
 
 from harness.model.errors import Stopped
@@ -9,17 +9,17 @@ from harness.system.limits import Memory
 from harness.system.process import POLL_SECONDS
 from harness.system.slots import Slots
 
-_LOOK_SECONDS = 0.1
-_IDLE_LOOKS = 4
+_CHECK_SECONDS = 0.1
+_IDLE_CHECKS = 4
 _RESERVE_SHARE = 0.15
 _LARGEST_RESERVE = 8 * 2**30
 
 
 class Crowd:
-    """The builds that are under way.
+    """Limits the parallel jobs of all running builds when memory is short.
 
-    While memory is short it takes the cores that they give back, so that no further job starts.
-    Each build keeps the one that it began with, and so still comes to an end.
+    While memory is short it withholds the tokens that builds give back, so that no further job
+    starts. Each build keeps the token that it began with, and so still finishes.
     """
 
     def __init__(self, slots: Slots, memory: Callable[[], Memory], stop: Event) -> None:
@@ -28,26 +28,27 @@ class Crowd:
         self._stop = stop
         self._changed = Condition()
         self._building = 0
-        self._wanting_room = 0
-        self._leaders: dict[Hashable, Event] = {}
+        self._wanting_memory = 0
+        self._first_builds: dict[Hashable, Event] = {}
         self._closed = False
         self._watcher = Thread(target=self._watch)
         self._watcher.start()
 
     def close(self) -> None:
+        """Stop the thread that watches memory."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
         self._watcher.join()
 
     @contextmanager
-    def in_line(self, kind: Hashable) -> Iterator[None]:
-        """Lets the first build of a kind fill the compiler cache, unless cores would lie idle."""
+    def after_first_of_kind(self, kind: Hashable) -> Iterator[None]:
+        """Let the first build of this kind fill the compiler cache, unless cores would be idle."""
         ours = Event()
-        leader = self._leaders.setdefault(kind, ours)
-        idle_looks = 0
-        while leader is not ours and idle_looks < _IDLE_LOOKS and not leader.wait(_LOOK_SECONDS):
-            idle_looks = idle_looks + 1 if 2 * self._slots.idle() >= self._slots.jobs else 0
+        first = self._first_builds.setdefault(kind, ours)
+        idle_checks = 0
+        while first is not ours and idle_checks < _IDLE_CHECKS and not first.wait(_CHECK_SECONDS):
+            idle_checks = idle_checks + 1 if 2 * self._slots.idle() >= self._slots.jobs else 0
         try:
             yield
         finally:
@@ -55,49 +56,45 @@ class Crowd:
 
     @contextmanager
     def join(self) -> Iterator[None]:
-        """Holds a core for a build that draws on the jobserver."""
+        """Hold one core for a build that takes its further cores from the jobserver."""
         while True:
             with self._changed:
-                self._wait_until(lambda: not self._wanting_room)
-            with self._slots.hold():
+                self._wait_until(lambda: not self._wanting_memory)
+            with self._slots.hold(), ExitStack() as held:
                 with self._changed:
-                    if self._wanting_room:
+                    if self._wanting_memory:
                         continue
-                    self._building += 1
-                    self._changed.notify_all()
-                try:
-                    yield
-                finally:
-                    self._leave()
+                    self._count(held, building=1)
+                yield
                 return
 
     @contextmanager
     def alone(self, most: int) -> Iterator[int]:
-        """For a build that ran out of memory. Waits for the others, and gives the cores held."""
-        with self._changed:
-            self._wanting_room += 1
-        try:
+        """Wait for all other builds to end, and yield the number of cores held, up to `most`.
+
+        This is for repeating a build that ran out of memory.
+        """
+        with ExitStack() as held:
+            self._count(held, wanting_memory=1)
             with self._changed:
                 self._wait_until(lambda: not self._building)
-                self._building += 1
-            try:
-                with self._slots.hold():
-                    further = self._slots.take(most - 1) if most > 1 else 0
-                    try:
-                        yield 1 + further
-                    finally:
-                        self._slots.give(further)
-            finally:
-                self._leave()
-        finally:
+                self._count(held, building=1)
+            held.enter_context(self._slots.hold())
+            further = self._slots.take(most - 1) if most > 1 else 0
+            held.callback(self._slots.give, further)
+            yield 1 + further
+
+    def _count(self, held: ExitStack, *, building: int = 0, wanting_memory: int = 0) -> None:
+        """Add to the number of builds that are running or want memory, until `held` closes."""
+
+        def add(sign: int) -> None:
             with self._changed:
-                self._wanting_room -= 1
+                self._building += sign * building
+                self._wanting_memory += sign * wanting_memory
                 self._changed.notify_all()
 
-    def _leave(self) -> None:
-        with self._changed:
-            self._building -= 1
-            self._changed.notify_all()
+        add(1)
+        held.callback(add, -1)
 
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         while not self._changed.wait_for(condition, POLL_SECONDS):
@@ -105,19 +102,20 @@ class Crowd:
                 raise Stopped
 
     def _watch(self) -> None:
+        """Withhold tokens while memory is short, and give them back when it is not."""
         withheld = 0
         while not self._closed:
-            if self._building and not self._wanting_room and self._is_short():
-                self._slots.wait(_LOOK_SECONDS)
+            if self._building and not self._wanting_memory and self._is_memory_short():
+                self._slots.wait(_CHECK_SECONDS)
                 withheld += self._slots.take(self._slots.jobs)
                 continue
-            # One at a time, since a job takes a while to show what it needs.
+            # Give them back one at a time, since a job takes a while to reach its peak memory.
             given = min(1, withheld) if self._building else withheld
             self._slots.give(given)
             withheld -= given
             with self._changed:
-                self._changed.wait_for(lambda: self._closed, _LOOK_SECONDS)
+                self._changed.wait_for(lambda: self._closed, _CHECK_SECONDS)
 
-    def _is_short(self) -> bool:
+    def _is_memory_short(self) -> bool:
         memory = self._memory()
         return memory.free < min(_RESERVE_SHARE * memory.total, _LARGEST_RESERVE)

@@ -1,10 +1,10 @@
-"""Tells a crash from an exit, and names it."""
+"""Interprets a process's exit status: whether it crashed, and what the crash is called."""
 
 import re
 import signal
 import sys
 
-_WINDOWS = {
+_WINDOWS_EXCEPTIONS = {
     0x40000015: "fatal exit",
     0x80000001: "guard page violation",
     0x80000002: "misaligned data",
@@ -36,12 +36,12 @@ _WINDOWS = {
 _WINDOWS_ERRORS = range(0xC0000000, 0xD0000000)
 # MinGW's abort() and that of MSVC's debug runtime exit with 3. So does Catch2 after three failures.
 _ABORT = 3
-_LAST_WORDS = re.compile(
+_ABORT_MESSAGE = re.compile(
     r"^(terminate called|Assertion failed[:!]|abnormal program termination|Fatal Python error"
     r"|This application has requested the Runtime to terminate|libc\+\+abi: terminating)",
     re.MULTILINE,
 )
-_WINES_WORDS = {
+_WINE_MESSAGES = {
     "wine: Unhandled page fault": 0xC0000005,
     "wine: Unhandled illegal instruction": 0xC000001D,
     "wine: Unhandled division by zero": 0xC0000094,
@@ -51,30 +51,30 @@ _WINES_WORDS = {
 
 
 def crash(code: int, output: str) -> str | None:
-    """The signal or the Windows exception that ended a process, if one did."""
+    """Return the name of the signal or Windows exception that ended a process, if one did."""
     if code < 0:
         try:
             return signal.Signals(-code).name
         except ValueError:
             return f"signal {-code}"
-    if code in _WINDOWS or code in _WINDOWS_ERRORS:
-        return f"{_WINDOWS.get(code, 'exception')} (0x{code:08X})"
-    if sys.platform == "win32" and code == _ABORT and _LAST_WORDS.search(output[-2000:]):
+    if code in _WINDOWS_EXCEPTIONS or code in _WINDOWS_ERRORS:
+        return f"{_WINDOWS_EXCEPTIONS.get(code, 'exception')} (0x{code:08X})"
+    if sys.platform == "win32" and code == _ABORT and _ABORT_MESSAGE.search(output[-2000:]):
         return f"abort (exit status {code})"
     return None
 
 
 def restored(code: int, output: str) -> int:
-    """The status of a program under Wine, which passes on only its lowest byte."""
-    said = re.search(r"^wine: Unhandled exception 0x([\da-fA-F]{8})", output, re.MULTILINE)
-    known = (status for words, status in _WINES_WORDS.items() if re.search(words, output))
-    for status in (*known, *([int(said[1], 16)] if said else [])):
+    """Recover a program's full exit status from Wine's output. Wine passes on only one byte."""
+    reported = re.search(r"^wine: Unhandled exception 0x([\da-fA-F]{8})", output, re.MULTILINE)
+    known = (status for message, status in _WINE_MESSAGES.items() if re.search(message, output))
+    for status in (*known, *([int(reported[1], 16)] if reported else [])):
         if status & 0xFF == code:
             return status
-    is_abort = code == _ABORT and _LAST_WORDS.search(output[-2000:])
+    is_abort = code == _ABORT and _ABORT_MESSAGE.search(output[-2000:])
     return -signal.SIGABRT if is_abort else code
 
 
 def exit_status(code: int) -> str:
-    """Windows gives `return -1` without its sign."""
+    """Describe an exit status. Restore its sign, since Windows reports -1 as unsigned."""
     return f"exit status {code - 2**32 if code >= 2**31 else code}"

@@ -1,8 +1,8 @@
-"""Unpacks tar and zip files, within their folder and within limits.
+"""Unpacks tar and zip files safely: only inside their directory, and only up to fixed limits.
 
 Nothing is written through a link. That is simple to check, while finding out where links lead is
-not: `realpath` gives up silently on a long enough chain. Python's own filters rest on it, and
-came only with 3.11.4.
+not: `realpath` gives up silently on a long enough chain. Python's own filters rely on it, and came
+only with 3.11.4.
 """
 
 import errno
@@ -34,19 +34,19 @@ _DECOMPRESSORS = {
     b"\xfd7zXZ": "lzma",
     b"\x28\xb5\x2f\xfd": "compression.zstd",
 }
-_OF_CONTENT = (None, errno.EINVAL, errno.EISDIR, errno.ENAMETOOLONG)
+_CONTENT_ERRNOS = (None, errno.EINVAL, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 class BadArchive(ValueError):
-    """Says what is wrong with it."""
+    """An archive is damaged or unsafe. The message says what is wrong with it."""
 
 
 class TooLarge(BadArchive):
-    """It may be sound."""
+    """An archive exceeds a limit on size, members or depth, though it may be valid."""
 
 
 def within(folder: Path, name: PurePath) -> Path:
-    """The place of something in an unpacked folder. Raises BadArchive if a link is on the way."""
+    """Return a member's path in an unpacked directory. Raise BadArchive if a link is on the way."""
     path = folder
     for part in _parts(str(name)):
         if (path := path / part).is_symlink():
@@ -55,7 +55,7 @@ def within(folder: Path, name: PurePath) -> Path:
 
 
 class Destination:
-    """Takes an archive's members. Owners and special bits are not kept."""
+    """Writes an archive's members into one directory, without their owners or special bits."""
 
     def __init__(self, folder: Path, stop: Event) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -64,12 +64,14 @@ class Destination:
         self._members = self._bytes = 0
 
     def add_folder(self, name: str) -> None:
+        """Create a directory member."""
         self._count(members=1)
         self._make_folders(_parts(name), name)
 
     def add_file(self, name: str, content: IO[bytes], size: int, mode: int) -> Path:
+        """Write a regular file, and return its path."""
         self._count(size=size)
-        with (path := self._place(name)).open("xb") as file:
+        with (path := self._prepare_path(name)).open("xb") as file:
             while chunk := content.read(_CHUNK):
                 self._count()
                 file.write(chunk)
@@ -77,24 +79,28 @@ class Destination:
         return path
 
     def add_link(self, name: str, target: str) -> None:
+        """Create a symbolic link. Raise BadArchive if it points outside the archive."""
         # With `..` only at its start, no other link can change how far up it goes.
-        way = PurePath(os.path.normpath(target))
-        if way.anchor or way.parts.count("..") >= len(_parts(name)):
+        relative = PurePath(os.path.normpath(target))
+        if relative.anchor or relative.parts.count("..") >= len(_parts(name)):
             raise _leads_out(name)
-        path = self._place(name)
+        path = self._prepare_path(name)
         try:
-            path.symlink_to(way)
+            path.symlink_to(relative)
         except OSError:
-            if not (path.parent / way).is_file():
+            if not (path.parent / relative).is_file():
                 raise
-            clone(path.parent / way, path)  # On Windows, a link needs a privilege.
+            clone(path.parent / relative, path)  # On Windows, a symbolic link needs a privilege.
 
-    def add_again(self, name: str, first: str, *, linked: bool) -> Path:
+    def add_hard_link(self, name: str, first: str, *, linked: bool) -> Path:
+        """Hard-link or copy the earlier member `first` to `name`, and return the new path."""
         if not (original := within(self._folder, PurePath(first))).is_file():
-            raise BadArchive(f"{name} stands for {first}, which is no file in it")
+            raise BadArchive(
+                f"{name} is a hard link to {first}, which is not a file in the archive"
+            )
         if (path := self._folder.joinpath(*_parts(name))) == original:
             return path
-        self._place(name)
+        self._prepare_path(name)
         if linked:
             with suppress(OSError):
                 path.hardlink_to(original)
@@ -107,11 +113,11 @@ class Destination:
     def add_member(
         self, archive: tarfile.TarFile, member: tarfile.TarInfo, *, linked: bool = True
     ) -> Path | None:
-        """Gives the path of a file. Devices and pipes are left out."""
+        """Write a tar member, and return its path if it is a file. Skip devices and pipes."""
         if member.isfile() and (content := archive.extractfile(member)):
             return self.add_file(member.name, content, member.size, member.mode)
         if member.islnk():
-            return self.add_again(member.name, member.linkname, linked=linked)
+            return self.add_hard_link(member.name, member.linkname, linked=linked)
         if member.issym():
             self.add_link(member.name, member.linkname)
         elif member.isdir():
@@ -120,8 +126,8 @@ class Destination:
             self._count(members=1, size=member.size)
         return None
 
-    def _place(self, name: str) -> Path:
-        """With its folders made, and any earlier member of the name gone."""
+    def _prepare_path(self, name: str) -> Path:
+        """Return a member's path, with its parents made and any earlier member there removed."""
         self._count(members=1)
         if not (parts := _parts(name)):
             raise BadArchive("a member has no name")
@@ -136,10 +142,11 @@ class Destination:
         with suppress(FileExistsError):
             (path := self._folder.joinpath(*parts)).mkdir()
         if not stat.S_ISDIR(path.lstat().st_mode):
-            raise BadArchive(f"{name} lies behind a link or a file")
+            raise BadArchive(f"the path of {name} goes through a link or a file")
         self._folders.add(parts)
 
     def _count(self, *, members: int = 0, size: int = 0) -> None:
+        """Add to the totals, and raise if one exceeds its limit or the run is stopping."""
         if self._stop.is_set():
             raise Stopped
         self._members += members
@@ -156,7 +163,7 @@ def _parts(name: str) -> tuple[str, ...]:
     if ".." in path.parts or any(PurePath(part).anchor for part in path.parts):
         raise _leads_out(name)
     if len(path.parts) > DEEPEST:
-        raise TooLarge(f"its folders nest more than {DEEPEST} deep")
+        raise TooLarge(f"its directories nest more than {DEEPEST} deep")
     return path.parts
 
 
@@ -165,10 +172,10 @@ def _leads_out(name: object) -> BadArchive:
 
 
 def unpack(file: Path, folder: Path, stop: Event) -> None:
-    """A tar or a zip. Raises BadArchive."""
+    """Unpack a tar or zip file into the directory. Raise BadArchive if it is damaged or unsafe."""
     destination = Destination(folder, stop)
     with reading():
-        if _start(file).startswith(b"PK") and zipfile.is_zipfile(file):
+        if _first_bytes(file).startswith(b"PK") and zipfile.is_zipfile(file):
             _unzip(file, destination)
         else:
             for archive, member in tar_members(file):
@@ -190,21 +197,21 @@ def _unzip(file: Path, destination: Destination) -> None:
 
 
 def tar_members(file: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
-    """In one pass, to be made under `reading`."""
+    """Yield a tar file's members in one pass. Iterate inside `as_archive_errors`."""
     with _decompressed(file) as plain:
-        rationed = _Rationed(plain)
-        with tarfile.open(fileobj=rationed, mode="r|") as archive:
+        bounded = _BoundedReader(plain)
+        with tarfile.open(fileobj=bounded, mode="r|") as archive:
             while member := archive.next():
-                vars(archive)["members"].clear()  # It would keep them all.
-                rationed.end = archive.offset + _LONGEST_HEADER
+                vars(archive)["members"].clear()  # tarfile would keep them all in memory.
+                bounded.end = archive.offset + _LONGEST_HEADER
                 yield archive, member
         # tarfile takes a damaged header for the end. The checksum is last, after some padding.
         if len(plain.read(_CHUNK)) == _CHUNK:
-            raise BadArchive("it goes on after its last sound member")
+            raise BadArchive("it has more data after its last valid member")
 
 
-class _Rationed(io.RawIOBase):
-    """tarfile reads a header into memory, however long it claims to be."""
+class _BoundedReader(io.RawIOBase):
+    """A stream that refuses to read past `end`, since tarfile loads a header of any length."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -218,26 +225,31 @@ class _Rationed(io.RawIOBase):
         return self._stream.read(size)
 
 
-def _start(file: Path) -> bytes:
+def _first_bytes(file: Path) -> bytes:
     with file.open("rb") as opened:
         return opened.read(8)
 
 
 def _decompressed(file: Path) -> Any:
-    """tarfile's own streams unpack whole blocks at once, which may be gigabytes."""
-    start = _start(file)
+    """Open the file through the decompressor that its first bytes call for.
+
+    tarfile's own streams unpack whole blocks at once, and a block may be gigabytes.
+    """
+    start = _first_bytes(file)
     for magic, module in _DECOMPRESSORS.items():
         if start.startswith(magic):
             try:
                 return import_module(module).open(file)
             except ImportError:
-                raise BadArchive(f"this Python lacks the module {module}") from None
+                raise BadArchive(
+                    f"it needs the module {module}, which this Python does not have"
+                ) from None
     return file.open("rb")
 
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Makes a BadArchive of the many errors that a file's content can cause."""
+    """Convert the many errors that an archive's content can cause into BadArchive."""
     try:
         yield
     except (BadArchive, Stopped):
@@ -245,8 +257,8 @@ def reading() -> Iterator[None]:
     except RecursionError:
         raise TooLarge("its contents nest too deeply") from None
     except OSError as error:
-        if error.errno not in _OF_CONTENT:
+        if error.errno not in _CONTENT_ERRNOS:
             raise
         raise BadArchive(error.strerror or error) from None
-    except Exception as error:  # Each decompressor has its own.
+    except Exception as error:  # Each decompressor has its own error classes.
         raise BadArchive(str(error) or type(error).__name__) from None

@@ -1,4 +1,4 @@
-"""Fills a folder from an archive or a git commit. The folder appears only once it is complete."""
+"""Fills a directory from an archive or a git commit. It appears only once it is complete."""
 
 import os
 from collections.abc import Callable
@@ -11,21 +11,24 @@ from harness.system.files import move, remove_tree
 from harness.system.git import UPLOAD_PACK, placeless
 
 Filler = Callable[[Path, Event], Path]
-"""Works in an empty folder, and returns the one within it that is to be kept."""
+"""A filler works in an empty directory, and returns the subdirectory that is to be kept."""
 
-_SILENCE_SECONDS = 60
-_PARTS_OF_A_PREFIX = ("bin", "include", "lib", "lib64", "share")
+_TIMEOUT_SECONDS = 60
+_PREFIX_PARTS = ("bin", "include", "lib", "lib64", "share")
 
 
 def is_local(location: str) -> bool:
+    """Tell whether the location is a file on this host, so that it needs no network."""
     return location.startswith("file:") or Path(location).is_absolute()
 
 
 def is_filled(folder: Path) -> bool:
+    """Tell whether the directory exists and is undamaged."""
     return folder.exists() and inventory.is_intact(folder)
 
 
 def fill(folder: Path, filler: Filler, stop: Event) -> None:
+    """Fill the directory under its lock, unless it is already filled and undamaged."""
     with locks.hold(locks.beside(folder), stop):
         if is_filled(folder):
             return
@@ -41,45 +44,51 @@ def fill(folder: Path, filler: Filler, stop: Event) -> None:
 
 
 def from_archive(location: str, sha256: str, scratch: Path, stop: Event) -> Path:
-    """Without the one top folder that most archives have."""
+    """Download, verify and unpack an archive, and return the directory of its content.
+
+    Most archives have a single top-level directory, and then that one is returned.
+    """
     from harness.system.transfer import download
 
     archive, content = scratch / "archive", scratch / "content"
-    if (found := download(location, archive, stop, timeout=_SILENCE_SECONDS)) != sha256:
+    if (found := download(location, archive, stop, timeout=_TIMEOUT_SECONDS)) != sha256:
         raise HostError(
             f"{location} has the SHA-256 {found}, not {sha256}, and was not used. "
-            "If the file was meant to change, correct sha256."
+            "If the file was meant to change, correct sha256 in the matrix."
         )
     try:
         extraction.unpack(archive, content, stop)
     except extraction.BadArchive as error:
-        raise HostError(f"cannot unpack {location} ({error}). Give a sound tar or zip.") from None
+        raise HostError(
+            f"cannot unpack {location} ({error}). Give the address of a valid tar or zip file."
+        ) from None
     match list(content.iterdir()):
-        case [top] if top.is_dir() and not top.is_symlink() and top.name not in _PARTS_OF_A_PREFIX:
+        case [top] if top.is_dir() and not top.is_symlink() and top.name not in _PREFIX_PARTS:
             content = top
     inventory.take(content)
     return content
 
 
 def from_git(location: str, commit: str, scratch: Path, stop: Event) -> Path:
-    patience = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": str(_SILENCE_SECONDS)}
-    env = patience | placeless(os.environ) | {"GIT_TERMINAL_PROMPT": "0"}
+    """Check out a commit with its submodules, and return the directory of the checkout."""
+    timeouts = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": str(_TIMEOUT_SECONDS)}
+    env = timeouts | placeless(os.environ) | {"GIT_TERMINAL_PROMPT": "0"}
     clone = scratch / "clone"
     clone.mkdir()
 
     def git(*arguments: str, needed: bool = True) -> bool:
         outcome = process.run(["git", *arguments], cwd=clone, env=env, stop=stop)
         if needed and not outcome.ok:
-            said = outcome.output.strip().partition("\n")[0]
+            cause = outcome.output.strip().partition("\n")[0]
             raise HostError(
-                f"could not get {commit} from {location} ({said}). "
+                f"could not get {commit} from {location} ({cause}). "
                 "Check the address, the commit and the network."
             )
         return outcome.ok
 
     git("init", "--quiet", *(["--object-format=sha256"] if len(commit) == 64 else []))
     git("remote", "add", "--", "origin", location)
-    if os.path.isdir(location.removeprefix("file://")):  # noqa: PTH112 - Path's raises for a long URL
+    if os.path.isdir(location.removeprefix("file://")):  # noqa: PTH112 - Path raises on a long URL
         git("config", "remote.origin.uploadpack", UPLOAD_PACK)
     # Not every server gives out a commit by its id.
     if not git("fetch", "--quiet", "--depth=1", "origin", commit, needed=False):

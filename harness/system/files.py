@@ -1,4 +1,4 @@
-"""Where the harness keeps things, and how it reads and writes them."""
+"""File operations that work alike on every system, and the root of the cache."""
 
 import hashlib
 import json
@@ -32,6 +32,7 @@ status_of = native.status_of
 
 
 def cache_folder() -> Path:
+    """Return the real path of the cache: HARNESS_CACHE, or else the default."""
     if not (chosen := os.getenv("HARNESS_CACHE")):
         return _default_cache(home.usual_cache())
     return _resolved(chosen, Path() if os.path.isabs(chosen) else Path.cwd())  # noqa: PTH117
@@ -48,23 +49,24 @@ def _resolved(path: str, start: Path) -> Path:
         return real(Path(start, Path(path).expanduser()))
     except RuntimeError:
         raise UsageError(
-            f"HARNESS_CACHE is {path}, and that home folder is not known. Give a whole path."
+            f"HARNESS_CACHE is {path}, but that home directory is not known. Give an absolute path."
         ) from None
 
 
 def digest(content: object) -> str:
+    """Return a short, stable hash of anything that JSON can represent, paths included."""
     text = json.dumps(content, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def folder_name(label: str, content: object) -> str:
-    """A readable name that is unique to `content`."""
+    """Return a directory name that begins with the label and is unique to `content`."""
     return f"{re.sub(r'[^a-z0-9.]+', '-', label.lower())}-{digest(content)}"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to create, which then takes the place of `path` in one step."""
+    """Yield a temporary path to create, and then move it over `path` atomically."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
@@ -75,19 +77,23 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def version_of(file: Path) -> str:
-    """Changes when the file does. On Windows, ctime is the time at which it was first made."""
+    """Return a text that changes when the file does.
+
+    It includes mtime because, on Windows, ctime is the time at which the file was created.
+    """
     status = file.stat()
     return f"{status.st_ctime_ns} {status.st_mtime_ns}"
 
 
 def relative(path: Path, start: Path) -> str:
-    """With forward slashes. A path on another drive stays as it is."""
+    """Return the path relative to `start`, with forward slashes. On another drive, keep it."""
     with suppress(ValueError):
         return os.path.relpath(path, start).replace(os.sep, "/")
     return path.as_posix()
 
 
 def contains(file: Path, needles: Iterable[bytes | re.Pattern[bytes]]) -> bool:
+    """Tell whether the file contains any of the needles. An unreadable file contains none."""
     with (
         suppress(OSError, ValueError),
         file.open("rb") as opened,

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from harness.model.results import Source
 from harness.system import process
-from harness.system.files import cache_folder, digest, real, replacing
+from harness.system.files import real
 from harness.system.process import Outcome
 
 UPLOAD_PACK = "git -c 'safe.directory=*' upload-pack"
-"""Serves a local repository, whoever owns it. It runs no program that the settings name."""
+"""This command serves a local repository, whoever owns it, and runs no program that it names."""
 
-_PATIENCE_SECONDS = 60
-_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+_TIMEOUT_SECONDS = 60
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _CHANGE = re.compile(r"^[ A-Z?]{2} ", re.MULTILINE)
 _FILTER = re.compile(r"filter\..+\.(clean|smudge|process|required)")
 _HARMLESS = re.compile(
@@ -29,35 +29,33 @@ _HARMLESS = re.compile(
 
 
 def placeless(env: Mapping[str, str]) -> dict[str, str]:
-    """Drop the variables by which a git hook's commands are bound to the user's repository."""
-    return {name: value for name, value in env.items() if name not in _PLACES}
+    """Return the environment without the variables that bind a git hook to its repository."""
+    return {name: value for name, value in env.items() if name not in _HOOK_VARIABLES}
 
 
 def ask(folder: Path, *arguments: str | Path, timeout: float | None = None) -> Outcome:
-    """Run a git command that only reads the checkout which holds the folder, whoever owns it."""
+    """Run a read-only git command in the checkout that holds the directory, whoever owns it."""
     answer = _git(folder, {}, *arguments, timeout=timeout)
-    if _is_refusal(answer) and (top := _top_of(folder)):
-        return _git(folder, _place_of(top) | _without_programs(top), *arguments, timeout=timeout)
+    if _is_ownership_error(answer) and (top := _checkout_root(folder)):
+        return _git(folder, _repo_env(top) | _without_programs(top), *arguments, timeout=timeout)
     return answer
 
 
 def describe(source: Path) -> Source:
-    head = ask(source, "rev-parse", "--verify", "HEAD", timeout=_PATIENCE_SECONDS)
+    """Return the sources' path, their commit, and whether they have uncommitted changes."""
+    head = ask(source, "rev-parse", "--verify", "HEAD", timeout=_TIMEOUT_SECONDS)
     if not head.ok:
         return Source(path=str(source))
-    status = ask(source, "status", "--porcelain", ".", timeout=_PATIENCE_SECONDS)
-    # A warning, as about a home folder that cannot be read, is no change.
+    status = ask(source, "status", "--porcelain", ".", timeout=_TIMEOUT_SECONDS)
+    # The output may also hold warnings, such as about an unreadable home directory.
     dirty = bool(_CHANGE.search(status.output)) if status.ok else None
     return Source(path=str(source), commit=head.output.split()[-1], dirty=dirty)
 
 
-def config_to_copy(checkout: Path, config: Path) -> Path:
-    """Return the checkout's config file, or one that names no program if git distrusts its owner.
-
-    Git would trust a copy, since that belongs to this user.
-    """
-    if not _is_refusal(_git(checkout, {}, "rev-parse", "--git-dir")):
-        return config
+def harmless_config(checkout: Path) -> list[str] | None:
+    """Return the checkout's settings that name no program, or None if git trusts its owner."""
+    if not _is_ownership_error(_git(checkout, {}, "rev-parse", "--git-dir")):
+        return None
     lines = []
     for scope, key, value in _settings(checkout):
         if scope == "local" and _HARMLESS.fullmatch(key):
@@ -65,13 +63,7 @@ def config_to_copy(checkout: Path, config: Path) -> Path:
             section, _, subsection = section.partition(".")
             header = f"{section} {_quoted(subsection)}" if subsection else section
             lines.append(f"[{header}]\n\t{name} = {_quoted(value)}\n")
-    content = "".join(lines).encode()
-    file = cache_folder() / "probes" / digest(["git", lines])
-    if not (file.exists() and file.read_bytes() == content):
-        with replacing(file) as draft:
-            draft.touch(0o600)  # A remote's address may hold a token.
-            draft.write_bytes(content)
-    return file
+    return lines
 
 
 def _git(
@@ -83,17 +75,18 @@ def _git(
     return process.run(command, cwd=folder, env=env, timeout=timeout, keep=2**31)
 
 
-def _is_refusal(answer: Outcome) -> bool:
+def _is_ownership_error(answer: Outcome) -> bool:
+    """Tell whether git refused to work because another user owns the checkout."""
     return answer.code == 128 and "safe.directory" in answer.output
 
 
-def _top_of(folder: Path) -> Path | None:
+def _checkout_root(folder: Path) -> Path | None:
     folder = real(folder)
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
-def _place_of(top: Path) -> dict[str, str]:
-    """Name the repository. Git checks the owner only of one that it has had to search for."""
+def _repo_env(top: Path) -> dict[str, str]:
+    """Return variables that name the repository, so that git skips its check of the owner."""
     return {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top)}
 
 
@@ -111,7 +104,7 @@ def _without_programs(top: Path) -> dict[str, str]:
 
 
 def _as_variables(overrides: Mapping[str, str]) -> dict[str, str]:
-    # Submodules inherit these. Without a protocol, a partial clone cannot fetch what it lacks.
+    # Submodules inherit these. Without a protocol, a partial clone cannot fetch missing files.
     variables = {"GIT_CONFIG_COUNT": str(len(overrides)), "GIT_ALLOW_PROTOCOL": ""}
     for number, (key, value) in enumerate(overrides.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -119,8 +112,9 @@ def _as_variables(overrides: Mapping[str, str]) -> dict[str, str]:
 
 
 def _with_submodules(top: Path, overrides: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the checkout, and every submodule that is checked out within it."""
     yield top
-    listed = _git(top, _place_of(top) | _as_variables(overrides), "ls-files", "-z", "--stage")
+    listed = _git(top, _repo_env(top) | _as_variables(overrides), "ls-files", "-z", "--stage")
     for entry in listed.output.split("\0"):
         inner = top / entry.partition("\t")[2]
         if entry.startswith("160000") and real(inner) == inner and (inner / ".git").exists():
@@ -129,7 +123,7 @@ def _with_submodules(top: Path, overrides: Mapping[str, str]) -> Iterator[Path]:
 
 def _settings(top: Path) -> Iterator[tuple[str, str, str]]:
     """Yield the scope, key and value of each setting, with those of included files."""
-    words = _git(top, _place_of(top), "config", "--list", "--show-scope", "-z").output.split("\0")
+    words = _git(top, _repo_env(top), "config", "--list", "--show-scope", "-z").output.split("\0")
     for scope, setting in zip(words[::2], words[1::2], strict=False):
         key, has_value, value = setting.partition("\n")
         yield scope.rpartition("\n")[2], key, value if has_value else "true"

@@ -1,4 +1,4 @@
-"""The user's cache folder, even for a container's user who has no home folder."""
+"""Chooses where the cache is by default, even for a container's user with no home directory."""
 
 import os
 import stat
@@ -15,7 +15,7 @@ _NAME = "matrix-harness"
 
 
 def usual_cache() -> str | None:
-    """Return the platform's place for the cache, or None if there is no home folder."""
+    """Return the platform's place for the cache, or None if there is no home directory."""
     with suppress(RuntimeError):
         # With no author, the path is shorter on Windows, where many tools stop at 260 characters.
         return platformdirs.user_cache_dir(_NAME, False)
@@ -23,7 +23,7 @@ def usual_cache() -> str | None:
 
 
 def default_cache(usual: str | None) -> Path:
-    """Return the usual cache if it exists or may be made, and else a private temporary one."""
+    """Return the usual cache if it exists or can be made, or else a private temporary one."""
     if usual and (folder := Path(usual)).is_absolute():
         nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
         if nearest == folder or (nearest.is_dir() and os.access(nearest, os.W_OK)):
@@ -33,15 +33,15 @@ def default_cache(usual: str | None) -> Path:
 
 def _temporary_cache() -> Path:
     if sys.platform == "win32":
-        return Path(tempfile.gettempdir(), _NAME)  # Each user has a temporary folder there.
+        return Path(tempfile.gettempdir(), _NAME)  # On Windows, each user has their own.
     folder = Path(tempfile.gettempdir(), f"{_NAME}-{os.getuid()}")
     with suppress(FileExistsError):
         folder.mkdir(0o700)
-    # The cache holds programs that a run starts, and anyone may have taken this name.
+    # The cache holds programs that a run starts, and another user may have taken this name.
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o022:
         raise HostError(
-            f"there is no home folder to hold the cache, and {folder} is not this user's alone. "
-            "Set HARNESS_CACHE to a folder of your own."
+            f"there is no home directory for the cache, and the fallback, {folder}, is not a "
+            "directory that only you can write to. Set HARNESS_CACHE to a directory of your own."
         )
     return folder

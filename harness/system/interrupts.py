@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and its like into the end of a run."""
+"""Turns Ctrl-C and termination signals into an orderly end of the run."""
 
 import os
 import signal
@@ -17,40 +17,46 @@ else:
     from harness.system.posix.interrupts import interrupts_to
 
 _T = TypeVar("_T")
-_WAKING_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 @contextmanager
 def stopping(stop: Event) -> Iterator[list[int]]:
-    """Sets `stop` at each, and yields the list in which they arrive, as SIGINT or SIGTERM."""
+    """Set `stop` at each interrupt. Yield a list that collects them, as SIGINT or SIGTERM."""
     received: list[int] = []
 
-    def hear(number: int) -> None:
+    def on_interrupt(number: int) -> None:
         received.append(number)
         stop.set()
 
-    with interrupts_to(hear):
+    with interrupts_to(on_interrupt):
         yield received
 
 
 def end_with_parent() -> None:
-    """As by SIGTERM. nox and tox pass on Ctrl-C, but would leave a run going if they are killed."""
+    """Send this process SIGTERM when its parent dies.
+
+    nox and tox pass on Ctrl-C, but would leave a run going if they were killed.
+    """
 
     def watch(parent: int) -> None:
         while os.getppid() == parent:
-            time.sleep(_WAKING_SECONDS)
+            time.sleep(_POLL_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
 
     Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 def as_completed(futures: Collection[Future[_T]]) -> Iterator[Future[_T]]:
-    """For the main thread, which alone runs handlers, and sleeps on if another takes the signal."""
+    """Yield futures as they finish, and wake regularly so that signal handlers can run.
+
+    Only the main thread runs handlers, and it sleeps on if another thread receives the signal.
+    """
     done: SimpleQueue[Future[_T]] = SimpleQueue()
     for future in futures:
         future.add_done_callback(done.put)
     left = len(futures)
     while left:
         with suppress(Empty):
-            yield done.get(timeout=_WAKING_SECONDS)
+            yield done.get(timeout=_POLL_SECONDS)
             left -= 1

@@ -1,7 +1,7 @@
-"""Tells whether a folder still has the files that we left in it.
+"""Checks that a directory in the cache still has the files that the harness left in it.
 
-Otherwise a damaged compiler would be blamed on the project. The usual check costs one `stat`
-a file.
+Without this check, the project would be blamed for a damaged compiler. It usually costs one `stat`
+per file.
 """
 
 import os
@@ -17,15 +17,15 @@ from harness.system.files import version_of
 from harness.system.keeping import keep, recall
 
 _FILE = ".harness-inventory"
-# Merely using a folder changes these. `Testing` is CTest's.
-_UNLISTED = {_FILE.encode(), b".git", b"__pycache__", b"Testing"}
+# Merely using a directory changes these. `Testing` is CTest's.
+_IGNORED = {_FILE.encode(), b".git", b"__pycache__", b"Testing"}
 
-_Files = dict[bytes, tuple[int, int, int]]
-"""Each with its size, time and checksum."""
+_FileRecords = dict[bytes, tuple[int, int, int]]
+"""This maps each file's relative path to its size, modification time and checksum."""
 
 
 def take(folder: Path) -> None:
-    """Record the folder's files. It may then be copied, or restored from a CI service's cache."""
+    """Record the directory's files. It may then be copied, or restored from a CI cache."""
     top = os.fsencode(folder)
     files = {
         name: (status.st_size, status.st_mtime_ns, checksum_of(top + b"/" + name))
@@ -36,7 +36,10 @@ def take(folder: Path) -> None:
 
 
 def is_intact(folder: Path) -> bool:
-    """Further files do no harm, and a folder with no inventory is trusted."""
+    """Tell whether every recorded file is unchanged.
+
+    Extra files do no harm, and a directory with no record is trusted.
+    """
     try:
         return _is_intact(folder, version_of(folder / _FILE))
     except (FileNotFoundError, NotADirectoryError):
@@ -47,7 +50,7 @@ def is_intact(folder: Path) -> bool:
 def _is_intact(folder: Path, _version: str) -> bool:
     if (content := recall(folder / _FILE)) is None:
         return False
-    files, copied = msgspec.msgpack.decode(content, type=_Files), False
+    files, copied = msgspec.msgpack.decode(content, type=_FileRecords), False
     top = os.fsencode(folder) + b"/"
     try:
         for name, (size, time, checksum) in files.items():
@@ -67,7 +70,7 @@ def _is_intact(folder: Path, _version: str) -> bool:
 
 def _listing(folder: bytes, prefix: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
     with suppress(OSError), os.scandir(folder) as children:
-        for child in (child for child in children if child.name not in _UNLISTED):
+        for child in (child for child in children if child.name not in _IGNORED):
             if child.is_dir(follow_symlinks=False):
                 yield from _listing(child.path, prefix + child.name + b"/")
             elif child.is_file(follow_symlinks=False):
@@ -75,6 +78,7 @@ def _listing(folder: bytes, prefix: bytes) -> Iterator[tuple[bytes, os.stat_resu
 
 
 def checksum_of(file: bytes) -> int:
+    """Return the CRC-32 of a file's content."""
     checksum = 0
     with open(file, "rb", buffering=0) as opened:  # noqa: PTH123
         while chunk := opened.read(2**18):

@@ -1,4 +1,4 @@
-"""Small files that can be made again. One that is damaged or cannot be written is just absent."""
+"""Stores small files that can be made again. A damaged or unwritable one counts as absent."""
 
 import hashlib
 from contextlib import suppress
@@ -8,11 +8,13 @@ from harness.system.files import replacing
 
 
 def keep(path: Path, content: bytes) -> None:
+    """Write the content with a checksum, and ignore any failure to write."""
     with suppress(OSError), replacing(path) as draft:
         draft.write_bytes(_checksum(content) + b"\n" + content)
 
 
 def recall(path: Path) -> bytes | None:
+    """Return the content that `write_cached` wrote, or None if the file is missing or damaged."""
     with suppress(OSError):
         checksum, _, content = path.read_bytes().partition(b"\n")
         if checksum == _checksum(content):

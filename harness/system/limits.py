@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, within its container's limits."""
+"""Finds the cores and the memory that this process may use, within its container's limits."""
 
 import math
 import os
@@ -16,39 +16,42 @@ if sys.platform == "win32":
 
 @dataclass(frozen=True)
 class Memory:
+    """The total and the free memory that this process may use, in bytes."""
+
     total: int
     free: int
 
 
 class Limits:
-    """Reads cgroups of version 1 and 2, and on Windows this process's job.
+    """The CPU and memory limits of this process, from the host, cgroups or a Windows job object.
 
-    Every group above this process's own limits it too.
+    Both versions of cgroups are read. Every group above this process's own limits it too.
     """
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._groups = list(_groups(root))
 
     def cores(self) -> int:
+        """Return the number of cores that this process may use."""
         counts = [_usable_cores()]
         for group in self._groups:
-            old = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
-            match _numbers(group / "cpu.max") or old:
+            version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+            match _numbers(group / "cpu.max") or version_1:
                 case [quota, period] if quota > 0 and period > 0:
                     counts.append(math.ceil(quota / period))
         return min(counts)
 
     def memory(self) -> Memory:
+        """Return the total and the free memory under the tightest limit."""
         host = psutil.virtual_memory()
         total, free = host.total, host.available
         for group in self._groups:
-            for limit in _numbers(group / "memory.max") or _numbers(
-                group / "memory.limit_in_bytes"
-            ):
+            limits = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+            for limit in limits:
                 if limit < host.total:
-                    total, free = min(total, limit), min(free, limit - _held(group))
+                    total, free = min(total, limit), min(free, limit - _used_memory(group))
         if sys.platform == "win32" and (most := jobs.own_memory_limit()):
-            total, free = min(total, most), min(free, most - _committed())
+            total, free = min(total, most), min(free, most - _committed_memory())
         return Memory(total, free)
 
 
@@ -58,14 +61,14 @@ def _usable_cores() -> int:
         cores = len(os.sched_getaffinity(0))
     elif sys.platform == "win32":
         capped = math.ceil(cores * jobs.own_cpu_share())
-        # A mask speaks for one group of at most 64.
+        # An affinity mask covers only one processor group, which has at most 64 cores.
         allowed = len(psutil.Process().cpu_affinity()) if cores <= 64 else cores
         cores = min(capped, allowed) or cores
     return cores
 
 
-def _committed() -> int:
-    """By this process and its descendants, which is what a job's limit counts."""
+def _committed_memory() -> int:
+    """Return the memory committed by this process and its descendants, which a job limits."""
     own, total = psutil.Process(), 0
     for process in (own, *own.children(recursive=True)):
         with suppress(psutil.Error):
@@ -74,6 +77,7 @@ def _committed() -> int:
 
 
 def _groups(root: Path) -> Iterator[Path]:
+    """Yield the directories of this process's CPU and memory cgroups, and of their ancestors."""
     mount = root / "sys/fs/cgroup"
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -85,14 +89,14 @@ def _groups(root: Path) -> Iterator[Path]:
 
 
 def _numbers(file: Path) -> list[int]:
-    """None if it is absent, or says `max`."""
+    """Return the integers in a file, or an empty list if the file is absent or says `max`."""
     with suppress(OSError, ValueError):
         return [int(word) for word in file.read_text().split()]
     return []
 
 
-def _held(group: Path) -> int:
-    """Without the page cache, which the kernel gives up when it must."""
+def _used_memory(group: Path) -> int:
+    """Return the memory that a cgroup uses, less the page cache, which the kernel can reclaim."""
     with suppress(OSError, ValueError):
         figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
         names = ("anon", "shmem") if "anon" in figures else ("total_rss", "total_shmem")

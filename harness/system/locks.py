@@ -1,4 +1,4 @@
-"""File locks, through which runs side by side share build trees, GPUs and tests' resources."""
+"""File locks, through which concurrent runs share build trees, GPUs and tests' resources."""
 
 import os
 import sys
@@ -15,12 +15,12 @@ else:
     from harness.system.posix.files import LockFile
 
 _RETRY_SECONDS = 0.02
-# On Windows, the first byte is the lock.
-_NOTE_AT = 1
+# On Windows the first byte is the one that is locked, so the note starts after it.
+_NOTE_OFFSET = 1
 
 
 class Lock:
-    """One holder's claim on a file. Holders within one process exclude each other too."""
+    """One holder's handle on a lock file. Holders within one process exclude each other too."""
 
     def __init__(self, path: Path, held: ExitStack) -> None:
         try:
@@ -31,25 +31,27 @@ class Lock:
         held.callback(self._file.close)
 
     def take(self, *, shared: bool = False) -> bool:
+        """Try to take the lock without waiting, and tell whether that succeeded."""
         return self._file.take(shared=shared)
 
     def write(self, note: bytes) -> None:
-        """For the other holders to read."""
-        os.lseek(self._file.fd, _NOTE_AT, os.SEEK_SET)
+        """Write a note into the lock file, for other holders to read."""
+        os.lseek(self._file.fd, _NOTE_OFFSET, os.SEEK_SET)
         os.write(self._file.fd, note)
 
     def read(self, size: int) -> bytes:
-        os.lseek(self._file.fd, _NOTE_AT, os.SEEK_SET)
+        """Return the first `size` bytes of the note in the lock file."""
+        os.lseek(self._file.fd, _NOTE_OFFSET, os.SEEK_SET)
         return os.read(self._file.fd, size)
 
 
 def beside(folder: Path) -> Path:
-    """The lock of a folder that is removed or replaced while the lock is held."""
+    """Return the lock file for a directory that may be removed or replaced while it is locked."""
     return folder.with_name(f"{folder.name}.lock")
 
 
 def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:
-    """Takes the lock if it is free, until `held` closes."""
+    """Take the lock if it is free, and hold it until `held` closes. Tell whether it was free."""
     with ExitStack() as attempt:
         if taken := Lock(path, attempt).take(shared=shared):
             held.push(attempt.pop_all())
@@ -60,6 +62,7 @@ def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:
 def hold(
     path: Path, stop: Event, *, shared: bool = False, on_wait: Callable[[], None] | None = None
 ) -> Iterator[None]:
+    """Wait for the lock, and hold it during the block. Call `on_wait` once if it is not free."""
     with ExitStack() as held:
         while not try_lock(path, held, shared=shared):
             if on_wait:

@@ -1,4 +1,4 @@
-"""Where the output of this command goes."""
+"""Finds the files to which this command's output is redirected."""
 
 import sys
 

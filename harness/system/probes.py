@@ -1,26 +1,46 @@
-"""Questions to programs, whose good answers are kept in the cache."""
+"""Caches what programs, such as compilers and git, say about themselves and their settings."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.system.files import cache_folder, digest, version_of
+from harness.system import cache_layout, git
+from harness.system.files import replacing, version_of
 from harness.system.keeping import keep, recall
 from harness.system.process import Outcome
 
-_SETTINGS = ("NVCC_", "CCC_", "GCC_")
+_FLAG_VARIABLES = ("NVCC_", "CCC_", "GCC_")
 
 
 def kept(
     command: Sequence[str | Path], about: Sequence[Path], ask: Callable[[], Outcome]
 ) -> Outcome:
-    """Until one of the files changes, or a variable by which compilers take flags."""
+    """Return the command's cached output, or call `ask` and cache its output if it succeeds.
+
+    The output is reused until a file in `about` changes, or an environment variable through which
+    compilers take flags.
+    """
     stamps = [[path, version_of(path)] for path in about if path.exists()]
-    settings = {name: os.environ[name] for name in os.environ if name.startswith(_SETTINGS)}
-    memo = cache_folder() / "probes" / digest([command, stamps, settings])
+    settings = {name: os.environ[name] for name in os.environ if name.startswith(_FLAG_VARIABLES)}
+    memo = cache_layout.probe([command, stamps, settings])
     if (output := recall(memo)) is not None:
         return Outcome(code=0, output=output.decode())
     answer = ask()
     if answer.ok:
         keep(memo, answer.output.encode())
     return answer
+
+
+def git_config_to_copy(checkout: Path, config: Path) -> Path:
+    """Return the checkout's config file, or one that names no program if git distrusts its owner.
+
+    Git would trust a copy of the original, since the copy belongs to this user.
+    """
+    if (lines := git.harmless_config(checkout)) is None:
+        return config
+    file, content = cache_layout.probe(["git", lines]), "".join(lines).encode()
+    if not (file.exists() and file.read_bytes() == content):
+        with replacing(file) as draft:
+            draft.touch(0o600)  # A remote's address may hold a token.
+            draft.write_bytes(content)
+    return file

@@ -1,4 +1,4 @@
-"""Temporary folders that go even if the harness is killed."""
+"""Temporary directories that are removed even if the harness is killed."""
 
 import sys
 import tempfile
@@ -14,6 +14,7 @@ if sys.platform != "win32":
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a new temporary directory, under `parent` if that is given, and then remove it."""
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
     folder = real(Path(tempfile.mkdtemp(prefix="harness-", dir=parent)))

@@ -1,4 +1,4 @@
-"""One pool of cores for every stage of every cell."""
+"""The GNU jobserver: one pool of cores for every stage of every cell."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _BYTES_PER_JOB = 750 * 10**6
 
 
 def job_count(asked: int | None, limits: Limits) -> int:
-    """`-j`, else MAX_JOBS, else the cores that this process may use and has the memory for."""
+    """Return `-j`, else MAX_JOBS, else the number of usable cores that there is memory for."""
     name, text = ("-j", str(asked)) if asked is not None else ("MAX_JOBS", os.getenv("MAX_JOBS"))
     if not text:
         return max(1, min(limits.cores(), limits.memory().total // _BYTES_PER_JOB))
@@ -36,7 +36,7 @@ def job_count(asked: int | None, limits: Limits) -> int:
 
 
 class Slots(Tokens):
-    """A jobserver, with one token per core, which ninja draws on as we do."""
+    """A GNU jobserver with one token per core, shared by the harness and every ninja."""
 
     def __init__(self, jobs: int, stop: Event) -> None:
         super().__init__(jobs)
@@ -45,7 +45,7 @@ class Slots(Tokens):
 
     @cached_property
     def makeflags(self) -> str:
-        """For a ninja started inside `hold`, whose token is that ninja's first job."""
+        """Return MAKEFLAGS for a ninja started inside `hold`, whose token runs its first job."""
         option = f"--jobserver-auth={self.address}"
         make = re.match(r"GNU Make (\d+\.\d+)", process.ask(["make", "--version"]).output)
         if make and satisfies(make[1], f">={self.FIRST_MAKE}"):
@@ -56,6 +56,7 @@ class Slots(Tokens):
 
     @contextmanager
     def hold(self) -> Iterator[None]:
+        """Wait for one token, and hold it during the block."""
         with waiting():
             while not self.take(1):
                 if self._stop.is_set():

@@ -1,4 +1,4 @@
-"""Ends the processes that tests, or a killed harness, leave behind, even daemons."""
+"""Kills the processes that tests or a killed harness leave behind, daemons included."""
 
 import sys
 from collections.abc import Iterator
@@ -14,17 +14,18 @@ __all__ = ["Mark", "succeeding"]
 
 
 @contextmanager
-def succeeding(note: Path) -> Iterator[None]:
-    """For the holder of a folder's lock: no child of a holder that was killed writes there now.
+def succeeding(owner_file: Path) -> Iterator[None]:
+    """Kill what a directory's previous owner left running, and record this process as owner.
 
-    Its warden may be slow, or may have been killed too. On Windows they die with the holder.
+    Call this while holding the directory's lock. A killed owner's reaper may be slow, or may have
+    been killed too. On Windows, children die with their owner.
     """
     if sys.platform != "win32":
         with suppress(FileNotFoundError, ValueError):
-            if (owner := int(note.read_text())) != OWNER:
+            if (owner := int(owner_file.read_text())) != OWNER:
                 sweep_after(owner)
-        note.write_text(str(OWNER))
+        owner_file.write_text(str(OWNER))
     try:
         yield
     finally:
-        note.unlink(missing_ok=True)
+        owner_file.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Standard streams that may be closed, lose their reader or fill a disk without harm to a run."""
+"""Keeps a run going when a standard stream is closed, loses its reader or fills a disk."""
 
 import errno
 import io
@@ -14,8 +14,8 @@ _NO_READER = (errno.EPIPE, errno.EBADF, errno.ECONNRESET)
 _NO_TERMINAL = errno.EINVAL if sys.platform == "win32" else errno.EIO
 
 
-class _Output(io.RawIOBase):
-    """An output that drops everything from its first failed write on."""
+class _GuardedOutput(io.RawIOBase):
+    """An output stream that drops everything from its first failed write onwards."""
 
     def __init__(self, raw: io.RawIOBase) -> None:
         self._raw = raw
@@ -40,7 +40,7 @@ class _Output(io.RawIOBase):
 
 
 def open_missing() -> None:
-    """Put the null device in the place of closed streams, before a file takes their numbers."""
+    """Open the null device for each closed standard stream, before a file takes its number."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -54,7 +54,7 @@ def open_missing() -> None:
 def guarded() -> Iterator[None]:
     """Keep writes to the standard streams from failing, for the rest of this process.
 
-    Raise HostError at the end if standard output had a reader, and yet some of it was lost.
+    Raise HostError at the end if output was lost although standard output still had a reader.
     """
     open_missing()
     sys.stdout, output = _guard(sys.stdout)
@@ -62,16 +62,16 @@ def guarded() -> Iterator[None]:
     try:
         yield
     except SystemExit as end:
-        # A signal's exit code, or an error's, says more.
+        # Keep the exit code of a signal or of another error, which matters more.
         if end.code in (None, 0, 1, 3):
-            _check(output)
+            _raise_if_lost(output)
         raise
-    _check(output)
+    _raise_if_lost(output)
 
 
-def _guard(stream: TextIO) -> tuple[TextIO, _Output]:
+def _guard(stream: TextIO) -> tuple[TextIO, _GuardedOutput]:
     assert isinstance(stream, io.TextIOWrapper)
-    output = _Output(io.FileIO(stream.fileno(), "w", closefd=False))
+    output = _GuardedOutput(io.FileIO(stream.fileno(), "w", closefd=False))
     if sys.platform == "win32" and stream.isatty():
         return stream, output  # A console is not written to as a file.
     text = io.TextIOWrapper(
@@ -80,10 +80,10 @@ def _guard(stream: TextIO) -> tuple[TextIO, _Output]:
     return text, output
 
 
-def _check(output: _Output) -> None:
+def _raise_if_lost(output: _GuardedOutput) -> None:
     sys.stdout.flush()
     if (error := output.error) and error.errno not in (*_NO_READER, _NO_TERMINAL):
         raise HostError(
             f"standard output could not be written: {error.strerror}. "
-            "Make room there, or send it to another file."
+            "Free some disk space, or redirect the output to another file."
         )

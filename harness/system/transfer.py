@@ -88,15 +88,8 @@ def _get(url: str, retry: Retry, timeout: float) -> BaseHTTPResponse:
     """Send a GET and follow redirects. Each address gets its own proxy and its own credentials."""
     for _ in range(_MOST_REDIRECTS + 1):
         url, headers = _split_credentials(url, "Authorization")
-        response = _connections_to(url).request(
-            "GET",
-            url,
-            headers=headers,
-            retries=retry,
-            timeout=timeout,
-            redirect=False,
-            preload_content=False,
-        )
+        get = partial(_connections_to(url).request, "GET", redirect=False, preload_content=False)
+        response = get(url, headers=headers, retries=retry, timeout=timeout)
         if not (target := response.get_redirect_location()):
             return response
         response.close()

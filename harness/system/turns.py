@@ -1,7 +1,7 @@
-"""Gives test processes their turns: cores, GPUs and locks, all at once or not at all.
+"""Schedules test processes: each gets its cores, GPUs and locks all at once, or waits.
 
-Whatever asks for a turn is a coroutine on one event loop, so the scheduling of every cell
-happens in one thread, and needs no lock of its own. Processes are followed in other threads.
+Every request comes from a coroutine on one event loop, so the tests of all cells are scheduled in
+one thread, and the scheduler needs no lock of its own. Other threads follow the processes.
 """
 
 import asyncio
@@ -25,38 +25,41 @@ from harness.system.slots import Slots
 from harness.system.waiting import waiting, working
 
 _T = TypeVar("_T")
-# Other runs release their locks without telling us.
+# Other runs release their locks without any notice, so they are polled.
 _RETRY_SECONDS = 0.02
 _SHORT_OF_CORES = object()
 _FILES_PER_PROCESS = 16
 _OTHER_FILES = 256
 
 Priority = tuple[float, ...]
-"""The smallest goes first."""
+"""The request with the smallest priority is served first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
+    """The cores, GPUs and locks that a test process needs before it can start."""
+
     cores: int = 1
-    """For each worker, as are `gpus`."""
+    """Each worker needs this many cores, and `gpus` GPUs."""
     workers: int = 1
-    """It starts once there is room for half of them, with as many as there is room for."""
+    """The process starts once half of its workers fit, with as many as fit."""
     serial: bool = False
-    """No other test of the project may run beside it."""
+    """If true, no other test of the project may run at the same time."""
     shared: tuple[str, ...] = ()
-    """The names of locks, as are `exclusive`."""
+    """These name the locks to share, and `exclusive` names those to hold alone."""
     exclusive: tuple[str, ...] = ()
     devices: tuple[Device, ...] = ()
     gpus: int = 0
     processes_per_gpu: int = 1
     urgent: bool = False
-    """Nothing after it starts while it waits."""
+    """If true, no request of lower priority is granted while this one waits."""
 
 
-class _Presence:
-    """A test's claim on the lock that all of a project's tests share.
+class _ProjectTestLock:
+    """A test's hold on the lock that all of a project's tests share.
 
-    Each newcomer signs the lock's file, so a signature that lasts shows that none came.
+    Each test that starts writes its signature into the lock file. So a test that still finds its
+    own signature there has run alone.
     """
 
     def __init__(self, path: Path, held: ExitStack) -> None:
@@ -65,12 +68,14 @@ class _Presence:
         self._first = False
 
     def take(self, *, serial: bool) -> bool:
+        """Try to take the lock, exclusively for a serial test, and tell whether that succeeded."""
         self._first = self._lock.take()
         if self._first:
             self._lock.write(self._signature)
         return self._first if serial else self._lock.take(shared=True)
 
     def begin(self) -> None:
+        """Sign the lock file as the test starts, unless `take` has already done so."""
         if not self._first:
             self._lock.write(self._signature)
 
@@ -80,53 +85,60 @@ class _Presence:
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
+    """The resources that the scheduler has granted to one test process, until it releases them."""
+
     workers: int
     gpus: list[str]
-    """CUDA_VISIBLE_DEVICES for each worker."""
+    """Each worker gets one of these as its CUDA_VISIBLE_DEVICES."""
     is_solitary: Callable[[], bool]
-    """Whether no other test of the project has run beside it, in any run on this host."""
+    """This tells whether it has run with no other test of the project, in any run on this host."""
     release: Callable[[], None]
 
 
 @dataclass(order=True)
-class _Request:
+class _QueuedRequest:
+    """A request that waits in the scheduler's queue, ordered by priority and then by arrival."""
+
     priority: Priority
     number: int
     answer: "asyncio.Future[Turn]" = field(compare=False)
 
 
 class Turns:
+    """Grants cores, GPUs and locks to test processes by priority, on its own event loop."""
+
     def __init__(self, slots: Slots, lock_folder: Path, stop: Event) -> None:
         allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
         self.jobs = slots.jobs
         self._slots = slots
         self._folder = lock_folder
         self._stop = stop
-        self._waiting: dict[Needs, list[_Request]] = {}
+        self._waiting: dict[Needs, list[_QueuedRequest]] = {}
         self._numbers = count()
         self._cores = 0
-        """Those that have been gathered for the first request in line."""
-        self._next: asyncio.Handle | None = None
+        """This many cores have been gathered for the first request in the queue."""
+        self._next_dispatch: asyncio.Handle | None = None
         self._workers = ThreadPoolExecutor(slots.jobs)
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever)
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """Runs a coroutine that takes turns, from any other thread."""
+        """Run a coroutine on the scheduler's loop, from any other thread, and return its result."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def close(self) -> None:
+        """Stop the event loop and its threads."""
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
         self._workers.shutdown()
 
     async def take(self, needs: Needs, priority: Priority) -> Turn:
-        """Raises Stopped once the run is ending."""
-        request = _Request(priority, next(self._numbers), self._loop.create_future())
+        """Wait until the resources are granted. Raise Stopped once the run is ending."""
+        request = _QueuedRequest(priority, next(self._numbers), self._loop.create_future())
         heapq.heappush(self._waiting.setdefault(needs, []), request)
-        self._look_again()
+        self._dispatch_soon()
         with waiting():
             turn = await request.answer
         held = ExitStack()
@@ -135,7 +147,7 @@ class Turns:
         return replace(turn, release=held.close)
 
     async def hold(self, name: str, held: ExitStack) -> None:
-        """Wait for one of the project's locks, without any core, and keep it while `held` lasts."""
+        """Wait for one of the project's locks, without a core, and keep it until `held` closes."""
         with waiting():
             while not try_lock(self._folder / f"{digest(name)}.lock", held):
                 if self._stop.is_set():
@@ -143,20 +155,24 @@ class Turns:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def call(self, blocking: Callable[[], _T]) -> _T:
+        """Run a blocking function in a worker thread, and return its result."""
         return await self._loop.run_in_executor(self._workers, blocking)
 
-    def _look_again(self, delay: float = 0) -> None:
-        if self._next:
-            self._next.cancel()
+    def _dispatch_soon(self, delay: float = 0) -> None:
+        if self._next_dispatch:
+            self._next_dispatch.cancel()
         loop = self._loop
-        self._next = loop.call_later(delay, self._look) if delay else loop.call_soon(self._look)
+        self._next_dispatch = (
+            loop.call_later(delay, self._dispatch) if delay else loop.call_soon(self._dispatch)
+        )
 
-    def _await_a_core(self) -> None:
-        """Without a descriptor, one that a build gives back is found at the next retry."""
+    def _wait_for_core(self) -> None:
+        """Dispatch again as soon as a token is free. On Windows, the next retry finds it."""
         if self._slots.descriptor is not None:
-            self._loop.add_reader(self._slots.descriptor, self._look_again)
+            self._loop.add_reader(self._slots.descriptor, self._dispatch_soon)
 
-    def _look(self) -> None:
+    def _dispatch(self) -> None:
+        """Serve the queue, or fail every request in it if the run is stopping or a lock fails."""
         if self._slots.descriptor is not None:
             self._loop.remove_reader(self._slots.descriptor)
         try:
@@ -171,56 +187,62 @@ class Turns:
             self._serve()
 
     def _serve(self) -> None:
-        """Serves one request, and then lets its maker ask again before the next is chosen."""
+        """Grant at most one request, so that its owner can ask again before the next is chosen."""
         if self._waiting:
-            self._look_again(_RETRY_SECONDS)
+            self._dispatch_soon(_RETRY_SECONDS)
         for needs, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
             if not self._gather(1):
-                self._await_a_core()
+                self._wait_for_core()
                 return
             with ExitStack() as held:
-                presence = _Presence(self._folder / "tests.lock", held)
-                free = presence.take(serial=needs.serial) and self._lock(needs, held)
-                turn = self._grant(needs, presence, held) if free else None
+                project_lock = _ProjectTestLock(self._folder / "tests.lock", held)
+                free = project_lock.take(serial=needs.serial) and self._lock(needs, held)
+                turn = self._grant(needs, project_lock, held) if free else None
             if isinstance(turn, Turn):
                 heapq.heappop(queue).answer.set_result(turn)
                 if not queue:
                     del self._waiting[needs]
-                self._look_again()
+                self._dispatch_soon()
                 return
             if turn is _SHORT_OF_CORES:
-                self._await_a_core()
+                self._wait_for_core()
                 return
             if needs.urgent:
                 break
         self._slots.give(self._cores)
         self._cores = 0
 
-    def _grant(self, needs: Needs, presence: _Presence, held: ExitStack) -> object:
-        """A turn; or None; or _SHORT_OF_CORES, if what has been gathered is to be kept for it."""
+    def _grant(self, needs: Needs, project_lock: _ProjectTestLock, held: ExitStack) -> object:
+        """Return a grant, or None to pass over the request.
+
+        Return _SHORT_OF_CORES if the request should wait and keep the cores gathered so far.
+        """
         each, fewest = min(needs.cores, self.jobs), (needs.workers + 1) // 2
         self._gather(each * needs.workers)
-        seats = _seats(needs, min(max(self._cores // each, fewest), needs.workers), held)
+        seats = _take_gpus(needs, min(max(self._cores // each, fewest), needs.workers), held)
         if needs.gpus and len(seats) < fewest:
             return None
         workers = len(seats) or min(self._cores // each, needs.workers)
         if workers < fewest or self._cores < each * workers:
-            # Smaller requests would starve it. But to hold most cores idle would cost more.
+            # Smaller requests would starve it. But holding most cores idle would cost more.
             return _SHORT_OF_CORES if 2 * each * fewest <= self.jobs + 1 or needs.urgent else None
-        presence.begin()
+        project_lock.begin()
         self._cores -= each * workers
         held.callback(self._release, each * workers)
         release = held.pop_all().close
-        return Turn(workers=workers, gpus=seats, is_solitary=presence.is_solitary, release=release)
+        return Turn(
+            workers=workers, gpus=seats, is_solitary=project_lock.is_solitary, release=release
+        )
 
     def _gather(self, cores: int) -> bool:
+        """Take free tokens until this many cores are in hand, and tell whether they are."""
         if self._cores < cores:
             self._cores += self._slots.take(cores - self._cores)
         return self._cores >= cores
 
     def _release(self, cores: int) -> None:
         self._slots.give(cores)
-        self._look_again()
+        self._dispatch_soon()
 
     def _lock(self, needs: Needs, held: ExitStack) -> bool:
         return all(
@@ -229,7 +251,8 @@ class Turns:
         )
 
 
-def _seats(needs: Needs, most: int, held: ExitStack) -> list[str]:
+def _take_gpus(needs: Needs, most: int, held: ExitStack) -> list[str]:
+    """Take GPUs for up to `most` workers, and return CUDA_VISIBLE_DEVICES for each."""
     seats: list[str] = []
     while needs.gpus and len(seats) < most:
         if not (seat := gpus.try_take(needs.devices, needs.gpus, needs.processes_per_gpu, held)):
@@ -239,7 +262,7 @@ def _seats(needs: Needs, most: int, held: ExitStack) -> list[str]:
 
 
 async def together(work: Iterable[Awaitable[_T]]) -> list[_T]:
-    """Waits for all, even if one raises, so that no process outlives the hold on its tree."""
+    """Await all the work, even if some raises, so that no process outlives its tree's lock."""
     tasks = [asyncio.ensure_future(each) for each in work]
     if tasks:
         await asyncio.wait(tasks)

@@ -1,7 +1,8 @@
-"""Keeps the cache within its size limit, by removing what was used longest ago.
+"""Keeps the cache within its size limit, by removing the least recently used entries.
 
-An entry is a folder: a toolchain, a dependency or a cell's work. Its `.use` file, beside it, is
-locked by the runs that use it, dated by the last of them, and holds its size once that is known.
+An entry is a directory, such as a toolchain, a dependency or a cell's build. Runs that use it hold
+a shared lock on its `.use` file. That file's time is the last use, and its content is the entry's
+size, once that has been measured.
 """
 
 import os
@@ -13,21 +14,15 @@ from threading import Event
 
 from harness.model.errors import UsageError
 from harness.system import locks
+from harness.system.cache_layout import evictable_entries, use_file
 from harness.system.files import cache_folder, move, remove_tree
 
 _DEFAULT_LIMIT = "50G"
 _UNITS = "KMGT"
-_ENTRIES = (
-    "toolchains/*",
-    "dependencies/*",
-    "scans/*",
-    "work/*/*",
-    "work/*/.triage/*/*",
-    "downloads/packages",
-)
 
 
 def limit() -> int:
+    """Return the cache's size limit in bytes, from HARNESS_CACHE_LIMIT or the default."""
     text = os.getenv("HARNESS_CACHE_LIMIT") or _DEFAULT_LIMIT
     found = re.fullmatch(rf"(\d+(?:\.\d+)?) ?([{_UNITS}])(?:I?B)?", text.strip().upper())
     if not found:
@@ -36,46 +31,47 @@ def limit() -> int:
 
 
 def compiler_cache_limit() -> int:
-    """Its share of the limit. It evicts for itself."""
+    """Return ccache's share of the size limit. ccache evicts its own objects."""
     return limit() // 4
 
 
 def use(entry: Path, held: ExitStack, stop: Event, *, changing: bool = False) -> None:
-    """Keeps an entry, which need not exist yet, from being removed until `held` closes."""
+    """Protect an entry, which need not exist yet, from eviction until `held` closes.
+
+    With `changing`, the entry's size is measured again afterwards.
+    """
     if entry.is_relative_to(cache_folder()):
-        held.enter_context(locks.hold(record_of(entry), stop, shared=True))
-        record_of(entry).touch()
+        held.enter_context(locks.hold(use_file(entry), stop, shared=True))
+        use_file(entry).touch()
         if changing:
             held.callback(changed, entry)
 
 
 def changed(entry: Path) -> None:
-    """Has it measured again."""
-    if record_of(entry).exists():
-        record_of(entry).write_text("")
+    """Forget an entry's recorded size, so that it is measured again."""
+    if use_file(entry).exists():
+        use_file(entry).write_text("")
 
 
 def evict(*, before: float) -> list[Path]:
-    """Removes entries that were last used before that time, until the rest fit. Returns them."""
-    cache = cache_folder()
-    records = (record for pattern in _ENTRIES for record in cache.glob(f"{pattern}.use"))
-    entries = sorted((r.stat().st_mtime, r.with_suffix("")) for r in records)
+    """Remove entries last used before the given time until the rest fit, and return them."""
+    entries = sorted((use_file(entry).stat().st_mtime, entry) for entry in evictable_entries())
     sizes = {entry: _size(entry) for used, entry in entries if entry.exists()}
     excess = sum(sizes.values()) - (limit() - compiler_cache_limit())
     removed = []
     for used, entry in entries:
-        if excess > 0 and used < before and entry in sizes and _remove(entry):
-            excess -= sizes[entry]
-            removed.append(entry)
+        is_due = excess > 0 and used < before and entry in sizes
+        with ExitStack() as held:
+            if is_due and locks.try_lock(use_file(entry), held):
+                discard(entry)
+                excess -= sizes[entry]
+                removed.append(entry)
     return removed
 
 
-def record_of(entry: Path) -> Path:
-    return entry.with_name(f"{entry.name}.use")
-
-
 def _size(entry: Path) -> int:
-    record = record_of(entry)
+    """Return an entry's size, and record it without changing the time of last use."""
+    record = use_file(entry)
     with suppress(ValueError):
         return int(record.read_text())
     size = size_of(entry)
@@ -86,6 +82,7 @@ def _size(entry: Path) -> int:
 
 
 def size_of(path: Path) -> int:
+    """Return the size in bytes of a file, or of all the files under a directory."""
     return path.stat().st_size if path.is_file() else sum(_file_sizes(path))
 
 
@@ -96,16 +93,8 @@ def _file_sizes(folder: Path) -> Iterator[int]:
                 yield Path(parent, name).lstat().st_size
 
 
-def _remove(entry: Path) -> bool:
-    with ExitStack() as held:
-        if not locks.try_lock(record_of(entry), held):
-            return False
-        discard(entry)
-    return True
-
-
 def discard(entry: Path) -> None:
-    """Half of a toolchain must never be found under its name, even after a kill."""
+    """Remove an entry. Rename it first, so that a kill cannot leave half of it under its name."""
     changed(entry)
     remains = entry.with_name(f".{entry.name}.evicted")
     remove_tree(remains)

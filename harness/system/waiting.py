@@ -1,8 +1,8 @@
-"""Measures how long a cell stands still because others have the cores.
+"""Measures how long a cell is held up because other cells have the cores.
 
 A cell waits while it has asked for cores and holds none. The clock is a context variable, so the
 schedulers find it in the cell's thread and in every coroutine that this thread starts. Only one of
-those runs at a time. Outside a cell nothing is measured.
+those runs at a time. Nothing is measured outside a cell.
 """
 
 import math
@@ -15,13 +15,13 @@ from typing import TypeVar
 from harness.model.results import Wait
 
 _T = TypeVar("_T")
-# A request that is granted at once still takes a moment.
-_SHORTEST = 0.002
+# A request that is granted at once still takes a moment, which is not a wait.
+_SHORTEST_SECONDS = 0.002
 _MOST_WAITS = 100
 
 
 class WaitClock:
-    """The waits of one cell."""
+    """Records the periods in which one cell waited for cores."""
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now
@@ -32,7 +32,7 @@ class WaitClock:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """Have `waiting` and `working` report to this clock."""
+        """Make `waiting` and `working` report to this clock during the block."""
         token = _CLOCK.set(self)
         try:
             yield
@@ -40,13 +40,13 @@ class WaitClock:
             _CLOCK.reset(token)
 
     def count(self, *, asking: int = 0, working: int = 0) -> None:
-        """Add to the number of requests that are open, and of those that hold cores."""
+        """Add to the number of requests that are waiting, and of those that hold cores."""
         self._asking += asking
         self._working += working
         if self._asking and not self._working:
             self._since = self._now() if self._since is None else self._since
         elif self._since is not None:
-            if (seconds := self._now() - self._since) >= _SHORTEST:
+            if (seconds := self._now() - self._since) >= _SHORTEST_SECONDS:
                 self._waits.append(Wait(start=self._since - self._origin, seconds=seconds))
             self._since = None
 

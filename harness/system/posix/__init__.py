@@ -1,1 +1,1 @@
-"""What Linux and macOS do their own way. `windows/` has the same modules and names."""
+"""The implementations for Linux and macOS. `windows/` has the same modules and names."""

@@ -1,4 +1,4 @@
-"""A child process. It leads a process group, which ends with it."""
+"""Starts a child process as the leader of a process group, so that the group can end with it."""
 
 import errno
 import fcntl
@@ -20,7 +20,7 @@ from harness.system.posix import strays, warden
 assert sys.platform != "win32"
 
 LONGEST_COMMAND = 100_000
-"""One argument holds 128 KiB."""
+"""This leaves a margin below the 128 KiB that Linux allows for one argument."""
 CHUNK = 256 * 1024
 _GRACE_SECONDS = 2.0
 _UNSTARTABLE = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.E2BIG}
@@ -29,15 +29,18 @@ if sys.platform == "darwin":
 
 
 def is_unstartable(error: OSError) -> bool:
-    """By the program's own fault, where any other error is the host's."""
+    """Tell whether a failure to start is the program's own fault, and not the host's."""
     return error.errno in _UNSTARTABLE
 
 
 def command_line(command: Sequence[str]) -> str:
+    """Quote a command as the user would type it on this system."""
     return shlex.join(command)
 
 
 class Child:
+    """A running child process, with its standard output and error in one pipe."""
+
     def __init__(
         self,
         command: Sequence[str | Path],
@@ -46,9 +49,9 @@ class Child:
         mark: strays.Mark | None,
     ) -> None:
         warden.post()
-        borne = mark or strays.PLAIN
-        env = {**(os.environ if env is None else env), **borne.variables}
-        with strays.bearing(borne):
+        tag = mark or strays.PLAIN
+        env = {**(os.environ if env is None else env), **tag.variables}
+        with strays.bearing(tag):
             self._process = _start(command, cwd, env)
         self._mark = mark
         self._held = ExitStack()
@@ -57,8 +60,8 @@ class Child:
         self._pipe = self._process.stdout.fileno()
         self._is_open = True
         os.set_blocking(self._pipe, False)
-        self._end, self._anything = select.poll(), select.poll()
-        self._anything.register(self._pipe, select.POLLIN)
+        self._exit, self._output_or_exit = select.poll(), select.poll()
+        self._output_or_exit.register(self._pipe, select.POLLIN)
         if sys.platform == "linux":
             with suppress(OSError):
                 fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, CHUNK)
@@ -66,25 +69,26 @@ class Child:
             with suppress(OSError, AttributeError):
                 pidfd = os.pidfd_open(self._process.pid)
                 self._held.callback(os.close, pidfd)
-                self._end.register(pidfd, select.POLLIN)
-                self._anything.register(pidfd, select.POLLIN)
+                self._exit.register(pidfd, select.POLLIN)
+                self._output_or_exit.register(pidfd, select.POLLIN)
 
     def poll(self) -> int | None:
+        """Return the exit status, or None if the process is still running."""
         return self._process.poll()
 
     def wait(self, seconds: float) -> None:
-        """Or until it exits."""
-        self._end.poll(1000 * seconds)
+        """Wait until the process exits, for at most this long."""
+        self._exit.poll(1000 * seconds)
 
     def wait_for_output(self, seconds: float) -> bool:
-        """Or until it exits. False if there is surely nothing to read."""
+        """Wait for output or an exit. Return False if there is surely nothing to read."""
         if self._is_open:
-            return bool(self._anything.poll(1000 * seconds))
+            return bool(self._output_or_exit.poll(1000 * seconds))
         self.wait(seconds)
         return False
 
     def read(self) -> bytes:
-        """All that the pipe holds, without waiting."""
+        """Return all that the pipe holds, without waiting."""
         try:
             chunk = os.read(self._pipe, CHUNK)
         except BlockingIOError:
@@ -93,10 +97,11 @@ class Child:
         return chunk
 
     def may_print(self) -> bool:
+        """Tell whether any process may still write to the pipe."""
         return self._is_open
 
     def end(self) -> None:
-        """With its descendants."""
+        """Kill the process and its descendants, and wait for it."""
         descendants: list[psutil.Process] = []
         if self.poll() is None:
             # ninja gives each job a group of its own, so the group alone is not the whole tree.
@@ -112,12 +117,14 @@ class Child:
         self._process.wait()
 
     def leave_descendants(self) -> None:
+        """Let the descendants of the exited process live on, and discard their output."""
         if self._mark:
             self._mark.adopt(self._process.pid)
         if self._is_open:
             Thread(target=_drain, args=[os.dup(self._pipe)], daemon=True).start()
 
     def close(self) -> None:
+        """Release the pipe and the handles of the process."""
         self._held.close()
 
     def _signal_group(self, number: signal.Signals) -> None:
@@ -141,7 +148,7 @@ def _start(
         )
     except OSError as error:
         if error.errno == errno.ENOEXEC and _is_text(Path(cwd or "", command[0])):
-            return _start(["/bin/sh", *command], cwd, env)  # As execvp, and so CTest, does.
+            return _start(["/bin/sh", *command], cwd, env)  # execvp does so, and hence CTest.
         raise
 
 
@@ -152,7 +159,7 @@ def _is_text(path: Path) -> bool:
 
 
 def _drain(pipe: int) -> None:
-    """A child that still holds the pipe would die of writing to it, were nobody reading."""
+    """Read and discard a pipe, so that a child that still writes to it is not killed by SIGPIPE."""
     os.set_blocking(pipe, True)
     while os.read(pipe, CHUNK):
         pass

@@ -1,4 +1,4 @@
-"""Locks, links, copies and removals."""
+"""File locks, links, copies and removals on Linux and macOS."""
 
 import fcntl
 import os
@@ -16,11 +16,13 @@ _FICLONE = 0x40049409
 
 
 class LockFile:
+    """An open file that can be locked with `flock`."""
+
     def __init__(self, path: Path) -> None:
         self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
     def take(self, *, shared: bool) -> bool:
-        """In place of what it held before."""
+        """Try to take the lock, instead of any held before, and tell whether that succeeded."""
         try:
             fcntl.flock(self.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -28,6 +30,7 @@ class LockFile:
         return True
 
     def close(self) -> None:
+        """Release the lock, and close the file."""
         try:
             # Closing is not enough while a child that another thread is starting has a copy.
             fcntl.flock(self.fd, fcntl.LOCK_UN)
@@ -36,7 +39,10 @@ class LockFile:
 
 
 def allow_open_files(count: int) -> None:
-    """The usual limit, 1,024 on Linux and 256 on macOS, would not last for many cores."""
+    """Raise the limit on open files to `count`, as far as the system allows.
+
+    The usual limit, 1,024 on Linux and 256 on macOS, is too low for many cores.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < count:
         with suppress(ValueError, OSError):  # macOS has a ceiling below the hard limit.
@@ -45,7 +51,7 @@ def allow_open_files(count: int) -> None:
 
 
 def real(path: Path) -> Path:
-    """Resolved, and on macOS in the case that it has on disk, as CMake will spell it."""
+    """Resolve the path. On macOS, also give it the case that it has on disk, as CMake will."""
     path = path.resolve()
     if sys.platform == "darwin":
         known = next(each for each in (path, *path.parents) if os.path.lexists(each))
@@ -57,20 +63,22 @@ def real(path: Path) -> Path:
 
 
 def status_of(entry: os.DirEntry[str]) -> os.stat_result:
+    """Return a directory entry's status, without following a link."""
     return entry.stat(follow_symlinks=False)
 
 
 def link_target(path: str | Path, status: os.stat_result) -> str:
-    """As it is written. Empty if that is no link."""
+    """Return a link's target as it is written, or "" if the path is not a link."""
     return os.readlink(path) if stat.S_ISLNK(status.st_mode) else ""  # noqa: PTH115
 
 
 def link(path: Path, target: str) -> None:
+    """Create a symbolic link to a directory."""
     path.symlink_to(target)
 
 
 def clone(original: Path, copy: Path) -> None:
-    """A reflink where the file system has them."""
+    """Copy a file's content, as a reflink where the file system supports that."""
     if sys.platform == "linux":
         with original.open("rb") as reading, copy.open("wb") as writing, suppress(OSError):
             fcntl.ioctl(writing, _FICLONE, reading.fileno())
@@ -79,11 +87,12 @@ def clone(original: Path, copy: Path) -> None:
 
 
 def move(path: Path, to: Path) -> None:
+    """Rename the path atomically, replacing a file or link at the destination."""
     path.replace(to)
 
 
 def remove_tree(path: Path) -> None:
-    """Removes whatever is there, read-only folders too, and follows no link."""
+    """Remove whatever is at the path, read-only directories too, without following links."""
     if path.is_symlink() or not path.is_dir():
         with suppress(FileNotFoundError, NotADirectoryError):
             path.unlink()

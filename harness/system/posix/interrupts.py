@@ -1,4 +1,4 @@
-"""How a run is asked to stop."""
+"""Receives the signals that ask a run to stop, on Linux and macOS."""
 
 import signal
 import sys
@@ -10,11 +10,11 @@ assert sys.platform != "win32"
 
 
 @contextmanager
-def interrupts_to(hear: Callable[[int], None]) -> Iterator[None]:
-    """It hears SIGINT, or SIGTERM for any other."""
+def interrupts_to(handler: Callable[[int], None]) -> Iterator[None]:
+    """Call the handler with SIGINT for Ctrl-C, and with SIGTERM for SIGTERM or SIGHUP."""
 
     def handle(number: int, _frame: object) -> None:
-        hear(signal.SIGTERM if number == signal.SIGHUP else number)
+        handler(signal.SIGTERM if number == signal.SIGHUP else number)
 
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():

@@ -1,4 +1,4 @@
-"""Where the output of this command goes."""
+"""Finds the files to which this command's output is redirected, on Linux and macOS."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ assert sys.platform != "win32"
 
 
 def files_being_written() -> list[Path]:
-    """By this process, or by another of its pipeline, as in `harness run | tee log`."""
+    """List the files that this process or its pipeline writes, as in `harness run | tee log`."""
     files: list[Path] = []
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):

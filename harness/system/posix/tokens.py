@@ -1,4 +1,4 @@
-"""A jobserver's tokens, in a named pipe."""
+"""Keeps a jobserver's tokens in a named pipe."""
 
 import fcntl
 import os
@@ -15,8 +15,10 @@ assert sys.platform != "win32"
 
 
 class Tokens:
+    """The tokens of a GNU jobserver, as bytes in a named pipe."""
+
     FIRST_MAKE = "4.4"
-    """The version of GNU make that can draw on them."""
+    """This is the first version of GNU make that can use this kind of jobserver."""
 
     def __init__(self, count: int) -> None:
         # MAKEFLAGS is split at spaces, and has no way to quote a path.
@@ -27,23 +29,25 @@ class Tokens:
         self._fd = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self.address = f"fifo:{pipe}"
         self.descriptor: int | None = self._fd
-        """Readable while a token is free."""
+        """This descriptor is readable while a token is free."""
         self.give(count)
 
     def take(self, most: int) -> int:
-        """Takes what is free, without waiting. Returns how many that was."""
+        """Take up to `most` free tokens without waiting, and return how many were taken."""
         with suppress(BlockingIOError):
             return len(os.read(self._fd, most))
         return 0
 
     def give(self, count: int) -> None:
+        """Put tokens into the pool."""
         os.write(self._fd, b"+" * count)
 
     def idle(self) -> int:
+        """Return the number of free tokens."""
         return int.from_bytes(fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def wait(self, seconds: float) -> None:
-        """Or until one is free."""
+        """Wait until a token is free, for at most this long."""
         freed = select.poll()
         freed.register(self._fd, select.POLLIN)
         freed.poll(1000 * seconds)

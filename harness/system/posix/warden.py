@@ -1,7 +1,7 @@
-"""A process that waits for this one to die, and then ends its children and removes its scratch.
+"""The reaper: a process that cleans up after the harness, even if that is killed by SIGKILL.
 
-Nothing in a process can do that after SIGKILL. The warden reads a pipe whose other end only this
-process holds, and so hears of its death whatever the cause. An orderly exit dismisses it.
+It kills the harness's children and removes its temporary directories. It reads a pipe whose other
+end only the harness holds, and so notices any kind of death. An orderly exit stops the reaper.
 """
 
 import atexit
@@ -16,25 +16,25 @@ from harness.system.posix import files, strays
 
 assert sys.platform != "win32"
 
-# It imports nothing until it is needed, so that it costs a run next to nothing.
+# The reaper imports nothing until it is needed, so that it costs a run next to nothing.
 _PROGRAM = f"""
 import sys
-told = sys.stdin.buffer.read()
+paths = sys.stdin.buffer.read()
 sys.path[:] = sys.argv[2:]
 from {__name__} import clear_up
-clear_up(int(sys.argv[1]), told)
+clear_up(int(sys.argv[1]), paths)
 """
 _lock = Lock()
-_warden: "subprocess.Popen[bytes] | None" = None
+_reaper: "subprocess.Popen[bytes] | None" = None
 
 
 def post() -> "subprocess.Popen[bytes]":
-    """Starts it, the first time."""
-    global _warden
+    """Start the reaper unless it is already running, and return its process."""
+    global _reaper
     with _lock:
-        if _warden is None:
+        if _reaper is None:
             search = [Path(__file__).parents[3], *(Path(each).absolute() for each in sys.path)]
-            _warden = subprocess.Popen(
+            _reaper = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _PROGRAM, str(strays.OWNER), *search],
                 bufsize=0,
                 cwd="/",
@@ -44,27 +44,29 @@ def post() -> "subprocess.Popen[bytes]":
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            strays.shed(_warden.pid)
-            atexit.register(_dismiss, _warden, os.getpid())
-        return _warden
+            strays.shed(_reaper.pid)
+            atexit.register(_stop, _reaper, os.getpid())
+        return _reaper
 
 
 def remove_at_death(folder: Path) -> None:
+    """Ask the reaper to remove the directory if this process is killed."""
     pipe = post().stdin
     assert pipe
     with _lock, suppress(BrokenPipeError):
         pipe.write(os.fsencode(folder.absolute()) + b"\0")
 
 
-def clear_up(owner: int, told: bytes) -> None:
+def clear_up(owner: int, paths: bytes) -> None:
+    """Kill the dead owner's children, and remove the directories in a NUL-separated list."""
     strays.sweep_after(owner)
     # What follows the last separator would be half of a path.
-    for name in told.split(b"\0")[:-1]:
+    for name in paths.split(b"\0")[:-1]:
         with suppress(OSError):
             files.remove_tree(Path(os.fsdecode(name)))
 
 
-def _dismiss(warden: "subprocess.Popen[bytes]", parent: int) -> None:
+def _stop(reaper: "subprocess.Popen[bytes]", parent: int) -> None:
     if os.getpid() == parent:
-        with warden:
-            warden.kill()
+        with reaper:
+            reaper.kill()

@@ -1,1 +1,1 @@
-"""What Windows does its own way. `posix/` has the same modules and names."""
+"""The implementations for Windows. `posix/` has the same modules and names."""

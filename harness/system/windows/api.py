@@ -1,4 +1,4 @@
-"""The calls into Windows that the standard library lacks."""
+"""Declares the Windows API calls that the standard library does not have."""
 
 import ctypes
 import sys
@@ -12,8 +12,8 @@ _KERNEL = ctypes.WinDLL("kernel32", use_last_error=True)
 _NATIVE = ctypes.WinDLL("ntdll")
 
 
-def _declared(name: str, result: Any, *arguments: Any, raises: bool = True) -> Callable[..., int]:
-    """With `raises`, a result of zero is an OSError."""
+def _kernel32(name: str, result: Any, *arguments: Any, raises: bool = True) -> Callable[..., int]:
+    """Wrap a kernel32 function. With `raises`, a result of zero raises OSError."""
     function = _KERNEL[name]
     function.restype, function.argtypes = result, arguments
 
@@ -26,7 +26,8 @@ def _declared(name: str, result: Any, *arguments: Any, raises: bool = True) -> C
     return call
 
 
-def _native(name: str, *arguments: Any) -> Callable[..., None]:
+def _ntdll(name: str, *arguments: Any) -> Callable[..., None]:
+    """Wrap an ntdll function, so that a failure status raises OSError."""
     function = _NATIVE[name]
     function.restype, function.argtypes = LONG, arguments
 
@@ -39,29 +40,29 @@ def _native(name: str, *arguments: Any) -> Callable[..., None]:
 
 ConsoleHandler = ctypes.WINFUNCTYPE(BOOL, DWORD)
 
-AssignProcessToJobObject = _declared("AssignProcessToJobObject", BOOL, HANDLE, HANDLE)
-CloseHandle = _declared("CloseHandle", BOOL, HANDLE)
-CreateJobObject = _declared("CreateJobObjectW", HANDLE, LPVOID, LPCWSTR)
-CreateSemaphore = _declared("CreateSemaphoreW", HANDLE, LPVOID, LONG, LONG, LPCWSTR)
-GetErrorMode = _declared("GetErrorMode", UINT, raises=False)
-GetFinalPathNameByHandle = _declared(
+AssignProcessToJobObject = _kernel32("AssignProcessToJobObject", BOOL, HANDLE, HANDLE)
+CloseHandle = _kernel32("CloseHandle", BOOL, HANDLE)
+CreateJobObject = _kernel32("CreateJobObjectW", HANDLE, LPVOID, LPCWSTR)
+CreateSemaphore = _kernel32("CreateSemaphoreW", HANDLE, LPVOID, LONG, LONG, LPCWSTR)
+GetErrorMode = _kernel32("GetErrorMode", UINT, raises=False)
+GetFinalPathNameByHandle = _kernel32(
     "GetFinalPathNameByHandleW", DWORD, HANDLE, LPVOID, DWORD, DWORD
 )
-LockFileEx = _declared("LockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, DWORD, LPVOID)
-NtQuerySemaphore = _native("NtQuerySemaphore", HANDLE, DWORD, LPVOID, DWORD, LPVOID)
-NtResumeProcess = _native("NtResumeProcess", HANDLE)
-QueryInformationJobObject = _declared(
+LockFileEx = _kernel32("LockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, DWORD, LPVOID)
+NtQuerySemaphore = _ntdll("NtQuerySemaphore", HANDLE, DWORD, LPVOID, DWORD, LPVOID)
+NtResumeProcess = _ntdll("NtResumeProcess", HANDLE)
+QueryInformationJobObject = _kernel32(
     "QueryInformationJobObject", BOOL, HANDLE, DWORD, LPVOID, DWORD, LPVOID
 )
-ReleaseSemaphore = _declared("ReleaseSemaphore", BOOL, HANDLE, LONG, LPVOID)
-SetConsoleCtrlHandler = _declared("SetConsoleCtrlHandler", BOOL, ConsoleHandler, BOOL)
-SetErrorMode = _declared("SetErrorMode", UINT, UINT, raises=False)
-SetInformationJobObject = _declared("SetInformationJobObject", BOOL, HANDLE, DWORD, LPVOID, DWORD)
-TerminateJobObject = _declared("TerminateJobObject", BOOL, HANDLE, UINT)
-UnlockFileEx = _declared("UnlockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, LPVOID)
-_WaitForSingleObject = _declared("WaitForSingleObject", DWORD, HANDLE, DWORD, raises=False)
+ReleaseSemaphore = _kernel32("ReleaseSemaphore", BOOL, HANDLE, LONG, LPVOID)
+SetConsoleCtrlHandler = _kernel32("SetConsoleCtrlHandler", BOOL, ConsoleHandler, BOOL)
+SetErrorMode = _kernel32("SetErrorMode", UINT, UINT, raises=False)
+SetInformationJobObject = _kernel32("SetInformationJobObject", BOOL, HANDLE, DWORD, LPVOID, DWORD)
+TerminateJobObject = _kernel32("TerminateJobObject", BOOL, HANDLE, UINT)
+UnlockFileEx = _kernel32("UnlockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, LPVOID)
+_WaitForSingleObject = _kernel32("WaitForSingleObject", DWORD, HANDLE, DWORD, raises=False)
 
 
 def wait(handle: int, seconds: float) -> bool:
-    """False if the time ran out."""
+    """Wait for a handle to be signalled. Return False if the time ran out."""
     return _WaitForSingleObject(handle, round(1000 * seconds)) == 0

@@ -1,4 +1,4 @@
-"""Locks, links, copies and removals."""
+"""File locks, links, copies and removals on Windows."""
 
 import _winapi
 import ctypes
@@ -19,7 +19,7 @@ from harness.system.windows import api
 assert sys.platform == "win32"
 
 PROGRAM_SUFFIX = ".exe"
-_AT_ONCE, _EXCLUSIVE = 0x1, 0x2
+_FAIL_IMMEDIATELY, _EXCLUSIVE = 0x1, 0x2
 _LOCK_VIOLATION = 33
 _BEYOND_ANY_TEXT = 2**30
 _LINKS = (stat.IO_REPARSE_TAG_SYMLINK, stat.IO_REPARSE_TAG_MOUNT_POINT)
@@ -28,24 +28,29 @@ _BUSY_SECONDS = 5.0
 
 
 class _Overlapped(ctypes.Structure):
+    """The OVERLAPPED structure, which gives the offset of the byte to lock."""
+
     _fields_ = (("internal", LPVOID * 2), ("offset", DWORD), ("high", DWORD), ("event", LPVOID))
 
 
 class LockFile:
-    """Nobody can write the byte that is locked. In a `.lock` that is the first, as for filelock."""
+    """An open file of which one byte can be locked. Nobody else can write that byte.
+
+    In a `.lock` file it is the first byte, as for filelock. In other files it lies beyond the text.
+    """
 
     def __init__(self, path: Path) -> None:
         self.fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_BINARY, 0o666)
         self._handle = msvcrt.get_osfhandle(self.fd)
-        self._place = _Overlapped(offset=0 if path.suffix == ".lock" else _BEYOND_ANY_TEXT)
+        self._locked_byte = _Overlapped(offset=0 if path.suffix == ".lock" else _BEYOND_ANY_TEXT)
         self._is_held = False
 
     def take(self, *, shared: bool) -> bool:
-        """In place of what it held before."""
+        """Try to take the lock, instead of any held before, and tell whether that succeeded."""
         self._release()
-        flags = _AT_ONCE if shared else _AT_ONCE | _EXCLUSIVE
+        flags = _FAIL_IMMEDIATELY if shared else _FAIL_IMMEDIATELY | _EXCLUSIVE
         try:
-            api.LockFileEx(self._handle, flags, 0, 1, 0, ctypes.byref(self._place))
+            api.LockFileEx(self._handle, flags, 0, 1, 0, ctypes.byref(self._locked_byte))
         except OSError as error:
             if error.winerror != _LOCK_VIOLATION:
                 raise
@@ -54,61 +59,64 @@ class LockFile:
         return self._is_held
 
     def close(self) -> None:
+        """Release the lock, and close the file."""
         try:
-            self._release()  # After closing alone, Windows may take its time.
+            self._release()  # If the file is only closed, Windows may be slow to unlock it.
         finally:
             os.close(self.fd)
 
     def _release(self) -> None:
         if self._is_held:
             self._is_held = False
-            api.UnlockFileEx(self._handle, 0, 1, 0, ctypes.byref(self._place))
+            api.UnlockFileEx(self._handle, 0, 1, 0, ctypes.byref(self._locked_byte))
 
 
 def allow_open_files(count: int) -> None:
-    """The C runtime allows 8,192, and that cannot be raised."""
+    """Do nothing: the C runtime allows 8,192 open files, and that cannot be raised."""
 
 
 def real(path: Path) -> Path:
-    """Resolved, which also gives it the case that it has on disk."""
+    """Resolve the path, which also gives it the case that it has on disk."""
     return path.resolve()
 
 
 def status_of(entry: os.DirEntry[str]) -> os.stat_result:
-    """The entry's own has no inode, and may have an old size and time."""
+    """Return a directory entry's status. The cached one has no inode, and may be out of date."""
     return os.lstat(entry.path)
 
 
 def link_target(path: str | Path, status: os.stat_result) -> str:
-    """Of a junction too. Empty if that is no link."""
+    """Return the target of a link or junction, or "" if the path is neither."""
     is_link = status.st_reparse_tag in _LINKS
     return os.readlink(path).removeprefix(_VERBATIM) if is_link else ""  # noqa: PTH115
 
 
 def link(path: Path, target: str) -> None:
-    """To a folder. A symbolic link needs a privilege, and a junction does not."""
+    """Link to a directory. Use a junction if the privilege for a symbolic link is missing."""
     try:
         path.symlink_to(target, target_is_directory=True)
     except OSError:
         _winapi.CreateJunction(str((path.parent / target).absolute()), str(path))
-    if not os.path.lexists(path):  # Wine claims to have made it.
+    if not os.path.lexists(path):  # Wine reports success without making the link.
         raise OSError(errno.EPERM, "This file system has no links", str(path))
 
 
 def clone(original: Path, copy: Path) -> None:
+    """Copy a file's content."""
     shutil.copyfile(original, copy)
 
 
 def move(path: Path, to: Path) -> None:
+    """Rename the path, replacing a file or link at the destination."""
     if _is_link(to):
-        to.unlink()  # One to a folder cannot be replaced.
+        to.unlink()  # A link to a directory cannot be replaced.
     if to.is_dir():
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(to))
     _when_not_busy(lambda: path.replace(to))
 
 
 def remove_tree(path: Path) -> None:
-    """Removes whatever is there, read-only files and long paths too, and follows no link."""
+    """Remove whatever is at the path, even if read-only or long, without following links."""
     whole = os.path.abspath(path)  # noqa: PTH100
     if not whole.startswith(_VERBATIM):
         whole = _VERBATIM + (f"UNC{whole[1:]}" if whole.startswith("\\\\") else whole)
@@ -134,7 +142,7 @@ def _is_link(path: Path) -> bool:
 
 
 def _when_not_busy(change: Callable[[], object]) -> None:
-    """An open file cannot be replaced or removed, and a virus scanner opens every new one."""
+    """Retry a change while a file is open elsewhere. A virus scanner opens every new file."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

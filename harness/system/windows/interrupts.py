@@ -1,4 +1,4 @@
-"""How a run is asked to stop."""
+"""Receives the console events that ask a run to stop, on Windows."""
 
 import signal
 import sys
@@ -15,16 +15,16 @@ _listeners: list[tuple[Callable[[int], None], threading.Event]] = []
 
 
 @contextmanager
-def interrupts_to(hear: Callable[[int], None]) -> Iterator[None]:
-    """It hears SIGINT for Ctrl-C, and SIGTERM for Ctrl-Break or the closing of the console.
+def interrupts_to(handler: Callable[[int], None]) -> Iterator[None]:
+    """Call the handler with SIGINT for Ctrl-C, and SIGTERM for Ctrl-Break or a closed console.
 
-    A handler of Python's would not run while the main thread waits for another.
+    Python's own signal handlers would not run while the main thread waits for another thread.
     """
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             done = threading.Event()
             restore.callback(done.set)
-            _listeners.append((hear, done))
+            _listeners.append((handler, done))
             restore.callback(_listeners.pop)
             api.SetConsoleCtrlHandler(_HANDLER, True)
             restore.callback(api.SetConsoleCtrlHandler, _HANDLER, False)
@@ -32,12 +32,12 @@ def interrupts_to(hear: Callable[[int], None]) -> Iterator[None]:
 
 
 def _handle(event: int) -> bool:
-    for hear, done in _listeners[-1:]:
-        hear(signal.SIGINT if event == _CTRL_C else signal.SIGTERM)
+    for handler, done in _listeners[-1:]:
+        handler(signal.SIGINT if event == _CTRL_C else signal.SIGTERM)
         if event not in (_CTRL_C, _CTRL_BREAK):
-            done.wait()  # The process is ended once this returns.
+            done.wait()  # Windows ends the process once this returns.
     return True
 
 
-# Windows calls it on a thread of its own, perhaps just as a run ends, so it is never freed.
+# Windows calls the handler on its own thread, perhaps just as a run ends, so it is never freed.
 _HANDLER = api.ConsoleHandler(_handle)

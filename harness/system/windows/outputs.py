@@ -1,4 +1,4 @@
-"""Where the output of this command goes."""
+"""Finds the files to which this command's output is redirected, on Windows."""
 
 import ctypes
 import msvcrt
@@ -16,7 +16,10 @@ _LONGEST_PATH = 32_768
 
 
 def files_being_written() -> list[Path]:
-    """As standard output or error. After psutil's list of open files, Ctrl-C can go unheard."""
+    """List the files that are this process's standard output or error.
+
+    psutil's list of open files is not used, because Ctrl-C can be lost after it.
+    """
     files = []
     for stream in (1, 2):
         with suppress(OSError):

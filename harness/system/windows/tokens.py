@@ -1,4 +1,4 @@
-"""A jobserver's tokens, in a named semaphore."""
+"""Keeps a jobserver's tokens in a named semaphore."""
 
 import ctypes
 import sys
@@ -13,33 +13,37 @@ _NO_CEILING = 2**31 - 1
 
 
 class Tokens:
+    """The tokens of a GNU jobserver, as the count of a named semaphore."""
+
     FIRST_MAKE = "4.2"
-    """The version of GNU make that can draw on them."""
+    """This is the first version of GNU make that can use this kind of jobserver."""
 
     def __init__(self, count: int) -> None:
         self.address = f"harness_jobs_{uuid.uuid4().hex}"
         self.descriptor: int | None = None
-        """No event loop can wait for a semaphore."""
+        """There is no descriptor, because an event loop cannot wait for a semaphore."""
         self._handle = api.CreateSemaphore(None, count, _NO_CEILING, self.address)
 
     def take(self, most: int) -> int:
-        """Takes what is free, without waiting. Returns how many that was."""
+        """Take up to `most` free tokens without waiting, and return how many were taken."""
         taken = 0
         while taken < most and api.wait(self._handle, 0):
             taken += 1
         return taken
 
     def give(self, count: int) -> None:
+        """Put tokens into the pool."""
         if count:
             api.ReleaseSemaphore(self._handle, count, None)
 
     def idle(self) -> int:
+        """Return the number of free tokens."""
         now_and_most = (LONG * 2)()
         api.NtQuerySemaphore(self._handle, 0, now_and_most, ctypes.sizeof(now_and_most), None)
         return int(now_and_most[0])
 
     def wait(self, seconds: float) -> None:
-        """Or until one is free."""
+        """Wait until a token is free, for at most this long."""
         if api.wait(self._handle, seconds):
             self.give(1)
 

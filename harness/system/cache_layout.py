@@ -1,0 +1,198 @@
+"""Names every directory and file in the cache. No other module builds a path from its root.
+
+HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HASH`.
+
+    ccache/                          ccache's store of objects, which ccache keeps within its limit
+    dependencies/NAME/             * downloaded sources, a built dependency, or FetchContent's files
+    downloads/index/                 the indexes of conda channels
+    downloads/packages/            * unpacked conda packages
+    history/NAME.sqlite              a project's history, which nothing removes
+    locks/NAME/                      the locks that a project's tests take
+    locks/UUID.lock, UUID-N.lock     a GPU, and one process's place on it
+    locks/history-HASH.lock          held while a history file is open
+    locks/run-HASH.lock              held while a run directory is being written
+    offers/HASH                      the version that a conda channel offers
+    probes/HASH                      a program's answer, file digests, or another small result
+    programs/HASH/                   the launcher's script, or a link to ninja
+    scans/NAME/                    * the preprocessor scans that a project's cells share
+    templates/KEY-VERSION            a compiled template of the HTML report
+    timings/NAME/CELL.msgpack        how long a cell's cases took
+    timings/NAME/conflicts.json      the tests that must not run side by side
+    toolchains/NAME/               * a conda environment
+    work/NAME/                       a project's default work directory
+    work/NAME/CELL/                * a cell's source copy and build tree
+    work/NAME/.triage/*/*/         * triage's clones and build trees
+    work/NAME/outputs.lock           held by a cell whose build writes outside its own directory
+    work/instead-of-work-HASH/       used instead of a `--work` directory that cannot be built in
+
+An entry marked * can be evicted, and has a file `ENTRY.use` beside it. An entry that is filled or
+replaced under a lock also has `ENTRY.lock`. What is inside an entry is up to the module that
+fills it.
+"""
+
+import re
+from collections.abc import Iterator
+from enum import Enum
+from pathlib import Path
+
+from harness.system.files import cache_folder, digest, folder_name, real
+
+TRIAGE_WORK = ".triage"
+"""The name of triage's directory inside a work directory."""
+
+_HASH = "[0-9a-f]{12}"
+_NAME = f".+-{_HASH}"
+_SUBSTITUTE_WORK = "instead-of-work-"
+
+
+class CacheArea(Enum):
+    """A top-level directory of the cache, with the pattern of the entries that may be removed."""
+
+    CCACHE = "ccache", "[0-9a-f]"
+    DEPENDENCIES = "dependencies", _NAME
+    DOWNLOADS = "downloads", "packages|index"
+    HISTORY = "history", ""
+    LOCKS = "locks", ""
+    OFFERS = "offers", _HASH
+    PROBES = "probes", _HASH
+    PROGRAMS = "programs", _HASH
+    SCANS = "scans", _NAME
+    TEMPLATES = "templates", r"[\w.]+-[0-9a-f]{40}"
+    TIMINGS = "timings", _NAME
+    TOOLCHAINS = "toolchains", _NAME
+    WORK = "work", _NAME
+
+    @property
+    def path(self) -> Path:
+        """Return the directory, which may not exist yet."""
+        return cache_folder() / self.value[0]
+
+    def entries(self) -> list[Path]:
+        """List the removable entries that the harness made here, going by their names."""
+        return [path for path in children(self.path) if re.fullmatch(self.value[1], path.name)]
+
+
+def children(folder: Path) -> list[Path]:
+    """List a directory, if it exists. Leave out links, since the harness did not make them."""
+    return sorted(p for p in folder.iterdir() if not p.is_symlink()) if folder.is_dir() else []
+
+
+def use_file(entry: Path) -> Path:
+    """Return the file that records when an evictable entry was last used, and its size."""
+    return entry.with_name(f"{entry.name}.use")
+
+
+def evictable_entries() -> Iterator[Path]:
+    """Yield each entry that has a `.use` file, even if the entry itself is gone."""
+    patterns = "toolchains/*", "dependencies/*", "scans/*", "downloads/packages"
+    for pattern in (*patterns, "work/*/*", f"work/*/{TRIAGE_WORK}/*/*"):
+        yield from (file.with_suffix("") for file in cache_folder().glob(f"{pattern}.use"))
+
+
+def toolchain(label: str, identity: object) -> Path:
+    """Return the prefix of a conda environment."""
+    return CacheArea.TOOLCHAINS.path / folder_name(label, identity)
+
+
+def dependency(label: str, identity: object) -> Path:
+    """Return the directory of a downloaded or built dependency."""
+    return CacheArea.DEPENDENCIES.path / folder_name(label, identity)
+
+
+def conda_packages() -> Path:
+    """Return the directory of unpacked conda packages."""
+    return CacheArea.DOWNLOADS.path / "packages"
+
+
+def conda_index() -> Path:
+    """Return the directory of the conda channels' indexes."""
+    return CacheArea.DOWNLOADS.path / "index"
+
+
+def compiler_cache() -> Path:
+    """Return ccache's store of objects, for a user who has not chosen one."""
+    return CacheArea.CCACHE.path
+
+
+def offer(key: object) -> Path:
+    """Return the file that caches what a conda channel offers."""
+    return CacheArea.OFFERS.path / digest(key)
+
+
+def probe(key: object) -> Path:
+    """Return the file that caches a small result. Its name is the digest of the key."""
+    return CacheArea.PROBES.path / digest(key)
+
+
+def program(key: object) -> Path:
+    """Return the directory for a helper program that needs a stable path."""
+    return CacheArea.PROGRAMS.path / digest(key)
+
+
+def template(key: str, jinja_version: str) -> Path:
+    """Return the file of a compiled template."""
+    return CacheArea.TEMPLATES.path / f"{key}-{jinja_version}"
+
+
+def scans(source: Path) -> Path:
+    """Return the directory of the preprocessor scans that a project's cells share."""
+    return _of_project(CacheArea.SCANS, source)
+
+
+def timings(source: Path) -> Path:
+    """Return the directory of what earlier runs measured of a project's tests."""
+    return _of_project(CacheArea.TIMINGS, source)
+
+
+def conflicts(source: Path) -> Path:
+    """Return the file that lists a project's tests that must not run side by side."""
+    return timings(source) / "conflicts.json"
+
+
+def history(source: Path, format_version: int) -> Path:
+    """Return a project's default history file."""
+    return CacheArea.HISTORY.path / f"{folder_name(source.name, [source, format_version])}.sqlite"
+
+
+def work(source: Path) -> Path:
+    """Return a project's default work directory."""
+    return _of_project(CacheArea.WORK, source)
+
+
+def substitute_work(chosen: Path) -> Path:
+    """Return the work directory that is used if cells cannot build in the chosen one."""
+    return CacheArea.WORK.path / (_SUBSTITUTE_WORK + digest(real(chosen)))
+
+
+def is_substitute_work(folder: Path) -> bool:
+    """Tell whether a work directory is used instead of the one that the user chose."""
+    return folder.name.startswith(_SUBSTITUTE_WORK)
+
+
+def outputs_lock(source: Path) -> Path:
+    """Return the lock for a project's cells whose builds write outside their own directories."""
+    return work(source) / "outputs.lock"
+
+
+def project_locks(source: Path) -> Path:
+    """Return the directory of the locks that a project's tests take."""
+    return _of_project(CacheArea.LOCKS, source)
+
+
+def gpu_lock(uuid: str, seat: int | None = None) -> Path:
+    """Return the lock of a GPU, or of one process's place on it."""
+    return CacheArea.LOCKS.path / (f"{uuid}.lock" if seat is None else f"{uuid}-{seat}.lock")
+
+
+def history_lock(file: Path) -> Path:
+    """Return the lock of the history file at this real path."""
+    return CacheArea.LOCKS.path / f"history-{digest(file)}.lock"
+
+
+def run_lock(folder: Path) -> Path:
+    """Return the lock of a run directory."""
+    return CacheArea.LOCKS.path / f"run-{digest(folder.resolve())}.lock"
+
+
+def _of_project(area: CacheArea, source: Path) -> Path:
+    return area.path / folder_name(source.name, source)
