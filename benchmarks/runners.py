@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.timing import ROOT, Timed, settle, timed
 from harness.cmake.tree import program
-from harness.testing.memory import timings_folder
+from harness.system import cache_layout
 
 DEVICE = "device"
 PEERS = ("shards", "pytest")
@@ -64,7 +64,7 @@ class Build:
         return timed([*command, *self.flags, *flags])
 
     def forget(self) -> None:
-        shutil.rmtree(timings_folder(self.source), ignore_errors=True)
+        shutil.rmtree(cache_layout.timings(self.source), ignore_errors=True)
 
     def ctest(self) -> Timed:
         return timed([program("ctest"), f"-j{self.cores}", "--test-dir", self.tree])

@@ -122,7 +122,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.projects) - set(PROJECTS):
         parser.error(f"{min(unknown)} is not in the corpus. Choose from {', '.join(PROJECTS)}.")
-    if not Apt.is_here():
+    if not Apt.is_available():
         parser.error("the corpus is of Debian 12's packages. Run it there, or in its container.")
     if missing := missing_packages(given.projects):
         install = ["apt-get", "install", "--yes", "--no-install-recommends", *missing]

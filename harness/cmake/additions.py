@@ -10,8 +10,8 @@ from threading import Event
 from harness.cmake.inference import TURNS_TESTS_ON
 from harness.cmake.survey import Survey
 from harness.model.matrix import Inference
-from harness.system import usage
-from harness.system.files import cache_folder, folder_name, relative
+from harness.system import cache_layout, usage
+from harness.system.files import relative
 from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
@@ -106,7 +106,7 @@ def shared_fetches(survey: Survey, held: ExitStack, stop: Event) -> Part:
     if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
         return Part()
     source = survey.source
-    folder = cache_folder() / "dependencies" / folder_name(f"fetched for {source.name}", source)
+    folder = cache_layout.dependency(f"fetched for {source.name}", source)
     usage.use(folder, held, stop, changing=True)
     return Part(
         scripts=(_SCRIPTS / "share_fetches.cmake",),

@@ -14,7 +14,8 @@ from harness.launcher.kept import RECORD
 from harness.launcher.main import REUSED
 from harness.launcher.scan import Scan
 from harness.launcher.settings import VARIABLE, Settings
-from harness.system.files import cache_folder, digest, folder_name, replacing
+from harness.system import cache_layout
+from harness.system.files import digest, replacing
 from harness.toolchains import ccache
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part
@@ -27,7 +28,7 @@ _PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
 
 def command(name: str = "harness-launcher") -> tuple[str, ...]:
     """Return the launcher's command. It is one word where it can be, since projects pass it on."""
-    script = cache_folder() / "programs" / digest(_PYTHON_COMMAND) / name
+    script = cache_layout.program(_PYTHON_COMMAND) / name
     text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(_PYTHON_COMMAND)} "$@"\n')
     with suppress(OSError):
         if sys.platform != "win32":
@@ -44,11 +45,6 @@ def part() -> Part:
     """Return the settings that put the launcher in front of a build's compilers."""
     # Any ccache that the launcher does not start would decide for itself what it may reuse.
     return Part(defines=dict.fromkeys(LAUNCHERS, ";".join(command())), env={"CCACHE_DISABLE": "1"})
-
-
-def scans_folder(source: Path) -> Path:
-    """Return the cache's entry for the scans that all of a project's cells share."""
-    return cache_folder() / "scans" / folder_name(source.name, source)
 
 
 class Launchers:

@@ -18,8 +18,8 @@ from harness.cmake.survey import Survey, survey
 from harness.cmake.switches import switches_against_tests
 from harness.cmake.tree import Tree, load_record, save_record
 from harness.launcher.settings import is_in_cell
-from harness.system import inventory, locks, usage
-from harness.system.files import cache_folder, folder_name, remove_tree
+from harness.system import cache_layout, inventory, locks, usage
+from harness.system.files import remove_tree
 from harness.toolchains.dependencies import at
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part, SourceBuild
@@ -80,7 +80,7 @@ def _built(
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
     used = [each for each in compilers if each.path.as_posix() in defines.values()]
     identity += [_toolchain_file_digest(defines, found.source), [each.digest for each in used]]
-    home = cache_folder() / "dependencies" / folder_name(f"{name} for {recipe.compiler}", identity)
+    home = cache_layout.dependency(f"{name} for {recipe.compiler}", identity)
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)
     with locks.hold(locks.beside(home), workshop.stop):

@@ -5,7 +5,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from harness.system.files import cache_folder, digest
+from harness.system import cache_layout
+from harness.system.files import digest
 from harness.system.keeping import keep, recall
 
 # These differ from one shell or job to the next, and mean nothing to CMake or a compiler.
@@ -28,7 +29,7 @@ def lasting(env: Mapping[str, str]) -> dict[str, str]:
 def remember() -> str:
     """Return a digest of this process's environment, by which `changed_since` can compare it."""
     digests = _digests()
-    if not (memo := cache_folder() / "probes" / digest(digests)).exists():
+    if not (memo := cache_layout.probe(digests)).exists():
         keep(memo, marshal.dumps(digests, 2))
     return memo.name
 
@@ -37,7 +38,7 @@ def changed_since(remembered: str) -> set[str] | None:
     """Return the names of the variables that have changed, or None if that cannot be told."""
     if digest(now := _digests()) == remembered:
         return set()
-    if not (stored := recall(cache_folder() / "probes" / remembered)):
+    if not (stored := recall(cache_layout.CacheArea.PROBES.path / remembered)):
         return None
     return {name for name, _ in marshal.loads(stored).items() ^ now.items()}
 

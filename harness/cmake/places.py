@@ -5,17 +5,16 @@ import re
 from pathlib import Path
 
 from harness.cmake.survey import survey
-from harness.cmake.tree import default_work_folder
 from harness.model.errors import UsageError
 from harness.model.matrix import Project
-from harness.system.files import cache_folder, digest, real
+from harness.system import cache_layout
+from harness.system.files import cache_folder, real
 from harness.toolchains.parts import Lack, Part
 
 # CMake takes these for its own syntax, and ninja has no way to write | or a line's end.
 _MISREAD = re.compile(r'["\\;|\x00-\x1f]|\$\w*[{<]|\[(?![^[]*\])|^[^[]*\]')
 # These split an rpath or a list of folders, or end a name in ninja's list of headers.
 _MISBUILT = re.compile(r"[,:*?<>`^]")
-_STAND_IN = "instead-of-work-"
 _BRACKETED_CACHE = Lack(
     pattern="IMPORTED_LOCATION",
     reason=(
@@ -37,7 +36,7 @@ def work_folder(chosen: Path | None, project: Project) -> Path:
     _check(cache_folder(), "the cache", "Set HARNESS_CACHE to a plainer folder.")
     if project.in_place:
         _check(project.source, "the source folder", "Rename it, or drop in_place.")
-    usual = default_work_folder(project.source)
+    usual = cache_layout.work(project.source)
     if chosen and not _flaw_for_building(real(chosen), project):
         return real(chosen)
     if flaw := _flaw_for_building(usual, project):
@@ -45,19 +44,14 @@ def work_folder(chosen: Path | None, project: Project) -> Path:
             f"cells cannot build in the cache, {cache_folder()}, because of {flaw}. "
             "Give --work a plainer folder, or set HARNESS_CACHE to one."
         )
-    return real(stand_in(chosen) if chosen else usual)
-
-
-def stand_in(chosen: Path) -> Path:
-    """Where the cells build if the chosen work folder will not do."""
-    return cache_folder() / "work" / (_STAND_IN + digest(real(chosen)))
+    return real(cache_layout.substitute_work(chosen) if chosen else usual)
 
 
 def remarks(home: Path) -> Part:
     """What a cell in this folder has to tell the user."""
     moved = f"CMake would misread the path given as --work, so the cell builds in {home}"
     return Part(
-        notes=(moved,) if home.parent.name.startswith(_STAND_IN) else (),
+        notes=(moved,) if cache_layout.is_substitute_work(home.parent) else (),
         lacks=(_BRACKETED_CACHE,) if "[" in str(cache_folder()) else (),
     )
 

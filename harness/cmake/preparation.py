@@ -32,9 +32,8 @@ from harness.cmake.switches import vendored_switches
 from harness.cmake.tree import Stamp, Tree
 from harness.cmake.view import View
 from harness.model.matrix import Inference, Override
-from harness.system import usage
+from harness.system import cache_layout, usage
 from harness.system.files import digest, relative
-from harness.toolchains import ccache
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
@@ -66,7 +65,11 @@ class Preparation:
         self.sources = sources
         self.compilers = compilers
         if sources.snapshot.is_private:
-            for folder in (home, compiling.scans_folder(sources.project.source), ccache.folder()):
+            for folder in (
+                home,
+                cache_layout.scans(sources.project.source),
+                cache_layout.compiler_cache(),
+            ):
                 privacy.close(folder)
         self.view = None if sources.project.in_place else View(home, sources.snapshot)
         self.tree = Tree(

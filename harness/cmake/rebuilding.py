@@ -13,6 +13,7 @@ from harness.cmake.checkpoint import BUILT, Checkpoint
 from harness.cmake.fileapi import Configured
 from harness.cmake.outside import States, Unknown
 from harness.cmake.preparation import Preparation
+from harness.system import cache_layout
 from harness.system.files import digest
 
 
@@ -26,7 +27,7 @@ class CellBuild:
             cell.tree,
             cell.recipe,
             cell.compilers,
-            scans=compiling.scans_folder(cell.sources.project.source),
+            scans=cache_layout.scans(cell.sources.project.source),
             may_share=bool(cell.view) and not snapshot.knows_its_place(),
         )
         self.may_share = self._launchers.settings.may_share

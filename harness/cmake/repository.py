@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.system import process
+from harness.system import probes, process
 from harness.system.files import digest, remove_tree
-from harness.system.git import ask, config_to_copy, placeless
+from harness.system.git import ask, placeless
 
 _SHARED = ("config", "packed-refs", "shallow", "refs", "reftable", "info")
 _OWN = ("HEAD", "index", "logs/HEAD")
@@ -71,7 +71,7 @@ class Repository:
             files = dict(_files(common, _SHARED))
             files |= _files(own, [*_OWN, *(path.name for path in own.glob("sharedindex.*"))])
             if "config" in files:
-                files["config"] = config_to_copy(checkout, files["config"])
+                files["config"] = probes.git_config_to_copy(checkout, files["config"])
             stamps = {name: _stamp(file) for name, file in files.items()}
             objects = (common / "objects").resolve()
             mode = own.stat().st_mode & common.stat().st_mode

@@ -16,7 +16,8 @@ from harness.cmake import omissions, own_place, privacy
 from harness.cmake.ignored import ignored_under
 from harness.cmake.repository import Repository, top_of, tracked_under
 from harness.cmake.survey import Survey, has_licence
-from harness.cmake.tree import TRIAGE_WORK
+from harness.system import cache_layout
+from harness.system.cache_layout import TRIAGE_WORK
 from harness.system.contents import digests_under
 from harness.system.files import cache_folder, digest, link_target, status_of
 from harness.system.keeping import keep, recall
@@ -123,7 +124,7 @@ class Snapshot:
             for name, entry in self.entries.items()
             if entry.is_file and own_place.is_code(name)
         }
-        memo, state = cache_folder() / "probes" / digest(self.top), digest(code)
+        memo, state = cache_layout.probe(self.top), digest(code)
         if (kept := (recall(memo) or b"").decode().split())[:1] == [state]:
             return kept[1:] != ["0"]
         answer = own_place.in_files(self.top / name for name in code)

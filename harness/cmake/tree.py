@@ -17,12 +17,10 @@ from typing import TypeVar
 import msgspec
 
 from harness.model.errors import HostError
-from harness.system import locks, strays, usage
+from harness.system import cache_layout, locks, strays, usage
 from harness.system.files import (
     PROGRAM_SUFFIX,
-    cache_folder,
     digest,
-    folder_name,
     remove_tree,
     replacing,
     version_of,
@@ -32,8 +30,6 @@ from harness.system.git import placeless
 STAMP = ".harness-stamp"
 CHECKPOINTS = ".harness-checkpoints"
 CELL_LOCK = ".lock"
-TRIAGE_WORK = ".triage"
-"""Beside the cells' folders, that of triage's experiments."""
 _T = TypeVar("_T")
 # A build, or CTest, lists the cases for gtest_discover_tests and its like.
 _HIDES_CASES = re.compile(r"GTEST_(FILTER|FLAGFILE|SHARD_|TOTAL_)|TESTBRIDGE_|TEST_(SHARD_|TOTAL_)")
@@ -74,7 +70,7 @@ def _folder_of_ninja() -> Path:
     ninja = program("ninja")
     # On Windows a link needs a privilege, and a copy has to follow the wheel's upgrades.
     copied = sys.platform == "win32"
-    folder = cache_folder() / "programs" / digest([ninja, version_of(ninja)] if copied else ninja)
+    folder = cache_layout.program([ninja, version_of(ninja)] if copied else ninja)
     if not (folder / ninja.name).exists():
         with suppress(OSError):
             if copied:
@@ -85,10 +81,6 @@ def _folder_of_ninja() -> Path:
                 folder.mkdir(parents=True, exist_ok=True)
                 os.symlink(ninja, folder / ninja.name)  # noqa: PTH211
     return folder
-
-
-def default_work_folder(source: Path) -> Path:
-    return cache_folder() / "work" / folder_name(source.name, source)
 
 
 class Stamp(msgspec.Struct, frozen=True, kw_only=True):

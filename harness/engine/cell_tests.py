@@ -21,6 +21,7 @@ from harness.model.events import DevicesFound, SplitEstimated
 from harness.model.matrix import Cell
 from harness.model.results import NO_MATCH, NO_SELECTED, Cause, Device, Status
 from harness.record.case_results import CaseResults, Progress
+from harness.system import cache_layout
 from harness.system.scratch import scratch_folder
 from harness.system.strays import Mark
 from harness.testing import ctest, sanitizers
@@ -29,7 +30,7 @@ from harness.testing.conflicts import Conflicts
 from harness.testing.discover import discover
 from harness.testing.fixtures import FixtureGuard
 from harness.testing.gate import Gate
-from harness.testing.memory import remembering, timings_folder
+from harness.testing.memory import remembering
 from harness.testing.process_folders import TEMPORARY
 from harness.testing.program import inheritable
 from harness.testing.recheck.files import FileSnapshot
@@ -77,7 +78,7 @@ def run_tests(
             gate=(gate := Gate()),
             fixtures=held.enter_context(closing(FixtureGuard(bench.turns, files, gate))),
             is_sanitized=cache(partial(_is_sanitized, kit)),
-            conflicts=Conflicts(timings_folder(bench.source) / "conflicts.json"),
+            conflicts=Conflicts(cache_layout.conflicts(bench.source)),
             note=note,
             turns=bench.turns,
             resources=bench.resources,
@@ -86,7 +87,7 @@ def run_tests(
             allowance=bench.allowance,
             stop=bench.stop,
         )
-        held.callback(stage.mark.sweep)
+        held.callback(stage.mark.kill_all)
         try:
             with bench.slots.hold():
                 tests = _registered(tree, project, built, stage)

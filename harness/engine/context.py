@@ -10,7 +10,6 @@ from threading import Event
 from typing import Any
 
 from harness.cmake.build import Workshop
-from harness.cmake.compiling import scans_folder
 from harness.cmake.sources import Sources
 from harness.engine import secret_sources
 from harness.engine.installs import Installs
@@ -18,9 +17,8 @@ from harness.engine.recording import Reporting
 from harness.model.events import Emit
 from harness.model.matrix import Matrix
 from harness.record.folder import RunFolder
-from harness.system import usage
+from harness.system import cache_layout, usage
 from harness.system.crowding import Crowd
-from harness.system.files import cache_folder, folder_name
 from harness.system.limits import Limits
 from harness.system.slots import Slots
 from harness.system.turns import Turns
@@ -155,7 +153,7 @@ def open_bench(
     """The options have their jobs by now."""
     assert options.jobs
     slots = held.enter_context(closing(Slots(options.jobs, stop)))
-    locks = cache_folder() / "locks" / folder_name(source.name, source)
+    locks = cache_layout.project_locks(source)
     return Bench(
         options=options,
         source=source,
@@ -181,7 +179,7 @@ def open_context(
     slots, stop = bench.slots, bench.stop
     unfinished: set[str] = set()
     bench.folder.mask.learn(secret_sources.of_project(sources.survey))
-    usage.use(scans_folder(sources.project.source), held, stop, changing=True)
+    usage.use(cache_layout.scans(sources.project.source), held, stop, changing=True)
     return Context(
         **vars(bench),
         id=uuid.uuid4().hex,

@@ -15,7 +15,7 @@ from harness.cmake.fileapi import Configured
 from harness.cmake.preparation import Preparation
 from harness.cmake.rebuilding import CellBuild
 from harness.cmake.sources import read_sources
-from harness.cmake.tree import Tree, default_work_folder, occupy
+from harness.cmake.tree import Tree, occupy
 from harness.engine import kit, outside_data, standing
 from harness.engine.context import Context
 from harness.engine.course import Course, Ended
@@ -24,7 +24,7 @@ from harness.model import events
 from harness.model.matrix import Cell, Inference, PytestSuite
 from harness.model.results import Status
 from harness.record.case_results import Progress
-from harness.system import locks, usage
+from harness.system import cache_layout, locks, usage
 from harness.system.files import digest
 from harness.system.waiting import awaited
 from harness.testing import suites
@@ -265,7 +265,7 @@ class Pipeline(Course):
         artifacts = (target.artifact for target in project.targets.values())
         if strays := [path for path in artifacts if path and not path.is_relative_to(tree.home)]:
             self._note(f"it builds into {strays[0].parent}, so its cells take turns")
-            lock = default_work_folder(self._context.matrix.project.source) / "outputs.lock"
+            lock = cache_layout.outputs_lock(self._context.matrix.project.source)
             held.enter_context(locks.hold(lock, self._context.stop, on_wait=self._waiting))
             for path in strays:
                 path.unlink(missing_ok=True)
@@ -274,7 +274,7 @@ class Pipeline(Course):
         context, home = self._context, cell.tree.home
         kind = host_code(self._cell) if build.may_share else self.id
         with (
-            awaited(context.workshop.crowd.in_line(kind)),
+            awaited(context.workshop.crowd.after_first_of_kind(kind)),
             context.folder.log(self.id, "build") as log,
         ):
             is_trusted = context.built.get(home) == cell.checkpoint.id

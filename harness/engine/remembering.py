@@ -16,7 +16,8 @@ from harness.record.comparison import compare, held_to_commit, sightings
 from harness.record.history import DAMAGE, Store
 from harness.record.journal import Journal
 from harness.record.left_out import LeftOutCells
-from harness.system.files import cache_folder, folder_name
+from harness.system import cache_layout
+from harness.system.files import cache_folder
 
 if TYPE_CHECKING:
     from harness.engine.recording import Reporting
@@ -75,9 +76,7 @@ def remember(
 
 
 def of_project(project: Source) -> Path:
-    source = Path(project.path)
-    name = folder_name(source.name, [source, history_file.FORMAT])
-    return cache_folder() / "history" / f"{name}.sqlite"
+    return cache_layout.history(Path(project.path), history_file.FORMAT)
 
 
 def _try_out(file: Path, *, is_ours: bool) -> None:

@@ -13,7 +13,8 @@ import msgspec
 
 from harness.model.errors import UsageError
 from harness.record.masking import Mask
-from harness.system.files import cache_folder, contains, digest, link, replacing
+from harness.system import cache_layout
+from harness.system.files import contains, link, replacing
 from harness.system.locks import try_lock
 
 REPORTS = Path("reports")
@@ -75,18 +76,14 @@ def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
 
 def take(path: Path, held: ExitStack) -> bool:
     """For one writer, if it has none."""
-    return try_lock(_lock_of(path), held)
+    return try_lock(cache_layout.run_lock(path), held)
 
 
 def has_writer(path: Path) -> bool:
     """As far as this cache knows."""
     with suppress(OSError), ExitStack() as held:
-        return _lock_of(path).exists() and not take(path, held)
+        return cache_layout.run_lock(path).exists() and not take(path, held)
     return False
-
-
-def _lock_of(path: Path) -> Path:
-    return cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock"
 
 
 def _new_folder() -> Path:

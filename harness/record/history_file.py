@@ -8,8 +8,8 @@ from pathlib import Path
 from threading import Event
 
 from harness.model.errors import UsageError
-from harness.system import locks
-from harness.system.files import cache_folder, digest, real, replacing
+from harness.system import cache_layout, locks
+from harness.system.files import real, replacing
 
 FORMAT = 1
 
@@ -43,7 +43,7 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
     if path.exists() and not path.is_file():
         raise UsageError(f"the history {path} is not a file. {_OTHER}")
     path = real(path)
-    with locks.hold(cache_folder() / "locks" / f"history-{digest(path)}.lock", Event()):
+    with locks.hold(cache_layout.history_lock(path), Event()):
         if not path.exists() or not path.stat().st_size:
             _create(path)
         _check(path)

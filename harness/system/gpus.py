@@ -8,7 +8,7 @@ from itertools import product
 
 from harness.model.results import Device
 from harness.system import process
-from harness.system.files import cache_folder
+from harness.system.cache_layout import gpu_lock
 from harness.system.locks import try_lock
 
 _QUERY = "--query-gpu=index,uuid,name,compute_cap,driver_version"
@@ -40,13 +40,12 @@ def try_take(devices: Sequence[Device], count: int, sharing: int, held: ExitStac
 
     Each has `sharing` seats. Every first seat is tried before any second, to spread the load.
     """
-    folder = cache_folder() / "locks"
     taken: list[str] = []
     for seat, device in product(range(sharing), devices):
         if len(taken) < count and device.uuid not in taken:
             with ExitStack() as attempt:
-                on_device = try_lock(folder / f"{device.uuid}.lock", attempt, shared=sharing > 1)
-                if on_device and try_lock(folder / f"{device.uuid}-{seat}.lock", attempt):
+                on_device = try_lock(gpu_lock(device.uuid), attempt, shared=sharing > 1)
+                if on_device and try_lock(gpu_lock(device.uuid, seat), attempt):
                     held.push(attempt.pop_all())
                     taken.append(device.uuid)
     return ",".join(taken) if len(taken) == count else None

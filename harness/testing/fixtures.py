@@ -61,5 +61,5 @@ class FixtureGuard:
     def close(self) -> None:
         """End what the set-ups have left running, and then let another cell set up."""
         if self._was_used:
-            self.mark.sweep()
+            self.mark.kill_all()
         self._held.close()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from harness.system.files import cache_folder, folder_name, replacing
+from harness.system import cache_layout
+from harness.system.files import replacing
 
 
 class Lesson(msgspec.Struct):
@@ -30,15 +31,10 @@ class Memory(msgspec.Struct):
     lesson: Lesson | None = None
 
 
-def timings_folder(source: Path) -> Path:
-    """Return the folder that holds what is remembered of a project."""
-    return cache_folder() / "timings" / folder_name(source.name, source)
-
-
 @contextmanager
 def remembering(source: Path, cell: str) -> Iterator[defaultdict[str, Memory]]:
     """By binary. A cell that has never run starts from the one that ran last."""
-    folder = timings_folder(source)
+    folder = cache_layout.timings(source)
     path = folder / f"{cell}.msgpack"
     memories: defaultdict[str, Memory] = defaultdict(Memory)
     with suppress(OSError, ValueError):

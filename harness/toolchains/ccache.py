@@ -11,8 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.model.versions import satisfies
-from harness.system import usage
-from harness.system.files import cache_folder
+from harness.system import cache_layout, usage
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from harness.toolchains.places import program_in
@@ -53,18 +52,13 @@ def is_trusted(program: Path, host: Host) -> bool:
     return bool(found and satisfies(found[1], f">={MINIMUM}"))
 
 
-def folder() -> Path:
-    """Return the store of objects, for a user who has not chosen one."""
-    return cache_folder() / "ccache"
-
-
 def variables(given: Mapping[str, str]) -> dict[str, str] | None:
     """Return ccache's settings, or None if it cannot be used. `given` is the matrix's `env`."""
     ours = dict(_STRICT)
     if "CCACHE_DIR" not in given and not os.getenv("CCACHE_DIR"):
-        if not _made_ready(folder()):
+        if not _made_ready(store := cache_layout.compiler_cache()):
             return None
-        ours["CCACHE_DIR"] = str(folder()).replace("$", "$$")  # ccache expands variables.
+        ours["CCACHE_DIR"] = str(store).replace("$", "$$")  # ccache expands variables.
         ours["CCACHE_MAXSIZE"] = f"{max(1, usage.compiler_cache_limit() // 1000)}k"
     chosen = {
         _setting(name): (name, value)

@@ -15,8 +15,7 @@ import msgspec
 
 from harness.model.errors import HostError
 from harness.record.masking import Mask
-from harness.system import inventory, locks, process, usage
-from harness.system.files import cache_folder, digest, folder_name
+from harness.system import cache_layout, inventory, locks, process, usage
 from harness.system.keeping import keep, recall
 from harness.system.scratch import scratch_folder
 from harness.toolchains import lock, pins
@@ -49,11 +48,11 @@ class Bundle:
     @property
     def prefix(self) -> Path:
         """Pinned builds get one of their own, unless the unpinned install has just those."""
-        folder, identity = cache_folder() / "toolchains", [self.specs, bool(self.finish)]
-        unpinned = folder / folder_name(self.name, identity)
+        identity = [self.specs, bool(self.finish)]
+        unpinned = cache_layout.toolchain(self.name, identity)
         if not self.pin:
             return unpinned
-        own = folder / folder_name(self.name, [*identity, self.pin.identity])
+        own = cache_layout.toolchain(self.name, [*identity, self.pin.identity])
         return (
             unpinned if not own.exists() and self.pin.is_installed_by(unpinned / _MARKER) else own
         )
@@ -72,7 +71,7 @@ def _is_complete(prefix: Path) -> bool:
 
 
 def installed_prefixes() -> list[Path]:
-    markers = (cache_folder() / "toolchains").glob(f"[!.]*/{_MARKER}")
+    markers = cache_layout.CacheArea.TOOLCHAINS.path.glob(f"[!.]*/{_MARKER}")
     return sorted(marker.parent for marker in markers)
 
 
@@ -81,7 +80,7 @@ def offered_version(bundle: Bundle, stop: Event | None = None) -> str | None:
 
     The answer is kept for a day, so that planning seldom waits for the network.
     """
-    memo = cache_folder() / "offers" / digest([_channel(), SUBDIR, bundle.specs])
+    memo = cache_layout.offer([_channel(), SUBDIR, bundle.specs])
     with suppress(OSError):
         is_fresh = time.time() - memo.stat().st_mtime < _OFFER_SECONDS
         if is_fresh and (kept := recall(memo)) is not None:
@@ -119,7 +118,7 @@ def install(bundle: Bundle, progress: Callable[[str], None], stop: Event) -> Non
     request = {"prefix": str(prefix), "marker": str(filled)}
     pinned = {"packages": bundle.pin.packages} if bundle.pin else {}
     with ExitStack() as held:
-        usage.use(_downloads(), held, stop, changing=True)
+        usage.use(cache_layout.conda_packages(), held, stop, changing=True)
         answer = _call(bundle, {**request, **pinned}, progress=progress, stop=stop)
     with locks.hold(locks.beside(prefix), stop):
         if not filled.exists():
@@ -142,10 +141,6 @@ def _why_not_installed(bundle: Bundle, cause: str) -> str:
         f"{cause.rstrip('.')}. Check the network and HARNESS_CHANNEL. If that build is gone, "
         f"or is known to have been replaced, run `{lock.command(matrix)} --update`."
     )
-
-
-def _downloads() -> Path:
-    return cache_folder() / "downloads" / "packages"
 
 
 def _channel() -> str:
@@ -177,7 +172,8 @@ def _call(
 
     common = {
         "channel": _channel(),
-        "downloads": str(_downloads().parent),
+        "index_cache": str(cache_layout.conda_index()),
+        "package_cache": str(cache_layout.conda_packages()),
         "patience": _PATIENCE_SECONDS,
     }
     # Pinned packages would not fit on a command line.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.system import cache_layout
 from harness.system.fetch import Filler, is_filled
-from harness.system.files import cache_folder, folder_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class Download:
 
     @property
     def prefix(self) -> Path:
-        return cache_folder() / "dependencies" / folder_name(self.name, self.identity)
+        return cache_layout.dependency(self.name, self.identity)
 
     @property
     def installed(self) -> bool:

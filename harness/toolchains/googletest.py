@@ -107,7 +107,7 @@ def _sources(scratch: Path, stop: Event) -> Path:
     """The distribution's copy where there is one, since a build host may reach nothing else."""
     if _SYSTEM_SOURCES.is_dir():
         return Path(shutil.copytree(_SYSTEM_SOURCES, scratch / "copy"))
-    if Apt.is_here():
+    if Apt.is_available():
         try:
             with Apt(stop) as apt:
                 apt.get("download", "googletest", into=scratch)

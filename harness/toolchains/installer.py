@@ -89,7 +89,7 @@ async def unless_stalled(work: Awaitable[_T], waited: Callable[[], float], most:
 async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
     # The driver must not limit the toolkit: a cell can be built where it cannot be run.
     host = [p for p in VirtualPackage.detect() if p.into_generic().name.normalized != "__cuda"]
-    gateway = Gateway(cache_dir=Path(request["downloads"], "index"))
+    gateway = Gateway(cache_dir=Path(request["index_cache"]))
     started = time.monotonic()
     solving = solve([request["channel"]], request["specs"], gateway=gateway, virtual_packages=host)
     return await unless_stalled(solving, lambda: time.monotonic() - started, request["patience"])
@@ -158,7 +158,7 @@ async def fill(request: dict[str, Any]) -> None:
         shutil.rmtree(prefix)
     pinned = [pinned_record(request["channel"], **each) for each in request.get("packages", ())]
     records = pinned or await resolve(request)
-    packages = Path(request["downloads"], "packages")
+    packages = Path(request["package_cache"])
     drop_damaged(records, packages)
     progress = Progress(records)  # type: ignore[abstract]  # The empty methods are defaults.
     installing = install(records, prefix, cache_dir=packages, reporter=progress)

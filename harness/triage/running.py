@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness.cmake.tree import TRIAGE_WORK
 from harness.engine.running import variables
 from harness.model.errors import Stopped, UsageError
 from harness.model.events import Origin, Triaged
@@ -27,6 +26,7 @@ from harness.record.masking import Mask
 from harness.report.causes import faults
 from harness.report.page import write_findings
 from harness.system import locks, usage
+from harness.system.cache_layout import TRIAGE_WORK
 from harness.system.interrupts import stopping
 from harness.system.limits import Limits
 from harness.system.slots import job_count

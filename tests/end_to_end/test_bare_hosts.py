@@ -63,7 +63,7 @@ def test_the_temporary_cache_is_a_last_resort_and_never_someone_elses(tmp_path, 
 
 def test_a_cache_in_an_unknown_home_is_refused(monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", "~no-such-user/cache")
-    with pytest.raises(UsageError, match="Give a whole path"):
+    with pytest.raises(UsageError, match="Give an absolute path"):
         cache_folder()
 
 

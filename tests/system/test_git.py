@@ -10,7 +10,8 @@ import pytest
 from harness.cmake.repository import Repository, tracked_under
 from harness.model.results import Source
 from harness.system import fetch
-from harness.system.git import ask, config_to_copy, describe
+from harness.system.git import ask, describe
+from harness.system.probes import git_config_to_copy
 from support import commit, git, script, write
 
 
@@ -59,12 +60,12 @@ def test_the_users_own_filter_still_applies(foreign, tmp_path):
 def test_a_copy_of_it_gets_only_plain_settings(foreign, tmp_path, monkeypatch):
     top, head = foreign
     copy = shutil.copytree(top, tmp_path / "copy", ignore=shutil.ignore_patterns("part"))
-    shutil.copy(config_to_copy(top, top / ".git/config"), copy / ".git/config")
+    shutil.copy(git_config_to_copy(top, top / ".git/config"), copy / ".git/config")
     monkeypatch.delenv("GIT_TEST_ASSUME_DIFFERENT_OWNER")
     assert git(copy, "status", "--porcelain", "src") == ""
     assert git(copy, "rev-parse", "HEAD") == head
     assert git(copy, "remote", "get-url", "origin") == 'https://example.invalid/a "b"'
-    assert config_to_copy(top, top / ".git/config") == top / ".git/config"
+    assert git_config_to_copy(top, top / ".git/config") == top / ".git/config"
 
 
 @pytest.mark.skipif(os.name != "posix" or os.getuid() != 0, reason="needs to give files away")

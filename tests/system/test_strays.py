@@ -37,7 +37,7 @@ def test_a_sweep_ends_the_daemons_with_its_mark_and_no_others(pids):
     with ThreadPoolExecutor(8) as threads:
         pids += threads.map(daemon, marks)
     assert not any(map(is_gone, pids))
-    ours.sweep()
+    ours.kill_all()
     wait_for(lambda: [is_gone(pid) for pid in pids] == [mark is ours for mark in marks], 10)
 
 
@@ -46,6 +46,6 @@ def test_as_on_macos_one_whose_environment_cannot_be_read_is_known_by_its_group(
     monkeypatch.setattr("harness.system.posix.strays._LIMIT", None)
     ours = Mark()
     pids += [daemon(ours, "env={}"), daemon(Mark(), "env={}")]
-    ours.sweep()
+    ours.kill_all()
     wait_for(lambda: is_gone(pids[0]), 10)
     assert not is_gone(pids[1])

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from harness.cmake.tree import program
-from harness.testing.memory import timings_folder
+from harness.system import cache_layout
 from scripted import Scripted, many
 from shell_project import shell_tests
 from support import environment, harness, run
@@ -185,7 +185,7 @@ def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
         chance = random.Random(seed)
         jobs = chance.choice([1, 2, 4, 8])
         scripted.write(**(suite := random_suite(chance, jobs)))
-        shutil.rmtree(timings_folder(scripted.source), ignore_errors=True)
+        shutil.rmtree(cache_layout.timings(scripted.source), ignore_errors=True)
         result = scripted.run("-j", jobs)
         for left in [*build.glob("file?"), *build.glob("lock?")]:
             left.unlink()

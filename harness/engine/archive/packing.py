@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from threading import Event
 
 from msgspec import structs
+from zlib_ng import gzip_ng_threaded
 
 from harness.cmake.checkpoint import BUILT, Checkpoints
 from harness.cmake.products import is_scaffolding
@@ -29,7 +30,6 @@ from harness.model.results import CellResult, PlannedCell, Status
 from harness.record.folder import followed, logs_of
 from harness.record.journal import read_events
 from harness.record.state import RunState
-from harness.system.compression import gzipping
 from harness.system.files import replacing
 from harness.system.limits import Limits
 
@@ -158,7 +158,7 @@ def write_members(
     first_names: dict[tuple[bytes, int], str] = {}
     with (
         replacing(file) as draft,
-        gzipping(draft, Limits().cores()) as compressed,
+        gzip_ng_threaded.open(draft, "wb", threads=Limits().cores()) as compressed,
         tarfile.open(fileobj=compressed, mode="w|") as archive,
     ):
         if private:

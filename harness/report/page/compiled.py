@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 from jinja2.bccache import Bucket
 
-from harness.system.files import cache_folder
+from harness.system import cache_layout
 from harness.system.keeping import keep, recall
 
 
@@ -21,4 +21,4 @@ class Compiled(jinja2.BytecodeCache):
 
 
 def _file(bucket: Bucket) -> Path:
-    return cache_folder() / "templates" / f"{bucket.key}-{jinja2.__version__}"
+    return cache_layout.template(bucket.key, jinja2.__version__)

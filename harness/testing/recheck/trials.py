@@ -97,7 +97,7 @@ class TrialRunner:
             yield mark
         finally:
             if may_linger:
-                await asyncio.to_thread(mark.sweep)
+                await asyncio.to_thread(mark.kill_all)
 
 
 async def _one_by_one(

@@ -15,7 +15,6 @@ from harness.cmake.needs import with_needs
 from harness.cmake.paths import Originals
 from harness.cmake.sources import Sources, read_sources
 from harness.cmake.survey import survey
-from harness.cmake.tree import TRIAGE_WORK
 from harness.engine.context import Options, open_bench, open_context
 from harness.engine.installs import Installs
 from harness.engine.pipeline import Pipeline
@@ -28,6 +27,7 @@ from harness.record.folder import RunFolder
 from harness.record.masking import Mask
 from harness.record.state import RunState
 from harness.system import room, usage
+from harness.system.cache_layout import TRIAGE_WORK
 from harness.system.files import cache_folder
 from harness.system.scratch import scratch_folder
 from harness.testing.allowance import Allowance
