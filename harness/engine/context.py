@@ -7,7 +7,6 @@ from pathlib import Path
 from threading import Event
 
 from harness.cmake.build import Workshop
-from harness.cmake.compiling import scans_folder
 from harness.cmake.sources import Sources
 from harness.engine import secret_sources
 from harness.engine.installs import Installs
@@ -15,9 +14,8 @@ from harness.engine.options import Options
 from harness.model.events import Emit
 from harness.model.matrix import Matrix
 from harness.record.folder import RunFolder
-from harness.system import usage
+from harness.system import cache_layout, usage
 from harness.system.crowding import Crowd
-from harness.system.files import cache_folder, folder_name
 from harness.system.limits import Limits
 from harness.system.slots import Slots
 from harness.system.turns import Turns
@@ -89,7 +87,7 @@ def open_bench(
     """Start a run's schedulers, which last as long as `held`. The options must name the jobs."""
     assert options.jobs
     slots = held.enter_context(closing(Slots(options.jobs, stop)))
-    locks = cache_folder() / "locks" / folder_name(source.name, source)
+    locks = cache_layout.project_locks(source)
     unfinished: set[str] = set()
     return Bench(
         options=options,
@@ -116,7 +114,7 @@ def open_workspace(
     """Prepare to build a project. `host` may install, and the options must name `work`."""
     assert context.options.work
     context.folder.mask.learn(secret_sources.of_project(sources.survey))
-    usage.use(scans_folder(sources.project.source), held, context.stop, changing=True)
+    usage.use(cache_layout.scans(sources.project.source), held, context.stop, changing=True)
     return Workspace(
         matrix=matrix,
         sources=sources,

@@ -13,7 +13,8 @@ import msgspec
 
 from harness.model.errors import UsageError
 from harness.record.masking import Mask
-from harness.system.files import cache_folder, contains, digest, link, replacing
+from harness.system import cache_layout
+from harness.system.files import contains, link, replacing
 from harness.system.locks import try_lock
 
 REPORTS = Path("reports")
@@ -78,18 +79,14 @@ def claim(asked: Path | None, mask: Mask) -> Iterator[RunFolder]:
 
 def take(path: Path, held: ExitStack) -> bool:
     """Try to lock a run directory for writing, and return whether that succeeded."""
-    return try_lock(_lock_path(path), held)
+    return try_lock(cache_layout.run_lock(path), held)
 
 
 def has_writer(path: Path) -> bool:
     """Return whether a process that uses the same cache is writing to a run directory."""
     with suppress(OSError), ExitStack() as held:
-        return _lock_path(path).exists() and not take(path, held)
+        return cache_layout.run_lock(path).exists() and not take(path, held)
     return False
-
-
-def _lock_path(path: Path) -> Path:
-    return cache_folder() / "locks" / f"run-{digest(path.resolve())}.lock"
 
 
 def _new_folder() -> Path:

@@ -5,7 +5,6 @@ from harness.cmake.audit import audit_nested
 from harness.cmake.build import Built
 from harness.cmake.rebuilding import CellBuild
 from harness.cmake.sources import read_sources
-from harness.cmake.tree import default_work_folder
 from harness.engine import kit, outside_data, standing
 from harness.engine.cell_run import CellOutcome, CellRun
 from harness.engine.stages.audit import first_mismatch
@@ -14,7 +13,7 @@ from harness.matrix.selectors import matches
 from harness.model import events
 from harness.model.matrix import Cell
 from harness.model.results import Status
-from harness.system import locks, usage
+from harness.system import cache_layout, locks, usage
 from harness.system.files import digest
 from harness.system.waiting import awaited
 
@@ -58,7 +57,7 @@ def _lock_outside_outputs(run: CellRun) -> None:
     home = run.configurator.tree.home
     if outside := [path for path in artifacts if path and not path.is_relative_to(home)]:
         run.note(f"the project builds into {outside[0].parent}, so its cells take turns")
-        lock = default_work_folder(run.workspace.matrix.project.source) / "outputs.lock"
+        lock = cache_layout.outputs_lock(run.workspace.matrix.project.source)
         run.held.enter_context(locks.hold(lock, run.context.stop, on_wait=run.waits_for_tree))
         for path in outside:
             path.unlink(missing_ok=True)
@@ -67,7 +66,7 @@ def _lock_outside_outputs(run: CellRun) -> None:
 def _run_ninja(run: CellRun, builder: CellBuild) -> Built:
     context, home = run.context, run.configurator.tree.home
     kind = host_code_key(run.cell) if builder.may_share else run.id
-    with awaited(context.workshop.crowd.in_line(kind)), run.log("build") as log:
+    with awaited(context.workshop.crowd.after_first_of_kind(kind)), run.log("build") as log:
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id
         result = builder.run(context.workshop, run.observer("build", log), is_trusted=is_trusted)
     context.built[home] = run.configurator.checkpoint.id
