@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
 
-from harness.cmake.inference import TURNS_TESTS_ON
 from harness.cmake.survey import Survey
+from harness.cmake.switches import switches_for_tests
 from harness.model.matrix import Inference
 from harness.system import usage
 from harness.system.files import cache_folder, folder_name, relative
@@ -65,10 +65,11 @@ def nested_assertions_on(recipe: Recipe, survey: Survey) -> Part:
 def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
     """Turn the switch that was inferred for the top project off in vendored ones that read it."""
     theirs = [call for call in survey.calls if call.vendored]
-    on = [each.name for each in inferred if each.reason == TURNS_TESTS_ON and each.value == "ON"]
-    conditions = (call for call in theirs if call.name in ("if", "elseif"))
+    conditions = [call for call in theirs if call.name in ("if", "elseif")]
+    switches = switches_for_tests(survey) if conditions else {}
+    on = [each.name for each in inferred if each.name in switches and each.value == "ON"]
     readers = {call.vendored: None for call in conditions if set(on).intersection(call.arguments)}
-    read = {word for call in theirs if call.name in ("if", "elseif") for word in call.arguments}
+    read = {word for call in conditions for word in call.arguments}
     projects = [
         c for c in theirs if c.name == "project" and c.vendored in readers and "$" not in c.first
     ]
