@@ -63,6 +63,7 @@ def build(
     """Raises HostError if memory, and nothing else, is what keeps it from building."""
     transcript, variables = Transcript(tree), {**launchers.start(), **(variables or {})}
     errors, error = _build_within_memory(tree, goals, variables, workshop, observer, transcript)
+    launchers.log_explanations()
     gave_up = error and not errors.kept_going
     fresh = frozenset(() if gave_up else programs_for(tree, goals, programs, errors.failed))
     # A ninja that gave up may not be able to say what the goals need.

@@ -5,6 +5,7 @@ A later run goes back to a checkpoint only if it can show that the step's inputs
 
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -13,10 +14,11 @@ from harness.cmake.outside import States, Unknown, first_change
 from harness.cmake.snapshot import Entry
 from harness.cmake.tree import CHECKPOINTS, load_record, save_record
 from harness.cmake.view import View, entry_at, listing
-from harness.model.results import Diagnostic
+from harness.model.results import Diagnostic, first_few
 from harness.system.files import remove_tree
 
 CONFIGURED, BUILT = "configured", "built"
+SOURCES_INPUT = "the sources"
 # The harness's notes on the tree, which check for themselves whether they still hold.
 _NOTES = (".harness-graph", ".harness-tests")
 # Without these, ninja runs every step again.
@@ -29,6 +31,8 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
     key: str
     """A digest of the step's settings and of the sources."""
+    inputs: dict[str, str] = {}
+    """A digest of each part of the key, by its name in messages. It decides nothing."""
     read: States = {}
     """The outside files that the step depended on."""
     unknown: str = ""
@@ -58,7 +62,9 @@ class Checkpoints:
     def drop(self, step: str) -> None:
         (self._folder / step).unlink(missing_ok=True)
 
-    def take(self, step: str, key: str, read: States | Unknown) -> Checkpoint:
+    def take(
+        self, step: str, key: str, inputs: dict[str, str], read: States | Unknown
+    ) -> Checkpoint:
         """Return a checkpoint of the folder as it is now. It is not saved yet."""
         skipped = _NOTES if step == BUILT else (*_NOTES, *_NINJAS_RECORDS)
         build, view = dict(listing(self._build, skipped)), self._view
@@ -68,20 +74,31 @@ class Checkpoints:
             read = Unknown("the file system's times are too coarse to show a change")
         return Checkpoint(
             key=key,
+            inputs=inputs,
             read={} if isinstance(read, Unknown) else read,
             unknown=str(read) if isinstance(read, Unknown) else "",
             build=build,
             view=view.changes() if view else {},
         )
 
-    def objection_to(self, checkpoint: Checkpoint, key: str) -> str | None:
+    def why_outdated(
+        self, checkpoint: Checkpoint, key: str, inputs: Mapping[str, str]
+    ) -> str | None:
         """Say why the step has to be done again, or return None if it does not."""
         if checkpoint.unknown:
             return f"what it reads is not all known: {checkpoint.unknown}"
         if checkpoint.key != key:
-            return "the sources, the settings, the environment or a compiler changed"
+            return f"{self._changed_inputs(checkpoint.inputs, inputs)} changed"
         changed = first_change(checkpoint.read) or next(iter(self.altered(checkpoint)), None)
         return f"{changed} changed" if changed else None
+
+    def _changed_inputs(self, before: Mapping[str, str], now: Mapping[str, str]) -> str:
+        """Name the first few parts of a key that differ. Older checkpoints do not list them."""
+        names = sorted({name for name, _ in before.items() ^ now.items()}) if before else []
+        if SOURCES_INPUT in names and self._view and (files := self._view.edited_sources()):
+            names.remove(SOURCES_INPUT)
+            names[:0] = (f"the source file {name}" for name in files)
+        return first_few(names) or "the sources, the settings, the environment or a compiler"
 
     def altered(self, checkpoint: Checkpoint) -> list[Path]:
         """Return the files that the step made and that are no longer as it left them."""

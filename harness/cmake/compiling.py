@@ -1,6 +1,7 @@
 """Puts the launcher in front of a build's compilers, and reads what it reports."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,12 +16,15 @@ from harness.launcher.main import REUSED
 from harness.launcher.scan import Scan
 from harness.launcher.settings import VARIABLE, Settings
 from harness.system.files import cache_folder, digest, folder_name, replacing
+from harness.system.verbose import VERBOSE_LOG, is_verbose
 from harness.toolchains import ccache
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 
 LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+# In the launcher's paths, a NUL stands for the cell's directory.
+_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[/\\][^/\\]+[/\\])?")
 _MAIN = Path(launcher.__path__[0], "__main__.py")
 _PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
 
@@ -85,15 +89,23 @@ class Launchers:
             ccache_variables=variables or {},
             may_share=bool(may_share and is_base),
             recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
+            explanations=str(tree.home / ".harness-explanations") if is_verbose() else "",
         )
 
     def start(self) -> dict[str, str]:
         """Write the settings, and return the variables that the build has to have."""
         storage.save(str(self._file), vars(self.settings))
-        Path(self.settings.log).write_bytes(b"")
+        for log in filter(None, (self.settings.log, self.settings.explanations)):
+            Path(log).write_bytes(b"")
         defines = self._recipe.defines
         for_nested_builds = {name: defines[name] for name in LAUNCHERS if name in defines}
         return {VARIABLE: str(self._file), **for_nested_builds, **_behind_ccache(self._path)}
+
+    def log_explanations(self) -> None:
+        """With `--verbose`, show where each object of the build came from, and why."""
+        if file := self.settings.explanations:
+            for line in sorted(os.fsdecode(Path(file).read_bytes()).split("\n")[:-1]):
+                VERBOSE_LOG.debug(_CELL_OR_SOURCE_COPY.sub("", line))
 
     def reused(self) -> set[str]:
         """Return the paths of the objects that were not compiled in this build."""

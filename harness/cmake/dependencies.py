@@ -20,6 +20,7 @@ from harness.cmake.tree import Tree, load_record, save_record
 from harness.launcher.settings import is_in_cell
 from harness.system import inventory, locks, usage
 from harness.system.files import cache_folder, folder_name, remove_tree
+from harness.system.verbose import VERBOSE_LOG
 from harness.toolchains.dependencies import at
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part, SourceBuild
@@ -84,8 +85,10 @@ def _built(
     prefix, marker = home / "prefix", home / ".complete"
     usage.use(home, held, workshop.stop)
     with locks.hold(locks.beside(home), workshop.stop):
-        headers = load_record(marker, States)
-        if headers is None or first_change(headers) or not inventory.is_intact(prefix):
+        why = _why_rebuild(load_record(marker, States), prefix)
+        decision = f"is built, because {why}" if why else "is reused, because nothing changed"
+        VERBOSE_LOG.debug("The dependency %s %s.", name, decision)
+        if why:
             remove_tree(home)
             held.callback(usage.changed, home)
             # A copy, since it may write to its sources, which other toolchains build too.
@@ -105,6 +108,15 @@ def _built(
             save_record(marker, headers)
     part = at(prefix, wanted.variable)
     return part.on_default_paths(prefix) if wanted.on_default_paths else part
+
+
+def _why_rebuild(headers: States | None, prefix: Path) -> str | None:
+    """Say why an installed dependency cannot be reused, or return None if it can."""
+    if headers is None:
+        return "the cache has no build of it with this toolchain and these settings"
+    if changed := first_change(headers):
+        return f"{changed} changed"
+    return None if inventory.is_intact(prefix) else "its installed files were changed"
 
 
 def _toolchain(recipe: Recipe, dependency: Survey) -> Recipe:

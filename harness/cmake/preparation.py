@@ -22,7 +22,7 @@ from harness.cmake import (
     places,
     privacy,
 )
-from harness.cmake.checkpoint import CONFIGURED, Checkpoint, Checkpoints
+from harness.cmake.checkpoint import CONFIGURED, SOURCES_INPUT, Checkpoint, Checkpoints
 from harness.cmake.configure import Ended
 from harness.cmake.fileapi import Configured
 from harness.cmake.outside import States, Unknown, states_after
@@ -34,6 +34,7 @@ from harness.cmake.view import View
 from harness.model.matrix import Inference, Override
 from harness.system import usage
 from harness.system.files import digest, relative
+from harness.system.verbose import VERBOSE_LOG, log_decision
 from harness.toolchains import ccache
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Lack, Part
@@ -133,13 +134,16 @@ class Preparation:
         """
         for _ in range(_TRIES):
             self._infer()
+            key, inputs = self._key_and_inputs()
             if last := self.checkpoints.load(CONFIGURED):
-                is_trusted = last.id == trusted and last.key == self._key()
-                if is_trusted or not (why := self.checkpoints.objection_to(last, self._key())):
-                    log("Nothing that CMake reads has changed, so it was not run.")
+                is_trusted = last.id == trusted and last.key == key
+                if is_trusted or not (why := self.checkpoints.why_outdated(last, key, inputs)):
+                    log_decision(log, "Nothing that CMake reads has changed, so it was not run.")
                     self.checkpoint = last
                     return fileapi.read(self.tree)
-                log(f"The build tree is made again, because {why}.")
+                log_decision(log, f"The build tree is made again, because {why}.")
+            else:
+                VERBOSE_LOG.debug("The cell has no earlier configure, so it is configured afresh.")
             ended = self._run_cmake(variables, log, stop)
             if ended.error and ended.refused_old_policies and not self._stamp.old_policies:
                 self._stamp = structs.replace(self._stamp, old_policies=True)
@@ -164,13 +168,16 @@ class Preparation:
             value = ";".join(filter(None, [*(f"{drive}{folder}" for folder in folders), rest]))
             self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
 
-    def _key(self) -> str:
-        """Return a digest of all that the harness gives CMake."""
-        command = configure.command(self.tree, self.recipe.defines)
+    def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
+        """Return a digest of all that the harness gives CMake, and one of each named part."""
+        defines, env = self.recipe.defines, environment.lasting(self.tree.env)
+        command = configure.command(self.tree, defines)
         compilers = [each.digest for each in self.compilers]
-        return digest(
-            [command, environment.lasting(self.tree.env), compilers, self.sources.version]
-        )
+        inputs = {f"the define {name}": digest(value) for name, value in defines.items()}
+        inputs |= {f"the environment variable {name}": digest(value) for name, value in env.items()}
+        inputs |= {f"the compiler {each.path}": each.digest for each in self.compilers}
+        inputs[SOURCES_INPUT] = self.sources.version
+        return digest([command, env, compilers, self.sources.version]), inputs
 
     def _run_cmake(
         self, variables: Mapping[str, str], log: Callable[[str], None], stop: Event
@@ -179,7 +186,7 @@ class Preparation:
         self.tree.empty()
         if self.view:
             self.view.update()
-        key, untraced = self._key(), self._why_untraced()
+        (key, inputs), untraced = self._key_and_inputs(), self._why_untraced()
         trace, started = self.tree.home / ".harness-trace", time.time_ns()
         may_miss_files = bool(self.view) and self.survey.may_lead_elsewhere
         flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
@@ -192,7 +199,7 @@ class Preparation:
                 ended = self._with_missed_files(ended, trace)
             if not ended.error:
                 read = Unknown(untraced) if untraced else self._files_read(trace, started)
-                self.checkpoint = self.checkpoints.take(CONFIGURED, key, read)
+                self.checkpoint = self.checkpoints.take(CONFIGURED, key, inputs, read)
                 self.checkpoints.save(CONFIGURED, self.checkpoint)
         finally:
             trace.unlink(missing_ok=True)

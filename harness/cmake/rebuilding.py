@@ -14,6 +14,7 @@ from harness.cmake.fileapi import Configured
 from harness.cmake.outside import States, Unknown
 from harness.cmake.preparation import Preparation
 from harness.system.files import digest
+from harness.system.verbose import VERBOSE_LOG, log_decision
 
 
 class CellBuild:
@@ -31,6 +32,7 @@ class CellBuild:
         )
         self.may_share = self._launchers.settings.may_share
         self._key = digest([cell.checkpoint.id, goals, self.may_share])
+        self._inputs = {"the targets": digest(goals), "object sharing": str(self.may_share)}
         self.checkpoint = Checkpoint(key="")
 
     def run(self, workshop: Workshop, observer: Observer, *, is_trusted: bool) -> Built:
@@ -38,20 +40,25 @@ class CellBuild:
         cell, checkpoints = self._cell, self._cell.checkpoints
         last = checkpoints.load(BUILT)
         if last and is_trusted:
+            VERBOSE_LOG.debug("The build tree is reused, because this same command built it.")
             # Triage may have swapped objects, which ninja is to link and not to replace.
             checkpoints.restore(last)
             self.checkpoint = last
             return self._ninja(workshop, observer)
-        why = last and checkpoints.objection_to(last, self._key)
+        why = last and checkpoints.why_outdated(last, self._key, self._inputs)
         if last and not why and not self._launchers.settings.recompile:
             observer.started()
-            observer.log("Nothing that the build reads has changed, so there is no work to do.")
+            text = "Nothing that the build reads has changed, so there is no work to do."
+            log_decision(observer.log, text)
             checkpoints.restore(last)
             self._save(last)
             fresh = programs_for(cell.tree, self._goals, self._project.executables())
             return Built(error=None, fresh=frozenset(fresh), diagnostics=last.diagnostics)
         if why:
-            observer.log(f"Every step is run again, because {why}.")
+            log_decision(observer.log, f"Every step is run again, because {why}.")
+        else:
+            why = "CCACHE_DISABLE or CCACHE_RECACHE is set" if last else "the tree is not built yet"
+            VERBOSE_LOG.debug("Every step is run, because %s.", why)
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
@@ -85,7 +92,7 @@ class CellBuild:
             read = cell.checkpoint.read | inputs.states(self._launchers.scans(), started)
         except Unknown as unknown:
             read = unknown
-        taken = cell.checkpoints.take(BUILT, self._key, read)
+        taken = cell.checkpoints.take(BUILT, self._key, self._inputs, read)
         made = products.digest_of(self.files_made(taken), inputs.shared_libraries())
         return structs.replace(taken, diagnostics=built.diagnostics, products=made)
 

@@ -110,6 +110,11 @@ class View:
         names = {*present, *copies}.difference(self.overtaken)
         return {n: present.get(n) for n in names if present.get(n) != copies.get(n)}
 
+    def edited_sources(self) -> list[str]:
+        """Return the user's files that were added, changed or removed since the last update."""
+        before, now = self._record.origins, self._snapshot.entries
+        return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
+
     def _listing(self) -> dict[str, Entry]:
         return dict(listing(self.folder, self._checkouts))
 

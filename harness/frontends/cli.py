@@ -16,7 +16,7 @@ from harness.frontends.archives import pack, test
 from harness.frontends.clean import clean
 from harness.frontends.completion import completion
 from harness.frontends.diff import diff
-from harness.frontends.export.commands import export
+from harness.frontends.export.commands import export, presets
 from harness.frontends.merge import merge
 from harness.frontends.parameters import (
     DEFAULT_MATRIX,
@@ -29,6 +29,7 @@ from harness.frontends.parameters import (
     pairs,
     run_folder,
     sharding,
+    verbose_flag,
 )
 from harness.frontends.run import run
 from harness.frontends.schema import schema
@@ -165,6 +166,8 @@ def doctor(offline: bool, json: bool) -> None:
 
 for command in (clean, completion, diff, export, merge, pack, run, schema, test, triage):
     app.add_command(command)
+for command in (pack, presets, run, test, triage):
+    verbose_flag(command)
 
 
 def main() -> None:

@@ -27,6 +27,23 @@ json_flag = option("--json", is_flag=True, help="Print JSON.")
 run_folder = argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
 
 
+def _start_verbose_output(context: click.Context, _: click.Parameter, is_on: bool) -> None:
+    if is_on and not context.resilient_parsing:
+        from harness.frontends.verbose_output import start_verbose_output
+
+        start_verbose_output()
+
+
+# No command is given its value, so it cannot become an input of reuse or of --resume.
+verbose_flag = option(
+    "--verbose",
+    is_flag=True,
+    callback=_start_verbose_output,
+    expose_value=False,
+    help="Show each command, and why a build tree or an object was or was not reused.",
+)
+
+
 def repeatable(*names: str, metavar: str, help: str) -> Callable[[_F], _F]:
     return option(*names, metavar=metavar, multiple=True, help=f"{help} Repeatable.")
 
@@ -147,12 +164,19 @@ def with_parameters(command: _F, *parameters: Callable[[_F], _F]) -> _F:
 def load(given: dict[str, Any]) -> Matrix:
     """Takes the parameters that make the matrix out of `given`."""
     from harness.matrix.load import load_matrix
+    from harness.record.masking import Mask
 
     file, source = given.pop("file"), given.pop("source")
     if file is None and source is None and DEFAULT_MATRIX.is_file():
         file = DEFAULT_MATRIX
     defines = dict(pairs("-D", given.pop("define")))
-    return load_matrix(file, source=source, axes=axes_of(given), defines=defines)
+    matrix = load_matrix(file, source=source, axes=axes_of(given), defines=defines)
+    if Mask.combined:
+        from harness.engine.running import variables
+
+        # Planning starts compilers with the matrix's flags, before the run has its own masking.
+        Mask.combined.learn(variables(matrix))
+    return matrix
 
 
 def axes_of(given: dict[str, Any]) -> dict[str, list[str]]:

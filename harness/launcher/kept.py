@@ -17,17 +17,17 @@ class KeptObject:
         self._command = command
         self.name = digest(command.absolute(command.output))
         self._file = os.path.join(command.settings.objects, self.name)
-        self._record = storage.load(self._file + RECORD) or {}
+        self.record = storage.load(self._file + RECORD) or {}
 
     @property
     def scan(self) -> Scan | None:
         """The scan that was made for this very command, if there is one."""
-        is_same = self._record.get("command") == self._command.name
-        return Scan(**self._record["scan"]) if is_same else None
+        is_same = self.record.get("command") == self._command.name
+        return Scan(**self.record["scan"]) if is_same else None
 
     def restore(self, key: str) -> tuple[bytes, bytes] | None:
         """Put the object in the build tree if it has that key. Return what its compiler said."""
-        record, command = self._record, self._command
+        record, command = self.record, self._command
         if record.get("key") != key or record["content"] != content(self._file):
             return None
         try:
@@ -43,8 +43,8 @@ class KeptObject:
 
     def renew(self, scan: Scan) -> None:
         """Store a newer scan beside the object that was restored."""
-        if (self._command.name, vars(scan)) != (self._record["command"], self._record["scan"]):
-            self._save(scan, self._record)
+        if (self._command.name, vars(scan)) != (self.record["command"], self.record["scan"]):
+            self._save(scan, self.record)
 
     def keep(self, scan: Scan, key: str | None, stdout: bytes, stderr: bytes) -> None:
         """Store the object that was just made. With no key, store only its scan."""

@@ -32,16 +32,23 @@ def main(words: list[str]) -> int:
     storage.remove(command.output)
     kept = KeptObject(command)
     if not (scan := _scan(command, kept)):
+        _explain(command, "went straight to the compiler, because not all its inputs can be known")
         return child.hand_over(words)
     if os.path.exists(_mark_of_uncacheable(command)):
+        _explain(command, "went straight to the compiler, because no cache holds all its outputs")
         return child.hand_over(words)
     is_shared = command.settings.may_share and not scan.needs_place
     key = digest([scan.key, None if is_shared else command.settings.home])
     if not command.settings.recompile and (said := kept.restore(key)):
         kept.renew(scan)
         _report(command, REUSED, kept)
+        _explain(command, "was kept from the cell's last build, because its inputs are the same")
         return _relay(0, *said)
     source, code, stdout, stderr = _compile(command, key, is_shared=is_shared)
+    made = "came from the compiler cache, and not the last build" if source == REUSED else ""
+    _explain(
+        command, "failed to compile" if code else made or "was compiled", None if code else kept
+    )
     if code == 0:
         # A file that changed meanwhile may not have reached the object, or is a further output.
         changed = [] if source == REUSED else [*scan.changes(command.settings)]
@@ -133,6 +140,15 @@ def _report(command: Compile, source: str, kept: KeptObject) -> None:
     line = f"{source} {kept.name} {command.absolute(command.output)}\n"
     with open(command.settings.log, "ab", buffering=0) as log:
         log.write(os.fsencode(line))
+
+
+def _explain(command: Compile, text: str, unusable: KeptObject | None = None) -> None:
+    """Tell `--verbose` what became of the object, and why `unusable` was not reused."""
+    if command.settings.explanations:
+        from harness.launcher.explain import record_explanation, why_not_kept
+
+        reason = f", because {why_not_kept(command, unusable)}" if unusable else ""
+        record_explanation(command, text + reason)
 
 
 def _relay(code: int, stdout: bytes, stderr: bytes) -> int:

@@ -26,6 +26,7 @@ class Settings:
         ccache_variables: dict[str, str],
         may_share: bool,
         recompile: bool,
+        explanations: str = "",
     ) -> None:
         self.home = home
         self.scans = scans
@@ -39,6 +40,8 @@ class Settings:
         """If true, ccache may make paths relative, so that other cells can have the object."""
         self.recompile = recompile
         """If true, the cell's own earlier objects are not reused."""
+        self.explanations = explanations
+        """With `--verbose`, the file to which each launcher adds where its object came from."""
 
     @classmethod
     def inherited(cls) -> "Settings | None":

@@ -13,6 +13,7 @@ from typing import Protocol
 from harness.model.errors import Stopped
 from harness.system import endings
 from harness.system.strays import Mark
+from harness.system.verbose import VERBOSE_LOG, is_verbose
 
 if sys.platform == "win32":
     from harness.system.windows import child as native
@@ -93,6 +94,10 @@ def run(
     """
     if stop and stop.is_set():
         raise Stopped
+    if is_verbose():
+        words = [*map(str, command)]
+        place = Path(cwd or os.curdir).absolute()
+        VERBOSE_LOG.debug("in %s: $ %s", place, command_line(words), extra={"command": words})
     started = time.monotonic()
     try:
         child = native.Child(command, cwd, env, mark)
