@@ -1,1 +1,1 @@
-"""Configures, audits and builds one cell."""
+"""Everything that reads a CMake project, or that configures, audits or builds one cell of it."""

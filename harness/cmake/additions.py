@@ -1,14 +1,14 @@
-"""The harness's own CMake scripts, and when a cell is given them."""
+"""Decides which of the harness's own CMake scripts a cell is configured with."""
 
 import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from threading import Event
 
 from harness.cmake.survey import Survey
 from harness.cmake.switches import switches_for_tests
+from harness.cmake.tree import CMAKE_SCRIPTS
 from harness.model.matrix import Inference
 from harness.system import usage
 from harness.system.files import cache_folder, folder_name, relative
@@ -16,8 +16,8 @@ from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
 
-_SCRIPTS = Path(__file__).with_name("scripts")
 TOOLCHAIN_FILE = "CMAKE_TOOLCHAIN_FILE"
+_KEEP_ASSERTIONS = CMAKE_SCRIPTS / "keep_assertions.cmake"
 _PASSES_ON_CONFIG = re.compile(
     r"(-DCMAKE_BUILD_TYPE(:\w+)?=|--build-config )(\$\{CMAKE_BUILD_TYPE\}|\$<CONFIG)"
 )
@@ -33,8 +33,9 @@ _FETCH_FAILED = Lack(
 
 
 def forced_standard(std: int | None) -> Part:
-    defines = {"HARNESS_FORCED_STD": str(std)}
-    return Part(defines=defines, scripts=(_SCRIPTS / "force_std.cmake",)) if std else Part()
+    """Return the settings that force every target to use this C++ standard, if one is given."""
+    defines, script = {"HARNESS_FORCED_STD": str(std)}, CMAKE_SCRIPTS / "force_std.cmake"
+    return Part(defines=defines, scripts=(script,)) if std else Part()
 
 
 def keeps_assertions(recipe: Recipe) -> bool:
@@ -46,24 +47,27 @@ def keeps_assertions(recipe: Recipe) -> bool:
 
 
 def assertions_on(recipe: Recipe) -> Part:
-    return (
-        Part(scripts=(_SCRIPTS / "keep_assertions.cmake",)) if keeps_assertions(recipe) else Part()
-    )
+    """Return the settings that keep `assert()` on, unless the user has chosen otherwise."""
+    return Part(scripts=(_KEEP_ASSERTIONS,)) if keeps_assertions(recipe) else Part()
 
 
 def nested_assertions_on(recipe: Recipe, survey: Survey) -> Part:
-    """Keep `assert()` on in the nested builds to which a project passes on the cell's config.
+    """Return the settings that keep `assert()` on in nested builds that inherit the cell's config.
 
-    The environment reaches those builds, and a toolchain file is the one script that it can name.
+    Only the environment reaches those builds, and the only script that it can name is a toolchain
+    file.
     """
     has_own = TOOLCHAIN_FILE in {**os.environ, **recipe.env}
     if has_own or not keeps_assertions(recipe) or not _PASSES_ON_CONFIG.search(survey.text):
         return Part()
-    return Part(env={TOOLCHAIN_FILE: (_SCRIPTS / "keep_assertions.cmake").as_posix()})
+    return Part(env={TOOLCHAIN_FILE: _KEEP_ASSERTIONS.as_posix()})
 
 
 def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
-    """Turn the switch that was inferred for the top project off in vendored ones that read it."""
+    """Return the settings that turn tests off in vendored projects.
+
+    They are needed where such a project reads a test switch that was inferred for the top project.
+    """
     theirs = [call for call in survey.calls if call.vendored]
     conditions = [call for call in theirs if call.name in ("if", "elseif")]
     switches = switches_for_tests(survey) if conditions else {}
@@ -75,7 +79,7 @@ def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
     ]
     if not projects:
         return Part()
-    shared, script = [n for n in on if n in read], (_SCRIPTS / "tests_off.cmake").as_posix()
+    shared, script = [n for n in on if n in read], (CMAKE_SCRIPTS / "tests_off.cmake").as_posix()
     hooks = {f"CMAKE_PROJECT_{call.first}_INCLUDE": script for call in projects}
     folders = {relative(call.vendored, survey.source): None for call in projects if call.vendored}
     notes = (
@@ -91,26 +95,31 @@ def vendored_tests_off(inferred: Sequence[Inference], survey: Survey) -> Part:
 
 
 def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:
-    """Return what the script for shared downloads has to know of the run."""
+    """Return the environment variables that the script for shared downloads reads."""
     return {"HARNESS_RUN_ID": run_id, "HARNESS_OFFLINE": "1" if offline else ""}
 
 
 def findable_prefixes(recipe: Recipe) -> Part:
+    """Return the settings that let a cross-compiling cell find its dependencies' prefixes."""
     prefixes = ";".join(prefix.as_posix() for part in recipe.parts for prefix in part.prefixes)
     if not prefixes or not is_cross(recipe.defines):
         return Part()
-    return Part(defines={"HARNESS_PREFIXES": prefixes}, scripts=(_SCRIPTS / "find_prefixes.cmake",))
+    script = CMAKE_SCRIPTS / "find_prefixes.cmake"
+    return Part(defines={"HARNESS_PREFIXES": prefixes}, scripts=(script,))
 
 
 def shared_fetches(survey: Survey, held: ExitStack, stop: Event) -> Part:
-    """Their folder stays in the cache for as long as `held` lasts."""
+    """Return the settings that make all cells share FetchContent's downloads.
+
+    The directory of the downloads is safe from eviction until `held` is closed.
+    """
     if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
         return Part()
     source = survey.source
     folder = cache_folder() / "dependencies" / folder_name(f"fetched for {source.name}", source)
     usage.use(folder, held, stop, changing=True)
     return Part(
-        scripts=(_SCRIPTS / "share_fetches.cmake",),
+        scripts=(CMAKE_SCRIPTS / "share_fetches.cmake",),
         env={"HARNESS_FETCHED": folder.as_posix()},
         uses=(folder,),
         lacks=(_NOT_FETCHED, _FETCH_FAILED),

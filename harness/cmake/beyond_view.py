@@ -1,6 +1,7 @@
-"""Finds the files that CMake looked for beside the sources, and that a view does not hold.
+"""Finds files that CMake looked for beside the sources, and that a cell's source copy lacks.
 
-A project that only asks whether such a file exists would go on without it, and without its tests.
+A project that only checks whether such a file exists would silently go on without it, and without
+its tests.
 """
 
 import json
@@ -12,18 +13,18 @@ from pathlib import Path
 from harness.cmake.snapshot import Snapshot
 from harness.cmake.view import View
 
-_LOOKS = re.compile(
+_LOOKUPS = re.compile(
     rb'^\{"args":(\[.*\]),"cmd":"(?i:if|elseif|include|file|find_\w+)"', re.MULTILINE
 )
 
 
 def first_missed(trace: Path, view: View, sources: Snapshot) -> Path | None:
-    """Return the first such file of the user's that the trace shows, if there is one."""
+    """Return the first file in CMake's trace that exists in the checkout but not in the copy."""
     above = view.folder.parent.as_posix()
     with suppress(OSError, ValueError):
-        for arguments in _LOOKS.findall(trace.read_bytes()):
+        for arguments in _LOOKUPS.findall(trace.read_bytes()):
             for word in (word for word in json.loads(arguments) if word.startswith(above)):
-                # Of a pattern for file(GLOB), the part that is a folder.
+                # In a pattern for file(GLOB), only the directory before any wildcard counts.
                 sought = os.path.normpath(re.sub(r"[^/]*[*?].*", "", word))
                 original = Path(
                     os.path.normpath(sources.top / os.path.relpath(sought, view.folder))

@@ -1,6 +1,7 @@
-"""What a build read outside a cell's folder, as ninja's commands and the launcher's scans show.
+"""Works out which files outside a cell's directory its build read.
 
-Only compiles, archives and links are understood. Any other step makes the inputs unknown.
+The evidence is ninja's commands and the launcher's scans. Only compiles, archives and links are
+understood, and any other step makes the inputs unknown.
 """
 
 import os
@@ -18,6 +19,7 @@ from harness.launcher.settings import is_in_cell
 from harness.system.files import cache_folder
 from harness.toolchains.identity import CompilerIdentity
 
+_CUSTOM_COMMANDS = "the build has custom commands"
 _ARCHIVER = re.compile(r"(.*-)?(ar|ranlib)(-[\d.]+)?")
 _HOUSEKEEPING = ("rm", "cmake_symlink_library", "cmake_symlink_executable")
 _SELF_CONTAINED = (b"\x7fELF", b"!<ar")
@@ -29,7 +31,7 @@ _READS_MORE = re.compile(
 
 
 class BuildInputs:
-    """The steps that ninja runs for some goals."""
+    """The outside inputs of the steps that ninja runs for some goals."""
 
     def __init__(
         self, tree: Tree, goals: Sequence[str], compilers: Sequence[CompilerIdentity]
@@ -40,9 +42,12 @@ class BuildInputs:
         self._steps = [s for s in graph.steps(tree.build) if s.command and s.output in needed]
 
     def states(self, scans: Mapping[str, Scan], started: int) -> States:
-        """Return the state of every outside file that the build depended on. Raises Unknown."""
+        """Return the state of every outside file that the build depended on.
+
+        Raise UnknownInputs if there may be others.
+        """
         if graph.commands_for(self._tree, self._goals) != {step.command for step in self._steps}:
-            raise Unknown("it has custom commands")
+            raise Unknown(_CUSTOM_COMMANDS)
         states: States = {}
         paths: set[str] = set()
         launcher = compiling.command()[0]
@@ -61,7 +66,7 @@ class BuildInputs:
                     continue
                 local = path.replace("\0", str(self._tree.home))
                 if is_outside(local, self._tree.home) and states.setdefault(local, state) != state:
-                    raise Unknown(f"{local} changed while it ran")
+                    raise Unknown(f"{local} changed during the build")
         return states | states_after(paths, started)
 
     def shared_libraries(self) -> set[str]:
@@ -80,7 +85,7 @@ class BuildInputs:
             return
         compiler = self._compiler_of(words)
         if not (compiler or _ARCHIVER.fullmatch(Path(words[0]).name)):
-            raise Unknown(f"it runs {words[0]}" if words[0] != "cd" else "it has custom commands")
+            raise Unknown(f"the build runs {words[0]}" if words[0] != "cd" else _CUSTOM_COMMANDS)
         pieces = _pieces(words[1:])
         if compiler and (not compiler.link_words or any(map(_READS_MORE.match, pieces))):
             raise Unknown("not all the inputs of a link are known")
@@ -91,7 +96,7 @@ class BuildInputs:
         for path in (*own, *map(str, inside)):
             # The toolchain's own linker scripts name only its own files.
             if os.path.dirname(path) not in defaults and _may_name_other_files(path):  # noqa: PTH120
-                raise Unknown(f"{path} may have the linker read further files")
+                raise Unknown(f"{path} may make the linker read further files")
         for path in filter(_SHARED_LIBRARY.search, filter(os.path.isfile, own)):
             # The linker also reads the libraries that a shared one needs.
             is_known = Path(path).is_relative_to(cache_folder())
@@ -112,7 +117,7 @@ class BuildInputs:
         return (path for path in paths if is_outside(path, self._tree.home))
 
     def _folders(self, words: Sequence[str]) -> list[str]:
-        """Return the folders in which the linker looks for libraries."""
+        """Return the directories in which the linker looks for libraries."""
         named = _values_of("-L", "--library-path", _pieces(words))
         # GNU ld looks in the last two by itself.
         folders = {*named, "/usr/local/lib", "/usr/local/lib64"}
@@ -124,6 +129,7 @@ class BuildInputs:
         )
 
     def _linkers(self, words: Sequence[str], compiler: CompilerIdentity) -> Iterator[str]:
+        """Yield every path at which the driver could find its linker."""
         chosen = [word.removeprefix("-fuse-ld=") for word in words if word.startswith("-fuse-ld=")]
         folders = [*os.get_exec_path(self._tree.env), compiler.path.resolve().parent]
         names = ["ld", *(f"ld.{name}" for name in chosen)]

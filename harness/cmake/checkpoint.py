@@ -1,4 +1,4 @@
-"""What a cell's folder held after configuring and after building, and what that was made from.
+"""Records what a cell's directory held after configuring and after building, and from what inputs.
 
 A later run goes back to a checkpoint only if it can show that the step's inputs are the same.
 """
@@ -19,34 +19,34 @@ from harness.system.files import remove_tree
 
 CONFIGURED, BUILT = "configured", "built"
 SOURCES_INPUT = "the sources"
-# The harness's notes on the tree, which check for themselves whether they still hold.
-_NOTES = (".harness-graph", ".harness-tests")
+# These caches check for themselves whether they are current, so checkpoints ignore them.
+_SELF_CHECKING_CACHES = (".harness-graph", ".harness-tests")
 # Without these, ninja runs every step again.
 _NINJAS_RECORDS = (".ninja_log", ".ninja_deps")
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
-    """A cell's folder at the end of one step."""
+    """The state of a cell's directory at the end of one step, and the inputs of that step."""
 
     id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
     key: str
-    """A digest of the step's settings and of the sources."""
+    """This is a digest of the step's settings and of the sources."""
     inputs: dict[str, str] = {}
-    """A digest of each part of the key, by its name in messages. It decides nothing."""
+    """This has a digest of each part of the key, to name what changed. It decides nothing."""
     read: States = {}
-    """The outside files that the step depended on."""
+    """These are the outside files that the step depended on."""
     unknown: str = ""
-    """Why `read` may lack some. If this is set, the step is never skipped."""
+    """This says why `read` may be incomplete. If it is set, the step is never skipped."""
     build: dict[str, Entry] = {}
     view: dict[str, Entry | None] = {}
-    """Where the view differed from the sources."""
+    """These are the paths at which the source copy differed from the sources."""
     diagnostics: tuple[Diagnostic, ...] = ()
     products: str = ""
-    """A digest of the contents of all that a build made, and of the libraries that it loads."""
+    """This is a digest of all that a build made, and of the libraries that its programs load."""
 
 
 class Checkpoints:
-    """The checkpoints of one cell's folder."""
+    """The store that takes, saves, checks and restores the checkpoints of one cell."""
 
     def __init__(self, home: Path, view: View | None) -> None:
         self._folder = home / CHECKPOINTS
@@ -54,22 +54,26 @@ class Checkpoints:
         self._view = view
 
     def load(self, step: str) -> Checkpoint | None:
+        """Return the saved checkpoint of a step, or None if it is absent or damaged."""
         return load_record(self._folder / step, Checkpoint)
 
     def save(self, step: str, checkpoint: Checkpoint) -> None:
         save_record(self._folder / step, checkpoint)
 
     def drop(self, step: str) -> None:
+        """Delete the saved checkpoint of a step."""
         (self._folder / step).unlink(missing_ok=True)
 
     def take(
         self, step: str, key: str, inputs: dict[str, str], read: States | Unknown
     ) -> Checkpoint:
-        """Return a checkpoint of the folder as it is now. It is not saved yet."""
-        skipped = _NOTES if step == BUILT else (*_NOTES, *_NINJAS_RECORDS)
+        """Return a checkpoint of the directory as it is now. It is not saved yet."""
+        skipped = (
+            _SELF_CHECKING_CACHES if step == BUILT else (*_SELF_CHECKING_CACHES, *_NINJAS_RECORDS)
+        )
         build, view = dict(listing(self._build, skipped)), self._view
         if view and view.overtaken:
-            read = Unknown(f"{view.overtaken[0]} changed while it ran")
+            read = Unknown(f"{view.overtaken[0]} changed during the step")
         elif not any(entry.is_precise for entry in build.values() if entry.is_file):
             read = Unknown("the file system's times are too coarse to show a change")
         return Checkpoint(
@@ -86,7 +90,7 @@ class Checkpoints:
     ) -> str | None:
         """Say why the step has to be done again, or return None if it does not."""
         if checkpoint.unknown:
-            return f"what it reads is not all known: {checkpoint.unknown}"
+            return f"not all its inputs are known: {checkpoint.unknown}"
         if checkpoint.key != key:
             return f"{self._changed_inputs(checkpoint.inputs, inputs)} changed"
         changed = first_change(checkpoint.read) or next(iter(self.altered(checkpoint)), None)
@@ -109,8 +113,8 @@ class Checkpoints:
         return [path for path, entry in {**made, **theirs}.items() if entry_at(path) != entry]
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """Remove all that was added since the checkpoint, and mend the copies of the sources."""
-        added = dict(listing(self._build, _NOTES)).keys() - checkpoint.build.keys()
+        """Remove all that was added since the checkpoint, and repair the source copy."""
+        added = dict(listing(self._build, _SELF_CHECKING_CACHES)).keys() - checkpoint.build.keys()
         for name in added:
             if os.path.dirname(name) not in added:  # noqa: PTH120
                 remove_tree(self._build / name)

@@ -1,4 +1,4 @@
-"""How long the compiler took over each object. What came from a cache has no such time."""
+"""Reads from ninja's log how long each object took to compile. A cached object has no time."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _OTHER_CACHES = re.compile(r"\b(sccache|buildcache|clcache)(\.exe)?[\"']?\s")
 
 
 def compile_times(build: Path, made: Collection[str], reused: Collection[str]) -> dict[str, float]:
-    """Return the seconds for the objects among the files just `made`, but for those `reused`."""
+    """Return the seconds that each object among `made` took, leaving out those in `reused`."""
     compiled = [name for name in made if os.path.normpath(build / name) not in reused]
     if not (seconds := _logged(build, compiled)):
         return {}
@@ -24,6 +24,7 @@ def compile_times(build: Path, made: Collection[str], reused: Collection[str]) -
 
 
 def _logged(build: Path, made: Collection[str]) -> dict[str, float]:
+    """Return the seconds that ninja's log gives for each object among `made`."""
     seconds = {}
     if objects := {name for name in made if name.endswith(OBJECTS)}:
         with suppress(OSError, ValueError):

@@ -56,7 +56,7 @@ def scans_folder(source: Path) -> Path:
 
 
 class Launchers:
-    """The launchers of one build."""
+    """The harness's side of the compiler launchers in one build: their settings and reports."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Launchers:
         given = recipe.settings.env
         asked = {**os.environ, **given}.keys()
         variables = ccache.variables(given) if recipe.ccache else None
-        # ccache would read a folder with the separator in it as a list.
+        # ccache would read a directory with the separator in it as a list.
         is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
         # A driver that serves two languages, as clang does for CUDA, has two identities.
         places = {os.path.realpath(each.path): each.dialect for each in compilers}
@@ -93,7 +93,7 @@ class Launchers:
         )
 
     def start(self) -> dict[str, str]:
-        """Write the settings, and return the variables that the build has to have."""
+        """Write the settings, and return the environment variables that the build needs."""
         storage.save(str(self._file), vars(self.settings))
         for log in filter(None, (self.settings.log, self.settings.explanations)):
             Path(log).write_bytes(b"")
@@ -125,13 +125,14 @@ class Launchers:
                 file.unlink(missing_ok=True)
 
     def _reports(self) -> list[tuple[str, str, str]]:
+        """Return the origin, the name of the kept copy and the path of each reported object."""
         lines = os.fsdecode(Path(self.settings.log).read_bytes()).split("\n")
         fields = (line.split(" ", 2) for line in lines)
         return [(each[0], each[1], os.path.normpath(each[2])) for each in fields if each[2:]]
 
 
 def _behind_ccache(path: str) -> dict[str, str]:
-    """Have the ccache that a project finds for itself, which is disabled, call the launcher."""
+    """Return the variables that make a project's own, disabled ccache call the launcher."""
     # ccache may be in front of the launcher, and refuses a prefix that is the same file.
     script, *arguments = command("harness-prefix")
     if arguments or os.pathsep in script:

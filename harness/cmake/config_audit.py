@@ -1,4 +1,4 @@
-"""Checks that a build has its cell's config, and notes where `assert()` is off unasked."""
+"""Checks that a build has its cell's config, and notes where `assert()` is unexpectedly off."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ def of_project(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
         return
     text = f"built as {project.config or 'no config'}, not {wanted}"
     if "config" in recipe.cell.axes:
-        yield Deviation(f"it would be {text}. {_ONE_CONFIG}")
+        yield Deviation(f"the project would be {text}. {_ONE_CONFIG}")
     else:
         yield Deviation(text, fatal=False)
 
@@ -29,7 +29,7 @@ def of_project(project: Configured, recipe: Recipe) -> Iterator[Deviation]:
 def of_folders(
     units: Sequence[Unit], project: Configured, recipe: Recipe, survey: Survey
 ) -> Iterator[Deviation]:
-    """Check for folders that set a build type of their own, which only their flags show."""
+    """Check for directories that set a build type of their own, which only their flags show."""
 
     def config(unit: Unit) -> str:
         given = {n: project.cache.get(f"CMAKE_{unit.language}_FLAGS_{n.upper()}") for n in _CONFIGS}
@@ -57,7 +57,7 @@ def of_units(
 
 
 def assertions(units: Sequence[Unit], recipe: Recipe) -> Iterator[Deviation]:
-    """Tell a user who has named no config that `assert()` is off all the same."""
+    """Note the targets in which `assert()` is off, although the user has named no config."""
 
     def is_off(unit: Unit) -> bool:
         return re.findall(r"\s[-/]([DU]) ?NDEBUG\b", unit.flags)[-1:] == ["D"]

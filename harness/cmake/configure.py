@@ -14,9 +14,13 @@ _ABOUT_THE_TRACE = ("loading initial cache", "Put cmake in trace mode", "Trace w
 
 @dataclass(frozen=True, kw_only=True)
 class Ended:
+    """The result of one run of CMake."""
+
     error: str | None
     unused: tuple[str, ...] = ()
+    """These defines were given, and the project did not read them."""
     refused_old_policies: bool = False
+    """If true, the project asks for a policy version that this CMake no longer accepts."""
 
 
 def configure(
@@ -28,7 +32,7 @@ def configure(
     stop: Event,
     flags: Sequence[str] = (),
 ) -> Ended:
-    """Run CMake. `variables` and `flags` are for this call alone, and change no result."""
+    """Run CMake once. `variables` and `flags` are for this call alone, and change no result."""
     fileapi.request(tree)
     words, errors = command(tree, defines), ConfigureErrors()
 
@@ -50,11 +54,12 @@ def configure(
 
 
 def command(tree: Tree, defines: Mapping[str, str]) -> list[str]:
+    """Return the CMake command that configures the tree with these defines."""
     words = [str(program("cmake")), "-S", str(tree.source), "-B", str(tree.build), "-G", "Ninja"]
     words += [f"-DCMAKE_MAKE_PROGRAM={program('ninja').as_posix()}"]
     return words + [f"-D{name}={_verbatim(value)}" for name, value in defines.items()]
 
 
 def _verbatim(value: str) -> str:
-    """CMake strips a value of trailing blanks, and then of one pair of enclosing single quotes."""
+    """Quote a value if need be, since CMake strips trailing blanks and enclosing single quotes."""
     return f"'{value}'" if value.endswith(("'", " ", "\t")) else value

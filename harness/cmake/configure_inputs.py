@@ -1,6 +1,7 @@
-"""What CMake read outside a cell's folder, as its trace and its log of searches show.
+"""Works out which paths outside a cell's directory CMake read.
 
-Only the commands named here are understood. Any other makes the inputs unknown.
+The evidence is CMake's trace and its log of searches. Only the commands named here are understood,
+and any other makes the inputs unknown.
 """
 
 import glob
@@ -19,11 +20,11 @@ from harness.cmake import environment
 from harness.cmake.outside import Unknown, is_outside, with_listing
 from harness.cmake.snapshot import Snapshot
 from harness.cmake.survey import Survey
-from harness.cmake.tree import Tree, modules_folder, program
+from harness.cmake.tree import CMAKE_SCRIPTS, Tree, modules_folder, program
 
 _LARGEST_TRACE = 100 * 2**20
 # Their arguments may name files, but CMake does not look at those.
-_INERT = re.compile(
+_IGNORES_PATHS = re.compile(
     r"add_test|set_tests_properties|message|install|function|macro|return|break|continue|unset"
     r"|cmake_(minimum_required|policy|parse_arguments)|enable_testing|mark_as_advanced|math|option"
     r"|block|foreach|include_guard|define_property|variable_watch|else"
@@ -31,19 +32,19 @@ _INERT = re.compile(
     r"|end(if|foreach|while|function|macro|block)"
 )
 # These only keep a path, which CMake may check for later.
-_KEEPING = re.compile(
+_STORES_PATHS = re.compile(
     r"set|list|string|cmake_path|cmake_language|separate_arguments|project|enable_language|export"
     r"|set_property|set_(target|directory|source_files)_properties|target_\w+"
     r"|add_(library|executable|dependencies|definitions|(compile|link|custom)_\w+)"
     r"|(include|link)_directories|link_libraries|source_group"
     r"|remove_definitions|include_regular_expression|create_test_sourcelist"
 )
-_READING = re.compile(
+_READS_PATHS = re.compile(
     r"if|elseif|while|include|configure_file|get_filename_component|aux_source_directory"
     r"|add_subdirectory|file|find_(package|file|library|path|program)"
 )
 _FILE_READS = re.compile(r"READ|STRINGS|SIZE|MD5|SHA\w+|GLOB|REAL_PATH|RELATIVE_PATH|TO_\w+_PATH")
-_NEVER_THE_SAME = {
+_UNREPEATABLE = {
     "file": {"DOWNLOAD", "UPLOAD", "TIMESTAMP", "GET_RUNTIME_DEPENDENCIES"},
     "string": {"TIMESTAMP", "RANDOM"},
     **{name: {"IS_NEWER_THAN"} for name in ("if", "elseif", "while")},
@@ -51,7 +52,7 @@ _NEVER_THE_SAME = {
 }
 # These modules of CMake's ask only the toolchain, which has an identity of its own, or gather
 # facts for a dashboard.
-_OF_THE_TOOLCHAIN = re.compile(
+_TOOLCHAIN_MODULES = re.compile(
     r"(Compiler|Platform|Linker)/.*|CTest(Targets)?\.cmake"
     r"|(Internal/)?CMake(Determine|Test|FindBinUtils|Compiler|CUDA|NVCC|Parse)\w*\.cmake"
 )
@@ -65,7 +66,9 @@ _ON_THE_WAY_TO_PACKAGES = r"lib(x?32|64)?|share|cmake|cps|\w+-\w+-\w+(-\w+)?"
 _DEEPEST_PACKAGE = 5
 
 
-class _Traced(msgspec.Struct, gc=False):
+class _TracedCommand(msgspec.Struct, gc=False):
+    """One line of CMake's JSON trace."""
+
     cmd: str = ""
     args: list[str] = []
     file: str = ""
@@ -79,21 +82,22 @@ def is_worth_tracing(survey: Survey) -> bool:
 
 
 def trace_flags(trace: Path) -> list[str]:
-    quiet = Path(__file__).with_name("scripts") / "quiet_trace.cmake"
+    """Return the flags that make CMake write its trace to this file."""
+    quiet = CMAKE_SCRIPTS / "quiet_trace.cmake"
     return [f"-C{quiet}", "--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace}"]
 
 
 def paths_read(tree: Tree, trace: Path, defines: Mapping[str, str], sources: Snapshot) -> set[str]:
-    """Return every outside path on which the configure depended. Raises Unknown."""
+    """Return every outside path on which the configure depended, or raise UnknownInputs."""
     try:
         if trace.stat().st_size > _LARGEST_TRACE:
-            raise Unknown("its trace is too long")
-        commands = msgspec.json.Decoder(_Traced).decode_lines(trace.read_bytes())[1:]
+            raise Unknown("CMake's trace is too long")
+        commands = msgspec.json.Decoder(_TracedCommand).decode_lines(trace.read_bytes())[1:]
         log = (tree.build / "CMakeFiles/CMakeConfigureLog.yaml").read_text("utf-8")
     except (OSError, ValueError):
-        raise Unknown("its trace cannot be read") from None
+        raise Unknown("CMake's trace cannot be read") from None
     if any(map(defines.get, ("CMAKE_SYSROOT", "CMAKE_FIND_ROOT_PATH"))):
-        raise Unknown("it searches under another root")
+        raise Unknown("CMake searches under another root")
     reader = _TraceReader(tree.home)
     for command in commands:
         reader.read(command)
@@ -108,47 +112,48 @@ def paths_read(tree: Tree, trace: Path, defines: Mapping[str, str], sources: Sna
 
 
 class _TraceReader:
-    """Follows a trace, command by command."""
+    """A reader that collects paths and searches from CMake's trace, one command at a time."""
 
     def __init__(self, home: Path) -> None:
         self.paths: set[str] = set()
         self.scripts: set[str] = set()
-        """The files that were run, apart from CMake's own modules."""
+        """These files were run, not counting CMake's own modules."""
         self.templates: set[str] = set()
         self.texts: list[str] = []
-        """The arguments in which a variable of the environment may be named."""
+        """These arguments may name an environment variable."""
         self.searches: Counter[str] = Counter()
-        """How often each variable was searched for."""
+        """This counts the find commands for each result variable."""
         self._home = home
         self._modules = f"{modules_folder().as_posix()}/Modules/"
         self._defined: set[str] = set()
         self._callers: dict[int, str] = {}
 
-    def read(self, command: _Traced) -> None:
+    def read(self, command: _TracedCommand) -> None:
+        """Take in one command. Raise UnknownInputs if it may have read anything."""
         name, words = command.cmd.lower(), command.args
         self._callers[command.global_frame] = command.file
         is_module = command.file.startswith(self._modules)
         if name in ("function", "macro"):
             self._defined.add(words[0].lower())
-        if is_module and _OF_THE_TOOLCHAIN.fullmatch(command.file, len(self._modules)):
+        if is_module and _TOOLCHAIN_MODULES.fullmatch(command.file, len(self._modules)):
             return
         if not is_module:
             self.scripts.add(command.file)
-        if odd := _NEVER_THE_SAME.get(name, set()).intersection(words):
-            raise Unknown(f"it calls {name}({min(odd)})")
-        if _READING.fullmatch(name):
+        if odd := _UNREPEATABLE.get(name, set()).intersection(words):
+            raise Unknown(f"the project calls {name}({min(odd)})")
+        if _READS_PATHS.fullmatch(name):
             self._read_paths(name, words)
-        elif _INERT.fullmatch(name):
+        elif _IGNORES_PATHS.fullmatch(name):
             pass
-        elif _KEEPING.fullmatch(name):
+        elif _STORES_PATHS.fullmatch(name):
             self.texts += words if name in ("string", "cmake_language") else ()
             self.paths.update(() if is_module else _items(words))
             if {"CMAKE_SYSROOT", "CMAKE_FIND_ROOT_PATH"}.intersection(words[:2]) and not is_module:
-                raise Unknown("it searches under another root")
+                raise Unknown("CMake searches under another root")
         elif name not in self._defined and not self._is_a_toolchain_check(name, command):
-            raise Unknown(f"it calls {name}()")
+            raise Unknown(f"the project calls {name}()")
 
-    def _is_a_toolchain_check(self, name: str, command: _Traced) -> bool:
+    def _is_a_toolchain_check(self, name: str, command: _TracedCommand) -> bool:
         callers = (self._callers.get(frame, "") for frame in range(command.global_frame + 1))
         # A flag with a path in it may have the compiler read a file.
         flags = (word for word in command.args if "DEFINITIONS" in word or "_FLAGS" in word)
@@ -167,14 +172,14 @@ class _TraceReader:
             at = words.index("CONTENT")
             items = [*_items(words[:at] + words[at + 2 :])]
         if any("/.git" in item or item.startswith((".git", "../../..")) for item in items):
-            raise Unknown(f"it calls {name}() on git's files, or on a path that leaves the view")
+            raise Unknown(f"the project calls {name}() on git's files or above its sources")
         outside = [item for item in items if is_outside(item, self._home)]
         if name == "file" and items[0] == "GLOB":
             outside = [re.sub(r"[^/]*[*?[][^/]*$", "", pattern) for pattern in outside]
         is_plain_read = name != "file" or _FILE_READS.fullmatch(items[0])
         is_deep = name == "file" and any(re.search(r"[*?[]", path) for path in outside)
         if outside and (name == "add_subdirectory" or is_deep or not is_plain_read):
-            raise Unknown(f"it calls {name}() on {outside[0]}")
+            raise Unknown(f"the project calls {name}() on {outside[0]}")
         self.paths.update(outside)
         if name == "configure_file":
             self.templates.add(items[0])
@@ -188,8 +193,8 @@ def _items(words: Iterable[str]) -> Iterator[str]:
 
 
 def _check_variables(reader: _TraceReader, sources: Snapshot) -> None:
-    """Raise Unknown if the project reads a variable that the environment's digest leaves out."""
-    # The trace does not say which folder a template's relative path starts from.
+    """Raise UnknownInputs if the project reads a variable that the key leaves out."""
+    # The trace does not say which directory a template's relative path starts from.
     names = {Path(template).name for template in reader.templates}
     files = [sources.top / name for name in sources.entries if name.rpartition("/")[2] in names]
     texts = [" ".join(reader.texts)]
@@ -198,7 +203,7 @@ def _check_variables(reader: _TraceReader, sources: Snapshot) -> None:
             texts.append(file.read_text("utf-8", "replace") if file.is_absolute() else "")
     for name in (name for text in texts for name in re.findall(r"\bENV[{ ]([\w$@]+)", text)):
         if environment.is_volatile(name) or not name.isidentifier():
-            raise Unknown(f"it reads the variable {name}")
+            raise Unknown(f"the project reads the variable {name}")
 
 
 def _searched(log: str, searches: Mapping[str, int]) -> Iterator[str]:
@@ -227,9 +232,10 @@ def _searched(log: str, searches: Mapping[str, int]) -> Iterator[str]:
 
 
 def _candidates(event: str) -> Iterator[str]:
-    """Yield every name of a search in every one of its folders.
+    """Yield every name of a search in every one of its directories.
 
-    The log's own list lacks the header that find_path found, and has only folders for a library.
+    The log's own list omits the header that find_path found, and has only directories for a
+    library.
     """
 
     def listed(key: str) -> list[str]:
@@ -241,17 +247,17 @@ def _candidates(event: str) -> Iterator[str]:
         path = Path(folder, name)
         yield str(path)
         if is_library:
-            # A link that leads nowhere stays in the folder's listing when its target appears.
+            # A link that leads nowhere stays in the directory's listing when its target appears.
             yield from map(str, (path.parent, *path.parent.glob(f"*{glob.escape(path.name)}.*")))
 
 
 def _package_folders(prefixes: Iterable[str], names: Iterable[str]) -> Iterator[str]:
-    """Yield the folders in which a package of one of these names could come to be found."""
+    """Yield the directories in which a package of one of these names could come to be found."""
     own = "|".join(f"{re.escape(name)}.*" for name in names)
     leads_on = re.compile(f"{_ON_THE_WAY_TO_PACKAGES}|{own}", re.IGNORECASE)
     registry = [os.path.expanduser(f"~/.cmake/packages/{name}") for name in names]  # noqa: PTH111
     if any(map(os.path.exists, registry)):
-        raise Unknown("it looks in CMake's registry of packages")
+        raise Unknown("find_package looks in CMake's registry of packages")
     seen, level = set(registry), set(prefixes)
     for _ in range(_DEEPEST_PACKAGE):
         seen |= level

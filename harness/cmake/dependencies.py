@@ -26,12 +26,12 @@ from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part, SourceBuild
 from harness.toolchains.recipe import Recipe
 
-_OF_TOOLCHAIN = re.compile(
+_TOOLCHAIN_DEFINE = re.compile(
     r"CMAKE_(?!PROJECT_\w*INCLUDE$|\w+_OUTPUT_DIRECTORY|INSTALL_).*|HARNESS_.*|Python3?_EXECUTABLE",
     re.I,
 )
-_OF_DEVICE = re.compile(r"CUDA", re.IGNORECASE)
-_USUAL = {
+_DEVICE_CODE = re.compile(r"CUDA", re.IGNORECASE)
+_DEFAULT_DEFINES = {
     "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
     "gtest_force_shared_crt": "ON",  # Else GoogleTest alone links Microsoft's runtime statically.
     "CMAKE_INSTALL_LIBDIR": "lib",
@@ -42,10 +42,11 @@ _USUAL = {
 
 
 class DependencyFailed(Exception):
-    """With its first error."""
+    """A dependency did not configure or build. The message has its first error."""
 
 
 def needed(recipe: Recipe) -> list[SourceBuild]:
+    """Return the dependencies that have to be built from source for this recipe."""
     return [each for part in recipe.parts for each in part.builds if each.source.installed]
 
 
@@ -56,15 +57,18 @@ def provide(
     workshop: Workshop,
     observer: Callable[[str], Observer],
 ) -> Recipe:
-    """With all that it needs built. `observer` is given the name of each stage."""
+    """Build the dependencies, and return the recipe with their prefixes added.
+
+    `observer` is called with the name of each stage.
+    """
     for each in needed(recipe):
         recipe = recipe.plus(
-            _built(each, recipe, compilers, held, workshop, observer(f"build {each.name}"))
+            _provide_one(each, recipe, compilers, held, workshop, observer(f"build {each.name}"))
         )
     return recipe
 
 
-def _built(
+def _provide_one(
     wanted: SourceBuild,
     recipe: Recipe,
     compilers: Sequence[CompilerIdentity],
@@ -72,11 +76,19 @@ def _built(
     workshop: Workshop,
     observer: Observer,
 ) -> Part:
-    """Where it is installed. It sees the dependencies that the recipe has so far."""
+    """Build one dependency unless the cache has it, and return the settings that find it.
+
+    It can use the dependencies that the recipe has so far.
+    """
     name = wanted.name
     found = survey(wanted.source.prefix / wanted.subdirectory)
-    toolchain = _toolchain(recipe, found)
-    defines = {**_USUAL, **switches_against_tests(found), **_defines(toolchain), **wanted.defines}
+    toolchain = _dependency_recipe(recipe, found)
+    defines = {
+        **_DEFAULT_DEFINES,
+        **switches_against_tests(found),
+        **_defines(toolchain),
+        **wanted.defines,
+    }
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
     used = [each for each in compilers if each.path.as_posix() in defines.values()]
@@ -91,7 +103,7 @@ def _built(
         if why:
             remove_tree(home)
             held.callback(usage.changed, home)
-            # A copy, since it may write to its sources, which other toolchains build too.
+            # The build may write to its sources, which other toolchains use too.
             shutil.copytree(wanted.source.prefix, home / "source", symlinks=True)
             tree = Tree(home=home, source=home / "source" / wanted.subdirectory, variables=env)
             defines["CMAKE_INSTALL_PREFIX"] = prefix.as_posix()
@@ -119,9 +131,12 @@ def _why_rebuild(headers: States | None, prefix: Path) -> str | None:
     return None if inventory.is_intact(prefix) else "its installed files were changed"
 
 
-def _toolchain(recipe: Recipe, dependency: Survey) -> Recipe:
-    """Without the project's scripts. Without device code, one build serves every backend."""
-    toolchain = recipe if _OF_DEVICE.search(dependency.text) else recipe.on_host
+def _dependency_recipe(recipe: Recipe, dependency: Survey) -> Recipe:
+    """Return the recipe for a dependency, without the scripts that are meant for the project.
+
+    A dependency without device code gets the host's recipe, so one build serves every backend.
+    """
+    toolchain = recipe if _DEVICE_CODE.search(dependency.text) else recipe.on_host
     parts = tuple(part for part in toolchain.parts if not part.scripts)
     return replace(toolchain, parts=parts).plus(compiling.part(), findable_prefixes(recipe))
 
@@ -133,8 +148,9 @@ def _toolchain_file_digest(defines: Mapping[str, str], source: Path) -> str | No
 
 
 def _defines(toolchain: Recipe) -> dict[str, str]:
-    defines = {n: v for n, v in toolchain.defines.items() if _OF_TOOLCHAIN.fullmatch(n)}
-    # Its warnings are not the project's, whose flags may make errors of them.
+    """Return the toolchain's defines that apply to a dependency, with warnings off."""
+    defines = {n: v for n, v in toolchain.defines.items() if _TOOLCHAIN_DEFINE.fullmatch(n)}
+    # The project's flags may turn warnings into errors, which must not fail a dependency.
     quiet = toolchain.compiler.family.dialect.no_warnings
     defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} {quiet}"
     defines.pop("CMAKE_COMPILE_WARNING_AS_ERROR", None)
@@ -148,6 +164,7 @@ def _install(
     workshop: Workshop,
     observer: Observer,
 ) -> str | None:
+    """Configure, build and install a dependency. Return the first error, if there is one."""
     with workshop.slots.hold():
         observer.started()
         ended = configure(tree, defines, variables={}, log=observer.log, stop=workshop.stop)

@@ -1,4 +1,4 @@
-"""What the audit finds, and how it judges sources that differ among themselves."""
+"""The audit's findings, and its rule for sources that are compiled differently from each other."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ class Deviation:
 def by_majority(
     units: Sequence[Unit], found: Callable[[Unit], str], wanted: str, remedy: str
 ) -> Iterator[Deviation]:
-    """Fatal if fewer than half of the units are as wanted; a note if only some are not."""
+    """Yield a deviation if any unit is not as wanted. It is fatal if more than half are not."""
     if others := [unit for unit in units if found(unit) != wanted]:
         commonest = Counter(map(found, others)).most_common(1)[0][0]
         targets = list(dict.fromkeys(unit.target for unit in others))

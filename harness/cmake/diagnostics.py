@@ -6,7 +6,7 @@ from harness.model.results import beginning
 
 _LONGEST = 600
 SEARCHED = 2000
-"""Of a line. Templates make lines of megabytes, and all that tells them apart comes early."""
+"""Only this many characters of a line are searched. Templates make lines of megabytes."""
 _ERROR = re.compile(
     r"\b(error|fatal)\s*+(#[\w-]+|[A-Z]+\d+)?\s*:|undefined reference to|multiple definition of"
     r"|ld[.\w]{0,20}: cannot (find|open)|ld: final link failed|^Undefined symbols for architecture"
@@ -14,10 +14,10 @@ _ERROR = re.compile(
 )
 # Quoted source, warnings and notes may all contain the word `error:`.
 _NOT_THE_ERROR = re.compile(r"\s|\d+\s+\||[^ ]*(:\d+|\([\d,]+\)): (warning|note|remark)\b")
-# The driver's last word on an error that another program has already described.
+# With these, the driver only repeats an error that another program has already described.
 ECHO = re.compile(r"ld returned \d+ exit status|linker command failed")
-# What gcc, clang, nvcc, the linkers and the shell say of a program that got no more memory.
-_STARVED = re.compile(
+# gcc, clang, nvcc, the linkers and the shell print these when a program runs out of memory.
+_OUT_OF_MEMORY = re.compile(
     r"Killed signal terminated program|unable to execute command: Killed|^(.*: )?Killed$"
     r"|(terminated with|died due to) signal 9\b|internal compiler error: Killed"
     r"|^(\S+: )*(virtual memory exhausted|out of memory allocating|LLVM ERROR: out of memory)"
@@ -31,25 +31,27 @@ FAILED = re.compile(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)")
 
 
 def shortened(text: str) -> str:
+    """Return the text on one line, cut to the length of a message."""
     return beginning(" ".join(text.split()), _LONGEST)
 
 
-def precedence(outputs: str, last_words: str) -> tuple[bool, str]:
-    """Rank a failed job. Which of several ends first is chance, so their outputs decide.
+def precedence(outputs: str, last_line: str) -> tuple[bool, str]:
+    """Return the sort key of a failed step.
 
-    One that says nothing comes last, as does the job around a nested ninja.
+    Which step ends first is chance, so their outputs decide. A step that printed nothing comes
+    last, as does the step around a nested ninja.
     """
-    return not last_words, outputs
+    return not last_line, outputs
 
 
 def unused_defines(output: str) -> list[str]:
-    """Those that CMake's last warning names. It warns only when a define is new to the tree."""
+    """Return the defines that CMake warns were not used. It warns only of those new to the tree."""
     found = re.search(r"variables were not used by the project:\n\n((?: +\S+\n)+)", output)
     return found[1].split() if found else []
 
 
 class ConfigureErrors:
-    """CMake's first error, with the indented paragraphs that belong to it."""
+    """A parser that finds CMake's first error, with the indented paragraphs that belong to it."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -69,23 +71,27 @@ class ConfigureErrors:
 
     @property
     def first(self) -> str | None:
+        """Return the first error on one line, if there is one."""
         lines = [*self._lines[:4], self._cause] if self._cause else self._lines
         return shortened(" ".join(lines)) or None
 
 
 class BuildErrors:
-    """Reads ninja's output, in which a failed job is `FAILED:`, its command, then its output."""
+    """A parser that finds the failed steps in ninja's output.
+
+    ninja prints `FAILED:`, then the step's command, then its output.
+    """
 
     def __init__(self) -> None:
         self.kept_going = False
-        """Whether ninja built everything that it still could."""
-        self._jobs: list[_Job] = []
-        self._current: _Job | None = None
+        """If true, ninja built everything that the errors did not block."""
+        self._jobs: list[_FailedStep] = []
+        self._current: _FailedStep | None = None
         self._ninjas_error: str | None = None
 
     def feed(self, line: str) -> None:
         if failed := FAILED.match(line):
-            self._current = _Job(failed[2].strip(), failed[1])
+            self._current = _FailedStep(failed[2].strip(), failed[1])
             self._jobs.append(self._current)
         elif STATUS.match(line) or line.startswith("ninja: "):
             self._current = None
@@ -97,51 +103,55 @@ class BuildErrors:
 
     @property
     def failed(self) -> list[str]:
-        """The outputs of each failed job, as ninja prints them: joined by spaces."""
+        """Return the outputs of each failed step, joined by spaces as ninja prints them."""
         return [job.outputs for job in self._jobs]
 
     @property
-    def starved(self) -> list[str]:
-        """Those of the jobs that were killed for want of memory."""
-        return [job.outputs for job in self._jobs if job.starved]
+    def out_of_memory(self) -> list[str]:
+        """Return the outputs of the steps that ran out of memory."""
+        return [job.outputs for job in self._jobs if job.out_of_memory]
 
     @property
-    def silenced(self) -> list[str]:
-        """Those of the compilers that some signal ended. ccache does not say which."""
+    def ended_by_signal(self) -> list[str]:
+        """Return the objects whose compiler a signal ended. ccache does not say which signal."""
         unexplained = (j for j in self._jobs if j.code == _SIGNALLED_BEHIND_CCACHE and not j.error)
         return [job.outputs for job in unexplained if job.outputs.endswith(".o")]
 
     @property
     def first(self) -> str | None:
-        """The first error of the job that `precedence` puts first."""
+        """Return the first error of the failed step that sorts first."""
         job = min(
             self._jobs,
-            key=lambda job: (job.starved, precedence(job.outputs, job.last_words)),
+            key=lambda job: (job.out_of_memory, precedence(job.outputs, job.last_line)),
             default=None,
         )
         if error := (job and job.error) or self._ninjas_error or (job and job.script.first):
             return shortened(error)
         if job:
-            return shortened(f"{job.outputs}: {job.last_words or 'failed with no message'}")
+            return shortened(f"{job.outputs}: {job.last_line or 'failed with no message'}")
         return None
 
 
-class _Job:
+class _FailedStep:
+    """One step that ninja reported as failed, and what its output shows."""
+
     def __init__(self, outputs: str, code: str | None) -> None:
         self.outputs = outputs
         self.code = code
-        self.starved = code == _KILLED
+        self.out_of_memory = code == _KILLED
         self.error: str | None = None
         self.script = ConfigureErrors()  # A job may be a CMake script, as test discovery is.
-        self.last_words = ""
+        self.last_line = ""
         self._lines = 0
 
     def feed(self, line: str) -> None:
         self._lines += 1
         if self._lines > 1 and line.strip():
-            self.last_words = line[:SEARCHED]
+            self.last_line = line[:SEARCHED]
             self.script.feed(line)
             if not _NOT_THE_ERROR.match(line):
-                self.starved |= not self.error and bool(_STARVED.search(line[:SEARCHED]))
+                self.out_of_memory |= not self.error and bool(
+                    _OUT_OF_MEMORY.search(line[:SEARCHED])
+                )
                 if _ERROR.search(line) and not ECHO.search(line):
                     self.error = self.error or line[:SEARCHED]

@@ -1,4 +1,4 @@
-"""The environment, as an input of builds and tests."""
+"""Treats the environment as an input of builds and tests, and finds what changed in it."""
 
 import marshal
 import os
@@ -17,6 +17,7 @@ _VOLATILE = re.compile(
 
 
 def is_volatile(name: str) -> bool:
+    """Say whether a variable differs between shells or jobs without affecting a build."""
     return bool(_VOLATILE.fullmatch(name))
 
 
@@ -34,7 +35,7 @@ def remember() -> str:
 
 
 def changed_since(remembered: str) -> set[str] | None:
-    """Return the names of the variables that have changed, or None if that cannot be told."""
+    """Return the names of the variables that have changed, or None if that is not known."""
     if digest(now := _digests()) == remembered:
         return set()
     if not (stored := recall(cache_folder() / "probes" / remembered)):

@@ -1,4 +1,4 @@
-"""What CMake says of a configured project, through its file API."""
+"""Reads the model of a configured project from CMake's file API."""
 
 import json
 import os
@@ -24,11 +24,13 @@ class Unit:
     flags: str
     generated: bool = False
     is_command: bool = False
-    """Whether `flags` is the whole command, as ninja runs it."""
+    """If true, `flags` is the whole command, as ninja runs it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
+    """One CMake target, with its sources and what it links."""
+
     name: str
     type: str
     artifact: Path | None
@@ -36,30 +38,35 @@ class Target:
     units: tuple[Unit, ...]
     includes: frozenset[Path] = frozenset()
     links: tuple[str, ...] = ()
-    """Its libraries, as the linker is given them."""
+    """These are the file names of its libraries, as the linker is given them."""
     launcher: tuple[str, ...] = ()
-    """What CTest puts in front of it: its test launcher, then its emulator."""
+    """CTest puts these words in front of the program: its test launcher, then its emulator."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Configured:
+    """CMake's model of a configured project: its config, targets and cache."""
+
     config: str
     targets: Mapping[str, Target]
     cache: Mapping[str, str]
-    """Without what is not for a user to set."""
+    """These are the cache variables, without the internal and static ones."""
     folders: tuple[Path, ...]
-    """The build folder of each CMakeLists.txt, the top one first."""
+    """These are the build directories of each CMakeLists.txt, the top one first."""
 
     @property
     def includes(self) -> set[Path]:
+        """Return the include directories of all targets."""
         return {folder for target in self.targets.values() for folder in target.includes}
 
     def executables(self) -> dict[Path, Target]:
+        """Return the executable targets, by the path of their programs."""
         targets = self.targets.values()
         return {t.artifact: t for t in targets if t.type == "EXECUTABLE" and t.artifact}
 
 
 def request(tree: Tree) -> None:
+    """Ask CMake to write the code model and the cache when it next configures the tree."""
     folder = tree.build / _API / "query" / _CLIENT
     folder.mkdir(parents=True, exist_ok=True)
     for kind in _KINDS:
@@ -67,6 +74,7 @@ def request(tree: Tree) -> None:
 
 
 def read(tree: Tree) -> Configured:
+    """Return the model that CMake wrote when it last configured the tree."""
     folder = tree.build / _API / "reply"
 
     def load(reference: Mapping[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Reads the commands of a CMake file, without running any."""
+"""Parses the commands of a CMake file, without running any."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _TRUE = ("1", "ON", "YES", "TRUE", "Y")
 
 
 def commands(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each one's name, in lower case, and its arguments. What is malformed is passed over."""
+    """Yield each command's name, in lower case, and its arguments. Malformed text is skipped."""
     name, depth = "", 0
     arguments: list[str] = []
     for token in _TOKEN.finditer(text):
@@ -35,9 +35,10 @@ def commands(text: str) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def is_true(value: str) -> bool:
+    """Say whether a value is one of CMake's named constants for true."""
     return value.upper() in _TRUE
 
 
 def references(text: str) -> list[str]:
-    """The variables that `${...}` reads in it."""
+    """Return the variables that the text reads with `${...}`."""
     return re.findall(r"\$\{(\w+)\}", text)

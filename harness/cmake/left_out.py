@@ -14,6 +14,7 @@ _FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest", re.IGNORECASE)
 
 
 def test_targets(tree: Tree, project: Configured, owner: Ownership) -> list[str]:
+    """Return the names of the test programs that building `all` would not make."""
     in_all = graph.files_for(tree, ["all"])
     others = {path: t for path, t in project.executables().items() if path not in in_all}
     scripts = registrations(project) if others else ""
@@ -25,6 +26,7 @@ def test_targets(tree: Tree, project: Configured, owner: Ownership) -> list[str]
 
 
 def registrations(project: Configured) -> str:
+    """Return the text of all the CTestTestfile.cmake files of a configured project."""
     texts = []
     for folder in project.folders:
         with suppress(OSError):
@@ -33,6 +35,7 @@ def registrations(project: Configured) -> str:
 
 
 def is_registered(path: Path, target: Target, scripts: str) -> bool:
+    """Say whether CTest's scripts run this program, directly or through test discovery."""
     name = re.escape(target.name)
     by_name = rf'^\s*add_test\(\S+ "(\./)?{name}"'
     by_discovery = rf'^include\(".*/{name}(\[\d+\]|[-_]\w+)?_include(-\w+)?\.cmake"'
@@ -40,7 +43,10 @@ def is_registered(path: Path, target: Target, scripts: str) -> bool:
 
 
 def looks_like_one(target: Target, scripts: str, owner: Ownership) -> bool:
-    """A target that a test builds by name is one that is meant not to compile."""
+    """Say whether a target's names and libraries suggest a test program of the project's own.
+
+    A target that a test builds by name does not count, since it is meant not to compile.
+    """
     sources: Collection[Path] = [unit.path for unit in target.units if owner.owns(unit)]
     names = " ".join([target.name, *(owner.shortened(path) for path in sources)]).lower()
     return bool(

@@ -37,48 +37,51 @@ _HEADLINES = [
         r"(?=Undefined symbols for architecture|duplicate symbol )",
         # The programs behind nvcc
         rf"(?:nvcc|ptxas|nvlink|fatbinary) (?:.*; )?{_KIND} *: ",
-        # Any program, of no place in particular
+        # Any other program, with no source location
         rf"(?!(?:g?make|ninja)\b)(?:(?:[A-Za-z]:)?[^:\s]+ ?: )?{_KIND}{_NUMBER} ?: ",
     )
 ]
-_WORTH_A_LOOK = re.compile(r"rror|arning|fatal|sorry|ndefined|multiple|duplicate|cannot|failed")
+_MAY_BE_HEADLINE = re.compile(r"rror|arning|fatal|sorry|ndefined|multiple|duplicate|cannot|failed")
 _FLAG = re.compile(r" \[(-W[^\]\s]{1,200}|-f[\w-]{1,200})\]$")
-_LEADS_IN = re.compile(
+_CONTEXT_LINE = re.compile(
     r"In (file included from|.*function|constructor|destructor) |\S.*?(: [Ii]n |: At \w+ \w+:$"
     r"|:\d+:   (recursively )?(required|in) )"
 )
 _NOTE = re.compile(r"(\S.*?: )?(note|remark): |>>> ")
-_SUMS_UP = re.compile(r"\d+ (warning|error)|\S+: \w+ warnings being treated|compilation terminated")
+_SUMMARY = re.compile(r"\d+ (warning|error)|\S+: \w+ warnings being treated|compilation terminated")
 _REFERENCED = re.compile(r">>> (?:referenced by|defined at) (?:.* \()?(.+?):(\d{1,9})\)?$")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
 class Messages:
-    """Gives each to `found` once its quoted source and its notes are complete."""
+    """A parser that turns the output of one build step into diagnostics.
+
+    It calls `found` with each diagnostic once its quoted source and its notes are complete.
+    """
 
     def __init__(self, found: Callable[[Diagnostic], None]) -> None:
         self._found = found
-        self._open: Diagnostic | None = None
+        self._current: Diagnostic | None = None
         self._lines: list[str] = []
-        self._room = 0
+        self._lines_left = 0
         self._before: deque[str] = deque(maxlen=_LINES_BEFORE)
-        self._quote_is_due = False
+        self._expects_quote = False
 
     def feed(self, line: str) -> None:
         line = _COLOUR.sub("", line).rstrip()
         start = line[:SEARCHED]
-        quote_is_due, self._quote_is_due = self._quote_is_due, False
+        expects_quote, self._expects_quote = self._expects_quote, False
         if not line[:1].strip():
             (self._before.append if self._before else self._add)(line)
-        elif ECHO.search(start) or _SUMS_UP.match(start):
+        elif ECHO.search(start) or _SUMMARY.match(start):
             self.close()
         elif headline := _headline(line):
             self._begin(headline, line)
         elif _NOTE.match(start):
             self._note(line)
-        elif _LEADS_IN.match(start):
+        elif _CONTEXT_LINE.match(start):
             self._before.append(line)
-        elif quote_is_due:
+        elif expects_quote:
             self._add(line)  # Before version 17, clang quotes the source with no margin.
         elif line.strip("^~ "):
             self.close()
@@ -86,38 +89,44 @@ class Messages:
             self._add(line)
 
     def close(self) -> None:
-        if self._open:
+        """Finish the diagnostic that is being read, if there is one."""
+        if self._current:
             text = "\n".join(self._lines).rstrip()
-            cut = self._room < 0 or len(text) > _LONGEST_TEXT
-            self._found(structs.replace(self._open, text=text[:_LONGEST_TEXT] + "\n[cut]" * cut))
-        self._open = None
+            cut = self._lines_left < 0 or len(text) > _LONGEST_TEXT
+            self._found(structs.replace(self._current, text=text[:_LONGEST_TEXT] + "\n[cut]" * cut))
+        self._current = None
         self._before.clear()
 
     def _begin(self, headline: Diagnostic, line: str) -> None:
         before = list(self._before)
         self.close()
-        self._open, self._room, self._lines = headline, _LINES_AFTER + len(before), []
+        self._current, self._lines_left, self._lines = headline, _LINES_AFTER + len(before), []
         for each in [*before, line]:
             self._add(each)
-        self._quote_is_due = headline.column is not None
+        self._expects_quote = headline.column is not None
 
     def _note(self, line: str) -> None:
         for each in [*self._before, line]:
             self._add(each)
         self._before.clear()
-        self._quote_is_due = not line.startswith(">")
-        if self._open and not self._open.file and (place := _REFERENCED.match(line[:SEARCHED])):
-            self._open = structs.replace(self._open, file=place[1], line=int(place[2]))
+        self._expects_quote = not line.startswith(">")
+        if (
+            self._current
+            and not self._current.file
+            and (place := _REFERENCED.match(line[:SEARCHED]))
+        ):
+            self._current = structs.replace(self._current, file=place[1], line=int(place[2]))
 
     def _add(self, line: str) -> None:
-        self._room -= 1
-        if self._open and self._room >= 0:
+        self._lines_left -= 1
+        if self._current and self._lines_left >= 0:
             self._lines.append(beginning(line, _LONGEST_LINE))
 
 
 def _headline(line: str) -> Diagnostic | None:
+    """Return the diagnostic that this line begins, if it begins one."""
     start = line[:SEARCHED]
-    if not _WORTH_A_LOOK.search(start):
+    if not _MAY_BE_HEADLINE.search(start):
         return None
     if not (found := next(filter(None, (each.match(start) for each in _HEADLINES)), None)):
         return None

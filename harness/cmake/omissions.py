@@ -1,4 +1,4 @@
-"""Which of the files under a source folder are no sources. A name alone is never the proof."""
+"""Recognises generated directories among the sources. A name alone is never enough proof."""
 
 import os
 import re
@@ -9,14 +9,14 @@ from pathlib import Path
 from harness.cmake.tree import STAMP
 from harness.record.folder import JOURNAL
 
-# The stores of version control, and bytecode, which Python makes again.
+# No build needs the stores of version control, and Python makes its bytecode again.
 NEVER_COPIED = {".hg", ".svn", "__pycache__"}
 _HEAD_BYTES = 2**20
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
 
 
 def proof_of_being_generated(folder: Path, names: Collection[str]) -> str | None:
-    """Return the file that shows the folder to be ours, a build tree or an environment."""
+    """Return the file that marks a directory as the harness's, a build tree or an environment."""
     if STAMP in names:
         return STAMP
     if JOURNAL in names and _head(folder / JOURNAL).startswith(b'{"event":"RunStarted"'):
@@ -27,7 +27,7 @@ def proof_of_being_generated(folder: Path, names: Collection[str]) -> str | None
         return "pyvenv.cfg"
     if "conda-meta" in names and (folder / "conda-meta/history").is_file():
         return "conda-meta"
-    # Other folders with this tag may hold what a project has downloaded for its tests.
+    # Other directories with this tag may hold what a project has downloaded for its tests.
     is_a_tools = ".rustc_info.json" in names or re.fullmatch(r"\.(nox|tox|\w+_cache)", folder.name)
     if is_a_tools and _head(folder / "CACHEDIR.TAG").startswith(_CACHE_TAG):
         return "CACHEDIR.TAG"
@@ -35,7 +35,7 @@ def proof_of_being_generated(folder: Path, names: Collection[str]) -> str | None
 
 
 def is_build_tree(folder: Path, names: Collection[str]) -> bool:
-    """Say whether CMake has configured in this very folder. A sample cache names another."""
+    """Say whether CMake has configured in this directory. A sample cache file names another."""
     if "CMakeCache.txt" not in names:
         return False
     place = re.search(

@@ -1,4 +1,4 @@
-"""The files outside a cell's folder that a step read or looked for, and whether they changed."""
+"""Tracks the files outside a cell's directory that a step read or looked for."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,27 +7,28 @@ from pathlib import Path
 from harness.launcher.identity import FOLDER, changed_since, digest, identity
 
 States = dict[str, str | None]
-"""The state of each path. None stands for one that is absent."""
+"""This maps each path to its state. None stands for a path that is absent."""
 LISTING = os.sep
-"""At the end of a folder's path, it makes the names in the folder a part of its state."""
+"""At the end of a directory's path, this makes the names in the directory part of its state."""
 
 
 class Unknown(Exception):
-    """A step may have read anything. The message says what it did."""
+    """The inputs of a configure or a build cannot all be known. The message says why."""
 
 
 def is_outside(path: str, home: Path) -> bool:
-    """Say whether the text is an absolute path that leads out of the cell's folder."""
+    """Say whether the text is an absolute path that leads out of the cell's directory."""
     inside = f"{home}{os.sep}"
     return os.path.isabs(path) and not f"{os.path.normpath(path)}{os.sep}".startswith(inside)  # noqa: PTH117
 
 
 def with_listing(path: str) -> str:
-    """Return the path in the form that also watches a folder's names, if it is a folder's."""
+    """Return the path, marked so that its listing is watched too if it is a directory."""
     return path.rstrip(LISTING) + LISTING if os.path.isdir(path) else path  # noqa: PTH112
 
 
 def state_of(path: str) -> str | None:
+    """Return a text that changes whenever the path does, or None if the path is absent."""
     if (state := identity(path)) == FOLDER and path.endswith(LISTING):
         try:
             return digest([os.stat(path).st_ino, sorted(os.listdir(path))])  # noqa: PTH116, PTH208
@@ -37,14 +38,14 @@ def state_of(path: str) -> str | None:
 
 
 def states_after(paths: Iterable[str], started: int) -> States:
-    """Return the states that a step saw, which began at that time, in nanoseconds.
+    """Return the states of the paths as a step saw them. `started` is its start, in nanoseconds.
 
-    Raises Unknown if one of the files has changed since.
+    Raise UnknownInputs if one of the files has changed since then.
     """
     states = {path: state_of(path) for path in paths}
     for path, state in states.items():
         if state and state != FOLDER and changed_since(path, started):
-            raise Unknown(f"{path} changed while it ran")
+            raise Unknown(f"{path} changed during the step")
     return states
 
 

@@ -1,6 +1,6 @@
-"""Whether a project's code asks for its own path, and so may go looking for files beside it.
+"""Detects code that asks for its own path, and so may look for files beside it.
 
-The launcher asks that of each compile. This is for code that takes the path from another source,
+The launcher checks each compile for this. This module finds code that gets the path elsewhere, such
 as from a test framework's record of where a case is written.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 _CODE = re.compile(
     r"(\.(c|h|i|t)(c|h|u|uh|pp|xx|\+\+|nl|nc|ip|ppm|make)?|Lists\.txt)(\.in)?$", re.I
 )
-# These only print it.
+# The test frameworks only print the path.
 _FRAMEWORK = re.compile(
     r"(^|/)(googletest|googlemock|gtest|gmock|catch2?|doctest)[^/_]*(/|\.h)", re.I
 )
@@ -26,10 +26,12 @@ _INCLUDE_UPWARDS = re.compile(rb'(?:include|embed)\W*["<]([^">\n]*\.\./[^">\n]*)
 
 
 def is_code(name: str) -> bool:
+    """Say whether a name is that of a C, C++ or CMake file that is not a test framework's."""
     return bool(_CODE.search(name)) and not _FRAMEWORK.search(name)
 
 
 def in_files(files: Iterable[Path]) -> bool:
+    """Say whether any of the files may use its own path. One that cannot be read may."""
     try:
         return any(_MENTION.search(file.read_bytes()) for file in files)
     except OSError:
@@ -37,7 +39,7 @@ def in_files(files: Iterable[Path]) -> bool:
 
 
 def includes_from_above(folder: Path) -> bool:
-    """Say whether code in the folder includes a file above it, which a copy would not find."""
+    """Say whether code in the directory includes a file above it, which a copy would not find."""
     for file in (file for file in folder.rglob("*") if _CODE.search(file.name)):
         with suppress(OSError):
             code = file.read_bytes() if file.is_file() else b""

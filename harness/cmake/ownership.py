@@ -1,4 +1,4 @@
-"""Tells a project's own files from vendored and generated ones."""
+"""Separates a project's own files from vendored and generated ones."""
 
 import os
 from pathlib import Path
@@ -10,8 +10,12 @@ from harness.system.files import relative
 
 
 class Ownership:
+    """The test of whether a file is the project's own, and neither vendored nor generated.
+
+    `top` is the top directory of the cell's source copy.
+    """
+
     def __init__(self, tree: Tree, survey: Survey, top: Path) -> None:
-        """`top` is that of the cell's view."""
         self._tree = tree
         self._top = top
         self._name = survey.name
@@ -21,9 +25,11 @@ class Ownership:
         }
 
     def owns(self, unit: Unit) -> bool:
+        """Say whether a compile's source is one of the project's own files."""
         return not unit.generated and self.owns_file(unit.path)
 
     def owns_file(self, path: Path) -> bool:
+        """Say whether a path is in the sources, and outside the build tree and vendored code."""
         return (
             path.is_relative_to(self._top)
             and not path.is_relative_to(self._tree.build)
@@ -32,4 +38,5 @@ class Ownership:
         )
 
     def shortened(self, path: Path) -> str:
+        """Return the path relative to the source directory."""
         return relative(path, self._tree.source)

@@ -1,4 +1,4 @@
-"""Has messages name the user's own files, and not a view's copies of them."""
+"""Maps paths in a cell's source copy back to the user's own files, for messages."""
 
 import os
 import re
@@ -11,7 +11,10 @@ _SLASH = r"[\\/]" if os.sep == "\\" else "/"
 
 
 class Originals:
-    """Of every cell's view, since an object from the compiler cache may name another cell's."""
+    """A function that rewrites paths in source copies to those of the user's own files.
+
+    It handles every cell's copy, since an object from the compiler cache may name another cell's.
+    """
 
     def __init__(self, work: Path, top: Path) -> None:
         self._top = top
@@ -32,4 +35,5 @@ class Originals:
 
 
 def _either_way(path: str) -> str:
+    """Return a pattern for the path that accepts each kind of slash that this system prints."""
     return _SLASH.join(map(re.escape, path.split("/")))

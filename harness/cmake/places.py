@@ -1,4 +1,4 @@
-"""Keeps builds out of folders whose names CMake, ninja or the linker would misread."""
+"""Keeps builds out of directories whose names CMake, ninja or the linker would misread."""
 
 import os
 import re
@@ -11,50 +11,56 @@ from harness.model.matrix import Project
 from harness.system.files import cache_folder, digest, real
 from harness.toolchains.parts import Lack, Part
 
-# CMake takes these for its own syntax, and ninja has no way to write | or a line's end.
+# CMake reads these as its own syntax, and ninja has no way to write | or a line's end.
 _MISREAD = re.compile(r'["\\;|\x00-\x1f]|\$\w*[{<]|\[(?![^[]*\])|^[^[]*\]')
-# These split an rpath or a list of folders, or end a name in ninja's list of headers.
+# These split an rpath or a list of directories, or end a name in ninja's list of headers.
 _MISBUILT = re.compile(r"[,:*?<>`^]")
 _STAND_IN = "instead-of-work-"
 _BRACKETED_CACHE = Lack(
     pattern="IMPORTED_LOCATION",
     reason=(
-        "CMake cannot load a package from a folder with [ in its path, and the cache is one. "
-        "Set HARNESS_CACHE to a plainer folder."
+        "CMake cannot load a package from a directory with [ in its path, and the cache's path "
+        "has one. Set HARNESS_CACHE to a directory with a plainer path."
     ),
     certain=False,
 )
 
 
 def view_name(top: Path) -> str:
-    """Its own, on which a project's include paths may count, as far as any tool can take that."""
+    """Return the name for the top directory of a source copy.
+
+    Include paths may rely on the original name, so only characters that tools reject are replaced.
+    """
     plain = re.sub(r"[^\w .+@=-]", "_", top.name or "root")
     return plain if _is_utf8(plain) else re.sub(r"[^ -~]", "_", plain)
 
 
 def work_folder(chosen: Path | None, project: Project) -> Path:
-    """Where the cells build: in the cache, if none is chosen or the chosen one will not do."""
-    _check(cache_folder(), "the cache", "Set HARNESS_CACHE to a plainer folder.")
+    """Return the directory in which the cells build.
+
+    It is in the cache if the user chose none, or chose one whose path the tools would misread.
+    """
+    _check(cache_folder(), "the cache", "Set HARNESS_CACHE to a directory with a plainer path.")
     if project.in_place:
-        _check(project.source, "the source folder", "Rename it, or drop in_place.")
+        _check(project.source, "the source directory", "Rename it, or drop in_place.")
     usual = default_work_folder(project.source)
     if chosen and not _flaw_for_building(real(chosen), project):
         return real(chosen)
     if flaw := _flaw_for_building(usual, project):
         raise UsageError(
             f"cells cannot build in the cache, {cache_folder()}, because of {flaw}. "
-            "Give --work a plainer folder, or set HARNESS_CACHE to one."
+            "Give --work a directory with a plainer path, or set HARNESS_CACHE to one."
         )
     return real(stand_in(chosen) if chosen else usual)
 
 
 def stand_in(chosen: Path) -> Path:
-    """Where the cells build if the chosen work folder will not do."""
+    """Return the directory in the cache that replaces a work directory with an unusable path."""
     return cache_folder() / "work" / (_STAND_IN + digest(real(chosen)))
 
 
 def remarks(home: Path) -> Part:
-    """What a cell in this folder has to tell the user."""
+    """Return the notes and hints that the location of a cell's directory calls for."""
     moved = f"CMake would misread the path given as --work, so the cell builds in {home}"
     return Part(
         notes=(moved,) if home.parent.name.startswith(_STAND_IN) else (),
@@ -63,14 +69,16 @@ def remarks(home: Path) -> Part:
 
 
 def _check(folder: Path, what: str, remedy: str) -> None:
+    """Raise UsageError if CMake would misread the path of the directory."""
     if flaw := _flaw(folder, _MISREAD):
         raise UsageError(f"CMake cannot use {what}, {folder}, because of {flaw}. {remedy}")
 
 
 def _flaw_for_building(folder: Path, project: Project) -> str | None:
+    """Say what in the directory's path would break a build, or return None."""
     if flaw := _flaw(folder, _MISREAD) or _flaw(folder, _MISBUILT):
         return flaw
-    # It would take the brackets for a pattern, and silently find nothing.
+    # CMake would read the brackets as a pattern, and silently find nothing.
     if "[" in str(folder) and re.search(r"^file\(GLOB", survey(project.source).text, re.M):
         return "the [ in its path, under which the project's file(GLOB) finds nothing"
     return None
@@ -84,5 +92,5 @@ def _flaw(folder: Path, signs: re.Pattern[str]) -> str | None:
 
 
 def _is_utf8(name: str) -> bool:
-    """Whether the name is the same in CMake's answers, which are UTF-8, as it is to Python."""
+    """Say whether the name reads the same in CMake's answers, which are UTF-8, as in Python."""
     return os.fsencode(name).decode("utf-8", "replace") == name

@@ -41,13 +41,13 @@ from harness.toolchains.parts import Lack, Part
 from harness.toolchains.recipe import Recipe
 
 _TRIES = 3
-_BEYOND_THE_VIEW = Part(
+_OUTSIDE_FILES_HINT = Part(
     lacks=(
         Lack(
             pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
             reason=(
-                "a cell builds from a copy of the source folder. If the project needs files from "
-                "outside it, name a folder that holds both as root under [project]."
+                "a cell builds from a copy of the source directory. If the project needs files "
+                "from outside it, set root under [project] to a directory that holds both."
             ),
             certain=False,
         ),
@@ -56,7 +56,7 @@ _BEYOND_THE_VIEW = Part(
 
 
 class Preparation:
-    """A cell's folder, on its way to being configured.
+    """The configure step of one cell, which runs CMake only if an input may have changed.
 
     `tree`, `recipe`, `inferred` and `checkpoint` are those of the last call of `configure`.
     """
@@ -78,17 +78,19 @@ class Preparation:
         self.checkpoints = Checkpoints(home, self.view)
         self.checkpoint = Checkpoint(key="")
         self._remarks = places.remarks(home)
-        self._base = replace(recipe, preset=self._in_view(recipe.preset)).plus(
+        self._base = replace(recipe, preset=self._in_source_copy(recipe.preset)).plus(
             compiling.part(),
             additions.forced_standard(recipe.std if sources.project.force_std else None),
             additions.assertions_on(recipe),
             nested := additions.nested_assertions_on(recipe, sources.survey),
             additions.findable_prefixes(recipe),
-            _BEYOND_THE_VIEW if self.view else Part(),
+            _OUTSIDE_FILES_HINT if self.view else Part(),
             Part(lacks=self._remarks.lacks),
         )
         self._not_for_cmake = dict.fromkeys(nested.env, "")
-        """The variables that are meant for nested builds alone."""
+        """These variables are meant for nested builds alone, so the cell's own CMake sees them
+        empty.
+        """
         # What an earlier run learnt from other CMake files may no longer be true.
         stamp = self.tree.stamp
         self._stamp = stamp if stamp.scripts == sources.scripts else Stamp(scripts=sources.scripts)
@@ -98,11 +100,13 @@ class Preparation:
 
     @property
     def notes(self) -> list[str]:
+        """Return what the user should be told about how the cell was configured."""
         notes = [*self._remarks.notes]
         if beyond := self.sources.snapshot.beyond:
             names = ", ".join(relative(path, self.survey.source) for path in beyond[:5])
             notes.append(
-                f"inferred that the project also needs {names}. To say so yourself, set root."
+                f"inferred that the project also needs {names}. "
+                "To say so yourself, set root under [project]."
             )
         given = {*self.recipe.settings.defines, self.sources.project.std_variable}
         for folder, switches in vendored_switches(self.survey).items():
@@ -116,7 +120,7 @@ class Preparation:
             notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
         if self.view and self.view.overtaken:
             changed = self.view.overtaken[0]
-            notes.append(f"{changed} was changed during the run, so cells may differ in it")
+            notes.append(f"{changed} was changed during the run, so cells may differ in that file")
         return notes
 
     def configure(
@@ -130,7 +134,7 @@ class Preparation:
         """Configure the cell. Return CMake's model of the project, or the first error.
 
         `trusted` is the id of a checkpoint that this same command took, which needs no evidence.
-        It tries again if CMake shows what reading its files did not.
+        CMake is run again if its output shows a setting that the static scan of its files missed.
         """
         for _ in range(_TRIES):
             self._infer()
@@ -153,13 +157,13 @@ class Preparation:
             project = fileapi.read(self.tree)
             self._stamp = structs.replace(self._stamp, unused=ended.unused)
             has_learnt = self._learn(project.cache)
-            self.tree.seal(self._stamp)
+            self.tree.save_stamp(self._stamp)
             if not has_learnt:
                 break
         return project
 
     def lead_to_dlls(self, project: Configured) -> None:
-        """Windows has no rpath, by which a program would find the project's own libraries."""
+        """Put the project's DLLs on the search path, since Windows has no rpath."""
         artifacts = (target.artifact for target in project.targets.values())
         folders = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
         if folders:
@@ -207,24 +211,26 @@ class Preparation:
         return ended
 
     def _with_missed_files(self, ended: Ended, trace: Path) -> Ended:
-        """Make it an error that CMake went without a file which it would find in the checkout."""
+        """Return an error if CMake missed a file that it would have found in the checkout."""
         missed = self.view and beyond_view.first_missed(trace, self.view, self.sources.snapshot)
         if not missed:
             return ended
         return Ended(
-            error=f"the project looks for {missed}, which a cell's copy of the sources lacks. "
-            "Name a folder that holds both it and the project as root under [project]."
+            error=f"the project looks for {missed}, which is missing from the cell's copy of the "
+            "sources. Set root under [project] to a directory that holds both it and the project."
         )
 
     def _why_untraced(self) -> str | None:
         """Say why no trace could show all of CMake's inputs."""
         if not self.view:
-            return "it builds in the source folder, which its steps may change"
+            return "the cell builds in the source directory, which its steps may change"
         if linked := self.sources.snapshot.linked_folders:
-            return f"the sources link to the folder {linked[0]}"
-        return None if configure_inputs.is_worth_tracing(self.survey) else "it runs other programs"
+            return f"the sources link to the directory {linked[0]}"
+        is_worth_it = configure_inputs.is_worth_tracing(self.survey)
+        return None if is_worth_it else "the project's CMake files run other programs"
 
     def _files_read(self, trace: Path, started: int) -> States | Unknown:
+        """Return the states of the outside paths that CMake read, or why they are not known."""
         defines, snapshot = self.recipe.defines, self.sources.snapshot
         try:
             return states_after(
@@ -233,7 +239,9 @@ class Preparation:
         except Unknown as unknown:
             return unknown
 
-    def _in_view(self, preset: Override) -> Override:
+    def _in_source_copy(self, preset: Override) -> Override:
+        """Return the preset with its paths moved from the source directory to the source copy."""
+
         def moved(values: Mapping[str, str]) -> dict[str, str]:
             source, view = self.sources.project.source, self.tree.source.as_posix()
             pattern = rf"({re.escape(str(source))}|{re.escape(source.as_posix())})(?![\w.-])"
@@ -242,6 +250,7 @@ class Preparation:
         return Override(defines=moved(preset.defines), env=moved(preset.env))
 
     def _infer(self) -> None:
+        """Infer the cell's defines, and update its recipe and its environment with them."""
         project = self.sources.project
         self.survey = self.sources.survey.with_cache(self._stamp.learnt)
         self.inferred = inference.infer(self.survey, project, self._base)
@@ -254,7 +263,10 @@ class Preparation:
         self.tree = replace(self.tree, variables=self.recipe.env)
 
     def _learn(self, cache: Mapping[str, str]) -> bool:
-        """Whether the cache has a variable that should have been set."""
+        """Remember the variables in CMake's cache that should have been set.
+
+        Say if there were any.
+        """
         unset = {name: value for name, value in cache.items() if name not in self.recipe.defines}
         found = inference.infer(self.survey.with_cache(unset), self.sources.project, self._base)
         names = {each.name or str(each.value) for each in found if each not in self.inferred}

@@ -1,4 +1,4 @@
-"""What a CMake preset sets. CMake itself resolves its inheritance, macros and conditions."""
+"""Reads what a CMake preset sets. CMake itself resolves inheritance, macros and conditions."""
 
 import os
 import re
@@ -14,6 +14,7 @@ _ENTRY = re.compile(r'^  ([^\n:=]+)(?::\w+)?="(.*?)"$(?=\n  [^\n=]+="|\s*\Z)', r
 
 
 def read_preset(source: Path, name: str) -> Override:
+    """Return the defines and the environment of a configure preset, or raise UsageError."""
     with scratch_folder() as build:
         flags = ("-B", build, "-G", "Ninja", "-N", "--log-level=VERBOSE")
         answer = _ask(source, f"--preset={name}", *flags)
@@ -21,7 +22,7 @@ def read_preset(source: Path, name: str) -> Override:
         listing = _ask(source, "--list-presets").output
         known = re.findall(r'^ +"([^"]+)"', listing, re.M)
         said = " ".join(answer.output.removeprefix("CMake Error:").split())
-        advice = suggest(name, known) if known else "Mend CMakePresets.json, or remove preset."
+        advice = suggest(name, known) if known else "Fix CMakePresets.json, or remove preset."
         raise UsageError(f"cannot use the preset '{name}': {said.rstrip('.')}. {advice}")
     variables, _, environment = answer.output.partition("Preset environment variables:\n")
     defines = dict(_ENTRY.findall(variables))

@@ -1,6 +1,6 @@
-"""The files that a cell's build made for its tests.
+"""Lists and hashes the files that a cell's build made for its tests.
 
-By their contents, a resumed run can tell whether earlier results are results of today's programs.
+Their contents show a resumed run whether its earlier results came from the same programs.
 """
 
 import re

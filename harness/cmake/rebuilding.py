@@ -18,7 +18,10 @@ from harness.system.verbose import VERBOSE_LOG, log_decision
 
 
 class CellBuild:
-    """The build of one configured cell. `checkpoint` is that of the last call of `run`."""
+    """The build step of one cell, which runs ninja only if an input may have changed.
+
+    `checkpoint` is that of the last call of `run`.
+    """
 
     def __init__(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> None:
         self._cell, self._project, self._goals = cell, project, goals
@@ -28,7 +31,7 @@ class CellBuild:
             cell.recipe,
             cell.compilers,
             scans=compiling.scans_folder(cell.sources.project.source),
-            may_share=bool(cell.view) and not snapshot.knows_its_place(),
+            may_share=bool(cell.view) and not snapshot.uses_own_path(),
         )
         self.may_share = self._launchers.settings.may_share
         self._key = digest([cell.checkpoint.id, goals, self.may_share])
@@ -36,7 +39,7 @@ class CellBuild:
         self.checkpoint = Checkpoint(key="")
 
     def run(self, workshop: Workshop, observer: Observer, *, is_trusted: bool) -> Built:
-        """Build the goals. With `is_trusted`, this same command has built the tree before."""
+        """Build the goals. `is_trusted` says that this same command has built the tree before."""
         cell, checkpoints = self._cell, self._cell.checkpoints
         last = checkpoints.load(BUILT)
         if last and is_trusted:
@@ -69,6 +72,7 @@ class CellBuild:
         return built
 
     def files_made(self, checkpoint: Checkpoint) -> list[Path]:
+        """Return the files that the checkpoint shows were made for the tests."""
         view = self._cell.view
         return products.files_made(self._cell.tree, view.folder if view else None, checkpoint)
 

@@ -1,4 +1,4 @@
-"""A git repository of a view's own, which borrows the objects of the user's and changes nothing."""
+"""Gives a source copy its own git repository, which only reads the objects of the user's."""
 
 import os
 import shutil
@@ -28,12 +28,19 @@ _SETTINGS = """
 """
 
 
+def command_batches(names: list[str]) -> Iterator[list[str]]:
+    """Yield the names in batches that each fit on one command line."""
+    size = process.LONGEST_COMMAND // max((len(name) + 3 for name in names), default=1)
+    return (names[start : start + size] for start in range(0, len(names), size))
+
+
 def top_of(folder: Path) -> Path | None:
+    """Return the top of the git checkout that holds the directory, if there is one."""
     return next((each for each in (folder, *folder.parents) if Repository.folder_of(each)), None)
 
 
 def tracked_under(folder: Path, name: str) -> set[Path]:
-    """Return the files that git tracks at or under the name, and the folders that lead to them."""
+    """Return the files that git tracks at or under the name, and their parent directories."""
     if not top_of(folder):
         return set()
     listed = ask(folder, "--literal-pathspecs", "ls-files", "-z", "--", name)
@@ -43,17 +50,23 @@ def tracked_under(folder: Path, name: str) -> set[Path]:
 
 @dataclass(frozen=True, kw_only=True)
 class Repository:
+    """The user's git repository, as far as a source copy needs it."""
+
     checkout: Path
     objects: Path
     files: dict[str, Path]
-    """What a copy needs, by its name in .git."""
+    """These are the files that a copy needs, by their names in .git."""
     state: str
+    """This is a digest that changes whenever one of those files does."""
     mode: int
-    """That of its folder."""
+    """This has the permissions of the git directory."""
 
     @staticmethod
     def folder_of(checkout: Path) -> Path | None:
-        """In a submodule or a further work tree, .git is a file that names it."""
+        """Return a checkout's git directory.
+
+        In a submodule or a work tree, .git is a file naming it.
+        """
         folder = checkout / ".git"
         with suppress(OSError, ValueError):
             if folder.is_file():
@@ -63,6 +76,7 @@ class Repository:
 
     @classmethod
     def at(cls, checkout: Path) -> "Repository | None":
+        """Return the repository of the checkout, or None if it has none that can be read."""
         if not (own := cls.folder_of(checkout)):
             return None
         with suppress(OSError):
@@ -80,7 +94,7 @@ class Repository:
         return None
 
     def borrow_into(self, folder: Path) -> None:
-        """Make the folder a repository with copies of these files, which reads these objects."""
+        """Make the directory a repository with copies of these files, which reads these objects."""
         remove_tree(folder)
         for name in ("objects/info", "refs", "logs", "info"):
             (folder / name).mkdir(parents=True)
@@ -95,16 +109,18 @@ class Repository:
         )
 
     def copy_to(self, view: Path) -> None:
-        """Once the view has its files."""
+        """Make a source copy a checkout of this repository.
+
+        The copy must have its files already.
+        """
         self.borrow_into(folder := view / ".git")
         with (folder / "config").open("a") as config:
             config.write(_SETTINGS)
-        # What the view leaves out is not thereby deleted, which would make the commit dirty.
+        # Files that the copy leaves out must not look deleted, or the commit would look dirty.
         absent = _git(view, "ls-files", "-z", "--deleted").split("\0")
         absent = [name for name in absent if name and os.path.lexists(self.checkout / name)]
-        at_once = process.LONGEST_COMMAND // max((len(name) + 3 for name in absent), default=1)
-        for start in range(0, len(absent), at_once):
-            _git(view, "update-index", "--skip-worktree", "--", *absent[start : start + at_once])
+        for batch in command_batches(absent):
+            _git(view, "update-index", "--skip-worktree", "--", *batch)
         _git(view, "update-index", "-q", "--refresh")
 
 

@@ -1,4 +1,4 @@
-"""The files that a cell's view is to hold, listed once for all the cells of a run."""
+"""Lists the files that go into each cell's source copy, once for all the cells of a run."""
 
 import os
 import stat
@@ -25,7 +25,7 @@ _LEFT_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles"}
 
 
 class Entry(NamedTuple):
-    """Enough of a file to tell that it has changed."""
+    """The mode, size, times and link target of a file, which show whether it has changed."""
 
     mode: int
     size: int = 0
@@ -35,6 +35,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result, link: str = "") -> "Entry":
+        """Return the entry for a file's status. Only a regular file keeps its size and times."""
         if link:
             return cls(stat.S_IFLNK, link=link)
         if not stat.S_ISREG(status.st_mode):
@@ -51,49 +52,51 @@ class Entry(NamedTuple):
 
     @property
     def is_precise(self) -> bool:
-        """False for a file whose times are whole seconds, within which it may change unseen."""
+        """Say whether the times have fractions of a second. If not, a change may go unseen."""
         return not self.is_file or bool(self.changed % 10**9)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
+    """The listing of a project's source files at the start of a run."""
+
     top: Path
-    """What the top of a view stands for."""
+    """The top of a source copy stands for this directory."""
     source: Path
     entries: dict[str, Entry]
-    """By path from the top, each folder before its contents."""
+    """These are keyed by path from the top, with each directory before its contents."""
     repositories: tuple[Repository, ...]
     beyond: tuple[Path, ...]
-    """What was added to the source folder by inference."""
+    """Inference added these paths from outside the source directory."""
     lock: Lock
     mode: int
-    """That of the top."""
+    """This is the mode of the top directory."""
     taken_from: dict[str, Path] = field(default_factory=dict)
-    """The real paths of the entries that lie behind a link, or beside the source folder."""
+    """These are the real paths of the entries behind a link, or beside the source directory."""
 
     @cached_property
     def is_private(self) -> bool:
-        """True if there is anything among the sources that not every user can read."""
+        """Say whether there is anything among the sources that not every user can read."""
         modes = [self.mode, *(entry.mode for entry in self.entries.values())]
         modes += [each.mode for each in self.repositories]
         return not (all(map(privacy.is_public, modes)) and privacy.is_reachable(self.top))
 
     @cached_property
     def ignored(self) -> tuple[str, ...]:
-        """The entries that git ignores, without the contents of folders. Raises HostError."""
+        """Return the ignored entries, without the contents of directories, or raise HostError."""
         checkouts = (each.checkout for each in self.repositories)
         names = ignored_under(self.top, self.source, checkouts, self.taken_from)
         return tuple(sorted(name for name in names if name in self.entries))
 
     @cached_property
     def contents(self) -> dict[str, str]:
-        """The digest of each file."""
+        """Return the digest of each file."""
         files = (name for name, entry in self.entries.items() if entry.is_file)
         return digests_under(self.top, files, memo_name=str(self.source))
 
     @cached_property
     def linked_folders(self) -> list[Path]:
-        """The outside folders, such as data sets, to which a view links instead of copying them."""
+        """Return the outside directories, such as data sets, that are linked to and not copied."""
         return [Path(entry.link) for entry in self.entries.values() if os.path.isabs(entry.link)]  # noqa: PTH117
 
     def digest(self, ignored: Collection[str] = ()) -> str:
@@ -112,12 +115,13 @@ class Snapshot:
             ]
         )
 
-    def knows_its_place(self) -> bool:
+    def uses_own_path(self) -> bool:
+        """Say whether any of the project's code may use the path of its own source file."""
         with self.lock:
-            return self._knows_its_place
+            return self._uses_own_path
 
     @cached_property
-    def _knows_its_place(self) -> bool:
+    def _uses_own_path(self) -> bool:
         code = {
             name: entry
             for name, entry in self.entries.items()
@@ -132,18 +136,18 @@ class Snapshot:
 
 
 def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snapshot:
-    """List `root`, or else the source folder and what its CMake files name outside it.
+    """List `root`, or else the source directory and what its CMake files name outside it.
 
-    `excluded` are work folders. Only what the harness has made in them is left out.
+    `excluded` are work directories. Only what the harness has made in them is left out.
     """
     source = survey.source
     checkout = top_of(source)
     named = [root] if root else [p for p in survey.outside if _belongs(p, source, checkout)]
     roots = [p for p in {source, *named} if not any(r in p.parents for r in {source, *named})]
-    # An include path of `..` counts on the source folder's name, if on nothing else.
+    # An include path of `..` relies at least on the name of the source directory.
     above = [] if root else [path for path in survey.outside if path in source.parents]
     top = Path(os.path.commonpath([*roots, *above, checkout or source]))
-    scan = _Scan(top, roots, {*excluded, cache_folder()}, survey.folder_names)
+    scan = _SourceWalker(top, roots, {*excluded, cache_folder()}, survey.folder_names)
     for each in sorted(roots):
         scan.add_root(each)
         if not source.is_relative_to(each):
@@ -162,7 +166,10 @@ def take(survey: Survey, root: Path | None, excluded: Collection[Path]) -> Snaps
 
 
 def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
-    """A folder above the source is taken whole only if it is the project's, not just anyone's."""
+    """Say whether to copy an outside path.
+
+    A parent directory is copied only if it is the project's.
+    """
     if path not in source.parents:
         return path.drive.lower() == source.drive.lower()
     if Path(os.path.expanduser("~")).is_relative_to(path):  # noqa: PTH111 - There may be no home.
@@ -170,11 +177,15 @@ def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
     return path.is_relative_to(checkout) if checkout else has_licence(path)
 
 
-class _Scan:
+class _SourceWalker:
+    """A walk over the sources that lists what a source copy has to hold.
+
+    `named` has the directory names that appear in the paths of the project's CMake files.
+    """
+
     def __init__(
         self, top: Path, roots: Iterable[Path], excluded: Collection[Path], named: Collection[str]
     ) -> None:
-        """`named` are the names of folders that the project's CMake files have in paths."""
         self._top = top
         self._named = named
         self._roots = list(roots)
@@ -182,13 +193,14 @@ class _Scan:
         self._entries: dict[str, Entry] = {}
         self._leads_to: dict[str, str] = {}
         self._tracked: set[Path] | None = None
-        """While a folder is being left out, the files that git tracks in it and their folders."""
+        """Inside a directory that is left out, these are git's tracked files and their parents."""
         self._emptied: set[str] = set()
-        """The folders that have had something left out."""
+        """These directories have had something left out."""
         self.checkouts: list[Path] = []
         self.taken_from: dict[str, Path] = {}
 
     def add_root(self, root: Path) -> None:
+        """Add a directory or a file, and the directories that lead to it from the top."""
         name = root.relative_to(self._top)
         for parent in reversed(name.parents[:-1]):
             self._entries[parent.as_posix()] = Entry.of((self._top / parent).stat())
@@ -207,7 +219,7 @@ class _Scan:
         return self._entries
 
     def _drop_emptied_folders(self) -> None:
-        """A folder such as reports/ would otherwise appear with the first run, as a change."""
+        """Leave out emptied directories, or a new reports/ would count as a changed source."""
         counts = Counter(name.rpartition("/")[0] for name in self._entries)
         for name in reversed([*self._entries]):
             if name in self._emptied and not counts[name]:
@@ -256,13 +268,13 @@ class _Scan:
             self._tracked = outer
 
     def _unwanted(self, folder: Path, names: set[str], *, is_root: bool) -> set[str]:
-        """Return the names in the folder that a view holds only as far as git tracks them."""
+        """Return the names in the directory that are copied only as far as git tracks them."""
         always = names & omissions.NEVER_COPIED
         if self._tracked is not None:
             return set()
         if str(folder) in self._excluded:
             always |= {name for name in names if name.startswith(TRIAGE_WORK)}
-        # CMake may have been run by mistake in a folder that the project takes files from.
+        # CMake may have been run by mistake in a directory that the project takes files from.
         is_misused = "CMakeCache.txt" in names and folder.name in self._named
         if is_root or "CMakeLists.txt" in names or is_misused:
             return always | (
@@ -271,7 +283,7 @@ class _Scan:
         if folder == cache_folder():
             return names
         proof = omissions.proof_of_being_generated(folder, names)
-        # One whose proof git tracks is the project's test data, whatever it looks like.
+        # If git tracks the proof, the directory is the project's test data, whatever it looks like.
         return names if proof and folder / proof not in tracked_under(folder, proof) else always
 
     @staticmethod
@@ -280,11 +292,11 @@ class _Scan:
             yield from children
 
     def _add_link(self, path: Path, written: Path, name: str, within: tuple[int, ...]) -> None:
-        """No link of a view may lead back to the user's own files."""
+        """Add a symbolic link, but never one that leads back to the user's own files."""
         real = Path(os.path.realpath(path))
         if any(real.is_relative_to(root) or real in root.parents for root in self._roots):
             if sys.platform == "win32":
-                # A link needs a privilege there, so the view has a copy of what it leads to.
+                # A link needs a privilege there, so its target is copied instead.
                 if real not in path.parents and str(real) not in self._excluded:
                     self._add_copy(real, name, within)
             elif real.is_relative_to(self._top):
@@ -299,7 +311,7 @@ class _Scan:
             (written.is_absolute() and not real.is_relative_to(self._top))
             or own_place.includes_from_above(real)
         ):
-            self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # A data set, or an SDK.
+            self._entries[name] = Entry(stat.S_IFLNK, link=str(real))  # It is data or an SDK.
         elif real.exists():
             self._add_copy(path, name, within)
         elif not real.is_relative_to(self._top):

@@ -1,4 +1,4 @@
-"""A project's sources, as one run found them."""
+"""Reads a project's sources once for a whole run."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from harness.system.files import digest
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
-    """The project's files, and what its CMake files say."""
+    """A project's source files, and the scan of its CMake files."""
 
     project: Project
     survey: Survey
@@ -21,22 +21,24 @@ class Sources:
 
     @property
     def asks_git(self) -> bool:
+        """Say whether the CMake files mention git, and so may ask it about the checkout."""
         return "git" in self.survey.text.lower()
 
     @cached_property
     def version(self) -> str:
-        """A digest of all that a view shows of the files. A nested make would see their times."""
+        """Return a digest of the files' contents, modes and times. A nested make sees the times."""
         stamps = [(entry.modified, entry.mode) for entry in self.snapshot.entries.values()]
         return digest([self.snapshot.digest(), stamps])
 
     @cached_property
     def scripts(self) -> str:
-        """A digest of the CMake files."""
+        """Return a digest of the CMake files."""
         contents = self.snapshot.contents.items()
         return digest([each for each in contents if each[0].endswith(("CMakeLists.txt", ".cmake"))])
 
 
 def read_sources(project: Project, excluded: Collection[Path]) -> Sources:
+    """Scan and list the project's sources. `excluded` are work directories that may lie in them."""
     found = survey(project.source)
     snapshot = take(found, project.source if project.in_place else project.root, excluded)
     return Sources(project=project, survey=found, snapshot=snapshot)

@@ -1,6 +1,6 @@
-"""What a project's CMake files say, as far as can be told without running them.
+"""Scans a project's CMake files without running them.
 
-It follows `add_subdirectory` and `include` through every branch, and keeps the project's own
+The scan follows `add_subdirectory` and `include` through every branch, and keeps the project's own
 commands apart from those of the projects that it vendors.
 """
 
@@ -29,84 +29,96 @@ _LONGEST_VALUE = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
+    """One command in a CMake file, with the conditions under which it runs."""
+
     name: str
     arguments: tuple[str, ...]
-    """As written, but with the start of a name such as `${PROJECT_NAME}_TESTS` filled in."""
+    """These are as written, but with the start of a name such as `${PROJECT_NAME}_TESTS` expanded.
+    """
     conditions: tuple[tuple[str, ...], ...] = ()
-    """Those of the `if`s around it, across files. That of an `else` begins with `ELSE`."""
+    """These come from the enclosing `if`s, across files. That of an `else` begins with `ELSE`."""
     in_function: bool = False
     vendored: Path | None = None
-    """The folder of the other project that it belongs to, if it is not the project's own."""
+    """If the command belongs to a vendored project, this is that project's directory."""
 
     @property
     def first(self) -> str:
+        """Return the first argument, or an empty string."""
         return self.arguments[0] if self.arguments else ""
 
     @property
     def text(self) -> str:
+        """Return the arguments, joined by spaces."""
         return " ".join(self.arguments)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Declared:
+    """A cache variable that a project declares with `option` or `set(... CACHE ...)`."""
+
     default: str
     help: str = ""
     is_switch: bool = False
     needs: tuple[str, ...] = ()
-    """What a dependent option depends on."""
+    """A dependent option depends on these variables."""
 
 
 @dataclass(kw_only=True)
 class Survey:
+    """The result of scanning a project's CMake files without running them."""
+
     source: Path
     name: str = ""
     calls: list[Call] = field(default_factory=list)
     files: dict[Path, str] = field(default_factory=dict)
     outside: set[Path] = field(default_factory=set)
-    """What it names by a path that leads out of the source folder."""
+    """The files name these paths outside the source directory."""
     may_lead_elsewhere: bool = False
     """If true, some path with `..` in it has a part that only running CMake would give."""
     vendored: set[Path] = field(default_factory=set)
-    """The folders of other projects."""
+    """These are the directories of vendored projects."""
     minimums: list[str] = field(default_factory=list)
-    """The versions whose policies it asks for, vendored projects too."""
+    """The project, or one that it vendors, asks for the policies of these CMake versions."""
 
     @cached_property
     def digest(self) -> str:
+        """Return a digest of all the commands."""
         return digest(self.text)
 
     @cached_property
     def own(self) -> list[Call]:
+        """Return the project's own commands, without those of vendored projects."""
         return [call for call in self.calls if not call.vendored]
 
     @cached_property
     def declared(self) -> dict[str, Declared]:
-        """The project's own cache variables."""
+        """Return the cache variables that the project itself declares."""
         return dict(_declarations(reversed(self.own)))
 
     @cached_property
     def declared_by_others(self) -> set[str]:
+        """Return the cache variables that only vendored projects declare."""
         theirs = _declarations(call for call in self.calls if call.vendored)
         return {name for name, _ in theirs} - self.declared.keys()
 
     @cached_property
     def folder_names(self) -> set[str]:
-        """The names that stand before a slash in the paths of its commands."""
+        """Return the names that stand before a slash in the arguments of the commands."""
         words = (word for call in self.calls if call.name != "message" for word in call.arguments)
         return {name for word in words for name in word.split("/")[:-1]}
 
     @cached_property
     def packages(self) -> set[str]:
-        """What it, or what it vendors, looks for with `find_package`."""
+        """Return what the project, or one that it vendors, looks for with `find_package`."""
         return {call.first for call in self.calls if call.name == "find_package"}
 
     @cached_property
     def text(self) -> str:
-        """Every command, without the comments."""
+        """Return the text of every command, without the comments."""
         return "\n".join(f"{call.name}({call.text})" for call in self.calls)
 
     def with_cache(self, cache: Mapping[str, str]) -> "Survey":
-        """With the variables in its name that only running its files brought to light."""
+        """Return the scan with the project's own variables that only CMake's cache revealed."""
         prefix = re.compile("[-_]?".join(squeezed(self.name)) + "_", re.IGNORECASE)
         known = {*self.declared, *self.declared_by_others}
         if not (new := [name for name in cache if prefix.match(name) and name not in known]):
@@ -116,17 +128,21 @@ class Survey:
 
 
 def is_vendored_path(folder: Path, project: str) -> bool:
-    """By its name alone. A project may be named as one that others vendor."""
+    """Say whether a directory's path suggests vendored code.
+
+    A part that matches the project's name does not count, since others may vendor this project.
+    """
     parts = (part for part in folder.parts if not project.lower().startswith(part.lower()))
     return any(map(_VENDORED.fullmatch, parts))
 
 
 def has_licence(folder: Path) -> bool:
-    """As the top folder of a project does."""
+    """Say whether the directory has a licence file, as the top of a project does."""
     return any(any(folder.glob(name)) for name in _LICENCES)
 
 
 def squeezed(name: str) -> str:
+    """Return the name in upper case, with only its letters and digits."""
     return re.sub(r"[^A-Z0-9]", "", name.upper())
 
 
@@ -145,27 +161,30 @@ def _declarations(calls: Iterator[Call]) -> Iterator[tuple[str, Declared]]:
 
 
 def survey(source: Path, script: Path | None = None) -> Survey:
-    """Of the project; or of one script, and of what that includes."""
+    """Scan the project in `source`, or else only one script and the files that it includes."""
     found = Survey(source=source)
     names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), source.as_posix())
     names |= {"CMAKE_CURRENT_LIST_DIR": script.parent.as_posix()} if script else {}
-    _Reader(found, names, Call(name="", arguments=())).read(script or source / "CMakeLists.txt")
+    _CMakeFileReader(found, names, Call(name="", arguments=())).read(
+        script or source / "CMakeLists.txt"
+    )
     return found
 
 
 @dataclass
-class _Reader:
-    """Of one file."""
+class _CMakeFileReader:
+    """A reader that adds the commands of one CMake file to a scan."""
 
     found: Survey
     variables: dict[str, str]
     around: Call
-    """The command that led here."""
+    """This command led to the file."""
     depth: int = 0
     loops: dict[str, list[str]] = field(default_factory=dict)
-    """The values that each variable of a plain `foreach` takes."""
+    """These are the values that each variable of a plain `foreach` takes."""
 
     def read(self, file: Path) -> None:
+        """Add the file's commands, and those of the files that it leads to."""
         file = Path(os.path.normpath(file))
         if file in self.found.files or self.depth > _DEEPEST or not os.path.isfile(file):  # noqa: PTH113
             return
@@ -176,7 +195,7 @@ class _Reader:
         passed, functions = list(self.around.conditions), int(self.around.in_function)
         branches: list[tuple[str, ...]] = []
         for name, written in commands(text):
-            arguments = tuple(self._filled(word, r"(?=_)") for word in written)
+            arguments = tuple(self._expanded(word, r"(?=_)") for word in written)
             ended = branches.pop() if name in ("elseif", "else", "endif") and branches else ()
             functions += (name in ("function", "macro")) - (name in ("endfunction", "endmacro"))
             call = Call(
@@ -195,19 +214,21 @@ class _Reader:
             elif name == "return" and not functions and _is_a_guard(branches):
                 passed.append(branches[0][1:])
 
-    def _filled(self, text: str, followed_by: str = "") -> str:
+    def _expanded(self, text: str, followed_by: str = "") -> str:
         pattern = r"\$\{(\w+)\}" + followed_by
         return re.sub(pattern, lambda found: self.variables.get(found[1], found[0]), text)
 
-    def _in_every_round(self, word: str) -> list[str]:
-        """Return a word as it reads in each round of the loop whose variable it has."""
+    def _in_every_iteration(self, word: str) -> list[str]:
+        """Return a word as it reads in each iteration of the loop whose variable it uses."""
         name = next((name for name in self.loops if f"${{{name}}}" in word), None)
         return [word.replace(f"${{{name}}}", each) for each in self.loops[name]] if name else [word]
 
     def _follow(self, call: Call, file: Path) -> None:
-        words = [self._filled(word) for word in call.arguments]
+        words = [self._expanded(word) for word in call.arguments]
         here = Path(self.variables["CMAKE_CURRENT_SOURCE_DIR"])
-        self._note_ways_out([each for word in words for each in self._in_every_round(word)], here)
+        self._note_outside_paths(
+            [each for word in words for each in self._in_every_iteration(word)], here
+        )
         if call.name == "foreach" and words and not {"IN", "RANGE"}.intersection(words):
             self.loops[words[0]] = ";".join(words[1:]).split(";")
         if not words:
@@ -217,7 +238,7 @@ class _Reader:
             call.name == "add_subdirectory"
             and self.found.source / "CMakeLists.txt" in self.found.files
         ):
-            # A name that only running would give, as in a loop, may be any of the folders.
+            # A name that only running would give, as in a loop, may be any of the directories.
             pattern = re.sub(r"\$\{.*\}", "*", words[0])
             unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
             with suppress(ValueError, OSError):
@@ -227,13 +248,13 @@ class _Reader:
             modules = self.variables.get("CMAKE_MODULE_PATH", "").split(";")
             for path in [here / words[0], *(here / m / f"{words[0]}.cmake" for m in modules)]:
                 self.variables["CMAKE_CURRENT_LIST_DIR"] = path.parent.as_posix()
-                _Reader(self.found, self.variables, call, self.depth + 1).read(path)
+                _CMakeFileReader(self.found, self.variables, call, self.depth + 1).read(path)
             self.variables["CMAKE_CURRENT_LIST_DIR"] = file.parent.as_posix()
         elif call.name in ("cmake_minimum_required", "cmake_policy") and words[0] == "VERSION":
             self.found.minimums += re.findall(r"\d+\.\d+", "".join(words[1:2]).split("...")[-1])[:1]
 
     def _track(self, command: str, words: list[str], here: Path) -> None:
-        """Keeps the values of variables, where they are plain."""
+        """Remember the values that a command gives to variables, where they are plain."""
         values: dict[str, str] = {}
         match [command, *words]:
             case ["project", name, *_]:
@@ -256,14 +277,14 @@ class _Reader:
                 values[name] = (here / path).as_posix()
         self.variables |= {n: v for n, v in values.items() if len(v) < _LONGEST_VALUE}
 
-    def _note_ways_out(self, words: list[str], here: Path) -> None:
+    def _note_outside_paths(self, words: list[str], here: Path) -> None:
         source = self.found.source
         for item in (part for each in words if ".." in each for part in each.split(";")):
             word = re.sub(r"^\$<BUILD_INTERFACE:(.*)>$", r"\1", item)
             self.found.may_lead_elsewhere |= "$" in word and ".." in word.split("/")
             if "$" in word or (Path(word).anchor and not word.startswith(source.as_posix())):
                 continue
-            # Of a pattern for file(GLOB), the part that is a folder.
+            # In a pattern for file(GLOB), only the directory before any wildcard counts.
             path = Path(os.path.normpath(here / re.sub(r"[^/]*[*?].*", "", word)))
             if not path.is_relative_to(source) and os.path.exists(path):  # noqa: PTH110
                 self.found.outside.add(path)
@@ -275,9 +296,12 @@ class _Reader:
             self.found.vendored.add(folder)
             call = replace(call, vendored=call.vendored or folder)
         variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, folder.as_posix())
-        _Reader(self.found, variables, call, self.depth + 1).read(folder / "CMakeLists.txt")
+        _CMakeFileReader(self.found, variables, call, self.depth + 1).read(
+            folder / "CMakeLists.txt"
+        )
 
     def _has_another_name(self, folder: Path) -> bool:
+        """Say whether the directory declares a project whose name is unrelated to the top one's."""
         inner = _project_name(folder)
         if not inner or _OWN_FOLDER.fullmatch(folder.name) or "$" in inner:
             return False
@@ -288,7 +312,7 @@ class _Reader:
 
 
 def _has_another_owner(folder: Path, source: Path) -> bool:
-    """Say whether the folder has a repository of its own, or a licence that the project has not."""
+    """Say whether the directory has its own repository, or a licence other than the project's."""
     return (folder / ".git").exists() or bool(_licences(folder) - _licences(source))
 
 
@@ -300,7 +324,7 @@ def _licences(folder: Path) -> set[bytes]:
 
 
 def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:
-    """After `if(NOT X) return() endif()`, the rest of the file needs X."""
+    """Say whether this is `if(NOT X) return() endif()`, after which the file needs X."""
     return [condition[:-1] for condition in branches] == [("NOT",)]
 
 

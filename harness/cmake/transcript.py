@@ -17,7 +17,7 @@ from harness.model.changes import MOST_DIAGNOSTICS
 from harness.model.results import Diagnostic
 
 _QUOTED = 100
-"""How many of a cell's diagnostics have their text."""
+"""This many of a cell's diagnostics keep their full text."""
 _MAKES = re.compile(
     r"(?:Building \S+ object|Linking \S+ (?:executable|\w+ library|shared module|device code)) (.*)"
 )
@@ -25,42 +25,46 @@ _UP_TO_THE_VIEW = re.compile(rf"(?<![\w./])(?:\.\./){{2,}}(?={FOLDER}/)")
 
 
 class Transcript:
-    """What the steps of one build said. A step that a later ninja runs again speaks anew."""
+    """The diagnostics of one build, by step. If ninja runs a step again, the new output counts."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._located = cache(self._locate)
         self._texts: dict[Diagnostic, tuple[Diagnostic, str]] = {}
-        self._said: dict[str, list[Diagnostic]] = {}
+        self._by_step: dict[str, list[Diagnostic]] = {}
         self._failed: dict[str, tuple[bool, str]] = {}
-        """Each step that failed, with its precedence."""
+        """This has the sort key of each step that failed."""
 
     @contextmanager
     def recording(self) -> Iterator[Callable[[str], object]]:
         """Yield a function that takes each line that one ninja prints."""
-        step: _Step | None = None
+        step: _StepOutput | None = None
         seen: set[str] = set()
 
         def read(line: str) -> None:
             nonlocal step
             if status := STATUS.match(line):
-                self._file_away(step, seen)
-                step = _Step(line[status.end() :].strip(), self._intern)
+                self._store_step(step, seen)
+                step = _StepOutput(line[status.end() :].strip(), self._intern)
             elif step:
-                # ccache makes a nested build's paths relative to that build's own folder.
+                # ccache makes a nested build's paths relative to that build's own directory.
                 step.feed(_UP_TO_THE_VIEW.sub("../", line))
 
         yield read
-        self._file_away(step, seen)
+        self._store_step(step, seen)
 
     def conclude(self, note: Callable[[str], None]) -> tuple[Diagnostic, ...]:
-        """Return each step's errors as it printed them, and then the warnings by their places.
+        """Return each step's errors in the order printed, and then the warnings by source location.
 
-        An error may bring others about at earlier places, so only that order shows the cause.
+        An error may cause others at earlier locations, so only the printed order shows the cause.
         """
         failed = sorted(self._failed, key=self._failed.__getitem__)
-        errors = {each: None for s in failed for each in self._said[s] if each.severity == "error"}
-        warnings = {each for found in self._said.values() for each in found if each not in errors}
+        errors = {
+            each: None for s in failed for each in self._by_step[s] if each.severity == "error"
+        }
+        warnings = {
+            each for found in self._by_step.values() for each in found if each not in errors
+        }
         ordered = [*errors, *sorted(warnings, key=_place)]
         if ordered[_QUOTED:]:
             most = f", and only {MOST_DIAGNOSTICS} are listed" * (len(ordered) > MOST_DIAGNOSTICS)
@@ -69,23 +73,28 @@ class Transcript:
 
     @property
     def made(self) -> set[str]:
-        """The objects and programs that this build has made."""
-        steps = self._said.keys() - self._failed.keys()
+        """Return the objects and programs that this build has made."""
+        steps = self._by_step.keys() - self._failed.keys()
         return {output for step in steps if (output := _output(step))}
 
-    def _file_away(self, step: "_Step | None", seen: set[str]) -> None:
-        """Steps that share a description add up within one ninja, and a later ninja starts anew."""
+    def _store_step(self, step: "_StepOutput | None", seen: set[str]) -> None:
+        """Store a step's diagnostics.
+
+        Steps with the same description add up within one run of ninja, and a later run replaces
+        them.
+        """
         if not step:
             return
         if step.name not in seen:
-            self._said.pop(step.name, None)
+            self._by_step.pop(step.name, None)
             self._failed.pop(step.name, None)
         seen.add(step.name)
         if step.failed is not None:
-            self._failed.setdefault(step.name, precedence(step.failed, step.last_words))
-        self._said.setdefault(step.name, []).extend(step.close())
+            self._failed.setdefault(step.name, precedence(step.failed, step.last_line))
+        self._by_step.setdefault(step.name, []).extend(step.close())
 
     def _intern(self, found: Diagnostic) -> Diagnostic:
+        """Return the diagnostic without its text, and store one text for all its repeats."""
         bare = structs.replace(found, text="", file=found.file and self._located(found.file))
         bare, text = self._texts.get(bare, (bare, found.text))
         # Many compiles may quote one line of a header, and they end in any order.
@@ -96,40 +105,45 @@ class Transcript:
         return structs.replace(bare, text=self._texts[bare][1])
 
     def _locate(self, file: str) -> str:
-        """One name for a file, however it was included and whether or not ccache was at work."""
+        """Return one name for a file, however it was included and with or without ccache."""
         path = os.path.normpath(self._tree.build / file)
         return Path(path).as_posix() if os.path.lexists(path) else file
 
 
-class _Step:
-    """ninja prints a step's description, then `FAILED:` and its command if so, then its output."""
+class _StepOutput:
+    """A parser for the output of one ninja step.
+
+    ninja prints the step's description, then `FAILED:` and the command if it failed, then its
+    output.
+    """
 
     def __init__(self, name: str, intern: Callable[[Diagnostic], Diagnostic]) -> None:
         self.name = name
         self.failed: str | None = None
-        """Its outputs, if it failed."""
-        self.last_words = ""
+        """If the step failed, these are its outputs."""
+        self.last_line = ""
         self._intern = intern
         self._found: dict[str, dict[Diagnostic, None]] = {"error": {}, "warning": {}}
         self._messages = Messages(self._add)
-        self._command_is_due = False
+        self._expects_command = False
 
     def feed(self, line: str) -> None:
-        if self._command_is_due:
-            self._command_is_due = False
+        if self._expects_command:
+            self._expects_command = False
         elif failed := FAILED.match(line):
-            self.failed, self._command_is_due = failed[2].strip(), True
+            self.failed, self._expects_command = failed[2].strip(), True
         elif not line.startswith("ninja: "):
             self._messages.feed(line)
-            self.last_words = line.strip() or self.last_words
+            self.last_line = line.strip() or self.last_line
 
     def close(self) -> list[Diagnostic]:
+        """Return the step's diagnostics. A failed step always has an error."""
         self._messages.close()
         errors, warnings = self._found.values()
         if self.failed is not None and not errors:
-            message = shortened(f"{self.name}: {self.last_words or 'failed with no message'}")
+            message = shortened(f"{self.name}: {self.last_line or 'failed with no message'}")
             self._add(Diagnostic(severity="error", message=message, text=message))
-        # The word `error` means nothing from a step that went through.
+        # The word `error` means nothing from a step that succeeded.
         return [*warnings] if self.failed is None else [*errors, *warnings]
 
     def _add(self, found: Diagnostic) -> None:

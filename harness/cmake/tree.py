@@ -1,4 +1,4 @@
-"""A cell's folder, with its view and its build tree, and the environment of tools there."""
+"""A cell's directory, its lock, and the environment in which tools run there."""
 
 import json
 import os
@@ -29,19 +29,21 @@ from harness.system.files import (
 )
 from harness.system.git import placeless
 
+CMAKE_SCRIPTS = Path(__file__).with_name("scripts")
+"""The harness's own CMake scripts are here. Exported presets hold this path."""
 STAMP = ".harness-stamp"
 CHECKPOINTS = ".harness-checkpoints"
 CELL_LOCK = ".lock"
 TRIAGE_WORK = ".triage"
-"""Beside the cells' folders, that of triage's experiments."""
+"""Triage builds its experiments in this directory, beside the cells' directories."""
 _T = TypeVar("_T")
-# A build, or CTest, lists the cases for gtest_discover_tests and its like.
+# These would hide cases when a build, or CTest, lists them for gtest_discover_tests.
 _HIDES_CASES = re.compile(r"GTEST_(FILTER|FLAGFILE|SHARD_|TOTAL_)|TESTBRIDGE_|TEST_(SHARD_|TOTAL_)")
 
 
 @cache
 def program(name: str) -> Path:
-    """cmake, ctest or ninja from its wheel. The host's may be too old for the jobserver."""
+    """Return the path of cmake, ctest or ninja in its wheel. The host's may be too old."""
     wheel = distribution("ninja" if name == "ninja" else "cmake")
     name += PROGRAM_SUFFIX
 
@@ -60,16 +62,16 @@ def program(name: str) -> Path:
 
 @cache
 def modules_folder() -> Path:
-    """CMAKE_ROOT, whose scripts CTest may include."""
+    """Return CMAKE_ROOT, whose scripts CTest may include."""
     prefix = program("cmake").parents[1]
     return max(prefix.glob("share/cmake-*"), default=prefix / "share")
 
 
 @cache
 def _folder_of_ninja() -> Path:
-    """Return the folder that puts ninja on the PATH of nested builds.
+    """Return the directory that puts ninja on the PATH of nested builds.
 
-    The wheel's own folder may hold a Python that is not the project's.
+    The wheel's own directory may hold a Python that is not the project's.
     """
     ninja = program("ninja")
     # On Windows a link needs a privilege, and a copy has to follow the wheel's upgrades.
@@ -81,34 +83,37 @@ def _folder_of_ninja() -> Path:
                 with replacing(folder / ninja.name) as draft:
                     shutil.copyfile(ninja, draft)
             else:
-                # In one step, so that no other cell sees the folder change while it configures.
+                # In one step, so that no other cell sees the directory change while it configures.
                 folder.mkdir(parents=True, exist_ok=True)
                 os.symlink(ninja, folder / ninja.name)  # noqa: PTH211
     return folder
 
 
 def default_work_folder(source: Path) -> Path:
+    """Return the directory in the cache in which a project's cells build by default."""
     return cache_folder() / "work" / folder_name(source.name, source)
 
 
 class Stamp(msgspec.Struct, frozen=True, kw_only=True):
-    """What the last configure showed of the project."""
+    """What the last configure revealed about the project, saved for the next one."""
 
     scripts: str = ""
-    """A digest of the CMake files for which the rest holds."""
+    """The other fields hold for the CMake files that have this digest."""
     unused: tuple[str, ...] = ()
-    """The matrix's defines that the project did not read."""
+    """The project did not read these defines of the matrix."""
     learnt: dict[str, str] = {}
-    """Variables for inference that only CMake's cache showed, with their defaults."""
+    """Only CMake's cache revealed these variables to inference. Each has its default."""
     old_policies: bool = False
-    """CMake refused the version that some file asks for."""
+    """If true, CMake refused the policy version that some file asks for."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tree:
+    """The directory of one cell or dependency, with its sources, build tree and environment."""
+
     home: Path
     source: Path
-    """As the cell sees it."""
+    """This is the source directory that CMake is given, which is usually a copy."""
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -117,10 +122,12 @@ class Tree:
 
     @property
     def env(self) -> dict[str, str]:
+        """Return the environment for configuring and building."""
         return self.env_over({k: v for k, v in os.environ.items() if not _HIDES_CASES.match(k)})
 
     def env_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        # Without the ceiling, a view with no repository would be taken for part of one above it.
+        """Return an inherited environment with the cell's variables and tools added."""
+        # Without the ceiling, git would take a copy with no repository for part of one above it.
         env = {**placeless(inherited), "GIT_CEILING_DIRECTORIES": str(self.home), **self.variables}
         if sys.platform == "win32":
             # MSVC's builds share one server for their PDB files, and it ends with the first's job.
@@ -130,18 +137,20 @@ class Tree:
 
     @property
     def stamp(self) -> Stamp:
+        """Return what the last configure saved, or an empty record."""
         return load_record(self.home / STAMP, Stamp) or Stamp()
 
-    def seal(self, stamp: Stamp) -> None:
+    def save_stamp(self, stamp: Stamp) -> None:
         save_record(self.home / STAMP, stamp)
 
     def empty(self) -> None:
+        """Remove the build tree and the checkpoints."""
         remove_tree(self.home / CHECKPOINTS)
         remove_tree(self.build)
 
 
 def load_record(file: Path, kind: type[_T]) -> _T | None:
-    """Return a record from a cell's folder, or None if it is absent or damaged."""
+    """Return a record from a cell's directory, or None if it is absent or damaged."""
     with suppress(OSError, ValueError):
         # File names need not be valid UTF-8, which msgspec's own JSON insists on.
         return msgspec.convert(json.loads(file.read_bytes()), kind)
@@ -149,6 +158,7 @@ def load_record(file: Path, kind: type[_T]) -> _T | None:
 
 
 def save_record(file: Path, record: object) -> None:
+    """Write a record to a file in a cell's directory, in one step."""
     with replacing(file) as draft:
         draft.write_text(json.dumps(msgspec.to_builtins(record)))
 
@@ -156,7 +166,7 @@ def save_record(file: Path, record: object) -> None:
 def occupy(
     home: Path, held: ExitStack, stop: Event, on_wait: Callable[[], None] | None = None
 ) -> None:
-    """Keeps a cell's folder from eviction and from other runs, for as long as `held` lasts."""
+    """Lock a cell's directory against eviction and other runs, until `held` is closed."""
     usage.use(home, held, stop)
     _claim(home)
     held.enter_context(locks.hold(home / CELL_LOCK, stop, on_wait=on_wait))
@@ -164,7 +174,7 @@ def occupy(
 
 
 def _claim(home: Path) -> None:
-    """Marks a folder as the harness's, which may then empty it."""
+    """Mark a directory as the harness's, which may then empty it. Refuse one with other files."""
     home.mkdir(parents=True, exist_ok=True)
     names = [path.name for path in home.iterdir()]
     if not names:
@@ -172,5 +182,5 @@ def _claim(home: Path) -> None:
     elif STAMP not in names:
         raise HostError(
             f"{home} holds files that the harness did not make. "
-            "Move them, or give --work another folder."
+            "Move them, or give --work another directory."
         )

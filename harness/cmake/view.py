@@ -1,4 +1,4 @@
-"""A cell's private copy of the sources, brought up to date with as few writes as will do."""
+"""Keeps a cell's private copy of the sources up to date, with as few writes as possible."""
 
 import filecmp
 import os
@@ -21,44 +21,47 @@ FOLDER = "source"
 _RECORD = ".harness-view"
 
 
-class _Record(msgspec.Struct):
+class _CopyRecord(msgspec.Struct):
+    """The saved state of a source copy after its last update."""
+
     top: str = ""
     mode: int = stat.S_IFDIR | stat.S_IRWXU
-    """That of the user's top folder."""
+    """This is the mode of the user's top directory."""
     origins: dict[str, Entry] = {}
-    """The user's files, as they were when they were copied."""
+    """These are the user's files, as they were when they were copied."""
     copies: dict[str, Entry] = {}
-    """Their copies, as they were then."""
+    """These are the copies, as they were then."""
     checkouts: tuple[str, ...] = ()
-    """The paths of the view's own `.git` folders."""
+    """These are the paths of the copy's own `.git` directories."""
     repositories: str = ""
-    """A digest of the user's repositories and of those folders."""
+    """This is a digest of the user's repositories and of those directories."""
 
 
 def folder_in(home: Path, top: Path) -> Path:
+    """Return the top directory of the source copy in a cell's directory."""
     return home / FOLDER / view_name(top)
 
 
 class View:
-    """The copy of a snapshot in one cell's folder."""
+    """One cell's private copy of the project's sources."""
 
     def __init__(self, home: Path, snapshot: Snapshot) -> None:
         self.folder = folder_in(home, snapshot.top)
         self.source = self.folder / snapshot.source.relative_to(snapshot.top)
         self.overtaken: list[str] = []
-        """Files that the user changed after the run had begun."""
+        """The user changed these files after the run had begun."""
         self._snapshot = snapshot
         self._file = home / _RECORD
-        self._record = load_record(self._file, _Record) or _Record()
+        self._record = load_record(self._file, _CopyRecord) or _CopyRecord()
         if self._record.top != str(snapshot.top):
-            self._record = _Record(top=str(snapshot.top))
+            self._record = _CopyRecord(top=str(snapshot.top))
         tops = (each.checkout.relative_to(snapshot.top) for each in snapshot.repositories)
         self._checkouts = tuple((top / ".git").as_posix() for top in tops)
 
     @classmethod
     def as_last_copied(cls, home: Path, top: Path) -> "View":
-        """Return the view of the sources as they were, with its repositories left alone."""
-        record = load_record(home / _RECORD, _Record) or _Record()
+        """Return the copy with the sources as they last were. Its repositories are left alone."""
+        record = load_record(home / _RECORD, _CopyRecord) or _CopyRecord()
         snapshot = Snapshot(
             top=top,
             source=top,
@@ -73,7 +76,7 @@ class View:
         return view
 
     def update(self, *, keeping: Collection[str] = ()) -> None:
-        """Make the view equal to the sources, but for the paths to keep as they are."""
+        """Make the copy equal to the sources, except for the paths in `keeping`."""
         record, wanted = self._record, self._snapshot.entries
         self.folder.mkdir(parents=True, exist_ok=True)
         self.folder.chmod(self._snapshot.mode | stat.S_IRWXU)
@@ -98,7 +101,7 @@ class View:
         }
         copies |= self._set_modes(modes, keeping)
         self.folder.chmod(_mode_of_copy(Entry(self._snapshot.mode)))
-        self._record = _Record(
+        self._record = _CopyRecord(
             record.top, self._snapshot.mode, wanted, copies, self._checkouts, repositories
         )
         if self._record != record:
@@ -119,14 +122,14 @@ class View:
         return dict(listing(self.folder, self._checkouts))
 
     def _open_folders(self, present: dict[str, Entry], keeping: Collection[str]) -> dict[str, int]:
-        """Make the read-only folders writable. Return the modes of those that are to be kept."""
+        """Make read-only directories writable. Return the modes of those that are to be kept."""
         closed = {n: e.mode for n, e in present.items() if e.is_folder and not _is_open(e.mode)}
         for name, mode in closed.items():
             (self.folder / name).chmod(mode | stat.S_IRWXU)
         return {name: mode for name, mode in closed.items() if name in keeping}
 
     def _set_modes(self, modes: dict[str, int], keeping: Collection[str]) -> dict[str, Entry]:
-        """Give folders their modes, the innermost first. Return the copies that this changes."""
+        """Set the modes of directories, the innermost first. Return the copies that changed."""
         changed = {}
         for name, mode in sorted(modes.items(), reverse=True):
             if (ours := entry_at(self.folder / name)) and ours.mode != mode:
@@ -158,8 +161,9 @@ class View:
         return stays
 
     def _is_equal(self, name: str, entry: Entry, ours: Entry) -> bool:
+        """Say whether the copy of a path has the same contents and mode as the original."""
         if entry.is_folder:
-            # What is in a folder that a test has closed could not be listed.
+            # What is in a directory that a test has closed could not be listed.
             return ours.is_folder and ours.mode == _mode_of_copy(ours)
         if not (entry.is_file and ours.is_file):
             return ours == entry
@@ -173,7 +177,7 @@ class View:
         """Copy the repositories again if they or their copies have changed. Return their digest."""
         repositories = self._snapshot.repositories
 
-        # Tracked files that the view lacks are marked as such in its index.
+        # The copy's index marks the tracked files that were left out, so the names count too.
         names = digest([*self._snapshot.entries]) if repositories else ""
 
         def state() -> str:
@@ -188,7 +192,7 @@ class View:
 
 
 def _mode_of_copy(original: Entry) -> int:
-    """Return the original's mode, but with which the copy's owner, who may be another, can read."""
+    """Return the original's mode, made readable for the copy's owner, who may be another user."""
     if sys.platform == "win32":
         return original.mode | 0o222  # There, a read-only file cannot be removed.
     return original.mode | stat.S_IRUSR | (stat.S_IXUSR if original.is_folder else 0)
@@ -199,7 +203,7 @@ def _is_open(mode: int) -> bool:
 
 
 def entry_at(path: Path) -> Entry | None:
-    """Return what is at the path, as a listing has it."""
+    """Return the entry for a path, or None if nothing is there."""
     try:
         return _entry(path, path.lstat())
     except (FileNotFoundError, NotADirectoryError):
@@ -209,7 +213,7 @@ def entry_at(path: Path) -> Entry | None:
 def listing(
     folder: Path | str, skipped: Collection[str] = (), prefix: str = ""
 ) -> Iterator[tuple[str, Entry]]:
-    """Yield all that is under the folder, by its path from there, each folder first."""
+    """Yield all that is under the directory, by its path from there, each directory first."""
     with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as children:
         for child in children:
             if (name := prefix + child.name) not in skipped:

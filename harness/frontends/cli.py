@@ -39,7 +39,9 @@ from harness.model.matrix import DEFAULTS
 from harness.system import room, streams
 
 
-class _App(click.Group):
+class _CommandGroup(click.Group):
+    """The top-level click group, with the exit code for Ctrl-C and a hint for mistaken flags."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -48,12 +50,13 @@ class _App(click.Group):
         except click.NoSuchOption as error:
             names = [each.name for each in error.ctx.command.params] if error.ctx else []
             if (axis := error.option_name.lstrip("-")) in DEFAULTS and "axis" in names:
-                raise UsageError(f"--{axis} is no flag. Write --axis {axis}=VALUE.") from None
+                raise UsageError(f"--{axis} is not a flag. Write --axis {axis}=VALUE.") from None
             raise
 
 
 @click.group(
-    cls=_App, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    cls=_CommandGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="matrix-harness", message="%(prog)s %(version)s")
 def app() -> None:
@@ -119,7 +122,7 @@ def show(folder: Path, json: bool) -> None:
 def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None:
     """Write a matrix and a noxfile for a project.
 
-    They go in DIR. The project is there, or at --source.
+    Both files go in DIR. The project is in DIR too, unless --source names another directory.
     """
     from harness.frontends import init
     from harness.report.text import printable
@@ -140,7 +143,7 @@ def lock(file: Path, update: bool, offline: bool) -> None:
     from harness.matrix.load import load_matrix
 
     if update and offline:
-        raise UsageError("--update has to ask conda-forge. Drop it, or --offline.")
+        raise UsageError("--update has to ask conda-forge, which --offline forbids. Drop one.")
     matrix = load_matrix(file)
     with at_work(matrix) as (emit, stop):
         lines = pin(matrix, emit, stop, update=update, offline=offline)
@@ -151,7 +154,7 @@ def lock(file: Path, update: bool, offline: bool) -> None:
 @option("--offline", is_flag=True, help="Do not ask conda-forge what it has.")
 @json_flag
 def doctor(offline: bool, json: bool) -> None:
-    """Show what this host has, can install, and lacks."""
+    """Show what this host has, what it can install, and what is missing."""
     from harness.engine.doctor import examine
     from harness.frontends.doctor import print_findings
     from harness.report.as_json import write_json
@@ -171,6 +174,7 @@ for command in (pack, presets, run, test, triage):
 
 
 def main() -> None:
+    """Run the command line, and turn any error of the harness into a message and an exit code."""
     # Imports and results make many objects and few cycles. Looking for those less often, and not
     # at all on the way out, saves a tenth of a short run.
     gc.set_threshold(100_000)

@@ -1,4 +1,4 @@
-"""The parameters that commands share, and the matrix that they stand for."""
+"""The flags and arguments that several commands share, and the loading of their matrix."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -45,6 +45,7 @@ verbose_flag = option(
 
 
 def repeatable(*names: str, metavar: str, help: str) -> Callable[[_F], _F]:
+    """Return a decorator that adds an option which may be given several times."""
     return option(*names, metavar=metavar, multiple=True, help=f"{help} Repeatable.")
 
 
@@ -55,7 +56,7 @@ sharding = option("--shard", metavar="K/N", help="Only the Kth of N even parts o
 
 
 def choosing_cells(command: _F) -> _F:
-    """Adds what `run`, `plan` and the exports have in common."""
+    """Add the parameters that choose cells, which `run`, `plan` and the exports share."""
     return with_parameters(
         command,
         argument("file", metavar="[MATRIX]", type=PATH, required=False),
@@ -68,12 +69,13 @@ def choosing_cells(command: _F) -> _F:
 
 
 def as_a_matrix(command: _F) -> _F:
+    """Add the flags that describe a matrix on the command line."""
     return with_parameters(
         command,
         option("--source", metavar="DIR", type=PATH, help="The CMake project to build."),
-        repeatable("--compiler", metavar="C", help="gcc, gcc13, clang19 or a path."),
-        repeatable("--std", metavar="N", help="17, 20, max..."),
-        repeatable("--backend", metavar="B", help="cpu, cuda-sm90..."),
+        repeatable("--compiler", metavar="C", help="A compiler: gcc, gcc13, clang19 or a path."),
+        repeatable("--std", metavar="N", help="A C++ standard: 17, 20, max..."),
+        repeatable("--backend", metavar="B", help="A backend: cpu, cuda-sm90..."),
         repeatable("--axis", metavar="NAME=VALUE", help="A value of any other axis."),
         repeatable("-D", "define", metavar="NAME=VALUE", help="A CMake define for every cell."),
         option("--offline", is_flag=True, help="Download nothing."),
@@ -81,14 +83,14 @@ def as_a_matrix(command: _F) -> _F:
 
 
 def testing(command: _F) -> _F:
-    """Adds what `run` and `test` have in common."""
+    """Add the flags that control testing, which `run` and `test` share."""
     return with_parameters(
         command,
         repeatable("--filter", metavar="CASE_GLOB", help="Only cases whose name matches."),
         repeatable("--label", metavar="GLOB", help="Only tests with such a CTest label."),
         repeatable("--exclude-label", metavar="GLOB", help="No tests with such a CTest label."),
         option("-j", "--jobs", metavar="N", type=int, help="Cores for all cells together."),
-        _seconds("--timeout", DEFAULT_TIMEOUT, "The limit per case."),
+        _seconds("--timeout", DEFAULT_TIMEOUT, "The time limit for each case."),
         option("--retries", metavar="N", default=0, help="Try a failed case N more times."),
         option("--repeat", metavar="N", default=1, help="Run every case N times."),
         option(
@@ -111,14 +113,14 @@ def testing(command: _F) -> _F:
 
 
 def reporting(command: _F) -> _F:
-    """Adds what every command has that makes a run folder. `reporting_of` reads them."""
+    """Add the flags that every command with a run directory has."""
     return with_parameters(
         command,
         option(
             "--report",
             metavar="DIR",
             type=PATH,
-            help="The run folder. Default: new, under reports/.",
+            help="The run directory. Default: a new one under reports/.",
         ),
         option(
             "--history",
@@ -134,7 +136,7 @@ def reporting(command: _F) -> _F:
             show_default=True,
             help="How long history keeps a run.",
         ),
-        option("--fail-on-new", is_flag=True, help="Exit 1 only for failures that history lacks."),
+        option("--fail-on-new", is_flag=True, help="Exit 1 only for failures not in history."),
         option(
             "--split-junit", is_flag=True, help="Also write JUnit in parts that GitLab accepts."
         ),
@@ -142,7 +144,7 @@ def reporting(command: _F) -> _F:
 
 
 def reporting_of(given: dict[str, Any]) -> "Reporting":
-    """Takes the parameters that `reporting` adds out of `given`."""
+    """Remove the flags that control reports from `given`, and return them as one record."""
     from harness.engine.recording import Reporting
 
     names = ("history", "history_days", "fail_on_new", "split_junit")
@@ -156,13 +158,14 @@ def _seconds(name: str, default: float, help: str) -> Callable[[_F], _F]:
 
 
 def with_parameters(command: _F, *parameters: Callable[[_F], _F]) -> _F:
+    """Add the parameters to a command, in the order in which `--help` lists them."""
     for add in reversed(parameters):
         command = add(command)
     return command
 
 
 def load(given: dict[str, Any]) -> Matrix:
-    """Takes the parameters that make the matrix out of `given`."""
+    """Remove the parameters that describe the matrix from `given`, and load that matrix."""
     from harness.matrix.load import load_matrix
     from harness.record.masking import Mask
 
@@ -180,6 +183,7 @@ def load(given: dict[str, Any]) -> Matrix:
 
 
 def axes_of(given: dict[str, Any]) -> dict[str, list[str]]:
+    """Remove the flags that give axis values from `given`, and return the values by axis."""
     axes = {name: list(values) for name in LEADING_AXES if (values := given.pop(name))}
     for name, value in pairs("--axis", given.pop("axis")):
         axes.setdefault(name, []).append(value)
@@ -187,6 +191,7 @@ def axes_of(given: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def pairs(flag: str, words: Sequence[str]) -> list[tuple[str, str]]:
+    """Split each NAME=VALUE that was given to a flag, or raise UsageError."""
     for word in words:
         if "=" not in word[1:]:
             raise UsageError(f"{flag} {word}: a name or a value is missing. Write NAME=VALUE.")

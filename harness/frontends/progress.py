@@ -1,4 +1,4 @@
-"""Progress and interruption, for the commands that install or configure but make no run."""
+"""Shows progress and handles signals for commands that install or configure but make no run."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,7 @@ from harness.system.interrupts import stopping
 
 
 def say(matrix: Matrix, lines: Iterable[str], *, aside: bool = False) -> None:
+    """Print lines with the matrix's secrets masked. With `aside`, print them on standard error."""
     mask = Mask(variables(matrix))
     for line in lines:
         click.echo(one_line(mask.text(line)), err=aside)
@@ -24,7 +25,10 @@ def say(matrix: Matrix, lines: Iterable[str], *, aside: bool = False) -> None:
 
 @contextmanager
 def at_work(matrix: Matrix) -> Iterator[tuple[events.Emit, Event]]:
-    """Progress goes to standard error. A signal ends the work, and then the command."""
+    """Yield a function that shows events on standard error, and an event that a signal sets.
+
+    After a signal, the command exits when the block ends.
+    """
 
     def show(event: events.Event) -> None:
         match event:

@@ -1,4 +1,4 @@
-"""`harness run`."""
+"""The command `harness run`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,11 +34,11 @@ if TYPE_CHECKING:
 @starting_folder
 @sharding
 @testing
-@option("--last-failed", is_flag=True, help="Only what failed in --report's or the latest run.")
-@option("--failed-in", metavar="RUN", type=PATH, help="Only what failed in that run folder.")
+@option("--last-failed", is_flag=True, help="Only what failed in --report or the latest run.")
+@option("--failed-in", metavar="RUN", type=PATH, help="Only what failed in that run directory.")
 @reporting
 @option("--work", metavar="DIR", type=PATH, help="Where cells build. Default: the cache.")
-@option("--resume", is_flag=True, help="Do only what --report's or the latest run has left.")
+@option("--resume", is_flag=True, help="Finish the run in --report, or else the latest.")
 @option("--build-only", is_flag=True, help="Run no tests.")
 @option(
     "--cluster",
@@ -83,7 +83,7 @@ def run(
         planned, named = only_failures(planned, earlier, look_back=look_back)
         options = replace(options, named=named)
         if not planned.cells:
-            console.print(f"Nothing of these cells failed in {earlier[0]}, so nothing was run.")
+            console.print(f"None of these cells failed in {earlier[0]}, so nothing was run.")
             return
     print_omitted(console, planned.omitted)
     with live_view(console) as view:
@@ -92,6 +92,7 @@ def run(
 
 
 def _last_runs(matrix: "Matrix", options: "Options") -> list[Path]:
+    """Return the directories of the runs whose failures --last-failed repeats."""
     from harness.engine.rerun import last_runs
 
     if options.resume:
@@ -105,7 +106,7 @@ def _last_runs(matrix: "Matrix", options: "Options") -> list[Path]:
 def _plan(
     matrix: "Matrix", select: Sequence[str], cluster: str | None, offline: bool, **part: Any
 ) -> "tuple[Plan, partial[Run]]":
-    """With what carries it out."""
+    """Return the plan, and the function that runs it here or on a cluster."""
     from harness.engine.planning import plan_as_written, plan_on
     from harness.engine.running import execute
     from harness.toolchains.host import Host
@@ -118,6 +119,7 @@ def _plan(
 
 
 def _on_cluster(where: str) -> "partial[Run]":
+    """Return the function that runs a plan on the cluster that --cluster names."""
     from harness.engine.cluster.settings import read_settings
 
     settings = read_settings(where)

@@ -7,11 +7,11 @@ _CANNOT_START = 127
 _SIGNALLED = 128
 
 Outcome = tuple[int, bytes, bytes]
-"""The exit status as a shell gives it, the standard output and the standard error."""
+"""This holds the exit status as a shell gives it, the standard output and the standard error."""
 
 
 def capture(words: list[str], env: dict[str, str] | None = None) -> Outcome:
-    """Run a command to its end."""
+    """Run a command to its end, and return its exit status and what it printed."""
     try:
         code, stdout, stderr = _run(words, dict(os.environ) if env is None else env)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Signs, in flags and sources, of inputs that the preprocessor's output does not show.
+"""Detects, in flags and sources, inputs that the preprocessor's output does not show.
 
 A false alarm costs a scan or a compile, and never gives a wrong object.
 """
@@ -29,7 +29,7 @@ _WRAPPER = re.compile(rb"\s*#\s*define\s+\w*(has_include|HAS_INCLUDE)\w*(\([\w.]
 _PASSED_ON = re.compile(rb"has_include\w*\s*\(\s*\w*\s*\)", re.IGNORECASE)
 _DEFINITION = re.compile(rb"#\s*define\s+\w+(\()?(.*)", re.DOTALL)
 _ALIAS = re.compile(rb"\s+\w*(has_include|HAS_INCLUDE)\w*\b(?!\s*\()")
-_PLACE = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location", b"<stacktrace>")
+_OWN_PATH = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location", b"<stacktrace>")
 # The standard libraries and the test frameworks only print the file's name.
 _ONLY_PRINTS = re.compile(
     r"/assert\.h$|/include/(.*/)?c\+\+/|/(gtest|gmock|catch2|doctest)/([^/]+/){0,2}[^/]+$"
@@ -41,34 +41,37 @@ _CMAKES_PRECOMPILED = re.compile(r"cmake_pch\w*\.\w+\.[gp]ch$")
 
 
 class Clues:
-    """What the text of a compile's sources and command line shows."""
+    """The signs of hidden inputs that were found in a compile's sources and command line."""
 
     def __init__(self) -> None:
         self.lookups: set[tuple[str | None, str]] = set()
-        """The headers that `__has_include` may ask for, in the form that a `Pass` has them."""
+        """`__has_include` may ask for these headers. They have the form of a pass's lookups."""
         self.is_open_ended = False
         """If true, the preprocessor's output may change though no known file does."""
         self.needs_place = False
         """If true, the code may use the path of a source file."""
 
     def read_source(self, path: str, text: bytes) -> None:
-        self._read(text, may_use_place=not _ONLY_PRINTS.search(path.replace(os.sep, "/")))
+        """Look for signs in the text of one source file or header."""
+        self._read(text, may_use_path=not _ONLY_PRINTS.search(path.replace(os.sep, "/")))
         if b"has_include" in text or b"HAS_INCLUDE" in text:
             joined = text.replace(b"\r", b"").replace(b"\\\n", b"")
             for line in _DIRECTIVE.findall(joined):
                 self._read_tests(line, os.path.dirname(path))
 
     def read_command_line(self, text: bytes) -> None:
-        self._read(text, may_use_place=True)
+        """Look for signs in a command line, or in the compiler's verbose echo of one."""
+        self._read(text, may_use_path=True)
         # What `native` means depends on the machine, and machines may share a cache.
         self.is_open_ended |= bool(_TEST.search(text)) or b"=native" in text
 
-    def _read(self, text: bytes, *, may_use_place: bool) -> None:
+    def _read(self, text: bytes, *, may_use_path: bool) -> None:
         self.is_open_ended |= any(sign in text for sign in _OPEN_ENDED)
         self.is_open_ended |= b"embed" in text and bool(_EMBED.search(text))
-        self.needs_place |= may_use_place and any(sign in text for sign in _PLACE)
+        self.needs_place |= may_use_path and any(sign in text for sign in _OWN_PATH)
 
     def _read_tests(self, line: bytes, folder: str) -> None:
+        """Collect the headers that one preprocessor directive tests with `__has_include`."""
         body, has_parameters = b"", False
         wrapper = _WRAPPER.match(line)
         if wrapper and wrapper[2]:
@@ -87,6 +90,7 @@ class Clues:
 
 
 def has_untrusted_flag(flags: list[str]) -> bool:
+    """Say whether a flag gives the compile inputs or outputs that a scan cannot see."""
     return any(map(_UNTRUSTED_FLAG.match, flags))
 
 
@@ -113,11 +117,12 @@ def paths_in(flags: list[str]) -> Iterator[str]:
 
 
 def is_projects_precompiled_header(path: str) -> bool:
+    """Say whether a path is that of a precompiled header that CMake did not make."""
     return path.endswith((".gch", ".pch")) and not _CMAKES_PRECOMPILED.search(path)
 
 
 def records_place(flag: str, home: str) -> bool:
-    """Say whether the flag puts a path of the cell's folder in the object, or beside it."""
+    """Say whether the flag puts a path of the cell's directory in the object, or beside it."""
     return (flag.startswith("-D") and home in flag) or bool(_COVERAGE.match(flag))
 
 

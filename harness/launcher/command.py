@@ -1,4 +1,4 @@
-"""A compiler's command line, taken apart as far as reusing its object needs."""
+"""Parses a compiler's command line, as far as is needed to reuse its object."""
 
 import os
 
@@ -25,18 +25,18 @@ class Compile:
         self.settings = settings
         self.dialect = dialect
         self.preprocessor_flags = _PREPROCESSOR_FLAGS if dialect == GNU else ()
-        """The flags in which cells may differ and yet share an object."""
+        """Cells may differ in these flags and still share an object."""
         self.folder = os.getcwd()
         self.flags: list[str] = []
-        """The arguments but those that ask for outputs. One such as `-D NAME` is one word here."""
+        """These are the arguments that ask for no output. A pair such as `-D NAME` is one word."""
         self.output = self.depfile = ""
         self._parse()
         variables = [(n, v) for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"]
-        self.surroundings = digest(
+        self.context_digest = digest(
             [compiler, settings.portable(self.folder), self.portable(sorted(map(str, variables)))]
         )
-        """A digest of all that matters apart from the arguments and the files."""
-        self.name = digest([self.surroundings, self.portable(words)])
+        """This is a digest of the compiler, the working directory and the variables that count."""
+        self.name = digest([self.context_digest, self.portable(words)])
 
     @classmethod
     def of(cls, words: list[str], settings: Settings) -> "Compile | None":
@@ -47,6 +47,7 @@ class Compile:
         return command if command.output.endswith((".o", ".obj")) else None
 
     def portable(self, texts: list[str]) -> list[str]:
+        """Return the texts with a placeholder for the cell's directory."""
         return [self.settings.portable(text) for text in texts]
 
     def absolute(self, path: str) -> str:

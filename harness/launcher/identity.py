@@ -1,4 +1,4 @@
-"""How one version of a file is told from another: by identity or content, never by its age."""
+"""Tells versions of a file apart, by identity or by content, and never by age."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The last object of each output path, which a cell keeps when its build tree is emptied."""
+"""Keeps the last object of each output path, so that it outlives the cell's build tree."""
 
 import os
 
@@ -11,7 +11,7 @@ RECORD = ".record"
 
 
 class KeptObject:
-    """One object, as a hard link, and the record of how it was made."""
+    """The last object of one output path, as a hard link, with the record of how it was made."""
 
     def __init__(self, command: Compile) -> None:
         self._command = command
@@ -21,12 +21,12 @@ class KeptObject:
 
     @property
     def scan(self) -> Scan | None:
-        """The scan that was made for this very command, if there is one."""
+        """Return the scan that was made for this same command, if there is one."""
         is_same = self.record.get("command") == self._command.name
         return Scan(**self.record["scan"]) if is_same else None
 
     def restore(self, key: str) -> tuple[bytes, bytes] | None:
-        """Put the object in the build tree if it has that key. Return what its compiler said."""
+        """Put the object in the build tree if it has that key. Return what its compiler printed."""
         record, command = self.record, self._command
         if record.get("key") != key or record["content"] != content(self._file):
             return None

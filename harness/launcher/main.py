@@ -1,7 +1,7 @@
 """Gets one object: from the cell's last build, from ccache, or from the compiler.
 
-Each is asked for the key of a scan, which covers every input. ccache only stores the objects, so
-nothing depends on what it notices by itself.
+An object is looked up by the key of a scan, which covers every input. ccache only stores the
+objects, so nothing depends on what it notices by itself.
 """
 
 import os
@@ -22,7 +22,8 @@ _OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d", ".ccac
 
 def main(words: list[str]) -> int:
     """Do what the compiler's command would do, and return its exit status."""
-    # It leads a project's own ccache here, and would lead a compiler that is a link to ccache too.
+    # This makes a project's own ccache call the launcher. A compiler that is a link to ccache
+    # would call it again.
     os.environ.pop("CCACHE_PREFIX", None)
     settings = Settings.inherited()
     command = settings and Compile.of(words, settings)
@@ -75,7 +76,7 @@ def _mark_of_uncacheable(command: Compile) -> str:
 
 
 def _scan(command: Compile, kept: KeptObject) -> Scan | None:
-    """Return a scan that holds now: the cell's own, another cell's, or a new one."""
+    """Return a scan that is current: the cell's own, another cell's, or a new one."""
     settings = command.settings
     if (own := kept.scan) and own.is_complete and own.is_current(settings):
         return own
@@ -90,7 +91,10 @@ def _scan(command: Compile, kept: KeptObject) -> Scan | None:
 
 
 def _compile(command: Compile, key: str, *, is_shared: bool) -> tuple[str, int, bytes, bytes]:
-    """Compile, through ccache if there is one. Say first whether the object came from there."""
+    """Compile, through ccache if there is one.
+
+    Return the object's origin, the status and output.
+    """
     settings = command.settings
     # ccache reads /openmp as /o with a file's name, and drops it.
     if not settings.ccache or any(word.startswith("/openmp") for word in command.words):
@@ -106,7 +110,7 @@ def _compile(command: Compile, key: str, *, is_shared: bool) -> tuple[str, int, 
     }
     env = _ccache_environment(command) | variables
     outcome = child.capture([settings.ccache, *command.words], env)
-    return REUSED if b"cache_hit" in _take(statistics) else COMPILED, *outcome
+    return REUSED if b"cache_hit" in _take_statistics(statistics) else COMPILED, *outcome
 
 
 def _ccache_environment(command: Compile) -> dict[str, str]:
@@ -114,8 +118,8 @@ def _ccache_environment(command: Compile) -> dict[str, str]:
     return env | command.settings.ccache_variables
 
 
-def _take(statistics: str) -> bytes:
-    """Return ccache's log of one compile and remove it. It is added to the user's own log."""
+def _take_statistics(statistics: str) -> bytes:
+    """Return ccache's log of one compile, add it to the user's own log, and remove the file."""
     try:
         with open(statistics, "rb") as file:
             counters = file.read()
@@ -137,6 +141,7 @@ def _side_outputs(command: Compile, scan: Scan) -> list[str]:
 
 
 def _report(command: Compile, source: str, kept: KeptObject) -> None:
+    """Add a line for the object to the log that the harness reads after the build."""
     line = f"{source} {kept.name} {command.absolute(command.output)}\n"
     with open(command.settings.log, "ab", buffering=0) as log:
         log.write(os.fsencode(line))
@@ -152,6 +157,7 @@ def _explain(command: Compile, text: str, unusable: KeptObject | None = None) ->
 
 
 def _relay(code: int, stdout: bytes, stderr: bytes) -> int:
+    """Print what the compiler printed, and return its exit status."""
     for descriptor, printed in ((1, stdout), (2, stderr)):
         with open(descriptor, "wb", closefd=False) as stream:
             stream.write(printed)

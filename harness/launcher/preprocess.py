@@ -18,7 +18,7 @@ _SEARCHED = re.compile(r"search starts here:\n((?: .*\n)*)")
 _IGNORED = re.compile(r'^ignoring \w+ directory "(.*)"$', re.MULTILINE)
 _FORCED = ("-include", "-imacros", "--include")
 FRAMEWORKS = " (framework directory)"
-"""How clang marks a folder that it searches for Apple's frameworks."""
+"""clang adds this to a directory that it searches for Apple's frameworks."""
 
 
 class Pass:
@@ -27,21 +27,21 @@ class Pass:
     def __init__(self, words: list[str], text: bytes, messages: bytes) -> None:
         self.text = text
         self.messages = messages
-        """What the compiler said with `-v`, in which its whole command line is."""
+        """The compiler printed this with `-v`, and it has the whole command line."""
         said = os.fsdecode(messages).replace("\r\n", "\n")
         listed = (line[1:] for block in _SEARCHED.findall(said) for line in block.splitlines())
         self.folders = [*listed, *_IGNORED.findall(said)]
-        """The folders in which it looks for headers, with those that do not exist."""
+        """The pass looks for headers in these directories, some of which may not exist."""
         self.files: dict[str, None] = {}
-        """The files that it read, in order."""
+        """The pass read these files, in this order."""
         forced = (name for flag, name in zip(words, words[1:], strict=False) if flag in _FORCED)  # noqa: RUF007
         self.lookups: set[tuple[str | None, str]] = {("", n) for n in (*forced, "stdc-predef.h")}
-        """Each header's name as written, after the folder in which a quoted one is sought."""
+        """Each pair has the directory searched first, for a quoted name, and the header's name."""
         self._add_precompiled(self.lookups)
         self._follow_includes()
 
     def _add_precompiled(self, lookups: set[tuple[str | None, str]]) -> None:
-        """A compile may take one of these in the place of its first header, and -E does not."""
+        """Add the precompiled headers that a compile, but not -E, may use for its first header."""
         self.lookups |= {(at, name + end) for at, name in lookups for end in (".gch", ".pch")}
 
     def _follow_includes(self) -> None:
@@ -72,7 +72,7 @@ def passes(command: Compile) -> list[Pass]:
     """Return every pass of the compile, or none if one of them fails."""
     results = []
     for words in _commands(command):
-        # The list of folders is found by its English heading.
+        # The list of directories is found by its English heading.
         code, text, messages = child.capture(words, {**os.environ, "LANGUAGE": "C"})
         if code or not (result := Pass(words, text, messages)).files:
             return []
@@ -81,6 +81,7 @@ def passes(command: Compile) -> list[Pass]:
 
 
 def _commands(command: Compile) -> Iterator[list[str]]:
+    """Yield the command of each preprocessor pass."""
     compiler = command.words[0]
     if command.dialect == MICROSOFT:
         # Its line markers name the headers, and unlike /showIncludes they are never translated.

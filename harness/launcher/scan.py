@@ -1,4 +1,4 @@
-"""What a compile reads, as its preprocessor once showed, and whether that still holds."""
+"""The inputs of a compile, as its preprocessor once showed them, and the check that they hold."""
 
 import os
 from _collections_abc import Iterator  # Already loaded, where collections.abc is not.
@@ -8,7 +8,7 @@ from harness.launcher.settings import Settings, is_in_cell
 
 
 class Scan:
-    """The inputs of one compile. Its paths are portable."""
+    """The inputs of one compile. Its paths have a placeholder for the cell's directory."""
 
     def __init__(
         self,
@@ -19,13 +19,13 @@ class Scan:
         needs_place: bool,
     ) -> None:
         self.key = key
-        """A digest of all the inputs. Compiles with equal keys make equal objects."""
+        """This is a digest of all the inputs. Compiles with equal keys make equal objects."""
         self.files = files
-        """The state of each path that was read or looked for. None stands for an absent one."""
+        """This has the state of each path that was read or looked for. None means absent."""
         self.is_complete = is_complete
         """If true, the key stays the same for as long as the files do."""
         self.needs_place = needs_place
-        """If true, the object may depend on where the cell's folder is."""
+        """If true, the object may depend on where the cell's directory is."""
 
     def is_current(self, settings: Settings) -> bool:
         """Say whether every file is as it was, and every absent path is absent still."""
@@ -42,5 +42,5 @@ class Scan:
 
 
 def state_of(path: str, settings: Settings) -> str | None:
-    """Return the state of a portable path. A cell's files are made anew, and so go by content."""
+    """Return the state of a portable path. A cell's files are made anew, so content decides."""
     return (content if is_in_cell(path) else identity)(settings.local(path))

@@ -43,7 +43,13 @@ def scan(command: Compile) -> Scan | None:
     warnings = [command.portable(clues.warnings_in(each.messages)) for each in results]
     return Scan(
         key=digest(
-            [command.surroundings, command.portable(kept), outputs, warnings, [*contents.values()]]
+            [
+                command.context_digest,
+                command.portable(kept),
+                outputs,
+                warnings,
+                [*contents.values()],
+            ]
         ),
         files=files,
         is_complete=not (
@@ -69,7 +75,7 @@ def _with_response_files(words: list[str], seen: tuple[str, ...] = ()) -> Iterat
 
 
 def _flags_that_count(command: Compile, sources: bytes) -> Iterator[str]:
-    """Yield the flags but those whose whole effect is in the preprocessor's output."""
+    """Yield the flags, except those whose whole effect is in the preprocessor's output."""
     for flag in command.flags:
         if not flag.startswith(command.preprocessor_flags):
             yield flag
@@ -92,7 +98,7 @@ def _sought(
     exists: dict[str, bool] = {}
 
     def first_absent(folder: str, name: str) -> str:
-        """One absent folder stands for all the headers that it would hold."""
+        """Return the header's path, or an absent directory that stands for all below it."""
         path = "" if name.startswith("/") else folder
         for step in steps[name]:
             path += step

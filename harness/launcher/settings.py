@@ -1,19 +1,19 @@
-"""What the harness tells the launchers of one build, and where they report back."""
+"""The settings that the harness gives the launchers of one build, and where they report back."""
 
 import os
 
 from harness.launcher import storage
 
 VARIABLE = "HARNESS_LAUNCHER"
-"""It names the file with the settings. Without it, the launcher only runs the compiler."""
+"""This variable names the settings file. Without it, the launcher only runs the compiler."""
 GNU, NVCC, MICROSOFT = "gnu", "nvcc", "microsoft"
 _HOME = "\0"
 
 
 class Settings:
-    """The settings of one build.
+    """The settings that the compiler launchers of one build share.
 
-    Paths under `home`, the cell's folder, are stored without it, so that cells can share scans.
+    Paths under `home`, the cell's directory, are stored without it, so that cells can share scans.
     """
 
     def __init__(
@@ -30,18 +30,18 @@ class Settings:
     ) -> None:
         self.home = home
         self.scans = scans
-        """The folder for the scans of all the project's cells."""
+        """This directory has the scans of all the project's cells."""
         self.compilers = compilers
-        """The dialect and the identity of each compiler, by its real path."""
+        """This has the dialect and the identity of each compiler, by its real path."""
         self.ccache = ccache
-        """Empty if there is none."""
+        """This is the path of ccache, or is empty if there is none."""
         self.ccache_variables = ccache_variables
         self.may_share = may_share
         """If true, ccache may make paths relative, so that other cells can have the object."""
         self.recompile = recompile
         """If true, the cell's own earlier objects are not reused."""
         self.explanations = explanations
-        """With `--verbose`, the file to which each launcher adds where its object came from."""
+        """With `--verbose`, each launcher adds to this file where its object came from."""
 
     @classmethod
     def inherited(cls) -> "Settings | None":
@@ -51,16 +51,16 @@ class Settings:
 
     @property
     def objects(self) -> str:
-        """The folder for the cell's objects, which outlives its build tree."""
+        """Return the directory for the cell's objects, which outlives its build tree."""
         return os.path.join(self.home, ".harness-objects")
 
     @property
     def log(self) -> str:
-        """The file to which each launcher adds a line for its object."""
+        """Return the file to which each launcher adds a line for its object."""
         return os.path.join(self.home, ".harness-compiled")
 
     def portable(self, text: str) -> str:
-        """Return the text with a placeholder for the cell's folder."""
+        """Return the text with a placeholder for the cell's directory."""
         return text.replace(self.home, _HOME)
 
     def local(self, text: str) -> str:
@@ -69,4 +69,5 @@ class Settings:
 
 
 def is_in_cell(portable_path: str) -> bool:
+    """Say whether a portable path lies in the cell's directory."""
     return portable_path.startswith(_HOME)

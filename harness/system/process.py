@@ -1,4 +1,4 @@
-"""The one way to start a process. Its descendants end with it."""
+"""The one way to start a process. The descendants of a process end with it."""
 
 import os
 import sys
@@ -23,31 +23,35 @@ else:
 POLL_SECONDS = 0.05
 KEPT_BYTES = 64 * 1024
 LONGEST_COMMAND = native.LONGEST_COMMAND
-"""How many characters of arguments are safe to add to a command."""
+"""This many characters of arguments are safe to add to a command."""
 _LONGEST_LINE = 1024 * 1024
 _NAP_SECONDS = 0.01
 _TERMINATED = (-1, -2, -9, -15)
-"""By SIGHUP, SIGINT, SIGKILL or SIGTERM."""
+"""These are the codes of a process that SIGHUP, SIGINT, SIGKILL or SIGTERM ended."""
 _WAIT_FOR_STOP_SECONDS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
+    """The exit status and the output of a process that the harness ran."""
+
     code: int | None
-    """The exit status, minus the signal that ended it, or None if it could not start."""
+    """This is the exit status, the negative number of a fatal signal, or None if it never started.
+    """
     output: str
-    """Standard output and error together; the middle is cut if they were long."""
+    """This has standard output and error together. The middle is cut if they were long."""
     seconds: float = 0.0
     timed_out: bool = False
     is_cut: bool = False
 
     @property
     def ok(self) -> bool:
+        """Say whether the process exited with status 0 within its time."""
         return self.code == 0 and not self.timed_out
 
     @property
     def signalled(self) -> bool:
-        """Whether it crashed: by a signal, or on Windows by an exception."""
+        """Say whether the process crashed: by a signal, or on Windows by an exception."""
         return self.code is not None and bool(endings.crash(self.code, self.output))
 
     @property
@@ -56,7 +60,7 @@ class Outcome:
 
     @property
     def ending(self) -> str:
-        """How it ended, in a few words."""
+        """Describe how the process ended, in a few words."""
         if self.code is None:
             return self.output
         if self.timed_out:
@@ -65,12 +69,13 @@ class Outcome:
 
 
 class Watch(Protocol):
-    """Follows a process more closely than a time limit does."""
+    """An observer that sees a process's output as it comes, and can end the process as overdue."""
 
-    def printed(self, chunk: bytes) -> None: ...
+    def printed(self, chunk: bytes) -> None:
+        """Take the next piece of the process's output."""
 
     def is_overdue(self) -> bool:
-        """Asked many times a second. True ends the process as timed out."""
+        """Say whether to end the process as timed out. This is called many times a second."""
 
 
 def run(
@@ -83,14 +88,14 @@ def run(
     on_line: Callable[[str], None] | None = None,
     keep: int = KEPT_BYTES,
     watch: Watch | None = None,
-    linger: bool = False,
-    hear_out: bool = False,
+    keep_children: bool = False,
+    wait_for_eof: bool = False,
     mark: Mark | None = None,
 ) -> Outcome:
-    """Runs `command`, never through a shell. Raises Stopped once `stop` is set.
+    """Run a command, never through a shell. Raise Stopped once `stop` is set.
 
-    With `linger`, a process that exits by itself may leave children behind. With `hear_out`, it
-    has not ended while one of them may still print.
+    With `keep_children`, a process that exits by itself may leave children running. With
+    `wait_for_eof`, it has not ended while one of its children may still print.
     """
     if stop and stop.is_set():
         raise Stopped
@@ -106,35 +111,35 @@ def run(
             raise
         return Outcome(code=None, output=f"cannot start: {error.strerror}: {error.filename}")
     with closing(child):
-        output = _Output(keep, on_line, watch)
+        output = _OutputCollector(keep, on_line, watch)
         try:
-            in_time = _follow(child, output, timeout, stop, watch, hear_out=hear_out)
+            in_time = _follow(child, output, timeout, stop, watch, wait_for_eof=wait_for_eof)
             seconds = time.monotonic() - started
         finally:
-            if not (linger := linger and child.poll() is not None):
+            if not (keep_children := keep_children and child.poll() is not None):
                 child.end()
         # One read empties a pipe. Waiting for its end would wait for a daemon that holds it.
         output.add(child.read())
-        if linger:
+        if keep_children:
             child.leave_descendants()
         code = child.poll()
-    text, is_cut = output.finish(), output.ends.cut > 0
+    text, is_cut = output.finish(), output.buffer.cut > 0
     return Outcome(code=code, output=text, seconds=seconds, timed_out=not in_time, is_cut=is_cut)
 
 
 def command_line(command: Sequence[str]) -> str:
-    """As the user would type it on this system."""
+    """Return the command as the user would type it on this system."""
     return native.command_line(command)
 
 
 def ask(command: Sequence[str | Path], *, cwd: Path | None = None) -> Outcome:
-    """Runs a quick question whose whole answer is to be parsed."""
+    """Run a quick command in the C locale, and keep its whole output for parsing."""
     env = {**os.environ, "LC_ALL": "C"}
     return run(command, cwd=cwd, env=env, timeout=60, keep=16 * _LONGEST_LINE)
 
 
 class Ends:
-    """The head and the tail of something that may be too long to keep."""
+    """A buffer that keeps only the head and the tail of output that may be too long."""
 
     def __init__(self, keep: int) -> None:
         self._half = keep // 2
@@ -151,20 +156,23 @@ class Ends:
 
     @property
     def cut(self) -> int:
+        """Return the number of bytes that were dropped from the middle."""
         return self._size - len(self._head) - len(self._tail)
 
     def content(self) -> bytes:
+        """Return the head and the tail, with a line between them if anything was dropped."""
         gap = f"\n[{self.cut} bytes cut]\n".encode() if self.cut else b""
         return b"".join([self._head, gap, self._tail])
 
 
 class Lines:
-    """Makes whole lines of chunks. One that never ends is given out in pieces."""
+    """A splitter that turns chunks of output into lines. An endless line comes out in pieces."""
 
     def __init__(self) -> None:
         self.rest = b""
 
     def add(self, chunk: bytes) -> list[bytes]:
+        """Return the lines that this chunk completes."""
         *lines, self.rest = (self.rest + chunk).split(b"\n")
         if len(self.rest) > _LONGEST_LINE:
             lines.append(self.rest)
@@ -172,21 +180,21 @@ class Lines:
         return lines
 
 
-class _Output:
-    """Keeps the head and tail of what a process prints, and passes it on."""
+class _OutputCollector:
+    """A sink that keeps the head and tail of a process's output, and passes all of it on."""
 
     def __init__(
         self, keep: int, on_line: Callable[[str], None] | None, watch: Watch | None
     ) -> None:
         self._on_line = on_line
         self._watch = watch
-        self.ends = Ends(keep)
+        self.buffer = Ends(keep)
         self._lines = Lines()
 
     def add(self, chunk: bytes) -> int:
         if not chunk:
             return 0
-        self.ends.add(chunk)
+        self.buffer.add(chunk)
         if self._watch:
             self._watch.printed(chunk)
         if self._on_line:
@@ -197,7 +205,7 @@ class _Output:
     def finish(self) -> str:
         if self._on_line and self._lines.rest:
             self._on_line(_text(self._lines.rest))
-        return _text(self.ends.content())
+        return _text(self.buffer.content())
 
 
 def _text(printed: bytes) -> str:
@@ -209,16 +217,16 @@ def _text(printed: bytes) -> str:
 
 def _follow(
     child: native.Child,
-    output: _Output,
+    output: _OutputCollector,
     timeout: float | None,
     stop: Event | None,
     watch: Watch | None,
     *,
-    hear_out: bool,
+    wait_for_eof: bool,
 ) -> bool:
-    """Reads until the child exits. False means that its time ran out first."""
+    """Read the child's output until it exits. Return False if its time ran out first."""
     started = time.monotonic()
-    while (runs := child.poll() is None) or (hear_out and child.may_print()):
+    while (runs := child.poll() is None) or (wait_for_eof and child.may_print()):
         age = time.monotonic() - started
         if stop and stop.is_set():
             raise Stopped
@@ -232,7 +240,7 @@ def _follow(
             # Waking for each line of a quick program would cost more than the program does.
             child.wait(min(tick, _NAP_SECONDS))
     if child.poll() in _TERMINATED:
-        # What ends a whole job, as Slurm and CI runners do, may reach a child before the harness.
+        # Slurm and CI runners signal a whole job, and that may reach a child before the harness.
         time.sleep(_WAIT_FOR_STOP_SECONDS)
         if stop and stop.is_set():
             raise Stopped

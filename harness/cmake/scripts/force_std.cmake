@@ -1,4 +1,4 @@
-# Gives every target the cell's C++ standard, once the project has had its say.
+# Gives every target the cell's C++ standard, after the project has set its own.
 
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.24...4.0)

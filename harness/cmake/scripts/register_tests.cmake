@@ -1,4 +1,4 @@
-# For exported presets: has CTest run the test programs that the project does not register.
+# For exported presets, this makes CTest run the test programs that the project does not register.
 
 function(_harness_register_tests)
   foreach(target IN LISTS HARNESS_TESTS)

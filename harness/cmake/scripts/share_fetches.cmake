@@ -1,4 +1,4 @@
-# Has FetchContent download each dependency once for all cells, and gives this cell a copy.
+# Makes FetchContent download each dependency once for all cells, and gives this cell a copy.
 #
 # FetchContent reads FETCHCONTENT_FULLY_DISCONNECTED just before it would download, in
 # FetchContent_MakeAvailable and in FetchContent_Populate alike. A dependency provider would miss
@@ -8,7 +8,7 @@
 cmake_policy(PUSH)
 cmake_policy(VERSION 4.0)
 
-# Of the files' names and contents, apart from git's own, which change whenever it is asked.
+# Hashes the files' names and contents. Git's own files are left out, since any query changes them.
 function(_harness_checksum folder result)
   string(REGEX REPLACE "[[*?]" "[\\0]" literal "${folder}")
   file(GLOB_RECURSE names RELATIVE "${folder}" "${literal}/*")
@@ -67,7 +67,7 @@ function(_harness_give_up name said)
   string(REGEX REPLACE "[ \n]+" " " said "${said}")
   # CMake says no more than this of a file that arrived, and has another hash.
   string(REGEX REPLACE "Each download failed! $" "its hash is not the one given" said "${said}")
-  # Indented, it stays on one line.
+  # CMake does not wrap a message that is indented.
   message(FATAL_ERROR " FetchContent could not get ${name}:${said}")
 endfunction()
 
@@ -99,7 +99,7 @@ function(_harness_download name what shared)
   file(RENAME "${draft}" "${shared}")
 endfunction()
 
-# Parts the options of the download from the rest, such as a patch, which is each cell's own.
+# Separates the options of the download from the rest, such as a patch, which is each cell's own.
 # Both lists begin with an empty item, and keep their empty values.
 function(_harness_split details download rest)
   set(of_download "")
