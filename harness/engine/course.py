@@ -16,6 +16,7 @@ from harness.record.case_results import Progress
 from harness.system import room
 from harness.system.files import cache_folder
 from harness.system.interrupts import as_completed
+from harness.system.verbose import logging_for_cell
 from harness.system.waiting import WaitClock
 
 
@@ -55,7 +56,7 @@ class Course(ABC):
     def _end(self) -> Ended:
         with room.blamed_for_errors(*filter(None, [self._bench.options.work])):
             try:
-                with self._clock.installed(), ExitStack() as held:
+                with logging_for_cell(self.id), self._clock.installed(), ExitStack() as held:
                     held.callback(self._tell_waits)
                     end = self._stages(held)
             except Ended as early:

@@ -32,6 +32,7 @@ from harness.system.crowding import Crowd
 from harness.system.interrupts import as_completed
 from harness.system.limits import Limits
 from harness.system.slots import Slots, job_count
+from harness.system.verbose import logging_for_cell
 from harness.toolchains.host import Host
 from harness.toolchains.identity import Identities
 from harness.toolchains.recipe import Recipe
@@ -96,7 +97,7 @@ class _Settler:
         found = resolve(self.matrix, cell, self.host.as_offline())
         if not found.recipe:
             return Settled(id=cell.id, trouble=f"{found.planned.status}: {found.planned.reason}")
-        with ExitStack() as held:
+        with logging_for_cell(cell.id), ExitStack() as held:
             found.recipe.start_services(held, self.workshop.stop)
             try:
                 observer = partial(self._observer, cell.id)

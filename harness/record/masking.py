@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 from urllib.parse import quote, unquote
 
 from msgspec import Struct, structs
@@ -113,6 +113,9 @@ def _without(text: str, spans: Iterable[Span]) -> str:
 class Mask:
     """`rename` is done to the same text, to have it name the user's own files."""
 
+    combined: ClassVar["Mask | None"] = None
+    """With `--verbose`, the one that learns every secret that any other in the process learns."""
+
     def __init__(
         self, variables: Iterable[tuple[str, str]], rename: Callable[[str], str] = str
     ) -> None:
@@ -124,9 +127,12 @@ class Mask:
 
     def learn(self, variables: Iterable[tuple[str, str]]) -> None:
         """Mask the secrets among these variables too, from now on and in every thread."""
+        variables = set(variables)
+        if self.combined and self.combined is not self:
+            self.combined.learn(variables)
         secrets = {
             spelling
-            for name, value in set(variables)
+            for name, value in variables
             for secret in _secrets(name, value)
             if len(secret) >= _SHORTEST
             for spelling in _spellings(secret)

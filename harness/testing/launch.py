@@ -94,8 +94,8 @@ class Launch:
             env=self.env,
             keep=self.keep,
             watch=watch,
-            linger=self.linger,
-            hear_out=self.hear_out,
+            keep_children=self.linger,
+            wait_for_eof=self.hear_out,
             mark=self.mark,
         )
         watch.look()

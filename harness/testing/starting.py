@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from harness.model.results import Attempt
 from harness.system.process import KEPT_BYTES
+from harness.system.verbose import logging_for_cell
 from harness.testing import launchers, properties, sanitizers
 from harness.testing.binary import Case
 from harness.testing.launch import Launch
@@ -47,6 +48,7 @@ async def start_process(
         variables=lease.variables,
     )
 
+    @logging_for_cell(program.stage.cell)
     def blocking() -> _T:
         scratch = folders.take()
         try:

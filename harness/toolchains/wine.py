@@ -93,7 +93,7 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
             env={**os.environ, **env},
             on_line=lambda line: ready.set() if line.startswith("ready") else None,
             stop=over,
-            linger=True,
+            keep_children=True,
         )
         while not (ready.wait(process.POLL_SECONDS) or stop.is_set()):
             if idle.done():

@@ -113,7 +113,7 @@ def killing(tmp_path, times):
 def test_a_compiler_killed_for_memory_is_retried_with_fewer_jobs(tmp_path):
     result = run(tmp_path, *killing(tmp_path, 2))
     assert (result.code, result.cell["status"]) == (0, "passed")
-    assert "killed for want of memory" in result.output
+    assert "a build step ran out of memory" in result.output
     assert [" -j2 " in result.log("build"), " -j1 " in result.log("build")] == [True, True]
 
 
@@ -121,7 +121,7 @@ def test_one_that_is_always_killed_is_the_hosts_fault_and_hides_no_error(tmp_pat
     arguments = killing(tmp_path, 99)
     result = run(tmp_path, *arguments)
     assert (result.code, result.cell["status"]) == (4, "interrupted")
-    assert "Give it more memory" in result.cell["reason"]
+    assert "Give the machine or the container more memory" in result.cell["reason"]
     write(tmp_path / "source/b.cpp", "int x = y;")
     result = run(tmp_path, *arguments)
     assert (result.code, result.cell["status"]) == (1, "build-failed")
@@ -138,7 +138,7 @@ def test_behind_ccache_a_kill_is_told_from_a_crash(tmp_path, compiler, signal, t
     source = project(tmp_path / "source", ONE_TEST, a="int main() {}")
     result = run(tmp_path, "--source", source, "--compiler", dying, CCACHE_DIR=tmp_path / "ccache")
     assert result.cell["status"] == status
-    assert ("want of memory" in result.output) == (signal == 9)
+    assert ("ran out of memory" in result.output) == (signal == 9)
 
 
 def test_the_least_recently_used_trees_make_room(tmp_path, gcc):

@@ -143,7 +143,7 @@ def test_the_reason_is_the_first_error_of_the_first_job_that_failed(jobs, comman
             failed[f"{number}.o"] = [each for each in all_said if each["severity"] == "error"]
         log += map(printed, all_said)
     errors = readers.fed(BuildErrors(), "\n".join(log))
-    assert (errors.failed, errors.starved) == (list(failed), [])
+    assert (errors.failed, errors.out_of_memory) == (list(failed), [])
     for output, wrong in list(failed.items())[:1]:
         start = printed(wrong[0]).partition("\n")[0] if wrong else f"{output}:"
         assert errors.first.startswith(" ".join(start.split()))

@@ -82,7 +82,7 @@ def test_a_child_that_may_linger_lives_and_prints_on(tmp_path):
         """
     )
     code = "subprocess.Popen(sys.argv[1:], stdout=sys.stdout)"
-    assert process.run(python(code, *later), cwd=tmp_path, linger=True).ok
+    assert process.run(python(code, *later), cwd=tmp_path, keep_children=True).ok
     (tmp_path / "go").touch()
     wait_for((tmp_path / "done").exists, 30)
 
@@ -212,7 +212,7 @@ def test_nothing_is_left_open():
     process.run(python(""))
     before = count()
     for linger in (True, False) * 5:
-        process.run(python("print()"), linger=linger)
+        process.run(python("print()"), keep_children=linger)
         process.run(["/no/such/program"])
     time.sleep(0.2)
     assert count() < before + 5

@@ -19,7 +19,7 @@ def daemon(mark, hiding=HIDING):
     sleeper = python("time.sleep(600)") if WINDOWS or "env" not in hiding else ["/bin/sleep", "600"]
     quiet = "stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL"
     code = f"print(subprocess.Popen(sys.argv[1:], {quiet}, {hiding}).pid)"
-    return int(process.run(python(code, *sleeper), mark=mark, linger=True).output)
+    return int(process.run(python(code, *sleeper), mark=mark, keep_children=True).output)
 
 
 @pytest.fixture
