@@ -1,6 +1,7 @@
 """Puts the launcher in front of a build's compilers, and reads what it reports."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -16,12 +17,15 @@ from harness.launcher.scan import Scan
 from harness.launcher.settings import VARIABLE, Settings
 from harness.system import cache_layout
 from harness.system.files import digest, replacing
+from harness.system.verbose import VERBOSE_LOG, is_verbose
 from harness.toolchains import ccache
 from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 
 LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+# In the launcher's paths, a NUL stands for the cell's directory.
+_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[/\\][^/\\]+[/\\])?")
 _MAIN = Path(launcher.__path__[0], "__main__.py")
 _PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
 
@@ -48,7 +52,7 @@ def part() -> Part:
 
 
 class Launchers:
-    """The launchers of one build."""
+    """The harness's side of the compiler launchers in one build: their settings and reports."""
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Launchers:
         given = recipe.settings.env
         asked = {**os.environ, **given}.keys()
         variables = ccache.variables(given) if recipe.ccache else None
-        # ccache would read a folder with the separator in it as a list.
+        # ccache would read a directory with the separator in it as a list.
         is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
         # A driver that serves two languages, as clang does for CUDA, has two identities.
         places = {os.path.realpath(each.path): each.dialect for each in compilers}
@@ -81,15 +85,23 @@ class Launchers:
             ccache_variables=variables or {},
             may_share=bool(may_share and is_base),
             recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
+            explanations=str(tree.home / ".harness-explanations") if is_verbose() else "",
         )
 
     def start(self) -> dict[str, str]:
-        """Write the settings, and return the variables that the build has to have."""
+        """Write the settings, and return the environment variables that the build needs."""
         storage.save(str(self._file), vars(self.settings))
-        Path(self.settings.log).write_bytes(b"")
+        for log in filter(None, (self.settings.log, self.settings.explanations)):
+            Path(log).write_bytes(b"")
         defines = self._recipe.defines
         for_nested_builds = {name: defines[name] for name in LAUNCHERS if name in defines}
         return {VARIABLE: str(self._file), **for_nested_builds, **_behind_ccache(self._path)}
+
+    def log_explanations(self) -> None:
+        """With `--verbose`, show where each object of the build came from, and why."""
+        if file := self.settings.explanations:
+            for line in sorted(os.fsdecode(Path(file).read_bytes()).split("\n")[:-1]):
+                VERBOSE_LOG.debug(_CELL_OR_SOURCE_COPY.sub("", line))
 
     def reused(self) -> set[str]:
         """Return the paths of the objects that were not compiled in this build."""
@@ -109,13 +121,14 @@ class Launchers:
                 file.unlink(missing_ok=True)
 
     def _reports(self) -> list[tuple[str, str, str]]:
+        """Return the origin, the name of the kept copy and the path of each reported object."""
         lines = os.fsdecode(Path(self.settings.log).read_bytes()).split("\n")
         fields = (line.split(" ", 2) for line in lines)
         return [(each[0], each[1], os.path.normpath(each[2])) for each in fields if each[2:]]
 
 
 def _behind_ccache(path: str) -> dict[str, str]:
-    """Have the ccache that a project finds for itself, which is disabled, call the launcher."""
+    """Return the variables that make a project's own, disabled ccache call the launcher."""
     # ccache may be in front of the launcher, and refuses a prefix that is the same file.
     script, *arguments = command("harness-prefix")
     if arguments or os.pathsep in script:

@@ -15,10 +15,14 @@ from harness.cmake.outside import States, Unknown
 from harness.cmake.preparation import Preparation
 from harness.system import cache_layout
 from harness.system.files import digest
+from harness.system.verbose import VERBOSE_LOG, log_decision
 
 
 class CellBuild:
-    """The build of one configured cell. `checkpoint` is that of the last call of `run`."""
+    """The build step of one cell, which runs ninja only if an input may have changed.
+
+    `checkpoint` is that of the last call of `run`.
+    """
 
     def __init__(self, cell: Preparation, project: Configured, goals: Sequence[str]) -> None:
         self._cell, self._project, self._goals = cell, project, goals
@@ -28,31 +32,37 @@ class CellBuild:
             cell.recipe,
             cell.compilers,
             scans=cache_layout.scans(cell.sources.project.source),
-            may_share=bool(cell.view) and not snapshot.knows_its_place(),
+            may_share=bool(cell.view) and not snapshot.uses_own_path(),
         )
         self.may_share = self._launchers.settings.may_share
         self._key = digest([cell.checkpoint.id, goals, self.may_share])
+        self._inputs = {"the targets": digest(goals), "object sharing": str(self.may_share)}
         self.checkpoint = Checkpoint(key="")
 
     def run(self, workshop: Workshop, observer: Observer, *, is_trusted: bool) -> Built:
-        """Build the goals. With `is_trusted`, this same command has built the tree before."""
+        """Build the goals. `is_trusted` says that this same command has built the tree before."""
         cell, checkpoints = self._cell, self._cell.checkpoints
         last = checkpoints.load(BUILT)
         if last and is_trusted:
+            VERBOSE_LOG.debug("The build tree is reused, because this same command built it.")
             # Triage may have swapped objects, which ninja is to link and not to replace.
             checkpoints.restore(last)
             self.checkpoint = last
             return self._ninja(workshop, observer)
-        why = last and checkpoints.objection_to(last, self._key)
+        why = last and checkpoints.why_outdated(last, self._key, self._inputs)
         if last and not why and not self._launchers.settings.recompile:
             observer.started()
-            observer.log("Nothing that the build reads has changed, so there is no work to do.")
+            text = "Nothing that the build reads has changed, so there is no work to do."
+            log_decision(observer.log, text)
             checkpoints.restore(last)
             self._save(last)
             fresh = programs_for(cell.tree, self._goals, self._project.executables())
             return Built(error=None, fresh=frozenset(fresh), diagnostics=last.diagnostics)
         if why:
-            observer.log(f"Every step is run again, because {why}.")
+            log_decision(observer.log, f"Every step is run again, because {why}.")
+        else:
+            why = "CCACHE_DISABLE or CCACHE_RECACHE is set" if last else "the tree is not built yet"
+            VERBOSE_LOG.debug("Every step is run, because %s.", why)
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
@@ -63,6 +73,7 @@ class CellBuild:
         return built
 
     def files_made(self, checkpoint: Checkpoint) -> list[Path]:
+        """Return the files that the checkpoint shows were made for the tests."""
         view = self._cell.view
         return products.files_made(self._cell.tree, view.folder if view else None, checkpoint)
 
@@ -86,7 +97,7 @@ class CellBuild:
             read = cell.checkpoint.read | inputs.states(self._launchers.scans(), started)
         except Unknown as unknown:
             read = unknown
-        taken = cell.checkpoints.take(BUILT, self._key, read)
+        taken = cell.checkpoints.take(BUILT, self._key, self._inputs, read)
         made = products.digest_of(self.files_made(taken), inputs.shared_libraries())
         return structs.replace(taken, diagnostics=built.diagnostics, products=made)
 

@@ -14,6 +14,7 @@ from harness.record import artifacts
 from harness.system import room
 from harness.system.files import cache_folder
 from harness.system.interrupts import as_completed
+from harness.system.verbose import logging_for_cell
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -22,7 +23,9 @@ _R = TypeVar("_R")
 def run_stages(run: CellRun, stages: Sequence[Stage]) -> CellOutcome:
     """Run the stages in order, up to the first final outcome. Never overwrite a failure."""
     for stage in stages:
-        if outcome := stage(run):
+        with logging_for_cell(run.id):
+            outcome = stage(run)
+        if outcome:
             if run.outcome.status not in RED or outcome is HANDED_OVER:
                 run.outcome = outcome
             if outcome.is_final:
