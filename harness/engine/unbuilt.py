@@ -4,23 +4,23 @@ import re
 from pathlib import Path
 from threading import Event
 
-from harness.engine.kit import Kit
 from harness.model.errors import Stopped
 from harness.testing import ctest
 from harness.testing.binary import BadRegistration
+from harness.testing.build import BuildUnderTest
 
 # CMake registers this in place of the cases of a program that it could not ask for them.
 _PLACEHOLDER = re.compile(r"_NOT_BUILT(-\w+)?$")
 
 
-def tests_without_program(kit: Kit, stop: Event) -> tuple[str, ...]:
+def tests_without_program(build: BuildUnderTest, stop: Event) -> tuple[str, ...]:
     """Name CTest's tests whose program, or a program among their arguments, was not built."""
     try:
-        tests = ctest.registered_tests(kit.tree, kit.project.config, kit.built, stop)
+        tests = ctest.registered_tests(build.tree, build.project.config, build.built, stop)
     except (BadRegistration, Stopped):
         return ()  # The programs that were not built are named in any case.
-    executables = kit.project.executables().items()
-    unbuilt = {path: target.name for path, target in executables if path not in kit.fresh}
+    executables, fresh = build.project.executables().items(), build.built.fresh
+    unbuilt = {path: target.name for path, target in executables if path not in fresh}
     names = []
     for test in tests:
         paths = (Path(word.rpartition("=")[2]) for word in test.command)

@@ -1,1 +1,1 @@
-"""Finds a build's tests, runs them and judges them."""
+"""Finds a build's tests, runs them, and gives each case a verdict."""

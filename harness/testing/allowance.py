@@ -1,4 +1,4 @@
-"""The limits on the text that is kept of attempts."""
+"""Limits how much of the tests' messages and output is kept."""
 
 from msgspec.structs import replace
 
@@ -13,12 +13,16 @@ _FOR_PASSES = 32 * 2**20
 
 
 class Allowance:
-    """How much a run keeps, or one process. Past it, passes keep none and failures little."""
+    """The amount of test output that a run, or one process, may still keep.
+
+    Once it is used up, a pass keeps no output and a failure keeps only a little.
+    """
 
     def __init__(self) -> None:
         self._left = {True: _FOR_FAILURES, False: _FOR_PASSES}
 
     def trim(self, attempt: Attempt) -> Attempt:
+        """Return the attempt with its text cut to fit, and charge that text to the budget."""
         if not (attempt.output or attempt.message):
             return attempt
         failing = attempt.verdict in FAILING
@@ -26,16 +30,13 @@ class Allowance:
             message, output = _MESSAGE_CHARACTERS, KEPT_BYTES if failing else _KEPT_OF_A_PASS
         else:
             message, output = _KEPT_AT_LEAST, _KEPT_AT_LEAST * failing
-        trimmed = replace(
-            attempt,
-            message=_shortened(attempt.message, message),
-            output=_shortened(attempt.output, output) if output else "",
-        )
+        kept = _shortened(attempt.output, output) if output else ""
+        trimmed = replace(attempt, message=_shortened(attempt.message, message), output=kept)
         self._left[failing] -= len(trimmed.message) + len(trimmed.output)
         return trimmed
 
 
 def _shortened(text: str, most: int) -> str:
-    # The margin spares a text that was cut to this length before.
+    # The margin keeps a text that was already cut to this length from being cut again.
     half = most // 2
     return text if len(text) <= most + 100 else f"{text[:half]}\n[cut]\n{text[-half:]}"

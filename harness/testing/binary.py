@@ -1,4 +1,4 @@
-"""A binary: a test program, or a CTest test that is not one."""
+"""The record of a binary, which is a test program or any other CTest test."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,41 +8,43 @@ from typing import Any
 from harness.testing.frameworks.base import Framework
 
 Case = str | None
-"""The name of a case. None stands for a whole binary, or for a test that has no cases."""
+"""A case is known by its name. None stands for a whole binary, or a test without cases."""
 
 
 class BadRegistration(Exception):
-    """CTest itself could not run these tests."""
+    """The project registers its tests in a way that CTest itself could not run."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Binary:
+    """A test program, or a CTest test that is not one, as discovery found it."""
+
     name: str
     command: tuple[str, ...]
-    """Empty if the program does not exist."""
+    """The command is empty if the program does not exist."""
     cwd: Path
     prefix: tuple[str, ...] = ()
-    """The emulator or launcher that it is registered behind."""
+    """The binary is registered behind this emulator or launcher."""
     framework: Framework | None = None
     has_cases: bool = False
-    """Its contents show that it has some."""
+    """If true, the contents of the program show that it defines cases."""
     whole: bool = False
-    """It has a framework, but has to run as registered and be judged as one process."""
+    """If true, it has to run as registered and be judged as one process, despite its framework."""
     cases: tuple[str, ...] = ()
-    """Set if CTest registers the program case by case. These are the cases that are alike."""
+    """If CTest registers the program case by case, these are the cases that start alike."""
     ctest_names: tuple[str, ...] = ()
     properties: Mapping[str, Any] = field(default_factory=dict)
     left_out_of_ctest: bool = False
-    """CTest knows other binaries of its kind, so leaving this one out may be deliberate."""
+    """If true, CTest knows other binaries of this framework, so the omission may be deliberate."""
     cannot_run: str = ""
-    """Why it cannot run here, though others of its cell can."""
+    """This says why the binary cannot run here, though others of its cell can."""
 
     def listed(self, name: str) -> list[str]:
-        """A property that is a list."""
+        """Return the values of a CTest property that is a list."""
         return list(self.properties.get(name, ()))
 
     @property
     def deciding_properties(self) -> dict[str, Any]:
-        """Its properties, less those that only repeat what its framework reports."""
+        """Return the CTest properties, without those that only repeat the framework's own skips."""
         own = self.framework.own_skips if self.framework else {}
         return {name: value for name, value in self.properties.items() if own.get(name) != value}

@@ -1,4 +1,4 @@
-"""The conflicts among a project's tests that earlier runs found. Losing them costs only time."""
+"""Remembers which tests conflicted in earlier runs. Losing the file costs only time."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,33 +10,42 @@ from harness.system.files import replacing
 from harness.testing.binary import Case
 
 
-class _Known(msgspec.Struct):
+class _ConflictsFile(msgspec.Struct):
+    """The contents of the conflicts file."""
+
     victims: dict[str, set[Case]] = {}
     neighbours: set[str] = set()
     in_order: set[str] = set()
 
 
 class Conflicts:
-    """They hold for all cells, since the same test in another cell may be the neighbour."""
+    """The tests of a project that are known to fail when they run in parallel.
+
+    All cells share them, since a test may conflict with its own copy in another cell.
+    """
 
     def __init__(self, file: Path) -> None:
         self._file = file
         self._known = self._read()
 
-    def _read(self) -> _Known:
+    def _read(self) -> _ConflictsFile:
         with suppress(OSError, ValueError):
-            return msgspec.json.decode(self._file.read_bytes(), type=_Known)
-        return _Known()
+            return msgspec.json.decode(self._file.read_bytes(), type=_ConflictsFile)
+        return _ConflictsFile()
 
     def victims(self, binary: str) -> set[Case]:
-        """Return the cases that run beside no neighbour or other victim. None is all of them."""
+        """Return the cases that must not run beside a neighbour or another victim.
+
+        None among them stands for all cases of the binary.
+        """
         return self._known.victims.get(binary, set())
 
     def is_neighbour(self, binary: str) -> bool:
+        """Return whether the binary has made another test fail by running beside it."""
         return binary in self._known.neighbours
 
     def runs_in_order(self, binary: str) -> bool:
-        """Tell whether it starts after all tests before it, and ends before all those after it."""
+        """Return whether the binary has to keep its place in CTest's serial order."""
         return binary in self._known.in_order
 
     def add(
@@ -46,7 +55,7 @@ class Conflicts:
         neighbours: Iterable[str] = (),
         in_order: Iterable[str] = (),
     ) -> None:
-        """Avoid these from now on. They are stored beside what other cells have found."""
+        """Avoid these conflicts from now on, and store them with those that other cells found."""
         known = self._known = self._read()
         for binary, case in victims:
             known.victims.setdefault(binary, set()).add(case)

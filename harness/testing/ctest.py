@@ -1,4 +1,4 @@
-"""CTest's tests, and the order among them."""
+"""Lists the tests that are registered with CTest, and works out the order among them."""
 
 import os
 import re
@@ -25,33 +25,40 @@ from harness.testing.resources import ERROR_ACTION, SPEC_FILE, read_resources
 _AROUND_ALL = "CTestCustom.cmake"
 
 
-class _Property(msgspec.Struct, gc=False):
+class _CTestProperty(msgspec.Struct, gc=False):
+    """One property of a test in CTest's JSON listing."""
+
     name: str
     value: Any
 
 
 class Test(msgspec.Struct):
+    """One test as `ctest --show-only` lists it."""
+
     name: str
     command: tuple[str, ...] = ()
     backtrace: int | None = None
-    """None for a test that a script made, as discovery does."""
-    entries: tuple[_Property, ...] = msgspec.field(name="properties", default=())
+    """This is None for a test that a script registered, as case discovery does."""
+    entries: tuple[_CTestProperty, ...] = msgspec.field(name="properties", default=())
 
     @property
     def properties(self) -> dict[str, Any]:
         return {entry.name: entry.value for entry in self.entries}
 
     def prepend(self, name: str, values: Sequence[str]) -> None:
-        """To a property that is a list."""
+        """Put the values at the front of a property that is a list."""
         others = (entry for entry in self.entries if entry.name != name)
-        self.entries = (*others, _Property(name, [*values, *self.properties.get(name, ())]))
+        self.entries = (*others, _CTestProperty(name, [*values, *self.properties.get(name, ())]))
 
 
-class _Tests(msgspec.Struct):
+class _CTestListing(msgspec.Struct):
+    """CTest's JSON listing of tests."""
+
     tests: list[Test]
 
 
 def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list[Test]:
+    """Ask CTest for the tests of a build, with the settings of CTestCustom.cmake applied."""
     command: list[str | Path] = [program("ctest"), "--show-only=json-v1", "-C", config]
 
     def ask(folder: Path = tree.build, *flags: str) -> bytes:
@@ -59,15 +66,15 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
         # Tests that are discovered at this point may print, so the JSON is looked for.
         start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
         if not outcome.ok or not start:
-            raise BadRegistration(f"ctest cannot list the tests: {outcome.output[:2000].strip()}")
+            raise BadRegistration(f"CTest cannot list the tests: {outcome.output[:2000].strip()}")
         return outcome.output[start.start() : outcome.output.rfind("\n}") + 2].encode()
 
     key = digest([command, tree.env["PATH"], sorted(built.fresh)])
-    tests = msgspec.json.decode(cached(tree.build, key, ask), type=_Tests).tests
+    tests = msgspec.json.decode(cached(tree.build, key, ask), type=_CTestListing).tests
     # CTest looks for each program as it lists, and one may have come or gone since.
     programs = {test.command[0] if test.command else "" for test in tests}
     if not all(map(os.path.isfile, programs)):
-        tests = msgspec.json.decode(ask(), type=_Tests).tests
+        tests = msgspec.json.decode(ask(), type=_CTestListing).tests
     _drop_implied_dependencies(tests)
     grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
     grouped = grouped or (bool(tests) and ctest_custom.names_resource_file(tree.build))
@@ -79,7 +86,7 @@ def registered_tests(tree: Tree, config: str, built: Built, stop: Event) -> list
                 listing = ask(folder, "-R", "^CTEST_CUSTOM_")
             except BadRegistration as error:
                 raise BadRegistration(f"{ctest_custom.UNREADABLE} {error}") from None
-        answers = msgspec.json.decode(listing, type=_Tests).tests
+        answers = msgspec.json.decode(listing, type=_CTestListing).tests
         custom = {each.name: each.command[1:] for each in answers}
         if grouped:
             _name_resource_file(tests, tree.build, *(a[1:] for a in custom[ctest_custom.RESOURCES]))
@@ -95,14 +102,17 @@ def _name_resource_file(tests: Sequence[Test], build: Path, file: str, on_error:
     if file := file or next(filter(None, generated), ""):
         for test in tests:
             own = test.properties.get(ERROR_ACTION)
-            test.entries += (_Property(SPEC_FILE, str(build / file)),)
-            test.entries += () if own else (_Property(ERROR_ACTION, on_error),)
+            test.entries += (_CTestProperty(SPEC_FILE, str(build / file)),)
+            test.entries += () if own else (_CTestProperty(ERROR_ACTION, on_error),)
 
 
 def _customised(
     tests: list[Test], custom: Mapping[str, Sequence[str]], env: Mapping[str, str]
 ) -> list[Test]:
-    """The commands around all tests become the set-ups and clean-ups of a fixture."""
+    """Return the tests with CTest's custom variables and commands added.
+
+    The commands that run before and after all tests become the set-ups and clean-ups of a fixture.
+    """
     before = _steps(ctest_custom.BEFORE, custom[ctest_custom.BEFORE], "FIXTURES_SETUP")
     after = _steps(ctest_custom.AFTER, custom[ctest_custom.AFTER], "FIXTURES_CLEANUP")
     for test in tests if before or after else ():
@@ -117,19 +127,24 @@ def _customised(
 
 
 def _steps(name: str, commands: Sequence[str], role: str) -> list[Test]:
+    """Return a test for each custom command. Each depends on the ones before it."""
     steps: list[Test] = []
     for number, command in enumerate(commands, 1):
         try:
             words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
         except ValueError as error:
-            raise BadRegistration(f"cannot read {name} '{command}': {error}") from None
-        entries = (_Property(role, [_AROUND_ALL]), _Property("DEPENDS", [s.name for s in steps]))
+            raise BadRegistration(f"fix the quoting of '{command}' in {name}: {error}") from None
+        depends = _CTestProperty("DEPENDS", [step.name for step in steps])
+        entries = (_CTestProperty(role, [_AROUND_ALL]), depends)
         steps.append(Test(f"{name} ({number})" if steps else name, tuple(words), 0, entries))
     return steps
 
 
 def _drop_implied_dependencies(tests: Sequence[Test]) -> None:
-    """CTest writes out a fixture's order as DEPENDS, by which a clean-up would need every user."""
+    """Remove the DEPENDS entries that CTest derives from fixtures.
+
+    With those entries, selecting a clean-up would select every user of its fixture.
+    """
     dependent = [test for test in tests if any(e.name == "DEPENDS" for e in test.entries)]
     by_name = {test.name: test.properties for test in tests} if dependent else {}
     for test in dependent:
@@ -152,7 +167,10 @@ def _fixture_needs(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
 
 
 def prerequisites(binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
-    """What has to end before each: set-ups before their users, and those before clean-ups."""
+    """Return, for each binary, those that have to end before it starts.
+
+    Set-ups come before the users of their fixture, and the users before its clean-ups.
+    """
     providers: defaultdict[tuple[str, str], list[Binary]] = defaultdict(list)
     for binary in binaries:
         names = (("DEPENDS", name) for name in binary.ctest_names)
@@ -185,7 +203,7 @@ def serial_order(before: Mapping[Binary, Sequence[Binary]]) -> list[Binary]:
 
 
 def with_needs(chosen: Iterable[Binary], binaries: Sequence[Binary]) -> set[Binary]:
-    """What the chosen ones depend on, and the set-ups and clean-ups of their fixtures."""
+    """Return what the chosen binaries depend on, with their fixtures' set-ups and clean-ups."""
     needed: set[Binary] = set()
     new = set(chosen)
     while new:
@@ -202,4 +220,5 @@ def with_needs(chosen: Iterable[Binary], binaries: Sequence[Binary]) -> set[Bina
 
 
 def fixtures_served(binary: Binary) -> list[str]:
+    """Return the fixtures that the binary sets up or cleans up."""
     return binary.listed("FIXTURES_SETUP") + binary.listed("FIXTURES_CLEANUP")

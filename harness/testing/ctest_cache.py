@@ -1,6 +1,6 @@
-"""Keeps CTest's list of tests, which takes it longer to print than quick cases take to run.
+"""Caches CTest's list of tests, which takes longer to print than quick cases take to run.
 
-That is safe only while its scripts are plain declarations, and none has changed.
+The cache is valid only while CTest's scripts are plain declarations, and none has changed.
 """
 
 import hashlib
@@ -27,29 +27,32 @@ _SEARCHED_FOR = re.compile(
 )
 
 
-class _Kept(msgspec.Struct):
+class _CachedListing(msgspec.Struct):
+    """A stored listing, with the digests of the scripts that it came from."""
+
     key: str
     files: dict[str, str | None]
     listing: bytes
 
 
-class _NotPlain(Exception):
-    pass
+class _UncacheableScript(Exception):
+    """A CTest script does more than declare tests, so its listing cannot be cached."""
 
 
 def cached(build: Path, key: str, listing: Callable[[], bytes]) -> bytes:
-    """`key` stands for all else that the list depends on."""
+    """Return the cached listing of the build, or call `listing` and cache what it returns.
+
+    `key` stands for everything but the scripts that the listing depends on.
+    """
     with suppress(OSError, ValueError):
-        kept = msgspec.msgpack.decode((build / _FILE).read_bytes(), type=_Kept)
+        kept = msgspec.msgpack.decode((build / _FILE).read_bytes(), type=_CachedListing)
         if kept.key == key and all(_digest(Path(f)) == was for f, was in kept.files.items()):
             return kept.listing
     fresh = listing()
-    with suppress(OSError, ValueError, _NotPlain), replacing(build / _FILE) as draft:
+    with suppress(OSError, ValueError, _UncacheableScript), replacing(build / _FILE) as draft:
         tops = ("CTestTestfile.cmake", "CTestCustom.cmake", "CTestCustom.ctest")
-        files = {
-            str(file): _digest(file) for top in tops for file in _read_from(build / top, set())
-        }
-        draft.write_bytes(msgspec.msgpack.encode(_Kept(key, files, fresh)))
+        files = {str(f): _digest(f) for top in tops for f in _read_from(build / top, set())}
+        draft.write_bytes(msgspec.msgpack.encode(_CachedListing(key, files, fresh)))
     return fresh
 
 
@@ -58,18 +61,18 @@ def _digest(path: Path) -> str | None:
 
 
 def _read_from(script: Path, seen: set[Path]) -> Iterator[Path]:
-    """The script, and every file that it reads or looks for."""
+    """Yield the script, and every file that it reads or looks for."""
     yield script
     if script in seen or not script.is_file():
         return
     seen.add(script)
     text = script.read_bytes()
     if _VARIABLE.search(text) or _SEARCHED_FOR.search(text):
-        raise _NotPlain
+        raise _UncacheableScript
     for command, rest in _COMMAND.findall(b"\n" + text):
         if command in _HARMLESS:
             continue
         if not (reference := _REFERENCE.fullmatch(command + b" " + rest)):
-            raise _NotPlain
+            raise _UncacheableScript
         path = script.parent / os.fsdecode(reference[2])
         yield from _read_from(path / "CTestTestfile.cmake" if command == b"subdirs" else path, seen)

@@ -1,7 +1,7 @@
-"""What a project tells CTest that its list of tests does not show.
+"""Finds the CTest settings that CTest's list of tests does not show.
 
-That is the commands that CTestCustom.cmake puts before and after all tests, the variables that
-any script sets in CTest's own environment, which every test inherits, and the resource file.
+They are the commands that CTestCustom.cmake runs before and after all tests, the variables that a
+script sets in CTest's own environment, which every test inherits, and the resource file.
 """
 
 import os
@@ -15,7 +15,7 @@ BEFORE, AFTER = "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST"
 VARIABLES = "CTEST_CUSTOM_ENVIRONMENT"
 RESOURCES = "CTEST_CUSTOM_RESOURCES"
 UNREADABLE = (
-    "CTestCustom.cmake cannot be read from another folder. "
+    "CTestCustom.cmake cannot be read from another directory. "
     "Begin its relative paths with ${CMAKE_CURRENT_LIST_DIR}/."
 )
 _FILES = ("CTestCustom.cmake", "CTestCustom.ctest")
@@ -25,9 +25,10 @@ _SET = re.compile(rb"ENV\{(?<!\$ENV\{)(\w+)\}")
 
 
 def probe(build: Path, program: Path, *, has_resource_groups: bool) -> str | None:
-    """Return a CTestTestfile.cmake whose tests have the answers as arguments, if there are any.
+    """Return a CTestTestfile.cmake that makes CTest list the settings as arguments of tests.
 
-    CTest lists the arguments only of a `program` that exists.
+    Return None if the project has no such settings. `program` can be any file that exists, since
+    CTest does not list the arguments of a missing one.
     """
     custom = [build / name for name in _FILES if (build / name).is_file()][:1]
     seen: set[Path] = set()
@@ -49,6 +50,7 @@ def probe(build: Path, program: Path, *, has_resource_groups: bool) -> str | Non
 
 
 def names_resource_file(build: Path) -> bool:
+    """Return whether the project sets CTEST_RESOURCE_SPEC_FILE."""
     return contains(build / "CTestTestfile.cmake", [b"CTEST_RESOURCE_SPEC_FILE"])
 
 

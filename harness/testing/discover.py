@@ -1,4 +1,4 @@
-"""Finds a build's binaries, in CTest and beyond it, without starting any."""
+"""Finds a build's binaries, whether or not CTest knows them, without starting any."""
 
 import os
 import re
@@ -22,7 +22,7 @@ from harness.testing.frameworks.base import Linked
 from harness.testing.properties import PROCESS_PROPERTIES, invalid_patterns
 
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]" if os.sep == "\\" else "/")
-# They differ from case to case, and change nothing about how one runs.
+# These properties differ from case to case, and change nothing about how a case runs.
 _INCIDENTAL = ("DEF_SOURCE_LINE", "COST")
 _SCHEDULING = {"DEPENDS", "DISABLED", "LABELS", "PROCESSORS", "RESOURCE_LOCK", "RUN_SERIAL"}
 _SCHEDULING |= {"FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "TIMEOUT"}
@@ -30,25 +30,29 @@ _SCHEDULING |= {"FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "TIME
 
 @dataclass(frozen=True)
 class Discovery:
+    """The binaries that were found in a build, with notes for the user."""
+
     binaries: list[Binary]
     notes: list[str]
 
 
 @dataclass(eq=False)
-class _Executable:
+class _ExecutableTarget:
+    """An executable target, and the test framework that it links."""
+
     target: Target
     fresh: bool
     framework: Linked | None
     has_cases: bool
     uses: int = 0
-    """How many of CTest's tests run it, themselves or through a wrapper."""
+    """So many of CTest's tests run it, directly or through a wrapper."""
 
 
 @dataclass(frozen=True)
-class _Use:
-    """A test that runs a framework's binary, behind nothing that would keep arguments from it."""
+class _FrameworkCall:
+    """A CTest test's call of a framework's binary, to which the harness can add arguments."""
 
-    executable: _Executable
+    executable: _ExecutableTarget
     framework: Linked
     position: int
 
@@ -56,14 +60,17 @@ class _Use:
 def discover(
     tests: Sequence[Test], project: Configured, built: Built, *, keep_order: bool
 ) -> Discovery:
-    """With `keep_order`, discovered cases are grouped only with those next to them."""
+    """Return the binaries of a build: CTest's tests, and the test programs that CTest omits.
+
+    With `keep_order`, a discovered case is grouped only with those next to it in CTest's order.
+    """
     executables = {}
     for path, target in project.executables().items():
         fresh = path in built.fresh
         framework = next((f for f in FRAMEWORKS if fresh and f.is_linked(path)), None)
         files = _with_libraries(target, project)
         has_cases = bool(framework and any(map(framework.defines_cases, files)))
-        executables[path] = _Executable(target, fresh, framework, has_cases)
+        executables[path] = _ExecutableTarget(target, fresh, framework, has_cases)
     mentions = list(_mentions(tests, executables))
     binaries = _registered(zip(tests, mentions, strict=True), project, built, keep_order)
     notes = [*_hidden_from_ctest(project), *_without_effect(binaries)]
@@ -77,16 +84,16 @@ def discover(
             found, left_out = replace(found, has_cases=True), framework in known
             binaries.append(replace(found, prefix=each.target.launcher, left_out_of_ctest=left_out))
         elif framework.case_marks:
-            notes.append(f"{name} links a test framework but has no case, and was not run")
+            notes.append(f"{name} links a test framework but has no case, so it was not run")
         else:
-            notes.append(f"{name} is unknown to CTest, and was not run. Use add_test().")
+            notes.append(f"{name} is unknown to CTest, so it was not run. Use add_test().")
     return Discovery(list(_named_apart(binaries)), notes)
 
 
 def _mentions(
-    tests: Iterable[Test], executables: Mapping[Path, _Executable]
-) -> Iterator[dict[int, _Executable]]:
-    """For each test, the project's programs in its command, by position. Counts their uses."""
+    tests: Iterable[Test], executables: Mapping[Path, _ExecutableTarget]
+) -> Iterator[dict[int, _ExecutableTarget]]:
+    """Yield the project's programs in each test's command, by position, and count their uses."""
     find = cache(lambda word: executables.get(Path(word).resolve()))
     for test in tests:
         words = enumerate(word.rpartition("=")[2] for word in test.command)
@@ -96,24 +103,24 @@ def _mentions(
         yield mentioned
 
 
-def _use(test: Test, mentioned: Mapping[int, _Executable]) -> _Use | None:
+def _use(test: Test, mentioned: Mapping[int, _ExecutableTarget]) -> _FrameworkCall | None:
     for position, each in mentioned.items():
         if each.framework and _ABSOLUTE.match(test.command[position]):
             before, launcher = test.command[:position], each.target.launcher
             # CTest makes the first word absolute.
             emulated = len(before) == len(launcher) and before[1:] == launcher[1:]
             if not before or emulated or (launchers.is_mpi(before[:1]) and len(mentioned) == 1):
-                return _Use(each, each.framework, position)
+                return _FrameworkCall(each, each.framework, position)
     return None
 
 
 def _registered(
-    tests: Iterable[tuple[Test, Mapping[int, _Executable]]],
+    tests: Iterable[tuple[Test, Mapping[int, _ExecutableTarget]]],
     project: Configured,
     built: Built,
     keep_order: bool,
 ) -> list[Binary]:
-    """In CTest's order. Discovered cases that run alike are one binary."""
+    """Return the binaries of CTest's tests, in order. Cases that start alike form one binary."""
     tests = list(tests)
     awaited = {n for test, _ in tests for e in test.entries if e.name == "DEPENDS" for n in e.value}
     groups: dict[object, tuple[Binary, dict[str, str]]] = {}
@@ -150,14 +157,14 @@ def _registered(
     ]
 
 
-def _discovered(test: Test, use: _Use) -> tuple[str, tuple[str, ...]] | None:
-    """The case that discovery made this test for, and its command without that case."""
+def _discovered(test: Test, use: _FrameworkCall) -> tuple[str, tuple[str, ...]] | None:
+    """Return the case that discovery made this test for, and the command without that case."""
     head, arguments = test.command[: use.position + 1], test.command[use.position + 1 :]
     found = use.framework.discovered(arguments) if test.backtrace is None else None
     return (found[0], (*head, *found[1])) if found else None
 
 
-def _binary(test: Test, use: _Use | None, project: Configured) -> Binary:
+def _binary(test: Test, use: _FrameworkCall | None, project: Configured) -> Binary:
     properties = test.properties
     # CTest sets these for every test.
     told = ["CTEST_INTERACTIVE_DEBUG_MODE=1", f"CMAKE_CONFIG_TYPE={project.config}"]
@@ -189,7 +196,10 @@ def _binary(test: Test, use: _Use | None, project: Configured) -> Binary:
 
 
 def _without_program(test: Test, project: Configured) -> Binary:
-    """CTest withholds a command whose program is missing. An earlier test may yet make that."""
+    """Return the binary of a test whose program is missing, so that CTest withholds its command.
+
+    An earlier test may still build the program. A test that depends on one is run through CTest.
+    """
     binary = replace(_binary(test, None, project), command=())
     if test.command or not (binary.listed("DEPENDS") or binary.listed("FIXTURES_REQUIRED")):
         return binary
@@ -205,7 +215,7 @@ def _without_program(test: Test, project: Configured) -> Binary:
 
 
 def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
-    """CTest lets tests in different folders share a name. Results may not."""
+    """Yield the binaries with unique names, since CTest lets tests in two directories share one."""
     seen = Counter({binary.name for binary in binaries if binary.cases})
     for binary in binaries:
         if not binary.cases:
@@ -219,7 +229,7 @@ def _numbered(name: str, number: int) -> str:
 
 
 def _hidden_from_ctest(project: Configured) -> list[str]:
-    """CTest starts at the top, and finds nothing if testing is enabled only further down."""
+    """Return a note if testing is enabled only in a subdirectory, where CTest does not look."""
     top, *below = (folder / "CTestTestfile.cmake" for folder in project.folders)
     if top.exists():
         return []
@@ -239,7 +249,7 @@ def _without_effect(binaries: Sequence[Binary]) -> Iterator[str]:
 
 
 def _with_libraries(target: Target, project: Configured) -> Iterator[Path]:
-    """A program and the project's shared libraries that it needs, where its cases may lie."""
+    """Yield the program and the project's shared libraries that it needs, which may hold cases."""
     libraries = (project.targets[name] for name in target.dependencies)
     for part in [target, *(library for library in libraries if library.type == "SHARED_LIBRARY")]:
         if part.artifact:

@@ -1,4 +1,4 @@
-"""Keeps two cells from having a fixture at the same time, if it lives outside their folders."""
+"""Keeps two cells from using a fixture at once, if it lives outside their directories."""
 
 import asyncio
 import time
@@ -8,9 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 from harness.system.strays import Mark
 from harness.system.turns import Turns
 from harness.testing.gate import Gate
-from harness.testing.recheck.files import FileSnapshot
-
-_CLOCK_SECONDS = 0.02
+from harness.testing.recheck.files import CLOCK_SECONDS, FileSnapshot
 
 
 class FixtureGuard:
@@ -20,12 +18,12 @@ class FixtureGuard:
     takes the lock for each set-up, and keeps it to the end if the set-up left such a thing.
     """
 
-    def __init__(self, turns: Turns, files: FileSnapshot, gate: Gate) -> None:
+    def __init__(self, scheduler: Turns, files: FileSnapshot, gate: Gate) -> None:
         self.mark = Mark()
-        """For the processes of set-ups."""
+        """This tags the processes of set-ups."""
         self.is_external = False
-        """A fixture has a part that restoring the cell's files would not take back."""
-        self._turns = turns
+        """If true, a fixture has a part that restoring the cell's files would not undo."""
+        self._scheduler = scheduler
         self._files = files
         self._gate = gate
         self._held = ExitStack()
@@ -35,13 +33,14 @@ class FixtureGuard:
 
     @asynccontextmanager
     async def setting_up(self, *, has_cleanup: bool) -> AsyncIterator[None]:
+        """Hold the lock during a set-up, and keep it if the set-up acted outside the cell."""
         async with self._entering:
             if not (self._setting_up or self.is_external):
                 with self._gate.expecting():
-                    await self._turns.hold("fixtures", self._held)
+                    await self._scheduler.hold("fixtures", self._held)
             self._setting_up += 1
             self._was_used = True
-        started = time.time() - _CLOCK_SECONDS
+        started = time.time() - CLOCK_SECONDS
         try:
             yield
             with self._gate.expecting():
@@ -53,7 +52,10 @@ class FixtureGuard:
                 self._held.close()
 
     def _is_external(self, started: float, has_cleanup: bool) -> bool:
-        """A set-up that needs cleaning up, and wrote none of the cell's files, acted elsewhere."""
+        """Return whether a set-up acted outside the cell's directory.
+
+        It did if it left a process, or if it has a clean-up but wrote none of the cell's files.
+        """
         if self.mark.is_in_use():
             return True
         return has_cleanup and max(self._files.times_of_changes(), default=0.0) < started

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -37,49 +37,49 @@ _UNMET = {*FAILING, Verdict.NOT_RUN, Verdict.EXPECTED_FAILURE} - {Verdict.UNEXPE
 
 
 class Desk(Protocol):
-    """Where a job says what it finds."""
+    """The receiver of a binary's list of cases and of their results."""
 
-    def announce(self, binary: str, cases: Sequence[Case]) -> None: ...
+    def announce(self, binary: str, cases: Sequence[Case]) -> None:
+        """Record that each of these cases is owed a verdict."""
 
-    def forget(self, binary: str) -> None: ...
+    def forget(self, binary: str) -> None:
+        """Discard the binary's results from before the run was resumed."""
 
-    def preview(self, results: Sequence[CaseResult]) -> None: ...
+    def preview(self, results: Sequence[CaseResult]) -> None:
+        """Record results that may still change."""
 
-    def report(self, results: Sequence[CaseResult]) -> None: ...
+    def report(self, results: Sequence[CaseResult]) -> None:
+        """Record final results."""
 
 
+@dataclass(eq=False)
 class Job:
-    def __init__(
-        self,
-        program: Program,
-        memory: Memory,
-        earlier: Progress,
-        desk: Desk,
-        recheck: FailureRecheck,
-    ) -> None:
+    """The runner of one binary, which lists its cases and gets a result for each."""
+
+    program: Program
+    timings: Memory
+    earlier: Progress
+    sink: Desk
+    recheck: FailureRecheck
+
+    def __post_init__(self) -> None:
         self.choose: Callable[[Sequence[str]], Sequence[str]] | None = None
-        """Narrows its cases, unless all are asked for."""
-        self.setback: CaseResult | None = None
-        """A result for which the tests that need it as a fixture cannot run."""
+        """This picks the selected cases. It is None if all cases are selected."""
+        self.failed_set_up: CaseResult | None = None
+        """This result keeps the tests that require the binary as a fixture from running."""
         self.is_needed = False
-        """It runs again, for the sake of tests that a resumed run has left."""
-        self._earlier = earlier
+        """If true, the binary runs again for the sake of tests that a resumed run has left."""
+        self.case_groups: list[Subject] = []
+        """These groups of its cases have run."""
+        self._binary, self._context = self.program.binary, self.program.context
         self._done: set[Case] = set()
-        self._program = program
-        self._binary = program.binary
-        self._stage = program.stage
-        self._memory = memory
-        self._desk = desk
-        self._recheck = recheck
-        self.subjects: list[Subject] = []
-        """Its groups of cases that have run."""
         self._listing: Listing | None = None
         self._is_listed = False
 
     @property
     def is_done(self) -> bool:
-        """Whether it had all of its results before the run was resumed."""
-        final, owed = self._earlier.final, self._earlier.owed
+        """Return whether the binary had all of its results before the run was resumed."""
+        final, owed = self.earlier.final, self.earlier.owed
         if cases := self._binary.cases:
             complete = not final.keys().isdisjoint(cases) and owed.keys().isdisjoint(cases)
         else:
@@ -89,40 +89,42 @@ class Job:
     @property
     def _can_list(self) -> bool:
         binary = self._binary
-        return not (binary.cases or self._program.runs_whole or binary.properties.get("DISABLED"))
+        return not (binary.cases or self.program.runs_whole or binary.properties.get("DISABLED"))
 
     @property
     def lists_first(self) -> bool:
-        """Tell whether it has to be listed, and then runs as CTest would run it."""
-        return self._can_list and not (self._program.wants_split or self.is_done)
+        """Return whether the binary has to be listed, and then runs as CTest would run it."""
+        return self._can_list and not (self.program.wants_split or self.is_done)
 
     async def names(self) -> Sequence[str]:
-        """Its cases, if it can tell them."""
+        """Return the names of the binary's cases, or none if it cannot be listed."""
         await self._list()
         return [*self._listing.cases, *self._listing.disabled] if self._listing else []
 
     def forget_listing(self) -> None:
-        """What has run since may have made the data that its cases come from."""
+        """List the binary again next time, since a test may have made the data for its cases."""
         self._is_listed = False
 
     async def announce(self) -> list[Case]:
+        """List the binary, announce its selected cases, and return them."""
         names = await self.names()
         cases: list[Case] = [*dict.fromkeys(self.choose(names) if self.choose else names)]
         cases = cases if names else [None]
-        if not self._binary.cases and resuming.had_others(self._earlier, cases):
-            self._desk.forget(self._binary.name)
-        self._desk.announce(self._binary.name, cases)
+        if not self._binary.cases and resuming.had_others(self.earlier, cases):
+            self.sink.forget(self._binary.name)
+        self.sink.announce(self._binary.name, cases)
         return cases
 
     async def run(self, blocker: CaseResult | None) -> None:
+        """Get a result for each case. `blocker` is the result of a fixture's failed set-up."""
         if self.is_done:
             self._skip()
             return
-        repeat = 1 if ctest.fixtures_served(self._binary) else self._stage.policy.repeat
-        if repeat == 1 and not blocker and (guess := self._guess()):
-            await self._run_on_a_guess(guess)
+        repeat = 1 if ctest.fixtures_served(self._binary) else self._context.policy.repeat
+        if repeat == 1 and not blocker and (cached := self._cached_group()):
+            await self._run_while_listing(cached)
             return
-        work = self._without_obstacles(cases := await self.announce(), blocker)
+        work = self._runnable_groups(cases := await self.announce(), blocker)
         if not self.is_needed:
             self._take_over(cases)
         if repeat == 1:
@@ -132,22 +134,22 @@ class Job:
         try:
             for _ in range(repeat):
                 await self._run_groups(work, rounds.add)
-                if self._stage.policy.fail_fast and rounds.has_red():
+                if self._context.policy.fail_fast and rounds.has_red():
                     break
         finally:
             self._report(rounds.merged())
 
     def _skip(self) -> None:
-        own = self._binary.cases or self._earlier.final
-        self._watch([self._earlier.final[case] for case in own if case in self._earlier.final])
+        own = self._binary.cases or self.earlier.final
+        self._watch([self.earlier.final[case] for case in own if case in self.earlier.final])
         if not self._binary.framework:
             # A test that is left may need what this one wrote, which is gone.
-            self._recheck.may_lack_files = True
-            self._whole(self._program, None, self._report)
+            self.recheck.may_lack_files = True
+            self._whole(self.program, None, self._report)
 
     def _take_over(self, cases: Sequence[Case]) -> None:
-        """The results that a resumed run need not get again."""
-        final = self._earlier.final
+        """Adopt the results that the binary had before the run was resumed."""
+        final = self.earlier.final
         self._watch([final[case] for case in cases if case in final] if final else [])
         self._done = set(final)
 
@@ -163,105 +165,107 @@ class Job:
                 except BadRegistration:
                     return None
 
-            lease = await take_lease(self._program, math.inf)
+            lease = await take_lease(self.program, math.inf)
             started = asyncio.get_running_loop().time()
-            self._listing, _ = await start_process(self._program, lease, listing, ())
-            if self._stage.stop.is_set():
+            self._listing, _ = await start_process(self.program, lease, listing, ())
+            if self._context.stop.is_set():
                 raise Stopped
             if self._listing:
-                self._refresh_memory(self._listing, asyncio.get_running_loop().time() - started)
-            elif not self._stage.cannot_run:
-                self._stage.note(f"{binary.name} cannot be listed, so it has one verdict")
+                self._refresh_timings(self._listing, asyncio.get_running_loop().time() - started)
+            elif not self._context.cannot_run:
+                self._context.note(f"{binary.name} cannot list its cases, so it gets one verdict")
         self._is_listed = True
 
-    def _refresh_memory(self, listing: Listing, seconds: float) -> None:
-        memory = self._memory
-        memory.startup = min(seconds, math.inf if memory.startup is None else memory.startup)
-        memory.command = self._digest()
-        if timed := memory.cases:
-            memory.cases = {case: timed[case] for case in listing.cases if case in timed}
-        if memory.lesson and memory.lesson.case not in (None, *listing.cases):
-            memory.lesson = None
+    def _refresh_timings(self, listing: Listing, seconds: float) -> None:
+        timings = self.timings
+        timings.startup = min(seconds, math.inf if timings.startup is None else timings.startup)
+        timings.command = self._digest()
+        if timed := timings.cases:
+            timings.cases = {case: timed[case] for case in listing.cases if case in timed}
+        if timings.lesson and timings.lesson.case not in (None, *listing.cases):
+            timings.lesson = None
         if not (listing.cases or listing.disabled):
-            self._stage.note(f"{self._binary.name} lists no case")
+            self._context.note(f"{self._binary.name} lists no case")
 
     def _digest(self) -> str:
-        binary, rule = self._binary, self._program.rule
-        return digest([self._program.prefix, binary.command, binary.properties, dict(rule.env)])
+        binary, rule = self._binary, self.program.rule
+        return digest([self.program.prefix, binary.command, binary.properties, dict(rule.env)])
 
-    def _guess(self) -> Subject | None:
-        program, memory = self._program, self._memory
-        if self._earlier.final or any(self._earlier.owed):
+    def _cached_group(self) -> Subject | None:
+        """Return the cases of the last run, if they are worth starting before the listing ends."""
+        program, timings = self.program, self.timings
+        if self.earlier.final or any(self.earlier.owed):
             return None
         if self._is_listed or not self._can_list or program.rules.vary or program.width == 1:
             return None
-        if (memory.startup or 0) < _SLOW_START or not 0 < len(memory.cases) < _MOST_REMEMBERED:
+        if (timings.startup or 0) < _SLOW_START or not 0 < len(timings.cases) < _MOST_REMEMBERED:
             return None
-        if memory.command != self._digest() or obstacle_to(program, None):
+        if timings.command != self._digest() or obstacle_to(program, None):
             return None
-        guess = self._subject(program, list(memory.cases))
-        has_victims = program.stage.conflicts.victims(self._binary.name)
-        is_batched = guess.is_split and not (guess.framework.spreads_itself or has_victims)
-        return guess if is_batched else None
+        cached = self._group(program, list(timings.cases))
+        has_victims = program.context.conflicts.victims(self._binary.name)
+        is_batched = cached.is_split and not (cached.framework.is_parallel or has_victims)
+        return cached if is_batched else None
 
-    async def _run_on_a_guess(self, subject: Subject) -> None:
+    async def _run_while_listing(self, group: Subject) -> None:
         work: list[tuple[Program, list[Case]]] = []
 
         def correct() -> None:
-            subject.cases = [case for _, cases in work for case in cases if case]
-            subject.listed = self._listing.cases if self._listing else None
+            group.cases = [case for _, cases in work for case in cases if case]
+            group.listed = self._listing.cases if self._listing else None
 
         async def listing() -> Callable[[], None]:
-            work.extend(self._without_obstacles(await self.announce(), None))
+            work.extend(self._runnable_groups(await self.announce(), None))
             return correct
 
-        await Sweep(subject, self._log(self._report), self._recheck).run(listing())
-        if not subject.cases:
+        await Sweep(group, self._log(self._report), self.recheck).run(listing())
+        if not group.cases:
             await self._run_groups(work, self._report)
 
-    def _without_obstacles(
+    def _runnable_groups(
         self, cases: Sequence[Case], blocker: CaseResult | None
     ) -> list[tuple[Program, list[Case]]]:
-        """Reports the cases that cannot run. Gives the others, by how their processes start."""
+        """Report the cases that cannot run.
+
+        Return the others, grouped by their process settings.
+        """
         if (listing := self._listing) and (disabled := set(listing.disabled)):
-            self._refuse([case for case in cases if case in disabled], Obstacle(listing.verdict))
+            self._report_not_run([c for c in cases if c in disabled], Obstacle(listing.verdict))
             cases = [case for case in cases if case not in disabled]
-        rules = self._program.rules
+        rules = self.program.rules
         groups: dict[object, tuple[Program, list[Case]]] = {}
         for case in cases if rules.vary else ():
             rule = rules.of(case)
             if (key := _process_settings(rule)) not in groups:
-                groups[key] = replace(self._program, rule=rule), []
+                groups[key] = replace(self.program, rule=rule), []
             groups[key][1].append(case)
         work = []
-        for program, members in groups.values() if rules.vary else [(self._program, list(cases))]:
-            if obstacle := obstacle_to(program, blocker):
-                self._refuse(members, obstacle)
+        for program, members in groups.values() if rules.vary else [(self.program, list(cases))]:
+            if reason := obstacle_to(program, blocker):
+                self._report_not_run(members, reason)
             elif members:
                 work.append((program, members))
         return work
 
-    def _refuse(self, cases: Sequence[Case], obstacle: Obstacle) -> None:
-        name, labels = self._binary.name, tuple(self._binary.listed("LABELS"))
-        self._report(
-            [CaseResult(binary=name, case=case, labels=labels, **vars(obstacle)) for case in cases]
-        )
+    def _report_not_run(self, cases: Sequence[Case], reason: Obstacle) -> None:
+        fields = {"labels": tuple(self._binary.listed("LABELS")), **vars(reason)}
+        self._report([CaseResult(binary=self._binary.name, case=case, **fields) for case in cases])
 
     async def _run_groups(self, work: Sequence[tuple[Program, list[Case]]], report: Report) -> None:
         runs: list[Awaitable[None]] = []
         for program, cases in work:
             names = [case for case in cases if case is not None]
             if names and not program.runs_whole:
-                subject = self._subject(program, names)
-                self.subjects.append(subject)
-                runs.append(Sweep(subject, self._log(report), self._recheck, self._done).run())
+                group = self._group(program, names)
+                self.case_groups.append(group)
+                runs.append(Sweep(group, self._log(report), self.recheck, self._done).run())
             else:
                 left = (case for case in cases if case not in self._done)
                 runs.extend(self._whole(program, case, report).run() for case in left)
-        if self._has_only_disabled and not obstacle_to(self._program, None):
+        if self._has_only_disabled and not obstacle_to(self.program, None):
             # CTest still runs it, and its main() may fail.
             red_only = partial(_report_red, report)
-            runs.append(self._whole(self._program, None, red_only).run())
+            runs.append(self._whole(self.program, None, red_only).run())
         await together(runs)
 
     @property
@@ -272,47 +276,41 @@ class Job:
 
     def _whole(self, program: Program, case: Case, report: Report) -> SingleProcessRunner:
         program = replace(program, binary=replace(self._binary, whole=True))
-        empty = self._listing is not None and case is None
-        log = self._log(report)
-        return SingleProcessRunner(program, case, self._memory, log, self._recheck, empty=empty)
+        empty, log = self._listing is not None and case is None, self._log(report)
+        return SingleProcessRunner(program, case, self.timings, log, self.recheck, empty=empty)
 
-    def _subject(self, program: Program, cases: Sequence[str]) -> Subject:
-        framework, lesson = self._binary.framework, self._memory.lesson
+    def _group(self, program: Program, cases: Sequence[str]) -> Subject:
+        framework, lesson = self._binary.framework, self.timings.lesson
         assert framework
         if lesson and program.rule.split is None and program.wants_split:
-            self._stage.note(
+            self._context.note(
                 f"{self._binary.name} is not split, since an earlier run found that "
                 f"{lesson.finding}. A rule with split = true overrules that."
             )
         listed = self._listing.cases if self._listing and not self._binary.cases else None
         return Subject(
-            program=program, framework=framework, cases=cases, listed=listed, memory=self._memory
+            program=program, framework=framework, cases=cases, listed=listed, timings=self.timings
         )
 
     def _log(self, report: Report) -> AttemptLog:
-        return AttemptLog(
-            self._binary,
-            self._program.rules,
-            self._stage.allowance,
-            report,
-            preview=self._desk.preview if self._stage.policy.repeat == 1 else lambda results: None,
-            earlier=resuming.failures(self._earlier),
-            retries=self._stage.policy.retries,
-        )
+        policy, failures = self._context.policy, resuming.failures(self.earlier)
+        rules, budget = self.program.rules, self._context.output_budget
+        preview = self.sink.preview if policy.repeat == 1 else lambda results: None
+        return AttemptLog(self._binary, rules, budget, report, preview, failures, policy.retries)
 
     def _report(self, results: Sequence[CaseResult]) -> None:
         if red := [result.message + result.output for result in results if result.is_red]:
             try:
                 room.check([self._binary.cwd], "\n".join(red))
             except HostError:
-                self._desk.preview([abandoned(result.binary, result.case) for result in results])
+                self.sink.preview([abandoned(result.binary, result.case) for result in results])
                 raise
         self._watch(results)
-        self._desk.report(results)
+        self.sink.report(results)
 
     def _watch(self, results: Sequence[CaseResult]) -> None:
-        if self._program.awaited and not self.setback:
-            self.setback = next((result for result in results if result.verdict in _UNMET), None)
+        if self.program.awaited and not self.failed_set_up:
+            self.failed_set_up = next((each for each in results if each.verdict in _UNMET), None)
 
 
 def _report_red(report: Report, results: Sequence[CaseResult]) -> None:
@@ -320,5 +318,5 @@ def _report_red(report: Report, results: Sequence[CaseResult]) -> None:
 
 
 def _process_settings(rule: TestRule) -> object:
-    """Cases can share a process only if these are equal."""
+    """Return the settings that have to be equal for two cases to share a process."""
     return rule.gpus, rule.processes_per_gpu, rule.serial, tuple(rule.env.items())

@@ -1,4 +1,4 @@
-"""Starts one test process, and holds it to the time limit of whatever case it is in."""
+"""Starts one test process, and enforces the time limit of the case that it is running."""
 
 import math
 import sys
@@ -16,39 +16,39 @@ from harness.testing import launchers, sanitizers
 from harness.testing.witness import Witness
 
 _PROGRESS_SECONDS = 2.0
-# For the other ranks to finish what they can, and for the launcher to say what happened.
+# This gives the other ranks time to finish what they can, and the launcher to say what happened.
 _AFTER_DEAD_RANK_SECONDS = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """All that is settled about a process. A framework adds its arguments."""
+    """The command, environment and limits of one test process. Calling it runs the process."""
 
     prefix: Sequence[str]
     command: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
     scratch: Path
-    """A folder that belongs to this process alone."""
+    """This directory belongs to the process alone."""
     limit: Callable[[str | None], float]
-    """The seconds allowed for a case; for None, between cases."""
+    """This returns the seconds allowed for a case, or with None between two cases."""
     total: float = math.inf
-    """The seconds allowed for the whole process."""
-    patience: float = math.inf
-    """After this long the process is given up, which is no verdict on it."""
+    """The whole process may take so many seconds."""
+    max_wait: float = math.inf
+    """After so many seconds the process is abandoned, and gets no verdict."""
     ranks: int = 0
-    """How many may report apart, under MPI."""
+    """Under MPI, up to so many ranks report separately."""
     workers: int = 0
-    """How many a framework that spreads its cases by itself may start."""
-    seats: Sequence[Mapping[str, str]] = ()
-    """For each worker, the variables that give it its devices."""
+    """A framework that runs its cases in parallel by itself may start so many workers."""
+    worker_envs: Sequence[Mapping[str, str]] = ()
+    """For each worker, these variables select its devices."""
     keep: int = process.KEPT_BYTES
     linger: bool = False
     hear_out: bool = False
     unwatched: float = 0.0
-    """For this long after its start, what it reports is not read."""
+    """The reports of the process are not read for so many seconds after its start."""
     on_output: Callable[[bytes], float | None] | None = None
-    """May return a new `total`, which counts from that moment."""
+    """This reads the output, and may return a new `total` that counts from that moment."""
     progress: Callable[[Mapping[str, Attempt]], None] | None = None
     mark: Mark
     stop: Event
@@ -59,13 +59,13 @@ class Launch:
 
     @property
     def is_under_wine(self) -> bool:
-        """The name of the program says nothing: some projects end theirs in .exe everywhere."""
+        """Return whether Wine runs the program. Some projects use .exe on every system."""
         words = [*self.prefix, *self.command[:3]]
         loaders = ("/wine", "/wine64", self.env.get("WINELOADER") or "/wine")
         return any(f"/{word}".endswith(loaders) for word in words)
 
     def folders(self) -> list[Path]:
-        """One for each rank's files."""
+        """Return a directory for the files of each rank."""
         if not self.ranks:
             return [self.scratch]
         folders = [self.scratch / str(rank) for rank in range(self.ranks)]
@@ -76,18 +76,19 @@ class Launch:
     def __call__(
         self,
         arguments: Callable[[Path], Sequence[str]] = lambda folder: (),
-        witnesses: Sequence[Witness] = (),
+        monitors: Sequence[Witness] = (),
     ) -> "Ending":
-        """`arguments` is asked for each of the `folders`."""
+        """Run the process.
+
+        `arguments` returns the framework's arguments for each rank's directory.
+        """
         folders = self.folders()
         if self.ranks:
-            wrapper = launchers.by_rank(
-                folders, [arguments(folder) for folder in folders], self.env
-            )
+            wrapper = launchers.by_rank(folders, [*map(arguments, folders)], self.env)
             command = [*self.prefix, *wrapper, *self.command]
         else:
             command = [*self.prefix, *self.command, *arguments(self.scratch)]
-        watch = _Watch(self, witnesses)
+        watch = _ProcessWatchdog(self, monitors)
         outcome = process.run(
             command,
             cwd=self.cwd,
@@ -118,24 +119,28 @@ class Launch:
 
 @dataclass(frozen=True, kw_only=True)
 class Ending:
+    """How a test process ended, and what the watchdog saw while it ran."""
+
     outcome: Outcome
     abandoned: bool = False
-    """The run stopped, or patience ran out. The outcome then says nothing."""
+    """If true, the run stopped or `max_wait` passed, so the outcome means nothing."""
     report: str = ""
-    """The first line of what looks like a sanitizer's report, from anywhere in the output."""
+    """This is the first line, anywhere in the output, that looks like a sanitizer's report."""
     exceeded_total: float = 0.0
-    """The limit for the whole process, if it was ended for that."""
+    """If the process was killed for its total time, this is the limit that it exceeded."""
     dead_rank: int | None = None
     busy: float = 0.0
-    """From the start of the first case to the end of the last."""
+    """So many seconds passed from the start of the first case to the end of the last."""
     in_case: float = 0.0
-    """Since a case last started or ended."""
+    """So many seconds had passed since a case last started or ended."""
 
 
 @dataclass
-class _Watch:
+class _ProcessWatchdog:
+    """The watchdog of a test process, which polls its monitors and decides when to kill it."""
+
     launch: Launch
-    witnesses: Sequence[Witness]
+    monitors: Sequence[Witness]
     abandoned: bool = False
     report: str = ""
     exceeded_total: bool = False
@@ -153,47 +158,49 @@ class _Watch:
 
     def printed(self, chunk: bytes) -> None:
         self.report = self.report or sanitizers.report_in_chunk(chunk)
-        for witness in self.witnesses[:1]:
-            witness.printed(chunk)
+        for monitor in self.monitors[:1]:
+            monitor.printed(chunk)
         if self.launch.on_output and (total := self.launch.on_output(chunk)) is not None:
             self._end = time.monotonic() + total
             self._next_step = math.inf
 
     def is_overdue(self) -> bool:
+        """Return whether the process has to be killed now."""
         if time.monotonic() < self._start + self.launch.unwatched:
             return False
         now = self.look()
-        if self.launch.progress and self.witnesses and now > self._reported + _PROGRESS_SECONDS:
+        if self.launch.progress and self.monitors and now > self._reported + _PROGRESS_SECONDS:
             self._reported = now
-            self.launch.progress(self.witnesses[0].news())
-        if now > min(self._end, self._next_step) or any(w.overflow for w in self.witnesses):
+            self.launch.progress(self.monitors[0].new_passes())
+        if now > min(self._end, self._next_step) or any(w.overflow for w in self.monitors):
             self.stalled_for = now - self.last_step
             self.exceeded_total = now > self._start + self.launch.total
             return True
-        self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.patience
+        self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.max_wait
         return self.abandoned
 
     def look(self) -> float:
-        # Read before the witnesses, so that a rank's last words are in before it counts as dead.
-        ranks = self.witnesses if self.launch.ranks else ()
-        codes = [launchers.rank_code(witness.folder) for witness in ranks]
-        for witness in self.witnesses:
-            witness.poll()
+        """Poll the monitors, move the deadline if there was progress, and return the time."""
+        # The statuses are read first, so that a rank's last events are in before it counts as dead.
+        ranks = self.monitors if self.launch.ranks else ()
+        codes = [launchers.rank_code(monitor.folder) for monitor in ranks]
+        for monitor in self.monitors:
+            monitor.poll()
         now = time.monotonic()
-        if (steps := sum(witness.steps for witness in self.witnesses)) != self._steps:
+        if (steps := sum(monitor.steps for monitor in self.monitors)) != self._steps:
             self._steps, self.last_step = steps, now
             limit = self.launch.limit
-            running = [case for witness in self.witnesses for case in witness.running]
+            running = [case for monitor in self.monitors for case in monitor.running]
             self._next_step = now + max(map(limit, running), default=limit(None))
-            cases = sum(len(witness.ended) for witness in self.witnesses)
+            cases = sum(len(monitor.ended) for monitor in self.monitors)
             if running or cases != self._cases:
                 self._cases, self.last_busy = cases, now
                 self.first_busy = self.first_busy or now
         for rank, code in enumerate(codes):
-            witness = self.witnesses[rank]
+            monitor = self.monitors[rank]
             # A rank may leave the tests to the others, but not by failing.
-            involved = witness.began or (code and any(other.began for other in ranks))
-            if code is not None and involved and not (witness.finished or self.dead_rank):
+            involved = monitor.began or (code and any(other.began for other in ranks))
+            if code is not None and involved and not (monitor.finished or self.dead_rank):
                 self.dead_rank = rank, code
                 self._end = min(self._end, now + _AFTER_DEAD_RANK_SECONDS)
         return now

@@ -1,4 +1,4 @@
-"""What the harness has to know of the commands that stand in front of a binary."""
+"""Handles the commands that wrap a binary: MPI launchers, and checkers such as valgrind."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ while IFS= read -r _h_word; do set -- "$@" "$_h_word"; done <"$_h_folder/argumen
 echo $_h_status >"$_h_folder/status"
 [ $_h_status = 1 ] || exit $_h_status
 """
-# The same for Windows, which has no sh.
+# This does the same on Windows, which has no sh.
 _RANK_PROGRAM = """
 import os, pathlib, subprocess, sys
 folder, ranks, *command = sys.argv[1:]
@@ -41,16 +41,18 @@ sys.exit(0 if status == 1 else status - 2**32 * (status >= 2**31))
 
 
 def is_mpi(prefix: Sequence[str]) -> bool:
+    """Return whether any of these words is an MPI launcher."""
     return any(Path(word).name.partition(".")[0] in _MPI for word in prefix)
 
 
 def rank_count(prefix: Sequence[str]) -> int | None:
+    """Return the number of ranks that an MPI command asks for, if it names one."""
     counts = (n for flag, n in pairwise(prefix) if flag in _RANK_FLAGS and n.isdecimal())
     return int(next(counts, 0)) or None
 
 
 def may_leave_host(prefix: Sequence[str]) -> bool:
-    """Whether ranks may start where they cannot reach the harness."""
+    """Return whether ranks may start on another host, where they cannot reach the harness."""
     if not is_mpi(prefix):
         return False
     flags = {"-" + word.lstrip("-").partition("=")[0] for word in prefix if word.startswith("-")}
@@ -60,10 +62,12 @@ def may_leave_host(prefix: Sequence[str]) -> bool:
 
 
 def has_checker(prefix: Sequence[str]) -> bool:
+    """Return whether any of these words is a checker such as valgrind."""
     return any(_name(word) in _CHECKERS for word in prefix)
 
 
 def made_strict(prefix: Sequence[str]) -> list[str]:
+    """Return the command with the flags that make its checkers fail on an error."""
     given = {word.partition("=")[0] for word in prefix}
     words = []
     for word in prefix:
@@ -79,7 +83,10 @@ def _name(word: str) -> str:
 def by_rank(
     folders: Sequence[Path], arguments: Sequence[Sequence[str]], env: Mapping[str, str]
 ) -> list[str]:
-    """What to put between an MPI launcher and the binary. Each folder is named by its rank."""
+    """Return the words between an MPI launcher and the binary that give each rank its arguments.
+
+    Each directory has to be named after its rank.
+    """
     for folder, words in zip(folders, arguments, strict=True):
         (folder / "arguments").write_bytes(os.fsencode("".join(f"{word}\n" for word in words)))
     place = [str(folders[0].parent), str(len(folders))]
@@ -87,13 +94,13 @@ def by_rank(
         program = folders[0].with_name("rank.py")
         program.write_text(_RANK_PROGRAM)
         return [sys.executable, "-I", "-S", str(program), *place]
-    # macOS takes these from its own programs, such as sh.
+    # macOS removes these variables when it starts its own programs, such as sh.
     lost = [f"{name}={value}" for name, value in env.items() if name.startswith("DYLD_")]
     return ["/bin/sh", "-c", _RANK_SCRIPT, "rank", *place, *(["env", *lost] if lost else [])]
 
 
 def rank_code(folder: Path) -> int | None:
-    """How a rank ended, like an Outcome's code. None if it runs, or was killed with the job."""
+    """Return a rank's exit code, or None if it still runs or was killed with the whole job."""
     with suppress(OSError, ValueError):
         status = int((folder / "status").read_bytes())
         return 128 - status if 128 < status < 160 and sys.platform != "win32" else status

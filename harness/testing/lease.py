@@ -1,4 +1,4 @@
-"""What one test process may use while it runs."""
+"""The record of what one test process may use while it runs."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -12,16 +12,16 @@ class Lease:
     """The cores, GPUs, locks and CTest resources that were granted to a process."""
 
     gpus: list[str]
-    """CUDA_VISIBLE_DEVICES for each worker."""
+    """This holds CUDA_VISIBLE_DEVICES for each worker."""
     workers: int
-    """For a framework that spreads its cases by itself. With 0, it does not."""
+    """A framework that is parallel by itself may start so many workers. With 0, it starts none."""
     variables: Mapping[str, str]
     is_solitary: Callable[[], bool] = lambda: False
     held: ExitStack = field(default_factory=ExitStack)
     experiment: Mark | None = None
-    """Set for the process of an experiment, all of whose children end with that experiment."""
+    """This tags the process of an experiment, all of whose children end with that experiment."""
     shares_temporary: bool = False
-    """It gets the temporary folder of the whole cell, as under CTest."""
+    """If true, the process uses the temporary directory of the whole cell, as under CTest."""
 
     def release(self) -> None:
         self.held.close()

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from enum import Enum
-from functools import partial
 
 from harness.system.strays import Mark
 from harness.system.turns import Needs, Priority
@@ -17,7 +16,7 @@ _CONFLICTS = "known conflicts"
 
 
 class Apart(Enum):
-    """What may not run beside a process, in any cell."""
+    """The tests that must not run at the same time as a process, in any cell."""
 
     NO = "nothing"
     BINARY = "the same binary"
@@ -27,48 +26,42 @@ class Apart(Enum):
 async def take_lease(
     program: Program,
     seconds: float,
-    apart: Apart = Apart.NO,
+    isolation: Apart = Apart.NO,
     *,
     workers: int = 0,
     cases: Sequence[Case] = (),
     experiment: Mark | None = None,
 ) -> Lease:
-    """Wait until a process of about that many seconds may start. `cases` are those known."""
-    take = partial(_take, program, seconds, apart, workers, cases, experiment)
-    return await (take() if experiment else program.stage.gate.admit(take))
+    """Wait until a process of about so many seconds may start. Give its cases if they are known."""
+    context = program.context
+    urgent = context.policy.fail_fast and (isolation is Apart.PROJECT or bool(experiment))
+
+    async def take() -> Lease:
+        needs = replace(_locked(program, isolation, cases), workers=max(workers, 1), urgent=urgent)
+        with ExitStack() as held:
+            # A listing, which is the only process of unknown length, uses no resource.
+            request = program.resources if seconds < math.inf else None
+            variables = await context.resources.take(request, held) if request else {}
+            priority = _priority(program, seconds, needs, isolation)
+            grant = await context.scheduler.take(needs, priority)
+            held.callback(grant.release)
+            return Lease(
+                gpus=grant.gpus,
+                workers=min(workers, grant.workers),
+                variables=variables,
+                is_solitary=grant.is_solitary,
+                held=held.pop_all(),
+                experiment=experiment,
+            )
+
+    return await (take() if experiment else context.gate.admit(take))
 
 
-async def _take(
-    program: Program,
-    seconds: float,
-    apart: Apart,
-    workers: int,
-    cases: Sequence[Case],
-    experiment: Mark | None,
-) -> Lease:
-    urgent = program.stage.policy.fail_fast and (apart is Apart.PROJECT or bool(experiment))
-    needs = replace(_locked(program, apart, cases), workers=max(workers, 1), urgent=urgent)
-    with ExitStack() as held:
-        # A listing, which is the only process of unknown length, uses no resource.
-        request = program.resources if seconds < math.inf else None
-        variables = await program.stage.resources.take(request, held) if request else {}
-        turn = await program.stage.turns.take(needs, _priority(program, seconds, needs, apart))
-        held.callback(turn.release)
-        return Lease(
-            gpus=turn.gpus,
-            workers=min(workers, turn.workers),
-            variables=variables,
-            is_solitary=turn.is_solitary,
-            held=held.pop_all(),
-            experiment=experiment,
-        )
-
-
-def _locked(program: Program, apart: Apart, cases: Sequence[Case]) -> Needs:
-    """Return its needs, with the locks that keep it from what it must not run beside."""
-    needs, name, conflicts = program.needs, program.binary.name, program.stage.conflicts
+def _locked(program: Program, isolation: Apart, cases: Sequence[Case]) -> Needs:
+    """Return the program's needs, with the locks that keep conflicting tests away from it."""
+    needs, name, conflicts = program.needs, program.binary.name, program.context.conflicts
     shared, exclusive = [], list(needs.exclusive)
-    if apart is Apart.BINARY:
+    if isolation is Apart.BINARY:
         exclusive.append(f"binary {name}")
     elif not program.runs_whole:
         shared.append(f"binary {name}")
@@ -76,14 +69,14 @@ def _locked(program: Program, apart: Apart, cases: Sequence[Case]) -> Needs:
         exclusive.append(_CONFLICTS)
     elif conflicts.is_neighbour(name):
         shared.append(_CONFLICTS)
-    serial = needs.serial or apart is Apart.PROJECT
+    serial = needs.serial or isolation is Apart.PROJECT
     return replace(needs, serial=serial, shared=tuple(shared), exclusive=tuple(exclusive))
 
 
-def _priority(program: Program, seconds: float, needs: Needs, apart: Apart) -> Priority:
-    """Put the longest first, but what others wait for, or needs a GPU, before them."""
+def _priority(program: Program, seconds: float, needs: Needs, isolation: Apart) -> Priority:
+    """Rank a process. The longest go first, after those that are awaited or need a GPU."""
     rank = 2 * program.awaited + bool(needs.gpus) + 4 * needs.urgent
-    if apart is Apart.PROJECT and not needs.urgent:
+    if isolation is Apart.PROJECT and not needs.urgent:
         rank, seconds = -1, 0
     elif seconds == math.inf:
         rank = 4  # A listing makes work for the other cores.

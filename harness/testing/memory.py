@@ -1,4 +1,4 @@
-"""What earlier runs found out about a cell's binaries. Losing it costs time, never a verdict."""
+"""Caches the timings of a cell's binaries. Losing the cache costs time, never a verdict."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,44 +11,49 @@ from harness.system.files import cache_folder, folder_name, replacing
 
 
 class Lesson(msgspec.Struct):
-    """Why a binary is not split. It lapses once its case is gone."""
+    """The reason why a binary is not split into batches. It lapses once its case is gone."""
 
     case: str | None
     finding: str
 
 
 class Memory(msgspec.Struct):
+    """The timings of one binary from earlier runs, and any reason not to split it."""
+
     seconds: float | None = None
-    """Of a binary that runs whole."""
+    """The binary takes so long when it runs as one test."""
     startup: float | None = None
-    """What a process costs outside its cases."""
+    """A process spends so many seconds outside its cases."""
     warmup: float = 0.0
-    """What the first case of a process costs beyond its own time: a CUDA context, say."""
+    """The first case of a process takes so many extra seconds, for example for a CUDA context."""
     cases: dict[str, float] = {}
     command: str = ""
-    """A digest of the command that listed `cases`."""
+    """This is a digest of the command that listed `cases`."""
     lesson: Lesson | None = None
 
 
 def timings_folder(source: Path) -> Path:
-    """Return the folder that holds what is remembered of a project."""
+    """Return the directory that holds a project's cached timings and conflicts."""
     return cache_folder() / "timings" / folder_name(source.name, source)
 
 
 @contextmanager
 def remembering(source: Path, cell: str) -> Iterator[defaultdict[str, Memory]]:
-    """By binary. A cell that has never run starts from the one that ran last."""
+    """Yield a cell's timings by binary, and save them afterwards.
+
+    A cell that has never run starts from the timings of the cell that ran last.
+    """
     folder = timings_folder(source)
     path = folder / f"{cell}.msgpack"
-    memories: defaultdict[str, Memory] = defaultdict(Memory)
+    timings: defaultdict[str, Memory] = defaultdict(Memory)
     with suppress(OSError, ValueError):
         known = path if path.exists() else max(folder.glob("*.msgpack"), key=_written)
-        memories |= msgspec.msgpack.decode(known.read_bytes(), type=dict[str, Memory])
+        timings |= msgspec.msgpack.decode(known.read_bytes(), type=dict[str, Memory])
     try:
-        yield memories
+        yield timings
     finally:
         with suppress(OSError), replacing(path) as draft:
-            draft.write_bytes(msgspec.msgpack.encode(dict(memories)))
+            draft.write_bytes(msgspec.msgpack.encode(dict(timings)))
 
 
 def _written(path: Path) -> float:

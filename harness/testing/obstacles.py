@@ -1,4 +1,4 @@
-"""What gives cases a verdict without their running."""
+"""Finds the reasons why a binary's cases get a verdict without running."""
 
 from dataclasses import dataclass
 
@@ -9,20 +9,22 @@ from harness.testing.program import Program
 from harness.testing.resources import ERROR_ACTION
 
 _NOT_BUILT = (
-    "its program was not built, or does not exist. If it is a target that the build leaves out, "
+    "the test's program was not built, or does not exist. If the build leaves its target out, "
     'write targets = ["all", "that_target"] under [project].'
 )
 
 
 @dataclass(frozen=True)
 class Obstacle:
+    """The reason why some cases cannot run, and the verdict that they get for it."""
+
     verdict: Verdict
     message: str = ""
     cause: Cause | None = None
 
 
 def obstacle_to(program: Program, blocker: CaseResult | None) -> Obstacle | None:
-    """`blocker` is the result of a fixture's set-up that did not work."""
+    """Return why the program cannot run, or None. `blocker` is a fixture's failed set-up."""
     binary = program.binary
     if binary.properties.get("DISABLED"):
         return Obstacle(Verdict.DISABLED)
@@ -32,13 +34,13 @@ def obstacle_to(program: Program, blocker: CaseResult | None) -> Obstacle | None
             f'with when = {{ binary = "{binary.name}" }} and run = true.'
         )
         return Obstacle(Verdict.NOT_RUN, why, Cause.UNREGISTERED)
-    if binary.command and (why := program.stage.cannot_run or binary.cannot_run):
+    if binary.command and (why := program.context.cannot_run or binary.cannot_run):
         return Obstacle(Verdict.NOT_RUN, why, Cause.NO_DEVICE)
     if binary.command and not program.has_devices:
-        why = f"needs {counted(program.gpus, 'GPU')}; {program.stage.why_no_device}"
+        why = f"needs {counted(program.gpus, 'GPU')}; {program.context.why_no_device}"
         return Obstacle(Verdict.NOT_RUN, why, Cause.NO_DEVICE)
     if blocker:
-        why = f"its fixture's set-up, {blocker.binary}, is {blocker.verdict}"
+        why = f"the test's fixture set-up, {blocker.binary}, has the verdict {blocker.verdict}"
         return Obstacle(Verdict.NOT_RUN, why, blocker.cause or Cause.FIXTURE)
     if not binary.command:
         return Obstacle(Verdict.FAILED, _NOT_BUILT)

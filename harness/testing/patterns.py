@@ -1,6 +1,7 @@
-"""CMake's regular expressions, which look like Python's and are not.
+"""Translates CMake's regular expressions, which look like Python's but differ.
 
-They work on bytes, a backslash only ever quotes, braces are plain, and `c++` or `.*?` is an error.
+They work on bytes, a backslash only ever quotes, braces are literal, and `c++` or `.*?` is an
+error.
 """
 
 import re
@@ -15,17 +16,18 @@ _MOST_GROUPS = 31
 _MOST_BYTES = 65_535
 
 
-class _Refused(Exception):
-    pass
+class _InvalidRegex(Exception):
+    """CMake would refuse to compile the regular expression."""
 
 
 def found(pattern: str, output: bytes) -> bool:
-    """A pattern that CMake cannot compile matches nothing, and CTest goes on."""
+    """Return whether the pattern matches. As in CTest, an invalid pattern matches nothing."""
     compiled = _compiled(pattern)
     return bool(compiled and compiled.search(output))
 
 
 def is_valid(pattern: str) -> bool:
+    """Return whether CMake can compile the pattern."""
     return _compiled(pattern) is not None
 
 
@@ -35,28 +37,28 @@ def _compiled(pattern: str) -> re.Pattern[bytes] | None:
     try:
         text, _, repeat = _group(pieces)
         return None if repeat or next(pieces, None) else re.compile(text, re.DOTALL)
-    except _Refused:
+    except _InvalidRegex:
         return None
 
 
 def _pieces(pattern: bytes) -> Iterator[tuple[bytes, ...]]:
-    """Each atom, with what repeats it."""
+    """Yield each atom of the pattern, with its quantifier."""
     groups = 0
     for piece in _PIECE.finditer(pattern):
         groups += piece[1] == b"("
         if groups > _MOST_GROUPS or len(pattern) > _MOST_BYTES:
-            raise _Refused
+            raise _InvalidRegex
         yield piece.groups()
 
 
 def _group(pieces: Iterator[tuple[bytes, ...]]) -> tuple[bytes, bool, bytes]:
-    """Up to its `)`: its text for Python, whether it always takes a byte, and what repeats it."""
+    """Translate a group. Return its text, whether it always consumes a byte, and its quantifier."""
     text, widths = b"", [False]
     for atom, repeat in pieces:
         if atom == b")":
             return b"(?:%b)" % text, all(widths), repeat
         if atom in (b"[", b"*", b"+", b"?") or (repeat and atom in (b"(", b"|")):
-            raise _Refused
+            raise _InvalidRegex
         if atom == b"|":
             text += atom
             widths.append(False)
@@ -66,10 +68,10 @@ def _group(pieces: Iterator[tuple[bytes, ...]]) -> tuple[bytes, bool, bytes]:
         else:
             part, is_wide = _atom(atom), atom not in _ANCHORS
         if repeat[1:] or (repeat in (b"*", b"+") and not is_wide):
-            raise _Refused
+            raise _InvalidRegex
         text += part + repeat
         widths[-1] |= is_wide and repeat in (b"", b"+")
-    raise _Refused
+    raise _InvalidRegex
 
 
 def _atom(atom: bytes) -> bytes:
@@ -81,13 +83,13 @@ def _atom(atom: bytes) -> bytes:
 
 
 def _ranges(written: bytes) -> Iterator[tuple[int, int]]:
-    """The end of one range may begin the next, as in `a-c-e`."""
+    """Yield the ranges of a character class. One range's end may begin the next, as in `a-c-e`."""
     place = 0
     while place < len(written):
         if written[place : place + 1] == b"-" and 0 < place < len(written) - 1:
             first, last = written[place - 1], written[place + 1]
             if first > last:
-                raise _Refused
+                raise _InvalidRegex
             yield first, last
             place += 2
         else:

@@ -1,8 +1,8 @@
-"""The cases of a binary that have yet to run, and how many of them the next process gets.
+"""Queues the cases of a binary, and decides how many of them the next process gets.
 
 A batch should be long enough to pay for its start-up, and short enough that all cores finish
-together. So each takes half of a core's fair share of what is left, which makes them shrink, and
-all of it once another start-up would cost more than a twentieth.
+together. So each batch takes half of a core's fair share of what is left, which makes the batches
+shrink. It takes the whole share once another start-up would cost more than a twentieth of it.
 """
 
 import math
@@ -26,10 +26,10 @@ _GROWTH = 32
 _GPU_SAMPLE = 6
 _RUNS_OF_NEIGHBOURS = 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
-# As measured on an H100.
+# This was measured on an H100.
 _CONTEXT_SECONDS = 0.22
 _CONTEXTS_OF_WORK = 4
-# How long the first process on a shared GPU has to show whether more would pay.
+# The first process on a shared GPU gets this long to show whether more processes would pay.
 _FIRST_REPORT_SECONDS = 1.0
 # A process registers all its cases, so a fixed number of names for each would cost the square.
 _SHARD_ABOVE = 20_000
@@ -38,38 +38,42 @@ _LARGEST_SHARD = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
+    """The constraints on how a binary's cases are divided into batches."""
+
     width: int
-    """How many processes may run at once."""
+    """So many processes may run at once."""
     names: int
-    """How many cases a filter may name."""
+    """A filter may name so many cases."""
     cores: int
-    """Those of the whole run."""
+    """The whole run has so many cores."""
     unfiltered: bool = False
-    """A batch of all cases needs no names, or must not be divided."""
+    """If true, a batch of all cases needs no filter, or must not be divided."""
     can_shard: bool = False
     shared_gpus: int = 0
-    """How many GPUs its processes share, if they do."""
-    hasty: bool = False
-    """Keeps batches short, for --fail-fast."""
+    """The processes share so many GPUs. It is 0 if they do not share any."""
+    fail_fast: bool = False
+    """If true, batches stay short, so that --fail-fast sees a failure soon."""
     one_by_one: bool = False
-    """Each case gets a process of its own."""
+    """If true, each case gets a process of its own."""
 
 
 class Pool:
-    def __init__(self, cases: Sequence[str], pace: Pace, load: Load, limits: Limits) -> None:
+    """The cases of a binary that have yet to run, handed out in batches."""
+
+    def __init__(self, cases: Sequence[str], costs: Pace, workload: Load, limits: Limits) -> None:
         self.limits = limits
         self._cases = cases
-        self._pace = pace
-        self._load = load
+        self._costs = costs
+        self._workload = workload
         self._last_start = -math.inf
         self._fixed: deque[Batch] = deque()
         self._known: list[tuple[float, str]] = []
-        """The next is last."""
+        """These cases have a known time. The one to run next is last."""
         self._known_seconds = 0.0
         self._unknown: list[str] = []
         self._shards: list[tuple[int, int]] = []
         self._ends: dict[object, float] = {}
-        timed = pace.memory.cases
+        timed = costs.timings.cases
         self._usual = fmean(timed.values()) if timed else None
         quick = (self._usual or 0.0) * limits.names < _LONGEST
         if limits.can_shard and limits.width > 1 and quick and len(cases) > _SHARD_ABOVE:
@@ -85,7 +89,8 @@ class Pool:
         return bool(self._fixed or self._known or self._unknown or self._shards)
 
     def add(self, cases: Sequence[str]) -> None:
-        timed = self._pace.memory.cases
+        """Queue these cases, to be batched with any others."""
+        timed = self._costs.timings.cases
         if self.limits.one_by_one:
             # Only a case that takes much longer than its neighbours leaves the project's order.
             floor = max(_SHORTEST, 2 * (self._usual or 0.0)) if self.limits.width > 1 else math.inf
@@ -98,25 +103,26 @@ class Pool:
         else:
             fresh = [(timed[case], case) for case in cases if case in timed]
             self._unknown += [case for case in cases if case not in timed]
-        # Longest first, but roughly, so that the cases of a suite stay together.
-        floor = self._pace.startup
+        # The longest go first, but only roughly, so that the cases of a suite stay together.
+        floor = self._costs.startup
         self._known += reversed(fresh)
         self._known.sort(key=lambda e: int(2 * math.log2(e[0] / floor)) if e[0] > floor else 0)
         self._known_seconds += sum(seconds for seconds, _ in fresh)
         self._publish()
 
     def again(self, cases: Sequence[str], *, parts: int = 1) -> None:
-        """Runs these apart from all others, in at least that many processes."""
+        """Queue these cases apart from all others, in at least `parts` batches."""
         size = min(math.ceil(len(cases) / parts), self.limits.names) or 1
         self._fixed.extend(Batch(cases[n : n + size]) for n in range(0, len(cases), size))
 
     def drop(self, cases: Container[str]) -> None:
+        """Remove these cases from the queue."""
         self._known = [entry for entry in self._known if entry[1] not in cases]
         self._known_seconds = sum(seconds for seconds, _ in self._known)
         self._unknown = [case for case in self._unknown if case not in cases]
 
     def drain(self) -> list[str]:
-        """Gives up all that is left."""
+        """Empty the queue, and return the cases that were in it."""
         left = [case for batch in self._fixed for case in batch.cases]
         left += [case for index, total in self._shards for case in self._cases[index::total]]
         left += [case for _, case in reversed(self._known)] + self._unknown
@@ -126,31 +132,32 @@ class Pool:
         return left
 
     def urgency(self) -> float:
-        """The least time that the rest will take."""
+        """Return the fewest seconds in which the queued cases can finish."""
         longest = self._known[-1][0] if self._known else 0.0
         if self.limits.one_by_one and self._fixed:
-            longest = self._pace.memory.cases.get(self._fixed[0].cases[0], 0.0)
-        return max(longest, self._pending() / self.limits.width) + self._pace.startup
+            longest = self._costs.timings.cases.get(self._fixed[0].cases[0], 0.0)
+        return max(longest, self._pending() / self.limits.width) + self._costs.startup
 
     def pause(self) -> float:
-        """How long the next process should wait before it starts."""
+        """Return how many seconds the next process should wait before it starts."""
         if len(self._ends) < self.limits.shared_gpus:
             return 0.0
         return max(self._last_start + self._stagger() - time.monotonic(), 0.0)
 
     def _stagger(self) -> float:
-        """CUDA contexts start one after another, so processes that start together only queue."""
+        """Return the seconds between two starts, since CUDA creates its contexts one at a time."""
         if not self.limits.shared_gpus:
             return 0.0
         if self._mean() is None:
             return _FIRST_REPORT_SECONDS
-        return min(self._pace.startup, _CONTEXT_SECONDS)
+        return min(self._costs.startup, _CONTEXT_SECONDS)
 
     def _least(self) -> float:
-        """The work that makes another context worth it: each one also slows all the others."""
+        """Return the seconds of work that justify another context, which slows all the others."""
         return _CONTEXTS_OF_WORK * self._stagger()
 
     def take(self) -> Batch:
+        """Remove and return the next batch, and count it as running."""
         if self._fixed:
             batch = self._fixed.popleft()
         elif self.limits.width == 1 and not self._shards:
@@ -162,26 +169,28 @@ class Pool:
         else:
             batch = self._take_known(self._seconds())
         self._last_start = time.monotonic()
-        timed, mean = self._pace.memory.cases, self._mean() or 0.0
+        timed, mean = self._costs.timings.cases, self._mean() or 0.0
         self.occupy(id(batch), sum(timed.get(case, mean) for case in batch.cases))
         return batch
 
     def occupy(self, key: object, seconds: float) -> None:
-        """Counts on a process that takes this long after its start-up."""
-        self._ends[key] = self._load.ends[key] = time.monotonic() + self._pace.startup + seconds
+        """Count a process as running, for so many seconds after its start-up."""
+        end = time.monotonic() + self._costs.startup + seconds
+        self._ends[key] = self._workload.ends[key] = end
         self._publish()
 
     def vacate(self, key: object) -> None:
-        del self._ends[key], self._load.ends[key]
+        """Stop counting a process as running."""
+        del self._ends[key], self._workload.ends[key]
         self._publish()
 
     def _publish(self) -> None:
-        self._load.pending[self] = self._pending()
+        self._workload.pending[self] = self._pending()
         if not self:
-            del self._load.pending[self]
+            del self._workload.pending[self]
 
     def _mean(self) -> float | None:
-        return self._usual if self._pace.mean is None else self._pace.mean
+        return self._usual if self._costs.mean is None else self._costs.mean
 
     def _untimed(self) -> int:
         return len(self._unknown) + sum(map(self._size, self._shards))
@@ -193,7 +202,7 @@ class Pool:
         return self._known_seconds + self._untimed() * (self._mean() or 0.0)
 
     def _share(self) -> float:
-        """The work that a core that is free now should do, for all to end at one time."""
+        """Return the seconds of work that a free core should take for all cores to end together."""
         busy = remaining(self._ends.values())
         idle = [n * self._stagger() for n in range(max(self.limits.width - len(busy), 1))]
         free_in = sorted(idle + busy)
@@ -203,29 +212,29 @@ class Pool:
                 break
             total += wait
             level = total / helpers
-        others = self._load.total() - self._pending() - sum(busy)
-        return max(level, self._load.total() / self.limits.cores if others > _SHORTEST else 0.0)
+        others = self._workload.total() - self._pending() - sum(busy)
+        return max(level, self._workload.total() / self.limits.cores if others > _SHORTEST else 0.0)
 
     def _seconds(self) -> float:
-        startup, share = self._pace.startup, self._share()
+        startup, share = self._costs.startup, self._share()
         if share > _STARTUPS_WORTH_HALVING * startup:
             share /= 2
         longest = max(_LONGEST, _STARTUPS_AT_LONGEST * startup)
-        if self.limits.hasty:
+        if self.limits.fail_fast:
             longest = _STARTUPS_FOR_UNKNOWN * startup
         return max(min(share, longest), startup / 2, _SHORTEST, self._least())
 
     def _count(self) -> int:
-        """How many untimed cases the next batch may have."""
+        """Return how many untimed cases the next batch may have."""
         left, mean = self._untimed(), self._mean()
-        affordable = _STARTUPS_FOR_UNKNOWN * self._pace.startup
+        affordable = _STARTUPS_FOR_UNKNOWN * self._costs.startup
         if mean is None:
-            # Two at least, since the first case of a process may include a warm-up.
+            # Take at least two, since the first case of a process may include a warm-up.
             guessed = _GPU_SAMPLE if self.limits.shared_gpus else affordable / _GUESS
             return max(min(int(max(guessed, 2, left / 512)), left // (2 * self.limits.width)), 1)
         count = min(self._seconds(), max(affordable, _SHORTEST)) / max(mean, 1e-7)
         if self._usual is None:
-            count = min(count, _GROWTH * self._pace.samples)
+            count = min(count, _GROWTH * self._costs.samples)
         count = max(round(count), 1)
         return left if (left - count) * mean < self._least() / 2 else count
 
@@ -239,10 +248,10 @@ class Pool:
         return Batch(ordered[: self.limits.names])
 
     def _take_known(self, budget: float) -> Batch:
-        # A rest that is not worth a process of its own comes along.
+        # A remainder that is not worth a process of its own joins this batch.
         left = len(self._known)
         fits = left <= self.limits.names or (self.limits.unfiltered and left == len(self._cases))
-        if fits and self._known_seconds < budget + max(self._pace.startup / 4, self._least() / 2):
+        if fits and self._known_seconds < budget + max(self._costs.startup / 4, self._least() / 2):
             return Batch(self.drain())
         taken: list[str] = []
         while self._known and len(taken) < self.limits.names:
@@ -256,7 +265,10 @@ class Pool:
         return Batch(taken)
 
     def _take_unknown(self, count: int) -> Batch:
-        """From all over, since long cases are often neighbours; but neighbours share set-ups."""
+        """Take a few runs of adjacent cases from all over the list.
+
+        Long cases are often adjacent, so a batch is spread out. But adjacent cases share set-ups.
+        """
         taken: list[str] = []
         runs = min(count, _RUNS_OF_NEIGHBOURS)
         for run in range(runs):
@@ -267,7 +279,10 @@ class Pool:
         return Batch(taken)
 
     def _take_shard(self, count: int) -> Batch:
-        """Shard i of n is shards i and i + n of 2n, so shards can be halved at will."""
+        """Take a shard of about `count` cases.
+
+        Shard i of n halves into shards i and i + n of 2n.
+        """
         count = min(count, _LARGEST_SHARD)
         self._shards.sort(key=self._size)
         fitting = next((s for s in self._shards if self._size(s) >= count), self._shards[-1])

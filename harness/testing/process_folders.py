@@ -1,4 +1,4 @@
-"""The private folders of one binary's processes, for their reports and their temporary files."""
+"""Gives each test process a private directory for its reports and temporary files."""
 
 import os
 import shutil
@@ -10,13 +10,14 @@ TEMPORARY = "tmp"
 
 
 class ProcessFolders:
-    """Hands out empty folders. One is used again, since making it can cost more than a case."""
+    """A pool of empty directories for test processes. Making one can cost more than a case does."""
 
     def __init__(self, parent: Path) -> None:
         self._parent = parent
         self._free: list[Path] = []
 
     def take(self) -> Path:
+        """Return a directory that holds only an empty temporary directory."""
         with suppress(IndexError):
             return self._free.pop()
         folder = Path(tempfile.mkdtemp(prefix="", dir=self._parent))
@@ -24,7 +25,7 @@ class ProcessFolders:
         return folder
 
     def give_back(self, folder: Path) -> None:
-        """Empty the folder, or remove it if that takes more than removing the reports."""
+        """Empty the directory, or remove it if that takes more than removing the reports."""
         with suppress(OSError):
             if not os.listdir(f"{folder}/{TEMPORARY}"):  # noqa: PTH208
                 for name in set(os.listdir(folder)) - {TEMPORARY}:  # noqa: PTH208

@@ -1,4 +1,4 @@
-"""A binary under its rules: what a process of it needs, and how long it may take."""
+"""Applies the rules to a binary: what one of its processes needs, and how long it may take."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -26,48 +26,50 @@ _IGNORED = (
 
 
 def inheritable(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without the variables that would change which cases run, or how."""
     return {name: value for name, value in env.items() if not name.startswith(_IGNORED)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    stage: Stage
+    """A binary together with the rules, limits and cell context under which it runs."""
+
+    context: Stage
     binary: Binary
     rules: CaseRules
     rule: TestRule
-    """The one that its processes run under."""
+    """The processes run under this rule."""
     number: int
-    """Its place in CTest's order."""
+    """This is the binary's position in CTest's order."""
     budget: RerunBudget
     prerequisites: tuple[int, ...] = ()
-    """The numbers of the tests that it depends on, or whose fixture it requires or cleans up."""
+    """It depends on the tests with these numbers, or requires or cleans up their fixtures."""
     awaited: bool = False
-    """Another test has such a need of it."""
+    """If true, the binary is a prerequisite of another test."""
     precedes_ordered: bool = False
-    """It is, or comes before, a test that was found to rely on CTest's order."""
-
-    @property
-    def has_needs(self) -> bool:
-        return bool(self.prerequisites)
+    """If true, the binary is, or comes before, a test that was found to rely on CTest's order."""
 
     @property
     def sets_up(self) -> bool:
+        """Return whether the binary sets up a fixture that another test waits for."""
         return self.awaited and "FIXTURES_SETUP" in self.binary.properties
 
     @property
     def related(self) -> bool:
-        return self.has_needs or self.awaited
+        """Return whether the binary has a prerequisite or is one."""
+        return bool(self.prerequisites) or self.awaited
 
     @property
     def may_linger(self) -> bool:
-        """Tell whether it may leave a server running for later tests."""
+        """Return whether the binary may leave a server running for later tests."""
         return self.awaited or not self.binary.framework
 
     @cached_property
     def prefix(self) -> list[str]:
+        """Return the launchers and the emulator that go in front of the command."""
         own, registered = self.rule.launcher or (), self.binary.prefix
         if not registered and "".join(self.binary.command[:1]).endswith(".exe"):
-            registered = self.stage.emulator  # CMake adds it only where a test names a target.
+            registered = self.context.emulator  # CMake adds it only where a test names a target.
         # A rule's mpirun takes the place of a registered one.
         both = launchers.is_mpi(own) and launchers.is_mpi(registered)
         return launchers.made_strict([*own, *(() if both else registered)])
@@ -78,82 +80,85 @@ class Program:
 
     @cached_property
     def checks_at_exit(self) -> bool:
-        """Whether a leak checker is in it, or a checker in front of it."""
+        """Return whether the binary links a leak checker, or runs under a checker."""
         inside = contains(Path(self.binary.command[0]), _LEAK_CHECKERS)
         return inside or launchers.has_checker(self.prefix)
 
     @cached_property
     def is_checked(self) -> bool:
-        """Tell whether a report in its output can be a real one, and not just text it prints."""
+        """Return whether a sanitizer's report in the output can be real, and not just text."""
         words = [*self.prefix, *self.binary.command]
         files = (self.binary.cwd / word.rpartition("=")[2] for word in words)
         in_front = launchers.has_checker(words)
-        return in_front or self.stage.is_sanitized() or any(map(sanitizers.is_in, files))
+        return in_front or self.context.is_sanitized() or any(map(sanitizers.is_in, files))
 
     @property
     def runs_whole(self) -> bool:
+        """Return whether the binary has to run as registered, and gets a single verdict."""
         binary = self.binary
         return not binary.framework or binary.whole or launchers.may_leave_host(self.prefix)
 
     @property
     def wants_split(self) -> bool:
-        """Tell whether the user asked for splitting, or CTest has no way of its own to run it."""
+        """Return whether the user asked for splitting, or CTest does not know the binary."""
         if self.rule.split is None:
-            return self.stage.policy.split or not self.binary.ctest_names
+            return self.context.policy.split or not self.binary.ctest_names
         return self.rule.split
 
     @property
     def gpus(self) -> int:
-        if self.stage.devices is None:
+        """Return how many GPUs one process needs."""
+        if self.context.devices is None:
             return 0
         return 1 if self.rule.gpus is None else self.rule.gpus
 
     @property
     def has_devices(self) -> bool:
-        return self.gpus <= len(self.stage.devices or ())
+        """Return whether the host has enough suitable GPUs."""
+        return self.gpus <= len(self.context.devices or ())
 
     @cached_property
     def width(self) -> int:
-        """How many of its processes can run at once."""
+        """Return how many processes of the binary can run at once."""
         needs = self.needs
         if needs.serial or needs.exclusive:
             return 1
-        width = self.stage.turns.jobs // needs.cores
+        width = self.context.scheduler.jobs // needs.cores
         if needs.gpus:
             width = min(width, len(needs.devices) // needs.gpus * needs.processes_per_gpu)
         return max(width, 1)
 
     @cached_property
     def needs(self) -> Needs:
+        """Return the cores, GPUs and locks that one process needs."""
         binary = self.binary
         ranks = launchers.rank_count([*self.prefix, *binary.command]) if self.is_mpi else None
         locks = [f"lock {name}" for name in binary.listed("RESOURCE_LOCK")]
         return Needs(
             cores=max(binary.properties.get("PROCESSORS", 1), ranks or 1),
             serial=bool(self.rule.serial or binary.properties.get("RUN_SERIAL")),
-            # Their ranks meet on a fixed port more often than not.
+            # MPI jobs exclude each other, since their ranks often meet on a fixed port.
             exclusive=(*dict.fromkeys(locks), *(["mpi"] if self.is_mpi else [])),
-            devices=self.stage.devices or (),
+            devices=self.context.devices or (),
             gpus=self.gpus if self.has_devices else 0,
             processes_per_gpu=self.rule.processes_per_gpu or 1,
         )
 
     @cached_property
     def folders(self) -> ProcessFolders:
-        return ProcessFolders(self.stage.scratch)
+        return ProcessFolders(self.context.scratch)
 
     def limit(self, case: str | None) -> float:
+        """Return the time limit of a case, or with None the limit between two cases."""
         registered = self.binary.properties.get("TIMEOUT")
-        default = self.stage.policy.timeout if registered is None else registered or math.inf
+        default = self.context.policy.timeout if registered is None else registered or math.inf
         return self.rules.of(case).timeout or default
 
     def total_limit(self, cases: Iterable[Case]) -> float:
         """Return CTest's TIMEOUT for a process with these cases, unless a rule sets their own."""
         limit = self.binary.properties.get("TIMEOUT")
-        overruled = self.rule.timeout or (
-            limit and self.rules.vary and any(self.rules.of(case).timeout for case in cases)
-        )
-        return math.inf if overruled or not limit else float(limit)
+        by_case = limit and self.rules.vary and any(self.rules.of(case).timeout for case in cases)
+        return math.inf if self.rule.timeout or by_case or not limit else float(limit)
 
     @cached_property
     def resources(self) -> ResourceRequest | None:

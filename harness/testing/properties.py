@@ -1,4 +1,4 @@
-"""What CTest's properties mean for one process: its environment, and its verdict."""
+"""Applies CTest's properties to one process: to its environment, and to its verdict."""
 
 import os
 import re
@@ -11,22 +11,20 @@ from harness.testing import patterns
 from harness.testing.binary import BadRegistration, Binary
 from harness.testing.trace import ended_badly
 
-OUTPUT_PROPERTIES = (
-    "PASS_REGULAR_EXPRESSION",
-    "FAIL_REGULAR_EXPRESSION",
-    "SKIP_REGULAR_EXPRESSION",
-)
+OUTPUT_PROPERTIES = tuple(f"{kind}_REGULAR_EXPRESSION" for kind in ("PASS", "FAIL", "SKIP"))
 PROCESS_PROPERTIES = (*OUTPUT_PROPERTIES, "SKIP_RETURN_CODE", "WILL_FAIL", "TIMEOUT_AFTER_MATCH")
-"""They speak of the process that was registered, so that is the one that has to run."""
+"""These properties describe the registered process, so exactly that process has to run."""
 MATCHED_BYTES = 256 * 2**20
 """A pattern has to see all of the output, not only the head and tail that are recorded."""
+_MODIFICATION = "ENVIRONMENT_MODIFICATION"
 _TOO_LONG = (
-    f"it printed over {MATCHED_BYTES // 2**20} MiB, so its patterns cannot see all of it. "
-    "Have it print less, or judge it by its exit status."
+    f"the test printed over {MATCHED_BYTES // 2**20} MiB, so CTest's regular expressions "
+    "cannot see all of it. Make the test print less, or judge it by its exit status."
 )
 
 
 def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return the inherited environment with ENVIRONMENT and ENVIRONMENT_MODIFICATION applied."""
     base = {_variable(name): value for name, value in inherited.items()}
     for setting in binary.listed("ENVIRONMENT"):
         name, is_set, value = setting.partition("=")
@@ -35,19 +33,19 @@ def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
         else:
             base.pop(_variable(name), None)
     env = dict(base)
-    for modification in binary.listed("ENVIRONMENT_MODIFICATION"):
+    for modification in binary.listed(_MODIFICATION):
         name, _, rest = modification.partition("=")
         name = _variable(name)
         operation, colon, value = rest.partition(":")
         if not colon:
-            raise BadRegistration(f"ENVIRONMENT_MODIFICATION '{modification}' is no NAME=OP:VALUE")
+            raise BadRegistration(f"write '{modification}' in {_MODIFICATION} as NAME=OP:VALUE")
         changed = _modified(operation, value, env.pop(name, ""), base.get(name))
         env |= {} if changed is None else {name: changed}
     return env
 
 
 def _variable(name: str) -> str:
-    """To Windows, `Path` is `PATH`."""
+    """Normalise the name of a variable. On Windows, `Path` is `PATH`."""
     return name.upper() if sys.platform == "win32" else name
 
 
@@ -58,17 +56,18 @@ def _modified(operation: str, value: str, now: str, original: str | None) -> str
     kind, _, side = operation.rpartition("_")
     separator = {"string": "", "path_list": os.pathsep, "cmake_list": ";"}.get(kind)
     if separator is None or side not in ("append", "prepend"):
-        raise BadRegistration(f"ENVIRONMENT_MODIFICATION has no operation '{operation}'")
+        raise BadRegistration(f"{_MODIFICATION} uses the unknown operation '{operation}'")
     return separator.join([now, value] if side == "append" else [value, now]) if now else value
 
 
 def missing_file(binary: Binary) -> str | None:
+    """Return a message if one of the test's REQUIRED_FILES does not exist."""
     absent = (file for file in binary.listed("REQUIRED_FILES") if not (binary.cwd / file).exists())
     return next((f"the required file {file} does not exist" for file in absent), None)
 
 
 def judge(binary: Binary, outcome: Outcome) -> Attempt:
-    """The verdict of a whole process, by CTest's rules and in CTest's order."""
+    """Return the verdict of a whole process, applying CTest's rules in CTest's order."""
     lines = _as_ctest_reads(outcome.output)
 
     def matched(name: str) -> str | None:
@@ -94,12 +93,12 @@ def judge(binary: Binary, outcome: Outcome) -> Attempt:
     else:
         problem = ended_badly(outcome).message if outcome.code else ""
     if binary.properties.get("WILL_FAIL"):
-        problem = "" if problem else "it passed, and is marked WILL_FAIL"
+        problem = "" if problem else "the test passed, but WILL_FAIL says that it should fail"
     return verdict(Verdict.FAILED, problem) if problem else verdict(Verdict.PASSED)
 
 
 def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | None:
-    """A reader of the output, which gives the new time limit once, when the pattern appears."""
+    """Return a reader of the output that returns the new time limit once the pattern appears."""
     if not (setting := binary.properties.get("TIMEOUT_AFTER_MATCH")):
         return None
     lines = Lines()
@@ -118,13 +117,14 @@ def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | Non
 
 
 def invalid_patterns(binary: Binary) -> list[str]:
+    """Return the test's regular expressions that CMake cannot compile."""
     given = [pattern for name in OUTPUT_PROPERTIES for pattern in binary.listed(name)]
     given += binary.properties.get("TIMEOUT_AFTER_MATCH", {}).get("regex", ())
     return [pattern for pattern in given if not patterns.is_valid(pattern)]
 
 
 def _as_ctest_reads(output: str) -> bytes:
-    """In lines that all end alike. What was no UTF-8 is one byte again."""
+    """Return the output with uniform line ends, and one byte for each that was not UTF-8."""
     printed = output.encode().replace("\ufffd".encode(), b"\xff")
     if b"\r" in printed:
         printed = re.sub(rb"(?<!\r)\r+\n", b"\n", printed)

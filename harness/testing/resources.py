@@ -1,4 +1,4 @@
-"""CTest's resource file, and the allocation of its resources to tests with RESOURCE_GROUPS."""
+"""Reads CTest's resource file, and allocates its resources to tests with RESOURCE_GROUPS."""
 
 import asyncio
 from collections import Counter
@@ -13,30 +13,38 @@ import msgspec
 from harness.testing.binary import BadRegistration, Binary
 
 SPEC_FILE, ERROR_ACTION = "RESOURCE_SPEC_FILE", "RESOURCE_ERROR_ACTION"
-"""Properties that the harness gives each test, from CTest's variables of these names."""
+"""The harness gives each test these properties, from CTest's variables of the same names."""
 COUNT = "CTEST_RESOURCE_GROUP_COUNT"
 
 _Resource = tuple[str, str]
-"""A type and an id."""
+"""A resource is known by its type and its id."""
 
 
-class _Entry(msgspec.Struct):
+class _ResourceEntry(msgspec.Struct):
+    """One resource in CTest's resource file."""
+
     id: Annotated[str, msgspec.Meta(pattern="^[a-z0-9_]+$")]
     slots: Annotated[int, msgspec.Meta(ge=0)] = 1
 
 
-class _Version(msgspec.Struct):
+class _ResourceFileVersion(msgspec.Struct):
+    """The format version of CTest's resource file."""
+
     major: Literal[1]
     minor: Literal[0]
 
 
-class _SpecFile(msgspec.Struct):
-    version: _Version
-    local: Annotated[list[dict[str, list[_Entry]]], msgspec.Meta(max_length=1)]
+class _ResourceFile(msgspec.Struct):
+    """The contents of CTest's resource file."""
+
+    version: _ResourceFileVersion
+    local: Annotated[list[dict[str, list[_ResourceEntry]]], msgspec.Meta(max_length=1)]
 
 
 @dataclass(frozen=True)
-class _Requirement:
+class _ResourceRequirement:
+    """The slots of one type of resource that one of a test's RESOURCE_GROUPS needs."""
+
     group: int
     type: str
     slots: int
@@ -44,10 +52,10 @@ class _Requirement:
 
 @dataclass(frozen=True)
 class ResourceRequest:
-    """What a test requires, and what its resource file offers."""
+    """The resources that a test's RESOURCE_GROUPS require, and those that the file offers."""
 
     groups: int
-    requirements: Sequence[_Requirement]
+    requirements: Sequence[_ResourceRequirement]
     offered: Mapping[_Resource, int]
 
     @property
@@ -55,26 +63,26 @@ class ResourceRequest:
         return any("gpu" in each.type for each in self.requirements)
 
     def shortage(self) -> str:
-        """Say what the test lacks even while no other runs, or return an empty string."""
+        """Return a message if the resource file can never satisfy the test, or else nothing."""
         for kind in dict.fromkeys(each.type for each in self.requirements):
             own = [each for each in self.requirements if each.type == kind]
             if _place(own, Counter(self.offered)) is None:
                 wanted = " + ".join(str(each.slots) for each in own)
                 offers = [str(slots) for (of, _), slots in self.offered.items() if of == kind]
                 return (
-                    f"its RESOURCE_GROUPS need {wanted} slots of {kind}, and the resource file "
-                    f"has {' + '.join(offers) or 'none'}"
+                    f"the test's RESOURCE_GROUPS need {wanted} slots of {kind}, "
+                    f"and the resource file has {' + '.join(offers) or 'none'}"
                 )
         return ""
 
 
 def request_of(binary: Binary) -> ResourceRequest | None:
-    """Read the test's resource file. Without one, CTest ignores its groups, and this is None."""
+    """Return the test's request, or None without a resource file, when CTest ignores its groups."""
     if not (path := binary.properties.get(SPEC_FILE)):
         return None
     groups = binary.properties.get("RESOURCE_GROUPS", ())
     requirements = [
-        _Requirement(number, each[".type"], each["slots"])
+        _ResourceRequirement(number, each[".type"], each["slots"])
         for number, group in enumerate(groups)
         for each in group["requirements"]
     ]
@@ -84,7 +92,7 @@ def request_of(binary: Binary) -> ResourceRequest | None:
 def read_resources(path: Path) -> dict[_Resource, int]:
     """Return the slots of each resource. Raise BadRegistration where CTest would refuse."""
     try:
-        spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_SpecFile)
+        spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_ResourceFile)
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else error
         raise BadRegistration(
@@ -96,8 +104,8 @@ def read_resources(path: Path) -> dict[_Resource, int]:
 
 
 def _place(
-    requirements: Sequence[_Requirement], free: Counter[_Resource]
-) -> list[tuple[_Requirement, str]] | None:
+    requirements: Sequence[_ResourceRequirement], free: Counter[_Resource]
+) -> list[tuple[_ResourceRequirement, str]] | None:
     """Give each requirement one resource, the largest first and on the emptiest, as CTest does."""
     if not requirements:
         return []
@@ -113,7 +121,10 @@ def _place(
 
 
 class ResourceAllocator:
-    """The slots in use. They stand for parts of the host, so all cells of a run share them."""
+    """The allocator of CTest's resource slots.
+
+    They are parts of the host, so all cells share it.
+    """
 
     def __init__(self) -> None:
         self._used: Counter[_Resource] = Counter()

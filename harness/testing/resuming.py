@@ -1,4 +1,4 @@
-"""Which results of an interrupted run stand, and what has to run again."""
+"""Decides which results of an interrupted run are kept, and which tests have to run again."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ _START_UP_SECONDS = 0.25
 
 
 def mark_writers(earlier: Mapping[str, Progress], home: Path) -> None:
-    """Mark the binaries that were running when a file in the cell's folder was last written.
+    """Mark the binaries that were running when a file in the cell's directory was last written.
 
     This has to come before the cell is built again, which removes those files.
     """
@@ -38,7 +38,7 @@ def mark_writers(earlier: Mapping[str, Progress], home: Path) -> None:
 
 
 def unusable(earlier: Mapping[str, Progress], binaries: Iterable[Binary]) -> list[str]:
-    """The binaries none of whose results can stand."""
+    """Return the binaries whose earlier results all have to be discarded."""
     registered: dict[str, list[Case]] = {}
     for binary in binaries:
         registered.setdefault(binary.name, []).extend(binary.cases)
@@ -52,18 +52,18 @@ def unusable(earlier: Mapping[str, Progress], binaries: Iterable[Binary]) -> lis
 
 
 def had_others(progress: Progress, cases: Iterable[Case]) -> bool:
-    """Names that hold a time or an address differ in each listing."""
+    """Return whether the earlier run knew other cases, as when names hold a time or address."""
     known = {*progress.final, *progress.owed} - {None}
     return bool(known and known.difference(cases))
 
 
 def _ended_badly(progress: Progress) -> bool:
-    """A process failed outside its cases, and any of them may yet have got the blame."""
+    """Return whether a process failed outside its cases, so that any of them may be the cause."""
     return bool(progress.owed.get(None)) and len(progress.final) + len(progress.owed) > 1
 
 
 def needed_again(left: Collection[Binary], binaries: Sequence[Binary]) -> set[Binary]:
-    """A fixture's servers and temporary files have gone with the interrupted run."""
+    """Return the prerequisites to rerun, whose servers and files went with the interrupted run."""
     needed = ctest.with_needs(left, binaries)
     cleaned = {name for binary in {*left, *needed} for name in binary.listed("FIXTURES_CLEANUP")}
     set_ups = {b for b in binaries if not cleaned.isdisjoint(b.listed("FIXTURES_SETUP"))}
@@ -71,7 +71,7 @@ def needed_again(left: Collection[Binary], binaries: Sequence[Binary]) -> set[Bi
 
 
 def failures(progress: Progress) -> dict[Case, Attempt]:
-    """The first of each case that has failed. Should it pass now, it is flaky."""
+    """Return the first failure of each case, so that one which passes now is reported as flaky."""
     results = (r for r in (*progress.final.values(), *progress.owed.values()) if r)
     return {
         result.case: attempt

@@ -1,12 +1,12 @@
 """Gives every case of a cell one verdict, running as much side by side as CTest's order allows."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from functools import partial
 
-from harness.model.events import CasesFinished, CasesListed, Emit
+from harness.model.events import CasesFinished, CasesListed
 from harness.model.results import CaseResult, first_few
 from harness.record.case_results import CaseResults, Progress
 from harness.system.turns import together
@@ -16,85 +16,76 @@ from harness.testing.job import Job
 from harness.testing.memory import Memory
 from harness.testing.program import Program
 from harness.testing.recheck.recheck import FailureRecheck
-from harness.testing.selection import Selection
 from harness.testing.stage import Stage
 from harness.testing.subject import Subject
 from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _RESULTS_A_LINE = 10_000
-_FOUND = "found by an earlier run to fail in parallel"
+_FOUND = "failed in parallel in an earlier run"
 
 
-@dataclass(kw_only=True)
 class Runner:
-    """Runs the binaries of one cell, and emits their results."""
+    """The runner of all binaries of one cell, which emits their results."""
 
-    stage: Stage
-    selection: Selection
-    memories: Mapping[str, Memory]
-    recheck: FailureRecheck
-    emit: Emit
-    on_red: Callable[[], None]
-    earlier: Mapping[str, Progress]
-    """By binary, what it had shown before the run was resumed. Every name has an entry."""
-    results: CaseResults = field(default_factory=CaseResults)
-    """All that the journal says of the cell's cases."""
-    subjects: list[Subject] = field(default_factory=list)
-    """The groups of cases that have run."""
-    has_red: bool = False
-    """A failure has become final in this run."""
-
-    def __post_init__(self) -> None:
+    def __init__(self, context: Stage, timings: Mapping[str, Memory]) -> None:
+        self.context, self.timings, self.recheck = context, timings, FailureRecheck(context)
+        self._cell, self.earlier = context.cell, defaultdict(Progress, context.earlier)
+        self.results = CaseResults()
+        """This holds all that the journal says of the cell's cases."""
+        self.case_groups: list[Subject] = []
+        """These groups of cases have run."""
+        self.has_red = False
+        """If true, a failure has become final in this run."""
         for progress in self.earlier.values():
             done = tuple(progress.final.values())
-            self.results.apply(CasesFinished(cell=self.stage.cell, results=done))
+            self.results.apply(CasesFinished(cell=context.cell, results=done))
 
-    async def run(self, binaries: Sequence[Binary], *, list_only: bool = False) -> None:
+    async def run(self, binaries: Sequence[Binary]) -> None:
+        """Run the selected binaries, each as soon as its prerequisites have ended."""
         before = ctest.prerequisites(binaries)
-        jobs = self._jobs(before)
-        if self.selection.is_narrow:
-            jobs = await self._selected(jobs)
+        runners = self._runners(before)
+        if self.context.selection.is_narrow:
+            runners = await self._selected(runners)
         if any(progress.final or progress.owed for progress in self.earlier.values()):
-            self._resume(jobs)
-        # Each is owed a verdict from now on, even if the run ends before it is listed.
-        for binary, job in ((each, jobs[each]) for each in binaries if each in jobs):
+            self._resume(runners)
+        # Each binary is owed a verdict from now on, even if the run ends before it is listed.
+        for binary, runner in ((each, runners[each]) for each in binaries if each in runners):
             if binary.cases:
-                await job.announce()
-            elif not job.is_done:
+                await runner.announce()
+            elif not runner.is_done:
                 self.announce(binary.name, [None])
-        if list_only:
-            await together(job.announce() for job in jobs.values())
+        if self.context.list_only:
+            await together(runner.announce() for runner in runners.values())
             return
-        await self._list_first([job for binary, job in jobs.items() if not before[binary]])
+        await self._list_first([runner for binary, runner in runners.items() if not before[binary]])
         tasks: dict[Binary, asyncio.Task[None]] = {}
-        cleaned = {name for binary in jobs for name in binary.listed("FIXTURES_CLEANUP")}
-        in_order = self._ordering(list(jobs))
+        cleaned = {name for binary in runners for name in binary.listed("FIXTURES_CLEANUP")}
+        in_order = self._ordering(list(runners))
 
         async def in_turn(binary: Binary) -> None:
-            earlier = [other for other in before[binary] if other in jobs]
+            earlier = [other for other in before[binary] if other in runners]
             if awaited := [*earlier, *in_order[binary]]:
                 await together(tasks[other] for other in awaited)
             if earlier:
-                jobs[binary].forget_listing()
+                runners[binary].forget_listing()
             required = set(binary.listed("FIXTURES_REQUIRED"))
-            set_ups = (
-                jobs[o] for o in earlier if not required.isdisjoint(o.listed("FIXTURES_SETUP"))
-            )
+            set_ups = (o for o in earlier if not required.isdisjoint(o.listed("FIXTURES_SETUP")))
             async with AsyncExitStack() as held:
-                if (fixtures := binary.listed("FIXTURES_SETUP")) and not jobs[binary].is_done:
-                    guard, has_cleanup = self.stage.fixtures, not cleaned.isdisjoint(fixtures)
+                if (fixtures := binary.listed("FIXTURES_SETUP")) and not runners[binary].is_done:
+                    guard, has_cleanup = self.context.fixtures, not cleaned.isdisjoint(fixtures)
                     await held.enter_async_context(guard.setting_up(has_cleanup=has_cleanup))
-                await jobs[binary].run(next((j.setback for j in set_ups if j.setback), None))
+                blockers = filter(None, (runners[other].failed_set_up for other in set_ups))
+                await runners[binary].run(next(blockers, None))
 
-        tasks |= {binary: asyncio.create_task(in_turn(binary)) for binary in jobs}
+        tasks |= {binary: asyncio.create_task(in_turn(binary)) for binary in runners}
         await together(tasks.values())
-        self.subjects = [subject for job in jobs.values() for subject in job.subjects]
+        self.case_groups = [group for runner in runners.values() for group in runner.case_groups]
 
-    async def _list_first(self, jobs: Sequence[Job]) -> None:
-        """List what runs as registered, and undo what that wrote: CTest never runs a listing."""
-        if listed := [job for job in jobs if job.lists_first]:
-            await together(job.names() for job in listed)
-            await asyncio.to_thread(self.stage.files.restore)
+    async def _list_first(self, runners: Sequence[Job]) -> None:
+        """List the binaries that run as registered. Undo what that wrote, as CTest never lists."""
+        if listed := [runner for runner in runners if runner.lists_first]:
+            await together(runner.names() for runner in listed)
+            await asyncio.to_thread(self.context.files.restore)
 
     def _ordering(self, binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
         """Return what each binary waits for so as to keep CTest's order, where that is kept."""
@@ -103,7 +94,9 @@ class Runner:
         since: list[Binary] = []
         holders: dict[str | None, Binary] = {}
         for binary in binaries:
-            if self.stage.turns.jobs == 1 or self.stage.conflicts.runs_in_order(binary.name):
+            if self.context.scheduler.jobs == 1 or self.context.conflicts.runs_in_order(
+                binary.name
+            ):
                 waits[binary], barrier, since = [*barrier, *since], [binary], []
             else:
                 # Tests that cannot run side by side gain nothing from another order.
@@ -114,94 +107,97 @@ class Runner:
                 since.append(binary)
         return waits
 
-    def _resume(self, jobs: Mapping[Binary, Job]) -> None:
-        for name in resuming.unusable(self.earlier, jobs):
+    def _resume(self, runners: Mapping[Binary, Job]) -> None:
+        for name in resuming.unusable(self.earlier, runners):
             self.forget(name)
-        left = [binary for binary, job in jobs.items() if not job.is_done]
-        # The files that a test had left are gone, and one that is left might have met them.
-        writers = [binary for binary in jobs if left and self.earlier[binary.name].left_files]
-        for binary in {*writers, *resuming.needed_again([*left, *writers], list(jobs))}:
-            jobs[binary].is_needed = True
+        left = [binary for binary, runner in runners.items() if not runner.is_done]
+        # The files that a finished test wrote are gone, and a remaining test might have used them.
+        writers = [binary for binary in runners if left and self.earlier[binary.name].left_files]
+        for binary in {*writers, *resuming.needed_again([*left, *writers], list(runners))}:
+            runners[binary].is_needed = True
 
-    def _jobs(self, before: Mapping[Binary, Sequence[Binary]]) -> dict[Binary, Job]:
+    def _runners(self, before: Mapping[Binary, Sequence[Binary]]) -> dict[Binary, Job]:
         awaited = {other for others in before.values() for other in others}
-        order, conflicts, jobs = ctest.serial_order(before), self.stage.conflicts, {}
+        order, conflicts, runners = ctest.serial_order(before), self.context.conflicts, {}
         numbers = {binary: number for number, binary in enumerate(order)}
         ordered = [n for n, binary in enumerate(order) if conflicts.runs_in_order(binary.name)]
         for number, binary in enumerate(order):
-            rules = self.stage.rules(binary.name)
+            rules = self.context.rules(binary.name)
             program = Program(
-                stage=self.stage,
+                context=self.context,
                 binary=binary,
                 rules=rules,
                 rule=rules.common,
                 number=number,
-                budget=RerunBudget(self.stage.policy.confirm_budget),
+                budget=RerunBudget(self.context.policy.confirm_budget),
                 prerequisites=tuple(numbers[other] for other in before[binary]),
                 awaited=binary in awaited,
                 precedes_ordered=bool(ordered) and number <= ordered[-1],
             )
-            memory, earlier = self.memories[binary.name], self.earlier[binary.name]
-            jobs[binary] = Job(program, memory, earlier, self, self.recheck)
+            timings, earlier = self.timings[binary.name], self.earlier[binary.name]
+            runners[binary] = Job(program, timings, earlier, self, self.recheck)
         if kept := [b.name for b in order if conflicts.victims(b.name)]:
-            self.stage.note(
-                f"{first_few(kept)}: {_FOUND}, and kept apart from what it conflicts with"
-            )
+            self.context.note(f"{first_few(kept)} {_FOUND}, so conflicting tests now run apart")
         if kept := [order[number].name for number in ordered]:
-            self.stage.note(f"{first_few(kept)}: {_FOUND}, and run in CTest's order")
-        return jobs
+            self.context.note(f"{first_few(kept)} {_FOUND}, so CTest's order is now kept")
+        return runners
 
-    async def _selected(self, jobs: Mapping[Binary, Job]) -> dict[Binary, Job]:
-        """What is asked for, and all of the tests and fixtures that it needs."""
-        selection = self.selection
-        admitted = [binary for binary in jobs if selection.admits(binary)]
+    async def _selected(self, runners: Mapping[Binary, Job]) -> dict[Binary, Job]:
+        """Return the selected binaries, and all the tests and fixtures that they need."""
+        selection = self.context.selection
+        admitted = [binary for binary in runners if selection.admits(binary)]
         chosen = {binary for binary in admitted if selection.takes_all(binary)}
         undecided = [binary for binary in admitted if binary not in chosen]
-        listings = await together(jobs[binary].names() for binary in undecided)
+        listings = await together(runners[binary].names() for binary in undecided)
         partly = {
             binary
             for binary, names in zip(undecided, listings, strict=True)
             if (selection.among(binary, names) if names else selection.takes_unlisted(binary))
         }
-        chosen |= ctest.with_needs(chosen | partly, list(jobs))
+        chosen |= ctest.with_needs(chosen | partly, list(runners))
         for binary in partly - chosen:
-            jobs[binary].choose = partial(selection.among, binary)
-        return {binary: job for binary, job in jobs.items() if binary in chosen or binary in partly}
+            runners[binary].choose = partial(selection.among, binary)
+        kept = chosen | partly
+        return {binary: runner for binary, runner in runners.items() if binary in kept}
 
     def announce(self, binary: str, cases: Sequence[Case]) -> None:
-        self._record(CasesListed(cell=self.stage.cell, binary=binary, cases=tuple(cases)))
+        """Record that each of these cases is owed a verdict."""
+        self._record(CasesListed(cell=self._cell, binary=binary, cases=tuple(cases)))
 
     def forget(self, binary: str) -> None:
+        """Discard the binary's results from before the run was resumed."""
         self.earlier[binary].final.clear()
         self.earlier[binary].owed.clear()
-        self._record(CasesListed(cell=self.stage.cell, binary=binary, cases=(), afresh=True))
+        self._record(CasesListed(cell=self._cell, binary=binary, cases=(), afresh=True))
 
     def preview(self, results: Sequence[CaseResult]) -> None:
+        """Record results that may still change."""
         results = [r for r in self._admitted(results) if r.case not in self.earlier[r.binary].final]
-        self._tell(results, provisional=True)
+        self._emit(results, provisional=True)
 
     def report(self, results: Sequence[CaseResult]) -> None:
+        """Record final results. Once the run is stopping, they count only as provisional."""
         if not (results := self._admitted(results)):
             return
         for result in results:
             self.earlier[result.binary].final.pop(result.case, None)
-        self._tell(results, provisional=self.stage.stop.is_set())
+        self._emit(results, provisional=self.context.stop.is_set())
         if any(result.is_red for result in results):
             self.has_red = True
-            self.on_red()
+            self.context.on_red()
 
-    def _tell(self, results: Sequence[CaseResult], *, provisional: bool) -> None:
-        """In parts, since a line of the journal is held several times over as it is written."""
+    def _emit(self, results: Sequence[CaseResult], *, provisional: bool) -> None:
+        """Emit results in parts, since a journal line is copied several times as it is written."""
         for start in range(0, len(results), _RESULTS_A_LINE):
             part = tuple(results[start : start + _RESULTS_A_LINE])
-            self._record(CasesFinished(cell=self.stage.cell, results=part, provisional=provisional))
+            self._record(CasesFinished(cell=self._cell, results=part, provisional=provisional))
 
     def _record(self, event: CasesListed | CasesFinished) -> None:
         self.results.apply(event)
-        self.emit(event)
+        self.context.emit(event)
 
     def _admitted(self, results: Sequence[CaseResult]) -> list[CaseResult]:
-        """Never overwrite a recorded failure.
+        """Return the results that would not overwrite a recorded failure.
 
         Several groups of a binary's cases may each have a result for the whole binary, and a
         resumed run may have to repeat a case.

@@ -27,10 +27,14 @@ _REPORT = re.compile(
     r"|(?:\.(?:[chCH](?:c|h|pp|xx|u|uh|ip)?|[it]pp|inl|inc|tcc)|/\w{1,40}):\d{1,9}:(?:\d{1,9}:)?"
     r" runtime error: .*|ERROR SUMMARY: [1-9].*"
 )
+# Any wording will do for a process that is already known to have failed.
+_SUMMARY = re.compile(
+    r"^SUMMARY: \w+Sanitizer: .*|^.{0,500}: runtime error: .*|ERROR SUMMARY: [1-9].*", re.MULTILINE
+)
 
 
 def is_in(file: Path) -> bool:
-    """Tell whether a program or library was built with a sanitizer."""
+    """Return whether a program or library was built with a sanitizer."""
     # Any word of a command may be asked about, and Path.is_file refuses a long one.
     return os.path.isfile(file) and contains(file, _SYMBOLS)  # noqa: PTH113
 
@@ -43,8 +47,14 @@ def report_in(output: str) -> str:
     return output[output.rfind("\n", 0, found.start()) + 1 : found.end()][-1000:] if found else ""
 
 
+def summary_in(output: str) -> str:
+    """Return the line that best sums up a checker's findings in the output of a failed process."""
+    found = _SUMMARY.findall(output)
+    return next((line for line in found if "runtime error" in line), found[-1]) if found else ""
+
+
 def report_in_chunk(chunk: bytes) -> str:
-    """Do the same for output as it arrives. Most has none, which these searches show quickly."""
+    """Return the first line of a report in a chunk of output, decoding it only if need be."""
     has_word = any(word in chunk for word in _BYTES)
     return report_in(chunk.decode(errors="replace")) if has_word else ""
 
@@ -58,7 +68,10 @@ def failed_by(report: str, attempt: Attempt) -> Attempt:
 
 
 def environment(env: Mapping[str, str], *, on_device: bool) -> dict[str, str]:
-    """What `env` says wins. Any program gets these, since a project may have its own sanitizer."""
+    """Return `env` with defaults for the sanitizers' variables.
+
+    Every program gets them, since a project may turn on a sanitizer by itself.
+    """
     # A sanitizer that goes on reports each place once, and lets the case pass.
     options = dict.fromkeys(("TSAN_OPTIONS", "UBSAN_OPTIONS"), "halt_on_error=1")
     if on_device:
@@ -72,8 +85,11 @@ def environment(env: Mapping[str, str], *, on_device: bool) -> dict[str, str]:
 
 @cache
 def _symbolizer(path: str) -> str | None:
-    """clang's runtimes look for one name alone, and without it print addresses and suppress
-    nothing by function. Debian's clang and conda-forge's both come without that program."""
+    """Return the newest llvm-symbolizer on the path, or else addr2line.
+
+    clang's runtimes look for one name only. Without it they print addresses, and cannot suppress by
+    function. Debian's clang and conda-forge's both come without a program of that name.
+    """
     folders = [folder for folder in map(Path, path.split(os.pathsep)) if folder.is_absolute()]
     found = (str(each) for folder in folders for each in versions_in(folder, ["llvm-symbolizer"]))
     newest = max(filter(shutil.which, found), key=_release, default=None)
@@ -81,6 +97,6 @@ def _symbolizer(path: str) -> str | None:
 
 
 def _release(program: str) -> float:
-    """One that does not say is somebody's own choice, and counts as the newest."""
-    said = _RELEASE.findall(os.path.realpath(program))
-    return int(said[-1]) if said else math.inf
+    """Return a symbolizer's LLVM version. One without any is the user's choice, and ranks first."""
+    versions = _RELEASE.findall(os.path.realpath(program))
+    return int(versions[-1]) if versions else math.inf

@@ -1,4 +1,4 @@
-"""Which of a cell's cases a run is asked for."""
+"""Selects the cases of a cell that a run is asked for."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -9,11 +9,13 @@ from functools import cached_property
 from harness.testing.binary import Binary, Case
 
 Named = Mapping[str, Collection[Case]]
-"""Cases by binary. None stands for all of a binary's."""
+"""This lists cases by binary. None stands for all cases of a binary."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
+    """The filters that choose which cases run: globs, CTest labels, and exact names."""
+
     globs: Sequence[str] = ()
     labels: Sequence[str] = ()
     without_labels: Sequence[str] = ()
@@ -21,10 +23,11 @@ class Selection:
 
     @property
     def is_narrow(self) -> bool:
+        """Return whether any filter is set."""
         return bool(self.globs or self.labels or self.without_labels or self.named is not None)
 
     def admits(self, binary: Binary) -> bool:
-        """Whether any of its cases may be asked for."""
+        """Return whether any case of the binary may be selected."""
         labels = binary.listed("LABELS")
         if self.labels and not any(map(_any_of(self.labels).match, labels)):
             return False
@@ -33,23 +36,20 @@ class Selection:
         return self.named is None or binary.name in self.named
 
     def takes_all(self, binary: Binary) -> bool:
-        """Whether an admitted binary is asked for as a whole, whatever its cases are."""
+        """Return whether an admitted binary is selected as a whole, whatever its cases are."""
         by_name = not self.globs or self._is_named_by_glob(binary)
         return by_name and (self.named is None or None in self.named[binary.name])
 
     def takes_unlisted(self, binary: Binary) -> bool:
-        """For one that has no list: it runs whole if its name matches, or if it had such cases."""
+        """Return whether an admitted binary that cannot be listed runs, which its name decides."""
         return not self.globs or bool(self._globs.match(binary.name))
 
     def among(self, binary: Binary, cases: Sequence[str]) -> list[str]:
+        """Return those of the binary's cases that are selected."""
         named = None if self.named is None else set(self.named[binary.name])
         any_name = not self.globs or self._is_named_by_glob(binary)
-        return [
-            case
-            for case in cases
-            if (any_name or self._globs.match(case))
-            and (named is None or None in named or case in named)
-        ]
+        matching = (case for case in cases if any_name or self._globs.match(case))
+        return [case for case in matching if named is None or None in named or case in named]
 
     def _is_named_by_glob(self, binary: Binary) -> bool:
         # A glob that is meant for cases, such as *ir*, must not bring in a whole binary.
@@ -61,5 +61,8 @@ class Selection:
 
 
 def _any_of(globs: Sequence[str]) -> re.Pattern[str]:
-    """A glob also matches its own text, since the names of pytest's cases have brackets."""
+    """Compile the globs.
+
+    Each also matches its own text, since pytest's case names have brackets.
+    """
     return re.compile("|".join(f"{translate(glob)}|{re.escape(glob)}\\Z" for glob in globs))

@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
@@ -20,79 +19,74 @@ from harness.testing.program import Program
 from harness.testing.recheck.recheck import FailureRecheck
 from harness.testing.recheck.steps import Observation
 from harness.testing.starting import start_process
-from harness.testing.trace import Trace
+from harness.testing.trace import RAN_NO_CASE, Trace
 from harness.testing.verdicts.attempts import AttemptLog
 
-_EMPTY = "it has no case. Check its filter, and that the linker keeps its test objects."
-_SILENT = "it exited with 0 before it ran any case"
+_EMPTY = "the binary has no case. Check its filter, and that the linker keeps its test objects."
 
 
+@dataclass(eq=False)
 class SingleProcessRunner:
-    """A test that gets one verdict: a plain test, or a binary that CTest's properties judge."""
+    """The runner of a test that gets one verdict, from its exit status and CTest's properties."""
 
+    program: Program
+    case: Case
+    timings: Memory
+    log: AttemptLog
+    recheck: FailureRecheck
+    empty: bool
+    """If true, the binary was listed and has no case."""
     shares_process = False
 
-    def __init__(
-        self,
-        program: Program,
-        case: Case,
-        memory: Memory,
-        log: AttemptLog,
-        recheck: FailureRecheck,
-        *,
-        empty: bool,
-    ) -> None:
-        """`empty` means that it was listed, and has no case."""
-        self.program = program
-        self.memory = memory
-        self.log = log
-        self.cases = [case]
-        self._case = case
-        self._recheck = recheck
-        self._empty = empty
-        recheck.enrol(self)
+    def __post_init__(self) -> None:
+        self.cases = [self.case]
+        self.recheck.register(self)
 
     def expected(self, cases: Sequence[Case]) -> float:
-        return (self.memory.cases.get(self._case) if self._case else self.memory.seconds) or 0.0
+        """Estimate the seconds that the test takes."""
+        return (self.timings.cases.get(self.case) if self.case else self.timings.seconds) or 0.0
 
     async def run(self) -> None:
-        case, log = self._case, self.log
+        """Run the test, retry and recheck it if it fails, and report its result."""
+        case, log = self.case, self.log
         try:
             seen = await self._attempt()
             log.add(seen.attempts.items(), Way.WHOLE, seen.execution)
-            for _ in range(self.program.stage.policy.retries):
+            for _ in range(self.program.context.policy.retries):
                 if log.failing():
                     log.retried(case, (await self._attempt()).attempts[case], Way.WHOLE)
-            await self._recheck.settle(self)
+            await self.recheck.settle(self)
         finally:
             log.close()
 
     async def _attempt(self) -> Observation:
-        load, expected = self.program.stage.load, self.expected(self.cases)
-        load.pending[self] = expected
+        workload, expected = self.program.context.workload, self.expected(self.cases)
+        workload.pending[self] = expected
         try:
             cost = self.program.binary.properties.get("COST", 0.0)
             lease = await take_lease(self.program, expected or cost, cases=self.cases)
-            load.pending[self], load.ends[self] = 0.0, time.monotonic() + expected
+            workload.pending[self], workload.ends[self] = 0.0, time.monotonic() + expected
             return await self.observe(self.cases, lease, math.inf)
         finally:
-            load.pending.pop(self, None)
-            load.ends.pop(self, None)
+            workload.pending.pop(self, None)
+            workload.ends.pop(self, None)
 
-    async def observe(self, cases: Sequence[Case], lease: Lease, patience: float) -> Observation:
-        judge = partial(_judge, self.program, empty=self._empty)
-        judged, execution = await start_process(
-            self.program, lease, judge, self.cases, patience=patience
-        )
+    async def observe(self, cases: Sequence[Case], lease: Lease, max_wait: float) -> Observation:
+        """Run the test once, and record only its time."""
+
+        def judge(launch: Launch) -> Attempt | None:
+            return _judge(self.program, replace(launch, max_wait=max_wait), empty=self.empty)
+
+        judged, execution = await start_process(self.program, lease, judge, self.cases)
         if not judged:
-            if self.program.stage.stop.is_set():
+            if self.program.context.stop.is_set():
                 raise Stopped
             return Observation({}, execution)
-        if self._case:
-            self.memory.cases[self._case] = judged.seconds
+        if self.case:
+            self.timings.cases[self.case] = judged.seconds
         else:
-            self.memory.seconds = judged.seconds
-        return Observation({self._case: judged}, execution)
+            self.timings.seconds = judged.seconds
+        return Observation({self.case: judged}, execution)
 
 
 def _judge(program: Program, launch: Launch, *, empty: bool) -> Attempt | None:
@@ -116,24 +110,20 @@ def _judge(program: Program, launch: Launch, *, empty: bool) -> Attempt | None:
 
 def _corrected(judged: Attempt, binary: Binary, trace: Trace, *, empty: bool) -> Attempt:
     """Undo the ways in which CTest's rules take a framework's failure for a pass."""
-    failures = {
-        f"{case}: {attempt.message}": attempt
-        for case, attempt in trace.ended.items()
-        if attempt.verdict in FAILING
-    }
-    said = "\n".join([*failures, *([trace.complaint.message] if trace.complaint else [])])
+    failures = [f"{case}: {a.message}" for case, a in trace.ended.items() if a.verdict in FAILING]
+    outside = [trace.global_failure.message] if trace.global_failure else []
+    reported = "\n".join([*failures, *outside])
     if judged.verdict in FAILING:
-        said = said or ("it has no case" if empty else "")
-        return structs.replace(judged, message=f"{judged.message}\n{said}".strip())
+        reported = reported or ("the binary has no case" if empty else "")
+        return structs.replace(judged, message=f"{judged.message}\n{reported}".strip())
     if judged.verdict is not Verdict.PASSED or not trace.outcome.ok:
         return judged
     if trace.began and not trace.finished:
-        return structs.replace(judged, verdict=Verdict.CRASHED, message=said or "exit status 0")
-    if said and not any(map(binary.properties.get, ("WILL_FAIL", "PASS_REGULAR_EXPRESSION"))):
-        message = f"it exits with 0 after a failure\n{said}"
+        return structs.replace(judged, verdict=Verdict.CRASHED, message=reported or "exit status 0")
+    if reported and not any(map(binary.properties.get, ("WILL_FAIL", "PASS_REGULAR_EXPRESSION"))):
+        message = f"the binary exited with 0, though it reported a failure\n{reported}"
         return structs.replace(judged, verdict=Verdict.FAILED, message=message)
     if empty or (trace.silent and binary.has_cases):
-        return structs.replace(
-            judged, verdict=Verdict.SKIPPED, message=_EMPTY if empty else _SILENT
-        )
+        message = _EMPTY if empty else RAN_NO_CASE
+        return structs.replace(judged, verdict=Verdict.SKIPPED, message=message)
     return judged

@@ -6,13 +6,12 @@ from harness.testing.subject import Subject
 from harness.testing.timeline import Execution, Timeline
 
 
-def split_saving(cell: str, subjects: Sequence[Subject], timeline: Timeline, cores: int) -> float:
-    """Return the seconds, from the times of this run's processes and cases."""
-    unsplit = {
-        subject.program.binary.name: subject
-        for subject in subjects
-        if subject.can_split and not subject.is_split and len(subject.cases) > 1
-    }
+def split_saving(
+    cell: str, case_groups: Sequence[Subject], timeline: Timeline, cores: int
+) -> float:
+    """Return the seconds that --split would have saved, from the times of this run."""
+    splittable = (g for g in case_groups if g.can_split and not g.is_split and len(g.cases) > 1)
+    unsplit = {group.program.binary.name: group for group in splittable}
     own = timeline.of_cell(cell)
     if not (unsplit and own):
         return 0.0
@@ -24,19 +23,19 @@ def split_saving(cell: str, subjects: Sequence[Subject], timeline: Timeline, cor
         if each.cases and each.binary in unsplit:
             processes[each.binary].append(each)
     gains = 0.0
-    for name, subject in unsplit.items():
+    for name, group in unsplit.items():
         if ran := processes[name]:
-            seconds, its_work = _when_split(subject)
+            seconds, its_work = _when_split(group)
             longest = max(longest, seconds)
             work += its_work - sum(each.seconds for each in ran)
             gains += max(max(each.end for each in ran) - ran[0].start - seconds, 0.0)
     return max(min(end - start - max(longest, work / cores), gains), 0.0)
 
 
-def _when_split(subject: Subject) -> tuple[float, float]:
+def _when_split(group: Subject) -> tuple[float, float]:
     """Return the least time that a binary takes in batches, and the work of all of them."""
-    memory = subject.memory
-    startup = (memory.startup or 0.0) + memory.warmup
-    times = [memory.cases.get(case, 0.0) for case in subject.cases]
-    width = min(subject.program.width, len(times))
+    timings = group.timings
+    startup = (timings.startup or 0.0) + timings.warmup
+    times = [timings.cases.get(case, 0.0) for case in group.cases]
+    width = min(group.program.width, len(times))
     return startup + max(max(times), sum(times) / width), width * startup + sum(times)

@@ -1,31 +1,37 @@
-"""What the binaries of one cell share while they are tested."""
+"""The settings and state that the binaries of one cell share while they are tested."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
 from harness.matrix.rules import CaseRules
 from harness.model.errors import UsageError
+from harness.model.events import Emit
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT
 from harness.model.results import Device
+from harness.record.case_results import Progress
+from harness.system.slots import Slots
 from harness.system.strays import Mark
 from harness.system.turns import Turns
 from harness.testing.allowance import Allowance
 from harness.testing.conflicts import Conflicts
+from harness.testing.ctest import Test
 from harness.testing.fixtures import FixtureGuard
 from harness.testing.gate import Gate
 from harness.testing.pace import Load
 from harness.testing.recheck.files import FileSnapshot
 from harness.testing.resources import ResourceAllocator
+from harness.testing.selection import Selection
 from harness.testing.temporary import TemporaryFolder
 from harness.testing.timeline import Timeline
+from harness.toolchains.host import Host
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The flags of a run that bear on its tests."""
+    """The flags of a run that say how its tests are timed, retried, repeated and split."""
 
     timeout: float = DEFAULT_TIMEOUT
     retries: int = 0
@@ -47,35 +53,67 @@ class Policy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class SharedTestState:
+    """The state that the tests of all cells of a run share."""
+
+    resources: ResourceAllocator = field(default_factory=ResourceAllocator)
+    timeline: Timeline = field(default_factory=Timeline)
+    workload: Load = field(default_factory=Load)
+    output_budget: Allowance = field(default_factory=Allowance)
+
+    def with_fresh_output_budget(self) -> "SharedTestState":
+        """Return the same state, but with none of the budget for output spent."""
+        return replace(self, output_budget=Allowance())
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellTestRequest(SharedTestState):
+    """The caller's choice of which tests of a cell to run and how, and where results go."""
+
+    policy: Policy
+    selection: Selection
+    list_only: bool
+    earlier: Mapping[str, Progress]
+    """This holds, by binary, the results from before the run was resumed."""
+    source: Path
+    """The project's timings and conflicts are cached under the name of this directory."""
+    host: Host
+    slots: Slots
+    scheduler: Turns
+    stop: Event
+    emit: Emit
+    note: Callable[[str], None]
+    on_red: Callable[[], None]
+    """This is called at each failure that is final."""
+    on_registered: Callable[[Sequence[Test]], None]
+    """This is called with CTest's tests before any of them runs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(CellTestRequest):
+    """The environment, devices, files and locks that all test processes of one cell share."""
+
     cell: str
+    home: Path
+    """This is the cell's directory."""
     env: Mapping[str, str]
     devices: tuple[Device, ...] | None
-    """Those that can run the cell's code. None in a cell that has no device code."""
+    """These devices can run the cell's code. It is None in a cell without device code."""
     why_no_device: str
     selecting: Callable[[Sequence[str]], Mapping[str, str]]
-    """The variables that show a process only the devices with these ids."""
+    """This returns the variables that show a process only the devices with these ids."""
     cannot_run: str
-    """Why none of the cell's programs can run here, if that is so."""
+    """This says why none of the cell's programs can run here, if that is so."""
     emulator: tuple[str, ...]
     rules: Callable[[str], CaseRules]
-    """By binary."""
-    policy: Policy
+    """This returns the rules for the binary of that name."""
     scratch: Path
     temporary: TemporaryFolder
     files: FileSnapshot
-    """The cell's files before its first test."""
-    mark: Mark
+    """This holds the cell's files as they were before its first test."""
     fixtures: FixtureGuard
     is_sanitized: Callable[[], bool]
-    """Whether the build uses a sanitizer anywhere."""
+    """This returns whether the build uses a sanitizer anywhere."""
     conflicts: Conflicts
     gate: Gate
-    note: Callable[[str], None]
-    # The rest is shared with the other cells too.
-    turns: Turns
-    resources: ResourceAllocator
-    timeline: Timeline
-    load: Load
-    allowance: Allowance
-    stop: Event
+    mark: Mark = field(default_factory=Mark)

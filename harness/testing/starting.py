@@ -1,4 +1,4 @@
-"""Starts one process of a binary under its lease, with its folder and its environment."""
+"""Starts one process of a binary under its lease, with its directory and its environment."""
 
 import asyncio
 import math
@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from harness.model.results import Attempt
 from harness.system.process import KEPT_BYTES
 from harness.testing import launchers, properties, sanitizers
 from harness.testing.binary import Case
@@ -27,19 +26,13 @@ _UNWATCHED_SECONDS = 0.03
 
 
 async def start_process(
-    program: Program,
-    lease: Lease,
-    act: Callable[[Launch], _T],
-    cases: Sequence[Case],
-    *,
-    patience: float = math.inf,
-    progress: Callable[[Mapping[str, Attempt]], None] | None = None,
+    program: Program, lease: Lease, act: Callable[[Launch], _T], cases: Sequence[Case]
 ) -> tuple[_T, Execution]:
-    """Use the lease up for a process with these cases, and put it on the run's timeline."""
-    # A server that it leaves may still use its folder, so that one is not handed out again.
-    folders = ProcessFolders(program.stage.scratch) if program.may_linger else program.folders
+    """Call `act` on a thread to run a process with these cases, and then release the lease."""
+    # A server that the process leaves may still use its directory, so that is not reused.
+    folders = ProcessFolders(program.context.scratch) if program.may_linger else program.folders
     execution = Execution(
-        cell=program.stage.cell,
+        cell=program.context.cell,
         binary=program.binary.name,
         cases=cases,
         gpus=lease.gpus,
@@ -51,7 +44,7 @@ async def start_process(
         scratch = folders.take()
         try:
             with _temporary(program, lease, scratch, execution) as temporary:
-                return act(_launch(program, lease, scratch, temporary, cases, patience, progress))
+                return act(_launch(program, lease, scratch, temporary, cases))
         finally:
             folders.give_back(scratch)
 
@@ -60,8 +53,8 @@ async def start_process(
             # An experiment may run more processes at once than the run has cores.
             with ThreadPoolExecutor(1) as thread:
                 return await asyncio.wrap_future(thread.submit(blocking)), execution
-        program.stage.timeline.executions.append(execution)
-        return await program.stage.turns.call(blocking), execution
+        program.context.timeline.executions.append(execution)
+        return await program.context.scheduler.call(blocking), execution
     finally:
         execution.end, execution.is_solitary = time.time(), lease.is_solitary()
         lease.release()
@@ -72,10 +65,10 @@ def _temporary(
     program: Program, lease: Lease, scratch: Path, execution: Execution
 ) -> Iterator[Path]:
     """Yield the process's TMPDIR, and afterwards pass on what it has left there."""
-    shared, own = program.stage.temporary, scratch / TEMPORARY
+    shared, own = program.context.temporary, scratch / TEMPORARY
     # Tests that were written to run one after another use the same temporary names. Related ones
     # may mean to, and with one core nothing can collide.
-    is_in_order = program.precedes_ordered or program.stage.turns.jobs == 1
+    is_in_order = program.precedes_ordered or program.context.scheduler.jobs == 1
     if program.related or is_in_order or lease.shares_temporary:
         yield shared.path
         shared.check()
@@ -89,57 +82,45 @@ def _temporary(
 
 
 def _launch(
-    program: Program,
-    lease: Lease,
-    scratch: Path,
-    temporary: Path,
-    cases: Sequence[Case],
-    patience: float,
-    progress: Callable[[Mapping[str, Attempt]], None] | None,
+    program: Program, lease: Lease, scratch: Path, temporary: Path, cases: Sequence[Case]
 ) -> Launch:
-    binary, stage, whole = program.binary, program.stage, program.runs_whole
-    ranks = (
-        program.is_mpi and not whole and (launchers.rank_count(program.prefix) or _UNCOUNTED_RANKS)
-    )
+    binary, context, whole = program.binary, program.context, program.runs_whole
+    is_ranked = program.is_mpi and not whole
     matched = whole and any(map(binary.listed, properties.OUTPUT_PROPERTIES))
     # Discovered cases that share a process each have the TIMEOUT to themselves.
     is_one_test = len(cases) == 1 or (cases and not binary.cases)
-    seats = [program.stage.selecting(seat.split(",")) for seat in lease.gpus]
+    worker_envs = [program.context.selecting(ids.split(",")) for ids in lease.gpus]
     return Launch(
         prefix=program.prefix,
         command=binary.command,
         cwd=binary.cwd,
-        env=_environment(program, lease, seats, temporary),
+        env=_environment(program, lease, worker_envs, temporary),
         scratch=scratch,
         limit=program.limit,
         total=program.total_limit(cases) if is_one_test else math.inf,
-        patience=patience,
-        ranks=ranks,
+        ranks=(launchers.rank_count(program.prefix) or _UNCOUNTED_RANKS) if is_ranked else 0,
         workers=lease.workers,
-        seats=seats,
+        worker_envs=worker_envs,
         keep=properties.MATCHED_BYTES if matched else KEPT_BYTES,
         hear_out=matched,
         unwatched=_UNWATCHED_SECONDS if len(cases) == 1 else 0.0,
         linger=program.may_linger,
         on_output=properties.timeout_after_match(binary),
-        progress=progress,
-        mark=lease.experiment or (stage.fixtures.mark if program.sets_up else stage.mark),
-        stop=program.stage.stop,
+        mark=lease.experiment or (context.fixtures.mark if program.sets_up else context.mark),
+        stop=program.context.stop,
     )
 
 
 def _environment(
-    program: Program, lease: Lease, seats: Sequence[Mapping[str, str]], temporary: Path
+    program: Program, lease: Lease, worker_envs: Sequence[Mapping[str, str]], temporary: Path
 ) -> dict[str, str]:
     # The ids in a resource file count all of the host's GPUs.
-    sees_all = seats and lease.variables and program.resources and program.resources.has_gpus
-    devices = {} if sees_all else seats[0] if seats else program.stage.selecting(())
-    env = {**program.stage.env, **devices}
+    sees_all = worker_envs and lease.variables and program.resources and program.resources.has_gpus
+    devices = {} if sees_all else worker_envs[0] if worker_envs else program.context.selecting(())
+    env = {**program.context.env, **devices}
     env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
     if sys.platform == "win32":
         env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
     env["PWD"] = str(program.binary.cwd)
-    env = (
-        properties.environment(program.binary, env) | dict(program.rule.env) | dict(lease.variables)
-    )
-    return sanitizers.environment(env, on_device=program.stage.devices is not None)
+    env = properties.environment(program.binary, env) | {**program.rule.env, **lease.variables}
+    return sanitizers.environment(env, on_device=program.context.devices is not None)

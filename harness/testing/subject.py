@@ -1,5 +1,6 @@
-"""Cases of one binary that may share a process, and the running of any few of them."""
+"""Groups the cases of a binary that may share a process, and runs any batch of them."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,7 @@ from harness.model.errors import Stopped
 from harness.model.results import Attempt, Verdict, Way
 from harness.testing import sanitizers
 from harness.testing.frameworks.base import Framework
+from harness.testing.launch import Launch
 from harness.testing.lease import Lease
 from harness.testing.leasing import Apart, take_lease
 from harness.testing.memory import Memory
@@ -25,69 +27,80 @@ from harness.testing.witness import Batch
 
 @dataclass(kw_only=True)
 class Subject:
+    """The cases of one binary that have the same settings, and so may share a process."""
+
     program: Program
     framework: Framework
     cases: Sequence[str]
     listed: Sequence[str] | None
-    """All that the binary runs without a filter. None if that is not known."""
-    memory: Memory
-    deaf: bool = False
-    """Its main() ignores a filter."""
+    """The binary runs these cases when it has no filter. It is None if they are not known."""
+    timings: Memory
+    ignores_filter: bool = False
+    """If true, the binary's main() ignores a filter."""
 
     @property
     def by_case(self) -> bool:
-        """Whether the project gives each case a process, and not all of them one."""
+        """Return whether the project gives each case a process of its own."""
         return bool(self.program.binary.cases)
 
     @property
     def can_split(self) -> bool:
-        """Tell whether nothing that is known of the binary speaks against splitting it."""
-        if self.program.is_mpi or self.deaf:
+        """Return whether nothing that is known about the binary forbids splitting it."""
+        if self.program.is_mpi or self.ignores_filter:
             return False
         split = self.program.rule.split
-        return not self.memory.lesson if split is None else split
+        return not self.timings.lesson if split is None else split
 
     @property
     def is_split(self) -> bool:
-        """Tell whether the harness, and not the project, decides which cases share a process."""
+        """Return whether the harness, and not the project, decides which cases share a process."""
         return self.can_split and self.program.wants_split
 
     @property
     def is_sequential(self) -> bool:
-        """Tell whether it has only one process at a time."""
+        """Return whether the group runs only one process at a time."""
         if not self.by_case:
             return not self.is_split
         program = self.program
-        in_order = program.stage.conflicts.runs_in_order(program.binary.name)
-        return in_order or program.is_mpi or self.deaf or program.rule.split is False
+        in_order = program.context.conflicts.runs_in_order(program.binary.name)
+        return in_order or program.is_mpi or self.ignores_filter or program.rule.split is False
 
     @property
     def selects_by_shard(self) -> bool:
-        return self.deaf and self.framework.can_shard and bool(self.listed)
+        """Return whether single cases have to be selected by shard, since filters are ignored."""
+        return self.ignores_filter and self.framework.can_shard and bool(self.listed)
 
     @property
     def complete(self) -> bool:
+        """Return whether the group holds every case of the binary."""
         return self.listed is not None and len(self.cases) == len(self.listed)
 
     def way(self, cases: Sequence[str], workers: int = 0) -> Way:
+        """Return whether a process with these cases is the whole binary, a batch or one case."""
         if not workers and not self.by_case and len(cases) == len(self.cases):
             return Way.WHOLE
         return Way.ALONE if len(cases) == 1 and not workers else Way.BATCH
 
     def is_projects_way(self, way: Way) -> bool:
+        """Return whether the project itself runs the cases in this way."""
         return way is (Way.ALONE if self.by_case else Way.WHOLE)
 
     def expected(self, cases: Sequence[str]) -> float:
-        timed = self.memory.cases
-        return (self.memory.startup or 0.0) + sum(timed.get(case, 0.0) for case in cases)
+        """Estimate the seconds of one process with these cases."""
+        timed = self.timings.cases
+        return (self.timings.startup or 0.0) + sum(timed.get(case, 0.0) for case in cases)
 
-    async def try_out(
-        self, cases: Sequence[str], apart: Apart, patience: float = math.inf
+    async def run_cases(
+        self, cases: Sequence[str], isolation: Apart, max_wait: float = math.inf
     ) -> Trace:
         """Wait for a lease, and run these cases in one process."""
-        lease = await take_lease(self.program, self.expected(cases), apart, cases=cases)
-        trace = await self.run(self.selecting(Batch(cases)), lease, patience=patience)
-        if trace.ending.abandoned and self.program.stage.stop.is_set():
+        lease = await take_lease(self.program, self.expected(cases), isolation, cases=cases)
+        return await self.run_leased(cases, lease, max_wait)
+
+    async def run_leased(self, cases: Sequence[str], lease: Lease, max_wait: float) -> Trace:
+        """Run these cases in one process. Raise Stopped if the run stops meanwhile."""
+        trace = await self.run(self.selecting(Batch(cases)), lease, max_wait=max_wait)
+        if trace.ending.abandoned and self.program.context.stop.is_set():
             raise Stopped
         return trace
 
@@ -96,17 +109,16 @@ class Subject:
         batch: Batch,
         lease: Lease,
         *,
-        patience: float = math.inf,
+        max_wait: float = math.inf,
         progress: Callable[[Mapping[str, Attempt]], None] | None = None,
     ) -> Trace:
-        trace, execution = await start_process(
-            self.program,
-            lease,
-            lambda launch: self.framework.run(launch, batch),
-            batch.cases,
-            patience=patience,
-            progress=progress,
-        )
+        """Run the batch in one process, and check for stray cases, overruns and sanitizers."""
+
+        def act(launch: Launch) -> Trace:
+            launch = dataclasses.replace(launch, max_wait=max_wait, progress=progress)
+            return self.framework.run(launch, batch)
+
+        trace, execution = await start_process(self.program, lease, act, batch.cases)
         trace.execution = execution
         self._check_extras(batch, trace)
         self._check_limits(trace)
@@ -114,7 +126,7 @@ class Subject:
         return trace
 
     def selecting(self, batch: Batch) -> Batch:
-        """The batch, with the surest way to ask for it."""
+        """Return the batch with the most reliable way to select its cases."""
         if self.complete and len(batch.cases) == len(self.cases):
             return Batch(batch.cases, everything=True)
         if self.selects_by_shard and len(batch.cases) <= 1:
@@ -128,7 +140,7 @@ class Subject:
         return {case: index for index, case in enumerate(self.listed or ())}
 
     def _check_extras(self, batch: Batch, trace: Trace) -> None:
-        """Cases that ran unasked show that main() has a selection of its own."""
+        """Handle cases that ran without being asked for, which show that main() selects its own."""
         if trace.garbled or not (extras := trace.ended.keys() - batch.cases):
             return
         missing = [case for case in batch.cases if case not in trace.ended]
@@ -140,31 +152,32 @@ class Subject:
         if not (batch.everything or batch.shard):
             # Names that a filter cannot spell are sent as wildcards, which may match others.
             loose = [re.sub(r"[^\w./]", "*", case).lower() for case in batch.cases]
-            self.deaf |= any(
-                not any(fnmatchcase(extra.lower(), pattern) for pattern in loose)
-                for extra in islice(extras, 3)
-            )
+            sample = (extra.lower() for extra in islice(extras, 3))
+            self.ignores_filter |= not all(any(fnmatchcase(e, p) for p in loose) for e in sample)
         for case in sorted(extras - self._positions.keys() if self.listed else ()):
             attempt = trace.ended[case]
-            if attempt.verdict not in (Verdict.PASSED, Verdict.SKIPPED) and not trace.complaint:
-                message = f"{case} is not in its list, but ran and {attempt.verdict}"
-                trace.complaint = replace(attempt, message=f"{message}\n{attempt.message}")
+            if (
+                attempt.verdict not in (Verdict.PASSED, Verdict.SKIPPED)
+                and not trace.global_failure
+            ):
+                message = f"the binary does not list {case}, but that case ran: {attempt.verdict}"
+                trace.global_failure = replace(attempt, message=f"{message}\n{attempt.message}")
 
     def _check_reports(self, trace: Trace) -> None:
-        """A sanitizer may report without failing the process, as it does for a forked child."""
+        """Fail a case for a sanitizer's report that left the exit status 0, as a child's does."""
         if not (trace.ending.report and trace.outcome.ok and self.program.is_checked):
             return
         reports = {case: sanitizers.report_in(each.output) for case, each in trace.ended.items()}
-        for case in (guilty := [case for case, report in reports.items() if report]):
+        for case in (at_fault := [case for case, report in reports.items() if report]):
             trace.ended[case] = sanitizers.failed_by(reports[case], trace.ended[case])
-        if not (guilty or trace.problem):
+        if not (at_fault or trace.problem):
             passed = Attempt(verdict=Verdict.PASSED, output=trace.outcome.output)
             trace.problem = sanitizers.failed_by(trace.ending.report, passed)
 
     def _check_limits(self, trace: Trace) -> None:
-        """While another rank or worker makes progress, a case can overstay unnoticed."""
-        if self.program.is_mpi or self.framework.spreads_itself:
+        """Fail the cases that overran unnoticed, while another rank or worker made progress."""
+        if self.program.is_mpi or self.framework.is_parallel:
             for case, attempt in trace.ended.items():
                 if attempt.seconds > self.program.limit(case) and attempt.verdict is Verdict.PASSED:
-                    message = f"it took {attempt.seconds:.0f} s, which is over its limit"
+                    message = f"the case took {attempt.seconds:.0f} s, which is over its time limit"
                     trace.ended[case] = replace(attempt, verdict=Verdict.TIMED_OUT, message=message)

@@ -1,4 +1,4 @@
-"""A matrix's pytest suites, as binaries that run against one cell's build."""
+"""Turns a matrix's pytest suites into binaries that run against one cell's build."""
 
 import posixpath
 import re
@@ -20,7 +20,7 @@ _TEST_FILE = re.compile(r"((?:.*?/)??tests?/)?(?:.*/)?(?:test_[^/]*|[^/]*_test)\
 
 
 def infer(sources: Sources, cell: Preparation, project: Configured) -> PytestSuite | None:
-    """The Python tests of a project that builds a module, unless CTest runs them."""
+    """Return the Python tests of a project that builds a module, unless CTest runs them."""
     survey, snapshot = sources.survey, sources.snapshot
     has_module = any(target.type == "MODULE_LIBRARY" for target in project.targets.values())
     registered = (call for call in survey.own if call.name == "add_test")
@@ -36,13 +36,13 @@ def infer(sources: Sources, cell: Preparation, project: Configured) -> PytestSui
     for match in (match for match in found if match[1]):
         by_folder[match[1]].append(match[0].rpartition("/")[0])
     paths = [*map(posixpath.commonpath, by_folder.values())] or [match[0] for match in found]
-    suite = PytestSuite(
-        when={}, name="pytest", paths=tuple(sorted(paths)), arguments=(), pythonpath=()
-    )
+    paths.sort()
+    suite = PytestSuite(when={}, name="pytest", paths=tuple(paths), arguments=(), pythonpath=())
     return suite if paths else None
 
 
 def pytest_binary(suite: PytestSuite, python: Path, tree: Tree, project: Configured) -> Binary:
+    """Return the binary that runs the suite, with the cell's modules on PYTHONPATH."""
     modules = (t.artifact for t in project.targets.values() if t.type == "MODULE_LIBRARY")
     folders = [tree.build / folder for folder in suite.pythonpath]
     folders = folders or [*(module.parent for module in modules if module), tree.build]

@@ -1,4 +1,4 @@
-"""Runs every case of a subject once, and resumes after whatever ends a process."""
+"""Runs every case of a group once, in batches, and continues after a process dies."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Set
@@ -24,114 +24,114 @@ _LISTING = "listing"
 
 
 class Sweep:
+    """The loop that starts processes for batches of a binary's cases until all have a result."""
+
     def __init__(
         self,
-        subject: Subject,
+        group: Subject,
         log: AttemptLog,
         recheck: FailureRecheck,
         done: Set[Case] = frozenset(),
     ) -> None:
-        """The cases that are `done` run again only if the others cannot do without them."""
-        program, is_split = subject.program, subject.is_split
-        cases = [case for case in subject.cases if case not in done] if done else subject.cases
-        cases = subject.cases if cases and not (is_split or subject.by_case) else cases
-        has_all = len(cases) == len(subject.cases)
-        self._subject = subject
-        self._stage = program.stage
+        """Queue the cases. Those that are `done` run again only if the others need them."""
+        program, is_split = group.program, group.is_split
+        cases = [case for case in group.cases if case not in done] if done else group.cases
+        cases = group.cases if cases and not (is_split or group.by_case) else cases
+        has_all = len(cases) == len(group.cases)
+        self._group = group
+        self._context = program.context
         self._log = log
-        self._follow_up = FollowUp(subject, log, recheck)
-        self._pace = Pace(subject.memory)
+        self._follow_up = FollowUp(group, log, recheck)
+        self._costs = Pace(group.timings)
         shared = bool(program.gpus) and (program.rule.processes_per_gpu or 1) > 1
-        single = subject.is_sequential or subject.framework.spreads_itself
+        single = group.is_sequential or group.framework.is_parallel
         limits = Limits(
             width=1 if single else program.width,
-            names=subject.framework.most_names,
-            cores=self._stage.turns.jobs,
-            unfiltered=has_all and (subject.complete or not is_split),
-            can_shard=has_all and subject.framework.can_shard and subject.complete,
-            shared_gpus=len(self._stage.devices or ()) if shared and is_split else 0,
-            hasty=self._stage.policy.fail_fast,
-            one_by_one=subject.by_case and not is_split,
+            names=group.framework.max_names,
+            cores=self._context.scheduler.jobs,
+            unfiltered=has_all and (group.complete or not is_split),
+            can_shard=has_all and group.framework.can_shard and group.complete,
+            shared_gpus=len(self._context.devices or ()) if shared and is_split else 0,
+            fail_fast=self._context.policy.fail_fast,
+            one_by_one=group.by_case and not is_split,
         )
-        # Known victims of a conflict get a process of their own, or else each process keeps apart.
-        victims = self._stage.conflicts.victims(program.binary.name)
+        # A case with a known conflict gets its own process. Failing that, every batch is isolated.
+        victims = self._context.conflicts.victims(program.binary.name)
         affected = [case for case in cases if case in victims] if victims else []
         can_single_out = is_split or limits.width > 1
-        self._loners = affected if can_single_out else []
+        self._isolated = affected if can_single_out else []
         self._affected = [] if can_single_out else affected
-        cases = [case for case in cases if case not in victims] if self._loners else cases
-        self._pool = Pool(cases, self._pace, self._stage.load, limits)
+        cases = [case for case in cases if case not in victims] if self._isolated else cases
+        self._queue = Pool(cases, self._costs, self._context.workload, limits)
         self._listed = asyncio.Event()
         self._vanished: set[str] = set()
-        self._intake = Intake(subject, self._pool, self._follow_up)
+        self._interpreter = Intake(group, self._queue, self._follow_up)
 
     async def run(self, listing: Awaitable[Callable[[], None]] | None = None) -> None:
-        """With `listing`, the cases are only remembered, and their results wait for it.
+        """Run batches, and follow up their failures, until no case is left.
 
-        It gives a function that corrects the subject.
+        With `listing`, the cases come from an earlier run, and their results wait for the listing.
+        It returns a function that corrects the group's cases.
         """
         try:
             if listing:
-                self._pool.occupy((self, _LISTING), 0.0)
+                self._queue.occupy((self, _LISTING), 0.0)
                 await together([self._amend(listing), self._run_batches()])
             self._listed.set()
             while True:
                 await self._run_batches()
-                while self._loners and not self._is_halted():
-                    batch = Batch([self._loners.pop(0)])
-                    seconds = self._subject.expected(batch.cases)
-                    lease = await take_lease(self._subject.program, seconds, cases=batch.cases)
+                while self._isolated and not self._is_halted():
+                    batch = Batch([self._isolated.pop(0)])
+                    seconds = self._group.expected(batch.cases)
+                    lease = await take_lease(self._group.program, seconds, cases=batch.cases)
                     await self._run_batch(batch, lease)
-                self._pace.commit()
-                await self._follow_up.settle(is_last=not (self._pool or self._loners))
+                self._costs.commit()
+                await self._follow_up.settle(is_last=not (self._queue or self._isolated))
                 self._log.close()
-                if not (self._pool or self._loners):
+                if not (self._queue or self._isolated):
                     return
         finally:
-            self._pool.drain()
+            self._queue.drain()
             self._follow_up.give_up()
             self._log.close()
 
     async def _amend(self, listing: Awaitable[Callable[[], None]]) -> None:
-        remembered = set(self._subject.cases)
+        remembered = set(self._group.cases)
         self._vanished = remembered
         try:
             (await listing)()
-            self._vanished = remembered.difference(self._subject.cases)
-            self._pool.add([case for case in self._subject.cases if case not in remembered])
+            self._vanished = remembered.difference(self._group.cases)
+            self._queue.add([case for case in self._group.cases if case not in remembered])
         finally:
-            self._pool.drop(self._vanished)
-            self._pool.vacate((self, _LISTING))
+            self._queue.drop(self._vanished)
+            self._queue.vacate((self, _LISTING))
             self._listed.set()
 
     def _is_halted(self) -> bool:
-        """Under --fail-fast, a failure is confirmed before anything more is started."""
-        return self._stage.policy.fail_fast and self._follow_up.has_work()
+        """Return whether --fail-fast has a failure to confirm before anything more starts."""
+        return self._context.policy.fail_fast and self._follow_up.has_work()
 
     async def _run_batches(self) -> None:
-        pool, program = self._pool, self._subject.program
+        queue, program = self._queue, self._group.program
         running: set[asyncio.Task[None]] = set()
 
         def may_start() -> bool:
-            busy = sum(not task.done() for task in running)
-            return (
-                bool(pool) and busy < pool.limits.width and not (pool.pause() or self._is_halted())
-            )
+            has_room = sum(not task.done() for task in running) < queue.limits.width
+            return bool(queue) and has_room and not (queue.pause() or self._is_halted())
 
         try:
             while True:
                 if may_start():
-                    lease = await take_lease(
-                        program, pool.urgency(), workers=self._workers(), cases=self._affected
-                    )
+                    least, workers = queue.urgency(), self._workers()
+                    lease = await take_lease(program, least, workers=workers, cases=self._affected)
                     if may_start():
-                        running.add(asyncio.create_task(self._run_taken(pool.take(), lease)))
+                        running.add(asyncio.create_task(self._run_taken(queue.take(), lease)))
                     else:
                         lease.release()
-                elif pool and pool.pause() and not running:
-                    await asyncio.sleep(pool.pause())
+                elif queue and queue.pause() and not running:
+                    await asyncio.sleep(queue.pause())
                 elif running:
-                    timeout = pool.pause() or (_RECONSIDER_SECONDS if pool else None)
+                    timeout = queue.pause() or (_RECONSIDER_SECONDS if queue else None)
                     await asyncio.wait(running, timeout=timeout, return_when="FIRST_COMPLETED")
                 else:
                     return
@@ -142,16 +142,16 @@ class Sweep:
             await together(running)
 
     def _workers(self) -> int:
-        subject = self._subject
-        if not subject.framework.spreads_itself or not subject.is_split:
+        group = self._group
+        if not group.framework.is_parallel or not group.is_split:
             return 0
-        return min(subject.program.width, len(self._pool))
+        return min(group.program.width, len(self._queue))
 
     async def _run_taken(self, batch: Batch, lease: Lease) -> None:
         try:
             await self._run_batch(batch, lease)
         finally:
-            self._pool.vacate(id(batch))
+            self._queue.vacate(id(batch))
 
     async def _run_batch(self, batch: Batch, lease: Lease) -> None:
         loop = asyncio.get_running_loop()
@@ -160,20 +160,22 @@ class Sweep:
         def progress(passes: Mapping[str, Attempt]) -> None:
             loop.call_soon_threadsafe(self._show, batch, passes, shown)
 
-        batch = self._subject.selecting(batch)
-        way = self._subject.way(batch.cases, lease.workers) if self._listed.is_set() else Way.BATCH
-        only_one = self._pool.limits.width == 1
-        trace = await self._subject.run(batch, lease, progress=progress)
-        self._pace.record(trace)
-        if trace.garbled or (not trace.ending.abandoned and (trace.problem or trace.complaint)):
+        batch = self._group.selecting(batch)
+        way = self._group.way(batch.cases, lease.workers) if self._listed.is_set() else Way.BATCH
+        only_one = self._queue.limits.width == 1
+        trace = await self._group.run(batch, lease, progress=progress)
+        self._costs.record(trace)
+        if trace.garbled or (
+            not trace.ending.abandoned and (trace.problem or trace.global_failure)
+        ):
             self._log.retract(shown)
         await self._listed.wait()
         asked = [case for case in dict.fromkeys(batch.cases) if case not in self._vanished]
-        self._intake.take(replace(batch, cases=asked), trace, way, only_one=only_one)
+        self._interpreter.take(replace(batch, cases=asked), trace, way, only_one=only_one)
         if trace.ending.abandoned:
             raise Stopped
 
     def _show(self, batch: Batch, passes: Mapping[str, Attempt], shown: list[Case]) -> None:
-        if self._listed.is_set() and not self._subject.program.is_mpi:
+        if self._listed.is_set() and not self._group.program.is_mpi:
             asked = (passes.keys() & batch.cases) - self._vanished
             shown += self._log.preview({case: passes[case] for case in asked})

@@ -1,62 +1,58 @@
-"""A cell's temporary folder, and the copies of it that keep parallel tests from colliding.
+"""Manages a cell's temporary directory, and the copies that keep parallel tests from colliding.
 
-Under CTest all tests share one folder, so each meets what those before it have left. Here a
-process gets a folder to itself, which starts with those leftovers and hands its own back.
+Under CTest all tests share one directory, so each sees what those before it have left. Here a
+process gets a directory to itself, which starts with those leftovers and hands its own back.
 """
 
 import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from threading import Lock
 
 from harness.system.files import remove_tree
+from harness.testing.recheck.files import walk
 
 LEFT_AT = ".harness-left"
-"""In a cell's folder: when its tests began, and then each time that one left a temporary file."""
+"""This file in a cell's directory says when its tests began, and when each left a file."""
 # Many suites leave a file for each test, so only so much is copied for every process.
 _MOST_LEFTOVERS = 16
 _MOST_FILES = 32
 _LARGEST = 2**20
+_COPIED = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 Contents = frozenset[tuple[str, int, int]]
-"""The name, size and time of each file under one leftover."""
-
-
-def _files(path: str, name: str = "") -> Iterator[tuple[str, int, int]]:
-    status = os.lstat(path)
-    if stat.S_ISDIR(status.st_mode):
-        yield name, 0, 0
-        for entry in os.scandir(path):
-            yield from _files(entry.path, f"{name}/{entry.name}")
-    else:
-        # A pipe or a socket cannot be copied.
-        is_plain = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-        yield name, status.st_size if is_plain else _LARGEST + 1, status.st_mtime_ns
+"""This holds the name, size and time of each file under one leftover."""
 
 
 def _contents(path: Path) -> Contents | None:
     """Return what a leftover holds, or None if it is too large to be passed on."""
     with suppress(OSError):
-        files = frozenset(islice(_files(str(path)), _MOST_FILES + 1))
-        if len(files) <= _MOST_FILES and sum(size for _, size, _ in files) <= _LARGEST:
-            return files
+        top, is_directory = str(path), stat.S_ISDIR(path.lstat().st_mode)
+        found = dict(islice(walk(top, is_directory, watched=False), _MOST_FILES + 1))
+        # A pipe or a socket cannot be copied.
+        is_plain = all(stat.S_IFMT(each.mode) in _COPIED for each in found.values())
+        size = sum(each.size for each in found.values())
+        if is_plain and len(found) <= _MOST_FILES and size <= _LARGEST:
+            return frozenset(
+                (name.removeprefix(top), each.size, 0 if stat.S_ISDIR(each.mode) else each.modified)
+                for name, each in found.items()
+            )
     return None
 
 
 class TemporaryFolder:
-    """The folder that a cell's tests would share under CTest."""
+    """The temporary directory that a cell's tests would share under CTest."""
 
     def __init__(self, path: Path, home: Path) -> None:
-        """`home` is the cell's folder."""
+        """Create the directory. `home` is the cell's directory."""
         self.path = path
         self._record = home / LEFT_AT
         self._names: dict[str, None] = {}
-        """What it holds, the oldest first."""
+        """The directory holds these names, the oldest first."""
         self._lock = Lock()
         path.mkdir(exist_ok=True)
         self._record.unlink(missing_ok=True)
@@ -66,7 +62,7 @@ class TemporaryFolder:
         self._record.write_text(f"{moment}\n")
 
     def copy_to(self, own: Path) -> dict[str, Contents]:
-        """Give a process's folder the latest leftovers, and return what it got."""
+        """Give a process's directory the latest leftovers, and return what it got."""
         given = {}
         with self._lock:
             for name in islice(reversed(self._look()), _MOST_LEFTOVERS):
@@ -80,7 +76,7 @@ class TemporaryFolder:
         return given
 
     def take_from(self, own: Path, given: dict[str, Contents]) -> bool:
-        """Apply what a process did to its folder. Return whether it left or removed anything."""
+        """Apply what a process did to its directory. Return whether it left or removed anything."""
         with self._lock, suppress(OSError):
             now = {name: _contents(own / name) for name in os.listdir(own)}  # noqa: PTH208
             changed = [n for n in {*now, *given} if n not in given or now.get(n) != given[n]]
@@ -95,7 +91,7 @@ class TemporaryFolder:
         return True
 
     def check(self) -> None:
-        """Take note of what a process has left that used this very folder."""
+        """Note the files that a process has left after using this directory itself."""
         with self._lock:
             self._look()
 

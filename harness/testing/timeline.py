@@ -1,4 +1,4 @@
-"""When each test process of a run ran, so that a failure's neighbours are known."""
+"""Records when each test process of a run ran, so that a failure's neighbours are known."""
 
 import math
 import time
@@ -8,23 +8,23 @@ from dataclasses import dataclass, field
 
 @dataclass(kw_only=True, eq=False, slots=True)
 class Execution:
-    """One process of a binary."""
+    """The record of one test process: its cases, its devices, and when it ran."""
 
     cell: str
     binary: str
     cases: Sequence[str | None]
-    """Those that it was asked for. None stands for a test that is judged as a whole."""
+    """The process was asked for these cases. None stands for a test that is judged as a whole."""
     gpus: list[str]
     workers: int
     variables: Mapping[str, str]
-    """Those that name the CTest resources which it held."""
+    """These variables name the CTest resources that the process held."""
     start: float = field(default_factory=time.time)
-    """On the clock that also dates files."""
+    """This is read from the clock that also dates files."""
     end: float = math.inf
     is_solitary: bool = False
-    """No other test of the project ran beside it, in any run on this host."""
+    """If true, no other test of the project ran at the same time, in any run on this host."""
     left_files: bool = False
-    """It left something in a temporary folder of its own, which other tests may not have seen."""
+    """If true, it left files in its own temporary directory, which other tests may have missed."""
 
     @property
     def seconds(self) -> float:
@@ -32,12 +32,13 @@ class Execution:
 
 
 class Timeline:
-    """The test processes of all cells, but for those of experiments, in the order of starting."""
+    """The test processes of all cells in the order that they started, without experiments."""
 
     def __init__(self) -> None:
         self.executions: list[Execution] = []
 
     def during(self, start: float, end: float) -> list[Execution]:
+        """Return the processes that ran at any time between these two."""
         return [each for each in self.executions if each.start < end and each.end > start]
 
     def of_cell(self, cell: str) -> list[Execution]:

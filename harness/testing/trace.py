@@ -1,7 +1,6 @@
-"""Puts together how a process ended and what its witnesses heard."""
+"""Combines how a test process ended with what its monitors saw."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,36 +8,32 @@ from msgspec.structs import replace
 
 from harness.model.results import FAILING, Attempt, Verdict
 from harness.system.process import Outcome
+from harness.testing import sanitizers
 from harness.testing.launch import Ending
 from harness.testing.timeline import Execution
 from harness.testing.witness import Witness, severity
 
-_REPORT = re.compile(
-    r"^SUMMARY: \w+Sanitizer: .*|^.{0,500}: runtime error: .*|ERROR SUMMARY: [1-9].*", re.MULTILINE
-)
-
-
-def sanitizer_report(output: str) -> str:
-    """The line that sums up a checker's findings, if the output has one."""
-    found = _REPORT.findall(output)
-    return next((line for line in found if "runtime error" in line), found[-1]) if found else ""
+RAN_NO_CASE = "the binary exited with 0 before it ran any case"
 
 
 def ended_badly(outcome: Outcome, where: str = "", *, early: bool = True) -> Attempt:
-    """The verdict that a process's end earns. An `early` exit is a crash, whatever its status."""
+    """Return the failure that an exit stands for.
+
+    An `early` exit is a crash, whatever its status.
+    """
     if outcome.timed_out:
         verdict = Verdict.TIMED_OUT
     else:
         crashed = outcome.signalled or (early and outcome.code is not None)
         verdict = Verdict.CRASHED if crashed else Verdict.FAILED
     message = " ".join(filter(None, [outcome.ending, "" if outcome.code is None else where]))
-    message = "\n".join(filter(None, [message, sanitizer_report(outcome.output)]))
+    message = "\n".join(filter(None, [message, sanitizers.summary_in(outcome.output)]))
     return Attempt(verdict=verdict, seconds=outcome.seconds, message=message, output=outcome.output)
 
 
 @dataclass(kw_only=True)
 class Trace:
-    """What one process showed. A case that it was asked for, but that is not here, did not run."""
+    """The results of one test process. A case of its batch that is not here did not run."""
 
     ending: Ending
     ended: dict[str, Attempt] = field(default_factory=dict)
@@ -48,41 +43,44 @@ class Trace:
     finished: bool = False
     garbled: bool = False
     silent: bool = False
-    """It was followed as it ran whole, and its framework never began."""
-    complaint: Attempt | None = None
-    """The framework's word on a failure outside the cases."""
+    """If true, the process was monitored as it ran whole, and its framework never began."""
+    global_failure: Attempt | None = None
+    """The framework reported this failure outside any case."""
     problem: Attempt | None = None
-    """A bad end that no case accounts for."""
+    """This is a crash, timeout or error exit that no case accounts for."""
     execution: Execution = field(init=False, compare=False, repr=False)
-    """When it ran. Whoever started the process sets this."""
+    """This says when the process ran. The code that started the process sets it."""
 
     @property
     def outcome(self) -> Outcome:
         return self.ending.outcome
 
 
-def trace_of(ending: Ending, witnesses: Sequence[Witness], failure_code: int | None) -> Trace:
-    """`failure_code` is the framework's exit status for a failed case; None if any may be."""
-    heard = {rank: w for rank, w in enumerate(witnesses) if w.began or rank == ending.dead_rank}
-    heard = heard or {0: witnesses[0]}
+def trace_of(ending: Ending, monitors: Sequence[Witness], failure_code: int | None) -> Trace:
+    """Combine the reports of all ranks, and blame a bad exit on the case that caused it.
+
+    `failure_code` is the framework's exit status after a failed case, or None if that varies.
+    """
+    active = {rank: w for rank, w in enumerate(monitors) if w.began or rank == ending.dead_rank}
+    active = active or {0: monitors[0]}
     outcome = ending.outcome
     trace = Trace(
         ending=ending,
-        ended=_merged(heard) if witnesses[1:] else witnesses[0].ended,
-        unsure=set().union(*(w.unsure for w in heard.values())),
-        unstarted=set().union(*(w.unstarted for w in heard.values())),
-        began=any(w.began for w in heard.values()),
-        finished=all(w.finished for w in heard.values()),
-        garbled=any(w.garbled for w in heard.values()),
+        ended=_merged(active) if monitors[1:] else monitors[0].ended,
+        unsure=set().union(*(w.unsure for w in active.values())),
+        unstarted=set().union(*(w.unstarted for w in active.values())),
+        began=any(w.began for w in active.values()),
+        finished=all(w.finished for w in active.values()),
+        garbled=any(w.garbled for w in active.values()),
     )
-    if complaint := next((w.complaint for w in heard.values() if w.complaint), ""):
-        trace.complaint = Attempt(verdict=Verdict.FAILED, message=complaint, output=outcome.output)
+    if text := next((w.global_failure for w in active.values() if w.global_failure), ""):
+        trace.global_failure = Attempt(verdict=Verdict.FAILED, message=text, output=outcome.output)
     if ending.abandoned:
         return trace
     if ending.exceeded_total:
-        _blame_total_time(trace, heard, ranked=bool(witnesses[1:]))
+        _blame_total_time(trace, active, ranked=bool(monitors[1:]))
     elif not trace.finished:
-        _blame_death(trace, heard, ranked=bool(witnesses[1:]))
+        _blame_death(trace, active, ranked=bool(monitors[1:]))
     elif not outcome.ok and not _is_explained(trace, failure_code):
         trace.problem = ended_badly(outcome, "after the last case", early=False)
     return trace
@@ -90,34 +88,33 @@ def trace_of(ending: Ending, witnesses: Sequence[Witness], failure_code: int | N
 
 def _is_explained(trace: Trace, failure_code: int | None) -> bool:
     outcome = trace.outcome
-    if outcome.timed_out or outcome.signalled or sanitizer_report(outcome.output):
+    if outcome.timed_out or outcome.signalled or sanitizers.summary_in(outcome.output):
         return False
-    failed = trace.complaint or any(a.verdict in FAILING for a in trace.ended.values())
+    failed = trace.global_failure or any(a.verdict in FAILING for a in trace.ended.values())
     return bool(failed) and failure_code in (None, outcome.code)
 
 
-def _blame_total_time(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> None:
+def _blame_total_time(trace: Trace, active: dict[int, Witness], *, ranked: bool) -> None:
     """Fail the test for its TIMEOUT, or the case that took most of it. Any other runs again."""
     outcome = trace.outcome
     if not trace.finished and trace.ending.in_case > outcome.seconds / 2:
-        _blame_death(trace, heard, ranked=ranked)
+        _blame_death(trace, active, ranked=ranked)
     else:
-        message = (
-            f"its cases together took more than its TIMEOUT of {trace.ending.exceeded_total:g} s"
-        )
+        limit = trace.ending.exceeded_total
+        message = f"the test's cases together took more than its TIMEOUT of {limit:g} s"
         trace.problem = replace(ended_badly(outcome), message=message)
 
 
-def _blame_death(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> None:
+def _blame_death(trace: Trace, active: dict[int, Witness], *, ranked: bool) -> None:
     ending, outcome = trace.ending, trace.outcome
-    stuck = {rank: witness for rank, witness in heard.items() if not witness.finished}
+    stuck = {rank: monitor for rank, monitor in active.items() if not monitor.finished}
     # The others went on without the rank that is furthest behind, or wait for it.
     rank = min(stuck, key=lambda rank: stuck[rank].steps)
     if ending.dead_rank in stuck:
         rank = ending.dead_rank
     elif not outcome.timed_out and len({tuple(w.running) for w in stuck.values()}) > 1:
         trace.garbled = True
-    if not (victims := stuck[rank].victims()):
+    if not (crashed_cases := stuck[rank].crashed_cases()):
         where = "outside any case" if trace.ended else "before the first case"
         where = f"{where}, on rank {rank}" if ranked and trace.began else where
         trace.problem = ended_badly(outcome, where, early=trace.began)
@@ -127,23 +124,23 @@ def _blame_death(trace: Trace, heard: dict[int, Witness], *, ranked: bool) -> No
     death = ended_badly(dataclasses.replace(outcome, seconds=ending.in_case), where)
     if overflow := stuck[rank].overflow:
         death = replace(death, verdict=Verdict.FAILED, message=overflow)
-    for case in victims:
+    for case in crashed_cases:
         message = f"rank {rank}: {death.message}" if ranked else death.message
         # Another rank may have failed in it, and left this one waiting.
-        said = stuck[rank].last_words.get(case, Attempt(verdict=death.verdict))
+        reported = stuck[rank].partial_results.get(case, Attempt(verdict=death.verdict))
         other = trace.ended[case].message if ranked and case in trace.ended else ""
-        trace.ended[case] = replace(
-            death,
-            message="\n".join(filter(None, [message, said.message, other])),
-            output=said.output or death.output,
-        )
+        message = "\n".join(filter(None, [message, reported.message, other]))
+        trace.ended[case] = replace(death, message=message, output=reported.output or death.output)
         trace.unsure.discard(case)
 
 
 def _merged(ranks: dict[int, Witness]) -> dict[str, Attempt]:
-    """The worst verdict wins. A case has passed only once every rank has finished it."""
+    """Merge the ranks' results.
+
+    The worst wins, and a case passes only once every rank finished it.
+    """
     merged = {}
-    for case in {case: None for witness in ranks.values() for case in witness.ended}:
+    for case in {case: None for monitor in ranks.values() for case in monitor.ended}:
         reports = {rank: w.ended[case] for rank, w in ranks.items() if case in w.ended}
         worst = max(reports.values(), key=severity)
         if worst.verdict in FAILING or len(reports) == len(ranks):

@@ -1,4 +1,4 @@
-"""Follows what a framework says of one process, as the process runs."""
+"""Follows the results that a framework reports while its process runs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ _WORST_FIRST = (Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.FAILED, Verdict.PASS
 
 
 def severity(attempt: Attempt) -> int:
+    """Return a number that is higher for a worse verdict."""
     return -_WORST_FIRST.index(attempt.verdict)
 
 
@@ -22,82 +23,86 @@ class Batch:
 
     cases: Sequence[str]
     everything: bool = False
-    """They are all that the binary runs, so it needs no filter."""
+    """If true, these are all the cases that the binary runs, so no filter is needed."""
     shard: tuple[int, int] | None = None
-    """An index and a total that select them, where names would be too many or are ignored."""
+    """This index and total select the cases, where names would be too many or are ignored."""
 
 
 class Witness(ABC):
-    """It has a channel of its own to the process: output can be forged, and settles nothing."""
+    """A reader of the results that one test process reports while it runs.
+
+    It has a channel of its own to the process, since printed output can be forged.
+    """
 
     def __init__(self, folder: Path, batch: Batch) -> None:
         self.folder = folder
         self.batch = batch
         self.began = False
-        """The framework has begun its work, and will say when it has `finished`."""
+        """If true, the framework has begun its work, and will say when it has `finished`."""
         self.finished = False
         self.steps = 0
-        """Goes up whenever a case or a suite starts or ends."""
+        """This count goes up whenever a case or a suite starts or ends."""
         self.running: list[str] = []
-        """The cases that the process is in, the oldest first."""
+        """The process is inside these cases, the oldest first."""
         self.ended: dict[str, Attempt] = {}
-        self.last_words: dict[str, Attempt] = {}
-        """What the cases that are `running` had said when the process ended."""
+        self.partial_results: dict[str, Attempt] = {}
+        """The cases that are `running` had reported this much when the process ended."""
         self.unsure: set[str] = set()
-        """Ended as failed, but they may have been skipped."""
+        """These cases count as failed, but may have been skipped."""
         self.unstarted: set[str] = set()
-        """Ended as failed, because their set-up did."""
-        self.complaint = ""
-        """A failure that belongs to no case."""
+        """These cases count as failed because their set-up failed."""
+        self.global_failure = ""
+        """This describes a failure that belongs to no case."""
         self.garbled = False
-        """What it heard cannot be trusted to name the right case."""
+        """If true, the reports cannot be trusted to name the right case."""
         self.overflow = ""
-        """The limit that the process has broken, for which it is ended."""
-        self.allowance = Allowance()
-        self._told = 0
+        """This names a size limit that the process has exceeded, for which it is killed."""
+        self.output_budget = Allowance()
+        self._reported = 0
 
     @abstractmethod
     def arguments(self) -> list[str]:
-        """Those that make the process run the batch, and report here."""
+        """Return the arguments that make the process run the batch, and report to this monitor."""
 
     @abstractmethod
     def poll(self) -> None:
-        """Takes in what has arrived, without waiting."""
+        """Read the reports that have arrived, without waiting."""
 
     def printed(self, chunk: bytes) -> None:  # noqa: B027
-        """The process's output, for a witness that can cut it into cases."""
+        """Read a chunk of the process's output, if this monitor can split it by case."""
 
     def conclude(self) -> None:  # noqa: B027
-        """The process has ended."""
+        """Read whatever is left, now that the process has ended."""
 
     def close(self) -> None:  # noqa: B027
-        """Frees the channel."""
+        """Close the channel to the process."""
 
-    def victims(self) -> list[str]:
-        """The cases to blame, if the process did not finish."""
+    def crashed_cases(self) -> list[str]:
+        """Return the cases to blame if the process did not finish."""
         return self.running[:1]
 
     def end(self, case: str, attempt: Attempt) -> None:
-        """Where a name comes up twice, by a repetition or a duplicate, the worse result stands."""
+        """Record a case's result. If its name comes up twice, keep the worse result."""
         before = self.ended.get(case)
         if not before or severity(attempt) > severity(before):
-            self.ended[case] = self.allowance.trim(attempt)
+            self.ended[case] = self.output_budget.trim(attempt)
 
-    def news(self) -> dict[str, Attempt]:
-        """The passes since the last call."""
-        fresh = islice(self.ended.items(), self._told, None)
-        self._told = len(self.ended)
+    def new_passes(self) -> dict[str, Attempt]:
+        """Return the cases that have passed since the last call."""
+        fresh = islice(self.ended.items(), self._reported, None)
+        self._reported = len(self.ended)
         return {case: attempt for case, attempt in fresh if attempt.verdict is Verdict.PASSED}
 
 
 class Tail:
-    """A file that another process is still writing."""
+    """A reader of a file that another process is still writing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._offset = 0
 
     def read(self, most: int = -1) -> bytes:
+        """Return up to `most` of the bytes that were added since the last call."""
         try:
             with self.path.open("rb") as file:
                 file.seek(self._offset)

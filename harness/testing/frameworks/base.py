@@ -1,4 +1,4 @@
-"""What the runner needs of a test framework."""
+"""The interface that the runner needs from a test framework."""
 
 import os
 import re
@@ -15,72 +15,81 @@ from harness.testing.trace import Trace, trace_of
 from harness.testing.witness import Batch, Witness
 
 LARGEST_REPORT = 256 * 2**20
-"""In bytes, of a listing, of a report that is read at once, or of one case in any other."""
+"""A listing, a report that is read at once, or one case of a report may have so many bytes."""
 
 
 def as_argument(names: str) -> str:
-    """A program has its names in UTF-8, whatever the locale would encode an argument in."""
+    """Encode case names as an argument. A program holds them in UTF-8, whatever the locale is."""
     return os.fsdecode(names.encode())
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The cases that a binary lists."""
+
     cases: Sequence[str]
-    """Those that the binary runs, in its order."""
+    """The binary runs these cases, in this order."""
     disabled: Sequence[str] = ()
     verdict: Verdict = Verdict.DISABLED
-    """The framework's word for those."""
+    """The disabled cases get this verdict, which is the framework's own word for them."""
 
 
 class Framework(ABC):
-    most_names = 2000
-    """In one filter. Matching costs the square of this."""
+    """The adapter for a test framework, which lists a binary's cases and runs batches of them."""
+
+    max_names = 2000
+    """One filter may name so many cases. The cost of matching grows with the square of this."""
     can_shard = False
-    spreads_itself = False
-    """One process uses many cores, so the binary is not split."""
+    is_parallel = False
+    """If true, one process uses many cores, so the binary is not split."""
     failure_code: int | None = 1
-    """The exit status after a failed case. None if it varies."""
+    """This is the exit status after a failed case, or None if the status varies."""
     own_skips: Mapping[str, object] = {}
-    """CTest properties that only recognise the skips that the framework reports anyway."""
+    """These CTest properties only recognise the skips that the framework reports anyway."""
 
     @abstractmethod
     def list_cases(self, launch: Launch) -> Listing | None:
-        """None if the binary cannot be listed."""
+        """Return the cases of the binary, or None if it cannot be listed."""
 
     @abstractmethod
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness: ...
+    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+        """Return a monitor for a process that runs the batch and reports into the directory."""
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
-        return self.observe(launch, [self.witness(launch, f, batch) for f in launch.folders()])
+        """Run the batch in one process, and follow its cases."""
+        return self.observe(launch, [self.monitor(launch, f, batch) for f in launch.folders()])
 
     def run_whole(self, launch: Launch) -> Trace:
-        """Runs it with the very arguments that it is registered with."""
+        """Run the binary with exactly the arguments that it is registered with."""
         return Trace(ending=launch())
 
-    def observe(self, launch: Launch, witnesses: Sequence[Witness]) -> Trace:
+    def observe(self, launch: Launch, monitors: Sequence[Witness]) -> Trace:
+        """Run the process under these monitors, and combine what they saw."""
         with ExitStack() as held:
-            by_folder = {w.folder: held.enter_context(closing(w)) for w in witnesses}
-            ending = launch(lambda folder: by_folder[folder].arguments(), witnesses)
-        for witness in witnesses:
-            witness.conclude()
-        return trace_of(ending, witnesses, self.failure_code)
+            by_folder = {w.folder: held.enter_context(closing(w)) for w in monitors}
+            ending = launch(lambda folder: by_folder[folder].arguments(), monitors)
+        for monitor in monitors:
+            monitor.conclude()
+        return trace_of(ending, monitors, self.failure_code)
 
 
 class Linked(Framework):
-    """A framework that is compiled into its programs, and is known by what it leaves there."""
+    """A C++ test framework, which is recognised by the strings that it leaves in a program."""
 
     marks: Sequence[bytes]
     case_marks: Sequence[bytes | re.Pattern[bytes]] = ()
-    """What shows that an unregistered program has cases. With none, such a one never runs."""
+    """These show that a program has cases. Without them, only a registered program is run."""
     ignored_variables: tuple[str, ...] = ()
-    """Prefixes of inherited variables that would change which cases run, or their verdicts."""
+    """Inherited variables with these prefixes would change which cases run, or their verdicts."""
 
     @abstractmethod
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-        """The case and the other arguments, if a test that discovery made has these."""
+        """Return the case and the other arguments, if these arguments run a discovered case."""
 
     def is_linked(self, file: Path) -> bool:
+        """Return whether the file links this framework."""
         return contains(file, self.marks)
 
     def defines_cases(self, file: Path) -> bool:
+        """Return whether the file is seen to define cases of this framework."""
         return contains(file, self.case_marks)

@@ -1,4 +1,4 @@
-"""Catch2, versions 2 and 3."""
+"""The adapters for Catch2, versions 2 and 3."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,17 +23,19 @@ _SWITCHES = re.compile(
 )
 _BUNDLE = re.compile(r"-[sbeia#]+[a-zD]")
 _OPTION = re.compile(r"(-[^ :=]*)(?:[ :=](.*))?", re.DOTALL)
-# No file of names can ask for these.
-_UNSPEAKABLE = re.compile("^exclude:|[\0-\x08\n-\x1f\x7f\ufffd]")
+# Catch2's file of names cannot select a case whose name matches this.
+_UNSELECTABLE = re.compile("^exclude:|[\0-\x08\n-\x1f\x7f\ufffd]")
 _ESCAPED_BYTE = re.compile(rb"\\x([0189A-F][0-9A-F]|7F)")
 _BLANKS = " \t\r\n"
-_NO_FAILED_ASSERTION = "no assertion failed: it has none, or is tagged [!shouldfail]"
+_NO_FAILED_ASSERTION = "no assertion failed: the case has none, or is tagged [!shouldfail]"
 
 
 class Catch2(xml_report.XmlFramework):
+    """The adapter for Catch2 version 3."""
+
     marks: Sequence[bytes] = (b"libidentify standard", b"libCatch2")
     ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "TEST_RANDOM_SEED")
-    most_names = 500
+    max_names = 500
     failure_code = None
     own_skips: Mapping[str, object] = {"SKIP_RETURN_CODE": 4}
 
@@ -41,7 +43,7 @@ class Catch2(xml_report.XmlFramework):
         if not arguments or not re.fullmatch(r"(?![-~*])(\\.|[^\\,\[\]])+", arguments[0]):
             return None
         name = re.sub(r"\\(.)", r"\1", arguments[0])
-        return None if _UNSPEAKABLE.search(name) else (name, _without(arguments[1:], specs=False))
+        return None if _UNSELECTABLE.search(name) else (name, _without(arguments[1:], specs=False))
 
     def list_cases(self, launch: Launch) -> Listing | None:
         if any(_QUERIES.fullmatch(flag) for flag, _ in _options(launch.command[1:])):
@@ -49,30 +51,32 @@ class Catch2(xml_report.XmlFramework):
         if (names := self._names(_with(launch, specs=True))) is None:
             return None
         names = [name.strip(_BLANKS) for name in names]
-        return None if any(map(_UNSPEAKABLE.search, names)) else Listing(names)
+        return None if any(map(_UNSELECTABLE.search, names)) else Listing(names)
 
     def _names(self, launch: Launch) -> list[str] | None:
         launch(lambda folder: ["--list-tests", "--reporter=xml", f"--out={folder}/cases.xml"])
         path = launch.folders()[0] / "cases.xml"
         return xml_report.listed(path, lambda case: case.findtext("Name", ""))
 
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
-        return _Report(folder, batch)
+    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
+        return _Catch2Monitor(folder, batch)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         trace = super().run(_with(launch, specs=batch.everything), batch)
         verdicts = {attempt.verdict for attempt in trace.ended.values()}
-        # It has statuses of its own for "all were skipped" and "none was run".
+        # Catch2 has exit statuses of its own for "all were skipped" and "none was run".
         if trace.finished and verdicts <= {Verdict.SKIPPED} and trace.outcome.code in (2, 3, 4):
             trace.problem = None
         return trace
 
 
 class Catch2Version2(Catch2):
+    """The adapter for Catch2 version 2, which lists its cases differently."""
+
     marks = (b"--list-test-names-only",)
 
     def _names(self, launch: Launch) -> list[str] | None:
-        # It lists to standard output only, where the place after each name tells it from a banner.
+        # It lists to standard output only. The location after a name sets it apart from a banner.
         launch = replace(launch, keep=LARGEST_REPORT)
         outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity=high"]).outcome
         if outcome.timed_out or outcome.is_cut:
@@ -83,7 +87,9 @@ class Catch2Version2(Catch2):
         return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names] or None
 
 
-class _Report(xml_report.XmlReport):
+class _Catch2Monitor(xml_report.XmlReport):
+    """The monitor that reads the XML report of a Catch2 process."""
+
     def arguments(self) -> list[str]:
         # For a Windows program, a word of its own that begins with a slash would be a flag.
         flags = ["--reporter=xml", "--durations=yes", f"--out={self.report.path}"]
@@ -121,17 +127,20 @@ class _Report(xml_report.XmlReport):
 
 
 def _spellings(name: bytes) -> set[bytes]:
-    """In XML it writes a byte that is no text as \\xFF, which a name may also hold as it is."""
+    """Return each name that this may stand for. The XML has \\xFF for a byte that is not text."""
     return {name, _ESCAPED_BYTE.sub(lambda code: bytes([int(code[1], 16)]), name)}
 
 
 def _with(launch: Launch, *, specs: bool) -> Launch:
-    """Catch2 refuses a second report, and would combine a registered selection with ours."""
+    """Return the launch without conflicting flags, and without its selection unless `specs`.
+
+    Catch2 refuses a second report, and would combine a registered selection with the harness's.
+    """
     return replace(launch, command=[launch.command[0], *_without(launch.command[1:], specs=specs)])
 
 
 def _without(arguments: Sequence[str], *, specs: bool) -> list[str]:
-    """Drops the flags that we overrule, and the selection of cases unless `specs`."""
+    """Drop the flags that the harness overrules, and the selection of cases unless `specs`."""
     kept: list[str] = []
     for flag, words in _options(arguments):
         selects = not flag or _SELECTING.fullmatch(flag)
@@ -141,7 +150,7 @@ def _without(arguments: Sequence[str], *, specs: bool) -> list[str]:
 
 
 def _options(arguments: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each flag with its words, as Catch2 splits them. A selection of cases has no flag."""
+    """Yield each flag with its words, as Catch2 splits them. A selection of cases has no flag."""
     words = [word for argument in arguments for word in _unbundled(argument) if word]
     position = 0
     while position < len(words):
@@ -153,5 +162,5 @@ def _options(arguments: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _unbundled(word: str) -> list[str]:
-    """-sa is -s and -a. Other letters may be meant for the project's own main()."""
+    """Split -sa into -s and -a. Other letters may be meant for the project's own main()."""
     return [f"-{letter}" for letter in word[1:]] if _BUNDLE.fullmatch(word) else [word]

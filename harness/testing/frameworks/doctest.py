@@ -1,4 +1,4 @@
-"""doctest."""
+"""The adapter for doctest."""
 
 import re
 from collections.abc import Sequence
@@ -26,13 +26,15 @@ _QUERIES = re.compile(
 _NO_SKIP = re.compile(rf"-+(dt-)?(ns|no-skip){_ON}")
 _RANGE = re.compile(r"-+(dt-)?(f|first|l|last)=.*")
 _SELECTING = re.compile(rf"-+(dt-)?(tc|test-case)=.*|{_RANGE.pattern}")
-_NO_FAILED_ASSERTION = "no assertion failed: see its should_fail, expected_failures or timeout"
+_NO_FAILED_ASSERTION = "no assertion failed: check should_fail, expected_failures and timeout"
 
 
 class Doctest(xml_report.XmlFramework):
+    """The adapter for the doctest C++ framework."""
+
     marks = (b"dt-list-test-cases",)
-    # All of them are in one argument.
-    most_names = 200
+    # All names have to fit in one argument.
+    max_names = 200
 
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
         found = re.fullmatch(r"--test-case=(.+)", arguments[0]) if arguments else None
@@ -58,18 +60,20 @@ class Doctest(xml_report.XmlFramework):
         # No filter can ask for a case that has no name.
         return Listing(names, list(off), Verdict.SKIPPED) if all(names) else None
 
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
-        return _Report(folder, batch)
+    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
+        return _DoctestMonitor(folder, batch)
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         launch = launch if batch.everything else _without(launch, _SELECTING)
         return super().run(_without(launch, _OVERRULED), batch)
 
 
-class _Report(xml_report.XmlReport):
+class _DoctestMonitor(xml_report.XmlReport):
+    """The monitor that reads the XML report of a doctest process."""
+
     def arguments(self) -> list[str]:
         flags = ["--dt-reporters=xml", "--dt-duration=true", f"--dt-out={self.report.path}"]
-        # Or every batch's report would name all the cases of the others.
+        # Without this flag, every batch's report would name all the cases of the other batches.
         return [*flags, "--dt-no-skipped-summary", *self.selection()]
 
     def selection(self) -> list[str]:
@@ -93,7 +97,7 @@ class _Report(xml_report.XmlReport):
 
 
 def _listed(launch: Launch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:
-    """Each name, with the word that says whether it is skipped."""
+    """Return the name of each case, with the attribute that says whether it is skipped."""
     flags = ["--dt-list-test-cases", "--dt-reporters=xml", *["--dt-no-skip"] * with_skipped]
     _without(launch, _OVERRULED)(lambda folder: [*flags, f"--dt-out={folder}/cases.xml"])
     path = launch.folders()[0] / "cases.xml"
@@ -101,7 +105,7 @@ def _listed(launch: Launch, *, with_skipped: bool) -> list[tuple[str, str | None
 
 
 def _pattern(name: str) -> str:
-    """In the listing, every blank has become a space, and a byte that is no text an escape."""
+    """Return a filter for a name whose blanks and invalid bytes the listing has replaced."""
     # Not every version can escape a comma or a backslash.
     pieces = re.split(r"\\x[0-9A-F]{2}|\ufffd", name)
     return "*".join(re.sub(r"[,\\*\s]", "?", piece, flags=re.ASCII) for piece in pieces)

@@ -1,4 +1,4 @@
-"""GoogleTest."""
+"""The adapter for GoogleTest."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,9 @@ _CLOSED = "Send() can be called only when there is a connection"
 
 
 class GoogleTest(Linked):
-    # Mangled names. Those of types survive stripping, and those of functions survive -fno-rtti.
+    """The adapter for the GoogleTest framework."""
+
+    # These are mangled names. Those of types survive stripping, and those of functions -fno-rtti.
     marks = (
         b"N7testing8internal",
         b"N7testing14InitGoogleTest",
@@ -38,9 +40,9 @@ class GoogleTest(Linked):
         b"15TestFactoryImplI",
         b"24ParameterizedTestFactoryI",
         b"_Test8TestBodyEv",
-        b".?AV?$TestFactoryImpl@",  # As MSVC mangles them.
+        b".?AV?$TestFactoryImpl@",  # MSVC mangles the names like this.
         b".?AV?$ParameterizedTestFactory@",
-        re.compile(rb"N7testing12RegisterTestI(?!JEZNS_8internal)"),  # Not the library's own use.
+        re.compile(rb"N7testing12RegisterTestI(?!JEZNS_8internal)"),  # The library uses it too.
     )
     ignored_variables = ("GTEST_", "TESTBRIDGE_", "TEST_PREMATURE_EXIT_FILE", "XML_OUTPUT_FILE")
     can_shard = True
@@ -68,9 +70,9 @@ class GoogleTest(Linked):
         index, total = _shard(launch.env)
         return Listing(names[index::total], [] if index else disabled)
 
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
         listen = not launch.is_for_windows
-        # A later test may read the report that the project asks for, and the stream can do alone.
+        # A later test may read the report that the project asks for, and the stream is enough.
         has_own = any(w.startswith(_OUTPUT) for w in launch.command) or "GTEST_OUTPUT" in launch.env
         report = not (has_own and batch.everything and listen)
         return Stream(folder, batch, drive=_drive(launch), listen=listen, report=report)
@@ -86,23 +88,24 @@ class GoogleTest(Linked):
         command = [word for word in launch.command if not _OVERRULED_FLAGS.fullmatch(word)]
         launch = replace(launch, env=env, command=command)
         trace = super().run(launch, batch)
-        if not _is_spoilt_by_the_stream(trace):
+        if not _is_broken_by_stream(trace):
             return trace
-        # The report file has to do.
+        # The stream does not work here, so rely on the report file.
         return self.observe(launch, [Stream(f, batch, listen=False) for f in launch.folders()])
 
     def run_whole(self, launch: Launch) -> Trace:
         stream = Stream(launch.scratch, Batch((), everything=True), by_flags=False)
-        # It is there from before the first case until after the last, even if the stream is cut.
+        # This file exists from before the first case until after the last, even if the stream is
+        # cut.
         running = launch.scratch / "running"
         env = {"GTEST_STREAM_RESULT_TO": stream.address, "TEST_PREMATURE_EXIT_FILE": str(running)}
         trace = self.observe(replace(launch, env={**launch.env, **env}), [stream])
-        if _is_spoilt_by_the_stream(trace):
+        if _is_broken_by_stream(trace):
             return super().run_whole(launch)
         if trace.began and not (trace.finished or running.exists()):
             return Trace(ending=trace.ending)
         trace.began |= running.exists()
-        # A program that clears its environment runs unheard.
+        # A program that clears its environment sends no events.
         trace.silent = not trace.began and "[==========]" not in trace.outcome.output
         return trace
 
@@ -120,19 +123,19 @@ def _printed_names(launch: Launch, listed: Outcome) -> list[tuple[str, bool]] | 
 
 
 def _drive(launch: Launch) -> str:
-    """Wine's for the root. Without one, GoogleTest takes a path to be relative."""
+    """Return Wine's drive for the root, without which GoogleTest takes a path to be relative."""
     return "Z:" if launch.is_under_wine else ""
 
 
-def _is_spoilt_by_the_stream(trace: Trace) -> bool:
-    """As in a sandbox or an emulator that has no network."""
+def _is_broken_by_stream(trace: Trace) -> bool:
+    """Return whether the event stream broke the process, as it does where there is no network."""
     if trace.began:
         return trace.outcome.signalled and _CLOSED in trace.outcome.output
     return _UNREACHABLE in trace.outcome.output
 
 
 def _runs_disabled(launch: Launch) -> bool:
-    """The last flag wins, and the variable is only its default."""
+    """Return whether disabled cases run. The last flag wins, and the variable is its default."""
     for word in reversed(launch.command):
         flag, _, value = word.partition("=")
         if flag == _ALSO_DISABLED:

@@ -1,4 +1,4 @@
-"""The loopback port to which a GoogleTest process sends its events."""
+"""Listens on the loopback port to which a GoogleTest process sends its events."""
 
 import socket
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ _CHUNKS_AT_ONCE = 64
 
 
 class Listener:
+    """A loopback server that receives GoogleTest's stream of events."""
+
     def __init__(self) -> None:
         self._server = socket.create_server(("127.0.0.1", 0))
         self._server.setblocking(False)
@@ -23,7 +25,7 @@ class Listener:
         return f"127.0.0.1:{self._server.getsockname()[1]}"
 
     def events(self) -> Iterator[bytes]:
-        """Those that have arrived from the first program that began its tests."""
+        """Yield the events that have arrived from the first program that began its tests."""
         # Death tests and nested programs connect too, and fail if nobody takes what they send.
         with suppress(OSError):
             while True:
@@ -43,7 +45,7 @@ class Listener:
             connection.close()
 
     def _chunks(self, connection: socket.socket) -> Iterator[bytes]:
-        # Bounded, so that a case that never stops failing still meets its time limit.
+        # The loop is bounded, so that a case that never stops failing still meets its time limit.
         for _ in range(_CHUNKS_AT_ONCE):
             try:
                 chunk = connection.recv(_CHUNK)

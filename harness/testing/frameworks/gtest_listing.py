@@ -1,4 +1,4 @@
-"""GoogleTest's printed list of cases, for a binary whose main() chooses its own report file."""
+"""Parses GoogleTest's printed list, for a binary whose main() chooses its own report file."""
 
 import re
 

@@ -1,4 +1,7 @@
-"""Cuts a process's output into cases at GoogleTest's markers. A forged one misplaces text only."""
+"""Splits a process's output into cases at GoogleTest's markers.
+
+A forged marker can only misplace text. It cannot change a verdict.
+"""
 
 import re
 from collections.abc import Iterable
@@ -14,16 +17,18 @@ _LONGEST_MARKER = 4096
 
 
 class Sections:
+    """A reader that splits the output of a GoogleTest process by case, as it arrives."""
+
     def __init__(self, cases: Iterable[str]) -> None:
         self.latest: str | None = None
-        """The case that the output shows to have started last."""
+        """The output shows this case to have started last."""
         self.is_inside = False
-        """Whether the output, once finished, shows no end of that case."""
+        """If true, the finished output does not show the end of that case."""
         self._awaited = set(cases)
         self._rest = b""
         self._open: Ends | None = None
         self._kept: dict[str, str] = {}
-        self._allowance = Allowance()
+        self._output_budget = Allowance()
 
     def add(self, chunk: bytes) -> None:
         data = self._rest + chunk
@@ -41,6 +46,7 @@ class Sections:
         self._open.add(data[start:whole])
 
     def finish(self) -> dict[str, str]:
+        """Return the output of each case that printed something."""
         self._close(self._rest)
         return self._kept
 
@@ -56,12 +62,16 @@ class Sections:
         self.is_inside = not end
         verdict = Verdict.PASSED if end and b"OK" in end[1] else Verdict.FAILED
         output = text[: end.start() if end else None].decode(errors="replace")
-        if output := self._allowance.trim(Attempt(verdict=verdict, output=output)).output:
+        if output := self._output_budget.trim(Attempt(verdict=verdict, output=output)).output:
             self._kept[self.latest] = output
 
 
 def _end_of(name: bytes, text: bytes) -> re.Match[bytes] | None:
-    """The summary names a failure again, but with no time. Under --gtest_print_time=0, none has."""
+    """Find the marker that ends a case.
+
+    The summary names a failed case again, but without a time. Under --gtest_print_time=0, no marker
+    has a time.
+    """
     starts = (name + b" (", name + b",", name + b"\n")
     own = [end for end in _END.finditer(text) if text.startswith(starts, end.end())]
     timed = (end for end in reversed(own) if _is_timed(text, end.end()))

@@ -1,4 +1,4 @@
-"""GoogleTest's JSON file, which holds a listing or the results of a process that finished."""
+"""Reads GoogleTest's JSON file, which holds a listing or the results of a finished process."""
 
 import re
 from contextlib import suppress
@@ -18,36 +18,46 @@ _UNSEPARATED = re.compile(rb"\n    \}\s*\{")
 _GROUPED = re.compile(rb'(?m)(?<=": )(\d{1,3})(?:[^\d\n"]{1,6}\d{1,4})+(?=,?\r?$)')
 
 
-class _Listed(msgspec.Struct, gc=False):
+class _GtestListedCase(msgspec.Struct, gc=False):
+    """One case in GoogleTest's JSON listing."""
+
     name: str
 
 
-class _Failure(msgspec.Struct):
+class _GtestFailure(msgspec.Struct):
+    """One failed assertion in GoogleTest's JSON report."""
+
     failure: str
 
 
-class _Result(msgspec.Struct, gc=False):
+class _GtestCaseResult(msgspec.Struct, gc=False):
+    """The result of one case in GoogleTest's JSON report."""
+
     name: str
     status: str = ""
     result: str = ""
     timestamp: str = ""
     time: str = "0s"
-    failures: tuple[_Failure, ...] | str = ()
-    """Text, if the case has recorded a property of this name."""
+    failures: tuple[_GtestFailure, ...] | str = ()
+    """This is text if the case has recorded a property of the same name."""
 
 
-class _Suite(msgspec.Struct, Generic[_E]):
+class _GtestSuite(msgspec.Struct, Generic[_E]):
+    """One suite in GoogleTest's JSON file."""
+
     name: str
     testsuite: list[_E]
 
 
-class _Report(msgspec.Struct, Generic[_E]):
-    testsuites: list[_Suite[_E]]
+class _GtestReport(msgspec.Struct, Generic[_E]):
+    """The top level of GoogleTest's JSON file."""
+
+    testsuites: list[_GtestSuite[_E]]
 
 
 def names(path: Path) -> list[tuple[str, bool]] | None:
-    """Each with whether it is disabled."""
-    if (report := _read(path, _Report[_Listed])) is None:
+    """Return each listed case with whether it is disabled, or None if the file is unreadable."""
+    if (report := _read(path, _GtestReport[_GtestListedCase])) is None:
         return None
     return [
         (_text(f"{suite.name}.{case.name}"), is_off or is_disabled(case.name))
@@ -58,12 +68,13 @@ def names(path: Path) -> list[tuple[str, bool]] | None:
 
 
 def is_disabled(name: str) -> bool:
-    """Tell whether the name of a suite or of a case disables it."""
+    """Return whether the name of a suite or of a case disables it."""
     return "/DISABLED_" in f"/{name}"
 
 
 def results(path: Path) -> dict[str, Attempt] | None:
-    if (report := _read(path, _Report[_Result])) is None:
+    """Return the result of each case that ran, or None if the file is unreadable."""
+    if (report := _read(path, _GtestReport[_GtestCaseResult])) is None:
         return None
     found: dict[str, Attempt] = {}
     for suite in report.testsuites:
@@ -76,7 +87,7 @@ def results(path: Path) -> dict[str, Attempt] | None:
     return found
 
 
-def _attempt(case: _Result) -> Attempt:
+def _attempt(case: _GtestCaseResult) -> Attempt:
     seconds = figures.seconds(case.time)
     if case.failures and not isinstance(case.failures, str):
         message = _text("\n".join(entry.failure for entry in case.failures)).strip()
@@ -86,7 +97,7 @@ def _attempt(case: _Result) -> Attempt:
     return Attempt(verdict=Verdict.SKIPPED if skipped else Verdict.PASSED, seconds=seconds)
 
 
-def _read(path: Path, shape: type[_Report[_E]]) -> _Report[_E] | None:
+def _read(path: Path, shape: type[_GtestReport[_E]]) -> _GtestReport[_E] | None:
     with suppress(OSError, ValueError, RecursionError):
         if path.stat().st_size > LARGEST_REPORT:
             return None

@@ -1,10 +1,10 @@
-"""GoogleTest's stream of events, the one source that says which case a process died in.
+"""Follows GoogleTest's event stream, the only source that says in which case a process died.
 
-The stream does not tell a skip from a failure. A suite's own result often does, and the report
-file does if the process lived to write it. What is still open after that is `unsure`.
+The stream does not distinguish a skip from a failure. A suite's own result often does, and so does
+the report file if the process lived to write it. A case that is still in doubt is `unsure`.
 
 On Windows there is no stream. The report file gives the verdicts there, and the output only names
-the case that a process died in.
+the case in which a process died.
 """
 
 import re
@@ -36,18 +36,20 @@ _WILDCARDS = str.maketrans({"-": "?", ":": "?", "*": "?", "\n": "?", "\ufffd": "
 
 
 @dataclass
-class _Scope:
-    """A suite, or the whole program."""
+class _GtestScope:
+    """A suite or the whole program, with the messages that it sent outside its cases."""
 
     name: str = ""
     cases: list[str] = field(default_factory=list)
     set_up: list[str] = field(default_factory=list)
-    """What was said before its first case; `tear_down` is what was said after."""
+    """These messages came before the first case, and those in `tear_down` came after it."""
     tear_down: list[str] = field(default_factory=list)
     unpassed: list[str] = field(default_factory=list)
 
 
 class Stream(Witness):
+    """The monitor that follows the event stream, output and report of a GoogleTest process."""
+
     def __init__(
         self,
         folder: Path,
@@ -58,20 +60,20 @@ class Stream(Witness):
         by_flags: bool = True,
         report: bool = True,
     ) -> None:
-        """`drive` comes before a path for the process to find it. `report` asks for the file."""
+        """Prefix paths with `drive` for the process, and ask for a report file if `report`."""
         super().__init__(folder, batch)
         self._place = f"{drive}{folder}"
         self._by_flags = by_flags
         self._wants_report = report
         self._listener = Listener() if listen else None
         self._sections = Sections(batch.cases)
-        self._program = _Scope()
-        self._suite: _Scope | None = None
-        self._said: list[str] = []
-        self._remarked = False
+        self._program = _GtestScope()
+        self._suite: _GtestScope | None = None
+        self._messages: list[str] = []
+        self._has_messages = False
         self._started: set[str] = set()
-        self._older_doubts: set[str] = set()
-        """Unsure since an earlier repetition, of which a later skip says nothing."""
+        self._unsure_before: set[str] = set()
+        """These cases were unsure in an earlier repetition, so a later skip proves nothing."""
 
     @property
     def address(self) -> str:
@@ -104,28 +106,28 @@ class Stream(Witness):
                 self._start_case(event[len(_START) :].decode(errors="replace"))
             elif event.startswith(_END):
                 self._end_case(event)
-            elif event.startswith(b"event="):  # Or it is a piece of a very long message.
+            elif event.startswith(b"event="):  # Any other line is part of a very long message.
                 kind, _, rest = event.removeprefix(b"event=").partition(b"&")
-                self._hear_other(kind, rest)
+                self._handle_other(kind, rest)
 
     def close(self) -> None:
         if self._listener:
             self._listener.close()
 
-    def _hear_other(self, kind: bytes, rest: bytes) -> None:
+    def _handle_other(self, kind: bytes, rest: bytes) -> None:
         passed = rest.startswith(b"passed=1")
         if kind == b"TestPartResult":
-            self._remark(rest)
+            self._add_message(rest)
             return
         self.steps += 1
         if kind == b"TestProgramStart":
             self.began = True
         elif kind == b"TestCaseStart":
-            self._suite = _Scope(rest.removeprefix(b"name=").decode(errors="replace"))
+            self._suite = _GtestScope(rest.removeprefix(b"name=").decode(errors="replace"))
             self._check_is_new(self._suite.name)
         elif kind == b"TestIterationStart":
             self._started.clear()
-            self._older_doubts = set(self.unsure)
+            self._unsure_before = set(self.unsure)
         elif kind == b"TestCaseEnd" and self._suite:
             self._end_suite(self._suite, passed=passed)
         elif kind == b"TestIterationEnd":
@@ -135,16 +137,16 @@ class Stream(Witness):
 
     def _start_case(self, name: str) -> None:
         self.steps += 1
-        # A forked child that runs on into the next case speaks on the same socket.
+        # A forked child that runs on into the next case writes to the same socket.
         self.garbled |= bool(self.running) or self.finished or not self._suite
         if self._suite:
             self.running = [f"{self._suite.name}.{name}"]
             self._check_is_new(self.running[0])
             self._suite.cases += self.running
-            self._said = []
+            self._messages = []
 
     def _check_is_new(self, name: str) -> None:
-        """If such a child dies, the only sign is that the parent then starts the same things."""
+        """Detect a name that starts twice, which is the only sign of a forked child that died."""
         self.garbled |= name in self._started
         self._started.add(name)
 
@@ -166,56 +168,58 @@ class Stream(Witness):
             self._suite.unpassed.append(case)
         if case not in self.ended or self.ended[case].verdict is not Verdict.FAILED:
             self.unsure.add(case)
-        message = "\n".join(self._said)
+        message = "\n".join(self._messages)
         self.end(case, Attempt(verdict=Verdict.FAILED, seconds=seconds, message=message))
 
-    def _remark(self, event: bytes) -> None:
-        self._remarked = True
+    def _add_message(self, event: bytes) -> None:
+        self._has_messages = True
         scope = self._suite or self._program
-        said = self._said if self.running else scope.tear_down if scope.cases else scope.set_up
-        if len(said) < _MOST_MESSAGES and (part := _PART.fullmatch(event)):
+        outside = scope.tear_down if scope.cases else scope.set_up
+        reported = self._messages if self.running else outside
+        if len(reported) < _MOST_MESSAGES and (part := _PART.fullmatch(event)):
             file, text = (unquote_to_bytes(part[n]).decode(errors="replace") for n in (1, 3))
             # SUCCEED() sends a message too.
             if text.strip() and text.partition("\n")[0] != "Succeeded":
                 place = f"{file}:{figures.digits(part[2].decode('latin-1'))}\n" if file else ""
-                said.append(place + text[:_LONGEST_MESSAGE].strip())
+                reported.append(place + text[:_LONGEST_MESSAGE].strip())
 
-    def _end_suite(self, suite: _Scope, *, passed: bool) -> None:
+    def _end_suite(self, suite: _GtestScope, *, passed: bool) -> None:
         self._suite = None
         self._program.cases += suite.cases[:1]
         unpassed = list(dict.fromkeys(suite.unpassed))
         if passed:
             why = "\n".join(suite.set_up)
             for case in unpassed:
-                if case in self.unsure and case not in self._older_doubts:
+                if case in self.unsure and case not in self._unsure_before:
                     self._settle(case, Verdict.SKIPPED, self.ended[case].message or why)
         elif suite.set_up and len(suite.unpassed) == len(suite.cases):
             self._fail_set_up(unpassed, f"the set-up of {suite.name} failed", suite)
         elif suite.set_up or suite.tear_down:
-            self._complain(f"the set-up or tear-down of {suite.name} failed", suite)
+            self._fail_globally(f"the set-up or tear-down of {suite.name} failed", suite)
         elif len(unpassed) == 1 and len(set(suite.cases)) == len(suite.cases):
             self.unsure.discard(unpassed[0])
 
     def _end_program(self, *, passed: bool) -> None:
         program = self._program
         idle = all(attempt.verdict is Verdict.SKIPPED for attempt in self.ended.values())
-        if passed and self._remarked and not self.ended:
-            why = "\n".join(["a global test environment skipped it", *program.set_up])
+        if passed and self._has_messages and not self.ended:
+            why = "\n".join(["a global test environment skipped this case", *program.set_up])
             for case in self.batch.cases:
                 self._settle(case, Verdict.SKIPPED, why)
         elif not passed and program.set_up and idle and self.batch.cases:
             self._fail_set_up(self.batch.cases, "a global test environment failed", program)
         elif not passed and (program.set_up or program.tear_down):
-            self._complain("a global test environment failed", program)
+            self._fail_globally("a global test environment failed", program)
 
-    def _fail_set_up(self, cases: Sequence[str], what: str, scope: _Scope) -> None:
+    def _fail_set_up(self, cases: Sequence[str], what: str, scope: _GtestScope) -> None:
         self.unstarted.update(cases)
         message = "\n".join([what, *scope.set_up])
         for case in cases:
             self._settle(case, Verdict.FAILED, message)
 
-    def _complain(self, what: str, scope: _Scope) -> None:
-        self.complaint = self.complaint or "\n".join([what, *scope.set_up, *scope.tear_down])
+    def _fail_globally(self, what: str, scope: _GtestScope) -> None:
+        message = "\n".join([what, *scope.set_up, *scope.tear_down])
+        self.global_failure = self.global_failure or message
 
     def _settle(self, case: str, verdict: Verdict, message: str) -> None:
         self.unsure.discard(case)
@@ -232,15 +236,13 @@ class Stream(Witness):
             # The case closed the socket, if the output shows that the process got further.
             latest = self._sections.latest
             self.garbled |= bool(latest and latest not in self.ended and [latest] != self.running)
+            crash = Attempt(verdict=Verdict.CRASHED, message="\n".join(self._messages))
             for case in self.running:
-                said, output = "\n".join(self._said), outputs.get(case, "")
-                self.last_words[case] = Attempt(
-                    verdict=Verdict.CRASHED, message=said, output=output
-                )
+                self.partial_results[case] = replace(crash, output=outputs.get(case, ""))
         for case in outputs.keys() & self.ended.keys():
             self.ended[case] = replace(self.ended[case], output=outputs[case])
 
-    def victims(self) -> list[str]:
+    def crashed_cases(self) -> list[str]:
         if self.running or not (self._listener or self.finished):
             return self.running or list(self.batch.cases[:1])
         if self._suite and not self._suite.cases:
@@ -252,8 +254,8 @@ class Stream(Witness):
         if reported is None:
             return
         if self.garbled and self.batch.cases[1:]:
-            # Two processes spoke at once. The one that was started writes its report last.
-            self.ended, self.unsure, self.complaint = {}, set(), ""
+            # Two processes wrote at once. The one that the harness started writes its report last.
+            self.ended, self.unsure, self.global_failure = {}, set(), ""
         for case, attempt in reported.items():
             if case not in self.ended:
                 self.end(case, attempt)
@@ -263,6 +265,6 @@ class Stream(Witness):
         self.running = []
 
     def _settles(self, case: str, verdict: Verdict) -> bool:
-        """A report is of the last repetition alone."""
-        is_skip = verdict is Verdict.SKIPPED and case not in self._older_doubts
+        """Return whether the report decides an unsure case. It covers only the last repetition."""
+        is_skip = verdict is Verdict.SKIPPED and case not in self._unsure_before
         return is_skip or verdict is Verdict.FAILED

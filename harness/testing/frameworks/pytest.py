@@ -1,4 +1,4 @@
-"""A project's own pytest suite, in the project's own interpreter."""
+"""The adapter for a project's own pytest suite, which runs in the project's interpreter."""
 
 import json
 import os
@@ -21,13 +21,15 @@ _PLUGIN = "harness_pytest_witness"
 _NOTHING_COLLECTED = 5
 
 
-class _Collected(msgspec.Struct):
+class _PytestCollection(msgspec.Struct):
+    """The cases that the pytest plugin collected, and whether xdist is installed."""
+
     cases: list[str]
     xdist: bool
 
 
-class _Event(msgspec.Struct, gc=False):
-    """A line from the plugin. The first has nothing in it."""
+class _PytestEvent(msgspec.Struct, gc=False):
+    """One line from the pytest plugin. The first line is empty, and marks the session's start."""
 
     started: str | None = None
     ended: str | None = None
@@ -47,10 +49,13 @@ class _Event(msgspec.Struct, gc=False):
 
 
 class Pytest(Framework):
-    """One for each suite, since a listing also shows whether its interpreter has xdist."""
+    """The adapter for one pytest suite.
 
-    most_names = 2**31
-    spreads_itself = True
+    Its listing also shows whether the interpreter has xdist.
+    """
+
+    max_names = 2**31
+    is_parallel = True
 
     def __init__(self) -> None:
         self.has_xdist = False
@@ -60,14 +65,14 @@ class Pytest(Framework):
         path = launch.folders()[0] / "cases.json"
         with suppress(OSError, ValueError):
             if path.stat().st_size <= LARGEST_REPORT:
-                found = msgspec.json.decode(path.read_bytes(), type=_Collected)
-                self.has_xdist = self.spreads_itself = found.xdist
+                found = msgspec.json.decode(path.read_bytes(), type=_PytestCollection)
+                self.has_xdist = self.is_parallel = found.xdist
                 return Listing(found.cases)
         return None
 
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
         workers = [f"--numprocesses={launch.workers}", f"--max-worker-restart={len(batch.cases)}"]
-        return _Events(folder, batch, workers if self.has_xdist else [])
+        return _PytestMonitor(folder, batch, workers if self.has_xdist else [])
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         trace = super().run(_with_plugin(launch), batch)
@@ -82,10 +87,10 @@ class Pytest(Framework):
 
 
 def _with_plugin(launch: Launch) -> Launch:
-    """That interpreter may not have the harness, so it gets a copy of the one file it needs."""
+    """Add a copy of the plugin to the launch, since the interpreter may not have the harness."""
     shutil.copyfile(Path(__file__).with_name("pytest_plugin.py"), launch.scratch / f"{_PLUGIN}.py")
     path = os.pathsep.join(filter(None, [launch.env.get("PYTHONPATH"), str(launch.scratch)]))
-    env = {**launch.env, "PYTHONPATH": path, "HARNESS_WORKER_SEATS": json.dumps(launch.seats)}
+    env = {**launch.env, "PYTHONPATH": path, "HARNESS_WORKER_SEATS": json.dumps(launch.worker_envs)}
     return replace(launch, env=env, command=[*launch.command, "-p", _PLUGIN])
 
 
@@ -93,7 +98,9 @@ def _flags(folder: Path) -> list[str]:
     return [f"--harness-witness={folder}", "--continue-on-collection-errors", "--maxfail=0"]
 
 
-class _Events(Witness):
+class _PytestMonitor(Witness):
+    """The monitor that reads the events which the pytest plugin writes."""
+
     def __init__(self, folder: Path, batch: Batch, xdist_flags: list[str]) -> None:
         super().__init__(folder, batch)
         self._xdist_flags = xdist_flags
@@ -108,7 +115,7 @@ class _Events(Witness):
     def poll(self) -> None:
         for line in self._lines.add(self._events.read()):
             try:
-                event = msgspec.json.decode(line, type=_Event)
+                event = msgspec.json.decode(line, type=_PytestEvent)
             except (ValueError, RecursionError):
                 self.garbled = True
                 continue

@@ -1,6 +1,6 @@
-"""Runs inside a project's pytest, and tells the harness of each case as it starts and ends.
+"""Runs inside a project's pytest, and reports each case to the harness as it starts and ends.
 
-It is copied there as one file, so it imports nothing of the harness and suits older Pythons.
+It is copied there as one file, so it imports nothing from the harness and suits older Pythons.
 """
 
 from __future__ import annotations
@@ -13,19 +13,19 @@ from typing import Any
 _KEPT = 32 * 1024
 _WORST_FIRST = ["crashed", "failed", "skipped", "passed"]
 
-# As early as can be: a conftest.py may start CUDA.
-_seats = json.loads(os.getenv("HARNESS_WORKER_SEATS", "[]"))
+# This has to happen as early as possible, since a conftest.py may start CUDA.
+_worker_envs = json.loads(os.getenv("HARNESS_WORKER_SEATS", "[]"))
 _worker = os.getenv("PYTEST_XDIST_WORKER", "")[2:]
-if _worker.isdecimal() and _seats:
-    os.environ.update(_seats[int(_worker) % len(_seats)])
+if _worker.isdecimal() and _worker_envs:
+    os.environ.update(_worker_envs[int(_worker) % len(_worker_envs)])
 
 
 def pytest_addoption(parser: Any) -> None:
-    parser.addoption("--harness-witness", help="The folder through which the harness listens.")
+    parser.addoption("--harness-witness", help="Write results for the harness to this directory.")
 
 
 def pytest_configure(config: Any) -> None:
-    config.pluginmanager.register(_Witness(config))
+    config.pluginmanager.register(_ResultReporter(config))
 
 
 def _short(text: str) -> str:
@@ -33,7 +33,9 @@ def _short(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-class _Witness:
+class _ResultReporter:
+    """The pytest hooks that select the wanted cases and write their events to a file."""
+
     def __init__(self, config: Any) -> None:
         self._config = config
         self._folder = Path(config.getoption("harness_witness"))
@@ -43,13 +45,13 @@ class _Witness:
         self._others_failed = False
         self._reports: dict[str, list[Any]] = {}
 
-    def _tell(self, **event: object) -> None:
+    def _emit(self, **event: object) -> None:
         if not hasattr(self._config, "workerinput"):
             with (self._folder / "events.jsonl").open("a") as file:
                 file.write(json.dumps(event) + "\n")
 
     def pytest_sessionstart(self) -> None:
-        self._tell()
+        self._emit()
 
     def pytest_collectreport(self, report: Any) -> None:
         # A file that fails or skips as it is imported stands in for its cases.
@@ -71,11 +73,11 @@ class _Witness:
             (self._folder / "cases.json").write_text(json.dumps(found))
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._tell(started=nodeid)
+        self._emit(started=nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self._reports.setdefault(report.nodeid, []).append(report)
-        if report.when == "???":  # xdist's word for a worker that died.
+        if report.when == "???":  # xdist reports a worker that died like this.
             self.pytest_runtest_logfinish(report.nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
@@ -86,13 +88,13 @@ class _Witness:
         # The status must not blame the wanted cases for a file that is not among them.
         if self._others_failed and session.exitstatus == 1:
             session.exitstatus = 0
-        self._tell(finished=True)
+        self._emit(finished=True)
 
     def _end(self, name: str, reports: list[Any]) -> None:
         reports = [report for report in reports if report.outcome != "rerun"] or reports
         verdicts = [_verdict(report) for report in reports]
         verdict = min(verdicts, key=_WORST_FIRST.index)
-        self._tell(
+        self._emit(
             ended=name,
             verdict=verdict,
             seconds=sum(getattr(report, "duration", 0.0) for report in reports),

@@ -1,4 +1,4 @@
-"""The XML that Catch2 and doctest write as they go. Each case's start is flushed at once."""
+"""Follows the XML that Catch2 and doctest write as they run, flushing at each case's start."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -20,11 +20,12 @@ from harness.testing.witness import Batch, Tail, Witness
 
 _T = TypeVar("_T")
 _PIECES_AT_ONCE = 8
-# What XML does to an attribute.
+# XML turns these characters into spaces in an attribute.
 _BLANKS = str.maketrans("\t\r\n", "   ")
 
 
 def listed(path: Path, pick: Callable[[Element], _T]) -> list[_T] | None:
+    """Return what `pick` takes from each case of an XML listing, or None if it is unreadable."""
     found: list[_T] = []
     cases = Cases(lambda case, ended: found.append(pick(case)) if ended else None)
     with suppress(OSError, Malformed), path.open("rb") as file:
@@ -35,8 +36,8 @@ def listed(path: Path, pick: Callable[[Element], _T]) -> list[_T] | None:
 
 
 def complaints(case: Element, *tags: str) -> str:
-    """The failed expressions of a case, and the elements with these tags, each with its place."""
-    said = []
+    """Return the text and location of a case's failed expressions and elements with these tags."""
+    lines = []
     for element in case:
         if element.tag in ("Expression", *tags):
             texts = [text.strip() for text in element.itertext() if text.strip()]
@@ -44,13 +45,15 @@ def complaints(case: Element, *tags: str) -> str:
                 texts[0] = f"{element.get('type')}({texts[0]})"
             if "line" in element.attrib and element.tag != "Info":
                 texts.insert(0, f"{element.get('filename')}:{element.get('line')}")
-            said += texts
-    return "\n".join(said)
+            lines += texts
+    return "\n".join(lines)
 
 
 class XmlFramework(Linked):
+    """A C++ test framework that reports its results as a stream of XML."""
+
     @abstractmethod
-    def witness(self, launch: Launch, folder: Path, batch: Batch) -> "XmlReport": ...
+    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> "XmlReport": ...
 
     def run(self, launch: Launch, batch: Batch) -> Trace:
         trace = super().run(launch, batch)
@@ -60,8 +63,8 @@ class XmlFramework(Linked):
         return trace
 
     def _run_unreported(self, launch: Launch, batch: Batch) -> Trace:
-        """A child that the case forks writes into the same report. That leaves the status."""
-        report = self.witness(launch, launch.scratch, batch)
+        """Judge one case by its exit status, since its forked child has corrupted the report."""
+        report = self.monitor(launch, launch.scratch, batch)
         ending = replace(launch, ranks=0)(lambda folder: report.selection())
         passed = Attempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
         attempt = passed if ending.outcome.ok else ended_badly(ending.outcome, early=False)
@@ -70,36 +73,39 @@ class XmlFramework(Linked):
 
 
 def _share_output(trace: Trace) -> None:
-    """Nothing in the output says where a case begins, so a failure gets all of it."""
-    allowance = Allowance()
+    """Give each failed case all of the output, since nothing in it marks where a case begins."""
+    output_budget = Allowance()
     for case, attempt in trace.ended.items():
         if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
             output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
-            trace.ended[case] = allowance.trim(structs.replace(attempt, output=output))
+            trace.ended[case] = output_budget.trim(structs.replace(attempt, output=output))
 
 
 class XmlReport(Witness):
+    """The monitor that reads an XML report while the process is still writing it."""
+
     def __init__(self, folder: Path, batch: Batch) -> None:
         super().__init__(folder, batch)
         self.report = Tail(folder / "report.xml")
-        self._cases = Cases(self._hear)
+        self._cases = Cases(self._on_case)
         self._asked = {case.translate(_BLANKS): case for case in batch.cases}
         self._bytes_in_case = 0
         self._dying = False
 
     @abstractmethod
     def selection(self) -> list[str]:
-        """The part of its arguments that chooses the cases."""
+        """Return the arguments that select the cases of the batch."""
 
     def name(self, case: Element) -> str:
+        """Return the name of the case that an element describes."""
         return case.get("name", "")
 
     @abstractmethod
     def judge(self, case: Element) -> Attempt | None:
-        """CRASHED if the framework caught a signal. None if the case did not run."""
+        """Return the case's attempt, or None if it did not run. A caught signal is a crash."""
 
     def poll(self) -> None:
-        # Bounded, so that a case that never stops failing still meets its time limit.
+        # The loop is bounded, so that a case that never stops failing still meets its time limit.
         for _ in range(_PIECES_AT_ONCE):
             if not self._read_piece():
                 return
@@ -109,7 +115,7 @@ class XmlReport(Witness):
             pass
 
     def _read_piece(self) -> bool:
-        """False if there is no more to read for now."""
+        """Parse one more piece of the report. Return False if there is no more for now."""
         if self.garbled or self.overflow or not (data := self.report.read(PIECE)):
             return False
         self._bytes_in_case += len(data)
@@ -119,10 +125,10 @@ class XmlReport(Witness):
             self.garbled = True
         self.began, self.finished = self._cases.began, self._cases.finished and not self._dying
         if self._bytes_in_case > LARGEST_REPORT:
-            self.overflow = f"it wrote over {LARGEST_REPORT // 2**20} MiB of XML"
+            self.overflow = f"the case wrote over {LARGEST_REPORT // 2**20} MiB of XML"
         return len(data) == PIECE
 
-    def _hear(self, element: Element, ended: bool) -> None:
+    def _on_case(self, element: Element, ended: bool) -> None:
         if self._dying:
             return
         self.steps += 1
@@ -136,7 +142,7 @@ class XmlReport(Witness):
         # After a signal the framework closes its report as if all were well, and then dies.
         self._dying = bool(attempt and attempt.verdict is Verdict.CRASHED)
         if attempt and self._dying:
-            self.last_words[self.running[0]] = attempt
+            self.partial_results[self.running[0]] = attempt
         elif attempt:
             self.end(self.running.pop(), attempt)
         else:

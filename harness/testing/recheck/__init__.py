@@ -1,1 +1,1 @@
-"""The experiments that tell whether a failure is the project's or the harness's."""
+"""The experiments that show whether the project or the harness caused a failure."""

@@ -1,6 +1,7 @@
 """Names the conflict behind a failure that the harness caused, and has later runs avoid it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from harness.model.results import FAILING, Way, first_few
@@ -12,31 +13,30 @@ from harness.testing.recheck.steps import Neighbour, Suspect
 from harness.testing.recheck.trials import TrialRunner
 from harness.testing.verdicts.case_state import CaseState
 
-_NEEDS_CASES = "needs earlier cases"
-_NEEDS_TESTS = "needs earlier tests. Say so with DEPENDS or a fixture"
-_SPOILT_IN_BATCH = "is spoilt by other cases of its batch"
-_NEEDS_ORDER = "passes only in CTest's order of the tests. Say so with DEPENDS or a fixture"
-_ENDS_WELL_WHOLE = "it ends well only after all of its cases"
-_ENDS_WELL_APART = "it ends badly when its cases share a process"
-# One conflict among its cases is no reason to stop splitting a binary that takes longer.
+_NEEDS_CASES = "needs earlier cases of its binary to run first"
+_DECLARE = "Declare the order with DEPENDS or a fixture"
+_NEEDS_TESTS = f"needs earlier tests to run first. {_DECLARE}"
+_FAILS_IN_BATCH = "fails when it shares a process with the other cases of its batch"
+_NEEDS_ORDER = f"passes only when the tests run in CTest's order. {_DECLARE}"
+_NEEDS_ALL_CASES = "the binary exits cleanly only when all its cases run in one process"
+_NEEDS_OWN_PROCESS = "the binary exits with an error when its cases share a process"
+# One conflict among its cases is no reason to stop splitting a binary that takes longer than this.
 _CHEAP_SECONDS = 60.0
 
 
+@dataclass
 class CauseFinder:
-    """Takes away parts of a reproduction, to see which of them the failure needs."""
+    """The search for the neighbour, batch or test order that a reproduced failure depends on."""
 
-    def __init__(
-        self, reproduction: Reproduction, circumstances: Circumstances, trials: TrialRunner
-    ) -> None:
-        self._reproduction = reproduction
-        self._circumstances = circumstances
-        self._trials = trials
+    reproduction: Reproduction
+    circumstances: Circumstances
+    trials: TrialRunner
 
     async def name_and_remember(self) -> None:
-        reproduction = self._reproduction
-        # One that has also failed as the project runs it has nothing to gain.
-        suspects = [each for each in reproduction.suspects if each.state.may_be_ours]
-        culprits = await self._narrowed(reproduction.neighbours) if suspects else []
+        """Give each excused case its cause, and store that conflict for later runs."""
+        # A case that has also failed as the project runs it cannot be excused.
+        suspects = [each for each in self.reproduction.suspects if each.state.may_be_harness_fault]
+        culprits = await self._narrowed(self.reproduction.neighbours) if suspects else []
         for suspect in suspects:
             if culprits and suspect.state.passes_alone is not False:
                 cause = _beside(suspect, culprits)
@@ -59,8 +59,8 @@ class CauseFinder:
         return neighbours
 
     async def _fails_beside(self, neighbours: Sequence[Neighbour]) -> bool:
-        """Give quick neighbours a second try, since one may miss by its timing."""
-        reproduction = self._reproduction
+        """Return whether the failure recurs beside these neighbours, trying quick ones twice."""
+        reproduction = self.reproduction
         trial = await reproduction.beside(neighbours)
         if trial and neighbours and trial.seconds < 1 and not reproduction.has_failure(trial):
             trial = await reproduction.beside(neighbours)
@@ -69,45 +69,43 @@ class CauseFinder:
     async def _by_itself(self, suspect: Suspect) -> str:
         """Explain a failure that needs no neighbour: by its batch, or by the order of the tests."""
         test, case = suspect.test, suspect.case
-        conflicts, name = test.program.stage.conflicts, test.program.binary.name
-        was_split = not self._circumstances.is_as_registered(suspect)
+        conflicts, name = test.program.context.conflicts, test.program.binary.name
+        was_split = not self.circumstances.is_as_registered(suspect)
         if was_split and suspect.state.passes_alone and len(suspect.origin.cases) > 1:
             conflicts.add(victims=[(name, case)])
-            return _SPOILT_IN_BATCH
-        if was_split and not suspect.state.passes_alone and await self._passes_unaided(suspect):
-            cause = _ENDS_WELL_WHOLE if test.shares_process else _ENDS_WELL_APART
-            test.memory.lesson = Lesson(case, f"{case} {_NEEDS_CASES}" if case else cause)
+            return _FAILS_IN_BATCH
+        if was_split and not suspect.state.passes_alone and await self._passes_by_itself(suspect):
+            cause = _NEEDS_ALL_CASES if test.shares_process else _NEEDS_OWN_PROCESS
+            test.timings.lesson = Lesson(case, f"{case} {_NEEDS_CASES}" if case else cause)
             return _NEEDS_CASES if case else cause
         conflicts.add(in_order=[name])
         return _NEEDS_ORDER if suspect.state.passes_alone else _NEEDS_TESTS
 
-    async def _passes_unaided(self, suspect: Suspect) -> bool:
-        """Tell whether it passes as it is registered, without the tests before it."""
-        if not self._circumstances.earlier_steps(suspect, with_neighbours=True):
+    async def _passes_by_itself(self, suspect: Suspect) -> bool:
+        """Return whether the case passes as it is registered, without the tests before it."""
+        if not self.circumstances.earlier_steps(suspect, with_neighbours=True):
             return True
-        steps = self._circumstances.needed_steps([suspect.test])
-        steps += self._circumstances.own_steps(suspect.test, [suspect])
+        steps = self.circumstances.registered_steps(suspect.test, [suspect])
         budget = suspect.test.program.budget
-        trial = await self._trials.in_order(steps, Apart.PROJECT, budget.left)
+        trial = await self.trials.in_order(steps, Apart.PROJECT, budget.left)
         budget.left -= trial.seconds
         attempt = trial.attempt_at(suspect)
         return not attempt or attempt.verdict not in FAILING
 
 
 def _beside(suspect: Suspect, culprits: Sequence[Neighbour]) -> str:
+    """Remember the conflict of a case with these neighbours, and return its description."""
     test, case = suspect.test, suspect.case
     names = [each.step.test.program.binary.name for each in culprits]
     victims = [(test.program.binary.name, case)]
     if len(culprits) == len(culprits[0].step.cases) == 1:
         victims.append((names[0], culprits[0].step.cases[0]))
-    test.program.stage.conflicts.add(victims=victims, neighbours=names)
-    said = {
-        f"{each.step.name}{' of another cell or run' * each.is_stand_in}": None for each in culprits
-    }
-    cause = f"conflicts with {first_few([*said])} when they run at the same time"
+    test.program.context.conflicts.add(victims=victims, neighbours=names)
+    described = {c.step.name + " of another cell or run" * c.is_stand_in: None for c in culprits}
+    cause = f"conflicts with {first_few([*described])} when they run at the same time"
     is_own = any(each.step.test is test and not each.is_stand_in for each in culprits)
     if is_own and test.shares_process and test.expected(test.cases) < _CHEAP_SECONDS:
-        test.memory.lesson = Lesson(case, f"{case or 'it'} {cause}")
+        test.timings.lesson = Lesson(case, f"{case or 'the binary'} {cause}")
     return f"{cause}. Give them a RESOURCE_LOCK, or files and ports of their own"
 
 
@@ -116,10 +114,9 @@ def remember_as_precaution(suspect: Suspect) -> None:
     origin, program, state = suspect.origin, suspect.test.program, suspect.state
     if state.passes_alone is False:
         if state.passes and state.attempts[0].way is not Way.WHOLE:
-            suspect.test.memory.lesson = Lesson(suspect.case, f"{suspect.case} {_NEEDS_CASES}")
+            suspect.test.timings.lesson = Lesson(suspect.case, f"{suspect.case} {_NEEDS_CASES}")
     elif state.passes_alone:
-        beside = program.stage.timeline.during(origin.start, origin.end)
-        program.stage.conflicts.add(
-            victims=[(program.binary.name, suspect.case)],
-            neighbours=[each.binary for each in beside if each is not origin],
-        )
+        beside = program.context.timeline.during(origin.start, origin.end)
+        names = [each.binary for each in beside if each is not origin]
+        victim = (program.binary.name, suspect.case)
+        program.context.conflicts.add(victims=[victim], neighbours=names)

@@ -2,65 +2,65 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from harness.model.results import Way
 from harness.testing.binary import Case
+from harness.testing.recheck.files import CLOCK_SECONDS
 from harness.testing.recheck.steps import Neighbour, Rerunnable, Step, Suspect, seconds_of
 from harness.testing.timeline import Execution, Timeline
 
 BRIEF_SECONDS = 10.0
-"""Up to this long, an experiment is not worth cutting down."""
-# The error of a file's time, and that of a case's estimated place in its process.
-_CLOCK_SECONDS = 0.02
+"""An experiment that takes up to this long is not worth shortening."""
+# The estimate of when a case ran within its process may be wrong by this much.
 _ESTIMATE_SECONDS = 0.5
 
 
+@dataclass
 class Circumstances:
-    """The tests of one cell, when each ran, and when the cell's files were written."""
+    """The history of a cell's tests: when each ran, and when the cell's files were written."""
 
-    def __init__(
-        self,
-        cell: str,
-        tests: Iterable[Rerunnable],
-        timeline: Timeline,
-        changes: Sequence[float],
-        longest: float,
-        *,
-        reruns_fixtures: bool,
-    ) -> None:
-        """A test that takes more than `longest` seconds runs for another's sake only if declared.
+    cell: str
+    tests: Iterable[Rerunnable]
+    timeline: Timeline
+    changes: Sequence[float]
+    longest: float
+    """A test that takes more seconds than this reruns for another only if that one declares it."""
+    reruns_fixtures: bool
+    """If false, the fixtures stay as they are, and no prerequisite runs again."""
 
-        Without `reruns_fixtures`, the fixtures stay as they are, and no test's needs run again.
-        """
-        self._reruns_fixtures = reruns_fixtures
+    def __post_init__(self) -> None:
+        self.changes = sorted(self.changes)
         self._has_brief_needs: dict[Rerunnable, bool] = {}
+        self._known_places: dict[Rerunnable, dict[Case, int]] = {}
         self._numbered: dict[int, list[Rerunnable]] = {}
-        self._cell, self._timeline, self._longest = cell, timeline, longest
-        self._changes = sorted(changes)
         self._tests: dict[str, list[Rerunnable]] = {}
-        for test in tests:
+        for test in self.tests:
             self._tests.setdefault(test.program.binary.name, []).append(test)
             self._numbered.setdefault(test.program.number, []).append(test)
-        self._known_places: dict[Rerunnable, dict[Case, int]] = {}
-        self._own = timeline.of_cell(cell)
-        self._has_files = bool(changes) or any(each.left_files for each in self._own)
+        self._own = self.timeline.of_cell(self.cell)
+        self._has_files = bool(self.changes) or any(each.left_files for each in self._own)
 
     def can_restore(self, test: Rerunnable) -> bool:
-        """Tell whether a test can run from the files as they were before the cell's first."""
-        if not (test.program.has_needs and self._reruns_fixtures):
-            return not test.program.has_needs
+        """Return whether a test can run from the files as they were before the cell's first."""
+        if not (test.program.prerequisites and self.reruns_fixtures):
+            return not test.program.prerequisites
         if test not in self._has_brief_needs:
             self._has_brief_needs[test] = seconds_of(self._needs_of([test])) < BRIEF_SECONDS
         return self._has_brief_needs[test]
 
     def _can_replay(self, step: Step) -> bool:
-        is_repeatable = self._reruns_fixtures and self.can_restore(step.test)
+        is_repeatable = self.reruns_fixtures and self.can_restore(step.test)
         return is_repeatable or not step.test.program.related
 
     def needed_steps(self, tests: Iterable[Rerunnable]) -> list[Step]:
-        """Return the fixtures and dependencies that have to run before these, in CTest's order."""
+        """Return the fixtures and dependencies that run before these tests, in CTest's order."""
         return self._needs_of(filter(self.can_restore, tests))
+
+    def registered_steps(self, test: Rerunnable, suspects: Collection[Suspect]) -> list[Step]:
+        """Return the test's prerequisites, and then the processes that hold these suspects."""
+        return self.needed_steps([test]) + self.own_steps(test, suspects)
 
     def _needs_of(self, tests: Iterable[Rerunnable]) -> list[Step]:
         numbers: set[int] = set()
@@ -73,18 +73,18 @@ class Circumstances:
         return [step for test in found for step in _as_registered(Step(test, test.cases))]
 
     def is_as_registered(self, suspect: Suspect) -> bool:
-        """Tell whether its process held the cases that the project gives it."""
+        """Return whether the case's process held the same cases as when the project runs it."""
         way = suspect.state.attempts[0].way
         if suspect.test.shares_process:
             return len(suspect.origin.cases) == len(suspect.test.cases) and way is not Way.BATCH
         return len(suspect.origin.cases) == 1
 
-    def could_be_ours(self, suspect: Suspect) -> bool:
-        """Tell whether anything that it may have met differs from a serial run of CTest."""
+    def differs_from_ctest(self, suspect: Suspect) -> bool:
+        """Return whether the case ran in circumstances that differ from a serial run of CTest."""
         origin, place = suspect.origin, self._place_of(suspect)
         if not (origin.is_solitary and self.is_as_registered(suspect)):
             return True
-        if not self._has_files or suspect.test.program.stage.turns.jobs == 1:
+        if not self._has_files or suspect.test.program.context.scheduler.jobs == 1:
             return False
         ran_before = {self.place(step): each for each, step in self._ended_before(suspect)}
         earlier = {self.place(step) for step in self._all_before(place)}
@@ -109,21 +109,19 @@ class Circumstances:
         places = self._places(test)
         if not test.shares_process:
             own = {c for s in suspects for c in ([s.case] if s.case else s.origin.cases)}
-            return [
-                Step(test, [case]) for case in sorted(own & places.keys(), key=places.__getitem__)
-            ]
-        deadly = test.log.deadly()
-        whole = Step(test, [case for case in test.cases if case not in deadly])
+            return [Step(test, [c]) for c in sorted(own & places.keys(), key=places.__getitem__)]
+        fatal_cases = test.log.fatal_cases()
+        whole = Step(test, [case for case in test.cases if case not in fatal_cases])
         if whole.seconds < BRIEF_SECONDS or any(each.case not in places for each in suspects):
             return [whole]
         # What comes after the last suspect cannot bear on it.
         last = max(places[suspect.case] for suspect in suspects)
         cases = [case for case in whole.cases if places[case] <= last]
         framework = test.program.binary.framework
-        return [Step(test, cases) if framework and len(cases) <= framework.most_names else whole]
+        return [Step(test, cases) if framework and len(cases) <= framework.max_names else whole]
 
     def earlier_steps(self, suspect: Suspect, *, with_neighbours: bool) -> list[Step]:
-        """Return what CTest runs before it, as far as that may leave something behind."""
+        """Return the steps that CTest runs before the case, and that may leave something behind."""
         place, steps = self._place_of(suspect), []
         if self._has_files and self.can_restore(suspect.test):
             steps = [step for step in self._all_before(place) if self._can_replay(step)]
@@ -138,44 +136,40 @@ class Circumstances:
             for step in (part for each in beside for part in _as_registered(each)):
                 if self.place(step) < place and self.place(step) not in known:
                     steps.append(step)
-        return [step for step in steps if step.seconds <= self._longest]
+        return [step for step in steps if step.seconds <= self.longest]
 
     def steps_that_ran_before(self, suspect: Suspect) -> list[Step]:
-        """Return what the harness had run before it, as far as that may leave something behind."""
+        """Return the steps that the harness ran before the case, if they may have left files."""
         if not (self._has_files and self.can_restore(suspect.test)):
             return []
         ran = [(e, step) for e, step in self._ended_before(suspect) if self._can_replay(step)]
         if seconds_of([step for _, step in ran]) > BRIEF_SECONDS:
             ran = [(each, step) for each, step in ran if self._wrote(each)]
-        return [step for _, step in ran if step.seconds <= self._longest]
+        return [step for _, step in ran if step.seconds <= self.longest]
 
     def neighbours(self, suspect: Suspect, *, case_only: bool = False) -> list[Neighbour]:
-        """Return the processes that ran beside its process, or with `case_only` beside its case."""
+        """Return the processes that overlapped the case's process, or with `case_only` the case."""
         origin = suspect.origin
         start, end = origin.start, origin.end
         if case_only and len(origin.cases) > 1:
             start, end = self._spans(suspect.test, origin)[suspect.case]
         found = []
-        for other in self._timeline.during(start, end):
+        for other in self.timeline.during(start, end):
             step = self._step(other) if other is not origin else None
-            if not step or not (self._reruns_fixtures or _may_run_beside(step.test, suspect.test)):
+            if not step or not (self.reruns_fixtures or _may_run_beside(step.test, suspect.test)):
                 continue
             began = other.start
             if step.seconds > BRIEF_SECONDS and len(step.cases) > 1:
                 spans = self._spans(step.test, other).items()
-                near = {
-                    case: span[0]
-                    for case, span in spans
-                    if span[0] < end + _ESTIMATE_SECONDS and span[1] > start - _ESTIMATE_SECONDS
-                }
+                low, high = start - _ESTIMATE_SECONDS, end + _ESTIMATE_SECONDS
+                near = {case: first for case, (first, last) in spans if first < high and last > low}
                 step, began = Step(step.test, [*near]), min(near.values(), default=began)
-            if step.cases and step.seconds <= self._longest:
-                found.append(Neighbour(step, other, began - start, other.cell != self._cell))
-        if not origin.is_solitary and self._timeline.during(origin.start, origin.end) == [origin]:
-            # It was another run's test, most likely this very one.
-            found.append(
-                Neighbour(Step(suspect.test, origin.cases), origin, -0.0, is_stand_in=True)
-            )
+            if step.cases and step.seconds <= self.longest:
+                found.append(Neighbour(step, other, began - start, other.cell != self.cell))
+        if not origin.is_solitary and self.timeline.during(origin.start, origin.end) == [origin]:
+            # The neighbour was a test of another run, and most likely this very test.
+            twin = Step(suspect.test, origin.cases)
+            found.append(Neighbour(twin, origin, -0.0, is_stand_in=True))
         return found
 
     def _spans(self, test: Rerunnable, execution: Execution) -> dict[Case, tuple[float, float]]:
@@ -187,8 +181,8 @@ class Circumstances:
         return {case: (marks[n], marks[n + 1] + startup) for n, case in enumerate(cases)}
 
     def _wrote(self, execution: Execution) -> bool:
-        first = bisect_left(self._changes, execution.start - _CLOCK_SECONDS)
-        return execution.left_files or first < bisect_right(self._changes, execution.end)
+        first = bisect_left(self.changes, execution.start - CLOCK_SECONDS)
+        return execution.left_files or first < bisect_right(self.changes, execution.end)
 
     def _all_before(self, place: tuple[int, int]) -> list[Step]:
         tests = (test for tests in self._tests.values() for test in tests)
@@ -197,7 +191,11 @@ class Circumstances:
         return [step for step in steps if self.place(step) < place]
 
     def _ended_before(self, suspect: Suspect) -> list[tuple[Execution, Step]]:
-        """Leave out its own earlier attempts, whose leftovers are not the harness's doing."""
+        """Return the processes that ended before the case's own began.
+
+        The case's own earlier attempts are left out, since the harness is not to blame for their
+        files.
+        """
         origin = suspect.origin
         ran = ((each, self._step(each)) for each in self._own if each.end <= origin.start)
         return [
@@ -207,7 +205,7 @@ class Circumstances:
         ]
 
     def _step(self, execution: Execution) -> Step | None:
-        """Return the same process of this cell, whichever cell it was of."""
+        """Return the step that repeats a process in this cell, whichever cell it ran in."""
         for test in self._tests.get(execution.binary, ()):
             if cases := [case for case in execution.cases if case in self._places(test)]:
                 return Step(test, cases)
@@ -223,7 +221,7 @@ def _as_registered(step: Step) -> list[Step]:
 
 
 def _may_run_beside(other: Rerunnable, test: Rerunnable) -> bool:
-    """Keep an experiment from setting up or cleaning up a fixture that is not its concern."""
+    """Return whether `other` may run in an experiment without disturbing an unrelated fixture."""
     if other.program.binary.listed("FIXTURES_CLEANUP"):
         return False
     sets_up = (each.program.binary.listed("FIXTURES_SETUP") for each in (other, test))

@@ -1,17 +1,19 @@
-"""Takes a cell's files back to how they were before its tests, for an experiment."""
+"""Restores a cell's files to how they were before its tests, for an experiment."""
 
 import os
 import shutil
 import stat
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.system.files import remove_tree
 from harness.system.scratch import scratch_folder
 
+CLOCK_SECONDS = 0.02
+"""The modification time of a file may lag behind the clock by this much."""
 # Tools write these, and no test reads them. Coverage counts are among them.
 _NOT_WATCHED = ("CMakeFiles", ".git", "__pycache__", ".cmake", ".harness-pytest", ".harness-tests")
 _CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hh", ".hpp", ".cuh", ".py", ".md")
@@ -20,46 +22,48 @@ _LARGEST_COPY = 2**20
 _ALL_COPIES = 16 * 2**20
 
 
-class _State(NamedTuple):
+class FileState(NamedTuple):
+    """The metadata by which a change to a file is noticed."""
+
     mode: int
     size: int
     modified: int
 
 
-def _walk(folder: str) -> Iterator[tuple[str, _State]]:
-    """Yield a folder and all that it holds, each folder before its contents."""
-    with suppress(OSError):
-        status = os.lstat(folder)
-        yield folder, _State(status.st_mode, 0, status.st_mtime_ns)
-        with os.scandir(folder) as found:
-            entries = [entry for entry in found if entry.name not in _NOT_WATCHED]
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk(entry.path)
-            else:
-                status = entry.stat(follow_symlinks=False)
-                yield entry.path, _State(status.st_mode, status.st_size, status.st_mtime_ns)
+def walk(path: str, is_directory: bool, *, watched: bool = True) -> Iterator[tuple[str, FileState]]:
+    """Yield a path and all that is under it, each directory before its contents.
+
+    With `watched`, leave out the files of tools, and whatever cannot be read.
+    """
+    with suppress(OSError) if watched else nullcontext():
+        status = os.lstat(path)
+        size = 0 if is_directory else status.st_size
+        yield path, FileState(status.st_mode, size, status.st_mtime_ns)
+        if is_directory:
+            with os.scandir(path) as entries:
+                for each in (e for e in entries if not (watched and e.name in _NOT_WATCHED)):
+                    yield from walk(each.path, each.is_dir(follow_symlinks=False), watched=watched)
 
 
 def times_since(roots: Sequence[Path], moment: float) -> list[float]:
-    """Return when each file or folder was last written, if that was after the moment."""
-    times = (state.modified / 1e9 for root in roots for _, state in _walk(str(root)))
+    """Return when each file or directory was last written, if that was after the moment."""
+    times = (state.modified / 1e9 for root in roots for _, state in walk(str(root), True))
     return [each for each in times if each > moment]
 
 
 class FileSnapshot:
-    """The files under some folders at one moment, with copies of the small data files.
+    """The files under some directories at one moment, with copies of the small data files.
 
     What is added later can always be taken back. A file that is changed needs its copy.
     """
 
     def __init__(self, roots: Sequence[Path]) -> None:
-        """The first of the roots is the build tree."""
+        """Watch these directories, the first of which is the build tree."""
         self.roots = roots
-        self._states: dict[str, _State] = {}
+        self._states: dict[str, FileState] = {}
         self._copies: dict[str, bytes] = {}
         self.is_exact = True
-        """The last restore brought everything back."""
+        """If true, the last restore brought everything back."""
 
     def take(self) -> None:
         """Remember the files as they are now."""
@@ -72,15 +76,15 @@ class FileSnapshot:
                     self._copies[path] = Path(path).read_bytes()
                     room -= state.size
 
-    def _is_data(self, path: str, state: _State) -> bool:
-        """Take a test to change no program, and no code but what its build generated."""
+    def _is_data(self, path: str, state: FileState) -> bool:
+        """Return whether a test might change the file, which holds data or generated code."""
         if not stat.S_ISREG(state.mode) or state.mode & stat.S_IXUSR or path.endswith(_PRODUCTS):
             return False
         is_generated = path.startswith(str(self.roots[0])) and "_deps" not in path
         return is_generated or not path.endswith(_CODE)
 
-    def _now(self) -> dict[str, _State]:
-        return {path: state for root in self.roots for path, state in _walk(str(root))}
+    def _now(self) -> dict[str, FileState]:
+        return {path: state for root in self.roots for path, state in walk(str(root), True)}
 
     @property
     def newest(self) -> float:
@@ -89,12 +93,12 @@ class FileSnapshot:
         return min(max(times, default=0.0), time.time())
 
     def times_of_changes(self) -> list[float]:
-        """Return when each file or folder that differs from the snapshot was last written."""
+        """Return when each file or directory that differs from the snapshot was last written."""
         now = self._now().items()
         return [state.modified / 1e9 for path, state in now if self._states.get(path) != state]
 
-    def _in_the_way(self, now: dict[str, _State]) -> list[str]:
-        """Return what was added, less the contents of added folders, and what has a better copy."""
+    def _in_the_way(self, now: dict[str, FileState]) -> list[str]:
+        """Return the paths to remove: the topmost added ones, and changed files with a copy."""
         return [
             path
             for path, state in now.items()

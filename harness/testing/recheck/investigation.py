@@ -1,6 +1,7 @@
 """Runs the experiments that the states of some failed cases ask for, until each is decided."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from harness.model.results import FAILING, Attempt, Verdict, Way
@@ -16,45 +17,44 @@ from harness.testing.verdicts.rerun_budget import RerunBudget
 
 # After so many cases of a binary have failed alone too, the rest are not tried alone.
 _ALONE_IN_VAIN = 20
-# For a failure that is certain, a run alone only helps to explain it.
+# For a failure that is certain, a run alone only helps to explain it, so fewer are tried.
 _ALONE_TO_EXPLAIN = 5
 
 
+@dataclass
 class Investigation:
-    """Failures of one cell whose experiments all start from the same files."""
+    """The experiments on those failures of a cell that can start from the same files."""
 
-    def __init__(
-        self, suspects: Sequence[Suspect], circumstances: Circumstances, trials: TrialRunner
-    ) -> None:
-        self._suspects = suspects
-        self._circumstances = circumstances
-        self._trials = trials
-        self._reduced: set[Suspect] = set()
-        """Those whose binary is too slow to run many times. Both halves then use the case alone."""
+    suspects: Sequence[Suspect]
+    circumstances: Circumstances
+    trials: TrialRunner
+    _reduced: set[Suspect] = field(default_factory=set)
+    """The binaries of these are too slow to run many times, so experiments use the case alone."""
 
     async def run(self) -> None:
+        """Run experiments until each failure is decided or its budget is spent."""
         await self._try_alone()
         await self._try_as_registered()
         await self._clear_earlier_tests()
         reproductions = await self._reproduce()
         await self._verify()
         for reproduction in reproductions:
-            await CauseFinder(reproduction, self._circumstances, self._trials).name_and_remember()
-        for suspect in self._suspects:
+            await CauseFinder(reproduction, self.circumstances, self.trials).name_and_remember()
+        for suspect in self.suspects:
             if suspect.state.fails_after[1:]:
-                # In another order it could pass, and its failure would seem fixed.
-                suspect.test.program.stage.conflicts.add(in_order=suspect.state.fails_after[-1:])
-            # Its neighbours are not cleared, and keeping away from them changes no verdict.
+                # In another order the case could pass, and its failure would seem fixed.
+                suspect.test.program.context.conflicts.add(in_order=suspect.state.fails_after[-1:])
+            # The neighbours have not been ruled out, and avoiding them changes no verdict.
             is_open = suspect in self._reduced or _budget(suspect).ran_out
             if is_open and suspect.state.phase in (Phase.FLAKY, Phase.UNCONFIRMED):
                 remember_as_precaution(suspect)
 
     def _in(self, phase: Phase) -> list[Suspect]:
-        return [suspect for suspect in self._suspects if suspect.state.phase is phase]
+        return [suspect for suspect in self.suspects if suspect.state.phase is phase]
 
     def _steps_for(self, suspects: Sequence[Suspect]) -> list[Step]:
         """Return the part of a serial run of CTest that bears on these suspects."""
-        circumstances, steps = self._circumstances, {}
+        circumstances, steps = self.circumstances, {}
         for suspect in _one_of_each_process(suspects):
             with_neighbours = bool(suspect.state.passes_alone or suspect.state.passes)
             for step in circumstances.earlier_steps(suspect, with_neighbours=with_neighbours):
@@ -68,38 +68,35 @@ class Investigation:
 
     def _alone_steps(self, suspect: Suspect) -> list[Step]:
         """Return the case in a process of its own, after only what it is declared to need."""
-        return [
-            *self._circumstances.needed_steps([suspect.test]),
-            Step(suspect.test, [suspect.case]),
-        ]
+        needed = self.circumstances.needed_steps([suspect.test])
+        return [*needed, Step(suspect.test, [suspect.case])]
 
     async def _try_alone(self) -> None:
         """Run each case in a process of its own, with no other test beside it."""
-        for test, suspects in _by_test(self._suspects).items():
+        for test, suspects in _by_test(self.suspects).items():
             in_vain = 0
             for suspect in (each for each in suspects if each.case in test.cases):
                 is_certain = suspect.state.is_certain
                 if in_vain >= (_ALONE_TO_EXPLAIN if is_certain else _ALONE_IN_VAIN):
                     break
-                if not is_certain or may_be_spoilt(suspect, self._circumstances):
+                if not is_certain or may_be_spoilt(suspect, self.circumstances):
                     await self._alone(suspect)
-                    in_vain += (
-                        test.shares_process or is_certain
-                    ) and not suspect.state.passes_alone
+                    counts = test.shares_process or is_certain
+                    in_vain += counts and not suspect.state.passes_alone
 
     async def _alone(self, suspect: Suspect) -> None:
-        test, budget, circumstances = suspect.test, _budget(suspect), self._circumstances
-        patience = budget.patience(suspect.state.attempts[0], test.program.limit(suspect.case))
+        test, budget, circumstances = suspect.test, _budget(suspect), self.circumstances
+        max_wait = budget.max_wait(suspect.state.attempts[0], test.program.limit(suspect.case))
         is_own_process = not test.shares_process or len(test.cases) == 1
-        if not patience:
+        if not max_wait:
             return
-        trial = await self._trials.in_order(self._alone_steps(suspect), Apart.PROJECT, patience)
+        trial = await self.trials.in_order(self._alone_steps(suspect), Apart.PROJECT, max_wait)
         budget.left -= trial.seconds
         if not _record(suspect, trial.attempt_at(suspect), Way.ALONE, CaseState.after_alone):
             return
         if suspect.state.passes_alone:
             return
-        # It has failed twice. Only what runs before it under CTest could still make it pass.
+        # The case has failed twice. Only what runs before it under CTest could still make it pass.
         has_hung = {each.verdict for each in suspect.state.attempts} == {Verdict.TIMED_OUT}
         is_as_registered = circumstances.is_as_registered(suspect)
         if not is_as_registered and (test.program.wants_split or not has_hung):
@@ -114,7 +111,7 @@ class Investigation:
             test.log.update(suspect.case, CaseState.confirm)
 
     async def _try_as_registered(self) -> None:
-        """A case that ends its process hides those after it, so there may be several rounds."""
+        """Run the cases as the project does, in several rounds if a crash hides later cases."""
         while suspects := self._affordable(self._in(Phase.SUSPECTED)):
             trial = await self._serial_round(suspects)
             if len(self._in(Phase.SUSPECTED)) == len(suspects):
@@ -125,24 +122,19 @@ class Investigation:
                         _give_up(suspect)
             for suspect in self._in(Phase.SUSPECTED):
                 # Its binary dies before it under CTest too, and it has failed alone.
-                is_behind_a_crash = (
-                    suspect.test.log.deadly() and not suspect.test.program.wants_split
-                )
-                if (
-                    is_behind_a_crash
-                    and suspect.state.passes_alone is False
-                    and _ends_process(suspect)
-                ):
-                    suspect.test.log.update(suspect.case, CaseState.confirm)
+                test, fails_alone = suspect.test, suspect.state.passes_alone is False
+                is_behind_a_crash = test.log.fatal_cases() and not test.program.wants_split
+                ends_process = suspect.state.attempts[-1].verdict in ENDS_PROCESS
+                if is_behind_a_crash and fails_alone and ends_process:
+                    test.log.update(suspect.case, CaseState.confirm)
 
     async def _clear_earlier_tests(self) -> None:
-        """Blame no earlier test for a case that its own binary is enough to spoil."""
-        blaming = (s for s in self._suspects if s.state.fails_after[1:] and s.test.shares_process)
+        """Check whether a case's own binary makes it fail, before earlier tests are blamed."""
+        blaming = (s for s in self.suspects if s.state.fails_after[1:] and s.test.shares_process)
         for test, suspects in _by_test(blaming).items():
-            steps, budget = self._circumstances.needed_steps([test]), test.program.budget
-            steps += self._circumstances.own_steps(test, suspects)
+            steps, budget = self.circumstances.registered_steps(test, suspects), test.program.budget
             if len(test.cases) > 1 and seconds_of(steps) < budget.left:
-                trial = await self._trials.in_order(steps, Apart.BINARY, budget.left)
+                trial = await self.trials.in_order(steps, Apart.BINARY, budget.left)
                 budget.left -= trial.seconds
                 for suspect in suspects:
                     _record(suspect, trial.attempt_at(suspect), Way.WHOLE, CaseState.after_binary)
@@ -159,7 +151,7 @@ class Investigation:
         reproductions = []
         for suspects in groups.values():
             reproduction = Reproduction(
-                suspects, self._circumstances, self._trials, case_only=suspects[0] in self._reduced
+                suspects, self.circumstances, self.trials, case_only=suspects[0] in self._reduced
             )
             reproductions.append(reproduction)
             while left := [s for s in suspects if s.state.phase is Phase.REPRODUCING]:
@@ -174,7 +166,7 @@ class Investigation:
                     if not trial:
                         _give_up(suspect)
                     else:
-                        # One that the process did not reach has not failed again.
+                        # A case that the process did not reach has not failed again.
                         missed = Attempt(verdict=Verdict.NOT_RUN)
                         _record(suspect, trial.attempt_at(suspect) or missed, way, transition)
         return reproductions
@@ -210,9 +202,9 @@ class Investigation:
         steps = steps or self._steps_for(suspects)
         budgets = {_budget(suspect) for suspect in suspects}
         # A round that will probably only confirm a failure need not stop all other cells.
-        is_hopeful = any(each.state.passes_alone or each.state.passes for each in suspects)
-        apart = Apart.PROJECT if is_hopeful else Apart.BINARY
-        trial = await self._trials.in_order(steps, apart, max(each.left for each in budgets))
+        may_pass = any(each.state.passes_alone or each.state.passes for each in suspects)
+        isolation = Apart.PROJECT if may_pass else Apart.BINARY
+        trial = await self.trials.in_order(steps, isolation, max(each.left for each in budgets))
         for budget in budgets:
             budget.left -= trial.seconds
         for suspect in suspects:
@@ -220,7 +212,7 @@ class Investigation:
             way = Way.WHOLE if is_whole or not suspect.case else Way.ALONE
             transition = partial(CaseState.after_as_registered, binaries=self._binaries(suspect))
             _record(suspect, trial.attempt_at(suspect), way, transition)
-        is_fair = apart is Apart.PROJECT and self._trials.files.is_exact
+        is_fair = isolation is Apart.PROJECT and self.trials.files.is_exact
         if is_fair and any(suspect.state.passes for suspect in suspects):
             _report_other_failures(trial)
         return trial
@@ -237,17 +229,17 @@ class Investigation:
 
 
 def may_be_spoilt(suspect: Suspect, circumstances: Circumstances) -> bool:
-    """Tell whether a run alone is a cheap way to learn if something earlier spoils a case."""
+    """Return whether a run alone can cheaply show that an earlier case or test breaks this one."""
     test, program = suspect.test, suspect.test.program
     is_slow = program.is_mpi or suspect.state.attempts[0].verdict is Verdict.TIMED_OUT
-    if is_slow or program.stage.policy.repeat > 1 or suspect.case not in test.cases:
+    if is_slow or program.context.policy.repeat > 1 or suspect.case not in test.cases:
         return False
     has_earlier_cases = test.shares_process and suspect.case != test.cases[0]
     return has_earlier_cases or bool(circumstances.earlier_steps(suspect, with_neighbours=False))
 
 
 def _report_other_failures(trial: Trial) -> None:
-    """The round that clears one case cannot be ignored where it fails another."""
+    """Report the cases that fail in a round which clears another, since that round counts too."""
     for step, seen in trial.observed:
         log, program = step.test.log, step.test.program
         if program.related and not log.origins:
@@ -271,10 +263,6 @@ def _record(
     return attempt is not None
 
 
-def _ends_process(suspect: Suspect) -> bool:
-    return suspect.state.attempts[-1].verdict in ENDS_PROCESS
-
-
 def _budget(suspect: Suspect) -> RerunBudget:
     return suspect.test.program.budget
 
@@ -294,6 +282,6 @@ def _by_test(suspects: Iterable[Suspect]) -> dict[Rerunnable, list[Suspect]]:
 
 
 def _one_of_each_process(suspects: Iterable[Suspect]) -> Iterable[Suspect]:
-    """Cases that failed in one process have the same tests before them and beside them."""
-    hopeful_last = sorted(suspects, key=lambda suspect: bool(suspect.state.passes_alone))
-    return {(s.origin, None if s.test.shares_process else s.case): s for s in hopeful_last}.values()
+    """Keep one suspect of each process, since all of them had the same tests before and beside."""
+    passing_last = sorted(suspects, key=lambda suspect: bool(suspect.state.passes_alone))
+    return {(s.origin, None if s.test.shares_process else s.case): s for s in passing_last}.values()

@@ -1,10 +1,9 @@
-"""Finds out whether a cell's failures are the project's, or come of how the harness ran them."""
+"""Finds out whether the project caused a cell's failures, or the way that the harness ran them."""
 
 import asyncio
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from harness.model.results import FAILING, Way
 from harness.testing.leasing import Apart, take_lease
@@ -19,20 +18,17 @@ from harness.testing.verdicts.rerun_budget import RerunBudget
 
 
 class FailureRecheck:
-    """Gathers the failures of one cell, and investigates them once its other tests are idle."""
+    """The collector of a cell's failures, which investigates them once the other tests are idle."""
 
-    def __init__(self, stage: Stage, home: Path) -> None:
-        """`home` is the cell's folder."""
+    def __init__(self, context: Stage) -> None:
         self.may_lack_files = False
-        """The run was resumed, so what its earlier tests wrote is gone."""
-        self._stage = stage
-        self._files = stage.files
-        self._home = home
+        """If true, the run was resumed, so the files that its earlier tests wrote are gone."""
+        self._context, self._files = context, context.files
         self._tests: dict[object, Rerunnable] = {}
         self._pending: list[Rerunnable] = []
         self._lock = asyncio.Lock()
 
-    def enrol(self, test: Rerunnable) -> None:
+    def register(self, test: Rerunnable) -> None:
         """Make a test known, so that it can run again for the sake of another."""
         program = test.program
         self._tests[program.binary.name, program.number, *test.cases[:1]] = test
@@ -44,24 +40,24 @@ class FailureRecheck:
         self._pending.append(test)
         async with self._lock:
             if test in self._pending:
-                async with self._stage.gate.closed(at_once=self._stage.policy.fail_fast):
+                async with self._context.gate.closed(at_once=self._context.policy.fail_fast):
                     tests, self._pending = self._pending, []
                     await self._investigate(_suspects(tests))
-        await _set_up_for_good(test)
+        await _rerun_prerequisite(test)
 
     async def _investigate(self, suspects: Sequence[Suspect]) -> None:
-        stage = self._stage
+        context = self._context
         changes = await asyncio.to_thread(self._files.times_of_changes)
         circumstances = Circumstances(
-            stage.cell,
+            context.cell,
             self._tests.values(),
-            stage.timeline,
+            context.timeline,
             [*changes, 0.0] if self.may_lack_files else changes,
-            RerunBudget(stage.policy.confirm_budget).share,
-            reruns_fixtures=not stage.fixtures.is_external,
+            RerunBudget(context.policy.confirm_budget).share,
+            reruns_fixtures=not context.fixtures.is_external,
         )
         for suspect in suspects:
-            if not (self.may_lack_files or circumstances.could_be_ours(suspect)):
+            if not (self.may_lack_files or circumstances.differs_from_ctest(suspect)):
                 suspect.test.log.update(suspect.case, CaseState.confirm)
         suspects = [s for s in suspects if s.state.is_undecided or may_be_spoilt(s, circumstances)]
         if restorable := [each for each in suspects if circumstances.can_restore(each.test)]:
@@ -76,7 +72,7 @@ class FailureRecheck:
     ) -> None:
         held = ExitStack()
         try:
-            await asyncio.to_thread(held.enter_context, files.set_aside(self._home))
+            await asyncio.to_thread(held.enter_context, files.set_aside(self._context.home))
             await Investigation(suspects, circumstances, TrialRunner(files)).run()
         finally:
             await asyncio.to_thread(held.close)
@@ -87,8 +83,8 @@ def _suspects(tests: Sequence[Rerunnable]) -> list[Suspect]:
     return [suspect for suspect in failing if suspect.state.is_undecided]
 
 
-async def _set_up_for_good(test: Rerunnable) -> None:
-    """Run once more what other tests wait for, since an experiment leaves nothing behind."""
+async def _rerun_prerequisite(test: Rerunnable) -> None:
+    """Rerun a prerequisite that has been cleared, since an experiment leaves nothing behind."""
     log = test.log
     if not test.program.awaited or log.failing():
         return

@@ -16,7 +16,7 @@ _CHEAP_SECONDS = 0.1
 
 
 class Reproduction:
-    """The process in which some cases failed, with what ran before it and beside it."""
+    """The rerun of a failed process, together with what ran before it and beside it."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class Reproduction:
         *,
         case_only: bool,
     ) -> None:
-        """With `case_only`, the one suspect runs without the rest of its batch or earlier tests."""
+        """Plan the rerun. With `case_only`, the case runs without its batch or earlier tests."""
         first = suspects[0]
         self.suspects = suspects
         self.step = Step(first.test, [first.case] if case_only else first.origin.cases)
@@ -38,20 +38,21 @@ class Reproduction:
         self.before = [*(step for step in needed if step.test not in others), *ran]
         longest = max(_QUICK_SECONDS, 3 * self.step.seconds)
         quick = [each for each in self._all_neighbours if each.step.seconds <= longest]
-        # One that fails alone has probably run too early, and a neighbour may just supply its need.
-        is_needy = first.state.passes_alone is False
-        self.neighbours = [] if is_needy else quick or self._all_neighbours
+        # A case that fails alone has probably run too early, and a neighbour may hide that.
+        fails_alone = first.state.passes_alone is False
+        self.neighbours = [] if fails_alone else quick or self._all_neighbours
         self._trials = trials
         self._misses = 0
         self._has_failed = False
 
     @property
     def is_approximate(self) -> bool:
+        """Return whether a local process stands in for a neighbour from another cell or run."""
         return any(each.is_stand_in for each in self.neighbours)
 
     @property
     def is_cheap(self) -> bool:
-        """Tell whether it is so brief that many more tries cost little, and may be needed."""
+        """Return whether the rerun is so brief that many tries cost little, and may be needed."""
         steps = [self.step, *(each.step for each in self.neighbours)]
         return bool(self.neighbours) and seconds_of([*self.before, *steps]) < _CHEAP_SECONDS
 
@@ -66,7 +67,7 @@ class Reproduction:
         return trial
 
     async def beside(self, neighbours: Sequence[Neighbour]) -> Trial | None:
-        """Run it beside these neighbours only. Return None if there is no time for it."""
+        """Rerun the process beside these neighbours only. Return None if there is no time."""
         budget = self.step.test.program.budget
         longest = max(step.seconds for step in [self.step, *(each.step for each in neighbours)])
         if seconds_of(self.before) + longest >= budget.left:
@@ -78,11 +79,12 @@ class Reproduction:
             neighbours,
             shift=_SHIFTS[self._misses % len(_SHIFTS)],
             repeats=self.is_cheap and self._misses >= _TRIES_WITH_QUICK_ONES,
-            patience=budget.left,
+            max_wait=budget.left,
         )
         budget.left -= trial.seconds
         return trial
 
     def has_failure(self, trial: Trial | None) -> bool:
+        """Return whether any of the suspects failed in the trial."""
         attempts = (trial.attempt_at(suspect) for suspect in self.suspects) if trial else ()
         return any(attempt and attempt.verdict in FAILING for attempt in attempts)

@@ -17,7 +17,7 @@ from harness.testing.verdicts.case_state import CaseState
 
 @dataclass(frozen=True)
 class Observation:
-    """What one more process showed. None is the key for the process itself."""
+    """The attempts that one rerun process gave, by case. The key None is the process itself."""
 
     attempts: dict[Case, Attempt]
     execution: Execution
@@ -30,7 +30,7 @@ class Rerunnable(Protocol):
     def program(self) -> Program: ...
 
     @property
-    def memory(self) -> Memory: ...
+    def timings(self) -> Memory: ...
 
     @property
     def log(self) -> AttemptLog: ...
@@ -40,12 +40,12 @@ class Rerunnable(Protocol):
 
     @property
     def shares_process(self) -> bool:
-        """Tell whether the project runs its cases together in one process."""
+        """Return whether the project runs these cases together in one process."""
 
     def expected(self, cases: Sequence[Case]) -> float:
         """Estimate the seconds of one process with these cases."""
 
-    async def observe(self, cases: Sequence[Case], lease: Lease, patience: float) -> Observation:
+    async def observe(self, cases: Sequence[Case], lease: Lease, max_wait: float) -> Observation:
         """Run these cases in one process, and record nothing."""
 
 
@@ -73,14 +73,14 @@ class Neighbour:
     step: Step
     execution: Execution
     offset: float
-    """The seconds from the start of the one that failed to its own start."""
+    """The neighbour started so many seconds after the process that failed."""
     is_stand_in: bool = False
-    """The real one belonged to another cell or run, whose files are not ours to use."""
+    """If true, the real neighbour belonged to another cell or run, whose files must not be used."""
 
 
 @dataclass(frozen=True)
 class Suspect:
-    """A case that has failed, or with None a process that has."""
+    """A failed case that is being rechecked. The case None stands for the process itself."""
 
     test: Rerunnable
     case: Case
@@ -91,8 +91,10 @@ class Suspect:
 
     @property
     def origin(self) -> Execution:
+        """Return the process in which the case first failed."""
         return self.test.log.origins[self.case]
 
 
 def seconds_of(steps: Sequence[Step]) -> float:
+    """Return the expected seconds of these steps, one after another."""
     return sum(step.seconds for step in steps)

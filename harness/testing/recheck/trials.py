@@ -21,30 +21,30 @@ _CLEAR_LEAD_SECONDS = 0.03
 
 @dataclass
 class Trial:
-    """What the processes of one experiment showed."""
+    """The results of the processes of one recheck experiment."""
 
     observed: list[tuple[Step, Observation]] = field(default_factory=list)
     seconds: float = 0.0
     is_complete: bool = True
-    """False if time ran out first."""
+    """This is false if time ran out before the last step."""
 
     def attempt_at(self, suspect: Suspect) -> Attempt | None:
-        """Return its worst attempt. For a binary, every one of its processes is an attempt."""
+        """Return the suspect's worst attempt. For a binary, each of its processes is an attempt."""
         own = (seen for step, seen in self.observed if step.test is suspect.test)
         found = [seen.attempts[suspect.case] for seen in own if suspect.case in seen.attempts]
         return min(found, key=lambda attempt: attempt.verdict not in FAILING, default=None)
 
 
 class TrialRunner:
-    """Runs experiments while none of the cell's own tests does."""
+    """The runner of recheck experiments, which is used only while the cell's own tests are idle."""
 
     def __init__(self, files: FileSnapshot) -> None:
         self.files = files
 
-    async def in_order(self, steps: Sequence[Step], apart: Apart, patience: float) -> Trial:
-        """Run the steps as serial CTest would: one after another, with one temporary folder."""
+    async def in_order(self, steps: Sequence[Step], isolation: Apart, max_wait: float) -> Trial:
+        """Run the steps as serial CTest would: one after another, with one temporary directory."""
         async with self._fresh(steps) as mark:
-            return await _one_by_one(steps, mark, apart, patience, shares_temporary=True)
+            return await _one_by_one(steps, mark, isolation, max_wait, shares_temporary=True)
 
     async def beside(
         self,
@@ -55,7 +55,7 @@ class TrialRunner:
         *,
         shift: float,
         repeats: bool,
-        patience: float,
+        max_wait: float,
     ) -> Trial:
         """Run `step` as in `origin`: after the steps `before` it, and beside its neighbours.
 
@@ -63,21 +63,20 @@ class TrialRunner:
         With `repeats`, each neighbour starts again and again until the step has ended.
         """
         async with self._fresh([*before, step, *(each.step for each in neighbours)]) as mark:
-            earlier = await _one_by_one(before, mark, Apart.PROJECT, patience)
+            earlier = await _one_by_one(before, mark, Apart.PROJECT, max_wait)
             offsets = [_offset(each, step, shift) for each in neighbours]
-            first, patience = min([0.0, *offsets]), patience - earlier.seconds
-            # One lease for all of them, so that none has to wait for the core of another.
-            quiet = await take_lease(
-                step.test.program, step.seconds, Apart.PROJECT, experiment=mark
-            )
+            first, max_wait = min([0.0, *offsets]), max_wait - earlier.seconds
+            # All of them share one lease, so that none has to wait for the core of another.
+            program = step.test.program
+            quiet = await take_lease(program, step.seconds, Apart.PROJECT, experiment=mark)
             began = asyncio.get_running_loop().time()
             try:
-                own = asyncio.create_task(_later(-first, step, origin, mark, patience))
+                own = asyncio.create_task(_later(-first, step, origin, mark, max_wait))
 
                 async def neighbour(each: Neighbour, delay: float) -> Observation:
-                    seen = await _later(delay, each.step, each.execution, mark, patience)
+                    seen = await _later(delay, each.step, each.execution, mark, max_wait)
                     while repeats and not own.done():
-                        seen = await _later(0, each.step, each.execution, mark, patience)
+                        seen = await _later(0, each.step, each.execution, mark, max_wait)
                     return seen
 
                 delays = (0 if repeats else offset - first for offset in offsets)
@@ -92,7 +91,7 @@ class TrialRunner:
         """Restore the files first, and at the end kill any server that a step has left."""
         await asyncio.to_thread(self.files.restore)
         may_linger = any(step.test.program.may_linger for step in steps)
-        mark = Mark() if may_linger else steps[0].test.program.stage.mark
+        mark = Mark() if may_linger else steps[0].test.program.context.mark
         try:
             yield mark
         finally:
@@ -103,21 +102,21 @@ class TrialRunner:
 async def _one_by_one(
     steps: Sequence[Step],
     mark: Mark,
-    apart: Apart,
-    patience: float,
+    isolation: Apart,
+    max_wait: float,
     *,
     shares_temporary: bool = False,
 ) -> Trial:
     trial = Trial()
     for step in steps:
-        if trial.seconds >= patience:
+        if trial.seconds >= max_wait:
             break
-        lease = await take_lease(step.test.program, step.seconds, apart, experiment=mark)
+        lease = await take_lease(step.test.program, step.seconds, isolation, experiment=mark)
         lease.shares_temporary = shares_temporary
-        seen = await step.test.observe(step.cases, lease, patience - trial.seconds)
+        seen = await step.test.observe(step.cases, lease, max_wait - trial.seconds)
         trial.observed.append((step, seen))
         trial.seconds += seen.execution.seconds
-    trial.is_complete = trial.seconds < patience
+    trial.is_complete = trial.seconds < max_wait
     return trial
 
 
@@ -128,8 +127,8 @@ def _offset(neighbour: Neighbour, step: Step, shift: float) -> float:
 
 
 async def _later(
-    delay: float, step: Step, was: Execution, mark: Mark, patience: float
+    delay: float, step: Step, was: Execution, mark: Mark, max_wait: float
 ) -> Observation:
     await asyncio.sleep(delay)
     lease = Lease(gpus=was.gpus, workers=was.workers, variables=was.variables, experiment=mark)
-    return await step.test.observe(step.cases, lease, patience - delay)
+    return await step.test.observe(step.cases, lease, max_wait - delay)

@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from harness.model.results import FAILING, Attempt, Verdict, Way, first_few
+from harness.record.case_results import RUN_ENDED
 
-RUN_ENDED = "the run ended first"
 _BY_CHANCE = "passes on a second attempt, and nothing shows that the harness caused the failure"
 _NOT_ALWAYS = "passes on some attempts and fails on others, as the project runs it"
 _RETRIED = "passes on a retry"
-_HOW_TO_ACCEPT = "Fix it, or accept that with --retries N or allow_flaky = true"
+_HOW_TO_ACCEPT = "Fix the test, or accept its flakiness with --retries N or allow_flaky = true"
 
 # A case that fails at random with the chance p is excused with the chance
 # p³(1 - p)¹⁰ + (1 - p)²⁵ at most: 0.09 % if p is 0.3, and 7 % if it is 0.1.
@@ -35,21 +35,21 @@ _FEWEST_PASSES_IF_STEADY = 5
 
 
 class Phase(Enum):
-    """How far the investigation of a failure has got."""
+    """The stage that the recheck of a failed case has reached."""
 
     SUSPECTED = auto()
-    """It failed, and the way in which the harness ran it may be the cause."""
+    """The case failed, and the way in which the harness ran it may be the cause."""
     REPRODUCING = auto()
-    """It has passed as the project runs it. Next, it has to fail again as the harness ran it."""
+    """The case passed as the project runs it. Next, it has to fail as the harness ran it."""
     VERIFYING = auto()
-    """It has failed again. Next, it has to keep passing as the project runs it."""
+    """The case failed again. Next, it has to keep passing as the project runs it."""
     FAILED = auto()
     UNCONFIRMED = auto()
-    """It failed, and there was no time to run it as the project does."""
+    """The case failed, and there was no time to run it as the project does."""
     FLAKY = auto()
-    """It has both failed and passed, and nothing explains that."""
+    """The case has both failed and passed, and nothing explains that."""
     RETRIED = auto()
-    """It passed one of the retries that the user asked for."""
+    """The case passed one of the retries that the user asked for."""
     EXCUSED = auto()
     """The harness's parallel running or splitting caused the failure."""
 
@@ -60,10 +60,10 @@ _NEVER_CLEARED = (Phase.SUSPECTED, Phase.FAILED, Phase.UNCONFIRMED)
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
-    """What a state means for the case's result."""
+    """The verdict and message that a failed case ends up with."""
 
     shown: Attempt
-    """The failure whose output is reported."""
+    """The output of this failure is reported."""
     verdict: Verdict
     message: str
     unconfirmed: bool = False
@@ -73,25 +73,25 @@ class Judgement:
 
 @dataclass(frozen=True, kw_only=True)
 class CaseState:
-    """All that is known of a case since its first failure."""
+    """The evidence that has been gathered about a case since its first failure."""
 
     phase: Phase
     attempts: tuple[Attempt, ...]
     reason: str = ""
-    """Why it is flaky, excused or unconfirmed."""
+    """This says why the case is flaky, excused or unconfirmed."""
     is_certain: bool = False
-    """It has failed as the project runs it, so nothing can excuse it."""
+    """If true, the case has failed as the project runs it, so nothing can excuse it."""
     passes_alone: bool | None = None
-    """None until it has been tried in a process of its own."""
+    """This is None until the case has been tried in a process of its own."""
     passes: int = 0
-    """The attempts as the project runs it, all of which passed."""
+    """The case ran so many times as the project runs it, and passed each time."""
     tries: int = 0
-    """The attempts to make it fail again, of which `reproductions` did."""
+    """So many attempts were made to reproduce the failure, and `reproductions` of them did."""
     reproductions: int = 0
     fails_after: tuple[str, ...] = ()
-    """If it passes alone, the binaries that ran when it failed as the project runs it."""
+    """If the case passes alone, these binaries ran when it failed as the project runs it."""
     is_approximate: bool = False
-    """Those attempts had stand-ins for some of its neighbours."""
+    """If true, the attempts to reproduce it had stand-ins for some of its neighbours."""
 
     @property
     def is_undecided(self) -> bool:
@@ -99,12 +99,12 @@ class CaseState:
 
     @property
     def is_failing(self) -> bool:
-        """Tell whether it has yet to pass in any way that counts."""
+        """Return whether the case has yet to pass in any way that counts."""
         return self.phase in _NEVER_CLEARED
 
     @property
-    def may_be_ours(self) -> bool:
-        """Tell whether it has failed again as the harness ran it, and never as the project does."""
+    def may_be_harness_fault(self) -> bool:
+        """Return whether the failure recurs only in the way that the harness ran the case."""
         return bool(self.reproductions) and not self.is_certain
 
     @property
@@ -210,7 +210,7 @@ class CaseState:
         if state.is_failing:
             return state._as_failure(failures)
         accepted = state.phase is not Phase.FLAKY if allow_flaky is None else allow_flaky
-        reason = state.reason or "fails only as the harness ran it"
+        reason = state.reason or "fails only in the batch or order in which the harness ran it"
         advice = f". {_HOW_TO_ACCEPT}" if allow_flaky is None and not accepted else ""
         message = f"{reason}{advice}\n{failures[0].message}".strip()
         if state.phase is Phase.EXCUSED and state.attempts[-1].verdict is Verdict.SKIPPED:
@@ -223,7 +223,7 @@ class CaseState:
         # Alone, nothing else can have changed its verdict or mixed with its output.
         shown = next((each for each in failures if each.way is Way.ALONE), failures[0])
         unconfirmed = self.phase is Phase.UNCONFIRMED
-        last = f"unconfirmed: {self.reason}" if unconfirmed else self._spoiler()
+        last = f"unconfirmed: {self.reason}" if unconfirmed else self._likely_cause()
         return Judgement(
             shown=shown,
             verdict=shown.verdict,
@@ -232,12 +232,12 @@ class CaseState:
             fails_after=self.fails_after,
         )
 
-    def _spoiler(self) -> str:
-        """Say what probably spoils a case that passes alone."""
+    def _likely_cause(self) -> str:
+        """Return a sentence on what probably breaks a case that passes alone."""
         if earlier := self.fails_after[:-1]:
-            return f"It passes alone, but not after {first_few(earlier)}, as CTest runs it."
+            return f"The case passes alone, but not after {first_few(earlier)}, as CTest runs it."
         if self.fails_after:
-            return "It passes alone, so an earlier case of its binary may spoil it."
+            return "The case passes alone, so an earlier case of its binary may break it."
         return ""
 
 

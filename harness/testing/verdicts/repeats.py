@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
 from harness.testing.binary import Case
 
-_TELLING = (Verdict.FLAKY, Verdict.EXPECTED_FAILURE, Verdict.PASSED)
+_RELEVANT = (Verdict.FLAKY, Verdict.EXPECTED_FAILURE, Verdict.PASSED)
 
 
 class RepeatResults:
-    """The results of each round so far, by case."""
+    """The results of each case in all rounds of --repeat so far."""
 
     def __init__(self) -> None:
         self._results: dict[Case, list[CaseResult]] = {}
@@ -21,20 +21,20 @@ class RepeatResults:
             self._results.setdefault(result.case, []).append(result)
 
     def has_red(self) -> bool:
+        """Return whether the latest result of any case is a failure."""
         return any(results[-1].is_red for results in self._results.values())
 
     def merged(self) -> list[CaseResult]:
+        """Return one result for each case."""
         return [_merge(results) for results in self._results.values()]
 
 
 def _merge(results: Sequence[CaseResult]) -> CaseResult:
-    """The worst round stands. A known failure needs to show only once."""
+    """Return the result of the worst round. A known failure needs to show only once."""
     failed = [r for r in results if r.is_red and r.verdict is not Verdict.UNEXPECTED_PASS]
-    telling = [result for verdict in _TELLING for result in results if result.verdict is verdict]
-    worst = [*failed, *telling, *results][0]
-    attempts = tuple(
-        attempt for result in results for attempt in result.attempts or [only_attempt(result)]
-    )
+    relevant = [result for verdict in _RELEVANT for result in results if result.verdict is verdict]
+    worst = [*failed, *relevant, *results][0]
+    attempts = tuple(each for r in results for each in r.attempts or [only_attempt(r)])
     message = worst.message
     if worst.verdict in FAILING and failed:
         message = f"{message}\nin {len(failed)} of {len(results)} repetitions".strip()
@@ -42,11 +42,9 @@ def _merge(results: Sequence[CaseResult]) -> CaseResult:
 
 
 def only_attempt(result: CaseResult) -> Attempt:
+    """Return the attempt behind a result that lists no attempts."""
     own = {Verdict.EXPECTED_FAILURE: Verdict.FAILED, Verdict.UNEXPECTED_PASS: Verdict.PASSED}
     verdict = own.get(result.verdict, result.verdict)
     attempt = Attempt(verdict=verdict, seconds=result.seconds, message=result.message)
-    return replace(
-        attempt,
-        output=result.output if verdict in FAILING else "",
-        way=Way.BATCH if result.case else Way.WHOLE,
-    )
+    output = result.output if verdict in FAILING else ""
+    return replace(attempt, output=output, way=Way.BATCH if result.case else Way.WHOLE)

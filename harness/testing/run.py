@@ -1,0 +1,174 @@
+"""Runs the tests of one built cell, from finding them to the cell's status."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from harness.matrix import idle
+from harness.matrix.rules import CaseRules
+from harness.model.errors import Stopped
+from harness.model.events import DevicesFound, SplitEstimated
+from harness.model.matrix import Cell
+from harness.model.results import NO_MATCH, NO_SELECTED, Cause, Device, Status
+from harness.record.case_results import CaseResults
+from harness.system.scratch import scratch_folder
+from harness.testing import ctest, sanitizers
+from harness.testing.binary import BadRegistration, Binary
+from harness.testing.build import BuildUnderTest
+from harness.testing.conflicts import Conflicts
+from harness.testing.discover import discover
+from harness.testing.fixtures import FixtureGuard
+from harness.testing.gate import Gate
+from harness.testing.memory import remembering, timings_folder
+from harness.testing.process_folders import TEMPORARY
+from harness.testing.program import inheritable
+from harness.testing.recheck.files import FileSnapshot
+from harness.testing.runner import Runner
+from harness.testing.split_estimate import split_saving
+from harness.testing.stage import CellTestRequest, Stage
+from harness.testing.suites import pytest_binary
+from harness.testing.temporary import TemporaryFolder
+from harness.toolchains.backends import BACKENDS
+
+COMPILES = "names a compiler or a build tool, and archives have neither"
+_BUILDERS = ("ninja", "make", "gmake")
+_BUILDING = ("--build", "--build-and-test", "--install", "--workflow", "-S", "-B", "-G")
+
+
+def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> tuple[Status, str | None]:
+    """Find and run the tests of a build. Return the cell's status, and the reason for it."""
+    with ExitStack() as held:
+        context, built = _open_context(build, request, held), build.built
+        try:
+            with request.slots.hold():
+                request.on_registered(tests := _registered(build, context))
+                found = discover(tests, build.project, built, keep_order=not context.policy.split)
+                context.files.take()
+                context.temporary.begin(context.files.newest)
+            runner = Runner(context, held.enter_context(remembering(context.source, context.cell)))
+            binaries = _with_distinct_names(found.binaries, _suites(build))
+            binaries = [_unpacked(b, build) for b in binaries] if build.libraries else binaries
+            names = [] if built.error else [binary.name for binary in binaries]
+            for text in [*found.notes, *idle.binaries(build.rules, build.facts, names)]:
+                context.note(text)
+            return _run(runner, binaries, build)
+        except BadRegistration as error:
+            return Status.FAILED, str(error)
+
+
+def _open_context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -> Stage:
+    """Find the cell's devices, and make the directories and locks, which last as long as `held`."""
+    cell, tree = build.cell, build.tree
+    env, backend = tree.env_over(inheritable(os.environ)), BACKENDS[cell.backend_kind]
+    visible = backend.devices(env, request.host)
+    devices = tuple(device for device in visible if backend.can_run(cell, device))
+    if on_device := cell.backend_kind != "cpu":
+        request.emit(DevicesFound(cell=cell.id, devices=devices))
+    scratch = held.enter_context(scratch_folder())
+    temporary = TemporaryFolder(scratch / TEMPORARY, tree.home)
+    # The user's own sources are never restored, only the cell's copy of them.
+    copy = [build.top] if build.top.is_relative_to(tree.home) else []
+    files = FileSnapshot([] if request.list_only else [tree.build, temporary.path, *copy])
+    artifacts = [each.artifact for each in build.project.targets.values() if each.artifact]
+    context = Stage(
+        **vars(request),
+        cell=cell.id,
+        home=tree.home,
+        env=env,
+        devices=devices if on_device else None,
+        why_no_device=_why_no_device(cell, visible, devices),
+        selecting=backend.selecting,
+        cannot_run=build.cannot_run,
+        emulator=build.emulator,
+        rules=cache(partial(CaseRules, build.rules, build.facts)),
+        scratch=scratch,
+        temporary=temporary,
+        files=files,
+        gate=(gate := Gate()),
+        fixtures=held.enter_context(closing(FixtureGuard(request.scheduler, files, gate))),
+        is_sanitized=cache(lambda: any(map(sanitizers.is_in, artifacts))),
+        conflicts=Conflicts(timings_folder(request.source) / "conflicts.json"),
+    )
+    held.callback(context.mark.sweep)
+    return context
+
+
+def _run(
+    runner: Runner, binaries: Sequence[Binary], build: BuildUnderTest
+) -> tuple[Status, str | None]:
+    context, selection = runner.context, runner.context.selection
+    try:
+        context.scheduler.run(runner.run(binaries))
+    except Stopped:
+        if not (context.policy.fail_fast and runner.has_red):
+            raise
+    else:
+        cores = context.scheduler.jobs
+        if saving := split_saving(context.cell, runner.case_groups, context.timeline, cores):
+            context.emit(SplitEstimated(cell=context.cell, saving=round(saving, 2)))
+        names_cases = any("case" in rule.when for rule in build.rules)
+        if names_cases and not (selection.is_narrow or context.list_only or build.built.error):
+            for text in idle.cases(build.rules, build.facts, _listed(runner.results, binaries)):
+                context.note(text)
+    narrow = NO_MATCH if selection.globs else NO_SELECTED
+    return runner.results.status(narrow if selection.is_narrow else "no test was found")
+
+
+def _listed(results: CaseResults, binaries: Sequence[Binary]) -> dict[str, dict[str, None] | None]:
+    """Return the cases of each binary, or None for one that this host could not even ask."""
+    known: dict[str, dict[str, None]] = {}
+    for result in results:
+        if result.case or result.cause is not Cause.NO_DEVICE:
+            known.setdefault(result.binary, {}).update({result.case: None} if result.case else {})
+    return {binary.name: known.get(binary.name) for binary in binaries}
+
+
+def _registered(build: BuildUnderTest, context: Stage) -> list[ctest.Test]:
+    try:
+        return ctest.registered_tests(build.tree, build.project.config, build.built, context.stop)
+    except BadRegistration:
+        if not context.cannot_run:
+            raise
+        return []  # CTest has tried to run a binary, to discover its cases.
+
+
+def _suites(build: BuildUnderTest) -> list[Binary]:
+    python = build.python
+    return [pytest_binary(s, python, build.tree, build.project) for s in build.suites if python]
+
+
+def _unpacked(binary: Binary, build: BuildUnderTest) -> Binary:
+    """Adapt a binary that came from an archive, which has its own libraries and no compiler.
+
+    A test that compiles is not run, since it would fail, and under WILL_FAIL wrongly pass.
+    """
+    program = Path("".join(binary.command[:1])).stem
+    words = {word.rpartition("=")[2] for word in binary.command}
+    configures = program in ("cmake", "ctest") and not words.isdisjoint(_BUILDING)
+    if program in _BUILDERS or configures or not words.isdisjoint(build.compilers):
+        return replace(binary, cannot_run=COMPILES)
+    if any(each.startswith("LD_LIBRARY_PATH=") for each in binary.listed("ENVIRONMENT")):
+        changes = binary.listed("ENVIRONMENT_MODIFICATION")
+        changes.append(f"LD_LIBRARY_PATH=path_list_append:{build.libraries}")
+        properties = {**binary.properties, "ENVIRONMENT_MODIFICATION": changes}
+        return replace(binary, properties=properties)
+    return binary
+
+
+def _with_distinct_names(binaries: Sequence[Binary], suites: Iterable[Binary]) -> list[Binary]:
+    taken = {binary.name for binary in binaries}
+    renamed = (replace(s, name=f"{s.name} (suite)") if s.name in taken else s for s in suites)
+    return [*binaries, *renamed]
+
+
+def _why_no_device(cell: Cell, visible: Sequence[Device], suitable: Sequence[Device]) -> str:
+    if suitable:
+        return f"this host has {len(suitable)}"
+    if visible:
+        named = (f"{d.name} ({d.architecture or f'sm{d.capability}'})" for d in visible)
+        names = ", ".join(dict.fromkeys(named))
+        return f"{names} cannot run {cell.value('backend')}"
+    return "none is visible on this host"
