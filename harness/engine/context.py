@@ -24,12 +24,8 @@ from harness.system.files import cache_folder, folder_name
 from harness.system.limits import Limits
 from harness.system.slots import Slots
 from harness.system.turns import Turns
-from harness.testing.allowance import Allowance
-from harness.testing.pace import Load
-from harness.testing.resources import ResourceAllocator
 from harness.testing.selection import Named, Selection
-from harness.testing.stage import Policy
-from harness.testing.timeline import Timeline
+from harness.testing.stage import Policy, SharedTestState
 from harness.toolchains.host import Host
 from harness.toolchains.identity import Identities
 
@@ -107,10 +103,7 @@ class Bench:
     """An offline one, which sees only what is there."""
     slots: Slots
     turns: Turns
-    resources: ResourceAllocator
-    timeline: Timeline
-    load: Load
-    allowance: Allowance
+    tests: SharedTestState
     emit: Emit
     stop: Event
     failed_fast: Event
@@ -163,10 +156,7 @@ def open_bench(
         host=host.as_offline(),
         slots=slots,
         turns=held.enter_context(closing(Turns(slots, locks, stop))),
-        resources=ResourceAllocator(),
-        timeline=Timeline(),
-        load=Load(),
-        allowance=Allowance(),
+        tests=SharedTestState(),
         emit=emit,
         stop=stop,
         failed_fast=Event(),

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from harness.model.events import CasesFinished, CasesListed
 from harness.model.results import NOT_EXERCISED, CaseResult, Cause, Status, Verdict, counted
 
+RUN_ENDED = "the run ended first"
+
 
 @dataclass
 class Progress:
@@ -30,7 +32,7 @@ def abandoned(binary: str, case: str | None) -> CaseResult:
         case=case,
         verdict=Verdict.NOT_RUN,
         cause=Cause.INTERRUPTED,
-        message="the run ended first",
+        message=RUN_ENDED,
     )
 
 

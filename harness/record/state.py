@@ -21,7 +21,7 @@ from harness.model.results import (
     Status,
     Wait,
 )
-from harness.record.case_results import CaseResults, Progress
+from harness.record.case_results import RUN_ENDED, CaseResults, Progress
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _CellState:
             now = end.at
             fields |= {"status": end.status, "reason": end.reason, "log": end.log}
         elif self.planned.status is Status.READY:
-            fields |= {"status": Status.INTERRUPTED, "reason": "the run ended first"}
+            fields |= {"status": Status.INTERRUPTED, "reason": RUN_ENDED}
         fields["notes"] += tuple(dict.fromkeys(self.notes))
         if built := self.built:
             fields |= {"diagnostics": built.diagnostics, "compiled": built.compiled}

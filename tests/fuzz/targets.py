@@ -21,7 +21,7 @@ from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
 from harness.testing.frameworks.gtest import GoogleTest
 from harness.testing.frameworks.pytest import Pytest
-from harness.testing.trace import sanitizer_report
+from harness.testing.sanitizers import summary_in
 from harness.toolchains.families.dialects import Gnu, Microsoft, is_in_effect, standard_in
 from properties import readers, writers
 from properties.writers import Case
@@ -48,10 +48,10 @@ def _text(data):
 def _can_be_recorded(trace):
     for attempt in trace.ended.values():
         assert 0 <= attempt.seconds < math.inf
-    msgspec.json.encode([trace.ended, trace.problem, trace.complaint])
+    msgspec.json.encode([trace.ended, trace.problem, trace.global_failure])
     # The process exited with 1, and something has to answer for that.
     verdicts = {attempt.verdict for attempt in trace.ended.values()}
-    assert trace.problem or trace.complaint or verdicts - {"passed", "skipped"}
+    assert trace.problem or trace.global_failure or verdicts - {"passed", "skipped"}
 
 
 @target(
@@ -112,7 +112,7 @@ def diagnostics(data, folder):
 )
 def sanitizers(data, folder):
     text = _text(data)
-    line = sanitizer_report(text)
+    line = summary_in(text)
     assert line in text
     assert "\n" not in line
     assert all(endings.restored(code, text) for code in (3, 9))

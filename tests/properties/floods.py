@@ -67,7 +67,7 @@ def _catch2(folder, data):
     (folder / "report.xml").write_bytes(data)
 
     def read():
-        witness = Catch2().witness(None, folder, Batch(["a"]))
+        witness = Catch2().monitor(None, folder, Batch(["a"]))
         witness.conclude()
         return witness
 

@@ -77,7 +77,7 @@ def gtest_trace(folder, names, events, *, cuts=(), report=b"", output=b"", code=
 
 def file_trace(framework, folder, names, data, *, cuts=(), output=b"", code=1):
     """Of a framework that reports in a file as it goes."""
-    witness = framework.witness(_launch(folder), folder, Batch(names))
+    witness = framework.monitor(_launch(folder), folder, Batch(names))
     with (
         (folder / "report.xml").open("wb", 0) as xml,
         (folder / "events.jsonl").open("wb", 0) as js,

@@ -55,7 +55,7 @@ def test_each_case_gets_its_verdict_whatever_it_prints_and_however_that_arrives(
         code=status(run),
     )
     assert verdicts(trace) == fates_of(run)
-    assert not (trace.unsure or trace.garbled or trace.problem or trace.complaint)
+    assert not (trace.unsure or trace.garbled or trace.problem or trace.global_failure)
     for case in run:
         expected = "" if case.fate == "passed" else f"t.cpp:7\n{case.says.strip()}"
         assert (trace.ended[case.name].message, trace.ended[case.name].seconds) == (expected, 0.012)

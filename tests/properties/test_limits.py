@@ -89,7 +89,7 @@ def test_a_printed_listing_that_lost_its_middle_is_refused(tmp_path, monkeypatch
 
 
 def test_a_process_keeps_no_more_than_a_run_would(tmp_path):
-    witness = Catch2().witness(None, tmp_path, Batch([]))
+    witness = Catch2().monitor(None, tmp_path, Batch([]))
     for number in range(4000):
         witness.end(str(number), Attempt(verdict=Verdict.FAILED, output="x" * 65_536))
     assert len(witness.ended) == 4000

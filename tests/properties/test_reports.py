@@ -99,7 +99,7 @@ def test_a_listing_that_is_cut_is_no_listing(tmp_path, run, cut):
 @seeded
 @given(runs)
 def test_doctests_filter_matches_each_case_that_it_is_for(tmp_path, run):
-    (flag,) = Doctest().witness(None, tmp_path, Batch(names_of(run))).selection()
+    (flag,) = Doctest().monitor(None, tmp_path, Batch(names_of(run))).selection()
     patterns = flag.removeprefix("--dt-test-case=").replace("[", "[[]").split(",")
     for case, pattern in zip(run, patterns, strict=True):
         assert fnmatchcase(case.name.encode(), pattern.encode())

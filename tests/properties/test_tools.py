@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from harness.cmake.diagnostics import BuildErrors, ConfigureErrors
 from harness.system.process import Outcome
-from harness.testing.trace import ended_badly, sanitizer_report
+from harness.testing.sanitizers import summary_in
+from harness.testing.trace import ended_badly
 from harness.toolchains.backends import cuda_toolkits
 from harness.toolchains.families.dialects import Gnu, Microsoft, standard_in
 from properties import readers
@@ -172,7 +173,7 @@ def test_cmakes_first_error_is_read_whatever_is_around_it(before, paragraph, aft
     st.integers(0, 6),
 )
 def test_a_checkers_finding_is_found_among_any_output(finding, noise, place):
-    assert sanitizer_report("\n".join(noise)) == ""
+    assert summary_in("\n".join(noise)) == ""
     output = "\n".join([*noise[:place], finding, *noise[place:]])
     attempt = ended_badly(Outcome(code=23, output=output), early=False)
     assert (attempt.verdict, attempt.message) == ("failed", f"exit status 23\n{finding}")

@@ -147,4 +147,4 @@ def test_a_case_that_never_stops_failing_is_ended(built, tmp_path, monkeypatch):
     monkeypatch.setattr(xml_report, "LARGEST_REPORT", 2**20)
     trace = built.framework.run(built.group(tmp_path, "unruly"), Batch(["fails for ever"]))
     assert verdicts(trace) == {"fails for ever": "failed"}
-    assert trace.ended["fails for ever"].message == "it wrote over 1 MiB of XML"
+    assert trace.ended["fails for ever"].message == "the case wrote over 1 MiB of XML"

@@ -107,7 +107,7 @@ def test_split_discovered_cases_are_batched_until_one_minds(tmp_path):
     result = scripted.run("-j", 1, "--split")
     minds = result.tests["t", "S.Minds"]
     assert (result.code, attempts(minds)[:2]) == (0, [("batch", "failed"), ("alone", "passed")])
-    assert minds["message"].startswith("is spoilt by other cases of its batch")
+    assert minds["message"].startswith("fails when it shares a process with the other cases")
     assert set(scripted.run("-j", 1, "--split").verdicts.values()) == {"passed"}
     assert len(scripted.processes()) == 2
 

@@ -20,7 +20,7 @@ def test_known_failures_are_by_cell_and_are_reported_when_they_pass(tmp_path):
         ["crashed", "passed", "passed"],
         ["expected-failure", "unexpected-pass", "passed"],
     ]
-    assert "it passes, but is a known failure (ticket 7)" in result.output
+    assert "the case passes, but is a known failure (ticket 7)" in result.output
 
 
 def test_limits_and_variables_can_differ_within_a_binary(tmp_path):

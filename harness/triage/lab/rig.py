@@ -30,7 +30,6 @@ from harness.record.state import RunState
 from harness.system import room, usage
 from harness.system.files import cache_folder
 from harness.system.scratch import scratch_folder
-from harness.testing.allowance import Allowance
 from harness.testing.stage import Policy
 from harness.toolchains.host import Host
 from harness.triage.lab import sanitizers
@@ -139,7 +138,7 @@ class Rig:
                 options=self._options(experiment, work),
                 folder=folder,
                 emit=emit,
-                allowance=Allowance(),
+                tests=base.tests.with_fresh_output_budget(),
                 # The times of these runs are not to be taken for those of the project's.
                 source=self._setting.work / TRIAGE_WORK,
                 installs=installs,
