@@ -19,10 +19,7 @@ from harness.system.crowding import Crowd
 from harness.system.limits import Limits
 from harness.system.slots import Slots
 from harness.system.turns import Turns
-from harness.testing.allowance import Allowance
-from harness.testing.pace import Load
-from harness.testing.resources import ResourceAllocator
-from harness.testing.timeline import Timeline
+from harness.testing.stage import SharedTestState
 from harness.toolchains.host import Host
 from harness.toolchains.identity import Identities
 
@@ -45,10 +42,7 @@ class Bench:
     slots: Slots
     workshop: Workshop
     turns: Turns
-    resources: ResourceAllocator = field(default_factory=ResourceAllocator)
-    timeline: Timeline = field(default_factory=Timeline)
-    load: Load = field(default_factory=Load)
-    allowance: Allowance = field(default_factory=Allowance)
+    tests: SharedTestState = field(default_factory=SharedTestState)
     identities: Identities = field(default_factory=Identities)
     unfinished: set[str]
     """The cells that divide the cores, where a nested build cannot use the jobserver."""

@@ -15,6 +15,8 @@ from harness.model.results import (
     counted,
 )
 
+RUN_ENDED = "the run ended first"
+
 
 @dataclass
 class Progress:
@@ -37,7 +39,7 @@ def abandoned(binary: str, case: str | None) -> CaseResult:
         case=case,
         verdict=Verdict.NOT_RUN,
         cause=Cause.INTERRUPTED,
-        message="the run ended first",
+        message=RUN_ENDED,
     )
 
 

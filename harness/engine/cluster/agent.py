@@ -73,6 +73,8 @@ class News:
 class Done:
     logs: dict[str, bytes]
     artifacts: dict[str, bytes]
+    need_builder: set[str]
+    """The binaries that were not run from an archive, because they need build tools."""
     targets: set[str] | None = None
     packed: int | None = None
     """The size of the cell's archive, if its tests are left to another worker."""
@@ -217,6 +219,7 @@ class Agent:
             artifacts={
                 file.name: file.read_bytes() for file in artifacts.listed(self._scratch, id)
             },
+            need_builder=self._bench.tests.need_build_tools.pop(id, set()),
             targets=self._bench.targets.get(id),
             packed=packed,
         )

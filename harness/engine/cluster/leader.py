@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from harness.engine.cell_tests import COMPILES
 from harness.engine.cluster.agent import Done
 from harness.engine.cluster.placement import Placement
 from harness.engine.cluster.worker import Lost, Worker
@@ -31,8 +30,8 @@ class Leader:
     """For every cell that a worker has had."""
     targets: dict[str, set[str]] = field(default_factory=dict)
     _ends: dict[str, events.CellFinished] = field(default_factory=dict)
-    _stranded: dict[str, dict[tuple[str, str | None], str]] = field(default_factory=dict)
-    """By cell, why each test could not run."""
+    _stranded: dict[str, set[tuple[str, str | None]]] = field(default_factory=dict)
+    """By cell, the binaries and cases that the worker was not able to run."""
 
     def hear(self, event: events.Event) -> None:
         """A cell's end counts only once its logs are here too."""
@@ -41,11 +40,11 @@ class Leader:
         elif not isinstance(event, events.KitKept):
             self.emit(event)
         if isinstance(event, events.CasesFinished):
-            stranded = self._stranded.setdefault(event.cell, {})
+            stranded = self._stranded.setdefault(event.cell, set())
             for result in event.results:
-                stranded.pop((result.binary, result.case), None)
+                stranded.discard((result.binary, result.case))
                 if result.cause is Cause.NO_DEVICE:
-                    stranded[result.binary, result.case] = result.message
+                    stranded.add((result.binary, result.case))
 
     def run(self, cells: Sequence[str], placement: Placement) -> None:
         with ThreadPoolExecutor(_CELLS_AT_ONCE) as pool:
@@ -108,12 +107,12 @@ class Leader:
                     tester.fetch(cell, done.packed, builder)
                     with suppress(Lost):
                         builder.call("discard", cell)
-                self._send(cell, tester, "test")
-            self._test_on_builder(cell, builder)
+                tested = self._send(cell, tester, "test")
+            self._test_on_builder(cell, builder, tested.need_builder)
 
-    def _test_on_builder(self, cell: str, builder: Worker) -> None:
-        stranded = self._stranded.get(cell, {})
-        named = {binary: [None] for (binary, _), why in stranded.items() if COMPILES in why}
+    def _test_on_builder(self, cell: str, builder: Worker, binaries: set[str]) -> None:
+        stranded = self._stranded.get(cell, set())
+        named = {binary: [None] for binary, _ in stranded if binary in binaries}
         if not named or not (first := self._ends.pop(cell, None)):
             return
         self._send(cell, builder, "test_on_builder", named)

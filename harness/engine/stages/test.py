@@ -1,18 +1,39 @@
-"""The test stage."""
+"""The test stage, which hands the built cell and the run's settings to `testing`."""
 
+from dataclasses import replace
+
+from harness.engine import secret_sources
 from harness.engine.cell_run import CellOutcome, CellRun
-from harness.engine.cell_tests import run_tests
 from harness.engine.unbuilt import tests_without_program
 from harness.model import events
+from harness.testing.run import run_cell_tests
+from harness.testing.stage import CellTestRequest
 
 
 def test(run: CellRun) -> CellOutcome:
     """Run the tests of the built cell, and name those that a failed build kept from running."""
-    assert run.built, "no earlier stage has built or unpacked the cell"
+    context, options, built = run.context, run.context.options, run.built
+    assert built, "no earlier stage has built or unpacked the cell"
     run.begin("test")
-    prior = run.prior.binaries if run.prior else {}
-    status, reason = run_tests(run.context, run.built, run.note, prior)
-    if run.built.error:
-        never_ran = tests_without_program(run.built, run.context.stop)
-        run.context.emit(events.BuildFellShort(cell=run.id, never_ran=never_ran))
+    redactor = context.folder.mask
+    request = CellTestRequest(
+        **vars(context.tests),
+        policy=options.policy,
+        selection=replace(options.selection, named=(options.named or {}).get(run.id)),
+        list_only=options.list_only,
+        earlier=run.prior.binaries if run.prior else {},
+        source=context.source,
+        host=context.host,
+        slots=context.slots,
+        scheduler=context.turns,
+        stop=context.stop,
+        emit=context.emit,
+        note=run.note,
+        on_red=context.on_red,
+        on_registered=lambda tests: redactor.learn(secret_sources.of_tests(tests, built.rules)),
+    )
+    status, reason = run_cell_tests(built, request)
+    if built.error:
+        never_ran = tests_without_program(built, context.stop)
+        context.emit(events.BuildFellShort(cell=run.id, never_ran=never_ran))
     return CellOutcome(status, reason, is_final=False)
