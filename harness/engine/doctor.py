@@ -23,9 +23,9 @@ from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Backend, Demands, Equipment
 from harness.toolchains.backends.cuda import Cuda
 from harness.toolchains.choice import choose
-from harness.toolchains.compilers import Compiler, host_machine
+from harness.toolchains.compilers import host_compilers, host_machine
 from harness.toolchains.families import FAMILIES
-from harness.toolchains.families.base import Family
+from harness.toolchains.families.base import Compiler, Family
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Unavailable
 from harness.toolchains.places import program_in
@@ -108,7 +108,7 @@ class _Doctor:
     def _family(self, family: Family) -> None:
         # One compiler often has several names.
         found: dict[object, Compiler] = {}
-        for each in [*self._host.compilers.of(family), *self._in_cache(family)]:
+        for each in [*host_compilers(self._host).of(family), *self._in_cache(family)]:
             found.setdefault((each.version, each.cxx and each.cxx.resolve()), each)
         here = list(found.values())
         self._compilers += here
@@ -141,7 +141,7 @@ class _Doctor:
         for prefix in (prefix for prefix in self._prefixes if named.match(prefix.name)):
             if cxx := next(filter(None, (program_in(prefix, n) for n, _ in family.drivers)), None):
                 with suppress(Unavailable):
-                    found.append(self._host.compilers.at(cxx))
+                    found.append(host_compilers(self._host).at(cxx))
         yield from sorted(found, key=lambda compiler: release(compiler.version), reverse=True)
 
     def _backend(self, backend: Backend) -> None:

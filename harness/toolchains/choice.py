@@ -9,10 +9,10 @@ from pathlib import Path
 from harness.model.matrix import CompilerRequest
 from harness.model.versions import release, satisfies
 from harness.toolchains import hosting, targets
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.compilers import host_compilers
 from harness.toolchains.conda import Bundle
 from harness.toolchains.families import FAMILIES
-from harness.toolchains.families.base import Family
+from harness.toolchains.families.base import Compiler, Family
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Lack, Part, Unavailable
 from harness.toolchains.places import program_in
@@ -74,12 +74,12 @@ def choose(
     request: CompilerRequest, minimum: Mapping[str, str], host: Host, *, libcxx: bool
 ) -> Choice:
     if request.program:
-        return Choice(host.compilers.at(request.program))
-    if request.family is None and (default := host.compilers.default()):
+        return Choice(host_compilers(host).at(request.program))
+    if request.family is None and (default := host_compilers(host).default()):
         return Choice(default)
     family = FAMILIES[request.family] if request.family else _installable(host)
     floor = minimum.get(family.name, "0")
-    fitting = [c for c in host.compilers.of(family) if is_as_requested(c, request)]
+    fitting = [c for c in host_compilers(host).of(family) if is_as_requested(c, request)]
     if libcxx and family.libcxx_packages(floor):
         fitting = [compiler for compiler in fitting if has_libcxx(compiler, host)]
     if fitting and satisfies(fitting[0].version, f">={floor}"):
@@ -124,7 +124,7 @@ def _from_conda(
         )
     version = request.version or max(TABLES["default"].get(family.name, "0"), floor, key=release)
     if not family.packages(version, host.system):
-        others = ", ".join(dict.fromkeys(each.version for each in host.compilers.of(family)))
+        others = ", ".join(dict.fromkeys(each.version for each in host_compilers(host).of(family)))
         has = f", which has {others}" if others else ""
         raise Unavailable(f"{request.name} is not on this host{has}. To get it, {family.remedy}.")
     major = version.partition(".")[0]
@@ -152,4 +152,6 @@ def _bundle(family: Family, version: str, host: Host, *, libcxx: bool) -> Bundle
 
 def _in(bundle: Bundle, family: Family, host: Host) -> Choice:
     programs = filter(None, (program_in(bundle.prefix, cxx) for cxx, _ in family.drivers))
-    return Choice(host.compilers.at(next(programs, bundle.prefix / family.drivers[0][0])), bundle)
+    return Choice(
+        host_compilers(host).at(next(programs, bundle.prefix / family.drivers[0][0])), bundle
+    )

@@ -6,15 +6,15 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from harness.model.versions import release
 from harness.system import probes, process
 from harness.toolchains.families import FAMILIES
-from harness.toolchains.families.base import Family
+from harness.toolchains.families.base import Compiler, Family
 from harness.toolchains.families.dialects import Dialect, macros_in
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Unavailable
 from harness.toolchains.places import versions_in
 from harness.toolchains.tables import TABLES
@@ -25,27 +25,6 @@ _LAUNCHERS = ("ccache", "sccache")
 _MACHINES = {"x86_64": "_M_X64", "aarch64": "_M_ARM64", "s390x": ""}
 _SYSTEMS = {"_WIN32": "Windows", "__APPLE__": "Darwin"}
 _STANDARD_BY_YEAR = ((2024, 26), (2021, 23), (2018, 20), (2015, 17), (2013, 14), (2011, 11))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Compiler:
-    family: Family
-    version: str
-    system: str
-    """The one that it compiles for: Linux, Darwin or Windows."""
-    cxx: Path | None = None
-    """None until it is installed."""
-    default_std: int | None = None
-    machine: str | None = None
-    """The processor that it compiles for."""
-
-    def __str__(self) -> str:
-        return f"{self.family.name} {self.version}"
-
-    @property
-    def stdlib(self) -> str:
-        """The C++ library that it uses unless it is told otherwise."""
-        return self.family.stdlib(self.system)
 
 
 def host_machine() -> str:
@@ -114,6 +93,11 @@ class HostCompilers:
         answers = (self._ask(path, "c++") for path in paths)
         found = [each for each in answers if isinstance(each, Compiler) and each.family is family]
         return sorted(found, key=lambda compiler: release(compiler.version), reverse=True)
+
+
+def host_compilers(host: Host) -> HostCompilers:
+    """Return the finder of compilers that all views of this host share."""
+    return host.remember(HostCompilers)
 
 
 def _from_environment(variable: str) -> str:

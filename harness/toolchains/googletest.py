@@ -11,8 +11,9 @@ from threading import Event
 from harness.model.errors import HostError
 from harness.system import fetch, inventory, process
 from harness.system.apt import Apt
-from harness.toolchains.compilers import Compiler, host_machine
+from harness.toolchains.compilers import host_machine
 from harness.toolchains.downloads import Download
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.layers import is_cross
 from harness.toolchains.parts import Part, SourceBuild

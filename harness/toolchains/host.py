@@ -1,22 +1,44 @@
 """What this host has and may install, as one planning pass sees it."""
 
 import platform
+import sysconfig
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from threading import Event
+from typing import Any, TypeVar
 
 from harness.model.errors import HostError
-from harness.system import gpus, probes, process
+from harness.system import probes, process
 from harness.system.process import Outcome
-from harness.toolchains import conda, hosting, lock
-from harness.toolchains.compilers import HostCompilers
+from harness.toolchains import conda, lock
 from harness.toolchains.conda import Bundle
 from harness.toolchains.memo import Memo
 from harness.toolchains.parts import Install, Lack, Part, Unavailable
 from harness.toolchains.pins import Pin
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostLibc:
+    """The directories of the host's C library."""
+
+    libraries: Path
+    headers: Path
+    """The headers for this processor alone, where the distribution keeps them apart."""
+
+
+def _find_libc() -> HostLibc | None:
+    """Return the host's C library, or None if the host lacks its headers."""
+    multiarch = sysconfig.get_config_var("MULTIARCH") or "none"
+    folders = (Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib"))
+    libraries = next((folder for folder in folders if (folder / "crt1.o").exists()), None)
+    if not libraries or not Path("/usr/include/stdio.h").exists():
+        return None
+    return HostLibc(libraries=libraries, headers=Path("/usr/include", multiarch))
 
 
 @dataclass
@@ -35,11 +57,10 @@ class Host:
         self.offline = offline
         self.system = platform.system()
         """Linux, Darwin or Windows."""
-        self.compilers = HostCompilers()
-        self.libc = hosting.host_libc()
+        self.libc = _find_libc()
         self.ask = cache(lambda *command: process.ask(command))
         """Runs a question once, however many cells have it."""
-        self.nvidia_devices = cache(gpus.visible_devices)
+        self._remembered: dict[object, Any] = {}
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
         self.once = Memo(keeps=False).once
@@ -48,6 +69,13 @@ class Host:
         self.interrupted = Event()
         """Once it is set, no thread waits any longer for conda-forge."""
         self._offered_version = cache(partial(conda.offered_version, stop=self.interrupted))
+
+    def remember(self, probe: Callable[[], _T]) -> _T:
+        """Return what the probe returned when this host, or any view of it, first called it."""
+        if probe not in self._remembered:
+            self._remembered.setdefault(probe, probe())
+        answer: _T = self._remembered[probe]
+        return answer
 
     def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> Outcome:
         """A slow question. A good answer is kept in the cache until one of the files changes."""

@@ -5,13 +5,13 @@ builds with the distribution's compiler would then fail with them for want of a 
 """
 
 import shutil
-import sysconfig
 from pathlib import Path
 
 from harness.system import process
 from harness.system.files import replacing
 from harness.system.scratch import scratch_folder
-from harness.toolchains.families.base import Family, HostLibc
+from harness.toolchains.families.base import Family
+from harness.toolchains.host import HostLibc
 
 _PROBE = """
 #include <climits>
@@ -21,16 +21,6 @@ _PROBE = """
 #include <thread>
 int main() { std::thread([] { std::cout << std::sqrt(PATH_MAX); }).join(); }
 """
-
-
-def host_libc() -> HostLibc | None:
-    """None on a host without the C library's headers, where only the own sysroot can work."""
-    multiarch = sysconfig.get_config_var("MULTIARCH") or "none"
-    folders = (Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib"))
-    libraries = next((folder for folder in folders if (folder / "crt1.o").exists()), None)
-    if not libraries or not Path("/usr/include/stdio.h").exists():
-        return None
-    return HostLibc(libraries=libraries, headers=Path("/usr/include", multiarch))
 
 
 def own_sysroots(prefix: Path) -> list[Path]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from harness.model import architectures
 from harness.model.architectures import as_backend, best_for, cuda_architectures
+from harness.toolchains.backends.cuda_devices import visible_devices
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 
@@ -30,7 +31,7 @@ def narrowed(backend: str, supported: Sequence[str], host: Host) -> tuple[str, P
 
 
 def _native(host: Host) -> str:
-    if not (capabilities := [device.capability or 0 for device in host.nvidia_devices()]):
+    if not (capabilities := [device.capability or 0 for device in host.remember(visible_devices)]):
         raise Unavailable(
             "cuda-native builds for this host's GPUs, and none is visible. "
             "Name an architecture, as in cuda-sm90."

@@ -11,7 +11,7 @@ from threading import Event
 from harness.matrix.selectors import Facts
 from harness.model.matrix import Cell, Override
 from harness.toolchains import layers
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.parts import Install, Lack, Part
 
 

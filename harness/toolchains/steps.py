@@ -16,8 +16,9 @@ from harness.toolchains import ccache, dependencies, googletest, layers, python,
 from harness.toolchains.backends import BACKENDS
 from harness.toolchains.backends.base import Demands
 from harness.toolchains.choice import Choice, choose, foreseen, is_as_requested
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.compilers import host_compilers
 from harness.toolchains.families import FAMILIES, llvm
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.narrowing import narrowed
 from harness.toolchains.parts import Part, Unavailable
@@ -60,7 +61,7 @@ class Steps:
 
     def compiler(self, request: CompilerRequest, libcxx: bool) -> Chosen:
         choice = choose(request, self._matrix.minimum, self._host, libcxx=libcxx)
-        cc = self._host.compilers.c_compiler(choice.compiler) if choice.compiler.cxx else None
+        cc = host_compilers(self._host).c_compiler(choice.compiler) if choice.compiler.cxx else None
         return _chosen(request, choice, cc)
 
     def absent_compiler(self, request: CompilerRequest) -> Chosen:

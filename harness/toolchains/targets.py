@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from harness.toolchains import wine
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 

@@ -8,7 +8,8 @@ from harness.model.matrix import BuildOptions
 from harness.model.versions import satisfies
 from harness.toolchains import layers, processor
 from harness.toolchains.choice import Choice, has_libcxx
-from harness.toolchains.compilers import Compiler, host_machine
+from harness.toolchains.compilers import host_machine
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Lack, Part, Unavailable, compiling, unrunnable
 from harness.toolchains.tables import TABLES

@@ -12,8 +12,9 @@ from harness.model.versions import satisfies
 from harness.toolchains.backends import cuda_compilers, cuda_components, cuda_limits, cuda_toolkits
 from harness.toolchains.backends.base import Backend, Demands, Equipment, for_host_code
 from harness.toolchains.backends.cuda_compilers import Order, with_clang, with_nvcc
+from harness.toolchains.backends.cuda_devices import visible_devices
 from harness.toolchains.backends.cuda_limits import Limits, advice
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
@@ -80,7 +81,7 @@ class Cuda(Backend):
         return list(cuda_toolkits.on_host(host))
 
     def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
-        return host.nvidia_devices()
+        return host.remember(visible_devices)
 
     def can_run(self, cell: Cell, device: Device) -> bool:
         built = cuda_architectures(cell.value("backend"))

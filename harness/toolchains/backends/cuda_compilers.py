@@ -14,8 +14,8 @@ from harness.system.process import Outcome
 from harness.toolchains import layers
 from harness.toolchains.backends import cuda_toolkits
 from harness.toolchains.backends.base import Demands
-from harness.toolchains.compilers import Compiler
 from harness.toolchains.families import llvm
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.families.dialects import draft_name
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable

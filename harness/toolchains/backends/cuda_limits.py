@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.model.versions import satisfies
 from harness.toolchains.backends import cuda_toolkits
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.tables import TABLES
 

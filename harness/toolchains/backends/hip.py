@@ -9,7 +9,7 @@ from harness.model.results import Device
 from harness.toolchains.backends import hip_compilers, hip_devices, hip_rocm
 from harness.toolchains.backends.base import Backend, Demands, Equipment, for_host_code
 from harness.toolchains.backends.hip_compilers import Order
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 

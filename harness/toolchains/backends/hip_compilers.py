@@ -12,8 +12,8 @@ from harness.model.matrix import Cell
 from harness.toolchains import hosting
 from harness.toolchains.backends.base import Equipment
 from harness.toolchains.backends.hip_rocm import Rocm
-from harness.toolchains.compilers import Compiler
 from harness.toolchains.families import FAMILIES
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.families.dialects import draft_name
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Lack, Part, Unavailable

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.model.matrix import Cell
 from harness.model.results import Device
 from harness.toolchains.backends.base import Backend, Demands, Equipment
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Lack, Part, Unavailable
 

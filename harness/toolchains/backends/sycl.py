@@ -10,8 +10,9 @@ from harness.model.results import Device
 from harness.toolchains import layers
 from harness.toolchains.backends import sycl_devices, sycl_sources
 from harness.toolchains.backends.base import Backend, Demands, Equipment
-from harness.toolchains.compilers import Compiler
+from harness.toolchains.compilers import host_compilers
 from harness.toolchains.families import FAMILIES
+from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
@@ -51,7 +52,7 @@ class Sycl(Backend):
         return Equipment(version=compiler.version, program=compiler.cxx, parts=parts)
 
     def toolkits(self, host: Host) -> list[Equipment]:
-        found = (each for name in _FAMILIES for each in host.compilers.of(FAMILIES[name]))
+        found = (each for name in _FAMILIES for each in host_compilers(host).of(FAMILIES[name]))
         return [Equipment(version=c.version, program=c.cxx) for c in found if not _fault(c, host)]
 
     def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:

@@ -1,14 +1,10 @@
 """Apple's clang, whose versions are Xcode's and not LLVM's."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from harness.toolchains.families.base import CLANG_VERSION, Family, version_from
+from harness.toolchains.families.base import CLANG_VERSION, Compiler, Family, version_from
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Part, compiling
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 
 class AppleClang(Family):
@@ -29,6 +25,6 @@ class AppleClang(Family):
     def stdlib(self, system: str) -> str:
         return "libc++"
 
-    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+    def openmp(self, compiler: Compiler, host: Host) -> Part:
         """Its driver refuses -fopenmp."""
         return compiling("-Xclang", "-fopenmp") + Part(link_flags=("-lomp",))

@@ -4,15 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.toolchains.families.dialects import Dialect, Gnu
+from harness.toolchains.host import Host, HostLibc
 from harness.toolchains.parts import Part
 from harness.toolchains.places import matching
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 # These compilers also define gcc's or clang's macros, and must not pass as either.
 _IMITATORS = (
@@ -27,10 +23,26 @@ CLANG_VERSION = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
 
 
 @dataclass(frozen=True, kw_only=True)
-class HostLibc:
-    libraries: Path
-    headers: Path
-    """Those for this processor alone, where the distribution keeps them apart."""
+class Compiler:
+    """A C++ compiler, either on this host or yet to be installed."""
+
+    family: "Family"
+    version: str
+    system: str
+    """The one that it compiles for: Linux, Darwin or Windows."""
+    cxx: Path | None = None
+    """None until it is installed."""
+    default_std: int | None = None
+    machine: str | None = None
+    """The processor that it compiles for."""
+
+    def __str__(self) -> str:
+        return f"{self.family.name} {self.version}"
+
+    @property
+    def stdlib(self) -> str:
+        """The C++ library that it uses unless it is told otherwise."""
+        return self.family.stdlib(self.system)
 
 
 class Family(ABC):
@@ -74,15 +86,15 @@ class Family(ABC):
         """The C++ library that it uses unless it is told otherwise."""
         return "libstdc++"
 
-    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+    def quirks(self, compiler: Compiler, host: Host) -> Part:
         """What every build with it needs. It is asked only once the compiler is installed."""
         return Part()
 
-    def lto(self, compiler: "Compiler", host: "Host") -> Part:
+    def lto(self, compiler: Compiler, host: Host) -> Part:
         """What link-time optimisation needs besides the flags, which CMake gives."""
         return Part()
 
-    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+    def openmp(self, compiler: Compiler, host: Host) -> Part:
         return self.dialect.openmp()
 
     def fast_math(self, on: bool) -> Part:

@@ -2,18 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.model.versions import release, satisfies
 from harness.toolchains.conda import SUBDIR
 from harness.toolchains.families import llvm
-from harness.toolchains.families.base import CLANG_VERSION, Family, HostLibc, version_from
+from harness.toolchains.families.base import CLANG_VERSION, Compiler, Family, version_from
+from harness.toolchains.host import Host, HostLibc
 from harness.toolchains.parts import Part
 from harness.toolchains.tables import TABLES
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 
 class Clang(Family):
@@ -56,11 +52,11 @@ class Clang(Family):
     def stdlib(self, system: str) -> str:
         return {"Darwin": "libc++", "Windows": "Microsoft's STL"}.get(system, "libstdc++")
 
-    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+    def quirks(self, compiler: Compiler, host: Host) -> Part:
         assert compiler.cxx
         return llvm.scanning(compiler.cxx) + Part(flags={"CXX": _misplaced_headers(compiler.cxx)})
 
-    def lto(self, compiler: "Compiler", host: "Host") -> Part:
+    def lto(self, compiler: Compiler, host: Host) -> Part:
         if compiler.system == "Darwin":
             return Part()
         programs, part = llvm.tools(compiler, host, "ld.lld", "llvm-ar", "llvm-ranlib")

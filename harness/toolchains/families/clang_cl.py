@@ -3,17 +3,13 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.toolchains.families import llvm, visual_studio
-from harness.toolchains.families.base import CLANG_VERSION, Family, version_from
+from harness.toolchains.families.base import CLANG_VERSION, Compiler, Family, version_from
 from harness.toolchains.families.clang import Clang
 from harness.toolchains.families.dialects import Microsoft
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Lack, Part, Unavailable, compiling
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 _TOOLS = {"CMAKE_LINKER": "lld-link", "CMAKE_AR": "llvm-lib", "CMAKE_RC_COMPILER": "llvm-rc"}
 _IMPORTS = ("libkernel32.a", "libmsvcrt.a")
@@ -51,7 +47,7 @@ class ClangCl(Family):
     def stdlib(self, system: str) -> str:
         return "Microsoft's STL"
 
-    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+    def openmp(self, compiler: Compiler, host: Host) -> Part:
         """Its driver would name the runtime's folder, but CMake calls the linker itself."""
         part = super().openmp(compiler, host)
         root = compiler.cxx.resolve().parents[1] if compiler.cxx else None
@@ -61,7 +57,7 @@ class ClangCl(Family):
             part += Part(link_flags=(f"/LIBPATH:{root / 'lib'}",), programs=(root / "bin",))
         return part
 
-    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+    def quirks(self, compiler: Compiler, host: Host) -> Part:
         assert compiler.cxx
         programs, part = llvm.tools(compiler, host, *_TOOLS.values())
         part += Part(defines=dict(zip(_TOOLS, map(Path.as_posix, programs), strict=False)))
@@ -79,7 +75,7 @@ class ClangCl(Family):
         raise Unavailable("clang-cl needs Microsoft's headers. Install the C++ Build Tools.")
 
 
-def _without_sdk(host: "Host") -> Part:
+def _without_sdk(host: Host) -> Part:
     """MinGW's import libraries reach the system's DLLs. Its headers are of no use."""
     part = Part(
         defines={"CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY"},

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.toolchains.families.base import GNU_VERSION, Family, HostLibc, version_from
+from harness.toolchains.families.base import GNU_VERSION, Family, version_from
+from harness.toolchains.host import HostLibc
 
 
 class Gcc(Family):

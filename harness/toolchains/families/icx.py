@@ -1,14 +1,10 @@
 """Intel's oneAPI compiler, with gcc's kind of flags."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from harness.toolchains.families.base import Family, version_from
+from harness.toolchains.families.base import Compiler, Family, version_from
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Part, compiling
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 _MARK = "__INTEL_LLVM_COMPILER"
 
@@ -30,12 +26,12 @@ class Icx(Family):
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         return (f"dpcpp_linux-64={version}",)
 
-    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+    def quirks(self, compiler: Compiler, host: Host) -> Part:
         """Without Intel's activation script, nothing else leads a program to its libraries."""
         assert compiler.cxx
         return Part(link_flags=(f"-Wl,-rpath,{compiler.cxx.resolve().parents[1] / 'lib'}",))
 
-    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+    def openmp(self, compiler: Compiler, host: Host) -> Part:
         return compiling("-qopenmp", link=True)
 
     def fast_math(self, on: bool) -> Part:

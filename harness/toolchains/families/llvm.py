@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.model.versions import release
+from harness.toolchains.families.base import Compiler
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from harness.toolchains.places import program_in
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 
 def scanning(cxx: Path) -> Part:
@@ -20,8 +17,8 @@ def scanning(cxx: Path) -> Part:
 
 
 def tools(
-    compiler: "Compiler",
-    host: "Host",
+    compiler: Compiler,
+    host: Host,
     *names: str,
     packages: tuple[str, ...] = ("lld", "llvm-tools"),
 ) -> tuple[list[Path], Part]:
@@ -39,7 +36,7 @@ def tools(
     return list(found), Part(uses=(bundle.prefix,))
 
 
-def libomp(host: "Host") -> Part:
+def libomp(host: Host) -> Part:
     bundle = host.bundle(name="OpenMP", specs=("llvm-openmp",))
     if not bundle.installed:
         return host.awaited(bundle, "install the compiler's OpenMP runtime")

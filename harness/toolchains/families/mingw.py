@@ -2,14 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from harness.toolchains.families.base import GNU_VERSION, Family, version_from
+from harness.toolchains.families.base import GNU_VERSION, Compiler, Family, version_from
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 _TRIPLE = "x86_64-w64-mingw32"
 _THREADS = "libwinpthread-1.dll"
@@ -35,13 +31,13 @@ class Mingw(Family):
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         return (f"gxx={version}",) if system == "Windows" else (f"gxx_impl_win-64={version}",)
 
-    def openmp(self, compiler: "Compiler", host: "Host") -> Part:
+    def openmp(self, compiler: Compiler, host: Host) -> Part:
         """conda-forge's cross compiler lacks a DLL that its libgomp needs."""
         folders = _runtime_folders(compiler.cxx, host) if compiler.cxx else []
         lacks = host.system != "Windows" and not any((f / _THREADS).exists() for f in folders)
         return super().openmp(compiler, host) + Part(link_flags=("-static",) if lacks else ())
 
-    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+    def quirks(self, compiler: Compiler, host: Host) -> Part:
         """Windows has no rpath, so its programs are led to the compiler's own DLLs."""
         assert compiler.cxx
         if host.system == "Windows":
@@ -57,7 +53,7 @@ def _root(cxx: Path) -> Path:
     return cxx.resolve().parents[1] / _TRIPLE
 
 
-def _runtime_folders(cxx: Path, host: "Host") -> list[Path]:
+def _runtime_folders(cxx: Path, host: Host) -> list[Path]:
     asked = (host.ask_once([cxx, f"-print-file-name={name}"], about=[cxx]) for name in _RUNTIME)
     found = [path for answer in asked if (path := Path(answer.output.strip())).is_absolute()]
     found += sorted(_root(cxx).glob("**/bin/*.dll"))

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.toolchains.families import visual_studio
-from harness.toolchains.families.base import Family, version_from
+from harness.toolchains.families.base import Compiler, Family, version_from
 from harness.toolchains.families.dialects import Microsoft
+from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
-
-if TYPE_CHECKING:
-    from harness.toolchains.compilers import Compiler
-    from harness.toolchains.host import Host
 
 
 class Msvc(Family):
@@ -36,7 +32,7 @@ class Msvc(Family):
     def stdlib(self, system: str) -> str:
         return "Microsoft's STL"
 
-    def quirks(self, compiler: "Compiler", host: "Host") -> Part:
+    def quirks(self, compiler: Compiler, host: Host) -> Part:
         assert compiler.cxx
         environment = visual_studio.developer_environment(compiler.cxx.parent)
         return visual_studio.DEFAULT_FLAGS + environment
