@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from harness.backends import BACKENDS, DEVICE_LANGUAGES
+from harness.backends.base import Backend
 from harness.cmake import config_audit, device_use, graph, variables
 from harness.cmake.deviations import Deviation, by_majority
 from harness.cmake.fileapi import Configured, Unit
@@ -16,8 +18,7 @@ from harness.cmake.survey import Survey
 from harness.cmake.tree import Tree
 from harness.cmake.units import as_run, by_script, custom, nested
 from harness.system.process import command_line
-from harness.toolchains.backends import BACKENDS
-from harness.toolchains.backends.base import Backend
+from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.families.dialects import is_in_effect, standard_in
 from harness.toolchains.recipe import Recipe
 
@@ -80,7 +81,7 @@ def _host_code(
     """`tests` names the targets that are not the library."""
     cxx = _own([unit for unit in units if unit.language == "CXX"], owner)
     host = _own([unit for unit in units if unit.language in _HOST], owner)
-    device = [unit for unit in units if unit.language in ("CUDA", "HIP") and owner.owns(unit)]
+    device = [unit for unit in units if unit.language in DEVICE_LANGUAGES and owner.owns(unit)]
     yield from _compilers(units, recipe)
     yield from _standard(
         cxx if standard else [], recipe, remedy or _way_to_standard(recipe, survey)
@@ -150,12 +151,10 @@ def _compiler_commands(unit: Unit) -> Iterator[tuple[str, str, str]]:
         yield "C", "CC", unit.flags
     elif unit.language == "CXX":
         yield "CXX", "CXX", unit.flags
-    elif unit.language == "HIP":
-        yield "HIP", "HIPCXX", unit.flags
-    elif unit.language == "CUDA":
-        yield "CUDA", "CUDACXX", unit.flags
-        for host in re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', unit.flags)[-1:]:
-            yield "CUDA_HOST", "CXX", host
+    elif backend := DEVICE_LANGUAGES.get(unit.language):
+        yield unit.language, f"{unit.language}CXX", unit.flags
+        if host := backend_toolchain(backend.kind).host_compiler_of(unit.flags):
+            yield f"{unit.language}_HOST", "CXX", host
 
 
 def _other_program(command: str, ours: str) -> str | None:
@@ -235,10 +234,9 @@ def _named(noun: str, names: Collection[str]) -> str:
 def _device_code(
     units: Sequence[Unit], project: Configured, recipe: Recipe, survey: Survey, owner: Ownership
 ) -> Iterator[Deviation]:
-    cell = recipe.cell
-    ours = BACKENDS[cell.backend_kind]
+    cell, ours = recipe.cell, recipe.cell.backend
     if on_device := _built_with(ours, units, owner):
-        yield from _architectures(on_device, ours, ours.targets(cell))
+        yield from _architectures(on_device, ours, backend_toolchain(ours.kind).targets(cell))
         return
     for other in BACKENDS.values():
         if found := _built_with(other, units, owner):
@@ -246,7 +244,7 @@ def _device_code(
                 f"a {ours.kind} cell compiles device code ({found[0].path.name} in "
                 f"{found[0].target}). {device_use.way_off(survey, cell, other)}"
             )
-    if ours.kind != "cpu":
+    if ours.has_device_code:
         yield Deviation(
             f"the project compiles no {ours.title} source in this cell. "
             + device_use.way_on(survey, ours),
@@ -255,14 +253,15 @@ def _device_code(
 
 
 def _built_with(backend: Backend, units: Sequence[Unit], owner: Ownership) -> list[Unit]:
-    return _own([u for u in units if backend.targets_of(u.language, u.flags) is not None], owner)
+    targets_of = backend_toolchain(backend.kind).targets_of
+    return _own([u for u in units if targets_of(u.language, u.flags) is not None], owner)
 
 
 def _architectures(
     units: Sequence[Unit], backend: Backend, wanted: frozenset[str]
 ) -> Iterator[Deviation]:
     def architectures(unit: Unit) -> str:
-        built = backend.targets_of(unit.language, unit.flags) or frozenset()
+        built = backend_toolchain(backend.kind).targets_of(unit.language, unit.flags) or frozenset()
         return _named("architecture", wanted if wanted <= built else built)
 
     remedy = (

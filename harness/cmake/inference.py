@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from harness.backends import BACKENDS, DEVICE_LANGUAGES
 from harness.cmake import variables
 from harness.cmake.survey import Survey
 from harness.cmake.switches import switches_for_tests
-from harness.model.architectures import Architecture, cuda_architectures
 from harness.model.matrix import Cell, Inference, Project
 from harness.model.versions import satisfies
 from harness.toolchains.parts import Part
@@ -19,10 +19,8 @@ OLD_MINIMUM = Inference(
     value="3.5",
     reason="the project asks for policies older than CMake 4 accepts",
 )
-_TORCH_VARIABLES = {"cuda": "TORCH_CUDA_ARCH_LIST", "hip": "PYTORCH_ROCM_ARCH"}
-_ARCHITECTURES = {"cuda": variables.CUDA_ARCHITECTURES, "hip": variables.HIP_ARCHITECTURES}
 # Nested builds and Python's build scripts read these from the environment.
-_EXPORTED = (OLD_MINIMUM.name, *_TORCH_VARIABLES.values())
+_EXPORTED = (OLD_MINIMUM.name, *(b.torch_variable for b in BACKENDS.values() if b.torch_variable))
 
 
 def of_project(survey: Survey) -> Iterator[Inference]:
@@ -37,14 +35,13 @@ def of_project(survey: Survey) -> Iterator[Inference]:
 
 
 def of_backend(survey: Survey, cell: Cell) -> Iterator[Inference]:
-    kind = cell.backend_kind
-    if kind not in _ARCHITECTURES:
-        return
+    """Yield the project's own variables for the cell's GPU architectures."""
+    patterns, for_torch = cell.backend.architecture_variable, cell.backend.torch_variable
     own = {}
-    if variable := variables.likeliest(survey, _ARCHITECTURES[kind]):
+    if patterns and (variable := variables.likeliest(survey, patterns)):
         own[variable] = variables.default_of(variable, survey)
-    if "Torch" in survey.packages or _TORCH_VARIABLES[kind] in survey.text:
-        own[_TORCH_VARIABLES[kind]] = "0.0"
+    if for_torch and ("Torch" in survey.packages or for_torch in survey.text):
+        own[for_torch] = "0.0"
     for name, example in own.items():
         value = spelt_architectures(cell, like=example)
         reason = "the project takes its GPU architectures from it"
@@ -57,8 +54,7 @@ def infer(survey: Survey, project: Project, recipe: Recipe) -> list[Inference]:
     found = [
         *(each for each in of_project(survey) if each.name not in recipe.preset.defines),
         *of_backend(survey, recipe.cell),
-        *_cuda_standard(survey, recipe),
-        *_hip_standard(survey, recipe),
+        *_device_standards(survey, recipe),
         *_module_scanning(survey, recipe),
     ]
 
@@ -77,58 +73,43 @@ def as_part(found: Sequence[Inference], survey: Survey, project: Project, recipe
         prefix = re.match(r"(c|gnu)\+\+|cxx_std_|", variables.default_of(name, survey))
         defines[name] = f"{prefix[0] if prefix else ''}{recipe.std}"
     # Code that a project fetches may use torch too.
-    if name := _TORCH_VARIABLES.get(recipe.cell.backend_kind):
+    if name := recipe.cell.backend.torch_variable:
         defines.setdefault(name, spelt_architectures(recipe.cell, like="0.0"))
     given = {**defines, **recipe.settings.defines}
     return Part(
         defines=defines,
         env={name: given[name] for name in _EXPORTED if name in given},
-        withdrawn=("CMAKE_CUDA_STANDARD",) if _sets_cuda_standard(survey) else (),
+        withdrawn=tuple(_standards_set_by_project(survey)),
     )
 
 
 def spelt_architectures(cell: Cell, *, like: str) -> str:
-    """The cell's architectures, written as the example is: `80`, `8.0` or `sm_80`."""
-    backend = cell.value("backend")
+    """Return the cell's architectures as one list, written as the example `like` is."""
     separator = next((mark for mark in ";, " if mark in like), ";")
-
-    def spelt(each: Architecture) -> str:
-        if "." in like:
-            return each.for_torch
-        return f"{'sm_' if 'sm_' in like else ''}{each.name}"
-
-    names = re.findall(r"gfx\w+", backend) or map(spelt, cuda_architectures(backend))
-    return separator.join(names)
+    return separator.join(cell.backend.spell_architectures(cell.value("backend"), like))
 
 
-def _sets_cuda_standard(survey: Survey) -> bool:
-    return any(call.name == "set" and call.first == "CMAKE_CUDA_STANDARD" for call in survey.own)
+def _standards_set_by_project(survey: Survey) -> Iterator[str]:
+    """Yield CMake's variables for device standards in which the project's own choice stands."""
+    for language, backend in DEVICE_LANGUAGES.items():
+        name = f"CMAKE_{language}_STANDARD"
+        if backend.standard_may_lag and any((c.name, c.first) == ("set", name) for c in survey.own):
+            yield name
 
 
-def _cuda_standard(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
-    """The project's own choice stands. A variable that it leaves empty gets the cell's."""
-    ours = recipe.defines.get("CMAKE_CUDA_STANDARD")
-    if not ours or not (name := variables.likeliest(survey, variables.CUDA_STANDARD)):
-        return
-    if default := variables.default_of(name, survey):
-        reason = f"{name} is the project's own, and stays at its default"
-        yield Inference(key="CUDA standard", value=default, reason=reason)
-    else:
-        yield from _following("CUDA", name, ours, survey)
-
-
-def _hip_standard(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
-    """Unlike nvcc, a HIP compiler does not lag, so its standard is always the cell's."""
-    ours = recipe.defines.get("CMAKE_HIP_STANDARD")
-    if ours and (name := variables.likeliest(survey, variables.HIP_STANDARD)):
-        yield from _following("HIP", name, ours, survey)
-
-
-def _following(language: str, name: str, standard: str, survey: Survey) -> Iterator[Inference]:
-    """Nothing for a variable that holds the C++ standard too, and so is set already."""
-    if name not in variables.own_variables(survey, variables.CXX_STANDARD):
-        reason = f"the project takes its {language} standard from it"
-        yield Inference(key="axis", name=name, value=standard, reason=reason)
+def _device_standards(survey: Survey, recipe: Recipe) -> Iterator[Inference]:
+    """Give the cell's standard to the project's own variable for each device language."""
+    for language, backend in DEVICE_LANGUAGES.items():
+        ours = recipe.defines.get(f"CMAKE_{language}_STANDARD")
+        if not ours or not (name := variables.likeliest(survey, variables.standard_of(language))):
+            continue
+        if backend.standard_may_lag and (default := variables.default_of(name, survey)):
+            reason = f"{name} is the project's own, and stays at its default"
+            yield Inference(key=f"{language} standard", value=default, reason=reason)
+        # A variable that holds the C++ standard too is set already.
+        elif name not in variables.own_variables(survey, variables.CXX_STANDARD):
+            reason = f"the project takes its {language} standard from it"
+            yield Inference(key="axis", name=name, value=ours, reason=reason)
 
 
 def _module_scanning(survey: Survey, recipe: Recipe) -> Iterator[Inference]:

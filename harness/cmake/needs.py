@@ -4,13 +4,14 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from harness.cmake.presets import read_preset
 from harness.cmake.survey import Survey
 from harness.model.matrix import Dependency, Inference, Matrix, Needs
 from harness.toolchains import python
+from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.host import Host
-from harness.toolchains.tables import TABLES
 
 
 def with_needs(matrix: Matrix, survey: Survey, host: Host) -> Matrix:
@@ -24,11 +25,10 @@ def with_needs(matrix: Matrix, survey: Survey, host: Host) -> Matrix:
     for name in packages:
         reason = "the project looks for this package, and the interpreter has it"
         found.append(Inference(key=f"dependencies.{name}.python", value=name, reason=reason))
-    on_cuda = any(cell.backend_kind == "cuda" for cell in matrix.cells)
-    if on_cuda and project.cuda_components is None and (components := _cuda_components(survey)):
-        reason = "the project links them"
-        found.append(Inference(key="cuda_components", value=components, reason=reason))
-        project = replace(project, cuda_components=components)
+    for kind in dict.fromkeys(cell.backend_kind for cell in matrix.cells):
+        inferred = backend_toolchain(kind).infer(project, survey.text)
+        keys: dict[str, Any] = {each.key: each.value for each in inferred}
+        found, project = found + inferred, replace(project, **keys)
     presets = {rule.preset for rule in matrix.overrides if rule.preset}
     return replace(
         matrix,
@@ -58,15 +58,6 @@ def _python_packages(matrix: Matrix, survey: Survey, host: Host) -> tuple[Path |
     return program, [
         name for name in wanted if program and python.find_package(program, name, host)
     ]
-
-
-def _cuda_components(survey: Survey) -> tuple[str, ...]:
-    """NVRTC goes without saying."""
-    return tuple(
-        name
-        for name, component in TABLES["cuda_components"].items()
-        if name != "nvrtc" and re.search(rf"\bCUDA::({component['targets']})", survey.text)
-    )
 
 
 def _googletest(survey: Survey) -> str | None:

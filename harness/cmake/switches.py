@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
+from harness.backends import DEVICE_LANGUAGES
 from harness.cmake.language import is_true, references
 from harness.cmake.survey import Call, Survey, squeezed
 
@@ -13,7 +14,8 @@ _NEGATION = "DISABLE|NO|SKIP|WITHOUT"
 # Against a name without its underscores, and without the project's.
 _TESTS = r"(UNIT)?TEST(S|ING)?(ENABLED?|BUILD)?"
 _SPECIAL = re.compile(
-    r"FUZZ|BENCH|PERF|SLOW|INTEGRATION|INSTALL|SYSTEM|EXTERNAL|PYTHON|CUDA|GPU|HIP|^ARG$"
+    r"FUZZ|BENCH|PERF|SLOW|INTEGRATION|INSTALL|SYSTEM|EXTERNAL|PYTHON|GPU|^ARG$|"
+    + "|".join(DEVICE_LANGUAGES)
 )
 _GATEWAY = re.compile(r"test|develop|dev_?mode|maintainer|check", re.IGNORECASE)
 _REGISTERING = ("add_test", "gtest_discover_tests", "gtest_add_tests", "catch_discover_tests")

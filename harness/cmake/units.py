@@ -8,15 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.backends import DEVICE_LANGUAGES
 from harness.cmake import graph
 from harness.cmake.fileapi import Configured, Unit
 from harness.cmake.graph import OBJECTS, Step
+from harness.toolchains.backends import backend_toolchain
 
-_LANGUAGES = {"c": "C", "cu": "CUDA", **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX")}
+_LANGUAGES = {
+    "c": "C",
+    **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX"),
+    **{end: name for name, backend in DEVICE_LANGUAGES.items() for end in backend.source_suffixes},
+}
 _RESPONSE_FILE = re.compile(r'(?<= )(?:(?:"@|@")([^"]+)"|@(\S+))')
 _OBJECT = re.compile(r"([^/\\]+)\.dir[/\\].*\.o(bj)?$")
 _LIBRARY = re.compile(r"\.(a|lib|so[.\d]*|dylib|dll)$")
-_NVCC_FLAGS = re.compile(r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*", re.MULTILINE)
 
 
 def as_run(project: Configured, steps: Sequence[Step]) -> Iterator[Unit]:
@@ -48,13 +53,13 @@ def _with_response_files(command: str, build: Path) -> str:
 
 
 def by_script(steps: Sequence[Step]) -> Iterator[Unit]:
-    """The old FindCUDA compiles through CMake scripts, which hold the flags."""
-    for step in steps:
-        if script := re.search(r"-P (\S+_generated_\S+\.cmake)", step.command):
-            with suppress(OSError):
-                text = Path(script[1]).read_text("utf-8", "replace")
-                path, flags = Path(step.file), _NVCC_FLAGS.findall(text)
-                yield Unit(path=path, target=path.stem, language="CUDA", flags=" ".join(flags))
+    """Yield the device sources that are compiled through scripts, which hold the flags."""
+    for language, backend in DEVICE_LANGUAGES.items():
+        toolchain = backend_toolchain(backend.kind)
+        for step in steps:
+            if (flags := toolchain.flags_in_script(step.command)) is not None:
+                path = Path(step.file)
+                yield Unit(path=path, target=path.stem, language=language, flags=flags)
 
 
 def custom(steps: Sequence[Step]) -> Iterator[Unit]:

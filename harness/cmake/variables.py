@@ -3,82 +3,59 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from harness.backends import DEVICE_LANGUAGES
+from harness.backends.base import VariablePatterns
 from harness.cmake.language import references
 from harness.cmake.survey import Survey
 
 _REFERENCE = r"\$\{(\w+)\}"
 _STANDARD = r"((c|gnu)\+\+|cxx_std_)?(98|11|14|17|2[0-9a-c])"
 
-
-@dataclass(frozen=True, kw_only=True)
-class Meaning:
-    cmake: str
-    """CMake's own variable for it."""
-    uses: str
-    """Matches a command that puts a variable to that use, with the variable as a group."""
-    names: str
-    values: str
-
-
-CXX_STANDARD = Meaning(
+CXX_STANDARD = VariablePatterns(
     cmake="CMAKE_CXX_STANDARD",
-    uses=rf"(?:CXX_STANDARD |cxx_std_|[-/]std[=:](?:c\+\+|gnu\+\+)?){_REFERENCE}",
+    uses=r"CXX_STANDARD |cxx_std_|[-/]std[=:](?:c\+\+|gnu\+\+)?",
     names=r"(.*_)?(CXX|CPP)_?(STANDARD|STD|DIALECT)(_VERSION)?",
     values=rf"({_STANDARD})?",
 )
 
 
-def _standard_of(language: str) -> Meaning:
-    return Meaning(
+def standard_of(language: str) -> VariablePatterns:
+    """Return the patterns of a project's variable for the standard of a device language."""
+    return VariablePatterns(
         cmake=f"CMAKE_{language}_STANDARD",
-        uses=rf"(?:{language}_STANDARD |{language.lower()}_std_){_REFERENCE}",
+        uses=f"{language}_STANDARD |{language.lower()}_std_",
         names=rf"(.*_)?{language}_(STANDARD|STD)",
         values=rf"({_STANDARD})?",
     )
 
 
-CUDA_STANDARD = _standard_of("CUDA")
-HIP_STANDARD = _standard_of("HIP")
-CUDA_ARCHITECTURES = Meaning(
-    cmake="CMAKE_CUDA_ARCHITECTURES",
-    uses=rf"(?:CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]){_REFERENCE}",
-    names=r"(.*_)?(CUDA|NVCC)_(ARCH(S|ITECTURES?)?(_LIST)?|COMPUTE_CAPABILIT(Y|IES))",
-    values=r"(?i)((sm_)?\d[\d.]*[af]?(\+PTX|-real|-virtual)?[;, ]*|native|all|all-major|auto)*",
-)
-HIP_ARCHITECTURES = Meaning(
-    cmake="CMAKE_HIP_ARCHITECTURES",
-    uses=rf"(?:HIP_ARCHITECTURES |--offload-arch=){_REFERENCE}",
-    names=r"(.*_)?((HIP|ROCM)_ARCH(S|ITECTURES)?|(AMD)?GPU_TARGETS)",
-    values=r"(gfx[\w:+-]+[;, ]*|native|all)*",
-)
-
-
-def own_variables(survey: Survey, meaning: Meaning) -> list[str]:
+def own_variables(survey: Survey, patterns: VariablePatterns) -> list[str]:
     """Those that a define can set, the likeliest first."""
     scores: Counter[str] = Counter()
     for call in survey.own:
-        for used in re.findall(meaning.uses, call.text):
+        for used in re.findall(f"(?:{patterns.uses}){_REFERENCE}", call.text):
             for name in _origins(used, survey, [used]):
                 # CMake's own variable reaches every target, where a property reaches one.
-                scores[name] += 100 if call.first == meaning.cmake else 1
+                scores[name] += 100 if call.first == patterns.cmake else 1
     for name in survey.declared:
-        if re.fullmatch(meaning.names, name.upper()):
+        if re.fullmatch(patterns.names, name.upper()):
             scores[name] += 0
     found = {name: default_of(name, survey) for name, _ in scores.most_common()}
     return [
         name
         for name, default in found.items()
         if not name.startswith("CMAKE_")
-        and (name in survey.declared or _sounds_like(name, meaning, survey))
-        and ("$" in default or re.fullmatch(meaning.values, default))
-        and (meaning is not CXX_STANDARD or not re.search("CUDA|HIP", name.upper()))
+        and (name in survey.declared or _sounds_like(name, patterns, survey))
+        and ("$" in default or re.fullmatch(patterns.values, default))
+        and (
+            patterns is not CXX_STANDARD or not re.search("|".join(DEVICE_LANGUAGES), name.upper())
+        )
     ]
 
 
-def likeliest(survey: Survey, meaning: Meaning) -> str | None:
-    return next(iter(own_variables(survey, meaning)), None)
+def likeliest(survey: Survey, patterns: VariablePatterns) -> str | None:
+    return next(iter(own_variables(survey, patterns)), None)
 
 
 def default_of(name: str, survey: Survey) -> str:
@@ -89,10 +66,10 @@ def default_of(name: str, survey: Survey) -> str:
     )
 
 
-def _sounds_like(name: str, meaning: Meaning, survey: Survey) -> bool:
+def _sounds_like(name: str, patterns: VariablePatterns, survey: Survey) -> bool:
     """Whether a variable that is never declared is for the user, and not a function's own."""
     outside = (c for c in survey.own if not c.in_function and name in references(c.text))
-    return bool(re.fullmatch(meaning.names, name.upper()) or any(outside)) and name[0].isalpha()
+    return bool(re.fullmatch(patterns.names, name.upper()) or any(outside)) and name[0].isalpha()
 
 
 def _origins(name: str, survey: Survey, seen: Sequence[str]) -> Iterator[str]:

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
+from harness.backends import BACKENDS
+from harness.backends.base import Backend
 from harness.cmake.tree import program
 from harness.model.matrix import Cell, CompilerRequest
 from harness.model.results import FORMAT, Device
@@ -19,9 +21,8 @@ from harness.system import usage
 from harness.system.files import cache_folder
 from harness.system.limits import Limits
 from harness.toolchains import ccache, conda, variants, wine
-from harness.toolchains.backends import BACKENDS
-from harness.toolchains.backends.base import Backend, Demands, Equipment
-from harness.toolchains.backends.cuda import Cuda
+from harness.toolchains.backends import backend_toolchain
+from harness.toolchains.backends.base import Demands
 from harness.toolchains.choice import choose
 from harness.toolchains.compilers import host_compilers, host_machine
 from harness.toolchains.families import FAMILIES
@@ -30,9 +31,6 @@ from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Unavailable
 from harness.toolchains.places import program_in
 from harness.toolchains.tables import TABLES
-
-# A backend that cannot be named without an architecture.
-_EXAMPLES = {"cuda": "cuda-sm90", "hip": "hip-gfx90a"}
 
 
 class Machine(Struct, frozen=True, kw_only=True):
@@ -99,7 +97,7 @@ class _Doctor:
         for family in FAMILIES.values():
             self._family(family)
         for backend in BACKENDS.values():
-            if backend.kind != "cpu":
+            if backend.has_device_code:
                 self._backend(backend)
         self._tools()
         self._findings.errors = [*map(Mask(os.environ.items()).text, self._host.errors)]
@@ -145,46 +143,27 @@ class _Doctor:
         yield from sorted(found, key=lambda compiler: release(compiler.version), reverse=True)
 
     def _backend(self, backend: Backend) -> None:
-        toolkits = backend.toolkits(self._host)
-        if isinstance(backend, Cuda):
-            programs = filter(None, (program_in(prefix, "nvcc") for prefix in self._prefixes))
-            toolkits += [Equipment(version=self._version(p, r"\bV"), program=p) for p in programs]
-            self._findings.toolkits += [self._cuda(backend, each) for each in toolkits]
-            if toolkits:
-                text = "any release that conda-forge has, when the cuda axis names it"
-                self._findings.installable.append(Remark(name=backend.title, text=text))
-        else:
-            self._findings.toolkits += [
-                Toolkit(name=backend.title, version=each.version, path=_text(each.program))
-                for each in toolkits
-            ]
-        self._findings.devices[backend.kind] = backend.devices(os.environ, self._host)
+        toolchain, findings, host = backend_toolchain(backend.kind), self._findings, self._host
+        toolkits = toolchain.toolkits(host)
+        for each in toolkits:
+            more = toolchain.describe(each, self._compilers, host)
+            version, path = each.version, _text(each.program)
+            findings.toolkits += [Toolkit(name=backend.title, version=version, path=path, **more)]
+        if toolkits and toolchain.other_releases:
+            findings.installable.append(Remark(name=backend.title, text=toolchain.other_releases))
+        findings.devices[backend.kind] = toolchain.devices(os.environ, host)
         if not any(each.program for each in toolkits):
             self._try(backend)
 
-    def _cuda(self, backend: Cuda, toolkit: Equipment) -> Toolkit:
-        plain = Toolkit(name=backend.title, version=toolkit.version, path=_text(toolkit.program))
-        if not toolkit.version or not (rows := backend.limits(toolkit, self._host)):
-            return plain
-        limits, families = rows[-1], TABLES["nvcc_families"].get(self._host.system, ())
-        here = (c for c in self._compilers if c.cxx and c.family.name in families)
-        numbered = sorted(limits.architectures, key=lambda name: (int(name.rstrip("af")), name))
-        return structs.replace(
-            plain,
-            host_compilers={family: limits.hosts.get(family, "") for family in families},
-            accepts=[*dict.fromkeys(str(compiler) for compiler in here if limits.takes(compiler))],
-            highest_standard=limits.std,
-            architectures=[f"sm{name}" for name in numbered],
-        )
-
     def _try(self, backend: Backend) -> None:
         """Plans a cell of it with one compiler after another, to hear what that would take."""
-        axes = {"backend": _EXAMPLES.get(backend.kind, backend.kind)}
+        toolchain = backend_toolchain(backend.kind)
+        axes = {"backend": toolchain.doctor_value or backend.examples[0]}
         cell = Cell(id="", axes=axes, compiler=CompilerRequest(name="host"))
         refusals: list[Exception] = []
         for compiler in self._compilers:
             try:
-                equipment = backend.equip(cell, compiler, None, Demands(), self._host)
+                equipment = toolchain.equip(cell, compiler, None, Demands(), self._host)
             except (Excluded, Unavailable) as refusal:
                 refusals.append(refusal)
                 continue
@@ -229,8 +208,8 @@ class _Doctor:
             text = "cells for Windows are built, but not run. Install Wine, or set WINELOADER."
             findings.missing.append(Remark(name="wine", text=text))
 
-    def _version(self, path: str | Path, before: str = "") -> str | None:
-        found = re.search(rf"{before}(\d+(?:\.\d+)+)", self._host.ask(path, "--version").output)
+    def _version(self, path: str | Path) -> str | None:
+        found = re.search(r"(\d+(?:\.\d+)+)", self._host.ask(path, "--version").output)
         return found[1] if found else None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from harness.backends import BACKENDS
 from harness.cmake import inference
 from harness.cmake.device_use import always_uses, switch_for
 from harness.cmake.survey import Survey, survey
@@ -23,6 +24,7 @@ from harness.toolchains.host import Host
 
 MATRIX = Path("matrices/default.toml")
 _NOXFILE = 'import harness.nox\n\nharness.nox.sessions("matrices")\n'
+_BACKENDS = [backend for backend in BACKENDS.values() if backend.is_set_up_by_init]
 _USUAL_AXES = {"compiler": ["gcc", "clang"], "std": ["17", "20"]}
 
 
@@ -39,7 +41,7 @@ def init(
     if file.exists():
         raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
     found = survey(load_matrix(source=source).project.source)
-    backend = "cuda-sm90" if always_uses(found, "cuda") else "cpu"
+    backend = next((each.examples[0] for each in _BACKENDS if always_uses(found, each)), "cpu")
     axes = {**_USUAL_AXES, "backend": [backend], **axes}
     matrix = load_matrix(source=source, axes=axes, defines=defines)
     yield f"Configuring {found.source} once, to see what it needs."
@@ -144,10 +146,11 @@ def _axes(matrix: Matrix, inferred: Sequence[Inference]) -> Iterator[str]:
 
 
 def _rules(found: Survey, inferred: Sequence[Inference]) -> Iterator[str]:
-    if switch := switch_for(found, "cuda"):
-        for backend, value in (("cpu", "false"), ("cuda-*", "true")):
-            yield from ("", "[[override]]", f'when = {{ backend = "{backend}" }}')
-            yield f"defines = {{ {_key(switch)} = {value} }}"
+    for backend in _BACKENDS:
+        if switch := switch_for(found, backend):
+            for glob, value in (("cpu", "false"), (backend.glob, "true")):
+                yield from ("", "[[override]]", f'when = {{ backend = "{glob}" }}')
+                yield f"defines = {{ {_key(switch)} = {value} }}"
     for each in _under(inferred, "dependencies"):
         yield from ("", _comment(each), f"[dependencies.{each.value}]")
         yield f"python = {_toml(each.value)}"

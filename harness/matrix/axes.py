@@ -7,6 +7,7 @@ from itertools import chain, product
 from math import prod
 from pathlib import Path
 
+from harness.backends import BACKEND_AXES
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.matrix.selectors import CASE_KEYS
@@ -20,7 +21,6 @@ MOST_AXES = 32
 LONGEST_ID = 200
 """It names folders and files, with a little added, and those have 255 bytes."""
 
-_CUDA_AXES = ("cuda", "cuda_compiler")
 _LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
 _SYNONYMS = {
     **dict.fromkeys(("standard", "standards", "cxx_standard", "cpp_standard", "cxx_std"), "std"),
@@ -116,9 +116,9 @@ def _cell(row: Mapping[str, Choice], *, included: bool) -> Cell:
     compiler = row.get("compiler", CompilerRequest(name=DEFAULTS["compiler"]))
     assert isinstance(compiler, CompilerRequest)
     axes = dict(_LEADING)
-    on_cuda = str(row.get("backend")).startswith("cuda")
+    kind = str(row.get("backend")).partition("-")[0]
     for axis, choice in sorted(row.items()):
-        if on_cuda or axis not in _CUDA_AXES:
+        if axis not in BACKEND_AXES or BACKEND_AXES[axis].backend_kind == kind:
             axes[axis] = choice.name if isinstance(choice, CompilerRequest) else choice
     words = [compiler.name, f"cxx{axes['std']}", str(axes["backend"])]
     words += [f"{a}_{v}".lower() for a, v in [*axes.items()][len(words) :] if v != DEFAULTS.get(a)]

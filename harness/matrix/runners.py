@@ -10,7 +10,7 @@ from harness.matrix.values import one_of
 from harness.model.matrix import Cell, RunnerRule
 
 SYSTEMS = ("linux", "windows", "macos")
-_NATIVE = {"msvc": "windows", "clang-cl": "windows", "appleclang": "macos", "metal": "macos"}
+_NATIVE = {"msvc": "windows", "clang-cl": "windows", "appleclang": "macos"}
 
 
 class Runner(NamedTuple):
@@ -44,9 +44,9 @@ def _name(text: str) -> str:
 
 def runner_of(rules: Sequence[RunnerRule], cell: Cell) -> Runner:
     facts = written_facts(cell)
-    system = _NATIVE.get(cell.compiler.family or "") or _NATIVE.get(cell.backend_kind, "linux")
+    system = _NATIVE.get(cell.compiler.family or "") or cell.backend.runner_system
     matching = [rule for rule in rules if matches(rule.when, facts)]
-    return _merged(matching, system, needs_gpu=cell.backend_kind != "cpu")
+    return _merged(matching, system, needs_gpu=cell.backend.has_device_code)
 
 
 def general_runner(rules: Sequence[RunnerRule]) -> Runner:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
+from harness.backends import BACKEND_AXES, BACKENDS
+from harness.backends.cuda import CUDA_COMPONENTS
 from harness.matrix import values
 from harness.matrix.runners import SYSTEMS
 from harness.matrix.shapes import Flag, Json, Many, Shape, Table, Word
 
 FORMAT = 1
 
+_TEXT = {"type": "string"}
 _NUMBER_OR_TEXT = {"type": ["string", "number"]}
 _ANY = {"type": ["string", "number", "boolean"]}
 _COUNT = {"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"}
@@ -28,7 +31,7 @@ _AXES = {
     "backend": Word(
         "What the code runs on, with its GPU architectures.",
         _NUMBER_OR_TEXT,
-        ("cpu", "cuda-sm90", "cuda-sm80+sm90+ptx", "cuda-native", "hip-gfx942", "sycl", "metal"),
+        tuple(example for backend in BACKENDS.values() for example in backend.examples),
     ),
     "config": Word(
         "CMake's build type. If none is named, Release with assert() on.", examples=values.CONFIGS
@@ -38,8 +41,12 @@ _AXES = {
         examples=("none", "address", "undefined", "thread", "leak", "address+undefined"),
     ),
     "stdlib": Word("The C++ library. libc++ is for clang.", examples=("libstdc++", "libc++")),
-    "cuda": Word("The CUDA toolkit's version, in CUDA cells.", _NUMBER_OR_TEXT, ("12.9", "13")),
-    "cuda_compiler": Word("What compiles CUDA sources, in CUDA cells.", examples=("nvcc", "clang")),
+    **{
+        name: Word(
+            axis.description, _NUMBER_OR_TEXT if axis.is_sdk_version else _TEXT, axis.examples
+        )
+        for name, axis in BACKEND_AXES.items()
+    },
 }
 _OWN_AXIS = Word("An axis of your own, which rules give a meaning.", _ANY)
 
@@ -71,7 +78,7 @@ _PROJECT: Mapping[str, Shape] = {
     "force_std": Flag("Gives every target the cell's standard, whatever the project says."),
     "python": Word("The interpreter for CMake and for pytest suites: a name on PATH, or a path."),
     "cuda_components": Many(
-        "Libraries to install if the toolkit lacks them.", Word(examples=values.CUDA_COMPONENTS)
+        "Libraries to install if the toolkit lacks them.", Word(examples=CUDA_COMPONENTS)
     ),
     "root": Word("A folder above source, which each cell's copy then holds whole."),
     "in_place": Flag("Builds from source itself, and not from a copy."),

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from harness.backends.cuda import CUDA_COMPONENTS
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.matrix.selectors import Vocabulary
@@ -31,7 +32,7 @@ def project(node: Node, base: Path, source: Path, python: Path | None) -> Projec
     root = node["root"].optional(lambda text: path(text, base))
     if root and not source.is_relative_to(root):
         node["root"].fail(f"{root} does not hold the source, {source}. Give a folder above it.")
-    component = values.one_of("component", values.CUDA_COMPONENTS)
+    component = values.one_of("component", CUDA_COMPONENTS)
     components = dict.fromkeys(item.read(component) for item in node["cuda_components"].items())
     return Project(
         source=source,

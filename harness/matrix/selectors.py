@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from harness.backends import BACKEND_AXES, BACKENDS, SDK_VERSION_AXES
 from harness.matrix import values
 from harness.matrix.document import Node
 from harness.model.errors import suggest
@@ -39,9 +40,10 @@ def written_facts(cell: Cell) -> dict[str, Fact]:
     """What the matrix text alone says. Planning adds the real versions."""
     facts = {axis: as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
     facts["compiler"] = Fact(facts["compiler"].name, cell.compiler.family, cell.compiler.version)
-    facts["backend"] = Fact(facts["backend"].name, cell.backend_kind)
-    if cell.backend_kind != "cuda":
-        del facts["cuda"], facts["cuda_compiler"]
+    facts["backend"] = Fact(facts["backend"].name, kind := cell.backend_kind)
+    for name, axis in BACKEND_AXES.items():
+        if axis.backend_kind != kind:
+            del facts[name]
     return facts
 
 
@@ -159,7 +161,7 @@ class Vocabulary:
             return [self._value(key, text.strip())]
 
     def _globs(self, key: str, text: str) -> list[str]:
-        respelt, kinds = values.glob(key, text), values.BACKEND_KINDS
+        respelt, kinds = values.glob(key, text), BACKENDS
         start = _WILDCARD.split(respelt)[0]
         if key == "backend" and not any(kind.startswith(start[: len(kind)]) for kind in kinds):
             raise ValueError(f"'{text}' can match no backend. {suggest(text, kinds)}")
@@ -174,14 +176,14 @@ class Vocabulary:
     def _value(self, key: str, text: str) -> Term:
         if key == "compiler":
             return self._compiler(text)
-        if key == "backend" and values.squeezed(text) in values.BACKEND_KINDS:
+        if key == "backend" and values.squeezed(text) in BACKENDS:
             return Term(pattern=values.squeezed(text))
         name = str(values.value(key, text)).lower()
         if own := self.own_axes.get(key):
             if values.own_key(text) not in own:
                 raise ValueError(f"'{text}' is no value of {key}. {suggest(text, own.values())}")
             name = own[values.own_key(text)].lower()
-        if key in ("std", "cuda") and name[0].isdecimal():
+        if key in ("std", *SDK_VERSION_AXES) and name[0].isdecimal():
             return Term(specifier=f"=={name}")
         return Term(pattern=name)
 
@@ -193,7 +195,7 @@ class Vocabulary:
         return Term(pattern=request.name.lower())
 
     def _comparison(self, key: str, name: str, specifier: str) -> Term:
-        if key not in ("compiler", "std", "cuda", *self.own_axes):
+        if key not in ("compiler", "std", *SDK_VERSION_AXES, *self.own_axes):
             raise ValueError(f"{key} has no versions to compare. Use a value, a glob or a list.")
         specifier = re.sub(r"\s", "", specifier)
         if key == "std":

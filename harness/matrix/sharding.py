@@ -27,8 +27,8 @@ def split(cells: Sequence[Cell], count: int, excluded: Collection[str] = ()) -> 
     """
 
     def kind(cell: Cell) -> tuple[bool, bool, str, bool]:
-        backend, is_plain = cell.backend_kind, cell.value("sanitizer") == "none"
-        return cell.id in excluded, backend == "cpu", backend, is_plain
+        is_plain = cell.value("sanitizer") == "none"
+        return cell.id in excluded, not cell.backend.has_device_code, cell.backend_kind, is_plain
 
     turns = cycle(range(count))
     part_of: dict[str, int] = {}

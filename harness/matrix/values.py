@@ -6,12 +6,14 @@ Each function raises ValueError, and its caller says where the value stood.
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
-from harness.model import architectures
+from harness.backends import BACKEND_AXES, BACKENDS, read_architectures
+from harness.backends.base import BackendAxis
 from harness.model.errors import suggest
 from harness.model.matrix import CompilerRequest, Value
 
@@ -41,18 +43,6 @@ _VISUAL_STUDIOS = {
     **dict.fromkeys(("2022", "143"), ">=19.30,<19.50"),
     **dict.fromkeys(("2026", "145"), ">=19.50,<19.60"),
 }
-BACKEND_KINDS = ("cpu", "cuda", "hip", "sycl", "metal")
-CUDA_COMPONENTS = (
-    "cublas",
-    "cufft",
-    "cupti",
-    "curand",
-    "cusolver",
-    "cusparse",
-    "nvml",
-    "nvrtc",
-    "nvtx",
-)
 _SANITIZERS = {
     "none": "none",
     "address": "address",
@@ -206,30 +196,16 @@ def without_std_prefix(text: str) -> str:
 
 def backend(text: str) -> str:
     bare = squeezed(text)
-    if bare in ("cpu", "sycl", "metal"):
-        return bare
-    if re.fullmatch(r"(hip)?gfx[0-9a-f]+([+,;]?gfx[0-9a-f]+)*", bare):
-        targets = sorted(set(architectures.AMD.findall(bare)), key=lambda name: (len(name), name))
-        return "hip-" + "+".join(targets)
-    one = r"(?:[3-9]\d|[1-9]\d\d)[af]?"
-    if re.fullmatch(rf"(cuda(sm)?|sm){one}(\+(sm)?{one})*(\+ptx)?", bare):
-        names = sorted(set(re.findall(one, bare)), key=lambda n: (int(n.rstrip("af")), n))
-        return "cuda-" + "+".join(f"sm{name}" for name in names) + "+ptx" * bare.endswith("ptx")
-    if bare in ("native", "cudanative", "arch=native"):
-        return "cuda-native"
-    with suppress(ValueError):
-        if found := architectures.read(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
-            return architectures.as_backend(found)
-    number = "".join(re.findall(one, bare)[:1]) or "90"
-    valid = ["cpu", f"cuda-sm{number}", "hip-gfx942", "sycl", "metal"]
+    for each in BACKENDS.values():
+        if found := each.read_value(text, bare):
+            return found
+    valid = [each.suggest_value(bare) for each in BACKENDS.values()]
     raise ValueError(f"unknown backend '{text}'. {suggest(text, valid)}")
 
 
 def supported_architectures(text: str) -> list[str]:
-    """AMD's as they are, and CUDA's as torch spells them."""
-    amd = architectures.AMD
-    cuda = architectures.read(amd.sub(" ", text))
-    return [*(each.for_torch for each in cuda), *map(str.lower, amd.findall(text))]
+    """Return the architectures in a list, each in the spelling that its backend keeps."""
+    return [name for names in read_architectures(text).values() for name in names]
 
 
 def glob(axis: str, text: str) -> str:
@@ -241,7 +217,8 @@ def glob(axis: str, text: str) -> str:
         # `cl*` is short for clang, and not for MSVC's cl.
         return re.sub(r"^(?!cl\b)[a-z+]+", lambda name: FAMILIES.get(name[0], name[0]), bare)
     if axis == "backend":
-        return re.sub(r"^(hip)?gfx", "hip-gfx", re.sub(r"^(cuda)?sm", "cuda-sm", bare))
+        for each in BACKENDS.values():
+            bare = each.respell_glob(bare)
     return without_std_prefix(bare) if axis == "std" else bare
 
 
@@ -262,20 +239,20 @@ def _sanitizer(text: str) -> str:
     return "+".join(sorted(names - {"none"})) or "none"
 
 
-def _cuda(text: str) -> str:
-    bare = _with_version(text).removeprefix("cuda").removeprefix("v")
-    if not re.fullmatch(rf"{VERSION}|default", bare):
-        raise ValueError(f"'{text}' is not a CUDA version. Write one like '12.9' or '13'.")
+def _of_backend_axis(axis: BackendAxis, text: str) -> str:
+    if not axis.is_sdk_version:
+        # A choice may be a compiler, which people also write as clang++.
+        return one_of(axis.noun, axis.examples)(text.removesuffix("++"))
+    bare = _with_version(text).removeprefix(axis.name).removeprefix("v")
+    if not re.fullmatch(rf"{VERSION}|{axis.default}", bare):
+        examples = " or ".join(map(repr, axis.examples))
+        raise ValueError(f"'{text}' is not a {axis.noun}. Write one like {examples}.")
     return bare
 
 
 def _stdlib(text: str) -> str:
     read = one_of("stdlib", ("default", "libstdc++", "libc++"))
     return read(re.sub(r"(?i)xx$", "++", text))
-
-
-def _cuda_compiler(text: str) -> str:
-    return one_of("CUDA compiler", ("nvcc", "clang"))(text.removesuffix("++"))
 
 
 def version(text: str) -> str:
@@ -301,8 +278,7 @@ _READERS: Mapping[str, Callable[[str], Value]] = {
     "config": one_of("config", CONFIGS),
     "sanitizer": _sanitizer,
     "stdlib": _stdlib,
-    "cuda": _cuda,
-    "cuda_compiler": _cuda_compiler,
+    **{name: partial(_of_backend_axis, axis) for name, axis in BACKEND_AXES.items()},
 }
 
 

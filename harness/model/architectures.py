@@ -1,109 +1,15 @@
-"""CUDA architectures: their spellings, which devices run them, and which of them to build."""
+"""Matches the GPU architectures that a project supports against those that are requested."""
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable
 
+from harness.backends import BACKENDS, read_architectures
 from harness.model.errors import UsageError
-
-AMD = re.compile(r"gfx[0-9a-f]+", re.IGNORECASE)
-_NUMBER = r"(?P<major>[3-9]|[1-9]\d)\.?(?P<minor>\d)(?P<suffix>[af]?)"
-_WORD = re.compile(
-    rf"(?:cuda[-_]?)?(?P<kind>sm|compute)?[-_]?{_NUMBER}(?P<end>\+ptx|-real|-virtual)?"
-)
-# Only `code` says what ends up in the program.
-_GENCODE = re.compile(r"(?:--?(?:gencode|generate-code)[=\s]+)?arch=compute_\w+,\s*code=")
-_FLAG = re.compile(r"--?(?:cuda-gpu-arch|offload-arch|gpu-code|code)[=\s]+")
-# For nvcc, this is short for the binary and its PTX.
-_SHORTHAND = re.compile(r"--?(?:gpu-architecture|arch)[=\s]+(?:sm_(\w+))?")
-_SEPARATOR = re.compile(r"""[\s;,\[\]"'\\]+|\+(?!ptx)""")
-
-
-@dataclass(frozen=True, kw_only=True, order=True)
-class Architecture:
-    number: int
-    """The compute capability, as 90 for 9.0."""
-    suffix: str = ""
-    ptx: bool = False
-
-    @property
-    def name(self) -> str:
-        return f"{self.number}{self.suffix}"
-
-    @property
-    def for_cmake(self) -> str:
-        return self.name if self.ptx else f"{self.name}-real"
-
-    @property
-    def for_torch(self) -> str:
-        return f"{self.number // 10}.{self.number % 10}{self.suffix}{'+PTX' * self.ptx}"
-
-    def runs_on(self, capability: int) -> bool:
-        """Whether a device of this compute capability can run the code."""
-        if self.suffix == "a":
-            return capability == self.number
-        portable = self.ptx and not self.suffix
-        return capability >= self.number and (portable or capability // 10 == self.number // 10)
-
-
-def read(text: str, native: Iterable[int] = ()) -> tuple[Architecture, ...]:
-    """Those that a list in any usual spelling names. Raises ValueError.
-
-    `native` stands for the capabilities that are given. A bare `90` has no PTX.
-    """
-    plain = _FLAG.sub(" ", _GENCODE.sub(" ", text.lower()))
-    plain = _SHORTHAND.sub(lambda flag: f" {flag[1]}+ptx" if flag[1] else " ", plain)
-    found = []
-    for word in filter(None, _SEPARATOR.split(plain)):
-        if word == "native":
-            if not (devices := [Architecture(number=number) for number in native]):
-                raise ValueError("'native' means a host's GPUs, and here it has none to mean.")
-            found += devices
-        elif parts := _WORD.fullmatch(word):
-            ptx = parts["kind"] == "compute" or parts["end"] in ("+ptx", "-virtual")
-            number = int(parts["major"] + parts["minor"])
-            found.append(Architecture(number=number, suffix=parts["suffix"], ptx=ptx))
-        else:
-            raise ValueError(
-                f"'{word}' is not a CUDA architecture. Write one like 90, 9.0a, sm_90 or 9.0+PTX."
-            )
-    return merged(found)
-
-
-def merged(architectures: Iterable[Architecture]) -> tuple[Architecture, ...]:
-    """Sorted, each once, and with PTX if any of its mentions has it."""
-    return tuple({each.name: each for each in sorted(architectures)}.values())
-
-
-def as_backend(architectures: Iterable[Architecture]) -> str:
-    return "cuda-" + "+".join(f"sm{a.name}{'+ptx' * a.ptx}" for a in merged(architectures))
-
-
-@cache
-def cuda_architectures(backend: str) -> tuple[Architecture, ...]:
-    """Those of a backend such as `cuda-sm80+sm90+ptx`. Any other kind has none."""
-    return read(backend) if backend.startswith("cuda-sm") else ()
-
-
-def best_for(request: Architecture, supported: Sequence[Architecture]) -> Architecture | None:
-    """Of those that a project supports, the one to build for a device like `request`."""
-    if special := [each for each in supported if each.suffix and each.number == request.number]:
-        return min(special, key=lambda each: (each.suffix != request.suffix, each.suffix))
-    usable = (
-        each
-        for each in supported
-        if each.number <= request.number
-        and each.suffix != "a"
-        and (each.ptx or each.number // 10 == request.number // 10)
-    )
-    return max(usable, default=None)
 
 
 def match_architectures(
     supported: str | Iterable[str | int], requested: str | Iterable[str | int]
 ) -> list[str]:
-    """Which of a project's `supported` architectures to build for the `requested` ones.
+    """Return which of a project's `supported` architectures to build for the `requested` ones.
 
     Each request gets the `a` or `f` variant of exactly its version; else the highest version not
     above it, other than an `a` variant, that has the same major or has PTX; else nothing. The
@@ -112,9 +18,7 @@ def match_architectures(
     """
     texts = [e if isinstance(e, str) else " ".join(map(str, e)) for e in (supported, requested)]
     try:
-        have, wanted = (read(AMD.sub(" ", text)) for text in texts)
+        have, wanted = map(read_architectures, texts)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    chosen = filter(None, (best_for(request, have) for request in wanted))
-    amd = set.intersection(*(set(AMD.findall(text.lower())) for text in texts))
-    return [*(each.for_torch for each in merged(chosen)), *sorted(amd)]
+    return [n for k, each in BACKENDS.items() for n in each.match_architectures(have[k], wanted[k])]

@@ -11,6 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.backends import BACKEND_AXES, BACKENDS
+from harness.backends.base import Backend
+
 Value = str | int
 
 DEFAULT_TIMEOUT: float = 600
@@ -24,8 +27,7 @@ DEFAULTS: Mapping[str, str] = {
     "config": "Release",
     "sanitizer": "none",
     "stdlib": "default",
-    "cuda": "default",
-    "cuda_compiler": "nvcc",
+    **{name: axis.default for name, axis in BACKEND_AXES.items()},
 }
 
 
@@ -59,6 +61,10 @@ class Cell:
     @property
     def backend_kind(self) -> str:
         return self.value("backend").partition("-")[0]
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.backend_kind]
 
 
 @dataclass(frozen=True, kw_only=True)

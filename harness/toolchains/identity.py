@@ -14,15 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-from harness.launcher.preprocess import nvcc_steps
-from harness.launcher.settings import GNU, MICROSOFT, NVCC
+from harness.backends import DEVICE_LANGUAGES
+from harness.launcher.settings import GNU, MICROSOFT
 from harness.system import process
 from harness.system.contents import digest_of_file
 from harness.system.files import digest
+from harness.toolchains.backends import backend_toolchain
+from harness.toolchains.backends.base import DryRun
 from harness.toolchains.families.dialects import Microsoft
 from harness.toolchains.recipe import Recipe
 
-_LANGUAGES = {"C": "c", "CXX": "c++", "CUDA": "c++", "HIP": "c++"}
 # Most of clang and of cl is in libraries, which their drivers do not name.
 _LIBRARIES = ("../lib/libclang-cpp*", "../lib/libLLVM*", "c1*.dll", "c2.dll")
 _TEMPORARY = re.compile(r"\S*tmpxft_\w+")
@@ -50,32 +51,44 @@ class Identities:
     def of(self, recipe: Recipe) -> list[CompilerIdentity]:
         """Return the identity of each of the recipe's compilers."""
         env = {**os.environ, **recipe.env}
-        named = {
-            language: recipe.defines.get(f"CMAKE_{language}_COMPILER") for language in _LANGUAGES
-        }
-        is_microsoft = isinstance(recipe.compiler.family.dialect, Microsoft)
         found = []
-        for language, name in named.items():
-            if name and (path := shutil.which(name, path=env.get("PATH"))):
-                is_nvcc = language == "CUDA" and recipe.cell.value("cuda_compiler") == "nvcc"
-                dialect = NVCC if is_nvcc else MICROSOFT if is_microsoft else GNU
+        for language in ("C", "CXX", *DEVICE_LANGUAGES):
+            name = recipe.defines.get(f"CMAKE_{language}_COMPILER")
+            if not name or not (path := shutil.which(name, path=env.get("PATH"))):
+                continue
+            dry_run = _plain_dry_run(recipe, language)
+            if backend := DEVICE_LANGUAGES.get(language):
+                toolchain = backend_toolchain(backend.kind)
+                dry_run = toolchain.dry_run(recipe.cell, env) or dry_run
+                own, helpers = env, toolchain.compiler_helpers
+            else:
                 # Cells of several backends share objects, so the C++ compiler is asked without
                 # what a backend adds.
-                own = env if language in ("CUDA", "HIP") else {**os.environ, **recipe.on_host.env}
-                key = digest([path, language, dialect, own])
-                with self._locks[key]:
-                    if key not in self._known:
-                        self._known[key] = _identify(Path(path), language, dialect, own)
-                found.append(self._known[key])
+                own, helpers = {**os.environ, **recipe.on_host.env}, ()
+            key = digest([path, language, dry_run.dialect, own])
+            with self._locks[key]:
+                if key not in self._known:
+                    self._known[key] = _identify(Path(path), dry_run, helpers, own)
+            found.append(self._known[key])
         return found
 
 
-def _identify(path: Path, language: str, dialect: str, env: Mapping[str, str]) -> CompilerIdentity:
-    steps = _steps(path, language, dialect, env)
+def _plain_dry_run(recipe: Recipe, language: str) -> DryRun:
+    """Return how to ask a driver of the cell's own family. Microsoft's cannot be asked."""
+    if isinstance(recipe.compiler.family.dialect, Microsoft):
+        return DryRun(MICROSOFT, [], _commands)
+    # With -save-temps, the names of the intermediate files are the same each time.
+    source = ["-x", "c" if language == "C" else "c++", os.devnull]
+    return DryRun(GNU, ["-###", "-save-temps", *source], _commands)
+
+
+def _identify(
+    path: Path, dry_run: DryRun, helpers: Sequence[str], env: Mapping[str, str]
+) -> CompilerIdentity:
+    steps = _steps(path, dry_run, env) if dry_run.arguments else []
     assigned = dict(w.split("=", 1) for step in steps for w in step[:1] if _ASSIGNMENT.match(w))
     commands = [step for step in steps if not _ASSIGNMENT.match(step[0])]
-    # clang runs these for device code alone.
-    names = [*(step[0] for step in commands), *["ptxas", "fatbinary"] * (language == "CUDA")]
+    names = [*(step[0] for step in commands), *helpers]
     search = assigned.get("PATH", env.get("PATH"))
     expanded = (
         re.sub(r"\$(\w+)", lambda found: assigned.get(found[1], ""), name) for name in names
@@ -86,29 +99,17 @@ def _identify(path: Path, language: str, dialect: str, env: Mapping[str, str]) -
     folders = assigned.get("LIBRARY_PATH", "").split(os.pathsep)
     return CompilerIdentity(
         path=path,
-        dialect=dialect,
+        dialect=dry_run.dialect,
         digest=digest([words, sorted(map(digest_of_file, files))]),
         link_words=(*commands[-1], *(f"-L{f}" for f in folders if f)) if commands else None,
     )
 
 
-def _steps(path: Path, language: str, dialect: str, env: Mapping[str, str]) -> list[list[str]]:
+def _steps(path: Path, dry_run: DryRun, env: Mapping[str, str]) -> list[list[str]]:
     """Return the commands with which the driver would build a program, and its assignments."""
-    if dialect == MICROSOFT:
-        return []
-    if dialect == NVCC:
-        host = ["-ccbin", env["CUDAHOSTCXX"]] if "CUDAHOSTCXX" in env else []
-        arguments = ["--dryrun", *host, "-x", "cu", os.devnull]
-    else:
-        # With -save-temps, the names of the intermediate files are the same each time.
-        arguments = ["-###", "-save-temps", "-x", _LANGUAGES[language], os.devnull]
-    outcome = process.run(
-        [path, *arguments], cwd=Path(path.anchor), env=env, timeout=60, keep=2**24
-    )
-    if not outcome.ok:
-        return []
-    steps = nvcc_steps(outcome.output.encode()) if dialect == NVCC else _commands(outcome.output)
-    return [step for step in steps if step]
+    command: list[str | Path] = [path, *dry_run.arguments]
+    outcome = process.run(command, cwd=Path(path.anchor), env=env, timeout=60, keep=2**24)
+    return list(filter(None, dry_run.read_commands(outcome.output))) if outcome.ok else []
 
 
 def _commands(listing: str) -> Iterator[list[str]]:

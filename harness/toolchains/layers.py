@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from harness.backends import DEVICE_LANGUAGES
 from harness.model.matrix import Override
 from harness.system.process import command_line
 from harness.toolchains.parts import Part
 
-_FLAG_VARIABLES = {"C": "CFLAGS", "CXX": "CXXFLAGS", "CUDA": "CUDAFLAGS", "HIP": "HIPFLAGS"}
 _CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
 _TOP_INCLUDES = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 
@@ -25,11 +25,11 @@ def defines(preset: Override, parts: Sequence[Part], settings: Override) -> dict
         if any(pieces):
             found[name] = separator.join(filter(None, pieces))
 
-    for language, variable in _FLAG_VARIABLES.items():
+    for language in ("C", "CXX", *DEVICE_LANGUAGES):
         flags = [flag for part in parts for flag in part.flags.get(language, ())]
         flags += settings.flags if language == "CXX" else ()
         quoted = command_line(flags).replace("$", "$$")  # CMake hands them to ninja as they are.
-        add_up(f"CMAKE_{language}_FLAGS", env.get(variable), quoted)
+        add_up(f"CMAKE_{language}_FLAGS", env.get(f"{language}FLAGS"), quoted)
     link_flags = command_line([flag for part in parts for flag in part.link_flags])
     for kind in ("EXE", "SHARED", "MODULE"):
         add_up(f"CMAKE_{kind}_LINKER_FLAGS", env.get("LDFLAGS"), link_flags)

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.backends import HOST_COMPILED_LANGUAGES
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part, Unavailable
 
@@ -31,7 +32,7 @@ class Torch:
     @property
     def part(self) -> Part:
         flags = (f"-D_GLIBCXX_USE_CXX11_ABI={self.cxx11_abi:d}",)
-        return Part(flags={"CXX": flags, "CUDA": flags})
+        return Part(flags=dict.fromkeys(("CXX", *HOST_COMPILED_LANGUAGES), flags))
 
 
 def interpreter(program: Path | None) -> Part:

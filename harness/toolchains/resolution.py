@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from harness.backends import SDK_VERSION_AXES
 from harness.matrix.rules import Rulebook
 from harness.matrix.selectors import Fact, written_facts
 from harness.model.matrix import DEFAULTS, Cell, Matrix
@@ -16,9 +17,9 @@ from harness.system.limits import Limits
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Refusal, Unavailable
 from harness.toolchains.recipe import Recipe
-from harness.toolchains.steps import BACKEND_AXES, Chosen, Steps
+from harness.toolchains.steps import SDK_AXES, Chosen, Steps
 
-_TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", *BACKEND_AXES)
+_TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", *SDK_AXES)
 
 
 class Resolution(NamedTuple):
@@ -63,7 +64,7 @@ def plan_cells(
 
 def _slow_questions(cell: Cell) -> tuple[object, ...]:
     axes = cell.axes
-    return axes["compiler"], axes["std"], cell.backend_kind, axes.get("cuda")
+    return axes["compiler"], axes["std"], cell.backend_kind, *map(axes.get, SDK_VERSION_AXES)
 
 
 class _Resolver:
@@ -75,6 +76,7 @@ class _Resolver:
         self._once = host.once
         self._cell = cell
         self._values = {**DEFAULTS, **cell.axes, "std": str(cell.axes["std"])}
+        self._sdk_axes = tuple([str(self._values[axis]) for axis in SDK_AXES])
         self._facts = written_facts(cell)
         self._toolchain: Toolchain | None = None
         self._parts: list[Part] = []
@@ -112,9 +114,11 @@ class _Resolver:
             once(steps.options, chosen, given.settings.options, str(values["config"])),
             once(steps.project, given, tuple(cell.axes)),
         )
-        if values["backend"] != "cpu" and (flags := [f for p in self._parts for f in p.host_code]):
-            kind, device_compiler = cell.backend_kind, str(values["cuda_compiler"])
-            self._parts.append(once(steps.forwarding, kind, device_compiler, tuple(flags)))
+        if cell.backend.has_device_code and (
+            flags := [f for p in self._parts for f in p.host_code]
+        ):
+            kind, axes = cell.backend_kind, self._sdk_axes
+            self._parts.append(once(steps.forwarding, kind, axes, tuple(flags)))
         abi = once(steps.abi, chosen, given, str(values["stdlib"]))
         self._parts += once(steps.libraries, std, given, self._toolchain.cuda, abi)
         return Recipe(
@@ -161,13 +165,13 @@ class _Resolver:
                 self._learn("std", Fact(asked, version=str(std)))
             self._parts.append(once(steps.standard, chosen, asked))
         variant = once(steps.variant, chosen, str(values["stdlib"]), str(values["sanitizer"]))
-        demands = once(steps.demands, self._rules.given(self._facts))
-        axes = tuple([str(values[axis]) for axis in BACKEND_AXES])
-        equipped = once(steps.backend, chosen, std, demands, axes)
+        demands = once(steps.demands, self._rules.given(self._facts), cell.backend_kind)
+        equipped = once(steps.backend, chosen, std, demands, self._sdk_axes)
         self._toolchain = equipped.toolchain
         self._parts += (variant, equipped.part)
-        if version := equipped.toolchain.cuda:
-            self._learn("cuda", Fact(self._facts["cuda"].name, version=version))
-        if equipped.backend != axes[0]:
+        for axis in cell.backend.axes:
+            if axis.is_sdk_version and (version := equipped.sdk_version):
+                self._learn(axis.name, Fact(self._facts[axis.name].name, version=version))
+        if equipped.backend != values["backend"]:
             cell = replace(cell, axes={**cell.axes, "backend": equipped.backend})
         return std, cell

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from harness.backends import BACKEND_AXES
 from harness.matrix import idle
 from harness.matrix.rules import Given
 from harness.matrix.selectors import Fact
 from harness.model.matrix import BuildOptions, Cell, CompilerRequest, Matrix, Override
 from harness.model.results import Toolchain
 from harness.toolchains import ccache, dependencies, googletest, layers, python, variants
-from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.backends.base import Demands
 from harness.toolchains.choice import Choice, choose, foreseen, is_as_requested
 from harness.toolchains.compilers import host_compilers
@@ -23,8 +24,8 @@ from harness.toolchains.host import Host
 from harness.toolchains.narrowing import narrowed
 from harness.toolchains.parts import Part, Unavailable
 
-BACKEND_AXES = ("backend", "stdlib", "cuda", "cuda_compiler")
-_NVCC_FLAGS = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+SDK_AXES = ("backend", "stdlib", *BACKEND_AXES)
+"""The axes on which a cell's SDK depends, besides its compiler and its standard."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class Equipped:
     """With only the architectures that are really built."""
     toolchain: Toolchain
     part: Part
+    sdk_version: str | None
 
 
 class Abi(NamedTuple):
@@ -115,36 +117,33 @@ class Steps:
         if chosen.compiler.cxx and not part.installs:
             variants.check(chosen.compiler, self._host.once(self.compiling, chosen) + part, what)
 
-    def demands(self, given: Given) -> Demands:
+    def demands(self, given: Given, kind: str) -> Demands:
         settings, torch = given.settings, self._host.once(self._torch, given)
-        flags = [{**os.environ, **settings.env}.get(name, "") for name in _NVCC_FLAGS]
-        flags += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
-        return Demands(
-            components=frozenset(self._matrix.project.cuda_components or ()),
+        common = Demands(
             torch_cuda=torch.cuda if torch else None,
             fast_math=bool(settings.options.fast_math),
             lto=bool(settings.options.lto),
-            any_host_compiler="-allow-unsupported-compiler" in " ".join(flags),
             cmake_text=self._matrix.needs.cmake_text,
         )
+        return backend_toolchain(kind).own_demands(common, self._matrix.project, settings)
 
     def backend(
         self, chosen: Chosen, std: int | None, demands: Demands, values: tuple[str, ...]
     ) -> Equipped:
-        """`values` are those of BACKEND_AXES."""
-        backend, notes = narrowed(values[0], self._matrix.project.architectures, self._host)
-        axes = dict(zip(BACKEND_AXES, values, strict=True)) | {"backend": backend}
-        cell = Cell(id=backend, axes=axes, compiler=chosen.request)
-        found = BACKENDS[cell.backend_kind].equip(cell, chosen.compiler, std, demands, self._host)
-        program, fields = _text(found.program), {"sdk": found.version}
-        if cell.backend_kind == "cuda":
-            is_nvcc = cell.value("cuda_compiler") == "nvcc"
-            fields = {"cuda": found.version, "nvcc": program if is_nvcc else None}
-        toolchain = structs.replace(chosen.toolchain, device_compiler=program, **fields)
-        return Equipped(backend, toolchain, replace(sum(found.parts, notes), of_backend=True))
+        """Resolve the SDK of a cell that has these `values` on the SDK_AXES."""
+        value, notes = narrowed(values[0], self._matrix.project.architectures, self._host)
+        axes = dict(zip(SDK_AXES, values, strict=True)) | {"backend": value}
+        cell = Cell(id=value, axes=axes, compiler=chosen.request)
+        backend = backend_toolchain(cell.backend_kind)
+        sdk = backend.equip(cell, chosen.compiler, std, demands, self._host)
+        fields = backend.recorded(cell, sdk)
+        toolchain = structs.replace(chosen.toolchain, device_compiler=_text(sdk.program), **fields)
+        part = replace(sum(sdk.parts, notes), of_backend=True)
+        return Equipped(value, toolchain, part, sdk.version)
 
-    def forwarding(self, kind: str, cuda_compiler: str, flags: tuple[str, ...]) -> Part:
-        return replace(BACKENDS[kind].forwarding(flags, cuda_compiler), of_backend=True)
+    def forwarding(self, kind: str, values: tuple[str, ...], flags: tuple[str, ...]) -> Part:
+        axes = dict(zip(SDK_AXES, values, strict=True))
+        return replace(backend_toolchain(kind).forwarding(flags, axes), of_backend=True)
 
     def preset(self, given: Given) -> Override:
         return self._matrix.needs.presets.get(given.settings.preset or "", Override())

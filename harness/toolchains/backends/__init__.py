@@ -1,13 +1,17 @@
-"""The backends that can be built, by kind."""
+"""The half of each backend that works with the host: its SDK, its devices and its commands."""
 
-from collections.abc import Mapping
+from functools import cache
+from pkgutil import resolve_name
 
-from harness.toolchains.backends.base import Backend
-from harness.toolchains.backends.cuda import Cuda
-from harness.toolchains.backends.hip import Hip
-from harness.toolchains.backends.metal import Metal
-from harness.toolchains.backends.sycl import Sycl
+from harness.backends import BACKENDS
+from harness.toolchains.backends.base import BackendToolchain
 
-BACKENDS: Mapping[str, Backend] = {
-    backend.kind: backend for backend in (Backend(), Cuda(), Hip(), Sycl(), Metal())
-}
+
+def backend_toolchain(kind: str) -> BackendToolchain:
+    """Return the toolchain that the backend of this kind names in its declaration."""
+    return _load(BACKENDS[kind].toolchain)
+
+
+@cache
+def _load(name: str) -> BackendToolchain:
+    return resolve_name(name)() if name else BackendToolchain()

@@ -1,10 +1,11 @@
-"""What a backend must say about itself: its toolchain, its devices and its compile commands."""
+"""What a backend does on the host: find its SDK and devices, and read its compile commands."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from harness.model.matrix import Cell
+from harness.model.matrix import Cell, Inference, Override, Project
 from harness.model.results import Device
 from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
@@ -13,6 +14,8 @@ from harness.toolchains.parts import Part
 
 @dataclass(frozen=True, kw_only=True)
 class Equipment:
+    """A backend's SDK, and the build settings that a cell needs to use it."""
+
     version: str | None = None
     """The SDK's."""
     program: Path | None = None
@@ -30,7 +33,7 @@ class Demands:
     fast_math: bool = False
     lto: bool = False
     any_host_compiler: bool = False
-    """The user has turned nvcc's check of its host compiler off."""
+    """The user has turned off the device compiler's check of its host compiler."""
     cmake_text: str = field(default="", compare=False, repr=False)
     """The project's CMake files."""
 
@@ -40,31 +43,70 @@ def for_host_code(flags: Iterable[str]) -> tuple[str, ...]:
     return tuple(word for flag in flags for word in ("-Xarch_host", flag))
 
 
-class Backend:
-    """As it stands, this is `cpu`, which has no device code."""
+class DryRun(NamedTuple):
+    """How to make a compiler driver list the commands that it would run."""
 
-    kind = "cpu"
-    title = "CPU"
+    dialect: str
+    """The launcher's name for the driver's kind of command line."""
+    arguments: Sequence[str]
+    read_commands: Callable[[str], Iterable[list[str]]]
+
+
+class BackendToolchain:
+    """The half of a backend that works with the host. As it stands, it serves the CPU backend."""
+
     runtime_variables: tuple[str, ...] = ()
     """Those by which programs are led to a device's driver."""
+    compiler_helpers: tuple[str, ...] = ()
+    """Programs that its compiler runs for device code, and may leave out of a dry run."""
+    driver_lists_gpus = False
+    """Whether `devices` works with the driver alone, so that any host can be asked."""
+    doctor_value = ""
+    """The value of the backend axis that `harness doctor` tries, if not its first example."""
+    other_releases = ""
+    """What `harness doctor` says can be installed on a host that has an SDK already."""
+
+    def infer(self, project: Project, cmake_text: str) -> list[Inference]:
+        """Return this backend's keys of [project] that the matrix leaves to inference."""
+        return []
+
+    def own_demands(self, common: Demands, project: Project, settings: Override) -> Demands:
+        """Add what the matrix asks of this backend's SDK alone to what it asks of any."""
+        return common
+
+    def for_this_host(self, value: str, host: Host) -> str:
+        """Replace a value that stands for the host's devices with their architectures."""
+        return value
 
     def equip(
         self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
     ) -> Equipment:
         """What the cell needs beyond its compiler. Raises Excluded or Unavailable.
 
-        The answer serves every cell of the same `backend`, `stdlib` and CUDA axes. It is asked for
-        again after each install, so it may give only the installs while some are missing.
+        The answer serves every cell of the same `backend`, `stdlib` and backend's axes. It is asked
+        for again after each install, so it may give only the installs while some are missing.
         """
         return Equipment()
 
-    def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
+    def recorded(self, cell: Cell, sdk: Equipment) -> dict[str, str | None]:
+        """Return the fields of the run's `Toolchain` record that describe the SDK."""
+        return {"sdk": sdk.version}
+
+    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> Part:
         """Has the device compiler pass the cell's flags on to the host code in its sources."""
         return Part()
 
     def toolkits(self, host: Host) -> list[Equipment]:
-        """The SDKs that the host itself has, its default first."""
+        """Return the SDKs that are installed on the host, its default first."""
         return []
+
+    def describe(self, sdk: Equipment, compilers: Sequence[Compiler], host: Host) -> dict[str, Any]:
+        """Return what `harness doctor` says of an SDK besides its version and its path."""
+        return {}
+
+    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> DryRun | None:
+        """Return how to ask the device compiler, or None if it is asked as a C++ compiler is."""
+        return None
 
     def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
         """Those that a program with this environment may use. A dead driver gives none."""
@@ -90,4 +132,12 @@ class Backend:
 
         `language` is CMake's, and empty for a custom command.
         """
+        return None
+
+    def host_compiler_of(self, command: str) -> str | None:
+        """Return the host compiler that a command of the device compiler names, if it names one."""
+        return None
+
+    def flags_in_script(self, command: str) -> str | None:
+        """Return the compile flags, if a custom command compiles device code through a script."""
         return None

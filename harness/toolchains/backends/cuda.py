@@ -1,16 +1,28 @@
-"""NVIDIA's GPUs."""
+"""Builds CUDA cells, and runs them on NVIDIA's GPUs."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from harness.model.architectures import cuda_architectures
-from harness.model.matrix import Cell
+from harness.backends.cuda import NATIVE
+from harness.backends.cuda_architectures import as_backend, cuda_architectures, read
+from harness.launcher.preprocess import nvcc_steps
+from harness.launcher.settings import NVCC
+from harness.model.matrix import Cell, Inference, Override, Project
 from harness.model.results import Device
 from harness.model.versions import satisfies
 from harness.toolchains.backends import cuda_compilers, cuda_components, cuda_limits, cuda_toolkits
-from harness.toolchains.backends.base import Backend, Demands, Equipment, for_host_code
+from harness.toolchains.backends.base import (
+    BackendToolchain,
+    Demands,
+    DryRun,
+    Equipment,
+    for_host_code,
+)
 from harness.toolchains.backends.cuda_compilers import Order, with_clang, with_nvcc
 from harness.toolchains.backends.cuda_devices import visible_devices
 from harness.toolchains.backends.cuda_limits import Limits, advice
@@ -21,11 +33,40 @@ from harness.toolchains.tables import TABLES
 
 _TARGET_OPTION = re.compile(r"[-,](?:gencode|code|arch|architecture)[= ;]([^\s/;]+)")
 _WITH_PTX = re.compile(r"-(?:arch|architecture)[= ;]sm_(\w+)")
+_FLAG_VARIABLES = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_FLAGS_IN_SCRIPT = re.compile(r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*", re.MULTILINE)
 
 
-class Cuda(Backend):
-    kind = "cuda"
-    title = "CUDA"
+class CudaToolchain(BackendToolchain):
+    """Finds or installs a CUDA toolkit, and compiles device code with nvcc or clang."""
+
+    compiler_helpers = ("ptxas", "fatbinary")
+    driver_lists_gpus = True
+    other_releases = "any release that conda-forge has, when the cuda axis names it"
+
+    def infer(self, project: Project, cmake_text: str) -> list[Inference]:
+        if project.cuda_components is None and (linked := cuda_components.linked(cmake_text)):
+            return [Inference(key="cuda_components", value=linked, reason="the project links them")]
+        return []
+
+    def own_demands(self, common: Demands, project: Project, settings: Override) -> Demands:
+        flags = [{**os.environ, **settings.env}.get(name, "") for name in _FLAG_VARIABLES]
+        flags += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
+        return replace(
+            common,
+            components=frozenset(project.cuda_components or ()),
+            any_host_compiler="-allow-unsupported-compiler" in " ".join(flags),
+        )
+
+    def for_this_host(self, value: str, host: Host) -> str:
+        if value != NATIVE:
+            return value
+        if not (devices := host.remember(visible_devices)):
+            raise Unavailable(
+                "cuda-native builds for this host's GPUs, and none is visible. "
+                "Name an architecture, as in cuda-sm90."
+            )
+        return as_backend(read("native", [device.capability or 0 for device in devices]))
 
     def equip(
         self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
@@ -70,22 +111,46 @@ class Cuda(Backend):
             return cuda_limits.tabled(version)
         return host.once(cuda_limits.own_word, nvcc, version, host)
 
-    def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
-        if cuda_compiler == "clang":
+    def recorded(self, cell: Cell, sdk: Equipment) -> dict[str, str | None]:
+        is_nvcc = sdk.program and cell.value("cuda_compiler") == "nvcc"
+        return {"cuda": sdk.version, "nvcc": str(sdk.program) if is_nvcc else None}
+
+    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> Part:
+        if axes["cuda_compiler"] == "clang":
             return Part(flags={"CUDA": for_host_code(flags)})
         # nvcc splits what it passes on at commas.
         apart = [f.replace(",", f",{f.partition('=')[0]}=") for f in flags]
         return Part(flags={"CUDA": tuple(f"-Xcompiler={flag}" for flag in apart)})
 
     def toolkits(self, host: Host) -> list[Equipment]:
-        return list(cuda_toolkits.on_host(host))
+        return [*cuda_toolkits.on_host(host), *cuda_toolkits.in_cache(host)]
+
+    def describe(self, sdk: Equipment, compilers: Sequence[Compiler], host: Host) -> dict[str, Any]:
+        if not sdk.version or not (rows := self.limits(sdk, host)):
+            return {}
+        limits, families = rows[-1], TABLES["nvcc_families"].get(host.system, ())
+        accepted = (c for c in compilers if c.cxx and c.family.name in families and limits.takes(c))
+        numbered = sorted(limits.architectures, key=lambda name: (int(name.rstrip("af")), name))
+        return {
+            "host_compilers": {family: limits.hosts.get(family, "") for family in families},
+            "accepts": [*dict.fromkeys(map(str, accepted))],
+            "highest_standard": limits.std,
+            "architectures": [f"sm{name}" for name in numbered],
+        }
+
+    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> DryRun | None:
+        if cell.value("cuda_compiler") != "nvcc":
+            return None
+        host = ["-ccbin", env["CUDAHOSTCXX"]] if "CUDAHOSTCXX" in env else []
+        arguments = ["--dryrun", *host, "-x", "cu", os.devnull]
+        return DryRun(NVCC, arguments, lambda listing: nvcc_steps(listing.encode()))
 
     def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
         return host.remember(visible_devices)
 
     def can_run(self, cell: Cell, device: Device) -> bool:
-        built = cuda_architectures(cell.value("backend"))
-        return any(each.runs_on(device.capability or 0) for each in built)
+        value, capability = cell.value("backend"), device.capability or 0
+        return value == NATIVE or any(a.runs_on(capability) for a in cuda_architectures(value))
 
     def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
         return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
@@ -106,6 +171,18 @@ class Cuda(Backend):
         ptx = {*re.findall(r"\bcompute_(\w+)", options), *_WITH_PTX.findall(command)}
         ptx -= set(re.findall(r"--no-cuda-include-ptx=sm_(\w+)", command))
         return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
+
+    def host_compiler_of(self, command: str) -> str | None:
+        named: list[str] = re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', command)
+        return named[-1] if named else None
+
+    def flags_in_script(self, command: str) -> str | None:
+        """Read the CMake script through which the old FindCUDA compiles a source."""
+        if script := re.search(r"-P (\S+_generated_\S+\.cmake)", command):
+            with suppress(OSError):
+                text = Path(script[1]).read_text("utf-8", "replace")
+                return " ".join(_FLAGS_IN_SCRIPT.findall(text))
+        return None
 
 
 def _components(demands: Demands, *, by_clang: bool) -> frozenset[str]:

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.metadata import version as version_of
 from pathlib import Path
 
+from harness.backends.cuda_architectures import Architecture
 from harness.matrix.values import STANDARDS
-from harness.model.architectures import Architecture
 from harness.model.versions import satisfies
 from harness.system.process import Outcome
 from harness.toolchains import layers

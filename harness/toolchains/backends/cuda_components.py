@@ -1,5 +1,6 @@
 """The libraries of a CUDA toolkit that a minimal install leaves out."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,6 +10,15 @@ from harness.toolchains.parts import Part
 from harness.toolchains.tables import TABLES
 
 _COMPONENTS = TABLES["cuda_components"]
+
+
+def linked(cmake_text: str) -> tuple[str, ...]:
+    """Return the components that a project links, other than NVRTC, which every cell gets."""
+    return tuple(
+        name
+        for name, component in _COMPONENTS.items()
+        if name != "nvrtc" and re.search(rf"\bCUDA::({component['targets']})", cmake_text)
+    )
 
 
 def part(components: Collection[str], nvcc: Path, version: str, host: Host) -> Part:

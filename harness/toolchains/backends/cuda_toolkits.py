@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.model.versions import release, satisfies
 from harness.toolchains.backends.base import Equipment
+from harness.toolchains.conda import installed_prefixes
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.places import matching, program_in
@@ -48,6 +49,12 @@ def on_host(host: Host) -> Iterator[Equipment]:
         if nvcc.resolve() not in seen and (version := _version(nvcc, host)):
             seen.add(nvcc.resolve())
             yield Equipment(version=version, program=nvcc)
+
+
+def in_cache(host: Host) -> list[Equipment]:
+    """Return the toolkits that earlier runs have installed."""
+    programs = filter(None, (program_in(prefix, "nvcc") for prefix in installed_prefixes()))
+    return [Equipment(version=_version(nvcc, host), program=nvcc) for nvcc in programs]
 
 
 def includes(nvcc: Path, host: Host) -> list[Path]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from harness.model.matrix import Cell
 from harness.model.results import Device
 from harness.toolchains.backends import hip_compilers, hip_devices, hip_rocm
-from harness.toolchains.backends.base import Backend, Demands, Equipment, for_host_code
+from harness.toolchains.backends.base import BackendToolchain, Demands, Equipment, for_host_code
 from harness.toolchains.backends.hip_compilers import Order
 from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
@@ -18,9 +18,11 @@ _HOST_COMPILERS = ("gcc", "clang", "icx")
 _ONLY_THEIRS = ("-fp-model", "-qopenmp", "-fopenmp")
 
 
-class Hip(Backend):
-    kind = "hip"
-    title = "HIP"
+class HipToolchain(BackendToolchain):
+    """Finds the host's ROCm, and a clang that can compile the cell's HIP sources."""
+
+    driver_lists_gpus = True
+    doctor_value = "hip-gfx90a"
 
     def equip(
         self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
@@ -45,7 +47,7 @@ class Hip(Backend):
             equipment = hip_compilers.with_compiler(order, host)
         return replace(equipment, parts=(*equipment.parts, _settings(order, demands)))
 
-    def forwarding(self, flags: Sequence[str], cuda_compiler: str) -> Part:
+    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> Part:
         shared = (flag for flag in flags if not flag.startswith(_ONLY_THEIRS))
         return Part(flags={"HIP": for_host_code(shared)})
 
@@ -65,7 +67,7 @@ class Hip(Backend):
         return hip_devices.selecting(uuids)
 
     def targets(self, cell: Cell) -> frozenset[str]:
-        return frozenset(re.findall(r"gfx\w+", cell.value("backend")))
+        return frozenset(cell.backend.spell_architectures(cell.value("backend")))
 
     def targets_of(self, language: str, command: str) -> frozenset[str] | None:
         as_hip = language == "CXX" and re.search(r"-x ?hip\b|\bhipcc ", command)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.model.matrix import Cell
 from harness.model.results import Device
-from harness.toolchains.backends.base import Backend, Demands, Equipment
+from harness.toolchains.backends.base import BackendToolchain, Demands, Equipment
 from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Excluded, Lack, Part, Unavailable
@@ -21,9 +21,8 @@ _NO_COMPILER = (
 _SUPPORT_KEYS = ("spdisplays_mtlgpufamilysupport", "spdisplays_metalfamily", "spdisplays_metal")
 
 
-class Metal(Backend):
-    kind = "metal"
-    title = "Metal"
+class MetalToolchain(BackendToolchain):
+    """Finds Xcode's Metal compiler, and the Mac's GPU."""
 
     def equip(
         self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host

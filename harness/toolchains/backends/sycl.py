@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from harness.backends.sycl import SYCL_FLAG, Sycl
 from harness.model.matrix import Cell
 from harness.model.results import Device
 from harness.toolchains import layers
 from harness.toolchains.backends import sycl_devices, sycl_sources
-from harness.toolchains.backends.base import Backend, Demands, Equipment
+from harness.toolchains.backends.base import BackendToolchain, Demands, Equipment
 from harness.toolchains.compilers import host_compilers
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.families.base import Compiler
@@ -18,19 +19,13 @@ from harness.toolchains.parts import Excluded, Part, Unavailable
 from harness.toolchains.tables import TABLES
 
 _FAMILIES = ("icx", "clang")
-_FLAG = r"-fsycl(?![\w-])"
-ASKS_FOR_IT = (
-    rf"(?m)^(?!(option|message|if|elseif|check_\w+)\().*{_FLAG}"
-    r"|find_package\(Intel(SYCL|DPCPP)\b|add_sycl_to_target\("
-)
-"""Matches a CMake command by which a project turns SYCL on."""
 # What the runtime loads from other parts of oneAPI, which setvars.sh would put on the path.
 _COMPONENTS = ("tbb", "tcm", "umf")
 
 
-class Sycl(Backend):
-    kind = "sycl"
-    title = "SYCL"
+class SyclToolchain(BackendToolchain):
+    """Checks that the cell's compiler has SYCL, and finds a runtime with a device."""
+
     runtime_variables = ("OCL_ICD_VENDORS",)
 
     def equip(
@@ -45,7 +40,7 @@ class Sycl(Backend):
             raise Excluded("the SYCL runtime is built for libstdc++, and does not link with libc++")
         if not compiler.cxx:
             return Equipment(version=compiler.version)
-        flags = () if re.search(ASKS_FOR_IT, demands.cmake_text) else ("-fsycl",)
+        flags = () if re.search(Sycl.enabling_command, demands.cmake_text) else ("-fsycl",)
         runtime = sum(_runtime(compiler.cxx, host), Part())
         # CMake gives these flags to the C++ linker too.
         parts = (Part(flags={"CXX": flags}), runtime, _some_device(compiler.cxx, runtime, host))
@@ -65,7 +60,11 @@ class Sycl(Backend):
         return sycl_devices.selecting(uuids)
 
     def targets_of(self, language: str, command: str) -> frozenset[str] | None:
-        if language == "CXX" and re.search(_FLAG, command) and sycl_sources.includes_sycl(command):
+        if (
+            language == "CXX"
+            and re.search(SYCL_FLAG, command)
+            and sycl_sources.includes_sycl(command)
+        ):
             return frozenset()
         return None
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from harness.backends import HOST_COMPILED_LANGUAGES
 from harness.model.versions import release
 from harness.toolchains.families.base import Compiler
 from harness.toolchains.host import Host
@@ -42,4 +43,4 @@ def libomp(host: Host) -> Part:
         return host.awaited(bundle, "install the compiler's OpenMP runtime")
     headers = ("-idirafter", str(bundle.prefix / "include"))
     part = Part(uses=(bundle.prefix,)).on_default_paths(bundle.prefix)
-    return replace(part, flags=dict.fromkeys(("C", "CXX", "CUDA"), headers))
+    return replace(part, flags=dict.fromkeys(("C", "CXX", *HOST_COMPILED_LANGUAGES), headers))

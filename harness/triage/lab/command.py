@@ -7,6 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.backends import BACKENDS
+from harness.backends.base import DeviceDriver
+
 _WITH_A_VALUE = ("-o", "-MT", "-MF", "-MQ")
 _ALONE = re.compile(
     r"-c|-M+D|-Winvalid-pch|[-/]showIncludes|/F[od].*|-f(diagnostics-color|color-diag).*"
@@ -14,9 +17,7 @@ _ALONE = re.compile(
 _PCH = re.compile(r"-Xclang\0-include-pch\0-Xclang\0[^\0]*\0")
 _LEVEL = re.compile(r"-O(\d?|s|z|g|fast)")
 _WERROR = re.compile(r"(?<![^\0=,])(-Werror(=[\w+=#-]*)?|[-/]WX|[-/]we\d+)(?![^\0,])")
-_FOR_NVCC = re.compile(r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*")
-# nvcc passes these to the host's compiler alone.
-_FOR_THE_DEVICE = {"-O0": "-G", "-ffp-contract=off": "--fmad=false"}
+_DRIVERS = {each.driver.name: each.driver for each in BACKENDS.values() if each.driver}
 
 
 def split(command: str) -> list[str]:
@@ -43,8 +44,9 @@ class Command:
         return cls(words[start], tuple(_flags(words[start + 1 :], source)), source)
 
     @property
-    def is_nvcc(self) -> bool:
-        return Path(self.program).stem == "nvcc"
+    def device_driver(self) -> DeviceDriver | None:
+        """What is known of the program, if it is a device compiler such as nvcc."""
+        return _DRIVERS.get(Path(self.program).stem)
 
     @property
     def is_microsoft(self) -> bool:
@@ -58,19 +60,23 @@ class Command:
         """nvcc refuses a second level of optimisation."""
         has_level = any(map(_LEVEL.fullmatch, flags))
         kept = [flag for flag in self.flags if not (has_level and _LEVEL.fullmatch(flag))]
-        twins = [_FOR_THE_DEVICE[f] for f in flags if self.is_nvcc and f in _FOR_THE_DEVICE]
+        for_device = self.device_driver.device_flags if self.device_driver else {}
+        twins = [for_device[flag] for flag in flags if flag in for_device]
         return replace(self, flags=(*kept, *flags, *twins))
 
     def lenient(self) -> "Command":
         """With no warning made an error. Also where nvcc is to pass that on."""
-        text = _FOR_NVCC.sub("", "\0".join(self.flags)) if self.is_nvcc else "\0".join(self.flags)
+        text = "\0".join(self.flags)
+        if driver := self.device_driver:
+            text = re.sub(driver.warnings_as_errors, "", text)
         # It is replaced and not dropped, since it may be the value of -Xcompiler.
         harmless = "/WX-" if self.is_microsoft else "-Wno-error"
         return replace(self, flags=tuple(filter(None, _WERROR.sub(harmless, text).split("\0"))))
 
     def shortened(self) -> "Command":
         """It stops after the front end or, with nvcc, after the device's code."""
-        return replace(self, goal="-fatbin" if self.is_nvcc else "-fsyntax-only")
+        driver = self.device_driver
+        return replace(self, goal=driver.device_only if driver else "-fsyntax-only")
 
     def words(self, output: str) -> list[str]:
         where = [f"/Fo{output}"] if self.is_microsoft else ["-o", output]

@@ -1,0 +1,134 @@
+"""The declaration of CUDA, for NVIDIA's GPUs."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from harness.backends.base import (
+    Backend,
+    BackendAxis,
+    DeviceDriver,
+    VariablePatterns,
+    enables_language,
+)
+from harness.backends.cuda_architectures import (
+    as_backend,
+    best_for,
+    cuda_architectures,
+    merged,
+    read,
+)
+
+NATIVE = "cuda-native"
+"""The value that stands for the architectures of the host's GPUs."""
+CUDA_COMPONENTS = (
+    "cublas",
+    "cufft",
+    "cupti",
+    "curand",
+    "cusolver",
+    "cusparse",
+    "nvml",
+    "nvrtc",
+    "nvtx",
+)
+
+
+class Cuda(Backend):
+    """The CUDA backend. Its architectures are versions, and one may serve a later GPU too."""
+
+    kind = "cuda"
+    title = "CUDA"
+    toolchain = "harness.toolchains.backends.cuda:CudaToolchain"
+
+    examples = ("cuda-sm90", "cuda-sm80+sm90+ptx", NATIVE)
+    axes = (
+        BackendAxis(
+            name="cuda",
+            backend_kind=kind,
+            default="default",
+            noun="CUDA version",
+            description="The CUDA toolkit's version, in CUDA cells.",
+            examples=("12.9", "13"),
+            is_sdk_version=True,
+        ),
+        BackendAxis(
+            name="cuda_compiler",
+            backend_kind=kind,
+            default="nvcc",
+            noun="CUDA compiler",
+            description="What compiles CUDA sources, in CUDA cells.",
+            examples=("nvcc", "clang"),
+        ),
+    )
+    architecture_prefix = "sm"
+    architecture_number = r"(?:[3-9]\d|[1-9]\d\d)[af]?"
+    is_set_up_by_init = True
+
+    language = "CUDA"
+    source_suffixes = ("cu",)
+    uses_host_compiler = True
+    standard_may_lag = True
+    architecture_variable = VariablePatterns(
+        cmake="CMAKE_CUDA_ARCHITECTURES",
+        uses=r"CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]",
+        names=r"(.*_)?(CUDA|NVCC)_(ARCH(S|ITECTURES?)?(_LIST)?|COMPUTE_CAPABILIT(Y|IES))",
+        values=r"(?i)((sm_)?\d[\d.]*[af]?(\+PTX|-real|-virtual)?[;, ]*|native|all|all-major|auto)*",
+    )
+    torch_variable = "TORCH_CUDA_ARCH_LIST"
+    driver = DeviceDriver(
+        name="nvcc",
+        warnings_as_errors=r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*",
+        device_flags={"-O0": "-G", "-ffp-contract=off": "--fmad=false"},
+        host_prefix="-Xcompiler",
+        device_only="-fatbin",
+    )
+
+    enabling_command = enables_language("CUDA")
+    switch_words = "CUDA"
+    missing_tools_error = "CMAKE_CUDA_COMPILER|find nvcc"
+    related_error = "(?i)cuda|nvcc|nvrtc"
+    sdk_cache_entries = "CUDA_"
+
+    def read_value(self, text: str, bare: str) -> str | None:
+        one = self.architecture_number
+        if re.fullmatch(rf"(cuda(sm)?|sm){one}(\+(sm)?{one})*(\+ptx)?", bare):
+            names = sorted(set(re.findall(one, bare)), key=lambda n: (int(n.rstrip("af")), n))
+            return self._value([f"sm{name}" for name in names]) + "+ptx" * bare.endswith("ptx")
+        if bare in ("native", "cudanative", "arch=native"):
+            return NATIVE
+        with suppress(ValueError):
+            if found := read(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
+                return as_backend(found)
+        return None
+
+    def suggest_value(self, bare: str) -> str:
+        number = re.search(self.architecture_number, bare)
+        return f"cuda-sm{number[0]}" if number else self.examples[0]
+
+    def take_architectures(self, text: str) -> tuple[list[str], str]:
+        """Take every word, and spell it as torch does. Raise ValueError for a bad word."""
+        return [each.for_torch for each in read(text)], ""
+
+    def spell_architectures(self, value: str, like: str = "") -> list[str]:
+        """Spell each as `80`, `8.0` or `sm_80`."""
+        prefix = "sm_" if "sm_" in like else ""
+        return [a.for_torch if "." in like else prefix + a.name for a in cuda_architectures(value)]
+
+    def match_architectures(self, supported: Sequence[str], requested: Sequence[str]) -> list[str]:
+        have, wanted = read(" ".join(supported)), read(" ".join(requested))
+        chosen = filter(None, (best_for(request, have) for request in wanted))
+        return [each.for_torch for each in merged(chosen)]
+
+    def narrow(self, value: str, supported: Sequence[str]) -> str | None:
+        # A family's PTX runs on that family alone.
+        listed = [replace(a, ptx=a.ptx and not a.suffix) for a in read(" ".join(supported))]
+        matched = ((request, best_for(request, listed)) for request in cuda_architectures(value))
+        # The project's PTX is kept only where the cell asks for it, or could not run without.
+        chosen = [
+            replace(best, ptx=request.ptx or best.number // 10 != request.number // 10)
+            for request, best in matched
+            if best
+        ]
+        return as_backend(chosen) if chosen else None
