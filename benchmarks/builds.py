@@ -18,7 +18,7 @@ from benchmarks.timing import ROOT, settle, timed
 from harness import load_matrix, plan
 from harness.cmake.additions import assertions_on
 from harness.cmake.tree import program
-from harness.system.gpus import visible_devices
+from harness.toolchains.backends.cuda_devices import visible_devices
 from harness.toolchains.host import Host
 from harness.toolchains.recipe import Recipe
 from harness.toolchains.resolution import resolve

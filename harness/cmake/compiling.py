@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness import launcher
+from harness.backends import DEVICE_LANGUAGES
 from harness.cmake.tree import Tree
 from harness.launcher import storage
 from harness.launcher.kept import RECORD
@@ -20,7 +21,7 @@ from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 
-LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+LAUNCHERS = tuple(f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES))
 _MAIN = Path(launcher.__path__[0], "__main__.py")
 _PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
 

@@ -39,7 +39,7 @@ from harness.testing.split_estimate import split_saving
 from harness.testing.stage import Stage
 from harness.testing.suites import pytest_binary
 from harness.testing.temporary import TemporaryFolder
-from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends import backend_toolchain
 
 COMPILES = "names a compiler or a build tool, and archives have neither"
 _BUILDERS = ("ninja", "make", "gmake")
@@ -50,7 +50,7 @@ def run_tests(
     bench: Bench, kit: Kit, note: Callable[[str], None], earlier: Mapping[str, Progress]
 ) -> tuple[Status, str | None]:
     cell, tree, project, built, options = kit.cell, kit.tree, kit.project, kit.built, bench.options
-    env, backend = tree.env_over(inheritable(os.environ)), BACKENDS[cell.backend_kind]
+    env, backend = tree.env_over(inheritable(os.environ)), backend_toolchain(cell.backend_kind)
     visible = backend.devices(env, bench.host)
     devices = tuple(device for device in visible if backend.can_run(cell, device))
     if on_device := cell.backend_kind != "cpu":

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness.toolchains.backends import BACKENDS
+from harness.backends import BACKENDS
 from harness.toolchains.families import FAMILIES
 from support import FIXTURES, harness, planned, write
 

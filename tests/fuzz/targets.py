@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 
 from harness import HarnessError, match_architectures
+from harness.backends import cuda_architectures as cuda
 from harness.cmake.diagnostics import BuildErrors, ConfigureErrors, unused_defines
 from harness.cmake.transcript import _Step
-from harness.model import architectures as cuda
 from harness.model.versions import release
 from harness.record.folder import JOURNAL
 from harness.record.journal import read_run

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import HarnessError, match_architectures
-from harness.model.architectures import Architecture, as_backend, best_for, merged, read
+from harness.backends.cuda_architectures import Architecture, as_backend, best_for, merged, read
 from support import ROOT
 
 seeded = settings(derandomize=True, deadline=None, database=None)

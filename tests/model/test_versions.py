@@ -1,6 +1,6 @@
 import pytest
 
-from harness.model.architectures import cuda_architectures
+from harness.backends.cuda_architectures import cuda_architectures
 from harness.model.versions import satisfies
 
 

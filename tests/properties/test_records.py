@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import HarnessError
-from harness.model.architectures import Architecture, merged, read
+from harness.backends.cuda_architectures import Architecture, merged, read
 from harness.record.folder import JOURNAL
 from harness.record.journal import read_run
 from properties import writers

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from harness.system import gpus
+from harness.toolchains.backends.cuda_devices import visible_devices
 from support import python_script
 
 ROWS = """
@@ -28,18 +29,18 @@ def test_cuda_visible_devices_is_respected(smi, monkeypatch, allowed, expected):
     smi(ROWS)
     if allowed is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
-    assert [device.capability for device in gpus.visible_devices()] == expected
+    assert [device.capability for device in visible_devices()] == expected
 
 
 def test_a_missing_or_dead_driver_gives_no_device(smi):
-    assert gpus.visible_devices() == ()
+    assert visible_devices() == ()
     smi(f"{ROWS}\nraise SystemExit(9)")
-    assert gpus.visible_devices() == ()
+    assert visible_devices() == ()
 
 
 def test_a_device_has_one_holder_at_a_time(smi):
     smi(ROWS)
-    devices = gpus.visible_devices()
+    devices = visible_devices()
     with ExitStack() as held:
         taken = [gpus.try_take(devices, 1, 1, held) for _ in range(3)]
         assert taken == ["GPU-aaa", "GPU-bbb", None]
@@ -50,7 +51,7 @@ def test_a_device_has_one_holder_at_a_time(smi):
 
 def test_shared_devices_fill_evenly_and_keep_out_one_who_does_not_share(smi):
     smi(ROWS)
-    devices = gpus.visible_devices()
+    devices = visible_devices()
     with ExitStack() as held:
         taken = [gpus.try_take(devices, 1, 2, held) for _ in range(5)]
         assert taken == ["GPU-aaa", "GPU-bbb", "GPU-aaa", "GPU-bbb", None]

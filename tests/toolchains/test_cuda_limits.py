@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.model.versions import satisfies
-from harness.toolchains.backends import BACKENDS, cuda_limits
+from harness.toolchains.backends import backend_toolchain, cuda_limits
 from harness.toolchains.backends.base import Equipment
 from harness.toolchains.host import Host
 from support import FIXTURES, planned, project, run, script, wrapper, write
@@ -117,7 +117,9 @@ def test_a_cell_is_narrowed_to_what_the_project_supports(tmp_path, matrix_file, 
     ],
 )
 def test_the_audit_tells_ptx_from_binaries(flags, targets):
-    assert BACKENDS["cuda"].targets_of("CUDA", f"nvcc {flags} -c a.cu") == set(targets.split())
+    assert backend_toolchain("cuda").targets_of("CUDA", f"nvcc {flags} -c a.cu") == set(
+        targets.split()
+    )
 
 
 @pytest.mark.parametrize(
@@ -186,7 +188,7 @@ def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path):
 
     for sdk in sdks:
         toolkit = Equipment(version=sdk["cuda"], program=Path(sdk["nvcc"]))
-        (own,) = BACKENDS["cuda"].limits(toolkit, Host(offline=True))
+        (own,) = backend_toolchain("cuda").limits(toolkit, Host(offline=True))
         (row,) = cuda_limits.tabled(sdk["cuda"])
         assert (own.std, own.architectures) == (row.std, row.architectures), sdk["cuda"]
         versions = [*map(str, range(7, 30)), *(f"19.{minor}" for minor in range(70))]

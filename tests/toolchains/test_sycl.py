@@ -7,7 +7,7 @@ import pytest
 
 from harness.system.files import cache_folder
 from harness.toolchains import layers
-from harness.toolchains.backends import BACKENDS, sycl, sycl_devices
+from harness.toolchains.backends import backend_toolchain, sycl, sycl_devices
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Part
 from support import FIXTURES, ROOT, harness, planned, run, write
@@ -79,7 +79,7 @@ def test_only_a_source_that_includes_sycl_is_device_code(tmp_path):
     def is_sycl(text, flag="-fsycl"):
         source = write(tmp_path / f"{len(text)}.cpp", text)
         command = f'icpx -I"{tmp_path}/my headers" {flag} -o a.o -c {source}'
-        return BACKENDS["sycl"].targets_of("CXX", command) is not None
+        return backend_toolchain("sycl").targets_of("CXX", command) is not None
 
     write(tmp_path / "my headers/lib/outer.h", '#include "inner.h"\n')
     write(tmp_path / "my headers/lib/inner.h", "#  include <sycl/sycl.hpp>\n")

@@ -18,7 +18,7 @@ from harness.engine.archive.references import is_data, is_hosts_program, named_b
 from harness.engine.archive.withholding import Choice
 from harness.engine.kit import Kit
 from harness.system.files import cache_folder, real
-from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends import backend_toolchain
 
 USE_ADD = " If tests need it, use --add."
 
@@ -181,7 +181,7 @@ def _without_cached_folders(kit: Kit) -> Kit:
     kept = {
         name: value
         for name, value in kit.tree.variables.items()
-        if name not in BACKENDS[kit.cell.backend_kind].runtime_variables
+        if name not in backend_toolchain(kit.cell.backend_kind).runtime_variables
         or not Path(value).is_relative_to(cache_folder())
     }
     return structs.replace(kit, tree=replace(kit.tree, variables=kept))
@@ -196,7 +196,7 @@ def _libraries(kit: Kit, files: _Files, named: Sequence[Path]) -> libraries.Need
     # A test may be led to a library by an ENVIRONMENT of its own.
     folders = filter(None, [env.get(libraries.SEARCH), *map(str, named)])
     env[libraries.SEARCH] = os.pathsep.join(folders)
-    listers = BACKENDS[kit.cell.backend_kind].listers(env)
+    listers = backend_toolchain(kit.cell.backend_kind).listers(env)
     needed = libraries.needed_by([*filter(_is_loadable, files.regular), *listers], own, env)
     needed.files |= {Library(name=lister.name): lister for lister in listers}
     return needed

@@ -11,6 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
 
+from harness.backends import BACKENDS
 from harness.cmake.paths import Originals
 from harness.cmake.places import work_folder
 from harness.cmake.sources import read_sources
@@ -34,7 +35,7 @@ from harness.system import fetch, usage
 from harness.system.files import remove_tree
 from harness.system.scratch import scratch_folder
 from harness.testing.selection import Named
-from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.host import Host
 
 PARCEL = "sources"
@@ -116,16 +117,16 @@ class Agent:
 
     def profile(self) -> Profile:
         def gpus(kind: str) -> list[Device]:
-            seen = BACKENDS[kind].devices(os.environ, self._host)
+            seen = backend_toolchain(kind).devices(os.environ, self._host)
             return [device for device in seen if device.architecture != "cpu"]
 
         def runs(cell: Cell) -> bool:
-            can_run = partial(BACKENDS[cell.backend_kind].can_run, cell)
-            native = cell.value("backend") == "cuda-native"
-            return any(native or can_run(device) for device in devices[cell.backend_kind])
+            can_run = partial(backend_toolchain(cell.backend_kind).can_run, cell)
+            return any(map(can_run, devices[cell.backend_kind]))
 
         cells = self._order.parcel.matrix.cells
-        devices = {kind: gpus(kind) for kind in {"cuda", "hip", *(c.backend_kind for c in cells)}}
+        listed = (kind for kind in BACKENDS if backend_toolchain(kind).driver_lists_gpus)
+        devices = {kind: gpus(kind) for kind in {*listed, *(c.backend_kind for c in cells)}}
         return Profile(
             host=socket.gethostname(),
             has_gpu=any(devices.values()),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from harness.backends import BACKEND_AXES
 from harness.frontends.export.services import Service
 from harness.matrix.runners import Runner, runner_of
 from harness.matrix.sharding import split
@@ -14,7 +15,7 @@ from harness.system.files import digest
 _LONGEST_NAME = 80
 # Windows has 32,767 characters for a whole command.
 _LONGEST_LIST = 30_000
-_INSTALLING = ("compiler", "stdlib", "cuda", "cuda_compiler")
+_INSTALLING = ("compiler", "stdlib", *BACKEND_AXES)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,7 @@ def bisect_passes(inquiry: Inquiry, lead: Lead) -> None:
     levels = [*below, command.level]
     good, bad = narrow(0, len(below), lambda place: inquiry.with_flags(lead, [levels[place]]))
     inquiry.note(lead, f"It fails at {levels[bad]}, and not at {levels[good]}.")
-    if not command.is_nvcc:
+    if not command.device_driver:
         is_gnu = inquiry.family(lead.example.id) in ("gcc", "mingw")
         (_gcc_flag if is_gnu else _llvm_pass)(inquiry, lead, command, levels[bad])
 

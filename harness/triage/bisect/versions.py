@@ -13,6 +13,7 @@ from harness.model.matrix import Cell, CompilerRequest
 from harness.model.results import Status, first_few
 from harness.model.versions import release
 from harness.toolchains import conda, pins
+from harness.toolchains.compilers import host_compilers
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Refusal
@@ -36,7 +37,7 @@ def listed(texts: Sequence[str], host: Host) -> Versions:
         try:
             request = values.compiler(text, {}, Path())
             if request.program:
-                host.compilers.at(request.program)
+                host_compilers(host).at(request.program)
                 # Builds of one compiler share a name, and need not be the version that it says.
                 request = CompilerRequest(name=f"own{number}", program=request.program)
         except (ValueError, Refusal) as error:
@@ -71,7 +72,7 @@ def _majors(inquiry: Inquiry, cell: Cell, *, newer: bool) -> Versions:
         if (toolchain := inquiry.results[id].toolchain) and toolchain.compiler == family
     }
     had = {version[0] for version, _ in found.values()}
-    there = {release(each.version)[0] for each in inquiry.host.compilers.of(FAMILIES[family])}
+    there = {release(each.version)[0] for each in host_compilers(inquiry.host).of(FAMILIES[family])}
     floor = release(inquiry.setting.matrix.minimum.get(family, "1"))[0]
     newest = max(*had, *there, _newest(family, inquiry.host) if newer else 0)
     for major in {*range(max(floor, min(had) - _OLDER), newest + 1), *there} - had:

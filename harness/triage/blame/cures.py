@@ -26,7 +26,6 @@ _DIFFERS = Kind.BEHAVIOUR_DIFFERS
 _FUSED = "floating-point operations not being fused"
 _ELIDED = "every allocation being made, though one that is not used may be left out"
 _CASTS = r"reinterpret_cast|\bunion\b|void\s*\*|\w\s*[*&]+\s*\)\s*[\w&(]|\*\s*>\s*\("
-_DEVICE = Cure("--fmad=false", _FUSED, _DIFFERS)
 _CURES = (
     Cure("-fno-allocation-dce", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
     Cure("-fno-builtin", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
@@ -51,7 +50,8 @@ _CURES = (
 
 
 def for_command(command: Command, text: str) -> list[Cure]:
-    known = [*[_DEVICE] * command.is_nvcc, *_CURES]
+    unfused = command.device_driver and command.device_driver.device_flags.get("-ffp-contract=off")
+    known = [Cure(unfused, _FUSED, _DIFFERS), *_CURES] if unfused else _CURES
     return [cure for cure in known if re.search(cure.tried_if, f"{' '.join(command.flags)} {text}")]
 
 

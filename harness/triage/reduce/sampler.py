@@ -42,7 +42,7 @@ class Sampler:
 
     def _preprocessed(self, command: Command, folder: Path) -> Sample | None:
         output = self._scratch / "preprocessed"
-        bare = ["-Xcompiler", "-P"] if command.is_nvcc else ["-P"]
+        bare = [driver.host_prefix, "-P"] if (driver := command.device_driver) else ["-P"]
         words = replace(command.plus(bare), goal="-E").words(str(output))
         if not self._build.ask(words, folder).ok:
             return None

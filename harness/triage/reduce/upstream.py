@@ -65,7 +65,7 @@ def _versions(
     inquiry: Inquiry, lead: Lead, best: Sample, output: Callable[[list[str]], str]
 ) -> str:
     toolchain = inquiry.lab.observe(lead.experiment(lead.example)).toolchain
-    questions = [[best.command.program, "--version"]] if best.command.is_nvcc else []
+    questions = [[best.command.program, "--version"]] if best.command.device_driver else []
     questions += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
     answers = [f"$ {process.command_line(words)}\n{output(words)}" for words in questions]
     return "\n\n".join([*answers, f"Host: {platform.platform()}"])
@@ -75,7 +75,7 @@ def _headline(inquiry: Inquiry, lead: Lead, best: Sample) -> str:
     who = "The compiler"
     if toolchain := inquiry.results[lead.example.id].toolchain:
         who = f"{toolchain.compiler} {toolchain.version}"
-        who = f"nvcc {toolchain.cuda}" if best.command.is_nvcc else who
+        who = f"nvcc {toolchain.cuda}" if best.command.device_driver else who
     verb = "crashes" if lead.kind is Kind.COMPILER_CRASH else "rejects this source"
     fence = _fence(lead.title, 1)
     return f"{who} {verb}: {fence} {one_line(lead.title)} {fence}"
