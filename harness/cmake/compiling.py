@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness import launcher
+from harness.backends import DEVICE_LANGUAGES
 from harness.cmake.tree import Tree
 from harness.launcher import storage
 from harness.launcher.kept import RECORD
@@ -23,7 +24,7 @@ from harness.toolchains.identity import CompilerIdentity
 from harness.toolchains.parts import Part
 from harness.toolchains.recipe import Recipe
 
-LAUNCHERS = tuple(f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP"))
+LAUNCHERS = tuple(f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES))
 # In the launcher's paths, a NUL stands for the cell's directory.
 _CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[/\\][^/\\]+[/\\])?")
 _MAIN = Path(launcher.__path__[0], "__main__.py")

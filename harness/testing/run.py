@@ -32,7 +32,7 @@ from harness.testing.split_estimate import split_saving
 from harness.testing.stage import CellTestRequest, Stage
 from harness.testing.suites import pytest_binary
 from harness.testing.temporary import TemporaryFolder
-from harness.toolchains.backends import BACKENDS
+from harness.toolchains.backends import backend_toolchain
 
 _NEEDS_BUILD_TOOLS = "names a compiler or a build tool, and archives have neither"
 _BUILDERS = ("ninja", "make", "gmake")
@@ -66,7 +66,7 @@ def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> tuple[Sta
 def _open_context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -> Stage:
     """Find the cell's devices, and make the directories and locks, which last as long as `held`."""
     cell, tree = build.cell, build.tree
-    env, backend = tree.env_over(inheritable(os.environ)), BACKENDS[cell.backend_kind]
+    env, backend = tree.env_over(inheritable(os.environ)), backend_toolchain(cell.backend_kind)
     visible = backend.devices(env, request.host)
     devices = tuple(device for device in visible if backend.can_run(cell, device))
     if on_device := cell.backend_kind != "cpu":

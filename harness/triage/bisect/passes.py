@@ -27,7 +27,7 @@ def bisect_passes(triage: Inquiry, failure: Lead) -> None:
     levels = [*below, command.level]
     good, bad = narrow(0, len(below), lambda place: triage.with_flags(failure, [levels[place]]))
     triage.note(failure, f"The failure occurs at {levels[bad]}, and not at {levels[good]}.")
-    if not command.is_nvcc:
+    if not command.device_driver:
         is_gnu = triage.family(failure.example.id) in ("gcc", "mingw")
         (_find_gcc_flag if is_gnu else _find_llvm_pass)(triage, failure, command, levels[bad])
 

@@ -13,6 +13,7 @@ from harness.model.matrix import Cell, CompilerRequest
 from harness.model.results import Status, first_few
 from harness.model.versions import release
 from harness.toolchains import conda, pins
+from harness.toolchains.compilers import host_compilers
 from harness.toolchains.families import FAMILIES
 from harness.toolchains.host import Host
 from harness.toolchains.parts import Refusal
@@ -39,7 +40,7 @@ def listed(texts: Sequence[str], host: Host) -> Versions:
         try:
             request = values.compiler(text, {}, Path())
             if request.program:
-                host.compilers.at(request.program)
+                host_compilers(host).at(request.program)
                 # Builds of one compiler share a name, and may report the wrong version.
                 request = CompilerRequest(name=f"own{number}", program=request.program)
         except (ValueError, Refusal) as error:
@@ -75,7 +76,9 @@ def _majors(triage: Inquiry, cell: Cell, *, newer: bool) -> Versions:
         if (toolchain := triage.results[id].toolchain) and toolchain.compiler == family
     }
     in_run = {version[0] for version, _ in found.values()}
-    installed = {release(each.version)[0] for each in triage.host.compilers.of(FAMILIES[family])}
+    installed = {
+        release(each.version)[0] for each in host_compilers(triage.host).of(FAMILIES[family])
+    }
     floor = release(triage.setting.matrix.minimum.get(family, "1"))[0]
     newest = max(*in_run, *installed, _newest(family, triage.host) if newer else 0)
     for major in {*range(max(floor, min(in_run) - _OLDER), newest + 1), *installed} - in_run:

@@ -28,7 +28,6 @@ _DIFFERS = Kind.BEHAVIOUR_DIFFERS
 _FUSED = "floating-point operations not being fused"
 _ELIDED = "every allocation being made, though one that is not used may be left out"
 _CASTS = r"reinterpret_cast|\bunion\b|void\s*\*|\w\s*[*&]+\s*\)\s*[\w&(]|\*\s*>\s*\("
-_DEVICE = Cure("--fmad=false", _FUSED, _DIFFERS)
 _FLAGS = (
     Cure("-fno-allocation-dce", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
     Cure("-fno-builtin", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
@@ -54,7 +53,8 @@ _FLAGS = (
 
 def for_command(command: Command, text: str) -> list[Cure]:
     """Return the diagnostic flags that are worth trying on this command and source text."""
-    known = [*[_DEVICE] * command.is_nvcc, *_FLAGS]
+    unfused = command.device_driver and command.device_driver.device_flags.get("-ffp-contract=off")
+    known = [Cure(unfused, _FUSED, _DIFFERS), *_FLAGS] if unfused else _FLAGS
     return [each for each in known if re.search(each.tried_if, f"{' '.join(command.flags)} {text}")]
 
 

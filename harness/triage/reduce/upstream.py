@@ -65,7 +65,7 @@ def _versions(
     triage: Inquiry, failure: Lead, best: Sample, output: Callable[[list[str]], str]
 ) -> str:
     toolchain = triage.runner.observe(failure.experiment(failure.example)).toolchain
-    commands = [[best.command.program, "--version"]] if best.command.is_nvcc else []
+    commands = [[best.command.program, "--version"]] if best.command.device_driver else []
     commands += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
     answers = [f"$ {process.command_line(words)}\n{output(words)}" for words in commands]
     return "\n\n".join([*answers, f"Host: {platform.platform()}"])
@@ -75,7 +75,7 @@ def _headline(triage: Inquiry, failure: Lead, best: Sample) -> str:
     who = "The compiler"
     if toolchain := triage.results[failure.example.id].toolchain:
         who = f"{toolchain.compiler} {toolchain.version}"
-        who = f"nvcc {toolchain.cuda}" if best.command.is_nvcc else who
+        who = f"nvcc {toolchain.cuda}" if best.command.device_driver else who
     verb = "crashes" if failure.kind is Kind.COMPILER_CRASH else "rejects this source"
     fence = _fence(failure.title, 1)
     return f"{who} {verb}: {fence} {one_line(failure.title)} {fence}"
