@@ -16,12 +16,12 @@ from pathlib import Path
 
 from benchmarks.timing import ROOT, settle, timed
 from harness import load_matrix, plan
-from harness.cmake.additions import assertions_on
-from harness.cmake.tree import program
-from harness.toolchains.backends.cuda_devices import visible_devices
-from harness.toolchains.host import Host
-from harness.toolchains.recipe import Recipe
-from harness.toolchains.resolution import resolve
+from harness.cmake.cell_dir import build_tool_path
+from harness.cmake.configure.injected_scripts import assertion_settings
+from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
+from harness.toolchains.build_config import BuildConfig
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.resolve.resolver import resolve_cell
 
 NEEDS_A_GPU = "test_cuda"
 EDITED = "src/passes.cpp"
@@ -48,8 +48,8 @@ class Project:
             print("Installing the toolchains first.", flush=True)
             timed([*self._command, "--build-only"])
             self.wipe()
-        matrix, host = plan(load_matrix(file), offline=True).matrix, Host(offline=True)
-        resolved = [resolve(matrix, cell, host) for cell in matrix.cells]
+        matrix, host = plan(load_matrix(file), offline=True).matrix, PlanningHost(offline=True)
+        resolved = [resolve_cell(matrix, cell, host) for cell in matrix.cells]
         for each in (each for each in resolved if not each.recipe):
             sys.exit(f"{each.planned.id} is {each.planned.status}: {each.planned.reason}")
         self.cells = [each.recipe for each in resolved if each.recipe]
@@ -72,25 +72,32 @@ class Project:
             for cell in self.cells
         )
 
-    def least_after_an_edit(self, cells: Sequence[Recipe]) -> float:
+    def least_after_an_edit(self, cells: Sequence[BuildConfig]) -> float:
         """Time a fresh configure of each cell, and the compile and links that the edit causes."""
         shutil.rmtree(self._folder / "fresh", ignore_errors=True)
         return sum(self._configure(cell, "fresh") + self._ninja(cell) for cell in cells)
 
-    def _configure(self, cell: Recipe, folder: str) -> float:
-        defines = {**cell.plus(assertions_on(cell)).defines, "CMAKE_MAKE_PROGRAM": program("ninja")}
+    def _configure(self, cell: BuildConfig, folder: str) -> float:
+        defines = {
+            **cell.plus(assertion_settings(cell)).defines,
+            "CMAKE_MAKE_PROGRAM": build_tool_path("ninja"),
+        }
         if variable := self._project.std_variable:
             defines[variable] = str(cell.std)
         places = ["-S", str(self._project.source), "-B", str(self._folder / folder / cell.cell.id)]
         flags = [f"-D{name}={value}" for name, value in defines.items()]
-        return timed([program("cmake"), *places, "-GNinja", *flags], envs=[cell.env]).seconds
+        return timed(
+            [build_tool_path("cmake"), *places, "-GNinja", *flags], envs=[cell.env]
+        ).seconds
 
-    def _ninja(self, cell: Recipe) -> float:
+    def _ninja(self, cell: BuildConfig) -> float:
         build = self._folder / "loop" / cell.cell.id
-        return timed([program("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env]).seconds
+        return timed(
+            [build_tool_path("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env]
+        ).seconds
 
-    def _test(self, cell: Recipe) -> float:
-        left_out = () if visible_devices() else (NEEDS_A_GPU,)
+    def _test(self, cell: BuildConfig) -> float:
+        left_out = () if visible_nvidia_gpus() else (NEEDS_A_GPU,)
         found = (self._folder / "loop" / cell.cell.id).glob("tests/test_*")
         started = time.perf_counter()
         with ThreadPoolExecutor(self._cores) as pool:

@@ -6,27 +6,29 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.engine.remembering import remember
 from harness.model import events
 from harness.model.results import (
     CaseResult,
-    Diagnostic,
+    CellStatus,
+    CompilerDiagnostic,
     PlannedCell,
     Run,
-    Source,
-    Status,
+    SourceRevision,
     Verdict,
 )
-from harness.record.state import RunState
+from harness.pipeline.update_history import add_to_history
+from harness.results.run_state import RunState
 
 CELLS, CASES, OBJECTS, WARNINGS, NIGHTS = 200, 2500, 300, 50, 35
 
 
 def night(number: int, usual_seconds: Mapping[str, float]) -> Run:
-    cells = tuple(PlannedCell(id=f"cell{n}", axes={}, status=Status.READY) for n in range(CELLS))
+    cells = tuple(
+        PlannedCell(id=f"cell{n}", axes={}, status=CellStatus.READY) for n in range(CELLS)
+    )
     started = events.RunStarted(
         at=number * 86_401.0,
-        source=Source(path="/source"),
+        source=SourceRevision(path="/source"),
         command=(),
         jobs=1,
         strict=False,
@@ -34,7 +36,9 @@ def night(number: int, usual_seconds: Mapping[str, float]) -> Run:
         cells=cells,
     )
     warnings = tuple(
-        Diagnostic(severity="warning", file=f"/source/{n}.cpp", message=f"unused variable 'x{n}'")
+        CompilerDiagnostic(
+            severity="warning", file=f"/source/{n}.cpp", message=f"unused variable 'x{n}'"
+        )
         for n in range(WARNINGS)
     )
     state = RunState(started, Path())
@@ -43,7 +47,7 @@ def night(number: int, usual_seconds: Mapping[str, float]) -> Run:
         results = tuple(result(case, seconds) for case, seconds in usual_seconds.items())
         state.apply(events.BuildFinished(cell=cell.id, diagnostics=warnings, compiled=compiled))
         state.apply(events.CasesFinished(cell=cell.id, results=results))
-        state.apply(events.CellFinished(cell=cell.id, status=Status.FAILED))
+        state.apply(events.CellFinished(cell=cell.id, status=CellStatus.FAILED))
     state.apply(events.RunFinished())
     return state.result()
 
@@ -67,7 +71,7 @@ def main() -> None:
             cases[random.randrange(CASES)] = new_case()
             run = night(number, dict(cases))
             start = time.perf_counter()
-            remember(run, file, 30)
+            add_to_history(run, file, 30)
             seconds = time.perf_counter() - start
             print(f"night {number}: {seconds:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
 

@@ -4,8 +4,16 @@ import random
 from dataclasses import dataclass
 from itertools import islice, product
 
-from harness.model.changes import Change, Changes, PastCell, PastRun
-from harness.model.results import CaseResult, CellResult, Run, Source, Span, Status, Verdict
+from harness.model.changes import PastCell, PastRun, RunChange, RunChanges
+from harness.model.results import (
+    CaseResult,
+    CellResult,
+    CellStatus,
+    Run,
+    SourceRevision,
+    StageSpan,
+    Verdict,
+)
 
 _NIGHTS = 14
 _DAY = 86_400
@@ -28,14 +36,14 @@ def made_up(shape: Shape) -> tuple[Run, list[PastRun]]:
     axes = islice(product(_COMPILERS, _BACKENDS, (14, 17, 20, 23)), shape.cells)
     cells = tuple(_cell(*each, shape, chance) for each in axes)
     new = tuple(
-        Change(cell=cell.id, binary=r.binary, case=r.case, before="passed", after=r.verdict)
+        RunChange(cell=cell.id, binary=r.binary, case=r.case, before="passed", after=r.verdict)
         for cell in cells
         for r in cell.tests
         if r.is_red
     )
     run = Run(
         folder="run",
-        source=Source(path="/src/project"),
+        source=SourceRevision(path="/src/project"),
         command=("harness", "run", "matrix.toml"),
         started=_STARTED,
         seconds=3600,
@@ -45,7 +53,7 @@ def made_up(shape: Shape) -> tuple[Run, list[PastRun]]:
         shard=None,
         exit_code=1,
         errors=(),
-        changes=Changes(since=_STARTED - _DAY, new_failures=new),
+        changes=RunChanges(since=_STARTED - _DAY, new_failures=new),
         fail_on_new=False,
         cells=cells,
     )
@@ -69,9 +77,9 @@ def _cell(compiler: str, backend: str, std: int, shape: Shape, chance: random.Ra
     return CellResult(
         id=f"{compiler}-cxx{std}-{backend}",
         axes={"compiler": compiler, "std": std, "backend": backend},
-        status=Status.FAILED if any(test.is_red for test in tests) else Status.PASSED,
+        status=CellStatus.FAILED if any(test.is_red for test in tests) else CellStatus.PASSED,
         seconds=600,
-        stages=tuple(Span(stage=name, start=start + at, seconds=s) for name, at, s in stages),
+        stages=tuple(StageSpan(stage=name, start=start + at, seconds=s) for name, at, s in stages),
         tests=tests,
     )
 

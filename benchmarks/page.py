@@ -22,7 +22,7 @@ from playwright.sync_api import Browser, Error, sync_playwright
 
 from benchmarks.nights import Shape, made_up
 from benchmarks.timing import settle
-from harness.report.junit import write_junit
+from harness.report.junit.write import write_junit
 
 SHAPES = {
     "tiny": Shape(cells=4, cases=50, failures=4),
@@ -49,7 +49,7 @@ def peer_writer(module: ModuleType, shape: Shape, path: Path) -> Callable[[], ob
 
 
 WRITERS = {
-    "harness": ("harness.report.page.write", page_writer),
+    "harness": ("harness.report.html.write", page_writer),
     "junit2html": ("junit2htmlreport.parser", peer_writer),
 }
 

@@ -5,7 +5,7 @@ from itertools import product
 
 from allpairspy import AllPairs
 
-from harness.matrix.pairwise import covering
+from harness.matrix.select.pairwise import pairwise_cover
 from harness.model.matrix import Cell, CompilerRequest
 
 GRIDS = [(3,) * 5, (5, 4, 4, 3, 3, 3, 2, 2), (20, 5, 5, 5, 4), (4,) * 6, (10,) * 4]
@@ -20,7 +20,7 @@ def main() -> None:
             for row in product(*axes)
         ]
         started = time.process_time()
-        ours = len(covering(cells))
+        ours = len(pairwise_cover(cells))
         between = time.process_time()
         theirs = len([*AllPairs(axes)])
         seconds = f"{between - started:.3f} s against {time.process_time() - between:.3f} s"

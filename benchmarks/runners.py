@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.timing import ROOT, Timed, settle, timed
-from harness.cmake.tree import program
-from harness.system import cache_layout
+from harness.cache import layout
+from harness.cmake.cell_dir import build_tool_path
 
 DEVICE = "device"
 PEERS = ("shards", "pytest")
@@ -64,10 +64,10 @@ class Build:
         return timed([*command, *self.flags, *flags])
 
     def forget(self) -> None:
-        shutil.rmtree(cache_layout.timings(self.source), ignore_errors=True)
+        shutil.rmtree(layout.timings(self.source), ignore_errors=True)
 
     def ctest(self) -> Timed:
-        return timed([program("ctest"), f"-j{self.cores}", "--test-dir", self.tree])
+        return timed([build_tool_path("ctest"), f"-j{self.cores}", "--test-dir", self.tree])
 
     def test_phase(self) -> float:
         """Of the last run: from the end of the build to the end of the cell."""

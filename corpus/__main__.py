@@ -14,14 +14,14 @@ from threading import Event
 from typing import Any
 
 from corpus import reference
-from harness.system.apt import Apt
+from harness.cache.apt import AptClient
 from harness.system.files import cache_folder
 
 PROJECTS = tomllib.loads(Path(__file__).with_name("projects.toml").read_text())
 GREEN = ("passed", "skipped", "disabled", "flaky")
 
 
-def fetch(name: str, folder: Path, apt: Apt) -> Path:
+def fetch(name: str, folder: Path, apt: AptClient) -> Path:
     home = folder / "sources" / name
     if not (found := list(home.glob("*/CMakeLists.txt"))):
         home.mkdir(parents=True, exist_ok=True)
@@ -122,7 +122,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.projects) - set(PROJECTS):
         parser.error(f"{min(unknown)} is not in the corpus. Choose from {', '.join(PROJECTS)}.")
-    if not Apt.is_available():
+    if not AptClient.is_available():
         parser.error("the corpus is of Debian 12's packages. Run it there, or in its container.")
     if missing := missing_packages(given.projects):
         install = ["apt-get", "install", "--yes", "--no-install-recommends", *missing]
@@ -133,7 +133,7 @@ def main() -> None:
     folder = given.folder.resolve()
     (folder / "reference").mkdir(parents=True, exist_ok=True)
     axes = [f"--{axis}={value}" for axis in ("compiler", "std") for value in vars(given)[axis]]
-    with Apt(Event(), sources=True) as apt:
+    with AptClient(Event(), sources=True) as apt:
         sources = {name: fetch(name, folder, apt) for name in given.projects}
     problems = [text for name, s in sources.items() for text in check(name, s, folder, axes)]
     sys.exit("\n".join(problems) or None)

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from harness.cmake.tree import program
+from harness.cmake.cell_dir import build_tool_path
 from harness.system.files import digest
 
 _GTEST_CASE = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] ([\w/.]+).* \(\d+ ms\)$", re.M)
@@ -32,7 +32,7 @@ class Test:
 
 def results(source: Path, defines: Mapping[str, str], kept: Path) -> tuple[str | None, list[Test]]:
     """The stage that failed, if one did, and the tests. The answer is kept, as it takes minutes."""
-    memo = kept / f"{source.name}-{digest([defines, program('cmake').stat().st_size])}.json"
+    memo = kept / f"{source.name}-{digest([defines, build_tool_path('cmake').stat().st_size])}.json"
     if not memo.exists():
         with tempfile.TemporaryDirectory(prefix="reference-") as scratch:
             failed, tests = _run(source, defines, Path(scratch), memo.with_suffix(".log"))
@@ -52,17 +52,17 @@ def _run(
     with log.open("w") as output:
 
         def call(name: str, *arguments: str | Path) -> bool:
-            command = [program(name), *arguments]
+            command = [build_tool_path(name), *arguments]
             return not subprocess.run(command, env=env, stdout=output, stderr=output).returncode
 
-        settings = {**defines, "CMAKE_MAKE_PROGRAM": str(program("ninja"))}
+        settings = {**defines, "CMAKE_MAKE_PROGRAM": str(build_tool_path("ninja"))}
         flags = [f"-D{name}={value}" for name, value in settings.items()]
         if not call("cmake", "-S", copy, "-B", build, "-G", "Ninja", *flags):
             return "configure", []
         failed = None if call("ninja", "-C", build, "-k", "0") else "build"
         whole = [f"--test-output-size-{which}=100000000" for which in ("passed", "failed")]
         call("ctest", "--test-dir", build, "--output-junit", report, *whole)
-    listing = subprocess.check_output([program("ctest"), "--show-only=json-v1"], cwd=build)
+    listing = subprocess.check_output([build_tool_path("ctest"), "--show-only=json-v1"], cwd=build)
     programs = {t["name"]: t.get("command", [""])[0] for t in json.loads(listing)["tests"]}
     cases = ElementTree.parse(report).iter("testcase")
     return failed, [_test(case, programs) for case in cases]

@@ -1,3 +1,3 @@
-from harness.frontends.cli import main
+from harness.cli.main import main
 
 main()

@@ -14,10 +14,9 @@ from typing import Any
 import nox
 import nox.registry
 
-from harness.frontends.bootstrap import explain_uv, python
-from harness.frontends.sessions import WIND_DOWN_SECONDS, sessions_of
+from harness.integrations import WIND_DOWN_SECONDS, explain_uv, matrix_sessions, python_command
 from harness.model.errors import HarnessError
-from harness.system import streams
+from harness.system import std_streams
 
 __all__ = ["sessions"]
 
@@ -31,10 +30,10 @@ def sessions(path: str | PathLike[str] = "matrices") -> None:
     file gives a session of its name, and `triage` explains a red run. None of them runs under a
     bare `nox`. A relative path starts at the noxfile.
     """
-    streams.open_missing()
+    std_streams.open_missing()
     nox.logger.logger.addFilter(explain_uv)
     try:
-        specs = [*sessions_of(Path(path))]
+        specs = [*matrix_sessions(Path(path))]
     except HarnessError as error:
         nox.logger.logger.error("error: %s", error)
         raise SystemExit(error.exit_code) from None
@@ -56,7 +55,7 @@ def _register(
 ) -> None:
     def run(session: nox.Session) -> None:
         session.run(
-            *python(session),
+            *python_command(session),
             *arguments,
             *session.posargs,
             log=False,

@@ -10,8 +10,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from harness import load_matrix
-from harness.system.limits import Limits
-from harness.toolchains import conda
+from harness.system.limits import HostLimits
+from harness.toolchains.install import conda
 from needs import NEEDS
 from support import FIXTURES, ROOT, needs_linux, run, skip_by, write
 
@@ -26,7 +26,7 @@ def pytest_sessionstart():
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait for a time limit or a sleeping case."""
-    return Limits().cores() + 1
+    return HostLimits().cores() + 1
 
 
 def pytest_collection_modifyitems(items):
@@ -69,9 +69,9 @@ def installed():
     skip_by(_FROM_CONDA)
 
     def prefix(spec):
-        bundle = conda.Bundle(name=spec, specs=(spec,))
+        bundle = conda.CondaEnv(name=spec, specs=(spec,))
         if not bundle.installed:
-            conda.install(bundle, lambda progress: None, threading.Event())
+            conda.install_conda_env(bundle, lambda progress: None, threading.Event())
         return bundle.prefix
 
     return prefix

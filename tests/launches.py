@@ -5,20 +5,20 @@ import tempfile
 from pathlib import Path
 from threading import Event
 
-from harness.system.strays import Mark
-from harness.testing.launch import Launch
+from harness.system.orphans import ProcessTag
+from harness.testing.process.launch import TestLaunch
 
 
 def launch(folder, *command, limit=60, **env):
     """It is good for one start."""
-    return Launch(
+    return TestLaunch(
         prefix=(),
         command=list(map(str, command)),
         cwd=folder,
         env={**os.environ, **{name: str(value) for name, value in env.items()}},
         scratch=Path(tempfile.mkdtemp(dir=folder)),
         limit=lambda case: limit,
-        mark=Mark(),
+        mark=ProcessTag(),
         stop=Event(),
     )
 

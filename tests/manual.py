@@ -13,8 +13,8 @@ from pathlib import Path
 import click
 from markdown_it import MarkdownIt
 
-from harness.cmake.tree import program
-from harness.frontends.cli import app
+from harness.cli.main import app
+from harness.cmake.cell_dir import build_tool_path
 from harness.system.files import cache_folder
 from support import FIXTURES, ROOT, environment, wrapper, write
 
@@ -142,7 +142,7 @@ class Reader:
         for name in ("harness", "nox", "tox", "pytest"):
             wrapper(tools / name, sys.executable, "-m", name)
         wrapper(tools / "python", sys.executable)
-        path = f"{tools}:{program('cmake').parent}:{environment()['PATH']}"
+        path = f"{tools}:{build_tool_path('cmake').parent}:{environment()['PATH']}"
         done = subprocess.run(
             ["bash", "-euo", "pipefail", "-xc", script],
             cwd=cwd or self.project,

@@ -1,6 +1,14 @@
 """Runs that never took place, for the tests of what reads them."""
 
-from harness.model.results import CaseResult, CellResult, Run, Source, Status, Toolchain, Verdict
+from harness.model.results import (
+    CaseResult,
+    CellResult,
+    CellStatus,
+    Run,
+    SourceRevision,
+    Toolchain,
+    Verdict,
+)
 
 
 def case(name, verdict="passed", message="", binary="test_ir", **more):
@@ -14,13 +22,13 @@ def cell(id, *tests, status=None, **more):
         "toolchain": Toolchain(compiler=compiler.rstrip("0123456789"), version="13.2.0"),
     }
     status = status or ("failed" if any(test.is_red for test in tests) else "passed")
-    return CellResult(id=id, status=Status(status), tests=tests, **fields | more)
+    return CellResult(id=id, status=CellStatus(status), tests=tests, **fields | more)
 
 
 def run_of(*cells, **more):
     fields = {
         "folder": "reports/latest",
-        "source": Source(path="/src/fuser", commit="0123456789abcdef", dirty=False),
+        "source": SourceRevision(path="/src/fuser", commit="0123456789abcdef", dirty=False),
         "command": ("harness", "run", "matrix.toml"),
         "started": 1_800_000_000.0,
         "seconds": 90.0,

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass, field
 
-from harness.engine.options import Reporting
-from harness.engine.recording import record
 from harness.model import events
 from harness.model.results import (
     RED,
     CaseResult,
-    Cause,
+    CellStatus,
+    NotRunCause,
     PlannedCell,
-    Source,
-    Status,
+    SourceRevision,
     Toolchain,
     Verdict,
 )
-from harness.record.masking import Mask
+from harness.pipeline.options import ReportOptions
+from harness.pipeline.run_lifecycle import record_run
+from harness.results.redaction.redactor import SecretRedactor
 
 DAY = 24 * 3600
 ORIGIN = 1_700_000_000
@@ -35,8 +35,13 @@ class Cell:
 
     def events(self, id, at, build_only):
         results = tuple(_result(*word.split("=")) for word in self.cases.split())
-        status = Status(self.status or ("failed" if any(r.is_red for r in results) else "passed"))
-        if status in RED - {Status.FAILED, Status.BUILD_FAILED} or status is Status.UNAVAILABLE:
+        status = CellStatus(
+            self.status or ("failed" if any(r.is_red for r in results) else "passed")
+        )
+        if (
+            status in RED - {CellStatus.FAILED, CellStatus.BUILD_FAILED}
+            or status is CellStatus.UNAVAILABLE
+        ):
             yield events.StageStarted(cell=id, stage="configure", at=at)
         else:
             yield events.StageStarted(cell=id, stage="build", at=at)
@@ -47,7 +52,7 @@ class Cell:
                 yield events.StageStarted(cell=id, stage="test", at=at)
             yield events.DevicesFound(cell=id, devices=self.devices, at=at)
             yield events.CasesFinished(cell=id, results=results, at=at)
-        if status is not Status.INTERRUPTED:
+        if status is not CellStatus.INTERRUPTED:
             yield events.CellFinished(cell=id, status=status, reason=self.reason, at=at)
 
 
@@ -58,7 +63,7 @@ def _result(name, outcome):
         case=None if name == "-" else name,
         verdict=Verdict(verdict.replace("forbidden", "flaky")),
         forbidden=verdict == "forbidden",
-        cause=Cause.NO_DEVICE if verdict == "not-run" else None,
+        cause=NotRunCause.NO_DEVICE if verdict == "not-run" else None,
         seconds=float(seconds or 0),
     )
 
@@ -76,7 +81,7 @@ class Nights:
         at = ORIGIN + day * DAY
         started = events.RunStarted(
             at=at - flags.pop("lead", 0),
-            source=Source(path=source, commit=flags.pop("commit", f"commit{day}")),
+            source=SourceRevision(path=source, commit=flags.pop("commit", f"commit{day}")),
             command=("harness", "run"),
             jobs=1,
             strict=False,
@@ -93,14 +98,14 @@ class Nights:
                 during()
             return events.RunFinished(at=at + 1, signal=signal)
 
-        reporting = Reporting(folder=self.folder / f"run{day}", history=self.history, **flags)
-        return record(started, Mask([]), reporting, [], act)
+        reporting = ReportOptions(folder=self.folder / f"run{day}", history=self.history, **flags)
+        return record_run(started, SecretRedactor([]), reporting, [], act)
 
 
 def _planned(id, cell):
     axes = {"compiler": "gcc", "std": 20, "backend": "cpu"}
     toolchain = Toolchain(compiler="gcc", version=cell.version)
-    return PlannedCell(id=id, axes=axes, status=Status.READY, toolchain=toolchain)
+    return PlannedCell(id=id, axes=axes, status=CellStatus.READY, toolchain=toolchain)
 
 
 def news(run):

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.record.journal import read_run
-from harness.report.as_json import write_json
+from harness.report.json_output import write_json
+from harness.results.journal import read_run
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

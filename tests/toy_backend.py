@@ -7,9 +7,9 @@ CMake variable TOY_FLAGS. The host always has one device, a chip2.
 import re
 
 from harness.backends.base import Backend
-from harness.model.results import Device
-from harness.toolchains.backends.base import BackendToolchain, Equipment
-from harness.toolchains.parts import Part
+from harness.model.results import GpuDevice
+from harness.toolchains.backends.base import BackendToolchain, Sdk
+from harness.toolchains.settings import BuildSettings
 
 
 class Toy(Backend):
@@ -25,7 +25,7 @@ class Toy(Backend):
 class ToyToolchain(BackendToolchain):
     def equip(self, cell, compiler, std, demands, host):
         flags = f"-DTOY_CHIP={min(self.targets(cell)).removeprefix('chip')}"
-        return Equipment(version="1.0", parts=(Part(defines={"TOY_FLAGS": flags}),))
+        return Sdk(version="1.0", parts=(BuildSettings(defines={"TOY_FLAGS": flags}),))
 
     def targets(self, cell):
         return frozenset(cell.backend.spell_architectures(cell.value("backend")))
@@ -34,7 +34,7 @@ class ToyToolchain(BackendToolchain):
         return frozenset(f"chip{n}" for n in re.findall(r"-DTOY_CHIP=(\d+)", command)) or None
 
     def devices(self, env, host):
-        return (Device(name="Toy", uuid="toy-0", architecture="chip2", driver="1"),)
+        return (GpuDevice(name="Toy", uuid="toy-0", architecture="chip2", driver="1"),)
 
     def selecting(self, uuids):
         return {"TOY_DEVICE": ",".join(uuids)}

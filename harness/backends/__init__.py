@@ -5,14 +5,15 @@ Matrix files are read with this package, so it uses the standard library alone.
 
 from collections.abc import Mapping
 
-from harness.backends.base import Backend, BackendAxis, Cpu
-from harness.backends.cuda import Cuda
-from harness.backends.hip import Hip
-from harness.backends.metal import Metal
-from harness.backends.sycl import Sycl
+from harness.backends.base import Backend, BackendAxis, CpuBackend
+from harness.backends.cuda import CudaBackend
+from harness.backends.hip import HipBackend
+from harness.backends.metal import MetalBackend
+from harness.backends.sycl import SyclBackend
 
 BACKENDS: Mapping[str, Backend] = {
-    backend.kind: backend for backend in (Cpu(), Cuda(), Hip(), Sycl(), Metal())
+    backend.kind: backend
+    for backend in (CpuBackend(), CudaBackend(), HipBackend(), SyclBackend(), MetalBackend())
 }
 """Every backend, by kind. A new backend is registered here, and nowhere else."""
 

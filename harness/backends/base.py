@@ -19,7 +19,7 @@ class BackendAxis(NamedTuple):
     """If true, a value is a version of the backend's SDK. If false, it is one of `examples`."""
 
 
-class VariablePatterns(NamedTuple):
+class CMakeVariablePatterns(NamedTuple):
     """The patterns that recognise a project's own CMake variable for one setting."""
 
     cmake: str
@@ -30,7 +30,7 @@ class VariablePatterns(NamedTuple):
     values: str
 
 
-class DeviceDriver(NamedTuple):
+class DeviceCompilerDriver(NamedTuple):
     """A device compiler that runs the host's compiler, and has flags of its own."""
 
     name: str
@@ -78,10 +78,10 @@ class Backend:
     """Whether the cell's compiler compiles the host code in the sources of `language`."""
     standard_may_lag = False
     """Whether its compiler may lack the cell's standard. If so, a project's own choice stands."""
-    architecture_variable: VariablePatterns | None = None
+    architecture_variable: CMakeVariablePatterns | None = None
     torch_variable = ""
     """The variable from which torch takes the architectures."""
-    driver: DeviceDriver | None = None
+    driver: DeviceCompilerDriver | None = None
 
     # The signs that a project uses it. Each is a pattern, and an empty one matches nothing.
     enabling_command = ""
@@ -147,7 +147,7 @@ class Backend:
         return f"{self.kind}-{'+'.join(architectures)}"
 
 
-class Cpu(Backend):
+class CpuBackend(Backend):
     """The backend of cells that have no device code."""
 
     kind = "cpu"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from harness.backends.base import (
     Backend,
     BackendAxis,
-    DeviceDriver,
-    VariablePatterns,
+    CMakeVariablePatterns,
+    DeviceCompilerDriver,
     enables_language,
 )
 from harness.backends.cuda_architectures import (
@@ -17,7 +17,7 @@ from harness.backends.cuda_architectures import (
     best_for,
     cuda_architectures,
     merged,
-    read,
+    read_cuda_architectures,
 )
 
 NATIVE = "cuda-native"
@@ -35,12 +35,12 @@ CUDA_COMPONENTS = (
 )
 
 
-class Cuda(Backend):
+class CudaBackend(Backend):
     """The CUDA backend. Its architectures are versions, and one may serve a later GPU too."""
 
     kind = "cuda"
     title = "CUDA"
-    toolchain = "harness.toolchains.backends.cuda:CudaToolchain"
+    toolchain = "harness.toolchains.backends.cuda.toolchain:CudaToolchain"
 
     examples = ("cuda-sm90", "cuda-sm80+sm90+ptx", NATIVE)
     axes = (
@@ -70,14 +70,14 @@ class Cuda(Backend):
     source_suffixes = ("cu",)
     uses_host_compiler = True
     standard_may_lag = True
-    architecture_variable = VariablePatterns(
+    architecture_variable = CMakeVariablePatterns(
         cmake="CMAKE_CUDA_ARCHITECTURES",
         uses=r"CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]",
         names=r"(.*_)?(CUDA|NVCC)_(ARCH(S|ITECTURES?)?(_LIST)?|COMPUTE_CAPABILIT(Y|IES))",
         values=r"(?i)((sm_)?\d[\d.]*[af]?(\+PTX|-real|-virtual)?[;, ]*|native|all|all-major|auto)*",
     )
     torch_variable = "TORCH_CUDA_ARCH_LIST"
-    driver = DeviceDriver(
+    driver = DeviceCompilerDriver(
         name="nvcc",
         warnings_as_errors=r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*",
         device_flags={"-O0": "-G", "-ffp-contract=off": "--fmad=false"},
@@ -99,7 +99,7 @@ class Cuda(Backend):
         if bare in ("native", "cudanative", "arch=native"):
             return NATIVE
         with suppress(ValueError):
-            if found := read(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
+            if found := read_cuda_architectures(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
                 return as_backend(found)
         return None
 
@@ -109,7 +109,7 @@ class Cuda(Backend):
 
     def take_architectures(self, text: str) -> tuple[list[str], str]:
         """Take every word, and spell it as torch does. Raise ValueError for a bad word."""
-        return [each.for_torch for each in read(text)], ""
+        return [each.for_torch for each in read_cuda_architectures(text)], ""
 
     def spell_architectures(self, value: str, like: str = "") -> list[str]:
         """Spell each as `80`, `8.0` or `sm_80`."""
@@ -117,13 +117,19 @@ class Cuda(Backend):
         return [a.for_torch if "." in like else prefix + a.name for a in cuda_architectures(value)]
 
     def match_architectures(self, supported: Sequence[str], requested: Sequence[str]) -> list[str]:
-        have, wanted = read(" ".join(supported)), read(" ".join(requested))
+        have, wanted = (
+            read_cuda_architectures(" ".join(supported)),
+            read_cuda_architectures(" ".join(requested)),
+        )
         chosen = filter(None, (best_for(request, have) for request in wanted))
         return [each.for_torch for each in merged(chosen)]
 
     def narrow(self, value: str, supported: Sequence[str]) -> str | None:
         # A family's PTX runs on that family alone.
-        listed = [replace(a, ptx=a.ptx and not a.suffix) for a in read(" ".join(supported))]
+        listed = [
+            replace(a, ptx=a.ptx and not a.suffix)
+            for a in read_cuda_architectures(" ".join(supported))
+        ]
         matched = ((request, best_for(request, listed)) for request in cuda_architectures(value))
         # The project's PTX is kept only where the cell asks for it, or could not run without.
         chosen = [

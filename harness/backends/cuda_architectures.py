@@ -18,7 +18,7 @@ _SEPARATOR = re.compile(r"""[\s;,\[\]"'\\]+|\+(?!ptx)""")
 
 
 @dataclass(frozen=True, kw_only=True, order=True)
-class Architecture:
+class CudaArchitecture:
     """A CUDA architecture to build for, with or without PTX."""
 
     number: int
@@ -46,7 +46,7 @@ class Architecture:
         return capability >= self.number and (portable or capability // 10 == self.number // 10)
 
 
-def read(text: str, native: Iterable[int] = ()) -> tuple[Architecture, ...]:
+def read_cuda_architectures(text: str, native: Iterable[int] = ()) -> tuple[CudaArchitecture, ...]:
     """Return the architectures that a list in any usual spelling names, or raise ValueError.
 
     `native` stands for the capabilities that are given. A bare `90` has no PTX.
@@ -56,13 +56,13 @@ def read(text: str, native: Iterable[int] = ()) -> tuple[Architecture, ...]:
     found = []
     for word in filter(None, _SEPARATOR.split(plain)):
         if word == "native":
-            if not (devices := [Architecture(number=number) for number in native]):
+            if not (devices := [CudaArchitecture(number=number) for number in native]):
                 raise ValueError("'native' means a host's GPUs, and here it has none to mean.")
             found += devices
         elif parts := _WORD.fullmatch(word):
             ptx = parts["kind"] == "compute" or parts["end"] in ("+ptx", "-virtual")
             number = int(parts["major"] + parts["minor"])
-            found.append(Architecture(number=number, suffix=parts["suffix"], ptx=ptx))
+            found.append(CudaArchitecture(number=number, suffix=parts["suffix"], ptx=ptx))
         else:
             raise ValueError(
                 f"'{word}' is not a CUDA architecture. Write one like 90, 9.0a, sm_90 or 9.0+PTX."
@@ -70,23 +70,25 @@ def read(text: str, native: Iterable[int] = ()) -> tuple[Architecture, ...]:
     return merged(found)
 
 
-def merged(architectures: Iterable[Architecture]) -> tuple[Architecture, ...]:
+def merged(architectures: Iterable[CudaArchitecture]) -> tuple[CudaArchitecture, ...]:
     """Sort the architectures and drop repeats. Each keeps PTX if any mention of it has PTX."""
     return tuple({each.name: each for each in sorted(architectures)}.values())
 
 
-def as_backend(architectures: Iterable[Architecture]) -> str:
+def as_backend(architectures: Iterable[CudaArchitecture]) -> str:
     """Return the value of the backend axis that names these architectures."""
     return "cuda-" + "+".join(f"sm{a.name}{'+ptx' * a.ptx}" for a in merged(architectures))
 
 
 @cache
-def cuda_architectures(backend: str) -> tuple[Architecture, ...]:
+def cuda_architectures(backend: str) -> tuple[CudaArchitecture, ...]:
     """Return the architectures in a value such as `cuda-sm80+sm90+ptx`, or none for another."""
-    return read(backend) if backend.startswith("cuda-sm") else ()
+    return read_cuda_architectures(backend) if backend.startswith("cuda-sm") else ()
 
 
-def best_for(request: Architecture, supported: Sequence[Architecture]) -> Architecture | None:
+def best_for(
+    request: CudaArchitecture, supported: Sequence[CudaArchitecture]
+) -> CudaArchitecture | None:
     """Return the supported architecture to build for a device like `request`, if one serves."""
     if special := [each for each in supported if each.suffix and each.number == request.number]:
         return min(special, key=lambda each: (each.suffix != request.suffix, each.suffix))

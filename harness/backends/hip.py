@@ -1,21 +1,21 @@
 """The declaration of HIP, for AMD's GPUs."""
 
-from harness.backends.base import Backend, VariablePatterns, enables_language
+from harness.backends.base import Backend, CMakeVariablePatterns, enables_language
 
 
-class Hip(Backend):
+class HipBackend(Backend):
     """The HIP backend. Code for one architecture runs on that architecture alone."""
 
     kind = "hip"
     title = "HIP"
-    toolchain = "harness.toolchains.backends.hip:HipToolchain"
+    toolchain = "harness.toolchains.backends.hip.toolchain:HipToolchain"
 
     examples = ("hip-gfx942",)
     architecture_prefix = "gfx"
     architecture_number = "[0-9a-f]+"
 
     language = "HIP"
-    architecture_variable = VariablePatterns(
+    architecture_variable = CMakeVariablePatterns(
         cmake="CMAKE_HIP_ARCHITECTURES",
         uses="HIP_ARCHITECTURES |--offload-arch=",
         names=r"(.*_)?((HIP|ROCM)_ARCH(S|ITECTURES)?|(AMD)?GPU_TARGETS)",

@@ -3,7 +3,7 @@
 from harness.backends.base import Backend
 
 
-class Metal(Backend):
+class MetalBackend(Backend):
     """The Metal backend. CMake has no such language, so projects compile shaders themselves."""
 
     kind = "metal"

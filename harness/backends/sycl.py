@@ -5,12 +5,12 @@ from harness.backends.base import Backend
 SYCL_FLAG = r"-fsycl(?![\w-])"
 
 
-class Sycl(Backend):
+class SyclBackend(Backend):
     """The SYCL backend. Its sources are C++, and the cell's own compiler compiles them."""
 
     kind = "sycl"
     title = "SYCL"
-    toolchain = "harness.toolchains.backends.sycl:SyclToolchain"
+    toolchain = "harness.toolchains.backends.sycl.toolchain:SyclToolchain"
     examples = ("sycl",)
 
     enabling_command = (

@@ -1,1 +1,78 @@
 """Everything that reads a CMake project, or that configures, audits or builds one cell of it."""
+
+from typing import TYPE_CHECKING
+
+from harness.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from harness.cmake.analysis.gpu_options import (
+        always_uses_backend,
+        backend_switch,
+        needs_a_gpu_backend,
+    )
+    from harness.cmake.analysis.inference import infer_for_project
+    from harness.cmake.analysis.parser import parse_cmake_commands, referenced_variables
+    from harness.cmake.analysis.requirements import with_project_requirements
+    from harness.cmake.analysis.scan import CMakeProjectScan, scan_cmake_project
+    from harness.cmake.analysis.variables import default_of_variable
+    from harness.cmake.auditing.audit import audit_nested_builds, audit_project
+    from harness.cmake.auditing.deviations import AuditDeviation
+    from harness.cmake.cell_dir import (
+        CELL_LOCK,
+        CMAKE_SCRIPTS,
+        STAMP,
+        CellDirectory,
+        build_tool_path,
+        cmake_root_folder,
+        lock_cell_folder,
+    )
+    from harness.cmake.configure.incremental import CellConfigurator
+    from harness.cmake.configure.injected_scripts import (
+        fetch_variables,
+        nested_assertion_settings,
+        shared_fetch_settings,
+    )
+    from harness.cmake.diagnostics.first_error import NINJA_FAILED_LINE, NINJA_STATUS_LINE
+    from harness.cmake.diagnostics.parse import DiagnosticParser
+    from harness.cmake.introspect.excluded_tests import (
+        ctest_scripts_text,
+        is_registered,
+        looks_like_test_program,
+        tests_left_out_of_all,
+    )
+    from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
+    from harness.cmake.introspect.ninja_graph import (
+        OBJECT_SUFFIXES,
+        NinjaStep,
+        files_made_from,
+        ninja_input_paths,
+        ninja_inputs,
+        ninja_steps,
+    )
+    from harness.cmake.ninja.dependencies import (
+        DependencyBuildError,
+        build_dependencies,
+        dependencies_to_build,
+    )
+    from harness.cmake.ninja.incremental import CellBuilder
+    from harness.cmake.ninja.launchers import launcher_settings
+    from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult
+    from harness.cmake.reuse.checkpoint import BUILT, CheckpointStore
+    from harness.cmake.reuse.environment import remember_environment, variables_changed_since
+    from harness.cmake.reuse.outside_files import first_changed_path, is_outside
+    from harness.cmake.reuse.products import files_made, is_scaffolding
+    from harness.cmake.workspace.git_copy import GitRepository, checkout_top
+    from harness.cmake.workspace.git_ignored import git_ignored_under
+    from harness.cmake.workspace.path_mapping import SourcePathMapper
+    from harness.cmake.workspace.permissions import is_world_readable, make_private
+    from harness.cmake.workspace.safe_paths import work_folder
+    from harness.cmake.workspace.snapshot import FileStatus, SourceSnapshot
+    from harness.cmake.workspace.source_copy import (
+        SOURCE_COPY_FOLDER,
+        SourceCopy,
+        list_tree,
+        source_copy_in,
+    )
+    from harness.cmake.workspace.sources import ProjectSources, read_sources
+else:
+    __getattr__ = lazy_exports(__file__)

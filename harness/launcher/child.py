@@ -6,11 +6,11 @@ import sys
 _CANNOT_START = 127
 _SIGNALLED = 128
 
-Outcome = tuple[int, bytes, bytes]
+CapturedOutput = tuple[int, bytes, bytes]
 """This holds the exit status as a shell gives it, the standard output and the standard error."""
 
 
-def capture(words: list[str], env: dict[str, str] | None = None) -> Outcome:
+def capture(words: list[str], env: dict[str, str] | None = None) -> CapturedOutput:
     """Run a command to its end, and return its exit status and what it printed."""
     try:
         code, stdout, stderr = _run(words, dict(os.environ) if env is None else env)
@@ -39,7 +39,7 @@ if sys.platform == "win32":
 
         return subprocess.call(words)
 
-    def _run(words: list[str], env: dict[str, str]) -> Outcome:
+    def _run(words: list[str], env: dict[str, str]) -> CapturedOutput:
         import subprocess
 
         done = subprocess.run(words, env=env, capture_output=True, check=False)
@@ -50,7 +50,7 @@ else:
     def _replace_this_process(words: list[str]) -> int:
         os.execvp(words[0], words)
 
-    def _run(words: list[str], env: dict[str, str]) -> Outcome:
+    def _run(words: list[str], env: dict[str, str]) -> CapturedOutput:
         # Importing subprocess would take longer than a hit in ccache does.
         import select
 

@@ -3,7 +3,7 @@
 import os
 
 from harness.launcher.identity import digest
-from harness.launcher.settings import GNU, MICROSOFT, Settings
+from harness.launcher.settings import GNU, MICROSOFT, CompilerLauncherSettings
 
 # The compilers' manuals name these as the variables that affect compiling. A compiler's identity
 # shows the effect of any other, but a nested build may change these for one command.
@@ -17,10 +17,12 @@ _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter")
 _CLANG_CL_DEPFILE = "-clang:-MF"
 
 
-class Compile:
+class CompilerInvocation:
     """One command that compiles one source into one object."""
 
-    def __init__(self, words: list[str], settings: Settings, dialect: str, compiler: str) -> None:
+    def __init__(
+        self, words: list[str], settings: CompilerLauncherSettings, dialect: str, compiler: str
+    ) -> None:
         self.words = words
         self.settings = settings
         self.dialect = dialect
@@ -39,7 +41,9 @@ class Compile:
         self.name = digest([self.context_digest, self.portable(words)])
 
     @classmethod
-    def of(cls, words: list[str], settings: Settings) -> "Compile | None":
+    def of(
+        cls, words: list[str], settings: CompilerLauncherSettings
+    ) -> "CompilerInvocation | None":
         """Return the command, unless it has an unknown compiler or makes no plain object."""
         if not (known := settings.compilers.get(os.path.realpath(words[0]))):
             return None

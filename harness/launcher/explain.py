@@ -2,13 +2,13 @@
 
 import os
 
-from harness.launcher.command import Compile
-from harness.launcher.kept import KeptObject
+from harness.launcher.command import CompilerInvocation
+from harness.launcher.kept import KeptObjectFile
 
 _MOST_PATHS = 3
 
 
-def why_not_kept(command: Compile, kept: KeptObject) -> str:
+def why_not_kept(command: CompilerInvocation, kept: KeptObjectFile) -> str:
     """Return the reason why the cell's last object could not be used."""
     if command.settings.recompile:
         return "CCACHE_DISABLE or CCACHE_RECACHE is set"
@@ -22,7 +22,7 @@ def why_not_kept(command: Compile, kept: KeptObject) -> str:
     return f"{', '.join(changed[:_MOST_PATHS])}{more} changed"
 
 
-def record_explanation(command: Compile, text: str) -> None:
+def record_explanation(command: CompilerInvocation, text: str) -> None:
     """Add a line about the command's object to the file that the harness prints afterwards."""
     path = command.settings.portable(command.absolute(command.output))
     with open(command.settings.explanations, "ab", buffering=0) as file:

@@ -3,27 +3,27 @@
 import os
 
 from harness.launcher import storage
-from harness.launcher.command import Compile
+from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import content, digest
-from harness.launcher.scan import Scan
+from harness.launcher.scan import CompileInputScan
 
 RECORD = ".record"
 
 
-class KeptObject:
+class KeptObjectFile:
     """The last object of one output path, as a hard link, with the record of how it was made."""
 
-    def __init__(self, command: Compile) -> None:
+    def __init__(self, command: CompilerInvocation) -> None:
         self._command = command
         self.name = digest(command.absolute(command.output))
         self._file = os.path.join(command.settings.objects, self.name)
         self.record = storage.load(self._file + RECORD) or {}
 
     @property
-    def scan(self) -> Scan | None:
+    def scan(self) -> CompileInputScan | None:
         """Return the scan that was made for this same command, if there is one."""
         is_same = self.record.get("command") == self._command.name
-        return Scan(**self.record["scan"]) if is_same else None
+        return CompileInputScan(**self.record["scan"]) if is_same else None
 
     def restore(self, key: str) -> tuple[bytes, bytes] | None:
         """Put the object in the build tree if it has that key. Return what its compiler printed."""
@@ -41,12 +41,12 @@ class KeptObject:
             return None
         return record["stdout"], record["stderr"]
 
-    def renew(self, scan: Scan) -> None:
+    def renew(self, scan: CompileInputScan) -> None:
         """Store a newer scan beside the object that was restored."""
         if (self._command.name, vars(scan)) != (self.record["command"], self.record["scan"]):
             self._save(scan, self.record)
 
-    def keep(self, scan: Scan, key: str | None, stdout: bytes, stderr: bytes) -> None:
+    def keep(self, scan: CompileInputScan, key: str | None, stdout: bytes, stderr: bytes) -> None:
         """Store the object that was just made. With no key, store only its scan."""
         command = self._command
         fields: dict[str, object] = {}
@@ -62,6 +62,6 @@ class KeptObject:
             pass  # The file system has no hard links, or no room.
         self._save(scan, fields)
 
-    def _save(self, scan: Scan, fields: dict[str, object]) -> None:
+    def _save(self, scan: CompileInputScan, fields: dict[str, object]) -> None:
         record = {**fields, "command": self._command.name, "scan": vars(scan)}
         storage.save(self._file + RECORD, record)

@@ -7,11 +7,11 @@ objects, so nothing depends on what it notices by itself.
 import os
 
 from harness.launcher import child, storage
-from harness.launcher.command import Compile
+from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import digest
-from harness.launcher.kept import KeptObject
-from harness.launcher.scan import Scan
-from harness.launcher.settings import Settings, is_in_cell
+from harness.launcher.kept import KeptObjectFile
+from harness.launcher.scan import CompileInputScan
+from harness.launcher.settings import CompilerLauncherSettings, is_in_cell
 
 REUSED, COMPILED = "reused", "compiled"
 _STATISTICS = "CCACHE_STATSLOG"
@@ -25,13 +25,13 @@ def main(words: list[str]) -> int:
     # This makes a project's own ccache call the launcher. A compiler that is a link to ccache
     # would call it again.
     os.environ.pop("CCACHE_PREFIX", None)
-    settings = Settings.inherited()
-    command = settings and Compile.of(words, settings)
+    settings = CompilerLauncherSettings.inherited()
+    command = settings and CompilerInvocation.of(words, settings)
     if not command:
         return child.hand_over(words)
     # The compiler would write through the hard link, into the object that is kept.
     storage.remove(command.output)
-    kept = KeptObject(command)
+    kept = KeptObjectFile(command)
     if not (scan := _scan(command, kept)):
         _explain(command, "went straight to the compiler, because not all its inputs can be known")
         return child.hand_over(words)
@@ -64,24 +64,26 @@ def main(words: list[str]) -> int:
     return _relay(code, stdout, stderr)
 
 
-def _never_cache(command: Compile, key: str) -> None:
+def _never_cache(command: CompilerInvocation, key: str) -> None:
     """Remember that the compile writes a file that no cache would bring back."""
     storage.save(_mark_of_uncacheable(command), True)
     if ccache := command.settings.ccache:
         child.capture([ccache, "--evict-namespace", key], _ccache_environment(command))
 
 
-def _mark_of_uncacheable(command: Compile) -> str:
+def _mark_of_uncacheable(command: CompilerInvocation) -> str:
     return os.path.join(command.settings.scans, f"{command.name}.uncacheable")
 
 
-def _scan(command: Compile, kept: KeptObject) -> Scan | None:
+def _scan(command: CompilerInvocation, kept: KeptObjectFile) -> CompileInputScan | None:
     """Return a scan that is current: the cell's own, another cell's, or a new one."""
     settings = command.settings
     if (own := kept.scan) and own.is_complete and own.is_current(settings):
         return own
     shared = os.path.join(settings.scans, command.name)
-    if (fields := storage.load(shared)) and (other := Scan(**fields)).is_current(settings):
+    if (fields := storage.load(shared)) and (other := CompileInputScan(**fields)).is_current(
+        settings
+    ):
         return other
     from harness.launcher import scanner
 
@@ -90,7 +92,9 @@ def _scan(command: Compile, kept: KeptObject) -> Scan | None:
     return new
 
 
-def _compile(command: Compile, key: str, *, is_shared: bool) -> tuple[str, int, bytes, bytes]:
+def _compile(
+    command: CompilerInvocation, key: str, *, is_shared: bool
+) -> tuple[str, int, bytes, bytes]:
     """Compile, through ccache if there is one.
 
     Return the object's origin, the status and output.
@@ -113,7 +117,7 @@ def _compile(command: Compile, key: str, *, is_shared: bool) -> tuple[str, int, 
     return REUSED if b"cache_hit" in _take_statistics(statistics) else COMPILED, *outcome
 
 
-def _ccache_environment(command: Compile) -> dict[str, str]:
+def _ccache_environment(command: CompilerInvocation) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not name.startswith("CCACHE_")}
     return env | command.settings.ccache_variables
 
@@ -131,7 +135,7 @@ def _take_statistics(statistics: str) -> bytes:
     return counters.partition(b"\n")[2]
 
 
-def _side_outputs(command: Compile, scan: Scan) -> list[str]:
+def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[str]:
     """Return the further files that the compiler wrote beside the object, as for coverage."""
     folder, name = os.path.split(command.absolute(command.output))
     stem, expected = f"{os.path.splitext(name)[0]}.", (name, os.path.basename(command.depfile))
@@ -140,14 +144,16 @@ def _side_outputs(command: Compile, scan: Scan) -> list[str]:
     return [path for path in paths if not (path.endswith(_OF_CMAKE) or scan.files.get(path))]
 
 
-def _report(command: Compile, source: str, kept: KeptObject) -> None:
+def _report(command: CompilerInvocation, source: str, kept: KeptObjectFile) -> None:
     """Add a line for the object to the log that the harness reads after the build."""
     line = f"{source} {kept.name} {command.absolute(command.output)}\n"
     with open(command.settings.log, "ab", buffering=0) as log:
         log.write(os.fsencode(line))
 
 
-def _explain(command: Compile, text: str, unusable: KeptObject | None = None) -> None:
+def _explain(
+    command: CompilerInvocation, text: str, unusable: KeptObjectFile | None = None
+) -> None:
     """Tell `--verbose` what became of the object, and why `unusable` was not reused."""
     if command.settings.explanations:
         from harness.launcher.explain import record_explanation, why_not_kept

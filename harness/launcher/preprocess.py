@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from harness.launcher import child
-from harness.launcher.command import Compile
+from harness.launcher.command import CompilerInvocation
 from harness.launcher.settings import MICROSOFT, NVCC
 
 _DIRECTIVE = re.compile(
@@ -21,7 +21,7 @@ FRAMEWORKS = " (framework directory)"
 """clang adds this to a directory that it searches for Apple's frameworks."""
 
 
-class Pass:
+class PreprocessorPass:
     """The result of one run of the preprocessor."""
 
     def __init__(self, words: list[str], text: bytes, messages: bytes) -> None:
@@ -68,19 +68,19 @@ class Pass:
                 stack.append(seen[marked])
 
 
-def passes(command: Compile) -> list[Pass]:
+def passes(command: CompilerInvocation) -> list[PreprocessorPass]:
     """Return every pass of the compile, or none if one of them fails."""
     results = []
     for words in _commands(command):
         # The list of directories is found by its English heading.
         code, text, messages = child.capture(words, {**os.environ, "LANGUAGE": "C"})
-        if code or not (result := Pass(words, text, messages)).files:
+        if code or not (result := PreprocessorPass(words, text, messages)).files:
             return []
         results.append(result)
     return results
 
 
-def _commands(command: Compile) -> Iterator[list[str]]:
+def _commands(command: CompilerInvocation) -> Iterator[list[str]]:
     """Yield the command of each preprocessor pass."""
     compiler = command.words[0]
     if command.dialect == MICROSOFT:

@@ -4,10 +4,10 @@ import os
 from _collections_abc import Iterator  # Already loaded, where collections.abc is not.
 
 from harness.launcher.identity import content, identity
-from harness.launcher.settings import Settings, is_in_cell
+from harness.launcher.settings import CompilerLauncherSettings, is_in_cell
 
 
-class Scan:
+class CompileInputScan:
     """The inputs of one compile. Its paths have a placeholder for the cell's directory."""
 
     def __init__(
@@ -27,11 +27,11 @@ class Scan:
         self.needs_place = needs_place
         """If true, the object may depend on where the cell's directory is."""
 
-    def is_current(self, settings: Settings) -> bool:
+    def is_current(self, settings: CompilerLauncherSettings) -> bool:
         """Say whether every file is as it was, and every absent path is absent still."""
         return next(self.changes(settings), None) is None
 
-    def changes(self, settings: Settings) -> Iterator[str]:
+    def changes(self, settings: CompilerLauncherSettings) -> Iterator[str]:
         """Yield the paths that are no longer as they were."""
         for path, state in self.files.items():
             if state is None:
@@ -41,6 +41,6 @@ class Scan:
                 yield path
 
 
-def state_of(path: str, settings: Settings) -> str | None:
+def state_of(path: str, settings: CompilerLauncherSettings) -> str | None:
     """Return the state of a portable path. A cell's files are made anew, so content decides."""
     return (content if is_in_cell(path) else identity)(settings.local(path))

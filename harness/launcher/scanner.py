@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterator
 
 from harness.launcher import clues
-from harness.launcher.command import Compile
+from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import FOLDER, changed_since, content, digest, digest_of_bytes
-from harness.launcher.preprocess import FRAMEWORKS, Pass, passes
-from harness.launcher.scan import Scan, state_of
+from harness.launcher.preprocess import FRAMEWORKS, PreprocessorPass, passes
+from harness.launcher.scan import CompileInputScan, state_of
 from harness.launcher.settings import MICROSOFT, is_in_cell
 
 
-def scan(command: Compile) -> Scan | None:
+def scan(command: CompilerInvocation) -> CompileInputScan | None:
     """Run the preprocessor. Return None for a compile whose inputs cannot all be known."""
     started, settings = time.time_ns(), command.settings
     flags = [*_with_response_files(command.flags)]
@@ -20,7 +20,7 @@ def scan(command: Compile) -> Scan | None:
         return None
     if any(clues.has_hidden_input(each.text) for each in results):
         return None
-    found = clues.Clues()
+    found = clues.HiddenInputSigns()
     for text in (os.fsencode(" ".join(flags)), *(each.messages for each in results)):
         found.read_command_line(text)
     contents, texts = {}, []
@@ -41,7 +41,7 @@ def scan(command: Compile) -> Scan | None:
     home = os.fsencode(settings.home)
     outputs = [digest_of_bytes(each.text.replace(home, b"\0")) for each in results]
     warnings = [command.portable(clues.warnings_in(each.messages)) for each in results]
-    return Scan(
+    return CompileInputScan(
         key=digest(
             [
                 command.context_digest,
@@ -74,7 +74,7 @@ def _with_response_files(words: list[str], seen: tuple[str, ...] = ()) -> Iterat
                 yield from _with_response_files(inner, (*seen, name))
 
 
-def _flags_that_count(command: Compile, sources: bytes) -> Iterator[str]:
+def _flags_that_count(command: CompilerInvocation, sources: bytes) -> Iterator[str]:
     """Yield the flags, except those whose whole effect is in the preprocessor's output."""
     for flag in command.flags:
         if not flag.startswith(command.preprocessor_flags):
@@ -87,7 +87,9 @@ def _flags_that_count(command: Compile, sources: bytes) -> Iterator[str]:
 
 
 def _sought(
-    command: Compile, results: list[Pass], tested: set[tuple[str | None, str]]
+    command: CompilerInvocation,
+    results: list[PreprocessorPass],
+    tested: set[tuple[str | None, str]],
 ) -> Iterator[str]:
     """Yield every path at which a header could appear, and change the outcome of a search."""
     folders = {command.absolute(folder) for each in results for folder in each.folders}

@@ -4,13 +4,13 @@ import os
 
 from harness.launcher import storage
 
-VARIABLE = "HARNESS_LAUNCHER"
+LAUNCHER_SETTINGS_VARIABLE = "HARNESS_LAUNCHER"
 """This variable names the settings file. Without it, the launcher only runs the compiler."""
 GNU, NVCC, MICROSOFT = "gnu", "nvcc", "microsoft"
 _HOME = "\0"
 
 
-class Settings:
+class CompilerLauncherSettings:
     """The settings that the compiler launchers of one build share.
 
     Paths under `home`, the cell's directory, are stored without it, so that cells can share scans.
@@ -44,9 +44,9 @@ class Settings:
         """With `--verbose`, each launcher adds to this file where its object came from."""
 
     @classmethod
-    def inherited(cls) -> "Settings | None":
+    def inherited(cls) -> "CompilerLauncherSettings | None":
         """Return the settings of the build that started this process, if a build did."""
-        fields = storage.load(os.environ.get(VARIABLE, ""))
+        fields = storage.load(os.environ.get(LAUNCHER_SETTINGS_VARIABLE, ""))
         return cls(**fields) if fields else None
 
     @property

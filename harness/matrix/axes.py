@@ -8,13 +8,13 @@ from math import prod
 from pathlib import Path
 
 from harness.backends import BACKEND_AXES
-from harness.matrix import values
-from harness.matrix.document import Node
+from harness.matrix.config import normalize
+from harness.matrix.config.document import TomlNode
 from harness.matrix.selectors import CASE_KEYS
 from harness.model.matrix import DEFAULTS, LEADING_AXES, Cell, CompilerRequest, Value
 
-Choice = Value | CompilerRequest
-Axes = Mapping[str, tuple[Choice, ...]]
+AxisValue = Value | CompilerRequest
+Axes = Mapping[str, tuple[AxisValue, ...]]
 
 MOST_CELLS = 200_000
 MOST_AXES = 32
@@ -29,7 +29,7 @@ _SYNONYMS = {
 }
 
 
-class Spellings:
+class AxisValueReader:
     """Reads axis values. A word of the user's stays as it was first written, whoever repeats it."""
 
     def __init__(self, aliases: Mapping[str, CompilerRequest]) -> None:
@@ -37,7 +37,7 @@ class Spellings:
         self.own: dict[str, dict[str, str]] = {}
         """The values of each axis of the user's so far, by `values.own_key`."""
 
-    def axes(self, nodes: Mapping[str, Node], base: Path) -> Axes:
+    def axes(self, nodes: Mapping[str, TomlNode], base: Path) -> Axes:
         axes = {}
         for axis, node in nodes.items():
             choices = [item.read(partial(self._choice, axis, base)) for item in node.items()]
@@ -46,20 +46,20 @@ class Spellings:
             axes[axis] = tuple(dict.fromkeys(choices))
         return axes
 
-    def cell(self, node: Node, base: Path) -> dict[str, Choice]:
+    def cell(self, node: TomlNode, base: Path) -> dict[str, AxisValue]:
         return {axis: only for axis, (only,) in self.axes(node.entries(), base).items()}
 
-    def _choice(self, axis: str, base: Path, text: str) -> Choice:
-        with values.as_one(text):
+    def _choice(self, axis: str, base: Path, text: str) -> AxisValue:
+        with normalize.as_one(text):
             if axis == "compiler":
-                return values.compiler(text.strip(), self._aliases, base)
-            value = values.value(axis, text)
+                return normalize.parse_compiler(text.strip(), self._aliases, base)
+            value = normalize.value(axis, text)
         if axis in DEFAULTS:
             return value
-        return self.own.setdefault(axis, {}).setdefault(values.own_key(text), str(value))
+        return self.own.setdefault(axis, {}).setdefault(normalize.own_key(text), str(value))
 
 
-def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
+def check_name(axis: str, node: TomlNode, selected: Collection[str]) -> None:
     """Refuses a slip for a built-in axis, which would otherwise pass as the user's own.
 
     An axis that a rule selects on is meant as it is written.
@@ -67,7 +67,7 @@ def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
     if axis in DEFAULTS:
         return
     folded = axis.lower()
-    if same := [name for name in DEFAULTS if values.squeezed(name) == values.squeezed(axis)]:
+    if same := [name for name in DEFAULTS if normalize.squeezed(name) == normalize.squeezed(axis)]:
         # Even if a rule selects on it: the id would say config_debug of a Release build.
         node.fail(f"unknown axis '{axis}'. Did you mean '{same[0]}'?")
     if axis in CASE_KEYS or not axis.isidentifier():
@@ -79,7 +79,7 @@ def check_name(axis: str, node: Node, selected: Collection[str]) -> None:
         node.fail(f"unknown axis '{axis}'. Did you mean '{near[0]}'?")
 
 
-def expand(axes: Axes, includes: Collection[Mapping[str, Choice]]) -> tuple[Cell, ...]:
+def expand(axes: Axes, includes: Collection[Mapping[str, AxisValue]]) -> tuple[Cell, ...]:
     """Raises ValueError."""
     if (count := prod(map(len, axes.values())) + len(includes)) > MOST_CELLS:
         sizes = " x ".join(f"{len(each)} {axis}" for axis, each in axes.items() if each[1:])
@@ -106,13 +106,13 @@ def expand(axes: Axes, includes: Collection[Mapping[str, Choice]]) -> tuple[Cell
     return tuple(cells.values())
 
 
-def varied(cell: Cell, changes: Mapping[str, Choice | None]) -> Cell:
+def vary_cell(cell: Cell, changes: Mapping[str, AxisValue | None]) -> Cell:
     """With other values on these axes. None takes an axis away."""
     row = {**cell.axes, "compiler": cell.compiler, **changes}
     return _cell({a: value for a, value in row.items() if value is not None}, included=False)
 
 
-def _cell(row: Mapping[str, Choice], *, included: bool) -> Cell:
+def _cell(row: Mapping[str, AxisValue], *, included: bool) -> Cell:
     compiler = row.get("compiler", CompilerRequest(name=DEFAULTS["compiler"]))
     assert isinstance(compiler, CompilerRequest)
     axes = dict(_LEADING)

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-MOST_DIAGNOSTICS = 500
+MAX_DIAGNOSTICS = 500
 """A cell keeps at most this many diagnostics, so one with this many may have had more."""
 
 
-class Change(Struct, frozen=True, kw_only=True, gc=False):
+class RunChange(Struct, frozen=True, kw_only=True, gc=False):
     """One difference between a run and an earlier run, in a cell or in one of its cases."""
 
     cell: str
@@ -18,42 +18,42 @@ class Change(Struct, frozen=True, kw_only=True, gc=False):
     message: str = ""
 
 
-class Changes(Struct, frozen=True, kw_only=True):
+class RunChanges(Struct, frozen=True, kw_only=True):
     """All the differences between a run and earlier runs, with one list for each kind."""
 
     since: float | None = None
     """The newest of the earlier runs began at this time. It is None if there was none."""
     commit: str | None = None
     """This is the commit of the newest earlier run."""
-    new_failures: tuple[Change, ...] = ()
+    new_failures: tuple[RunChange, ...] = ()
     """In these, `before` and `after` are a case's verdicts or a cell's statuses.
 
     `before` is None if no earlier run has the case. `message` is the start of the failure's
     message, or the cell's error.
     """
-    fixed: tuple[Change, ...] = ()
+    fixed: tuple[RunChange, ...] = ()
     """These are like `new_failures`, but have no message."""
-    still_failing: tuple[Change, ...] = ()
+    still_failing: tuple[RunChange, ...] = ()
     """These are like `new_failures`."""
-    newly_flaky: tuple[Change, ...] = ()
+    newly_flaky: tuple[RunChange, ...] = ()
     """These are like `new_failures`."""
-    vanished: tuple[Change, ...] = ()
+    vanished: tuple[RunChange, ...] = ()
     """These cases no longer exist. `before` is the case's last verdict."""
-    new_warnings: tuple[Change, ...] = ()
+    new_warnings: tuple[RunChange, ...] = ()
     """These have only a `message`, in the form `file:line: text [flag]`."""
-    slower_builds: tuple[Change, ...] = ()
+    slower_builds: tuple[RunChange, ...] = ()
     """These hold times, such as `12.5 s`.
 
     `message` names the object, or counts the objects whose times were added up.
     """
-    slower_cases: tuple[Change, ...] = ()
+    slower_cases: tuple[RunChange, ...] = ()
     """These hold times, such as `12.5 s`."""
-    toolchains: tuple[Change, ...] = ()
+    toolchains: tuple[RunChange, ...] = ()
     """These hold names and versions.
 
     `message` is `compiler`, `CUDA`, `SDK`, `device` or `driver`.
     """
-    unresolved: tuple[Change, ...] = ()
+    unresolved: tuple[RunChange, ...] = ()
     """These failed before, and now have neither failed nor been shown to be fixed.
 
     If the run has no result for one, `after` is None and `message` says why.

@@ -32,11 +32,11 @@ class HostError(HarnessError):
         )
 
 
-class Stopped(Exception):
+class RunStopped(Exception):
     """Raised to abandon the work in progress, because the run is stopping."""
 
 
-def suggest(word: str, valid: Iterable[str]) -> str:
+def suggest_spelling(word: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the nearest valid spelling, or else lists the valid ones."""
     by_folded = {choice.lower(): choice for choice in valid}
     if near := get_close_matches(word.lower(), by_folded, n=1, cutoff=0.5):

@@ -5,19 +5,19 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from harness.model.changes import Changes
-from harness.model.findings import Triage
-from harness.model.matrix import DEFAULT_TIMEOUT, Inference
+from harness.model.changes import RunChanges
+from harness.model.findings import TriageResult
+from harness.model.matrix import DEFAULT_TIMEOUT, InferredSetting
 from harness.model.results import (
     FORMAT,
     CaseResult,
-    Device,
-    Diagnostic,
+    CellStatus,
+    CompilerDiagnostic,
+    GpuDevice,
+    MatrixShard,
     PlannedCell,
-    Shard,
-    Source,
-    Status,
-    Wait,
+    ResourceWait,
+    SourceRevision,
 )
 
 
@@ -30,7 +30,7 @@ class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
     at: float = field(default_factory=time.time)
 
 
-class Origin(Struct, frozen=True, kw_only=True):
+class RunOrigin(Struct, frozen=True, kw_only=True):
     """What triage needs to build a run's cells again. Relative paths start at `folder`."""
 
     folder: str
@@ -41,7 +41,7 @@ class Origin(Struct, frozen=True, kw_only=True):
     timeout: float = DEFAULT_TIMEOUT
 
 
-class Basis(Struct, frozen=True, kw_only=True):
+class ResumeFingerprint(Struct, frozen=True, kw_only=True):
     """Digests of everything that must stay the same for a run to be resumed."""
 
     matrix: str
@@ -55,7 +55,7 @@ class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     """The first event of every journal, with the plan and the rules that judge the run."""
 
     format: int = FORMAT
-    source: Source
+    source: SourceRevision
     command: tuple[str, ...]
     jobs: int
     """This is 0 on a cluster, where each worker has its own number of jobs."""
@@ -67,9 +67,9 @@ class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     """
     build_only: bool
     narrowed: bool = False
-    shard: Shard | None = None
-    origin: Origin | None = None
-    basis: Basis | None = None
+    shard: MatrixShard | None = None
+    origin: RunOrigin | None = None
+    basis: ResumeFingerprint | None = None
     numbered_logs: tuple[str, ...] | None = None
     """In a merge, these logs got a number because their names were taken."""
     cells: tuple[PlannedCell, ...]
@@ -97,7 +97,7 @@ class CellPlanned(_Event, tag="CellPlanned", frozen=True, kw_only=True):
     planned: PlannedCell
 
 
-class CellSent(_Event, tag="CellSent", frozen=True, kw_only=True):
+class CellSentToWorker(_Event, tag="CellSent", frozen=True, kw_only=True):
     """A cell was sent to a cluster's worker, which runs the stages that follow."""
 
     cell: str
@@ -120,11 +120,11 @@ class StageStarted(_Event, tag="StageStarted", frozen=True, kw_only=True):
     stage: str
 
 
-class Waited(_Event, tag="Waited", frozen=True, kw_only=True):
+class WaitsRecorded(_Event, tag="Waited", frozen=True, kw_only=True):
     """A cell's current stage is about to end, and these were its waits for resources."""
 
     cell: str
-    waits: tuple[Wait, ...]
+    waits: tuple[ResourceWait, ...]
 
 
 class BuildProgressed(_Event, tag="BuildProgressed", frozen=True, kw_only=True):
@@ -139,11 +139,11 @@ class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
     """A cell's build has ended, with these diagnostics and compile times."""
 
     cell: str
-    diagnostics: tuple[Diagnostic, ...] = ()
+    diagnostics: tuple[CompilerDiagnostic, ...] = ()
     compiled: dict[str, float] = {}
 
 
-class BuildFellShort(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
+class BuildLeftIncomplete(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
     """A failed build left these programs unbuilt, or these tests unrun. Such events add up."""
 
     cell: str
@@ -151,7 +151,7 @@ class BuildFellShort(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
     never_ran: tuple[str, ...] = ()
 
 
-class KitKept(_Event, tag="KitKept", frozen=True, kw_only=True):
+class BuildSaved(_Event, tag="KitKept", frozen=True, kw_only=True):
     """A cell's build is ready for its tests. It stays in `home` while that has this `seal`."""
 
     cell: str
@@ -173,25 +173,25 @@ class KitKept(_Event, tag="KitKept", frozen=True, kw_only=True):
     """The cell's tests name these files and directories outside the project."""
 
 
-class Noted(_Event, tag="Noted", frozen=True, kw_only=True):
+class CellNoteAdded(_Event, tag="Noted", frozen=True, kw_only=True):
     """A note for the user was added to a cell."""
 
     cell: str
     text: str
 
 
-class Inferred(_Event, tag="Inferred", frozen=True, kw_only=True):
+class SettingInferred(_Event, tag="Inferred", frozen=True, kw_only=True):
     """The harness worked out a setting for a cell that the matrix did not give."""
 
     cell: str
-    inference: Inference
+    inference: InferredSetting
 
 
 class DevicesFound(_Event, tag="DevicesFound", frozen=True, kw_only=True):
     """These GPUs can run a cell's tests."""
 
     cell: str
-    devices: tuple[Device, ...]
+    devices: tuple[GpuDevice, ...]
 
 
 class CasesListed(_Event, tag="CasesListed", frozen=True, kw_only=True):
@@ -233,7 +233,7 @@ class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
     """A cell has ended with this status."""
 
     cell: str
-    status: Status
+    status: CellStatus
     reason: str | None = None
     log: str | None = None
 
@@ -251,17 +251,17 @@ class RunFinished(_Event, tag="RunFinished", frozen=True, kw_only=True):
     failed_fast: bool = False
 
 
-class Compared(_Event, tag="Compared", frozen=True, kw_only=True):
+class ComparedWithHistory(_Event, tag="Compared", frozen=True, kw_only=True):
     """The finished run was compared with its history."""
 
-    changes: Changes
+    changes: RunChanges
     fail_on_new: bool
 
 
-class Triaged(_Event, tag="Triaged", frozen=True, kw_only=True):
+class TriageFinished(_Event, tag="Triaged", frozen=True, kw_only=True):
     """The run was triaged. These findings replace those of any earlier triage."""
 
-    triage: Triage
+    triage: TriageResult
 
 
 Event = (
@@ -269,16 +269,16 @@ Event = (
     | RunResumed
     | InstallProgressed
     | CellPlanned
-    | CellSent
+    | CellSentToWorker
     | CellReset
     | StageStarted
-    | Waited
+    | WaitsRecorded
     | BuildProgressed
     | BuildFinished
-    | BuildFellShort
-    | KitKept
-    | Noted
-    | Inferred
+    | BuildLeftIncomplete
+    | BuildSaved
+    | CellNoteAdded
+    | SettingInferred
     | DevicesFound
     | CasesListed
     | CasesFinished
@@ -286,8 +286,8 @@ Event = (
     | CellFinished
     | HostFailed
     | RunFinished
-    | Compared
-    | Triaged
+    | ComparedWithHistory
+    | TriageFinished
 )
 Emit = Callable[[Event], None]
 

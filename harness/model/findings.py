@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     """The category of cause that triage gives a failure."""
 
     COMPILER_CRASH = "compiler-crash"
@@ -19,18 +19,18 @@ class Kind(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Pair(Struct, frozen=True, kw_only=True):
+class BisectedVersions(Struct, frozen=True, kw_only=True):
     """The result of a bisection: the last version that passes, and the first that fails."""
 
     last_good: str
     first_bad: str
 
 
-class Finding(Struct, frozen=True, kw_only=True):
+class TriageFinding(Struct, frozen=True, kw_only=True):
     """What triage found out about one failure. A fact that it could not establish is None."""
 
     stage: str
-    kind: Kind
+    kind: FindingKind
     title: str
     """This names the cause, as far as it is known. Otherwise it is the same as `message`."""
     message: str | None = None
@@ -48,7 +48,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     line: int | None
     last_good: str | None
     first_bad: str | None
-    bisected: Pair | None
+    bisected: BisectedVersions | None
     untried: tuple[str, ...] = ()
     """These versions lie between the closest pair, and their result is not known."""
     first_bad_commit: str | None
@@ -58,9 +58,9 @@ class Finding(Struct, frozen=True, kw_only=True):
     """This directory holds an upstream report. Its path is relative to the run directory."""
 
 
-class Triage(Struct, frozen=True, kw_only=True):
+class TriageResult(Struct, frozen=True, kw_only=True):
     """All the findings from the triage of a run."""
 
     complete: bool
     """This is false if the time budget or a signal ended the triage early."""
-    findings: tuple[Finding, ...]
+    findings: tuple[TriageFinding, ...]

@@ -68,7 +68,7 @@ class Cell:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Term:
+class SelectorTerm:
     """One alternative of a selector: a glob over the name, a version specifier, or both."""
 
     pattern: str | None = None
@@ -77,12 +77,12 @@ class Term:
     """A name that matches as it is written, before its version is known."""
 
 
-When = Mapping[str, tuple[Term, ...]]
+Selector = Mapping[str, tuple[SelectorTerm, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exclude:
-    when: When
+class ExcludeRule:
+    when: Selector
     reason: str
 
 
@@ -97,8 +97,8 @@ class BuildOptions(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Override:
-    when: When = field(default_factory=dict)
+class OverrideRule:
+    when: Selector = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
@@ -110,7 +110,7 @@ class Override:
 class TestRule:
     """How the cases that `when` selects are run. None leaves a setting as it is."""
 
-    when: When = field(default_factory=dict)
+    when: Selector = field(default_factory=dict)
     gpus: int | None = None
     launcher: tuple[str, ...] | None = None
     timeout: float | None = None
@@ -125,10 +125,10 @@ class TestRule:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunnerRule:
+class CiRunnerRule:
     """Where a CI service runs the cells that `when` selects. None leaves a setting as it is."""
 
-    when: When
+    when: Selector
     labels: tuple[str, ...] | None
     image: str | None
     system: str | None
@@ -137,7 +137,7 @@ class RunnerRule:
 
 @dataclass(frozen=True, kw_only=True)
 class PytestSuite:
-    when: When
+    when: Selector
     name: str
     paths: tuple[str, ...]
     arguments: tuple[str, ...]
@@ -145,7 +145,7 @@ class PytestSuite:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Archive:
+class DependencyArchive:
     url: str
     """Or an absolute path."""
     sha256: str
@@ -153,18 +153,18 @@ class Archive:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dependency:
+class DeclaredDependency:
     """It comes from `prefix_env` where that is set, else from the one other place that is given."""
 
     name: str
-    when: When = field(default_factory=dict)
+    when: Selector = field(default_factory=dict)
     prefix_env: str | None = None
     prefix: Path | None = None
     git: str | None = None
     commit: str | None = None
     subdirectory: str = ""
     defines: Mapping[str, str] = field(default_factory=dict)
-    archives: tuple[Archive, ...] = ()
+    archives: tuple[DependencyArchive, ...] = ()
     conda: tuple[str, ...] = ()
     python: str | None = None
     variable: str | None = None
@@ -172,7 +172,7 @@ class Dependency:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Project:
+class ProjectSettings:
     source: Path
     targets: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
@@ -187,7 +187,7 @@ class Project:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inference:
+class InferredSetting:
     """What the harness has worked out about a project, and the matrix could have said."""
 
     key: str
@@ -203,33 +203,33 @@ class Inference:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Needs:
+class ProjectRequirements:
     """What planning has read from the project's CMake files."""
 
     googletest: str | None = "package"
     """How it looks for one: as a `package`, by the `name` of its library, or not at all."""
-    presets: Mapping[str, Override] = field(default_factory=dict)
-    inferred: tuple[Inference, ...] = ()
+    presets: Mapping[str, OverrideRule] = field(default_factory=dict)
+    inferred: tuple[InferredSetting, ...] = ()
     cmake_text: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Matrix:
     path: Path | None
-    project: Project
+    project: ProjectSettings
     cells: tuple[Cell, ...]
     minimum: Mapping[str, str]
-    excludes: tuple[Exclude, ...]
-    overrides: tuple[Override, ...]
+    excludes: tuple[ExcludeRule, ...]
+    overrides: tuple[OverrideRule, ...]
     """In the order that they apply: the project's defines, the rules, then `-D`."""
     tests: tuple[TestRule, ...]
     pytest: tuple[PytestSuite, ...] | None
     """None leaves the suites to inference."""
-    dependencies: tuple[Dependency, ...]
+    dependencies: tuple[DeclaredDependency, ...]
     flags: tuple[str, ...]
     """The command-line flags that, with `path`, give this matrix."""
-    runners: tuple[RunnerRule, ...] = ()
-    needs: Needs = field(default_factory=Needs)
+    runners: tuple[CiRunnerRule, ...] = ()
+    needs: ProjectRequirements = field(default_factory=ProjectRequirements)
     content: str = field(default="", repr=False)
     """What the file and `-D` say, but for where the source and the compilers lie."""
 

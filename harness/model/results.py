@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from msgspec import Struct, structs
 
-from harness.model.changes import Changes
-from harness.model.findings import Triage
+from harness.model.changes import RunChanges
+from harness.model.findings import TriageResult
 
 FORMAT = 1
 """This is the version of the journal's format and of the JSON output."""
@@ -15,7 +15,7 @@ INCOMPLETE = 3
 """This is the exit code of a run that finished without a failure, but tested too little."""
 
 
-class Status(StrEnum):
+class CellStatus(StrEnum):
     """The state of a cell in a plan, or how the cell ended in a run."""
 
     EXCLUDED = "excluded"
@@ -45,7 +45,7 @@ class Verdict(StrEnum):
     NOT_RUN = "not-run"
 
 
-class Cause(StrEnum):
+class NotRunCause(StrEnum):
     """The reason why a test case was not run."""
 
     NO_DEVICE = "no-device"
@@ -61,17 +61,17 @@ class EmptySelection(StrEnum):
     NONE_SELECTED = "no case is among those selected"
 
 
-LEFT_OUT = frozenset({Status.EXCLUDED, Status.UNAVAILABLE})
+LEFT_OUT = frozenset({CellStatus.EXCLUDED, CellStatus.UNAVAILABLE})
 """A cell with one of these statuses is not built at all."""
-BROKEN = frozenset({Status.CONFIGURE_FAILED, Status.MISMATCH, Status.BUILD_FAILED})
+BROKEN = frozenset({CellStatus.CONFIGURE_FAILED, CellStatus.MISMATCH, CellStatus.BUILD_FAILED})
 """A cell with one of these statuses failed before its tests, in configure, audit or build."""
-RED = BROKEN | {Status.FAILED}
+RED = BROKEN | {CellStatus.FAILED}
 """A cell with one of these statuses makes the run fail."""
 FAILING = frozenset({Verdict.FAILED, Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.UNEXPECTED_PASS})
 NOT_EXERCISED = frozenset({Verdict.SKIPPED, Verdict.DISABLED, Verdict.NOT_RUN})
 
 
-class Source(Struct, frozen=True, kw_only=True):
+class SourceRevision(Struct, frozen=True, kw_only=True):
     """The source directory that a run built, and its git commit if it has one."""
 
     path: str
@@ -96,7 +96,7 @@ class Toolchain(Struct, frozen=True, kw_only=True):
     """A run will install these before it builds the cell."""
 
 
-class Device(Struct, frozen=True, kw_only=True):
+class GpuDevice(Struct, frozen=True, kw_only=True):
     """A GPU that tests can run on."""
 
     name: str
@@ -112,7 +112,7 @@ class Device(Struct, frozen=True, kw_only=True):
         return f"{self.name}, driver {self.driver}"
 
 
-class Way(StrEnum):
+class CaseRunMode(StrEnum):
     """How a case was run: in a batch, in a process of its own, or with its whole binary."""
 
     BATCH = "batch"
@@ -122,14 +122,14 @@ class Way(StrEnum):
 
 # A run may have millions of the next two records. Neither can be part of a reference cycle, so the
 # garbage collector need not track them.
-class Attempt(Struct, frozen=True, kw_only=True, gc=False):
+class CaseAttempt(Struct, frozen=True, kw_only=True, gc=False):
     """One execution of a test case, which may be run several times."""
 
     verdict: Verdict
     seconds: float = 0.0
     message: str = ""
     output: str = ""
-    way: Way = Way.BATCH
+    way: CaseRunMode = CaseRunMode.BATCH
 
 
 class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
@@ -140,10 +140,10 @@ class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
     verdict: Verdict
     seconds: float = 0.0
     message: str = ""
-    cause: Cause | None = None
+    cause: NotRunCause | None = None
     output: str = ""
     labels: tuple[str, ...] = ()
-    attempts: tuple[Attempt, ...] = ()
+    attempts: tuple[CaseAttempt, ...] = ()
     """If the case ran more than once, these are all of its attempts in order."""
     unconfirmed: bool = False
     """If true, the case failed, and the way that the harness ran it may be the cause."""
@@ -163,7 +163,7 @@ class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
         return self.message.rpartition("\n")[0] if self.unconfirmed else self.message
 
 
-class Diagnostic(Struct, frozen=True, kw_only=True):
+class CompilerDiagnostic(Struct, frozen=True, kw_only=True):
     """An error or a warning of a compiler or a linker."""
 
     severity: str
@@ -183,7 +183,7 @@ class Diagnostic(Struct, frozen=True, kw_only=True):
         return "[-Werror=" in self.text or "[-Werror," in self.text
 
 
-class Wait(Struct, frozen=True, kw_only=True):
+class ResourceWait(Struct, frozen=True, kw_only=True):
     """A period in which a cell ran nothing, because it waited for a core, a GPU or a lock."""
 
     start: float
@@ -191,18 +191,18 @@ class Wait(Struct, frozen=True, kw_only=True):
     seconds: float
 
 
-class Span(Struct, frozen=True, kw_only=True):
+class StageSpan(Struct, frozen=True, kw_only=True):
     """The time that a cell spent in one stage."""
 
     stage: str
     start: float
     """This counts the seconds from the start of the run."""
     seconds: float
-    waits: tuple[Wait, ...] = ()
+    waits: tuple[ResourceWait, ...] = ()
     """The cell spent these parts of `seconds` waiting."""
 
 
-class Shard(Struct, frozen=True, kw_only=True):
+class MatrixShard(Struct, frozen=True, kw_only=True):
     """One of the parts into which `--shard` divides a matrix."""
 
     number: int
@@ -215,7 +215,7 @@ class Shard(Struct, frozen=True, kw_only=True):
     elsewhere: int = 0
     """The other shards have this many cells to run."""
 
-    def of_only(self, cells: Iterable[str]) -> "Shard":
+    def of_only(self, cells: Iterable[str]) -> "MatrixShard":
         """Return the shard with only these cells.
 
         It is still the same shard, so a merge notices that the other shards are missing.
@@ -229,7 +229,7 @@ class PlannedCell(Struct, frozen=True, kw_only=True):
     id: str
     axes: dict[str, str | int]
     toolchain: Toolchain | None = None
-    status: Status
+    status: CellStatus
     reason: str | None = None
     notes: tuple[str, ...] = ()
     command: tuple[str, ...] | None = None
@@ -245,11 +245,11 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     seconds: float = 0.0
     log: str | None = None
     """This log holds `reason`. Its path is relative to the run directory."""
-    devices: tuple[Device, ...] = ()
+    devices: tuple[GpuDevice, ...] = ()
     machines: tuple[str, ...] = ()
     """These workers of a cluster built and tested the cell."""
-    stages: tuple[Span, ...] = ()
-    diagnostics: tuple[Diagnostic, ...] = ()
+    stages: tuple[StageSpan, ...] = ()
+    diagnostics: tuple[CompilerDiagnostic, ...] = ()
     """These cover the whole build, even the files that were not compiled again."""
     compiled: dict[str, float] = {}
     """This gives the seconds for each object that was compiled, and not found in a cache."""
@@ -261,7 +261,7 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     """This estimates the seconds by which --split would have shortened the cell's tests."""
     tests: tuple[CaseResult, ...] = ()
 
-    def with_severity(self, severity: str) -> list[Diagnostic]:
+    def with_severity(self, severity: str) -> list[CompilerDiagnostic]:
         """Return the build's diagnostics of one severity, `error` or `warning`."""
         return [each for each in self.diagnostics if each.severity == severity]
 
@@ -270,7 +270,7 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
         """Return whether the cell reached its tests and did not fail, but no case really ran."""
         was_tested = bool(self.tests) or any(span.stage == "test" for span in self.stages)
         is_idle = all(result.verdict in NOT_EXERCISED for result in self.tests)
-        return self.status in (Status.BUILT, Status.PASSED) and was_tested and is_idle
+        return self.status in (CellStatus.BUILT, CellStatus.PASSED) and was_tested and is_idle
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -278,7 +278,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     folder: str
-    source: Source
+    source: SourceRevision
     command: tuple[str, ...]
     """This command repeats the run, apart from its selection of cells and cases."""
     started: float
@@ -290,14 +290,14 @@ class Run(Struct, frozen=True, kw_only=True):
     build_only: bool
     narrowed: bool
     """If true, only some of each cell's cases were selected."""
-    shard: Shard | None
+    shard: MatrixShard | None
     exit_code: int
     errors: tuple[str, ...]
     """These errors kept the harness itself from working."""
-    changes: Changes | None
+    changes: RunChanges | None
     """These are the differences from the runs in the history. It is None with no history."""
     fail_on_new: bool
-    triage: Triage | None = None
+    triage: TriageResult | None = None
     cells: tuple[CellResult, ...]
 
     @property
@@ -334,7 +334,7 @@ def count_failures(results: Iterable[CaseResult]) -> str:
     return ", ".join(f"{counted(n, 'case')} {verdict}" for verdict, n in sorted(counts.items()))
 
 
-def beginning(text: str, limit: int) -> str:
+def truncate_text(text: str, limit: int) -> str:
     """Cut a text to a number of characters, and add an ellipsis if it was longer."""
     return text if len(text) <= limit else f"{text[:limit]}..."
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from harness.model.results import Diagnostic, Run, Status, counted, first_few
-from harness.report.causes import faults, in_sources
-from harness.report.failures import excerpt, reproduction
+from harness.model.results import CellStatus, CompilerDiagnostic, Run, counted, first_few
+from harness.report.analysis.evidence import failure_excerpt, reproduce_command
+from harness.report.analysis.failure_groups import group_failures_by_cause, relative_to_sources
 from harness.report.markdown import as_markdown
-from harness.report.text import one_line, printable, terminal
+from harness.report.text import make_console, one_line, printable
 from harness.system.files import real
 
 # GitHub does not show a larger summary at all, nor more annotations of one level.
@@ -19,14 +19,14 @@ _MAX_ANNOTATIONS = 10
 _MAX_MESSAGE = 4000
 
 
-def announce(run: Run) -> None:
+def report_to_github(run: Run) -> None:
     """Write a run's step summary and annotations. Do nothing outside GitHub Actions."""
     if summary := os.getenv("GITHUB_STEP_SUMMARY"):
         _write_summary(run, Path(summary))
     if os.getenv("GITHUB_ACTIONS") == "true":
         files = _WorkspaceFiles(real(Path(os.getenv("GITHUB_WORKSPACE", "."))), run.source.path)
         lines = [*_errors(run, files), *islice(_warnings(run, files), _MAX_ANNOTATIONS)]
-        terminal().file.write("".join(f"{line}\n" for line in lines))
+        make_console().file.write("".join(f"{line}\n" for line in lines))
 
 
 def _write_summary(run: Run, path: Path) -> None:
@@ -50,7 +50,7 @@ class _WorkspaceFiles:
         """Return a file's path in the workspace, or None for one such as a system header."""
         if not file:
             return None
-        name = in_sources(file, self._source)
+        name = relative_to_sources(file, self._source)
         paths = [Path(self._source, name), self._workspace / name]
         if not (PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()):
             # A merged run's sources were in another machine's workspace.
@@ -65,15 +65,15 @@ class _WorkspaceFiles:
 def _errors(run: Run, files: _WorkspaceFiles) -> Sequence[str]:
     """Return the annotations for the harness's errors and for the groups of failures."""
     lines = [_annotation("error", error, "The harness") for error in run.errors[:3]]
-    cells, found = {cell.id: cell for cell in run.cells}, faults(run)
+    cells, found = {cell.id: cell for cell in run.cells}, group_failures_by_cause(run)
     room = _MAX_ANNOTATIONS - len(lines)
     shown = found[: room - 1] if found[room:] else found
     for group in shown:
         id, results = next(iter(group.cells.items()))
-        one_case = results[0] if results and cells[id].status is Status.FAILED else None
+        one_case = results[0] if results and cells[id].status is CellStatus.FAILED else None
         tail = [_in_cells([*group.cells])]
-        tail += filter(None, [reproduction(run, cells[id], one_case)])
-        message = "\n".join([excerpt(group, cells[id])[: _MAX_MESSAGE // 2], "", *tail])
+        tail += filter(None, [reproduce_command(run, cells[id], one_case)])
+        message = "\n".join([failure_excerpt(group, cells[id])[: _MAX_MESSAGE // 2], "", *tail])
         file = files.in_workspace(group.file)
         lines.append(_annotation("error", message, group.title, file, group.line))
     if more := found[len(shown) :]:
@@ -85,7 +85,7 @@ def _errors(run: Run, files: _WorkspaceFiles) -> Sequence[str]:
 
 def _warnings(run: Run, files: _WorkspaceFiles) -> Iterator[str]:
     """Yield an annotation for each line in the workspace that has a warning, new ones first."""
-    locations: dict[tuple[str | None, int | None], tuple[Diagnostic, dict[str, None]]] = {}
+    locations: dict[tuple[str | None, int | None], tuple[CompilerDiagnostic, dict[str, None]]] = {}
     for cell in run.cells:
         for each in cell.with_severity("warning"):
             locations.setdefault((each.file, each.line), (each, {}))[1][cell.id] = None

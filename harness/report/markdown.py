@@ -8,23 +8,23 @@ import html
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from harness.model.changes import Changes
+from harness.model.changes import RunChanges
 from harness.model.results import (
     BROKEN,
     RED,
     CellResult,
+    CellStatus,
     Run,
-    Status,
-    beginning,
     counted,
     first_few,
     tally,
+    truncate_text,
 )
-from harness.report.causes import Fault, faults
-from harness.report.change_groups import Group, cells_of, grouped
-from harness.report.failures import excerpt, left_out, reproduction
-from harness.report.text import case_name, one_line, standards_across
-from harness.report.verdict import verdict_of
+from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_changes
+from harness.report.analysis.evidence import describe_unbuilt, failure_excerpt, reproduce_command
+from harness.report.analysis.failure_groups import FailureGroup, group_failures_by_cause
+from harness.report.analysis.headline import run_headline
+from harness.report.text import case_name, grid_by_standard, one_line
 
 _T = TypeVar("_T")
 _MAX_ROWS = 250
@@ -32,7 +32,7 @@ _MAX_GROUPS = 50
 _MAX_ITEMS = 20
 _MAX_TEXT = 500
 _TRUNCATED = "\n\nThe rest does not fit here. See the run's `index.html` for the full report.\n"
-_STATUS_ICONS = {**dict.fromkeys(RED, "❌"), Status.PASSED: "✅", Status.EXCLUDED: ""}
+_STATUS_ICONS = {**dict.fromkeys(RED, "❌"), CellStatus.PASSED: "✅", CellStatus.EXCLUDED: ""}
 _TONE_ICONS = {"red": "❌", "amber": "⚠️", "green": "✅"}
 
 
@@ -49,7 +49,7 @@ def as_markdown(run: Run, max_bytes: int) -> str:
 
 
 def _blocks(run: Run) -> Iterator[str]:
-    verdict = verdict_of(run)
+    verdict = run_headline(run)
     yield f"## {_TONE_ICONS[verdict.tone]} {verdict.word}"
     if verdict.caveats:
         yield f"<p>{_escaped(' '.join(verdict.caveats))}</p>"
@@ -58,7 +58,7 @@ def _blocks(run: Run) -> Iterator[str]:
     yield from _grid(run.cells)
     if run.changes:
         yield from _changes(run.changes)
-    cells, found = {cell.id: cell for cell in run.cells}, faults(run)
+    cells, found = {cell.id: cell for cell in run.cells}, group_failures_by_cause(run)
     if found:
         yield f"### Failures: {counted(len(found), 'cause')}"
     for group in found[:_MAX_GROUPS]:
@@ -76,7 +76,7 @@ def _totals(run: Run) -> str:
 
 
 def _grid(cells: Sequence[CellResult]) -> Iterator[str]:
-    standards, rows = standards_across(cells)
+    standards, rows = grid_by_standard(cells)
     labels = list(rows)
     if labels[_MAX_ROWS:]:
         labels.sort(key=lambda label: RED.isdisjoint(rows[label].values()))
@@ -90,16 +90,16 @@ def _grid(cells: Sequence[CellResult]) -> Iterator[str]:
         yield f"And {counted(len(more), 'more row')}. Rows with a red cell are shown first."
 
 
-def _status_with_icon(status: Status | None) -> str:
+def _status_with_icon(status: CellStatus | None) -> str:
     return f"{_STATUS_ICONS.get(status, '⚠️')} {status}".strip() if status else ""
 
 
-def _changes(changes: Changes) -> Iterator[str]:
+def _changes(changes: RunChanges) -> Iterator[str]:
     yield "### Changes"
     if changes.since is None:
         yield "History has no earlier run to compare with."
         return
-    lists = grouped(changes)
+    lists = group_changes(changes)
     since = f" (commit {_code(changes.commit[:12])})" if changes.commit else ""
     yield f"<p>{'Since' if lists else 'None since'} the last run{since}.</p>"
     for name, each in lists.items():
@@ -109,7 +109,7 @@ def _changes(changes: Changes) -> Iterator[str]:
         yield f"<p>Cells with no earlier result: {_code(first_few(changes.first_seen))}</p>"
 
 
-def _change(group: Group) -> str:
+def _change(group: ChangeGroup) -> str:
     change = group[0]
     parts = [
         _code(case_name(change)),
@@ -120,7 +120,7 @@ def _change(group: Group) -> str:
     return " ".join(filter(None, parts))
 
 
-def _failure_group(group: Fault, cells: dict[str, CellResult], run: Run) -> Iterator[str]:
+def _failure_group(group: FailureGroup, cells: dict[str, CellResult], run: Run) -> Iterator[str]:
     id, results = next(iter(group.cells.items()))
     cell, first = cells[id], results[0] if results else None
     location = ":".join(str(part) for part in (group.file, group.line) if part)
@@ -130,17 +130,17 @@ def _failure_group(group: Fault, cells: dict[str, CellResult], run: Run) -> Iter
     if names := [*dict.fromkeys(case_name(r) for each in group.cells.values() for r in each)]:
         lines += [f"{counted(len(names), 'case')}: {_code(first_few(names))}"]
     yield f"<p>{'<br>'.join(lines)}</p>"
-    yield _pre(excerpt(group, cell))
-    if command := reproduction(run, cell, None if cell.status in BROKEN else first):
+    yield _pre(failure_excerpt(group, cell))
+    if command := reproduce_command(run, cell, None if cell.status in BROKEN else first):
         yield f"<p>Reproduce:</p>\n\n{_pre(command)}"
 
 
 def _reasons(cells: Sequence[CellResult]) -> Iterator[str]:
     ids: dict[tuple[str, str], list[str]] = {}
     for cell in cells:
-        if cell.status in (Status.UNAVAILABLE, Status.INTERRUPTED, Status.BUILT):
+        if cell.status in (CellStatus.UNAVAILABLE, CellStatus.INTERRUPTED, CellStatus.BUILT):
             ids.setdefault((cell.status, cell.reason or ""), []).append(cell.id)
-        for label, names in left_out(cell).items():
+        for label, names in describe_unbuilt(cell).items():
             ids.setdefault((label, names), []).append(cell.id)
     for (status, reason), each in ids.items():
         yield f"{status}: {_code(reason)} in {_code(first_few(each))}"
@@ -163,7 +163,7 @@ def _in_cells(ids: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    return f"<code>{_escaped(one_line(beginning(text, _MAX_TEXT)))}</code>" if text else ""
+    return f"<code>{_escaped(one_line(truncate_text(text, _MAX_TEXT)))}</code>" if text else ""
 
 
 def _pre(text: str) -> str:

@@ -13,8 +13,8 @@ from typing import IO, TextIO, cast
 from rich.console import Console
 from rich.text import Text
 
-from harness.model.changes import Change
-from harness.model.results import RED, CaseResult, CellResult, Status
+from harness.model.changes import RunChange
+from harness.model.results import RED, CaseResult, CellResult, CellStatus
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
@@ -25,9 +25,9 @@ _CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 _READER_GONE = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.EIO)
 _STYLES = {
     **dict.fromkeys(RED, "bold red"),
-    Status.PASSED: "green",
-    Status.READY: "green",
-    Status.EXCLUDED: "dim",
+    CellStatus.PASSED: "green",
+    CellStatus.READY: "green",
+    CellStatus.EXCLUDED: "dim",
 }
 
 
@@ -46,19 +46,19 @@ def one_line(text: str) -> str:
     return _escape_ci_commands(text) if text.isprintable() else printable(text).replace("\n", " ")
 
 
-def both_ends(text: str, limit: int) -> str:
+def truncate_middle(text: str, limit: int) -> str:
     """Shorten a long text by leaving out its middle."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-limit // 2 :]}"
 
 
-def case_name(named: CaseResult | Change) -> str:
+def case_name(named: CaseResult | RunChange) -> str:
     """Return the name that reports give a case: its binary, a space and its own name."""
     return f"{named.binary or ''} {named.case or ''}".strip()
 
 
-def quoted(line: str, indent: str = "") -> Text:
+def quoted_line(line: str, indent: str = "") -> Text:
     """Quote a line behind a bar, which keeps one like `::error::` from being a CI command."""
     return Text.assemble(("  | ", "dim"), indent, line)
 
@@ -68,14 +68,16 @@ def error_line(error: str) -> Text:
     return Text.assemble(("error: ", "bold red"), one_line(error))
 
 
-def status_text(status: Status) -> Text:
+def status_text(status: CellStatus) -> Text:
     """Return a cell's status in its colour."""
     return Text(status, _STYLES.get(status, "yellow"))
 
 
-def standards_across(cells: Iterable[CellResult]) -> tuple[list[str], dict[str, dict[str, Status]]]:
+def grid_by_standard(
+    cells: Iterable[CellResult],
+) -> tuple[list[str], dict[str, dict[str, CellStatus]]]:
     """Lay cells out as a grid. Return its columns, the C++ standards, and its rows."""
-    rows: dict[str, dict[str, Status]] = {}
+    rows: dict[str, dict[str, CellStatus]] = {}
     for cell in cells:
         std = f"cxx{cell.axes['std']}" if "std" in cell.axes else ""
         label = cell.id.replace(f"-{std}-", " ", 1) if std else cell.id
@@ -111,7 +113,7 @@ class _TolerantStream:
         return getattr(self._stream, name)
 
 
-def terminal(*, aside: bool = False) -> Console:
+def make_console(*, aside: bool = False) -> Console:
     """Return a console that reads no markup and wraps no line, so that commands can be copied.
 
     With `aside`, it writes to standard error.

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.model.errors import UsageError
-from harness.system import home
+from harness.system import cache_location
 
 if sys.platform == "win32":
     from harness.system.windows import files as native
@@ -34,13 +34,13 @@ status_of = native.status_of
 def cache_folder() -> Path:
     """Return the real path of the cache: HARNESS_CACHE, or else the default."""
     if not (chosen := os.getenv("HARNESS_CACHE")):
-        return _default_cache(home.usual_cache())
+        return _default_cache(cache_location.usual_cache())
     return _resolved(chosen, Path() if os.path.isabs(chosen) else Path.cwd())  # noqa: PTH117
 
 
 @cache
 def _default_cache(usual: str | None) -> Path:
-    return real(home.default_cache(usual))
+    return real(cache_location.default_cache(usual))
 
 
 @cache

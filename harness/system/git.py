@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from harness.model.results import Source
+from harness.model.results import SourceRevision
 from harness.system import process
 from harness.system.files import real
-from harness.system.process import Outcome
+from harness.system.process import CommandResult
 
 UPLOAD_PACK = "git -c 'safe.directory=*' upload-pack"
 """This command serves a local repository, whoever owns it, and runs no program that it names."""
@@ -28,12 +28,12 @@ _HARMLESS = re.compile(
 )
 
 
-def placeless(env: Mapping[str, str]) -> dict[str, str]:
+def without_repository_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the environment without the variables that bind a git hook to its repository."""
     return {name: value for name, value in env.items() if name not in _HOOK_VARIABLES}
 
 
-def ask(folder: Path, *arguments: str | Path, timeout: float | None = None) -> Outcome:
+def ask(folder: Path, *arguments: str | Path, timeout: float | None = None) -> CommandResult:
     """Run a read-only git command in the checkout that holds the directory, whoever owns it."""
     answer = _git(folder, {}, *arguments, timeout=timeout)
     if _is_ownership_error(answer) and (top := _checkout_root(folder)):
@@ -41,15 +41,15 @@ def ask(folder: Path, *arguments: str | Path, timeout: float | None = None) -> O
     return answer
 
 
-def describe(source: Path) -> Source:
+def describe(source: Path) -> SourceRevision:
     """Return the sources' path, their commit, and whether they have uncommitted changes."""
     head = ask(source, "rev-parse", "--verify", "HEAD", timeout=_TIMEOUT_SECONDS)
     if not head.ok:
-        return Source(path=str(source))
+        return SourceRevision(path=str(source))
     status = ask(source, "status", "--porcelain", ".", timeout=_TIMEOUT_SECONDS)
     # The output may also hold warnings, such as about an unreadable home directory.
     dirty = bool(_CHANGE.search(status.output)) if status.ok else None
-    return Source(path=str(source), commit=head.output.split()[-1], dirty=dirty)
+    return SourceRevision(path=str(source), commit=head.output.split()[-1], dirty=dirty)
 
 
 def harmless_config(checkout: Path) -> list[str] | None:
@@ -68,14 +68,19 @@ def harmless_config(checkout: Path) -> list[str] | None:
 
 def _git(
     folder: Path, variables: Mapping[str, str], *arguments: str | Path, timeout: float | None = None
-) -> Outcome:
+) -> CommandResult:
     # Without the option, `status` may rewrite the index of the user's checkout.
     command = ["git", "--no-optional-locks", *arguments]
-    env = {**placeless(os.environ), "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **variables}
-    return process.run(command, cwd=folder, env=env, timeout=timeout, keep=2**31)
+    env = {
+        **without_repository_variables(os.environ),
+        "LC_ALL": "C",
+        "GIT_TERMINAL_PROMPT": "0",
+        **variables,
+    }
+    return process.run_process(command, cwd=folder, env=env, timeout=timeout, keep=2**31)
 
 
-def _is_ownership_error(answer: Outcome) -> bool:
+def _is_ownership_error(answer: CommandResult) -> bool:
     """Tell whether git refused to work because another user owns the checkout."""
     return answer.code == 128 and "safe.directory" in answer.output
 

@@ -11,18 +11,18 @@ from pathlib import Path
 import psutil
 
 if sys.platform == "win32":
-    from harness.system.windows import jobs
+    from harness.system.windows import job_objects
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryStatus:
     """The total and the free memory that this process may use, in bytes."""
 
     total: int
     free: int
 
 
-class Limits:
+class HostLimits:
     """The CPU and memory limits of this process, from the host, cgroups or a Windows job object.
 
     Both versions of cgroups are read. Every group above this process's own limits it too.
@@ -41,7 +41,7 @@ class Limits:
                     counts.append(math.ceil(quota / period))
         return min(counts)
 
-    def memory(self) -> Memory:
+    def memory(self) -> MemoryStatus:
         """Return the total and the free memory under the tightest limit."""
         host = psutil.virtual_memory()
         total, free = host.total, host.available
@@ -50,9 +50,9 @@ class Limits:
             for limit in limits:
                 if limit < host.total:
                     total, free = min(total, limit), min(free, limit - _used_memory(group))
-        if sys.platform == "win32" and (most := jobs.own_memory_limit()):
+        if sys.platform == "win32" and (most := job_objects.own_memory_limit()):
             total, free = min(total, most), min(free, most - _committed_memory())
-        return Memory(total, free)
+        return MemoryStatus(total, free)
 
 
 def _usable_cores() -> int:
@@ -60,7 +60,7 @@ def _usable_cores() -> int:
     if sys.platform == "linux":
         cores = len(os.sched_getaffinity(0))
     elif sys.platform == "win32":
-        capped = math.ceil(cores * jobs.own_cpu_share())
+        capped = math.ceil(cores * job_objects.own_cpu_share())
         # An affinity mask covers only one processor group, which has at most 64 cores.
         allowed = len(psutil.Process().cpu_affinity()) if cores <= 64 else cores
         cores = min(capped, allowed) or cores

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Event
 
-from harness.model.errors import Stopped
+from harness.model.errors import RunStopped
 
 if sys.platform == "win32":
     from harness.system.windows.files import LockFile
@@ -19,7 +19,7 @@ _RETRY_SECONDS = 0.02
 _NOTE_OFFSET = 1
 
 
-class Lock:
+class LockHandle:
     """One holder's handle on a lock file. Holders within one process exclude each other too."""
 
     def __init__(self, path: Path, held: ExitStack) -> None:
@@ -53,7 +53,7 @@ def beside(folder: Path) -> Path:
 def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:
     """Take the lock if it is free, and hold it until `held` closes. Tell whether it was free."""
     with ExitStack() as attempt:
-        if taken := Lock(path, attempt).take(shared=shared):
+        if taken := LockHandle(path, attempt).take(shared=shared):
             held.push(attempt.pop_all())
     return taken
 
@@ -69,5 +69,5 @@ def hold(
                 on_wait()
                 on_wait = None
             if stop.wait(_RETRY_SECONDS):
-                raise Stopped
+                raise RunStopped
         yield

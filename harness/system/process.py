@@ -10,9 +10,9 @@ from pathlib import Path
 from threading import Event
 from typing import Protocol
 
-from harness.model.errors import Stopped
-from harness.system import endings
-from harness.system.strays import Mark
+from harness.model.errors import RunStopped
+from harness.system import exit_codes
+from harness.system.orphans import ProcessTag
 from harness.system.verbose import VERBOSE_LOG, is_verbose
 
 if sys.platform == "win32":
@@ -32,7 +32,7 @@ _WAIT_FOR_STOP_SECONDS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class CommandResult:
     """The exit status and the output of a process that the harness ran."""
 
     code: int | None
@@ -52,7 +52,7 @@ class Outcome:
     @property
     def signalled(self) -> bool:
         """Say whether the process crashed: by a signal, or on Windows by an exception."""
-        return self.code is not None and bool(endings.crash(self.code, self.output))
+        return self.code is not None and bool(exit_codes.crash_name(self.code, self.output))
 
     @property
     def last_line(self) -> str:
@@ -65,10 +65,12 @@ class Outcome:
             return self.output
         if self.timed_out:
             return f"no result after {self.seconds:.0f} s"
-        return endings.crash(self.code, self.output) or endings.exit_status(self.code)
+        return exit_codes.crash_name(self.code, self.output) or exit_codes.describe_status(
+            self.code
+        )
 
 
-class Watch(Protocol):
+class ProcessWatcher(Protocol):
     """An observer that sees a process's output as it comes, and can end the process as overdue."""
 
     def printed(self, chunk: bytes) -> None:
@@ -78,7 +80,7 @@ class Watch(Protocol):
         """Say whether to end the process as timed out. This is called many times a second."""
 
 
-def run(
+def run_process(
     command: Sequence[str | Path],
     *,
     cwd: Path | None = None,
@@ -87,29 +89,29 @@ def run(
     stop: Event | None = None,
     on_line: Callable[[str], None] | None = None,
     keep: int = KEPT_BYTES,
-    watch: Watch | None = None,
+    watch: ProcessWatcher | None = None,
     keep_children: bool = False,
     wait_for_eof: bool = False,
-    mark: Mark | None = None,
-) -> Outcome:
+    mark: ProcessTag | None = None,
+) -> CommandResult:
     """Run a command, never through a shell. Raise Stopped once `stop` is set.
 
     With `keep_children`, a process that exits by itself may leave children running. With
     `wait_for_eof`, it has not ended while one of its children may still print.
     """
     if stop and stop.is_set():
-        raise Stopped
+        raise RunStopped
     if is_verbose():
         words = [*map(str, command)]
         place = Path(cwd or os.curdir).absolute()
         VERBOSE_LOG.debug("in %s: $ %s", place, command_line(words), extra={"command": words})
     started = time.monotonic()
     try:
-        child = native.Child(command, cwd, env, mark)
+        child = native.ChildProcess(command, cwd, env, mark)
     except OSError as error:
         if not native.is_unstartable(error):
             raise
-        return Outcome(code=None, output=f"cannot start: {error.strerror}: {error.filename}")
+        return CommandResult(code=None, output=f"cannot start: {error.strerror}: {error.filename}")
     with closing(child):
         output = _OutputCollector(keep, on_line, watch)
         try:
@@ -124,7 +126,9 @@ def run(
             child.leave_descendants()
         code = child.poll()
     text, is_cut = output.finish(), output.buffer.cut > 0
-    return Outcome(code=code, output=text, seconds=seconds, timed_out=not in_time, is_cut=is_cut)
+    return CommandResult(
+        code=code, output=text, seconds=seconds, timed_out=not in_time, is_cut=is_cut
+    )
 
 
 def command_line(command: Sequence[str]) -> str:
@@ -132,13 +136,13 @@ def command_line(command: Sequence[str]) -> str:
     return native.command_line(command)
 
 
-def ask(command: Sequence[str | Path], *, cwd: Path | None = None) -> Outcome:
+def query_process(command: Sequence[str | Path], *, cwd: Path | None = None) -> CommandResult:
     """Run a quick command in the C locale, and keep its whole output for parsing."""
     env = {**os.environ, "LC_ALL": "C"}
-    return run(command, cwd=cwd, env=env, timeout=60, keep=16 * _LONGEST_LINE)
+    return run_process(command, cwd=cwd, env=env, timeout=60, keep=16 * _LONGEST_LINE)
 
 
-class Ends:
+class HeadTailBuffer:
     """A buffer that keeps only the head and the tail of output that may be too long."""
 
     def __init__(self, keep: int) -> None:
@@ -165,7 +169,7 @@ class Ends:
         return b"".join([self._head, gap, self._tail])
 
 
-class Lines:
+class LineSplitter:
     """A splitter that turns chunks of output into lines. An endless line comes out in pieces."""
 
     def __init__(self) -> None:
@@ -184,12 +188,12 @@ class _OutputCollector:
     """A sink that keeps the head and tail of a process's output, and passes all of it on."""
 
     def __init__(
-        self, keep: int, on_line: Callable[[str], None] | None, watch: Watch | None
+        self, keep: int, on_line: Callable[[str], None] | None, watch: ProcessWatcher | None
     ) -> None:
         self._on_line = on_line
         self._watch = watch
-        self.buffer = Ends(keep)
-        self._lines = Lines()
+        self.buffer = HeadTailBuffer(keep)
+        self._lines = LineSplitter()
 
     def add(self, chunk: bytes) -> int:
         if not chunk:
@@ -216,11 +220,11 @@ def _text(printed: bytes) -> str:
 
 
 def _follow(
-    child: native.Child,
+    child: native.ChildProcess,
     output: _OutputCollector,
     timeout: float | None,
     stop: Event | None,
-    watch: Watch | None,
+    watch: ProcessWatcher | None,
     *,
     wait_for_eof: bool,
 ) -> bool:
@@ -229,7 +233,7 @@ def _follow(
     while (runs := child.poll() is None) or (wait_for_eof and child.may_print()):
         age = time.monotonic() - started
         if stop and stop.is_set():
-            raise Stopped
+            raise RunStopped
         if (timeout and age > timeout) or (watch and watch.is_overdue()):
             return False
         tick = min(POLL_SECONDS, 0.001 + age / 10)
@@ -243,6 +247,6 @@ def _follow(
         # Slurm and CI runners signal a whole job, and that may reach a child before the harness.
         time.sleep(_WAIT_FOR_STOP_SECONDS)
         if stop and stop.is_set():
-            raise Stopped
+            raise RunStopped
         return not (watch and watch.is_overdue())
     return True

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.testing.frameworks.base import Framework
+from harness.testing.frameworks.base import TestFramework
 
-Case = str | None
+CaseName = str | None
 """A case is known by its name. None stands for a whole binary, or a test without cases."""
 
 
-class BadRegistration(Exception):
+class InvalidTestRegistration(Exception):
     """The project registers its tests in a way that CTest itself could not run."""
 
 
@@ -25,7 +25,7 @@ class Binary:
     cwd: Path
     prefix: tuple[str, ...] = ()
     """The binary is registered behind this emulator or launcher."""
-    framework: Framework | None = None
+    framework: TestFramework | None = None
     has_cases: bool = False
     """If true, the contents of the program show that it defines cases."""
     whole: bool = False

@@ -6,35 +6,39 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from harness.matrix.rules import CaseRules
+from harness.matrix import CaseRules
 from harness.model.matrix import TestRule
+from harness.scheduler.resources import SchedulerRequest
 from harness.system.files import contains
-from harness.system.turns import Needs
-from harness.testing import launchers, sanitizers
-from harness.testing.binary import Binary, Case
+from harness.testing.binary import Binary, CaseName
+from harness.testing.context import CellTestContext
+from harness.testing.ctest.resources import (
+    GROUP_COUNT_VARIABLE,
+    CTestResourceRequest,
+    resource_request_of,
+)
+from harness.testing.files.process_dirs import ScratchDirectoryPool
 from harness.testing.frameworks import FRAMEWORKS
-from harness.testing.process_folders import ProcessFolders
-from harness.testing.resources import COUNT, ResourceRequest, request_of
-from harness.testing.stage import Stage
+from harness.testing.process import sanitizers, wrappers
 from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
     *(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables),
-    *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", COUNT),
+    *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", GROUP_COUNT_VARIABLE),
 )
 
 
-def inheritable(env: Mapping[str, str]) -> dict[str, str]:
+def inheritable_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the environment without the variables that would change which cases run, or how."""
     return {name: value for name, value in env.items() if not name.startswith(_IGNORED)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Program:
+class TestProgram:
     """A binary together with the rules, limits and cell context under which it runs."""
 
-    context: Stage
+    context: CellTestContext
     binary: Binary
     rules: CaseRules
     rule: TestRule
@@ -71,32 +75,32 @@ class Program:
         if not registered and "".join(self.binary.command[:1]).endswith(".exe"):
             registered = self.context.emulator  # CMake adds it only where a test names a target.
         # A rule's mpirun takes the place of a registered one.
-        both = launchers.is_mpi(own) and launchers.is_mpi(registered)
-        return launchers.made_strict([*own, *(() if both else registered)])
+        both = wrappers.is_mpi(own) and wrappers.is_mpi(registered)
+        return wrappers.with_strict_checkers([*own, *(() if both else registered)])
 
     @cached_property
     def is_mpi(self) -> bool:
-        return launchers.is_mpi([*self.prefix, *self.binary.command[:1]])
+        return wrappers.is_mpi([*self.prefix, *self.binary.command[:1]])
 
     @cached_property
     def checks_at_exit(self) -> bool:
         """Return whether the binary links a leak checker, or runs under a checker."""
         inside = contains(Path(self.binary.command[0]), _LEAK_CHECKERS)
-        return inside or launchers.has_checker(self.prefix)
+        return inside or wrappers.has_checker(self.prefix)
 
     @cached_property
     def is_checked(self) -> bool:
         """Return whether a sanitizer's report in the output can be real, and not just text."""
         words = [*self.prefix, *self.binary.command]
         files = (self.binary.cwd / word.rpartition("=")[2] for word in words)
-        in_front = launchers.has_checker(words)
-        return in_front or self.context.is_sanitized() or any(map(sanitizers.is_in, files))
+        in_front = wrappers.has_checker(words)
+        return in_front or self.context.is_sanitized() or any(map(sanitizers.has_sanitizer, files))
 
     @property
     def runs_whole(self) -> bool:
         """Return whether the binary has to run as registered, and gets a single verdict."""
         binary = self.binary
-        return not binary.framework or binary.whole or launchers.may_leave_host(self.prefix)
+        return not binary.framework or binary.whole or wrappers.may_leave_host(self.prefix)
 
     @property
     def wants_split(self) -> bool:
@@ -129,12 +133,12 @@ class Program:
         return max(width, 1)
 
     @cached_property
-    def needs(self) -> Needs:
+    def needs(self) -> SchedulerRequest:
         """Return the cores, GPUs and locks that one process needs."""
         binary = self.binary
-        ranks = launchers.rank_count([*self.prefix, *binary.command]) if self.is_mpi else None
+        ranks = wrappers.rank_count([*self.prefix, *binary.command]) if self.is_mpi else None
         locks = [f"lock {name}" for name in binary.listed("RESOURCE_LOCK")]
-        return Needs(
+        return SchedulerRequest(
             cores=max(binary.properties.get("PROCESSORS", 1), ranks or 1),
             serial=bool(self.rule.serial or binary.properties.get("RUN_SERIAL")),
             # MPI jobs exclude each other, since their ranks often meet on a fixed port.
@@ -145,8 +149,8 @@ class Program:
         )
 
     @cached_property
-    def folders(self) -> ProcessFolders:
-        return ProcessFolders(self.context.scratch)
+    def folders(self) -> ScratchDirectoryPool:
+        return ScratchDirectoryPool(self.context.scratch)
 
     def limit(self, case: str | None) -> float:
         """Return the time limit of a case, or with None the limit between two cases."""
@@ -154,13 +158,13 @@ class Program:
         default = self.context.policy.timeout if registered is None else registered or math.inf
         return self.rules.of(case).timeout or default
 
-    def total_limit(self, cases: Iterable[Case]) -> float:
+    def total_limit(self, cases: Iterable[CaseName]) -> float:
         """Return CTest's TIMEOUT for a process with these cases, unless a rule sets their own."""
         limit = self.binary.properties.get("TIMEOUT")
         by_case = limit and self.rules.vary and any(self.rules.of(case).timeout for case in cases)
         return math.inf if self.rule.timeout or by_case or not limit else float(limit)
 
     @cached_property
-    def resources(self) -> ResourceRequest | None:
+    def resources(self) -> CTestResourceRequest | None:
         """Read the resource file when it is first needed, since a fixture may write it."""
-        return request_of(self.binary)
+        return resource_request_of(self.binary)

@@ -7,77 +7,88 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from harness.matrix import idle
-from harness.matrix.rules import CaseRules
-from harness.model.errors import Stopped
+from harness.cache import layout
+from harness.matrix import CaseRules, unmatched_binary_notes, unmatched_case_notes
+from harness.model.errors import RunStopped
 from harness.model.events import DevicesFound, SplitEstimated
 from harness.model.matrix import Cell
-from harness.model.results import Cause, Device, EmptySelection, Status
-from harness.record.case_results import CaseResults
-from harness.system import cache_layout
-from harness.system.scratch import scratch_folder
-from harness.testing import ctest, sanitizers
-from harness.testing.binary import BadRegistration, Binary
+from harness.model.results import CellStatus, EmptySelection, GpuDevice, NotRunCause
+from harness.results import CellCaseResults
+from harness.system.tempdirs import scratch_folder
+from harness.testing.batching.split_estimate import split_saving
+from harness.testing.batching.timing_cache import cached_timings
+from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.build import BuildUnderTest
-from harness.testing.conflicts import Conflicts
-from harness.testing.discover import discover
-from harness.testing.fixtures import FixtureGuard
-from harness.testing.gate import Gate
-from harness.testing.memory import remembering
-from harness.testing.process_folders import TEMPORARY
-from harness.testing.program import inheritable
-from harness.testing.recheck.files import FileSnapshot
-from harness.testing.runner import Runner
-from harness.testing.split_estimate import split_saving
-from harness.testing.stage import CellTestRequest, Stage
-from harness.testing.suites import pytest_binary
-from harness.testing.temporary import TemporaryFolder
-from harness.toolchains.backends import backend_toolchain
+from harness.testing.context import CellTestContext, CellTestRequest
+from harness.testing.ctest import tests
+from harness.testing.discovery.discover import discover_binaries
+from harness.testing.discovery.pytest_suites import pytest_binary
+from harness.testing.execution.cell_runner import CellTestRunner
+from harness.testing.files.process_dirs import TEMPORARY
+from harness.testing.files.snapshot import FileSnapshot
+from harness.testing.files.temporary import SharedTempDirectory
+from harness.testing.process import sanitizers
+from harness.testing.program import inheritable_variables
+from harness.testing.recheck.conflicts import KnownConflicts
+from harness.testing.scheduling.fixtures import FixtureLock
+from harness.testing.scheduling.gate import RecheckLock
+from harness.toolchains import backend_toolchain
 
 _NEEDS_BUILD_TOOLS = "names a compiler or a build tool, and archives have neither"
 _BUILDERS = ("ninja", "make", "gmake")
 _BUILDING = ("--build", "--build-and-test", "--install", "--workflow", "-S", "-B", "-G")
 
 
-def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> tuple[Status, str | None]:
+def run_cell_tests(
+    build: BuildUnderTest, request: CellTestRequest
+) -> tuple[CellStatus, str | None]:
     """Find and run the tests of a build. Return the cell's status, and the reason for it."""
     with ExitStack() as held:
         context, built = _open_context(build, request, held), build.built
         try:
             with request.slots.hold():
                 request.on_registered(tests := _registered(build, context))
-                found = discover(tests, build.project, built, keep_order=not context.policy.split)
+                found = discover_binaries(
+                    tests, build.project, built, keep_order=not context.policy.split
+                )
                 context.files.take()
                 context.temporary.begin(context.files.newest)
-            runner = Runner(context, held.enter_context(remembering(context.source, context.cell)))
+            runner = CellTestRunner(
+                context, held.enter_context(cached_timings(context.source, context.cell))
+            )
             binaries = _with_distinct_names(found.binaries, _suites(build))
             if build.libraries:
                 binaries = [_unpacked(binary, build) for binary in binaries]
                 refused = (b.name for b in binaries if b.cannot_run and not build.cannot_run)
                 context.need_build_tools[context.cell] = set(refused)
             names = [] if built.error else [binary.name for binary in binaries]
-            for text in [*found.notes, *idle.binaries(build.rules, build.facts, names)]:
+            for text in [*found.notes, *unmatched_binary_notes(build.rules, build.facts, names)]:
                 context.note(text)
             return _run(runner, binaries, build)
-        except BadRegistration as error:
-            return Status.FAILED, str(error)
+        except InvalidTestRegistration as error:
+            return CellStatus.FAILED, str(error)
 
 
-def _open_context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -> Stage:
+def _open_context(
+    build: BuildUnderTest, request: CellTestRequest, held: ExitStack
+) -> CellTestContext:
     """Find the cell's devices, and make the directories and locks, which last as long as `held`."""
     cell, tree = build.cell, build.tree
-    env, backend = tree.env_over(inheritable(os.environ)), backend_toolchain(cell.backend_kind)
+    env, backend = (
+        tree.env_over(inheritable_variables(os.environ)),
+        backend_toolchain(cell.backend_kind),
+    )
     visible = backend.devices(env, request.host)
     devices = tuple(device for device in visible if backend.can_run(cell, device))
     if on_device := cell.backend_kind != "cpu":
         request.emit(DevicesFound(cell=cell.id, devices=devices))
     scratch = held.enter_context(scratch_folder())
-    temporary = TemporaryFolder(scratch / TEMPORARY, tree.home)
+    temporary = SharedTempDirectory(scratch / TEMPORARY, tree.home)
     # The user's own sources are never restored, only the cell's copy of them.
     copy = [build.top] if build.top.is_relative_to(tree.home) else []
     files = FileSnapshot([] if request.list_only else [tree.build, temporary.path, *copy])
     artifacts = [each.artifact for each in build.project.targets.values() if each.artifact]
-    context = Stage(
+    context = CellTestContext(
         **vars(request),
         cell=cell.id,
         home=tree.home,
@@ -91,22 +102,22 @@ def _open_context(build: BuildUnderTest, request: CellTestRequest, held: ExitSta
         scratch=scratch,
         temporary=temporary,
         files=files,
-        gate=(gate := Gate()),
-        fixtures=held.enter_context(closing(FixtureGuard(request.scheduler, files, gate))),
-        is_sanitized=cache(lambda: any(map(sanitizers.is_in, artifacts))),
-        conflicts=Conflicts(cache_layout.conflicts(request.source)),
+        gate=(gate := RecheckLock()),
+        fixtures=held.enter_context(closing(FixtureLock(request.scheduler, files, gate))),
+        is_sanitized=cache(lambda: any(map(sanitizers.has_sanitizer, artifacts))),
+        conflicts=KnownConflicts(layout.conflicts(request.source)),
     )
     held.callback(context.mark.kill_all)
     return context
 
 
 def _run(
-    runner: Runner, binaries: Sequence[Binary], build: BuildUnderTest
-) -> tuple[Status, str | None]:
+    runner: CellTestRunner, binaries: Sequence[Binary], build: BuildUnderTest
+) -> tuple[CellStatus, str | None]:
     context, selection = runner.context, runner.context.selection
     try:
         context.scheduler.run(runner.run(binaries))
-    except Stopped:
+    except RunStopped:
         if not (context.policy.fail_fast and runner.has_red):
             raise
     else:
@@ -115,25 +126,29 @@ def _run(
             context.emit(SplitEstimated(cell=context.cell, saving=round(saving, 2)))
         names_cases = any("case" in rule.when for rule in build.rules)
         if names_cases and not (selection.is_narrow or context.list_only or build.built.error):
-            for text in idle.cases(build.rules, build.facts, _listed(runner.results, binaries)):
+            for text in unmatched_case_notes(
+                build.rules, build.facts, _listed(runner.results, binaries)
+            ):
                 context.note(text)
     narrow = EmptySelection.NO_MATCH if selection.globs else EmptySelection.NONE_SELECTED
     return runner.results.status(narrow if selection.is_narrow else "no test was found")
 
 
-def _listed(results: CaseResults, binaries: Sequence[Binary]) -> dict[str, dict[str, None] | None]:
+def _listed(
+    results: CellCaseResults, binaries: Sequence[Binary]
+) -> dict[str, dict[str, None] | None]:
     """Return the cases of each binary, or None for one that this host could not even ask."""
     known: dict[str, dict[str, None]] = {}
     for result in results:
-        if result.case or result.cause is not Cause.NO_DEVICE:
+        if result.case or result.cause is not NotRunCause.NO_DEVICE:
             known.setdefault(result.binary, {}).update({result.case: None} if result.case else {})
     return {binary.name: known.get(binary.name) for binary in binaries}
 
 
-def _registered(build: BuildUnderTest, context: Stage) -> list[ctest.Test]:
+def _registered(build: BuildUnderTest, context: CellTestContext) -> list[tests.RegisteredTest]:
     try:
-        return ctest.registered_tests(build.tree, build.project.config, build.built, context.stop)
-    except BadRegistration:
+        return tests.registered_tests(build.tree, build.project.config, build.built, context.stop)
+    except InvalidTestRegistration:
         if not context.cannot_run:
             raise
         return []  # CTest has tried to run a binary, to discover its cases.
@@ -168,7 +183,7 @@ def _with_distinct_names(binaries: Sequence[Binary], suites: Iterable[Binary]) -
     return [*binaries, *renamed]
 
 
-def _why_no_device(cell: Cell, visible: Sequence[Device], suitable: Sequence[Device]) -> str:
+def _why_no_device(cell: Cell, visible: Sequence[GpuDevice], suitable: Sequence[GpuDevice]) -> str:
     if suitable:
         return f"this host has {len(suitable)}"
     if visible:

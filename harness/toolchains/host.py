@@ -10,14 +10,20 @@ from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
 
+from harness.cache import probes
 from harness.model.errors import HostError
-from harness.system import probes, process
-from harness.system.process import Outcome
-from harness.toolchains import conda, lock
-from harness.toolchains.conda import Bundle
-from harness.toolchains.memo import Memo
-from harness.toolchains.parts import Install, Lack, Part, Unavailable
-from harness.toolchains.pins import Pin
+from harness.system import process
+from harness.system.process import CommandResult
+from harness.toolchains.install import conda, lockfile
+from harness.toolchains.install.conda import CondaEnv
+from harness.toolchains.install.pins import PinnedPackageSet
+from harness.toolchains.memo import PlanningMemo
+from harness.toolchains.settings import (
+    BuildSettings,
+    CellUnavailable,
+    Install,
+    MissingDependencyHint,
+)
 
 _T = TypeVar("_T")
 
@@ -42,30 +48,30 @@ def _find_libc() -> HostLibc | None:
 
 
 @dataclass
-class Pins:
+class LockFilePins:
     """What the lock file says, by a bundle's specs."""
 
     matrix: Path | None = None
     """None if there is no lock file."""
-    known: dict[tuple[str, ...], Pin] = field(default_factory=dict)
-    missed: dict[tuple[str, ...], Bundle] = field(default_factory=dict)
+    known: dict[tuple[str, ...], PinnedPackageSet] = field(default_factory=dict)
+    missed: dict[tuple[str, ...], CondaEnv] = field(default_factory=dict)
     """The bundles that were asked for, and that it lacks."""
 
 
-class Host:
+class PlanningHost:
     def __init__(self, *, offline: bool) -> None:
         self.offline = offline
         self.system = platform.system()
         """Linux, Darwin or Windows."""
         self.libc = _find_libc()
-        self.ask = cache(lambda *command: process.ask(command))
+        self.ask = cache(lambda *command: process.query_process(command))
         """Runs a question once, however many cells have it."""
         self._remembered: dict[object, Any] = {}
         self.errors: list[str] = []
         """Why conda-forge could not be asked. After one failure it is not asked again."""
-        self.once = Memo(keeps=False).once
+        self.once = PlanningMemo(keeps=False).once
         """Shares a step's answer among cells, in a view that is `for_one_pass`."""
-        self.pins = Pins()
+        self.pins = LockFilePins()
         self.interrupted = Event()
         """Once it is set, no thread waits any longer for conda-forge."""
         self._offered_version = cache(partial(conda.offered_version, stop=self.interrupted))
@@ -77,20 +83,20 @@ class Host:
         answer: _T = self._remembered[probe]
         return answer
 
-    def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> Outcome:
+    def ask_once(self, command: Sequence[str | Path], *, about: Sequence[Path]) -> CommandResult:
         """A slow question. A good answer is kept in the cache until one of the files changes."""
-        return probes.kept(command, about, lambda: self.ask(*command))
+        return probes.cached_output(command, about, lambda: self.ask(*command))
 
-    def as_offline(self) -> "Host":
+    def as_offline(self) -> "PlanningHost":
         """A view that sees only what is installed, and shares the answers of this one."""
         view = copy(self)
         view.offline = True
         return view
 
-    def for_one_pass(self) -> "Host":
+    def for_one_pass(self) -> "PlanningHost":
         """A view for use while nothing is installed or removed."""
         view = copy(self)
-        view.once = Memo(keeps=True).once
+        view.once = PlanningMemo(keeps=True).once
         return view
 
     def bundle(
@@ -100,28 +106,36 @@ class Host:
         specs: Sequence[str],
         optional: bool = False,
         finish: Callable[[Path], None] | None = None,
-    ) -> Bundle:
-        return self.pinned(Bundle(name=name, specs=tuple(specs), optional=optional, finish=finish))
+    ) -> CondaEnv:
+        return self.pinned(
+            CondaEnv(name=name, specs=tuple(specs), optional=optional, finish=finish)
+        )
 
     def obey_lock(self, matrix: Path | None) -> None:
         """From now on bundles are pinned as the matrix's lock file says, in every view."""
-        if matrix and matrix != self.pins.matrix and (entries := lock.read(matrix)) is not None:
-            ours = (entry for entry in entries if entry.subdir == conda.SUBDIR)
-            self.pins.known = {e.specs: Pin(packages=e.packages, matrix=matrix) for e in ours}
+        if (
+            matrix
+            and matrix != self.pins.matrix
+            and (entries := lockfile.read_lock_file(matrix)) is not None
+        ):
+            ours = (entry for entry in entries if entry.subdir == conda.CONDA_SUBDIR)
+            self.pins.known = {
+                e.specs: PinnedPackageSet(packages=e.packages, matrix=matrix) for e in ours
+            }
             self.pins.matrix = matrix
 
-    def pinned(self, bundle: Bundle) -> Bundle:
+    def pinned(self, bundle: CondaEnv) -> CondaEnv:
         if pin := self.pins.known.get(bundle.specs):
             return replace(bundle, pin=pin)
         if self.pins.matrix:
             self.pins.missed[bundle.specs] = bundle
         return bundle
 
-    def offer(self, bundle: Bundle, remedy: str) -> str:
+    def offer(self, bundle: CondaEnv, remedy: str) -> str:
         """The version that installing would give. Raises Unavailable if it cannot be had."""
         missing = f"{bundle.name} is not on this host"
         if self.offline:
-            raise Unavailable(f"{missing}. Run without --offline to install it, or {remedy}.")
+            raise CellUnavailable(f"{missing}. Run without --offline to install it, or {remedy}.")
         if bundle.pin:
             return bundle.pin.version_of(bundle.specs[0])
         try:
@@ -130,19 +144,19 @@ class Host:
         except HostError as error:
             self.errors.append(str(error))
         why = "could not be asked" if self.errors else "has no such version"
-        raise Unavailable(f"{missing}, and conda-forge {why}. Choose another, or {remedy}.")
+        raise CellUnavailable(f"{missing}, and conda-forge {why}. Choose another, or {remedy}.")
 
-    def awaited(self, bundle: Bundle, remedy: str) -> Part:
+    def awaited(self, bundle: CondaEnv, remedy: str) -> BuildSettings:
         """The part of a needed bundle that is not installed yet. Raises as `offer` does."""
         self.offer(bundle, remedy)
-        return Part(installs=(bundle,))
+        return BuildSettings(installs=(bundle,))
 
-    def pending(self, bundle: Install, *, pattern: str, remedy: str) -> Part:
+    def pending(self, bundle: Install, *, pattern: str, remedy: str) -> BuildSettings:
         """The part of an optional bundle that is not installed yet."""
         if not self.offline:
-            return Part(installs=(bundle,))
+            return BuildSettings(installs=(bundle,))
         reason = (
             f"the project needs {bundle.name}, which is not on this host. "
             f"Run with a network and without --offline to install it, or {remedy}."
         )
-        return Part(lacks=(Lack(pattern=pattern, reason=reason),))
+        return BuildSettings(lacks=(MissingDependencyHint(pattern=pattern, reason=reason),))

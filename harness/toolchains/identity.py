@@ -15,14 +15,14 @@ from pathlib import Path
 from threading import Lock
 
 from harness.backends import DEVICE_LANGUAGES
+from harness.cache.file_digests import digest_of_file
 from harness.launcher.settings import GNU, MICROSOFT
 from harness.system import process
-from harness.system.contents import digest_of_file
 from harness.system.files import digest
 from harness.toolchains.backends import backend_toolchain
-from harness.toolchains.backends.base import DryRun
-from harness.toolchains.families.dialects import Microsoft
-from harness.toolchains.recipe import Recipe
+from harness.toolchains.backends.base import CompilerDryRun
+from harness.toolchains.build_config import BuildConfig
+from harness.toolchains.compilers.flag_syntax import MicrosoftFlagSyntax
 
 # Most of clang and of cl is in libraries, which their drivers do not name.
 _LIBRARIES = ("../lib/libclang-cpp*", "../lib/libLLVM*", "c1*.dll", "c2.dll")
@@ -41,14 +41,14 @@ class CompilerIdentity:
     """What the driver adds to a link by itself. None if it does not say."""
 
 
-class Identities:
+class CompilerIdentityCache:
     """Asks each compiler once, however many of a run's cells have it."""
 
     def __init__(self) -> None:
         self._known: dict[str, CompilerIdentity] = {}
         self._locks: defaultdict[str, Lock] = defaultdict(Lock)
 
-    def of(self, recipe: Recipe) -> list[CompilerIdentity]:
+    def of(self, recipe: BuildConfig) -> list[CompilerIdentity]:
         """Return the identity of each of the recipe's compilers."""
         env = {**os.environ, **recipe.env}
         found = []
@@ -73,17 +73,17 @@ class Identities:
         return found
 
 
-def _plain_dry_run(recipe: Recipe, language: str) -> DryRun:
+def _plain_dry_run(recipe: BuildConfig, language: str) -> CompilerDryRun:
     """Return how to ask a driver of the cell's own family. Microsoft's cannot be asked."""
-    if isinstance(recipe.compiler.family.dialect, Microsoft):
-        return DryRun(MICROSOFT, [], _commands)
+    if isinstance(recipe.compiler.family.dialect, MicrosoftFlagSyntax):
+        return CompilerDryRun(MICROSOFT, [], _commands)
     # With -save-temps, the names of the intermediate files are the same each time.
     source = ["-x", "c" if language == "C" else "c++", os.devnull]
-    return DryRun(GNU, ["-###", "-save-temps", *source], _commands)
+    return CompilerDryRun(GNU, ["-###", "-save-temps", *source], _commands)
 
 
 def _identify(
-    path: Path, dry_run: DryRun, helpers: Sequence[str], env: Mapping[str, str]
+    path: Path, dry_run: CompilerDryRun, helpers: Sequence[str], env: Mapping[str, str]
 ) -> CompilerIdentity:
     steps = _steps(path, dry_run, env) if dry_run.arguments else []
     assigned = dict(w.split("=", 1) for step in steps for w in step[:1] if _ASSIGNMENT.match(w))
@@ -105,10 +105,10 @@ def _identify(
     )
 
 
-def _steps(path: Path, dry_run: DryRun, env: Mapping[str, str]) -> list[list[str]]:
+def _steps(path: Path, dry_run: CompilerDryRun, env: Mapping[str, str]) -> list[list[str]]:
     """Return the commands with which the driver would build a program, and its assignments."""
     command: list[str | Path] = [path, *dry_run.arguments]
-    outcome = process.run(command, cwd=Path(path.anchor), env=env, timeout=60, keep=2**24)
+    outcome = process.run_process(command, cwd=Path(path.anchor), env=env, timeout=60, keep=2**24)
     return list(filter(None, dry_run.read_commands(outcome.output))) if outcome.ok else []
 
 

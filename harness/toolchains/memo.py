@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable
 from threading import Lock
 from typing import Any, TypeVar, TypeVarTuple
 
-from harness.toolchains.parts import Refusal
+from harness.toolchains.settings import CellRejected
 
 _T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
 
 
-class Memo:
+class PlanningMemo:
     """It is true only while nothing is installed or removed. Threads may share it."""
 
     def __init__(self, *, keeps: bool) -> None:
@@ -27,7 +27,7 @@ class Memo:
             if not self._keeps:
                 return step(*arguments)
             answer = self._first(key, lambda: step(*arguments))
-        if isinstance(answer, Refusal):
+        if isinstance(answer, CellRejected):
             raise type(answer)(*answer.args)
         return answer
 
@@ -36,6 +36,6 @@ class Memo:
             if key not in self._answers:
                 try:
                     self._answers[key] = step()
-                except Refusal as refusal:
+                except CellRejected as refusal:
                     self._answers[key] = refusal
             return self._answers[key]

@@ -1,1 +1,11 @@
 """Finds out why a run's cells are red, by running experiments on them."""
+
+from typing import TYPE_CHECKING
+
+from harness.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from harness.triage.options import TriageOptions
+    from harness.triage.run import triage_run
+else:
+    __getattr__ = lazy_exports(__file__)

@@ -3,28 +3,28 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise, product
 
-from harness.matrix.axes import varied
-from harness.model.findings import Kind, Pair
+from harness.matrix import vary_cell
+from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import LEADING_AXES, Cell, Value
 from harness.model.versions import release
-from harness.triage.lead import Facts, Inquiry, Lead, value_on
-from harness.triage.symptoms import Answer
+from harness.triage.failure import TriageContext, TriagedFailure, TriageFacts, value_on
+from harness.triage.matchers import BisectVerdict
 
 Point = Mapping[str, Value]
 """A point is a cell's value on each axis."""
-When = dict[str, tuple[Value | None, ...]]
+AxisCondition = dict[str, tuple[Value | None, ...]]
 """A condition lists the values that it allows on each axis that matters."""
 
 _MOST_CELLS = 8
 _MOST_AXES = 4
 
 
-def holds(when: When, point: Point) -> bool:
+def holds(when: AxisCondition, point: Point) -> bool:
     """Return whether the point meets the condition."""
     return all(value_on(point, axis) in values for axis, values in when.items())
 
 
-def smallest(red: Sequence[Point], good: Sequence[Point]) -> list[When]:
+def smallest(red: Sequence[Point], good: Sequence[Point]) -> list[AxisCondition]:
     """Return the conditions of fewest axes that hold for every red point and for no good one.
 
     The condition with the fewest values comes first.
@@ -37,42 +37,42 @@ def smallest(red: Sequence[Point], good: Sequence[Point]) -> list[When]:
     return []
 
 
-def _bounding_box(red: Sequence[Point], good: Sequence[Point]) -> When:
+def _bounding_box(red: Sequence[Point], good: Sequence[Point]) -> AxisCondition:
     """Return the red points' values on each axis where some good point has another value."""
     axes = dict.fromkeys([*LEADING_AXES, *(axis for point in (*red, *good) for axis in point)])
     box = {axis: tuple(dict.fromkeys(value_on(point, axis) for point in red)) for axis in axes}
     return {a: values for a, values in box.items() if any(not holds({a: values}, p) for p in good)}
 
 
-def points(facts: Facts, failure: Lead) -> tuple[list[Point], list[Point]]:
+def points(facts: TriageFacts, failure: TriagedFailure) -> tuple[list[Point], list[Point]]:
     """Return the points at which the failure occurs, and those at which it does not."""
     red: list[Point] = [axes for id in failure.cells if (axes := facts.results[id].axes)]
     good: list[Point] = [facts.results[id].axes for id in facts.good_ids(failure)]
     for cell, answer in failure.extra_cells:
-        if answer is Answer.BAD:
+        if answer is BisectVerdict.BAD:
             red.append(cell.axes)
-        elif answer is Answer.GOOD:
+        elif answer is BisectVerdict.GOOD:
             good.append(cell.axes)
     return red, good
 
 
-def when_of(facts: Facts, failure: Lead) -> tuple[When, bool]:
+def when_of(facts: TriageFacts, failure: TriagedFailure) -> tuple[AxisCondition, bool]:
     """Return the condition under which the failure occurs, and whether it is exact.
 
     An inexact condition holds for some good cells too.
     """
     red, good = points(facts, failure)
-    if failure.kind is Kind.FLAKY or not red:
+    if failure.kind is FindingKind.FLAKY or not red:
         return {}, True
     return (found[0], True) if (found := smallest(red, good)) else (_bounding_box(red, good), False)
 
 
-def alternatives(facts: Facts, failure: Lead) -> list[When]:
+def alternatives(facts: TriageFacts, failure: TriagedFailure) -> list[AxisCondition]:
     """Return conditions of which one holds for each red point, and none for a good point."""
     when, is_exact = when_of(facts, failure)
     if is_exact:
         return [when]
-    (red, good), found = points(facts, failure), list[When]()
+    (red, good), found = points(facts, failure), list[AxisCondition]()
     while red and len(found) < _MOST_AXES:
         each = [when for point in red for when in smallest([point], good)]
         if not each:
@@ -82,7 +82,7 @@ def alternatives(facts: Facts, failure: Lead) -> list[When]:
     return [] if red else found
 
 
-def settle(triage: Inquiry, failure: Lead) -> None:
+def run_extra_cells(triage: TriageContext, failure: TriagedFailure) -> None:
     """Run cells that the run did not include, wherever the condition is only a guess."""
     for _ in range(_MOST_CELLS):
         tried = {*triage.results, *(cell.id for cell, _ in failure.extra_cells)}
@@ -90,12 +90,12 @@ def settle(triage: Inquiry, failure: Lead) -> None:
         if not (cell := next(untried, None)):
             return
         failure.extra_cells.append((cell, answer := triage.ask(failure, cell)))
-        if answer in (Answer.GOOD, Answer.BAD):
-            how = "passes" if answer is Answer.GOOD else "fails too"
+        if answer in (BisectVerdict.GOOD, BisectVerdict.BAD):
+            how = "passes" if answer is BisectVerdict.GOOD else "fails too"
             triage.note(failure, f"{cell.id}, which the run did not include, {how}.")
 
 
-def _informative_cells(triage: Inquiry, failure: Lead) -> Iterator[Cell]:
+def _informative_cells(triage: TriageContext, failure: TriagedFailure) -> Iterator[Cell]:
     """Yield the cells whose result would confirm or refute the best condition so far."""
     red, good = points(triage, failure)
     if not (whens := smallest(red, good)):
@@ -106,7 +106,7 @@ def _informative_cells(triage: Inquiry, failure: Lead) -> Iterator[Cell]:
 
     def changed(cell: Cell, values: Mapping[str, Value | None]) -> Cell:
         name = values.get("compiler", cell.compiler.name)
-        return varied(cell, {**values, "compiler": compilers.get(str(name), cell.compiler)})
+        return vary_cell(cell, {**values, "compiler": compilers.get(str(name), cell.compiler)})
 
     for axis in dict.fromkeys(axis for point in known for axis in point):
         rest = {other: values for other, values in best.items() if other != axis}
@@ -125,7 +125,7 @@ def _informative_cells(triage: Inquiry, failure: Lead) -> Iterator[Cell]:
                 yield other
 
 
-def compilers_in_order(facts: Facts) -> dict[str, list[str]]:
+def compilers_in_order(facts: TriageFacts) -> dict[str, list[str]]:
     """Return the names of the run's compilers by family, oldest first."""
     cells = facts.results.values()
     found = {str(c.axes["compiler"]): c.toolchain for c in cells if c.axes and c.toolchain}
@@ -135,20 +135,20 @@ def compilers_in_order(facts: Facts) -> dict[str, list[str]]:
     return families
 
 
-def by_compiler(facts: Facts, failure: Lead) -> dict[str, Answer]:
+def by_compiler(facts: TriageFacts, failure: TriagedFailure) -> dict[str, BisectVerdict]:
     """Return the verdict of each compiler that ran where the other axes allow the failure."""
     (red, good), (when, _) = points(facts, failure), when_of(facts, failure)
     rest = {axis: values for axis, values in when.items() if axis != "compiler"}
-    answers = {str(point["compiler"]): Answer.GOOD for point in good if holds(rest, point)}
-    return answers | {str(point["compiler"]): Answer.BAD for point in red}
+    answers = {str(point["compiler"]): BisectVerdict.GOOD for point in good if holds(rest, point)}
+    return answers | {str(point["compiler"]): BisectVerdict.BAD for point in red}
 
 
-def needs_a_compiler(facts: Facts, failure: Lead) -> bool:
+def needs_a_compiler(facts: TriageFacts, failure: TriagedFailure) -> bool:
     """Return whether the failure occurs only with some of the compilers."""
     return "compiler" in when_of(facts, failure)[0]
 
 
-def first_step(facts: Facts, failure: Lead) -> Pair | None:
+def first_step(facts: TriageFacts, failure: TriagedFailure) -> BisectedVersions | None:
     """Return the first good compiler version that is followed by a bad one of the same family."""
     if not needs_a_compiler(facts, failure):
         return None
@@ -156,12 +156,12 @@ def first_step(facts: Facts, failure: Lead) -> Pair | None:
     for names in compilers_in_order(facts).values():
         seen = [name for name in names if name in answers]
         for older, newer in pairwise(seen):
-            if (answers[older], answers[newer]) == (Answer.GOOD, Answer.BAD):
-                return Pair(last_good=older, first_bad=newer)
+            if (answers[older], answers[newer]) == (BisectVerdict.GOOD, BisectVerdict.BAD):
+                return BisectedVersions(last_good=older, first_bad=newer)
     return None
 
 
-def in_words(facts: Facts, when: When) -> str:
+def in_words(facts: TriageFacts, when: AxisCondition) -> str:
     """Describe a condition in words, such as "clang19 and C++20"."""
 
     def words(axis: str, values: Sequence[Value | None]) -> list[str]:

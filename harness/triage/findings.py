@@ -2,35 +2,39 @@
 
 from collections.abc import Sequence
 
-from harness.model.findings import Finding, Kind, Pair
+from harness.model.findings import BisectedVersions, FindingKind, TriageFinding
 from harness.model.versions import release
-from harness.report.causes import title_of
-from harness.report.failures import reproduction
+from harness.report import failure_title, reproduce_command
 from harness.triage import condition
-from harness.triage.joining import have_one_cause, joined
-from harness.triage.lab.experiment import case_of
-from harness.triage.lead import Facts, Lead
+from harness.triage.deduplicate import have_one_cause, merge_duplicates
+from harness.triage.experiments.experiment import case_of
+from harness.triage.failure import TriagedFailure, TriageFacts
 
 _STAGES = ("configure", "build", "test")
 
 
-def findings_of(facts: Facts, failures: Sequence[Lead]) -> tuple[Finding, ...]:
+def findings_of(
+    facts: TriageFacts, failures: Sequence[TriagedFailure]
+) -> tuple[TriageFinding, ...]:
     """Return one finding for each cause, ordered by stage and then by the most cells."""
-    found = (_finding(facts, each) for each in joined(failures, [*facts.results], have_one_cause))
+    found = (
+        _finding(facts, each)
+        for each in merge_duplicates(failures, [*facts.results], have_one_cause)
+    )
     return tuple(sorted(found, key=lambda each: (_STAGES.index(each.stage), -len(each.cells))))
 
 
-def _finding(facts: Facts, failure: Lead) -> Finding:
+def _finding(facts: TriageFacts, failure: TriagedFailure) -> TriageFinding:
     when, is_exact = condition.when_of(facts, failure)
     step = condition.first_step(facts, failure)
     words = [condition.in_words(facts, each) for each in condition.alternatives(facts, failure)]
     inexact = "No single condition on the axes separates the failing cells from all passing cells."
     kind = _kind(facts, failure)
-    return Finding(
+    return TriageFinding(
         stage=failure.stage,
         kind=kind,
-        title=title_of(_title(failure, kind)),
-        message=title_of(failure.title),
+        title=failure_title(_title(failure, kind)),
+        message=failure_title(failure.title),
         cells=tuple(failure.cells),
         cases=tuple(failure.names),
         when=when,
@@ -48,21 +52,21 @@ def _finding(facts: Facts, failure: Lead) -> Finding:
     )
 
 
-def _title(failure: Lead, kind: Kind) -> str:
+def _title(failure: TriagedFailure, kind: FindingKind) -> str:
     """Name the cause. A build error is its own cause, but a failed check is only a symptom."""
     if failure.stage != "test":
         return failure.title
     cases = "".join(failure.names[:1]) + " and others" * bool(failure.names[1:])
-    if kind is Kind.SOURCE_CHANGE and failure.commit:
+    if kind is FindingKind.SOURCE_CHANGE and failure.commit:
         return f"commit {failure.commit[:10]} breaks {cases}: {failure.commit_subject}"
-    if kind is Kind.SOURCE_CHANGE:
+    if kind is FindingKind.SOURCE_CHANGE:
         return f"a change to the sources breaks {cases}"
-    if kind is Kind.FLAKY:
+    if kind is FindingKind.FLAKY:
         return f"{cases} can pass or fail with nothing changed"
     return failure.explanation or failure.title
 
 
-def _majors_within(facts: Facts, step: Pair | None) -> list[str]:
+def _majors_within(facts: TriageFacts, step: BisectedVersions | None) -> list[str]:
     """Name the major versions that lie between two of the run's compilers."""
     if not step:
         return []
@@ -72,21 +76,25 @@ def _majors_within(facts: Facts, step: Pair | None) -> list[str]:
     return [f"{bad.compiler}{major}" for major in majors]
 
 
-def _kind(facts: Facts, failure: Lead) -> Kind:
+def _kind(facts: TriageFacts, failure: TriagedFailure) -> FindingKind:
     """Decide whether the finding is a source change, or keeps the kind that experiments gave it.
 
     A commit that breaks every cell is itself the cause. A commit that breaks only some cells has
     merely exposed the cause. A compiler crash is never the fault of the source.
     """
-    is_unexplained = failure.kind in (None, Kind.UNKNOWN) or not facts.good_ids(failure)
-    if failure.is_source_change and is_unexplained and failure.kind is not Kind.COMPILER_CRASH:
-        return Kind.SOURCE_CHANGE
-    return failure.kind or Kind.UNKNOWN
+    is_unexplained = failure.kind in (None, FindingKind.UNKNOWN) or not facts.good_ids(failure)
+    if (
+        failure.is_source_change
+        and is_unexplained
+        and failure.kind is not FindingKind.COMPILER_CRASH
+    ):
+        return FindingKind.SOURCE_CHANGE
+    return failure.kind or FindingKind.UNKNOWN
 
 
-def _reproduction(facts: Facts, failure: Lead) -> str | None:
+def _reproduction(facts: TriageFacts, failure: TriagedFailure) -> str | None:
     """Return the command that reproduces the failure."""
     id = failure.reproduced_in.id if failure.reproduced_in else failure.cells[0]
     own = (facts.seen[id].result(case_of(each)) for each in failure.results)
     red = next((result for result in own if result and result.is_red), None)
-    return reproduction(facts.run, facts.results[id], red)
+    return reproduce_command(facts.run, facts.results[id], red)

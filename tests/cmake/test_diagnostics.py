@@ -1,6 +1,6 @@
 import pytest
 
-from harness.cmake.diagnostics import BuildErrors, ConfigureErrors
+from harness.cmake.diagnostics.first_error import BuildErrorParser, ConfigureErrorParser
 
 
 def first(reader, text):
@@ -41,11 +41,11 @@ def test_the_first_real_build_error(output, expected):
         f"[2/3] Building a.o\nFAILED: [code=1] a.o \ng++ -DMESSAGE=error: a.cpp\n{output}\n"
         "[3/3] Building b.o\nFAILED: [code=1] b.o \ng++ b.cpp\nb.cpp:1:1: error: later\n"
     )
-    assert first(BuildErrors(), log) == expected
+    assert first(BuildErrorParser(), log) == expected
 
 
 def test_a_job_that_fails_in_silence_is_named():
-    assert first(BuildErrors(), "FAILED: a.o \ng++ a.cpp") == "a.o: failed with no message"
+    assert first(BuildErrorParser(), "FAILED: a.o \ng++ a.cpp") == "a.o: failed with no message"
 
 
 def test_the_first_configure_error_with_its_paragraphs():
@@ -53,4 +53,4 @@ def test_the_first_configure_error_with_its_paragraphs():
         "CMake Warning at a:1 (message):\n  ignore\n\nCMake Error at b:2 (message):\n  Needs\n\n"
         "  more.\nCall Stack (most recent call first):\n  c:3\n\nCMake Error at d:4 (x):\n  later\n"
     )
-    assert first(ConfigureErrors(), log) == "CMake Error at b:2 (message): Needs more."
+    assert first(ConfigureErrorParser(), log) == "CMake Error at b:2 (message): Needs more."

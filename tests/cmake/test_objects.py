@@ -6,11 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from harness.cmake import compiling
+from harness.cmake.ninja import launchers
 from harness.launcher import storage
-from harness.launcher.settings import MICROSOFT, VARIABLE, Settings
-from harness.toolchains import ccache
-from harness.toolchains.host import Host
+from harness.launcher.settings import (
+    LAUNCHER_SETTINGS_VARIABLE,
+    MICROSOFT,
+    CompilerLauncherSettings,
+)
+from harness.toolchains.deps import ccache
+from harness.toolchains.host import PlanningHost
 from support import environment, needs_linux, project, run, script, write
 
 pytestmark = needs_linux("conda-forge's ccache, and gcc's flags")
@@ -57,7 +61,7 @@ def test_a_ccache_that_is_too_old_is_replaced(tmp_path, monkeypatch, version, is
     own = script(tmp_path / "bin/ccache", f"echo ccache version {version}")
     monkeypatch.setenv("PATH", str(own.parent))
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
-    part = ccache.part(Host(offline=False))
+    part = ccache.part(PlanningHost(offline=False))
     installs = [each.name for each in part.installs]
     assert (part.ccache, installs) == ((own, []) if is_used else (None, ["ccache"]))
 
@@ -162,18 +166,18 @@ def test_microsofts_headers_are_known_whatever_the_language_of_showincludes(
         "sed 's/^Note: including file:/Hinweis: Einlesen der Datei:/' $0.said; exit $code",
     )
     home = write(tmp_path / "cell/a.cpp", '#include "v.h"\nint v = V;').parent
-    settings = Settings(
+    settings = CompilerLauncherSettings(
         home=str(home),
         scans=str(tmp_path / "scans"),
         compilers={str(translating): (MICROSOFT, "cl")},
         ccache=str(installed("ccache") / "bin/ccache"),
-        ccache_variables=ccache.variables({"CCACHE_DIR": str(tmp_path / "ccache")}),
+        ccache_variables=ccache.ccache_variables({"CCACHE_DIR": str(tmp_path / "ccache")}),
         may_share=False,
         recompile=False,
     )
     storage.save(str(tmp_path / "settings"), vars(settings))
     command = [
-        *compiling.command(),
+        *launchers.launcher_command(),
         translating,
         "/nologo",
         "/showIncludes",
@@ -181,7 +185,7 @@ def test_microsofts_headers_are_known_whatever_the_language_of_showincludes(
         "-c",
         "a.cpp",
     ]
-    env, objects = environment(**{VARIABLE: tmp_path / "settings"}), []
+    env, objects = environment(**{LAUNCHER_SETTINGS_VARIABLE: tmp_path / "settings"}), []
     for value in (1, 2, 1):
         write(home / "v.h", f"#define V {value}")
         assert b"Hinweis" in subprocess.check_output(command, cwd=home, env=env)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.cmake.snapshot import take
-from harness.cmake.survey import survey
-from harness.cmake.view import View
+from harness.cmake.analysis.scan import scan_cmake_project
+from harness.cmake.workspace.snapshot import take_source_snapshot
+from harness.cmake.workspace.source_copy import SourceCopy
 from permissions import bound_by_permissions
 from support import HARNESS, commit, environment, needs_posix, project, write
 
@@ -19,7 +19,7 @@ pytestmark = needs_posix("modes and named pipes")
 
 
 def snapshot(source):
-    return take(survey(source), None, [])
+    return take_source_snapshot(scan_cmake_project(source), None, [])
 
 
 def modes(folder):
@@ -40,13 +40,13 @@ def test_a_view_has_the_modes_of_its_sources_as_they_change(tmp_path):
     ):
         for name, mode in zip(names, wanted, strict=True):
             (top / name).chmod(mode)
-        (view := View(tmp_path / "home", snapshot(source))).update()
+        (view := SourceCopy(tmp_path / "home", snapshot(source))).update()
         assert (modes(view.folder), view.changes()) == (modes(top), {})
 
 
 def test_a_folder_that_a_test_closed_is_opened_again(tmp_path):
     write(project(tmp_path / "source", "") / "data/input", "")
-    (view := View(tmp_path / "home", snapshot(tmp_path / "source"))).update()
+    (view := SourceCopy(tmp_path / "home", snapshot(tmp_path / "source"))).update()
     (view.folder / "data").chmod(0)
     view.update()
     assert modes(view.folder) == modes(tmp_path / "source")
@@ -110,5 +110,5 @@ def test_pipes_and_sockets_are_passed_over_whatever_their_names(tmp_path, monkey
     monkeypatch.chdir(source)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind("socket")
-    (view := View(tmp_path / "home", snapshot(source))).update()
+    (view := SourceCopy(tmp_path / "home", snapshot(source))).update()
     assert sorted(modes(view.folder)) == [".", ".tox", "CMakeLists.txt", "linked", "sub"]

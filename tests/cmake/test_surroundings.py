@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.cmake.presets import read_preset
+from harness.cmake.analysis.presets import read_preset
 from harness.model.errors import UsageError
 from support import commit, needs_posix, project, run, script, write
 

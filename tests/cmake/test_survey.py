@@ -3,9 +3,9 @@
 import pytest
 
 from harness import load_matrix
-from harness.cmake import inference
-from harness.cmake.language import commands
-from harness.cmake.survey import survey
+from harness.cmake.analysis import inference
+from harness.cmake.analysis.parser import parse_cmake_commands
+from harness.cmake.analysis.scan import scan_cmake_project
 from support import write
 
 TESTS = "\n  add_subdirectory(tests)\nendif()\n"
@@ -15,17 +15,17 @@ def surveyed(tmp_path, text, **others):
     write(tmp_path / "CMakeLists.txt", f"project(Lib)\nadd_library(lib a.cpp)\n{text}")
     for folder, inner in others.items():
         write(tmp_path / folder / "CMakeLists.txt", inner)
-    return survey(tmp_path)
+    return scan_cmake_project(tmp_path)
 
 
 def inferred(*arguments, **others):
-    found = inference.of_project(surveyed(*arguments, **others))
+    found = inference.infer_for_project(surveyed(*arguments, **others))
     return {each.name or each.key: each.value for each in found}
 
 
 def test_comments_quotes_and_brackets_are_read_as_cmake_does():
     text = '#[[ no(a) ]]\nSET (A "b ) # c" [=[d]]e]=] -Df="g h") # no(b)\nif((A) OR B)\nbroken('
-    assert list(commands(text)) == [
+    assert list(parse_cmake_commands(text)) == [
         ("set", ("A", "b ) # c", "d]]e", '-Df="g h"')),
         ("if", ("A", "OR", "B")),
     ]

@@ -1,9 +1,9 @@
 import shutil
 
-from harness.cmake.diagnostics import BuildErrors
-from harness.cmake.transcript import Transcript
-from harness.cmake.tree import Tree
-from harness.model.changes import MOST_DIAGNOSTICS
+from harness.cmake.cell_dir import CellDirectory
+from harness.cmake.diagnostics.collect import BuildDiagnosticsCollector
+from harness.cmake.diagnostics.first_error import BuildErrorParser
+from harness.model.changes import MAX_DIAGNOSTICS
 from support import project, run, write
 
 BODY = """
@@ -67,7 +67,7 @@ def test_an_incremental_build_says_what_a_fresh_one_would(tmp_path, gcc):
 
 
 def heard(tmp_path, *ninjas):
-    transcript = Transcript(Tree(home=tmp_path, source=tmp_path))
+    transcript = BuildDiagnosticsCollector(CellDirectory(home=tmp_path, source=tmp_path))
     for lines in ninjas:
         with transcript.recording() as keep:
             for line in lines:
@@ -95,7 +95,7 @@ def test_errors_keep_the_compilers_order_whichever_step_ends_first(tmp_path):
     for lines in (one + other + around, around + other + one):
         *said, _ = messages(heard(tmp_path, lines))
         assert said == ["cause", "same line", "other file", "other step"]
-        errors = BuildErrors()
+        errors = BuildErrorParser()
         for line in lines:
             errors.feed(line)
         assert errors.first == cause
@@ -114,13 +114,13 @@ def test_a_nested_builds_warning_names_its_source(tmp_path):
 
 def test_too_many_are_cut_with_a_note_and_errors_come_first(tmp_path):
     notes = []
-    flood = [f"a.c:{n + 1}:1: warning: odd" for n in range(2 * MOST_DIAGNOSTICS)]
+    flood = [f"a.c:{n + 1}:1: warning: odd" for n in range(2 * MAX_DIAGNOSTICS)]
     transcript = heard(
         tmp_path, ["[1/1] Making", "FAILED: a.o", "cc", *flood, "z.c:1:1: error: real"]
     )
     found = transcript.conclude(notes.append)
-    assert (len(found), found[0].message) == (MOST_DIAGNOSTICS, "real")
-    assert f"only {MOST_DIAGNOSTICS} are listed" in notes[0]
+    assert (len(found), found[0].message) == (MAX_DIAGNOSTICS, "real")
+    assert f"only {MAX_DIAGNOSTICS} are listed" in notes[0]
 
 
 def test_a_headers_warning_is_quoted_alike_whichever_compile_ends_first(tmp_path):

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from harness.cmake.snapshot import take
-from harness.cmake.survey import survey
+from harness.cmake.analysis.scan import scan_cmake_project
+from harness.cmake.workspace.snapshot import take_source_snapshot
 from support import commit, contents, git, project, run, script, write
 
 PASSES, FAILS = "int main() {}\n", "int main() { return 1; }\n"
@@ -120,13 +120,18 @@ def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
 )
 def test_a_name_alone_leaves_no_folder_out(tmp_path, name):
     write(tmp_path / "data" / name, '{"op":"put"}')
-    assert f"data/{name}" in take(survey(project(tmp_path, "")), None, []).entries
+    assert (
+        f"data/{name}"
+        in take_source_snapshot(scan_cmake_project(project(tmp_path, "")), None, []).entries
+    )
 
 
 def test_a_folder_of_sources_in_which_cmake_was_run_stays(tmp_path):
     write(tmp_path / "tests/CMakeCache.txt", f"CMAKE_CACHEFILE_DIR:INTERNAL={tmp_path}/tests\n")
     write(tmp_path / "tests/a.cpp", "")
-    entries = take(survey(project(tmp_path, "file(GLOB all tests/*.cpp)")), None, []).entries
+    entries = take_source_snapshot(
+        scan_cmake_project(project(tmp_path, "file(GLOB all tests/*.cpp)")), None, []
+    ).entries
     assert [name for name in entries if name.startswith("tests/")] == ["tests/a.cpp"]
 
 
@@ -158,7 +163,7 @@ def test_a_tracked_file_is_never_left_out(tmp_path):
     commit(project(tmp_path, ""))
     write(tmp_path / "ours/journal.jsonl", '{"event":"RunStarted"}')
     write(tmp_path / "__pycache__/other", "")
-    entries = take(survey(tmp_path), None, [tmp_path / "work"]).entries
+    entries = take_source_snapshot(scan_cmake_project(tmp_path), None, [tmp_path / "work"]).entries
     files = {name for name, entry in entries.items() if not entry.is_folder}
     assert files == set(git(tmp_path, "ls-files").split())
 

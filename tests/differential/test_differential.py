@@ -16,7 +16,7 @@ TRUSTING = [
     sys.executable,
     "-c",
     "from harness.cmake import checkpoint; checkpoint.first_change = lambda states: None\n"
-    "from harness.frontends.cli import main; main()",
+    "from harness.cli.main import main; main()",
 ]
 """A harness that does not look at outside files before it skips a step."""
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from differential.traits import TRAITS, Library
-from harness.cmake.tree import program
+from harness.cmake.cell_dir import build_tool_path
 from support import HARNESS, Finished, environment, show
 
 MANNERS = ("plainly", "with an old date", "keeping its date", "by a rename")
@@ -94,7 +94,7 @@ class World:
         """Configure, build and test from nothing, with the compilers that the harness last had."""
         build, toolchain = self.folder / "plain", self.last.cell["toolchain"]
         shutil.rmtree(build, ignore_errors=True)
-        defines = {"MAKE_PROGRAM": program("ninja"), "CXX_COMPILER": toolchain["cxx"]}
+        defines = {"MAKE_PROGRAM": build_tool_path("ninja"), "CXX_COMPILER": toolchain["cxx"]}
         if self._has_cuda:
             defines |= {"CUDA_COMPILER": toolchain["nvcc"], "CUDA_HOST_COMPILER": toolchain["cxx"]}
             defines |= {"CUDA_ARCHITECTURES": 90}
@@ -105,9 +105,9 @@ class World:
         configured, built, tested = (
             subprocess.run(command, env=environment(**self.env), capture_output=True, text=True)
             for command in (
-                [program("cmake"), "-S", self.source, "-B", build, "-GNinja", *flags],
-                [program("ninja"), "-C", build, "-k0"],
-                [program("ctest"), "--test-dir", build, "--output-junit", "junit.xml"],
+                [build_tool_path("cmake"), "-S", self.source, "-B", build, "-GNinja", *flags],
+                [build_tool_path("ninja"), "-C", build, "-k0"],
+                [build_tool_path("ctest"), "--test-dir", build, "--output-junit", "junit.xml"],
             )
         )
         assert configured.returncode == 0, configured.stderr

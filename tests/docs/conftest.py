@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from harness.system import cache_layout
+from harness.cache import layout
 from manual import Reader
 from support import needs_linux, skip_by
 
@@ -12,4 +12,4 @@ def reader(tmp_path_factory):
     skip_by(needs_linux("the compilers that the manual names"))
     reader = Reader(tmp_path_factory.mktemp("home"))
     yield reader
-    shutil.rmtree(cache_layout.work(reader.project), ignore_errors=True)
+    shutil.rmtree(layout.work(reader.project), ignore_errors=True)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import click
 import pytest
 
-from harness.frontends import pytest_plugin
+from harness.integrations.pytest import plugin
 from manual import PAGES, commands, examples, inline, name_of, subcommand_of, subcommands
 from support import ROOT
 
@@ -82,7 +82,7 @@ def test_a_flag_that_is_named_alone_exists(page):
     known = {"--help", *OTHER_PROGRAMS_FLAGS}
     known.update(*(names for command in subcommands().values() for names in flags_of(command)))
     group = SimpleNamespace(addoption=lambda name, **_: known.add(name))
-    pytest_plugin.pytest_addoption(SimpleNamespace(getgroup=lambda *_: group))
+    plugin.pytest_addoption(SimpleNamespace(getgroup=lambda *_: group))
     for script in [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("corpus/*.py")]:
         known.update(re.findall(r'add_argument\(\s*"(--[\w-]+)', script.read_text("utf-8")))
     alone = {found[0] for text in mentions(page) if (found := re.match(r"--[a-z][\w-]*", text))}

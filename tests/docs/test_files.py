@@ -13,15 +13,15 @@ import pytest
 import yaml
 
 import harness
-from harness.engine.archive.manifest import Manifest
-from harness.engine.cluster.settings import read_settings
-from harness.engine.doctor import Findings
-from harness.model.changes import Changes
+from harness.archive.manifest import ArchiveManifest
+from harness.cluster.settings import read_cluster_settings
+from harness.commands.doctor import DoctorReport
+from harness.model.changes import RunChanges
 from harness.model.events import Event
-from harness.model.findings import Triage
+from harness.model.findings import TriageResult
 from harness.model.results import FORMAT, Run
-from harness.record.journal import read_run
-from harness.toolchains import lock
+from harness.results.journal import read_run
+from harness.toolchains.install import lockfile
 from manual import examples
 from support import ROOT, write
 
@@ -56,14 +56,16 @@ def test_a_matrix_loads_and_plans(example, reader):
 @pytest.mark.parametrize("example", toml_examples("lock"), ids=str)
 def test_a_lock_file_is_read(example, tmp_path):
     write(tmp_path / "default.lock", with_checksums(example.text))
-    assert len(lock.read(tmp_path / "default.toml")) == example.text.count("[[bundle]]")
+    assert len(lockfile.read_lock_file(tmp_path / "default.toml")) == example.text.count(
+        "[[bundle]]"
+    )
 
 
 @pytest.mark.parametrize("example", toml_examples("cluster"), ids=str)
 def test_a_cluster_file_is_read(example, tmp_path):
     for name in tomllib.loads(example.text).get("tls", {}).values():
         write(tmp_path / name, "")
-    settings = read_settings(str(write(tmp_path / "cluster.toml", example.text)))
+    settings = read_cluster_settings(str(write(tmp_path / "cluster.toml", example.text)))
     assert settings.scheduler or settings.slurm
 
 
@@ -81,7 +83,7 @@ def complaints(document, record):
 def test_json_has_the_fields_of_a_real_record(example):
     document = json.loads(example.text)
     assert document.pop("format") == FORMAT
-    records = (Run, Triage, Changes, Findings, Manifest)
+    records = (Run, TriageResult, RunChanges, DoctorReport, ArchiveManifest)
     assert min((complaints(document, record) for record in records), key=len) == []
 
 

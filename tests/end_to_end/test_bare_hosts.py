@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 from harness.model.errors import HostError, UsageError
-from harness.system import home, room
+from harness.system import cache_location, disk_space
 from harness.system.files import cache_folder
 from support import HARNESS, environment, needs_linux, run, show, write
 
@@ -53,12 +53,12 @@ def test_a_nameless_user_without_a_home_or_any_stream_gets_a_run(tmp_path, sourc
 
 def test_the_temporary_cache_is_a_last_resort_and_never_someone_elses(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    assert home.default_cache(str(tmp_path / "new/cache")) == tmp_path / "new/cache"
-    folder = home.default_cache("/dev/null/.cache/matrix-harness")
+    assert cache_location.default_cache(str(tmp_path / "new/cache")) == tmp_path / "new/cache"
+    folder = cache_location.default_cache("/dev/null/.cache/matrix-harness")
     assert folder.parent == tmp_path
     folder.chmod(0o777)
     with pytest.raises(HostError, match="Set HARNESS_CACHE"):
-        home.default_cache(None)
+        cache_location.default_cache(None)
 
 
 def test_a_cache_in_an_unknown_home_is_refused(monkeypatch):
@@ -142,5 +142,5 @@ def test_a_tmpdir_without_room_for_one_more_file_is_named(tmp_path):
 def test_an_unforeseen_error_is_put_down_to_the_disk_only_if_it_is_full(monkeypatch, free, raised):
     usage = shutil.disk_usage("/")._replace(free=free)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
-    with pytest.raises(raised), room.blamed_for_errors():
+    with pytest.raises(raised), disk_space.explaining_errors():
         raise KeyError("targets")

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from harness.model.errors import HostError
-from harness.toolchains import conda
+from harness.toolchains.install import conda
 from permissions import bound_by_permissions
 from support import (
     HARNESS,
@@ -294,7 +294,9 @@ def test_an_install_gives_up_on_a_silent_server(place, monkeypatch, file):
     monkeypatch.setattr(conda, "_PATIENCE_SECONDS", 3)
     place.faults[file] = "silent"
     with pytest.raises(HostError, match="did not answer in 3 s"):
-        conda.install(conda.Bundle(name="two", specs=("two",)), print, threading.Event())
+        conda.install_conda_env(
+            conda.CondaEnv(name="two", specs=("two",)), print, threading.Event()
+        )
     place.faults.clear()
     place.assert_right()
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness.backends import BACKENDS
-from harness.toolchains.families import FAMILIES
+from harness.toolchains.compilers.registry import FAMILIES
 from support import FIXTURES, harness, planned, write
 
 

@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from harness.report import junit_reading
+from harness.report.junit import read
 from support import HARNESS, needs_linux, python
 
 pytestmark = needs_linux("a cap on memory")
@@ -33,7 +33,7 @@ def test_a_junit_file_that_is_too_large(tmp_path):
     ("element", "said"), [("<a>", "more than 100 deep"), ("<a b=''/>", "3,000,000 elements")]
 )
 def test_a_junit_file_with_too_many_elements(tmp_path, element, said):
-    (file := tmp_path / "a.xml").write_text("<testsuite>" + element * junit_reading.MOST_ELEMENTS)
+    (file := tmp_path / "a.xml").write_text("<testsuite>" + element * read.MAX_ELEMENTS)
     assert said in refusal("merge", file)
 
 

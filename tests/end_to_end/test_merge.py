@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.cmake.tree import program
+from harness.cmake.cell_dir import build_tool_path
 from support import harness, project, run, show, write
 
 PROJECT = """
@@ -130,7 +130,7 @@ def test_the_real_files_of_other_tools_join_a_run(place, tmp_path):
     )
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--junitxml=py.xml"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
-    cmake = program("cmake").as_posix()
+    cmake = build_tool_path("cmake").as_posix()
     write(
         tmp_path / "CTestTestfile.cmake",
         f"""
@@ -141,7 +141,7 @@ def test_the_real_files_of_other_tools_join_a_run(place, tmp_path):
         set_tests_properties(off PROPERTIES DISABLED TRUE)
         """,
     )
-    command = [program("ctest"), "--output-junit", "ctest.xml"]
+    command = [build_tool_path("ctest"), "--output-junit", "ctest.xml"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
     shutil.copy(place / "run/junit.xml", tmp_path / "ours.xml")
     inputs = [place / "run", "py.xml", "ctest.xml", "ours.xml"]

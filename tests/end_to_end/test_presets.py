@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness.cmake.tree import program
+from harness.cmake.cell_dir import build_tool_path
 from support import commit, contents, environment, harness, project, run, write
 
 CELL = "gcc-cxx20-cpu"
@@ -28,7 +28,7 @@ def export(source, *arguments, code=0, **env):
 
 
 def tool(source, name, *arguments, **env):
-    command = [program(name), *arguments]
+    command = [build_tool_path(name), *arguments]
     done = subprocess.run(
         command, cwd=source, env=environment(**env), capture_output=True, text=True
     )
@@ -187,7 +187,7 @@ def test_text_stays_text_and_secrets_stay_out(source, matrix_file):
 def test_the_file_fits_cmakes_schema(source, matrix_file):
     jsonschema = pytest.importorskip("jsonschema")
     export(source, matrix_file("targets = ['a']\n[[tests]]\nenv = { A = 1 }"), "-D", "B:BOOL=ON")
-    (schema,) = program("cmake").parents[1].glob("share/*/Help/manual/presets/schema.json")
+    (schema,) = build_tool_path("cmake").parents[1].glob("share/*/Help/manual/presets/schema.json")
     validator = jsonschema.Draft202012Validator(json.loads(schema.read_text()))
     validator.validate(document := written(source))
     document["testPresets"][0]["unknown"] = 1

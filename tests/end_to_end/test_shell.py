@@ -17,7 +17,7 @@ def test_help_does_not_import_the_engine():
     lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported
-    assert not imported & {"harness.engine", "rich", "psutil", "jinja2", "nox", "asyncio"}
+    assert not imported & {"harness.pipeline", "rich", "psutil", "jinja2", "nox", "asyncio"}
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")

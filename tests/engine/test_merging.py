@@ -5,38 +5,46 @@ import os
 import pytest
 
 from harness import HarnessError
-from harness.engine.merge.joining import merge
-from harness.engine.options import Reporting
-from harness.engine.planning import plan_as_written
+from harness.merge.run import merge_runs
 from harness.model import events
 from harness.model.errors import UsageError
-from harness.model.results import Cause, Diagnostic, PlannedCell, Shard, Source, Status, Wait
-from harness.record.folder import RunFolder
-from harness.record.journal import Journal, read_run
-from harness.record.masking import Mask
-from harness.report.failures import reproduction
+from harness.model.results import (
+    CellStatus,
+    CompilerDiagnostic,
+    MatrixShard,
+    NotRunCause,
+    PlannedCell,
+    ResourceWait,
+    SourceRevision,
+)
+from harness.pipeline.options import ReportOptions
+from harness.pipeline.planning import plan_as_written
+from harness.report.analysis.evidence import reproduce_command
+from harness.results.journal import JournalWriter, read_run
+from harness.results.redaction.redactor import SecretRedactor
+from harness.results.run_dir import RunFolder
 from records import case
 from support import needs_posix, write
 
 ID = "host-cxxdefault-cuda-sm90"
-WARNING = Diagnostic(severity="warning", message="unused")
+WARNING = CompilerDiagnostic(severity="warning", message="unused")
 
 
 @pytest.fixture
 def folder(tmp_path):
     def make(name, status, *tests, id=ID, at=100.0, end=(), said=(), commit="c1", **more):
         """A run of one cell, ten seconds long. With `end=None` it was killed."""
-        planned = PlannedCell(id=id, axes={"backend": "cuda-sm90"}, status=Status.READY)
+        planned = PlannedCell(id=id, axes={"backend": "cuda-sm90"}, status=CellStatus.READY)
         fields = {"command": ("harness", name), "jobs": 1, "strict": False, "build_only": False}
-        source = Source(path="/src", commit=commit)
+        source = SourceRevision(path="/src", commit=commit)
         started = events.RunStarted(at=at, source=source, cells=(planned,), **fields | more)
         write(tmp_path / name / "logs" / id / "build.log", name)
-        journal = Journal.begin(RunFolder(tmp_path / name, Mask(())), started, ())
+        journal = JournalWriter.begin(RunFolder(tmp_path / name, SecretRedactor(())), started, ())
         journal.emit(events.StageStarted(at=at, cell=id, stage=name))
         for event in [*said, events.CasesFinished(at=at + 10, cell=id, results=tests)]:
             journal.emit(event)
         if end is not None:
-            journal.emit(events.CellFinished(at=at + 10, cell=id, status=Status(status)))
+            journal.emit(events.CellFinished(at=at + 10, cell=id, status=CellStatus(status)))
             journal.emit(events.RunFinished(at=at + 10, **dict(end)))
         journal.close()
         return tmp_path / name
@@ -47,9 +55,9 @@ def folder(tmp_path):
 @pytest.fixture
 def merged(tmp_path):
     def both_ways(*folders, expected=(), **flags):
-        reporting = Reporting(folder=tmp_path / "merged", **flags)
-        backwards = merge(folders[::-1], reporting, expected)
-        run = merge(folders, reporting, expected)
+        reporting = ReportOptions(folder=tmp_path / "merged", **flags)
+        backwards = merge_runs(folders[::-1], reporting, expected)
+        run = merge_runs(folders, reporting, expected)
         assert run == read_run(tmp_path / "merged")
         statuses = [{cell.id: cell.status for cell in each.cells} for each in (run, backwards)]
         assert (statuses[0], run.exit_code) == (statuses[1], backwards.exit_code)
@@ -59,14 +67,14 @@ def merged(tmp_path):
 
 
 def stranded(name, **more):
-    return case(name, "not-run", cause=Cause.NO_DEVICE, **more)
+    return case(name, "not-run", cause=NotRunCause.NO_DEVICE, **more)
 
 
 @pytest.mark.parametrize(
     "before", [(), (stranded(None),), (stranded("A.a"), stranded("A.b"), stranded("A.other"))]
 )
 def test_a_build_and_its_tests_give_the_tested_result(folder, merged, before):
-    common = {"shard": Shard(number=1, count=1, whole="w", places={ID: 0}), "strict": True}
+    common = {"shard": MatrixShard(number=1, count=1, whole="w", places={ID: 0}), "strict": True}
     said = [events.BuildFinished(at=101, cell=ID, diagnostics=(WARNING,))]
     built = folder("build", "built", *before, build_only=not before, said=said, **common)
     results = case("A.a"), case("A.b", "skipped")
@@ -75,14 +83,14 @@ def test_a_build_and_its_tests_give_the_tested_result(folder, merged, before):
     assert (run.exit_code, cell.status, cell.tests) == (0, "passed", results)
     assert cell.diagnostics == (WARNING,)
     assert [(s.start, s.seconds) for s in cell.stages] == [(0, 10), (10, 390), (400, 10)]
-    assert reproduction(run, cell).startswith("harness test ")
+    assert reproduce_command(run, cell).startswith("harness test ")
 
 
 def test_a_united_cell_keeps_its_waits_and_what_never_ran(folder, merged):
-    waits = (Wait(start=1, seconds=8),)
+    waits = (ResourceWait(start=1, seconds=8),)
     said = [
-        events.Waited(at=109, cell=ID, waits=waits),
-        events.BuildFellShort(at=109, cell=ID, unbuilt=("tool",), never_ran=("t",)),
+        events.WaitsRecorded(at=109, cell=ID, waits=waits),
+        events.BuildLeftIncomplete(at=109, cell=ID, unbuilt=("tool",), never_ran=("t",)),
     ]
     broken = folder("build", "build-failed", said=said)
     (cell,) = merged(broken, folder("test", "passed", case("A.a"), at=500.0)).cells
@@ -139,14 +147,16 @@ def test_how_a_run_ended_carries_over(folder, merged, status, how, code):
     good = folder("good", "passed", case("A.a"), id="other", at=300.0)
     run = merged(folder("one", status, case("A.a"), **how), good)
     assert (run.exit_code, run.seconds, run.cells[0].seconds) == (code, 210, 10)
-    commands = [reproduction(run, cell) for cell in run.cells]
+    commands = [reproduce_command(run, cell) for cell in run.cells]
     assert commands == [f"harness one -k {ID}", "harness good -k other"]
 
 
 def test_what_does_not_belong_together_is_refused(folder, merged):
     with pytest.raises(HarnessError, match="different commits, c2 and c1"):
         merged(folder("a", "passed"), folder("b", "passed", commit="c2"))
-    shards = [folder(f"of{n}", "passed", shard=Shard(number=1, count=n, whole="w")) for n in (2, 3)]
+    shards = [
+        folder(f"of{n}", "passed", shard=MatrixShard(number=1, count=n, whole="w")) for n in (2, 3)
+    ]
     with pytest.raises(HarnessError, match="different splits"):
         merged(*shards)
     with pytest.raises(HarnessError, match="does not exist"):
@@ -154,7 +164,7 @@ def test_what_does_not_belong_together_is_refused(folder, merged):
 
 
 def test_a_shard_has_to_bring_all_its_cells(folder, merged):
-    shard = Shard(number=1, count=1, whole="w", places={"lost": 0, ID: 1})
+    shard = MatrixShard(number=1, count=1, whole="w", places={"lost": 0, ID: 1})
     run = merged(folder("a", "passed", case("A.a"), shard=shard))
     assert [(cell.id, cell.status) for cell in run.cells] == [
         ("lost", "interrupted"),
@@ -209,7 +219,7 @@ def test_no_case_vanishes_from_a_cell_that_was_only_built(folder, merged, tmp_pa
 
 def test_a_shards_build_does_not_hide_that_its_tests_are_missing(folder, merged):
     def both(n):
-        own = {"id": f"c{n}", "shard": Shard(number=n, count=2, whole="w")}
+        own = {"id": f"c{n}", "shard": MatrixShard(number=n, count=2, whole="w")}
         built = folder(f"build{n}", "built", build_only=True, **own)
         return built, folder(f"test{n}", "passed", case("A.a"), at=500.0, **own)
 
@@ -224,7 +234,7 @@ def test_a_shards_build_does_not_hide_that_its_tests_are_missing(folder, merged)
 def test_what_a_lost_worker_said_stays_void(folder, merged, end, status):
     said = [
         events.CasesFinished(at=101, cell=ID, results=(case("A.lost", "crashed"),)),
-        events.CellFinished(at=101, cell=ID, status=Status.FAILED),
+        events.CellFinished(at=101, cell=ID, status=CellStatus.FAILED),
         events.CellReset(at=102, cell=ID, reason="its worker was lost"),
     ]
     cluster = folder("cluster", "passed", case("A.a"), said=said, end=end)

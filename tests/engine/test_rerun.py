@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.engine.planning import plan_as_written
-from harness.engine.rerun import last_runs, only_failures
 from harness.model.errors import UsageError
-from harness.record.folder import REPORTS, make_latest
+from harness.pipeline.last_failed import last_runs, only_failures
+from harness.pipeline.planning import plan_as_written
+from harness.results.run_dir import REPORTS, mark_as_latest
 from runs import Cell, Nights
 
 OLD, NEW = "host-cxx17-cpu", "host-cxx20-cpu"
@@ -24,7 +24,7 @@ def night(tmp_path, monkeypatch):
 
     def record(cells, **flags):
         nights(cells, **flags)
-        make_latest(REPORTS / f"run{nights.day}")
+        mark_as_latest(REPORTS / f"run{nights.day}")
 
     return record
 

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from clusters import Cluster, Started
-from harness.engine import stage_list
-from harness.engine.cell_run import HANDED_OVER, CellOutcome, CellRun
-from harness.engine.cell_runner import run_stages
 from harness.model.errors import HostError
-from harness.model.results import Status
-from harness.record import artifacts
+from harness.model.results import CellStatus
+from harness.pipeline import stage_list
+from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun
+from harness.pipeline.cell_runner import run_stages
+from harness.results import artifacts
 from support import ROOT, needs_linux, write
 
 TOY = '''
@@ -87,12 +87,24 @@ def going_on(status):
 @pytest.mark.parametrize(
     ("outcomes", "status", "stages_run"),
     [
-        ([None, going_on(Status.BUILT), going_on(Status.PASSED), None], Status.PASSED, 4),
-        ([CellOutcome(Status.MISMATCH), going_on(Status.PASSED)], Status.MISMATCH, 1),
-        ([going_on(Status.BUILD_FAILED), going_on(Status.PASSED)], Status.BUILD_FAILED, 2),
-        ([going_on(Status.FAILED), CellOutcome(Status.UNAVAILABLE), None], Status.FAILED, 2),
-        ([going_on(Status.BUILD_FAILED), HANDED_OVER, None], Status.READY, 2),
-        ([None], Status.INTERRUPTED, 1),
+        (
+            [None, going_on(CellStatus.BUILT), going_on(CellStatus.PASSED), None],
+            CellStatus.PASSED,
+            4,
+        ),
+        ([CellOutcome(CellStatus.MISMATCH), going_on(CellStatus.PASSED)], CellStatus.MISMATCH, 1),
+        (
+            [going_on(CellStatus.BUILD_FAILED), going_on(CellStatus.PASSED)],
+            CellStatus.BUILD_FAILED,
+            2,
+        ),
+        (
+            [going_on(CellStatus.FAILED), CellOutcome(CellStatus.UNAVAILABLE), None],
+            CellStatus.FAILED,
+            2,
+        ),
+        ([going_on(CellStatus.BUILD_FAILED), HANDED_OVER, None], CellStatus.READY, 2),
+        ([None], CellStatus.INTERRUPTED, 1),
     ],
 )
 def test_the_status_that_stages_give(outcomes, status, stages_run):
@@ -104,13 +116,13 @@ def test_the_status_that_stages_give(outcomes, status, stages_run):
 
 def test_artifacts_never_take_the_place_of_a_users_file(tmp_path):
     theirs = write(tmp_path / "artifacts/one/notes.txt", "mine")
-    artifacts.save(tmp_path, "one", "a.bin", b"first")
-    artifacts.save(tmp_path, "one", "a.bin", b"second")
-    artifacts.save(tmp_path, "two", "b.bin", b"")
-    assert [file.read_bytes() for file in artifacts.listed(tmp_path, "one")] == [b"second"]
+    artifacts.save_artifact(tmp_path, "one", "a.bin", b"first")
+    artifacts.save_artifact(tmp_path, "one", "a.bin", b"second")
+    artifacts.save_artifact(tmp_path, "two", "b.bin", b"")
+    assert [file.read_bytes() for file in artifacts.list_artifacts(tmp_path, "one")] == [b"second"]
     for name in ("notes.txt", "../escaped"):
         with pytest.raises(HostError, match="in the way"):
-            artifacts.save(tmp_path, "one", name, b"ours")
-    artifacts.clear(tmp_path)
+            artifacts.save_artifact(tmp_path, "one", name, b"ours")
+    artifacts.clear_artifacts(tmp_path)
     assert sorted(tmp_path.rglob("*")) == [theirs.parents[1], theirs.parent, theirs]
     assert theirs.read_text() == "mine"

@@ -5,9 +5,9 @@ import tarfile
 
 import msgspec
 
-from harness.engine.archive.stored_cell import StoredBuiltCell
-from harness.engine.archive.unpacking import read_manifest
-from harness.engine.kit import Kit, encoded
+from harness.archive.extract import read_manifest
+from harness.archive.stored_cell import StoredBuiltCell
+from harness.pipeline.built_cell import BuiltCell, encode_record
 from support import FIXTURES
 
 ARCHIVE = FIXTURES / "format1/cells.tar.gz"
@@ -36,10 +36,12 @@ def test_a_released_manifest_is_written_again_with_all_of_its_keys():
     with tarfile.open(ARCHIVE) as archive:
         released = {*paths_in(json.load(archive.extractfile("manifest.json")))}
     assert len(released) > 100
-    assert released <= {*paths_in(json.loads(encoded(read_manifest(ARCHIVE))))}
+    assert released <= {*paths_in(json.loads(encode_record(read_manifest(ARCHIVE))))}
 
 
 def test_no_field_of_a_built_cell_is_left_behind():
-    own, stored = ({*fields_in(msgspec.inspect.type_info(each))} for each in (Kit, StoredBuiltCell))
+    own, stored = (
+        {*fields_in(msgspec.inspect.type_info(each))} for each in (BuiltCell, StoredBuiltCell)
+    )
     assert {name for name in own if ".units." not in name} == stored
     assert ".rules.when.pattern" in stored

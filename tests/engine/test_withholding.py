@@ -8,12 +8,12 @@ from threading import Event
 import pytest
 
 from harness import load_matrix
-from harness.cmake.sources import read_sources
-from harness.engine.archive import ignored_sources
-from harness.engine.cluster.parcel import wrap
-from harness.engine.cluster.settings import read_settings
+from harness.archive.ignored import select
+from harness.cluster.settings import read_cluster_settings
+from harness.cluster.source_bundle import write_source_bundle
+from harness.cmake.workspace.sources import read_sources
 from harness.model.errors import HostError, UsageError
-from harness.model.results import Source
+from harness.model.results import SourceRevision
 from support import commit, git, needs_posix, project, write
 
 IGNORED = [".env", "keys.json", "src/local.h", "src/.env", "data/big.bin", "data/.token"]
@@ -39,7 +39,7 @@ def checkout(folder, body="", files=()):
 def chosen(source, add=(), **arguments):
     matrix = load_matrix(source=source, **arguments)
     sources = read_sources(matrix.project, [])
-    return matrix, sources, ignored_sources.of_run(matrix, sources.snapshot, add)
+    return matrix, sources, select.ignored_files_of_run(matrix, sources.snapshot, add)
 
 
 def going(source, add=(), **arguments):
@@ -168,7 +168,10 @@ def test_a_worker_gets_the_history_and_the_index_but_no_stash(tmp_path, monkeypa
     git(source, "add", write(source / "staged.txt", "staged"))
     matrix, sources, choice = chosen(source)
     file = tmp_path / "sources.tar.gz"
-    parcels = [wrap(matrix, sources, choice, Source(path=""), file, Event()) for _ in range(2)]
+    parcels = [
+        write_source_bundle(matrix, sources, choice, SourceRevision(path=""), file, Event())
+        for _ in range(2)
+    ]
     assert parcels[0].checksum == parcels[1].checksum
     folder = parcels[0].download(file).filler(tmp_path / "worker", Event())
     copy = parcels[0].matrix_in(folder).project.source
@@ -190,11 +193,11 @@ def test_the_matrix_names_files_too_and_a_tracked_one_always_goes(tmp_path):
 def test_a_cluster_file_adds_files_and_whole_folders(tmp_path):
     source = checkout(tmp_path / "source")
     text = "scheduler = 'tcp://head:1'\nadd = ['source/.env', 'source/fetched']"
-    add = read_settings(str(file := write(tmp_path / "cluster.toml", text))).add
+    add = read_cluster_settings(str(file := write(tmp_path / "cluster.toml", text))).add
     assert going(source, add) == [".env", "fetched/a/b.txt", "fetched/.netrc"]
     (source / ".env").unlink()
     with pytest.raises(UsageError, match="there is nothing at"):
-        read_settings(str(file))
+        read_cluster_settings(str(file))
 
 
 def test_a_project_that_is_itself_ignored_goes_by_its_own_rules(tmp_path):
@@ -232,7 +235,7 @@ def test_a_worker_gets_no_secret_and_keeps_the_rest_private(tmp_path, monkeypatc
     (source / "data/small.txt").chmod(0o400)
     matrix, sources, choice = chosen(source)
     file = tmp_path / "sources.tar.gz"
-    parcel = wrap(matrix, sources, choice, Source(path=""), file, Event())
+    parcel = write_source_bundle(matrix, sources, choice, SourceRevision(path=""), file, Event())
     assert b"hush" not in gzip.decompress(file.read_bytes())
     folder = parcel.download(file).filler(tmp_path / "worker", Event())
     copy = parcel.matrix_in(folder).project.source

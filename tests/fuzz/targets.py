@@ -8,21 +8,30 @@ import msgspec
 
 from harness import HarnessError, match_architectures
 from harness.backends import cuda_architectures as cuda
-from harness.cmake.diagnostics import BuildErrors, ConfigureErrors, unused_defines
-from harness.cmake.transcript import _Step
+from harness.cmake.diagnostics.collect import _Step
+from harness.cmake.diagnostics.first_error import (
+    BuildErrorParser,
+    ConfigureErrorParser,
+    unused_defines,
+)
 from harness.model.versions import release
-from harness.record.folder import JOURNAL
-from harness.record.journal import read_run
-from harness.system import endings
-from harness.testing import patterns
+from harness.results.journal import read_run
+from harness.results.run_dir import JOURNAL
+from harness.system import exit_codes
+from harness.testing.ctest import regex
 from harness.testing.frameworks import catch2 as catch2_module
-from harness.testing.frameworks import gtest_report as gtest_json
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
-from harness.testing.frameworks.gtest import GoogleTest
-from harness.testing.frameworks.pytest import Pytest
-from harness.testing.sanitizers import summary_in
-from harness.toolchains.families.dialects import Gnu, Microsoft, is_in_effect, standard_in
+from harness.testing.frameworks.gtest import report as gtest_json
+from harness.testing.frameworks.gtest.adapter import GoogleTest
+from harness.testing.frameworks.pytest import PytestFramework
+from harness.testing.process.sanitizers import summary_in
+from harness.toolchains.compilers.flag_syntax import (
+    GnuFlagSyntax,
+    MicrosoftFlagSyntax,
+    cxx_standard_in,
+    flag_is_in_effect,
+)
 from properties import readers, writers
 from properties.writers import Case
 
@@ -63,7 +72,7 @@ def _can_be_recorded(trace):
     'macros.h\r\ndefine "_MSC_FULL_VER" 194435207\r\ndefine "_MSVC_LANG" 201402L\r\n',
 )
 def macros(data, folder):
-    for dialect in (Gnu(), Microsoft()):
+    for dialect in (GnuFlagSyntax(), MicrosoftFlagSyntax()):
         compiler = readers.identified(dialect, _text(data))
         assert isinstance(compiler, str) or len(release(compiler.version)) == 3
 
@@ -89,7 +98,7 @@ _BUILD = (
 @target(*_BUILD)
 def first_error(data, folder):
     text = _text(data)
-    for reader in (BuildErrors(), ConfigureErrors()):
+    for reader in (BuildErrorParser(), ConfigureErrorParser()):
         first = readers.fed(reader, text).first
         assert first is None or (0 < len(first) < 700 and "\n" not in first)
     assert all(name in text for name in unused_defines(text))
@@ -115,7 +124,7 @@ def sanitizers(data, folder):
     line = summary_in(text)
     assert line in text
     assert "\n" not in line
-    assert all(endings.restored(code, text) for code in (3, 9))
+    assert all(exit_codes.status_under_wine(code, text) for code in (3, 9))
 
 
 @target(writers.gtest_events(CASES), writers.gtest_events(CASES[1:], CASES[1:3]))
@@ -170,7 +179,7 @@ def doctest(data, folder):
 
 @target(writers.pytest_events(CASES), '{"cases": ["a.py::b"], "xdist": true}')
 def pytest(data, folder):
-    _reported(Pytest(), data, folder)
+    _reported(PytestFramework(), data, folder)
 
 
 @target(
@@ -186,13 +195,13 @@ def arguments(data, folder):
         framework.discovered(words)
     kept = catch2_module._without(words, specs=True)
     assert not any(re.match(r"(--reporter|--out|-r|-o)([ :=]|\Z)", word) for word in kept)
-    standard_in(text)
-    is_in_effect("-flto", text)
+    cxx_standard_in(text)
+    flag_is_in_effect("-flto", text)
 
 
 @target(r"^(ok|pass(ed)?) [0-9a-f]+\.[^]x-]*$", "(a|b)+c?|(d*)")
 def ctest_patterns(data, folder):
-    assert patterns.is_valid(_text(data)) or not patterns.found(_text(data), data)
+    assert regex.is_valid_regex(_text(data)) or not regex.regex_matches(_text(data), data)
 
 
 @target(
@@ -205,11 +214,11 @@ def architectures(data, folder):
     with suppress(HarnessError):
         match_architectures(text, "9.0")
     try:
-        found = cuda.read(text, native=[89])
+        found = cuda.read_cuda_architectures(text, native=[89])
     except (ValueError, HarnessError) as error:
         assert "'" in str(error)
     else:
-        assert not found or cuda.read(cuda.as_backend(found)) == found
+        assert not found or cuda.read_cuda_architectures(cuda.as_backend(found)) == found
 
 
 @target(msgspec.json.Encoder().encode_lines(writers.run_events([CASES[:2], CASES[:1]])))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.matrix import idle
+from harness.matrix import unused_rules
 from harness.matrix.selectors import written_facts
 
 LISTED = {"test_ir": ["Ir.Fold", "test_x[1]"], "test_cpu": ["Cpu.Add"], "script": []}
@@ -13,7 +13,10 @@ def notes(load):
     def of(when, listed=LISTED):
         matrix = load(f"[axes]\nstd = 17\n[[tests]]\nwhen = {{ {when} }}")
         rules, facts = matrix.tests, written_facts(matrix.cells[0])
-        return [*idle.binaries(rules, facts, listed), *idle.cases(rules, facts, listed)]
+        return [
+            *unused_rules.unmatched_binary_notes(rules, facts, listed),
+            *unused_rules.unmatched_case_notes(rules, facts, listed),
+        ]
 
     return of
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from harness.matrix.axes import LONGEST_ID, MOST_AXES, MOST_CELLS
-from harness.matrix.toml_file import DEEPEST, MOST_MEBIBYTES
+from harness.matrix.config.toml_file import DEEPEST, MOST_MEBIBYTES
 from support import HARNESS, ROOT, needs_linux
 
 TEN = list(range(10))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import harness as api
-from harness.matrix.pairwise import covering
+from harness.matrix.select.pairwise import pairwise_cover
 from harness.model.matrix import Cell, CompilerRequest
 from support import harness, planned, project, run
 
@@ -45,7 +45,7 @@ def matrices(draw, most=60, gaps=True):
 @given(matrices())
 def test_every_pair_stays_and_goes_to_a_ready_cell_if_one_has_it(matrix):
     ready, unavailable = matrix
-    cells, kept = ready + unavailable, covering(ready, unavailable)
+    cells, kept = ready + unavailable, pairwise_cover(ready, unavailable)
     assert {each.id for each in cells if each.included} <= kept <= {each.id for each in cells}
     assert pairs_in(ready, kept) == pairs_in(ready)
     assert pairs_in(cells, kept) == pairs_in(cells)
@@ -55,7 +55,7 @@ def test_every_pair_stays_and_goes_to_a_ready_cell_if_one_has_it(matrix):
 @given(matrices(most=11, gaps=False))
 def test_a_small_matrix_gets_the_smallest_subset_there_is(matrix):
     cells = matrix[0] + matrix[1]
-    fewer = combinations(cells, len(covering(cells)) - 1) if cells else ()
+    fewer = combinations(cells, len(pairwise_cover(cells)) - 1) if cells else ()
     assert all(pairs_in(subset) != pairs_in(cells) for subset in fewer)
 
 
@@ -63,7 +63,7 @@ def test_a_small_matrix_gets_the_smallest_subset_there_is(matrix):
 @given(matrices(gaps=False))
 def test_an_unavailable_cell_stays_only_for_a_pair_of_its_own(matrix):
     ready, unavailable = matrix
-    kept = covering(ready, unavailable)
+    kept = pairwise_cover(ready, unavailable)
     for id in kept & {each.id for each in unavailable}:
         assert pairs_in(ready + unavailable, kept - {id}) != pairs_in(ready + unavailable)
 
@@ -82,7 +82,7 @@ def test_an_unavailable_cell_stays_only_for_a_pair_of_its_own(matrix):
 )
 def test_full_grids_come_out_small(sizes, most):
     cells = grid(*sizes)
-    kept = covering(cells)
+    kept = pairwise_cover(cells)
     assert len(kept) <= most
     assert pairs_in(cells, kept) == pairs_in(cells)
 
@@ -90,7 +90,7 @@ def test_full_grids_come_out_small(sizes, most):
 def test_includes_count_towards_the_pairs():
     square = {(0, 0, 1), (0, 1, 0), (1, 0, 0), (1, 1, 1)}
     cells = [cell(row, included=row in square) for row in product(range(2), repeat=3)]
-    assert covering(cells) == set(map(str, square))
+    assert pairwise_cover(cells) == set(map(str, square))
 
 
 WIDE = """

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.matrix import rules
-from harness.matrix.selectors import Fact, written_facts
+from harness.matrix.selectors import AxisFact, written_facts
 
 AXES = """
 [axes]
@@ -12,7 +12,7 @@ backend = ["cpu", "cuda-sm90", "cuda-sm90a"]
 
 
 def excluded(matrix):
-    return {c.id for c in matrix.cells if rules.Rulebook(matrix).exclusion(c, written_facts(c))}
+    return {c.id for c in matrix.cells if rules.CellRules(matrix).exclusion(c, written_facts(c))}
 
 
 @pytest.mark.parametrize(
@@ -60,8 +60,8 @@ def test_a_version_that_is_too_coarse_waits_for_the_real_one(load):
     matrix = load("[axes]\ncompiler = 'gcc11'")
     (cell,) = matrix.cells
     assert excluded(matrix) == set()
-    facts = written_facts(cell) | {"compiler": Fact("gcc11", "gcc", "11.3.0")}
-    assert "below the minimum, 11.4" in rules.Rulebook(matrix).exclusion(cell, facts)
+    facts = written_facts(cell) | {"compiler": AxisFact("gcc11", "gcc", "11.3.0")}
+    assert "below the minimum, 11.4" in rules.CellRules(matrix).exclusion(cell, facts)
 
 
 def test_later_overrides_win_and_the_command_line_wins_over_all(load):
@@ -79,7 +79,7 @@ def test_later_overrides_win_and_the_command_line_wins_over_all(load):
         defines = { B = 4 }
     """
     matrix = load(text, defines={"D": "flag"})
-    settings = rules.Rulebook(matrix).given(written_facts(matrix.cells[0])).settings
+    settings = rules.CellRules(matrix).given(written_facts(matrix.cells[0])).settings
     assert settings.defines == {"A": "ON", "B": "3", "C": "x;y", "D": "flag"}
     assert settings.flags == ("-Wall", "-DX=a b", "-O1")
 

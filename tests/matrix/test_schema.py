@@ -12,8 +12,8 @@ import pytest
 from jsonschema import Draft7Validator
 
 from harness import HarnessError, load_matrix
-from harness.matrix.schema import MATRIX, json_schema
-from harness.matrix.shapes import Many, Table
+from harness.matrix.config.schema import MATRIX, json_schema
+from harness.matrix.config.schema_types import ListSchema, TableSchema
 from harness.model.matrix import DEFAULTS
 from support import FIXTURES, ROOT, harness, write
 
@@ -30,10 +30,10 @@ EVERYTHING["project"] |= {
 
 def keys(shape, value, place=()):
     """Each key of the value, as a path, with the table that it is in."""
-    if isinstance(shape, Many) and isinstance(value, list):
+    if isinstance(shape, ListSchema) and isinstance(value, list):
         for number, item in enumerate(value):
             yield from keys(shape.item, item, (*place, number))
-    elif isinstance(shape, Table):
+    elif isinstance(shape, TableSchema):
         for name, inner in value.items():
             yield (*place, name), shape
             yield from keys(shape.keys.get(name, shape.others), inner, (*place, name))

@@ -1,8 +1,8 @@
 import pytest
 
 from harness import HarnessError, plan
-from harness.engine.planning import plan_as_written
-from harness.model.results import Status
+from harness.model.results import CellStatus
+from harness.pipeline.planning import plan_as_written
 
 MATRIX = """
 [axes]
@@ -29,7 +29,7 @@ def test_every_cell_is_in_one_shard_and_each_kind_of_work_is_spread(load, count)
     places = sorted((at, id) for part in parts for id, at in part.shard.places.items())
     assert [id for _, id in places] == [cell.id for cell in matrix.cells]
     assert sorted(c.id for part in parts for c in part.cells) == sorted(id for _, id in places)
-    ready = [[c.id for c in part.cells if c.status is Status.READY] for part in parts]
+    ready = [[c.id for c in part.cells if c.status is CellStatus.READY] for part in parts]
     assert sum(map(len, ready)) == 54 - 9 - 9
     sizes = [[len(part.cells) for part in parts]]
     sizes += [[sum(w in id for id in ids) for ids in ready] for w in ("", "cpu", "cuda", "hip")]

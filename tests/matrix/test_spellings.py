@@ -5,11 +5,11 @@ import json
 import pytest
 
 from harness import HarnessError, load_matrix
-from harness.engine.cluster.settings import read_settings
-from harness.matrix.rules import Rulebook
-from harness.matrix.selection import by_globs
+from harness.cluster.settings import read_cluster_settings
+from harness.matrix.rules import CellRules
+from harness.matrix.select.by_glob import select_by_globs
 from harness.matrix.selectors import written_facts
-from harness.toolchains import lock
+from harness.toolchains.install import lockfile
 
 SPELLINGS = [
     ("compiler", "gcc13", ["GCC-13", "g++-13", " gcc_13 ", "G++ 13", "gcc@13", "gcc\u201313"]),
@@ -49,7 +49,7 @@ def ids(matrix):
 
 
 def excluded(matrix):
-    return [c.id for c in matrix.cells if Rulebook(matrix).exclusion(c, written_facts(c))]
+    return [c.id for c in matrix.cells if CellRules(matrix).exclusion(c, written_facts(c))]
 
 
 def pairs(table, between="\n"):
@@ -133,9 +133,13 @@ def test_names_under_compilers_and_minimum(load):
 
 def test_k_ignores_case_and_still_wants_the_whole_id(load):
     cells = load("[axes]\ncompiler = 'gcc13'\nbackend = ['cpu', 'sm90a']").cells
-    assert by_globs(cells, ["*-CPU"]) == by_globs(cells, ["GCC_13-cxxdefault-cpu"]) == cells[:1]
+    assert (
+        select_by_globs(cells, ["*-CPU"])
+        == select_by_globs(cells, ["GCC_13-cxxdefault-cpu"])
+        == cells[:1]
+    )
     with pytest.raises(HarnessError, match="matches no cell"):
-        by_globs(cells, ["*-SM90"])
+        select_by_globs(cells, ["*-SM90"])
 
 
 @pytest.mark.parametrize(
@@ -184,9 +188,9 @@ def test_every_file_may_be_saved_as_editors_do(matrix_file, tmp_path, encoding, 
     assert load_matrix(save(file, file.read_text("utf-8"))) == clean
     assert clean.excludes[0].reason == "à\nb"
     cluster = save(tmp_path / "cluster.toml", "wait = 5\n[slurm]\nqueue = 'é'\n")
-    assert read_settings(str(cluster)).slurm.pools == {"cpu": {"queue": "é"}}
-    save(lock.beside(file), "# Pins\nformat = 1\n")
-    assert lock.read(file) == ()
+    assert read_cluster_settings(str(cluster)).slurm.pools == {"cpu": {"queue": "é"}}
+    save(lockfile.lock_file_of(file), "# Pins\nformat = 1\n")
+    assert lockfile.read_lock_file(file) == ()
 
 
 def test_a_legacy_encoding_is_not_guessed(matrix_file):

@@ -5,14 +5,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import HarnessError, match_architectures
-from harness.backends.cuda_architectures import Architecture, as_backend, best_for, merged, read
+from harness.backends.cuda_architectures import (
+    CudaArchitecture,
+    as_backend,
+    best_for,
+    merged,
+    read_cuda_architectures,
+)
 from support import ROOT
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 capabilities = st.sampled_from([70, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121])
-plain = st.builds(Architecture, number=capabilities)
+plain = st.builds(CudaArchitecture, number=capabilities)
 architecture = st.builds(
-    Architecture, number=capabilities, suffix=st.sampled_from(["", "a", "f"]), ptx=st.booleans()
+    CudaArchitecture, number=capabilities, suffix=st.sampled_from(["", "a", "f"]), ptx=st.booleans()
 )
 lists = st.lists(architecture, min_size=1).map(merged)
 
@@ -42,7 +48,7 @@ def torch(architectures):
     ],
 )
 def test_usual_spellings(text, expected):
-    assert torch(read(text, native=[89])) == expected.split()
+    assert torch(read_cuda_architectures(text, native=[89])) == expected.split()
 
 
 @pytest.mark.parametrize("word", ["9", "hopper", "9.0b", "9.0.1", "12", "1000", "native"])
@@ -54,10 +60,12 @@ def test_a_word_that_is_no_architecture_is_named(word):
 @seeded
 @given(lists)
 def test_what_is_written_reads_back(architectures):
-    assert read(";".join(torch(architectures))) == architectures
-    assert read(as_backend(architectures)) == architectures
+    assert read_cuda_architectures(";".join(torch(architectures))) == architectures
+    assert read_cuda_architectures(as_backend(architectures)) == architectures
     for_cmake = [each.for_cmake for each in architectures]
-    assert [each.name for each in read(";".join(for_cmake))] == [a.name for a in architectures]
+    assert [each.name for each in read_cuda_architectures(";".join(for_cmake))] == [
+        a.name for a in architectures
+    ]
     assert ["-real" not in word for word in for_cmake] == [a.ptx for a in architectures]
 
 
@@ -65,7 +73,7 @@ def test_what_is_written_reads_back(architectures):
 @given(st.text())
 def test_any_text_is_read_or_refused(text):
     try:
-        found = read(text)
+        found = read_cuda_architectures(text)
     except ValueError as error:
         assert "'" in str(error)
     else:
@@ -83,7 +91,7 @@ def test_any_text_is_read_or_refused(text):
     ],
 )
 def test_which_devices_run_a_build(built, runs, does_not):
-    (only,) = read(built)
+    (only,) = read_cuda_architectures(built)
     assert [each for each in runs + does_not if only.runs_on(each)] == runs
 
 

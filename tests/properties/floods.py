@@ -13,12 +13,13 @@ import tracemalloc
 from pathlib import Path
 
 from harness.system import process
-from harness.testing import properties
 from harness.testing.binary import Binary
-from harness.testing.frameworks import gtest_report, xml_report
+from harness.testing.ctest import properties
+from harness.testing.frameworks import xml_report
 from harness.testing.frameworks.catch2 import Catch2
-from harness.testing.frameworks.gtest_output import Sections
-from harness.testing.witness import Batch
+from harness.testing.frameworks.gtest import report
+from harness.testing.frameworks.gtest.output import GtestOutputSplitter
+from harness.testing.process.monitor import CaseBatch
 from properties import readers, writers
 from properties.writers import Case
 
@@ -29,7 +30,7 @@ def _printing(unit, mebibytes):
     chunk = (unit * (MIB // len(unit) + 1))[: MIB // 4]
 
     def read():
-        sections = Sections(["S.A"])
+        sections = GtestOutputSplitter(["S.A"])
         sections.add(b"[ RUN      ] S.A\nfirst\n")
         for _ in range(4 * mebibytes):
             sections.add(chunk)
@@ -60,14 +61,16 @@ def matched(folder, mebibytes):
     given = {"FAIL_REGULAR_EXPRESSION": ["ERROR"]}
     binary = Binary(name="t", command=(), cwd=folder, properties=given)
     command = [sys.executable, "-c", f"print(('x' * 63 + '\\n') * {mebibytes * MIB // 64})"]
-    return lambda: properties.judge(binary, process.run(command, keep=properties.MATCHED_BYTES))
+    return lambda: properties.judge(
+        binary, process.run_process(command, keep=properties.MATCHED_BYTES)
+    )
 
 
 def _catch2(folder, data):
     (folder / "report.xml").write_bytes(data)
 
     def read():
-        witness = Catch2().monitor(None, folder, Batch(["a"]))
+        witness = Catch2().monitor(None, folder, CaseBatch(["a"]))
         witness.conclude()
         return witness
 
@@ -95,12 +98,12 @@ def xml_cases(folder, count):
 
 def xml_listing(folder, count):
     (folder / "cases.xml").write_bytes(writers.catch2_listing(_many(count)))
-    return lambda: xml_report.listed(folder / "cases.xml", lambda case: case.findtext("Name"))
+    return lambda: xml_report.read_listing(folder / "cases.xml", lambda case: case.findtext("Name"))
 
 
 def gtest_listing(folder, count):
     (folder / "cases.json").write_bytes(writers.gtest_report(_many(count)))
-    return lambda: gtest_report.names(folder / "cases.json")
+    return lambda: report.names(folder / "cases.json")
 
 
 def gtest_cases(folder, count):

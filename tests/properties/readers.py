@@ -9,15 +9,15 @@ from pathlib import Path
 from threading import Event
 from unittest import mock
 
-from harness.cmake.messages import Messages
+from harness.cmake.diagnostics.parse import DiagnosticParser
 from harness.system import process
-from harness.system.process import Lines, Outcome
-from harness.testing.frameworks.gtest_output import Sections
-from harness.testing.frameworks.gtest_stream import Stream
-from harness.testing.launch import Ending, Launch
-from harness.testing.trace import trace_of
-from harness.testing.witness import Batch
-from harness.toolchains import compilers
+from harness.system.process import CommandResult, LineSplitter
+from harness.testing.frameworks.gtest.output import GtestOutputSplitter
+from harness.testing.frameworks.gtest.stream import GtestMonitor
+from harness.testing.process.launch import TestLaunch, TestProcessExit
+from harness.testing.process.monitor import CaseBatch
+from harness.testing.process.trace import combine_results_of_ranks
+from harness.toolchains.compilers import detect
 
 _FITS_A_SOCKET = 4096
 
@@ -28,11 +28,11 @@ def pieces(data, cuts=()):
 
 
 def _ending(code, output=b""):
-    return Ending(outcome=Outcome(code=code, output=output.decode(errors="replace")))
+    return TestProcessExit(outcome=CommandResult(code=code, output=output.decode(errors="replace")))
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Answering(Launch):
+class _Answering(TestLaunch):
     answer: Callable[[list[str]], bytes]
 
     def __call__(self, arguments):
@@ -54,7 +54,7 @@ def listing(framework, folder, data):
 
 
 def sections(names, output, cuts=()):
-    found = Sections(names)
+    found = GtestOutputSplitter(names)
     for piece in pieces(output, cuts):
         found.add(piece)
     return found.finish()
@@ -63,21 +63,21 @@ def sections(names, output, cuts=()):
 def gtest_trace(folder, names, events, *, cuts=(), report=b"", output=b"", code=1):
     (folder / "report.json").write_bytes(report)
     ours, theirs = socket.socketpair()
-    with closing(Stream(folder, Batch(names))) as stream, theirs:
+    with closing(GtestMonitor(folder, CaseBatch(names))) as stream, theirs:
         # A port for each of a fuzzer's million inputs would be more than there are.
         ours.setblocking(False)
-        stream._listener._connections[ours] = Lines()
+        stream._listener._connections[ours] = LineSplitter()
         for piece in pieces(events, [*cuts, *range(0, len(events), _FITS_A_SOCKET)]):
             theirs.sendall(piece)
             stream.poll()
         stream.printed(output)
     stream.conclude()
-    return trace_of(_ending(code, output), [stream], 1)
+    return combine_results_of_ranks(_ending(code, output), [stream], 1)
 
 
 def file_trace(framework, folder, names, data, *, cuts=(), output=b"", code=1):
     """Of a framework that reports in a file as it goes."""
-    witness = framework.monitor(_launch(folder), folder, Batch(names))
+    witness = framework.monitor(_launch(folder), folder, CaseBatch(names))
     with (
         (folder / "report.xml").open("wb", 0) as xml,
         (folder / "events.jsonl").open("wb", 0) as js,
@@ -88,12 +88,12 @@ def file_trace(framework, folder, names, data, *, cuts=(), output=b"", code=1):
             witness.poll()
     witness.printed(output)
     witness.conclude()
-    return trace_of(_ending(code, output), [witness], framework.failure_code)
+    return combine_results_of_ranks(_ending(code, output), [witness], framework.failure_code)
 
 
 def diagnostics(text):
     found = []
-    messages = Messages(found.append)
+    messages = DiagnosticParser(found.append)
     for line in text.split("\n"):
         messages.feed(line)
     messages.close()
@@ -108,5 +108,7 @@ def fed(reader, text):
 
 def identified(dialect, macros):
     """The compiler that prints these, or why it is none."""
-    with mock.patch.object(process, "ask", lambda command: Outcome(code=0, output=macros)):
-        return compilers._ask_in(dialect, Path("/nowhere/c++"), "c++")
+    with mock.patch.object(
+        process, "query_process", lambda command: CommandResult(code=0, output=macros)
+    ):
+        return detect._ask_in(dialect, Path("/nowhere/c++"), "c++")

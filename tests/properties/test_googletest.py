@@ -3,8 +3,8 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.testing.frameworks import figures
-from harness.testing.frameworks.gtest import GoogleTest
+from harness.testing.frameworks import numbers
+from harness.testing.frameworks.gtest.adapter import GoogleTest
 from launches import verdicts
 from properties import readers, writers
 from properties.drawing import cases, cuts, fates, fates_of, forgeries, names_of, seeded
@@ -113,4 +113,4 @@ def test_chunks_do_not_matter_to_output_that_is_forged_or_long(run, cuts, length
 @given(st.floats(0, 99_999), st.sampled_from([",.", ".,", "\u202f,", "'."]))
 def test_a_duration_reads_back_in_any_locale(seconds, marks):
     written = f"{seconds:,.3f}s".translate(str.maketrans(",.", marks))
-    assert figures.seconds(written) == round(seconds, 3)
+    assert numbers.seconds(written) == round(seconds, 3)

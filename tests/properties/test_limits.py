@@ -4,14 +4,15 @@ import sys
 
 import pytest
 
-from harness.model.results import Attempt, Verdict
-from harness.testing.frameworks import base, catch2, gtest_report, xml_report
+from harness.model.results import CaseAttempt, Verdict
+from harness.testing.ctest.properties import MATCHED_BYTES
+from harness.testing.frameworks import base, catch2, xml_report
 from harness.testing.frameworks import pytest as pytest_suite
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
-from harness.testing.frameworks.gtest import GoogleTest
-from harness.testing.properties import MATCHED_BYTES
-from harness.testing.witness import Batch
+from harness.testing.frameworks.gtest import report
+from harness.testing.frameworks.gtest.adapter import GoogleTest
+from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
 from properties import floods, readers, writers
 from properties.writers import Case
@@ -64,10 +65,10 @@ def test_an_endless_tag_or_nesting_is_given_up(tmp_path, endless):
 @pytest.mark.parametrize(
     ("framework", "module", "data"),
     [
-        (GoogleTest(), gtest_report, writers.gtest_report(CASES)),
+        (GoogleTest(), report, writers.gtest_report(CASES)),
         (Catch2(), xml_report, writers.catch2_listing(CASES)),
         (Doctest(), xml_report, writers.doctest_listing(CASES)),
-        (pytest_suite.Pytest(), pytest_suite, b'{"cases": ["a"], "xdist": false}'),
+        (pytest_suite.PytestFramework(), pytest_suite, b'{"cases": ["a"], "xdist": false}'),
     ],
     ids=["gtest", "catch2", "doctest", "pytest"],
 )
@@ -89,9 +90,9 @@ def test_a_printed_listing_that_lost_its_middle_is_refused(tmp_path, monkeypatch
 
 
 def test_a_process_keeps_no_more_than_a_run_would(tmp_path):
-    witness = Catch2().monitor(None, tmp_path, Batch([]))
+    witness = Catch2().monitor(None, tmp_path, CaseBatch([]))
     for number in range(4000):
-        witness.end(str(number), Attempt(verdict=Verdict.FAILED, output="x" * 65_536))
+        witness.end(str(number), CaseAttempt(verdict=Verdict.FAILED, output="x" * 65_536))
     assert len(witness.ended) == 4000
     assert sum(len(each.output) for each in witness.ended.values()) < 100 * floods.MIB
 

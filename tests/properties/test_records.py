@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import HarnessError
-from harness.backends.cuda_architectures import Architecture, merged, read
-from harness.record.folder import JOURNAL
-from harness.record.journal import read_run
+from harness.backends.cuda_architectures import CudaArchitecture, merged, read_cuda_architectures
+from harness.results.journal import read_run
+from harness.results.run_dir import JOURNAL
 from properties import writers
 from properties.drawing import cases, fates_of, mixed, seeded
 
@@ -77,7 +77,7 @@ SPELLINGS = {
     True: ["{dotted}+PTX", "compute_{n}", "{n}-virtual", "-arch=sm_{n}", "sm{n}+ptx"],
 }
 architectures = st.builds(
-    Architecture,
+    CudaArchitecture,
     number=st.sampled_from([50, 75, 80, 89, 90, 100, 103, 121]),
     suffix=st.sampled_from(["", "a", "f"]),
     ptx=st.booleans(),
@@ -92,4 +92,4 @@ def test_architectures_read_back_in_any_mix_of_spellings(architectures, data):
         form = data.draw(st.sampled_from(SPELLINGS[each.ptx]))
         text += form.format(n=each.name, dotted=each.for_torch.removesuffix("+PTX"))
         text += data.draw(st.sampled_from([" ", ";", ", ", "\n"]))
-    assert read(text) == merged(architectures)
+    assert read_cuda_architectures(text) == merged(architectures)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from harness.testing.frameworks import catch2
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
-from harness.testing.frameworks.pytest import Pytest
-from harness.testing.witness import Batch
+from harness.testing.frameworks.pytest import PytestFramework
+from harness.testing.process.monitor import CaseBatch
 from launches import verdicts
 from properties import readers, writers
 from properties.drawing import cases, cuts, fates_of, forgeries, names_of, seeded
@@ -23,7 +23,7 @@ REPORTS = pytest.mark.parametrize(
     [
         (Catch2(), writers.catch2_report, runs),
         (Doctest(), writers.doctest_report, cases(names, st.sampled_from(["passed", "failed"]))),
-        (Pytest(), writers.pytest_events, runs),
+        (PytestFramework(), writers.pytest_events, runs),
     ],
     ids=["catch2", "doctest", "pytest"],
 )
@@ -99,7 +99,7 @@ def test_a_listing_that_is_cut_is_no_listing(tmp_path, run, cut):
 @seeded
 @given(runs)
 def test_doctests_filter_matches_each_case_that_it_is_for(tmp_path, run):
-    (flag,) = Doctest().monitor(None, tmp_path, Batch(names_of(run))).selection()
+    (flag,) = Doctest().monitor(None, tmp_path, CaseBatch(names_of(run))).selection()
     patterns = flag.removeprefix("--dt-test-case=").replace("[", "[[]").split(",")
     for case, pattern in zip(run, patterns, strict=True):
         assert fnmatchcase(case.name.encode(), pattern.encode())

@@ -3,12 +3,16 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.cmake.diagnostics import BuildErrors, ConfigureErrors
-from harness.system.process import Outcome
-from harness.testing.sanitizers import summary_in
-from harness.testing.trace import ended_badly
-from harness.toolchains.backends import cuda_toolkits
-from harness.toolchains.families.dialects import Gnu, Microsoft, standard_in
+from harness.cmake.diagnostics.first_error import BuildErrorParser, ConfigureErrorParser
+from harness.system.process import CommandResult
+from harness.testing.process.sanitizers import summary_in
+from harness.testing.process.trace import failure_from_exit
+from harness.toolchains.backends.cuda import toolkits
+from harness.toolchains.compilers.flag_syntax import (
+    GnuFlagSyntax,
+    MicrosoftFlagSyntax,
+    cxx_standard_in,
+)
 from properties import readers
 from properties.drawing import mixed, seeded
 
@@ -47,7 +51,7 @@ def test_a_compiler_is_known_by_its_macros_in_any_order(family, version, date, n
     )
     lines = [f'define "{n}" {v}' if is_cl else f"#define {n} {v}" for n, v in pairs] + noise
     dice.shuffle(lines)
-    found = readers.identified(Microsoft() if is_cl else Gnu(), end.join(lines))
+    found = readers.identified(MicrosoftFlagSyntax() if is_cl else GnuFlagSyntax(), end.join(lines))
     assert str(found) == f"{family} {'20' * (family == 'icx')}{'.'.join(map(str, version))}"
     assert found.default_std == STANDARDS[date]
 
@@ -57,7 +61,7 @@ def test_a_compiler_is_known_by_its_macros_in_any_order(family, version, date, n
 def test_no_imitator_passes_as_gcc(version, mark):
     words = f"{_GNU.format(*version)} {mark}=1".split()
     macros = "".join(f"#define {word.replace('=', ' ')}\n" for word in words)
-    assert "is not one of the supported compilers" in readers.identified(Gnu(), macros)
+    assert "is not one of the supported compilers" in readers.identified(GnuFlagSyntax(), macros)
 
 
 @seeded
@@ -67,9 +71,9 @@ def test_nvccs_banner_gives_its_full_version(version, noise):
         def ask(self, *command):
             release = "Cuda compilation tools, release {0}.{1}, V{0}.{1}.{2}".format(*version)
             lines = ["nvcc: NVIDIA (R) Cuda compiler driver", *noise, release, "Build cuda_1.2.r3"]
-            return Outcome(code=0, output="\n".join(lines))
+            return CommandResult(code=0, output="\n".join(lines))
 
-    assert cuda_toolkits._version("nvcc", Host()) == ".".join(map(str, version))
+    assert toolkits._version("nvcc", Host()) == ".".join(map(str, version))
 
 
 @seeded
@@ -84,7 +88,7 @@ def test_nvccs_banner_gives_its_full_version(version, noise):
 )
 def test_the_last_standard_on_a_command_line_counts(flags):
     command = " -Dstd=c++98 ".join(["c++", *(flag + name for flag, (name, _) in flags), "a.cpp"])
-    assert standard_in(command) == flags[-1][1][1]
+    assert cxx_standard_in(command) == flags[-1][1][1]
 
 
 FORMATS = {
@@ -143,7 +147,7 @@ def test_the_reason_is_the_first_error_of_the_first_job_that_failed(jobs, comman
             log += [f"FAILED: [code=1] {number}.o ", f"c++ {command}"]
             failed[f"{number}.o"] = [each for each in all_said if each["severity"] == "error"]
         log += map(printed, all_said)
-    errors = readers.fed(BuildErrors(), "\n".join(log))
+    errors = readers.fed(BuildErrorParser(), "\n".join(log))
     assert (errors.failed, errors.out_of_memory) == (list(failed), [])
     for output, wrong in list(failed.items())[:1]:
         start = printed(wrong[0]).partition("\n")[0] if wrong else f"{output}:"
@@ -156,7 +160,9 @@ def test_the_reason_is_the_first_error_of_the_first_job_that_failed(jobs, comman
 def test_cmakes_first_error_is_read_whatever_is_around_it(before, paragraph, after):
     error = ["CMake Error at a:1 (message):", *(f"  {each}" for each in paragraph)]
     log = [*before, *error, "Call Stack:", *after, "CMake Error at b:2 (x):", "  later"]
-    assert readers.fed(ConfigureErrors(), "\n".join(log)).first == " ".join(" ".join(error).split())
+    assert readers.fed(ConfigureErrorParser(), "\n".join(log)).first == " ".join(
+        " ".join(error).split()
+    )
 
 
 @seeded
@@ -175,5 +181,5 @@ def test_cmakes_first_error_is_read_whatever_is_around_it(before, paragraph, aft
 def test_a_checkers_finding_is_found_among_any_output(finding, noise, place):
     assert summary_in("\n".join(noise)) == ""
     output = "\n".join([*noise[:place], finding, *noise[place:]])
-    attempt = ended_badly(Outcome(code=23, output=output), early=False)
+    attempt = failure_from_exit(CommandResult(code=23, output=output), early=False)
     assert (attempt.verdict, attempt.message) == ("failed", f"exit status 23\n{finding}")

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from harness.model import events
-from harness.model.results import CaseResult, PlannedCell, Source, Status, Verdict
+from harness.model.results import CaseResult, CellStatus, PlannedCell, SourceRevision, Verdict
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,11 @@ def pytest_events(cases):
 
 def run_events(cells):
     """A whole run. Each cell is a list of cases."""
-    planned = [PlannedCell(id=f"c{n}", axes={}, status=Status.READY) for n in range(len(cells))]
+    planned = [PlannedCell(id=f"c{n}", axes={}, status=CellStatus.READY) for n in range(len(cells))]
     fields = {"command": (), "jobs": 1, "strict": False, "build_only": False}
-    yield events.RunStarted(at=1.0, source=Source(path="/src"), cells=tuple(planned), **fields)
+    yield events.RunStarted(
+        at=1.0, source=SourceRevision(path="/src"), cells=tuple(planned), **fields
+    )
     for cell, cases in zip(planned, cells, strict=True):
         where = {"at": 2.0, "cell": cell.id}
         yield events.StageStarted(**where, stage="test")
@@ -165,5 +167,5 @@ def run_events(cells):
             result = CaseResult(binary="b", case=case.name, verdict=verdict, message=case.says)
             yield events.CasesFinished(**where, results=(result,))
         red = any(case.fate == "failed" for case in cases)
-        yield events.CellFinished(**where, status=Status.FAILED if red else Status.PASSED)
+        yield events.CellFinished(**where, status=CellStatus.FAILED if red else CellStatus.PASSED)
     yield events.RunFinished(at=3.0)

@@ -1,8 +1,8 @@
 import pytest
 
-from harness.model.changes import MOST_DIAGNOSTICS
-from harness.model.results import Device, Diagnostic
-from harness.record.comparison import between
+from harness.model.changes import MAX_DIAGNOSTICS
+from harness.model.results import CompilerDiagnostic, GpuDevice
+from harness.results.history.compare import compare_runs
 from runs import Cell, Nights, news
 
 
@@ -13,7 +13,7 @@ def night(tmp_path):
 
 def said(file, line, message="odd", severity="warning", quote="int x;"):
     text = f"{file}:{line}:1: {severity}: {message}\n  {line} | {quote}"
-    return Diagnostic(severity=severity, file=file, line=line, message=message, text=text)
+    return CompilerDiagnostic(severity=severity, file=file, line=line, message=message, text=text)
 
 
 def broken(*errors, top="/src"):
@@ -37,7 +37,7 @@ def test_each_kind_of_change_in_cases(night):
     }
     assert (run.changes.since, run.changes.commit) == (first.started, "commit1")
     assert [each.before for each in run.changes.new_failures] == ["passed", "failed", None]
-    assert between(first, run) == run.changes
+    assert compare_runs(first, run) == run.changes
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_partial_run_cannot_make_a_failure_old_for_a_whole_one(night, flags):
     assert news(night("a=failed", narrowed=True)) == {"still_failing": "a"}
     whole = night("a=failed b=failed")
     assert news(whole) == {"new_failures": "a b"}
-    assert [each.case for each in between(partial, whole).still_failing] == ["a"]
+    assert [each.case for each in compare_runs(partial, whole).still_failing] == ["a"]
 
 
 def test_a_binary_that_ends_well_again_is_fixed_and_has_not_vanished(night):
@@ -138,8 +138,8 @@ def test_a_warning_is_new_only_if_its_file_has_more_of_its_kind(night):
 
 
 def test_a_warning_that_was_cut_from_the_last_list_is_not_new(night):
-    many = [said(f"/src/{n:04}.cpp", 1) for n in range(MOST_DIAGNOSTICS + 2)]
-    night(Cell(diagnostics=tuple(many[:MOST_DIAGNOSTICS])))
+    many = [said(f"/src/{n:04}.cpp", 1) for n in range(MAX_DIAGNOSTICS + 2)]
+    night(Cell(diagnostics=tuple(many[:MAX_DIAGNOSTICS])))
     run = night(Cell(diagnostics=(said("/src/0000.cpp", 2, "other"), *many[3:])))
     assert [each.message for each in run.changes.new_warnings] == ["/src/0000.cpp:2: other"]
 
@@ -156,9 +156,9 @@ def test_slowness_is_of_like_with_like_and_ignores_noise(night):
 
 
 def test_toolchains_and_drivers(night):
-    night(Cell(devices=(Device(name="H100", uuid="1", driver="570"),)))
+    night(Cell(devices=(GpuDevice(name="H100", uuid="1", driver="570"),)))
     assert news(night(Cell(), build_only=True)) == {}
-    run = night(Cell(version="13.2", devices=(Device(name="H100", uuid="2", driver="580"),)))
+    run = night(Cell(version="13.2", devices=(GpuDevice(name="H100", uuid="2", driver="580"),)))
     assert [(each.message, each.before, each.after) for each in run.changes.toolchains] == [
         ("compiler", "gcc 13.1", "gcc 13.2"),
         ("driver", "570", "580"),

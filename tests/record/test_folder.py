@@ -6,17 +6,17 @@ import shutil
 import pytest
 
 from harness.model.errors import UsageError
-from harness.record.folder import (
+from harness.report.html.write import write_html_report
+from harness.report.junit.split import write_junit_parts
+from harness.results.journal import read_run
+from harness.results.run_dir import (
     LATEST,
-    check_way_for_triage,
-    drop_reports,
-    logs_of,
-    make_latest,
-    make_way,
+    cell_logs,
+    check_triage_can_write,
+    mark_as_latest,
+    remove_earlier_run,
+    remove_reports,
 )
-from harness.record.journal import read_run
-from harness.report.junit_parts import write_junit_parts
-from harness.report.page.write import write_page
 from support import FIXTURES, contents, harness, needs_posix, write
 
 CELL = "gcc12-cxx17-cpu"
@@ -26,14 +26,14 @@ REDUCTION = "triage/a-0123456789ab"
 @pytest.fixture
 def earlier(tmp_path):
     folder = shutil.copytree(FIXTURES / "format1/run", tmp_path / "run")
-    write_page(read_run(folder), (), folder / "index.html")
+    write_html_report(read_run(folder), (), folder / "index.html")
     write_junit_parts(read_run(folder), folder / "junit")
     for name in ("reduced.cpp", "original.cpp", "report.md", "command.txt"):
         write(folder / REDUCTION / name, "g++ -c reduced.cpp -o /dev/null")
     return folder
 
 
-def assert_refused(folder, naming, act=lambda folder: make_way(folder, ["new"])):
+def assert_refused(folder, naming, act=lambda folder: remove_earlier_run(folder, ["new"])):
     before = contents(folder.parent)
     with pytest.raises(UsageError, match=naming):
         act(folder)
@@ -41,7 +41,7 @@ def assert_refused(folder, naming, act=lambda folder: make_way(folder, ["new"]))
 
 
 def test_all_of_an_earlier_run_goes(earlier):
-    make_way(earlier, [CELL])
+    remove_earlier_run(earlier, [CELL])
     assert [path.name for path in earlier.iterdir()] == ["journal.jsonl"]
 
 
@@ -50,9 +50,9 @@ def test_what_was_put_among_its_files_stays(earlier):
     names += ["junit/other.xml", "triage/notes.md", f"{REDUCTION}/notes.md"]
     names += [f"logs/{CELL}/build.1.log", f"{REDUCTION}/reduced.c", "triage/experiments.jsonl"]
     theirs = {write(earlier / name, "mine") for name in names}
-    assert not theirs.intersection(logs_of(earlier, CELL))
+    assert not theirs.intersection(cell_logs(earlier, CELL))
     theirs.add(write(earlier / f"logs/{CELL}/build.2.log", "mine"))
-    make_way(earlier, [CELL])
+    remove_earlier_run(earlier, [CELL])
     assert {path for path in earlier.rglob("*") if path.is_file()} == {
         *theirs,
         earlier / "journal.jsonl",
@@ -76,12 +76,12 @@ def test_a_file_that_the_run_would_overwrite_is_named(earlier, name):
 
 def test_resuming_keeps_a_page_that_is_not_the_runs(earlier):
     write(earlier / "index.html", "mine")
-    assert_refused(earlier, "index.html", drop_reports)
+    assert_refused(earlier, "index.html", remove_reports)
 
 
 @pytest.mark.parametrize("name", ["index.html", "triage/experiments.jsonl"])
 def test_triage_refuses_a_file_that_is_not_the_runs(earlier, name):
-    check_way_for_triage(earlier)
+    check_triage_can_write(earlier)
     write(earlier / name, "mine")
     before = contents(earlier)
     done = harness("triage", earlier)
@@ -108,5 +108,5 @@ def test_links_and_pipes_are_not_taken_for_a_runs_files(earlier, tmp_path):
 def test_a_file_of_the_users_is_not_taken_for_the_link_to_the_latest_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(LATEST, "my figures")
-    make_latest(LATEST.with_name("20260101-000000"))
+    mark_as_latest(LATEST.with_name("20260101-000000"))
     assert LATEST.read_text() == "my figures"

@@ -6,11 +6,11 @@ from multiprocessing import get_context
 
 import pytest
 
-from harness.engine import recording
 from harness.model.errors import UsageError
 from harness.model.results import Verdict
-from harness.record import history
-from harness.record.journal import read_run
+from harness.pipeline import run_lifecycle
+from harness.results.history import store
+from harness.results.journal import read_run
 from runs import Cell, Nights, a_week_of, news
 
 
@@ -27,7 +27,7 @@ def past(monkeypatch):
     def write_page(run, past, path):
         given[:] = past
 
-    monkeypatch.setattr(recording, "write_page", write_page)
+    monkeypatch.setattr(run_lifecycle, "write_html_report", write_page)
     return given
 
 
@@ -126,8 +126,8 @@ def test_old_runs_go_and_the_file_shrinks_but_baselines_stay(night, past):
 
 
 def test_the_count_is_capped_and_a_cell_that_left_is_forgotten(night, past, monkeypatch):
-    monkeypatch.setattr(history, "MOST_RUNS", 3)
-    monkeypatch.setattr(history, "MOST_ABSENCES", 5)
+    monkeypatch.setattr(store, "MAX_HISTORY_RUNS", 3)
+    monkeypatch.setattr(store, "MAX_ABSENCES", 5)
     night({"left": "a=passed"}, day=-100)
     for day in range(6):
         night("a=passed", day=day)

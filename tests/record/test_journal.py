@@ -4,10 +4,17 @@ import pytest
 
 from harness.model import events
 from harness.model.errors import UsageError
-from harness.model.results import CaseResult, Cause, PlannedCell, Source, Status, Verdict
-from harness.record.folder import JOURNAL, RunFolder
-from harness.record.journal import Journal, read_run
-from harness.record.masking import Mask
+from harness.model.results import (
+    CaseResult,
+    CellStatus,
+    NotRunCause,
+    PlannedCell,
+    SourceRevision,
+    Verdict,
+)
+from harness.results.journal import JournalWriter, read_run
+from harness.results.redaction.redactor import SecretRedactor
+from harness.results.run_dir import JOURNAL, RunFolder
 
 PASSED = CaseResult(binary="b", case="S.A", verdict=Verdict.PASSED)
 SKIPPED = CaseResult(binary="b", case="S.C", verdict=Verdict.SKIPPED)
@@ -20,16 +27,18 @@ def not_run(cause):
 
 def record(folder, cells, *, strict=False, build_only=False, more=(), variables=()):
     """Journals a whole run. Each cell is its final status and its results."""
-    ready = [PlannedCell(id=f"c{n}", axes={}, status=Status.READY) for n in range(len(cells))]
+    ready = [PlannedCell(id=f"c{n}", axes={}, status=CellStatus.READY) for n in range(len(cells))]
     started = events.RunStarted(
-        source=Source(path="/src"),
+        source=SourceRevision(path="/src"),
         command=(),
         jobs=1,
         strict=strict,
         build_only=build_only,
         cells=tuple(ready),
     )
-    with closing(Journal.begin(RunFolder(folder, Mask(variables)), started, [])) as journal:
+    with closing(
+        JournalWriter.begin(RunFolder(folder, SecretRedactor(variables)), started, [])
+    ) as journal:
         for cell, (status, *results) in zip(ready, cells, strict=True):
             cases = tuple(result.case for result in results)
             journal.emit(events.CasesListed(cell=cell.id, binary="b", cases=cases))
@@ -42,30 +51,30 @@ def record(folder, cells, *, strict=False, build_only=False, more=(), variables=
     return read_run(folder)
 
 
-GREEN = (Status.PASSED, PASSED)
+GREEN = (CellStatus.PASSED, PASSED)
 
 
 @pytest.mark.parametrize(
     ("cells", "options", "code"),
     [
-        ([GREEN, (Status.UNAVAILABLE,)], {}, 0),
-        ([GREEN, (Status.UNAVAILABLE,)], {"strict": True}, 3),
-        ([GREEN, (Status.EXCLUDED,)], {"strict": True}, 0),
-        ([(Status.EXCLUDED,), (Status.UNAVAILABLE,)], {"build_only": True}, 3),
-        ([(Status.BUILT,)], {}, 3),
-        ([(Status.BUILT,)], {"build_only": True}, 0),
-        ([(Status.BUILT, not_run(Cause.NO_DEVICE))], {}, 0),
-        ([(Status.BUILT, not_run(Cause.NO_DEVICE))], {"strict": True}, 3),
-        ([(*GREEN, not_run(Cause.UNREGISTERED))], {"strict": True}, 0),
-        ([GREEN, (Status.BUILT, SKIPPED)], {}, 0),
-        ([GREEN, (Status.BUILT, SKIPPED)], {"strict": True}, 3),
-        ([GREEN, (Status.BUILT, not_run(Cause.UNREGISTERED))], {"strict": True}, 3),
-        ([GREEN, (Status.BUILT,)], {"strict": True, "more": [TESTING]}, 3),
+        ([GREEN, (CellStatus.UNAVAILABLE,)], {}, 0),
+        ([GREEN, (CellStatus.UNAVAILABLE,)], {"strict": True}, 3),
+        ([GREEN, (CellStatus.EXCLUDED,)], {"strict": True}, 0),
+        ([(CellStatus.EXCLUDED,), (CellStatus.UNAVAILABLE,)], {"build_only": True}, 3),
+        ([(CellStatus.BUILT,)], {}, 3),
+        ([(CellStatus.BUILT,)], {"build_only": True}, 0),
+        ([(CellStatus.BUILT, not_run(NotRunCause.NO_DEVICE))], {}, 0),
+        ([(CellStatus.BUILT, not_run(NotRunCause.NO_DEVICE))], {"strict": True}, 3),
+        ([(*GREEN, not_run(NotRunCause.UNREGISTERED))], {"strict": True}, 0),
+        ([GREEN, (CellStatus.BUILT, SKIPPED)], {}, 0),
+        ([GREEN, (CellStatus.BUILT, SKIPPED)], {"strict": True}, 3),
+        ([GREEN, (CellStatus.BUILT, not_run(NotRunCause.UNREGISTERED))], {"strict": True}, 3),
+        ([GREEN, (CellStatus.BUILT,)], {"strict": True, "more": [TESTING]}, 3),
         # As in a merge with a run that only built.
-        ([GREEN, (Status.BUILT,)], {"strict": True}, 0),
+        ([GREEN, (CellStatus.BUILT,)], {"strict": True}, 0),
         ([(*GREEN, SKIPPED)], {"strict": True}, 0),
-        ([(Status.MISMATCH,), (Status.UNAVAILABLE,)], {"strict": True}, 1),
-        ([(Status.FAILED,)], {"more": [events.HostFailed(message="full disk")]}, 4),
+        ([(CellStatus.MISMATCH,), (CellStatus.UNAVAILABLE,)], {"strict": True}, 1),
+        ([(CellStatus.FAILED,)], {"more": [events.HostFailed(message="full disk")]}, 4),
     ],
 )
 def test_exit_codes(tmp_path, cells, options, code):
@@ -105,16 +114,16 @@ def test_secrets_are_masked_in_free_text_only(tmp_path):
     text = "hunter22 at https://me:pw@example.org/x, true"
     result = CaseResult(binary="b", case="S.hunter22", verdict=Verdict.FAILED, message=text)
     variables = [("API_TOKEN", "hunter22"), ("USE_KEY", "true"), ("HOME", "example")]
-    (kept,) = record(tmp_path, [(Status.FAILED, result)], variables=variables).cells[0].tests
+    (kept,) = record(tmp_path, [(CellStatus.FAILED, result)], variables=variables).cells[0].tests
     assert kept.message == "*** at https://***@example.org/x, true"
     assert kept.case == "S.hunter22"
 
 
 @pytest.mark.parametrize("skipped", [0, 1])
 def test_journals_that_were_joined_by_hand_are_refused(tmp_path, skipped):
-    record(tmp_path, [(Status.PASSED, PASSED)] * (1 + skipped))
+    record(tmp_path, [(CellStatus.PASSED, PASSED)] * (1 + skipped))
     other = (tmp_path / JOURNAL).read_bytes().splitlines(keepends=True)[skipped:]
-    record(tmp_path, [(Status.FAILED,)])
+    record(tmp_path, [(CellStatus.FAILED,)])
     with (tmp_path / JOURNAL).open("ab") as file:
         file.writelines(other)
     with pytest.raises(UsageError, match="belongs to another run"):

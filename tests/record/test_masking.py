@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import pytest
 
-from harness.engine import secret_sources
-from harness.frontends.export.presets import Texts
-from harness.record.masking import Mask, is_secret
+from harness.export.presets import PresetValueEncoder
+from harness.pipeline import secret_sources
+from harness.results.redaction.redactor import SecretRedactor, is_secret
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from harness.record.masking import Mask, is_secret
     ],
 )
 def test_credentials_in_any_url_are_masked(url, masked):
-    assert Mask([]).text(f"at {url} then") == f"at {masked} then"
+    assert SecretRedactor([]).text(f"at {url} then") == f"at {masked} then"
     assert is_secret("MIRROR", url)
 
 
@@ -34,28 +34,33 @@ def test_credentials_in_any_url_are_masked(url, masked):
     "name", ["GH_TOKEN", "api_key", "DB_PASS", "MYSQL_PWD", "GITHUB_PAT", "NPM_AUTH", "CI_JOB_JWT"]
 )
 def test_these_names_are_secret(name):
-    assert Mask([(name, "swordfish\n")]).text("a swordfish") == "a ***"
+    assert SecretRedactor([(name, "swordfish\n")]).text("a swordfish") == "a ***"
 
 
 @pytest.mark.parametrize("name", ["PWD", "OLDPWD", "PATH", "SSH_AUTH_SOCK", "GIT_AUTHOR_NAME"])
 def test_these_are_not(name):
     text = "/home/me https://example.org/t/a-topic-with-a-long-name/7?page=2"
-    assert Mask([(name, "/home/me")]).text(text) == text
+    assert SecretRedactor([(name, "/home/me")]).text(text) == text
 
 
 @pytest.mark.parametrize("spelt", [str, shlex.quote, json.dumps, lambda text: quote(text, safe="")])
 def test_a_secret_is_known_when_it_is_quoted(spelt):
     secret = "sword'fish\"+/\\x"
-    assert Mask([("TOKEN", secret)]).text(spelt(secret)).strip("'\"") == "***"
+    assert SecretRedactor([("TOKEN", secret)]).text(spelt(secret)).strip("'\"") == "***"
 
 
 @pytest.mark.parametrize("header", ["Authorization: Basic", "proxy-authorization: Bearer"])
 def test_a_logged_request_loses_its_credentials(header):
-    assert Mask([]).text(f"> {header} bWU6c3dv+cmQ=\r\nAccept") == f"> {header} ***\r\nAccept"
+    assert (
+        SecretRedactor([]).text(f"> {header} bWU6c3dv+cmQ=\r\nAccept")
+        == f"> {header} ***\r\nAccept"
+    )
 
 
 def test_the_pieces_of_a_variables_url_are_known_alone():
-    mask = Mask([("INDEX", "https://gitlab-ci-token:sword%21fish@example.org/?token=hunter22")])
+    mask = SecretRedactor(
+        [("INDEX", "https://gitlab-ci-token:sword%21fish@example.org/?token=hunter22")]
+    )
     assert mask.text("gitlab-ci-token sword!fish hunter22") == "gitlab-ci-token *** ***"
 
 
@@ -92,8 +97,8 @@ KEY = [PEM.format("BEGIN"), TAIL, TAIL[::-1], "b2k=", PEM.format("END")]
 )
 def test_a_setting_loses_its_secret_and_nothing_else(text):
     secret = "bWUsword+fish="
-    assert Mask([]).text(text.replace("@", secret)) == text.replace("@", "***")
-    assert Mask([("SETTINGS", text.replace("@", secret))]).text(f"a {secret}") == "a ***"
+    assert SecretRedactor([]).text(text.replace("@", secret)) == text.replace("@", "***")
+    assert SecretRedactor([("SETTINGS", text.replace("@", secret))]).text(f"a {secret}") == "a ***"
 
 
 @pytest.mark.parametrize(
@@ -107,24 +112,26 @@ def test_a_setting_loses_its_secret_and_nothing_else(text):
 )
 @pytest.mark.parametrize("text", ["{}", "got '{}'.", "\x1b[31m{}\x1b[0m"])
 def test_a_token_is_known_by_its_prefix(token, text):
-    assert Mask([]).text(text.format(token)) == text.format("***")
+    assert SecretRedactor([]).text(text.format(token)) == text.format("***")
 
 
 @pytest.mark.parametrize(
     "text", ["token={}", "aws_secret_access_key = {}", "X-Api-Key: {}", "sent Bearer {}"]
 )
 def test_a_bare_value_is_masked_if_it_looks_made_up(text):
-    assert Mask([]).text(text.format(TAIL)) == text.format("***")
+    assert SecretRedactor([]).text(text.format(TAIL)) == text.format("***")
 
 
 @pytest.mark.parametrize("between", ["\n", "\\n", " "])
 def test_a_private_key_is_masked(between):
     text = between.join(["before", *KEY, "after"])
-    assert Mask([]).text(text) == between.join(["before", f"{KEY[0]}***", KEY[-1], "after"])
+    assert SecretRedactor([]).text(text) == between.join(
+        ["before", f"{KEY[0]}***", KEY[-1], "after"]
+    )
 
 
 def test_a_private_key_is_masked_in_a_log():
-    lines = [*map(Mask([]).by_line(), [*KEY, "done"])]
+    lines = [*map(SecretRedactor([]).by_line(), [*KEY, "done"])]
     assert lines == [KEY[0], "***", "***", "***", KEY[-1], "done"]
 
 
@@ -149,7 +156,7 @@ def test_a_private_key_is_masked_in_a_log():
     ],
 )
 def test_ordinary_output_stays_as_it_is(text):
-    assert Mask([]).text(text) == text
+    assert SecretRedactor([]).text(text) == text
 
 
 @pytest.mark.parametrize(
@@ -163,12 +170,12 @@ def test_ordinary_output_stays_as_it_is(text):
     ],
 )
 def test_an_ordinary_value_is_no_secret_whatever_its_name(name, value):
-    assert Mask([(name, value)]).text(value) == value
+    assert SecretRedactor([(name, value)]).text(value) == value
     assert not is_secret(name, value)
 
 
 def test_one_secret_does_not_hide_the_shape_of_another():
-    mask = Mask([("A_PASS", "Password"), ("B_PASS", "sword;fish")])
+    mask = SecretRedactor([("A_PASS", "Password"), ("B_PASS", "sword;fish")])
     assert mask.text("Uid=me;Password=hunter22;Pwd=sword;fish") == "Uid=me;***=***;Pwd=***"
 
 
@@ -190,8 +197,8 @@ def test_one_secret_does_not_hide_the_shape_of_another():
     ],
 )
 def test_a_password_is_masked_whatever_it_is_made_of(text, secret):
-    assert Mask([]).text(text.format(secret)) == text.format("***")
-    assert Mask([("SETTINGS", text.format(secret))]).text(f"a {secret}") == "a ***"
+    assert SecretRedactor([]).text(text.format(secret)) == text.format("***")
+    assert SecretRedactor([("SETTINGS", text.format(secret))]).text(f"a {secret}") == "a ***"
 
 
 @pytest.mark.parametrize("name", ["SSHPASS", "DBPASS", "DB_PW", "rootpw", "DBPWD", "DB_PASS_2"])
@@ -216,18 +223,22 @@ def test_a_word_that_only_ends_like_one_is_not(name):
 )
 def test_a_command_may_set_a_variable_in_lower_case(command, masked):
     test = SimpleNamespace(command=shlex.split(command), properties={})
-    assert (Mask(secret_sources.of_tests([test], [])).text("swordfish") == "***") == masked
+    assert (
+        SecretRedactor(secret_sources.of_tests([test], [])).text("swordfish") == "***"
+    ) == masked
 
 
 @pytest.mark.parametrize(
     "printed", [r'sw\xC3\xB6" "d\"f\xC3\xAFsh', r'sw\xc3\xb6d"f\xc3\xafsh', r"swöd\"fïsh"]
 )
 def test_a_secret_is_known_with_its_bytes_escaped(printed):
-    assert Mask([("DB_PASSWORD", 'swöd"fïsh')]).text(f'is "{printed}"') == 'is "***"'
+    assert SecretRedactor([("DB_PASSWORD", 'swöd"fïsh')]).text(f'is "{printed}"') == 'is "***"'
 
 
 def whole_and_by_line(lines):
-    return Mask([]).text("\n".join(lines)), "\n".join(map(Mask([]).by_line(), lines))
+    return SecretRedactor([]).text("\n".join(lines)), "\n".join(
+        map(SecretRedactor([]).by_line(), lines)
+    )
 
 
 @pytest.mark.parametrize("margin", ["-", "+", " ", "E   - ", "12: ", "> "])
@@ -253,12 +264,12 @@ def test_a_diff_of_two_keys_shows_no_line_of_either():
     ],
 )
 def test_a_preset_takes_a_flags_secret_from_a_variable_that_has_a_name(flags, written):
-    texts = Texts(secret_sources.in_commands([flags, *flags.split()]))
+    texts = PresetValueEncoder(secret_sources.variables_in_commands([flags, *flags.split()]))
     assert texts.of("CMAKE_CXX_FLAGS", flags) == written
     assert [f"$penv{{{name}}}" in written for name in texts.wanted] == [True]
 
 
 def test_a_mask_learns_further_secrets():
-    mask = Mask([("GITHUB_PAT_RO", "swordfish")])
+    mask = SecretRedactor([("GITHUB_PAT_RO", "swordfish")])
     mask.learn([("DB_PWD:STRING", "hunter22")])
     assert mask.text("swordfish hunter22") == "*** ***"

@@ -7,9 +7,16 @@ from msgspec import inspect
 
 from harness.model.events import Event
 from harness.model.results import EmptySelection, Run
-from harness.record.history_file import opened
-from harness.record.left_out import LeftOutCells
-from harness.record.standing import CODES, FORBIDDEN, UNKNOWN, VERDICTS, Sighting, Standing
+from harness.results.history.baseline import (
+    FORBIDDEN,
+    UNKNOWN,
+    VERDICT_CODES,
+    VERDICTS,
+    CellBaseline,
+    CellRunRecord,
+)
+from harness.results.history.database import open_history
+from harness.results.history.left_out_cells import LeftOutCellsTable
 
 JOURNAL = {
     "BuildFellShort": "at cell unbuilt never_ran",
@@ -161,8 +168,8 @@ def events_by_tag():
 
 
 def history_tables(path):
-    with opened(path) as db:
-        LeftOutCells(db)
+    with open_history(path) as db:
+        LeftOutCellsTable(db)
     with closing(sqlite3.connect(path)) as db:
         tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         return {
@@ -186,14 +193,14 @@ def test_reasons_that_reports_act_on_keep_their_text():
 
 
 def test_history_records_keep_their_keys_and_the_order_of_their_tuples():
-    roots = {"summary": inspect.type_info(Standing), "record": inspect.type_info(Sighting)}
+    roots = {"summary": inspect.type_info(CellBaseline), "record": inspect.type_info(CellRunRecord)}
     assert stored_names(roots, events_by_tag()) == HISTORY_RECORDS
 
 
 def test_history_keeps_its_codes():
     assert [VERDICTS[code] for code in range(len(VERDICTS))] == HISTORY_CODES
-    assert [HISTORY_CODES.index(verdict) for verdict in CODES] == [*CODES.values()]
-    assert (len(CODES), FORBIDDEN, UNKNOWN) == (10, 10, 11)
+    assert [HISTORY_CODES.index(verdict) for verdict in VERDICT_CODES] == [*VERDICT_CODES.values()]
+    assert (len(VERDICT_CODES), FORBIDDEN, UNKNOWN) == (10, 10, 11)
 
 
 def test_history_keeps_its_tables(tmp_path):

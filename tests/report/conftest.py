@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from harness.report.page.write import write_page
+from harness.report.html.write import write_html_report
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def browse(chromium):
 @pytest.fixture
 def page_of(browse, tmp_path):
     def open_run(run, hash="", past=(), **options):
-        write_page(run, past, tmp_path / "index.html")
+        write_html_report(run, past, tmp_path / "index.html")
         return browse(tmp_path / "index.html", hash, **options)
 
     return open_run

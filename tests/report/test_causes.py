@@ -1,7 +1,7 @@
 import pytest
 
-from harness.model.results import Diagnostic
-from harness.report.causes import faults
+from harness.model.results import CompilerDiagnostic
+from harness.report.analysis.failure_groups import group_failures_by_cause
 from records import case, cell, run_of
 
 
@@ -9,11 +9,13 @@ def of_builds(*reasons):
     cells = (
         cell(f"gcc{n}-cxx20-cpu", status="build-failed", reason=r) for n, r in enumerate(reasons)
     )
-    return faults(run_of(*cells))
+    return group_failures_by_cause(run_of(*cells))
 
 
 def of_cases(*results):
-    return faults(run_of(*(cell(f"gcc{n}-cxx20-cpu", each) for n, each in enumerate(results))))
+    return group_failures_by_cause(
+        run_of(*(cell(f"gcc{n}-cxx20-cpu", each) for n, each in enumerate(results)))
+    )
 
 
 def test_compilers_word_one_error_differently():
@@ -30,12 +32,14 @@ def test_compilers_word_one_error_differently():
 
 def test_a_warning_that_is_an_error_and_a_true_error_on_its_line_are_two_causes():
     def broken(id, message, text):
-        error = Diagnostic(severity="error", file="a.cpp", line=1, message=message, text=text)
+        error = CompilerDiagnostic(
+            severity="error", file="a.cpp", line=1, message=message, text=text
+        )
         return cell(id, status="build-failed", diagnostics=(error,))
 
     unused = broken("gcc1-cxx17-cpu", "unused", "unused [-Werror=unused-variable]")
     run = run_of(unused, broken("gcc1-cxx20-cpu", "invalid", "invalid [-fpermissive]"))
-    assert [fault.title for fault in faults(run)] == ["unused", "invalid"]
+    assert [fault.title for fault in group_failures_by_cause(run)] == ["unused", "invalid"]
 
 
 def test_other_lines_and_other_files_of_one_name_stay_apart():
@@ -54,12 +58,14 @@ def test_linkers_agree_on_the_symbol():
 
 def test_a_cell_is_under_each_of_its_errors_but_not_under_their_echoes():
     def broken(id, *places):
-        errors = (Diagnostic(severity="error", file=f, line=n, message=m) for f, n, m in places)
+        errors = (
+            CompilerDiagnostic(severity="error", file=f, line=n, message=m) for f, n, m in places
+        )
         return cell(id, status="build-failed", diagnostics=tuple(errors))
 
     a, echo, b, same = ("a.cpp", 1, "x"), ("a.cpp", 9, "y"), ("b.cpp", 2, "z"), ("c.cpp", 3, "z")
     run = run_of(broken("gcc1-cxx20-cpu", a, echo, b, same), broken("gcc2-cxx20-cpu", b, same))
-    assert {f.file: len(f.cells) for f in faults(run)} == {"a.cpp": 1, "b.cpp": 2}
+    assert {f.file: len(f.cells) for f in group_failures_by_cause(run)} == {"a.cpp": 1, "b.cpp": 2}
 
 
 @pytest.mark.parametrize(
@@ -71,9 +77,11 @@ def test_a_cell_is_under_each_of_its_errors_but_not_under_their_echoes():
 )
 def test_the_first_cause_is_the_cells_reason(reason, titles):
     said = ("a.cpp", 1, "other"), ("z.cpp", 4, "unused"), ("z.cpp", 4, "cause")
-    errors = tuple(Diagnostic(severity="error", file=f, line=n, message=m) for f, n, m in said)
+    errors = tuple(
+        CompilerDiagnostic(severity="error", file=f, line=n, message=m) for f, n, m in said
+    )
     broken = cell("gcc1-cxx20-cpu", status="build-failed", reason=reason, diagnostics=errors)
-    assert [fault.title for fault in faults(run_of(broken))] == titles
+    assert [fault.title for fault in group_failures_by_cause(run_of(broken))] == titles
 
 
 @pytest.mark.parametrize(
@@ -121,7 +129,7 @@ def test_last_words_join_crashes():
 
 def test_a_binary_that_crashes_everywhere_is_one_cause():
     crashes = (case(f"A.b{n}", "crashed", "SIGILL") for n in range(30))
-    (fault,) = faults(run_of(cell("gcc13-cxx20-cpu", *crashes)))
+    (fault,) = group_failures_by_cause(run_of(cell("gcc13-cxx20-cpu", *crashes)))
     assert fault.title == "crashed (SIGILL) in test_ir"
     assert len(fault.cells["gcc13-cxx20-cpu"]) == 30
 
@@ -135,7 +143,7 @@ def test_every_red_cell_and_case_has_a_cause_and_nothing_else_does():
         cell("gcc5-cxx20-cpu", case("a", "failed"), status="interrupted"),
         cell("gcc6-cxx20-cpu", status="unavailable", reason="no gcc 6"),
     )
-    found = {id[:4]: fault.stage for fault in faults(run) for id in fault.cells}
+    found = {id[:4]: fault.stage for fault in group_failures_by_cause(run) for id in fault.cells}
     assert found == {"gcc2": "test", "gcc3": "test", "gcc4": "configure", "gcc5": "test"}
 
 

@@ -3,17 +3,17 @@
 import pytest
 from msgspec import structs
 
-from harness.model.findings import Finding, Kind, Pair, Triage
-from harness.report.page.write import write_findings, write_page
+from harness.model.findings import BisectedVersions, FindingKind, TriageFinding, TriageResult
+from harness.report.html.write import write_html_findings, write_html_report
 from records import case, cell, run_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
 HOSTILE = "<!--/findings--><img src=x onerror=alert(1)>"
 RUN = run_of(cell("clang19-cxx20-cpu", case("Ir.Fold", "failed")))
-FOUND = Finding(
+FOUND = TriageFinding(
     stage="test",
-    kind=Kind.UNDEFINED_BEHAVIOUR,
+    kind=FindingKind.UNDEFINED_BEHAVIOUR,
     title=HOSTILE,
     cells=("clang19-cxx20-cpu",),
     cases=("test_ir Ir.Fold",),
@@ -23,7 +23,7 @@ FOUND = Finding(
     line=9,
     last_good="clang16",
     first_bad="clang19",
-    bisected=Pair(last_good="clang18", first_bad="clang19"),
+    bisected=BisectedVersions(last_good="clang18", first_bad="clang19"),
     first_bad_commit=None,
     evidence=(HOSTILE,),
     reproduce="harness run",
@@ -32,9 +32,11 @@ FOUND = Finding(
 
 
 def test_the_latest_findings_are_shown_once_as_text_above_the_failures(browse, tmp_path):
-    write_page(RUN, (), file := tmp_path / "index.html")
+    write_html_report(RUN, (), file := tmp_path / "index.html")
     for findings in ((FOUND, FOUND), (FOUND,)):
-        write_findings(structs.replace(RUN, triage=Triage(complete=True, findings=findings)), file)
+        write_html_findings(
+            structs.replace(RUN, triage=TriageResult(complete=True, findings=findings)), file
+        )
     page = browse(file)
     expect(page.locator("#findings h3")).to_have_text([HOSTILE])
     expect(page.locator("#findings li")).to_have_text([HOSTILE])
@@ -48,7 +50,7 @@ def test_a_finding_leads_to_its_cells_and_cases_and_is_shown_in_those_cells(page
     found = structs.replace(FOUND, title="overflow", message="it differs", untried=("clang17",))
     found = structs.replace(found, bisected=None)
     cells = *RUN.cells, cell("gcc13-cxx20-cpu", case("Ir.Fold"))
-    page = page_of(run_of(*cells, triage=Triage(complete=True, findings=(found,))))
+    page = page_of(run_of(*cells, triage=TriageResult(complete=True, findings=(found,))))
     between = "between clang16, which passes, and clang19; clang17 could not be tried"
     expect(page.locator("#findings summary")).to_contain_text(between)
     expect(page.locator("#findings summary")).not_to_contain_text("since")

@@ -4,9 +4,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from harness.model.changes import Change, Changes
-from harness.model.results import Diagnostic, Source
-from harness.report.github import announce
+from harness.model.changes import RunChange, RunChanges
+from harness.model.results import CompilerDiagnostic, SourceRevision
+from harness.report.github import report_to_github
 from records import case, cell, run_of
 from support import write
 
@@ -22,7 +22,7 @@ def announced(tmp_path, monkeypatch, capsys):
     write(tmp_path / "work/fuser/src/a,b.cpp", "")
 
     def call(*cells, source=tmp_path / "work/fuser", **more):
-        announce(run_of(*cells, source=Source(path=str(source)), **more))
+        report_to_github(run_of(*cells, source=SourceRevision(path=str(source)), **more))
         annotations = []
         for line in capsys.readouterr().out.splitlines():
             level, given, message = re.fullmatch(r"::(error|warning) ?([^:]*)::(.*)", line).groups()
@@ -39,11 +39,13 @@ def test_a_cause_is_annotated_once_at_its_line(announced, tmp_path, elsewhere):
     source = elsewhere or tmp_path / "work/fuser"
     failure = case("Ir.Fold", "failed", f"{source}/src/a,b.cpp:7: Failure\n50% is not 1")
     warnings = tuple(
-        Diagnostic(severity="warning", file=file, line=3, message="unused", flag="-Wunused")
+        CompilerDiagnostic(severity="warning", file=file, line=3, message="unused", flag="-Wunused")
         for file in (f"{source}/src/a,b.cpp", __file__)
     )
     cells = [cell(f"gcc{n}-cxx20-cpu", failure, diagnostics=warnings) for n in (13, 14)]
-    changes = Changes(since=1.0, fixed=(Change(cell=cells[0].id, binary="t", case="Was.Red"),))
+    changes = RunChanges(
+        since=1.0, fixed=(RunChange(cell=cells[0].id, binary="t", case="Was.Red"),)
+    )
     summary, (error, warning) = announced(*cells, source=source, changes=changes)
     assert (error["level"], error["file"], error["line"]) == ("error", "fuser/src/a,b.cpp", "7")
     assert (warning["file"], warning["line"]) == ("fuser/src/a,b.cpp", "3")
@@ -55,7 +57,7 @@ def test_a_cause_is_annotated_once_at_its_line(announced, tmp_path, elsewhere):
 
 def test_text_from_tests_stays_text(announced):
     odd = cell("gcc13-cxx20-cpu", case(ODD, "failed", ODD, binary=ODD, output=ODD))
-    changes = Changes(since=1.0, commit=ODD, fixed=(Change(cell=ODD, case=ODD, message=ODD),))
+    changes = RunChanges(since=1.0, commit=ODD, fixed=(RunChange(cell=ODD, case=ODD, message=ODD),))
     absent = cell(f"gcc9-cxx20-{ODD}", status="unavailable", reason=ODD)
     summary, annotations = announced(odd, absent, errors=(ODD,), changes=changes)
     assert [each["message"].startswith("100%0A, a::b\n::stop") for each in annotations] == [
@@ -77,7 +79,8 @@ def test_the_limits_hold_whatever_the_runs(announced):
         return case(f"A.{n}", "failed", f"a{n}.cpp:1: Failure\n" + "&\U0001f600" * 5000)
 
     warnings = tuple(
-        Diagnostic(severity="warning", file="src/a,b.cpp", line=n, message="w") for n in range(30)
+        CompilerDiagnostic(severity="warning", file="src/a,b.cpp", line=n, message="w")
+        for n in range(30)
     )
     cells = [cell(f"gcc{n}-cxx20-cpu", failure(n), diagnostics=warnings) for n in range(300)]
     for _ in range(3):
@@ -92,13 +95,15 @@ def test_the_limits_hold_whatever_the_runs(announced):
 def test_elsewhere_nothing_is_said(monkeypatch, capsys):
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
-    announce(run_of(cell("gcc13-cxx20-cpu", case("A.a", "failed"))))
+    report_to_github(run_of(cell("gcc13-cxx20-cpu", case("A.a", "failed"))))
     assert capsys.readouterr().out == ""
 
 
 def test_changes_count_once_and_a_new_cell_is_named(announced):
-    warnings = tuple(Change(cell=id, message=f"my a.cpp:3: says {id}") for id in ("one", "two"))
-    summary, _ = announced(changes=Changes(since=1.0, new_warnings=warnings, first_seen=("three",)))
+    warnings = tuple(RunChange(cell=id, message=f"my a.cpp:3: says {id}") for id in ("one", "two"))
+    summary, _ = announced(
+        changes=RunChanges(since=1.0, new_warnings=warnings, first_seen=("three",))
+    )
     assert all(each in summary for each in ("New warnings: 1", "one, two", "<code>three</code>"))
 
 

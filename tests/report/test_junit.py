@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from harness.model.results import Attempt, Verdict
-from harness.report.junit import write_junit
-from harness.report.junit_parts import Limits, write_junit_parts
+from harness.model.results import CaseAttempt, Verdict
+from harness.report.junit.split import GitLabJUnitLimits, write_junit_parts
+from harness.report.junit.write import write_junit
 from records import case, cell, run_of
 
 # For each element: the attributes that it needs, those that it may have, and its children.
@@ -53,7 +53,7 @@ def checked(*files):
 
 
 def awkward_run():
-    attempts = (Attempt(verdict=Verdict.FAILED, message=ODD, output=ODD),) * 2
+    attempts = (CaseAttempt(verdict=Verdict.FAILED, message=ODD, output=ODD),) * 2
     results = [
         case(f"{ODD}{v}", v, " ", seconds=1 / 3, output=ODD, attempts=attempts) for v in Verdict
     ]
@@ -89,7 +89,7 @@ def large_run():
 
 
 def test_parts_fit_and_have_every_case(tmp_path):
-    write_junit_parts(large_run(), tmp_path, Limits(file_bytes=20_000))
+    write_junit_parts(large_run(), tmp_path, GitLabJUnitLimits(file_bytes=20_000))
     sizes = [file.stat().st_size for file in tmp_path.iterdir()]
     assert len(sizes) > 3
     assert max(sizes) < 20_200
@@ -97,7 +97,10 @@ def test_parts_fit_and_have_every_case(tmp_path):
 
 
 def test_beyond_a_jobs_limits_passes_are_left_out_and_counted(tmp_path):
-    for name, limits in {"a": Limits(job_bytes=30_000), "b": Limits(job_cases=100)}.items():
+    for name, limits in {
+        "a": GitLabJUnitLimits(job_bytes=30_000),
+        "b": GitLabJUnitLimits(job_cases=100),
+    }.items():
         write_junit_parts(large_run(), tmp_path / name, limits)
         (file,) = (tmp_path / name).iterdir()
         cases = checked(file)

@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from harness import HarnessError
-from harness.cmake.tree import program
-from harness.report.junit_reading import read_junit
+from harness.cmake.cell_dir import build_tool_path
+from harness.report.junit.read import read_junit
 from support import write
 
 
@@ -31,7 +31,7 @@ def test_googletests_forms(read):
 
 
 def test_a_test_fails_exactly_where_ctest_says_so(tmp_path):
-    cmake = program("cmake").as_posix()
+    cmake = build_tool_path("cmake").as_posix()
     properties = {
         "passes": 'LABELS ""',
         "skips": "SKIP_RETURN_CODE 0",
@@ -51,7 +51,7 @@ def test_a_test_fails_exactly_where_ctest_says_so(tmp_path):
     write(tmp_path / "CTestTestfile.cmake", "".join(lines) + "add_test(no_config NOT_AVAILABLE)")
     gpus = '{"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": "0"}]}]}'
     flags = "--output-junit", "out.xml", "--resource-spec-file", write(tmp_path / "gpus.json", gpus)
-    subprocess.run([program("ctest"), *flags], cwd=tmp_path, capture_output=True)
+    subprocess.run([build_tool_path("ctest"), *flags], cwd=tmp_path, capture_output=True)
     found = dict(verdicts(read_junit(tmp_path / "out.xml", "id")))
     listed = (tmp_path / "Testing/Temporary/LastTestsFailed.log").read_text().split()
     failed = {line.partition(":")[2]: "failed" for line in listed}

@@ -3,8 +3,8 @@ import io
 from rich.console import Console
 
 from harness.model import events
-from harness.model.results import CaseResult, Status, Verdict, Wait
-from harness.report.live import live_view
+from harness.model.results import CaseResult, CellStatus, ResourceWait, Verdict
+from harness.report.terminal.live import live_view
 
 FAILED = CaseResult(binary="b", case="[bold]S.\x1b]0;x\x07", verdict=Verdict.FAILED)
 EVENTS = [
@@ -24,7 +24,7 @@ def shown(happenings, *, terminal):
 
 
 def test_without_a_terminal_there_are_plain_lines():
-    finished = events.CellFinished(cell="c", status=Status.FAILED)
+    finished = events.CellFinished(cell="c", status=CellStatus.FAILED)
     lines = shown([*EVENTS, finished], terminal=False).splitlines()
     assert lines[:2] == ["c: test", r"c: b [bold]S.\x1b]0;x\x07 failed"]
     assert lines[2].startswith("c: failed")
@@ -37,7 +37,7 @@ def test_a_terminal_gets_a_table_with_progress_and_no_control_from_tests():
 
 
 def test_a_cells_waits_are_told_apart_from_its_work():
-    waited = events.Waited(cell="c", waits=(Wait(start=0, seconds=100),))
-    finished = events.CellFinished(cell="c", status=Status.PASSED)
+    waited = events.WaitsRecorded(cell="c", waits=(ResourceWait(start=0, seconds=100),))
+    finished = events.CellFinished(cell="c", status=CellStatus.PASSED)
     text = shown([EVENTS[0], waited, EVENTS[0], finished], terminal=False)
     assert text.endswith("c: passed (0 s, and 100 s waiting for cores)\n")

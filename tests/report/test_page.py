@@ -5,19 +5,19 @@ import shlex
 
 import pytest
 
-from harness.model.changes import Change, Changes, PastCell, PastRun
+from harness.model.changes import PastCell, PastRun, RunChange, RunChanges
 from harness.model.results import (
     CellResult,
-    Device,
-    Diagnostic,
-    Source,
-    Span,
-    Status,
+    CellStatus,
+    CompilerDiagnostic,
+    GpuDevice,
+    ResourceWait,
+    SourceRevision,
+    StageSpan,
     Toolchain,
     Verdict,
-    Wait,
 )
-from harness.report.failures import reproduction
+from harness.report.analysis.evidence import reproduce_command
 from records import case, cell, run_of
 from runs import Cell, Nights
 from support import harness, needs_posix, project, run, write
@@ -28,12 +28,14 @@ expect.set_options(timeout=30_000)
 OLD = case("Ir.Old", "failed", "/src/fuser/t.cpp:7\nExpected: 1")
 CRASH = case("Ir.Fold[*]", "crashed", "SIGSEGV", output="folding\n", seconds=4.0)
 FOLDS, PRINTS = case("Ir.Fold[*]"), case("Codegen.Prints", binary="test_codegen", seconds=1.5)
-CHANGES = Changes(
+CHANGES = RunChanges(
     since=1_799_913_600.0,
     new_failures=(
-        Change(cell="clang19-cxx20-cpu", binary="test_ir", case=CRASH.case, after="crashed"),
+        RunChange(cell="clang19-cxx20-cpu", binary="test_ir", case=CRASH.case, after="crashed"),
     ),
-    vanished=(Change(cell="gcc13-cxx17-cpu", binary="test_ir", case="Ir.Gone", before="passed"),),
+    vanished=(
+        RunChange(cell="gcc13-cxx17-cpu", binary="test_ir", case="Ir.Gone", before="passed"),
+    ),
 )
 NIGHT = run_of(
     cell("gcc13-cxx17-cpu", FOLDS, OLD, PRINTS),
@@ -84,7 +86,7 @@ def test_the_button_copies_the_command(page_of):
     page.get_by_role("button", name="Copy").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     copied = page.evaluate("navigator.clipboard.readText()")
-    assert copied == reproduction(NIGHT, NIGHT.cells[3], CRASH)
+    assert copied == reproduce_command(NIGHT, NIGHT.cells[3], CRASH)
 
 
 def test_search_by_text_verdict_and_cell_is_kept_in_the_url(page_of):
@@ -133,15 +135,16 @@ def test_a_case_across_cells_and_past_runs(page_of):
 def test_diagnostics_are_grouped_by_line(page_of):
     def said(id, *lines):
         found = (
-            Diagnostic(severity=s, file="/src/fuser/a.cpp", line=n, message=id) for s, n in lines
+            CompilerDiagnostic(severity=s, file="/src/fuser/a.cpp", line=n, message=id)
+            for s, n in lines
         )
         return cell(id, diagnostics=tuple(found))
 
     gcc, clang = "gcc13-cxx20-cpu", "clang19-cxx20-cpu"
-    new = Change(cell=clang, message="/src/fuser/a.cpp:5: unused")
+    new = RunChange(cell=clang, message="/src/fuser/a.cpp:5: unused")
     cells = said(gcc, ("warning", 3), ("error", 9)), said(clang, ("warning", 5), ("error", 9))
     page = page_of(
-        run_of(*cells, changes=Changes(since=1, new_warnings=(new,))), "#view=diagnostics"
+        run_of(*cells, changes=RunChanges(since=1, new_warnings=(new,))), "#view=diagnostics"
     )
     expect(page.locator("#view summary")).to_have_text(
         [f"error{gcc}a.cpp:9in 2 cells", f"warningnew{clang}a.cpp:5in 1 cell", re.compile(":3in 1")]
@@ -150,7 +153,10 @@ def test_diagnostics_are_grouped_by_line(page_of):
 
 
 def test_the_timeline_is_to_scale_and_the_slowest_come_first(page_of):
-    stages = Span(stage="build", start=10, seconds=20), Span(stage="test", start=30, seconds=10)
+    stages = (
+        StageSpan(stage="build", start=10, seconds=20),
+        StageSpan(stage="test", start=30, seconds=10),
+    )
     timed = cell("gcc13-cxx20-cpu", PRINTS, CRASH, stages=stages, compiled={"a.o": 1, "b.o": 9})
     page = page_of(run_of(timed), "#view=time")
     track, build = (page.locator(each).last.bounding_box() for each in (".track", ".span.blue"))
@@ -161,9 +167,9 @@ def test_the_timeline_is_to_scale_and_the_slowest_come_first(page_of):
 
 
 def test_waiting_for_cores_is_drawn_and_counted_apart_from_work(page_of):
-    waits = Wait(start=1, seconds=50), Wait(start=52, seconds=48)
+    waits = ResourceWait(start=1, seconds=50), ResourceWait(start=52, seconds=48)
     waiting = cell(
-        "gcc13-cxx20-cpu", stages=(Span(stage="test", start=0, seconds=100, waits=waits),)
+        "gcc13-cxx20-cpu", stages=(StageSpan(stage="test", start=0, seconds=100, waits=waits),)
     )
     page = page_of(run_of(waiting), "#view=time")
     expect(page.locator("#view .tag")).to_have_text(["test 2.0 s", "waiting for cores 1.6 min"])
@@ -232,7 +238,7 @@ def test_text_stays_text_in_every_view(page_of):
     odd = "</script><script>alert(1)</script><!--<img src=x onerror=alert(2)>\0\x1b\u202e\udc80\"'"
     shown = odd.encode("unicode_escape").decode()
     failure = case(odd, "failed", f"{odd}\n{odd}", binary=odd, output=odd)
-    change = Change(cell=odd, binary=odd, case=odd, before=odd, after=odd, message=odd)
+    change = RunChange(cell=odd, binary=odd, case=odd, before=odd, after=odd, message=odd)
     strange = cell(
         "gcc13-cxx20-cpu",
         failure,
@@ -242,16 +248,18 @@ def test_text_stays_text_in_every_view(page_of):
         log=odd,
         machines=(odd,),
         toolchain=Toolchain(compiler=odd, version=odd),
-        devices=(Device(name=odd, uuid=odd, driver=odd),),
+        devices=(GpuDevice(name=odd, uuid=odd, driver=odd),),
         status="build-failed",
         never_ran=(odd,),
-        stages=(Span(stage=odd, start=0, seconds=1),),
+        stages=(StageSpan(stage=odd, start=0, seconds=1),),
         compiled={odd: 1.0},
-        diagnostics=(Diagnostic(severity=odd, file=odd, line=1, message=odd, flag=odd, text=odd),),
+        diagnostics=(
+            CompilerDiagnostic(severity=odd, file=odd, line=1, message=odd, flag=odd, text=odd),
+        ),
     )
-    foreign = CellResult(id=odd, axes={}, status=Status.FAILED, tests=(failure,))
-    changes = Changes(since=1, commit=odd, new_failures=(change,), toolchains=(change,))
-    source = Source(path=f"/{odd}", commit=odd)
+    foreign = CellResult(id=odd, axes={}, status=CellStatus.FAILED, tests=(failure,))
+    changes = RunChanges(since=1, commit=odd, new_failures=(change,), toolchains=(change,))
+    source = SourceRevision(path=f"/{odd}", commit=odd)
     page = page_of(run_of(strange, foreign, errors=(odd,), changes=changes, source=source))
     views = ["td .tile", ".loose .tile", "dd a:has(.dim)", *(f"nav a >> nth={n}" for n in range(5))]
     for link in views:
@@ -373,8 +381,8 @@ def test_the_first_cause_is_the_terminals_and_its_command_works_elsewhere(tmp_pa
 
 def test_a_change_in_several_cells_counts_once(page_of):
     cells = [cell(f"gcc{n}-cxx20-cpu") for n in (13, 14)]
-    warnings = tuple(Change(cell=c.id, message=f"a.cpp:5: unused in {c.id}") for c in cells)
-    changes = Changes(since=1, new_warnings=warnings)
+    warnings = tuple(RunChange(cell=c.id, message=f"a.cpp:5: unused in {c.id}") for c in cells)
+    changes = RunChanges(since=1, new_warnings=warnings)
     page = page_of(run_of(*cells, changes=changes), "#view=changes")
     assert page.locator("#view h2").all_inner_texts() == ["1 new warning"]
     assert page.locator("#view tbody a").all_inner_texts() == [each.id for each in cells]

@@ -1,8 +1,8 @@
 from rich.console import Console
 
-from harness.model.changes import Change, Changes
-from harness.report.summary import print_run
-from harness.report.text import terminal
+from harness.model.changes import RunChange, RunChanges
+from harness.report.terminal.summary import print_run
+from harness.report.text import make_console
 from records import case, cell, run_of
 
 
@@ -30,8 +30,8 @@ def test_the_last_line_names_the_page_if_there_is_one(tmp_path):
 
 def test_the_changes_come_before_the_totals_and_name_a_new_error():
     broken = cell("gcc13-cxx20-cpu", status="build-failed", reason="a.cpp:1: old")
-    new = Change(cell=broken.id, after="build-failed", message="b.cpp:2: added")
-    text = printed(run_of(broken, changes=Changes(since=1, new_failures=(new,))))
+    new = RunChange(cell=broken.id, after="build-failed", message="b.cpp:2: added")
+    text = printed(run_of(broken, changes=RunChanges(since=1, new_failures=(new,))))
     assert text.index("b.cpp:2: added") < text.index("1 cell in 90 s") < text.index("report: ")
 
 
@@ -42,7 +42,7 @@ def test_a_run_that_was_killed_after_its_last_cell_says_so():
 def test_no_text_of_a_test_is_a_command_to_github(monkeypatch, capsys):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     odd = "::error::a\n ::error::b\r::error::c ##[error]d"
-    print_run(terminal(), run_of(cell("gcc13-cxx20-cpu", case(odd, "failed", odd, binary=odd))))
+    print_run(make_console(), run_of(cell("gcc13-cxx20-cpu", case(odd, "failed", odd, binary=odd))))
     text = capsys.readouterr().out
     assert ("## [error]d" in text, "##[" in text) == (True, False)
     assert not [line for line in text.splitlines() if line.lstrip().startswith("::")]

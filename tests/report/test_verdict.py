@@ -1,7 +1,7 @@
 import pytest
 
-from harness.model.results import Cause, Shard, Span
-from harness.report.verdict import verdict_of
+from harness.model.results import MatrixShard, NotRunCause, StageSpan
+from harness.report.analysis.headline import run_headline
 from records import case, cell, run_of
 
 GREEN = cell("gcc13-cxx20-cpu", case("A.b"))
@@ -27,23 +27,23 @@ def other(status):
         (run_of(GREEN, other("unavailable")), "amber", "Passed in part", "could not be built"),
         (run_of(GREEN, narrowed=True), "amber", "Passed in part", "Only some"),
         (
-            run_of(GREEN, shard=Shard(number=2, count=3, whole="")),
+            run_of(GREEN, shard=MatrixShard(number=2, count=3, whole="")),
             "amber",
             "Passed in part",
             "2 of",
         ),
-        (run_of(shard=Shard(number=3, count=3, whole="")), "amber", "Nothing ran", "3 of 3"),
+        (run_of(shard=MatrixShard(number=3, count=3, whole="")), "amber", "Nothing ran", "3 of 3"),
     ],
 )
 def test_only_a_whole_run_that_passed_is_green(run, tone, word, caveat):
-    verdict = verdict_of(run)
+    verdict = run_headline(run)
     assert (verdict.tone, verdict.word) == (tone, word)
     assert caveat in " ".join(verdict.caveats) if caveat else not verdict.caveats
 
 
 def test_strict_names_each_cell_that_fell_short_and_says_why():
-    tested = (Span(stage="test", start=0, seconds=1),)
-    stranded = case("A.c", "not-run", cause=Cause.NO_DEVICE)
+    tested = (StageSpan(stage="test", start=0, seconds=1),)
+    stranded = case("A.c", "not-run", cause=NotRunCause.NO_DEVICE)
     cells = (
         cell("gcc1-cxx20-cpu", case("A.b", "skipped"), status="built"),
         cell("gcc2-cxx20-cpu", status="built", reason="no test was found", stages=tested),
@@ -51,7 +51,7 @@ def test_strict_names_each_cell_that_fell_short_and_says_why():
         other("unavailable"),
     )
     assert (
-        verdict_of(run_of(GREEN, *cells, strict=True, exit_code=3))
+        run_headline(run_of(GREEN, *cells, strict=True, exit_code=3))
         .caveats[0]
         .endswith(
             "but gcc1-cxx20-cpu ran no case (1 skipped); gcc2-cxx20-cpu ran no case (no test was "

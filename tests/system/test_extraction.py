@@ -7,8 +7,8 @@ from threading import Event
 
 import pytest
 
-from harness.system import extraction
-from harness.system.extraction import BadArchive, TooLarge
+from harness.cache import extraction
+from harness.cache.extraction import ArchiveTooLarge, BadArchive
 from support import contents, needs_posix, write
 
 pytestmark = [needs_posix("symbolic links"), pytest.mark.filterwarnings("ignore:Duplicate name")]
@@ -123,5 +123,5 @@ def test_damage_anywhere_is_a_bad_archive_or_harmless(tmp_path, kind):
 @pytest.mark.parametrize(("limit", "said"), [("MOST_MEMBERS", "members"), ("MOST_BYTES", "GB")])
 def test_members_and_their_sizes_add_up(tmp_path, monkeypatch, make, limit, said):
     monkeypatch.setattr(extraction, limit, 10)
-    with pytest.raises(TooLarge, match=said):
+    with pytest.raises(ArchiveTooLarge, match=said):
         extraction.unpack(make(tmp_path / "archive", *"abcdefghijk"), tmp_path / "in", Event())

@@ -4,8 +4,13 @@ import threading
 
 import pytest
 
-from harness.record.folder import LATEST, claim, followed, make_latest
-from harness.record.masking import Mask
+from harness.results.redaction.redactor import SecretRedactor
+from harness.results.run_dir import (
+    LATEST,
+    claim_run_directory,
+    mark_as_latest,
+    resolve_run_directory,
+)
 from harness.system.files import link, real, remove_tree, replacing, version_of
 from support import WINDOWS, write
 
@@ -57,8 +62,8 @@ def test_removing_follows_no_link(tmp_path):
 def test_latest_leads_to_the_last_run(tmp_path, monkeypatch, has_links):
     monkeypatch.chdir(tmp_path)
     if not has_links:
-        monkeypatch.setattr("harness.record.folder.link", lambda *_: os.mkdir(tmp_path))  # noqa: PTH102
+        monkeypatch.setattr("harness.results.run_dir.link", lambda *_: os.mkdir(tmp_path))  # noqa: PTH102
     for _ in range(2):
-        with claim(None, Mask([])) as folder:
-            make_latest(folder.path)
-            assert followed(LATEST).samefile(folder.path)
+        with claim_run_directory(None, SecretRedactor([])) as folder:
+            mark_as_latest(folder.path)
+            assert resolve_run_directory(LATEST).samefile(folder.path)

@@ -7,11 +7,11 @@ from threading import Event
 
 import pytest
 
-from harness.cmake.repository import Repository, tracked_under
-from harness.model.results import Source
-from harness.system import fetch
+from harness.cache import fetch
+from harness.cache.probes import git_config_to_copy
+from harness.cmake.workspace.git_copy import GitRepository, git_tracked_under
+from harness.model.results import SourceRevision
 from harness.system.git import ask, describe
-from harness.system.probes import git_config_to_copy
 from support import commit, git, script, write
 
 
@@ -42,10 +42,10 @@ def foreign(tmp_path, monkeypatch):
 
 def test_its_commit_and_changes_are_known(foreign):
     top, head = foreign
-    assert describe(top) == Source(path=str(top), commit=head, dirty=False)
+    assert describe(top) == SourceRevision(path=str(top), commit=head, dirty=False)
     write(top / "part/src/a.txt", "b\n")
     assert describe(top).dirty is True
-    assert describe(top / "src") == Source(path=str(top / "src"), commit=head, dirty=False)
+    assert describe(top / "src") == SourceRevision(path=str(top / "src"), commit=head, dirty=False)
     assert ask(top / "src", "ls-files").output == "a.txt\n"
 
 
@@ -86,8 +86,8 @@ def test_a_warning_is_no_change(tmp_path):
 
 def test_a_view_of_it_has_its_history(foreign, tmp_path, monkeypatch):
     top, head = foreign
-    assert tracked_under(top, "src") == {top / "src", top / "src/a.txt"}
+    assert git_tracked_under(top, "src") == {top / "src", top / "src/a.txt"}
     view = shutil.copytree(top, tmp_path / "view", ignore=shutil.ignore_patterns(".git", "part"))
-    Repository.at(top).copy_to(view)
+    GitRepository.at(top).copy_to(view)
     monkeypatch.delenv("GIT_TEST_ASSUME_DIFFERENT_OWNER")
     assert git(view, "describe", "--always", "--dirty", "--abbrev=40") == head

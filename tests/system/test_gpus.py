@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.system import gpus
-from harness.toolchains.backends.cuda_devices import visible_devices
+from harness.scheduler import gpus
+from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
 from support import python_script
 
 ROWS = """
@@ -29,30 +29,30 @@ def test_cuda_visible_devices_is_respected(smi, monkeypatch, allowed, expected):
     smi(ROWS)
     if allowed is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
-    assert [device.capability for device in visible_devices()] == expected
+    assert [device.capability for device in visible_nvidia_gpus()] == expected
 
 
 def test_a_missing_or_dead_driver_gives_no_device(smi):
-    assert visible_devices() == ()
+    assert visible_nvidia_gpus() == ()
     smi(f"{ROWS}\nraise SystemExit(9)")
-    assert visible_devices() == ()
+    assert visible_nvidia_gpus() == ()
 
 
 def test_a_device_has_one_holder_at_a_time(smi):
     smi(ROWS)
-    devices = visible_devices()
+    devices = visible_nvidia_gpus()
     with ExitStack() as held:
-        taken = [gpus.try_take(devices, 1, 1, held) for _ in range(3)]
+        taken = [gpus.try_lock_gpus(devices, 1, 1, held) for _ in range(3)]
         assert taken == ["GPU-aaa", "GPU-bbb", None]
-        assert gpus.try_take(devices, 1, 4, held) is None
+        assert gpus.try_lock_gpus(devices, 1, 4, held) is None
     with ExitStack() as held:
-        assert gpus.try_take(devices, 2, 1, held) == "GPU-aaa,GPU-bbb"
+        assert gpus.try_lock_gpus(devices, 2, 1, held) == "GPU-aaa,GPU-bbb"
 
 
 def test_shared_devices_fill_evenly_and_keep_out_one_who_does_not_share(smi):
     smi(ROWS)
-    devices = visible_devices()
+    devices = visible_nvidia_gpus()
     with ExitStack() as held:
-        taken = [gpus.try_take(devices, 1, 2, held) for _ in range(5)]
+        taken = [gpus.try_lock_gpus(devices, 1, 2, held) for _ in range(5)]
         assert taken == ["GPU-aaa", "GPU-bbb", "GPU-aaa", "GPU-bbb", None]
-        assert gpus.try_take(devices, 1, 1, held) is None
+        assert gpus.try_lock_gpus(devices, 1, 1, held) is None

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.system.interrupts import as_completed, stopping
+from harness.system.signals import as_completed, stop_on_interrupt
 from support import WINDOWS, needs_posix
 
 # Its main thread waits for another, as a run's does.
@@ -65,5 +65,5 @@ def test_a_signal_that_another_thread_takes_is_heard():
         signal.pthread_kill(threading.get_ident(), signal.SIGINT)
         return stop.wait(20)
 
-    with stopping(stop), ThreadPoolExecutor(1) as pool:
+    with stop_on_interrupt(stop), ThreadPoolExecutor(1) as pool:
         assert [each.result() for each in as_completed([pool.submit(work)])] == [True]

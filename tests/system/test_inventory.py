@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from harness.system import inventory
-from harness.system.keeping import keep, recall
+from harness.cache import integrity
+from harness.cache.small_files import read_cached, write_cached
 from support import write
 
 DAMAGES = {
@@ -23,29 +23,29 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_a_kept_file_is_whole_or_absent(tmp_path, damage):
-    keep(tmp_path / "memo", b"an\nanswer")
-    assert recall(tmp_path / "memo") == b"an\nanswer"
+    write_cached(tmp_path / "memo", b"an\nanswer")
+    assert read_cached(tmp_path / "memo") == b"an\nanswer"
     DAMAGES[damage](tmp_path / "memo")
-    assert recall(tmp_path / "memo") is None
+    assert read_cached(tmp_path / "memo") is None
 
 
 @pytest.mark.parametrize("name", ["lib/file", ".harness-inventory"])
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_damage_shows(folder, name, damage):
-    inventory.take(folder)
+    integrity.record_files(folder)
     DAMAGES[damage](folder / name)
-    assert not inventory.is_intact(folder)
+    assert not integrity.is_intact(folder)
 
 
 def test_a_missing_file_shows(folder):
-    inventory.take(folder)
+    integrity.record_files(folder)
     (folder / "lib/file").unlink()
-    assert not inventory.is_intact(folder)
+    assert not integrity.is_intact(folder)
 
 
 def test_a_folder_may_be_used_and_copied(folder):
-    inventory.take(folder)
+    integrity.record_files(folder)
     write(folder / "lib/__pycache__/file", "other")
     write(folder / "further", "")
     copy = shutil.copytree(folder, folder.with_name("b"), copy_function=shutil.copyfile)
-    assert inventory.is_intact(copy)
+    assert integrity.is_intact(copy)

@@ -8,10 +8,11 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
-from harness.system import process, usage
-from harness.system.crowding import Crowd
-from harness.system.limits import Limits, Memory
-from harness.system.slots import Slots, job_count
+from harness.cache import eviction
+from harness.scheduler.build_throttle import BuildThrottle
+from harness.scheduler.jobserver import Jobserver, job_count
+from harness.system import process
+from harness.system.limits import HostLimits, MemoryStatus
 from support import WINE, needs_linux, needs_windows, wait_for, write
 
 VERSIONS = {
@@ -38,9 +39,9 @@ def test_a_containers_limits_decide_the_jobs(tmp_path, monkeypatch, groups, memo
     write(tmp_path / "proc/self/cgroup", groups)
     for name, text in VERSIONS[groups].items():
         write(tmp_path / "sys/fs/cgroup" / name, text.format(memory))
-    limits = Limits(tmp_path)
+    limits = HostLimits(tmp_path)
     assert (job_count(None, limits), job_count(9, limits)) == (jobs, 9)
-    assert limits.memory() == Memory(memory, memory - 120)
+    assert limits.memory() == MemoryStatus(memory, memory - 120)
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "cpu_affinity"), reason="macOS has no affinity")
@@ -49,7 +50,7 @@ def test_only_the_cores_that_this_process_may_use_count():
     cores = own.cpu_affinity()
     own.cpu_affinity(cores[:1])
     try:
-        assert job_count(None, Limits()) == 1
+        assert job_count(None, HostLimits()) == 1
     finally:
         own.cpu_affinity(cores)
 
@@ -70,15 +71,15 @@ print(memory.total, 0 < memory.free < memory.total)
 @needs_windows("job objects")
 @pytest.mark.skipif(WINE, reason="Wine does not keep a job's limits")
 def test_the_memory_limit_of_its_job_counts():
-    assert process.run([sys.executable, "-c", IN_A_SMALL_JOB]).output == f"{2**30} True\n"
+    assert process.run_process([sys.executable, "-c", IN_A_SMALL_JOB]).output == f"{2**30} True\n"
 
 
 def test_no_further_job_starts_while_memory_is_short():
     stop, free = threading.Event(), [1]
 
     with (
-        closing(Slots(4, stop)) as slots,
-        closing(Crowd(slots, lambda: Memory(100, free[0]), stop)) as crowd,
+        closing(Jobserver(4, stop)) as slots,
+        closing(BuildThrottle(slots, lambda: MemoryStatus(100, free[0]), stop)) as crowd,
     ):
         with crowd.join():
             wait_for(lambda: slots.idle() == 0)
@@ -94,7 +95,7 @@ def test_a_toolchain_is_evicted_only_when_no_run_uses_it(tmp_path, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE_LIMIT", "1K")
     toolchain = write(tmp_path / "toolchains/gcc-1/g++", "x" * 2000).parent
     with ExitStack() as held:
-        usage.use(toolchain, held, threading.Event())
-        assert usage.evict(before=2e10) == []
-    assert usage.evict(before=2e10) == [toolchain]
+        eviction.use(toolchain, held, threading.Event())
+        assert eviction.evict(before=2e10) == []
+    assert eviction.evict(before=2e10) == [toolchain]
     assert not toolchain.exists()

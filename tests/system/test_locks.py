@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from filelock import FileLock, Timeout
 
-from harness.system.locks import Lock, try_lock
+from harness.system.locks import LockHandle, try_lock
 from support import wait_for
 
 HOLDER = """
@@ -45,7 +45,7 @@ def test_a_lock_binds_other_processes_until_its_holder_is_killed(tmp_path):
 
 def test_a_holder_can_step_down_and_others_read_its_note(tmp_path):
     with ExitStack() as held:
-        first, second = (Lock(tmp_path / "a.lock", held) for _ in range(2))
+        first, second = (LockHandle(tmp_path / "a.lock", held) for _ in range(2))
         assert first.take() and first.take(shared=True) and second.take(shared=True)
         first.write(b"\n\r\n\x1a!")
         assert second.read(5) == b"\n\r\n\x1a!"

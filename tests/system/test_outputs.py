@@ -3,7 +3,7 @@ import sys
 
 from harness.system.files import real
 
-SAYS = "from harness.system.outputs import *; print(*files_being_written(), sep='\\n')"
+SAYS = "from harness.system.own_stdout import *; print(*files_being_written(), sep='\\n')"
 
 
 def test_a_redirected_stream_is_known_by_its_file(tmp_path):

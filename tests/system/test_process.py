@@ -10,9 +10,9 @@ import time
 import psutil
 import pytest
 
-from harness.model.errors import Stopped
+from harness.model.errors import RunStopped
 from harness.system import process
-from harness.system.process import Outcome
+from harness.system.process import CommandResult
 from support import (
     WINDOWS,
     WINE,
@@ -36,7 +36,7 @@ BAD_ADDRESS = (
 
 def test_long_output_keeps_its_head_and_tail():
     code = r"sys.stdout.buffer.write(b'first\n' + b'x' * 5_000_000 + b'\nlast\n')"
-    outcome = process.run(python(code), keep=100)
+    outcome = process.run_process(python(code), keep=100)
     assert outcome.ok
     assert outcome.output.startswith("first\n")
     assert outcome.output.endswith("last\n")
@@ -49,26 +49,28 @@ def test_lines_arrive_whole_and_bad_bytes_do_no_harm():
         sys.stderr.buffer.write(b"\xff\x1a\nend")
     """
     lines = []
-    assert process.run(python(code), on_line=lines.append).output == "ab\n\ufffd\x1a\nend"
+    assert process.run_process(python(code), on_line=lines.append).output == "ab\n\ufffd\x1a\nend"
     assert lines == ["ab", "\ufffd\x1a", "end"]
 
 
 def test_arguments_arrive_as_they_were_given():
     words = ["", "a b", 'say "hi"', "C:\\a b\\", "%PATH% $HOME & ^ *", "caf\xe9 \u4e16"]
-    assert process.run(python("print(ascii(sys.argv[1:]))", *words)).output == f"{words!a}\n"
+    assert (
+        process.run_process(python("print(ascii(sys.argv[1:]))", *words)).output == f"{words!a}\n"
+    )
 
 
 def test_a_program_is_found_from_the_childs_folder_and_on_its_path(tmp_path):
     python_script(tmp_path / "my tools/greet", "print('hello')")
     env = {**os.environ, "Path" if WINDOWS else "PATH": str(tmp_path / "my tools")}
-    assert process.run(["greet"], env=env).output == "hello\n"
-    assert process.run(["my tools/greet"], cwd=tmp_path).output == "hello\n"
-    assert process.run(["greet"], cwd=tmp_path / "my tools").code is None
+    assert process.run_process(["greet"], env=env).output == "hello\n"
+    assert process.run_process(["my tools/greet"], cwd=tmp_path).output == "hello\n"
+    assert process.run_process(["greet"], cwd=tmp_path / "my tools").code is None
 
 
 def test_a_child_that_holds_the_pipe_is_ended_and_not_waited_for():
     code = f"print(subprocess.Popen({SLEEPER}, stdout=sys.stdout).pid)"
-    outcome = process.run(python(code), timeout=300)
+    outcome = process.run_process(python(code), timeout=300)
     assert outcome.ok
     wait_for(lambda: is_gone(int(outcome.output)), 10)
 
@@ -82,7 +84,7 @@ def test_a_child_that_may_linger_lives_and_prints_on(tmp_path):
         """
     )
     code = "subprocess.Popen(sys.argv[1:], stdout=sys.stdout)"
-    assert process.run(python(code, *later), cwd=tmp_path, keep_children=True).ok
+    assert process.run_process(python(code, *later), cwd=tmp_path, keep_children=True).ok
     (tmp_path / "go").touch()
     wait_for((tmp_path / "done").exists, 30)
 
@@ -103,13 +105,13 @@ def test_a_time_out_ends_descendants_that_left_the_group_and_ignore_sigterm():
         def is_overdue(self):
             return self.said.endswith(b"\n")
 
-    outcome = process.run(python(code), watch=UntilItPrints())
+    outcome = process.run_process(python(code), watch=UntilItPrints())
     assert outcome.timed_out
     wait_for(lambda: is_gone(int(outcome.output)), 10)
 
 
 def test_a_time_limit_holds_for_one_that_never_stops_printing():
-    outcome = process.run(python("while True: print('x' * 1000)"), timeout=1)
+    outcome = process.run_process(python("while True: print('x' * 1000)"), timeout=1)
     assert outcome.timed_out
     assert 1 <= outcome.seconds < 10
 
@@ -121,8 +123,8 @@ def test_stop_ends_the_process():
         pids.append(int(line))
         stop.set()
 
-    with pytest.raises(Stopped):
-        process.run(python("print(os.getpid()); time.sleep(600)"), stop=stop, on_line=heard)
+    with pytest.raises(RunStopped):
+        process.run_process(python("print(os.getpid()); time.sleep(600)"), stop=stop, on_line=heard)
     assert is_gone(pids[0])
 
 
@@ -147,7 +149,7 @@ def test_what_cannot_start_is_an_outcome(tmp_path):
         ([garbage], None, "garbage.exe"),
         (python(""), tmp_path / "nowhere", "nowhere"),
     ]:
-        outcome = process.run(command, cwd=cwd)
+        outcome = process.run_process(command, cwd=cwd)
         assert outcome.code is None
         assert named in outcome.ending
 
@@ -155,12 +157,12 @@ def test_what_cannot_start_is_an_outcome(tmp_path):
 @needs_posix("/bin/sh")
 def test_a_script_without_a_first_line_is_given_to_the_shell(tmp_path):
     write(tmp_path / "bare", "echo hello").chmod(0o755)
-    assert process.run([tmp_path / "bare"]).output == "hello\n"
+    assert process.run_process([tmp_path / "bare"]).output == "hello\n"
 
 
 def test_the_longest_command_can_be_started():
     word = "x" * process.LONGEST_COMMAND
-    assert process.run(python("print(len(sys.argv[1]))", word)).output == f"{len(word)}\n"
+    assert process.run_process(python("print(len(sys.argv[1]))", word)).output == f"{len(word)}\n"
 
 
 @pytest.mark.parametrize(
@@ -172,13 +174,15 @@ def test_the_longest_command_can_be_started():
 )
 def test_a_crash_is_named(tmp_path, code, posix, windows):
     # Where abort() only exits with 3, the words before it have to tell.
-    outcome = process.run(python(f"print('Assertion failed: x'); {code}"), cwd=tmp_path, timeout=60)
+    outcome = process.run_process(
+        python(f"print('Assertion failed: x'); {code}"), cwd=tmp_path, timeout=60
+    )
     assert outcome.signalled
     assert outcome.ending.startswith(windows if WINDOWS else posix)
 
 
 def test_an_exit_is_no_crash_whatever_its_status():
-    endings = [process.run(python(f"sys.exit({status})")) for status in (3, -1)]
+    endings = [process.run_process(python(f"sys.exit({status})")) for status in (3, -1)]
     assert not any(outcome.signalled for outcome in endings)
     assert [o.ending for o in endings] == ["exit status 3", f"exit status {-1 if WINDOWS else 255}"]
 
@@ -188,31 +192,33 @@ def test_an_exit_is_no_crash_whatever_its_status():
     [(0xC0000135, "a DLL was not found (0xC0000135)"), (0xC0001234, "exception (0xC0001234)")],
 )
 def test_the_statuses_of_windows_are_crashes(code, ending):
-    outcome = Outcome(code=code, output="")
+    outcome = CommandResult(code=code, output="")
     assert (outcome.signalled, outcome.ending) == (True, ending)
 
 
 @needs_windows("error modes")
 @pytest.mark.skipif(WINE, reason="Wine does not hand the error mode down")
 def test_a_child_shows_no_error_dialogs():
-    mode = process.run(python("import ctypes; print(ctypes.windll.kernel32.GetErrorMode())"))
+    mode = process.run_process(
+        python("import ctypes; print(ctypes.windll.kernel32.GetErrorMode())")
+    )
     assert int(mode.output) & 0x8003 == 0x8003
 
 
 def test_a_folder_can_be_removed_as_soon_as_its_process_has_been_ended(tmp_path):
     (folder := tmp_path / "busy").mkdir()
     code = f"print(subprocess.Popen({SLEEPER}, stdout=open('held', 'w')).pid)"
-    assert process.run(python(code), cwd=folder).ok
+    assert process.run_process(python(code), cwd=folder).ok
     shutil.rmtree(folder)
 
 
 def test_nothing_is_left_open():
     own = psutil.Process()
     count = own.num_handles if WINDOWS else own.num_fds
-    process.run(python(""))
+    process.run_process(python(""))
     before = count()
     for linger in (True, False) * 5:
-        process.run(python("print()"), keep_children=linger)
-        process.run(["/no/such/program"])
+        process.run_process(python("print()"), keep_children=linger)
+        process.run_process(["/no/such/program"])
     time.sleep(0.2)
     assert count() < before + 5

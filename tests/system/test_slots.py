@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from harness.cmake.tree import program
-from harness.model.errors import Stopped
+from harness.cmake.cell_dir import build_tool_path
+from harness.model.errors import RunStopped
+from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.resources import ResourceScheduler, SchedulerRequest
 from harness.system import process
-from harness.system.slots import Slots
-from harness.system.turns import Needs, Turns
 from support import write
 
 # Counts the steps that are under way, and waits a while for the pool to fill.
@@ -34,13 +34,13 @@ def stop():
 
 
 def test_tokens_are_counted(stop):
-    with closing(Slots(3, stop)) as slots:
+    with closing(Jobserver(3, stop)) as slots:
         assert [slots.take(2), slots.idle(), slots.take(2), slots.take(1)] == [2, 1, 1, 0]
         slots.give(0)
         threading.Timer(0.1, slots.give, [1]).start()
         with slots.hold():
             stop.set()
-            with pytest.raises(Stopped), slots.hold():
+            with pytest.raises(RunStopped), slots.hold():
                 pass
         assert slots.idle() == 1
 
@@ -51,10 +51,10 @@ def test_ninja_draws_on_the_tokens_and_gives_them_back(tmp_path, stop, jobs):
     write(tmp_path / "step.py", STEP)
     rule = f'rule step\n  command = "{sys.executable}" -S step.py $out {jobs}\n'
     write(tmp_path / "build.ninja", rule + "".join(f"build s{n}: step\n" for n in range(4)))
-    with closing(Slots(jobs, stop)) as slots:
+    with closing(Jobserver(jobs, stop)) as slots:
         with slots.hold():
             env = {**os.environ, "MAKEFLAGS": slots.makeflags}
-            outcome = process.run([program("ninja")], cwd=tmp_path, env=env)
+            outcome = process.run_process([build_tool_path("ninja")], cwd=tmp_path, env=env)
         assert outcome.ok, outcome.output
         assert slots.idle() == jobs
     assert max(int(file.read_text()) for file in tmp_path.glob("*.count")) == jobs
@@ -63,8 +63,8 @@ def test_ninja_draws_on_the_tokens_and_gives_them_back(tmp_path, stop, jobs):
 def test_a_turn_waits_for_a_core_that_a_build_holds_and_for_a_serial_test(tmp_path, stop):
     async def scenario():
         assert slots.take(2) == 2
-        serial = asyncio.ensure_future(turns.take(Needs(serial=True), (0,)))
-        plain = asyncio.gather(*(turns.take(Needs(), (1,)) for _ in range(2)))
+        serial = asyncio.ensure_future(turns.take(SchedulerRequest(serial=True), (0,)))
+        plain = asyncio.gather(*(turns.take(SchedulerRequest(), (1,)) for _ in range(2)))
         assert not (await asyncio.wait([serial, plain], timeout=0.2))[0]
         slots.give(2)
         alone = await asyncio.wait_for(serial, 10)
@@ -75,5 +75,8 @@ def test_a_turn_waits_for_a_core_that_a_build_holds_and_for_a_serial_test(tmp_pa
             assert not turn.is_solitary()
             turn.release()
 
-    with closing(Slots(2, stop)) as slots, closing(Turns(slots, tmp_path, stop)) as turns:
+    with (
+        closing(Jobserver(2, stop)) as slots,
+        closing(ResourceScheduler(slots, tmp_path, stop)) as turns,
+    ):
         turns.run(scenario())

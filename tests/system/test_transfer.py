@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from harness.cache import download, extraction
 from harness.model.errors import HostError
-from harness.system import extraction, transfer
 
 BODY = gzip.compress(b"the content")
 BASIC = "Basic bWU6cEBzcw=="  # me:p@ss
@@ -36,7 +36,7 @@ class Scripted(BaseHTTPRequestHandler):
 def server(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(transfer._RETRY, "backoff_factor", 0)
+    monkeypatch.setattr(download._RETRY, "backoff_factor", 0)
     with HTTPServer(("127.0.0.1", 0), Scripted) as http:
         http.requests, http.address = [], f"127.0.0.1:{http.server_port}"
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
@@ -48,7 +48,7 @@ def server(monkeypatch):
 def get(server, tmp_path):
     def get(*answers, url=f"http://{server.address}/a"):
         server.answers = list(answers)
-        checksum = transfer.download(url, tmp_path / "got", threading.Event(), timeout=5)
+        checksum = download.download(url, tmp_path / "got", threading.Event(), timeout=5)
         assert (tmp_path / "got").read_bytes() == BODY
         assert checksum == hashlib.sha256(BODY).hexdigest()
 

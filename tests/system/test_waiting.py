@@ -3,10 +3,10 @@ from contextlib import closing
 from itertools import count
 from threading import Event
 
-from harness.model.results import Wait
-from harness.system.slots import Slots
-from harness.system.turns import Needs, Turns
-from harness.system.waiting import WaitClock, waiting, working
+from harness.model.results import ResourceWait
+from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.resources import ResourceScheduler, SchedulerRequest
+from harness.scheduler.wait_clock import WaitClock, waiting, working
 
 
 def test_a_cell_waits_only_while_it_asks_for_cores_and_holds_none():
@@ -20,7 +20,7 @@ def test_a_cell_waits_only_while_it_asks_for_cores_and_holds_none():
             with waiting():
                 now += 8
         now += 16
-    assert clock.collect() == (Wait(start=1, seconds=2), Wait(start=7, seconds=8))
+    assert clock.collect() == (ResourceWait(start=1, seconds=2), ResourceWait(start=7, seconds=8))
     assert clock.collect() == ()
 
 
@@ -37,7 +37,9 @@ def test_the_scheduler_reports_to_the_clock_of_the_cell_that_asks(tmp_path):
     async def two_tests():
         nonlocal now
         assert slots.take(1)
-        first, second = (asyncio.ensure_future(turns.take(Needs(), (n,))) for n in range(2))
+        first, second = (
+            asyncio.ensure_future(turns.take(SchedulerRequest(), (n,))) for n in range(2)
+        )
         await asyncio.sleep(0)
         now += 100
         slots.give(1)
@@ -48,9 +50,12 @@ def test_the_scheduler_reports_to_the_clock_of_the_cell_that_asks(tmp_path):
 
     now, stop = 0, Event()
     clock = WaitClock(lambda: now)
-    with closing(Slots(1, stop)) as slots, closing(Turns(slots, tmp_path, stop)) as turns:
+    with (
+        closing(Jobserver(1, stop)) as slots,
+        closing(ResourceScheduler(slots, tmp_path, stop)) as turns,
+    ):
         with clock.installed():
             turns.run(two_tests())
         turns.run(two_tests())
         assert slots.idle() == 1
-    assert clock.collect() == (Wait(start=0, seconds=100),)
+    assert clock.collect() == (ResourceWait(start=0, seconds=100),)

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from harness.cmake.tree import program
-from harness.system import cache_layout
+from harness.cache import layout
+from harness.cmake.cell_dir import build_tool_path
 from scripted import Scripted, many
 from shell_project import shell_tests
 from support import environment, harness, run
@@ -185,13 +185,13 @@ def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
         chance = random.Random(seed)
         jobs = chance.choice([1, 2, 4, 8])
         scripted.write(**(suite := random_suite(chance, jobs)))
-        shutil.rmtree(cache_layout.timings(scripted.source), ignore_errors=True)
+        shutil.rmtree(layout.timings(scripted.source), ignore_errors=True)
         result = scripted.run("-j", jobs)
         for left in [*build.glob("file?"), *build.glob("lock?")]:
             left.unlink()
         shutil.rmtree(build / "Testing", ignore_errors=True)
         env = environment(SCRIPTS=scripted.scripts)
-        serial = subprocess.run([program("ctest")], cwd=build, env=env, capture_output=True)
+        serial = subprocess.run([build_tool_path("ctest")], cwd=build, env=env, capture_output=True)
         said = f"seed {seed}, -j {jobs}\n{json.dumps(suite, indent=1)}\n{result.output}"
         assert len(result.tests) >= len(BINARIES) * CASES, said
         differences += [said] * (result.code != bool(serial.returncode))

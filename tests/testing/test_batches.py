@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from harness.testing.memory import Memory, remembering
-from harness.testing.pace import Load, Pace
-from harness.testing.pool import Limits, Pool
+from harness.testing.batching.case_queue import BatchLimits, CaseQueue
+from harness.testing.batching.timing import RemainingTestWork, TestCostModel
+from harness.testing.batching.timing_cache import BinaryTimings, cached_timings
 from scripted import Scripted, by_case, many
 
 ACTIONS = ["", "", "", "", "", "print text", "fail", "skip", "segv", "abort", "exit 0", "_exit 1"]
@@ -33,9 +33,9 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
     cases[chance.choice(list(cases))] = HANG
     scripted = Scripted(tmp_path, t="\n".join(map(" ".join, cases.items())))
     # What it remembers decides the sizes and the members of its batches.
-    with remembering(scripted.source, "host-cxxdefault-cpu") as memories:
+    with cached_timings(scripted.source, "host-cxxdefault-cpu") as memories:
         times = {case: chance.expovariate(20) for case in cases if chance.random() < 0.9}
-        memories["t"] = Memory(warmup=chance.choice([0, 0.01, 0.1]), cases=times)
+        memories["t"] = BinaryTimings(warmup=chance.choice([0, 0.01, 0.1]), cases=times)
     budget = 300 * (seed == 0)
     result = scripted.run(
         "--split", "-j", chance.randint(1, 6), "--timeout", 2, "--confirm-budget", budget
@@ -93,9 +93,9 @@ def test_an_interrupted_batch_keeps_what_it_had_finished(tmp_path):
 
 def batches(seconds, *, startup, width):
     """What an idle host's first processes would get."""
-    memory = Memory(startup=startup, cases={f"C{n}": each for n, each in enumerate(seconds)})
-    limits = Limits(width=width, cores=width, names=2000)
-    pool = Pool(list(memory.cases), Pace(memory), Load(), limits)
+    memory = BinaryTimings(startup=startup, cases={f"C{n}": each for n, each in enumerate(seconds)})
+    limits = BatchLimits(width=width, cores=width, names=2000)
+    pool = CaseQueue(list(memory.cases), TestCostModel(memory), RemainingTestWork(), limits)
     taken = []
     while pool and len(taken) < width:
         taken.append(pool.take())
@@ -118,9 +118,9 @@ def test_with_a_quick_start_work_is_held_back_to_even_out_the_end():
 
 
 def test_processes_on_a_shared_gpu_start_in_turn_and_the_first_does_most():
-    memory = Memory(warmup=0.3, cases={f"C{n}": 0.02 for n in range(400)})
-    limits = Limits(width=16, cores=16, names=2000, shared_gpus=1)
-    pool = Pool(list(memory.cases), Pace(memory), Load(), limits)
+    memory = BinaryTimings(warmup=0.3, cases={f"C{n}": 0.02 for n in range(400)})
+    limits = BatchLimits(width=16, cores=16, names=2000, shared_gpus=1)
+    pool = CaseQueue(list(memory.cases), TestCostModel(memory), RemainingTestWork(), limits)
     assert not pool.pause()
     assert 400 / 8 < len(pool.take().cases) < 400 / 4
     assert pool.pause()

@@ -5,8 +5,8 @@ import random
 import subprocess
 from xml.etree import ElementTree
 
-from harness.cmake.tree import program
-from harness.testing import patterns
+from harness.cmake.cell_dir import build_tool_path
+from harness.testing.ctest import regex
 from support import needs_posix, project, run, write
 
 pytestmark = needs_posix("sh and printf")
@@ -21,7 +21,7 @@ CHECK = """
 
 def by_ctest(build):
     report = build / "ctest.xml"
-    command = [program("ctest"), "-C", "Release", "--output-junit", report]
+    command = [build_tool_path("ctest"), "-C", "Release", "--output-junit", report]
     subprocess.run(command, cwd=build, capture_output=True, check=False)
 
     def verdict(case):
@@ -61,7 +61,7 @@ def test_patterns_match_what_cmakes_do(tmp_path):
     (tmp_path / "CTestTestfile.cmake").write_text("".join(lines), "utf-8")
     theirs = [verdict == "passed" for verdict in by_ctest(tmp_path).values()]
     assert 50 < sum(theirs) < 500
-    ours = [patterns.found(pattern, f"{text}\n".encode()) for pattern, text in samples]
+    ours = [regex.regex_matches(pattern, f"{text}\n".encode()) for pattern, text in samples]
     assert [s for s, one, other in zip(samples, ours, theirs, strict=True) if one != other] == []
 
 

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from harness.model.results import Attempt, Verdict, Way
-from harness.testing.verdicts.case_state import Phase, record_failure
+from harness.model.results import CaseAttempt, CaseRunMode, Verdict
+from harness.testing.verdicts.case_state import RecheckPhase, record_failure
 
-FAILS = Attempt(verdict=Verdict.FAILED, message="it broke", way=Way.WHOLE)
-PASSES = Attempt(verdict=Verdict.PASSED)
+FAILS = CaseAttempt(verdict=Verdict.FAILED, message="it broke", way=CaseRunMode.WHOLE)
+PASSES = CaseAttempt(verdict=Verdict.PASSED)
 FAILED = record_failure(FAILS)
 
 
@@ -16,7 +16,7 @@ def investigate(as_registered, beside, **circumstances):
     """Runs what each phase asks for. The two functions tell whether an attempt fails."""
     state = FAILED
     while state.is_undecided:
-        if state.phase is Phase.REPRODUCING:
+        if state.phase is RecheckPhase.REPRODUCING:
             state = state.after_reproduction(FAILS if beside() else PASSES, **circumstances)
         else:
             state = state.after_as_registered(FAILS if as_registered() else PASSES)
@@ -71,7 +71,7 @@ def test_one_failure_as_the_project_runs_it_voids_the_excuse(number):
 def test_a_retry_accepts_a_pass_and_any_other_rerun_does_not():
     assert outcome(FAILED.after_rerun(PASSES, is_retry=True)) == ("flaky", "")
     assert outcome(FAILED.after_rerun(PASSES)) == ("flaky", "forbidden")
-    assert FAILED.after_rerun(FAILS, is_retry=True).phase is Phase.SUSPECTED
+    assert FAILED.after_rerun(FAILS, is_retry=True).phase is RecheckPhase.SUSPECTED
 
 
 def test_a_rule_can_forbid_what_is_retried_or_excused():
@@ -109,9 +109,9 @@ def test_an_investigation_that_is_cut_short_is_red():
 
 
 def test_a_case_that_the_project_skips_is_skipped():
-    state, skips = FAILED, Attempt(verdict=Verdict.SKIPPED)
+    state, skips = FAILED, CaseAttempt(verdict=Verdict.SKIPPED)
     while state.is_undecided:
-        reproduces = state.phase is Phase.REPRODUCING
+        reproduces = state.phase is RecheckPhase.REPRODUCING
         state = state.after_reproduction(FAILS) if reproduces else state.after_as_registered(skips)
     assert outcome(state) == ("skipped", "")
 
@@ -123,6 +123,6 @@ def test_a_case_that_fails_at_random_is_seldom_excused(chance, most):
     def fails():
         return draw() < chance
 
-    excused = sum(investigate(fails, fails).phase is Phase.EXCUSED for _ in range(count))
+    excused = sum(investigate(fails, fails).phase is RecheckPhase.EXCUSED for _ in range(count))
     print(f"with a chance of {chance}, {excused} of {count} failures are excused")
     assert excused <= most * count

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness.system import process
-from harness.system.process import Outcome
-from harness.testing import ctest, properties
-from harness.testing.binary import BadRegistration, Binary
+from harness.system.process import CommandResult
+from harness.testing.binary import Binary, InvalidTestRegistration
+from harness.testing.ctest import properties, tests
 from scripted import Scripted
 from support import FIXTURES, project, run, write
 
@@ -200,7 +200,10 @@ def binary(name="t", **given):
     ],
 )
 def test_properties_decide_a_verdict(given, code, output, verdict):
-    assert properties.judge(binary(**given), Outcome(code=code, output=output)).verdict == verdict
+    assert (
+        properties.judge(binary(**given), CommandResult(code=code, output=output)).verdict
+        == verdict
+    )
 
 
 @pytest.mark.parametrize(
@@ -214,7 +217,9 @@ def test_properties_decide_a_verdict(given, code, output, verdict):
 )
 def test_output_that_a_pattern_could_not_see_is_no_pass(given, verdict):
     code = "print('first', 'x' * 999, 'middle', 'x' * 999, 'last')"
-    attempt = properties.judge(binary(**given), process.run([sys.executable, "-c", code], keep=99))
+    attempt = properties.judge(
+        binary(**given), process.run_process([sys.executable, "-c", code], keep=99)
+    )
     assert attempt.verdict == verdict
     assert ("cannot see all of it" in attempt.message) == (verdict == "failed")
 
@@ -230,5 +235,5 @@ def test_environment_modifications_follow_the_environment():
 
 
 def test_a_cycle_is_reported():
-    with pytest.raises(BadRegistration, match="depend on each other"):
-        ctest.prerequisites([binary(DEPENDS=["u"]), binary("u", DEPENDS=["t"])])
+    with pytest.raises(InvalidTestRegistration, match="depend on each other"):
+        tests.prerequisites([binary(DEPENDS=["u"]), binary("u", DEPENDS=["t"])])

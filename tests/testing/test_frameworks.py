@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.testing.frameworks import FRAMEWORKS, xml_report
-from harness.testing.witness import Batch
+from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
 from support import FIXTURES, Finished, run
 
@@ -70,7 +70,7 @@ def test_a_case_with_an_odd_name_can_be_asked_for_alone(built, tmp_path):
     listing = built.framework.list_cases(built.group(tmp_path, "names"))
     assert len(listing.cases) == 4
     for case in listing.cases:
-        trace = built.framework.run(built.group(tmp_path, "names"), Batch([case]))
+        trace = built.framework.run(built.group(tmp_path, "names"), CaseBatch([case]))
         assert verdicts(trace) == {case: "passed"}
 
 
@@ -84,12 +84,12 @@ def test_a_name_with_a_byte_that_is_no_text(built, tmp_path):
     if built.package == "catch2<3":
         assert listing is None  # Its listing and its report spell it differently.
         return
-    trace = built.framework.run(built.group(tmp_path, "bytes"), Batch(listing.cases))
+    trace = built.framework.run(built.group(tmp_path, "bytes"), CaseBatch(listing.cases))
     assert verdicts(trace) == {r"byte \xFF": "passed"}
 
 
 def test_neither_a_message_nor_a_locale_spoils_the_report(built, tmp_path):
-    batch = Batch(["says odd things", "sets a locale", "should have failed"])
+    batch = CaseBatch(["says odd things", "sets a locale", "should have failed"])
     trace = built.framework.run(built.group(tmp_path, "unruly"), batch)
     assert verdicts(trace) == dict(zip(batch.cases, ["failed", "passed", "failed"], strict=True))
     assert "]]>\ufffd\ufffd and on" in trace.ended["says odd things"].message
@@ -114,7 +114,7 @@ def test_no_registered_flag_costs_a_verdict(built, tmp_path, catch2, doctest, ev
 
     expected = {"one fails": "failed", "two fails": "failed", "three passes": "passed"}
     assert set(built.framework.list_cases(registered()).cases) == set(expected)
-    trace = built.framework.run(registered(), Batch(list(expected), everything=everything))
+    trace = built.framework.run(registered(), CaseBatch(list(expected), everything=everything))
     assert (verdicts(trace), trace.problem) == (expected, None)
 
 
@@ -128,7 +128,9 @@ def test_a_registered_part_is_listed_and_can_be_split(built, tmp_path):
 
     assert built.framework.list_cases(registered()).cases == ["three passes"]
     for everything in (False, True):
-        trace = built.framework.run(registered(), Batch(["three passes"], everything=everything))
+        trace = built.framework.run(
+            registered(), CaseBatch(["three passes"], everything=everything)
+        )
         assert verdicts(trace) == {"three passes": "passed"}
 
 
@@ -139,12 +141,12 @@ def test_a_test_that_only_asks_a_question_is_not_listed(built, tmp_path):
 
 def test_names_that_overflow_a_command_line_are_still_selected(built, tmp_path):
     absent = [f"{number} {'long ' * 200}" for number in range(199)]
-    trace = built.framework.run(built.group(tmp_path, "row"), Batch([*absent, "three passes"]))
+    trace = built.framework.run(built.group(tmp_path, "row"), CaseBatch([*absent, "three passes"]))
     assert verdicts(trace) == {"three passes": "passed"}
 
 
 def test_a_case_that_never_stops_failing_is_ended(built, tmp_path, monkeypatch):
     monkeypatch.setattr(xml_report, "LARGEST_REPORT", 2**20)
-    trace = built.framework.run(built.group(tmp_path, "unruly"), Batch(["fails for ever"]))
+    trace = built.framework.run(built.group(tmp_path, "unruly"), CaseBatch(["fails for ever"]))
     assert verdicts(trace) == {"fails for ever": "failed"}
     assert trace.ended["fails for ever"].message == "the case wrote over 1 MiB of XML"

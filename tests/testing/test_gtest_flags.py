@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.testing.frameworks.gtest import GoogleTest
-from harness.testing.witness import Batch
+from harness.testing.frameworks.gtest.adapter import GoogleTest
+from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
 from scripted import Scripted, by_case
 
@@ -47,7 +47,7 @@ def test_what_is_listed_as_disabled_is_what_does_not_run(registered, flags, vari
     script = "S.DISABLED_A\nS.b.DISABLED_C\nP/DISABLED_S.D\nS.NOT_DISABLED_E"
     env = {"GTEST_ALSO_RUN_DISABLED_TESTS": variable}
     listing = GTEST.list_cases(registered(script, *flags, **env))
-    trace = GTEST.run(registered(script, *flags, **env), Batch(listing.cases, everything=True))
+    trace = GTEST.run(registered(script, *flags, **env), CaseBatch(listing.cases, everything=True))
     assert list(trace.ended) == listing.cases
     assert listing.disabled == ([] if runs else ["S.DISABLED_A", "P/DISABLED_S.D"])
 
@@ -58,7 +58,7 @@ def test_what_is_listed_as_disabled_is_what_does_not_run(registered, flags, vari
 )
 def test_fail_fast_does_not_turn_a_batch_into_skips(registered, flags, env):
     script = "S.A fail\nS.B print said fail\nS.C"
-    trace = GTEST.run(registered(script, *flags, **env), Batch(["S.A", "S.B", "S.C"]))
+    trace = GTEST.run(registered(script, *flags, **env), CaseBatch(["S.A", "S.B", "S.C"]))
     assert verdicts(trace) == {"S.A": "failed", "S.B": "failed", "S.C": "passed"}
     assert trace.ended["S.B"].output.startswith("said\n")
 
@@ -66,20 +66,20 @@ def test_fail_fast_does_not_turn_a_batch_into_skips(registered, flags, env):
 @pytest.mark.parametrize("flag", ["--gtest_print_time=0", "--gtest_color=yes"])
 def test_output_is_cut_into_cases_however_it_is_printed(registered, flag):
     trace = GTEST.run(
-        registered("S.A print a\nS.B\nS.C print c", flag), Batch(["S.A", "S.B", "S.C"])
+        registered("S.A print a\nS.B\nS.C print c", flag), CaseBatch(["S.A", "S.B", "S.C"])
     )
     assert [attempt.output for attempt in trace.ended.values()] == ["a\n", "", "c\n"]
 
 
 def test_a_failure_is_not_undone_by_a_later_repetition(registered):
     script = "S.A fails-on 1 counter\nS.B skip"
-    trace = GTEST.run(registered(script, "--gtest_repeat=2"), Batch(["S.A", "S.B"]))
+    trace = GTEST.run(registered(script, "--gtest_repeat=2"), CaseBatch(["S.A", "S.B"]))
     assert verdicts(trace)["S.A"] == "failed"
 
 
 def test_a_programs_locale_and_properties_do_not_spoil_its_report(registered):
     script = "S.A locale sleep 20 fail\nS.B records failures skip\nS.C"
-    trace = GTEST.run(registered(script), Batch(["S.A", "S.B", "S.C"]))
+    trace = GTEST.run(registered(script), CaseBatch(["S.A", "S.B", "S.C"]))
     assert verdicts(trace) == {"S.A": "failed", "S.B": "skipped", "S.C": "passed"}
     assert not trace.unsure
     assert "as scripted" in trace.ended["S.A"].message
@@ -87,5 +87,5 @@ def test_a_programs_locale_and_properties_do_not_spoil_its_report(registered):
 
 
 def test_endless_long_failures_do_not_hold_off_the_time_limit(registered):
-    trace = GTEST.run(registered("S.A rants", limit=0.3), Batch(["S.A"]))
+    trace = GTEST.run(registered("S.A rants", limit=0.3), CaseBatch(["S.A"]))
     assert verdicts(trace) == {"S.A": "timed-out"}

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from harness.system import process
-from harness.testing import launchers
+from harness.testing.process import wrappers
 from support import needs_posix, python
 
 
@@ -14,15 +14,15 @@ def test_each_rank_gets_its_own_arguments_and_leaves_its_status(tmp_path, status
     for folder in folders:
         folder.mkdir()
     env = {**os.environ, "PMI_RANK": "1", "DYLD_LIBRARY_PATH": "/kept"}
-    wrapper = launchers.by_rank(folders, [["zero"], ["one", "caf\xe9 *"]], env)
+    wrapper = wrappers.rank_wrapper(folders, [["zero"], ["one", "caf\xe9 *"]], env)
     rank = python(f"print(ascii(sys.argv[1:]), os.getenv('DYLD_LIBRARY_PATH')); sys.exit({status})")
-    outcome = process.run([*wrapper, *rank], env=env)
+    outcome = process.run_process([*wrapper, *rank], env=env)
     assert (outcome.output, outcome.code) == ("['one', 'caf\\xe9 *'] /kept\n", seen_by_launcher)
-    assert list(map(launchers.rank_code, folders)) == [None, status]
+    assert list(map(wrappers.rank_code, folders)) == [None, status]
 
 
 def test_a_checker_is_known_by_its_name_on_windows_too():
-    assert "--error-exitcode=86" in launchers.made_strict(["compute-sanitizer.exe"])
+    assert "--error-exitcode=86" in wrappers.with_strict_checkers(["compute-sanitizer.exe"])
 
 
 @needs_posix("sh")
@@ -31,8 +31,8 @@ def test_the_shell_reads_no_value_as_code(tmp_path, shell):
     odd = "a[$(touch ran)] `touch ran`; touch ran \\ \" ' *"
     (folder := tmp_path / odd / "0").mkdir(parents=True)
     env = {**os.environ, "PMI_RANK": "a[$(touch ran)]", "word": "kept"}
-    _, *wrapper = launchers.by_rank([folder], [[odd, "", " b "]], env)
+    _, *wrapper = wrappers.rank_wrapper([folder], [[odd, "", " b "]], env)
     rank = python("print([*sys.argv[1:], os.environ['word']])", odd)
-    outcome = process.run([shell, *wrapper, *rank], env=env, cwd=tmp_path)
+    outcome = process.run_process([shell, *wrapper, *rank], env=env, cwd=tmp_path)
     assert outcome.output == f"{[odd, odd, '', ' b ', 'kept']}\n"
     assert not (tmp_path / "ran").exists()

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.testing.memory import remembering
+from harness.testing.batching.timing_cache import cached_timings
 from scripted import Scripted, by_case, many
 from shell_project import shell_tests
 from support import run
@@ -37,7 +37,7 @@ def test_a_split_case_that_needs_an_earlier_one_is_excused_and_remembered(tmp_pa
     assert "t is not split" in result.output
 
     # With no times, the first case is sure to get a process of its own.
-    with remembering(scripted.source, result.cell["id"]) as memories:
+    with cached_timings(scripted.source, result.cell["id"]) as memories:
         memories["t"].cases.clear()
     result = scripted.run("-j", 4, "--confirm-budget", 0, rules="[[tests]]\nsplit = true")
     needy = result.tests["t", "Z.Needy"]

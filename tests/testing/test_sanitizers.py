@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness.testing.sanitizers import environment, report_in
+from harness.testing.process.sanitizers import environment, report_in
 from support import needs_linux, project, run, script, write
 
 pytestmark = needs_linux("a symbolizer named by a variable")

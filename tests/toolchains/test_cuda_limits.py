@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from harness.model.versions import satisfies
-from harness.toolchains.backends import backend_toolchain, cuda_limits
-from harness.toolchains.backends.base import Equipment
-from harness.toolchains.host import Host
+from harness.toolchains.backends import backend_toolchain
+from harness.toolchains.backends.base import Sdk
+from harness.toolchains.backends.cuda import support
+from harness.toolchains.host import PlanningHost
 from support import FIXTURES, planned, project, run, script, wrapper, write
 
 DEVICE = ("--source", FIXTURES / "device")
@@ -187,9 +188,9 @@ def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path):
     assert wrong == []
 
     for sdk in sdks:
-        toolkit = Equipment(version=sdk["cuda"], program=Path(sdk["nvcc"]))
-        (own,) = backend_toolchain("cuda").limits(toolkit, Host(offline=True))
-        (row,) = cuda_limits.tabled(sdk["cuda"])
+        toolkit = Sdk(version=sdk["cuda"], program=Path(sdk["nvcc"]))
+        (own,) = backend_toolchain("cuda").limits(toolkit, PlanningHost(offline=True))
+        (row,) = support.tabled(sdk["cuda"])
         assert (own.std, own.architectures) == (row.std, row.architectures), sdk["cuda"]
         versions = [*map(str, range(7, 30)), *(f"19.{minor}" for minor in range(70))]
         for family, version in product(row.hosts, versions):

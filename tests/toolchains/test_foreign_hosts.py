@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import harness
-from harness.toolchains.families import visual_studio
-from harness.toolchains.host import Host
-from harness.toolchains.resolution import resolve
+from harness.toolchains.compilers import visual_studio
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.resolve.resolver import resolve_cell
 from support import script, wrapper, write
 
 pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="the real tools may be here")
@@ -46,7 +46,7 @@ def on(tmp_path, monkeypatch, load):
         def one(text="", **axes):
             visual_studio.developer_environment.cache_clear()
             matrix = load(text, axes={axis: [value] for axis, value in axes.items()})
-            return resolve(matrix, matrix.cells[0], Host(offline=True))
+            return resolve_cell(matrix, matrix.cells[0], PlanningHost(offline=True))
 
         return one
 

@@ -6,11 +6,12 @@ import subprocess
 
 import pytest
 
-from harness.toolchains.backends import hip_devices, hip_rocm
+from harness.toolchains.backends.hip import rocm
+from harness.toolchains.backends.hip.devices import selecting, visible
 from support import FIXTURES, ROOT, planned, project, run, script, wrapper, write
 
 needs_rocm = pytest.mark.skipif(
-    not any(hip_rocm.installed()), reason="needs ROCm, such as Debian's hipcc and libamdhip64-dev"
+    not any(rocm.installed()), reason="needs ROCm, such as Debian's hipcc and libamdhip64-dev"
 )
 RULES = """
 [axes]
@@ -68,15 +69,15 @@ def code_objects(binary):
 )
 def test_the_variables_choose_among_the_gpus(tmp_path, env, uuids):
     env = {**env, "PATH": with_rocminfo(tmp_path, EPYC, RADEON, MI210, NAMELESS)}
-    devices = hip_devices.visible(env)
+    devices = visible(env)
     assert [device.uuid for device in devices] == uuids
     # What a process is given shows it just its own, whatever it inherits.
     for seat in (uuids[-1:], uuids[::-1], []):
-        assert [d.uuid for d in hip_devices.visible(env | hip_devices.selecting(seat))] == seat
+        assert [d.uuid for d in visible(env | selecting(seat))] == seat
 
 
 def test_gpus_without_a_name_or_a_uuid_of_their_own(tmp_path):
-    devices = hip_devices.visible({"PATH": with_rocminfo(tmp_path, NAMELESS, NAMELESS)})
+    devices = visible({"PATH": with_rocminfo(tmp_path, NAMELESS, NAMELESS)})
     assert [(d.name, d.uuid) for d in devices] == [("AMD gfx90a", f"amdgpu-{n}") for n in (0, 1)]
 
 
@@ -90,7 +91,7 @@ def test_a_hip_cell_passes_only_with_a_suitable_device(tmp_path, matrix_file):
     assert result.verdicts == {("agree", None): "passed", ("show", None): "not-run"}
     assert "Radeon RX 7900 XTX (gfx1100) cannot run hip-gfx90a" in result.cell["reason"]
     toolchain = result.cell["toolchain"]
-    assert (toolchain["compiler"], toolchain["sdk"]) == ("gcc", hip_rocm.chosen().version)
+    assert (toolchain["compiler"], toolchain["sdk"]) == ("gcc", rocm.chosen().version)
     assert "clang++" in toolchain["device_compiler"]
 
     result = run(tmp_path, matrix, *ON, PATH=with_rocminfo(tmp_path, RADEON, MI210), **expected)
@@ -152,7 +153,7 @@ def test_a_project_that_compiles_hip_as_cxx_needs_a_clang_that_can(tmp_path, mat
 
 @needs_rocm
 def test_rocm_in_amds_layout_is_found_through_rocm_path(tmp_path, matrix_file):
-    matrix, real = matrix_file(RULES, FIXTURES / "offload"), hip_rocm.chosen()
+    matrix, real = matrix_file(RULES, FIXTURES / "offload"), rocm.chosen()
     home = tmp_path / "rocm-9.8"
     (cell,) = planned(matrix, ROCM_PATH=home).values()
     assert cell["status"] == "unavailable"

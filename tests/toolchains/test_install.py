@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from harness.toolchains import conda, hosting
+from harness.toolchains.compilers import host_libc
+from harness.toolchains.install import conda
 from support import FIXTURES, HARNESS, planned, project, run, wait_for, write
 
 CALC = ("--source", FIXTURES / "calc")
@@ -51,9 +52,13 @@ def test_an_install_that_is_killed_does_not_count_and_is_done_again(tmp_path, ca
 
 
 def test_two_installs_at_once_install_once(cache):
-    bundle, said = conda.Bundle(name="ccache", specs=("ccache",)), []
+    bundle, said = conda.CondaEnv(name="ccache", specs=("ccache",)), []
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: conda.install(bundle, said.append, threading.Event()), range(2)))
+        list(
+            pool.map(
+                lambda _: conda.install_conda_env(bundle, said.append, threading.Event()), range(2)
+            )
+        )
     assert sum("to download" in line for line in said) == 1
     assert subprocess.run([bundle.prefix / "bin/ccache", "--version"]).returncode == 0
 
@@ -103,7 +108,7 @@ def test_a_project_that_needs_a_missing_gtest_is_unavailable_offline(tmp_path, c
 @pytest.mark.slow
 def test_an_installed_compiler_uses_the_hosts_c_library(tmp_path, compiler):
     """And with it, everything else under /usr."""
-    if not hosting.host_libc():
+    if not host_libc.host_libc():
         pytest.skip("this host has no headers of its own")
     major, minor = os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")[:2]
     main = f"#include <string>\nstatic_assert(__GLIBC__ == {major} && __GLIBC_MINOR__ == {minor});"

@@ -11,7 +11,7 @@ import tomllib
 import pytest
 
 import harness as api
-from harness.toolchains import conda
+from harness.toolchains.install import conda
 from support import harness, planned, project, run, write
 
 BODY = """
@@ -171,7 +171,7 @@ def test_other_hosts_entries_stay_and_an_update_drops_this_ones_unused(matrix):
     lock(matrix)
     file = matrix.with_suffix(".lock")
     head, mark, rest = file.read_text().partition("\n[[bundle]]")
-    file.write_text(head + mark + rest + mark + rest.replace(conda.SUBDIR, "zos-z"))
+    file.write_text(head + mark + rest + mark + rest.replace(conda.CONDA_SUBDIR, "zos-z"))
     matrix.write_text(matrix.read_text().replace("dependencies.word", "dependencies.base"))
     matrix.write_text(matrix.read_text().replace("['word']", "['base']"))
 
@@ -179,7 +179,7 @@ def test_other_hosts_entries_stay_and_an_update_drops_this_ones_unused(matrix):
         return [b["subdir"] for b in tomllib.loads(file.read_text())["bundle"] if b["name"] == name]
 
     lock(matrix)
-    assert (hosts("base"), hosts("word")) == ([conda.SUBDIR], [conda.SUBDIR, "zos-z"])
+    assert (hosts("base"), hosts("word")) == ([conda.CONDA_SUBDIR], [conda.CONDA_SUBDIR, "zos-z"])
     assert "dropped: word" in lock(matrix, "--update")
     assert hosts("word") == ["zos-z"]
 

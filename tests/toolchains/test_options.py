@@ -5,12 +5,12 @@ import platform
 import pytest
 
 import wine
-from harness.matrix.rules import Rulebook
+from harness.matrix.config.normalize import VECTOR_ISAS
+from harness.matrix.rules import CellRules
 from harness.matrix.selectors import written_facts
-from harness.matrix.values import VECTOR_ISAS
-from harness.toolchains import processor
-from harness.toolchains.families.dialects import is_in_effect
-from harness.toolchains.host import Host
+from harness.toolchains import cpu_features
+from harness.toolchains.compilers.flag_syntax import flag_is_in_effect
+from harness.toolchains.host import PlanningHost
 from harness.toolchains.tables import TABLES
 from support import FIXTURES, harness, planned, project, run, wrapper
 
@@ -90,20 +90,20 @@ def test_a_project_that_drops_an_option_is_a_mismatch(tmp_path, matrix_file):
     ],
 )
 def test_the_last_word_on_an_option_counts(flag, others, stands):
-    assert is_in_effect(flag, f"c++ {others} -c a.cpp") is stands
+    assert flag_is_in_effect(flag, f"c++ {others} -c a.cpp") is stands
 
 
 def test_a_later_rule_takes_an_option_back(load):
     later = "options = { lto = false, vector_isa = 'none' }"
     matrix = load(f"[[override]]\noptions = {ALL}\n[[override]]\n{later}")
-    options = Rulebook(matrix).given(written_facts(matrix.cells[0])).settings.options
+    options = CellRules(matrix).given(written_facts(matrix.cells[0])).settings.options
     assert (options.lto, options.vector_isa, options.openmp) == (False, "", True)
 
 
 @on_x86
 def test_an_isa_that_the_processor_lacks_is_built_and_not_run(tmp_path, matrix_file):
-    host = Host(offline=True)
-    lacking = [n for n in ("amx", "avx512") if not processor.has(TABLES["vector_isas"][n], host)]
+    host = PlanningHost(offline=True)
+    lacking = [n for n in ("amx", "avx512") if not cpu_features.has(TABLES["vector_isas"][n], host)]
     if not lacking:
         pytest.skip("this processor has every vector ISA")
     rule = f"[[override]]\noptions.vector_isa = '{lacking[0]}'"

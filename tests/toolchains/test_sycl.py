@@ -6,10 +6,12 @@ import sys
 import pytest
 
 from harness.system.files import cache_folder
-from harness.toolchains import layers
-from harness.toolchains.backends import backend_toolchain, sycl, sycl_devices
-from harness.toolchains.host import Host
-from harness.toolchains.parts import Part
+from harness.toolchains import precedence
+from harness.toolchains.backends import backend_toolchain
+from harness.toolchains.backends.sycl import toolchain
+from harness.toolchains.backends.sycl.devices import selecting, visible
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import BuildSettings
 from support import FIXTURES, ROOT, harness, planned, run, write
 
 RULES = """
@@ -51,10 +53,10 @@ ARC = "Intel(R) Arc(TM) A770"
 def test_each_gpu_counts_once_and_the_selector_holds(tmp_path, selector, expected):
     write(tmp_path / "sycl-ls", SYCL_LS).chmod(0o755)
     env = {**os.environ, "CXX": str(tmp_path / "icpx"), "ONEAPI_DEVICE_SELECTOR": selector}
-    devices = sycl_devices.visible(env)
+    devices = visible(env)
     assert [(d.uuid, d.name, d.driver) for d in devices] == expected
     seat = devices[-1:]
-    assert sycl_devices.visible(env | sycl_devices.selecting([d.uuid for d in seat])) == seat
+    assert visible(env | selecting([d.uuid for d in seat])) == seat
 
 
 @pytest.mark.slow
@@ -65,8 +67,8 @@ def test_every_library_folder_of_oneapi_reaches_the_programs(tmp_path, monkeypat
         folder.mkdir(parents=True)
     icpx = write(tmp_path / "icpx", f"#!/bin/sh\necho {folders[0]}/libsycl.so")
     icpx.chmod(0o755)
-    runtime = sum(sycl._runtime(icpx, Host(offline=True)), Part())
-    assert layers.of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(map(str, folders))
+    runtime = sum(toolchain._runtime(icpx, PlanningHost(offline=True)), BuildSettings())
+    assert precedence.of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(map(str, folders))
 
 
 def test_compilers_without_sycl_are_excluded(matrix_file, gcc, clang):

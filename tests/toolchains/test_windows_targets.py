@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.toolchains import wine
-from harness.toolchains.host import Host
+from harness.toolchains.deps import wine
+from harness.toolchains.host import PlanningHost
 from support import FIXTURES, planned, run, script, wrapper
 
 pytestmark = pytest.mark.slow
@@ -16,7 +16,7 @@ RULES = "".join(
 
 @pytest.fixture(autouse=True)
 def _wine():
-    if not wine.find(Host(offline=True)):
+    if not wine.find_wine(PlanningHost(offline=True)):
         pytest.skip("Wine is not installed")
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from faulty import BOTH, ON_CLANG, SOUND, finding, library, red_run, triage
-from harness.triage.bisect.search import narrow, needed, spread
-from harness.triage.symptoms import Answer
+from harness.triage.bisect.search import minimal_subset, narrow, spread
+from harness.triage.matchers import BisectVerdict
 from support import commit, contents, git, harness, run, wrapper, write
 
 WRONG = "int f(int x) { return x + 1; }\n"
@@ -26,14 +26,16 @@ def history(source, texts):
 
 
 def test_a_search_steps_around_what_cannot_be_judged():
-    answers = dict(enumerate(Answer(each) for each in ["good"] * 3 + ["other"] * 2 + ["bad"] * 4))
+    answers = dict(
+        enumerate(BisectVerdict(each) for each in ["good"] * 3 + ["other"] * 2 + ["bad"] * 4)
+    )
     assert narrow(0, 8, answers.get) == (2, 5)
     assert [sorted(spread(count)) for count in (0, 1, 6)] == [[], [0], [*range(6)]]
 
 
 def test_objects_that_fail_only_together_are_all_found():
-    assert needed(range(50), lambda some: {7, 31} <= {*some}) == [7, 31]
-    assert needed(range(50), lambda some: len(some) > 20) is None
+    assert minimal_subset(range(50), lambda some: {7, 31} <= {*some}) == [7, 31]
+    assert minimal_subset(range(50), lambda some: len(some) > 20) is None
 
 
 def test_one_commit_of_200_takes_at_most_10_builds(tmp_path, gcc):

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from harness.triage.lab.clone import check_out, commit_of
+from harness.triage.experiments.clone import check_out, commit_of
 from support import commit, write
 
 

@@ -1,10 +1,10 @@
 """Run directories keep experiments under these keys, so a rename must not change them."""
 
 from harness.model.matrix import Cell, CompilerRequest
-from harness.triage.lab.experiment import Experiment, Mix
+from harness.triage.experiments.experiment import Experiment, ObjectSwap
 
 
 def test_an_experiment_keeps_its_stored_key():
     cell = Cell(id="gcc12-cxx17-cpu", axes={"std": 17}, compiler=CompilerRequest(name="gcc12"))
-    swap = Mix(own=("a.o",), flags=("-O0",), others=("b.o",), donor=cell)
+    swap = ObjectSwap(own=("a.o",), flags=("-O0",), others=("b.o",), donor=cell)
     assert Experiment(cell=cell, cases=(("t", "A.b"),), mix=swap).key == "ea8afc369fcf"

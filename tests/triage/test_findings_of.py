@@ -3,10 +3,10 @@
 import pytest
 
 from harness.model.results import Toolchain
-from harness.report.causes import faults
-from harness.report.findings import facts_of as shown
+from harness.report.analysis.failure_groups import group_failures_by_cause
+from harness.report.terminal.findings import finding_facts
 from harness.triage.findings import findings_of
-from harness.triage.grouping import facts_of, leads_of
+from harness.triage.group_failures import facts_of, failures_of
 from records import case, cell, run_of
 
 
@@ -23,6 +23,8 @@ def test_a_first_bad_version_is_named_only_if_the_one_before_it_passed(good, lab
         return cell(f"gcc{major}-cxx20-cpu", case("A.b", verdict), toolchain=toolchain)
 
     run = run_of(with_gcc(good, "passed"), with_gcc(14, "failed"))
-    facts = facts_of(run, faults(run), ())
-    (finding,) = findings_of(facts, leads_of(facts, faults(run)))
-    assert [each for each in shown(finding) if each[0] in ("since", "between")] == [(label, words)]
+    facts = facts_of(run, group_failures_by_cause(run), ())
+    (finding,) = findings_of(facts, failures_of(facts, group_failures_by_cause(run)))
+    assert [each for each in finding_facts(finding) if each[0] in ("since", "between")] == [
+        (label, words)
+    ]

@@ -1,4 +1,4 @@
-from harness.triage import signs
+from harness.triage import signatures
 from records import case
 
 
@@ -11,10 +11,10 @@ def crashed_after(*earlier, said=""):
 
 def test_a_silent_crash_is_the_same_in_any_batch():
     alone, in_a_batch = crashed_after(), crashed_after("Ir.Fails")
-    assert signs.complaints(alone) == signs.complaints(in_a_batch) == []
-    assert signs.last_lines(alone) == signs.last_lines(in_a_batch)
+    assert signatures.error_messages(alone) == signatures.error_messages(in_a_batch) == []
+    assert signatures.last_lines(alone) == signatures.last_lines(in_a_batch)
 
 
 def test_a_crash_is_known_by_its_own_words():
     result = crashed_after("Ir.Fails", said="fatal: no root\n")
-    assert signs.complaints(result) == ["fatal: no root"]
+    assert signatures.error_messages(result) == ["fatal: no root"]

@@ -15,7 +15,7 @@ from threading import Thread
 
 import psutil
 
-from harness.system.posix import strays, warden
+from harness.system.posix import orphans, reaper
 
 assert sys.platform != "win32"
 
@@ -38,7 +38,7 @@ def command_line(command: Sequence[str]) -> str:
     return shlex.join(command)
 
 
-class Child:
+class ChildProcess:
     """A running child process, with its standard output and error in one pipe."""
 
     def __init__(
@@ -46,12 +46,12 @@ class Child:
         command: Sequence[str | Path],
         cwd: Path | None,
         env: Mapping[str, str] | None,
-        mark: strays.Mark | None,
+        mark: orphans.ProcessTag | None,
     ) -> None:
-        warden.post()
-        tag = mark or strays.PLAIN
+        reaper.start()
+        tag = mark or orphans.DEFAULT_TAG
         env = {**(os.environ if env is None else env), **tag.variables}
-        with strays.bearing(tag):
+        with orphans.tagging_children(tag):
             self._process = _start(command, cwd, env)
         self._mark = mark
         self._held = ExitStack()

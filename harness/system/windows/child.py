@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Thread
 
-from harness.system.windows import api, jobs, strays
+from harness.system.windows import api, job_objects, orphans
 
 assert sys.platform == "win32"
 
@@ -38,7 +38,7 @@ def command_line(command: Sequence[str]) -> str:
     return subprocess.list2cmdline(command)
 
 
-class Child:
+class ChildProcess:
     """A running child process, with its standard output and error in one pipe."""
 
     def __init__(
@@ -46,11 +46,11 @@ class Child:
         command: Sequence[str | Path],
         cwd: Path | None,
         env: Mapping[str, str] | None,
-        mark: strays.Mark | None,
+        mark: orphans.ProcessTag | None,
     ) -> None:
         self._mark = mark
         with ExitStack() as held:
-            self._job = jobs.Job()
+            self._job = job_objects.WindowsJobObject()
             self._job_is_ours = True
             held.callback(self._close_job)
             self._pipe, writing = _pipe()

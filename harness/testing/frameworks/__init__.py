@@ -1,9 +1,9 @@
 """The test frameworks that are recognised in a program."""
 
-from harness.testing.frameworks.base import Linked
+from harness.testing.frameworks.base import CppTestFramework
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
-from harness.testing.frameworks.gtest import GoogleTest
+from harness.testing.frameworks.gtest.adapter import GoogleTest
 
 # A Catch2 or doctest binary may link GoogleTest for its mocks.
-FRAMEWORKS: tuple[Linked, ...] = (Catch2Version2(), Catch2(), Doctest(), GoogleTest())
+FRAMEWORKS: tuple[CppTestFramework, ...] = (Catch2Version2(), Catch2(), Doctest(), GoogleTest())

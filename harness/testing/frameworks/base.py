@@ -10,9 +10,9 @@ from pathlib import Path
 
 from harness.model.results import Verdict
 from harness.system.files import contains
-from harness.testing.launch import Launch
-from harness.testing.trace import Trace, trace_of
-from harness.testing.witness import Batch, Witness
+from harness.testing.process.launch import TestLaunch
+from harness.testing.process.monitor import CaseBatch, ResultMonitor
+from harness.testing.process.trace import TestProcessResults, combine_results_of_ranks
 
 LARGEST_REPORT = 256 * 2**20
 """A listing, a report that is read at once, or one case of a report may have so many bytes."""
@@ -24,7 +24,7 @@ def as_argument(names: str) -> str:
 
 
 @dataclass(frozen=True)
-class Listing:
+class CaseListing:
     """The cases that a binary lists."""
 
     cases: Sequence[str]
@@ -34,7 +34,7 @@ class Listing:
     """The disabled cases get this verdict, which is the framework's own word for them."""
 
 
-class Framework(ABC):
+class TestFramework(ABC):
     """The adapter for a test framework, which lists a binary's cases and runs batches of them."""
 
     max_names = 2000
@@ -48,32 +48,32 @@ class Framework(ABC):
     """These CTest properties only recognise the skips that the framework reports anyway."""
 
     @abstractmethod
-    def list_cases(self, launch: Launch) -> Listing | None:
+    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
         """Return the cases of the binary, or None if it cannot be listed."""
 
     @abstractmethod
-    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> ResultMonitor:
         """Return a monitor for a process that runs the batch and reports into the directory."""
 
-    def run(self, launch: Launch, batch: Batch) -> Trace:
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         """Run the batch in one process, and follow its cases."""
         return self.observe(launch, [self.monitor(launch, f, batch) for f in launch.folders()])
 
-    def run_whole(self, launch: Launch) -> Trace:
+    def run_whole(self, launch: TestLaunch) -> TestProcessResults:
         """Run the binary with exactly the arguments that it is registered with."""
-        return Trace(ending=launch())
+        return TestProcessResults(ending=launch())
 
-    def observe(self, launch: Launch, monitors: Sequence[Witness]) -> Trace:
+    def observe(self, launch: TestLaunch, monitors: Sequence[ResultMonitor]) -> TestProcessResults:
         """Run the process under these monitors, and combine what they saw."""
         with ExitStack() as held:
             by_folder = {w.folder: held.enter_context(closing(w)) for w in monitors}
             ending = launch(lambda folder: by_folder[folder].arguments(), monitors)
         for monitor in monitors:
             monitor.conclude()
-        return trace_of(ending, monitors, self.failure_code)
+        return combine_results_of_ranks(ending, monitors, self.failure_code)
 
 
-class Linked(Framework):
+class CppTestFramework(TestFramework):
     """A C++ test framework, which is recognised by the strings that it leaves in a program."""
 
     marks: Sequence[bytes]

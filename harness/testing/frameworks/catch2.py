@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from harness.model.results import Attempt, Verdict
-from harness.testing.frameworks import figures, xml_report
-from harness.testing.frameworks.base import LARGEST_REPORT, Listing
-from harness.testing.launch import Launch
-from harness.testing.trace import Trace
-from harness.testing.witness import Batch
+from harness.model.results import CaseAttempt, Verdict
+from harness.testing.frameworks import numbers, xml_report
+from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing
+from harness.testing.process.launch import TestLaunch
+from harness.testing.process.monitor import CaseBatch
+from harness.testing.process.trace import TestProcessResults
 
 # The last two would leave a batch's later cases unrun after a failure.
 _OVERRULED = re.compile(r"-[rodvsax]|--(reporter|out|durations|verbosity|success|abort|abortx)")
@@ -45,23 +45,25 @@ class Catch2(xml_report.XmlFramework):
         name = re.sub(r"\\(.)", r"\1", arguments[0])
         return None if _UNSELECTABLE.search(name) else (name, _without(arguments[1:], specs=False))
 
-    def list_cases(self, launch: Launch) -> Listing | None:
+    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
         if any(_QUERIES.fullmatch(flag) for flag, _ in _options(launch.command[1:])):
             return None
         if (names := self._names(_with(launch, specs=True))) is None:
             return None
         names = [name.strip(_BLANKS) for name in names]
-        return None if any(map(_UNSELECTABLE.search, names)) else Listing(names)
+        return None if any(map(_UNSELECTABLE.search, names)) else CaseListing(names)
 
-    def _names(self, launch: Launch) -> list[str] | None:
+    def _names(self, launch: TestLaunch) -> list[str] | None:
         launch(lambda folder: ["--list-tests", "--reporter=xml", f"--out={folder}/cases.xml"])
         path = launch.folders()[0] / "cases.xml"
-        return xml_report.listed(path, lambda case: case.findtext("Name", ""))
+        return xml_report.read_listing(path, lambda case: case.findtext("Name", ""))
 
-    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
+    def monitor(
+        self, launch: TestLaunch, folder: Path, batch: CaseBatch
+    ) -> xml_report.XmlReportMonitor:
         return _Catch2Monitor(folder, batch)
 
-    def run(self, launch: Launch, batch: Batch) -> Trace:
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(_with(launch, specs=batch.everything), batch)
         verdicts = {attempt.verdict for attempt in trace.ended.values()}
         # Catch2 has exit statuses of its own for "all were skipped" and "none was run".
@@ -75,7 +77,7 @@ class Catch2Version2(Catch2):
 
     marks = (b"--list-test-names-only",)
 
-    def _names(self, launch: Launch) -> list[str] | None:
+    def _names(self, launch: TestLaunch) -> list[str] | None:
         # It lists to standard output only. The location after a name sets it apart from a banner.
         launch = replace(launch, keep=LARGEST_REPORT)
         outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity=high"]).outcome
@@ -87,7 +89,7 @@ class Catch2Version2(Catch2):
         return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names] or None
 
 
-class _Catch2Monitor(xml_report.XmlReport):
+class _Catch2Monitor(xml_report.XmlReportMonitor):
     """The monitor that reads the XML report of a Catch2 process."""
 
     def arguments(self) -> list[str]:
@@ -107,20 +109,20 @@ class _Catch2Monitor(xml_report.XmlReport):
     def name(self, case: Element) -> str:
         return super().name(case).strip(_BLANKS)
 
-    def judge(self, case: Element) -> Attempt | None:
+    def judge(self, case: Element) -> CaseAttempt | None:
         if (result := case.find("OverallResult")) is None:
             return None
         verdict, message = Verdict.PASSED, ""
         if case.find(".//FatalErrorCondition") is not None:
-            verdict, message = Verdict.CRASHED, xml_report.complaints(case)
+            verdict, message = Verdict.CRASHED, xml_report.failure_text(case)
         elif result.get("success") != "true":
-            message = xml_report.complaints(case, "Failure", "Exception", "Info")
+            message = xml_report.failure_text(case, "Failure", "Exception", "Info")
             verdict, message = Verdict.FAILED, message or _NO_FAILED_ASSERTION
         elif result.get("skips", "0") != "0":
-            verdict, message = Verdict.SKIPPED, xml_report.complaints(case, "Skip")
-        return Attempt(
+            verdict, message = Verdict.SKIPPED, xml_report.failure_text(case, "Skip")
+        return CaseAttempt(
             verdict=verdict,
-            seconds=figures.seconds(result.get("durationInSeconds", "")),
+            seconds=numbers.seconds(result.get("durationInSeconds", "")),
             message=message,
             output="\n".join(filter(None, map(str.strip, result.itertext()))),
         )
@@ -131,7 +133,7 @@ def _spellings(name: bytes) -> set[bytes]:
     return {name, _ESCAPED_BYTE.sub(lambda code: bytes([int(code[1], 16)]), name)}
 
 
-def _with(launch: Launch, *, specs: bool) -> Launch:
+def _with(launch: TestLaunch, *, specs: bool) -> TestLaunch:
     """Return the launch without conflicting flags, and without its selection unless `specs`.
 
     Catch2 refuses a second report, and would combine a registered selection with the harness's.

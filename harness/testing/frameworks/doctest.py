@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from harness.model.results import Attempt, Verdict
+from harness.model.results import CaseAttempt, Verdict
 from harness.system.process import LONGEST_COMMAND
-from harness.testing.frameworks import figures, xml_report
-from harness.testing.frameworks.base import Listing, as_argument
-from harness.testing.launch import Launch
-from harness.testing.trace import Trace
-from harness.testing.witness import Batch
+from harness.testing.frameworks import numbers, xml_report
+from harness.testing.frameworks.base import CaseListing, as_argument
+from harness.testing.process.launch import TestLaunch
+from harness.testing.process.monitor import CaseBatch
+from harness.testing.process.trace import TestProcessResults
 
 # Without a prefix, a flag wins over ours. abort-after would leave a batch's later cases unrun.
 _OVERRULED = re.compile(
@@ -43,7 +43,7 @@ class Doctest(xml_report.XmlFramework):
         rest = [word for word in arguments[1:] if word and not _OVERRULED.fullmatch(word)]
         return re.sub(r"\\([,\\])", r"\1", found[1]), rest
 
-    def list_cases(self, launch: Launch) -> Listing | None:
+    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
         if any(map(_QUERIES.fullmatch, launch.command[1:])):
             return None
         # A range counts only the cases that are not skipped.
@@ -58,17 +58,19 @@ class Doctest(xml_report.XmlFramework):
         running = set(names)
         off = {name: None for name, _ in found if name not in running}
         # No filter can ask for a case that has no name.
-        return Listing(names, list(off), Verdict.SKIPPED) if all(names) else None
+        return CaseListing(names, list(off), Verdict.SKIPPED) if all(names) else None
 
-    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> xml_report.XmlReport:
+    def monitor(
+        self, launch: TestLaunch, folder: Path, batch: CaseBatch
+    ) -> xml_report.XmlReportMonitor:
         return _DoctestMonitor(folder, batch)
 
-    def run(self, launch: Launch, batch: Batch) -> Trace:
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         launch = launch if batch.everything else _without(launch, _SELECTING)
         return super().run(_without(launch, _OVERRULED), batch)
 
 
-class _DoctestMonitor(xml_report.XmlReport):
+class _DoctestMonitor(xml_report.XmlReportMonitor):
     """The monitor that reads the XML report of a doctest process."""
 
     def arguments(self) -> list[str]:
@@ -84,24 +86,24 @@ class _DoctestMonitor(xml_report.XmlReport):
             patterns = [_abridged(each, LONGEST_COMMAND // len(patterns)) for each in patterns]
         return [as_argument(f"--dt-test-case={','.join(patterns) or 'no?such?case'}")]
 
-    def judge(self, case: Element) -> Attempt | None:
+    def judge(self, case: Element) -> CaseAttempt | None:
         if (result := case.find("OverallResultsAsserts")) is None:
             return None
-        seconds = figures.seconds(result.get("duration", ""))
+        seconds = numbers.seconds(result.get("duration", ""))
         if case.find(".//Exception[@crash='true']") is not None:
-            return Attempt(verdict=Verdict.CRASHED, message=xml_report.complaints(case))
+            return CaseAttempt(verdict=Verdict.CRASHED, message=xml_report.failure_text(case))
         if result.get("test_case_success", str(result.get("failures") == "0").lower()) == "true":
-            return Attempt(verdict=Verdict.PASSED, seconds=seconds)
-        message = xml_report.complaints(case, "Message", "Exception") or _NO_FAILED_ASSERTION
-        return Attempt(verdict=Verdict.FAILED, seconds=seconds, message=message)
+            return CaseAttempt(verdict=Verdict.PASSED, seconds=seconds)
+        message = xml_report.failure_text(case, "Message", "Exception") or _NO_FAILED_ASSERTION
+        return CaseAttempt(verdict=Verdict.FAILED, seconds=seconds, message=message)
 
 
-def _listed(launch: Launch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:
+def _listed(launch: TestLaunch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:
     """Return the name of each case, with the attribute that says whether it is skipped."""
     flags = ["--dt-list-test-cases", "--dt-reporters=xml", *["--dt-no-skip"] * with_skipped]
     _without(launch, _OVERRULED)(lambda folder: [*flags, f"--dt-out={folder}/cases.xml"])
     path = launch.folders()[0] / "cases.xml"
-    return xml_report.listed(path, lambda case: (case.get("name", ""), case.get("skipped")))
+    return xml_report.read_listing(path, lambda case: (case.get("name", ""), case.get("skipped")))
 
 
 def _pattern(name: str) -> str:
@@ -116,5 +118,5 @@ def _abridged(pattern: str, most: int) -> str:
     return (data if len(data) < most else data[:half] + b"*" + data[-half:]).decode(errors="ignore")
 
 
-def _without(launch: Launch, flags: re.Pattern[str]) -> Launch:
+def _without(launch: TestLaunch, flags: re.Pattern[str]) -> TestLaunch:
     return replace(launch, command=[word for word in launch.command if not flags.fullmatch(word)])

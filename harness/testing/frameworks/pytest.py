@@ -10,12 +10,12 @@ from typing import Literal
 
 import msgspec
 
-from harness.model.results import Attempt, Verdict
-from harness.system.process import Lines
-from harness.testing.frameworks.base import LARGEST_REPORT, Framework, Listing
-from harness.testing.launch import Launch
-from harness.testing.trace import Trace
-from harness.testing.witness import Batch, Tail, Witness
+from harness.model.results import CaseAttempt, Verdict
+from harness.system.process import LineSplitter
+from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing, TestFramework
+from harness.testing.process.launch import TestLaunch
+from harness.testing.process.monitor import CaseBatch, FileTailReader, ResultMonitor
+from harness.testing.process.trace import TestProcessResults
 
 _PLUGIN = "harness_pytest_witness"
 _NOTHING_COLLECTED = 5
@@ -39,8 +39,8 @@ class _PytestEvent(msgspec.Struct, gc=False):
     output: str = ""
     finished: bool = False
 
-    def attempt(self) -> Attempt:
-        return Attempt(
+    def attempt(self) -> CaseAttempt:
+        return CaseAttempt(
             verdict=Verdict(self.verdict),
             seconds=self.seconds,
             message=self.message,
@@ -48,7 +48,7 @@ class _PytestEvent(msgspec.Struct, gc=False):
         )
 
 
-class Pytest(Framework):
+class PytestFramework(TestFramework):
     """The adapter for one pytest suite.
 
     Its listing also shows whether the interpreter has xdist.
@@ -60,33 +60,33 @@ class Pytest(Framework):
     def __init__(self) -> None:
         self.has_xdist = False
 
-    def list_cases(self, launch: Launch) -> Listing | None:
+    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
         _with_plugin(launch)(lambda folder: ["--collect-only", "-qq", *_flags(folder)])
         path = launch.folders()[0] / "cases.json"
         with suppress(OSError, ValueError):
             if path.stat().st_size <= LARGEST_REPORT:
                 found = msgspec.json.decode(path.read_bytes(), type=_PytestCollection)
                 self.has_xdist = self.is_parallel = found.xdist
-                return Listing(found.cases)
+                return CaseListing(found.cases)
         return None
 
-    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> Witness:
+    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> ResultMonitor:
         workers = [f"--numprocesses={launch.workers}", f"--max-worker-restart={len(batch.cases)}"]
         return _PytestMonitor(folder, batch, workers if self.has_xdist else [])
 
-    def run(self, launch: Launch, batch: Batch) -> Trace:
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(_with_plugin(launch), batch)
         if trace.finished and trace.outcome.code == _NOTHING_COLLECTED:
             trace.problem = None
         return trace
 
-    def run_whole(self, launch: Launch) -> Trace:
-        trace = self.run(launch, Batch((), everything=True))
+    def run_whole(self, launch: TestLaunch) -> TestProcessResults:
+        trace = self.run(launch, CaseBatch((), everything=True))
         trace.silent = not trace.began
         return trace
 
 
-def _with_plugin(launch: Launch) -> Launch:
+def _with_plugin(launch: TestLaunch) -> TestLaunch:
     """Add a copy of the plugin to the launch, since the interpreter may not have the harness."""
     shutil.copyfile(Path(__file__).with_name("pytest_plugin.py"), launch.scratch / f"{_PLUGIN}.py")
     path = os.pathsep.join(filter(None, [launch.env.get("PYTHONPATH"), str(launch.scratch)]))
@@ -98,14 +98,14 @@ def _flags(folder: Path) -> list[str]:
     return [f"--harness-witness={folder}", "--continue-on-collection-errors", "--maxfail=0"]
 
 
-class _PytestMonitor(Witness):
+class _PytestMonitor(ResultMonitor):
     """The monitor that reads the events which the pytest plugin writes."""
 
-    def __init__(self, folder: Path, batch: Batch, xdist_flags: list[str]) -> None:
+    def __init__(self, folder: Path, batch: CaseBatch, xdist_flags: list[str]) -> None:
         super().__init__(folder, batch)
         self._xdist_flags = xdist_flags
-        self._events = Tail(folder / "events.jsonl")
-        self._lines = Lines()
+        self._events = FileTailReader(folder / "events.jsonl")
+        self._lines = LineSplitter()
 
     def arguments(self) -> list[str]:
         if not self.batch.everything:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from xml.etree.ElementTree import Element, SubElement
 from xml.parsers import expat
 
-from harness.system.process import KEPT_BYTES, Ends
+from harness.system.process import KEPT_BYTES, HeadTailBuffer
 
-PIECE = 1024 * 1024
-_LONGEST_TAG = 16 * PIECE
+CHUNK_BYTES = 1024 * 1024
+_LONGEST_TAG = 16 * CHUNK_BYTES
 _DEEPEST = 10_000
 _MOST_ALIKE = 20
 _RELEVANT = {
@@ -21,11 +21,11 @@ _RELEVANT = {
 _FORBIDDEN = re.compile("[\x0b\x0c\ufffe\uffff]")
 
 
-class Malformed(Exception):
+class MalformedXml(Exception):
     """A framework's XML report cannot be parsed, or exceeds the parser's limits."""
 
 
-class Cases:
+class XmlCaseParser:
     """A streaming parser that calls `on_case` as each case starts, and with True as it ends.
 
     At the end, the case's children are the first few elements of each kind that bears on its
@@ -40,7 +40,7 @@ class Cases:
         self._open: list[Element | None] = []
         """These elements enclose the parser's position. None stands for one that is not kept."""
         self._case: Element | None = None
-        self._texts: dict[Element, Ends] = {}
+        self._texts: dict[Element, HeadTailBuffer] = {}
         self._seen: Counter[tuple[str, bool]] = Counter()
         self._unparsed = 0
         self._parser = expat.ParserCreate()
@@ -60,14 +60,14 @@ class Cases:
         try:
             self._parser.Parse(text)
         except expat.ExpatError:
-            raise Malformed from None
+            raise MalformedXml from None
         if self._unparsed > _LONGEST_TAG:
-            raise Malformed
+            raise MalformedXml
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self.began, self._unparsed = True, 0
         if len(self._open) > _DEEPEST:
-            raise Malformed
+            raise MalformedXml
         if self._case is not None:
             self._open.append(self._within(self._case, tag, attributes))
         elif tag == "TestCase":
@@ -97,7 +97,7 @@ class Cases:
         self._unparsed = 0
         if (element := self._open[-1]) is not None and element is not self._case:
             if element not in self._texts:
-                self._texts[element] = Ends(KEPT_BYTES)
+                self._texts[element] = HeadTailBuffer(KEPT_BYTES)
             self._texts[element].add(text.encode())
 
     def _end(self, tag: str) -> None:

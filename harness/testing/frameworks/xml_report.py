@@ -10,13 +10,13 @@ from xml.etree.ElementTree import Element
 
 from msgspec import structs
 
-from harness.model.results import Attempt, Verdict
-from harness.testing.allowance import Allowance
-from harness.testing.frameworks.base import LARGEST_REPORT, Linked
-from harness.testing.frameworks.xml_cases import PIECE, Cases, Malformed
-from harness.testing.launch import Launch
-from harness.testing.trace import Trace, ended_badly
-from harness.testing.witness import Batch, Tail, Witness
+from harness.model.results import CaseAttempt, Verdict
+from harness.testing.frameworks.base import LARGEST_REPORT, CppTestFramework
+from harness.testing.frameworks.xml_cases import CHUNK_BYTES, MalformedXml, XmlCaseParser
+from harness.testing.process.launch import TestLaunch
+from harness.testing.process.monitor import CaseBatch, FileTailReader, ResultMonitor
+from harness.testing.process.output_budget import OutputBudget
+from harness.testing.process.trace import TestProcessResults, failure_from_exit
 
 _T = TypeVar("_T")
 _PIECES_AT_ONCE = 8
@@ -24,18 +24,18 @@ _PIECES_AT_ONCE = 8
 _BLANKS = str.maketrans("\t\r\n", "   ")
 
 
-def listed(path: Path, pick: Callable[[Element], _T]) -> list[_T] | None:
+def read_listing(path: Path, pick: Callable[[Element], _T]) -> list[_T] | None:
     """Return what `pick` takes from each case of an XML listing, or None if it is unreadable."""
     found: list[_T] = []
-    cases = Cases(lambda case, ended: found.append(pick(case)) if ended else None)
-    with suppress(OSError, Malformed), path.open("rb") as file:
-        while path.stat().st_size <= LARGEST_REPORT and (piece := file.read(PIECE)):
+    cases = XmlCaseParser(lambda case, ended: found.append(pick(case)) if ended else None)
+    with suppress(OSError, MalformedXml), path.open("rb") as file:
+        while path.stat().st_size <= LARGEST_REPORT and (piece := file.read(CHUNK_BYTES)):
             cases.feed(piece)
         return found if cases.finished else None
     return None
 
 
-def complaints(case: Element, *tags: str) -> str:
+def failure_text(case: Element, *tags: str) -> str:
     """Return the text and location of a case's failed expressions and elements with these tags."""
     lines = []
     for element in case:
@@ -49,45 +49,45 @@ def complaints(case: Element, *tags: str) -> str:
     return "\n".join(lines)
 
 
-class XmlFramework(Linked):
+class XmlFramework(CppTestFramework):
     """A C++ test framework that reports its results as a stream of XML."""
 
     @abstractmethod
-    def monitor(self, launch: Launch, folder: Path, batch: Batch) -> "XmlReport": ...
+    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> "XmlReportMonitor": ...
 
-    def run(self, launch: Launch, batch: Batch) -> Trace:
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(launch, batch)
         if len(batch.cases) == 1 and trace.garbled and not trace.ending.abandoned:
             trace = self._run_unreported(launch, batch)
         _share_output(trace)
         return trace
 
-    def _run_unreported(self, launch: Launch, batch: Batch) -> Trace:
+    def _run_unreported(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         """Judge one case by its exit status, since its forked child has corrupted the report."""
         report = self.monitor(launch, launch.scratch, batch)
         ending = replace(launch, ranks=0)(lambda folder: report.selection())
-        passed = Attempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
-        attempt = passed if ending.outcome.ok else ended_badly(ending.outcome, early=False)
+        passed = CaseAttempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
+        attempt = passed if ending.outcome.ok else failure_from_exit(ending.outcome, early=False)
         ended = {} if ending.abandoned else {batch.cases[0]: attempt}
-        return Trace(ending=ending, ended=ended, began=True, finished=True)
+        return TestProcessResults(ending=ending, ended=ended, began=True, finished=True)
 
 
-def _share_output(trace: Trace) -> None:
+def _share_output(trace: TestProcessResults) -> None:
     """Give each failed case all of the output, since nothing in it marks where a case begins."""
-    output_budget = Allowance()
+    output_budget = OutputBudget()
     for case, attempt in trace.ended.items():
         if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
             output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
             trace.ended[case] = output_budget.trim(structs.replace(attempt, output=output))
 
 
-class XmlReport(Witness):
+class XmlReportMonitor(ResultMonitor):
     """The monitor that reads an XML report while the process is still writing it."""
 
-    def __init__(self, folder: Path, batch: Batch) -> None:
+    def __init__(self, folder: Path, batch: CaseBatch) -> None:
         super().__init__(folder, batch)
-        self.report = Tail(folder / "report.xml")
-        self._cases = Cases(self._on_case)
+        self.report = FileTailReader(folder / "report.xml")
+        self._cases = XmlCaseParser(self._on_case)
         self._asked = {case.translate(_BLANKS): case for case in batch.cases}
         self._bytes_in_case = 0
         self._dying = False
@@ -101,7 +101,7 @@ class XmlReport(Witness):
         return case.get("name", "")
 
     @abstractmethod
-    def judge(self, case: Element) -> Attempt | None:
+    def judge(self, case: Element) -> CaseAttempt | None:
         """Return the case's attempt, or None if it did not run. A caught signal is a crash."""
 
     def poll(self) -> None:
@@ -116,17 +116,17 @@ class XmlReport(Witness):
 
     def _read_piece(self) -> bool:
         """Parse one more piece of the report. Return False if there is no more for now."""
-        if self.garbled or self.overflow or not (data := self.report.read(PIECE)):
+        if self.garbled or self.overflow or not (data := self.report.read(CHUNK_BYTES)):
             return False
         self._bytes_in_case += len(data)
         try:
             self._cases.feed(data)
-        except Malformed:
+        except MalformedXml:
             self.garbled = True
         self.began, self.finished = self._cases.began, self._cases.finished and not self._dying
         if self._bytes_in_case > LARGEST_REPORT:
             self.overflow = f"the case wrote over {LARGEST_REPORT // 2**20} MiB of XML"
-        return len(data) == PIECE
+        return len(data) == CHUNK_BYTES
 
     def _on_case(self, element: Element, ended: bool) -> None:
         if self._dying:
@@ -138,7 +138,7 @@ class XmlReport(Witness):
         if ended:
             self._end_case(self.judge(element))
 
-    def _end_case(self, attempt: Attempt | None) -> None:
+    def _end_case(self, attempt: CaseAttempt | None) -> None:
         # After a signal the framework closes its report as if all were well, and then dies.
         self._dying = bool(attempt and attempt.verdict is Verdict.CRASHED)
         if attempt and self._dying:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from harness.model.results import FAILING, Way, first_few
-from harness.testing.leasing import Apart
-from harness.testing.memory import Lesson
-from harness.testing.recheck.circumstances import Circumstances
-from harness.testing.recheck.reproduction import Reproduction
-from harness.testing.recheck.steps import Neighbour, Suspect
-from harness.testing.recheck.trials import TrialRunner
-from harness.testing.verdicts.case_state import CaseState
+from harness.model.results import FAILING, CaseRunMode, first_few
+from harness.testing.batching.timing_cache import NoSplitReason
+from harness.testing.recheck.circumstances import CellExecutionHistory
+from harness.testing.recheck.reproduction import FailureReproduction
+from harness.testing.recheck.steps import CaseUnderRecheck, ConcurrentProcess
+from harness.testing.recheck.trials import RecheckTrialRunner
+from harness.testing.scheduling.leasing import TestIsolation
+from harness.testing.verdicts.case_state import FailedCaseState
 
 _NEEDS_CASES = "needs earlier cases of its binary to run first"
 _DECLARE = "Declare the order with DEPENDS or a fixture"
@@ -25,12 +25,12 @@ _CHEAP_SECONDS = 60.0
 
 
 @dataclass
-class CauseFinder:
+class ConflictFinder:
     """The search for the neighbour, batch or test order that a reproduced failure depends on."""
 
-    reproduction: Reproduction
-    circumstances: Circumstances
-    trials: TrialRunner
+    reproduction: FailureReproduction
+    circumstances: CellExecutionHistory
+    trials: RecheckTrialRunner
 
     async def name_and_remember(self) -> None:
         """Give each excused case its cause, and store that conflict for later runs."""
@@ -42,9 +42,13 @@ class CauseFinder:
                 cause = _beside(suspect, culprits)
             else:
                 cause = await self._by_itself(suspect)
-            suspect.test.log.update(suspect.case, partial(CaseState.explained_by, conflict=cause))
+            suspect.test.log.update(
+                suspect.case, partial(FailedCaseState.explained_by, conflict=cause)
+            )
 
-    async def _narrowed(self, neighbours: Sequence[Neighbour]) -> Sequence[Neighbour]:
+    async def _narrowed(
+        self, neighbours: Sequence[ConcurrentProcess]
+    ) -> Sequence[ConcurrentProcess]:
         """Return as few of the neighbours as were seen to be enough, which may be none."""
         if not neighbours or await self._fails_beside([]):
             return []
@@ -58,7 +62,7 @@ class CauseFinder:
                 break
         return neighbours
 
-    async def _fails_beside(self, neighbours: Sequence[Neighbour]) -> bool:
+    async def _fails_beside(self, neighbours: Sequence[ConcurrentProcess]) -> bool:
         """Return whether the failure recurs beside these neighbours, trying quick ones twice."""
         reproduction = self.reproduction
         trial = await reproduction.beside(neighbours)
@@ -66,7 +70,7 @@ class CauseFinder:
             trial = await reproduction.beside(neighbours)
         return reproduction.has_failure(trial)
 
-    async def _by_itself(self, suspect: Suspect) -> str:
+    async def _by_itself(self, suspect: CaseUnderRecheck) -> str:
         """Explain a failure that needs no neighbour: by its batch, or by the order of the tests."""
         test, case = suspect.test, suspect.case
         conflicts, name = test.program.context.conflicts, test.program.binary.name
@@ -76,24 +80,24 @@ class CauseFinder:
             return _FAILS_IN_BATCH
         if was_split and not suspect.state.passes_alone and await self._passes_by_itself(suspect):
             cause = _NEEDS_ALL_CASES if test.shares_process else _NEEDS_OWN_PROCESS
-            test.timings.lesson = Lesson(case, f"{case} {_NEEDS_CASES}" if case else cause)
+            test.timings.lesson = NoSplitReason(case, f"{case} {_NEEDS_CASES}" if case else cause)
             return _NEEDS_CASES if case else cause
         conflicts.add(in_order=[name])
         return _NEEDS_ORDER if suspect.state.passes_alone else _NEEDS_TESTS
 
-    async def _passes_by_itself(self, suspect: Suspect) -> bool:
+    async def _passes_by_itself(self, suspect: CaseUnderRecheck) -> bool:
         """Return whether the case passes as it is registered, without the tests before it."""
         if not self.circumstances.earlier_steps(suspect, with_neighbours=True):
             return True
         steps = self.circumstances.registered_steps(suspect.test, [suspect])
         budget = suspect.test.program.budget
-        trial = await self.trials.in_order(steps, Apart.PROJECT, budget.left)
+        trial = await self.trials.in_order(steps, TestIsolation.PROJECT, budget.left)
         budget.left -= trial.seconds
         attempt = trial.attempt_at(suspect)
         return not attempt or attempt.verdict not in FAILING
 
 
-def _beside(suspect: Suspect, culprits: Sequence[Neighbour]) -> str:
+def _beside(suspect: CaseUnderRecheck, culprits: Sequence[ConcurrentProcess]) -> str:
     """Remember the conflict of a case with these neighbours, and return its description."""
     test, case = suspect.test, suspect.case
     names = [each.step.test.program.binary.name for each in culprits]
@@ -105,16 +109,18 @@ def _beside(suspect: Suspect, culprits: Sequence[Neighbour]) -> str:
     cause = f"conflicts with {first_few([*described])} when they run at the same time"
     is_own = any(each.step.test is test and not each.is_stand_in for each in culprits)
     if is_own and test.shares_process and test.expected(test.cases) < _CHEAP_SECONDS:
-        test.timings.lesson = Lesson(case, f"{case or 'the binary'} {cause}")
+        test.timings.lesson = NoSplitReason(case, f"{case or 'the binary'} {cause}")
     return f"{cause}. Give them a RESOURCE_LOCK, or files and ports of their own"
 
 
-def remember_as_precaution(suspect: Suspect) -> None:
+def remember_as_precaution(suspect: CaseUnderRecheck) -> None:
     """Keep a case away from all its neighbours, where there was no time to try them."""
     origin, program, state = suspect.origin, suspect.test.program, suspect.state
     if state.passes_alone is False:
-        if state.passes and state.attempts[0].way is not Way.WHOLE:
-            suspect.test.timings.lesson = Lesson(suspect.case, f"{suspect.case} {_NEEDS_CASES}")
+        if state.passes and state.attempts[0].way is not CaseRunMode.WHOLE:
+            suspect.test.timings.lesson = NoSplitReason(
+                suspect.case, f"{suspect.case} {_NEEDS_CASES}"
+            )
     elif state.passes_alone:
         beside = program.context.timeline.during(origin.start, origin.end)
         names = [each.binary for each in beside if each is not origin]

@@ -5,11 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from harness.model.results import Way
-from harness.testing.binary import Case
-from harness.testing.recheck.files import CLOCK_SECONDS
-from harness.testing.recheck.steps import Neighbour, Rerunnable, Step, Suspect, seconds_of
-from harness.testing.timeline import Execution, Timeline
+from harness.model.results import CaseRunMode
+from harness.testing.binary import CaseName
+from harness.testing.files.snapshot import CLOCK_SECONDS
+from harness.testing.recheck.steps import (
+    CaseUnderRecheck,
+    ConcurrentProcess,
+    RerunnableTest,
+    RerunStep,
+    seconds_of,
+)
+from harness.testing.scheduling.timeline import TestProcessRecord, TestProcessTimeline
 
 BRIEF_SECONDS = 10.0
 """An experiment that takes up to this long is not worth shortening."""
@@ -18,12 +24,12 @@ _ESTIMATE_SECONDS = 0.5
 
 
 @dataclass
-class Circumstances:
+class CellExecutionHistory:
     """The history of a cell's tests: when each ran, and when the cell's files were written."""
 
     cell: str
-    tests: Iterable[Rerunnable]
-    timeline: Timeline
+    tests: Iterable[RerunnableTest]
+    timeline: TestProcessTimeline
     changes: Sequence[float]
     longest: float
     """A test that takes more seconds than this reruns for another only if that one declares it."""
@@ -32,17 +38,17 @@ class Circumstances:
 
     def __post_init__(self) -> None:
         self.changes = sorted(self.changes)
-        self._has_brief_needs: dict[Rerunnable, bool] = {}
-        self._known_places: dict[Rerunnable, dict[Case, int]] = {}
-        self._numbered: dict[int, list[Rerunnable]] = {}
-        self._tests: dict[str, list[Rerunnable]] = {}
+        self._has_brief_needs: dict[RerunnableTest, bool] = {}
+        self._known_places: dict[RerunnableTest, dict[CaseName, int]] = {}
+        self._numbered: dict[int, list[RerunnableTest]] = {}
+        self._tests: dict[str, list[RerunnableTest]] = {}
         for test in self.tests:
             self._tests.setdefault(test.program.binary.name, []).append(test)
             self._numbered.setdefault(test.program.number, []).append(test)
         self._own = self.timeline.of_cell(self.cell)
         self._has_files = bool(self.changes) or any(each.left_files for each in self._own)
 
-    def can_restore(self, test: Rerunnable) -> bool:
+    def can_restore(self, test: RerunnableTest) -> bool:
         """Return whether a test can run from the files as they were before the cell's first."""
         if not (test.program.prerequisites and self.reruns_fixtures):
             return not test.program.prerequisites
@@ -50,19 +56,21 @@ class Circumstances:
             self._has_brief_needs[test] = seconds_of(self._needs_of([test])) < BRIEF_SECONDS
         return self._has_brief_needs[test]
 
-    def _can_replay(self, step: Step) -> bool:
+    def _can_replay(self, step: RerunStep) -> bool:
         is_repeatable = self.reruns_fixtures and self.can_restore(step.test)
         return is_repeatable or not step.test.program.related
 
-    def needed_steps(self, tests: Iterable[Rerunnable]) -> list[Step]:
+    def needed_steps(self, tests: Iterable[RerunnableTest]) -> list[RerunStep]:
         """Return the fixtures and dependencies that run before these tests, in CTest's order."""
         return self._needs_of(filter(self.can_restore, tests))
 
-    def registered_steps(self, test: Rerunnable, suspects: Collection[Suspect]) -> list[Step]:
+    def registered_steps(
+        self, test: RerunnableTest, suspects: Collection[CaseUnderRecheck]
+    ) -> list[RerunStep]:
         """Return the test's prerequisites, and then the processes that hold these suspects."""
         return self.needed_steps([test]) + self.own_steps(test, suspects)
 
-    def _needs_of(self, tests: Iterable[Rerunnable]) -> list[Step]:
+    def _needs_of(self, tests: Iterable[RerunnableTest]) -> list[RerunStep]:
         numbers: set[int] = set()
         new = {number for test in tests for number in test.program.prerequisites}
         while new:
@@ -70,16 +78,19 @@ class Circumstances:
             needed = (test for number in new for test in self._numbered.get(number, ()))
             new = {n for test in needed for n in test.program.prerequisites} - numbers
         found = (test for number in sorted(numbers) for test in self._numbered.get(number, ()))
-        return [step for test in found for step in _as_registered(Step(test, test.cases))]
+        return [step for test in found for step in _as_registered(RerunStep(test, test.cases))]
 
-    def is_as_registered(self, suspect: Suspect) -> bool:
+    def is_as_registered(self, suspect: CaseUnderRecheck) -> bool:
         """Return whether the case's process held the same cases as when the project runs it."""
         way = suspect.state.attempts[0].way
         if suspect.test.shares_process:
-            return len(suspect.origin.cases) == len(suspect.test.cases) and way is not Way.BATCH
+            return (
+                len(suspect.origin.cases) == len(suspect.test.cases)
+                and way is not CaseRunMode.BATCH
+            )
         return len(suspect.origin.cases) == 1
 
-    def differs_from_ctest(self, suspect: Suspect) -> bool:
+    def differs_from_ctest(self, suspect: CaseUnderRecheck) -> bool:
         """Return whether the case ran in circumstances that differ from a serial run of CTest."""
         origin, place = suspect.origin, self._place_of(suspect)
         if not (origin.is_solitary and self.is_as_registered(suspect)):
@@ -90,37 +101,43 @@ class Circumstances:
         earlier = {self.place(step) for step in self._all_before(place)}
         return earlier != ran_before.keys() or any(e.left_files for e in ran_before.values())
 
-    def place(self, step: Step) -> tuple[int, int]:
+    def place(self, step: RerunStep) -> tuple[int, int]:
         """Return where a step stands in CTest's order."""
         test = step.test
         within = 0 if test.shares_process else self._places(test).get(step.cases[0], 0)
         return test.program.number, within
 
-    def _places(self, test: Rerunnable) -> dict[Case, int]:
+    def _places(self, test: RerunnableTest) -> dict[CaseName, int]:
         if test not in self._known_places:
             self._known_places[test] = {case: n for n, case in enumerate(test.cases)}
         return self._known_places[test]
 
-    def _place_of(self, suspect: Suspect) -> tuple[int, int]:
-        return self.place(Step(suspect.test, [suspect.case]))
+    def _place_of(self, suspect: CaseUnderRecheck) -> tuple[int, int]:
+        return self.place(RerunStep(suspect.test, [suspect.case]))
 
-    def own_steps(self, test: Rerunnable, suspects: Collection[Suspect]) -> list[Step]:
+    def own_steps(
+        self, test: RerunnableTest, suspects: Collection[CaseUnderRecheck]
+    ) -> list[RerunStep]:
         """Return the processes in which the project runs these suspects of one test."""
         places = self._places(test)
         if not test.shares_process:
             own = {c for s in suspects for c in ([s.case] if s.case else s.origin.cases)}
-            return [Step(test, [c]) for c in sorted(own & places.keys(), key=places.__getitem__)]
+            return [
+                RerunStep(test, [c]) for c in sorted(own & places.keys(), key=places.__getitem__)
+            ]
         fatal_cases = test.log.fatal_cases()
-        whole = Step(test, [case for case in test.cases if case not in fatal_cases])
+        whole = RerunStep(test, [case for case in test.cases if case not in fatal_cases])
         if whole.seconds < BRIEF_SECONDS or any(each.case not in places for each in suspects):
             return [whole]
         # What comes after the last suspect cannot bear on it.
         last = max(places[suspect.case] for suspect in suspects)
         cases = [case for case in whole.cases if places[case] <= last]
         framework = test.program.binary.framework
-        return [Step(test, cases) if framework and len(cases) <= framework.max_names else whole]
+        return [
+            RerunStep(test, cases) if framework and len(cases) <= framework.max_names else whole
+        ]
 
-    def earlier_steps(self, suspect: Suspect, *, with_neighbours: bool) -> list[Step]:
+    def earlier_steps(self, suspect: CaseUnderRecheck, *, with_neighbours: bool) -> list[RerunStep]:
         """Return the steps that CTest runs before the case, and that may leave something behind."""
         place, steps = self._place_of(suspect), []
         if self._has_files and self.can_restore(suspect.test):
@@ -138,7 +155,7 @@ class Circumstances:
                     steps.append(step)
         return [step for step in steps if step.seconds <= self.longest]
 
-    def steps_that_ran_before(self, suspect: Suspect) -> list[Step]:
+    def steps_that_ran_before(self, suspect: CaseUnderRecheck) -> list[RerunStep]:
         """Return the steps that the harness ran before the case, if they may have left files."""
         if not (self._has_files and self.can_restore(suspect.test)):
             return []
@@ -147,7 +164,9 @@ class Circumstances:
             ran = [(each, step) for each, step in ran if self._wrote(each)]
         return [step for _, step in ran if step.seconds <= self.longest]
 
-    def neighbours(self, suspect: Suspect, *, case_only: bool = False) -> list[Neighbour]:
+    def neighbours(
+        self, suspect: CaseUnderRecheck, *, case_only: bool = False
+    ) -> list[ConcurrentProcess]:
         """Return the processes that overlapped the case's process, or with `case_only` the case."""
         origin = suspect.origin
         start, end = origin.start, origin.end
@@ -163,16 +182,18 @@ class Circumstances:
                 spans = self._spans(step.test, other).items()
                 low, high = start - _ESTIMATE_SECONDS, end + _ESTIMATE_SECONDS
                 near = {case: first for case, (first, last) in spans if first < high and last > low}
-                step, began = Step(step.test, [*near]), min(near.values(), default=began)
+                step, began = RerunStep(step.test, [*near]), min(near.values(), default=began)
             if step.cases and step.seconds <= self.longest:
-                found.append(Neighbour(step, other, began - start, other.cell != self.cell))
+                found.append(ConcurrentProcess(step, other, began - start, other.cell != self.cell))
         if not origin.is_solitary and self.timeline.during(origin.start, origin.end) == [origin]:
             # The neighbour was a test of another run, and most likely this very test.
-            twin = Step(suspect.test, origin.cases)
-            found.append(Neighbour(twin, origin, -0.0, is_stand_in=True))
+            twin = RerunStep(suspect.test, origin.cases)
+            found.append(ConcurrentProcess(twin, origin, -0.0, is_stand_in=True))
         return found
 
-    def _spans(self, test: Rerunnable, execution: Execution) -> dict[Case, tuple[float, float]]:
+    def _spans(
+        self, test: RerunnableTest, execution: TestProcessRecord
+    ) -> dict[CaseName, tuple[float, float]]:
         """Estimate when each case of a process ran, less the start-up of the process."""
         places, startup = self._places(test), test.expected([])
         cases = sorted(places.keys() & execution.cases, key=places.__getitem__)
@@ -180,17 +201,17 @@ class Circumstances:
         marks = list(accumulate(times, initial=execution.start))
         return {case: (marks[n], marks[n + 1] + startup) for n, case in enumerate(cases)}
 
-    def _wrote(self, execution: Execution) -> bool:
+    def _wrote(self, execution: TestProcessRecord) -> bool:
         first = bisect_left(self.changes, execution.start - CLOCK_SECONDS)
         return execution.left_files or first < bisect_right(self.changes, execution.end)
 
-    def _all_before(self, place: tuple[int, int]) -> list[Step]:
+    def _all_before(self, place: tuple[int, int]) -> list[RerunStep]:
         tests = (test for tests in self._tests.values() for test in tests)
         earlier = (test for test in tests if test.program.number <= place[0])
-        steps = (step for test in earlier for step in _as_registered(Step(test, test.cases)))
+        steps = (step for test in earlier for step in _as_registered(RerunStep(test, test.cases)))
         return [step for step in steps if self.place(step) < place]
 
-    def _ended_before(self, suspect: Suspect) -> list[tuple[Execution, Step]]:
+    def _ended_before(self, suspect: CaseUnderRecheck) -> list[tuple[TestProcessRecord, RerunStep]]:
         """Return the processes that ended before the case's own began.
 
         The case's own earlier attempts are left out, since the harness is not to blame for their
@@ -204,23 +225,23 @@ class Circumstances:
             if step and (step.test is not suspect.test or suspect.case not in (None, *step.cases))
         ]
 
-    def _step(self, execution: Execution) -> Step | None:
+    def _step(self, execution: TestProcessRecord) -> RerunStep | None:
         """Return the step that repeats a process in this cell, whichever cell it ran in."""
         for test in self._tests.get(execution.binary, ()):
             if cases := [case for case in execution.cases if case in self._places(test)]:
-                return Step(test, cases)
+                return RerunStep(test, cases)
         return None
 
-    def _in(self, execution: Execution) -> list[Step]:
+    def _in(self, execution: TestProcessRecord) -> list[RerunStep]:
         return _as_registered(step) if (step := self._step(execution)) else []
 
 
-def _as_registered(step: Step) -> list[Step]:
+def _as_registered(step: RerunStep) -> list[RerunStep]:
     test = step.test
-    return [step] if test.shares_process else [Step(test, [case]) for case in step.cases]
+    return [step] if test.shares_process else [RerunStep(test, [case]) for case in step.cases]
 
 
-def _may_run_beside(other: Rerunnable, test: Rerunnable) -> bool:
+def _may_run_beside(other: RerunnableTest, test: RerunnableTest) -> bool:
     """Return whether `other` may run in an experiment without disturbing an unrelated fixture."""
     if other.program.binary.listed("FIXTURES_CLEANUP"):
         return False

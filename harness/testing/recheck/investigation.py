@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from harness.model.results import FAILING, Attempt, Verdict, Way
-from harness.testing.leasing import Apart
-from harness.testing.recheck.causes import CauseFinder, remember_as_precaution
-from harness.testing.recheck.circumstances import BRIEF_SECONDS, Circumstances
-from harness.testing.recheck.reproduction import Reproduction
-from harness.testing.recheck.steps import Rerunnable, Step, Suspect, seconds_of
-from harness.testing.recheck.trials import Trial, TrialRunner
+from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
+from harness.testing.recheck.causes import ConflictFinder, remember_as_precaution
+from harness.testing.recheck.circumstances import BRIEF_SECONDS, CellExecutionHistory
+from harness.testing.recheck.reproduction import FailureReproduction
+from harness.testing.recheck.steps import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
+from harness.testing.recheck.trials import RecheckTrialResult, RecheckTrialRunner
+from harness.testing.scheduling.leasing import TestIsolation
 from harness.testing.verdicts.attempts import ENDS_PROCESS
-from harness.testing.verdicts.case_state import MOST_PASSES, CaseState, Phase
+from harness.testing.verdicts.case_state import MOST_PASSES, FailedCaseState, RecheckPhase
 from harness.testing.verdicts.rerun_budget import RerunBudget
 
 # After so many cases of a binary have failed alone too, the rest are not tried alone.
@@ -22,13 +22,13 @@ _ALONE_TO_EXPLAIN = 5
 
 
 @dataclass
-class Investigation:
+class RecheckExperiments:
     """The experiments on those failures of a cell that can start from the same files."""
 
-    suspects: Sequence[Suspect]
-    circumstances: Circumstances
-    trials: TrialRunner
-    _reduced: set[Suspect] = field(default_factory=set)
+    suspects: Sequence[CaseUnderRecheck]
+    circumstances: CellExecutionHistory
+    trials: RecheckTrialRunner
+    _reduced: set[CaseUnderRecheck] = field(default_factory=set)
     """The binaries of these are too slow to run many times, so experiments use the case alone."""
 
     async def run(self) -> None:
@@ -39,20 +39,20 @@ class Investigation:
         reproductions = await self._reproduce()
         await self._verify()
         for reproduction in reproductions:
-            await CauseFinder(reproduction, self.circumstances, self.trials).name_and_remember()
+            await ConflictFinder(reproduction, self.circumstances, self.trials).name_and_remember()
         for suspect in self.suspects:
             if suspect.state.fails_after[1:]:
                 # In another order the case could pass, and its failure would seem fixed.
                 suspect.test.program.context.conflicts.add(in_order=suspect.state.fails_after[-1:])
             # The neighbours have not been ruled out, and avoiding them changes no verdict.
             is_open = suspect in self._reduced or _budget(suspect).ran_out
-            if is_open and suspect.state.phase in (Phase.FLAKY, Phase.UNCONFIRMED):
+            if is_open and suspect.state.phase in (RecheckPhase.FLAKY, RecheckPhase.UNCONFIRMED):
                 remember_as_precaution(suspect)
 
-    def _in(self, phase: Phase) -> list[Suspect]:
+    def _in(self, phase: RecheckPhase) -> list[CaseUnderRecheck]:
         return [suspect for suspect in self.suspects if suspect.state.phase is phase]
 
-    def _steps_for(self, suspects: Sequence[Suspect]) -> list[Step]:
+    def _steps_for(self, suspects: Sequence[CaseUnderRecheck]) -> list[RerunStep]:
         """Return the part of a serial run of CTest that bears on these suspects."""
         circumstances, steps = self.circumstances, {}
         for suspect in _one_of_each_process(suspects):
@@ -66,10 +66,10 @@ class Investigation:
             steps.setdefault((step.test, circumstances.place(step)), step)
         return sorted(steps.values(), key=circumstances.place)
 
-    def _alone_steps(self, suspect: Suspect) -> list[Step]:
+    def _alone_steps(self, suspect: CaseUnderRecheck) -> list[RerunStep]:
         """Return the case in a process of its own, after only what it is declared to need."""
         needed = self.circumstances.needed_steps([suspect.test])
-        return [*needed, Step(suspect.test, [suspect.case])]
+        return [*needed, RerunStep(suspect.test, [suspect.case])]
 
     async def _try_alone(self) -> None:
         """Run each case in a process of its own, with no other test beside it."""
@@ -79,20 +79,24 @@ class Investigation:
                 is_certain = suspect.state.is_certain
                 if in_vain >= (_ALONE_TO_EXPLAIN if is_certain else _ALONE_IN_VAIN):
                     break
-                if not is_certain or may_be_spoilt(suspect, self.circumstances):
+                if not is_certain or may_be_order_dependent(suspect, self.circumstances):
                     await self._alone(suspect)
                     counts = test.shares_process or is_certain
                     in_vain += counts and not suspect.state.passes_alone
 
-    async def _alone(self, suspect: Suspect) -> None:
+    async def _alone(self, suspect: CaseUnderRecheck) -> None:
         test, budget, circumstances = suspect.test, _budget(suspect), self.circumstances
         max_wait = budget.max_wait(suspect.state.attempts[0], test.program.limit(suspect.case))
         is_own_process = not test.shares_process or len(test.cases) == 1
         if not max_wait:
             return
-        trial = await self.trials.in_order(self._alone_steps(suspect), Apart.PROJECT, max_wait)
+        trial = await self.trials.in_order(
+            self._alone_steps(suspect), TestIsolation.PROJECT, max_wait
+        )
         budget.left -= trial.seconds
-        if not _record(suspect, trial.attempt_at(suspect), Way.ALONE, CaseState.after_alone):
+        if not _record(
+            suspect, trial.attempt_at(suspect), CaseRunMode.ALONE, FailedCaseState.after_alone
+        ):
             return
         if suspect.state.passes_alone:
             return
@@ -108,25 +112,25 @@ class Investigation:
         else:
             is_worth_trying = not is_own_process and test.expected(test.cases) < BRIEF_SECONDS
         if not is_worth_trying:
-            test.log.update(suspect.case, CaseState.confirm)
+            test.log.update(suspect.case, FailedCaseState.confirm)
 
     async def _try_as_registered(self) -> None:
         """Run the cases as the project does, in several rounds if a crash hides later cases."""
-        while suspects := self._affordable(self._in(Phase.SUSPECTED)):
+        while suspects := self._affordable(self._in(RecheckPhase.SUSPECTED)):
             trial = await self._serial_round(suspects)
-            if len(self._in(Phase.SUSPECTED)) == len(suspects):
+            if len(self._in(RecheckPhase.SUSPECTED)) == len(suspects):
                 for suspect in suspects:
                     if trial.is_complete:  # The project's own way never gets as far as this case.
-                        suspect.test.log.update(suspect.case, CaseState.confirm)
+                        suspect.test.log.update(suspect.case, FailedCaseState.confirm)
                     else:
                         _give_up(suspect)
-            for suspect in self._in(Phase.SUSPECTED):
+            for suspect in self._in(RecheckPhase.SUSPECTED):
                 # Its binary dies before it under CTest too, and it has failed alone.
                 test, fails_alone = suspect.test, suspect.state.passes_alone is False
                 is_behind_a_crash = test.log.fatal_cases() and not test.program.wants_split
                 ends_process = suspect.state.attempts[-1].verdict in ENDS_PROCESS
                 if is_behind_a_crash and fails_alone and ends_process:
-                    test.log.update(suspect.case, CaseState.confirm)
+                    test.log.update(suspect.case, FailedCaseState.confirm)
 
     async def _clear_earlier_tests(self) -> None:
         """Check whether a case's own binary makes it fail, before earlier tests are blamed."""
@@ -134,14 +138,19 @@ class Investigation:
         for test, suspects in _by_test(blaming).items():
             steps, budget = self.circumstances.registered_steps(test, suspects), test.program.budget
             if len(test.cases) > 1 and seconds_of(steps) < budget.left:
-                trial = await self.trials.in_order(steps, Apart.BINARY, budget.left)
+                trial = await self.trials.in_order(steps, TestIsolation.BINARY, budget.left)
                 budget.left -= trial.seconds
                 for suspect in suspects:
-                    _record(suspect, trial.attempt_at(suspect), Way.WHOLE, CaseState.after_binary)
+                    _record(
+                        suspect,
+                        trial.attempt_at(suspect),
+                        CaseRunMode.WHOLE,
+                        FailedCaseState.after_binary,
+                    )
 
-    async def _reproduce(self) -> list[Reproduction]:
-        groups: dict[object, list[Suspect]] = {}
-        for suspect in self._in(Phase.REPRODUCING):
+    async def _reproduce(self) -> list[FailureReproduction]:
+        groups: dict[object, list[CaseUnderRecheck]] = {}
+        for suspect in self._in(RecheckPhase.REPRODUCING):
             cost = seconds_of(self._steps_for([suspect]))
             if suspect.state.passes_alone and MOST_PASSES * cost > _budget(suspect).left:
                 self._reduced.add(suspect)
@@ -150,30 +159,34 @@ class Investigation:
             groups.setdefault(key, []).append(suspect)
         reproductions = []
         for suspects in groups.values():
-            reproduction = Reproduction(
+            reproduction = FailureReproduction(
                 suspects, self.circumstances, self.trials, case_only=suspects[0] in self._reduced
             )
             reproductions.append(reproduction)
-            while left := [s for s in suspects if s.state.phase is Phase.REPRODUCING]:
+            while left := [s for s in suspects if s.state.phase is RecheckPhase.REPRODUCING]:
                 trial = await reproduction.attempt()
                 transition = partial(
-                    CaseState.after_reproduction,
+                    FailedCaseState.after_reproduction,
                     is_approximate=reproduction.is_approximate,
                     is_cheap=reproduction.is_cheap,
                 )
                 for suspect in left:
-                    way = Way.ALONE if suspect in self._reduced else suspect.state.attempts[0].way
+                    way = (
+                        CaseRunMode.ALONE
+                        if suspect in self._reduced
+                        else suspect.state.attempts[0].way
+                    )
                     if not trial:
                         _give_up(suspect)
                     else:
                         # A case that the process did not reach has not failed again.
-                        missed = Attempt(verdict=Verdict.NOT_RUN)
+                        missed = CaseAttempt(verdict=Verdict.NOT_RUN)
                         _record(suspect, trial.attempt_at(suspect) or missed, way, transition)
         return reproductions
 
     async def _verify(self) -> None:
         """Repeat the project's way until each case is excused, or has failed there too."""
-        while suspects := self._affordable(self._in(Phase.VERIFYING)):
+        while suspects := self._affordable(self._in(RecheckPhase.VERIFYING)):
             before = [suspect.state.passes for suspect in suspects]
             if shared := [suspect for suspect in suspects if suspect not in self._reduced]:
                 await self._serial_round(shared)
@@ -183,7 +196,7 @@ class Investigation:
                 if suspect.state.passes == passes:
                     _give_up(suspect)
 
-    def _affordable(self, suspects: Sequence[Suspect]) -> list[Suspect]:
+    def _affordable(self, suspects: Sequence[CaseUnderRecheck]) -> list[CaseUnderRecheck]:
         """Give up on those whose next round would overdraw their budget, and return the rest."""
         for own in _by_test(suspects).values():
             shared = [suspect for suspect in own if suspect not in self._reduced]
@@ -197,27 +210,29 @@ class Investigation:
         return [suspect for suspect in suspects if suspect.state.is_undecided]
 
     async def _serial_round(
-        self, suspects: Sequence[Suspect], steps: Sequence[Step] | None = None
-    ) -> Trial:
+        self, suspects: Sequence[CaseUnderRecheck], steps: Sequence[RerunStep] | None = None
+    ) -> RecheckTrialResult:
         steps = steps or self._steps_for(suspects)
         budgets = {_budget(suspect) for suspect in suspects}
         # A round that will probably only confirm a failure need not stop all other cells.
         may_pass = any(each.state.passes_alone or each.state.passes for each in suspects)
-        isolation = Apart.PROJECT if may_pass else Apart.BINARY
+        isolation = TestIsolation.PROJECT if may_pass else TestIsolation.BINARY
         trial = await self.trials.in_order(steps, isolation, max(each.left for each in budgets))
         for budget in budgets:
             budget.left -= trial.seconds
         for suspect in suspects:
             is_whole = suspect.test.shares_process and suspect not in self._reduced
-            way = Way.WHOLE if is_whole or not suspect.case else Way.ALONE
-            transition = partial(CaseState.after_as_registered, binaries=self._binaries(suspect))
+            way = CaseRunMode.WHOLE if is_whole or not suspect.case else CaseRunMode.ALONE
+            transition = partial(
+                FailedCaseState.after_as_registered, binaries=self._binaries(suspect)
+            )
             _record(suspect, trial.attempt_at(suspect), way, transition)
-        is_fair = isolation is Apart.PROJECT and self.trials.files.is_exact
+        is_fair = isolation is TestIsolation.PROJECT and self.trials.files.is_exact
         if is_fair and any(suspect.state.passes for suspect in suspects):
             _report_other_failures(trial)
         return trial
 
-    def _binaries(self, suspect: Suspect) -> tuple[str, ...]:
+    def _binaries(self, suspect: CaseUnderRecheck) -> tuple[str, ...]:
         """Return the binaries that stand to be blamed if a case that passes alone fails now."""
         state, own = suspect.state, suspect.test.program.binary.name
         if not state.passes_alone or state.passes:
@@ -228,7 +243,7 @@ class Investigation:
         return () if is_alone else (*(name for name in earlier if name != own), own)
 
 
-def may_be_spoilt(suspect: Suspect, circumstances: Circumstances) -> bool:
+def may_be_order_dependent(suspect: CaseUnderRecheck, circumstances: CellExecutionHistory) -> bool:
     """Return whether a run alone can cheaply show that an earlier case or test breaks this one."""
     test, program = suspect.test, suspect.test.program
     is_slow = program.is_mpi or suspect.state.attempts[0].verdict is Verdict.TIMED_OUT
@@ -238,7 +253,7 @@ def may_be_spoilt(suspect: Suspect, circumstances: Circumstances) -> bool:
     return has_earlier_cases or bool(circumstances.earlier_steps(suspect, with_neighbours=False))
 
 
-def _report_other_failures(trial: Trial) -> None:
+def _report_other_failures(trial: RecheckTrialResult) -> None:
     """Report the cases that fail in a round which clears another, since that round counts too."""
     for step, seen in trial.observed:
         log, program = step.test.log, step.test.program
@@ -251,10 +266,10 @@ def _report_other_failures(trial: Trial) -> None:
 
 
 def _record(
-    suspect: Suspect,
-    attempt: Attempt | None,
-    way: Way,
-    transition: Callable[[CaseState, Attempt], CaseState],
+    suspect: CaseUnderRecheck,
+    attempt: CaseAttempt | None,
+    way: CaseRunMode,
+    transition: Callable[[FailedCaseState, CaseAttempt], FailedCaseState],
 ) -> bool:
     """Apply the transition, if there is an attempt. Return whether there was."""
     if attempt:
@@ -263,25 +278,25 @@ def _record(
     return attempt is not None
 
 
-def _budget(suspect: Suspect) -> RerunBudget:
+def _budget(suspect: CaseUnderRecheck) -> RerunBudget:
     return suspect.test.program.budget
 
 
-def _give_up(suspect: Suspect) -> None:
+def _give_up(suspect: CaseUnderRecheck) -> None:
     if suspect.state.is_undecided:
         budget = _budget(suspect)
         budget.ran_out = True
         suspect.test.log.update(suspect.case, lambda state: state.give_up(budget.exhausted))
 
 
-def _by_test(suspects: Iterable[Suspect]) -> dict[Rerunnable, list[Suspect]]:
-    groups: dict[Rerunnable, list[Suspect]] = {}
+def _by_test(suspects: Iterable[CaseUnderRecheck]) -> dict[RerunnableTest, list[CaseUnderRecheck]]:
+    groups: dict[RerunnableTest, list[CaseUnderRecheck]] = {}
     for suspect in suspects:
         groups.setdefault(suspect.test, []).append(suspect)
     return groups
 
 
-def _one_of_each_process(suspects: Iterable[Suspect]) -> Iterable[Suspect]:
+def _one_of_each_process(suspects: Iterable[CaseUnderRecheck]) -> Iterable[CaseUnderRecheck]:
     """Keep one suspect of each process, since all of them had the same tests before and beside."""
     passing_last = sorted(suspects, key=lambda suspect: bool(suspect.state.passes_alone))
     return {(s.origin, None if s.test.shares_process else s.case): s for s in passing_last}.values()

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from harness.model.results import FAILING
-from harness.testing.recheck.circumstances import Circumstances
-from harness.testing.recheck.steps import Neighbour, Step, Suspect, seconds_of
-from harness.testing.recheck.trials import Trial, TrialRunner
+from harness.testing.recheck.circumstances import CellExecutionHistory
+from harness.testing.recheck.steps import CaseUnderRecheck, ConcurrentProcess, RerunStep, seconds_of
+from harness.testing.recheck.trials import RecheckTrialResult, RecheckTrialRunner
 
 # Processes never start exactly as they did, so a try that misses is followed by other timings.
 _SHIFTS = (0.0, 0.3, -0.3, 0.1, -0.1, 0.6, -0.6)
@@ -15,21 +15,21 @@ _TRIES_WITH_QUICK_ONES = 3
 _CHEAP_SECONDS = 0.1
 
 
-class Reproduction:
+class FailureReproduction:
     """The rerun of a failed process, together with what ran before it and beside it."""
 
     def __init__(
         self,
-        suspects: Sequence[Suspect],
-        circumstances: Circumstances,
-        trials: TrialRunner,
+        suspects: Sequence[CaseUnderRecheck],
+        circumstances: CellExecutionHistory,
+        trials: RecheckTrialRunner,
         *,
         case_only: bool,
     ) -> None:
         """Plan the rerun. With `case_only`, the case runs without its batch or earlier tests."""
         first = suspects[0]
         self.suspects = suspects
-        self.step = Step(first.test, [first.case] if case_only else first.origin.cases)
+        self.step = RerunStep(first.test, [first.case] if case_only else first.origin.cases)
         self._all_neighbours = circumstances.neighbours(first, case_only=case_only)
         ran = [] if case_only else circumstances.steps_that_ran_before(first)
         together = {first.test, *(each.step.test for each in self._all_neighbours)}
@@ -56,7 +56,7 @@ class Reproduction:
         steps = [self.step, *(each.step for each in self.neighbours)]
         return bool(self.neighbours) and seconds_of([*self.before, *steps]) < _CHEAP_SECONDS
 
-    async def attempt(self) -> Trial | None:
+    async def attempt(self) -> RecheckTrialResult | None:
         """Try once more. Return None if there is no time for it."""
         is_in_vain = self._misses == _TRIES_WITH_QUICK_ONES and not self._has_failed
         if is_in_vain and len(self.neighbours) < len(self._all_neighbours):
@@ -66,7 +66,7 @@ class Reproduction:
         self._misses += not (self.has_failure(trial) if self.is_cheap else self._has_failed)
         return trial
 
-    async def beside(self, neighbours: Sequence[Neighbour]) -> Trial | None:
+    async def beside(self, neighbours: Sequence[ConcurrentProcess]) -> RecheckTrialResult | None:
         """Rerun the process beside these neighbours only. Return None if there is no time."""
         budget = self.step.test.program.budget
         longest = max(step.seconds for step in [self.step, *(each.step for each in neighbours)])
@@ -84,7 +84,7 @@ class Reproduction:
         budget.left -= trial.seconds
         return trial
 
-    def has_failure(self, trial: Trial | None) -> bool:
+    def has_failure(self, trial: RecheckTrialResult | None) -> bool:
         """Return whether any of the suspects failed in the trial."""
         attempts = (trial.attempt_at(suspect) for suspect in self.suspects) if trial else ()
         return any(attempt and attempt.verdict in FAILING for attempt in attempts)

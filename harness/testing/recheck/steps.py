@@ -5,56 +5,58 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from harness.model.results import Attempt
-from harness.testing.binary import Case
-from harness.testing.lease import Lease
-from harness.testing.memory import Memory
-from harness.testing.program import Program
-from harness.testing.timeline import Execution
+from harness.model.results import CaseAttempt
+from harness.testing.batching.timing_cache import BinaryTimings
+from harness.testing.binary import CaseName
+from harness.testing.program import TestProgram
+from harness.testing.scheduling.lease import TestProcessLease
+from harness.testing.scheduling.timeline import TestProcessRecord
 from harness.testing.verdicts.attempts import AttemptLog
-from harness.testing.verdicts.case_state import CaseState
+from harness.testing.verdicts.case_state import FailedCaseState
 
 
 @dataclass(frozen=True)
-class Observation:
+class RerunResult:
     """The attempts that one rerun process gave, by case. The key None is the process itself."""
 
-    attempts: dict[Case, Attempt]
-    execution: Execution
+    attempts: dict[CaseName, CaseAttempt]
+    execution: TestProcessRecord
 
 
-class Rerunnable(Protocol):
+class RerunnableTest(Protocol):
     """Cases of one binary that start in the same way, or a test that is judged as a whole."""
 
     @property
-    def program(self) -> Program: ...
+    def program(self) -> TestProgram: ...
 
     @property
-    def timings(self) -> Memory: ...
+    def timings(self) -> BinaryTimings: ...
 
     @property
     def log(self) -> AttemptLog: ...
 
     @property
-    def cases(self) -> Sequence[Case]: ...
+    def cases(self) -> Sequence[CaseName]: ...
 
     @property
     def shares_process(self) -> bool:
         """Return whether the project runs these cases together in one process."""
 
-    def expected(self, cases: Sequence[Case]) -> float:
+    def expected(self, cases: Sequence[CaseName]) -> float:
         """Estimate the seconds of one process with these cases."""
 
-    async def observe(self, cases: Sequence[Case], lease: Lease, max_wait: float) -> Observation:
+    async def observe(
+        self, cases: Sequence[CaseName], lease: TestProcessLease, max_wait: float
+    ) -> RerunResult:
         """Run these cases in one process, and record nothing."""
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class RerunStep:
     """One process of an experiment."""
 
-    test: Rerunnable
-    cases: Sequence[Case]
+    test: RerunnableTest
+    cases: Sequence[CaseName]
 
     @cached_property
     def seconds(self) -> float:
@@ -67,11 +69,11 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbour:
+class ConcurrentProcess:
     """A process that ran at the same time as the one that failed."""
 
-    step: Step
-    execution: Execution
+    step: RerunStep
+    execution: TestProcessRecord
     offset: float
     """The neighbour started so many seconds after the process that failed."""
     is_stand_in: bool = False
@@ -79,22 +81,22 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
-class Suspect:
+class CaseUnderRecheck:
     """A failed case that is being rechecked. The case None stands for the process itself."""
 
-    test: Rerunnable
-    case: Case
+    test: RerunnableTest
+    case: CaseName
 
     @property
-    def state(self) -> CaseState:
+    def state(self) -> FailedCaseState:
         return self.test.log[self.case]
 
     @property
-    def origin(self) -> Execution:
+    def origin(self) -> TestProcessRecord:
         """Return the process in which the case first failed."""
         return self.test.log.origins[self.case]
 
 
-def seconds_of(steps: Sequence[Step]) -> float:
+def seconds_of(steps: Sequence[RerunStep]) -> float:
     """Return the expected seconds of these steps, one after another."""
     return sum(step.seconds for step in steps)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from harness.matrix.rules import CaseRules
-from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
-from harness.record.case_results import abandoned
-from harness.testing.allowance import Allowance
-from harness.testing.binary import Binary, Case
-from harness.testing.timeline import Execution
-from harness.testing.verdicts.case_state import CaseState, record_failure
+from harness.matrix import CaseRules
+from harness.model.results import FAILING, CaseAttempt, CaseResult, CaseRunMode, Verdict
+from harness.results import interrupted_result
+from harness.testing.binary import Binary, CaseName
+from harness.testing.process.output_budget import OutputBudget
+from harness.testing.scheduling.timeline import TestProcessRecord
+from harness.testing.verdicts.case_state import FailedCaseState, record_failure
 
-Report = Callable[[Sequence[CaseResult]], None]
+ResultCallback = Callable[[Sequence[CaseResult]], None]
 
 ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
 
@@ -24,26 +24,31 @@ class AttemptLog:
 
     binary: Binary
     rules: CaseRules
-    output_budget: Allowance
-    on_final: Report
-    on_preview: Report
-    earlier: Mapping[Case, Attempt]
+    output_budget: OutputBudget
+    on_final: ResultCallback
+    on_preview: ResultCallback
+    earlier: Mapping[CaseName, CaseAttempt]
     """An interrupted run left these failures unconfirmed."""
     retries: int
 
     def __post_init__(self) -> None:
-        self.origins: dict[Case, Execution] = {}
+        self.origins: dict[CaseName, TestProcessRecord] = {}
         """Each case first failed in this process. A case stays here after it is reported."""
-        self._states: dict[Case, CaseState] = {}
+        self._states: dict[CaseName, FailedCaseState] = {}
         self._name, self._labels = self.binary.name, tuple(self.binary.listed("LABELS"))
 
-    def __contains__(self, case: Case) -> bool:
+    def __contains__(self, case: CaseName) -> bool:
         return case in self._states
 
-    def __getitem__(self, case: Case) -> CaseState:
+    def __getitem__(self, case: CaseName) -> FailedCaseState:
         return self._states[case]
 
-    def add(self, attempts: Iterable[tuple[Case, Attempt]], way: Way, origin: Execution) -> None:
+    def add(
+        self,
+        attempts: Iterable[tuple[CaseName, CaseAttempt]],
+        way: CaseRunMode,
+        origin: TestProcessRecord,
+    ) -> None:
         """Record attempts that are neither retries nor experiments."""
         done, failed = [], []
         for case, attempt in attempts:
@@ -62,32 +67,36 @@ class AttemptLog:
         self.on_preview(failed)
         self.on_final(done)
 
-    def kept(self, attempt: Attempt, way: Way) -> Attempt:
+    def kept(self, attempt: CaseAttempt, way: CaseRunMode) -> CaseAttempt:
         """Return a further attempt as it is to be stored."""
         return replace(self.output_budget.trim(attempt), way=way)
 
-    def retried(self, case: Case, attempt: Attempt, way: Way) -> None:
+    def retried(self, case: CaseName, attempt: CaseAttempt, way: CaseRunMode) -> None:
         """Record a retry that the user asked for."""
         self._states[case] = self._states[case].after_rerun(self.kept(attempt, way), is_retry=True)
 
-    def update(self, case: Case, transition: Callable[[CaseState], CaseState]) -> None:
+    def update(
+        self, case: CaseName, transition: Callable[[FailedCaseState], FailedCaseState]
+    ) -> None:
         """Apply a transition to the state of a failed case."""
         self._states[case] = transition(self._states[case])
 
-    def overrule(self, case: Case, failure: Attempt, origin: Execution) -> None:
+    def overrule(self, case: CaseName, failure: CaseAttempt, origin: TestProcessRecord) -> None:
         """Report that a case which had passed fails as the project runs it."""
         if case not in self.origins and not self.rules.of(case).known_failure:
             self.origins[case] = origin
             message = f"{failure.message}\nThe case passed at first, but fails as CTest runs it."
-            state = record_failure(self.kept(replace(failure, message=message.strip()), Way.WHOLE))
+            state = record_failure(
+                self.kept(replace(failure, message=message.strip()), CaseRunMode.WHOLE)
+            )
             self.on_final([self._result(case, state.confirm())])
 
-    def failing(self) -> list[Case]:
+    def failing(self) -> list[CaseName]:
         """Return the cases that another attempt could still help."""
         failing = (case for case, state in self._states.items() if state.is_failing)
         return [case for case in failing if not self.rules.of(case).known_failure]
 
-    def fatal_cases(self) -> set[Case]:
+    def fatal_cases(self) -> set[CaseName]:
         """Return the cases that are known to kill their process, and need no more experiments."""
         return {
             case
@@ -101,7 +110,7 @@ class AttemptLog:
         states, self._states = self._states, {}
         self.on_final([self._result(case, state) for case, state in states.items()])
 
-    def preview(self, attempts: Mapping[str, Attempt]) -> list[Case]:
+    def preview(self, attempts: Mapping[str, CaseAttempt]) -> list[CaseName]:
         """Show passes provisionally, as their process may still fail. Return the cases shown."""
         spotless = attempts.keys() - self._states.keys() - self.earlier.keys()
         results = (self._plain(case, attempts[case]) for case in spotless)
@@ -109,11 +118,11 @@ class AttemptLog:
         self.on_preview(passes)
         return [result.case for result in passes]
 
-    def retract(self, cases: Iterable[Case]) -> None:
+    def retract(self, cases: Iterable[CaseName]) -> None:
         """Take back a preview."""
-        self.on_preview([abandoned(self._name, case) for case in cases])
+        self.on_preview([interrupted_result(self._name, case) for case in cases])
 
-    def _plain(self, case: Case, attempt: Attempt) -> CaseResult:
+    def _plain(self, case: CaseName, attempt: CaseAttempt) -> CaseResult:
         verdict, message = attempt.verdict, attempt.message
         if known := self.rules.of(case).known_failure:
             if verdict is Verdict.PASSED:
@@ -132,7 +141,7 @@ class AttemptLog:
             labels=self._labels,
         )
 
-    def _result(self, case: Case, state: CaseState) -> CaseResult:
+    def _result(self, case: CaseName, state: FailedCaseState) -> CaseResult:
         judged = state.judge(self.rules.of(case).allow_flaky)
         result = self._plain(case, judged.shown)
         result = replace(result, attempts=state.attempts if state.attempts[1:] else ())

@@ -13,8 +13,8 @@ state's phase asks for, and pass the outcome to the transition of that name.
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from harness.model.results import FAILING, Attempt, Verdict, Way, first_few
-from harness.record.case_results import RUN_ENDED
+from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict, first_few
+from harness.results import RUN_ENDED
 
 _BY_CHANCE = "passes on a second attempt, and nothing shows that the harness caused the failure"
 _NOT_ALWAYS = "passes on some attempts and fails on others, as the project runs it"
@@ -34,7 +34,7 @@ MOST_PASSES = 25
 _FEWEST_PASSES_IF_STEADY = 5
 
 
-class Phase(Enum):
+class RecheckPhase(Enum):
     """The stage that the recheck of a failed case has reached."""
 
     SUSPECTED = auto()
@@ -54,15 +54,15 @@ class Phase(Enum):
     """The harness's parallel running or splitting caused the failure."""
 
 
-_UNDECIDED = (Phase.SUSPECTED, Phase.REPRODUCING, Phase.VERIFYING)
-_NEVER_CLEARED = (Phase.SUSPECTED, Phase.FAILED, Phase.UNCONFIRMED)
+_UNDECIDED = (RecheckPhase.SUSPECTED, RecheckPhase.REPRODUCING, RecheckPhase.VERIFYING)
+_NEVER_CLEARED = (RecheckPhase.SUSPECTED, RecheckPhase.FAILED, RecheckPhase.UNCONFIRMED)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judgement:
+class FinalCaseVerdict:
     """The verdict and message that a failed case ends up with."""
 
-    shown: Attempt
+    shown: CaseAttempt
     """The output of this failure is reported."""
     verdict: Verdict
     message: str
@@ -72,11 +72,11 @@ class Judgement:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseState:
+class FailedCaseState:
     """The evidence that has been gathered about a case since its first failure."""
 
-    phase: Phase
-    attempts: tuple[Attempt, ...]
+    phase: RecheckPhase
+    attempts: tuple[CaseAttempt, ...]
     reason: str = ""
     """This says why the case is flaky, excused or unconfirmed."""
     is_certain: bool = False
@@ -118,60 +118,68 @@ class CaseState:
             return _PASSES_IF_STEADY if self._is_steady else MOST_PASSES
         return max(MOST_PASSES, _PASSES_PER_TRIES_TO_FAIL * self.tries // self.reproductions)
 
-    def _with(self, attempt: Attempt) -> "CaseState":
+    def _with(self, attempt: CaseAttempt) -> "FailedCaseState":
         return replace(self, attempts=(*self.attempts, attempt))
 
-    def confirm(self) -> "CaseState":
+    def confirm(self) -> "FailedCaseState":
         """Take the failure as the project's own, without a further attempt."""
-        return replace(self, phase=Phase.FAILED, is_certain=True)
+        return replace(self, phase=RecheckPhase.FAILED, is_certain=True)
 
-    def fail_again(self, failure: Attempt) -> "CaseState":
+    def fail_again(self, failure: CaseAttempt) -> "FailedCaseState":
         """Add a failure that no experiment asked for. It voids whatever had cleared the case."""
         state = self._with(failure)
-        return state if self.is_failing else replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS)
+        return (
+            state
+            if self.is_failing
+            else replace(state, phase=RecheckPhase.FLAKY, reason=_NOT_ALWAYS)
+        )
 
-    def after_rerun(self, attempt: Attempt, *, is_retry: bool = False) -> "CaseState":
+    def after_rerun(self, attempt: CaseAttempt, *, is_retry: bool = False) -> "FailedCaseState":
         """Add an attempt that is no experiment: a retry, or a repeat that the harness needed."""
         if attempt.verdict in FAILING:
             return self.fail_again(attempt)
         if attempt.verdict is not Verdict.PASSED or not self.is_failing:
             return self._with(attempt)
-        phase, reason = (Phase.RETRIED, _RETRIED) if is_retry else (Phase.FLAKY, _BY_CHANCE)
+        phase, reason = (
+            (RecheckPhase.RETRIED, _RETRIED) if is_retry else (RecheckPhase.FLAKY, _BY_CHANCE)
+        )
         return replace(self._with(attempt), phase=phase, reason=reason)
 
-    def after_alone(self, attempt: Attempt) -> "CaseState":
+    def after_alone(self, attempt: CaseAttempt) -> "FailedCaseState":
         """Add an attempt in a process of its own, where that is not how the project runs it."""
         passes = attempt.verdict not in FAILING
-        phase = Phase.SUSPECTED if passes else self.phase
+        phase = RecheckPhase.SUSPECTED if passes else self.phase
         return replace(self._with(attempt), phase=phase, passes_alone=passes)
 
-    def after_as_registered(self, attempt: Attempt, binaries: tuple[str, ...] = ()) -> "CaseState":
+    def after_as_registered(
+        self, attempt: CaseAttempt, binaries: tuple[str, ...] = ()
+    ) -> "FailedCaseState":
         """Add an attempt from restored files, as the project runs the case.
 
         `binaries` are those that ran for it, with its own last.
         """
         state = self._with(attempt)
         if attempt.verdict in FAILING:
-            if self.phase is Phase.SUSPECTED:
+            if self.phase is RecheckPhase.SUSPECTED:
                 return replace(state.confirm(), fails_after=binaries if self.passes_alone else ())
-            return replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS, is_certain=True)
+            return replace(state, phase=RecheckPhase.FLAKY, reason=_NOT_ALWAYS, is_certain=True)
         state = replace(state, passes=self.passes + 1)
         if self.is_certain:
-            return replace(state, phase=Phase.FLAKY, reason=_NOT_ALWAYS)
-        if self.phase is Phase.SUSPECTED:
-            return replace(state, phase=Phase.REPRODUCING)
+            return replace(state, phase=RecheckPhase.FLAKY, reason=_NOT_ALWAYS)
+        if self.phase is RecheckPhase.SUSPECTED:
+            return replace(state, phase=RecheckPhase.REPRODUCING)
         enough = state.passes >= self._passes_wanted
-        is_excused = enough and self.phase is Phase.VERIFYING
-        return replace(state, phase=Phase.EXCUSED) if is_excused else state
+        is_excused = enough and self.phase is RecheckPhase.VERIFYING
+        return replace(state, phase=RecheckPhase.EXCUSED) if is_excused else state
 
-    def after_binary(self, attempt: Attempt) -> "CaseState":
+    def after_binary(self, attempt: CaseAttempt) -> "FailedCaseState":
         """Add an attempt in its registered process, but without the earlier tests."""
         own = self.fails_after[-1:] if attempt.verdict in FAILING else self.fails_after
         return replace(self._with(attempt), fails_after=own)
 
     def after_reproduction(
-        self, attempt: Attempt, *, is_approximate: bool = False, is_cheap: bool = False
-    ) -> "CaseState":
+        self, attempt: CaseAttempt, *, is_approximate: bool = False, is_cheap: bool = False
+    ) -> "FailedCaseState":
         """Add an attempt from restored files, beside the same neighbours and in the same batch."""
         state = replace(
             self._with(attempt),
@@ -183,48 +191,48 @@ class CaseState:
         if state.reproductions < _REPRODUCTIONS_WANTED and state.tries < most:
             return state
         if state.reproductions:
-            return replace(state, phase=Phase.VERIFYING)
-        return replace(state, phase=Phase.FLAKY, reason=_BY_CHANCE)
+            return replace(state, phase=RecheckPhase.VERIFYING)
+        return replace(state, phase=RecheckPhase.FLAKY, reason=_BY_CHANCE)
 
-    def explained_by(self, conflict: str) -> "CaseState":
+    def explained_by(self, conflict: str) -> "FailedCaseState":
         """Name the conflict for which the case is excused."""
-        return replace(self, reason=conflict) if self.phase is Phase.EXCUSED else self
+        return replace(self, reason=conflict) if self.phase is RecheckPhase.EXCUSED else self
 
-    def give_up(self, why: str) -> "CaseState":
+    def give_up(self, why: str) -> "FailedCaseState":
         """End the investigation with the evidence that there is. `why` is what cut it short."""
         if not self.is_undecided:
             return self
         if self.is_certain:
             return self.confirm()
         if self._is_steady and self.passes >= _FEWEST_PASSES_IF_STEADY:
-            return replace(self, phase=Phase.EXCUSED)
-        if self.passes or (self.passes_alone and self.attempts[0].way is Way.BATCH):
+            return replace(self, phase=RecheckPhase.EXCUSED)
+        if self.passes or (self.passes_alone and self.attempts[0].way is CaseRunMode.BATCH):
             reason = f"passes on a second attempt, and the cause was not found: {why.rstrip('.')}"
-            return replace(self, phase=Phase.FLAKY, reason=reason)
-        return replace(self, phase=Phase.UNCONFIRMED, reason=why)
+            return replace(self, phase=RecheckPhase.FLAKY, reason=reason)
+        return replace(self, phase=RecheckPhase.UNCONFIRMED, reason=why)
 
-    def judge(self, allow_flaky: bool | None) -> Judgement:
+    def judge(self, allow_flaky: bool | None) -> FinalCaseVerdict:
         """Return the verdict. An investigation that is still open counts as cut short."""
         state = self.give_up(RUN_ENDED)
         failures = [attempt for attempt in state.attempts if attempt.verdict in FAILING]
         if state.is_failing:
             return state._as_failure(failures)
-        accepted = state.phase is not Phase.FLAKY if allow_flaky is None else allow_flaky
+        accepted = state.phase is not RecheckPhase.FLAKY if allow_flaky is None else allow_flaky
         reason = state.reason or "fails only in the batch or order in which the harness ran it"
         advice = f". {_HOW_TO_ACCEPT}" if allow_flaky is None and not accepted else ""
         message = f"{reason}{advice}\n{failures[0].message}".strip()
-        if state.phase is Phase.EXCUSED and state.attempts[-1].verdict is Verdict.SKIPPED:
-            return Judgement(shown=failures[0], verdict=Verdict.SKIPPED, message=message)
-        return Judgement(
+        if state.phase is RecheckPhase.EXCUSED and state.attempts[-1].verdict is Verdict.SKIPPED:
+            return FinalCaseVerdict(shown=failures[0], verdict=Verdict.SKIPPED, message=message)
+        return FinalCaseVerdict(
             shown=failures[0], verdict=Verdict.FLAKY, message=message, forbidden=not accepted
         )
 
-    def _as_failure(self, failures: list[Attempt]) -> Judgement:
+    def _as_failure(self, failures: list[CaseAttempt]) -> FinalCaseVerdict:
         # Alone, nothing else can have changed its verdict or mixed with its output.
-        shown = next((each for each in failures if each.way is Way.ALONE), failures[0])
-        unconfirmed = self.phase is Phase.UNCONFIRMED
+        shown = next((each for each in failures if each.way is CaseRunMode.ALONE), failures[0])
+        unconfirmed = self.phase is RecheckPhase.UNCONFIRMED
         last = f"unconfirmed: {self.reason}" if unconfirmed else self._likely_cause()
-        return Judgement(
+        return FinalCaseVerdict(
             shown=shown,
             verdict=shown.verdict,
             message=f"{shown.message}\n{last}".strip() if last else shown.message,
@@ -241,6 +249,6 @@ class CaseState:
         return ""
 
 
-def record_failure(failure: Attempt) -> CaseState:
+def record_failure(failure: CaseAttempt) -> FailedCaseState:
     """Return the state of a case after its first failure."""
-    return CaseState(phase=Phase.SUSPECTED, attempts=(failure,))
+    return FailedCaseState(phase=RecheckPhase.SUSPECTED, attempts=(failure,))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from harness.model.results import FAILING, Attempt, CaseResult, Verdict, Way
-from harness.testing.binary import Case
+from harness.model.results import FAILING, CaseAttempt, CaseResult, CaseRunMode, Verdict
+from harness.testing.binary import CaseName
 
 _RELEVANT = (Verdict.FLAKY, Verdict.EXPECTED_FAILURE, Verdict.PASSED)
 
@@ -14,7 +14,7 @@ class RepeatResults:
     """The results of each case in all rounds of --repeat so far."""
 
     def __init__(self) -> None:
-        self._results: dict[Case, list[CaseResult]] = {}
+        self._results: dict[CaseName, list[CaseResult]] = {}
 
     def add(self, results: Sequence[CaseResult]) -> None:
         for result in results:
@@ -41,10 +41,12 @@ def _merge(results: Sequence[CaseResult]) -> CaseResult:
     return replace(worst, message=message, attempts=attempts if attempts[1:] else ())
 
 
-def only_attempt(result: CaseResult) -> Attempt:
+def only_attempt(result: CaseResult) -> CaseAttempt:
     """Return the attempt behind a result that lists no attempts."""
     own = {Verdict.EXPECTED_FAILURE: Verdict.FAILED, Verdict.UNEXPECTED_PASS: Verdict.PASSED}
     verdict = own.get(result.verdict, result.verdict)
-    attempt = Attempt(verdict=verdict, seconds=result.seconds, message=result.message)
+    attempt = CaseAttempt(verdict=verdict, seconds=result.seconds, message=result.message)
     output = result.output if verdict in FAILING else ""
-    return replace(attempt, output=output, way=Way.BATCH if result.case else Way.WHOLE)
+    return replace(
+        attempt, output=output, way=CaseRunMode.BATCH if result.case else CaseRunMode.WHOLE
+    )

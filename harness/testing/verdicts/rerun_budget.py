@@ -1,6 +1,6 @@
 """The time that one binary of one cell may spend on rechecking its failures."""
 
-from harness.model.results import Attempt, Verdict
+from harness.model.results import CaseAttempt, Verdict
 
 
 class RerunBudget:
@@ -17,7 +17,7 @@ class RerunBudget:
             "Raise --confirm-budget, or write split = false or serial = true in a [[tests]] rule."
         )
 
-    def max_wait(self, failure: Attempt, limit: float) -> float:
+    def max_wait(self, failure: CaseAttempt, limit: float) -> float:
         """Return how long to wait for a second attempt, or 0 if it is not worth starting."""
         if failure.verdict is Verdict.TIMED_OUT:
             # The case may have hung because of a neighbour, and then ends long before its limit.

@@ -5,26 +5,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.model.matrix import Cell, Inference, Override, Project
-from harness.model.results import Device
-from harness.toolchains.families.base import Compiler
-from harness.toolchains.host import Host
-from harness.toolchains.parts import Part
+from harness.model.matrix import Cell, InferredSetting, OverrideRule, ProjectSettings
+from harness.model.results import GpuDevice
+from harness.toolchains.compilers.base import Compiler
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import BuildSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Equipment:
+class Sdk:
     """A backend's SDK, and the build settings that a cell needs to use it."""
 
     version: str | None = None
     """The SDK's."""
     program: Path | None = None
     """The device compiler, once it is installed."""
-    parts: tuple[Part, ...] = ()
+    parts: tuple[BuildSettings, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demands:
+class SdkRequirements:
     """What the project, its dependencies and the matrix ask of an SDK."""
 
     components: frozenset[str] = frozenset()
@@ -43,7 +43,7 @@ def for_host_code(flags: Iterable[str]) -> tuple[str, ...]:
     return tuple(word for flag in flags for word in ("-Xarch_host", flag))
 
 
-class DryRun(NamedTuple):
+class CompilerDryRun(NamedTuple):
     """How to make a compiler driver list the commands that it would run."""
 
     dialect: str
@@ -66,49 +66,58 @@ class BackendToolchain:
     other_releases = ""
     """What `harness doctor` says can be installed on a host that has an SDK already."""
 
-    def infer(self, project: Project, cmake_text: str) -> list[Inference]:
+    def infer(self, project: ProjectSettings, cmake_text: str) -> list[InferredSetting]:
         """Return this backend's keys of [project] that the matrix leaves to inference."""
         return []
 
-    def own_demands(self, common: Demands, project: Project, settings: Override) -> Demands:
+    def own_demands(
+        self, common: SdkRequirements, project: ProjectSettings, settings: OverrideRule
+    ) -> SdkRequirements:
         """Add what the matrix asks of this backend's SDK alone to what it asks of any."""
         return common
 
-    def for_this_host(self, value: str, host: Host) -> str:
+    def for_this_host(self, value: str, host: PlanningHost) -> str:
         """Replace a value that stands for the host's devices with their architectures."""
         return value
 
     def equip(
-        self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
-    ) -> Equipment:
+        self,
+        cell: Cell,
+        compiler: Compiler,
+        std: int | None,
+        demands: SdkRequirements,
+        host: PlanningHost,
+    ) -> Sdk:
         """What the cell needs beyond its compiler. Raises Excluded or Unavailable.
 
         The answer serves every cell of the same `backend`, `stdlib` and backend's axes. It is asked
         for again after each install, so it may give only the installs while some are missing.
         """
-        return Equipment()
+        return Sdk()
 
-    def recorded(self, cell: Cell, sdk: Equipment) -> dict[str, str | None]:
+    def recorded(self, cell: Cell, sdk: Sdk) -> dict[str, str | None]:
         """Return the fields of the run's `Toolchain` record that describe the SDK."""
         return {"sdk": sdk.version}
 
-    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> Part:
+    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
         """Has the device compiler pass the cell's flags on to the host code in its sources."""
-        return Part()
+        return BuildSettings()
 
-    def toolkits(self, host: Host) -> list[Equipment]:
+    def toolkits(self, host: PlanningHost) -> list[Sdk]:
         """Return the SDKs that are installed on the host, its default first."""
         return []
 
-    def describe(self, sdk: Equipment, compilers: Sequence[Compiler], host: Host) -> dict[str, Any]:
+    def describe(
+        self, sdk: Sdk, compilers: Sequence[Compiler], host: PlanningHost
+    ) -> dict[str, Any]:
         """Return what `harness doctor` says of an SDK besides its version and its path."""
         return {}
 
-    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> DryRun | None:
+    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> CompilerDryRun | None:
         """Return how to ask the device compiler, or None if it is asked as a C++ compiler is."""
         return None
 
-    def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
+    def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
         """Those that a program with this environment may use. A dead driver gives none."""
         return ()
 
@@ -116,7 +125,7 @@ class BackendToolchain:
         """The programs that `devices` needs, and that come with the SDK and not with a driver."""
         return []
 
-    def can_run(self, cell: Cell, device: Device) -> bool:
+    def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         return True
 
     def selecting(self, uuids: Sequence[str]) -> dict[str, str]:

@@ -7,11 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.model.matrix import Cell
-from harness.model.results import Device
-from harness.toolchains.backends.base import BackendToolchain, Demands, Equipment
-from harness.toolchains.families.base import Compiler
-from harness.toolchains.host import Host
-from harness.toolchains.parts import Excluded, Lack, Part, Unavailable
+from harness.model.results import GpuDevice
+from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequirements
+from harness.toolchains.compilers.base import Compiler
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import (
+    BuildSettings,
+    CellExcluded,
+    CellUnavailable,
+    MissingDependencyHint,
+)
 
 _XCRUN = ("xcrun", "--sdk", "macosx")
 _NO_COMPILER = (
@@ -25,27 +30,32 @@ class MetalToolchain(BackendToolchain):
     """Finds Xcode's Metal compiler, and the Mac's GPU."""
 
     def equip(
-        self, cell: Cell, compiler: Compiler, std: int | None, demands: Demands, host: Host
-    ) -> Equipment:
+        self,
+        cell: Cell,
+        compiler: Compiler,
+        std: int | None,
+        demands: SdkRequirements,
+        host: PlanningHost,
+    ) -> Sdk:
         if host.system != "Darwin":
-            raise Unavailable("Metal is only on macOS. Run this cell on a Mac with Xcode.")
+            raise CellUnavailable("Metal is only on macOS. Run this cell on a Mac with Xcode.")
         if compiler.family.name not in ("appleclang", "clang"):
-            raise Excluded(f"{compiler.family.name} has no blocks, which Metal's headers need")
+            raise CellExcluded(f"{compiler.family.name} has no blocks, which Metal's headers need")
         if not host.ask(*_XCRUN, "--show-sdk-path").ok:
-            raise Unavailable(
+            raise CellUnavailable(
                 "xcrun finds no macOS SDK. Install Xcode, or run xcode-select --install."
             )
         # Metal's API is Objective-C, whose sources are host code too.
-        own = Part(env={"OBJCXX": str(compiler.cxx)} if compiler.cxx else {})
+        own = BuildSettings(env={"OBJCXX": str(compiler.cxx)} if compiler.cxx else {})
         if found := self.toolkits(host):
             return replace(found[0], parts=(own,))
         if re.search(r"\bxcrun\b.* metal\b", demands.cmake_text):
-            raise Unavailable(f"the project compiles shaders, and {_NO_COMPILER}")
+            raise CellUnavailable(f"the project compiles shaders, and {_NO_COMPILER}")
         # The framework compiles shaders as a program runs, and needs no Xcode for that.
-        lack = Lack(pattern=r"(utility|tool) .metal(lib)?\b", reason=_NO_COMPILER)
-        return Equipment(parts=(own, Part(lacks=(lack,))))
+        lack = MissingDependencyHint(pattern=r"(utility|tool) .metal(lib)?\b", reason=_NO_COMPILER)
+        return Sdk(parts=(own, BuildSettings(lacks=(lack,))))
 
-    def toolkits(self, host: Host) -> list[Equipment]:
+    def toolkits(self, host: PlanningHost) -> list[Sdk]:
         if host.system != "Darwin":
             return []
         # Xcode 26 has a program of this name even where the toolchain is missing.
@@ -54,9 +64,9 @@ class MetalToolchain(BackendToolchain):
         if not answer.ok or not version:
             return []
         path = host.ask(*_XCRUN, "--find", "metal").last_line
-        return [Equipment(version=version[1], program=Path(path))]
+        return [Sdk(version=version[1], program=Path(path))]
 
-    def devices(self, env: Mapping[str, str], host: Host) -> tuple[Device, ...]:
+    def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
         """At most one, since no variable chooses among a Mac's GPUs."""
         text = host.ask("system_profiler", "-json", "SPDisplaysDataType").output
         try:
@@ -66,7 +76,7 @@ class MetalToolchain(BackendToolchain):
         except (ValueError, KeyError):
             return ()
         driver = f"of macOS {host.ask('sw_vers', '-productVersion').output.strip()}"
-        return (Device(name=" or ".join(names), uuid="metal", driver=driver),) if names else ()
+        return (GpuDevice(name=" or ".join(names), uuid="metal", driver=driver),) if names else ()
 
     def targets_of(self, language: str, command: str) -> frozenset[str] | None:
         compiles = re.search(r"""(^|[\s/])metal["']? .*\.metal\b""", command)

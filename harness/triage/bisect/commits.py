@@ -8,29 +8,33 @@ from pathlib import Path
 
 from harness.model.changes import PastCell, PastRun
 from harness.model.errors import UsageError
-from harness.model.results import CaseResult, Run, Status, Verdict, counted, first_few
-from harness.record import history_file
-from harness.record.comparison import sightings
-from harness.record.history import DAMAGE, MOST_RUNS, Store
-from harness.record.standing import CODES
-from harness.report.text import case_name
+from harness.model.results import CaseResult, CellStatus, Run, Verdict, counted, first_few
+from harness.report import case_name
+from harness.results import (
+    HISTORY_READ_ERRORS,
+    MAX_HISTORY_RUNS,
+    VERDICT_CODES,
+    HistoryStore,
+    cell_records,
+    open_history,
+)
 from harness.system import git
-from harness.triage.lab.clone import commit_of
-from harness.triage.lab.experiment import Observation, case_of
-from harness.triage.lab.setting import Setting
-from harness.triage.lead import Inquiry, Lead
-from harness.triage.symptoms import Answer, FailedCase, FailedJob, wordings_of
+from harness.triage.experiments.clone import commit_of
+from harness.triage.experiments.experiment import ExperimentResult, case_of
+from harness.triage.experiments.original_run import OriginalRun
+from harness.triage.failure import TriageContext, TriagedFailure
+from harness.triage.matchers import BisectVerdict, BuildErrorMatcher, FailedCaseMatcher, wordings_of
 
 _IN_A_CLEAN_CHECKOUT = {
-    Answer.GOOD: "the failure does not occur",
-    Answer.OTHER: "the cell fails in another way",
-    Answer.UNKNOWN: "the build does not get that far",
+    BisectVerdict.GOOD: "the failure does not occur",
+    BisectVerdict.OTHER: "the cell fails in another way",
+    BisectVerdict.UNKNOWN: "the build does not get that far",
 }
 _MOST_SKIPS = 20
-_BUILT = (Status.BUILT, Status.PASSED, Status.FAILED)
+_BUILT = (CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED)
 
 
-def given(revision: str | None, setting: Setting) -> str | None:
+def resolve_good_commit(revision: str | None, setting: OriginalRun) -> str | None:
     """Resolve `--good` to a commit, and check that it is not newer than the run's."""
     if revision is None:
         return None
@@ -50,14 +54,16 @@ def given(revision: str | None, setting: Setting) -> str | None:
 
 def past_runs(run: Run, file: Path) -> Sequence[PastRun]:
     """Return the earlier runs in the history file, oldest first, or none if it cannot be read."""
-    with suppress(sqlite3.Error, OSError, UsageError, *DAMAGE):
+    with suppress(sqlite3.Error, OSError, UsageError, *HISTORY_READ_ERRORS):
         if file.is_file():
-            with history_file.opened(file) as db:
-                return Store(db).past(sightings(run), MOST_RUNS)
+            with open_history(file) as db:
+                return HistoryStore(db).past(cell_records(run), MAX_HISTORY_RUNS)
     return ()
 
 
-def last_green(triage: Inquiry, failure: Lead, past: Sequence[PastRun]) -> str | None:
+def last_green(
+    triage: TriageContext, failure: TriagedFailure, past: Sequence[PastRun]
+) -> str | None:
     """Return the commit of the last run in which the example cell did not have this failure."""
     id = failure.example.id
 
@@ -66,7 +72,9 @@ def last_green(triage: Inquiry, failure: Lead, past: Sequence[PastRun]) -> str |
             return cell.status in _BUILT
         verdicts = dict(zip(cell.cases, cell.verdicts, strict=False))
         own = {verdicts.get(case_of(result)) for result in failure.results}
-        return own == {CODES[Verdict.PASSED]} or (own == {None} and cell.status == Status.PASSED)
+        return own == {VERDICT_CODES[Verdict.PASSED]} or (
+            own == {None} and cell.status == CellStatus.PASSED
+        )
 
     green = (run.commit for run in reversed(past) if id in run.cells and was_green(run.cells[id]))
     changes = triage.run.changes
@@ -74,7 +82,7 @@ def last_green(triage: Inquiry, failure: Lead, past: Sequence[PastRun]) -> str |
     return next(filter(None, green), changes.commit if changes and is_new else None)
 
 
-def bisect_commits(triage: Inquiry, failure: Lead, good: str) -> None:
+def bisect_commits(triage: TriageContext, failure: TriagedFailure, good: str) -> None:
     """Search the commits after `good` for the one that introduced the failure."""
     checkout = triage.setting.checkout
     if not (checkout and commit_of(checkout, good)):
@@ -87,19 +95,21 @@ def bisect_commits(triage: Inquiry, failure: Lead, good: str) -> None:
 class _CommitBisector:
     """One bisection of the commit history, for one failure."""
 
-    def __init__(self, triage: Inquiry, failure: Lead, checkout: Path) -> None:
+    def __init__(self, triage: TriageContext, failure: TriagedFailure, checkout: Path) -> None:
         self._triage, self._failure, self._checkout = triage, failure, checkout
-        self._answers: dict[str, Answer] = {}
+        self._answers: dict[str, BisectVerdict] = {}
         self._without_case: set[str] = set()
         seen = triage.seen[failure.example.id]
-        self._matcher = min(failure.matchers, key=lambda each: each.judge(seen) is not Answer.BAD)
-        if isinstance(self._matcher, FailedJob):
+        self._matcher = min(
+            failure.matchers, key=lambda each: each.judge(seen) is not BisectVerdict.BAD
+        )
+        if isinstance(self._matcher, BuildErrorMatcher):
             # Lines move between commits, so only the error's wording can identify it.
             self._matcher = replace(self._matcher, locations=frozenset())
 
     def run(self, good: str, head: str) -> None:
         """Bisect between a good commit and `head`, and record the conclusion."""
-        if self._probe(good) is Answer.BAD:
+        if self._probe(good) is BisectVerdict.BAD:
             evidence = f"{good[:10]} has the failure too, so no later commit caused it."
             return self._note(evidence + self._toolchain_changes())
         goods, bad = [good], head
@@ -108,18 +118,18 @@ class _CommitBisector:
             # Commits that cannot be judged come in stretches, so each skip jumps further away.
             commit = left[min(2**skips - 1, len(left) - 1)]
             answer = self._probe(commit)
-            skips = 0 if answer in (Answer.GOOD, Answer.BAD) else skips + 2
-            if answer is Answer.GOOD:
+            skips = 0 if answer in (BisectVerdict.GOOD, BisectVerdict.BAD) else skips + 2
+            if answer is BisectVerdict.GOOD:
                 goods.append(commit)
-            elif answer is Answer.BAD:
+            elif answer is BisectVerdict.BAD:
                 bad = commit
         return self._conclude(goods, bad)
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
         """Verify that `bad` is the first bad commit, or record why no commit can be named."""
         failure = self._failure
-        if self._probe(bad) is not Answer.BAD:
-            if self._answers[bad] is Answer.GOOD and self._triage.run.source.dirty:
+        if self._probe(bad) is not BisectVerdict.BAD:
+            if self._answers[bad] is BisectVerdict.GOOD and self._triage.run.source.dirty:
                 failure.is_source_change = True
                 return self._note(f"{bad[:10]} passes, so the cause is a change not committed yet.")
             outcome = _IN_A_CLEAN_CHECKOUT[self._answers[bad]]
@@ -128,8 +138,8 @@ class _CommitBisector:
                 "Does the failure depend on a file that git ignores?"
             )
         parents = self._git("rev-parse", f"{bad}^@").split()
-        if not parents or any(self._probe(each) is not Answer.GOOD for each in parents):
-            failure.is_source_change = Answer.GOOD in self._answers.values()
+        if not parents or any(self._probe(each) is not BisectVerdict.GOOD for each in parents):
+            failure.is_source_change = BisectVerdict.GOOD in self._answers.values()
             count = len(self._git("rev-list", bad, "--not", *goods).split())
             return self._note(
                 f"The failure began in one of {counted(count, 'commit')} up to {bad[:10]}. The "
@@ -137,7 +147,7 @@ class _CommitBisector:
             )
         if self._without_case.issuperset(parents) and (former := self._former_name(parents[0])):
             self._note(f"Before {bad[:10]}, the case was named {case_name(former)}.")
-            self._matcher = FailedCase.of(former)
+            self._matcher = FailedCaseMatcher.of(former)
             self._answers.clear()
             self._without_case.clear()
             return self.run(goods[0], parents[0])
@@ -164,33 +174,33 @@ class _CommitBisector:
         lines = self._git("rev-list", "--bisect-all", bad, "--not", *goods).splitlines()
         return [c for line in lines if (c := line.split()[0]) != bad and c not in self._answers]
 
-    def _probe(self, commit: str) -> Answer:
+    def _probe(self, commit: str) -> BisectVerdict:
         if commit not in self._answers:
             self._answers[commit] = self._judge(commit, self._observe(commit))
         return self._answers[commit]
 
-    def _observe(self, commit: str, *, all_cases: bool = False) -> Observation:
+    def _observe(self, commit: str, *, all_cases: bool = False) -> ExperimentResult:
         failure, matcher = self._failure, self._matcher
-        own = [matcher.case] if isinstance(matcher, FailedCase) else []
+        own = [matcher.case] if isinstance(matcher, FailedCaseMatcher) else []
         cases = tuple(dict.fromkeys([*failure.cases, *own]))
         experiment = failure.experiment(failure.example, commit=commit, cases=cases)
         whole = replace(experiment, all_cases=True, timeout=0)
         return self._triage.runner.observe(whole if all_cases else experiment)
 
-    def _judge(self, commit: str, seen: Observation) -> Answer:
+    def _judge(self, commit: str, seen: ExperimentResult) -> BisectVerdict:
         """Return a commit's verdict. A commit that does not have the case yet counts as good."""
         matcher = self._matcher
-        has_no_case = isinstance(matcher, FailedCase) and not seen.result(matcher.case)
+        has_no_case = isinstance(matcher, FailedCaseMatcher) and not seen.result(matcher.case)
         if has_no_case and seen.status in _BUILT:
             self._without_case.add(commit)
-            return Answer.GOOD
+            return BisectVerdict.GOOD
         answer = matcher.judge(seen)
-        is_undecided = seen.jobs and answer is not Answer.BAD
-        if isinstance(matcher, FailedJob) and is_undecided and self._lacks_source(commit):
+        is_undecided = seen.jobs and answer is not BisectVerdict.BAD
+        if isinstance(matcher, BuildErrorMatcher) and is_undecided and self._lacks_source(commit):
             # The file may have had another name.
             wordings = {words for each in seen.jobs for _, words in wordings_of(each)}
             is_same = not wordings.isdisjoint(words for _, words in matcher.wordings)
-            return Answer.BAD if is_same else Answer.UNKNOWN
+            return BisectVerdict.BAD if is_same else BisectVerdict.UNKNOWN
         return answer
 
     def _lacks_source(self, commit: str) -> bool:
@@ -201,15 +211,20 @@ class _CommitBisector:
     def _former_name(self, commit: str) -> CaseResult | None:
         """Find the case under a former name: one that fails alike at `commit`, and is gone now."""
         matcher, cell = self._matcher, self._failure.example
-        assert isinstance(matcher, FailedCase)
+        assert isinstance(matcher, FailedCaseMatcher)
         present = {case_of(each) for each in self._triage.results[cell.id].tests}
         seen = self._observe(commit, all_cases=True)
         gone = (each for each in seen.results if case_of(each) not in present)
-        same = (r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is Answer.BAD)
+        same = (
+            r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is BisectVerdict.BAD
+        )
         return next(same, None)
 
     def _skipped(self) -> int:
-        return sum(answer not in (Answer.GOOD, Answer.BAD) for answer in self._answers.values())
+        return sum(
+            answer not in (BisectVerdict.GOOD, BisectVerdict.BAD)
+            for answer in self._answers.values()
+        )
 
     def _toolchain_changes(self) -> str:
         """Describe how the cell's toolchain has changed since the previous run."""

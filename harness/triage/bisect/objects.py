@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from harness.model.findings import Kind
+from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.model.results import counted
-from harness.triage.bisect.search import needed
-from harness.triage.lab.experiment import Mix
-from harness.triage.lead import Inquiry, Lead, differences
-from harness.triage.symptoms import Answer
+from harness.triage.bisect.search import minimal_subset
+from harness.triage.experiments.experiment import ObjectSwap
+from harness.triage.failure import TriageContext, TriagedFailure, differences
+from harness.triage.matchers import BisectVerdict
 
 _MOST_DONORS = 2
 # Objects from cells that differ on these axes have another ABI or runtime.
 _INCOMPATIBLE = {"stdlib", "sanitizer"}
 
 
-def locate(triage: Inquiry, failure: Lead) -> None:
+def bisect_objects(triage: TriageContext, failure: TriagedFailure) -> None:
     """Find the source files whose objects make the case fail, and record them in the failure."""
     cell, runner = failure.example, triage.runner
     own, everything = runner.objects(cell, failure.binaries), runner.objects(cell)
@@ -29,7 +29,7 @@ def locate(triage: Inquiry, failure: Lead) -> None:
     triage.note(failure, "Swapping object files did not single out a source file.")
 
 
-def _donors(triage: Inquiry, failure: Lead) -> Iterator[Cell | None]:
+def _donors(triage: TriageContext, failure: TriagedFailure) -> Iterator[Cell | None]:
     """Yield the passing cells to take objects from, and lastly None for the cell's own at -O0.
 
     A passing cell's objects can expose any fault, but the unoptimised ones expose only some.
@@ -40,30 +40,34 @@ def _donors(triage: Inquiry, failure: Lead) -> Iterator[Cell | None]:
     yield None
 
 
-def _bisect_with(triage: Inquiry, failure: Lead, donor: Cell | None, names: Sequence[str]) -> bool:
+def _bisect_with(
+    triage: TriageContext, failure: TriagedFailure, donor: Cell | None, names: Sequence[str]
+) -> bool:
     """Bisect the objects `names` against a donor's. Return whether that gave an answer."""
     cell = failure.example
     sources, links = triage.runner.objects(cell), set[tuple[str, ...]]()
 
-    def mix(own: Sequence[str]) -> Mix:
-        return Mix(own=tuple(own), others=tuple(sorted({*names} - {*own})), donor=donor)
+    def mix(own: Sequence[str]) -> ObjectSwap:
+        return ObjectSwap(own=tuple(own), others=tuple(sorted({*names} - {*own})), donor=donor)
 
-    def link(own: Sequence[str]) -> Answer:
+    def link(own: Sequence[str]) -> BisectVerdict:
         links.add(tuple(own))
         return triage.ask(failure, cell, mix=mix(own))
 
     def fail(own: Sequence[str]) -> bool | None:
-        return None if (answer := link(own)) is Answer.UNKNOWN else answer is Answer.BAD
+        return (
+            None if (answer := link(own)) is BisectVerdict.UNKNOWN else answer is BisectVerdict.BAD
+        )
 
-    if link(()) is not Answer.GOOD:
-        failure.fails_unoptimised = not donor and link(()) is Answer.BAD
+    if link(()) is not BisectVerdict.GOOD:
+        failure.fails_unoptimised = not donor and link(()) is BisectVerdict.BAD
         return False
     # A case that fails nine times in ten may have failed in every rerun.
     if triage.ever_fails(failure, cell, range(failure.repeats), mix=mix(())):
-        failure.kind = Kind.FLAKY
+        failure.kind = FindingKind.FLAKY
         triage.note(failure, "With other objects linked in, the case passes and then fails.")
         return True
-    if not (culprits := needed(names, fail)):
+    if not (culprits := minimal_subset(names, fail)):
         return False
     failure.file, failure.fails_unoptimised = triage.files.name(sources[culprits[-1]]), False
     failure.isolation = mix(culprits)

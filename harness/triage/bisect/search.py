@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from harness.triage.symptoms import Answer
+from harness.triage.matchers import BisectVerdict
 
 _T = TypeVar("_T")
 _MOST_NEEDED = 4
 
 
-def narrow(good: int, bad: int, probe: Callable[[int], Answer]) -> tuple[int, int]:
+def narrow(good: int, bad: int, probe: Callable[[int], BisectVerdict]) -> tuple[int, int]:
     """Return the closest good and bad indices that it can find between these, in either order."""
     skipped: set[int] = set()
     while between := [n for n in range(min(good, bad) + 1, max(good, bad)) if n not in skipped]:
         middle = between[len(between) // 2]
-        if (answer := probe(middle)) is Answer.GOOD:
+        if (answer := probe(middle)) is BisectVerdict.GOOD:
             good = middle
-        elif answer is Answer.BAD:
+        elif answer is BisectVerdict.BAD:
             bad = middle
         else:
             skipped.add(middle)
@@ -33,7 +33,9 @@ def spread(count: int) -> Iterator[int]:
             gaps += [(low, middle), (middle, high)]
 
 
-def needed(items: Sequence[_T], suffice: Callable[[Sequence[_T]], bool | None]) -> list[_T] | None:
+def minimal_subset(
+    items: Sequence[_T], suffice: Callable[[Sequence[_T]], bool | None]
+) -> list[_T] | None:
     """Return a few items that together suffice, given that all of them do and an empty list does
     not.
 

@@ -5,51 +5,56 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from harness.matrix import values
-from harness.matrix.axes import varied
+from harness.matrix import parse_compiler, parse_named_compiler, vary_cell
 from harness.model.errors import HostError, UsageError
-from harness.model.findings import Kind, Pair
+from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import Cell, CompilerRequest
-from harness.model.results import Status, first_few
+from harness.model.results import CellStatus, first_few
 from harness.model.versions import release
-from harness.toolchains import conda, pins
-from harness.toolchains.compilers import host_compilers
-from harness.toolchains.families import FAMILIES
-from harness.toolchains.host import Host
-from harness.toolchains.parts import Refusal
+from harness.toolchains import (
+    FAMILIES,
+    CellRejected,
+    CondaEnv,
+    PlanningHost,
+    host_compilers,
+    offered_version,
+    package_name,
+)
 from harness.triage import condition
 from harness.triage.bisect.search import narrow, spread
-from harness.triage.lead import Inquiry, Lead
-from harness.triage.symptoms import Answer
+from harness.triage.failure import TriageContext, TriagedFailure
+from harness.triage.matchers import BisectVerdict
 
-Versions = dict[str, CompilerRequest]
+CompilerVersions = dict[str, CompilerRequest]
 """The keys are the names that the user knows the compilers by, oldest first."""
 
-_ByName = dict[str, Answer]
+_ByName = dict[str, BisectVerdict]
 
 _OLDER = 2
 """Triage goes back this many major versions from the oldest that the run has."""
-_COMPILER_FAULTS = (Kind.COMPILER_CRASH, Kind.WRONG_CODE)
-_PROJECT_FAULTS = (Kind.UNDEFINED_BEHAVIOUR, Kind.BEHAVIOUR_DIFFERS)
+_COMPILER_FAULTS = (FindingKind.COMPILER_CRASH, FindingKind.WRONG_CODE)
+_PROJECT_FAULTS = (FindingKind.UNDEFINED_BEHAVIOUR, FindingKind.BEHAVIOUR_DIFFERS)
 
 
-def listed(texts: Sequence[str], host: Host) -> Versions:
+def parse_compilers(texts: Sequence[str], host: PlanningHost) -> CompilerVersions:
     """Parse the values of `--compiler`, and check that each program is a compiler."""
     versions = {}
     for number, text in enumerate(texts, 1):
         try:
-            request = values.compiler(text, {}, Path())
+            request = parse_compiler(text, {}, Path())
             if request.program:
                 host_compilers(host).at(request.program)
                 # Builds of one compiler share a name, and may report the wrong version.
                 request = CompilerRequest(name=f"own{number}", program=request.program)
-        except (ValueError, Refusal) as error:
+        except (ValueError, CellRejected) as error:
             raise UsageError(f"--compiler: {error}") from None
         versions[text] = request
     return versions
 
 
-def bisect_versions(triage: Inquiry, failure: Lead, given: Versions) -> None:
+def bisect_versions(
+    triage: TriageContext, failure: TriagedFailure, given: CompilerVersions
+) -> None:
     """Bisect the `given` compilers, or else other major versions if the compiler may matter."""
     if given:
         _VersionBisector(triage, failure, failure.example, given, {}).search_list()
@@ -57,7 +62,7 @@ def bisect_versions(triage: Inquiry, failure: Lead, given: Versions) -> None:
         _try_majors(triage, failure)
 
 
-def _try_majors(triage: Inquiry, failure: Lead) -> None:
+def _try_majors(triage: TriageContext, failure: TriagedFailure) -> None:
     step = condition.first_step(triage, failure)
     first_bad = (c for c in triage.red_cells(failure) if step and c.compiler.name == step.first_bad)
     cell, is_thorough = next(first_bad, failure.example), failure.kind not in _PROJECT_FAULTS
@@ -66,7 +71,7 @@ def _try_majors(triage: Inquiry, failure: Lead) -> None:
         _VersionBisector(triage, failure, cell, versions, known).search_around(step, is_thorough)
 
 
-def _majors(triage: Inquiry, cell: Cell, *, newer: bool) -> Versions:
+def _majors(triage: TriageContext, cell: Cell, *, newer: bool) -> CompilerVersions:
     """Return the run's versions of the cell's compiler family, and the majors around them."""
     if not (family := triage.family(cell.id)):
         return {}
@@ -82,18 +87,18 @@ def _majors(triage: Inquiry, cell: Cell, *, newer: bool) -> Versions:
     floor = release(triage.setting.matrix.minimum.get(family, "1"))[0]
     newest = max(*in_run, *installed, _newest(family, triage.host) if newer else 0)
     for major in {*range(max(floor, min(in_run) - _OLDER), newest + 1), *installed} - in_run:
-        if major >= floor and (request := values.named_compiler(f"{family}{major}")):
+        if major >= floor and (request := parse_named_compiler(f"{family}{major}")):
             found.setdefault(request.name, ((major,), request))
     return {name: request for name, (_, request) in sorted(found.items(), key=lambda e: e[1][0])}
 
 
-def _newest(family: str, host: Host) -> int:
+def _newest(family: str, host: PlanningHost) -> int:
     """Return the newest major version that conda-forge offers, or 0 if that is unknown."""
     specs = () if host.offline else FAMILIES[family].packages("1", host.system)
     with suppress(HostError):
         for spec in specs[:1]:
-            bundle = conda.Bundle(name=family, specs=(pins.package_name(spec),))
-            return release(conda.offered_version(bundle) or "0")[0]
+            bundle = CondaEnv(name=family, specs=(package_name(spec),))
+            return release(offered_version(bundle) or "0")[0]
     return 0
 
 
@@ -101,25 +106,30 @@ class _VersionBisector:
     """One bisection of a list of compiler versions, for one failure."""
 
     def __init__(
-        self, triage: Inquiry, failure: Lead, cell: Cell, versions: Versions, known: _ByName
+        self,
+        triage: TriageContext,
+        failure: TriagedFailure,
+        cell: Cell,
+        versions: CompilerVersions,
+        known: _ByName,
     ) -> None:
         self._triage, self._failure, self._cell = triage, failure, cell
         self._versions, self._names, self._known = versions, [*versions], known
-        self._tried: dict[int, Answer] = {}
-        self._statuses: dict[int, Status] = {}
+        self._tried: dict[int, BisectVerdict] = {}
+        self._statuses: dict[int, CellStatus] = {}
 
     def search_list(self) -> None:
         """Search the user's list. Both ends may be good, with a bad stretch between them."""
         count = len(self._names)
-        bad = self._first(spread(count), Answer.BAD)
+        bad = self._first(spread(count), BisectVerdict.BAD)
         if bad is not None:
             self._search_older(bad)
-            good = self._first(range(count - 1, bad, -1), Answer.GOOD, Answer.BAD)
+            good = self._first(range(count - 1, bad, -1), BisectVerdict.GOOD, BisectVerdict.BAD)
             if good is not None:
                 self._record_fix(*narrow(good, bad, self._probe))
         self._record_tried()
 
-    def search_around(self, step: Pair | None, is_thorough: bool) -> None:
+    def search_around(self, step: BisectedVersions | None, is_thorough: bool) -> None:
         """Search the versions older than the failing one, and the newer ones if `is_thorough`."""
         bad, last = self._names.index(self._cell.compiler.name), len(self._names) - 1
 
@@ -132,11 +142,13 @@ class _VersionBisector:
 
         def newer() -> None:
             answers = enumerate(map(self._known.get, self._names[bad:]), bad)
-            after = (index for index, answer in answers if answer is Answer.GOOD)
+            after = (index for index, answer in answers if answer is BisectVerdict.GOOD)
             if (good := next(after, None)) is not None:
                 self._record_fix(*narrow(good, bad, self._probe))
             else:
-                self._first(islice(range(last, bad, -1), _OLDER), Answer.GOOD, Answer.BAD)
+                self._first(
+                    islice(range(last, bad, -1), _OLDER), BisectVerdict.GOOD, BisectVerdict.BAD
+                )
 
         sides: list[Callable[[], None]] = [older, newer] if is_thorough else [older]
         self._triage.runner.each(lambda side: side(), sides)
@@ -144,17 +156,17 @@ class _VersionBisector:
 
     def _search_older(self, bad: int) -> None:
         """Find the version that introduced the failure, among those up to `bad`."""
-        if (good := self._first(range(bad), Answer.GOOD, Answer.BAD)) is not None:
+        if (good := self._first(range(bad), BisectVerdict.GOOD, BisectVerdict.BAD)) is not None:
             self._record_pair(*narrow(good, bad, self._probe))
 
     def _first(
-        self, indices: Iterable[int], wanted: Answer, last: Answer | None = None
+        self, indices: Iterable[int], wanted: BisectVerdict, last: BisectVerdict | None = None
     ) -> int | None:
         """Return the first index whose verdict is `wanted`. Give up at a verdict of `last`."""
         found = next((n for n in indices if self._probe(n) in (wanted, last)), None)
         return found if found is not None and self._probe(found) is wanted else None
 
-    def _probe(self, index: int) -> Answer:
+    def _probe(self, index: int) -> BisectVerdict:
         name, failure = self._names[index], self._failure
         if name in self._known:
             return self._known[name]
@@ -164,11 +176,11 @@ class _VersionBisector:
         return self._tried[index]
 
     def _cell_at(self, index: int) -> Cell:
-        return varied(self._cell, {"compiler": self._versions[self._names[index]]})
+        return vary_cell(self._cell, {"compiler": self._versions[self._names[index]]})
 
-    def _record_pair(self, good: int, bad: int, known: Pair | None = None) -> None:
+    def _record_pair(self, good: int, bad: int, known: BisectedVersions | None = None) -> None:
         """Record the last good and first bad versions, unless the run had already shown them."""
-        pair = Pair(last_good=self._names[good], first_bad=self._names[bad])
+        pair = BisectedVersions(last_good=self._names[good], first_bad=self._names[bad])
         self._failure.bisected = None if pair == known else pair
         self._failure.untried = self._names[good + 1 : bad]
 
@@ -182,12 +194,18 @@ class _VersionBisector:
 
     def _record_tried(self) -> None:
         """Record the result of every version that was tried."""
-        words = {Answer.GOOD: "passes", Answer.BAD: "fails", Answer.OTHER: "fails in another way"}
+        words = {
+            BisectVerdict.GOOD: "passes",
+            BisectVerdict.BAD: "fails",
+            BisectVerdict.OTHER: "fails in another way",
+        }
         results = (
             f"{self._names[index]} {words.get(answer, f'is {self._statuses[index]}')}"
             for index, answer in sorted(self._tried.items())
         )
-        good = sorted(index for index, answer in self._tried.items() if answer is Answer.GOOD)
+        good = sorted(
+            index for index, answer in self._tried.items() if answer is BisectVerdict.GOOD
+        )
         self._failure.good_versions = [*map(self._cell_at, good)]
         if self._tried:
             self._triage.note(self._failure, f"Among other compilers, {', '.join(results)}.")

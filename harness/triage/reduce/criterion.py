@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.triage.lab.jobs import Job
+from harness.triage.experiments.failed_steps import BuildStepResult
 
 _SCRIPT = Path(__file__).with_name("interesting.py")
 _QUOTED = re.compile(r"""(['"‘].{30,}?['"’](?!\w)|0x[\da-f]+|\S*tmpxft\S*)""")  # noqa: RUF001
@@ -16,7 +16,7 @@ _HANDLER = re.compile(r"(?i)signal|stacktrace|internal_error|abort|raise|assert|
 _PASS = re.compile(r"during \w+ pass: \w+|Running pass ['\"][^'\"\n]{1,60}['\"]")
 
 
-class Criterion(msgspec.Struct, frozen=True, kw_only=True):
+class InterestingnessTest(msgspec.Struct, frozen=True, kw_only=True):
     """The conditions of C-Vise's interestingness test, in the form that interesting.py reads."""
 
     fails: list[str]
@@ -40,7 +40,7 @@ class Criterion(msgspec.Struct, frozen=True, kw_only=True):
         return program
 
 
-def marks_of(job: Job) -> list[str]:
+def failure_patterns(job: BuildStepResult) -> list[str]:
     """Return the patterns that identify a failure in the compiler's output.
 
     Many crashes say only "Segmentation fault", so the pass and the function are included.

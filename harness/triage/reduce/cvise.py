@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-from harness.model.errors import Stopped
-from harness.system import process, room
-from harness.triage.reduce.sample import Sample
+from harness.model.errors import RunStopped
+from harness.system import disk_space, process
+from harness.triage.reduce.sample import ReductionSample
 
 _PROGRESS_SECONDS = 15
 _CHECK_SECONDS = 120
@@ -38,7 +38,7 @@ def is_installed() -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class CviseResult:
     """The source that C-Vise left, whether it finished, and its error if it gave up."""
 
     text: str
@@ -47,7 +47,7 @@ class Result:
 
 
 def shrink(
-    sample: Sample,
+    sample: ReductionSample,
     folder: Path,
     *,
     roughly: bool,
@@ -55,7 +55,7 @@ def shrink(
     deadline: float,
     stop: Event,
     on_progress: Callable[[int], None],
-) -> Result:
+) -> CviseResult:
     """Reduce a sample with C-Vise until it finishes or the deadline passes.
 
     If `roughly` is true, only whole lines and blocks are cut. The other passes make thousands of
@@ -78,8 +78,8 @@ def shrink(
                 on_progress(file.read_bytes().count(b"\n"))
 
     outcome = None
-    with suppress(Stopped):
-        outcome = process.run(
+    with suppress(RunStopped):
+        outcome = process.run_process(
             [*command, test, file.name],
             cwd=folder,
             env={**os.environ, "TMPDIR": str(folder)},
@@ -89,10 +89,10 @@ def shrink(
         )
     gave_up = outcome and not (outcome.ok or outcome.timed_out)
     if outcome and gave_up:
-        room.check([folder], outcome.output)
+        disk_space.check([folder], outcome.output)
     # Check the file, because C-Vise may have been stopped while writing it.
-    is_valid = process.run([test], cwd=folder, timeout=_CHECK_SECONDS).ok
-    return Result(
+    is_valid = process.run_process([test], cwd=folder, timeout=_CHECK_SECONDS).ok
+    return CviseResult(
         text=file.read_bytes().decode("latin-1") if is_valid else sample.text,
         is_finished=bool(outcome and not outcome.timed_out),
         error=" ".join(outcome.output.split()[-30:]) if outcome and gave_up else None,

@@ -9,31 +9,32 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from harness.model.errors import Stopped
-from harness.model.findings import Kind
+from harness.model.errors import RunStopped
+from harness.model.findings import FindingKind
 from harness.model.results import counted
-from harness.record.folder import TRIAGE
-from harness.record.masking import MASKED
+from harness.results import REDACTED, TRIAGE
 from harness.system.files import digest, folder_name
-from harness.triage.lab.build import Build
-from harness.triage.lab.command import Command
-from harness.triage.lead import Inquiry, Lead
+from harness.triage.experiments.build_tree import ExperimentBuildTree
+from harness.triage.experiments.compile_command import CompileCommand
+from harness.triage.failure import TriageContext, TriagedFailure
 from harness.triage.reduce import cvise
-from harness.triage.reduce.sample import Sample
-from harness.triage.reduce.sampler import Sampler
+from harness.triage.reduce.sample import ReductionSample
+from harness.triage.reduce.sampler import ReductionSampleMaker
 from harness.triage.reduce.upstream import write_report
 
 _SECONDS_TO_REPORT = 5
 _NO_CVISE = "C-Vise is not installed, so the source was not reduced. On Debian: apt install cvise."
 
 
-def is_reducible(failure: Lead) -> bool:
+def is_reducible(failure: TriagedFailure) -> bool:
     """Return whether the failure is a compiler's crash on one source, or its rejection of one."""
-    kinds = (Kind.COMPILER_CRASH, Kind.REJECTED_SOURCE)
+    kinds = (FindingKind.COMPILER_CRASH, FindingKind.REJECTED_SOURCE)
     return bool(failure.kind in kinds and failure.job and failure.job.source)
 
 
-def reduce(triage: Inquiry, failure: Lead, deadline: float, *, shared_by: int) -> bool:
+def reduce_source(
+    triage: TriageContext, failure: TriagedFailure, deadline: float, *, shared_by: int
+) -> bool:
     """Reduce a failure's source in its share of the remaining time.
 
     Return False if time ran out.
@@ -50,7 +51,12 @@ class _SourceReduction:
     """The reduction of one failing source, from the first sample to the bug report."""
 
     def __init__(
-        self, triage: Inquiry, failure: Lead, command: Command, build: Build, deadline: float
+        self,
+        triage: TriageContext,
+        failure: TriagedFailure,
+        command: CompileCommand,
+        build: ExperimentBuildTree,
+        deadline: float,
     ) -> None:
         assert failure.job
         self._triage, self._failure, self._build, self._deadline = triage, failure, build, deadline
@@ -58,8 +64,8 @@ class _SourceReduction:
         self._report_dir = f"{TRIAGE}/{label}"
         self._scratch = triage.runner.scratch / label
         self._scratch.mkdir()
-        self._sampler = Sampler(triage, failure, command, build, self._scratch)
-        self._samples: list[Sample] = []
+        self._sampler = ReductionSampleMaker(triage, failure, command, build, self._scratch)
+        self._samples: list[ReductionSample] = []
         self._is_finished = False
 
     def run(self) -> bool:
@@ -68,14 +74,14 @@ class _SourceReduction:
             self._note("The source was not reduced, because it does not fail as a standalone file.")
             return True
         self._samples.append(whole)
-        with suppress(Stopped):
+        with suppress(RunStopped):
             self._run_stages(whole)
             self._is_finished = True
         shortest = min(self._samples, key=lambda sample: len(sample.text))
         self._report(whole, self._samples[-1] if self._is_finished else shortest)
         return self._is_finished
 
-    def _run_stages(self, sample: Sample) -> None:
+    def _run_stages(self, sample: ReductionSample) -> None:
         """Reduce roughly, preprocess and reduce roughly again, and then reduce finely."""
         sample = self._shrunk(sample, roughly=True)
         if sample.has_includes and (expanded := self._sampler.expanded(sample)):
@@ -85,7 +91,7 @@ class _SourceReduction:
             sample = self._sampler.of(sample.text, preprocessed=True) or sample
         self._shrunk(sample, roughly=False)
 
-    def _shrunk(self, sample: Sample, *, roughly: bool) -> Sample:
+    def _shrunk(self, sample: ReductionSample, *, roughly: bool) -> ReductionSample:
         """Run C-Vise once, from where an earlier triage stopped. Raise Stopped if time runs out."""
         runner, file = self._triage.runner, self._failure.file
         key = digest([sample.text, sample.criterion.fails, sample.criterion.says, roughly])
@@ -104,15 +110,15 @@ class _SourceReduction:
                 self._note(f"C-Vise gave up: {result.error}")
             text, is_finished = result.text, result.is_finished
             # The cache file must hold no secret, and a redacted source might fail in another way.
-            has_secret = self._build.mask.text(text).count(MASKED) > text.count(MASKED)
+            has_secret = self._build.mask.text(text).count(REDACTED) > text.count(REDACTED)
             outcome, persist = (text, is_finished), not (result.error or has_secret)
             runner.cache.write(key, f"reducing {file}", outcome, persist=persist)
         self._samples.append(replace(sample, text=text))
         if cvise.is_installed() and not is_finished:
-            raise Stopped
+            raise RunStopped
         return self._samples[-1]
 
-    def _report(self, whole: Sample, best: Sample) -> None:
+    def _report(self, whole: ReductionSample, best: ReductionSample) -> None:
         triage, failure = self._triage, self._failure
         folder = Path(triage.run.folder, self._report_dir)
         write_report(triage, failure, self._build, whole, best, folder)

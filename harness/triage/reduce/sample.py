@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.triage.lab.command import Command
-from harness.triage.lab.standalone import INCLUDE
-from harness.triage.reduce.criterion import Criterion
+from harness.triage.experiments.compile_command import CompileCommand
+from harness.triage.experiments.inline_headers import INCLUDE
+from harness.triage.reduce.criterion import InterestingnessTest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class ReductionSample:
     """A standalone source that shows a failure, with its command and its interestingness test."""
 
     text: str
     """The text is decoded as Latin-1, which preserves every byte."""
-    command: Command
-    criterion: Criterion
+    command: CompileCommand
+    criterion: InterestingnessTest
 
     @property
     def has_includes(self) -> bool:

@@ -7,33 +7,39 @@ from pathlib import Path
 
 from msgspec import structs
 
-from harness.model.findings import Kind
-from harness.record.folder import drop_reduction
-from harness.record.masking import is_secret
-from harness.report.text import one_line, printable
+from harness.model.findings import FindingKind
+from harness.report import one_line, printable
+from harness.results import is_secret, remove_reduction
 from harness.system import process
 from harness.triage import condition
-from harness.triage.lab.build import Build
-from harness.triage.lead import Inquiry, Lead
-from harness.triage.reduce.sample import Sample
-from harness.triage.symptoms import Answer
+from harness.triage.experiments.build_tree import ExperimentBuildTree
+from harness.triage.failure import TriageContext, TriagedFailure
+from harness.triage.matchers import BisectVerdict
+from harness.triage.reduce.sample import ReductionSample
 
 _MOST_LINES = 100
 _TIMEOUT_SECONDS = 120
 
 
 def write_report(
-    triage: Inquiry, failure: Lead, build: Build, whole: Sample, best: Sample, folder: Path
+    triage: TriageContext,
+    failure: TriagedFailure,
+    build: ExperimentBuildTree,
+    whole: ReductionSample,
+    best: ReductionSample,
+    folder: Path,
 ) -> None:
     """Write the sources, the command and the bug report, even if triage has been told to stop."""
-    drop_reduction(folder)
+    remove_reduction(folder)
     folder.mkdir(parents=True, exist_ok=True)
     source, mask = folder / best.command.source, build.mask
     source.write_bytes(mask.text(best.text).encode("latin-1", "replace"))
     source.with_stem("original").write_bytes(mask.text(whole.text).encode("latin-1", "replace"))
 
     def output(words: list[str]) -> str:
-        printed = process.run(words, cwd=folder, env=build.env, timeout=_TIMEOUT_SECONDS).output
+        printed = process.run_process(
+            words, cwd=folder, env=build.env, timeout=_TIMEOUT_SECONDS
+        ).output
         return mask.text(printed.strip())
 
     # clang would leave a copy of the source, and name it in what it prints.
@@ -62,7 +68,10 @@ def write_report(
 
 
 def _versions(
-    triage: Inquiry, failure: Lead, best: Sample, output: Callable[[list[str]], str]
+    triage: TriageContext,
+    failure: TriagedFailure,
+    best: ReductionSample,
+    output: Callable[[list[str]], str],
 ) -> str:
     toolchain = triage.runner.observe(failure.experiment(failure.example)).toolchain
     commands = [[best.command.program, "--version"]] if best.command.device_driver else []
@@ -71,17 +80,19 @@ def _versions(
     return "\n\n".join([*answers, f"Host: {platform.platform()}"])
 
 
-def _headline(triage: Inquiry, failure: Lead, best: Sample) -> str:
+def _headline(triage: TriageContext, failure: TriagedFailure, best: ReductionSample) -> str:
     who = "The compiler"
     if toolchain := triage.results[failure.example.id].toolchain:
         who = f"{toolchain.compiler} {toolchain.version}"
         who = f"nvcc {toolchain.cuda}" if best.command.device_driver else who
-    verb = "crashes" if failure.kind is Kind.COMPILER_CRASH else "rejects this source"
+    verb = "crashes" if failure.kind is FindingKind.COMPILER_CRASH else "rejects this source"
     fence = _fence(failure.title, 1)
     return f"{who} {verb}: {fence} {one_line(failure.title)} {fence}"
 
 
-def _context(triage: Inquiry, failure: Lead, best: Sample) -> Iterator[str]:
+def _context(
+    triage: TriageContext, failure: TriagedFailure, best: ReductionSample
+) -> Iterator[str]:
     """Yield the report's paragraphs on whether the source is valid, and on triage's evidence."""
     if best.criterion.passes:
         yield "This command accepts the same source:"
@@ -89,7 +100,9 @@ def _context(triage: Inquiry, failure: Lead, best: Sample) -> Iterator[str]:
     else:
         yield "No other compiler has confirmed that this source is valid."
     answers = condition.by_compiler(triage, failure)
-    each = (f"{name} {'passes' if a is Answer.GOOD else 'fails'}." for name, a in answers.items())
+    each = (
+        f"{name} {'passes' if a is BisectVerdict.GOOD else 'fails'}." for name, a in answers.items()
+    )
     yield "## Before it was reduced"
     yield _block("\n".join([" ".join(each), *failure.evidence]), "text")
 

@@ -1,0 +1,1 @@
+"""Chooses which git-ignored files go into an archive or to a cluster."""

@@ -1,0 +1,278 @@
+"""Finds the files among the sources that a project names.
+
+Names are read from the CMake files, the matrix, the project's C and C++, and the scripts that any
+of those name. Documents, comments and scripts that nothing runs name nothing.
+"""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from harness.archive.ignored import cmake_names, shell_names
+from harness.archive.ignored.shell_names import FileFilter, FileReference
+from harness.cmake import FileStatus, parse_cmake_commands, scan_cmake_project
+
+_CODE = re.compile(r"\.(c|cc|cpp|cppm|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|hip|inl|ipp|tpp|mm?)(\.in)?$")
+_CMAKE = re.compile(r"(^|/)CMakeLists\.txt$|\.cmake(\.in)?$")
+_SCRIPT = re.compile(r"(\.(sh|bash|py|pl|bat|cmd|ps1|mk)|(^|/)Makefile)(\.in)?$")
+_IN_CODE = re.compile(
+    r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|'\\?.'|(?:include|embed)\s*<([^<>\n]*+)|"((?:[^"\\\n]|\\.)*+)"?"""
+)
+_IN_PYTHON = re.compile(
+    r"""(?s:\"\"\".*?(?:\"\"\"|\Z))|#.*"""
+    r"|'''(?s:.*?)(?:'''|\Z)|\bignore_patterns\([^()]*+"
+    r"""|\bprint\((?:"[^"\n]*+"|'[^'\n]*+')|"([^"\n]*+)"?|'([^'\n]*+)'?"""
+    r"|\b(?:from|import) ([\w., ]+?)(?= import|$| as)",
+    re.MULTILINE,
+)
+_VARIABLE = re.compile(r"\$(?:ENV)?\{[^{}]*\}|\$\w+|@\w+@|\{\w*\}|%\d*[a-z]")
+_HERE = re.compile(r"\$\{CMAKE_CURRENT_(SOURCE|LIST)_DIR\}")
+_BUILT = re.compile(r"\$\{\w*BINARY_DIR\}")
+_TOP = "\0/"
+"""Stands for the top's path, which may have spaces in it."""
+_PROJECT = re.compile(r"^[ \t]*project *\(", re.IGNORECASE | re.MULTILINE)
+_WILD = re.compile(r"[*?]")
+_LONGEST_NAME = 1000
+_ALL = FileFilter()
+
+
+class ReferencedFileSearch:
+    """Follows names from one file to the next, until no new file is reached."""
+
+    def __init__(
+        self, top: Path, source: Path, entries: Mapping[str, FileStatus], ignored: Collection[str]
+    ) -> None:
+        self.reached: set[str] = set()
+        self.built: set[str] = set()
+        """The entries that a path in the build tree may mean a copy of."""
+        self._top, self._source, self._entries, self._ignored = top, source, entries, ignored
+        self._unread: list[str] = []
+        self._opened: set[tuple[str, FileFilter]] = set()
+        self._readings: dict[str, cmake_names.CMakeFileReferences] = {}
+        self._idle: set[str] = set()
+        self._working: set[str] = set()
+        self._by_last_part: defaultdict[str, list[str]] = defaultdict(list)
+        self._children: defaultdict[str, list[str]] = defaultdict(list)
+        self._links: defaultdict[str, list[str]] = defaultdict(list)
+        for name, entry in entries.items():
+            if entry.link:
+                self._links[posixpath.basename(name)].append(name)
+            self._by_last_part[posixpath.basename(name)].append(name)
+            self._children[parent_of(name)].append(name)
+        self._code = [name for name in entries if _CODE.search(name) and name not in ignored]
+        lists = (name for name in entries if name.endswith("CMakeLists.txt"))
+        own = (*self._code, *(name for name in lists if name not in ignored))
+        self._code_folders = {folder for name in own for folder in folders_above(name)}
+        self._matches: dict[str, list[str]] = {}
+
+    def start(self, words: Sequence[str], tests: Iterable[str]) -> None:
+        files = (
+            file
+            for file in scan_cmake_project(self._source).files
+            if file.is_relative_to(self._top)
+        )
+        scripts = [file.relative_to(self._top).as_posix() for file in files]
+        own = [n for n in self._entries if n not in self._ignored and self._entries[n].is_file]
+        cmake = {*scripts, *filter(_CMAKE.search, own)}
+        templates = (self._text(n) for n in own if re.search(r"\.in(\.|$)|\.\w+\.cmake$", n))
+        self._idle = cmake_names.unused_path_variables([*map(self._reading, cmake)], templates)
+        for name in scripts:
+            self._add_working(self._reading(name).working, parent_of(name))
+        self._read_tests(tests)
+        self._reach(scripts)
+        self._name_all(parent_of(name) for name in scripts if name.endswith("/CMakeLists.txt"))
+        self._reach(self._code)
+        for each in shell_names.in_arguments([*map(self._marked, words)]):
+            self._follow(each, "/".join(self._source.relative_to(self._top).parts))
+        while self._unread:
+            self._read(self._unread.pop())
+
+    def _read_tests(self, scripts: Iterable[str]) -> None:
+        """Follow the whole paths in CTest's scripts, where variables have their values."""
+        # There may be a million tests, which differ in their names and their filters alone.
+        calls = {
+            (command, ("", *(word for word in arguments[1:] if "--gtest_filter=" not in word)))
+            for text in scripts
+            for command, arguments in parse_cmake_commands(text)
+            if command in ("add_test", "set_tests_properties")
+        }
+        reading = cmake_names.read_references(
+            (name, [*map(self._marked, words)]) for name, words in calls
+        )
+        self._add_working(reading.working, "")
+        for name in set(reading.names):
+            if name.text.startswith(_TOP) or _BUILT.match(name.text):
+                self._follow(name, "")
+
+    def _reading(self, script: str) -> cmake_names.CMakeFileReferences:
+        if script not in self._readings:
+            project = self._project_of(script).as_posix()
+
+            def filled(word: str) -> str:
+                word = _HERE.sub(".", word).replace("${PROJECT_SOURCE_DIR}", project)
+                return self._marked(word.replace("${CMAKE_SOURCE_DIR}", self._source.as_posix()))
+
+            calls = (
+                (name, [*map(filled, words)])
+                for name, words in parse_cmake_commands(self._text(script))
+            )
+            self._readings[script] = cmake_names.read_references(calls)
+        return self._readings[script]
+
+    def _marked(self, text: str) -> str:
+        return text.replace(f"{self._top.as_posix().rstrip('/')}/", _TOP)
+
+    def _add_working(self, words: Iterable[str], folder: str) -> None:
+        """Note where tests run. Such a folder has to be there, but that names nothing in it."""
+        places = {_path_of(word, folder) for word in words} & self._entries.keys()
+        self._working |= places
+        self._reach(places)
+
+    def _reach(self, names: Iterable[str]) -> None:
+        new = {name for name in names if name in self._entries and name not in self.reached}
+        self.reached |= new
+        self._unread += new
+
+    def _read(self, name: str) -> None:
+        entry, folder = self._entries[name], parent_of(name)
+        if entry.link:
+            self._name_all([posixpath.normpath(posixpath.join(folder, entry.link))])
+        if not entry.is_file:
+            return
+        if _CMAKE.search(name):
+            for each in dict.fromkeys(self._reading(name).names):
+                if each.variable not in self._idle:
+                    self._follow(each, folder)
+        elif _CODE.search(name):
+            for header, literal in _IN_CODE.findall(self._text(name)):
+                self._follow(FileReference(self._marked(header or literal)), folder, is_code=True)
+        elif name.endswith(".py"):
+            for double, single, modules in _IN_PYTHON.findall(self._text(name)):
+                self._follow(FileReference(self._marked(double or single)), folder, is_code=True)
+                for module in re.findall(r"\w+", modules):
+                    self._reach(self._ending_in(f"{module}.py"))
+                    self._reach(self._ending_in(f"{module}/__init__.py"))
+                    self._reach(self._ending_in(f"{module}.*so"))
+        elif _SCRIPT.search(name) or self._text(name, 2) == "#!":
+            for each in shell_names.in_script(self._marked(self._text(name))):
+                self._follow(each, folder)
+
+    def _project_of(self, script: str) -> Path:
+        """Return the nearest folder above a CMake file in which a project begins."""
+        for folder in folders_above(script):
+            entry = self._entries.get(lists := f"{folder}/CMakeLists.txt")
+            if entry and entry.is_file and _PROJECT.search(self._text(lists)):
+                return self._top / folder
+        return self._source
+
+    def _text(self, name: str, most: int = -1) -> str:
+        with suppress(OSError), (self._top / name).open("rb") as file:
+            return os.fsdecode(file.read(most))
+        return ""
+
+    def _follow(self, name: FileReference, folder: str, *, is_code: bool = False) -> None:
+        """Reach what a word names, from a file in that folder."""
+        if not (word := name.text) or len(word) > _LONGEST_NAME:
+            return
+        if _BUILT.match(word):
+            for each in self._resembling(replace(name, is_run=False), folder):
+                self.built.update([each], () if each in self._code_folders else self._under(each))
+            return
+        if (exact := _path_of(word, folder)) in self._entries:
+            found = [exact]
+        else:
+            found = self._resembling(name, folder)
+        # In any file, `.` and `..` are far too common to stand for a working folder.
+        if name.is_run and word.strip("./"):
+            found += {_path_of(word, each) for each in self._working} & self._entries.keys()
+        self._reach(link for part in word.split("/")[:-1] for link in self._links.get(part, ()))
+        # In code, a bare word such as "config" seldom means the folder.
+        self._name_all(found, name.filter, only_ignored_folders=is_code and "/" not in word)
+
+    def _is_buried(self, name: str) -> bool:
+        return self._entries[name].is_folder and parent_of(name) in self._ignored
+
+    def _resembling(self, wanted: FileReference, folder: str) -> list[str]:
+        """Return the entries that a word may mean, whose start or variables are not known."""
+        is_deep = wanted.is_deep
+        parts = _VARIABLE.sub("\0", wanted.text).split("/")
+        parts = [part for part in parts if part not in ("", ".", "..")]
+        while parts and not parts[-1].strip("\0"):
+            parts.pop()  # It names the folder, and any file in it.
+        start = max((n + 1 for n, part in enumerate(parts) if not part.strip("\0")), default=0)
+        if not (pattern := "/".join(parts[start:]).replace("\0", "*")):
+            return []
+        above, _, last = pattern.rpartition("/")
+        if not _WILD.search(last) or (not is_deep and (_CODE.search(last) or last.endswith(".py"))):
+            # One word, such as `bin`, is the name of some folder in any downloaded tree.
+            return [name for name in self._ending_in(pattern) if above or not self._is_buried(name)]
+        if not above and not re.search(r"[^*?.]", last):
+            return []  # Text is full of asterisks.
+        # A pattern with no folder of its own is for that of the file that has it, or of a test.
+        folders = (
+            self._ending_in(above) if above else [folder, *(self._working if wanted.is_run else ())]
+        )
+        names = (n for f in folders for n in (self._under(f) if is_deep else self._children[f]))
+        return [name for name in names if _ends_in(name, last)]
+
+    def _ending_in(self, pattern: str) -> list[str]:
+        if pattern not in self._matches:
+            start, *rest = _WILD.split(last := posixpath.basename(pattern))
+            others = self._by_last_part if rest else ()
+            lasts = [each for each in others if each.startswith(start) and each.endswith(rest[-1])]
+            names = (name for each in (last, *lasts) for name in self._by_last_part.get(each, ()))
+            self._matches[pattern] = [name for name in names if _ends_in(name, pattern)]
+        return self._matches[pattern]
+
+    def _name_all(
+        self, names: Iterable[str], taken: FileFilter = _ALL, *, only_ignored_folders: bool = False
+    ) -> None:
+        """Reach the entries, and the contents of the folders that hold data or are ignored."""
+        for name in names:
+            self._reach([name])
+            is_data = not only_ignored_folders and name not in self._code_folders
+            if (
+                name in self._entries
+                and (name, taken) not in self._opened
+                and (is_data or name in self._ignored)
+            ):
+                self._opened.add((name, taken))
+                self._reach(self._under(name, taken))
+
+    def _under(self, folder: str, taken: FileFilter = _ALL) -> Iterator[str]:
+        """Yield all that is in a folder, but for hidden files, which have to be named."""
+        for name in self._children.get(folder, ()):
+            is_hidden = posixpath.basename(name).startswith(".")
+            if not is_hidden and taken.keeps(name, is_folder=self._entries[name].is_folder):
+                yield name
+                yield from self._under(name, taken)
+
+
+def _path_of(word: str, folder: str) -> str:
+    """Return the path from the top that a word spells, when it is read from that folder."""
+    is_whole = word.startswith(_TOP)
+    return posixpath.normpath(word[len(_TOP) :] if is_whole else posixpath.join(folder, word))
+
+
+def _ends_in(name: str, pattern: str) -> bool:
+    """Say whether a path's last parts match. As in a shell, no wildcard matches a first dot."""
+    parts, wanted = name.split("/"), pattern.split("/")
+    return len(parts) >= len(wanted) and all(
+        part == each or (fnmatchcase(part, each) and (part[0] != "." or each[0] == "."))
+        for part, each in zip(parts[-len(wanted) :], wanted, strict=True)
+    )
+
+
+def folders_above(name: str) -> Iterator[str]:
+    while name := parent_of(name):
+        yield name
+
+
+def parent_of(name: str) -> str:
+    return name.rpartition("/")[0]

@@ -1,0 +1,119 @@
+"""Pins the keys under which a manifest stores a built cell.
+
+The classes that a built cell is made of belong to four packages, and are free to change. These
+records are the format. A new field needs a default, and a renamed one keeps its key with
+`field(name=...)`.
+"""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class _StoredCompiler(Struct, frozen=True, kw_only=True):
+    """A compiler as the matrix names it."""
+
+    name: str
+    family: str | None = None
+    version: str | None = None
+    versions: str | None = None
+    program: str | None = None
+
+
+class _StoredAxes(Struct, frozen=True, kw_only=True):
+    """A cell of the matrix."""
+
+    id: str
+    axes: dict[str, str | int]
+    compiler: _StoredCompiler
+    included: bool = False
+
+
+class _StoredTerm(Struct, frozen=True, kw_only=True):
+    """One alternative of a rule's selector."""
+
+    pattern: str | None = None
+    specifier: str | None = None
+    alias: str | None = None
+
+
+class _StoredTestRule(Struct, frozen=True, kw_only=True):
+    """A `[[tests]]` rule."""
+
+    when: dict[str, tuple[_StoredTerm, ...]] = {}
+    gpus: int | None = None
+    launcher: tuple[str, ...] | None = None
+    timeout: float | None = None
+    run: bool | None = None
+    processes_per_gpu: int | None = None
+    serial: bool | None = None
+    split: bool | None = None
+    known_failure: str | None = None
+    allow_flaky: bool | None = None
+    env: dict[str, str] = {}
+
+
+class _StoredSuite(Struct, frozen=True, kw_only=True):
+    """A `[[pytest]]` suite."""
+
+    when: dict[str, tuple[_StoredTerm, ...]]
+    name: str
+    paths: tuple[str, ...]
+    arguments: tuple[str, ...]
+    pythonpath: tuple[str, ...]
+
+
+class _StoredCellDir(Struct, frozen=True, kw_only=True):
+    """A cell's directory, and the variables of the programs that run there."""
+
+    home: Path
+    source: Path
+    variables: dict[str, str] = {}
+
+
+class _StoredTarget(Struct, frozen=True, kw_only=True):
+    """A CMake target. Tests do not need its units, includes and links, which are left empty."""
+
+    name: str
+    type: str
+    artifact: Path | None
+    dependencies: tuple[str, ...]
+    units: tuple[()]
+    includes: frozenset[Path] = frozenset()
+    links: tuple[str, ...] = ()
+    launcher: tuple[str, ...] = ()
+
+
+class _StoredCodeModel(Struct, frozen=True, kw_only=True):
+    """What CMake said of the configured project."""
+
+    config: str
+    targets: dict[str, _StoredTarget]
+    cache: dict[str, str]
+    folders: tuple[Path, ...]
+
+
+class StoredBuiltCell(Struct, frozen=True, kw_only=True):
+    """A built cell as a manifest stores it. `BuiltCell` describes the fields."""
+
+    cell: _StoredAxes
+    facts: dict[str, tuple[str, str | None, str | None]]
+    rules: tuple[_StoredTestRule, ...]
+    tree: _StoredCellDir
+    inherited: dict[str, str]
+    project: _StoredCodeModel
+    error: str | None
+    fresh: tuple[Path, ...]
+    python: Path | None
+    suites: tuple[_StoredSuite, ...]
+    cannot_run: str
+    emulator: tuple[str, ...]
+    under_wine: bool
+    vector_isa: str | None
+    compilers: tuple[str, ...]
+    top: Path
+    original: Path
+    sources: str
+    secret_defines: dict[str, str] = {}
+    ignored: tuple[str, ...] = ()
+    libraries: Path | None = None

@@ -1,0 +1,102 @@
+"""Keeps the cache within its size limit, by removing the least recently used entries.
+
+An entry is a directory, such as a toolchain, a dependency or a cell's build. Runs that use it hold
+a shared lock on its `.use` file. That file's time is the last use, and its content is the entry's
+size, once that has been measured.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from threading import Event
+
+from harness.cache.layout import evictable_entries, use_file
+from harness.model.errors import UsageError
+from harness.system import locks
+from harness.system.files import cache_folder, move, remove_tree
+
+_DEFAULT_LIMIT = "50G"
+_UNITS = "KMGT"
+
+
+def limit() -> int:
+    """Return the cache's size limit in bytes, from HARNESS_CACHE_LIMIT or the default."""
+    text = os.getenv("HARNESS_CACHE_LIMIT") or _DEFAULT_LIMIT
+    found = re.fullmatch(rf"(\d+(?:\.\d+)?) ?([{_UNITS}])(?:I?B)?", text.strip().upper())
+    if not found:
+        raise UsageError(f"HARNESS_CACHE_LIMIT is '{text}'. Give a size such as 500M or 20G.")
+    return int(float(found[1]) * 1000 ** (1 + _UNITS.index(found[2])))
+
+
+def compiler_cache_limit() -> int:
+    """Return ccache's share of the size limit. ccache evicts its own objects."""
+    return limit() // 4
+
+
+def use(entry: Path, held: ExitStack, stop: Event, *, changing: bool = False) -> None:
+    """Protect an entry, which need not exist yet, from eviction until `held` closes.
+
+    With `changing`, the entry's size is measured again afterwards.
+    """
+    if entry.is_relative_to(cache_folder()):
+        held.enter_context(locks.hold(use_file(entry), stop, shared=True))
+        use_file(entry).touch()
+        if changing:
+            held.callback(forget_size, entry)
+
+
+def forget_size(entry: Path) -> None:
+    """Forget an entry's recorded size, so that it is measured again."""
+    if use_file(entry).exists():
+        use_file(entry).write_text("")
+
+
+def evict(*, before: float) -> list[Path]:
+    """Remove entries last used before the given time until the rest fit, and return them."""
+    entries = sorted((use_file(entry).stat().st_mtime, entry) for entry in evictable_entries())
+    sizes = {entry: _size(entry) for used, entry in entries if entry.exists()}
+    excess = sum(sizes.values()) - (limit() - compiler_cache_limit())
+    removed = []
+    for used, entry in entries:
+        is_due = excess > 0 and used < before and entry in sizes
+        with ExitStack() as held:
+            if is_due and locks.try_lock(use_file(entry), held):
+                discard(entry)
+                excess -= sizes[entry]
+                removed.append(entry)
+    return removed
+
+
+def _size(entry: Path) -> int:
+    """Return an entry's size, and record it without changing the time of last use."""
+    record = use_file(entry)
+    with suppress(ValueError):
+        return int(record.read_text())
+    size = size_of(entry)
+    used = record.stat()
+    record.write_text(str(size))
+    os.utime(record, ns=(used.st_atime_ns, used.st_mtime_ns))
+    return size
+
+
+def size_of(path: Path) -> int:
+    """Return the size in bytes of a file, or of all the files under a directory."""
+    return path.stat().st_size if path.is_file() else sum(_file_sizes(path))
+
+
+def _file_sizes(folder: Path) -> Iterator[int]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                yield Path(parent, name).lstat().st_size
+
+
+def discard(entry: Path) -> None:
+    """Remove an entry. Rename it first, so that a kill cannot leave half of it under its name."""
+    forget_size(entry)
+    remains = entry.with_name(f".{entry.name}.evicted")
+    remove_tree(remains)
+    move(entry, remains)
+    remove_tree(remains)

@@ -1,0 +1,46 @@
+"""The flag -C, which lets the command that reproduces a failure work from any directory."""
+
+import os
+from pathlib import Path
+
+import click
+
+from harness.model.errors import UsageError
+
+_HAS_MOVED = "harness.has_moved"
+
+
+def _change_folder(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
+    """Change to the directory, if it exists. A command from another machine may name any."""
+    if folder is None or context.resilient_parsing:
+        return
+    try:
+        os.chdir(folder)
+    except FileNotFoundError:
+        note = f"this machine has no {str(folder)!r}, so paths start in the current directory"
+        click.echo(f"note: -C: {note}", err=True)
+    except OSError as error:
+        raise UsageError(
+            f"-C: cannot enter {folder}: {error.strerror}. Give a directory."
+        ) from None
+    else:
+        os.environ["PWD"] = str(Path.cwd())
+        context.meta[_HAS_MOVED] = True
+
+
+starting_folder = click.option(
+    "-C",
+    "folder",
+    metavar="DIR",
+    type=click.Path(path_type=Path, readable=False),
+    callback=_change_folder,
+    is_eager=True,
+    expose_value=False,
+    help="Start in DIR, if this machine has it.",
+)
+
+
+def path_for_caller(path: str) -> str:
+    """Return a form of `path` that is valid in the directory where the user typed the command."""
+    context = click.get_current_context(silent=True)
+    return str(Path(path).absolute()) if context and context.meta.get(_HAS_MOVED) else path

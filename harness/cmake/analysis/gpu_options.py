@@ -1,0 +1,80 @@
+"""Whether a project always uses a backend or has a switch for it, and what to tell its user."""
+
+import re
+
+from harness.backends import BACKENDS
+from harness.backends.base import Backend
+from harness.cmake.analysis.scan import CMakeCommandCall, CMakeProjectScan
+from harness.cmake.introspect.fileapi import CMakeCodeModel
+from harness.model.matrix import Cell
+
+
+def always_uses_backend(survey: CMakeProjectScan, backend: Backend) -> bool:
+    """Return whether the project turns the backend on whatever its options say."""
+    return any(not call.conditions and not call.in_function for call in _uses(survey, backend))
+
+
+def backend_switch(survey: CMakeProjectScan, backend: Backend) -> str | None:
+    """Return the project's option that guards a command which turns the backend on."""
+    conditions = (each for call in _uses(survey, backend) for each in call.conditions)
+    names = [each[0] for each in conditions if len(each) == 1 and each[0] in survey.declared]
+    return next((n for n in names if _is_named_for(backend, n)), names[0] if names else None)
+
+
+def needs_a_gpu_backend(error: str, cell: Cell, survey: CMakeProjectScan) -> str | None:
+    """Return advice if CMake's error shows that the project needs another backend's SDK.
+
+    A cell has only its own backend's SDK, so it may fail to configure before it can be audited.
+    """
+    for backend in BACKENDS.values():
+        is_sure = not cell.backend.has_device_code and always_uses_backend(survey, backend)
+        pattern = backend.related_error if is_sure else backend.missing_tools_error
+        if backend is not cell.backend and pattern and re.search(pattern, error):
+            return (
+                f"the project enables {backend.title}, which a {cell.backend_kind} cell does not "
+                f"have. {way_off(survey, cell, backend)}"
+            )
+    return None
+
+
+def uses_toolkit(project: CMakeCodeModel, backend: Backend) -> bool:
+    """Return whether the project uses the backend's SDK, as one that compiles at run time does."""
+    entry, library = backend.sdk_cache_entries, backend.sdk_libraries
+    links = (link for target in project.targets.values() for link in target.links)
+    is_in_cache = any(entry and re.match(entry, name) for name in project.cache)
+    return is_in_cache or any(library and re.search(library, link) for link in links)
+
+
+def way_off(survey: CMakeProjectScan, cell: Cell, compiled: Backend) -> str:
+    """Return advice for a cell in which the project compiles another backend's device code."""
+    example = compiled.examples[0]
+    backend = f'Use a {compiled.title} backend, such as backend = "{example}" under [axes]'
+    switch = backend_switch(survey, compiled)
+    rule = switch and _rule(cell.backend, switch, "false")
+    return f"{backend}, or add {rule}." if rule else f"{backend}."
+
+
+def way_on(survey: CMakeProjectScan, backend: Backend) -> str:
+    """Return advice for a cell in which the project compiles none of the backend's device code."""
+    declared = survey.declared.items()
+    named = (name for name, each in declared if each.is_switch and _is_named_for(backend, name))
+    if switch := backend_switch(survey, backend) or min(named, key=len, default=None):
+        return f"Add {_rule(backend, switch, 'true')}."
+    rule = _rule(backend, "THAT_OPTION", "true")
+    return f"If an option turns its {backend.title} on, add {rule}."
+
+
+def _uses(survey: CMakeProjectScan, backend: Backend) -> list[CMakeCommandCall]:
+    pattern = backend.enabling_command
+    return [c for c in survey.own if pattern and re.search(pattern, f"{c.name}({c.text})")]
+
+
+def _is_named_for(backend: Backend, name: str) -> bool:
+    words = list(filter(None, name.upper().split("_")))
+    is_negative = not {"NO", "DISABLE", "WITHOUT"}.isdisjoint(words)
+    return not is_negative and any(re.fullmatch(backend.switch_words, word) for word in words)
+
+
+def _rule(backend: Backend, name: str, value: str) -> str:
+    when = f'when = {{ backend = "{backend.glob}" }}'
+    return f"an [[override]] with {when} and defines = {{ {name} = {value} }}"

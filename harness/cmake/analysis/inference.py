@@ -1,0 +1,126 @@
+"""Works out the defines that a project needs to be built as a cell, with its tests."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from harness.backends import BACKENDS, DEVICE_LANGUAGES
+from harness.cmake.analysis import variables
+from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.cmake.analysis.test_options import switches_for_tests
+from harness.model.matrix import Cell, InferredSetting, ProjectSettings
+from harness.model.versions import satisfies
+from harness.toolchains import BuildConfig, BuildSettings
+
+TURNS_TESTS_ON = "it turns the tests on"
+OLD_MINIMUM = InferredSetting(
+    key="defines",
+    name="CMAKE_POLICY_VERSION_MINIMUM",
+    value="3.5",
+    reason="the project asks for policies older than CMake 4 accepts",
+)
+# Nested builds and Python's build scripts read these from the environment.
+_EXPORTED = (OLD_MINIMUM.name, *(b.torch_variable for b in BACKENDS.values() if b.torch_variable))
+
+
+def infer_for_project(survey: CMakeProjectScan) -> Iterator[InferredSetting]:
+    """What holds in every cell."""
+    for name, value in switches_for_tests(survey).items():
+        yield InferredSetting(key="defines", name=name, value=value, reason=TURNS_TESTS_ON)
+    if any(satisfies(version, "<3.5") for version in survey.minimums):
+        yield OLD_MINIMUM
+    if variable := variables.likeliest(survey, variables.CXX_STANDARD):
+        reason = "the project takes its C++ standard from it"
+        yield InferredSetting(key="std_variable", value=variable, reason=reason)
+
+
+def of_backend(survey: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting]:
+    """Yield the project's own variables for the cell's GPU architectures."""
+    patterns, for_torch = cell.backend.architecture_variable, cell.backend.torch_variable
+    own = {}
+    if patterns and (variable := variables.likeliest(survey, patterns)):
+        own[variable] = variables.default_of_variable(variable, survey)
+    if for_torch and ("Torch" in survey.packages or for_torch in survey.text):
+        own[for_torch] = "0.0"
+    for name, example in own.items():
+        value = spelt_architectures(cell, like=example)
+        reason = "the project takes its GPU architectures from it"
+        yield InferredSetting(key="axis", name=name, value=value, reason=reason)
+
+
+def infer(
+    survey: CMakeProjectScan, project: ProjectSettings, recipe: BuildConfig
+) -> list[InferredSetting]:
+    """All but what the matrix, or its preset, says itself."""
+    chosen = recipe.settings.defines
+    found = [
+        *(each for each in infer_for_project(survey) if each.name not in recipe.preset.defines),
+        *of_backend(survey, recipe.cell),
+        *_device_standards(survey, recipe),
+        *_module_scanning(survey, recipe),
+    ]
+
+    def is_needed(each: InferredSetting) -> bool:
+        if each.key == "std_variable":
+            return bool(recipe.std) and not project.std_variable and each.value not in chosen
+        return each.name not in chosen
+
+    return [each for each in found if is_needed(each)]
+
+
+def as_part(
+    found: Sequence[InferredSetting],
+    survey: CMakeProjectScan,
+    project: ProjectSettings,
+    recipe: BuildConfig,
+) -> BuildSettings:
+    defines = {each.name: str(each.value) for each in found if each.name}
+    inferred = next((str(each.value) for each in found if each.key == "std_variable"), None)
+    if recipe.std and (name := project.std_variable or inferred):
+        prefix = re.match(r"(c|gnu)\+\+|cxx_std_|", variables.default_of_variable(name, survey))
+        defines[name] = f"{prefix[0] if prefix else ''}{recipe.std}"
+    # Code that a project fetches may use torch too.
+    if name := recipe.cell.backend.torch_variable:
+        defines.setdefault(name, spelt_architectures(recipe.cell, like="0.0"))
+    given = {**defines, **recipe.settings.defines}
+    return BuildSettings(
+        defines=defines,
+        env={name: given[name] for name in _EXPORTED if name in given},
+        withdrawn=tuple(_standards_set_by_project(survey)),
+    )
+
+
+def spelt_architectures(cell: Cell, *, like: str) -> str:
+    """Return the cell's architectures as one list, written as the example `like` is."""
+    separator = next((mark for mark in ";, " if mark in like), ";")
+    return separator.join(cell.backend.spell_architectures(cell.value("backend"), like))
+
+
+def _standards_set_by_project(survey: CMakeProjectScan) -> Iterator[str]:
+    """Yield CMake's variables for device standards in which the project's own choice stands."""
+    for language, backend in DEVICE_LANGUAGES.items():
+        name = f"CMAKE_{language}_STANDARD"
+        if backend.standard_may_lag and any((c.name, c.first) == ("set", name) for c in survey.own):
+            yield name
+
+
+def _device_standards(survey: CMakeProjectScan, recipe: BuildConfig) -> Iterator[InferredSetting]:
+    """Give the cell's standard to the project's own variable for each device language."""
+    for language, backend in DEVICE_LANGUAGES.items():
+        ours = recipe.defines.get(f"CMAKE_{language}_STANDARD")
+        if not ours or not (name := variables.likeliest(survey, variables.standard_of(language))):
+            continue
+        if backend.standard_may_lag and (default := variables.default_of_variable(name, survey)):
+            reason = f"{name} is the project's own, and stays at its default"
+            yield InferredSetting(key=f"{language} standard", value=default, reason=reason)
+        # A variable that holds the C++ standard too is set already.
+        elif name not in variables.own_variables(survey, variables.CXX_STANDARD):
+            reason = f"the project takes its {language} standard from it"
+            yield InferredSetting(key="axis", name=name, value=ours, reason=reason)
+
+
+def _module_scanning(survey: CMakeProjectScan, recipe: BuildConfig) -> Iterator[InferredSetting]:
+    scans = (recipe.std or 0) >= 20 and any(satisfies(v, ">=3.28") for v in survey.minimums)
+    name = "CMAKE_CXX_SCAN_FOR_MODULES"
+    if scans and name not in recipe.defines and not re.search(r"CXX_\w*MODULE", survey.text):
+        reason = "the project declares no module, and scanning for them defeats the compiler cache"
+        yield InferredSetting(key="defines", name=name, value="OFF", reason=reason)

@@ -1,0 +1,75 @@
+"""Works out what a project needs of its host, for planning: packages, libraries and presets."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.cmake.analysis.presets import read_preset
+from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.model.matrix import DeclaredDependency, InferredSetting, Matrix, ProjectRequirements
+from harness.toolchains import PYTHON_PACKAGES, PlanningHost, backend_toolchain, find_python_package
+
+
+def with_project_requirements(
+    matrix: Matrix, survey: CMakeProjectScan, host: PlanningHost
+) -> Matrix:
+    """The matrix, with what it leaves to inference filled in."""
+    project, found = matrix.project, []
+    program, packages = _python_packages(matrix, survey, host)
+    if packages and not project.python:
+        reason = "it is the first Python on PATH, and has the packages that the project looks for"
+        found.append(InferredSetting(key="python", value=str(program), reason=reason))
+        project = replace(project, python=program)
+    for name in packages:
+        reason = "the project looks for this package, and the interpreter has it"
+        found.append(InferredSetting(key=f"dependencies.{name}.python", value=name, reason=reason))
+    for kind in dict.fromkeys(cell.backend_kind for cell in matrix.cells):
+        inferred = backend_toolchain(kind).infer(project, survey.text)
+        keys: dict[str, Any] = {each.key: each.value for each in inferred}
+        found, project = found + inferred, replace(project, **keys)
+    presets = {rule.preset for rule in matrix.overrides if rule.preset}
+    return replace(
+        matrix,
+        project=project,
+        dependencies=(
+            *matrix.dependencies,
+            *(DeclaredDependency(name=n, python=n) for n in packages),
+        ),
+        needs=ProjectRequirements(
+            googletest=_googletest(survey),
+            presets={name: read_preset(project.source, name) for name in presets},
+            inferred=tuple(found),
+            cmake_text=survey.text,
+        ),
+    )
+
+
+def _python_packages(
+    matrix: Matrix, survey: CMakeProjectScan, host: PlanningHost
+) -> tuple[Path | None, list[str]]:
+    declared = {each.python or each.name.lower() for each in matrix.dependencies}
+    defined = {name for rule in matrix.overrides for name in rule.defines}
+    wanted = [
+        name
+        for package, name in PYTHON_PACKAGES.items()
+        if package in survey.packages
+        and name not in declared
+        and defined.isdisjoint({f"{package}_DIR", f"{package}_ROOT"})
+    ]
+    on_path = shutil.which("python3")
+    program = matrix.project.python or (Path(on_path).absolute() if on_path else None)
+    return program, [
+        name for name in wanted if program and find_python_package(program, name, host)
+    ]
+
+
+def _googletest(survey: CMakeProjectScan) -> str | None:
+    if any(name.lower() in ("gtest", "gmock", "googletest") for name in survey.packages):
+        return "package"
+    if re.search(r"FIND_PACKAGE_ARGS.*GTest|(pkg_\w+|find_library)\(.*\bgtest", survey.text):
+        return "package"
+    brings_its_own = re.search(r"(?i)googletest|add_(library|subdirectory)\(\S*gtest", survey.text)
+    links = re.search(r"link_libraries\(.*\b(gtest|gmock)(_main)?\b", survey.text)
+    return "name" if links and not brings_its_own else None

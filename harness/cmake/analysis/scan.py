@@ -1,0 +1,354 @@
+"""Scans a project's CMake files without running them.
+
+The scan follows `add_subdirectory` and `include` through every branch, and keeps the project's own
+commands apart from those of the projects that it vendors.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from harness.cmake.analysis.parser import parse_cmake_commands
+from harness.system.files import digest, relative
+
+_VENDORED = re.compile(
+    r"(third|3rd)[-_]?party(libs)?|vendor(ed)?|ext|extern(als?)?|_?deps|dependencies|contrib"
+    r"|submodules|subprojects|(googletest|gtest|gmock|catch2|doctest)([-_.]?(release-)?[\d.]+)?",
+    re.IGNORECASE,
+)
+_OWN_FOLDER = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
+_SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
+_LICENCES = ("LICEN[CS]E*", "COPYING*")
+_DEEPEST = 100
+_LONGEST_VALUE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class CMakeCommandCall:
+    """One command in a CMake file, with the conditions under which it runs."""
+
+    name: str
+    arguments: tuple[str, ...]
+    """These are as written, but with the start of a name such as `${PROJECT_NAME}_TESTS` expanded.
+    """
+    conditions: tuple[tuple[str, ...], ...] = ()
+    """These come from the enclosing `if`s, across files. That of an `else` begins with `ELSE`."""
+    in_function: bool = False
+    vendored: Path | None = None
+    """If the command belongs to a vendored project, this is that project's directory."""
+
+    @property
+    def first(self) -> str:
+        """Return the first argument, or an empty string."""
+        return self.arguments[0] if self.arguments else ""
+
+    @property
+    def text(self) -> str:
+        """Return the arguments, joined by spaces."""
+        return " ".join(self.arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheVariableDeclaration:
+    """A cache variable that a project declares with `option` or `set(... CACHE ...)`."""
+
+    default: str
+    help: str = ""
+    is_switch: bool = False
+    needs: tuple[str, ...] = ()
+    """A dependent option depends on these variables."""
+
+
+@dataclass(kw_only=True)
+class CMakeProjectScan:
+    """The result of scanning a project's CMake files without running them."""
+
+    source: Path
+    name: str = ""
+    calls: list[CMakeCommandCall] = field(default_factory=list)
+    files: dict[Path, str] = field(default_factory=dict)
+    outside: set[Path] = field(default_factory=set)
+    """The files name these paths outside the source directory."""
+    may_lead_elsewhere: bool = False
+    """If true, some path with `..` in it has a part that only running CMake would give."""
+    vendored: set[Path] = field(default_factory=set)
+    """These are the directories of vendored projects."""
+    minimums: list[str] = field(default_factory=list)
+    """The project, or one that it vendors, asks for the policies of these CMake versions."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Return a digest of all the commands."""
+        return digest(self.text)
+
+    @cached_property
+    def own(self) -> list[CMakeCommandCall]:
+        """Return the project's own commands, without those of vendored projects."""
+        return [call for call in self.calls if not call.vendored]
+
+    @cached_property
+    def declared(self) -> dict[str, CacheVariableDeclaration]:
+        """Return the cache variables that the project itself declares."""
+        return dict(_declarations(reversed(self.own)))
+
+    @cached_property
+    def declared_by_others(self) -> set[str]:
+        """Return the cache variables that only vendored projects declare."""
+        theirs = _declarations(call for call in self.calls if call.vendored)
+        return {name for name, _ in theirs} - self.declared.keys()
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        """Return the names that stand before a slash in the arguments of the commands."""
+        words = (word for call in self.calls if call.name != "message" for word in call.arguments)
+        return {name for word in words for name in word.split("/")[:-1]}
+
+    @cached_property
+    def packages(self) -> set[str]:
+        """Return what the project, or one that it vendors, looks for with `find_package`."""
+        return {call.first for call in self.calls if call.name == "find_package"}
+
+    @cached_property
+    def text(self) -> str:
+        """Return the text of every command, without the comments."""
+        return "\n".join(f"{call.name}({call.text})" for call in self.calls)
+
+    def with_cache(self, cache: Mapping[str, str]) -> "CMakeProjectScan":
+        """Return the scan with the project's own variables that only CMake's cache revealed."""
+        prefix = re.compile("[-_]?".join(normalise_project_name(self.name)) + "_", re.IGNORECASE)
+        known = {*self.declared, *self.declared_by_others}
+        if not (new := [name for name in cache if prefix.match(name) and name not in known]):
+            return self
+        calls = [
+            CMakeCommandCall(name="set", arguments=(n, cache[n], "CACHE", "STRING", ""))
+            for n in new
+        ]
+        return replace(
+            self, calls=self.calls + calls + [CMakeCommandCall(name="if", arguments=tuple(new))]
+        )
+
+
+def is_vendored_path(folder: Path, project: str) -> bool:
+    """Say whether a directory's path suggests vendored code.
+
+    A part that matches the project's name does not count, since others may vendor this project.
+    """
+    parts = (part for part in folder.parts if not project.lower().startswith(part.lower()))
+    return any(map(_VENDORED.fullmatch, parts))
+
+
+def has_licence(folder: Path) -> bool:
+    """Say whether the directory has a licence file, as the top of a project does."""
+    return any(any(folder.glob(name)) for name in _LICENCES)
+
+
+def normalise_project_name(name: str) -> str:
+    """Return the name in upper case, with only its letters and digits."""
+    return re.sub(r"[^A-Z0-9]", "", name.upper())
+
+
+def _declarations(
+    calls: Iterator[CMakeCommandCall],
+) -> Iterator[tuple[str, CacheVariableDeclaration]]:
+    for call in calls:
+        words = (*call.arguments, "", "", "")
+        if call.name in ("option", "cmake_dependent_option"):
+            needs = tuple(re.findall(r"(?:^|;|AND )\s*(\w+)", words[3]))
+            default = words[2] or "OFF"
+            yield (
+                words[0],
+                CacheVariableDeclaration(
+                    default=default, help=words[1], is_switch=True, needs=needs
+                ),
+            )
+        elif call.name == "set" and "CACHE" in words[1:] and "FORCE" not in words:
+            at = words.index("CACHE", 1)
+            default, kind, about = ";".join(words[1:at]), words[at + 1], words[at + 2]
+            if kind != "INTERNAL":
+                yield (
+                    words[0],
+                    CacheVariableDeclaration(default=default, help=about, is_switch=kind == "BOOL"),
+                )
+
+
+def scan_cmake_project(source: Path, script: Path | None = None) -> CMakeProjectScan:
+    """Scan the project in `source`, or else only one script and the files that it includes."""
+    found = CMakeProjectScan(source=source)
+    names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), source.as_posix())
+    names |= {"CMAKE_CURRENT_LIST_DIR": script.parent.as_posix()} if script else {}
+    _CMakeFileReader(found, names, CMakeCommandCall(name="", arguments=())).read(
+        script or source / "CMakeLists.txt"
+    )
+    return found
+
+
+@dataclass
+class _CMakeFileReader:
+    """A reader that adds the commands of one CMake file to a scan."""
+
+    found: CMakeProjectScan
+    variables: dict[str, str]
+    around: CMakeCommandCall
+    """This command led to the file."""
+    depth: int = 0
+    loops: dict[str, list[str]] = field(default_factory=dict)
+    """These are the values that each variable of a plain `foreach` takes."""
+
+    def read(self, file: Path) -> None:
+        """Add the file's commands, and those of the files that it leads to."""
+        file = Path(os.path.normpath(file))
+        if file in self.found.files or self.depth > _DEEPEST or not os.path.isfile(file):  # noqa: PTH113
+            return
+        try:
+            self.found.files[file] = text = file.read_bytes().decode("utf-8-sig", "replace")
+        except OSError:
+            return
+        passed, functions = list(self.around.conditions), int(self.around.in_function)
+        branches: list[tuple[str, ...]] = []
+        for name, written in parse_cmake_commands(text):
+            arguments = tuple(self._expanded(word, r"(?=_)") for word in written)
+            ended = branches.pop() if name in ("elseif", "else", "endif") and branches else ()
+            functions += (name in ("function", "macro")) - (name in ("endfunction", "endmacro"))
+            call = CMakeCommandCall(
+                name=name,
+                arguments=arguments,
+                conditions=(*passed, *branches),
+                in_function=functions > 0,
+                vendored=self.around.vendored,
+            )
+            self.found.calls.append(call)
+            self._follow(call, file)
+            if name in ("if", "elseif"):
+                branches.append(arguments)
+            elif name == "else":
+                branches.append(("ELSE", *ended))
+            elif name == "return" and not functions and _is_a_guard(branches):
+                passed.append(branches[0][1:])
+
+    def _expanded(self, text: str, followed_by: str = "") -> str:
+        pattern = r"\$\{(\w+)\}" + followed_by
+        return re.sub(pattern, lambda found: self.variables.get(found[1], found[0]), text)
+
+    def _in_every_iteration(self, word: str) -> list[str]:
+        """Return a word as it reads in each iteration of the loop whose variable it uses."""
+        name = next((name for name in self.loops if f"${{{name}}}" in word), None)
+        return [word.replace(f"${{{name}}}", each) for each in self.loops[name]] if name else [word]
+
+    def _follow(self, call: CMakeCommandCall, file: Path) -> None:
+        words = [self._expanded(word) for word in call.arguments]
+        here = Path(self.variables["CMAKE_CURRENT_SOURCE_DIR"])
+        self._note_outside_paths(
+            [each for word in words for each in self._in_every_iteration(word)], here
+        )
+        if call.name == "foreach" and words and not {"IN", "RANGE"}.intersection(words):
+            self.loops[words[0]] = ";".join(words[1:]).split(";")
+        if not words:
+            return
+        self._track(call.name, words, here)
+        if (
+            call.name == "add_subdirectory"
+            and self.found.source / "CMakeLists.txt" in self.found.files
+        ):
+            # A name that only running would give, as in a loop, may be any of the directories.
+            pattern = re.sub(r"\$\{.*\}", "*", words[0])
+            unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
+            with suppress(ValueError, OSError):
+                for folder in sorted(here.glob(pattern)) if unknown else [here / words[0]]:
+                    self._enter(Path(os.path.normpath(folder)), call)
+        elif call.name == "include":
+            modules = self.variables.get("CMAKE_MODULE_PATH", "").split(";")
+            for path in [here / words[0], *(here / m / f"{words[0]}.cmake" for m in modules)]:
+                self.variables["CMAKE_CURRENT_LIST_DIR"] = path.parent.as_posix()
+                _CMakeFileReader(self.found, self.variables, call, self.depth + 1).read(path)
+            self.variables["CMAKE_CURRENT_LIST_DIR"] = file.parent.as_posix()
+        elif call.name in ("cmake_minimum_required", "cmake_policy") and words[0] == "VERSION":
+            self.found.minimums += re.findall(r"\d+\.\d+", "".join(words[1:2]).split("...")[-1])[:1]
+
+    def _track(self, command: str, words: list[str], here: Path) -> None:
+        """Remember the values that a command gives to variables, where they are plain."""
+        values: dict[str, str] = {}
+        match [command, *words]:
+            case ["project", name, *_]:
+                self.found.name = self.found.name or name
+                values = {"PROJECT_NAME": name, "CMAKE_PROJECT_NAME": self.found.name}
+                values |= dict.fromkeys(
+                    ("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"), here.as_posix()
+                )
+            case ["set", name, *rest]:
+                values[name] = ";".join(rest[: rest.index("CACHE")] if "CACHE" in rest else rest)
+            case ["list", "APPEND" | "PREPEND" | "INSERT", "CMAKE_MODULE_PATH" as name, *rest]:
+                values[name] = ";".join([self.variables.get(name, ""), *rest])
+            case ["string", "TOUPPER", text, name]:
+                values[name] = text.upper()
+            case ["get_filename_component", name, path, "DIRECTORY" | "PATH", *_]:
+                values[name] = f"{path}/.."
+            case ["cmake_path", "GET", path, "PARENT_PATH", name] if path in self.variables:
+                values[name] = f"{self.variables[path]}/.."
+            case ["get_filename_component", name, path, "ABSOLUTE" | "REALPATH", *_]:
+                values[name] = (here / path).as_posix()
+        self.variables |= {n: v for n, v in values.items() if len(v) < _LONGEST_VALUE}
+
+    def _note_outside_paths(self, words: list[str], here: Path) -> None:
+        source = self.found.source
+        for item in (part for each in words if ".." in each for part in each.split(";")):
+            word = re.sub(r"^\$<BUILD_INTERFACE:(.*)>$", r"\1", item)
+            self.found.may_lead_elsewhere |= "$" in word and ".." in word.split("/")
+            if "$" in word or (Path(word).anchor and not word.startswith(source.as_posix())):
+                continue
+            # In a pattern for file(GLOB), only the directory before any wildcard counts.
+            path = Path(os.path.normpath(here / re.sub(r"[^/]*[*?].*", "", word)))
+            if not path.is_relative_to(source) and os.path.exists(path):  # noqa: PTH110
+                self.found.outside.add(path)
+
+    def _enter(self, folder: Path, call: CMakeCommandCall) -> None:
+        source, name = self.found.source, self.found.name
+        by_path = is_vendored_path(Path(relative(folder, source)), name)
+        if by_path or (self._has_another_name(folder) and _has_another_owner(folder, source)):
+            self.found.vendored.add(folder)
+            call = replace(call, vendored=call.vendored or folder)
+        variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, folder.as_posix())
+        _CMakeFileReader(self.found, variables, call, self.depth + 1).read(
+            folder / "CMakeLists.txt"
+        )
+
+    def _has_another_name(self, folder: Path) -> bool:
+        """Say whether the directory declares a project whose name is unrelated to the top one's."""
+        inner = _project_name(folder)
+        if not inner or _OWN_FOLDER.fullmatch(folder.name) or "$" in inner:
+            return False
+        ours, theirs = normalise_project_name(self.found.name), normalise_project_name(inner)
+        return not (
+            theirs.startswith((ours, ours.removeprefix("LIB") or ours)) or theirs.endswith(ours)
+        )
+
+
+def _has_another_owner(folder: Path, source: Path) -> bool:
+    """Say whether the directory has its own repository, or a licence other than the project's."""
+    return (folder / ".git").exists() or bool(_licences(folder) - _licences(source))
+
+
+def _licences(folder: Path) -> set[bytes]:
+    files = (file for pattern in _LICENCES for file in folder.glob(pattern))
+    return {
+        file.read_bytes() if os.access(file, os.R_OK) and file.is_file() else b"" for file in files
+    }
+
+
+def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:
+    """Say whether this is `if(NOT X) return() endif()`, after which the file needs X."""
+    return [condition[:-1] for condition in branches] == [("NOT",)]
+
+
+def _project_name(folder: Path) -> str | None:
+    with suppress(OSError):
+        file = folder / "CMakeLists.txt"
+        text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
+        return next(
+            (words[0] for name, words in parse_cmake_commands(text) if name == "project" and words),
+            None,
+        )
+    return None

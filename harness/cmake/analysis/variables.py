@@ -1,0 +1,97 @@
+"""Finds a project's own variables for its standards and its GPU architectures."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from harness.backends import DEVICE_LANGUAGES
+from harness.backends.base import CMakeVariablePatterns
+from harness.cmake.analysis.parser import referenced_variables
+from harness.cmake.analysis.scan import CMakeProjectScan
+
+_REFERENCE = r"\$\{(\w+)\}"
+_STANDARD = r"((c|gnu)\+\+|cxx_std_)?(98|11|14|17|2[0-9a-c])"
+
+CXX_STANDARD = CMakeVariablePatterns(
+    cmake="CMAKE_CXX_STANDARD",
+    uses=r"CXX_STANDARD |cxx_std_|[-/]std[=:](?:c\+\+|gnu\+\+)?",
+    names=r"(.*_)?(CXX|CPP)_?(STANDARD|STD|DIALECT)(_VERSION)?",
+    values=rf"({_STANDARD})?",
+)
+
+
+def standard_of(language: str) -> CMakeVariablePatterns:
+    """Return the patterns of a project's variable for the standard of a device language."""
+    return CMakeVariablePatterns(
+        cmake=f"CMAKE_{language}_STANDARD",
+        uses=f"{language}_STANDARD |{language.lower()}_std_",
+        names=rf"(.*_)?{language}_(STANDARD|STD)",
+        values=rf"({_STANDARD})?",
+    )
+
+
+def own_variables(survey: CMakeProjectScan, patterns: CMakeVariablePatterns) -> list[str]:
+    """Those that a define can set, the likeliest first."""
+    scores: Counter[str] = Counter()
+    for call in survey.own:
+        for used in re.findall(f"(?:{patterns.uses}){_REFERENCE}", call.text):
+            for name in _origins(used, survey, [used]):
+                # CMake's own variable reaches every target, where a property reaches one.
+                scores[name] += 100 if call.first == patterns.cmake else 1
+    for name in survey.declared:
+        if re.fullmatch(patterns.names, name.upper()):
+            scores[name] += 0
+    found = {name: default_of_variable(name, survey) for name, _ in scores.most_common()}
+    return [
+        name
+        for name, default in found.items()
+        if not name.startswith("CMAKE_")
+        and (name in survey.declared or _sounds_like(name, patterns, survey))
+        and ("$" in default or re.fullmatch(patterns.values, default))
+        and (
+            patterns is not CXX_STANDARD or not re.search("|".join(DEVICE_LANGUAGES), name.upper())
+        )
+    ]
+
+
+def likeliest(survey: CMakeProjectScan, patterns: CMakeVariablePatterns) -> str | None:
+    return next(iter(own_variables(survey, patterns)), None)
+
+
+def default_of_variable(name: str, survey: CMakeProjectScan) -> str:
+    if name in survey.declared:
+        return survey.declared[name].default
+    return next(
+        (";".join(c.arguments[1:]) for c in survey.own if c.name == "set" and c.first == name), ""
+    )
+
+
+def _sounds_like(name: str, patterns: CMakeVariablePatterns, survey: CMakeProjectScan) -> bool:
+    """Whether a variable that is never declared is for the user, and not a function's own."""
+    outside = (c for c in survey.own if not c.in_function and name in referenced_variables(c.text))
+    return bool(re.fullmatch(patterns.names, name.upper()) or any(outside)) and name[0].isalpha()
+
+
+def _origins(name: str, survey: CMakeProjectScan, seen: Sequence[str]) -> Iterator[str]:
+    """The variable, if a define would hold; else those that it takes its value from."""
+    sources = [
+        call
+        for call in survey.own
+        if (call.name in ("set", "foreach") and call.first == name)
+        or (call.name == "string" and call.first == "REPLACE" and call.arguments[3:4] == (name,))
+    ]
+    # `if(NOT DEFINED X)` guards a default, and `set(X ${X})` keeps the value.
+    overwriting = [
+        call
+        for call in sources
+        if name not in referenced_variables(call.text)
+        and not any(name in " ".join(condition) for condition in call.conditions)
+    ]
+    if name in survey.declared or not overwriting:
+        yield name
+        return
+    for call in overwriting:
+        lists = call.arguments[3:] if call.arguments[1:3] == ("IN", "LISTS") else ()
+        for other in (*referenced_variables(call.text), *lists):
+            if other not in seen and len(seen) < 5:
+                yield from _origins(other, survey, [*seen, other])

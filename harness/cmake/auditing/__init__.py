@@ -1,0 +1,1 @@
+"""Checks that a configured build really is what its cell says."""

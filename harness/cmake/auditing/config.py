@@ -1,0 +1,77 @@
+"""Checks that a build has its cell's config, and notes where `assert()` is unexpectedly off."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.cmake.auditing.deviations import AuditDeviation, deviation_by_majority
+from harness.cmake.configure import injected_scripts
+from harness.cmake.introspect.fileapi import CMakeCodeModel, TranslationUnit
+from harness.model.results import first_few
+from harness.toolchains import BuildConfig
+
+_CONFIGS = ("RelWithDebInfo", "MinSizeRel", "Release", "Debug")
+_ONE_CONFIG = "Keep the project and the defines from setting CMAKE_BUILD_TYPE, or drop the axis."
+
+
+def audit_project_config(project: CMakeCodeModel, recipe: BuildConfig) -> Iterator[AuditDeviation]:
+    """Check the config that CMake reports for the whole project."""
+    wanted = recipe.cell.value("config")
+    if project.config.lower() == wanted.lower():
+        return
+    text = f"built as {project.config or 'no config'}, not {wanted}"
+    if "config" in recipe.cell.axes:
+        yield AuditDeviation(f"the project would be {text}. {_ONE_CONFIG}")
+    else:
+        yield AuditDeviation(text, fatal=False)
+
+
+def audit_directory_configs(
+    units: Sequence[TranslationUnit],
+    project: CMakeCodeModel,
+    recipe: BuildConfig,
+    survey: CMakeProjectScan,
+) -> Iterator[AuditDeviation]:
+    """Check for directories that set a build type of their own, which only their flags show."""
+
+    def config(unit: TranslationUnit) -> str:
+        given = {n: project.cache.get(f"CMAKE_{unit.language}_FLAGS_{n.upper()}") for n in _CONFIGS}
+        found = [name for name, flags in given.items() if flags and f" {flags} " in unit.flags]
+        # Debug's flags are only -g, which a project may add to any config.
+        is_unclear = not found or (found == ["Debug"] and " -O" in unit.flags)
+        return project.config if is_unclear or project.config in found else found[0]
+
+    if any(call.name == "set" and call.first == "CMAKE_BUILD_TYPE" for call in survey.own):
+        yield from audit_unit_configs(units, config, recipe, _ONE_CONFIG)
+
+
+def audit_unit_configs(
+    units: Sequence[TranslationUnit],
+    config: Callable[[TranslationUnit], str],
+    recipe: BuildConfig,
+    remedy: str,
+) -> Iterator[AuditDeviation]:
+    """Check the config of each source, if the cell names one."""
+    wanted = recipe.cell.value("config")
+
+    def shown(unit: TranslationUnit) -> str:
+        name = wanted if config(unit).lower() == wanted.lower() else config(unit)
+        return f"config {name}" if name else "no config"
+
+    if "config" in recipe.cell.axes:
+        yield from deviation_by_majority(units, shown, f"config {wanted}", remedy)
+
+
+def audit_assertions(
+    units: Sequence[TranslationUnit], recipe: BuildConfig
+) -> Iterator[AuditDeviation]:
+    """Note the targets in which `assert()` is off, although the user has named no config."""
+
+    def is_off(unit: TranslationUnit) -> bool:
+        return re.findall(r"\s[-/]([DU]) ?NDEBUG\b", unit.flags)[-1:] == ["D"]
+
+    if injected_scripts.keeps_assertions(recipe) and (off := list(filter(is_off, units))):
+        targets = first_few(list(dict.fromkeys(unit.target for unit in off)))
+        yield AuditDeviation(
+            f"assert() is off in {targets}, for which NDEBUG is defined", fatal=False
+        )

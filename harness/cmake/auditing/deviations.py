@@ -1,0 +1,34 @@
+"""The audit's findings, and its rule for sources that are compiled differently from each other."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from harness.cmake.introspect.fileapi import TranslationUnit
+from harness.model.results import first_few
+
+
+@dataclass(frozen=True)
+class AuditDeviation:
+    """One way in which a build is not what its cell says. A fatal one is a mismatch."""
+
+    text: str
+    fatal: bool = True
+
+
+def deviation_by_majority(
+    units: Sequence[TranslationUnit],
+    found: Callable[[TranslationUnit], str],
+    wanted: str,
+    remedy: str,
+) -> Iterator[AuditDeviation]:
+    """Yield a deviation if any unit is not as wanted. It is fatal if more than half are not."""
+    if others := [unit for unit in units if found(unit) != wanted]:
+        commonest = Counter(map(found, others)).most_common(1)[0][0]
+        targets = list(dict.fromkeys(unit.target for unit in others))
+        text = (
+            f"{len(others)} of {len(units)} sources are compiled with {commonest}, not {wanted} "
+            f"(in {first_few(targets)})"
+        )
+        fatal = 2 * len(others) > len(units)
+        yield AuditDeviation(f"{text}. {remedy}" if fatal else text, fatal)

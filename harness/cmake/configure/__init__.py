@@ -1,0 +1,1 @@
+"""Configures a cell with CMake, unless none of the inputs has changed."""

@@ -1,0 +1,285 @@
+"""Configures a cell from nothing, unless it can show that CMake would do the same as last time."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from threading import Event
+
+from msgspec import structs
+
+from harness.cache import eviction, layout
+from harness.cmake.analysis import inference
+from harness.cmake.analysis.test_options import vendored_switches
+from harness.cmake.cell_dir import CellDirectory, ConfigureStamp
+from harness.cmake.configure import injected_scripts, invoke, missed_files
+from harness.cmake.configure.invoke import ConfigureResult
+from harness.cmake.introspect import fileapi
+from harness.cmake.introspect.fileapi import CMakeCodeModel
+from harness.cmake.introspect.vendored import OwnSourceFilter
+from harness.cmake.ninja import launchers
+from harness.cmake.reuse import configure_inputs, environment
+from harness.cmake.reuse.checkpoint import (
+    CONFIGURED,
+    SOURCES_INPUT,
+    BuildTreeCheckpoint,
+    CheckpointStore,
+)
+from harness.cmake.reuse.outside_files import FileStates, UnknownInputs, states_after
+from harness.cmake.workspace import permissions, safe_paths
+from harness.cmake.workspace.source_copy import SourceCopy
+from harness.cmake.workspace.sources import ProjectSources
+from harness.model.matrix import InferredSetting, OverrideRule
+from harness.system.files import digest, relative
+from harness.system.verbose import VERBOSE_LOG, log_decision
+from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, MissingDependencyHint
+
+_TRIES = 3
+_OUTSIDE_FILES_HINT = BuildSettings(
+    lacks=(
+        MissingDependencyHint(
+            pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
+            reason=(
+                "a cell builds from a copy of the source directory. If the project needs files "
+                "from outside it, set root under [project] to a directory that holds both."
+            ),
+            certain=False,
+        ),
+    )
+)
+
+
+class CellConfigurator:
+    """The configure step of one cell, which runs CMake only if an input may have changed.
+
+    `tree`, `recipe`, `inferred` and `checkpoint` are those of the last call of `configure`.
+    """
+
+    def __init__(
+        self,
+        home: Path,
+        sources: ProjectSources,
+        recipe: BuildConfig,
+        compilers: Sequence[CompilerIdentity],
+    ) -> None:
+        self.sources = sources
+        self.compilers = compilers
+        if sources.snapshot.is_private:
+            for folder in (
+                home,
+                layout.scans(sources.project.source),
+                layout.compiler_cache(),
+            ):
+                permissions.make_private(folder)
+        self.view = None if sources.project.in_place else SourceCopy(home, sources.snapshot)
+        self.tree = CellDirectory(
+            home=home, source=self.view.source if self.view else sources.project.source
+        )
+        top = self.view.folder if self.view else sources.snapshot.top
+        self.owner = OwnSourceFilter(self.tree, sources.survey, top)
+        self.checkpoints = CheckpointStore(home, self.view)
+        self.checkpoint = BuildTreeCheckpoint(key="")
+        self._remarks = safe_paths.location_remarks(home)
+        self._base = replace(recipe, preset=self._in_source_copy(recipe.preset)).plus(
+            launchers.launcher_settings(),
+            injected_scripts.forced_standard_settings(
+                recipe.std if sources.project.force_std else None
+            ),
+            injected_scripts.assertion_settings(recipe),
+            nested := injected_scripts.nested_assertion_settings(recipe, sources.survey),
+            injected_scripts.cross_prefix_settings(recipe),
+            _OUTSIDE_FILES_HINT if self.view else BuildSettings(),
+            BuildSettings(lacks=self._remarks.lacks),
+        )
+        self._not_for_cmake = dict.fromkeys(nested.env, "")
+        """These variables are meant for nested builds alone, so the cell's own CMake sees them
+        empty.
+        """
+        # What an earlier run learnt from other CMake files may no longer be true.
+        stamp = self.tree.stamp
+        self._stamp = (
+            stamp if stamp.scripts == sources.scripts else ConfigureStamp(scripts=sources.scripts)
+        )
+        self.recipe = self._base
+        self.survey = sources.survey
+        self.inferred: list[InferredSetting] = []
+
+    @property
+    def notes(self) -> list[str]:
+        """Return what the user should be told about how the cell was configured."""
+        notes = [*self._remarks.notes]
+        if beyond := self.sources.snapshot.beyond:
+            names = ", ".join(relative(path, self.survey.source) for path in beyond[:5])
+            notes.append(
+                f"inferred that the project also needs {names}. "
+                "To say so yourself, set root under [project]."
+            )
+        given = {*self.recipe.settings.defines, self.sources.project.std_variable}
+        for folder, switches in vendored_switches(self.survey).items():
+            if theirs := [name for name in switches if name not in given]:
+                notes.append(
+                    f"inferred that {relative(folder, self.survey.source)} is another project, "
+                    f"and left {', '.join(theirs[:5])} off"
+                )
+        notes += injected_scripts.vendored_tests_off(self.inferred, self.survey).notes
+        if unused := [name for name in self._stamp.unused if name in given]:
+            notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
+        if self.view and self.view.overtaken:
+            changed = self.view.overtaken[0]
+            notes.append(f"{changed} was changed during the run, so cells may differ in that file")
+        return notes
+
+    def configure(
+        self,
+        variables: Mapping[str, str],
+        log: Callable[[str], None],
+        stop: Event,
+        *,
+        trusted: str | None = None,
+    ) -> CMakeCodeModel | str:
+        """Configure the cell. Return CMake's model of the project, or the first error.
+
+        `trusted` is the id of a checkpoint that this same command took, which needs no evidence.
+        CMake is run again if its output shows a setting that the static scan of its files missed.
+        """
+        for _ in range(_TRIES):
+            self._infer()
+            key, inputs = self._key_and_inputs()
+            if last := self.checkpoints.load(CONFIGURED):
+                is_trusted = last.id == trusted and last.key == key
+                if is_trusted or not (why := self.checkpoints.why_outdated(last, key, inputs)):
+                    log_decision(log, "Nothing that CMake reads has changed, so it was not run.")
+                    self.checkpoint = last
+                    return fileapi.read_code_model(self.tree)
+                log_decision(log, f"The build tree is made again, because {why}.")
+            else:
+                VERBOSE_LOG.debug("The cell has no earlier configure, so it is configured afresh.")
+            ended = self._run_cmake(variables, log, stop)
+            if ended.error and ended.refused_old_policies and not self._stamp.old_policies:
+                self._stamp = structs.replace(self._stamp, old_policies=True)
+                continue
+            if ended.error:
+                return ended.error
+            project = fileapi.read_code_model(self.tree)
+            self._stamp = structs.replace(self._stamp, unused=ended.unused)
+            has_learnt = self._learn(project.cache)
+            self.tree.save_stamp(self._stamp)
+            if not has_learnt:
+                break
+        return project
+
+    def lead_to_dlls(self, project: CMakeCodeModel) -> None:
+        """Put the project's DLLs on the search path, since Windows has no rpath."""
+        artifacts = (target.artifact for target in project.targets.values())
+        folders = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
+        if folders:
+            name, drive = ("PATH", "") if os.name == "nt" else ("WINEPATH", "Z:")
+            rest = self.tree.variables.get(name, os.getenv(name))
+            value = ";".join(filter(None, [*(f"{drive}{folder}" for folder in folders), rest]))
+            self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
+
+    def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
+        """Return a digest of all that the harness gives CMake, and one of each named part."""
+        defines, env = self.recipe.defines, environment.stable_environment(self.tree.env)
+        command = invoke.cmake_command(self.tree, defines)
+        compilers = [each.digest for each in self.compilers]
+        inputs = {f"the define {name}": digest(value) for name, value in defines.items()}
+        inputs |= {f"the environment variable {name}": digest(value) for name, value in env.items()}
+        inputs |= {f"the compiler {each.path}": each.digest for each in self.compilers}
+        inputs[SOURCES_INPUT] = self.sources.version
+        return digest([command, env, compilers, self.sources.version]), inputs
+
+    def _run_cmake(
+        self, variables: Mapping[str, str], log: Callable[[str], None], stop: Event
+    ) -> ConfigureResult:
+        """Configure in an empty build tree, and take a checkpoint if that goes well."""
+        self.tree.empty()
+        if self.view:
+            self.view.update()
+        (key, inputs), untraced = self._key_and_inputs(), self._why_untraced()
+        trace, started = self.tree.home / ".harness-trace", time.time_ns()
+        may_miss_files = bool(self.view) and self.survey.may_lead_elsewhere
+        flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
+        variables = {**variables, **self._not_for_cmake}
+        try:
+            ended = invoke.run_cmake(
+                self.tree, self.recipe.defines, variables=variables, log=log, stop=stop, flags=flags
+            )
+            if may_miss_files and not ended.error:
+                ended = self._with_missed_files(ended, trace)
+            if not ended.error:
+                read = UnknownInputs(untraced) if untraced else self._files_read(trace, started)
+                self.checkpoint = self.checkpoints.take(CONFIGURED, key, inputs, read)
+                self.checkpoints.save(CONFIGURED, self.checkpoint)
+        finally:
+            trace.unlink(missing_ok=True)
+            eviction.forget_size(self.tree.home)
+        return ended
+
+    def _with_missed_files(self, ended: ConfigureResult, trace: Path) -> ConfigureResult:
+        """Return an error if CMake missed a file that it would have found in the checkout."""
+        missed = self.view and missed_files.first_missed_file(
+            trace, self.view, self.sources.snapshot
+        )
+        if not missed:
+            return ended
+        return ConfigureResult(
+            error=f"the project looks for {missed}, which is missing from the cell's copy of the "
+            "sources. Set root under [project] to a directory that holds both it and the project."
+        )
+
+    def _why_untraced(self) -> str | None:
+        """Say why no trace could show all of CMake's inputs."""
+        if not self.view:
+            return "the cell builds in the source directory, which its steps may change"
+        if linked := self.sources.snapshot.linked_folders:
+            return f"the sources link to the directory {linked[0]}"
+        is_worth_it = configure_inputs.is_worth_tracing(self.survey)
+        return None if is_worth_it else "the project's CMake files run other programs"
+
+    def _files_read(self, trace: Path, started: int) -> FileStates | UnknownInputs:
+        """Return the states of the outside paths that CMake read, or why they are not known."""
+        defines, snapshot = self.recipe.defines, self.sources.snapshot
+        try:
+            return states_after(
+                configure_inputs.paths_read_by_cmake(self.tree, trace, defines, snapshot), started
+            )
+        except UnknownInputs as unknown:
+            return unknown
+
+    def _in_source_copy(self, preset: OverrideRule) -> OverrideRule:
+        """Return the preset with its paths moved from the source directory to the source copy."""
+
+        def moved(values: Mapping[str, str]) -> dict[str, str]:
+            source, view = self.sources.project.source, self.tree.source.as_posix()
+            pattern = rf"({re.escape(str(source))}|{re.escape(source.as_posix())})(?![\w.-])"
+            return {n: re.sub(pattern, lambda _: view, v) for n, v in values.items()}
+
+        return OverrideRule(defines=moved(preset.defines), env=moved(preset.env))
+
+    def _infer(self) -> None:
+        """Infer the cell's defines, and update its recipe and its environment with them."""
+        project = self.sources.project
+        self.survey = self.sources.survey.with_cache(self._stamp.learnt)
+        self.inferred = inference.infer(self.survey, project, self._base)
+        if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
+            self.inferred.append(inference.OLD_MINIMUM)
+        self.recipe = self._base.plus(
+            inference.as_part(self.inferred, self.survey, project, self._base),
+            injected_scripts.vendored_tests_off(self.inferred, self.survey),
+        )
+        self.tree = replace(self.tree, variables=self.recipe.env)
+
+    def _learn(self, cache: Mapping[str, str]) -> bool:
+        """Remember the variables in CMake's cache that should have been set.
+
+        Say if there were any.
+        """
+        unset = {name: value for name, value in cache.items() if name not in self.recipe.defines}
+        found = inference.infer(self.survey.with_cache(unset), self.sources.project, self._base)
+        names = {each.name or str(each.value) for each in found if each not in self.inferred}
+        learnt = {name: unset[name] for name in names if name in unset}
+        self._stamp = structs.replace(self._stamp, learnt={**self._stamp.learnt, **learnt})
+        return bool(learnt)

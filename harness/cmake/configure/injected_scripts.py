@@ -1,0 +1,128 @@
+"""Decides which of the harness's own CMake scripts a cell is configured with."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from threading import Event
+
+from harness.cache import eviction, layout
+from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.cmake.analysis.test_options import switches_for_tests
+from harness.cmake.cell_dir import CMAKE_SCRIPTS
+from harness.model.matrix import InferredSetting
+from harness.system.files import relative
+from harness.toolchains import BuildConfig, BuildSettings, MissingDependencyHint, is_cross_build
+
+TOOLCHAIN_FILE = "CMAKE_TOOLCHAIN_FILE"
+_KEEP_ASSERTIONS = CMAKE_SCRIPTS / "keep_assertions.cmake"
+_PASSES_ON_CONFIG = re.compile(
+    r"(-DCMAKE_BUILD_TYPE(:\w+)?=|--build-config )(\$\{CMAKE_BUILD_TYPE\}|\$<CONFIG)"
+)
+_NOT_FETCHED = MissingDependencyHint(
+    pattern="--offline forbids FetchContent",
+    reason="the project downloads a dependency with FetchContent. Run it once without --offline.",
+)
+_FETCH_FAILED = MissingDependencyHint(
+    pattern="FetchContent could not get",
+    reason="Check the network, and the address and hash that the project gives.",
+    is_failure=True,
+)
+
+
+def forced_standard_settings(std: int | None) -> BuildSettings:
+    """Return the settings that force every target to use this C++ standard, if one is given."""
+    defines, script = {"HARNESS_FORCED_STD": str(std)}, CMAKE_SCRIPTS / "force_std.cmake"
+    return BuildSettings(defines=defines, scripts=(script,)) if std else BuildSettings()
+
+
+def keeps_assertions(recipe: BuildConfig) -> bool:
+    """Say whether the user has neither named a config, nor put NDEBUG in Release's flags."""
+    given = {name.partition(":")[0] for name in recipe.settings.defines}
+    defines = {**recipe.preset.defines, **recipe.settings.defines}.items()
+    is_chosen = any("_FLAGS_RELEASE" in name and "NDEBUG" in value for name, value in defines)
+    return not ("config" in recipe.cell.axes or "CMAKE_BUILD_TYPE" in given or is_chosen)
+
+
+def assertion_settings(recipe: BuildConfig) -> BuildSettings:
+    """Return the settings that keep `assert()` on, unless the user has chosen otherwise."""
+    return (
+        BuildSettings(scripts=(_KEEP_ASSERTIONS,)) if keeps_assertions(recipe) else BuildSettings()
+    )
+
+
+def nested_assertion_settings(recipe: BuildConfig, survey: CMakeProjectScan) -> BuildSettings:
+    """Return the settings that keep `assert()` on in nested builds that inherit the cell's config.
+
+    Only the environment reaches those builds, and the only script that it can name is a toolchain
+    file.
+    """
+    has_own = TOOLCHAIN_FILE in {**os.environ, **recipe.env}
+    if has_own or not keeps_assertions(recipe) or not _PASSES_ON_CONFIG.search(survey.text):
+        return BuildSettings()
+    return BuildSettings(env={TOOLCHAIN_FILE: _KEEP_ASSERTIONS.as_posix()})
+
+
+def vendored_tests_off(
+    inferred: Sequence[InferredSetting], survey: CMakeProjectScan
+) -> BuildSettings:
+    """Return the settings that turn tests off in vendored projects.
+
+    They are needed where such a project reads a test switch that was inferred for the top project.
+    """
+    theirs = [call for call in survey.calls if call.vendored]
+    conditions = [call for call in theirs if call.name in ("if", "elseif")]
+    switches = switches_for_tests(survey) if conditions else {}
+    on = [each.name for each in inferred if each.name in switches and each.value == "ON"]
+    readers = {call.vendored: None for call in conditions if set(on).intersection(call.arguments)}
+    read = {word for call in conditions for word in call.arguments}
+    projects = [
+        c for c in theirs if c.name == "project" and c.vendored in readers and "$" not in c.first
+    ]
+    if not projects:
+        return BuildSettings()
+    shared, script = [n for n in on if n in read], (CMAKE_SCRIPTS / "tests_off.cmake").as_posix()
+    hooks = {f"CMAKE_PROJECT_{call.first}_INCLUDE": script for call in projects}
+    folders = {relative(call.vendored, survey.source): None for call in projects if call.vendored}
+    notes = (
+        f"inferred that {folder} is another project, and turned its tests off. To run them, "
+        f"define {' and '.join(shared)} yourself."
+        for folder in folders
+    )
+    defines = {
+        "HARNESS_TEST_SWITCHES": ";".join(shared),
+        "HARNESS_VENDORED_FOLDERS": ";".join(folders),
+    }
+    return BuildSettings(defines=defines | hooks, notes=tuple(notes))
+
+
+def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:
+    """Return the environment variables that the script for shared downloads reads."""
+    return {"HARNESS_RUN_ID": run_id, "HARNESS_OFFLINE": "1" if offline else ""}
+
+
+def cross_prefix_settings(recipe: BuildConfig) -> BuildSettings:
+    """Return the settings that let a cross-compiling cell find its dependencies' prefixes."""
+    prefixes = ";".join(prefix.as_posix() for part in recipe.parts for prefix in part.prefixes)
+    if not prefixes or not is_cross_build(recipe.defines):
+        return BuildSettings()
+    script = CMAKE_SCRIPTS / "find_prefixes.cmake"
+    return BuildSettings(defines={"HARNESS_PREFIXES": prefixes}, scripts=(script,))
+
+
+def shared_fetch_settings(survey: CMakeProjectScan, held: ExitStack, stop: Event) -> BuildSettings:
+    """Return the settings that make all cells share FetchContent's downloads.
+
+    The directory of the downloads is safe from eviction until `held` is closed.
+    """
+    if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
+        return BuildSettings()
+    source = survey.source
+    folder = layout.dependency(f"fetched for {source.name}", source)
+    eviction.use(folder, held, stop, changing=True)
+    return BuildSettings(
+        scripts=(CMAKE_SCRIPTS / "share_fetches.cmake",),
+        env={"HARNESS_FETCHED": folder.as_posix()},
+        uses=(folder,),
+        lacks=(_NOT_FETCHED, _FETCH_FAILED),
+    )

@@ -1,0 +1,1 @@
+"""Finds the errors and warnings in the output of CMake, ninja and the compilers."""

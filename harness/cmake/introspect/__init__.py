@@ -1,0 +1,1 @@
+"""Asks CMake and ninja about the targets and commands of a configured build."""

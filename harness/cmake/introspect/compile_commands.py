@@ -1,0 +1,109 @@
+"""A build's sources, each with the command that really compiles it."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.backends import DEVICE_LANGUAGES
+from harness.cmake.introspect import ninja_graph
+from harness.cmake.introspect.fileapi import CMakeCodeModel, TranslationUnit
+from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES, NinjaStep
+from harness.toolchains import backend_toolchain
+
+_LANGUAGES = {
+    "c": "C",
+    **dict.fromkeys(("cpp", "cc", "cxx", "c++", "C"), "CXX"),
+    **{end: name for name, backend in DEVICE_LANGUAGES.items() for end in backend.source_suffixes},
+}
+_RESPONSE_FILE = re.compile(r'(?<= )(?:(?:"@|@")([^"]+)"|@(\S+))')
+_OBJECT = re.compile(r"([^/\\]+)\.dir[/\\].*\.o(bj)?$")
+_LIBRARY = re.compile(r"\.(a|lib|so[.\d]*|dylib|dll)$")
+
+
+def as_run(project: CMakeCodeModel, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    """With ninja's whole command for its flags. The file API misses a changed compiler or rule."""
+    by_file: defaultdict[str, list[NinjaStep]] = defaultdict(list)
+    for step in steps:
+        if step.output.endswith(OBJECT_SUFFIXES):
+            by_file[os.path.normpath(project.folders[0] / step.file)].append(step)
+    for target in project.targets.values():
+        folder = f"/{target.name}.dir/"
+        for unit in target.units:
+            candidates = by_file[str(unit.path)]
+            own = [step for step in candidates if folder in step.output.replace("\\", "/")]
+            # With short folder names, an object's path does not name its target.
+            runs = own or [step for step in candidates if unit.flags in step.command] or candidates
+            command = _with_response_files(runs[0].command, project.folders[0]) if runs else ""
+            yield replace(unit, flags=command, is_command=True) if runs else unit
+
+
+def _with_response_files(command: str, build: Path) -> str:
+    """Return the command with the flags of each @FILE in the place of its name."""
+
+    def flags_in(named: re.Match[str]) -> str:
+        with suppress(OSError):
+            return " ".join((build / (named[1] or named[2])).read_text("utf-8", "replace").split())
+        return named[0]
+
+    return _RESPONSE_FILE.sub(flags_in, command)
+
+
+def by_script(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    """Yield the device sources that are compiled through scripts, which hold the flags."""
+    for language, backend in DEVICE_LANGUAGES.items():
+        toolchain = backend_toolchain(backend.kind)
+        for step in steps:
+            if (flags := toolchain.flags_in_script(step.command)) is not None:
+                path = Path(step.file)
+                yield TranslationUnit(path=path, target=path.stem, language=language, flags=flags)
+
+
+def custom(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    """The commands that make no object file, such as those that compile shaders."""
+    for step in steps:
+        if not step.output.endswith(OBJECT_SUFFIXES):
+            made = Path(step.output).name
+            yield TranslationUnit(
+                path=Path(step.file), target=made, language="", flags=step.command
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NestedBuild:
+    """A build that the cell's build has started, as with ExternalProject."""
+
+    config: str
+    units: tuple[TranslationUnit, ...]
+    libraries: frozenset[str]
+    """The names of its targets that are libraries."""
+
+
+def nested(build: Path) -> Iterator[NestedBuild]:
+    for folder in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
+        steps, config = ninja_graph.ninja_steps(folder), ""
+        with suppress(OSError):
+            cache = (folder / "CMakeCache.txt").read_text("utf-8", "replace")
+            config = "".join(re.findall(r"^CMAKE_BUILD_TYPE:\w+=(.*)", cache, re.MULTILINE))
+        linked = (_OBJECT.search(step.file) for step in steps if _LIBRARY.search(step.output))
+        yield NestedBuild(
+            config=config,
+            units=tuple(_nested_units(folder, steps)),
+            libraries=frozenset(target[1] for target in linked if target),
+        )
+
+
+def _nested_units(folder: Path, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    for step in steps:
+        language = _LANGUAGES.get(step.file.rpartition(".")[2])
+        if language and (target := _OBJECT.search(step.output)):
+            yield TranslationUnit(
+                path=folder / step.file,
+                target=target[1],
+                language=language,
+                flags=_with_response_files(step.command, folder),
+                is_command=True,
+            )

@@ -1,0 +1,75 @@
+"""Asks ninja for the real commands of a configured build, and for what is made from what."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from harness.cmake.cell_dir import CellDirectory, build_tool_path
+from harness.system import process
+from harness.system.files import digest, replacing, version_of
+
+OBJECT_SUFFIXES = (".o", ".obj")
+"""The names of object files end in one of these."""
+
+
+class NinjaStep(msgspec.Struct):
+    """One command in ninja's graph."""
+
+    command: str
+    file: str
+    """This is the step's first input."""
+    output: str
+
+
+def ninja_steps(build: Path) -> list[NinjaStep]:
+    """Return the steps in ninja's compilation database."""
+    text = _ask(build, "compdb", "-x")
+    try:
+        return msgspec.json.decode(text[text.find("[") :], type=list[NinjaStep])
+    except ValueError:
+        return []  # The build will fail, with ninja's own words.
+
+
+def commands_for_goals(tree: CellDirectory, goals: Sequence[str]) -> set[str]:
+    """Return every command that the goals need, even those with no input, which are not steps."""
+    return set(_ask(tree.build, "commands", *goals).splitlines())
+
+
+def ninja_inputs(tree: CellDirectory, goals: Sequence[str]) -> set[str]:
+    """Return the goals and every file that they are made from, as ninja names them."""
+    return {*goals, *_ask(tree.build, "inputs", "-E", *goals).splitlines()}
+
+
+def ninja_input_paths(tree: CellDirectory, goals: Sequence[str]) -> set[Path]:
+    """Return the absolute paths of the goals and of every file that they are made from."""
+    return {Path(os.path.normpath(tree.build / name)) for name in ninja_inputs(tree, goals)}
+
+
+def files_made_from(tree: CellDirectory, name: str) -> list[str]:
+    """Return the files that are made directly from the named one."""
+    consumers = _ask(tree.build, "query", name).partition("\n  outputs:")[2]
+    return re.findall(r"^    (.*)$", consumers, re.MULTILINE)
+
+
+def _ask(build: Path, *tool: str) -> str:
+    """Return the output of a ninja tool.
+
+    It is cached until build.ninja changes, which saves an unchanged cell five processes.
+    """
+    try:
+        written = f"{version_of(build / 'build.ninja')}\n"
+    except OSError:
+        return ""
+    memo = build / ".harness-graph" / digest(tool)
+    with suppress(OSError, ValueError):
+        if (kept := memo.read_text("utf-8")).startswith(written):
+            return kept.removeprefix(written)
+    outcome = process.run_process([build_tool_path("ninja"), "-t", *tool], cwd=build, keep=2**31)
+    if outcome.ok:
+        with replacing(memo) as draft:
+            draft.write_text(written + outcome.output, "utf-8")
+    return outcome.output

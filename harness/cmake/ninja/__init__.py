@@ -1,0 +1,1 @@
+"""Builds a configured cell, or a dependency, with ninja and the compiler launcher."""

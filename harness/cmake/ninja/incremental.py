@@ -1,0 +1,117 @@
+"""Builds a configured cell from its first step, unless it can show that nothing would differ."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from harness.cache import layout
+from harness.cmake.configure.incremental import CellConfigurator
+from harness.cmake.introspect.fileapi import CMakeCodeModel
+from harness.cmake.ninja import launchers
+from harness.cmake.ninja.run import (
+    BuildObserver,
+    BuildResources,
+    BuildResult,
+    run_ninja,
+    usable_programs,
+)
+from harness.cmake.reuse import products
+from harness.cmake.reuse.build_inputs import BuildInputs
+from harness.cmake.reuse.checkpoint import BUILT, BuildTreeCheckpoint
+from harness.cmake.reuse.outside_files import FileStates, UnknownInputs
+from harness.system.files import digest
+from harness.system.verbose import VERBOSE_LOG, log_decision
+
+
+class CellBuilder:
+    """The build step of one cell, which runs ninja only if an input may have changed.
+
+    `checkpoint` is that of the last call of `run`.
+    """
+
+    def __init__(
+        self, cell: CellConfigurator, project: CMakeCodeModel, goals: Sequence[str]
+    ) -> None:
+        self._cell, self._project, self._goals = cell, project, goals
+        snapshot = cell.sources.snapshot
+        self._launchers = launchers.CompilerLaunchers(
+            cell.tree,
+            cell.recipe,
+            cell.compilers,
+            scans=layout.scans(cell.sources.project.source),
+            may_share=bool(cell.view) and not snapshot.uses_own_path(),
+        )
+        self.may_share = self._launchers.settings.may_share
+        self._key = digest([cell.checkpoint.id, goals, self.may_share])
+        self._inputs = {"the targets": digest(goals), "object sharing": str(self.may_share)}
+        self.checkpoint = BuildTreeCheckpoint(key="")
+
+    def run(
+        self, workshop: BuildResources, observer: BuildObserver, *, is_trusted: bool
+    ) -> BuildResult:
+        """Build the goals. `is_trusted` says that this same command has built the tree before."""
+        cell, checkpoints = self._cell, self._cell.checkpoints
+        last = checkpoints.load(BUILT)
+        if last and is_trusted:
+            VERBOSE_LOG.debug("The build tree is reused, because this same command built it.")
+            # Triage may have swapped objects, which ninja is to link and not to replace.
+            checkpoints.restore(last)
+            self.checkpoint = last
+            return self._ninja(workshop, observer)
+        why = last and checkpoints.why_outdated(last, self._key, self._inputs)
+        if last and not why and not self._launchers.settings.recompile:
+            observer.started()
+            text = "Nothing that the build reads has changed, so there is no work to do."
+            log_decision(observer.log, text)
+            checkpoints.restore(last)
+            self._save(last)
+            fresh = usable_programs(cell.tree, self._goals, self._project.executables())
+            return BuildResult(error=None, fresh=frozenset(fresh), diagnostics=last.diagnostics)
+        if why:
+            log_decision(observer.log, f"Every step is run again, because {why}.")
+        else:
+            why = "CCACHE_DISABLE or CCACHE_RECACHE is set" if last else "the tree is not built yet"
+            VERBOSE_LOG.debug("Every step is run, because %s.", why)
+        checkpoints.drop(BUILT)
+        checkpoints.restore(cell.checkpoint)
+        started = time.time_ns()
+        built = self._ninja(workshop, observer)
+        if not built.error:
+            self._launchers.drop_unused()
+        self._save(self._take_checkpoint(built, started))
+        return built
+
+    def files_made(self, checkpoint: BuildTreeCheckpoint) -> list[Path]:
+        """Return the files that the checkpoint shows were made for the tests."""
+        view = self._cell.view
+        return products.files_made(self._cell.tree, view.folder if view else None, checkpoint)
+
+    def _ninja(self, workshop: BuildResources, observer: BuildObserver) -> BuildResult:
+        return run_ninja(
+            self._cell.tree,
+            self._goals,
+            self._project.executables(),
+            launchers=self._launchers,
+            workshop=workshop,
+            observer=observer,
+        )
+
+    def _take_checkpoint(self, built: BuildResult, started: int) -> BuildTreeCheckpoint:
+        cell = self._cell
+        inputs = BuildInputs(cell.tree, self._goals, cell.compilers)
+        read: FileStates | UnknownInputs
+        try:
+            if doubt := cell.checkpoint.unknown or (built.error and "it failed"):
+                raise UnknownInputs(doubt)
+            read = cell.checkpoint.read | inputs.states(self._launchers.scans(), started)
+        except UnknownInputs as unknown:
+            read = unknown
+        taken = cell.checkpoints.take(BUILT, self._key, self._inputs, read)
+        made = products.digest_of_products(self.files_made(taken), inputs.shared_libraries())
+        return structs.replace(taken, diagnostics=built.diagnostics, products=made)
+
+    def _save(self, checkpoint: BuildTreeCheckpoint) -> None:
+        self.checkpoint = checkpoint
+        self._cell.checkpoints.save(BUILT, checkpoint)

@@ -1,0 +1,148 @@
+"""Puts the launcher in front of a build's compilers, and reads what it reports."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness import launcher
+from harness.backends import DEVICE_LANGUAGES
+from harness.cache import layout
+from harness.cmake.cell_dir import CellDirectory
+from harness.launcher import storage
+from harness.launcher.kept import RECORD
+from harness.launcher.main import REUSED
+from harness.launcher.scan import CompileInputScan
+from harness.launcher.settings import LAUNCHER_SETTINGS_VARIABLE, CompilerLauncherSettings
+from harness.system.files import digest, replacing
+from harness.system.verbose import VERBOSE_LOG, is_verbose
+from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, ccache_variables
+
+LAUNCHER_DEFINES = tuple(
+    f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES)
+)
+# In the launcher's paths, a NUL stands for the cell's directory.
+_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[/\\][^/\\]+[/\\])?")
+_MAIN = Path(launcher.__path__[0], "__main__.py")
+_PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
+
+
+def launcher_command(name: str = "harness-launcher") -> tuple[str, ...]:
+    """Return the launcher's command. It is one word where it can be, since projects pass it on."""
+    script = layout.program(_PYTHON_COMMAND) / name
+    text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(_PYTHON_COMMAND)} "$@"\n')
+    with suppress(OSError):
+        if sys.platform != "win32":
+            if not script.exists() or script.read_bytes() != text:
+                with replacing(script) as draft:
+                    draft.write_bytes(text)
+                    draft.chmod(0o755)
+            if os.access(script, os.X_OK):
+                return (str(script),)
+    return _PYTHON_COMMAND
+
+
+def launcher_settings() -> BuildSettings:
+    """Return the settings that put the launcher in front of a build's compilers."""
+    # Any ccache that the launcher does not start would decide for itself what it may reuse.
+    return BuildSettings(
+        defines=dict.fromkeys(LAUNCHER_DEFINES, ";".join(launcher_command())),
+        env={"CCACHE_DISABLE": "1"},
+    )
+
+
+class CompilerLaunchers:
+    """The harness's side of the compiler launchers in one build: their settings and reports."""
+
+    def __init__(
+        self,
+        tree: CellDirectory,
+        recipe: BuildConfig,
+        compilers: Sequence[CompilerIdentity],
+        *,
+        scans: Path,
+        may_share: bool,
+    ) -> None:
+        given = recipe.settings.env
+        asked = {**os.environ, **given}.keys()
+        variables = ccache_variables(given) if recipe.ccache else None
+        # ccache would read a directory with the separator in it as a list.
+        is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
+        # A driver that serves two languages, as clang does for CUDA, has two identities.
+        places = {os.path.realpath(each.path): each.dialect for each in compilers}
+        identities = {
+            place: digest([c.digest for c in compilers if os.path.realpath(c.path) == place])
+            for place in places
+        }
+        self._recipe = recipe
+        self._path = tree.env["PATH"]
+        self._file = tree.home / ".harness-launcher"
+        self.settings = CompilerLauncherSettings(
+            home=str(tree.home),
+            scans=str(scans),
+            compilers={place: (dialect, identities[place]) for place, dialect in places.items()},
+            ccache=str(recipe.ccache) if variables else "",
+            ccache_variables=variables or {},
+            may_share=bool(may_share and is_base),
+            recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
+            explanations=str(tree.home / ".harness-explanations") if is_verbose() else "",
+        )
+
+    def start(self) -> dict[str, str]:
+        """Write the settings, and return the environment variables that the build needs."""
+        storage.save(str(self._file), vars(self.settings))
+        for log in filter(None, (self.settings.log, self.settings.explanations)):
+            Path(log).write_bytes(b"")
+        defines = self._recipe.defines
+        for_nested_builds = {name: defines[name] for name in LAUNCHER_DEFINES if name in defines}
+        return {
+            LAUNCHER_SETTINGS_VARIABLE: str(self._file),
+            **for_nested_builds,
+            **_behind_ccache(self._path),
+        }
+
+    def log_explanations(self) -> None:
+        """With `--verbose`, show where each object of the build came from, and why."""
+        if file := self.settings.explanations:
+            for line in sorted(os.fsdecode(Path(file).read_bytes()).split("\n")[:-1]):
+                VERBOSE_LOG.debug(_CELL_OR_SOURCE_COPY.sub("", line))
+
+    def reused(self) -> set[str]:
+        """Return the paths of the objects that were not compiled in this build."""
+        return {output for source, _, output in self._reports() if source == REUSED}
+
+    def scans(self) -> dict[str, CompileInputScan]:
+        """Return the inputs of each object that has known inputs, by its path."""
+        folder = self.settings.objects
+        records = {out: storage.load(f"{folder}/{n}{RECORD}") for _, n, out in self._reports()}
+        return {
+            output: CompileInputScan(**record["scan"])
+            for output, record in records.items()
+            if record
+        }
+
+    def drop_unused(self) -> None:
+        """Remove the kept objects that this build had no use for."""
+        used = {name for _, name, _ in self._reports()}
+        for file in Path(self.settings.objects).glob("*"):
+            if file.name.removesuffix(RECORD) not in used:
+                file.unlink(missing_ok=True)
+
+    def _reports(self) -> list[tuple[str, str, str]]:
+        """Return the origin, the name of the kept copy and the path of each reported object."""
+        lines = os.fsdecode(Path(self.settings.log).read_bytes()).split("\n")
+        fields = (line.split(" ", 2) for line in lines)
+        return [(each[0], each[1], os.path.normpath(each[2])) for each in fields if each[2:]]
+
+
+def _behind_ccache(path: str) -> dict[str, str]:
+    """Return the variables that make a project's own, disabled ccache call the launcher."""
+    # ccache may be in front of the launcher, and refuses a prefix that is the same file.
+    script, *arguments = launcher_command("harness-prefix")
+    if arguments or os.pathsep in script:
+        return {}
+    # ccache splits this setting at spaces, so the script is named alone and found on PATH.
+    return {"CCACHE_PREFIX": Path(script).name, "PATH": f"{path}{os.pathsep}{Path(script).parent}"}

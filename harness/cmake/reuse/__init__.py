@@ -1,0 +1,1 @@
+"""The evidence that lets a run skip a configure or a build."""

@@ -1,0 +1,54 @@
+"""Recognises generated directories among the sources. A name alone is never enough proof."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from harness.cmake.cell_dir import STAMP
+from harness.results import JOURNAL
+
+# No build needs the stores of version control, and Python makes its bytecode again.
+NEVER_COPIED = {".hg", ".svn", "__pycache__"}
+_HEAD_BYTES = 2**20
+_CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
+
+
+def proof_of_being_generated(folder: Path, names: Collection[str]) -> str | None:
+    """Return the file that marks a directory as the harness's, a build tree or an environment."""
+    if STAMP in names:
+        return STAMP
+    if JOURNAL in names and _head(folder / JOURNAL).startswith(b'{"event":"RunStarted"'):
+        return JOURNAL
+    if is_build_tree(folder, names):
+        return "CMakeCache.txt"
+    if "pyvenv.cfg" in names and any(folder.glob("[bS]*/python*")):
+        return "pyvenv.cfg"
+    if "conda-meta" in names and (folder / "conda-meta/history").is_file():
+        return "conda-meta"
+    # Other directories with this tag may hold what a project has downloaded for its tests.
+    is_a_tools = ".rustc_info.json" in names or re.fullmatch(r"\.(nox|tox|\w+_cache)", folder.name)
+    if is_a_tools and _head(folder / "CACHEDIR.TAG").startswith(_CACHE_TAG):
+        return "CACHEDIR.TAG"
+    return None
+
+
+def is_build_tree(folder: Path, names: Collection[str]) -> bool:
+    """Say whether CMake has configured in this directory. A sample cache file names another."""
+    if "CMakeCache.txt" not in names:
+        return False
+    place = re.search(
+        rb"^CMAKE_CACHEFILE_DIR:INTERNAL=(.*?)\r?$", _head(folder / "CMakeCache.txt"), re.M
+    )
+    with suppress(OSError):
+        return bool(place) and folder.samefile(os.fsdecode(place[1] if place else b""))
+    return False
+
+
+def _head(file: Path) -> bytes:
+    with suppress(OSError):
+        if file.is_file():  # Opening a named pipe would wait for a writer.
+            with file.open("rb") as opened:
+                return opened.read(_HEAD_BYTES)
+    return b""

@@ -1,0 +1,328 @@
+"""Lists the files that go into each cell's source copy, once for all the cells of a run."""
+
+import os
+import stat
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from threading import Lock
+from typing import NamedTuple
+
+from harness.cache import layout
+from harness.cache.file_digests import digests_under
+from harness.cache.layout import TRIAGE_WORK
+from harness.cache.small_files import read_cached, write_cached
+from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
+from harness.cmake.workspace import file_macro_use, generated_dirs, permissions
+from harness.cmake.workspace.git_copy import GitRepository, checkout_top, git_tracked_under
+from harness.cmake.workspace.git_ignored import git_ignored_under
+from harness.system.files import cache_folder, digest, link_target, status_of
+
+_LEFT_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles"}
+
+
+class FileStatus(NamedTuple):
+    """The mode, size, times and link target of a file, which show whether it has changed."""
+
+    mode: int
+    size: int = 0
+    modified: int = 0
+    changed: int = 0
+    link: str = ""
+
+    @classmethod
+    def of(cls, status: os.stat_result, link: str = "") -> "FileStatus":
+        """Return the entry for a file's status. Only a regular file keeps its size and times."""
+        if link:
+            return cls(stat.S_IFLNK, link=link)
+        if not stat.S_ISREG(status.st_mode):
+            return cls(status.st_mode)
+        return cls(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_precise(self) -> bool:
+        """Say whether the times have fractions of a second. If not, a change may go unseen."""
+        return not self.is_file or bool(self.changed % 10**9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceSnapshot:
+    """The listing of a project's source files at the start of a run."""
+
+    top: Path
+    """The top of a source copy stands for this directory."""
+    source: Path
+    entries: dict[str, FileStatus]
+    """These are keyed by path from the top, with each directory before its contents."""
+    repositories: tuple[GitRepository, ...]
+    beyond: tuple[Path, ...]
+    """Inference added these paths from outside the source directory."""
+    lock: Lock
+    mode: int
+    """This is the mode of the top directory."""
+    taken_from: dict[str, Path] = field(default_factory=dict)
+    """These are the real paths of the entries behind a link, or beside the source directory."""
+
+    @cached_property
+    def is_private(self) -> bool:
+        """Say whether there is anything among the sources that not every user can read."""
+        modes = [self.mode, *(entry.mode for entry in self.entries.values())]
+        modes += [each.mode for each in self.repositories]
+        return not (
+            all(map(permissions.is_world_readable, modes))
+            and permissions.is_world_reachable(self.top)
+        )
+
+    @cached_property
+    def ignored(self) -> tuple[str, ...]:
+        """Return the ignored entries, without the contents of directories, or raise HostError."""
+        checkouts = (each.checkout for each in self.repositories)
+        names = git_ignored_under(self.top, self.source, checkouts, self.taken_from)
+        return tuple(sorted(name for name in names if name in self.entries))
+
+    @cached_property
+    def contents(self) -> dict[str, str]:
+        """Return the digest of each file."""
+        files = (name for name, entry in self.entries.items() if entry.is_file)
+        return digests_under(self.top, files, memo_name=str(self.source))
+
+    @cached_property
+    def linked_folders(self) -> list[Path]:
+        """Return the outside directories, such as data sets, that are linked to and not copied."""
+        return [Path(entry.link) for entry in self.entries.values() if os.path.isabs(entry.link)]  # noqa: PTH117
+
+    def digest(self, ignored: Collection[str] = ()) -> str:
+        """Return a digest of the names, contents and kinds of the files, without their times."""
+        return digest(
+            [
+                (
+                    name,
+                    stat.S_IFMT(entry.mode),
+                    entry.mode & stat.S_IXUSR if entry.is_file else 0,
+                    entry.link,
+                    self.contents.get(name),
+                )
+                for name, entry in self.entries.items()
+                if name not in ignored
+            ]
+        )
+
+    def uses_own_path(self) -> bool:
+        """Say whether any of the project's code may use the path of its own source file."""
+        with self.lock:
+            return self._uses_own_path
+
+    @cached_property
+    def _uses_own_path(self) -> bool:
+        code = {
+            name: entry
+            for name, entry in self.entries.items()
+            if entry.is_file and file_macro_use.is_project_code(name)
+        }
+        memo, state = layout.probe(self.top), digest(code)
+        if (kept := (read_cached(memo) or b"").decode().split())[:1] == [state]:
+            return kept[1:] != ["0"]
+        answer = file_macro_use.any_uses_own_path(self.top / name for name in code)
+        write_cached(memo, f"{state} {answer:d}".encode())
+        return answer
+
+
+def take_source_snapshot(
+    survey: CMakeProjectScan, root: Path | None, excluded: Collection[Path]
+) -> SourceSnapshot:
+    """List `root`, or else the source directory and what its CMake files name outside it.
+
+    `excluded` are work directories. Only what the harness has made in them is left out.
+    """
+    source = survey.source
+    checkout = checkout_top(source)
+    named = [root] if root else [p for p in survey.outside if _belongs(p, source, checkout)]
+    roots = [p for p in {source, *named} if not any(r in p.parents for r in {source, *named})]
+    # An include path of `..` relies at least on the name of the source directory.
+    above = [] if root else [path for path in survey.outside if path in source.parents]
+    top = Path(os.path.commonpath([*roots, *above, checkout or source]))
+    scan = _SourceWalker(top, roots, {*excluded, cache_folder()}, survey.folder_names)
+    for each in sorted(roots):
+        scan.add_root(each)
+        if not source.is_relative_to(each):
+            scan.taken_from[each.relative_to(top).as_posix()] = each.resolve()
+    repositories = dict.fromkeys(filter(None, [checkout, *scan.checkouts]))
+    return SourceSnapshot(
+        top=top,
+        source=source,
+        entries=scan.finish(),
+        repositories=tuple(filter(None, map(GitRepository.at, repositories))),
+        beyond=() if root else tuple(sorted(set(roots) - {source})),
+        lock=Lock(),
+        mode=top.stat().st_mode,
+        taken_from=scan.taken_from,
+    )
+
+
+def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
+    """Say whether to copy an outside path.
+
+    A parent directory is copied only if it is the project's.
+    """
+    if path not in source.parents:
+        return path.drive.lower() == source.drive.lower()
+    if Path(os.path.expanduser("~")).is_relative_to(path):  # noqa: PTH111 - There may be no home.
+        return False
+    return path.is_relative_to(checkout) if checkout else has_licence(path)
+
+
+class _SourceWalker:
+    """A walk over the sources that lists what a source copy has to hold.
+
+    `named` has the directory names that appear in the paths of the project's CMake files.
+    """
+
+    def __init__(
+        self, top: Path, roots: Iterable[Path], excluded: Collection[Path], named: Collection[str]
+    ) -> None:
+        self._top = top
+        self._named = named
+        self._roots = list(roots)
+        self._excluded = set(map(str, excluded))
+        self._entries: dict[str, FileStatus] = {}
+        self._leads_to: dict[str, str] = {}
+        self._tracked: set[Path] | None = None
+        """Inside a directory that is left out, these are git's tracked files and their parents."""
+        self._emptied: set[str] = set()
+        """These directories have had something left out."""
+        self.checkouts: list[Path] = []
+        self.taken_from: dict[str, Path] = {}
+
+    def add_root(self, root: Path) -> None:
+        """Add a directory or a file, and the directories that lead to it from the top."""
+        name = root.relative_to(self._top)
+        for parent in reversed(name.parents[:-1]):
+            self._entries[parent.as_posix()] = FileStatus.of((self._top / parent).stat())
+        self._add(str(root), name.as_posix() if name.parts else "", root.stat(), ())
+
+    def finish(self) -> dict[str, FileStatus]:
+        """Return the entries, without those that only lead to what was left out."""
+        self._drop_emptied_folders()
+        for name, target in self._leads_to.items():
+            if target != "." and target not in self._entries and (self._top / target).exists():
+                self._leave_out(name)
+                # The latest run's link is never tracked. Any other gets a copy of its target.
+                if (link := self._top / name) in git_tracked_under(link.parent, link.name):
+                    self._add_copy(self._top / target, name, ())
+        self._drop_emptied_folders()
+        return self._entries
+
+    def _drop_emptied_folders(self) -> None:
+        """Leave out emptied directories, or a new reports/ would count as a changed source."""
+        counts = Counter(name.rpartition("/")[0] for name in self._entries)
+        for name in reversed([*self._entries]):
+            if name in self._emptied and not counts[name]:
+                self._leave_out(name)
+                counts[name.rpartition("/")[0]] -= 1
+
+    def _leave_out(self, name: str) -> None:
+        self._entries.pop(name, None)
+        self._emptied.add(name.rpartition("/")[0])
+
+    def _add(self, path: str, name: str, status: os.stat_result, within: tuple[int, ...]) -> None:
+        if stat.S_ISREG(status.st_mode):
+            if os.access(path, os.R_OK):
+                self._entries[name] = FileStatus.of(status)
+        elif written := link_target(path, status):
+            self._add_link(Path(path), Path(written), name, within)
+        elif stat.S_ISDIR(status.st_mode) and status.st_ino not in within:
+            self._add_folder(Path(path), name, status, within)
+
+    def _add_copy(self, path: Path, name: str, within: tuple[int, ...]) -> None:
+        """Add what a link leads to, in the link's place."""
+        self.taken_from[name] = path.resolve()
+        self._add(str(path), name, path.stat(), within)
+
+    def _add_folder(
+        self, folder: Path, name: str, status: os.stat_result, within: tuple[int, ...]
+    ) -> None:
+        children = sorted(self._children(str(folder)), key=lambda child: child.name)
+        names = {child.name for child in children}
+        if name:
+            self._entries[name] = FileStatus.of(status)
+        self.checkouts += [folder] if ".git" in names else []
+        unwanted = self._unwanted(folder, names, is_root=not within)
+        self._emptied.update(
+            [name]
+            if unwanted - generated_dirs.NEVER_COPIED or str(folder) in self._excluded
+            else []
+        )
+        tracked = git_tracked_under(folder, ".") if unwanted == names else set()
+        outer = self._tracked
+        for child in (child for child in children if child.name != ".git"):
+            if outer is None and child.name in unwanted:
+                self._tracked = (
+                    tracked if unwanted == names else git_tracked_under(folder, child.name)
+                )
+            if self._tracked is None or folder / child.name in self._tracked:
+                with suppress(OSError):  # It has gone since it was listed.
+                    inner = f"{name}/{child.name}" if name else child.name
+                    self._add(child.path, inner, status_of(child), (*within, status.st_ino))
+            self._tracked = outer
+
+    def _unwanted(self, folder: Path, names: set[str], *, is_root: bool) -> set[str]:
+        """Return the names in the directory that are copied only as far as git tracks them."""
+        always = names & generated_dirs.NEVER_COPIED
+        if self._tracked is not None:
+            return set()
+        if str(folder) in self._excluded:
+            always |= {name for name in names if name.startswith(TRIAGE_WORK)}
+        # CMake may have been run by mistake in a directory that the project takes files from.
+        is_misused = "CMakeCache.txt" in names and folder.name in self._named
+        if is_root or "CMakeLists.txt" in names or is_misused:
+            return always | (
+                names & _LEFT_BY_CMAKE if generated_dirs.is_build_tree(folder, names) else set()
+            )
+        if folder == cache_folder():
+            return names
+        proof = generated_dirs.proof_of_being_generated(folder, names)
+        # If git tracks the proof, the directory is the project's test data, whatever it looks like.
+        return names if proof and folder / proof not in git_tracked_under(folder, proof) else always
+
+    @staticmethod
+    def _children(path: str) -> Iterator[os.DirEntry[str]]:
+        with suppress(PermissionError), os.scandir(path) as children:
+            yield from children
+
+    def _add_link(self, path: Path, written: Path, name: str, within: tuple[int, ...]) -> None:
+        """Add a symbolic link, but never one that leads back to the user's own files."""
+        real = Path(os.path.realpath(path))
+        if any(real.is_relative_to(root) or real in root.parents for root in self._roots):
+            if sys.platform == "win32":
+                # A link needs a privilege there, so its target is copied instead.
+                if real not in path.parents and str(real) not in self._excluded:
+                    self._add_copy(real, name, within)
+            elif real.is_relative_to(self._top):
+                # One that leads to another link stays so, as long as that is among the sources too.
+                step = Path(os.path.normpath(path.parent / written))
+                is_direct = path.parent.resolve() == path.parent and step.resolve() == real
+                stays = is_direct and any(step.is_relative_to(root) for root in self._roots)
+                target = os.path.relpath(step if stays else real, path.parent)
+                self._entries[name] = FileStatus(stat.S_IFLNK, link=target)
+                self._leads_to[name] = str(real.relative_to(self._top))
+        elif real.is_dir() and (
+            (written.is_absolute() and not real.is_relative_to(self._top))
+            or file_macro_use.includes_from_above(real)
+        ):
+            self._entries[name] = FileStatus(stat.S_IFLNK, link=str(real))  # It is data or an SDK.
+        elif real.exists():
+            self._add_copy(path, name, within)
+        elif not real.is_relative_to(self._top):
+            self._entries[name] = FileStatus(stat.S_IFLNK, link=str(real))  # It leads nowhere yet.

@@ -1,0 +1,79 @@
+"""Finds and removes what the harness made, for `harness clean`.
+
+It recognises its own directories by their stamps and names, since others may lie beside them.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.cache import eviction, layout
+from harness.cache.layout import TRIAGE_WORK, CacheArea, use_file
+from harness.cmake import CELL_LOCK, STAMP
+from harness.system import locks
+
+_UNLOCKED_AREAS = (
+    CacheArea.CCACHE,
+    CacheArea.OFFERS,
+    CacheArea.PROBES,
+    CacheArea.PROGRAMS,
+    CacheArea.TEMPLATES,
+    CacheArea.TIMINGS,
+)
+
+
+@dataclass(frozen=True)
+class RemovablePath:
+    """A file or directory that `harness clean` may remove, unless a run is using it."""
+
+    kind: str
+    """The summary adds up sizes under this heading."""
+    path: Path
+    locks: Sequence[Path] = ()
+    """The path is in use while any of these locks is held."""
+
+
+def build_trees(work: Path | None) -> Iterator[RemovablePath]:
+    """Yield the build trees in the given work directory, or else in all of those in the cache."""
+    for folder in [work, layout.substitute_work(work)] if work else CacheArea.WORK.entries():
+        lock = locks.beside(folder / TRIAGE_WORK)
+        triage = [lock] if lock.exists() else []
+        for home in layout.children(folder):
+            if (home / STAMP).is_file():
+                yield RemovablePath(
+                    "build trees", home, [*triage, use_file(home), home / CELL_LOCK]
+                )
+            elif home.name == TRIAGE_WORK and triage:
+                yield RemovablePath("build trees", home, triage)
+
+
+def downloads_and_caches() -> Iterator[RemovablePath]:
+    """Yield the rest of the cache, except the histories, which no run can make again."""
+    for area in (CacheArea.TOOLCHAINS, CacheArea.DEPENDENCIES):
+        for entry in area.entries():
+            yield RemovablePath(area.path.name, entry, [use_file(entry), locks.beside(entry)])
+    yield from (
+        RemovablePath("caches", entry, [use_file(entry)]) for entry in CacheArea.SCANS.entries()
+    )
+    if (lock := use_file(layout.conda_packages())).exists():
+        yield from (
+            RemovablePath("downloads", entry, [lock]) for entry in CacheArea.DOWNLOADS.entries()
+        )
+    yield from (
+        RemovablePath("caches", entry) for area in _UNLOCKED_AREAS for entry in area.entries()
+    )
+
+
+def remove_cache_entries(item: RemovablePath, *, dry_run: bool) -> int | None:
+    """Remove the item, unless this is a dry run. Return its size, or None if it is in use."""
+    with ExitStack() as held:
+        if not all(locks.try_lock(lock, held) for lock in item.locks if lock.exists()):
+            return None
+        size = eviction.size_of(item.path)
+        if sys.platform == "win32":
+            held.close()  # Windows cannot move a directory in which a lock file is open.
+        if not dry_run:
+            eviction.discard(item.path)
+    return size

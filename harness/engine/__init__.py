@@ -1,1 +1,0 @@
-"""Plans a matrix, and takes its cells through the stages."""

@@ -1,1 +1,0 @@
-"""Built cells in a `.tar.gz`, to be tested on another machine."""

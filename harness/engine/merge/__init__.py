@@ -1,1 +1,0 @@
-"""Merges run directories and JUnit files into one run."""

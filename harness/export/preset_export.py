@@ -1,0 +1,61 @@
+"""Writes or prints the presets of configured cells, and reports what was exported."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from harness.export.configured_cells import ConfiguredCell
+from harness.export.preset_files import PresetFile
+from harness.export.presets import PresetValueEncoder, presets_of
+from harness.model.results import counted
+from harness.pipeline import Plan, variables_to_redact
+
+
+def write_presets(plan: Plan, cells: Sequence[ConfiguredCell], path: Path | None) -> list[str]:
+    """Write the presets to `path`, or print them if it is None.
+
+    Return the lines to show the user.
+    """
+    file, encoder = (
+        PresetFile(path, plan.matrix.project.source),
+        PresetValueEncoder(variables_to_redact(plan.matrix)),
+    )
+    names = {cell.id: file.free_name(cell.id) for cell in cells if cell.recipe}
+    presets = [presets_of(c, names[c.id], plan.matrix, encoder) for c in cells if c.recipe]
+    lines = [*_problems(cells), *_notes(plan, names, encoder)]
+    if not path:
+        click.echo(file.text_with(presets).encode(), nl=False)
+    elif not presets:
+        lines += [f"No cell can be built here, so {path} was not written."]
+    else:
+        file.write(file.text_with(presets))
+        first = shlex.quote(next(iter(names.values())))
+        lines += [
+            f"Wrote the presets of {counted(len(presets), 'cell')} to {path}. For instance:",
+            f"  cmake --preset {first} && cmake --build --preset {first} && ctest --preset {first}",
+        ]
+    return lines
+
+
+def _problems(cells: Sequence[ConfiguredCell]) -> Iterator[str]:
+    """Yield each problem that was met in configuring, with the cells that have it."""
+    shared: dict[str, list[str]] = {}
+    for cell in cells:
+        if cell.trouble:
+            label = "exported, but" if cell.recipe else "left out as"
+            shared.setdefault(f"{label} {cell.trouble}", []).append(cell.id)
+    for text, ids in shared.items():
+        yield from (text, f"  in {', '.join(ids)}")
+
+
+def _notes(plan: Plan, names: dict[str, str], encoder: PresetValueEncoder) -> Iterator[str]:
+    if plan.omitted:
+        yield f"--pairwise left out {counted(len(plan.omitted), 'cell')}"
+    for id, name in names.items():
+        if name != id:
+            yield f"note: another preset is named {id}, so that cell's preset is named {name}"
+    if encoder.wanted:
+        wanted = ", ".join(sorted(encoder.wanted))
+        yield f"note: secrets were not written. The presets take {wanted} from the environment."

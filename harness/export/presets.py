@@ -1,0 +1,110 @@
+"""Describes a configured cell as CMake's configure, build and test presets."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from harness.cmake import build_tool_path
+from harness.export.configured_cells import ConfiguredCell
+from harness.matrix import selector_matches
+from harness.model.matrix import Matrix
+from harness.results import SecretRedactor
+from harness.toolchains import BuildConfig
+
+Preset = dict[str, Any]
+
+# A cell inherits these variables, but an IDE may be started without them.
+_INHERITED = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "PKG_CONFIG_PATH")
+
+
+class PresetValueEncoder:
+    """Encodes values for a preset: it escapes macros, and replaces secrets with variables."""
+
+    def __init__(self, variables: Iterable[tuple[str, str]]) -> None:
+        variables = list(variables)
+        self._mask = SecretRedactor(variables)
+        # Reversed, so that the environment's name for a secret wins over the matrix's.
+        named = ((_without_type(name), value) for name, value in reversed(variables))
+        # A secret that is a whole flag has no name, so no variable could replace it.
+        self._secrets = {v: n for n, v in named if n and _is_secret(n, v)}
+        self.wanted: set[str] = set()
+        """These variables replace secrets, so whoever uses the presets must set them."""
+
+    def of(self, name: str, value: str) -> str:
+        """Return the preset's text for the value of the variable `name`."""
+        known = {v: n for v, n in self._secrets.items() if v in value}
+        inherited = {os.environ[name]: name} if name == "PATH" and os.getenv(name) else {}
+        names = inherited | known
+        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        pieces = re.split(f"({pattern})", value) if names else [value]
+        if any(self._mask.text(piece) != piece for piece in pieces[::2]):
+            self.wanted.add(name)
+            return f"$penv{{{name}}}"
+        self.wanted.update(known.values())
+        pieces[::2] = map(_escaped, pieces[::2])
+        pieces[1::2] = (f"$penv{{{names[piece]}}}" for piece in pieces[1::2])
+        return "".join(pieces)
+
+    def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Encode environment variables, omitting any that would only be set to itself."""
+        encoded = {name: self.of(name, value) for name, value in variables.items()}
+        return {name: text for name, text in encoded.items() if text != f"$penv{{{name}}}"}
+
+    def cache(self, defines: Mapping[str, str]) -> dict[str, object]:
+        """Encode defines as cache variables. A define's name may include its type, as after -D."""
+        variables: dict[str, object] = {}
+        for written, value in defines.items():
+            name, _, type = written.partition(":")
+            text = self.of(name, value)
+            variables[name] = {"type": type, "value": text} if type else text
+        return variables
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return SecretRedactor([(name, value)]).text(value) != value
+
+
+def _without_type(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def _escaped(text: str) -> str:
+    return text.replace("$", "${dollar}")
+
+
+def presets_of(
+    cell: ConfiguredCell, name: str, matrix: Matrix, encoder: PresetValueEncoder
+) -> dict[str, Preset]:
+    """Return a cell's three presets, each under the key of the list that it belongs in."""
+    assert cell.recipe
+    recipe, common = cell.recipe, {"name": name, "configurePreset": name}
+    inherited = {variable: os.environ[variable] for variable in _INHERITED if os.getenv(variable)}
+    defines = {"CMAKE_MAKE_PROGRAM": build_tool_path("ninja").as_posix(), **recipe.defines}
+    presets: dict[str, Preset] = {
+        "configurePresets": {
+            "name": name,
+            "description": str(recipe.compiler),
+            "generator": "Ninja",
+            "binaryDir": f"${{sourceDir}}/build/{_escaped(name)}",
+            "cacheVariables": encoder.cache(defines),
+            "environment": encoder.environment({**inherited, **recipe.env}),
+        },
+        "buildPresets": {**common, "targets": [*map(_escaped, cell.targets)]},
+        "testPresets": {
+            **common,
+            "environment": encoder.environment(_test_environment(matrix, recipe)),
+            "output": {"outputOnFailure": True},
+            "execution": {"noTestsAction": "error"},
+        },
+    }
+    return {kind: {k: v for k, v in preset.items() if v} for kind, preset in presets.items()}
+
+
+def _test_environment(matrix: Matrix, recipe: BuildConfig) -> dict[str, str]:
+    """Return the environment that the matrix's rules give to every test of a cell.
+
+    A rule that selects a binary or a case does not match a cell's facts, and so is left out.
+    """
+    rules = (rule for rule in matrix.tests if selector_matches(rule.when, recipe.facts))
+    return {name: value for rule in rules for name, value in rule.env.items()}

@@ -1,0 +1,108 @@
+"""Writes a workflow, or prints its jobs, and tells the user what is left to do."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.commands import print_masked
+from harness.export.ci_jobs import CiJob, divide_into_jobs
+from harness.export.workflow import WorkflowOptions, job_matrix, portable_path, workflow_text
+from harness.model.errors import UsageError
+from harness.model.results import CellStatus, counted, first_few
+from harness.pipeline import plan_as_written
+from harness.report import write_json
+from harness.system.files import digest, real, replacing
+
+_HEAD = "# Written by `harness export`, which replaces it unless it was edited. Seal: {}\n"
+_MOST_BYTES = 500_000
+
+
+def export_workflow(request: WorkflowOptions, output: Path | None, *, json: bool) -> None:
+    """Write the workflow, or print it if `output` is `-`. With `json`, print only its jobs."""
+    if json and output not in (None, Path("-")):
+        raise UsageError("--json prints the jobs, and writes no file. Redirect it, or drop -o.")
+    jobs = _jobs(request)
+    lines = [*_gpu_notes(jobs)]
+    path = None if json or output == Path("-") else output or _default_path(request)
+    if json:
+        write_json({"include": job_matrix(jobs)}, sys.stdout.buffer)
+    else:
+        _write_or_print(workflow_text(request, jobs), path)
+        lines += _left_to_do(request)
+    if path:
+        cells = counted(sum(len(job.cells) for job in jobs), "cell")
+        lines += [f"Wrote {path}: {cells} in {counted(len(jobs), 'job')}, and one that merges."]
+        lines += [request.service.last_step]
+    print_masked(request.matrix, lines, aside=path is None)
+
+
+def _default_path(request: WorkflowOptions) -> Path:
+    return Path(request.service.file.format(request.name))
+
+
+def _jobs(request: WorkflowOptions) -> list[CiJob]:
+    matrix = request.matrix
+    plan = plan_as_written(matrix, request.select, offline=True, pairwise=request.pairwise)
+    ready = {cell.id for cell in plan.cells if cell.status is CellStatus.READY}
+    if not ready:
+        raise UsageError("every cell is excluded, so there is no job. `harness plan` says why.")
+    cells = [cell for cell in matrix.cells if cell.id in ready]
+    return divide_into_jobs(matrix, cells, request.service, request.max_jobs)
+
+
+def _write_or_print(body: str, path: Path | None) -> None:
+    """Write the workflow under its digest, or print it. Never overwrite a file that was edited."""
+    data = (_HEAD.format(digest(body)) + body).encode()
+    if len(data) > _MOST_BYTES:
+        raise UsageError(
+            f"the workflow would have {len(data) // 1000} kB, and a CI service may refuse more "
+            f"than {_MOST_BYTES // 1000}. Choose fewer cells with -k or --pairwise."
+        )
+    if path is None:
+        sys.stdout.buffer.write(data)
+        return
+    if path.exists() and not _is_unedited(path):
+        raise UsageError(
+            f"{path} is not an export, or has been edited since. Remove it, or give -o FILE."
+        )
+    with replacing(real(path)) as draft:
+        draft.write_bytes(data)
+
+
+def _is_unedited(path: Path) -> bool:
+    """Return whether a file is empty or an unedited export.
+
+    It is read as text, because git may have changed its line endings.
+    """
+    if not path.is_file():
+        return False
+    text = path.read_text("utf-8", "replace")
+    body = text.partition("\n")[2]
+    return text in ("", _HEAD.format(digest(body)) + body)
+
+
+def _gpu_notes(jobs: Sequence[CiJob]) -> Iterator[str]:
+    """Yield a note if some GPU cells will only be built, because their runners have no GPU."""
+    if ids := [cell.id for job in jobs if job.runner.lacks_gpu for cell in job.cells]:
+        yield (
+            f"note: the service's own runners have no GPU, so they build but do not test "
+            f"{counted(len(ids), 'cell')} ({first_few(ids)}). To test them, give the `labels` of "
+            "a runner that has one in a [[runner]] rule."
+        )
+
+
+def _left_to_do(request: WorkflowOptions) -> Iterator[str]:
+    """Yield warnings about paths that the jobs will not find, and the remaining setup."""
+    here, matrix = Path.cwd(), request.matrix
+    top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    if top != here:
+        yield f"warning: the jobs start in {top}, but their paths start here. Export from there."
+    for path in filter(None, [matrix.path, matrix.project.source]):
+        if re.match(r"\.\./|/|.:/", portable_path(path)):
+            yield f"warning: {path} is outside this directory, so a CI job will not have it."
+    if not request.install:
+        yield (
+            f"Set HARNESS_REQUIREMENT under {request.service.variables} to what pip installs the "
+            "harness from, such as git+https://HOST/matrix-harness@COMMIT. Or give --install."
+        )

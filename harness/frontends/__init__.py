@@ -1,1 +1,0 @@
-"""The command line, the exports, and the plugins for nox, pytest and tox."""

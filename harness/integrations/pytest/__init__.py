@@ -1,0 +1,1 @@
+"""The pytest plugin, which collects a matrix as cells and cases."""

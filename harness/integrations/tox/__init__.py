@@ -1,0 +1,1 @@
+"""The tox plugin, which offers a matrix's cells as tox environments."""

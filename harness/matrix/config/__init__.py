@@ -1,0 +1,1 @@
+"""Reads a matrix file, checks it against the schema, and normalises its values."""

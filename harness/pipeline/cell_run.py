@@ -1,0 +1,141 @@
+"""Defines what a stage is given, and what it returns."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from harness.cmake import BuildObserver, CellConfigurator, CMakeCodeModel
+from harness.model import events
+from harness.model.matrix import Cell, InferredSetting, PytestSuite
+from harness.model.results import CellStatus
+from harness.pipeline.built_cell import BuiltCell
+from harness.pipeline.context import RunContext, Workspace
+from harness.results import BinaryProgress, save_artifact
+from harness.scheduler.wait_clock import WaitClock
+from harness.toolchains import BuildConfig, CompilerIdentity
+
+_PROGRESS_SECONDS = 0.5
+
+
+class CellOutcome(NamedTuple):
+    """The status that a stage gives its cell, and the reason for it."""
+
+    status: CellStatus
+    reason: str | None = None
+    log: str | None = None
+    """The name of the log that holds the reason, such as `configure`."""
+    is_final: bool = True
+    """If false, the remaining stages still run."""
+
+
+HANDED_OVER = CellOutcome(CellStatus.READY)
+"""Another machine will run the remaining stages, and report the cell's status."""
+
+
+class PriorResults(NamedTuple):
+    """The results that a cell's tests had before the run was interrupted, and of which build."""
+
+    build: events.BuildSaved
+    binaries: Mapping[str, BinaryProgress]
+
+
+class CellRun:
+    """One cell on its way through the stages, with what earlier stages left for later ones."""
+
+    toolchain: BuildConfig
+    """Set by `install`: the cell's settings, before any dependency is built."""
+    compilers: Sequence[CompilerIdentity]
+    """Set by `install`."""
+    settings: BuildConfig
+    """Set by `dependencies`: the toolchain, and the places of the dependencies."""
+    configurator: CellConfigurator
+    """Set by `configure`, even if CMake fails."""
+    model: CMakeCodeModel
+    """Set by `configure`."""
+    goals: Sequence[str]
+    """Set by `configure`: the targets to build."""
+    suites: Sequence[PytestSuite]
+    """Set by `audit`: the Python suites to run."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        context: RunContext,
+        workspace: Workspace | None = None,
+        prior: PriorResults | None = None,
+    ) -> None:
+        self.id, self.cell, self.context, self.prior = cell.id, cell, context, prior
+        self.built: BuiltCell | None = None
+        """Set by `build` or `unpack`: all that the tests need."""
+        self.outcome = CellOutcome(CellStatus.INTERRUPTED, "no stage gave the cell a status")
+        self.failed_installs: list[str] = []
+        self.held = ExitStack()
+        """The locks and services that last until the cell ends."""
+        self.clock = WaitClock()
+        self.last_progress = 0.0
+        self._workspace = workspace
+        self._notes: set[str] = set()
+        self._has_begun = False
+
+    @property
+    def workspace(self) -> Workspace:
+        assert self._workspace, "a cell from an archive has no sources to build"
+        return self._workspace
+
+    def begin(self, stage: str) -> None:
+        """Record that the cell starts a stage, or a wait. This ends the one before."""
+        self.record_waits()
+        self._has_begun = True
+        self.context.emit(events.StageStarted(cell=self.id, stage=stage))
+
+    def waits_for_tree(self) -> None:
+        self.begin("wait for a build tree that is in use")
+
+    def record_waits(self) -> None:
+        """Record the waits of the stage that ends. A cell's time starts with its first stage."""
+        if (waits := self.clock.collect()) and self._has_begun:
+            self.context.emit(events.WaitsRecorded(cell=self.id, waits=waits))
+
+    def note(self, text: str) -> None:
+        """Add a note to the cell's result, once."""
+        if text not in self._notes:
+            self._notes.add(text)
+            self.context.emit(events.CellNoteAdded(cell=self.id, text=text))
+
+    def record_inference(self, inference: InferredSetting) -> None:
+        self.context.emit(events.SettingInferred(cell=self.id, inference=inference))
+
+    def log(self, name: str) -> AbstractContextManager[Callable[[str], None]]:
+        """Open one of the cell's logs, and yield a function that writes a line to it."""
+        return self.context.folder.log(self.id, name)
+
+    def hand_back(self, name: str, content: bytes) -> None:
+        """Keep a file in the run directory, on whichever machine the run was started.
+
+        Unlike a log, the file is kept as it is, with no secret redacted.
+        """
+        save_artifact(self.context.folder.path, self.id, name, content)
+
+    def observer(self, stage: str, log: Callable[[str], None]) -> BuildObserver:
+        """Return the callbacks through which a build reports as a stage of this cell."""
+        started = partial(self.begin, stage)
+        return BuildObserver(log=log, note=self.note, started=started, progress=self._progress)
+
+    def discard_prior_results(self, why: str = "") -> None:
+        """Void the results from before the interruption, so that every case runs again."""
+        prior, self.prior = self.prior, None
+        for name in prior.binaries if prior else ():
+            self.context.emit(events.CasesListed(cell=self.id, binary=name, cases=(), afresh=True))
+            if why:
+                self.note(f"{why}, so all of its cases ran again")
+
+    def _progress(self, done: int, total: int) -> None:
+        if time.monotonic() - self.last_progress > _PROGRESS_SECONDS:
+            self.last_progress = time.monotonic()
+            self.context.emit(events.BuildProgressed(cell=self.id, done=done, total=total))
+
+
+Stage = Callable[[CellRun], CellOutcome | None]
+"""A stage returns an outcome if it has something to say of the cell's status."""

@@ -1,0 +1,86 @@
+"""Takes a cell through a list of stages, and records how it ended."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from harness.model import events
+from harness.model.errors import HostError, RunStopped
+from harness.model.results import BROKEN, RED, CellStatus
+from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun, Stage
+from harness.pipeline.context import RunContext
+from harness.results import clear_artifacts
+from harness.system import disk_space
+from harness.system.files import cache_folder
+from harness.system.signals import as_completed
+from harness.system.verbose import logging_for_cell
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+def run_stages(run: CellRun, stages: Sequence[Stage]) -> CellOutcome:
+    """Run the stages in order, up to the first final outcome. Never overwrite a failure."""
+    for stage in stages:
+        with logging_for_cell(run.id):
+            outcome = stage(run)
+        if outcome:
+            if run.outcome.status not in RED or outcome is HANDED_OVER:
+                run.outcome = outcome
+            if outcome.is_final:
+                break
+    if not run.built:
+        run.discard_prior_results()
+    return run.outcome
+
+
+def run_cell(run: CellRun, stages: Sequence[Stage]) -> None:
+    """Run the stages and record the cell's end, unless the whole run is stopped first.
+
+    An error of the host ends this cell alone.
+    """
+    context = run.context
+    try:
+        with disk_space.explaining_errors(*filter(None, [context.options.work])):
+            clear_artifacts(context.folder.path, run.id)
+            with run.clock.installed(), run.held:
+                run.held.callback(run.record_waits)
+                outcome = run_stages(run, stages)
+        if outcome.status in BROKEN:
+            _rule_out_the_host(run, outcome)
+    except RunStopped:
+        return
+    except (HostError, OSError) as error:
+        message = str(HostError.from_os(error) if isinstance(error, OSError) else error)
+        context.emit(events.HostFailed(message=message))
+        outcome = CellOutcome(CellStatus.INTERRUPTED, message)
+    if outcome is not HANDED_OVER:
+        status, log = outcome.status, outcome.log and context.folder.log_name(run.id, outcome.log)
+        context.emit(
+            events.CellFinished(cell=run.id, status=status, reason=outcome.reason, log=log)
+        )
+        if status in RED:
+            context.on_red()
+
+
+def _rule_out_the_host(run: CellRun, outcome: CellOutcome) -> None:
+    """Raise an error if a signal or a full disk, and not the project, has broken the build."""
+    context = run.context
+    if context.stop.is_set() and not context.failed_fast.is_set():
+        raise RunStopped  # The signal may have reached the compilers too.
+    output = outcome.reason or ""
+    with suppress(OSError):
+        log = context.folder.path / context.folder.log_name(run.id, outcome.log or "")
+        output += log.read_text("utf-8", "replace")
+    disk_space.check(filter(None, [context.options.work, cache_folder()]), output)
+
+
+def in_parallel(work: Callable[[_T], _R], cells: Iterable[_T], context: RunContext) -> list[_R]:
+    """Call `work` for each cell in a thread of its own, and return the results as they came."""
+    # More cells than cores are under way, since some wait for a download or a GPU.
+    with ThreadPoolExecutor(2 * context.slots.jobs) as pool:
+        try:
+            return [done.result() for done in as_completed([pool.submit(work, c) for c in cells])]
+        finally:
+            context.stop.set()  # If a cell raises, the pool must not wait for the others.

@@ -1,0 +1,121 @@
+"""Holds what the cells of a run share."""
+
+import uuid
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+
+from harness.cache import eviction, layout
+from harness.cmake import BuildResources, ProjectSources
+from harness.model.events import Emit
+from harness.model.matrix import Matrix
+from harness.pipeline import secret_sources
+from harness.pipeline.options import RunOptions
+from harness.results import RunFolder
+from harness.scheduler.build_throttle import BuildThrottle
+from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.resources import ResourceScheduler
+from harness.system.limits import HostLimits
+from harness.testing import SharedTestState
+from harness.toolchains import CompilerIdentityCache, PlanningHost, ToolchainInstaller
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    """The resources that all cells of a run share."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """It is unique to this command."""
+    options: RunOptions
+    source: Path
+    """The user's source directory, which is the key to the project's timings and locks."""
+    folder: RunFolder
+    host: PlanningHost
+    """The host is offline, so that it sees only what is installed."""
+    emit: Emit
+    stop: Event
+    failed_fast: Event = field(default_factory=Event)
+    slots: Jobserver
+    workshop: BuildResources
+    turns: ResourceScheduler
+    tests: SharedTestState = field(default_factory=SharedTestState)
+    identities: CompilerIdentityCache = field(default_factory=CompilerIdentityCache)
+    unfinished: set[str]
+    """The cells that divide the cores, where a nested build cannot use the jobserver."""
+    targets: dict[str, set[str]] = field(default_factory=dict)
+    """The targets of each cell that has passed its audit."""
+    built: dict[Path, str] = field(default_factory=dict)
+    """The id of the configure's checkpoint, for each cell directory that this command built."""
+
+    def on_red(self) -> None:
+        """Stop the run under --fail-fast. Call this at each failure that is final."""
+        if self.options.policy.fail_fast:
+            self.failed_fast.set()
+            self.stop.set()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workspace:
+    """The project that a run builds: its matrix, its sources and the directory of its cells."""
+
+    matrix: Matrix
+    sources: ProjectSources
+    work: Path
+    installs: ToolchainInstaller
+    offline: bool
+
+
+def open_run_context(
+    options: RunOptions,
+    source: Path,
+    host: PlanningHost,
+    folder: RunFolder,
+    emit: Emit,
+    stop: Event,
+    held: ExitStack,
+) -> RunContext:
+    """Start a run's schedulers, which last as long as `held`. The options must name the jobs."""
+    assert options.jobs
+    slots = held.enter_context(closing(Jobserver(options.jobs, stop)))
+    locks = layout.project_locks(source)
+    unfinished: set[str] = set()
+    return RunContext(
+        options=options,
+        source=source,
+        folder=folder,
+        host=host.as_offline(),
+        emit=emit,
+        stop=stop,
+        slots=slots,
+        workshop=BuildResources(
+            slots=slots,
+            crowd=held.enter_context(closing(BuildThrottle(slots, HostLimits().memory, stop))),
+            share=lambda: max(1, slots.jobs // max(1, len(unfinished))),
+            stop=stop,
+        ),
+        turns=held.enter_context(closing(ResourceScheduler(slots, locks, stop))),
+        unfinished=unfinished,
+    )
+
+
+def open_workspace(
+    context: RunContext,
+    matrix: Matrix,
+    sources: ProjectSources,
+    host: PlanningHost,
+    held: ExitStack,
+) -> Workspace:
+    """Prepare to build a project. `host` may install, and the options must name `work`."""
+    assert context.options.work
+    context.folder.mask.learn(secret_sources.of_project(sources.survey))
+    eviction.use(layout.scans(sources.project.source), held, context.stop, changing=True)
+    return Workspace(
+        matrix=matrix,
+        sources=sources,
+        work=context.options.work,
+        installs=held.enter_context(
+            closing(ToolchainInstaller(matrix, host, context.emit, context.stop))
+        ),
+        offline=host.offline,
+    )

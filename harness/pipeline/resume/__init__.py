@@ -1,0 +1,1 @@
+"""Decides whether an interrupted run can be resumed, and which of its results still stand."""

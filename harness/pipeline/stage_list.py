@@ -1,0 +1,20 @@
+"""Lists the stages of a cell. Every command that builds or tests runs a part of this list."""
+
+from harness.pipeline.cell_run import Stage
+from harness.pipeline.stages.audit import audit
+from harness.pipeline.stages.build import build
+from harness.pipeline.stages.configure import configure
+from harness.pipeline.stages.dependencies import dependencies
+from harness.pipeline.stages.install import install
+from harness.pipeline.stages.test import test
+
+STAGES: tuple[Stage, ...] = (install, dependencies, configure, audit, build, test)
+
+# Preset export only has to learn how a cell is configured.
+CONFIGURE_STAGES = STAGES[: STAGES.index(audit)]
+# `harness init` and triage's search for a configure error stop before the build.
+AUDIT_STAGES = STAGES[: STAGES.index(build)]
+# --build-only runs these. A cluster's builder runs them, and then packs the cell.
+BUILD_STAGES = STAGES[: STAGES.index(test)]
+# These follow the unpacking of an archive.
+TEST_STAGES = STAGES[STAGES.index(test) :]

@@ -1,0 +1,137 @@
+"""The build stage."""
+
+from harness.cache import eviction, layout
+from harness.cmake import (
+    BuildResult,
+    CellBuilder,
+    audit_nested_builds,
+    read_sources,
+    remember_environment,
+)
+from harness.matrix import selector_matches
+from harness.model import events
+from harness.model.matrix import Cell
+from harness.model.results import CellStatus
+from harness.pipeline import built_cell
+from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.resume import input_changes
+from harness.pipeline.stages.audit import first_mismatch
+from harness.pipeline.stages.host_causes import unavailable_for
+from harness.pipeline.test_inputs import outside_data
+from harness.scheduler.wait_clock import timed_entry
+from harness.system import locks
+from harness.system.files import digest
+
+
+def build(run: CellRun) -> CellOutcome:
+    """Build the cell, audit the builds that are nested in it, and save what its tests need."""
+    cmake = run.configurator
+    built_cell.delete_built_cell(cmake.tree.home)
+    _lock_outside_outputs(run)
+    result = _run_ninja(run, builder := CellBuilder(cmake, run.model, run.goals or ["all"]))
+    if result.error:
+        if unavailable := unavailable_for(run, result.error, cmake.recipe, "build"):
+            return unavailable
+        _record_unbuilt(run, result)
+    return first_mismatch(run, audit_nested_builds) or adopt_build(run, _save(run, builder, result))
+
+
+def adopt_build(run: CellRun, built: built_cell.BuiltCell) -> CellOutcome:
+    """Give the later stages a built cell, and return the cell's status before its tests.
+
+    The programs that a failed build did make are still tested, except under --fail-fast.
+    """
+    run.built = built
+    if built.error:
+        fail_fast = run.context.options.policy.fail_fast
+        return CellOutcome(CellStatus.BUILD_FAILED, built.error, "build", is_final=fail_fast)
+    return CellOutcome(CellStatus.BUILT, "tests were not asked for", is_final=False)
+
+
+def host_code_key(cell: Cell) -> tuple[str, ...]:
+    """Return a key that is equal for cells which may compile many of their sources alike."""
+    return tuple(map(cell.value, ("compiler", "std", "config", "sanitizer", "stdlib")))
+
+
+def _lock_outside_outputs(run: CellRun) -> None:
+    """Make cells take turns, and link afresh, if the project links outside the cell's directory.
+
+    Every cell then links to the same files, so one would test what another had built.
+    """
+    artifacts = (target.artifact for target in run.model.targets.values())
+    home = run.configurator.tree.home
+    if outside := [path for path in artifacts if path and not path.is_relative_to(home)]:
+        run.note(f"the project builds into {outside[0].parent}, so its cells take turns")
+        lock = layout.outputs_lock(run.workspace.matrix.project.source)
+        run.held.enter_context(locks.hold(lock, run.context.stop, on_wait=run.waits_for_tree))
+        for path in outside:
+            path.unlink(missing_ok=True)
+
+
+def _run_ninja(run: CellRun, builder: CellBuilder) -> BuildResult:
+    context, home = run.context, run.configurator.tree.home
+    kind = host_code_key(run.cell) if builder.may_share else run.id
+    with timed_entry(context.workshop.crowd.after_first_of_kind(kind)), run.log("build") as log:
+        is_trusted = context.built.get(home) == run.configurator.checkpoint.id
+        result = builder.run(context.workshop, run.observer("build", log), is_trusted=is_trusted)
+    context.built[home] = run.configurator.checkpoint.id
+    context.emit(
+        events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
+    )
+    if run.last_progress:
+        eviction.forget_size(home)
+    return result
+
+
+def _record_unbuilt(run: CellRun, result: BuildResult) -> None:
+    """Record the programs that a failed build did not make. No Python suite runs after one."""
+    executables = run.model.executables()
+    unbuilt = tuple(executables[path].name for path in sorted(result.unbuilt))
+    suites = () if run.context.options.build_only else run.suites
+    never_ran = tuple(
+        suite.name for suite in suites if selector_matches(suite.when, run.settings.facts)
+    )
+    run.context.emit(events.BuildLeftIncomplete(cell=run.id, unbuilt=unbuilt, never_ran=never_ran))
+
+
+def _save(run: CellRun, builder: CellBuilder, result: BuildResult) -> built_cell.BuiltCell:
+    """Save the built cell in its directory, and record what `--resume` will have to compare."""
+    workspace, project = run.workspace, run.workspace.matrix.project
+    toolchain = input_changes.toolchain_digest(run.toolchain, run.compilers)
+    # The run may have changed sources that the cell builds in.
+    sources = read_sources(project, [workspace.work]).snapshot.digest() if project.in_place else ""
+    fingerprint = digest([toolchain, builder.checkpoint.products, sources])
+    built = built_cell.assemble_built_cell(
+        workspace.matrix, run.configurator, run.model, result, run.suites, fingerprint
+    )
+    built_cell.save_built_cell(built)
+    _check_prior_results(run, fingerprint, builder)
+    run.context.emit(
+        events.BuildSaved(
+            cell=run.id,
+            home=str(built.tree.home),
+            seal=built.seal,
+            fingerprint=fingerprint,
+            targets=tuple(sorted(run.context.targets[run.id])),
+            checkpoint=builder.checkpoint.id,
+            toolchain=toolchain,
+            environment=remember_environment(),
+            outside_data=outside_data.outside_paths(built, workspace.sources.snapshot),
+        )
+    )
+    return built
+
+
+def _check_prior_results(run: CellRun, fingerprint: str, builder: CellBuilder) -> None:
+    """Discard an interrupted run's results, unless they are results of these same programs."""
+    if not run.prior:
+        return
+    snapshot = run.workspace.sources.snapshot
+    files = [
+        *builder.files_made(builder.checkpoint),
+        *(snapshot.top / n for n in snapshot.contents),
+    ]
+    if run.prior.build.fingerprint != fingerprint:
+        run.discard_prior_results("its toolchain or what it builds has changed")
+    elif input_changes.may_read_a_changed_variable(run.prior.build, files):
+        run.discard_prior_results("the environment has changed")

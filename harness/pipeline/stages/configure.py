@@ -1,0 +1,45 @@
+"""The configure stage."""
+
+from harness.cmake import (
+    CellConfigurator,
+    fetch_variables,
+    lock_cell_folder,
+    needs_a_gpu_backend,
+    tests_left_out_of_all,
+)
+from harness.model.matrix import InferredSetting
+from harness.model.results import CellStatus
+from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.stages.host_causes import unavailable_for
+from harness.testing import mark_binaries_that_wrote_files
+
+
+def configure(run: CellRun) -> CellOutcome | None:
+    """Lock the cell's directory, run CMake unless nothing has changed, and choose the targets."""
+    context, workspace = run.context, run.workspace
+    lock_cell_folder(home := workspace.work / run.id, run.held, context.stop, run.waits_for_tree)
+    if run.prior:
+        mark_binaries_that_wrote_files(run.prior.binaries, home)
+    run.configurator = cmake = CellConfigurator(
+        home, workspace.sources, run.settings, run.compilers
+    )
+    variables = {"MAX_JOBS": cmake.recipe.env.get("MAX_JOBS", str(context.workshop.share()))}
+    variables |= fetch_variables(context.id, offline=workspace.offline)
+    with context.slots.hold(), run.log("configure") as log:
+        run.begin("configure")
+        result = cmake.configure(variables, log, context.stop, trusted=context.built.get(home))
+    for inference in cmake.inferred:
+        run.record_inference(inference)
+    for text in cmake.notes:
+        run.note(text)
+    if isinstance(result, str):
+        if reason := needs_a_gpu_backend(result, run.cell, cmake.survey):
+            return CellOutcome(CellStatus.MISMATCH, reason, "configure")
+        failed = CellOutcome(CellStatus.CONFIGURE_FAILED, result, "configure")
+        return unavailable_for(run, result, cmake.recipe, "configure") or failed
+    cmake.lead_to_dlls(result)
+    run.model, run.goals = result, workspace.matrix.project.targets
+    if not run.goals and (tests := tests_left_out_of_all(cmake.tree, result, cmake.owner)):
+        run.goals, reason = ("all", *tests), "`all` leaves these tests out"
+        run.record_inference(InferredSetting(key="targets", value=run.goals, reason=reason))
+    return None

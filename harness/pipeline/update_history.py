@@ -1,0 +1,123 @@
+"""Compares a run with its history, and adds it there."""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.cache import layout
+from harness.model.changes import PastRun, RunChanges
+from harness.model.errors import HostError, UsageError
+from harness.model.events import ComparedWithHistory, HostFailed, RunStarted
+from harness.model.results import Run, SourceRevision
+from harness.pipeline.options import ReportOptions
+from harness.results import (
+    HISTORY_FORMAT,
+    HISTORY_READ_ERRORS,
+    HistoryStore,
+    JournalWriter,
+    LeftOutCellsTable,
+    cell_records,
+    compare_with_baselines,
+    history_transaction,
+    keep_new_for_commit,
+    open_history,
+)
+from harness.system.files import cache_folder
+
+_PAST_RUNS = 14
+
+
+class HistoryUpdater:
+    def __init__(self, reporting: ReportOptions, started: RunStarted, *, resumed: bool) -> None:
+        """A file that cannot serve is refused now, not at the end of the run."""
+        self._reporting = reporting
+        self._resumed = resumed
+        self._file = reporting.history or (
+            None if reporting.folder else default_history_file(started.source)
+        )
+        if self._file:
+            _try_out(self._file, is_ours=not reporting.history)
+        elif reporting.fail_on_new:
+            raise UsageError(
+                "--fail-on-new needs a history, and a run with --report has none of its own. "
+                "Add --history FILE."
+            )
+
+    def conclude(self, journal: JournalWriter) -> tuple[Run, Sequence[PastRun]]:
+        """The finished run, and the runs before it, oldest first."""
+        run = journal.state.result()
+        if not self._file:
+            return run, ()
+        try:
+            days, gates = self._reporting.history_days, self._reporting.fail_on_new
+            changes, past = add_to_history(
+                run, self._file, days, resumed=self._resumed, fail_on_new=gates
+            )
+        except (sqlite3.Error, OSError, UsageError, *HISTORY_READ_ERRORS) as error:
+            message = f"the run was not added to its history: {_trouble(self._file, error)}"
+            journal.emit(HostFailed(message=message, at=run.started + run.seconds))
+            return journal.state.result(), ()
+        journal.emit(ComparedWithHistory(changes=changes, fail_on_new=self._reporting.fail_on_new))
+        return journal.state.result(), past
+
+
+def add_to_history(
+    run: Run, file: Path, days: int, *, resumed: bool = False, fail_on_new: bool = False
+) -> tuple[RunChanges, Sequence[PastRun]]:
+    seen = cell_records(run)
+    with open_history(file) as db, history_transaction(db):
+        store = HistoryStore(db)
+        if resumed:
+            store.withdraw(seen, run.started)
+        known = store.baselines(seen, (cell.id for cell in run.cells))
+        left_out = LeftOutCellsTable(db)
+        past = left_out.fill_in(store.past(seen, _PAST_RUNS, run), run, _PAST_RUNS)
+        left_out.add(run, days)
+        store.add(seen)
+        store.forget(run.started, days)
+    changes = compare_with_baselines(known, run, seen)
+    return keep_new_for_commit(changes, known, run.source.commit) if fail_on_new else changes, past
+
+
+def default_history_file(project: SourceRevision) -> Path:
+    return layout.history(Path(project.path), HISTORY_FORMAT)
+
+
+def _try_out(file: Path, *, is_ours: bool) -> None:
+    """What is wrong with the cache is no fault of the command line."""
+    try:
+        with open_history(file) as db:
+            if not all(os.access(each, os.W_OK) for each in (file, file.resolve().parent)):
+                raise PermissionError("it or its folder is read-only")
+            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it is damaged")
+    except (sqlite3.Error, OSError) as error:
+        if Path(getattr(error, "filename", None) or "").is_relative_to(cache_folder()):
+            raise
+        raise (HostError if is_ours or _is_full(error) else UsageError)(
+            _trouble(file, error)
+        ) from None
+    except UsageError:
+        if is_ours:
+            raise HostError(_trouble(file, sqlite3.DatabaseError())) from None
+        raise
+
+
+def _is_full(error: sqlite3.Error | OSError) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    # To SQLite, a quota that is used up is a failed write.
+    code = getattr(error, "sqlite_errorcode", None)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+
+
+def _trouble(file: Path, error: BaseException) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    if isinstance(error, OSError | sqlite3.OperationalError):
+        cause = getattr(error, "strerror", None) or error
+        fix = "Make room or allow writing there, or give --history another file."
+        return f"{file} cannot serve as a history: {cause}. {fix}"
+    return f"the history {file} is damaged. Delete it, and the next run begins a new one."

@@ -1,1 +1,0 @@
-"""Stores a run's results: its directory, its journal and the history, with secrets redacted."""

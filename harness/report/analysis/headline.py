@@ -1,0 +1,118 @@
+"""Sums up a run in a few words. It is green only if it ran all that it should, and passed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.model.results import (
+    INCOMPLETE,
+    LEFT_OUT,
+    RED,
+    CellResult,
+    CellStatus,
+    EmptySelection,
+    NotRunCause,
+    Run,
+    counted,
+    tally,
+)
+from harness.report.text import one_line
+from harness.results import fails_strict
+
+_CELLS_NAMED = 4
+_SHORTFALLS = {
+    CellStatus.INTERRUPTED: "did not finish",
+    CellStatus.UNAVAILABLE: "could not be built on this machine",
+    CellStatus.BUILT: "built, with tests that did not run",
+}
+_ADVICE = {
+    EmptySelection.NO_MATCH: "Give one glob per --filter, over whole names such as 'Suite.*'",
+    EmptySelection.NONE_SELECTED: "Check the labels, or that the cases that failed still exist",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunHeadline:
+    """The headline of a run's report, such as "Failed, 2 of 8 cells red", with its caveats."""
+
+    tone: str
+    """This is `red`, `amber` or `green`."""
+    word: str
+    extent: str
+    caveats: tuple[str, ...]
+
+
+def run_headline(run: Run) -> RunHeadline:
+    """Return the headline for a run."""
+    statuses = Counter(cell.status for cell in run.cells)
+    red, cells = sum(statuses[status] for status in RED), counted(len(run.cells), "cell")
+    caveats = tuple(_caveats(run, statuses))
+    word, tone = _word_and_tone(run, statuses, red, in_part=bool(caveats))
+    extent = f"{red} of {cells} red" if red else f"{statuses[CellStatus.PASSED]} of {cells} passed"
+    return RunHeadline(tone=tone, word=word, extent=extent, caveats=caveats)
+
+
+def _word_and_tone(
+    run: Run, counts: Counter[CellStatus], red: int, in_part: bool
+) -> tuple[str, str]:
+    tone = "red" if red or run.errors else "amber"
+    if run.signalled:
+        return "Interrupted", tone
+    if run.errors or run.cut_short:
+        return "Incomplete", tone
+    if red or run.exit_code:
+        return "Failed" if red or run.exit_code == 1 else "Incomplete", tone
+    if counts[CellStatus.PASSED]:
+        return ("Passed in part", tone) if in_part else ("Passed", "green")
+    return "Built, not passed" if counts[CellStatus.BUILT] else "Nothing ran", tone
+
+
+def _caveats(run: Run, statuses: Counter[CellStatus]) -> Iterator[str]:
+    if run.exit_code == INCOMPLETE:
+        why = why_incomplete(run)
+        yield why[0].upper() + why[1:]
+    if excused := fail_on_new_note(run):
+        yield f"{excused}."
+    for status, shortfall in _SHORTFALLS.items():
+        if statuses[status]:
+            yield f"{counted(statuses[status], 'cell')} {shortfall}."
+    if run.shard:
+        yield f"This is shard {run.shard.number} of {run.shard.count}, not the whole matrix."
+    if run.narrowed:
+        yield "Only some of the cases were asked for."
+
+
+def fail_on_new_note(run: Run) -> str | None:
+    """Say why the red cells did not make the run fail, or return None if that is not the case."""
+    red = sum(cell.status in RED for cell in run.cells)
+    if run.fail_on_new and red and run.exit_code in (0, INCOMPLETE):
+        return f"--fail-on-new excused {counted(red, 'red cell')}: no failure is new"
+    return None
+
+
+def why_incomplete(run: Run) -> str:
+    """Say why a run without failures has the exit code for an incomplete run."""
+    results = any(cell.tests for cell in run.cells)
+    if all(cell.status in LEFT_OUT for cell in run.cells):
+        return "every cell is excluded or unavailable, so nothing was built."
+    for reason, advice in _ADVICE.items():
+        if not results and any(cell.reason == reason for cell in run.cells):
+            return f"{reason}. {advice}."
+    if not results and not any(cell.status is CellStatus.UNAVAILABLE for cell in run.cells):
+        return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
+    if not results:
+        return "no test ran, and at least one cell is unavailable. `harness plan` says why."
+    short = [cell for cell in run.cells if fails_strict(cell, needs_case=run.strict_needs_case)]
+    named = [f"{cell.id} {_shortfall(cell)}" for cell in short[:_CELLS_NAMED]]
+    named += [f"and {len(short) - _CELLS_NAMED} more"] if short[_CELLS_NAMED:] else []
+    return one_line(f"--strict requires every cell to be tested in full, but {'; '.join(named)}.")
+
+
+def _shortfall(cell: CellResult) -> str:
+    """Say why `--strict` objects to a cell."""
+    if cell.status is CellStatus.UNAVAILABLE:
+        return "is unavailable"
+    if cell.ran_no_case:
+        return f"ran no case ({tally(result.verdict for result in cell.tests) or cell.reason})"
+    causes = [r.cause for r in cell.tests if r.cause and r.cause is not NotRunCause.UNREGISTERED]
+    return f"did not run {counted(len(causes), 'case')} ({tally(causes)})"

@@ -1,0 +1,1 @@
+"""Prints plans, progress, summaries, changes and findings on the terminal."""

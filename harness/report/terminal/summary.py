@@ -1,0 +1,230 @@
+"""Prints a plan, or the summary of a finished run, on the terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+from harness.model.results import (
+    INCOMPLETE,
+    NOT_EXERCISED,
+    RED,
+    CellResult,
+    CellStatus,
+    NotRunCause,
+    PlannedCell,
+    Run,
+    Toolchain,
+    Verdict,
+    counted,
+    list_names,
+    tally,
+)
+from harness.report.analysis.evidence import describe_unbuilt, failure_evidence, reproduce_command
+from harness.report.analysis.headline import why_incomplete
+from harness.report.terminal.changes import change_summary
+from harness.report.terminal.findings import finding_paragraphs
+from harness.report.text import (
+    case_name,
+    error_line,
+    grid_by_standard,
+    one_line,
+    printable,
+    quoted_line,
+    status_text,
+)
+from harness.results import HTML_REPORT, JUNIT, REDACTED
+from harness.system.process import command_line
+
+_CASES_SHOWN = 5
+_LINES_SHOWN = 12
+_CELLS_NAMED = 4
+_MIN_SAVING, _MIN_FRACTION_SAVED = 1.0, 0.1
+_NO_CELLS = "there is nothing to run"
+
+
+def print_plan(
+    console: Console,
+    cells: Sequence[PlannedCell],
+    errors: Iterable[str],
+    omitted: Sequence[PlannedCell],
+) -> None:
+    """Print each cell of a plan with its status, and then the notes, errors and totals."""
+    width = max((len(cell.id) for cell in cells), default=0)
+    described = cache(describe_toolchain)
+    # The rows are segments, because rich would take seconds to lay out a large matrix.
+    statuses = {
+        status: Segment(
+            f"{status:{len(CellStatus.UNAVAILABLE)}}", console.get_style(status_text(status).style)
+        )
+        for status in CellStatus
+    }
+    rows = []
+    for cell in cells:
+        detail = one_line(cell.reason or (described(cell.toolchain) if cell.toolchain else ""))
+        rows += [Segment(f"{cell.id:{width}}  "), statuses[cell.status], Segment(f"  {detail}\n")]
+    console.print(Segments(rows), end="")
+    console.print()
+    for line in [*_group_remarks("note", _notes(cells)), *map(error_line, errors)]:
+        console.print(line)
+    print_omitted(console, omitted)
+    statuses_in_all = tally(cell.status for cell in cells) or _NO_CELLS
+    console.print(f"{counted(len(cells), 'cell')}: {statuses_in_all}")
+
+
+def print_omitted(console: Console, omitted: Sequence[PlannedCell]) -> None:
+    """Print how many cells --pairwise left out, if it left out any."""
+    if omitted:
+        statuses = tally(cell.status for cell in omitted)
+        console.print(f"--pairwise left out {counted(len(omitted), 'cell')}: {statuses}")
+
+
+def describe_toolchain(toolchain: Toolchain) -> str:
+    """Describe a toolchain in one line, with what a run would install for it."""
+    programs = [(f"{toolchain.compiler} {toolchain.version}", toolchain.cxx)]
+    programs += [(f"CUDA {toolchain.cuda}", toolchain.device_compiler)] if toolchain.cuda else []
+    programs += [(f"SDK {toolchain.sdk}", toolchain.device_compiler)] if toolchain.sdk else []
+    text = ", ".join(f"{name} ({path})" if path else name for name, path in programs)
+    return text + (f"; will install {', '.join(toolchain.installs)}" if toolchain.installs else "")
+
+
+def print_run(console: Console, run: Run) -> None:
+    """Print a run's grid, notes, failures, changes, findings and totals."""
+    if run.cells:
+        console.print()
+        console.print(_grid(run.cells), soft_wrap=False)
+    remarks = [*_reasons(run.cells), *_group_remarks("note", _notes(run.cells))]
+    remarks += map(error_line, run.errors)
+    if run.narrowed:
+        remarks.append(Text("note: only some of the cases were asked for"))
+    shown_in: dict[tuple[str, str], str] = {}
+    red = [list(_explain(cell, run, shown_in)) for cell in run.cells if cell.status in RED]
+    for paragraph in filter(
+        None, [remarks, *red, change_summary(run), *finding_paragraphs(run), [*_totals(run)]]
+    ):
+        console.print()
+        console.print(*paragraph, sep="\n")
+
+
+def _grid(cells: Sequence[CellResult]) -> Table:
+    standards, rows = grid_by_standard(cells)
+    table = Table("", *standards, box=None, pad_edge=False)
+    for label, row in rows.items():
+        table.add_row(label, *(status_text(row[s]) if s in row else "" for s in standards))
+    return table
+
+
+def _explain(cell: CellResult, run: Run, shown_in: dict[tuple[str, str], str]) -> Iterator[Text]:
+    """Yield the lines that explain a red cell.
+
+    `shown_in` names the cell under which each failure's evidence was printed, to avoid repeats.
+    """
+    yield Text.assemble((one_line(cell.id), "bold"), " ", status_text(cell.status))
+    yield from _quote_lines(cell.reason or "")
+    failures = [result for result in cell.tests if result.is_red]
+    for result in failures[:_CASES_SHOWN]:
+        suffix = ", unconfirmed" if result.unconfirmed else ""
+        yield from _quote_lines(f"{result.verdict}{suffix}: {case_name(result)}")
+        if result is failures[0]:
+            text = failure_evidence(result, _LINES_SHOWN - 1)
+            where = shown_in.setdefault((case_name(result), text), cell.id)
+            is_new = where == cell.id or "\n" not in text
+            yield from _quote_lines(text if is_new else f"as in {where}", indent="  ")
+    if unconfirmed := next((result for result in failures if result.unconfirmed), None):
+        yield from _quote_lines(unconfirmed.message.rpartition("\n")[2])
+    if more := failures[_CASES_SHOWN:]:
+        yield Text(f"  and {len(more)} more, in {Path(run.folder, JUNIT)}")
+    yield from (Text(f"  {label}: {names}") for label, names in describe_unbuilt(cell).items())
+    if cell.log:
+        yield Text(f"  log: {Path(run.folder, cell.log)}")
+    first = failures[0] if failures and cell.status is CellStatus.FAILED else None
+    if command := reproduce_command(run, cell, first):
+        yield Text(f"  reproduce: {command}")
+    if command and REDACTED in command:
+        yield Text(
+            f"  ({REDACTED} hides a possible secret. Fill it in before you run this.)", "dim"
+        )
+
+
+def _quote_lines(text: str, indent: str = "") -> Iterator[Text]:
+    lines = printable(text).split("\n")
+    yield from (quoted_line(line[:1000], indent) for line in lines[:_LINES_SHOWN])
+    if len(lines) > _LINES_SHOWN:
+        yield quoted_line("...", indent)
+
+
+def _notes(cells: Iterable[PlannedCell]) -> list[tuple[str, str]]:
+    return [(cell.id, note) for cell in cells for note in cell.notes]
+
+
+def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
+    """Yield why cells were not tested in full, and which cases were not run or were flaky."""
+    for status in (
+        CellStatus.EXCLUDED,
+        CellStatus.UNAVAILABLE,
+        CellStatus.INTERRUPTED,
+        CellStatus.BUILT,
+    ):
+        reasons = [(cell.id, cell.reason or "") for cell in cells if cell.status is status]
+        title = "built, not passed" if status is CellStatus.BUILT else status
+        yield from _group_remarks(title, reasons)
+    unregistered = {
+        (cell.id, f"{result.binary}: {result.message}"): None
+        for cell in cells
+        for result in cell.tests
+        if result.cause is NotRunCause.UNREGISTERED
+    }
+    yield from _group_remarks("not run", unregistered)
+    flaky = [
+        (cell.id, f"{case_name(result)}: {result.message.partition(chr(10))[0]}")
+        for cell in cells
+        for result in [r for r in cell.tests if r.verdict is Verdict.FLAKY][:_CASES_SHOWN]
+    ]
+    yield from _group_remarks("flaky", flaky)
+
+
+def _group_remarks(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[Text]:
+    """Yield each remark once, followed by the cells that it is about."""
+    cells: dict[str, list[str]] = {}
+    for cell, remark in remarks:
+        cells.setdefault(remark, []).append(cell)
+    for remark, ids in cells.items():
+        yield Text.assemble((f"{label}: ", "yellow"), one_line(remark))
+        yield Text(f"  in {list_names(ids, _CELLS_NAMED)}", "dim")
+
+
+def _split_saving(run: Run) -> float:
+    """Return how much sooner the last cell would have ended, or 0 if that is not worth saying."""
+    ends = [(c.stages[-1].start + c.stages[-1].seconds, c) for c in run.cells if c.stages]
+    last = max((end for end, _ in ends), default=0.0)
+    saving = last - max((end - cell.split_saving for end, cell in ends), default=0.0)
+    return saving if saving >= max(_MIN_SAVING, _MIN_FRACTION_SAVED * run.seconds) else 0.0
+
+
+def _totals(run: Run) -> Iterator[Text]:
+    results = [result for cell in run.cells for result in cell.tests]
+    statuses = tally(cell.status for cell in run.cells) or _NO_CELLS
+    yield Text(f"{counted(len(run.cells), 'cell')} in {run.seconds:.0f} s: {statuses}", "bold")
+    if results:
+        yield Text(f"{counted(len(results), 'case')}: {tally(r.verdict for r in results)}", "bold")
+    used = (c for c in run.cells if any(r.verdict not in NOT_EXERCISED for r in c.tests))
+    for device in dict.fromkeys(str(each) for cell in used for each in cell.devices):
+        yield Text(f"device: {one_line(device)}")
+    if saving := _split_saving(run):
+        yield Text(
+            f"--split would have saved about {saving:.0f} s, by spreading each binary's cases "
+            "over the cores. For one binary, write split = true in a [[tests]] rule."
+        )
+    if run.exit_code == INCOMPLETE:
+        yield Text(f"incomplete: {why_incomplete(run)}", "bold red")
+    elif run.signalled and all(cell.status is not CellStatus.INTERRUPTED for cell in run.cells):
+        yield Text("interrupted: every cell finished, but the run itself did not", "bold red")
+    if not run.triage and any(cell.status in RED and cell.axes for cell in run.cells):
+        yield Text(f"find the causes: {command_line(['harness', 'triage', run.folder])}")
+    # A run that was killed has only its journal.
+    page = Path(run.folder, HTML_REPORT)
+    yield Text(f"report: {page if page.exists() else run.folder}")

@@ -1,0 +1,1 @@
+"""Stores the results of past runs, and compares a new run with them."""

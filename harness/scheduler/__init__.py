@@ -1,0 +1,1 @@
+"""Shares the host's cores, memory and GPUs among builds and tests."""

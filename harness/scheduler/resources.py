@@ -1,0 +1,275 @@
+"""Schedules test processes: each gets its cores, GPUs and locks all at once, or waits.
+
+Every request comes from a coroutine on one event loop, so the tests of all cells are scheduled in
+one thread, and the scheduler needs no lock of its own. Other threads follow the processes.
+"""
+
+import asyncio
+import heapq
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any, TypeVar
+
+from harness.model.errors import RunStopped
+from harness.model.results import GpuDevice
+from harness.scheduler import gpus
+from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.wait_clock import waiting, working
+from harness.system.files import allow_open_files, digest
+from harness.system.locks import LockHandle, try_lock
+
+_T = TypeVar("_T")
+# Other runs release their locks without any notice, so they are polled.
+_RETRY_SECONDS = 0.02
+_SHORT_OF_CORES = object()
+_FILES_PER_PROCESS = 16
+_OTHER_FILES = 256
+
+Priority = tuple[float, ...]
+"""The request with the smallest priority is served first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchedulerRequest:
+    """The cores, GPUs and locks that a test process needs before it can start."""
+
+    cores: int = 1
+    """Each worker needs this many cores, and `gpus` GPUs."""
+    workers: int = 1
+    """The process starts once half of its workers fit, with as many as fit."""
+    serial: bool = False
+    """If true, no other test of the project may run at the same time."""
+    shared: tuple[str, ...] = ()
+    """These name the locks to share, and `exclusive` names those to hold alone."""
+    exclusive: tuple[str, ...] = ()
+    devices: tuple[GpuDevice, ...] = ()
+    gpus: int = 0
+    processes_per_gpu: int = 1
+    urgent: bool = False
+    """If true, no request of lower priority is granted while this one waits."""
+
+
+class _ProjectTestLock:
+    """A test's hold on the lock that all of a project's tests share.
+
+    Each test that starts writes its signature into the lock file. So a test that still finds its
+    own signature there has run alone.
+    """
+
+    def __init__(self, path: Path, held: ExitStack) -> None:
+        self._lock = LockHandle(path, held)
+        self._signature = os.urandom(8)
+        self._first = False
+
+    def take(self, *, serial: bool) -> bool:
+        """Try to take the lock, exclusively for a serial test, and tell whether that succeeded."""
+        self._first = self._lock.take()
+        if self._first:
+            self._lock.write(self._signature)
+        return self._first if serial else self._lock.take(shared=True)
+
+    def begin(self) -> None:
+        """Sign the lock file as the test starts, unless `take` has already done so."""
+        if not self._first:
+            self._lock.write(self._signature)
+
+    def is_solitary(self) -> bool:
+        return self._first and self._lock.read(8) == self._signature
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchedulerGrant:
+    """The resources that the scheduler has granted to one test process, until it releases them."""
+
+    workers: int
+    gpus: list[str]
+    """Each worker gets one of these as its CUDA_VISIBLE_DEVICES."""
+    is_solitary: Callable[[], bool]
+    """This tells whether it has run with no other test of the project, in any run on this host."""
+    release: Callable[[], None]
+
+
+@dataclass(order=True)
+class _QueuedRequest:
+    """A request that waits in the scheduler's queue, ordered by priority and then by arrival."""
+
+    priority: Priority
+    number: int
+    answer: "asyncio.Future[SchedulerGrant]" = field(compare=False)
+
+
+class ResourceScheduler:
+    """Grants cores, GPUs and locks to test processes by priority, on its own event loop."""
+
+    def __init__(self, slots: Jobserver, lock_folder: Path, stop: Event) -> None:
+        allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
+        self.jobs = slots.jobs
+        self._slots = slots
+        self._folder = lock_folder
+        self._stop = stop
+        self._waiting: dict[SchedulerRequest, list[_QueuedRequest]] = {}
+        self._numbers = count()
+        self._cores = 0
+        """This many cores have been gathered for the first request in the queue."""
+        self._next_dispatch: asyncio.Handle | None = None
+        self._workers = ThreadPoolExecutor(slots.jobs)
+        self._loop = asyncio.new_event_loop()
+        self._thread = Thread(target=self._loop.run_forever)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Run a coroutine on the scheduler's loop, from any other thread, and return its result."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def close(self) -> None:
+        """Stop the event loop and its threads."""
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._workers.shutdown()
+
+    async def take(self, needs: SchedulerRequest, priority: Priority) -> SchedulerGrant:
+        """Wait until the resources are granted. Raise Stopped once the run is ending."""
+        request = _QueuedRequest(priority, next(self._numbers), self._loop.create_future())
+        heapq.heappush(self._waiting.setdefault(needs, []), request)
+        self._dispatch_soon()
+        with waiting():
+            turn = await request.answer
+        held = ExitStack()
+        held.callback(turn.release)
+        held.enter_context(working())
+        return replace(turn, release=held.close)
+
+    async def hold(self, name: str, held: ExitStack) -> None:
+        """Wait for one of the project's locks, without a core, and keep it until `held` closes."""
+        with waiting():
+            while not try_lock(self._folder / f"{digest(name)}.lock", held):
+                if self._stop.is_set():
+                    raise RunStopped
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def call(self, blocking: Callable[[], _T]) -> _T:
+        """Run a blocking function in a worker thread, and return its result."""
+        return await self._loop.run_in_executor(self._workers, blocking)
+
+    def _dispatch_soon(self, delay: float = 0) -> None:
+        if self._next_dispatch:
+            self._next_dispatch.cancel()
+        loop = self._loop
+        self._next_dispatch = (
+            loop.call_later(delay, self._dispatch) if delay else loop.call_soon(self._dispatch)
+        )
+
+    def _wait_for_core(self) -> None:
+        """Dispatch again as soon as a token is free. On Windows, the next retry finds it."""
+        if self._slots.descriptor is not None:
+            self._loop.add_reader(self._slots.descriptor, self._dispatch_soon)
+
+    def _dispatch(self) -> None:
+        """Serve the queue, or fail every request in it if the run is stopping or a lock fails."""
+        if self._slots.descriptor is not None:
+            self._loop.remove_reader(self._slots.descriptor)
+        try:
+            if self._stop.is_set():
+                raise RunStopped
+            self._serve()
+        except (RunStopped, OSError) as error:
+            for queue in self._waiting.values():
+                for request in queue:
+                    request.answer.set_exception(error)
+            self._waiting.clear()
+            self._serve()
+
+    def _serve(self) -> None:
+        """Grant at most one request, so that its owner can ask again before the next is chosen."""
+        if self._waiting:
+            self._dispatch_soon(_RETRY_SECONDS)
+        for needs, queue in sorted(self._waiting.items(), key=lambda entry: entry[1][0]):
+            if not self._gather(1):
+                self._wait_for_core()
+                return
+            with ExitStack() as held:
+                project_lock = _ProjectTestLock(self._folder / "tests.lock", held)
+                free = project_lock.take(serial=needs.serial) and self._lock(needs, held)
+                turn = self._grant(needs, project_lock, held) if free else None
+            if isinstance(turn, SchedulerGrant):
+                heapq.heappop(queue).answer.set_result(turn)
+                if not queue:
+                    del self._waiting[needs]
+                self._dispatch_soon()
+                return
+            if turn is _SHORT_OF_CORES:
+                self._wait_for_core()
+                return
+            if needs.urgent:
+                break
+        self._slots.give(self._cores)
+        self._cores = 0
+
+    def _grant(
+        self, needs: SchedulerRequest, project_lock: _ProjectTestLock, held: ExitStack
+    ) -> object:
+        """Return a grant, or None to pass over the request.
+
+        Return _SHORT_OF_CORES if the request should wait and keep the cores gathered so far.
+        """
+        each, fewest = min(needs.cores, self.jobs), (needs.workers + 1) // 2
+        self._gather(each * needs.workers)
+        seats = _take_gpus(needs, min(max(self._cores // each, fewest), needs.workers), held)
+        if needs.gpus and len(seats) < fewest:
+            return None
+        workers = len(seats) or min(self._cores // each, needs.workers)
+        if workers < fewest or self._cores < each * workers:
+            # Smaller requests would starve it. But holding most cores idle would cost more.
+            return _SHORT_OF_CORES if 2 * each * fewest <= self.jobs + 1 or needs.urgent else None
+        project_lock.begin()
+        self._cores -= each * workers
+        held.callback(self._release, each * workers)
+        release = held.pop_all().close
+        return SchedulerGrant(
+            workers=workers, gpus=seats, is_solitary=project_lock.is_solitary, release=release
+        )
+
+    def _gather(self, cores: int) -> bool:
+        """Take free tokens until this many cores are in hand, and tell whether they are."""
+        if self._cores < cores:
+            self._cores += self._slots.take(cores - self._cores)
+        return self._cores >= cores
+
+    def _release(self, cores: int) -> None:
+        self._slots.give(cores)
+        self._dispatch_soon()
+
+    def _lock(self, needs: SchedulerRequest, held: ExitStack) -> bool:
+        return all(
+            try_lock(self._folder / f"{digest(name)}.lock", held, shared=name in needs.shared)
+            for name in (*needs.exclusive, *needs.shared)
+        )
+
+
+def _take_gpus(needs: SchedulerRequest, most: int, held: ExitStack) -> list[str]:
+    """Take GPUs for up to `most` workers, and return CUDA_VISIBLE_DEVICES for each."""
+    seats: list[str] = []
+    while needs.gpus and len(seats) < most:
+        if not (
+            seat := gpus.try_lock_gpus(needs.devices, needs.gpus, needs.processes_per_gpu, held)
+        ):
+            break
+        seats.append(seat)
+    return seats
+
+
+async def await_all(work: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Await all the work, even if some raises, so that no process outlives its tree's lock."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    if tasks:
+        await asyncio.wait(tasks)
+    if errors := [error for task in tasks if (error := task.exception())]:
+        raise min(errors, key=lambda error: isinstance(error, RunStopped))
+    return [task.result() for task in tasks]

@@ -1,0 +1,27 @@
+"""Temporary directories that are removed even if the harness is killed."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness.system.files import real, remove_tree
+
+if sys.platform != "win32":
+    from harness.system.posix import reaper
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a new temporary directory, under `parent` if that is given, and then remove it."""
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    folder = real(Path(tempfile.mkdtemp(prefix="harness-", dir=parent)))
+    try:
+        if sys.platform != "win32":
+            reaper.remove_at_death(folder)
+        yield folder
+    finally:
+        with suppress(OSError):
+            remove_tree(folder)

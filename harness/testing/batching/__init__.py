@@ -1,0 +1,1 @@
+"""Divides a binary's cases into batches by their measured times."""

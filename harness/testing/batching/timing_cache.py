@@ -1,0 +1,56 @@
+"""Caches the timings of a cell's binaries. Losing the cache costs time, never a verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from harness.cache import layout
+from harness.system.files import replacing
+
+
+class NoSplitReason(msgspec.Struct):
+    """The reason why a binary is not split into batches. It lapses once its case is gone."""
+
+    case: str | None
+    finding: str
+
+
+class BinaryTimings(msgspec.Struct):
+    """The timings of one binary from earlier runs, and any reason not to split it."""
+
+    seconds: float | None = None
+    """The binary takes so long when it runs as one test."""
+    startup: float | None = None
+    """A process spends so many seconds outside its cases."""
+    warmup: float = 0.0
+    """The first case of a process takes so many extra seconds, for example for a CUDA context."""
+    cases: dict[str, float] = {}
+    command: str = ""
+    """This is a digest of the command that listed `cases`."""
+    lesson: NoSplitReason | None = None
+
+
+@contextmanager
+def cached_timings(source: Path, cell: str) -> Iterator[defaultdict[str, BinaryTimings]]:
+    """Yield a cell's timings by binary, and save them afterwards.
+
+    A cell that has never run starts from the timings of the cell that ran last.
+    """
+    folder = layout.timings(source)
+    path = folder / f"{cell}.msgpack"
+    timings: defaultdict[str, BinaryTimings] = defaultdict(BinaryTimings)
+    with suppress(OSError, ValueError):
+        known = path if path.exists() else max(folder.glob("*.msgpack"), key=_written)
+        timings |= msgspec.msgpack.decode(known.read_bytes(), type=dict[str, BinaryTimings])
+    try:
+        yield timings
+    finally:
+        with suppress(OSError), replacing(path) as draft:
+            draft.write_bytes(msgspec.msgpack.encode(dict(timings)))
+
+
+def _written(path: Path) -> float:
+    return path.stat().st_mtime

@@ -1,0 +1,121 @@
+"""The settings and state that the binaries of one cell share while they are tested."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import Event
+
+from harness.matrix import CaseRules
+from harness.model.errors import UsageError
+from harness.model.events import Emit
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT
+from harness.model.results import GpuDevice
+from harness.results import BinaryProgress
+from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.resources import ResourceScheduler
+from harness.system.orphans import ProcessTag
+from harness.testing.batching.timing import RemainingTestWork
+from harness.testing.ctest.resources import CTestResourceAllocator
+from harness.testing.ctest.tests import RegisteredTest
+from harness.testing.discovery.selection import CaseSelection
+from harness.testing.files.snapshot import FileSnapshot
+from harness.testing.files.temporary import SharedTempDirectory
+from harness.testing.process.output_budget import OutputBudget
+from harness.testing.recheck.conflicts import KnownConflicts
+from harness.testing.scheduling.fixtures import FixtureLock
+from harness.testing.scheduling.gate import RecheckLock
+from harness.testing.scheduling.timeline import TestProcessTimeline
+from harness.toolchains import PlanningHost
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestRunPolicy:
+    """The flags of a run that say how its tests are timed, retried, repeated and split."""
+
+    timeout: float = DEFAULT_TIMEOUT
+    retries: int = 0
+    confirm_budget: float = DEFAULT_CONFIRM_BUDGET
+    repeat: int = 1
+    fail_fast: bool = False
+    split: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout < math.inf:
+            raise UsageError(f"--timeout is {self.timeout:g}. Give a number of seconds above 0.")
+        if not self.confirm_budget >= 0:
+            raise UsageError(
+                f"--confirm-budget is {self.confirm_budget:g}. Give a number of seconds, 0 or more."
+            )
+        for flag, number, least in (("--retries", self.retries, 0), ("--repeat", self.repeat, 1)):
+            if number < least:
+                raise UsageError(f"{flag} is {number}. Give a whole number, {least} or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedTestState:
+    """The state that the tests of all cells of a run share."""
+
+    resources: CTestResourceAllocator = field(default_factory=CTestResourceAllocator)
+    timeline: TestProcessTimeline = field(default_factory=TestProcessTimeline)
+    workload: RemainingTestWork = field(default_factory=RemainingTestWork)
+    output_budget: OutputBudget = field(default_factory=OutputBudget)
+    need_build_tools: dict[str, set[str]] = field(default_factory=dict)
+    """For each cell from an archive, the binaries that cannot run without its build tools."""
+
+    def with_fresh_output_budget(self) -> "SharedTestState":
+        """Return the same state, but with none of the budget for output spent."""
+        return replace(self, output_budget=OutputBudget())
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellTestRequest(SharedTestState):
+    """The caller's choice of which tests of a cell to run and how, and where results go."""
+
+    policy: TestRunPolicy
+    selection: CaseSelection
+    list_only: bool
+    earlier: Mapping[str, BinaryProgress]
+    """This holds, by binary, the results from before the run was resumed."""
+    source: Path
+    """The project's timings and conflicts are cached under the name of this directory."""
+    host: PlanningHost
+    slots: Jobserver
+    scheduler: ResourceScheduler
+    stop: Event
+    emit: Emit
+    note: Callable[[str], None]
+    on_red: Callable[[], None]
+    """This is called at each failure that is final."""
+    on_registered: Callable[[Sequence[RegisteredTest]], None]
+    """This is called with CTest's tests before any of them runs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellTestContext(CellTestRequest):
+    """The environment, devices, files and locks that all test processes of one cell share."""
+
+    cell: str
+    home: Path
+    """This is the cell's directory."""
+    env: Mapping[str, str]
+    devices: tuple[GpuDevice, ...] | None
+    """These devices can run the cell's code. It is None in a cell without device code."""
+    why_no_device: str
+    selecting: Callable[[Sequence[str]], Mapping[str, str]]
+    """This returns the variables that show a process only the devices with these ids."""
+    cannot_run: str
+    """This says why none of the cell's programs can run here, if that is so."""
+    emulator: tuple[str, ...]
+    rules: Callable[[str], CaseRules]
+    """This returns the rules for the binary of that name."""
+    scratch: Path
+    temporary: SharedTempDirectory
+    files: FileSnapshot
+    """This holds the cell's files as they were before its first test."""
+    fixtures: FixtureLock
+    is_sanitized: Callable[[], bool]
+    """This returns whether the build uses a sanitizer anywhere."""
+    conflicts: KnownConflicts
+    gate: RecheckLock
+    mark: ProcessTag = field(default_factory=ProcessTag)

@@ -1,0 +1,1 @@
+"""Reads a project's tests and settings from CTest, and applies CTest's rules."""

@@ -1,0 +1,243 @@
+"""Lists the tests that are registered with CTest, and works out the order among them."""
+
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import msgspec
+
+from harness.cmake import BuildResult, CellDirectory, build_tool_path
+from harness.system import process
+from harness.system.files import digest
+from harness.system.tempdirs import scratch_folder
+from harness.testing.binary import Binary, InvalidTestRegistration
+from harness.testing.ctest.cache import cached_listing
+from harness.testing.ctest.custom import (
+    AFTER,
+    BEFORE,
+    RESOURCES,
+    UNREADABLE,
+    VARIABLES,
+    names_resource_file,
+    probe_script,
+)
+from harness.testing.ctest.resources import ERROR_ACTION, SPEC_FILE, read_resources
+
+_AROUND_ALL = "CTestCustom.cmake"
+
+
+class _CTestProperty(msgspec.Struct, gc=False):
+    """One property of a test in CTest's JSON listing."""
+
+    name: str
+    value: Any
+
+
+class RegisteredTest(msgspec.Struct):
+    """One test as `ctest --show-only` lists it."""
+
+    name: str
+    command: tuple[str, ...] = ()
+    backtrace: int | None = None
+    """This is None for a test that a script registered, as case discovery does."""
+    entries: tuple[_CTestProperty, ...] = msgspec.field(name="properties", default=())
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {entry.name: entry.value for entry in self.entries}
+
+    def prepend(self, name: str, values: Sequence[str]) -> None:
+        """Put the values at the front of a property that is a list."""
+        others = (entry for entry in self.entries if entry.name != name)
+        self.entries = (*others, _CTestProperty(name, [*values, *self.properties.get(name, ())]))
+
+
+class _CTestListing(msgspec.Struct):
+    """CTest's JSON listing of tests."""
+
+    tests: list[RegisteredTest]
+
+
+def registered_tests(
+    tree: CellDirectory, config: str, built: BuildResult, stop: Event
+) -> list[RegisteredTest]:
+    """Ask CTest for the tests of a build, with the settings of CTestCustom.cmake applied."""
+    command: list[str | Path] = [build_tool_path("ctest"), "--show-only=json-v1", "-C", config]
+
+    def ask(folder: Path = tree.build, *flags: str) -> bytes:
+        outcome = process.run_process(
+            [*command, *flags], cwd=folder, env=tree.env, stop=stop, keep=2**31
+        )
+        # Tests that are discovered at this point may print, so the JSON is looked for.
+        start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
+        if not outcome.ok or not start:
+            raise InvalidTestRegistration(
+                f"CTest cannot list the tests: {outcome.output[:2000].strip()}"
+            )
+        return outcome.output[start.start() : outcome.output.rfind("\n}") + 2].encode()
+
+    key = digest([command, tree.env["PATH"], sorted(built.fresh)])
+    tests = msgspec.json.decode(cached_listing(tree.build, key, ask), type=_CTestListing).tests
+    # CTest looks for each program as it lists, and one may have come or gone since.
+    programs = {test.command[0] if test.command else "" for test in tests}
+    if not all(map(os.path.isfile, programs)):
+        tests = msgspec.json.decode(ask(), type=_CTestListing).tests
+    _drop_implied_dependencies(tests)
+    grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
+    grouped = grouped or (bool(tests) and names_resource_file(tree.build))
+    script = probe_script(tree.build, build_tool_path("ctest"), has_resource_groups=grouped)
+    if tests and script:
+        with scratch_folder() as folder:
+            (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
+            try:
+                listing = ask(folder, "-R", "^CTEST_CUSTOM_")
+            except InvalidTestRegistration as error:
+                raise InvalidTestRegistration(f"{UNREADABLE} {error}") from None
+        answers = msgspec.json.decode(listing, type=_CTestListing).tests
+        custom = {each.name: each.command[1:] for each in answers}
+        if grouped:
+            _name_resource_file(tests, tree.build, *(a[1:] for a in custom[RESOURCES]))
+        return _customised(tests, custom, tree.env)
+    return tests
+
+
+def _name_resource_file(
+    tests: Sequence[RegisteredTest], build: Path, file: str, on_error: str
+) -> None:
+    """Give each test the project's resource file, which a fixture may have yet to write."""
+    if file:
+        read_resources(build / file)  # CTest runs no test at all with one that it cannot read.
+    generated = (test.properties.get("GENERATED_RESOURCE_SPEC_FILE") for test in tests)
+    if file := file or next(filter(None, generated), ""):
+        for test in tests:
+            own = test.properties.get(ERROR_ACTION)
+            test.entries += (_CTestProperty(SPEC_FILE, str(build / file)),)
+            test.entries += () if own else (_CTestProperty(ERROR_ACTION, on_error),)
+
+
+def _customised(
+    tests: list[RegisteredTest], custom: Mapping[str, Sequence[str]], env: Mapping[str, str]
+) -> list[RegisteredTest]:
+    """Return the tests with CTest's custom variables and commands added.
+
+    The commands that run before and after all tests become the set-ups and clean-ups of a fixture.
+    """
+    before = _steps(BEFORE, custom[BEFORE], "FIXTURES_SETUP")
+    after = _steps(AFTER, custom[AFTER], "FIXTURES_CLEANUP")
+    for test in tests if before or after else ():
+        test.prepend("FIXTURES_REQUIRED", [_AROUND_ALL])
+    # CMake unsets a variable that it is told to make empty.
+    settings = (setting.partition("=") for setting in custom[VARIABLES])
+    changed = [f"{name}={v}" if v else name for name, _, v in settings if v != env.get(name, "")]
+    tests = [*before, *tests, *after]
+    for test in tests if changed else ():
+        test.prepend("ENVIRONMENT", changed)
+    return tests
+
+
+def _steps(name: str, commands: Sequence[str], role: str) -> list[RegisteredTest]:
+    """Return a test for each custom command. Each depends on the ones before it."""
+    steps: list[RegisteredTest] = []
+    for number, command in enumerate(commands, 1):
+        try:
+            words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
+        except ValueError as error:
+            raise InvalidTestRegistration(
+                f"fix the quoting of '{command}' in {name}: {error}"
+            ) from None
+        depends = _CTestProperty("DEPENDS", [step.name for step in steps])
+        entries = (_CTestProperty(role, [_AROUND_ALL]), depends)
+        steps.append(
+            RegisteredTest(f"{name} ({number})" if steps else name, tuple(words), 0, entries)
+        )
+    return steps
+
+
+def _drop_implied_dependencies(tests: Sequence[RegisteredTest]) -> None:
+    """Remove the DEPENDS entries that CTest derives from fixtures.
+
+    With those entries, selecting a clean-up would select every user of its fixture.
+    """
+    dependent = [test for test in tests if any(e.name == "DEPENDS" for e in test.entries)]
+    by_name = {test.name: test.properties for test in tests} if dependent else {}
+    for test in dependent:
+        before = set(_fixture_needs(test.properties))
+        for entry in test.entries:
+            if entry.name == "DEPENDS":
+                others = ((name, by_name.get(name, {})) for name in entry.value)
+                entry.value = [name for name, p in others if before.isdisjoint(_fixture_roles(p))]
+
+
+def _fixture_roles(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    roles = ("FIXTURES_SETUP", "FIXTURES_REQUIRED")
+    return ((role, fixture) for role in roles for fixture in properties.get(role, ()))
+
+
+def _fixture_needs(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    yield from (("FIXTURES_SETUP", fixture) for fixture in properties.get("FIXTURES_REQUIRED", ()))
+    for fixture in properties.get("FIXTURES_CLEANUP", ()):
+        yield from (("FIXTURES_SETUP", fixture), ("FIXTURES_REQUIRED", fixture))
+
+
+def prerequisites(binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
+    """Return, for each binary, those that have to end before it starts.
+
+    Set-ups come before the users of their fixture, and the users before its clean-ups.
+    """
+    providers: defaultdict[tuple[str, str], list[Binary]] = defaultdict(list)
+    for binary in binaries:
+        names = (("DEPENDS", name) for name in binary.ctest_names)
+        for key in (*names, *_fixture_roles(dict(binary.properties))):
+            providers[key].append(binary)
+    graph = {}
+    for binary in binaries:
+        names = (("DEPENDS", name) for name in binary.listed("DEPENDS"))
+        keys = (*names, *_fixture_needs(dict(binary.properties)))
+        graph[binary] = [other for key in keys for other in providers[key] if other is not binary]
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        circle = " -> ".join(binary.name for binary in error.args[1])
+        raise InvalidTestRegistration(f"these tests depend on each other: {circle}") from None
+    return graph
+
+
+def serial_order(before: Mapping[Binary, Sequence[Binary]]) -> list[Binary]:
+    """Return the order of serial CTest: by COST, then as declared, each after what it needs."""
+    order: dict[Binary, None] = {}
+    for binary in sorted(before, key=lambda each: -each.properties.get("COST", 0.0)):
+        stack = [binary]
+        while stack:
+            if needed := next((other for other in before[stack[-1]] if other not in order), None):
+                stack.append(needed)
+            else:
+                order[stack.pop()] = None
+    return list(order)
+
+
+def with_prerequisites(chosen: Iterable[Binary], binaries: Sequence[Binary]) -> set[Binary]:
+    """Return what the chosen binaries depend on, with their fixtures' set-ups and clean-ups."""
+    needed: set[Binary] = set()
+    new = set(chosen)
+    while new:
+        names = {name for binary in new for name in binary.listed("DEPENDS")}
+        fixtures = {fixture for binary in new for fixture in binary.listed("FIXTURES_REQUIRED")}
+        new = {
+            binary
+            for binary in binaries
+            if not names.isdisjoint(binary.ctest_names)
+            or not fixtures.isdisjoint(fixtures_served(binary))
+        } - needed
+        needed |= new
+    return needed
+
+
+def fixtures_served(binary: Binary) -> list[str]:
+    """Return the fixtures that the binary sets up or cleans up."""
+    return binary.listed("FIXTURES_SETUP") + binary.listed("FIXTURES_CLEANUP")

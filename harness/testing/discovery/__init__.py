@@ -1,0 +1,1 @@
+"""Finds a build's binaries, and selects the cases to run."""

@@ -1,0 +1,258 @@
+"""Finds a build's binaries, whether or not CTest knows them, without starting any."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from msgspec import msgpack
+
+from harness.cmake import BuildResult, CMakeCodeModel, CMakeTarget, build_tool_path
+from harness.system.files import relative
+from harness.testing.binary import Binary
+from harness.testing.ctest.properties import PROCESS_PROPERTIES, invalid_patterns
+from harness.testing.ctest.tests import RegisteredTest
+from harness.testing.frameworks import FRAMEWORKS
+from harness.testing.frameworks.base import CppTestFramework
+from harness.testing.process import wrappers
+
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]" if os.sep == "\\" else "/")
+# These properties differ from case to case, and change nothing about how a case runs.
+_INCIDENTAL = ("DEF_SOURCE_LINE", "COST")
+_SCHEDULING = {"DEPENDS", "DISABLED", "LABELS", "PROCESSORS", "RESOURCE_LOCK", "RUN_SERIAL"}
+_SCHEDULING |= {"FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "TIMEOUT"}
+
+
+@dataclass(frozen=True)
+class DiscoveredBinaries:
+    """The binaries that were found in a build, with notes for the user."""
+
+    binaries: list[Binary]
+    notes: list[str]
+
+
+@dataclass(eq=False)
+class _ExecutableTarget:
+    """An executable target, and the test framework that it links."""
+
+    target: CMakeTarget
+    fresh: bool
+    framework: CppTestFramework | None
+    has_cases: bool
+    uses: int = 0
+    """So many of CTest's tests run it, directly or through a wrapper."""
+
+
+@dataclass(frozen=True)
+class _FrameworkCall:
+    """A CTest test's call of a framework's binary, to which the harness can add arguments."""
+
+    executable: _ExecutableTarget
+    framework: CppTestFramework
+    position: int
+
+
+def discover_binaries(
+    tests: Sequence[RegisteredTest],
+    project: CMakeCodeModel,
+    built: BuildResult,
+    *,
+    keep_order: bool,
+) -> DiscoveredBinaries:
+    """Return the binaries of a build: CTest's tests, and the test programs that CTest omits.
+
+    With `keep_order`, a discovered case is grouped only with those next to it in CTest's order.
+    """
+    executables = {}
+    for path, target in project.executables().items():
+        fresh = path in built.fresh
+        framework = next((f for f in FRAMEWORKS if fresh and f.is_linked(path)), None)
+        files = _with_libraries(target, project)
+        has_cases = bool(framework and any(map(framework.defines_cases, files)))
+        executables[path] = _ExecutableTarget(target, fresh, framework, has_cases)
+    mentions = list(_mentions(tests, executables))
+    binaries = _registered(zip(tests, mentions, strict=True), project, built, keep_order)
+    notes = [*_hidden_from_ctest(project), *_without_effect(binaries)]
+    known = {each.framework for each in executables.values() if each.uses}
+    for path, each in executables.items():
+        name, framework = each.target.name, each.framework
+        if each.uses or not framework:
+            continue
+        if each.has_cases:
+            found = Binary(name=name, command=(str(path),), cwd=path.parent, framework=framework)
+            found, left_out = replace(found, has_cases=True), framework in known
+            binaries.append(replace(found, prefix=each.target.launcher, left_out_of_ctest=left_out))
+        elif framework.case_marks:
+            notes.append(f"{name} links a test framework but has no case, so it was not run")
+        else:
+            notes.append(f"{name} is unknown to CTest, so it was not run. Use add_test().")
+    return DiscoveredBinaries(list(_named_apart(binaries)), notes)
+
+
+def _mentions(
+    tests: Iterable[RegisteredTest], executables: Mapping[Path, _ExecutableTarget]
+) -> Iterator[dict[int, _ExecutableTarget]]:
+    """Yield the project's programs in each test's command, by position, and count their uses."""
+    find = cache(lambda word: executables.get(Path(word).resolve()))
+    for test in tests:
+        words = enumerate(word.rpartition("=")[2] for word in test.command)
+        mentioned = {n: each for n, word in words if _ABSOLUTE.match(word) and (each := find(word))}
+        for each in set(mentioned.values()):
+            each.uses += 1
+        yield mentioned
+
+
+def _use(test: RegisteredTest, mentioned: Mapping[int, _ExecutableTarget]) -> _FrameworkCall | None:
+    for position, each in mentioned.items():
+        if each.framework and _ABSOLUTE.match(test.command[position]):
+            before, launcher = test.command[:position], each.target.launcher
+            # CTest makes the first word absolute.
+            emulated = len(before) == len(launcher) and before[1:] == launcher[1:]
+            if not before or emulated or (wrappers.is_mpi(before[:1]) and len(mentioned) == 1):
+                return _FrameworkCall(each, each.framework, position)
+    return None
+
+
+def _registered(
+    tests: Iterable[tuple[RegisteredTest, Mapping[int, _ExecutableTarget]]],
+    project: CMakeCodeModel,
+    built: BuildResult,
+    keep_order: bool,
+) -> list[Binary]:
+    """Return the binaries of CTest's tests, in order. Cases that start alike form one binary."""
+    tests = list(tests)
+    awaited = {n for test, _ in tests for e in test.entries if e.name == "DEPENDS" for n in e.value}
+    groups: dict[object, tuple[Binary, dict[str, str]]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    first = 0
+    previous: tuple[object, ...] = ()
+    for number, (test, mentioned) in enumerate(tests):
+        use = _use(test, mentioned)
+        if not test.command or not all(each.fresh for each in mentioned.values()):
+            # After a failed build, the build's error says it better than a row per test.
+            if not built.error:
+                groups[number] = _without_program(test, project), {}
+        elif use and (found := _discovered(test, use)):
+            case, command = found
+            name = use.executable.target.name
+            seen[name, case] += 1
+            name = _numbered(name, seen[name, case])
+            alike = msgpack.encode([e for e in test.entries if e.name not in _INCIDENTAL])
+            if keep_order and previous != (number - 1, name, command, alike):
+                first = number
+            previous = (number, name, command, alike) if test.name not in awaited else ()
+            key: object = number if test.name in awaited else (first, name, command, alike)
+            if key not in groups:
+                binary = replace(_binary(test, use, project), name=name)
+                key = number if binary.whole else key
+                shared = binary.command if binary.whole else command[use.position :]
+                groups[key] = replace(binary, command=shared), {}
+            groups[key][1][case] = test.name
+        else:
+            groups[number] = _binary(test, use, project), {}
+    return [
+        replace(binary, cases=tuple(cases), ctest_names=tuple(cases.values())) if cases else binary
+        for binary, cases in groups.values()
+    ]
+
+
+def _discovered(test: RegisteredTest, use: _FrameworkCall) -> tuple[str, tuple[str, ...]] | None:
+    """Return the case that discovery made this test for, and the command without that case."""
+    head, arguments = test.command[: use.position + 1], test.command[use.position + 1 :]
+    found = use.framework.discovered(arguments) if test.backtrace is None else None
+    return (found[0], (*head, *found[1])) if found else None
+
+
+def _binary(test: RegisteredTest, use: _FrameworkCall | None, project: CMakeCodeModel) -> Binary:
+    properties = test.properties
+    # CTest sets these for every test.
+    told = ["CTEST_INTERACTIVE_DEBUG_MODE=1", f"CMAKE_CONFIG_TYPE={project.config}"]
+    properties["ENVIRONMENT"] = [*told, *properties.get("ENVIRONMENT", ())]
+    if properties.get("TIMEOUT", 0) < 0:
+        del properties["TIMEOUT"]
+    binary = Binary(
+        name=test.name,
+        command=test.command,
+        cwd=project.folders[0] / properties.get("WORKING_DIRECTORY", ""),
+        ctest_names=(test.name,),
+        properties=properties,
+    )
+    if not use:
+        return binary
+    target = use.executable.target
+    own_name = use.executable.uses == 1 and use.position <= len(target.launcher)
+    binary = replace(
+        binary,
+        name=target.name if own_name else test.name,
+        prefix=test.command[: use.position],
+        command=test.command[use.position :],
+        framework=use.framework,
+        has_cases=use.executable.has_cases,
+    )
+    # By identity, since a SKIP_RETURN_CODE of 0 equals False.
+    given = map(binary.deciding_properties.get, PROCESS_PROPERTIES)
+    return replace(binary, whole=any(value is not None and value is not False for value in given))
+
+
+def _without_program(test: RegisteredTest, project: CMakeCodeModel) -> Binary:
+    """Return the binary of a test whose program is missing, so that CTest withholds its command.
+
+    An earlier test may still build the program. A test that depends on one is run through CTest.
+    """
+    binary = replace(_binary(test, None, project), command=())
+    if test.command or not (binary.listed("DEPENDS") or binary.listed("FIXTURES_REQUIRED")):
+        return binary
+    exactly = "^" + re.sub(r"(\W)", r"\\\1", test.name) + "$"
+    command = (
+        *(str(build_tool_path("ctest")), "-C", project.config, "-R", exactly),
+        *("--fixture-exclude-any", ".*", "--output-on-failure", "--no-tests=error"),
+    )
+    kept = {name: v for name, v in binary.properties.items() if name in _SCHEDULING}
+    # Only CTest's own last line counts, since a test that fails may print anything.
+    skipped = {"SKIP_REGULAR_EXPRESSION": ["\\(Skipped\\)\n$"], "ENVIRONMENT": ["NO_COLOR=1"]}
+    return replace(binary, command=command, cwd=project.folders[0], properties=kept | skipped)
+
+
+def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
+    """Yield the binaries with unique names, since CTest lets tests in two directories share one."""
+    seen = Counter({binary.name for binary in binaries if binary.cases})
+    for binary in binaries:
+        if not binary.cases:
+            seen[binary.name] += 1
+            binary = replace(binary, name=_numbered(binary.name, seen[binary.name]))
+        yield binary
+
+
+def _numbered(name: str, number: int) -> str:
+    return f"{name} ({number})" if number > 1 else name
+
+
+def _hidden_from_ctest(project: CMakeCodeModel) -> list[str]:
+    """Return a note if testing is enabled only in a subdirectory, where CTest does not look."""
+    top, *below = (folder / "CTestTestfile.cmake" for folder in project.folders)
+    if top.exists():
+        return []
+    for file in below:
+        if file.exists() and re.search(rb"^\s*(add_test|include)\(", file.read_bytes(), re.M):
+            return [
+                f"CTest cannot see the tests in {relative(file.parent, top.parent)}/, so "
+                "only gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
+            ]
+    return []
+
+
+def _without_effect(binaries: Sequence[Binary]) -> Iterator[str]:
+    invalid = {pattern: binary.name for binary in binaries for pattern in invalid_patterns(binary)}
+    for pattern, name in invalid.items():
+        yield f"CMake cannot compile the pattern {pattern} of {name}, so it matches nothing"
+
+
+def _with_libraries(target: CMakeTarget, project: CMakeCodeModel) -> Iterator[Path]:
+    """Yield the program and the project's shared libraries that it needs, which may hold cases."""
+    libraries = (project.targets[name] for name in target.dependencies)
+    for part in [target, *(library for library in libraries if library.type == "SHARED_LIBRARY")]:
+        if part.artifact:
+            yield part.artifact

@@ -1,0 +1,72 @@
+"""Turns a matrix's pytest suites into binaries that run against one cell's build."""
+
+import posixpath
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from harness.cmake import CellConfigurator, CellDirectory, CMakeCodeModel, ProjectSources
+from harness.model.matrix import PytestSuite
+from harness.testing.binary import Binary
+from harness.testing.frameworks.pytest import PytestFramework
+
+_BINDINGS = re.compile(
+    r"(pybind11|nanobind)_add_module|python3?_add_library|pybind11::|Python3?::Module", re.I
+)
+_TEST_FILE = re.compile(r"((?:.*?/)??tests?/)?(?:.*/)?(?:test_[^/]*|[^/]*_test)\.py")
+
+
+def infer_pytest_suite(
+    sources: ProjectSources, cell: CellConfigurator, project: CMakeCodeModel
+) -> PytestSuite | None:
+    """Return the Python tests of a project that builds a module, unless CTest runs them."""
+    survey, snapshot = sources.survey, sources.snapshot
+    has_module = any(target.type == "MODULE_LIBRARY" for target in project.targets.values())
+    registered = (call for call in survey.own if call.name == "add_test")
+    if not (has_module and _BINDINGS.search(survey.text)) or any(
+        re.search(r"pytest|unittest|\.py\b", call.text) for call in registered
+    ):
+        return None
+    files = (snapshot.top / name for name in snapshot.entries if name.endswith(".py"))
+    names = [file.relative_to(survey.source) for file in files if survey.source in file.parents]
+    own = (name.as_posix() for name in names if cell.owner.owns_file(cell.tree.source / name))
+    found = [match for name in own if (match := _TEST_FILE.fullmatch(name))]
+    by_folder: defaultdict[str, list[str]] = defaultdict(list)
+    for match in (match for match in found if match[1]):
+        by_folder[match[1]].append(match[0].rpartition("/")[0])
+    paths = [*map(posixpath.commonpath, by_folder.values())] or [match[0] for match in found]
+    paths.sort()
+    suite = PytestSuite(when={}, name="pytest", paths=tuple(paths), arguments=(), pythonpath=())
+    return suite if paths else None
+
+
+def pytest_binary(
+    suite: PytestSuite, python: Path, tree: CellDirectory, project: CMakeCodeModel
+) -> Binary:
+    """Return the binary that runs the suite, with the cell's modules on PYTHONPATH."""
+    modules = (t.artifact for t in project.targets.values() if t.type == "MODULE_LIBRARY")
+    folders = [tree.build / folder for folder in suite.pythonpath]
+    folders = folders or [*(module.parent for module in modules if module), tree.build]
+    own = tree.build / ".harness-pytest"
+    return Binary(
+        name=suite.name,
+        # With in_place, cells share the source. What pytest would write there goes elsewhere.
+        command=(
+            *(str(python), "-m", "pytest", "-o", f"cache_dir={own / 'cache'}"),
+            *(*suite.arguments, *suite.paths),
+        ),
+        cwd=tree.source,
+        framework=PytestFramework(),
+        has_cases=True,
+        properties={
+            "ENVIRONMENT": [
+                f"HARNESS_BUILD_DIR={tree.build}",
+                f"HARNESS_CELL={tree.home.name}",
+                "PYTHONDONTWRITEBYTECODE=1",
+            ],
+            "ENVIRONMENT_MODIFICATION": [
+                f"PYTHONPATH=path_list_prepend:{folder}"
+                for folder in reversed(dict.fromkeys(folders))
+            ],
+        },
+    )

@@ -1,0 +1,187 @@
+"""Runs every case of a group once, in batches, and continues after a process dies."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Set
+from dataclasses import replace
+
+from harness.model.errors import RunStopped
+from harness.model.results import CaseAttempt, CaseRunMode
+from harness.scheduler.resources import await_all
+from harness.testing.batching.case_queue import BatchLimits, CaseQueue
+from harness.testing.batching.timing import TestCostModel
+from harness.testing.binary import CaseName
+from harness.testing.execution.batch_results import BatchResultInterpreter
+from harness.testing.execution.case_group import CaseGroup
+from harness.testing.execution.follow_up import FailureFollowUp
+from harness.testing.process.monitor import CaseBatch
+from harness.testing.recheck.failure_recheck import FailureRecheck
+from harness.testing.scheduling.lease import TestProcessLease
+from harness.testing.scheduling.leasing import take_lease
+from harness.testing.verdicts.attempts import AttemptLog
+
+_RECONSIDER_SECONDS = 0.25
+_LISTING = "listing"
+
+
+class BatchRunner:
+    """The loop that starts processes for batches of a binary's cases until all have a result."""
+
+    def __init__(
+        self,
+        group: CaseGroup,
+        log: AttemptLog,
+        recheck: FailureRecheck,
+        done: Set[CaseName] = frozenset(),
+    ) -> None:
+        """Queue the cases. Those that are `done` run again only if the others need them."""
+        program, is_split = group.program, group.is_split
+        cases = [case for case in group.cases if case not in done] if done else group.cases
+        cases = group.cases if cases and not (is_split or group.by_case) else cases
+        has_all = len(cases) == len(group.cases)
+        self._group = group
+        self._context = program.context
+        self._log = log
+        self._follow_up = FailureFollowUp(group, log, recheck)
+        self._costs = TestCostModel(group.timings)
+        shared = bool(program.gpus) and (program.rule.processes_per_gpu or 1) > 1
+        single = group.is_sequential or group.framework.is_parallel
+        limits = BatchLimits(
+            width=1 if single else program.width,
+            names=group.framework.max_names,
+            cores=self._context.scheduler.jobs,
+            unfiltered=has_all and (group.complete or not is_split),
+            can_shard=has_all and group.framework.can_shard and group.complete,
+            shared_gpus=len(self._context.devices or ()) if shared and is_split else 0,
+            fail_fast=self._context.policy.fail_fast,
+            one_by_one=group.by_case and not is_split,
+        )
+        # A case with a known conflict gets its own process. Failing that, every batch is isolated.
+        victims = self._context.conflicts.victims(program.binary.name)
+        affected = [case for case in cases if case in victims] if victims else []
+        can_single_out = is_split or limits.width > 1
+        self._isolated = affected if can_single_out else []
+        self._affected = [] if can_single_out else affected
+        cases = [case for case in cases if case not in victims] if self._isolated else cases
+        self._queue = CaseQueue(cases, self._costs, self._context.workload, limits)
+        self._listed = asyncio.Event()
+        self._vanished: set[str] = set()
+        self._interpreter = BatchResultInterpreter(group, self._queue, self._follow_up)
+
+    async def run(self, listing: Awaitable[Callable[[], None]] | None = None) -> None:
+        """Run batches, and follow up their failures, until no case is left.
+
+        With `listing`, the cases come from an earlier run, and their results wait for the listing.
+        It returns a function that corrects the group's cases.
+        """
+        try:
+            if listing:
+                self._queue.occupy((self, _LISTING), 0.0)
+                await await_all([self._amend(listing), self._run_batches()])
+            self._listed.set()
+            while True:
+                await self._run_batches()
+                while self._isolated and not self._is_halted():
+                    batch = CaseBatch([self._isolated.pop(0)])
+                    seconds = self._group.expected(batch.cases)
+                    lease = await take_lease(self._group.program, seconds, cases=batch.cases)
+                    await self._run_batch(batch, lease)
+                self._costs.commit()
+                await self._follow_up.settle(is_last=not (self._queue or self._isolated))
+                self._log.close()
+                if not (self._queue or self._isolated):
+                    return
+        finally:
+            self._queue.drain()
+            self._follow_up.give_up()
+            self._log.close()
+
+    async def _amend(self, listing: Awaitable[Callable[[], None]]) -> None:
+        remembered = set(self._group.cases)
+        self._vanished = remembered
+        try:
+            (await listing)()
+            self._vanished = remembered.difference(self._group.cases)
+            self._queue.add([case for case in self._group.cases if case not in remembered])
+        finally:
+            self._queue.drop(self._vanished)
+            self._queue.vacate((self, _LISTING))
+            self._listed.set()
+
+    def _is_halted(self) -> bool:
+        """Return whether --fail-fast has a failure to confirm before anything more starts."""
+        return self._context.policy.fail_fast and self._follow_up.has_work()
+
+    async def _run_batches(self) -> None:
+        queue, program = self._queue, self._group.program
+        running: set[asyncio.Task[None]] = set()
+
+        def may_start() -> bool:
+            has_room = sum(not task.done() for task in running) < queue.limits.width
+            return bool(queue) and has_room and not (queue.pause() or self._is_halted())
+
+        try:
+            while True:
+                if may_start():
+                    least, workers = queue.urgency(), self._workers()
+                    lease = await take_lease(program, least, workers=workers, cases=self._affected)
+                    if may_start():
+                        running.add(asyncio.create_task(self._run_taken(queue.take(), lease)))
+                    else:
+                        lease.release()
+                elif queue and queue.pause() and not running:
+                    await asyncio.sleep(queue.pause())
+                elif running:
+                    timeout = queue.pause() or (_RECONSIDER_SECONDS if queue else None)
+                    await asyncio.wait(running, timeout=timeout, return_when="FIRST_COMPLETED")
+                else:
+                    return
+                for task in [task for task in running if task.done()]:
+                    running.remove(task)
+                    task.result()
+        finally:
+            await await_all(running)
+
+    def _workers(self) -> int:
+        group = self._group
+        if not group.framework.is_parallel or not group.is_split:
+            return 0
+        return min(group.program.width, len(self._queue))
+
+    async def _run_taken(self, batch: CaseBatch, lease: TestProcessLease) -> None:
+        try:
+            await self._run_batch(batch, lease)
+        finally:
+            self._queue.vacate(id(batch))
+
+    async def _run_batch(self, batch: CaseBatch, lease: TestProcessLease) -> None:
+        loop = asyncio.get_running_loop()
+        shown: list[CaseName] = []
+
+        def progress(passes: Mapping[str, CaseAttempt]) -> None:
+            loop.call_soon_threadsafe(self._show, batch, passes, shown)
+
+        batch = self._group.selecting(batch)
+        way = (
+            self._group.way(batch.cases, lease.workers)
+            if self._listed.is_set()
+            else CaseRunMode.BATCH
+        )
+        only_one = self._queue.limits.width == 1
+        trace = await self._group.run(batch, lease, progress=progress)
+        self._costs.record(trace)
+        if trace.garbled or (
+            not trace.ending.abandoned and (trace.problem or trace.global_failure)
+        ):
+            self._log.retract(shown)
+        await self._listed.wait()
+        asked = [case for case in dict.fromkeys(batch.cases) if case not in self._vanished]
+        self._interpreter.take(replace(batch, cases=asked), trace, way, only_one=only_one)
+        if trace.ending.abandoned:
+            raise RunStopped
+
+    def _show(
+        self, batch: CaseBatch, passes: Mapping[str, CaseAttempt], shown: list[CaseName]
+    ) -> None:
+        if self._listed.is_set() and not self._group.program.is_mpi:
+            asked = (passes.keys() & batch.cases) - self._vanished
+            shown += self._log.preview({case: passes[case] for case in asked})

@@ -1,0 +1,56 @@
+"""Finds the reasons why a binary's cases get a verdict without running."""
+
+from dataclasses import dataclass
+
+from harness.model.results import CaseResult, NotRunCause, Verdict, counted
+from harness.testing.binary import InvalidTestRegistration
+from harness.testing.ctest import properties
+from harness.testing.ctest.resources import ERROR_ACTION
+from harness.testing.program import TestProgram
+
+_NOT_BUILT = (
+    "the test's program was not built, or does not exist. If the build leaves its target out, "
+    'write targets = ["all", "that_target"] under [project].'
+)
+
+
+@dataclass(frozen=True)
+class NotRunReason:
+    """The reason why some cases cannot run, and the verdict that they get for it."""
+
+    verdict: Verdict
+    message: str = ""
+    cause: NotRunCause | None = None
+
+
+def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRunReason | None:
+    """Return why the program cannot run, or None. `blocker` is a fixture's failed set-up."""
+    binary = program.binary
+    if binary.properties.get("DISABLED"):
+        return NotRunReason(Verdict.DISABLED)
+    if binary.left_out_of_ctest and not program.rule.run:
+        why = (
+            "CTest knows other binaries, but not this one. To run it, add a [[tests]] rule "
+            f'with when = {{ binary = "{binary.name}" }} and run = true.'
+        )
+        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.UNREGISTERED)
+    if binary.command and (why := program.context.cannot_run or binary.cannot_run):
+        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
+    if binary.command and not program.has_devices:
+        why = f"needs {counted(program.gpus, 'GPU')}; {program.context.why_no_device}"
+        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
+    if blocker:
+        why = f"the test's fixture set-up, {blocker.binary}, has the verdict {blocker.verdict}"
+        return NotRunReason(Verdict.NOT_RUN, why, blocker.cause or NotRunCause.FIXTURE)
+    if not binary.command:
+        return NotRunReason(Verdict.FAILED, _NOT_BUILT)
+    try:
+        properties.environment(binary, {})
+        shortage = program.resources and program.resources.shortage()
+    except InvalidTestRegistration as error:
+        return NotRunReason(Verdict.FAILED, str(error))
+    if shortage:
+        skips = binary.properties.get(ERROR_ACTION) == "SKIP"
+        return NotRunReason(Verdict.SKIPPED if skips else Verdict.FAILED, shortage)
+    missing = None if program.runs_whole else properties.missing_file(binary)
+    return NotRunReason(Verdict.FAILED, missing) if missing else None

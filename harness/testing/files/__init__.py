@@ -1,0 +1,1 @@
+"""Manages the files that tests write: scratch and temporary directories, and snapshots."""

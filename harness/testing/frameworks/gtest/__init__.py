@@ -1,0 +1,1 @@
+"""Lists and runs the cases of a GoogleTest binary."""

@@ -1,0 +1,1 @@
+"""Starts one test process, monitors it, and collects its results."""

@@ -1,0 +1,113 @@
+"""Follows the results that a framework reports while its process runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from harness.model.results import CaseAttempt, Verdict
+from harness.testing.process.output_budget import OutputBudget
+
+_WORST_FIRST = (Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.FAILED, Verdict.PASSED, Verdict.SKIPPED)
+
+
+def severity(attempt: CaseAttempt) -> int:
+    """Return a number that is higher for a worse verdict."""
+    return -_WORST_FIRST.index(attempt.verdict)
+
+
+@dataclass(frozen=True)
+class CaseBatch:
+    """The cases that one process is asked for."""
+
+    cases: Sequence[str]
+    everything: bool = False
+    """If true, these are all the cases that the binary runs, so no filter is needed."""
+    shard: tuple[int, int] | None = None
+    """This index and total select the cases, where names would be too many or are ignored."""
+
+
+class ResultMonitor(ABC):
+    """A reader of the results that one test process reports while it runs.
+
+    It has a channel of its own to the process, since printed output can be forged.
+    """
+
+    def __init__(self, folder: Path, batch: CaseBatch) -> None:
+        self.folder = folder
+        self.batch = batch
+        self.began = False
+        """If true, the framework has begun its work, and will say when it has `finished`."""
+        self.finished = False
+        self.steps = 0
+        """This count goes up whenever a case or a suite starts or ends."""
+        self.running: list[str] = []
+        """The process is inside these cases, the oldest first."""
+        self.ended: dict[str, CaseAttempt] = {}
+        self.partial_results: dict[str, CaseAttempt] = {}
+        """The cases that are `running` had reported this much when the process ended."""
+        self.unsure: set[str] = set()
+        """These cases count as failed, but may have been skipped."""
+        self.unstarted: set[str] = set()
+        """These cases count as failed because their set-up failed."""
+        self.global_failure = ""
+        """This describes a failure that belongs to no case."""
+        self.garbled = False
+        """If true, the reports cannot be trusted to name the right case."""
+        self.overflow = ""
+        """This names a size limit that the process has exceeded, for which it is killed."""
+        self.output_budget = OutputBudget()
+        self._reported = 0
+
+    @abstractmethod
+    def arguments(self) -> list[str]:
+        """Return the arguments that make the process run the batch, and report to this monitor."""
+
+    @abstractmethod
+    def poll(self) -> None:
+        """Read the reports that have arrived, without waiting."""
+
+    def printed(self, chunk: bytes) -> None:  # noqa: B027
+        """Read a chunk of the process's output, if this monitor can split it by case."""
+
+    def conclude(self) -> None:  # noqa: B027
+        """Read whatever is left, now that the process has ended."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the channel to the process."""
+
+    def crashed_cases(self) -> list[str]:
+        """Return the cases to blame if the process did not finish."""
+        return self.running[:1]
+
+    def end(self, case: str, attempt: CaseAttempt) -> None:
+        """Record a case's result. If its name comes up twice, keep the worse result."""
+        before = self.ended.get(case)
+        if not before or severity(attempt) > severity(before):
+            self.ended[case] = self.output_budget.trim(attempt)
+
+    def new_passes(self) -> dict[str, CaseAttempt]:
+        """Return the cases that have passed since the last call."""
+        fresh = islice(self.ended.items(), self._reported, None)
+        self._reported = len(self.ended)
+        return {case: attempt for case, attempt in fresh if attempt.verdict is Verdict.PASSED}
+
+
+class FileTailReader:
+    """A reader of a file that another process is still writing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._offset = 0
+
+    def read(self, most: int = -1) -> bytes:
+        """Return up to `most` of the bytes that were added since the last call."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self._offset)
+                data = file.read(most)
+        except FileNotFoundError:
+            return b""
+        self._offset += len(data)
+        return data

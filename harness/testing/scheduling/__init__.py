@@ -1,0 +1,1 @@
+"""Decides when a test process may start, and records when it ran."""

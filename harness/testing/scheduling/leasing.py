@@ -1,0 +1,87 @@
+"""Asks for the cores, GPUs, locks and CTest resources that one process of a binary needs."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from enum import Enum
+
+from harness.scheduler.resources import Priority, SchedulerRequest
+from harness.system.orphans import ProcessTag
+from harness.testing.binary import CaseName
+from harness.testing.program import TestProgram
+from harness.testing.scheduling.lease import TestProcessLease
+
+_CONFLICTS = "known conflicts"
+
+
+class TestIsolation(Enum):
+    """The tests that must not run at the same time as a process, in any cell."""
+
+    NO = "nothing"
+    BINARY = "the same binary"
+    PROJECT = "any test"
+
+
+async def take_lease(
+    program: TestProgram,
+    seconds: float,
+    isolation: TestIsolation = TestIsolation.NO,
+    *,
+    workers: int = 0,
+    cases: Sequence[CaseName] = (),
+    experiment: ProcessTag | None = None,
+) -> TestProcessLease:
+    """Wait until a process of about so many seconds may start. Give its cases if they are known."""
+    context = program.context
+    urgent = context.policy.fail_fast and (isolation is TestIsolation.PROJECT or bool(experiment))
+
+    async def take() -> TestProcessLease:
+        needs = replace(_locked(program, isolation, cases), workers=max(workers, 1), urgent=urgent)
+        with ExitStack() as held:
+            # A listing, which is the only process of unknown length, uses no resource.
+            request = program.resources if seconds < math.inf else None
+            variables = await context.resources.take(request, held) if request else {}
+            priority = _priority(program, seconds, needs, isolation)
+            grant = await context.scheduler.take(needs, priority)
+            held.callback(grant.release)
+            return TestProcessLease(
+                gpus=grant.gpus,
+                workers=min(workers, grant.workers),
+                variables=variables,
+                is_solitary=grant.is_solitary,
+                held=held.pop_all(),
+                experiment=experiment,
+            )
+
+    return await (take() if experiment else context.gate.admit(take))
+
+
+def _locked(
+    program: TestProgram, isolation: TestIsolation, cases: Sequence[CaseName]
+) -> SchedulerRequest:
+    """Return the program's needs, with the locks that keep conflicting tests away from it."""
+    needs, name, conflicts = program.needs, program.binary.name, program.context.conflicts
+    shared, exclusive = [], list(needs.exclusive)
+    if isolation is TestIsolation.BINARY:
+        exclusive.append(f"binary {name}")
+    elif not program.runs_whole:
+        shared.append(f"binary {name}")
+    if (victims := conflicts.victims(name)) and not victims.isdisjoint([None, *cases]):
+        exclusive.append(_CONFLICTS)
+    elif conflicts.is_neighbour(name):
+        shared.append(_CONFLICTS)
+    serial = needs.serial or isolation is TestIsolation.PROJECT
+    return replace(needs, serial=serial, shared=tuple(shared), exclusive=tuple(exclusive))
+
+
+def _priority(
+    program: TestProgram, seconds: float, needs: SchedulerRequest, isolation: TestIsolation
+) -> Priority:
+    """Rank a process. The longest go first, after those that are awaited or need a GPU."""
+    rank = 2 * program.awaited + bool(needs.gpus) + 4 * needs.urgent
+    if isolation is TestIsolation.PROJECT and not needs.urgent:
+        rank, seconds = -1, 0
+    elif seconds == math.inf:
+        rank = 4  # A listing makes work for the other cores.
+    return -rank, -seconds, program.number

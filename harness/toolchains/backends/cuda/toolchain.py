@@ -1,0 +1,284 @@
+"""Builds CUDA cells, and runs them on NVIDIA's GPUs."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.backends.cuda import NATIVE
+from harness.backends.cuda_architectures import (
+    as_backend,
+    cuda_architectures,
+    read_cuda_architectures,
+)
+from harness.launcher.preprocess import nvcc_steps
+from harness.launcher.settings import NVCC
+from harness.model.matrix import Cell, InferredSetting, OverrideRule, ProjectSettings
+from harness.model.results import GpuDevice
+from harness.model.versions import satisfies
+from harness.toolchains.backends.base import (
+    BackendToolchain,
+    CompilerDryRun,
+    Sdk,
+    SdkRequirements,
+    for_host_code,
+)
+from harness.toolchains.backends.cuda import compilers, support, toolkits
+from harness.toolchains.backends.cuda.compilers import CudaCompileRequest, with_clang, with_nvcc
+from harness.toolchains.backends.cuda.components import component_settings, linked_components
+from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
+from harness.toolchains.backends.cuda.support import NvccSupport, advice
+from harness.toolchains.compilers.base import Compiler
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.tables import TABLES
+
+_TARGET_OPTION = re.compile(r"[-,](?:gencode|code|arch|architecture)[= ;]([^\s/;]+)")
+_WITH_PTX = re.compile(r"-(?:arch|architecture)[= ;]sm_(\w+)")
+_FLAG_VARIABLES = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+_FLAGS_IN_SCRIPT = re.compile(r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*", re.MULTILINE)
+
+
+class CudaToolchain(BackendToolchain):
+    """Finds or installs a CUDA toolkit, and compiles device code with nvcc or clang."""
+
+    compiler_helpers = ("ptxas", "fatbinary")
+    driver_lists_gpus = True
+    other_releases = "any release that conda-forge has, when the cuda axis names it"
+
+    def infer(self, project: ProjectSettings, cmake_text: str) -> list[InferredSetting]:
+        if project.cuda_components is None and (linked := linked_components(cmake_text)):
+            return [
+                InferredSetting(
+                    key="cuda_components", value=linked, reason="the project links them"
+                )
+            ]
+        return []
+
+    def own_demands(
+        self, common: SdkRequirements, project: ProjectSettings, settings: OverrideRule
+    ) -> SdkRequirements:
+        flags = [{**os.environ, **settings.env}.get(name, "") for name in _FLAG_VARIABLES]
+        flags += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
+        return replace(
+            common,
+            components=frozenset(project.cuda_components or ()),
+            any_host_compiler="-allow-unsupported-compiler" in " ".join(flags),
+        )
+
+    def for_this_host(self, value: str, host: PlanningHost) -> str:
+        if value != NATIVE:
+            return value
+        if not (devices := host.remember(visible_nvidia_gpus)):
+            raise CellUnavailable(
+                "cuda-native builds for this host's GPUs, and none is visible. "
+                "Name an architecture, as in cuda-sm90."
+            )
+        return as_backend(
+            read_cuda_architectures("native", [device.capability or 0 for device in devices])
+        )
+
+    def equip(
+        self,
+        cell: Cell,
+        compiler: Compiler,
+        std: int | None,
+        demands: SdkRequirements,
+        host: PlanningHost,
+    ) -> Sdk:
+        _check_family(cell, compiler)
+        by_clang = cell.value("cuda_compiler") == "clang"
+        components = _components(demands, by_clang=by_clang)
+        toolkit = _toolkit(cell, compiler, demands, components, host)
+        nvcc, version = toolkit.program, toolkit.version or ""
+        limits = self.limits(toolkit, host)
+        _check_limits(cell, compiler, demands, version, limits)
+        highest = max((each.std for each in limits), default=20)
+        program = compiler.cxx if by_clang else nvcc
+        libraries = BuildSettings()
+        if nvcc:
+            libraries += host.once(component_settings, components, nvcc, version, host)
+        if by_clang:
+            libraries += host.once(compilers.device_linker, compiler, host)
+        if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
+            device_std = next(iter(compilers.device_standards(std, highest)), None)
+            note = BuildSettings() if by_clang else compilers.lag(std, device_std, version)
+            return replace(toolkit, program=program, parts=(*toolkit.parts, libraries, note))
+        order = CudaCompileRequest(
+            nvcc=nvcc,
+            version=version,
+            compiler=compiler,
+            architectures=cuda_architectures(cell.value("backend")),
+            std=std,
+            demands=demands,
+            libraries=libraries,
+            host=host,
+        )
+        part = with_clang(order) if by_clang else with_nvcc(order, highest)
+        if demands.torch_cuda:
+            part += _for_torch(nvcc, host)
+        return replace(toolkit, program=program, parts=(*toolkit.parts, part, libraries))
+
+    def limits(self, toolkit: Sdk, host: PlanningHost) -> list[NvccSupport]:
+        """One for each release that it may be. The table has none for a newer one."""
+        nvcc, version = toolkit.program, toolkit.version or ""
+        if not nvcc:
+            return support.tabled(version)
+        return host.once(support.own_word, nvcc, version, host)
+
+    def recorded(self, cell: Cell, sdk: Sdk) -> dict[str, str | None]:
+        is_nvcc = sdk.program and cell.value("cuda_compiler") == "nvcc"
+        return {"cuda": sdk.version, "nvcc": str(sdk.program) if is_nvcc else None}
+
+    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
+        if axes["cuda_compiler"] == "clang":
+            return BuildSettings(flags={"CUDA": for_host_code(flags)})
+        # nvcc splits what it passes on at commas.
+        apart = [f.replace(",", f",{f.partition('=')[0]}=") for f in flags]
+        return BuildSettings(flags={"CUDA": tuple(f"-Xcompiler={flag}" for flag in apart)})
+
+    def toolkits(self, host: PlanningHost) -> list[Sdk]:
+        return [*toolkits.on_host(host), *toolkits.in_cache(host)]
+
+    def describe(
+        self, sdk: Sdk, compilers: Sequence[Compiler], host: PlanningHost
+    ) -> dict[str, Any]:
+        if not sdk.version or not (rows := self.limits(sdk, host)):
+            return {}
+        limits, families = rows[-1], TABLES["nvcc_families"].get(host.system, ())
+        accepted = (c for c in compilers if c.cxx and c.family.name in families and limits.takes(c))
+        numbered = sorted(limits.architectures, key=lambda name: (int(name.rstrip("af")), name))
+        return {
+            "host_compilers": {family: limits.hosts.get(family, "") for family in families},
+            "accepts": [*dict.fromkeys(map(str, accepted))],
+            "highest_standard": limits.std,
+            "architectures": [f"sm{name}" for name in numbered],
+        }
+
+    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> CompilerDryRun | None:
+        if cell.value("cuda_compiler") != "nvcc":
+            return None
+        host = ["-ccbin", env["CUDAHOSTCXX"]] if "CUDAHOSTCXX" in env else []
+        arguments = ["--dryrun", *host, "-x", "cu", os.devnull]
+        return CompilerDryRun(NVCC, arguments, lambda listing: nvcc_steps(listing.encode()))
+
+    def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
+        return host.remember(visible_nvidia_gpus)
+
+    def can_run(self, cell: Cell, device: GpuDevice) -> bool:
+        value, capability = cell.value("backend"), device.capability or 0
+        return value == NATIVE or any(a.runs_on(capability) for a in cuda_architectures(value))
+
+    def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+
+    def targets(self, cell: Cell) -> frozenset[str]:
+        built = cuda_architectures(cell.value("backend"))
+        return frozenset(
+            [*(f"sm{a.name}" for a in built), *(f"ptx{a.name}" for a in built if a.ptx)]
+        )
+
+    def targets_of(self, language: str, command: str) -> frozenset[str] | None:
+        if language != "CUDA" and not (language == "CXX" and re.search(r"-x ?cuda\b", command)):
+            return None
+        # In -gencode, only `code` says what is kept.
+        command = re.sub(r"arch=compute_\w+,code=", "", command)
+        options = " ".join(_TARGET_OPTION.findall(command))
+        binaries = re.findall(r"\b(?:sm|lto)_(\d+[af]?)\b", options)
+        ptx = {*re.findall(r"\bcompute_(\w+)", options), *_WITH_PTX.findall(command)}
+        ptx -= set(re.findall(r"--no-cuda-include-ptx=sm_(\w+)", command))
+        return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
+
+    def host_compiler_of(self, command: str) -> str | None:
+        named: list[str] = re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', command)
+        return named[-1] if named else None
+
+    def flags_in_script(self, command: str) -> str | None:
+        """Read the CMake script through which the old FindCUDA compiles a source."""
+        if script := re.search(r"-P (\S+_generated_\S+\.cmake)", command):
+            with suppress(OSError):
+                text = Path(script[1]).read_text("utf-8", "replace")
+                return " ".join(_FLAGS_IN_SCRIPT.findall(text))
+        return None
+
+
+def _components(demands: SdkRequirements, *, by_clang: bool) -> frozenset[str]:
+    # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and clang's
+    # own headers include one of cuRAND's.
+    return demands.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
+
+
+def _for_torch(nvcc: Path, host: PlanningHost) -> BuildSettings:
+    """It looks for a toolkit again, in the old way, and refuses one that differs."""
+    return BuildSettings(defines={"CUDA_TOOLKIT_ROOT_DIR": toolkits.root(nvcc, host).as_posix()})
+
+
+def _toolkit(
+    cell: Cell,
+    compiler: Compiler,
+    demands: SdkRequirements,
+    components: frozenset[str],
+    host: PlanningHost,
+) -> Sdk:
+    wanted = None if cell.value("cuda") == "default" else cell.value("cuda")
+    try:
+        return host.once(toolkits.choose, wanted, demands.torch_cuda, components, host)
+    except CellUnavailable:
+        # A cell that could be built nowhere is excluded, though its toolkit is not here.
+        if wanted:
+            _check_limits(cell, compiler, demands, wanted, support.tabled(wanted))
+        raise
+
+
+def _check_family(cell: Cell, compiler: Compiler) -> None:
+    family = compiler.family.name
+    if cell.value("stdlib") == "libc++":
+        raise CellExcluded("CUDA's headers refuse libc++")
+    if cell.value("cuda_compiler") == "clang":
+        if family != "clang":
+            raise CellExcluded(
+                f"as the device compiler, clang would compile host code too, in a {family} cell"
+            )
+    elif family not in TABLES["nvcc_families"].get(compiler.system, ("gcc", "clang")):
+        raise CellExcluded(f"nvcc does not accept {family} as its host compiler")
+
+
+def _check_headers(clang: Compiler, version: str) -> None:
+    for toolkits, first in TABLES["clang_for_cuda"].items():
+        if satisfies(version, toolkits) and satisfies(clang.version, f"<{first}"):
+            raise CellExcluded(
+                f"{clang} cannot read the headers of CUDA {version}, which need clang {first}. "
+                "Use that, or an older toolkit on the cuda axis."
+            )
+
+
+def _check_limits(
+    cell: Cell,
+    compiler: Compiler,
+    demands: SdkRequirements,
+    version: str,
+    limits: Sequence[NvccSupport],
+) -> None:
+    """Refuses only what every release that the toolkit may be would refuse."""
+    by_clang = cell.value("cuda_compiler") == "clang"
+    if by_clang:
+        _check_headers(compiler, version)
+    names = [each.name for each in cuda_architectures(cell.value("backend"))]
+    any_host = demands.any_host_compiler or by_clang
+
+    def suits(row: NvccSupport) -> bool:
+        return (any_host or row.takes(compiler)) and row.architectures.issuperset(names)
+
+    if not limits or any(map(suits, limits)):
+        return
+    for name in names:
+        if not any(name in row.architectures for row in limits):
+            raise CellExcluded(f"nvcc {version} cannot build for sm{name}.{advice(suits)}")
+    family = compiler.family.name
+    takes = f"{family}{limits[-1].hosts[family]}" if family in limits[-1].hosts else "no other"
+    raise CellExcluded(
+        f"nvcc {version} does not accept {compiler}: it takes {takes}.{advice(suits)}"
+    )

@@ -1,0 +1,125 @@
+"""Chooses a cell's CUDA toolkit: the host's if it has one that fits, else conda-forge's."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from harness.model.versions import release, satisfies
+from harness.toolchains.backends.base import Sdk
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.install.conda import installed_prefixes
+from harness.toolchains.search_paths import matching, program_in
+from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.tables import TABLES
+
+# `cuda-nvcc` itself would bring a gcc that no cell asked for.
+_PACKAGES = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
+_HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
+_FOLDERS = ("usr/local/cuda-*", "Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*")
+
+
+def choose(
+    wanted: str | None, torch: str | None, components: Collection[str], host: PlanningHost
+) -> Sdk:
+    major = torch and torch.partition(".")[0]
+    if wanted and major and not satisfies(wanted, f"=={major}"):
+        raise CellExcluded(f"torch is built for CUDA {torch}, and does not work with CUDA {wanted}")
+    if not wanted and (named := os.getenv("CUDACXX")) and not shutil.which(named):
+        raise CellUnavailable(
+            f"CUDACXX names {named}, which is no program. Correct it, or unset it."
+        )
+    others = []
+    for toolkit in on_host(host):
+        assert toolkit.version
+        if not (wanted or major) or satisfies(toolkit.version, f"=={wanted or major}"):
+            return toolkit
+        others.append(toolkit.version)
+    if others and not wanted:
+        raise CellUnavailable(
+            f"torch is built for CUDA {torch}, and the host's toolkit is {others[0]}. "
+            f'Add cuda = "{torch}" under [axes], and that one is installed.'
+        )
+    return _from_conda(wanted or torch or TABLES["default"]["cuda"], components, host)
+
+
+def on_host(host: PlanningHost) -> Iterator[Sdk]:
+    """Its default first."""
+    seen = set()
+    for nvcc in _host_programs():
+        if nvcc.resolve() not in seen and (version := _version(nvcc, host)):
+            seen.add(nvcc.resolve())
+            yield Sdk(version=version, program=nvcc)
+
+
+def in_cache(host: PlanningHost) -> list[Sdk]:
+    """Return the toolkits that earlier runs have installed."""
+    programs = filter(None, (program_in(prefix, "nvcc") for prefix in installed_prefixes()))
+    return [Sdk(version=_version(nvcc, host), program=nvcc) for nvcc in programs]
+
+
+def includes(nvcc: Path, host: PlanningHost) -> list[Path]:
+    """It names them before it looks at any host compiler."""
+    output = host.ask(nvcc, "-dryrun", "-E", "-x", "cu", os.devnull).output
+    line = "".join(re.findall(r"^#\$ INCLUDES=(.*)", output, re.MULTILINE))
+    return [Path(folder) for folder in re.findall(r'"-I([^"]+)"', line)]
+
+
+def root(nvcc: Path, host: PlanningHost) -> Path:
+    """The folder with both bin/ and include/, which in conda's layout is not the prefix."""
+    roots = [nvcc.resolve().parents[1], *(f.resolve().parent for f in includes(nvcc, host))]
+    return next((each for each in roots if (each / "include/cuda_runtime.h").exists()), roots[0])
+
+
+def packages(components: Collection[str]) -> list[str]:
+    return [TABLES["cuda_components"][name]["package"] for name in sorted(components)]
+
+
+def _complete_root(prefix: Path) -> None:
+    """For clang's separable compilation, CMake takes these from the root, which has only nvcc."""
+    for folder in prefix.glob("targets/*/bin"):
+        for link in (folder / "nvlink", folder / "fatbinary", folder / "crt"):
+            if not link.is_symlink() and not link.exists():
+                link.symlink_to(f"../../../bin/{link.name}")
+
+
+def _from_conda(wanted: str, components: Collection[str], host: PlanningHost) -> Sdk:
+    if host.system not in TABLES["nvcc_families"]:
+        raise CellUnavailable("CUDA is for Linux and Windows only. Run this cell there.")
+    # One install serves 12.9.86, 12.9 and, as the last of its major, 12.
+    series = ".".join(wanted.split(".")[:2])
+    series = TABLES["last_cuda_of"].get(series, series)
+    specs = (*_PACKAGES, *packages(components), f"cuda-version={series}")
+    bundle = host.bundle(name=f"CUDA {series}", specs=specs, finish=_complete_root)
+    if not bundle.installed:
+        offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
+        return Sdk(version=offered, parts=(BuildSettings(installs=(bundle,)),))
+    nvcc = program_in(bundle.prefix, "nvcc")
+    if not nvcc or not (version := _version(nvcc, host)):
+        raise CellUnavailable(
+            f"its nvcc does not work. Remove {bundle.prefix} to install it again."
+        )
+    if not satisfies(version, f"=={wanted}"):
+        raise CellUnavailable(
+            f"CUDA {wanted} is not to be had; the nearest is {version}. Name that."
+        )
+    return Sdk(version=version, program=nvcc, parts=(BuildSettings(uses=(bundle.prefix,)),))
+
+
+def _host_programs() -> Iterator[Path]:
+    if named := shutil.which(os.getenv("CUDACXX", "")):
+        yield Path(named).absolute()
+    homes = [Path(os.environ[home]).absolute() for home in _HOMES if os.getenv(home)]
+    yield from filter(None, (program_in(home, "nvcc") for home in homes))
+    on_path = (shutil.which("nvcc", path=folder) for folder in os.get_exec_path())
+    yield from (Path(found).absolute() for found in on_path if found)
+    others = matching(_FOLDERS)
+    others.sort(key=lambda f: release(".".join(re.findall(r"\d+", f.name)) or "0"), reverse=True)
+    usual = [Path("/usr/local/cuda"), Path("/opt/cuda"), *others]
+    yield from filter(None, (program_in(home, "nvcc") for home in usual))
+
+
+def _version(nvcc: Path, host: PlanningHost) -> str | None:
+    found = re.search(r"\bV(\d+\.\d+\.\d+)", host.ask(nvcc, "--version").output)
+    return found[1] if found else None

@@ -1,0 +1,1 @@
+"""Finds ROCm and a compiler for HIP, and lists AMD's GPUs."""

@@ -1,0 +1,1 @@
+"""Checks that a compiler has SYCL, and lists its runtime's devices."""

@@ -1,0 +1,131 @@
+"""SYCL through the cell's own compiler: Intel's icx, or a clang that was built with it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from harness.backends.sycl import SYCL_FLAG, SyclBackend
+from harness.model.matrix import Cell
+from harness.model.results import GpuDevice
+from harness.toolchains import precedence
+from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequirements
+from harness.toolchains.backends.sycl import devices, sources
+from harness.toolchains.compilers.base import Compiler
+from harness.toolchains.compilers.detect import host_compilers
+from harness.toolchains.compilers.registry import FAMILIES
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.tables import TABLES
+
+_FAMILIES = ("icx", "clang")
+# What the runtime loads from other parts of oneAPI, which setvars.sh would put on the path.
+_COMPONENTS = ("tbb", "tcm", "umf")
+
+
+class SyclToolchain(BackendToolchain):
+    """Checks that the cell's compiler has SYCL, and finds a runtime with a device."""
+
+    runtime_variables = ("OCL_ICD_VENDORS",)
+
+    def equip(
+        self,
+        cell: Cell,
+        compiler: Compiler,
+        std: int | None,
+        demands: SdkRequirements,
+        host: PlanningHost,
+    ) -> Sdk:
+        _require_sycl(compiler, host)
+        if host.system != "Linux":
+            raise CellUnavailable("the harness builds SYCL only on Linux. Run this cell there.")
+        if std and std < 17:
+            raise CellExcluded(f"SYCL needs C++17, and this cell has C++{std}")
+        if cell.value("stdlib") == "libc++":
+            raise CellExcluded(
+                "the SYCL runtime is built for libstdc++, and does not link with libc++"
+            )
+        if not compiler.cxx:
+            return Sdk(version=compiler.version)
+        flags = () if re.search(SyclBackend.enabling_command, demands.cmake_text) else ("-fsycl",)
+        runtime = sum(_runtime(compiler.cxx, host), BuildSettings())
+        # CMake gives these flags to the C++ linker too.
+        parts = (
+            BuildSettings(flags={"CXX": flags}),
+            runtime,
+            _some_device(compiler.cxx, runtime, host),
+        )
+        return Sdk(version=compiler.version, program=compiler.cxx, parts=parts)
+
+    def toolkits(self, host: PlanningHost) -> list[Sdk]:
+        found = (each for name in _FAMILIES for each in host_compilers(host).of(FAMILIES[name]))
+        return [Sdk(version=c.version, program=c.cxx) for c in found if not _fault(c, host)]
+
+    def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
+        return devices.visible(env)
+
+    def listers(self, env: Mapping[str, str]) -> list[Path]:
+        return [Path(found)] if (found := devices.lister(env)) else []
+
+    def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
+        return devices.selecting(uuids)
+
+    def targets_of(self, language: str, command: str) -> frozenset[str] | None:
+        if language == "CXX" and re.search(SYCL_FLAG, command) and sources.includes_sycl(command):
+            return frozenset()
+        return None
+
+
+def _require_sycl(compiler: Compiler, host: PlanningHost) -> None:
+    if not (fault := _fault(compiler, host)):
+        return
+    if compiler.family.name == "icx":
+        raise CellUnavailable(f"{compiler.cxx} cannot compile SYCL ({fault}). Install it again.")
+    raise CellExcluded(f"{compiler} has no SYCL; icx has, and so has a clang from intel/llvm")
+
+
+def _fault(compiler: Compiler, host: PlanningHost) -> str | None:
+    family = compiler.family.name
+    if family == "icx" and not compiler.cxx:
+        return None
+    if family not in _FAMILIES or not compiler.cxx:
+        return "it is not built with SYCL"
+    # Any clang accepts the flag. Only one with a runtime has the headers.
+    flags = ["-fsycl", "-include", "sycl/version.hpp", "-M", "-x", "c++", os.devnull]
+    answer = host.ask_once([compiler.cxx, *flags], about=[compiler.cxx])
+    if answer.ok:
+        return None
+    said = re.search(r"error: (.*)", answer.output)
+    return said[1] if said else answer.ending
+
+
+def _runtime(cxx: Path, host: PlanningHost) -> Iterator[BuildSettings]:
+    """Leads programs to the runtime's libraries, with no script to source first."""
+    said = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
+    folder = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
+    yield BuildSettings(link_flags=(f"-Wl,-rpath,{folder}",))
+    if folder.match("compiler/*/lib"):
+        others = (folder.parents[2] / name / "latest/lib" for name in _COMPONENTS)
+        for each in filter(Path.is_dir, (folder, *others)):
+            yield BuildSettings(search=(("LD_LIBRARY_PATH", each),))
+
+
+def _some_device(cxx: Path, runtime: BuildSettings, host: PlanningHost) -> BuildSettings:
+    """Intel's OpenCL runtime for CPUs, where the compiler's own runtime finds no device at all."""
+    env = {**os.environ, **precedence.of(runtime), "CXX": str(cxx)}
+    env.pop(devices.SELECTOR, None)
+    if not devices.lister(env):
+        return BuildSettings(
+            notes=(f"there is no sycl-ls beside {cxx} or on PATH to find devices with",)
+        )
+    if devices.visible(env):
+        return BuildSettings()
+    specs = (TABLES["sycl_runtime"]["package"],)
+    bundle = host.bundle(name="OpenCL for CPUs", specs=specs, optional=True)
+    if not bundle.installed:
+        return BuildSettings() if host.offline else BuildSettings(installs=(bundle,))
+    return BuildSettings(
+        env={"OCL_ICD_VENDORS": str(bundle.prefix / "etc/OpenCL/vendors")},
+        uses=(bundle.prefix,),
+        notes=("sycl-ls finds no device, so conda-forge's OpenCL runtime for CPUs is used",),
+    )

@@ -1,0 +1,65 @@
+"""Points an installed compiler at the host's C library, and so at every library under /usr.
+
+conda-forge's compilers come with a sysroot of their own, and see nothing else. A project that
+builds with the distribution's compiler would then fail with them for want of a library.
+"""
+
+import shutil
+from pathlib import Path
+
+from harness.system import process
+from harness.system.files import replacing
+from harness.system.tempdirs import scratch_folder
+from harness.toolchains.compilers.base import CompilerFamily
+from harness.toolchains.host import HostLibc
+
+_PROBE = """
+#include <climits>
+#include <cmath>
+#include <iostream>
+#include <mutex>
+#include <thread>
+int main() { std::thread([] { std::cout << std::sqrt(PATH_MAX); }).join(); }
+"""
+
+
+def own_sysroots(prefix: Path) -> list[Path]:
+    return list(prefix.glob("*/sysroot"))
+
+
+def adopt(family: CompilerFamily, libc: HostLibc, prefix: Path) -> None:
+    """Leaves the compiler as it was, unless it then builds a program that runs."""
+    changes = family.hosted(prefix, libc)
+    if not changes:
+        return
+    before = {path: path.read_text() for path in changes if path.exists()}
+    for path, text in changes.items():
+        _write(path, text)
+    aside = {root: root.rename(root.with_name("aside")) for root in own_sysroots(prefix)}
+    if _works(prefix / "bin" / family.drivers[0][0], prefix):
+        for folder in aside.values():
+            shutil.rmtree(folder)
+        return
+    for root, folder in aside.items():
+        folder.rename(root)
+    for path in changes:
+        path.unlink()
+    for path, text in before.items():
+        _write(path, text)
+
+
+def _write(path: Path, text: str) -> None:
+    # The file may be a hard link into the downloads, which other prefixes share.
+    with replacing(path) as draft:
+        draft.write_text(text)
+
+
+def _works(cxx: Path, prefix: Path) -> bool:
+    with scratch_folder() as folder:
+        source, program = folder / "probe.cpp", folder / "probe"
+        source.write_text(_PROBE)
+        flags = ["-pthread", "-Xlinker", "-rpath", "-Xlinker", str(prefix / "lib")]
+        return (
+            process.query_process([cxx, *flags, source, "-o", program]).ok
+            and process.query_process([program]).ok
+        )

@@ -1,0 +1,1 @@
+"""The libraries and tools that a cell needs besides its compilers."""

@@ -1,0 +1,1 @@
+"""Installs toolchains from conda-forge, and pins them in a lock file."""

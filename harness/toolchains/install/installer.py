@@ -1,0 +1,185 @@
+"""The child process that talks to conda-forge. It is run as a script, never imported.
+
+py-rattler can crash the interpreter as it exits, even after a good install, so it gets a process
+of its own that ends with `os._exit`. That process also holds the lock: if the harness is killed,
+no second install can begin in a folder that this one is still filling.
+
+The argument is a file with the request, in JSON.
+Each line of the answer is a keyword, a space and text.
+"""
+
+import asyncio
+import hashlib
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+from rattler import (
+    BuildString,
+    Channel,
+    Gateway,
+    PackageRecord,
+    RepoDataRecord,
+    VirtualPackage,
+    install,
+    solve,
+)
+from rattler.exceptions import SolverError
+from rattler.install import InstallerReporter
+
+_T = TypeVar("_T")
+
+
+def say(keyword: str, text: object) -> None:
+    os.write(1, f"{keyword} {' '.join(str(text).split())}\n".encode())
+
+
+class InstallProgressReporter(InstallerReporter):
+    """Speaks at every tenth of the download."""
+
+    def __init__(self, records: list[RepoDataRecord]) -> None:
+        self._total = sum(record.size or 0 for record in records) or 1
+        self._received: dict[int, int] = {}
+        self._tenths = 0
+        self._awaited: set[int] = set()
+        self._heard = time.monotonic()
+        say("progress", f"{len(records)} packages, up to {self._total / 1e6:.0f} MB to download")
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return operation
+
+    def on_download_start(self, cache_entry: int) -> int:
+        self._awaited.add(cache_entry)
+        self._heard = time.monotonic()
+        return cache_entry
+
+    def on_download_completed(self, download_idx: int) -> None:
+        self._awaited.discard(download_idx)
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._received[download_idx], self._heard = progress, time.monotonic()
+        if progress == total:
+            self._awaited.discard(download_idx)
+        received = sum(self._received.values())
+        if (tenths := 10 * received // self._total) > self._tenths:
+            self._tenths = tenths
+            say("progress", f"{received / 1e6:.0f} of {self._total / 1e6:.0f} MB")
+
+    def silence(self) -> float:
+        """In seconds. Unpacking and linking may take as long as they need."""
+        return time.monotonic() - self._heard if self._awaited else 0
+
+
+async def unless_stalled(work: Awaitable[_T], waited: Callable[[], float], most: float) -> _T:
+    """py-rattler waits for a silent server for ever. Its own limit is on a whole download."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        if waited() > most:
+            raise TimeoutError(f"the server did not answer in {most} s")
+        await asyncio.wait([task], timeout=1)
+    return task.result()
+
+
+async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
+    # The driver must not limit the toolkit: a cell can be built where it cannot be run.
+    host = [p for p in VirtualPackage.detect() if p.into_generic().name.normalized != "__cuda"]
+    gateway = Gateway(cache_dir=Path(request["index_cache"]))
+    started = time.monotonic()
+    solving = solve([request["channel"]], request["specs"], gateway=gateway, virtual_packages=host)
+    return await unless_stalled(solving, lambda: time.monotonic() - started, request["patience"])
+
+
+async def offer(request: dict[str, Any]) -> None:
+    records = await resolve(request)
+    found = [json.loads(record.to_json()) | {"fn": record.file_name} for record in records]
+    Path(request["records"]).write_text(json.dumps(found))
+    say("solved", len(records))
+
+
+def pinned_record(
+    channel: str, *, file: str, build: str, sha256: str, subdir: str, **fields: Any
+) -> RepoDataRecord:
+    """With no need of the index, which drops builds that the channel still serves."""
+    base = Channel(channel).base_url
+    record = PackageRecord(
+        build=BuildString(build),
+        build_number=0,
+        subdir=subdir,
+        sha256=bytes.fromhex(sha256),
+        **fields,
+    )
+    return RepoDataRecord(record, file, f"{base.rstrip('/')}/{subdir}/{file}", base)
+
+
+def is_sound(package: Path) -> bool:
+    """Whether a package that was unpacked earlier still has the files that it lists."""
+    try:
+        json.loads((package / "info" / "index.json").read_bytes())
+        for entry in json.loads((package / "info" / "paths.json").read_bytes())["paths"]:
+            if not os.path.lexists(path := package / entry["_path"]):
+                return False
+            if "sha256" in entry and path.is_file() and not path.is_symlink():
+                with path.open("rb") as file:
+                    if hashlib.file_digest(file, "sha256").hexdigest() != entry["sha256"]:
+                        return False
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return True
+
+
+def drop_damaged(records: list[RepoDataRecord], packages: Path) -> None:
+    """py-rattler checks a download, and from then on trusts what it has unpacked."""
+    for record in records:
+        package = packages / record.file_name.removesuffix(".conda").removesuffix(".tar.bz2")
+        if package.exists() and not is_sound(package):
+            shutil.rmtree(package, ignore_errors=True)
+
+
+async def fill(request: dict[str, Any]) -> None:
+    prefix, marker = Path(request["prefix"]), Path(request["marker"])
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{prefix}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say("progress", "waiting for another run that is installing it")
+        lock.acquire()
+    if marker.exists():
+        return
+    # Packages have their prefix written into them, so they are installed in place, and the
+    # marker is what makes an install count. A prefix without one is the remains of a kill.
+    if prefix.exists():
+        shutil.rmtree(prefix)
+    pinned = [pinned_record(request["channel"], **each) for each in request.get("packages", ())]
+    records = pinned or await resolve(request)
+    packages = Path(request["package_cache"])
+    drop_damaged(records, packages)
+    progress = InstallProgressReporter(records)  # type: ignore[abstract]  # The empty methods are defaults.
+    installing = install(records, prefix, cache_dir=packages, reporter=progress)
+    await unless_stalled(installing, progress.silence, request["patience"])
+    marker.touch()
+    lock.release()
+
+
+def main() -> None:
+    request = json.loads(Path(sys.argv[1]).read_bytes())
+    status = 1
+    try:
+        asyncio.run(fill(request) if "prefix" in request else offer(request))
+        status = 0
+    except SolverError as error:
+        say("unsolvable", error)
+    except Exception as error:
+        say("error", error)
+    finally:
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

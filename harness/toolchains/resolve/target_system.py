@@ -1,0 +1,43 @@
+"""What a cell needs for the system that its compiler builds for."""
+
+import os
+from pathlib import Path
+
+from harness.toolchains.compilers.base import Compiler
+from harness.toolchains.deps import wine
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import BuildSettings
+
+# Beside Apple's own compilers: in an Xcode, and in the command line tools.
+_SDKS = ("Platforms/MacOSX.platform/Developer/SDKs/MacOSX.sdk", "SDKs/MacOSX.sdk")
+
+
+def system_title(system: str) -> str:
+    return "macOS" if system == "Darwin" else system
+
+
+def part(compiler: Compiler, host: PlanningHost) -> BuildSettings:
+    if compiler.system == "Windows" != host.system:
+        defines = {
+            "CMAKE_SYSTEM_NAME": "Windows",
+            "CMAKE_SYSTEM_PROCESSOR": "ARM64" if compiler.machine == "aarch64" else "AMD64",
+            # CMake guesses prefixes from PATH, and would find this system's libraries there.
+            "CMAKE_IGNORE_PREFIX_PATH": "/;/usr;/usr/local",
+        }
+        return BuildSettings(defines=defines) + wine.wine_settings(host)
+    if compiler.system == "Darwin" and compiler.cxx and not os.getenv("SDKROOT"):
+        return _apple_sdk(compiler.cxx, host)
+    return BuildSettings()
+
+
+def _apple_sdk(cxx: Path, host: PlanningHost) -> BuildSettings:
+    """Only the shims in /usr/bin find one by themselves, and CMake 4 no longer names it."""
+    own = (folder / sdk for folder in cxx.parents for sdk in _SDKS)
+    sdk = next((str(path) for path in own if path.is_dir()), None)
+    if not sdk and (answer := host.ask("xcrun", "--sdk", "macosx", "--show-sdk-path")).ok:
+        sdk = answer.last_line
+    return (
+        BuildSettings(defines={"CMAKE_OSX_SYSROOT": sdk}, env={"SDKROOT": sdk})
+        if sdk
+        else BuildSettings()
+    )

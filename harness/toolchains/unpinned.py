@@ -1,0 +1,42 @@
+"""The notes on what a cell uses that its matrix's lock file does not pin."""
+
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+
+from harness.system.files import cache_folder
+from harness.toolchains.host import PlanningHost
+from harness.toolchains.install import lockfile
+from harness.toolchains.resolve.resolver import ResolvedCell
+
+
+def unpinned_notes(resolved: ResolvedCell, host: PlanningHost) -> Iterator[str]:
+    matrix, recipe, toolchain = host.pins.matrix, resolved.recipe, resolved.planned.toolchain
+    if not matrix or not recipe or not toolchain:
+        return
+    file = lockfile.lock_file_of(matrix).name
+    for program in dict.fromkeys(filter(None, [toolchain.cxx, toolchain.device_compiler])):
+        if not Path(program).is_relative_to(cache_folder()):
+            yield f"{program} is the host's own, which {file} cannot pin"
+    used = {entry for part in recipe.parts for entry in part.uses}
+    used |= {install.prefix for install in recipe.installs}
+    for bundle in list(host.pins.missed.values()):
+        if bundle.prefix in used:
+            yield (
+                f"{bundle.name} is not in {file}, so its build may change. "
+                f"Run `{lockfile.lock_command(matrix)}`."
+            )
+
+
+def cached_unpinned_notes(host: PlanningHost) -> Callable[[ResolvedCell], tuple[str, ...]]:
+    """`notes`, for a plan of many cells that install alike."""
+    known: dict[Hashable, tuple[str, ...]] = {}
+
+    def of(resolved: ResolvedCell) -> tuple[str, ...]:
+        if not host.pins.matrix or not resolved.recipe:
+            return ()
+        kind = (resolved.planned.toolchain, *[part.uses for part in resolved.recipe.parts])
+        if kind not in known:
+            known[kind] = tuple(unpinned_notes(resolved, host))
+        return known[kind]
+
+    return of

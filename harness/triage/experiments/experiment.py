@@ -1,0 +1,158 @@
+"""Describes an experiment and its result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import Struct
+
+from harness.model.matrix import Cell
+from harness.model.results import CaseResult, CellResult, CellStatus, Toolchain, Verdict, counted
+from harness.results import RunFolder
+from harness.system.files import digest
+from harness.triage.experiments.failed_steps import BuildStepResult, failed_build_steps
+
+CaseId = tuple[str, str | None]
+"""A pair is a binary and one of its cases, or None for all of its cases."""
+SHORTEST_TIMEOUT = 10
+"""No case gets a shorter timeout than this, in seconds."""
+UNOPTIMISED = ("-O0", "-fno-lto")
+CONSERVATIVE_FLAGS = (*UNOPTIMISED, "-fwrapv", "-ffp-contract=off")
+"""-O0 is not enough: gcc still assumes that nothing overflows, and clang still fuses arithmetic."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectSwap:
+    """A choice of objects from several builds, which are linked in place of a cell's own."""
+
+    own: tuple[str, ...] = ()
+    """These objects are compiled as the cell compiles them, but with `flags` added."""
+    flags: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    """These objects come from `donor`.
+
+    Without a donor, they are compiled with conservative flags.
+    """
+    donor: Cell | None = None
+
+    @property
+    def origin(self) -> str:
+        """Say in words where the `others` come from."""
+        return (
+            f"from {self.donor.id}"
+            if self.donor
+            else f"compiled with {' '.join(CONSERVATIVE_FLAGS)}"
+        )
+
+    def __repr__(self) -> str:
+        """Spell the swap as the keys in stored experiment caches do, whatever this class's name."""
+        return f"Mix(own={self.own}, flags={self.flags}, others={self.others}, donor={self.donor})"
+
+    def __str__(self) -> str:
+        names = [name.rpartition("/")[2] for name in self.own]
+        own = names[0] if len(names) == 1 else counted(len(names), "object")
+        parts = [f"{summarise_flags(self.flags)} on {own}"] if self.flags else []
+        if self.others:
+            parts.append(f"{counted(len(self.others), 'object')} {self.origin}")
+        return ", and ".join(parts) or "its own objects"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """One build and test of a cell, with whatever is varied from the original run."""
+
+    cell: Cell
+    cases: tuple[CaseId, ...] = ()
+    all_cases: bool = False
+    """If true, every case runs, and the result includes each one that fails."""
+    timeout: float = 0
+    goals: tuple[str, ...] = ()
+    """If given, only these targets are built, instead of those that the matrix names."""
+    configure_only: bool = False
+    commit: str | None = None
+    mix: ObjectSwap | None = None
+    instrumented: bool = False
+    """If true, the reports of the cell's sanitizer are collected, and do not end a case."""
+    env: tuple[tuple[str, str], ...] = ()
+    take: int = 0
+    """This numbers the repetitions of an experiment, so that each has its own cache key."""
+
+    @property
+    def is_hasty(self) -> bool:
+        """Return whether to build without optimisation, to save time.
+
+        Optimising instrumented code takes four times as long, which pays only for long cases.
+        """
+        return self.instrumented and 0 < self.timeout <= SHORTEST_TIMEOUT
+
+    @property
+    def key(self) -> str:
+        """Return the key under which the result is cached.
+
+        It depends on the names of this class and of its fields, so those are a stored format.
+        """
+        return digest(repr(self))
+
+    def __str__(self) -> str:
+        parts = [self.cell.id]
+        parts += [f"at {self.commit[:10]}"] if self.commit else []
+        parts += [f"with {self.mix}"] if self.mix else []
+        parts += [f"under {name}={value}" for name, value in self.env]
+        parts += ["with all its cases"] * self.all_cases
+        parts += ["again"] * bool(self.take)
+        return " ".join(parts)
+
+
+class ExperimentResult(Struct, frozen=True, kw_only=True):
+    """The result of an experiment, or of a cell in the original run."""
+
+    status: CellStatus
+    reason: str | None = None
+    toolchain: Toolchain | None = None
+    jobs: tuple[BuildStepResult, ...] = ()
+    """These are the build steps that failed."""
+    results: tuple[CaseResult, ...] = ()
+    reports: tuple[str, ...] = ()
+    """These are the reports of a sanitizer."""
+
+    def result(self, case: CaseId) -> CaseResult | None:
+        return next((each for each in self.results if case_of(each) == case), None)
+
+
+def case_of(result: CaseResult) -> CaseId:
+    """Return the binary and the case that a result belongs to."""
+    return result.binary, result.case
+
+
+def observed(cell: CellResult, folder: Path, cases: set[CaseId]) -> ExperimentResult:
+    """Summarise a cell's result, keeping only the given cases.
+
+    A binary whose cases ran normally has no result of its own, so it is given a passing one.
+    """
+    results = {case_of(r): r for r in cell.tests if case_of(r) in cases}
+    for binary in {binary for binary, case in cases - results.keys() if case is None}:
+        own = [result for result in cell.tests if result.binary == binary]
+        if any(result.verdict is Verdict.PASSED for result in own):
+            results[binary, None] = CaseResult(binary=binary, case=None, verdict=Verdict.PASSED)
+    return ExperimentResult(
+        status=cell.status,
+        reason=cell.reason,
+        toolchain=cell.toolchain,
+        jobs=_jobs_of(cell, folder),
+        results=tuple(results.values()),
+    )
+
+
+def _jobs_of(cell: CellResult, folder: Path) -> tuple[BuildStepResult, ...]:
+    log = folder / RunFolder.log_name(cell.id, "build")
+    if cell.status is not CellStatus.BUILD_FAILED or not log.is_file():
+        return ()
+    with log.open(encoding="utf-8", errors="replace") as lines:
+        return tuple(failed_build_steps(line.rstrip("\n") for line in lines))
+
+
+def summarise_flags(flags: Sequence[str]) -> str:
+    """Join flags for display, and abbreviate a long list."""
+    if len(flags) <= 4:
+        return " ".join(flags)
+    return f"{' '.join(flags[:2])} and {len(flags) - 2} more"

@@ -1,0 +1,87 @@
+"""Reads the failed steps from a build's log, the only sure record of each step's source."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from harness.cmake import NINJA_FAILED_LINE, NINJA_STATUS_LINE, OBJECT_SUFFIXES, DiagnosticParser
+from harness.model.results import CompilerDiagnostic
+from harness.triage.experiments.compile_command import split
+
+_MOST_LINES = 400
+_LONGEST_LINE = 2000
+_CRASH = re.compile(
+    r"^(?!\s*\d*\s+\|).*?"
+    r"(?P<words>(?i:internal compiler error|(?<!\w)internal error\b(?=[: ]))(?!: Killed).*"
+    r"|(?:fatal )?error: error in backend: .*|LLVM ERROR: .*|: Assertion [`'].*' failed.*"
+    r"|UNREACHABLE executed.*|(?:died due to|terminated with|received) signal (?!9\b).*"
+    r"|unable to execute command: (?!Killed).*|frontend command failed .*"
+    r"|confused by earlier errors.*|PLEASE submit a bug report.*)"
+    r"|^(?:\S+: )?(?P<signal>Segmentation fault|Aborted|Illegal instruction|Bus error)"
+    r"(?: \(core dumped\))?$",
+    re.MULTILINE,
+)
+# These are the exit codes of a crash as the shell and the system report it, and as ccache does.
+_SIGNALLED = {*(128 + n for n in (4, 6, 7, 8, 11)), *(-n for n in (4, 6, 7, 8, 11)), 255}
+
+
+class BuildStepResult(Struct, frozen=True, kw_only=True):
+    """One step of a build, such as a compile or a link, with its exit code and output."""
+
+    output: str
+    """This is ninja's name for the file that the step was to make."""
+    source: str | None = None
+    """This is the file that the step compiles, if it is a compile."""
+    code: int | None = None
+    text: str = ""
+
+    def diagnostics(self, severity: str = "error") -> list[CompilerDiagnostic]:
+        """Parse the step's output, and return its diagnostics of one severity."""
+        found: list[CompilerDiagnostic] = []
+        messages = DiagnosticParser(found.append)
+        for line in self.text.splitlines():
+            messages.feed(line)
+        messages.close()
+        return [each for each in found if each.severity == severity]
+
+    @property
+    def crash(self) -> str | None:
+        """Return the message with which the compiler or linker crashed, or None if it did not."""
+        if not self.source and not re.search(r"\b(ld|lld|lto1|collect2|nvlink)\b", self.text):
+            return None
+        found = [(m["words"] or m["signal"]).strip(": ") for m in _CRASH.finditer(self.text)]
+        if specific := [words for words in found if not words.startswith("PLEASE")] or found:
+            # If the compiler gave up after an error in the source, that error is the real failure.
+            return None if specific[0].startswith("confused") else specific[0]
+        silent = self.source and self.code in _SIGNALLED and not self.diagnostics()
+        return "the compiler was ended by a signal" if silent else None
+
+
+def failed_build_steps(lines: Iterable[str]) -> Iterator[BuildStepResult]:
+    """Yield the failed steps in a build log. For a step that ran twice, the last run counts."""
+    jobs: dict[str, tuple[str | None, list[str]]] = {}
+    kept: list[str] | None = None
+    for line in lines:
+        if failed := NINJA_FAILED_LINE.match(line):
+            jobs[failed[2].strip()] = failed[1], (kept := [])
+        elif NINJA_STATUS_LINE.match(line) or line.startswith(("ninja: ", "$ ")):
+            kept = None
+            jobs = {} if line.startswith("$ ") else jobs
+        elif kept is not None:
+            _keep(line, kept)
+    for output, (code, (command, *text)) in ((o, job) for o, job in jobs.items() if job[1]):
+        words = split(command) if output.endswith((*OBJECT_SUFFIXES, ".gch", ".pch")) else []
+        after = [words[n + 1] for n, word in enumerate(words[:-1]) if word in ("-c", "-dc")]
+        source = next((word for word in after if not word.startswith("-")), None)
+        yield BuildStepResult(
+            output=output, source=source, code=int(code) if code else None, text="\n".join(text)
+        )
+
+
+def _keep(line: str, kept: list[str]) -> None:
+    """Add a line to a step's bounded output, leaving room for an error after many warnings."""
+    if not kept:
+        kept.append(line)
+    elif len(kept) < _MOST_LINES or (len(kept) < 2 * _MOST_LINES and "error" in line.lower()):
+        kept.append(line[:_LONGEST_LINE])

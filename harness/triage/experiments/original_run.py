@@ -1,0 +1,146 @@
+"""Locates the matrix and the sources from which a run was made."""
+
+from contextlib import chdir, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.cmake import checkout_top, read_sources, work_folder
+from harness.matrix import load_matrix
+from harness.model.errors import UsageError
+from harness.model.events import RunOrigin
+from harness.model.matrix import Matrix
+from harness.model.results import Run
+from harness.pipeline import default_history_file
+from harness.results import REDACTED
+from harness.system import git
+from harness.system.files import digest
+from harness.triage.experiments.clone import commit_of
+from harness.triage.options import TriageOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class OriginalRun:
+    """The matrix, sources and settings of the run that is being triaged, as found on this host."""
+
+    matrix: Matrix
+    work: Path
+    built_here: frozenset[str]
+    """These cells had build trees here before triage began."""
+    history: Path
+    timeout: float
+    checkout: Path | None
+    """This is the top of the repository that holds the sources."""
+    commit: str | None
+    """This is the run's commit if the checkout has moved on from it, and otherwise None."""
+    has_changed: bool
+    """If true, the sources differ from the run's, and the run's cannot be recovered."""
+    files: frozenset[str]
+    """These are the project's files, relative to the source directory."""
+    circumstances: str
+    """This is a digest of the matrix and the sources.
+
+    Cached results count only while it is equal.
+    """
+
+    def matrix_in(self, clone: Path) -> Matrix:
+        """Return the matrix with its sources moved to a clone of the checkout."""
+        project, checkout = self.matrix.project, self.checkout
+        assert checkout
+
+        def moved(path: Path) -> Path:
+            return clone / path.relative_to(checkout) if path.is_relative_to(checkout) else path
+
+        root, source = project.root and moved(project.root), moved(project.source)
+        return replace(self.matrix, project=replace(project, source=source, root=root))
+
+
+def locate_original_run(run: Run, origin: RunOrigin | None, request: TriageOptions) -> OriginalRun:
+    """Locate the run's matrix and sources. The user's flags override what the run recorded."""
+    if not (origin or request.matrix or request.source):
+        raise UsageError(
+            "the run does not record what it was built from, as happens with archives and JUnit "
+            "files. Give its matrix with --matrix, or its project with --source."
+        )
+    origin = origin or RunOrigin(folder=".")
+    matrix = _load_run_matrix(origin, request)
+    project = matrix.project
+    work = work_folder(request.work or _find_recorded(origin, origin.work), project)
+    if work.is_file():
+        raise UsageError(f"--work: {work} is a file. Give a directory.")
+    now, then = git.describe(project.source), run.source
+    snapshot = read_sources(project, [work]).snapshot
+    files = {name: entry for name, entry in snapshot.entries.items() if entry.is_file}
+    is_untouched = all(entry.changed < run.started * 1e9 for entry in files.values())
+    is_same = now.commit == then.commit and (is_untouched or now.dirty is then.dirty is False)
+    has_it = then.commit and then.dirty is False and commit_of(project.source, then.commit)
+    commit = then.commit if has_it and not is_same else None
+    prefix = "".join(f"{part}/" for part in project.source.relative_to(snapshot.top).parts)
+    return OriginalRun(
+        matrix=matrix,
+        work=work,
+        built_here=frozenset(c.id for c in matrix.cells if _predates(work / c.id, run)),
+        history=request.history
+        or _find_recorded(origin, origin.history)
+        or default_history_file(now),
+        timeout=origin.timeout,
+        checkout=checkout_top(project.source) if now.commit else None,
+        commit=commit,
+        has_changed=not (is_same or commit),
+        files=frozenset(name.removeprefix(prefix) for name in files),
+        circumstances=digest([matrix.content, commit or snapshot.digest()]),
+    )
+
+
+def _predates(home: Path, run: Run) -> bool:
+    """Return whether a cell's directory predates the run's end, and so is no earlier triage's."""
+    with suppress(OSError):
+        return (home / ".lock").stat().st_mtime <= run.started + run.seconds
+    return False
+
+
+def _load_run_matrix(origin: RunOrigin, request: TriageOptions) -> Matrix:
+    """Load the matrix with the axes and defines that the run was given."""
+    axes: dict[str, list[str]] = {}
+    defines, named = {}, None
+    for flag, value in zip(origin.flags[::2], origin.flags[1::2], strict=False):
+        name, _, rest = value.partition("=")
+        if flag == "-D":
+            defines[name] = rest
+        elif flag == "--source":
+            named = value
+        else:
+            axis, value = (name, rest) if flag == "--axis" else (flag[2:], value)
+            axes.setdefault(axis, []).append(value)
+    defines |= request.defines
+    if hidden := next((name for name, value in defines.items() if REDACTED in value), None):
+        raise UsageError(f"the run did not record the secret {hidden}. Give it again, with -D.")
+    file = _input_path("--matrix", request.matrix, origin, origin.matrix)
+    source = _input_path("--source", request.source, origin, named)
+    # A compiler or a toolchain file may be named by a relative path too.
+    with chdir(_base_dirs(origin)[0]):
+        return load_matrix(file, source=source, axes=axes, defines=defines)
+
+
+def _input_path(
+    flag: str, given: Path | None, origin: RunOrigin, recorded: str | None
+) -> Path | None:
+    """Return the path that the user gave with `flag`, or else the one that the run recorded."""
+    if given:
+        return given.absolute()
+    if recorded and not _find_recorded(origin, recorded):
+        raise UsageError(f"cannot find {recorded}, which the run used. Give its path with {flag}.")
+    return _find_recorded(origin, recorded)
+
+
+def _find_recorded(origin: RunOrigin, name: str | None) -> Path | None:
+    """Return where a path that the run recorded exists on this host, or None."""
+    paths = (folder / name for folder in _base_dirs(origin)) if name else ()
+    return next((path for path in paths if path.exists()), None)
+
+
+def _base_dirs(origin: RunOrigin) -> list[Path]:
+    """Return the directories from which the run's relative paths may start.
+
+    A run from another machine names its files relative to where it was started.
+    """
+    return [folder for folder in (Path(origin.folder).absolute(), Path.cwd()) if folder.is_dir()]

@@ -1,0 +1,190 @@
+"""Runs experiments and single compiles, through the cache of their results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock, RLock
+from typing import TypeVar
+
+from harness.model.errors import RunStopped
+from harness.model.matrix import Cell
+from harness.model.results import CellStatus
+from harness.pipeline import load_built_cell
+from harness.system.files import digest
+from harness.system.signals import as_completed
+from harness.triage.experiments.build_tree import ExperimentBuildTree
+from harness.triage.experiments.cache import ExperimentCache
+from harness.triage.experiments.experiment import (
+    CONSERVATIVE_FLAGS,
+    Experiment,
+    ExperimentResult,
+    ObjectSwap,
+    summarise_flags,
+)
+from harness.triage.experiments.failed_steps import BuildStepResult
+from harness.triage.experiments.pipeline import ExperimentPipeline
+from harness.triage.experiments.swap_objects import ObjectFileSwapper
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+# These results are not saved, because a later triage may have a network or more disk space.
+_TEMPORARY = (CellStatus.UNAVAILABLE, CellStatus.INTERRUPTED)
+
+
+class ExperimentRunner:
+    """Runs every experiment of a triage, and each only once.
+
+    It is thread-safe. Any method may raise Stopped.
+    """
+
+    def __init__(self, rig: ExperimentPipeline, cache: ExperimentCache) -> None:
+        self.cache, self.context, self._rig = cache, rig.context, rig
+        self.scratch = rig.scratch
+        self._guard = Lock()
+        self._locks: defaultdict[Path, RLock] = defaultdict(RLock)
+        self._builds: dict[Path, ExperimentBuildTree | None] = {}
+        self._swappers: dict[Path, ObjectFileSwapper] = {}
+        self._compiled: dict[Path, BuildStepResult] = {}
+
+    def observe(self, experiment: Experiment) -> ExperimentResult:
+        """Return an experiment's result, and run the experiment unless the result is cached."""
+        return self.cache.get_or_compute(
+            experiment.key,
+            str(experiment),
+            ExperimentResult,
+            lambda: self._run(experiment),
+            lambda seen: seen.status not in _TEMPORARY,
+        )
+
+    def prepare(self, experiments: Sequence[Experiment]) -> None:
+        """Compile in parallel the objects that these experiments will swap in.
+
+        The experiments share a build tree, so they can link only one at a time.
+        """
+
+        def compile_for(experiment: Experiment) -> None:
+            if experiment.mix and not self.cache.latest(experiment.key, ExperimentResult):
+                build = self._built(replace(experiment, cases=()))
+                for name in experiment.mix.own:
+                    self._compile_variant(build, name, experiment.mix.flags)
+
+        self.each(compile_for, experiments)
+
+    def each(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
+        """Call `work` on every item in parallel.
+
+        The jobserver limits how many processes they run.
+        """
+        with ThreadPoolExecutor(self.context.slots.jobs + 1) as pool:
+            futures = [pool.submit(work, item) for item in items]
+            try:
+                for future in as_completed(futures):
+                    # Another task's error may have stopped this one, and is the one to raise.
+                    with suppress(RunStopped):
+                        future.result()
+            except BaseException:
+                self.context.stop.set()
+                raise
+        return [future.result() for future in futures]
+
+    def build_of(self, cell: Cell, goals: tuple[str, ...] = ()) -> ExperimentBuildTree | None:
+        """Bring a cell's build tree up to date and return it, or None if the build cannot start."""
+        return self._built(Experiment(cell=cell, goals=goals))
+
+    def objects(self, cell: Cell, binaries: Sequence[str] = ()) -> dict[str, str]:
+        """Return the source of each of a cell's objects, or only of those that `binaries` need."""
+
+        def listed() -> dict[str, str]:
+            if not (build := self.build_of(cell)):
+                return {}
+            commands = ((name, build.command(name)) for name in build.objects(binaries))
+            return {name: build.mask.text(each.source) for name, each in commands if each}
+
+        key, what = digest([repr(cell), binaries]), f"{cell.id}: listing its objects"
+        return self.cache.get_or_compute(key, what, dict[str, str], listed, bool)
+
+    def compile(self, cell: Cell, name: str, flags: Sequence[str]) -> BuildStepResult:
+        """Compile one object with extra flags, and with no warning treated as an error."""
+        file, added = name.rpartition("/")[2], summarise_flags(flags) or "no -Werror"
+        return self.cache.get_or_compute(
+            digest([repr(cell), name, flags]),
+            f"{cell.id}: compiling {file} with {added}",
+            BuildStepResult,
+            lambda: self._compile_variant(self.build_of(cell), name, flags)[1],
+            lambda job: job.code is not None,
+        )
+
+    def object_file(self, cell: Cell, name: str, flags: Sequence[str]) -> Path | None:
+        """Return the file that `compile` makes, if it succeeds.
+
+        The file lasts until triage ends.
+        """
+        file, job = self._compile_variant(self.build_of(cell), name, flags)
+        return file if job.code == 0 else None
+
+    def _lock(self, path: Path) -> RLock:
+        with self._guard:
+            return self._locks[path]
+
+    def _cell_dir(self, experiment: Experiment) -> Path:
+        return self._rig.work_of(experiment) / experiment.cell.id
+
+    def _run(self, experiment: Experiment) -> ExperimentResult:
+        with self._lock(self._cell_dir(experiment)):
+            if experiment.mix and (why := self._swap_objects(experiment, experiment.mix)):
+                return ExperimentResult(status=CellStatus.BUILD_FAILED, reason=why)
+            return self._rig.conduct(experiment)
+
+    def _built(self, experiment: Experiment) -> ExperimentBuildTree | None:
+        with self._lock(home := self._cell_dir(experiment)):
+            if home not in self._builds:
+                self._rig.keep(home)
+                seen = self._rig.conduct(experiment)
+                kit = (
+                    load_built_cell(home)
+                    if seen.status in (CellStatus.BUILT, CellStatus.BUILD_FAILED)
+                    else None
+                )
+                mask = self._rig.mask(home.parent, kit.original) if kit else None
+                self._builds[home] = (
+                    ExperimentBuildTree(kit, self.context, mask) if kit and mask else None
+                )
+            return self._builds[home]
+
+    def _swap_objects(self, experiment: Experiment, mix: ObjectSwap) -> str | None:
+        """Swap the objects into the experiment's build tree. Return the reason if that fails."""
+        build = self._built(replace(experiment, cases=()))
+        donor = self.build_of(mix.donor) if mix.donor else build
+        if not (build and donor):
+            return "the cell or the donor of its objects does not build"
+        wanted = dict.fromkeys(mix.own, mix.flags) if mix.flags else {}
+        files = {name: donor.folder / name for name in mix.others if mix.donor}
+        wanted |= {name: CONSERVATIVE_FLAGS for name in mix.others if not mix.donor}
+        made = self.each(lambda name: self._compile_variant(build, name, wanted[name]), wanted)
+        if failed := next((job for _, job in made if job.code != 0), None):
+            return f"{failed.output} does not compile"
+        files |= {job.output: file for file, job in made}
+        if not all(each.is_file() for n, f in files.items() for each in (f, build.folder / n)):
+            return "an object file to swap is missing"
+        self._swappers.setdefault(build.folder, ObjectFileSwapper(build, self.scratch)).arrange(
+            files
+        )
+        return None
+
+    def _compile_variant(
+        self, build: ExperimentBuildTree | None, name: str, flags: Sequence[str]
+    ) -> tuple[Path, BuildStepResult]:
+        """Compile an object with extra flags, once.
+
+        Return the new file and the compile's result.
+        """
+        file = self.scratch / f"{digest([build and build.folder, name, flags])}.o"
+        if not (build and (command := build.command(name))):
+            return file, BuildStepResult(output=name)
+        with self._lock(file):
+            if file not in self._compiled:
+                self._compiled[file] = build.compile(name, command.lenient().plus(flags), file)
+            return file, self._compiled[file]

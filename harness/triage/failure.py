@@ -1,0 +1,198 @@
+"""A failure under triage, and the context through which every step of triage works on it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from harness.model.findings import BisectedVersions, FindingKind
+from harness.model.matrix import DEFAULTS, Cell, Value
+from harness.model.results import CaseResult, CellResult, Run
+from harness.toolchains import PlanningHost
+from harness.triage.experiments.compile_command import CompileCommand
+from harness.triage.experiments.experiment import CaseId, Experiment, ExperimentResult, ObjectSwap
+from harness.triage.experiments.failed_steps import BuildStepResult
+from harness.triage.experiments.original_run import OriginalRun
+from harness.triage.experiments.runner import ExperimentRunner
+from harness.triage.matchers import BisectVerdict, FailureMatcher, ProjectFileIndex
+
+_WORST_FIRST = (BisectVerdict.BAD, BisectVerdict.OTHER, BisectVerdict.UNKNOWN, BisectVerdict.GOOD)
+
+
+@dataclass(kw_only=True, eq=False)
+class TriagedFailure:
+    """One failure under investigation. The steps of triage fill in what they learn about it."""
+
+    matchers: list[FailureMatcher]
+    cells: list[str]
+    """These are the ids of the run's cells that have the failure."""
+    title: str
+    """This is the failure's own message."""
+    results: list[CaseResult] = field(default_factory=list)
+    """These are a few of the cases that fail in this way."""
+    names: list[str] = field(default_factory=list)
+    """These are the names of all the cases that fail in this way."""
+    group_key: object = None
+    """Failures with the same key look alike, and are merged unless their files differ."""
+    cases: tuple[CaseId, ...] = ()
+    """Its experiments run these cases. Failures with the same cases share their experiments."""
+    timeout: float = 0
+    repeats: int = 1
+    """Its cases can run this often in a few seconds, to check that a pass is not chance."""
+    reproduced_in: Cell | None = None
+    """This is a cell in which triage has reproduced the failure on this host."""
+    job: BuildStepResult | None = None
+    """For a build failure, this is the step that fails in the example cell."""
+    extra_cells: list[tuple[Cell, BisectVerdict]] = field(default_factory=list)
+    """Triage tried these cells, which the run did not include."""
+    good_versions: list[Cell] = field(default_factory=list)
+    """These cells passed when other compiler versions were tried."""
+    isolation: ObjectSwap | None = None
+    """This swap keeps only those of the example cell's objects that make it fail."""
+    fails_unoptimised: bool = False
+    """If true, no object swap fixes the failure, even with every object compiled conservatively."""
+    kind: FindingKind | None = None
+    cause: object = None
+    """This identifies the cause, such as a location or a flag. Equal causes are merged."""
+    explanation: str | None = None
+    """This describes the cause, where the failure's own message does not."""
+    file: str | None = None
+    line: int | None = None
+    bisected: BisectedVersions | None = None
+    untried: list[str] | None = None
+    """A bisection left these compiler versions undecided. It is None if there was no bisection."""
+    commit: str | None = None
+    commit_subject: str = ""
+    commits_searched: bool = False
+    is_source_change: bool = False
+    reduced: str | None = None
+    evidence: list[str] = field(default_factory=list)
+
+    @property
+    def stage(self) -> str:
+        return self.matchers[0].stage
+
+    @property
+    def example(self) -> Cell:
+        """Return the cell that experiments start from. Every failure that reproduces has one."""
+        assert self.reproduced_in
+        return self.reproduced_in
+
+    @property
+    def binaries(self) -> list[str]:
+        return sorted({result.binary for result in self.results})
+
+    @property
+    def reproduces(self) -> bool:
+        """Return whether the failure occurs reliably, without which experiments mean nothing."""
+        return bool(self.reproduced_in) and self.kind is not FindingKind.FLAKY
+
+    def judge(self, seen: ExperimentResult) -> BisectVerdict:
+        """Return whether an experiment's result shows this failure."""
+        answers = {matcher.judge(seen) for matcher in self.matchers}
+        return min(answers, key=_WORST_FIRST.index)
+
+    def experiment(self, cell: Cell, **more: Any) -> Experiment:
+        """Return an experiment that runs this failure's cases in a cell, with `more` overriding."""
+        usual: dict[str, Any] = {"cases": self.cases, "timeout": self.timeout}
+        return Experiment(cell=cell, configure_only=self.stage == "configure", **usual | more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriageFacts:
+    """What the run itself shows, before any experiment."""
+
+    run: Run
+    results: dict[str, CellResult]
+    seen: dict[str, ExperimentResult]
+    """This and `results` are keyed by the ids of the run's cells."""
+    files: ProjectFileIndex
+
+    def good_ids(self, failure: TriagedFailure) -> list[str]:
+        """Return the ids of the run's cells that are known not to have the failure."""
+        others = (id for id, cell in self.results.items() if cell.axes and id not in failure.cells)
+        return [id for id in others if failure.judge(self.seen[id]) is BisectVerdict.GOOD]
+
+    def family(self, id: str) -> str | None:
+        """Return the compiler family of one of the run's cells."""
+        return toolchain.compiler if (toolchain := self.results[id].toolchain) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TriageContext(TriageFacts):
+    """What every step of triage works with: the run's facts, and the means to run experiments."""
+
+    setting: OriginalRun
+    runner: ExperimentRunner
+    host: PlanningHost
+    say: Callable[[str], None]
+
+    @cached_property
+    def cells(self) -> dict[str, Cell]:
+        """Return the run's cells that are still in the matrix, by id."""
+        return {cell.id: cell for cell in self.setting.matrix.cells if cell.id in self.results}
+
+    def red_cells(self, failure: TriagedFailure) -> list[Cell]:
+        """Return the cells that have the failure and are still in the matrix."""
+        return [self.cells[id] for id in failure.cells if id in self.cells]
+
+    def ask(self, failure: TriagedFailure, cell: Cell, **more: Any) -> BisectVerdict:
+        """Run the failure's experiment in a cell, and return whether the failure occurs."""
+        return failure.judge(self.runner.observe(failure.experiment(cell, **more)))
+
+    def ever_fails(
+        self, failure: TriagedFailure, cell: Cell, takes: Iterable[int], **more: Any
+    ) -> bool:
+        """Return whether the failure occurs in any of these numbered repetitions."""
+        return any(
+            self.ask(failure, cell, take=take, **more) is BisectVerdict.BAD for take in takes
+        )
+
+    def with_flags(self, failure: TriagedFailure, flags: Sequence[str]) -> BisectVerdict:
+        """Return whether the failure occurs when its source file is compiled with extra flags."""
+        if failure.job:
+            job = self.runner.compile(failure.example, failure.job.output, flags)
+            return (
+                BisectVerdict.GOOD
+                if job.code == 0
+                else BisectVerdict.BAD
+                if job.crash
+                else BisectVerdict.UNKNOWN
+            )
+        assert failure.isolation
+        mix = replace(failure.isolation, flags=tuple(flags))
+        return self.ask(failure, failure.example, mix=mix)
+
+    def command_of(self, failure: TriagedFailure) -> CompileCommand | None:
+        """Return the command that compiles the failure's source, if triage can vary its flags."""
+        isolated = failure.isolation.own if failure.isolation else ()
+        names = [failure.job.output] if failure.job else isolated
+        build = self.runner.build_of(failure.example) if names else None
+        command = build.command(names[-1]) if build else None
+        return None if command and command.is_microsoft else command
+
+    def note(self, failure: TriagedFailure, evidence: str) -> None:
+        """Add a sentence to the failure's evidence, and show it as progress."""
+        failure.evidence.append(evidence)
+        self.runner.cache.tell(f"found: {evidence}")
+
+    def neighbours(self, failure: TriagedFailure, cell: Cell) -> Iterator[Cell]:
+        """Return the cells that do not have the failure, with those most like `cell` first."""
+        good = [self.cells[id] for id in self.good_ids(failure) if id in self.cells]
+        good += [other for other, answer in failure.extra_cells if answer is BisectVerdict.GOOD]
+
+        def distance(other: Cell) -> tuple[int, bool]:
+            return len(differences(cell, other)), other.compiler.family != cell.compiler.family
+
+        return iter(sorted(good, key=distance))
+
+
+def value_on(axes: Mapping[str, Value], axis: str) -> Value | None:
+    """Return the value on an axis, or else that axis's default."""
+    return axes.get(axis, DEFAULTS.get(axis))
+
+
+def differences(one: Cell, other: Cell) -> set[str]:
+    """Return the axes on which two cells differ."""
+    axes = {*one.axes, *other.axes}
+    return {axis for axis in axes if value_on(one.axes, axis) != value_on(other.axes, axis)}

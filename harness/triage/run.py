@@ -1,0 +1,134 @@
+"""Triages a run, and adds the findings to its directory."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from harness.cache import eviction
+from harness.cache.layout import TRIAGE_WORK
+from harness.model.errors import RunStopped, UsageError
+from harness.model.events import RunOrigin, TriageFinished
+from harness.model.findings import TriageResult
+from harness.model.results import Run
+from harness.pipeline import variables_to_redact
+from harness.report import group_failures_by_cause, write_html_findings
+from harness.results import (
+    EXPERIMENTS_FILE,
+    HTML_REPORT,
+    TRIAGE,
+    RunFolder,
+    SecretRedactor,
+    append_event,
+    check_triage_can_write,
+    read_events,
+    read_run,
+    resolve_run_directory,
+    try_lock_run_directory,
+)
+from harness.scheduler.jobserver import job_count
+from harness.system import locks
+from harness.system.limits import HostLimits
+from harness.system.signals import stop_on_interrupt
+from harness.toolchains import PlanningHost
+from harness.triage.bisect import commits, versions
+from harness.triage.experiments.cache import ExperimentCache
+from harness.triage.experiments.original_run import locate_original_run
+from harness.triage.experiments.pipeline import ExperimentPipeline
+from harness.triage.experiments.runner import ExperimentRunner
+from harness.triage.failure import TriageContext
+from harness.triage.findings import findings_of
+from harness.triage.group_failures import facts_of, failures_of
+from harness.triage.options import TriageOptions
+from harness.triage.steps import TriageSteps
+
+
+def triage_run(request: TriageOptions, say: Callable[[str], None]) -> tuple[Run, int | None]:
+    """Triage a run. Return the run with its findings, and the signal that interrupted triage, if
+    any.
+
+    `say` is called with each line of progress.
+    """
+    began, stop = time.time(), threading.Event()
+    origin = read_events(request.folder)[0].origin
+    with ExitStack() as held:
+        path = _claim(resolve_run_directory(request.folder), held)
+        signals = held.enter_context(stop_on_interrupt(stop))
+        run = read_run(path)
+        if not group_failures_by_cause(run):
+            _record(TriageResult(complete=True, findings=()), RunFolder(path, SecretRedactor(())))
+        else:
+            timer = threading.Timer(min(request.budget, threading.TIMEOUT_MAX), stop.set)
+            timer.start()
+            held.callback(timer.cancel)
+            _investigate(run, origin, request, began + request.budget, stop, say)
+        run = read_run(path)
+    with suppress(OSError):
+        eviction.evict(before=began - 1)
+    return run, signals[0] if signals else None
+
+
+def _claim(path: Path, held: ExitStack) -> Path:
+    """Lock the run directory, and check that findings can be written there."""
+    if not try_lock_run_directory(path, held):
+        raise UsageError(f"another run or triage is writing to {path}. Wait for it to finish.")
+    if not os.access(path, os.W_OK):
+        raise UsageError(
+            f"cannot save findings in {path}, which is read-only. Triage a copy of it."
+        )
+    check_triage_can_write(path)
+    return path
+
+
+def _record(result: TriageResult, folder: RunFolder) -> None:
+    """Add the findings to the journal and to the page."""
+    append_event(folder, TriageFinished(triage=result))
+    check_triage_can_write(folder.path)  # A file may have been put there since triage began.
+    write_html_findings(read_run(folder.path), folder.path / HTML_REPORT)
+
+
+def _investigate(
+    run: Run,
+    origin: RunOrigin | None,
+    request: TriageOptions,
+    deadline: float,
+    stop: threading.Event,
+    say: Callable[[str], None],
+) -> None:
+    """Run the steps of triage. However they end, record what is known by then."""
+    setting, host = locate_original_run(run, origin, request), PlanningHost(offline=request.offline)
+    folder = RunFolder(Path(run.folder), SecretRedactor(variables_to_redact(setting.matrix)))
+    jobs = job_count(request.jobs, HostLimits())
+    facts = facts_of(run, found := group_failures_by_cause(run), setting.files)
+    steps = TriageSteps(
+        failures=failures_of(facts, found),
+        good=commits.resolve_good_commit(request.good, setting),
+        past=commits.past_runs(run, setting.history),
+        compilers=versions.parse_compilers(request.compilers, host),
+        reduce_by=deadline if request.reduce else None,
+    )
+
+    def tell(line: str) -> None:
+        say(folder.mask.text(line))
+
+    complete = False
+    try:
+        with suppress(RunStopped), ExitStack() as held:
+            waiting = "waiting for another triage of this project"
+            lock = locks.beside(setting.work / TRIAGE_WORK)
+            held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
+            rig = ExperimentPipeline(setting, host, jobs, tell, stop, held)
+            cache = ExperimentCache(
+                folder.path / TRIAGE / EXPERIMENTS_FILE, setting.circumstances, tell
+            )
+            runner = ExperimentRunner(rig, cache)
+            steps.run(
+                TriageContext(**vars(facts), setting=setting, runner=runner, host=host, say=tell)
+            )
+            complete = True
+    finally:
+        _record(
+            TriageResult(complete=complete, findings=findings_of(facts, steps.failures)), folder
+        )
