@@ -39,9 +39,9 @@ class Project:
     """One matrix, and the two ways to take it through its cells."""
 
     def __init__(self, file: Path, cores: int, *, offline: bool) -> None:
-        self._folder, self._cores = file.parent, cores
+        self._directory, self._cores = file.parent, cores
         self._command: list[str | Path] = [sys.executable, "-m", "harness", "run", file]
-        self._command += ["--work", self._folder / "work", "--report", self._folder / "run"]
+        self._command += ["--work", self._directory / "work", "--report", self._directory / "run"]
         self._command += [f"-j{cores}", *["--offline"] * offline]
         planned = plan(load_matrix(file), offline=offline).cells
         if any(cell.toolchain and cell.toolchain.installs for cell in planned):
@@ -56,11 +56,11 @@ class Project:
         self._project = matrix.project
 
     def harness(self, *flags: str) -> float:
-        env = {"CCACHE_DIR": str(self._folder / "ccache")}
+        env = {"CCACHE_DIR": str(self._directory / "ccache")}
         return timed([*self._command, *flags], envs=[env]).seconds
 
     def wipe(self) -> None:
-        shutil.rmtree(self._folder / "work")
+        shutil.rmtree(self._directory / "work")
 
     def edit(self) -> None:
         with (self._project.source / EDITED).open("a") as file:
@@ -74,31 +74,36 @@ class Project:
 
     def least_after_an_edit(self, cells: Sequence[BuildConfig]) -> float:
         """Time a fresh configure of each cell, and the compile and links that the edit causes."""
-        shutil.rmtree(self._folder / "fresh", ignore_errors=True)
+        shutil.rmtree(self._directory / "fresh", ignore_errors=True)
         return sum(self._configure(cell, "fresh") + self._ninja(cell) for cell in cells)
 
-    def _configure(self, cell: BuildConfig, folder: str) -> float:
+    def _configure(self, cell: BuildConfig, directory: str) -> float:
         defines = {
             **cell.plus(assertion_settings(cell)).defines,
             "CMAKE_MAKE_PROGRAM": build_tool_path("ninja"),
         }
         if variable := self._project.std_variable:
             defines[variable] = str(cell.std)
-        places = ["-S", str(self._project.source), "-B", str(self._folder / folder / cell.cell.id)]
+        places = [
+            "-S",
+            str(self._project.source),
+            "-B",
+            str(self._directory / directory / cell.cell.id),
+        ]
         flags = [f"-D{name}={value}" for name, value in defines.items()]
         return timed(
             [build_tool_path("cmake"), *places, "-GNinja", *flags], envs=[cell.env]
         ).seconds
 
     def _ninja(self, cell: BuildConfig) -> float:
-        build = self._folder / "loop" / cell.cell.id
+        build = self._directory / "loop" / cell.cell.id
         return timed(
             [build_tool_path("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env]
         ).seconds
 
     def _test(self, cell: BuildConfig) -> float:
         left_out = () if visible_nvidia_gpus() else (NEEDS_A_GPU,)
-        found = (self._folder / "loop" / cell.cell.id).glob("tests/test_*")
+        found = (self._directory / "loop" / cell.cell.id).glob("tests/test_*")
         started = time.perf_counter()
         with ThreadPoolExecutor(self._cores) as pool:
             list(pool.map(lambda p: timed([p]), (p for p in found if p.name not in left_out)))
@@ -121,8 +126,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         # A copy can be edited, and the harness knows nothing of it yet.
         scratch = Path(name)
-        for folder in ("examples", "matrices"):
-            shutil.copytree(ROOT / folder, scratch / folder)
+        for directory in ("examples", "matrices"):
+            shutil.copytree(ROOT / directory, scratch / directory)
         shutil.copytree(ROOT / "tests/fixtures/calc", scratch / "traceable/calc")
         (scratch / "traceable/matrix.toml").write_text(TRACEABLE)
         fuser = Project(scratch / "matrices/default.toml", given.cores, offline=given.offline)
@@ -134,7 +139,7 @@ def main() -> None:
             for _ in repeats:
                 fuser.wipe()
                 warm.append(fuser.harness())
-            row("work folder wiped and cache warm", statistics.median(warm), plain)
+            row("work directory wiped and cache warm", statistics.median(warm), plain)
 
         print("With nothing changed, per cell, start-up included. The peer is the loop.")
         calc = Project(scratch / "traceable/matrix.toml", given.cores, offline=given.offline)

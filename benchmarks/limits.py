@@ -26,45 +26,45 @@ def harness(*arguments: str | Path) -> Timed:
     return timed([sys.executable, "-m", "harness", *arguments])
 
 
-def plan(folder: Path, label: str, text: str) -> Costs:
-    (matrix := folder / "matrix.toml").write_text(f"[project]\nsource = '.'\n[axes]\n{text}")
+def plan(directory: Path, label: str, text: str) -> Costs:
+    (matrix := directory / "matrix.toml").write_text(f"[project]\nsource = '.'\n[axes]\n{text}")
     yield f"plan of {label}", harness("plan", matrix, "--json", "--offline")
 
 
-def cells(folder: Path, factor: int) -> Costs:
+def cells(directory: Path, factor: int) -> Costs:
     sizes = {"first": 10 * factor, "second": 10, "third": 100}
     axes = "".join(f"{axis} = {[*range(size)]}\n" for axis, size in sizes.items())
-    return plan(folder, "10,000 cells", axes)
+    return plan(directory, "10,000 cells", axes)
 
 
-def rules(kind: str, folder: Path, factor: int) -> Costs:
+def rules(kind: str, directory: Path, factor: int) -> Costs:
     text = "".join(map(RULES[kind].format, range(1000 * factor)))
-    return plan(folder, f"1,000 {kind}", f"std = [17]\nown = ['v']\n{text}")
+    return plan(directory, f"1,000 {kind}", f"std = [17]\nown = ['v']\n{text}")
 
 
-def junit(folder: Path, factor: int) -> Costs:
-    with (folder / "junit.xml").open("w") as file:
+def junit(directory: Path, factor: int) -> Costs:
+    with (directory / "junit.xml").open("w") as file:
         file.write("<testsuite>")
         file.writelines(CASE.format(number, "said " * 20) for number in range(50_000 * factor))
         file.write("</testsuite>")
-    yield "merge of 50,000 cases", harness("merge", file.name, "--report", folder / "run")
+    yield "merge of 50,000 cases", harness("merge", file.name, "--report", directory / "run")
 
 
-def archive(files: int, size: int, folder: Path, factor: int) -> Costs:
+def archive(files: int, size: int, directory: Path, factor: int) -> Costs:
     for number in range(files * factor):
-        (data := folder / f"data{number // 100}").mkdir(exist_ok=True)
+        (data := directory / f"data{number // 100}").mkdir(exist_ok=True)
         (data / str(number)).write_bytes(random.randbytes(size))
-    built, work, packed = (folder.with_suffix(end) for end in (".run", ".work", ".tar.gz"))
-    harness("run", "--source", folder, "--build-only", "--report", built, "--work", work)
+    built, work, packed = (directory.with_suffix(end) for end in (".run", ".work", ".tar.gz"))
+    harness("run", "--source", directory, "--build-only", "--report", built, "--work", work)
     yield f"pack of {files:,} files of {size:,} bytes", harness("pack", built, "--output", packed)
     yield "test of that archive", harness("test", packed, "--report", built)
 
 
 def measure(shape: Callable[[Path, int], Costs], factor: int) -> list[tuple[str, Timed]]:
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-        (folder := Path(scratch, "project")).mkdir()
-        (folder / "CMakeLists.txt").write_text(PROJECT)
-        return [*shape(folder, factor)]
+        (directory := Path(scratch, "project")).mkdir()
+        (directory / "CMakeLists.txt").write_text(PROJECT)
+        return [*shape(directory, factor)]
 
 
 def main() -> None:

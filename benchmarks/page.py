@@ -117,12 +117,14 @@ def main() -> None:
     settle(2)
     headings = ("write, s", "memory, MB", "size, MB", "open, s", "search, s")
     print(" " * 22 + "".join(f"{heading:>12}" for heading in headings))
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as directory, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for name in arguments.shape or SHAPES:
             alone = arguments.alone or not (arguments.shape or name in PEERS_SHAPES)
             rows = {
-                w: measured(browser, w, SHAPES[name], Path(folder, f"{w}.html"), arguments.rounds)
+                w: measured(
+                    browser, w, SHAPES[name], Path(directory, f"{w}.html"), arguments.rounds
+                )
                 for w in (["harness"] if alone else WRITERS)
             }
             if not alone:

@@ -15,14 +15,14 @@ from typing import Any
 
 from corpus import reference
 from harness.cache.apt import AptClient
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 
 PROJECTS = tomllib.loads(Path(__file__).with_name("projects.toml").read_text())
 GREEN = ("passed", "skipped", "disabled", "flaky")
 
 
-def fetch(name: str, folder: Path, apt: AptClient) -> Path:
-    home = folder / "sources" / name
+def fetch(name: str, directory: Path, apt: AptClient) -> Path:
+    home = directory / "sources" / name
     if not (found := list(home.glob("*/CMakeLists.txt"))):
         home.mkdir(parents=True, exist_ok=True)
         apt.get("source", name, into=home)
@@ -85,14 +85,14 @@ def plain_defines(project: Mapping[str, Any], cell: Mapping[str, Any]) -> dict[s
         "CMAKE_CXX_STANDARD": str(cell["axes"]["std"]),
         "CMAKE_BUILD_TYPE": "Debug",
     }
-    if cxx.is_relative_to(cache_folder()):
+    if cxx.is_relative_to(cache_dir()):
         defines["CMAKE_BUILD_RPATH"] = str(cxx.parents[1] / "lib")
     tests = {project["tests"]: "ON"} if "tests" in project else {}
     return {**defines, **tests, **project.get("defines", {})}
 
 
-def check(name: str, source: Path, folder: Path, axes: Sequence[str]) -> list[str]:
-    project, report = PROJECTS[name], folder / "runs" / name
+def check(name: str, source: Path, directory: Path, axes: Sequence[str]) -> list[str]:
+    project, report = PROJECTS[name], directory / "runs" / name
     flags = [f"-D{define}={value}" for define, value in project.get("defines", {}).items()]
     before, started = contents(source), time.monotonic()
     harness("run", "--source", source, "--axis", "config=Debug", *axes, *flags, "--report", report)
@@ -103,7 +103,7 @@ def check(name: str, source: Path, folder: Path, axes: Sequence[str]) -> list[st
             expected = cell["status"] == "mismatch" and project["mismatch"] in cell["reason"]
             found = [] if expected else [f"the cell is {cell['status']}, not a mismatch"]
         elif cell["toolchain"] and cell["toolchain"]["cxx"]:
-            plain = reference.results(source, plain_defines(project, cell), folder / "reference")
+            plain = reference.results(source, plain_defines(project, cell), directory / "reference")
             found = list(differences(cell, *plain))
         else:
             found = [f"the cell is {cell['status']}: {cell['reason']}"]
@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("projects", nargs="*", default=list(PROJECTS))
     parser.add_argument("--compiler", nargs="+", default=["gcc", "clang"])
     parser.add_argument("--std", nargs="+", default=["17", "20"])
-    parser.add_argument("--folder", type=Path, default=cache_folder() / "corpus")
+    parser.add_argument("--directory", type=Path, default=cache_dir() / "corpus")
     given = parser.parse_args()
     if unknown := set(given.projects) - set(PROJECTS):
         parser.error(f"{min(unknown)} is not in the corpus. Choose from {', '.join(PROJECTS)}.")
@@ -130,12 +130,12 @@ def main() -> None:
             parser.error(f"packages are missing. Run: sudo {' '.join(install)}")
         subprocess.run(["apt-get", "update", "-qq"])
         subprocess.run(install, check=True)
-    folder = given.folder.resolve()
-    (folder / "reference").mkdir(parents=True, exist_ok=True)
+    directory = given.directory.resolve()
+    (directory / "reference").mkdir(parents=True, exist_ok=True)
     axes = [f"--{axis}={value}" for axis in ("compiler", "std") for value in vars(given)[axis]]
     with AptClient(Event(), sources=True) as apt:
-        sources = {name: fetch(name, folder, apt) for name in given.projects}
-    problems = [text for name, s in sources.items() for text in check(name, s, folder, axes)]
+        sources = {name: fetch(name, directory, apt) for name in given.projects}
+    problems = [text for name, s in sources.items() for text in check(name, s, directory, axes)]
     sys.exit("\n".join(problems) or None)
 
 

@@ -1,4 +1,4 @@
-"""Real Dask clusters on loopback. Each worker is a process with a cache and a folder of its own."""
+"""Real Dask clusters on loopback. Each worker is a process with its own cache and directory."""
 
 import json
 import os
@@ -9,33 +9,33 @@ from contextlib import suppress
 
 import psutil
 
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from support import HARNESS, Finished, environment, script, show, wait_for
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 class Cluster:
-    def __init__(self, folder, *flags):
-        self.folder, self.flags, self.processes = folder, flags, {}
-        folder.mkdir(exist_ok=True)
-        file = folder / "scheduler.json"
+    def __init__(self, directory, *flags):
+        self.directory, self.flags, self.processes = directory, flags, {}
+        directory.mkdir(exist_ok=True)
+        file = directory / "scheduler.json"
         self._start("scheduler", "dask_scheduler", "--port", "0", "--scheduler-file", file)
         wait_for(lambda: file.exists() and file.read_text().endswith("}"), 120)
         self.address = json.loads(file.read_text())["address"]
 
     def add(self, name, *, gpu=None, nanny=False):
         """`gpu` is a line of a stand-in for nvidia-smi."""
-        home = self.folder / name
+        home = self.directory / name
         (home / "cache").mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            (home / "cache/toolchains").symlink_to(cache_folder() / "toolchains")
+            (home / "cache/toolchains").symlink_to(cache_dir() / "toolchains")
         smi = script(home / "bin/nvidia-smi", f"echo '{gpu}'" if gpu else "exit 9")
         flags = ["--name", name, "--nthreads", "1", "--local-directory", home]
         env = {"HARNESS_CACHE": home / "cache", "PATH": f"{smi.parent}:{os.environ['PATH']}"}
         flags += [] if nanny else ["--no-nanny"]
         self._start(name, "dask_worker", self.address, *flags, WORKER=name, **env)
-        wait_for(lambda: "Registered to" in (self.folder / f"{name}.log").read_text(), 120)
+        wait_for(lambda: "Registered to" in (self.directory / f"{name}.log").read_text(), 120)
 
     def _start(self, name, module, *arguments, **env):
         command = [
@@ -46,10 +46,10 @@ class Cluster:
             *LOCAL,
             *self.flags,
         ]
-        with (self.folder / f"{name}.log").open("w") as log:
+        with (self.directory / f"{name}.log").open("w") as log:
             self.processes[name] = subprocess.Popen(
                 list(map(str, command)),
-                cwd=self.folder,
+                cwd=self.directory,
                 env=environment(**env),
                 stdout=log,
                 stderr=log,
@@ -74,9 +74,9 @@ class Cluster:
 class Started:
     """`harness run`, in the background."""
 
-    def __init__(self, folder, *arguments, **env):
-        self.folder, self.log = folder, folder.with_suffix(".log")
-        command = [*HARNESS, "run", "--report", *map(str, [folder, *arguments])]
+    def __init__(self, directory, *arguments, **env):
+        self.directory, self.log = directory, directory.with_suffix(".log")
+        command = [*HARNESS, "run", "--report", *map(str, [directory, *arguments])]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, env=environment(**env), stdout=log, stderr=log)
 
@@ -87,7 +87,7 @@ class Started:
             self.process.kill()
         output = self.log.read_text()
         assert "Traceback" not in output, output
-        return Finished(code, output, self.folder, show(self.folder))
+        return Finished(code, output, self.directory, show(self.directory))
 
 
 def essence(result):

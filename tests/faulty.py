@@ -32,13 +32,13 @@ add_test(NAME check COMMAND check)
 """
 
 
-def library(folder, fault, holds="f(1) == 1", cmake="", declares="int f(int);", **others):
+def library(directory, fault, holds="f(1) == 1", cmake="", declares="int f(int);", **others):
     """`fault` is src/fault.cpp, among sources that are sound. The one test asks what `holds`."""
-    project(folder, _LISTS + cmake, check=f"{declares}\nint main() {{ return !({holds}); }}\n")
+    project(directory, _LISTS + cmake, check=f"{declares}\nint main() {{ return !({holds}); }}\n")
     sound = {name: f"int {name}() {{ return 1; }}\n" for name in ("before", "later")}
     for name, text in {**sound, "fault": fault, **others}.items():
-        write(folder / "src" / f"{name}.cpp", text)
-    return folder
+        write(directory / "src" / f"{name}.cpp", text)
+    return directory
 
 
 def red_run(scratch, source, *flags, **env):
@@ -47,15 +47,15 @@ def red_run(scratch, source, *flags, **env):
     return result
 
 
-def triage(folder, *flags, **env):
+def triage(directory, *flags, **env):
     """Its JSON, with what it printed on the way as `progress`."""
-    done = harness("triage", folder, "--json", *flags, **env)
+    done = harness("triage", directory, "--json", *flags, **env)
     assert done.returncode == 0, done.stderr
     return {**json.loads(done.stdout), "progress": done.stderr}
 
 
-def finding(folder, *flags, **env):
+def finding(directory, *flags, **env):
     """The only one, with its evidence as one text."""
-    result = triage(folder, "--offline", *flags, **env)
+    result = triage(directory, "--offline", *flags, **env)
     assert result["complete"] and len(result["findings"]) == 1, result
     return {**result["findings"][0], "evidence": "\n".join(result["findings"][0]["evidence"])}

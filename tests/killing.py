@@ -15,8 +15,8 @@ _TAG = "KILLING_TAG"
 
 
 class Doomed:
-    def __init__(self, process, tag, folder):
-        self.process, self.tag, self.folder = process, tag, folder
+    def __init__(self, process, tag, directory):
+        self.process, self.tag, self.directory = process, tag, directory
 
     def family(self):
         """It and all that it started, daemons too."""
@@ -28,7 +28,7 @@ class Doomed:
         return found
 
     def journal_has(self, text):
-        journal = self.folder / "journal.jsonl"
+        journal = self.directory / "journal.jsonl"
         return journal.exists() and text in journal.read_text("utf-8", "replace")
 
     def kill(self, number, *, everyone=False):
@@ -47,14 +47,14 @@ class Doomed:
         wait_for(lambda: not self.family(), 20)
 
     def remains(self):
-        return Finished(self.process.returncode, "", self.folder, show(self.folder))
+        return Finished(self.process.returncode, "", self.directory, show(self.directory))
 
 
 @contextmanager
 def doomed(scratch, *arguments, command=None, **env):
-    """`harness run`, with the folders that `support.run` has."""
-    tag, folder = uuid.uuid4().hex, scratch / "run"
-    places = ["--report", folder, "--work", scratch / "work"]
+    """`harness run`, with the directories that `support.run` has."""
+    tag, directory = uuid.uuid4().hex, scratch / "run"
+    places = ["--report", directory, "--work", scratch / "work"]
     words = map(str, [*(command or [*HARNESS, "run"]), *places, *arguments])
     with subprocess.Popen(
         list(words),
@@ -64,7 +64,7 @@ def doomed(scratch, *arguments, command=None, **env):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        run = Doomed(process, tag, folder)
+        run = Doomed(process, tag, directory)
         try:
             yield run
         finally:

@@ -9,14 +9,14 @@ from harness.system.orphans import ProcessTag
 from harness.testing.process.launch import TestLaunch
 
 
-def launch(folder, *command, limit=60, **env):
+def launch(directory, *command, limit=60, **env):
     """It is good for one start."""
     return TestLaunch(
         prefix=(),
         command=list(map(str, command)),
-        cwd=folder,
+        cwd=directory,
         env={**os.environ, **{name: str(value) for name, value in env.items()}},
-        scratch=Path(tempfile.mkdtemp(dir=folder)),
+        scratch=Path(tempfile.mkdtemp(dir=directory)),
         limit=lambda case: limit,
         mark=ProcessTag(),
         stop=Event(),

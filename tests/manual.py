@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from harness.cli.main import app
 from harness.cmake.cell_dir import build_tool_path
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from support import FIXTURES, ROOT, environment, wrapper, write
 
 PAGES = [
@@ -147,7 +147,7 @@ class Reader:
             ["bash", "-euo", "pipefail", "-xc", script],
             cwd=cwd or self.project,
             env=environment(
-                **{"HOME": self.home, "HARNESS_CACHE": cache_folder(), "PATH": path, **env}
+                **{"HOME": self.home, "HARNESS_CACHE": cache_dir(), "PATH": path, **env}
             ),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

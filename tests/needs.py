@@ -62,7 +62,7 @@ NEEDS = [
     ),
     (
         needs_linux("file names that are not UTF-8"),
-        "cmake/test_view.py::test_work_folders_reports",
+        "cmake/test_view.py::test_work_directories_reports",
     ),
     (
         needs_posix("gcc's flags and diagnostics"),

@@ -71,8 +71,8 @@ def _result(name, outcome):
 class Nights:
     """Each call records a run, a day after the one before, with one history for all."""
 
-    def __init__(self, folder):
-        self.folder, self.history, self.day = folder, folder / "history.sqlite", 0
+    def __init__(self, directory):
+        self.directory, self.history, self.day = directory, directory / "history.sqlite", 0
 
     def __call__(self, cells, *, day=None, source="/src", signal=None, during=None, **flags):
         cells = cells if isinstance(cells, dict) else {"c": cells}
@@ -90,7 +90,7 @@ class Nights:
             cells=tuple(_planned(id, cell) for id, cell in cells.items()),
         )
 
-        def act(folder, journal, stop):
+        def act(directory, journal, stop):
             for id, cell in cells.items():
                 for event in cell.events(id, at, started.build_only):
                     journal.emit(event)
@@ -98,7 +98,9 @@ class Nights:
                 during()
             return events.RunFinished(at=at + 1, signal=signal)
 
-        reporting = ReportOptions(folder=self.folder / f"run{day}", history=self.history, **flags)
+        reporting = ReportOptions(
+            directory=self.directory / f"run{day}", history=self.history, **flags
+        )
         return record_run(started, SecretRedactor([]), reporting, [], act)
 
 
@@ -118,9 +120,9 @@ def news(run):
     }
 
 
-def a_week_of(cell, folder):
+def a_week_of(cell, directory):
     """For a process of its own, beside others with the same history."""
-    night = Nights(folder / cell)
-    night.history = folder / "history.sqlite"
+    night = Nights(directory / cell)
+    night.history = directory / "history.sqlite"
     for _ in range(7):
         assert night({cell: "a=failed"}).exit_code == 1

@@ -30,11 +30,11 @@ class Start:
 
 
 class Scripted:
-    def __init__(self, folder, cmake="", *, register=True, before="", **scripts):
+    def __init__(self, directory, cmake="", *, register=True, before="", **scripts):
         """Each keyword is a binary. Unless `register` is false, each is one CTest test."""
         skip_by(needs_posix("fork and flock in its C++"))
-        self.folder = folder
-        self.scripts = folder / "scripts"
+        self.directory = directory
+        self.scripts = directory / "scripts"
         self.write(**scripts)
         body = f"""
             find_package(GTest REQUIRED)
@@ -48,7 +48,7 @@ class Scripted:
               {"add_test(NAME ${name} COMMAND ${name})" if register else ""}
             endforeach()
         """
-        self.source = project(folder / "source", body + textwrap.dedent(cmake))
+        self.source = project(directory / "source", body + textwrap.dedent(cmake))
 
     def write(self, **scripts):
         for name, text in scripts.items():
@@ -56,29 +56,29 @@ class Scripted:
 
     def matrix(self, rules=""):
         text = f"[project]\nsource = 'source'\n{textwrap.dedent(rules)}"
-        return write(self.folder / "matrix.toml", text)
+        return write(self.directory / "matrix.toml", text)
 
     def run(self, *arguments, rules="", **env):
         (self.scripts / "log").write_text("")
-        return run(self.folder, self.matrix(rules), *arguments, SCRIPTS=self.scripts, **env)
+        return run(self.directory, self.matrix(rules), *arguments, SCRIPTS=self.scripts, **env)
 
     def interrupt(self, number, once_there_is, *arguments):
         """Sends a run the signal, once a case has made that file."""
-        folder = self.folder / "run"
+        directory = self.directory / "run"
         command = [
             *HARNESS,
             "run",
             self.matrix(),
             "--report",
-            folder,
+            directory,
             "--work",
-            self.folder / "work",
+            self.directory / "work",
         ]
         env = environment(SCRIPTS=self.scripts)
         with subprocess.Popen([*command, *map(str, arguments)], env=env) as child:
             wait_for((self.scripts / once_there_is).exists)
             child.send_signal(number)
-        return Finished(child.returncode, "", folder, show(folder))
+        return Finished(child.returncode, "", directory, show(directory))
 
     def starts(self, case=None):
         """Every start of a case in the last run, in order."""

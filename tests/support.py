@@ -77,36 +77,38 @@ def wrapper(path, program, *flags):
     return script(path, f'exec {shlex.join([str(program), *flags])} "$@"\n')
 
 
-def project(folder, body, **sources):
+def project(directory, body, **sources):
     """A small CMake project. Keyword arguments are C++ files."""
     if tool := re.search(r"COMMAND (sh|true|false|touch|test|rm|cp|env|make|sleep)\b", body):
         skip_by(needs_posix(f"the program {tool[1]}"))
     head = "cmake_minimum_required(VERSION 3.22)\nproject(small CXX)\nenable_testing()\n"
-    write(folder / "CMakeLists.txt", head + textwrap.dedent(body))
+    write(directory / "CMakeLists.txt", head + textwrap.dedent(body))
     for name, text in sources.items():
-        write(folder / f"{name}.cpp", text)
-    return folder
+        write(directory / f"{name}.cpp", text)
+    return directory
 
 
-def git(folder, *arguments):
+def git(directory, *arguments):
     skip_by(pytest.mark.skipif(not shutil.which("git"), reason="needs git"))
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
-    return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.STDOUT).strip()
+    return subprocess.check_output(
+        command, cwd=directory, text=True, stderr=subprocess.STDOUT
+    ).strip()
 
 
-def commit(folder):
-    git(folder, "init", "-q")
-    git(folder, "add", "-A")
-    git(folder, "commit", "-q", "--allow-empty", "-m", "change")
-    return git(folder, "rev-parse", "HEAD")
+def commit(directory):
+    git(directory, "init", "-q")
+    git(directory, "add", "-A")
+    git(directory, "commit", "-q", "--allow-empty", "-m", "change")
+    return git(directory, "rev-parse", "HEAD")
 
 
-def contents(folder):
+def contents(directory):
     """Enough to tell that nothing in it was written to, or even touched."""
     return {
         path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
-        for path in folder.rglob("*")
+        for path in directory.rglob("*")
     }
 
 
@@ -138,7 +140,7 @@ def planned(*arguments, **env):
 class Finished:
     code: int
     output: str
-    folder: Path
+    directory: Path
     json: dict
 
     @property
@@ -151,7 +153,7 @@ class Finished:
         return cell
 
     def log(self, stage, cell=None):
-        return (self.folder / "logs" / (cell or self.cell["id"]) / f"{stage}.log").read_text(
+        return (self.directory / "logs" / (cell or self.cell["id"]) / f"{stage}.log").read_text(
             "utf-8"
         )
 
@@ -164,18 +166,18 @@ class Finished:
         return {key: test["verdict"] for key, test in self.tests.items()}
 
 
-def show(folder):
+def show(directory):
     """What `harness show --json` prints, without the cost of a process for each run."""
-    write_json(read_run(Path(folder)), printed := io.BytesIO())
+    write_json(read_run(Path(directory)), printed := io.BytesIO())
     return json.loads(printed.getvalue())
 
 
 def run(scratch, *arguments, **env):
-    """`harness run`, with its work and run folders under `scratch`."""
-    folder = scratch / "run"
-    done = harness("run", "--report", folder, "--work", scratch / "work", *arguments, **env)
-    assert (folder / "junit.xml").exists(), done.stdout + done.stderr
-    return Finished(done.returncode, done.stdout + done.stderr, folder, show(folder))
+    """`harness run`, with its work and run directories under `scratch`."""
+    directory = scratch / "run"
+    done = harness("run", "--report", directory, "--work", scratch / "work", *arguments, **env)
+    assert (directory / "junit.xml").exists(), done.stdout + done.stderr
+    return Finished(done.returncode, done.stdout + done.stderr, directory, show(directory))
 
 
 def wait_for(condition, seconds=300):

@@ -2,7 +2,7 @@
 
     python tests/wine.py -m pytest tests/system
 
-What it installs goes to the harness's cache. So does Wine's own folder, unless WINEPREFIX is set.
+What it installs goes to the harness's cache. So does Wine's prefix, unless WINEPREFIX is set.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import tomllib
 from pathlib import Path
 
 from harness.system import locks
-from harness.system.files import cache_folder, folder_name, remove_tree
+from harness.system.files import cache_dir, dir_name, remove_tree
 
 ROOT = Path(__file__).resolve().parents[1]
 VERSION = "3.11"
@@ -31,7 +31,7 @@ def on_z(path):
 
 def packages(*specs, then=lambda prefix: None, key=()):
     """A prefix with conda-forge's Windows builds."""
-    prefix = cache_folder() / "toolchains" / folder_name(f"win-64 {specs[0]}", [specs, key])
+    prefix = cache_dir() / "toolchains" / dir_name(f"win-64 {specs[0]}", [specs, key])
     with locks.hold(locks.beside(prefix), threading.Event()):
         if not (prefix / ".complete").exists():
             remove_tree(prefix)
@@ -61,7 +61,7 @@ def python():
 def start(program, *arguments, echo=False, **variables):
     """Its output is a pipe, since Python under Wine cannot start with a file there."""
     env = {name: os.environ[name] for name in ("PATH", "HOME", "WINEPREFIX") if name in os.environ}
-    home = Path(env.setdefault("WINEPREFIX", str(cache_folder() / "wine-for-python")))
+    home = Path(env.setdefault("WINEPREFIX", str(cache_dir() / "wine-for-python")))
     env |= {
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=",
@@ -90,7 +90,7 @@ def is_here():
 async def _install(prefix, specs):
     from rattler import Gateway, Subdir, install, solve
 
-    downloads = cache_folder() / "downloads"
+    downloads = cache_dir() / "downloads"
     records = await solve(
         [os.getenv("HARNESS_CHANNEL") or "conda-forge"],
         specs,

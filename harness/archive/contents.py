@@ -15,7 +15,7 @@ from harness.archive.ignored import select
 from harness.archive.ignored.withholding import IgnoredFileSelection
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, path_in_archive
 from harness.archive.stored_cell import StoredBuiltCell
-from harness.cmake import STAMP, cmake_root_folder, is_world_readable
+from harness.cmake import STAMP, cmake_root_dir, is_world_readable
 from harness.pipeline import (
     LIBRARY_PATH_VARIABLE,
     BuiltCell,
@@ -27,7 +27,7 @@ from harness.pipeline import (
     may_be_test_data,
     paths_named_by_tests,
 )
-from harness.system.files import cache_folder, real
+from harness.system.files import cache_dir, real
 from harness.toolchains import backend_toolchain
 
 _BUILDS_OWN = re.compile(
@@ -56,15 +56,15 @@ class PackOptions:
 class ArchiveContents:
     cargo: ArchivedBuild
     members: dict[PurePosixPath, Path]
-    """By their place in the cell's folder."""
+    """By their place in the cell's directory."""
     remarks: list[str]
     is_private: bool
-    """Whether it has a file or folder of the user's that not everyone may read."""
+    """Whether it has a file or directory of the user's that not everyone may read."""
 
 
 def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
     kit, withheld = (whole, ()) if wishes.secrets else secrets.without_secrets(whole)
-    kit = _without_cached_folders(kit)
+    kit = _without_cached_dirs(kit)
     named = paths_named_by_tests(kit)
     choice = (
         IgnoredFileSelection()
@@ -76,14 +76,14 @@ def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
         files.add_root(root)
     outside = sorted(path for path in named if not files.covers(path))
     programs = [path for path in outside if is_host_program(path)]
-    # Where a project links outside its cell's folder, its programs are among these.
+    # Where a project links outside its cell's directory, its programs are among these.
     foreign = [
         p for p in outside if p not in programs and may_be_test_data(p) and not wishes.leaves(p)
     ]
     for path in filter(Path.is_file, foreign):
         files.add_root(path)
-    folders = [path for path in foreign if path.is_dir()]
-    needed = _libraries(kit, files, folders)
+    directories = [path for path in foreign if path.is_dir()]
+    needed = _libraries(kit, files, directories)
     for path in needed.by_path:
         files.add_root(path)
     taken = {each: file for each, file in needed.files.items() if not wishes.leaves(file)}
@@ -98,7 +98,7 @@ def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
         libraries=tuple(taken),
         left=tuple(each.name for each in needed.files if each not in taken and not each.loaded_by),
         programs=tuple(map(str, programs)),
-        cmake=cmake_root_folder().as_posix(),
+        cmake=cmake_root_dir().as_posix(),
         withheld=withheld,
         secret_places={}
         if wishes.secrets
@@ -107,12 +107,12 @@ def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
     members = {path_in_archive(path): path for path in files.paths}
     members |= {path_in_archive(root): real(root) for root in files.roots}
     members |= {PurePosixPath(LIBRARIES, each.name): real(file) for each, file in taken.items()}
-    unpacked = [*folders, *files.links.values()]
+    unpacked = [*directories, *files.links.values()]
     remarks = [f"{path} is packed too, since a test names it" for path in foreign if path.is_file()]
     remarks += [
         f"{path} lies outside the project, and is not packed.{wishes.advice}"
         for path in unpacked
-        if not files.covers(path) and not path.is_relative_to(cache_folder())
+        if not files.covers(path) and not path.is_relative_to(cache_dir())
     ]
     remarks += [
         f"{name} may be secret, and is not packed. Set it where tests run." for name in withheld
@@ -174,7 +174,7 @@ class _Files:
                     self._add(child, root, only_named=spent)
 
     def _is_other_work(self, path: Path) -> bool:
-        """With in_place, the work folder may lie among the sources."""
+        """With in_place, the work directory may lie among the sources."""
         home = self.kit.tree.home
         return path.parent == home.parent and path != home and (path / STAMP).exists()
 
@@ -194,13 +194,13 @@ class _Files:
             self.links[link] = Path(os.path.normpath(link.parent / written))
 
 
-def _without_cached_folders(kit: BuiltCell) -> BuiltCell:
+def _without_cached_dirs(kit: BuiltCell) -> BuiltCell:
     """A variable that leads to a runtime in this host's cache would hide the other host's own."""
     kept = {
         name: value
         for name, value in kit.tree.variables.items()
         if name not in backend_toolchain(kit.cell.backend_kind).runtime_variables
-        or not Path(value).is_relative_to(cache_folder())
+        or not Path(value).is_relative_to(cache_dir())
     }
     return structs.replace(kit, tree=replace(kit.tree, variables=kept))
 
@@ -209,23 +209,23 @@ def _libraries(kit: BuiltCell, files: _Files, named: Sequence[Path]) -> NeededLi
     own = set(map(real, files.regular))
     if kit.under_wine or sys.platform == "win32":
         programs = [file for file in files.regular if file.suffix in (".exe", ".dll")]
-        return dlls_needed_by(programs, own, list(_dll_folders(kit)))
+        return dlls_needed_by(programs, own, list(_dll_dirs(kit)))
     env = kit.tree.env
     # A test may be led to a library by an ENVIRONMENT of its own.
-    folders = filter(None, [env.get(LIBRARY_PATH_VARIABLE), *map(str, named)])
-    env[LIBRARY_PATH_VARIABLE] = os.pathsep.join(folders)
+    directories = filter(None, [env.get(LIBRARY_PATH_VARIABLE), *map(str, named)])
+    env[LIBRARY_PATH_VARIABLE] = os.pathsep.join(directories)
     listers = backend_toolchain(kit.cell.backend_kind).listers(env)
     needed = libraries_needed_by([*filter(_is_loadable, files.regular), *listers], own, env)
     needed.files |= {SharedLibrary(name=lister.name): lister for lister in listers}
     return needed
 
 
-def _dll_folders(kit: BuiltCell) -> Iterator[Path]:
+def _dll_dirs(kit: BuiltCell) -> Iterator[Path]:
     name = "WINEPATH" if kit.under_wine else "PATH"
     inherited = kit.inherited.get(name, "").split(";")
-    for folder in kit.tree.variables.get(name, "").split(";"):
-        if folder and folder not in inherited:
-            yield Path(folder.removeprefix("Z:") if kit.under_wine else folder)
+    for directory in kit.tree.variables.get(name, "").split(";"):
+        if directory and directory not in inherited:
+            yield Path(directory.removeprefix("Z:") if kit.under_wine else directory)
 
 
 def _is_loadable(file: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Finds where a cell's files name the folders in which they were built.
+"""Finds where a cell's files name the directories in which they were built.
 
 A path in a program cannot change its length. An optimiser also cuts it into pieces of 8 or 16
 bytes, and puts those anywhere. So a moved cell gets paths that differ in their first 8 bytes only,

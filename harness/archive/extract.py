@@ -61,8 +61,8 @@ def _check_names(manifest: ArchiveManifest) -> None:
             raise ValueError(f"{path} leads out of the archive")
 
 
-def extract_archive(file: Path, folder: Path, stop: Event) -> None:
-    destination = extraction.ArchiveExtractor(folder, stop)
+def extract_archive(file: Path, directory: Path, stop: Event) -> None:
+    destination = extraction.ArchiveExtractor(directory, stop)
     with _reading(file):
         for archive, member in extraction.tar_members(file):
             # One cell's tests may write to any other file.
@@ -73,7 +73,7 @@ def extract_archive(file: Path, folder: Path, stop: Event) -> None:
                 path.chmod(member.mode & _KEPT_BITS | _OF_EVERY_FILE)
             elif member.isdir():
                 # Its owner has yet to fill it, and to move it.
-                (folder / member.name).chmod(member.mode & _KEPT_BITS | stat.S_IRWXU)
+                (directory / member.name).chmod(member.mode & _KEPT_BITS | stat.S_IRWXU)
 
 
 @contextmanager

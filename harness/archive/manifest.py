@@ -1,4 +1,4 @@
-"""What an archive says of itself, in its first member. Each cell has a folder of its id."""
+"""What an archive says of itself, in its first member. Each cell has a directory of its id."""
 
 import platform
 from functools import cached_property
@@ -27,7 +27,7 @@ class ArchivedBuild(Struct, frozen=True, kw_only=True, dict=True):
 
     stored: StoredBuiltCell = field(name="kit")
     roots: tuple[str, ...]
-    """The folders and files that lie under `files`."""
+    """The directories and files that lie under `files`."""
     links: dict[str, str]
     """Those that lead out of their root, and so may not be members."""
     texts: tuple[str, ...]
@@ -40,7 +40,7 @@ class ArchivedBuild(Struct, frozen=True, kw_only=True, dict=True):
     programs: tuple[str, ...]
     """Those of the host that tests are run with."""
     cmake: str
-    """The folder of CMake's own modules."""
+    """The directory of CMake's own modules."""
     withheld: tuple[str, ...]
     """Variables whose values may be secret."""
     exposed: dict[str, str] = {}
@@ -76,7 +76,7 @@ class ArchiveManifest(Struct, frozen=True, kw_only=True):
 
 
 def path_in_archive(path: Path) -> PurePosixPath:
-    """Where a file lies in its cell's folder."""
+    """Where a file lies in its cell's directory."""
     return PurePosixPath(FILES, *filter(None, [path.drive.strip(":\\/")]), *path.parts[1:])
 
 

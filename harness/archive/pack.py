@@ -18,7 +18,7 @@ from zlib_ng import gzip_ng_threaded
 
 from harness.archive.contents import PackOptions, contents_of
 from harness.archive.manifest import LOGS, MANIFEST, ArchiveManifest, PackedCell, system_name
-from harness.cmake import BUILT, CheckpointStore, SourceCopy, is_scaffolding, lock_cell_folder
+from harness.cmake import BUILT, CheckpointStore, SourceCopy, is_scaffolding, lock_cell_dir
 from harness.matrix import select_by_globs
 from harness.model import events
 from harness.model.errors import RunStopped, UsageError
@@ -36,11 +36,11 @@ class PackResult:
 
 
 def pack_run(
-    folder: Path, file: Path, select: Sequence[str], wishes: PackOptions, stop: Event
+    directory: Path, file: Path, select: Sequence[str], wishes: PackOptions, stop: Event
 ) -> PackResult:
     """Cells that were not built go in with their status, or its tests would look greener."""
-    started, journal = read_events(folder)
-    state, kept, tested = RunState(started, folder), {}, set[str]()
+    started, journal = read_events(directory)
+    state, kept, tested = RunState(started, directory), {}, set[str]()
     for event in journal:
         if isinstance(event, events.CellReset):
             tested.discard(event.cell)
@@ -58,12 +58,12 @@ def pack_run(
             for cell in chosen
         ):
             raise UsageError(
-                f"{folder} has no build trees: it was run on a cluster, or from an archive. "
+                f"{directory} has no build trees: it was run on a cluster, or from an archive. "
                 "Pack a plain `harness run`, on the machine that made it."
             )
         raise UsageError(
-            f"no cell of {folder} was built, so there is nothing to pack. "
-            f"`harness show {folder}` says why."
+            f"no cell of {directory} was built, so there is nothing to pack. "
+            f"`harness show {directory}` says why."
         )
     manifest = ArchiveManifest(
         source=run.source,
@@ -76,21 +76,21 @@ def pack_run(
     built = sorted((kept[cell.id] for cell in chosen if cell.id in tested), key=lambda e: e.home)
     with ExitStack() as held:
         kits = [_claim(event, held, stop) for event in built]
-        return write_archive(file, manifest, kits, resolve_run_directory(folder), wishes, stop)
+        return write_archive(file, manifest, kits, resolve_run_directory(directory), wishes, stop)
 
 
 def write_archive(
     file: Path,
     manifest: ArchiveManifest,
     kits: Sequence[BuiltCell],
-    run_folder: Path | None,
+    run_dir: Path | None,
     wishes: PackOptions,
     stop: Event,
 ) -> PackResult:
-    """The cells that have kits get their cargo here. The caller holds their folders."""
+    """The cells that have kits get their cargo here. The caller holds their directories."""
     with ThreadPoolExecutor(HostLimits().cores()) as pool:
         found = list(pool.map(partial(contents_of, wishes=wishes), kits))
-    members = {cell.id: _logs(run_folder, cell.id) for cell in manifest.cells}
+    members = {cell.id: _logs(run_dir, cell.id) for cell in manifest.cells}
     cargoes = {contents.cargo.kit.cell.id: contents.cargo for contents in found}
     for id, contents in zip(cargoes, found, strict=True):
         members[id] |= contents.members
@@ -111,7 +111,7 @@ def _claim(event: events.BuildSaved, held: ExitStack, stop: Event) -> BuiltCell:
             f"{event.cell} was built in {home}, which is not there. "
             "Pack on the machine that built it, or run it again."
         )
-    lock_cell_folder(home, held, stop)
+    lock_cell_dir(home, held, stop)
     found = load_built_cell(home)
     view = (
         SourceCopy.as_last_copied(home, found.original)
@@ -151,8 +151,8 @@ def _without_cargo(cell: CellResult, *, built: bool) -> PackedCell:
     return PackedCell(planned=planned, log=cell.log, diagnostics=cell.diagnostics)
 
 
-def _logs(run_folder: Path | None, cell: str) -> dict[PurePosixPath, Path]:
-    logs = cell_logs(run_folder, cell) if run_folder else ()
+def _logs(run_dir: Path | None, cell: str) -> dict[PurePosixPath, Path]:
+    logs = cell_logs(run_dir, cell) if run_dir else ()
     return {PurePosixPath(LOGS, log.name): log for log in logs}
 
 

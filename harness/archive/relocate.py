@@ -17,7 +17,7 @@ import msgspec
 from harness.archive.embedded_paths import PREFIX_BYTES
 from harness.archive.manifest import ArchivedBuild, path_in_archive
 from harness.cache import extraction
-from harness.cmake import build_tool_path, cmake_root_folder
+from harness.cmake import build_tool_path, cmake_root_dir
 from harness.pipeline import BuiltCell, decode_record, encode_record
 from harness.system.files import link, remove_tree
 
@@ -49,9 +49,9 @@ class PathRewriter:
 
 
 class CellRelocator:
-    def __init__(self, cargo: ArchivedBuild, folder: Path, held: ExitStack) -> None:
-        """`folder` is the cell's in the unpacked archive. The new place lasts as `held` does."""
-        self._cargo, self._folder = cargo, folder
+    def __init__(self, cargo: ArchivedBuild, directory: Path, held: ExitStack) -> None:
+        """`directory` is the cell's in the unpacked archive. The new place lasts as `held` does."""
+        self._cargo, self._directory = cargo, directory
         # On macOS a changed program loses its signature.
         roots = cargo.roots if sys.platform == "linux" else ()
         self._heads = dict(_new_heads([os.fsencode(root) for root in roots], held))
@@ -60,10 +60,10 @@ class CellRelocator:
         self.absent = [old for old, new in stand_ins.items() if not new]
         """The programs that this host lacks."""
         self.unmoved = bool(cargo.offsets) and any(not self._alias(root) for root in cargo.roots)
-        """Whether programs still name a folder of the machine that built them."""
+        """Whether programs still name a directory of the machine that built them."""
         self.back = PathRewriter({new: old for old, new in places.items()})
         places |= {Path(old).as_posix(): new.as_posix() for old, new in stand_ins.items() if new}
-        self._forth = PathRewriter({**places, cargo.cmake: cmake_root_folder().as_posix()})
+        self._forth = PathRewriter({**places, cargo.cmake: cmake_root_dir().as_posix()})
 
     def settle(self) -> BuiltCell:
         cargo = self._cargo
@@ -81,7 +81,7 @@ class CellRelocator:
         return decode_record(encode_record(fields), BuiltCell)
 
     def _stored(self, name: str) -> Path:
-        return extraction.member_path(self._folder, path_in_archive(Path(name)))
+        return extraction.member_path(self._directory, path_in_archive(Path(name)))
 
     def _alias(self, root: str) -> Path | None:
         written = os.fsencode(root)
@@ -89,7 +89,7 @@ class CellRelocator:
         return Path(os.fsdecode(head + written[PREFIX_BYTES:])) if head else None
 
     def _place_of(self, root: str) -> Path:
-        return self._alias(root) or self._folder / path_in_archive(Path(root))
+        return self._alias(root) or self._directory / path_in_archive(Path(root))
 
     def _patch(self, file: Path, offsets: Sequence[int]) -> None:
         with _same_time(file), file.open("r+b") as opened:
@@ -101,7 +101,7 @@ class CellRelocator:
 
 
 def _new_heads(roots: Sequence[bytes], held: ExitStack) -> Iterator[tuple[bytes, bytes]]:
-    """For each first 8 bytes, others that lead into new and private folders under /tmp."""
+    """For each first 8 bytes, others that lead into new and private directories under /tmp."""
     for head in {root[:PREFIX_BYTES] for root in roots if len(root) >= PREFIX_BYTES}:
         rests = {root[PREFIX_BYTES:].partition(b"/")[0] for root in roots if root.startswith(head)}
         for _ in range(_TRIES):
@@ -114,11 +114,11 @@ def _new_heads(roots: Sequence[bytes], held: ExitStack) -> Iterator[tuple[bytes,
                 break
 
 
-def _make_all(folders: Iterable[Path], held: ExitStack) -> bool:
+def _make_all(directories: Iterable[Path], held: ExitStack) -> bool:
     with suppress(OSError), ExitStack() as made:
-        for folder in folders:
-            folder.mkdir(0o700)
-            made.callback(remove_tree, folder)
+        for directory in directories:
+            directory.mkdir(0o700)
+            made.callback(remove_tree, directory)
         held.push(made.pop_all())
         return True
     return False

@@ -1,4 +1,4 @@
-"""Runs an archive's tests into a run folder."""
+"""Runs an archive's tests into a run directory."""
 
 import os
 import shutil
@@ -25,10 +25,10 @@ from harness.pipeline import (
     open_run_context,
     record_run,
 )
-from harness.results import JournalWriter, RunFolder, SecretRedactor
+from harness.results import JournalWriter, RunDirectory, SecretRedactor
 from harness.scheduler.jobserver import job_count
 from harness.system.limits import HostLimits
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains import PlanningHost
 
 
@@ -39,8 +39,8 @@ def run_archive(
     cells = select_by_globs(manifest.cells, select)
     options = replace(options, jobs=(jobs := job_count(options.jobs, HostLimits())))
     if options.work and options.work.is_file():
-        raise UsageError(f"--work: {options.work} is a file. Give a folder.")
-    # The command has to reproduce a failure from any folder.
+        raise UsageError(f"--work: {options.work} is a file. Give a directory.")
+    # The command has to reproduce a failure from any directory.
     anchored = replace(options, work=options.work and options.work.absolute())
     started = events.RunStarted(
         source=manifest.source,
@@ -54,17 +54,17 @@ def run_archive(
     )
     renamings: PathRewrites = []
 
-    def act(folder: RunFolder, journal: JournalWriter, stop: Event) -> bool:
+    def act(directory: RunDirectory, journal: JournalWriter, stop: Event) -> bool:
         for error in manifest.errors:
             journal.emit(events.HostFailed(message=error))
         with ExitStack() as held:
             source, host = Path(manifest.source.path), PlanningHost(offline=True)
-            bench = open_run_context(options, source, host, folder, journal.emit, stop, held)
-            unpacked = held.enter_context(scratch_folder(options.work))
+            bench = open_run_context(options, source, host, directory, journal.emit, stop, held)
+            unpacked = held.enter_context(scratch_dir(options.work))
             with suppress(RunStopped):
                 extract_archive(file, unpacked, stop)
             for cell in cells:
-                _recall(cell, unpacked, folder, journal.emit)
+                _recall(cell, unpacked, directory, journal.emit)
             in_parallel(
                 lambda build: run_archived_cell(build, manifest.system, unpacked, bench, renamings),
                 (cell.cargo for cell in cells if cell.cargo),
@@ -88,10 +88,10 @@ def _to_begin_with(cell: PackedCell) -> PlannedCell:
     return structs.replace(cell.planned, status=CellStatus.READY, reason=None)
 
 
-def _recall(cell: PackedCell, unpacked: Path, folder: RunFolder, emit: events.Emit) -> None:
+def _recall(cell: PackedCell, unpacked: Path, directory: RunDirectory, emit: events.Emit) -> None:
     """Tells again how its build went."""
     if (logs := unpacked / cell.id / LOGS).is_dir():
-        shutil.copytree(logs, folder.path / LOGS / cell.id, dirs_exist_ok=True)
+        shutil.copytree(logs, directory.path / LOGS / cell.id, dirs_exist_ok=True)
     if cell.diagnostics:
         emit(events.BuildFinished(cell=cell.id, diagnostics=cell.diagnostics))
     if not cell.cargo and (status := cell.planned.status) not in LEFT_OUT:

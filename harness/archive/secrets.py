@@ -65,10 +65,10 @@ def locate_built_in_secrets(
     return places
 
 
-def read_built_in_secrets(cargo: ArchivedBuild, folder: Path) -> Iterator[tuple[str, str]]:
-    """Yield those secrets again, from the cell's folder in an archive that is just unpacked."""
+def read_built_in_secrets(cargo: ArchivedBuild, directory: Path) -> Iterator[tuple[str, str]]:
+    """Yield those secrets again, from the cell's directory in an archive that is just unpacked."""
     for name, (file, offset, length) in cargo.secret_places.items():
-        with member_path(folder, path_in_archive(Path(file))).open("rb") as opened:
+        with member_path(directory, path_in_archive(Path(file))).open("rb") as opened:
             opened.seek(offset)
             yield name, os.fsdecode(opened.read(min(length, _LONGEST)))
 

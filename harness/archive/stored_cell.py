@@ -7,7 +7,7 @@ records are the format. A new field needs a default, and a renamed one keeps its
 
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class _StoredCompiler(Struct, frozen=True, kw_only=True):
@@ -90,7 +90,7 @@ class _StoredCodeModel(Struct, frozen=True, kw_only=True):
     config: str
     targets: dict[str, _StoredTarget]
     cache: dict[str, str]
-    folders: tuple[Path, ...]
+    directories: tuple[Path, ...] = field(name="folders")
 
 
 class StoredBuiltCell(Struct, frozen=True, kw_only=True):

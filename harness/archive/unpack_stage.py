@@ -68,7 +68,7 @@ def _relocate(
     originals = SourcePathMapper(build.kit.tree.home.parent, build.kit.original)
     renamings.append(lambda text: originals(relocation.back(text)))
     try:
-        run.context.folder.mask.learn(secrets.read_built_in_secrets(build, directory))
+        run.context.directory.mask.learn(secrets.read_built_in_secrets(build, directory))
         built = _resolved(relocation.settle())
     except ValueError as error:
         raise HostError(f"the archive is damaged ({error}). Pack it again.") from None
@@ -142,7 +142,7 @@ def _resolved(kit: BuiltCell) -> BuiltCell:
 
 
 def _search_paths(cargo: ArchivedBuild, kit: BuiltCell) -> dict[str, str]:
-    """What the cell added to each, and then this host's folders in place of the other's."""
+    """What the cell added to each, and then this host's directories in place of the other's."""
     paths = {}
     for name, theirs in cargo.kit.inherited.items():
         pairs = zip(
@@ -154,12 +154,12 @@ def _search_paths(cargo: ArchivedBuild, kit: BuiltCell) -> dict[str, str]:
     return paths
 
 
-def _loader_path(kit: BuiltCell, folder: Path) -> tuple[str, str, str]:
-    """The variable, the folder as it is written there, and the separator."""
+def _loader_path(kit: BuiltCell, directory: Path) -> tuple[str, str, str]:
+    """The variable, the directory as it is written there, and the separator."""
     if kit.under_wine:
-        return "WINEPATH", f"Z:{folder}", ";"
+        return "WINEPATH", f"Z:{directory}", ";"
     names = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}
-    return names.get(sys.platform, LIBRARY_PATH_VARIABLE), str(folder), os.pathsep
+    return names.get(sys.platform, LIBRARY_PATH_VARIABLE), str(directory), os.pathsep
 
 
 def _with_variables(kit: BuiltCell, variables: Mapping[str, str]) -> BuiltCell:

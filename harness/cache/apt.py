@@ -9,7 +9,7 @@ from threading import Event
 
 from harness.model.errors import HostError
 from harness.system import process
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 
 _APT_CONFIG = Path("/etc/apt")
 _BINARY_SOURCE_TYPE = re.compile(r"^(Types: *)?deb\b(?!-)", re.MULTILINE)
@@ -21,7 +21,7 @@ class AptClient(ExitStack):
     def __init__(self, stop: Event, *, sources: bool = False) -> None:
         super().__init__()
         self._stop, self._sources = stop, sources
-        self._folder = self.enter_context(scratch_folder())
+        self._directory = self.enter_context(scratch_dir())
 
     @staticmethod
     def is_available() -> bool:
@@ -42,13 +42,13 @@ class AptClient(ExitStack):
         The host's own lists may be old or absent.
         """
         for name in ("lists/partial", "parts"):
-            (self._folder / name).mkdir(parents=True)
-        options = {"State::Lists": self._folder / "lists", "Cache": self._folder}
+            (self._directory / name).mkdir(parents=True)
+        options = {"State::Lists": self._directory / "lists", "Cache": self._directory}
         if self._sources:
             for file in (*_APT_CONFIG.glob("sources.list"), *_APT_CONFIG.glob("sources.list.d/*")):
                 text = _BINARY_SOURCE_TYPE.sub(r"\g<0>-src", file.read_text())
-                (self._folder / "parts" / file.name).write_text(text)
-            options |= {"Etc::SourceParts": self._folder / "parts", "Etc::SourceList": Path("-")}
+                (self._directory / "parts" / file.name).write_text(text)
+            options |= {"Etc::SourceParts": self._directory / "parts", "Etc::SourceList": Path("-")}
         command = ["apt-get", "-qq", *(f"-oDir::{name}={path}" for name, path in options.items())]
         # The result is ignored, since the package may be in a list that was fetched.
         process.run_process([*command, "update"], stop=self._stop)

@@ -15,7 +15,7 @@ from threading import Event
 from harness.cache.layout import evictable_entries, use_file
 from harness.model.errors import UsageError
 from harness.system import locks
-from harness.system.files import cache_folder, move, remove_tree
+from harness.system.files import cache_dir, move, remove_tree
 
 _DEFAULT_LIMIT = "50G"
 _UNITS = "KMGT"
@@ -40,7 +40,7 @@ def use(entry: Path, held: ExitStack, stop: Event, *, changing: bool = False) ->
 
     With `changing`, the entry's size is measured again afterwards.
     """
-    if entry.is_relative_to(cache_folder()):
+    if entry.is_relative_to(cache_dir()):
         held.enter_context(locks.hold(use_file(entry), stop, shared=True))
         use_file(entry).touch()
         if changing:
@@ -86,8 +86,8 @@ def size_of(path: Path) -> int:
     return path.stat().st_size if path.is_file() else sum(_file_sizes(path))
 
 
-def _file_sizes(folder: Path) -> Iterator[int]:
-    for parent, _, names in os.walk(folder):
+def _file_sizes(directory: Path) -> Iterator[int]:
+    for parent, _, names in os.walk(directory):
         for name in names:
             with suppress(OSError):
                 yield Path(parent, name).lstat().st_size

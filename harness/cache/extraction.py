@@ -45,9 +45,9 @@ class ArchiveTooLarge(BadArchive):
     """An archive exceeds a limit on size, members or depth, though it may be valid."""
 
 
-def member_path(folder: Path, name: PurePath) -> Path:
+def member_path(directory: Path, name: PurePath) -> Path:
     """Return a member's path in an unpacked directory. Raise BadArchive if a link is on the way."""
-    path = folder
+    path = directory
     for part in _parts(str(name)):
         if (path := path / part).is_symlink():
             raise _leads_out(name)
@@ -57,16 +57,16 @@ def member_path(folder: Path, name: PurePath) -> Path:
 class ArchiveExtractor:
     """Writes an archive's members into one directory, without their owners or special bits."""
 
-    def __init__(self, folder: Path, stop: Event) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._stop = folder, stop
-        self._folders: set[tuple[str, ...]] = {()}
+    def __init__(self, directory: Path, stop: Event) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self._directory, self._stop = directory, stop
+        self._directories: set[tuple[str, ...]] = {()}
         self._members = self._bytes = 0
 
-    def add_folder(self, name: str) -> None:
+    def add_dir(self, name: str) -> None:
         """Create a directory member."""
         self._count(members=1)
-        self._make_folders(_parts(name), name)
+        self._make_dirs(_parts(name), name)
 
     def add_file(self, name: str, content: IO[bytes], size: int, mode: int) -> Path:
         """Write a regular file, and return its path."""
@@ -94,11 +94,11 @@ class ArchiveExtractor:
 
     def add_hard_link(self, name: str, first: str, *, linked: bool) -> Path:
         """Hard-link or copy the earlier member `first` to `name`, and return the new path."""
-        if not (original := member_path(self._folder, PurePath(first))).is_file():
+        if not (original := member_path(self._directory, PurePath(first))).is_file():
             raise BadArchive(
                 f"{name} is a hard link to {first}, which is not a file in the archive"
             )
-        if (path := self._folder.joinpath(*_parts(name))) == original:
+        if (path := self._directory.joinpath(*_parts(name))) == original:
             return path
         self._prepare_path(name)
         if linked:
@@ -121,7 +121,7 @@ class ArchiveExtractor:
         if member.issym():
             self.add_link(member.name, member.linkname)
         elif member.isdir():
-            self.add_folder(member.name)
+            self.add_dir(member.name)
         else:
             self._count(members=1, size=member.size)
         return None
@@ -131,19 +131,19 @@ class ArchiveExtractor:
         self._count(members=1)
         if not (parts := _parts(name)):
             raise BadArchive("a member has no name")
-        self._make_folders(parts[:-1], name)
-        (path := self._folder.joinpath(*parts)).unlink(missing_ok=True)
+        self._make_dirs(parts[:-1], name)
+        (path := self._directory.joinpath(*parts)).unlink(missing_ok=True)
         return path
 
-    def _make_folders(self, parts: tuple[str, ...], name: str) -> None:
-        if parts in self._folders:
+    def _make_dirs(self, parts: tuple[str, ...], name: str) -> None:
+        if parts in self._directories:
             return
-        self._make_folders(parts[:-1], name)
+        self._make_dirs(parts[:-1], name)
         with suppress(FileExistsError):
-            (path := self._folder.joinpath(*parts)).mkdir()
+            (path := self._directory.joinpath(*parts)).mkdir()
         if not stat.S_ISDIR(path.lstat().st_mode):
             raise BadArchive(f"the path of {name} goes through a link or a file")
-        self._folders.add(parts)
+        self._directories.add(parts)
 
     def _count(self, *, members: int = 0, size: int = 0) -> None:
         """Add to the totals, and raise if one exceeds its limit or the run is stopping."""
@@ -151,7 +151,7 @@ class ArchiveExtractor:
             raise RunStopped
         self._members += members
         self._bytes += max(size, 0)
-        if max(self._members, len(self._folders)) > MOST_MEMBERS:
+        if max(self._members, len(self._directories)) > MOST_MEMBERS:
             raise ArchiveTooLarge(f"it has more than {MOST_MEMBERS:,} members")
         if self._bytes > MOST_BYTES:
             raise ArchiveTooLarge(f"it unpacks to more than {MOST_BYTES // 10**9} GB")
@@ -171,9 +171,9 @@ def _leads_out(name: object) -> BadArchive:
     return BadArchive(f"{str(name)[:200]} leads out of the archive")
 
 
-def unpack(file: Path, folder: Path, stop: Event) -> None:
+def unpack(file: Path, directory: Path, stop: Event) -> None:
     """Unpack a tar or zip file into the directory. Raise BadArchive if it is damaged or unsafe."""
-    destination = ArchiveExtractor(folder, stop)
+    destination = ArchiveExtractor(directory, stop)
     with as_archive_errors():
         if _first_bytes(file).startswith(b"PK") and zipfile.is_zipfile(file):
             _unzip(file, destination)
@@ -187,7 +187,7 @@ def _unzip(file: Path, destination: ArchiveExtractor) -> None:
         for member in archive.infolist():
             name, mode = member.filename, member.external_attr >> 16
             if member.is_dir():
-                destination.add_folder(name)
+                destination.add_dir(name)
                 continue
             with archive.open(member) as content:
                 if stat.S_ISLNK(mode):

@@ -23,23 +23,23 @@ def is_local(location: str) -> bool:
     return location.startswith("file:") or Path(location).is_absolute()
 
 
-def is_filled(folder: Path) -> bool:
+def is_filled(directory: Path) -> bool:
     """Tell whether the directory exists and is undamaged."""
-    return folder.exists() and integrity.is_intact(folder)
+    return directory.exists() and integrity.is_intact(directory)
 
 
-def fill(folder: Path, filler: DirectoryFiller, stop: Event) -> None:
+def fill(directory: Path, filler: DirectoryFiller, stop: Event) -> None:
     """Fill the directory under its lock, unless it is already filled and undamaged."""
-    with locks.hold(locks.beside(folder), stop):
-        if is_filled(folder):
+    with locks.hold(locks.beside(directory), stop):
+        if is_filled(directory):
             return
-        scratch = folder.with_name(f".{folder.name}.partial")
+        scratch = directory.with_name(f".{directory.name}.partial")
         remove_tree(scratch)
         scratch.mkdir()
         try:
-            if folder.exists():
-                move(folder, scratch / ".damaged")
-            move(filler(scratch, stop), folder)
+            if directory.exists():
+                move(directory, scratch / ".damaged")
+            move(filler(scratch, stop), directory)
         finally:
             remove_tree(scratch)
 

@@ -16,14 +16,14 @@ def digest_of_file(file: Path) -> str:
     return digests_under(file.parent, [file.name], memo_name=str(file))[file.name]
 
 
-def digests_under(folder: Path, names: Iterable[str], *, memo_name: str) -> dict[str, str]:
+def digests_under(directory: Path, names: Iterable[str], *, memo_name: str) -> dict[str, str]:
     """Return the digest of each named file, keyed by its path relative to the directory."""
     memo, now = layout.probe(["contents", memo_name]), time.time_ns()
     stored = read_cached(memo)
     known: dict[str, tuple[str | None, str]] = marshal.loads(stored) if stored else {}
     digests, cacheable = {}, {}
     for name in names:
-        path = f"{folder}{os.sep}{name}"
+        path = f"{directory}{os.sep}{name}"
         version = identity(path)
         if name in known and known[name][0] == version:
             digests[name], cacheable[name] = known[name][1], known[name]

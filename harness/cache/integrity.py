@@ -24,34 +24,34 @@ _FileRecords = dict[bytes, tuple[int, int, int]]
 """This maps each file's relative path to its size, modification time and checksum."""
 
 
-def record_files(folder: Path) -> None:
+def record_files(directory: Path) -> None:
     """Record the directory's files. It may then be copied, or restored from a CI cache."""
-    top = os.fsencode(folder)
+    top = os.fsencode(directory)
     files = {
         name: (status.st_size, status.st_mtime_ns, checksum_of(top + b"/" + name))
         for name, status in _listing(top, b"")
     }
     if files:
-        write_cached(folder / _FILE, msgspec.msgpack.encode(files))
+        write_cached(directory / _FILE, msgspec.msgpack.encode(files))
 
 
-def is_intact(folder: Path) -> bool:
+def is_intact(directory: Path) -> bool:
     """Tell whether every recorded file is unchanged.
 
     Extra files do no harm, and a directory with no record is trusted.
     """
     try:
-        return _is_intact(folder, version_of(folder / _FILE))
+        return _is_intact(directory, version_of(directory / _FILE))
     except (FileNotFoundError, NotADirectoryError):
         return True
 
 
 @lru_cache(256)
-def _is_intact(folder: Path, _version: str) -> bool:
-    if (content := read_cached(folder / _FILE)) is None:
+def _is_intact(directory: Path, _version: str) -> bool:
+    if (content := read_cached(directory / _FILE)) is None:
         return False
     files, copied = msgspec.msgpack.decode(content, type=_FileRecords), False
-    top = os.fsencode(folder) + b"/"
+    top = os.fsencode(directory) + b"/"
     try:
         for name, (size, time, checksum) in files.items():
             status = os.stat(top + name)  # noqa: PTH116 (a Path costs more than the call)
@@ -64,12 +64,12 @@ def _is_intact(folder: Path, _version: str) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     if copied:
-        write_cached(folder / _FILE, msgspec.msgpack.encode(files))
+        write_cached(directory / _FILE, msgspec.msgpack.encode(files))
     return True
 
 
-def _listing(folder: bytes, prefix: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
-    with suppress(OSError), os.scandir(folder) as children:
+def _listing(directory: bytes, prefix: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+    with suppress(OSError), os.scandir(directory) as children:
         for child in (child for child in children if child.name not in _IGNORED):
             if child.is_dir(follow_symlinks=False):
                 yield from _listing(child.path, prefix + child.name + b"/")

@@ -35,7 +35,7 @@ from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
 
-from harness.system.files import cache_folder, digest, folder_name, real
+from harness.system.files import cache_dir, digest, dir_name, real
 
 TRIAGE_WORK = ".triage"
 """The name of triage's directory inside a work directory."""
@@ -65,16 +65,18 @@ class CacheArea(Enum):
     @property
     def path(self) -> Path:
         """Return the directory, which may not exist yet."""
-        return cache_folder() / self.value[0]
+        return cache_dir() / self.value[0]
 
     def entries(self) -> list[Path]:
         """List the removable entries that the harness made here, going by their names."""
         return [path for path in children(self.path) if re.fullmatch(self.value[1], path.name)]
 
 
-def children(folder: Path) -> list[Path]:
+def children(directory: Path) -> list[Path]:
     """List a directory, if it exists. Leave out links, since the harness did not make them."""
-    return sorted(p for p in folder.iterdir() if not p.is_symlink()) if folder.is_dir() else []
+    return (
+        sorted(p for p in directory.iterdir() if not p.is_symlink()) if directory.is_dir() else []
+    )
 
 
 def use_file(entry: Path) -> Path:
@@ -86,17 +88,17 @@ def evictable_entries() -> Iterator[Path]:
     """Yield each entry that has a `.use` file, even if the entry itself is gone."""
     patterns = "toolchains/*", "dependencies/*", "scans/*", "downloads/packages"
     for pattern in (*patterns, "work/*/*", f"work/*/{TRIAGE_WORK}/*/*"):
-        yield from (file.with_suffix("") for file in cache_folder().glob(f"{pattern}.use"))
+        yield from (file.with_suffix("") for file in cache_dir().glob(f"{pattern}.use"))
 
 
 def toolchain(label: str, identity: object) -> Path:
     """Return the prefix of a conda environment."""
-    return CacheArea.TOOLCHAINS.path / folder_name(label, identity)
+    return CacheArea.TOOLCHAINS.path / dir_name(label, identity)
 
 
 def dependency(label: str, identity: object) -> Path:
     """Return the directory of a downloaded or built dependency."""
-    return CacheArea.DEPENDENCIES.path / folder_name(label, identity)
+    return CacheArea.DEPENDENCIES.path / dir_name(label, identity)
 
 
 def conda_packages() -> Path:
@@ -151,7 +153,7 @@ def conflicts(source: Path) -> Path:
 
 def history(source: Path, format_version: int) -> Path:
     """Return a project's default history file."""
-    return CacheArea.HISTORY.path / f"{folder_name(source.name, [source, format_version])}.sqlite"
+    return CacheArea.HISTORY.path / f"{dir_name(source.name, [source, format_version])}.sqlite"
 
 
 def work(source: Path) -> Path:
@@ -164,9 +166,9 @@ def substitute_work(chosen: Path) -> Path:
     return CacheArea.WORK.path / (_SUBSTITUTE_WORK + digest(real(chosen)))
 
 
-def is_substitute_work(folder: Path) -> bool:
+def is_substitute_work(directory: Path) -> bool:
     """Tell whether a work directory is used instead of the one that the user chose."""
-    return folder.name.startswith(_SUBSTITUTE_WORK)
+    return directory.name.startswith(_SUBSTITUTE_WORK)
 
 
 def outputs_lock(source: Path) -> Path:
@@ -189,10 +191,10 @@ def history_lock(file: Path) -> Path:
     return CacheArea.LOCKS.path / f"history-{digest(file)}.lock"
 
 
-def run_lock(folder: Path) -> Path:
+def run_lock(directory: Path) -> Path:
     """Return the lock of a run directory."""
-    return CacheArea.LOCKS.path / f"run-{digest(folder.resolve())}.lock"
+    return CacheArea.LOCKS.path / f"run-{digest(directory.resolve())}.lock"
 
 
 def _of_project(area: CacheArea, source: Path) -> Path:
-    return area.path / folder_name(source.name, source)
+    return area.path / dir_name(source.name, source)

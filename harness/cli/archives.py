@@ -16,7 +16,7 @@ from harness.cli.options import (
     pop_report_options,
     repeatable,
     report_options,
-    run_folder,
+    run_dir,
     testing_options,
 )
 from harness.model.errors import RunStopped, UsageError
@@ -25,13 +25,13 @@ _GZIP_START = b"\x1f\x8b"
 
 
 @click.command()
-@run_folder
+@run_dir
 @option("-o", "--output", metavar="FILE", type=PATH, required=True, help="The .tar.gz to write.")
 @cell_glob_option
 @repeatable("--add", metavar="PATH", help="An outside or git-ignored path that the tests need.")
 @repeatable("--leave", metavar="GLOB", help="Files and libraries to leave out, by name or path.")
 def pack(
-    folder: Path, output: Path, select: Sequence[str], add: Sequence[str], leave: Sequence[str]
+    directory: Path, output: Path, select: Sequence[str], add: Sequence[str], leave: Sequence[str]
 ) -> None:
     """Write a run's built cells into an archive, for `harness test`."""
     from threading import Event
@@ -47,7 +47,7 @@ def pack(
         if not (path.is_file() or path.is_dir()) or path == path.parent:
             raise UsageError(f"--add: {path} is not a file or directory to pack. Correct the path.")
     with stop_on_interrupt(stop := Event()) as signals, suppress(RunStopped):
-        packed = pack_run(folder, output, select, PackOptions(add=added, leave=leave), stop)
+        packed = pack_run(directory, output, select, PackOptions(add=added, leave=leave), stop)
     if signals:
         sys.exit(128 + signals[0])
     for remark in packed.remarks:

@@ -10,30 +10,30 @@ from harness.model.errors import UsageError
 _HAS_MOVED = "harness.has_moved"
 
 
-def _change_folder(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
+def _change_dir(context: click.Context, _: click.Parameter, directory: Path | None) -> None:
     """Change to the directory, if it exists. A command from another machine may name any."""
-    if folder is None or context.resilient_parsing:
+    if directory is None or context.resilient_parsing:
         return
     try:
-        os.chdir(folder)
+        os.chdir(directory)
     except FileNotFoundError:
-        note = f"this machine has no {str(folder)!r}, so paths start in the current directory"
+        note = f"this machine has no {str(directory)!r}, so paths start in the current directory"
         click.echo(f"note: -C: {note}", err=True)
     except OSError as error:
         raise UsageError(
-            f"-C: cannot enter {folder}: {error.strerror}. Give a directory."
+            f"-C: cannot enter {directory}: {error.strerror}. Give a directory."
         ) from None
     else:
         os.environ["PWD"] = str(Path.cwd())
         context.meta[_HAS_MOVED] = True
 
 
-starting_folder = click.option(
+starting_dir = click.option(
     "-C",
-    "folder",
+    "directory",
     metavar="DIR",
     type=click.Path(path_type=Path, readable=False),
-    callback=_change_folder,
+    callback=_change_dir,
     is_eager=True,
     expose_value=False,
     help="Start in DIR, if this machine has it.",

@@ -31,10 +31,10 @@ def clean(work: Path | None, source: Path | None, everything: bool, dry_run: boo
         )
     if (named := work or source) and not named.is_dir():
         raise UsageError(f"{named} is not a directory. Give the path that `harness run` was given.")
-    folder = real(work) if work else source and layout.work(real(source))
+    directory = real(work) if work else source and layout.work(real(source))
     rest = downloads_and_caches() if everything else ()
     sizes: Counter[str] = Counter()
-    for item in chain(build_trees(folder), rest):
+    for item in chain(build_trees(directory), rest):
         if (size := remove_cache_entries(item, dry_run=dry_run)) is None:
             click.echo(one_line(f"in use by a run, so not removed: {item.path}"))
         else:

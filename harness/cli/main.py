@@ -27,7 +27,7 @@ from harness.cli.options import (
     matrix_options,
     name_value_pairs,
     pop_axes,
-    run_folder,
+    run_dir,
     shard_option,
     verbose_flag,
 )
@@ -98,14 +98,14 @@ def plan(
 
 
 @app.command()
-@run_folder
+@run_dir
 @json_flag
-def show(folder: Path, json: bool) -> None:
+def show(directory: Path, json: bool) -> None:
     """Show a run's results; by default, those of reports/latest."""
     from harness.report import make_console, write_json
     from harness.results import read_run
 
-    result = read_run(folder)
+    result = read_run(directory)
     if json:
         write_json(result, sys.stdout.buffer)
     else:
@@ -115,9 +115,11 @@ def show(folder: Path, json: bool) -> None:
 
 
 @app.command()
-@argument("folder", metavar="[DIR]", type=click.Path(path_type=Path, file_okay=False), default=".")
+@argument(
+    "directory", metavar="[DIR]", type=click.Path(path_type=Path, file_okay=False), default="."
+)
 @matrix_options
-def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None:
+def init(directory: Path, source: Path | None, offline: bool, **given: Any) -> None:
     """Write a matrix and a noxfile for a project.
 
     Both files go in DIR. The project is in DIR too, unless --source names another directory.
@@ -127,7 +129,7 @@ def init(folder: Path, source: Path | None, offline: bool, **given: Any) -> None
 
     defines = dict(name_value_pairs("-D", given["define"]))
     for line in write_starter_files(
-        folder, source or folder, pop_axes(given), defines, offline=offline
+        directory, source or directory, pop_axes(given), defines, offline=offline
     ):
         click.echo(printable(line))
 

@@ -24,7 +24,7 @@ DEFAULT_MATRIX = Path("matrices/default.toml")
 _F = TypeVar("_F", bound=Callable[..., None])
 PATH = click.Path(path_type=Path)
 json_flag = option("--json", is_flag=True, help="Print JSON.")
-run_folder = argument("folder", metavar="[RUN]", type=PATH, default="reports/latest")
+run_dir = argument("directory", metavar="[RUN]", type=PATH, default="reports/latest")
 
 
 def _start_verbose_output(context: click.Context, _: click.Parameter, is_on: bool) -> None:
@@ -148,7 +148,7 @@ def pop_report_options(given: dict[str, Any]) -> "ReportOptions":
     from harness.pipeline import ReportOptions
 
     names = ("history", "history_days", "fail_on_new", "split_junit")
-    return ReportOptions(folder=given.pop("report"), **{name: given.pop(name) for name in names})
+    return ReportOptions(directory=given.pop("report"), **{name: given.pop(name) for name in names})
 
 
 def _seconds(name: str, default: float, help: str) -> Callable[[_F], _F]:

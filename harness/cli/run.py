@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import option
 
-from harness.cli.change_directory import starting_folder
+from harness.cli.change_directory import starting_dir
 from harness.cli.options import (
     DEFAULT_MATRIX,
     PATH,
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @click.command(epilog=f"With neither MATRIX nor --source, the matrix is {DEFAULT_MATRIX}.")
 @cell_options
-@starting_folder
+@starting_dir
 @shard_option
 @testing_options
 @option("--last-failed", is_flag=True, help="Only what failed in --report or the latest run.")
@@ -103,7 +103,7 @@ def _last_runs(matrix: "Matrix", options: "RunOptions") -> list[Path]:
             "--last-failed and --resume would both mean the same run. "
             "Name the run that failed with --failed-in RUN."
         )
-    return last_runs(options.reporting.folder, matrix.project.source)
+    return last_runs(options.reporting.directory, matrix.project.source)
 
 
 def _plan(

@@ -9,11 +9,11 @@ from typing import Any
 import click
 from click import option
 
-from harness.cli.options import PATH, json_flag, name_value_pairs, repeatable, run_folder
+from harness.cli.options import PATH, json_flag, name_value_pairs, repeatable, run_dir
 
 
 @click.command()
-@run_folder
+@run_dir
 @option(
     "--budget",
     metavar="SECONDS",

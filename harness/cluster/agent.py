@@ -24,7 +24,7 @@ from harness.backends import BACKENDS
 from harness.cache import eviction, fetch
 from harness.cluster.source_bundle import SourceBundle
 from harness.cluster.stages import limited_to, pack, reopen_build
-from harness.cmake import SourcePathMapper, read_sources, work_folder
+from harness.cmake import SourcePathMapper, read_sources, work_dir
 from harness.model import events
 from harness.model.errors import RunStopped
 from harness.model.matrix import Cell
@@ -44,9 +44,9 @@ from harness.pipeline import (
     run_cell,
     variables_to_redact,
 )
-from harness.results import LOGS, RunFolder, SecretRedactor, clear_artifacts, list_artifacts
+from harness.results import LOGS, RunDirectory, SecretRedactor, clear_artifacts, list_artifacts
 from harness.system.files import remove_tree
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.testing import CasesByBinary
 from harness.toolchains import PlanningHost, backend_toolchain
 
@@ -90,13 +90,13 @@ class WorkerReply:
 
 
 class WorkerAgent:
-    def __init__(self, order: WorkerConfig, cores: int, folder: Path) -> None:
+    def __init__(self, order: WorkerConfig, cores: int, directory: Path) -> None:
         self.stop = Event()
         self._order = order
         self._held = held = ExitStack()
         self._began = time.time()
         self._events: SimpleQueue[events.Event] = SimpleQueue()
-        self._scratch = held.enter_context(scratch_folder(folder))
+        self._scratch = held.enter_context(scratch_dir(directory))
         self._renamings: PathRewrites = []
         self._host = PlanningHost(offline=order.offline)
         self._workspace: Workspace | None = None
@@ -105,12 +105,12 @@ class WorkerAgent:
         self._mask = SecretRedactor(
             variables_to_redact(matrix), partial(rewrite_paths, self._renamings)
         )
-        work = work_folder(options.work, matrix.project)
+        work = work_dir(options.work, matrix.project)
         self._bench = open_run_context(
             replace(options, jobs=options.jobs or cores, work=work),
             matrix.project.source,
             self._host,
-            RunFolder(self._scratch, self._mask),
+            RunDirectory(self._scratch, self._mask),
             self._events.put,
             self.stop,
             held,
@@ -153,16 +153,16 @@ class WorkerAgent:
 
     def plan(self) -> tuple[tuple[PlannedCell, ...], tuple[str, ...]]:
         """Once it has the sources: the cells as this host sees them, and the plan's errors."""
-        parcel, folder = self._order.parcel, self._sources.prefix
-        fetch.fill(folder, self._sources.filler, self.stop)
+        parcel, directory = self._order.parcel, self._sources.prefix
+        fetch.fill(directory, self._sources.filler, self.stop)
         self._file(SOURCE_BUNDLE).unlink(missing_ok=True)
-        plan = plan_on(self._host, parcel.matrix_in(folder), ())
+        plan = plan_on(self._host, parcel.matrix_in(directory), ())
         sources = read_sources(plan.matrix.project, [])
         self._workspace = workspace = open_workspace(
             self._bench, plan.matrix, sources, self._host, self._held
         )
         originals = SourcePathMapper(workspace.work, sources.snapshot.top)
-        back = PathRewriter({new: old for old, new in parcel.places(folder).items()})
+        back = PathRewriter({new: old for old, new in parcel.places(directory).items()})
         self._renamings.append(lambda text: back(originals(text)))
         return tuple(map(self._mask.record, plan.cells)), tuple(map(self._mask.text, plan.errors))
 
@@ -189,11 +189,11 @@ class WorkerAgent:
         with ExitStack() as held, suppress(RunStopped):
             held.callback(self.discard, id)
             manifest = read_manifest(self._file(id))
-            folder = held.enter_context(scratch_folder(self._scratch))
-            extract_archive(self._file(id), folder, self.stop)
+            directory = held.enter_context(scratch_dir(self._scratch))
+            extract_archive(self._file(id), directory, self.stop)
             build = manifest.cells[0].cargo
             assert build
-            run_archived_cell(build, manifest.system, folder, self._bench, self._renamings)
+            run_archived_cell(build, manifest.system, directory, self._bench, self._renamings)
         return self._reply(id)
 
     def test_on_builder(self, id: str, tests: CasesByBinary) -> WorkerReply:

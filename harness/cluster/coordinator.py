@@ -13,7 +13,7 @@ from harness.cluster.worker_client import WorkerClient, WorkerLostError
 from harness.model import events
 from harness.model.errors import HarnessError, HostError, RunStopped
 from harness.model.results import LEFT_OUT, RED, CellStatus, NotRunCause
-from harness.results import LOGS, RunFolder, clear_artifacts, save_artifact
+from harness.results import LOGS, RunDirectory, clear_artifacts, save_artifact
 from harness.system.signals import as_completed
 
 _TRIES = 3
@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 512
 
 @dataclass
 class ClusterCoordinator:
-    folder: RunFolder
+    directory: RunDirectory
     emit: events.Emit
     tests: bool
     notes: Sequence[str] = ()
@@ -88,7 +88,7 @@ class ClusterCoordinator:
         )
 
     def _try(self, cell: str, placement: WorkerSelector) -> None:
-        clear_artifacts(self.folder.path, cell)
+        clear_artifacts(self.directory.path, cell)
         with placement.builder(cell) as builder:
             if (planned := builder.plans[cell]).status is not CellStatus.READY:
                 for error in builder.errors if planned.status is CellStatus.UNAVAILABLE else ():
@@ -132,8 +132,8 @@ class ClusterCoordinator:
         if reply.targets is not None:
             self.targets[cell] = reply.targets
         for name, content in reply.logs.items():
-            (folder := self.folder.path / LOGS / cell).mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+            (directory := self.directory.path / LOGS / cell).mkdir(parents=True, exist_ok=True)
+            (directory / name).write_bytes(content)
         for name, content in reply.artifacts.items():
-            save_artifact(self.folder.path, cell, name, content)
+            save_artifact(self.directory.path, cell, name, content)
         return reply

@@ -38,15 +38,15 @@ def history_of(repository: GitRepository, scratch: Path, stop: Event) -> GitFile
             )
         return answer.output
 
-    repository.borrow_into(folder := scratch / ".git")
+    repository.borrow_into(directory := scratch / ".git")
     for ref in git("for-each-ref", "--format=%(refname)").splitlines():
         if ref.startswith("refs/") and not _HISTORY.match(ref):
             git("update-ref", "--no-deref", "-d", ref)
-    (folder / "objects/pack").mkdir()
+    (directory / "objects/pack").mkdir()
     git(*_PACK, "--delta-base-offset", ".git/objects/pack/pack")
-    (folder / "objects/info/alternates").unlink()
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder).as_posix()
+    (directory / "objects/info/alternates").unlink()
+    for path in sorted(directory.rglob("*")):
+        name = path.relative_to(directory).as_posix()
         if name != "index":
             os.utime(path, (0, 0))  # Unchanged sources must give the parcel that a worker has.
         yield name, _member(name, path)

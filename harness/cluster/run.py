@@ -1,4 +1,4 @@
-"""Runs a plan on a cluster, into a run folder here."""
+"""Runs a plan on a cluster, into a run directory here."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -27,11 +27,11 @@ from harness.pipeline import (
     starting_point,
     variables_to_redact,
 )
-from harness.results import JournalWriter, RunFolder, SecretRedactor
+from harness.results import JournalWriter, RunDirectory, SecretRedactor
 from harness.scheduler.jobserver import job_count
 from harness.system.files import real
 from harness.system.limits import HostLimits
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 
 
 def execute_on_cluster(
@@ -54,7 +54,7 @@ def execute_on_cluster(
     choice = ignored_files_of_run(matrix, sources.snapshot, settings.add)
 
     def muster(hear: events.Emit, stop: Event, held: ExitStack) -> WorkerPool:
-        file = held.enter_context(scratch_folder()) / "sources.tar.gz"
+        file = held.enter_context(scratch_dir()) / "sources.tar.gz"
         parcel = write_source_bundle(matrix, sources, choice, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
         wishes = PackOptions(leave=settings.leave, secrets=True, advice="")
@@ -65,11 +65,13 @@ def execute_on_cluster(
         fleet.start()
         return fleet
 
-    def act(folder: RunFolder, journal: JournalWriter, stop: Event) -> bool:
+    def act(directory: RunDirectory, journal: JournalWriter, stop: Event) -> bool:
         notes = [
             *choice.remarks("sent", " If a cell needs it, name it under add in a cluster file.")
         ]
-        leader = ClusterCoordinator(folder, journal.emit, tests=not options.build_only, notes=notes)
+        leader = ClusterCoordinator(
+            directory, journal.emit, tests=not options.build_only, notes=notes
+        )
         on_device = {cell.id for cell in matrix.cells if cell.backend_kind != "cpu"}
         failed_fast = False
         try:

@@ -41,7 +41,7 @@ class ClusterSettings:
     """The seconds for which a cell goes without any worker that could take it."""
     leave: tuple[str, ...] = ()
     add: tuple[Path, ...] = ()
-    """The files and folders among the sources that are sent even if git ignores them."""
+    """The files and directories among the sources that are sent even if git ignores them."""
 
 
 _QUEUEING_SECONDS = 6 * 3600

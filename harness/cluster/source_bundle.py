@@ -22,7 +22,7 @@ from harness.cmake import ProjectSources, make_private
 from harness.model.matrix import Matrix
 from harness.model.results import SourceRevision
 from harness.system.files import link, real
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains import CachedDownload, lock_file_of
 
 
@@ -42,24 +42,24 @@ class SourceBundle:
         """Its entry in a worker's cache, to be filled from `file`."""
 
         def fill(scratch: Path, stop: Event) -> Path:
-            # The folders above the sources, which may have closed them, do not travel.
-            make_private(folder := scratch / "content")
-            extract_archive(file, folder, stop)
+            # The directories above the sources, which may have closed them, do not travel.
+            make_private(directory := scratch / "content")
+            extract_archive(file, directory, stop)
             for name, target in self.links.items():
-                link(extraction.member_path(folder, path_in_archive(name)), target)
-            return folder
+                link(extraction.member_path(directory, path_in_archive(name)), target)
+            return directory
 
         name = f"sources of {self.top.name}"
         return CachedDownload(name=name, identity=self.checksum, origin="the cluster", filler=fill)
 
-    def places(self, folder: Path) -> dict[str, str]:
+    def places(self, directory: Path) -> dict[str, str]:
         return {
-            path.as_posix(): (folder / path_in_archive(path)).as_posix()
+            path.as_posix(): (directory / path_in_archive(path)).as_posix()
             for path in (self.top, *self.others)
         }
 
-    def matrix_in(self, folder: Path) -> Matrix:
-        rename = PathRewriter(self.places(folder))
+    def matrix_in(self, directory: Path) -> Matrix:
+        rename = PathRewriter(self.places(directory))
 
         def moved(text: str) -> str:
             # Not all that lies under the top was sent: an environment, say.
@@ -72,7 +72,7 @@ class SourceBundle:
             project.python if project.python.exists() else Path(sys.executable)
         )
         # The sender has worked out what belongs to the project.
-        root = project.root if project.in_place else folder / path_in_archive(self.top)
+        root = project.root if project.in_place else directory / path_in_archive(self.top)
         return replace(matrix, project=replace(project, python=python, root=root))
 
 
@@ -92,7 +92,7 @@ def write_source_bundle(
     files: dict[Path, Path | bytes] = {each: real(each) for each in (top, *others)}
     files |= {top / name: real(top / name) for name, entry in entries if not entry.link}
     links = {top / name: entry.link for name, entry in entries if entry.link}
-    with scratch_folder() as scratch:
+    with scratch_dir() as scratch:
         files |= _repositories(sources, choice, scratch, stop) if sources.asks_git else ()
         write_members(
             file, ((str(path_in_archive(name)), each) for name, each in files.items()), stop

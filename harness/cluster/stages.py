@@ -7,7 +7,7 @@ from msgspec import structs
 
 from harness.archive import ArchiveManifest, PackedCell, PackOptions, system_name, write_archive
 from harness.cluster.source_bundle import SourceBundle
-from harness.cmake import BUILT, CheckpointStore, lock_cell_folder
+from harness.cmake import BUILT, CheckpointStore, lock_cell_dir
 from harness.model import events
 from harness.model.errors import HostError
 from harness.model.results import RED, CellStatus, PlannedCell
@@ -48,7 +48,7 @@ def pack(
 
 def reopen_build(run: CellRun, build_id: str) -> CellOutcome:
     """Lock the build tree of a cell that was handed over, for the tests that only run there."""
-    lock_cell_folder(home := run.workspace.work / run.id, run.held, run.context.stop)
+    lock_cell_dir(home := run.workspace.work / run.id, run.held, run.context.stop)
     built = load_built_cell(home)
     if not (built and built.seal == build_id and CheckpointStore(home, None).load(BUILT)):
         raise HostError(

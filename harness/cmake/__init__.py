@@ -23,8 +23,8 @@ if TYPE_CHECKING:
         STAMP,
         CellDirectory,
         build_tool_path,
-        cmake_root_folder,
-        lock_cell_folder,
+        cmake_root_dir,
+        lock_cell_dir,
     )
     from harness.cmake.configure.incremental import CellConfigurator
     from harness.cmake.configure.injected_scripts import (
@@ -65,10 +65,10 @@ if TYPE_CHECKING:
     from harness.cmake.workspace.git_ignored import git_ignored_under
     from harness.cmake.workspace.path_mapping import SourcePathMapper
     from harness.cmake.workspace.permissions import is_world_readable, make_private
-    from harness.cmake.workspace.safe_paths import work_folder
+    from harness.cmake.workspace.safe_paths import work_dir
     from harness.cmake.workspace.snapshot import FileStatus, SourceSnapshot
     from harness.cmake.workspace.source_copy import (
-        SOURCE_COPY_FOLDER,
+        SOURCE_COPY_DIR,
         SourceCopy,
         list_tree,
         source_copy_in,

@@ -58,14 +58,14 @@ def build_tool_path(name: str) -> Path:
 
 
 @cache
-def cmake_root_folder() -> Path:
+def cmake_root_dir() -> Path:
     """Return CMAKE_ROOT, whose scripts CTest may include."""
     prefix = build_tool_path("cmake").parents[1]
     return max(prefix.glob("share/cmake-*"), default=prefix / "share")
 
 
 @cache
-def _folder_of_ninja() -> Path:
+def _dir_of_ninja() -> Path:
     """Return the directory that puts ninja on the PATH of nested builds.
 
     The wheel's own directory may hold a Python that is not the project's.
@@ -73,17 +73,17 @@ def _folder_of_ninja() -> Path:
     ninja = build_tool_path("ninja")
     # On Windows a link needs a privilege, and a copy has to follow the wheel's upgrades.
     copied = sys.platform == "win32"
-    folder = layout.program([ninja, version_of(ninja)] if copied else ninja)
-    if not (folder / ninja.name).exists():
+    directory = layout.program([ninja, version_of(ninja)] if copied else ninja)
+    if not (directory / ninja.name).exists():
         with suppress(OSError):
             if copied:
-                with replacing(folder / ninja.name) as draft:
+                with replacing(directory / ninja.name) as draft:
                     shutil.copyfile(ninja, draft)
             else:
                 # In one step, so that no other cell sees the directory change while it configures.
-                folder.mkdir(parents=True, exist_ok=True)
-                os.symlink(ninja, folder / ninja.name)  # noqa: PTH211
-    return folder
+                directory.mkdir(parents=True, exist_ok=True)
+                os.symlink(ninja, directory / ninja.name)  # noqa: PTH211
+    return directory
 
 
 class ConfigureStamp(msgspec.Struct, frozen=True, kw_only=True):
@@ -128,8 +128,12 @@ class CellDirectory:
         if sys.platform == "win32":
             # MSVC's builds share one server for their PDB files, and it ends with the first's job.
             env.setdefault("_MSPDBSRV_ENDPOINT_", digest(self.home))
-        folders = [build_tool_path("cmake").parent, _folder_of_ninja(), env.get("PATH", os.defpath)]
-        return env | {"PATH": os.pathsep.join(map(str, folders))}
+        directories = [
+            build_tool_path("cmake").parent,
+            _dir_of_ninja(),
+            env.get("PATH", os.defpath),
+        ]
+        return env | {"PATH": os.pathsep.join(map(str, directories))}
 
     @property
     def stamp(self) -> ConfigureStamp:
@@ -159,7 +163,7 @@ def save_record(file: Path, record: object) -> None:
         draft.write_text(json.dumps(msgspec.to_builtins(record)))
 
 
-def lock_cell_folder(
+def lock_cell_dir(
     home: Path, held: ExitStack, stop: Event, on_wait: Callable[[], None] | None = None
 ) -> None:
     """Lock a cell's directory against eviction and other runs, until `held` is closed."""

@@ -1,4 +1,4 @@
-"""The work behind `init`, `doctor`, `lock` and `clean`, and the progress that such commands show."""
+"""The work behind `init`, `doctor`, `lock` and `clean`, and the progress that they show."""
 
 from typing import TYPE_CHECKING
 

@@ -37,10 +37,10 @@ class RemovablePath:
 
 def build_trees(work: Path | None) -> Iterator[RemovablePath]:
     """Yield the build trees in the given work directory, or else in all of those in the cache."""
-    for folder in [work, layout.substitute_work(work)] if work else CacheArea.WORK.entries():
-        lock = locks.beside(folder / TRIAGE_WORK)
+    for directory in [work, layout.substitute_work(work)] if work else CacheArea.WORK.entries():
+        lock = locks.beside(directory / TRIAGE_WORK)
         triage = [lock] if lock.exists() else []
-        for home in layout.children(folder):
+        for home in layout.children(directory):
             if (home / STAMP).is_file():
                 yield RemovablePath(
                     "build trees", home, [*triage, use_file(home), home / CELL_LOCK]

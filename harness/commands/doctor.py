@@ -18,7 +18,7 @@ from harness.model.matrix import Cell, CompilerRequest
 from harness.model.results import FORMAT, GpuDevice
 from harness.model.versions import release
 from harness.results import SecretRedactor
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from harness.system.limits import HostLimits
 from harness.toolchains import (
     FAMILIES,
@@ -230,8 +230,8 @@ class _Doctor:
 
 
 def _machine() -> HostSummary:
-    limits, cache = HostLimits(), cache_folder()
-    existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
+    limits, cache = HostLimits(), cache_dir()
+    existing = next(directory for directory in (cache, *cache.parents) if directory.exists())
     return HostSummary(
         system=platform.system(),
         processor=host_machine(),

@@ -20,7 +20,7 @@ from harness.model.matrix import InferredSetting, Matrix
 from harness.model.results import CellResult, CellStatus
 from harness.pipeline import ReportOptions, RunOptions, execute_plan, plan_on
 from harness.system.files import relative
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains import PlanningHost
 
 MATRIX = Path("matrices/default.toml")
@@ -30,7 +30,7 @@ _USUAL_AXES = {"compiler": ["gcc", "clang"], "std": ["17", "20"]}
 
 
 def write_starter_files(
-    folder: Path,
+    directory: Path,
     source: Path,
     axes: Mapping[str, Sequence[str]],
     defines: Mapping[str, str],
@@ -38,7 +38,7 @@ def write_starter_files(
     offline: bool,
 ) -> Iterator[str]:
     """Yields what it has to say as it goes."""
-    file = folder / MATRIX
+    file = directory / MATRIX
     if file.exists():
         raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
     found = scan_cmake_project(load_matrix(source=source).project.source)
@@ -60,7 +60,7 @@ def write_starter_files(
         *_axes(matrix, inferred),
         *_rules(found, inferred),
     ]
-    yield _write(file, lines, folder / "noxfile.py")
+    yield _write(file, lines, directory / "noxfile.py")
     yield "Runs land in reports/, which git should ignore."
     if "force_std" in (trial.reason or ""):
         yield f"Its cells will be mismatches until you uncomment force_std in {file}."
@@ -102,10 +102,13 @@ def _try(
 
     host = PlanningHost(offline=offline)
     plan = plan_on(host, replace(matrix, cells=(cell,)), ())
-    with scratch_folder() as scratch:
+    with scratch_dir() as scratch:
         report, work = scratch / "run", scratch / "work"
         options = RunOptions(
-            reporting=ReportOptions(folder=report), work=work, build_only=True, configure_only=True
+            reporting=ReportOptions(directory=report),
+            work=work,
+            build_only=True,
+            configure_only=True,
         )
         result = execute_plan(plan, options, host=host, listeners=[listen])
     if result.signalled:

@@ -17,7 +17,7 @@ from harness.cmake import (
     nested_assertion_settings,
     read_sources,
     shared_fetch_settings,
-    work_folder,
+    work_dir,
 )
 from harness.export.register_tests import test_registration_settings
 from harness.model.errors import HostError
@@ -33,10 +33,10 @@ from harness.pipeline import (
     open_workspace,
     run_stages,
 )
-from harness.results import RunFolder, SecretRedactor
+from harness.results import RunDirectory, SecretRedactor
 from harness.scheduler.jobserver import job_count
 from harness.system.limits import HostLimits
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains import BuildConfig, PlanningHost
 
 
@@ -58,11 +58,11 @@ def configure_cells(
 ) -> list[ConfiguredCell]:
     """Configure the plan's ready cells. Raise HostError if a toolchain cannot be installed."""
     project = plan.matrix.project
-    work = work_folder(work, project)
+    work = work_dir(work, project)
     options = RunOptions(work=work, jobs=job_count(None, HostLimits()))
     ready = {planned.id for planned in plan.cells if planned.status is CellStatus.READY}
     with ExitStack() as held:
-        logs = RunFolder(held.enter_context(scratch_folder()), SecretRedactor(()))
+        logs = RunDirectory(held.enter_context(scratch_dir()), SecretRedactor(()))
         context = open_run_context(options, project.source, host, logs, emit, stop, held)
         workspace = open_workspace(context, plan.matrix, read_sources(project, [work]), host, held)
         runs = map(

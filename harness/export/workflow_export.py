@@ -95,7 +95,9 @@ def _gpu_notes(jobs: Sequence[CiJob]) -> Iterator[str]:
 def _left_to_do(request: WorkflowOptions) -> Iterator[str]:
     """Yield warnings about paths that the jobs will not find, and the remaining setup."""
     here, matrix = Path.cwd(), request.matrix
-    top = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    top = next(
+        (directory for directory in (here, *here.parents) if (directory / ".git").exists()), here
+    )
     if top != here:
         yield f"warning: the jobs start in {top}, but their paths start here. Export from there."
     for path in filter(None, [matrix.path, matrix.project.source]):

@@ -70,7 +70,7 @@ class HiddenInputSigns:
         self.is_open_ended |= b"embed" in text and bool(_EMBED.search(text))
         self.needs_place |= may_use_path and any(sign in text for sign in _OWN_PATH)
 
-    def _read_tests(self, line: bytes, folder: str) -> None:
+    def _read_tests(self, line: bytes, directory: str) -> None:
         """Collect the headers that one preprocessor directive tests with `__has_include`."""
         body, has_parameters = b"", False
         wrapper = _WRAPPER.match(line)
@@ -86,7 +86,7 @@ class HiddenInputSigns:
         is_disguised = not wrapper and bool(_ALIAS.match(body))
         self.is_open_ended |= not all(headers) or is_movable or is_disguised
         for header in filter(None, headers):
-            self.lookups.add((folder if header[:1] == b'"' else None, os.fsdecode(header[1:-1])))
+            self.lookups.add((directory if header[:1] == b'"' else None, os.fsdecode(header[1:-1])))
 
 
 def has_untrusted_flag(flags: list[str]) -> bool:

@@ -28,14 +28,18 @@ class CompilerInvocation:
         self.dialect = dialect
         self.preprocessor_flags = _PREPROCESSOR_FLAGS if dialect == GNU else ()
         """Cells may differ in these flags and still share an object."""
-        self.folder = os.getcwd()
+        self.directory = os.getcwd()
         self.flags: list[str] = []
         """These are the arguments that ask for no output. A pair such as `-D NAME` is one word."""
         self.output = self.depfile = ""
         self._parse()
         variables = [(n, v) for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"]
         self.context_digest = digest(
-            [compiler, settings.portable(self.folder), self.portable(sorted(map(str, variables)))]
+            [
+                compiler,
+                settings.portable(self.directory),
+                self.portable(sorted(map(str, variables))),
+            ]
         )
         """This is a digest of the compiler, the working directory and the variables that count."""
         self.name = digest([self.context_digest, self.portable(words)])
@@ -55,7 +59,7 @@ class CompilerInvocation:
         return [self.settings.portable(text) for text in texts]
 
     def absolute(self, path: str) -> str:
-        return os.path.join(self.folder, path)
+        return os.path.join(self.directory, path)
 
     def _parse(self) -> None:
         is_microsoft = self.dialect == MICROSOFT

@@ -137,10 +137,12 @@ def _take_statistics(statistics: str) -> bytes:
 
 def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[str]:
     """Return the further files that the compiler wrote beside the object, as for coverage."""
-    folder, name = os.path.split(command.absolute(command.output))
+    directory, name = os.path.split(command.absolute(command.output))
     stem, expected = f"{os.path.splitext(name)[0]}.", (name, os.path.basename(command.depfile))
-    others = (each for each in os.listdir(folder) if each.startswith(stem) and each not in expected)
-    paths = (command.settings.portable(os.path.join(folder, each)) for each in others)
+    others = (
+        each for each in os.listdir(directory) if each.startswith(stem) and each not in expected
+    )
+    paths = (command.settings.portable(os.path.join(directory, each)) for each in others)
     return [path for path in paths if not (path.endswith(_OF_CMAKE) or scan.files.get(path))]
 
 

@@ -30,7 +30,7 @@ class PreprocessorPass:
         """The compiler printed this with `-v`, and it has the whole command line."""
         said = os.fsdecode(messages).replace("\r\n", "\n")
         listed = (line[1:] for block in _SEARCHED.findall(said) for line in block.splitlines())
-        self.folders = [*listed, *_IGNORED.findall(said)]
+        self.directories = [*listed, *_IGNORED.findall(said)]
         """The pass looks for headers in these directories, some of which may not exist."""
         self.files: dict[str, None] = {}
         """The pass read these files, in this order."""

@@ -55,7 +55,7 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         is_complete=not (
             found.is_open_ended
             or command.dialect == MICROSOFT
-            or not all(each.folders for each in results)
+            or not all(each.directories for each in results)
             or any(changed_since(settings.local(path), started) for path in present)
         ),
         needs_place=(found.needs_place and any(is_in_cell(settings.portable(p)) for p in contents))
@@ -92,16 +92,18 @@ def _sought(
     tested: set[tuple[str | None, str]],
 ) -> Iterator[str]:
     """Yield every path at which a header could appear, and change the outcome of a search."""
-    folders = {command.absolute(folder) for each in results for folder in each.folders}
+    directories = {
+        command.absolute(directory) for each in results for directory in each.directories
+    }
     lookups = tested.union(*(each.lookups for each in results))
     names = {name for _, name in lookups}
     framed = {name.replace("/", ".framework/Headers/", 1) for name in names if "/" in name}
     steps = {n: ["", *(f"/{part}" for part in n.split("/") if part)] for n in names | framed}
     exists: dict[str, bool] = {}
 
-    def first_absent(folder: str, name: str) -> str:
+    def first_absent(directory: str, name: str) -> str:
         """Return the header's path, or an absent directory that stands for all below it."""
-        path = "" if name.startswith("/") else folder
+        path = "" if name.startswith("/") else directory
         for step in steps[name]:
             path += step
             if path not in exists:
@@ -110,11 +112,11 @@ def _sought(
                 break
         return path
 
-    for folder in folders:
-        if folder.endswith(FRAMEWORKS):
-            yield from (first_absent(folder.removesuffix(FRAMEWORKS), name) for name in framed)
+    for directory in directories:
+        if directory.endswith(FRAMEWORKS):
+            yield from (first_absent(directory.removesuffix(FRAMEWORKS), name) for name in framed)
         else:
-            yield from (first_absent(folder, name) for name in names)
+            yield from (first_absent(directory, name) for name in names)
     for beside, name in lookups:
         if beside is not None:
             yield first_absent(command.absolute(beside), name)

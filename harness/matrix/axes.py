@@ -19,7 +19,7 @@ Axes = Mapping[str, tuple[AxisValue, ...]]
 MOST_CELLS = 200_000
 MOST_AXES = 32
 LONGEST_ID = 200
-"""It names folders and files, with a little added, and those have 255 bytes."""
+"""It names directories and files, with a little added, and those have 255 bytes."""
 
 _LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
 _SYNONYMS = {

@@ -29,7 +29,7 @@ class MergeInput:
 
     name: Path
     """This is the path as the user gave it."""
-    folder: Path
+    directory: Path
     """Links are resolved here, because `reports/latest` will soon lead to the merged run."""
     started: RunStarted
     finished: RunFinished | None
@@ -64,15 +64,15 @@ def _check_not_overwritten(place: Path, name: Path, output: Path | None) -> None
         )
 
 
-def _read(folder: Path, name: Path) -> MergeInput:
+def _read(directory: Path, name: Path) -> MergeInput:
     started, events = read_events(name)
-    state, finished = RunState(started, folder), None
+    state, finished = RunState(started, directory), None
     for event in events:
         state.apply(event)
         if isinstance(event, RunFinished | RunResumed):
             finished = event if isinstance(event, RunFinished) else None
     return MergeInput(
-        name=name, folder=folder, started=started, finished=finished, run=state.result()
+        name=name, directory=directory, started=started, finished=finished, run=state.result()
     )
 
 
@@ -114,8 +114,8 @@ def _junit_cell_ids(files: Sequence[Path], taken: set[str]) -> list[str]:
     stems = Counter(file.stem for file in files)
     ids = []
     for file in files:
-        folder = [file.absolute().parent.name] if stems[file.stem] > 1 else []
-        id = wanted = re.sub(r"[^\w+-]+", "_", "-".join(["junit", *folder, file.stem]))
+        directory = [file.absolute().parent.name] if stems[file.stem] > 1 else []
+        id = wanted = re.sub(r"[^\w+-]+", "_", "-".join(["junit", *directory, file.stem]))
         number = 1
         while id in taken:
             number += 1

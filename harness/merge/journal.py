@@ -31,7 +31,7 @@ def replay_events(
     `own` has the cells as the merged run planned them.
     """
     unfinished = {cell.id for cell in source.started.cells if cell.status is CellStatus.READY}
-    for event in read_events(source.folder)[1]:
+    for event in read_events(source.directory)[1]:
         if events.cell_of(event) in restated and not isinstance(event, events.BuildSaved):
             continue
         match event:

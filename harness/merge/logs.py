@@ -11,8 +11,8 @@ def name_logs(cells: Iterable[tuple[Path, str]]) -> dict[str, Path]:
     """Choose a path for each log of these runs' cells, with a number if its name is taken."""
     places: dict[str, Path] = {}
     # Links are not copied: in a directory from another machine, they could lead to any file here.
-    for folder, cell in cells:
-        for log in cell_logs(folder, cell):
+    for directory, cell in cells:
+        for log in cell_logs(directory, cell):
             place, number = f"{LOGS}/{cell}/{log.name}", 1
             while place in places:
                 number += 1

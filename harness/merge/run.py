@@ -16,7 +16,7 @@ from harness.merge.missing import find_missing
 from harness.model.events import CellNoteAdded, Event, HostFailed, RunFinished, RunStarted
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, SourceRevision
 from harness.pipeline import ReportOptions, is_missing_cases_note, missing_test_notes, record_run
-from harness.results import JournalWriter, RunFolder, SecretRedactor
+from harness.results import JournalWriter, RunDirectory, SecretRedactor
 
 
 def merge_runs(
@@ -26,7 +26,7 @@ def merge_runs(
 
     Each `expected` cell that is ready must be in one of them.
     """
-    inputs, junit_cells = read_inputs(paths, reporting.folder)
+    inputs, junit_cells = read_inputs(paths, reporting.directory)
     # Never use the present time, or history would take a repeated merge for a later run.
     starts = [each.run.started for each in inputs] or [max(p.stat().st_mtime for p in paths)]
     merger = _RunMerger(inputs, junit_cells, expected, origin=min(starts))
@@ -64,7 +64,7 @@ class _RunMerger:
         self._build_only = not junit_cells and all(run.build_only for run in runs)
         # The run that gives a cell its `log` goes first, so that its logs keep their names.
         self._logs = name_logs(
-            (one.source.folder, id) for id, each in self._by_cell.items() for one in each
+            (one.source.directory, id) for id, each in self._by_cell.items() for one in each
         )
 
     def _combined(self, by_cell: Sequence[CellInRun]) -> CellResult:
@@ -104,10 +104,10 @@ class _RunMerger:
         )
 
     def write(
-        self, folder: RunFolder, journal: JournalWriter, stop: threading.Event
+        self, directory: RunDirectory, journal: JournalWriter, stop: threading.Event
     ) -> bool | RunFinished:
         """Copy the logs and emit the merged events. Return the last event, or False if stopped."""
-        copy_logs(self._logs, folder.path)
+        copy_logs(self._logs, directory.path)
         for event in self._events():
             if stop.is_set():
                 return False

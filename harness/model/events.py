@@ -31,9 +31,9 @@ class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
 
 
 class RunOrigin(Struct, frozen=True, kw_only=True):
-    """What triage needs to build a run's cells again. Relative paths start at `folder`."""
+    """What triage needs to build a run's cells again. Relative paths start at `directory`."""
 
-    folder: str
+    directory: str = field(name="folder")
     matrix: str | None = None
     flags: tuple[str, ...] = ()
     work: str | None = None

@@ -182,7 +182,7 @@ class ProjectSettings:
     force_std: bool = False
     in_place: bool = False
     root: Path | None = None
-    """The folder that a view holds. None leaves that to inference, as below."""
+    """The directory that a view holds. None leaves that to inference, as below."""
     cuda_components: tuple[str, ...] | None = None
 
 

@@ -278,6 +278,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     folder: str
+    """The run directory. This name is a stored key, and public."""
     source: SourceRevision
     command: tuple[str, ...]
     """This command repeats the run, apart from its selection of cells and cases."""

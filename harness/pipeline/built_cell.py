@@ -55,7 +55,7 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
     top: Path
     """The top of the sources that the cell was built from."""
     original: Path
-    """The user's folder that `top` stands for."""
+    """The user's directory that `top` stands for."""
     sources: str
     """A digest of their contents, and of what was built from them."""
     secret_defines: dict[str, str] = {}

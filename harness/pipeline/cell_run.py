@@ -109,14 +109,14 @@ class CellRun:
 
     def log(self, name: str) -> AbstractContextManager[Callable[[str], None]]:
         """Open one of the cell's logs, and yield a function that writes a line to it."""
-        return self.context.folder.log(self.id, name)
+        return self.context.directory.log(self.id, name)
 
     def hand_back(self, name: str, content: bytes) -> None:
         """Keep a file in the run directory, on whichever machine the run was started.
 
         Unlike a log, the file is kept as it is, with no secret redacted.
         """
-        save_artifact(self.context.folder.path, self.id, name, content)
+        save_artifact(self.context.directory.path, self.id, name, content)
 
     def observer(self, stage: str, log: Callable[[str], None]) -> BuildObserver:
         """Return the callbacks through which a build reports as a stage of this cell."""

@@ -12,7 +12,7 @@ from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun, Stage
 from harness.pipeline.context import RunContext
 from harness.results import clear_artifacts
 from harness.system import disk_space
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from harness.system.signals import as_completed
 from harness.system.verbose import logging_for_cell
 
@@ -43,7 +43,7 @@ def run_cell(run: CellRun, stages: Sequence[Stage]) -> None:
     context = run.context
     try:
         with disk_space.explaining_errors(*filter(None, [context.options.work])):
-            clear_artifacts(context.folder.path, run.id)
+            clear_artifacts(context.directory.path, run.id)
             with run.clock.installed(), run.held:
                 run.held.callback(run.record_waits)
                 outcome = run_stages(run, stages)
@@ -56,7 +56,10 @@ def run_cell(run: CellRun, stages: Sequence[Stage]) -> None:
         context.emit(events.HostFailed(message=message))
         outcome = CellOutcome(CellStatus.INTERRUPTED, message)
     if outcome is not HANDED_OVER:
-        status, log = outcome.status, outcome.log and context.folder.log_name(run.id, outcome.log)
+        status, log = (
+            outcome.status,
+            outcome.log and context.directory.log_name(run.id, outcome.log),
+        )
         context.emit(
             events.CellFinished(cell=run.id, status=status, reason=outcome.reason, log=log)
         )
@@ -71,9 +74,9 @@ def _rule_out_the_host(run: CellRun, outcome: CellOutcome) -> None:
         raise RunStopped  # The signal may have reached the compilers too.
     output = outcome.reason or ""
     with suppress(OSError):
-        log = context.folder.path / context.folder.log_name(run.id, outcome.log or "")
+        log = context.directory.path / context.directory.log_name(run.id, outcome.log or "")
         output += log.read_text("utf-8", "replace")
-    disk_space.check(filter(None, [context.options.work, cache_folder()]), output)
+    disk_space.check(filter(None, [context.options.work, cache_dir()]), output)
 
 
 def in_parallel(work: Callable[[_T], _R], cells: Iterable[_T], context: RunContext) -> list[_R]:

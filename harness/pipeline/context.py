@@ -12,7 +12,7 @@ from harness.model.events import Emit
 from harness.model.matrix import Matrix
 from harness.pipeline import secret_sources
 from harness.pipeline.options import RunOptions
-from harness.results import RunFolder
+from harness.results import RunDirectory
 from harness.scheduler.build_throttle import BuildThrottle
 from harness.scheduler.jobserver import Jobserver
 from harness.scheduler.resources import ResourceScheduler
@@ -30,7 +30,7 @@ class RunContext:
     options: RunOptions
     source: Path
     """The user's source directory, which is the key to the project's timings and locks."""
-    folder: RunFolder
+    directory: RunDirectory
     host: PlanningHost
     """The host is offline, so that it sees only what is installed."""
     emit: Emit
@@ -70,7 +70,7 @@ def open_run_context(
     options: RunOptions,
     source: Path,
     host: PlanningHost,
-    folder: RunFolder,
+    directory: RunDirectory,
     emit: Emit,
     stop: Event,
     held: ExitStack,
@@ -83,7 +83,7 @@ def open_run_context(
     return RunContext(
         options=options,
         source=source,
-        folder=folder,
+        directory=directory,
         host=host.as_offline(),
         emit=emit,
         stop=stop,
@@ -108,7 +108,7 @@ def open_workspace(
 ) -> Workspace:
     """Prepare to build a project. `host` may install, and the options must name `work`."""
     assert context.options.work
-    context.folder.mask.learn(secret_sources.of_project(sources.survey))
+    context.directory.mask.learn(secret_sources.of_project(sources.survey))
     eviction.use(layout.scans(sources.project.source), held, context.stop, changing=True)
     return Workspace(
         matrix=matrix,

@@ -33,17 +33,17 @@ def last_runs(report: Path | None, source: Path) -> list[Path]:
         for each in (report, LATEST)
         if each and (resolve_run_directory(each) / JOURNAL).is_file()
     )
-    if not (folder := next(named, None)):
+    if not (directory := next(named, None)):
         raise UsageError(
             f"--last-failed: there is no run at {LATEST}. Name one with --failed-in RUN."
         )
-    last, _ = read_events(folder)
-    runs = [folder] if _is_of(last.source, source) else []
-    if folder == LATEST:
+    last, _ = read_events(directory)
+    runs = [directory] if _is_of(last.source, source) else []
+    if directory == LATEST:
         runs += _others_of(source, until=last.at if runs else math.inf)
     if not runs:
         raise UsageError(
-            f"--last-failed: the run in {folder} is of {last.source.path}, and not of {source}. "
+            f"--last-failed: the run in {directory} is of {last.source.path}, and not of {source}. "
             "Run the project without --last-failed, or name one of its runs with --failed-in RUN."
         )
     return runs
@@ -52,13 +52,13 @@ def last_runs(report: Path | None, source: Path) -> list[Path]:
 def _others_of(source: Path, until: float) -> list[Path]:
     """Return the project's runs under `reports/`, but for the latest run, the newest first."""
     starts = {}
-    folders = {real(each): each for each in REPORTS.iterdir() if each != LATEST}
-    folders.pop(real(resolve_run_directory(LATEST)), None)
-    for folder in folders.values():
-        with suppress(UsageError, OSError):  # It is no run folder.
-            started, _ = read_events(folder)
+    directories = {real(each): each for each in REPORTS.iterdir() if each != LATEST}
+    directories.pop(real(resolve_run_directory(LATEST)), None)
+    for directory in directories.values():
+        with suppress(UsageError, OSError):  # It is no run directory.
+            started, _ = read_events(directory)
             if started.at <= until and _is_of(started.source, source):
-                starts[folder] = started.at
+                starts[directory] = started.at
     return sorted(starts, key=starts.__getitem__, reverse=True)
 
 
@@ -79,8 +79,8 @@ def only_failures(
 
     The first of `runs` decides. With `look_back`, one in which no case ran gives way to the next.
     """
-    folder = runs[0]
-    earlier = _last_tested(runs) if look_back else {c.id: c for c in read_run(folder).cells}
+    directory = runs[0]
+    earlier = _last_tested(runs) if look_back else {c.id: c for c in read_run(directory).cells}
     if plan.cells and not any(cell.id in earlier for cell in plan.cells):
         first = plan.cells[0].id
         hint = (
@@ -88,7 +88,7 @@ def only_failures(
             if earlier
             else "It is an empty shard. Give another run."
         )
-        raise UsageError(f"the run in {folder} has none of these cells, such as {first}. {hint}")
+        raise UsageError(f"the run in {directory} has none of these cells, such as {first}. {hint}")
     red = {id for id, cell in earlier.items() if cell.status in {*RED, CellStatus.INTERRUPTED}}
     named: dict[str, CasesByBinary] = {}
     for id, cell in earlier.items():

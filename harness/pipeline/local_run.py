@@ -17,7 +17,7 @@ from harness.pipeline.options import RunOptions
 from harness.pipeline.planning import Plan
 from harness.pipeline.stage_list import AUDIT_STAGES, BUILD_STAGES, STAGES
 from harness.pipeline.stages.build import host_code_key
-from harness.results import JournalWriter, RunFolder
+from harness.results import JournalWriter, RunDirectory
 from harness.toolchains import PlanningHost
 
 
@@ -26,11 +26,11 @@ def run_cells(
     options: RunOptions,
     sources: ProjectSources,
     host: PlanningHost,
-    folder: RunFolder,
+    directory: RunDirectory,
     journal: JournalWriter,
     stop: threading.Event,
 ) -> bool:
-    """True if --fail-fast ended the run. The options have their work folder and jobs by now."""
+    """True if --fail-fast ended the run. The options have their work directory and jobs by now."""
     cells = _ready_cells(plan)
     state = journal.state
     prior = {kit.cell: PriorResults(kit, state.progress(kit.cell)) for kit in state.kits()}
@@ -43,7 +43,7 @@ def run_cells(
 
     with ExitStack() as held:
         source = plan.matrix.project.source
-        context = open_run_context(options, source, host, folder, journal.emit, stop, held)
+        context = open_run_context(options, source, host, directory, journal.emit, stop, held)
         workspace = open_workspace(context, plan.matrix, sources, host, held)
         context.unfinished.update(cell.id for cell in cells)
         # Downloads for later cells go on while the first ones build. A cell meets any error again.

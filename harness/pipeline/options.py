@@ -13,7 +13,7 @@ from harness.testing import CasesByBinary, CaseSelection, TestRunPolicy
 
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions:
-    folder: Path | None = None
+    directory: Path | None = None
     history: Path | None = None
     history_days: int = DEFAULT_HISTORY_DAYS
     fail_on_new: bool = False

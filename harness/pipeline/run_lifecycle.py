@@ -1,4 +1,4 @@
-"""The frame of every run: its folder and journal first, its history and reports last."""
+"""The frame of every run: its directory and journal first, its history and reports last."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from harness.results import (
     JUNIT,
     JUNIT_PARTS,
     JournalWriter,
-    RunFolder,
+    RunDirectory,
     SecretRedactor,
     claim_run_directory,
     clear_artifacts,
@@ -31,7 +31,7 @@ def record_run(
     mask: SecretRedactor,
     reporting: ReportOptions,
     listeners: Sequence[Emit],
-    act: Callable[[RunFolder, JournalWriter, threading.Event], bool | RunFinished],
+    act: Callable[[RunDirectory, JournalWriter, threading.Event], bool | RunFinished],
     resumption: ResumePlan | None = None,
 ) -> Run:
     """`act` does the run's work until the event is set. It says whether it failed fast, or else
@@ -39,27 +39,27 @@ def record_run(
     stop = threading.Event()
     try:
         history = HistoryUpdater(reporting, started, resumed=bool(resumption))
-        place = resumption.folder if resumption else reporting.folder
-        with claim_run_directory(place, mask) as folder, stop_on_interrupt(stop) as signals:
+        place = resumption.directory if resumption else reporting.directory
+        with claim_run_directory(place, mask) as directory, stop_on_interrupt(stop) as signals:
             if resumption:
-                journal = resumption.reopen(folder, listeners)
+                journal = resumption.reopen(directory, listeners)
             else:
                 numbered = () if started.basis else started.numbered_logs
-                remove_earlier_run(folder.path, [cell.id for cell in started.cells], numbered)
-                clear_artifacts(folder.path)
-                journal = JournalWriter.begin(folder, started, listeners)
+                remove_earlier_run(directory.path, [cell.id for cell in started.cells], numbered)
+                clear_artifacts(directory.path)
+                journal = JournalWriter.begin(directory, started, listeners)
             with closing(journal):
                 if not place:
-                    mark_as_latest(folder.path)
-                end = act(folder, journal, stop)
+                    mark_as_latest(directory.path)
+                end = act(directory, journal, stop)
                 if isinstance(end, bool):
                     end = RunFinished(signal=signals[0] if signals else None, failed_fast=end)
                 journal.emit(end)
                 run, past = history.conclude(journal)
-            write_junit(run, folder.path / JUNIT)
+            write_junit(run, directory.path / JUNIT)
             if reporting.split_junit:
-                write_junit_parts(run, folder.path / JUNIT_PARTS)
-            write_html_report(run, past, folder.path / HTML_REPORT)
+                write_junit_parts(run, directory.path / JUNIT_PARTS)
+            write_html_report(run, past, directory.path / HTML_REPORT)
     except OSError as error:
         raise HostError.from_os(error) from error
     return run

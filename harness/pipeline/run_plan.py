@@ -1,4 +1,4 @@
-"""Runs a plan into a run folder."""
+"""Runs a plan into a run directory."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 
 from harness.cache import eviction
-from harness.cmake import SourcePathMapper, read_sources, work_folder
+from harness.cmake import SourcePathMapper, read_sources, work_dir
 from harness.model.errors import HostError, UsageError
 from harness.model.events import Emit, HostFailed, RunOrigin, RunStarted
 from harness.model.matrix import (
@@ -27,7 +27,7 @@ from harness.pipeline.planning import Plan
 from harness.pipeline.resume.starting_point import starting_point
 from harness.pipeline.run_lifecycle import record_run
 from harness.pipeline.secret_sources import variables_in_commands
-from harness.results import JournalWriter, RunFolder, SecretRedactor
+from harness.results import JournalWriter, RunDirectory, SecretRedactor
 from harness.scheduler.jobserver import job_count
 from harness.system import git
 from harness.system.limits import HostLimits
@@ -58,14 +58,14 @@ def run(
     fail_on_new: bool = False,
     split_junit: bool = False,
 ) -> Run:
-    """Installs, builds and tests the plan's ready cells, and records them in a run folder.
+    """Installs, builds and tests the plan's ready cells, and records them in a run directory.
 
     The arguments are the flags of `harness run`. It prints nothing. A red cell is a result, not
     an error, and so is an interruption: see the run's `exit_code`.
     """
     options = options_from_flags(
         reporting=ReportOptions(
-            folder=None if report is None else Path(report),
+            directory=None if report is None else Path(report),
             history=None if history is None else Path(history),
             history_days=history_days,
             fail_on_new=fail_on_new,
@@ -108,9 +108,9 @@ def execute_plan(
     jobs = job_count(options.jobs, HostLimits())
     eviction.limit()  # A bad one is to be refused now, not at the end.
     if options.work and options.work.is_file():
-        raise UsageError(f"--work: {options.work} is a file. Give a folder.")
+        raise UsageError(f"--work: {options.work} is a file. Give a directory.")
     project = plan.matrix.project
-    work = work_folder(options.work, project)
+    work = work_dir(options.work, project)
     started = start_event(plan, options, session, jobs=jobs)
     try:
         sources = read_sources(project, [work])
@@ -120,11 +120,11 @@ def execute_plan(
         started, resumption = starting_point(started, plan, options, sources.snapshot, host)
         left = resumption.left if resumption else plan
 
-        def act(folder: RunFolder, journal: JournalWriter, stop: threading.Event) -> bool:
+        def act(directory: RunDirectory, journal: JournalWriter, stop: threading.Event) -> bool:
             for error in plan.errors:
                 journal.emit(HostFailed(message=error))
             settled = replace(options, work=work, jobs=jobs)
-            return run_cells(left, settled, sources, host, folder, journal, stop)
+            return run_cells(left, settled, sources, host, directory, journal, stop)
 
         result = record_run(started, mask, options.reporting, listeners, act, resumption)
         with suppress(OSError):
@@ -152,7 +152,7 @@ def _origin(matrix: Matrix, options: RunOptions) -> RunOrigin:
     paths = {"matrix": matrix.path, "work": options.work, "history": options.reporting.history}
     named = {name: str(path) if path else None for name, path in paths.items()}
     timeout = options.policy.timeout
-    return RunOrigin(folder=str(Path.cwd()), flags=matrix.flags, timeout=timeout, **named)
+    return RunOrigin(directory=str(Path.cwd()), flags=matrix.flags, timeout=timeout, **named)
 
 
 def variables_to_redact(matrix: Matrix) -> Iterator[tuple[str, str]]:
@@ -172,7 +172,7 @@ def _command(plan: Plan, options: RunOptions, session: str | None) -> tuple[str,
     command += matrix.flags
     command += options.flags
     command += ["--offline"] if plan.offline else []
-    # A session finds its own matrix, and nox goes to its noxfile's folder by itself.
+    # A session finds its own matrix, and nox goes to its noxfile's directory by itself.
     paths = [options.work] if session else [options.work, matrix.path]
     if command[0] != "nox" and _has_relative_path(paths, matrix.flags):
         command += ["-C", str(Path.cwd())]
@@ -180,9 +180,9 @@ def _command(plan: Plan, options: RunOptions, session: str | None) -> tuple[str,
 
 
 def _has_relative_path(paths: Sequence[Path | None], flags: Sequence[str]) -> bool:
-    """Tell whether a command may mean something else in another folder."""
+    """Tell whether a command may mean something else in another directory."""
     if any(path and not path.is_absolute() for path in paths):
         return True
-    # A source folder, a compiler or a toolchain file may be given as the value of a flag.
+    # A source directory, a compiler or a toolchain file may be given as the value of a flag.
     values = (v for word in flags[1::2] for v in (word, word.partition("=")[2]) if v)
     return any(not Path(value).is_absolute() and os.path.lexists(value) for value in values)

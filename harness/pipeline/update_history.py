@@ -24,7 +24,7 @@ from harness.results import (
     keep_new_for_commit,
     open_history,
 )
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 
 _PAST_RUNS = 14
 
@@ -35,7 +35,7 @@ class HistoryUpdater:
         self._reporting = reporting
         self._resumed = resumed
         self._file = reporting.history or (
-            None if reporting.folder else default_history_file(started.source)
+            None if reporting.directory else default_history_file(started.source)
         )
         if self._file:
             _try_out(self._file, is_ours=not reporting.history)
@@ -90,11 +90,11 @@ def _try_out(file: Path, *, is_ours: bool) -> None:
     try:
         with open_history(file) as db:
             if not all(os.access(each, os.W_OK) for each in (file, file.resolve().parent)):
-                raise PermissionError("it or its folder is read-only")
+                raise PermissionError("it or its directory is read-only")
             if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("it is damaged")
     except (sqlite3.Error, OSError) as error:
-        if Path(getattr(error, "filename", None) or "").is_relative_to(cache_folder()):
+        if Path(getattr(error, "filename", None) or "").is_relative_to(cache_dir()):
             raise
         raise (HostError if is_ours or _is_full(error) else UsageError)(
             _trouble(file, error)

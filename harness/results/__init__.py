@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         LOGS,
         REPORTS,
         TRIAGE,
-        RunFolder,
+        RunDirectory,
         cell_logs,
         check_triage_can_write,
         claim_run_directory,

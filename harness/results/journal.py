@@ -10,7 +10,7 @@ import msgspec
 from harness.model.errors import UsageError
 from harness.model.events import Emit, Event, RunStarted, cell_of
 from harness.model.results import FORMAT, Run
-from harness.results.run_dir import JOURNAL, RunFolder, resolve_run_directory
+from harness.results.run_dir import JOURNAL, RunDirectory, resolve_run_directory
 from harness.results.run_state import RunState
 from harness.system.files import replacing
 
@@ -21,13 +21,17 @@ class JournalWriter:
     """A run's open journal. It writes one event at a time, and then passes it to the listeners."""
 
     def __init__(
-        self, folder: RunFolder, state: RunState, listeners: Sequence[Emit], pause: float = 0.0
+        self,
+        directory: RunDirectory,
+        state: RunState,
+        listeners: Sequence[Emit],
+        pause: float = 0.0,
     ) -> None:
         """Continue the journal in a run directory, with its clock `pause` seconds behind."""
         self.state = state
         """This is the state that reading the journal back would give."""
-        self._file = _open_at_end(folder.path / JOURNAL)
-        self._redactor = folder.mask
+        self._file = _open_at_end(directory.path / JOURNAL)
+        self._redactor = directory.mask
         self._listeners = [state.apply, *listeners]
         self._pause = pause
         self._failure: OSError | None = None
@@ -35,15 +39,15 @@ class JournalWriter:
 
     @classmethod
     def begin(
-        cls, folder: RunFolder, started: RunStarted, listeners: Sequence[Emit]
+        cls, directory: RunDirectory, started: RunStarted, listeners: Sequence[Emit]
     ) -> "JournalWriter":
         """Create a journal atomically, so that the run can be opened whenever it is killed."""
-        started = folder.mask.record(started)
-        with replacing(folder.path / JOURNAL) as draft:
+        started = directory.mask.record(started)
+        with replacing(directory.path / JOURNAL) as draft:
             draft.write_bytes(_encode(started))
         for listener in listeners:
             listener(started)
-        return cls(folder, RunState(started, folder.path), listeners)
+        return cls(directory, RunState(started, directory.path), listeners)
 
     def emit(self, event: Event) -> None:
         """Redact an event, write it, and pass it to the listeners."""
@@ -74,10 +78,10 @@ class JournalWriter:
         self._file.close()
 
 
-def append_event(folder: RunFolder, event: Event) -> None:
+def append_event(directory: RunDirectory, event: Event) -> None:
     """Add an event to the journal of a run that has ended."""
-    with io.BufferedWriter(_open_at_end(folder.path / JOURNAL)) as file:
-        file.write(_encode(folder.mask.record(event)))
+    with io.BufferedWriter(_open_at_end(directory.path / JOURNAL)) as file:
+        file.write(_encode(directory.mask.record(event)))
 
 
 def _encode(event: Event) -> bytes:
@@ -99,21 +103,21 @@ class _JournalHeader(msgspec.Struct):
     strict_needs_case: bool = False
 
 
-def read_run(folder: Path) -> Run:
+def read_run(directory: Path) -> Run:
     """Read the journal in a run directory, and return the run's results."""
-    started, events = read_events(folder)
-    state = RunState(started, resolve_run_directory(folder))
+    started, events = read_events(directory)
+    state = RunState(started, resolve_run_directory(directory))
     for event in events:
         state.apply(event)
     return state.result()
 
 
-def read_events(folder: Path) -> tuple[RunStarted, Iterator[Event]]:
+def read_events(directory: Path) -> tuple[RunStarted, Iterator[Event]]:
     """Return the first event of the journal in a run directory, and an iterator of the rest."""
-    path = resolve_run_directory(folder) / JOURNAL
+    path = resolve_run_directory(directory) / JOURNAL
     if not path.is_file():
         raise UsageError(
-            f"{folder} is not a run directory: it has no {JOURNAL}. "
+            f"{directory} is not a run directory: it has no {JOURNAL}. "
             "Give the directory that `harness run` printed, such as reports/latest."
         )
     events = _decode_events(path)

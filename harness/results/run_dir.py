@@ -26,7 +26,7 @@ HTML_REPORT = "index.html"
 LOGS = "logs"
 TRIAGE = "triage"
 EXPERIMENTS_FILE = "experiments.jsonl"
-_FOLDERS = (JUNIT_PARTS, LOGS, TRIAGE)
+_DIRECTORIES = (JUNIT_PARTS, LOGS, TRIAGE)
 _RUN_NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
 # A merge numbers the logs whose names are taken, from 2 on.
 _LOG = re.compile(r"(configure|build|dependencies)(\.(?![01]\.)\d+)*\.log")
@@ -44,7 +44,7 @@ _MARKERS = {
 
 
 @dataclass(frozen=True)
-class RunFolder:
+class RunDirectory:
     """The directory of a run that is being written, with the redactor for its text."""
 
     path: Path
@@ -66,15 +66,15 @@ class RunFolder:
 
 
 @contextmanager
-def claim_run_directory(asked: Path | None, mask: SecretRedactor) -> Iterator[RunFolder]:
+def claim_run_directory(asked: Path | None, mask: SecretRedactor) -> Iterator[RunDirectory]:
     """Lock a directory for one run: the one that was asked for, or a new one under `reports/`."""
-    path = asked or _new_folder()
+    path = asked or _new_dir()
     with ExitStack() as held:
         if not try_lock_run_directory(path, held):
             raise UsageError(
                 f"another run is writing to {path}. Wait, or give --report another directory."
             )
-        yield RunFolder(path, mask)
+        yield RunDirectory(path, mask)
 
 
 def try_lock_run_directory(path: Path, held: ExitStack) -> bool:
@@ -89,7 +89,7 @@ def is_being_written(path: Path) -> bool:
     return False
 
 
-def _new_folder() -> Path:
+def _new_dir() -> Path:
     REPORTS.mkdir(exist_ok=True)
     stamp = time.strftime("%Y%m%d-%H%M%S")
     numbers, path = count(2), REPORTS / stamp
@@ -113,15 +113,15 @@ def mark_as_latest(path: Path) -> None:
             draft.write_text(path.name, "utf-8")
 
 
-def resolve_run_directory(folder: Path) -> Path:
+def resolve_run_directory(directory: Path) -> Path:
     """Return the run directory that a path stands for.
 
     On a file system without links, `latest` is a file that holds the directory's name.
     """
     with suppress(OSError, ValueError):
-        if folder.name == LATEST.name and folder.is_file():
-            return folder.with_name(folder.read_text("utf-8"))
-    return folder
+        if directory.name == LATEST.name and directory.is_file():
+            return directory.with_name(directory.read_text("utf-8"))
+    return directory
 
 
 def cell_logs(path: Path, cell: str) -> list[Path]:
@@ -135,15 +135,15 @@ def remove_reports(path: Path) -> None:
     _remove(_own_reports(path), path)
 
 
-def remove_reduction(folder: Path) -> None:
+def remove_reduction(directory: Path) -> None:
     """Remove the files that triage wrote for one reduced source."""
-    _remove(_own_reduction(folder), folder)
+    _remove(_own_reduction(directory), directory)
 
 
 def check_triage_can_write(path: Path) -> None:
     """Raise an error if triage would overwrite a file that is not the harness's."""
     files = filter(os.path.lexists, (path / HTML_REPORT, path / TRIAGE / EXPERIMENTS_FILE))
-    foreign = [*_no_folders([path / TRIAGE]), *(file for file in files if not _has_marker(file))]
+    foreign = [*_no_dirs([path / TRIAGE]), *(file for file in files if not _has_marker(file))]
     if foreign:
         raise UsageError(
             f"{foreign[0]} is not part of the run in {path}, and triage would replace it. Move it."
@@ -162,7 +162,7 @@ def remove_earlier_run(
         raise UsageError(f"--report: {path} is a file. Give a directory.")
     path.mkdir(parents=True, exist_ok=True)
     if (earlier := _read_start(path / JOURNAL)) is None:
-        for name in (JOURNAL, JUNIT, HTML_REPORT, *_FOLDERS):
+        for name in (JOURNAL, JUNIT, HTML_REPORT, *_DIRECTORIES):
             if os.path.lexists(path / name):
                 raise UsageError(
                     f"--report: {path} is not a run directory, and its {name} would be "
@@ -174,8 +174,8 @@ def remove_earlier_run(
     brought = () if earlier.basis else earlier.numbered_logs
     for cell in (c.id for c in earlier.cells if Path(c.id).name == c.id != ".."):
         ours += [log for log in cell_logs(path, cell) if _is_written(log, brought)]
-    directories = [*(path / name for name in _FOLDERS), *(path / LOGS / cell for cell in cells)]
-    _refuse_foreign(_no_folders(directories))
+    directories = [*(path / name for name in _DIRECTORIES), *(path / LOGS / cell for cell in cells)]
+    _refuse_foreign(_no_dirs(directories))
     logs = (log for cell in cells for log in _matching(path / LOGS / cell, _LOG))
     _refuse_foreign({log for log in logs if _is_written(log, numbered_logs)}.difference(ours))
     _remove(ours, path)
@@ -212,7 +212,7 @@ def _is_written(log: Path, numbered: Collection[str] | None) -> bool:
     return "." not in log.stem or numbered is None or name in numbered
 
 
-def _no_folders(paths: Iterable[Path]) -> list[Path]:
+def _no_dirs(paths: Iterable[Path]) -> list[Path]:
     """Return those of the paths that are links or files."""
     return [path for path in paths if path.is_symlink() or (path.exists() and not path.is_dir())]
 
@@ -233,20 +233,20 @@ def _has_marker(file: Path) -> bool:
     )
 
 
-def _own_triage(folder: Path) -> Iterator[Path]:
-    yield from filter(_has_marker, _matching(folder, re.compile(re.escape(EXPERIMENTS_FILE))))
-    for reduction in _matching(folder, _REDUCTION):
+def _own_triage(directory: Path) -> Iterator[Path]:
+    yield from filter(_has_marker, _matching(directory, re.compile(re.escape(EXPERIMENTS_FILE))))
+    for reduction in _matching(directory, _REDUCTION):
         yield from _own_reduction(reduction)
 
 
-def _own_reduction(folder: Path) -> list[Path]:
+def _own_reduction(directory: Path) -> list[Path]:
     """Return a reduction's files. Its two sources have the suffix that its command names."""
     sources = [
         file
-        for file in _matching_files(folder, _REDUCED_SOURCE)
-        if contains(folder / "command.txt", [b" reduced%s " % os.fsencode(file.suffix)])
+        for file in _matching_files(directory, _REDUCED_SOURCE)
+        if contains(directory / "command.txt", [b" reduced%s " % os.fsencode(file.suffix)])
     ]
-    return [*sources, *_matching_files(folder, _IN_A_REDUCTION)]
+    return [*sources, *_matching_files(directory, _IN_A_REDUCTION)]
 
 
 def _refuse_foreign(foreign: Iterable[Path]) -> None:
@@ -258,14 +258,14 @@ def _refuse_foreign(foreign: Iterable[Path]) -> None:
         )
 
 
-def _matching(folder: Path, name: re.Pattern[str]) -> list[Path]:
+def _matching(directory: Path, name: re.Pattern[str]) -> list[Path]:
     """Return the entries of a directory whose names match. A linked directory has none."""
-    is_folder = folder.is_dir() and not folder.is_symlink()
-    return sorted(p for p in folder.iterdir() if name.fullmatch(p.name)) if is_folder else []
+    is_dir = directory.is_dir() and not directory.is_symlink()
+    return sorted(p for p in directory.iterdir() if name.fullmatch(p.name)) if is_dir else []
 
 
-def _matching_files(folder: Path, name: re.Pattern[str]) -> list[Path]:
-    return list(filter(_is_regular, _matching(folder, name)))
+def _matching_files(directory: Path, name: re.Pattern[str]) -> list[Path]:
+    return list(filter(_is_regular, _matching(directory, name)))
 
 
 def _is_regular(file: Path) -> bool:
@@ -277,5 +277,5 @@ def _remove(files: Iterable[Path], top: Path) -> None:
     for file in files:
         file.unlink()
         with suppress(OSError):
-            for folder in file.relative_to(top).parents[:-1]:
-                (top / folder).rmdir()
+            for directory in file.relative_to(top).parents[:-1]:
+                (top / directory).rmdir()

@@ -83,9 +83,9 @@ class RunState:
     Anything that the events do not show to have finished is interrupted, and never green.
     """
 
-    def __init__(self, started: events.RunStarted, folder: Path) -> None:
+    def __init__(self, started: events.RunStarted, directory: Path) -> None:
         self._started = started
-        self._folder = folder
+        self._directory = directory
         self._planned = {cell.id: cell for cell in started.cells}
         self._cells = {cell.id: _CellState(cell) for cell in started.cells}
         self._errors: list[str] = []
@@ -162,7 +162,7 @@ class RunState:
         started, compared = self._started, self._compared
         cells = tuple(cell.result(started.at, self._now) for cell in self._cells.values())
         return Run(
-            folder=str(self._folder),
+            folder=str(self._directory),
             source=started.source,
             command=started.command,
             started=started.at,

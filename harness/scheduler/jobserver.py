@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,13 +11,9 @@ from harness.model.errors import RunStopped, UsageError
 from harness.model.versions import satisfies
 from harness.scheduler.wait_clock import waiting
 from harness.system import process
+from harness.system.jobserver import JobserverTokens
 from harness.system.limits import HostLimits
 from harness.system.process import POLL_SECONDS
-
-if sys.platform == "win32":
-    from harness.system.windows.jobserver import JobserverTokens
-else:
-    from harness.system.posix.jobserver import JobserverTokens
 
 # All tokens must fit in a pipe at once, and the smallest pipe is one page.
 MOST_JOBS = 4096

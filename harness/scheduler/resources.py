@@ -107,11 +107,11 @@ class _QueuedRequest:
 class ResourceScheduler:
     """Grants cores, GPUs and locks to test processes by priority, on its own event loop."""
 
-    def __init__(self, slots: Jobserver, lock_folder: Path, stop: Event) -> None:
+    def __init__(self, slots: Jobserver, lock_dir: Path, stop: Event) -> None:
         allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
         self.jobs = slots.jobs
         self._slots = slots
-        self._folder = lock_folder
+        self._directory = lock_dir
         self._stop = stop
         self._waiting: dict[SchedulerRequest, list[_QueuedRequest]] = {}
         self._numbers = count()
@@ -149,7 +149,7 @@ class ResourceScheduler:
     async def hold(self, name: str, held: ExitStack) -> None:
         """Wait for one of the project's locks, without a core, and keep it until `held` closes."""
         with waiting():
-            while not try_lock(self._folder / f"{digest(name)}.lock", held):
+            while not try_lock(self._directory / f"{digest(name)}.lock", held):
                 if self._stop.is_set():
                     raise RunStopped
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -195,7 +195,7 @@ class ResourceScheduler:
                 self._wait_for_core()
                 return
             with ExitStack() as held:
-                project_lock = _ProjectTestLock(self._folder / "tests.lock", held)
+                project_lock = _ProjectTestLock(self._directory / "tests.lock", held)
                 free = project_lock.take(serial=needs.serial) and self._lock(needs, held)
                 turn = self._grant(needs, project_lock, held) if free else None
             if isinstance(turn, SchedulerGrant):
@@ -248,7 +248,7 @@ class ResourceScheduler:
 
     def _lock(self, needs: SchedulerRequest, held: ExitStack) -> bool:
         return all(
-            try_lock(self._folder / f"{digest(name)}.lock", held, shared=name in needs.shared)
+            try_lock(self._directory / f"{digest(name)}.lock", held, shared=name in needs.shared)
             for name in (*needs.exclusive, *needs.shared)
         )
 

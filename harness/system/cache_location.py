@@ -24,24 +24,24 @@ def usual_cache() -> str | None:
 
 def default_cache(usual: str | None) -> Path:
     """Return the usual cache if it exists or can be made, or else a private temporary one."""
-    if usual and (folder := Path(usual)).is_absolute():
-        nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
-        if nearest == folder or (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            return folder
+    if usual and (directory := Path(usual)).is_absolute():
+        nearest = next(each for each in (directory, *directory.parents) if os.path.lexists(each))
+        if nearest == directory or (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            return directory
     return _temporary_cache()
 
 
 def _temporary_cache() -> Path:
     if sys.platform == "win32":
         return Path(tempfile.gettempdir(), _NAME)  # On Windows, each user has their own.
-    folder = Path(tempfile.gettempdir(), f"{_NAME}-{os.getuid()}")
+    directory = Path(tempfile.gettempdir(), f"{_NAME}-{os.getuid()}")
     with suppress(FileExistsError):
-        folder.mkdir(0o700)
+        directory.mkdir(0o700)
     # The cache holds programs that a run starts, and another user may have taken this name.
-    status = folder.lstat()
+    status = directory.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o022:
         raise HostError(
-            f"there is no home directory for the cache, and the fallback, {folder}, is not a "
+            f"there is no home directory for the cache, and the fallback, {directory}, is not a "
             "directory that only you can write to. Set HARNESS_CACHE to a directory of your own."
         )
-    return folder
+    return directory

@@ -31,7 +31,7 @@ remove_tree = native.remove_tree
 status_of = native.status_of
 
 
-def cache_folder() -> Path:
+def cache_dir() -> Path:
     """Return the real path of the cache: HARNESS_CACHE, or else the default."""
     if not (chosen := os.getenv("HARNESS_CACHE")):
         return _default_cache(cache_location.usual_cache())
@@ -59,7 +59,7 @@ def digest(content: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def folder_name(label: str, content: object) -> str:
+def dir_name(label: str, content: object) -> str:
     """Return a directory name that begins with the label and is unique to `content`."""
     return f"{re.sub(r'[^a-z0-9.]+', '-', label.lower())}-{digest(content)}"
 

@@ -33,11 +33,11 @@ def without_repository_variables(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in _HOOK_VARIABLES}
 
 
-def ask(folder: Path, *arguments: str | Path, timeout: float | None = None) -> CommandResult:
+def ask(directory: Path, *arguments: str | Path, timeout: float | None = None) -> CommandResult:
     """Run a read-only git command in the checkout that holds the directory, whoever owns it."""
-    answer = _git(folder, {}, *arguments, timeout=timeout)
-    if _is_ownership_error(answer) and (top := _checkout_root(folder)):
-        return _git(folder, _repo_env(top) | _without_programs(top), *arguments, timeout=timeout)
+    answer = _git(directory, {}, *arguments, timeout=timeout)
+    if _is_ownership_error(answer) and (top := _checkout_root(directory)):
+        return _git(directory, _repo_env(top) | _without_programs(top), *arguments, timeout=timeout)
     return answer
 
 
@@ -67,7 +67,10 @@ def harmless_config(checkout: Path) -> list[str] | None:
 
 
 def _git(
-    folder: Path, variables: Mapping[str, str], *arguments: str | Path, timeout: float | None = None
+    directory: Path,
+    variables: Mapping[str, str],
+    *arguments: str | Path,
+    timeout: float | None = None,
 ) -> CommandResult:
     # Without the option, `status` may rewrite the index of the user's checkout.
     command = ["git", "--no-optional-locks", *arguments]
@@ -77,7 +80,7 @@ def _git(
         "GIT_TERMINAL_PROMPT": "0",
         **variables,
     }
-    return process.run_process(command, cwd=folder, env=env, timeout=timeout, keep=2**31)
+    return process.run_process(command, cwd=directory, env=env, timeout=timeout, keep=2**31)
 
 
 def _is_ownership_error(answer: CommandResult) -> bool:
@@ -85,9 +88,11 @@ def _is_ownership_error(answer: CommandResult) -> bool:
     return answer.code == 128 and "safe.directory" in answer.output
 
 
-def _checkout_root(folder: Path) -> Path | None:
-    folder = real(folder)
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+def _checkout_root(directory: Path) -> Path | None:
+    directory = real(directory)
+    return next(
+        (each for each in (directory, *directory.parents) if (each / ".git").exists()), None
+    )
 
 
 def _repo_env(top: Path) -> dict[str, str]:

@@ -45,9 +45,9 @@ class LockHandle:
         return os.read(self._file.fd, size)
 
 
-def beside(folder: Path) -> Path:
+def beside(directory: Path) -> Path:
     """Return the lock file for a directory that may be removed or replaced while it is locked."""
-    return folder.with_name(f"{folder.name}.lock")
+    return directory.with_name(f"{directory.name}.lock")
 
 
 def try_lock(path: Path, held: ExitStack, *, shared: bool = False) -> bool:

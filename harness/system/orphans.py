@@ -10,7 +10,7 @@ if sys.platform == "win32":
 else:
     from harness.system.posix.orphans import OWNER, ProcessTag, kill_orphans_of
 
-__all__ = ["ProcessTag", "succeeding"]
+__all__ = ["ProcessTag"]
 
 
 @contextmanager

@@ -13,15 +13,15 @@ if sys.platform != "win32":
 
 
 @contextmanager
-def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+def scratch_dir(parent: Path | None = None) -> Iterator[Path]:
     """Yield a new temporary directory, under `parent` if that is given, and then remove it."""
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
-    folder = real(Path(tempfile.mkdtemp(prefix="harness-", dir=parent)))
+    directory = real(Path(tempfile.mkdtemp(prefix="harness-", dir=parent)))
     try:
         if sys.platform != "win32":
-            reaper.remove_at_death(folder)
-        yield folder
+            reaper.remove_at_death(directory)
+        yield directory
     finally:
         with suppress(OSError):
-            remove_tree(folder)
+            remove_tree(directory)

@@ -149,7 +149,7 @@ class TestProgram:
         )
 
     @cached_property
-    def folders(self) -> ScratchDirectoryPool:
+    def directories(self) -> ScratchDirectoryPool:
         return ScratchDirectoryPool(self.context.scratch)
 
     def limit(self, case: str | None) -> float:

@@ -14,7 +14,7 @@ from harness.model.events import DevicesFound, SplitEstimated
 from harness.model.matrix import Cell
 from harness.model.results import CellStatus, EmptySelection, GpuDevice, NotRunCause
 from harness.results import CellCaseResults
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.testing.batching.split_estimate import split_saving
 from harness.testing.batching.timing_cache import cached_timings
 from harness.testing.binary import Binary, InvalidTestRegistration
@@ -82,7 +82,7 @@ def _open_context(
     devices = tuple(device for device in visible if backend.can_run(cell, device))
     if on_device := cell.backend_kind != "cpu":
         request.emit(DevicesFound(cell=cell.id, devices=devices))
-    scratch = held.enter_context(scratch_folder())
+    scratch = held.enter_context(scratch_dir())
     temporary = SharedTempDirectory(scratch / TEMPORARY, tree.home)
     # The user's own sources are never restored, only the cell's copy of them.
     copy = [build.top] if build.top.is_relative_to(tree.home) else []

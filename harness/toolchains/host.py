@@ -40,8 +40,10 @@ class HostLibc:
 def _find_libc() -> HostLibc | None:
     """Return the host's C library, or None if the host lacks its headers."""
     multiarch = sysconfig.get_config_var("MULTIARCH") or "none"
-    folders = (Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib"))
-    libraries = next((folder for folder in folders if (folder / "crt1.o").exists()), None)
+    directories = (Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib"))
+    libraries = next(
+        (directory for directory in directories if (directory / "crt1.o").exists()), None
+    )
     if not libraries or not Path("/usr/include/stdio.h").exists():
         return None
     return HostLibc(libraries=libraries, headers=Path("/usr/include", multiarch))

@@ -96,12 +96,12 @@ def _identify(
     programs = {path, *map(Path, filter(None, (shutil.which(n, path=search) for n in expanded)))}
     files = {file.resolve() for program in programs for file in _with_libraries(program.resolve())}
     words = [_TEMPORARY.sub("", word) for step in commands for word in step]
-    folders = assigned.get("LIBRARY_PATH", "").split(os.pathsep)
+    directories = assigned.get("LIBRARY_PATH", "").split(os.pathsep)
     return CompilerIdentity(
         path=path,
         dialect=dry_run.dialect,
         digest=digest([words, sorted(map(digest_of_file, files))]),
-        link_words=(*commands[-1], *(f"-L{f}" for f in folders if f)) if commands else None,
+        link_words=(*commands[-1], *(f"-L{f}" for f in directories if f)) if commands else None,
     )
 
 

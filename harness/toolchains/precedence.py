@@ -46,13 +46,13 @@ def environment(
     env = {**preset.env, **ours, **settings.env}
 
     def extend(name: str, *, front: Sequence[object] = (), back: Sequence[object] = ()) -> None:
-        folders = [*front, env.get(name, os.getenv(name)), *back]
-        env[name] = os.pathsep.join(dict.fromkeys(str(f) for f in folders if f))
+        directories = [*front, env.get(name, os.getenv(name)), *back]
+        env[name] = os.pathsep.join(dict.fromkeys(str(f) for f in directories if f))
 
     for part in parts:
-        for name, folder in part.search:
-            extend(name, back=[folder])
-    if programs := [folder for part in parts for folder in part.programs]:
+        for name, directory in part.search:
+            extend(name, back=[directory])
+    if programs := [directory for part in parts for directory in part.programs]:
         extend("PATH", front=programs)
     if prefixes := [prefix for part in parts for prefix in part.prefixes]:
         extend("CMAKE_PREFIX_PATH", front=prefixes)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # conda-forge puts a Windows package's programs under Library.
-_FOLDERS = ("bin", "Library/bin")
+_DIRECTORIES = ("bin", "Library/bin")
 
 
 def matching(patterns: Iterable[str]) -> list[Path]:
@@ -17,14 +17,16 @@ def matching(patterns: Iterable[str]) -> list[Path]:
 
 
 def program_in(prefix: Path, name: str) -> Path | None:
-    paths = (prefix / folder / f"{name}{end}" for folder in _FOLDERS for end in ("", ".exe"))
+    paths = (
+        prefix / directory / f"{name}{end}" for directory in _DIRECTORIES for end in ("", ".exe")
+    )
     return next((path for path in paths if path.is_file()), None)
 
 
-def versions_in(folder: Path, names: list[str]) -> list[Path]:
+def versions_in(directory: Path, names: list[str]) -> list[Path]:
     """Each of these programs under its plain name or with a version, as in g++-13."""
     listed = []
     with suppress(OSError):
-        listed = sorted(name for name in os.listdir(folder) if name.startswith(tuple(names)))  # noqa: PTH208
+        listed = sorted(name for name in os.listdir(directory) if name.startswith(tuple(names)))  # noqa: PTH208
     patterns = (re.compile(rf"{re.escape(name)}(-?[\d.]+)?(\.exe)?") for name in names)
-    return [folder / name for pattern in patterns for name in listed if pattern.fullmatch(name)]
+    return [directory / name for pattern in patterns for name in listed if pattern.fullmatch(name)]

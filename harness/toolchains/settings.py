@@ -72,9 +72,9 @@ class BuildSettings:
     host_code: tuple[str, ...] = ()
     """Those of the C++ flags that the host code in device sources needs as well."""
     search: tuple[tuple[str, Path], ...] = ()
-    """Path variables, each with a folder to add to its end."""
+    """Path variables, each with a directory to add to its end."""
     programs: tuple[Path, ...] = ()
-    """Folders to put at the front of PATH."""
+    """Directories to put at the front of PATH."""
     prefixes: tuple[Path, ...] = ()
     """Where CMake is to look for packages first."""
     installs: tuple[Install, ...] = ()

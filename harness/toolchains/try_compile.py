@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.cache import probes
 from harness.system import process
 from harness.system.process import CommandResult
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 
 _SECONDS = 120
 _ERROR = re.compile(r"^(?!#).*(error|fatal|cannot).*", re.MULTILINE | re.IGNORECASE)
@@ -22,17 +22,17 @@ def try_compile(
     env: Mapping[str, str],
     versions: str,
 ) -> CommandResult:
-    """Runs in a folder that holds the sources.
+    """Runs in a directory that holds the sources.
 
     `versions` are for the kept answer's sake: a program may be a wrapper that never changes.
     """
 
     def ask() -> CommandResult:
-        with scratch_folder() as folder:
+        with scratch_dir() as directory:
             for name, text in sources.items():
-                (folder / name).write_text(text, "utf-8")
+                (directory / name).write_text(text, "utf-8")
             variables = {**os.environ, **env, "LC_ALL": "C"}
-            return process.run_process(command, cwd=folder, env=variables, timeout=_SECONDS)
+            return process.run_process(command, cwd=directory, env=variables, timeout=_SECONDS)
 
     return probes.cached_output([*command, *sources.values(), versions], about, ask)
 

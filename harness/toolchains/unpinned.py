@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.install import lockfile
 from harness.toolchains.resolve.resolver import ResolvedCell
@@ -15,7 +15,7 @@ def unpinned_notes(resolved: ResolvedCell, host: PlanningHost) -> Iterator[str]:
         return
     file = lockfile.lock_file_of(matrix).name
     for program in dict.fromkeys(filter(None, [toolchain.cxx, toolchain.device_compiler])):
-        if not Path(program).is_relative_to(cache_folder()):
+        if not Path(program).is_relative_to(cache_dir()):
             yield f"{program} is the host's own, which {file} cannot pin"
     used = {entry for part in recipe.parts for entry in part.uses}
     used |= {install.prefix for install in recipe.installs}

@@ -12,7 +12,7 @@ from harness.model.errors import UsageError
 class TriageOptions:
     """The flags that `harness triage` was given."""
 
-    folder: Path
+    directory: Path
     budget: float
     offline: bool = False
     reduce: bool = False

@@ -19,7 +19,7 @@ from harness.results import (
     EXPERIMENTS_FILE,
     HTML_REPORT,
     TRIAGE,
-    RunFolder,
+    RunDirectory,
     SecretRedactor,
     append_event,
     check_triage_can_write,
@@ -52,13 +52,15 @@ def triage_run(request: TriageOptions, say: Callable[[str], None]) -> tuple[Run,
     `say` is called with each line of progress.
     """
     began, stop = time.time(), threading.Event()
-    origin = read_events(request.folder)[0].origin
+    origin = read_events(request.directory)[0].origin
     with ExitStack() as held:
-        path = _claim(resolve_run_directory(request.folder), held)
+        path = _claim(resolve_run_directory(request.directory), held)
         signals = held.enter_context(stop_on_interrupt(stop))
         run = read_run(path)
         if not group_failures_by_cause(run):
-            _record(TriageResult(complete=True, findings=()), RunFolder(path, SecretRedactor(())))
+            _record(
+                TriageResult(complete=True, findings=()), RunDirectory(path, SecretRedactor(()))
+            )
         else:
             timer = threading.Timer(min(request.budget, threading.TIMEOUT_MAX), stop.set)
             timer.start()
@@ -82,11 +84,11 @@ def _claim(path: Path, held: ExitStack) -> Path:
     return path
 
 
-def _record(result: TriageResult, folder: RunFolder) -> None:
+def _record(result: TriageResult, directory: RunDirectory) -> None:
     """Add the findings to the journal and to the page."""
-    append_event(folder, TriageFinished(triage=result))
-    check_triage_can_write(folder.path)  # A file may have been put there since triage began.
-    write_html_findings(read_run(folder.path), folder.path / HTML_REPORT)
+    append_event(directory, TriageFinished(triage=result))
+    check_triage_can_write(directory.path)  # A file may have been put there since triage began.
+    write_html_findings(read_run(directory.path), directory.path / HTML_REPORT)
 
 
 def _investigate(
@@ -99,7 +101,7 @@ def _investigate(
 ) -> None:
     """Run the steps of triage. However they end, record what is known by then."""
     setting, host = locate_original_run(run, origin, request), PlanningHost(offline=request.offline)
-    folder = RunFolder(Path(run.folder), SecretRedactor(variables_to_redact(setting.matrix)))
+    directory = RunDirectory(Path(run.folder), SecretRedactor(variables_to_redact(setting.matrix)))
     jobs = job_count(request.jobs, HostLimits())
     facts = facts_of(run, found := group_failures_by_cause(run), setting.files)
     steps = TriageSteps(
@@ -111,7 +113,7 @@ def _investigate(
     )
 
     def tell(line: str) -> None:
-        say(folder.mask.text(line))
+        say(directory.mask.text(line))
 
     complete = False
     try:
@@ -121,7 +123,7 @@ def _investigate(
             held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
             rig = ExperimentPipeline(setting, host, jobs, tell, stop, held)
             cache = ExperimentCache(
-                folder.path / TRIAGE / EXPERIMENTS_FILE, setting.circumstances, tell
+                directory.path / TRIAGE / EXPERIMENTS_FILE, setting.circumstances, tell
             )
             runner = ExperimentRunner(rig, cache)
             steps.run(
@@ -130,5 +132,5 @@ def _investigate(
             complete = True
     finally:
         _record(
-            TriageResult(complete=complete, findings=findings_of(facts, steps.failures)), folder
+            TriageResult(complete=complete, findings=findings_of(facts, steps.failures)), directory
         )

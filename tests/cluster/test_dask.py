@@ -97,15 +97,15 @@ def test_a_run_that_loses_a_worker_equals_the_local_one(tmp_path, cluster, matri
     far = started.finished()
 
     assert essence(far) == essence(local)
-    assert list(cluster.folder.rglob(".gitignore")) and not list(cluster.folder.rglob(".env"))
+    assert list(cluster.directory.rglob(".gitignore")) and not list(cluster.directory.rglob(".env"))
     assert any("not sent: .env" in note for note in far.json["cells"][0]["notes"])
     (again,) = [cell for cell in far.json["cells"] if any("was lost" in n for n in cell["notes"])][
         :1
     ]
     assert [victim in machine for machine in again["machines"]] == [False]
     assert [span["stage"] for span in again["stages"]].count("test") == 1
-    assert str(cluster.folder) in far.log("build", again["id"])
-    assert (far.folder / "junit.xml").read_text().count('name="Sum.Adds"') == 2
+    assert str(cluster.directory) in far.log("build", again["id"])
+    assert (far.directory / "junit.xml").read_text().count('name="Sum.Adds"') == 2
 
 
 @pytest.mark.slow
@@ -140,9 +140,9 @@ def test_builds_go_to_cpu_workers_and_tests_to_the_right_gpu(tmp_path, cluster, 
     assert [device["name"] for device in tested["devices"]] == ["NVIDIA H100"]
     assert {test["verdict"] for test in tested["tests"]} == {"passed"}
     assert {test["cause"] for test in stranded["tests"]} == {"no-device", None}
-    assert not (cluster.folder / "hopper/cache/work").exists()
-    assert not list(cluster.folder.rglob("*.tar.gz"))
-    assert "'news'" not in (cluster.folder / "plain.log").read_text()
+    assert not (cluster.directory / "hopper/cache/work").exists()
+    assert not list(cluster.directory.rglob("*.tar.gz"))
+    assert "'news'" not in (cluster.directory / "plain.log").read_text()
 
     result = Started(tmp_path / "red", *arguments, "-D", "HEADER=no.h", "-k", "*90").finished()
     assert (result.code, result.cell["status"]) == (1, "failed")
@@ -240,7 +240,7 @@ def test_a_resumed_run_trusts_no_cell_that_a_worker_had_finished(tmp_path, clust
     first = run(tmp_path, matrix, *flags)
     assert first.code == 0
     # As if the run had been killed just before its second cell ended.
-    journal = first.folder / "journal.jsonl"
+    journal = first.directory / "journal.jsonl"
     lines = journal.read_text().splitlines(keepends=True)
     ends = [number for number, line in enumerate(lines) if '"CellFinished"' in line]
     journal.write_text("".join(lines[: ends[-1]]))

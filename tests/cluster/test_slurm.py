@@ -23,13 +23,13 @@ CONFIGURATION = """
     SlurmctldPort={ports[0]}
     SlurmdPort={ports[1]}
     CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
-    AuthInfo=socket={folder}/munge.socket
+    AuthInfo=socket={directory}/munge.socket
     SlurmUser={user}
     SlurmdUser={user}
-    StateSaveLocation={folder}/state
-    SlurmdSpoolDir={folder}/spool
-    SlurmctldPidFile={folder}/slurmctld.pid
-    SlurmdPidFile={folder}/slurmd.pid
+    StateSaveLocation={directory}/state
+    SlurmdSpoolDir={directory}/spool
+    SlurmctldPidFile={directory}/slurmctld.pid
+    SlurmdPidFile={directory}/slurmd.pid
     ProctrackType=proctrack/linuxproc
     SelectType=select/cons_tres
     SelectTypeParameters=CR_CPU
@@ -56,19 +56,21 @@ def slurm():
     if not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))) or os.geteuid():
         pytest.skip("needs root, and Debian's munge, slurmctld, slurmd and slurm-client")
     with ExitStack() as held:
-        folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
+        directory = Path(held.enter_context(tempfile.TemporaryDirectory()))
         host, ports = socket.gethostname().partition(".")[0], (free_port(), free_port())
-        text = CONFIGURATION.format(host=host, ports=ports, folder=folder, user=getpass.getuser())
-        env = {"SLURM_CONF": write(folder / "slurm.conf", text)}
-        (folder / "munge.key").write_bytes(os.urandom(128))
-        (folder / "munge.key").chmod(0o600)
-        folder.chmod(0o711)
-        files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
-        munge = ["munged", "--foreground", f"--socket={folder}/munge.socket", *files]
+        text = CONFIGURATION.format(
+            host=host, ports=ports, directory=directory, user=getpass.getuser()
+        )
+        env = {"SLURM_CONF": write(directory / "slurm.conf", text)}
+        (directory / "munge.key").write_bytes(os.urandom(128))
+        (directory / "munge.key").chmod(0o600)
+        directory.chmod(0o711)
+        files = [f"--{name}-file={directory}/munge.{name}" for name in ("key", "pid", "seed")]
+        munge = ["munged", "--foreground", f"--socket={directory}/munge.socket", *files]
         for command in (munge, ["slurmctld", "-D"], ["slurmd", "-D"]):
             daemon = held.enter_context(subprocess.Popen(command, env=environment(**env)))
             held.callback(daemon.terminate)
-            wait_for((folder / "munge.socket").exists, 30)
+            wait_for((directory / "munge.socket").exists, 30)
         wait_for(lambda: "idle" in ask(env, "sinfo"), 60)
         yield env
 

@@ -71,7 +71,7 @@ def test_settings_without_effect_are_noted(tmp_path, matrix_file, heeded):
         assert (note in notes) != heeded
 
 
-def test_one_folder_with_another_compiler_is_a_mismatch(tmp_path, gcc):
+def test_one_directory_with_another_compiler_is_a_mismatch(tmp_path, gcc):
     other = wrapper(tmp_path / "other++", gcc["cxx"])
     inner = f"set(CMAKE_CXX_COMPILER {other})\nadd_executable(d ../a.cpp)"
     write(tmp_path / "source/inner/CMakeLists.txt", inner)
@@ -126,7 +126,7 @@ def test_another_config_than_the_one_that_is_named_is_a_mismatch(tmp_path, named
     assert "built as MinSizeRel, not " in (cell["reason"] if named else cell["notes"][0])
 
 
-def test_a_folder_that_sets_another_config_is_a_mismatch(tmp_path):
+def test_a_directory_that_sets_another_config_is_a_mismatch(tmp_path):
     inner = "set(CMAKE_BUILD_TYPE Release)\nadd_executable(d ../a.cpp)"
     write(tmp_path / "source/inner/CMakeLists.txt", inner)
     cell = audited(tmp_path, "add_subdirectory(inner)", "--axis", "config=Debug").cell

@@ -27,7 +27,7 @@ def test_after_a_failed_build_fresh_programs_run_and_stale_ones_do_not(tmp_path)
     assert (result.code, result.cell["status"]) == (1, "build-failed")
     assert f"{source}/lib.cpp:2:9: error:" in result.cell["reason"]
     assert result.cell["reason"] in result.output
-    assert "harmless" in (result.folder / result.cell["log"]).read_text()
+    assert "harmless" in (result.directory / result.cell["log"]).read_text()
     assert result.verdicts == {("b", None): "passed"}
 
 
@@ -45,7 +45,7 @@ def test_an_unchanged_cell_is_not_built_again(tmp_path):
     run(tmp_path, "--source", source)
     result = run(tmp_path, "--source", source)
     assert result.cell["status"] == "passed"
-    assert "no work to do" in (result.folder / "logs/host-cxxdefault-cpu/build.log").read_text()
+    assert "no work to do" in (result.directory / "logs/host-cxxdefault-cpu/build.log").read_text()
 
 
 def test_targets_limit_the_build(tmp_path, matrix_file):
@@ -71,7 +71,7 @@ def test_cells_that_link_into_the_sources_each_test_their_own_program(tmp_path):
         assert [cell["status"] for cell in result.cells.values()] == ["passed", "passed"]
 
 
-def test_a_folder_that_is_not_ours_is_not_emptied(tmp_path):
+def test_a_directory_that_is_not_ours_is_not_emptied(tmp_path):
     theirs = write(tmp_path / "work/host-cxxdefault-cpu/thesis.tex", "precious")
     result = run(tmp_path, "--source", project(tmp_path / "source", ""))
     assert result.code == 4

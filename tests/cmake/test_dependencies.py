@@ -14,9 +14,9 @@ USES_ANSWER = """
 """
 
 
-def prefix(folder, answer):
-    write(folder / "lib/cmake/Answer/AnswerConfig.cmake", f"set(ANSWER {answer})")
-    return folder
+def prefix(directory, answer):
+    write(directory / "lib/cmake/Answer/AnswerConfig.cmake", f"set(ANSWER {answer})")
+    return directory
 
 
 def packed(tmp_path, answer, kind="gztar"):

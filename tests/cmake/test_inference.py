@@ -29,10 +29,10 @@ AWKWARD = """
 """
 
 
-def awkward(folder):
-    write(folder / "a.cpp", SAYS_ITS_STANDARD)
-    write(folder / "bad.cpp", "not C++")
-    return write(folder / "CMakeLists.txt", AWKWARD).parent
+def awkward(directory):
+    write(directory / "a.cpp", SAYS_ITS_STANDARD)
+    write(directory / "bad.cpp", "not C++")
+    return write(directory / "CMakeLists.txt", AWKWARD).parent
 
 
 def test_every_inference_is_printed_and_can_be_overridden(tmp_path):
@@ -195,7 +195,9 @@ def test_vendored_tests_stay_off_even_behind_the_projects_own_switch(tmp_path):
 
 
 @pytest.mark.parametrize(("licence", "is_ours"), [(None, True), ("ours", True), ("other", False)])
-def test_a_folder_with_a_project_of_its_own_keeps_its_tests_or_is_named(tmp_path, licence, is_ours):
+def test_a_directory_with_a_project_of_its_own_keeps_its_tests_or_is_named(
+    tmp_path, licence, is_ours
+):
     guarded = "if(BUILD_TESTS)\nadd_test(NAME {} COMMAND {})\nendif()\n"
     body = 'option(BUILD_TESTS "")\nadd_subdirectory(parser)\nadd_library(a a.cpp)\n'
     source = project(tmp_path / "source", body + guarded.format("smoke", "true"), a="")

@@ -126,7 +126,7 @@ def test_a_project_can_pass_the_launcher_on(tmp_path):
     )
 
 
-def test_a_define_of_the_cells_folder_keeps_an_object_to_that_cell(tmp_path):
+def test_a_define_of_the_cells_directory_keeps_an_object_to_that_cell(tmp_path):
     body = """
         add_executable(a a.cpp)
         target_compile_options(a PRIVATE -D HERE="${CMAKE_BINARY_DIR}")

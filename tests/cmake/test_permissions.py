@@ -22,9 +22,9 @@ def snapshot(source):
     return take_source_snapshot(scan_cmake_project(source), None, [])
 
 
-def modes(folder):
-    paths = (path for path in (folder, *folder.rglob("*")) if ".git" not in path.parent.parts)
-    return {str(path.relative_to(folder)): stat.S_IMODE(path.stat().st_mode) for path in paths}
+def modes(directory):
+    paths = (path for path in (directory, *directory.rglob("*")) if ".git" not in path.parent.parts)
+    return {str(path.relative_to(directory)): stat.S_IMODE(path.stat().st_mode) for path in paths}
 
 
 def test_a_view_has_the_modes_of_its_sources_as_they_change(tmp_path):
@@ -41,15 +41,15 @@ def test_a_view_has_the_modes_of_its_sources_as_they_change(tmp_path):
         for name, mode in zip(names, wanted, strict=True):
             (top / name).chmod(mode)
         (view := SourceCopy(tmp_path / "home", snapshot(source))).update()
-        assert (modes(view.folder), view.changes()) == (modes(top), {})
+        assert (modes(view.directory), view.changes()) == (modes(top), {})
 
 
-def test_a_folder_that_a_test_closed_is_opened_again(tmp_path):
+def test_a_directory_that_a_test_closed_is_opened_again(tmp_path):
     write(project(tmp_path / "source", "") / "data/input", "")
     (view := SourceCopy(tmp_path / "home", snapshot(tmp_path / "source"))).update()
-    (view.folder / "data").chmod(0)
+    (view.directory / "data").chmod(0)
     view.update()
-    assert modes(view.folder) == modes(tmp_path / "source")
+    assert modes(view.directory) == modes(tmp_path / "source")
 
 
 @pytest.mark.parametrize("closed", [None, ".", "source", "source/.git", "source/data/input"])
@@ -101,14 +101,14 @@ def test_a_plain_user_can_update_pack_and_clean_a_read_only_view(tmp_path):
 def test_pipes_and_sockets_are_passed_over_whatever_their_names(tmp_path, monkeypatch):
     source = project(tmp_path / "source", "add_subdirectory(sub)")
     names = ["journal.jsonl", "CMakeCache.txt", "CMakeLists.txt", "LICENSE", "pyvenv.cfg", "a.h"]
-    for folder in (source / "sub", source / ".tox", tmp_path / "linked"):
-        folder.mkdir()
+    for directory in (source / "sub", source / ".tox", tmp_path / "linked"):
+        directory.mkdir()
         for name in (*names, "CACHEDIR.TAG"):
-            os.mkfifo(folder / name)
+            os.mkfifo(directory / name)
     (source / "linked").symlink_to("../linked")
     (source / "to_a_pipe").symlink_to("sub/a.h")
     monkeypatch.chdir(source)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind("socket")
     (view := SourceCopy(tmp_path / "home", snapshot(source))).update()
-    assert sorted(modes(view.folder)) == [".", ".tox", "CMakeLists.txt", "linked", "sub"]
+    assert sorted(modes(view.directory)) == [".", ".tox", "CMakeLists.txt", "linked", "sub"]

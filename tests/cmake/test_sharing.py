@@ -190,7 +190,7 @@ def test_nothing_stale_keeps_a_cell_green(tmp_path, change):
     assert run(tmp_path, *arguments).cell["status"] == "failed"
 
 
-@pytest.mark.parametrize("through", ["a flag", "the compiler's own folders"])
+@pytest.mark.parametrize("through", ["a flag", "the compiler's own directories"])
 def test_a_librarys_header_may_ask_where_its_user_is(tmp_path, through):
     library = write(tmp_path / "library/here.h", "#define HERE __FILE__").parent
     main = "#include <here.h>\nint main() { return *HERE != 47; }"

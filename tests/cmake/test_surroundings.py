@@ -94,7 +94,7 @@ def test_flags_that_a_compiler_takes_from_a_variable_are_never_stale(tmp_path, c
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["a$b", "a:b"])
-def test_a_work_folder_is_no_setting_of_ccaches(tmp_path, name):
+def test_a_work_directory_is_no_setting_of_ccaches(tmp_path, name):
     source = project(tmp_path / "source", ONE_TEST, a="int main() {}")
     result = run(tmp_path / name, "--source", source)
     assert result.code == 0, result.output

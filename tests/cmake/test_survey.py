@@ -13,8 +13,8 @@ TESTS = "\n  add_subdirectory(tests)\nendif()\n"
 
 def surveyed(tmp_path, text, **others):
     write(tmp_path / "CMakeLists.txt", f"project(Lib)\nadd_library(lib a.cpp)\n{text}")
-    for folder, inner in others.items():
-        write(tmp_path / folder / "CMakeLists.txt", inner)
+    for directory, inner in others.items():
+        write(tmp_path / directory / "CMakeLists.txt", inner)
     return scan_cmake_project(tmp_path)
 
 
@@ -83,12 +83,12 @@ def test_the_switch_for_tests(tmp_path, text, expected):
     assert inferred(tmp_path, text) == expected
 
 
-@pytest.mark.parametrize("folder", ["third_party/other", "libs/other"])
-def test_a_vendored_switch_stays_off(tmp_path, folder):
+@pytest.mark.parametrize("directory", ["third_party/other", "libs/other"])
+def test_a_vendored_switch_stays_off(tmp_path, directory):
     theirs = f'project(other)\noption(OTHER_BUILD_TESTS "")\nif(OTHER_BUILD_TESTS){TESTS}'
     write(tmp_path / "libs/other/LICENSE", "")
-    ours = f"add_subdirectory({folder})\nif(OTHER_BUILD_TESTS)\nendif()"
-    assert inferred(tmp_path, ours, **{folder: theirs}) == {}
+    ours = f"add_subdirectory({directory})\nif(OTHER_BUILD_TESTS)\nendif()"
+    assert inferred(tmp_path, ours, **{directory: theirs}) == {}
 
 
 def test_a_part_of_the_project_is_not_vendored(tmp_path):

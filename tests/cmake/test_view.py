@@ -84,7 +84,7 @@ def test_a_header_that_a_test_destroyed_is_made_again(tmp_path):
     assert [run(tmp_path, "--source", source).code for _ in range(2)] == [0, 0]
 
 
-def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
+def test_work_directories_reports_and_build_trees_are_left_out(tmp_path):
     source = project(tmp_path / "source", ONE_TEST, a=PASSES)
     for tree in (source / "cmake-build-debug", source / "out"):
         write(tree / "CMakeCache.txt", f"CMAKE_CACHEFILE_DIR:INTERNAL={tree}\n")
@@ -92,7 +92,7 @@ def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
     for environment in ("env", "sample"):
         write(source / environment / "bin/python", "")
     write(source / "env/pyvenv.cfg", "")
-    write(source / "build/script.sh", "a folder of that name is not yet a build tree")
+    write(source / "build/script.sh", "a directory of that name is not yet a build tree")
     write(source / "sample/pyvenv.cfg", "tracked, and so the project's own")
     git(source, "init", "-q")
     git(source, "add", "sample", "out/notes")
@@ -118,7 +118,7 @@ def test_work_folders_reports_and_build_trees_are_left_out(tmp_path):
     "name",
     ["journal.jsonl", "CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG", "conda-meta/x", ".tox/x"],
 )
-def test_a_name_alone_leaves_no_folder_out(tmp_path, name):
+def test_a_name_alone_leaves_no_directory_out(tmp_path, name):
     write(tmp_path / "data" / name, '{"op":"put"}')
     assert (
         f"data/{name}"
@@ -126,7 +126,7 @@ def test_a_name_alone_leaves_no_folder_out(tmp_path, name):
     )
 
 
-def test_a_folder_of_sources_in_which_cmake_was_run_stays(tmp_path):
+def test_a_directory_of_sources_in_which_cmake_was_run_stays(tmp_path):
     write(tmp_path / "tests/CMakeCache.txt", f"CMAKE_CACHEFILE_DIR:INTERNAL={tmp_path}/tests\n")
     write(tmp_path / "tests/a.cpp", "")
     entries = take_source_snapshot(
@@ -136,7 +136,7 @@ def test_a_folder_of_sources_in_which_cmake_was_run_stays(tmp_path):
 
 
 @pytest.mark.parametrize("names", ["beside", "IN LISTS names"])
-def test_an_optional_folder_beside_the_project_is_never_passed_over(tmp_path, names):
+def test_an_optional_directory_beside_the_project_is_never_passed_over(tmp_path, names):
     body = f"""
         set(names beside)
         add_test(NAME good COMMAND ${{CMAKE_COMMAND}} -E true)
@@ -164,7 +164,7 @@ def test_a_tracked_file_is_never_left_out(tmp_path):
     write(tmp_path / "ours/journal.jsonl", '{"event":"RunStarted"}')
     write(tmp_path / "__pycache__/other", "")
     entries = take_source_snapshot(scan_cmake_project(tmp_path), None, [tmp_path / "work"]).entries
-    files = {name for name, entry in entries.items() if not entry.is_folder}
+    files = {name for name, entry in entries.items() if not entry.is_dir}
     assert files == set(git(tmp_path, "ls-files").split())
 
 
@@ -176,11 +176,11 @@ DESCRIBES = """
 """
 
 
-@pytest.mark.parametrize("kind", ["top", "subfolder", "worktree", "submodule"])
+@pytest.mark.parametrize("kind", ["top", "subdirectory", "worktree", "submodule"])
 @pytest.mark.slow
 def test_git_describes_a_view_as_it_does_the_checkout(tmp_path, kind):
     origin = tmp_path / "origin"
-    source = project(origin / "cpp" if kind == "subfolder" else origin, DESCRIBES)
+    source = project(origin / "cpp" if kind == "subdirectory" else origin, DESCRIBES)
     write(origin / "README", "")
     commit(origin)
     commit(origin)
@@ -206,7 +206,7 @@ def test_git_describes_a_view_as_it_does_the_checkout(tmp_path, kind):
     check()
 
 
-def test_what_the_project_names_outside_its_folder_comes_along(tmp_path, matrix_file):
+def test_what_the_project_names_outside_its_directory_comes_along(tmp_path, matrix_file):
     body = """
         get_filename_component(top ${CMAKE_SOURCE_DIR} DIRECTORY)
         include_directories(${top})
@@ -259,7 +259,7 @@ def test_a_link_that_is_turned_to_an_older_file_is_followed(tmp_path):
         assert run(tmp_path, "--source", source).code == code
 
 
-def test_a_header_in_a_linked_folder_includes_its_own_neighbour(tmp_path):
+def test_a_header_in_a_linked_directory_includes_its_own_neighbour(tmp_path):
     program = '#include "sdk/api.h"\nint main() { return RESULT; }\n'
     source = project(tmp_path / "source", ONE_TEST, a=program)
     write(source / "result.h", "#define RESULT 0\n")

@@ -27,7 +27,7 @@ class Difference(AssertionError):
     """The harness and plain CMake disagree."""
 
 
-def compare(folder, seed, changes, *, compilers=COMPILERS, harness=HARNESS):
+def compare(directory, seed, changes, *, compilers=COMPILERS, harness=HARNESS):
     """Take one project through so many changes. Return counts of what was tried and skipped."""
     chance = random.Random(seed)
     compiler = chance.choice(sorted(compilers))
@@ -38,7 +38,7 @@ def compare(folder, seed, changes, *, compilers=COMPILERS, harness=HARNESS):
         for name, trait in TRAITS.items()
         if trait.needs in ("", *compilers[compiler]) and (trait.is_traceable or not is_traceable)
     ]
-    world = World(folder, chance.sample(fitting, TRAITS_PER_PROJECT), compiler, harness)
+    world = World(directory, chance.sample(fitting, TRAITS_PER_PROJECT), compiler, harness)
     world.by_harness()
     story, counts = [f"seed {seed}, {compiler}, with {', '.join(world.names)}"], Counter()
     while counts["changes"] < changes:
@@ -63,8 +63,8 @@ def _change(world, chance):
         world.write(world.source / f"note{chance.randrange(3)}.h", str(roll))
         return "an idle file"
     if roll < 0.2:
-        shutil.rmtree(world.folder / "work")
-        return f"the work folder removed, and {_change(world, chance)}"
+        shutil.rmtree(world.directory / "work")
+        return f"the work directory removed, and {_change(world, chance)}"
     # Turning inputs on again lets the project be green, and brings old objects back.
     name = chance.choice(sorted(world.off) if world.off and roll < 0.5 else world.names)
     world.flip(name, manner := chance.choice(MANNERS))
@@ -79,10 +79,10 @@ def main():
     given = parser.parse_args()
     total, seed = Counter(), given.seed
     while (left := given.changes - total["changes"]) > 0:
-        with tempfile.TemporaryDirectory(prefix="differential-") as folder:
+        with tempfile.TemporaryDirectory(prefix="differential-") as directory:
             changes = min(left, CHANGES_PER_PROJECT)
             try:
-                total += compare(Path(folder).resolve(), seed, changes, harness=given.harness)
+                total += compare(Path(directory).resolve(), seed, changes, harness=given.harness)
             except Difference as difference:
                 sys.exit(f"They differ, after these changes:\n{difference}")
         print(f"seed {seed}: no difference so far in {dict(total)}", flush=True)

@@ -73,7 +73,7 @@ def test_an_input_that_leaves_no_trace_is_never_stale(tmp_path, name):
     assert world.by_harness() == Outcome(False, frozenset())
 
 
-def test_the_compiler_cache_gives_no_old_object_to_a_new_work_folder(tmp_path):
+def test_the_compiler_cache_gives_no_old_object_to_a_new_work_directory(tmp_path):
     world = World(tmp_path, [n for n, trait in COMPILES.items() if trait.needs in ("", "gcc")])
     assert world.by_harness().is_green
     for name in world.names:

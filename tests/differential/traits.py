@@ -1,7 +1,7 @@
 """Ways in which a project depends on an input. Each has a test that fails once its input is off.
 
-In the texts, TRAIT stands for the trait's name, and OUT for its own folder outside the project.
-A path is relative to the trait's folder in the project, unless it begins with OUT.
+In the texts, TRAIT stands for the trait's name, and OUT for its own directory outside the project.
+A path is relative to the trait's directory in the project, unless it begins with OUT.
 """
 
 from dataclasses import dataclass, field
@@ -35,8 +35,8 @@ def verdict_by(condition):
     """
 
 
-def including(*folders, kind=""):
-    return f"{PROGRAM}target_include_directories(TRAIT {kind} PRIVATE {' '.join(folders)})\n"
+def including(*directories, kind=""):
+    return f"{PROGRAM}target_include_directories(TRAIT {kind} PRIVATE {' '.join(directories)})\n"
 
 
 def with_options(options):
@@ -103,7 +103,7 @@ COMPILES = {
             "include/time.h": (None, ""),
         },
     ),
-    "hides_from_a_new_folder": Trait(
+    "hides_from_a_new_dir": Trait(
         including("OUT/first", "second"),
         {
             "t.cpp": RETURNS_V.replace("v.h", "a/v"),
@@ -164,7 +164,7 @@ COMPILES = {
         },
         is_traceable=False,
     ),
-    "has_include_from_another_folder": Trait(
+    "has_include_from_another_dir": Trait(
         including("OUT"),
         {
             "t.cpp": "#include <has.h>\n" + if_found("HAS"),
@@ -291,7 +291,7 @@ CONFIGURES = {
         "find_library(TRAIT_LIB TRAIT HINTS OUT)\n" + verdict_by("NOT TRAIT_LIB"),
         {"OUT/libTRAIT.a": (None, Library(0))},
     ),
-    "find_library_in_a_folder": Trait(
+    "find_library_in_a_dir": Trait(
         "find_library(TRAIT_LIB a/libTRAIT.a HINTS OUT)\n" + verdict_by("NOT TRAIT_LIB"),
         {"OUT/a/keep": "", "OUT/a/libTRAIT.a": (None, Library(0))},
     ),

@@ -26,8 +26,8 @@ class Outcome:
 
 
 class World:
-    def __init__(self, folder, names, compiler="gcc", harness=HARNESS):
-        self.folder, self.names, self.source = folder, list(names), folder / "project"
+    def __init__(self, directory, names, compiler="gcc", harness=HARNESS):
+        self.directory, self.names, self.source = directory, list(names), directory / "project"
         self.off = set()
         self.env = {}
         self.last = None
@@ -35,18 +35,18 @@ class World:
         self._harness = harness
         self._has_cuda = any(TRAITS[name].needs == "cuda" for name in names)
         backend = "cuda-sm90" if self._has_cuda else "cpu"
-        (folder / "outside").mkdir(parents=True)
-        (folder / "matrix.toml").write_text(
+        (directory / "outside").mkdir(parents=True)
+        (directory / "matrix.toml").write_text(
             f"[project]\nsource = 'project'\n[axes]\ncompiler = '{compiler}'\n"
             f"backend = '{backend}'\n[[tests]]\ngpus = 0\n"
         )
         top = (
             f"cmake_minimum_required(VERSION 3.28)\nproject(world CXX {'CUDA' * self._has_cuda})\n"
         )
-        folders = "".join(f"add_subdirectory({name})\n" for name in names)
-        self.write(self.source / "CMakeLists.txt", f"{top}enable_testing()\n{folders}")
+        directories = "".join(f"add_subdirectory({name})\n" for name in names)
+        self.write(self.source / "CMakeLists.txt", f"{top}enable_testing()\n{directories}")
         for name in names:
-            (folder / "outside" / name).mkdir()
+            (directory / "outside" / name).mkdir()
             self.write(
                 self.source / name / "CMakeLists.txt", self._filled(name, TRAITS[name].cmake)
             )
@@ -70,7 +70,7 @@ class World:
         target.replace(file)
 
     def by_harness(self, *flags):
-        report = self.folder / "run"
+        report = self.directory / "run"
         command = [
             *self._harness,
             "run",
@@ -82,7 +82,7 @@ class World:
             *flags,
         ]
         done = subprocess.run(
-            command, cwd=self.folder, env=environment(**self.env), capture_output=True, text=True
+            command, cwd=self.directory, env=environment(**self.env), capture_output=True, text=True
         )
         assert done.returncode in (0, 1), done.stdout + done.stderr
         self.last = Finished(done.returncode, done.stdout, report, show(report))
@@ -92,14 +92,14 @@ class World:
 
     def by_plain_cmake(self):
         """Configure, build and test from nothing, with the compilers that the harness last had."""
-        build, toolchain = self.folder / "plain", self.last.cell["toolchain"]
+        build, toolchain = self.directory / "plain", self.last.cell["toolchain"]
         shutil.rmtree(build, ignore_errors=True)
         defines = {"MAKE_PROGRAM": build_tool_path("ninja"), "CXX_COMPILER": toolchain["cxx"]}
         if self._has_cuda:
             defines |= {"CUDA_COMPILER": toolchain["nvcc"], "CUDA_HOST_COMPILER": toolchain["cxx"]}
             defines |= {"CUDA_ARCHITECTURES": 90}
         # The harness may have installed GoogleTest.
-        cache = next(self.folder.glob("work/*/build/CMakeCache.txt")).read_text()
+        cache = next(self.directory.glob("work/*/build/CMakeCache.txt")).read_text()
         flags = [f"-DGTest_DIR={found}" for found in re.findall(r"GTest_DIR:PATH=(.*)", cache)]
         flags += [f"-DCMAKE_{name}={value}" for name, value in defines.items()]
         configured, built, tested = (
@@ -132,14 +132,14 @@ class World:
             self.write(file, filled, manner)
 
     def _filled(self, name, text):
-        outside = (self.folder / "outside" / name).as_posix()
+        outside = (self.directory / "outside" / name).as_posix()
         return re.sub(r"\bOUT\b", lambda _: outside, text.replace("TRAIT", name))
 
 
 @cache
 def _archive(library):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "a.c").write_text(f"int answer(void) {{ return {library.answer}; }}")
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "a.c").write_text(f"int answer(void) {{ return {library.answer}; }}")
         for command in (["cc", "-c", "a.c"], ["ar", "rc", "a.a", "a.o"]):
-            subprocess.run(command, cwd=folder, check=True)
-        return Path(folder, "a.a").read_bytes()
+            subprocess.run(command, cwd=directory, check=True)
+        return Path(directory, "a.a").read_bytes()

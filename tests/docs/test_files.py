@@ -106,9 +106,9 @@ def test_tox_takes_its_settings(example, reader):
     project = reader.begin(backends=["cpu", "cuda-sm90"]).project
     settings = configparser.ConfigParser()
     settings.read(write(project / "tox.ini", example.text))
-    if folder := settings.get("tox", "harness_matrices", fallback=None):
-        shutil.move(project / "matrices", project / folder)
-        for file in (project / folder).iterdir():
+    if directory := settings.get("tox", "harness_matrices", fallback=None):
+        shutil.move(project / "matrices", project / directory)
+        for file in (project / directory).iterdir():
             write(file, file.read_text().replace('".."', json.dumps(str(project))))
     assert "build-cpu " in reader.shell("tox list")
 

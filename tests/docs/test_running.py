@@ -84,12 +84,14 @@ def test_commands_succeed(example, reader, request):
         script = f"harness run\n{script}"
     # The cache is the user's own, and is not this test's to empty.
     script = script.replace("harness clean", "HARNESS_CACHE=~/cache harness clean")
-    folder = request.getfixturevalue("checkout") if IN_THE_CHECKOUT.search(example.text) else None
+    directory = (
+        request.getfixturevalue("checkout") if IN_THE_CHECKOUT.search(example.text) else None
+    )
     env = {}
     if script.startswith("cmake "):  # Without the harness, nothing installs GoogleTest.
         prefix = request.getfixturevalue("installed")("gtest")
         env = {"GTest_ROOT": prefix, "LDFLAGS": f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib"}
-    reader.shell(script, cwd=folder, **env)
+    reader.shell(script, cwd=directory, **env)
 
 
 @pytest.mark.slow

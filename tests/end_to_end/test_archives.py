@@ -1,4 +1,4 @@
-"""Built here, tested there: `there` has no sources, work folder, cache or compiler."""
+"""Built here, tested there: `there` has no sources, work directory, cache or compiler."""
 
 import gzip
 import io
@@ -223,12 +223,12 @@ def test_tests_find_the_project_as_they_did_here(tmp_path, matrix_file, gcc):
     (source / "count").touch()
     here = run(tmp_path, matrix_file("", source), "-D", "API_TOKEN=hunter2-hunter2")
     assert [*here.verdicts.values()].count("failed") == 2
-    said = harness("pack", here.folder, "-o", tmp_path / "cells.tar.gz").stdout
+    said = harness("pack", here.directory, "-o", tmp_path / "cells.tar.gz").stdout
     assert "has put the value of API_TOKEN in its files" in said
     result = there(tmp_path, tmp_path / "cells.tar.gz", PATH="/usr/bin:/bin")
     assert result.verdicts == here.verdicts
-    assert "hunter2" not in (result.folder / "journal.jsonl").read_text() + result.output
-    refusal = harness("pack", result.folder, "-o", tmp_path / "again.tar.gz").stderr
+    assert "hunter2" not in (result.directory / "journal.jsonl").read_text() + result.output
+    refusal = harness("pack", result.directory, "-o", tmp_path / "again.tar.gz").stderr
     assert "has no build trees" in refusal
 
 
@@ -238,11 +238,11 @@ def test_a_part_of_a_shard_is_still_that_shard(tmp_path, matrix_file, gcc):
     for number in (1, 2):
         here = tmp_path / str(number)
         built = run(here, matrix, "--shard", f"{number}/2", "--build-only")
-        harness("pack", built.folder, "-k", next(iter(built.cells)), "-o", here / "cells.tar.gz")
+        harness("pack", built.directory, "-k", next(iter(built.cells)), "-o", here / "cells.tar.gz")
         assert there(here, here / "cells.tar.gz").code == 0
 
-    def merged(*folders):
-        return harness("merge", *folders, "--report", "merged", cwd=tmp_path).returncode
+    def merged(*directories):
+        return harness("merge", *directories, "--report", "merged", cwd=tmp_path).returncode
 
     assert merged("1/tested") == merged("1/run", "2/run", "1/tested") == 4
     assert merged("1/tested", "2/tested") == merged("1/run", "2/run", "1/tested", "2/tested") == 0
@@ -258,8 +258,8 @@ def test_data_from_outside_an_in_place_project_comes_with_add(tmp_path, matrix_f
     without = harness("pack", tmp_path / "run", "-o", tmp_path / "without.tgz")
     assert f"{data} lies outside the project" in without.stdout
     harness("pack", tmp_path / "run", "-o", tmp_path / "with.tgz", "--add", data)
-    for folder in (data, source, tmp_path / "work"):
-        shutil.rmtree(folder)
+    for directory in (data, source, tmp_path / "work"):
+        shutil.rmtree(directory)
     assert set(there(tmp_path, tmp_path / "without.tgz").verdicts.values()) == {"failed"}
     assert list(there(tmp_path, tmp_path / "with.tgz").verdicts.values()) == ["passed"] * 2
 

@@ -1,4 +1,4 @@
-"""Hosts that lack what a desktop has: a home folder, standard streams, or room on a disk."""
+"""Hosts that lack what a desktop has: a home directory, standard streams, or room on a disk."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ import pytest
 
 from harness.model.errors import HostError, UsageError
 from harness.system import cache_location, disk_space
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from support import HARNESS, environment, needs_linux, run, show, write
 
 pytestmark = needs_linux("namespaces and /dev/full")
@@ -54,9 +54,9 @@ def test_a_nameless_user_without_a_home_or_any_stream_gets_a_run(tmp_path, sourc
 def test_the_temporary_cache_is_a_last_resort_and_never_someone_elses(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     assert cache_location.default_cache(str(tmp_path / "new/cache")) == tmp_path / "new/cache"
-    folder = cache_location.default_cache("/dev/null/.cache/matrix-harness")
-    assert folder.parent == tmp_path
-    folder.chmod(0o777)
+    directory = cache_location.default_cache("/dev/null/.cache/matrix-harness")
+    assert directory.parent == tmp_path
+    directory.chmod(0o777)
     with pytest.raises(HostError, match="Set HARNESS_CACHE"):
         cache_location.default_cache(None)
 
@@ -64,7 +64,7 @@ def test_the_temporary_cache_is_a_last_resort_and_never_someone_elses(tmp_path, 
 def test_a_cache_in_an_unknown_home_is_refused(monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", "~no-such-user/cache")
     with pytest.raises(UsageError, match="Give an absolute path"):
-        cache_folder()
+        cache_dir()
 
 
 @pytest.mark.parametrize(
@@ -110,11 +110,11 @@ def test_a_configure_that_fills_the_disk_does_not_count(tmp_path, source):
 def test_triage_on_a_full_disk_is_incomplete(tmp_path, source):
     with (source / "CMakeLists.txt").open("a") as file:
         file.write("add_test(NAME red COMMAND ${CMAKE_COMMAND} -E false)\n")
-    folder = run(tmp_path, "--source", source, "--offline").folder
-    flags = folder, "--offline", "--work", "disk/work"
+    directory = run(tmp_path, "--source", source, "--offline").directory
+    flags = directory, "--offline", "--work", "disk/work"
     done = on_a_small_disk(tmp_path, "size=100k", *HARNESS, "triage", *flags)
     assert (done.returncode, "Make room" in done.stderr) == (4, True), done.stderr
-    assert show(folder)["triage"]["complete"] is False
+    assert show(directory)["triage"]["complete"] is False
 
 
 @pytest.mark.parametrize("options", ["size=4k", "nr_inodes=1", "nr_inodes=2"])
@@ -141,6 +141,6 @@ def test_a_tmpdir_without_room_for_one_more_file_is_named(tmp_path):
 @pytest.mark.parametrize(("free", "raised"), [(0, HostError), (10**10, KeyError)])
 def test_an_unforeseen_error_is_put_down_to_the_disk_only_if_it_is_full(monkeypatch, free, raised):
     usage = shutil.disk_usage("/")._replace(free=free)
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    monkeypatch.setattr(shutil, "disk_usage", lambda directory: usage)
     with pytest.raises(raised), disk_space.explaining_errors():
         raise KeyError("targets")

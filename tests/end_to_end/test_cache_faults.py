@@ -321,7 +321,7 @@ def test_a_run_does_without_the_parts_that_only_save_time(place):
 
 
 @pytest.mark.parametrize(("way", "runs"), [("archive", 2), slow("archive", 6), slow("URL", 3)])
-def test_runs_at_once_share_an_empty_cache_and_its_work_folder(place, way, runs):
+def test_runs_at_once_share_an_empty_cache_and_its_work_directory(place, way, runs):
     place.get_one(way)
     with ThreadPoolExecutor(runs) as pool:
         list(pool.map(place.assert_right, [f"run{number}" for number in range(runs)]))
@@ -329,7 +329,7 @@ def test_runs_at_once_share_an_empty_cache_and_its_work_folder(place, way, runs)
 
 
 @pytest.mark.parametrize("difference", ["define", slow("source")])
-def test_unlike_runs_in_one_work_folder_each_test_their_own_build(tmp_path, gcc, difference):
+def test_unlike_runs_in_one_work_directory_each_test_their_own_build(tmp_path, gcc, difference):
     """Their cells have one id. Each test lingers, to give the other run time to replace it."""
     lists = """
         add_executable(a a.cpp)

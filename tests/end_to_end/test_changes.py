@@ -28,7 +28,7 @@ def test_nights_of_a_real_project_in_checkouts_that_move(tmp_path, gcc):
     assert "new warnings: 1, in 1 cell" in second.output
     (warning,) = second.json["changes"]["new_warnings"]
     assert warning["message"].startswith(f"{tmp_path}/second/my source/b.cpp:1: unused variable")
-    diff = harness("diff", first.folder, second.folder, "--json")
+    diff = harness("diff", first.directory, second.directory, "--json")
     assert json.loads(diff.stdout) == {"format": 1, **second.json["changes"]}
 
 

@@ -20,8 +20,8 @@ def test_clean_removes_only_what_the_harness_made(tmp_path):
     do(*build, "--work", work)
     (ours,), (elsewhere,) = cache.glob("work/*/host-*-cpu"), tmp_path.glob("work/host-*-cpu")
     installed = write(cache / "toolchains/gcc-0123456789ab/bin/g++", "")
-    folders = (cache, tmp_path / work, ours.parent, *(p for p in cache.iterdir() if p.is_dir()))
-    theirs = [write(folder / "mine" / "notes.txt", "mine") for folder in folders]
+    directories = (cache, tmp_path / work, ours.parent, *(p for p in cache.iterdir() if p.is_dir()))
+    theirs = [write(directory / "mine" / "notes.txt", "mine") for directory in directories]
     shutil.copytree(elsewhere, tmp_path / "kept", symlinks=True)
     (tmp_path / work / "link").symlink_to(tmp_path / "kept")
     theirs += [*cache.glob("history/*.sqlite"), *tmp_path.glob("reports/*/junit.xml")]

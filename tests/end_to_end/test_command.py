@@ -52,9 +52,9 @@ def test_each_cell_meets_its_own_fate_and_every_report_agrees(tmp_path, matrix_f
     }
     for cause in ["CMAKE_DISABLE_FIND_PACKAGE_GTest", "calc_test.cpp:5:16: error", "it is raining"]:
         assert cause in result.output
-    assert result.output.endswith(harness("show", result.folder).stdout)
+    assert result.output.endswith(harness("show", result.directory).stdout)
 
-    junit = JUnitXml.fromfile(str(result.folder / "junit.xml"))
+    junit = JUnitXml.fromfile(str(result.directory / "junit.xml"))
     verdicts = Counter(t["verdict"] for cell in result.cells.values() for t in cell["tests"])
     assert verdicts == {"passed": 5, "failed": 1}
     assert (junit.tests, junit.failures, junit.errors, junit.skipped) == (6 + 2, 1, 2, 0)
@@ -66,7 +66,7 @@ def test_each_cell_meets_its_own_fate_and_every_report_agrees(tmp_path, matrix_f
     (cell,) = show(tmp_path / "reports/latest")["cells"]
     assert [(t["case"], t["verdict"]) for t in cell["tests"]] == [("Calc.HasNoComplaint", "failed")]
 
-    shutil.move(result.folder, tmp_path / "moved")
+    shutil.move(result.directory, tmp_path / "moved")
     assert show(tmp_path / "moved")["cells"] == result.json["cells"]
 
 
@@ -118,7 +118,7 @@ def test_secrets_reach_no_file_of_the_run(tmp_path):
     source = project(tmp_path / "source", body)
     url = "MIRROR=https://me:swordfish@example.org"
     result = run(tmp_path, "--source", source, "-D", url, API_TOKEN="swordfish2")
-    texts = [file.read_text() for file in result.folder.rglob("*") if file.is_file()]
+    texts = [file.read_text() for file in result.directory.rglob("*") if file.is_file()]
     assert any("API_TOKEN=***" in text for text in texts)
     assert not any("swordfish" in text for text in [*texts, result.output])
     assert "Fill it in before you run" in result.output

@@ -30,7 +30,7 @@ def as_far_as(known, found):
     return found
 
 
-def test_a_run_folder(stored):
+def test_a_run_directory(stored):
     found = show(stored / "run")
     assert as_far_as(SHOWN, found) == SHOWN | {"folder": found["folder"]}
     assert len(found["triage"]["findings"]) == 4

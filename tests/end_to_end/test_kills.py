@@ -37,8 +37,8 @@ def verdicts(result, either):
 
 
 def stage_of(victim):
-    """Its folder has to open, and may be green only if the run had ended."""
-    if not (victim.folder / "journal.jsonl").exists():
+    """Its directory has to open, and may be green only if the run had ended."""
+    if not (victim.directory / "journal.jsonl").exists():
         return "before the journal"
     cut = victim.remains()
     if cut.json["exit_code"] <= 128:
@@ -48,18 +48,18 @@ def stage_of(victim):
     return min(stages, key=["configure", "build", "test"].index, default="planned")
 
 
-def kill_and_resume(folder, arguments, either, **env):
+def kill_and_resume(directory, arguments, either, **env):
     """Each trial begins without a build tree, and is killed at some moment of its whole length."""
     arguments = [*arguments, "-j2"]
     lanes = len(os.sched_getaffinity(0))  # Their tests mostly wait.
     undisturbed = []
     for name in ("warming", "undisturbed"):  # The first fills the compiler cache.
-        undisturbed, seconds = timed(lambda name=name: run(folder / name, *arguments, **env))
+        undisturbed, seconds = timed(lambda name=name: run(directory / name, *arguments, **env))
     expected = verdicts(undisturbed, either)
 
     def trial(number):
         dice = random.Random(f"{SEED} {number}")
-        (scratch := folder / str(number)).mkdir()
+        (scratch := directory / str(number)).mkdir()
         sent = dice.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL])
         with doomed(scratch, *arguments, **env) as victim:
             time.sleep(dice.uniform(0, 0.95 * seconds))

@@ -51,8 +51,8 @@ def part(place, name, *flags):
     return harness("run", *arguments, cwd=place)
 
 
-def essence(folder):
-    result = show(folder)
+def essence(directory):
+    result = show(directory)
     for cell in result["cells"]:
         for name in ("seconds", "stages", "compiled"):
             del cell[name]
@@ -62,8 +62,8 @@ def essence(folder):
     return {k: v for k, v in result.items() if k not in ("folder", "started", "seconds", "changes")}
 
 
-def cases(folder):
-    found = ElementTree.parse(folder / "junit.xml").iter("testcase")
+def cases(directory):
+    found = ElementTree.parse(directory / "junit.xml").iter("testcase")
     # A failure is tried again only if another test happened to run beside it.
     tags = {case: [each.tag for each in case if each.tag != "rerunFailure"] for case in found}
     return sorted((case.get("classname"), case.get("name"), own) for case, own in tags.items())

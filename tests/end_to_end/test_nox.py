@@ -80,7 +80,7 @@ def test_a_session_invents_no_cell(user):
 
 def test_a_projects_own_harness_is_not_run_in_our_place(user):
     write(user / "harness.py", "")
-    # Not `python -m nox`, which would put this folder on its own path.
+    # Not `python -m nox`, which would put this directory on its own path.
     command = [sys.executable, "-P", "-m", "nox", "-s", "build-cpu", "--", "--no-such-flag"]
     env = environment(UV=user / "absent")
     done = subprocess.run(command, cwd=user, env=env, capture_output=True, text=True)
@@ -97,9 +97,9 @@ def test_a_bad_matrix_is_an_error_not_a_traceback(user):
 
 
 def test_the_main_job_builds_the_fuser(tmp_path):
-    folders = ["--report", tmp_path / "run", "--work", tmp_path / "work"]
+    directories = ["--report", tmp_path / "run", "--work", tmp_path / "work"]
     arguments = ["-s", "build-cuda-sm90", "--", "-k", "clang-cxx17-*"]
-    done = nox(ROOT, *arguments, *folders, CUDA_VISIBLE_DEVICES="")
+    done = nox(ROOT, *arguments, *directories, CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0, done.stdout + done.stderr
     (cell,) = show(tmp_path / "run")["cells"]
     assert cell["status"] == "built"

@@ -1,4 +1,4 @@
-"""Folders with odd names, in any locale, with real builds."""
+"""Directories with odd names, in any locale, with real builds."""
 
 import json
 import os
@@ -23,46 +23,46 @@ GLOBBING = """
 
 @pytest.fixture(scope="module")
 def latin1(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("locales")
-    command = ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", folder / "de_DE.ISO-8859-1"]
+    directory = tmp_path_factory.mktemp("locales")
+    command = ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", directory / "de_DE.ISO-8859-1"]
     if not shutil.which("localedef") or subprocess.run(command, capture_output=True).returncode:
         pytest.skip("needs the sources of glibc's locales")
-    return {"LOCPATH": folder, "LC_ALL": "de_DE.ISO-8859-1", "LANGUAGE": "de", "PYTHONUTF8": "0"}
+    return {"LOCPATH": directory, "LC_ALL": "de_DE.ISO-8859-1", "LANGUAGE": "de", "PYTHONUTF8": "0"}
 
 
-def globbing(folder):
-    write(folder / "réponse.h", "#define ANSWER 0\n")
+def globbing(directory):
+    write(directory / "réponse.h", "#define ANSWER 0\n")
     answer = '#include "réponse.h"\nint answer() { return ANSWER; }'
     main = "int answer();\nint main() { return answer(); }"
-    return project(folder, GLOBBING, answer=answer, à_test=main)
+    return project(directory, GLOBBING, answer=answer, à_test=main)
 
 
-def run_in(folder, *arguments, **env):
+def run_in(directory, *arguments, **env):
     """Gives the exit code, what it printed, and the cell."""
-    command = [*HARNESS, "run", *arguments, "--work", folder / "w", "--report", folder / "r"]
-    done = subprocess.run(command, cwd=folder, env=environment(**env), capture_output=True)
+    command = [*HARNESS, "run", *arguments, "--work", directory / "w", "--report", directory / "r"]
+    done = subprocess.run(command, cwd=directory, env=environment(**env), capture_output=True)
     printed = (done.stdout + done.stderr).decode(errors="replace")
     assert "Traceback" not in printed, printed
     if done.returncode > 1:
         return done.returncode, printed, None
-    (cell,) = json.loads(harness("show", folder / "r", "--json", **env).stdout)["cells"]
+    (cell,) = json.loads(harness("show", directory / "r", "--json", **env).stdout)["cells"]
     return done.returncode, printed, cell
 
 
 def test_spaces_quotes_brackets_and_accents_in_an_ascii_locale(tmp_path):
-    folder = tmp_path / "l'été [1] (ü) $x #2 & 日本"
-    source = shutil.copytree(FIXTURES / "calc", folder / 'the "calc"; é|\\')
+    directory = tmp_path / "l'été [1] (ü) $x #2 & 日本"
+    source = shutil.copytree(FIXTURES / "calc", directory / 'the "calc"; é|\\')
     text = f"project.source = {json.dumps(source.name)}\naxes.saison = 'Été'"
-    matrix = write(folder / "mätrix [a].toml", text)
-    code, printed, cell = run_in(folder, matrix, **ASCII)
+    matrix = write(directory / "mätrix [a].toml", text)
+    code, printed, cell = run_in(directory, matrix, **ASCII)
     assert (code, cell["id"]) == (0, "host-cxxdefault-cpu-saison_été"), printed
     assert ("calc_test", "Calc.Doubles") in [(t["binary"], t["case"]) for t in cell["tests"]]
-    assert (folder / "w" / cell["id"] / "build/calc_test").is_file()
+    assert (directory / "w" / cell["id"] / "build/calc_test").is_file()
     assert cell["id"] in harness("plan", matrix, **ASCII).stdout
 
 
 @pytest.mark.parametrize("name", ["[old]", 'a "b"; c,d:e'])
-def test_a_work_folder_that_cmake_would_misread_gets_a_stand_in(tmp_path, name):
+def test_a_work_directory_that_cmake_would_misread_gets_a_stand_in(tmp_path, name):
     source = globbing(tmp_path / name / name)
     code, printed, cell = run_in(tmp_path / name, "--source", source)
     assert (code, cell["status"]) == (0, "passed"), printed
@@ -75,9 +75,9 @@ def test_a_work_folder_that_cmake_would_misread_gets_a_stand_in(tmp_path, name):
 
 @pytest.mark.parametrize("encoding", [pytest.param("utf-8", marks=pytest.mark.slow), "latin-1"])
 def test_a_latin_1_locale_with_names_in_either_encoding(tmp_path, latin1, encoding):
-    folder = tmp_path / os.fsdecode("größe".encode(encoding))
-    source = shutil.copytree(FIXTURES / "calc", folder / folder.name)
-    code, printed, cell = run_in(folder, "--source", source, **latin1)
+    directory = tmp_path / os.fsdecode("größe".encode(encoding))
+    source = shutil.copytree(FIXTURES / "calc", directory / directory.name)
+    code, printed, cell = run_in(directory, "--source", source, **latin1)
     assert (code, cell["status"]) == (0, "passed"), printed
 
 

@@ -13,10 +13,10 @@ def pytest(scripted, *arguments, rules=AXES):
     """The outcome of each item, by what follows the file in its id."""
     (scripted.scripts / "log").write_text("")
     scripted.matrix(rules)
-    folders = ["--harness-work=work", "--harness-report=run"]
+    directories = ["--harness-work=work", "--harness-report=run"]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-v", *folders, *arguments],
-        cwd=scripted.folder,
+        [sys.executable, "-m", "pytest", "-v", *directories, *arguments],
+        cwd=scripted.directory,
         env=environment(SCRIPTS=scripted.scripts),
         capture_output=True,
         text=True,

@@ -28,7 +28,7 @@ pytestmark = needs_linux("the environments of other processes")
 def cut_short(subject, number=signal.SIGKILL, *, told="", rules="", everyone=False, flags=("-j1",)):
     """Once a case has touched `there`, and the journal has been `told` that."""
     matrix = subject.matrix(rules)
-    with doomed(subject.folder, matrix, *flags, SCRIPTS=subject.scripts) as victim:
+    with doomed(subject.directory, matrix, *flags, SCRIPTS=subject.scripts) as victim:
         wait_for(lambda: (subject.scripts / "there").exists() and victim.journal_has(told))
         victim.kill(number, everyone=everyone)
         return victim.remains()
@@ -101,7 +101,7 @@ def test_finished_cells_stay_and_fixtures_are_set_up_again(tmp_path):
     resumed = run(tmp_path, *flags, "--resume", SCRIPTS=tmp_path)
     assert (resumed.code, log.read_text().split()) == (0, ["uses20"])
     assert resumed.json["changes"]["since"] is None, "its first part is no earlier run"
-    merged = harness("merge", resumed.folder, "--report", tmp_path / "merged")
+    merged = harness("merge", resumed.directory, "--report", tmp_path / "merged")
     assert merged.returncode == 0, merged.stdout
 
 
@@ -115,10 +115,18 @@ def stopped(tmp_path):
     def stop():
         with doomed(tmp_path, "--source", source, SCRIPTS=tmp_path) as victim:
             wait_for((tmp_path / "there").exists)
-            assert "still going" in harness("show", victim.folder).stdout
+            assert "still going" in harness("show", victim.directory).stdout
             victim.kill(signal.SIGKILL)
-        assert "with --resume" in harness("show", victim.folder).stdout
-        return ["run", "--source", source, "--report", victim.folder, "--work", tmp_path / "work"]
+        assert "with --resume" in harness("show", victim.directory).stdout
+        return [
+            "run",
+            "--source",
+            source,
+            "--report",
+            victim.directory,
+            "--work",
+            tmp_path / "work",
+        ]
 
     return stop
 
@@ -266,7 +274,7 @@ def test_a_run_ends_with_the_nox_that_began_it(tmp_path):
     with doomed(tmp_path, command=nox, HERE=tmp_path) as victim:
         wait_for((tmp_path / "there").exists)
         victim.kill(signal.SIGKILL)
-    assert show(victim.folder)["exit_code"] == 143
+    assert show(victim.directory)["exit_code"] == 143
 
 
 ON_A_SMALL_DISK = """

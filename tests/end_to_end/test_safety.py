@@ -56,7 +56,7 @@ MATRIX = f"""
 
 @dataclass
 class Session:
-    folder: Path
+    directory: Path
     printed: dict
 
 
@@ -92,10 +92,10 @@ def session(tmp_path_factory, gcc):
     return Session(top, printed)
 
 
-def said_by(command, folder, **env):
+def said_by(command, directory, **env):
     """As bytes have it: no newline is translated."""
     env = environment(**SECRETS, **env)
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True)
+    done = subprocess.run(command, cwd=directory, env=env, capture_output=True)
     assert done.returncode in (0, 1) and b"Traceback" not in done.stderr, done.stderr
     return (done.stdout + done.stderr).decode()
 
@@ -119,7 +119,7 @@ def test_json_still_has_the_text_as_it_was(session):
 
 def test_no_secret_is_in_any_report(session):
     contents = {name: text.encode() for name, text in session.printed.items()}
-    for file in filter(Path.is_file, (session.folder / "out").rglob("*")):
+    for file in filter(Path.is_file, (session.directory / "out").rglob("*")):
         content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
         if file.suffix == ".html":
             blocks = re.findall(rb">(eA[\w+/]+=*)<", content)
@@ -134,23 +134,23 @@ def test_values_arrive_as_they_were_written_and_nothing_in_them_runs(session):
     tests = json.loads(session.printed["json"])["cells"][1]["tests"]
     assert {test["binary"]: test["verdict"] for test in tests}["other"] == "passed"
     assert "compiled without" not in session.printed["run"]
-    assert not list(session.folder.rglob("ran"))
+    assert not list(session.directory.rglob("ran"))
 
 
 def test_the_command_that_reproduces_a_case_can_be_pasted(session):
     (command,) = re.findall(r"reproduce: harness (.*--filter.*)", session.printed["show"])
     said = said_by(
-        ["sh", "-c", f'"$0" -m harness {command} --report again', sys.executable], session.folder
+        ["sh", "-c", f'"$0" -m harness {command} --report again', sys.executable], session.directory
     )
     assert "1 case: 1 failed" in said
-    assert not list(session.folder.rglob("ran"))
+    assert not list(session.directory.rglob("ran"))
 
 
 def test_pytest_passes_on_no_more(session):
     pytest_run = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-v", "-rA"]
     said = said_by(
         [*pytest_run, "matrix.toml", "--harness-report", "listed", "--harness-work", "work"],
-        session.folder,
+        session.directory,
     )
     assert "## vso[task.complete]b" in said
     assert "swordfish" not in said

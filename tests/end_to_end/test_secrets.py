@@ -63,18 +63,18 @@ def session(tmp_path_factory):
     (source / ".env").unlink()  # The cell still has its copy.
     archive = top / "cells.tar.gz"
     flags = ("-o", archive, "--add", source / "added.bin")
-    said = harness("pack", result.folder, *flags, API_TOKEN="swordfish7").stdout
+    said = harness("pack", result.directory, *flags, API_TOKEN="swordfish7").stdout
     return SimpleNamespace(result=result, archive=archive, said=said)
 
 
-def assert_shows_none(folder, printed):
-    texts = [printed, *(file.read_text() for file in folder.rglob("*.*") if file.is_file())]
+def assert_shows_none(directory, printed):
+    texts = [printed, *(file.read_text() for file in directory.rglob("*.*") if file.is_file())]
     assert not re.findall(r"swordfish\d", "".join(texts))
 
 
 def test_what_ctest_presets_and_rules_set_is_masked_and_still_judged(session):
     result = session.result
-    assert_shows_none(result.folder, result.output)
+    assert_shows_none(result.directory, result.output)
     assert result.tests["tells", None]["output"].split() == ["***"] * 7
     assert "configured with *** ***" in result.log("configure")
     assert result.verdicts["judged", None] == "passed"
@@ -91,11 +91,11 @@ def test_an_archive_has_only_the_ignored_files_that_are_named(session):
 
 
 def test_an_archives_tests_show_no_more_and_keep_the_users_files(session):
-    folder, cell = session.result.folder.with_name("tested"), session.result.cell["id"]
-    assert harness("test", session.archive, "--report", folder).returncode == 1
-    notes = write(folder / "logs" / cell / "notes.txt", "mine")
-    done = harness("test", session.archive, "--report", folder)
-    assert_shows_none(folder, done.stdout + done.stderr)
-    verdicts = {test["binary"]: test["verdict"] for test in show(folder)["cells"][0]["tests"]}
+    directory, cell = session.result.directory.with_name("tested"), session.result.cell["id"]
+    assert harness("test", session.archive, "--report", directory).returncode == 1
+    notes = write(directory / "logs" / cell / "notes.txt", "mine")
+    done = harness("test", session.archive, "--report", directory)
+    assert_shows_none(directory, done.stdout + done.stderr)
+    verdicts = {test["binary"]: test["verdict"] for test in show(directory)["cells"][0]["tests"]}
     assert verdicts == {"tells": "failed", "judged": "passed", "reads": "passed"}
     assert notes.read_text() == "mine"

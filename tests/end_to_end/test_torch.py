@@ -19,10 +19,10 @@ def has_cuda_torch():
 
 @pytest.mark.skipif(not has_cuda_torch(), reason="there is no CUDA torch; use nox -s torch")
 def test_it_needs_only_the_interpreter_the_axes_and_the_mpi_rule(tmp_path, installed):
-    folders = [Path(sys.executable).parent, os.environ["PATH"], installed("openmpi") / "bin"]
+    directories = [Path(sys.executable).parent, os.environ["PATH"], installed("openmpi") / "bin"]
     before = contents(WELD)
     axes = ["--std", 20, "--backend", "cuda-sm90", "--backend", "cpu"]
-    result = run(tmp_path, WELD / "matrix.toml", *axes, PATH=":".join(map(str, folders)))
+    result = run(tmp_path, WELD / "matrix.toml", *axes, PATH=":".join(map(str, directories)))
     on_gpu, on_cpu = result.cells.values()
     assert on_gpu["status"] == ("passed" if on_gpu["devices"] else "built"), result.output
     assert {(test["binary"], test["case"] is not None) for test in on_gpu["tests"]} == {

@@ -71,7 +71,7 @@ def test_a_factor_runs_each_of_its_cells_once(user):
     done = tox(user, "-f", "cpu", "--", "--work", "work")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "before mine" not in done.stdout
-    runs = [show(folder) for folder in sorted(user.glob("reports/2*"))]
+    runs = [show(directory) for directory in sorted(user.glob("reports/2*"))]
     assert [cell["id"] for run in runs for cell in run["cells"]] == CELLS[::2]
     assert chosen(user, "-f", "cuda-sm90") == CELLS[1::2]
     assert chosen(user, "-f", "build", "cuda") == ["build-cuda-sm90"]

@@ -22,7 +22,7 @@ from harness.pipeline.planning import plan_as_written
 from harness.report.analysis.evidence import reproduce_command
 from harness.results.journal import JournalWriter, read_run
 from harness.results.redaction.redactor import SecretRedactor
-from harness.results.run_dir import RunFolder
+from harness.results.run_dir import RunDirectory
 from records import case
 from support import needs_posix, write
 
@@ -31,7 +31,7 @@ WARNING = CompilerDiagnostic(severity="warning", message="unused")
 
 
 @pytest.fixture
-def folder(tmp_path):
+def directory(tmp_path):
     def make(name, status, *tests, id=ID, at=100.0, end=(), said=(), commit="c1", **more):
         """A run of one cell, ten seconds long. With `end=None` it was killed."""
         planned = PlannedCell(id=id, axes={"backend": "cuda-sm90"}, status=CellStatus.READY)
@@ -39,7 +39,9 @@ def folder(tmp_path):
         source = SourceRevision(path="/src", commit=commit)
         started = events.RunStarted(at=at, source=source, cells=(planned,), **fields | more)
         write(tmp_path / name / "logs" / id / "build.log", name)
-        journal = JournalWriter.begin(RunFolder(tmp_path / name, SecretRedactor(())), started, ())
+        journal = JournalWriter.begin(
+            RunDirectory(tmp_path / name, SecretRedactor(())), started, ()
+        )
         journal.emit(events.StageStarted(at=at, cell=id, stage=name))
         for event in [*said, events.CasesFinished(at=at + 10, cell=id, results=tests)]:
             journal.emit(event)
@@ -54,10 +56,10 @@ def folder(tmp_path):
 
 @pytest.fixture
 def merged(tmp_path):
-    def both_ways(*folders, expected=(), **flags):
-        reporting = ReportOptions(folder=tmp_path / "merged", **flags)
-        backwards = merge_runs(folders[::-1], reporting, expected)
-        run = merge_runs(folders, reporting, expected)
+    def both_ways(*directories, expected=(), **flags):
+        reporting = ReportOptions(directory=tmp_path / "merged", **flags)
+        backwards = merge_runs(directories[::-1], reporting, expected)
+        run = merge_runs(directories, reporting, expected)
         assert run == read_run(tmp_path / "merged")
         statuses = [{cell.id: cell.status for cell in each.cells} for each in (run, backwards)]
         assert (statuses[0], run.exit_code) == (statuses[1], backwards.exit_code)
@@ -73,12 +75,12 @@ def stranded(name, **more):
 @pytest.mark.parametrize(
     "before", [(), (stranded(None),), (stranded("A.a"), stranded("A.b"), stranded("A.other"))]
 )
-def test_a_build_and_its_tests_give_the_tested_result(folder, merged, before):
+def test_a_build_and_its_tests_give_the_tested_result(directory, merged, before):
     common = {"shard": MatrixShard(number=1, count=1, whole="w", places={ID: 0}), "strict": True}
     said = [events.BuildFinished(at=101, cell=ID, diagnostics=(WARNING,))]
-    built = folder("build", "built", *before, build_only=not before, said=said, **common)
+    built = directory("build", "built", *before, build_only=not before, said=said, **common)
     results = case("A.a"), case("A.b", "skipped")
-    run = merged(built, folder("test", "passed", *results, at=500.0, **common))
+    run = merged(built, directory("test", "passed", *results, at=500.0, **common))
     (cell,) = run.cells
     assert (run.exit_code, cell.status, cell.tests) == (0, "passed", results)
     assert cell.diagnostics == (WARNING,)
@@ -86,44 +88,44 @@ def test_a_build_and_its_tests_give_the_tested_result(folder, merged, before):
     assert reproduce_command(run, cell).startswith("harness test ")
 
 
-def test_a_united_cell_keeps_its_waits_and_what_never_ran(folder, merged):
+def test_a_united_cell_keeps_its_waits_and_what_never_ran(directory, merged):
     waits = (ResourceWait(start=1, seconds=8),)
     said = [
         events.WaitsRecorded(at=109, cell=ID, waits=waits),
         events.BuildLeftIncomplete(at=109, cell=ID, unbuilt=("tool",), never_ran=("t",)),
     ]
-    broken = folder("build", "build-failed", said=said)
-    (cell,) = merged(broken, folder("test", "passed", case("A.a"), at=500.0)).cells
+    broken = directory("build", "build-failed", said=said)
+    (cell,) = merged(broken, directory("test", "passed", case("A.a"), at=500.0)).cells
     assert (cell.stages[0].waits, cell.unbuilt, cell.never_ran) == (waits, ("tool",), ("t",))
 
 
-def test_tests_of_some_cases_leave_the_others_not_run(folder, merged):
-    built = folder("build", "built", stranded("A.a"), stranded("A.b"), strict=True)
-    first = folder("first", "passed", case("A.a"), narrowed=True)
+def test_tests_of_some_cases_leave_the_others_not_run(directory, merged):
+    built = directory("build", "built", stranded("A.a"), stranded("A.b"), strict=True)
+    first = directory("first", "passed", case("A.a"), narrowed=True)
     run = merged(built, first)
     assert (run.exit_code, run.cells[0].status) == (3, "built")
-    run = merged(built, first, folder("second", "passed", case("A.b"), narrowed=True))
+    run = merged(built, first, directory("second", "passed", case("A.b"), narrowed=True))
     assert (run.exit_code, run.cells[0].status) == (0, "passed")
 
 
-def test_a_strict_run_is_judged_by_the_rule_that_its_journal_names(folder, merged):
-    idle = folder("idle", "built", case("A.a", "skipped"), strict=True)
+def test_a_strict_run_is_judged_by_the_rule_that_its_journal_names(directory, merged):
+    idle = directory("idle", "built", case("A.a", "skipped"), strict=True)
     assert (read_run(idle).exit_code, merged(idle).exit_code) == (3, 3)
     journal = idle / "journal.jsonl"
     journal.write_bytes(journal.read_bytes().replace(b'"strict_needs_case":true,', b""))
     assert (read_run(idle).exit_code, merged(idle).exit_code) == (0, 0)
 
 
-def test_a_build_does_not_make_up_for_a_host_that_could_not_test_it(folder, merged):
-    built = folder("build", "built", build_only=True)
-    assert merged(built, folder("test", "unavailable")).cells[0].status == "unavailable"
+def test_a_build_does_not_make_up_for_a_host_that_could_not_test_it(directory, merged):
+    built = directory("build", "built", build_only=True)
+    assert merged(built, directory("test", "unavailable")).cells[0].status == "unavailable"
 
 
 @pytest.mark.parametrize("status", ["failed", "build-failed"])
-def test_a_green_duplicate_hides_no_red_one(folder, merged, tmp_path, status):
-    red = folder("red", status, case("A.a", "crashed"), case("A.b"))
-    other = folder("other", "failed", case("A.a"), case("A.b", "failed"))
-    run = merged(folder("green", "passed", case("A.a"), case("A.b"), at=900.0), red, other)
+def test_a_green_duplicate_hides_no_red_one(directory, merged, tmp_path, status):
+    red = directory("red", status, case("A.a", "crashed"), case("A.b"))
+    other = directory("other", "failed", case("A.a"), case("A.b", "failed"))
+    run = merged(directory("green", "passed", case("A.a"), case("A.b"), at=900.0), red, other)
     (cell,) = run.cells
     assert (run.exit_code, cell.status) == (1, status)
     assert {test.case: test.verdict for test in cell.tests} == {"A.a": "crashed", "A.b": "failed"}
@@ -143,19 +145,20 @@ def test_a_green_duplicate_hides_no_red_one(folder, merged, tmp_path, status):
         ("unavailable", {"strict": True}, 3),
     ],
 )
-def test_how_a_run_ended_carries_over(folder, merged, status, how, code):
-    good = folder("good", "passed", case("A.a"), id="other", at=300.0)
-    run = merged(folder("one", status, case("A.a"), **how), good)
+def test_how_a_run_ended_carries_over(directory, merged, status, how, code):
+    good = directory("good", "passed", case("A.a"), id="other", at=300.0)
+    run = merged(directory("one", status, case("A.a"), **how), good)
     assert (run.exit_code, run.seconds, run.cells[0].seconds) == (code, 210, 10)
     commands = [reproduce_command(run, cell) for cell in run.cells]
     assert commands == [f"harness one -k {ID}", "harness good -k other"]
 
 
-def test_what_does_not_belong_together_is_refused(folder, merged):
+def test_what_does_not_belong_together_is_refused(directory, merged):
     with pytest.raises(HarnessError, match="different commits, c2 and c1"):
-        merged(folder("a", "passed"), folder("b", "passed", commit="c2"))
+        merged(directory("a", "passed"), directory("b", "passed", commit="c2"))
     shards = [
-        folder(f"of{n}", "passed", shard=MatrixShard(number=1, count=n, whole="w")) for n in (2, 3)
+        directory(f"of{n}", "passed", shard=MatrixShard(number=1, count=n, whole="w"))
+        for n in (2, 3)
     ]
     with pytest.raises(HarnessError, match="different splits"):
         merged(*shards)
@@ -163,9 +166,9 @@ def test_what_does_not_belong_together_is_refused(folder, merged):
         merged(shards[0] / "none")
 
 
-def test_a_shard_has_to_bring_all_its_cells(folder, merged):
+def test_a_shard_has_to_bring_all_its_cells(directory, merged):
     shard = MatrixShard(number=1, count=1, whole="w", places={"lost": 0, ID: 1})
-    run = merged(folder("a", "passed", case("A.a"), shard=shard))
+    run = merged(directory("a", "passed", case("A.a"), shard=shard))
     assert [(cell.id, cell.status) for cell in run.cells] == [
         ("lost", "interrupted"),
         (ID, "passed"),
@@ -173,16 +176,16 @@ def test_a_shard_has_to_bring_all_its_cells(folder, merged):
     assert run.exit_code == 4
 
 
-def test_a_matrix_says_which_cells_are_owed(folder, merged, load):
+def test_a_matrix_says_which_cells_are_owed(directory, merged, load):
     text = "[axes]\nbackend = ['cpu', 'sycl', 'cuda-sm90']\n[[exclude]]\nwhen.backend = 'sycl'"
     expected = plan_as_written(load(text), (), offline=True).cells
-    run = merged(folder("a", "passed", case("A.a")), expected=expected)
+    run = merged(directory("a", "passed", case("A.a")), expected=expected)
     assert [cell.status for cell in run.cells] == ["interrupted", "excluded", "passed"]
     assert (run.exit_code, "host-cxxdefault-cpu" in run.errors[0]) == (4, True)
 
 
-def test_a_merge_replaces_only_the_numbered_logs_that_it_wrote(folder, merged, tmp_path):
-    runs = [folder(name, "passed", case("A.a")) for name in "abc"]
+def test_a_merge_replaces_only_the_numbered_logs_that_it_wrote(directory, merged, tmp_path):
+    runs = [directory(name, "passed", case("A.a")) for name in "abc"]
     merged(*runs[:2])
     mine = write(tmp_path / "merged/logs" / ID / "build.3.log", "mine")
     with pytest.raises(UsageError, match=r"build\.3\.log is not part of the earlier run"):
@@ -195,8 +198,8 @@ def test_a_merge_replaces_only_the_numbered_logs_that_it_wrote(folder, merged, t
 
 
 @needs_posix("symbolic links")
-def test_a_link_among_the_logs_is_not_followed(folder, merged, tmp_path):
-    source = folder("a", "passed")
+def test_a_link_among_the_logs_is_not_followed(directory, merged, tmp_path):
+    source = directory("a", "passed")
     (source / "logs" / ID / "other.log").symlink_to(write(tmp_path / "private", "mine"))
     merged(source)
     assert [log.name for log in tmp_path.glob("merged/logs/*/*")] == ["build.log"]
@@ -209,19 +212,21 @@ def test_files_of_one_name_are_cells_of_their_own(merged, tmp_path):
     assert run.exit_code == 0
 
 
-def test_no_case_vanishes_from_a_cell_that_was_only_built(folder, merged, tmp_path):
+def test_no_case_vanishes_from_a_cell_that_was_only_built(directory, merged, tmp_path):
     history = tmp_path / "history"
-    merged(folder("earlier", "failed", case("A.a"), case("A.b", "failed"), at=1.0), history=history)
-    others = folder("test", "passed", case("A.a"), id="other")
-    changes = merged(folder("build", "built", build_only=True), others, history=history).changes
+    merged(
+        directory("earlier", "failed", case("A.a"), case("A.b", "failed"), at=1.0), history=history
+    )
+    others = directory("test", "passed", case("A.a"), id="other")
+    changes = merged(directory("build", "built", build_only=True), others, history=history).changes
     assert (changes.vanished, [each.case for each in changes.unresolved]) == ((), ["A.b"])
 
 
-def test_a_shards_build_does_not_hide_that_its_tests_are_missing(folder, merged):
+def test_a_shards_build_does_not_hide_that_its_tests_are_missing(directory, merged):
     def both(n):
         own = {"id": f"c{n}", "shard": MatrixShard(number=n, count=2, whole="w")}
-        built = folder(f"build{n}", "built", build_only=True, **own)
-        return built, folder(f"test{n}", "passed", case("A.a"), at=500.0, **own)
+        built = directory(f"build{n}", "built", build_only=True, **own)
+        return built, directory(f"test{n}", "passed", case("A.a"), at=500.0, **own)
 
     (build1, test1), (build2, test2) = both(1), both(2)
     run = merged(build1, build2, test1)
@@ -231,14 +236,14 @@ def test_a_shards_build_does_not_hide_that_its_tests_are_missing(folder, merged)
 
 
 @pytest.mark.parametrize(("end", "status"), [((), "passed"), (None, "interrupted")])
-def test_what_a_lost_worker_said_stays_void(folder, merged, end, status):
+def test_what_a_lost_worker_said_stays_void(directory, merged, end, status):
     said = [
         events.CasesFinished(at=101, cell=ID, results=(case("A.lost", "crashed"),)),
         events.CellFinished(at=101, cell=ID, status=CellStatus.FAILED),
         events.CellReset(at=102, cell=ID, reason="its worker was lost"),
     ]
-    cluster = folder("cluster", "passed", case("A.a"), said=said, end=end)
-    for others in ([], [folder("build", "built", build_only=True, at=1.0)]):
+    cluster = directory("cluster", "passed", case("A.a"), said=said, end=end)
+    for others in ([], [directory("build", "built", build_only=True, at=1.0)]):
         (cell,) = merged(cluster, *others).cells
         assert (cell.status, cell.tests) == (status, (case("A.a"),))
         assert cell.notes == ("its worker was lost",)

@@ -66,7 +66,7 @@ def test_a_cell_that_is_not_known_to_pass_runs_whole(night, chosen):
     night({OLD: "a=passed"})
     night(BUILT, build_only=True)
     assert chosen() == {NEW: None}
-    # The run that this folder held before is lost.
+    # The run that this directory held before is lost.
     assert chosen(REPORTS / "run2") == {OLD: None, NEW: None}
 
 

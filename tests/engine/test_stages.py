@@ -76,7 +76,7 @@ def test_a_toy_stage_runs_locally_and_on_a_cluster(tmp_path, matrix_file, monkey
         for cell, word in ((polite, "hello"), (rude, "shoo")):
             assert [span["stage"] for span in cell["stages"]][-3:] == ["build", "greet", "test"]
             assert [test["verdict"] for test in cell["tests"]] == ["passed"]
-            file = result.folder / "artifacts" / cell["id"] / "greeting.txt"
+            file = result.directory / "artifacts" / cell["id"] / "greeting.txt"
             assert file.read_text() == f"{word} from {place}"
 
 

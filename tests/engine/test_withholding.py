@@ -28,12 +28,12 @@ TRACKED = {
 }
 
 
-def checkout(folder, body="", files=()):
+def checkout(directory, body="", files=()):
     for name, text in {**dict.fromkeys(IGNORED, "hush"), **TRACKED, **dict(files)}.items():
-        write(folder / name, text)
-    write(folder / ".gitignore", RULES)
-    git(folder, "init", "-q")
-    return project(folder, body)
+        write(directory / name, text)
+    write(directory / ".gitignore", RULES)
+    git(directory, "init", "-q")
+    return project(directory, body)
 
 
 def chosen(source, add=(), **arguments):
@@ -108,7 +108,7 @@ def script(text):
         ("add_test(t python t.py)", {"t.py": 'print("fetched")\nignore_patterns("a", ".env")'}),
     ],
 )
-def test_exclusions_labels_prose_and_working_folders_name_nothing(tmp_path, body, files):
+def test_exclusions_labels_prose_and_working_directories_name_nothing(tmp_path, body, files):
     assert going(checkout(tmp_path, body, files)) == []
 
 
@@ -173,8 +173,8 @@ def test_a_worker_gets_the_history_and_the_index_but_no_stash(tmp_path, monkeypa
         for _ in range(2)
     ]
     assert parcels[0].checksum == parcels[1].checksum
-    folder = parcels[0].download(file).filler(tmp_path / "worker", Event())
-    copy = parcels[0].matrix_in(folder).project.source
+    directory = parcels[0].download(file).filler(tmp_path / "worker", Event())
+    copy = parcels[0].matrix_in(directory).project.source
     objects = git(copy, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
     assert not {git(source, "hash-object", ".env"), git(source, "rev-parse", "stash^3:.env")} & {
         *objects
@@ -190,7 +190,7 @@ def test_the_matrix_names_files_too_and_a_tracked_one_always_goes(tmp_path):
     assert going(tmp_path, defines=defines) == ["keys.json", "src/local.h"]
 
 
-def test_a_cluster_file_adds_files_and_whole_folders(tmp_path):
+def test_a_cluster_file_adds_files_and_whole_directories(tmp_path):
     source = checkout(tmp_path / "source")
     text = "scheduler = 'tcp://head:1'\nadd = ['source/.env', 'source/fetched']"
     add = read_cluster_settings(str(file := write(tmp_path / "cluster.toml", text))).add
@@ -237,9 +237,9 @@ def test_a_worker_gets_no_secret_and_keeps_the_rest_private(tmp_path, monkeypatc
     file = tmp_path / "sources.tar.gz"
     parcel = write_source_bundle(matrix, sources, choice, SourceRevision(path=""), file, Event())
     assert b"hush" not in gzip.decompress(file.read_bytes())
-    folder = parcel.download(file).filler(tmp_path / "worker", Event())
-    copy = parcel.matrix_in(folder).project.source
+    directory = parcel.download(file).filler(tmp_path / "worker", Event())
+    copy = parcel.matrix_in(directory).project.source
     assert git(copy, "remote", "get-url", "origin") == "https://example.invalid/a.git"
     assert not (copy / "fetched").exists()
-    closed = (folder, copy / "data", copy / "data/small.txt")
+    closed = (directory, copy / "data", copy / "data/small.txt")
     assert [path.stat().st_mode & 0o777 for path in closed] == [0o700, 0o700, 0o400]

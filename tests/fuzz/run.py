@@ -34,17 +34,17 @@ def stretched(data):
 def main(name, *flags):
     check, samples = TARGETS[name]
     with tempfile.TemporaryDirectory() as scratch:
-        folder, corpus = Path(scratch), Path(scratch, "corpus")
+        directory, corpus = Path(scratch), Path(scratch, "corpus")
         corpus.mkdir()
         for number, sample in enumerate(samples):
             (corpus / str(number)).write_bytes(sample)
 
         def one(data):
-            check(data, folder)
+            check(data, directory)
             if parts := stretched(data):
                 head, unit, tail = parts
                 started = time.process_time()
-                check(head + unit * (_STRETCHED_BYTES // len(unit)) + tail, folder)
+                check(head + unit * (_STRETCHED_BYTES // len(unit)) + tail, directory)
                 assert time.process_time() - started < _SLOW_SECONDS, f"slow on {parts}"
 
         inputs = [str(corpus)] if all(flag.startswith("-") for flag in flags) else []

@@ -8,7 +8,7 @@ import msgspec
 
 from harness import HarnessError, match_architectures
 from harness.backends import cuda_architectures as cuda
-from harness.cmake.diagnostics.collect import _Step
+from harness.cmake.diagnostics.collect import _StepOutput
 from harness.cmake.diagnostics.first_error import (
     BuildErrorParser,
     ConfigureErrorParser,
@@ -38,7 +38,7 @@ from properties.writers import Case
 CASES = [Case("S.A", prints=b"a\n"), Case("S.B", "failed"), Case("S.C", "skipped"), Case("T.D")]
 NAMES = [case.name for case in CASES]
 TARGETS = {}
-"""By name, the function and its samples. It takes the bytes and a folder to write in."""
+"""By name, the function and its samples. It takes the bytes and a directory to write in."""
 
 
 def target(*samples):
@@ -71,7 +71,7 @@ def _can_be_recorded(trace):
     "#define __INTEL_LLVM_COMPILER 20250302\n#define __cplusplus 201703L\n",
     'macros.h\r\ndefine "_MSC_FULL_VER" 194435207\r\ndefine "_MSVC_LANG" 201402L\r\n',
 )
-def macros(data, folder):
+def macros(data, directory):
     for dialect in (GnuFlagSyntax(), MicrosoftFlagSyntax()):
         compiler = readers.identified(dialect, _text(data))
         assert isinstance(compiler, str) or len(release(compiler.version)) == 3
@@ -96,7 +96,7 @@ _BUILD = (
 
 
 @target(*_BUILD)
-def first_error(data, folder):
+def first_error(data, directory):
     text = _text(data)
     for reader in (BuildErrorParser(), ConfigureErrorParser()):
         first = readers.fed(reader, text).first
@@ -105,8 +105,8 @@ def first_error(data, folder):
 
 
 @target(*_BUILD)
-def diagnostics(data, folder):
-    step = readers.fed(_Step("a step", lambda found: found), _text(data))
+def diagnostics(data, directory):
+    step = readers.fed(_StepOutput("a step", lambda found: found), _text(data))
     found = step.close()
     assert (step.failed is not None) == any(each.severity == "error" for each in found)
     assert all(len(each.message) + len(each.text) + len(each.flag or "") < 6000 for each in found)
@@ -119,7 +119,7 @@ def diagnostics(data, folder):
     "wine: Unhandled exception 0xc0000409 in thread\nterminate called\n"
     "0024:err:module:import_dll Library a.dll (needed) not found\n",
 )
-def sanitizers(data, folder):
+def sanitizers(data, directory):
     text = _text(data)
     line = summary_in(text)
     assert line in text
@@ -128,30 +128,30 @@ def sanitizers(data, folder):
 
 
 @target(writers.gtest_events(CASES), writers.gtest_events(CASES[1:], CASES[1:3]))
-def gtest_stream(data, folder):
-    _can_be_recorded(readers.gtest_trace(folder, NAMES, data))
+def gtest_stream(data, directory):
+    _can_be_recorded(readers.gtest_trace(directory, NAMES, data))
 
 
 @target(
     writers.gtest_output(CASES), b"\x1b[0;32m[ RUN      ] \x1b[mS.A\r\nx\x1b[0;32m[       OK ] "
 )
-def gtest_output(data, folder):
+def gtest_output(data, directory):
     kept = readers.sections(NAMES, data)
     assert kept == readers.sections(NAMES, data, [len(data) // 3, len(data) // 2])
     assert all(case in NAMES and len(text) < 66_000 for case, text in kept.items())
 
 
 @target(writers.gtest_report([*CASES, Case("P/DISABLED_é.ü/0")]))
-def gtest_report(data, folder):
-    listing = readers.listing(GoogleTest(), folder, data)
-    results = gtest_json.results(folder / "cases.json")
+def gtest_report(data, directory):
+    listing = readers.listing(GoogleTest(), directory, data)
+    results = gtest_json.results(directory / "cases.json")
     assert results is None or results.keys() <= {*listing.cases, *listing.disabled}
     assert all(0 <= attempt.seconds < math.inf for attempt in (results or {}).values())
 
 
-def _reported(framework, data, folder):
-    _can_be_recorded(readers.file_trace(framework, folder, NAMES, data, cuts=[len(data) // 2]))
-    if listing := readers.listing(framework, folder, data):
+def _reported(framework, data, directory):
+    _can_be_recorded(readers.file_trace(framework, directory, NAMES, data, cuts=[len(data) // 2]))
+    if listing := readers.listing(framework, directory, data):
         msgspec.json.encode([listing.cases, listing.disabled])
 
 
@@ -161,9 +161,9 @@ def _reported(framework, data, folder):
     writers.catch2_names(CASES),
     writers.catch2_report(CASES[:2]).replace(b"Expanded", b"FatalErrorCondition"),
 )
-def catch2(data, folder):
-    _reported(Catch2(), data, folder)
-    readers.listing(Catch2Version2(), folder, data)
+def catch2(data, directory):
+    _reported(Catch2(), data, directory)
+    readers.listing(Catch2Version2(), directory, data)
 
 
 @target(
@@ -173,13 +173,13 @@ def catch2(data, folder):
     .replace(b"SubCase", b"Exception")
     .replace(b'name="s"', b'crash="true"'),
 )
-def doctest(data, folder):
-    _reported(Doctest(), data, folder)
+def doctest(data, directory):
+    _reported(Doctest(), data, directory)
 
 
 @target(writers.pytest_events(CASES), '{"cases": ["a.py::b"], "xdist": true}')
-def pytest(data, folder):
-    _reported(PytestFramework(), data, folder)
+def pytest(data, directory):
+    _reported(PytestFramework(), data, directory)
 
 
 @target(
@@ -188,7 +188,7 @@ def pytest(data, folder):
     "--gtest_filter=S.A\n--gtest_also_run_disabled_tests\n--gtest_output=xml",
     "g++ -std=gnu++2b -Werror -Wno-error /clang:-std=c++20 -flto=auto",
 )
-def arguments(data, folder):
+def arguments(data, directory):
     text = _text(data)
     words = text.split("\n")
     for framework in (Catch2(), Doctest(), GoogleTest()):
@@ -200,7 +200,7 @@ def arguments(data, folder):
 
 
 @target(r"^(ok|pass(ed)?) [0-9a-f]+\.[^]x-]*$", "(a|b)+c?|(d*)")
-def ctest_patterns(data, folder):
+def ctest_patterns(data, directory):
     assert regex.is_valid_regex(_text(data)) or not regex.regex_matches(_text(data), data)
 
 
@@ -209,7 +209,7 @@ def ctest_patterns(data, folder):
     '-gencode arch=compute_80,code=sm_86 "--generate-code=arch=compute_90,code=[compute_90]"',
     "-arch=sm_80 --offload-arch=sm_90 cuda-sm80+sm90+ptx 90-real",
 )
-def architectures(data, folder):
+def architectures(data, directory):
     text = _text(data)
     with suppress(HarnessError):
         match_architectures(text, "9.0")
@@ -222,10 +222,10 @@ def architectures(data, folder):
 
 
 @target(msgspec.json.Encoder().encode_lines(writers.run_events([CASES[:2], CASES[:1]])))
-def journal(data, folder):
-    (folder / JOURNAL).write_bytes(data)
+def journal(data, directory):
+    (directory / JOURNAL).write_bytes(data)
     with suppress(HarnessError):
-        run = read_run(folder)
+        run = read_run(directory)
         assert run.exit_code or b'"RunFinished"' in data
         assert 0 <= run.exit_code < 256
         msgspec.json.encode(run)

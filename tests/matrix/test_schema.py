@@ -58,11 +58,11 @@ def toml(value):
     return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
-def loaded(document, folder):
+def loaded(document, directory):
     """None if it is refused."""
     text = "\n".join(f"{key} = {toml(value)}" for key, value in document.items())
     try:
-        return replace(load_matrix(write(folder / "matrix.toml", text)), content="")
+        return replace(load_matrix(write(directory / "matrix.toml", text)), content="")
     except HarnessError:
         return None
 

@@ -42,15 +42,15 @@ class _Answering(TestLaunch):
         return _ending(0, data)
 
 
-def _launch(folder, answer=None):
-    places = {"cwd": folder, "scratch": folder}
+def _launch(directory, answer=None):
+    places = {"cwd": directory, "scratch": directory}
     rest = {"env": {}, "limit": None, "mark": None, "stop": Event()}
     return _Answering(prefix=(), command=["t"], answer=answer, **places, **rest)
 
 
-def listing(framework, folder, data):
+def listing(framework, directory, data):
     """`data` may be a function of the arguments."""
-    return framework.list_cases(_launch(folder, data if callable(data) else lambda _: data))
+    return framework.list_cases(_launch(directory, data if callable(data) else lambda _: data))
 
 
 def sections(names, output, cuts=()):
@@ -60,10 +60,10 @@ def sections(names, output, cuts=()):
     return found.finish()
 
 
-def gtest_trace(folder, names, events, *, cuts=(), report=b"", output=b"", code=1):
-    (folder / "report.json").write_bytes(report)
+def gtest_trace(directory, names, events, *, cuts=(), report=b"", output=b"", code=1):
+    (directory / "report.json").write_bytes(report)
     ours, theirs = socket.socketpair()
-    with closing(GtestMonitor(folder, CaseBatch(names))) as stream, theirs:
+    with closing(GtestMonitor(directory, CaseBatch(names))) as stream, theirs:
         # A port for each of a fuzzer's million inputs would be more than there are.
         ours.setblocking(False)
         stream._listener._connections[ours] = LineSplitter()
@@ -75,12 +75,12 @@ def gtest_trace(folder, names, events, *, cuts=(), report=b"", output=b"", code=
     return combine_results_of_ranks(_ending(code, output), [stream], 1)
 
 
-def file_trace(framework, folder, names, data, *, cuts=(), output=b"", code=1):
+def file_trace(framework, directory, names, data, *, cuts=(), output=b"", code=1):
     """Of a framework that reports in a file as it goes."""
-    witness = framework.monitor(_launch(folder), folder, CaseBatch(names))
+    witness = framework.monitor(_launch(directory), directory, CaseBatch(names))
     with (
-        (folder / "report.xml").open("wb", 0) as xml,
-        (folder / "events.jsonl").open("wb", 0) as js,
+        (directory / "report.xml").open("wb", 0) as xml,
+        (directory / "events.jsonl").open("wb", 0) as js,
     ):
         for piece in pieces(data, cuts):
             xml.write(piece)

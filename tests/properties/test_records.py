@@ -19,9 +19,9 @@ def journal(cells):
     return msgspec.json.Encoder().encode_lines(writers.run_events(cells))
 
 
-def opened(folder, data):
-    (folder / JOURNAL).write_bytes(data)
-    return read_run(folder)
+def opened(directory, data):
+    (directory / JOURNAL).write_bytes(data)
+    return read_run(directory)
 
 
 def verdicts(cell):

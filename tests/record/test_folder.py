@@ -25,19 +25,19 @@ REDUCTION = "triage/a-0123456789ab"
 
 @pytest.fixture
 def earlier(tmp_path):
-    folder = shutil.copytree(FIXTURES / "format1/run", tmp_path / "run")
-    write_html_report(read_run(folder), (), folder / "index.html")
-    write_junit_parts(read_run(folder), folder / "junit")
+    directory = shutil.copytree(FIXTURES / "format1/run", tmp_path / "run")
+    write_html_report(read_run(directory), (), directory / "index.html")
+    write_junit_parts(read_run(directory), directory / "junit")
     for name in ("reduced.cpp", "original.cpp", "report.md", "command.txt"):
-        write(folder / REDUCTION / name, "g++ -c reduced.cpp -o /dev/null")
-    return folder
+        write(directory / REDUCTION / name, "g++ -c reduced.cpp -o /dev/null")
+    return directory
 
 
-def assert_refused(folder, naming, act=lambda folder: remove_earlier_run(folder, ["new"])):
-    before = contents(folder.parent)
+def assert_refused(directory, naming, act=lambda directory: remove_earlier_run(directory, ["new"])):
+    before = contents(directory.parent)
     with pytest.raises(UsageError, match=naming):
-        act(folder)
-    assert contents(folder.parent) == before
+        act(directory)
+    assert contents(directory.parent) == before
 
 
 def test_all_of_an_earlier_run_goes(earlier):
@@ -60,7 +60,7 @@ def test_what_was_put_among_its_files_stays(earlier):
 
 
 @pytest.mark.parametrize("text", ["", '{"op":"put"}\n', '{"event":"RunStarted","job":7}\n'])
-def test_another_programs_journal_makes_no_run_folder(tmp_path, text):
+def test_another_programs_journal_makes_no_run_directory(tmp_path, text):
     write(tmp_path / "data/journal.jsonl", text)
     write(tmp_path / "data/logs/new/build.log", "mine")
     assert_refused(tmp_path / "data", "is not a run directory, and its journal.jsonl")

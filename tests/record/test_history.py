@@ -40,7 +40,7 @@ def test_only_what_is_new_fails_a_run(night):
     nights = "a=failed b=passed", "a=failed b=passed", "a=failed b=failed"
     runs = [night(cases, fail_on_new=True) for cases in nights]
     assert [run.exit_code for run in runs] == [1, 0, 1]
-    assert read_run(night.folder / "run2") == runs[1]
+    assert read_run(night.directory / "run2") == runs[1]
     assert night(nights[2]).exit_code == 1
 
 
@@ -140,7 +140,7 @@ def test_the_one_file_can_be_carried_elsewhere(night, tmp_path):
     night("a=failed")
     assert [path.name for path in tmp_path.glob("*history*")] == ["history.sqlite"]
     other = Nights(tmp_path / "other")
-    other.folder.mkdir()
+    other.directory.mkdir()
     shutil.move(night.history, other.history)
     assert news(other("a=failed", day=2, source="/else")) == {"still_failing": "a"}
 
@@ -178,7 +178,7 @@ def test_a_file_that_cannot_serve_is_refused_first_and_left_alone(night, spoil, 
     with pytest.raises(UsageError, match=expected):
         night("a=passed", day=9)
     assert night.history.read_bytes() == content
-    assert not (night.folder / "run9").exists()
+    assert not (night.directory / "run9").exists()
 
 
 @pytest.mark.parametrize(
@@ -194,4 +194,4 @@ def test_trouble_at_the_end_costs_no_report_and_excuses_nothing(night, spoil):
     run = night("a=failed", fail_on_new=True, during=lambda: spoil(night.history))
     assert (run.exit_code, run.changes, run.seconds) == (4, None, 1)
     assert "not added to its history" in run.errors[0]
-    assert "<failure" in (night.folder / "run2/junit.xml").read_text()
+    assert "<failure" in (night.directory / "run2/junit.xml").read_text()

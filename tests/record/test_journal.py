@@ -14,7 +14,7 @@ from harness.model.results import (
 )
 from harness.results.journal import JournalWriter, read_run
 from harness.results.redaction.redactor import SecretRedactor
-from harness.results.run_dir import JOURNAL, RunFolder
+from harness.results.run_dir import JOURNAL, RunDirectory
 
 PASSED = CaseResult(binary="b", case="S.A", verdict=Verdict.PASSED)
 SKIPPED = CaseResult(binary="b", case="S.C", verdict=Verdict.SKIPPED)
@@ -25,7 +25,7 @@ def not_run(cause):
     return CaseResult(binary="b", case="S.B", verdict=Verdict.NOT_RUN, cause=cause)
 
 
-def record(folder, cells, *, strict=False, build_only=False, more=(), variables=()):
+def record(directory, cells, *, strict=False, build_only=False, more=(), variables=()):
     """Journals a whole run. Each cell is its final status and its results."""
     ready = [PlannedCell(id=f"c{n}", axes={}, status=CellStatus.READY) for n in range(len(cells))]
     started = events.RunStarted(
@@ -37,7 +37,7 @@ def record(folder, cells, *, strict=False, build_only=False, more=(), variables=
         cells=tuple(ready),
     )
     with closing(
-        JournalWriter.begin(RunFolder(folder, SecretRedactor(variables)), started, [])
+        JournalWriter.begin(RunDirectory(directory, SecretRedactor(variables)), started, [])
     ) as journal:
         for cell, (status, *results) in zip(ready, cells, strict=True):
             cases = tuple(result.case for result in results)
@@ -47,8 +47,8 @@ def record(folder, cells, *, strict=False, build_only=False, more=(), variables=
             journal.emit(events.CellFinished(cell=cell.id, status=status))
         for event in (*more, events.RunFinished()):
             journal.emit(event)
-    assert journal.state.result() == read_run(folder)
-    return read_run(folder)
+    assert journal.state.result() == read_run(directory)
+    return read_run(directory)
 
 
 GREEN = (CellStatus.PASSED, PASSED)

@@ -37,7 +37,7 @@ def test_a_test_fails_exactly_where_ctest_says_so(tmp_path):
         "skips": "SKIP_RETURN_CODE 0",
         "says_skip": "SKIP_REGULAR_EXPRESSION word",
         "off": "DISABLED 1",
-        "no_folder": f'WORKING_DIRECTORY "{tmp_path.as_posix()}/absent"',
+        "no_dir": f'WORKING_DIRECTORY "{tmp_path.as_posix()}/absent"',
         "no_file": "REQUIRED_FILES absent",
         "no_gpu": "RESOURCE_GROUPS gpus:2",
         "no_program": "FIXTURES_SETUP server",

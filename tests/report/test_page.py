@@ -331,7 +331,7 @@ def test_a_real_red_run(tmp_path, browse):
     )
     matrix = write(tmp_path / "matrix.toml", "[project]\nsource = 'source'\n[axes]\nstd = [11, 17]")
     finished = run(tmp_path, matrix)
-    moved = finished.folder.rename(tmp_path / "moved #1")
+    moved = finished.directory.rename(tmp_path / "moved #1")
     page = browse(moved / "index.html")
     expect(page.locator("header")).to_contain_text("exit code 1")
     build, test = page.locator("#view details.card").all()

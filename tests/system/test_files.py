@@ -64,6 +64,6 @@ def test_latest_leads_to_the_last_run(tmp_path, monkeypatch, has_links):
     if not has_links:
         monkeypatch.setattr("harness.results.run_dir.link", lambda *_: os.mkdir(tmp_path))  # noqa: PTH102
     for _ in range(2):
-        with claim_run_directory(None, SecretRedactor([])) as folder:
-            mark_as_latest(folder.path)
-            assert resolve_run_directory(LATEST).samefile(folder.path)
+        with claim_run_directory(None, SecretRedactor([])) as directory:
+            mark_as_latest(directory.path)
+            assert resolve_run_directory(LATEST).samefile(directory.path)

@@ -23,16 +23,16 @@ def foreign(tmp_path, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
     tool = script(tmp_path / "tool", f'echo "$@" >> {tmp_path}/ran; cat')
     top = tmp_path / "top"
-    for name, folder in (("inner", top / "part"), ("outer", top)):
-        write(folder / ".gitattributes", f"*.txt filter={name}\n")
-        write(folder / "src/a.txt", "a\n")
-        head = commit(folder)
+    for name, directory in (("inner", top / "part"), ("outer", top)):
+        write(directory / ".gitattributes", f"*.txt filter={name}\n")
+        write(directory / "src/a.txt", "a\n")
+        head = commit(directory)
     git(top, "remote", "add", "origin", 'https://example.invalid/a "b"')
-    for name, folder in (("inner", top / "part"), ("outer", top)):
-        git(folder, "config", "include.path", "more")
-        write(folder / ".git/more", f'[filter "{name}"]\nclean = {tool} clean\nrequired\n')
-        git(folder, "config", "core.fsmonitor", f"{tool} monitor")
-        os.utime(folder / "src/a.txt", (1, 1))  # Git has to read it again.
+    for name, directory in (("inner", top / "part"), ("outer", top)):
+        git(directory, "config", "include.path", "more")
+        write(directory / ".git/more", f'[filter "{name}"]\nclean = {tool} clean\nrequired\n')
+        git(directory, "config", "core.fsmonitor", f"{tool} monitor")
+        os.utime(directory / "src/a.txt", (1, 1))  # Git has to read it again.
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     with pytest.raises(subprocess.CalledProcessError):
         git(top, "rev-parse", "HEAD")

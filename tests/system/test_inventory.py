@@ -15,7 +15,7 @@ DAMAGES = {
 
 
 @pytest.fixture
-def folder(tmp_path):
+def directory(tmp_path):
     os.utime(write(tmp_path / "a/lib/file", "content"), (1, 1))
     write(tmp_path / "a/lib/__pycache__/file", "content")
     return tmp_path / "a"
@@ -31,21 +31,21 @@ def test_a_kept_file_is_whole_or_absent(tmp_path, damage):
 
 @pytest.mark.parametrize("name", ["lib/file", ".harness-inventory"])
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_damage_shows(folder, name, damage):
-    integrity.record_files(folder)
-    DAMAGES[damage](folder / name)
-    assert not integrity.is_intact(folder)
+def test_damage_shows(directory, name, damage):
+    integrity.record_files(directory)
+    DAMAGES[damage](directory / name)
+    assert not integrity.is_intact(directory)
 
 
-def test_a_missing_file_shows(folder):
-    integrity.record_files(folder)
-    (folder / "lib/file").unlink()
-    assert not integrity.is_intact(folder)
+def test_a_missing_file_shows(directory):
+    integrity.record_files(directory)
+    (directory / "lib/file").unlink()
+    assert not integrity.is_intact(directory)
 
 
-def test_a_folder_may_be_used_and_copied(folder):
-    integrity.record_files(folder)
-    write(folder / "lib/__pycache__/file", "other")
-    write(folder / "further", "")
-    copy = shutil.copytree(folder, folder.with_name("b"), copy_function=shutil.copyfile)
+def test_a_directory_may_be_used_and_copied(directory):
+    integrity.record_files(directory)
+    write(directory / "lib/__pycache__/file", "other")
+    write(directory / "further", "")
+    copy = shutil.copytree(directory, directory.with_name("b"), copy_function=shutil.copyfile)
     assert integrity.is_intact(copy)

@@ -1,4 +1,4 @@
-"""cgroups are files of the kernel's format, in a folder of the test's."""
+"""cgroups are files of the kernel's format, in a directory of the test's."""
 
 import os
 import sys

@@ -60,7 +60,7 @@ def test_arguments_arrive_as_they_were_given():
     )
 
 
-def test_a_program_is_found_from_the_childs_folder_and_on_its_path(tmp_path):
+def test_a_program_is_found_from_the_childs_directory_and_on_its_path(tmp_path):
     python_script(tmp_path / "my tools/greet", "print('hello')")
     env = {**os.environ, "Path" if WINDOWS else "PATH": str(tmp_path / "my tools")}
     assert process.run_process(["greet"], env=env).output == "hello\n"
@@ -205,11 +205,11 @@ def test_a_child_shows_no_error_dialogs():
     assert int(mode.output) & 0x8003 == 0x8003
 
 
-def test_a_folder_can_be_removed_as_soon_as_its_process_has_been_ended(tmp_path):
-    (folder := tmp_path / "busy").mkdir()
+def test_a_directory_can_be_removed_as_soon_as_its_process_has_been_ended(tmp_path):
+    (directory := tmp_path / "busy").mkdir()
     code = f"print(subprocess.Popen({SLEEPER}, stdout=open('held', 'w')).pid)"
-    assert process.run_process(python(code), cwd=folder).ok
-    shutil.rmtree(folder)
+    assert process.run_process(python(code), cwd=directory).ok
+    shutil.rmtree(directory)
 
 
 def test_nothing_is_left_open():

@@ -24,10 +24,10 @@ def test_processes_locks_and_slots():
 
 
 def test_what_needs_no_compiler():
-    folders = [f"tests/{name}" for name in ("model", "record", "report", "matrix")]
+    directories = [f"tests/{name}" for name in ("model", "record", "report", "matrix")]
     files = ["cmake/test_survey.py", "cmake/test_diagnostics.py", "testing/test_launchers.py"]
-    folders.append("--ignore=tests/matrix/test_schema.py")  # Wine cannot load jsonschema.
-    assert passes_in(*folders, *(f"tests/{file}" for file in files)) >= 150
+    directories.append("--ignore=tests/matrix/test_schema.py")  # Wine cannot load jsonschema.
+    assert passes_in(*directories, *(f"tests/{file}" for file in files)) >= 150
 
 
 def test_whole_runs_with_the_windows_builds_of_cmake_ninja_and_mingw():

@@ -72,7 +72,7 @@ def test_a_timeout_is_for_the_test_as_it_is_registered(tmp_path, flags):
     assert "more than its TIMEOUT of 1 s" in result.tests["whole", None]["message"]
 
 
-def test_one_core_gives_ctests_order_and_one_temporary_folder(tmp_path):
+def test_one_core_gives_ctests_order_and_one_temporary_directory(tmp_path):
     names = ("first", "needed", "costly", "last")
     cmake = "set_tests_properties(costly PROPERTIES COST 9 DEPENDS needed)"
     tests = {name: f"echo {name} >> $TMPDIR/order; cat $TMPDIR/order" for name in names}

@@ -33,21 +33,21 @@ class Built:
     def framework(self):
         return next(each for each in FRAMEWORKS if each.is_linked(self.odd))
 
-    def registered(self, folder, *, catch2, doctest):
-        return launch(folder, self.odd, *(doctest if self.package == "doctest" else catch2))
+    def registered(self, directory, *, catch2, doctest):
+        return launch(directory, self.odd, *(doctest if self.package == "doctest" else catch2))
 
-    def group(self, folder, name):
-        return self.registered(folder, catch2=[f"[{name}]"], doctest=[f"--test-suite={name}"])
+    def group(self, directory, name):
+        return self.registered(directory, catch2=[f"[{name}]"], doctest=[f"--test-suite={name}"])
 
 
 @pytest.fixture(scope="module", params=["catch2>=3", "catch2<3", "doctest"])
 def built(request, tmp_path_factory, installed):
-    package, folder = request.param, tmp_path_factory.mktemp("others")
+    package, directory = request.param, tmp_path_factory.mktemp("others")
     framework = "doctest" if package == "doctest" else "Catch2"
     defines = ["-D", f"FRAMEWORK={framework}", "-D", f"CMAKE_PREFIX_PATH={installed(package)}"]
     limits = ["--timeout", 2, "--confirm-budget", 0, "-j", 3]
-    result = run(folder, "--source", FIXTURES / "others", *defines, *limits)
-    (odd,) = (folder / "work").glob("*/build/odd")
+    result = run(directory, "--source", FIXTURES / "others", *defines, *limits)
+    (odd,) = (directory / "work").glob("*/build/odd")
     return Built(package, result, odd)
 
 

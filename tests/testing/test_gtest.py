@@ -28,7 +28,7 @@ def test_every_case_gets_its_true_verdict(tmp_path):
     assert any("benchmark" in note for note in result.cell["notes"])
 
     # What a test prints stays text.
-    junit = ElementTree.parse(result.folder / "junit.xml")
+    junit = ElementTree.parse(result.directory / "junit.xml")
     assert "café <b>]]> \\x1b" in junit.find(".//testcase[@name='Case.Fails']/failure").text
     assert "::error::forged" in result.output
     assert "\x1b" not in result.output

@@ -40,7 +40,7 @@ def test_it_runs_under_xdist_against_each_cells_build(tmp_path, matrix_file):
         ["failed", "passed"],
         ["passed", "passed"],
     ]
-    junit = ElementTree.parse(result.folder / "junit.xml")
+    junit = ElementTree.parse(result.directory / "junit.xml")
     assert "17 == 20" in junit.find(".//*[@name='python/test_a.py::test_is_new']/failure").text
     assert sorted((tmp_path / "source").rglob("*")) == before
 

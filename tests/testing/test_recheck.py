@@ -126,7 +126,7 @@ def test_a_second_pass_excuses_nothing_unless_the_user_says_so(tmp_path, matrix_
         (tmp_path / "armed").touch()
         result = run(tmp_path, matrix_file(f"[[tests]]\n{rule}", source), "-j", 2, *flags)
         (test,) = flaky(result)
-        failures = ElementTree.parse(result.folder / "junit.xml").getroot().get("failures")
+        failures = ElementTree.parse(result.directory / "junit.xml").getroot().get("failures")
         return result.code, test["forbidden"], failures
 
     assert outcome() == outcome("--retries", 1, rule="allow_flaky = false") == (1, True, "1")
@@ -215,7 +215,7 @@ def test_retries_keep_every_attempt_and_use_the_registered_process(tmp_path):
     assert [each["verdict"] for each in (third, never, minds)] == ["flaky", "failed", "failed"]
     assert attempts(third) == [("whole", "failed"), ("whole", "failed"), ("whole", "passed")]
     assert attempts(never)[:3] == [("whole", "failed")] * 3
-    junit = ElementTree.parse(result.folder / "junit.xml")
+    junit = ElementTree.parse(result.directory / "junit.xml")
     first, second = (junit.find(f".//testcase[@name='S.{name}']") for name in ("Third", "Never"))
     assert [child.tag for child in first if child.tag != "system-out"] == ["flakyFailure"] * 2
     assert [child.tag for child in second][:3] == ["failure", "rerunFailure", "rerunFailure"]

@@ -17,8 +17,8 @@ FAULTS = {
 }
 
 
-def chosen(*folders, **env):
-    path = ":".join(map(str, folders))
+def chosen(*directories, **env):
+    path = ":".join(map(str, directories))
     return environment({"PATH": path, **env}, on_device=False).get("ASAN_SYMBOLIZER_PATH")
 
 

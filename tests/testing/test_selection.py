@@ -31,7 +31,7 @@ def test_a_rerun_takes_only_the_last_failures(tmp_path):
     assert result.verdicts == {("t", "S.Bad"): "passed", ("t", "S.Worse"): "crashed"}
 
     scripted.write(t="S.Good\nS.Bad\nS.Worse")
-    assert scripted.run("--failed-in", result.folder).verdicts == {("t", "S.Worse"): "passed"}
+    assert scripted.run("--failed-in", result.directory).verdicts == {("t", "S.Worse"): "passed"}
     result = scripted.run("--last-failed")
     assert (result.code, scripted.starts()) == (0, [])
     assert "nothing was run" in result.output

@@ -149,8 +149,8 @@ def macos(tmp_path, monkeypatch, clang, installed, on):
         for name in names:
             wrapper(tmp_path / "bin" / name, clang[real], *macros, "-D__clang_major__=17")
     # A distribution's clang brings neither libomp nor a linker.
-    for name, folder in (("CPATH", "include"), ("LIBRARY_PATH", "lib")):
-        monkeypatch.setenv(name, str(installed("llvm-openmp") / folder))
+    for name, directory in (("CPATH", "include"), ("LIBRARY_PATH", "lib")):
+        monkeypatch.setenv(name, str(installed("llvm-openmp") / directory))
     if linker := shutil.which("ld"):
         (tmp_path / "bin/ld").symlink_to(linker)
     script(tmp_path / "bin/xcrun", "echo /Library/Developer/CommandLineTools/SDKs/MacOSX.sdk")

@@ -41,13 +41,13 @@ MI210 = {"name": "gfx90a", "uuid": "GPU-12ab", "title": "AMD Instinct MI210", "t
 NAMELESS = {"name": "gfx90a", "uuid": "GPU-34cd", "title": "", "type": "GPU"}
 
 
-def with_rocminfo(folder, *agents):
+def with_rocminfo(directory, *agents):
     """A PATH. The real program, too, would hide what ROCR_VISIBLE_DEVICES leaves out."""
     text = "\x1b[37mROCk module version 6.10.5 is loaded\x1b[0m\n==========\nHSA Agents\n"
     text += "".join(AGENT.format(number=n, **agent) for n, agent in enumerate(agents, 1))
-    listing = write(folder / "agents", text + "*** Done ***\n")
-    script(folder / "bin/rocminfo", f'[ -z "$ROCR_VISIBLE_DEVICES" ] && cat {listing}\n')
-    return f"{folder / 'bin'}:{os.environ['PATH']}"
+    listing = write(directory / "agents", text + "*** Done ***\n")
+    script(directory / "bin/rocminfo", f'[ -z "$ROCR_VISIBLE_DEVICES" ] && cat {listing}\n')
+    return f"{directory / 'bin'}:{os.environ['PATH']}"
 
 
 def code_objects(binary):

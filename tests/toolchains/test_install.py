@@ -63,7 +63,7 @@ def test_two_installs_at_once_install_once(cache):
     assert subprocess.run([bundle.prefix / "bin/ccache", "--version"]).returncode == 0
 
 
-def serve_index(folder, *names):
+def serve_index(directory, *names):
     """An index whose packages are all missing."""
     records = {
         f"{name}-77.1.0-0.tar.bz2": {
@@ -76,7 +76,7 @@ def serve_index(folder, *names):
         }
         for name in names
     }
-    write(folder / "served/noarch/repodata.json", json.dumps({"packages": records}))
+    write(directory / "served/noarch/repodata.json", json.dumps({"packages": records}))
 
 
 @pytest.mark.parametrize("has_index", [True, False])

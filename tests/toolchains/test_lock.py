@@ -23,16 +23,16 @@ add_test(NAME t COMMAND ${CMAKE_COMMAND} -E true)
 
 
 class Channel:
-    def __init__(self, folder):
-        self.folder, self.records = folder / "noarch", {}
-        self.folder.mkdir()
+    def __init__(self, directory):
+        self.directory, self.records = directory / "noarch", {}
+        self.directory.mkdir()
 
     def publish(self, name, version, number=0, depends=(), files=None):
         record = {"name": name, "version": version, "build": f"h_{number}", "subdir": "noarch"}
         record |= {"build_number": number, "depends": list(depends), "noarch": "generic"}
         files = files or {f"share/{name}.txt": f"{version}-{number}"}
         info = {"info/index.json": json.dumps(record), "info/files": "\n".join(files)}
-        file = self.folder / f"{name}-{version}-h_{number}.tar.bz2"
+        file = self.directory / f"{name}-{version}-h_{number}.tar.bz2"
         with tarfile.open(file, "w:bz2") as archive:
             for path, text in {**info, **files}.items():
                 member = tarfile.TarInfo(path)
@@ -43,7 +43,7 @@ class Channel:
         return file
 
     def index(self):
-        index = write(self.folder / "repodata.json", json.dumps({"packages": self.records}))
+        index = write(self.directory / "repodata.json", json.dumps({"packages": self.records}))
         # The server's dates go by whole seconds.
         self.date = max(getattr(self, "date", 0), index.stat().st_mtime) + 2
         os.utime(index, (self.date, self.date))
@@ -144,7 +144,7 @@ def test_a_build_that_is_not_the_pinned_one_is_refused(tmp_path, matrix, channel
     if fate == "gone":
         file.unlink()
     elif fate == "replaced on disk":
-        env["HARNESS_CHANNEL"] = channel.folder.parent.as_uri()
+        env["HARNESS_CHANNEL"] = channel.directory.parent.as_uri()
     elif fate == "replaced and cached":
         unlocked = shutil.copy(matrix, tmp_path / "unlocked.toml")
         assert word(tmp_path, unlocked, **env) == "forged"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from harness.toolchains import precedence
 from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.backends.sycl import toolchain
@@ -60,15 +60,15 @@ def test_each_gpu_counts_once_and_the_selector_holds(tmp_path, selector, expecte
 
 
 @pytest.mark.slow
-def test_every_library_folder_of_oneapi_reaches_the_programs(tmp_path, monkeypatch):
+def test_every_library_directory_of_oneapi_reaches_the_programs(tmp_path, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    folders = [tmp_path / name / "latest/lib" for name in ("compiler", "tbb", "umf")]
-    for folder in folders:
-        folder.mkdir(parents=True)
-    icpx = write(tmp_path / "icpx", f"#!/bin/sh\necho {folders[0]}/libsycl.so")
+    directories = [tmp_path / name / "latest/lib" for name in ("compiler", "tbb", "umf")]
+    for directory in directories:
+        directory.mkdir(parents=True)
+    icpx = write(tmp_path / "icpx", f"#!/bin/sh\necho {directories[0]}/libsycl.so")
     icpx.chmod(0o755)
     runtime = sum(toolchain._runtime(icpx, PlanningHost(offline=True)), BuildSettings())
-    assert precedence.of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(map(str, folders))
+    assert precedence.of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(map(str, directories))
 
 
 def test_compilers_without_sycl_are_excluded(matrix_file, gcc, clang):
@@ -113,11 +113,11 @@ def test_a_project_that_leaves_the_flag_to_its_user(tmp_path, matrix_file):
 
     # The other host has a driver, but no sycl-ls. This host's cache is not to stand in for it.
     archive = tmp_path / "cells.tar.gz"
-    assert harness("pack", result.folder, "-o", archive).returncode == 0
-    vendors = next(cache_folder().glob("toolchains/*/etc/OpenCL/vendors/*.icd")).parent
-    for folder, code in ((tmp_path / "no vendors", 3), (vendors, 0)):
+    assert harness("pack", result.directory, "-o", archive).returncode == 0
+    vendors = next(cache_dir().glob("toolchains/*/etc/OpenCL/vendors/*.icd")).parent
+    for directory, code in ((tmp_path / "no vendors", 3), (vendors, 0)):
         there = tmp_path / f"there{code}"
-        done = harness("test", archive, "--report", there, "--strict", OCL_ICD_VENDORS=folder)
+        done = harness("test", archive, "--report", there, "--strict", OCL_ICD_VENDORS=directory)
         assert done.returncode == code, done.stdout
 
     (cell,) = planned(matrix, "--std", 14).values()

@@ -41,9 +41,9 @@ def test_objects_that_fail_only_together_are_all_found():
 def test_one_commit_of_200_takes_at_most_10_builds(tmp_path, gcc):
     source = library(tmp_path / "p", SOUND, cmake=counting_links(log := tmp_path / "links"))
     commits = history(source, [SOUND] * 137 + [WRONG] * 64)
-    folder, before = red_run(tmp_path, source, *GCC).folder, contents(source)
+    directory, before = red_run(tmp_path, source, *GCC).directory, contents(source)
     log.unlink()
-    found = finding(folder, "--good", commits[0])
+    found = finding(directory, "--good", commits[0])
     assert (found["kind"], found["first_bad_commit"]) == ("source-change", commits[137])
     assert found["file"] == "src/fault.cpp"
     assert found["title"] == f"commit {commits[137][:10]} breaks check: change"
@@ -55,14 +55,14 @@ def test_only_the_same_failure_counts_as_bad(tmp_path, gcc):
     crashes = "int f(int) { __builtin_trap(); }\n"
     texts = [SOUND] * 3 + ["#error no\n"] * 3 + [crashes] * 4 + [SOUND] * 2 + [WRONG] * 2
     commits = history(source := library(tmp_path / "p", SOUND), texts)
-    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    found = finding(red_run(tmp_path, source, *GCC).directory, "--good", commits[0])
     assert found["first_bad_commit"] == commits[12]
 
 
 def test_a_commit_behind_some_that_do_not_build_is_not_guessed(tmp_path, gcc):
     texts = [SOUND, "#error no\n", "#error no\n", WRONG, WRONG]
     commits = history(source := library(tmp_path / "p", SOUND), texts)
-    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    found = finding(red_run(tmp_path, source, *GCC).directory, "--good", commits[0])
     assert (found["kind"], found["first_bad_commit"]) == ("source-change", None)
     assert f"one of 3 commits up to {commits[3][:10]}" in found["evidence"]
 
@@ -74,7 +74,7 @@ def test_a_later_renaming_is_not_blamed(tmp_path, gcc, fault):
     lists = source / "CMakeLists.txt"
     write(lists, lists.read_text().replace("NAME check", "NAME renamed"))
     commit(source)
-    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    found = finding(red_run(tmp_path, source, *GCC).directory, "--good", commits[0])
     assert found["first_bad_commit"] == commits[1]
 
 
@@ -85,12 +85,12 @@ def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, g
     commits = history(
         source, [SOUND + "\n", "int f(int) { return y; }\n", "int f(int) { return y; }\n"]
     )
-    folder = red_run(tmp_path, source, *flags).folder
+    directory = red_run(tmp_path, source, *flags).directory
     mended = history(source, [SOUND])
-    found = finding(folder)
+    found = finding(directory)
     assert (found["stage"], found["first_bad_commit"]) == ("build", commits[1])
     assert [git(source, "rev-parse", "HEAD")] == mended
-    refused = harness("triage", folder, "--good", "HEAD")
+    refused = harness("triage", directory, "--good", "HEAD")
     assert refused.returncode == 2 and "newer than the run's commit" in refused.stderr
 
 
@@ -99,14 +99,14 @@ def test_a_commit_that_needs_an_ignored_file_is_not_called_sound(tmp_path, gcc):
     write(source / ".gitignore", "local.h")
     write(source / "src/local.h", "")
     commits = history(source, [SOUND, f'#include "local.h"\n{WRONG}'])
-    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", commits[0])
+    found = finding(red_run(tmp_path, source, *GCC).directory, "--good", commits[0])
     assert f"{commits[1][:10]} the build does not get that far" in found["evidence"]
 
 
 def test_a_change_that_is_not_committed_is_named(tmp_path, gcc):
     history(source := library(tmp_path / "p", SOUND), [SOUND, SOUND])
     write(source / "src/fault.cpp", WRONG)
-    found = finding(red_run(tmp_path, source, *GCC).folder, "--good", "HEAD~")
+    found = finding(red_run(tmp_path, source, *GCC).directory, "--good", "HEAD~")
     assert (found["kind"], found["first_bad_commit"]) == ("source-change", None)
     assert "not committed" in found["evidence"]
     refused = harness("triage", tmp_path / "run", "--good", "v9")
@@ -119,9 +119,9 @@ def test_one_object_of_200_takes_at_most_12_links(tmp_path, compilers):
     others = {f"{'az'[n > 140]}{n}": f"int g{n}() {{ return {n}; }}\n" for n in range(196)}
     counting = counting_links(log := tmp_path / "links")
     source = library(tmp_path / "p", fault, cmake=counting, **others)
-    folder = red_run(tmp_path, source, *BOTH).folder
+    directory = red_run(tmp_path, source, *BOTH).directory
     log.unlink()
-    found = finding(folder)
+    found = finding(directory)
     assert found["file"] == "src/fault.cpp" and "with 200 objects" in found["evidence"]
     assert 8 <= sum("sanitizer" not in line for line in log.read_text().splitlines()) <= 12
 
@@ -133,8 +133,8 @@ def test_a_list_of_compilers_may_be_good_at_both_ends(tmp_path, gcc):
     ]
     wrapper(builds[4], gcc["cxx"], "-Wl,--links-nothing")
     source = library(tmp_path / "p", f"static_assert(!BROKEN);\n{SOUND}")
-    folder = red_run(tmp_path, source, "--compiler", builds[5]).folder
-    found = finding(folder, *(word for each in builds for word in ("--compiler", each)))
+    directory = red_run(tmp_path, source, "--compiler", builds[5]).directory
+    found = finding(directory, *(word for each in builds for word in ("--compiler", each)))
     assert found["bisected"] == {"last_good": str(builds[3]), "first_bad": str(builds[5])}
     assert found["untried"] == [str(builds[4])]
     assert f"gone again in {builds[7]}, after {builds[6]}" in found["evidence"]
@@ -148,14 +148,14 @@ def test_further_versions_are_installed_unless_offline(tmp_path, clang):
     )
     flags = ("--compiler", "clang17", "--compiler", "clang19", "--compiler", "clang20")
     cache = {"HARNESS_CACHE": tmp_path / "cache"}
-    folder = red_run(tmp_path, source, *flags, **cache).folder
-    found = finding(folder, **cache)
+    directory = red_run(tmp_path, source, *flags, **cache).directory
+    found = finding(directory, **cache)
     assert (found["last_good"], found["first_bad"], found["bisected"]) == (
         "clang17",
         "clang19",
         None,
     )
     assert "clang18 is unavailable" in found["evidence"] and found["untried"] == ["clang18"]
-    (found,) = triage(folder, **cache)["findings"]
+    (found,) = triage(directory, **cache)["findings"]
     assert found["bisected"] == {"last_good": "clang17", "first_bad": "clang18"}
     assert "The failure is gone again in clang20, after clang19." in found["evidence"]

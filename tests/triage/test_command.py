@@ -26,12 +26,12 @@ int f(int) {{
 
 @pytest.fixture
 def rejected(tmp_path, gcc):
-    return red_run(tmp_path, library(tmp_path / "p", REJECTED), *GCC).folder
+    return red_run(tmp_path, library(tmp_path / "p", REJECTED), *GCC).directory
 
 
 def test_a_green_run_has_no_findings(tmp_path, gcc):
-    folder = run(tmp_path, "--source", library(tmp_path / "p", SOUND), *GCC).folder
-    done = harness("triage", folder)
+    directory = run(tmp_path, "--source", library(tmp_path / "p", SOUND), *GCC).directory
+    done = harness("triage", directory)
     assert done.returncode == 0 and "0 findings: no cell is red" in done.stdout
 
 
@@ -49,10 +49,12 @@ def test_findings_join_the_run_and_leave_its_results_and_sources_alone(tmp_path,
 
 
 def test_a_budget_leaves_what_is_known_and_the_next_triage_repeats_nothing(tmp_path, gcc):
-    folder = red_run(tmp_path, library(tmp_path / "p", OVERFLOWS, "f(2000000000)"), *GCC).folder
-    cut = triage(folder, "--budget", 0)
+    directory = red_run(
+        tmp_path, library(tmp_path / "p", OVERFLOWS, "f(2000000000)"), *GCC
+    ).directory
+    cut = triage(directory, "--budget", 0)
     assert not cut["complete"] and [each["kind"] for each in cut["findings"]] == ["unknown"]
-    whole, again = triage(folder, "--offline"), triage(folder, "--offline")
+    whole, again = triage(directory, "--offline"), triage(directory, "--offline")
     assert whole["complete"] and whole["findings"][0]["kind"] == "undefined-behaviour"
     assert again["findings"] == whole["findings"]
     assert "sanitizer_undefined" in whole["progress"]
@@ -68,12 +70,14 @@ def test_what_was_noted_of_other_sources_does_not_count(tmp_path, rejected):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_its_processes_and_keeps_the_findings_so_far(tmp_path, gcc, number):
-    folder = red_run(tmp_path, library(tmp_path / "p", WAITS.format(tmp_path)), *GCC).folder
+    directory = red_run(tmp_path, library(tmp_path / "p", WAITS.format(tmp_path)), *GCC).directory
     (tmp_path / "hold").touch()
-    with subprocess.Popen([*HARNESS, "triage", folder, "--json"], stdout=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [*HARNESS, "triage", directory, "--json"], stdout=subprocess.PIPE
+    ) as child:
         wait_for((tmp_path / "held").exists)
         children = psutil.Process(child.pid).children(recursive=True)
-        second = harness("triage", folder)
+        second = harness("triage", directory)
         child.send_signal(number)
         result = json.loads(child.communicate()[0])
     assert child.returncode == 128 + number
@@ -97,11 +101,11 @@ def test_a_secret_is_asked_for_again_and_reaches_no_file(tmp_path, gcc):
     passes_on = "target_compile_definitions(parts PRIVATE WORD=${API_TOKEN})"
     source = library(tmp_path / "p", "int f(int) { return WORD; }\n", cmake=passes_on)
     secret = ("-D", "API_TOKEN=hunter2hunter2")
-    folder = red_run(tmp_path, source, *GCC, *secret).folder
-    refused = harness("triage", folder)
+    directory = red_run(tmp_path, source, *GCC, *secret).directory
+    refused = harness("triage", directory)
     assert refused.returncode == 2 and "Give API_TOKEN again, with -D." in refused.stderr
-    assert finding(folder, *secret)["kind"] == "rejected-source"
-    assert not any(b"hunter2" in (data or b"") for _, data in contents(folder).values())
+    assert finding(directory, *secret)["kind"] == "rejected-source"
+    assert not any(b"hunter2" in (data or b"") for _, data in contents(directory).values())
 
 
 @pytest.mark.parametrize(
@@ -120,6 +124,6 @@ def test_bad_flags_are_refused_before_any_work(rejected, flags, words):
     assert contents(rejected) == before
 
 
-def test_a_folder_that_is_no_run_is_refused(tmp_path):
+def test_a_directory_that_is_no_run_is_refused(tmp_path):
     done = harness("triage", tmp_path)
     assert done.returncode == 2 and str(tmp_path) in done.stderr

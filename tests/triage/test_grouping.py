@@ -61,7 +61,7 @@ def test_cases_are_joined_by_their_file_and_kept_apart_by_it(tmp_path, compilers
     one = "int one() { return __cplusplus < 202002L; }\n"
     other = "int other() {\n" + ON_CLANG.format("return 0;") + "return 1; }\n"
     source = project(tmp_path / "p", SUITE, suite=CASES, one=one, other=other)
-    result = triage(red_run(tmp_path, source, *BOTH, *STANDARDS).folder, "--offline")
+    result = triage(red_run(tmp_path, source, *BOTH, *STANDARDS).directory, "--offline")
     assert {each["file"]: (each["when"], len(each["cells"])) for each in result["findings"]} == {
         "one.cpp": ({"std": [20]}, 2),
         "other.cpp": ({"compiler": ["clang19"]}, 2),
@@ -72,7 +72,7 @@ def test_cases_are_joined_by_their_file_and_kept_apart_by_it(tmp_path, compilers
 def test_a_cell_that_did_not_build_is_not_good_for_a_test(tmp_path, compilers):
     broken = "#if !defined(__clang__) && __cplusplus > 201703L\n#error no\n#endif\n"
     source = library(tmp_path / "p", "int f(int) { return __cplusplus < 202002L; }\n", b=broken)
-    build, test = triage(red_run(tmp_path, source, *BOTH, *STANDARDS).folder, "--offline")[
+    build, test = triage(red_run(tmp_path, source, *BOTH, *STANDARDS).directory, "--offline")[
         "findings"
     ]
     assert (build["condition"], build["file"]) == ("gcc and C++20", "src/b.cpp")
@@ -103,7 +103,7 @@ def test_a_missing_cell_is_run_to_settle_the_condition(tmp_path, compilers, guar
 
 def test_cells_that_no_one_condition_fits_are_given_several(tmp_path, compilers):
     fault = f"#if defined(__clang__) || __cplusplus > 201703L\n#error no\n#endif\n{SOUND}"
-    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH, *STANDARDS).folder)
+    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH, *STANDARDS).directory)
     assert {*found["condition"].split("; or ")} == {"clang19", "C++20"}
     assert "No single condition" in found["evidence"]
 
@@ -112,7 +112,7 @@ def test_cells_that_no_one_condition_fits_are_given_several(tmp_path, compilers)
 def test_a_flaky_case_is_not_blamed_on_its_compiler(tmp_path, compilers, passes):
     """The last fails in every rerun, and passes only once objects are being exchanged."""
     source = library(tmp_path / "p", COUNTS.format(tmp_path / "runs", passes))
-    found = finding(red_run(tmp_path, source, "--compiler", "gcc").folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc").directory)
     assert (found["kind"], found["when"], found["file"]) == ("flaky", {}, None)
 
 
@@ -126,13 +126,13 @@ def test_a_case_that_needs_the_others_of_its_binary_is_not_flaky(tmp_path, compi
     """
     one, other = "int n; int one() { return ++n; }", "extern int n; int other() { return n; }"
     source = project(tmp_path / "p", SUITE, suite=cases, one=one, other=other)
-    found = finding(red_run(tmp_path, source, "--compiler", "gcc", "-j", 1).folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", "-j", 1).directory)
     assert found["kind"] == "unknown"
     assert "only when the other cases of its binary run too" in found["evidence"]
 
 
-def kinds(folder):
-    return {(f["kind"], f["file"], *f["cells"]) for f in triage(folder, "--offline")["findings"]}
+def kinds(directory):
+    return {(f["kind"], f["file"], *f["cells"]) for f in triage(directory, "--offline")["findings"]}
 
 
 @pytest.mark.slow
@@ -145,9 +145,9 @@ def test_two_faults_in_one_file_and_one_program_are_told_apart(tmp_path, clang):
     """
     holds = 'check(f(0) == 12, "order") & check(spin(0x81, 9) == 1, "spin")'
     source = library(tmp_path / "p", IN_ORDER + ROTATES, holds, declares=declares)
-    folder = red_run(tmp_path, source, "--compiler", "gcc11", "--compiler", "clang19").folder
+    directory = red_run(tmp_path, source, "--compiler", "gcc11", "--compiler", "clang19").directory
     where = ("src/fault.cpp", "gcc11-cxxdefault-cpu")
-    assert kinds(folder) == {("wrong-code", *where), ("behaviour-differs", *where)}
+    assert kinds(directory) == {("wrong-code", *where), ("behaviour-differs", *where)}
 
 
 @pytest.mark.slow
@@ -155,7 +155,7 @@ def test_one_exit_status_in_two_families_may_be_two_faults(tmp_path, compilers):
     other = OVERFLOWS.replace("int f", "int g")
     holds = "f(0) == 12 && g(2000000000)"
     source = library(tmp_path / "p", IN_ORDER, holds, declares="int f(int), g(int);", other=other)
-    assert kinds(red_run(tmp_path, source, *BOTH).folder) == {
+    assert kinds(red_run(tmp_path, source, *BOTH).directory) == {
         ("undefined-behaviour", "src/other.cpp", "clang19-cxxdefault-cpu"),
         ("unknown", None, "gcc-cxxdefault-cpu"),
     }
@@ -166,10 +166,10 @@ def test_each_missing_symbol_has_its_own_cells(tmp_path, gcc):
     int always(), newer();
     int f(int) { return always() + (__cplusplus > 201703L ? newer() : 0); }
     """
-    folder = red_run(
+    directory = red_run(
         tmp_path, library(tmp_path / "p", fault), "--compiler", "gcc", *STANDARDS
-    ).folder
-    always, newer = triage(folder, "--offline")["findings"]
+    ).directory
+    always, newer = triage(directory, "--offline")["findings"]
     assert "always" in always["title"] and (always["when"], len(always["cells"])) == ({}, 2)
     assert "newer" in newer["title"] and newer["when"] == {"std": [20]}
 
@@ -177,6 +177,8 @@ def test_each_missing_symbol_has_its_own_cells(tmp_path, gcc):
 def test_the_same_words_are_one_fault_only_if_they_name_something(tmp_path, gcc):
     lost, typo = "int h() { return lost; }\n", "int g() { return 1 }\n"
     source = library(tmp_path / "p", SOUND, a=lost, b=lost, c=typo, d=typo)
-    found = triage(red_run(tmp_path, source, "--compiler", "gcc").folder, "--offline")["findings"]
+    found = triage(red_run(tmp_path, source, "--compiler", "gcc").directory, "--offline")[
+        "findings"
+    ]
     assert [each["file"] for each in found] == ["src/a.cpp", "src/c.cpp", "src/d.cpp"]
     assert "src/a.cpp, src/b.cpp" in found[0]["evidence"][0]

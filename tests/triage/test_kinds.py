@@ -48,7 +48,7 @@ SPINS = {"holds": "spin(0x81, 9) == 1", "declares": "unsigned char spin(unsigned
     ids=["UBSan", "ASan", "warning", "flag"],
 )
 def test_undefined_behaviour_is_not_blamed_on_the_compiler(tmp_path, fault, holds, evidence, cause):
-    found = finding(red_run(tmp_path, library(tmp_path / "p", fault, holds), *BOTH).folder)
+    found = finding(red_run(tmp_path, library(tmp_path / "p", fault, holds), *BOTH).directory)
     assert (found["kind"], found["file"]) == ("undefined-behaviour", "src/fault.cpp")
     assert evidence in found["evidence"]
     assert cause in found["title"] and "exit status" in found["message"]
@@ -70,7 +70,7 @@ def test_a_value_that_is_unset_where_no_warning_sees_it(tmp_path):
     """
     setter = "void maybe_set(int* some, bool now) { if (now) some[8] = 1; }\n"
     source = library(tmp_path / "p", fault, setter=setter)
-    found = finding(red_run(tmp_path, source, *BOTH).folder)
+    found = finding(red_run(tmp_path, source, *BOTH).directory)
     assert found["kind"] == "undefined-behaviour"
     assert "fails too with -ftrivial-auto-var-init=pattern" in found["evidence"]
 
@@ -80,7 +80,7 @@ def test_two_definitions_of_an_inline_function_are_undefined_behaviour(tmp_path)
     another = "\ninline int limit() { return 2; }\nint (*kept)() = limit;\n"
     source = library(tmp_path / "p", fault, another=another)
     configs = ("--axis", "config=Debug", "--axis", "config=Release")
-    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *configs).folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *configs).directory)
     assert (found["kind"], found["when"]) == ("undefined-behaviour", {"config": ["Debug"]})
     assert (
         "limit() is defined at src/fault.cpp:1, and again at src/another.cpp:1" in found["evidence"]
@@ -90,7 +90,7 @@ def test_two_definitions_of_an_inline_function_are_undefined_behaviour(tmp_path)
 @pytest.mark.slow
 def test_the_order_of_arguments_may_differ(tmp_path):
     source = library(tmp_path / "p", IN_ORDER, "f(0) == 12")
-    found = finding(red_run(tmp_path, source, *BOTH).folder)
+    found = finding(red_run(tmp_path, source, *BOTH).directory)
     assert (found["kind"], found["when"]) == ("behaviour-differs", {"compiler": ["gcc"]})
     assert "at -O0 too" in found["evidence"]
 
@@ -102,7 +102,7 @@ def test_fused_arithmetic_may_differ(tmp_path):
     fault = "double g(double a, double b) { double product = a * b; return product - 1; }\n"
     fused = "target_compile_options(parts PRIVATE -mfma)"
     source = library(tmp_path / "p", fault, "g(0.1, 10) == 0", fused, "double g(double, double);")
-    found = finding(red_run(tmp_path, source, *BOTH).folder)
+    found = finding(red_run(tmp_path, source, *BOTH).directory)
     assert found["kind"] == "behaviour-differs"
     assert "passes with -ffp-contract=off" in found["evidence"]
 
@@ -110,7 +110,7 @@ def test_fused_arithmetic_may_differ(tmp_path):
 def test_wrong_code_comes_with_what_was_ruled_out_and_its_flag(tmp_path):
     source = library(tmp_path / "p", ROTATES, **SPINS)
     found = finding(
-        red_run(tmp_path, source, "--compiler", "gcc11", "--compiler", "clang19").folder
+        red_run(tmp_path, source, "--compiler", "gcc11", "--compiler", "clang19").directory
     )
     assert (found["kind"], found["file"]) == ("wrong-code", "src/fault.cpp")
     assert found["title"] == "gcc miscompiles src/fault.cpp"
@@ -127,7 +127,7 @@ def test_a_promise_that_no_tool_can_check_leaves_it_unknown(tmp_path):
     """
     declares = "int stored(int*, int*); int x;"
     source = library(tmp_path / "p", fault, "stored(&x, &x) == 2", declares=declares)
-    found = finding(red_run(tmp_path, source, "--compiler", "clang19").folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "clang19").directory)
     assert (found["kind"], found["file"]) == ("unknown", "src/fault.cpp")
     assert "the file uses __restrict" in found["evidence"]
     assert "Nothing was found by" in found["evidence"]
@@ -138,13 +138,13 @@ def test_a_warning_is_told_from_a_rule_though_both_have_a_flag(tmp_path):
     idle = "int idle(int x) { int n = 0; for (int i = 0; i < x; ++i) n++; return x; }\n"
     strict = "target_compile_options(parts PRIVATE -Wall -Werror)"
     found = finding(
-        red_run(tmp_path, library(tmp_path / "p", SOUND + idle, cmake=strict), *BOTH).folder
+        red_run(tmp_path, library(tmp_path / "p", SOUND + idle, cmake=strict), *BOTH).directory
     )
     assert (found["stage"], found["kind"], found["line"]) == ("build", "new-warning", 2)
 
     rule = "enum E { A, B };\nconstexpr E past = static_cast<E>(7);\nE g() { return past; }\n"
     found = finding(
-        red_run(tmp_path, library(tmp_path / "p", SOUND + rule, cmake=strict), *BOTH).folder
+        red_run(tmp_path, library(tmp_path / "p", SOUND + rule, cmake=strict), *BOTH).directory
     )
     assert (found["kind"], found["cells"]) == ("rejected-source", ["clang19-cxxdefault-cpu"])
     assert "-Wno-enum-constexpr-conversion" in found["evidence"]
@@ -152,7 +152,7 @@ def test_a_warning_is_told_from_a_rule_though_both_have_a_flag(tmp_path):
 
 def test_a_crash_is_found_behind_an_unrelated_warning(tmp_path):
     fault = '#warning "unrelated"\n' + ON_CLANG.format("#pragma clang __debug crash") + SOUND
-    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH).folder)
+    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH).directory)
     assert (found["kind"], found["file"]) == ("compiler-crash", "src/fault.cpp")
     assert "unrelated" not in found["title"]
 
@@ -161,7 +161,7 @@ def test_a_compiler_that_dies_without_a_word_has_crashed(tmp_path, gcc):
     body = f'case "$*" in *fault.cpp*) kill -SEGV $$;; esac\nexec {gcc["cxx"]} "$@"\n'
     mute = write(tmp_path / "bin/mute++", f"#!/bin/sh\n{body}")
     mute.chmod(0o755)
-    found = finding(red_run(tmp_path, library(tmp_path / "p", SOUND), "--compiler", mute).folder)
+    found = finding(red_run(tmp_path, library(tmp_path / "p", SOUND), "--compiler", mute).directory)
     assert (found["kind"], found["file"]) == ("compiler-crash", "src/fault.cpp")
 
 
@@ -169,7 +169,7 @@ def test_one_error_in_a_header_is_one_finding_across_files_and_families(tmp_path
     uses = '#include "old.h"\n'
     source = library(tmp_path / "p", uses + SOUND, second=uses)
     write(source / "src/old.h", "#pragma once\ninline int old(int concept) { return 1; }\n")
-    found = finding(red_run(tmp_path, source, *BOTH, *STANDARDS).folder)
+    found = finding(red_run(tmp_path, source, *BOTH, *STANDARDS).directory)
     assert (found["file"], found["line"], found["when"]) == ("src/old.h", 2, {"std": [20]})
     assert found["cells"] == ["gcc-cxx20-cpu", "clang19-cxx20-cpu"]
 
@@ -181,7 +181,7 @@ def test_ptxas_names_a_temporary_file_and_the_finding_the_source(tmp_path):
     write(source / "k.cu", f"__global__ void copy() {{ {copy} }}\n")
     backends = ("--backend", "cuda-sm75", "--backend", "cuda-sm80")
     result = red_run(tmp_path, source, "--compiler", "gcc", *backends)
-    found = finding(result.folder)
+    found = finding(result.directory)
     assert (found["kind"], found["file"]) == ("rejected-source", "k.cu")
     assert found["when"] == {"backend": ["cuda-sm75"]}
 
@@ -189,7 +189,7 @@ def test_ptxas_names_a_temporary_file_and_the_finding_the_source(tmp_path):
 def test_a_failure_of_cmake_is_a_finding_too(tmp_path):
     refuses = 'if(CMAKE_CXX_STANDARD EQUAL 20)\nmessage(FATAL_ERROR "not yet")\nendif()'
     source = library(tmp_path / "p", SOUND, cmake=refuses)
-    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).directory)
     assert (found["stage"], found["kind"], found["when"]) == ("configure", "unknown", {"std": [20]})
     assert found["file"] == "CMakeLists.txt" and "not yet" in found["title"]
 
@@ -197,9 +197,9 @@ def test_a_failure_of_cmake_is_a_finding_too(tmp_path):
 def test_a_hard_error_is_not_hidden_behind_a_warning(tmp_path):
     fault = "// first\nvoid g() { int unused; }\nint f(int) { return undeclared; }\n"
     strict = "target_compile_options(parts PRIVATE -Wall -Werror)"
-    folder = red_run(tmp_path, library(tmp_path / "p", fault, cmake=strict), *BOTH).folder
+    directory = red_run(tmp_path, library(tmp_path / "p", fault, cmake=strict), *BOTH).directory
     found = {
-        (f["kind"], f["line"], len(f["cells"])) for f in triage(folder, "--offline")["findings"]
+        (f["kind"], f["line"], len(f["cells"])) for f in triage(directory, "--offline")["findings"]
     }
     assert found == {("new-warning", 2, 2), ("rejected-source", 3, 2)}
 
@@ -216,7 +216,7 @@ def test_an_allocation_may_be_left_out(tmp_path):
     """
     declares = "int f(int); extern volatile int made;"
     source = library(tmp_path / "p", fault, "f(1) == made", declares=declares, counting=counting)
-    assert finding(red_run(tmp_path, source, *BOTH).folder)["kind"] == "behaviour-differs"
+    assert finding(red_run(tmp_path, source, *BOTH).directory)["kind"] == "behaviour-differs"
 
 
 @pytest.mark.slow
@@ -229,7 +229,7 @@ def test_an_overflow_that_changes_nothing_is_not_the_cause(tmp_path):
     }
     """
     source = library(tmp_path / "p", fault, "f(7)")
-    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).directory)
     assert found["kind"] == "behaviour-differs"
     assert "at src/fault.cpp:3. That is a fault too" in found["evidence"]
 
@@ -237,7 +237,7 @@ def test_an_overflow_that_changes_nothing_is_not_the_cause(tmp_path):
 def test_a_sanitizer_cell_has_one_finding_at_the_line_of_its_report(tmp_path):
     fault = "int f(int x) {\n  int* volatile p = new int[1];\n  return p[x] | 1;\n}\n"
     source = library(tmp_path / "p", fault, "f(1)")
-    found = finding(red_run(tmp_path, source, *BOTH, "--axis", "sanitizer=address").folder)
+    found = finding(red_run(tmp_path, source, *BOTH, "--axis", "sanitizer=address").directory)
     assert (found["kind"], found["file"], found["line"]) == (
         "undefined-behaviour",
         "src/fault.cpp",
@@ -247,7 +247,7 @@ def test_a_sanitizer_cell_has_one_finding_at_the_line_of_its_report(tmp_path):
 
 def test_a_case_that_is_only_slow_is_called_that(tmp_path):
     source = library(tmp_path / "p", "#include <unistd.h>\nint f(int) { return !sleep(2); }\n")
-    found = finding(red_run(tmp_path, source, "--compiler", "gcc", "--timeout", 1).folder)
+    found = finding(red_run(tmp_path, source, "--compiler", "gcc", "--timeout", 1).directory)
     assert found["kind"] == "unknown" and "The case does not hang" in found["evidence"]
 
 
@@ -258,5 +258,5 @@ def test_a_generated_source_is_not_taken_for_its_namesake(tmp_path):
     """
     source = library(tmp_path / "p", "", "f(2000000000)", generates)
     write(source / "text.in", OVERFLOWS)
-    found = finding(red_run(tmp_path, source, *BOTH).folder)
+    found = finding(red_run(tmp_path, source, *BOTH).directory)
     assert (found["kind"], found["file"]) == ("undefined-behaviour", "build/later.cpp")

@@ -1,4 +1,4 @@
-"""Folders for an upstream report."""
+"""Directories for an upstream report."""
 
 import os
 import shlex
@@ -21,7 +21,7 @@ KEYWORD = f'#include "own.h"\n{FILLER}int old(int concept) {{ return 1; }}\nint 
 def crashing(tmp_path):
     source = library(tmp_path / "p", f'#include "own.h"\n#include <stddef.h>\n{FILLER}{SOUND}')
     write(source / "src/own.h", "#pragma once\n" + ON_CLANG.format("#pragma clang __debug crash"))
-    return red_run(tmp_path, source, *BOTH).folder
+    return red_run(tmp_path, source, *BOTH).directory
 
 
 def replayed(place):
@@ -33,21 +33,21 @@ def replayed(place):
 
 
 def path_without(program, links):
-    for folder in filter(Path.is_dir, map(Path, reversed(os.get_exec_path()))):
-        for file in (each for each in folder.iterdir() if each.name != program):
+    for directory in filter(Path.is_dir, map(Path, reversed(os.get_exec_path()))):
+        for file in (each for each in directory.iterdir() if each.name != program):
             (links / file.name).unlink(missing_ok=True)
             (links / file.name).symlink_to(file)
     return links
 
 
-def test_without_cvise_the_folder_still_stands_alone(tmp_path, compilers):
-    folder = crashing(tmp_path)
+def test_without_cvise_the_directory_still_stands_alone(tmp_path, compilers):
+    directory = crashing(tmp_path)
     (tmp_path / "links").mkdir()
-    found = finding(folder, "--reduce", PATH=path_without("cvise", tmp_path / "links"))
+    found = finding(directory, "--reduce", PATH=path_without("cvise", tmp_path / "links"))
     assert "C-Vise is not installed" in found["evidence"]
     for gone in ("p", "work"):
         shutil.rmtree(tmp_path / gone)
-    place = folder / found["reduced"]
+    place = directory / found["reduced"]
     assert "frontend command failed" in replayed(place)
     assert "clang version 19" in (place / "versions.txt").read_text()
     report = (place / "report.md").read_text()
@@ -63,7 +63,7 @@ def test_nothing_is_reduced_unasked(tmp_path, compilers):
 
 @needs_cvise
 def test_a_crash_shrinks_to_what_causes_it(tmp_path, compilers):
-    place = (folder := crashing(tmp_path)) / finding(folder, "--reduce")["reduced"]
+    place = (directory := crashing(tmp_path)) / finding(directory, "--reduce")["reduced"]
     text = (place / "reduced.cpp").read_text()
     assert "__debug crash" in text and len(text.splitlines()) <= 3 and "#include" not in text
     assert "frontend command failed" in replayed(place)
@@ -73,9 +73,9 @@ def test_a_crash_shrinks_to_what_causes_it(tmp_path, compilers):
 @pytest.mark.slow
 def test_a_rejected_source_keeps_its_error_and_stays_sound_elsewhere(tmp_path, gcc):
     write((source := library(tmp_path / "p", KEYWORD)) / "src/own.h", "#pragma once\n")
-    folder = red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).folder
-    found = finding(folder, "--reduce")
-    place = folder / found["reduced"]
+    directory = red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).directory
+    found = finding(directory, "--reduce")
+    place = directory / found["reduced"]
     assert len((place / "reduced.cpp").read_text().splitlines()) <= 2
     assert found["title"] in replayed(place)
     subprocess.run([gcc["cxx"], "-std=c++17", "-fsyntax-only", place / "reduced.cpp"], check=True)
@@ -87,8 +87,8 @@ def test_what_nvcc_rejects_is_reduced_within_the_budget(tmp_path, gcc):
     source = library(tmp_path / "p", SOUND, cmake="enable_language(CUDA)\nadd_library(k k.cu)")
     write(source / "k.cu", FILLER + '__global__ void copy() { asm("cp.async.commit_group;"); }\n')
     backends = ("--backend", "cuda-sm75", "--backend", "cuda-sm80")
-    folder = red_run(tmp_path, source, "--compiler", "gcc", *backends).folder
-    (found,) = triage(folder, "--reduce", "--budget", 90)["findings"]
-    place = folder / found["reduced"]
+    directory = red_run(tmp_path, source, "--compiler", "gcc", *backends).directory
+    (found,) = triage(directory, "--reduce", "--budget", 90)["findings"]
+    place = directory / found["reduced"]
     assert "filler" not in (place / "reduced.cu").read_text()
     assert "requires .target sm_80" in replayed(place)

@@ -26,7 +26,7 @@ pytestmark = [
 def test_the_findings_are_the_expected_ones(tmp_path, answer):
     axes = json.loads(answer.read_text())["matrix"]
     flags = [word for axis in axes for value in axes[axis] for word in (f"--{axis}", value)]
-    result = json.dumps(triage(red_run(tmp_path, answer.parent, *flags).folder))
+    result = json.dumps(triage(red_run(tmp_path, answer.parent, *flags).directory))
     check = [sys.executable, SPECIMENS / "check.py", answer]
     done = subprocess.run(check, input=result, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout

@@ -1,6 +1,6 @@
 """Reads the words of a CMake file that may name a file which the build or a test uses.
 
-Exclusions, labels, descriptions, destinations and working folders are not among them.
+Exclusions, labels, descriptions, destinations and working directories are not among them.
 """
 
 import re
@@ -41,7 +41,7 @@ class CMakeFileReferences:
 
     names: list[FileReference] = field(default_factory=list)
     working: list[str] = field(default_factory=list)
-    """The folders in which commands and tests run."""
+    """The directories in which commands and tests run."""
     muted: list[str] = field(default_factory=list)
     """The arguments that name nothing because of where they stand."""
 
@@ -135,7 +135,7 @@ def _values(command: str, arguments: Sequence[str]) -> tuple[str, list[str]]:
 def _without_patterns(
     words: Sequence[str], reading: CMakeFileReferences
 ) -> tuple[list[str], FileFilter]:
-    """Take the PATTERN and REGEX clauses from a command that copies folders."""
+    """Take the PATTERN and REGEX clauses from a command that copies directories."""
     rest: list[str] = []
     excluded: list[str] = []
     matching: list[str] = []

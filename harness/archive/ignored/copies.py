@@ -17,8 +17,8 @@ def copies_of_withheld(
 ) -> Iterator[tuple[Path, str]]:
     """Yield each of the files that were made which is such a copy, and the name of its original.
 
-    A file that the project does not name can only have been copied with a folder above it. So the
-    copy has its name, and that of any folder around it that stays too.
+    A file that the project does not name can only have been copied with a directory above it. So
+    the copy has its name, and that of any directory around it that stays too.
     """
     alike: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
     for name, entry in entries.items():
@@ -36,7 +36,7 @@ def copies_of_withheld(
 
 def _is_placed_like(file: Path, name: str, choice: IgnoredFileSelection) -> bool:
     path = PurePosixPath(name)
-    length = 1 + sum(folder.as_posix() in choice.withheld for folder in path.parents)
+    length = 1 + sum(directory.as_posix() in choice.withheld for directory in path.parents)
     return file.parts[-length:] == path.parts[-length:]
 
 

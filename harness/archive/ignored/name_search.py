@@ -68,7 +68,7 @@ class ReferencedFileSearch:
         self._code = [name for name in entries if _CODE.search(name) and name not in ignored]
         lists = (name for name in entries if name.endswith("CMakeLists.txt"))
         own = (*self._code, *(name for name in lists if name not in ignored))
-        self._code_folders = {folder for name in own for folder in folders_above(name)}
+        self._code_dirs = {directory for name in own for directory in dirs_above(name)}
         self._matches: dict[str, list[str]] = {}
 
     def start(self, words: Sequence[str], tests: Iterable[str]) -> None:
@@ -128,9 +128,9 @@ class ReferencedFileSearch:
     def _marked(self, text: str) -> str:
         return text.replace(f"{self._top.as_posix().rstrip('/')}/", _TOP)
 
-    def _add_working(self, words: Iterable[str], folder: str) -> None:
-        """Note where tests run. Such a folder has to be there, but that names nothing in it."""
-        places = {_path_of(word, folder) for word in words} & self._entries.keys()
+    def _add_working(self, words: Iterable[str], directory: str) -> None:
+        """Note where tests run. Such a directory has to be there, but that names nothing in it."""
+        places = {_path_of(word, directory) for word in words} & self._entries.keys()
         self._working |= places
         self._reach(places)
 
@@ -140,35 +140,37 @@ class ReferencedFileSearch:
         self._unread += new
 
     def _read(self, name: str) -> None:
-        entry, folder = self._entries[name], parent_of(name)
+        entry, directory = self._entries[name], parent_of(name)
         if entry.link:
-            self._name_all([posixpath.normpath(posixpath.join(folder, entry.link))])
+            self._name_all([posixpath.normpath(posixpath.join(directory, entry.link))])
         if not entry.is_file:
             return
         if _CMAKE.search(name):
             for each in dict.fromkeys(self._reading(name).names):
                 if each.variable not in self._idle:
-                    self._follow(each, folder)
+                    self._follow(each, directory)
         elif _CODE.search(name):
             for header, literal in _IN_CODE.findall(self._text(name)):
-                self._follow(FileReference(self._marked(header or literal)), folder, is_code=True)
+                self._follow(
+                    FileReference(self._marked(header or literal)), directory, is_code=True
+                )
         elif name.endswith(".py"):
             for double, single, modules in _IN_PYTHON.findall(self._text(name)):
-                self._follow(FileReference(self._marked(double or single)), folder, is_code=True)
+                self._follow(FileReference(self._marked(double or single)), directory, is_code=True)
                 for module in re.findall(r"\w+", modules):
                     self._reach(self._ending_in(f"{module}.py"))
                     self._reach(self._ending_in(f"{module}/__init__.py"))
                     self._reach(self._ending_in(f"{module}.*so"))
         elif _SCRIPT.search(name) or self._text(name, 2) == "#!":
             for each in shell_names.in_script(self._marked(self._text(name))):
-                self._follow(each, folder)
+                self._follow(each, directory)
 
     def _project_of(self, script: str) -> Path:
-        """Return the nearest folder above a CMake file in which a project begins."""
-        for folder in folders_above(script):
-            entry = self._entries.get(lists := f"{folder}/CMakeLists.txt")
+        """Return the nearest directory above a CMake file in which a project begins."""
+        for directory in dirs_above(script):
+            entry = self._entries.get(lists := f"{directory}/CMakeLists.txt")
             if entry and entry.is_file and _PROJECT.search(self._text(lists)):
-                return self._top / folder
+                return self._top / directory
         return self._source
 
     def _text(self, name: str, most: int = -1) -> str:
@@ -176,49 +178,51 @@ class ReferencedFileSearch:
             return os.fsdecode(file.read(most))
         return ""
 
-    def _follow(self, name: FileReference, folder: str, *, is_code: bool = False) -> None:
-        """Reach what a word names, from a file in that folder."""
+    def _follow(self, name: FileReference, directory: str, *, is_code: bool = False) -> None:
+        """Reach what a word names, from a file in that directory."""
         if not (word := name.text) or len(word) > _LONGEST_NAME:
             return
         if _BUILT.match(word):
-            for each in self._resembling(replace(name, is_run=False), folder):
-                self.built.update([each], () if each in self._code_folders else self._under(each))
+            for each in self._resembling(replace(name, is_run=False), directory):
+                self.built.update([each], () if each in self._code_dirs else self._under(each))
             return
-        if (exact := _path_of(word, folder)) in self._entries:
+        if (exact := _path_of(word, directory)) in self._entries:
             found = [exact]
         else:
-            found = self._resembling(name, folder)
-        # In any file, `.` and `..` are far too common to stand for a working folder.
+            found = self._resembling(name, directory)
+        # In any file, `.` and `..` are far too common to stand for a working directory.
         if name.is_run and word.strip("./"):
             found += {_path_of(word, each) for each in self._working} & self._entries.keys()
         self._reach(link for part in word.split("/")[:-1] for link in self._links.get(part, ()))
-        # In code, a bare word such as "config" seldom means the folder.
-        self._name_all(found, name.filter, only_ignored_folders=is_code and "/" not in word)
+        # In code, a bare word such as "config" seldom means the directory.
+        self._name_all(found, name.filter, only_ignored_dirs=is_code and "/" not in word)
 
     def _is_buried(self, name: str) -> bool:
-        return self._entries[name].is_folder and parent_of(name) in self._ignored
+        return self._entries[name].is_dir and parent_of(name) in self._ignored
 
-    def _resembling(self, wanted: FileReference, folder: str) -> list[str]:
+    def _resembling(self, wanted: FileReference, directory: str) -> list[str]:
         """Return the entries that a word may mean, whose start or variables are not known."""
         is_deep = wanted.is_deep
         parts = _VARIABLE.sub("\0", wanted.text).split("/")
         parts = [part for part in parts if part not in ("", ".", "..")]
         while parts and not parts[-1].strip("\0"):
-            parts.pop()  # It names the folder, and any file in it.
+            parts.pop()  # It names the directory, and any file in it.
         start = max((n + 1 for n, part in enumerate(parts) if not part.strip("\0")), default=0)
         if not (pattern := "/".join(parts[start:]).replace("\0", "*")):
             return []
         above, _, last = pattern.rpartition("/")
         if not _WILD.search(last) or (not is_deep and (_CODE.search(last) or last.endswith(".py"))):
-            # One word, such as `bin`, is the name of some folder in any downloaded tree.
+            # One word, such as `bin`, is the name of some directory in any downloaded tree.
             return [name for name in self._ending_in(pattern) if above or not self._is_buried(name)]
         if not above and not re.search(r"[^*?.]", last):
             return []  # Text is full of asterisks.
-        # A pattern with no folder of its own is for that of the file that has it, or of a test.
-        folders = (
-            self._ending_in(above) if above else [folder, *(self._working if wanted.is_run else ())]
+        # A pattern with no directory of its own is for that of the file that has it, or of a test.
+        directories = (
+            self._ending_in(above)
+            if above
+            else [directory, *(self._working if wanted.is_run else ())]
         )
-        names = (n for f in folders for n in (self._under(f) if is_deep else self._children[f]))
+        names = (n for f in directories for n in (self._under(f) if is_deep else self._children[f]))
         return [name for name in names if _ends_in(name, last)]
 
     def _ending_in(self, pattern: str) -> list[str]:
@@ -231,12 +235,12 @@ class ReferencedFileSearch:
         return self._matches[pattern]
 
     def _name_all(
-        self, names: Iterable[str], taken: FileFilter = _ALL, *, only_ignored_folders: bool = False
+        self, names: Iterable[str], taken: FileFilter = _ALL, *, only_ignored_dirs: bool = False
     ) -> None:
-        """Reach the entries, and the contents of the folders that hold data or are ignored."""
+        """Reach the entries, and the contents of the directories that hold data or are ignored."""
         for name in names:
             self._reach([name])
-            is_data = not only_ignored_folders and name not in self._code_folders
+            is_data = not only_ignored_dirs and name not in self._code_dirs
             if (
                 name in self._entries
                 and (name, taken) not in self._opened
@@ -245,19 +249,19 @@ class ReferencedFileSearch:
                 self._opened.add((name, taken))
                 self._reach(self._under(name, taken))
 
-    def _under(self, folder: str, taken: FileFilter = _ALL) -> Iterator[str]:
-        """Yield all that is in a folder, but for hidden files, which have to be named."""
-        for name in self._children.get(folder, ()):
+    def _under(self, directory: str, taken: FileFilter = _ALL) -> Iterator[str]:
+        """Yield all that is in a directory, but for hidden files, which have to be named."""
+        for name in self._children.get(directory, ()):
             is_hidden = posixpath.basename(name).startswith(".")
-            if not is_hidden and taken.keeps(name, is_folder=self._entries[name].is_folder):
+            if not is_hidden and taken.keeps(name, is_dir=self._entries[name].is_dir):
                 yield name
                 yield from self._under(name, taken)
 
 
-def _path_of(word: str, folder: str) -> str:
-    """Return the path from the top that a word spells, when it is read from that folder."""
+def _path_of(word: str, directory: str) -> str:
+    """Return the path from the top that a word spells, when it is read from that directory."""
     is_whole = word.startswith(_TOP)
-    return posixpath.normpath(word[len(_TOP) :] if is_whole else posixpath.join(folder, word))
+    return posixpath.normpath(word[len(_TOP) :] if is_whole else posixpath.join(directory, word))
 
 
 def _ends_in(name: str, pattern: str) -> bool:
@@ -269,7 +273,7 @@ def _ends_in(name: str, pattern: str) -> bool:
     )
 
 
-def folders_above(name: str) -> Iterator[str]:
+def dirs_above(name: str) -> Iterator[str]:
     while name := parent_of(name):
         yield name
 

@@ -30,7 +30,7 @@ def ignored_files_of_cell(
         return IgnoredFileSelection(is_all_added=True)
     entries = dict(list_tree(top, {".git", *_from(top, [home])}))
     changes = SourceCopy.as_last_copied(home, kit.original).changes() if top != kit.original else {}
-    made = {name: entry for name, entry in changes.items() if entry and not entry.is_folder}
+    made = {name: entry for name, entry in changes.items() if entry and not entry.is_dir}
     artifacts = [target.artifact for target in kit.project.targets.values() if target.artifact]
     words = [path.as_posix() for path in (*kit.fresh, *filter(None, [kit.python]))]
     words += [
@@ -69,11 +69,11 @@ def ignored_files_of_cell(
 def _ignored_by_now(kit: BuiltCell, entries: Mapping[str, FileStatus]) -> set[str]:
     """Ask the user's checkout again, since its rules may have grown since the build."""
     top = kit.original
-    folders = [top, *(top / name for name, entry in entries.items() if entry.is_folder)]
+    directories = [top, *(top / name for name, entry in entries.items() if entry.is_dir)]
     copied = (name for name, entry in entries.items() if not entry.link)
     links = {name: real(top / name) for name in copied if (top / name).is_symlink()}
     source = top / kit.tree.source.relative_to(kit.top)
-    return git_ignored_under(top, source, filter(GitRepository.folder_of, folders), links)
+    return git_ignored_under(top, source, filter(GitRepository.dir_of, directories), links)
 
 
 def ignored_files_of_run(

@@ -38,17 +38,17 @@ _DEEPEST = 4
 
 @dataclass(frozen=True)
 class FileFilter:
-    """What a command takes from a folder that it names. Both fields hold regular expressions."""
+    """What a command takes from a directory that it names. Both fields hold regular expressions."""
 
     excluded: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     """If there are any, a file has to match one."""
 
-    def keeps(self, path: str, *, is_folder: bool) -> bool:
+    def keeps(self, path: str, *, is_dir: bool) -> bool:
         def matches(patterns: Sequence[str]) -> bool:
             return any(re.search(pattern, f"/{path}") for pattern in patterns)
 
-        return not matches(self.excluded) and (is_folder or not self.only or matches(self.only))
+        return not matches(self.excluded) and (is_dir or not self.only or matches(self.only))
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ class FileReference:
     text: str
     filter: FileFilter = FileFilter()
     is_deep: bool = False
-    """If true, a pattern holds for the folders below too."""
+    """If true, a pattern holds for the directories below too."""
     is_run: bool = True
-    """If true, it may be meant from the working folder of a test."""
+    """If true, it may be meant from the working directory of a test."""
     variable: str = ""
     """The CMake variable that it is put in."""
 

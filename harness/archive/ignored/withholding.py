@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.archive.ignored.name_search import ReferencedFileSearch, folders_above, parent_of
+from harness.archive.ignored.name_search import ReferencedFileSearch, dirs_above, parent_of
 from harness.cmake import FileStatus
 from harness.model.results import first_few
 
@@ -12,7 +12,7 @@ from harness.model.results import first_few
 @dataclass(frozen=True, kw_only=True)
 class IgnoredFileSelection:
     withheld: frozenset[str] = frozenset()
-    """The ignored files, links and folders that stay, by their paths from the top."""
+    """The ignored files, links and directories that stay, by their paths from the top."""
     named: frozenset[str] = frozenset()
     """The ignored files that go along, since the project names them."""
     named_when_built: frozenset[str] = frozenset()
@@ -41,7 +41,7 @@ def select_ignored_files(
     words: Sequence[str],
     tests: Iterable[str] = (),
 ) -> IgnoredFileSelection:
-    """Divide the ignored among the entries, which are by path from the top, folders first.
+    """Divide the ignored among the entries, which are by path from the top, directories first.
 
     What is at or under an `added` path goes in any case. `words` are from outside the sources.
     `tests` are the texts of CTest's scripts, with `${CMAKE_BINARY_DIR}` for the build tree.
@@ -53,16 +53,16 @@ def select_ignored_files(
     search.start(words, tests)
     named = candidates & search.reached
     going = {*named, *(name for name in entries if name not in candidates)}
-    needed = {folder for name in going for folder in folders_above(name)}
+    needed = {directory for name in going for directory in dirs_above(name)}
     return IgnoredFileSelection(
         withheld=frozenset(candidates - named - needed),
-        named=frozenset(name for name in named if not entries[name].is_folder),
+        named=frozenset(name for name in named if not entries[name].is_dir),
         named_when_built=frozenset(search.built & candidates - named),
     )
 
 
 def _at_or_under(roots: Collection[str], names: Iterable[str]) -> set[str]:
-    """Return those of the names, folders first, that are among the roots or lie under one."""
+    """Return those of the names, directories first, that are among the roots or lie under one."""
     found: set[str] = set()
     for name in names:
         if name in roots or "." in roots or parent_of(name) in found:

@@ -8,14 +8,14 @@ from harness.cmake.cell_dir import build_tool_path
 from harness.model.errors import UsageError, suggest_spelling
 from harness.model.matrix import OverrideRule
 from harness.system import process
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 
 _ENTRY = re.compile(r'^  ([^\n:=]+)(?::\w+)?="(.*?)"$(?=\n  [^\n=]+="|\s*\Z)', re.M | re.S)
 
 
 def read_preset(source: Path, name: str) -> OverrideRule:
     """Return the defines and the environment of a configure preset, or raise UsageError."""
-    with scratch_folder() as build:
+    with scratch_dir() as build:
         flags = ("-B", build, "-G", "Ninja", "-N", "--log-level=VERBOSE")
         answer = _ask(source, f"--preset={name}", *flags)
     if not answer.ok:

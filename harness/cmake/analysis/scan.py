@@ -20,8 +20,8 @@ _VENDORED = re.compile(
     r"|submodules|subprojects|(googletest|gtest|gmock|catch2|doctest)([-_.]?(release-)?[\d.]+)?",
     re.IGNORECASE,
 )
-_OWN_FOLDER = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
-_SOURCE_FOLDERS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
+_OWN_DIR = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
+_SOURCE_DIRS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
 _LICENCES = ("LICEN[CS]E*", "COPYING*")
 _DEEPEST = 100
 _LONGEST_VALUE = 4096
@@ -102,7 +102,7 @@ class CMakeProjectScan:
         return {name for name, _ in theirs} - self.declared.keys()
 
     @cached_property
-    def folder_names(self) -> set[str]:
+    def dir_names(self) -> set[str]:
         """Return the names that stand before a slash in the arguments of the commands."""
         words = (word for call in self.calls if call.name != "message" for word in call.arguments)
         return {name for word in words for name in word.split("/")[:-1]}
@@ -132,18 +132,18 @@ class CMakeProjectScan:
         )
 
 
-def is_vendored_path(folder: Path, project: str) -> bool:
+def is_vendored_path(directory: Path, project: str) -> bool:
     """Say whether a directory's path suggests vendored code.
 
     A part that matches the project's name does not count, since others may vendor this project.
     """
-    parts = (part for part in folder.parts if not project.lower().startswith(part.lower()))
+    parts = (part for part in directory.parts if not project.lower().startswith(part.lower()))
     return any(map(_VENDORED.fullmatch, parts))
 
 
-def has_licence(folder: Path) -> bool:
+def has_licence(directory: Path) -> bool:
     """Say whether the directory has a licence file, as the top of a project does."""
-    return any(any(folder.glob(name)) for name in _LICENCES)
+    return any(any(directory.glob(name)) for name in _LICENCES)
 
 
 def normalise_project_name(name: str) -> str:
@@ -178,7 +178,7 @@ def _declarations(
 def scan_cmake_project(source: Path, script: Path | None = None) -> CMakeProjectScan:
     """Scan the project in `source`, or else only one script and the files that it includes."""
     found = CMakeProjectScan(source=source)
-    names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_FOLDERS), source.as_posix())
+    names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_DIRS), source.as_posix())
     names |= {"CMAKE_CURRENT_LIST_DIR": script.parent.as_posix()} if script else {}
     _CMakeFileReader(found, names, CMakeCommandCall(name="", arguments=())).read(
         script or source / "CMakeLists.txt"
@@ -257,8 +257,8 @@ class _CMakeFileReader:
             pattern = re.sub(r"\$\{.*\}", "*", words[0])
             unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
             with suppress(ValueError, OSError):
-                for folder in sorted(here.glob(pattern)) if unknown else [here / words[0]]:
-                    self._enter(Path(os.path.normpath(folder)), call)
+                for directory in sorted(here.glob(pattern)) if unknown else [here / words[0]]:
+                    self._enter(Path(os.path.normpath(directory)), call)
         elif call.name == "include":
             modules = self.variables.get("CMAKE_MODULE_PATH", "").split(";")
             for path in [here / words[0], *(here / m / f"{words[0]}.cmake" for m in modules)]:
@@ -304,21 +304,21 @@ class _CMakeFileReader:
             if not path.is_relative_to(source) and os.path.exists(path):  # noqa: PTH110
                 self.found.outside.add(path)
 
-    def _enter(self, folder: Path, call: CMakeCommandCall) -> None:
+    def _enter(self, directory: Path, call: CMakeCommandCall) -> None:
         source, name = self.found.source, self.found.name
-        by_path = is_vendored_path(Path(relative(folder, source)), name)
-        if by_path or (self._has_another_name(folder) and _has_another_owner(folder, source)):
-            self.found.vendored.add(folder)
-            call = replace(call, vendored=call.vendored or folder)
-        variables = self.variables | dict.fromkeys(_SOURCE_FOLDERS, folder.as_posix())
+        by_path = is_vendored_path(Path(relative(directory, source)), name)
+        if by_path or (self._has_another_name(directory) and _has_another_owner(directory, source)):
+            self.found.vendored.add(directory)
+            call = replace(call, vendored=call.vendored or directory)
+        variables = self.variables | dict.fromkeys(_SOURCE_DIRS, directory.as_posix())
         _CMakeFileReader(self.found, variables, call, self.depth + 1).read(
-            folder / "CMakeLists.txt"
+            directory / "CMakeLists.txt"
         )
 
-    def _has_another_name(self, folder: Path) -> bool:
+    def _has_another_name(self, directory: Path) -> bool:
         """Say whether the directory declares a project whose name is unrelated to the top one's."""
-        inner = _project_name(folder)
-        if not inner or _OWN_FOLDER.fullmatch(folder.name) or "$" in inner:
+        inner = _project_name(directory)
+        if not inner or _OWN_DIR.fullmatch(directory.name) or "$" in inner:
             return False
         ours, theirs = normalise_project_name(self.found.name), normalise_project_name(inner)
         return not (
@@ -326,13 +326,13 @@ class _CMakeFileReader:
         )
 
 
-def _has_another_owner(folder: Path, source: Path) -> bool:
+def _has_another_owner(directory: Path, source: Path) -> bool:
     """Say whether the directory has its own repository, or a licence other than the project's."""
-    return (folder / ".git").exists() or bool(_licences(folder) - _licences(source))
+    return (directory / ".git").exists() or bool(_licences(directory) - _licences(source))
 
 
-def _licences(folder: Path) -> set[bytes]:
-    files = (file for pattern in _LICENCES for file in folder.glob(pattern))
+def _licences(directory: Path) -> set[bytes]:
+    files = (file for pattern in _LICENCES for file in directory.glob(pattern))
     return {
         file.read_bytes() if os.access(file, os.R_OK) and file.is_file() else b"" for file in files
     }
@@ -343,9 +343,9 @@ def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:
     return [condition[:-1] for condition in branches] == [("NOT",)]
 
 
-def _project_name(folder: Path) -> str | None:
+def _project_name(directory: Path) -> str | None:
     with suppress(OSError):
-        file = folder / "CMakeLists.txt"
+        file = directory / "CMakeLists.txt"
         text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
         return next(
             (words[0] for name, words in parse_cmake_commands(text) if name == "project" and words),

@@ -46,7 +46,7 @@ def switches_against_tests(survey: CMakeProjectScan) -> dict[str, str]:
 
 
 def vendored_switches(survey: CMakeProjectScan) -> dict[Path, list[str]]:
-    """Return the switches for the tests of other projects that are off, by project's folder."""
+    """Return the switches for the tests of other projects that are off, by project's directory."""
     found: dict[Path, list[str]] = {}
     for call in (call for call in survey.calls if call.name == "option"):
         name, is_on = call.first, any(map(is_cmake_true, call.arguments[2:3]))

@@ -67,17 +67,17 @@ class CellConfigurator:
         self.sources = sources
         self.compilers = compilers
         if sources.snapshot.is_private:
-            for folder in (
+            for directory in (
                 home,
                 layout.scans(sources.project.source),
                 layout.compiler_cache(),
             ):
-                permissions.make_private(folder)
+                permissions.make_private(directory)
         self.view = None if sources.project.in_place else SourceCopy(home, sources.snapshot)
         self.tree = CellDirectory(
             home=home, source=self.view.source if self.view else sources.project.source
         )
-        top = self.view.folder if self.view else sources.snapshot.top
+        top = self.view.directory if self.view else sources.snapshot.top
         self.owner = OwnSourceFilter(self.tree, sources.survey, top)
         self.checkpoints = CheckpointStore(home, self.view)
         self.checkpoint = BuildTreeCheckpoint(key="")
@@ -117,10 +117,10 @@ class CellConfigurator:
                 "To say so yourself, set root under [project]."
             )
         given = {*self.recipe.settings.defines, self.sources.project.std_variable}
-        for folder, switches in vendored_switches(self.survey).items():
+        for directory, switches in vendored_switches(self.survey).items():
             if theirs := [name for name in switches if name not in given]:
                 notes.append(
-                    f"inferred that {relative(folder, self.survey.source)} is another project, "
+                    f"inferred that {relative(directory, self.survey.source)} is another project, "
                     f"and left {', '.join(theirs[:5])} off"
                 )
         notes += injected_scripts.vendored_tests_off(self.inferred, self.survey).notes
@@ -173,11 +173,13 @@ class CellConfigurator:
     def lead_to_dlls(self, project: CMakeCodeModel) -> None:
         """Put the project's DLLs on the search path, since Windows has no rpath."""
         artifacts = (target.artifact for target in project.targets.values())
-        folders = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
-        if folders:
+        directories = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
+        if directories:
             name, drive = ("PATH", "") if os.name == "nt" else ("WINEPATH", "Z:")
             rest = self.tree.variables.get(name, os.getenv(name))
-            value = ";".join(filter(None, [*(f"{drive}{folder}" for folder in folders), rest]))
+            value = ";".join(
+                filter(None, [*(f"{drive}{directory}" for directory in directories), rest])
+            )
             self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
 
     def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
@@ -234,7 +236,7 @@ class CellConfigurator:
         """Say why no trace could show all of CMake's inputs."""
         if not self.view:
             return "the cell builds in the source directory, which its steps may change"
-        if linked := self.sources.snapshot.linked_folders:
+        if linked := self.sources.snapshot.linked_dirs:
             return f"the sources link to the directory {linked[0]}"
         is_worth_it = configure_inputs.is_worth_tracing(self.survey)
         return None if is_worth_it else "the project's CMake files run other programs"

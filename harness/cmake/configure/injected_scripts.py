@@ -83,15 +83,17 @@ def vendored_tests_off(
         return BuildSettings()
     shared, script = [n for n in on if n in read], (CMAKE_SCRIPTS / "tests_off.cmake").as_posix()
     hooks = {f"CMAKE_PROJECT_{call.first}_INCLUDE": script for call in projects}
-    folders = {relative(call.vendored, survey.source): None for call in projects if call.vendored}
+    directories = {
+        relative(call.vendored, survey.source): None for call in projects if call.vendored
+    }
     notes = (
-        f"inferred that {folder} is another project, and turned its tests off. To run them, "
+        f"inferred that {directory} is another project, and turned its tests off. To run them, "
         f"define {' and '.join(shared)} yourself."
-        for folder in folders
+        for directory in directories
     )
     defines = {
         "HARNESS_TEST_SWITCHES": ";".join(shared),
-        "HARNESS_VENDORED_FOLDERS": ";".join(folders),
+        "HARNESS_VENDORED_FOLDERS": ";".join(directories),
     }
     return BuildSettings(defines=defines | hooks, notes=tuple(notes))
 
@@ -118,11 +120,11 @@ def shared_fetch_settings(survey: CMakeProjectScan, held: ExitStack, stop: Event
     if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
         return BuildSettings()
     source = survey.source
-    folder = layout.dependency(f"fetched for {source.name}", source)
-    eviction.use(folder, held, stop, changing=True)
+    directory = layout.dependency(f"fetched for {source.name}", source)
+    eviction.use(directory, held, stop, changing=True)
     return BuildSettings(
         scripts=(CMAKE_SCRIPTS / "share_fetches.cmake",),
-        env={"HARNESS_FETCHED": folder.as_posix()},
-        uses=(folder,),
+        env={"HARNESS_FETCHED": directory.as_posix()},
+        uses=(directory,),
         lacks=(_NOT_FETCHED, _FETCH_FAILED),
     )

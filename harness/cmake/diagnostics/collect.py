@@ -17,7 +17,7 @@ from harness.cmake.diagnostics.first_error import (
     shorten_message,
 )
 from harness.cmake.diagnostics.parse import DiagnosticParser
-from harness.cmake.workspace.source_copy import SOURCE_COPY_FOLDER
+from harness.cmake.workspace.source_copy import SOURCE_COPY_DIR
 from harness.model.changes import MAX_DIAGNOSTICS
 from harness.model.results import CompilerDiagnostic
 
@@ -26,7 +26,7 @@ _QUOTED = 100
 _MAKES = re.compile(
     r"(?:Building \S+ object|Linking \S+ (?:executable|\w+ library|shared module|device code)) (.*)"
 )
-_UP_TO_THE_VIEW = re.compile(rf"(?<![\w./])(?:\.\./){{2,}}(?={SOURCE_COPY_FOLDER}/)")
+_UP_TO_THE_VIEW = re.compile(rf"(?<![\w./])(?:\.\./){{2,}}(?={SOURCE_COPY_DIR}/)")
 
 
 class BuildDiagnosticsCollector:

@@ -29,15 +29,15 @@ def as_run(project: CMakeCodeModel, steps: Sequence[NinjaStep]) -> Iterator[Tran
     by_file: defaultdict[str, list[NinjaStep]] = defaultdict(list)
     for step in steps:
         if step.output.endswith(OBJECT_SUFFIXES):
-            by_file[os.path.normpath(project.folders[0] / step.file)].append(step)
+            by_file[os.path.normpath(project.directories[0] / step.file)].append(step)
     for target in project.targets.values():
-        folder = f"/{target.name}.dir/"
+        directory = f"/{target.name}.dir/"
         for unit in target.units:
             candidates = by_file[str(unit.path)]
-            own = [step for step in candidates if folder in step.output.replace("\\", "/")]
-            # With short folder names, an object's path does not name its target.
+            own = [step for step in candidates if directory in step.output.replace("\\", "/")]
+            # With short directory names, an object's path does not name its target.
             runs = own or [step for step in candidates if unit.flags in step.command] or candidates
-            command = _with_response_files(runs[0].command, project.folders[0]) if runs else ""
+            command = _with_response_files(runs[0].command, project.directories[0]) if runs else ""
             yield replace(unit, flags=command, is_command=True) if runs else unit
 
 
@@ -83,27 +83,27 @@ class NestedBuild:
 
 
 def nested(build: Path) -> Iterator[NestedBuild]:
-    for folder in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
-        steps, config = ninja_graph.ninja_steps(folder), ""
+    for directory in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
+        steps, config = ninja_graph.ninja_steps(directory), ""
         with suppress(OSError):
-            cache = (folder / "CMakeCache.txt").read_text("utf-8", "replace")
+            cache = (directory / "CMakeCache.txt").read_text("utf-8", "replace")
             config = "".join(re.findall(r"^CMAKE_BUILD_TYPE:\w+=(.*)", cache, re.MULTILINE))
         linked = (_OBJECT.search(step.file) for step in steps if _LIBRARY.search(step.output))
         yield NestedBuild(
             config=config,
-            units=tuple(_nested_units(folder, steps)),
+            units=tuple(_nested_units(directory, steps)),
             libraries=frozenset(target[1] for target in linked if target),
         )
 
 
-def _nested_units(folder: Path, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+def _nested_units(directory: Path, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
     for step in steps:
         language = _LANGUAGES.get(step.file.rpartition(".")[2])
         if language and (target := _OBJECT.search(step.output)):
             yield TranslationUnit(
-                path=folder / step.file,
+                path=directory / step.file,
                 target=target[1],
                 language=language,
-                flags=_with_response_files(step.command, folder),
+                flags=_with_response_files(step.command, directory),
                 is_command=True,
             )

@@ -30,9 +30,9 @@ def tests_left_out_of_all(
 def ctest_scripts_text(project: CMakeCodeModel) -> str:
     """Return the text of all the CTestTestfile.cmake files of a configured project."""
     texts = []
-    for folder in project.folders:
+    for directory in project.directories:
         with suppress(OSError):
-            texts.append((folder / "CTestTestfile.cmake").read_text(errors="replace"))
+            texts.append((directory / "CTestTestfile.cmake").read_text(errors="replace"))
     return "\n".join(texts)
 
 

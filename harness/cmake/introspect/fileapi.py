@@ -51,13 +51,13 @@ class CMakeCodeModel:
     targets: Mapping[str, CMakeTarget]
     cache: Mapping[str, str]
     """These are the cache variables, without the internal and static ones."""
-    folders: tuple[Path, ...]
+    directories: tuple[Path, ...]
     """These are the build directories of each CMakeLists.txt, the top one first."""
 
     @property
     def includes(self) -> set[Path]:
         """Return the include directories of all targets."""
-        return {folder for target in self.targets.values() for folder in target.includes}
+        return {directory for target in self.targets.values() for directory in target.includes}
 
     def executables(self) -> dict[Path, CMakeTarget]:
         """Return the executable targets, by the path of their programs."""
@@ -67,20 +67,20 @@ class CMakeCodeModel:
 
 def request_code_model(tree: CellDirectory) -> None:
     """Ask CMake to write the code model and the cache when it next configures the tree."""
-    folder = tree.build / _API / "query" / _CLIENT
-    folder.mkdir(parents=True, exist_ok=True)
+    directory = tree.build / _API / "query" / _CLIENT
+    directory.mkdir(parents=True, exist_ok=True)
     for kind in _KINDS:
-        (folder / kind).touch()
+        (directory / kind).touch()
 
 
 def read_code_model(tree: CellDirectory) -> CMakeCodeModel:
     """Return the model that CMake wrote when it last configured the tree."""
-    folder = tree.build / _API / "reply"
+    directory = tree.build / _API / "reply"
 
     def load(reference: Mapping[str, Any]) -> Any:
-        return json.loads((folder / reference["jsonFile"]).read_bytes().decode(errors="replace"))
+        return json.loads((directory / reference["jsonFile"]).read_bytes().decode(errors="replace"))
 
-    index = load({"jsonFile": max(folder.glob("index-*.json")).name})
+    index = load({"jsonFile": max(directory.glob("index-*.json")).name})
     codemodel, cache = (load(index["reply"][_CLIENT][kind]) for kind in _KINDS)
     configuration = codemodel["configurations"][0]
     names = {entry["id"]: entry["name"] for entry in configuration["targets"]}
@@ -93,7 +93,7 @@ def read_code_model(tree: CellDirectory) -> CMakeCodeModel:
             for entry in cache["entries"]
             if entry["type"] not in ("INTERNAL", "STATIC")
         },
-        folders=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
+        directories=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
     )
 
 

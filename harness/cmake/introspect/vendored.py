@@ -20,8 +20,8 @@ class OwnSourceFilter:
         self._top = top
         self._name = survey.name
         self._vendored = {
-            Path(os.path.normpath(tree.source / relative(folder, survey.source)))
-            for folder in survey.vendored
+            Path(os.path.normpath(tree.source / relative(directory, survey.source)))
+            for directory in survey.vendored
         }
 
     def owns(self, unit: TranslationUnit) -> bool:

@@ -86,7 +86,7 @@ class CellBuilder:
     def files_made(self, checkpoint: BuildTreeCheckpoint) -> list[Path]:
         """Return the files that the checkpoint shows were made for the tests."""
         view = self._cell.view
-        return products.files_made(self._cell.tree, view.folder if view else None, checkpoint)
+        return products.files_made(self._cell.tree, view.directory if view else None, checkpoint)
 
     def _ninja(self, workshop: BuildResources, observer: BuildObserver) -> BuildResult:
         return run_ninja(

@@ -116,8 +116,8 @@ class CompilerLaunchers:
 
     def scans(self) -> dict[str, CompileInputScan]:
         """Return the inputs of each object that has known inputs, by its path."""
-        folder = self.settings.objects
-        records = {out: storage.load(f"{folder}/{n}{RECORD}") for _, n, out in self._reports()}
+        directory = self.settings.objects
+        records = {out: storage.load(f"{directory}/{n}{RECORD}") for _, n, out in self._reports()}
         return {
             output: CompileInputScan(**record["scan"])
             for output, record in records.items()

@@ -17,7 +17,7 @@ from harness.cmake.ninja import launchers
 from harness.cmake.reuse.outside_files import FileStates, UnknownInputs, is_outside, states_after
 from harness.launcher.scan import CompileInputScan
 from harness.launcher.settings import is_in_cell
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 from harness.toolchains import CompilerIdentity
 
 _CUSTOM_COMMANDS = "the build has custom commands"
@@ -99,7 +99,7 @@ class BuildInputs:
         if compiler and (not compiler.link_words or any(map(_READS_MORE.match, pieces))):
             raise UnknownInputs("not all the inputs of a link are known")
         own = set(self._named_by_link(words))
-        defaults = self._folders(compiler.link_words or ()) if compiler else []
+        defaults = self._directories(compiler.link_words or ()) if compiler else []
         defaults = [*defaults, *map(os.path.realpath, defaults)]
         inside = (self._tree.build / piece for piece in pieces if not piece.endswith(".d"))
         for path in (*own, *map(str, inside)):
@@ -108,7 +108,7 @@ class BuildInputs:
                 raise UnknownInputs(f"{path} may make the linker read further files")
         for path in filter(_SHARED_LIBRARY.search, filter(os.path.isfile, own)):
             # The linker also reads the libraries that a shared one needs.
-            is_known = Path(path).is_relative_to(cache_folder())
+            is_known = Path(path).is_relative_to(cache_dir())
             if str(Path(path).parent) not in defaults and not is_known:
                 raise UnknownInputs(f"{path} may need further libraries")
         yield from (words[0], *own)
@@ -119,30 +119,30 @@ class BuildInputs:
     def _named_by_link(self, words: Sequence[str]) -> Iterator[str]:
         """Yield the outside files that a link names, and the places where its -l flags lead."""
         pieces, compiler = _pieces(words[1:]), self._compiler_of(words)
-        folders = self._folders([*words, *(compiler.link_words or () if compiler else ())])
+        directories = self._directories([*words, *(compiler.link_words or () if compiler else ())])
         names = _values_of("-l", "--library", pieces)
         files = [n[1:] if n[:1] == ":" else f"lib{n}.{end}" for n in names for end in ("so", "a")]
-        paths = [*pieces, *(f"{folder}/{file}" for folder in folders for file in files)]
+        paths = [*pieces, *(f"{directory}/{file}" for directory in directories for file in files)]
         return (path for path in paths if is_outside(path, self._tree.home))
 
-    def _folders(self, words: Sequence[str]) -> list[str]:
+    def _directories(self, words: Sequence[str]) -> list[str]:
         """Return the directories in which the linker looks for libraries."""
         named = _values_of("-L", "--library-path", _pieces(words))
         # GNU ld looks in the last two by itself.
-        folders = {*named, "/usr/local/lib", "/usr/local/lib64"}
+        directories = {*named, "/usr/local/lib", "/usr/local/lib64"}
         return sorted(
             {
                 os.path.realpath(self._tree.build / f) if ".." in f else f.rstrip("/")
-                for f in folders
+                for f in directories
             }
         )
 
     def _linkers(self, words: Sequence[str], compiler: CompilerIdentity) -> Iterator[str]:
         """Yield every path at which the driver could find its linker."""
         chosen = [word.removeprefix("-fuse-ld=") for word in words if word.startswith("-fuse-ld=")]
-        folders = [*os.get_exec_path(self._tree.env), compiler.path.resolve().parent]
+        directories = [*os.get_exec_path(self._tree.env), compiler.path.resolve().parent]
         names = ["ld", *(f"ld.{name}" for name in chosen)]
-        return (f"{folder}/{name}" for folder in folders for name in names)
+        return (f"{directory}/{name}" for directory in directories for name in names)
 
 
 def _commands(step: ninja_graph.NinjaStep) -> list[list[str]]:

@@ -49,20 +49,20 @@ class CheckpointStore:
     """The store that takes, saves, checks and restores the checkpoints of one cell."""
 
     def __init__(self, home: Path, view: SourceCopy | None) -> None:
-        self._folder = home / CHECKPOINTS
+        self._directory = home / CHECKPOINTS
         self._build = home / "build"
         self._view = view
 
     def load(self, step: str) -> BuildTreeCheckpoint | None:
         """Return the saved checkpoint of a step, or None if it is absent or damaged."""
-        return load_record(self._folder / step, BuildTreeCheckpoint)
+        return load_record(self._directory / step, BuildTreeCheckpoint)
 
     def save(self, step: str, checkpoint: BuildTreeCheckpoint) -> None:
-        save_record(self._folder / step, checkpoint)
+        save_record(self._directory / step, checkpoint)
 
     def drop(self, step: str) -> None:
         """Delete the saved checkpoint of a step."""
-        (self._folder / step).unlink(missing_ok=True)
+        (self._directory / step).unlink(missing_ok=True)
 
     def take(
         self, step: str, key: str, inputs: dict[str, str], read: FileStates | UnknownInputs
@@ -108,7 +108,7 @@ class CheckpointStore:
         """Return the files that the step made and that are no longer as it left them."""
         made = {self._build / name: entry for name, entry in checkpoint.build.items()}
         theirs = (
-            {self._view.folder / n: e for n, e in checkpoint.view.items()} if self._view else {}
+            {self._view.directory / n: e for n, e in checkpoint.view.items()} if self._view else {}
         )
         return [path for path, entry in {**made, **theirs}.items() if entry_at(path) != entry]
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from harness.cmake.analysis.scan import CMakeProjectScan
-from harness.cmake.cell_dir import CMAKE_SCRIPTS, CellDirectory, build_tool_path, cmake_root_folder
+from harness.cmake.cell_dir import CMAKE_SCRIPTS, CellDirectory, build_tool_path, cmake_root_dir
 from harness.cmake.reuse import environment
 from harness.cmake.reuse.outside_files import UnknownInputs, is_outside, with_listing
 from harness.cmake.workspace.snapshot import SourceSnapshot
@@ -126,7 +126,7 @@ class _TraceReader:
         self.searches: Counter[str] = Counter()
         """This counts the find commands for each result variable."""
         self._home = home
-        self._modules = f"{cmake_root_folder().as_posix()}/Modules/"
+        self._modules = f"{cmake_root_dir().as_posix()}/Modules/"
         self._defined: set[str] = set()
         self._callers: dict[int, str] = {}
 
@@ -225,7 +225,7 @@ def _searched(log: str, searches: Mapping[str, int]) -> Iterator[str]:
                 r'^ +filename: "(.*?)(?:Config\.cmake|-config\.cmake|\.cps)"', body, re.M
             )
             prefixes = [json.loads(quoted) for quoted in _QUOTED.findall(context)]
-            yield from _package_folders([*prefixes, *map(os.path.dirname, paths)], names)
+            yield from _package_dirs([*prefixes, *map(os.path.dirname, paths)], names)
         else:
             yield from _candidates(places)
     # CMake does not log a search that fails as the last one for that variable did.
@@ -245,15 +245,15 @@ def _candidates(event: str) -> Iterator[str]:
         return [json.loads(item) for item in lines[1].split("\n      - ")[1:]] if lines else []
 
     is_library = '\n    mode: "library"' in event
-    for folder, name in product(listed("candidate_directories"), listed("names")):
-        path = Path(folder, name)
+    for directory, name in product(listed("candidate_directories"), listed("names")):
+        path = Path(directory, name)
         yield str(path)
         if is_library:
             # A link that leads nowhere stays in the directory's listing when its target appears.
             yield from map(str, (path.parent, *path.parent.glob(f"*{glob.escape(path.name)}.*")))
 
 
-def _package_folders(prefixes: Iterable[str], names: Iterable[str]) -> Iterator[str]:
+def _package_dirs(prefixes: Iterable[str], names: Iterable[str]) -> Iterator[str]:
     """Yield the directories in which a package of one of these names could come to be found."""
     own = "|".join(f"{re.escape(name)}.*" for name in names)
     leads_on = re.compile(f"{_ON_THE_WAY_TO_PACKAGES}|{own}", re.IGNORECASE)
@@ -263,10 +263,10 @@ def _package_folders(prefixes: Iterable[str], names: Iterable[str]) -> Iterator[
     seen, level = set(registry), set(prefixes)
     for _ in range(_DEEPEST_PACKAGE):
         seen |= level
-        level = {path for folder in level for path in _children(folder, leads_on)} - seen
+        level = {path for directory in level for path in _children(directory, leads_on)} - seen
     yield from seen | level
 
 
-def _children(folder: str, wanted: re.Pattern[str]) -> Iterator[str]:
-    with suppress(OSError), os.scandir(folder) as children:
+def _children(directory: str, wanted: re.Pattern[str]) -> Iterator[str]:
+    with suppress(OSError), os.scandir(directory) as children:
         yield from (each.path for each in children if each.is_dir() and wanted.fullmatch(each.name))

@@ -28,7 +28,7 @@ def stable_environment(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def remember_environment() -> str:
-    """Return a digest of this process's environment, by which `variables_changed_since` can compare it."""
+    """Return a digest of this process's environment, for `variables_changed_since`."""
     digests = _digests()
     if not (memo := layout.probe(digests)).exists():
         write_cached(memo, marshal.dumps(digests, 2))

@@ -29,8 +29,8 @@ def files_made(tree: CellDirectory, view: Path | None, built: BuildTreeCheckpoin
     """Return the files that configuring and building have left for the tests."""
     made = [(tree.build, built.build.items()), *([(view, built.view.items())] if view else [])]
     return sorted(
-        folder / name
-        for folder, entries in made
+        directory / name
+        for directory, entries in made
         for name, entry in entries
         if entry and stat.S_ISREG(entry.mode) and not is_scaffolding(name)
     )

@@ -38,12 +38,12 @@ def any_uses_own_path(files: Iterable[Path]) -> bool:
         return True
 
 
-def includes_from_above(folder: Path) -> bool:
+def includes_from_above(directory: Path) -> bool:
     """Say whether code in the directory includes a file above it, which a copy would not find."""
-    for file in (file for file in folder.rglob("*") if _CODE.search(file.name)):
+    for file in (file for file in directory.rglob("*") if _CODE.search(file.name)):
         with suppress(OSError):
             code = file.read_bytes() if file.is_file() else b""
             for name in map(os.fsdecode, _INCLUDE_UPWARDS.findall(code)):
-                if not Path(os.path.normpath(file.parent / name)).is_relative_to(folder):
+                if not Path(os.path.normpath(file.parent / name)).is_relative_to(directory):
                     return True
     return False

@@ -15,34 +15,36 @@ _HEAD_BYTES = 2**20
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
 
 
-def proof_of_being_generated(folder: Path, names: Collection[str]) -> str | None:
+def proof_of_being_generated(directory: Path, names: Collection[str]) -> str | None:
     """Return the file that marks a directory as the harness's, a build tree or an environment."""
     if STAMP in names:
         return STAMP
-    if JOURNAL in names and _head(folder / JOURNAL).startswith(b'{"event":"RunStarted"'):
+    if JOURNAL in names and _head(directory / JOURNAL).startswith(b'{"event":"RunStarted"'):
         return JOURNAL
-    if is_build_tree(folder, names):
+    if is_build_tree(directory, names):
         return "CMakeCache.txt"
-    if "pyvenv.cfg" in names and any(folder.glob("[bS]*/python*")):
+    if "pyvenv.cfg" in names and any(directory.glob("[bS]*/python*")):
         return "pyvenv.cfg"
-    if "conda-meta" in names and (folder / "conda-meta/history").is_file():
+    if "conda-meta" in names and (directory / "conda-meta/history").is_file():
         return "conda-meta"
     # Other directories with this tag may hold what a project has downloaded for its tests.
-    is_a_tools = ".rustc_info.json" in names or re.fullmatch(r"\.(nox|tox|\w+_cache)", folder.name)
-    if is_a_tools and _head(folder / "CACHEDIR.TAG").startswith(_CACHE_TAG):
+    is_a_tools = ".rustc_info.json" in names or re.fullmatch(
+        r"\.(nox|tox|\w+_cache)", directory.name
+    )
+    if is_a_tools and _head(directory / "CACHEDIR.TAG").startswith(_CACHE_TAG):
         return "CACHEDIR.TAG"
     return None
 
 
-def is_build_tree(folder: Path, names: Collection[str]) -> bool:
+def is_build_tree(directory: Path, names: Collection[str]) -> bool:
     """Say whether CMake has configured in this directory. A sample cache file names another."""
     if "CMakeCache.txt" not in names:
         return False
     place = re.search(
-        rb"^CMAKE_CACHEFILE_DIR:INTERNAL=(.*?)\r?$", _head(folder / "CMakeCache.txt"), re.M
+        rb"^CMAKE_CACHEFILE_DIR:INTERNAL=(.*?)\r?$", _head(directory / "CMakeCache.txt"), re.M
     )
     with suppress(OSError):
-        return bool(place) and folder.samefile(os.fsdecode(place[1] if place else b""))
+        return bool(place) and directory.samefile(os.fsdecode(place[1] if place else b""))
     return False
 
 

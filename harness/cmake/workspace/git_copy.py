@@ -35,18 +35,20 @@ def command_batches(names: list[str]) -> Iterator[list[str]]:
     return (names[start : start + size] for start in range(0, len(names), size))
 
 
-def checkout_top(folder: Path) -> Path | None:
+def checkout_top(directory: Path) -> Path | None:
     """Return the top of the git checkout that holds the directory, if there is one."""
-    return next((each for each in (folder, *folder.parents) if GitRepository.folder_of(each)), None)
+    return next(
+        (each for each in (directory, *directory.parents) if GitRepository.dir_of(each)), None
+    )
 
 
-def git_tracked_under(folder: Path, name: str) -> set[Path]:
+def git_tracked_under(directory: Path, name: str) -> set[Path]:
     """Return the files that git tracks at or under the name, and their parent directories."""
-    if not checkout_top(folder):
+    if not checkout_top(directory):
         return set()
-    listed = ask(folder, "--literal-pathspecs", "ls-files", "-z", "--", name)
+    listed = ask(directory, "--literal-pathspecs", "ls-files", "-z", "--", name)
     files = [Path(file) for file in listed.output.split("\0") if file and listed.ok]
-    return {folder / each for file in files for each in (file, *file.parents[:-1])}
+    return {directory / each for file in files for each in (file, *file.parents[:-1])}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,22 +65,24 @@ class GitRepository:
     """This has the permissions of the git directory."""
 
     @staticmethod
-    def folder_of(checkout: Path) -> Path | None:
+    def dir_of(checkout: Path) -> Path | None:
         """Return a checkout's git directory.
 
         In a submodule or a work tree, .git is a file naming it.
         """
-        folder = checkout / ".git"
+        directory = checkout / ".git"
         with suppress(OSError, ValueError):
-            if folder.is_file():
-                folder = checkout / os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip()
-            return folder if (folder / "HEAD").is_file() else None
+            if directory.is_file():
+                directory = (
+                    checkout / os.fsdecode(directory.read_bytes()).removeprefix("gitdir:").strip()
+                )
+            return directory if (directory / "HEAD").is_file() else None
         return None
 
     @classmethod
     def at(cls, checkout: Path) -> "GitRepository | None":
         """Return the repository of the checkout, or None if it has none that can be read."""
-        if not (own := cls.folder_of(checkout)):
+        if not (own := cls.dir_of(checkout)):
             return None
         with suppress(OSError):
             pointer = own / "commondir"
@@ -94,18 +98,18 @@ class GitRepository:
             return cls(checkout=checkout, objects=objects, files=files, state=state, mode=mode)
         return None
 
-    def borrow_into(self, folder: Path) -> None:
+    def borrow_into(self, directory: Path) -> None:
         """Make the directory a repository with copies of these files, which reads these objects."""
-        remove_tree(folder)
+        remove_tree(directory)
         for name in ("objects/info", "refs", "logs", "info"):
-            (folder / name).mkdir(parents=True)
-        folder.chmod(self.mode | stat.S_IRWXU)
+            (directory / name).mkdir(parents=True)
+        directory.chmod(self.mode | stat.S_IRWXU)
         for name, file in self.files.items():
             with suppress(FileNotFoundError):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(file, folder / name)
-                (folder / name).chmod(file.stat().st_mode | stat.S_IWUSR)
-        (folder / "objects/info/alternates").write_bytes(
+                (directory / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, directory / name)
+                (directory / name).chmod(file.stat().st_mode | stat.S_IWUSR)
+        (directory / "objects/info/alternates").write_bytes(
             os.fsencode(f"{self.objects.as_posix()}\n")
         )
 
@@ -114,8 +118,8 @@ class GitRepository:
 
         The copy must have its files already.
         """
-        self.borrow_into(folder := view / ".git")
-        with (folder / "config").open("a") as config:
+        self.borrow_into(directory := view / ".git")
+        with (directory / "config").open("a") as config:
             config.write(_SETTINGS)
         # Files that the copy leaves out must not look deleted, or the commit would look dirty.
         absent = _git(view, "ls-files", "-z", "--deleted").split("\0")
@@ -130,11 +134,11 @@ def _stamp(file: Path) -> tuple[int, int]:
     return status.st_mtime_ns, status.st_mode
 
 
-def _files(folder: Path, names: tuple[str, ...] | list[str]) -> Iterator[tuple[str, Path]]:
+def _files(directory: Path, names: tuple[str, ...] | list[str]) -> Iterator[tuple[str, Path]]:
     for name in names:
-        for path in sorted((folder / name).rglob("*")) or [folder / name]:
+        for path in sorted((directory / name).rglob("*")) or [directory / name]:
             if path.is_file() and path.suffix != ".lock":
-                yield path.relative_to(folder).as_posix(), path
+                yield path.relative_to(directory).as_posix(), path
 
 
 def _git(view: Path, *arguments: str) -> str:

@@ -52,41 +52,41 @@ def _ignored_in(checkouts: Mapping[Path, Collection[str]], source: Path) -> set[
         only = [] if "." in names else [f":(literal){name}" for name in sorted(names)]
         paths = _listed(checkout, checkout, *_LIST, "--exclude-standard", *only)
         # A directory of nothing but ignored files is listed too, and so are those files.
-        paths -= {folder for path in paths for folder in path.parents}
+        paths -= {directory for path in paths for directory in path.parents}
         # If a repository ignores the project itself, only the project's own rules can apply.
         around = paths & {source / "CMakeLists.txt", source, *source.parents}
         if around:
             paths = {path for path in paths - around if source not in path.parents}
             paths |= _listed(checkout, source, *_LIST, "--exclude-per-directory=.gitignore")
-            paths -= {folder for path in paths for folder in path.parents}
+            paths -= {directory for path in paths for directory in path.parents}
         for inner in checkouts:
-            folder = source if around and inner.is_relative_to(source) else checkout
-            if folder in inner.parents and not _is_within(inner, paths):
-                ignored.update(_in_inner_checkout(checkout, folder, inner))
+            directory = source if around and inner.is_relative_to(source) else checkout
+            if directory in inner.parents and not _is_within(inner, paths):
+                ignored.update(_in_inner_checkout(checkout, directory, inner))
         ignored |= paths
     return ignored
 
 
-def _in_inner_checkout(checkout: Path, folder: Path, inner: Path) -> Iterator[Path]:
+def _in_inner_checkout(checkout: Path, directory: Path, inner: Path) -> Iterator[Path]:
     """Yield the files that a clone or a submodule does not track, and the outer checkout ignores.
 
     A listing of the outer checkout does not look into the inner one.
     """
     untracked = sorted(_listed(inner, inner, *_UNTRACKED, "--exclude-standard"))
-    names = [f"./{path.relative_to(folder).as_posix()}" for path in untracked]
+    names = [f"./{path.relative_to(directory).as_posix()}" for path in untracked]
     for batch in command_batches(names):
-        yield from _listed(checkout, folder, "check-ignore", "--no-index", *batch)
+        yield from _listed(checkout, directory, "check-ignore", "--no-index", *batch)
 
 
 def _is_within(path: Path, paths: set[Path]) -> bool:
     return not paths.isdisjoint((path, *path.parents))
 
 
-def _listed(checkout: Path, folder: Path, *arguments: str) -> set[Path]:
+def _listed(checkout: Path, directory: Path, *arguments: str) -> set[Path]:
     """Run a git command that lists files, and return their absolute paths."""
     command = [*_GIT, f"--git-dir={checkout / '.git'}", "--work-tree=.", *arguments]
     answer = process.run_process(
-        command, cwd=folder, env=without_repository_variables(os.environ), keep=2**31
+        command, cwd=directory, env=without_repository_variables(os.environ), keep=2**31
     )
     is_none = arguments[0] == "check-ignore" and answer.code == 1
     if not (answer.ok or is_none):
@@ -95,7 +95,7 @@ def _listed(checkout: Path, folder: Path, *arguments: str) -> set[Path]:
             f"git cannot tell which files of {checkout} it ignores ({said}), and ignored files "
             "may hold secrets. Install git, or repair the checkout."
         )
-    return {folder / _unquoted(line) for line in answer.output.splitlines()}
+    return {directory / _unquoted(line) for line in answer.output.splitlines()}
 
 
 def _unquoted(name: str) -> str:

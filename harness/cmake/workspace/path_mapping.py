@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from harness.cmake.workspace.source_copy import SOURCE_COPY_FOLDER, source_copy_in
+from harness.cmake.workspace.source_copy import SOURCE_COPY_DIR, source_copy_in
 
 # On Windows, compilers print either slash, and CMake and ninja mix them.
 _SLASH = r"[\\/]" if os.sep == "\\" else "/"
@@ -19,7 +19,7 @@ class SourcePathMapper:
     def __init__(self, work: Path, top: Path) -> None:
         self._top = top
         self._mark = re.compile(
-            _either_way(f"/{SOURCE_COPY_FOLDER}/{source_copy_in(work, top).name}/")
+            _either_way(f"/{SOURCE_COPY_DIR}/{source_copy_in(work, top).name}/")
         )
         cell = rf"{_either_way(work.as_posix())}{_SLASH}[^\\/\s]+(?:{_either_way('/build/..')})?"
         # The compiler cache may have made the path relative to the build tree.

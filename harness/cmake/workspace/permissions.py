@@ -11,14 +11,14 @@ def is_world_readable(mode: int) -> bool:
     return stat.S_ISLNK(mode) or mode & needed == needed
 
 
-def is_world_reachable(folder: Path) -> bool:
+def is_world_reachable(directory: Path) -> bool:
     """Say whether every user may pass through the directory and all those above it."""
-    return all(each.stat().st_mode & stat.S_IXOTH for each in (folder, *folder.parents))
+    return all(each.stat().st_mode & stat.S_IXOTH for each in (directory, *directory.parents))
 
 
-def make_private(folder: Path) -> None:
+def make_private(directory: Path) -> None:
     """Create the directory if need be, and take all permissions from group and others."""
     # A part of the cache may be read-only, or be another user's, who has chosen to share it.
     with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(folder.stat().st_mode & stat.S_IRWXU)
+        directory.mkdir(parents=True, exist_ok=True)
+        directory.chmod(directory.stat().st_mode & stat.S_IRWXU)

@@ -8,7 +8,7 @@ from harness.cache import layout
 from harness.cmake.analysis.scan import scan_cmake_project
 from harness.model.errors import UsageError
 from harness.model.matrix import ProjectSettings
-from harness.system.files import cache_folder, real
+from harness.system.files import cache_dir, real
 from harness.toolchains import BuildSettings, MissingDependencyHint
 
 # CMake reads these as its own syntax, and ninja has no way to write | or a line's end.
@@ -34,12 +34,12 @@ def source_copy_name(top: Path) -> str:
     return plain if _is_utf8(plain) else re.sub(r"[^ -~]", "_", plain)
 
 
-def work_folder(chosen: Path | None, project: ProjectSettings) -> Path:
+def work_dir(chosen: Path | None, project: ProjectSettings) -> Path:
     """Return the directory in which the cells build.
 
     It is in the cache if the user chose none, or chose one whose path the tools would misread.
     """
-    _check(cache_folder(), "the cache", "Set HARNESS_CACHE to a directory with a plainer path.")
+    _check(cache_dir(), "the cache", "Set HARNESS_CACHE to a directory with a plainer path.")
     if project.in_place:
         _check(project.source, "the source directory", "Rename it, or drop in_place.")
     usual = layout.work(project.source)
@@ -47,7 +47,7 @@ def work_folder(chosen: Path | None, project: ProjectSettings) -> Path:
         return real(chosen)
     if flaw := _flaw_for_building(usual, project):
         raise UsageError(
-            f"cells cannot build in the cache, {cache_folder()}, because of {flaw}. "
+            f"cells cannot build in the cache, {cache_dir()}, because of {flaw}. "
             "Give --work a directory with a plainer path, or set HARNESS_CACHE to one."
         )
     return real(layout.substitute_work(chosen) if chosen else usual)
@@ -58,32 +58,32 @@ def location_remarks(home: Path) -> BuildSettings:
     moved = f"CMake would misread the path given as --work, so the cell builds in {home}"
     return BuildSettings(
         notes=(moved,) if layout.is_substitute_work(home.parent) else (),
-        lacks=(_BRACKETED_CACHE,) if "[" in str(cache_folder()) else (),
+        lacks=(_BRACKETED_CACHE,) if "[" in str(cache_dir()) else (),
     )
 
 
-def _check(folder: Path, what: str, remedy: str) -> None:
+def _check(directory: Path, what: str, remedy: str) -> None:
     """Raise UsageError if CMake would misread the path of the directory."""
-    if flaw := _flaw(folder, _MISREAD):
-        raise UsageError(f"CMake cannot use {what}, {folder}, because of {flaw}. {remedy}")
+    if flaw := _flaw(directory, _MISREAD):
+        raise UsageError(f"CMake cannot use {what}, {directory}, because of {flaw}. {remedy}")
 
 
-def _flaw_for_building(folder: Path, project: ProjectSettings) -> str | None:
+def _flaw_for_building(directory: Path, project: ProjectSettings) -> str | None:
     """Say what in the directory's path would break a build, or return None."""
-    if flaw := _flaw(folder, _MISREAD) or _flaw(folder, _MISBUILT):
+    if flaw := _flaw(directory, _MISREAD) or _flaw(directory, _MISBUILT):
         return flaw
     # CMake would read the brackets as a pattern, and silently find nothing.
-    if "[" in str(folder) and re.search(
+    if "[" in str(directory) and re.search(
         r"^file\(GLOB", scan_cmake_project(project.source).text, re.M
     ):
         return "the [ in its path, under which the project's file(GLOB) finds nothing"
     return None
 
 
-def _flaw(folder: Path, signs: re.Pattern[str]) -> str | None:
-    if not _is_utf8(str(folder)):
+def _flaw(directory: Path, signs: re.Pattern[str]) -> str | None:
+    if not _is_utf8(str(directory)):
         return "letters in its path that are not read as UTF-8"
-    found = signs.search(folder.as_posix()[len(folder.drive) :])
+    found = signs.search(directory.as_posix()[len(directory.drive) :])
     return f"the {found[0][-1]!r} in its path" if found else None
 
 

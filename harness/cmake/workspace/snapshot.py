@@ -20,7 +20,7 @@ from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
 from harness.cmake.workspace import file_macro_use, generated_dirs, permissions
 from harness.cmake.workspace.git_copy import GitRepository, checkout_top, git_tracked_under
 from harness.cmake.workspace.git_ignored import git_ignored_under
-from harness.system.files import cache_folder, digest, link_target, status_of
+from harness.system.files import cache_dir, digest, link_target, status_of
 
 _LEFT_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles"}
 
@@ -48,7 +48,7 @@ class FileStatus(NamedTuple):
         return stat.S_ISREG(self.mode)
 
     @property
-    def is_folder(self) -> bool:
+    def is_dir(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
     @property
@@ -99,7 +99,7 @@ class SourceSnapshot:
         return digests_under(self.top, files, memo_name=str(self.source))
 
     @cached_property
-    def linked_folders(self) -> list[Path]:
+    def linked_dirs(self) -> list[Path]:
         """Return the outside directories, such as data sets, that are linked to and not copied."""
         return [Path(entry.link) for entry in self.entries.values() if os.path.isabs(entry.link)]  # noqa: PTH117
 
@@ -153,7 +153,7 @@ def take_source_snapshot(
     # An include path of `..` relies at least on the name of the source directory.
     above = [] if root else [path for path in survey.outside if path in source.parents]
     top = Path(os.path.commonpath([*roots, *above, checkout or source]))
-    scan = _SourceWalker(top, roots, {*excluded, cache_folder()}, survey.folder_names)
+    scan = _SourceWalker(top, roots, {*excluded, cache_dir()}, survey.dir_names)
     for each in sorted(roots):
         scan.add_root(each)
         if not source.is_relative_to(each):
@@ -214,17 +214,17 @@ class _SourceWalker:
 
     def finish(self) -> dict[str, FileStatus]:
         """Return the entries, without those that only lead to what was left out."""
-        self._drop_emptied_folders()
+        self._drop_emptied_dirs()
         for name, target in self._leads_to.items():
             if target != "." and target not in self._entries and (self._top / target).exists():
                 self._leave_out(name)
                 # The latest run's link is never tracked. Any other gets a copy of its target.
                 if (link := self._top / name) in git_tracked_under(link.parent, link.name):
                     self._add_copy(self._top / target, name, ())
-        self._drop_emptied_folders()
+        self._drop_emptied_dirs()
         return self._entries
 
-    def _drop_emptied_folders(self) -> None:
+    def _drop_emptied_dirs(self) -> None:
         """Leave out emptied directories, or a new reports/ would count as a changed source."""
         counts = Counter(name.rpartition("/")[0] for name in self._entries)
         for name in reversed([*self._entries]):
@@ -243,58 +243,62 @@ class _SourceWalker:
         elif written := link_target(path, status):
             self._add_link(Path(path), Path(written), name, within)
         elif stat.S_ISDIR(status.st_mode) and status.st_ino not in within:
-            self._add_folder(Path(path), name, status, within)
+            self._add_dir(Path(path), name, status, within)
 
     def _add_copy(self, path: Path, name: str, within: tuple[int, ...]) -> None:
         """Add what a link leads to, in the link's place."""
         self.taken_from[name] = path.resolve()
         self._add(str(path), name, path.stat(), within)
 
-    def _add_folder(
-        self, folder: Path, name: str, status: os.stat_result, within: tuple[int, ...]
+    def _add_dir(
+        self, directory: Path, name: str, status: os.stat_result, within: tuple[int, ...]
     ) -> None:
-        children = sorted(self._children(str(folder)), key=lambda child: child.name)
+        children = sorted(self._children(str(directory)), key=lambda child: child.name)
         names = {child.name for child in children}
         if name:
             self._entries[name] = FileStatus.of(status)
-        self.checkouts += [folder] if ".git" in names else []
-        unwanted = self._unwanted(folder, names, is_root=not within)
+        self.checkouts += [directory] if ".git" in names else []
+        unwanted = self._unwanted(directory, names, is_root=not within)
         self._emptied.update(
             [name]
-            if unwanted - generated_dirs.NEVER_COPIED or str(folder) in self._excluded
+            if unwanted - generated_dirs.NEVER_COPIED or str(directory) in self._excluded
             else []
         )
-        tracked = git_tracked_under(folder, ".") if unwanted == names else set()
+        tracked = git_tracked_under(directory, ".") if unwanted == names else set()
         outer = self._tracked
         for child in (child for child in children if child.name != ".git"):
             if outer is None and child.name in unwanted:
                 self._tracked = (
-                    tracked if unwanted == names else git_tracked_under(folder, child.name)
+                    tracked if unwanted == names else git_tracked_under(directory, child.name)
                 )
-            if self._tracked is None or folder / child.name in self._tracked:
+            if self._tracked is None or directory / child.name in self._tracked:
                 with suppress(OSError):  # It has gone since it was listed.
                     inner = f"{name}/{child.name}" if name else child.name
                     self._add(child.path, inner, status_of(child), (*within, status.st_ino))
             self._tracked = outer
 
-    def _unwanted(self, folder: Path, names: set[str], *, is_root: bool) -> set[str]:
+    def _unwanted(self, directory: Path, names: set[str], *, is_root: bool) -> set[str]:
         """Return the names in the directory that are copied only as far as git tracks them."""
         always = names & generated_dirs.NEVER_COPIED
         if self._tracked is not None:
             return set()
-        if str(folder) in self._excluded:
+        if str(directory) in self._excluded:
             always |= {name for name in names if name.startswith(TRIAGE_WORK)}
         # CMake may have been run by mistake in a directory that the project takes files from.
-        is_misused = "CMakeCache.txt" in names and folder.name in self._named
+        is_misused = "CMakeCache.txt" in names and directory.name in self._named
         if is_root or "CMakeLists.txt" in names or is_misused:
             return always | (
-                names & _LEFT_BY_CMAKE if generated_dirs.is_build_tree(folder, names) else set()
+                names & _LEFT_BY_CMAKE if generated_dirs.is_build_tree(directory, names) else set()
             )
-        if folder == cache_folder():
+        if directory == cache_dir():
             return names
-        proof = generated_dirs.proof_of_being_generated(folder, names)
+        proof = generated_dirs.proof_of_being_generated(directory, names)
         # If git tracks the proof, the directory is the project's test data, whatever it looks like.
-        return names if proof and folder / proof not in git_tracked_under(folder, proof) else always
+        return (
+            names
+            if proof and directory / proof not in git_tracked_under(directory, proof)
+            else always
+        )
 
     @staticmethod
     def _children(path: str) -> Iterator[os.DirEntry[str]]:

@@ -17,7 +17,7 @@ from harness.cmake.workspace.safe_paths import source_copy_name
 from harness.cmake.workspace.snapshot import FileStatus, SourceSnapshot
 from harness.system.files import clone, digest, link, link_target, remove_tree, status_of
 
-SOURCE_COPY_FOLDER = "source"
+SOURCE_COPY_DIR = "source"
 _RECORD = ".harness-view"
 
 
@@ -39,15 +39,15 @@ class _CopyRecord(msgspec.Struct):
 
 def source_copy_in(home: Path, top: Path) -> Path:
     """Return the top directory of the source copy in a cell's directory."""
-    return home / SOURCE_COPY_FOLDER / source_copy_name(top)
+    return home / SOURCE_COPY_DIR / source_copy_name(top)
 
 
 class SourceCopy:
     """One cell's private copy of the project's sources."""
 
     def __init__(self, home: Path, snapshot: SourceSnapshot) -> None:
-        self.folder = source_copy_in(home, snapshot.top)
-        self.source = self.folder / snapshot.source.relative_to(snapshot.top)
+        self.directory = source_copy_in(home, snapshot.top)
+        self.source = self.directory / snapshot.source.relative_to(snapshot.top)
         self.overtaken: list[str] = []
         """The user changed these files after the run had begun."""
         self._snapshot = snapshot
@@ -78,12 +78,12 @@ class SourceCopy:
     def update(self, *, keeping: Collection[str] = ()) -> None:
         """Make the copy equal to the sources, except for the paths in `keeping`."""
         record, wanted = self._record, self._snapshot.entries
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.folder.chmod(self._snapshot.mode | stat.S_IRWXU)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.directory.chmod(self._snapshot.mode | stat.S_IRWXU)
         present = self._listing()
-        modes = self._open_folders(present, keeping)
+        modes = self._open_dirs(present, keeping)
         for name in present.keys() - wanted.keys() - set(keeping):
-            remove_tree(self.folder / name)
+            remove_tree(self.directory / name)
         copies = {name: record.copies[name] for name in keeping if name in record.copies}
         emptied = {"\0"}
         for name, entry in wanted.items():
@@ -93,14 +93,12 @@ class SourceCopy:
             is_same = record.origins.get(name) == entry and record.copies.get(name) == ours
             if not (ours and is_same and entry.is_precise and ours.is_precise):
                 emptied.update([] if self._refresh(name, entry, ours) else [name])
-                ours = entry_at(self.folder / name)
+                ours = entry_at(self.directory / name)
             copies |= {name: ours} if ours and name not in self.overtaken else {}
         repositories = self._update_repositories()
-        modes |= {
-            n: _mode_of_copy(e) for n, e in wanted.items() if e.is_folder and n not in keeping
-        }
+        modes |= {n: _mode_of_copy(e) for n, e in wanted.items() if e.is_dir and n not in keeping}
         copies |= self._set_modes(modes, keeping)
-        self.folder.chmod(_mode_of_copy(FileStatus(self._snapshot.mode)))
+        self.directory.chmod(_mode_of_copy(FileStatus(self._snapshot.mode)))
         self._record = _CopyRecord(
             record.top, self._snapshot.mode, wanted, copies, self._checkouts, repositories
         )
@@ -119,32 +117,32 @@ class SourceCopy:
         return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
     def _listing(self) -> dict[str, FileStatus]:
-        return dict(list_tree(self.folder, self._checkouts))
+        return dict(list_tree(self.directory, self._checkouts))
 
-    def _open_folders(
+    def _open_dirs(
         self, present: dict[str, FileStatus], keeping: Collection[str]
     ) -> dict[str, int]:
         """Make read-only directories writable. Return the modes of those that are to be kept."""
-        closed = {n: e.mode for n, e in present.items() if e.is_folder and not _is_open(e.mode)}
+        closed = {n: e.mode for n, e in present.items() if e.is_dir and not _is_open(e.mode)}
         for name, mode in closed.items():
-            (self.folder / name).chmod(mode | stat.S_IRWXU)
+            (self.directory / name).chmod(mode | stat.S_IRWXU)
         return {name: mode for name, mode in closed.items() if name in keeping}
 
     def _set_modes(self, modes: dict[str, int], keeping: Collection[str]) -> dict[str, FileStatus]:
         """Set the modes of directories, the innermost first. Return the copies that changed."""
         changed = {}
         for name, mode in sorted(modes.items(), reverse=True):
-            if (ours := entry_at(self.folder / name)) and ours.mode != mode:
-                (self.folder / name).chmod(mode)
-                changed[name] = FileStatus.of((self.folder / name).stat())
+            if (ours := entry_at(self.directory / name)) and ours.mode != mode:
+                (self.directory / name).chmod(mode)
+                changed[name] = FileStatus.of((self.directory / name).stat())
         return {name: entry for name, entry in changed.items() if name not in keeping}
 
     def _refresh(self, name: str, entry: FileStatus, ours: FileStatus | None) -> bool:
         """Bring one path up to date. Return True if what was there could stay."""
-        original, copy = self._snapshot.top / name, self.folder / name
+        original, copy = self._snapshot.top / name, self.directory / name
         if not (stays := bool(ours and self._is_equal(name, entry, ours))):
             remove_tree(copy)
-        if entry.is_folder:
+        if entry.is_dir:
             copy.mkdir(exist_ok=True)
         elif entry.link and not stays:
             link(copy, entry.link)
@@ -164,14 +162,14 @@ class SourceCopy:
 
     def _is_equal(self, name: str, entry: FileStatus, ours: FileStatus) -> bool:
         """Say whether the copy of a path has the same contents and mode as the original."""
-        if entry.is_folder:
+        if entry.is_dir:
             # What is in a directory that a test has closed could not be listed.
-            return ours.is_folder and ours.mode == _mode_of_copy(ours)
+            return ours.is_dir and ours.mode == _mode_of_copy(ours)
         if not (entry.is_file and ours.is_file):
             return ours == entry
         with suppress(OSError):
             filecmp.clear_cache()
-            same = filecmp.cmp(self.folder / name, self._snapshot.top / name, shallow=False)
+            same = filecmp.cmp(self.directory / name, self._snapshot.top / name, shallow=False)
             return same and ours.mode == _mode_of_copy(entry)
         return False
 
@@ -183,13 +181,13 @@ class SourceCopy:
         names = digest([*self._snapshot.entries]) if repositories else ""
 
         def state() -> str:
-            ours = [sorted(list_tree(self.folder / name)) for name in self._checkouts]
+            ours = [sorted(list_tree(self.directory / name)) for name in self._checkouts]
             return digest([[each.state for each in repositories], ours, names])
 
         if not repositories or state() == self._record.repositories:
             return self._record.repositories
         for each in repositories:
-            each.copy_to(self.folder / each.checkout.relative_to(self._snapshot.top))
+            each.copy_to(self.directory / each.checkout.relative_to(self._snapshot.top))
         return state()
 
 
@@ -197,7 +195,7 @@ def _mode_of_copy(original: FileStatus) -> int:
     """Return the original's mode, made readable for the copy's owner, who may be another user."""
     if sys.platform == "win32":
         return original.mode | 0o222  # There, a read-only file cannot be removed.
-    return original.mode | stat.S_IRUSR | (stat.S_IXUSR if original.is_folder else 0)
+    return original.mode | stat.S_IRUSR | (stat.S_IXUSR if original.is_dir else 0)
 
 
 def _is_open(mode: int) -> bool:
@@ -213,14 +211,14 @@ def entry_at(path: Path) -> FileStatus | None:
 
 
 def list_tree(
-    folder: Path | str, skipped: Collection[str] = (), prefix: str = ""
+    directory: Path | str, skipped: Collection[str] = (), prefix: str = ""
 ) -> Iterator[tuple[str, FileStatus]]:
     """Yield all that is under the directory, by its path from there, each directory first."""
-    with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as children:
+    with suppress(FileNotFoundError, PermissionError), os.scandir(directory) as children:
         for child in children:
             if (name := prefix + child.name) not in skipped:
                 yield name, (entry := _entry(child.path, status_of(child)))
-                if entry.is_folder:
+                if entry.is_dir:
                     yield from list_tree(child.path, skipped, f"{name}/")
 
 

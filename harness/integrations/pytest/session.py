@@ -27,7 +27,7 @@ from harness.system.files import digest
 from harness.testing import CasesByBinary, TestRunPolicy
 from harness.toolchains import PlanningHost
 
-_SHARED = "harness_folder"
+_SHARED = "harness_dir"
 
 
 class PytestMatrixPlugin:
@@ -36,20 +36,20 @@ class PytestMatrixPlugin:
     def __init__(self, config: pytest.Config, matrices: Collection[Path]) -> None:
         self._matrices = matrices
         inherited = getattr(config, "workerinput", {}).get(_SHARED)
-        self._folder = Path(inherited or tempfile.mkdtemp(prefix="harness-"))
+        self._directory = Path(inherited or tempfile.mkdtemp(prefix="harness-"))
         if not inherited:
-            config.add_cleanup(lambda: shutil.rmtree(self._folder, ignore_errors=True))
+            config.add_cleanup(lambda: shutil.rmtree(self._directory, ignore_errors=True))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         """Tell an xdist worker which directory holds the shared runs."""
-        node.workerinput[_SHARED] = str(self._folder)
+        node.workerinput[_SHARED] = str(self._directory)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         if file_path.resolve() not in self._matrices:
             return None
         file = nodes.MatrixFile.from_parent(parent, path=file_path)
-        file.runs = _SharedRuns(file, self._folder / digest(file_path))
+        file.runs = _SharedRuns(file, self._directory / digest(file_path))
         return file
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -74,10 +74,10 @@ class PytestMatrixPlugin:
 class _SharedRuns:
     """The two runs of one matrix file, each made once for all xdist workers."""
 
-    def __init__(self, file: pytest.File, folder: Path) -> None:
+    def __init__(self, file: pytest.File, directory: Path) -> None:
         self._file = file
         self._option = file.config.option
-        self._folder = folder
+        self._directory = directory
 
     @cached_property
     def _matrix(self) -> Matrix:
@@ -88,7 +88,7 @@ class _SharedRuns:
         cells = select_by_globs(self._matrix.cells, self._option.harness_cell or ())
         if not (ids := cells_to_build([cell.id for cell in cells], self._file)):
             return None
-        reporting = ReportOptions(folder=self._folder / "listing")
+        reporting = ReportOptions(directory=self._directory / "listing")
         options = replace(self._options(), reporting=reporting, list_only=True)
         return self._once("listed", lambda: self._execute(ids, options))
 
@@ -106,7 +106,7 @@ class _SharedRuns:
         given = {"timeout": option.harness_timeout, "retries": option.harness_retries}
         given = {name: value for name, value in given.items() if value is not None}
         return RunOptions(
-            reporting=ReportOptions(folder=option.harness_report),
+            reporting=ReportOptions(directory=option.harness_report),
             work=option.harness_work,
             jobs=option.harness_jobs,
             policy=TestRunPolicy(
@@ -123,8 +123,8 @@ class _SharedRuns:
 
     def _once(self, name: str, make: Callable[[], Run]) -> Run:
         """Make a run, or read the run or the error that another worker left under this name."""
-        pointer, error = self._folder / name, self._folder / f"{name}.error"
-        with locks.hold(self._folder / "lock", Event()):
+        pointer, error = self._directory / name, self._directory / f"{name}.error"
+        with locks.hold(self._directory / "lock", Event()):
             if error.exists():
                 raise HarnessError(error.read_text("utf-8"))
             if pointer.exists():

@@ -74,7 +74,7 @@ def _sha256(text: str) -> str:
 
 def _inside(text: str) -> str:
     if Path(text).is_absolute() or ".." in Path(text).parts:
-        raise ValueError(f"'{text}' leaves the repository. Give a folder within it.")
+        raise ValueError(f"'{text}' leaves the repository. Give a directory within it.")
     return text
 
 

@@ -95,7 +95,7 @@ def read_document(path: Path) -> TomlNode:
     except OSError as error:
         problem = f"cannot read the file ({error.strerror}). Check the path."
         if path.is_dir():
-            problem = f"this is a folder, not a matrix file. Write --source {path} to build it."
+            problem = f"this is a directory, not a matrix file. Write --source {path} to build it."
         elif not path.exists() and (usual := Path("matrices", f"{path.stem}.toml")).is_file():
             problem += f" Did you mean '{usual}'?"
     except ValueError as error:

@@ -93,11 +93,11 @@ def _cells(
 def _project(
     table: TomlNode, source: str | PathLike[str] | None, base: Path, *, needs_python: bool
 ) -> ProjectSettings:
-    folder = (
+    directory = (
         (TomlNode(utf8_name(source), "--source"), Path()) if source else (table["source"], base)
     )
     python = sections.python(table["python"], base, needed=needs_python)
-    return sections.project(table, base, sections.source_folder(*folder), python)
+    return sections.project(table, base, sections.source_dir(*directory), python)
 
 
 def _overrides(
@@ -121,10 +121,10 @@ def _content(document: TomlNode, defines: Mapping[str, str]) -> str:
     return json.dumps([said, defines], sort_keys=True, default=str)
 
 
-def _anchored(rule: OverrideRule, folders: Sequence[Path]) -> OverrideRule:
+def _anchored(rule: OverrideRule, directories: Sequence[Path]) -> OverrideRule:
     """CMake would look for a relative toolchain file beside each build, a dependency's too."""
     name = "CMAKE_TOOLCHAIN_FILE"
-    files = (folder / rule.defines[name] for folder in folders if rule.defines.get(name))
+    files = (directory / rule.defines[name] for directory in directories if rule.defines.get(name))
     file = next((file.absolute() for file in files if file.is_file()), None)
     return replace(rule, defines={**rule.defines, name: str(file)}) if file else rule
 

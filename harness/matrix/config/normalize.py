@@ -56,7 +56,7 @@ _SANITIZERS = {
 }
 _MINGW = re.compile(r"^(x8664w64mingw32g(cc|\+\+)(posix)?|mingww64)")
 _DRAFTS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
-# Ids become folder names, session names and globs.
+# Ids become directory names, session names and globs.
 _ID_WORD = re.compile(r"\w[\w.+-]*")
 # With the dashes and the spaces of no width that come along when text is pasted.
 _GAP = r"[\s_\-\u00ad\u200b-\u2015\u2212\ufeff]+"

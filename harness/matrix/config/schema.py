@@ -77,7 +77,7 @@ _ENV = TableSchema("Environment variables.", others=_SETTING)
 _PRESET = ScalarSchema("A CMake configure preset to start from.")
 
 _PROJECT: Mapping[str, SchemaType] = {
-    "source": ScalarSchema("The folder with the top CMakeLists.txt, relative to this file."),
+    "source": ScalarSchema("The directory with the top CMakeLists.txt, relative to this file."),
     "defines": _DEFINES,
     "targets": ListSchema("What to build instead of all and the tests that it leaves out."),
     "preset": _PRESET,
@@ -94,7 +94,7 @@ _PROJECT: Mapping[str, SchemaType] = {
     "cuda_components": ListSchema(
         "Libraries to install if the toolkit lacks them.", ScalarSchema(examples=CUDA_COMPONENTS)
     ),
-    "root": ScalarSchema("A folder above source, which each cell's copy then holds whole."),
+    "root": ScalarSchema("A directory above source, which each cell's copy then holds whole."),
     "in_place": BooleanSchema("Builds from source itself, and not from a copy."),
 }
 _OPTIONS: Mapping[str, SchemaType] = {
@@ -143,10 +143,10 @@ _TESTS: Mapping[str, SchemaType] = {
 }
 _PYTEST: Mapping[str, SchemaType] = {
     "when": _WHEN,
-    "path": ListSchema("Files or folders, within the source."),
+    "path": ListSchema("Files or directories, within the source."),
     "args": ListSchema("Further arguments of pytest.", _ARGUMENT),
     "name": ScalarSchema("Its name as a binary, in rules and results. By default, pytest."),
-    "pythonpath": ListSchema("Folders within the build tree to put on PYTHONPATH."),
+    "pythonpath": ListSchema("Directories within the build tree to put on PYTHONPATH."),
 }
 _RUNNER: Mapping[str, SchemaType] = {
     "when": _WHEN,
@@ -164,13 +164,13 @@ _ARCHIVE = {
 }
 _DEPENDENCY: Mapping[str, SchemaType] = {
     "when": _WHEN,
-    "prefix": ScalarSchema("The folder where it is installed already, relative to this file."),
+    "prefix": ScalarSchema("The directory where it is installed already, relative to this file."),
     "prefix_env": ScalarSchema(
         "An environment variable with a prefix, which wins where it is set."
     ),
     "git": ScalarSchema("The URL or the path of a repository to build it from."),
     "commit": ScalarSchema("A whole commit id."),
-    "subdirectory": ScalarSchema("The repository's folder with the CMakeLists.txt."),
+    "subdirectory": ScalarSchema("The repository's directory with the CMakeLists.txt."),
     "defines": _DEFINES,
     "archives": _rules("Prebuilt tar or zip files.", _ARCHIVE, "url", "sha256"),
     "conda": ListSchema("conda-forge specs."),

@@ -31,7 +31,7 @@ _DEFAULT_MINIMUM = {"gcc": "11.4"}
 def project(node: TomlNode, base: Path, source: Path, python: Path | None) -> ProjectSettings:
     root = node["root"].optional(lambda text: path(text, base))
     if root and not source.is_relative_to(root):
-        node["root"].fail(f"{root} does not hold the source, {source}. Give a folder above it.")
+        node["root"].fail(f"{root} does not hold the source, {source}. Give a directory above it.")
     component = normalize.one_of("component", CUDA_COMPONENTS)
     components = dict.fromkeys(item.read(component) for item in node["cuda_components"].items())
     return ProjectSettings(
@@ -55,14 +55,14 @@ def path(text: str, base: Path) -> Path:
     return (base / normalize.local_path(text)).resolve()
 
 
-def source_folder(source: TomlNode, base: Path) -> Path:
-    folder = path(source.text(), base)
-    if not folder.is_dir():
-        wrong = "is a file" if folder.exists() else "does not exist"
-        source.fail(f"{folder} {wrong}. Give the folder that holds the top CMakeLists.txt.")
-    if not (folder / "CMakeLists.txt").is_file():
-        source.fail(f"{folder} has no CMakeLists.txt. Give the project's top folder.")
-    return folder
+def source_dir(source: TomlNode, base: Path) -> Path:
+    directory = path(source.text(), base)
+    if not directory.is_dir():
+        wrong = "is a file" if directory.exists() else "does not exist"
+        source.fail(f"{directory} {wrong}. Give the directory that holds the top CMakeLists.txt.")
+    if not (directory / "CMakeLists.txt").is_file():
+        source.fail(f"{directory} has no CMakeLists.txt. Give the project's top directory.")
+    return directory
 
 
 def python(node: TomlNode, base: Path, *, needed: bool) -> Path | None:

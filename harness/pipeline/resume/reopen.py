@@ -9,7 +9,14 @@ from harness.model import events
 from harness.model.errors import UsageError
 from harness.model.results import RED, CellResult, CellStatus
 from harness.pipeline.planning import Plan
-from harness.results import JOURNAL, JournalWriter, RunFolder, RunState, read_events, remove_reports
+from harness.results import (
+    JOURNAL,
+    JournalWriter,
+    RunDirectory,
+    RunState,
+    read_events,
+    remove_reports,
+)
 
 _ANSWERED = RED | {CellStatus.BUILT, CellStatus.PASSED}
 _RESUMED = "it was resumed after an interruption"
@@ -17,13 +24,13 @@ _CHECKED = "it was built again on resuming, to show whether its results still st
 
 
 class PreviousRun:
-    """A run as its folder has it."""
+    """A run as its directory has it."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.size = (folder / JOURNAL).stat().st_size
-        self.started, rest = read_events(folder)
-        self.state = RunState(self.started, folder)
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.size = (directory / JOURNAL).stat().st_size
+        self.started, rest = read_events(directory)
+        self.state = RunState(self.started, directory)
         self.outputs = {*(self.started.basis.outputs if self.started.basis else ())}
         for event in rest:
             self.state.apply(event)
@@ -54,8 +61,8 @@ class ResumePlan:
     """The cells whose results stand if their programs prove to be the same."""
 
     @property
-    def folder(self) -> Path:
-        return self.stoppage.folder
+    def directory(self) -> Path:
+        return self.stoppage.directory
 
     @property
     def left(self) -> Plan:
@@ -64,14 +71,14 @@ class ResumePlan:
         standing = self.stoppage.done - self.doubted
         return replace(self.plan, cells=tuple(c for c in ready if c.id not in standing))
 
-    def reopen(self, folder: RunFolder, listeners: Sequence[events.Emit]) -> JournalWriter:
-        """The caller holds the folder."""
+    def reopen(self, directory: RunDirectory, listeners: Sequence[events.Emit]) -> JournalWriter:
+        """The caller holds the directory."""
         stoppage, run, left = self.stoppage, self.stoppage.run, self.left.cells
-        if (folder.path / JOURNAL).stat().st_size != stoppage.size:
-            raise UsageError(f"another run has just written to {folder.path}. Try again.")
-        remove_reports(folder.path)
+        if (directory.path / JOURNAL).stat().st_size != stoppage.size:
+            raise UsageError(f"another run has just written to {directory.path}. Try again.")
+        remove_reports(directory.path)
         pause = time.time() - run.started - run.seconds
-        journal = JournalWriter(folder, stoppage.state, listeners, pause)
+        journal = JournalWriter(directory, stoppage.state, listeners, pause)
         ids = tuple(cell.id for cell in left)
         journal.emit(events.RunResumed(cells=ids, pause=pause, outputs=self.outputs))
         begun = {

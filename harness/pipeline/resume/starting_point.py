@@ -33,10 +33,10 @@ def starting_point(
     """
     outputs = _outputs(options, snapshot)
     started = structs.replace(started, basis=_basis(plan, options, snapshot, outputs))
-    folder = options.reporting.folder or _latest()
-    if not (options.resume and (folder / JOURNAL).is_file()):
+    directory = options.reporting.directory or _latest()
+    if not (options.resume and (directory / JOURNAL).is_file()):
         return started, None
-    stoppage = PreviousRun(folder)
+    stoppage = PreviousRun(directory)
     now = structs.replace(started, basis=_basis(plan, options, snapshot, outputs, stoppage))
     # In place, a run changes its own sources. Each cell then compares them for itself.
     is_in_place = bool(host and plan.matrix.project.in_place and stoppage.unfinished)
@@ -55,7 +55,7 @@ def starting_point(
     if not stoppage.unfinished:
         return started, None
     raise UsageError(
-        f"--resume: the run in {folder} cannot go on, since {change}. Its command, without its "
+        f"--resume: the run in {directory} cannot go on, since {change}. Its command, without its "
         f"choice of cells and cases, was `{command_line(stoppage.started.command)}`. "
         "Go back to what it had, or drop --resume to begin again."
     )
@@ -77,8 +77,8 @@ def _evidence(
 
 def _latest() -> Path:
     """By its own name, since a later run may take the link."""
-    folder = resolve_run_directory(LATEST)
-    return folder.parent / folder.readlink() if folder.is_symlink() else folder
+    directory = resolve_run_directory(LATEST)
+    return directory.parent / directory.readlink() if directory.is_symlink() else directory
 
 
 def _outputs(options: RunOptions, snapshot: SourceSnapshot) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from harness.cmake import (
     CellConfigurator,
     fetch_variables,
-    lock_cell_folder,
+    lock_cell_dir,
     needs_a_gpu_backend,
     tests_left_out_of_all,
 )
@@ -17,7 +17,7 @@ from harness.testing import mark_binaries_that_wrote_files
 def configure(run: CellRun) -> CellOutcome | None:
     """Lock the cell's directory, run CMake unless nothing has changed, and choose the targets."""
     context, workspace = run.context, run.workspace
-    lock_cell_folder(home := workspace.work / run.id, run.held, context.stop, run.waits_for_tree)
+    lock_cell_dir(home := workspace.work / run.id, run.held, context.stop, run.waits_for_tree)
     if run.prior:
         mark_binaries_that_wrote_files(run.prior.binaries, home)
     run.configurator = cmake = CellConfigurator(

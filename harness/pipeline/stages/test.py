@@ -13,7 +13,7 @@ def test(run: CellRun) -> CellOutcome:
     context, options, built = run.context, run.context.options, run.built
     assert built, "no earlier stage has built or unpacked the cell"
     run.begin("test")
-    redactor = context.folder.mask
+    redactor = context.directory.mask
     request = CellTestRequest(
         **vars(context.tests),
         policy=options.policy,

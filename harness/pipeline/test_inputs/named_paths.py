@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from harness.cmake import cmake_root_folder
+from harness.cmake import cmake_root_dir
 from harness.model.matrix import PytestSuite, TestRule
 from harness.pipeline.built_cell import BuiltCell
 
@@ -17,11 +17,11 @@ _SYSTEMS = re.compile(r"/(usr|bin|sbin|lib\w*|etc|dev|proc|sys|run)(/|$)|/(var/)
 
 
 def paths_named_by_tests(kit: BuiltCell) -> set[Path]:
-    """The files and folders that CTest's scripts name, and the matrix's rules."""
+    """The files and directories that CTest's scripts name, and the matrix's rules."""
     words = [*kit.emulator, *words_given_to_tests(kit.rules, kit.suites)]
     words += [value for name, value in kit.tree.variables.items() if not name.endswith("PATH")]
     named = _paths_in(f'"{word}"' for word in words) | {*kit.fresh, *filter(None, [kit.python])}
-    scripts = [folder / "CTestTestfile.cmake" for folder in kit.project.folders]
+    scripts = [directory / "CTestTestfile.cmake" for directory in kit.project.directories]
     while scripts:
         if (script := scripts.pop()).is_file():
             lines = os.fsdecode(script.read_bytes()).splitlines()
@@ -34,7 +34,10 @@ def paths_named_by_tests(kit: BuiltCell) -> set[Path]:
 def ctest_scripts(kit: BuiltCell, named: Iterable[Path]) -> Iterator[str]:
     """Yield the texts that register the tests. `named` has the paths that they include."""
     included = (p for p in named if p.suffix == ".cmake" and kit.tree.build in p.parents)
-    for script in {*(folder / "CTestTestfile.cmake" for folder in kit.project.folders), *included}:
+    for script in {
+        *(directory / "CTestTestfile.cmake" for directory in kit.project.directories),
+        *included,
+    }:
         if script.is_file():
             yield os.fsdecode(script.read_bytes())
 
@@ -60,4 +63,4 @@ def is_host_program(path: Path) -> bool:
 
 
 def may_be_test_data(path: Path) -> bool:
-    return not _SYSTEMS.match(path.as_posix()) and not path.is_relative_to(cmake_root_folder())
+    return not _SYSTEMS.match(path.as_posix()) and not path.is_relative_to(cmake_root_dir())

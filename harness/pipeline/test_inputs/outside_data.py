@@ -1,4 +1,4 @@
-"""The files outside a cell's folder that its tests may read, and whether any has changed.
+"""The files outside a cell's directory that its tests may read, and whether any has changed.
 
 Nothing shows what a test really reads, so every path that is written down anywhere counts.
 """
@@ -17,7 +17,7 @@ from harness.launcher.identity import changed_since
 from harness.pipeline.built_cell import BuiltCell
 from harness.pipeline.test_inputs import shared_libraries
 from harness.pipeline.test_inputs.named_paths import may_be_test_data, paths_named_by_tests
-from harness.system.files import cache_folder
+from harness.system.files import cache_dir
 
 _PATH = re.compile(rb"(?:(?<![\w./])|(?<=-[IL]))(?:[A-Za-z]:)?(?:/[\w.+@%~\x80-\xff -]{1,255})+")
 _WORD = re.compile(r"[\w.+-]+")
@@ -27,7 +27,7 @@ _MOST_LISTED = 20_000
 
 def outside_paths(kit: BuiltCell, snapshot: SourceSnapshot) -> tuple[str, ...]:
     """Return the outside paths that the tests name or the sources link to, and that exist."""
-    paths = map(str, {*paths_named_by_tests(kit), *snapshot.linked_folders})
+    paths = map(str, {*paths_named_by_tests(kit), *snapshot.linked_dirs})
     return tuple(sorted(path for path in paths if _counts(path, kit) and os.path.exists(path)))  # noqa: PTH110
 
 
@@ -50,14 +50,14 @@ def has_outside_data_changed(
 
 
 def _counts(path: str, kit: BuiltCell) -> bool:
-    is_ours = Path(path).is_relative_to(cache_folder()) or Path(path).is_relative_to(kit.original)
+    is_ours = Path(path).is_relative_to(cache_dir()) or Path(path).is_relative_to(kit.original)
     return is_outside(path, kit.tree.home) and not is_ours and not _KERNELS.match(path)
 
 
 def _with_contents(path: str, kit: BuiltCell) -> Iterator[str]:
     if not os.path.isdir(path):  # noqa: PTH112
         yield path
-    # A folder that holds the project or its build, as /tmp may, is no folder of test data.
+    # A directory that holds the project or its build, as /tmp may, is no directory of test data.
     elif may_be_test_data(Path(path)) and not any(
         p.is_relative_to(path) for p in (kit.tree.home, kit.original)
     ):

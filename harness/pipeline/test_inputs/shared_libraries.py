@@ -76,50 +76,54 @@ def libraries_needed_by(
     # What is opened by name, as NVRTC opens its builtins, no loader can tell.
     openers: list[tuple[Path, Sequence[Path], str | None]] = [(p, private, None) for p in programs]
     openers += [(file, [file.parent], each.name) for each, file in linked.items()]
-    for opener, folders, name in openers:
-        for file in _named_in(opener, _NAMED, folders):
+    for opener, directories, name in openers:
+        for file in _named_in(opener, _NAMED, directories):
             if real(file) != real(opener) and needed.add(file.name, file, name):
                 trace([file], name)
     return needed
 
 
 def dlls_needed_by(
-    programs: Iterable[Path], own: Collection[Path], folders: Sequence[Path]
+    programs: Iterable[Path], own: Collection[Path], directories: Sequence[Path]
 ) -> NeededLibraries:
     needed, openers = NeededLibraries(), list(programs)
     while openers:
-        for file in _named_in(openers.pop(), _DLL, folders):
+        for file in _named_in(openers.pop(), _DLL, directories):
             if real(file) not in own and not any(file.name == each.name for each in needed.files):
                 needed.files[SharedLibrary(name=file.name)] = file
                 openers.append(file)
     return needed
 
 
-def _named_in(file: Path, pattern: re.Pattern[bytes], folders: Sequence[Path]) -> Iterator[Path]:
-    if not folders:
+def _named_in(
+    file: Path, pattern: re.Pattern[bytes], directories: Sequence[Path]
+) -> Iterator[Path]:
+    if not directories:
         return
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
         names = sorted(set(pattern.findall(data)))
     for name in map(os.fsdecode, names):
-        yield from [folder / name for folder in folders if (folder / name).is_file()][:1]
+        yield from [directory / name for directory in directories if (directory / name).is_file()][
+            :1
+        ]
 
 
 def provide_libraries(
     libraries: Sequence[SharedLibrary],
     store: Path,
-    folder: Path,
+    directory: Path,
     programs: Sequence[Path],
     env: Mapping[str, str],
 ) -> dict[str, str]:
-    """Fills `folder`, which `env` leads to. Gives each library that is still amiss, and how."""
+    """Fills `directory`, which `env` leads to. Gives each library that is still amiss, and how."""
     used: set[str] = set()
     wanted = {each.name for each in libraries if not each.spare}
-    folder.mkdir()
+    directory.mkdir()
     while True:
         wanted |= {each.name for each in libraries if each.loaded_by in wanted}
         for each in libraries:
             if each.name in wanted - used:
-                _share(store / each.name, folder / each.name)
+                _share(store / each.name, directory / each.name)
         used |= wanted
         said = _trace(programs, env)
         amiss = dict.fromkeys(_ABSENT.findall(said), "") | dict(_TOO_OLD.findall(said))

@@ -51,7 +51,7 @@ _LIBRARY = re.compile(r"/include/c\+\+/|libsanitizer|compiler-rt|\wSanitizer: ")
 _VAGUE_MESSAGE = re.compile(
     r"(rank \d+: )?(exit status -?\d+|the output (lacks|matches) \w+ ').*|\w*\W*", re.DOTALL
 )
-_FOLDERS = re.compile(r"(?<![^\s'\"=(])(?:[A-Za-z]:)?[^\s'\"=(:]*[/\\]")
+_DIRECTORIES = re.compile(r"(?<![^\s'\"=(])(?:[A-Za-z]:)?[^\s'\"=(:]*[/\\]")
 _VARYING = re.compile(
     r"\b0x[\da-fA-F]+|\b\d+(\.\d+)? ?(s|ms|us|ns|sec|seconds)\b|\d+\.\d+(e[-+]?\d+)?|\d{4,}"
     r"|(?i:\b(pid|process|thread|rank|port)\W{1,2}T?\d+)|==\d+==|[`'‘’]"  # noqa: RUF001
@@ -247,7 +247,7 @@ def failure_title(text: str) -> str:
 
 def without_varying_parts(text: str) -> str:
     """Remove what varies between processes from a text: addresses, directories, ids and times."""
-    return _VARYING.sub("#", _FOLDERS.sub("", text[:1000]))
+    return _VARYING.sub("#", _DIRECTORIES.sub("", text[:1000]))
 
 
 def _merge_vague(vague: dict[tuple[object, ...], FailureGroup]) -> Iterator[FailureGroup]:

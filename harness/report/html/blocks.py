@@ -27,11 +27,11 @@ _MAX_REASON = 4000
 
 
 def page_blocks(
-    run: Run, past: Sequence[PastRun], failures: Sequence[FailureGroup], folder: Path
+    run: Run, past: Sequence[PastRun], failures: Sequence[FailureGroup], directory: Path
 ) -> Iterator[tuple[str, bytes]]:
     """Yield each block with its name, one at a time so that none has to stay in memory."""
     names = columns.CaseNumbering()
-    logs = _logs(folder)
+    logs = _logs(directory)
     cells = [_cell(run, c, names.order(c.tests), logs.get(c.id, [])) for c in run.cells]
     yield "names", _json(names.listed())
     codes = columns.verdicts(run)
@@ -84,10 +84,12 @@ def _facts(run: Run) -> dict[str, object]:
     }
 
 
-def _logs(folder: Path) -> dict[str, list[str]]:
+def _logs(directory: Path) -> dict[str, list[str]]:
     return {
-        cell.name: [log.relative_to(folder).as_posix() for log in cell_logs(folder, cell.name)]
-        for cell in folder.glob(f"{LOGS}/*")
+        cell.name: [
+            log.relative_to(directory).as_posix() for log in cell_logs(directory, cell.name)
+        ]
+        for cell in directory.glob(f"{LOGS}/*")
     }
 
 

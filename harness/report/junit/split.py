@@ -36,9 +36,12 @@ class _CaseXml(NamedTuple):
 _Part = list[tuple[JUnitSuiteContent, list[_CaseXml]]]
 
 
+_GITLAB_LIMITS = GitLabJUnitLimits()
+
+
 def write_junit_parts(
-    run: Run, folder: Path, limits: GitLabJUnitLimits = GitLabJUnitLimits()
-) -> None:  # noqa: B008
+    run: Run, directory: Path, limits: GitLabJUnitLimits = _GITLAB_LIMITS
+) -> None:
     """Write a run's JUnit into a directory, as files that fit GitLab's limits."""
     suites = write.suites_of(run)
     entries = _encode_failures(suites, limits)
@@ -53,7 +56,7 @@ def write_junit_parts(
             0, [_CaseXml(write.case_element(suites[0], "left out", note, write.MAX_TEXT), note)]
         )
     for number, part in enumerate(_split(suites, entries, limits.file_bytes), 1):
-        _write(part, folder / f"part-{number}.xml")
+        _write(part, directory / f"part-{number}.xml")
 
 
 def _encode_failures(

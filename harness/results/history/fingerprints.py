@@ -5,7 +5,7 @@ import zlib
 
 from harness.model.results import CompilerDiagnostic
 
-_FOLDERS = re.compile(r"(?:\b[A-Za-z]:)?(?:(?<![\w.+@~-])[\w.+@~-]*[\\/])(?:[\w.+@~-]*[\\/])*")
+_DIRECTORIES = re.compile(r"(?:\b[A-Za-z]:)?(?:(?<![\w.+@~-])[\w.+@~-]*[\\/])(?:[\w.+@~-]*[\\/])*")
 _LOCATION = re.compile(r"(\.\w+)(?::\d+(?::\d+)?|\(\d+(?:,\d+)?\))")
 # This matches offsets in objects, and the temporary files of gcc, clang and nvcc.
 _VOLATILE = re.compile(r"\b0x[\da-f]+|\bcc\w{6}(?=\.)|-[\da-f]{6}(?=\.o)|tmpxft_[\da-f_-]+")
@@ -17,7 +17,7 @@ _COMPARABLE_LENGTH = 250
 
 def normalize_message(text: str, source: str) -> str:
     """Remove directories, line numbers and the locale's quotation marks from a message."""
-    plain = _FOLDERS.sub("", text.replace(f"{source}/", "/"))
+    plain = _DIRECTORIES.sub("", text.replace(f"{source}/", "/"))
     plain = re.sub("[\u2018\u2019`]", "'", _VOLATILE.sub("", _LOCATION.sub(r"\1", plain)))
     return plain[:_COMPARABLE_LENGTH] if text.endswith("...") else plain
 

@@ -64,7 +64,7 @@ _USER = re.compile(r"[\"'](?:user(?:_?name)?|login|uid)\\*[\"']", re.IGNORECASE)
 # This matches a variable, a format, a placeholder, or code after a string like "password: ".
 _NO_VALUE = re.compile(r"[\s),;<{\[]|\$[{(]|\$[A-Z_]+\Z|%\w\Z|\*+\Z")
 _PLACEHOLDER = re.compile(r"<[^<>]*>|\[[^\[\]]*\]|\$?\{.*\}|\$\(.*\)|\$[A-Z_]+|%\w|\*+|\s+")
-_FOLDER = re.compile(r"[/~]|\.\.?/|[A-Za-z]:")
+_DIRECTORY = re.compile(r"[/~]|\.\.?/|[A-Za-z]:")
 _CALL = re.compile(r"[\w.:>-]+\((?:.*[),])?")
 _AFTER_A_PAIR = re.compile(r"(?:=[^=\s]*[;& ] ?|--)[\w-]*\Z")
 _MIN_VALUE_LENGTH = 4
@@ -113,7 +113,7 @@ def _secret_settings(text: str) -> Iterator[TextSpan]:
         name, value = found["name"], _value(found)
         is_pair = found["sign"] == "=" and _follows(_AFTER_A_PAIR, found)
         is_set = is_pair or not found["bare"] or _is_random(value)
-        if name.lower() == "pwd" and (_FOLDER.match(value) or not is_set):
+        if name.lower() == "pwd" and (_DIRECTORY.match(value) or not is_set):
             continue  # This is the working directory.
         # An unquoted word could just as well be prose or code.
         is_literal = not found["bare"] or is_pair or (found["sign"] == "=" and name.isupper())

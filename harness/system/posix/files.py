@@ -101,8 +101,8 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path)
     except PermissionError:
         path.chmod(0o700)
-        for parent, folders, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
+        for parent, directories, _ in os.walk(path):
+            for directory in (Path(parent, name) for name in directories):
+                if not directory.is_symlink():
+                    directory.chmod(0o700)
         shutil.rmtree(path)

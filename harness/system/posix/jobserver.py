@@ -9,7 +9,7 @@ import termios
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 
 assert sys.platform != "win32"
 
@@ -24,7 +24,7 @@ class JobserverTokens:
         # MAKEFLAGS is split at spaces, and has no way to quote a path.
         parent = Path("/tmp") if " " in tempfile.gettempdir() else None
         self._held = ExitStack()
-        pipe = self._held.enter_context(scratch_folder(parent)) / "jobs"
+        pipe = self._held.enter_context(scratch_dir(parent)) / "jobs"
         os.mkfifo(pipe)
         self._fd = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self.address = f"fifo:{pipe}"

@@ -49,12 +49,12 @@ def start() -> "subprocess.Popen[bytes]":
         return _reaper
 
 
-def remove_at_death(folder: Path) -> None:
+def remove_at_death(directory: Path) -> None:
     """Ask the reaper to remove the directory if this process is killed."""
     pipe = start().stdin
     assert pipe
     with _lock, suppress(BrokenPipeError):
-        pipe.write(os.fsencode(folder.absolute()) + b"\0")
+        pipe.write(os.fsencode(directory.absolute()) + b"\0")
 
 
 def clear_up(owner: int, paths: bytes) -> None:

@@ -159,13 +159,13 @@ def _start(
 def _find_program(name: str, cwd: Path, path: str) -> Path:
     """Find a program in the child's directory and PATH. Windows would search this process's."""
     is_bare = Path(name).name == name
-    folders = [cwd / each.strip('"') for each in path.split(";") if each] if is_bare else [cwd]
+    directories = [cwd / each.strip('"') for each in path.split(";") if each] if is_bare else [cwd]
     names = [name + suffix for suffix in _SUFFIXES]
     if name.lower().endswith(_SUFFIXES):
         names = [name]
     elif not is_bare:
         names.append(name)
-    for file in (folder / each for folder in folders for each in names):
+    for file in (directory / each for directory in directories for each in names):
         if os.path.isfile(file):  # noqa: PTH113
             return file.absolute()
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)

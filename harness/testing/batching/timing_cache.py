@@ -39,11 +39,11 @@ def cached_timings(source: Path, cell: str) -> Iterator[defaultdict[str, BinaryT
 
     A cell that has never run starts from the timings of the cell that ran last.
     """
-    folder = layout.timings(source)
-    path = folder / f"{cell}.msgpack"
+    directory = layout.timings(source)
+    path = directory / f"{cell}.msgpack"
     timings: defaultdict[str, BinaryTimings] = defaultdict(BinaryTimings)
     with suppress(OSError, ValueError):
-        known = path if path.exists() else max(folder.glob("*.msgpack"), key=_written)
+        known = path if path.exists() else max(directory.glob("*.msgpack"), key=_written)
         timings |= msgspec.msgpack.decode(known.read_bytes(), type=dict[str, BinaryTimings])
     try:
         yield timings

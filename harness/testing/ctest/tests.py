@@ -15,7 +15,7 @@ import msgspec
 from harness.cmake import BuildResult, CellDirectory, build_tool_path
 from harness.system import process
 from harness.system.files import digest
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.ctest.cache import cached_listing
 from harness.testing.ctest.custom import (
@@ -70,9 +70,9 @@ def registered_tests(
     """Ask CTest for the tests of a build, with the settings of CTestCustom.cmake applied."""
     command: list[str | Path] = [build_tool_path("ctest"), "--show-only=json-v1", "-C", config]
 
-    def ask(folder: Path = tree.build, *flags: str) -> bytes:
+    def ask(directory: Path = tree.build, *flags: str) -> bytes:
         outcome = process.run_process(
-            [*command, *flags], cwd=folder, env=tree.env, stop=stop, keep=2**31
+            [*command, *flags], cwd=directory, env=tree.env, stop=stop, keep=2**31
         )
         # Tests that are discovered at this point may print, so the JSON is looked for.
         start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
@@ -93,10 +93,10 @@ def registered_tests(
     grouped = grouped or (bool(tests) and names_resource_file(tree.build))
     script = probe_script(tree.build, build_tool_path("ctest"), has_resource_groups=grouped)
     if tests and script:
-        with scratch_folder() as folder:
-            (folder / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
+        with scratch_dir() as directory:
+            (directory / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
             try:
-                listing = ask(folder, "-R", "^CTEST_CUSTOM_")
+                listing = ask(directory, "-R", "^CTEST_CUSTOM_")
             except InvalidTestRegistration as error:
                 raise InvalidTestRegistration(f"{UNREADABLE} {error}") from None
         answers = msgspec.json.decode(listing, type=_CTestListing).tests

@@ -176,7 +176,7 @@ def _binary(test: RegisteredTest, use: _FrameworkCall | None, project: CMakeCode
     binary = Binary(
         name=test.name,
         command=test.command,
-        cwd=project.folders[0] / properties.get("WORKING_DIRECTORY", ""),
+        cwd=project.directories[0] / properties.get("WORKING_DIRECTORY", ""),
         ctest_names=(test.name,),
         properties=properties,
     )
@@ -213,7 +213,7 @@ def _without_program(test: RegisteredTest, project: CMakeCodeModel) -> Binary:
     kept = {name: v for name, v in binary.properties.items() if name in _SCHEDULING}
     # Only CTest's own last line counts, since a test that fails may print anything.
     skipped = {"SKIP_REGULAR_EXPRESSION": ["\\(Skipped\\)\n$"], "ENVIRONMENT": ["NO_COLOR=1"]}
-    return replace(binary, command=command, cwd=project.folders[0], properties=kept | skipped)
+    return replace(binary, command=command, cwd=project.directories[0], properties=kept | skipped)
 
 
 def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
@@ -232,7 +232,7 @@ def _numbered(name: str, number: int) -> str:
 
 def _hidden_from_ctest(project: CMakeCodeModel) -> list[str]:
     """Return a note if testing is enabled only in a subdirectory, where CTest does not look."""
-    top, *below = (folder / "CTestTestfile.cmake" for folder in project.folders)
+    top, *below = (directory / "CTestTestfile.cmake" for directory in project.directories)
     if top.exists():
         return []
     for file in below:

@@ -31,10 +31,10 @@ def infer_pytest_suite(
     names = [file.relative_to(survey.source) for file in files if survey.source in file.parents]
     own = (name.as_posix() for name in names if cell.owner.owns_file(cell.tree.source / name))
     found = [match for name in own if (match := _TEST_FILE.fullmatch(name))]
-    by_folder: defaultdict[str, list[str]] = defaultdict(list)
+    by_dir: defaultdict[str, list[str]] = defaultdict(list)
     for match in (match for match in found if match[1]):
-        by_folder[match[1]].append(match[0].rpartition("/")[0])
-    paths = [*map(posixpath.commonpath, by_folder.values())] or [match[0] for match in found]
+        by_dir[match[1]].append(match[0].rpartition("/")[0])
+    paths = [*map(posixpath.commonpath, by_dir.values())] or [match[0] for match in found]
     paths.sort()
     suite = PytestSuite(when={}, name="pytest", paths=tuple(paths), arguments=(), pythonpath=())
     return suite if paths else None
@@ -45,8 +45,8 @@ def pytest_binary(
 ) -> Binary:
     """Return the binary that runs the suite, with the cell's modules on PYTHONPATH."""
     modules = (t.artifact for t in project.targets.values() if t.type == "MODULE_LIBRARY")
-    folders = [tree.build / folder for folder in suite.pythonpath]
-    folders = folders or [*(module.parent for module in modules if module), tree.build]
+    directories = [tree.build / directory for directory in suite.pythonpath]
+    directories = directories or [*(module.parent for module in modules if module), tree.build]
     own = tree.build / ".harness-pytest"
     return Binary(
         name=suite.name,
@@ -65,8 +65,8 @@ def pytest_binary(
                 "PYTHONDONTWRITEBYTECODE=1",
             ],
             "ENVIRONMENT_MODIFICATION": [
-                f"PYTHONPATH=path_list_prepend:{folder}"
-                for folder in reversed(dict.fromkeys(folders))
+                f"PYTHONPATH=path_list_prepend:{directory}"
+                for directory in reversed(dict.fromkeys(directories))
             ],
         },
     )

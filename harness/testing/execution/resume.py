@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from harness.cmake import SOURCE_COPY_FOLDER
+from harness.cmake import SOURCE_COPY_DIR
 from harness.model.results import FAILING, CaseAttempt, Verdict
 from harness.results import BinaryProgress
 from harness.testing.binary import Binary, CaseName
@@ -26,7 +26,7 @@ def mark_binaries_that_wrote_files(earlier: Mapping[str, BinaryProgress], home: 
     times: list[float] = []
     with suppress(OSError, ValueError):
         since, *times = map(float, (home / LEFTOVER_TIMES_FILE).read_text().split())
-        times += times_since([home / "build", home / SOURCE_COPY_FOLDER], since)
+        times += times_since([home / "build", home / SOURCE_COPY_DIR], since)
     times.sort()
     previous_end = 0.0
     for progress in sorted(earlier.values(), key=lambda each: each.ended):

@@ -35,8 +35,8 @@ async def start_process(
 ) -> tuple[_T, TestProcessRecord]:
     """Call `act` on a thread to run a process with these cases, and then release the lease."""
     # A server that the process leaves may still use its directory, so that is not reused.
-    folders = (
-        ScratchDirectoryPool(program.context.scratch) if program.may_linger else program.folders
+    directories = (
+        ScratchDirectoryPool(program.context.scratch) if program.may_linger else program.directories
     )
     execution = TestProcessRecord(
         cell=program.context.cell,
@@ -49,12 +49,12 @@ async def start_process(
 
     @logging_for_cell(program.context.cell)
     def blocking() -> _T:
-        scratch = folders.take()
+        scratch = directories.take()
         try:
             with _temporary(program, lease, scratch, execution) as temporary:
                 return act(_launch(program, lease, scratch, temporary, cases))
         finally:
-            folders.give_back(scratch)
+            directories.give_back(scratch)
 
     try:
         if lease.experiment:

@@ -20,16 +20,16 @@ class ScratchDirectoryPool:
         """Return a directory that holds only an empty temporary directory."""
         with suppress(IndexError):
             return self._free.pop()
-        folder = Path(tempfile.mkdtemp(prefix="", dir=self._parent))
-        (folder / TEMPORARY).mkdir()
-        return folder
+        directory = Path(tempfile.mkdtemp(prefix="", dir=self._parent))
+        (directory / TEMPORARY).mkdir()
+        return directory
 
-    def give_back(self, folder: Path) -> None:
+    def give_back(self, directory: Path) -> None:
         """Empty the directory, or remove it if that takes more than removing the reports."""
         with suppress(OSError):
-            if not os.listdir(f"{folder}/{TEMPORARY}"):  # noqa: PTH208
-                for name in set(os.listdir(folder)) - {TEMPORARY}:  # noqa: PTH208
-                    os.unlink(f"{folder}/{name}")  # noqa: PTH108
-                self._free.append(folder)
+            if not os.listdir(f"{directory}/{TEMPORARY}"):  # noqa: PTH208
+                for name in set(os.listdir(directory)) - {TEMPORARY}:  # noqa: PTH208
+                    os.unlink(f"{directory}/{name}")  # noqa: PTH108
+                self._free.append(directory)
                 return
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)

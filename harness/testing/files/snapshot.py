@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.system.files import remove_tree
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 
 CLOCK_SECONDS = 0.02
 """The modification time of a file may lag behind the clock by this much."""
@@ -143,7 +143,7 @@ class FileSnapshot:
         now = self._now()
         removed = [path for path in self._states if path not in now]
         moved: dict[str, Path] = {}
-        with scratch_folder(parent) as aside:
+        with scratch_dir(parent) as aside:
             try:
                 for number, path in enumerate(self._in_the_way(now)):
                     with suppress(OSError):

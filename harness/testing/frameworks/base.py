@@ -52,12 +52,12 @@ class TestFramework(ABC):
         """Return the cases of the binary, or None if it cannot be listed."""
 
     @abstractmethod
-    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> ResultMonitor:
+    def monitor(self, launch: TestLaunch, directory: Path, batch: CaseBatch) -> ResultMonitor:
         """Return a monitor for a process that runs the batch and reports into the directory."""
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         """Run the batch in one process, and follow its cases."""
-        return self.observe(launch, [self.monitor(launch, f, batch) for f in launch.folders()])
+        return self.observe(launch, [self.monitor(launch, f, batch) for f in launch.directories()])
 
     def run_whole(self, launch: TestLaunch) -> TestProcessResults:
         """Run the binary with exactly the arguments that it is registered with."""
@@ -66,8 +66,8 @@ class TestFramework(ABC):
     def observe(self, launch: TestLaunch, monitors: Sequence[ResultMonitor]) -> TestProcessResults:
         """Run the process under these monitors, and combine what they saw."""
         with ExitStack() as held:
-            by_folder = {w.folder: held.enter_context(closing(w)) for w in monitors}
-            ending = launch(lambda folder: by_folder[folder].arguments(), monitors)
+            by_dir = {w.directory: held.enter_context(closing(w)) for w in monitors}
+            ending = launch(lambda directory: by_dir[directory].arguments(), monitors)
         for monitor in monitors:
             monitor.conclude()
         return combine_results_of_ranks(ending, monitors, self.failure_code)

@@ -54,14 +54,14 @@ class Catch2(xml_report.XmlFramework):
         return None if any(map(_UNSELECTABLE.search, names)) else CaseListing(names)
 
     def _names(self, launch: TestLaunch) -> list[str] | None:
-        launch(lambda folder: ["--list-tests", "--reporter=xml", f"--out={folder}/cases.xml"])
-        path = launch.folders()[0] / "cases.xml"
+        launch(lambda directory: ["--list-tests", "--reporter=xml", f"--out={directory}/cases.xml"])
+        path = launch.directories()[0] / "cases.xml"
         return xml_report.read_listing(path, lambda case: case.findtext("Name", ""))
 
     def monitor(
-        self, launch: TestLaunch, folder: Path, batch: CaseBatch
+        self, launch: TestLaunch, directory: Path, batch: CaseBatch
     ) -> xml_report.XmlReportMonitor:
-        return _Catch2Monitor(folder, batch)
+        return _Catch2Monitor(directory, batch)
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(_with(launch, specs=batch.everything), batch)
@@ -80,7 +80,7 @@ class Catch2Version2(Catch2):
     def _names(self, launch: TestLaunch) -> list[str] | None:
         # It lists to standard output only. The location after a name sets it apart from a banner.
         launch = replace(launch, keep=LARGEST_REPORT)
-        outcome = launch(lambda folder: ["--list-test-names-only", "--verbosity=high"]).outcome
+        outcome = launch(lambda directory: ["--list-test-names-only", "--verbosity=high"]).outcome
         if outcome.timed_out or outcome.is_cut:
             return None
         rows = (line.rpartition("\t@") for line in outcome.output.split("\n"))
@@ -103,8 +103,8 @@ class _Catch2Monitor(xml_report.XmlReportMonitor):
         names = (name for case in self.batch.cases for name in _spellings(case.encode()))
         # In a file, each line is one name, and a comma ends it.
         lines = b"".join(b'"%b",\n' % re.sub(rb"(\W)", rb"\\\1", name) for name in names)
-        (self.folder / "names").write_bytes(lines or b'"no case has this name",\n')
-        return [f"--input-file={self.folder}/names"]
+        (self.directory / "names").write_bytes(lines or b'"no case has this name",\n')
+        return [f"--input-file={self.directory}/names"]
 
     def name(self, case: Element) -> str:
         return super().name(case).strip(_BLANKS)

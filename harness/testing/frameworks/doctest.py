@@ -61,9 +61,9 @@ class Doctest(xml_report.XmlFramework):
         return CaseListing(names, list(off), Verdict.SKIPPED) if all(names) else None
 
     def monitor(
-        self, launch: TestLaunch, folder: Path, batch: CaseBatch
+        self, launch: TestLaunch, directory: Path, batch: CaseBatch
     ) -> xml_report.XmlReportMonitor:
-        return _DoctestMonitor(folder, batch)
+        return _DoctestMonitor(directory, batch)
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         launch = launch if batch.everything else _without(launch, _SELECTING)
@@ -101,8 +101,8 @@ class _DoctestMonitor(xml_report.XmlReportMonitor):
 def _listed(launch: TestLaunch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:
     """Return the name of each case, with the attribute that says whether it is skipped."""
     flags = ["--dt-list-test-cases", "--dt-reporters=xml", *["--dt-no-skip"] * with_skipped]
-    _without(launch, _OVERRULED)(lambda folder: [*flags, f"--dt-out={folder}/cases.xml"])
-    path = launch.folders()[0] / "cases.xml"
+    _without(launch, _OVERRULED)(lambda directory: [*flags, f"--dt-out={directory}/cases.xml"])
+    path = launch.directories()[0] / "cases.xml"
     return xml_report.read_listing(path, lambda case: (case.get("name", ""), case.get("skipped")))
 
 

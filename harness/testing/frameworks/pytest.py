@@ -61,8 +61,8 @@ class PytestFramework(TestFramework):
         self.has_xdist = False
 
     def list_cases(self, launch: TestLaunch) -> CaseListing | None:
-        _with_plugin(launch)(lambda folder: ["--collect-only", "-qq", *_flags(folder)])
-        path = launch.folders()[0] / "cases.json"
+        _with_plugin(launch)(lambda directory: ["--collect-only", "-qq", *_flags(directory)])
+        path = launch.directories()[0] / "cases.json"
         with suppress(OSError, ValueError):
             if path.stat().st_size <= LARGEST_REPORT:
                 found = msgspec.json.decode(path.read_bytes(), type=_PytestCollection)
@@ -70,9 +70,9 @@ class PytestFramework(TestFramework):
                 return CaseListing(found.cases)
         return None
 
-    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> ResultMonitor:
+    def monitor(self, launch: TestLaunch, directory: Path, batch: CaseBatch) -> ResultMonitor:
         workers = [f"--numprocesses={launch.workers}", f"--max-worker-restart={len(batch.cases)}"]
-        return _PytestMonitor(folder, batch, workers if self.has_xdist else [])
+        return _PytestMonitor(directory, batch, workers if self.has_xdist else [])
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(_with_plugin(launch), batch)
@@ -94,23 +94,23 @@ def _with_plugin(launch: TestLaunch) -> TestLaunch:
     return replace(launch, env=env, command=[*launch.command, "-p", _PLUGIN])
 
 
-def _flags(folder: Path) -> list[str]:
-    return [f"--harness-witness={folder}", "--continue-on-collection-errors", "--maxfail=0"]
+def _flags(directory: Path) -> list[str]:
+    return [f"--harness-witness={directory}", "--continue-on-collection-errors", "--maxfail=0"]
 
 
 class _PytestMonitor(ResultMonitor):
     """The monitor that reads the events which the pytest plugin writes."""
 
-    def __init__(self, folder: Path, batch: CaseBatch, xdist_flags: list[str]) -> None:
-        super().__init__(folder, batch)
+    def __init__(self, directory: Path, batch: CaseBatch, xdist_flags: list[str]) -> None:
+        super().__init__(directory, batch)
         self._xdist_flags = xdist_flags
-        self._events = FileTailReader(folder / "events.jsonl")
+        self._events = FileTailReader(directory / "events.jsonl")
         self._lines = LineSplitter()
 
     def arguments(self) -> list[str]:
         if not self.batch.everything:
-            (self.folder / "wanted.json").write_text(json.dumps(list(self.batch.cases)))
-        return [*_flags(self.folder), *self._xdist_flags]
+            (self.directory / "wanted.json").write_text(json.dumps(list(self.batch.cases)))
+        return [*_flags(self.directory), *self._xdist_flags]
 
     def poll(self) -> None:
         for line in self._lines.add(self._events.read()):

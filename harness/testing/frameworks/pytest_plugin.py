@@ -38,8 +38,8 @@ class _ResultReporter:
 
     def __init__(self, config: Any) -> None:
         self._config = config
-        self._folder = Path(config.getoption("harness_witness"))
-        wanted = self._folder / "wanted.json"
+        self._directory = Path(config.getoption("harness_witness"))
+        wanted = self._directory / "wanted.json"
         self._wanted = set(json.loads(wanted.read_text())) if wanted.exists() else None
         self._uncollected: list[str] = []
         self._others_failed = False
@@ -47,7 +47,7 @@ class _ResultReporter:
 
     def _emit(self, **event: object) -> None:
         if not hasattr(self._config, "workerinput"):
-            with (self._folder / "events.jsonl").open("a") as file:
+            with (self._directory / "events.jsonl").open("a") as file:
                 file.write(json.dumps(event) + "\n")
 
     def pytest_sessionstart(self) -> None:
@@ -70,7 +70,7 @@ class _ResultReporter:
         if self._config.getoption("collectonly"):
             cases = [*self._uncollected, *(item.nodeid for item in session.items)]
             found = {"cases": cases, "xdist": hasattr(self._config.option, "numprocesses")}
-            (self._folder / "cases.json").write_text(json.dumps(found))
+            (self._directory / "cases.json").write_text(json.dumps(found))
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._emit(started=nodeid)

@@ -53,7 +53,9 @@ class XmlFramework(CppTestFramework):
     """A C++ test framework that reports its results as a stream of XML."""
 
     @abstractmethod
-    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> "XmlReportMonitor": ...
+    def monitor(
+        self, launch: TestLaunch, directory: Path, batch: CaseBatch
+    ) -> "XmlReportMonitor": ...
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(launch, batch)
@@ -65,7 +67,7 @@ class XmlFramework(CppTestFramework):
     def _run_unreported(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         """Judge one case by its exit status, since its forked child has corrupted the report."""
         report = self.monitor(launch, launch.scratch, batch)
-        ending = replace(launch, ranks=0)(lambda folder: report.selection())
+        ending = replace(launch, ranks=0)(lambda directory: report.selection())
         passed = CaseAttempt(verdict=Verdict.PASSED, seconds=ending.outcome.seconds)
         attempt = passed if ending.outcome.ok else failure_from_exit(ending.outcome, early=False)
         ended = {} if ending.abandoned else {batch.cases[0]: attempt}
@@ -84,9 +86,9 @@ def _share_output(trace: TestProcessResults) -> None:
 class XmlReportMonitor(ResultMonitor):
     """The monitor that reads an XML report while the process is still writing it."""
 
-    def __init__(self, folder: Path, batch: CaseBatch) -> None:
-        super().__init__(folder, batch)
-        self.report = FileTailReader(folder / "report.xml")
+    def __init__(self, directory: Path, batch: CaseBatch) -> None:
+        super().__init__(directory, batch)
+        self.report = FileTailReader(directory / "report.xml")
         self._cases = XmlCaseParser(self._on_case)
         self._asked = {case.translate(_BLANKS): case for case in batch.cases}
         self._bytes_in_case = 0

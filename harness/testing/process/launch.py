@@ -64,27 +64,27 @@ class TestLaunch:
         loaders = ("/wine", "/wine64", self.env.get("WINELOADER") or "/wine")
         return any(f"/{word}".endswith(loaders) for word in words)
 
-    def folders(self) -> list[Path]:
+    def directories(self) -> list[Path]:
         """Return a directory for the files of each rank."""
         if not self.ranks:
             return [self.scratch]
-        folders = [self.scratch / str(rank) for rank in range(self.ranks)]
-        for folder in folders:
-            folder.mkdir(exist_ok=True)
-        return folders
+        directories = [self.scratch / str(rank) for rank in range(self.ranks)]
+        for directory in directories:
+            directory.mkdir(exist_ok=True)
+        return directories
 
     def __call__(
         self,
-        arguments: Callable[[Path], Sequence[str]] = lambda folder: (),
+        arguments: Callable[[Path], Sequence[str]] = lambda directory: (),
         monitors: Sequence[ResultMonitor] = (),
     ) -> "TestProcessExit":
         """Run the process.
 
         `arguments` returns the framework's arguments for each rank's directory.
         """
-        folders = self.folders()
+        directories = self.directories()
         if self.ranks:
-            wrapper = wrappers.rank_wrapper(folders, [*map(arguments, folders)], self.env)
+            wrapper = wrappers.rank_wrapper(directories, [*map(arguments, directories)], self.env)
             command = [*self.prefix, *wrapper, *self.command]
         else:
             command = [*self.prefix, *self.command, *arguments(self.scratch)]
@@ -104,7 +104,7 @@ class TestLaunch:
             outcome = replace(
                 outcome, code=exit_codes.status_under_wine(outcome.code, outcome.output)
             )
-        if outcome.ok and self.ranks and any(map(wrappers.rank_code, folders)):
+        if outcome.ok and self.ranks and any(map(wrappers.rank_code, directories)):
             outcome = replace(outcome, code=1)
         if watch.dead_rank:
             outcome = replace(outcome, code=watch.dead_rank[1], timed_out=False)
@@ -185,7 +185,7 @@ class _ProcessWatchdog:
         """Poll the monitors, move the deadline if there was progress, and return the time."""
         # The statuses are read first, so that a rank's last events are in before it counts as dead.
         ranks = self.monitors if self.launch.ranks else ()
-        codes = [wrappers.rank_code(monitor.folder) for monitor in ranks]
+        codes = [wrappers.rank_code(monitor.directory) for monitor in ranks]
         for monitor in self.monitors:
             monitor.poll()
         now = time.monotonic()

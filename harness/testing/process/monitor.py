@@ -34,8 +34,8 @@ class ResultMonitor(ABC):
     It has a channel of its own to the process, since printed output can be forged.
     """
 
-    def __init__(self, folder: Path, batch: CaseBatch) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path, batch: CaseBatch) -> None:
+        self.directory = directory
         self.batch = batch
         self.began = False
         """If true, the framework has begun its work, and will say when it has `finished`."""

@@ -90,10 +90,16 @@ def _symbolizer(path: str) -> str | None:
     clang's runtimes look for one name only. Without it they print addresses, and cannot suppress by
     function. Debian's clang and conda-forge's both come without a program of that name.
     """
-    folders = [folder for folder in map(Path, path.split(os.pathsep)) if folder.is_absolute()]
-    found = (str(each) for folder in folders for each in versions_in(folder, ["llvm-symbolizer"]))
+    directories = [
+        directory for directory in map(Path, path.split(os.pathsep)) if directory.is_absolute()
+    ]
+    found = (
+        str(each)
+        for directory in directories
+        for each in versions_in(directory, ["llvm-symbolizer"])
+    )
     newest = max(filter(shutil.which, found), key=_release, default=None)
-    return newest or shutil.which("addr2line", path=os.pathsep.join(map(str, folders)))
+    return newest or shutil.which("addr2line", path=os.pathsep.join(map(str, directories)))
 
 
 def _release(program: str) -> float:

@@ -23,17 +23,17 @@ _CHECKERS = {
 _RANK_SCRIPT = """
 _h_rank=${OMPI_COMM_WORLD_RANK:-${PMIX_RANK:-${PMI_RANK:-0}}}
 case $_h_rank in *[!0-9]*) _h_rank=0; esac
-_h_folder=$1/$((_h_rank % $2)); shift 2
-while IFS= read -r _h_word; do set -- "$@" "$_h_word"; done <"$_h_folder/arguments"
+_h_dir=$1/$((_h_rank % $2)); shift 2
+while IFS= read -r _h_word; do set -- "$@" "$_h_word"; done <"$_h_dir/arguments"
 "$@"; _h_status=$?
-echo $_h_status >"$_h_folder/status"
+echo $_h_status >"$_h_dir/status"
 [ $_h_status = 1 ] || exit $_h_status
 """
 # This does the same on Windows, which has no sh.
 _RANK_PROGRAM = """
 import os, pathlib, subprocess, sys
-folder, ranks, *command = sys.argv[1:]
-me = pathlib.Path(folder, str(int(os.getenv("PMI_RANK", 0)) % int(ranks)))
+directory, ranks, *command = sys.argv[1:]
+me = pathlib.Path(directory, str(int(os.getenv("PMI_RANK", 0)) % int(ranks)))
 status = subprocess.call(command + (me / "arguments").read_text("utf-8").split("\\n")[:-1])
 (me / "status").write_text(str(status))
 sys.exit(0 if status == 1 else status - 2**32 * (status >= 2**31))
@@ -81,17 +81,17 @@ def _name(word: str) -> str:
 
 
 def rank_wrapper(
-    folders: Sequence[Path], arguments: Sequence[Sequence[str]], env: Mapping[str, str]
+    directories: Sequence[Path], arguments: Sequence[Sequence[str]], env: Mapping[str, str]
 ) -> list[str]:
     """Return the words between an MPI launcher and the binary that give each rank its arguments.
 
     Each directory has to be named after its rank.
     """
-    for folder, words in zip(folders, arguments, strict=True):
-        (folder / "arguments").write_bytes(os.fsencode("".join(f"{word}\n" for word in words)))
-    place = [str(folders[0].parent), str(len(folders))]
+    for directory, words in zip(directories, arguments, strict=True):
+        (directory / "arguments").write_bytes(os.fsencode("".join(f"{word}\n" for word in words)))
+    place = [str(directories[0].parent), str(len(directories))]
     if sys.platform == "win32":
-        program = folders[0].with_name("rank.py")
+        program = directories[0].with_name("rank.py")
         program.write_text(_RANK_PROGRAM)
         return [sys.executable, "-I", "-S", str(program), *place]
     # macOS removes these variables when it starts its own programs, such as sh.
@@ -99,9 +99,9 @@ def rank_wrapper(
     return ["/bin/sh", "-c", _RANK_SCRIPT, "rank", *place, *(["env", *lost] if lost else [])]
 
 
-def rank_code(folder: Path) -> int | None:
+def rank_code(directory: Path) -> int | None:
     """Return a rank's exit code, or None if it still runs or was killed with the whole job."""
     with suppress(OSError, ValueError):
-        status = int((folder / "status").read_bytes())
+        status = int((directory / "status").read_bytes())
         return 128 - status if 128 < status < 160 and sys.platform != "win32" else status
     return None

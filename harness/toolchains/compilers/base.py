@@ -50,7 +50,7 @@ class CompilerFamily(ABC):
     drivers: tuple[tuple[str, str], ...]
     """The names of its C++ and C programs. An installed one has the first that it can."""
     homes: tuple[str, ...] = ()
-    """Globs for the folders off PATH where its versions are put."""
+    """Globs for the directories off PATH where its versions are put."""
     systems: tuple[str, ...] = ("Linux", "Darwin", "Windows")
     """The hosts that it runs on."""
     target: str | None = None
@@ -66,7 +66,7 @@ class CompilerFamily(ABC):
     def version(self, macros: Mapping[str, str]) -> str | None:
         """The version, if these are the predefined macros of one of this family."""
 
-    def folders(self, system: str) -> Iterable[Path]:
+    def directories(self, system: str) -> Iterable[Path]:
         """Where to look besides PATH."""
         return matching(self.homes)
 

@@ -80,5 +80,5 @@ def _misplaced_headers(cxx: Path) -> tuple[str, ...]:
     if not any(cxx.parent.glob("clang-1[0-5]")):
         return ()
     tops = list(cxx.parent.parent.glob("lib/gcc/*-conda-*/*/include/c++"))
-    folders = [*tops, *(own for top in tops for own in top.glob("*-conda-*"))]
-    return tuple(word for folder in folders for word in ("-isystem", str(folder)))
+    directories = [*tops, *(own for top in tops for own in top.glob("*-conda-*"))]
+    return tuple(word for directory in directories for word in ("-isystem", str(directory)))

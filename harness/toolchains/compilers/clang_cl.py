@@ -41,8 +41,8 @@ class ClangCl(CompilerFamily):
     def version(self, macros: Mapping[str, str]) -> str | None:
         return version_from(macros, CLANG_VERSION) if "_MSC_FULL_VER" in macros else None
 
-    def folders(self, system: str) -> Iterable[Path]:
-        yield from super().folders(system)
+    def directories(self, system: str) -> Iterable[Path]:
+        yield from super().directories(system)
         if system == "Windows":
             yield from (root / "VC/Tools/Llvm/x64/bin" for root in visual_studio.installations())
 
@@ -53,7 +53,7 @@ class ClangCl(CompilerFamily):
         return "Microsoft's STL"
 
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """Its driver would name the runtime's folder, but CMake calls the linker itself."""
+        """Its driver would name the runtime's directory, but CMake calls the linker itself."""
         part = super().openmp(compiler, host)
         root = compiler.cxx.resolve().parents[1] if compiler.cxx else None
         if host.system != "Windows" or (root and not (root / "lib/libomp.lib").exists()):
@@ -77,8 +77,8 @@ class ClangCl(CompilerFamily):
             return part
         if host.system != "Windows":
             return part + _without_sdk(host)
-        if folder := next(visual_studio.toolset_folders(), None):
-            return part + visual_studio.developer_environment(folder)
+        if directory := next(visual_studio.toolset_dirs(), None):
+            return part + visual_studio.developer_environment(directory)
         raise CellUnavailable("clang-cl needs Microsoft's headers. Install the C++ Build Tools.")
 
 
@@ -91,13 +91,13 @@ def _without_sdk(host: PlanningHost) -> BuildSettings:
         lacks=(_NEEDS_SDK,),
         notes=(_NO_SDK,),
     )
-    folder = Path("/usr/x86_64-w64-mingw32/lib")
-    if not (folder / _IMPORTS[0]).exists():
+    directory = Path("/usr/x86_64-w64-mingw32/lib")
+    if not (directory / _IMPORTS[0]).exists():
         bundle = host.bundle(name="MinGW's libraries", specs=("mingw-w64-ucrt-x86_64-crt-git",))
         if not bundle.installed:
             return part + host.awaited(bundle, "set INCLUDE and LIB to a copy of the Windows SDK")
-        folder = next(bundle.prefix.rglob(_IMPORTS[0])).parent
+        directory = next(bundle.prefix.rglob(_IMPORTS[0])).parent
         part += BuildSettings(uses=(bundle.prefix,))
-    libraries = " ".join(f'"{folder / name}"' for name in _IMPORTS)
+    libraries = " ".join(f'"{directory / name}"' for name in _IMPORTS)
     names = ("CMAKE_C_STANDARD_LIBRARIES", "CMAKE_CXX_STANDARD_LIBRARIES")
     return part + BuildSettings(defines=dict.fromkeys(names, libraries))

@@ -92,9 +92,9 @@ class HostCompilerFinder:
         """Among equal versions, in order of preference."""
         paths = _named_by("CXX")
         paths += [cxx for cc in _named_by("CC") for cxx in _siblings(cc, to_c=False)]
-        folders = [*map(Path, os.get_exec_path()), *family.folders(self._system)]
-        for folder in {folder.resolve(): None for folder in folders}:
-            paths += versions_in(folder, [*(cxx for cxx, _ in family.drivers), _PLAIN[0]])
+        directories = [*map(Path, os.get_exec_path()), *family.directories(self._system)]
+        for directory in {directory.resolve(): None for directory in directories}:
+            paths += versions_in(directory, [*(cxx for cxx, _ in family.drivers), _PLAIN[0]])
         answers = (self._ask(path, "c++") for path in paths)
         found = [each for each in answers if isinstance(each, Compiler) and each.family is family]
         return sorted(found, key=lambda compiler: release(compiler.version), reverse=True)

@@ -25,7 +25,7 @@ class FlagSyntax(ABC):
 
     @abstractmethod
     def link_command(self, program: Path, part: BuildSettings, source: str) -> list[str | Path]:
-        """It builds a program, in the working folder, with the part's flags."""
+        """It builds a program, in the working directory, with the part's flags."""
 
     @abstractmethod
     def sanitizers(self, names: Sequence[str]) -> BuildSettings: ...

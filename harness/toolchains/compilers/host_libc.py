@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.system import process
 from harness.system.files import replacing
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains.compilers.base import CompilerFamily
 from harness.toolchains.host import HostLibc
 
@@ -37,11 +37,11 @@ def adopt(family: CompilerFamily, libc: HostLibc, prefix: Path) -> None:
         _write(path, text)
     aside = {root: root.rename(root.with_name("aside")) for root in own_sysroots(prefix)}
     if _works(prefix / "bin" / family.drivers[0][0], prefix):
-        for folder in aside.values():
-            shutil.rmtree(folder)
+        for directory in aside.values():
+            shutil.rmtree(directory)
         return
-    for root, folder in aside.items():
-        folder.rename(root)
+    for root, directory in aside.items():
+        directory.rename(root)
     for path in changes:
         path.unlink()
     for path, text in before.items():
@@ -55,8 +55,8 @@ def _write(path: Path, text: str) -> None:
 
 
 def _works(cxx: Path, prefix: Path) -> bool:
-    with scratch_folder() as folder:
-        source, program = folder / "probe.cpp", folder / "probe"
+    with scratch_dir() as directory:
+        source, program = directory / "probe.cpp", directory / "probe"
         source.write_text(_PROBE)
         flags = ["-pthread", "-Xlinker", "-rpath", "-Xlinker", str(prefix / "lib")]
         return (

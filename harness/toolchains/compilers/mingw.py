@@ -33,8 +33,8 @@ class Mingw(CompilerFamily):
 
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         """conda-forge's cross compiler lacks a DLL that its libgomp needs."""
-        folders = _runtime_folders(compiler.cxx, host) if compiler.cxx else []
-        lacks = host.system != "Windows" and not any((f / _THREADS).exists() for f in folders)
+        directories = _runtime_dirs(compiler.cxx, host) if compiler.cxx else []
+        lacks = host.system != "Windows" and not any((f / _THREADS).exists() for f in directories)
         return super().openmp(compiler, host) + BuildSettings(
             link_flags=("-static",) if lacks else ()
         )
@@ -44,9 +44,9 @@ class Mingw(CompilerFamily):
         assert compiler.cxx
         if host.system == "Windows":
             return BuildSettings(programs=(compiler.cxx.parent,))
-        folders = _runtime_folders(compiler.cxx, host)
+        directories = _runtime_dirs(compiler.cxx, host)
         return BuildSettings(
-            env={"WINEPATH": ";".join(f"Z:{folder}" for folder in folders)},
+            env={"WINEPATH": ";".join(f"Z:{directory}" for directory in directories)},
             search=(("CMAKE_PREFIX_PATH", _root(compiler.cxx)),),
         )
 
@@ -55,7 +55,7 @@ def _root(cxx: Path) -> Path:
     return cxx.resolve().parents[1] / _TRIPLE
 
 
-def _runtime_folders(cxx: Path, host: PlanningHost) -> list[Path]:
+def _runtime_dirs(cxx: Path, host: PlanningHost) -> list[Path]:
     asked = (host.ask_once([cxx, f"-print-file-name={name}"], about=[cxx]) for name in _RUNTIME)
     found = [path for answer in asked if (path := Path(answer.output.strip())).is_absolute()]
     found += sorted(_root(cxx).glob("**/bin/*.dll"))

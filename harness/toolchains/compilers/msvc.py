@@ -26,8 +26,8 @@ class Msvc(CompilerFamily):
             return None
         return f"{number[:2]}.{int(number[2:4])}.{int(number[4:])}"
 
-    def folders(self, system: str) -> Iterable[Path]:
-        return visual_studio.toolset_folders()
+    def directories(self, system: str) -> Iterable[Path]:
+        return visual_studio.toolset_dirs()
 
     def stdlib(self, system: str) -> str:
         return "Microsoft's STL"

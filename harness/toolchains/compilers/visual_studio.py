@@ -36,7 +36,7 @@ def _installations(vswhere: str) -> list[Path]:
     return [Path(line) for line in answer.output.splitlines() if answer.ok and line.strip()]
 
 
-def toolset_folders() -> Iterator[Path]:
+def toolset_dirs() -> Iterator[Path]:
     """Those that hold a cl for this machine. Of each installation, the newest comes first."""
     for root in installations():
         toolsets = sorted(root.glob("VC/Tools/MSVC/*"), reverse=True)
@@ -44,13 +44,13 @@ def toolset_folders() -> Iterator[Path]:
 
 
 @cache
-def developer_environment(folder: Path) -> BuildSettings:
-    """What vcvarsall adds for the toolset in `folder`. One from elsewhere must bring its own."""
-    toolset = next((path for path in folder.parents if path.parent.name == "MSVC"), None)
+def developer_environment(directory: Path) -> BuildSettings:
+    """What vcvarsall adds for the toolset in `directory`. One from elsewhere must bring its own."""
+    toolset = next((path for path in directory.parents if path.parent.name == "MSVC"), None)
     script = toolset and toolset.parents[2] / "Auxiliary/Build/vcvarsall.bat"
     if not toolset or not script or not script.is_file():
         return BuildSettings()
-    target = folder.name if folder.name == _MACHINE else f"{_MACHINE}_{folder.name}"
+    target = directory.name if directory.name == _MACHINE else f"{_MACHINE}_{directory.name}"
     call: list[str | Path] = ["call", script, target, f"-vcvars_ver={toolset.name}"]
     shell = os.getenv("COMSPEC", "cmd.exe")
     answer = process.query_process(

@@ -75,13 +75,13 @@ def _setting(variable: str) -> str:
 
 
 @cache
-def _made_ready(folder: Path) -> bool:
+def _made_ready(directory: Path) -> bool:
     """False if it cannot be written to, for which ccache would fail the compile."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        directory.mkdir(parents=True, exist_ok=True)
         # ccache maps this file, and crashes if it was cut short. It soon fills a new one.
-        for file in folder.glob("tmp/inode-cache*.v?"):
+        for file in directory.glob("tmp/inode-cache*.v?"):
             file.unlink(missing_ok=True)
-        return all(os.access(each, os.W_OK) for each in (folder, *folder.iterdir()))
+        return all(os.access(each, os.W_OK) for each in (directory, *directory.iterdir()))
     except OSError:
         return False

@@ -28,7 +28,7 @@ def parts(
         elif each.python:
             assert interpreter
             yield settings_for_prefix(
-                python.package_folder(interpreter, each.python, host), each.variable
+                python.package_dir(interpreter, each.python, host), each.variable
             )
         elif each.git and each.commit:
             yield from _from_git(each, each.git, each.commit, host)

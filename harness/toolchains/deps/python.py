@@ -12,7 +12,7 @@ PYTHON_PACKAGES = {"Torch": "torch", "pybind11": "pybind11", "nanobind": "nanobi
 """By the name that `find_python_package` knows each by."""
 
 _VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
-# The working folder, which -c puts first on the path, may hold a folder of the package's name.
+# The working directory, which -c puts first on the path, may hold one of the package's name.
 _START = "import json, sys; sys.path[:] = filter(None, sys.path); "
 _LOCATE = _START + (
     "from importlib.util import find_spec; spec = find_spec(sys.argv[1]); "
@@ -49,9 +49,9 @@ def find_python_package(program: Path, name: str, host: PlanningHost) -> Path | 
     return Path(json.loads(_last_line(answer.output))) if answer.ok else None
 
 
-def package_folder(program: Path, name: str, host: PlanningHost) -> Path:
-    if folder := find_python_package(program, name, host):
-        return folder
+def package_dir(program: Path, name: str, host: PlanningHost) -> Path:
+    if directory := find_python_package(program, name, host):
+        return directory
     raise CellUnavailable(
         f"{program} has no package {name}. Install it there, or name another interpreter as "
         "python under [project]."
@@ -60,7 +60,7 @@ def package_folder(program: Path, name: str, host: PlanningHost) -> Path:
 
 def torch(program: Path, host: PlanningHost) -> TorchBuildInfo:
     """Importing it takes seconds, so its answer is kept until it is installed again."""
-    version = package_folder(program, "torch", host) / "version.py"
+    version = package_dir(program, "torch", host) / "version.py"
     answer = host.ask_once([program, "-c", _ASK_TORCH], about=[version])
     said = _last_line(answer.output)
     if not answer.ok:

@@ -13,7 +13,7 @@ from threading import Event
 
 from harness.model.errors import HostError
 from harness.system import process
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.install.downloads import CachedDownload
 from harness.toolchains.settings import BuildSettings, unrunnable
@@ -81,15 +81,15 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
         raise AssertionError("Windows needs no Wine")  # Tells the type checker so.
     ready = Event()
     with ExitStack() as held:
-        folder = held.enter_context(scratch_folder())
+        directory = held.enter_context(scratch_dir())
         thread, over = held.enter_context(ThreadPoolExecutor(1)), Event()
-        os.mkfifo(folder / "pipe")
+        os.mkfifo(directory / "pipe")
         held.callback(over.set)
-        held.callback(os.close, os.open(folder / "pipe", os.O_RDWR))
+        held.callback(os.close, os.open(directory / "pipe", os.O_RDWR))
         idle = thread.submit(
             process.run_process,
             [*command, "cmd", "/c", "echo ready& type pipe"],
-            cwd=folder,
+            cwd=directory,
             env={**os.environ, **env},
             on_line=lambda line: ready.set() if line.startswith("ready") else None,
             stop=over,

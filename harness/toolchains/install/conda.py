@@ -18,7 +18,7 @@ from harness.cache.small_files import read_cached, write_cached
 from harness.model.errors import HostError
 from harness.results import SecretRedactor
 from harness.system import locks, process
-from harness.system.tempdirs import scratch_folder
+from harness.system.tempdirs import scratch_dir
 from harness.toolchains.install import lockfile, pins
 from harness.toolchains.install.pins import PinnedPackage, PinnedPackageSet
 
@@ -98,7 +98,7 @@ def newest_packages(bundle: CondaEnv) -> tuple[PinnedPackage, ...]:
 
 
 def _solve(bundle: CondaEnv, stop: Event | None = None) -> list[dict[str, str]]:
-    with scratch_folder() as scratch:
+    with scratch_dir() as scratch:
         file = scratch / "records.json"
         answer = _call(bundle, {"records": str(file)}, stop=stop)
         if "solved" not in answer and "unsolvable" not in answer:
@@ -138,7 +138,8 @@ def _why_not_installed(bundle: CondaEnv, cause: str) -> str:
         return _failure(f"install {bundle.name}", cause)
     matrix = bundle.pin.matrix
     return (
-        f"could not install {bundle.name} from {_channel()} as {lockfile.lock_file_of(matrix)} pins it: "
+        f"could not install {bundle.name} from {_channel()} as "
+        f"{lockfile.lock_file_of(matrix)} pins it: "
         f"{cause.rstrip('.')}. Check the network and HARNESS_CHANNEL. If that build is gone, "
         f"or is known to have been replaced, run `{lockfile.lock_command(matrix)} --update`."
     )
@@ -151,7 +152,7 @@ def _channel() -> str:
 def _failure(action: str, cause: str) -> str:
     return SecretRedactor(os.environ.items()).text(
         f"could not {action} from {_channel()}: {cause.rstrip('.')}. Check the network and the "
-        "cache folder, or use --offline to build only with what is here."
+        "cache directory, or use --offline to build only with what is here."
     )
 
 
@@ -178,10 +179,10 @@ def _call(
         "patience": _PATIENCE_SECONDS,
     }
     # Pinned packages would not fit on a command line.
-    with scratch_folder() as scratch:
+    with scratch_dir() as scratch:
         file = scratch / "request.json"
         file.write_bytes(msgspec.json.encode({**common, **request, "specs": bundle.specs}))
-        # -P keeps the script's folder, with its modules of common names, off the import path.
+        # -P keeps the script's directory, with its modules of common names, off the import path.
         installer = Path(__file__).with_name("installer.py")
         command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", str(installer), str(file)]
         outcome = process.run_process(command, on_line=hear, stop=stop)

@@ -1,4 +1,4 @@
-"""Sources and prebuilt archives, each in a folder of its own in the cache."""
+"""Sources and prebuilt archives, each in a directory of its own in the cache."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

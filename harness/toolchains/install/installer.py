@@ -2,7 +2,7 @@
 
 py-rattler can crash the interpreter as it exits, even after a good install, so it gets a process
 of its own that ends with `os._exit`. That process also holds the lock: if the harness is killed,
-no second install can begin in a folder that this one is still filling.
+no second install can begin in a directory that this one is still filling.
 
 The argument is a file with the request, in JSON.
 Each line of the answer is a keyword, a space and text.

@@ -32,7 +32,7 @@ def part(compiler: Compiler, host: PlanningHost) -> BuildSettings:
 
 def _apple_sdk(cxx: Path, host: PlanningHost) -> BuildSettings:
     """Only the shims in /usr/bin find one by themselves, and CMake 4 no longer names it."""
-    own = (folder / sdk for folder in cxx.parents for sdk in _SDKS)
+    own = (directory / sdk for directory in cxx.parents for sdk in _SDKS)
     sdk = next((str(path) for path in own if path.is_dir()), None)
     if not sdk and (answer := host.ask("xcrun", "--sdk", "macosx", "--show-sdk-path")).ok:
         sdk = answer.last_line

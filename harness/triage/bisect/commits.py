@@ -205,8 +205,8 @@ class _CommitBisector:
 
     def _lacks_source(self, commit: str) -> bool:
         source = self._failure.job and self._triage.files.own(self._failure.job.source)
-        folder = self._triage.setting.matrix.project.source
-        return bool(source) and not git.ask(folder, "cat-file", "-e", f"{commit}:./{source}").ok
+        directory = self._triage.setting.matrix.project.source
+        return bool(source) and not git.ask(directory, "cat-file", "-e", f"{commit}:./{source}").ok
 
     def _former_name(self, commit: str) -> CaseResult | None:
         """Find the case under a former name: one that fails alike at `commit`, and is gone now."""

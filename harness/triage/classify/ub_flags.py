@@ -74,5 +74,5 @@ def text_of(triage: TriageContext, failure: TriagedFailure, command: CompileComm
     linked = triage.runner.objects(failure.example, failure.binaries)
     for other in filter(None, map(build.command, linked)):
         with suppress(OSError):
-            texts.append((build.folder / other.source).read_text("latin-1"))
+            texts.append((build.directory / other.source).read_text("latin-1"))
     return "\n".join(texts)

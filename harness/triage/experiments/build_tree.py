@@ -18,13 +18,13 @@ class ExperimentBuildTree:
     """A cell's build tree, with its objects and the command that compiles each."""
 
     def __init__(self, kit: BuiltCell, bench: RunContext, mask: SecretRedactor) -> None:
-        self.kit, self.folder, self.mask = kit, kit.tree.build, mask
+        self.kit, self.directory, self.mask = kit, kit.tree.build, mask
         self.env = {**kit.tree.env, "LANGUAGE": "C"}
         self._bench = bench
 
     @cached_property
     def _steps(self) -> dict[str, NinjaStep]:
-        steps = ninja_steps(self.folder)
+        steps = ninja_steps(self.directory)
         return {s.output: s for s in steps if s.output.endswith(OBJECT_SUFFIXES) and s.file}
 
     def objects(self, binaries: Collection[str] = ()) -> list[str]:
@@ -38,7 +38,7 @@ class ExperimentBuildTree:
         if binaries and all(binary in self.kit.project.targets for binary in binaries):
             needed = ninja_inputs(self.kit.tree, sorted(binaries))
             names = [name for name in names if name in needed]
-        return sorted(name for name in names if (self.folder / name).is_file())
+        return sorted(name for name in names if (self.directory / name).is_file())
 
     def command(self, name: str) -> CompileCommand | None:
         """Return the command that compiles an object, or None if the build has no such object."""
@@ -46,9 +46,9 @@ class ExperimentBuildTree:
         compilers = {spelt for each in self.kit.compilers for spelt in (each, str(Path(each)))}
         return CompileCommand.of(step.command, step.file, compilers) if step else None
 
-    def run_tool(self, words: list[str], folder: Path | None = None) -> process.CommandResult:
+    def run_tool(self, words: list[str], directory: Path | None = None) -> process.CommandResult:
         """Run a program in the build's environment, by default in the build directory."""
-        cwd = folder or self.folder
+        cwd = directory or self.directory
         with self._bench.slots.hold():
             done = process.run_process(
                 words, cwd=cwd, env=self.env, stop=self._bench.stop, keep=_MAX_BYTES

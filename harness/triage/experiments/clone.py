@@ -10,15 +10,15 @@ from harness.system.git import UPLOAD_PACK, ask, without_repository_variables
 from harness.system.process import CommandResult
 
 
-def _git(folder: Path, *arguments: str | Path) -> CommandResult:
+def _git(directory: Path, *arguments: str | Path) -> CommandResult:
     command = ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", *arguments]
     env = {**without_repository_variables(os.environ), "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"}
-    return process.run_process(command, cwd=folder, env=env, keep=2**28)
+    return process.run_process(command, cwd=directory, env=env, keep=2**28)
 
 
-def commit_of(folder: Path, revision: str) -> str | None:
+def commit_of(directory: Path, revision: str) -> str | None:
     """Return the hash of the commit that a revision names, or None if there is no such commit."""
-    answer = ask(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    answer = ask(directory, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     return answer.output.split()[-1] if answer.ok else None
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from harness.model.matrix import Cell
 from harness.model.results import CaseResult, CellResult, CellStatus, Toolchain, Verdict, counted
-from harness.results import RunFolder
+from harness.results import RunDirectory
 from harness.system.files import digest
 from harness.triage.experiments.failed_steps import BuildStepResult, failed_build_steps
 
@@ -124,7 +124,7 @@ def case_of(result: CaseResult) -> CaseId:
     return result.binary, result.case
 
 
-def observed(cell: CellResult, folder: Path, cases: set[CaseId]) -> ExperimentResult:
+def observed(cell: CellResult, directory: Path, cases: set[CaseId]) -> ExperimentResult:
     """Summarise a cell's result, keeping only the given cases.
 
     A binary whose cases ran normally has no result of its own, so it is given a passing one.
@@ -138,13 +138,13 @@ def observed(cell: CellResult, folder: Path, cases: set[CaseId]) -> ExperimentRe
         status=cell.status,
         reason=cell.reason,
         toolchain=cell.toolchain,
-        jobs=_jobs_of(cell, folder),
+        jobs=_jobs_of(cell, directory),
         results=tuple(results.values()),
     )
 
 
-def _jobs_of(cell: CellResult, folder: Path) -> tuple[BuildStepResult, ...]:
-    log = folder / RunFolder.log_name(cell.id, "build")
+def _jobs_of(cell: CellResult, directory: Path) -> tuple[BuildStepResult, ...]:
+    log = directory / RunDirectory.log_name(cell.id, "build")
     if cell.status is not CellStatus.BUILD_FAILED or not log.is_file():
         return ()
     with log.open(encoding="utf-8", errors="replace") as lines:

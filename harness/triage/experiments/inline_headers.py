@@ -21,7 +21,7 @@ _DEEPEST = 50
 def inline_project_headers(command: CompileCommand, build: ExperimentBuildTree) -> str:
     """Return the source with each of the project's own headers in place of its #include."""
     flags = _flags_with_values(command.flags)
-    folders = [build.folder / value for flag, value in flags if flag in _SEARCH_FLAGS]
+    directories = [build.directory / value for flag, value in flags if flag in _SEARCH_FLAGS]
     home, taken = build.kit.tree.home, set[Path]()
 
     def inlined(file: Path, depth: int) -> str:
@@ -31,7 +31,7 @@ def inline_project_headers(command: CompileCommand, build: ExperimentBuildTree) 
         taken.add(file)
 
         def included(line: re.Match[str]) -> str:
-            places = [file.parent, *folders] if line[1] else folders
+            places = [file.parent, *directories] if line[1] else directories
             paths = (place / (line[1] or line[2]) for place in places)
             found = next((path.resolve() for path in paths if path.is_file()), None)
             if found and found.is_relative_to(home) and depth < _DEEPEST:
@@ -40,7 +40,7 @@ def inline_project_headers(command: CompileCommand, build: ExperimentBuildTree) 
 
         return INCLUDE.sub(included, _ONCE.sub("", text))
 
-    source = build.folder / command.source
+    source = build.directory / command.source
     return inlined(source.resolve(), 0) if source.is_file() else ""
 
 
@@ -52,7 +52,7 @@ def standalone_command(
     flags = []
     for flag, value in _flags_with_values(command.flags):
         is_applied = preprocessed and flag in _PREPROCESSOR_FLAGS
-        is_local = flag in _PATH_FLAGS and (build.folder / value).resolve().is_relative_to(home)
+        is_local = flag in _PATH_FLAGS and (build.directory / value).resolve().is_relative_to(home)
         if not (is_applied or is_local or flag.startswith(_MODULE_FLAGS)):
             flags += [flag, value] if flag not in ("-I", "-D", "-U") and value else [flag + value]
     return replace(command, flags=tuple(flags), source=name)

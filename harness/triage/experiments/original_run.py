@@ -4,7 +4,7 @@ from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.cmake import checkout_top, read_sources, work_folder
+from harness.cmake import checkout_top, read_sources, work_dir
 from harness.matrix import load_matrix
 from harness.model.errors import UsageError
 from harness.model.events import RunOrigin
@@ -61,10 +61,10 @@ def locate_original_run(run: Run, origin: RunOrigin | None, request: TriageOptio
             "the run does not record what it was built from, as happens with archives and JUnit "
             "files. Give its matrix with --matrix, or its project with --source."
         )
-    origin = origin or RunOrigin(folder=".")
+    origin = origin or RunOrigin(directory=".")
     matrix = _load_run_matrix(origin, request)
     project = matrix.project
-    work = work_folder(request.work or _find_recorded(origin, origin.work), project)
+    work = work_dir(request.work or _find_recorded(origin, origin.work), project)
     if work.is_file():
         raise UsageError(f"--work: {work} is a file. Give a directory.")
     now, then = git.describe(project.source), run.source
@@ -134,7 +134,7 @@ def _input_path(
 
 def _find_recorded(origin: RunOrigin, name: str | None) -> Path | None:
     """Return where a path that the run recorded exists on this host, or None."""
-    paths = (folder / name for folder in _base_dirs(origin)) if name else ()
+    paths = (directory / name for directory in _base_dirs(origin)) if name else ()
     return next((path for path in paths if path.exists()), None)
 
 
@@ -143,4 +143,8 @@ def _base_dirs(origin: RunOrigin) -> list[Path]:
 
     A run from another machine names its files relative to where it was started.
     """
-    return [folder for folder in (Path(origin.folder).absolute(), Path.cwd()) if folder.is_dir()]
+    return [
+        directory
+        for directory in (Path(origin.directory).absolute(), Path.cwd())
+        if directory.is_dir()
+    ]

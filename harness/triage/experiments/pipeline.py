@@ -35,10 +35,10 @@ from harness.pipeline import (
     run_cell,
     variables_to_redact,
 )
-from harness.results import RunFolder, RunState, SecretRedactor
+from harness.results import RunDirectory, RunState, SecretRedactor
 from harness.system import disk_space
-from harness.system.files import cache_folder
-from harness.system.tempdirs import scratch_folder
+from harness.system.files import cache_dir
+from harness.system.tempdirs import scratch_dir
 from harness.testing import TestRunPolicy
 from harness.toolchains import PlanningHost, ToolchainInstaller
 from harness.triage.experiments import sanitizers
@@ -58,18 +58,20 @@ class ExperimentPipeline:
         held: ExitStack,
     ) -> None:
         self._setting, self._host, self._say, self._held = setting, host, say, held
-        self.scratch = held.enter_context(scratch_folder())
+        self.scratch = held.enter_context(scratch_dir())
         self._cloning, self._keeping, self._stop = Lock(), Lock(), stop
         self._kept: set[Path] = set()
         host.obey_lock(setting.matrix.path)
         self._base = self._prepared(setting.commit, "checkout")
         matrix, sources = self._base
-        options, folder = (
+        options, directory = (
             RunOptions(work=setting.work, jobs=jobs),
-            RunFolder(self.scratch, SecretRedactor(())),
+            RunDirectory(self.scratch, SecretRedactor(())),
         )
         source = setting.matrix.project.source
-        self.context = open_run_context(options, source, host, folder, lambda _: None, stop, held)
+        self.context = open_run_context(
+            options, source, host, directory, lambda _: None, stop, held
+        )
         self._workspace = open_workspace(self.context, matrix, sources, host, held)
 
     def work_of(self, experiment: Experiment) -> Path:
@@ -125,13 +127,13 @@ class ExperimentPipeline:
     ) -> ExperimentResult:
         with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
             work = self.work_of(experiment)
-            folder = RunFolder(Path(scratch), self.mask(work, sources.snapshot.top))
-            matrix = _varied(matrix, experiment, folder.path)
-            cell = self._run(experiment, matrix, sources, work, folder)
+            directory = RunDirectory(Path(scratch), self.mask(work, sources.snapshot.top))
+            matrix = _varied(matrix, experiment, directory.path)
+            cell = self._run(experiment, matrix, sources, work, directory)
             red = {case_of(r) for r in cell.tests if r.is_red and experiment.all_cases}
-            seen = observed(cell, folder.path, {*experiment.cases, *red})
-            reports = sanitizers.reports(folder.path, cell) if experiment.instrumented else ()
-            return structs.replace(seen, reports=tuple(map(folder.mask.text, reports)))
+            seen = observed(cell, directory.path, {*experiment.cases, *red})
+            reports = sanitizers.reports(directory.path, cell) if experiment.instrumented else ()
+            return structs.replace(seen, reports=tuple(map(directory.mask.text, reports)))
 
     def _run(
         self,
@@ -139,22 +141,22 @@ class ExperimentPipeline:
         matrix: Matrix,
         sources: ProjectSources,
         work: Path,
-        folder: RunFolder,
+        directory: RunDirectory,
     ) -> CellResult:
         cell, base, guard = experiment.cell, self.context, Lock()
-        state = RunState(_start_of(cell), folder.path)
+        state = RunState(_start_of(cell), directory.path)
 
         def emit(event: events.Event) -> None:
             if isinstance(event, events.InstallProgressed):
                 self._say(f"{event.name}: {event.text}")
             with guard:
-                state.apply(folder.mask.record(event))
+                state.apply(directory.mask.record(event))
 
         with closing(ToolchainInstaller(matrix, self._host, emit, base.stop)) as installs:
             own = replace(
                 base,
                 options=self._options(experiment, work),
-                folder=folder,
+                directory=directory,
                 emit=emit,
                 tests=base.tests.with_fresh_output_budget(),
                 # The times of these runs are not to be taken for those of the project's.
@@ -172,7 +174,7 @@ class ExperimentPipeline:
         if run.cells[0].status is CellStatus.INTERRUPTED and run.errors:
             raise HostError(run.errors[0])
         if run.errors:  # A failed install only leaves a toolchain untried, unless a disk is full.
-            disk_space.check([cache_folder()], "\n".join(run.errors))
+            disk_space.check([cache_dir()], "\n".join(run.errors))
         return run.cells[0]
 
     def _options(self, experiment: Experiment, work: Path) -> RunOptions:

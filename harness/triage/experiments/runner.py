@@ -161,15 +161,15 @@ class ExperimentRunner:
         if not (build and donor):
             return "the cell or the donor of its objects does not build"
         wanted = dict.fromkeys(mix.own, mix.flags) if mix.flags else {}
-        files = {name: donor.folder / name for name in mix.others if mix.donor}
+        files = {name: donor.directory / name for name in mix.others if mix.donor}
         wanted |= {name: CONSERVATIVE_FLAGS for name in mix.others if not mix.donor}
         made = self.each(lambda name: self._compile_variant(build, name, wanted[name]), wanted)
         if failed := next((job for _, job in made if job.code != 0), None):
             return f"{failed.output} does not compile"
         files |= {job.output: file for file, job in made}
-        if not all(each.is_file() for n, f in files.items() for each in (f, build.folder / n)):
+        if not all(each.is_file() for n, f in files.items() for each in (f, build.directory / n)):
             return "an object file to swap is missing"
-        self._swappers.setdefault(build.folder, ObjectFileSwapper(build, self.scratch)).arrange(
+        self._swappers.setdefault(build.directory, ObjectFileSwapper(build, self.scratch)).arrange(
             files
         )
         return None
@@ -181,7 +181,7 @@ class ExperimentRunner:
 
         Return the new file and the compile's result.
         """
-        file = self.scratch / f"{digest([build and build.folder, name, flags])}.o"
+        file = self.scratch / f"{digest([build and build.directory, name, flags])}.o"
         if not (build and (command := build.command(name))):
             return file, BuildStepResult(output=name)
         with self._lock(file):

@@ -20,18 +20,18 @@ class ObjectFileSwapper:
 
     def arrange(self, files: Mapping[str, Path]) -> None:
         """Put these files in place of the named objects, and restore every other object."""
-        folder = self._build.folder
+        directory = self._build.directory
         changed = [n for n in {*files, *self._placed} if files.get(n) != self._placed.get(n)]
         for name in (name for name in changed if name not in self._originals):
-            self._originals[name] = self._scratch / digest([folder, name])
-            shutil.copyfile(folder / name, self._originals[name])
+            self._originals[name] = self._scratch / digest([directory, name])
+            shutil.copyfile(directory / name, self._originals[name])
         for made in {m for name in changed for m in files_made_from(self._build.kit.tree, name)}:
-            (folder / made).unlink(missing_ok=True)
+            (directory / made).unlink(missing_ok=True)
         for name in changed:
             # Keep the time, or ninja would take the object's header list for stale and recompile
             # it.
-            status = (folder / name).stat()
-            with replacing(folder / name) as draft:
+            status = (directory / name).stat()
+            with replacing(directory / name) as draft:
                 shutil.copyfile(files.get(name, self._originals[name]), draft)
                 os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
         self._placed = dict(files)

@@ -27,9 +27,9 @@ class InterestingnessTest(msgspec.Struct, frozen=True, kw_only=True):
     """This command, of another compiler or standard, must succeed, which keeps the source valid."""
     env: dict[str, str]
 
-    def write(self, folder: Path, *, portable: bool = False) -> Path:
+    def write(self, directory: Path, *, portable: bool = False) -> Path:
         """Write the test script and its conditions to a directory, and return the script's path."""
-        program = folder / _SCRIPT.name
+        program = directory / _SCRIPT.name
         text = _SCRIPT.read_bytes()
         # The script runs thousands of times, and the python3 on PATH may be a slow shim.
         if re.fullmatch(r"/\S{1,120}", sys.executable) and not portable:

@@ -48,7 +48,7 @@ class CviseResult:
 
 def shrink(
     sample: ReductionSample,
-    folder: Path,
+    directory: Path,
     *,
     roughly: bool,
     jobs: int,
@@ -61,12 +61,12 @@ def shrink(
     If `roughly` is true, only whole lines and blocks are cut. The other passes make thousands of
     attempts, and each attempt would read the system's headers again.
     """
-    file, test = sample.write(folder)
+    file, test = sample.write(directory)
     # With --shaddap, a source that also crashes C-Vise's clang would be tried 50,000 times a pass.
     command = ["cvise", "--n", str(jobs), "--tidy", "--skip-key-off"]
     command += ["--remove-pass", ",".join(f"ClexPass::{name}" for name in _POLISH)]
     if roughly:
-        (passes := folder / "passes.json").write_text(json.dumps(_ROUGH))
+        (passes := directory / "passes.json").write_text(json.dumps(_ROUGH))
         command += ["--pass-group-file", passes.name]
     last_shown = 0.0
 
@@ -81,17 +81,17 @@ def shrink(
     with suppress(RunStopped):
         outcome = process.run_process(
             [*command, test, file.name],
-            cwd=folder,
-            env={**os.environ, "TMPDIR": str(folder)},
+            cwd=directory,
+            env={**os.environ, "TMPDIR": str(directory)},
             timeout=max(0.1, deadline - time.time()),
             stop=stop,
             on_line=progress,
         )
     gave_up = outcome and not (outcome.ok or outcome.timed_out)
     if outcome and gave_up:
-        disk_space.check([folder], outcome.output)
+        disk_space.check([directory], outcome.output)
     # Check the file, because C-Vise may have been stopped while writing it.
-    is_valid = process.run_process([test], cwd=folder, timeout=_CHECK_SECONDS).ok
+    is_valid = process.run_process([test], cwd=directory, timeout=_CHECK_SECONDS).ok
     return CviseResult(
         text=file.read_bytes().decode("latin-1") if is_valid else sample.text,
         is_finished=bool(outcome and not outcome.timed_out),

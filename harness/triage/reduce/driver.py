@@ -13,7 +13,7 @@ from harness.model.errors import RunStopped
 from harness.model.findings import FindingKind
 from harness.model.results import counted
 from harness.results import REDACTED, TRIAGE
-from harness.system.files import digest, folder_name
+from harness.system.files import digest, dir_name
 from harness.triage.experiments.build_tree import ExperimentBuildTree
 from harness.triage.experiments.compile_command import CompileCommand
 from harness.triage.failure import TriageContext, TriagedFailure
@@ -60,7 +60,7 @@ class _SourceReduction:
     ) -> None:
         assert failure.job
         self._triage, self._failure, self._build, self._deadline = triage, failure, build, deadline
-        label = folder_name(Path(command.source).stem, [failure.example.id, failure.job.output])
+        label = dir_name(Path(command.source).stem, [failure.example.id, failure.job.output])
         self._report_dir = f"{TRIAGE}/{label}"
         self._scratch = triage.runner.scratch / label
         self._scratch.mkdir()
@@ -120,8 +120,8 @@ class _SourceReduction:
 
     def _report(self, whole: ReductionSample, best: ReductionSample) -> None:
         triage, failure = self._triage, self._failure
-        folder = Path(triage.run.folder, self._report_dir)
-        write_report(triage, failure, self._build, whole, best, folder)
+        directory = Path(triage.run.folder, self._report_dir)
+        write_report(triage, failure, self._build, whole, best, directory)
         failure.reduced = self._report_dir
         size = counted(best.lines, "line") + " and their includes" * best.has_includes
         if not cvise.is_installed():

@@ -21,10 +21,10 @@ class ReductionSample:
     def has_includes(self) -> bool:
         return bool(INCLUDE.search(self.text))
 
-    def write(self, folder: Path) -> tuple[Path, Path]:
+    def write(self, directory: Path) -> tuple[Path, Path]:
         """Write the source and its test script to a directory, and return both paths."""
-        (file := folder / self.command.source).write_bytes(self.text.encode("latin-1"))
-        return file, self.criterion.write(folder)
+        (file := directory / self.command.source).write_bytes(self.text.encode("latin-1"))
+        return file, self.criterion.write(directory)
 
     @property
     def lines(self) -> int:

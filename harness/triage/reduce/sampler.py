@@ -36,7 +36,7 @@ class ReductionSampleMaker:
     def whole(self) -> ReductionSample | None:
         """Return the unreduced source, with the project's headers inlined or else preprocessed."""
         own = self.of(inline_project_headers(self._command, self._build), preprocessed=False)
-        return own or self._preprocessed(self._command, self._build.folder)
+        return own or self._preprocessed(self._command, self._build.directory)
 
     def expanded(self, sample: ReductionSample) -> ReductionSample | None:
         """Return the sample preprocessed, or None if it then no longer shows the failure."""
@@ -51,11 +51,11 @@ class ReductionSampleMaker:
         samples = (self._tried(text, each, preprocessed) for each in (usual.shortened(), usual))
         return next(filter(None, samples), None)
 
-    def _preprocessed(self, command: CompileCommand, folder: Path) -> ReductionSample | None:
+    def _preprocessed(self, command: CompileCommand, directory: Path) -> ReductionSample | None:
         output = self._scratch / "preprocessed"
         bare = [driver.host_prefix, "-P"] if (driver := command.device_driver) else ["-P"]
         words = replace(command.plus(bare), goal="-E").words(str(output))
-        if not self._build.run_tool(words, folder).ok:
+        if not self._build.run_tool(words, directory).ok:
             return None
         return self.of(output.read_bytes().decode("latin-1"), preprocessed=True)
 

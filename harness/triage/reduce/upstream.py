@@ -27,18 +27,18 @@ def write_report(
     build: ExperimentBuildTree,
     whole: ReductionSample,
     best: ReductionSample,
-    folder: Path,
+    directory: Path,
 ) -> None:
     """Write the sources, the command and the bug report, even if triage has been told to stop."""
-    remove_reduction(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    source, mask = folder / best.command.source, build.mask
+    remove_reduction(directory)
+    directory.mkdir(parents=True, exist_ok=True)
+    source, mask = directory / best.command.source, build.mask
     source.write_bytes(mask.text(best.text).encode("latin-1", "replace"))
     source.with_stem("original").write_bytes(mask.text(whole.text).encode("latin-1", "replace"))
 
     def output(words: list[str]) -> str:
         printed = process.run_process(
-            words, cwd=folder, env=build.env, timeout=_TIMEOUT_SECONDS
+            words, cwd=directory, env=build.env, timeout=_TIMEOUT_SECONDS
         ).output
         return mask.text(printed.strip())
 
@@ -58,13 +58,13 @@ def write_report(
     ]
     texts = {"command.txt": command, "versions.txt": versions, "report.md": "\n\n".join(parts)}
     for name, text in texts.items():
-        (folder / name).write_text(f"{mask.text(text)}\n", "utf-8", "replace")
+        (directory / name).write_text(f"{mask.text(text)}\n", "utf-8", "replace")
     env = {n: value for n, value in best.criterion.env.items() if not is_secret(n, value)}
     fails, passes = (
         [*map(mask.text, words or ())] for words in (best.criterion.fails, best.criterion.passes)
     )
     public = structs.replace(best.criterion, fails=fails, passes=passes or None, env=env)
-    public.write(folder, portable=True)
+    public.write(directory, portable=True)
 
 
 def _versions(

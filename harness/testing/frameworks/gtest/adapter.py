@@ -57,8 +57,8 @@ class GoogleTest(CppTestFramework):
     def list_cases(self, launch: TestLaunch) -> CaseListing | None:
         whole = replace(launch, env=_without(launch.env, _SHARD_VARIABLES))
         output = f"--gtest_output=json:{_drive(launch)}"
-        ending = whole(lambda folder: [_LIST, f"{output}{folder}/cases.json"])
-        found = report.names(launch.folders()[0] / "cases.json")
+        ending = whole(lambda directory: [_LIST, f"{output}{directory}/cases.json"])
+        found = report.names(launch.directories()[0] / "cases.json")
         if found is None and ending.outcome.ok and not launch.ranks:
             found = _printed_names(whole, ending.outcome)
         if found is None:
@@ -70,12 +70,12 @@ class GoogleTest(CppTestFramework):
         index, total = _shard(launch.env)
         return CaseListing(names[index::total], [] if index else disabled)
 
-    def monitor(self, launch: TestLaunch, folder: Path, batch: CaseBatch) -> ResultMonitor:
+    def monitor(self, launch: TestLaunch, directory: Path, batch: CaseBatch) -> ResultMonitor:
         listen = not launch.is_for_windows
         # A later test may read the report that the project asks for, and the stream is enough.
         has_own = any(w.startswith(_OUTPUT) for w in launch.command) or "GTEST_OUTPUT" in launch.env
         report = not (has_own and batch.everything and listen)
-        return GtestMonitor(folder, batch, drive=_drive(launch), listen=listen, report=report)
+        return GtestMonitor(directory, batch, drive=_drive(launch), listen=listen, report=report)
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         env = _without(launch.env, _OVERRULED_VARIABLES)
@@ -92,7 +92,7 @@ class GoogleTest(CppTestFramework):
             return trace
         # The stream does not work here, so rely on the report file.
         return self.observe(
-            launch, [GtestMonitor(f, batch, listen=False) for f in launch.folders()]
+            launch, [GtestMonitor(f, batch, listen=False) for f in launch.directories()]
         )
 
     def run_whole(self, launch: TestLaunch) -> TestProcessResults:
@@ -117,10 +117,10 @@ def _printed_names(launch: TestLaunch, listed: CommandResult) -> list[tuple[str,
     if "[==========]" in listed.output:
         return None  # It ran its cases, and so takes no flags.
     if listed.is_cut:
-        listed = replace(launch, keep=LARGEST_REPORT)(lambda folder: [_LIST]).outcome
+        listed = replace(launch, keep=LARGEST_REPORT)(lambda directory: [_LIST]).outcome
     if listed.is_cut or not listed.ok or not listing.names(listed.output, ""):
         return None
-    noise = launch(lambda folder: [_LIST, "--gtest_filter=-*"]).outcome
+    noise = launch(lambda directory: [_LIST, "--gtest_filter=-*"]).outcome
     return listing.names(listed.output, noise.output) or None
 
 

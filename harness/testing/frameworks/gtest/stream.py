@@ -53,7 +53,7 @@ class GtestMonitor(ResultMonitor):
 
     def __init__(
         self,
-        folder: Path,
+        directory: Path,
         batch: CaseBatch,
         *,
         drive: str = "",
@@ -62,8 +62,8 @@ class GtestMonitor(ResultMonitor):
         report: bool = True,
     ) -> None:
         """Prefix paths with `drive` for the process, and ask for a report file if `report`."""
-        super().__init__(folder, batch)
-        self._place = f"{drive}{folder}"
+        super().__init__(directory, batch)
+        self._place = f"{drive}{directory}"
         self._by_flags = by_flags
         self._wants_report = report
         self._listener = GtestEventListener() if listen else None
@@ -90,7 +90,7 @@ class GtestMonitor(ResultMonitor):
         chosen = "--gtest_filter=" + ":".join(c.translate(_WILDCARDS) for c in self.batch.cases)
         longest = _LONGEST_FILTER if self._listener else _LONGEST_WITHOUT_STREAM
         if len(encoded := chosen.encode()) > longest:
-            (self.folder / "flags").write_bytes(encoded)
+            (self.directory / "flags").write_bytes(encoded)
             return [*flags, f"--gtest_flagfile={self._place}/flags"]
         return [*flags, as_argument(chosen)]
 
@@ -251,7 +251,7 @@ class GtestMonitor(ResultMonitor):
         return []
 
     def _read_report(self) -> None:
-        reported = report.results(self.folder / "report.json")
+        reported = report.results(self.directory / "report.json")
         if reported is None:
             return
         if self.garbled and self.batch.cases[1:]:

@@ -26,12 +26,14 @@ def component_settings(
 ) -> BuildSettings:
     """A toolkit gets those that it lacks, of its own release, beside it."""
     includes = toolkits.includes(nvcc, host)
-    folders = [*includes, Path("/usr/include")]
-    folders += [root / "extras/CUPTI/include" for f in includes for root in f.resolve().parents[:3]]
+    directories = [*includes, Path("/usr/include")]
+    directories += [
+        root / "extras/CUPTI/include" for f in includes for root in f.resolve().parents[:3]
+    ]
     lacking = [
         name
         for name in sorted(components)
-        if not any((folder / _COMPONENTS[name]["header"]).exists() for folder in folders)
+        if not any((directory / _COMPONENTS[name]["header"]).exists() for directory in directories)
     ]
     if not lacking:
         return BuildSettings()

@@ -51,9 +51,9 @@ def tabled(version: str) -> list[NvccSupport]:
 def own_word(nvcc: Path, version: str, host: PlanningHost) -> list[NvccSupport]:
     """What nvcc's --help and its header say. The table fills in what they do not."""
     help_text, header = host.ask(nvcc, "--help").output, ""
-    for folder in reversed([*toolkits.includes(nvcc, host), Path("/usr/include")]):
+    for directory in reversed([*toolkits.includes(nvcc, host), Path("/usr/include")]):
         with suppress(OSError):
-            header = (folder / "crt/host_config.h").read_text("utf-8", "replace")
+            header = (directory / "crt/host_config.h").read_text("utf-8", "replace")
     hosts = {
         family: specifier.format(*guard.groups())
         for family, (pattern, specifier) in _GUARDS.items()

@@ -247,8 +247,8 @@ def _check_family(cell: Cell, compiler: Compiler) -> None:
 
 
 def _check_headers(clang: Compiler, version: str) -> None:
-    for toolkits, first in TABLES["clang_for_cuda"].items():
-        if satisfies(version, toolkits) and satisfies(clang.version, f"<{first}"):
+    for versions, first in TABLES["clang_for_cuda"].items():
+        if satisfies(version, versions) and satisfies(clang.version, f"<{first}"):
             raise CellExcluded(
                 f"{clang} cannot read the headers of CUDA {version}, which need clang {first}. "
                 "Use that, or an older toolkit on the cuda axis."

@@ -17,7 +17,7 @@ from harness.toolchains.tables import TABLES
 # `cuda-nvcc` itself would bring a gcc that no cell asked for.
 _PACKAGES = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
-_FOLDERS = ("usr/local/cuda-*", "Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*")
+_DIRECTORIES = ("usr/local/cuda-*", "Program Files/NVIDIA GPU Computing Toolkit/CUDA/v*")
 
 
 def choose(
@@ -63,11 +63,11 @@ def includes(nvcc: Path, host: PlanningHost) -> list[Path]:
     """It names them before it looks at any host compiler."""
     output = host.ask(nvcc, "-dryrun", "-E", "-x", "cu", os.devnull).output
     line = "".join(re.findall(r"^#\$ INCLUDES=(.*)", output, re.MULTILINE))
-    return [Path(folder) for folder in re.findall(r'"-I([^"]+)"', line)]
+    return [Path(directory) for directory in re.findall(r'"-I([^"]+)"', line)]
 
 
 def root(nvcc: Path, host: PlanningHost) -> Path:
-    """The folder with both bin/ and include/, which in conda's layout is not the prefix."""
+    """The directory with both bin/ and include/, which in conda's layout is not the prefix."""
     roots = [nvcc.resolve().parents[1], *(f.resolve().parent for f in includes(nvcc, host))]
     return next((each for each in roots if (each / "include/cuda_runtime.h").exists()), roots[0])
 
@@ -78,8 +78,8 @@ def packages(components: Collection[str]) -> list[str]:
 
 def _complete_root(prefix: Path) -> None:
     """For clang's separable compilation, CMake takes these from the root, which has only nvcc."""
-    for folder in prefix.glob("targets/*/bin"):
-        for link in (folder / "nvlink", folder / "fatbinary", folder / "crt"):
+    for directory in prefix.glob("targets/*/bin"):
+        for link in (directory / "nvlink", directory / "fatbinary", directory / "crt"):
             if not link.is_symlink() and not link.exists():
                 link.symlink_to(f"../../../bin/{link.name}")
 
@@ -112,9 +112,9 @@ def _host_programs() -> Iterator[Path]:
         yield Path(named).absolute()
     homes = [Path(os.environ[home]).absolute() for home in _HOMES if os.getenv(home)]
     yield from filter(None, (program_in(home, "nvcc") for home in homes))
-    on_path = (shutil.which("nvcc", path=folder) for folder in os.get_exec_path())
+    on_path = (shutil.which("nvcc", path=directory) for directory in os.get_exec_path())
     yield from (Path(found).absolute() for found in on_path if found)
-    others = matching(_FOLDERS)
+    others = matching(_DIRECTORIES)
     others.sort(key=lambda f: release(".".join(re.findall(r"\d+", f.name)) or "0"), reverse=True)
     usual = [Path("/usr/local/cuda"), Path("/opt/cuda"), *others]
     yield from filter(None, (program_in(home, "nvcc") for home in usual))

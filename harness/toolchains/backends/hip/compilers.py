@@ -60,8 +60,10 @@ def library(cell: Cell, compiler: Compiler, host: PlanningHost) -> BuildSettings
         return BuildSettings()
     libcxx = ("-stdlib=libc++",) if cell.value("stdlib") == "libc++" else ()
     search = host.ask(compiler.cxx, *libcxx, "-v", "-dM", "-E", "-x", "c++", os.devnull).output
-    folders = re.findall(r"^ (/.*/c\+\+(?:/.*)?)$", search.partition("#include <")[2], re.MULTILINE)
-    headers = [f"-stdlib++-isystem{os.path.realpath(folder)}" for folder in folders]
+    directories = re.findall(
+        r"^ (/.*/c\+\+(?:/.*)?)$", search.partition("#include <")[2], re.MULTILINE
+    )
+    headers = [f"-stdlib++-isystem{os.path.realpath(directory)}" for directory in directories]
     name = "libc++.so" if libcxx else "libstdc++.so"
     file = Path(host.ask(compiler.cxx, f"-print-file-name={name}").output.strip())
     linking = [f"-L{file.parent.resolve()}"] if file.is_absolute() else []

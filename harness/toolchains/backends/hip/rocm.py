@@ -38,8 +38,8 @@ class RocmInstallation:
     def compilers(self) -> list[Path]:
         """Those that may be its own, the likeliest first."""
         own = [self.root / name for name in _OWN_CLANG]
-        if folder := os.getenv("HIP_CLANG_PATH"):
-            own.insert(0, Path(folder, "clang++").absolute())
+        if directory := os.getenv("HIP_CLANG_PATH"):
+            own.insert(0, Path(directory, "clang++").absolute())
         # A distribution has several. The oldest that can read the device libraries made them.
         numbered = sorted(self.root.glob("bin/clang++-[1-9][0-9]"))
         shared = [*numbered, self.root / "bin/clang++"]
@@ -67,9 +67,9 @@ def installed() -> Iterator[RocmInstallation]:
     yield from dict.fromkeys(filter(None, map(_at, roots)))
 
 
-def _at(folder: Path) -> RocmInstallation | None:
-    # Until ROCm 6, HIP_PATH named a folder within it.
-    for root in (folder.parent, folder) if folder.name == "hip" else (folder,):
+def _at(directory: Path) -> RocmInstallation | None:
+    # Until ROCm 6, HIP_PATH named a directory within it.
+    for root in (directory.parent, directory) if directory.name == "hip" else (directory,):
         with suppress(OSError):
             text = (root / _VERSION).read_text(errors="replace")
             if numbers := re.findall(r"#define HIP_VERSION_(?:MAJOR|MINOR|PATCH) +(\d+)", text):

@@ -22,8 +22,8 @@ _TYPES = ("gpu", "cpu")
 def lister(env: Mapping[str, str]) -> str | None:
     """That of the compiler which `CXX` names, or else any."""
     beside = [Path(env["CXX"]).parent, Path(env["CXX"]).resolve().parent] if "CXX" in env else []
-    folders = [*map(str, beside), *os.get_exec_path(env)]
-    return shutil.which("sycl-ls", path=os.pathsep.join(folders))
+    directories = [*map(str, beside), *os.get_exec_path(env)]
+    return shutil.which("sycl-ls", path=os.pathsep.join(directories))
 
 
 def visible(env: Mapping[str, str]) -> tuple[GpuDevice, ...]:

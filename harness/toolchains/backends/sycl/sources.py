@@ -14,7 +14,7 @@ def includes_sycl(command: str) -> bool:
 
     Conditions are not evaluated. A source that cannot be read, as one yet to be generated, may.
     """
-    folders = tuple(_paths(r"[-/]I|-isystem |-iquote ", command))
+    directories = tuple(_paths(r"[-/]I|-isystem |-iquote ", command))
     sources = _paths(r"[-/]c (?:-- )?", command)[-1:]
     if not sources or not sources[0].is_file():
         return True
@@ -23,7 +23,7 @@ def includes_sycl(command: str) -> bool:
     while waiting:
         file = waiting.pop()
         try:
-            is_sycl, headers = _read(file, file.stat().st_mtime_ns, folders)
+            is_sycl, headers = _read(file, file.stat().st_mtime_ns, directories)
         except OSError:
             continue
         if is_sycl:
@@ -39,10 +39,12 @@ def _paths(option: str, command: str) -> list[Path]:
 
 
 @lru_cache(maxsize=2**14)
-def _read(file: Path, stamp: int, folders: tuple[Path, ...]) -> tuple[bool, frozenset[Path]]:
+def _read(file: Path, stamp: int, directories: tuple[Path, ...]) -> tuple[bool, frozenset[Path]]:
     """Whether the file itself includes one, and if not, the files that it does include."""
     names = _INCLUDE.findall(file.read_text(encoding="utf-8", errors="replace"))
     if any(map(_SYCL_HEADER.fullmatch, names)):
         return True, frozenset()
-    paths = (os.path.normpath(place / name) for name in names for place in (file.parent, *folders))
+    paths = (
+        os.path.normpath(place / name) for name in names for place in (file.parent, *directories)
+    )
     return False, frozenset(map(Path, filter(os.path.isfile, paths)))

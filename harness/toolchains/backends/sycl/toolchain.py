@@ -102,11 +102,11 @@ def _fault(compiler: Compiler, host: PlanningHost) -> str | None:
 def _runtime(cxx: Path, host: PlanningHost) -> Iterator[BuildSettings]:
     """Leads programs to the runtime's libraries, with no script to source first."""
     said = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
-    folder = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
-    yield BuildSettings(link_flags=(f"-Wl,-rpath,{folder}",))
-    if folder.match("compiler/*/lib"):
-        others = (folder.parents[2] / name / "latest/lib" for name in _COMPONENTS)
-        for each in filter(Path.is_dir, (folder, *others)):
+    directory = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
+    yield BuildSettings(link_flags=(f"-Wl,-rpath,{directory}",))
+    if directory.match("compiler/*/lib"):
+        others = (directory.parents[2] / name / "latest/lib" for name in _COMPONENTS)
+        for each in filter(Path.is_dir, (directory, *others)):
             yield BuildSettings(search=(("LD_LIBRARY_PATH", each),))
 
 
