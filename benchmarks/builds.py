@@ -50,9 +50,9 @@ class Project:
             self.wipe()
         matrix, host = plan(load_matrix(file), offline=True).matrix, PlanningHost(offline=True)
         resolved = [resolve_cell(matrix, cell, host) for cell in matrix.cells]
-        for each in (each for each in resolved if not each.recipe):
+        for each in (each for each in resolved if not each.build_config):
             sys.exit(f"{each.planned.id} is {each.planned.status}: {each.planned.reason}")
-        self.cells = [each.recipe for each in resolved if each.recipe]
+        self.cells = [each.build_config for each in resolved if each.build_config]
         self._project = matrix.project
 
     def harness(self, *flags: str) -> float:

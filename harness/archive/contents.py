@@ -62,35 +62,42 @@ class ArchiveContents:
     """Whether it has a file or directory of the user's that not everyone may read."""
 
 
-def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
-    kit, withheld = (whole, ()) if wishes.secrets else secrets.without_secrets(whole)
-    kit = _without_cached_dirs(kit)
-    named = paths_named_by_tests(kit)
+def contents_of(whole: BuiltCell, pack_options: PackOptions) -> ArchiveContents:
+    built_cell, withheld = (whole, ()) if pack_options.secrets else secrets.without_secrets(whole)
+    built_cell = _without_cached_dirs(built_cell)
+    named = paths_named_by_tests(built_cell)
     choice = (
         IgnoredFileSelection()
-        if wishes.secrets
-        else select.ignored_files_of_cell(whole, named, wishes.add)
+        if pack_options.secrets
+        else select.ignored_files_of_cell(whole, named, pack_options.add)
     )
-    files = _Files(kit, wishes, named, {*choice.copies, *(kit.top / n for n in choice.withheld)})
-    for root in (kit.tree.home, kit.top, *wishes.add):
+    files = _Files(
+        built_cell,
+        pack_options,
+        named,
+        {*choice.copies, *(built_cell.top / n for n in choice.withheld)},
+    )
+    for root in (built_cell.tree.home, built_cell.top, *pack_options.add):
         files.add_root(root)
     outside = sorted(path for path in named if not files.covers(path))
     programs = [path for path in outside if is_host_program(path)]
     # Where a project links outside its cell's directory, its programs are among these.
     foreign = [
-        p for p in outside if p not in programs and may_be_test_data(p) and not wishes.leaves(p)
+        p
+        for p in outside
+        if p not in programs and may_be_test_data(p) and not pack_options.leaves(p)
     ]
     for path in filter(Path.is_file, foreign):
         files.add_root(path)
     directories = [path for path in foreign if path.is_dir()]
-    needed = _libraries(kit, files, directories)
+    needed = _libraries(built_cell, files, directories)
     for path in needed.by_path:
         files.add_root(path)
-    taken = {each: file for each, file in needed.files.items() if not wishes.leaves(file)}
+    taken = {each: file for each, file in needed.files.items() if not pack_options.leaves(file)}
     roots = [os.fsencode(root.as_posix()) for root in files.roots]
     found = {str(file): embedded_paths.find_embedded_paths(file, roots) for file in files.regular}
     cargo = ArchivedBuild(
-        stored=convert(kit, StoredBuiltCell, from_attributes=True),
+        stored=convert(built_cell, StoredBuiltCell, from_attributes=True),
         roots=tuple(map(str, files.roots)),
         links={str(link): str(target) for link, target in files.links.items()},
         texts=tuple(file for file, said in found.items() if said is True),
@@ -101,7 +108,7 @@ def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
         cmake=cmake_root_dir().as_posix(),
         withheld=withheld,
         secret_places={}
-        if wishes.secrets
+        if pack_options.secrets
         else secrets.locate_built_in_secrets(whole, files.regular),
     )
     members = {path_in_archive(path): path for path in files.paths}
@@ -110,7 +117,7 @@ def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
     unpacked = [*directories, *files.links.values()]
     remarks = [f"{path} is packed too, since a test names it" for path in foreign if path.is_file()]
     remarks += [
-        f"{path} lies outside the project, and is not packed.{wishes.advice}"
+        f"{path} lies outside the project, and is not packed.{pack_options.advice}"
         for path in unpacked
         if not files.covers(path) and not path.is_relative_to(cache_dir())
     ]
@@ -121,16 +128,16 @@ def contents_of(whole: BuiltCell, wishes: PackOptions) -> ArchiveContents:
         f"the build has put the value of {name} in its files, so keep the archive as secret as that"
         for name in cargo.secret_places
     ]
-    remarks += choice.remarks("packed", wishes.advice)
-    theirs = (path for path in files.paths if path != kit.tree.home)
+    remarks += choice.remarks("packed", pack_options.advice)
+    theirs = (path for path in files.paths if path != built_cell.tree.home)
     is_private = not all(is_world_readable(path.lstat().st_mode) for path in theirs)
     return ArchiveContents(cargo=cargo, members=members, remarks=remarks, is_private=is_private)
 
 
 @dataclass
 class _Files:
-    kit: BuiltCell
-    wishes: PackOptions
+    built_cell: BuiltCell
+    pack_options: PackOptions
     named: set[Path]
     withheld: set[Path]
     roots: list[Path] = field(default_factory=list)
@@ -165,7 +172,7 @@ class _Files:
                 if (
                     _NEVER.fullmatch(child.name)
                     or child in self.withheld
-                    or self.wishes.leaves(child)
+                    or self.pack_options.leaves(child)
                     or self._is_other_work(child)
                 ):
                     continue
@@ -175,12 +182,12 @@ class _Files:
 
     def _is_other_work(self, path: Path) -> bool:
         """With in_place, the work directory may lie among the sources."""
-        home = self.kit.tree.home
+        home = self.built_cell.tree.home
         return path.parent == home.parent and path != home and (path / STAMP).exists()
 
     def _is_spent(self, path: Path) -> bool:
         """Static libraries are not: a test may look at their symbols."""
-        return bool(_BUILDS_OWN.fullmatch(path.name)) and self.kit.tree.build in path.parents
+        return bool(_BUILDS_OWN.fullmatch(path.name)) and self.built_cell.tree.build in path.parents
 
     def _add_link(self, link: Path, root: Path) -> None:
         written, target = link.readlink(), real(link)
@@ -194,38 +201,38 @@ class _Files:
             self.links[link] = Path(os.path.normpath(link.parent / written))
 
 
-def _without_cached_dirs(kit: BuiltCell) -> BuiltCell:
+def _without_cached_dirs(built_cell: BuiltCell) -> BuiltCell:
     """A variable that leads to a runtime in this host's cache would hide the other host's own."""
     kept = {
         name: value
-        for name, value in kit.tree.variables.items()
-        if name not in backend_toolchain(kit.cell.backend_kind).runtime_variables
+        for name, value in built_cell.tree.variables.items()
+        if name not in backend_toolchain(built_cell.cell.backend_kind).runtime_variables
         or not Path(value).is_relative_to(cache_dir())
     }
-    return structs.replace(kit, tree=replace(kit.tree, variables=kept))
+    return structs.replace(built_cell, tree=replace(built_cell.tree, variables=kept))
 
 
-def _libraries(kit: BuiltCell, files: _Files, named: Sequence[Path]) -> NeededLibraries:
+def _libraries(built_cell: BuiltCell, files: _Files, named: Sequence[Path]) -> NeededLibraries:
     own = set(map(real, files.regular))
-    if kit.under_wine or sys.platform == "win32":
+    if built_cell.under_wine or sys.platform == "win32":
         programs = [file for file in files.regular if file.suffix in (".exe", ".dll")]
-        return dlls_needed_by(programs, own, list(_dll_dirs(kit)))
-    env = kit.tree.env
+        return dlls_needed_by(programs, own, list(_dll_dirs(built_cell)))
+    env = built_cell.tree.env
     # A test may be led to a library by an ENVIRONMENT of its own.
     directories = filter(None, [env.get(LIBRARY_PATH_VARIABLE), *map(str, named)])
     env[LIBRARY_PATH_VARIABLE] = os.pathsep.join(directories)
-    listers = backend_toolchain(kit.cell.backend_kind).listers(env)
+    listers = backend_toolchain(built_cell.cell.backend_kind).listers(env)
     needed = libraries_needed_by([*filter(_is_loadable, files.regular), *listers], own, env)
     needed.files |= {SharedLibrary(name=lister.name): lister for lister in listers}
     return needed
 
 
-def _dll_dirs(kit: BuiltCell) -> Iterator[Path]:
-    name = "WINEPATH" if kit.under_wine else "PATH"
-    inherited = kit.inherited.get(name, "").split(";")
-    for directory in kit.tree.variables.get(name, "").split(";"):
+def _dll_dirs(built_cell: BuiltCell) -> Iterator[Path]:
+    name = "WINEPATH" if built_cell.under_wine else "PATH"
+    inherited = built_cell.inherited.get(name, "").split(";")
+    for directory in built_cell.tree.variables.get(name, "").split(";"):
         if directory and directory not in inherited:
-            yield Path(directory.removeprefix("Z:") if kit.under_wine else directory)
+            yield Path(directory.removeprefix("Z:") if built_cell.under_wine else directory)
 
 
 def _is_loadable(file: Path) -> bool:

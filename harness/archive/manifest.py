@@ -49,7 +49,7 @@ class ArchivedBuild(Struct, frozen=True, kw_only=True, dict=True):
     """By the name of each such secret, a file that has it, the offset and the length."""
 
     @cached_property
-    def kit(self) -> BuiltCell:
+    def built_cell(self) -> BuiltCell:
         return convert(self.stored, BuiltCell, from_attributes=True)
 
 

@@ -36,7 +36,7 @@ class PackResult:
 
 
 def pack_run(
-    directory: Path, file: Path, select: Sequence[str], wishes: PackOptions, stop: Event
+    directory: Path, file: Path, select: Sequence[str], pack_options: PackOptions, stop: Event
 ) -> PackResult:
     """Cells that were not built go in with their status, or its tests would look greener."""
     started, journal = read_events(directory)
@@ -75,23 +75,25 @@ def pack_run(
     # In one order, so that two of these cannot wait for each other.
     built = sorted((kept[cell.id] for cell in chosen if cell.id in tested), key=lambda e: e.home)
     with ExitStack() as held:
-        kits = [_claim(event, held, stop) for event in built]
-        return write_archive(file, manifest, kits, resolve_run_directory(directory), wishes, stop)
+        saved_builds = [_claim(event, held, stop) for event in built]
+        return write_archive(
+            file, manifest, saved_builds, resolve_run_directory(directory), pack_options, stop
+        )
 
 
 def write_archive(
     file: Path,
     manifest: ArchiveManifest,
-    kits: Sequence[BuiltCell],
+    saved_builds: Sequence[BuiltCell],
     run_dir: Path | None,
-    wishes: PackOptions,
+    pack_options: PackOptions,
     stop: Event,
 ) -> PackResult:
     """The cells that have kits get their cargo here. The caller holds their directories."""
     with ThreadPoolExecutor(HostLimits().cores()) as pool:
-        found = list(pool.map(partial(contents_of, wishes=wishes), kits))
+        found = list(pool.map(partial(contents_of, pack_options=pack_options), saved_builds))
     members = {cell.id: _logs(run_dir, cell.id) for cell in manifest.cells}
-    cargoes = {contents.cargo.kit.cell.id: contents.cargo for contents in found}
+    cargoes = {contents.cargo.built_cell.cell.id: contents.cargo for contents in found}
     for id, contents in zip(cargoes, found, strict=True):
         members[id] |= contents.members
     cells = tuple(structs.replace(cell, cargo=cargoes.get(cell.id)) for cell in manifest.cells)
@@ -113,12 +115,12 @@ def _claim(event: events.BuildSaved, held: ExitStack, stop: Event) -> BuiltCell:
         )
     lock_cell_dir(home, held, stop)
     found = load_built_cell(home)
-    view = (
+    source_copy = (
         SourceCopy.as_last_copied(home, found.original)
         if found and found.top != found.original
         else None
     )
-    checkpoints = CheckpointStore(home, view)
+    checkpoints = CheckpointStore(home, source_copy)
     if not (found and found.seal == event.seal and (built := checkpoints.load(BUILT))):
         raise UsageError(
             f"{event.cell} has been built anew since that run, in {home}. "
@@ -135,11 +137,11 @@ def _claim(event: events.BuildSaved, held: ExitStack, stop: Event) -> BuiltCell:
             "Run it again with --build-only, and pack that run."
         )
     checkpoints.restore(built)
-    if view and view.overtaken:
+    if source_copy and source_copy.changed_during_run:
         delete_built_cell(home)
         raise UsageError(
-            f"the tests of {event.cell} changed their copy of {view.overtaken[0]}, and yours has "
-            "changed since. Run it again, and pack that run."
+            f"the tests of {event.cell} changed their copy of {source_copy.changed_during_run[0]}, "
+            "and yours has changed since. Run it again, and pack that run."
         )
     return found
 

@@ -77,7 +77,9 @@ class CellRelocator:
         for root in cargo.roots:
             if alias := self._alias(root):
                 _move(self._stored(root), alias)
-        fields = self._forth.throughout(msgspec.to_builtins(cargo.kit, enc_hook=Path.as_posix))
+        fields = self._forth.throughout(
+            msgspec.to_builtins(cargo.built_cell, enc_hook=Path.as_posix)
+        )
         return decode_record(encode_record(fields), BuiltCell)
 
     def _stored(self, name: str) -> Path:

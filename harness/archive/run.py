@@ -78,8 +78,8 @@ def run_archive(
         return failed_fast
 
     exposed = (pair for cell in cells if cell.cargo for pair in cell.cargo.exposed.items())
-    mask = SecretRedactor([*os.environ.items(), *exposed], partial(rewrite_paths, renamings))
-    return record_run(started, mask, options.reporting, listeners, act)
+    redactor = SecretRedactor([*os.environ.items(), *exposed], partial(rewrite_paths, renamings))
+    return record_run(started, redactor, options.reporting, listeners, act)
 
 
 def _to_begin_with(cell: PackedCell) -> PlannedCell:

@@ -17,14 +17,14 @@ from harness.system.files import contains
 _LONGEST = 2**20
 
 
-def without_secrets(kit: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
+def without_secrets(built_cell: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
     """Return the kit as a manifest may have it, and the names of the variables left out."""
     withheld: set[str] = set()
-    mask = SecretRedactor(_known(kit))
+    redactor = SecretRedactor(_known(built_cell))
 
     def public(env: Mapping[str, str]) -> dict[str, str]:
         # A preset or a rule may have put one variable's secret in the value of another.
-        secret = {n for n, v in env.items() if is_secret(n, v) or _holds_secret(n, v, mask)}
+        secret = {n for n, v in env.items() if is_secret(n, v) or _holds_secret(n, v, redactor)}
         withheld.update(secret)
         return {name: value for name, value in env.items() if name not in secret}
 
@@ -33,30 +33,34 @@ def without_secrets(kit: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
         for word in launcher:
             name, is_set, value = word.partition("=")
             if not (is_set and name.isidentifier()):
-                yield word if os.path.isabs(word) else mask.text(word)  # noqa: PTH117
+                yield word if os.path.isabs(word) else redactor.text(word)  # noqa: PTH117
             elif public({name: value}):
                 yield word
 
-    tree = replace(kit.tree, variables=public(kit.tree.variables))
+    tree = replace(built_cell.tree, variables=public(built_cell.tree.variables))
     rules = tuple(
         replace(rule, env=public(rule.env), launcher=rule.launcher and tuple(words(rule.launcher)))
-        for rule in kit.rules
+        for rule in built_cell.rules
     )
-    error = kit.error and mask.text(kit.error)
-    kit = structs.replace(kit, tree=tree, rules=rules, error=error, secret_defines={}, ignored=())
-    return kit, tuple(sorted(withheld))
+    error = built_cell.error and redactor.text(built_cell.error)
+    built_cell = structs.replace(
+        built_cell, tree=tree, rules=rules, error=error, secret_defines={}, ignored=()
+    )
+    return built_cell, tuple(sorted(withheld))
 
 
-def _holds_secret(name: str, value: str, mask: SecretRedactor) -> bool:
+def _holds_secret(name: str, value: str, redactor: SecretRedactor) -> bool:
     """A password such as `postgres` may be a part of a search path, which tests cannot lack."""
-    return not name.endswith("PATH") and mask.text(value) != value
+    return not name.endswith("PATH") and redactor.text(value) != value
 
 
 def locate_built_in_secrets(
-    kit: BuiltCell, files: Sequence[Path]
+    built_cell: BuiltCell, files: Sequence[Path]
 ) -> dict[str, tuple[str, int, int]]:
     """Return where the files hold each secret, which the reports of their tests have to mask."""
-    secrets = {name: os.fsencode(value) for name, value in _known(kit) if is_secret(name, value)}
+    secrets = {
+        name: os.fsencode(value) for name, value in _known(built_cell) if is_secret(name, value)
+    }
     places: dict[str, tuple[str, int, int]] = {}
     for file in (file for file in files if secrets and contains(file, secrets.values())):
         with file.open("rb") as opened, mmap(opened.fileno(), 0, access=ACCESS_READ) as content:
@@ -73,6 +77,10 @@ def read_built_in_secrets(cargo: ArchivedBuild, directory: Path) -> Iterator[tup
             yield name, os.fsdecode(opened.read(min(length, _LONGEST)))
 
 
-def _known(kit: BuiltCell) -> list[tuple[str, str]]:
-    tables = [*(rule.env for rule in kit.rules), kit.tree.env, kit.secret_defines]
+def _known(built_cell: BuiltCell) -> list[tuple[str, str]]:
+    tables = [
+        *(rule.env for rule in built_cell.rules),
+        built_cell.tree.env,
+        built_cell.secret_defines,
+    ]
     return [pair for table in tables for pair in table.items()]

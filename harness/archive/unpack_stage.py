@@ -40,7 +40,7 @@ def run_archived_cell(
     build: ArchivedBuild, system: str, extracted: Path, context: RunContext, renamings: PathRewrites
 ) -> None:
     """Unpack and test a cell that was built on `system`, and add to `renamings` for it."""
-    run = CellRun(build.kit.cell, context)
+    run = CellRun(build.built_cell.cell, context)
     directory = extracted / run.id
     first = partial(_unpack, build=build, system=system, directory=directory, renamings=renamings)
     run_cell(run, (first, *TEST_STAGES))
@@ -52,7 +52,7 @@ def _unpack(
     if system != system_name():
         built_on = f"it was built on {system}, and this is {system_name()}"
         return CellOutcome(CellStatus.UNAVAILABLE, f"{built_on}. Test it on such a host.")
-    with run.context.slots.hold():
+    with run.context.jobserver.hold():
         run.begin("unpack")
         built = _with_libraries(_relocate(run, build, directory, renamings), directory / "loaded")
         if why := _missing_library(build, built, directory):
@@ -65,15 +65,15 @@ def _relocate(
 ) -> BuiltCell:
     """Rewrite the paths in the cell's files, and note what its tests may miss here."""
     relocation = CellRelocator(build, directory, run.held)
-    originals = SourcePathMapper(build.kit.tree.home.parent, build.kit.original)
+    originals = SourcePathMapper(build.built_cell.tree.home.parent, build.built_cell.original)
     renamings.append(lambda text: originals(relocation.back(text)))
     try:
-        run.context.directory.mask.learn(secrets.read_built_in_secrets(build, directory))
+        run.context.directory.redactor.learn(secrets.read_built_in_secrets(build, directory))
         built = _resolved(relocation.settle())
     except ValueError as error:
         raise HostError(f"the archive is damaged ({error}). Pack it again.") from None
     for program in relocation.absent:
-        if program not in build.kit.compilers:
+        if program not in build.built_cell.compilers:
             run.note(f"tests may need {Path(program).name}, which is not on this host")
     for name in build.withheld:
         if name not in os.environ:
@@ -131,22 +131,25 @@ def _for_this_host(run: CellRun, built: BuiltCell) -> BuiltCell:
     )
 
 
-def _resolved(kit: BuiltCell) -> BuiltCell:
+def _resolved(built_cell: BuiltCell) -> BuiltCell:
     """Discovery knows programs by their real paths."""
     targets = {
         name: replace(target, artifact=target.artifact and real(target.artifact))
-        for name, target in kit.project.targets.items()
+        for name, target in built_cell.project.targets.items()
     }
-    project = replace(kit.project, targets=targets)
-    return structs.replace(kit, project=project, fresh=tuple(map(real, kit.fresh)))
+    project = replace(built_cell.project, targets=targets)
+    return structs.replace(built_cell, project=project, fresh=tuple(map(real, built_cell.fresh)))
 
 
-def _search_paths(cargo: ArchivedBuild, kit: BuiltCell) -> dict[str, str]:
+def _search_paths(cargo: ArchivedBuild, built_cell: BuiltCell) -> dict[str, str]:
     """What the cell added to each, and then this host's directories in place of the other's."""
     paths = {}
-    for name, theirs in cargo.kit.inherited.items():
+    for name, theirs in cargo.built_cell.inherited.items():
         pairs = zip(
-            *(k.tree.variables.get(name, "").split(os.pathsep) for k in (cargo.kit, kit)),
+            *(
+                k.tree.variables.get(name, "").split(os.pathsep)
+                for k in (cargo.built_cell, built_cell)
+            ),
             strict=False,
         )
         added = [new for old, new in pairs if old not in theirs.split(os.pathsep)]
@@ -154,17 +157,18 @@ def _search_paths(cargo: ArchivedBuild, kit: BuiltCell) -> dict[str, str]:
     return paths
 
 
-def _loader_path(kit: BuiltCell, directory: Path) -> tuple[str, str, str]:
+def _loader_path(built_cell: BuiltCell, directory: Path) -> tuple[str, str, str]:
     """The variable, the directory as it is written there, and the separator."""
-    if kit.under_wine:
+    if built_cell.under_wine:
         return "WINEPATH", f"Z:{directory}", ";"
     names = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}
     return names.get(sys.platform, LIBRARY_PATH_VARIABLE), str(directory), os.pathsep
 
 
-def _with_variables(kit: BuiltCell, variables: Mapping[str, str]) -> BuiltCell:
+def _with_variables(built_cell: BuiltCell, variables: Mapping[str, str]) -> BuiltCell:
     return structs.replace(
-        kit, tree=replace(kit.tree, variables={**kit.tree.variables, **variables})
+        built_cell,
+        tree=replace(built_cell.tree, variables={**built_cell.tree.variables, **variables}),
     )
 
 

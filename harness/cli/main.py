@@ -84,8 +84,8 @@ def plan(
 
     matrix = load_matrix_from_flags(given)
     planned = make_plan(matrix, select=select, pairwise=pairwise, shard=shard, offline=offline)
-    mask = SecretRedactor(os.environ.items())  # A reason may quote what a compiler printed.
-    cells = tuple(mask.record(c) if c.reason or c.notes else c for c in planned.cells)
+    redactor = SecretRedactor(os.environ.items())  # A reason may quote what a compiler printed.
+    cells = tuple(redactor.record(c) if c.reason or c.notes else c for c in planned.cells)
     planned = replace(planned, cells=cells)
     if json:
         head = {"format": FORMAT, "source": git.describe(matrix.project.source)}

@@ -13,16 +13,16 @@ from harness.system.verbose import LOGGED_CELL, VERBOSE_LOG
 class _VerboseHandler(logging.Handler):
     """A log handler that masks secrets, escapes control characters and names the cell."""
 
-    def __init__(self, mask: SecretRedactor) -> None:
+    def __init__(self, redactor: SecretRedactor) -> None:
         super().__init__()
-        self._mask = mask
+        self._redactor = redactor
         # The live view replaces sys.stderr, to print above its table. That suits only a terminal.
         self._file = None if sys.stderr.isatty() else sys.stderr
 
     def emit(self, record: logging.LogRecord) -> None:
         # A command may start before the run has learnt the secrets in its arguments.
-        self._mask.learn(variables_in_commands(getattr(record, "command", ())))
-        lines = map(self._mask.by_line(), record.getMessage().split("\n"))
+        self._redactor.learn(variables_in_commands(getattr(record, "command", ())))
+        lines = map(self._redactor.by_line(), record.getMessage().split("\n"))
         line = one_line(f"[{LOGGED_CELL.get()}] {' '.join(lines)}")
         (self._file or sys.stderr).write(f"{line}\n")
 

@@ -58,7 +58,7 @@ class WorkerConfig:
     parcel: SourceBundle
     options: RunOptions
     offline: bool
-    wishes: PackOptions
+    pack_options: PackOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class WorkerAgent:
         self._workspace: Workspace | None = None
         self._seals: dict[str, str] = {}
         matrix, options = order.parcel.matrix, order.options
-        self._mask = SecretRedactor(
+        self._redactor = SecretRedactor(
             variables_to_redact(matrix), partial(rewrite_paths, self._renamings)
         )
         work = work_dir(options.work, matrix.project)
@@ -110,7 +110,7 @@ class WorkerAgent:
             replace(options, jobs=options.jobs or cores, work=work),
             matrix.project.source,
             self._host,
-            RunDirectory(self._scratch, self._mask),
+            RunDirectory(self._scratch, self._redactor),
             self._events.put,
             self.stop,
             held,
@@ -127,8 +127,8 @@ class WorkerAgent:
         taken = [self._events.get() for _ in range(self._events.qsize())]
         return WorkerUpdate(
             now=time.time(),
-            events=[self._mask.record(event) for event in taken],
-            has_idle_core=self._bench.slots.idle() > 0,
+            events=[self._redactor.record(event) for event in taken],
+            has_idle_core=self._bench.jobserver.idle() > 0,
             failed_fast=self._bench.failed_fast.is_set(),
         )
 
@@ -164,7 +164,9 @@ class WorkerAgent:
         originals = SourcePathMapper(workspace.work, sources.snapshot.top)
         back = PathRewriter({new: old for old, new in parcel.places(directory).items()})
         self._renamings.append(lambda text: back(originals(text)))
-        return tuple(map(self._mask.record, plan.cells)), tuple(map(self._mask.text, plan.errors))
+        return tuple(map(self._redactor.record, plan.cells)), tuple(
+            map(self._redactor.text, plan.errors)
+        )
 
     def build(self, id: str, hand_over: bool) -> WorkerReply:
         """Take a cell through every stage, or with `hand_over` as far as an archive."""
@@ -172,7 +174,7 @@ class WorkerAgent:
         stages = BUILD_STAGES if context.options.build_only else STAGES
         if hand_over:
             packing = partial(
-                pack, file=file, bundle=self._order.parcel, options=self._order.wishes
+                pack, file=file, bundle=self._order.parcel, options=self._order.pack_options
             )
             stages = (*BUILD_STAGES, packing, *TEST_STAGES)
         file.unlink(missing_ok=True)

@@ -57,8 +57,10 @@ def execute_on_cluster(
         file = held.enter_context(scratch_dir()) / "sources.tar.gz"
         parcel = write_source_bundle(matrix, sources, choice, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
-        wishes = PackOptions(leave=settings.leave, secrets=True, advice="")
-        order = WorkerConfig(parcel=parcel, options=options, offline=plan.offline, wishes=wishes)
+        pack_options = PackOptions(leave=settings.leave, secrets=True, advice="")
+        order = WorkerConfig(
+            parcel=parcel, options=options, offline=plan.offline, pack_options=pack_options
+        )
         connection = connect(settings, held)
         pools = slurm.pools(settings.slurm, connection, cores, held) if settings.slurm else {}
         fleet = held.enter_context(closing(WorkerPool(connection, pools, order, file, hear, stop)))
@@ -88,5 +90,5 @@ def execute_on_cluster(
         note_missing_tests(journal, leader.targets, options, failed_fast=failed_fast)
         return failed_fast
 
-    mask = SecretRedactor(variables_to_redact(plan.matrix))
-    return record_run(started, mask, options.reporting, listeners, act, resumption)
+    redactor = SecretRedactor(variables_to_redact(plan.matrix))
+    return record_run(started, redactor, options.reporting, listeners, act, resumption)

@@ -18,9 +18,9 @@ from harness.system.signals import stop_on_interrupt
 
 def print_masked(matrix: Matrix, lines: Iterable[str], *, aside: bool = False) -> None:
     """Print lines with the matrix's secrets masked. With `aside`, print them on standard error."""
-    mask = SecretRedactor(variables_to_redact(matrix))
+    redactor = SecretRedactor(variables_to_redact(matrix))
     for line in lines:
-        click.echo(one_line(mask.text(line)), err=aside)
+        click.echo(one_line(redactor.text(line)), err=aside)
 
 
 @contextmanager

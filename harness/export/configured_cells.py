@@ -45,7 +45,7 @@ class ConfiguredCell:
     """The settings and targets with which plain CMake builds a cell."""
 
     id: str
-    recipe: BuildConfig | None = None
+    build_config: BuildConfig | None = None
     """These are for the project's own source directory, without the harness's shortcuts."""
     targets: Sequence[str] = ()
     """They are empty if `all` will do."""
@@ -86,22 +86,24 @@ def _configure(run: CellRun) -> ConfiguredCell:
             tests = test_registration_settings(
                 matrix, run.configurator, run.model, run.goals or ["all"]
             )
-            return ConfiguredCell(id=run.id, recipe=_plain(run).plus(tests), targets=run.goals)
+            return ConfiguredCell(
+                id=run.id, build_config=_plain(run).plus(tests), targets=run.goals
+            )
         if status not in (CellStatus.CONFIGURE_FAILED, CellStatus.MISMATCH):
             return ConfiguredCell(id=run.id, trouble=f"{status}: {reason}")
         error = SourcePathMapper(run.workspace.work, sources.snapshot.top)(reason or "")
         trouble = f"it does not configure: {error}"
         targets = matrix.project.targets
-        return ConfiguredCell(id=run.id, recipe=_plain(run), targets=targets, trouble=trouble)
+        return ConfiguredCell(id=run.id, build_config=_plain(run), targets=targets, trouble=trouble)
 
 
 def _plain(run: CellRun) -> BuildConfig:
     """Return the cell's settings without those that only serve the harness."""
     cmake = run.configurator
     ours = (
-        shared_fetch_settings(run.workspace.sources.survey, run.held, run.context.stop),
+        shared_fetch_settings(run.workspace.sources.scan, run.held, run.context.stop),
         launcher_settings(),
-        nested_assertion_settings(run.settings, cmake.survey),
+        nested_assertion_settings(run.settings, cmake.scan),
     )
-    parts = tuple(part for part in cmake.recipe.parts if part not in ours)
-    return replace(cmake.recipe, parts=parts, preset=run.settings.preset)
+    parts = tuple(part for part in cmake.build_config.parts if part not in ours)
+    return replace(cmake.build_config, parts=parts, preset=run.settings.preset)

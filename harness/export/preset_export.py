@@ -22,8 +22,8 @@ def write_presets(plan: Plan, cells: Sequence[ConfiguredCell], path: Path | None
         PresetFile(path, plan.matrix.project.source),
         PresetValueEncoder(variables_to_redact(plan.matrix)),
     )
-    names = {cell.id: file.free_name(cell.id) for cell in cells if cell.recipe}
-    presets = [presets_of(c, names[c.id], plan.matrix, encoder) for c in cells if c.recipe]
+    names = {cell.id: file.free_name(cell.id) for cell in cells if cell.build_config}
+    presets = [presets_of(c, names[c.id], plan.matrix, encoder) for c in cells if c.build_config]
     lines = [*_problems(cells), *_notes(plan, names, encoder)]
     if not path:
         click.echo(file.text_with(presets).encode(), nl=False)
@@ -44,7 +44,7 @@ def _problems(cells: Sequence[ConfiguredCell]) -> Iterator[str]:
     shared: dict[str, list[str]] = {}
     for cell in cells:
         if cell.trouble:
-            label = "exported, but" if cell.recipe else "left out as"
+            label = "exported, but" if cell.build_config else "left out as"
             shared.setdefault(f"{label} {cell.trouble}", []).append(cell.id)
     for text, ids in shared.items():
         yield from (text, f"  in {', '.join(ids)}")

@@ -23,7 +23,7 @@ class PresetValueEncoder:
 
     def __init__(self, variables: Iterable[tuple[str, str]]) -> None:
         variables = list(variables)
-        self._mask = SecretRedactor(variables)
+        self._redactor = SecretRedactor(variables)
         # Reversed, so that the environment's name for a secret wins over the matrix's.
         named = ((_without_type(name), value) for name, value in reversed(variables))
         # A secret that is a whole flag has no name, so no variable could replace it.
@@ -38,7 +38,7 @@ class PresetValueEncoder:
         names = inherited | known
         pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         pieces = re.split(f"({pattern})", value) if names else [value]
-        if any(self._mask.text(piece) != piece for piece in pieces[::2]):
+        if any(self._redactor.text(piece) != piece for piece in pieces[::2]):
             self.wanted.add(name)
             return f"$penv{{{name}}}"
         self.wanted.update(known.values())
@@ -77,23 +77,23 @@ def presets_of(
     cell: ConfiguredCell, name: str, matrix: Matrix, encoder: PresetValueEncoder
 ) -> dict[str, Preset]:
     """Return a cell's three presets, each under the key of the list that it belongs in."""
-    assert cell.recipe
-    recipe, common = cell.recipe, {"name": name, "configurePreset": name}
+    assert cell.build_config
+    build_config, common = cell.build_config, {"name": name, "configurePreset": name}
     inherited = {variable: os.environ[variable] for variable in _INHERITED if os.getenv(variable)}
-    defines = {"CMAKE_MAKE_PROGRAM": build_tool_path("ninja").as_posix(), **recipe.defines}
+    defines = {"CMAKE_MAKE_PROGRAM": build_tool_path("ninja").as_posix(), **build_config.defines}
     presets: dict[str, Preset] = {
         "configurePresets": {
             "name": name,
-            "description": str(recipe.compiler),
+            "description": str(build_config.compiler),
             "generator": "Ninja",
             "binaryDir": f"${{sourceDir}}/build/{_escaped(name)}",
             "cacheVariables": encoder.cache(defines),
-            "environment": encoder.environment({**inherited, **recipe.env}),
+            "environment": encoder.environment({**inherited, **build_config.env}),
         },
         "buildPresets": {**common, "targets": [*map(_escaped, cell.targets)]},
         "testPresets": {
             **common,
-            "environment": encoder.environment(_test_environment(matrix, recipe)),
+            "environment": encoder.environment(_test_environment(matrix, build_config)),
             "output": {"outputOnFailure": True},
             "execution": {"noTestsAction": "error"},
         },
@@ -101,10 +101,10 @@ def presets_of(
     return {kind: {k: v for k, v in preset.items() if v} for kind, preset in presets.items()}
 
 
-def _test_environment(matrix: Matrix, recipe: BuildConfig) -> dict[str, str]:
+def _test_environment(matrix: Matrix, build_config: BuildConfig) -> dict[str, str]:
     """Return the environment that the matrix's rules give to every test of a cell.
 
     A rule that selects a binary or a case does not match a cell's facts, and so is left out.
     """
-    rules = (rule for rule in matrix.tests if selector_matches(rule.when, recipe.facts))
+    rules = (rule for rule in matrix.tests if selector_matches(rule.when, build_config.facts))
     return {name: value for rule in rules for name, value in rule.env.items()}

@@ -38,7 +38,7 @@ def test_registration_settings(
     )
     if not names:
         return BuildSettings()
-    rules = {name: CaseRules(matrix.tests, cell.recipe.facts, name).common for name in names}
+    rules = {name: CaseRules(matrix.tests, cell.build_config.facts, name).common for name in names}
     launchers = {f"HARNESS_LAUNCHER_{n}": ";".join(w) for n in names if (w := rules[n].launcher)}
     return BuildSettings(
         defines={"HARNESS_TESTS": ";".join(names), **launchers}, scripts=(_SCRIPT,)

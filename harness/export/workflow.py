@@ -104,12 +104,12 @@ def _check(request: WorkflowOptions) -> None:
             f"--schedule '{request.schedule}' is not a cron expression. Write its five fields, "
             "such as '17 3 * * *'."
         )
-    mask = SecretRedactor([*os.environ.items(), *request.matrix.command_line_defines.items()])
+    redactor = SecretRedactor([*os.environ.items(), *request.matrix.command_line_defines.items()])
     for word in request.matrix.flags:
-        if mask.text(word) != word:
+        if redactor.text(word) != word:
             raise UsageError(
-                f"{mask.text(word)} would put a secret in the workflow. Have the project read it "
-                "from the environment, and set it in the service's variables."
+                f"{redactor.text(word)} would put a secret in the workflow. Have the project "
+                "read it from the environment, and set it in the service's variables."
             )
     if re.search(r"://[^/\s@]*:[^/\s@]*@|https?://[^/\s@]+@", request.install or ""):
         raise UsageError(

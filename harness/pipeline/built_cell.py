@@ -82,8 +82,8 @@ def assemble_built_cell(
     suites: Sequence[PytestSuite],
     fingerprint: str,
 ) -> BuiltCell:
-    recipe, tree, snapshot = cell.recipe, cell.tree, cell.sources.snapshot
-    defines = recipe.defines
+    build_config, tree, snapshot = cell.build_config, cell.tree, cell.sources.snapshot
+    defines = build_config.defines
     targets = {
         name: replace(target, units=(), includes=frozenset(), links=())
         for name, target in project.targets.items()
@@ -91,8 +91,8 @@ def assemble_built_cell(
     # A failed build may not have made its modules.
     usable = suites if matrix.project.python and not built.error else ()
     return BuiltCell(
-        cell=recipe.cell,
-        facts=dict(recipe.facts),
+        cell=build_config.cell,
+        facts=dict(build_config.facts),
         rules=matrix.tests,
         tree=tree,
         inherited={name: os.getenv(name, "") for name in _SEARCH_PATHS if name in tree.variables},
@@ -100,11 +100,11 @@ def assemble_built_cell(
         error=built.error,
         fresh=tuple(sorted(built.fresh)),
         python=matrix.project.python,
-        suites=tuple(suite for suite in usable if selector_matches(suite.when, recipe.facts)),
-        cannot_run=recipe.cannot_run,
+        suites=tuple(suite for suite in usable if selector_matches(suite.when, build_config.facts)),
+        cannot_run=build_config.cannot_run,
         emulator=emulator_of(defines),
-        under_wine=recipe.compiler.system == "Windows" and os.name != "nt",
-        vector_isa=recipe.settings.options.vector_isa,
+        under_wine=build_config.compiler.system == "Windows" and os.name != "nt",
+        vector_isa=build_config.settings.options.vector_isa,
         compilers=tuple(value for name, value in defines.items() if name.endswith("_COMPILER")),
         top=snapshot.top if matrix.project.in_place else source_copy_in(tree.home, snapshot.top),
         original=snapshot.top,
@@ -125,9 +125,9 @@ def emulator_of(defines: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(filter(None, defines.get(EMULATOR, "").split(";")))
 
 
-def save_built_cell(kit: BuiltCell) -> None:
-    with replacing(kit.tree.home / _FILE) as draft:
-        draft.write_bytes(encode_record(kit))
+def save_built_cell(built_cell: BuiltCell) -> None:
+    with replacing(built_cell.tree.home / _FILE) as draft:
+        draft.write_bytes(encode_record(built_cell))
 
 
 def delete_built_cell(home: Path) -> None:

@@ -82,7 +82,7 @@ def _rule_out_the_host(run: CellRun, outcome: CellOutcome) -> None:
 def in_parallel(work: Callable[[_T], _R], cells: Iterable[_T], context: RunContext) -> list[_R]:
     """Call `work` for each cell in a thread of its own, and return the results as they came."""
     # More cells than cores are under way, since some wait for a download or a GPU.
-    with ThreadPoolExecutor(2 * context.slots.jobs) as pool:
+    with ThreadPoolExecutor(2 * context.jobserver.jobs) as pool:
         try:
             return [done.result() for done in as_completed([pool.submit(work, c) for c in cells])]
         finally:

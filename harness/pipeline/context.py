@@ -36,9 +36,9 @@ class RunContext:
     emit: Emit
     stop: Event
     failed_fast: Event = field(default_factory=Event)
-    slots: Jobserver
-    workshop: BuildResources
-    turns: ResourceScheduler
+    jobserver: Jobserver
+    build_resources: BuildResources
+    scheduler: ResourceScheduler
     tests: SharedTestState = field(default_factory=SharedTestState)
     identities: CompilerIdentityCache = field(default_factory=CompilerIdentityCache)
     unfinished: set[str]
@@ -77,7 +77,7 @@ def open_run_context(
 ) -> RunContext:
     """Start a run's schedulers, which last as long as `held`. The options must name the jobs."""
     assert options.jobs
-    slots = held.enter_context(closing(Jobserver(options.jobs, stop)))
+    jobserver = held.enter_context(closing(Jobserver(options.jobs, stop)))
     locks = layout.project_locks(source)
     unfinished: set[str] = set()
     return RunContext(
@@ -87,14 +87,16 @@ def open_run_context(
         host=host.as_offline(),
         emit=emit,
         stop=stop,
-        slots=slots,
-        workshop=BuildResources(
-            slots=slots,
-            crowd=held.enter_context(closing(BuildThrottle(slots, HostLimits().memory, stop))),
-            share=lambda: max(1, slots.jobs // max(1, len(unfinished))),
+        jobserver=jobserver,
+        build_resources=BuildResources(
+            jobserver=jobserver,
+            throttle=held.enter_context(
+                closing(BuildThrottle(jobserver, HostLimits().memory, stop))
+            ),
+            share=lambda: max(1, jobserver.jobs // max(1, len(unfinished))),
             stop=stop,
         ),
-        turns=held.enter_context(closing(ResourceScheduler(slots, locks, stop))),
+        scheduler=held.enter_context(closing(ResourceScheduler(jobserver, locks, stop))),
         unfinished=unfinished,
     )
 
@@ -108,7 +110,7 @@ def open_workspace(
 ) -> Workspace:
     """Prepare to build a project. `host` may install, and the options must name `work`."""
     assert context.options.work
-    context.directory.mask.learn(secret_sources.of_project(sources.survey))
+    context.directory.redactor.learn(secret_sources.of_project(sources.scan))
     eviction.use(layout.scans(sources.project.source), held, context.stop, changing=True)
     return Workspace(
         matrix=matrix,

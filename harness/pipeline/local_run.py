@@ -33,7 +33,10 @@ def run_cells(
     """True if --fail-fast ended the run. The options have their work directory and jobs by now."""
     cells = _ready_cells(plan)
     state = journal.state
-    prior = {kit.cell: PriorResults(kit, state.progress(kit.cell)) for kit in state.kits()}
+    prior = {
+        built_cell.cell: PriorResults(built_cell, state.progress(built_cell.cell))
+        for built_cell in state.saved_builds()
+    }
     stages = BUILD_STAGES if options.build_only else STAGES
     stages = AUDIT_STAGES if options.configure_only else stages
 
@@ -61,7 +64,9 @@ def note_missing_tests(
     failed_fast: bool,
 ) -> None:
     """A resumed run has the targets of its other cells in the journal."""
-    targets = {kit.cell: kit.targets for kit in journal.state.kits()} | {**targets}
+    targets = {
+        built_cell.cell: built_cell.targets for built_cell in journal.state.saved_builds()
+    } | {**targets}
     if len(targets) > 1:
         listed = not (options.build_only or options.named or failed_fast)
         for note in missing_test_notes(journal.state.result().cells, targets, with_cases=listed):

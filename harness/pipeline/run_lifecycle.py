@@ -28,7 +28,7 @@ from harness.system.signals import stop_on_interrupt
 
 def record_run(
     started: RunStarted,
-    mask: SecretRedactor,
+    redactor: SecretRedactor,
     reporting: ReportOptions,
     listeners: Sequence[Emit],
     act: Callable[[RunDirectory, JournalWriter, threading.Event], bool | RunFinished],
@@ -40,7 +40,7 @@ def record_run(
     try:
         history = HistoryUpdater(reporting, started, resumed=bool(resumption))
         place = resumption.directory if resumption else reporting.directory
-        with claim_run_directory(place, mask) as directory, stop_on_interrupt(stop) as signals:
+        with claim_run_directory(place, redactor) as directory, stop_on_interrupt(stop) as signals:
             if resumption:
                 journal = resumption.reopen(directory, listeners)
             else:

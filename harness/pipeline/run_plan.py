@@ -114,7 +114,7 @@ def execute_plan(
     started = start_event(plan, options, session, jobs=jobs)
     try:
         sources = read_sources(project, [work])
-        mask = SecretRedactor(
+        redactor = SecretRedactor(
             variables_to_redact(plan.matrix), SourcePathMapper(work, sources.snapshot.top)
         )
         started, resumption = starting_point(started, plan, options, sources.snapshot, host)
@@ -126,7 +126,7 @@ def execute_plan(
             settled = replace(options, work=work, jobs=jobs)
             return run_cells(left, settled, sources, host, directory, journal, stop)
 
-        result = record_run(started, mask, options.reporting, listeners, act, resumption)
+        result = record_run(started, redactor, options.reporting, listeners, act, resumption)
         with suppress(OSError):
             eviction.evict(before=started.at - 1)
     except OSError as error:

@@ -38,7 +38,7 @@ def of_tests(tests: Iterable[RegisteredTest], rules: Iterable[TestRule]) -> Vari
     yield from variables_in_commands(words)
 
 
-def of_project(survey: CMakeProjectScan) -> Variables:
+def of_project(scan: CMakeProjectScan) -> Variables:
     """Yield what the CMake files plainly set in an environment.
 
     Configuring and building may print these before CTest can be asked.
@@ -46,10 +46,10 @@ def of_project(survey: CMakeProjectScan) -> Variables:
 
     def filled(word: str) -> str:
         return re.sub(
-            r"\$\{(\w+)\}", lambda name: default_of_variable(name[1], survey) or name[0], word
+            r"\$\{(\w+)\}", lambda name: default_of_variable(name[1], scan) or name[0], word
         )
 
-    for call in survey.calls:
+    for call in scan.calls:
         if call.name == "set" and call.first.startswith("ENV{"):
             yield call.first[4:-1], filled(";".join(call.arguments[1:]))
         elif any(word in _PROPERTIES for word in call.arguments):

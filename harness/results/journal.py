@@ -31,7 +31,7 @@ class JournalWriter:
         self.state = state
         """This is the state that reading the journal back would give."""
         self._file = _open_at_end(directory.path / JOURNAL)
-        self._redactor = directory.mask
+        self._redactor = directory.redactor
         self._listeners = [state.apply, *listeners]
         self._pause = pause
         self._failure: OSError | None = None
@@ -42,7 +42,7 @@ class JournalWriter:
         cls, directory: RunDirectory, started: RunStarted, listeners: Sequence[Emit]
     ) -> "JournalWriter":
         """Create a journal atomically, so that the run can be opened whenever it is killed."""
-        started = directory.mask.record(started)
+        started = directory.redactor.record(started)
         with replacing(directory.path / JOURNAL) as draft:
             draft.write_bytes(_encode(started))
         for listener in listeners:
@@ -81,7 +81,7 @@ class JournalWriter:
 def append_event(directory: RunDirectory, event: Event) -> None:
     """Add an event to the journal of a run that has ended."""
     with io.BufferedWriter(_open_at_end(directory.path / JOURNAL)) as file:
-        file.write(_encode(directory.mask.record(event)))
+        file.write(_encode(directory.redactor.record(event)))
 
 
 def _encode(event: Event) -> bytes:

@@ -48,7 +48,7 @@ class RunDirectory:
     """The directory of a run that is being written, with the redactor for its text."""
 
     path: Path
-    mask: SecretRedactor
+    redactor: SecretRedactor
 
     @staticmethod
     def log_name(cell: str, stage: str) -> str:
@@ -61,12 +61,12 @@ class RunDirectory:
         path = self.path / self.log_name(cell, stage)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
-            masked = self.mask.by_line()
+            masked = self.redactor.by_line()
             yield lambda line: print(masked(line), file=file)
 
 
 @contextmanager
-def claim_run_directory(asked: Path | None, mask: SecretRedactor) -> Iterator[RunDirectory]:
+def claim_run_directory(asked: Path | None, redactor: SecretRedactor) -> Iterator[RunDirectory]:
     """Lock a directory for one run: the one that was asked for, or a new one under `reports/`."""
     path = asked or _new_dir()
     with ExitStack() as held:
@@ -74,7 +74,7 @@ def claim_run_directory(asked: Path | None, mask: SecretRedactor) -> Iterator[Ru
             raise UsageError(
                 f"another run is writing to {path}. Wait, or give --report another directory."
             )
-        yield RunDirectory(path, mask)
+        yield RunDirectory(path, redactor)
 
 
 def try_lock_run_directory(path: Path, held: ExitStack) -> bool:

@@ -153,7 +153,7 @@ class RunState:
         """Return how far each of a cell's binaries has got."""
         return self._cells[cell].cases.progress()
 
-    def kits(self) -> list[events.BuildSaved]:
+    def saved_builds(self) -> list[events.BuildSaved]:
         """Return the latest saved build of each cell that has one."""
         return [cell.saved_build for cell in self._cells.values() if cell.saved_build]
 

@@ -22,8 +22,10 @@ class BuildThrottle:
     starts. Each build keeps the token that it began with, and so still finishes.
     """
 
-    def __init__(self, slots: Jobserver, memory: Callable[[], MemoryStatus], stop: Event) -> None:
-        self._slots = slots
+    def __init__(
+        self, jobserver: Jobserver, memory: Callable[[], MemoryStatus], stop: Event
+    ) -> None:
+        self._jobserver = jobserver
         self._memory = memory
         self._stop = stop
         self._changed = Condition()
@@ -48,7 +50,9 @@ class BuildThrottle:
         first = self._first_builds.setdefault(kind, ours)
         idle_checks = 0
         while first is not ours and idle_checks < _IDLE_CHECKS and not first.wait(_CHECK_SECONDS):
-            idle_checks = idle_checks + 1 if 2 * self._slots.idle() >= self._slots.jobs else 0
+            idle_checks = (
+                idle_checks + 1 if 2 * self._jobserver.idle() >= self._jobserver.jobs else 0
+            )
         try:
             yield
         finally:
@@ -60,7 +64,7 @@ class BuildThrottle:
         while True:
             with self._changed:
                 self._wait_until(lambda: not self._wanting_memory)
-            with self._slots.hold(), ExitStack() as held:
+            with self._jobserver.hold(), ExitStack() as held:
                 with self._changed:
                     if self._wanting_memory:
                         continue
@@ -79,9 +83,9 @@ class BuildThrottle:
             with self._changed:
                 self._wait_until(lambda: not self._building)
                 self._count(held, building=1)
-            held.enter_context(self._slots.hold())
-            further = self._slots.take(most - 1) if most > 1 else 0
-            held.callback(self._slots.give, further)
+            held.enter_context(self._jobserver.hold())
+            further = self._jobserver.take(most - 1) if most > 1 else 0
+            held.callback(self._jobserver.give, further)
             yield 1 + further
 
     def _count(self, held: ExitStack, *, building: int = 0, wanting_memory: int = 0) -> None:
@@ -106,12 +110,12 @@ class BuildThrottle:
         withheld = 0
         while not self._closed:
             if self._building and not self._wanting_memory and self._is_memory_short():
-                self._slots.wait(_CHECK_SECONDS)
-                withheld += self._slots.take(self._slots.jobs)
+                self._jobserver.wait(_CHECK_SECONDS)
+                withheld += self._jobserver.take(self._jobserver.jobs)
                 continue
             # Give them back one at a time, since a job takes a while to reach its peak memory.
             given = min(1, withheld) if self._building else withheld
-            self._slots.give(given)
+            self._jobserver.give(given)
             withheld -= given
             with self._changed:
                 self._changed.wait_for(lambda: self._closed, _CHECK_SECONDS)

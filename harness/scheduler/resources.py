@@ -107,10 +107,10 @@ class _QueuedRequest:
 class ResourceScheduler:
     """Grants cores, GPUs and locks to test processes by priority, on its own event loop."""
 
-    def __init__(self, slots: Jobserver, lock_dir: Path, stop: Event) -> None:
-        allow_open_files(_FILES_PER_PROCESS * slots.jobs + _OTHER_FILES)
-        self.jobs = slots.jobs
-        self._slots = slots
+    def __init__(self, jobserver: Jobserver, lock_dir: Path, stop: Event) -> None:
+        allow_open_files(_FILES_PER_PROCESS * jobserver.jobs + _OTHER_FILES)
+        self.jobs = jobserver.jobs
+        self._jobserver = jobserver
         self._directory = lock_dir
         self._stop = stop
         self._waiting: dict[SchedulerRequest, list[_QueuedRequest]] = {}
@@ -118,7 +118,7 @@ class ResourceScheduler:
         self._cores = 0
         """This many cores have been gathered for the first request in the queue."""
         self._next_dispatch: asyncio.Handle | None = None
-        self._workers = ThreadPoolExecutor(slots.jobs)
+        self._workers = ThreadPoolExecutor(jobserver.jobs)
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever)
         self._thread.start()
@@ -168,13 +168,13 @@ class ResourceScheduler:
 
     def _wait_for_core(self) -> None:
         """Dispatch again as soon as a token is free. On Windows, the next retry finds it."""
-        if self._slots.descriptor is not None:
-            self._loop.add_reader(self._slots.descriptor, self._dispatch_soon)
+        if self._jobserver.descriptor is not None:
+            self._loop.add_reader(self._jobserver.descriptor, self._dispatch_soon)
 
     def _dispatch(self) -> None:
         """Serve the queue, or fail every request in it if the run is stopping or a lock fails."""
-        if self._slots.descriptor is not None:
-            self._loop.remove_reader(self._slots.descriptor)
+        if self._jobserver.descriptor is not None:
+            self._loop.remove_reader(self._jobserver.descriptor)
         try:
             if self._stop.is_set():
                 raise RunStopped
@@ -209,7 +209,7 @@ class ResourceScheduler:
                 return
             if needs.urgent:
                 break
-        self._slots.give(self._cores)
+        self._jobserver.give(self._cores)
         self._cores = 0
 
     def _grant(
@@ -239,11 +239,11 @@ class ResourceScheduler:
     def _gather(self, cores: int) -> bool:
         """Take free tokens until this many cores are in hand, and tell whether they are."""
         if self._cores < cores:
-            self._cores += self._slots.take(cores - self._cores)
+            self._cores += self._jobserver.take(cores - self._cores)
         return self._cores >= cores
 
     def _release(self, cores: int) -> None:
-        self._slots.give(cores)
+        self._jobserver.give(cores)
         self._dispatch_soon()
 
     def _lock(self, needs: SchedulerRequest, held: ExitStack) -> bool:

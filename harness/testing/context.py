@@ -80,7 +80,7 @@ class CellTestRequest(SharedTestState):
     source: Path
     """The project's timings and conflicts are cached under the name of this directory."""
     host: PlanningHost
-    slots: Jobserver
+    jobserver: Jobserver
     scheduler: ResourceScheduler
     stop: Event
     emit: Emit

@@ -46,7 +46,7 @@ def run_cell_tests(
     with ExitStack() as held:
         context, built = _open_context(build, request, held), build.built
         try:
-            with request.slots.hold():
+            with request.jobserver.hold():
                 request.on_registered(tests := _registered(build, context))
                 found = discover_binaries(
                     tests, build.project, built, keep_order=not context.policy.split

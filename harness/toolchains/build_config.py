@@ -57,7 +57,7 @@ class BuildConfig:
     def ccache(self) -> Path | None:
         return next((part.ccache for part in self.parts if part.ccache), None)
 
-    def lacks_shown_by(self, error: str) -> list[MissingDependencyHint]:
+    def hints_shown_by(self, error: str) -> list[MissingDependencyHint]:
         return [
             lack for part in self.parts for lack in part.lacks if re.search(lack.pattern, error)
         ]

@@ -48,23 +48,23 @@ class CompilerIdentityCache:
         self._known: dict[str, CompilerIdentity] = {}
         self._locks: defaultdict[str, Lock] = defaultdict(Lock)
 
-    def of(self, recipe: BuildConfig) -> list[CompilerIdentity]:
+    def of(self, build_config: BuildConfig) -> list[CompilerIdentity]:
         """Return the identity of each of the recipe's compilers."""
-        env = {**os.environ, **recipe.env}
+        env = {**os.environ, **build_config.env}
         found = []
         for language in ("C", "CXX", *DEVICE_LANGUAGES):
-            name = recipe.defines.get(f"CMAKE_{language}_COMPILER")
+            name = build_config.defines.get(f"CMAKE_{language}_COMPILER")
             if not name or not (path := shutil.which(name, path=env.get("PATH"))):
                 continue
-            dry_run = _plain_dry_run(recipe, language)
+            dry_run = _plain_dry_run(build_config, language)
             if backend := DEVICE_LANGUAGES.get(language):
                 toolchain = backend_toolchain(backend.kind)
-                dry_run = toolchain.dry_run(recipe.cell, env) or dry_run
+                dry_run = toolchain.dry_run(build_config.cell, env) or dry_run
                 own, helpers = env, toolchain.compiler_helpers
             else:
                 # Cells of several backends share objects, so the C++ compiler is asked without
                 # what a backend adds.
-                own, helpers = {**os.environ, **recipe.on_host.env}, ()
+                own, helpers = {**os.environ, **build_config.on_host.env}, ()
             key = digest([path, language, dry_run.dialect, own])
             with self._locks[key]:
                 if key not in self._known:
@@ -73,9 +73,9 @@ class CompilerIdentityCache:
         return found
 
 
-def _plain_dry_run(recipe: BuildConfig, language: str) -> CompilerDryRun:
+def _plain_dry_run(build_config: BuildConfig, language: str) -> CompilerDryRun:
     """Return how to ask a driver of the cell's own family. Microsoft's cannot be asked."""
-    if isinstance(recipe.compiler.family.dialect, MicrosoftFlagSyntax):
+    if isinstance(build_config.compiler.family.dialect, MicrosoftFlagSyntax):
         return CompilerDryRun(MICROSOFT, [], _commands)
     # With -save-temps, the names of the intermediate files are the same each time.
     source = ["-x", "c" if language == "C" else "c++", os.devnull]

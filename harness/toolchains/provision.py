@@ -39,9 +39,11 @@ class ToolchainInstaller:
         """Installs what the cell lacks. Returns what could not be installed, and why."""
         failed: dict[Install, str] = {}
         # One install can reveal another: only a present compiler lets nvcc be asked.
-        while recipe := (resolved := resolve_cell(self._matrix, cell, self._host)).recipe:
-            missing = [install for install in recipe.installs if install not in failed]
-            used = {entry for part in recipe.parts for entry in part.uses}
+        while build_config := (
+            resolved := resolve_cell(self._matrix, cell, self._host)
+        ).build_config:
+            missing = [install for install in build_config.installs if install not in failed]
+            used = {entry for part in build_config.parts for entry in part.uses}
             # Until it is kept, another run may evict what was just found.
             if not self._keep(used | {install.prefix for install in missing}) and not missing:
                 self._note_unpinned(cell, resolved)

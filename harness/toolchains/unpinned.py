@@ -10,15 +10,19 @@ from harness.toolchains.resolve.resolver import ResolvedCell
 
 
 def unpinned_notes(resolved: ResolvedCell, host: PlanningHost) -> Iterator[str]:
-    matrix, recipe, toolchain = host.pins.matrix, resolved.recipe, resolved.planned.toolchain
-    if not matrix or not recipe or not toolchain:
+    matrix, build_config, toolchain = (
+        host.pins.matrix,
+        resolved.build_config,
+        resolved.planned.toolchain,
+    )
+    if not matrix or not build_config or not toolchain:
         return
     file = lockfile.lock_file_of(matrix).name
     for program in dict.fromkeys(filter(None, [toolchain.cxx, toolchain.device_compiler])):
         if not Path(program).is_relative_to(cache_dir()):
             yield f"{program} is the host's own, which {file} cannot pin"
-    used = {entry for part in recipe.parts for entry in part.uses}
-    used |= {install.prefix for install in recipe.installs}
+    used = {entry for part in build_config.parts for entry in part.uses}
+    used |= {install.prefix for install in build_config.installs}
     for bundle in list(host.pins.missed.values()):
         if bundle.prefix in used:
             yield (
@@ -32,9 +36,9 @@ def cached_unpinned_notes(host: PlanningHost) -> Callable[[ResolvedCell], tuple[
     known: dict[Hashable, tuple[str, ...]] = {}
 
     def of(resolved: ResolvedCell) -> tuple[str, ...]:
-        if not host.pins.matrix or not resolved.recipe:
+        if not host.pins.matrix or not resolved.build_config:
             return ()
-        kind = (resolved.planned.toolchain, *[part.uses for part in resolved.recipe.parts])
+        kind = (resolved.planned.toolchain, *[part.uses for part in resolved.build_config.parts])
         if kind not in known:
             known[kind] = tuple(unpinned_notes(resolved, host))
         return known[kind]

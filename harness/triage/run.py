@@ -113,7 +113,7 @@ def _investigate(
     )
 
     def tell(line: str) -> None:
-        say(directory.mask.text(line))
+        say(directory.redactor.text(line))
 
     complete = False
     try:

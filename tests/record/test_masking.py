@@ -58,10 +58,10 @@ def test_a_logged_request_loses_its_credentials(header):
 
 
 def test_the_pieces_of_a_variables_url_are_known_alone():
-    mask = SecretRedactor(
+    redactor = SecretRedactor(
         [("INDEX", "https://gitlab-ci-token:sword%21fish@example.org/?token=hunter22")]
     )
-    assert mask.text("gitlab-ci-token sword!fish hunter22") == "gitlab-ci-token *** ***"
+    assert redactor.text("gitlab-ci-token sword!fish hunter22") == "gitlab-ci-token *** ***"
 
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -175,8 +175,8 @@ def test_an_ordinary_value_is_no_secret_whatever_its_name(name, value):
 
 
 def test_one_secret_does_not_hide_the_shape_of_another():
-    mask = SecretRedactor([("A_PASS", "Password"), ("B_PASS", "sword;fish")])
-    assert mask.text("Uid=me;Password=hunter22;Pwd=sword;fish") == "Uid=me;***=***;Pwd=***"
+    redactor = SecretRedactor([("A_PASS", "Password"), ("B_PASS", "sword;fish")])
+    assert redactor.text("Uid=me;Password=hunter22;Pwd=sword;fish") == "Uid=me;***=***;Pwd=***"
 
 
 @pytest.mark.parametrize(
@@ -270,6 +270,6 @@ def test_a_preset_takes_a_flags_secret_from_a_variable_that_has_a_name(flags, wr
 
 
 def test_a_mask_learns_further_secrets():
-    mask = SecretRedactor([("GITHUB_PAT_RO", "swordfish")])
-    mask.learn([("DB_PWD:STRING", "hunter22")])
-    assert mask.text("swordfish hunter22") == "*** ***"
+    redactor = SecretRedactor([("GITHUB_PAT_RO", "swordfish")])
+    redactor.learn([("DB_PWD:STRING", "hunter22")])
+    assert redactor.text("swordfish hunter22") == "*** ***"

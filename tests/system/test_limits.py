@@ -78,16 +78,16 @@ def test_no_further_job_starts_while_memory_is_short():
     stop, free = threading.Event(), [1]
 
     with (
-        closing(Jobserver(4, stop)) as slots,
-        closing(BuildThrottle(slots, lambda: MemoryStatus(100, free[0]), stop)) as crowd,
+        closing(Jobserver(4, stop)) as jobserver,
+        closing(BuildThrottle(jobserver, lambda: MemoryStatus(100, free[0]), stop)) as throttle,
     ):
-        with crowd.join():
-            wait_for(lambda: slots.idle() == 0)
+        with throttle.join():
+            wait_for(lambda: jobserver.idle() == 0)
             free[0] = 50
-            wait_for(lambda: slots.idle() == 3)
+            wait_for(lambda: jobserver.idle() == 3)
             free[0] = 1
-            wait_for(lambda: slots.idle() == 0)
-        wait_for(lambda: slots.idle() == 4)
+            wait_for(lambda: jobserver.idle() == 0)
+        wait_for(lambda: jobserver.idle() == 4)
 
 
 def test_a_toolchain_is_evicted_only_when_no_run_uses_it(tmp_path, monkeypatch):

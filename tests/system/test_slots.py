@@ -34,15 +34,20 @@ def stop():
 
 
 def test_tokens_are_counted(stop):
-    with closing(Jobserver(3, stop)) as slots:
-        assert [slots.take(2), slots.idle(), slots.take(2), slots.take(1)] == [2, 1, 1, 0]
-        slots.give(0)
-        threading.Timer(0.1, slots.give, [1]).start()
-        with slots.hold():
+    with closing(Jobserver(3, stop)) as jobserver:
+        assert [jobserver.take(2), jobserver.idle(), jobserver.take(2), jobserver.take(1)] == [
+            2,
+            1,
+            1,
+            0,
+        ]
+        jobserver.give(0)
+        threading.Timer(0.1, jobserver.give, [1]).start()
+        with jobserver.hold():
             stop.set()
-            with pytest.raises(RunStopped), slots.hold():
+            with pytest.raises(RunStopped), jobserver.hold():
                 pass
-        assert slots.idle() == 1
+        assert jobserver.idle() == 1
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
@@ -51,22 +56,22 @@ def test_ninja_draws_on_the_tokens_and_gives_them_back(tmp_path, stop, jobs):
     write(tmp_path / "step.py", STEP)
     rule = f'rule step\n  command = "{sys.executable}" -S step.py $out {jobs}\n'
     write(tmp_path / "build.ninja", rule + "".join(f"build s{n}: step\n" for n in range(4)))
-    with closing(Jobserver(jobs, stop)) as slots:
-        with slots.hold():
-            env = {**os.environ, "MAKEFLAGS": slots.makeflags}
+    with closing(Jobserver(jobs, stop)) as jobserver:
+        with jobserver.hold():
+            env = {**os.environ, "MAKEFLAGS": jobserver.makeflags}
             outcome = process.run_process([build_tool_path("ninja")], cwd=tmp_path, env=env)
         assert outcome.ok, outcome.output
-        assert slots.idle() == jobs
+        assert jobserver.idle() == jobs
     assert max(int(file.read_text()) for file in tmp_path.glob("*.count")) == jobs
 
 
 def test_a_turn_waits_for_a_core_that_a_build_holds_and_for_a_serial_test(tmp_path, stop):
     async def scenario():
-        assert slots.take(2) == 2
+        assert jobserver.take(2) == 2
         serial = asyncio.ensure_future(turns.take(SchedulerRequest(serial=True), (0,)))
         plain = asyncio.gather(*(turns.take(SchedulerRequest(), (1,)) for _ in range(2)))
         assert not (await asyncio.wait([serial, plain], timeout=0.2))[0]
-        slots.give(2)
+        jobserver.give(2)
         alone = await asyncio.wait_for(serial, 10)
         assert not (await asyncio.wait([plain], timeout=0.2))[0]
         assert alone.is_solitary()
@@ -76,7 +81,7 @@ def test_a_turn_waits_for_a_core_that_a_build_holds_and_for_a_serial_test(tmp_pa
             turn.release()
 
     with (
-        closing(Jobserver(2, stop)) as slots,
-        closing(ResourceScheduler(slots, tmp_path, stop)) as turns,
+        closing(Jobserver(2, stop)) as jobserver,
+        closing(ResourceScheduler(jobserver, tmp_path, stop)) as turns,
     ):
         turns.run(scenario())

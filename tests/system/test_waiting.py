@@ -36,13 +36,13 @@ def test_many_waits_are_joined_and_keep_their_sum():
 def test_the_scheduler_reports_to_the_clock_of_the_cell_that_asks(tmp_path):
     async def two_tests():
         nonlocal now
-        assert slots.take(1)
+        assert jobserver.take(1)
         first, second = (
             asyncio.ensure_future(turns.take(SchedulerRequest(), (n,))) for n in range(2)
         )
         await asyncio.sleep(0)
         now += 100
-        slots.give(1)
+        jobserver.give(1)
         for each in (first, second):
             turn = await each
             now += 1
@@ -51,11 +51,11 @@ def test_the_scheduler_reports_to_the_clock_of_the_cell_that_asks(tmp_path):
     now, stop = 0, Event()
     clock = WaitClock(lambda: now)
     with (
-        closing(Jobserver(1, stop)) as slots,
-        closing(ResourceScheduler(slots, tmp_path, stop)) as turns,
+        closing(Jobserver(1, stop)) as jobserver,
+        closing(ResourceScheduler(jobserver, tmp_path, stop)) as turns,
     ):
         with clock.installed():
             turns.run(two_tests())
         turns.run(two_tests())
-        assert slots.idle() == 1
+        assert jobserver.idle() == 1
     assert clock.collect() == (ResourceWait(start=0, seconds=100),)

@@ -90,17 +90,17 @@ def test_a_toolset_is_found_and_gets_its_own_environment(windows, name, version,
     found = windows(compiler=name)
     toolchain = found.planned.toolchain
     assert (toolchain.compiler, toolchain.version, toolchain.cc) == ("msvc", version, toolchain.cxx)
-    assert found.recipe.env["INCLUDE"] == f"C:\\Für {toolset}\\include"
-    assert found.recipe.env["VSCMD_ARG_TGT_ARCH"] == "x64"
-    assert "CMAKE_SYSTEM_NAME" not in found.recipe.defines
+    assert found.build_config.env["INCLUDE"] == f"C:\\Für {toolset}\\include"
+    assert found.build_config.env["VSCMD_ARG_TGT_ARCH"] == "x64"
+    assert "CMAKE_SYSTEM_NAME" not in found.build_config.defines
 
 
 def test_msvc_spells_the_matrix_in_its_own_way(windows):
     options = "[[override]]\noptions = { openmp = true, fast_math = true, vector_isa = 'avx2' }"
-    recipe = windows(options, compiler="msvc", std="max", sanitizer="asan").recipe
+    build_config = windows(options, compiler="msvc", std="max", sanitizer="asan").build_config
     flags = "/EHsc /permissive- /Zc:__cplusplus /fsanitize=address /openmp /fp:fast /arch:AVX2"
-    assert recipe.defines["CMAKE_CXX_FLAGS"].endswith(flags)
-    assert recipe.std == 23
+    assert build_config.defines["CMAKE_CXX_FLAGS"].endswith(flags)
+    assert build_config.std == 23
 
 
 @pytest.mark.parametrize(
@@ -161,21 +161,21 @@ def macos(tmp_path, monkeypatch, clang, installed, on):
 def test_apples_clang_is_neither_gcc_nor_clang(macos):
     for name in ("host", "Apple Clang 17"):
         found = macos(compiler=name, std="max", stdlib="libc++")
-        assert (found.planned.toolchain.compiler, found.recipe.std) == ("appleclang", 26)
-        assert found.recipe.defines["CMAKE_OSX_SYSROOT"].endswith("MacOSX.sdk")
-        assert "CMAKE_CXX_FLAGS" not in found.recipe.defines
+        assert (found.planned.toolchain.compiler, found.build_config.std) == ("appleclang", 26)
+        assert found.build_config.defines["CMAKE_OSX_SYSROOT"].endswith("MacOSX.sdk")
+        assert "CMAKE_CXX_FLAGS" not in found.build_config.defines
     assert macos(compiler="clang17").planned.status == "unavailable"
     assert "no leak sanitizer" in macos(sanitizer="leak").planned.reason
     assert "cannot use libstdc++" in macos(stdlib="libstdc++").planned.reason
     assert "does not accept appleclang" in macos(backend="sm90").planned.reason
-    defines = macos("[[override]]\noptions.openmp = true").recipe.defines
+    defines = macos("[[override]]\noptions.openmp = true").build_config.defines
     assert defines["CMAKE_CXX_FLAGS"] == "-Xclang -fopenmp"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the ISAs are x86's")
 def test_macos_is_asked_for_its_vector_isas(macos):
     def cannot_run(isa):
-        return macos(f"[[override]]\noptions.vector_isa = '{isa}'").recipe.cannot_run
+        return macos(f"[[override]]\noptions.vector_isa = '{isa}'").build_config.cannot_run
 
     assert (cannot_run("avx"), cannot_run("avx2")) == ("", "needs avx2, which this processor lacks")
 

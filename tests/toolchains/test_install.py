@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from harness.toolchains.compilers import host_libc
+from harness.toolchains.host import PlanningHost
 from harness.toolchains.install import conda
 from support import FIXTURES, HARNESS, planned, project, run, wait_for, write
 
@@ -108,7 +108,7 @@ def test_a_project_that_needs_a_missing_gtest_is_unavailable_offline(tmp_path, c
 @pytest.mark.slow
 def test_an_installed_compiler_uses_the_hosts_c_library(tmp_path, compiler):
     """And with it, everything else under /usr."""
-    if not host_libc.host_libc():
+    if not PlanningHost(offline=True).libc:
         pytest.skip("this host has no headers of its own")
     major, minor = os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")[:2]
     main = f"#include <string>\nstatic_assert(__GLIBC__ == {major} && __GLIBC_MINOR__ == {minor});"

@@ -22,21 +22,27 @@ _PYTEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
 
 
 def ignored_files_of_cell(
-    kit: BuiltCell, named: Iterable[Path], add: Collection[Path]
+    built_cell: BuiltCell, named: Iterable[Path], add: Collection[Path]
 ) -> IgnoredFileSelection:
     """Choose for an archive. `named` are the paths that the cell's tests have."""
-    top, home, build = kit.top, kit.tree.home, kit.tree.build
-    if "." in (added := [*_from(kit.original, add)]):
+    top, home, build = built_cell.top, built_cell.tree.home, built_cell.tree.build
+    if "." in (added := [*_from(built_cell.original, add)]):
         return IgnoredFileSelection(is_all_added=True)
     entries = dict(list_tree(top, {".git", *_from(top, [home])}))
-    changes = SourceCopy.as_last_copied(home, kit.original).changes() if top != kit.original else {}
+    changes = (
+        SourceCopy.as_last_copied(home, built_cell.original).changes()
+        if top != built_cell.original
+        else {}
+    )
     made = {name: entry for name, entry in changes.items() if entry and not entry.is_dir}
-    artifacts = [target.artifact for target in kit.project.targets.values() if target.artifact]
-    words = [path.as_posix() for path in (*kit.fresh, *filter(None, [kit.python]))]
+    artifacts = [
+        target.artifact for target in built_cell.project.targets.values() if target.artifact
+    ]
+    words = [path.as_posix() for path in (*built_cell.fresh, *filter(None, [built_cell.python]))]
     words += [
-        *kit.emulator,
-        *kit.tree.variables.values(),
-        *words_given_to_tests(kit.rules, kit.suites),
+        *built_cell.emulator,
+        *built_cell.tree.variables.values(),
+        *words_given_to_tests(built_cell.rules, built_cell.suites),
     ]
 
     def marked(text: str) -> str:
@@ -44,12 +50,12 @@ def ignored_files_of_cell(
 
     choice = select_ignored_files(
         top=top,
-        source=kit.tree.source,
+        source=built_cell.tree.source,
         entries=entries,
-        ignored={*kit.ignored, *_ignored_by_now(kit, entries)},
+        ignored={*built_cell.ignored, *_ignored_by_now(built_cell, entries)},
         added=[*added, *made, *_from(top, artifacts)],
-        words=[*map(marked, words), *_python_files(kit.suites)],
-        tests=map(marked, ctest_scripts(kit, named)),
+        words=[*map(marked, words), *_python_files(built_cell.suites)],
+        tests=map(marked, ctest_scripts(built_cell, named)),
     )
     if not choice.withheld:
         return choice
@@ -66,13 +72,13 @@ def ignored_files_of_cell(
     return replace(choice, named=told, copies=frozenset(found.keys() - going))
 
 
-def _ignored_by_now(kit: BuiltCell, entries: Mapping[str, FileStatus]) -> set[str]:
+def _ignored_by_now(built_cell: BuiltCell, entries: Mapping[str, FileStatus]) -> set[str]:
     """Ask the user's checkout again, since its rules may have grown since the build."""
-    top = kit.original
+    top = built_cell.original
     directories = [top, *(top / name for name, entry in entries.items() if entry.is_dir)]
     copied = (name for name, entry in entries.items() if not entry.link)
     links = {name: real(top / name) for name in copied if (top / name).is_symlink()}
-    source = top / kit.tree.source.relative_to(kit.top)
+    source = top / built_cell.tree.source.relative_to(built_cell.top)
     return git_ignored_under(top, source, filter(GitRepository.dir_of, directories), links)
 
 

@@ -9,30 +9,30 @@ from harness.cmake.introspect.fileapi import CMakeCodeModel
 from harness.model.matrix import Cell
 
 
-def always_uses_backend(survey: CMakeProjectScan, backend: Backend) -> bool:
+def always_uses_backend(scan: CMakeProjectScan, backend: Backend) -> bool:
     """Return whether the project turns the backend on whatever its options say."""
-    return any(not call.conditions and not call.in_function for call in _uses(survey, backend))
+    return any(not call.conditions and not call.in_function for call in _uses(scan, backend))
 
 
-def backend_switch(survey: CMakeProjectScan, backend: Backend) -> str | None:
+def backend_switch(scan: CMakeProjectScan, backend: Backend) -> str | None:
     """Return the project's option that guards a command which turns the backend on."""
-    conditions = (each for call in _uses(survey, backend) for each in call.conditions)
-    names = [each[0] for each in conditions if len(each) == 1 and each[0] in survey.declared]
+    conditions = (each for call in _uses(scan, backend) for each in call.conditions)
+    names = [each[0] for each in conditions if len(each) == 1 and each[0] in scan.declared]
     return next((n for n in names if _is_named_for(backend, n)), names[0] if names else None)
 
 
-def needs_a_gpu_backend(error: str, cell: Cell, survey: CMakeProjectScan) -> str | None:
+def needs_a_gpu_backend(error: str, cell: Cell, scan: CMakeProjectScan) -> str | None:
     """Return advice if CMake's error shows that the project needs another backend's SDK.
 
     A cell has only its own backend's SDK, so it may fail to configure before it can be audited.
     """
     for backend in BACKENDS.values():
-        is_sure = not cell.backend.has_device_code and always_uses_backend(survey, backend)
+        is_sure = not cell.backend.has_device_code and always_uses_backend(scan, backend)
         pattern = backend.related_error if is_sure else backend.missing_tools_error
         if backend is not cell.backend and pattern and re.search(pattern, error):
             return (
                 f"the project enables {backend.title}, which a {cell.backend_kind} cell does not "
-                f"have. {way_off(survey, cell, backend)}"
+                f"have. {way_off(scan, cell, backend)}"
             )
     return None
 
@@ -45,28 +45,28 @@ def uses_toolkit(project: CMakeCodeModel, backend: Backend) -> bool:
     return is_in_cache or any(library and re.search(library, link) for link in links)
 
 
-def way_off(survey: CMakeProjectScan, cell: Cell, compiled: Backend) -> str:
+def way_off(scan: CMakeProjectScan, cell: Cell, compiled: Backend) -> str:
     """Return advice for a cell in which the project compiles another backend's device code."""
     example = compiled.examples[0]
     backend = f'Use a {compiled.title} backend, such as backend = "{example}" under [axes]'
-    switch = backend_switch(survey, compiled)
+    switch = backend_switch(scan, compiled)
     rule = switch and _rule(cell.backend, switch, "false")
     return f"{backend}, or add {rule}." if rule else f"{backend}."
 
 
-def way_on(survey: CMakeProjectScan, backend: Backend) -> str:
+def way_on(scan: CMakeProjectScan, backend: Backend) -> str:
     """Return advice for a cell in which the project compiles none of the backend's device code."""
-    declared = survey.declared.items()
+    declared = scan.declared.items()
     named = (name for name, each in declared if each.is_switch and _is_named_for(backend, name))
-    if switch := backend_switch(survey, backend) or min(named, key=len, default=None):
+    if switch := backend_switch(scan, backend) or min(named, key=len, default=None):
         return f"Add {_rule(backend, switch, 'true')}."
     rule = _rule(backend, "THAT_OPTION", "true")
     return f"If an option turns its {backend.title} on, add {rule}."
 
 
-def _uses(survey: CMakeProjectScan, backend: Backend) -> list[CMakeCommandCall]:
+def _uses(scan: CMakeProjectScan, backend: Backend) -> list[CMakeCommandCall]:
     pattern = backend.enabling_command
-    return [c for c in survey.own if pattern and re.search(pattern, f"{c.name}({c.text})")]
+    return [c for c in scan.own if pattern and re.search(pattern, f"{c.name}({c.text})")]
 
 
 def _is_named_for(backend: Backend, name: str) -> bool:

@@ -22,24 +22,24 @@ OLD_MINIMUM = InferredSetting(
 _EXPORTED = (OLD_MINIMUM.name, *(b.torch_variable for b in BACKENDS.values() if b.torch_variable))
 
 
-def infer_for_project(survey: CMakeProjectScan) -> Iterator[InferredSetting]:
+def infer_for_project(scan: CMakeProjectScan) -> Iterator[InferredSetting]:
     """What holds in every cell."""
-    for name, value in switches_for_tests(survey).items():
+    for name, value in switches_for_tests(scan).items():
         yield InferredSetting(key="defines", name=name, value=value, reason=TURNS_TESTS_ON)
-    if any(satisfies(version, "<3.5") for version in survey.minimums):
+    if any(satisfies(version, "<3.5") for version in scan.minimums):
         yield OLD_MINIMUM
-    if variable := variables.likeliest(survey, variables.CXX_STANDARD):
+    if variable := variables.likeliest(scan, variables.CXX_STANDARD):
         reason = "the project takes its C++ standard from it"
         yield InferredSetting(key="std_variable", value=variable, reason=reason)
 
 
-def of_backend(survey: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting]:
+def of_backend(scan: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting]:
     """Yield the project's own variables for the cell's GPU architectures."""
     patterns, for_torch = cell.backend.architecture_variable, cell.backend.torch_variable
     own = {}
-    if patterns and (variable := variables.likeliest(survey, patterns)):
-        own[variable] = variables.default_of_variable(variable, survey)
-    if for_torch and ("Torch" in survey.packages or for_torch in survey.text):
+    if patterns and (variable := variables.likeliest(scan, patterns)):
+        own[variable] = variables.default_of_variable(variable, scan)
+    if for_torch and ("Torch" in scan.packages or for_torch in scan.text):
         own[for_torch] = "0.0"
     for name, example in own.items():
         value = spelt_architectures(cell, like=example)
@@ -48,20 +48,20 @@ def of_backend(survey: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting
 
 
 def infer(
-    survey: CMakeProjectScan, project: ProjectSettings, recipe: BuildConfig
+    scan: CMakeProjectScan, project: ProjectSettings, build_config: BuildConfig
 ) -> list[InferredSetting]:
     """All but what the matrix, or its preset, says itself."""
-    chosen = recipe.settings.defines
+    chosen = build_config.settings.defines
     found = [
-        *(each for each in infer_for_project(survey) if each.name not in recipe.preset.defines),
-        *of_backend(survey, recipe.cell),
-        *_device_standards(survey, recipe),
-        *_module_scanning(survey, recipe),
+        *(each for each in infer_for_project(scan) if each.name not in build_config.preset.defines),
+        *of_backend(scan, build_config.cell),
+        *_device_standards(scan, build_config),
+        *_module_scanning(scan, build_config),
     ]
 
     def is_needed(each: InferredSetting) -> bool:
         if each.key == "std_variable":
-            return bool(recipe.std) and not project.std_variable and each.value not in chosen
+            return bool(build_config.std) and not project.std_variable and each.value not in chosen
         return each.name not in chosen
 
     return [each for each in found if is_needed(each)]
@@ -69,23 +69,23 @@ def infer(
 
 def as_part(
     found: Sequence[InferredSetting],
-    survey: CMakeProjectScan,
+    scan: CMakeProjectScan,
     project: ProjectSettings,
-    recipe: BuildConfig,
+    build_config: BuildConfig,
 ) -> BuildSettings:
     defines = {each.name: str(each.value) for each in found if each.name}
     inferred = next((str(each.value) for each in found if each.key == "std_variable"), None)
-    if recipe.std and (name := project.std_variable or inferred):
-        prefix = re.match(r"(c|gnu)\+\+|cxx_std_|", variables.default_of_variable(name, survey))
-        defines[name] = f"{prefix[0] if prefix else ''}{recipe.std}"
+    if build_config.std and (name := project.std_variable or inferred):
+        prefix = re.match(r"(c|gnu)\+\+|cxx_std_|", variables.default_of_variable(name, scan))
+        defines[name] = f"{prefix[0] if prefix else ''}{build_config.std}"
     # Code that a project fetches may use torch too.
-    if name := recipe.cell.backend.torch_variable:
-        defines.setdefault(name, spelt_architectures(recipe.cell, like="0.0"))
-    given = {**defines, **recipe.settings.defines}
+    if name := build_config.cell.backend.torch_variable:
+        defines.setdefault(name, spelt_architectures(build_config.cell, like="0.0"))
+    given = {**defines, **build_config.settings.defines}
     return BuildSettings(
         defines=defines,
         env={name: given[name] for name in _EXPORTED if name in given},
-        withdrawn=tuple(_standards_set_by_project(survey)),
+        withdrawn=tuple(_standards_set_by_project(scan)),
     )
 
 
@@ -95,32 +95,36 @@ def spelt_architectures(cell: Cell, *, like: str) -> str:
     return separator.join(cell.backend.spell_architectures(cell.value("backend"), like))
 
 
-def _standards_set_by_project(survey: CMakeProjectScan) -> Iterator[str]:
+def _standards_set_by_project(scan: CMakeProjectScan) -> Iterator[str]:
     """Yield CMake's variables for device standards in which the project's own choice stands."""
     for language, backend in DEVICE_LANGUAGES.items():
         name = f"CMAKE_{language}_STANDARD"
-        if backend.standard_may_lag and any((c.name, c.first) == ("set", name) for c in survey.own):
+        if backend.standard_may_lag and any((c.name, c.first) == ("set", name) for c in scan.own):
             yield name
 
 
-def _device_standards(survey: CMakeProjectScan, recipe: BuildConfig) -> Iterator[InferredSetting]:
+def _device_standards(
+    scan: CMakeProjectScan, build_config: BuildConfig
+) -> Iterator[InferredSetting]:
     """Give the cell's standard to the project's own variable for each device language."""
     for language, backend in DEVICE_LANGUAGES.items():
-        ours = recipe.defines.get(f"CMAKE_{language}_STANDARD")
-        if not ours or not (name := variables.likeliest(survey, variables.standard_of(language))):
+        ours = build_config.defines.get(f"CMAKE_{language}_STANDARD")
+        if not ours or not (name := variables.likeliest(scan, variables.standard_of(language))):
             continue
-        if backend.standard_may_lag and (default := variables.default_of_variable(name, survey)):
+        if backend.standard_may_lag and (default := variables.default_of_variable(name, scan)):
             reason = f"{name} is the project's own, and stays at its default"
             yield InferredSetting(key=f"{language} standard", value=default, reason=reason)
         # A variable that holds the C++ standard too is set already.
-        elif name not in variables.own_variables(survey, variables.CXX_STANDARD):
+        elif name not in variables.own_variables(scan, variables.CXX_STANDARD):
             reason = f"the project takes its {language} standard from it"
             yield InferredSetting(key="axis", name=name, value=ours, reason=reason)
 
 
-def _module_scanning(survey: CMakeProjectScan, recipe: BuildConfig) -> Iterator[InferredSetting]:
-    scans = (recipe.std or 0) >= 20 and any(satisfies(v, ">=3.28") for v in survey.minimums)
+def _module_scanning(
+    scan: CMakeProjectScan, build_config: BuildConfig
+) -> Iterator[InferredSetting]:
+    scans = (build_config.std or 0) >= 20 and any(satisfies(v, ">=3.28") for v in scan.minimums)
     name = "CMAKE_CXX_SCAN_FOR_MODULES"
-    if scans and name not in recipe.defines and not re.search(r"CXX_\w*MODULE", survey.text):
+    if scans and name not in build_config.defines and not re.search(r"CXX_\w*MODULE", scan.text):
         reason = "the project declares no module, and scanning for them defeats the compiler cache"
         yield InferredSetting(key="defines", name=name, value="OFF", reason=reason)

@@ -12,12 +12,10 @@ from harness.model.matrix import DeclaredDependency, InferredSetting, Matrix, Pr
 from harness.toolchains import PYTHON_PACKAGES, PlanningHost, backend_toolchain, find_python_package
 
 
-def with_project_requirements(
-    matrix: Matrix, survey: CMakeProjectScan, host: PlanningHost
-) -> Matrix:
+def with_project_requirements(matrix: Matrix, scan: CMakeProjectScan, host: PlanningHost) -> Matrix:
     """The matrix, with what it leaves to inference filled in."""
     project, found = matrix.project, []
-    program, packages = _python_packages(matrix, survey, host)
+    program, packages = _python_packages(matrix, scan, host)
     if packages and not project.python:
         reason = "it is the first Python on PATH, and has the packages that the project looks for"
         found.append(InferredSetting(key="python", value=str(program), reason=reason))
@@ -26,7 +24,7 @@ def with_project_requirements(
         reason = "the project looks for this package, and the interpreter has it"
         found.append(InferredSetting(key=f"dependencies.{name}.python", value=name, reason=reason))
     for kind in dict.fromkeys(cell.backend_kind for cell in matrix.cells):
-        inferred = backend_toolchain(kind).infer(project, survey.text)
+        inferred = backend_toolchain(kind).infer(project, scan.text)
         keys: dict[str, Any] = {each.key: each.value for each in inferred}
         found, project = found + inferred, replace(project, **keys)
     presets = {rule.preset for rule in matrix.overrides if rule.preset}
@@ -38,23 +36,23 @@ def with_project_requirements(
             *(DeclaredDependency(name=n, python=n) for n in packages),
         ),
         needs=ProjectRequirements(
-            googletest=_googletest(survey),
+            googletest=_googletest(scan),
             presets={name: read_preset(project.source, name) for name in presets},
             inferred=tuple(found),
-            cmake_text=survey.text,
+            cmake_text=scan.text,
         ),
     )
 
 
 def _python_packages(
-    matrix: Matrix, survey: CMakeProjectScan, host: PlanningHost
+    matrix: Matrix, scan: CMakeProjectScan, host: PlanningHost
 ) -> tuple[Path | None, list[str]]:
     declared = {each.python or each.name.lower() for each in matrix.dependencies}
     defined = {name for rule in matrix.overrides for name in rule.defines}
     wanted = [
         name
         for package, name in PYTHON_PACKAGES.items()
-        if package in survey.packages
+        if package in scan.packages
         and name not in declared
         and defined.isdisjoint({f"{package}_DIR", f"{package}_ROOT"})
     ]
@@ -65,11 +63,11 @@ def _python_packages(
     ]
 
 
-def _googletest(survey: CMakeProjectScan) -> str | None:
-    if any(name.lower() in ("gtest", "gmock", "googletest") for name in survey.packages):
+def _googletest(scan: CMakeProjectScan) -> str | None:
+    if any(name.lower() in ("gtest", "gmock", "googletest") for name in scan.packages):
         return "package"
-    if re.search(r"FIND_PACKAGE_ARGS.*GTest|(pkg_\w+|find_library)\(.*\bgtest", survey.text):
+    if re.search(r"FIND_PACKAGE_ARGS.*GTest|(pkg_\w+|find_library)\(.*\bgtest", scan.text):
         return "package"
-    brings_its_own = re.search(r"(?i)googletest|add_(library|subdirectory)\(\S*gtest", survey.text)
-    links = re.search(r"link_libraries\(.*\b(gtest|gmock)(_main)?\b", survey.text)
+    brings_its_own = re.search(r"(?i)googletest|add_(library|subdirectory)\(\S*gtest", scan.text)
+    links = re.search(r"link_libraries\(.*\b(gtest|gmock)(_main)?\b", scan.text)
     return "name" if links and not brings_its_own else None

@@ -30,23 +30,23 @@ def standard_of(language: str) -> CMakeVariablePatterns:
     )
 
 
-def own_variables(survey: CMakeProjectScan, patterns: CMakeVariablePatterns) -> list[str]:
+def own_variables(scan: CMakeProjectScan, patterns: CMakeVariablePatterns) -> list[str]:
     """Those that a define can set, the likeliest first."""
     scores: Counter[str] = Counter()
-    for call in survey.own:
+    for call in scan.own:
         for used in re.findall(f"(?:{patterns.uses}){_REFERENCE}", call.text):
-            for name in _origins(used, survey, [used]):
+            for name in _origins(used, scan, [used]):
                 # CMake's own variable reaches every target, where a property reaches one.
                 scores[name] += 100 if call.first == patterns.cmake else 1
-    for name in survey.declared:
+    for name in scan.declared:
         if re.fullmatch(patterns.names, name.upper()):
             scores[name] += 0
-    found = {name: default_of_variable(name, survey) for name, _ in scores.most_common()}
+    found = {name: default_of_variable(name, scan) for name, _ in scores.most_common()}
     return [
         name
         for name, default in found.items()
         if not name.startswith("CMAKE_")
-        and (name in survey.declared or _sounds_like(name, patterns, survey))
+        and (name in scan.declared or _sounds_like(name, patterns, scan))
         and ("$" in default or re.fullmatch(patterns.values, default))
         and (
             patterns is not CXX_STANDARD or not re.search("|".join(DEVICE_LANGUAGES), name.upper())
@@ -54,29 +54,29 @@ def own_variables(survey: CMakeProjectScan, patterns: CMakeVariablePatterns) -> 
     ]
 
 
-def likeliest(survey: CMakeProjectScan, patterns: CMakeVariablePatterns) -> str | None:
-    return next(iter(own_variables(survey, patterns)), None)
+def likeliest(scan: CMakeProjectScan, patterns: CMakeVariablePatterns) -> str | None:
+    return next(iter(own_variables(scan, patterns)), None)
 
 
-def default_of_variable(name: str, survey: CMakeProjectScan) -> str:
-    if name in survey.declared:
-        return survey.declared[name].default
+def default_of_variable(name: str, scan: CMakeProjectScan) -> str:
+    if name in scan.declared:
+        return scan.declared[name].default
     return next(
-        (";".join(c.arguments[1:]) for c in survey.own if c.name == "set" and c.first == name), ""
+        (";".join(c.arguments[1:]) for c in scan.own if c.name == "set" and c.first == name), ""
     )
 
 
-def _sounds_like(name: str, patterns: CMakeVariablePatterns, survey: CMakeProjectScan) -> bool:
+def _sounds_like(name: str, patterns: CMakeVariablePatterns, scan: CMakeProjectScan) -> bool:
     """Whether a variable that is never declared is for the user, and not a function's own."""
-    outside = (c for c in survey.own if not c.in_function and name in referenced_variables(c.text))
+    outside = (c for c in scan.own if not c.in_function and name in referenced_variables(c.text))
     return bool(re.fullmatch(patterns.names, name.upper()) or any(outside)) and name[0].isalpha()
 
 
-def _origins(name: str, survey: CMakeProjectScan, seen: Sequence[str]) -> Iterator[str]:
+def _origins(name: str, scan: CMakeProjectScan, seen: Sequence[str]) -> Iterator[str]:
     """The variable, if a define would hold; else those that it takes its value from."""
     sources = [
         call
-        for call in survey.own
+        for call in scan.own
         if (call.name in ("set", "foreach") and call.first == name)
         or (call.name == "string" and call.first == "REPLACE" and call.arguments[3:4] == (name,))
     ]
@@ -87,11 +87,11 @@ def _origins(name: str, survey: CMakeProjectScan, seen: Sequence[str]) -> Iterat
         if name not in referenced_variables(call.text)
         and not any(name in " ".join(condition) for condition in call.conditions)
     ]
-    if name in survey.declared or not overwriting:
+    if name in scan.declared or not overwriting:
         yield name
         return
     for call in overwriting:
         lists = call.arguments[3:] if call.arguments[1:3] == ("IN", "LISTS") else ()
         for other in (*referenced_variables(call.text), *lists):
             if other not in seen and len(seen) < 5:
-                yield from _origins(other, survey, [*seen, other])
+                yield from _origins(other, scan, [*seen, other])

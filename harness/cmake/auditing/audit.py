@@ -33,25 +33,27 @@ _OF_TESTS = re.compile(
 def audit_project(
     tree: CellDirectory,
     project: CMakeCodeModel,
-    recipe: BuildConfig,
-    survey: CMakeProjectScan,
+    build_config: BuildConfig,
+    scan: CMakeProjectScan,
     owner: OwnSourceFilter,
 ) -> list[AuditDeviation]:
     steps = ninja_graph.ninja_steps(tree.build)
     units = list(as_run(project, steps))
     return [
-        *config.audit_project_config(project, recipe),
-        *config.audit_directory_configs(_own(units, owner), project, recipe, survey),
-        *_host_code(units, _test_targets(project, owner), recipe, survey, owner),
-        *_device_code([*units, *by_script(steps), *custom(steps)], project, recipe, survey, owner),
+        *config.audit_project_config(project, build_config),
+        *config.audit_directory_configs(_own(units, owner), project, build_config, scan),
+        *_host_code(units, _test_targets(project, owner), build_config, scan, owner),
+        *_device_code(
+            [*units, *by_script(steps), *custom(steps)], project, build_config, scan, owner
+        ),
     ]
 
 
 def audit_nested_builds(
     tree: CellDirectory,
     project: CMakeCodeModel,
-    recipe: BuildConfig,
-    survey: CMakeProjectScan,
+    build_config: BuildConfig,
+    scan: CMakeProjectScan,
     owner: OwnSourceFilter,
 ) -> list[AuditDeviation]:
     """Audit the project's own sources in the builds that its build has started."""
@@ -59,7 +61,7 @@ def audit_nested_builds(
     builds = list(nested(tree.build))
     if not outer and not any(each.units for each in builds):
         text = "CMake compiles no C or C++ source, so none could be audited"
-        is_noted = recipe.std or recipe.cell.value("sanitizer") != "none"
+        is_noted = build_config.std or build_config.cell.value("sanitizer") != "none"
         return [AuditDeviation(text, fatal=False)] if is_noted else []
     libraries = {name for each in builds for name in each.libraries}
     # Beside sources of its own, a project's nested programs are tools or samples of their own kind.
@@ -72,15 +74,17 @@ def audit_nested_builds(
     }
     way = "Have the project pass its config, compilers, standard and flags on to its nested builds."
     tests = {u.target for u in configs if u.target not in libraries or _is_test_source(u, owner)}
-    found = list(_host_code([*configs], tests, recipe, survey, owner, way, standard=is_superbuild))
-    return [*config.audit_unit_configs([*configs], configs.__getitem__, recipe, way), *found]
+    found = list(
+        _host_code([*configs], tests, build_config, scan, owner, way, standard=is_superbuild)
+    )
+    return [*config.audit_unit_configs([*configs], configs.__getitem__, build_config, way), *found]
 
 
 def _host_code(
     units: Sequence[TranslationUnit],
     tests: Collection[str],
-    recipe: BuildConfig,
-    survey: CMakeProjectScan,
+    build_config: BuildConfig,
+    scan: CMakeProjectScan,
     owner: OwnSourceFilter,
     remedy: str = "",
     *,
@@ -90,17 +94,17 @@ def _host_code(
     cxx = _own([unit for unit in units if unit.language == "CXX"], owner)
     host = _own([unit for unit in units if unit.language in _HOST], owner)
     device = [unit for unit in units if unit.language in DEVICE_LANGUAGES and owner.owns(unit)]
-    yield from _compilers(units, recipe)
+    yield from _compilers(units, build_config)
     yield from _standard(
-        cxx if standard else [], recipe, remedy or _way_to_standard(recipe, survey)
+        cxx if standard else [], build_config, remedy or _way_to_standard(build_config, scan)
     )
     for group in _judged_apart([*host, *device], tests):
-        yield from _sanitizers(group, recipe, remedy or _KEEP_FLAGS)
-    yield from _library(cxx, recipe, remedy or _KEEP_FLAGS)
+        yield from _sanitizers(group, build_config, remedy or _KEEP_FLAGS)
+    yield from _library(cxx, build_config, remedy or _KEEP_FLAGS)
     for group in _judged_apart(host, tests):
-        yield from _options(group, recipe, remedy or _KEEP_FLAGS)
-    yield from _flags(cxx, recipe)
-    yield from config.audit_assertions(host, recipe)
+        yield from _options(group, build_config, remedy or _KEEP_FLAGS)
+    yield from _flags(cxx, build_config)
+    yield from config.audit_assertions(host, build_config)
 
 
 def _test_targets(project: CMakeCodeModel, owner: OwnSourceFilter) -> set[str]:
@@ -134,15 +138,17 @@ def _own(units: list[TranslationUnit], owner: OwnSourceFilter) -> list[Translati
     return list(filter(owner.owns, units)) or units
 
 
-def _compilers(units: Sequence[TranslationUnit], recipe: BuildConfig) -> Iterator[AuditDeviation]:
+def _compilers(
+    units: Sequence[TranslationUnit], build_config: BuildConfig
+) -> Iterator[AuditDeviation]:
     """Of every source, vendored ones too: one program may not mix compilers."""
     for unit in (unit for unit in units if unit.is_command):
         for language, variable, command in _compiler_commands(unit):
-            ours = recipe.env.get(variable)
+            ours = build_config.env.get(variable)
             if language == "C" and not ours:
                 yield AuditDeviation(
                     f"{unit.path.name} in {unit.target} is C, and no C compiler matches the cell's "
-                    f"{recipe.compiler}. Install one beside it, or set CC to one."
+                    f"{build_config.compiler}. Install one beside it, or set CC to one."
                 )
                 return
             if ours and (other := _other_program(command, ours)):
@@ -185,34 +191,36 @@ def _words(text: str) -> list[str]:
 
 
 def _standard(
-    units: Sequence[TranslationUnit], recipe: BuildConfig, remedy: str
+    units: Sequence[TranslationUnit], build_config: BuildConfig, remedy: str
 ) -> Iterator[AuditDeviation]:
     def standard(unit: TranslationUnit) -> str:
         # CMake gives no flag where the compiler's default will do.
-        return f"C++{cxx_standard_in(unit.flags) or recipe.compiler.default_std}"
+        return f"C++{cxx_standard_in(unit.flags) or build_config.compiler.default_std}"
 
-    if recipe.std is not None:
-        yield from deviation_by_majority(units, standard, f"C++{recipe.std}", remedy)
+    if build_config.std is not None:
+        yield from deviation_by_majority(units, standard, f"C++{build_config.std}", remedy)
 
 
-def _way_to_standard(recipe: BuildConfig, survey: CMakeProjectScan) -> str:
-    own = variables.own_variables(survey, variables.CXX_STANDARD)
-    if given := [name for name in ("CMAKE_CXX_STANDARD", *own) if name in recipe.settings.defines]:
+def _way_to_standard(build_config: BuildConfig, scan: CMakeProjectScan) -> str:
+    own = variables.own_variables(scan, variables.CXX_STANDARD)
+    if given := [
+        name for name in ("CMAKE_CXX_STANDARD", *own) if name in build_config.settings.defines
+    ]:
         return f"Remove {given[0]} from the defines, and use the std axis."
-    if "HARNESS_FORCED_STD" in recipe.defines:
+    if "HARNESS_FORCED_STD" in build_config.defines:
         return "Even force_std cannot change that. Keep the project from adding its own -std."
     force = (
         "force_std = true under [project], which overrules the project's choice for every target"
     )
-    if untried := [name for name in own if name not in recipe.defines]:
+    if untried := [name for name in own if name not in build_config.defines]:
         return f'Add std_variable = "{untried[0]}" under [project]; or else {force}.'
     return f"Add {force}."
 
 
 def _sanitizers(
-    units: Sequence[TranslationUnit], recipe: BuildConfig, remedy: str
+    units: Sequence[TranslationUnit], build_config: BuildConfig, remedy: str
 ) -> Iterator[AuditDeviation]:
-    wanted = set(recipe.cell.value("sanitizer").split("+")) - {"none"}
+    wanted = set(build_config.cell.value("sanitizer").split("+")) - {"none"}
 
     def sanitizers(unit: TranslationUnit) -> str:
         active: set[str] = set()
@@ -225,23 +233,23 @@ def _sanitizers(
 
 
 def _library(
-    units: Sequence[TranslationUnit], recipe: BuildConfig, remedy: str
+    units: Sequence[TranslationUnit], build_config: BuildConfig, remedy: str
 ) -> Iterator[AuditDeviation]:
     def library(unit: TranslationUnit) -> str:
         named: list[str] = re.findall(r"-stdlib=(lib(?:std)?c\+\+)", unit.flags)
-        return named[-1] if named else recipe.compiler.stdlib
+        return named[-1] if named else build_config.compiler.stdlib
 
-    if (wanted := recipe.cell.value("stdlib")) != "default":
+    if (wanted := build_config.cell.value("stdlib")) != "default":
         yield from deviation_by_majority(units, library, wanted, remedy)
 
 
 def _options(
-    units: Sequence[TranslationUnit], recipe: BuildConfig, remedy: str
+    units: Sequence[TranslationUnit], build_config: BuildConfig, remedy: str
 ) -> Iterator[AuditDeviation]:
     def shown(mark: str, unit: TranslationUnit) -> str:
         return mark if flag_is_in_effect(mark, unit.flags) else f"no {mark}"
 
-    for mark in (mark for part in recipe.parts for mark in part.marks):
+    for mark in (mark for part in build_config.parts for mark in part.marks):
         yield from deviation_by_majority(units, partial(shown, mark), mark, remedy)
 
 
@@ -252,11 +260,11 @@ def _named(noun: str, names: Collection[str]) -> str:
 def _device_code(
     units: Sequence[TranslationUnit],
     project: CMakeCodeModel,
-    recipe: BuildConfig,
-    survey: CMakeProjectScan,
+    build_config: BuildConfig,
+    scan: CMakeProjectScan,
     owner: OwnSourceFilter,
 ) -> Iterator[AuditDeviation]:
-    cell, ours = recipe.cell, recipe.cell.backend
+    cell, ours = build_config.cell, build_config.cell.backend
     if on_device := _built_with(ours, units, owner):
         yield from _architectures(on_device, ours, backend_toolchain(ours.kind).targets(cell))
         return
@@ -264,12 +272,12 @@ def _device_code(
         if found := _built_with(other, units, owner):
             yield AuditDeviation(
                 f"a {ours.kind} cell compiles device code ({found[0].path.name} in "
-                f"{found[0].target}). {gpu_options.way_off(survey, cell, other)}"
+                f"{found[0].target}). {gpu_options.way_off(scan, cell, other)}"
             )
     if ours.has_device_code:
         yield AuditDeviation(
             f"the project compiles no {ours.title} source in this cell. "
-            + gpu_options.way_on(survey, ours),
+            + gpu_options.way_on(scan, ours),
             fatal=not gpu_options.uses_toolkit(project, ours),
         )
 
@@ -296,8 +304,8 @@ def _architectures(
     yield from deviation_by_majority(units, architectures, _named("architecture", wanted), remedy)
 
 
-def _flags(units: Sequence[TranslationUnit], recipe: BuildConfig) -> Iterator[AuditDeviation]:
-    wanted = command_line(recipe.settings.flags)
+def _flags(units: Sequence[TranslationUnit], build_config: BuildConfig) -> Iterator[AuditDeviation]:
+    wanted = command_line(build_config.settings.flags)
     if lacking := [unit for unit in units if wanted not in unit.flags]:
         text = f"{len(lacking)} of {len(units)} sources are compiled without the matrix's {wanted}"
         yield AuditDeviation(f"{text}. {_KEEP_FLAGS}", fatal=False)

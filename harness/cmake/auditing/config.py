@@ -14,13 +14,15 @@ _CONFIGS = ("RelWithDebInfo", "MinSizeRel", "Release", "Debug")
 _ONE_CONFIG = "Keep the project and the defines from setting CMAKE_BUILD_TYPE, or drop the axis."
 
 
-def audit_project_config(project: CMakeCodeModel, recipe: BuildConfig) -> Iterator[AuditDeviation]:
+def audit_project_config(
+    project: CMakeCodeModel, build_config: BuildConfig
+) -> Iterator[AuditDeviation]:
     """Check the config that CMake reports for the whole project."""
-    wanted = recipe.cell.value("config")
+    wanted = build_config.cell.value("config")
     if project.config.lower() == wanted.lower():
         return
     text = f"built as {project.config or 'no config'}, not {wanted}"
-    if "config" in recipe.cell.axes:
+    if "config" in build_config.cell.axes:
         yield AuditDeviation(f"the project would be {text}. {_ONE_CONFIG}")
     else:
         yield AuditDeviation(text, fatal=False)
@@ -29,8 +31,8 @@ def audit_project_config(project: CMakeCodeModel, recipe: BuildConfig) -> Iterat
 def audit_directory_configs(
     units: Sequence[TranslationUnit],
     project: CMakeCodeModel,
-    recipe: BuildConfig,
-    survey: CMakeProjectScan,
+    build_config: BuildConfig,
+    scan: CMakeProjectScan,
 ) -> Iterator[AuditDeviation]:
     """Check for directories that set a build type of their own, which only their flags show."""
 
@@ -41,36 +43,36 @@ def audit_directory_configs(
         is_unclear = not found or (found == ["Debug"] and " -O" in unit.flags)
         return project.config if is_unclear or project.config in found else found[0]
 
-    if any(call.name == "set" and call.first == "CMAKE_BUILD_TYPE" for call in survey.own):
-        yield from audit_unit_configs(units, config, recipe, _ONE_CONFIG)
+    if any(call.name == "set" and call.first == "CMAKE_BUILD_TYPE" for call in scan.own):
+        yield from audit_unit_configs(units, config, build_config, _ONE_CONFIG)
 
 
 def audit_unit_configs(
     units: Sequence[TranslationUnit],
     config: Callable[[TranslationUnit], str],
-    recipe: BuildConfig,
+    build_config: BuildConfig,
     remedy: str,
 ) -> Iterator[AuditDeviation]:
     """Check the config of each source, if the cell names one."""
-    wanted = recipe.cell.value("config")
+    wanted = build_config.cell.value("config")
 
     def shown(unit: TranslationUnit) -> str:
         name = wanted if config(unit).lower() == wanted.lower() else config(unit)
         return f"config {name}" if name else "no config"
 
-    if "config" in recipe.cell.axes:
+    if "config" in build_config.cell.axes:
         yield from deviation_by_majority(units, shown, f"config {wanted}", remedy)
 
 
 def audit_assertions(
-    units: Sequence[TranslationUnit], recipe: BuildConfig
+    units: Sequence[TranslationUnit], build_config: BuildConfig
 ) -> Iterator[AuditDeviation]:
     """Note the targets in which `assert()` is off, although the user has named no config."""
 
     def is_off(unit: TranslationUnit) -> bool:
         return re.findall(r"\s[-/]([DU]) ?NDEBUG\b", unit.flags)[-1:] == ["D"]
 
-    if injected_scripts.keeps_assertions(recipe) and (off := list(filter(is_off, units))):
+    if injected_scripts.keeps_assertions(build_config) and (off := list(filter(is_off, units))):
         targets = first_few(list(dict.fromkeys(unit.target for unit in off)))
         yield AuditDeviation(
             f"assert() is off in {targets}, for which NDEBUG is defined", fatal=False

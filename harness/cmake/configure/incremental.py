@@ -54,14 +54,14 @@ _OUTSIDE_FILES_HINT = BuildSettings(
 class CellConfigurator:
     """The configure step of one cell, which runs CMake only if an input may have changed.
 
-    `tree`, `recipe`, `inferred` and `checkpoint` are those of the last call of `configure`.
+    `tree`, `build_config`, `inferred` and `checkpoint` are those of the last call of `configure`.
     """
 
     def __init__(
         self,
         home: Path,
         sources: ProjectSources,
-        recipe: BuildConfig,
+        build_config: BuildConfig,
         compilers: Sequence[CompilerIdentity],
     ) -> None:
         self.sources = sources
@@ -73,24 +73,25 @@ class CellConfigurator:
                 layout.compiler_cache(),
             ):
                 permissions.make_private(directory)
-        self.view = None if sources.project.in_place else SourceCopy(home, sources.snapshot)
+        self.source_copy = None if sources.project.in_place else SourceCopy(home, sources.snapshot)
         self.tree = CellDirectory(
-            home=home, source=self.view.source if self.view else sources.project.source
+            home=home,
+            source=self.source_copy.source if self.source_copy else sources.project.source,
         )
-        top = self.view.directory if self.view else sources.snapshot.top
-        self.owner = OwnSourceFilter(self.tree, sources.survey, top)
-        self.checkpoints = CheckpointStore(home, self.view)
+        top = self.source_copy.directory if self.source_copy else sources.snapshot.top
+        self.owner = OwnSourceFilter(self.tree, sources.scan, top)
+        self.checkpoints = CheckpointStore(home, self.source_copy)
         self.checkpoint = BuildTreeCheckpoint(key="")
         self._remarks = safe_paths.location_remarks(home)
-        self._base = replace(recipe, preset=self._in_source_copy(recipe.preset)).plus(
+        self._base = replace(build_config, preset=self._in_source_copy(build_config.preset)).plus(
             launchers.launcher_settings(),
             injected_scripts.forced_standard_settings(
-                recipe.std if sources.project.force_std else None
+                build_config.std if sources.project.force_std else None
             ),
-            injected_scripts.assertion_settings(recipe),
-            nested := injected_scripts.nested_assertion_settings(recipe, sources.survey),
-            injected_scripts.cross_prefix_settings(recipe),
-            _OUTSIDE_FILES_HINT if self.view else BuildSettings(),
+            injected_scripts.assertion_settings(build_config),
+            nested := injected_scripts.nested_assertion_settings(build_config, sources.scan),
+            injected_scripts.cross_prefix_settings(build_config),
+            _OUTSIDE_FILES_HINT if self.source_copy else BuildSettings(),
             BuildSettings(lacks=self._remarks.lacks),
         )
         self._not_for_cmake = dict.fromkeys(nested.env, "")
@@ -102,8 +103,8 @@ class CellConfigurator:
         self._stamp = (
             stamp if stamp.scripts == sources.scripts else ConfigureStamp(scripts=sources.scripts)
         )
-        self.recipe = self._base
-        self.survey = sources.survey
+        self.build_config = self._base
+        self.scan = sources.scan
         self.inferred: list[InferredSetting] = []
 
     @property
@@ -111,23 +112,23 @@ class CellConfigurator:
         """Return what the user should be told about how the cell was configured."""
         notes = [*self._remarks.notes]
         if beyond := self.sources.snapshot.beyond:
-            names = ", ".join(relative(path, self.survey.source) for path in beyond[:5])
+            names = ", ".join(relative(path, self.scan.source) for path in beyond[:5])
             notes.append(
                 f"inferred that the project also needs {names}. "
                 "To say so yourself, set root under [project]."
             )
-        given = {*self.recipe.settings.defines, self.sources.project.std_variable}
-        for directory, switches in vendored_switches(self.survey).items():
+        given = {*self.build_config.settings.defines, self.sources.project.std_variable}
+        for directory, switches in vendored_switches(self.scan).items():
             if theirs := [name for name in switches if name not in given]:
                 notes.append(
-                    f"inferred that {relative(directory, self.survey.source)} is another project, "
+                    f"inferred that {relative(directory, self.scan.source)} is another project, "
                     f"and left {', '.join(theirs[:5])} off"
                 )
-        notes += injected_scripts.vendored_tests_off(self.inferred, self.survey).notes
+        notes += injected_scripts.vendored_tests_off(self.inferred, self.scan).notes
         if unused := [name for name in self._stamp.unused if name in given]:
             notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
-        if self.view and self.view.overtaken:
-            changed = self.view.overtaken[0]
+        if self.source_copy and self.source_copy.changed_during_run:
+            changed = self.source_copy.changed_during_run[0]
             notes.append(f"{changed} was changed during the run, so cells may differ in that file")
         return notes
 
@@ -170,7 +171,7 @@ class CellConfigurator:
                 break
         return project
 
-    def lead_to_dlls(self, project: CMakeCodeModel) -> None:
+    def add_dll_search_paths(self, project: CMakeCodeModel) -> None:
         """Put the project's DLLs on the search path, since Windows has no rpath."""
         artifacts = (target.artifact for target in project.targets.values())
         directories = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
@@ -184,7 +185,7 @@ class CellConfigurator:
 
     def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
         """Return a digest of all that the harness gives CMake, and one of each named part."""
-        defines, env = self.recipe.defines, environment.stable_environment(self.tree.env)
+        defines, env = self.build_config.defines, environment.stable_environment(self.tree.env)
         command = invoke.cmake_command(self.tree, defines)
         compilers = [each.digest for each in self.compilers]
         inputs = {f"the define {name}": digest(value) for name, value in defines.items()}
@@ -198,16 +199,21 @@ class CellConfigurator:
     ) -> ConfigureResult:
         """Configure in an empty build tree, and take a checkpoint if that goes well."""
         self.tree.empty()
-        if self.view:
-            self.view.update()
+        if self.source_copy:
+            self.source_copy.update()
         (key, inputs), untraced = self._key_and_inputs(), self._why_untraced()
         trace, started = self.tree.home / ".harness-trace", time.time_ns()
-        may_miss_files = bool(self.view) and self.survey.may_lead_elsewhere
+        may_miss_files = bool(self.source_copy) and self.scan.may_lead_elsewhere
         flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
         variables = {**variables, **self._not_for_cmake}
         try:
             ended = invoke.run_cmake(
-                self.tree, self.recipe.defines, variables=variables, log=log, stop=stop, flags=flags
+                self.tree,
+                self.build_config.defines,
+                variables=variables,
+                log=log,
+                stop=stop,
+                flags=flags,
             )
             if may_miss_files and not ended.error:
                 ended = self._with_missed_files(ended, trace)
@@ -222,8 +228,8 @@ class CellConfigurator:
 
     def _with_missed_files(self, ended: ConfigureResult, trace: Path) -> ConfigureResult:
         """Return an error if CMake missed a file that it would have found in the checkout."""
-        missed = self.view and missed_files.first_missed_file(
-            trace, self.view, self.sources.snapshot
+        missed = self.source_copy and missed_files.first_missed_file(
+            trace, self.source_copy, self.sources.snapshot
         )
         if not missed:
             return ended
@@ -234,16 +240,16 @@ class CellConfigurator:
 
     def _why_untraced(self) -> str | None:
         """Say why no trace could show all of CMake's inputs."""
-        if not self.view:
+        if not self.source_copy:
             return "the cell builds in the source directory, which its steps may change"
         if linked := self.sources.snapshot.linked_dirs:
             return f"the sources link to the directory {linked[0]}"
-        is_worth_it = configure_inputs.is_worth_tracing(self.survey)
+        is_worth_it = configure_inputs.is_worth_tracing(self.scan)
         return None if is_worth_it else "the project's CMake files run other programs"
 
     def _files_read(self, trace: Path, started: int) -> FileStates | UnknownInputs:
         """Return the states of the outside paths that CMake read, or why they are not known."""
-        defines, snapshot = self.recipe.defines, self.sources.snapshot
+        defines, snapshot = self.build_config.defines, self.sources.snapshot
         try:
             return states_after(
                 configure_inputs.paths_read_by_cmake(self.tree, trace, defines, snapshot), started
@@ -255,32 +261,34 @@ class CellConfigurator:
         """Return the preset with its paths moved from the source directory to the source copy."""
 
         def moved(values: Mapping[str, str]) -> dict[str, str]:
-            source, view = self.sources.project.source, self.tree.source.as_posix()
+            source, source_copy = self.sources.project.source, self.tree.source.as_posix()
             pattern = rf"({re.escape(str(source))}|{re.escape(source.as_posix())})(?![\w.-])"
-            return {n: re.sub(pattern, lambda _: view, v) for n, v in values.items()}
+            return {n: re.sub(pattern, lambda _: source_copy, v) for n, v in values.items()}
 
         return OverrideRule(defines=moved(preset.defines), env=moved(preset.env))
 
     def _infer(self) -> None:
         """Infer the cell's defines, and update its recipe and its environment with them."""
         project = self.sources.project
-        self.survey = self.sources.survey.with_cache(self._stamp.learnt)
-        self.inferred = inference.infer(self.survey, project, self._base)
+        self.scan = self.sources.scan.with_cache(self._stamp.learnt)
+        self.inferred = inference.infer(self.scan, project, self._base)
         if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
             self.inferred.append(inference.OLD_MINIMUM)
-        self.recipe = self._base.plus(
-            inference.as_part(self.inferred, self.survey, project, self._base),
-            injected_scripts.vendored_tests_off(self.inferred, self.survey),
+        self.build_config = self._base.plus(
+            inference.as_part(self.inferred, self.scan, project, self._base),
+            injected_scripts.vendored_tests_off(self.inferred, self.scan),
         )
-        self.tree = replace(self.tree, variables=self.recipe.env)
+        self.tree = replace(self.tree, variables=self.build_config.env)
 
     def _learn(self, cache: Mapping[str, str]) -> bool:
         """Remember the variables in CMake's cache that should have been set.
 
         Say if there were any.
         """
-        unset = {name: value for name, value in cache.items() if name not in self.recipe.defines}
-        found = inference.infer(self.survey.with_cache(unset), self.sources.project, self._base)
+        unset = {
+            name: value for name, value in cache.items() if name not in self.build_config.defines
+        }
+        found = inference.infer(self.scan.with_cache(unset), self.sources.project, self._base)
         names = {each.name or str(each.value) for each in found if each not in self.inferred}
         learnt = {name: unset[name] for name in names if name in unset}
         self._stamp = structs.replace(self._stamp, learnt={**self._stamp.learnt, **learnt})

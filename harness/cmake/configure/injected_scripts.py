@@ -36,43 +36,45 @@ def forced_standard_settings(std: int | None) -> BuildSettings:
     return BuildSettings(defines=defines, scripts=(script,)) if std else BuildSettings()
 
 
-def keeps_assertions(recipe: BuildConfig) -> bool:
+def keeps_assertions(build_config: BuildConfig) -> bool:
     """Say whether the user has neither named a config, nor put NDEBUG in Release's flags."""
-    given = {name.partition(":")[0] for name in recipe.settings.defines}
-    defines = {**recipe.preset.defines, **recipe.settings.defines}.items()
+    given = {name.partition(":")[0] for name in build_config.settings.defines}
+    defines = {**build_config.preset.defines, **build_config.settings.defines}.items()
     is_chosen = any("_FLAGS_RELEASE" in name and "NDEBUG" in value for name, value in defines)
-    return not ("config" in recipe.cell.axes or "CMAKE_BUILD_TYPE" in given or is_chosen)
+    return not ("config" in build_config.cell.axes or "CMAKE_BUILD_TYPE" in given or is_chosen)
 
 
-def assertion_settings(recipe: BuildConfig) -> BuildSettings:
+def assertion_settings(build_config: BuildConfig) -> BuildSettings:
     """Return the settings that keep `assert()` on, unless the user has chosen otherwise."""
     return (
-        BuildSettings(scripts=(_KEEP_ASSERTIONS,)) if keeps_assertions(recipe) else BuildSettings()
+        BuildSettings(scripts=(_KEEP_ASSERTIONS,))
+        if keeps_assertions(build_config)
+        else BuildSettings()
     )
 
 
-def nested_assertion_settings(recipe: BuildConfig, survey: CMakeProjectScan) -> BuildSettings:
+def nested_assertion_settings(build_config: BuildConfig, scan: CMakeProjectScan) -> BuildSettings:
     """Return the settings that keep `assert()` on in nested builds that inherit the cell's config.
 
     Only the environment reaches those builds, and the only script that it can name is a toolchain
     file.
     """
-    has_own = TOOLCHAIN_FILE in {**os.environ, **recipe.env}
-    if has_own or not keeps_assertions(recipe) or not _PASSES_ON_CONFIG.search(survey.text):
+    has_own = TOOLCHAIN_FILE in {**os.environ, **build_config.env}
+    if has_own or not keeps_assertions(build_config) or not _PASSES_ON_CONFIG.search(scan.text):
         return BuildSettings()
     return BuildSettings(env={TOOLCHAIN_FILE: _KEEP_ASSERTIONS.as_posix()})
 
 
 def vendored_tests_off(
-    inferred: Sequence[InferredSetting], survey: CMakeProjectScan
+    inferred: Sequence[InferredSetting], scan: CMakeProjectScan
 ) -> BuildSettings:
     """Return the settings that turn tests off in vendored projects.
 
     They are needed where such a project reads a test switch that was inferred for the top project.
     """
-    theirs = [call for call in survey.calls if call.vendored]
+    theirs = [call for call in scan.calls if call.vendored]
     conditions = [call for call in theirs if call.name in ("if", "elseif")]
-    switches = switches_for_tests(survey) if conditions else {}
+    switches = switches_for_tests(scan) if conditions else {}
     on = [each.name for each in inferred if each.name in switches and each.value == "ON"]
     readers = {call.vendored: None for call in conditions if set(on).intersection(call.arguments)}
     read = {word for call in conditions for word in call.arguments}
@@ -83,9 +85,7 @@ def vendored_tests_off(
         return BuildSettings()
     shared, script = [n for n in on if n in read], (CMAKE_SCRIPTS / "tests_off.cmake").as_posix()
     hooks = {f"CMAKE_PROJECT_{call.first}_INCLUDE": script for call in projects}
-    directories = {
-        relative(call.vendored, survey.source): None for call in projects if call.vendored
-    }
+    directories = {relative(call.vendored, scan.source): None for call in projects if call.vendored}
     notes = (
         f"inferred that {directory} is another project, and turned its tests off. To run them, "
         f"define {' and '.join(shared)} yourself."
@@ -103,23 +103,25 @@ def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:
     return {"HARNESS_RUN_ID": run_id, "HARNESS_OFFLINE": "1" if offline else ""}
 
 
-def cross_prefix_settings(recipe: BuildConfig) -> BuildSettings:
+def cross_prefix_settings(build_config: BuildConfig) -> BuildSettings:
     """Return the settings that let a cross-compiling cell find its dependencies' prefixes."""
-    prefixes = ";".join(prefix.as_posix() for part in recipe.parts for prefix in part.prefixes)
-    if not prefixes or not is_cross_build(recipe.defines):
+    prefixes = ";".join(
+        prefix.as_posix() for part in build_config.parts for prefix in part.prefixes
+    )
+    if not prefixes or not is_cross_build(build_config.defines):
         return BuildSettings()
     script = CMAKE_SCRIPTS / "find_prefixes.cmake"
     return BuildSettings(defines={"HARNESS_PREFIXES": prefixes}, scripts=(script,))
 
 
-def shared_fetch_settings(survey: CMakeProjectScan, held: ExitStack, stop: Event) -> BuildSettings:
+def shared_fetch_settings(scan: CMakeProjectScan, held: ExitStack, stop: Event) -> BuildSettings:
     """Return the settings that make all cells share FetchContent's downloads.
 
     The directory of the downloads is safe from eviction until `held` is closed.
     """
-    if "fetchcontent" not in survey.text.lower() and "cpm" not in survey.text.lower():
+    if "fetchcontent" not in scan.text.lower() and "cpm" not in scan.text.lower():
         return BuildSettings()
-    source = survey.source
+    source = scan.source
     directory = layout.dependency(f"fetched for {source.name}", source)
     eviction.use(directory, held, stop, changing=True)
     return BuildSettings(

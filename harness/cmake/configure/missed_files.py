@@ -18,16 +18,16 @@ _LOOKUPS = re.compile(
 )
 
 
-def first_missed_file(trace: Path, view: SourceCopy, sources: SourceSnapshot) -> Path | None:
+def first_missed_file(trace: Path, source_copy: SourceCopy, sources: SourceSnapshot) -> Path | None:
     """Return the first file in CMake's trace that exists in the checkout but not in the copy."""
-    above = view.directory.parent.as_posix()
+    above = source_copy.directory.parent.as_posix()
     with suppress(OSError, ValueError):
         for arguments in _LOOKUPS.findall(trace.read_bytes()):
             for word in (word for word in json.loads(arguments) if word.startswith(above)):
                 # In a pattern for file(GLOB), only the directory before any wildcard counts.
                 sought = os.path.normpath(re.sub(r"[^/]*[*?].*", "", word))
                 original = Path(
-                    os.path.normpath(sources.top / os.path.relpath(sought, view.directory))
+                    os.path.normpath(sources.top / os.path.relpath(sought, source_copy.directory))
                 )
                 is_beside = (
                     not original.is_relative_to(sources.source) and ".git" not in original.parts

@@ -15,13 +15,13 @@ class OwnSourceFilter:
     `top` is the top directory of the cell's source copy.
     """
 
-    def __init__(self, tree: CellDirectory, survey: CMakeProjectScan, top: Path) -> None:
+    def __init__(self, tree: CellDirectory, scan: CMakeProjectScan, top: Path) -> None:
         self._tree = tree
         self._top = top
-        self._name = survey.name
+        self._name = scan.name
         self._vendored = {
-            Path(os.path.normpath(tree.source / relative(directory, survey.source)))
-            for directory in survey.vendored
+            Path(os.path.normpath(tree.source / relative(directory, scan.source)))
+            for directory in scan.vendored
         }
 
     def owns(self, unit: TranslationUnit) -> bool:

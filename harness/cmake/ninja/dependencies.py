@@ -49,35 +49,37 @@ class DependencyBuildError(Exception):
     """A dependency did not configure or build. The message has its first error."""
 
 
-def dependencies_to_build(recipe: BuildConfig) -> list[SourceDependency]:
+def dependencies_to_build(build_config: BuildConfig) -> list[SourceDependency]:
     """Return the dependencies that have to be built from source for this recipe."""
-    return [each for part in recipe.parts for each in part.builds if each.source.installed]
+    return [each for part in build_config.parts for each in part.builds if each.source.installed]
 
 
 def build_dependencies(
-    recipe: BuildConfig,
+    build_config: BuildConfig,
     compilers: Sequence[CompilerIdentity],
     held: ExitStack,
-    workshop: BuildResources,
+    build_resources: BuildResources,
     observer: Callable[[str], BuildObserver],
 ) -> BuildConfig:
     """Build the dependencies, and return the recipe with their prefixes added.
 
     `observer` is called with the name of each stage.
     """
-    for each in dependencies_to_build(recipe):
-        recipe = recipe.plus(
-            _provide_one(each, recipe, compilers, held, workshop, observer(f"build {each.name}"))
+    for each in dependencies_to_build(build_config):
+        build_config = build_config.plus(
+            _provide_one(
+                each, build_config, compilers, held, build_resources, observer(f"build {each.name}")
+            )
         )
-    return recipe
+    return build_config
 
 
 def _provide_one(
     wanted: SourceDependency,
-    recipe: BuildConfig,
+    build_config: BuildConfig,
     compilers: Sequence[CompilerIdentity],
     held: ExitStack,
-    workshop: BuildResources,
+    build_resources: BuildResources,
     observer: BuildObserver,
 ) -> BuildSettings:
     """Build one dependency unless the cache has it, and return the settings that find it.
@@ -86,7 +88,7 @@ def _provide_one(
     """
     name = wanted.name
     found = scan_cmake_project(wanted.source.prefix / wanted.subdirectory)
-    toolchain = _dependency_recipe(recipe, found)
+    toolchain = _dependency_recipe(build_config, found)
     defines = {
         **_DEFAULT_DEFINES,
         **switches_against_tests(found),
@@ -94,13 +96,13 @@ def _provide_one(
         **wanted.defines,
     }
     env = toolchain.env
-    identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(recipe.compiler)]
+    identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(build_config.compiler)]
     used = [each for each in compilers if each.path.as_posix() in defines.values()]
     identity += [_toolchain_file_digest(defines, found.source), [each.digest for each in used]]
-    home = layout.dependency(f"{name} for {recipe.compiler}", identity)
+    home = layout.dependency(f"{name} for {build_config.compiler}", identity)
     prefix, marker = home / "prefix", home / ".complete"
-    eviction.use(home, held, workshop.stop)
-    with locks.hold(locks.beside(home), workshop.stop):
+    eviction.use(home, held, build_resources.stop)
+    with locks.hold(locks.beside(home), build_resources.stop):
         why = _why_rebuild(load_record(marker, FileStates), prefix)
         decision = f"is built, because {why}" if why else "is reused, because nothing changed"
         VERBOSE_LOG.debug("The dependency %s %s.", name, decision)
@@ -113,8 +115,10 @@ def _provide_one(
                 home=home, source=home / "source" / wanted.subdirectory, variables=env
             )
             defines["CMAKE_INSTALL_PREFIX"] = prefix.as_posix()
-            launchers = CompilerLaunchers(tree, recipe, used, scans=home / "scans", may_share=False)
-            if error := _install(tree, defines, launchers, workshop, observer):
+            launchers = CompilerLaunchers(
+                tree, build_config, used, scans=home / "scans", may_share=False
+            )
+            if error := _install(tree, defines, launchers, build_resources, observer):
                 raise DependencyBuildError(f"the dependency {name} does not build: {error}")
             read = (each for scan in launchers.scans().values() for each in scan.files.items())
             headers = {path: state for path, state in read if not is_in_cell(path)}
@@ -135,14 +139,16 @@ def _why_rebuild(headers: FileStates | None, prefix: Path) -> str | None:
     return None if integrity.is_intact(prefix) else "its installed files were changed"
 
 
-def _dependency_recipe(recipe: BuildConfig, dependency: CMakeProjectScan) -> BuildConfig:
+def _dependency_recipe(build_config: BuildConfig, dependency: CMakeProjectScan) -> BuildConfig:
     """Return the recipe for a dependency, without the scripts that are meant for the project.
 
     A dependency without device code gets the host's recipe, so one build serves every backend.
     """
-    toolchain = recipe if _DEVICE_CODE.search(dependency.text) else recipe.on_host
+    toolchain = build_config if _DEVICE_CODE.search(dependency.text) else build_config.on_host
     parts = tuple(part for part in toolchain.parts if not part.scripts)
-    return replace(toolchain, parts=parts).plus(launcher_settings(), cross_prefix_settings(recipe))
+    return replace(toolchain, parts=parts).plus(
+        launcher_settings(), cross_prefix_settings(build_config)
+    )
 
 
 def _toolchain_file_digest(defines: Mapping[str, str], source: Path) -> str | None:
@@ -165,13 +171,13 @@ def _install(
     tree: CellDirectory,
     defines: Mapping[str, str],
     launchers: CompilerLaunchers,
-    workshop: BuildResources,
+    build_resources: BuildResources,
     observer: BuildObserver,
 ) -> str | None:
     """Configure, build and install a dependency. Return the first error, if there is one."""
-    with workshop.slots.hold():
+    with build_resources.jobserver.hold():
         observer.started()
-        ended = run_cmake(tree, defines, variables={}, log=observer.log, stop=workshop.stop)
+        ended = run_cmake(tree, defines, variables={}, log=observer.log, stop=build_resources.stop)
     if ended.error:
         return ended.error
     observer = replace(observer, started=lambda: None)
@@ -182,6 +188,6 @@ def _install(
         (),
         launchers=launchers,
         variables=variables,
-        workshop=workshop,
+        build_resources=build_resources,
         observer=observer,
     ).error

@@ -38,10 +38,10 @@ class CellBuilder:
         snapshot = cell.sources.snapshot
         self._launchers = launchers.CompilerLaunchers(
             cell.tree,
-            cell.recipe,
+            cell.build_config,
             cell.compilers,
             scans=layout.scans(cell.sources.project.source),
-            may_share=bool(cell.view) and not snapshot.uses_own_path(),
+            may_share=bool(cell.source_copy) and not snapshot.uses_own_path(),
         )
         self.may_share = self._launchers.settings.may_share
         self._key = digest([cell.checkpoint.id, goals, self.may_share])
@@ -49,7 +49,7 @@ class CellBuilder:
         self.checkpoint = BuildTreeCheckpoint(key="")
 
     def run(
-        self, workshop: BuildResources, observer: BuildObserver, *, is_trusted: bool
+        self, build_resources: BuildResources, observer: BuildObserver, *, is_trusted: bool
     ) -> BuildResult:
         """Build the goals. `is_trusted` says that this same command has built the tree before."""
         cell, checkpoints = self._cell, self._cell.checkpoints
@@ -59,7 +59,7 @@ class CellBuilder:
             # Triage may have swapped objects, which ninja is to link and not to replace.
             checkpoints.restore(last)
             self.checkpoint = last
-            return self._ninja(workshop, observer)
+            return self._ninja(build_resources, observer)
         why = last and checkpoints.why_outdated(last, self._key, self._inputs)
         if last and not why and not self._launchers.settings.recompile:
             observer.started()
@@ -77,7 +77,7 @@ class CellBuilder:
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        built = self._ninja(workshop, observer)
+        built = self._ninja(build_resources, observer)
         if not built.error:
             self._launchers.drop_unused()
         self._save(self._take_checkpoint(built, started))
@@ -85,16 +85,18 @@ class CellBuilder:
 
     def files_made(self, checkpoint: BuildTreeCheckpoint) -> list[Path]:
         """Return the files that the checkpoint shows were made for the tests."""
-        view = self._cell.view
-        return products.files_made(self._cell.tree, view.directory if view else None, checkpoint)
+        source_copy = self._cell.source_copy
+        return products.files_made(
+            self._cell.tree, source_copy.directory if source_copy else None, checkpoint
+        )
 
-    def _ninja(self, workshop: BuildResources, observer: BuildObserver) -> BuildResult:
+    def _ninja(self, build_resources: BuildResources, observer: BuildObserver) -> BuildResult:
         return run_ninja(
             self._cell.tree,
             self._goals,
             self._project.executables(),
             launchers=self._launchers,
-            workshop=workshop,
+            build_resources=build_resources,
             observer=observer,
         )
 

@@ -60,15 +60,15 @@ class CompilerLaunchers:
     def __init__(
         self,
         tree: CellDirectory,
-        recipe: BuildConfig,
+        build_config: BuildConfig,
         compilers: Sequence[CompilerIdentity],
         *,
         scans: Path,
         may_share: bool,
     ) -> None:
-        given = recipe.settings.env
+        given = build_config.settings.env
         asked = {**os.environ, **given}.keys()
-        variables = ccache_variables(given) if recipe.ccache else None
+        variables = ccache_variables(given) if build_config.ccache else None
         # ccache would read a directory with the separator in it as a list.
         is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
         # A driver that serves two languages, as clang does for CUDA, has two identities.
@@ -77,14 +77,14 @@ class CompilerLaunchers:
             place: digest([c.digest for c in compilers if os.path.realpath(c.path) == place])
             for place in places
         }
-        self._recipe = recipe
+        self._build_config = build_config
         self._path = tree.env["PATH"]
         self._file = tree.home / ".harness-launcher"
         self.settings = CompilerLauncherSettings(
             home=str(tree.home),
             scans=str(scans),
             compilers={place: (dialect, identities[place]) for place, dialect in places.items()},
-            ccache=str(recipe.ccache) if variables else "",
+            ccache=str(build_config.ccache) if variables else "",
             ccache_variables=variables or {},
             may_share=bool(may_share and is_base),
             recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
@@ -96,7 +96,7 @@ class CompilerLaunchers:
         storage.save(str(self._file), vars(self.settings))
         for log in filter(None, (self.settings.log, self.settings.explanations)):
             Path(log).write_bytes(b"")
-        defines = self._recipe.defines
+        defines = self._build_config.defines
         for_nested_builds = {name: defines[name] for name in LAUNCHER_DEFINES if name in defines}
         return {
             LAUNCHER_SETTINGS_VARIABLE: str(self._file),

@@ -41,8 +41,8 @@ class BuildResult:
 class BuildResources:
     """The jobserver, the memory throttle and the stop signal that all builds of a run share."""
 
-    slots: Jobserver
-    crowd: BuildThrottle
+    jobserver: Jobserver
+    throttle: BuildThrottle
     share: Callable[[], int]
     """This returns the number of jobs for a nested build that cannot use the jobserver."""
     stop: Event
@@ -64,7 +64,7 @@ def run_ninja(
     programs: Collection[Path],
     *,
     launchers: CompilerLaunchers,
-    workshop: BuildResources,
+    build_resources: BuildResources,
     observer: BuildObserver,
     variables: Mapping[str, str] | None = None,
 ) -> BuildResult:
@@ -76,7 +76,9 @@ def run_ninja(
         BuildDiagnosticsCollector(tree),
         {**launchers.start(), **(variables or {})},
     )
-    errors, error = _build_within_memory(tree, goals, variables, workshop, observer, transcript)
+    errors, error = _build_within_memory(
+        tree, goals, variables, build_resources, observer, transcript
+    )
     launchers.log_explanations()
     gave_up = error and not errors.kept_going
     fresh = frozenset(() if gave_up else usable_programs(tree, goals, programs, errors.failed))
@@ -99,7 +101,7 @@ def _build_within_memory(
     tree: CellDirectory,
     goals: Sequence[str],
     variables: Mapping[str, str],
-    workshop: BuildResources,
+    build_resources: BuildResources,
     observer: BuildObserver,
     transcript: BuildDiagnosticsCollector,
 ) -> tuple[BuildErrorParser, str | None]:
@@ -115,17 +117,21 @@ def _build_within_memory(
         env["MAX_JOBS"] = tree.variables.get("MAX_JOBS", str(jobs))
         env.pop("CMAKE_BUILD_PARALLEL_LEVEL", None)  # It would turn a nested build's jobserver off.
         with transcript.recording() as keep:
-            return _run_ninja_once(tree, [*flags, "--", *goals], env, observer, keep, workshop.stop)
+            return _run_ninja_once(
+                tree, [*flags, "--", *goals], env, observer, keep, build_resources.stop
+            )
 
-    with timed_entry(workshop.crowd.join()):
+    with timed_entry(build_resources.throttle.join()):
         observer.started()
         # A -j flag would turn the jobserver off.
-        errors, error = ninja([], workshop.share(), {"MAKEFLAGS": workshop.slots.makeflags})
+        errors, error = ninja(
+            [], build_resources.share(), {"MAKEFLAGS": build_resources.jobserver.makeflags}
+        )
     killed = again = {*errors.out_of_memory, *errors.ended_by_signal}
-    for most in sorted({max(1, workshop.slots.jobs // 4), 1}, reverse=True):
+    for most in sorted({max(1, build_resources.jobserver.jobs // 4), 1}, reverse=True):
         if again:
             # Without ccache behind the launcher, a kill can be told from a crash.
-            with timed_entry(workshop.crowd.alone(most)) as jobs:
+            with timed_entry(build_resources.throttle.alone(most)) as jobs:
                 errors, error = ninja(
                     [f"-j{jobs}"], jobs, {"MAKEFLAGS": "", LAUNCHER_SETTINGS_VARIABLE: ""}
                 )

@@ -38,7 +38,7 @@ class BuildTreeCheckpoint(msgspec.Struct, frozen=True, kw_only=True):
     unknown: str = ""
     """This says why `read` may be incomplete. If it is set, the step is never skipped."""
     build: dict[str, FileStatus] = {}
-    view: dict[str, FileStatus | None] = {}
+    source_copy: dict[str, FileStatus | None] = {}
     """These are the paths at which the source copy differed from the sources."""
     diagnostics: tuple[CompilerDiagnostic, ...] = ()
     products: str = ""
@@ -48,10 +48,10 @@ class BuildTreeCheckpoint(msgspec.Struct, frozen=True, kw_only=True):
 class CheckpointStore:
     """The store that takes, saves, checks and restores the checkpoints of one cell."""
 
-    def __init__(self, home: Path, view: SourceCopy | None) -> None:
+    def __init__(self, home: Path, source_copy: SourceCopy | None) -> None:
         self._directory = home / CHECKPOINTS
         self._build = home / "build"
-        self._view = view
+        self._source_copy = source_copy
 
     def load(self, step: str) -> BuildTreeCheckpoint | None:
         """Return the saved checkpoint of a step, or None if it is absent or damaged."""
@@ -71,9 +71,9 @@ class CheckpointStore:
         skipped = (
             _SELF_CHECKING_CACHES if step == BUILT else (*_SELF_CHECKING_CACHES, *_NINJAS_RECORDS)
         )
-        build, view = dict(list_tree(self._build, skipped)), self._view
-        if view and view.overtaken:
-            read = UnknownInputs(f"{view.overtaken[0]} changed during the step")
+        build, source_copy = dict(list_tree(self._build, skipped)), self._source_copy
+        if source_copy and source_copy.changed_during_run:
+            read = UnknownInputs(f"{source_copy.changed_during_run[0]} changed during the step")
         elif not any(entry.is_precise for entry in build.values() if entry.is_file):
             read = UnknownInputs("the file system's times are too coarse to show a change")
         return BuildTreeCheckpoint(
@@ -82,7 +82,7 @@ class CheckpointStore:
             read={} if isinstance(read, UnknownInputs) else read,
             unknown=str(read) if isinstance(read, UnknownInputs) else "",
             build=build,
-            view=view.changes() if view else {},
+            source_copy=source_copy.changes() if source_copy else {},
         )
 
     def why_outdated(
@@ -99,7 +99,11 @@ class CheckpointStore:
     def _changed_inputs(self, before: Mapping[str, str], now: Mapping[str, str]) -> str:
         """Name the first few parts of a key that differ. Older checkpoints do not list them."""
         names = sorted({name for name, _ in before.items() ^ now.items()}) if before else []
-        if SOURCES_INPUT in names and self._view and (files := self._view.edited_sources()):
+        if (
+            SOURCES_INPUT in names
+            and self._source_copy
+            and (files := self._source_copy.edited_sources())
+        ):
             names.remove(SOURCES_INPUT)
             names[:0] = (f"the source file {name}" for name in files)
         return first_few(names) or "the sources, the settings, the environment or a compiler"
@@ -108,7 +112,9 @@ class CheckpointStore:
         """Return the files that the step made and that are no longer as it left them."""
         made = {self._build / name: entry for name, entry in checkpoint.build.items()}
         theirs = (
-            {self._view.directory / n: e for n, e in checkpoint.view.items()} if self._view else {}
+            {self._source_copy.directory / n: e for n, e in checkpoint.source_copy.items()}
+            if self._source_copy
+            else {}
         )
         return [path for path, entry in {**made, **theirs}.items() if entry_at(path) != entry]
 
@@ -118,5 +124,5 @@ class CheckpointStore:
         for name in added:
             if os.path.dirname(name) not in added:  # noqa: PTH120
                 remove_tree(self._build / name)
-        if self._view:
-            self._view.update(keeping=checkpoint.view.keys())
+        if self._source_copy:
+            self._source_copy.update(keeping=checkpoint.source_copy.keys())

@@ -75,9 +75,9 @@ class _TracedCommand(msgspec.Struct, gc=False):
     global_frame: int = 0
 
 
-def is_worth_tracing(survey: CMakeProjectScan) -> bool:
+def is_worth_tracing(scan: CMakeProjectScan) -> bool:
     """Say whether the inputs may turn out to be known. Tracing slows CMake by a fifth."""
-    always = (call for call in survey.calls if not (call.conditions or call.in_function))
+    always = (call for call in scan.calls if not (call.conditions or call.in_function))
     return not any(_RUNS_PROGRAMS.match(f"{call.name}({call.text}") for call in always)
 
 

@@ -25,9 +25,14 @@ def is_scaffolding(name: str) -> bool:
     return bool(_SCAFFOLDING.search(name))
 
 
-def files_made(tree: CellDirectory, view: Path | None, built: BuildTreeCheckpoint) -> list[Path]:
+def files_made(
+    tree: CellDirectory, source_copy: Path | None, built: BuildTreeCheckpoint
+) -> list[Path]:
     """Return the files that configuring and building have left for the tests."""
-    made = [(tree.build, built.build.items()), *([(view, built.view.items())] if view else [])]
+    made = [
+        (tree.build, built.build.items()),
+        *([(source_copy, built.source_copy.items())] if source_copy else []),
+    ]
     return sorted(
         directory / name
         for directory, entries in made

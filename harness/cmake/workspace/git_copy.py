@@ -113,20 +113,20 @@ class GitRepository:
             os.fsencode(f"{self.objects.as_posix()}\n")
         )
 
-    def copy_to(self, view: Path) -> None:
+    def copy_to(self, source_copy: Path) -> None:
         """Make a source copy a checkout of this repository.
 
         The copy must have its files already.
         """
-        self.borrow_into(directory := view / ".git")
+        self.borrow_into(directory := source_copy / ".git")
         with (directory / "config").open("a") as config:
             config.write(_SETTINGS)
         # Files that the copy leaves out must not look deleted, or the commit would look dirty.
-        absent = _git(view, "ls-files", "-z", "--deleted").split("\0")
+        absent = _git(source_copy, "ls-files", "-z", "--deleted").split("\0")
         absent = [name for name in absent if name and os.path.lexists(self.checkout / name)]
         for batch in command_batches(absent):
-            _git(view, "update-index", "--skip-worktree", "--", *batch)
-        _git(view, "update-index", "-q", "--refresh")
+            _git(source_copy, "update-index", "--skip-worktree", "--", *batch)
+        _git(source_copy, "update-index", "-q", "--refresh")
 
 
 def _stamp(file: Path) -> tuple[int, int]:
@@ -141,9 +141,9 @@ def _files(directory: Path, names: tuple[str, ...] | list[str]) -> Iterator[tupl
                 yield path.relative_to(directory).as_posix(), path
 
 
-def _git(view: Path, *arguments: str) -> str:
+def _git(source_copy: Path, *arguments: str) -> str:
     command = ["git", "--git-dir=.git", "--literal-pathspecs", *arguments]
     outcome = process.run_process(
-        command, cwd=view, env=without_repository_variables(os.environ), keep=2**31
+        command, cwd=source_copy, env=without_repository_variables(os.environ), keep=2**31
     )
     return outcome.output if outcome.ok else ""

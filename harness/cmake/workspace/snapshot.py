@@ -140,34 +140,34 @@ class SourceSnapshot:
 
 
 def take_source_snapshot(
-    survey: CMakeProjectScan, root: Path | None, excluded: Collection[Path]
+    scan: CMakeProjectScan, root: Path | None, excluded: Collection[Path]
 ) -> SourceSnapshot:
     """List `root`, or else the source directory and what its CMake files name outside it.
 
     `excluded` are work directories. Only what the harness has made in them is left out.
     """
-    source = survey.source
+    source = scan.source
     checkout = checkout_top(source)
-    named = [root] if root else [p for p in survey.outside if _belongs(p, source, checkout)]
+    named = [root] if root else [p for p in scan.outside if _belongs(p, source, checkout)]
     roots = [p for p in {source, *named} if not any(r in p.parents for r in {source, *named})]
     # An include path of `..` relies at least on the name of the source directory.
-    above = [] if root else [path for path in survey.outside if path in source.parents]
+    above = [] if root else [path for path in scan.outside if path in source.parents]
     top = Path(os.path.commonpath([*roots, *above, checkout or source]))
-    scan = _SourceWalker(top, roots, {*excluded, cache_dir()}, survey.dir_names)
+    walker = _SourceWalker(top, roots, {*excluded, cache_dir()}, scan.dir_names)
     for each in sorted(roots):
-        scan.add_root(each)
+        walker.add_root(each)
         if not source.is_relative_to(each):
-            scan.taken_from[each.relative_to(top).as_posix()] = each.resolve()
-    repositories = dict.fromkeys(filter(None, [checkout, *scan.checkouts]))
+            walker.taken_from[each.relative_to(top).as_posix()] = each.resolve()
+    repositories = dict.fromkeys(filter(None, [checkout, *walker.checkouts]))
     return SourceSnapshot(
         top=top,
         source=source,
-        entries=scan.finish(),
+        entries=walker.finish(),
         repositories=tuple(filter(None, map(GitRepository.at, repositories))),
         beyond=() if root else tuple(sorted(set(roots) - {source})),
         lock=Lock(),
         mode=top.stat().st_mode,
-        taken_from=scan.taken_from,
+        taken_from=walker.taken_from,
     )
 
 

@@ -48,7 +48,7 @@ class SourceCopy:
     def __init__(self, home: Path, snapshot: SourceSnapshot) -> None:
         self.directory = source_copy_in(home, snapshot.top)
         self.source = self.directory / snapshot.source.relative_to(snapshot.top)
-        self.overtaken: list[str] = []
+        self.changed_during_run: list[str] = []
         """The user changed these files after the run had begun."""
         self._snapshot = snapshot
         self._file = home / _RECORD
@@ -71,9 +71,9 @@ class SourceCopy:
             lock=Lock(),
             mode=record.mode,
         )
-        view = cls(home, snapshot)
-        view._checkouts = record.checkouts
-        return view
+        source_copy = cls(home, snapshot)
+        source_copy._checkouts = record.checkouts
+        return source_copy
 
     def update(self, *, keeping: Collection[str] = ()) -> None:
         """Make the copy equal to the sources, except for the paths in `keeping`."""
@@ -94,7 +94,7 @@ class SourceCopy:
             if not (ours and is_same and entry.is_precise and ours.is_precise):
                 emptied.update([] if self._refresh(name, entry, ours) else [name])
                 ours = entry_at(self.directory / name)
-            copies |= {name: ours} if ours and name not in self.overtaken else {}
+            copies |= {name: ours} if ours and name not in self.changed_during_run else {}
         repositories = self._update_repositories()
         modes |= {n: _mode_of_copy(e) for n, e in wanted.items() if e.is_dir and n not in keeping}
         copies |= self._set_modes(modes, keeping)
@@ -108,7 +108,7 @@ class SourceCopy:
     def changes(self) -> dict[str, FileStatus | None]:
         """Return what has been made, changed or removed since the last update."""
         present, copies = self._listing(), self._record.copies
-        names = {*present, *copies}.difference(self.overtaken)
+        names = {*present, *copies}.difference(self.changed_during_run)
         return {n: present.get(n) for n in names if present.get(n) != copies.get(n)}
 
     def edited_sources(self) -> list[str]:
@@ -151,9 +151,9 @@ class SourceCopy:
                 if not stays:
                     clone(original, copy)
                     copy.chmod(_mode_of_copy(entry))
-                self.overtaken += [] if FileStatus.of(original.stat()) == entry else [name]
+                self.changed_during_run += [] if FileStatus.of(original.stat()) == entry else [name]
             except FileNotFoundError:
-                self.overtaken.append(name)
+                self.changed_during_run.append(name)
                 return False
             # ninja would configure again and again for a file from the future.
             modified = min(entry.modified, time.time_ns())

@@ -16,13 +16,13 @@ class ProjectSources:
     """A project's source files, and the scan of its CMake files."""
 
     project: ProjectSettings
-    survey: CMakeProjectScan
+    scan: CMakeProjectScan
     snapshot: SourceSnapshot
 
     @property
     def asks_git(self) -> bool:
         """Say whether the CMake files mention git, and so may ask it about the checkout."""
-        return "git" in self.survey.text.lower()
+        return "git" in self.scan.text.lower()
 
     @cached_property
     def version(self) -> str:
@@ -43,4 +43,4 @@ def read_sources(project: ProjectSettings, excluded: Collection[Path]) -> Projec
     snapshot = take_source_snapshot(
         found, project.source if project.in_place else project.root, excluded
     )
-    return ProjectSources(project=project, survey=found, snapshot=snapshot)
+    return ProjectSources(project=project, scan=found, snapshot=snapshot)

@@ -38,9 +38,11 @@ class InputComparison(Enum):
     """A file that its tests may read may have changed."""
 
 
-def toolchain_digest(recipe: BuildConfig, compilers: Iterable[CompilerIdentity]) -> str:
+def toolchain_digest(build_config: BuildConfig, compilers: Iterable[CompilerIdentity]) -> str:
     """Return a digest of a cell's compilers, defines, flags and variables."""
-    return digest([dict(recipe.defines), dict(recipe.env), [each.digest for each in compilers]])
+    return digest(
+        [dict(build_config.defines), dict(build_config.env), [each.digest for each in compilers]]
+    )
 
 
 def compare_inputs(
@@ -51,13 +53,15 @@ def compare_inputs(
     `stopped` is when its run stopped. What changed before that may have been written by its tests.
     """
     home = Path(kept.home)
-    built, kit = CheckpointStore(home, None).load(BUILT), load_built_cell(home)
-    if not (built and kit):
+    built, built_cell = CheckpointStore(home, None).load(BUILT), load_built_cell(home)
+    if not (built and built_cell):
         return InputComparison.OTHER_DATA  # Nothing shows any more which files its tests may read.
-    made = files_made(kit.tree, kit.top, built)
+    made = files_made(built_cell.tree, built_cell.top, built)
     files = [file for file in made if file.name != "CMakeCache.txt"]
     files += [snapshot.top / name for name in snapshot.contents]
-    if outside_data.has_outside_data_changed(kit, kept.outside_data, files, int(stopped * 1e9)):
+    if outside_data.has_outside_data_changed(
+        built_cell, kept.outside_data, files, int(stopped * 1e9)
+    ):
         return InputComparison.OTHER_DATA
     if toolchain != kept.toolchain or variables_changed_since(kept.environment) != set():
         return InputComparison.CHANGED

@@ -65,13 +65,16 @@ def _evidence(
     stoppage: PreviousRun, plan: Plan, snapshot: SourceSnapshot, host: PlanningHost
 ) -> dict[str, InputComparison]:
     """Compare each cell that was built or has finished with what it would be built from today."""
-    kits, identities = {kit.cell: kit for kit in stoppage.state.kits()}, CompilerIdentityCache()
+    saved_builds, identities = (
+        {built_cell.cell: built_cell for built_cell in stoppage.state.saved_builds()},
+        CompilerIdentityCache(),
+    )
     stopped = stoppage.run.started + stoppage.run.seconds
     evidence = dict.fromkeys(stoppage.done, InputComparison.CHANGED)
-    for cell in (cell for cell in plan.matrix.cells if cell.id in kits):
-        if recipe := resolve_cell(plan.matrix, cell, host.as_offline()).recipe:
-            toolchain = toolchain_digest(recipe, identities.of(recipe))
-            evidence[cell.id] = compare_inputs(kits[cell.id], toolchain, snapshot, stopped)
+    for cell in (cell for cell in plan.matrix.cells if cell.id in saved_builds):
+        if build_config := resolve_cell(plan.matrix, cell, host.as_offline()).build_config:
+            toolchain = toolchain_digest(build_config, identities.of(build_config))
+            evidence[cell.id] = compare_inputs(saved_builds[cell.id], toolchain, snapshot, stopped)
     return evidence
 
 

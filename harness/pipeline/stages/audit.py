@@ -22,7 +22,7 @@ def audit(run: CellRun) -> CellOutcome:
 def first_mismatch(run: CellRun, check: Callable[..., list[AuditDeviation]]) -> CellOutcome | None:
     """Return `mismatch` for the first fatal deviation that the check finds. Note the others."""
     cmake = run.configurator
-    for deviation in check(cmake.tree, run.model, cmake.recipe, cmake.survey, cmake.owner):
+    for deviation in check(cmake.tree, run.model, cmake.build_config, cmake.scan, cmake.owner):
         if deviation.fatal:
             return CellOutcome(CellStatus.MISMATCH, deviation.text, "configure")
         run.note(deviation.text)

@@ -30,7 +30,7 @@ def build(run: CellRun) -> CellOutcome:
     _lock_outside_outputs(run)
     result = _run_ninja(run, builder := CellBuilder(cmake, run.model, run.goals or ["all"]))
     if result.error:
-        if unavailable := unavailable_for(run, result.error, cmake.recipe, "build"):
+        if unavailable := unavailable_for(run, result.error, cmake.build_config, "build"):
             return unavailable
         _record_unbuilt(run, result)
     return first_mismatch(run, audit_nested_builds) or adopt_build(run, _save(run, builder, result))
@@ -71,9 +71,14 @@ def _lock_outside_outputs(run: CellRun) -> None:
 def _run_ninja(run: CellRun, builder: CellBuilder) -> BuildResult:
     context, home = run.context, run.configurator.tree.home
     kind = host_code_key(run.cell) if builder.may_share else run.id
-    with timed_entry(context.workshop.crowd.after_first_of_kind(kind)), run.log("build") as log:
+    with (
+        timed_entry(context.build_resources.throttle.after_first_of_kind(kind)),
+        run.log("build") as log,
+    ):
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id
-        result = builder.run(context.workshop, run.observer("build", log), is_trusted=is_trusted)
+        result = builder.run(
+            context.build_resources, run.observer("build", log), is_trusted=is_trusted
+        )
     context.built[home] = run.configurator.checkpoint.id
     context.emit(
         events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)

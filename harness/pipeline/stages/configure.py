@@ -23,9 +23,11 @@ def configure(run: CellRun) -> CellOutcome | None:
     run.configurator = cmake = CellConfigurator(
         home, workspace.sources, run.settings, run.compilers
     )
-    variables = {"MAX_JOBS": cmake.recipe.env.get("MAX_JOBS", str(context.workshop.share()))}
+    variables = {
+        "MAX_JOBS": cmake.build_config.env.get("MAX_JOBS", str(context.build_resources.share()))
+    }
     variables |= fetch_variables(context.id, offline=workspace.offline)
-    with context.slots.hold(), run.log("configure") as log:
+    with context.jobserver.hold(), run.log("configure") as log:
         run.begin("configure")
         result = cmake.configure(variables, log, context.stop, trusted=context.built.get(home))
     for inference in cmake.inferred:
@@ -33,11 +35,11 @@ def configure(run: CellRun) -> CellOutcome | None:
     for text in cmake.notes:
         run.note(text)
     if isinstance(result, str):
-        if reason := needs_a_gpu_backend(result, run.cell, cmake.survey):
+        if reason := needs_a_gpu_backend(result, run.cell, cmake.scan):
             return CellOutcome(CellStatus.MISMATCH, reason, "configure")
         failed = CellOutcome(CellStatus.CONFIGURE_FAILED, result, "configure")
-        return unavailable_for(run, result, cmake.recipe, "configure") or failed
-    cmake.lead_to_dlls(result)
+        return unavailable_for(run, result, cmake.build_config, "configure") or failed
+    cmake.add_dll_search_paths(result)
     run.model, run.goals = result, workspace.matrix.project.targets
     if not run.goals and (tests := tests_left_out_of_all(cmake.tree, result, cmake.owner)):
         run.goals, reason = ("all", *tests), "`all` leaves these tests out"

@@ -16,14 +16,14 @@ from harness.pipeline.stages.host_causes import unavailable_for
 def dependencies(run: CellRun) -> CellOutcome | None:
     """Start the services that the cell needs, such as Wine, and build its dependencies."""
     context, held = run.context, run.held
-    fetches = shared_fetch_settings(run.workspace.sources.survey, held, context.stop)
+    fetches = shared_fetch_settings(run.workspace.sources.scan, held, context.stop)
     run.settings = settings = run.toolchain.plus(fetches)
     settings.start_services(held, context.stop)
     if dependencies_to_build(settings):
         observer = partial(run.observer, log=held.enter_context(run.log("dependencies")))
         try:
             run.settings = build_dependencies(
-                settings, run.compilers, held, context.workshop, observer
+                settings, run.compilers, held, context.build_resources, observer
             )
         except DependencyBuildError as error:
             failed = CellOutcome(CellStatus.BUILD_FAILED, str(error), "dependencies")

@@ -13,7 +13,7 @@ def unavailable_for(
 
     If it only suggests so, add that as a note.
     """
-    hints = settings.lacks_shown_by(error)
+    hints = settings.hints_shown_by(error)
     if certain := next((hint for hint in hints if hint.certain), None):
         reason, failures = certain.reason, run.failed_installs
         if certain.is_failure:

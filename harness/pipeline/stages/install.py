@@ -17,7 +17,10 @@ def install(run: CellRun) -> CellOutcome | None:
         run.note(f"{package.name} could not be installed, so the cell was built without it")
     resolved = resolve_cell(workspace.matrix, run.cell, context.host)
     context.emit(events.CellPlanned(planned=resolved.planned))
-    if not resolved.recipe:
+    if not resolved.build_config:
         return CellOutcome(resolved.planned.status, resolved.planned.reason)
-    run.toolchain, run.compilers = resolved.recipe, context.identities.of(resolved.recipe)
+    run.toolchain, run.compilers = (
+        resolved.build_config,
+        context.identities.of(resolved.build_config),
+    )
     return None

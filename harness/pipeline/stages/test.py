@@ -13,7 +13,7 @@ def test(run: CellRun) -> CellOutcome:
     context, options, built = run.context, run.context.options, run.built
     assert built, "no earlier stage has built or unpacked the cell"
     run.begin("test")
-    redactor = context.directory.mask
+    redactor = context.directory.redactor
     request = CellTestRequest(
         **vars(context.tests),
         policy=options.policy,
@@ -22,8 +22,8 @@ def test(run: CellRun) -> CellOutcome:
         earlier=run.prior.binaries if run.prior else {},
         source=context.source,
         host=context.host,
-        slots=context.slots,
-        scheduler=context.turns,
+        jobserver=context.jobserver,
+        scheduler=context.scheduler,
         stop=context.stop,
         emit=context.emit,
         note=run.note,

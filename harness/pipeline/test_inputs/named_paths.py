@@ -16,26 +16,33 @@ _BARE = re.compile(rf"""(?<![\w./]){_PATH}[^\s"';:\])]+""")
 _SYSTEMS = re.compile(r"/(usr|bin|sbin|lib\w*|etc|dev|proc|sys|run)(/|$)|/(var/)?tmp$|/$")
 
 
-def paths_named_by_tests(kit: BuiltCell) -> set[Path]:
+def paths_named_by_tests(built_cell: BuiltCell) -> set[Path]:
     """The files and directories that CTest's scripts name, and the matrix's rules."""
-    words = [*kit.emulator, *words_given_to_tests(kit.rules, kit.suites)]
-    words += [value for name, value in kit.tree.variables.items() if not name.endswith("PATH")]
-    named = _paths_in(f'"{word}"' for word in words) | {*kit.fresh, *filter(None, [kit.python])}
-    scripts = [directory / "CTestTestfile.cmake" for directory in kit.project.directories]
+    words = [*built_cell.emulator, *words_given_to_tests(built_cell.rules, built_cell.suites)]
+    words += [
+        value for name, value in built_cell.tree.variables.items() if not name.endswith("PATH")
+    ]
+    named = _paths_in(f'"{word}"' for word in words) | {
+        *built_cell.fresh,
+        *filter(None, [built_cell.python]),
+    }
+    scripts = [directory / "CTestTestfile.cmake" for directory in built_cell.project.directories]
     while scripts:
         if (script := scripts.pop()).is_file():
             lines = os.fsdecode(script.read_bytes()).splitlines()
             new = _paths_in(line for line in lines if not line.startswith("#")) - named
-            scripts += [p for p in new if p.suffix == ".cmake" and kit.tree.build in p.parents]
+            scripts += [
+                p for p in new if p.suffix == ".cmake" and built_cell.tree.build in p.parents
+            ]
             named |= new
     return named
 
 
-def ctest_scripts(kit: BuiltCell, named: Iterable[Path]) -> Iterator[str]:
+def ctest_scripts(built_cell: BuiltCell, named: Iterable[Path]) -> Iterator[str]:
     """Yield the texts that register the tests. `named` has the paths that they include."""
-    included = (p for p in named if p.suffix == ".cmake" and kit.tree.build in p.parents)
+    included = (p for p in named if p.suffix == ".cmake" and built_cell.tree.build in p.parents)
     for script in {
-        *(directory / "CTestTestfile.cmake" for directory in kit.project.directories),
+        *(directory / "CTestTestfile.cmake" for directory in built_cell.project.directories),
         *included,
     }:
         if script.is_file():

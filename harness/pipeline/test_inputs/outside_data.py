@@ -25,14 +25,14 @@ _KERNELS = re.compile(r"/(proc|dev|sys|run)(/|$)")
 _MOST_LISTED = 20_000
 
 
-def outside_paths(kit: BuiltCell, snapshot: SourceSnapshot) -> tuple[str, ...]:
+def outside_paths(built_cell: BuiltCell, snapshot: SourceSnapshot) -> tuple[str, ...]:
     """Return the outside paths that the tests name or the sources link to, and that exist."""
-    paths = map(str, {*paths_named_by_tests(kit), *snapshot.linked_dirs})
-    return tuple(sorted(path for path in paths if _counts(path, kit) and os.path.exists(path)))  # noqa: PTH110
+    paths = map(str, {*paths_named_by_tests(built_cell), *snapshot.linked_dirs})
+    return tuple(sorted(p for p in filter(os.path.exists, paths) if _counts(p, built_cell)))
 
 
 def has_outside_data_changed(
-    kit: BuiltCell, named: Iterable[str], files: Iterable[Path], moment: int
+    built_cell: BuiltCell, named: Iterable[str], files: Iterable[Path], moment: int
 ) -> bool:
     """Say whether anything that the tests may read has changed since the moment, in nanoseconds.
 
@@ -42,24 +42,26 @@ def has_outside_data_changed(
     if not all(map(os.path.exists, named := set(named))):
         return True
     written = {path for file in files for path in _paths_in(file)}
-    paths = {*named, *written, *_programs_on_path(kit), *_loaded_libraries(kit)}
-    counted = (path for path in paths if _counts(path, kit))
+    paths = {*named, *written, *_programs_on_path(built_cell), *_loaded_libraries(built_cell)}
+    counted = (path for path in paths if _counts(path, built_cell))
     return any(
-        changed_since(each, moment) for path in counted for each in _with_contents(path, kit)
+        changed_since(each, moment) for path in counted for each in _with_contents(path, built_cell)
     )
 
 
-def _counts(path: str, kit: BuiltCell) -> bool:
-    is_ours = Path(path).is_relative_to(cache_dir()) or Path(path).is_relative_to(kit.original)
-    return is_outside(path, kit.tree.home) and not is_ours and not _KERNELS.match(path)
+def _counts(path: str, built_cell: BuiltCell) -> bool:
+    is_ours = Path(path).is_relative_to(cache_dir()) or Path(path).is_relative_to(
+        built_cell.original
+    )
+    return is_outside(path, built_cell.tree.home) and not is_ours and not _KERNELS.match(path)
 
 
-def _with_contents(path: str, kit: BuiltCell) -> Iterator[str]:
+def _with_contents(path: str, built_cell: BuiltCell) -> Iterator[str]:
     if not os.path.isdir(path):  # noqa: PTH112
         yield path
     # A directory that holds the project or its build, as /tmp may, is no directory of test data.
     elif may_be_test_data(Path(path)) and not any(
-        p.is_relative_to(path) for p in (kit.tree.home, kit.original)
+        p.is_relative_to(path) for p in (built_cell.tree.home, built_cell.original)
     ):
         yield path
         yield from (f"{path}/{name}" for name, _ in islice(list_tree(path), _MOST_LISTED))
@@ -77,12 +79,15 @@ def _paths_in(file: Path) -> set[str]:
     return set()
 
 
-def _programs_on_path(kit: BuiltCell) -> Iterator[str]:
+def _programs_on_path(built_cell: BuiltCell) -> Iterator[str]:
     """Yield the programs that a word in CTest's scripts would start."""
-    words, path = set(_WORD.findall(ctest_scripts_text(kit.project))), kit.tree.env["PATH"]
+    words, path = (
+        set(_WORD.findall(ctest_scripts_text(built_cell.project))),
+        built_cell.tree.env["PATH"],
+    )
     return filter(None, (shutil.which(word, path=path) for word in words))
 
 
-def _loaded_libraries(kit: BuiltCell) -> Iterator[str]:
-    needed = shared_libraries.libraries_needed_by(kit.fresh, (), kit.tree.env)
+def _loaded_libraries(built_cell: BuiltCell) -> Iterator[str]:
+    needed = shared_libraries.libraries_needed_by(built_cell.fresh, (), built_cell.tree.env)
     return map(str, (*needed.files.values(), *needed.by_path))

@@ -84,17 +84,17 @@ def _add_others(
     """Add the other cases while there is room, passes last. Return how many did not fit."""
     room = limits.job_bytes - sum(map(_overhead, suites))
     room -= sum(len(entry.text) for own in entries for entry in own)
-    slots, dropped = limits.job_cases - sum(map(len, entries)), 0
+    jobserver, dropped = limits.job_cases - sum(map(len, entries)), 0
     for passes in (False, True):
         for suite, own in zip(suites, entries, strict=True):
             for name, result in write.with_unique_names(suite.results):
                 if result.is_red or (result.verdict is Verdict.PASSED) != passes:
                     continue
-                if room > 0 and slots > 0:
+                if room > 0 and jobserver > 0:
                     # GitLab shows the output of failures only.
                     quiet = structs.replace(result, output="") if result.output else result
                     own.append(_encode_case(suite, name, quiet, 1000))
-                    room, slots = room - len(own[-1].text), slots - 1
+                    room, jobserver = room - len(own[-1].text), jobserver - 1
                 else:
                     dropped += 1
     return dropped

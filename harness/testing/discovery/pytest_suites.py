@@ -20,15 +20,15 @@ def infer_pytest_suite(
     sources: ProjectSources, cell: CellConfigurator, project: CMakeCodeModel
 ) -> PytestSuite | None:
     """Return the Python tests of a project that builds a module, unless CTest runs them."""
-    survey, snapshot = sources.survey, sources.snapshot
+    scan, snapshot = sources.scan, sources.snapshot
     has_module = any(target.type == "MODULE_LIBRARY" for target in project.targets.values())
-    registered = (call for call in survey.own if call.name == "add_test")
-    if not (has_module and _BINDINGS.search(survey.text)) or any(
+    registered = (call for call in scan.own if call.name == "add_test")
+    if not (has_module and _BINDINGS.search(scan.text)) or any(
         re.search(r"pytest|unittest|\.py\b", call.text) for call in registered
     ):
         return None
     files = (snapshot.top / name for name in snapshot.entries if name.endswith(".py"))
-    names = [file.relative_to(survey.source) for file in files if survey.source in file.parents]
+    names = [file.relative_to(scan.source) for file in files if scan.source in file.parents]
     own = (name.as_posix() for name in names if cell.owner.owns_file(cell.tree.source / name))
     found = [match for name in own if (match := _TEST_FILE.fullmatch(name))]
     by_dir: defaultdict[str, list[str]] = defaultdict(list)

@@ -23,7 +23,7 @@ _TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", *SDK_AXES)
 
 class ResolvedCell(NamedTuple):
     planned: PlannedCell
-    recipe: BuildConfig | None = None
+    build_config: BuildConfig | None = None
 
 
 def resolve_cell(matrix: Matrix, cell: Cell, host: PlanningHost) -> ResolvedCell:
@@ -87,15 +87,15 @@ class _Resolver:
 
     def resolve(self) -> ResolvedCell:
         try:
-            recipe = self._recipe()
+            build_config = self._build_config()
         except CellRejected as refusal:
             return ResolvedCell(self._planned(refusal.status, str(refusal), ()))
-        if installs := recipe.installs:
+        if installs := build_config.installs:
             assert self._toolchain
             names = tuple(dict.fromkeys([install.name for install in installs]))
             self._toolchain = structs.replace(self._toolchain, installs=names)
         notes = tuple([note for part in self._parts for note in part.notes])
-        return ResolvedCell(self._planned(CellStatus.READY, None, notes), recipe)
+        return ResolvedCell(self._planned(CellStatus.READY, None, notes), build_config)
 
     def _planned(
         self, status: CellStatus, reason: str | None, notes: tuple[str, ...]
@@ -109,7 +109,7 @@ class _Resolver:
             notes=notes,
         )
 
-    def _recipe(self) -> BuildConfig:
+    def _build_config(self) -> BuildConfig:
         steps, once, values = self._steps, self._once, self._values
         self._apply_rules()
         chosen = self._add_compiler()

@@ -31,7 +31,7 @@ def find_odr_violation(
         found = {}
         for each in _weak_symbols(build, [file], "--line-numbers") if file else ():
             path, _, line = (each["place"] or "").rpartition(":")
-            if source := triage.files.own(build.mask.text(path)):
+            if source := triage.files.own(build.redactor.text(path)):
                 found[each["name"]] = f"{source}:{line}"
         return found
 

@@ -22,7 +22,7 @@ def inline_project_headers(command: CompileCommand, build: ExperimentBuildTree) 
     """Return the source with each of the project's own headers in place of its #include."""
     flags = _flags_with_values(command.flags)
     directories = [build.directory / value for flag, value in flags if flag in _SEARCH_FLAGS]
-    home, taken = build.kit.tree.home, set[Path]()
+    home, taken = build.built_cell.tree.home, set[Path]()
 
     def inlined(file: Path, depth: int) -> str:
         text = file.read_bytes().decode("latin-1")
@@ -48,7 +48,7 @@ def standalone_command(
     command: CompileCommand, build: ExperimentBuildTree, name: str, *, preprocessed: bool
 ) -> CompileCommand:
     """Return the command for a standalone file, without paths into the cell's directory."""
-    home = build.kit.tree.home
+    home = build.built_cell.tree.home
     flags = []
     for flag, value in _flags_with_values(command.flags):
         is_applied = preprocessed and flag in _PREPROCESSOR_FLAGS

@@ -84,7 +84,7 @@ class ExperimentPipeline:
         is_own = each.cell.id in self._ids and not setting.matrix.project.in_place
         return setting.work if is_plain and is_own else setting.work / TRIAGE_WORK / "cells"
 
-    def mask(self, work: Path, top: Path) -> SecretRedactor:
+    def redactor(self, work: Path, top: Path) -> SecretRedactor:
         return SecretRedactor(
             variables_to_redact(self._setting.matrix), SourcePathMapper(work, top)
         )
@@ -127,13 +127,13 @@ class ExperimentPipeline:
     ) -> ExperimentResult:
         with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
             work = self.work_of(experiment)
-            directory = RunDirectory(Path(scratch), self.mask(work, sources.snapshot.top))
+            directory = RunDirectory(Path(scratch), self.redactor(work, sources.snapshot.top))
             matrix = _varied(matrix, experiment, directory.path)
             cell = self._run(experiment, matrix, sources, work, directory)
             red = {case_of(r) for r in cell.tests if r.is_red and experiment.all_cases}
             seen = observed(cell, directory.path, {*experiment.cases, *red})
             reports = sanitizers.reports(directory.path, cell) if experiment.instrumented else ()
-            return structs.replace(seen, reports=tuple(map(directory.mask.text, reports)))
+            return structs.replace(seen, reports=tuple(map(directory.redactor.text, reports)))
 
     def _run(
         self,
@@ -150,7 +150,7 @@ class ExperimentPipeline:
             if isinstance(event, events.InstallProgressed):
                 self._say(f"{event.name}: {event.text}")
             with guard:
-                state.apply(directory.mask.record(event))
+                state.apply(directory.redactor.record(event))
 
         with closing(ToolchainInstaller(matrix, self._host, emit, base.stop)) as installs:
             own = replace(

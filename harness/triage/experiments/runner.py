@@ -78,7 +78,7 @@ class ExperimentRunner:
 
         The jobserver limits how many processes they run.
         """
-        with ThreadPoolExecutor(self.context.slots.jobs + 1) as pool:
+        with ThreadPoolExecutor(self.context.jobserver.jobs + 1) as pool:
             futures = [pool.submit(work, item) for item in items]
             try:
                 for future in as_completed(futures):
@@ -101,7 +101,7 @@ class ExperimentRunner:
             if not (build := self.build_of(cell)):
                 return {}
             commands = ((name, build.command(name)) for name in build.objects(binaries))
-            return {name: build.mask.text(each.source) for name, each in commands if each}
+            return {name: build.redactor.text(each.source) for name, each in commands if each}
 
         key, what = digest([repr(cell), binaries]), f"{cell.id}: listing its objects"
         return self.cache.get_or_compute(key, what, dict[str, str], listed, bool)
@@ -143,14 +143,18 @@ class ExperimentRunner:
             if home not in self._builds:
                 self._rig.keep(home)
                 seen = self._rig.conduct(experiment)
-                kit = (
+                built_cell = (
                     load_built_cell(home)
                     if seen.status in (CellStatus.BUILT, CellStatus.BUILD_FAILED)
                     else None
                 )
-                mask = self._rig.mask(home.parent, kit.original) if kit else None
+                redactor = (
+                    self._rig.redactor(home.parent, built_cell.original) if built_cell else None
+                )
                 self._builds[home] = (
-                    ExperimentBuildTree(kit, self.context, mask) if kit and mask else None
+                    ExperimentBuildTree(built_cell, self.context, redactor)
+                    if built_cell and redactor
+                    else None
                 )
             return self._builds[home]
 

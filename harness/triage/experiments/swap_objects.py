@@ -25,7 +25,9 @@ class ObjectFileSwapper:
         for name in (name for name in changed if name not in self._originals):
             self._originals[name] = self._scratch / digest([directory, name])
             shutil.copyfile(directory / name, self._originals[name])
-        for made in {m for name in changed for m in files_made_from(self._build.kit.tree, name)}:
+        for made in {
+            m for name in changed for m in files_made_from(self._build.built_cell.tree, name)
+        }:
             (directory / made).unlink(missing_ok=True)
         for name in changed:
             # Keep the time, or ninja would take the object's header list for stale and recompile

@@ -101,7 +101,7 @@ class _SourceReduction:
                 replace(sample, text=text),
                 self._scratch,
                 roughly=roughly,
-                jobs=runner.context.slots.jobs,
+                jobs=runner.context.jobserver.jobs,
                 deadline=self._deadline,
                 stop=runner.context.stop,
                 on_progress=lambda n: self._triage.say(f"reducing {file}: {counted(n, 'line')}"),
@@ -110,7 +110,7 @@ class _SourceReduction:
                 self._note(f"C-Vise gave up: {result.error}")
             text, is_finished = result.text, result.is_finished
             # The cache file must hold no secret, and a redacted source might fail in another way.
-            has_secret = self._build.mask.text(text).count(REDACTED) > text.count(REDACTED)
+            has_secret = self._build.redactor.text(text).count(REDACTED) > text.count(REDACTED)
             outcome, persist = (text, is_finished), not (result.error or has_secret)
             runner.cache.write(key, f"reducing {file}", outcome, persist=persist)
         self._samples.append(replace(sample, text=text))

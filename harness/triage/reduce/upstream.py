@@ -32,20 +32,20 @@ def write_report(
     """Write the sources, the command and the bug report, even if triage has been told to stop."""
     remove_reduction(directory)
     directory.mkdir(parents=True, exist_ok=True)
-    source, mask = directory / best.command.source, build.mask
-    source.write_bytes(mask.text(best.text).encode("latin-1", "replace"))
-    source.with_stem("original").write_bytes(mask.text(whole.text).encode("latin-1", "replace"))
+    source, redactor = directory / best.command.source, build.redactor
+    source.write_bytes(redactor.text(best.text).encode("latin-1", "replace"))
+    source.with_stem("original").write_bytes(redactor.text(whole.text).encode("latin-1", "replace"))
 
     def output(words: list[str]) -> str:
         printed = process.run_process(
             words, cwd=directory, env=build.env, timeout=_TIMEOUT_SECONDS
         ).output
-        return mask.text(printed.strip())
+        return redactor.text(printed.strip())
 
     # clang would leave a copy of the source, and name it in what it prints.
     is_clang = "clang version" in (versions := _versions(triage, failure, best, output))
     printed = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
-    command = mask.text(process.command_line(best.criterion.fails))
+    command = redactor.text(process.command_line(best.criterion.fails))
     parts = [
         f"# {_headline(triage, failure, best)}",
         _block(source.read_bytes().decode(errors="replace"), "cpp")
@@ -58,10 +58,11 @@ def write_report(
     ]
     texts = {"command.txt": command, "versions.txt": versions, "report.md": "\n\n".join(parts)}
     for name, text in texts.items():
-        (directory / name).write_text(f"{mask.text(text)}\n", "utf-8", "replace")
+        (directory / name).write_text(f"{redactor.text(text)}\n", "utf-8", "replace")
     env = {n: value for n, value in best.criterion.env.items() if not is_secret(n, value)}
     fails, passes = (
-        [*map(mask.text, words or ())] for words in (best.criterion.fails, best.criterion.passes)
+        [*map(redactor.text, words or ())]
+        for words in (best.criterion.fails, best.criterion.passes)
     )
     public = structs.replace(best.criterion, fails=fails, passes=passes or None, env=env)
     public.write(directory, portable=True)
