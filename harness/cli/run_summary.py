@@ -16,7 +16,7 @@ from harness.results import is_being_written, read_events
 
 def print_and_exit(console: Console, run: Run) -> NoReturn:
     """Print a run's summary, annotate it for GitHub Actions, and exit with the run's code."""
-    print_with_advice(console, structs.replace(run, directory=path_for_caller(run.folder)))
+    print_with_advice(console, structs.replace(run, folder=path_for_caller(run.folder)))
     report_to_github(run)
     sys.exit(run.exit_code)
 
