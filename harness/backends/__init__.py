@@ -17,16 +17,12 @@ BACKENDS: Mapping[str, Backend] = {
 }
 """Every backend, by kind. A new backend is registered here, and nowhere else."""
 
-BACKEND_AXES: Mapping[str, BackendAxis] = {
-    axis.name: axis for backend in BACKENDS.values() for axis in backend.axes
-}
+BACKEND_AXES = {axis.name: axis for backend in BACKENDS.values() for axis in backend.axes}
 """The axes that only one backend's cells have, by name."""
 
 SDK_VERSION_AXES = tuple(name for name, axis in BACKEND_AXES.items() if axis.is_sdk_version)
 
-DEVICE_LANGUAGES: Mapping[str, Backend] = {
-    backend.language: backend for backend in BACKENDS.values() if backend.language
-}
+DEVICE_LANGUAGES = {backend.language: backend for backend in BACKENDS.values() if backend.language}
 """The backends that have a CMake language of their own, by that language."""
 
 HOST_COMPILED_LANGUAGES = tuple(

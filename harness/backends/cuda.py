@@ -5,20 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from harness.backends.base import (
-    Backend,
-    BackendAxis,
-    CMakeVariablePatterns,
-    DeviceCompilerDriver,
-    enables_language,
-)
-from harness.backends.cuda_architectures import (
-    as_backend,
-    best_for,
-    cuda_architectures,
-    merged,
-    read_cuda_architectures,
-)
+from harness.backends import base
+from harness.backends import cuda_architectures as archs
 
 NATIVE = "cuda-native"
 """The value that stands for the architectures of the host's GPUs."""
@@ -35,7 +23,7 @@ CUDA_COMPONENTS = (
 )
 
 
-class CudaBackend(Backend):
+class CudaBackend(base.Backend):
     """The CUDA backend. Its architectures are versions, and one may serve a later GPU too."""
 
     kind = "cuda"
@@ -44,7 +32,7 @@ class CudaBackend(Backend):
 
     examples = ("cuda-sm90", "cuda-sm80+sm90+ptx", NATIVE)
     axes = (
-        BackendAxis(
+        base.BackendAxis(
             name="cuda",
             backend_kind=kind,
             default="default",
@@ -53,7 +41,7 @@ class CudaBackend(Backend):
             examples=("12.9", "13"),
             is_sdk_version=True,
         ),
-        BackendAxis(
+        base.BackendAxis(
             name="cuda_compiler",
             backend_kind=kind,
             default="nvcc",
@@ -70,14 +58,14 @@ class CudaBackend(Backend):
     source_suffixes = ("cu",)
     uses_host_compiler = True
     standard_may_lag = True
-    architecture_variable = CMakeVariablePatterns(
+    architecture_variable = base.CMakeVariablePatterns(
         cmake="CMAKE_CUDA_ARCHITECTURES",
         uses=r"CUDA_ARCHITECTURES |\bsm_|\bcompute_|-arch[= ]",
         names=r"(.*_)?(CUDA|NVCC)_(ARCH(S|ITECTURES?)?(_LIST)?|COMPUTE_CAPABILIT(Y|IES))",
         values=r"(?i)((sm_)?\d[\d.]*[af]?(\+PTX|-real|-virtual)?[;, ]*|native|all|all-major|auto)*",
     )
     torch_variable = "TORCH_CUDA_ARCH_LIST"
-    driver = DeviceCompilerDriver(
+    driver = base.DeviceCompilerDriver(
         name="nvcc",
         warnings_as_errors=r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*",
         device_flags={"-O0": "-G", "-ffp-contract=off": "--fmad=false"},
@@ -85,7 +73,7 @@ class CudaBackend(Backend):
         device_only="-fatbin",
     )
 
-    enabling_command = enables_language("CUDA")
+    enabling_command = base.enables_language("CUDA")
     switch_words = "CUDA"
     missing_tools_error = "CMAKE_CUDA_COMPILER|find nvcc"
     related_error = "(?i)cuda|nvcc|nvrtc"
@@ -99,8 +87,8 @@ class CudaBackend(Backend):
         if bare in ("native", "cudanative", "arch=native"):
             return NATIVE
         with suppress(ValueError):
-            if found := read_cuda_architectures(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
-                return as_backend(found)
+            if found := archs.read_cuda_architectures(re.sub(r"(?i)^\s*cuda[-_ ]*", "", text)):
+                return archs.as_backend(found)
         return None
 
     def suggest_value(self, bare: str) -> str:
@@ -109,32 +97,28 @@ class CudaBackend(Backend):
 
     def take_architectures(self, text: str) -> tuple[list[str], str]:
         """Take every word, and spell it as torch does. Raise ValueError for a bad word."""
-        return [each.for_torch for each in read_cuda_architectures(text)], ""
+        return [each.for_torch for each in archs.read_cuda_architectures(text)], ""
 
     def spell_architectures(self, value: str, like: str = "") -> list[str]:
         """Spell each as `80`, `8.0` or `sm_80`."""
         prefix = "sm_" if "sm_" in like else ""
-        return [a.for_torch if "." in like else prefix + a.name for a in cuda_architectures(value)]
+        found = archs.cuda_architectures(value)
+        return [each.for_torch if "." in like else prefix + each.name for each in found]
 
     def match_architectures(self, supported: Sequence[str], requested: Sequence[str]) -> list[str]:
-        have, wanted = (
-            read_cuda_architectures(" ".join(supported)),
-            read_cuda_architectures(" ".join(requested)),
-        )
-        chosen = filter(None, (best_for(request, have) for request in wanted))
-        return [each.for_torch for each in merged(chosen)]
+        have = archs.read_cuda_architectures(" ".join(supported))
+        wanted = archs.read_cuda_architectures(" ".join(requested))
+        chosen = filter(None, (archs.best_for(request, have) for request in wanted))
+        return [each.for_torch for each in archs.merged(chosen)]
 
     def narrow(self, value: str, supported: Sequence[str]) -> str | None:
+        listed = archs.read_cuda_architectures(" ".join(supported))
         # A family's PTX runs on that family alone.
-        listed = [
-            replace(a, ptx=a.ptx and not a.suffix)
-            for a in read_cuda_architectures(" ".join(supported))
-        ]
-        matched = ((request, best_for(request, listed)) for request in cuda_architectures(value))
-        # The project's PTX is kept only where the cell asks for it, or could not run without.
-        chosen = [
-            replace(best, ptx=request.ptx or best.number // 10 != request.number // 10)
-            for request, best in matched
-            if best
-        ]
-        return as_backend(chosen) if chosen else None
+        usable = [replace(each, ptx=each.ptx and not each.suffix) for each in listed]
+        chosen = []
+        for request in archs.cuda_architectures(value):
+            if best := archs.best_for(request, usable):
+                # PTX is kept only where the cell asks for it, or could not run without it.
+                is_older = best.number // 10 != request.number // 10
+                chosen.append(replace(best, ptx=request.ptx or is_older))
+        return archs.as_backend(chosen) if chosen else None

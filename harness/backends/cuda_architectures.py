@@ -92,11 +92,6 @@ def best_for(
     """Return the supported architecture to build for a device like `request`, if one serves."""
     if special := [each for each in supported if each.suffix and each.number == request.number]:
         return min(special, key=lambda each: (each.suffix != request.suffix, each.suffix))
-    usable = (
-        each
-        for each in supported
-        if each.number <= request.number
-        and each.suffix != "a"
-        and (each.ptx or each.number // 10 == request.number // 10)
-    )
-    return max(usable, default=None)
+    older = (each for each in supported if each.number <= request.number and each.suffix != "a")
+    major = request.number // 10
+    return max((each for each in older if each.ptx or each.number // 10 == major), default=None)

@@ -1,4 +1,4 @@
-"""From TOML to cells. Nothing here looks at the host's compilers."""
+"""Turns a matrix file into cells and rules, without looking at the host's compilers."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Expands axes and includes into cells, and gives each its id."""
+"""Reads a matrix's axes and includes, expands them into cells, and gives each cell its id."""
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
@@ -15,13 +15,16 @@ from harness.model.matrix import DEFAULTS, LEADING_AXES, Cell, CompilerRequest, 
 
 AxisValue = Value | CompilerRequest
 Axes = Mapping[str, tuple[AxisValue, ...]]
+_Row = dict[str, AxisValue]
 
 MOST_CELLS = 200_000
 MOST_AXES = 32
 LONGEST_ID = 200
-"""It names directories and files, with a little added, and those have 255 bytes."""
+"""An id, with a short suffix, names directories and files, whose names may have 255 bytes."""
 
-_LEADING: Mapping[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
+
+_DEFAULT_COMPILER = CompilerRequest(name=DEFAULTS["compiler"])
+_RULE_SECTIONS = ("exclude", "override", "tests", "pytest", "runner")
 _SYNONYMS = {
     **dict.fromkeys(("standard", "standards", "cxx_standard", "cpp_standard", "cxx_std"), "std"),
     "cxx": "compiler",
@@ -30,14 +33,15 @@ _SYNONYMS = {
 
 
 class AxisValueReader:
-    """Reads axis values. A word of the user's stays as it was first written, whoever repeats it."""
+    """A reader of axis values, which keeps the first spelling of each user-defined value."""
 
-    def __init__(self, aliases: Mapping[str, CompilerRequest]) -> None:
+    def __init__(self, aliases: normalize.CompilerAliases) -> None:
         self._aliases = aliases
-        self.own: dict[str, dict[str, str]] = {}
-        """The values of each axis of the user's so far, by `values.own_key`."""
+        self.user_axes: dict[str, dict[str, str]] = {}
+        """This has the values read so far for each user-defined axis, by `normalize.value_key`."""
 
     def axes(self, nodes: Mapping[str, TomlNode], base: Path) -> Axes:
+        """Read the values of each axis, and drop repeats. A compiler's path starts at `base`."""
         axes = {}
         for axis, node in nodes.items():
             choices = [item.read(partial(self._choice, axis, base)) for item in node.items()]
@@ -47,28 +51,57 @@ class AxisValueReader:
         return axes
 
     def cell(self, node: TomlNode, base: Path) -> dict[str, AxisValue]:
+        """Read the `cell` of an include, which has one value for each axis."""
         return {axis: only for axis, (only,) in self.axes(node.entries(), base).items()}
 
     def _choice(self, axis: str, base: Path, text: str) -> AxisValue:
-        with normalize.as_one(text):
+        with normalize.single_value(text):
             if axis == "compiler":
                 return normalize.parse_compiler(text.strip(), self._aliases, base)
             value = normalize.value(axis, text)
         if axis in DEFAULTS:
             return value
-        return self.own.setdefault(axis, {}).setdefault(normalize.own_key(text), str(value))
+        return self.user_axes.setdefault(axis, {}).setdefault(normalize.value_key(text), str(value))
 
 
-def check_name(axis: str, node: TomlNode, selected: Collection[str]) -> None:
-    """Refuses a slip for a built-in axis, which would otherwise pass as the user's own.
+def read_cells(
+    document: TomlNode, flagged: Mapping[str, TomlNode], reader: AxisValueReader, base: Path
+) -> tuple[Cell, ...]:
+    """Return the cells of a matrix file, in which the `flagged` axes replace the file's own."""
+    included = [node["cell"] for node in document["include"].items()]
+    tables = [document["axes"].entries(), flagged, *map(TomlNode.entries, included)]
+    named = {axis: node for table in tables for axis, node in table.items()}
+    if len(named) > MOST_AXES:
+        document.fail(f"{len(named)} axes are over the limit of {MOST_AXES}. Remove some.")
+    rules = [rule for section in _RULE_SECTIONS for rule in document[section].items()]
+    rules += document["dependencies"].entries().values()
+    selected = {axis for rule in rules for axis in rule["when"].entries()}
+    for axis, node in named.items():
+        _check_name(axis, node, selected)
+    # The flags come last, so that the file's spellings, and with them its ids, stay.
+    written = reader.axes(document["axes"].entries(), base)
+    includes = [reader.cell(node, base) for node in included]
+    replaced = reader.axes(flagged, Path())
+    kept = [cell for cell in includes if _is_within(cell, replaced)]
+    return _expand(document, {**written, **replaced}, kept)
 
-    An axis that a rule selects on is meant as it is written.
+
+def _is_within(cell: Mapping[str, AxisValue], axes: Axes) -> bool:
+    """Return whether a cell has one of the given values on each of these axes."""
+    values = {**DEFAULTS, "compiler": _DEFAULT_COMPILER, **cell}
+    return all(values.get(axis) in choices for axis, choices in axes.items())
+
+
+def _check_name(axis: str, node: TomlNode, selected: Collection[str]) -> None:
+    """Refuse a misspelt built-in axis, which would otherwise pass as a user-defined one.
+
+    A similar name is taken to be deliberate if it is among those `selected` by a rule.
     """
     if axis in DEFAULTS:
         return
     folded = axis.lower()
     if same := [name for name in DEFAULTS if normalize.squeezed(name) == normalize.squeezed(axis)]:
-        # Even if a rule selects on it: the id would say config_debug of a Release build.
+        # This is wrong even if a rule selects on it: a Release build's id would say config_debug.
         node.fail(f"unknown axis '{axis}'. Did you mean '{same[0]}'?")
     if axis in CASE_KEYS or not axis.isidentifier():
         node.fail(f"'{axis}' cannot name an axis. Choose another word of letters, digits and _.")
@@ -79,11 +112,11 @@ def check_name(axis: str, node: TomlNode, selected: Collection[str]) -> None:
         node.fail(f"unknown axis '{axis}'. Did you mean '{near[0]}'?")
 
 
-def expand(axes: Axes, includes: Collection[Mapping[str, AxisValue]]) -> tuple[Cell, ...]:
-    """Raises ValueError."""
+def _expand(document: TomlNode, axes: Axes, includes: list[_Row]) -> tuple[Cell, ...]:
+    """Return a cell for each combination of values, and for each include."""
     if (count := prod(map(len, axes.values())) + len(includes)) > MOST_CELLS:
         sizes = " x ".join(f"{len(each)} {axis}" for axis, each in axes.items() if each[1:])
-        raise ValueError(
+        document.fail(
             f"{sizes} make {count:,} cells, over the limit of {MOST_CELLS:,}. "
             "Drop values, or split the matrix into several files."
         )
@@ -92,30 +125,30 @@ def expand(axes: Axes, includes: Collection[Mapping[str, AxisValue]]) -> tuple[C
     cells: dict[str, Cell] = {}
     for cell in chain(plain, (_cell(row, included=True) for row in includes)):
         if len(cell.id.encode()) > LONGEST_ID:
-            raise ValueError(
+            document.fail(
                 f"the id {cell.id[:60]}... is over the limit of {LONGEST_ID} bytes. "
                 "Shorten the names or the values of your axes."
             )
-        twin = cells.get(cell.id)
-        if twin and (twin.compiler, _telling(twin.axes)) != (cell.compiler, _telling(cell.axes)):
-            raise ValueError(
-                f"two cells have the id {cell.id}: {_spelt(twin)} and {_spelt(cell)}. Rename a "
-                "value; a compiler gets a name of its own under [compilers]."
+        if (other := cells.get(cell.id)) and _identity(other) != _identity(cell):
+            document.fail(
+                f"two cells have the id {cell.id}: {_described(other)} and {_described(cell)}. "
+                "Rename a value, or give a compiler a name of its own under [compilers]."
             )
         cells[cell.id] = cell
     return tuple(cells.values())
 
 
 def vary_cell(cell: Cell, changes: Mapping[str, AxisValue | None]) -> Cell:
-    """With other values on these axes. None takes an axis away."""
+    """Return the cell with other values on these axes. A value of None removes the axis."""
     row = {**cell.axes, "compiler": cell.compiler, **changes}
     return _cell({a: value for a, value in row.items() if value is not None}, included=False)
 
 
 def _cell(row: Mapping[str, AxisValue], *, included: bool) -> Cell:
-    compiler = row.get("compiler", CompilerRequest(name=DEFAULTS["compiler"]))
+    """Make the cell that has these values, without the axes that belong to other backends."""
+    compiler = row.get("compiler", _DEFAULT_COMPILER)
     assert isinstance(compiler, CompilerRequest)
-    axes = dict(_LEADING)
+    axes: dict[str, Value] = {axis: DEFAULTS[axis] for axis in LEADING_AXES}
     kind = str(row.get("backend")).partition("-")[0]
     for axis, choice in sorted(row.items()):
         if axis not in BACKEND_AXES or BACKEND_AXES[axis].backend_kind == kind:
@@ -125,10 +158,11 @@ def _cell(row: Mapping[str, AxisValue], *, included: bool) -> Cell:
     return Cell(id="-".join(words), axes=axes, compiler=compiler, included=included)
 
 
-def _telling(axes: Mapping[str, Value]) -> dict[str, Value]:
-    return {axis: value for axis, value in axes.items() if value != DEFAULTS.get(axis)}
+def _identity(cell: Cell) -> tuple[CompilerRequest, dict[str, Value]]:
+    """Return what makes a cell differ from others: its compiler and its non-default values."""
+    return cell.compiler, {axis: v for axis, v in cell.axes.items() if v != DEFAULTS.get(axis)}
 
 
-def _spelt(cell: Cell) -> str:
+def _described(cell: Cell) -> str:
     axes = {**cell.axes, "compiler": cell.compiler.program or cell.compiler.name}
     return "{" + ", ".join(f"{axis} = {value}" for axis, value in axes.items()) + "}"

@@ -1,8 +1,8 @@
-"""The `when` of a rule: reading it, and matching it against what is known of a cell."""
+"""Reads the `when` of a rule, and matches it against what is known about a cell."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, partial, reduce
@@ -17,7 +17,7 @@ from harness.backends import BACKEND_AXES, BACKENDS, SDK_VERSION_AXES
 from harness.matrix.config import normalize
 from harness.matrix.config.document import TomlNode
 from harness.model.errors import suggest_spelling
-from harness.model.matrix import DEFAULTS, Cell, CompilerRequest, Selector, SelectorTerm, Value
+from harness.model.matrix import DEFAULTS, Cell, Selector, SelectorTerm, Value
 from harness.model.versions import satisfies
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){normalize.VERSION}(?:\.\*)?"
@@ -32,70 +32,72 @@ class AxisFact(NamedTuple):
     family: str | None = None
     version: str | None = None
 
+    @staticmethod
+    @cache
+    def as_written(value: Value) -> "AxisFact":
+        """Return the fact that a value's text alone gives."""
+        name = str(value).lower()
+        return AxisFact(name, version=name if re.fullmatch(normalize.VERSION, name) else None)
+
 
 CellFacts = Mapping[str, AxisFact]
 
 
 def written_facts(cell: Cell) -> dict[str, AxisFact]:
-    """What the matrix text alone says. Planning adds the real versions."""
-    facts = {axis: as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
-    facts["compiler"] = AxisFact(
-        facts["compiler"].name, cell.compiler.family, cell.compiler.version
-    )
-    facts["backend"] = AxisFact(facts["backend"].name, kind := cell.backend_kind)
+    """Return what the matrix alone says about a cell. Planning adds the real versions later."""
+    facts = {axis: AxisFact.as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
+    compiler, kind = cell.compiler, cell.backend_kind
+    facts["compiler"] = AxisFact(facts["compiler"].name, compiler.family, compiler.version)
+    facts["backend"] = AxisFact(facts["backend"].name, kind)
     for name, axis in BACKEND_AXES.items():
         if axis.backend_kind != kind:
             del facts[name]
     return facts
 
 
-@cache
-def as_written(value: Value) -> AxisFact:
-    name = str(value).lower()
-    return AxisFact(name, version=name if re.fullmatch(normalize.VERSION, name) else None)
-
-
 class SelectorMatcher:
-    """Matches many selectors at once, and judges each value only once, for plans of many cells."""
+    """A matcher of many selectors at once, which tests each value only once to keep big plans
+    quick.
+    """
 
     def __init__(self, selectors: Sequence[Selector]) -> None:
         self._all = (1 << len(selectors)) - 1
-        self._keys: defaultdict[str, _Key] = defaultdict(_Key)
+        self._keys: defaultdict[str, _SelectorTermIndex] = defaultdict(_SelectorTermIndex)
         for bit, when in enumerate(selectors):
             for key, terms in when.items():
                 self._keys[key].add(terms, 1 << bit)
         self._allowing = cache(self._allowed_by)
 
     def __call__(self, facts: CellFacts) -> int:
-        """A bit for each selector that matches, the first lowest."""
+        """Return a bit for each selector that matches. The first selector has the lowest bit."""
         matching = self._all
         for key in self._keys:
             matching &= self._allowing(key, facts.get(key))
         return matching
 
     def allowed(self, facts: CellFacts) -> int:
-        """A bit for each selector that these facts, which are not all, do not rule out."""
+        """Return a bit for each selector that these incomplete facts do not rule out."""
         return reduce(and_, starmap(self._allowing, facts.items()), -1)
 
     def _allowed_by(self, key: str, fact: AxisFact | None) -> int:
-        if not (on := self._keys.get(key)):
+        if not (index := self._keys.get(key)):
             return self._all
-        return self._all & ~on.asking | (on.satisfied(fact) if fact else 0)
+        return self._all & ~index.constrained | (index.satisfied(fact) if fact else 0)
 
 
-class _Key:
-    """The terms on one key, each with a bit for every selector that has it.
+class _SelectorTermIndex:
+    """The terms that selectors have on one key, each with a bit for every selector that has it.
 
-    Plain names are looked up, or a rule for each of many values would cost their square.
+    Plain names are looked up, or else a rule for each of many values would take quadratic time.
     """
 
     def __init__(self) -> None:
-        self.asking = 0
+        self.constrained = 0
         self._names: defaultdict[str | None, int] = defaultdict(int)
         self._others: defaultdict[SelectorTerm, int] = defaultdict(int)
 
     def add(self, terms: Iterable[SelectorTerm], bit: int) -> None:
-        self.asking |= bit
+        self.constrained |= bit
         for term in terms:
             if term.pattern and not term.specifier and not has_wildcard(term.pattern):
                 self._names[term.pattern] |= bit
@@ -103,20 +105,17 @@ class _Key:
                 self._others[term] |= bit
 
     def satisfied(self, fact: AxisFact) -> int:
+        """Return a bit for each selector that has a term which this fact meets."""
         named = self._names.get(fact.name, 0) | self._names.get(fact.family, 0)
         return reduce(or_, (bits for t, bits in self._others.items() if _holds(t, fact)), named)
 
 
-def selector_matches(when: Selector, facts: CellFacts) -> bool:
-    """True only where the facts are precise enough to be sure."""
+def selector_matches(when: Selector, facts: CellFacts, *, but: Collection[str] = ()) -> bool:
+    """Return whether the facts prove that a selector matches, ignoring its keys in `but`."""
     return all(
-        key in facts and any(_holds(term, facts[key]) for term in terms)
+        key in but or (key in facts and any(_holds(term, facts[key]) for term in terms))
         for key, terms in when.items()
     )
-
-
-def without(when: Selector, *keys: str) -> Selector:
-    return {key: terms for key, terms in when.items() if key not in keys}
 
 
 def has_wildcard(text: str) -> bool:
@@ -134,14 +133,15 @@ def _holds(term: SelectorTerm, fact: AxisFact) -> bool:
 
 @dataclass(frozen=True)
 class SelectorReader:
-    """What a selector may speak of, besides the built-in axes."""
+    """A reader of `when` tables, which knows the matrix's aliases and user-defined axes."""
 
-    aliases: Mapping[str, CompilerRequest]
-    own_axes: Mapping[str, Mapping[str, str]]
-    """The values of each, by `values.own_key`."""
+    aliases: normalize.CompilerAliases
+    user_axes: Mapping[str, Mapping[str, str]]
+    """This has the values of each user-defined axis, by `normalize.value_key`."""
 
     def read(self, node: TomlNode, *, cases: bool = False) -> Selector:
-        node.allow([*DEFAULTS, *self.own_axes, *(CASE_KEYS if cases else ())])
+        """Read a `when` table. With `cases`, it may also select by binary and by case."""
+        node.allow([*DEFAULTS, *self.user_axes, *(CASE_KEYS if cases else ())])
         when = {}
         for key, selector in node.entries().items():
             terms = (item.read(partial(self._terms, key)) for item in selector.items())
@@ -159,17 +159,18 @@ class SelectorReader:
             return [self._comparison(key, comparison[1].strip(), comparison[2])]
         if has_wildcard(text):
             return [SelectorTerm(pattern=glob) for glob in self._globs(key, text.strip().lower())]
-        with normalize.as_one(text):
+        with normalize.single_value(text):
             return [self._value(key, text.strip())]
 
     def _globs(self, key: str, text: str) -> list[str]:
+        """Return the patterns that a glob stands for, since values have several spellings."""
         respelt, kinds = normalize.glob(key, text), BACKENDS
         start = _WILDCARD.split(respelt)[0]
         if key == "backend" and not any(kind.startswith(start[: len(kind)]) for kind in kinds):
             raise ValueError(f"'{text}' can match no backend. {suggest_spelling(text, kinds)}")
         aliases = [alias.name for alias in self.aliases.values()] if key == "compiler" else []
-        names = [name.lower() for name in (*self.own_axes.get(key, {}).values(), *aliases)]
-        # The user's words match loosely only if need be, or `no-*` would take in `normal`.
+        names = [name.lower() for name in (*self.user_axes.get(key, {}).values(), *aliases)]
+        # User-defined values match loosely only as a last resort, or `no-*` would match `normal`.
         if any(fnmatchcase(name, text) for name in names):
             return [text]
         loosely = [name for name in names if fnmatchcase(normalize.squeezed(name), respelt)]
@@ -181,12 +182,11 @@ class SelectorReader:
         if key == "backend" and normalize.squeezed(text) in BACKENDS:
             return SelectorTerm(pattern=normalize.squeezed(text))
         name = str(normalize.value(key, text)).lower()
-        if own := self.own_axes.get(key):
-            if normalize.own_key(text) not in own:
-                raise ValueError(
-                    f"'{text}' is no value of {key}. {suggest_spelling(text, own.values())}"
-                )
-            name = own[normalize.own_key(text)].lower()
+        if own := self.user_axes.get(key):
+            if normalize.value_key(text) not in own:
+                advice = suggest_spelling(text, own.values())
+                raise ValueError(f"'{text}' is not a value of {key}. {advice}")
+            name = own[normalize.value_key(text)].lower()
         if key in ("std", *SDK_VERSION_AXES) and name[0].isdecimal():
             return SelectorTerm(specifier=f"=={name}")
         return SelectorTerm(pattern=name)
@@ -199,7 +199,8 @@ class SelectorReader:
         return SelectorTerm(pattern=request.name.lower())
 
     def _comparison(self, key: str, name: str, specifier: str) -> SelectorTerm:
-        if key not in ("compiler", "std", *SDK_VERSION_AXES, *self.own_axes):
+        """Read a comparison of versions, such as `gcc>=12,<14`."""
+        if key not in ("compiler", "std", *SDK_VERSION_AXES, *self.user_axes):
             raise ValueError(f"{key} has no versions to compare. Use a value, a glob or a list.")
         specifier = re.sub(r"\s", "", specifier)
         if key == "std":

@@ -1,29 +1,22 @@
-"""Notes on what a matrix says to no effect, which is most often a slip."""
+"""Makes notes about axes and rules that have no effect, which is usually a mistake."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, islice
 
-from harness.matrix.selectors import (
-    CASE_KEYS,
-    AxisFact,
-    CellFacts,
-    has_wildcard,
-    selector_matches,
-    without,
-)
+from harness.matrix.selectors import CASE_KEYS, AxisFact, CellFacts, has_wildcard, selector_matches
 from harness.model.errors import suggest_spelling
 from harness.model.matrix import DEFAULTS, Matrix, Selector, TestRule
 
-# The nearest spelling takes a look at every name, and a cell may have very many.
+# Finding the nearest spelling compares every name, and a cell may have very many.
 _MOST_NOTES = 10
 
 _Miss = tuple[int, str, Iterable[str]]
-"""A rule's number, a name in it that matches nothing, and the names that there are."""
+"""This is a rule's number, a name in the rule that matches nothing, and the names that exist."""
 
 
 def unused_axis_notes(matrix: Matrix, names: Iterable[str]) -> tuple[str, ...]:
-    """For each axis of the user's that the id claims, but that no rule gives an effect."""
+    """Return a note for each of these user-defined axes to which no rule gives an effect."""
     return tuple(
         f"the axis {axis} changes nothing. Select on it in an [[override]] or a [[tests]] rule."
         for axis in names
@@ -34,11 +27,11 @@ def unused_axis_notes(matrix: Matrix, names: Iterable[str]) -> tuple[str, ...]:
 def unmatched_binary_notes(
     rules: Sequence[TestRule], facts: CellFacts, names: Collection[str]
 ) -> Iterator[str]:
-    """For each name under `binary` that is none of this cell's."""
+    """Yield a note for each `binary` in a rule that matches none of this cell's binaries."""
     known = dict.fromkeys(names)
     misses = (
         (number, written, known)
-        for number, when in _selecting("binary", rules, facts)
+        for number, when in _selecting("binary", rules, facts).items()
         for written in _unmatched(when, "binary", [known])
     )
     return _notes("binary", misses if known else iter(()))
@@ -47,16 +40,17 @@ def unmatched_binary_notes(
 def unmatched_case_notes(
     rules: Sequence[TestRule], facts: CellFacts, listed: Mapping[str, Collection[str] | None]
 ) -> Iterator[str]:
-    """For each name under `case`. `listed` has None for a binary whose cases are not known."""
+    """Yield a note for each `case` in a rule that matches none of this cell's cases.
+
+    `listed` has the cases of each binary, or None if they are not known.
+    """
+
+    def selects(when: Selector, binary: str) -> bool:
+        return selector_matches(when, {**facts, "binary": AxisFact(binary)}, but=["case"])
 
     def misses() -> Iterator[_Miss]:
-        for number, when in _selecting("case", rules, facts):
-            wider = without(when, "case")
-            chosen = [
-                listed[b]
-                for b in listed
-                if selector_matches(wider, {**facts, "binary": AxisFact(b)})
-            ]
+        for number, when in _selecting("case", rules, facts).items():
+            chosen = [cases for binary, cases in listed.items() if selects(when, binary)]
             known = [each for each in chosen if each is not None]
             if known and len(known) == len(chosen):
                 for written in _unmatched(when, "case", known):
@@ -65,16 +59,14 @@ def unmatched_case_notes(
     return _notes("case", misses())
 
 
-def _selecting(
-    key: str, rules: Sequence[TestRule], facts: CellFacts
-) -> Iterator[tuple[int, Selector]]:
-    """The rules that select on this key, and are meant for this cell."""
-    for number, rule in enumerate(rules, 1):
-        if key in rule.when and selector_matches(without(rule.when, *CASE_KEYS), facts):
-            yield number, rule.when
+def _selecting(key: str, rules: Sequence[TestRule], facts: CellFacts) -> dict[int, Selector]:
+    """Return the selector of each rule that selects on this key in this cell, by its number."""
+    keyed = ((number, rule.when) for number, rule in enumerate(rules, 1) if key in rule.when)
+    return {number: when for number, when in keyed if selector_matches(when, facts, but=CASE_KEYS)}
 
 
 def _unmatched(when: Selector, key: str, groups: Sequence[Collection[str]]) -> Iterator[str]:
+    """Yield the selector's patterns on this key that match no name in any group."""
     for written in (term.pattern or "*" for term in when[key]):
         candidates = chain(*groups) if has_wildcard(written) else ()
         is_named = any(written in names for names in groups)
@@ -84,12 +76,9 @@ def _unmatched(when: Selector, key: str, groups: Sequence[Collection[str]]) -> I
 
 def _notes(key: str, misses: Iterator[_Miss]) -> Iterator[str]:
     for number, written, known in islice(misses, _MOST_NOTES):
-        names = list(known)
-        advice = (
-            suggest_spelling(written, names)
-            if names
-            else "Its tests run whole, so select by binary."
-        )
+        advice = "The binary's cases are not run separately, so select by binary."
+        if names := list(known):
+            advice = suggest_spelling(written, names)
         yield f"tests[{number}] matches no {key}: '{written}'. {advice}"
     if more := sum(1 for _ in misses):
         yield f"and {more} more in [[tests]] rules match no {key}"

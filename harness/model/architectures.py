@@ -11,10 +11,13 @@ def match_architectures(
 ) -> list[str]:
     """Return which of a project's `supported` architectures to build for the `requested` ones.
 
-    Each request gets the `a` or `f` variant of exactly its version; else the highest version not
-    above it, other than an `a` variant, that has the same major or has PTX; else nothing. The
-    answer is sorted, has no repeats, and is spelt as torch spells it. AMD's match by name. Raises
-    HarnessError for a word that is no architecture.
+    A CUDA request gets the `a` or `f` variant of exactly its version, if that is supported.
+    Otherwise it gets the highest version that is not above it, is not an `a` variant, and has the
+    same major version or has PTX. If there is none, it gets nothing. AMD's architectures match by
+    name.
+
+    The result is sorted, has no repeats, and is spelt as torch spells it. Raise HarnessError for a
+    word that is not an architecture.
     """
     texts = [e if isinstance(e, str) else " ".join(map(str, e)) for e in (supported, requested)]
     try:

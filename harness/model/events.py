@@ -5,20 +5,10 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from harness.model import results
 from harness.model.changes import RunChanges
 from harness.model.findings import TriageResult
 from harness.model.matrix import DEFAULT_TIMEOUT, InferredSetting
-from harness.model.results import (
-    FORMAT,
-    CaseResult,
-    CellStatus,
-    CompilerDiagnostic,
-    GpuDevice,
-    MatrixShard,
-    PlannedCell,
-    ResourceWait,
-    SourceRevision,
-)
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
@@ -54,8 +44,8 @@ class ResumeFingerprint(Struct, frozen=True, kw_only=True):
 class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     """The first event of every journal, with the plan and the rules that judge the run."""
 
-    format: int = FORMAT
-    source: SourceRevision
+    format: int = results.FORMAT
+    source: results.SourceRevision
     command: tuple[str, ...]
     jobs: int
     """This is 0 on a cluster, where each worker has its own number of jobs."""
@@ -67,12 +57,12 @@ class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     """
     build_only: bool
     narrowed: bool = False
-    shard: MatrixShard | None = None
+    shard: results.MatrixShard | None = None
     origin: RunOrigin | None = None
     basis: ResumeFingerprint | None = None
     numbered_logs: tuple[str, ...] | None = None
     """In a merge, these logs got a number because their names were taken."""
-    cells: tuple[PlannedCell, ...]
+    cells: tuple[results.PlannedCell, ...]
 
 
 class RunResumed(_Event, tag="RunResumed", frozen=True, kw_only=True):
@@ -94,7 +84,7 @@ class InstallProgressed(_Event, tag="InstallProgressed", frozen=True, kw_only=Tr
 class CellPlanned(_Event, tag="CellPlanned", frozen=True, kw_only=True):
     """A cell was planned again, now that its toolchain is installed and can be queried."""
 
-    planned: PlannedCell
+    planned: results.PlannedCell
 
 
 class CellSentToWorker(_Event, tag="CellSent", frozen=True, kw_only=True):
@@ -124,7 +114,7 @@ class WaitsRecorded(_Event, tag="Waited", frozen=True, kw_only=True):
     """A cell's current stage is about to end, and these were its waits for resources."""
 
     cell: str
-    waits: tuple[ResourceWait, ...]
+    waits: tuple[results.ResourceWait, ...]
 
 
 class BuildProgressed(_Event, tag="BuildProgressed", frozen=True, kw_only=True):
@@ -139,7 +129,7 @@ class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
     """A cell's build has ended, with these diagnostics and compile times."""
 
     cell: str
-    diagnostics: tuple[CompilerDiagnostic, ...] = ()
+    diagnostics: tuple[results.CompilerDiagnostic, ...] = ()
     compiled: dict[str, float] = {}
 
 
@@ -191,7 +181,7 @@ class DevicesFound(_Event, tag="DevicesFound", frozen=True, kw_only=True):
     """These GPUs can run a cell's tests."""
 
     cell: str
-    devices: tuple[GpuDevice, ...]
+    devices: tuple[results.GpuDevice, ...]
 
 
 class CasesListed(_Event, tag="CasesListed", frozen=True, kw_only=True):
@@ -214,7 +204,7 @@ class CasesFinished(_Event, tag="CasesFinished", frozen=True, kw_only=True):
     """
 
     cell: str
-    results: tuple[CaseResult, ...]
+    results: tuple[results.CaseResult, ...]
     provisional: bool = False
     """If true, the results may still change.
 
@@ -233,7 +223,7 @@ class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
     """A cell has ended with this status."""
 
     cell: str
-    status: CellStatus
+    status: results.CellStatus
     reason: str | None = None
     log: str | None = None
 

@@ -1,6 +1,6 @@
-"""A matrix, parsed.
+"""The records of a parsed matrix.
 
-These are dataclasses, where results are msgspec structs, because `nox -l` loads matrices in an
+They are dataclasses, unlike the msgspec structs of results, because `nox -l` loads matrices in an
 interpreter that may have nothing but nox.
 """
 
@@ -33,33 +33,38 @@ DEFAULTS: Mapping[str, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class CompilerRequest:
-    """What the matrix text says of a compiler. The compiler itself has not been asked."""
+    """A compiler as the matrix names it, before any real compiler has been found or run."""
 
     name: str
     family: str | None = None
     version: str | None = None
     versions: str | None = None
-    """A specifier, where the name stands for a range, as that of a Visual Studio does."""
+    """This is a version specifier, if the name stands for a range, as a Visual Studio's does."""
     program: str | None = None
 
     @property
     def specifier(self) -> str | None:
+        """Return the version specifier that the real compiler must meet, if there is one."""
         return f"=={self.version}" if self.version else self.versions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cell:
+    """One combination of axis values, which is configured, built and tested on its own."""
+
     id: str
     axes: Mapping[str, Value]
     compiler: CompilerRequest
     included: bool = False
+    """If true, the cell comes from an [[include]]."""
 
     def value(self, axis: str) -> str:
-        """The cell's value on a built-in axis, or that axis's default."""
+        """Return the cell's value on a built-in axis, or that axis's default."""
         return str(self.axes.get(axis, DEFAULTS[axis]))
 
     @property
     def backend_kind(self) -> str:
+        """Return the backend without its architectures, such as `cuda` for `cuda-sm90`."""
         return self.value("backend").partition("-")[0]
 
     @property
@@ -74,7 +79,7 @@ class SelectorTerm:
     pattern: str | None = None
     specifier: str | None = None
     alias: str | None = None
-    """A name that matches as it is written, before its version is known."""
+    """This name matches as it is written, even before its version is known."""
 
 
 Selector = Mapping[str, tuple[SelectorTerm, ...]]
@@ -82,12 +87,17 @@ Selector = Mapping[str, tuple[SelectorTerm, ...]]
 
 @dataclass(frozen=True, kw_only=True)
 class ExcludeRule:
+    """An [[exclude]] rule, which leaves out the cells that `when` selects."""
+
     when: Selector
     reason: str
 
 
 class BuildOptions(NamedTuple):
-    """What each compiler family spells in its own way. None leaves one as it is."""
+    """The options that each compiler family has its own flags for.
+
+    None leaves an option as it is.
+    """
 
     warnings_as_errors: bool | None = None
     lto: bool | None = None
@@ -98,6 +108,8 @@ class BuildOptions(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class OverrideRule:
+    """An [[override]] rule, which gives build settings to the cells that `when` selects."""
+
     when: Selector = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -108,7 +120,10 @@ class OverrideRule:
 
 @dataclass(frozen=True, kw_only=True)
 class TestRule:
-    """How the cases that `when` selects are run. None leaves a setting as it is."""
+    """A [[tests]] rule, which says how the cases that `when` selects are run.
+
+    None leaves a setting as it is.
+    """
 
     when: Selector = field(default_factory=dict)
     gpus: int | None = None
@@ -119,14 +134,17 @@ class TestRule:
     serial: bool | None = None
     split: bool | None = None
     known_failure: str | None = None
-    """The reason. An empty one takes an earlier rule back."""
+    """This is the reason why a failure is expected. An empty one undoes an earlier rule."""
     allow_flaky: bool | None = None
     env: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CiRunnerRule:
-    """Where a CI service runs the cells that `when` selects. None leaves a setting as it is."""
+    """A [[runner]] rule, which says where a CI service runs the cells that `when` selects.
+
+    None leaves a setting as it is.
+    """
 
     when: Selector
     labels: tuple[str, ...] | None
@@ -137,6 +155,8 @@ class CiRunnerRule:
 
 @dataclass(frozen=True, kw_only=True)
 class PytestSuite:
+    """A pytest suite to run against the build of each cell that `when` selects."""
+
     when: Selector
     name: str
     paths: tuple[str, ...]
@@ -146,15 +166,21 @@ class PytestSuite:
 
 @dataclass(frozen=True, kw_only=True)
 class DependencyArchive:
+    """A prebuilt tar or zip file of a dependency, for one CUDA version or for none."""
+
     url: str
-    """Or an absolute path."""
+    """This is a URL or an absolute path."""
     sha256: str
     cuda: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeclaredDependency:
-    """It comes from `prefix_env` where that is set, else from the one other place that is given."""
+    """A dependency that the matrix lists under [dependencies].
+
+    It comes from the variable `prefix_env` if that is set, and otherwise from the one other source
+    that is given.
+    """
 
     name: str
     when: Selector = field(default_factory=dict)
@@ -168,30 +194,36 @@ class DeclaredDependency:
     conda: tuple[str, ...] = ()
     python: str | None = None
     variable: str | None = None
-    """A define that is to hold its prefix."""
+    """This CMake variable is set to the dependency's prefix."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectSettings:
+    """The [project] table of a matrix, which says what to build."""
+
     source: Path
     targets: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
-    """Those that it supports, CUDA's as torch spells them. Of a kind not named, all."""
+    """The project supports these, and every architecture of a backend that has none here.
+
+    CUDA's are spelt as torch spells them.
+    """
     std_variable: str | None = None
     python: Path | None = None
     force_std: bool = False
     in_place: bool = False
     root: Path | None = None
-    """The directory that a view holds. None leaves that to inference, as below."""
+    """Each cell's copy of the sources holds this directory. If None, it is inferred."""
     cuda_components: tuple[str, ...] | None = None
+    """The project needs these CUDA libraries. If None, they are inferred."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferredSetting:
-    """What the harness has worked out about a project, and the matrix could have said."""
+    """A setting that the matrix could have given, and that the harness worked out instead."""
 
     key: str
-    """The matrix's key for it, or `axis` for a define that follows one of the cell's values."""
+    """This is the matrix's key for it, or `axis` for a define that follows a value of the cell."""
     name: str = ""
     value: str | tuple[str, ...]
     reason: str
@@ -204,10 +236,10 @@ class InferredSetting:
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectRequirements:
-    """What planning has read from the project's CMake files."""
+    """The facts that planning has read from the project's CMake files."""
 
     googletest: str | None = "package"
-    """How it looks for one: as a `package`, by the `name` of its library, or not at all."""
+    """The project looks for GoogleTest as a `package`, by its library's `name`, or not at all."""
     presets: Mapping[str, OverrideRule] = field(default_factory=dict)
     inferred: tuple[InferredSetting, ...] = ()
     cmake_text: str = field(default="", repr=False)
@@ -215,30 +247,33 @@ class ProjectRequirements:
 
 @dataclass(frozen=True, kw_only=True)
 class Matrix:
+    """A parsed matrix: the project, its cells, and the rules that apply to them."""
+
     path: Path | None
     project: ProjectSettings
     cells: tuple[Cell, ...]
     minimum: Mapping[str, str]
     excludes: tuple[ExcludeRule, ...]
     overrides: tuple[OverrideRule, ...]
-    """In the order that they apply: the project's defines, the rules, then `-D`."""
+    """These apply in order: the project's defines, the rules, and then `-D`."""
     tests: tuple[TestRule, ...]
     pytest: tuple[PytestSuite, ...] | None
-    """None leaves the suites to inference."""
+    """If this is None, the suites are inferred."""
     dependencies: tuple[DeclaredDependency, ...]
     flags: tuple[str, ...]
-    """The command-line flags that, with `path`, give this matrix."""
+    """These command-line flags, together with `path`, give this matrix."""
     runners: tuple[CiRunnerRule, ...] = ()
     needs: ProjectRequirements = field(default_factory=ProjectRequirements)
     content: str = field(default="", repr=False)
-    """What the file and `-D` say, but for where the source and the compilers lie."""
+    """This is the file and `-D` as JSON, without the paths of the source and the compilers."""
 
     @property
     def command_line_defines(self) -> Mapping[str, str]:
+        """Return the defines that were given with `-D`."""
         return self.overrides[-1].defines
 
     @cached_property
     def effective_axes(self) -> frozenset[str]:
-        """Those on which something other than an exclude selects."""
+        """Return the axes that some rule other than an exclude selects on."""
         groups = (self.overrides, self.tests, self.runners, self.pytest or (), self.dependencies)
         return frozenset(axis for rules in groups for rule in rules for axis in rule.when)

@@ -9,31 +9,31 @@ from harness.matrix.selectors import SelectorReader
 from harness.model.matrix import DeclaredDependency, DependencyArchive
 
 _MODES = ("prefix", "git", "archives", "conda", "python")
-_OF_GIT = ("commit", "subdirectory", "defines")
+_GIT_KEYS = ("commit", "subdirectory", "defines")
 
 
-def dependency(
-    name: str, node: TomlNode, base: Path, vocabulary: SelectorReader
-) -> DeclaredDependency:
+def dependency(name: str, node: TomlNode, base: Path, reader: SelectorReader) -> DeclaredDependency:
+    """Read one dependency's table. Its relative paths start at `base`."""
     modes = [mode for mode in _MODES if node[mode].items()]
     if modes[1:]:
-        node.fail(f"{modes[0]} and {modes[1]} both say where it comes from. Keep one.")
+        node.fail(f"{modes[0]} and {modes[1]} both say where the dependency comes from. Keep one.")
     if not modes and not node["prefix_env"]:
-        node.fail(f"nothing says where it comes from. Add prefix_env, {', '.join(_MODES)}.")
-    for key in _OF_GIT:
+        keys = ", ".join(_MODES)
+        node.fail(f"nothing says where the dependency comes from. Add prefix_env, {keys}.")
+    for key in _GIT_KEYS:
         if node[key] and not node["git"]:
             node[key].fail("this is for a dependency built from source. Add git, or remove it.")
     if node["git"]:
         node.allow(node.entries(), required=["commit"])
     return DeclaredDependency(
         name=name,
-        when=vocabulary.read(node["when"]),
+        when=reader.read(node["when"]),
         prefix=node["prefix"].optional(lambda text: sections.path(text, base)),
         prefix_env=node["prefix_env"].optional(sections.variable_name),
         variable=node["variable"].optional(sections.variable_name),
         git=node["git"].optional(lambda text: _location(text, base)),
         commit=node["commit"].optional(_commit),
-        subdirectory=node["subdirectory"].optional(_inside) or "",
+        subdirectory=node["subdirectory"].optional(_subdirectory) or "",
         defines=sections.defines(node["defines"]),
         archives=_archives(node["archives"], base),
         conda=node["conda"].texts(),
@@ -53,7 +53,7 @@ def _archives(node: TomlNode, base: Path) -> tuple[DependencyArchive, ...]:
 
 
 def _location(text: str, base: Path) -> str:
-    """A URL as it is, git's `host:path` too, and anything else as a path."""
+    """Return a URL or git's `host:path` unchanged, and anything else as an absolute path."""
     return text if re.match(r"[\w.@+][\w.@+-]+:", text) else str(sections.path(text, base))
 
 
@@ -72,7 +72,7 @@ def _sha256(text: str) -> str:
     return text.lower()
 
 
-def _inside(text: str) -> str:
+def _subdirectory(text: str) -> str:
     if Path(text).is_absolute() or ".." in Path(text).parts:
         raise ValueError(f"'{text}' leaves the repository. Give a directory within it.")
     return text

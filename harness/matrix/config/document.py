@@ -1,4 +1,4 @@
-"""Typed access to a TOML file, in which every error names the file and the key."""
+"""Gives typed access to a TOML file, with errors that name the file and the key."""
 
 import reprlib
 from collections.abc import Callable, Collection, Mapping
@@ -14,13 +14,17 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class TomlNode:
-    """A value, with the place where it was written. None stands for a key left out."""
+    """A TOML value, with the file and the key where it was written.
+
+    A missing key has the value None.
+    """
 
     value: object
     origin: str
     key: str = ""
 
     def fail(self, problem: str) -> NoReturn:
+        """Raise UsageError for a problem with this value, and say where the value is."""
         raise UsageError(": ".join(filter(None, [self.origin, self.key, problem])))
 
     def _expected(self, what: str) -> NoReturn:
@@ -40,9 +44,11 @@ class TomlNode:
         return self.value
 
     def entries(self) -> dict[str, "TomlNode"]:
+        """Return the node under each key of a table."""
         return {name: self[name] for name in self.table()}
 
     def allow(self, keys: Collection[str], *, required: Collection[str] = ()) -> "TomlNode":
+        """Check that a table has only these keys, and has all the required ones."""
         for name in self.table():
             if name not in keys:
                 self.fail(f"unknown key '{name}'. {suggest_spelling(name, keys)}")
@@ -52,7 +58,7 @@ class TomlNode:
         return self
 
     def items(self) -> list["TomlNode"]:
-        """The elements of a list. One value stands for a list of one."""
+        """Return the elements of a list. A single value counts as a list of one."""
         if not isinstance(self.value, list | tuple):
             return [self] if self else []
         return [
@@ -61,6 +67,7 @@ class TomlNode:
         ]
 
     def text(self) -> str:
+        """Return a string, a number or a boolean as text."""
         if isinstance(self.value, bool):
             return str(self.value).lower()
         if not isinstance(self.value, str | int | float) or "\0" in str(self.value):
@@ -70,26 +77,26 @@ class TomlNode:
     def texts(self) -> tuple[str, ...]:
         return tuple(item.text() for item in self.items())
 
-    def flag(self) -> bool:
-        if not isinstance(self.value, bool):
+    def switch(self) -> bool | None:
+        """Return a boolean value, or None if the key is missing."""
+        if not isinstance(self.value, bool | None):
             self._expected("true or false")
         return self.value
 
-    def switch(self) -> bool | None:
-        return self.flag() if self else None
-
     def read(self, reader: Callable[[str], _T]) -> _T:
-        """The text through `reader`, whose ValueError gains this place."""
+        """Parse the value's text with `reader`, and add the file and the key to its ValueError."""
         try:
             return reader(self.text())
         except ValueError as error:
             self.fail(str(error))
 
     def optional(self, reader: Callable[[str], _T]) -> _T | None:
+        """Parse the value's text with `reader`, or return None if the key is missing."""
         return self.read(reader) if self else None
 
 
 def read_document(path: Path) -> TomlNode:
+    """Read a TOML file, or raise UsageError with advice."""
     try:
         return TomlNode(read_toml(path), str(path))
     except OSError as error:

@@ -1,31 +1,19 @@
-"""From a matrix file, and the flags that amend or stand in for it, to a Matrix."""
+"""Loads a Matrix from a matrix file, and from the flags that amend or replace that file."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from harness.matrix.axes import MOST_AXES, Axes, AxisValue, AxisValueReader, check_name, expand
-from harness.matrix.ci_runners import runner_rule
-from harness.matrix.config import sections
+from harness.matrix.axes import AxisValueReader, read_cells
+from harness.matrix.config import normalize, sections
 from harness.matrix.config.dependencies import dependency
 from harness.matrix.config.document import TomlNode, read_document
-from harness.matrix.config.normalize import utf8_name
 from harness.matrix.config.schema import FORMAT, MATRIX
 from harness.matrix.selectors import SelectorReader
 from harness.model.errors import UsageError
-from harness.model.matrix import (
-    DEFAULTS,
-    LEADING_AXES,
-    Cell,
-    CompilerRequest,
-    Matrix,
-    OverrideRule,
-    ProjectSettings,
-)
-
-_RULES = ("exclude", "override", "tests", "pytest", "runner")
+from harness.model.matrix import LEADING_AXES, Matrix, OverrideRule
 
 
 def load_matrix(
@@ -35,10 +23,11 @@ def load_matrix(
     axes: Mapping[str, Sequence[str | int]] | None = None,
     defines: Mapping[str, str | int | bool] | None = None,
 ) -> Matrix:
-    """Reads a matrix file. With only `source`, the arguments are the matrix.
+    """Read a matrix file, or make a matrix from the arguments if only `source` is given.
 
-    `source` replaces the project's, `defines` win over every rule, and each of `axes` replaces
-    that axis and drops the includes outside it. Raises HarnessError for a bad matrix.
+    `source` replaces the project's source directory, and `defines` win over every rule. Each of
+    `axes` replaces that axis, and drops the includes that have other values on it. Raise
+    HarnessError for a bad matrix.
     """
     if path is None and source is None:
         raise UsageError("nothing to build. Give a matrix file, or --source DIR.")
@@ -48,81 +37,57 @@ def load_matrix(
     aliases = sections.aliases(document["compilers"], base)
 
     flagged = {axis: TomlNode(choices, _flag(axis)) for axis, choices in (axes or {}).items()}
-    spellings = AxisValueReader(aliases)
-    cells = _cells(document, flagged, spellings, base)
-    vocabulary = SelectorReader(aliases, spellings.own)
+    values = AxisValueReader(aliases)
+    cells = read_cells(document, flagged, values, base)
+    selectors = SelectorReader(aliases, values.user_axes)
 
     declared, suites = document["dependencies"].entries().items(), document["pytest"]
-    dependencies = tuple(dependency(name, node, base, vocabulary) for name, node in declared)
+    dependencies = tuple(dependency(name, node, base, selectors) for name, node in declared)
     needs_python = bool(suites.items()) or any(each.python for each in dependencies)
-    project = _project(document["project"], source, base, needs_python=needs_python)
+    python = sections.python(document["project"]["python"], base, needed=needs_python)
+    if source:
+        directory = sections.source_dir(TomlNode(normalize.utf8_name(source), "--source"), Path())
+    else:
+        directory = sections.source_dir(document["project"]["source"], base)
+    project = sections.project(document["project"], base, directory, python)
     given = sections.defines(TomlNode(defines, "-D"))
     return Matrix(
         path=file,
         project=project,
         cells=cells,
         minimum=sections.minimum(document["minimum"]),
-        excludes=tuple(sections.exclude(node, vocabulary) for node in document["exclude"].items()),
-        overrides=_overrides(document, given, vocabulary, base, project.source),
-        tests=tuple(sections.test_rule(node, vocabulary) for node in document["tests"].items()),
-        pytest=sections.pytest_suites(suites, project.source, vocabulary) if suites else None,
+        excludes=tuple(sections.exclude(node, selectors) for node in document["exclude"].items()),
+        overrides=_overrides(document, given, selectors, base, directory),
+        tests=tuple(sections.test_rule(node, selectors) for node in document["tests"].items()),
+        pytest=sections.pytest_suites(suites, project.source, selectors) if suites else None,
         dependencies=dependencies,
-        flags=_flags(source, flagged, given),
-        runners=tuple(runner_rule(node, vocabulary) for node in document["runner"].items()),
+        flags=(*(["--source", str(source)] if source else []), *_flags(flagged, given)),
+        runners=tuple(sections.ci_runner(node, selectors) for node in document["runner"].items()),
         content=_content(document, given),
     )
 
 
-def _cells(
-    document: TomlNode, flagged: Mapping[str, TomlNode], spellings: AxisValueReader, base: Path
-) -> tuple[Cell, ...]:
-    included = [node["cell"] for node in document["include"].items()]
-    _check_axis_names(
-        document, [document["axes"].entries(), flagged, *map(TomlNode.entries, included)]
-    )
-    # The flags come last, so that the file's spellings, and with them its ids, stay.
-    written = spellings.axes(document["axes"].entries(), base)
-    includes = [spellings.cell(node, base) for node in included]
-    replaced = spellings.axes(flagged, Path())
-    try:
-        return expand({**written, **replaced}, [c for c in includes if _inside(c, replaced)])
-    except ValueError as error:
-        document.fail(str(error))
-
-
-def _project(
-    table: TomlNode, source: str | PathLike[str] | None, base: Path, *, needs_python: bool
-) -> ProjectSettings:
-    directory = (
-        (TomlNode(utf8_name(source), "--source"), Path()) if source else (table["source"], base)
-    )
-    python = sections.python(table["python"], base, needed=needs_python)
-    return sections.project(table, base, sections.source_dir(*directory), python)
-
-
 def _overrides(
-    document: TomlNode,
-    given: Mapping[str, str],
-    vocabulary: SelectorReader,
-    base: Path,
-    source: Path,
+    document: TomlNode, given: Mapping[str, str], reader: SelectorReader, base: Path, source: Path
 ) -> tuple[OverrideRule, ...]:
-    """[project] is the first, with its defines and its preset. Those `given` with -D are last."""
+    """Return the overrides in order: [project], each [[override]], and the defines from -D."""
     nodes = [document["project"], *document["override"].items()]
-    written = (_anchored(sections.override(node, vocabulary), [base, source]) for node in nodes)
-    return *written, _anchored(OverrideRule(defines=given), [Path(), source])
+    written = (_anchor_toolchain(sections.override(node, reader), [base, source]) for node in nodes)
+    return *written, _anchor_toolchain(OverrideRule(defines=given), [Path(), source])
 
 
 def _content(document: TomlNode, defines: Mapping[str, str]) -> str:
-    said = {name: node.value for name, node in document.entries().items() if name != "compilers"}
-    said["project"] = {
-        k: n.value for k, n in document["project"].entries().items() if k != "source"
-    }
-    return json.dumps([said, defines], sort_keys=True, default=str)
+    """Return the file and the defines as JSON, without the paths of the source and compilers."""
+    project = {key: value for key, value in document["project"].table().items() if key != "source"}
+    content = {key: value for key, value in document.table().items() if key != "compilers"}
+    return json.dumps([content | {"project": project}, defines], sort_keys=True, default=str)
 
 
-def _anchored(rule: OverrideRule, directories: Sequence[Path]) -> OverrideRule:
-    """CMake would look for a relative toolchain file beside each build, a dependency's too."""
+def _anchor_toolchain(rule: OverrideRule, directories: Sequence[Path]) -> OverrideRule:
+    """Make a rule's toolchain file absolute, using the first of these directories that has it.
+
+    CMake would look for a relative file beside each build, including a dependency's.
+    """
     name = "CMAKE_TOOLCHAIN_FILE"
     files = (directory / rule.defines[name] for directory in directories if rule.defines.get(name))
     file = next((file.absolute() for file in files if file.is_file()), None)
@@ -130,45 +95,29 @@ def _anchored(rule: OverrideRule, directories: Sequence[Path]) -> OverrideRule:
 
 
 def _checked(document: TomlNode, *, has_source: bool) -> TomlNode:
+    """Check the document's format number and schema, and return the document."""
     written = document["format"]
     if written and written.text() != str(FORMAT):
         written.fail(
             f"this harness reads format {FORMAT}, not {written.text()}. "
             "Upgrade matrix-harness, or correct the number."
         )
-    # A source that is given apart stands in for the file's, which may then be left out.
+    # With --source, the file need not name a source directory.
     project = {**document["project"].table(), **({"source": "."} if has_source else {})}
     MATRIX.check(replace(document, value={**document.table(), "project": project}))
     return document
-
-
-def _check_axis_names(document: TomlNode, tables: Iterable[Mapping[str, TomlNode]]) -> None:
-    rules = [rule for section in _RULES for rule in document[section].items()]
-    rules += document["dependencies"].entries().values()
-    named = {axis: node for table in tables for axis, node in table.items()}
-    if len(named) > MOST_AXES:
-        document.fail(f"{len(named)} axes are over the limit of {MOST_AXES}. Drop some.")
-    selected = {axis for rule in rules for axis in rule["when"].entries()}
-    for axis, node in named.items():
-        check_name(axis, node, selected)
-
-
-def _inside(cell: Mapping[str, AxisValue], axes: Axes) -> bool:
-    defaults = {**DEFAULTS, "compiler": CompilerRequest(name=DEFAULTS["compiler"])}
-    return all(cell.get(axis, defaults.get(axis)) in choices for axis, choices in axes.items())
 
 
 def _flag(axis: str) -> str:
     return f"--{axis}" if axis in LEADING_AXES else f"--axis {axis}"
 
 
-def _flags(
-    source: str | PathLike[str] | None, axes: Mapping[str, TomlNode], defines: Mapping[str, str]
-) -> tuple[str, ...]:
-    flags = ["--source", str(source)] if source else []
+def _flags(axes: Mapping[str, TomlNode], defines: Mapping[str, str]) -> list[str]:
+    """Return the command-line flags that give these axes and defines."""
+    flags: list[str] = []
     for axis, node in axes.items():
         for text in node.texts():
             flags += [f"--{axis}", text] if axis in LEADING_AXES else ["--axis", f"{axis}={text}"]
     for name, value in defines.items():
         flags += ["-D", f"{name}={value}"]
-    return tuple(flags)
+    return flags

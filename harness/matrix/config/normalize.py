@@ -1,6 +1,6 @@
-"""Axis values as people write them, brought to the one spelling that ids use.
+"""Brings axis values, as people write them, to the one spelling that cell ids use.
 
-Each function raises ValueError, and its caller says where the value stood.
+Each function raises ValueError for a bad value, and its caller adds where the value was written.
 """
 
 import os
@@ -16,6 +16,9 @@ from harness.backends import BACKEND_AXES, BACKENDS, read_architectures
 from harness.backends.base import BackendAxis
 from harness.model.errors import suggest_spelling
 from harness.model.matrix import CompilerRequest, Value
+
+CompilerAliases = Mapping[str, CompilerRequest]
+"""These are the compilers that [compilers] names, each under its `alias_key`."""
 
 VERSION = r"[0-9]{1,9}(?:\.[0-9]{1,9})*"
 STANDARDS = (11, 14, 17, 20, 23, 26)
@@ -35,8 +38,9 @@ FAMILIES: Mapping[str, str] = {
     "icx": "icx",
     "icpx": "icx",
 }
+SYSTEMS = ("linux", "windows", "macos")
 VECTOR_ISAS = ("sse4.2", "avx", "avx2", "avx512", "amx", "neon", "sve")
-# The versions of cl in each Visual Studio, by its year and by its platform toolset.
+# These are the versions of cl in each Visual Studio, by its year and by its platform toolset.
 _VISUAL_STUDIOS = {
     **dict.fromkeys(("2017", "141"), ">=19.10,<19.20"),
     **dict.fromkeys(("2019", "142"), ">=19.20,<19.30"),
@@ -58,31 +62,34 @@ _MINGW = re.compile(r"^(x8664w64mingw32g(cc|\+\+)(posix)?|mingww64)")
 _DRAFTS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
 # Ids become directory names, session names and globs.
 _ID_WORD = re.compile(r"\w[\w.+-]*")
-# With the dashes and the spaces of no width that come along when text is pasted.
-_GAP = r"[\s_\-\u00ad\u200b-\u2015\u2212\ufeff]+"
+# Pasted text often brings typographic dashes and zero-width spaces with it.
+_SEPARATORS = r"[\s_\-\u00ad\u200b-\u2015\u2212\ufeff]+"
 
 
 def squeezed(text: str) -> str:
-    return re.sub(_GAP, "", normalize("NFKC", text)).lower()
+    """Return the text in lower case, without spaces, dashes and underscores."""
+    return re.sub(_SEPARATORS, "", normalize("NFKC", text)).lower()
 
 
-def own_key(text: str) -> str:
-    """The same for all spellings of a word of the user's. 1-16 and 11-6 stay two."""
-    return "-".join(map(squeezed, re.split(rf"(?<=\d){_GAP}(?=\d)", text)))
+def value_key(text: str) -> str:
+    """Return a key that all spellings of a user-defined value share. 1-16 and 11-6 still differ."""
+    return "-".join(map(squeezed, re.split(rf"(?<=\d){_SEPARATORS}(?=\d)", text)))
 
 
 def word(text: str) -> str:
+    """Return a user-defined value in a form that can be part of a cell id."""
     joined = re.sub(r"\s", "", re.sub(r"(?<=\d)\s+(?=\d)", "-", normalize("NFKC", text)))
-    if not _ID_WORD.fullmatch(joined):
-        raise ValueError(
-            f"'{text}' cannot be part of a cell id. Use letters, digits and . + - _ only."
-        )
-    return joined
+    if _ID_WORD.fullmatch(joined):
+        return joined
+    raise ValueError(f"'{text}' cannot be part of a cell id. Use letters, digits and . + - _ only.")
 
 
 @contextmanager
-def as_one(text: str) -> Iterator[None]:
-    """If the text is no value, and has a comma, the nearest spelling would be only a part of it."""
+def single_value(text: str) -> Iterator[None]:
+    """Replace the error for a bad value that has a comma with advice to write a list.
+
+    The nearest valid spelling would be only a part of such a text.
+    """
     try:
         yield
     except ValueError:
@@ -95,13 +102,16 @@ def as_one(text: str) -> Iterator[None]:
 
 
 def _with_version(text: str) -> str:
-    """Squeezed, but `gcc-13-2` is 13.2, and not 132. The 64 of `mingw-w64` is no version."""
-    parted = rf"(?<![\dwW])\d\d(?:{_GAP}\d{{1,3}}){{1,2}}$"
-    return squeezed(re.sub(parted, lambda found: re.sub(_GAP, ".", found[0]), text.strip()))
+    """Squeeze a text but keep its version's parts, so that `gcc-13-2` has 13.2 and not 132.
+
+    The 64 of `mingw-w64` is not a version.
+    """
+    numbers = rf"(?<![\dwW])\d\d(?:{_SEPARATORS}\d{{1,3}}){{1,2}}$"
+    return squeezed(re.sub(numbers, lambda found: re.sub(_SEPARATORS, ".", found[0]), text.strip()))
 
 
 def parse_named_compiler(text: str) -> CompilerRequest | None:
-    """The request that a name like `g++-13` makes, if it is such a name."""
+    """Return the compiler that a name like `g++-13` asks for, or None if it is not such a name."""
     bare = _MINGW.sub("mingw", _with_version(text).removesuffix(".exe"))
     found = re.fullmatch(rf"([a-z+]+)@?({VERSION})?", bare)
     if not found or found[1] not in FAMILIES:
@@ -113,10 +123,9 @@ def parse_named_compiler(text: str) -> CompilerRequest | None:
     if version in _VISUAL_STUDIOS:
         return replace(request, version=None, versions=_VISUAL_STUDIOS[version])
     # Toolset 14.44 holds cl 19.44. Their third numbers need not agree.
-    return replace(
-        request,
-        version=re.sub(r"^14(\.\d+)?.*", r"19\1", version) if version[:2] == "14" else version,
-    )
+    if version.startswith("14"):
+        version = re.sub(r"^14(\.\d+)?.*", r"19\1", version)
+    return replace(request, version=version)
 
 
 def is_path(text: str) -> bool:
@@ -124,19 +133,21 @@ def is_path(text: str) -> bool:
 
 
 def local_path(text: str) -> str:
-    """A name in a file stands for its bytes in UTF-8, whatever the locale makes of those."""
+    """Turn a path from a matrix file into this host's form, and expand `~`.
+
+    The path stands for its bytes in UTF-8, however the locale decodes those.
+    """
     native = os.fsdecode(text.encode("utf-8", "surrogateescape"))
     return os.path.expanduser(native)  # noqa: PTH111 - Path's raises for ~nobody
 
 
 def utf8_name(path: str | os.PathLike[str]) -> str:
-    """The path as a file would have to write it."""
+    """Return a path as a matrix file would have to write it."""
     return os.fsencode(path).decode("utf-8", "surrogateescape")
 
 
-def parse_compiler(
-    text: str, aliases: Mapping[str, CompilerRequest], base: Path
-) -> CompilerRequest:
+def parse_compiler(text: str, aliases: CompilerAliases, base: Path) -> CompilerRequest:
+    """Read a value of the compiler axis: a path, `host`, an alias or a name like `gcc13`."""
     if is_path(text):
         return _compiler_at(text, base)
     if squeezed(text) == "host":
@@ -148,34 +159,37 @@ def parse_compiler(
     valid += ["host", *(alias.name for alias in aliases.values())]
     raise ValueError(
         f"unknown compiler '{text}'. {suggest_spelling(text, valid)} "
-        "Any other compiler is given by its path, or named under [compilers]."
+        "For any other compiler, give its path, or name it under [compilers]."
     )
 
 
 def alias_key(name: str) -> str:
-    """`g++-13` under [compilers] also says where `gcc13` is."""
+    """Return the key of a name under [compilers], by which `g++-13` also defines `gcc13`."""
     named = parse_named_compiler(name)
-    return named.name if named else own_key(name)
+    return named.name if named else value_key(name)
 
 
 def family(text: str) -> str:
-    if squeezed(text) not in FAMILIES:
-        raise ValueError(
-            f"unknown compiler family '{text}'. {suggest_spelling(text, FAMILIES.values())}"
-        )
-    return FAMILIES[squeezed(text)]
+    """Return the usual name of a compiler family, such as `gcc` for `g++`."""
+    if known := FAMILIES.get(squeezed(text)):
+        return known
+    advice = suggest_spelling(text, FAMILIES.values())
+    raise ValueError(f"unknown compiler family '{text}'. {advice}")
 
 
 def alias(name: str, program: str, base: Path) -> CompilerRequest:
-    """A compiler under a name of the user's. A name like `gcc13` is still held to its word."""
-    said = parse_named_compiler(name) or CompilerRequest(name=word(name))
+    """Return the request for a program that the user has named.
+
+    A name like `gcc13` still requires that family and version.
+    """
+    request = parse_named_compiler(name) or CompilerRequest(name=word(name))
     if is_path(program) and not PureWindowsPath(program).drive:
         program = str(base.absolute() / local_path(program))
-    return replace(said, program=program)
+    return replace(request, program=program)
 
 
 def _compiler_at(path: str, base: Path) -> CompilerRequest:
-    # The same on every host, since it goes into the id.
+    # The name goes into the cell's id, so it must be the same on every host.
     file = re.sub(r"(?i)\.exe$", "", PureWindowsPath(path).name)
     if parse_named_compiler(file):
         return alias(file, path, base)
@@ -186,6 +200,7 @@ def _compiler_at(path: str, base: Path) -> CompilerRequest:
 
 
 def std(text: str) -> Value:
+    """Read a C++ standard, as a number, `max` or `default`."""
     bare = without_std_prefix(squeezed(text))
     bare = _DRAFTS.get(bare, bare)
     valid = [*map(str, STANDARDS), "max", "default"]
@@ -195,10 +210,12 @@ def std(text: str) -> Value:
 
 
 def without_std_prefix(text: str) -> str:
+    """Remove `c++`, `cxx` or `cpp` from the start of each word."""
     return re.sub(r"(?i)(?<![a-z\d])(c\+\+|cxx|cpp)", "", text)
 
 
 def backend(text: str) -> str:
+    """Read a value of the backend axis, by asking each backend in turn."""
     bare = squeezed(text)
     for each in BACKENDS.values():
         if found := each.read_value(text, bare):
@@ -207,13 +224,13 @@ def backend(text: str) -> str:
     raise ValueError(f"unknown backend '{text}'. {suggest_spelling(text, valid)}")
 
 
-def supported_architectures(text: str) -> list[str]:
+def architectures(text: str) -> list[str]:
     """Return the architectures in a list, each in the spelling that its backend keeps."""
     return [name for names in read_architectures(text).values() for name in names]
 
 
 def glob(axis: str, text: str) -> str:
-    """A glob over an axis, respelt as its values are."""
+    """Respell a glob over an axis in the way that the axis's values are spelt."""
     # Between brackets, a dash is a range.
     parts = re.split(r"(\[[^][]*\])", text.lower())
     bare = "".join(part if part.startswith("[") else squeezed(part) for part in parts)
@@ -227,7 +244,7 @@ def glob(axis: str, text: str) -> str:
 
 
 def vector_isa(text: str) -> str:
-    """Empty for `none`, which takes an earlier rule back."""
+    """Read a vector instruction set. `none` becomes an empty string, which undoes earlier rules."""
     name = one_of("vector ISA", ("none", *VECTOR_ISAS))(squeezed(text).replace("sse42", "sse4.2"))
     return "" if name == "none" else name
 
@@ -235,7 +252,7 @@ def vector_isa(text: str) -> str:
 def _sanitizer(text: str) -> str:
     if re.search("(?i)msan|memory", text):
         raise ValueError(
-            "MemorySanitizer is no value of this axis, since it needs an instrumented C++ library. "
+            "MemorySanitizer is not on this axis, since it needs an instrumented C++ library. "
             "Give -fsanitize=memory and that library in the flags of an [[override]]."
         )
     read = one_of("sanitizer", _SANITIZERS)
@@ -255,11 +272,11 @@ def _of_backend_axis(axis: BackendAxis, text: str) -> str:
 
 
 def _stdlib(text: str) -> str:
-    read = one_of("stdlib", ("default", "libstdc++", "libc++"))
-    return read(re.sub(r"(?i)xx$", "++", text))
+    return one_of("stdlib", ("default", "libstdc++", "libc++"))(re.sub(r"(?i)xx$", "++", text))
 
 
 def version(text: str) -> str:
+    """Read a version number, and drop a leading `>=` or `v`."""
     bare = _with_version(text).removeprefix(">=").removeprefix("v")
     if not re.fullmatch(VERSION, bare):
         raise ValueError(f"'{text}' is not a version. Write one like '11.4'.")
@@ -267,6 +284,8 @@ def version(text: str) -> str:
 
 
 def one_of(what: str, valid: Collection[str]) -> Callable[[str], str]:
+    """Return a reader that accepts any spelling of one of the valid words."""
+
     def read(text: str) -> str:
         for choice in valid:
             if squeezed(choice) == squeezed(text):
@@ -287,5 +306,5 @@ _READERS: Mapping[str, Callable[[str], Value]] = {
 
 
 def value(axis: str, text: str) -> Value:
-    """A value of any axis but `compiler`."""
+    """Read a value of any axis except `compiler`."""
     return _READERS.get(axis, word)(text.strip())

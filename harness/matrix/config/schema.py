@@ -1,19 +1,11 @@
-"""Every key of a matrix file. The loader checks files against this, and so do editors."""
+"""Lists every key of a matrix file. Both the loader and editors check files against this."""
 
 from collections.abc import Mapping
 
 from harness.backends import BACKEND_AXES, BACKENDS
 from harness.backends.cuda import CUDA_COMPONENTS
-from harness.matrix.ci_runners import SYSTEMS
 from harness.matrix.config import normalize
-from harness.matrix.config.schema_types import (
-    BooleanSchema,
-    Json,
-    ListSchema,
-    ScalarSchema,
-    SchemaType,
-    TableSchema,
-)
+from harness.matrix.config.schema_types import BooleanSchema, ListSchema, ScalarSchema, TableSchema
 
 FORMAT = 1
 
@@ -27,11 +19,11 @@ _ARGUMENT = ScalarSchema(kind=_NUMBER_OR_TEXT)
 
 _AXES = {
     "compiler": ScalarSchema(
-        "A family with or without a version, a path, or a name from [compilers].",
+        "A compiler family with or without a version, a path, or a name from [compilers].",
         examples=("host", "gcc", "gcc14", "clang", "clang19", "msvc", "mingw", "icx"),
     ),
     "std": ScalarSchema(
-        "The C++ standard. max is the compiler's highest. Left out, it is the project's own.",
+        "The C++ standard. max is the compiler's highest. By default, the project chooses.",
         {"type": ["integer", "string"]},
         (*normalize.STANDARDS, "max"),
     ),
@@ -41,189 +33,150 @@ _AXES = {
         tuple(example for backend in BACKENDS.values() for example in backend.examples),
     ),
     "config": ScalarSchema(
-        "CMake's build type. If none is named, Release with assert() on.",
-        examples=normalize.CONFIGS,
+        "CMake's build type. By default, Release with assert() on.", examples=normalize.CONFIGS
     ),
     "sanitizer": ScalarSchema(
         "A sanitizer, or several joined with +.",
         examples=("none", "address", "undefined", "thread", "leak", "address+undefined"),
     ),
     "stdlib": ScalarSchema(
-        "The C++ library. libc++ is for clang.", examples=("libstdc++", "libc++")
+        "The C++ standard library. libc++ needs clang.", examples=("libstdc++", "libc++")
     ),
-    **{
-        name: ScalarSchema(
-            axis.description, _NUMBER_OR_TEXT if axis.is_sdk_version else _TEXT, axis.examples
-        )
-        for name, axis in BACKEND_AXES.items()
-    },
+} | {
+    name: ScalarSchema(
+        axis.description, _NUMBER_OR_TEXT if axis.is_sdk_version else _TEXT, axis.examples
+    )
+    for name, axis in BACKEND_AXES.items()
 }
-_OWN_AXIS = ScalarSchema("An axis of your own, which rules give a meaning.", _ANY)
+_USER_AXIS = ScalarSchema("An axis of your own. It has an effect where a rule selects on it.", _ANY)
 
 
-def _lists(about: str, words: Mapping[str, ScalarSchema]) -> TableSchema:
-    keys = {name: ListSchema(word.about, word) for name, word in words.items()}
-    return TableSchema(about, keys, others=ListSchema(_OWN_AXIS.about, _OWN_AXIS))
-
-
-def _rules(about: str, keys: Mapping[str, SchemaType], *required: str) -> ListSchema:
-    return ListSchema(about, TableSchema(about, keys, required))
+def _lists(about: str, shapes: Mapping[str, ScalarSchema]) -> TableSchema:
+    """Return the shape of a table that has a list of values for each axis."""
+    keys = {name: shape.repeated() for name, shape in shapes.items()}
+    return TableSchema(about, keys, others=_USER_AXIS.repeated())
 
 
 _SELECTS = "Every key has to match: a value, a glob, a version specifier, or a list of those."
-_WHEN = _lists(f"The cells that this applies to. {_SELECTS}", _AXES)
+_WHEN = _lists(f"The cells that this rule applies to. {_SELECTS}", _AXES)
 _DEFINES = TableSchema("CMake defines. true is ON, and a list is joined with ;", others=_SETTING)
 _ENV = TableSchema("Environment variables.", others=_SETTING)
 _PRESET = ScalarSchema("A CMake configure preset to start from.")
 
-_PROJECT: Mapping[str, SchemaType] = {
+_PROJECT = {
     "source": ScalarSchema("The directory with the top CMakeLists.txt, relative to this file."),
     "defines": _DEFINES,
-    "targets": ListSchema("What to build instead of all and the tests that it leaves out."),
+    "targets": ListSchema("The targets to build. By default, `all` and the tests that it omits."),
     "preset": _PRESET,
-    "architectures": ListSchema(
-        "The GPU architectures that the project supports, to which cells are narrowed.", _ARGUMENT
-    ),
+    "architectures": ListSchema("The supported GPU architectures, which narrow cells.", _ARGUMENT),
     "std_variable": ScalarSchema("The project's own variable for the C++ standard."),
-    "force_std": BooleanSchema(
-        "Gives every target the cell's standard, whatever the project says."
-    ),
-    "python": ScalarSchema(
-        "The interpreter for CMake and for pytest suites: a name on PATH, or a path."
-    ),
+    "force_std": BooleanSchema("Give every target the cell's standard, whatever the project says."),
+    "python": ScalarSchema("The Python for CMake and pytest suites: a name on PATH, or a path."),
     "cuda_components": ListSchema(
-        "Libraries to install if the toolkit lacks them.", ScalarSchema(examples=CUDA_COMPONENTS)
+        "CUDA libraries to install if they are missing.", ScalarSchema(examples=CUDA_COMPONENTS)
     ),
-    "root": ScalarSchema("A directory above source, which each cell's copy then holds whole."),
-    "in_place": BooleanSchema("Builds from source itself, and not from a copy."),
+    "root": ScalarSchema("A directory above source, all of which is copied for each cell."),
+    "in_place": BooleanSchema("Build from the source directory itself, and not from a copy."),
 }
-_OPTIONS: Mapping[str, SchemaType] = {
-    "warnings_as_errors": BooleanSchema("Makes errors of the project's warnings."),
-    "lto": BooleanSchema("Link-time optimisation."),
-    "openmp": BooleanSchema("OpenMP."),
-    "fast_math": BooleanSchema("Floating-point arithmetic that need not keep to IEEE 754."),
-    "vector_isa": ScalarSchema(
-        "The vector instructions to use.", examples=(*normalize.VECTOR_ISAS, "none")
-    ),
+_ISAS = (*normalize.VECTOR_ISAS, "none")
+_OPTIONS = {
+    "warnings_as_errors": BooleanSchema("Treat the project's warnings as errors."),
+    "lto": BooleanSchema("Use link-time optimisation."),
+    "openmp": BooleanSchema("Enable OpenMP."),
+    "fast_math": BooleanSchema("Allow floating-point arithmetic that does not follow IEEE 754."),
+    "vector_isa": ScalarSchema("The vector instructions to use.", examples=_ISAS),
 }
-_OVERRIDE: Mapping[str, SchemaType] = {
+_OVERRIDE = {
     "when": _WHEN,
     "defines": _DEFINES,
     "env": _ENV,
     "flags": ListSchema("Flags for the C++ compiler. Those of several rules add up.", _ARGUMENT),
-    "options": TableSchema("What each compiler family spells in its own way.", _OPTIONS),
+    "options": TableSchema("Options that become the right flags for each compiler.", _OPTIONS),
     "preset": _PRESET,
 }
-_NOT_THE_PROJECTS = dict.fromkeys(_OVERRIDE, "[[override]]") | dict.fromkeys(_AXES, "[axes]")
+_MISPLACED = dict.fromkeys(_OVERRIDE, "[[override]]") | dict.fromkeys(_AXES, "[axes]")
 _CASES = {
     "binary": ScalarSchema("A test program's target, or a CTest test's name."),
     "case": ScalarSchema("A test in a binary, as Suite.Name."),
 }
-_TESTS: Mapping[str, SchemaType] = {
-    "when": _lists(f"The cases that this applies to. {_SELECTS}", _AXES | _CASES),
+_TESTS = {
+    "when": _lists(f"The cases that this rule applies to. {_SELECTS}", _AXES | _CASES),
     "gpus": ScalarSchema("How many GPUs each process gets. By default, 1 in a GPU cell.", _COUNT),
-    "processes_per_gpu": ScalarSchema(
-        "How many processes may share a GPU.", _COUNT | {"minimum": 1}
-    ),
+    "processes_per_gpu": ScalarSchema("How many processes share a GPU.", _COUNT | {"minimum": 1}),
     "launcher": ListSchema("A command in front of the binary, such as mpirun -n 2.", _ARGUMENT),
-    "timeout": ScalarSchema("Seconds per case.", _SECONDS),
+    "timeout": ScalarSchema("The time limit for each case, in seconds.", _SECONDS),
     "env": _ENV,
-    "serial": BooleanSchema("Runs in one process, with no other test beside it."),
-    "split": BooleanSchema(
-        "false: only as the project runs it. true: split, whatever earlier runs found."
-    ),
+    "serial": BooleanSchema("Run these tests in one process, while no other test runs."),
+    "split": BooleanSchema("true splits, whatever earlier runs found. false runs as registered."),
     "known_failure": ScalarSchema(
         "A reason, or true. A failure is then expected, and a pass fails the cell.",
         {"type": ["string", "boolean"]},
     ),
-    "allow_flaky": BooleanSchema(
-        "true: no flaky case fails the cell. false: even an excused one does."
-    ),
+    "allow_flaky": BooleanSchema("true lets any flaky case pass. false fails even an excused one."),
     "run": BooleanSchema("true runs a binary that CTest leaves out."),
 }
-_PYTEST: Mapping[str, SchemaType] = {
+_PYTEST = {
     "when": _WHEN,
-    "path": ListSchema("Files or directories, within the source."),
-    "args": ListSchema("Further arguments of pytest.", _ARGUMENT),
-    "name": ScalarSchema("Its name as a binary, in rules and results. By default, pytest."),
+    "path": ListSchema("The suite's files or directories, within the source."),
+    "args": ListSchema("Further arguments for pytest.", _ARGUMENT),
+    "name": ScalarSchema("The suite's name as a binary, in rules and results. By default, pytest."),
     "pythonpath": ListSchema("Directories within the build tree to put on PYTHONPATH."),
 }
-_RUNNER: Mapping[str, SchemaType] = {
+_RUNNER = {
     "when": _WHEN,
-    "system": ScalarSchema("The runner's operating system.", examples=SYSTEMS),
+    "system": ScalarSchema("The runner's operating system.", examples=normalize.SYSTEMS),
     "labels": ListSchema("GitHub's runs-on, or GitLab's tags."),
     "image": ScalarSchema("A container image."),
-    "build_only": BooleanSchema("Runs no tests. By default, true for a GPU cell without labels."),
+    "build_only": BooleanSchema("Run no tests. By default, true for a GPU cell without labels."),
 }
 _ARCHIVE = {
     "url": ScalarSchema("A URL, or a path relative to this file."),
     "sha256": ScalarSchema("The 64 digits that sha256sum prints."),
-    "cuda": ScalarSchema(
-        "The CUDA version that it was built for. Left out, none.", _NUMBER_OR_TEXT
-    ),
+    "cuda": ScalarSchema("The CUDA version the archive was built for, if any.", _NUMBER_OR_TEXT),
 }
-_DEPENDENCY: Mapping[str, SchemaType] = {
+_DEPENDENCY = {
     "when": _WHEN,
-    "prefix": ScalarSchema("The directory where it is installed already, relative to this file."),
-    "prefix_env": ScalarSchema(
-        "An environment variable with a prefix, which wins where it is set."
-    ),
-    "git": ScalarSchema("The URL or the path of a repository to build it from."),
-    "commit": ScalarSchema("A whole commit id."),
+    "prefix": ScalarSchema("Where the dependency is already installed, relative to this file."),
+    "prefix_env": ScalarSchema("An environment variable with a prefix, which wins if it is set."),
+    "git": ScalarSchema("The URL or the path of a repository to build the dependency from."),
+    "commit": ScalarSchema("A full commit id."),
     "subdirectory": ScalarSchema("The repository's directory with the CMakeLists.txt."),
     "defines": _DEFINES,
-    "archives": _rules("Prebuilt tar or zip files.", _ARCHIVE, "url", "sha256"),
-    "conda": ListSchema("conda-forge specs."),
+    "archives": TableSchema("Prebuilt tar or zip files.", _ARCHIVE, ("url", "sha256")).repeated(),
+    "conda": ListSchema("The specs of packages on conda-forge."),
     "python": ScalarSchema("A package of the project's interpreter, by the name that imports it."),
-    "variable": ScalarSchema("A define that is to hold the prefix."),
+    "variable": ScalarSchema("A CMake variable to set to the dependency's prefix."),
 }
-_FLOOR = ScalarSchema("A family under another of its names, such as g++.", _NUMBER_OR_TEXT)
-_FLOORS = {
+_SOURCES = TableSchema("A dependency, from prefix, git, archives, conda or python.", _DEPENDENCY)
+_MINIMUM = ScalarSchema("The same, under another name of a family, such as g++.", _NUMBER_OR_TEXT)
+_MINIMUMS = {
     family: ScalarSchema(f"The oldest {family} that a cell may use.", _NUMBER_OR_TEXT)
     for family in normalize.FAMILIES.values()
 }
-_EXCLUDE: Mapping[str, SchemaType] = {
-    "when": _WHEN,
-    "reason": ScalarSchema("Why, for the plan and reports."),
+_EXCLUDE = {"when": _WHEN, "reason": ScalarSchema("The reason that the plan and reports give.")}
+_CELL = TableSchema("One value per axis. Other axes take their defaults.", _AXES, others=_USER_AXIS)
+_INCLUDE = {"cell": _CELL}
+_PROGRAM = ScalarSchema("A path, or a program on PATH.")
+_SECTIONS = {
+    "format": ScalarSchema("The version of this file's format.", {"enum": [FORMAT, str(FORMAT)]}),
+    "project": TableSchema("What to build.", _PROJECT, ("source",), elsewhere=_MISPLACED),
+    "axes": _lists("There is a cell for each combination of these values.", _AXES),
+    "compilers": TableSchema("Names for compilers.", others=_PROGRAM),
+    "minimum": TableSchema("The oldest version of each compiler.", _MINIMUMS, others=_MINIMUM),
+    "exclude": TableSchema("Cells to leave out.", _EXCLUDE, ("when",)).repeated(),
+    "include": TableSchema("An extra cell, despite any exclude.", _INCLUDE, ("cell",)).repeated(),
+    "override": TableSchema("Settings for some cells. Later rules win.", _OVERRIDE).repeated(),
+    "tests": TableSchema("How some tests are run. Later rules win.", _TESTS).repeated(),
+    "pytest": TableSchema("A pytest suite to run on each build.", _PYTEST, ("path",)).repeated(),
+    "runner": TableSchema("Where an exported CI workflow runs some cells.", _RUNNER).repeated(),
+    "dependencies": TableSchema("Prefixes for CMAKE_PREFIX_PATH, by name.", others=_SOURCES),
 }
-_CELL = TableSchema(
-    "One value for each axis. The others are at their defaults.", _AXES, others=_OWN_AXIS
-)
-
-MATRIX = TableSchema(
-    "A C++ project, and the compilers, standards and backends to build and test it with.",
-    {
-        "format": ScalarSchema(
-            "The version of this file's format.", {"enum": [FORMAT, str(FORMAT)]}
-        ),
-        "project": TableSchema(
-            "What to build.", _PROJECT, ("source",), elsewhere=_NOT_THE_PROJECTS
-        ),
-        "axes": _lists("There is a cell for each combination of these values.", _AXES),
-        "compilers": TableSchema(
-            "Names for compilers.", others=ScalarSchema("A path, or a program on PATH.")
-        ),
-        "minimum": TableSchema(
-            "The oldest version of each compiler family.", _FLOORS, others=_FLOOR
-        ),
-        "exclude": _rules("Leaves cells out.", _EXCLUDE, "when"),
-        "include": _rules("A further cell, which excludes spare.", {"cell": _CELL}, "cell"),
-        "override": _rules("Settings for some cells. Later rules win.", _OVERRIDE),
-        "tests": _rules("How some tests are run. Later rules win.", _TESTS),
-        "pytest": _rules("A pytest suite to run against each cell's build.", _PYTEST, "path"),
-        "runner": _rules("Where an exported CI workflow runs some cells.", _RUNNER),
-        "dependencies": TableSchema(
-            "Prefixes for CMAKE_PREFIX_PATH, by name.",
-            others=TableSchema(
-                "Where it comes from: prefix, git, archives, conda or python.", _DEPENDENCY
-            ),
-        ),
-    },
-    ("project",),
-)
+_ABOUT = "A C++ project, and the compilers, standards and backends to build and test it with."
+MATRIX = TableSchema(_ABOUT, _SECTIONS, ("project",))
 
 
-def json_schema() -> Json:
+def json_schema() -> dict[str, object]:
+    """Return the JSON Schema of matrix files."""
     # Draft 7 is the newest that every editor knows.
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A matrix file"}
     return {**head, **MATRIX.as_json()}

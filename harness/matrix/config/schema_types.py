@@ -1,71 +1,87 @@
-"""The shapes that parts of a TOML file can have. Each checks a part, and says so as JSON Schema."""
+"""Defines the shapes that values in a TOML file can have.
+
+Each shape can check a value, and describe itself as JSON Schema.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from harness.matrix.config.document import TomlNode
 
-Json = dict[str, object]
 
+@dataclass(frozen=True)
+class SchemaType:
+    """The base of the shapes that a TOML value can have."""
 
-class SchemaType(Protocol):
-    def check(self, node: TomlNode) -> object: ...
+    about: str = ""
+    """Editors show this description."""
 
-    def as_json(self) -> Json: ...
+    def check(self, node: TomlNode) -> object:
+        """Raise UsageError unless the value has this shape."""
+        raise NotImplementedError
+
+    def _keywords(self) -> Mapping[str, object]:
+        raise NotImplementedError
+
+    def as_json(self) -> dict[str, object]:
+        """Return this shape as JSON Schema, without empty keywords."""
+        whole = {"description": self.about, **self._keywords()}
+        return {keyword: value for keyword, value in whole.items() if value not in ("", [], {})}
+
+    def repeated(self) -> "ListSchema":
+        """Return the shape of a list of such values, with the same description."""
+        return ListSchema(self.about, self)
 
 
 @dataclass(frozen=True)
-class ScalarSchema:
-    """What it may say is for its reader to judge, since there are many spellings of each."""
+class ScalarSchema(SchemaType):
+    """The shape of one word or number. Its reader checks the value, which has many spellings."""
 
-    about: str = ""
     kind: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
     examples: tuple[str | int, ...] = ()
 
     def check(self, node: TomlNode) -> str:
         return node.text()
 
-    def as_json(self) -> Json:
-        return _described(self.about, {**self.kind, "examples": list(self.examples)})
+    def _keywords(self) -> Mapping[str, object]:
+        return {**self.kind, "examples": list(self.examples)}
+
+
+class BooleanSchema(SchemaType):
+    """The shape of `true` or `false`."""
+
+    def check(self, node: TomlNode) -> bool | None:
+        return node.switch()
+
+    def _keywords(self) -> Mapping[str, object]:
+        return {"type": "boolean"}
 
 
 @dataclass(frozen=True)
-class BooleanSchema:
-    about: str
+class ListSchema(SchemaType):
+    """The shape of a list, or of one value that stands for a list of one."""
 
-    def check(self, node: TomlNode) -> bool:
-        return node.flag()
-
-    def as_json(self) -> Json:
-        return _described(self.about, {"type": "boolean"})
-
-
-@dataclass(frozen=True)
-class ListSchema:
-    """A list, or one value in its place."""
-
-    about: str
     item: SchemaType = ScalarSchema()
 
     def check(self, node: TomlNode) -> None:
         for item in node.items():
             self.item.check(item)
 
-    def as_json(self) -> Json:
+    def _keywords(self) -> Mapping[str, object]:
         item = self.item.as_json()
-        return _described(self.about, {"anyOf": [{"type": "array", "items": item}, item]})
+        return {"anyOf": [{"type": "array", "items": item}, item]}
 
 
 @dataclass(frozen=True)
-class TableSchema:
-    about: str = ""
+class TableSchema(SchemaType):
+    """The shape of a TOML table: its keys, and the shape of the value under each."""
+
     keys: Mapping[str, SchemaType] = field(default_factory=dict)
     required: tuple[str, ...] = ()
     others: SchemaType | None = None
-    """The shape under any other key. With None, there is no other key."""
+    """This is the shape under any other key. If it is None, other keys are errors."""
     elsewhere: Mapping[str, str] = field(default_factory=dict)
-    """Keys that people put here by mistake, each with its own table."""
+    """This maps keys that people put here by mistake to the tables where they belong."""
 
     def check(self, node: TomlNode) -> None:
         entries = node.entries()
@@ -74,27 +90,20 @@ class TableSchema:
                 node.fail(f"unknown key '{name}' here. It belongs under {home}.")
         node.allow(entries if self.others else self.keys, required=self.required)
         for name, entry in entries.items():
-            shape = self.keys.get(name, self.others)
-            assert shape
-            shape.check(entry)
+            if shape := self.keys.get(name, self.others):
+                shape.check(entry)
 
     def _home_of(self, name: str) -> str | None:
-        """The first of its own tables that has such a key."""
-        tables = (
-            (key, shape) for key, shape in self.keys.items() if isinstance(shape, TableSchema)
-        )
-        return next((key for key, table in tables if name in table.keys), self.elsewhere.get(name))
+        """Return the table where a misplaced key belongs. The tables within this one come first."""
+        for key, shape in self.keys.items():
+            if isinstance(shape, TableSchema) and name in shape.keys:
+                return key
+        return self.elsewhere.get(name)
 
-    def as_json(self) -> Json:
-        table = {
+    def _keywords(self) -> Mapping[str, object]:
+        return {
             "type": "object",
             "properties": {name: shape.as_json() for name, shape in self.keys.items()},
             "required": list(self.required),
             "additionalProperties": self.others.as_json() if self.others else False,
         }
-        return _described(self.about, table)
-
-
-def _described(about: str, schema: Mapping[str, object]) -> Json:
-    whole = {"description": about, **schema}
-    return {keyword: value for keyword, value in whole.items() if value not in ("", [], {})}

@@ -15,33 +15,23 @@ from harness.backends.cuda import CUDA_COMPONENTS
 from harness.matrix.config import normalize
 from harness.matrix.config.document import TomlNode
 from harness.matrix.selectors import SelectorReader
-from harness.model.matrix import (
-    BuildOptions,
-    CompilerRequest,
-    ExcludeRule,
-    OverrideRule,
-    ProjectSettings,
-    PytestSuite,
-    TestRule,
-)
+from harness.model import matrix as model
 
 _DEFAULT_MINIMUM = {"gcc": "11.4"}
 
 
-def project(node: TomlNode, base: Path, source: Path, python: Path | None) -> ProjectSettings:
+def project(node: TomlNode, base: Path, source: Path, python: Path | None) -> model.ProjectSettings:
+    """Read [project], whose source directory and Python have been found already."""
     root = node["root"].optional(lambda text: path(text, base))
     if root and not source.is_relative_to(root):
         node["root"].fail(f"{root} does not hold the source, {source}. Give a directory above it.")
     component = normalize.one_of("component", CUDA_COMPONENTS)
     components = dict.fromkeys(item.read(component) for item in node["cuda_components"].items())
-    return ProjectSettings(
+    listed = [item.read(normalize.architectures) for item in node["architectures"].items()]
+    return model.ProjectSettings(
         source=source,
         targets=tuple(dict.fromkeys(node["targets"].texts())),
-        architectures=tuple(
-            name
-            for item in node["architectures"].items()
-            for name in item.read(normalize.supported_architectures)
-        ),
+        architectures=tuple(name for names in listed for name in names),
         std_variable=node["std_variable"].optional(variable_name),
         python=python,
         force_std=bool(node["force_std"].switch()),
@@ -52,10 +42,12 @@ def project(node: TomlNode, base: Path, source: Path, python: Path | None) -> Pr
 
 
 def path(text: str, base: Path) -> Path:
+    """Return the absolute form of a path that starts at `base`."""
     return (base / normalize.local_path(text)).resolve()
 
 
 def source_dir(source: TomlNode, base: Path) -> Path:
+    """Return the project's source directory, after checking that it has a CMakeLists.txt."""
     directory = path(source.text(), base)
     if not directory.is_dir():
         wrong = "is a file" if directory.exists() else "does not exist"
@@ -66,48 +58,51 @@ def source_dir(source: TomlNode, base: Path) -> Path:
 
 
 def python(node: TomlNode, base: Path, *, needed: bool) -> Path | None:
-    """The named interpreter, or ours if one is needed. A link stays one, or it leaves its venv."""
+    """Return the Python that the matrix names, or else the harness's own if one is needed.
+
+    A symbolic link is not resolved, since that would lead out of its virtual environment.
+    """
     if not node:
         return Path(sys.executable) if needed else None
     text = node.text()
-    found = shutil.which(
-        base.absolute() / normalize.local_path(text) if normalize.is_path(text) else text
-    )
-    if not found:
+    program = base.absolute() / normalize.local_path(text) if normalize.is_path(text) else text
+    if not (found := shutil.which(program)):
         node.fail(f"there is no program at {text}. Give a Python on PATH, or a path to one.")
     return Path(found).absolute()
 
 
-def aliases(node: TomlNode, base: Path) -> dict[str, CompilerRequest]:
-    named: dict[str, CompilerRequest] = {}
+def aliases(node: TomlNode, base: Path) -> dict[str, model.CompilerRequest]:
+    """Read [compilers], and return each compiler under its `normalize.alias_key`."""
+    named: dict[str, model.CompilerRequest] = {}
     for name, entry in node.entries().items():
         request = entry.read(partial(normalize.alias, name.lower(), base=base))
-        twin = named.setdefault(normalize.alias_key(name), request)
-        if twin.program != request.program:
-            entry.fail(f"this also spells {twin.name}, which is {twin.program}. Rename one.")
+        other = named.setdefault(normalize.alias_key(name), request)
+        if other.program != request.program:
+            entry.fail(f"this name also means {other.name}, which is {other.program}. Rename one.")
     return named
 
 
 def minimum(node: TomlNode) -> dict[str, str]:
-    floors: dict[str, str] = {}
+    """Read [minimum], and return the oldest allowed version of each compiler family."""
+    minimums: dict[str, str] = {}
     for name, entry in node.entries().items():
-        family, floor = (
-            replace(entry, value=name).read(normalize.family),
-            entry.read(normalize.version),
-        )
-        if floors.setdefault(family, floor) != floor:
-            entry.fail(f"the minimum of {family} is {floors[family]} already. Keep one.")
-    return _DEFAULT_MINIMUM | floors
+        family = replace(entry, value=name).read(normalize.family)
+        floor = entry.read(normalize.version)
+        if minimums.setdefault(family, floor) != floor:
+            entry.fail(f"the minimum of {family} is {minimums[family]} already. Keep one.")
+    return _DEFAULT_MINIMUM | minimums
 
 
-def exclude(node: TomlNode, vocabulary: SelectorReader) -> ExcludeRule:
+def exclude(node: TomlNode, selectors: SelectorReader) -> model.ExcludeRule:
+    """Read one [[exclude]] rule."""
     reason = node["reason"].optional(str) or f"by the rule {node.key}"
-    return ExcludeRule(when=vocabulary.read(node["when"]), reason=reason)
+    return model.ExcludeRule(when=selectors.read(node["when"]), reason=reason)
 
 
-def override(node: TomlNode, vocabulary: SelectorReader) -> OverrideRule:
-    return OverrideRule(
-        when=vocabulary.read(node["when"]),
+def override(node: TomlNode, selectors: SelectorReader) -> model.OverrideRule:
+    """Read one [[override]] rule, or the same keys of [project]."""
+    return model.OverrideRule(
+        when=selectors.read(node["when"]),
         defines=defines(node["defines"]),
         env=_variables(node["env"]),
         flags=_words(node["flags"]),
@@ -116,22 +111,24 @@ def override(node: TomlNode, vocabulary: SelectorReader) -> OverrideRule:
     )
 
 
-def _options(node: TomlNode) -> BuildOptions:
-    switches = {name: each.flag() for name, each in node.entries().items() if name != "vector_isa"}
-    return BuildOptions(**switches, vector_isa=node["vector_isa"].optional(normalize.vector_isa))
+def _options(node: TomlNode) -> model.BuildOptions:
+    switches = {name: node[name].switch() for name in node.table() if name != "vector_isa"}
+    isa = node["vector_isa"].optional(normalize.vector_isa)
+    return model.BuildOptions(**switches, vector_isa=isa)
 
 
-def test_rule(node: TomlNode, vocabulary: SelectorReader) -> TestRule:
+def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
+    """Read one [[tests]] rule."""
     for key in ("launcher", "split", "run"):
         if node[key] and node["when"]["case"]:
-            node[key].fail("this applies to a whole binary. Select by binary, not by case.")
+            node[key].fail("this key applies to a whole binary. Select by binary, not by case.")
     if node["run"].switch() is False:
         node["run"].fail("a rule cannot leave tests out. Use --filter, or remove the key.")
     sharing = node["processes_per_gpu"]
     if sharing.optional(_count) == 0:
         sharing.fail("0 would run nothing. Give 1 or more, or write gpus = 0 to use no GPU.")
-    return TestRule(
-        when=vocabulary.read(node["when"], cases=True),
+    return model.TestRule(
+        when=selectors.read(node["when"], cases=True),
         gpus=node["gpus"].optional(_count),
         launcher=_words(node["launcher"]) if node["launcher"] else None,
         timeout=node["timeout"].optional(read_seconds),
@@ -146,14 +143,39 @@ def test_rule(node: TomlNode, vocabulary: SelectorReader) -> TestRule:
 
 
 def _known_failure(rule: str, text: str) -> str:
-    """Taken for a reason, a quoted "false" would hide the failures that it is to show."""
+    """Return the reason for a known failure, or an empty string for false.
+
+    A quoted "false" is not taken as a reason, since it would hide the failures that it is meant to
+    show.
+    """
     return {"true": f"by the rule {rule}", "false": ""}.get(text.strip().lower(), text)
 
 
+def ci_runner(node: TomlNode, selectors: SelectorReader) -> model.CiRunnerRule:
+    """Read one [[runner]] rule."""
+    labels = node["labels"]
+    if labels and not labels.items():
+        labels.fail("an empty list of labels selects no runner. Add a label, or remove the key.")
+    return model.CiRunnerRule(
+        when=selectors.read(node["when"]),
+        labels=tuple(label.read(_runner_name) for label in labels.items()) if labels else None,
+        image=node["image"].optional(_runner_name),
+        system=node["system"].optional(normalize.one_of("system", normalize.SYSTEMS)),
+        build_only=node["build_only"].switch(),
+    )
+
+
+def _runner_name(text: str) -> str:
+    if not re.fullmatch(r"\S.{0,254}", text) or not text.isprintable():
+        raise ValueError(f"{text[:40]!r} is not a name. Give one line of 1 to 255 characters.")
+    return text
+
+
 def pytest_suites(
-    section: TomlNode, source: Path, vocabulary: SelectorReader
-) -> tuple[PytestSuite, ...]:
-    suites: dict[str, PytestSuite] = {}
+    section: TomlNode, source: Path, selectors: SelectorReader
+) -> tuple[model.PytestSuite, ...]:
+    """Read the [[pytest]] suites, after checking that their paths exist."""
+    suites: dict[str, model.PytestSuite] = {}
     for node in section.items():
         for path in node["path"].items():
             if not (source / path.text()).exists():
@@ -161,8 +183,8 @@ def pytest_suites(
         name = node["name"].optional(str.strip) or "pytest"
         if name in suites:
             node.fail(f"another suite is named '{name}'. Give each a name of its own.")
-        suites[name] = PytestSuite(
-            when=vocabulary.read(node["when"]),
+        suites[name] = model.PytestSuite(
+            when=selectors.read(node["when"]),
             name=name,
             paths=node["path"].texts(),
             arguments=_words(node["args"]),
@@ -172,11 +194,12 @@ def pytest_suites(
 
 
 def defines(node: TomlNode) -> dict[str, str]:
+    """Read a table of CMake defines, in which true is ON and false is OFF."""
     return _variables(node, true="ON", false="OFF")
 
 
 def _variables(node: TomlNode, *, true: str = "1", false: str = "0") -> dict[str, str]:
-    """Names with values, in which a list is joined as CMake joins it."""
+    """Read a table of variables. A list is joined with semicolons, as in CMake."""
     found = {}
     for name, entry in node.entries().items():
         replace(entry, value=name).read(variable_name)
@@ -186,6 +209,7 @@ def _variables(node: TomlNode, *, true: str = "1", false: str = "0") -> dict[str
 
 
 def read_seconds(text: str) -> float:
+    """Read a positive, finite number of seconds, or raise ValueError."""
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
@@ -193,6 +217,7 @@ def read_seconds(text: str) -> float:
 
 
 def _words(node: TomlNode) -> tuple[str, ...]:
+    """Read a command's words, from a list or from one string that is split as a shell would."""
     return tuple(node.read(_split)) if isinstance(node.value, str) else node.texts()
 
 
@@ -203,13 +228,14 @@ def _count(text: str) -> int:
 
 
 def variable_name(text: str) -> str:
+    """Check the name of a CMake or environment variable, and return it."""
     if not re.fullmatch(r"[^=\s]+", text):
         raise ValueError(f"'{text}' cannot name a variable. Leave out spaces and '='.")
     return text
 
 
 def _split(text: str) -> list[str]:
-    """On Windows a backslash is part of a path, and quotes nothing."""
+    """Split a string into words. On Windows, a backslash is part of a path and escapes nothing."""
     try:
         return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
     except ValueError:

@@ -1,9 +1,10 @@
-"""Reads a TOML file that a person may have saved, and refuses one that is past the limits."""
+"""Reads a TOML file as any editor may have saved it, and refuses one that exceeds the limits."""
 
 import json
 import re
 import tomllib
 import unicodedata
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ _HINTS = {
 
 
 def read_toml(path: Path, *, mebibytes: int = MOST_MEBIBYTES) -> dict[str, Any]:
-    """Raises OSError, or ValueError with what is wrong."""
+    """Read a TOML file. Raise OSError, or a ValueError that says what is wrong with its content."""
     with path.open("rb") as file:
         data = file.read(mebibytes * 2**20 + 1)
     if len(data) > mebibytes * 2**20:
@@ -39,7 +40,7 @@ def read_toml(path: Path, *, mebibytes: int = MOST_MEBIBYTES) -> dict[str, Any]:
     text = _decoded(data)
     _check_nesting(_STRING_OR_COMMENT.sub(" x ", text))
     try:
-        # As floats, the versions 12.1 and 12.10 would be one.
+        # As floats, the versions 12.1 and 12.10 would be equal.
         return tomllib.loads(f"{text}\n", parse_float=str)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"not valid TOML: {error}{_context(text, str(error))}") from None
@@ -47,7 +48,7 @@ def read_toml(path: Path, *, mebibytes: int = MOST_MEBIBYTES) -> dict[str, Any]:
 
 def _decoded(data: bytes) -> str:
     try:
-        # TOML starts with ASCII, as JSON does, so the same rule tells UTF-16 without a BOM.
+        # TOML starts with ASCII, as JSON does, so the same rule detects UTF-16 without a BOM.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
@@ -58,23 +59,20 @@ def _decoded(data: bytes) -> str:
 
 
 def _check_nesting(bare: str) -> None:
-    """Before tomllib sees it, which recurses into brackets, and is quadratic in a dotted key."""
-    too_deep = ValueError(
-        f"keys or brackets nest over the limit of {DEEPEST} levels. Flatten them."
-    )
-    depth = 0
-    for bracket in re.findall(r"[][{}]", bare):
-        depth += 1 if bracket in "[{" else -1
-        if depth > DEEPEST:
-            raise too_deep
-    if _LONG_KEY.search(bare):
-        raise too_deep
+    """Refuse deep nesting and very long words, in a text without its strings and comments.
+
+    This comes before tomllib, which recurses into brackets and takes quadratic time on a dotted
+    key.
+    """
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", bare))
+    if any(depth > DEEPEST for depth in depths) or _LONG_KEY.search(bare):
+        raise ValueError(f"keys or brackets nest over the limit of {DEEPEST} levels. Flatten them.")
     if word := _LONG_WORD.search(bare):
         raise ValueError(f"{word[0][:20]}... is too long for a key or a number. Shorten it.")
 
 
 def _context(text: str, message: str) -> str:
-    """The line at fault, and the likely cause: tomllib gives only a position."""
+    """Return the faulty line and the likely cause, since tomllib gives only a position."""
     place = re.search(r"at line (\d+), column (\d+)", message)
     if not place:
         return ". Look for a bracket or a quote that is not closed."
@@ -85,5 +83,5 @@ def _context(text: str, message: str) -> str:
         hint = "That key or table is there already. Write it once, with all of its values."
     elif character != "\t" and not character.isprintable():
         name = unicodedata.name(character, "control character").lower()
-        hint = f"Remove the {name} (U+{ord(character):04X}) there, which does not show."
+        hint = f"Remove the {name} (U+{ord(character):04X}) there, which is invisible."
     return f": {shown!r}. {hint}".rstrip()

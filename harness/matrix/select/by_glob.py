@@ -1,4 +1,4 @@
-"""Narrows a matrix to some of its cells. Selection never makes a cell."""
+"""Narrows a matrix to some of its cells, by glob or by session. It never adds a cell."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -11,16 +11,18 @@ from harness.model.errors import UsageError, suggest_spelling
 from harness.model.matrix import Matrix
 
 
-class _Named(Protocol):
+class _HasCellId(Protocol):
+    """Any record of a cell, which has the cell's id."""
+
     @property
     def id(self) -> str: ...
 
 
-_C = TypeVar("_C", bound=_Named)
+_C = TypeVar("_C", bound=_HasCellId)
 
 
 def select_by_globs(cells: Sequence[_C], globs: Sequence[str]) -> tuple[_C, ...]:
-    """The cells whose whole id matches a glob, so that `*sm90` does not pick `sm90a`.
+    """Return the cells whose whole id matches a glob, so that `*sm90` does not pick `sm90a`.
 
     Commas separate globs, so that one variable of a CI job can hold them all.
     """
@@ -31,6 +33,7 @@ def select_by_globs(cells: Sequence[_C], globs: Sequence[str]) -> tuple[_C, ...]
 
 
 def _matching(glob: str, ids: Collection[str]) -> list[str]:
+    """Return the ids that match a glob exactly, or else loosely. Raise UsageError if none does."""
     if found := [glob] if glob in ids else [id for id in ids if fnmatchcase(id, glob)]:
         return found
     folded, bare = glob.lower(), squeezed(glob)
@@ -42,11 +45,11 @@ def _matching(glob: str, ids: Collection[str]) -> list[str]:
 
 
 def select_for_session(matrix: Matrix, name: str) -> Matrix:
-    """The matrix with only one backend's cells, or only one cell, as a session has it."""
+    """Return the matrix with only the cells of a session, which is one backend or one cell."""
     cells = tuple(cell for cell in matrix.cells if name in (cell.id, cell.value("backend")))
     if not cells:
         raise UsageError(
-            f"the arguments after `--` leave no cell of {name}, and a session only selects. "
+            f"the arguments after `--` leave no cell of {name}, and a session cannot add cells. "
             "Drop them, or use `harness run`."
         )
     return replace(matrix, cells=cells)

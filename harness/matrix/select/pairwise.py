@@ -1,8 +1,8 @@
-"""Finds few cells that between them have every pair of values that some cell has.
+"""Finds a few cells that between them have every pair of values that any cell has.
 
-Rules make any cell possible or not, so this is a set cover over the cells as they are given: a
-greedy start, then a search that swaps cells and weighs the pairs that keep being missed. A set of
-cells is an integer with a bit for each, so that one operation looks at all of them.
+Rules can allow or forbid any single cell, so this is a set cover over the given cells. It starts
+greedily, then swaps cells, and gives more weight to the pairs that keep being missed. A set of
+cells is an integer with a bit for each cell, so that one operation handles all of them.
 """
 
 from collections import Counter, defaultdict
@@ -13,32 +13,32 @@ from random import Random
 
 from harness.model.matrix import Cell, Value
 
-# Counted in pairs looked at, not in seconds, so that every host gives the same answer.
+# Effort is counted in pairs examined, not in seconds, so that every host gives the same answer.
 _EFFORT = 100_000
 
 
 def pairwise_cover(ready: Sequence[Cell], unavailable: Sequence[Cell] = ()) -> set[str]:
-    """The ids to keep: the includes, and cells for the pairs that those lack.
+    """Return the ids of the includes, and of enough other cells to cover the remaining pairs.
 
-    An unavailable cell stands only for the pairs that no ready cell has.
+    An unavailable cell is chosen only for pairs that no ready cell has.
     """
     cells = [*ready, *unavailable]
-    pairs = _Pairs(cells)
+    pairs = _ValuePairIndex(cells)
     kept: list[int] = []
     for tier in (range(len(ready)), range(len(ready), len(cells))):
         kept += [cell for cell in tier if cells[cell].included]
         had = {pair for cell in kept for pair in pairs.of(cell)}
         among = (1 << tier.stop) - (1 << tier.start)
         holders = {pair: among & held for pair, held in enumerate(pairs.holders) if pair not in had}
-        kept += _Search(pairs, {pair: held for pair, held in holders.items() if held}).smallest()
+        kept += _SetCoverSearch(pairs, {p: held for p, held in holders.items() if held}).smallest()
     return {cells[cell].id for cell in kept}
 
 
-class _Pairs:
-    """Numbers the pairs that the cells have.
+class _ValuePairIndex:
+    """An index that numbers each pair of axis values, and knows which cells have it.
 
-    Lacking an axis counts as a value of it. For the cuda axes that asks for nothing more, since
-    it goes with the backend.
+    Not having an axis counts as a value of that axis. For a backend's own axes this adds no pairs
+    to cover, since the backend decides whether a cell has them.
     """
 
     def __init__(self, cells: Sequence[Cell]) -> None:
@@ -50,8 +50,9 @@ class _Pairs:
         self._sides = list(combinations(range(len(self._columns)), 2))
         self._numbers: dict[tuple[int, Value | None, Value | None], int] = {}
         self.holders: list[int] = []
+        """For each pair, this is the set of cells that have it."""
         self.side: list[int] = []
-        """Which two axes each is of."""
+        """For each pair, this is the number of its combination of two axes."""
         values = [_holders(column) for column in self._columns]
         for side, (left, right) in enumerate(self._sides):
             for (a, with_a), (b, with_b) in product(values[left].items(), values[right].items()):
@@ -61,34 +62,40 @@ class _Pairs:
                     self.side.append(side)
 
     def of(self, cell: int) -> Iterator[int]:
+        """Return the numbers of the pairs that a cell has."""
         row = [column[cell] for column in self._columns]
         return (self._numbers[side, row[a], row[b]] for side, (a, b) in enumerate(self._sides))
 
 
 def _holders(column: Sequence[Value | None]) -> dict[Value | None, int]:
+    """Return the set of cells that have each value of one axis."""
     found: dict[Value | None, int] = defaultdict(int)
     for cell, value in enumerate(column):
         found[value] |= 1 << cell
     return found
 
 
-class _Search:
-    """`holders` has the pairs to cover, each with the cells that may be chosen for it."""
+class _SetCoverSearch:
+    """A local search for a small set of cells that covers some pairs of values.
 
-    def __init__(self, pairs: _Pairs, holders: dict[int, int]) -> None:
+    `holders` maps each pair to cover to the set of cells that may be chosen for it.
+    """
+
+    def __init__(self, pairs: _ValuePairIndex, holders: dict[int, int]) -> None:
         self._holders = holders
         self._of = cache(lambda cell: [pair for pair in pairs.of(cell) if pair in holders])
-        # No cell has two pairs of the same two axes.
+        # No cell has two pairs of the same two axes, which gives a lower bound for the cover.
         self._floor = max(Counter(pairs.side[pair] for pair in holders).values(), default=0)
         self._missing = set(holders)
         self._weights = dict.fromkeys(holders, 1)
         self._covers: dict[int, set[int]] = {pair: set() for pair in holders}
         self._losses: dict[int, int] = {}
-        """For each chosen cell, oldest first, the weight of the pairs that it alone has."""
+        """For each chosen cell, oldest first, this is the weight of the pairs that only it has."""
         self._random = Random(0)
         self._effort = 0
 
     def smallest(self) -> list[int]:
+        """Return the smallest cover that the search finds within its limit on effort."""
         for pair in sorted(self._holders, key=lambda pair: self._holders[pair].bit_count()):
             if pair in self._missing:
                 self._add(self._best(self._holders[pair]))
@@ -102,6 +109,7 @@ class _Search:
         return best
 
     def _swap(self, newest: int) -> int:
+        """Swap the least useful cell for one that has a random missing pair. Return the new one."""
         pair = sorted(self._missing)[self._below(len(self._missing))]
         self._remove(self._cheapest(but=newest))
         self._add(newest := self._best(self._holders[pair]))
@@ -115,10 +123,13 @@ class _Search:
         return min(others, key=self._losses.__getitem__)
 
     def _best(self, candidates: int) -> int:
-        """The one whose missing pairs weigh most. It goes by cells or by pairs, the fewer."""
+        """Return the candidate whose missing pairs weigh most.
+
+        It loops over the candidates or over the missing pairs, whichever are fewer.
+        """
         self._effort += 2 * min(candidates.bit_count(), len(self._missing))
         if candidates.bit_count() < len(self._missing):
-            gains = {cell: self._gain(cell) for cell in members(candidates)}
+            gains = {cell: self._gain(cell) for cell in set_bits(candidates)}
             most = max(gains.values())
             best = [cell for cell, gain in gains.items() if gain == most]
             return best[self._below(len(best))]
@@ -158,15 +169,15 @@ class _Search:
                 self._losses[min(covers)] += self._weights[pair]
 
 
-def members(bits: int) -> Iterator[int]:
-    """The places of those that are set, the highest first."""
+def set_bits(bits: int) -> Iterator[int]:
+    """Yield the positions of the bits that are set, the highest first."""
     while bits:
         yield (place := bits.bit_length() - 1)
         bits ^= 1 << place
 
 
 def _sums(terms: Iterable[tuple[int, int]]) -> list[int]:
-    """Adds each weight to its set of cells. Item n is the cells whose sum has bit n set."""
+    """Add each weight to every cell in its set. Item n is the cells whose sum has bit n set."""
     digits = [0] * 32
     for cells, weight in terms:
         while cells and weight:
