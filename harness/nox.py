@@ -50,18 +50,10 @@ def _noxfile() -> str:
     return str(Path.cwd() / Path(getattr(module, "__file__", "noxfile.py")).name)
 
 
-def _register(
-    name: str, description: str, arguments: Sequence[str], tags: Sequence[str] = ()
-) -> None:
+def _register(name: str, description: str, arguments: list[str], tags: Sequence[str] = ()) -> None:
     def run(session: nox.Session) -> None:
-        session.run(
-            *python_command(session),
-            *arguments,
-            *session.posargs,
-            log=False,
-            stderr=None,
-            interrupt_timeout=WIND_DOWN_SECONDS,
-        )
+        command = [*python_command(session), *arguments, *session.posargs]
+        session.run(*command, log=False, stderr=None, interrupt_timeout=WIND_DOWN_SECONDS)
 
     run.__doc__ = description
     newer: dict[str, Any] = {}

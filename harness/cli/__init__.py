@@ -1,1 +1,1 @@
-"""The command line: one module for each command, and the options that they share."""
+"""The command line: the commands, grouped by subject, and the options that they share."""

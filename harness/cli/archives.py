@@ -10,24 +10,17 @@ from typing import Any
 import click
 from click import argument, option
 
-from harness.cli.options import (
-    PATH,
-    cell_glob_option,
-    pop_report_options,
-    repeatable,
-    report_options,
-    run_dir,
-    testing_options,
-)
+from harness.cli import options
+from harness.cli.options import PATH, pop_report_options, repeatable
 from harness.model.errors import RunStopped, UsageError
 
 _GZIP_START = b"\x1f\x8b"
 
 
 @click.command()
-@run_dir
+@options.run_dir
 @option("-o", "--output", metavar="FILE", type=PATH, required=True, help="The .tar.gz to write.")
-@cell_glob_option
+@options.select
 @repeatable("--add", metavar="PATH", help="An outside or git-ignored path that the tests need.")
 @repeatable("--leave", metavar="GLOB", help="Files and libraries to leave out, by name or path.")
 def pack(
@@ -74,10 +67,10 @@ def _check_output(output: Path) -> None:
 
 @click.command()
 @argument("file", type=PATH)
-@cell_glob_option
-@testing_options
-@report_options
-@option("--work", metavar="DIR", type=PATH, help="Where to unpack. Default: a temporary directory.")
+@options.select
+@options.testing
+@options.reporting
+@options.path("--work", "DIR", "Where to unpack. Default: a temporary directory.")
 def test(file: Path, select: Sequence[str], **given: Any) -> None:
     """Run the tests in an archive. This needs no compiler, sources or network."""
     from harness.archive import run_archive
@@ -85,10 +78,10 @@ def test(file: Path, select: Sequence[str], **given: Any) -> None:
     from harness.pipeline import options_from_flags
     from harness.report import live_view, make_console
 
-    options, console = (
-        options_from_flags(reporting=pop_report_options(given), **given),
-        make_console(),
-    )
-    with live_view(console) as view:
-        result = run_archive(file, select, options, [view])
+    run_options = options_from_flags(reporting=pop_report_options(given), **given)
+    with live_view(console := make_console()) as view:
+        result = run_archive(file, select, run_options, [view])
     print_and_exit(console, result)
+
+
+COMMANDS = (pack, test)

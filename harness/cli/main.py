@@ -3,37 +3,11 @@
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
-from click import argument, option
 
-from harness.cli import utf8
-from harness.cli.archives import pack, test
-from harness.cli.clean import clean
-from harness.cli.completion import completion
-from harness.cli.diff import diff
-from harness.cli.export import export, presets
-from harness.cli.merge import merge
-from harness.cli.options import (
-    DEFAULT_MATRIX,
-    PATH,
-    cell_options,
-    json_flag,
-    load_matrix_from_flags,
-    matrix_options,
-    name_value_pairs,
-    pop_axes,
-    run_dir,
-    shard_option,
-    verbose_flag,
-)
-from harness.cli.run import run
-from harness.cli.schema import schema
-from harness.cli.triage import triage
+from harness.cli import archives, export, housekeeping, options, results, run, utf8
 from harness.model.errors import HarnessError, HostError, UsageError
 from harness.model.matrix import DEFAULTS
 from harness.system import disk_space, std_streams
@@ -63,113 +37,22 @@ def app() -> None:
     """Build and test a C++ project across compilers, standards and GPU backends."""
 
 
-@app.command()
-@cell_options
-@shard_option
-@json_flag
-def plan(
-    select: Sequence[str],
-    pairwise: bool,
-    shard: str | None,
-    offline: bool,
-    json: bool,
-    **given: Any,
-) -> None:
-    """Show what would run, with what, and why not."""
-    from harness.model.results import FORMAT
-    from harness.pipeline import plan as make_plan
-    from harness.report import write_json
-    from harness.results import SecretRedactor
-    from harness.system import git
+@app.command(epilog='In ~/.bashrc: eval "$(harness completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's script for completing commands and flags."""
+    from click.shell_completion import get_completion_class
 
-    matrix = load_matrix_from_flags(given)
-    planned = make_plan(matrix, select=select, pairwise=pairwise, shard=shard, offline=offline)
-    redactor = SecretRedactor(os.environ.items())  # A reason may quote what a compiler printed.
-    cells = tuple(redactor.record(c) if c.reason or c.notes else c for c in planned.cells)
-    planned = replace(planned, cells=cells)
-    if json:
-        head = {"format": FORMAT, "source": git.describe(matrix.project.source)}
-        head |= {"errors": planned.errors, "omitted": len(planned.omitted), "shard": planned.shard}
-        write_json({**head, "cells": planned.cells}, sys.stdout.buffer)
-    else:
-        from harness.report import make_console, print_plan
-
-        print_plan(make_console(), planned.cells, planned.errors, planned.omitted)
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(app, {}, "harness", "_HARNESS_COMPLETE").source())
 
 
-@app.command()
-@run_dir
-@json_flag
-def show(directory: Path, json: bool) -> None:
-    """Show a run's results; by default, those of reports/latest."""
-    from harness.report import make_console, write_json
-    from harness.results import read_run
-
-    result = read_run(directory)
-    if json:
-        write_json(result, sys.stdout.buffer)
-    else:
-        from harness.cli.run_summary import print_with_advice
-
-        print_with_advice(make_console(), result)
-
-
-@app.command()
-@argument(
-    "directory", metavar="[DIR]", type=click.Path(path_type=Path, file_okay=False), default="."
-)
-@matrix_options
-def init(directory: Path, source: Path | None, offline: bool, **given: Any) -> None:
-    """Write a matrix and a noxfile for a project.
-
-    Both files go in DIR. The project is in DIR too, unless --source names another directory.
-    """
-    from harness.commands import write_starter_files
-    from harness.report import printable
-
-    defines = dict(name_value_pairs("-D", given["define"]))
-    for line in write_starter_files(
-        directory, source or directory, pop_axes(given), defines, offline=offline
-    ):
-        click.echo(printable(line))
-
-
-@app.command(epilog=f"Without MATRIX, the matrix is {DEFAULT_MATRIX}.")
-@argument("file", metavar="[MATRIX]", type=PATH, default=DEFAULT_MATRIX)
-@option("--update", is_flag=True, help="Pin the newest builds, and drop what is not needed here.")
-@option("--offline", is_flag=True, help="Download nothing, and pin only what is installed.")
-def lock(file: Path, update: bool, offline: bool) -> None:
-    """Pin the builds that a matrix installs, in a lock file."""
-    from harness.commands import print_masked, showing_progress, write_lock_file
-    from harness.matrix import load_matrix
-
-    if update and offline:
-        raise UsageError("--update has to ask conda-forge, which --offline forbids. Drop one.")
-    matrix = load_matrix(file)
-    with showing_progress(matrix) as (emit, stop):
-        lines = write_lock_file(matrix, emit, stop, update=update, offline=offline)
-    print_masked(matrix, lines)
-
-
-@app.command()
-@option("--offline", is_flag=True, help="Do not ask conda-forge what it has.")
-@json_flag
-def doctor(offline: bool, json: bool) -> None:
-    """Show what this host has, what it can install, and what is missing."""
-    from harness.commands import examine_host, print_doctor_report
-    from harness.report import make_console, write_json
-
-    findings = examine_host(offline=offline)
-    if json:
-        write_json(findings, sys.stdout.buffer)
-    else:
-        print_doctor_report(make_console(), findings)
-
-
-for command in (clean, completion, diff, export, merge, pack, run, schema, test, triage):
-    app.add_command(command)
-for command in (pack, presets, run, test, triage):
-    verbose_flag(command)
+for module in (archives, export, housekeeping, results, run):
+    for command in module.COMMANDS:
+        app.add_command(command)
+for command in (archives.pack, archives.test, export.presets, results.triage, run.run):
+    options.verbose(command)
 
 
 def main() -> None:
@@ -186,10 +69,8 @@ def main() -> None:
         from harness.results import SecretRedactor
 
         error = HostError.from_os(caught) if isinstance(caught, OSError) else caught
-        print(
-            f"error: {one_line(SecretRedactor(os.environ.items()).text(str(error)))}",
-            file=sys.stderr,
-        )
+        message = SecretRedactor(os.environ.items()).text(str(error))
+        print(f"error: {one_line(message)}", file=sys.stderr)
         sys.exit(error.exit_code)
     finally:
         gc.freeze()

@@ -1,5 +1,7 @@
-"""The command `harness run`."""
+"""The commands `harness plan` and `harness run`."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,36 +11,53 @@ from typing import TYPE_CHECKING, Any
 import click
 from click import option
 
-from harness.cli.change_directory import starting_dir
-from harness.cli.options import (
-    DEFAULT_MATRIX,
-    PATH,
-    cell_options,
-    load_matrix_from_flags,
-    pop_report_options,
-    report_options,
-    shard_option,
-    testing_options,
-)
+from harness.cli import options
+from harness.cli.options import DEFAULT_MATRIX, flag
 from harness.model.errors import UsageError
+from harness.model.matrix import Matrix
 
 if TYPE_CHECKING:
-    from harness.model.matrix import Matrix
     from harness.model.results import Run
     from harness.pipeline import Plan, RunOptions
 
 
+@click.command()
+@options.cells
+@options.shard
+@options.json
+def plan(json: bool, **given: Any) -> None:
+    """Show what would run, with what, and why not."""
+    from harness.model.results import FORMAT
+    from harness.pipeline import plan as make_plan
+    from harness.report import write_json
+    from harness.results import SecretRedactor
+    from harness.system import git
+
+    matrix = options.pop_matrix(given)
+    planned = make_plan(matrix, **given)
+    redactor = SecretRedactor(os.environ.items())  # A reason may quote what a compiler printed.
+    cells = tuple(redactor.record(c) if c.reason or c.notes else c for c in planned.cells)
+    if json:
+        head = {"format": FORMAT, "source": git.describe(matrix.project.source)}
+        head |= {"errors": planned.errors, "omitted": len(planned.omitted), "shard": planned.shard}
+        write_json({**head, "cells": cells}, sys.stdout.buffer)
+    else:
+        from harness.report import make_console, print_plan
+
+        print_plan(make_console(), cells, planned.errors, planned.omitted)
+
+
 @click.command(epilog=f"With neither MATRIX nor --source, the matrix is {DEFAULT_MATRIX}.")
-@cell_options
-@starting_dir
-@shard_option
-@testing_options
-@option("--last-failed", is_flag=True, help="Only what failed in --report or the latest run.")
-@option("--failed-in", metavar="RUN", type=PATH, help="Only what failed in that run directory.")
-@report_options
-@option("--work", metavar="DIR", type=PATH, help="Where cells build. Default: the cache.")
-@option("--resume", is_flag=True, help="Finish the run in --report, or else the latest.")
-@option("--build-only", is_flag=True, help="Run no tests.")
+@options.cells
+@options.starting_dir
+@options.shard
+@options.testing
+@flag("--last-failed", help="Only what failed in --report or the latest run.")
+@options.path("--failed-in", "RUN", "Only what failed in that run directory.")
+@options.reporting
+@options.path("--work", "DIR", "Where cells build. Default: the cache.")
+@flag("--resume", help="Finish the run in --report, or else the latest.")
+@flag("--build-only", help="Run no tests.")
 @option(
     "--cluster",
     metavar="WHERE",
@@ -67,68 +86,60 @@ def run(
 
     if session:
         end_with_parent()
-    matrix = (
-        select_for_session(load_matrix_from_flags(given), session_cells)
-        if session_cells
-        else load_matrix_from_flags(given)
-    )
-    options, console = (
-        options_from_flags(reporting=pop_report_options(given), **given),
-        make_console(),
-    )
-    earlier = [failed_in] if failed_in else _last_runs(matrix, options) if last_failed else []
+    matrix, console = options.pop_matrix(given), make_console()
+    if session_cells:
+        matrix = select_for_session(matrix, session_cells)
+    run_options = options_from_flags(reporting=options.pop_report_options(given), **given)
+    earlier = [failed_in] if failed_in else _last_runs(matrix, run_options) if last_failed else []
     # Today's subset may not be the earlier run's, and must not hide a cell that failed there.
     # Shards have to stay as they were, and are the same everywhere.
     pairwise = pairwise and (shard is not None or not earlier)
     planned, carry_out = _plan(matrix, select, cluster, offline, pairwise=pairwise, shard=shard)
     if earlier:
-        look_back = not (failed_in or options.build_only)
+        look_back = not (failed_in or run_options.build_only)
         planned, named = only_failures(planned, earlier, look_back=look_back)
-        options = replace(options, named=named)
+        run_options = replace(run_options, named=named)
         if not planned.cells:
             console.print(f"None of these cells failed in {earlier[0]}, so nothing was run.")
             return
     print_omitted(console, planned.omitted)
     with live_view(console) as view:
-        result = carry_out(planned, options, session=session, listeners=[view])
+        result = carry_out(planned, run_options, session=session, listeners=[view])
     print_and_exit(console, result)
 
 
-def _last_runs(matrix: "Matrix", options: "RunOptions") -> list[Path]:
+def _last_runs(matrix: Matrix, run_options: "RunOptions") -> list[Path]:
     """Return the directories of the runs whose failures --last-failed repeats."""
     from harness.pipeline import last_runs
 
-    if options.resume:
+    if run_options.resume:
         raise UsageError(
             "--last-failed and --resume would both mean the same run. "
             "Name the run that failed with --failed-in RUN."
         )
-    return last_runs(options.reporting.directory, matrix.project.source)
+    return last_runs(run_options.reporting.directory, matrix.project.source)
 
 
 def _plan(
-    matrix: "Matrix", select: Sequence[str], cluster: str | None, offline: bool, **part: Any
+    matrix: Matrix, select: Sequence[str], cluster: str | None, offline: bool, **subset: Any
 ) -> "tuple[Plan, partial[Run]]":
     """Return the plan, and the function that runs it here or on a cluster."""
     from harness.pipeline import execute_plan, plan_as_written, plan_on
     from harness.toolchains import PlanningHost
 
-    if cluster is not None:
-        carry_out = _on_cluster(cluster)
-        return plan_as_written(matrix, select, offline=offline, **part), carry_out
-    host = PlanningHost(offline=offline)
-    return plan_on(host, matrix, select, **part), partial(execute_plan, host=host)
-
-
-def _on_cluster(where: str) -> "partial[Run]":
-    """Return the function that runs a plan on the cluster that --cluster names."""
+    if cluster is None:
+        host = PlanningHost(offline=offline)
+        return plan_on(host, matrix, select, **subset), partial(execute_plan, host=host)
     from harness.cluster import read_cluster_settings
 
-    settings = read_cluster_settings(where)
+    settings = read_cluster_settings(cluster)
     try:
         from harness.cluster import execute_on_cluster
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"--cluster needs {error.name}. Install matrix-harness with its extra [cluster]."
-        ) from None
-    return partial(execute_on_cluster, settings)
+        advice = "Install matrix-harness with its extra [cluster]."
+        raise UsageError(f"--cluster needs {error.name}. {advice}") from None
+    planned = plan_as_written(matrix, select, offline=offline, **subset)
+    return planned, partial(execute_on_cluster, settings)
+
+
+COMMANDS = (plan, run)

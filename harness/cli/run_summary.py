@@ -8,7 +8,7 @@ from typing import NoReturn
 from msgspec import structs
 from rich.console import Console
 
-from harness.cli.change_directory import path_for_caller
+from harness.cli.options import path_for_caller
 from harness.model.results import CellStatus, Run
 from harness.report import print_run, report_to_github
 from harness.results import is_being_written, read_events

@@ -42,9 +42,8 @@ def build_trees(work: Path | None) -> Iterator[RemovablePath]:
         triage = [lock] if lock.exists() else []
         for home in layout.children(directory):
             if (home / STAMP).is_file():
-                yield RemovablePath(
-                    "build trees", home, [*triage, use_file(home), home / CELL_LOCK]
-                )
+                guards = [*triage, use_file(home), home / CELL_LOCK]
+                yield RemovablePath("build trees", home, guards)
             elif home.name == TRIAGE_WORK and triage:
                 yield RemovablePath("build trees", home, triage)
 
@@ -54,16 +53,13 @@ def downloads_and_caches() -> Iterator[RemovablePath]:
     for area in (CacheArea.TOOLCHAINS, CacheArea.DEPENDENCIES):
         for entry in area.entries():
             yield RemovablePath(area.path.name, entry, [use_file(entry), locks.beside(entry)])
-    yield from (
-        RemovablePath("caches", entry, [use_file(entry)]) for entry in CacheArea.SCANS.entries()
-    )
+    for entry in CacheArea.SCANS.entries():
+        yield RemovablePath("caches", entry, [use_file(entry)])
     if (lock := use_file(layout.conda_packages())).exists():
-        yield from (
-            RemovablePath("downloads", entry, [lock]) for entry in CacheArea.DOWNLOADS.entries()
-        )
-    yield from (
-        RemovablePath("caches", entry) for area in _UNLOCKED_AREAS for entry in area.entries()
-    )
+        for entry in CacheArea.DOWNLOADS.entries():
+            yield RemovablePath("downloads", entry, [lock])
+    for area in _UNLOCKED_AREAS:
+        yield from (RemovablePath("caches", entry) for entry in area.entries())
 
 
 def remove_cache_entries(item: RemovablePath, *, dry_run: bool) -> int | None:

@@ -1,4 +1,4 @@
-"""`harness init`: writes down what can be inferred of a project, as a matrix with a noxfile."""
+"""Writes a first matrix and a noxfile for `harness init`, from what a project shows."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,42 +37,37 @@ def write_starter_files(
     *,
     offline: bool,
 ) -> Iterator[str]:
-    """Yields what it has to say as it goes."""
+    """Write a matrix and a noxfile into a directory, and yield the lines to show the user."""
     file = directory / MATRIX
     if file.exists():
         raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
-    found = scan_cmake_project(load_matrix(source=source).project.source)
-    backend = next(
-        (each.examples[0] for each in _BACKENDS if always_uses_backend(found, each)), "cpu"
-    )
-    axes = {**_USUAL_AXES, "backend": [backend], **axes}
+    scan = scan_cmake_project(load_matrix(source=source).project.source)
+    required = [each.examples[0] for each in _BACKENDS if always_uses_backend(scan, each)]
+    axes = {**_USUAL_AXES, "backend": required[:1] or ["cpu"], **axes}
     matrix = load_matrix(source=source, axes=axes, defines=defines)
-    yield f"Configuring {found.source} once, to see what it needs."
-    inferred, trial = _try(matrix, found, offline=offline)
+    yield f"Configuring {scan.source} once, to see what it needs."
+    inferred, trial = _configure_trial_cell(matrix, scan, offline=offline)
     yield from map(str, inferred)
     if trial.status is not CellStatus.BUILT:
         yield f"{trial.id} is {trial.status}: {trial.reason}"
+    command = f"nox -s build-{matrix.cells[0].value('backend')}"
     lines = [
-        f"# What `{_command(matrix)}` and `harness run` build.",
+        f"# `{command}` and `harness run` build and test this matrix.",
         "format = 1",
-        *_project(relative(found.source, file.resolve().parent), inferred, trial),
+        *_project(relative(scan.source, file.resolve().parent), inferred, trial),
         *_defines(matrix, inferred),
         *_axes(matrix, inferred),
-        *_rules(found, inferred),
+        *_rules(scan, inferred),
     ]
     yield _write(file, lines, directory / "noxfile.py")
-    yield "Runs land in reports/, which git should ignore."
+    yield "Runs are written to reports/, which git should ignore."
     if "force_std" in (trial.reason or ""):
-        yield f"Its cells will be mismatches until you uncomment force_std in {file}."
-    yield f"Next: {_command(matrix)}"
-
-
-def _command(matrix: Matrix) -> str:
-    return f"nox -s build-{matrix.cells[0].value('backend')}"
+        yield f"The project's cells will be mismatches until you uncomment force_std in {file}."
+    yield f"Next: {command}"
 
 
 def _write(file: Path, lines: Sequence[str], noxfile: Path) -> str:
-    """Says what it wrote."""
+    """Write the matrix, and the noxfile unless there is one. Return a line that says so."""
     has_noxfile = noxfile.exists()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -80,52 +75,46 @@ def _write(file: Path, lines: Sequence[str], noxfile: Path) -> str:
         if not has_noxfile:
             noxfile.write_text(_NOXFILE)
     except OSError as error:
-        raise HostError(
-            f"cannot write {error.filename} ({error.strerror}). Give another DIR."
-        ) from None
+        problem = f"cannot write {error.filename} ({error.strerror}). Give another DIR."
+        raise HostError(problem) from None
     if has_noxfile:
         return f"Wrote {file}. Add this to {noxfile}, which was left as it is:\n\n{_NOXFILE}"
     return f"Wrote {file} and {noxfile}."
 
 
-def _try(
-    matrix: Matrix, found: CMakeProjectScan, *, offline: bool
+def _configure_trial_cell(
+    matrix: Matrix, scan: CMakeProjectScan, *, offline: bool
 ) -> tuple[list[InferredSetting], CellResult]:
-    """Configures one cell; the last standard's, as a project's own choice is seldom the newest."""
+    """Configure one cell, and return the settings that were inferred, with the cell's result.
+
+    The cell has the last standard, which is seldom the project's own, so a project that overwrites
+    the standard shows up.
+    """
     first = matrix.cells[0]
     cell = [c for c in matrix.cells if c.compiler == first.compiler][-1]
-    inferred: list[InferredSetting] = []
-
-    def listen(event: events.Event) -> None:
-        if isinstance(event, events.SettingInferred):
-            inferred.append(event.inference)
-
+    seen: list[events.Event] = []
     host = PlanningHost(offline=offline)
     plan = plan_on(host, replace(matrix, cells=(cell,)), ())
     with scratch_dir() as scratch:
-        report, work = scratch / "run", scratch / "work"
-        options = RunOptions(
-            reporting=ReportOptions(directory=report),
-            work=work,
-            build_only=True,
-            configure_only=True,
-        )
-        result = execute_plan(plan, options, host=host, listeners=[listen])
+        reporting, work = ReportOptions(directory=scratch / "run"), scratch / "work"
+        options = RunOptions(reporting=reporting, work=work, build_only=True, configure_only=True)
+        result = execute_plan(plan, options, host=host, listeners=[seen.append])
     if result.signalled:
         raise KeyboardInterrupt
     given = matrix.command_line_defines
-    inferred = inferred or [each for each in infer_for_project(found) if each.name not in given]
+    inferred = [event.inference for event in seen if isinstance(event, events.SettingInferred)]
+    inferred = inferred or [each for each in infer_for_project(scan) if each.name not in given]
     return [*plan.matrix.needs.inferred, *inferred], result.cells[0]
 
 
 def _project(source: str, inferred: Sequence[InferredSetting], trial: CellResult) -> Iterator[str]:
     yield from ("", "[project]", f"source = {_toml(source)}")
-    for each in _under(inferred, "targets"):
-        yield f"{_comment(each)} Left as a comment, this follows the project."
+    for each in _with_keys(inferred, "targets"):
+        yield f"{_comment(each)} While this is commented out, it is inferred at each run."
         yield f"# targets = {_toml(each.value)}"
-    for each in _under(inferred, "std_variable", "cuda_components"):
+    for each in _with_keys(inferred, "std_variable", "cuda_components"):
         yield from (_comment(each), f"{each.key} = {_toml(each.value)}")
-    for each in _under(inferred, "python"):
+    for each in _with_keys(inferred, "python"):
         yield from (_comment(each), 'python = "python3"')
     if "force_std" in (trial.reason or ""):
         yield "# The project overwrites the C++ standard, so its cells are mismatches without this."
@@ -134,7 +123,7 @@ def _project(source: str, inferred: Sequence[InferredSetting], trial: CellResult
 
 def _defines(matrix: Matrix, inferred: Sequence[InferredSetting]) -> Iterator[str]:
     yield from ("", "[project.defines]")
-    for each in _under(inferred, "defines"):
+    for each in _with_keys(inferred, "defines"):
         yield from (_comment(each), f"{_key(each.name)} = {_toml(each.value)}")
     for name, value in matrix.command_line_defines.items():
         yield f"{_key(name)} = {_toml(value)}"
@@ -149,24 +138,25 @@ def _axes(matrix: Matrix, inferred: Sequence[InferredSetting]) -> Iterator[str]:
     yield from ("", "[axes]")
     yield from (f"{axis} = {_toml(list(values))}" for axis, values in axes.items())
     yield from ('# config = ["Release", "Debug"]', '# sanitizer = ["none", "address+undefined"]')
-    for each in _under(inferred, "axis"):
-        yield f"# {each.name} follows the cell by itself: {each.reason}."
+    for each in _with_keys(inferred, "axis"):
+        yield f"# {each.name} is set for each cell automatically: {each.reason}."
 
 
-def _rules(found: CMakeProjectScan, inferred: Sequence[InferredSetting]) -> Iterator[str]:
+def _rules(scan: CMakeProjectScan, inferred: Sequence[InferredSetting]) -> Iterator[str]:
     for backend in _BACKENDS:
-        if switch := backend_switch(found, backend):
+        if switch := backend_switch(scan, backend):
             for glob, value in (("cpu", "false"), (backend.glob, "true")):
                 yield from ("", "[[override]]", f'when = {{ backend = "{glob}" }}')
                 yield f"defines = {{ {_key(switch)} = {value} }}"
-    for each in _under(inferred, "dependencies"):
+    for each in _with_keys(inferred, "dependencies"):
         yield from ("", _comment(each), f"[dependencies.{each.value}]")
         yield f"python = {_toml(each.value)}"
-    for each in _under(inferred, "pytest"):
+    for each in _with_keys(inferred, "pytest"):
         yield from ("", _comment(each), "[[pytest]]", f"path = {_toml(each.value)}")
 
 
-def _under(inferred: Sequence[InferredSetting], *keys: str) -> Iterator[InferredSetting]:
+def _with_keys(inferred: Sequence[InferredSetting], *keys: str) -> Iterator[InferredSetting]:
+    """Return the inferred settings that belong under these keys of a matrix file."""
     return (each for each in inferred if each.key.partition(".")[0] in keys)
 
 
@@ -179,5 +169,5 @@ def _key(name: str) -> str:
 
 
 def _toml(value: object) -> str:
-    """JSON's strings, numbers and lists are TOML's too."""
+    """Write a string, a number or a list as TOML, which spells them as JSON does."""
     return json.dumps(value, ensure_ascii=False)

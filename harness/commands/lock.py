@@ -1,6 +1,6 @@
-"""`harness lock`: finds every bundle that a matrix needs on this host, and pins it."""
+"""Pins every conda environment that a matrix needs on this host, for `harness lock`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -29,49 +29,50 @@ _Entries = Mapping[tuple[str, ...], LockFileEntry]
 
 
 class _PinningHost(PlanningHost):
-    """Pins each bundle as it is first asked for, so that none is installed unpinned."""
+    """A planning host that pins each conda environment on first use, before it can be installed."""
 
     def __init__(self, matrix: Path, before: _Entries, *, update: bool, offline: bool) -> None:
         super().__init__(offline=offline)
         self._matrix, self._before, self._update = matrix, before, update
-        self._found: dict[tuple[str, ...], PinnedPackageSet | None] = {}
+        self._pins: dict[tuple[str, ...], PinnedPackageSet | None] = {}
         self.entries: dict[tuple[str, ...], LockFileEntry] = {}
         self.unpinned: list[str] = []
 
-    def pinned(self, bundle: CondaEnv) -> CondaEnv:
-        if bundle.specs not in self._found:
-            self._found[bundle.specs] = None
-            if entry := self._entry(bundle):
-                self.entries[bundle.specs] = entry
-                self._found[bundle.specs] = PinnedPackageSet(
-                    packages=entry.packages, matrix=self._matrix
-                )
+    def pinned(self, env: CondaEnv) -> CondaEnv:
+        # Pins are compared by identity, so each is made only once.
+        if env.specs not in self._pins:
+            self._pins[env.specs] = None
+            if entry := self._entry(env):
+                self.entries[env.specs] = entry
+                pin = PinnedPackageSet(packages=entry.packages, matrix=self._matrix)
+                self._pins[env.specs] = pin
             else:
-                self.unpinned.append(bundle.name)
-        return replace(bundle, pin=self._found[bundle.specs])
+                self.unpinned.append(env.name)
+        return replace(env, pin=self._pins[env.specs])
 
-    def _entry(self, bundle: CondaEnv) -> LockFileEntry | None:
-        if bundle.specs in self._before and not self._update:
-            return self._before[bundle.specs]
+    def _entry(self, env: CondaEnv) -> LockFileEntry | None:
+        """Return an environment's lock entry, or None if its packages cannot be found.
+
+        Without --update, an earlier entry comes first, and then the packages that are installed.
+        """
+        if env.specs in self._before and not self._update:
+            return self._before[env.specs]
         try:
-            if bundle.installed and not self._update:
-                packages = packages_installed_in(bundle.prefix)
-            elif self.offline or not (packages := newest_packages(bundle)):
+            if env.installed and not self._update:
+                packages = packages_installed_in(env.prefix)
+            elif self.offline or not (packages := newest_packages(env)):
                 return None
-            return LockFileEntry(
-                subdir=CONDA_SUBDIR, name=bundle.name, specs=bundle.specs, packages=packages
-            )
+            name, specs = env.name, env.specs
+            return LockFileEntry(subdir=CONDA_SUBDIR, name=name, specs=specs, packages=packages)
         except ValueError as error:
-            raise HostError(
-                f"{bundle.name} cannot be pinned: {error}. Try --update, or another "
-                "HARNESS_CHANNEL."
-            ) from None
+            advice = "Try --update, or another HARNESS_CHANNEL."
+            raise HostError(f"{env.name} cannot be pinned: {error}. {advice}") from None
 
 
 def write_lock_file(
     matrix: Matrix, emit: Emit, stop: Event, *, update: bool, offline: bool
 ) -> list[str]:
-    """Writes the lock file, unless something fails. Returns what there is to say."""
+    """Install and pin what a matrix needs, write its lock file, and return the lines to show."""
     assert matrix.path
     existing = read_lock_file(matrix.path)
     before = {entry.specs: entry for entry in existing or () if entry.subdir == CONDA_SUBDIR}
@@ -81,7 +82,7 @@ def write_lock_file(
     entries = [*(e for e in existing or () if e.subdir != CONDA_SUBDIR), *after.values()]
     if changed := existing is None or after != before:
         save_lock_file(matrix.path, entries)
-    why = "is not installed, and --offline forbids that" if offline else "is not on conda-forge"
+    why = "is not installed, and --offline was given" if offline else "is not on conda-forge"
     file, number = lock_file_of(matrix.path), counted(len(after), "install")
     return [
         *_changes(before, after),
@@ -91,7 +92,7 @@ def write_lock_file(
 
 
 def _install(matrix: Matrix, host: PlanningHost, emit: Emit, stop: Event) -> None:
-    """Some bundles are known to be needed only once another is there to be asked."""
+    """Install the ready cells' toolchains, since some needs show only once others are installed."""
     plan = plan_on(host, matrix, ())
     if plan.errors:
         raise HostError(plan.errors[0])
@@ -104,15 +105,13 @@ def _install(matrix: Matrix, host: PlanningHost, emit: Emit, stop: Event) -> Non
 
 
 def _changes(before: _Entries, after: _Entries) -> Iterator[str]:
+    """Yield a line for each entry that was added, changed or dropped."""
     for specs, entry in after.items():
         if specs not in before:
             yield f"pinned: {entry.name} at {entry.version}"
-        elif names := _differing(before[specs], entry):
+        elif differing := {*before[specs].packages} ^ {*entry.packages}:
+            names = sorted({package.name for package in differing})
             yield f"updated: {entry.name} to {entry.version}, with changes to {first_few(names)}"
     for specs, entry in before.items():
         if specs not in after:
             yield f"dropped: {entry.name}, which no cell installs on this host"
-
-
-def _differing(old: LockFileEntry, new: LockFileEntry) -> Sequence[str]:
-    return sorted({package.name for package in {*old.packages} ^ {*new.packages}})

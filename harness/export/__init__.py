@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from harness.export.ci_services import CI_SERVICES
+    from harness.export.ci_jobs import CI_SERVICES
     from harness.export.configured_cells import configure_cells
     from harness.export.preset_export import write_presets
     from harness.export.preset_files import USER_PRESETS, PresetFile

@@ -1,25 +1,29 @@
 """Works out how each cell is configured, for users who will build it without the harness.
 
-Some of that shows only once CMake has run. So each cell is configured in its usual directory,
+Some settings are known only after CMake has run. So each cell is configured in its usual directory,
 where an earlier run may have done the work already.
 """
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from threading import Event
 
 from harness.cmake import (
+    CMAKE_SCRIPTS,
     SourcePathMapper,
+    ctest_scripts_text,
+    is_registered,
     launcher_settings,
+    looks_like_test_program,
     nested_assertion_settings,
+    ninja_input_paths,
     read_sources,
     shared_fetch_settings,
     work_dir,
 )
-from harness.export.register_tests import test_registration_settings
+from harness.matrix import CaseRules
 from harness.model.errors import HostError
 from harness.model.events import Emit
 from harness.model.results import CellStatus
@@ -37,7 +41,7 @@ from harness.results import RunDirectory, SecretRedactor
 from harness.scheduler.jobserver import job_count
 from harness.system.limits import HostLimits
 from harness.system.tempdirs import scratch_dir
-from harness.toolchains import BuildConfig, PlanningHost
+from harness.toolchains import BuildConfig, BuildSettings, PlanningHost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +50,11 @@ class ConfiguredCell:
 
     id: str
     build_config: BuildConfig | None = None
-    """These are for the project's own source directory, without the harness's shortcuts."""
+    """This is for the project's own source directory, and omits what only the harness uses."""
     targets: Sequence[str] = ()
-    """They are empty if `all` will do."""
-    trouble: str | None = None
-    """Why the cell has no settings, or what went wrong with those that it has."""
+    """This is empty if the target `all` builds everything."""
+    problem: str | None = None
+    """This says why the cell has no settings, or what went wrong with those that it has."""
 
 
 def configure_cells(
@@ -65,39 +69,34 @@ def configure_cells(
         logs = RunDirectory(held.enter_context(scratch_dir()), SecretRedactor(()))
         context = open_run_context(options, project.source, host, logs, emit, stop, held)
         workspace = open_workspace(context, plan.matrix, read_sources(project, [work]), host, held)
-        runs = map(
-            partial(CellRun, context=context, workspace=workspace),
-            (cell for cell in plan.matrix.cells if cell.id in ready),
-        )
+        cells = (cell for cell in plan.matrix.cells if cell.id in ready)
+        runs = (CellRun(cell, context=context, workspace=workspace) for cell in cells)
         done = {cell.id: cell for cell in in_parallel(_configure, runs, context)}
     return [
-        done.get(each.id) or ConfiguredCell(id=each.id, trouble=f"{each.status}: {each.reason}")
+        done.get(each.id) or ConfiguredCell(id=each.id, problem=f"{each.status}: {each.reason}")
         for each in plan.cells
     ]
 
 
 def _configure(run: CellRun) -> ConfiguredCell:
+    """Configure one cell. A cell that fails to configure still has its settings exported."""
     matrix, sources = run.workspace.matrix, run.workspace.sources
     with run.held:
         status, reason, log, _ = run_stages(run, CONFIGURE_STAGES)
         if not log and reason in run.failed_installs:
             raise HostError(reason)
         if hasattr(run, "model"):
-            tests = test_registration_settings(
-                matrix, run.configurator, run.model, run.goals or ["all"]
-            )
-            return ConfiguredCell(
-                id=run.id, build_config=_plain(run).plus(tests), targets=run.goals
-            )
+            config = _standalone_config(run).plus(_test_registration(run))
+            return ConfiguredCell(id=run.id, build_config=config, targets=run.goals)
         if status not in (CellStatus.CONFIGURE_FAILED, CellStatus.MISMATCH):
-            return ConfiguredCell(id=run.id, trouble=f"{status}: {reason}")
+            return ConfiguredCell(id=run.id, problem=f"{status}: {reason}")
         error = SourcePathMapper(run.workspace.work, sources.snapshot.top)(reason or "")
-        trouble = f"it does not configure: {error}"
-        targets = matrix.project.targets
-        return ConfiguredCell(id=run.id, build_config=_plain(run), targets=targets, trouble=trouble)
+        problem = f"it does not configure: {error}"
+        config, targets = _standalone_config(run), matrix.project.targets
+        return ConfiguredCell(id=run.id, build_config=config, targets=targets, problem=problem)
 
 
-def _plain(run: CellRun) -> BuildConfig:
+def _standalone_config(run: CellRun) -> BuildConfig:
     """Return the cell's settings without those that only serve the harness."""
     cmake = run.configurator
     ours = (
@@ -105,5 +104,30 @@ def _plain(run: CellRun) -> BuildConfig:
         launcher_settings(),
         nested_assertion_settings(run.settings, cmake.scan),
     )
-    parts = tuple(part for part in cmake.build_config.parts if part not in ours)
+    parts = tuple(settings for settings in cmake.build_config.parts if settings not in ours)
     return replace(cmake.build_config, parts=parts, preset=run.settings.preset)
+
+
+def _test_registration(run: CellRun) -> BuildSettings:
+    """Return the settings that register the project's GoogleTest programs with CTest.
+
+    They are empty if the project registers any such program itself, since it then leaves the others
+    out on purpose.
+    """
+    cell, tests = run.configurator, run.workspace.matrix.tests
+    scripts, programs = ctest_scripts_text(run.model), run.model.executables().items()
+    gtests = {path: t for path, t in programs if any("gtest" in link for link in t.links)}
+    if any(is_registered(path, target, scripts) for path, target in gtests.items()):
+        return BuildSettings()
+    built = ninja_input_paths(cell.tree, run.goals or ["all"]) if gtests else set()
+    names = sorted(
+        target.name
+        for path, target in gtests.items()
+        if path in built and looks_like_test_program(target, scripts, cell.owner)
+    )
+    if not names:
+        return BuildSettings()
+    rules = {name: CaseRules(tests, cell.build_config.facts, name).common for name in names}
+    launchers = {f"HARNESS_LAUNCHER_{n}": ";".join(w) for n in names if (w := rules[n].launcher)}
+    defines = {"HARNESS_TESTS": ";".join(names), **launchers}
+    return BuildSettings(defines=defines, scripts=(CMAKE_SCRIPTS / "register_tests.cmake",))

@@ -18,10 +18,8 @@ def write_presets(plan: Plan, cells: Sequence[ConfiguredCell], path: Path | None
 
     Return the lines to show the user.
     """
-    file, encoder = (
-        PresetFile(path, plan.matrix.project.source),
-        PresetValueEncoder(variables_to_redact(plan.matrix)),
-    )
+    file = PresetFile(path, plan.matrix.project.source)
+    encoder = PresetValueEncoder(variables_to_redact(plan.matrix))
     names = {cell.id: file.free_name(cell.id) for cell in cells if cell.build_config}
     presets = [presets_of(c, names[c.id], plan.matrix, encoder) for c in cells if c.build_config]
     lines = [*_problems(cells), *_notes(plan, names, encoder)]
@@ -43,9 +41,9 @@ def _problems(cells: Sequence[ConfiguredCell]) -> Iterator[str]:
     """Yield each problem that was met in configuring, with the cells that have it."""
     shared: dict[str, list[str]] = {}
     for cell in cells:
-        if cell.trouble:
+        if cell.problem:
             label = "exported, but" if cell.build_config else "left out as"
-            shared.setdefault(f"{label} {cell.trouble}", []).append(cell.id)
+            shared.setdefault(f"{label} {cell.problem}", []).append(cell.id)
     for text, ids in shared.items():
         yield from (text, f"  in {', '.join(ids)}")
 

@@ -75,9 +75,8 @@ class PresetFile:
                 if self._path.exists():
                     shutil.copymode(self._path, draft)
         except OSError as error:
-            raise HostError(
-                f"cannot write {self._path} ({error.strerror}). Give another --output."
-            ) from None
+            problem = f"cannot write {self._path} ({error.strerror}). Give another --output."
+            raise HostError(problem) from None
 
 
 def _signed(preset: Preset) -> Preset:
@@ -142,17 +141,13 @@ def _read(file: Path) -> _Document:
             raise ValueError("it does not have the structure of a presets file")
         return dict(document)
     except (OSError, ValueError) as error:
-        raise UsageError(
-            f"cannot read {file} as CMake presets: {error}. Fix it or move it away; "
-            "nothing was written."
-        ) from None
+        advice = "Fix it or move it away; nothing was written."
+        raise UsageError(f"cannot read {file} as CMake presets: {error}. {advice}") from None
 
 
 def _is_presets(document: object) -> bool:
     if not isinstance(document, dict) or not isinstance(document.get("version"), int):
         return False
     lists = [document.get(kind, []) for kind in _ALL_KINDS]
-    return all(isinstance(each, list) for each in lists) and all(
-        isinstance(preset, dict) and isinstance(preset.get("name"), str)
-        for preset in _presets(document)
-    )
+    named = (isinstance(p, dict) and isinstance(p.get("name"), str) for p in _presets(document))
+    return all(isinstance(each, list) for each in lists) and all(named)

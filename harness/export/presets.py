@@ -25,9 +25,9 @@ class PresetValueEncoder:
         variables = list(variables)
         self._redactor = SecretRedactor(variables)
         # Reversed, so that the environment's name for a secret wins over the matrix's.
-        named = ((_without_type(name), value) for name, value in reversed(variables))
+        named = ((name.partition(":")[0], value) for name, value in reversed(variables))
         # A secret that is a whole flag has no name, so no variable could replace it.
-        self._secrets = {v: n for n, v in named if n and _is_secret(n, v)}
+        self._secrets = {v: n for n, v in named if n and SecretRedactor([(n, v)]).text(v) != v}
         self.wanted: set[str] = set()
         """These variables replace secrets, so whoever uses the presets must set them."""
 
@@ -59,14 +59,6 @@ class PresetValueEncoder:
             text = self.of(name, value)
             variables[name] = {"type": type, "value": text} if type else text
         return variables
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return SecretRedactor([(name, value)]).text(value) != value
-
-
-def _without_type(name: str) -> str:
-    return name.partition(":")[0]
 
 
 def _escaped(text: str) -> str:

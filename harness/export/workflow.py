@@ -11,8 +11,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from harness.export.ci_jobs import CiJob
-from harness.export.ci_services import CiService
+from harness.export.ci_jobs import CiJob, CiService
 from harness.matrix import general_ci_runner
 from harness.model.errors import UsageError
 from harness.model.matrix import Matrix
@@ -62,25 +61,25 @@ def job_matrix(jobs: Sequence[CiJob]) -> list[dict[str, object]]:
     ]
 
 
-def workflow_text(request: WorkflowOptions, jobs: Sequence[CiJob]) -> str:
+def workflow_text(options: WorkflowOptions, jobs: Sequence[CiJob]) -> str:
     """Render the service's template for these jobs."""
-    matrix, service = request.matrix, request.service
-    _check(request)
+    matrix, service = options.matrix, options.service
+    _check(options)
     file = [portable_path(matrix.path)] if matrix.path else []
     flags = [*matrix.flags]
     if flags[:1] == ["--source"]:
         flags[1] = portable_path(Path(flags[1]))
-    chosen = [word for glob in request.select for word in ("-k", glob)]
-    chosen += ["--pairwise"] * request.pairwise
+    chosen = [word for glob in options.select for word in ("-k", glob)]
+    chosen += ["--pairwise"] * options.pairwise
     merge = [*(["--matrix", *file] if file else []), *flags, *chosen]
     template = _environment(service).get_template(f"{service.name}.yml.jinja")
     return template.render(
-        request=request,
+        request=options,
         jobs=jobs,
         job_matrix=job_matrix(jobs),
         general=service.with_defaults(general_ci_runner(matrix.runners)),
-        run=[*file, *flags, *["--offline"] * request.offline],
-        merge=[*merge, *["--fail-on-new"] * request.fail_on_new],
+        run=[*file, *flags, *["--offline"] * options.offline],
+        merge=[*merge, *["--fail-on-new"] * options.fail_on_new],
         history=f"harness-history-{digest(merge)}",
         lock=portable_path(lock_file_of(matrix.path)) if matrix.path else None,
     )
@@ -97,21 +96,21 @@ def portable_path(path: Path) -> str:
     return f"./{inside}" if inside.startswith("-") else inside
 
 
-def _check(request: WorkflowOptions) -> None:
+def _check(options: WorkflowOptions) -> None:
     """Refuse a bad schedule, and any option that would put a secret in the workflow."""
-    if request.schedule is not None and not _CRON.fullmatch(request.schedule):
+    if options.schedule is not None and not _CRON.fullmatch(options.schedule):
         raise UsageError(
-            f"--schedule '{request.schedule}' is not a cron expression. Write its five fields, "
+            f"--schedule '{options.schedule}' is not a cron expression. Write its five fields, "
             "such as '17 3 * * *'."
         )
-    redactor = SecretRedactor([*os.environ.items(), *request.matrix.command_line_defines.items()])
-    for word in request.matrix.flags:
+    redactor = SecretRedactor([*os.environ.items(), *options.matrix.command_line_defines.items()])
+    for word in options.matrix.flags:
         if redactor.text(word) != word:
             raise UsageError(
                 f"{redactor.text(word)} would put a secret in the workflow. Have the project "
                 "read it from the environment, and set it in the service's variables."
             )
-    if re.search(r"://[^/\s@]*:[^/\s@]*@|https?://[^/\s@]+@", request.install or ""):
+    if re.search(r"://[^/\s@]*:[^/\s@]*@|https?://[^/\s@]+@", options.install or ""):
         raise UsageError(
             "--install would put credentials in the workflow. Drop it, and set "
             "HARNESS_REQUIREMENT as a secret of the service."

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.commands import print_masked
@@ -18,37 +18,40 @@ _HEAD = "# Written by `harness export`, which replaces it unless it was edited. 
 _MOST_BYTES = 500_000
 
 
-def export_workflow(request: WorkflowOptions, output: Path | None, *, json: bool) -> None:
+def export_workflow(options: WorkflowOptions, output: Path | None, *, json: bool) -> None:
     """Write the workflow, or print it if `output` is `-`. With `json`, print only its jobs."""
     if json and output not in (None, Path("-")):
         raise UsageError("--json prints the jobs, and writes no file. Redirect it, or drop -o.")
-    jobs = _jobs(request)
-    lines = [*_gpu_notes(jobs)]
-    path = None if json or output == Path("-") else output or _default_path(request)
+    jobs = _jobs(options)
+    lines = []
+    if ids := [cell.id for job in jobs if job.runner.lacks_gpu for cell in job.cells]:
+        lines.append(
+            f"note: the service's own runners have no GPU, so they build but do not test "
+            f"{counted(len(ids), 'cell')} ({first_few(ids)}). To test them, give the `labels` of "
+            "a runner that has one in a [[runner]] rule."
+        )
+    default = Path(options.service.file.format(options.name))
+    path = None if json or output == Path("-") else output or default
     if json:
         write_json({"include": job_matrix(jobs)}, sys.stdout.buffer)
     else:
-        _write_or_print(workflow_text(request, jobs), path)
-        lines += _left_to_do(request)
+        _write_or_print(workflow_text(options, jobs), path)
+        lines += _left_to_do(options)
     if path:
         cells = counted(sum(len(job.cells) for job in jobs), "cell")
         lines += [f"Wrote {path}: {cells} in {counted(len(jobs), 'job')}, and one that merges."]
-        lines += [request.service.last_step]
-    print_masked(request.matrix, lines, aside=path is None)
+        lines += [options.service.last_step]
+    print_masked(options.matrix, lines, aside=path is None)
 
 
-def _default_path(request: WorkflowOptions) -> Path:
-    return Path(request.service.file.format(request.name))
-
-
-def _jobs(request: WorkflowOptions) -> list[CiJob]:
-    matrix = request.matrix
-    plan = plan_as_written(matrix, request.select, offline=True, pairwise=request.pairwise)
+def _jobs(options: WorkflowOptions) -> list[CiJob]:
+    matrix = options.matrix
+    plan = plan_as_written(matrix, options.select, offline=True, pairwise=options.pairwise)
     ready = {cell.id for cell in plan.cells if cell.status is CellStatus.READY}
     if not ready:
         raise UsageError("every cell is excluded, so there is no job. `harness plan` says why.")
     cells = [cell for cell in matrix.cells if cell.id in ready]
-    return divide_into_jobs(matrix, cells, request.service, request.max_jobs)
+    return divide_into_jobs(matrix, cells, options.service, options.max_jobs)
 
 
 def _write_or_print(body: str, path: Path | None) -> None:
@@ -62,7 +65,7 @@ def _write_or_print(body: str, path: Path | None) -> None:
     if path is None:
         sys.stdout.buffer.write(data)
         return
-    if path.exists() and not _is_unedited(path):
+    if path.exists() and not (path.is_file() and _is_unedited(path)):
         raise UsageError(
             f"{path} is not an export, or has been edited since. Remove it, or give -o FILE."
         )
@@ -75,36 +78,22 @@ def _is_unedited(path: Path) -> bool:
 
     It is read as text, because git may have changed its line endings.
     """
-    if not path.is_file():
-        return False
     text = path.read_text("utf-8", "replace")
     body = text.partition("\n")[2]
     return text in ("", _HEAD.format(digest(body)) + body)
 
 
-def _gpu_notes(jobs: Sequence[CiJob]) -> Iterator[str]:
-    """Yield a note if some GPU cells will only be built, because their runners have no GPU."""
-    if ids := [cell.id for job in jobs if job.runner.lacks_gpu for cell in job.cells]:
-        yield (
-            f"note: the service's own runners have no GPU, so they build but do not test "
-            f"{counted(len(ids), 'cell')} ({first_few(ids)}). To test them, give the `labels` of "
-            "a runner that has one in a [[runner]] rule."
-        )
-
-
-def _left_to_do(request: WorkflowOptions) -> Iterator[str]:
+def _left_to_do(options: WorkflowOptions) -> Iterator[str]:
     """Yield warnings about paths that the jobs will not find, and the remaining setup."""
-    here, matrix = Path.cwd(), request.matrix
-    top = next(
-        (directory for directory in (here, *here.parents) if (directory / ".git").exists()), here
-    )
+    here, matrix = Path.cwd(), options.matrix
+    top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
     if top != here:
         yield f"warning: the jobs start in {top}, but their paths start here. Export from there."
     for path in filter(None, [matrix.path, matrix.project.source]):
         if re.match(r"\.\./|/|.:/", portable_path(path)):
             yield f"warning: {path} is outside this directory, so a CI job will not have it."
-    if not request.install:
+    if not options.install:
         yield (
-            f"Set HARNESS_REQUIREMENT under {request.service.variables} to what pip installs the "
+            f"Set HARNESS_REQUIREMENT under {options.service.variables} to what pip installs the "
             "harness from, such as git+https://HOST/matrix-harness@COMMIT. Or give --install."
         )

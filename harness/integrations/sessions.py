@@ -14,7 +14,7 @@ WIND_DOWN_SECONDS = 60
 """After Ctrl-C, the harness gets this long to end its children and write its reports."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class MatrixSession:
     """A nox session or tox environment that runs some cells of a matrix."""
 
@@ -41,21 +41,16 @@ def matrix_sessions(given: Path) -> Iterator[MatrixSession]:
         if file == given or file.stem == "default":
             yield from _cell_sessions(file, load_matrix(file))
         if file.stem != "default":
-            yield MatrixSession(name=file.stem, description=f"Run all of {file}.", file=file)
+            yield MatrixSession(file.stem, f"Run all of {file}.", file)
 
 
 def _cell_sessions(file: Path, matrix: Matrix) -> Iterator[MatrixSession]:
     """Yield a session for each backend of a matrix, and one for each cell."""
     for backend in dict.fromkeys(cell.value("backend") for cell in matrix.cells):
         description = f"Build and test every {backend} cell."
-        yield MatrixSession(
-            name=f"build-{backend}", description=description, file=file, cells=backend
-        )
+        yield MatrixSession(f"build-{backend}", description, file, cells=backend)
     for cell in matrix.cells:
-        description = "Build and test this cell."
-        yield MatrixSession(
-            name=cell.id, description=description, file=file, cells=cell.id, tags=_tags(cell)
-        )
+        yield MatrixSession(cell.id, "Build and test this cell.", file, cell.id, _tags(cell))
 
 
 def _tags(cell: Cell) -> list[str]:

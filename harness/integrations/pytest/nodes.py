@@ -2,55 +2,38 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 import pytest
 
+from harness.integrations.pytest.runs import SharedRuns
+from harness.model import results as model
 from harness.model.errors import HarnessError
-from harness.model.results import (
-    BROKEN,
-    LEFT_OUT,
-    NOT_EXERCISED,
-    RED,
-    CaseResult,
-    CellResult,
-    CellStatus,
-    NotRunCause,
-    Run,
-    Verdict,
-)
+from harness.model.results import CaseResult, CellResult, CellStatus, NotRunCause, Run, Verdict
 from harness.report import one_line, printable
 from harness.testing import CasesByBinary
 
 _LOG_LINES = 40
-
-
-class MatrixRunProvider(Protocol):
-    """The source of the two runs from which a matrix file's nodes take their results."""
-
-    def listing(self) -> Run | None: ...
-
-    def results(self, named: Callable[[], dict[str, CasesByBinary]]) -> Run: ...
+_ResultsByBinary = dict[str, dict[str | None, CaseResult]]
 
 
 class MatrixFile(pytest.File):
     """The pytest collector of one matrix file."""
 
-    runs: MatrixRunProvider
+    runs: SharedRuns
 
     def collect(self) -> Iterator[pytest.Collector]:
         try:
             run = self.runs.listing()
         except HarnessError as error:
             raise self.CollectError(one_line(str(error))) from None
-        if not run:
-            return
-        for cell in run.cells:
-            members = _cell_members(self, cell, run)
-            yield _GroupCollector.from_parent(self, name=cell.id, members=members)
+        if run:
+            for cell in run.cells:
+                members = _cell_members(self, cell, run)
+                yield _GroupCollector.from_parent(self, name=cell.id, members=members)
 
     @cached_property
     def selected(self) -> dict[str, dict[str, list["CaseItem"]]]:
@@ -62,11 +45,11 @@ class MatrixFile(pytest.File):
         return found
 
     @cached_property
-    def results(self) -> dict[str, tuple[CellResult, dict[str, dict[str | None, CaseResult]]]]:
+    def results(self) -> dict[str, tuple[CellResult, _ResultsByBinary]]:
         """Run the selected cases. Return each cell with its results by binary and case."""
         found = {}
         for cell in self.runs.results(self._named).cells:
-            binaries: dict[str, dict[str | None, CaseResult]] = defaultdict(dict)
+            binaries: _ResultsByBinary = defaultdict(dict)
             for result in cell.tests:
                 binaries[result.binary][result.case] = result
             found[cell.id] = cell, binaries
@@ -145,13 +128,13 @@ class BuildItem(_MatrixItem):
         self._cell = cell
         self._log = Path(run.folder, cell.log) if cell.log else None
         install_failed = cell.status is CellStatus.UNAVAILABLE and bool(run.errors)
-        self.is_red = cell.status in RED or cell.status is CellStatus.INTERRUPTED or install_failed
+        self.is_red = cell.status in {*model.RED, CellStatus.INTERRUPTED} or install_failed
 
     def runtest(self) -> None:
         if self.is_red:
             log = self._log.read_text("utf-8").splitlines()[-_LOG_LINES:] if self._log else []
             _fail(f"{self._cell.status}: {self._cell.reason}", *log)
-        if self._cell.status in LEFT_OUT:
+        if self._cell.status in model.LEFT_OUT:
             pytest.skip(one_line(f"{self._cell.status}: {self._cell.reason}"))
 
 
@@ -177,14 +160,12 @@ class CaseItem(_MatrixItem):
         if red := next(iter(self._failures(result, binaries)), None):
             _fail(f"{red.verdict}: {red.case or red.binary}", red.message, red.output)
         if not result and not results:
-            why = cell.reason if cell.status in BROKEN else None
+            why = cell.reason if cell.status in model.BROKEN else None
             _fail(f"the case has no result, and its cell is {cell.status}", why)
         if result:
             self._conclude(result, cell)
 
-    def _failures(
-        self, own: CaseResult | None, binaries: dict[str, dict[str | None, CaseResult]]
-    ) -> Sequence[CaseResult]:
+    def _failures(self, own: CaseResult | None, binaries: _ResultsByBinary) -> list[CaseResult]:
         """Return the red results that this item reports.
 
         Besides its own, the last item of a binary or a cell reports those that have no item.
@@ -206,7 +187,7 @@ class CaseItem(_MatrixItem):
             _fail(f"not run: {cell.reason}")
         if result.verdict is Verdict.EXPECTED_FAILURE:
             pytest.xfail(message)
-        if result.verdict in NOT_EXERCISED:
+        if result.verdict in model.NOT_EXERCISED:
             pytest.skip(f"{result.verdict}: {message}" if message else result.verdict)
         if result.verdict is Verdict.FLAKY:
             warnings.warn(pytest.PytestWarning(f"flaky: {message}"), stacklevel=1)

@@ -1,31 +1,16 @@
-"""Runs a matrix for pytest: one run builds and lists the cases, and another runs those selected.
-
-The first xdist worker that needs a run makes it, on all cores. The others read its directory.
-"""
+"""The pytest hooks that are active once a matrix file is named on the command line."""
 
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Generator
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Collection, Generator
 from pathlib import Path
-from threading import Event
 from typing import Any
 
 import pytest
 
 from harness.integrations.pytest import nodes
-from harness.integrations.pytest.selection import cells_to_build
-from harness.matrix import load_matrix, select_by_globs
-from harness.model.errors import HarnessError
-from harness.model.matrix import Matrix
-from harness.model.results import Run
-from harness.pipeline import ReportOptions, RunOptions, execute_plan, plan_on
-from harness.results import read_run
-from harness.system import locks
+from harness.integrations.pytest.runs import SharedRuns
 from harness.system.files import digest
-from harness.testing import CasesByBinary, TestRunPolicy
-from harness.toolchains import PlanningHost
 
 _SHARED = "harness_dir"
 
@@ -49,7 +34,7 @@ class PytestMatrixPlugin:
         if file_path.resolve() not in self._matrices:
             return None
         file = nodes.MatrixFile.from_parent(parent, path=file_path)
-        file.runs = _SharedRuns(file, self._directory / digest(file_path))
+        file.runs = SharedRuns(file, self._directory / digest(file_path))
         return file
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -69,73 +54,3 @@ class PytestMatrixPlugin:
         if isinstance(item, nodes.CaseItem) and report.when == "call":
             report.duration = item.seconds
         return report
-
-
-class _SharedRuns:
-    """The two runs of one matrix file, each made once for all xdist workers."""
-
-    def __init__(self, file: pytest.File, directory: Path) -> None:
-        self._file = file
-        self._option = file.config.option
-        self._directory = directory
-
-    @cached_property
-    def _matrix(self) -> Matrix:
-        return load_matrix(self._file.path)
-
-    def listing(self) -> Run | None:
-        """Build the selected cells and list their cases. Return None if no cell is selected."""
-        cells = select_by_globs(self._matrix.cells, self._option.harness_cell or ())
-        if not (ids := cells_to_build([cell.id for cell in cells], self._file)):
-            return None
-        reporting = ReportOptions(directory=self._directory / "listing")
-        options = replace(self._options(), reporting=reporting, list_only=True)
-        return self._once("listed", lambda: self._execute(ids, options))
-
-    def results(self, named: Callable[[], dict[str, CasesByBinary]]) -> Run:
-        """Run the cases that `named` returns for each cell."""
-
-        def run() -> Run:
-            cases = named()
-            return self._execute(list(cases), replace(self._options(), named=cases))
-
-        return self._once("tested", run)
-
-    def _options(self) -> RunOptions:
-        option = self._option
-        given = {"timeout": option.harness_timeout, "retries": option.harness_retries}
-        given = {name: value for name, value in given.items() if value is not None}
-        return RunOptions(
-            reporting=ReportOptions(directory=option.harness_report),
-            work=option.harness_work,
-            jobs=option.harness_jobs,
-            policy=TestRunPolicy(
-                **given, fail_fast=option.maxfail == 1, split=option.harness_split
-            ),
-        )
-
-    def _execute(self, cells: Collection[str], options: RunOptions) -> Run:
-        chosen = tuple(cell for cell in self._matrix.cells if cell.id in cells)
-        host = PlanningHost(offline=self._option.harness_offline)
-        return execute_plan(
-            plan_on(host, replace(self._matrix, cells=chosen), ()), options, host=host
-        )
-
-    def _once(self, name: str, make: Callable[[], Run]) -> Run:
-        """Make a run, or read the run or the error that another worker left under this name."""
-        pointer, error = self._directory / name, self._directory / f"{name}.error"
-        with locks.hold(self._directory / "lock", Event()):
-            if error.exists():
-                raise HarnessError(error.read_text("utf-8"))
-            if pointer.exists():
-                run = read_run(Path(pointer.read_text("utf-8")))
-            else:
-                try:
-                    run = make()
-                except HarnessError as caught:
-                    error.write_text(str(caught), "utf-8")
-                    raise
-                pointer.write_text(str(Path(run.folder).absolute()), "utf-8")
-        if run.signalled:
-            raise KeyboardInterrupt
-        return run

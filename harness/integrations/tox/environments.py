@@ -3,7 +3,7 @@
 import logging
 import shlex
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -71,9 +71,8 @@ def _loaders(session: MatrixSession, own: Sequence[Loader[Any]], conf: Config) -
     # -P is needed because the project may have a directory called `harness`.
     command = [sys.executable, "-P", *session.arguments, "--session", _rerun_command(session, conf)]
     command += arguments
-    fixed = MemoryLoader(
-        runner=ToxEnvWithoutVenv.id(), commands=[Command(command)], skip_install=True
-    )
+    runner = ToxEnvWithoutVenv.id()
+    fixed = MemoryLoader(runner=runner, commands=[Command(command)], skip_install=True)
     defaults = MemoryLoader(
         description=session.description,
         change_dir=Path.cwd(),
@@ -101,9 +100,7 @@ def _repeats_cells(session: MatrixSession, conf: Config) -> bool:
     return "build" not in factors if factors else _selects_all(conf)
 
 
-def _refuse_near_misses(
-    names: Iterable[str], ours: Sequence[str], written: Collection[str]
-) -> None:
+def _refuse_near_misses(names: list[str], ours: list[str], written: set[str]) -> None:
     """Refuse a name that only resembles a session's. tox accepts any name that is made of known
     factors, and would report success with nothing run.
     """
@@ -112,9 +109,8 @@ def _refuse_near_misses(
         if name not in ours and name not in written and only_ours & _words([name]):
             some_have_it = any(_words([name]) <= _words([each]) for each in ours)
             hint = f"To run every cell with that factor, use -f {name}." if some_have_it else ""
-            raise HandledError(
-                f"the matrix has no environment {name}. {hint or suggest_spelling(name, ours)}"
-            )
+            advice = hint or suggest_spelling(name, ours)
+            raise HandledError(f"the matrix has no environment {name}. {advice}")
 
 
 def _words(names: Iterable[str]) -> set[str]:
