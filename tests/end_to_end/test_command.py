@@ -80,7 +80,7 @@ def test_each_cell_meets_its_own_fate_and_every_report_agrees(tmp_path, matrix_f
         (["run", "--source", CALC, "--std", "2o"], "--std: unknown C++ standard"),
         (["run", "--source", CALC, "--axis", "confg=Debug"], "Did you mean 'config'?"),
         (["run", "--source", CALC, "--config", "Debug"], "Write --axis config=VALUE"),
-        (["run", "--source", CALC, "--axis", "sanitizer=msan"], "MemorySanitizer is no value"),
+        (["run", "--source", CALC, "--axis", "sanitizer=msan"], "MemorySanitizer is not on"),
         (["run", "--source", CALC, "--axis", "cxx_standard=17"], "Did you mean 'std'?"),
         (["run", "--source", CALC, "-D", "X"], "NAME=VALUE"),
         (["run", "--source", CALC, "-k", "host"], "Did you mean '*host*'?"),

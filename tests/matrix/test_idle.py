@@ -29,7 +29,7 @@ def notes(load):
         ("binary = 'test_cpu', case = 'Ir.Fold'", "no case: 'Ir.Fold'. Choose from: Cpu.Add."),
         (
             "binary = 'script', case = '*'",
-            "no case: '*'. Its tests run whole, so select by binary.",
+            "no case: '*'. The binary's cases are not run separately, so select by binary.",
         ),
         ("binary = 'tset_ir', case = 'Ir.Fold'", "no binary: 'tset_ir'. Did you mean 'test_ir'?"),
     ],

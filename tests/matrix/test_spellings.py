@@ -145,7 +145,7 @@ def test_k_ignores_case_and_still_wants_the_whole_id(load):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("[compilers]\nmy-cc = 'a'\nMy_CC = 'b'", "compilers.My_CC: this also spells my-cc"),
+        ("[compilers]\nmy-cc = 'a'\nMy_CC = 'b'", "compilers.My_CC: this name also means my-cc"),
         ("[minimum]\ngcc = 12\n'g++' = 13", "the minimum of gcc is 12 already"),
         ("[axes]\nstd = 'gnu++20'", "unknown C++ standard"),
         ("[axes]\nConfig = 'Debug'\n[[override]]\nwhen.Config = 'Debug'", "mean 'config'?"),
