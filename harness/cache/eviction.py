@@ -7,7 +7,6 @@ size, once that has been measured.
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event
@@ -83,14 +82,14 @@ def _size(entry: Path) -> int:
 
 def size_of(path: Path) -> int:
     """Return the size in bytes of a file, or of all the files under a directory."""
-    return path.stat().st_size if path.is_file() else sum(_file_sizes(path))
-
-
-def _file_sizes(directory: Path) -> Iterator[int]:
-    for parent, _, names in os.walk(directory):
+    if path.is_file():
+        return path.stat().st_size
+    size = 0
+    for parent, _, names in os.walk(path):
         for name in names:
             with suppress(OSError):
-                yield Path(parent, name).lstat().st_size
+                size += Path(parent, name).lstat().st_size
+    return size
 
 
 def discard(entry: Path) -> None:

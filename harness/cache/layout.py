@@ -8,7 +8,7 @@ HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HA
     downloads/packages/            * unpacked conda packages
     history/NAME.sqlite              a project's history, which nothing removes
     locks/NAME/                      the locks that a project's tests take
-    locks/UUID.lock, UUID-N.lock     a GPU, and one process's place on it
+    locks/UUID.lock, UUID-N.lock     a GPU, and one process's slot on it
     locks/history-HASH.lock          held while a history file is open
     locks/run-HASH.lock              held while a run directory is being written
     offers/HASH                      the version that a conda channel offers
@@ -74,9 +74,8 @@ class CacheArea(Enum):
 
 def children(directory: Path) -> list[Path]:
     """List a directory, if it exists. Leave out links, since the harness did not make them."""
-    return (
-        sorted(p for p in directory.iterdir() if not p.is_symlink()) if directory.is_dir() else []
-    )
+    entries = directory.iterdir() if directory.is_dir() else ()
+    return sorted(entry for entry in entries if not entry.is_symlink())
 
 
 def use_file(entry: Path) -> Path:
@@ -181,9 +180,9 @@ def project_locks(source: Path) -> Path:
     return _of_project(CacheArea.LOCKS, source)
 
 
-def gpu_lock(uuid: str, seat: int | None = None) -> Path:
-    """Return the lock of a GPU, or of one process's place on it."""
-    return CacheArea.LOCKS.path / (f"{uuid}.lock" if seat is None else f"{uuid}-{seat}.lock")
+def gpu_lock(uuid: str, slot: int | None = None) -> Path:
+    """Return the lock of a GPU, or of one process's slot on it."""
+    return CacheArea.LOCKS.path / (f"{uuid}.lock" if slot is None else f"{uuid}-{slot}.lock")
 
 
 def history_lock(file: Path) -> Path:

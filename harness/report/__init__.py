@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING
 from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from harness.report.analysis.evidence import reproduce_command
+    from harness.report.analysis.evidence import (
+        case_output_lines,
+        find_failure_lines,
+        reproduce_command,
+    )
     from harness.report.analysis.failure_groups import (
         FailureGroup,
         failure_signature,
@@ -13,7 +17,6 @@ if TYPE_CHECKING:
         group_failures_by_cause,
         without_varying_parts,
     )
-    from harness.report.analysis.failure_lines import case_output_lines, find_failure_lines
     from harness.report.github import report_to_github
     from harness.report.html.write import write_html_findings, write_html_report
     from harness.report.json_output import write_json

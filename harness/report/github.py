@@ -24,8 +24,7 @@ def report_to_github(run: Run) -> None:
     if summary := os.getenv("GITHUB_STEP_SUMMARY"):
         _write_summary(run, Path(summary))
     if os.getenv("GITHUB_ACTIONS") == "true":
-        files = _WorkspaceFiles(real(Path(os.getenv("GITHUB_WORKSPACE", "."))), run.source.path)
-        lines = [*_errors(run, files), *islice(_warnings(run, files), _MAX_ANNOTATIONS)]
+        lines = [*_errors(run), *islice(_warnings(run), _MAX_ANNOTATIONS)]
         make_console().file.write("".join(f"{line}\n" for line in lines))
 
 
@@ -39,30 +38,24 @@ def _write_summary(run: Run, path: Path) -> None:
         print(f"warning: no step summary was written to {path}: {error.strerror}.", file=sys.stderr)
 
 
-class _WorkspaceFiles:
-    """Maps the files that a run names to paths in the GitHub workspace."""
-
-    def __init__(self, workspace: Path, source: str) -> None:
-        self._workspace = workspace
-        self._source = source
-
-    def in_workspace(self, file: str | None) -> str | None:
-        """Return a file's path in the workspace, or None for one such as a system header."""
-        if not file:
-            return None
-        name = relative_to_sources(file, self._source)
-        paths = [Path(self._source, name), self._workspace / name]
-        if not (PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()):
-            # A merged run's sources were in another machine's workspace.
-            parts = PureWindowsPath(self._source).parts
-            paths[1:1] = (self._workspace.joinpath(*parts[n:], name) for n in range(1, len(parts)))
-        for path in paths:
-            if os.path.isfile(path) and real(path).is_relative_to(self._workspace):  # noqa: PTH113
-                return real(path).relative_to(self._workspace).as_posix()
+def _in_workspace(file: str | None, source: str) -> str | None:
+    """Return a file's path in the GitHub workspace, or None for one such as a system header."""
+    if not file:
         return None
+    workspace = real(Path(os.getenv("GITHUB_WORKSPACE", ".")))
+    name = relative_to_sources(file, source)
+    paths = [Path(source, name), workspace / name]
+    if not (PurePosixPath(name).is_absolute() or PureWindowsPath(name).is_absolute()):
+        # A merged run's sources were in another machine's workspace.
+        parts = PureWindowsPath(source).parts
+        paths[1:1] = (workspace.joinpath(*parts[n:], name) for n in range(1, len(parts)))
+    for path in paths:
+        if os.path.isfile(path) and real(path).is_relative_to(workspace):  # noqa: PTH113
+            return real(path).relative_to(workspace).as_posix()
+    return None
 
 
-def _errors(run: Run, files: _WorkspaceFiles) -> Sequence[str]:
+def _errors(run: Run) -> Sequence[str]:
     """Return the annotations for the harness's errors and for the groups of failures."""
     lines = [_annotation("error", error, "The harness") for error in run.errors[:3]]
     cells, found = {cell.id: cell for cell in run.cells}, group_failures_by_cause(run)
@@ -74,16 +67,14 @@ def _errors(run: Run, files: _WorkspaceFiles) -> Sequence[str]:
         tail = [_in_cells([*group.cells])]
         tail += filter(None, [reproduce_command(run, cells[id], one_case)])
         message = "\n".join([failure_excerpt(group, cells[id])[: _MAX_MESSAGE // 2], "", *tail])
-        file = files.in_workspace(group.file)
+        file = _in_workspace(group.file, run.source.path)
         lines.append(_annotation("error", message, group.title, file, group.line))
-    if more := found[len(shown) :]:
-        lines.append(
-            _annotation("error", f"And {counted(len(more), 'more cause')} of failure.", "")
-        )
+    if more := len(found) - len(shown):
+        lines.append(_annotation("error", f"And {counted(more, 'more cause')} of failure.", ""))
     return lines
 
 
-def _warnings(run: Run, files: _WorkspaceFiles) -> Iterator[str]:
+def _warnings(run: Run) -> Iterator[str]:
     """Yield an annotation for each line in the workspace that has a warning, new ones first."""
     locations: dict[tuple[str | None, int | None], tuple[CompilerDiagnostic, dict[str, None]]] = {}
     for cell in run.cells:
@@ -91,7 +82,7 @@ def _warnings(run: Run, files: _WorkspaceFiles) -> Iterator[str]:
             locations.setdefault((each.file, each.line), (each, {}))[1][cell.id] = None
     new = "\n".join({change.message for change in run.changes.new_warnings} if run.changes else ())
     for warning, cells in sorted(locations.values(), key=lambda each: each[0].message not in new):
-        if file := files.in_workspace(warning.file):
+        if file := _in_workspace(warning.file, run.source.path):
             message = f"{warning.message}\n\n{_in_cells([*cells])}"
             yield _annotation("warning", message, warning.flag, file, warning.line)
 

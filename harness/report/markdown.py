@@ -8,23 +8,14 @@ import html
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from harness.model import results as model
 from harness.model.changes import RunChanges
-from harness.model.results import (
-    BROKEN,
-    RED,
-    CellResult,
-    CellStatus,
-    Run,
-    counted,
-    first_few,
-    tally,
-    truncate_text,
-)
+from harness.model.results import CellResult, CellStatus, Run, counted, first_few, tally
 from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_changes
 from harness.report.analysis.evidence import describe_unbuilt, failure_excerpt, reproduce_command
 from harness.report.analysis.failure_groups import FailureGroup, group_failures_by_cause
-from harness.report.analysis.headline import run_headline
-from harness.report.text import case_name, grid_by_standard, one_line
+from harness.report.analysis.headline import grid_by_standard, run_headline
+from harness.report.text import case_name, one_line
 
 _T = TypeVar("_T")
 _MAX_ROWS = 250
@@ -32,7 +23,7 @@ _MAX_GROUPS = 50
 _MAX_ITEMS = 20
 _MAX_TEXT = 500
 _TRUNCATED = "\n\nThe rest does not fit here. See the run's `index.html` for the full report.\n"
-_STATUS_ICONS = {**dict.fromkeys(RED, "❌"), CellStatus.PASSED: "✅", CellStatus.EXCLUDED: ""}
+_STATUS_ICONS = {**dict.fromkeys(model.RED, "❌"), CellStatus.PASSED: "✅", CellStatus.EXCLUDED: ""}
 _TONE_ICONS = {"red": "❌", "amber": "⚠️", "green": "✅"}
 
 
@@ -49,10 +40,10 @@ def as_markdown(run: Run, max_bytes: int) -> str:
 
 
 def _blocks(run: Run) -> Iterator[str]:
-    verdict = run_headline(run)
-    yield f"## {_TONE_ICONS[verdict.tone]} {verdict.word}"
-    if verdict.caveats:
-        yield f"<p>{_escaped(' '.join(verdict.caveats))}</p>"
+    headline = run_headline(run)
+    yield f"## {_TONE_ICONS[headline.tone]} {headline.word}"
+    if headline.caveats:
+        yield f"<p>{_escaped(' '.join(headline.caveats))}</p>"
     yield _totals(run)
     yield from _list("Errors", run.errors, _code)
     yield from _grid(run.cells)
@@ -79,7 +70,7 @@ def _grid(cells: Sequence[CellResult]) -> Iterator[str]:
     standards, rows = grid_by_standard(cells)
     labels = list(rows)
     if labels[_MAX_ROWS:]:
-        labels.sort(key=lambda label: RED.isdisjoint(rows[label].values()))
+        labels.sort(key=lambda label: model.RED.isdisjoint(rows[label].values()))
     lines = ["<tr><th></th>" + "".join(f"<th>{_code(std)}</th>" for std in standards) + "</tr>"]
     for label in labels[:_MAX_ROWS]:
         marks = "".join(f"<td>{_status_with_icon(rows[label].get(std))}</td>" for std in standards)
@@ -131,7 +122,7 @@ def _failure_group(group: FailureGroup, cells: dict[str, CellResult], run: Run) 
         lines += [f"{counted(len(names), 'case')}: {_code(first_few(names))}"]
     yield f"<p>{'<br>'.join(lines)}</p>"
     yield _pre(failure_excerpt(group, cell))
-    if command := reproduce_command(run, cell, None if cell.status in BROKEN else first):
+    if command := reproduce_command(run, cell, None if cell.status in model.BROKEN else first):
         yield f"<p>Reproduce:</p>\n\n{_pre(command)}"
 
 
@@ -163,7 +154,8 @@ def _in_cells(ids: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    return f"<code>{_escaped(one_line(truncate_text(text, _MAX_TEXT)))}</code>" if text else ""
+    line = one_line(model.truncate_text(text, _MAX_TEXT))
+    return f"<code>{_escaped(line)}</code>" if text else ""
 
 
 def _pre(text: str) -> str:

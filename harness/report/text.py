@@ -7,14 +7,13 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Iterable
 from typing import IO, TextIO, cast
 
 from rich.console import Console
 from rich.text import Text
 
 from harness.model.changes import RunChange
-from harness.model.results import RED, CaseResult, CellResult, CellStatus
+from harness.model.results import RED, CaseResult, CellStatus
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
 # Control characters drive terminals, and XML 1.0 can hold neither them nor the others here.
@@ -23,12 +22,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 # container no variable shows that a service is reading. GitLab's need control characters.
 _CI_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)", re.IGNORECASE)
 _READER_GONE = (errno.EPIPE, errno.EINVAL if sys.platform == "win32" else errno.EIO)
-_STYLES = {
-    **dict.fromkeys(RED, "bold red"),
-    CellStatus.PASSED: "green",
-    CellStatus.READY: "green",
-    CellStatus.EXCLUDED: "dim",
-}
+_STYLES = {CellStatus.PASSED: "green", CellStatus.READY: "green", CellStatus.EXCLUDED: "dim"}
 
 
 def printable(text: str) -> str:
@@ -70,19 +64,7 @@ def error_line(error: str) -> Text:
 
 def status_text(status: CellStatus) -> Text:
     """Return a cell's status in its colour."""
-    return Text(status, _STYLES.get(status, "yellow"))
-
-
-def grid_by_standard(
-    cells: Iterable[CellResult],
-) -> tuple[list[str], dict[str, dict[str, CellStatus]]]:
-    """Lay cells out as a grid. Return its columns, the C++ standards, and its rows."""
-    rows: dict[str, dict[str, CellStatus]] = {}
-    for cell in cells:
-        std = f"cxx{cell.axes['std']}" if "std" in cell.axes else ""
-        label = cell.id.replace(f"-{std}-", " ", 1) if std else cell.id
-        rows.setdefault(one_line(label), {})[std] = cell.status
-    return sorted({std for row in rows.values() for std in row}), rows
+    return Text(status, "bold red" if status in RED else _STYLES.get(status, "yellow"))
 
 
 class _TolerantStream:

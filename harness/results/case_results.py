@@ -4,16 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from harness.model import results as model
 from harness.model.events import CasesFinished, CasesListed
-from harness.model.results import (
-    NOT_EXERCISED,
-    CaseResult,
-    CellStatus,
-    NotRunCause,
-    Verdict,
-    count_failures,
-    counted,
-)
+from harness.model.results import CaseResult, CellStatus, NotRunCause, Verdict
 
 RUN_ENDED = "the run ended first"
 
@@ -34,13 +27,8 @@ class BinaryProgress:
 
 def interrupted_result(binary: str, case: str | None) -> CaseResult:
     """Return the result for a case that has none when the run ends."""
-    return CaseResult(
-        binary=binary,
-        case=case,
-        verdict=Verdict.NOT_RUN,
-        cause=NotRunCause.INTERRUPTED,
-        message=RUN_ENDED,
-    )
+    verdict, cause = Verdict.NOT_RUN, NotRunCause.INTERRUPTED
+    return CaseResult(binary=binary, case=case, verdict=verdict, cause=cause, message=RUN_ENDED)
 
 
 class CellCaseResults:
@@ -53,9 +41,8 @@ class CellCaseResults:
 
     def __iter__(self) -> Iterator[CaseResult]:
         for binary, cases in self._binaries.items():
-            yield from (
-                result or interrupted_result(binary, case) for case, result in cases.items()
-            )
+            for case, result in cases.items():
+                yield result or interrupted_result(binary, case)
 
     def apply(self, event: CasesListed | CasesFinished) -> None:
         """Add the cases that an event lists, or the results that it reports."""
@@ -104,13 +91,13 @@ class CellCaseResults:
         `if_empty` is the reason for a cell that has no results.
         """
         results = [result for result in self if result.cause is not NotRunCause.INTERRUPTED]
-        if failures := count_failures(results):
+        if failures := model.count_failures(results):
             return CellStatus.FAILED, failures
         if no_device := [result for result in results if result.cause is NotRunCause.NO_DEVICE]:
-            why = no_device[0].message
-            return CellStatus.BUILT, f"{counted(len(no_device), 'case')} did not run: each {why}"
+            cases, why = model.counted(len(no_device), "case"), no_device[0].message
+            return CellStatus.BUILT, f"{cases} did not run: each {why}"
         if not results:
             return CellStatus.BUILT, if_empty
-        if all(result.verdict in NOT_EXERCISED for result in results):
+        if all(result.verdict in model.NOT_EXERCISED for result in results):
             return CellStatus.BUILT, "no case ran"
         return CellStatus.PASSED, None

@@ -61,8 +61,8 @@ class RunDirectory:
         path = self.path / self.log_name(cell, stage)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("w", encoding="utf-8", errors="replace", buffering=1) as file:
-            masked = self.redactor.by_line()
-            yield lambda line: print(masked(line), file=file)
+            redact = self.redactor.by_line()
+            yield lambda line: print(redact(line), file=file)
 
 
 @contextmanager
@@ -126,8 +126,7 @@ def resolve_run_directory(directory: Path) -> Path:
 
 def cell_logs(path: Path, cell: str) -> list[Path]:
     """Return a cell's logs in a run directory, without other files that lie beside them."""
-    is_linked = (path / LOGS).is_symlink()
-    return [] if is_linked else _matching_files(path / LOGS / cell, _LOG)
+    return [] if (path / LOGS).is_symlink() else _matching_files(path / LOGS / cell, _LOG)
 
 
 def remove_reports(path: Path) -> None:
@@ -143,7 +142,7 @@ def remove_reduction(directory: Path) -> None:
 def check_triage_can_write(path: Path) -> None:
     """Raise an error if triage would overwrite a file that is not the harness's."""
     files = filter(os.path.lexists, (path / HTML_REPORT, path / TRIAGE / EXPERIMENTS_FILE))
-    foreign = [*_no_dirs([path / TRIAGE]), *(file for file in files if not _has_marker(file))]
+    foreign = _non_directories([path / TRIAGE]) + [file for file in files if not _has_marker(file)]
     if foreign:
         raise UsageError(
             f"{foreign[0]} is not part of the run in {path}, and triage would replace it. Move it."
@@ -175,7 +174,7 @@ def remove_earlier_run(
     for cell in (c.id for c in earlier.cells if Path(c.id).name == c.id != ".."):
         ours += [log for log in cell_logs(path, cell) if _is_written(log, brought)]
     directories = [*(path / name for name in _DIRECTORIES), *(path / LOGS / cell for cell in cells)]
-    _refuse_foreign(_no_dirs(directories))
+    _refuse_foreign(_non_directories(directories))
     logs = (log for cell in cells for log in _matching(path / LOGS / cell, _LOG))
     _refuse_foreign({log for log in logs if _is_written(log, numbered_logs)}.difference(ours))
     _remove(ours, path)
@@ -212,7 +211,7 @@ def _is_written(log: Path, numbered: Collection[str] | None) -> bool:
     return "." not in log.stem or numbered is None or name in numbered
 
 
-def _no_dirs(paths: Iterable[Path]) -> list[Path]:
+def _non_directories(paths: Iterable[Path]) -> list[Path]:
     """Return those of the paths that are links or files."""
     return [path for path in paths if path.is_symlink() or (path.exists() and not path.is_dir())]
 
@@ -227,10 +226,10 @@ def _own_reports(path: Path) -> list[Path]:
 
 def _has_marker(file: Path) -> bool:
     """Return whether the harness wrote a file, to judge by its content."""
+    if not _is_regular(file):
+        return False
     # A crash of the machine may leave a file empty.
-    return _is_regular(file) and (
-        contains(file, [_MARKERS[file.suffix]]) or not file.stat().st_size
-    )
+    return contains(file, [_MARKERS[file.suffix]]) or not file.stat().st_size
 
 
 def _own_triage(directory: Path) -> Iterator[Path]:

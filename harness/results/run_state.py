@@ -8,19 +8,9 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.model import events
+from harness.model import results as model
 from harness.model.findings import TriageResult
-from harness.model.results import (
-    LEFT_OUT,
-    RED,
-    CellResult,
-    CellStatus,
-    GpuDevice,
-    NotRunCause,
-    PlannedCell,
-    ResourceWait,
-    Run,
-    StageSpan,
-)
+from harness.model.results import CellResult, CellStatus, PlannedCell, Run, StageSpan
 from harness.results.case_results import RUN_ENDED, BinaryProgress, CellCaseResults
 
 
@@ -30,7 +20,7 @@ class _CellState:
 
     planned: PlannedCell
     stages: list[events.StageStarted] = field(default_factory=list)
-    waits: dict[int, tuple[ResourceWait, ...]] = field(default_factory=dict)
+    waits: dict[int, tuple[model.ResourceWait, ...]] = field(default_factory=dict)
     """This maps the index of a stage to its waits."""
     built: events.BuildFinished | None = None
     unbuilt: list[str] = field(default_factory=list)
@@ -38,7 +28,7 @@ class _CellState:
     finished: events.CellFinished | None = None
     machines: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    devices: tuple[GpuDevice, ...] = ()
+    devices: tuple[model.GpuDevice, ...] = ()
     cases: CellCaseResults = field(default_factory=CellCaseResults)
     split_saving: float = 0.0
     saved_build: events.BuildSaved | None = None
@@ -69,12 +59,9 @@ class _CellState:
     def _spans(self, run_start: float, end: float) -> Iterator[StageSpan]:
         times = [*(each.at for each in self.stages), end]
         for index, each in enumerate(self.stages):
-            yield StageSpan(
-                stage=each.stage,
-                start=round(each.at - run_start, 3),
-                seconds=round(times[index + 1] - each.at, 3),
-                waits=self.waits.get(index, ()),
-            )
+            start, seconds = round(each.at - run_start, 3), round(times[index + 1] - each.at, 3)
+            waits = self.waits.get(index, ())
+            yield StageSpan(stage=each.stage, start=start, seconds=seconds, waits=waits)
 
 
 class RunState:
@@ -188,19 +175,18 @@ class RunState:
             return 4
         compared = self._compared
         excused = compared and compared.fail_on_new and not compared.changes.new_failures
-        if (statuses & RED and not excused) or self.failed_fast:
+        if (statuses & model.RED and not excused) or self.failed_fast:
             return 1
         if (shard := self._started.shard) and shard.elsewhere and statuses <= {CellStatus.EXCLUDED}:
             return 0  # This shard had nothing to run, and the merge judges the whole matrix.
         untested = not self._started.build_only and not any(cell.tests for cell in cells)
         needs_case = self._started.strict_needs_case
         short = self._started.strict and any(fails_strict(c, needs_case=needs_case) for c in cells)
-        return 3 if statuses <= LEFT_OUT or untested or short else 0
+        return 3 if statuses <= model.LEFT_OUT or untested or short else 0
 
 
 def fails_strict(cell: CellResult, *, needs_case: bool) -> bool:
     """Return whether `--strict` objects to a cell, because it was not tested in full."""
-    causes = {test.cause for test in cell.tests} - {None, NotRunCause.UNREGISTERED}
-    return (
-        cell.status is CellStatus.UNAVAILABLE or bool(causes) or (needs_case and cell.ran_no_case)
-    )
+    causes = {test.cause for test in cell.tests} - {None, model.NotRunCause.UNREGISTERED}
+    is_unavailable = cell.status is CellStatus.UNAVAILABLE
+    return is_unavailable or bool(causes) or (needs_case and cell.ran_no_case)

@@ -50,9 +50,8 @@ class BuildThrottle:
         first = self._first_builds.setdefault(kind, ours)
         idle_checks = 0
         while first is not ours and idle_checks < _IDLE_CHECKS and not first.wait(_CHECK_SECONDS):
-            idle_checks = (
-                idle_checks + 1 if 2 * self._jobserver.idle() >= self._jobserver.jobs else 0
-            )
+            is_half_idle = 2 * self._jobserver.idle() >= self._jobserver.jobs
+            idle_checks = idle_checks + 1 if is_half_idle else 0
         try:
             yield
         finally:

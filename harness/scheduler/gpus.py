@@ -1,4 +1,4 @@
-"""Locks that share the host's GPUs among test processes, those of other runs too."""
+"""Shares the host's GPUs among the test processes of all runs, through file locks."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,14 +14,16 @@ def try_lock_gpus(
 ) -> str | None:
     """Lock `count` devices and return their ids, joined by commas, or None if too few are free.
 
-    Each has `sharing` seats. Every first seat is tried before any second, to spread the load.
+    Up to `sharing` processes may use one device, each holding one of its numbered slots. The first
+    slot of every device is tried before any second slot, to spread the load. The locks are held
+    until `held` closes.
     """
     taken: list[str] = []
-    for seat, device in product(range(sharing), devices):
+    for slot, device in product(range(sharing), devices):
         if len(taken) < count and device.uuid not in taken:
             with ExitStack() as attempt:
                 on_device = try_lock(gpu_lock(device.uuid), attempt, shared=sharing > 1)
-                if on_device and try_lock(gpu_lock(device.uuid, seat), attempt):
+                if on_device and try_lock(gpu_lock(device.uuid, slot), attempt):
                     held.push(attempt.pop_all())
                     taken.append(device.uuid)
     return ",".join(taken) if len(taken) == count else None

@@ -11,14 +11,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any, TypeVar
 
 from harness.model.errors import RunStopped
 from harness.model.results import GpuDevice
-from harness.scheduler import gpus
+from harness.scheduler.gpus import try_lock_gpus
 from harness.scheduler.jobserver import Jobserver
 from harness.scheduler.wait_clock import waiting, working
 from harness.system.files import allow_open_files, digest
@@ -135,16 +135,16 @@ class ResourceScheduler:
         self._workers.shutdown()
 
     async def take(self, needs: SchedulerRequest, priority: Priority) -> SchedulerGrant:
-        """Wait until the resources are granted. Raise Stopped once the run is ending."""
+        """Wait until the resources are granted. Raise RunStopped once the run is ending."""
         request = _QueuedRequest(priority, next(self._numbers), self._loop.create_future())
         heapq.heappush(self._waiting.setdefault(needs, []), request)
         self._dispatch_soon()
         with waiting():
-            turn = await request.answer
+            grant = await request.answer
         held = ExitStack()
-        held.callback(turn.release)
+        held.callback(grant.release)
         held.enter_context(working())
-        return replace(turn, release=held.close)
+        return replace(grant, release=held.close)
 
     async def hold(self, name: str, held: ExitStack) -> None:
         """Wait for one of the project's locks, without a core, and keep it until `held` closes."""
@@ -161,10 +161,10 @@ class ResourceScheduler:
     def _dispatch_soon(self, delay: float = 0) -> None:
         if self._next_dispatch:
             self._next_dispatch.cancel()
-        loop = self._loop
-        self._next_dispatch = (
-            loop.call_later(delay, self._dispatch) if delay else loop.call_soon(self._dispatch)
-        )
+        if delay:
+            self._next_dispatch = self._loop.call_later(delay, self._dispatch)
+        else:
+            self._next_dispatch = self._loop.call_soon(self._dispatch)
 
     def _wait_for_core(self) -> None:
         """Dispatch again as soon as a token is free. On Windows, the next retry finds it."""
@@ -180,9 +180,8 @@ class ResourceScheduler:
                 raise RunStopped
             self._serve()
         except (RunStopped, OSError) as error:
-            for queue in self._waiting.values():
-                for request in queue:
-                    request.answer.set_exception(error)
+            for request in chain(*self._waiting.values()):
+                request.answer.set_exception(error)
             self._waiting.clear()
             self._serve()
 
@@ -197,14 +196,14 @@ class ResourceScheduler:
             with ExitStack() as held:
                 project_lock = _ProjectTestLock(self._directory / "tests.lock", held)
                 free = project_lock.take(serial=needs.serial) and self._lock(needs, held)
-                turn = self._grant(needs, project_lock, held) if free else None
-            if isinstance(turn, SchedulerGrant):
-                heapq.heappop(queue).answer.set_result(turn)
+                grant = self._grant(needs, project_lock, held) if free else None
+            if isinstance(grant, SchedulerGrant):
+                heapq.heappop(queue).answer.set_result(grant)
                 if not queue:
                     del self._waiting[needs]
                 self._dispatch_soon()
                 return
-            if turn is _SHORT_OF_CORES:
+            if grant is _SHORT_OF_CORES:
                 self._wait_for_core()
                 return
             if needs.urgent:
@@ -212,29 +211,25 @@ class ResourceScheduler:
         self._jobserver.give(self._cores)
         self._cores = 0
 
-    def _grant(
-        self, needs: SchedulerRequest, project_lock: _ProjectTestLock, held: ExitStack
-    ) -> object:
+    def _grant(self, needs: SchedulerRequest, lock: _ProjectTestLock, held: ExitStack) -> object:
         """Return a grant, or None to pass over the request.
 
         Return _SHORT_OF_CORES if the request should wait and keep the cores gathered so far.
         """
         each, fewest = min(needs.cores, self.jobs), (needs.workers + 1) // 2
         self._gather(each * needs.workers)
-        seats = _take_gpus(needs, min(max(self._cores // each, fewest), needs.workers), held)
-        if needs.gpus and len(seats) < fewest:
+        gpus = _take_gpus(needs, min(max(self._cores // each, fewest), needs.workers), held)
+        if needs.gpus and len(gpus) < fewest:
             return None
-        workers = len(seats) or min(self._cores // each, needs.workers)
+        workers = len(gpus) or min(self._cores // each, needs.workers)
         if workers < fewest or self._cores < each * workers:
             # Smaller requests would starve it. But holding most cores idle would cost more.
             return _SHORT_OF_CORES if 2 * each * fewest <= self.jobs + 1 or needs.urgent else None
-        project_lock.begin()
+        lock.begin()
         self._cores -= each * workers
         held.callback(self._release, each * workers)
-        release = held.pop_all().close
-        return SchedulerGrant(
-            workers=workers, gpus=seats, is_solitary=project_lock.is_solitary, release=release
-        )
+        release, is_solitary = held.pop_all().close, lock.is_solitary
+        return SchedulerGrant(workers=workers, gpus=gpus, is_solitary=is_solitary, release=release)
 
     def _gather(self, cores: int) -> bool:
         """Take free tokens until this many cores are in hand, and tell whether they are."""
@@ -255,14 +250,13 @@ class ResourceScheduler:
 
 def _take_gpus(needs: SchedulerRequest, most: int, held: ExitStack) -> list[str]:
     """Take GPUs for up to `most` workers, and return CUDA_VISIBLE_DEVICES for each."""
-    seats: list[str] = []
-    while needs.gpus and len(seats) < most:
-        if not (
-            seat := gpus.try_lock_gpus(needs.devices, needs.gpus, needs.processes_per_gpu, held)
-        ):
+    gpus: list[str] = []
+    while needs.gpus and len(gpus) < most:
+        ids = try_lock_gpus(needs.devices, needs.gpus, needs.processes_per_gpu, held)
+        if not ids:
             break
-        seats.append(seat)
-    return seats
+        gpus.append(ids)
+    return gpus
 
 
 async def await_all(work: Iterable[Awaitable[_T]]) -> list[_T]:

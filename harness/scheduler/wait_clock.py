@@ -58,11 +58,10 @@ class WaitClock:
         waits, self._waits, self._origin = self._waits, [], self._now()
         size = math.ceil(len(waits) / _MOST_WAITS) or 1
         groups = (waits[start : start + size] for start in range(0, len(waits), size))
+        joined = ((group[0].start, sum(wait.seconds for wait in group)) for group in groups)
         return tuple(
-            ResourceWait(
-                start=round(group[0].start, 3), seconds=round(sum(w.seconds for w in group), 3)
-            )
-            for group in groups
+            ResourceWait(start=round(start, 3), seconds=round(seconds, 3))
+            for start, seconds in joined
         )
 
 

@@ -32,9 +32,8 @@ def check(directories: Iterable[Path], output: str) -> None:
         with suppress(OSError):
             # Some network and virtual file systems report a size of zero.
             if (usage := shutil.disk_usage(directory)).total:
-                free[directory] = (
-                    0 if reports_no_space and _is_out_of_inodes(directory) else usage.free
-                )
+                has_no_inodes = reports_no_space and _is_out_of_inodes(directory)
+                free[directory] = 0 if has_no_inodes else usage.free
     tightest = min(free, key=free.__getitem__, default=None)
     needed = _NEARLY_FULL_BYTES if reports_no_space else _FULL_BYTES
     if tightest and (free[tightest] < needed or _OVER_QUOTA.search(output)):

@@ -7,6 +7,7 @@ can name programs. Such a checkout is read all the same, and none of those progr
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 from harness.model.results import SourceRevision
@@ -67,19 +68,12 @@ def harmless_config(checkout: Path) -> list[str] | None:
 
 
 def _git(
-    directory: Path,
-    variables: Mapping[str, str],
-    *arguments: str | Path,
-    timeout: float | None = None,
+    directory: Path, env: dict[str, str], *arguments: str | Path, timeout: float | None = None
 ) -> CommandResult:
     # Without the option, `status` may rewrite the index of the user's checkout.
     command = ["git", "--no-optional-locks", *arguments]
-    env = {
-        **without_repository_variables(os.environ),
-        "LC_ALL": "C",
-        "GIT_TERMINAL_PROMPT": "0",
-        **variables,
-    }
+    fixed = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"}
+    env = without_repository_variables(os.environ) | fixed | env
     return process.run_process(command, cwd=directory, env=env, timeout=timeout, keep=2**31)
 
 
@@ -89,10 +83,8 @@ def _is_ownership_error(answer: CommandResult) -> bool:
 
 
 def _checkout_root(directory: Path) -> Path | None:
-    directory = real(directory)
-    return next(
-        (each for each in (directory, *directory.parents) if (each / ".git").exists()), None
-    )
+    start = real(directory)
+    return next((each for each in (start, *start.parents) if (each / ".git").exists()), None)
 
 
 def _repo_env(top: Path) -> dict[str, str]:
@@ -103,9 +95,7 @@ def _repo_env(top: Path) -> dict[str, str]:
 def _without_programs(top: Path) -> dict[str, str]:
     """Return variables that overrule each setting through which reading would start a program."""
     overrides = {"core.fsmonitor": "", "core.hooksPath": os.devnull}
-    settings = [
-        each for checkout in _with_submodules(top, overrides) for each in _settings(checkout)
-    ]
+    settings = chain.from_iterable(map(_settings, _with_submodules(top, overrides)))
     filters = [each for each in settings if _FILTER.fullmatch(each[1])]
     overrides |= {key: "" for _, key, _ in filters}
     # The user's own filters, such as that of Git LFS, still tell whether a file has changed.

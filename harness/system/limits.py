@@ -46,9 +46,8 @@ class HostLimits:
         host = psutil.virtual_memory()
         total, free = host.total, host.available
         for group in self._groups:
-            limits = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
-            for limit in limits:
-                if limit < host.total:
+            match _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes"):
+                case [limit] if limit < host.total:
                     total, free = min(total, limit), min(free, limit - _used_memory(group))
         if sys.platform == "win32" and (most := job_objects.own_memory_limit()):
             total, free = min(total, most), min(free, most - _committed_memory())

@@ -19,30 +19,26 @@ _RETRY_SECONDS = 0.02
 _NOTE_OFFSET = 1
 
 
-class LockHandle:
+class LockHandle(LockFile):
     """One holder's handle on a lock file. Holders within one process exclude each other too."""
 
     def __init__(self, path: Path, held: ExitStack) -> None:
         try:
-            self._file = LockFile(path)
+            super().__init__(path)
         except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = LockFile(path)
-        held.callback(self._file.close)
-
-    def take(self, *, shared: bool = False) -> bool:
-        """Try to take the lock without waiting, and tell whether that succeeded."""
-        return self._file.take(shared=shared)
+            super().__init__(path)
+        held.callback(self.close)
 
     def write(self, note: bytes) -> None:
         """Write a note into the lock file, for other holders to read."""
-        os.lseek(self._file.fd, _NOTE_OFFSET, os.SEEK_SET)
-        os.write(self._file.fd, note)
+        os.lseek(self.fd, _NOTE_OFFSET, os.SEEK_SET)
+        os.write(self.fd, note)
 
     def read(self, size: int) -> bytes:
         """Return the first `size` bytes of the note in the lock file."""
-        os.lseek(self._file.fd, _NOTE_OFFSET, os.SEEK_SET)
-        return os.read(self._file.fd, size)
+        os.lseek(self.fd, _NOTE_OFFSET, os.SEEK_SET)
+        return os.read(self.fd, size)
 
 
 def beside(directory: Path) -> Path:

@@ -11,7 +11,7 @@ from threading import Event
 from typing import Protocol
 
 from harness.model.errors import RunStopped
-from harness.system import exit_codes
+from harness.system.exit_codes import crash_name, describe_status
 from harness.system.orphans import ProcessTag
 from harness.system.verbose import VERBOSE_LOG, is_verbose
 
@@ -24,6 +24,7 @@ POLL_SECONDS = 0.05
 KEPT_BYTES = 64 * 1024
 LONGEST_COMMAND = native.LONGEST_COMMAND
 """This many characters of arguments are safe to add to a command."""
+command_line = native.command_line
 _LONGEST_LINE = 1024 * 1024
 _NAP_SECONDS = 0.01
 _TERMINATED = (-1, -2, -9, -15)
@@ -52,7 +53,7 @@ class CommandResult:
     @property
     def signalled(self) -> bool:
         """Say whether the process crashed: by a signal, or on Windows by an exception."""
-        return self.code is not None and bool(exit_codes.crash_name(self.code, self.output))
+        return self.code is not None and bool(crash_name(self.code, self.output))
 
     @property
     def last_line(self) -> str:
@@ -65,9 +66,7 @@ class CommandResult:
             return self.output
         if self.timed_out:
             return f"no result after {self.seconds:.0f} s"
-        return exit_codes.crash_name(self.code, self.output) or exit_codes.describe_status(
-            self.code
-        )
+        return crash_name(self.code, self.output) or describe_status(self.code)
 
 
 class ProcessWatcher(Protocol):
@@ -94,13 +93,12 @@ def run_process(
     wait_for_eof: bool = False,
     mark: ProcessTag | None = None,
 ) -> CommandResult:
-    """Run a command, never through a shell. Raise Stopped once `stop` is set.
+    """Run a command, never through a shell. Raise RunStopped once `stop` is set.
 
     With `keep_children`, a process that exits by itself may leave children running. With
     `wait_for_eof`, it has not ended while one of its children may still print.
     """
-    if stop and stop.is_set():
-        raise RunStopped
+    _raise_if_set(stop)
     if is_verbose():
         words = [*map(str, command)]
         place = Path(cwd or os.curdir).absolute()
@@ -115,7 +113,7 @@ def run_process(
     with closing(child):
         output = _OutputCollector(keep, on_line, watch)
         try:
-            in_time = _follow(child, output, timeout, stop, watch, wait_for_eof=wait_for_eof)
+            in_time = output.follow(child, timeout, stop, wait_for_eof)
             seconds = time.monotonic() - started
         finally:
             if not (keep_children := keep_children and child.poll() is not None):
@@ -125,15 +123,8 @@ def run_process(
         if keep_children:
             child.leave_descendants()
         code = child.poll()
-    text, is_cut = output.finish(), output.buffer.cut > 0
-    return CommandResult(
-        code=code, output=text, seconds=seconds, timed_out=not in_time, is_cut=is_cut
-    )
-
-
-def command_line(command: Sequence[str]) -> str:
-    """Return the command as the user would type it on this system."""
-    return native.command_line(command)
+    text, cut = output.finish(), output.buffer.cut > 0
+    return CommandResult(code=code, output=text, seconds=seconds, timed_out=not in_time, is_cut=cut)
 
 
 def query_process(command: Sequence[str | Path], *, cwd: Path | None = None) -> CommandResult:
@@ -185,7 +176,7 @@ class LineSplitter:
 
 
 class _OutputCollector:
-    """A sink that keeps the head and tail of a process's output, and passes all of it on."""
+    """A reader of a process's output, which keeps its head and tail and passes all of it on."""
 
     def __init__(
         self, keep: int, on_line: Callable[[str], None] | None, watch: ProcessWatcher | None
@@ -194,6 +185,31 @@ class _OutputCollector:
         self._watch = watch
         self.buffer = HeadTailBuffer(keep)
         self._lines = LineSplitter()
+
+    def follow(
+        self, child: native.ChildProcess, timeout: float | None, stop: Event | None, to_eof: bool
+    ) -> bool:
+        """Read the child's output until it exits. Return False if its time ran out first."""
+        started = time.monotonic()
+        is_overdue = self._watch.is_overdue if self._watch else lambda: False
+        while (runs := child.poll() is None) or (to_eof and child.may_print()):
+            age = time.monotonic() - started
+            _raise_if_set(stop)
+            if (timeout and age > timeout) or is_overdue():
+                return False
+            tick = min(POLL_SECONDS, 0.001 + age / 10)
+            if not runs:
+                if not self.add(child.read()) and child.may_print():
+                    time.sleep(tick)
+            elif child.wait_for_output(tick) and self.add(child.read()) < native.CHUNK // 8:
+                # Waking for each line of a quick program would cost more than the program does.
+                child.wait(min(tick, _NAP_SECONDS))
+        if child.poll() in _TERMINATED:
+            # Slurm and CI runners signal a whole job, which may reach a child before the harness.
+            time.sleep(_WAIT_FOR_STOP_SECONDS)
+            _raise_if_set(stop)
+            return not is_overdue()
+        return True
 
     def add(self, chunk: bytes) -> int:
         if not chunk:
@@ -212,41 +228,13 @@ class _OutputCollector:
         return _text(self.buffer.content())
 
 
+def _raise_if_set(stop: Event | None) -> None:
+    if stop and stop.is_set():
+        raise RunStopped
+
+
 def _text(printed: bytes) -> str:
     if sys.platform == "win32":
         # ninja passes on a compiler's CR LF in text mode, which makes it CR CR LF.
         printed = printed.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n").rstrip(b"\r")
     return printed.decode(errors="replace")
-
-
-def _follow(
-    child: native.ChildProcess,
-    output: _OutputCollector,
-    timeout: float | None,
-    stop: Event | None,
-    watch: ProcessWatcher | None,
-    *,
-    wait_for_eof: bool,
-) -> bool:
-    """Read the child's output until it exits. Return False if its time ran out first."""
-    started = time.monotonic()
-    while (runs := child.poll() is None) or (wait_for_eof and child.may_print()):
-        age = time.monotonic() - started
-        if stop and stop.is_set():
-            raise RunStopped
-        if (timeout and age > timeout) or (watch and watch.is_overdue()):
-            return False
-        tick = min(POLL_SECONDS, 0.001 + age / 10)
-        if not runs:
-            if not output.add(child.read()) and child.may_print():
-                time.sleep(tick)
-        elif child.wait_for_output(tick) and output.add(child.read()) < native.CHUNK // 8:
-            # Waking for each line of a quick program would cost more than the program does.
-            child.wait(min(tick, _NAP_SECONDS))
-    if child.poll() in _TERMINATED:
-        # Slurm and CI runners signal a whole job, and that may reach a child before the harness.
-        time.sleep(_WAIT_FOR_STOP_SECONDS)
-        if stop and stop.is_set():
-            raise RunStopped
-        return not (watch and watch.is_overdue())
-    return True

@@ -14,29 +14,18 @@ _NO_READER = (errno.EPIPE, errno.EBADF, errno.ECONNRESET)
 _NO_TERMINAL = errno.EINVAL if sys.platform == "win32" else errno.EIO
 
 
-class _GuardedOutput(io.RawIOBase):
+class _GuardedOutput(io.FileIO):
     """An output stream that drops everything from its first failed write onwards."""
 
-    def __init__(self, raw: io.RawIOBase) -> None:
-        self._raw = raw
-        self.error: OSError | None = None
+    error: OSError | None = None
 
-    def write(self, data: Any) -> int | None:
+    def write(self, data: Any) -> int:
         try:
             if not self.error:
-                return self._raw.write(data)
+                return super().write(data)
         except OSError as error:
             self.error = error
         return len(data)
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._raw.fileno()
-
-    def isatty(self) -> bool:
-        return self._raw.isatty()
 
 
 def open_missing() -> None:
@@ -71,13 +60,11 @@ def guarded() -> Iterator[None]:
 
 def _guard(stream: TextIO) -> tuple[TextIO, _GuardedOutput]:
     assert isinstance(stream, io.TextIOWrapper)
-    output = _GuardedOutput(io.FileIO(stream.fileno(), "w", closefd=False))
+    output = _GuardedOutput(stream.fileno(), "w", closefd=False)
     if sys.platform == "win32" and stream.isatty():
         return stream, output  # A console is not written to as a file.
-    text = io.TextIOWrapper(
-        io.BufferedWriter(output), stream.encoding, stream.errors, line_buffering=True
-    )
-    return text, output
+    buffer = io.BufferedWriter(output)
+    return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True), output
 
 
 def _raise_if_lost(output: _GuardedOutput) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 VERBOSE_LOG = logging.getLogger("harness.verbose")
-# The records are not masked yet, so they must not reach the handlers of pytest, tox or a script.
+# The records are not redacted yet, so they must not reach the handlers of pytest, tox or a script.
 VERBOSE_LOG.propagate = False
 VERBOSE_LOG.setLevel(logging.INFO)
 LOGGED_CELL = ContextVar("logged_cell", default="harness")

@@ -6,7 +6,6 @@ import sys
 
 from harness.model.results import CaseResult, CellResult, CellStatus, Run, list_names
 from harness.report.analysis.failure_groups import FailureGroup
-from harness.report.analysis.failure_lines import find_failure_lines, is_failed_check
 from harness.report.text import one_line, printable
 from harness.system.process import command_line
 
@@ -14,11 +13,32 @@ _EXCERPT_LINES = 20
 _CHECKS_SHOWN = 3
 _MAX_NAMES = 40
 _MAX_EXCERPT = 4000
+_FAILURE = re.compile(r"(?i)fail|error|mismatch|wrong|assert|abort|not ok|fatal|panic|incorrect")
+_TOTAL = re.compile(r"(?i)^\W*(\d+(/| of )?\d* (\w+ )?(fail|error)|(fail\w*|errors)\W*\d*\W*$)")
+_ALL_CLEAR = re.compile(r"(?i)\b(0|no) (\w+ )?(fail|error|mismatch)|\b(ok|pass(ed)?)\b(?<!not ok)")
+_FAILED_CHECK = re.compile(r"(?i)^\W*(fail(ed|ure)?|not ok)\b|\bfailed\W*$")
 _SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
 # A copied command cannot hold what reports escape. On Windows it also cannot hold what cmd or
 # PowerShell interprets, inside quotes or outside them.
 _SHELL_SPECIAL = "\"'`$%!^&|<>;(){}@\u2018-\u201e" if sys.platform == "win32" else ""
 _UNCOPYABLE = re.compile(rf"[\x00-\x1f\x7f-\x9f{_SHELL_SPECIAL}]|(?<=#)#")
+
+
+def case_output_lines(result: CaseResult) -> list[str]:
+    """Return a case's own lines of output, without those of the earlier cases in its batch."""
+    return result.output.rpartition(f"[ RUN      ] {result.case}\n")[2].splitlines()
+
+
+def find_failure_lines(result: CaseResult) -> list[str]:
+    """Return the lines of a case's output that report a failure, whatever its framework.
+
+    Failed checks come first, because a test of error handling prints many errors on purpose.
+    """
+    lines = case_output_lines(result)
+    found = [line for line in lines if _FAILURE.search(line) and not _ALL_CLEAR.search(line)]
+    found = [line for line in found if not _TOTAL.search(line)] or found
+    found = [line for line in found if "Sanitizer" in line][:1] or found
+    return sorted(found, key=lambda line: not _FAILED_CHECK.search(line))
 
 
 def failure_evidence(result: CaseResult, max_lines: int) -> str:
@@ -30,7 +50,7 @@ def failure_evidence(result: CaseResult, max_lines: int) -> str:
     if "\n" in message:
         return message
     last = lines[-max_lines:]
-    checks = filter(is_failed_check, find_failure_lines(result)[:_CHECKS_SHOWN])
+    checks = filter(_FAILED_CHECK.search, find_failure_lines(result)[:_CHECKS_SHOWN])
     if len(lines) > max_lines and (earlier := [line for line in checks if line not in last]):
         last = [*earlier, "...", *last[len(earlier) + 1 :]]
     return "\n".join([message, *last])
@@ -56,9 +76,7 @@ def describe_unbuilt(cell: CellResult) -> dict[str, str]:
         return {}
     programs = [name for name in cell.unbuilt if name not in cell.never_ran]
     lists = {"never ran": cell.never_ran, "not built": programs}
-    texts = {
-        label: one_line(list_names(names, _MAX_NAMES)) for label, names in lists.items() if names
-    }
+    texts = {label: one_line(list_names(each, _MAX_NAMES)) for label, each in lists.items() if each}
     return texts or ({} if cell.tests else {"never ran": "all of its tests"})
 
 

@@ -6,23 +6,14 @@ A bare `SIGSEGV` says too little to put two cases in one group.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from harness.model.results import (
-    BROKEN,
-    RED,
-    CaseResult,
-    CellResult,
-    CellStatus,
-    CompilerDiagnostic,
-    Run,
-    Verdict,
-    truncate_text,
-)
+from harness.model import results as model
+from harness.model.results import CaseResult, CellResult, CellStatus, Run, Verdict
 from harness.report.text import case_name, printable
 
 _MAX_SCANNED = 4000
@@ -81,10 +72,10 @@ class FailureSignature(NamedTuple):
     title: str
     file: str | None = None
     line: int | None = None
-    words: str = ""
-    """This identifies a failure that has no line. It is empty if the message says too little."""
     is_warning: bool = False
     """If true, only -Werror made it an error. A real error on its line is another cause."""
+    words: str = ""
+    """This identifies a failure that has no line. It is empty if the message says too little."""
 
 
 def group_failures_by_cause(run: Run) -> list[FailureGroup]:
@@ -102,10 +93,8 @@ def group_failures_by_cause(run: Run) -> list[FailureGroup]:
             key: tuple[object, ...] = (stage, *location) if file else (stage, signature.words)
             groups = found
             if result and not (file or signature.words):
-                groups, key = (
-                    vague,
-                    (without_varying_parts(signature.title), result.binary, result.case),
-                )
+                groups = vague
+                key = without_varying_parts(signature.title), result.binary, result.case
             if key not in groups:
                 title = failure_title(signature.title)
                 groups[key] = FailureGroup(stage=stage, title=title, file=file, line=signature.line)
@@ -154,8 +143,8 @@ def _signatures(cell: CellResult) -> Iterator[tuple[str, FailureSignature, CaseR
     failures = [result for result in cell.tests if result.verdict is not passed and result.is_red]
     if cell.status is CellStatus.BUILD_FAILED:
         yield from (("build", signature, None) for signature in _build_errors(cell))
-    elif cell.status in BROKEN or (cell.status in RED and not failures):
-        stage = "configure" if cell.status in BROKEN else "test"
+    elif cell.status in model.BROKEN or (cell.status in model.RED and not failures):
+        stage = "configure" if cell.status in model.BROKEN else "test"
         yield stage, _parse(cell.reason or cell.status), None
     for result in failures:
         yield "test", failure_signature(result), result
@@ -168,16 +157,14 @@ def _build_errors(cell: CellResult) -> list[FailureSignature]:
     """
     errors = cell.with_severity("error")
     firsts: dict[str, FailureSignature] = {}
-    if named := _reason_among(errors, cell.reason):
+    if named := _error_in_reason(cell):
         errors.insert(0, named)
     elif cell.reason or not errors:
         # The reason replaces the last output of a failed step, which names no file.
         firsts[""] = signature = _parse(cell.reason or cell.status)
         firsts[signature.file or ""] = signature
     for each in errors:
-        signature = FailureSignature(
-            each.message, each.file, each.line, is_warning=each.is_promoted
-        )
+        signature = FailureSignature(each.message, each.file, each.line, each.is_promoted)
         if not (each.file and each.line) or _SYMBOL.search(each.message):
             signature = _parse(each.message)
         firsts.setdefault(signature.file or "", signature)
@@ -187,11 +174,9 @@ def _build_errors(cell: CellResult) -> list[FailureSignature]:
     return [*worded.values()]
 
 
-def _reason_among(
-    errors: Sequence[CompilerDiagnostic], reason: str | None
-) -> CompilerDiagnostic | None:
+def _error_in_reason(cell: CellResult) -> model.CompilerDiagnostic | None:
     """Find the error that a cell's `reason` quotes."""
-    text = reason or ""
+    errors, text = cell.with_severity("error"), cell.reason or ""
     location = _LOCATION.search(text)
     quoted = [each for each in errors if each.message[:_QUOTED_LENGTH] in text]
     at_location = (each for each in quoted if location and each.line == int(location["line"]))
@@ -212,12 +197,13 @@ def failure_signature(result: CaseResult) -> FailureSignature:
     words = fatal[fatal.lastindex or 0]
     # Many different bugs show up at the same line of the standard library.
     if (found := _ANY_LOCATION.search(words)) and not _LIBRARY.search(found["file"]):
-        return FailureSignature(
-            words.replace(found[0], "").lstrip(": "), found["file"], int(found["line"])
-        )
-    return FailureSignature(
-        words, words="" if _LIBRARY.search(words) else without_varying_parts(words)
-    )
+        return _located(words.replace(found[0], "").lstrip(": "), found)
+    stable = "" if _LIBRARY.search(words) else without_varying_parts(words)
+    return FailureSignature(words, words=stable)
+
+
+def _located(title: str, location: re.Match[str]) -> FailureSignature:
+    return FailureSignature(title, location["file"], int(location["line"]))
 
 
 def _parse(text: str) -> FailureSignature:
@@ -229,20 +215,17 @@ def _parse(text: str) -> FailureSignature:
         return FailureSignature(title, words=title)
     raised = "\nE " in text and _PYTEST.search(text)
     if raised and (locations := [*_LOCATION.finditer(text)]):
-        return FailureSignature(raised[1], locations[-1]["file"], int(locations[-1]["line"]))
+        return _located(raised[1], locations[-1])
     if location := _LOCATION.search(text):
         title = _PREAMBLE.sub("", text[location.end() :][: 2 * _MAX_TITLE]).strip()
-        return FailureSignature(
-            title.removeprefix("error: ") or text, location["file"], int(location["line"])
-        )
+        return _located(title.removeprefix("error: ") or text, location)
     text = text.removeprefix("unknown file\n")
     return FailureSignature(text, words=without_varying_parts(text))
 
 
 def failure_title(text: str) -> str:
     """Turn a message into a title of one short line."""
-    line = " ".join(printable(text[: 4 * _MAX_TITLE]).split())
-    return truncate_text(line, _MAX_TITLE)
+    return model.truncate_text(" ".join(printable(text[: 4 * _MAX_TITLE]).split()), _MAX_TITLE)
 
 
 def without_varying_parts(text: str) -> str:
@@ -260,7 +243,6 @@ def _merge_vague(vague: dict[tuple[object, ...], FailureGroup]) -> Iterator[Fail
         for part in [alike_groups] if is_one else [[group] for group in alike_groups]:
             cells = {id: [r for group in part for r in group.cells[id]] for id in part[0].cells}
             first = next(iter(cells.values()))[0]
-            title = failure_title(
-                f"{part[0].title} in {first.binary if is_one else case_name(first)}"
-            )
+            where = first.binary if is_one else case_name(first)
+            title = failure_title(f"{part[0].title} in {where}")
             yield FailureGroup(stage="test", title=title, cells=cells)

@@ -1,23 +1,19 @@
-"""Sums up a run in a few words. It is green only if it ran all that it should, and passed."""
+"""Sums up a run at a glance, in a headline and a grid.
+
+The headline is green only if the run did all that it should, and passed.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from harness.model.results import (
-    INCOMPLETE,
-    LEFT_OUT,
-    RED,
-    CellResult,
-    CellStatus,
-    EmptySelection,
-    NotRunCause,
-    Run,
-    counted,
-    tally,
-)
+from harness.model import results as model
+from harness.model.results import CellResult, CellStatus, EmptySelection, NotRunCause, Run, counted
 from harness.report.text import one_line
 from harness.results import fails_strict
+
+_GridRows = dict[str, dict[str, CellStatus]]
+"""This maps each row's label to its cells' statuses, by C++ standard."""
 
 _CELLS_NAMED = 4
 _SHORTFALLS = {
@@ -45,16 +41,15 @@ class RunHeadline:
 def run_headline(run: Run) -> RunHeadline:
     """Return the headline for a run."""
     statuses = Counter(cell.status for cell in run.cells)
-    red, cells = sum(statuses[status] for status in RED), counted(len(run.cells), "cell")
+    red, cells = sum(statuses[status] for status in model.RED), counted(len(run.cells), "cell")
     caveats = tuple(_caveats(run, statuses))
-    word, tone = _word_and_tone(run, statuses, red, in_part=bool(caveats))
+    word, tone = _word_and_tone(run, statuses, in_part=bool(caveats))
     extent = f"{red} of {cells} red" if red else f"{statuses[CellStatus.PASSED]} of {cells} passed"
     return RunHeadline(tone=tone, word=word, extent=extent, caveats=caveats)
 
 
-def _word_and_tone(
-    run: Run, counts: Counter[CellStatus], red: int, in_part: bool
-) -> tuple[str, str]:
+def _word_and_tone(run: Run, counts: Counter[CellStatus], in_part: bool) -> tuple[str, str]:
+    red = not model.RED.isdisjoint(counts)
     tone = "red" if red or run.errors else "amber"
     if run.signalled:
         return "Interrupted", tone
@@ -68,7 +63,7 @@ def _word_and_tone(
 
 
 def _caveats(run: Run, statuses: Counter[CellStatus]) -> Iterator[str]:
-    if run.exit_code == INCOMPLETE:
+    if run.exit_code == model.INCOMPLETE:
         why = why_incomplete(run)
         yield why[0].upper() + why[1:]
     if excused := fail_on_new_note(run):
@@ -84,23 +79,23 @@ def _caveats(run: Run, statuses: Counter[CellStatus]) -> Iterator[str]:
 
 def fail_on_new_note(run: Run) -> str | None:
     """Say why the red cells did not make the run fail, or return None if that is not the case."""
-    red = sum(cell.status in RED for cell in run.cells)
-    if run.fail_on_new and red and run.exit_code in (0, INCOMPLETE):
+    red = sum(cell.status in model.RED for cell in run.cells)
+    if run.fail_on_new and red and run.exit_code in (0, model.INCOMPLETE):
         return f"--fail-on-new excused {counted(red, 'red cell')}: no failure is new"
     return None
 
 
 def why_incomplete(run: Run) -> str:
     """Say why a run without failures has the exit code for an incomplete run."""
-    results = any(cell.tests for cell in run.cells)
-    if all(cell.status in LEFT_OUT for cell in run.cells):
+    has_results = any(cell.tests for cell in run.cells)
+    if all(cell.status in model.LEFT_OUT for cell in run.cells):
         return "every cell is excluded or unavailable, so nothing was built."
     for reason, advice in _ADVICE.items():
-        if not results and any(cell.reason == reason for cell in run.cells):
+        if not has_results and any(cell.reason == reason for cell in run.cells):
             return f"{reason}. {advice}."
-    if not results and not any(cell.status is CellStatus.UNAVAILABLE for cell in run.cells):
+    if not has_results and not any(cell.status is CellStatus.UNAVAILABLE for cell in run.cells):
         return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
-    if not results:
+    if not has_results:
         return "no test ran, and at least one cell is unavailable. `harness plan` says why."
     short = [cell for cell in run.cells if fails_strict(cell, needs_case=run.strict_needs_case)]
     named = [f"{cell.id} {_shortfall(cell)}" for cell in short[:_CELLS_NAMED]]
@@ -113,6 +108,16 @@ def _shortfall(cell: CellResult) -> str:
     if cell.status is CellStatus.UNAVAILABLE:
         return "is unavailable"
     if cell.ran_no_case:
-        return f"ran no case ({tally(result.verdict for result in cell.tests) or cell.reason})"
+        return f"ran no case ({model.tally(test.verdict for test in cell.tests) or cell.reason})"
     causes = [r.cause for r in cell.tests if r.cause and r.cause is not NotRunCause.UNREGISTERED]
-    return f"did not run {counted(len(causes), 'case')} ({tally(causes)})"
+    return f"did not run {counted(len(causes), 'case')} ({model.tally(causes)})"
+
+
+def grid_by_standard(cells: Iterable[CellResult]) -> tuple[list[str], _GridRows]:
+    """Lay cells out as a grid. Return its columns, the C++ standards, and its rows."""
+    rows: _GridRows = {}
+    for cell in cells:
+        std = f"cxx{cell.axes['std']}" if "std" in cell.axes else ""
+        label = cell.id.replace(f"-{std}-", " ", 1) if std else cell.id
+        rows.setdefault(one_line(label), {})[std] = cell.status
+    return sorted({std for row in rows.values() for std in row}), rows

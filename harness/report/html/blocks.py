@@ -3,6 +3,7 @@
 import heapq
 import json
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_c
 from harness.report.analysis.evidence import describe_unbuilt, reproduce_command
 from harness.report.analysis.failure_groups import FailureGroup
 from harness.report.html import columns
-from harness.report.html.details import detail_blocks
+from harness.report.html.details import case_details
 from harness.report.html.diagnostics import grouped_diagnostics
 from harness.report.html.grid import MARKS
 from harness.report.terminal.summary import describe_toolchain
 from harness.report.text import truncate_middle
 from harness.results import LOGS, REDACTED, VERDICT_CODES, cell_logs
 
+_DETAILS_PER_BLOCK = 2000
 _MAX_CHANGES = 20_000
 _MAX_OBJECTS = 100
 _MAX_REASON = 4000
@@ -43,22 +45,32 @@ def page_blocks(
     past_runs = [_past_run(run, past_run, names) for past_run in past]
     yield from ((f"order-{n}", columns.steps(order)) for n, order in enumerate(names.orders))
     starts = []
-    for block in detail_blocks(columns.not_passed(run, codes), failures):
+    details = case_details(columns.not_passed(run, codes), failures)
+    while block := dict(islice(details, _DETAILS_PER_BLOCK)):
         starts.append(next(iter(block)))
         yield f"details-{starts[-1]}", _json(block)
     diagnostics, locations = grouped_diagnostics(run)
     yield "diagnostics", _json(diagnostics)
     lists = group_changes(run.changes) if run.changes else {}
     yield "changes", _json({name: _rows(groups) for name, groups in lists.items()})
+    numbers = {cell.id: number for number, cell in enumerate(run.cells)}
     overview = {
         "cells": cells,
         "nights": past_runs,
         "details": starts,
         "diagnostics": locations,
         "changes": run.changes and _changes(run.changes, lists),
-        "faults": _failure_groups(run, failures),
+        "faults": [_failure_group(group, numbers) for group in failures],
+        "started": run.started,
+        "seconds": run.seconds,
+        "source": run.source.path,
+        "commit": run.source.commit,
+        "objects": _slowest_objects(run),
+        "verdicts": sorted(VERDICT_CODES, key=VERDICT_CODES.__getitem__),
+        "marks": MARKS,
+        "masked": REDACTED,
     }
-    yield "run", _json(overview | _facts(run))
+    yield "run", _json(overview)
 
 
 def _json(value: object) -> bytes:
@@ -66,31 +78,15 @@ def _json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), check_circular=False).encode()
 
 
-def _facts(run: Run) -> dict[str, object]:
-    compiled = (
-        (seconds, name, number)
-        for number, cell in enumerate(run.cells)
-        for name, seconds in cell.compiled.items()
-    )
-    return {
-        "started": run.started,
-        "seconds": run.seconds,
-        "source": run.source.path,
-        "commit": run.source.commit,
-        "objects": heapq.nlargest(_MAX_OBJECTS, compiled),
-        "verdicts": sorted(VERDICT_CODES, key=VERDICT_CODES.__getitem__),
-        "marks": MARKS,
-        "masked": REDACTED,
-    }
+def _slowest_objects(run: Run) -> list[tuple[float, str, int]]:
+    cells = enumerate(cell.compiled for cell in run.cells)
+    times = ((seconds, name, number) for number, each in cells for name, seconds in each.items())
+    return heapq.nlargest(_MAX_OBJECTS, times)
 
 
 def _logs(directory: Path) -> dict[str, list[str]]:
-    return {
-        cell.name: [
-            log.relative_to(directory).as_posix() for log in cell_logs(directory, cell.name)
-        ]
-        for cell in directory.glob(f"{LOGS}/*")
-    }
+    logs = {cell.name: cell_logs(directory, cell.name) for cell in directory.glob(f"{LOGS}/*")}
+    return {cell: [log.relative_to(directory).as_posix() for log in logs[cell]] for cell in logs}
 
 
 def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, object]:
@@ -123,19 +119,15 @@ def _past_run(run: Run, past_run: PastRun, names: columns.CaseNumbering) -> dict
     return {"started": past_run.started, "commit": past_run.commit, "cells": cells}
 
 
-def _failure_groups(run: Run, groups: Sequence[FailureGroup]) -> list[dict[str, object]]:
-    numbers = {cell.id: number for number, cell in enumerate(run.cells)}
-    return [
-        {
-            "stage": group.stage,
-            "title": group.title,
-            "file": group.file,
-            "line": group.line,
-            "cells": [numbers[cell] for cell in group.cells],
-            "firstIn": {numbers[cell]: title for cell, title in group.first_in.items()},
-        }
-        for group in groups
-    ]
+def _failure_group(group: FailureGroup, numbers: dict[str, int]) -> dict[str, object]:
+    return {
+        "stage": group.stage,
+        "title": group.title,
+        "file": group.file,
+        "line": group.line,
+        "cells": [numbers[cell] for cell in group.cells],
+        "firstIn": {numbers[cell]: title for cell, title in group.first_in.items()},
+    }
 
 
 def _changes(changes: RunChanges, lists: dict[str, list[ChangeGroup]]) -> dict[str, object]:

@@ -48,6 +48,7 @@ def grouped_diagnostics(run: Run) -> tuple[list[dict[str, object]], int]:
 
 def _entry(severity: str, file: str, line: int, group: _LineDiagnostics) -> dict[str, object]:
     """Return the diagnostics of one source line in the form that scripts/diagnostics.js reads."""
+    firsts = group.first_messages if severity == "error" else {}
     return {
         "severity": severity,
         "file": file,
@@ -57,9 +58,7 @@ def _entry(severity: str, file: str, line: int, group: _LineDiagnostics) -> dict
         "wordings": [
             {
                 "cell": cell,
-                "firstIn": [n for n, text in group.first_messages.items() if text == each.message]
-                if severity == "error"
-                else [],
+                "firstIn": [number for number, text in firsts.items() if text == each.message],
                 "message": each.message[:_MAX_MESSAGE],
                 "flag": each.flag,
                 "text": truncate_middle(each.text, _MAX_TEXT),

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from harness.model.results import RED, CellResult, CellStatus, Run, Verdict
 from harness.report.analysis.change_groups import newly_red
@@ -31,25 +30,8 @@ _COLUMN_AXES = ("backend", "std")
 _MAX_WIDE_COLUMNS = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class HtmlCellGrid:
-    """The table of cells at the top of the HTML report."""
-
-    backends: dict[str, int]
-    """Each backend has this many columns under it."""
-    standards: list[str]
-    rows: dict[str, list[CellResult | None]]
-    loose: list[CellResult]
-    """These cells have no position in the table, as with those from another tool's JUnit."""
-    numbers: dict[str, int]
-    """This maps each cell's id to its index in the run."""
-    is_dense: bool
-    statuses: Counter[CellStatus]
-    newly_red: set[str]
-
-
-def grid_of(run: Run) -> HtmlCellGrid:
-    """Arrange a run's cells in rows and columns."""
+def grid_of(run: Run) -> dict[str, object]:
+    """Arrange a run's cells in rows and columns, for the table at the top of page.html."""
     placed: dict[str, dict[tuple[str, str], CellResult]] = {}
     loose = []
     names = {name: None for cell in run.cells for name in cell.axes if name not in _COLUMN_AXES}
@@ -60,16 +42,18 @@ def grid_of(run: Run) -> HtmlCellGrid:
         if row is None or row.setdefault(column, cell) is not cell:
             loose.append(cell)
     columns = sorted({column for row in placed.values() for column in row}, key=_natural_key)
-    return HtmlCellGrid(
-        backends=Counter(backend for backend, _ in columns),
-        standards=[std for _, std in columns],
-        rows={label: [row.get(column) for column in columns] for label, row in placed.items()},
-        loose=loose,
-        numbers={cell.id: number for number, cell in enumerate(run.cells)},
-        is_dense=len(columns) > _MAX_WIDE_COLUMNS,
-        statuses=Counter(cell.status for cell in run.cells),
-        newly_red={change.cell for change in newly_red(run.changes)},
-    )
+    return {
+        # Each backend has this many columns under it.
+        "backends": Counter(backend for backend, _ in columns),
+        "standards": [std for _, std in columns],
+        "rows": {label: [row.get(column) for column in columns] for label, row in placed.items()},
+        # These cells have no position in the table, as with those from another tool's JUnit.
+        "loose": loose,
+        "numbers": {cell.id: number for number, cell in enumerate(run.cells)},
+        "is_dense": len(columns) > _MAX_WIDE_COLUMNS,
+        "statuses": Counter(cell.status for cell in run.cells),
+        "newly_red": {change.cell for change in newly_red(run.changes)},
+    }
 
 
 def _label(axes: Mapping[str, str | int], row_axes: list[str]) -> str:

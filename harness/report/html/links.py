@@ -1,6 +1,5 @@
 """Makes the links from a finding of triage to the views of its cells and cases."""
 
-from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from harness.model.findings import TriageFinding
@@ -10,25 +9,18 @@ from harness.report.text import case_name
 _MAX_CASES = 50
 
 
-@dataclass(frozen=True, kw_only=True)
-class FindingLinks:
-    """The links from one finding to its cells and cases in the HTML report."""
-
-    cells: dict[str, tuple[int, str]]
-    """This maps each cell's id to its index in the run and the URL of its view."""
-    cases: dict[str, str]
-    """This maps the names of the first cases to the URLs of their views."""
+def cell_links(finding: TriageFinding, run: Run) -> list[tuple[str, int, str]]:
+    """Return the id of each of a finding's cells, its index in the run and the URL of its view."""
+    cells = ((number, cell.id) for number, cell in enumerate(run.cells) if cell.id in finding.cells)
+    return [(id, number, _url(view="cell", cell=id)) for number, id in cells]
 
 
-def links_of(finding: TriageFinding, run: Run) -> FindingLinks:
-    """Find the views of a finding's cells and cases."""
-    cells = [(n, cell) for n, cell in enumerate(run.cells) if cell.id in finding.cells]
-    red = {case_name(r): r for _, cell in cells for r in cell.tests if r.is_red}
+def case_links(finding: TriageFinding, run: Run) -> dict[str, str]:
+    """Map the names of a finding's first cases to the URLs of their views."""
+    cells = (cell for cell in run.cells if cell.id in finding.cells)
+    red = {case_name(r): r for cell in cells for r in cell.tests if r.is_red}
     named = (red[name] for name in finding.cases[:_MAX_CASES] if name in red)
-    return FindingLinks(
-        cells={cell.id: (n, _url(view="cell", cell=cell.id)) for n, cell in cells},
-        cases={case_name(r): _url(view="case", binary=r.binary, case=r.case) for r in named},
-    )
+    return {case_name(r): _url(view="case", binary=r.binary, case=r.case) for r in named}
 
 
 def _url(**state: str | None) -> str:

@@ -15,18 +15,9 @@ from junitparser.junitparser import Result, SystemErr
 from junitparser.xunit2 import FlakyError, FlakyFailure, RerunError, RerunFailure
 from msgspec import structs
 
+from harness.model import results as model
 from harness.model.errors import UsageError
-from harness.model.results import (
-    FAILING,
-    NOT_EXERCISED,
-    CaseAttempt,
-    CaseResult,
-    CellResult,
-    CellStatus,
-    Verdict,
-    count_failures,
-    counted,
-)
+from harness.model.results import CaseAttempt, CaseResult, CellResult, CellStatus, Verdict
 from harness.report.junit import dialects
 from harness.report.junit.dialects import attributes_of, failures_in
 
@@ -36,7 +27,8 @@ MAX_NESTING = 100
 # A suite's name is truncated, because each of its cases repeats it.
 _MAX_SUITE_NAME = 1000
 
-_FAILURES = {"Timeout": Verdict.TIMED_OUT, **{str(verdict): verdict for verdict in FAILING}}
+_UNEXPLAINED = "the suite counts failures or errors, and none of its cases shows one"
+_FAILURES = {"Timeout": Verdict.TIMED_OUT, **{str(verdict): verdict for verdict in model.FAILING}}
 _STATUSES = {
     **dict.fromkeys(("fail", "failed", "failure", "error"), Verdict.FAILED),
     **dict.fromkeys(("disabled", "notrun"), Verdict.DISABLED),
@@ -46,7 +38,7 @@ _STATUSES = {
 
 def read_junit(path: Path, id: str) -> CellResult:
     """Read another tool's JUnit file as the result of a cell with the given id."""
-    tests = tuple(_distinct(_results(_parse(path), path.stem)))
+    tests = tuple(_distinct(_case_results(_parse(path), path.stem)))
     status, reason = _cell_status(tests, path)
     seconds = round(sum(result.seconds for result in tests), 3)
     return CellResult(id=id, axes={}, status=status, reason=reason, seconds=seconds, tests=tests)
@@ -117,46 +109,38 @@ def _check_limits(content: bytearray) -> bytearray:
     return content
 
 
-def _results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
+def _case_results(root: JUnitXml, name: str) -> Iterator[CaseResult]:
     """Yield the results of all suites, and a failure if one counts failures but shows none."""
     pending: list[tuple[Element, str]] = [(root, name)]
-    unexplained: list[tuple[Element, str]] = []
+    unexplained: CaseResult | None = None
     any_failure = False
     while pending:
         suite, name = pending.pop()
         cases = [*suite.iterchildren(JUnitCase)]
-        count = _declared_failures(suite) - sum(map(dialects.count_warnings, cases))
+        totals = attributes_of(suite)
+        declared = _number(totals.failures) + _number(totals.errors)
+        count = declared - sum(map(dialects.count_warnings, cases))
         expected = set(map(id, dialects.boost_lets_fail(cases, count)))
         results = [_result(case, name, may_fail=id(case) in expected) for case in cases]
         if own := failures_in(suite):
-            message = _message(own)
-            results += [CaseResult(binary=name, case=None, verdict=Verdict.FAILED, message=message)]
+            results.append(_suite_failure(name, _message(own)))
         inner = [(s, (s.name or name)[:_MAX_SUITE_NAME]) for s in suite.iterchildren(JUnitSuite)]
         inner += [(s, name) for s in suite.iterchildren(JUnitXml)]
         pending += reversed(inner)
         has_failure = any(r.is_red or r.verdict is Verdict.FLAKY for r in results)
         any_failure |= has_failure
-        if count > 0 and not has_failure:
-            if inner:
-                unexplained.append((suite, name))
-            else:
-                any_failure = True
-                results.append(_unexplained(suite, name))
+        if count > 0 and not has_failure and inner:
+            unexplained = _suite_failure(name, _UNEXPLAINED, _output(suite))
+        elif count > 0 and not has_failure:
+            any_failure = True
+            results.append(_suite_failure(name, _UNEXPLAINED, _output(suite)))
         yield from results
     if unexplained and not any_failure:
-        yield _unexplained(*unexplained[-1])
+        yield unexplained
 
 
-def _declared_failures(suite: Element) -> float:
-    text = attributes_of(suite)
-    return _number(text.failures) + _number(text.errors)
-
-
-def _unexplained(suite: Element, name: str) -> CaseResult:
-    message = "the suite counts failures or errors, and none of its cases shows one"
-    return CaseResult(
-        binary=name, case=None, verdict=Verdict.FAILED, message=message, output=_output(suite)
-    )
+def _suite_failure(name: str, message: str, text: str = "") -> CaseResult:
+    return CaseResult(binary=name, case=None, verdict=Verdict.FAILED, message=message, output=text)
 
 
 def _result(case: JUnitCase, suite: str, *, may_fail: bool) -> CaseResult:
@@ -240,14 +224,12 @@ def _distinct(results: Iterator[CaseResult]) -> Iterator[CaseResult]:
 def _cell_status(tests: Sequence[CaseResult], path: Path) -> tuple[CellStatus, str | None]:
     """Return the status of the cell that has these results, and the reason for it."""
     if not tests:
-        return (
-            CellStatus.FAILED,
-            f"{path} holds no test case. See why the tool that wrote it ran none.",
-        )
-    if failures := count_failures(tests):
+        advice = "See why the tool that wrote it ran none."
+        return CellStatus.FAILED, f"{path} holds no test case. {advice}"
+    if failures := model.count_failures(tests):
         return CellStatus.FAILED, failures
-    if all(result.verdict in NOT_EXERCISED for result in tests):
+    if all(result.verdict in model.NOT_EXERCISED for result in tests):
         return CellStatus.BUILT, "no case ran"
     if not_run := sum(result.verdict is Verdict.NOT_RUN for result in tests):
-        return CellStatus.BUILT, f"{counted(not_run, 'case')} did not run"
+        return CellStatus.BUILT, f"{model.counted(not_run, 'case')} did not run"
     return CellStatus.PASSED, None

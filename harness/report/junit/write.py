@@ -10,24 +10,17 @@ from typing import BinaryIO, NamedTuple
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 from junitparser.xunit2 import FlakyFailure, InterimResult, RerunFailure
 
-from harness.model.results import (
-    BROKEN,
-    FAILING,
-    NOT_EXERCISED,
-    CaseAttempt,
-    CaseResult,
-    CellResult,
-    CellStatus,
-    Run,
-    Verdict,
-)
+from harness.model import results as model
+from harness.model.results import CaseAttempt, CaseResult, CellResult, CellStatus, Run, Verdict
 from harness.report.text import one_line, printable, truncate_middle
 from harness.system.files import replacing
 
-SKIPPED = NOT_EXERCISED | {Verdict.EXPECTED_FAILURE}
+SKIPPED = model.NOT_EXERCISED | {Verdict.EXPECTED_FAILURE}
 # GitLab reads with libxml2, which refuses a whole file if one text has ten million bytes.
 MAX_TEXT = 1_000_000
 _MAX_ATTRIBUTE = 4000
+
+_Outcome = Error | Failure | Skipped
 
 
 class JUnitSuiteContent(NamedTuple):
@@ -57,9 +50,8 @@ def write_junit(run: Run, path: Path) -> None:
         for suite, counts in suites:
             file.write(suite_start(suite, counts) + error_element(suite, MAX_TEXT))
             # Cases are written one at a time, because their elements may not all fit in memory.
-            file.writelines(
-                case_element(suite, *each, MAX_TEXT) for each in with_unique_names(suite.results)
-            )
+            for name, result in with_unique_names(suite.results):
+                file.write(case_element(suite, name, result, MAX_TEXT))
             file.write(b"</testsuite>")
 
 
@@ -151,7 +143,7 @@ def error_element(suite: JUnitSuiteContent, max_text: int) -> bytes:
         return b""
     # Jenkins splits a class from its package at the last dot, which must not be one of the id's.
     case = TestCase(suite.error[0], _class_name(suite.name, "(cell)"), 0.0)
-    case.result = [_result_element(Error, *suite.error, max_text)]
+    case.result = [_outcome(Error, *suite.error, max_text)]
     return b"%s\n" % case.tostring()
 
 
@@ -171,7 +163,7 @@ def _is_error(cell: CellResult, run: Run) -> bool:
         return not any(result.is_red for result in cell.tests)
     if cell.status is CellStatus.UNAVAILABLE:
         return bool(run.errors)
-    return cell.status in BROKEN or cell.status is CellStatus.INTERRUPTED
+    return cell.status in model.BROKEN or cell.status is CellStatus.INTERRUPTED
 
 
 def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
@@ -187,23 +179,20 @@ def _properties(cell: CellResult) -> Iterator[tuple[str, str]]:
 
 def _case(classname: str, name: str, result: CaseResult, max_text: int) -> TestCase:
     case = TestCase(name, classname, round(result.seconds, 3))
-    if result.is_red:
-        case.result = [_result_element(Failure, result.verdict, result.message, max_text)]
-    elif result.verdict in SKIPPED:
-        case.result = [_result_element(Skipped, result.verdict, result.message, max_text)]
-    failures = [attempt for attempt in result.attempts if attempt.verdict in FAILING]
+    if result.is_red or result.verdict in SKIPPED:
+        kind = Failure if result.is_red else Skipped
+        case.result = [_outcome(kind, result.verdict, result.message, max_text)]
+    failures = [attempt for attempt in result.attempts if attempt.verdict in model.FAILING]
     if result.verdict is Verdict.FLAKY:
-        case.extend(_attempt_element(FlakyFailure, attempt, max_text) for attempt in failures)
+        case.extend(_attempt(FlakyFailure, attempt, max_text) for attempt in failures)
     elif result.is_red:
-        case.extend(_attempt_element(RerunFailure, attempt, max_text) for attempt in failures[1:])
+        case.extend(_attempt(RerunFailure, attempt, max_text) for attempt in failures[1:])
     if result.output:
         case.system_out = _clip(result.output, max_text)
     return case
 
 
-def _attempt_element(
-    kind: type[InterimResult], attempt: CaseAttempt, max_text: int
-) -> InterimResult:
+def _attempt(kind: type[InterimResult], attempt: CaseAttempt, max_text: int) -> InterimResult:
     text = _clip(attempt.message, max_text) or attempt.verdict
     interim = kind(text[:_MAX_ATTRIBUTE], attempt.verdict)
     interim.stack_trace = text
@@ -212,9 +201,7 @@ def _attempt_element(
     return interim
 
 
-def _result_element(
-    kind: type[Error | Failure | Skipped], label: str, message: str, max_text: int
-) -> Error | Failure | Skipped:
+def _outcome(kind: type[_Outcome], label: str, message: str, max_text: int) -> _Outcome:
     text = _clip(message, max_text) if message.strip() else label
     detail = kind(text[:_MAX_ATTRIBUTE], label)
     detail.text = text  # Jenkins shows the attribute, and GitLab the text.

@@ -44,9 +44,8 @@ def finding_paragraphs(run: Run) -> Iterator[list[Text]]:
 
 
 def _lines(finding: TriageFinding, run: Run) -> Iterator[Text]:
-    yield Text.assemble(
-        (finding.kind, "bold red"), f" ({finding.stage}): ", one_line(finding.title)
-    )
+    title = one_line(finding.title)
+    yield Text.assemble((finding.kind, "bold red"), f" ({finding.stage}): ", title)
     yield from (_labelled_line(label, value) for label, value in finding_facts(finding))
     yield from (quoted_line(one_line(line)) for line in finding.evidence)
     if finding.reduced:

@@ -31,7 +31,7 @@ class _ProgressRow:
     """These cases of each binary have no result yet. Events may name a case twice."""
 
     def elapsed(self) -> str:
-        """Say how long the activity has worked, and how long it has waited."""
+        """Say how long the cell has worked, and how long it has waited."""
         seconds = time.monotonic() - self.since
         if self.waited < 1:
             return f"{seconds:.0f} s"
@@ -60,9 +60,9 @@ def _failure_line(cell: str, result: CaseResult) -> Text:
 class _ProgressView:
     """Listens to a run's events, and shows its progress on a console."""
 
-    def __init__(self, console: Console, *, redraws: bool) -> None:
+    def __init__(self, console: Console) -> None:
         self._console = console
-        self._redraws = redraws
+        self._redraws = console.is_interactive
         self._active: dict[str, _ProgressRow] = {}
         self._cells_left = 0
         self._lock = Lock()  # The table is drawn by another thread.
@@ -121,10 +121,10 @@ class _ProgressView:
     def __rich__(self) -> Table:
         table = Table.grid(padding=(0, 2))
         with self._lock:
-            for subject, activity in self._active.items():
-                count = f" {activity.done}/{activity.total}" if activity.total else ""
-                seconds = f"{time.monotonic() - activity.since:.0f} s"
-                table.add_row(Text(subject, "cyan"), Text(activity.text + count), Text(seconds))
+            for subject, row in self._active.items():
+                count = f" {row.done}/{row.total}" if row.total else ""
+                seconds = f"{time.monotonic() - row.since:.0f} s"
+                table.add_row(Text(subject, "cyan"), Text(row.text + count), Text(seconds))
             table.add_row(Text(f"{counted(self._cells_left, 'cell')} to go", "dim"))
         return table
 
@@ -132,7 +132,7 @@ class _ProgressView:
 @contextmanager
 def live_view(console: Console) -> Iterator[events.Emit]:
     """Show a run's progress on a console, and yield the listener for its events."""
-    view = _ProgressView(console, redraws=console.is_interactive)
+    view = _ProgressView(console)
     live = Live(view, console=console, transient=True, redirect_stdout=False)
     with live if console.is_interactive else nullcontext():
         yield view

@@ -9,81 +9,55 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from harness.model.results import (
-    INCOMPLETE,
-    NOT_EXERCISED,
-    RED,
-    CellResult,
-    CellStatus,
-    NotRunCause,
-    PlannedCell,
-    Run,
-    Toolchain,
-    Verdict,
-    counted,
-    list_names,
-    tally,
-)
+from harness.model import results as model
+from harness.model.results import CellResult, CellStatus, PlannedCell, Run, counted, tally
 from harness.report.analysis.evidence import describe_unbuilt, failure_evidence, reproduce_command
-from harness.report.analysis.headline import why_incomplete
+from harness.report.analysis.headline import grid_by_standard, why_incomplete
 from harness.report.terminal.changes import change_summary
 from harness.report.terminal.findings import finding_paragraphs
-from harness.report.text import (
-    case_name,
-    error_line,
-    grid_by_standard,
-    one_line,
-    printable,
-    quoted_line,
-    status_text,
-)
+from harness.report.text import case_name, error_line, one_line, printable, quoted_line, status_text
 from harness.results import HTML_REPORT, JUNIT, REDACTED
 from harness.system.process import command_line
 
+_Cells = Sequence[PlannedCell]
+
 _CASES_SHOWN = 5
 _LINES_SHOWN = 12
+_NOT_TESTED = CellStatus.EXCLUDED, CellStatus.UNAVAILABLE, CellStatus.INTERRUPTED, CellStatus.BUILT
 _CELLS_NAMED = 4
 _MIN_SAVING, _MIN_FRACTION_SAVED = 1.0, 0.1
-_NO_CELLS = "there is nothing to run"
 
 
-def print_plan(
-    console: Console,
-    cells: Sequence[PlannedCell],
-    errors: Iterable[str],
-    omitted: Sequence[PlannedCell],
-) -> None:
+def print_plan(console: Console, cells: _Cells, errors: Iterable[str], omitted: _Cells) -> None:
     """Print each cell of a plan with its status, and then the notes, errors and totals."""
     width = max((len(cell.id) for cell in cells), default=0)
     described = cache(describe_toolchain)
     # The rows are segments, because rich would take seconds to lay out a large matrix.
-    statuses = {
-        status: Segment(
-            f"{status:{len(CellStatus.UNAVAILABLE)}}", console.get_style(status_text(status).style)
-        )
-        for status in CellStatus
-    }
+    styles = {status: console.get_style(status_text(status).style) for status in CellStatus}
     rows = []
     for cell in cells:
         detail = one_line(cell.reason or (described(cell.toolchain) if cell.toolchain else ""))
-        rows += [Segment(f"{cell.id:{width}}  "), statuses[cell.status], Segment(f"  {detail}\n")]
+        status = Segment(f"{cell.status:{len(CellStatus.UNAVAILABLE)}}", styles[cell.status])
+        rows += [Segment(f"{cell.id:{width}}  "), status, Segment(f"  {detail}\n")]
     console.print(Segments(rows), end="")
     console.print()
-    for line in [*_group_remarks("note", _notes(cells)), *map(error_line, errors)]:
+    for line in [*_notes(cells), *map(error_line, errors)]:
         console.print(line)
     print_omitted(console, omitted)
-    statuses_in_all = tally(cell.status for cell in cells) or _NO_CELLS
-    console.print(f"{counted(len(cells), 'cell')}: {statuses_in_all}")
+    console.print(f"{counted(len(cells), 'cell')}: {_statuses(cells)}")
 
 
-def print_omitted(console: Console, omitted: Sequence[PlannedCell]) -> None:
+def _statuses(cells: _Cells) -> str:
+    return tally(cell.status for cell in cells) or "there is nothing to run"
+
+
+def print_omitted(console: Console, omitted: _Cells) -> None:
     """Print how many cells --pairwise left out, if it left out any."""
     if omitted:
-        statuses = tally(cell.status for cell in omitted)
-        console.print(f"--pairwise left out {counted(len(omitted), 'cell')}: {statuses}")
+        console.print(f"--pairwise left out {counted(len(omitted), 'cell')}: {_statuses(omitted)}")
 
 
-def describe_toolchain(toolchain: Toolchain) -> str:
+def describe_toolchain(toolchain: model.Toolchain) -> str:
     """Describe a toolchain in one line, with what a run would install for it."""
     programs = [(f"{toolchain.compiler} {toolchain.version}", toolchain.cxx)]
     programs += [(f"CUDA {toolchain.cuda}", toolchain.device_compiler)] if toolchain.cuda else []
@@ -97,15 +71,13 @@ def print_run(console: Console, run: Run) -> None:
     if run.cells:
         console.print()
         console.print(_grid(run.cells), soft_wrap=False)
-    remarks = [*_reasons(run.cells), *_group_remarks("note", _notes(run.cells))]
-    remarks += map(error_line, run.errors)
+    remarks = [*_reasons(run.cells), *_notes(run.cells), *map(error_line, run.errors)]
     if run.narrowed:
         remarks.append(Text("note: only some of the cases were asked for"))
     shown_in: dict[tuple[str, str], str] = {}
-    red = [list(_explain(cell, run, shown_in)) for cell in run.cells if cell.status in RED]
-    for paragraph in filter(
-        None, [remarks, *red, change_summary(run), *finding_paragraphs(run), [*_totals(run)]]
-    ):
+    red = [list(_explain(cell, run, shown_in)) for cell in run.cells if cell.status in model.RED]
+    paragraphs = [remarks, *red, change_summary(run), *finding_paragraphs(run), [*_totals(run)]]
+    for paragraph in filter(None, paragraphs):
         console.print()
         console.print(*paragraph, sep="\n")
 
@@ -145,9 +117,8 @@ def _explain(cell: CellResult, run: Run, shown_in: dict[tuple[str, str], str]) -
     if command := reproduce_command(run, cell, first):
         yield Text(f"  reproduce: {command}")
     if command and REDACTED in command:
-        yield Text(
-            f"  ({REDACTED} hides a possible secret. Fill it in before you run this.)", "dim"
-        )
+        hint = f"{REDACTED} hides a possible secret. Fill it in before you run this."
+        yield Text(f"  ({hint})", "dim")
 
 
 def _quote_lines(text: str, indent: str = "") -> Iterator[Text]:
@@ -157,18 +128,13 @@ def _quote_lines(text: str, indent: str = "") -> Iterator[Text]:
         yield quoted_line("...", indent)
 
 
-def _notes(cells: Iterable[PlannedCell]) -> list[tuple[str, str]]:
-    return [(cell.id, note) for cell in cells for note in cell.notes]
+def _notes(cells: _Cells) -> Iterator[Text]:
+    return _group_remarks("note", ((cell.id, note) for cell in cells for note in cell.notes))
 
 
 def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
     """Yield why cells were not tested in full, and which cases were not run or were flaky."""
-    for status in (
-        CellStatus.EXCLUDED,
-        CellStatus.UNAVAILABLE,
-        CellStatus.INTERRUPTED,
-        CellStatus.BUILT,
-    ):
+    for status in _NOT_TESTED:
         reasons = [(cell.id, cell.reason or "") for cell in cells if cell.status is status]
         title = "built, not passed" if status is CellStatus.BUILT else status
         yield from _group_remarks(title, reasons)
@@ -176,13 +142,13 @@ def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
         (cell.id, f"{result.binary}: {result.message}"): None
         for cell in cells
         for result in cell.tests
-        if result.cause is NotRunCause.UNREGISTERED
+        if result.cause is model.NotRunCause.UNREGISTERED
     }
     yield from _group_remarks("not run", unregistered)
     flaky = [
         (cell.id, f"{case_name(result)}: {result.message.partition(chr(10))[0]}")
         for cell in cells
-        for result in [r for r in cell.tests if r.verdict is Verdict.FLAKY][:_CASES_SHOWN]
+        for result in [r for r in cell.tests if r.verdict is model.Verdict.FLAKY][:_CASES_SHOWN]
     ]
     yield from _group_remarks("flaky", flaky)
 
@@ -194,7 +160,7 @@ def _group_remarks(label: str, remarks: Iterable[tuple[str, str]]) -> Iterator[T
         cells.setdefault(remark, []).append(cell)
     for remark, ids in cells.items():
         yield Text.assemble((f"{label}: ", "yellow"), one_line(remark))
-        yield Text(f"  in {list_names(ids, _CELLS_NAMED)}", "dim")
+        yield Text(f"  in {model.list_names(ids, _CELLS_NAMED)}", "dim")
 
 
 def _split_saving(run: Run) -> float:
@@ -206,12 +172,12 @@ def _split_saving(run: Run) -> float:
 
 
 def _totals(run: Run) -> Iterator[Text]:
-    results = [result for cell in run.cells for result in cell.tests]
-    statuses = tally(cell.status for cell in run.cells) or _NO_CELLS
+    verdicts = [result.verdict for cell in run.cells for result in cell.tests]
+    statuses = _statuses(run.cells)
     yield Text(f"{counted(len(run.cells), 'cell')} in {run.seconds:.0f} s: {statuses}", "bold")
-    if results:
-        yield Text(f"{counted(len(results), 'case')}: {tally(r.verdict for r in results)}", "bold")
-    used = (c for c in run.cells if any(r.verdict not in NOT_EXERCISED for r in c.tests))
+    if verdicts:
+        yield Text(f"{counted(len(verdicts), 'case')}: {tally(verdicts)}", "bold")
+    used = (c for c in run.cells if any(r.verdict not in model.NOT_EXERCISED for r in c.tests))
     for device in dict.fromkeys(str(each) for cell in used for each in cell.devices):
         yield Text(f"device: {one_line(device)}")
     if saving := _split_saving(run):
@@ -219,11 +185,11 @@ def _totals(run: Run) -> Iterator[Text]:
             f"--split would have saved about {saving:.0f} s, by spreading each binary's cases "
             "over the cores. For one binary, write split = true in a [[tests]] rule."
         )
-    if run.exit_code == INCOMPLETE:
+    if run.exit_code == model.INCOMPLETE:
         yield Text(f"incomplete: {why_incomplete(run)}", "bold red")
     elif run.signalled and all(cell.status is not CellStatus.INTERRUPTED for cell in run.cells):
         yield Text("interrupted: every cell finished, but the run itself did not", "bold red")
-    if not run.triage and any(cell.status in RED and cell.axes for cell in run.cells):
+    if not run.triage and any(cell.status in model.RED and cell.axes for cell in run.cells):
         yield Text(f"find the causes: {command_line(['harness', 'triage', run.folder])}")
     # A run that was killed has only its journal.
     page = Path(run.folder, HTML_REPORT)

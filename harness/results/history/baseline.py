@@ -4,25 +4,16 @@ A run changes only those parts of the baseline for which it has results.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from harness.model import results as model
 from harness.model.changes import MAX_DIAGNOSTICS
-from harness.model.results import (
-    BROKEN,
-    FAILING,
-    LEFT_OUT,
-    NOT_EXERCISED,
-    CellResult,
-    CellStatus,
-    NotRunCause,
-    Run,
-    Verdict,
-)
-from harness.results.history.fingerprints import normalize_message, quote_checksum, stable_file_name
+from harness.model.results import CellResult, CellStatus, NotRunCause, Run, Verdict
+from harness.results.history import fingerprints
+from harness.results.history.fingerprints import DiagnosticKey
 
 CaseKey = tuple[str, str | None]
 
@@ -41,26 +32,16 @@ VERDICT_CODES = {
 }
 FORBIDDEN, UNKNOWN = 10, 11
 """These stand for a flaky case that counts as a failure, and for a case with no known verdict."""
-VERDICTS = {code: each for each, code in VERDICT_CODES.items()} | {
-    FORBIDDEN: Verdict.FLAKY,
-    UNKNOWN: None,
-}
-RED_CODES = frozenset({FORBIDDEN, *(VERDICT_CODES[verdict] for verdict in FAILING)})
-NOT_RUN_CODES = frozenset(VERDICT_CODES[verdict] for verdict in NOT_EXERCISED)
+VERDICTS: dict[int, Verdict | None] = {code: verdict for verdict, code in VERDICT_CODES.items()}
+VERDICTS |= {FORBIDDEN: Verdict.FLAKY, UNKNOWN: None}
+RED_CODES = frozenset({FORBIDDEN, *(VERDICT_CODES[verdict] for verdict in model.FAILING)})
+NOT_RUN_CODES = frozenset(VERDICT_CODES[verdict] for verdict in model.NOT_EXERCISED)
 NEVER_SEEN = UNKNOWN, UNKNOWN, 0
 
 _UNEXPECTED = VERDICT_CODES[Verdict.UNEXPECTED_PASS]
+_PARTLY_BUILT = CellStatus.BUILD_FAILED, CellStatus.INTERRUPTED
 _MAX_OBJECTS = 50_000
 _MAX_COMMITS = 200
-
-
-class DiagnosticKey(NamedTuple):
-    """A diagnostic, without the details that can change while it remains the same diagnostic."""
-
-    file: str
-    gist: str
-    quote: int
-    """This is a checksum of the quoted source line."""
 
 
 class WholeCellFailure(Struct, frozen=True, kw_only=True):
@@ -124,12 +105,11 @@ class CellRunRecord(CellBaseline, frozen=True, kw_only=True):
 
 def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
     """Return the record of a cell in a run, or None if the run did not get to the cell."""
-    if cell.status in LEFT_OUT or (cell.status is CellStatus.INTERRUPTED and not cell.tests):
+    if cell.status in model.LEFT_OUT or (cell.status is CellStatus.INTERRUPTED and not cell.tests):
         return None
     tests, source = cell.tests, run.source.path
-    unfinished = cell.status is CellStatus.INTERRUPTED or NotRunCause.INTERRUPTED in {
-        t.cause for t in tests
-    }
+    causes = {test.cause for test in tests}
+    unfinished = cell.status is CellStatus.INTERRUPTED or NotRunCause.INTERRUPTED in causes
     breakage = _cell_failure(cell, source)
     stages = {span.stage for span in cell.stages}
     built = "build" in stages or bool(cell.diagnostics)
@@ -146,11 +126,9 @@ def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
         status=cell.status,
         breakage=breakage,
         cases=tuple([(test.binary, test.case) for test in tests]),
-        verdicts=bytes(
-            [FORBIDDEN if test.forbidden else VERDICT_CODES[test.verdict] for test in tests]
-        ),
+        verdicts=bytes([FORBIDDEN if t.forbidden else VERDICT_CODES[t.verdict] for t in tests]),
         centiseconds=tuple([int(test.seconds * 100) for test in tests]),
-        warnings=_diagnostic_keys(cell, "warning", source) if built else None,
+        warnings=fingerprints.diagnostic_keys(cell, "warning", source) if built else None,
         has_all_warnings=len(cell.diagnostics) < MAX_DIAGNOSTICS,
         objects=tuple(cell.compiled),
         compile_centiseconds=tuple(int(seconds * 100) for seconds in cell.compiled.values()),
@@ -158,27 +136,12 @@ def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
     )
 
 
-def _diagnostic_keys(cell: CellResult, severity: str, source: str) -> tuple[DiagnosticKey, ...]:
-    found = cell.with_severity(severity)
-    return tuple(
-        DiagnosticKey(stable_file_name(d, source), _normalize(d.message, source), quote_checksum(d))
-        for d in found
-    )
-
-
-# Most cells have the same warnings, so a cache saves most of the work.
-_normalize = cache(normalize_message)
-
-
 def _cell_failure(cell: CellResult, source: str) -> WholeCellFailure | None:
     """Return the failure of the cell as a whole, or None if it has none."""
     no_case_to_blame = cell.status is CellStatus.FAILED and not any(t.is_red for t in cell.tests)
-    if cell.status not in BROKEN and not no_case_to_blame:
+    if cell.status not in model.BROKEN and not no_case_to_blame:
         return None
-    # All the errors are kept, because chance decides which comes first in a parallel build.
-    errors = _diagnostic_keys(cell, "error", source)
-    reason = DiagnosticKey("", normalize_message(cell.reason or "", source), 0)
-    return WholeCellFailure(status=cell.status, errors=errors or (reason,))
+    return WholeCellFailure(status=cell.status, errors=fingerprints.error_keys(cell, source))
 
 
 def _toolchain(cell: CellResult) -> Iterator[tuple[str, str | None]]:
@@ -211,24 +174,12 @@ def is_fixed(before: WholeCellFailure, now: CellRunRecord) -> bool:
 
 def is_same_cell_failure(old: WholeCellFailure, new: WholeCellFailure) -> bool:
     """Return whether a cell failed in the same way as before, with no new error."""
-    return old.status is new.status and not added_indexes(old.errors, new.errors)
+    return old.status is new.status and not fingerprints.added_indexes(old.errors, new.errors)
 
 
 def is_same_failure(old: int, new: int) -> bool:
     """Return whether a failing verdict continues an earlier failure. Both are codes."""
     return old in RED_CODES and (old == _UNEXPECTED) == (new == _UNEXPECTED)
-
-
-def added_indexes(old: Sequence[DiagnosticKey], new: Sequence[DiagnosticKey]) -> list[int]:
-    """Return the indexes of the new diagnostics that raise their message's count in their file."""
-    surplus = Counter(each[:2] for each in new) - Counter(each[:2] for each in old)
-    unmatched, indexes = Counter(old), []
-    for index, each in enumerate(new):
-        unmatched[each] -= 1
-        if unmatched[each] < 0 and surplus[each[:2]] > 0:
-            surplus[each[:2]] -= 1
-            indexes.append(index)
-    return indexes
 
 
 def update_baseline(before: CellBaseline, now: CellRunRecord) -> CellBaseline:
@@ -238,7 +189,12 @@ def update_baseline(before: CellBaseline, now: CellRunRecord) -> CellBaseline:
     times = dict(zip(before.objects, before.compile_centiseconds, strict=True))
     times.update(zip(now.objects, now.compile_centiseconds, strict=True))
     objects = sorted([*times][-_MAX_OBJECTS:])
-    warnings, has_all_warnings = _updated_warnings(before, now)
+    warnings, has_all_warnings = before.warnings, before.has_all_warnings
+    if now.warnings is not None and now.status not in _PARTLY_BUILT:
+        warnings, has_all_warnings = now.warnings, now.has_all_warnings
+    elif warnings is not None and has_all_warnings:
+        # A failed build has not compiled everything, so it can only add to the known warnings.
+        warnings = tuple((Counter(warnings) | Counter(now.warnings or ())).elements())
     breakage = before.breakage
     if now.breakage and not now.cut_short:
         breakage = now.breakage
@@ -305,18 +261,3 @@ def _new_failures(before: CellBaseline, now: CellRunRecord) -> Iterator[NewFailu
         was = latest if now.partial else settled
         if code in RED_CODES and not is_same_failure(was, code):
             yield NewFailure(*case, VERDICTS[was])
-
-
-def _updated_warnings(
-    before: CellBaseline, now: CellRunRecord
-) -> tuple[tuple[DiagnosticKey, ...] | None, bool]:
-    """Return the warnings that are known after a run, and whether they are all of them."""
-    if now.warnings is not None and now.status not in (
-        CellStatus.BUILD_FAILED,
-        CellStatus.INTERRUPTED,
-    ):
-        return now.warnings, now.has_all_warnings
-    if before.warnings is None or not before.has_all_warnings:
-        return before.warnings, before.has_all_warnings
-    # A failed build has not compiled everything, so it can only add to the known warnings.
-    return tuple((Counter(before.warnings) | Counter(now.warnings or ())).elements()), True

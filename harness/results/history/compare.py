@@ -6,27 +6,11 @@ from typing import Any
 
 from msgspec import structs
 
+from harness.model import results as model
 from harness.model.changes import RunChange, RunChanges
-from harness.model.results import (
-    CaseResult,
-    CellResult,
-    CellStatus,
-    CompilerDiagnostic,
-    Run,
-    Verdict,
-    counted,
-)
-from harness.results.history import baseline
-from harness.results.history.baseline import (
-    FORBIDDEN,
-    NEVER_SEEN,
-    NOT_RUN_CODES,
-    RED_CODES,
-    VERDICT_CODES,
-    VERDICTS,
-    CellBaseline,
-    CellRunRecord,
-)
+from harness.model.results import CaseResult, CellResult, CellStatus, Run, Verdict
+from harness.results.history import baseline, fingerprints
+from harness.results.history.baseline import RED_CODES, VERDICTS, CellBaseline, CellRunRecord
 
 # To count as slower, something must take this many times as long, and this many seconds more.
 _SLOWER_CASE = 2.0, 1.0
@@ -34,10 +18,11 @@ _SLOWER_OBJECT = 2.0, 2.0
 _SLOWER_BUILD = 1.5, 10.0
 _OBJECTS_NAMED = 5
 _MAX_MESSAGE = 200
-_PASSED = VERDICT_CODES[Verdict.PASSED]
-_FLAKY = (VERDICT_CODES[Verdict.FLAKY], FORBIDDEN)
+_PASSED = baseline.VERDICT_CODES[Verdict.PASSED]
+_FLAKY = (baseline.VERDICT_CODES[Verdict.FLAKY], baseline.FORBIDDEN)
 
-_NamedChanges = Iterator[tuple[str, RunChange]]
+_Baselines = Mapping[str, CellBaseline]
+_Changes = Iterator[tuple[str, RunChange]]
 """Each change comes with the name of its list in `RunChanges`."""
 
 
@@ -48,18 +33,16 @@ def cell_records(run: Run) -> dict[str, CellRunRecord]:
 
 def compare_runs(old: Run, new: Run) -> RunChanges:
     """Compare two runs. Every failure of the old run counts as known, even if it was partial."""
-    known = {
-        cell: baseline.update_baseline(
-            CellBaseline(), structs.replace(record, narrowed=False, cut_short=False)
-        )
-        for cell, record in cell_records(old).items()
-    }
+    known = {}
+    for cell, record in cell_records(old).items():
+        as_whole = structs.replace(record, narrowed=False, cut_short=False)
+        known[cell] = baseline.update_baseline(CellBaseline(), as_whole)
     changes = compare_with_baselines(known, new, cell_records(new))
     return structs.replace(changes, since=old.started, commit=old.source.commit)
 
 
 def compare_with_baselines(
-    known: Mapping[str, CellBaseline], run: Run, current: Mapping[str, CellRunRecord]
+    known: _Baselines, run: Run, current: Mapping[str, CellRunRecord]
 ) -> RunChanges:
     """Compare a run, whose records are `current`, with the baselines of its cells."""
     lists: defaultdict[str, list[RunChange]] = defaultdict(list)
@@ -78,9 +61,7 @@ def compare_with_baselines(
     )
 
 
-def keep_new_for_commit(
-    changes: RunChanges, known: Mapping[str, CellBaseline], commit: str | None
-) -> RunChanges:
+def keep_new_for_commit(changes: RunChanges, known: _Baselines, commit: str | None) -> RunChanges:
     """Move back to the new failures each one that was new in an earlier run of this commit."""
     was_new = {
         (cell, failure.binary, failure.case): failure.before
@@ -96,8 +77,8 @@ def keep_new_for_commit(
     return structs.replace(changes, new_failures=tuple(new), still_failing=tuple(old))
 
 
-def _cell_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _NamedChanges:
-    yield from _cell_failure_changes(before, cell, now)
+def _cell_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _Changes:
+    yield from _whole_cell_changes(before, cell, now)
     yield from _result_changes(before, cell, now)
     if before.cases != now.cases:
         yield from _absent_cases(before, cell, now)
@@ -108,27 +89,22 @@ def _cell_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) ->
             yield "toolchains", RunChange(cell=cell.id, before=earlier, after=value, message=name)
 
 
-def _still_unresolved(before: CellBaseline, cell: CellResult) -> _NamedChanges:
+def _still_unresolved(before: CellBaseline, cell: CellResult) -> _Changes:
     """Yield the earlier failures of a cell that this run did not get to, as unresolved."""
-    if before.breakage:
-        yield (
-            "unresolved",
-            RunChange(cell=cell.id, before=before.breakage.status, after=cell.status),
-        )
+    if old := before.breakage:
+        yield "unresolved", RunChange(cell=cell.id, before=old.status, after=cell.status)
     for (binary, case), code in zip(before.cases, before.verdicts, strict=True):
         if code in RED_CODES:
             change = RunChange(cell=cell.id, binary=binary, case=case, before=VERDICTS[code])
             yield "unresolved", structs.replace(change, message=f"the cell is {cell.status}")
 
 
-def _cell_failure_changes(
-    before: CellBaseline, cell: CellResult, now: CellRunRecord
-) -> _NamedChanges:
+def _whole_cell_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _Changes:
     old, new = before.breakage, now.breakage
     change = RunChange(cell=cell.id, before=old.status if old else before.status, after=cell.status)
     if new:
         alike = old and old.status is new.status
-        added = baseline.added_indexes(old.errors, new.errors) if old and alike else [0]
+        added = fingerprints.added_indexes(old.errors, new.errors) if old and alike else [0]
         message = cell.reason or ""
         if alike and added and (errors := cell.with_severity("error")):
             message = _headline(errors[added[0]])
@@ -138,10 +114,10 @@ def _cell_failure_changes(
         yield "fixed" if baseline.is_fixed(old, now) else "unresolved", change
 
 
-def _result_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _NamedChanges:
+def _result_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _Changes:
     known, partial = baseline.by_case(before), now.partial
     for test, case, code in zip(cell.tests, now.cases, now.verdicts, strict=True):
-        was, settled, time = known.get(case, NEVER_SEEN)
+        was, settled, time = known.get(case, baseline.NEVER_SEEN)
         if code == was == _PASSED:
             if _is_slower(time / 100, test.seconds, _SLOWER_CASE):
                 slower = _time_change(cell, time / 100, test.seconds)
@@ -165,11 +141,11 @@ def _case_change(cell: CellResult, test: CaseResult, was: int) -> RunChange:
         case=test.case,
         before=VERDICTS[was],
         after=test.verdict,
-        message=message[:_MAX_MESSAGE] + "..." * (len(message) > _MAX_MESSAGE),
+        message=model.truncate_text(message, _MAX_MESSAGE),
     )
 
 
-def _absent_cases(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _NamedChanges:
+def _absent_cases(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _Changes:
     """Yield the changes for the baseline's cases that this run has no result for."""
     gone, present = baseline.removed_cases(before, now), set(now.cases)
     codes: defaultdict[str, set[int]] = defaultdict(set)
@@ -185,7 +161,7 @@ def _absent_cases(before: CellBaseline, cell: CellResult, now: CellRunRecord) ->
         elif case is not None or binary not in codes:
             yield "vanished", change
         # A binary with cases has a result of its own only when it fails or cannot start.
-        elif was in RED_CODES and codes[binary] - NOT_RUN_CODES == {_PASSED}:
+        elif was in RED_CODES and codes[binary] - baseline.NOT_RUN_CODES == {_PASSED}:
             yield "fixed", structs.replace(change, after=Verdict.PASSED)
 
 
@@ -195,26 +171,25 @@ def _why_absent(cell: CellResult, now: CellRunRecord) -> str:
     return f"the case was not {'asked for' if now.narrowed or not now.tested else 'listed'}"
 
 
-def _new_warnings(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _NamedChanges:
+def _new_warnings(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _Changes:
     if before.warnings is None or not now.warnings:
         return
     # If the list was truncated, only the files before its last file have all their warnings.
-    complete_files = {each.file for each in before.warnings} - {
-        e.file for e in before.warnings[-1:]
-    }
+    files = [each.file for each in before.warnings]
+    complete_files = set(files) - set(files[-1:])
     warnings = cell.with_severity("warning")
-    for index in baseline.added_indexes(before.warnings, now.warnings):
+    for index in fingerprints.added_indexes(before.warnings, now.warnings):
         if before.has_all_warnings or now.warnings[index].file in complete_files:
             yield "new_warnings", RunChange(cell=cell.id, message=_headline(warnings[index]))
 
 
-def _headline(diagnostic: CompilerDiagnostic) -> str:
+def _headline(diagnostic: model.CompilerDiagnostic) -> str:
     location = ":".join(map(str, filter(None, [diagnostic.file, diagnostic.line])))
     flag = f" [{diagnostic.flag}]" if diagnostic.flag else ""
     return f"{location}{': ' if location else ''}{diagnostic.message}{flag}"
 
 
-def _slower_builds(before: CellBaseline, cell: CellResult) -> _NamedChanges:
+def _slower_builds(before: CellBaseline, cell: CellResult) -> _Changes:
     """Yield the slower builds. Only objects that were compiled both times are compared."""
     pairs = {
         name: (time / 100, cell.compiled[name])
@@ -223,7 +198,7 @@ def _slower_builds(before: CellBaseline, cell: CellResult) -> _NamedChanges:
     }
     then, now = sum(pair[0] for pair in pairs.values()), sum(pair[1] for pair in pairs.values())
     if len(pairs) > 1 and _is_slower(then, now, _SLOWER_BUILD):
-        yield "slower_builds", _time_change(cell, then, now, counted(len(pairs), "object"))
+        yield "slower_builds", _time_change(cell, then, now, model.counted(len(pairs), "object"))
     slower = [name for name, pair in pairs.items() if _is_slower(*pair, _SLOWER_OBJECT)]
     for name in sorted(slower, key=lambda n: pairs[n][0] - pairs[n][1])[:_OBJECTS_NAMED]:
         yield "slower_builds", _time_change(cell, *pairs[name], name)
@@ -234,7 +209,5 @@ def _is_slower(before: float, after: float, threshold: tuple[float, float]) -> b
     return after >= before * factor and after >= before + seconds
 
 
-def _time_change(cell: CellResult, before: float, after: float, message: str = "") -> RunChange:
-    return RunChange(
-        cell=cell.id, before=f"{before:.1f} s", after=f"{after:.1f} s", message=message
-    )
+def _time_change(cell: CellResult, before: float, after: float, what: str = "") -> RunChange:
+    return RunChange(cell=cell.id, before=f"{before:.1f} s", after=f"{after:.1f} s", message=what)

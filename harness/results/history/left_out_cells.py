@@ -37,13 +37,10 @@ class LeftOutCellsTable:
             if sum(other > started for other in runs) >= limit:
                 break
             statuses = msgpack.decode(zlib.decompress(packed), type=dict[str, str])
-            cells = {
-                id: PastCell(status=status, cases=(), verdicts=b"")
-                for id, status in statuses.items()
-                if id in ids
-            }
+            shared = {id: status for id, status in statuses.items() if id in ids}
             # A run that shares only an excluded cell with this run is not worth showing.
-            if started in runs or any(c.status == CellStatus.UNAVAILABLE for c in cells.values()):
+            if started in runs or CellStatus.UNAVAILABLE in shared.values():
+                cells = {id: PastCell(status=shared[id], cases=(), verdicts=b"") for id in shared}
                 cells |= runs[started].cells if started in runs else {}
                 runs[started] = PastRun(started=started, commit=commit, cells=cells)
         return [runs[started] for started in sorted(runs)[-limit:]]

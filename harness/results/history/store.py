@@ -17,15 +17,8 @@ from msgspec import msgpack, structs
 
 from harness.model.changes import PastCell, PastRun
 from harness.model.results import Run, Verdict
-from harness.results.history.baseline import (
-    FORBIDDEN,
-    VERDICT_CODES,
-    CaseKey,
-    CellBaseline,
-    CellRunRecord,
-    DiagnosticKey,
-    update_baseline,
-)
+from harness.results.history import baseline, fingerprints
+from harness.results.history.baseline import FORBIDDEN, VERDICT_CODES, CellBaseline, CellRunRecord
 
 HISTORY_READ_ERRORS = (msgspec.DecodeError, zlib.error, LookupError)
 """Reading a damaged record raises one of these."""
@@ -38,12 +31,14 @@ _DAY = 24 * 3600
 # A merge moves a cell's times by no more than their rounding.
 _SAME_MOMENT = 0.01
 _LISTS = {
-    "cases": tuple[CaseKey, ...],
+    "cases": tuple[baseline.CaseKey, ...],
     "objects": tuple[str, ...],
-    "warnings": tuple[DiagnosticKey, ...] | None,
+    "warnings": tuple[fingerprints.DiagnosticKey, ...] | None,
 }
 _FORBIDDEN_AS_FLAKY = bytes.maketrans(bytes([FORBIDDEN]), bytes([VERDICT_CODES[Verdict.FLAKY]]))
 
+_RunRecords = Mapping[str, CellRunRecord]
+"""These are the records of one run, by cell."""
 _S = TypeVar("_S", bound=CellBaseline)
 
 
@@ -60,21 +55,15 @@ class HistoryStore:
         statement = "DELETE FROM records WHERE cell = ? AND NOT is_summary AND started = ?"
         self._db.executemany(statement, ((cell, started) for cell in cells))
 
-    def baselines(
-        self, current: Mapping[str, CellRunRecord], ids: Iterable[str]
-    ) -> dict[str, CellBaseline]:
+    def baselines(self, current: _RunRecords, ids: Iterable[str]) -> dict[str, CellBaseline]:
         """Return the baseline of each of the cells that an earlier run had.
 
         `current` has this run's records. A stored copy of the same run does not count as earlier.
         """
-        moments = {
-            cell: current[cell].at - _SAME_MOMENT if cell in current else math.inf for cell in ids
-        }
+        moments = {c: current[c].at - _SAME_MOMENT if c in current else math.inf for c in ids}
         return {c: known for c, until in moments.items() if (known := self._baseline(c, until))}
 
-    def past(
-        self, current: Mapping[str, CellRunRecord], limit: int, run: Run | None = None
-    ) -> list[PastRun]:
+    def past(self, current: _RunRecords, limit: int, run: Run | None = None) -> list[PastRun]:
         """List the latest earlier runs that had any of these cells or of `run`'s, oldest first."""
         query = "SELECT started, rowid FROM records WHERE cell = ? AND NOT is_summary AND at < ?"
         runs: dict[float, dict[str, int]] = {}
@@ -84,7 +73,7 @@ class HistoryStore:
                 runs.setdefault(started, {})[cell] = row
         return [self._past_run(started, runs[started]) for started in sorted(runs)[-limit:]]
 
-    def add(self, current: Mapping[str, CellRunRecord]) -> None:
+    def add(self, current: _RunRecords) -> None:
         """Store a run's records, in place of any earlier copy of them. Call `baselines` first."""
         self._db.execute("UPDATE cells SET absences = absences + 1")
         for cell, now in current.items():
@@ -124,13 +113,12 @@ class HistoryStore:
         summary = self._db.execute(query, (cell, True, -math.inf)).fetchone()
         # A run that is older than the summary can use only the records from before that run.
         usable = summary and summary[1] < until
-        known, since = (
-            (self._read(summary[0], CellBaseline), summary[1]) if usable else (None, -math.inf)
-        )
+        known = self._read(summary[0], CellBaseline) if usable else None
+        since = summary[1] if usable else -math.inf
         rows = self._db.execute(f"{query} AND at < ? ORDER BY at", (cell, False, since, until))
         if later := rows.fetchall():
             records = (self._read(row, CellRunRecord) for row, _ in later)
-            known = reduce(update_baseline, records, known or CellBaseline())
+            known = reduce(baseline.update_baseline, records, known or CellBaseline())
             if usable or not summary:
                 self._summaries[cell] = later[-1][1], known
         return known

@@ -15,6 +15,7 @@ from harness.results.redaction.secret_patterns import find_secrets, is_switch
 
 REDACTED = "***"
 
+_Variables = Iterable[tuple[str, str]]
 _S = TypeVar("_S", bound=Struct)
 
 _SECRET_NAME = re.compile(
@@ -118,18 +119,16 @@ class SecretRedactor:
     """
 
     combined: ClassVar["SecretRedactor | None"] = None
-    """With `--verbose`, the one that learns every secret that any other in the process learns."""
+    """With `--verbose`, this redactor learns every secret that any other in the process learns."""
 
-    def __init__(
-        self, variables: Iterable[tuple[str, str]], rename: Callable[[str], str] = str
-    ) -> None:
+    def __init__(self, variables: _Variables, rename: Callable[[str], str] = str) -> None:
         self._rename = rename
         self._known: set[str] = set()
         self._pattern: re.Pattern[str] | None = None
         self._lock = Lock()
         self.learn(variables)
 
-    def learn(self, variables: Iterable[tuple[str, str]]) -> None:
+    def learn(self, variables: _Variables) -> None:
         """Redact the secrets in these variables too, from now on and in every thread."""
         variables = set(variables)
         if self.combined and self.combined is not self:

@@ -77,7 +77,7 @@ def is_switch(value: str) -> bool:
 
 def find_secrets(text: str) -> Iterator[TextSpan]:
     """Yield the span of each secret in a text. The spans are in no order, and may overlap."""
-    yield from _tokens(text)
+    yield from (each.span() for each in _TOKEN.finditer(text) if _follows(_BOUNDARY, each))
     # Most text has none of these words, and they are much faster to find than the patterns.
     has = text.lower().__contains__
     if has("://"):
@@ -101,10 +101,6 @@ def find_secrets(text: str) -> Iterator[TextSpan]:
 def _real_values(text: str, spans: Iterator[TextSpan]) -> Iterator[TextSpan]:
     """Yield the spans that hold a real value, and not a placeholder."""
     return (span for span in spans if not _is_placeholder(text[slice(*span)]))
-
-
-def _tokens(text: str) -> Iterator[TextSpan]:
-    return (each.span() for each in _TOKEN.finditer(text) if _follows(_BOUNDARY, each))
 
 
 def _secret_settings(text: str) -> Iterator[TextSpan]:

@@ -134,7 +134,7 @@ class ChildProcess:
 
 
 def _start(
-    command: Sequence[str | Path], cwd: Path | None, env: Mapping[str, str] | None
+    command: Sequence[str | Path], cwd: Path | None, env: Mapping[str, str]
 ) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(

@@ -45,11 +45,7 @@ class ProcessTag:
 
     def is_in_use(self) -> bool:
         """Tell whether a process with this tag is still running."""
-        if any(each.is_running() for each in self._adopted):
-            return True
-        return any(
-            _tagged_process(pid, [self.number]) for pid in psutil.pids() if pid != os.getpid()
-        )
+        return any(each.is_running() for each in self._adopted) or any(_tagged([self.number]))
 
     def kill_all(self) -> None:
         """Kill every process with this tag."""
@@ -70,30 +66,29 @@ def kill_orphans_of(owner: int) -> None:
 def _kill_tagged(numbers: Container[int]) -> None:
     """Kill every process with one of these tags. Repeat, since one may be starting another."""
     for _ in range(_MOST_ROUNDS):
-        if not [pid for pid in psutil.pids() if pid != os.getpid() and _kill(pid, numbers)]:
+        if not [process for process in _tagged(numbers) if _kill(process)]:
             return
         time.sleep(0.005)
 
 
-def _kill(pid: int, numbers: Container[int]) -> bool:
+def _kill(process: psutil.Process) -> bool:
     with suppress(psutil.Error, OSError):
-        if process := _tagged_process(pid, numbers):
-            (_kill_tree if _LIMIT is None else psutil.Process.kill)(process)
-            return True
+        (_kill_tree if _LIMIT is None else psutil.Process.kill)(process)
+        return True
     return False
 
 
-def _tagged_process(pid: int, numbers: Container[int]) -> psutil.Process | None:
-    """Return the process, if it is alive and carries one of these tags."""
-    with suppress(psutil.Error, OSError, ValueError):
-        process = psutil.Process(pid)
-        tagged = False
-        if sys.platform == "linux" and _LIMIT is not None:
-            tagged = process.rlimit(_LIMIT)[0] in numbers
-        tagged = tagged or int(process.environ().get(VARIABLE, 0)) in numbers
-        if tagged and process.status() != psutil.STATUS_ZOMBIE:
-            return process
-    return None
+def _tagged(numbers: Container[int]) -> Iterator[psutil.Process]:
+    """Yield each other process that is alive and carries one of these tags."""
+    for pid in (pid for pid in psutil.pids() if pid != os.getpid()):
+        with suppress(psutil.Error, OSError, ValueError):
+            process = psutil.Process(pid)
+            tagged = False
+            if sys.platform == "linux" and _LIMIT is not None:
+                tagged = process.rlimit(_LIMIT)[0] in numbers
+            tagged = tagged or int(process.environ().get(VARIABLE, 0)) in numbers
+            if tagged and process.status() != psutil.STATUS_ZOMBIE:
+                yield process
 
 
 def _kill_tree(top: psutil.Process) -> None:
