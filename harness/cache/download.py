@@ -65,6 +65,11 @@ def download(location: str, file: Path, stop: Event, *, timeout: float) -> str:
 
 def _receive(url: str, out: IO[bytes], timeout: float) -> str:
     """Write the URL's content to `out`, starting again if it is cut off. Return its SHA-256."""
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        # A parser's own message would quote a piece of the password, which cannot be redacted.
+        raise ValueError("it is not a valid URL; percent-encode any password in it") from None
     if urlsplit(url).scheme not in ("http", "https"):
         with urlopen(url, timeout=timeout) as source:
             promised = int(source.headers.get("Content-Length", 0))
