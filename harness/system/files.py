@@ -23,7 +23,6 @@ else:
 PROGRAM_SUFFIX = native.PROGRAM_SUFFIX
 allow_open_files = native.allow_open_files
 clone = native.clone
-files_being_written = native.files_being_written
 link = native.link
 link_target = native.link_target
 move = native.move

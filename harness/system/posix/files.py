@@ -9,8 +9,6 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import psutil
-
 assert sys.platform != "win32"
 
 PROGRAM_SUFFIX = ""
@@ -50,17 +48,6 @@ def allow_open_files(count: int) -> None:
         with suppress(ValueError, OSError):  # macOS has a ceiling below the hard limit.
             wanted = min(count, hard) if hard >= 0 else count
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def files_being_written() -> list[Path]:
-    """List the files that this process or its pipeline writes, as in `harness run | tee log`."""
-    files: list[Path] = []
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            opened = psutil.Process(pid).open_files() if os.getpgid(pid) == os.getpgrp() else []
-            # Only Linux tells how a file was opened.
-            files += [Path(file.path) for file in opened if getattr(file, "mode", "w") != "r"]
-    return files
 
 
 def real(path: Path) -> Path:

@@ -25,7 +25,6 @@ _BEYOND_ANY_TEXT = 2**30
 _LINKS = (stat.IO_REPARSE_TAG_SYMLINK, stat.IO_REPARSE_TAG_MOUNT_POINT)
 _VERBATIM = "\\\\?\\"
 _BUSY_SECONDS = 5.0
-_LONGEST_PATH = 32_768
 
 
 class _Overlapped(ctypes.Structure):
@@ -74,22 +73,6 @@ class LockFile:
 
 def allow_open_files(count: int) -> None:
     """Do nothing: the C runtime allows 8,192 open files, and that cannot be raised."""
-
-
-def files_being_written() -> list[Path]:
-    """List the files that are this process's standard output or error.
-
-    psutil's list of open files is not used, because Ctrl-C can be lost after it.
-    """
-    files = []
-    for stream in (1, 2):
-        with suppress(OSError):
-            if stat.S_ISREG(os.fstat(stream).st_mode):
-                name = ctypes.create_unicode_buffer(_LONGEST_PATH)
-                api.GetFinalPathNameByHandle(msvcrt.get_osfhandle(stream), name, len(name), 0)
-                path = name.value.replace("\\\\?\\UNC\\", "\\\\").removeprefix(_VERBATIM)
-                files.append(Path(path))
-    return files
 
 
 def real(path: Path) -> Path:
