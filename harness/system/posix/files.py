@@ -21,7 +21,7 @@ class LockFile:
     def __init__(self, path: Path) -> None:
         self.fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
-    def take(self, *, shared: bool) -> bool:
+    def take(self, *, shared: bool = False) -> bool:
         """Try to take the lock, instead of any held before, and tell whether that succeeded."""
         try:
             fcntl.flock(self.fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)

@@ -45,7 +45,7 @@ class LockFile:
         self._locked_byte = _Overlapped(offset=0 if path.suffix == ".lock" else _BEYOND_ANY_TEXT)
         self._is_held = False
 
-    def take(self, *, shared: bool) -> bool:
+    def take(self, *, shared: bool = False) -> bool:
         """Try to take the lock, instead of any held before, and tell whether that succeeded."""
         self._release()
         flags = _FAIL_IMMEDIATELY if shared else _FAIL_IMMEDIATELY | _EXCLUSIVE
