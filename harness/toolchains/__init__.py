@@ -1,4 +1,4 @@
-"""Finds, identifies and installs the programs that realise a cell."""
+"""Finds, identifies and installs the compilers, SDKs and libraries that a cell needs."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from harness.toolchains.backends import backend_toolchain
-    from harness.toolchains.backends.base import SdkRequirements
+    from harness.toolchains.backends.base import SdkRequest
     from harness.toolchains.build_config import BuildConfig
     from harness.toolchains.compilers.base import Compiler, CompilerFamily
     from harness.toolchains.compilers.detect import host_compilers, host_machine
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from harness.toolchains.deps.declared import settings_for_prefix
     from harness.toolchains.deps.python import PYTHON_PACKAGES, find_python_package
     from harness.toolchains.deps.wine import find_wine, wine_settings
-    from harness.toolchains.host import PlanningHost
+    from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
     from harness.toolchains.identity import CompilerIdentity, CompilerIdentityCache
     from harness.toolchains.install.conda import (
         CONDA_SUBDIR,
@@ -45,14 +45,7 @@ if TYPE_CHECKING:
     from harness.toolchains.resolve.resolver import plan_cells, resolve_cell
     from harness.toolchains.resolve.target_system import system_title
     from harness.toolchains.search_paths import program_in, versions_in
-    from harness.toolchains.settings import (
-        BuildSettings,
-        CellExcluded,
-        CellRejected,
-        CellUnavailable,
-        MissingDependencyHint,
-        SourceDependency,
-    )
+    from harness.toolchains.settings import BuildSettings, MissingDependencyHint, SourceDependency
     from harness.toolchains.tables import TABLES
     from harness.toolchains.unpinned import cached_unpinned_notes
 else:

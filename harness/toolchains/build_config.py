@@ -1,4 +1,4 @@
-"""Everything that a cell's build needs on this host."""
+"""The build configuration of a cell, which holds everything that its build needs on this host."""
 
 import re
 from collections.abc import Mapping
@@ -17,51 +17,59 @@ from harness.toolchains.settings import BuildSettings, Install, MissingDependenc
 
 @dataclass(frozen=True, kw_only=True)
 class BuildConfig:
-    """Complete once `installs` is empty. Until then, resolve the cell again after installing."""
+    """The compiler, CMake variables, environment and dependencies with which a cell is built.
+
+    It is complete once `installs` is empty. Until then, install those and resolve the cell again.
+    """
 
     cell: Cell
-    """Its backend has the architectures that are really built."""
+    """The backend value of this cell names only the architectures that are really built."""
     compiler: Compiler
     std: int | None
     facts: CellFacts
     settings: OverrideRule
-    """What the matrix itself adds."""
-    parts: tuple[BuildSettings, ...]
+    """These settings come from the matrix itself, and take precedence over all others."""
+    layers: tuple[BuildSettings, ...]
+    """The compiler, the backend and each dependency contribute layers. Later layers win."""
     preset: OverrideRule
 
-    def plus(self, *parts: BuildSettings) -> "BuildConfig":
-        return replace(self, parts=(*self.parts, *parts))
+    def plus(self, *layers: BuildSettings) -> "BuildConfig":
+        """Return a copy with these layers added last."""
+        return replace(self, layers=(*self.layers, *layers))
 
     @property
     def on_host(self) -> "BuildConfig":
-        """Without what the backend adds."""
-        return replace(self, parts=tuple(part for part in self.parts if not part.of_backend))
+        """Return a copy without the layers that the backend added."""
+        return replace(self, layers=tuple(layer for layer in self.layers if not layer.of_backend))
 
     @cached_property
     def defines(self) -> Mapping[str, str]:
-        return precedence.defines(self.preset, self.parts, self.settings)
+        return precedence.defines(self.preset, self.layers, self.settings)
 
     @cached_property
     def env(self) -> Mapping[str, str]:
-        return precedence.environment(self.preset, self.parts, self.settings)
+        return precedence.environment(self.preset, self.layers, self.settings)
 
     @property
     def installs(self) -> list[Install]:
-        return [install for part in self.parts for install in part.installs]
+        """List what has still to be installed before the cell can be built."""
+        return [install for layer in self.layers for install in layer.installs]
 
     @property
     def cannot_run(self) -> str:
-        return next((part.cannot_run for part in self.parts if part.cannot_run), "")
+        """Say why this host cannot run the cell's programs, or return "" if it can."""
+        return next((layer.cannot_run for layer in self.layers if layer.cannot_run), "")
 
     @property
     def ccache(self) -> Path | None:
-        return next((part.ccache for part in self.parts if part.ccache), None)
+        return next((layer.ccache for layer in self.layers if layer.ccache), None)
 
     def hints_shown_by(self, error: str) -> list[MissingDependencyHint]:
-        return [
-            lack for part in self.parts for lack in part.lacks if re.search(lack.pattern, error)
-        ]
+        """Return the hints whose patterns match this error text."""
+        hints = (hint for layer in self.layers for hint in layer.hints)
+        return [hint for hint in hints if re.search(hint.pattern, error)]
 
     def start_services(self, held: ExitStack, stop: Event) -> None:
-        for service in (each for part in self.parts for each in part.services):
+        """Start the services that the cell needs, and keep them running until `held` closes."""
+        for service in (each for layer in self.layers for each in layer.services):
             held.enter_context(service(stop))

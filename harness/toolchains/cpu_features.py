@@ -1,4 +1,4 @@
-"""Which vector instructions this host's processor has, and its system allows."""
+"""Detects which vector instruction sets this host's processor and operating system support."""
 
 import ctypes
 import re
@@ -13,13 +13,13 @@ from harness.toolchains.tables import TABLES
 
 
 def why_isa_cannot_run(name: str, host: PlanningHost) -> str:
-    """Why code for that vector ISA cannot run here, if that is so."""
-    present = has(TABLES["vector_isas"][name], host)
+    """Say why code for this vector ISA cannot run on the host, or return "" if it can."""
+    present = host_supports(TABLES["vector_isas"][name], host)
     return "" if present else f"needs {name}, which this processor lacks"
 
 
-def has(isa: Mapping[str, Any], host: PlanningHost) -> bool:
-    """`isa` is a row of the table of vector ISAs."""
+def host_supports(isa: Mapping[str, Any], host: PlanningHost) -> bool:
+    """Tell whether the host supports the ISA that this row of vector_isas.toml describes."""
     if host.system == "Darwin":
         names = isa.get("sysctl", ())
         answers = (host.ask("sysctl", "-n", f"hw.optional.{name}").output for name in names)

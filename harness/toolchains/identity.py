@@ -1,6 +1,6 @@
-"""Knows a compiler by what its driver would run, and by the contents of those programs.
+"""Identifies a compiler by the commands that its driver would run, and by those programs' contents.
 
-The driver is asked anew in every run, so a wrapper that leads elsewhere today is noticed.
+Every run queries the driver again, to notice a wrapper that now leads to another compiler.
 """
 
 import os
@@ -28,28 +28,30 @@ from harness.toolchains.compilers.flag_syntax import MicrosoftFlagSyntax
 _LIBRARIES = ("../lib/libclang-cpp*", "../lib/libLLVM*", "c1*.dll", "c2.dll")
 _TEMPORARY = re.compile(r"\S*tmpxft_\w+")
 _ASSIGNMENT = re.compile(r"\w+=")
+_VARIABLE = re.compile(r"\$(\w+)")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompilerIdentity:
-    """One compiler driver, as it is today."""
+    """The fingerprint of one compiler driver, which changes whenever the compiler does."""
 
     path: Path
     dialect: str
+    """This is the launcher's name for the driver's command-line syntax."""
     digest: str
     link_words: tuple[str, ...] | None
-    """What the driver adds to a link by itself. None if it does not say."""
+    """The driver adds these arguments to a link by itself. None means that they are unknown."""
 
 
 class CompilerIdentityCache:
-    """Asks each compiler once, however many of a run's cells have it."""
+    """A cache that identifies each compiler once, however many of a run's cells use it."""
 
     def __init__(self) -> None:
         self._known: dict[str, CompilerIdentity] = {}
         self._locks: defaultdict[str, Lock] = defaultdict(Lock)
 
     def of(self, build_config: BuildConfig) -> list[CompilerIdentity]:
-        """Return the identity of each of the recipe's compilers."""
+        """Return the identity of each of the build configuration's compilers."""
         env = {**os.environ, **build_config.env}
         found = []
         for language in ("C", "CXX", *DEVICE_LANGUAGES):
@@ -60,22 +62,22 @@ class CompilerIdentityCache:
             if backend := DEVICE_LANGUAGES.get(language):
                 toolchain = backend_toolchain(backend.kind)
                 dry_run = toolchain.dry_run(build_config.cell, env) or dry_run
-                own, helpers = env, toolchain.compiler_helpers
+                compiler_env, helpers = env, toolchain.compiler_helpers
             else:
                 # Cells of several backends share objects, so the C++ compiler is asked without
                 # what a backend adds.
-                own, helpers = {**os.environ, **build_config.on_host.env}, ()
-            key = digest([path, language, dry_run.dialect, own])
+                compiler_env, helpers = {**os.environ, **build_config.on_host.env}, ()
+            key = digest([path, language, dry_run.dialect, compiler_env])
             with self._locks[key]:
                 if key not in self._known:
-                    self._known[key] = _identify(Path(path), dry_run, helpers, own)
+                    self._known[key] = _identify(Path(path), dry_run, helpers, compiler_env)
             found.append(self._known[key])
         return found
 
 
 def _plain_dry_run(build_config: BuildConfig, language: str) -> CompilerDryRun:
-    """Return how to ask a driver of the cell's own family. Microsoft's cannot be asked."""
-    if isinstance(build_config.compiler.family.dialect, MicrosoftFlagSyntax):
+    """Return the dry run for a driver of the cell's own family. Microsoft's has no dry run."""
+    if isinstance(build_config.compiler.family.syntax, MicrosoftFlagSyntax):
         return CompilerDryRun(MICROSOFT, [], _commands)
     # With -save-temps, the names of the intermediate files are the same each time.
     source = ["-x", "c" if language == "C" else "c++", os.devnull]
@@ -85,14 +87,13 @@ def _plain_dry_run(build_config: BuildConfig, language: str) -> CompilerDryRun:
 def _identify(
     path: Path, dry_run: CompilerDryRun, helpers: Sequence[str], env: Mapping[str, str]
 ) -> CompilerIdentity:
+    """Hash the commands of the driver's dry run, and the programs that they name."""
     steps = _steps(path, dry_run, env) if dry_run.arguments else []
     assigned = dict(w.split("=", 1) for step in steps for w in step[:1] if _ASSIGNMENT.match(w))
     commands = [step for step in steps if not _ASSIGNMENT.match(step[0])]
     names = [*(step[0] for step in commands), *helpers]
     search = assigned.get("PATH", env.get("PATH"))
-    expanded = (
-        re.sub(r"\$(\w+)", lambda found: assigned.get(found[1], ""), name) for name in names
-    )
+    expanded = (_VARIABLE.sub(lambda found: assigned.get(found[1], ""), name) for name in names)
     programs = {path, *map(Path, filter(None, (shutil.which(n, path=search) for n in expanded)))}
     files = {file.resolve() for program in programs for file in _with_libraries(program.resolve())}
     words = [_TEMPORARY.sub("", word) for step in commands for word in step]
@@ -108,11 +109,12 @@ def _identify(
 def _steps(path: Path, dry_run: CompilerDryRun, env: Mapping[str, str]) -> list[list[str]]:
     """Return the commands with which the driver would build a program, and its assignments."""
     command: list[str | Path] = [path, *dry_run.arguments]
-    outcome = process.run_process(command, cwd=Path(path.anchor), env=env, timeout=60, keep=2**24)
-    return list(filter(None, dry_run.read_commands(outcome.output))) if outcome.ok else []
+    result = process.run_process(command, cwd=Path(path.anchor), env=env, timeout=60, keep=2**24)
+    return list(filter(None, dry_run.read_commands(result.output))) if result.ok else []
 
 
 def _commands(listing: str) -> Iterator[list[str]]:
+    """Parse the output of `-###` into commands and the assignment of LIBRARY_PATH."""
     for line in listing.splitlines():
         if line.startswith("LIBRARY_PATH="):
             yield [line]
@@ -122,6 +124,7 @@ def _commands(listing: str) -> Iterator[list[str]]:
 
 
 def _with_libraries(program: Path) -> Sequence[Path]:
+    """Return the program, and for clang, cl or icx the shared libraries that hold its code."""
     if not re.match(r"clang|cl\.exe$|ic[px]", program.name):
         return [program]
     found = (file for pattern in _LIBRARIES for file in program.parent.glob(pattern))

@@ -19,6 +19,8 @@ from harness.toolchains.settings import Install
 
 
 class ToolchainInstaller:
+    """The installer of one run, which also keeps what its cells use from being evicted."""
+
     def __init__(self, matrix: Matrix, host: PlanningHost, emit: Emit, stop: Event) -> None:
         host.obey_lock(matrix.path)
         self._matrix = matrix
@@ -33,18 +35,17 @@ class ToolchainInstaller:
         self._noted: set[str] = set()
 
     def close(self) -> None:
+        """Allow the cache entries that this run used to be evicted again."""
         self._held.close()
 
     def provide(self, cell: Cell) -> dict[Install, str]:
-        """Installs what the cell lacks. Returns what could not be installed, and why."""
+        """Install what the cell needs. Return the error for each install that failed."""
         failed: dict[Install, str] = {}
-        # One install can reveal another: only a present compiler lets nvcc be asked.
-        while build_config := (
-            resolved := resolve_cell(self._matrix, cell, self._host)
-        ).build_config:
-            missing = [install for install in build_config.installs if install not in failed]
-            used = {entry for part in build_config.parts for entry in part.uses}
-            # Until it is kept, another run may evict what was just found.
+        # One install can reveal another: nvcc can be tried only once its host compiler is there.
+        while config := (resolved := resolve_cell(self._matrix, cell, self._host)).build_config:
+            missing = [install for install in config.installs if install not in failed]
+            used = {entry for layer in config.layers for entry in layer.uses}
+            # Another run may evict an entry between our finding it and our holding it.
             if not self._keep(used | {install.prefix for install in missing}) and not missing:
                 self._note_unpinned(cell, resolved)
                 break
@@ -52,7 +53,11 @@ class ToolchainInstaller:
         return failed
 
     def _note_unpinned(self, cell: Cell, resolved: ResolvedCell) -> None:
-        """The plan's notes go when the cell is planned again, and may lack a later bundle."""
+        """Report, once per cell, what the lock file does not pin.
+
+        The plan's notes are dropped when a cell is planned again, and they may miss an environment
+        that only a later step asked for.
+        """
         with self._guard:
             if cell.id in self._noted:
                 return
@@ -61,7 +66,7 @@ class ToolchainInstaller:
             self._emit(CellNoteAdded(cell=cell.id, text=text))
 
     def _keep(self, entries: set[Path]) -> bool:
-        """For the rest of the run. True if one that is new to it has gone."""
+        """Hold these cache entries until the run ends. Tell whether a newly held one is missing."""
         with self._guard:
             new = entries - self._kept
             for entry in new:
@@ -70,6 +75,7 @@ class ToolchainInstaller:
         return not all(entry.exists() for entry in new)
 
     def _ensure(self, install: Install) -> str | None:
+        """Install this unless it is present or has already failed. Return the error, if any."""
         with self._guard:
             lock = self._locks[install]
         with lock:
@@ -90,10 +96,10 @@ class ToolchainInstaller:
                 say(f"fetching from {install.origin}")
                 fetch.fill(install.prefix, install.filler, self._stop)
             if not install.installed:
-                raise HostError(f"{install.prefix} changed as it was installed. Check that disk.")
+                raise HostError(f"{install.prefix} changed during the install. Check that disk.")
         except HostError as error:
             self._errors[install] = str(error)
-            # Cells go on without an optional one, and would not tell that the lock needs mending.
+            # Cells go on without an optional one, so only this message shows a broken pin.
             silent = isinstance(install, CondaEnv) and install.pin and install.optional
             say(str(error) if silent else "could not be installed", finished=True)
         else:

@@ -1,4 +1,4 @@
-"""Where programs are kept, on any system."""
+"""Finds programs in install prefixes and in well-known directories, on any system."""
 
 import os
 import re
@@ -11,20 +11,19 @@ _DIRECTORIES = ("bin", "Library/bin")
 
 
 def matching(patterns: Iterable[str]) -> list[Path]:
-    """From the root, which on Windows is that of the system's drive."""
+    """Expand glob patterns from the root directory, which on Windows is on the system drive."""
     root = Path(f"{os.getenv('SYSTEMDRIVE', '')}/")
     return [path for pattern in patterns for path in sorted(root.glob(pattern))]
 
 
 def program_in(prefix: Path, name: str) -> Path | None:
-    paths = (
-        prefix / directory / f"{name}{end}" for directory in _DIRECTORIES for end in ("", ".exe")
-    )
+    """Return the program of this name in an install prefix, or None if it is not there."""
+    paths = (prefix / place / f"{name}{end}" for place in _DIRECTORIES for end in ("", ".exe"))
     return next((path for path in paths if path.is_file()), None)
 
 
 def versions_in(directory: Path, names: list[str]) -> list[Path]:
-    """Each of these programs under its plain name or with a version, as in g++-13."""
+    """List these programs in a directory, under their plain names or versioned, as in g++-13."""
     listed = []
     with suppress(OSError):
         listed = sorted(name for name in os.listdir(directory) if name.startswith(tuple(names)))  # noqa: PTH208

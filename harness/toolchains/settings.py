@@ -1,4 +1,4 @@
-"""What a compiler, a backend or a library adds to a cell, or why it cannot."""
+"""The settings that a compiler, a backend or a library adds to a cell's build."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,45 +8,33 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from harness.model.results import CellStatus
 from harness.toolchains.install.conda import CondaEnv
 from harness.toolchains.install.downloads import CachedDownload
 
 Install = CondaEnv | CachedDownload
 
 
-class CellRejected(Exception):
-    """The cell cannot be built. The message is its reason."""
-
-    status: CellStatus
-
-
-class CellExcluded(CellRejected):
-    status = CellStatus.EXCLUDED
-
-
-class CellUnavailable(CellRejected):
-    status = CellStatus.UNAVAILABLE
-
-
 @dataclass(frozen=True, kw_only=True)
 class MissingDependencyHint:
-    """Something absent that the project may not need. A failure that names it shows the need."""
+    """An explanation for a build error, about something absent that the project may not need.
+
+    It applies only if the build fails with an error that matches `pattern`.
+    """
 
     pattern: str
     reason: str
     certain: bool = True
-    """If not, the project may as well be at fault: the cell stays red, with `reason` as a note."""
+    """If false, the project may be at fault: the cell stays red, and `reason` becomes a note."""
     is_failure: bool = False
-    """The host tried to get it. So the run fails, and the error stands before `reason`."""
+    """If true, the host failed to get it. The run fails, and the error is shown before `reason`."""
 
     def quoted_from(self, error: str) -> str:
-        """From where the pattern begins."""
+        """Return the error text from the point where the pattern matches."""
         found = re.search(self.pattern, error)
         return error[found.start() if found else 0 :].rstrip(". ")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SourceDependency:
     """A CMake project that is built with the cell's toolchain, and installed in the cache."""
 
@@ -55,45 +43,50 @@ class SourceDependency:
     subdirectory: str = ""
     defines: Mapping[str, str] = field(default_factory=dict)
     variable: str | None = None
+    """This CMake variable is set to the install prefix."""
     on_default_paths: bool = False
+    """If true, the project finds the headers and libraries without `find_package`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSettings:
+    """One layer of a build configuration, such as what the compiler or one dependency adds."""
+
     defines: Mapping[str, str] = field(default_factory=dict)
     withdrawn: tuple[str, ...] = ()
-    """Defines of other parts that are not to be given after all."""
+    """These CMake variables are removed, although other layers set them."""
     scripts: tuple[Path, ...] = ()
-    """For CMake to run at the first `project()`."""
+    """CMake runs these at the first `project()`."""
     env: Mapping[str, str] = field(default_factory=dict)
     flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Compile flags by CMake language."""
+    """These are the compile flags, by CMake language."""
     link_flags: tuple[str, ...] = ()
     host_code: tuple[str, ...] = ()
-    """Those of the C++ flags that the host code in device sources needs as well."""
+    """These C++ flags also apply to the host code in device sources."""
     search: tuple[tuple[str, Path], ...] = ()
-    """Path variables, each with a directory to add to its end."""
+    """Each pair is a search path variable, and a directory to append to it."""
     programs: tuple[Path, ...] = ()
-    """Directories to put at the front of PATH."""
+    """These directories go at the front of PATH."""
     prefixes: tuple[Path, ...] = ()
-    """Where CMake is to look for packages first."""
+    """CMake looks for packages here first."""
     installs: tuple[Install, ...] = ()
     builds: tuple[SourceDependency, ...] = ()
     uses: tuple[Path, ...] = ()
-    """Entries of the cache that must stay while the cell runs."""
+    """These cache entries must not be evicted while the cell runs."""
     services: tuple[Callable[[Event], AbstractContextManager[None]], ...] = ()
-    """What has to be running while the cell does. Each is given the run's stop."""
-    lacks: tuple[MissingDependencyHint, ...] = ()
+    """These must be running while the cell runs. Each is given the run's stop event."""
+    hints: tuple[MissingDependencyHint, ...] = ()
     notes: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
-    """Flags that the audit looks for in every C++ command, beginning a word."""
+    """The audit expects an argument that begins with each of these in every C++ command."""
     cannot_run: str = ""
-    """Why this host cannot run the cell's programs, as in "needs Wine"."""
+    """This says why the host cannot run the cell's programs, as in "needs Wine"."""
     ccache: Path | None = None
     of_backend: bool = False
+    """If true, the backend added this layer, and a build of host code alone leaves it out."""
 
     def __add__(self, other: "BuildSettings") -> "BuildSettings":
-        """Lists and flags add up. Of anything else, the other's wins."""
+        """Merge two layers. Tuples and flags accumulate, and otherwise the second layer wins."""
         merged: dict[str, Any] = {}
         for name, ours in vars(self).items():
             theirs = getattr(other, name)
@@ -106,25 +99,24 @@ class BuildSettings:
         return BuildSettings(**merged)
 
     def on_default_paths(self, prefix: Path) -> "BuildSettings":
-        """With a prefix's headers and libraries to be found as those under /usr are."""
+        """Return a copy whose flags find the prefix's headers and libraries like those in /usr."""
         libraries = prefix / "lib"
-        return replace(
-            self,
-            flags={"CXX": ("-isystem", str(prefix / "include"))},
-            link_flags=(f"-L{libraries}", f"-Wl,-rpath,{libraries}"),
-        )
+        flags = {"CXX": ("-isystem", str(prefix / "include"))}
+        return replace(self, flags=flags, link_flags=(f"-L{libraries}", f"-Wl,-rpath,{libraries}"))
 
 
 def compiling(*flags: str, link: bool = False) -> BuildSettings:
-    """Flags for all host code, and perhaps for the linker too."""
-    return BuildSettings(
-        flags={"C": flags, "CXX": flags}, host_code=flags, link_flags=flags if link else ()
-    )
+    """Return settings that pass these flags to all host code, and with `link` to the linker too."""
+    link_flags = flags if link else ()
+    return BuildSettings(flags={"C": flags, "CXX": flags}, host_code=flags, link_flags=link_flags)
 
 
 def unrunnable(why: str) -> BuildSettings:
-    """For a cell that can only be built. `why` is said of each case, as in "needs Wine"."""
-    # Else the build itself would run each binary, to list its cases.
+    """Return the settings of a cell that can be built here, but not run.
+
+    `why` is reported for each case, as in "needs Wine".
+    """
+    # Otherwise the build itself would run each binary, to list its cases.
     modes = (f"CMAKE_{name}_DISCOVER_TESTS_DISCOVERY_MODE" for name in ("GTEST", "CATCH"))
-    note = f"it can be built here, but its code {why}"
+    note = f"the cell can be built here, but running its code {why}"
     return BuildSettings(cannot_run=why, defines=dict.fromkeys(modes, "PRE_TEST"), notes=(note,))

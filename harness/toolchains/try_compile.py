@@ -1,4 +1,4 @@
-"""Tiny builds that settle what no table can. One that works is not tried again."""
+"""Compiles tiny programs to check what no table can answer. A success is cached."""
 
 import os
 import re
@@ -22,9 +22,10 @@ def try_compile(
     env: Mapping[str, str],
     versions: str,
 ) -> CommandResult:
-    """Runs in a directory that holds the sources.
+    """Run a compile command in a temporary directory that holds the sources.
 
-    `versions` are for the kept answer's sake: a program may be a wrapper that never changes.
+    A success is cached until a file in `about` changes. `versions` is part of the key, because the
+    program may be a wrapper that stays the same when the compiler behind it changes.
     """
 
     def ask() -> CommandResult:
@@ -37,6 +38,7 @@ def try_compile(
     return probes.cached_output([*command, *sources.values(), versions], about, ask)
 
 
-def first_error(outcome: CommandResult) -> str:
-    found = _ERROR.search(outcome.output)
-    return " ".join(found[0].split())[:300] if found else outcome.ending
+def first_error(result: CommandResult) -> str:
+    """Return the first error line of a compiler's output, or else how the process ended."""
+    found = _ERROR.search(result.output)
+    return " ".join(found[0].split())[:300] if found else result.ending

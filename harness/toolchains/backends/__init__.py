@@ -1,4 +1,4 @@
-"""The half of each backend that works with the host: its SDK, its devices and its commands."""
+"""The host side of each backend: its SDK, its devices and its compile commands."""
 
 from functools import cache
 from pkgutil import resolve_name

@@ -1,4 +1,4 @@
-"""What a backend does on the host: find its SDK and devices, and read its compile commands."""
+"""Defines how a backend finds its SDK and devices on the host, and reads its compile commands."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,10 +17,9 @@ class Sdk:
     """A backend's SDK, and the build settings that a cell needs to use it."""
 
     version: str | None = None
-    """The SDK's."""
     program: Path | None = None
-    """The device compiler, once it is installed."""
-    parts: tuple[BuildSettings, ...] = ()
+    """This is the device compiler, once it is installed."""
+    settings: BuildSettings = field(default_factory=BuildSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,17 +28,27 @@ class SdkRequirements:
 
     components: frozenset[str] = frozenset()
     torch_cuda: str | None = None
-    """The version of CUDA that torch was built with."""
+    """This is the version of CUDA that torch was built with."""
     fast_math: bool = False
     lto: bool = False
     any_host_compiler: bool = False
-    """The user has turned off the device compiler's check of its host compiler."""
+    """If true, the user has turned off the device compiler's check of its host compiler."""
     cmake_text: str = field(default="", compare=False, repr=False)
-    """The project's CMake files."""
+    """This is the text of the project's CMake files."""
+
+
+class SdkRequest(NamedTuple):
+    """A cell that needs an SDK, with the compiler and the standard that it has resolved to."""
+
+    cell: Cell
+    compiler: Compiler
+    host: PlanningHost
+    std: int | None = None
+    needs: SdkRequirements = SdkRequirements()
 
 
 def for_host_code(flags: Iterable[str]) -> tuple[str, ...]:
-    """As clang takes them for a source that has device code too."""
+    """Wrap flags so that clang applies them only to the host code in a device source."""
     return tuple(word for flag in flags for word in ("-Xarch_host", flag))
 
 
@@ -47,30 +56,31 @@ class CompilerDryRun(NamedTuple):
     """How to make a compiler driver list the commands that it would run."""
 
     dialect: str
-    """The launcher's name for the driver's kind of command line."""
+    """This is the launcher's name for the driver's command-line syntax."""
     arguments: Sequence[str]
     read_commands: Callable[[str], Iterable[list[str]]]
 
 
 class BackendToolchain:
-    """The half of a backend that works with the host. As it stands, it serves the CPU backend."""
+    """The host side of a backend. This base class serves the CPU backend, which has no SDK."""
 
     runtime_variables: tuple[str, ...] = ()
-    """Those by which programs are led to a device's driver."""
+    """These environment variables lead programs to a device's driver."""
     compiler_helpers: tuple[str, ...] = ()
-    """Programs that its compiler runs for device code, and may leave out of a dry run."""
+    """The compiler runs these programs for device code, but may leave them out of a dry run."""
     driver_lists_gpus = False
-    """Whether `devices` works with the driver alone, so that any host can be asked."""
+    """If true, `devices` needs only the driver, so it works on a host without the SDK."""
     doctor_value = ""
-    """The value of the backend axis that `harness doctor` tries, if not its first example."""
+    """`harness doctor` tries this value of the backend axis, or else the backend's first example.
+    """
     other_releases = ""
-    """What `harness doctor` says can be installed on a host that has an SDK already."""
+    """`harness doctor` shows this as installable on a host that already has an SDK."""
 
     def infer(self, project: ProjectSettings, cmake_text: str) -> list[InferredSetting]:
         """Return this backend's keys of [project] that the matrix leaves to inference."""
         return []
 
-    def own_demands(
+    def add_requirements(
         self, common: SdkRequirements, project: ProjectSettings, settings: OverrideRule
     ) -> SdkRequirements:
         """Add what the matrix asks of this backend's SDK alone to what it asks of any."""
@@ -80,27 +90,20 @@ class BackendToolchain:
         """Replace a value that stands for the host's devices with their architectures."""
         return value
 
-    def equip(
-        self,
-        cell: Cell,
-        compiler: Compiler,
-        std: int | None,
-        demands: SdkRequirements,
-        host: PlanningHost,
-    ) -> Sdk:
-        """What the cell needs beyond its compiler. Raises Excluded or Unavailable.
+    def resolve_sdk(self, request: SdkRequest) -> Sdk:
+        """Return the SDK that the cell needs, or raise CellExcluded or CellUnavailable.
 
-        The answer serves every cell of the same `backend`, `stdlib` and backend's axes. It is asked
-        for again after each install, so it may give only the installs while some are missing.
+        Cells share the result if they agree on `backend`, `stdlib` and the backend's own axes. This
+        is called again after each install, so it may return only installs while some are missing.
         """
         return Sdk()
 
-    def recorded(self, cell: Cell, sdk: Sdk) -> dict[str, str | None]:
+    def record_fields(self, cell: Cell, sdk: Sdk) -> dict[str, str | None]:
         """Return the fields of the run's `Toolchain` record that describe the SDK."""
         return {"sdk": sdk.version}
 
-    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
-        """Has the device compiler pass the cell's flags on to the host code in its sources."""
+    def forward_host_flags(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
+        """Return settings that make the device compiler apply these flags to host code."""
         return BuildSettings()
 
     def toolkits(self, host: PlanningHost) -> list[Sdk]:
@@ -118,28 +121,30 @@ class BackendToolchain:
         return None
 
     def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
-        """Those that a program with this environment may use. A dead driver gives none."""
+        """List the devices that a program with this environment may use. A dead driver has none."""
         return ()
 
     def listers(self, env: Mapping[str, str]) -> list[Path]:
-        """The programs that `devices` needs, and that come with the SDK and not with a driver."""
+        """List the programs that `devices` needs and that come with the SDK, not the driver."""
         return []
 
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
+        """Tell whether the cell's device code can run on this device."""
         return True
 
     def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
-        """The variables that show a process these devices, or none, and no other."""
+        """Return the environment variables that show a process exactly these devices, if any."""
         return {}
 
     def targets(self, cell: Cell) -> frozenset[str]:
-        """What the cell's device code must be built for, in the words of `targets_of`."""
+        """Return the targets that the cell's device code must be built for, as in `targets_of`."""
         return frozenset()
 
     def targets_of(self, language: str, command: str) -> frozenset[str] | None:
-        """What a command builds for. None if it compiles no device code of this backend.
+        """Return the targets that a command builds for, or None if it compiles no device code.
 
-        `language` is CMake's, and empty for a custom command.
+        Only this backend's device code counts. `language` is CMake's name for the language, and is
+        empty for a custom command.
         """
         return None
 

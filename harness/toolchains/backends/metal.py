@@ -1,4 +1,4 @@
-"""Metal, through Apple's tools. CMake has no such language, so projects run xcrun themselves."""
+"""Supports Metal through Apple's tools. CMake has no Metal language, so projects run xcrun."""
 
 import json
 import re
@@ -6,17 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from harness.model.matrix import Cell
 from harness.model.results import GpuDevice
-from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequirements
-from harness.toolchains.compilers.base import Compiler
-from harness.toolchains.host import PlanningHost
-from harness.toolchains.settings import (
-    BuildSettings,
-    CellExcluded,
-    CellUnavailable,
-    MissingDependencyHint,
-)
+from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequest
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
+from harness.toolchains.settings import BuildSettings, MissingDependencyHint
 
 _XCRUN = ("xcrun", "--sdk", "macosx")
 _NO_COMPILER = (
@@ -29,31 +22,25 @@ _SUPPORT_KEYS = ("spdisplays_mtlgpufamilysupport", "spdisplays_metalfamily", "sp
 class MetalToolchain(BackendToolchain):
     """Finds Xcode's Metal compiler, and the Mac's GPU."""
 
-    def equip(
-        self,
-        cell: Cell,
-        compiler: Compiler,
-        std: int | None,
-        demands: SdkRequirements,
-        host: PlanningHost,
-    ) -> Sdk:
+    def resolve_sdk(self, request: SdkRequest) -> Sdk:
+        cxx, family, host = request.compiler.cxx, request.compiler.family.name, request.host
         if host.system != "Darwin":
             raise CellUnavailable("Metal is only on macOS. Run this cell on a Mac with Xcode.")
-        if compiler.family.name not in ("appleclang", "clang"):
-            raise CellExcluded(f"{compiler.family.name} has no blocks, which Metal's headers need")
+        if family not in ("appleclang", "clang"):
+            raise CellExcluded(f"Metal needs Apple's blocks, which {family} does not support")
         if not host.ask(*_XCRUN, "--show-sdk-path").ok:
             raise CellUnavailable(
                 "xcrun finds no macOS SDK. Install Xcode, or run xcode-select --install."
             )
         # Metal's API is Objective-C, whose sources are host code too.
-        own = BuildSettings(env={"OBJCXX": str(compiler.cxx)} if compiler.cxx else {})
+        env = {"OBJCXX": str(cxx)} if cxx else {}
         if found := self.toolkits(host):
-            return replace(found[0], parts=(own,))
-        if re.search(r"\bxcrun\b.* metal\b", demands.cmake_text):
+            return replace(found[0], settings=BuildSettings(env=env))
+        if re.search(r"\bxcrun\b.* metal\b", request.needs.cmake_text):
             raise CellUnavailable(f"the project compiles shaders, and {_NO_COMPILER}")
         # The framework compiles shaders as a program runs, and needs no Xcode for that.
-        lack = MissingDependencyHint(pattern=r"(utility|tool) .metal(lib)?\b", reason=_NO_COMPILER)
-        return Sdk(parts=(own, BuildSettings(lacks=(lack,))))
+        hint = MissingDependencyHint(pattern=r"(utility|tool) .metal(lib)?\b", reason=_NO_COMPILER)
+        return Sdk(settings=BuildSettings(env=env, hints=(hint,)))
 
     def toolkits(self, host: PlanningHost) -> list[Sdk]:
         if host.system != "Darwin":
@@ -67,7 +54,7 @@ class MetalToolchain(BackendToolchain):
         return [Sdk(version=version[1], program=Path(path))]
 
     def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
-        """At most one, since no variable chooses among a Mac's GPUs."""
+        """Return at most one device, since no environment variable chooses among a Mac's GPUs."""
         text = host.ask("system_profiler", "-json", "SPDisplaysDataType").output
         try:
             listing, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
@@ -84,6 +71,9 @@ class MetalToolchain(BackendToolchain):
 
 
 def _has_metal(gpu: Mapping[str, str]) -> bool:
-    """The key has changed with the releases of macOS."""
+    """Tell whether system_profiler says that a GPU supports Metal.
+
+    The key varies by macOS release.
+    """
     values = (gpu.get(key) for key in _SUPPORT_KEYS)
     return any(value and not re.search("(un|not_?)supported", value) for value in values)

@@ -1,4 +1,4 @@
-"""Apple's clang, whose versions are Xcode's and not LLVM's."""
+"""Supports Apple's clang."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,8 @@ from harness.toolchains.settings import BuildSettings, compiling
 
 
 class AppleClang(CompilerFamily):
+    """The compiler family of Apple's clang, whose version numbers follow Xcode and not LLVM."""
+
     name = "appleclang"
     drivers = (("clang++", "clang"),)
     homes = (
@@ -16,15 +18,13 @@ class AppleClang(CompilerFamily):
     )
     systems = ("Darwin",)
     remedy = "install Xcode or its command line tools"
+    stdlib = "libc++"
     takes_libomp = True
     sanitizers = ("address", "thread", "undefined")
 
     def version(self, macros: Mapping[str, str]) -> str | None:
         return version_from(macros, CLANG_VERSION, mark="__apple_build_version__")
 
-    def stdlib(self, system: str) -> str:
-        return "libc++"
-
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """Its driver refuses -fopenmp."""
+        """Pass -fopenmp straight to the frontend, since Apple's driver rejects it."""
         return compiling("-Xclang", "-fopenmp") + BuildSettings(link_flags=("-lomp",))

@@ -1,14 +1,16 @@
-"""What a compiler family must say about itself."""
+"""Defines a compiler, and the interface that each compiler family implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.model.matrix import CompilerRequest
+from harness.model.versions import satisfies
 from harness.toolchains.compilers.flag_syntax import FlagSyntax, GnuFlagSyntax
 from harness.toolchains.host import HostLibc, PlanningHost
 from harness.toolchains.search_paths import matching
-from harness.toolchains.settings import BuildSettings
+from harness.toolchains.settings import BuildSettings, compiling
 
 # These compilers also define gcc's or clang's macros, and must not pass as either.
 _IMITATORS = (
@@ -29,82 +31,98 @@ class Compiler:
     family: "CompilerFamily"
     version: str
     system: str
-    """The one that it compiles for: Linux, Darwin or Windows."""
+    """This is the system that it compiles for: Linux, Darwin or Windows."""
     cxx: Path | None = None
-    """None until it is installed."""
+    """This is None until the compiler is installed."""
     default_std: int | None = None
     machine: str | None = None
-    """The processor that it compiles for."""
+    """This is the processor architecture that it compiles for."""
 
     def __str__(self) -> str:
         return f"{self.family.name} {self.version}"
 
     @property
     def stdlib(self) -> str:
-        """The C++ library that it uses unless it is told otherwise."""
-        return self.family.stdlib(self.system)
+        """Return the C++ standard library that the compiler uses by default."""
+        return self.family.stdlibs.get(self.system, self.family.stdlib)
+
+    def satisfies(self, request: CompilerRequest) -> bool:
+        """Tell whether the compiler has the family and the version that were requested."""
+        if request.family and request.family != self.family.name:
+            return False
+        return not request.specifier or bool(satisfies(self.version, request.specifier))
 
 
 class CompilerFamily(ABC):
+    """A kind of compiler, such as gcc: how to recognise it, install it and pass it options."""
+
     name: str
     drivers: tuple[tuple[str, str], ...]
-    """The names of its C++ and C programs. An installed one has the first that it can."""
+    """Each pair names its C++ and C programs. In an install, the first pair that exists is used."""
     homes: tuple[str, ...] = ()
-    """Globs for the directories off PATH where its versions are put."""
+    """These globs match the directories outside PATH where its versions get installed."""
     systems: tuple[str, ...] = ("Linux", "Darwin", "Windows")
-    """The hosts that it runs on."""
+    """It runs on these operating systems."""
     target: str | None = None
-    """The system that it compiles for, if that is not always the host's."""
+    """This is the system that it compiles for, if that is not always the host's."""
     remedy = "put it on PATH or give its path"
-    dialect: FlagSyntax = GnuFlagSyntax()
+    """This tells the user how to get such a compiler, and ends a message."""
+    syntax: FlagSyntax = GnuFlagSyntax()
     sanitizers: tuple[str, ...] = ("address", "leak", "thread", "undefined")
+    stdlib = "libstdc++"
+    """This is its default C++ standard library, on any system that `stdlibs` does not list."""
+    stdlibs: Mapping[str, str] = {}
     lto_flag = "-flto"
     takes_libomp = False
-    """Whether LLVM's OpenMP runtime will do where it has none."""
+    """If true, it can use LLVM's OpenMP runtime when it has none of its own."""
 
     @abstractmethod
     def version(self, macros: Mapping[str, str]) -> str | None:
-        """The version, if these are the predefined macros of one of this family."""
+        """Return the version that these predefined macros show, or None for another family."""
 
     def directories(self, system: str) -> Iterable[Path]:
-        """Where to look besides PATH."""
+        """List the directories to search for this family's compilers, besides PATH."""
         return matching(self.homes)
 
     def packages(self, version: str, system: str) -> tuple[str, ...]:
-        """The conda-forge specs of a complete toolchain, the compiler first, if there is one."""
+        """Return the conda-forge specs of a whole toolchain, the compiler first, if it has one."""
         return ()
 
-    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
-        """The files that make an installed compiler use the host's C library, with their text."""
+    def host_libc_files(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+        """Return the files, with their text, that point a compiler at the host's libc."""
         return {}
 
     def libcxx_packages(self, version: str) -> tuple[str, ...]:
-        """What adds libc++ to `packages`. Nothing, for a family that cannot be told to use it."""
+        """Return the specs that add libc++, or none if the family cannot switch to it."""
         return ()
 
-    def stdlib(self, system: str) -> str:
-        """The C++ library that it uses unless it is told otherwise."""
-        return "libstdc++"
+    def uninstalled(self, version: str, host: PlanningHost) -> Compiler:
+        """Describe a version of this compiler that is not installed on the host."""
+        return Compiler(family=self, version=version, system=self.target or host.system)
 
     def quirks(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """What every build with it needs. It is asked only once the compiler is installed."""
+        """Return the settings that every build with this installed compiler needs."""
         return BuildSettings()
 
     def lto(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """What link-time optimisation needs besides the flags, which CMake gives."""
+        """Return what link-time optimisation needs besides the flags, which CMake adds."""
         return BuildSettings()
 
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        return self.dialect.openmp()
+        """Return the settings that turn OpenMP on."""
+        return self.syntax.openmp
 
     def fast_math(self, on: bool) -> BuildSettings:
-        return self.dialect.fast_math(on)
+        """Return the settings that turn fast floating-point maths on or off."""
+        return compiling(self.syntax.fast_math) if on else BuildSettings()
 
 
-def version_from(
-    macros: Mapping[str, str], names: Iterable[str], *, mark: str | None = None
-) -> str | None:
-    """`mark` is the macro that only this family has, if it is one of those that imitate."""
+def version_from(macros: Mapping[str, str], names: Iterable[str], *, mark: str = "") -> str | None:
+    """Join the values of the named macros into a version, or return None if one is missing.
+
+    Also return None for a compiler that only imitates gcc or clang, unless `mark` is the macro that
+    identifies that imitator.
+    """
     imitating = [name for name in _IMITATORS if name in macros]
     if imitating != ([mark] if mark else []) or not all(name in macros for name in names):
         return None

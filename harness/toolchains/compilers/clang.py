@@ -1,4 +1,4 @@
-"""LLVM's clang."""
+"""Supports LLVM's clang."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,8 +13,11 @@ from harness.toolchains.tables import TABLES
 
 
 class Clang(CompilerFamily):
+    """The compiler family of LLVM's clang, with gcc-style flags."""
+
     name = "clang"
     drivers = (("clang++", "clang"),)
+    stdlibs: Mapping[str, str] = {"Darwin": "libc++", "Windows": "Microsoft's STL"}
     takes_libomp = True
     homes = (
         "usr/lib/llvm-*/bin",
@@ -27,56 +30,47 @@ class Clang(CompilerFamily):
         return version_from(macros, CLANG_VERSION)
 
     def packages(self, version: str, system: str) -> tuple[str, ...]:
+        clang = (f"clangxx={version}", f"compiler-rt={version}")
         if system != "Linux":
-            return (f"clangxx={version}", f"compiler-rt={version}")
+            return clang
         rows = TABLES["libstdcxx_for_clang"].items()
         gcc = next(headers for clangs, headers in rows if satisfies(version, clangs))
-        return (
-            f"clangxx={version}",
-            f"compiler-rt={version}",
-            f"libstdcxx-devel_{CONDA_SUBDIR}={gcc}",
-            f"libgcc-devel_{CONDA_SUBDIR}={gcc}",
-            "binutils",
-        )
+        libraries = (f"{name}-devel_{CONDA_SUBDIR}={gcc}" for name in ("libstdcxx", "libgcc"))
+        return (*clang, *libraries, "binutils")
 
     def libcxx_packages(self, version: str) -> tuple[str, ...]:
-        # Not every release has one, and an older one works.
+        # Not every clang release has a libc++ package, and an older libc++ works.
         return (f"libcxx-devel<{release(version)[0] + 1}",)
 
-    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
-        # Without the second flag, it would take the host's libstdc++ headers too.
+    def host_libc_files(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+        # Without the second flag, clang would take the host's libstdc++ headers too.
         flags = f'--sysroot=/\n"--gcc-toolchain={prefix}"\n'
         general = (prefix / "bin" / f"{triple.name}.cfg" for triple in prefix.glob("*-linux-gnu"))
         return dict.fromkeys([*prefix.glob("bin/*-linux-gnu*.cfg"), *general], flags)
 
-    def stdlib(self, system: str) -> str:
-        return {"Darwin": "libc++", "Windows": "Microsoft's STL"}.get(system, "libstdc++")
-
     def quirks(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         assert compiler.cxx
-        return llvm.scanning(compiler.cxx) + BuildSettings(
-            flags={"CXX": _misplaced_headers(compiler.cxx)}
-        )
+        headers = BuildSettings(flags={"CXX": _misplaced_headers(compiler.cxx)})
+        return llvm.module_scanning(compiler.cxx) + headers
 
     def lto(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         if compiler.system == "Darwin":
             return BuildSettings()
-        programs, part = llvm.tools(compiler, host, "ld.lld", "llvm-ar", "llvm-ranlib")
+        programs, layer = llvm.tools(compiler, host, "ld.lld", "llvm-ar", "llvm-ranlib")
         if not programs:
-            return part
+            return layer
         linker, *archivers = programs
         defines = {
             f"CMAKE_{language}_COMPILER_{job}": path.as_posix()
             for language in ("C", "CXX")
             for job, path in zip(("AR", "RANLIB"), archivers, strict=True)
         }
-        return part + BuildSettings(
-            defines=defines, link_flags=("-fuse-ld=lld", f"--ld-path={linker}")
-        )
+        link_flags = ("-fuse-ld=lld", f"--ld-path={linker}")
+        return layer + BuildSettings(defines=defines, link_flags=link_flags)
 
 
 def _misplaced_headers(cxx: Path) -> tuple[str, ...]:
-    """conda-forge's libstdc++ has moved to where its clangs before 16 do not look."""
+    """Return flags for conda-forge's libstdc++ headers, which its clangs before 16 do not find."""
     if not any(cxx.parent.glob("clang-1[0-5]")):
         return ()
     tops = list(cxx.parent.parent.glob("lib/gcc/*-conda-*/*/include/c++"))

@@ -1,4 +1,4 @@
-"""Finds the host's compilers, and identifies each by asking it."""
+"""Finds the host's compilers, and identifies each by its predefined macros."""
 
 import os
 import platform
@@ -15,9 +15,8 @@ from harness.system import process
 from harness.toolchains.compilers.base import Compiler, CompilerFamily
 from harness.toolchains.compilers.flag_syntax import FlagSyntax, macros_in
 from harness.toolchains.compilers.registry import FAMILIES
-from harness.toolchains.host import PlanningHost
+from harness.toolchains.host import CellUnavailable, PlanningHost
 from harness.toolchains.search_paths import versions_in
-from harness.toolchains.settings import CellUnavailable
 from harness.toolchains.tables import TABLES
 
 _PLAIN = ("c++", "cc")
@@ -29,26 +28,31 @@ _STANDARD_BY_YEAR = ((2024, 26), (2021, 23), (2018, 20), (2015, 17), (2013, 14),
 
 
 def host_machine() -> str:
+    """Return the host's processor architecture as Linux names it, such as x86_64 or aarch64."""
     machine = platform.machine().lower()
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
 class HostCompilerFinder:
-    """Asks each program at most once, and only those of the families that are asked about."""
+    """A finder of the host's compilers.
+
+    It runs each program at most once, and only for the families that are asked about.
+    """
 
     def __init__(self) -> None:
         self._system = platform.system()
         self._ask = cache(_ask)
         self.of = cache(self._of)
-        """A family's compilers, the newest first."""
+        """This lists a family's compilers, the newest first."""
 
     def at(self, program: str | Path) -> Compiler:
-        """The compiler at a path, or of that name on PATH."""
+        """Identify the compiler at a path, or of that name on PATH.
+
+        Raise CellUnavailable if it is missing or unsupported.
+        """
         found = shutil.which(program) or shutil.which(f"{program}.exe")
         if not found:
-            raise CellUnavailable(
-                f"there is no program at {program}. Correct the path, or install it."
-            )
+            raise CellUnavailable(f"there is no program at {program}. Install it, or fix the path.")
         # Links stay unresolved: clang++ and ccache's links act on the name that they are run by.
         path = Path(found).absolute()
         # A C driver would compile C++, but not link its library.
@@ -58,12 +62,10 @@ class HostCompilerFinder:
         return answer
 
     def default(self) -> Compiler | None:
-        """The one that the environment names, else `c++`, else the system's usual family's."""
+        """Return the compiler that CXX or CC names, else `c++`, else one of a usual family."""
         if named := _from_environment("CXX") or _from_environment("CC"):
             if " -" in named:
-                raise CellUnavailable(
-                    f"CXX or CC has flags in it ({named}). Move them to CXXFLAGS."
-                )
+                raise CellUnavailable(f"CXX or CC has flags ({named}). Move them to CXXFLAGS.")
             try:
                 return self.at(named)
             except CellUnavailable as error:
@@ -75,7 +77,7 @@ class HostCompilerFinder:
         return next((found for name in usual for found in self.of(FAMILIES[name])), None)
 
     def c_compiler(self, compiler: Compiler) -> Path | None:
-        """A C compiler that says it is of the same family and version."""
+        """Find a C compiler that reports the same family and version as this C++ compiler."""
 
         def candidates() -> Iterator[Path]:
             assert compiler.cxx
@@ -89,7 +91,7 @@ class HostCompilerFinder:
         return next((cc for cc in candidates() if str(self._ask(cc, "c")) == str(compiler)), None)
 
     def _of(self, family: CompilerFamily) -> list[Compiler]:
-        """Among equal versions, in order of preference."""
+        """List a family's compilers, the newest first, and equal versions by preference."""
         paths = _named_by("CXX")
         paths += [cxx for cc in _named_by("CC") for cxx in _siblings(cc, to_c=False)]
         directories = [*map(Path, os.get_exec_path()), *family.directories(self._system)]
@@ -101,24 +103,25 @@ class HostCompilerFinder:
 
 
 def host_compilers(host: PlanningHost) -> HostCompilerFinder:
-    """Return the finder of compilers that all views of this host share."""
+    """Return the finder of compilers that all copies of this host share."""
     return host.remember(HostCompilerFinder)
 
 
 def _from_environment(variable: str) -> str:
-    """The variable's value, without a launcher in front."""
+    """Return the variable's value, without a launcher such as ccache in front."""
     value = os.getenv(variable, "").strip()
     first, _, rest = value.partition(" ")
     return rest.strip() if rest and Path(first).stem in _LAUNCHERS else value
 
 
 def _named_by(variable: str) -> list[Path]:
+    """Return the program that an environment variable names, in a list of at most one."""
     found = shutil.which(_from_environment(variable))
     return [Path(found).absolute()] if found else []
 
 
 def _siblings(path: Path, *, to_c: bool) -> Iterator[Path]:
-    """The other language's driver beside this one: g++-13 for gcc-13, or the reverse."""
+    """Yield the other language's driver beside this one, such as g++-13 for gcc-13."""
     for cxx, cc in _DRIVERS:
         old, new = (cxx, cc) if to_c else (cc, cxx)
         name, count = re.subn(rf"(?<![a-z]){re.escape(old)}(?![a-z+]|-cl)", new, path.name)
@@ -126,8 +129,11 @@ def _siblings(path: Path, *, to_c: bool) -> Iterator[Path]:
             yield path.with_name(name)
 
 
-def _speaks_for_itself(path: Path) -> bool:
-    """A script, a link to ccache or one of Apple's shims may lead to another compiler tomorrow."""
+def _is_real_compiler(path: Path) -> bool:
+    """Tell whether the path is a compiler's own executable, so that its answers can be cached.
+
+    A script, a link to ccache or one of Apple's shims may lead to another compiler tomorrow.
+    """
     with suppress(OSError), path.open("rb") as file:
         is_a_compiler = re.search(r"g\+\+|gcc|clang|icp?x", path.resolve().name)
         return bool(is_a_compiler) and file.read(4) == b"\x7fELF"
@@ -135,12 +141,12 @@ def _speaks_for_itself(path: Path) -> bool:
 
 
 def _ask(path: Path, language: str) -> Compiler | str:
-    """The compiler that its predefined macros show it to be, or why it is none."""
+    """Identify a compiler by its predefined macros, or return a message if that fails."""
     named = (f for f in FAMILIES.values() for cxx, _ in f.drivers if _is_named(path, cxx))
-    dialects = {f.dialect.name: f.dialect for f in (*named, *FAMILIES.values())}
+    syntaxes = {f.syntax.name: f.syntax for f in (*named, *FAMILIES.values())}
     complaints = []
-    for dialect in dialects.values():
-        if isinstance(answer := _ask_in(dialect, path, language), Compiler):
+    for syntax in syntaxes.values():
+        if isinstance(answer := _ask_in(syntax, path, language), Compiler):
             return answer
         complaints.append(answer)
     return complaints[0]
@@ -150,16 +156,17 @@ def _is_named(path: Path, driver: str) -> bool:
     return bool(re.match(rf"{re.escape(driver)}(?![a-z+]|-cl)", path.name))
 
 
-def _ask_in(dialect: FlagSyntax, path: Path, language: str) -> Compiler | str:
-    command = dialect.macros_command(path, language)
+def _ask_in(syntax: FlagSyntax, path: Path, language: str) -> Compiler | str:
+    """Identify a compiler with the flags of one syntax, or return a message if that fails."""
+    command = syntax.macros_command(path, language)
     ask = partial(process.query_process, command)
-    answer = probes.cached_output(command, [path], ask) if _speaks_for_itself(path) else ask()
+    answer = probes.cached_output(command, [path], ask) if _is_real_compiler(path) else ask()
     if not answer.ok:
-        said = answer.output.strip().partition("\n")[0].strip() or answer.ending
-        return f"{path} does not work as a compiler ({said}). Repair it, or name another."
+        detail = answer.output.strip().partition("\n")[0].strip() or answer.ending
+        return f"{path} does not work as a compiler ({detail}). Repair it, or name another."
     macros = macros_in(answer.output)
     for family in FAMILIES.values():
-        if family.dialect.name == dialect.name and (version := family.version(macros)):
+        if family.syntax.name == syntax.name and (version := family.version(macros)):
             return _described(family, version, path, macros)
     return f"{path} is not one of the supported compilers: {', '.join(FAMILIES)}. Name another."
 
@@ -167,7 +174,8 @@ def _ask_in(dialect: FlagSyntax, path: Path, language: str) -> Compiler | str:
 def _described(
     family: CompilerFamily, version: str, path: Path, macros: Mapping[str, str]
 ) -> Compiler:
-    # Unless it is told to, MSVC says nothing true in __cplusplus.
+    """Build the description of a compiler from its predefined macros."""
+    # By default, MSVC's __cplusplus does not reflect the standard in use.
     year = int(macros.get("_MSVC_LANG", macros.get("__cplusplus", "0"))[:4])
     machines = (m for m, other in _MACHINES.items() if f"__{m}__" in macros or other in macros)
     return Compiler(

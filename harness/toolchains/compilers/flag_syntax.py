@@ -1,4 +1,4 @@
-"""The two ways in which compilers take flags, and what each makes of a matrix's words."""
+"""Writes and reads compiler flags, in gcc's syntax and in Microsoft's."""
 
 import os
 import re
@@ -14,102 +14,100 @@ _STANDARD = re.compile(r"""(?:^|\s|clang:)["']?(?:--?|/)std[= :](?:c|gnu)\+\+(la
 
 
 class FlagSyntax(ABC):
+    """A style of compiler command line, which several compiler families may share."""
+
     name: str
-    """Its column in the table of vector ISAs."""
+    """This is also its key in vector_isas.toml."""
     warnings_as_errors: str
     no_warnings: str
+    fast_math: str
+    openmp: BuildSettings
 
     @abstractmethod
     def macros_command(self, program: Path, language: str) -> list[str | Path]:
-        """It prints a `define` line for each predefined macro, and no locale translates those."""
+        """Return a command that prints a `define` line for each predefined macro, in any locale."""
 
     @abstractmethod
-    def link_command(self, program: Path, part: BuildSettings, source: str) -> list[str | Path]:
-        """It builds a program, in the working directory, with the part's flags."""
+    def link_command(self, program: Path, layer: BuildSettings, source: str) -> list[str | Path]:
+        """Return a command that builds a program in the working directory, with a layer's flags."""
 
     @abstractmethod
-    def sanitizers(self, names: Sequence[str]) -> BuildSettings: ...
-
-    @abstractmethod
-    def fast_math(self, on: bool) -> BuildSettings: ...
-
-    @abstractmethod
-    def openmp(self) -> BuildSettings: ...
+    def sanitizers(self, names: Sequence[str]) -> BuildSettings:
+        """Return the settings that turn these sanitizers on."""
 
 
 class GnuFlagSyntax(FlagSyntax):
+    """The command-line syntax of gcc, which clang and icx share."""
+
     name = "gnu"
     warnings_as_errors = "-Werror"
     no_warnings = "-w"
+    fast_math = "-ffast-math"
+    openmp = compiling("-fopenmp", link=True)
 
     def macros_command(self, program: Path, language: str) -> list[str | Path]:
         return [program, "-x", language, "-dM", "-E", os.devnull]
 
-    def link_command(self, program: Path, part: BuildSettings, source: str) -> list[str | Path]:
-        return [program, *part.flags.get("CXX", ()), source, *part.link_flags]
+    def link_command(self, program: Path, layer: BuildSettings, source: str) -> list[str | Path]:
+        return [program, *layer.flags.get("CXX", ()), source, *layer.link_flags]
 
     def sanitizers(self, names: Sequence[str]) -> BuildSettings:
-        # Where it may recover, UBSan prints its report and lets the case pass.
+        # If it is allowed to recover, UBSan prints its report and lets the case pass.
         chosen = f"-fsanitize={','.join(names)}"
         stacks = ("-fno-omit-frame-pointer", "-g1")  # With these, a report names files and lines.
         return compiling(chosen, "-fno-sanitize-recover=all", *stacks, link=True)
 
-    def fast_math(self, on: bool) -> BuildSettings:
-        return compiling("-ffast-math") if on else BuildSettings()
-
-    def openmp(self) -> BuildSettings:
-        return compiling("-fopenmp", link=True)
-
 
 class MicrosoftFlagSyntax(FlagSyntax):
+    """The command-line syntax of MSVC, which clang-cl shares."""
+
     name = "microsoft"
     warnings_as_errors = "-WX"
     no_warnings = "/w"
+    fast_math = "/fp:fast"
+    openmp = compiling("/openmp")
 
     def macros_command(self, program: Path, language: str) -> list[str | Path]:
         # cl cannot list its macros, so a header spells out those that matter.
         header = Path(__file__).with_name("macros.h")
         return [program, "/nologo", "/EP", f"/T{'c' if language == 'c' else 'p'}{header}"]
 
-    def link_command(self, program: Path, part: BuildSettings, source: str) -> list[str | Path]:
-        # Only compiles: CMake calls the linker itself, in ways that the driver would not.
-        return [program, "/nologo", "/c", *part.flags.get("CXX", ()), source]
+    def link_command(self, program: Path, layer: BuildSettings, source: str) -> list[str | Path]:
+        # This only compiles, since CMake calls the linker itself, and not as the driver would.
+        return [program, "/nologo", "/c", *layer.flags.get("CXX", ()), source]
 
     def sanitizers(self, names: Sequence[str]) -> BuildSettings:
-        # AddressSanitizer goes with neither Debug's /RTC1 nor incremental linking.
+        # AddressSanitizer works with neither Debug's /RTC1 nor incremental linking.
         return compiling(f"/fsanitize={','.join(names)}") + BuildSettings(
             link_flags=("/INCREMENTAL:NO",),
             defines={"CMAKE_POLICY_DEFAULT_CMP0184": "NEW", "CMAKE_MSVC_RUNTIME_CHECKS": ""},
         )
 
-    def fast_math(self, on: bool) -> BuildSettings:
-        return compiling("/fp:fast") if on else BuildSettings()
-
-    def openmp(self) -> BuildSettings:
-        return compiling("/openmp")
-
 
 def macros_in(output: str) -> dict[str, str]:
-    """Those that are whole numbers, as are all by which a compiler is known."""
+    """Parse the macros whose values are integers, which include all that identify a compiler."""
     return dict(_NUMBER.findall(output))
 
 
 def cxx_standard_in(command: str) -> int | None:
-    """The last flag wins. `latest` is what CMake gives MSVC for C++23."""
+    """Return the C++ standard that a command's last such flag selects, or None.
+
+    `latest` counts as C++23, for which CMake passes it to MSVC.
+    """
     if not (names := _STANDARD.findall(command)):
         return None
     return _DRAFTS.get(names[-1]) or (int(names[-1]) if names[-1].isdecimal() else None)
 
 
 def draft_name(std: int) -> str:
-    """The spelling that every clang with this standard takes, as 2b for 23."""
+    """Return the name of a standard that every clang with support for it accepts, as 2b for 23."""
     return next((name for name, number in _DRAFTS.items() if number == std >= 20), str(std))
 
 
 def flag_is_in_effect(flag: str, command: str) -> bool:
-    """Whether a command has the flag, and after it neither its opposite nor another value."""
+    """Tell whether a command has the flag, and no later flag negates it or changes its value."""
     name, *value = re.split("[:=]", flag[1:], maxsplit=1)
-    # -Werror=name is another flag, where -flto=auto is this one.
+    # -Werror=name is a different flag from -Werror, whereas -flto=auto is a form of -flto.
     more = "" if name == "Werror" else r"[:=]\S*"
     rivals = rf"{re.escape(name)}(?:{more}|-|)|(?:{name[0]}no-{name[1:]}|no-{name})"
     if not (given := re.findall(rf"\s[-/]({rivals})(?!\S)", command)):

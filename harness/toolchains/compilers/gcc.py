@@ -1,4 +1,4 @@
-"""The GNU compilers."""
+"""Supports the GNU compilers."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +8,8 @@ from harness.toolchains.host import HostLibc
 
 
 class Gcc(CompilerFamily):
+    """The compiler family of gcc, for Linux and macOS."""
+
     name = "gcc"
     drivers = (("g++", "gcc"),)
     homes = ("opt/rh/gcc-toolset-*/root/usr/bin",)
@@ -20,7 +22,7 @@ class Gcc(CompilerFamily):
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         return (f"gxx={version}", "binutils") if system == "Linux" else ()
 
-    def hosted(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
+    def host_libc_files(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
         flags = f"--sysroot=/ -B{libc.libraries}/ -idirafter {libc.headers}"
         rule = f"\n*self_spec:\n+ %{{!-sysroot=*:{flags}}}\n\n"
         return {specs: specs.read_text() + rule for specs in prefix.glob("lib/gcc/*/*/specs")}

@@ -1,7 +1,7 @@
 """Points an installed compiler at the host's C library, and so at every library under /usr.
 
 conda-forge's compilers come with a sysroot of their own, and see nothing else. A project that
-builds with the distribution's compiler would then fail with them for want of a library.
+builds with the distribution's compiler would then fail with them, because a library is missing.
 """
 
 import shutil
@@ -24,12 +24,16 @@ int main() { std::thread([] { std::cout << std::sqrt(PATH_MAX); }).join(); }
 
 
 def own_sysroots(prefix: Path) -> list[Path]:
+    """List the sysroots that a conda prefix still has."""
     return list(prefix.glob("*/sysroot"))
 
 
 def adopt(family: CompilerFamily, libc: HostLibc, prefix: Path) -> None:
-    """Leaves the compiler as it was, unless it then builds a program that runs."""
-    changes = family.hosted(prefix, libc)
+    """Switch an installed compiler to the host's C library.
+
+    Undo the change unless the compiler then builds a program that runs.
+    """
+    changes = family.host_libc_files(prefix, libc)
     if not changes:
         return
     before = {path: path.read_text() for path in changes if path.exists()}
@@ -55,11 +59,10 @@ def _write(path: Path, text: str) -> None:
 
 
 def _works(cxx: Path, prefix: Path) -> bool:
+    """Tell whether the compiler builds a small threaded program that then runs."""
     with scratch_dir() as directory:
         source, program = directory / "probe.cpp", directory / "probe"
         source.write_text(_PROBE)
         flags = ["-pthread", "-Xlinker", "-rpath", "-Xlinker", str(prefix / "lib")]
-        return (
-            process.query_process([cxx, *flags, source, "-o", program]).ok
-            and process.query_process([program]).ok
-        )
+        built = process.query_process([cxx, *flags, source, "-o", program])
+        return built.ok and process.query_process([program]).ok

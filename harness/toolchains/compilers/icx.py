@@ -1,4 +1,4 @@
-"""Intel's oneAPI compiler, with gcc's kind of flags."""
+"""Supports Intel's oneAPI compiler."""
 
 from collections.abc import Mapping
 
@@ -10,6 +10,8 @@ _MARK = "__INTEL_LLVM_COMPILER"
 
 
 class Icx(CompilerFamily):
+    """The compiler family of Intel's oneAPI compiler, with gcc-style flags."""
+
     name = "icx"
     drivers = (("icpx", "icx"),)
     homes = ("opt/intel/oneapi/compiler/*/bin", "opt/intel/oneapi/compiler/*/linux/bin")
@@ -27,15 +29,14 @@ class Icx(CompilerFamily):
         return (f"dpcpp_linux-64={version}",)
 
     def quirks(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """Without Intel's activation script, nothing else leads a program to its libraries."""
+        """Add an rpath, so that programs find Intel's libraries without its activation script."""
         assert compiler.cxx
-        return BuildSettings(
-            link_flags=(f"-Wl,-rpath,{compiler.cxx.resolve().parents[1] / 'lib'}",)
-        )
+        libraries = compiler.cxx.resolve().parents[1] / "lib"
+        return BuildSettings(link_flags=(f"-Wl,-rpath,{libraries}",))
 
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         return compiling("-qopenmp", link=True)
 
     def fast_math(self, on: bool) -> BuildSettings:
-        """Alone among the families, it is fast unless it is told otherwise."""
+        """Set the floating-point model either way, since only this family is fast by default."""
         return compiling("-fp-model=fast=2" if on else "-fp-model=precise")

@@ -1,4 +1,4 @@
-"""The programs around an LLVM compiler, which conda-forge's comes without."""
+"""Finds or installs the LLVM tools and runtimes that conda-forge's clang comes without."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,36 +11,41 @@ from harness.toolchains.search_paths import program_in
 from harness.toolchains.settings import BuildSettings
 
 
-def scanning(cxx: Path) -> BuildSettings:
-    """From C++20 on, CMake scans every source for modules, and fails without the scanner."""
+def module_scanning(cxx: Path) -> BuildSettings:
+    """Turn module scanning off if the compiler has no clang-scan-deps.
+
+    From C++20 on, CMake scans every source for modules, and fails without the scanner.
+    """
     can_scan = any(cxx.resolve().parent.glob("clang-scan-deps*"))
     return BuildSettings(defines={} if can_scan else {"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"})
 
 
 def tools(
-    compiler: Compiler,
-    host: PlanningHost,
-    *names: str,
-    packages: tuple[str, ...] = ("lld", "llvm-tools"),
+    compiler: Compiler, host: PlanningHost, *names: str, package: str = "lld"
 ) -> tuple[list[Path], BuildSettings]:
-    """Those of the compiler's own release. There are none until the part's install is done."""
+    """Return these LLVM programs of the compiler's release, and the settings that they need.
+
+    If they are not beside the compiler, they come from `package` and llvm-tools. The list is empty
+    until those are installed.
+    """
     major = release(compiler.version)[0]
     if compiler.cxx:
         beside = [program_in(compiler.cxx.resolve().parents[1], name) for name in names]
         if all(beside):
             return list(filter(None, beside)), BuildSettings()
-    specs = tuple(f"{package}={major}" for package in packages)
-    bundle = host.bundle(name=f"{packages[0]} {major}", specs=specs)
-    if not bundle.installed:
-        return [], host.awaited(bundle, f"install {' and '.join(names)} beside the compiler")
-    found = filter(None, (program_in(bundle.prefix, name) for name in names))
-    return list(found), BuildSettings(uses=(bundle.prefix,))
+    conda_env = host.conda_env(f"{package} {major}", f"{package}={major}", f"llvm-tools={major}")
+    if not conda_env.installed:
+        remedy = f"install {' and '.join(names)} beside the compiler"
+        return [], host.install_required(conda_env, remedy)
+    found = filter(None, (program_in(conda_env.prefix, name) for name in names))
+    return list(found), BuildSettings(uses=(conda_env.prefix,))
 
 
 def libomp(host: PlanningHost) -> BuildSettings:
-    bundle = host.bundle(name="OpenMP", specs=("llvm-openmp",))
-    if not bundle.installed:
-        return host.awaited(bundle, "install the compiler's OpenMP runtime")
-    headers = ("-idirafter", str(bundle.prefix / "include"))
-    part = BuildSettings(uses=(bundle.prefix,)).on_default_paths(bundle.prefix)
-    return replace(part, flags=dict.fromkeys(("C", "CXX", *HOST_COMPILED_LANGUAGES), headers))
+    """Return the settings that install or use LLVM's OpenMP runtime from conda-forge."""
+    conda_env = host.conda_env("OpenMP", "llvm-openmp")
+    if not conda_env.installed:
+        return host.install_required(conda_env, "install the compiler's OpenMP runtime")
+    headers = ("-idirafter", str(conda_env.prefix / "include"))
+    layer = BuildSettings(uses=(conda_env.prefix,)).on_default_paths(conda_env.prefix)
+    return replace(layer, flags=dict.fromkeys(("C", "CXX", *HOST_COMPILED_LANGUAGES), headers))

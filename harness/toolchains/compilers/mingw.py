@@ -1,4 +1,4 @@
-"""MinGW-w64: gcc for Windows, there or from another system."""
+"""Supports MinGW-w64, on Windows and as a cross compiler."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,8 @@ _RUNTIME = ("libstdc++-6.dll", "libgcc_s_seh-1.dll", _THREADS, "libgomp-1.dll")
 
 
 class Mingw(CompilerFamily):
+    """The compiler family of MinGW-w64, which is gcc for Windows."""
+
     name = "mingw"
     # Debian's plain names lead to a build that has no std::thread before gcc 13.
     drivers = (
@@ -32,15 +34,14 @@ class Mingw(CompilerFamily):
         return (f"gxx={version}",) if system == "Windows" else (f"gxx_impl_win-64={version}",)
 
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """conda-forge's cross compiler lacks a DLL that its libgomp needs."""
+        """Link statically if a DLL for libgomp is missing, as in conda-forge's cross compiler."""
         directories = _runtime_dirs(compiler.cxx, host) if compiler.cxx else []
-        lacks = host.system != "Windows" and not any((f / _THREADS).exists() for f in directories)
-        return super().openmp(compiler, host) + BuildSettings(
-            link_flags=("-static",) if lacks else ()
-        )
+        if host.system == "Windows" or any((path / _THREADS).exists() for path in directories):
+            return self.syntax.openmp
+        return self.syntax.openmp + BuildSettings(link_flags=("-static",))
 
     def quirks(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
-        """Windows has no rpath, so its programs are led to the compiler's own DLLs."""
+        """Put the compiler's own DLLs on the search path, since Windows has no rpath."""
         assert compiler.cxx
         if host.system == "Windows":
             return BuildSettings(programs=(compiler.cxx.parent,))
@@ -56,6 +57,7 @@ def _root(cxx: Path) -> Path:
 
 
 def _runtime_dirs(cxx: Path, host: PlanningHost) -> list[Path]:
+    """List the directories that hold the compiler's runtime DLLs."""
     asked = (host.ask_once([cxx, f"-print-file-name={name}"], about=[cxx]) for name in _RUNTIME)
     found = [path for answer in asked if (path := Path(answer.output.strip())).is_absolute()]
     found += sorted(_root(cxx).glob("**/bin/*.dll"))

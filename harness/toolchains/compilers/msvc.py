@@ -1,4 +1,4 @@
-"""Microsoft's compiler."""
+"""Supports Microsoft's compiler."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,13 +11,16 @@ from harness.toolchains.settings import BuildSettings
 
 
 class Msvc(CompilerFamily):
+    """The compiler family of Microsoft's cl, which is found through Visual Studio."""
+
     name = "msvc"
     drivers = (("cl", "cl"),)
     systems = ("Windows",)
     target = "Windows"
     remedy = "install Visual Studio or its Build Tools, with that toolset for C++"
-    dialect = MicrosoftFlagSyntax()
+    syntax = MicrosoftFlagSyntax()
     sanitizers = ("address",)
+    stdlib = "Microsoft's STL"
     lto_flag = "/GL"
 
     def version(self, macros: Mapping[str, str]) -> str | None:
@@ -28,9 +31,6 @@ class Msvc(CompilerFamily):
 
     def directories(self, system: str) -> Iterable[Path]:
         return visual_studio.toolset_dirs()
-
-    def stdlib(self, system: str) -> str:
-        return "Microsoft's STL"
 
     def quirks(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         assert compiler.cxx

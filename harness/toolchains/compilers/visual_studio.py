@@ -10,23 +10,22 @@ from functools import cache
 from pathlib import Path
 
 from harness.system import process
-from harness.toolchains.settings import BuildSettings, CellUnavailable, compiling
+from harness.toolchains.host import CellUnavailable
+from harness.toolchains.settings import BuildSettings, compiling
 
 _MACHINE = "arm64" if platform.machine().lower() in ("arm64", "aarch64") else "x64"
-# JSON is ASCII, where `set` would answer in the console's code page.
+# JSON is ASCII, whereas `set` would answer in the console's code page.
 _PRINT = "import os,json;print();print(json.dumps(dict(os.environ)))"
 # Without these, CMake's own defaults would be lost to ours, and __cplusplus would say 1997.
 _CONFORMING = ("/EHsc", "/permissive-", "/Zc:__cplusplus")
-DEFAULT_FLAGS = compiling("/DWIN32", "/D_WINDOWS") + BuildSettings(
-    flags={"CXX": _CONFORMING}, host_code=_CONFORMING
-)
+_CXX_FLAGS = BuildSettings(flags={"CXX": _CONFORMING}, host_code=_CONFORMING)
+DEFAULT_FLAGS = compiling("/DWIN32", "/D_WINDOWS") + _CXX_FLAGS
 
 
 def installations() -> list[Path]:
-    """Every edition and version, the Build Tools too."""
+    """List the installations of every edition and version, including the Build Tools."""
     installer = Path(os.getenv("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio/Installer")
-    vswhere = shutil.which("vswhere") or installer / "vswhere.exe"
-    return _installations(str(vswhere))
+    return _installations(str(shutil.which("vswhere") or installer / "vswhere.exe"))
 
 
 @cache
@@ -37,7 +36,7 @@ def _installations(vswhere: str) -> list[Path]:
 
 
 def toolset_dirs() -> Iterator[Path]:
-    """Those that hold a cl for this machine. Of each installation, the newest comes first."""
+    """Yield the directories that hold a cl for this machine, each installation's newest first."""
     for root in installations():
         toolsets = sorted(root.glob("VC/Tools/MSVC/*"), reverse=True)
         yield from (toolset / f"bin/Host{_MACHINE}/{_MACHINE}" for toolset in toolsets)
@@ -45,26 +44,27 @@ def toolset_dirs() -> Iterator[Path]:
 
 @cache
 def developer_environment(directory: Path) -> BuildSettings:
-    """What vcvarsall adds for the toolset in `directory`. One from elsewhere must bring its own."""
+    """Return the variables that vcvarsall sets for the toolset in `directory`.
+
+    A toolset outside Visual Studio gets none, so the user has to set up its environment.
+    """
     toolset = next((path for path in directory.parents if path.parent.name == "MSVC"), None)
     script = toolset and toolset.parents[2] / "Auxiliary/Build/vcvarsall.bat"
     if not toolset or not script or not script.is_file():
         return BuildSettings()
     target = directory.name if directory.name == _MACHINE else f"{_MACHINE}_{directory.name}"
     call: list[str | Path] = ["call", script, target, f"-vcvars_ver={toolset.name}"]
-    shell = os.getenv("COMSPEC", "cmd.exe")
-    answer = process.query_process(
-        [shell, "/d", "/c", *call, "&&", sys.executable, "-I", "-c", _PRINT]
-    )
-    *said, last = answer.output.strip().splitlines() or [""]
+    shell = [os.getenv("COMSPEC", "cmd.exe"), "/d", "/c"]
+    answer = process.query_process([*shell, *call, "&&", sys.executable, "-I", "-c", _PRINT])
+    *lines, last = answer.output.strip().splitlines() or [""]
     after: dict[str, str] = json.loads(last) if answer.ok and last.startswith("{") else {}
-    if after.get("INCLUDE") is None or any("[ERROR:" in line for line in said):
-        error = next((line for line in [*said, last] if "[ERROR:" in line), answer.ending)
+    if after.get("INCLUDE") is None or any("[ERROR:" in line for line in lines):
+        error = next((line for line in [*lines, last] if "[ERROR:" in line), answer.ending)
         raise CellUnavailable(
             f"{script} did not set up toolset {toolset.name} ({error}). Repair it, and add a "
             "Windows SDK, with the Visual Studio Installer."
         )
     added = {name: value for name, value in after.items() if os.getenv(name) != value}
-    added.pop("LC_ALL", None)  # The question's own.
+    added.pop("LC_ALL", None)  # The query itself set this one.
     # VSLANG keeps diagnostics in the English that we parse, where that language is installed.
     return BuildSettings(env={**added, "VSLANG": "1033"})

@@ -1,6 +1,6 @@
-"""ccache, in which the launcher stores objects for other cells and later runs.
+"""Finds and configures ccache, in which the launcher stores objects for reuse.
 
-Every cell is offered it, and none is held up for it.
+Every cell uses ccache if it can, and builds without it otherwise.
 """
 
 import os
@@ -30,23 +30,24 @@ _STRICT = {
 _SET_BY_THE_LAUNCHER = ("CCACHE_HASHDIR", "CCACHE_BASEDIR", "CCACHE_STATSLOG")
 
 
-def part(host: PlanningHost) -> BuildSettings:
+def ccache_settings(host: PlanningHost) -> BuildSettings:
     """Return the host's ccache if it is new enough, or else one that is or will be installed."""
-    # Lock files know it by the first spec. The second replaces an old one that is in the cache.
+    # Lock files list ccache by the first spec. The second replaces an outdated one in the cache.
     for spec in ("ccache", f"ccache>={MINIMUM}"):
-        bundle = host.bundle(name="ccache", specs=(spec,), optional=True)
+        conda_env = host.conda_env("ccache", spec, optional=True)
         if (own := shutil.which("ccache")) and is_ccache_trusted(Path(own), host):
             return BuildSettings(ccache=Path(own))
-        if not bundle.installed:
-            return BuildSettings() if host.offline else BuildSettings(installs=(bundle,))
-        if (program := program_in(bundle.prefix, "ccache")) and is_ccache_trusted(program, host):
-            return BuildSettings(ccache=program, uses=(bundle.prefix,))
-        if bundle.pin:
-            break  # The lock file has the last word, and the cell goes without.
+        if not conda_env.installed:
+            return BuildSettings() if host.offline else BuildSettings(installs=(conda_env,))
+        if (program := program_in(conda_env.prefix, "ccache")) and is_ccache_trusted(program, host):
+            return BuildSettings(ccache=program, uses=(conda_env.prefix,))
+        if conda_env.pin:
+            break  # The lock file pins this outdated build, so the cell gets no ccache.
     return BuildSettings()
 
 
 def is_ccache_trusted(program: Path, host: PlanningHost) -> bool:
+    """Tell whether this ccache is new enough to give correct results."""
     answer = host.ask_once([program, "--version"], about=[program])
     found = re.match(r"ccache version (\d+(\.\d+)+)", answer.output)
     return bool(found and satisfies(found[1], f">={MINIMUM}"))
@@ -70,13 +71,13 @@ def ccache_variables(given: Mapping[str, str]) -> dict[str, str] | None:
 
 
 def _setting(variable: str) -> str:
-    """A switch has two variables, one to turn it on and one to turn it off."""
+    """Return one name for both variables of a switch, such as CCACHE_X and CCACHE_NOX."""
     return variable.replace("CCACHE_NO", "CCACHE_")
 
 
 @cache
 def _made_ready(directory: Path) -> bool:
-    """False if it cannot be written to, for which ccache would fail the compile."""
+    """Prepare ccache's directory, and tell whether it is writable. If not, compiles would fail."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
         # ccache maps this file, and crashes if it was cut short. It soon fills a new one.

@@ -1,12 +1,14 @@
-"""A GoogleTest that links in the cell: the user's, conda-forge's, or one built from source."""
+"""Provides a GoogleTest that the cell can link: the user's, conda-forge's or a source build."""
 
 import os
 import platform
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 from harness.cache import fetch, integrity
 from harness.cache.apt import AptClient
@@ -25,7 +27,6 @@ _LIBRARIES = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu")
 _FILES = ("GTestConfig.cmake", *(f"{f}/libgtest.{end}" for f in _LIBRARIES for end in ("a", "so")))
 _SYSTEM_SOURCES = Path("/usr/src/googletest")
 _MISSED = r'NOT find GTest|(by|package) "?GTest\b|gtest\.h\W+(No such|file not)'
-_REMEDY = "add its prefix to CMAKE_PREFIX_PATH"
 # Libraries that were built without these do not link, or do not work, with code that has them.
 _OTHER_ABI = re.compile(
     r"-stdlib=libc\+\+|_GLIBCXX_USE_CXX11_ABI=0|-D_GLIBCXX_DEBUG\b|-m32\b|-fsanitize=\S*memory"
@@ -33,7 +34,17 @@ _OTHER_ABI = re.compile(
 )
 
 
+class LibraryAbi(NamedTuple):
+    """The properties of a cell that decide which prebuilt libraries it can link."""
+
+    from_source: bool
+    """If true, prebuilt libraries do not fit the cell's ABI, and must be built for it."""
+    sees_system: bool
+    """If true, the compiler can use the libraries under /usr."""
+
+
 def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
+    """Tell whether the compiler or its flags rule out prebuilt C++ libraries."""
     flags = " ".join(value for name, value in defines.items() if name.endswith("_FLAGS"))
     # On Windows, a library must be of the same compiler and runtime as its user.
     usual = {"Linux": "libstdc++", "Darwin": "libc++"}.get(compiler.system)
@@ -41,32 +52,21 @@ def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
     return is_foreign or is_cross_build(defines) or bool(_OTHER_ABI.search(flags))
 
 
-def part(
-    std: int | None,
-    settings: Mapping[str, str],
-    prefixes: Sequence[Path],
-    host: PlanningHost,
-    *,
-    sees_system: bool,
-    from_source: bool,
-    by_name: bool,
-) -> BuildSettings:
-    """`by_name` is for a project that links `gtest` with no `find_package`."""
-    # What the environment leads to was not built for this one cell.
-    places = _named(settings) if from_source else _hinted(settings, sees_system=sees_system)
-    if any((prefix / file).exists() for prefix in (*prefixes, *places) for file in _FILES):
-        return BuildSettings()
-    if from_source:
-        return _from_source(host, by_name=by_name)
-    return _from_conda(std, host, by_name=by_name)
-
-
-def _named(settings: Mapping[str, str]) -> list[Path]:
-    return [Path(settings[name]) for name in _HINTS if name in settings]
+def is_provided(
+    variables: Mapping[str, str], layers: Sequence[BuildSettings], abi: LibraryAbi
+) -> bool:
+    """Tell whether CMake will find a GoogleTest through these variables or layers' prefixes."""
+    places = [prefix for layer in layers for prefix in layer.prefixes]
+    if abi.from_source:
+        # A GoogleTest that the environment points to was not built for this cell's ABI.
+        places += [Path(variables[name]) for name in _HINTS if name in variables]
+    else:
+        places += _hinted(variables, sees_system=abi.sees_system)
+    return any((prefix / file).exists() for prefix in places for file in _FILES)
 
 
 def _hinted(settings: Mapping[str, str], *, sees_system: bool) -> list[Path]:
-    """Wherever the matrix, the environment or its own defaults have CMake look."""
+    """List the prefixes that CMake searches, from the matrix, the environment and its defaults."""
     hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
     hinted = [prefix for hint in hints for prefix in re.split(f"[{os.pathsep};]", hint) if prefix]
     ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
@@ -74,27 +74,27 @@ def _hinted(settings: Mapping[str, str], *, sees_system: bool) -> list[Path]:
     return [Path(prefix) for prefix in (*hinted, *system)]
 
 
-def _from_conda(std: int | None, host: PlanningHost, *, by_name: bool) -> BuildSettings:
+def from_conda(std: int | None, host: PlanningHost, *, by_name: bool) -> BuildSettings:
+    """Return the settings for conda-forge's GoogleTest, in a release that supports the standard.
+
+    `by_name` is for a project that links `gtest` without `find_package`.
+    """
     specs = TABLES["gtest_for_standard"]
     spec = specs.get(str(std), specs["default"])
     name = f"GoogleTest for C++{std}" if str(std) in specs else "GoogleTest"
-    bundle = host.bundle(name=name, specs=(spec, "gmock"), optional=True)
-    if not bundle.installed:
-        return host.pending(bundle, pattern=_MISSED, remedy=_REMEDY)
-    found = BuildSettings(search=(("CMAKE_PREFIX_PATH", bundle.prefix),), uses=(bundle.prefix,))
-    return found.on_default_paths(bundle.prefix) if by_name else found
+    conda_env = host.conda_env(name, spec, "gmock", optional=True)
+    if not conda_env.installed:
+        return host.install_optional(conda_env, _MISSED, "add its prefix to CMAKE_PREFIX_PATH")
+    prefix = conda_env.prefix
+    found = BuildSettings(search=(("CMAKE_PREFIX_PATH", prefix),), uses=(prefix,))
+    return found.on_default_paths(prefix) if by_name else found
 
 
-def _from_source(host: PlanningHost, *, by_name: bool) -> BuildSettings:
-    source = CachedDownload(
-        name="GoogleTest's sources",
-        identity="",
-        origin="its distributor",
-        filler=_fetch,
-        optional=True,
-    )
+def from_source(host: PlanningHost, *, by_name: bool) -> BuildSettings:
+    """Return the settings that build GoogleTest from source. `by_name` is as in `from_conda`."""
+    source = CachedDownload("GoogleTest's sources", "", "its distributor", _fetch, optional=True)
     if not source.installed and not _SYSTEM_SOURCES.is_dir():
-        return host.pending(source, pattern=_MISSED, remedy="set GTest_ROOT to one for this cell")
+        return host.install_optional(source, _MISSED, "set GTest_ROOT to a build for this cell")
     build = SourceDependency(source=source, name="GoogleTest", on_default_paths=by_name)
     installs = () if source.installed else (source,)
     return BuildSettings(builds=(build,), installs=installs, uses=(source.prefix,))
@@ -106,15 +106,15 @@ def _fetch(scratch: Path, stop: Event) -> Path:
 
 
 def _sources(scratch: Path, stop: Event) -> Path:
-    """The distribution's copy where there is one, since a build host may reach nothing else."""
+    """Fetch GoogleTest's sources.
+
+    Prefer the distribution's, since a build host may reach nothing else.
+    """
     if _SYSTEM_SOURCES.is_dir():
         return Path(shutil.copytree(_SYSTEM_SOURCES, scratch / "copy"))
     if AptClient.is_available():
-        try:
-            with AptClient(stop) as apt:
-                apt.get("download", "googletest", into=scratch)
-        except HostError:
-            pass
+        with suppress(HostError), AptClient(stop) as apt:
+            apt.get("download", "googletest", into=scratch)
         for package in scratch.glob("*.deb"):
             if process.run_process(["dpkg-deb", "--extract", package, scratch], stop=stop).ok:
                 return scratch / _SYSTEM_SOURCES.relative_to("/")

@@ -1,18 +1,18 @@
-"""The interpreter that a project builds for, and the packages of it that hold C++ libraries."""
+"""Queries the Python interpreter that a project builds for, and its packages with C++ libraries."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.backends import HOST_COMPILED_LANGUAGES
-from harness.toolchains.host import PlanningHost
-from harness.toolchains.settings import BuildSettings, CellUnavailable
+from harness.toolchains.host import CellUnavailable, PlanningHost
+from harness.toolchains.settings import BuildSettings
 
 PYTHON_PACKAGES = {"Torch": "torch", "pybind11": "pybind11", "nanobind": "nanobind"}
-"""By the name that `find_python_package` knows each by."""
+"""This maps the name that CMake's `find_package` uses to the name of the Python package."""
 
 _VARIABLES = ("Python_EXECUTABLE", "Python3_EXECUTABLE", "PYTHON_EXECUTABLE")
-# The working directory, which -c puts first on the path, may hold one of the package's name.
+# The working directory, which -c puts first on the path, may shadow the package.
 _START = "import json, sys; sys.path[:] = filter(None, sys.path); "
 _LOCATE = _START + (
     "from importlib.util import find_spec; spec = find_spec(sys.argv[1]); "
@@ -26,30 +26,31 @@ _ASK_TORCH = _START + (
 
 @dataclass(frozen=True)
 class TorchBuildInfo:
+    """The C++ ABI and the CUDA version that an installed torch was built with."""
+
     cxx11_abi: bool
     cuda: str | None
 
     @property
-    def part(self) -> BuildSettings:
+    def settings(self) -> BuildSettings:
+        """Return the flags that give the project the same C++ ABI as torch."""
         flags = (f"-D_GLIBCXX_USE_CXX11_ABI={self.cxx11_abi:d}",)
         return BuildSettings(flags=dict.fromkeys(("CXX", *HOST_COMPILED_LANGUAGES), flags))
 
 
 def interpreter(program: Path | None) -> BuildSettings:
-    """Has the project build its modules for the interpreter that will import them."""
-    return (
-        BuildSettings(defines=dict.fromkeys(_VARIABLES, program.as_posix()))
-        if program
-        else BuildSettings()
-    )
+    """Return settings that build the project's modules for the interpreter that imports them."""
+    return BuildSettings(defines=dict.fromkeys(_VARIABLES, program.as_posix()) if program else {})
 
 
 def find_python_package(program: Path, name: str, host: PlanningHost) -> Path | None:
+    """Return the directory of one of the interpreter's packages, or None if it is not installed."""
     answer = host.ask(program, "-c", _LOCATE, name)
     return Path(json.loads(_last_line(answer.output))) if answer.ok else None
 
 
 def package_dir(program: Path, name: str, host: PlanningHost) -> Path:
+    """Return the directory of a required package. Raise CellUnavailable if it is not installed."""
     if directory := find_python_package(program, name, host):
         return directory
     raise CellUnavailable(
@@ -59,16 +60,19 @@ def package_dir(program: Path, name: str, host: PlanningHost) -> Path:
 
 
 def torch(program: Path, host: PlanningHost) -> TorchBuildInfo:
-    """Importing it takes seconds, so its answer is kept until it is installed again."""
+    """Describe the interpreter's torch. Importing it is slow, so cache that until it changes."""
     version = package_dir(program, "torch", host) / "version.py"
     answer = host.ask_once([program, "-c", _ASK_TORCH], about=[version])
-    said = _last_line(answer.output)
+    detail = _last_line(answer.output)
     if not answer.ok:
-        raise CellUnavailable(f"{program} cannot import torch ({said}). Install it again.")
-    return TorchBuildInfo(*json.loads(said))
+        raise CellUnavailable(f"{program} cannot import torch ({detail}). Install it again.")
+    return TorchBuildInfo(*json.loads(detail))
 
 
 def _last_line(output: str) -> str:
-    """Of the answer, if there is one: a package may print as it is imported, and at exit."""
+    """Return the line with the JSON answer, or else the last line.
+
+    A package may print other lines as it is imported, and at exit.
+    """
     lines = output.strip().splitlines() or [""]
     return next((line for line in reversed(lines) if line.startswith(('"', "[t", "[f"))), lines[-1])

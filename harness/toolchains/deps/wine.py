@@ -20,7 +20,7 @@ from harness.toolchains.settings import BuildSettings, unrunnable
 
 # Debian's `wine` is a script around the second.
 _PROGRAMS = ("wine64", "/usr/lib/wine/wine64", "wine")
-# No chatter but of a missing DLL, no downloads, no debugger's window, and no entries in menus.
+# These turn off downloads, the debugger's window, menu entries, and logs except of missing DLLs.
 _QUIET = {
     "WINEDEBUG": "-all,err+module",
     "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
@@ -29,7 +29,7 @@ _START_SECONDS = 300
 
 
 def find_wine(host: PlanningHost) -> tuple[Path, str] | None:
-    """The program, and its version."""
+    """Return the path and the version of the host's Wine, or None if it has none."""
     named = os.getenv("WINELOADER")
     for found in filter(None, map(shutil.which, [named] if named else _PROGRAMS)):
         if version := re.search(r"^wine-(\d[\w.-]*)", host.ask(found, "--version").output, re.M):
@@ -38,47 +38,48 @@ def find_wine(host: PlanningHost) -> tuple[Path, str] | None:
 
 
 def wine_settings(host: PlanningHost) -> BuildSettings:
+    """Return the settings that run a cell's programs under Wine, or that only build them."""
     if not (found := find_wine(host)):
         return unrunnable("needs Wine, which is not on this host")
     program, version = found
-    # Debian's Wine meets its server under TMPDIR, and every test has one of its own.
+    # Debian's Wine looks for its server under TMPDIR, but every test has its own TMPDIR.
     command = [shutil.which("env") or "/usr/bin/env", "TMPDIR=/tmp", str(program)]
-    prefix = CachedDownload(
-        name="Wine's files", identity=version, origin=str(program), filler=partial(_boot, command)
-    )
+    prefix = CachedDownload("Wine's files", version, str(program), partial(_boot, command))
     env = {**_QUIET, "WINEPREFIX": str(prefix.prefix)}
     return BuildSettings(
         defines={"CMAKE_CROSSCOMPILING_EMULATOR": ";".join(command)},
         env=env,
         installs=() if prefix.installed else (prefix,),
         uses=(prefix.prefix,),
-        services=(partial(_awake, command, env),),
-        notes=(f"its programs run under Wine {version}",),
+        services=(partial(_keep_running, command, env),),
+        notes=(f"the cell's programs run under Wine {version}",),
     )
 
 
 def _boot(command: list[str], scratch: Path, stop: Event) -> Path:
+    """Create a Wine prefix in the scratch directory, and return it."""
     prefix = scratch / "prefix"
     env = {**os.environ, **_QUIET, "WINEPREFIX": str(prefix)}
     boot = partial(process.run_process, env=env, stop=stop, timeout=_START_SECONDS)
-    outcome = boot([*command, "wineboot", "--init"])
+    result = boot([*command, "wineboot", "--init"])
     # The server writes the registry as it ends.
     server = Path(command[-1]).with_name("wineserver")
     boot([*command[:-1], server if server.exists() else "wineserver", "--wait"])
-    if not outcome.ok or not (prefix / "system.reg").exists():
-        raise HostError(_failure(command, outcome))
+    if not result.ok or not (prefix / "system.reg").exists():
+        raise HostError(_failure(command, result))
     return prefix
 
 
 @contextmanager
-def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[None]:
-    """Keeps Wine's server and services up, which saves a second at each start of a program.
+def _keep_running(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[None]:
+    """Keep Wine's server and services running, which saves a second whenever a program starts.
 
-    Were a test to start them, they would be killed as its strays, under other cells' tests. So an
-    idle program does. It reads a pipe that we hold, and so ends with us even if we are killed.
+    If a test started them, they would be killed with its leftover processes while other cells'
+    tests use them. So an idle program starts them. It reads a pipe that the harness holds open, and
+    so ends even if the harness is killed.
     """
     if sys.platform == "win32":
-        raise AssertionError("Windows needs no Wine")  # Tells the type checker so.
+        raise AssertionError("Windows needs no Wine")  # This is for the type checker.
     ready = Event()
     with ExitStack() as held:
         directory = held.enter_context(scratch_dir())
@@ -101,6 +102,6 @@ def _awake(command: list[str], env: Mapping[str, str], stop: Event) -> Iterator[
         yield
 
 
-def _failure(command: list[str], outcome: process.CommandResult) -> str:
-    said = outcome.last_line or outcome.ending
-    return f"{command[-1]} does not start ({said}). Repair Wine, or name another in WINELOADER."
+def _failure(command: list[str], result: process.CommandResult) -> str:
+    detail = result.last_line or result.ending
+    return f"{command[-1]} does not start ({detail}). Repair Wine, or name another in WINELOADER."

@@ -1,4 +1,4 @@
-"""Toolchains from conda-forge, each in a prefix of its own in the cache."""
+"""Looks up and installs conda-forge environments, each in its own prefix in the cache."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from harness.toolchains.install.pins import PinnedPackage, PinnedPackageSet
 
 
 def subdir(system: str, machine: str) -> str:
-    """conda's name for a kind of host, from those of the `platform` module."""
+    """Return conda's name for a platform, given the names from the `platform` module."""
     processor = {"x86_64": "64", "amd64": "64"}.get(machine.lower(), machine.lower())
     return {"Darwin": "osx", "Windows": "win"}.get(system, system.lower()) + f"-{processor}"
 
@@ -34,33 +34,33 @@ _OFFER_SECONDS = 24 * 3600
 _PATIENCE_SECONDS = 300
 _MARKER = ".complete"
 
+PostInstall = Callable[[Path], None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class CondaEnv:
-    """Packages that are installed together. The first is the one that gives the version."""
+    """A set of conda packages that are installed together. The first one gives the version."""
 
     name: str
     specs: tuple[str, ...]
     optional: bool = False
-    finish: Callable[[Path], None] | None = field(default=None, compare=False)
-    """What is left to do in the prefix before the install counts."""
+    finish: PostInstall | None = field(default=None, compare=False)
+    """This is called on the new prefix, before the install counts as complete."""
     pin: PinnedPackageSet | None = field(default=None, compare=False)
 
     @property
     def prefix(self) -> Path:
-        """Pinned builds get one of their own, unless the unpinned install has just those."""
+        """Return the install directory.
+
+        Pinned builds get their own, unless the unpinned install has exactly those builds.
+        """
         identity = [self.specs, bool(self.finish)]
         unpinned = layout.toolchain(self.name, identity)
         if not self.pin:
             return unpinned
         own = layout.toolchain(self.name, [*identity, self.pin.identity])
-        return (
-            unpinned if not own.exists() and self.pin.is_installed_by(unpinned / _MARKER) else own
-        )
-
-    @property
-    def marker(self) -> Path:
-        return self.prefix / _MARKER
+        can_share = not own.exists() and self.pin.is_installed_by(unpinned / _MARKER)
+        return unpinned if can_share else own
 
     @property
     def installed(self) -> bool:
@@ -72,74 +72,80 @@ def _is_complete(prefix: Path) -> bool:
 
 
 def installed_prefixes() -> list[Path]:
+    """List the prefixes of all completely installed environments in the cache."""
     markers = layout.CacheArea.TOOLCHAINS.path.glob(f"[!.]*/{_MARKER}")
     return sorted(marker.parent for marker in markers)
 
 
-def offered_version(bundle: CondaEnv, stop: Event | None = None) -> str | None:
-    """The version that an install would give, or None if the channel has none for this host.
+def offered_version(conda_env: CondaEnv, stop: Event | None = None) -> str | None:
+    """Return the version that an install would give, or None if the channel has none.
 
-    The answer is kept for a day, so that planning seldom waits for the network.
+    The answer is cached for a day, so that planning seldom waits for the network.
     """
-    memo = layout.offer([_channel(), CONDA_SUBDIR, bundle.specs])
+    memo = layout.offer([_channel(), CONDA_SUBDIR, conda_env.specs])
     with suppress(OSError):
         is_fresh = time.time() - memo.stat().st_mtime < _OFFER_SECONDS
         if is_fresh and (kept := read_cached(memo)) is not None:
             return kept.decode() or None
-    versions = {each["name"]: each["version"] for each in _solve(bundle, stop)}
-    version = versions.get(pins.package_name(bundle.specs[0]))
+    versions = {each["name"]: each["version"] for each in _solve(conda_env, stop)}
+    version = versions.get(pins.package_name(conda_env.specs[0]))
     write_cached(memo, (version or "").encode())
     return version
 
 
-def newest_packages(bundle: CondaEnv) -> tuple[PinnedPackage, ...]:
-    """What the channel gives now, or nothing. Raises ValueError if that cannot be pinned."""
-    return pins.from_records(map(msgspec.json.encode, _solve(bundle)))
+def newest_packages(conda_env: CondaEnv) -> tuple[PinnedPackage, ...]:
+    """Return the packages that the channel would install now, which may be none.
+
+    Raise ValueError if they cannot be pinned.
+    """
+    return pins.from_records(map(msgspec.json.encode, _solve(conda_env)))
 
 
-def _solve(bundle: CondaEnv, stop: Event | None = None) -> list[dict[str, str]]:
+def _solve(conda_env: CondaEnv, stop: Event | None = None) -> list[dict[str, str]]:
+    """Return the records of the packages that satisfy the specs, or none if nothing does."""
     with scratch_dir() as scratch:
         file = scratch / "records.json"
-        answer = _call(bundle, {"records": str(file)}, stop=stop)
+        answer = _run_installer(conda_env, {"records": str(file)}, stop)
         if "solved" not in answer and "unsolvable" not in answer:
-            raise HostError(_failure(f"look up {bundle.name}", answer["error"]))
+            raise HostError(_failure(f"look up {conda_env.name}", answer["error"]))
         return list(json.loads(file.read_bytes())) if "solved" in answer else []
 
 
-def install_conda_env(bundle: CondaEnv, progress: Callable[[str], None], stop: Event) -> None:
-    prefix = bundle.prefix
+def install_conda_env(conda_env: CondaEnv, progress: Callable[[str], None], stop: Event) -> None:
+    """Install the environment, or repair it if it is damaged. Raise HostError if that fails."""
+    prefix = conda_env.prefix
     marker, filled = prefix / _MARKER, prefix / ".filled"
     if marker.exists():
         with locks.hold(locks.beside(prefix), stop):
             if _is_complete(prefix):
                 return
-            progress("its files in the cache are damaged")
+            progress("the cached files are damaged, so they are installed again")
             filled.unlink(missing_ok=True)
             marker.unlink(missing_ok=True)
     request = {"prefix": str(prefix), "marker": str(filled)}
-    pinned = {"packages": bundle.pin.packages} if bundle.pin else {}
+    pinned = {"packages": conda_env.pin.packages} if conda_env.pin else {}
     with ExitStack() as held:
         eviction.use(layout.conda_packages(), held, stop, changing=True)
-        answer = _call(bundle, {**request, **pinned}, progress=progress, stop=stop)
+        answer = _run_installer(conda_env, {**request, **pinned}, stop, progress)
     with locks.hold(locks.beside(prefix), stop):
         if not filled.exists():
-            raise HostError(_why_not_installed(bundle, answer.get("unsolvable") or answer["error"]))
+            cause = answer.get("unsolvable") or answer["error"]
+            raise HostError(_why_not_installed(conda_env, cause))
         if not marker.exists():
             filled.unlink()  # If this is cut short, the next install begins again.
-            if bundle.finish:
-                bundle.finish(prefix)
+            if conda_env.finish:
+                conda_env.finish(prefix)
             integrity.record_files(prefix)
             filled.touch()
             marker.touch()
 
 
-def _why_not_installed(bundle: CondaEnv, cause: str) -> str:
-    if not bundle.pin:
-        return _failure(f"install {bundle.name}", cause)
-    matrix = bundle.pin.matrix
+def _why_not_installed(conda_env: CondaEnv, cause: str) -> str:
+    if not conda_env.pin:
+        return _failure(f"install {conda_env.name}", cause)
+    matrix, file = conda_env.pin.matrix, lockfile.lock_file_of(conda_env.pin.matrix)
     return (
-        f"could not install {bundle.name} from {_channel()} as "
-        f"{lockfile.lock_file_of(matrix)} pins it: "
+        f"could not install {conda_env.name} from {_channel()} as {file} pins it: "
         f"{cause.rstrip('.')}. Check the network and HARNESS_CHANNEL. If that build is gone, "
         f"or is known to have been replaced, run `{lockfile.lock_command(matrix)} --update`."
     )
@@ -156,17 +162,19 @@ def _failure(action: str, cause: str) -> str:
     )
 
 
-def _call(
-    bundle: CondaEnv,
+def _run_installer(
+    conda_env: CondaEnv,
     request: Mapping[str, object],
-    *,
+    stop: Event | None,
     progress: Callable[[str], None] | None = None,
-    stop: Event | None = None,
 ) -> dict[str, str]:
-    """The installer's last line for each keyword. There is always an `error`."""
+    """Run the installer process, and return the last text that it printed for each keyword.
+
+    The result always has an `error`, for use if the expected keyword is missing.
+    """
     answer: dict[str, str] = {}
 
-    def hear(line: str) -> None:
+    def read_line(line: str) -> None:
         keyword, _, text = line.partition(" ")
         answer[keyword] = text
         if progress and keyword == "progress":
@@ -181,9 +189,9 @@ def _call(
     # Pinned packages would not fit on a command line.
     with scratch_dir() as scratch:
         file = scratch / "request.json"
-        file.write_bytes(msgspec.json.encode({**common, **request, "specs": bundle.specs}))
+        file.write_bytes(msgspec.json.encode({**common, **request, "specs": conda_env.specs}))
         # -P keeps the script's directory, with its modules of common names, off the import path.
         installer = Path(__file__).with_name("installer.py")
         command = [sys.executable, "-P", f"-Xutf8={sys.flags.utf8_mode}", str(installer), str(file)]
-        outcome = process.run_process(command, on_line=hear, stop=stop)
-    return {"error": f"the installer ended with {outcome.ending}: {outcome.last_line}", **answer}
+        result = process.run_process(command, on_line=read_line, stop=stop)
+    return {"error": f"the installer ended with {result.ending}: {result.last_line}", **answer}

@@ -1,4 +1,4 @@
-"""Sources and prebuilt archives, each in a directory of its own in the cache."""
+"""Describes downloaded sources and prebuilt archives, each in its own directory in the cache."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,11 +7,13 @@ from harness.cache import layout
 from harness.cache.fetch import DirectoryFiller, is_filled
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CachedDownload:
+    """A cache directory that is filled once, from an archive, a git commit or a program."""
+
     name: str
     identity: str
-    """Of its content: a checksum or a commit."""
+    """This identifies the content, as a checksum or a commit does."""
     origin: str = field(compare=False)
     filler: DirectoryFiller = field(compare=False)
     optional: bool = False

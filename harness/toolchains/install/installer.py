@@ -19,17 +19,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import rattler
 from filelock import FileLock, Timeout
-from rattler import (
-    BuildString,
-    Channel,
-    Gateway,
-    PackageRecord,
-    RepoDataRecord,
-    VirtualPackage,
-    install,
-    solve,
-)
+from rattler import RepoDataRecord, install, solve
 from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
@@ -37,47 +29,54 @@ _T = TypeVar("_T")
 
 
 def say(keyword: str, text: object) -> None:
+    """Print one line of the answer for the parent process."""
     os.write(1, f"{keyword} {' '.join(str(text).split())}\n".encode())
 
 
 class InstallProgressReporter(InstallerReporter):
-    """Speaks at every tenth of the download."""
+    """A reporter that prints progress at each tenth of the download, and notices a stall."""
 
     def __init__(self, records: list[RepoDataRecord]) -> None:
         self._total = sum(record.size or 0 for record in records) or 1
         self._received: dict[int, int] = {}
         self._tenths = 0
-        self._awaited: set[int] = set()
-        self._heard = time.monotonic()
+        self._downloading: set[int] = set()
+        self._last_progress = time.monotonic()
         say("progress", f"{len(records)} packages, up to {self._total / 1e6:.0f} MB to download")
 
     def on_populate_cache_start(self, operation: int, package_name: str) -> int:
         return operation
 
     def on_download_start(self, cache_entry: int) -> int:
-        self._awaited.add(cache_entry)
-        self._heard = time.monotonic()
+        self._downloading.add(cache_entry)
+        self._last_progress = time.monotonic()
         return cache_entry
 
     def on_download_completed(self, download_idx: int) -> None:
-        self._awaited.discard(download_idx)
+        self._downloading.discard(download_idx)
 
     def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
-        self._received[download_idx], self._heard = progress, time.monotonic()
+        self._received[download_idx], self._last_progress = progress, time.monotonic()
         if progress == total:
-            self._awaited.discard(download_idx)
+            self._downloading.discard(download_idx)
         received = sum(self._received.values())
         if (tenths := 10 * received // self._total) > self._tenths:
             self._tenths = tenths
             say("progress", f"{received / 1e6:.0f} of {self._total / 1e6:.0f} MB")
 
     def silence(self) -> float:
-        """In seconds. Unpacking and linking may take as long as they need."""
-        return time.monotonic() - self._heard if self._awaited else 0
+        """Return the seconds since a pending download last made progress.
+
+        With no download pending, return 0, since unpacking and linking may take any time.
+        """
+        return time.monotonic() - self._last_progress if self._downloading else 0
 
 
 async def unless_stalled(work: Awaitable[_T], waited: Callable[[], float], most: float) -> _T:
-    """py-rattler waits for a silent server for ever. Its own limit is on a whole download."""
+    """Await the work, and raise TimeoutError once `waited` returns more than `most` seconds.
+
+    By itself, py-rattler waits for a silent server for ever, or limits only a whole download.
+    """
     task = asyncio.ensure_future(work)
     while not task.done():
         if waited() > most:
@@ -87,15 +86,18 @@ async def unless_stalled(work: Awaitable[_T], waited: Callable[[], float], most:
 
 
 async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
+    """Solve the requested specs for this host, and return the packages to install."""
     # The driver must not limit the toolkit: a cell can be built where it cannot be run.
-    host = [p for p in VirtualPackage.detect() if p.into_generic().name.normalized != "__cuda"]
-    gateway = Gateway(cache_dir=Path(request["index_cache"]))
+    detected = rattler.VirtualPackage.detect()
+    host = [each for each in detected if each.into_generic().name.normalized != "__cuda"]
+    gateway = rattler.Gateway(cache_dir=Path(request["index_cache"]))
     started = time.monotonic()
     solving = solve([request["channel"]], request["specs"], gateway=gateway, virtual_packages=host)
     return await unless_stalled(solving, lambda: time.monotonic() - started, request["patience"])
 
 
 async def offer(request: dict[str, Any]) -> None:
+    """Write the records of the packages that an install would give to the requested file."""
     records = await resolve(request)
     found = [json.loads(record.to_json()) | {"fn": record.file_name} for record in records]
     Path(request["records"]).write_text(json.dumps(found))
@@ -105,20 +107,15 @@ async def offer(request: dict[str, Any]) -> None:
 def pinned_record(
     channel: str, *, file: str, build: str, sha256: str, subdir: str, **fields: Any
 ) -> RepoDataRecord:
-    """With no need of the index, which drops builds that the channel still serves."""
-    base = Channel(channel).base_url
-    record = PackageRecord(
-        build=BuildString(build),
-        build_number=0,
-        subdir=subdir,
-        sha256=bytes.fromhex(sha256),
-        **fields,
-    )
+    """Build a package's record from its pin, since the index drops builds that are still served."""
+    base = rattler.Channel(channel).base_url
+    fields |= {"build": rattler.BuildString(build), "sha256": bytes.fromhex(sha256)}
+    record = rattler.PackageRecord(build_number=0, subdir=subdir, **fields)
     return RepoDataRecord(record, file, f"{base.rstrip('/')}/{subdir}/{file}", base)
 
 
-def is_sound(package: Path) -> bool:
-    """Whether a package that was unpacked earlier still has the files that it lists."""
+def is_intact(package: Path) -> bool:
+    """Tell whether a package that was unpacked earlier still has all its files, unchanged."""
     try:
         json.loads((package / "info" / "index.json").read_bytes())
         for entry in json.loads((package / "info" / "paths.json").read_bytes())["paths"]:
@@ -134,14 +131,15 @@ def is_sound(package: Path) -> bool:
 
 
 def drop_damaged(records: list[RepoDataRecord], packages: Path) -> None:
-    """py-rattler checks a download, and from then on trusts what it has unpacked."""
+    """Remove damaged packages from the cache, since py-rattler checks only fresh downloads."""
     for record in records:
         package = packages / record.file_name.removesuffix(".conda").removesuffix(".tar.bz2")
-        if package.exists() and not is_sound(package):
+        if package.exists() and not is_intact(package):
             shutil.rmtree(package, ignore_errors=True)
 
 
 async def fill(request: dict[str, Any]) -> None:
+    """Install the requested packages into the prefix under its lock, and then create the marker."""
     prefix, marker = Path(request["prefix"]), Path(request["marker"])
     prefix.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{prefix}.lock")
@@ -153,7 +151,7 @@ async def fill(request: dict[str, Any]) -> None:
     if marker.exists():
         return
     # Packages have their prefix written into them, so they are installed in place, and the
-    # marker is what makes an install count. A prefix without one is the remains of a kill.
+    # marker is what makes an install count. A prefix without one is from a killed install.
     if prefix.exists():
         shutil.rmtree(prefix)
     pinned = [pinned_record(request["channel"], **each) for each in request.get("packages", ())]
@@ -168,6 +166,7 @@ async def fill(request: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    """Carry out the request, and exit without the interpreter's usual cleanup."""
     request = json.loads(Path(sys.argv[1]).read_bytes())
     status = 1
     try:

@@ -1,4 +1,4 @@
-"""The lock file beside a matrix, which pins the builds of what is installed for it."""
+"""Reads and writes the lock file beside a matrix, which pins the builds of installed packages."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +19,10 @@ _MOST_MEBIBYTES = 16
 
 
 class LockFileEntry(Struct, frozen=True, kw_only=True):
-    """One bundle, for one kind of host. Its specs identify it; its name is for people."""
+    """The pinned packages of one conda environment on one platform.
+
+    The specs identify the entry. The name is only for people to read.
+    """
 
     subdir: str
     name: str
@@ -29,31 +32,36 @@ class LockFileEntry(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         names = [package.name for package in self.packages]
         if len(set(names)) < len(names):
-            raise ValueError(f"{self.name} has a package twice")
+            raise ValueError(f"{self.name} lists a package twice")
         wanted = {*map(package_name, self.specs), *(n for p in self.packages for n in p.depends)}
-        if lacking := wanted.difference(names):
-            raise ValueError(f"{self.name} lacks the package {min(lacking)}")
+        if missing := wanted.difference(names):
+            raise ValueError(f"{self.name} is missing the package {min(missing)}")
 
     @property
     def version(self) -> str:
+        """Return the pinned version of the environment's first package."""
         return next(p.version for p in self.packages if p.name == package_name(self.specs[0]))
 
 
-class _Document(Struct, forbid_unknown_fields=True):
+class _LockFileDocument(Struct, forbid_unknown_fields=True):
+    """The top level of a lock file, which has one `[[bundle]]` table for each entry."""
+
     format: int
     bundle: tuple[LockFileEntry, ...] = ()
 
 
 def lock_file_of(matrix: Path) -> Path:
+    """Return the path of a matrix's lock file, whether or not it exists."""
     return matrix.with_name(f"{matrix.name.removesuffix('.toml')}.lock")
 
 
 def lock_command(matrix: Path) -> str:
+    """Return the command line that writes this matrix's lock file, for use in messages."""
     return process.command_line(["harness", "lock", str(matrix)])
 
 
 def read_lock_file(matrix: Path) -> tuple[LockFileEntry, ...] | None:
-    """None if the matrix has no lock file."""
+    """Return the entries of the matrix's lock file, or None if it has no lock file."""
     file = lock_file_of(matrix)
     try:
         document = read_toml(file, mebibytes=_MOST_MEBIBYTES)
@@ -62,11 +70,11 @@ def read_lock_file(matrix: Path) -> tuple[LockFileEntry, ...] | None:
                 f"{file}: this harness reads format {FORMAT}, not {document['format']}. "
                 f"Upgrade matrix-harness, or delete the file and run `{lock_command(matrix)}`."
             )
-        return msgspec.convert(document, _Document).bundle
+        return msgspec.convert(document, _LockFileDocument).bundle
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise UsageError(f"cannot read {file} ({error.strerror}). Mend or remove it.") from None
+        raise UsageError(f"cannot read {file} ({error.strerror}). Fix or remove it.") from None
     except ValueError as error:
         raise UsageError(
             f"{file} is damaged: {str(error).rstrip('.')}. Restore it from version control, or "
@@ -75,6 +83,7 @@ def read_lock_file(matrix: Path) -> tuple[LockFileEntry, ...] | None:
 
 
 def save_lock_file(matrix: Path, entries: Sequence[LockFileEntry]) -> None:
+    """Replace the matrix's lock file with one that has these entries."""
     file, text = lock_file_of(matrix), "".join(f"{line}\n" for line in _lines(entries))
     try:
         with replacing(file.resolve()) as draft:
@@ -84,6 +93,7 @@ def save_lock_file(matrix: Path, entries: Sequence[LockFileEntry]) -> None:
 
 
 def _lines(entries: Sequence[LockFileEntry]) -> Iterator[str]:
+    """Yield the lines of a lock file, in a stable order and with one line for each package."""
     yield from ("# Written by `harness lock`. Commit it, and do not edit it.", f"format = {FORMAT}")
     for entry in sorted(entries, key=lambda entry: (entry.subdir, entry.name, entry.specs)):
         fields = msgspec.to_builtins(entry)

@@ -1,4 +1,4 @@
-"""The exact builds of a bundle's packages, as a lock file or an install has them."""
+"""Describes the exact builds of conda packages, as a lock file or a prefix lists them."""
 
 import re
 from collections.abc import Iterable
@@ -17,6 +17,8 @@ _Word = Annotated[str, Meta(pattern=r"^\w[\w.+!=-]*\Z")]
 
 
 class PinnedPackage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One exact build of a conda package, with its checksum."""
+
     name: _Word
     version: _Word
     build: _Word
@@ -25,31 +27,35 @@ class PinnedPackage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
     size: Annotated[int, Meta(ge=0)] = 0
     depends: tuple[_Word, ...] = ()
-    """Names only. Where two packages have one file, they decide whose is installed."""
+    """These are only names. If two packages have the same file, they decide whose is installed."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class PinnedPackageSet:
+    """The exact builds that a lock file prescribes for one conda environment."""
+
     packages: tuple[PinnedPackage, ...]
     matrix: Path
-    """Whose lock file has it, for messages."""
+    """This is the matrix that the lock file belongs to. Messages name it."""
 
     @cached_property
     def identity(self) -> str:
+        """Return a digest of the packages' file names and checksums."""
         return _identity(self.packages)
 
     def version_of(self, spec: str) -> str:
+        """Return the pinned version of the package that this spec names."""
         return next(each.version for each in self.packages if each.name == package_name(spec))
 
     def is_installed_by(self, marker: Path) -> bool:
-        """Whether the complete install that has this marker is of these very builds."""
+        """Tell whether the install with this completion marker has exactly these builds."""
         try:
             return _identity_in(marker.parent, marker.stat().st_mtime_ns) == self.identity
         except (OSError, ValueError):
             return False
 
 
-class _Record(Struct):
+class _CondaPackageRecord(Struct):
     """A package as conda describes it, in an index or in a prefix."""
 
     name: str
@@ -63,8 +69,8 @@ class _Record(Struct):
 
 
 def from_records(texts: Iterable[bytes]) -> tuple[PinnedPackage, ...]:
-    """Raises ValueError for a package that cannot be pinned."""
-    records = [msgspec.json.decode(text, type=_Record) for text in texts]
+    """Turn conda's JSON records into pins. Raise ValueError for a package that cannot be pinned."""
+    records = [msgspec.json.decode(text, type=_CondaPackageRecord) for text in texts]
     names = {record.name for record in records}
     packages = []
     for record in sorted(records, key=lambda record: record.name):
@@ -77,15 +83,18 @@ def from_records(texts: Iterable[bytes]) -> tuple[PinnedPackage, ...]:
 
 
 def packages_installed_in(prefix: Path) -> tuple[PinnedPackage, ...]:
+    """Return the pins of the packages that are installed in a conda prefix."""
     return from_records(path.read_bytes() for path in prefix.glob("conda-meta/*.json"))
 
 
 def package_name(spec: str) -> str:
+    """Return the name of the package in a conda spec, such as gxx for gxx=14."""
     return re.split(r"[=<>!~\[ ]", spec.rpartition("::")[2])[0].lower()
 
 
 @lru_cache(256)
 def _identity_in(prefix: Path, _completed: int) -> str:
+    """Return the digest of a prefix's packages. The second argument only keys the cache."""
     return _identity(packages_installed_in(prefix))
 
 

@@ -1,9 +1,10 @@
-"""Resolves cells on this host, each into a recipe or the reason that it has none."""
+"""Resolves each cell on this host into a build configuration, or the reason that it has none."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import structs
@@ -14,21 +15,24 @@ from harness.model.matrix import DEFAULTS, Cell, Matrix
 from harness.model.results import CellStatus, PlannedCell, Toolchain
 from harness.system.limits import HostLimits
 from harness.toolchains.build_config import BuildConfig
-from harness.toolchains.host import PlanningHost
+from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
 from harness.toolchains.resolve.steps import SDK_AXES, CellResolutionSteps, ResolvedCompiler
-from harness.toolchains.settings import BuildSettings, CellExcluded, CellRejected, CellUnavailable
+from harness.toolchains.settings import BuildSettings
 
 _TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", *SDK_AXES)
 
 
 class ResolvedCell(NamedTuple):
+    """A cell's entry in the plan, with its build configuration unless it was rejected."""
+
     planned: PlannedCell
     build_config: BuildConfig | None = None
 
 
 def resolve_cell(matrix: Matrix, cell: Cell, host: PlanningHost) -> ResolvedCell:
-    host = host.for_one_pass()
-    return _Resolver(CellResolutionSteps(matrix, host), CellRules(matrix), host, cell).resolve()
+    """Resolve one cell against what is installed now."""
+    steps = CellResolutionSteps(matrix, host.for_one_pass())
+    return _CellResolver(steps, CellRules(matrix), cell).resolve()
 
 
 def plan_cells(
@@ -37,23 +41,25 @@ def plan_cells(
     host: PlanningHost,
     notes: Callable[[ResolvedCell], Sequence[str]],
 ) -> tuple[PlannedCell, ...]:
-    """`notes` gives further ones for a cell."""
-    host = host.for_one_pass()
-    steps, rules = CellResolutionSteps(matrix, host), CellRules(matrix)
+    """Resolve all the cells, and return their entries in the plan.
+
+    `notes` returns additional notes for a resolved cell.
+    """
+    steps, rules = CellResolutionSteps(matrix, host.for_one_pass()), CellRules(matrix)
 
     def plan(cell: Cell) -> PlannedCell:
-        resolved = _Resolver(steps, rules, host, cell).resolve()
+        resolved = _CellResolver(steps, rules, cell).resolve()
         planned, further = resolved.planned, notes(resolved)
         return structs.replace(planned, notes=(*planned.notes, *further)) if further else planned
 
-    # Cells that differ only where no toolchain and no rule can tell have one plan.
+    # Cells share a plan if they differ only in ways that affect no toolchain and no rule.
     kinds = [(*map(c.axes.get, _TOOLCHAIN_AXES), rules.outline(c, _TOOLCHAIN_AXES)) for c in cells]
     examples = dict(zip(kinds, cells, strict=True))
-    # These meet the slow questions first, to conda-forge and in trial builds, and side by side.
-    scouts = {_slow_questions(cell): cell for cell in reversed(examples.values())}
+    # Queries to conda-forge and trial builds are slow, so one cell for each goes first, in threads.
+    first_cells = {_slow_query_key(cell): cell for cell in reversed(examples.values())}
     with ThreadPoolExecutor(HostLimits().cores()) as pool:
         try:
-            list(pool.map(plan, scouts.values()))
+            list(pool.map(plan, first_cells.values()))
         except KeyboardInterrupt:
             host.interrupted.set()
             raise
@@ -64,50 +70,41 @@ def plan_cells(
     )
 
 
-def _slow_questions(cell: Cell) -> tuple[object, ...]:
+def _slow_query_key(cell: Cell) -> tuple[object, ...]:
+    """Return the values that decide which slow queries a cell needs."""
     axes = cell.axes
     return axes["compiler"], axes["std"], cell.backend_kind, *map(axes.get, SDK_VERSION_AXES)
 
 
-class _Resolver:
-    """Learns about a cell step by step, and tries the rules again after each."""
+class _CellResolver:
+    """The resolver of one cell, which checks the exclude rules again after each new fact."""
 
-    def __init__(
-        self, steps: CellResolutionSteps, rules: CellRules, host: PlanningHost, cell: Cell
-    ) -> None:
+    def __init__(self, steps: CellResolutionSteps, rules: CellRules, cell: Cell) -> None:
         self._steps = steps
         self._rules = rules
-        self._once = host.once
+        self._once = steps.host.once
         self._cell = cell
         self._values = {**DEFAULTS, **cell.axes, "std": str(cell.axes["std"])}
         self._sdk_axes = tuple([str(self._values[axis]) for axis in SDK_AXES])
         self._facts = written_facts(cell)
         self._toolchain: Toolchain | None = None
-        self._parts: list[BuildSettings] = []
+        self._layers: list[BuildSettings] = []
 
     def resolve(self) -> ResolvedCell:
+        """Run every step, and turn a rejection into the cell's status and reason."""
+        planned = partial(PlannedCell, id=self._cell.id, axes=dict(self._cell.axes))
         try:
-            build_config = self._build_config()
-        except CellRejected as refusal:
-            return ResolvedCell(self._planned(refusal.status, str(refusal), ()))
-        if installs := build_config.installs:
-            assert self._toolchain
+            config = self._build_config()
+        except CellRejected as error:
+            rejected = planned(toolchain=self._toolchain, status=error.status, reason=str(error))
+            return ResolvedCell(rejected)
+        toolchain = self._toolchain
+        if toolchain and (installs := config.installs):
             names = tuple(dict.fromkeys([install.name for install in installs]))
-            self._toolchain = structs.replace(self._toolchain, installs=names)
-        notes = tuple([note for part in self._parts for note in part.notes])
-        return ResolvedCell(self._planned(CellStatus.READY, None, notes), build_config)
-
-    def _planned(
-        self, status: CellStatus, reason: str | None, notes: tuple[str, ...]
-    ) -> PlannedCell:
-        return PlannedCell(
-            id=self._cell.id,
-            axes=dict(self._cell.axes),
-            toolchain=self._toolchain,
-            status=status,
-            reason=reason,
-            notes=notes,
-        )
+            toolchain = structs.replace(toolchain, installs=names)
+        notes = tuple([note for layer in self._layers for note in layer.notes])
+        ready = planned(toolchain=toolchain, status=CellStatus.READY, notes=notes)
+        return ResolvedCell(ready, config)
 
     def _build_config(self) -> BuildConfig:
         steps, once, values = self._steps, self._once, self._values
@@ -115,25 +112,22 @@ class _Resolver:
         chosen = self._add_compiler()
         std, cell = self._add_target(chosen)
         assert self._toolchain
-        given = self._rules.given(self._facts)
-        self._parts += (
-            once(steps.options, chosen, given.settings.options, str(values["config"])),
-            once(steps.project, given, tuple(cell.axes)),
-        )
-        if cell.backend.has_device_code and (
-            flags := [f for p in self._parts for f in p.host_code]
-        ):
-            kind, axes = cell.backend_kind, self._sdk_axes
-            self._parts.append(once(steps.forwarding, kind, axes, tuple(flags)))
+        given, config = self._rules.given(self._facts), str(values["config"])
+        self._layers.append(once(steps.options, chosen, given.settings.options, config))
+        self._layers.append(once(steps.project, given, tuple(cell.axes)))
+        flags = tuple([flag for layer in self._layers for flag in layer.host_code])
+        if cell.backend.has_device_code and flags:
+            forwarded = once(steps.forward_host_flags, cell.backend_kind, self._sdk_axes, flags)
+            self._layers.append(forwarded)
         abi = once(steps.abi, chosen, given, str(values["stdlib"]))
-        self._parts += once(steps.libraries, std, given, self._toolchain.cuda, abi)
+        self._layers += once(steps.libraries, std, given, self._toolchain.cuda, abi)
         return BuildConfig(
             cell=cell,
             compiler=chosen.compiler,
             std=std,
             facts=self._facts,
             settings=given.settings,
-            parts=tuple(self._parts),
+            layers=tuple(self._layers),
             preset=once(steps.preset, given),
         )
 
@@ -142,15 +136,17 @@ class _Resolver:
             raise CellExcluded(reason)
 
     def _learn(self, axis: str, fact: AxisFact) -> None:
+        """Record a fact about an axis, and reject the cell if a rule now excludes it."""
         self._facts[axis] = fact
         self._apply_rules()
 
     def _add_compiler(self) -> ResolvedCompiler:
+        """Choose the compiler, and add its settings."""
         request, libcxx = self._cell.compiler, self._values["stdlib"] == "libc++"
         try:
             chosen = self._once(self._steps.compiler, request, libcxx)
         except CellUnavailable:
-            # A cell that could be built nowhere is excluded, though its compiler is not here.
+            # A cell that no host could build counts as excluded, even without its compiler here.
             if request.family and request.version:
                 with suppress(CellUnavailable):
                     self._add_target(self._once(self._steps.absent_compiler, request))
@@ -158,26 +154,30 @@ class _Resolver:
             raise
         self._toolchain = chosen.toolchain
         self._learn("compiler", chosen.fact)
-        self._parts.append(self._once(self._steps.compiling, chosen))
+        self._layers.append(self._once(self._steps.compiler_settings, chosen))
         return chosen
 
     def _add_target(self, chosen: ResolvedCompiler) -> tuple[int | None, Cell]:
-        """The standard's number, and the cell as it is built."""
+        """Add the settings for the standard, the standard library, the sanitizers and the SDK.
+
+        Return the number of the standard, and the cell with the architectures that are really
+        built.
+        """
         steps, once, values, cell = self._steps, self._once, self._values, self._cell
         std, asked = None, str(values["std"])
         if asked != "default":
-            std = once(steps.number, chosen, asked)
+            std = once(steps.standard_number, chosen, asked)
             if asked == "max":
                 self._learn("std", AxisFact(asked, version=str(std)))
-            self._parts.append(once(steps.standard, chosen, asked))
+            self._layers.append(once(steps.standard, chosen, asked))
         variant = once(steps.variant, chosen, str(values["stdlib"]), str(values["sanitizer"]))
-        demands = once(steps.demands, self._rules.given(self._facts), cell.backend_kind)
-        equipped = once(steps.backend, chosen, std, demands, self._sdk_axes)
-        self._toolchain = equipped.toolchain
-        self._parts += (variant, equipped.part)
+        needs = once(steps.sdk_requirements, self._rules.given(self._facts), cell.backend_kind)
+        backend = once(steps.backend, chosen, std, needs, self._sdk_axes)
+        self._toolchain = backend.toolchain
+        self._layers += (variant, backend.settings)
         for axis in cell.backend.axes:
-            if axis.is_sdk_version and (version := equipped.sdk_version):
+            if axis.is_sdk_version and (version := backend.sdk_version):
                 self._learn(axis.name, AxisFact(self._facts[axis.name].name, version=version))
-        if equipped.backend != values["backend"]:
-            cell = replace(cell, axes={**cell.axes, "backend": equipped.backend})
+        if backend.value != values["backend"]:
+            cell = replace(cell, axes={**cell.axes, "backend": backend.value})
         return std, cell

@@ -1,4 +1,7 @@
-"""The steps from a cell to a recipe. Each depends on its arguments alone, so cells can share it."""
+"""The steps that resolve a cell into a build configuration.
+
+The result of each step depends only on its arguments, so cells share it through `host.once`.
+"""
 
 import os
 from dataclasses import dataclass, replace
@@ -7,225 +10,237 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from harness.backends import BACKEND_AXES
+from harness.backends import BACKEND_AXES, BACKENDS, read_architectures
 from harness.matrix import AxisFact, CellSettings, unused_axis_notes
 from harness.model.matrix import BuildOptions, Cell, CompilerRequest, Matrix, OverrideRule
 from harness.model.results import Toolchain
 from harness.toolchains import precedence
 from harness.toolchains.backends import backend_toolchain
-from harness.toolchains.backends.base import SdkRequirements
+from harness.toolchains.backends.base import SdkRequest, SdkRequirements
 from harness.toolchains.compilers import llvm
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.detect import host_compilers
 from harness.toolchains.compilers.registry import FAMILIES
 from harness.toolchains.deps import ccache, googletest, python
-from harness.toolchains.deps.declared import parts
-from harness.toolchains.host import PlanningHost
+from harness.toolchains.deps.declared import dependency_settings
+from harness.toolchains.deps.googletest import LibraryAbi
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.resolve import compile_options
-from harness.toolchains.resolve.choose_compiler import (
-    CompilerCandidate,
-    choose_compiler,
-    foreseen,
-    is_as_requested,
-)
-from harness.toolchains.resolve.gpu_architectures import narrow_architectures
-from harness.toolchains.settings import BuildSettings, CellUnavailable
+from harness.toolchains.resolve.choose_compiler import CompilerCandidate, choose_compiler
+from harness.toolchains.settings import BuildSettings
 
 SDK_AXES = ("backend", "stdlib", *BACKEND_AXES)
-"""The axes on which a cell's SDK depends, besides its compiler and its standard."""
+"""A cell's SDK depends on these axes, besides its compiler and its standard."""
+_SdkValues = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class ResolvedCompiler:
-    """A compiler. Cells that ask for the same one share this very object, which is a cheap key."""
+    """The compiler that a request resolved to.
+
+    Cells with the same request share one instance, which is hashed by identity and so makes a cheap
+    cache key.
+    """
 
     request: CompilerRequest
-    choice: CompilerCandidate
+    candidate: CompilerCandidate
     compiler: Compiler
     toolchain: Toolchain
     fact: AxisFact
 
 
-@dataclass(frozen=True)
-class ResolvedBackend:
-    backend: str
-    """With only the architectures that are really built."""
+class ResolvedBackend(NamedTuple):
+    """The SDK that a cell's backend resolved to, and the settings for building with it."""
+
+    value: str
+    """This is the value of the backend axis, with only the architectures that are really built."""
     toolchain: Toolchain
-    part: BuildSettings
+    settings: BuildSettings
     sdk_version: str | None
 
 
-class LibraryAbi(NamedTuple):
-    """What decides which libraries a cell can link."""
-
-    from_source: bool
-    """They have to be built for it."""
-    sees_system: bool
-
-
+@dataclass(frozen=True)
 class CellResolutionSteps:
-    def __init__(self, matrix: Matrix, host: PlanningHost) -> None:
-        self._matrix = matrix
-        self._host = host
+    """The steps of resolving the cells of one matrix on one host."""
+
+    matrix: Matrix
+    host: PlanningHost
 
     def compiler(self, request: CompilerRequest, libcxx: bool) -> ResolvedCompiler:
-        choice = choose_compiler(request, self._matrix.minimum, self._host, libcxx=libcxx)
-        cc = host_compilers(self._host).c_compiler(choice.compiler) if choice.compiler.cxx else None
-        return _chosen(request, choice, cc)
+        """Choose the C++ compiler for a request, and the C compiler that goes with it."""
+        found = choose_compiler(request, self.matrix.minimum, self.host, libcxx=libcxx)
+        cc = host_compilers(self.host).c_compiler(found.compiler) if found.compiler.cxx else None
+        return _resolved(request, found, cc)
 
     def absent_compiler(self, request: CompilerRequest) -> ResolvedCompiler:
+        """Describe a requested compiler that this host cannot get, to check its limits."""
         assert request.family and request.version
-        compiler = foreseen(FAMILIES[request.family], request.version, self._host)
-        return _chosen(request, CompilerCandidate(compiler), None)
+        compiler = FAMILIES[request.family].uninstalled(request.version, self.host)
+        return _resolved(request, CompilerCandidate(compiler), None)
 
-    def compiling(self, chosen: ResolvedCompiler) -> BuildSettings:
+    def compiler_settings(self, chosen: ResolvedCompiler) -> BuildSettings:
+        """Return the settings that select the compiler and ccache."""
         compiler, cc = chosen.compiler, chosen.toolchain.cc
-        if not is_as_requested(compiler, chosen.request):
+        if not compiler.satisfies(chosen.request):
             raise CellUnavailable(
                 f"{compiler.cxx} says that it is {compiler}, not {chosen.request.name}. "
-                "Correct the path, or give it a name of its own under [compilers]."
+                "Correct the path, or give the compiler its own name under [compilers]."
             )
-        part = chosen.choice.part(Path(cc) if cc else None, self._host)
-        return part + ccache.part(self._host)
+        layer = chosen.candidate.settings(Path(cc) if cc else None, self.host)
+        return layer + ccache.ccache_settings(self.host)
 
-    def number(self, chosen: ResolvedCompiler, std: str) -> int:
-        return (
-            max(compile_options.supported_standards(chosen.compiler), default=11)
-            if std == "max"
-            else int(std)
-        )
+    def standard_number(self, chosen: ResolvedCompiler, std: str) -> int:
+        """Return the number for a value of the std axis, which may be `max`."""
+        if std == "max":
+            return max(compile_options.supported_standards(chosen.compiler), default=11)
+        return int(std)
 
     def standard(self, chosen: ResolvedCompiler, std: str) -> BuildSettings:
-        return compile_options.standard(
-            chosen.compiler, self.number(chosen, std), is_max=std == "max"
-        )
+        """Return the settings for a value of the std axis."""
+        number = self.standard_number(chosen, std)
+        return compile_options.standard(chosen.compiler, number, is_max=std == "max")
 
     def variant(self, chosen: ResolvedCompiler, stdlib: str, sanitizer: str) -> BuildSettings:
-        part = compile_options.sanitizers(chosen.compiler, sanitizer)
-        part += compile_options.library(chosen.choice, stdlib, self._host)
+        """Return the settings for the standard library and the sanitizers."""
+        layer = compile_options.sanitizers(chosen.compiler, sanitizer)
+        layer += compile_options.library(chosen.candidate, stdlib, self.host)
         # On Linux, conda-forge's compilers come with every sanitizer. Others may not.
-        if sanitizer != "none" and not (chosen.choice.bundle and self._host.system == "Linux"):
-            self._try(chosen, part, f"the {sanitizer} sanitizer")
-        return part
+        if sanitizer != "none" and not (chosen.candidate.conda_env and self.host.system == "Linux"):
+            self._try(chosen, layer, f"the {sanitizer} sanitizer")
+        return layer
 
-    def options(
-        self, chosen: ResolvedCompiler, options: BuildOptions, config: str
-    ) -> BuildSettings:
-        part = self._host.once(self._options, chosen, options)
-        return part + BuildSettings(defines={"CMAKE_BUILD_TYPE": config})
+    def options(self, chosen: ResolvedCompiler, wanted: BuildOptions, config: str) -> BuildSettings:
+        """Return the settings for the build options and the build type."""
+        layer = self.host.once(self._options, chosen, wanted)
+        return layer + BuildSettings(defines={"CMAKE_BUILD_TYPE": config})
 
     def _options(self, chosen: ResolvedCompiler, options: BuildOptions) -> BuildSettings:
-        part = compile_options.options(chosen.compiler, options, self._host)
+        """Return the options' settings, with LLVM's OpenMP runtime if the compiler needs it."""
+        layer = compile_options.options(chosen.compiler, options, self.host)
         if not (options.openmp or options.vector_isa):
-            return part
-        what = " ".join(part.host_code)
+            return layer
+        what = " ".join(layer.host_code)
         try:
-            self._try(chosen, part, what)
+            self._try(chosen, layer, what)
         except CellUnavailable:
             if not (options.openmp and chosen.compiler.family.takes_libomp):
                 raise
-            part += llvm.libomp(self._host)
-            self._try(chosen, part, what)
-        return part
+            layer += llvm.libomp(self.host)
+            self._try(chosen, layer, what)
+        return layer
 
-    def _try(self, chosen: ResolvedCompiler, part: BuildSettings, what: str) -> None:
-        if chosen.compiler.cxx and not part.installs:
-            compile_options.check(
-                chosen.compiler, self._host.once(self.compiling, chosen) + part, what
-            )
+    def _try(self, chosen: ResolvedCompiler, layer: BuildSettings, what: str) -> None:
+        """Check the settings with a trial build, unless something has yet to be installed."""
+        if chosen.compiler.cxx and not layer.installs:
+            base = self.host.once(self.compiler_settings, chosen)
+            compile_options.check(chosen.compiler, base + layer, what)
 
-    def demands(self, given: CellSettings, kind: str) -> SdkRequirements:
-        settings, torch = given.settings, self._host.once(self._torch, given)
+    def sdk_requirements(self, given: CellSettings, kind: str) -> SdkRequirements:
+        """Collect what the project and the matrix require of this backend's SDK."""
+        settings, torch = given.settings, self.host.once(self._torch, given)
         common = SdkRequirements(
             torch_cuda=torch.cuda if torch else None,
             fast_math=bool(settings.options.fast_math),
             lto=bool(settings.options.lto),
-            cmake_text=self._matrix.needs.cmake_text,
+            cmake_text=self.matrix.needs.cmake_text,
         )
-        return backend_toolchain(kind).own_demands(common, self._matrix.project, settings)
+        return backend_toolchain(kind).add_requirements(common, self.matrix.project, settings)
 
     def backend(
-        self,
-        chosen: ResolvedCompiler,
-        std: int | None,
-        demands: SdkRequirements,
-        values: tuple[str, ...],
+        self, chosen: ResolvedCompiler, std: int | None, needs: SdkRequirements, values: _SdkValues
     ) -> ResolvedBackend:
         """Resolve the SDK of a cell that has these `values` on the SDK_AXES."""
-        value, notes = narrow_architectures(
-            values[0], self._matrix.project.architectures, self._host
-        )
+        value, notes = self._narrow_architectures(values[0])
         axes = dict(zip(SDK_AXES, values, strict=True)) | {"backend": value}
         cell = Cell(id=value, axes=axes, compiler=chosen.request)
         backend = backend_toolchain(cell.backend_kind)
-        sdk = backend.equip(cell, chosen.compiler, std, demands, self._host)
-        fields = backend.recorded(cell, sdk)
+        sdk = backend.resolve_sdk(SdkRequest(cell, chosen.compiler, self.host, std, needs))
+        fields = backend.record_fields(cell, sdk)
         toolchain = structs.replace(chosen.toolchain, device_compiler=_text(sdk.program), **fields)
-        part = replace(sum(sdk.parts, notes), of_backend=True)
-        return ResolvedBackend(value, toolchain, part, sdk.version)
+        settings = BuildSettings(notes=notes, of_backend=True) + sdk.settings
+        return ResolvedBackend(value, toolchain, settings, sdk.version)
 
-    def forwarding(
-        self, kind: str, values: tuple[str, ...], flags: tuple[str, ...]
+    def _narrow_architectures(self, asked: str) -> tuple[str, tuple[str, ...]]:
+        """Return the value of the backend axis that is really built, with notes if it differs.
+
+        A project that names no architecture of a backend supports them all.
+        """
+        kind = asked.partition("-")[0]
+        value = backend_toolchain(kind).for_this_host(asked, self.host)
+        notes = [f"{asked} means {value} on this host"] if value != asked else []
+        supported = self.matrix.project.architectures
+        names = [name for name in supported if read_architectures(name)[kind]]
+        built = BACKENDS[kind].narrow(value, names) if names else value
+        supports = f"the project supports {', '.join(names)}"
+        if not built:
+            raise CellExcluded(f"{supports}, and none of those can be used for {value}")
+        if built != value:
+            notes.append(f"the cell is built as {built}, since {supports}")
+        return built, tuple(notes)
+
+    def forward_host_flags(
+        self, kind: str, values: _SdkValues, flags: tuple[str, ...]
     ) -> BuildSettings:
+        """Return the settings that apply host flags to the host code in device sources."""
         axes = dict(zip(SDK_AXES, values, strict=True))
-        return replace(backend_toolchain(kind).forwarding(flags, axes), of_backend=True)
+        return replace(backend_toolchain(kind).forward_host_flags(flags, axes), of_backend=True)
 
     def preset(self, given: CellSettings) -> OverrideRule:
-        return self._matrix.needs.presets.get(given.settings.preset or "", OverrideRule())
+        """Return the settings of the cell's CMake preset, which are empty if it has none."""
+        return self.matrix.needs.presets.get(given.settings.preset or "", OverrideRule())
 
     def project(self, given: CellSettings, axes: tuple[str, ...]) -> BuildSettings:
-        matrix, torch = self._matrix, self._host.once(self._torch, given)
+        """Return the settings for the project's Python and torch, with the notes on the matrix."""
+        matrix, torch = self.matrix, self.host.once(self._torch, given)
         notes = (*map(str, matrix.needs.inferred), *unused_axis_notes(matrix, axes))
-        part = python.interpreter(matrix.project.python) + BuildSettings(notes=notes)
-        return part + torch.part if torch else part
+        layer = python.interpreter(matrix.project.python) + BuildSettings(notes=notes)
+        return layer + torch.settings if torch else layer
 
     def _torch(self, given: CellSettings) -> python.TorchBuildInfo | None:
-        program = self._matrix.project.python
+        """Describe the interpreter's torch, if the cell depends on it."""
+        program = self.matrix.project.python
         packages = [each.python for each in given.needed if not os.getenv(each.prefix_env or "")]
-        return python.torch(program, self._host) if program and "torch" in packages else None
+        return python.torch(program, self.host) if program and "torch" in packages else None
 
     def abi(self, chosen: ResolvedCompiler, given: CellSettings, stdlib: str) -> LibraryAbi:
-        parts = [
-            self._host.once(self.compiling, chosen),
-            self._host.once(self.variant, chosen, stdlib, "none"),
-            self._host.once(self.project, given, ()),
+        """Work out which prebuilt libraries the cell can link."""
+        layers = [
+            self.host.once(self.compiler_settings, chosen),
+            self.host.once(self.variant, chosen, stdlib, "none"),
+            self.host.once(self.project, given, ()),
         ]
-        defines = precedence.defines(self.preset(given), parts, given.settings)
+        defines = precedence.defines(self.preset(given), layers, given.settings)
         return LibraryAbi(
             from_source=googletest.needs_building(chosen.compiler, defines),
-            sees_system=not chosen.choice.has_own_sysroot(self._host),
+            sees_system=not chosen.candidate.has_own_sysroot(self.host),
         )
 
     def libraries(
         self, std: int | None, given: CellSettings, cuda: str | None, abi: LibraryAbi
     ) -> tuple[BuildSettings, ...]:
-        matrix, settings, preset = self._matrix, given.settings, self.preset(given)
-        declared = tuple(parts(given.needed, matrix.project.python, cuda, self._host))
+        """Return the settings for GoogleTest and for the dependencies that the matrix declares."""
+        matrix, settings, preset = self.matrix, given.settings, self.preset(given)
+        declared = tuple(dependency_settings(given.needed, matrix.project.python, cuda, self.host))
         use, names = matrix.needs.googletest, {each.name.lower() for each in given.needed}
         if names & {"gtest", "googletest"} or (abi.from_source and not use):
             return declared
-        framework = googletest.part(
-            std,
-            {**preset.defines, **preset.env, **settings.defines, **settings.env},
-            [prefix for part in declared for prefix in part.prefixes],
-            self._host,
-            sees_system=abi.sees_system,
-            from_source=abi.from_source,
-            by_name=use == "name",
-        )
-        # First, since a dependency that is built from source may need it.
-        return (framework, *declared)
+        variables = {**preset.defines, **preset.env, **settings.defines, **settings.env}
+        if googletest.is_provided(variables, declared, abi):
+            return declared
+        # GoogleTest comes first, since a dependency that is built from source may need it.
+        if abi.from_source:
+            return (googletest.from_source(self.host, by_name=use == "name"), *declared)
+        return (googletest.from_conda(std, self.host, by_name=use == "name"), *declared)
 
 
-def _chosen(
-    request: CompilerRequest, choice: CompilerCandidate, cc: Path | None
+def _resolved(
+    request: CompilerRequest, found: CompilerCandidate, cc: Path | None
 ) -> ResolvedCompiler:
-    compiler = choice.compiler
+    compiler = found.compiler
     family, version = compiler.family.name, compiler.version
     toolchain = Toolchain(compiler=family, version=version, cxx=_text(compiler.cxx), cc=_text(cc))
-    return ResolvedCompiler(
-        request, choice, compiler, toolchain, AxisFact(request.name.lower(), family, version)
-    )
+    fact = AxisFact(request.name.lower(), family, version)
+    return ResolvedCompiler(request, found, compiler, toolchain, fact)
 
 
 def _text(path: Path | None) -> str | None:

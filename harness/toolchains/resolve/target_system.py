@@ -1,4 +1,4 @@
-"""What a cell needs for the system that its compiler builds for."""
+"""The settings that a cell needs for the operating system that its compiler targets."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,17 @@ from harness.toolchains.deps import wine
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.settings import BuildSettings
 
-# Beside Apple's own compilers: in an Xcode, and in the command line tools.
+# These are the SDK's paths within Xcode and within the command line tools.
 _SDKS = ("Platforms/MacOSX.platform/Developer/SDKs/MacOSX.sdk", "SDKs/MacOSX.sdk")
 
 
 def system_title(system: str) -> str:
+    """Return the name by which users know a system, such as macOS for Darwin."""
     return "macOS" if system == "Darwin" else system
 
 
-def part(compiler: Compiler, host: PlanningHost) -> BuildSettings:
+def target_settings(compiler: Compiler, host: PlanningHost) -> BuildSettings:
+    """Return the settings for cross-compiling to Windows or building for macOS, if needed."""
     if compiler.system == "Windows" != host.system:
         defines = {
             "CMAKE_SYSTEM_NAME": "Windows",
@@ -31,13 +33,14 @@ def part(compiler: Compiler, host: PlanningHost) -> BuildSettings:
 
 
 def _apple_sdk(cxx: Path, host: PlanningHost) -> BuildSettings:
-    """Only the shims in /usr/bin find one by themselves, and CMake 4 no longer names it."""
+    """Return settings that name the macOS SDK.
+
+    Only the shims in /usr/bin find an SDK by themselves, and CMake 4 no longer passes one.
+    """
     own = (directory / sdk for directory in cxx.parents for sdk in _SDKS)
     sdk = next((str(path) for path in own if path.is_dir()), None)
     if not sdk and (answer := host.ask("xcrun", "--sdk", "macosx", "--show-sdk-path")).ok:
         sdk = answer.last_line
-    return (
-        BuildSettings(defines={"CMAKE_OSX_SYSROOT": sdk}, env={"SDKROOT": sdk})
-        if sdk
-        else BuildSettings()
-    )
+    if not sdk:
+        return BuildSettings()
+    return BuildSettings(defines={"CMAKE_OSX_SYSROOT": sdk}, env={"SDKROOT": sdk})

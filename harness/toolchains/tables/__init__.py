@@ -1,4 +1,4 @@
-"""The tables of versions and compatibility, which are data. Each names its source."""
+"""Loads the TOML tables of versions and compatibility. Each table names its source."""
 
 import tomllib
 from importlib.resources import files

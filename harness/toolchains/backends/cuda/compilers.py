@@ -1,4 +1,4 @@
-"""The two device compilers: nvcc around the cell's compiler, or the cell's clang by itself."""
+"""Sets up the compiler for CUDA sources: nvcc around the cell's compiler, or the cell's clang."""
 
 import re
 from collections.abc import Sequence
@@ -7,21 +7,21 @@ from functools import cache
 from importlib.metadata import version as version_of
 from pathlib import Path
 
-from harness.backends.cuda_architectures import CudaArchitecture
+from harness.backends.cuda_architectures import cuda_architectures
 from harness.matrix import STANDARDS
 from harness.model.versions import satisfies
 from harness.system.process import CommandResult
 from harness.toolchains import precedence
-from harness.toolchains.backends.base import SdkRequirements
+from harness.toolchains.backends.base import SdkRequest
 from harness.toolchains.backends.cuda import toolkits
 from harness.toolchains.compilers import llvm
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.flag_syntax import draft_name
-from harness.toolchains.host import PlanningHost
-from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
+from harness.toolchains.settings import BuildSettings
 from harness.toolchains.try_compile import first_error, try_compile
 
-# A host compiler that nvcc admits may still come with a C++ library that it cannot parse.
+# A host compiler that nvcc accepts may still come with a C++ library that it cannot parse.
 _SOURCE = {"trial.cu": "#include <string>\n__global__ void kernel(int* out) { *out = 1; }\n"}
 _IGNORES_STANDARD = "flag is not supported with the configured host compiler"
 _INCOMPATIBLE = re.compile(
@@ -31,122 +31,104 @@ _INCOMPATIBLE = re.compile(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CudaCompileRequest:
-    """An installed toolkit and compiler, and what is asked of them."""
+@dataclass(frozen=True)
+class CudaCompilerSetup:
+    """An installed CUDA toolkit and C++ compiler, which are tried together for one cell."""
 
+    request: SdkRequest
     nvcc: Path
     version: str
-    compiler: Compiler
-    architectures: Sequence[CudaArchitecture]
-    std: int | None
-    demands: SdkRequirements
-    libraries: BuildSettings
-    """What the toolkit lacks, and has beside it."""
-    host: PlanningHost
+    cxx: Path
 
-    @property
-    def cxx(self) -> Path:
-        assert self.compiler.cxx
-        return self.compiler.cxx
+    def with_nvcc(self, highest: int) -> BuildSettings:
+        """Return the settings for nvcc, with the best standard up to `highest` that works."""
+        _, compiler, _, wanted, needs = self.request
+        flags = ("-allow-unsupported-compiler",) if needs.any_host_compiler else ()
+        candidates: Sequence[int | None] = device_standards(wanted, highest) or [None]
+        for std in candidates:
+            # Stopping at PTX takes a quarter of the time, and has parsed every header by then.
+            standard = [f"-std=c++{std}"] if std else []
+            result = self._try(self.nvcc, f"-ccbin={self.cxx}", *flags, *standard, "-ptx")
+            if _IGNORES_STANDARD not in result.output:
+                break
+        _reject_if_failed(result, f"nvcc {self.version} does not work with {compiler}")
+        return self._settings(self.nvcc, std) + BuildSettings(
+            defines={"CMAKE_CUDA_HOST_COMPILER": self.cxx.as_posix()},
+            env={"CUDAHOSTCXX": str(self.cxx)},  # An inherited one would win over the define.
+            flags={"CUDA": ("--use_fast_math",) if needs.fast_math else ()},
+            notes=lower_standard_notes(wanted, std, self.version),
+        )
+
+    def with_clang(self, libraries: BuildSettings) -> BuildSettings:
+        """Return the settings for clang. `libraries` adds the toolkit's missing components."""
+        cell, compiler, host, std, needs = self.request
+        architectures = cuda_architectures(cell.value("backend"))
+        root = host.once(toolkits.root, self.nvcc, host)
+        # clang warns about any toolkit newer than itself. The trial shows whether that matters.
+        own: tuple[str, ...] = ("-Wno-unknown-cuda-version",)
+        # From version 20 on, clang leaves PTX out by default.
+        own += tuple(f"--cuda-include-ptx=sm_{each.name}" for each in architectures if each.ptx)
+        own += host.once(compiler.family.quirks, compiler, host).flags.get("CXX", ())
+        own += ("-ffast-math",) if needs.fast_math else ()
+        flags = [f"--cuda-path={root}", *own, *libraries.flags.get("CUDA", ())]
+        flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in architectures]
+        flags += [f"-std=gnu++{draft_name(std)}"] if std else []
+        problem = f"{compiler} cannot compile this cell's CUDA {self.version} code"
+        _reject_if_failed(self._try(self.cxx, *flags, "-c"), problem)
+        layer = BuildSettings(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})
+        return self._settings(self.cxx, std) + layer + _tools_of(self.nvcc)
+
+    def _settings(self, program: Path, std: int | None) -> BuildSettings:
+        """Return the settings that name the device compiler, the architectures and the standard."""
+        architectures = cuda_architectures(self.request.cell.value("backend"))
+        defines = {"CMAKE_CUDA_COMPILER": program.as_posix()}
+        defines["CMAKE_CUDA_ARCHITECTURES"] = ";".join(each.for_cmake for each in architectures)
+        defines |= {"CMAKE_CUDA_STANDARD": str(std)} if std else {}
+        return BuildSettings(defines=defines, env={"CUDACXX": str(program)})
+
+    def _try(self, *command: str | Path) -> CommandResult:
+        """Compile the trial source, once for all the cells that have this command."""
+        compiler, host = self.request.compiler, self.request.host
+        return host.once(_trial, command, self.nvcc, self.version, compiler, host)
 
 
 def device_standards(std: int | None, highest: int) -> list[int]:
-    """Those that nvcc may be given in a cell of this standard, the best first."""
+    """List the standards that nvcc may be given in a cell of this standard, the highest first."""
     if highest > 20 and not _cmake_knows_23():
         highest = 20
     return [each for each in reversed(STANDARDS) if std and each <= min(std, highest)]
 
 
-def lag(std: int | None, device_std: int | None, version: str) -> BuildSettings:
-    text = f"nvcc {version} cannot do C++{std} here, so CUDA sources get C++{device_std} at most"
-    return BuildSettings(notes=(text,) if device_std != std else ())
-
-
-def with_nvcc(order: CudaCompileRequest, highest: int) -> BuildSettings:
-    flags = ("-allow-unsupported-compiler",) if order.demands.any_host_compiler else ()
-    candidates: Sequence[int | None] = device_standards(order.std, highest) or [None]
-    for std in candidates:
-        # Stopping at PTX takes a quarter of the time, and has parsed every header by then.
-        standard = [f"-std=c++{std}"] if std else []
-        outcome = _try(order, order.nvcc, f"-ccbin={order.cxx}", *flags, *standard, "-ptx")
-        if _IGNORES_STANDARD not in outcome.output:
-            break
-    _judge(outcome, f"nvcc {order.version} does not work with {order.compiler}")
-    own = BuildSettings(
-        defines={"CMAKE_CUDA_HOST_COMPILER": order.cxx.as_posix()},
-        env={"CUDAHOSTCXX": str(order.cxx)},  # An inherited one would win over the define.
-        flags={"CUDA": ("--use_fast_math",) if order.demands.fast_math else ()},
-        notes=lag(order.std, std, order.version).notes,
-    )
-    return _settings(order, order.nvcc, std) + own
-
-
-def with_clang(order: CudaCompileRequest) -> BuildSettings:
-    root = order.host.once(toolkits.root, order.nvcc, order.host)
-    quirks = order.host.once(order.compiler.family.quirks, order.compiler, order.host)
-    # It warns of any toolkit newer than itself, and the trial settles whether that matters.
-    own: tuple[str, ...] = ("-Wno-unknown-cuda-version",)
-    # From 20 on, it leaves PTX out unless told.
-    own += tuple(f"--cuda-include-ptx=sm_{each.name}" for each in order.architectures if each.ptx)
-    own += quirks.flags.get("CXX", ())
-    own += ("-ffast-math",) if order.demands.fast_math else ()
-    flags = [f"--cuda-path={root}", *own, *order.libraries.flags.get("CUDA", ())]
-    flags += [f"--cuda-gpu-arch=sm_{each.name}" for each in order.architectures]
-    flags += [f"-std=gnu++{draft_name(order.std)}"] if order.std else []
-    problem = f"{order.compiler} cannot compile this cell's CUDA {order.version} code"
-    _judge(_try(order, order.cxx, *flags, "-c"), problem)
-    part = BuildSettings(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})
-    return _settings(order, order.cxx, order.std) + part + _tools_of(order.nvcc)
+def lower_standard_notes(std: int | None, device_std: int | None, version: str) -> tuple[str, ...]:
+    """Return a note if CUDA sources get a lower standard than the cell's."""
+    text = f"nvcc {version} has no C++{std} here, so CUDA sources get C++{device_std} at most"
+    return (text,) if device_std != std else ()
 
 
 def device_linker(compiler: Compiler, host: PlanningHost) -> BuildSettings:
-    """From clang 20 on, CMake links device code through a program that is packaged apart."""
+    """Provide clang-linker-wrapper, a separate package that CMake needs from clang 20 on."""
     if satisfies(compiler.version, "<20"):
         return BuildSettings()
-    packages = ("clang-tools", "llvm-tools")
-    found, part = llvm.tools(compiler, host, "clang-linker-wrapper", packages=packages)
-    if not part.uses or not compiler.cxx:
-        return part
-    # It and clang call each other.
-    return part + BuildSettings(
-        programs=tuple(each.resolve().parent for each in (*found, compiler.cxx))
-    )
+    found, layer = llvm.tools(compiler, host, "clang-linker-wrapper", package="clang-tools")
+    if not layer.uses or not compiler.cxx:
+        return layer
+    # The wrapper and clang call each other, so both go on PATH.
+    directories = tuple(each.resolve().parent for each in (*found, compiler.cxx))
+    return layer + BuildSettings(programs=directories)
 
 
 def _tools_of(nvcc: Path) -> BuildSettings:
-    """clang takes ptxas and fatbinary from PATH before it looks in the toolkit."""
+    """Put the toolkit first on PATH, since clang looks there first for ptxas and fatbinary."""
     return BuildSettings(programs=(nvcc.resolve().parent,))
 
 
-def _settings(order: CudaCompileRequest, program: Path, std: int | None) -> BuildSettings:
-    defines = {
-        "CMAKE_CUDA_COMPILER": program.as_posix(),
-        "CMAKE_CUDA_ARCHITECTURES": ";".join(each.for_cmake for each in order.architectures),
-    }
-    defines |= {"CMAKE_CUDA_STANDARD": str(std)} if std else {}
-    return BuildSettings(defines=defines, env={"CUDACXX": str(program)})
-
-
-def _try(order: CudaCompileRequest, *command: str | Path) -> CommandResult:
-    host = order.host
-    return host.once(_trial, command, order.nvcc, order.version, order.compiler, host)
-
-
 def _trial(
-    command: tuple[str | Path, ...],
-    nvcc: Path,
-    version: str,
-    compiler: Compiler,
-    host: PlanningHost,
+    command: Sequence[str | Path], nvcc: Path, version: str, compiler: Compiler, host: PlanningHost
 ) -> CommandResult:
-    return try_compile(
-        [*command, *_SOURCE],
-        _SOURCE,
-        about=[nvcc, compiler.cxx or nvcc],
-        env=precedence.of(host.once(compiler.family.quirks, compiler, host) + _tools_of(nvcc)),
-        versions=f"{version} {compiler}",
-    )
+    quirks = host.once(compiler.family.quirks, compiler, host)
+    env = precedence.environment_of(quirks + _tools_of(nvcc))
+    about, versions = [nvcc, compiler.cxx or nvcc], f"{version} {compiler}"
+    return try_compile([*command, *_SOURCE], _SOURCE, about=about, env=env, versions=versions)
 
 
 @cache
@@ -154,11 +136,15 @@ def _cmake_knows_23() -> bool:
     return bool(satisfies(version_of("cmake"), ">=4.4"))
 
 
-def _judge(outcome: CommandResult, problem: str) -> None:
-    """An error in their own headers is between the two, and would be the same on any host."""
-    if outcome.ok:
+def _reject_if_failed(result: CommandResult, problem: str) -> None:
+    """Reject the cell if a trial compile failed.
+
+    An error in the headers shows that the compiler and the toolkit are incompatible on any host, so
+    the cell is excluded. Any other error makes it unavailable.
+    """
+    if result.ok:
         return
-    said = f"{problem} ({first_error(outcome)})."
-    if _INCOMPATIBLE.search(outcome.output):
-        raise CellExcluded(f"{said} Choose another compiler, or another toolkit on the cuda axis.")
-    raise CellUnavailable(f"{said} Choose another toolkit with CUDA_HOME or the cuda axis.")
+    error = f"{problem} ({first_error(result)})."
+    if _INCOMPATIBLE.search(result.output):
+        raise CellExcluded(f"{error} Choose another compiler, or another toolkit on the cuda axis.")
+    raise CellUnavailable(f"{error} Choose another toolkit with CUDA_HOME or the cuda axis.")

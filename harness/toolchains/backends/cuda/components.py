@@ -1,4 +1,4 @@
-"""The libraries of a CUDA toolkit that a minimal install leaves out."""
+"""Provides the CUDA libraries, such as cuBLAS, that a minimal toolkit leaves out."""
 
 import re
 from collections.abc import Collection
@@ -10,6 +10,7 @@ from harness.toolchains.settings import BuildSettings
 from harness.toolchains.tables import TABLES
 
 _COMPONENTS = TABLES["cuda_components"]
+_CUPTI_HEADERS = "extras/CUPTI/include"
 
 
 def linked_components(cmake_text: str) -> tuple[str, ...]:
@@ -24,30 +25,28 @@ def linked_components(cmake_text: str) -> tuple[str, ...]:
 def component_settings(
     components: Collection[str], nvcc: Path, version: str, host: PlanningHost
 ) -> BuildSettings:
-    """A toolkit gets those that it lacks, of its own release, beside it."""
+    """Return settings that add the components which a toolkit is missing, in its own release."""
     includes = toolkits.includes(nvcc, host)
-    directories = [*includes, Path("/usr/include")]
-    directories += [
-        root / "extras/CUPTI/include" for f in includes for root in f.resolve().parents[:3]
-    ]
-    lacking = [
+    roots = (root for include in includes for root in include.resolve().parents[:3])
+    directories = [*includes, Path("/usr/include"), *(root / _CUPTI_HEADERS for root in roots)]
+    missing = [
         name
         for name in sorted(components)
         if not any((directory / _COMPONENTS[name]["header"]).exists() for directory in directories)
     ]
-    if not lacking:
+    if not missing:
         return BuildSettings()
     short = version.rpartition(".")[0]
-    specs = (*toolkits.packages(lacking), f"cuda-version={short}")
-    names = ", ".join(_COMPONENTS[name]["title"] for name in lacking)
-    bundle = host.bundle(name=f"{names} {short}", specs=specs, optional=True)
-    if not bundle.installed:
-        pattern = f"(?i){'|'.join(lacking)}"
-        return host.pending(bundle, pattern=pattern, remedy="set CUDA_HOME to a full toolkit")
-    root = next(bundle.prefix.glob("targets/*"), bundle.prefix)
+    specs = (*toolkits.packages(missing), f"cuda-version={short}")
+    names = ", ".join(_COMPONENTS[name]["title"] for name in missing)
+    conda_env = host.conda_env(f"{names} {short}", *specs, optional=True)
+    if not conda_env.installed:
+        pattern = f"(?i){'|'.join(missing)}"
+        return host.install_optional(conda_env, pattern, "set CUDA_HOME to a full toolkit")
+    root = next(conda_env.prefix.glob("targets/*"), conda_env.prefix)
     headers = ("-isystem", str(root / "include"))
     return BuildSettings(
         flags={"CXX": headers, "CUDA": headers},
         search=(("CMAKE_LIBRARY_PATH", root / "lib"), ("CMAKE_INCLUDE_PATH", root / "include")),
-        uses=(bundle.prefix,),
+        uses=(conda_env.prefix,),
     )

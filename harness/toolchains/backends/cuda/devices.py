@@ -1,4 +1,4 @@
-"""The host's NVIDIA GPUs, as nvidia-smi lists them."""
+"""Lists the host's NVIDIA GPUs through nvidia-smi."""
 
 import os
 import re

@@ -19,21 +19,15 @@ from harness.launcher.settings import NVCC
 from harness.model.matrix import Cell, InferredSetting, OverrideRule, ProjectSettings
 from harness.model.results import GpuDevice
 from harness.model.versions import satisfies
-from harness.toolchains.backends.base import (
-    BackendToolchain,
-    CompilerDryRun,
-    Sdk,
-    SdkRequirements,
-    for_host_code,
-)
+from harness.toolchains.backends import base
+from harness.toolchains.backends.base import Sdk, SdkRequest, SdkRequirements
 from harness.toolchains.backends.cuda import compilers, support, toolkits
-from harness.toolchains.backends.cuda.compilers import CudaCompileRequest, with_clang, with_nvcc
 from harness.toolchains.backends.cuda.components import component_settings, linked_components
 from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
 from harness.toolchains.backends.cuda.support import NvccSupport, advice
 from harness.toolchains.compilers.base import Compiler
-from harness.toolchains.host import PlanningHost
-from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
+from harness.toolchains.settings import BuildSettings
 from harness.toolchains.tables import TABLES
 
 _TARGET_OPTION = re.compile(r"[-,](?:gencode|code|arch|architecture)[= ;]([^\s/;]+)")
@@ -42,7 +36,7 @@ _FLAG_VARIABLES = ("CUDAFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _FLAGS_IN_SCRIPT = re.compile(r"^set\((?:CUDA_NVCC_FLAGS|nvcc_flags) .*", re.MULTILINE)
 
 
-class CudaToolchain(BackendToolchain):
+class CudaToolchain(base.BackendToolchain):
     """Finds or installs a CUDA toolkit, and compiles device code with nvcc or clang."""
 
     compiler_helpers = ("ptxas", "fatbinary")
@@ -51,23 +45,18 @@ class CudaToolchain(BackendToolchain):
 
     def infer(self, project: ProjectSettings, cmake_text: str) -> list[InferredSetting]:
         if project.cuda_components is None and (linked := linked_components(cmake_text)):
-            return [
-                InferredSetting(
-                    key="cuda_components", value=linked, reason="the project links them"
-                )
-            ]
+            reason = "the project links them"
+            return [InferredSetting(key="cuda_components", value=linked, reason=reason)]
         return []
 
-    def own_demands(
+    def add_requirements(
         self, common: SdkRequirements, project: ProjectSettings, settings: OverrideRule
     ) -> SdkRequirements:
         flags = [{**os.environ, **settings.env}.get(name, "") for name in _FLAG_VARIABLES]
         flags += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
-        return replace(
-            common,
-            components=frozenset(project.cuda_components or ()),
-            any_host_compiler="-allow-unsupported-compiler" in " ".join(flags),
-        )
+        components = frozenset(project.cuda_components or ())
+        is_unchecked = "-allow-unsupported-compiler" in " ".join(flags)
+        return replace(common, components=components, any_host_compiler=is_unchecked)
 
     def for_this_host(self, value: str, host: PlanningHost) -> str:
         if value != NATIVE:
@@ -77,27 +66,21 @@ class CudaToolchain(BackendToolchain):
                 "cuda-native builds for this host's GPUs, and none is visible. "
                 "Name an architecture, as in cuda-sm90."
             )
-        return as_backend(
-            read_cuda_architectures("native", [device.capability or 0 for device in devices])
-        )
+        capabilities = [device.capability or 0 for device in devices]
+        return as_backend(read_cuda_architectures("native", capabilities))
 
-    def equip(
-        self,
-        cell: Cell,
-        compiler: Compiler,
-        std: int | None,
-        demands: SdkRequirements,
-        host: PlanningHost,
-    ) -> Sdk:
+    def resolve_sdk(self, request: SdkRequest) -> Sdk:
+        cell, compiler, host, std, needs = request
         _check_family(cell, compiler)
         by_clang = cell.value("cuda_compiler") == "clang"
-        components = _components(demands, by_clang=by_clang)
-        toolkit = _toolkit(cell, compiler, demands, components, host)
+        # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and clang's
+        # own headers include one of cuRAND's.
+        components = needs.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
+        toolkit = _choose_toolkit(request, components)
         nvcc, version = toolkit.program, toolkit.version or ""
         limits = self.limits(toolkit, host)
-        _check_limits(cell, compiler, demands, version, limits)
+        _check_limits(request, version, limits)
         highest = max((each.std for each in limits), default=20)
-        program = compiler.cxx if by_clang else nvcc
         libraries = BuildSettings()
         if nvcc:
             libraries += host.once(component_settings, components, nvcc, version, host)
@@ -105,37 +88,33 @@ class CudaToolchain(BackendToolchain):
             libraries += host.once(compilers.device_linker, compiler, host)
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
             device_std = next(iter(compilers.device_standards(std, highest)), None)
-            note = BuildSettings() if by_clang else compilers.lag(std, device_std, version)
-            return replace(toolkit, program=program, parts=(*toolkit.parts, libraries, note))
-        order = CudaCompileRequest(
-            nvcc=nvcc,
-            version=version,
-            compiler=compiler,
-            architectures=cuda_architectures(cell.value("backend")),
-            std=std,
-            demands=demands,
-            libraries=libraries,
-            host=host,
-        )
-        part = with_clang(order) if by_clang else with_nvcc(order, highest)
-        if demands.torch_cuda:
-            part += _for_torch(nvcc, host)
-        return replace(toolkit, program=program, parts=(*toolkit.parts, part, libraries))
+            notes = () if by_clang else compilers.lower_standard_notes(std, device_std, version)
+            settings = libraries + BuildSettings(notes=notes)
+        else:
+            setup = compilers.CudaCompilerSetup(request, nvcc, version, compiler.cxx)
+            settings = setup.with_clang(libraries) if by_clang else setup.with_nvcc(highest)
+            if needs.torch_cuda:
+                # torch looks for a toolkit again, in the old way, and rejects one that differs.
+                root = toolkits.root(nvcc, host).as_posix()
+                settings += BuildSettings(defines={"CUDA_TOOLKIT_ROOT_DIR": root})
+            settings += libraries
+        program = compiler.cxx if by_clang else nvcc
+        return replace(toolkit, program=program, settings=toolkit.settings + settings)
 
     def limits(self, toolkit: Sdk, host: PlanningHost) -> list[NvccSupport]:
-        """One for each release that it may be. The table has none for a newer one."""
+        """Return the limits of each release that the toolkit may be, if any are known."""
         nvcc, version = toolkit.program, toolkit.version or ""
         if not nvcc:
-            return support.tabled(version)
-        return host.once(support.own_word, nvcc, version, host)
+            return support.read_from_table(version)
+        return host.once(support.read_from_nvcc, nvcc, version, host)
 
-    def recorded(self, cell: Cell, sdk: Sdk) -> dict[str, str | None]:
+    def record_fields(self, cell: Cell, sdk: Sdk) -> dict[str, str | None]:
         is_nvcc = sdk.program and cell.value("cuda_compiler") == "nvcc"
         return {"cuda": sdk.version, "nvcc": str(sdk.program) if is_nvcc else None}
 
-    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
+    def forward_host_flags(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
         if axes["cuda_compiler"] == "clang":
-            return BuildSettings(flags={"CUDA": for_host_code(flags)})
+            return BuildSettings(flags={"CUDA": base.for_host_code(flags)})
         # nvcc splits what it passes on at commas.
         apart = [f.replace(",", f",{f.partition('=')[0]}=") for f in flags]
         return BuildSettings(flags={"CUDA": tuple(f"-Xcompiler={flag}" for flag in apart)})
@@ -158,12 +137,12 @@ class CudaToolchain(BackendToolchain):
             "architectures": [f"sm{name}" for name in numbered],
         }
 
-    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> CompilerDryRun | None:
+    def dry_run(self, cell: Cell, env: Mapping[str, str]) -> base.CompilerDryRun | None:
         if cell.value("cuda_compiler") != "nvcc":
             return None
         host = ["-ccbin", env["CUDAHOSTCXX"]] if "CUDAHOSTCXX" in env else []
         arguments = ["--dryrun", *host, "-x", "cu", os.devnull]
-        return CompilerDryRun(NVCC, arguments, lambda listing: nvcc_steps(listing.encode()))
+        return base.CompilerDryRun(NVCC, arguments, lambda listing: nvcc_steps(listing.encode()))
 
     def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
         return host.remember(visible_nvidia_gpus)
@@ -177,9 +156,8 @@ class CudaToolchain(BackendToolchain):
 
     def targets(self, cell: Cell) -> frozenset[str]:
         built = cuda_architectures(cell.value("backend"))
-        return frozenset(
-            [*(f"sm{a.name}" for a in built), *(f"ptx{a.name}" for a in built if a.ptx)]
-        )
+        ptx = {f"ptx{each.name}" for each in built if each.ptx}
+        return frozenset(f"sm{each.name}" for each in built) | ptx
 
     def targets_of(self, language: str, command: str) -> frozenset[str] | None:
         if language != "CUDA" and not (language == "CXX" and re.search(r"-x ?cuda\b", command)):
@@ -205,69 +183,51 @@ class CudaToolchain(BackendToolchain):
         return None
 
 
-def _components(demands: SdkRequirements, *, by_clang: bool) -> frozenset[str]:
-    # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and clang's
-    # own headers include one of cuRAND's.
-    return demands.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
-
-
-def _for_torch(nvcc: Path, host: PlanningHost) -> BuildSettings:
-    """It looks for a toolkit again, in the old way, and refuses one that differs."""
-    return BuildSettings(defines={"CUDA_TOOLKIT_ROOT_DIR": toolkits.root(nvcc, host).as_posix()})
-
-
-def _toolkit(
-    cell: Cell,
-    compiler: Compiler,
-    demands: SdkRequirements,
-    components: frozenset[str],
-    host: PlanningHost,
-) -> Sdk:
+def _choose_toolkit(request: SdkRequest, components: frozenset[str]) -> Sdk:
+    """Choose the toolkit that the cell's cuda axis asks for, or else the default one."""
+    cell, host = request.cell, request.host
     wanted = None if cell.value("cuda") == "default" else cell.value("cuda")
     try:
-        return host.once(toolkits.choose, wanted, demands.torch_cuda, components, host)
+        return host.once(toolkits.choose, wanted, request.needs.torch_cuda, components, host)
     except CellUnavailable:
-        # A cell that could be built nowhere is excluded, though its toolkit is not here.
+        # A cell that no host could build counts as excluded, even without its toolkit here.
         if wanted:
-            _check_limits(cell, compiler, demands, wanted, support.tabled(wanted))
+            _check_limits(request, wanted, support.read_from_table(wanted))
         raise
 
 
 def _check_family(cell: Cell, compiler: Compiler) -> None:
+    """Exclude the cell if CUDA cannot work with its compiler family or its standard library."""
     family = compiler.family.name
     if cell.value("stdlib") == "libc++":
-        raise CellExcluded("CUDA's headers refuse libc++")
+        raise CellExcluded("CUDA's headers do not support libc++")
     if cell.value("cuda_compiler") == "clang":
         if family != "clang":
             raise CellExcluded(
-                f"as the device compiler, clang would compile host code too, in a {family} cell"
+                f"cuda_compiler = clang also compiles host code, but this cell uses {family}"
             )
     elif family not in TABLES["nvcc_families"].get(compiler.system, ("gcc", "clang")):
         raise CellExcluded(f"nvcc does not accept {family} as its host compiler")
 
 
 def _check_headers(clang: Compiler, version: str) -> None:
+    """Exclude the cell if its clang is too old for the headers of this CUDA version."""
     for versions, first in TABLES["clang_for_cuda"].items():
         if satisfies(version, versions) and satisfies(clang.version, f"<{first}"):
             raise CellExcluded(
                 f"{clang} cannot read the headers of CUDA {version}, which need clang {first}. "
-                "Use that, or an older toolkit on the cuda axis."
+                "Use that clang, or an older toolkit on the cuda axis."
             )
 
 
-def _check_limits(
-    cell: Cell,
-    compiler: Compiler,
-    demands: SdkRequirements,
-    version: str,
-    limits: Sequence[NvccSupport],
-) -> None:
-    """Refuses only what every release that the toolkit may be would refuse."""
+def _check_limits(request: SdkRequest, version: str, limits: Sequence[NvccSupport]) -> None:
+    """Exclude the cell if every release that the toolkit may be rejects its compiler or GPUs."""
+    cell, compiler = request.cell, request.compiler
     by_clang = cell.value("cuda_compiler") == "clang"
     if by_clang:
         _check_headers(compiler, version)
     names = [each.name for each in cuda_architectures(cell.value("backend"))]
-    any_host = demands.any_host_compiler or by_clang
+    any_host = request.needs.any_host_compiler or by_clang
 
     def suits(row: NvccSupport) -> bool:
         return (any_host or row.takes(compiler)) and row.architectures.issuperset(names)
@@ -279,6 +239,5 @@ def _check_limits(
             raise CellExcluded(f"nvcc {version} cannot build for sm{name}.{advice(suits)}")
     family = compiler.family.name
     takes = f"{family}{limits[-1].hosts[family]}" if family in limits[-1].hosts else "no other"
-    raise CellExcluded(
-        f"nvcc {version} does not accept {compiler}: it takes {takes}.{advice(suits)}"
-    )
+    problem = f"nvcc {version} does not accept {compiler}: it takes {takes}."
+    raise CellExcluded(problem + advice(suits))

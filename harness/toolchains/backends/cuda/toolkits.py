@@ -8,10 +8,10 @@ from pathlib import Path
 
 from harness.model.versions import release, satisfies
 from harness.toolchains.backends.base import Sdk
-from harness.toolchains.host import PlanningHost
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.install.conda import installed_prefixes
 from harness.toolchains.search_paths import matching, program_in
-from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.settings import BuildSettings
 from harness.toolchains.tables import TABLES
 
 # `cuda-nvcc` itself would bring a gcc that no cell asked for.
@@ -23,13 +23,12 @@ _DIRECTORIES = ("usr/local/cuda-*", "Program Files/NVIDIA GPU Computing Toolkit/
 def choose(
     wanted: str | None, torch: str | None, components: Collection[str], host: PlanningHost
 ) -> Sdk:
+    """Choose a toolkit of the `wanted` version that also suits the CUDA version of `torch`."""
     major = torch and torch.partition(".")[0]
     if wanted and major and not satisfies(wanted, f"=={major}"):
         raise CellExcluded(f"torch is built for CUDA {torch}, and does not work with CUDA {wanted}")
     if not wanted and (named := os.getenv("CUDACXX")) and not shutil.which(named):
-        raise CellUnavailable(
-            f"CUDACXX names {named}, which is no program. Correct it, or unset it."
-        )
+        raise CellUnavailable(f"CUDACXX names {named}, which is no program. Fix or unset it.")
     others = []
     for toolkit in on_host(host):
         assert toolkit.version
@@ -39,13 +38,13 @@ def choose(
     if others and not wanted:
         raise CellUnavailable(
             f"torch is built for CUDA {torch}, and the host's toolkit is {others[0]}. "
-            f'Add cuda = "{torch}" under [axes], and that one is installed.'
+            f'Add cuda = "{torch}" under [axes], and the harness will install that toolkit.'
         )
     return _from_conda(wanted or torch or TABLES["default"]["cuda"], components, host)
 
 
 def on_host(host: PlanningHost) -> Iterator[Sdk]:
-    """Its default first."""
+    """Yield the host's own toolkits, its default first."""
     seen = set()
     for nvcc in _host_programs():
         if nvcc.resolve() not in seen and (version := _version(nvcc, host)):
@@ -60,24 +59,31 @@ def in_cache(host: PlanningHost) -> list[Sdk]:
 
 
 def includes(nvcc: Path, host: PlanningHost) -> list[Path]:
-    """It names them before it looks at any host compiler."""
+    """Return nvcc's include directories, which it prints before it looks for a host compiler."""
     output = host.ask(nvcc, "-dryrun", "-E", "-x", "cu", os.devnull).output
     line = "".join(re.findall(r"^#\$ INCLUDES=(.*)", output, re.MULTILINE))
     return [Path(directory) for directory in re.findall(r'"-I([^"]+)"', line)]
 
 
 def root(nvcc: Path, host: PlanningHost) -> Path:
-    """The directory with both bin/ and include/, which in conda's layout is not the prefix."""
+    """Return the toolkit's directory with both bin/ and include/.
+
+    In conda's layout, that is not the prefix.
+    """
     roots = [nvcc.resolve().parents[1], *(f.resolve().parent for f in includes(nvcc, host))]
     return next((each for each in roots if (each / "include/cuda_runtime.h").exists()), roots[0])
 
 
 def packages(components: Collection[str]) -> list[str]:
+    """Return the conda-forge packages that provide these components."""
     return [TABLES["cuda_components"][name]["package"] for name in sorted(components)]
 
 
 def _complete_root(prefix: Path) -> None:
-    """For clang's separable compilation, CMake takes these from the root, which has only nvcc."""
+    """Link nvlink, fatbinary and crt into the toolkit's root, which has only nvcc.
+
+    CMake looks for them there when clang does separable compilation.
+    """
     for directory in prefix.glob("targets/*/bin"):
         for link in (directory / "nvlink", directory / "fatbinary", directory / "crt"):
             if not link.is_symlink() and not link.exists():
@@ -85,29 +91,31 @@ def _complete_root(prefix: Path) -> None:
 
 
 def _from_conda(wanted: str, components: Collection[str], host: PlanningHost) -> Sdk:
+    """Return conda-forge's toolkit of this version, whether or not it is installed yet."""
     if host.system not in TABLES["nvcc_families"]:
         raise CellUnavailable("CUDA is for Linux and Windows only. Run this cell there.")
     # One install serves 12.9.86, 12.9 and, as the last of its major, 12.
     series = ".".join(wanted.split(".")[:2])
     series = TABLES["last_cuda_of"].get(series, series)
     specs = (*_PACKAGES, *packages(components), f"cuda-version={series}")
-    bundle = host.bundle(name=f"CUDA {series}", specs=specs, finish=_complete_root)
-    if not bundle.installed:
-        offered = host.offer(bundle, "set CUDA_HOME to a toolkit")
-        return Sdk(version=offered, parts=(BuildSettings(installs=(bundle,)),))
-    nvcc = program_in(bundle.prefix, "nvcc")
+    conda_env = host.conda_env(f"CUDA {series}", *specs, finish=_complete_root)
+    if not conda_env.installed:
+        offered = host.offer(conda_env, "set CUDA_HOME to a toolkit")
+        return Sdk(version=offered, settings=BuildSettings(installs=(conda_env,)))
+    nvcc = program_in(conda_env.prefix, "nvcc")
     if not nvcc or not (version := _version(nvcc, host)):
         raise CellUnavailable(
-            f"its nvcc does not work. Remove {bundle.prefix} to install it again."
+            f"the cached nvcc does not work. Remove {conda_env.prefix} to install it again."
         )
     if not satisfies(version, f"=={wanted}"):
         raise CellUnavailable(
-            f"CUDA {wanted} is not to be had; the nearest is {version}. Name that."
+            f"CUDA {wanted} is not available. Use the nearest, {version}, on the cuda axis."
         )
-    return Sdk(version=version, program=nvcc, parts=(BuildSettings(uses=(bundle.prefix,)),))
+    return Sdk(version=version, program=nvcc, settings=BuildSettings(uses=(conda_env.prefix,)))
 
 
 def _host_programs() -> Iterator[Path]:
+    """Yield each nvcc that the host may have, in order of preference."""
     if named := shutil.which(os.getenv("CUDACXX", "")):
         yield Path(named).absolute()
     homes = [Path(os.environ[home]).absolute() for home in _HOMES if os.getenv(home)]

@@ -1,4 +1,4 @@
-"""The host's AMD GPUs, as rocminfo lists them."""
+"""Lists the host's AMD GPUs through rocminfo, and selects among them."""
 
 import os
 import platform
@@ -11,12 +11,13 @@ from harness.model.results import GpuDevice
 from harness.system import process
 
 _RUNTIME = "ROCR_VISIBLE_DEVICES"
-# These count within what the first leaves. HIP obeys the first of them that is set.
+# These index the devices that ROCR_VISIBLE_DEVICES leaves. HIP obeys the first one that is set.
 _HIP = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _BY_INDEX = "amdgpu-"
 
 
 def visible(env: Mapping[str, str]) -> tuple[GpuDevice, ...]:
+    """Return the GPUs that a HIP program with this environment can see."""
     devices = _listed({name: value for name, value in env.items() if name != _RUNTIME})
     for name in (_RUNTIME, next(filter(env.get, _HIP), None)):
         if name and name in env:
@@ -25,13 +26,15 @@ def visible(env: Mapping[str, str]) -> tuple[GpuDevice, ...]:
 
 
 def selecting(uuids: Sequence[str]) -> dict[str, str]:
+    """Return the environment variables that show a process exactly these GPUs."""
     names = ",".join(uuid.removeprefix(_BY_INDEX) for uuid in uuids)
     indices = ",".join(map(str, range(len(uuids))))
-    # To HIP an empty list means every device, and one that it does not know means none.
+    # To HIP an empty list means every device, and an unknown index means none.
     return {_RUNTIME: names or "-1", **dict.fromkeys(_HIP, indices or "-1")}
 
 
 def _listed(env: Mapping[str, str]) -> list[GpuDevice]:
+    """Return every GPU that rocminfo lists. A GPU without a unique UUID is named by its index."""
     own = Path(env.get("ROCM_PATH", "/opt/rocm"), "bin")
     program = shutil.which("rocminfo", path=os.pathsep.join([*os.get_exec_path(env), str(own)]))
     answer = process.run_process([program or "rocminfo"], env=env, timeout=60, keep=2**24)
@@ -53,20 +56,19 @@ def _listed(env: Mapping[str, str]) -> list[GpuDevice]:
 
 
 def _fields(agent: str) -> dict[str, str]:
-    """Those of its pools and instruction sets are indented further."""
+    """Parse an agent's own fields. Those of its pools and instruction sets are indented further."""
     pairs = re.findall(r"^  (\w[^:\n]*):(.*)$", agent, re.MULTILINE)
     return {name: value.strip() for name, value in pairs}
 
 
 def _named(devices: Sequence[GpuDevice], entries: str) -> list[GpuDevice]:
+    """Return the devices that a comma-separated list of indices and UUIDs selects."""
     chosen: list[GpuDevice] = []
     for entry in map(str.strip, entries.lower().split(",")):
-        named = [
-            device
-            for index, device in enumerate(devices)
-            if entry == str(index)
-            or (entry[:4] == "gpu-" and device.uuid.lower().startswith(entry))
-        ]
+        if entry.startswith("gpu-"):
+            named = [device for device in devices if device.uuid.lower().startswith(entry)]
+        else:
+            named = [device for index, device in enumerate(devices) if entry == str(index)]
         if len(named) != 1:
             break  # The runtime, too, ignores everything from the first unknown entry.
         chosen += named

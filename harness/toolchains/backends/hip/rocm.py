@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.toolchains.settings import CellUnavailable
+from harness.toolchains.host import CellUnavailable
 
 _HOMES = ("ROCM_PATH", "HIP_PATH")
 _VERSION = "include/hip/hip_version.h"
@@ -18,25 +18,27 @@ _BITCODE = ("amdgcn/bitcode", "lib*/amdgcn/bitcode", "lib/*/amdgcn/bitcode")
 
 @dataclass(frozen=True, kw_only=True)
 class RocmInstallation:
+    """One installation of ROCm on the host."""
+
     root: Path
     version: str
-    """That of its HIP."""
+    """This is the version of its HIP."""
 
     def __str__(self) -> str:
         return f"HIP {self.version} at {self.root}"
 
     @property
     def device_libraries(self) -> Path | None:
-        """None if they are nowhere, or beside a clang that finds them by itself."""
+        """Return the bitcode directory, or None if it is missing or clang finds it by itself."""
         return next((found for each in _BITCODE for found in self.root.glob(each)), None)
 
     @property
     def packages(self) -> Path:
-        """The prefix under which CMake finds them before it knows the library architecture."""
+        """Return the prefix in which CMake finds HIP before it knows the library architecture."""
         return next((found.parent for found in self.root.glob("lib/*/cmake/hip-lang")), self.root)
 
     def compilers(self) -> list[Path]:
-        """Those that may be its own, the likeliest first."""
+        """List the clangs that may belong to this ROCm, the likeliest first."""
         own = [self.root / name for name in _OWN_CLANG]
         if directory := os.getenv("HIP_CLANG_PATH"):
             own.insert(0, Path(directory, "clang++").absolute())
@@ -47,19 +49,19 @@ class RocmInstallation:
 
 
 def chosen() -> RocmInstallation:
-    """The host's default. Raises Unavailable."""
+    """Return the host's default ROCm. Raise CellUnavailable if it has none."""
     if (home := next(filter(os.getenv, _HOMES), None)) and not _at(Path(os.environ[home])):
         raise CellUnavailable(f"{home} is {os.environ[home]}, which has no {_VERSION}. Correct it.")
     if found := next(installed(), None):
         return found
     raise CellUnavailable(
-        "ROCm is not on this host, and conda-forge lacks its headers. Install AMD's hip-dev, or "
+        "ROCm is not on this host, and conda-forge has no HIP headers. Install AMD's hip-dev, or "
         "Debian's hipcc and libamdhip64-dev, or set ROCM_PATH."
     )
 
 
 def installed() -> Iterator[RocmInstallation]:
-    """The default first."""
+    """Yield the host's installations of ROCm, the default first."""
     roots = [Path(os.environ[home]) for home in _HOMES if os.getenv(home)]
     if program := shutil.which("hipconfig"):
         roots += [Path(program).resolve().parents[1]]
@@ -68,7 +70,8 @@ def installed() -> Iterator[RocmInstallation]:
 
 
 def _at(directory: Path) -> RocmInstallation | None:
-    # Until ROCm 6, HIP_PATH named a directory within it.
+    """Return the ROCm that is installed in this directory, if any."""
+    # Until ROCm 6, HIP_PATH named a subdirectory of ROCm's root.
     for root in (directory.parent, directory) if directory.name == "hip" else (directory,):
         with suppress(OSError):
             text = (root / _VERSION).read_text(errors="replace")

@@ -1,4 +1,4 @@
-"""HIP for AMD GPUs. A clang compiles the HIP sources, and the cell's compiler all others."""
+"""Builds HIP cells for AMD GPUs. A clang compiles HIP sources, and the cell's compiler the rest."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,14 @@ from dataclasses import replace
 
 from harness.model.matrix import Cell
 from harness.model.results import GpuDevice
-from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequirements, for_host_code
+from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequest, for_host_code
 from harness.toolchains.backends.hip import compilers, devices, rocm
-from harness.toolchains.backends.hip.compilers import HipCompileRequest
-from harness.toolchains.compilers.base import Compiler
-from harness.toolchains.host import PlanningHost
-from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
+from harness.toolchains.settings import BuildSettings
 
 _HOST_COMPILERS = ("gcc", "clang", "icx")
-# icx's own spellings, and what would need a second OpenMP runtime in one program.
-_ONLY_THEIRS = ("-fp-model", "-qopenmp", "-fopenmp")
+# These flags are only for icx, or would bring a second OpenMP runtime into one program.
+_NOT_FORWARDED = ("-fp-model", "-qopenmp", "-fopenmp")
 
 
 class HipToolchain(BackendToolchain):
@@ -24,36 +22,24 @@ class HipToolchain(BackendToolchain):
     driver_lists_gpus = True
     doctor_value = "hip-gfx90a"
 
-    def equip(
-        self,
-        cell: Cell,
-        compiler: Compiler,
-        std: int | None,
-        demands: SdkRequirements,
-        host: PlanningHost,
-    ) -> Sdk:
-        if host.system != "Linux":
+    def resolve_sdk(self, request: SdkRequest) -> Sdk:
+        family = request.compiler.family.name
+        if request.host.system != "Linux":
             raise CellUnavailable("the harness builds HIP only on Linux. Run this cell there.")
-        if compiler.family.name not in _HOST_COMPILERS:
-            raise CellExcluded(f"{compiler.family.name} cannot link with ROCm, which is for Linux")
-        if demands.lto and compiler.family.name != "clang":
-            raise CellExcluded(
-                f"HIP's clang links, and cannot read {compiler.family.name}'s objects for lto"
-            )
-        order = HipCompileRequest(
-            rocm=rocm.chosen(),
-            architectures=tuple(sorted(self.targets(cell))),
-            std=std,
-            library=compilers.library(cell, compiler, host),
-        )
-        if _compiles_hip_as_cxx(demands.cmake_text):
-            equipment = compilers.with_own(compiler, order, host)
-        else:
-            equipment = compilers.with_compiler(order, host)
-        return replace(equipment, parts=(*equipment.parts, _settings(order, demands)))
+        if family not in _HOST_COMPILERS:
+            raise CellExcluded(f"{family} cannot link with ROCm, which is for Linux")
+        if request.needs.lto and family != "clang":
+            raise CellExcluded(f"HIP links with clang, which cannot read {family}'s LTO objects")
+        installation, architectures = rocm.chosen(), sorted(self.targets(request.cell))
+        library = compilers.library_settings(request)
+        chooser = compilers.HipCompilerChooser(request, installation, architectures, library)
+        as_cxx = _compiles_hip_as_cxx(request.needs.cmake_text)
+        sdk = chooser.use_cell_compiler() if as_cxx else chooser.choose()
+        settings = _settings(request, installation, ";".join(architectures))
+        return replace(sdk, settings=sdk.settings + settings)
 
-    def forwarding(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
-        shared = (flag for flag in flags if not flag.startswith(_ONLY_THEIRS))
+    def forward_host_flags(self, flags: Sequence[str], axes: Mapping[str, str]) -> BuildSettings:
+        shared = (flag for flag in flags if not flag.startswith(_NOT_FORWARDED))
         return BuildSettings(flags={"HIP": for_host_code(shared)})
 
     def toolkits(self, host: PlanningHost) -> list[Sdk]:
@@ -83,25 +69,27 @@ class HipToolchain(BackendToolchain):
 
 
 def _compiles_hip_as_cxx(text: str) -> bool:
+    """Tell whether the project compiles HIP through hip::device, without CMake's HIP language."""
     return "hip::device" in text and not re.search(r"(project|enable_language)\(.*\bHIP\b", text)
 
 
-def _settings(order: HipCompileRequest, demands: SdkRequirements) -> BuildSettings:
-    root, architectures = str(order.rocm.root), ";".join(order.architectures)
+def _settings(request: SdkRequest, found: rocm.RocmInstallation, targets: str) -> BuildSettings:
+    """Return the settings that name ROCm, the architectures and the standard."""
+    root = str(found.root)
     defines = {
-        # Where there is an nvcc, HIP would take that.
+        # Otherwise HIP would choose NVIDIA's platform on a host that has nvcc.
         "CMAKE_HIP_PLATFORM": "amd",
         "CMAKE_HIP_COMPILER_ROCM_ROOT": root,
-        "CMAKE_HIP_ARCHITECTURES": architectures,
+        "CMAKE_HIP_ARCHITECTURES": targets,
     }
-    if order.std:
-        defines |= {"CMAKE_HIP_STANDARD": str(order.std), "CMAKE_HIP_STANDARD_REQUIRED": "ON"}
-    if re.search(r"find_package\((hip|HIP)\b", demands.cmake_text):
+    if request.std:
+        defines |= {"CMAKE_HIP_STANDARD": str(request.std), "CMAKE_HIP_STANDARD_REQUIRED": "ON"}
+    if re.search(r"find_package\((hip|HIP)\b", request.needs.cmake_text):
         # hip::device takes its architectures from the first, and in older releases the second.
-        defines |= dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), architectures)
+        defines |= dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), targets)
     return BuildSettings(
         defines=defines,
         env={"HIP_PLATFORM": "amd", "ROCM_PATH": root},
-        flags={"HIP": ("-ffast-math",) if demands.fast_math else ()},
-        search=(("CMAKE_PREFIX_PATH", order.rocm.packages),),
+        flags={"HIP": ("-ffast-math",) if request.needs.fast_math else ()},
+        search=(("CMAKE_PREFIX_PATH", found.packages),),
     )

@@ -1,4 +1,4 @@
-"""Tells a SYCL source from plain C++, which a compiler accepts under -fsycl just the same."""
+"""Distinguishes SYCL sources from plain C++, which also compiles under -fsycl."""
 
 import os
 import re
@@ -10,9 +10,10 @@ _SYCL_HEADER = re.compile(r"(CL/)?sycl\.hpp|(CL/)?sycl/.*\.hpp")
 
 
 def includes_sycl(command: str) -> bool:
-    """Whether the command's source includes a header of SYCL's, however indirectly.
+    """Tell whether the command's source includes a SYCL header, directly or not.
 
-    Conditions are not evaluated. A source that cannot be read, as one yet to be generated, may.
+    Preprocessor conditions are ignored. A source that does not exist yet, such as a generated one,
+    counts as SYCL.
     """
     directories = tuple(_paths(r"[-/]I|-isystem |-iquote ", command))
     sources = _paths(r"[-/]c (?:-- )?", command)[-1:]
@@ -34,17 +35,17 @@ def includes_sycl(command: str) -> bool:
 
 
 def _paths(option: str, command: str) -> list[Path]:
+    """Return the paths that follow an option in a command. `option` is a regular expression."""
     found = re.findall(rf'\s(?:{option})(?:"([^"]+)"|(\S+))', command)
     return [Path(quoted or bare) for quoted, bare in found]
 
 
 @lru_cache(maxsize=2**14)
 def _read(file: Path, stamp: int, directories: tuple[Path, ...]) -> tuple[bool, frozenset[Path]]:
-    """Whether the file itself includes one, and if not, the files that it does include."""
+    """Return whether the file itself includes a SYCL header, and if not, the files it includes."""
     names = _INCLUDE.findall(file.read_text(encoding="utf-8", errors="replace"))
     if any(map(_SYCL_HEADER.fullmatch, names)):
         return True, frozenset()
-    paths = (
-        os.path.normpath(place / name) for name in names for place in (file.parent, *directories)
-    )
+    places = (file.parent, *directories)
+    paths = (os.path.normpath(place / name) for name in names for place in places)
     return False, frozenset(map(Path, filter(os.path.isfile, paths)))

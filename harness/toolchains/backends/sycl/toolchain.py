@@ -1,4 +1,4 @@
-"""SYCL through the cell's own compiler: Intel's icx, or a clang that was built with it."""
+"""Builds SYCL cells with the cell's own compiler: Intel's icx, or a clang that has SYCL."""
 
 import os
 import re
@@ -6,20 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from harness.backends.sycl import SYCL_FLAG, SyclBackend
-from harness.model.matrix import Cell
 from harness.model.results import GpuDevice
 from harness.toolchains import precedence
-from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequirements
+from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequest
 from harness.toolchains.backends.sycl import devices, sources
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.detect import host_compilers
 from harness.toolchains.compilers.registry import FAMILIES
-from harness.toolchains.host import PlanningHost
-from harness.toolchains.settings import BuildSettings, CellExcluded, CellUnavailable
+from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
+from harness.toolchains.settings import BuildSettings
 from harness.toolchains.tables import TABLES
 
 _FAMILIES = ("icx", "clang")
-# What the runtime loads from other parts of oneAPI, which setvars.sh would put on the path.
+# The runtime loads these other components of oneAPI, which setvars.sh would put on the path.
 _COMPONENTS = ("tbb", "tcm", "umf")
 
 
@@ -28,14 +27,8 @@ class SyclToolchain(BackendToolchain):
 
     runtime_variables = ("OCL_ICD_VENDORS",)
 
-    def equip(
-        self,
-        cell: Cell,
-        compiler: Compiler,
-        std: int | None,
-        demands: SdkRequirements,
-        host: PlanningHost,
-    ) -> Sdk:
+    def resolve_sdk(self, request: SdkRequest) -> Sdk:
+        cell, compiler, host, std, needs = request
         _require_sycl(compiler, host)
         if host.system != "Linux":
             raise CellUnavailable("the harness builds SYCL only on Linux. Run this cell there.")
@@ -47,19 +40,16 @@ class SyclToolchain(BackendToolchain):
             )
         if not compiler.cxx:
             return Sdk(version=compiler.version)
-        flags = () if re.search(SyclBackend.enabling_command, demands.cmake_text) else ("-fsycl",)
-        runtime = sum(_runtime(compiler.cxx, host), BuildSettings())
         # CMake gives these flags to the C++ linker too.
-        parts = (
-            BuildSettings(flags={"CXX": flags}),
-            runtime,
-            _some_device(compiler.cxx, runtime, host),
-        )
-        return Sdk(version=compiler.version, program=compiler.cxx, parts=parts)
+        flags = () if re.search(SyclBackend.enabling_command, needs.cmake_text) else ("-fsycl",)
+        runtime = sum(_runtime(compiler.cxx, host), BuildSettings())
+        device = _fallback_device(compiler.cxx, runtime, host)
+        settings = BuildSettings(flags={"CXX": flags}) + runtime + device
+        return Sdk(version=compiler.version, program=compiler.cxx, settings=settings)
 
     def toolkits(self, host: PlanningHost) -> list[Sdk]:
         found = (each for name in _FAMILIES for each in host_compilers(host).of(FAMILIES[name]))
-        return [Sdk(version=c.version, program=c.cxx) for c in found if not _fault(c, host)]
+        return [Sdk(version=c.version, program=c.cxx) for c in found if not _why_no_sycl(c, host)]
 
     def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
         return devices.visible(env)
@@ -77,32 +67,34 @@ class SyclToolchain(BackendToolchain):
 
 
 def _require_sycl(compiler: Compiler, host: PlanningHost) -> None:
-    if not (fault := _fault(compiler, host)):
+    """Reject the cell unless its compiler can compile SYCL."""
+    if not (problem := _why_no_sycl(compiler, host)):
         return
     if compiler.family.name == "icx":
-        raise CellUnavailable(f"{compiler.cxx} cannot compile SYCL ({fault}). Install it again.")
-    raise CellExcluded(f"{compiler} has no SYCL; icx has, and so has a clang from intel/llvm")
+        raise CellUnavailable(f"{compiler.cxx} cannot compile SYCL ({problem}). Install it again.")
+    raise CellExcluded(f"{compiler} has no SYCL; use icx, or a clang from intel/llvm")
 
 
-def _fault(compiler: Compiler, host: PlanningHost) -> str | None:
+def _why_no_sycl(compiler: Compiler, host: PlanningHost) -> str | None:
+    """Say why the compiler cannot compile SYCL, or return None if it can."""
     family = compiler.family.name
     if family == "icx" and not compiler.cxx:
         return None
     if family not in _FAMILIES or not compiler.cxx:
-        return "it is not built with SYCL"
+        return "it was built without SYCL"
     # Any clang accepts the flag. Only one with a runtime has the headers.
     flags = ["-fsycl", "-include", "sycl/version.hpp", "-M", "-x", "c++", os.devnull]
     answer = host.ask_once([compiler.cxx, *flags], about=[compiler.cxx])
     if answer.ok:
         return None
-    said = re.search(r"error: (.*)", answer.output)
-    return said[1] if said else answer.ending
+    detail = re.search(r"error: (.*)", answer.output)
+    return detail[1] if detail else answer.ending
 
 
 def _runtime(cxx: Path, host: PlanningHost) -> Iterator[BuildSettings]:
-    """Leads programs to the runtime's libraries, with no script to source first."""
-    said = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
-    directory = said.parent.resolve() if said.is_absolute() else cxx.resolve().parents[1] / "lib"
+    """Yield settings that let programs find the SYCL runtime without sourcing setvars.sh."""
+    file = Path(host.ask(cxx, "-fsycl", "-print-file-name=libsycl.so").output.strip())
+    directory = file.parent.resolve() if file.is_absolute() else cxx.resolve().parents[1] / "lib"
     yield BuildSettings(link_flags=(f"-Wl,-rpath,{directory}",))
     if directory.match("compiler/*/lib"):
         others = (directory.parents[2] / name / "latest/lib" for name in _COMPONENTS)
@@ -110,22 +102,20 @@ def _runtime(cxx: Path, host: PlanningHost) -> Iterator[BuildSettings]:
             yield BuildSettings(search=(("LD_LIBRARY_PATH", each),))
 
 
-def _some_device(cxx: Path, runtime: BuildSettings, host: PlanningHost) -> BuildSettings:
-    """Intel's OpenCL runtime for CPUs, where the compiler's own runtime finds no device at all."""
-    env = {**os.environ, **precedence.of(runtime), "CXX": str(cxx)}
+def _fallback_device(cxx: Path, runtime: BuildSettings, host: PlanningHost) -> BuildSettings:
+    """Provide Intel's OpenCL runtime for CPUs, if the compiler's own runtime finds no device."""
+    env = {**os.environ, **precedence.environment_of(runtime), "CXX": str(cxx)}
     env.pop(devices.SELECTOR, None)
     if not devices.lister(env):
-        return BuildSettings(
-            notes=(f"there is no sycl-ls beside {cxx} or on PATH to find devices with",)
-        )
+        note = f"there is no sycl-ls beside {cxx} or on PATH to find devices with"
+        return BuildSettings(notes=(note,))
     if devices.visible(env):
         return BuildSettings()
-    specs = (TABLES["sycl_runtime"]["package"],)
-    bundle = host.bundle(name="OpenCL for CPUs", specs=specs, optional=True)
-    if not bundle.installed:
-        return BuildSettings() if host.offline else BuildSettings(installs=(bundle,))
+    conda_env = host.conda_env("OpenCL for CPUs", TABLES["sycl_runtime"]["package"], optional=True)
+    if not conda_env.installed:
+        return BuildSettings() if host.offline else BuildSettings(installs=(conda_env,))
     return BuildSettings(
-        env={"OCL_ICD_VENDORS": str(bundle.prefix / "etc/OpenCL/vendors")},
-        uses=(bundle.prefix,),
+        env={"OCL_ICD_VENDORS": str(conda_env.prefix / "etc/OpenCL/vendors")},
+        uses=(conda_env.prefix,),
         notes=("sycl-ls finds no device, so conda-forge's OpenCL runtime for CPUs is used",),
     )
