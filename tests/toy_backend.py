@@ -23,9 +23,9 @@ class Toy(Backend):
 
 
 class ToyToolchain(BackendToolchain):
-    def equip(self, cell, compiler, std, demands, host):
-        flags = f"-DTOY_CHIP={min(self.targets(cell)).removeprefix('chip')}"
-        return Sdk(version="1.0", parts=(BuildSettings(defines={"TOY_FLAGS": flags}),))
+    def resolve_sdk(self, request):
+        flags = f"-DTOY_CHIP={min(self.targets(request.cell)).removeprefix('chip')}"
+        return Sdk(version="1.0", settings=BuildSettings(defines={"TOY_FLAGS": flags}))
 
     def targets(self, cell):
         return frozenset(cell.backend.spell_architectures(cell.value("backend")))

@@ -28,7 +28,7 @@ from harness.toolchains import (
     Compiler,
     CompilerFamily,
     PlanningHost,
-    SdkRequirements,
+    SdkRequest,
     backend_toolchain,
     choose_compiler,
     find_wine,
@@ -175,12 +175,12 @@ class _Doctor:
         refusals: list[Exception] = []
         for compiler in self._compilers:
             try:
-                equipment = toolchain.equip(cell, compiler, None, SdkRequirements(), self._host)
+                equipment = toolchain.resolve_sdk(SdkRequest(cell, compiler, self._host))
             except (CellExcluded, CellUnavailable) as refusal:
                 refusals.append(refusal)
                 continue
             names = [] if compiler.cxx else [str(compiler)]
-            names += [install.name for part in equipment.parts for install in part.installs]
+            names += [install.name for install in equipment.settings.installs]
             if names:
                 self._findings.installable.append(
                     DoctorRemark(name=backend.title, text=", ".join(names))

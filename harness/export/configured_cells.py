@@ -105,5 +105,5 @@ def _plain(run: CellRun) -> BuildConfig:
         launcher_settings(),
         nested_assertion_settings(run.settings, cmake.scan),
     )
-    parts = tuple(part for part in cmake.build_config.parts if part not in ours)
-    return replace(cmake.build_config, parts=parts, preset=run.settings.preset)
+    parts = tuple(part for part in cmake.build_config.layers if part not in ours)
+    return replace(cmake.build_config, layers=parts, preset=run.settings.preset)

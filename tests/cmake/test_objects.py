@@ -61,7 +61,7 @@ def test_a_ccache_that_is_too_old_is_replaced(tmp_path, monkeypatch, version, is
     own = script(tmp_path / "bin/ccache", f"echo ccache version {version}")
     monkeypatch.setenv("PATH", str(own.parent))
     monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
-    part = ccache.part(PlanningHost(offline=False))
+    part = ccache.ccache_settings(PlanningHost(offline=False))
     installs = [each.name for each in part.installs]
     assert (part.ccache, installs) == ((own, []) if is_used else (None, ["ccache"]))
 

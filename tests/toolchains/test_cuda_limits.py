@@ -92,13 +92,13 @@ def test_a_cell_is_narrowed_to_what_the_project_supports(tmp_path, matrix_file, 
     result = run(tmp_path, matrix, "--backend", "8.6;9.0", "--std", 23, PATH=path)
     assert result.cell["id"] == "host-cxx23-cuda-sm86+sm90"
     assert result.cell["status"] == "passed", result.output
-    assert result.cell["notes"][0].startswith("it is built as cuda-sm80+sm90a, since")
+    assert result.cell["notes"][0].startswith("the cell is built as cuda-sm80+sm90a, since")
     assert [device["name"] for device in result.cell["devices"]] == ["A100"]
     (ninja,) = tmp_path.glob("work/*/build/build.ninja")
     assert "code=[sm_90a]" in ninja.read_text()
 
     native = planned(matrix, "--backend", "native", PATH=path)["host-cxxdefault-cuda-native"]
-    assert native["notes"][0] == "this host's GPUs make it cuda-sm80+sm100"
+    assert native["notes"][0] == "cuda-native means cuda-sm80+sm100 on this host"
     (cell,) = planned(matrix, "--backend", "native", CUDA_VISIBLE_DEVICES="").values()
     assert (cell["status"], "none is visible" in cell["reason"]) == ("unavailable", True)
 
@@ -190,7 +190,7 @@ def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path):
     for sdk in sdks:
         toolkit = Sdk(version=sdk["cuda"], program=Path(sdk["nvcc"]))
         (own,) = backend_toolchain("cuda").limits(toolkit, PlanningHost(offline=True))
-        (row,) = support.tabled(sdk["cuda"])
+        (row,) = support.read_from_table(sdk["cuda"])
         assert (own.std, own.architectures) == (row.std, row.architectures), sdk["cuda"]
         versions = [*map(str, range(7, 30)), *(f"19.{minor}" for minor in range(70))]
         for family, version in product(row.hosts, versions):

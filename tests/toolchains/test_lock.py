@@ -207,8 +207,11 @@ BUNDLE = "format = 1\n[[bundle]]\nsubdir = 'linux-64'\nname = 'a'\nspecs = ['a']
         ("<<<<<<< HEAD", "is damaged"),
         ("", "format"),
         ("format = 2", "reads format 1, not 2"),
-        (BUNDLE + "[]", "lacks the package a"),
-        (BUNDLE + f"[{{ {PACKAGE}, file = 'a.conda', depends = ['b'] }}]", "lacks the package b"),
+        (BUNDLE + "[]", "is missing the package a"),
+        (
+            BUNDLE + f"[{{ {PACKAGE}, file = 'a.conda', depends = ['b'] }}]",
+            "is missing the package b",
+        ),
         (BUNDLE + f"[{{ {PACKAGE}, file = '../a.conda' }}]", "packages[0].file"),
     ],
 )

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="simulates macOS
 
 AS_DARWIN = """
 import runpy
-from harness.toolchains.host import Host
-Host.system = property(lambda self: "Darwin", lambda self, value: None)
+from harness.toolchains.host import PlanningHost
+PlanningHost.system = property(lambda self: "Darwin", lambda self, value: None)
 runpy.run_module("harness", run_name="__main__")
 """
 METAL = "/Applications/Xcode.app/Contents/Developer/usr/bin/metal"

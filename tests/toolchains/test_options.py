@@ -103,7 +103,11 @@ def test_a_later_rule_takes_an_option_back(load):
 @on_x86
 def test_an_isa_that_the_processor_lacks_is_built_and_not_run(tmp_path, matrix_file):
     host = PlanningHost(offline=True)
-    lacking = [n for n in ("amx", "avx512") if not cpu_features.has(TABLES["vector_isas"][n], host)]
+    lacking = [
+        n
+        for n in ("amx", "avx512")
+        if not cpu_features.host_supports(TABLES["vector_isas"][n], host)
+    ]
     if not lacking:
         pytest.skip("this processor has every vector ISA")
     rule = f"[[override]]\noptions.vector_isa = '{lacking[0]}'"

@@ -68,13 +68,15 @@ def test_every_library_directory_of_oneapi_reaches_the_programs(tmp_path, monkey
     icpx = write(tmp_path / "icpx", f"#!/bin/sh\necho {directories[0]}/libsycl.so")
     icpx.chmod(0o755)
     runtime = sum(toolchain._runtime(icpx, PlanningHost(offline=True)), BuildSettings())
-    assert precedence.of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(map(str, directories))
+    assert precedence.environment_of(runtime)["LD_LIBRARY_PATH"] == os.pathsep.join(
+        map(str, directories)
+    )
 
 
 def test_compilers_without_sycl_are_excluded(matrix_file, gcc, clang):
     cells = planned(matrix_file(RULES), "--compiler", "gcc", "--compiler", "clang19").values()
     assert [cell["status"] for cell in cells] == ["excluded"] * 2
-    assert all("has no SYCL; icx has" in cell["reason"] for cell in cells)
+    assert all("has no SYCL; use icx" in cell["reason"] for cell in cells)
 
 
 def test_only_a_source_that_includes_sycl_is_device_code(tmp_path):

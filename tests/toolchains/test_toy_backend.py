@@ -42,7 +42,7 @@ def test_it_is_spelt_suggested_and_narrowed_as_other_backends_are(load):
     matrix = load('architectures = "chip2 9.0"\n[axes]\nbackend = ["CHIP 3 + chip_2", "toy-chip3"]')
     both, unsupported = harness.plan(matrix, offline=True).cells
     assert (both.id, both.status) == ("host-cxxdefault-toy-chip2+chip3", "ready")
-    assert "it is built as toy-chip2, since the project supports chip2" in both.notes
+    assert "the cell is built as toy-chip2, since the project supports chip2" in both.notes
     assert unsupported.status == "excluded"
     assert harness.match_architectures("chip2 9.0", "chip2 chip3 9.0") == ["9.0", "chip2"]
     with pytest.raises(harness.HarnessError, match="Did you mean 'toy-chip2'"):

@@ -249,7 +249,7 @@ def _options(
     def shown(mark: str, unit: TranslationUnit) -> str:
         return mark if flag_is_in_effect(mark, unit.flags) else f"no {mark}"
 
-    for mark in (mark for part in build_config.parts for mark in part.marks):
+    for mark in (mark for part in build_config.layers for mark in part.marks):
         yield from deviation_by_majority(units, partial(shown, mark), mark, remedy)
 
 

@@ -38,7 +38,7 @@ from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, Mis
 
 _TRIES = 3
 _OUTSIDE_FILES_HINT = BuildSettings(
-    lacks=(
+    hints=(
         MissingDependencyHint(
             pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
             reason=(
@@ -92,7 +92,7 @@ class CellConfigurator:
             nested := injected_scripts.nested_assertion_settings(build_config, sources.scan),
             injected_scripts.cross_prefix_settings(build_config),
             _OUTSIDE_FILES_HINT if self.source_copy else BuildSettings(),
-            BuildSettings(lacks=self._remarks.lacks),
+            BuildSettings(hints=self._remarks.hints),
         )
         self._not_for_cmake = dict.fromkeys(nested.env, "")
         """These variables are meant for nested builds alone, so the cell's own CMake sees them

@@ -106,7 +106,7 @@ def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:
 def cross_prefix_settings(build_config: BuildConfig) -> BuildSettings:
     """Return the settings that let a cross-compiling cell find its dependencies' prefixes."""
     prefixes = ";".join(
-        prefix.as_posix() for part in build_config.parts for prefix in part.prefixes
+        prefix.as_posix() for part in build_config.layers for prefix in part.prefixes
     )
     if not prefixes or not is_cross_build(build_config.defines):
         return BuildSettings()
@@ -128,5 +128,5 @@ def shared_fetch_settings(scan: CMakeProjectScan, held: ExitStack, stop: Event) 
         scripts=(CMAKE_SCRIPTS / "share_fetches.cmake",),
         env={"HARNESS_FETCHED": directory.as_posix()},
         uses=(directory,),
-        lacks=(_NOT_FETCHED, _FETCH_FAILED),
+        hints=(_NOT_FETCHED, _FETCH_FAILED),
     )

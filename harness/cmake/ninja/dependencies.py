@@ -51,7 +51,7 @@ class DependencyBuildError(Exception):
 
 def dependencies_to_build(build_config: BuildConfig) -> list[SourceDependency]:
     """Return the dependencies that have to be built from source for this recipe."""
-    return [each for part in build_config.parts for each in part.builds if each.source.installed]
+    return [each for part in build_config.layers for each in part.builds if each.source.installed]
 
 
 def build_dependencies(
@@ -145,8 +145,8 @@ def _dependency_recipe(build_config: BuildConfig, dependency: CMakeProjectScan) 
     A dependency without device code gets the host's recipe, so one build serves every backend.
     """
     toolchain = build_config if _DEVICE_CODE.search(dependency.text) else build_config.on_host
-    parts = tuple(part for part in toolchain.parts if not part.scripts)
-    return replace(toolchain, parts=parts).plus(
+    parts = tuple(part for part in toolchain.layers if not part.scripts)
+    return replace(toolchain, layers=parts).plus(
         launcher_settings(), cross_prefix_settings(build_config)
     )
 
@@ -161,7 +161,7 @@ def _defines(toolchain: BuildConfig) -> dict[str, str]:
     """Return the toolchain's defines that apply to a dependency, with warnings off."""
     defines = {n: v for n, v in toolchain.defines.items() if _TOOLCHAIN_DEFINE.fullmatch(n)}
     # The project's flags may turn warnings into errors, which must not fail a dependency.
-    quiet = toolchain.compiler.family.dialect.no_warnings
+    quiet = toolchain.compiler.family.syntax.no_warnings
     defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} {quiet}"
     defines.pop("CMAKE_COMPILE_WARNING_AS_ERROR", None)
     return defines

@@ -58,7 +58,7 @@ def location_remarks(home: Path) -> BuildSettings:
     moved = f"CMake would misread the path given as --work, so the cell builds in {home}"
     return BuildSettings(
         notes=(moved,) if layout.is_substitute_work(home.parent) else (),
-        lacks=(_BRACKETED_CACHE,) if "[" in str(cache_dir()) else (),
+        hints=(_BRACKETED_CACHE,) if "[" in str(cache_dir()) else (),
     )
 
 
