@@ -28,7 +28,7 @@ from harness.toolchains import (
     Compiler,
     CompilerFamily,
     PlanningHost,
-    SdkRequirements,
+    SdkRequest,
     backend_toolchain,
     choose_compiler,
     find_wine,
@@ -183,12 +183,12 @@ class _HostExaminer:
         refusals: list[Exception] = []
         for compiler in self._compilers:
             try:
-                sdk = toolchain.equip(cell, compiler, None, SdkRequirements(), self._host)
+                sdk = toolchain.resolve_sdk(SdkRequest(cell, compiler, self._host))
             except (CellExcluded, CellUnavailable) as refusal:
                 refusals.append(refusal)
                 continue
             names = [] if compiler.cxx else [str(compiler)]
-            names += [install.name for each in sdk.parts for install in each.installs]
+            names += [install.name for install in sdk.settings.installs]
             if names:
                 self._report.installable.append(DoctorRemark(backend.title, ", ".join(names)))
             else:

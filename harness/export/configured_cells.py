@@ -104,8 +104,8 @@ def _standalone_config(run: CellRun) -> BuildConfig:
         launcher_settings(),
         nested_assertion_settings(run.settings, cmake.scan),
     )
-    parts = tuple(settings for settings in cmake.build_config.parts if settings not in ours)
-    return replace(cmake.build_config, parts=parts, preset=run.settings.preset)
+    layers = tuple(settings for settings in cmake.build_config.layers if settings not in ours)
+    return replace(cmake.build_config, layers=layers, preset=run.settings.preset)
 
 
 def _test_registration(run: CellRun) -> BuildSettings:
