@@ -1,4 +1,4 @@
-"""Reads an archive."""
+"""Reads an archive's manifest and extracts its files, refusing a damaged or unsafe archive."""
 
 import os
 import stat
@@ -22,14 +22,17 @@ _KEPT_BITS = 0o755
 _OF_EVERY_FILE = stat.S_IRUSR | (stat.S_IWUSR if sys.platform == "win32" else 0)
 
 
-class _Header(Struct):
+class _ManifestHeader(Struct):
+    """The one key that a manifest has in every format."""
+
     format: int
 
 
 def read_manifest(file: Path) -> ArchiveManifest:
+    """Return an archive's manifest. Raise UsageError if it is damaged, unsafe or too new."""
     with _reading(file):
         content = _first_member(file)
-        is_newer = decode_record(content, _Header).format > FORMAT
+        is_newer = decode_record(content, _ManifestHeader).format > FORMAT
     if is_newer:
         raise UsageError(f"{file} is of a newer format. Upgrade matrix-harness.")
     with _reading(file):
@@ -50,34 +53,36 @@ def _first_member(file: Path) -> bytes:
 
 
 def _check_names(manifest: ArchiveManifest) -> None:
-    """Files are written under each of these."""
-    cargoes = [cell.cargo for cell in manifest.cells if cell.cargo]
+    """Raise ValueError if a name in the manifest would have a file written outside the archive."""
+    builds = [cell.build for cell in manifest.cells if cell.build]
     names = [cell.id for cell in manifest.cells]
-    for name in [*names, *(each.name for cargo in cargoes for each in cargo.libraries)]:
+    for name in [*names, *(each.name for build in builds for each in build.libraries)]:
         if Path(name).name != name or name in ("", ".."):
             raise ValueError(f"{name} leads out of the archive")
-    for path in (p for c in cargoes for p in (*c.roots, *c.links, *c.texts, *c.offsets)):
+    for path in (p for b in builds for p in (*b.roots, *b.links, *b.text_files, *b.offsets)):
         if ".." in Path(path).parts or len(Path(path).parts) < 2:
             raise ValueError(f"{path} leads out of the archive")
 
 
 def extract_archive(file: Path, directory: Path, stop: Event) -> None:
+    """Extract an archive into a directory, keeping the times and modes of its files."""
     destination = extraction.ArchiveExtractor(directory, stop)
     with _reading(file):
         for archive, member in extraction.tar_members(file):
-            # One cell's tests may write to any other file.
+            # Only libraries stay hard links, since one cell's tests may write to any other file.
             shared = PurePosixPath(member.name).match(f"{LIBRARIES}/*")
             if path := destination.add_member(archive, member, linked=shared):
-                # By its time, CTest tells whether a list of cases is current.
+                # CTest uses a file's time to decide whether its list of cases is current.
                 os.utime(path, (member.mtime, member.mtime))
                 path.chmod(member.mode & _KEPT_BITS | _OF_EVERY_FILE)
             elif member.isdir():
-                # Its owner has yet to fill it, and to move it.
+                # The owner must still be able to fill the directory, and to move it.
                 (directory / member.name).chmod(member.mode & _KEPT_BITS | stat.S_IRWXU)
 
 
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
+    """Turn an error in reading an archive into a UsageError that says what to do."""
     if not file.is_file():
         raise UsageError(f"{file} is not a file. Give one that `harness pack` wrote.")
     try:

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
 from pathlib import Path, PurePosixPath
 from threading import Event
 
@@ -22,7 +20,7 @@ from harness.cmake import BUILT, CheckpointStore, SourceCopy, is_scaffolding, lo
 from harness.matrix import select_by_globs
 from harness.model import events
 from harness.model.errors import RunStopped, UsageError
-from harness.model.results import CellResult, CellStatus, PlannedCell
+from harness.model.results import CellResult, CellStatus, PlannedCell, SourceRevision
 from harness.pipeline import BuiltCell, delete_built_cell, encode_record, load_built_cell
 from harness.results import RunState, cell_logs, read_events, resolve_run_directory
 from harness.system.files import replacing
@@ -31,32 +29,35 @@ from harness.system.limits import HostLimits
 
 @dataclass(frozen=True)
 class PackResult:
+    """The manifest of an archive that was just written, with notes for the user."""
+
     manifest: ArchiveManifest
     remarks: list[str]
 
 
 def pack_run(
-    directory: Path, file: Path, select: Sequence[str], pack_options: PackOptions, stop: Event
+    directory: Path, file: Path, select: Sequence[str], options: PackOptions, stop: Event
 ) -> PackResult:
-    """Cells that were not built go in with their status, or its tests would look greener."""
+    """Write the cells of a run that match `select` into an archive.
+
+    Cells that were not built go in with their status. Without them, a run of the archive would look
+    greener than it is.
+    """
     started, journal = read_events(directory)
-    state, kept, tested = RunState(started, directory), {}, set[str]()
+    state, saved, built_ids = RunState(started, directory), {}, set[str]()
     for event in journal:
         if isinstance(event, events.CellReset):
-            tested.discard(event.cell)
-        # What a cell's tests said here is for the other machine to say.
-        if getattr(event, "cell", None) not in tested:
+            built_ids.discard(event.cell)
+        # Ignore what a cell's tests did here. The machine that gets the archive runs them itself.
+        if getattr(event, "cell", None) not in built_ids:
             state.apply(event)
         if isinstance(event, events.BuildSaved):
-            kept[event.cell] = event
-            tested.add(event.cell)
+            saved[event.cell] = event
+            built_ids.add(event.cell)
     run = state.result()
     chosen = select_by_globs(run.cells, select)
-    if not any(cell.id in tested for cell in chosen):
-        if any(
-            cell.status in (CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED)
-            for cell in chosen
-        ):
+    if not any(cell.id in built_ids for cell in chosen):
+        if {c.status for c in chosen} & {CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED}:
             raise UsageError(
                 f"{directory} has no build trees: it was run on a cluster, or from an archive. "
                 "Pack a plain `harness run`, on the machine that made it."
@@ -70,83 +71,89 @@ def pack_run(
         shard=run.shard and run.shard.of_only(cell.id for cell in chosen),
         system=system_name(),
         errors=run.errors,
-        cells=tuple(_without_cargo(cell, built=cell.id in tested) for cell in chosen),
+        cells=tuple(_packed_cell(cell, built=cell.id in built_ids) for cell in chosen),
     )
-    # In one order, so that two of these cannot wait for each other.
-    built = sorted((kept[cell.id] for cell in chosen if cell.id in tested), key=lambda e: e.home)
+    # Every command locks the cells in this order, so that two cannot wait for each other.
+    built = sorted((saved[c.id] for c in chosen if c.id in built_ids), key=lambda each: each.home)
     with ExitStack() as held:
-        saved_builds = [_claim(event, held, stop) for event in built]
-        return write_archive(
-            file, manifest, saved_builds, resolve_run_directory(directory), pack_options, stop
-        )
+        built_cells = [_lock_and_verify(event, held, stop) for event in built]
+        run_dir = resolve_run_directory(directory)
+        return _write_archive(file, manifest, built_cells, run_dir, options, stop)
 
 
-def write_archive(
+def pack_cell(
+    built: BuiltCell, source: SourceRevision, file: Path, options: PackOptions, stop: Event
+) -> PackResult:
+    """Write an archive of one built cell, with no logs. The caller holds the cell's lock."""
+    planned = PlannedCell(id=built.cell.id, axes=dict(built.cell.axes), status=CellStatus.READY)
+    cells, system = (PackedCell(planned=planned),), system_name()
+    manifest = ArchiveManifest(source=source, shard=None, system=system, errors=(), cells=cells)
+    return _write_archive(file, manifest, [built], None, options, stop)
+
+
+def _write_archive(
     file: Path,
     manifest: ArchiveManifest,
-    saved_builds: Sequence[BuiltCell],
+    built_cells: Sequence[BuiltCell],
     run_dir: Path | None,
-    pack_options: PackOptions,
+    options: PackOptions,
     stop: Event,
 ) -> PackResult:
-    """The cells that have kits get their cargo here. The caller holds their directories."""
+    """Add the built cells to the manifest, and write it with their files and the run's logs."""
     with ThreadPoolExecutor(HostLimits().cores()) as pool:
-        found = list(pool.map(partial(contents_of, pack_options=pack_options), saved_builds))
-    members = {cell.id: _logs(run_dir, cell.id) for cell in manifest.cells}
-    cargoes = {contents.cargo.built_cell.cell.id: contents.cargo for contents in found}
-    for id, contents in zip(cargoes, found, strict=True):
-        members[id] |= contents.members
-    cells = tuple(structs.replace(cell, cargo=cargoes.get(cell.id)) for cell in manifest.cells)
+        found = list(pool.map(lambda built: contents_of(built, options), built_cells))
+    members, builds = {cell.id: _logs(run_dir, cell.id) for cell in manifest.cells}, {}
+    for built, contents in zip(built_cells, found, strict=True):
+        builds[built.cell.id] = contents.build
+        members[built.cell.id] |= contents.members
+    cells = tuple(structs.replace(cell, build=builds.get(cell.id)) for cell in manifest.cells)
     manifest = structs.replace(manifest, cells=cells)
     named = ((f"{id}/{name}", path) for id, own in members.items() for name, path in own.items())
-    is_private = any(each.is_private for each in found)
-    write_members(
-        file, chain([(MANIFEST, encode_record(manifest))], named), stop, private=is_private
-    )
+    private = any(each.is_private for each in found)
+    write_members(file, [(MANIFEST, encode_record(manifest)), *named], stop, private=private)
     return PackResult(manifest, list(dict.fromkeys(r for each in found for r in each.remarks)))
 
 
-def _claim(event: events.BuildSaved, held: ExitStack, stop: Event) -> BuiltCell:
+def _lock_and_verify(event: events.BuildSaved, held: ExitStack, stop: Event) -> BuiltCell:
+    """Lock a cell's directory, and restore it to the build that the event recorded.
+
+    Raise UsageError if that build is gone or has been altered.
+    """
     home = Path(event.home)
     if not home.is_dir():
         raise UsageError(
-            f"{event.cell} was built in {home}, which is not there. "
-            "Pack on the machine that built it, or run it again."
+            f"{event.cell} was built in {home}, which does not exist. "
+            "Pack on the machine that built the cell, or run the cell again."
         )
     lock_cell_dir(home, held, stop)
-    found = load_built_cell(home)
-    source_copy = (
-        SourceCopy.as_last_copied(home, found.original)
-        if found and found.top != found.original
-        else None
-    )
+    found, source_copy = load_built_cell(home), None
+    if found and found.top != found.original:
+        source_copy = SourceCopy.as_last_copied(home, found.original)
     checkpoints = CheckpointStore(home, source_copy)
-    if not (found and found.seal == event.seal and (built := checkpoints.load(BUILT))):
+    if not (found and found.build_id == event.build_id and (built := checkpoints.load(BUILT))):
         raise UsageError(
-            f"{event.cell} has been built anew since that run, in {home}. "
-            "Pack the later run, or run it again."
+            f"{event.cell} has been built anew in {home} since that run. "
+            "Pack the later run, or run the cell again."
         )
     # What tests wrote here must not reach the tests of the archive.
-    if altered := [
-        path
-        for path in checkpoints.altered(built)
-        if not is_scaffolding(path.as_posix().removeprefix(home.as_posix()))
-    ]:
-        raise UsageError(
-            f"{altered[0]} has changed since {event.cell} was built, perhaps by one of its tests. "
-            "Run it again with --build-only, and pack that run."
-        )
+    for path in checkpoints.altered(built):
+        if not is_scaffolding(path.as_posix().removeprefix(home.as_posix())):
+            raise UsageError(
+                f"{path} has changed since {event.cell} was built, perhaps by one of its tests. "
+                "Run the cell again with --build-only, and pack that run."
+            )
     checkpoints.restore(built)
     if source_copy and source_copy.changed_during_run:
         delete_built_cell(home)
         raise UsageError(
             f"the tests of {event.cell} changed their copy of {source_copy.changed_during_run[0]}, "
-            "and yours has changed since. Run it again, and pack that run."
+            "and your own file has changed since. Run the cell again, and pack that run."
         )
     return found
 
 
-def _without_cargo(cell: CellResult, *, built: bool) -> PackedCell:
+def _packed_cell(cell: CellResult, *, built: bool) -> PackedCell:
+    """Return a cell's manifest entry, still without its build."""
     planned = PlannedCell(**{name: getattr(cell, name) for name in PlannedCell.__struct_fields__})
     if built:
         planned = structs.replace(planned, status=CellStatus.READY, reason=None)
@@ -161,6 +168,7 @@ def _logs(run_dir: Path | None, cell: str) -> dict[PurePosixPath, Path]:
 def write_members(
     file: Path, members: Iterable[tuple[str, Path | bytes]], stop: Event, *, private: bool = False
 ) -> None:
+    """Write files and bytes into a `.tar.gz`. With `private`, only its owner may read it."""
     first_names: dict[tuple[bytes, int], str] = {}
     with (
         replacing(file) as draft,
@@ -173,17 +181,20 @@ def write_members(
             if stop.is_set():
                 raise RunStopped
             if isinstance(content, Path):
-                _add(archive, name, content, first_names)
+                _add_member(archive, name, content, first_names)
             else:
                 member = tarfile.TarInfo(name)
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
 
 
-def _add(
+def _add_member(
     archive: tarfile.TarFile, name: str, path: Path, first_names: dict[tuple[bytes, int], str]
 ) -> None:
-    """Cells have most of their sources and libraries in common. A second copy is a hard link."""
+    """Add a file to the archive, as a hard link if the same content is already there.
+
+    Cells have most of their sources and libraries in common.
+    """
     member = tarfile.TarInfo(name)
     status = path.lstat()
     member.mode, member.mtime = stat.S_IMODE(status.st_mode), status.st_mtime

@@ -17,10 +17,10 @@ from harness.system.files import contains
 _LONGEST = 2**20
 
 
-def without_secrets(built_cell: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
-    """Return the kit as a manifest may have it, and the names of the variables left out."""
+def without_secrets(built: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
+    """Return a built cell without its secrets, and the names of the variables left out."""
     withheld: set[str] = set()
-    redactor = SecretRedactor(_known(built_cell))
+    redactor = SecretRedactor(_all_variables(built))
 
     def public(env: Mapping[str, str]) -> dict[str, str]:
         # A preset or a rule may have put one variable's secret in the value of another.
@@ -29,7 +29,7 @@ def without_secrets(built_cell: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
         return {name: value for name, value in env.items() if name not in secret}
 
     def words(launcher: Sequence[str]) -> Iterator[str]:
-        """Leave out what `env NAME=VALUE` would set to a secret, and mask any other."""
+        """Leave out what `env NAME=VALUE` would set to a secret, and redact any other."""
         for word in launcher:
             name, is_set, value = word.partition("=")
             if not (is_set and name.isidentifier()):
@@ -37,30 +37,27 @@ def without_secrets(built_cell: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
             elif public({name: value}):
                 yield word
 
-    tree = replace(built_cell.tree, variables=public(built_cell.tree.variables))
+    tree = replace(built.tree, variables=public(built.tree.variables))
     rules = tuple(
         replace(rule, env=public(rule.env), launcher=rule.launcher and tuple(words(rule.launcher)))
-        for rule in built_cell.rules
+        for rule in built.rules
     )
-    error = built_cell.error and redactor.text(built_cell.error)
-    built_cell = structs.replace(
-        built_cell, tree=tree, rules=rules, error=error, secret_defines={}, ignored=()
-    )
-    return built_cell, tuple(sorted(withheld))
+    error = built.error and redactor.text(built.error)
+    built = structs.replace(built, tree=tree, rules=rules, error=error)
+    return structs.replace(built, secret_defines={}, ignored=()), tuple(sorted(withheld))
 
 
 def _holds_secret(name: str, value: str, redactor: SecretRedactor) -> bool:
-    """A password such as `postgres` may be a part of a search path, which tests cannot lack."""
+    """Return whether a variable's value contains another variable's secret.
+
+    Search paths are exempt: tests need them, and a password such as `postgres` may occur in one.
+    """
     return not name.endswith("PATH") and redactor.text(value) != value
 
 
-def locate_built_in_secrets(
-    built_cell: BuiltCell, files: Sequence[Path]
-) -> dict[str, tuple[str, int, int]]:
-    """Return where the files hold each secret, which the reports of their tests have to mask."""
-    secrets = {
-        name: os.fsencode(value) for name, value in _known(built_cell) if is_secret(name, value)
-    }
+def locate_built_in_secrets(built: BuiltCell, files: list[Path]) -> dict[str, tuple[str, int, int]]:
+    """Return where the files hold each secret, so that the reports of their tests can redact it."""
+    secrets = {name: os.fsencode(v) for name, v in _all_variables(built) if is_secret(name, v)}
     places: dict[str, tuple[str, int, int]] = {}
     for file in (file for file in files if secrets and contains(file, secrets.values())):
         with file.open("rb") as opened, mmap(opened.fileno(), 0, access=ACCESS_READ) as content:
@@ -69,18 +66,22 @@ def locate_built_in_secrets(
     return places
 
 
-def read_built_in_secrets(cargo: ArchivedBuild, directory: Path) -> Iterator[tuple[str, str]]:
-    """Yield those secrets again, from the cell's directory in an archive that is just unpacked."""
-    for name, (file, offset, length) in cargo.secret_places.items():
+def read_built_in_secrets(build: ArchivedBuild, directory: Path) -> Iterator[tuple[str, str]]:
+    """Yield the secrets that are in a cell's files, read from its newly extracted directory."""
+    for name, (file, offset, length) in build.secret_places.items():
         with member_path(directory, path_in_archive(Path(file))).open("rb") as opened:
             opened.seek(offset)
             yield name, os.fsdecode(opened.read(min(length, _LONGEST)))
 
 
-def _known(built_cell: BuiltCell) -> list[tuple[str, str]]:
-    tables = [
-        *(rule.env for rule in built_cell.rules),
-        built_cell.tree.env,
-        built_cell.secret_defines,
-    ]
+def _all_variables(built: BuiltCell) -> list[tuple[str, str]]:
+    tables = [*(rule.env for rule in built.rules), built.tree.env, built.secret_defines]
     return [pair for table in tables for pair in table.items()]
+
+
+def remarks_on(build: ArchivedBuild) -> Iterator[str]:
+    """Yield a note for each secret that was left out, and for each that is in the packed files."""
+    for name in build.withheld_variables:
+        yield f"{name} may be secret, and is not packed. Set it where the tests run."
+    for name in build.secret_places:
+        yield f"the build has put the value of {name} in its files, so keep the archive secret too"

@@ -1,24 +1,21 @@
-"""The unpack stage, which makes a cell of an extracted archive ready for its tests here."""
+"""Defines the unpack stage, which makes a cell of an extracted archive ready for its tests."""
 
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
 
-from harness.archive import secrets
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, system_name
-from harness.archive.relocate import CellRelocator
+from harness.archive.relocate import CellRelocator, PathRestorer
+from harness.archive.secrets import read_built_in_secrets
 from harness.cache import eviction, fetch
 from harness.cmake import SourcePathMapper
 from harness.model.errors import HostError
 from harness.model.results import CellStatus
 from harness.pipeline import (
-    LIBRARY_PATH_VARIABLE,
     TEST_STAGES,
     BuiltCell,
     CellOutcome,
@@ -32,81 +29,86 @@ from harness.pipeline import (
 from harness.system.files import real
 from harness.toolchains import CachedDownload, why_isa_cannot_run, wine_settings
 
-PathRewrites = list[Callable[[str], str]]
-"""Functions that map unpacked paths back to source paths, for messages."""
+
+@dataclass(frozen=True)
+class ExtractedArchive:
+    """An archive that is extracted in `directory`, whose cells were built on `system`."""
+
+    directory: Path
+    system: str
+    context: RunContext
+    restorer: PathRestorer
+
+    def run_cell(self, build: ArchivedBuild) -> None:
+        """Unpack and test one of the archive's cells."""
+        run = CellRun(build.built_cell.cell, self.context)
+        run_cell(run, (lambda run: self._unpack(run, build), *TEST_STAGES))
+
+    def _unpack(self, run: CellRun, build: ArchivedBuild) -> CellOutcome:
+        if self.system != system_name():
+            built_on = f"the cell was built on {self.system}, and this host is {system_name()}"
+            return CellOutcome(CellStatus.UNAVAILABLE, f"{built_on}. Test it on a matching host.")
+        directory = self.directory / run.id
+        with run.context.jobserver.hold():
+            run.begin("unpack")
+            built = _with_libraries(self._relocate(run, build, directory), directory / "loaded")
+            if why := _missing_library(build, built, directory / LIBRARIES):
+                return CellOutcome(CellStatus.UNAVAILABLE, why)
+        return adopt_build(run, _for_this_host(run, built))
+
+    def _relocate(self, run: CellRun, build: ArchivedBuild, directory: Path) -> BuiltCell:
+        """Rewrite the paths in the cell's files, and note what its tests may miss here."""
+        packed, relocator = build.built_cell, CellRelocator(build, directory, run.held)
+        to_sources = SourcePathMapper(packed.tree.home.parent, packed.original)
+        self.restorer.append(lambda text: to_sources(relocator.to_old_paths(text)))
+        try:
+            run.context.directory.redactor.learn(read_built_in_secrets(build, directory))
+            built = _resolved(relocator.relocate())
+        except ValueError as error:
+            raise HostError(f"the archive is damaged ({error}). Pack it again.") from None
+        for program in relocator.missing_programs:
+            if program not in packed.compilers:
+                run.note(f"tests may need {Path(program).name}, which is not on this host")
+        for name in build.withheld_variables:
+            if name not in os.environ:
+                run.note(f"{name} may be secret, and was not packed. Set it here.")
+        if relocator.has_stale_paths:
+            run.note("the cell's programs still name directories of the machine that built them")
+        return built.with_variables(dict(_search_paths(packed, built)))
 
 
-def run_archived_cell(
-    build: ArchivedBuild, system: str, extracted: Path, context: RunContext, renamings: PathRewrites
-) -> None:
-    """Unpack and test a cell that was built on `system`, and add to `renamings` for it."""
-    run = CellRun(build.built_cell.cell, context)
-    directory = extracted / run.id
-    first = partial(_unpack, build=build, system=system, directory=directory, renamings=renamings)
-    run_cell(run, (first, *TEST_STAGES))
-
-
-def _unpack(
-    run: CellRun, build: ArchivedBuild, system: str, directory: Path, renamings: PathRewrites
-) -> CellOutcome:
-    if system != system_name():
-        built_on = f"it was built on {system}, and this is {system_name()}"
-        return CellOutcome(CellStatus.UNAVAILABLE, f"{built_on}. Test it on such a host.")
-    with run.context.jobserver.hold():
-        run.begin("unpack")
-        built = _with_libraries(_relocate(run, build, directory, renamings), directory / "loaded")
-        if why := _missing_library(build, built, directory):
-            return CellOutcome(CellStatus.UNAVAILABLE, why)
-    return adopt_build(run, _for_this_host(run, built))
-
-
-def _relocate(
-    run: CellRun, build: ArchivedBuild, directory: Path, renamings: PathRewrites
-) -> BuiltCell:
-    """Rewrite the paths in the cell's files, and note what its tests may miss here."""
-    relocation = CellRelocator(build, directory, run.held)
-    originals = SourcePathMapper(build.built_cell.tree.home.parent, build.built_cell.original)
-    renamings.append(lambda text: originals(relocation.back(text)))
-    try:
-        run.context.directory.redactor.learn(secrets.read_built_in_secrets(build, directory))
-        built = _resolved(relocation.settle())
-    except ValueError as error:
-        raise HostError(f"the archive is damaged ({error}). Pack it again.") from None
-    for program in relocation.absent:
-        if program not in build.built_cell.compilers:
-            run.note(f"tests may need {Path(program).name}, which is not on this host")
-    for name in build.withheld:
-        if name not in os.environ:
-            run.note(f"{name} may be secret, and was not packed. Set it here.")
-    if relocation.unmoved:
-        run.note("paths that were compiled into its programs could not be moved here")
-    return _with_variables(built, _search_paths(build, built))
+def _search_paths(packed: BuiltCell, moved: BuiltCell) -> Iterator[tuple[str, str]]:
+    """Yield each search path, with this host's directories in place of the packing host's."""
+    for name, inherited in packed.inherited.items():
+        old, new = (each.tree.variables.get(name, "").split(os.pathsep) for each in (packed, moved))
+        pairs = zip(old, new, strict=False)
+        added = [after for before, after in pairs if before not in inherited.split(os.pathsep)]
+        yield name, os.pathsep.join(filter(None, [*added, os.getenv(name)]))
 
 
 def _with_libraries(built: BuiltCell, directory: Path) -> BuiltCell:
     """Put the directory for the archive's libraries on the loader's search path."""
-    name, entry, separator = _loader_path(built, directory)
+    name = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
+    entry, separator = str(directory), os.pathsep
+    if built.under_wine:
+        name, entry, separator = "WINEPATH", f"Z:{directory}", ";"
     rest = built.tree.variables.get(name, os.getenv(name))
-    built = _with_variables(built, {name: separator.join(filter(None, [entry, rest]))})
-    if name != "PATH":  # A program that lists devices may be among them.
+    variables = {name: separator.join(filter(None, [entry, rest]))}
+    if name != "PATH":  # A program that lists devices may be among the libraries.
         path = built.tree.variables.get("PATH", os.getenv("PATH", os.defpath))
-        built = _with_variables(built, {"PATH": f"{path}{os.pathsep}{directory}"})
-    return structs.replace(built, libraries=directory)
+        variables["PATH"] = f"{path}{os.pathsep}{directory}"
+    return structs.replace(built.with_variables(variables), libraries=directory)
 
 
-def _missing_library(build: ArchivedBuild, built: BuiltCell, directory: Path) -> str | None:
-    """Provide the libraries that the programs load. Return why one cannot be had, if so."""
-    artifacts = (t.artifact for t in built.project.targets.values() if t.type != "STATIC_LIBRARY")
-    programs = [path for path in artifacts if path and path.is_file() and not built.under_wine]
-    store, loaded = directory / LIBRARIES, directory / "loaded"
-    missing = provide_libraries(build.libraries, store, loaded, programs, built.tree.env)
-    for library, version in missing.items():
+def _missing_library(build: ArchivedBuild, built: BuiltCell, store: Path) -> str | None:
+    """Provide the libraries that the programs load. If one is not available, return why."""
+    for library, version in provide_libraries(built, build.libraries, store).items():
         if version.startswith("GLIBC_"):
-            why = f"it needs {version}, and this host's {library} is older"
-            return f"{why}. Build it on an older system."
-        if library in build.left:
-            why = f"it needs {library}{version and f' with {version}'}, which this host lacks"
-            return f"{why}. Install that, or do not --leave it out."
+            why = f"the cell needs {version}, and this host's {library} is older"
+            return f"{why}. Build the cell on an older system."
+        if library in build.host_libraries:
+            why = f"the cell needs {library}{version and f' with {version}'}"
+            return f"{why}, which is not on this host. Install it, or do not --leave it out."
     return None
 
 
@@ -124,55 +126,15 @@ def _for_this_host(run: CellRun, built: BuiltCell) -> BuiltCell:
         fetch.fill(install.prefix, install.filler, stop)
     for service in settings.services:
         run.held.enter_context(service(stop))
-    return structs.replace(
-        _with_variables(built, settings.env),
-        cannot_run=settings.cannot_run or cannot_run,
-        emulator=emulator_of(settings.defines),
-    )
+    built, cannot_run = built.with_variables(settings.env), settings.cannot_run or cannot_run
+    return structs.replace(built, cannot_run=cannot_run, emulator=emulator_of(settings.defines))
 
 
-def _resolved(built_cell: BuiltCell) -> BuiltCell:
-    """Discovery knows programs by their real paths."""
+def _resolved(built: BuiltCell) -> BuiltCell:
+    """Resolve the links in a cell's program paths, since test discovery uses real paths."""
     targets = {
         name: replace(target, artifact=target.artifact and real(target.artifact))
-        for name, target in built_cell.project.targets.items()
+        for name, target in built.project.targets.items()
     }
-    project = replace(built_cell.project, targets=targets)
-    return structs.replace(built_cell, project=project, fresh=tuple(map(real, built_cell.fresh)))
-
-
-def _search_paths(cargo: ArchivedBuild, built_cell: BuiltCell) -> dict[str, str]:
-    """What the cell added to each, and then this host's directories in place of the other's."""
-    paths = {}
-    for name, theirs in cargo.built_cell.inherited.items():
-        pairs = zip(
-            *(
-                k.tree.variables.get(name, "").split(os.pathsep)
-                for k in (cargo.built_cell, built_cell)
-            ),
-            strict=False,
-        )
-        added = [new for old, new in pairs if old not in theirs.split(os.pathsep)]
-        paths[name] = os.pathsep.join(filter(None, [*added, os.getenv(name)]))
-    return paths
-
-
-def _loader_path(built_cell: BuiltCell, directory: Path) -> tuple[str, str, str]:
-    """The variable, the directory as it is written there, and the separator."""
-    if built_cell.under_wine:
-        return "WINEPATH", f"Z:{directory}", ";"
-    names = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}
-    return names.get(sys.platform, LIBRARY_PATH_VARIABLE), str(directory), os.pathsep
-
-
-def _with_variables(built_cell: BuiltCell, variables: Mapping[str, str]) -> BuiltCell:
-    return structs.replace(
-        built_cell,
-        tree=replace(built_cell.tree, variables={**built_cell.tree.variables, **variables}),
-    )
-
-
-def rewrite_paths(renamings: PathRewrites, text: str) -> str:
-    for rename in renamings if re.search(r"[/\\]", text) else ():
-        text = rename(text)
-    return text
+    project = replace(built.project, targets=targets)
+    return structs.replace(built, project=project, fresh=tuple(map(real, built.fresh)))

@@ -1,4 +1,4 @@
-"""A run's part on one worker. Its cells share the worker's cores as those of a local run do."""
+"""Does a run's work on one worker, whose cores the cells share as they do in a local run."""
 
 import os
 import socket
@@ -11,19 +11,13 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
 
-from harness.archive import (
-    PackOptions,
-    PathRewriter,
-    PathRewrites,
-    extract_archive,
-    read_manifest,
-    rewrite_paths,
-    run_archived_cell,
-)
+from msgspec import structs
+
+from harness.archive import PackOptions, PathRestorer, PathRewriter, run_single_cell
 from harness.backends import BACKENDS
 from harness.cache import eviction, fetch
 from harness.cluster.source_bundle import SourceBundle
-from harness.cluster.stages import limited_to, pack, reopen_build
+from harness.cluster.stages import pack, reopen_build
 from harness.cmake import SourcePathMapper, read_sources, work_dir
 from harness.model import events
 from harness.model.errors import RunStopped
@@ -36,7 +30,6 @@ from harness.pipeline import (
     CellRun,
     RunContext,
     RunOptions,
-    Stage,
     Workspace,
     open_run_context,
     open_workspace,
@@ -53,9 +46,11 @@ from harness.toolchains import PlanningHost, backend_toolchain
 SOURCE_BUNDLE = "sources"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class WorkerConfig:
-    parcel: SourceBundle
+    """The sources, matrix and options of a run, as they are sent to each worker."""
+
+    bundle: SourceBundle
     options: RunOptions
     offline: bool
     pack_options: PackOptions
@@ -63,15 +58,19 @@ class WorkerConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerInfo:
+    """A worker's description of itself: its host, its GPUs, and whether it has the sources."""
+
     host: str
     has_gpu: bool
-    runs: frozenset[str]
-    """The cells for which it has a GPU."""
+    runnable_cells: frozenset[str]
+    """The worker has a GPU for each of these cells."""
     has_sources: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerUpdate:
+    """A worker's answer to a poll: its new events, its clock, and whether it can take more work."""
+
     now: float
     events: Sequence[events.Event]
     has_idle_core: bool
@@ -80,102 +79,98 @@ class WorkerUpdate:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerReply:
+    """The files and facts that a worker returns after it has run stages of a cell."""
+
     logs: dict[str, bytes]
     artifacts: dict[str, bytes]
     need_builder: set[str]
-    """The binaries that were not run from an archive, because they need build tools."""
+    """These binaries were not run from the archive, because they need build tools."""
     targets: set[str] | None = None
-    packed: int | None = None
-    """The size of the cell's archive, if its tests are left to another worker."""
+    archive_size: int | None = None
+    """This is the size of the cell's archive, if its tests are left to another worker."""
 
 
 class WorkerAgent:
-    def __init__(self, order: WorkerConfig, cores: int, directory: Path) -> None:
+    """The object on a Dask worker that builds and tests cells for one run."""
+
+    def __init__(self, config: WorkerConfig, cores: int, directory: Path) -> None:
         self.stop = Event()
-        self._order = order
+        self._config = config
         self._held = held = ExitStack()
         self._began = time.time()
         self._events: SimpleQueue[events.Event] = SimpleQueue()
         self._scratch = held.enter_context(scratch_dir(directory))
-        self._renamings: PathRewrites = []
-        self._host = PlanningHost(offline=order.offline)
+        self._restorer = PathRestorer()
+        self._host = PlanningHost(offline=config.offline)
         self._workspace: Workspace | None = None
-        self._seals: dict[str, str] = {}
-        matrix, options = order.parcel.matrix, order.options
-        self._redactor = SecretRedactor(
-            variables_to_redact(matrix), partial(rewrite_paths, self._renamings)
-        )
+        self._build_ids: dict[str, str] = {}
+        matrix, options = config.bundle.matrix, config.options
+        self._redactor = SecretRedactor(variables_to_redact(matrix), self._restorer)
         work = work_dir(options.work, matrix.project)
-        self._bench = open_run_context(
-            replace(options, jobs=options.jobs or cores, work=work),
-            matrix.project.source,
-            self._host,
-            RunDirectory(self._scratch, self._redactor),
-            self._events.put,
-            self.stop,
-            held,
-        )
-        self._sources = order.parcel.download(self._file(SOURCE_BUNDLE))
+        options = replace(options, jobs=options.jobs or cores, work=work)
+        logs, emit = RunDirectory(self._scratch, self._redactor), self._events.put
+        source, host = matrix.project.source, self._host
+        self._context = open_run_context(options, source, host, logs, emit, self.stop, held)
+        self._sources = config.bundle.download(self._file(SOURCE_BUNDLE))
         eviction.use(self._sources.prefix, held, self.stop)
 
     def close(self) -> None:
+        """Release the run's resources, and trim the worker's cache."""
         self._held.close()
         with suppress(OSError):
             eviction.evict(before=self._began - 1)
 
-    def news(self) -> WorkerUpdate:
+    def take_update(self) -> WorkerUpdate:
+        """Return the events since the last call, with their secrets redacted."""
         taken = [self._events.get() for _ in range(self._events.qsize())]
         return WorkerUpdate(
             now=time.time(),
             events=[self._redactor.record(event) for event in taken],
-            has_idle_core=self._bench.jobserver.idle() > 0,
-            failed_fast=self._bench.failed_fast.is_set(),
+            has_idle_core=self._context.jobserver.idle() > 0,
+            failed_fast=self._context.failed_fast.is_set(),
         )
 
-    def profile(self) -> WorkerInfo:
+    def describe(self) -> WorkerInfo:
+        """Return which cells this worker has a GPU for, and whether it has the sources."""
+
         def gpus(kind: str) -> list[GpuDevice]:
             seen = backend_toolchain(kind).devices(os.environ, self._host)
             return [device for device in seen if device.architecture != "cpu"]
 
-        def runs(cell: Cell) -> bool:
+        def has_gpu_for(cell: Cell) -> bool:
             can_run = partial(backend_toolchain(cell.backend_kind).can_run, cell)
             return any(map(can_run, devices[cell.backend_kind]))
 
-        cells = self._order.parcel.matrix.cells
+        cells = self._config.bundle.matrix.cells
         listed = (kind for kind in BACKENDS if backend_toolchain(kind).driver_lists_gpus)
         devices = {kind: gpus(kind) for kind in {*listed, *(c.backend_kind for c in cells)}}
         return WorkerInfo(
             host=socket.gethostname(),
             has_gpu=any(devices.values()),
-            runs=frozenset(cell.id for cell in cells if runs(cell)),
+            runnable_cells=frozenset(cell.id for cell in cells if has_gpu_for(cell)),
             has_sources=self._sources.installed,
         )
 
     def plan(self) -> tuple[tuple[PlannedCell, ...], tuple[str, ...]]:
-        """Once it has the sources: the cells as this host sees them, and the plan's errors."""
-        parcel, directory = self._order.parcel, self._sources.prefix
+        """Unpack the sources. Return the cells as this host plans them, and the plan's errors."""
+        bundle, directory = self._config.bundle, self._sources.prefix
         fetch.fill(directory, self._sources.filler, self.stop)
         self._file(SOURCE_BUNDLE).unlink(missing_ok=True)
-        plan = plan_on(self._host, parcel.matrix_in(directory), ())
-        sources = read_sources(plan.matrix.project, [])
-        self._workspace = workspace = open_workspace(
-            self._bench, plan.matrix, sources, self._host, self._held
-        )
-        originals = SourcePathMapper(workspace.work, sources.snapshot.top)
-        back = PathRewriter({new: old for old, new in parcel.places(directory).items()})
-        self._renamings.append(lambda text: back(originals(text)))
-        return tuple(map(self._redactor.record, plan.cells)), tuple(
-            map(self._redactor.text, plan.errors)
-        )
+        plan = plan_on(self._host, bundle.matrix_in(directory), ())
+        matrix, sources = plan.matrix, read_sources(plan.matrix.project, [])
+        self._workspace = open_workspace(self._context, matrix, sources, self._host, self._held)
+        to_sources = SourcePathMapper(self._workspace.work, sources.snapshot.top)
+        to_sender = PathRewriter({new: old for old, new in bundle.places(directory).items()})
+        self._restorer.append(lambda text: to_sender(to_sources(text)))
+        errors = tuple(map(self._redactor.text, plan.errors))
+        return tuple(map(self._redactor.record, plan.cells)), errors
 
     def build(self, id: str, hand_over: bool) -> WorkerReply:
         """Take a cell through every stage, or with `hand_over` as far as an archive."""
-        context, file = self._bench, self._file(id)
+        config, context, file = self._config, self._context, self._file(id)
         stages = BUILD_STAGES if context.options.build_only else STAGES
         if hand_over:
-            packing = partial(
-                pack, file=file, bundle=self._order.parcel, options=self._order.pack_options
-            )
+            packing = partial(pack, file=file, bundle=config.bundle, options=config.pack_options)
             stages = (*BUILD_STAGES, packing, *TEST_STAGES)
         file.unlink(missing_ok=True)
         context.unfinished.add(id)
@@ -183,37 +178,36 @@ class WorkerAgent:
             run_cell(run := self._cell_run(id, context), stages)
         finally:
             context.unfinished.discard(id)
-        self._seals[id] = run.built.seal if run.built else ""
-        return self._reply(id, packed=file.stat().st_size if file.exists() else None)
+        self._build_ids[id] = run.built.build_id if run.built else ""
+        return self._reply(id, archive_size=file.stat().st_size if file.exists() else None)
 
     def test(self, id: str) -> WorkerReply:
         """Test a cell whose archive has been brought to this worker."""
         with ExitStack() as held, suppress(RunStopped):
             held.callback(self.discard, id)
-            manifest = read_manifest(self._file(id))
             directory = held.enter_context(scratch_dir(self._scratch))
-            extract_archive(self._file(id), directory, self.stop)
-            build = manifest.cells[0].cargo
-            assert build
-            run_archived_cell(build, manifest.system, directory, self._bench, self._renamings)
+            run_single_cell(self._file(id), directory, self._context, self._restorer)
         return self._reply(id)
 
     def test_on_builder(self, id: str, tests: CasesByBinary) -> WorkerReply:
         """Run those tests of a handed-over cell that need its build tree."""
-        reopen: Stage = partial(reopen_build, build_id=self._seals[id])
-        run_cell(self._cell_run(id, limited_to(self._bench, id, tests)), (reopen, *TEST_STAGES))
+        run = self._cell_run(id, _limited_to(self._context, id, tests))
+        run_cell(run, (partial(reopen_build, build_id=self._build_ids[id]), *TEST_STAGES))
         return self._reply(id)
 
     def read(self, name: str, offset: int, size: int) -> bytes:
+        """Return a piece of a cell's archive, for another worker."""
         with self._file(name).open("rb") as file:
             file.seek(offset)
             return file.read(size)
 
     def write(self, name: str, offset: int, content: bytes) -> None:
+        """Store the next piece of an archive or of the source bundle."""
         with self._file(name).open("ab" if offset else "wb") as file:
             file.write(content)
 
     def discard(self, name: str) -> None:
+        """Delete a cell's archive from this worker."""
         self._file(name).unlink(missing_ok=True)
 
     def _file(self, name: str) -> Path:
@@ -224,16 +218,29 @@ class WorkerAgent:
         cell = next(each for each in self._workspace.matrix.cells if each.id == id)
         return CellRun(cell, context, self._workspace)
 
-    def _reply(self, id: str, packed: int | None = None) -> WorkerReply:
+    def _reply(self, id: str, archive_size: int | None = None) -> WorkerReply:
         """Return the files that the cell's stages have left here, and remove them."""
         logs = self._scratch / LOGS / id
         reply = WorkerReply(
             logs={file.name: file.read_bytes() for file in logs.glob("*")},
             artifacts={file.name: file.read_bytes() for file in list_artifacts(self._scratch, id)},
-            need_builder=self._bench.tests.need_build_tools.pop(id, set()),
-            targets=self._bench.targets.get(id),
-            packed=packed,
+            need_builder=self._context.tests.need_build_tools.pop(id, set()),
+            targets=self._context.targets.get(id),
+            archive_size=archive_size,
         )
         remove_tree(logs)
         clear_artifacts(self._scratch, id)
         return reply
+
+
+def _limited_to(context: RunContext, cell: str, tests: CasesByBinary) -> RunContext:
+    """Return a context that runs only these tests, and leaves the tester's other results alone."""
+
+    def emit(event: events.Event) -> None:
+        if isinstance(event, events.CasesFinished):
+            own = tuple(result for result in event.results if result.binary in tests)
+            context.emit(structs.replace(event, results=own))
+        elif isinstance(event, events.CellFinished | events.HostFailed):
+            context.emit(event)
+
+    return replace(context, options=replace(context.options, named={cell: tests}), emit=emit)

@@ -1,4 +1,4 @@
-"""Reaches a Dask scheduler, or starts one."""
+"""Connects to a Dask scheduler, or starts one for Slurm."""
 
 import logging
 import ssl
@@ -16,16 +16,18 @@ from harness.model.errors import HostError
 
 @dataclass(frozen=True)
 class DaskConnection:
+    """An open connection to a Dask scheduler, with its address and TLS settings."""
+
     client: Client
     address: str
     security: Security
 
     def workers(self) -> dict[str, tuple[str, int]]:
-        """The name and the threads of each, by its address. The client's own list lags."""
+        """Return each worker's name and threads, by its address. The client's own list lags."""
         scheduler: Any = self.client.scheduler
         try:
             present = self.client.sync(scheduler.identity, n_workers=-1)["workers"]
-        except Exception as error:  # Which one depends on the moment at which it went.
+        except Exception as error:  # The type depends on when the scheduler went away.
             raise HostError(
                 f"the scheduler at {self.address} has gone. Start it, and run again."
             ) from error
@@ -33,11 +35,15 @@ class DaskConnection:
 
 
 def uses_tls(security: Security) -> bool:
+    """Return whether connections with these settings are encrypted."""
     return bool(security.get_tls_config_for_role("client")["ca_file"])
 
 
 def connect(settings: ClusterSettings, held: ExitStack) -> DaskConnection:
-    """What the settings leave out of TLS comes from Dask's own configuration."""
+    """Connect to the cluster's scheduler, until `held` is closed.
+
+    TLS settings that the cluster file leaves out come from Dask's own configuration.
+    """
     held.enter_context(warnings.catch_warnings(action="ignore"))
     # Dask gives its client's logger a level of its own.
     for name in ("distributed", "distributed.client", "tornado", "asyncio"):
@@ -52,21 +58,14 @@ def connect(settings: ClusterSettings, held: ExitStack) -> DaskConnection:
         client = Client(address, security=security, set_as_default=False, name="matrix-harness")
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         cause = error.__cause__ or error
-        advice = "Check the certificates." if isinstance(cause, ssl.SSLError) else _advice(settings)
-        deed = (
-            f"reach the scheduler at {settings.scheduler}"
-            if settings.scheduler
-            else "start a scheduler"
-        )
-        raise HostError(f"cannot {deed} ({cause}). {advice}") from None
+        action = f"reach the scheduler at {settings.scheduler}"
+        advice = "Check that it is running, and that both sides use TLS or neither does."
+        if settings.slurm:
+            action, advice = "start a scheduler", "Check host or interface under [slurm]."
+        advice = "Check the certificates." if isinstance(cause, ssl.SSLError) else advice
+        raise HostError(f"cannot {action} ({cause}). {advice}") from None
     held.callback(client.close)
     return DaskConnection(client, address, security)
-
-
-def _advice(settings: ClusterSettings) -> str:
-    if settings.slurm:
-        return "Check host or interface under [slurm]."
-    return "Check that it is running, and that both sides use TLS or neither does."
 
 
 def _security(settings: ClusterSettings) -> Security:
@@ -78,13 +77,14 @@ def _security(settings: ClusterSettings) -> Security:
 
 
 def _scheduler(slurm: SlurmSettings, security: Security) -> SpecCluster:
+    """Start a scheduler in this process, for the workers that Slurm will start."""
     interface = interface_of(slurm)
     options = {
         **({"interface": interface} if interface else {"host": slurm.host or LOOPBACK}),
         "port": 0,
         "protocol": "tls://" if uses_tls(security) else "tcp://",
         "security": security,
-        # It serves a few pages even without a dashboard, and by default to everyone.
+        # Even without a dashboard, a scheduler serves a few pages, by default to everyone.
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",
     }
@@ -92,5 +92,6 @@ def _scheduler(slurm: SlurmSettings, security: Security) -> SpecCluster:
 
 
 def interface_of(slurm: SlurmSettings) -> str | None:
+    """Return the network interface that the cluster file or Dask's configuration names, if any."""
     configured = None if slurm.host else dask.config.get("jobqueue.slurm.interface", None)
     return slurm.interface or configured

@@ -1,4 +1,4 @@
-"""Sends each cell out until it is done, and records what the workers tell."""
+"""Sends each cell to workers until it is done, and records what the workers report."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,113 +22,117 @@ _CELLS_AT_ONCE = 512
 
 @dataclass
 class ClusterCoordinator:
+    """The part of a cluster run that sends cells to workers, and retries if a worker is lost."""
+
     directory: RunDirectory
     emit: events.Emit
-    tests: bool
+    runs_tests: bool
     notes: Sequence[str] = ()
-    """For every cell that a worker has had."""
+    """These notes are added to every cell that a worker has run."""
     targets: dict[str, set[str]] = field(default_factory=dict)
     _ends: dict[str, events.CellFinished] = field(default_factory=dict)
-    _stranded: dict[str, set[tuple[str, str | None]]] = field(default_factory=dict)
-    """By cell, the binaries and cases that the worker was not able to run."""
+    _pending: dict[str, set[tuple[str, str | None]]] = field(default_factory=dict)
+    """This has, for each cell, the binaries and cases that its tester was not able to run."""
 
-    def hear(self, event: events.Event) -> None:
-        """A cell's end counts only once its logs are here too."""
+    def record(self, event: events.Event) -> None:
+        """Record a worker's event. Hold back a cell's end until its logs have arrived too."""
         if isinstance(event, events.CellFinished):
             self._ends[event.cell] = event
         elif not isinstance(event, events.BuildSaved):
             self.emit(event)
         if isinstance(event, events.CasesFinished):
-            stranded = self._stranded.setdefault(event.cell, set())
+            pending = self._pending.setdefault(event.cell, set())
             for result in event.results:
-                stranded.discard((result.binary, result.case))
+                pending.discard((result.binary, result.case))
                 if result.cause is NotRunCause.NO_DEVICE:
-                    stranded.add((result.binary, result.case))
+                    pending.add((result.binary, result.case))
 
-    def run(self, cells: Sequence[str], placement: WorkerSelector) -> None:
+    def run(self, cells: Sequence[str], selector: WorkerSelector) -> None:
+        """Run the cells side by side, and return when all have ended."""
         with ThreadPoolExecutor(_CELLS_AT_ONCE) as pool:
             try:
-                for future in as_completed([pool.submit(self._lead, c, placement) for c in cells]):
+                for future in as_completed(
+                    [pool.submit(self._run_cell, c, selector) for c in cells]
+                ):
                     future.result()
             except BaseException:
-                placement.fleet.stop.set()
+                selector.pool.stop.set()
                 raise
 
-    def _lead(self, cell: str, placement: WorkerSelector) -> None:
+    def _run_cell(self, cell: str, selector: WorkerSelector) -> None:
         try:
-            with placement.fleet.wanting("cpu"):
-                self._until_done(cell, placement)
+            with selector.pool.demanding("cpu"):
+                self._retry_if_lost(cell, selector)
         except RunStopped:
             pass
         except HarnessError as error:
             self.emit(events.HostFailed(message=str(error)))
-            self._ends[cell] = events.CellFinished(
-                cell=cell, status=CellStatus.INTERRUPTED, reason=str(error)
-            )
+            self._end(cell, CellStatus.INTERRUPTED, str(error))
         if end := self._ends.pop(cell, None):
             for text in () if end.status in LEFT_OUT else self.notes:
                 self.emit(events.CellNoteAdded(cell=cell, text=text))
             self.emit(end)
 
-    def _until_done(self, cell: str, placement: WorkerSelector) -> None:
+    def _end(self, cell: str, status: CellStatus, reason: str | None) -> None:
+        self._ends[cell] = events.CellFinished(cell=cell, status=status, reason=reason)
+
+    def _retry_if_lost(self, cell: str, selector: WorkerSelector) -> None:
         for tries in range(1, _TRIES + 1):
             try:
-                return self._try(cell, placement)
+                return self._attempt(cell, selector)
             except WorkerLostError as lost:
                 self._ends.pop(cell, None)
-                self._stranded.pop(cell, None)
-                if placement.fleet.stop.is_set():
+                self._pending.pop(cell, None)
+                if selector.pool.stop.is_set():
                     raise RunStopped from None
                 if tries < _TRIES:
-                    reason = f"worker {lost.worker} was lost, so the cell was begun again"
+                    reason = f"worker {lost.worker} was lost, so the cell was started again"
                     self.emit(events.CellReset(cell=cell, reason=reason))
         raise HostError(
-            f"{_TRIES} workers were lost while they had {cell}. It may take more memory or time "
-            "than they are given."
+            f"{_TRIES} workers were lost while they ran {cell}. The cell may need more memory or "
+            "time than the workers are given."
         )
 
-    def _try(self, cell: str, placement: WorkerSelector) -> None:
+    def _attempt(self, cell: str, selector: WorkerSelector) -> None:
+        """Build a cell on one worker, and test it there or on a worker with a suitable GPU."""
         clear_artifacts(self.directory.path, cell)
-        with placement.builder(cell) as builder:
+        with selector.builder(cell) as builder:
             if (planned := builder.plans[cell]).status is not CellStatus.READY:
                 for error in builder.errors if planned.status is CellStatus.UNAVAILABLE else ():
                     self.emit(events.HostFailed(message=error))
                 self.emit(events.CellPlanned(planned=planned))
-                self._ends[cell] = events.CellFinished(
-                    cell=cell, status=planned.status, reason=planned.reason
-                )
+                self._end(cell, planned.status, planned.reason)
                 return
-            hand_over = self.tests and placement.has_tester(cell, builder)
+            hand_over = self.runs_tests and selector.has_tester(cell, builder)
             done = self._send(cell, builder, "build", hand_over)
-        if done.packed:
-            with placement.tester(cell, builder) as tester:
+        if done.archive_size:
+            with selector.tester(cell, builder) as tester:
                 if tester is not builder:
-                    tester.fetch(cell, done.packed, builder)
+                    tester.fetch(cell, done.archive_size, builder)
                     with suppress(WorkerLostError):
                         builder.call("discard", cell)
                 tested = self._send(cell, tester, "test")
             self._test_on_builder(cell, builder, tested.need_builder)
 
     def _test_on_builder(self, cell: str, builder: WorkerClient, binaries: set[str]) -> None:
-        stranded = self._stranded.get(cell, set())
-        named = {binary: [None] for binary, _ in stranded if binary in binaries}
+        """Have the builder run the binaries that need its build tools, and combine the statuses."""
+        pending = self._pending.get(cell, set())
+        named = {binary: [None] for binary, _ in pending if binary in binaries}
         if not named or not (first := self._ends.pop(cell, None)):
             return
         self._send(cell, builder, "test_on_builder", named)
         if (second := self._ends.get(cell)) and second.status is not CellStatus.INTERRUPTED:
-            is_news = second.status in RED or (second.status is CellStatus.PASSED and not stranded)
-            stands = second if is_news and first.status not in RED else first
-            self._ends[cell] = structs.replace(stands, at=second.at)
+            all_passed = second.status is CellStatus.PASSED and not pending
+            is_decisive = first.status not in RED and (second.status in RED or all_passed)
+            self._ends[cell] = structs.replace(second if is_decisive else first, at=second.at)
 
-    def _send(
-        self, cell: str, worker: WorkerClient, method: str, *arguments: object
-    ) -> WorkerReply:
+    def _send(self, cell: str, worker: WorkerClient, method: str, *args: object) -> WorkerReply:
         """Have a worker run stages of the cell, and keep the files that it hands back."""
         self.emit(events.CellSentToWorker(cell=cell, machine=str(worker)))
         try:
-            reply: WorkerReply = worker.call(method, cell, *arguments)
+            reply: WorkerReply = worker.call(method, cell, *args)
         finally:
-            worker.tell(stop=False)
+            worker.poll(stop=False)
         if reply.targets is not None:
             self.targets[cell] = reply.targets
         for name, content in reply.logs.items():

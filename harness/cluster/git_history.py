@@ -1,6 +1,6 @@
-"""A checkout's `.git` as a worker gets it: the history and the index, and no credentials.
+"""Prepares a checkout's `.git` for a worker: the history and the index, without credentials.
 
-A stash may hold the files that git ignores, and so may objects that nothing refers to any more.
+Stashes and unreferenced objects are left out, since they may hold files that git ignores.
 """
 
 import os
@@ -17,24 +17,27 @@ from harness.system.git import without_repository_variables
 
 _HISTORY = re.compile(r"refs/(heads|tags|remotes|pull|merge-requests|pipelines|notes|replace)/")
 _GIT = ("git", "--git-dir=.git", "--work-tree=.", "-c", f"core.hooksPath={os.devnull}")
-# Without a search for new deltas it is quick, and the same objects give the same file.
+# Without a search for new deltas, packing is quick, and the same objects give the same file.
 _PACK = ("pack-objects", "-q", "--all", "--indexed-objects", "--missing=allow-any", "--window=0")
 
 GitFiles = Iterator[tuple[str, Path | bytes]]
 
 
 def history_of(repository: GitRepository, scratch: Path, stop: Event) -> GitFiles:
-    """Yield the files by their names in `.git`. Some are made in `scratch`. Raises HostError."""
+    """Yield the files of a cleaned copy of `.git`, which is made in `scratch`, by their names.
+
+    Raise HostError if git fails.
+    """
 
     def git(*arguments: str) -> str:
         command = [*_GIT, "-c", "core.fsmonitor=false", *arguments]
         env = {**without_repository_variables(os.environ), "GIT_ALLOW_PROTOCOL": ""}
         answer = process.run_process(command, cwd=scratch, env=env, stop=stop, keep=2**31)
         if not answer.ok:
-            said = " ".join(answer.output.split()[-40:]) or answer.ending
+            output = " ".join(answer.output.split()[-40:]) or answer.ending
             raise HostError(
-                f"git cannot pack the history of {repository.checkout} for the workers ({said}). "
-                "Install git, or mend the checkout."
+                f"git cannot pack the history of {repository.checkout} for the workers ({output}). "
+                "Install git, or repair the checkout."
             )
         return answer.output
 
@@ -48,12 +51,12 @@ def history_of(repository: GitRepository, scratch: Path, stop: Event) -> GitFile
     for path in sorted(directory.rglob("*")):
         name = path.relative_to(directory).as_posix()
         if name != "index":
-            os.utime(path, (0, 0))  # Unchanged sources must give the parcel that a worker has.
+            os.utime(path, (0, 0))  # Unchanged sources must give the bundle that a worker has.
         yield name, _member(name, path)
 
 
-def whole(repository: GitRepository) -> GitFiles:
-    """Yield the files with every object, for a user who has added the whole checkout."""
+def all_files_of(repository: GitRepository) -> GitFiles:
+    """Yield the files of `.git` with every object, for a user who has added the whole checkout."""
     yield from ((name, _member(name, file.resolve())) for name, file in repository.files.items())
     for file in sorted(repository.objects.rglob("*")):
         yield f"objects/{file.relative_to(repository.objects).as_posix()}", file.resolve()
@@ -62,7 +65,7 @@ def whole(repository: GitRepository) -> GitFiles:
 def _member(name: str, file: Path) -> Path | bytes:
     if name != "config":
         return file
-    # A submodule's settings name its files from another place than its `.git` now has.
+    # A submodule's config locates its work tree relative to where its `.git` used to be.
     return _without_credentials(file.read_bytes()) + b"\n[core]\n\tbare = false\n\tworktree = ..\n"
 
 

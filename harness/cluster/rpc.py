@@ -1,4 +1,4 @@
-"""What Dask calls on a worker: the agents there, and their lifetimes."""
+"""Holds the functions that Dask calls on a worker, and the agents that they reach."""
 
 import logging
 import os
@@ -14,113 +14,117 @@ import dask
 from distributed import get_worker, secede
 
 from harness.cluster.agent import WorkerAgent, WorkerConfig, WorkerUpdate
-from harness.model.errors import HostError
+from harness.pipeline import as_host_error
 
-_FORGOTTEN_SECONDS = 120
-_NANNYS_SEED = 6640
+_ABANDONED_SECONDS = 120
+_NANNY_HASH_SEED = 6640
 
 
 class AgentGoneError(Exception):
-    """The worker has no such agent: it has been restarted, or it gave the run up."""
+    """The worker has no agent for the run, because it was restarted or gave the run up."""
 
 
 @dataclass
-class _Post:
+class _AgentEntry:
+    """A worker's agent, with the time of its last call and the number of calls in progress."""
+
     agent: WorkerAgent
-    heard: float = field(default_factory=time.monotonic)
+    last_call: float = field(default_factory=time.monotonic)
     calls: int = 0
 
 
-class _Posts:
-    """Dask calls plain functions, so what lasts between two calls has to be found from here."""
+class _AgentRegistry:
+    """The agents on this worker, which last between Dask's calls of plain functions."""
 
     def __init__(self) -> None:
-        self._posts: dict[str, _Post] = {}
+        self._entries: dict[str, _AgentEntry] = {}
         self._changed = Condition()
         self._hidden: dict[str, str] = {}
 
-    def open(self, key: str, order: WorkerConfig) -> None:
+    def open(self, key: str, config: WorkerConfig) -> None:
+        """Create an agent under a key."""
         worker = get_worker()
         with self._changed:
-            self._hidden |= _hide_nannys_variables() if worker.nanny else {}
-            agent = WorkerAgent(order, worker.state.nthreads, Path(worker.local_directory))
-            self._posts[key] = _Post(agent)
-        Thread(target=self._watch, args=[key], daemon=True).start()
+            self._hidden |= _hide_nanny_variables() if worker.nanny else {}
+            agent = WorkerAgent(config, worker.state.nthreads, Path(worker.local_directory))
+            self._entries[key] = _AgentEntry(agent)
+        Thread(target=self._close_if_abandoned, args=[key], daemon=True).start()
 
     @contextmanager
     def using(self, key: str) -> Iterator[WorkerAgent]:
+        """Yield an agent, which is not closed until the block ends."""
         with self._changed:
-            if not (post := self._posts.get(key)):
+            if not (entry := self._entries.get(key)):
                 raise AgentGoneError
-            post.calls, post.heard = post.calls + 1, time.monotonic()
+            entry.calls, entry.last_call = entry.calls + 1, time.monotonic()
         try:
-            yield post.agent
+            yield entry.agent
         finally:
             with self._changed:
-                post.calls -= 1
+                entry.calls -= 1
                 self._changed.notify_all()
 
     def close(self, key: str) -> None:
+        """Stop an agent, wait for its calls to end, and release its resources."""
         with self._changed:
-            if not (post := self._posts.pop(key, None)):
+            if not (entry := self._entries.pop(key, None)):
                 return
-            post.agent.stop.set()
-            self._changed.wait_for(lambda: not post.calls)
-            if not self._posts:
+            entry.agent.stop.set()
+            self._changed.wait_for(lambda: not entry.calls)
+            if not self._entries:
                 os.environ.update(self._hidden)
                 self._hidden.clear()
-        post.agent.close()
+        entry.agent.close()
 
-    def _watch(self, key: str) -> None:
-        """A run that was killed must not keep the worker busy."""
-        while post := self._posts.get(key):
-            if time.monotonic() - post.heard > _FORGOTTEN_SECONDS:
+    def _close_if_abandoned(self, key: str) -> None:
+        """Close an agent that gets no more calls, so that a killed run does not keep it busy."""
+        while entry := self._entries.get(key):
+            if time.monotonic() - entry.last_call > _ABANDONED_SECONDS:
                 self.close(key)
             time.sleep(1)
 
 
-def _hide_nannys_variables() -> dict[str, str]:
-    """They are meant for NumPy in the worker, and would leave every OpenMP test one thread."""
+def _hide_nanny_variables() -> dict[str, str]:
+    """Remove the variables that Dask's nanny has set from the environment, and return them.
+
+    They are meant for NumPy in the worker, and would limit every OpenMP test to one thread.
+    """
     given = dask.config.get("distributed.nanny.pre-spawn-environ", {})
-    given = {**given, "PYTHONHASHSEED": _NANNYS_SEED}
+    given = {**given, "PYTHONHASHSEED": _NANNY_HASH_SEED}
     return {name: os.environ.pop(name) for name, v in given.items() if os.getenv(name) == str(v)}
 
 
-_POSTS = _Posts()
+_AGENTS = _AgentRegistry()
 
 
-def open_agent(key: str, order: WorkerConfig) -> None:
-    logging.getLogger("distributed.worker").addFilter(_is_no_poll)
-    with _as_host_error():
-        _POSTS.open(key, order)
+def open_agent(key: str, config: WorkerConfig) -> None:
+    """Start a run's agent on this worker."""
+    logging.getLogger("distributed.worker").addFilter(_is_not_a_poll)
+    with as_host_error():
+        _AGENTS.open(key, config)
 
 
-def _is_no_poll(record: logging.LogRecord) -> bool:
-    """Dask would log each call of `news`, four times a second."""
-    return record.args != (news.__name__,)
+def _is_not_a_poll(record: logging.LogRecord) -> bool:
+    """Filter out Dask's log line for each call of `poll`, which comes four times a second."""
+    return record.args != (poll.__name__,)
 
 
 def call(key: str, method: str, *arguments: Any) -> Any:
+    """Call a method of a run's agent, and return its result."""
     secede()  # The agent's slots limit its work, and a long call must not hold up a short one.
-    with _POSTS.using(key) as agent, _as_host_error():
+    with _AGENTS.using(key) as agent, as_host_error():
         return getattr(agent, method)(*arguments)
 
 
-def news(key: str, stop: bool) -> WorkerUpdate:
-    with _POSTS.using(key) as agent:
+def poll(key: str, stop: bool) -> WorkerUpdate:
+    """Return an agent's new events. With `stop`, tell the agent to stop its work first."""
+    with _AGENTS.using(key) as agent:
         if stop:
             agent.stop.set()
-        return agent.news()
+        return agent.take_update()
 
 
 def close_agent(key: str) -> None:
+    """End a run's agent on this worker."""
     secede()
-    _POSTS.close(key)
-
-
-@contextmanager
-def _as_host_error() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise HostError.from_os(error) from None
+    _AGENTS.close(key)

@@ -1,4 +1,4 @@
-"""Runs a plan on a cluster, into a run directory here."""
+"""Runs a plan on a cluster, and records it in a run directory on this machine."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -41,54 +41,48 @@ def execute_on_cluster(
     session: str | None,
     listeners: Sequence[events.Emit],
 ) -> Run:
-    """The plan is one as written: each worker plans for itself."""
+    """Run a plan on a cluster. It comes from `plan_as_written`, as each worker plans for itself."""
     cores = job_count(options.jobs, HostLimits())
     started = start_event(plan, options, session, jobs=0)
     options = replace(options, work=options.work and real(options.work))
     sources = read_sources(plan.matrix.project, [options.work] if options.work else [])
-    started, resumption = starting_point(started, plan, options, sources.snapshot, None)
-    left = resumption.left if resumption else plan
-    ready = {cell.id for cell in left.cells if cell.status is CellStatus.READY}
+    started, resume = starting_point(started, plan, options, sources.snapshot, None)
+    remaining = resume.remaining if resume else plan
+    ready = {cell.id for cell in remaining.cells if cell.status is CellStatus.READY}
     matrix = replace(plan.matrix, cells=tuple(c for c in plan.matrix.cells if c.id in ready))
+    ignored = ignored_files_of_run(matrix, sources.snapshot, settings.add)
 
-    choice = ignored_files_of_run(matrix, sources.snapshot, settings.add)
-
-    def muster(hear: events.Emit, stop: Event, held: ExitStack) -> WorkerPool:
+    def start_workers(emit: events.Emit, stop: Event, held: ExitStack) -> WorkerPool:
         file = held.enter_context(scratch_dir()) / "sources.tar.gz"
-        parcel = write_source_bundle(matrix, sources, choice, started.source, file, stop)
+        bundle = write_source_bundle(matrix, sources, ignored, started.source, file, stop)
         # Every worker is sent the matrix's variables, and these archives go to no one else.
-        pack_options = PackOptions(leave=settings.leave, secrets=True, advice="")
-        order = WorkerConfig(
-            parcel=parcel, options=options, offline=plan.offline, pack_options=pack_options
-        )
+        packing = PackOptions(leave=settings.leave, secrets=True, advice="")
+        config = WorkerConfig(bundle, options, plan.offline, packing)
         connection = connect(settings, held)
-        pools = slurm.pools(settings.slurm, connection, cores, held) if settings.slurm else {}
-        fleet = held.enter_context(closing(WorkerPool(connection, pools, order, file, hear, stop)))
-        fleet.start()
-        return fleet
+        jobs = slurm.open_pools(settings.slurm, connection, cores, held) if settings.slurm else {}
+        pool = held.enter_context(closing(WorkerPool(connection, jobs, config, file, emit, stop)))
+        pool.start()
+        return pool
 
-    def act(directory: RunDirectory, journal: JournalWriter, stop: Event) -> bool:
-        notes = [
-            *choice.remarks("sent", " If a cell needs it, name it under add in a cluster file.")
-        ]
-        leader = ClusterCoordinator(
-            directory, journal.emit, tests=not options.build_only, notes=notes
-        )
+    def run_cells(directory: RunDirectory, journal: JournalWriter, stop: Event) -> bool:
+        advice = " If a cell needs it, name it under add in a cluster file."
+        notes = [*ignored.remarks("sent", advice)]
+        coordinator = ClusterCoordinator(directory, journal.emit, not options.build_only, notes)
         on_device = {cell.id for cell in matrix.cells if cell.backend_kind != "cpu"}
         failed_fast = False
         try:
             with ExitStack() as held, suppress(RunStopped):
                 if matrix.cells:
-                    fleet = muster(leader.hear, stop, held)
-                    placement = WorkerSelector(fleet, on_device, settings.wait)
-                    leader.run([cell.id for cell in matrix.cells], placement)
-                    failed_fast = fleet.failed_fast
-                    if fleet.error:
-                        raise HostError(fleet.error)
+                    pool = start_workers(coordinator.record, stop, held)
+                    selector = WorkerSelector(pool, on_device, settings.wait)
+                    coordinator.run([cell.id for cell in matrix.cells], selector)
+                    failed_fast = pool.failed_fast
+                    if pool.error:
+                        raise HostError(pool.error)
         except HostError as error:
             journal.emit(events.HostFailed(message=str(error)))
-        note_missing_tests(journal, leader.targets, options, failed_fast=failed_fast)
+        note_missing_tests(journal, coordinator.targets, options, failed_fast=failed_fast)
         return failed_fast
 
     redactor = SecretRedactor(variables_to_redact(plan.matrix))
-    return record_run(started, redactor, options.reporting, listeners, act, resumption)
+    return record_run(started, redactor, options.reporting, listeners, run_cells, resume)

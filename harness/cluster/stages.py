@@ -1,25 +1,15 @@
-"""The extra stages of a worker that builds a cell which another worker will test."""
+"""Defines the extra stages of a worker that builds a cell which another worker will test."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
-from harness.archive import ArchiveManifest, PackedCell, PackOptions, system_name, write_archive
+from harness.archive import PackOptions, pack_cell
 from harness.cluster.source_bundle import SourceBundle
 from harness.cmake import BUILT, CheckpointStore, lock_cell_dir
-from harness.model import events
 from harness.model.errors import HostError
-from harness.model.results import RED, CellStatus, PlannedCell
-from harness.pipeline import (
-    HANDED_OVER,
-    CellOutcome,
-    CellRun,
-    RunContext,
-    adopt_build,
-    load_built_cell,
-)
-from harness.testing import CasesByBinary
+from harness.model.results import RED
+from harness.pipeline import HANDED_OVER, CellOutcome, CellRun, adopt_build, load_built_cell
 
 
 def pack(
@@ -32,15 +22,10 @@ def pack(
     assert run.built
     if run.outcome.status in RED and not (run.built.error and run.built.fresh):
         return None
-    planned = PlannedCell(id=run.id, axes=dict(run.cell.axes), status=CellStatus.READY)
-    source, cells = bundle.source, (PackedCell(planned=planned),)
-    manifest = ArchiveManifest(
-        source=source, shard=None, system=system_name(), errors=(), cells=cells
-    )
     run.begin("pack")
     # The tester's messages have to name the user's files, not this worker's copies of them.
     built = structs.replace(run.built, original=bundle.top)
-    for remark in write_archive(file, manifest, [built], None, options, run.context.stop).remarks:
+    for remark in pack_cell(built, bundle.source, file, options, run.context.stop).remarks:
         run.note(remark)
     run.begin("wait for a GPU")
     return HANDED_OVER
@@ -50,22 +35,9 @@ def reopen_build(run: CellRun, build_id: str) -> CellOutcome:
     """Lock the build tree of a cell that was handed over, for the tests that only run there."""
     lock_cell_dir(home := run.workspace.work / run.id, run.held, run.context.stop)
     built = load_built_cell(home)
-    if not (built and built.seal == build_id and CheckpointStore(home, None).load(BUILT)):
+    if not (built and built.build_id == build_id and CheckpointStore(home, None).load(BUILT)):
         raise HostError(
             f"another run has rebuilt {run.id} in {home}. "
             "Give runs that share workers a --work of their own."
         )
     return adopt_build(run, built)
-
-
-def limited_to(context: RunContext, cell: str, tests: CasesByBinary) -> RunContext:
-    """Return a context that runs only these tests, and leaves the tester's other results alone."""
-
-    def emit(event: events.Event) -> None:
-        if isinstance(event, events.CasesFinished):
-            own = tuple(result for result in event.results if result.binary in tests)
-            context.emit(structs.replace(event, results=own))
-        elif isinstance(event, events.CellFinished | events.HostFailed):
-            context.emit(event)
-
-    return replace(context, options=replace(context.options, named={cell: tests}), emit=emit)

@@ -1,9 +1,10 @@
-"""The workers of a run as they come and go."""
+"""Keeps track of a run's workers as they join and are lost."""
 
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from threading import Condition, Event, Thread
@@ -16,61 +17,60 @@ from harness.model.errors import HarnessError, HostError, RunStopped
 from harness.model.events import Emit, InstallProgressed
 from harness.model.results import counted
 
-_TELLING_SECONDS = 0.25
-_LOOKING_SECONDS = 0.5
+_POLL_SECONDS = 0.25
+_REFRESH_SECONDS = 0.5
 _CLOSING_SECONDS = 20
-_MOST_JOININGS = 3
+_MOST_JOINS = 3
 
 
+@dataclass
 class WorkerPool:
-    def __init__(
-        self,
-        connection: DaskConnection,
-        pools: Mapping[str, SlurmJobPool],
-        order: WorkerConfig,
-        sources: Path,
-        emit: Emit,
-        stop: Event,
-    ) -> None:
-        self._demand: Counter[str] = Counter()
-        """By pool, the cells that have work for it."""
-        self.error: str | None = None
-        """What has ended the run."""
-        self._connection, self.pools = connection, pools
-        self._order, self._sources = order, sources
-        self._emit, self.stop = emit, stop
-        self.joining: set[WorkerClient] = set()
-        self.joined: list[WorkerClient] = []
-        """Lost ones too, which tell what may come back."""
-        self._at: dict[str, WorkerClient] = {}
-        self._joinings: Counter[str] = Counter()
-        self._refused: dict[str, str] = {}
-        self.changed = Condition()
-        """Guards the workers, and tells of any change in them."""
-        self._over = Event()
-        self._threads: list[Thread] = []
+    """The workers of a run, which a thread keeps track of as they join and are lost."""
+
+    connection: DaskConnection
+    slurm_pools: Mapping[str, SlurmJobPool]
+    config: WorkerConfig
+    sources: Path
+    emit: Emit
+    stop: Event
+    error: str | None = None
+    """This is the error that has ended the run, if any."""
+    joining: set[WorkerClient] = field(default_factory=set)
+    joined: list[WorkerClient] = field(default_factory=list)
+    """This includes lost workers, which show what kind of worker may come back."""
+    changed: Condition = field(default_factory=Condition)
+    """This guards the workers, and is notified of any change in them."""
+    _demand: Counter[str] = field(default_factory=Counter)
+    """This counts, for each Slurm pool, the cells that have work for it."""
+    _by_address: dict[str, WorkerClient] = field(default_factory=dict)
+    _join_counts: Counter[str] = field(default_factory=Counter)
+    _refused: dict[str, str] = field(default_factory=dict)
+    _closed: Event = field(default_factory=Event)
+    _threads: list[Thread] = field(default_factory=list)
 
     @property
     def failed_fast(self) -> bool:
+        """Return whether --fail-fast has stopped any worker."""
         return any(worker.failed_fast for worker in self.joined)
 
     def start(self) -> None:
-        self._look()
-        if not self._at:
-            self._emit(
-                InstallProgressed(name="cluster", text="waiting for a worker", finished=True)
-            )
-        self._spawn(self._keep_looking)
+        """Start using the workers that are present, and watch for others."""
+        self._refresh()
+        if not self._by_address:
+            self.emit(InstallProgressed(name="cluster", text="waiting for a worker", finished=True))
+        self._spawn(self._keep_refreshing)
 
     def close(self) -> None:
-        self._over.set()
+        """Stop watching, and give the workers a short time to end the run."""
+        self._closed.set()
         deadline = time.monotonic() + _CLOSING_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
     @contextmanager
-    def wanting(self, pool: str) -> Iterator[None]:
-        pool = pool if pool in self.pools or not self.pools else next(iter(self.pools))
+    def demanding(self, pool: str) -> Iterator[None]:
+        """Count one more cell that needs this Slurm pool, or the only one, during the block."""
+        pool = pool if pool in self.slurm_pools else next(iter(self.slurm_pools), pool)
         with self.changed:
             self._demand[pool] += 1
         try:
@@ -83,68 +83,69 @@ class WorkerPool:
         self._threads.append(thread := Thread(target=target, args=arguments, daemon=True))
         thread.start()
 
-    def _keep_looking(self) -> None:
-        with self._ending_the_run():
-            while not self._over.wait(_LOOKING_SECONDS):
-                self._look()
+    def _keep_refreshing(self) -> None:
+        with self._stopping_on_error():
+            while not self._closed.wait(_REFRESH_SECONDS):
+                self._refresh()
 
     @contextmanager
-    def _ending_the_run(self) -> Iterator[None]:
-        """For a thread, whose error no one would see."""
+    def _stopping_on_error(self) -> Iterator[None]:
+        """Stop the run on an error in a background thread, which no one would see otherwise."""
         try:
             yield
         except (HostError, OSError) as error:
             self.error = str(HostError.from_os(error) if isinstance(error, OSError) else error)
             self.stop.set()
-            # What they tell cannot be heard, or not be recorded.
-            for worker in list(self._at.values()):
+            # The workers' events can no longer be fetched, or no longer be recorded.
+            for worker in list(self._by_address.values()):
                 worker.abandon()
 
     def _check_scheduler(self) -> None:
-        """Without it every worker is silent, and none of them is lost."""
+        """Stop the run if the scheduler has gone, so that no silent worker is taken for lost."""
         if not self.stop.is_set():
-            with self._ending_the_run():
-                self._connection.workers()
+            with self._stopping_on_error():
+                self.connection.workers()
 
-    def _look(self) -> None:
-        present = self._connection.workers()
-        if self._at.keys() - present.keys():
+    def _refresh(self) -> None:
+        """Ask the scheduler which workers are new or gone, and scale the Slurm pools."""
+        present = self.connection.workers()
+        if self._by_address.keys() - present.keys():
             # A scheduler that is closing sends its workers away first, and then answers no more.
-            self._over.wait(_LOOKING_SECONDS)
-            present = self._connection.workers()
+            self._closed.wait(_REFRESH_SECONDS)
+            present = self.connection.workers()
         with self.changed:
-            for address, worker in list(self._at.items()):
+            for address, worker in list(self._by_address.items()):
                 if address not in present or worker.lost.is_set():
-                    self._at.pop(address).lost.set()
-            for address in present.keys() - self._at.keys() - self._refused.keys():
-                self._enlist(address, *present[address])
+                    self._by_address.pop(address).lost.set()
+            for address in present.keys() - self._by_address.keys() - self._refused.keys():
+                self._add_worker(address, *present[address])
             self.changed.notify_all()
         if present and present.keys() <= self._refused.keys():
             raise HostError(next(iter(self._refused.values())))
         names = [name for name, _ in present.values()]
-        for name, pool in self.pools.items():
-            pool.tend(0 if self.stop.is_set() else self._demand[name], names)
+        for name, pool in self.slurm_pools.items():
+            pool.scale(0 if self.stop.is_set() else self._demand[name], names)
 
-    def _enlist(self, address: str, name: str, cores: int) -> None:
-        self._joinings[address] += 1
-        if self._joinings[address] > _MOST_JOININGS:
+    def _add_worker(self, address: str, name: str, cores: int) -> None:
+        self._join_counts[address] += 1
+        if self._join_counts[address] > _MOST_JOINS:
             self._refuse(address, name, "it keeps being lost. See its log, and the scheduler's.")
             return
-        cores = self._order.options.jobs or cores
-        client = self._connection.client
-        worker = WorkerClient(client, address, name, cores, self._emit, self._check_scheduler)
-        self._at[address] = worker
+        cores = self.config.options.jobs or cores
+        client = self.connection.client
+        worker = WorkerClient(client, address, name, cores, self.emit, self._check_scheduler)
+        self._by_address[address] = worker
         self.joining.add(worker)
-        self._spawn(self._serve, worker)
+        self._spawn(self._start_worker, worker)
 
     def _refuse(self, address: str, name: str, why: str) -> None:
-        self._refused[address] = f"worker {name} cannot serve: {why}"
-        self._say(name, f"cannot serve: {why}")
+        self._refused[address] = f"worker {name} cannot be used: {why}"
+        self._report(name, f"cannot be used: {why}")
 
-    def _serve(self, worker: WorkerClient) -> None:
+    def _start_worker(self, worker: WorkerClient) -> None:
         try:
-            worker.open(self._order, version("matrix-harness"))
-            self._spawn(self._listen, worker)
+            worker.open(self.config, version("matrix-harness"))
+            self._spawn(self._keep_polling, worker)
             self._join(worker)
         except (WorkerLostError, RunStopped):
             pass
@@ -157,25 +158,26 @@ class WorkerPool:
                 self.changed.notify_all()
 
     def _join(self, worker: WorkerClient) -> None:
-        worker.profile = profile = worker.call("profile")
-        gpus = self.pools.get("gpu")
-        if not (gpus and gpus.owns(worker.name) and "cpu" in self.pools):
-            worker.plan(self._sources, profile)
+        """Learn what a new worker can do. It plans the cells, unless it is only there to test."""
+        worker.info = info = worker.call("describe")
+        gpus = self.slurm_pools.get("gpu")
+        if not (gpus and gpus.owns(worker.name) and "cpu" in self.slurm_pools):
+            worker.plan(self.sources, info)
         with self.changed:
             self.joined.append(worker)
-        has = counted(worker.cores, "core") + " and a GPU" * profile.has_gpu
-        self._say(str(worker), f"joined with {has}")
+        has = counted(worker.cores, "core") + " and a GPU" * info.has_gpu
+        self._report(str(worker), f"joined with {has}")
 
-    def _listen(self, worker: WorkerClient) -> None:
-        with suppress(WorkerLostError), self._ending_the_run():
-            while not self._over.wait(_TELLING_SECONDS):
-                worker.tell(stop=self.stop.is_set())
+    def _keep_polling(self, worker: WorkerClient) -> None:
+        with suppress(WorkerLostError), self._stopping_on_error():
+            while not self._closed.wait(_POLL_SECONDS):
+                worker.poll(stop=self.stop.is_set())
                 if worker.failed_fast:
                     self.stop.set()
                 with self.changed:
                     self.changed.notify_all()
             worker.close()
 
-    def _say(self, worker: str, text: str) -> None:
-        if not self._over.is_set():
-            self._emit(InstallProgressed(name=f"worker {worker}", text=text, finished=True))
+    def _report(self, worker: str, text: str) -> None:
+        if not self._closed.is_set():
+            self.emit(InstallProgressed(name=f"worker {worker}", text=text, finished=True))

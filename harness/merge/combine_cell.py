@@ -6,17 +6,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from harness.merge.inputs import MergeInput
-from harness.model.results import (
-    NOT_EXERCISED,
-    RED,
-    CaseResult,
-    CellResult,
-    CellStatus,
-    NotRunCause,
-    StageSpan,
-    Verdict,
-    counted,
-)
+from harness.model import results
+from harness.model.results import CaseResult, CellResult, CellStatus, StageSpan, Verdict, counted
 
 _WAITING = "wait for the next of the merged runs"
 _STATUS_ORDER = (
@@ -44,7 +35,7 @@ def precedence(one: CellInRun) -> tuple[object, ...]:
         cell.status is CellStatus.EXCLUDED,
         run.build_only,  # A build must not hide that the cell's tests could not be run.
         cell.status is CellStatus.UNAVAILABLE,
-        -sum(result.verdict not in NOT_EXERCISED for result in cell.tests),
+        -sum(result.verdict not in results.NOT_EXERCISED for result in cell.tests),
         -run.started,
     )
 
@@ -56,9 +47,9 @@ def combine_results(inputs: Sequence[CellInRun], origin: float) -> CellResult:
     status, reason = _conclusion(first, tests)
     built = next((cell for cell in cells if cell.diagnostics or cell.compiled), first)
     notes = [note for cell in cells for note in cell.notes]
-    if status in RED and (green := [a for a in inputs if a.cell.status is CellStatus.PASSED]):
-        passed, failed = green[0].source.name, inputs[0].source.name
-        notes.append(f"the cell passed in {passed}, and is red in {failed}")
+    passed_in = [one.source.name for one in inputs if one.cell.status is CellStatus.PASSED]
+    if status in results.RED and passed_in:
+        notes.append(f"the cell passed in {passed_in[0]}, and is red in {inputs[0].source.name}")
     return structs.replace(
         first,
         status=status,
@@ -79,7 +70,7 @@ def _cases(inputs: Sequence[CellInRun]) -> tuple[CaseResult, ...]:
     done = {binary for one in inputs for binary in _run_in_full(one)}
     kept: dict[tuple[str, str | None], CaseResult] = {}
     for result in (result for one in inputs for result in one.cell.tests):
-        if result.cause is NotRunCause.NO_DEVICE and result.binary in done:
+        if result.cause is results.NotRunCause.NO_DEVICE and result.binary in done:
             continue
         key = result.binary, result.case
         kept[key] = min(kept.get(key, result), result, key=_significance)
@@ -98,25 +89,22 @@ def _significance(result: CaseResult) -> tuple[bool, ...]:
     return (
         not result.is_red,
         verdict is not Verdict.FLAKY,
-        verdict in NOT_EXERCISED,
+        verdict in results.NOT_EXERCISED,
         verdict is Verdict.NOT_RUN,
     )
 
 
 def _conclusion(first: CellResult, tests: Sequence[CaseResult]) -> tuple[CellStatus, str | None]:
     """Return the status and the reason of a cell with these combined case results."""
-    if tests == first.tests or first.status not in (
-        CellStatus.PASSED,
-        CellStatus.BUILT,
-        CellStatus.FAILED,
-    ):
+    was_built = first.status in (CellStatus.PASSED, CellStatus.BUILT, CellStatus.FAILED)
+    if tests == first.tests or not was_built:
         return first.status, first.reason
     if first.status is CellStatus.FAILED:
         red, own = (sum(result.is_red for result in each) for each in (tests, first.tests))
         return first.status, first.reason if red == own else f"{counted(red, 'case')} failed"
-    if count := sum(result.cause is NotRunCause.NO_DEVICE for result in tests):
+    if count := sum(result.cause is results.NotRunCause.NO_DEVICE for result in tests):
         return CellStatus.BUILT, f"{counted(count, 'case')} had no device in any of the merged runs"
-    if all(result.verdict in NOT_EXERCISED for result in tests):
+    if all(result.verdict in results.NOT_EXERCISED for result in tests):
         return CellStatus.BUILT, "no case ran"
     return CellStatus.PASSED, None
 

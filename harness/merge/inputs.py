@@ -17,13 +17,31 @@ from harness.results import (
     JUNIT_PARTS,
     LOGS,
     RunState,
+    list_artifacts,
     read_events,
     resolve_run_directory,
 )
 from harness.system.files import real
 
+_MUST_AGREE: list[tuple[Callable[[Run], Hashable], str]] = [
+    (
+        lambda run: run.source.commit,
+        "are of different commits, {} and {}. Run both on one commit; `harness diff` compares two.",
+    ),
+    (
+        lambda run: run.shard and run.shard.count,
+        "are shards of different splits, into {} and into {}. Give every shard the same N.",
+    ),
+    (
+        lambda run: run.shard and run.shard.whole,
+        "are shards of different matrices or selections. Give every shard the same matrix file, "
+        "axes, -D, -k and --pairwise.",
+    ),
+]
+"""Merged runs must agree in each of these aspects. The message says what to do if two differ."""
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+
+@dataclass(frozen=True, eq=False)
 class MergeInput:
     """One of the run directories that are being merged."""
 
@@ -58,6 +76,7 @@ def _check_not_overwritten(place: Path, name: Path, output: Path | None) -> None
     if output is None or not output.exists():
         return
     replaced = [real(output) / each for each in (JOURNAL, JUNIT, JUNIT_PARTS, LOGS, HTML_REPORT)]
+    replaced += list_artifacts(real(output), place.parent.name)
     if place.samefile(output) or any(map(place.is_relative_to, replaced)):
         raise UsageError(
             f"--report {output} would overwrite {name}, which is an input. Give another directory."
@@ -71,38 +90,16 @@ def _read(directory: Path, name: Path) -> MergeInput:
         state.apply(event)
         if isinstance(event, RunFinished | RunResumed):
             finished = event if isinstance(event, RunFinished) else None
-    return MergeInput(
-        name=name, directory=directory, started=started, finished=finished, run=state.result()
-    )
+    return MergeInput(name, directory, started, finished, state.result())
 
 
 def _check_compatible(runs: Sequence[MergeInput]) -> None:
-    _require_same(
-        runs,
-        lambda run: run.source.commit,
-        "are of different commits, {} and {}. Run both on one commit; `harness diff` compares two.",
-    )
-    _require_same(
-        runs,
-        lambda run: run.shard and run.shard.count,
-        "are shards of different splits, into {} and into {}. Give every shard the same N.",
-    )
-    _require_same(
-        runs,
-        lambda run: run.shard and run.shard.whole,
-        "are shards of different matrices or selections. Give every shard the same matrix file, "
-        "axes, -D, -k and --pairwise.",
-    )
-
-
-def _require_same(
-    runs: Sequence[MergeInput], aspect: Callable[[Run], Hashable], problem: str
-) -> None:
-    """Raise an error that describes `problem` if two runs differ in `aspect`."""
-    known = {value: each.name for each in runs if (value := aspect(each.run))}
-    if len(known) > 1:
-        (a, first), (b, second), *_ = known.items()
-        raise UsageError(f"{first} and {second} {problem.format(a, b)}")
+    """Refuse runs that differ in their commit, or in the matrix that they are shards of."""
+    for aspect, problem in _MUST_AGREE:
+        known = {value: each.name for each in runs if (value := aspect(each.run))}
+        if len(known) > 1:
+            (one, first), (other, second), *_ = known.items()
+            raise UsageError(f"{first} and {second} {problem.format(one, other)}")
 
 
 def _junit_cell_ids(files: Sequence[Path], taken: set[str]) -> list[str]:

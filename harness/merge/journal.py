@@ -14,12 +14,6 @@ _BATCH = 1000
 """One event holds at most this many case results."""
 
 
-def planned_of(cell: PlannedCell, **changes: Any) -> PlannedCell:
-    """Return only the planning fields of a cell, with `changes` applied."""
-    fields = {name: getattr(cell, name) for name in PlannedCell.__struct_fields__}
-    return PlannedCell(**fields | changes)
-
-
 def replay_events(
     source: MergeInput,
     own: Mapping[str, PlannedCell],
@@ -35,12 +29,9 @@ def replay_events(
         if events.cell_of(event) in restated and not isinstance(event, events.BuildSaved):
             continue
         match event:
-            case (
-                events.RunFinished()
-                | events.RunResumed()
-                | events.ComparedWithHistory()
-                | events.TriageFinished()
-            ):
+            case events.RunFinished() | events.RunResumed():
+                continue
+            case events.ComparedWithHistory() | events.TriageFinished():
                 continue
             case events.HostFailed() if event.message not in source.run.errors:
                 continue  # The run was resumed, and recovered from this error.
@@ -66,11 +57,10 @@ def events_for_result(cell: CellResult, origin: float) -> Iterator[events.Event]
     end = origin + (spans[-1].start + spans[-1].seconds if spans else 0)
     yield from (events.CellSentToWorker(at=origin, cell=id, machine=each) for each in cell.machines)
     for span in spans:
-        yield events.StageStarted(at=origin + span.start, cell=id, stage=span.stage)
+        began = origin + span.start
+        yield events.StageStarted(at=began, cell=id, stage=span.stage)
         if span.waits:
-            yield events.WaitsRecorded(
-                at=origin + span.start + span.seconds, cell=id, waits=span.waits
-            )
+            yield events.WaitsRecorded(at=began + span.seconds, cell=id, waits=span.waits)
     if cell.unbuilt or cell.never_ran:
         yield events.BuildLeftIncomplete(
             at=end, cell=id, unbuilt=cell.unbuilt, never_ran=cell.never_ran
@@ -83,3 +73,9 @@ def events_for_result(cell: CellResult, origin: float) -> Iterator[events.Event]
     for start in range(0, len(cell.tests), _BATCH):
         yield events.CasesFinished(at=end, cell=id, results=cell.tests[start : start + _BATCH])
     yield events.CellFinished(at=end, cell=id, status=cell.status, reason=cell.reason, log=cell.log)
+
+
+def planned_of(cell: PlannedCell, **changes: Any) -> PlannedCell:
+    """Return only the planning fields of a cell, with `changes` applied."""
+    fields = {name: getattr(cell, name) for name in PlannedCell.__struct_fields__}
+    return PlannedCell(**fields | changes)

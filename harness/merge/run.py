@@ -2,18 +2,18 @@
 
 import os
 import signal
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from threading import Event
 
 from msgspec import structs
 
 from harness.merge.combine_cell import CellInRun, combine_results, precedence
+from harness.merge.files import MergedFiles
 from harness.merge.inputs import MergeInput, read_inputs
 from harness.merge.journal import events_for_result, planned_of, replay_events
-from harness.merge.logs import copy_logs, name_logs, numbered_logs
 from harness.merge.missing import find_missing
-from harness.model.events import CellNoteAdded, Event, HostFailed, RunFinished, RunStarted
+from harness.model import events
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, SourceRevision
 from harness.pipeline import ReportOptions, is_missing_cases_note, missing_test_notes, record_run
 from harness.results import JournalWriter, RunDirectory, SecretRedactor
@@ -26,28 +26,22 @@ def merge_runs(
 
     Each `expected` cell that is ready must be in one of them.
     """
-    inputs, junit_cells = read_inputs(paths, reporting.directory)
-    # Never use the present time, or history would take a repeated merge for a later run.
-    starts = [each.run.started for each in inputs] or [max(p.stat().st_mtime for p in paths)]
-    merger = _RunMerger(inputs, junit_cells, expected, origin=min(starts))
-    return record_run(
-        merger.started(), SecretRedactor(os.environ.items()), reporting, (), merger.write
-    )
+    merger = _RunMerger(paths, reporting.directory, expected)
+    redactor = SecretRedactor(os.environ.items())
+    return record_run(merger.started(), redactor, reporting, (), merger.write)
 
 
 class _RunMerger:
-    """Writes the journal of a merged run from the journals of its inputs."""
+    """The writer of a merged run, which it makes from the journals and files of its inputs."""
 
     def __init__(
-        self,
-        inputs: Sequence[MergeInput],
-        junit_cells: Sequence[CellResult],
-        expected: Sequence[PlannedCell],
-        origin: float,
+        self, paths: Sequence[Path], output: Path | None, expected: Sequence[PlannedCell]
     ) -> None:
+        inputs, junit_cells = read_inputs(paths, output)
         self._inputs = inputs
         self._runs = runs = [each.run for each in inputs]
-        self._origin = origin
+        # Never use the present time, or history would take a repeated merge for a later run.
+        self._origin = min([run.started for run in runs] or [max(p.stat().st_mtime for p in paths)])
         self._end = max((run.started + run.seconds for run in runs), default=self._origin)
         self._command = next((run.command for run in runs if run.command), ())
         self._by_cell = _by_cell(inputs)
@@ -63,20 +57,19 @@ class _RunMerger:
         self._cells = {cell.id: cell for cell in _in_order(planned, runs, expected)}
         self._build_only = not junit_cells and all(run.build_only for run in runs)
         # The run that gives a cell its `log` goes first, so that its logs keep their names.
-        self._logs = name_logs(
-            (one.source.directory, id) for id, each in self._by_cell.items() for one in each
-        )
+        self._files = MergedFiles(self._by_cell)
 
     def _combined(self, by_cell: Sequence[CellInRun]) -> CellResult:
         cell = combine_results(by_cell, self._origin)
-        notes = (CellNoteAdded(cell=cell.id, text=text) for text in cell.notes)
+        notes = (events.CellNoteAdded(cell=cell.id, text=text) for text in cell.notes)
         return structs.replace(cell, notes=tuple(n.text for n in notes if not self._outdated(n)))
 
-    def _outdated(self, note: CellNoteAdded) -> bool:
+    def _outdated(self, note: events.CellNoteAdded) -> bool:
         """Return whether a note about missing cases is superseded by comparing the merged cells."""
         return note.cell in self._comparable and is_missing_cases_note(note.text)
 
     def _planned(self) -> Iterator[PlannedCell]:
+        """Yield each cell as the merged run plans it, with its own command if that differs."""
         first = {(each, cell.id): cell for each in self._inputs for cell in each.started.cells}
         for id, ((source, cell), *others) in self._by_cell.items():
             own = source.run.command if cell.command is None else cell.command
@@ -86,10 +79,10 @@ class _RunMerger:
             else:
                 yield planned_of(first[source, id], command=command)
 
-    def started(self) -> RunStarted:
+    def started(self) -> events.RunStarted:
         """Return the first event of the merged journal."""
         strict = [run for run in self._runs if run.strict]
-        return RunStarted(
+        return events.RunStarted(
             at=self._origin,
             source=_source([run.source for run in self._runs]),
             command=self._command,
@@ -99,15 +92,15 @@ class _RunMerger:
             build_only=self._build_only,
             narrowed=any(run.narrowed for run in self._runs),
             origin=next(filter(None, (each.started.origin for each in self._inputs)), None),
-            numbered_logs=numbered_logs(self._logs),
+            numbered_logs=self._files.numbered_logs,
             cells=tuple(self._cells.values()),
         )
 
     def write(
-        self, directory: RunDirectory, journal: JournalWriter, stop: threading.Event
-    ) -> bool | RunFinished:
-        """Copy the logs and emit the merged events. Return the last event, or False if stopped."""
-        copy_logs(self._logs, directory.path)
+        self, directory: RunDirectory, journal: JournalWriter, stop: Event
+    ) -> bool | events.RunFinished:
+        """Copy the files and emit the merged events. Return the last one, or False if stopped."""
+        self._files.copy_to(directory.path)
         for event in self._events():
             if stop.is_set():
                 return False
@@ -116,15 +109,15 @@ class _RunMerger:
         # No journal lists the targets, so a program that was not built is noted as a missing test.
         for note in missing_test_notes(cells, dict.fromkeys(self._comparable, ()), with_cases=True):
             journal.emit(structs.replace(note, at=self._end))
-        ends = [each.finished or RunFinished(signal=signal.SIGINT) for each in self._inputs]
-        return RunFinished(
+        ends = [each.finished or events.RunFinished(signal=signal.SIGINT) for each in self._inputs]
+        return events.RunFinished(
             at=self._end,
             signal=next((end.signal for end in ends if end.signal), None),
             failed_fast=any(end.failed_fast for end in ends),
         )
 
-    def _events(self) -> Iterator[Event]:
-        yield from (HostFailed(at=self._origin, message=error) for error in self._errors)
+    def _events(self) -> Iterator[events.Event]:
+        yield from (events.HostFailed(at=self._origin, message=error) for error in self._errors)
         for source in self._inputs:
             yield from replay_events(source, self._cells, self._outdated, self._combined_cells)
         for cell in self._combined_cells.values():

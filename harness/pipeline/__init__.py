@@ -13,18 +13,21 @@ if TYPE_CHECKING:
         encode_record,
         load_built_cell,
     )
-    from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun, Stage
+    from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun
     from harness.pipeline.cell_runner import in_parallel, run_cell, run_stages
     from harness.pipeline.context import RunContext, Workspace, open_run_context, open_workspace
     from harness.pipeline.last_failed import last_runs, only_failures
-    from harness.pipeline.local_run import note_missing_tests
-    from harness.pipeline.missing_tests import is_missing_cases_note, missing_test_notes
+    from harness.pipeline.missing_tests import (
+        is_missing_cases_note,
+        missing_test_notes,
+        note_missing_tests,
+    )
     from harness.pipeline.options import ReportOptions, RunOptions, options_from_flags
     from harness.pipeline.planning import Plan, plan, plan_as_written, plan_on
     from harness.pipeline.resume.starting_point import starting_point
-    from harness.pipeline.run_lifecycle import record_run
-    from harness.pipeline.run_plan import execute_plan, run, start_event, variables_to_redact
-    from harness.pipeline.secret_sources import variables_in_commands
+    from harness.pipeline.run_lifecycle import as_host_error, record_run, start_event
+    from harness.pipeline.run_plan import execute_plan, run
+    from harness.pipeline.secret_sources import variables_in_commands, variables_to_redact
     from harness.pipeline.stage_list import (
         AUDIT_STAGES,
         BUILD_STAGES,
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
         TEST_STAGES,
     )
     from harness.pipeline.stages.build import adopt_build
-    from harness.pipeline.test_inputs.named_paths import (
+    from harness.pipeline.test_inputs.data_files import (
         ctest_scripts,
         is_host_program,
         may_be_test_data,
@@ -41,11 +44,8 @@ if TYPE_CHECKING:
         words_given_to_tests,
     )
     from harness.pipeline.test_inputs.shared_libraries import (
-        LIBRARY_PATH_VARIABLE,
-        NeededLibraries,
         SharedLibrary,
-        dlls_needed_by,
-        libraries_needed_by,
+        libraries_to_pack,
         provide_libraries,
     )
     from harness.pipeline.update_history import default_history_file

@@ -25,7 +25,7 @@ class CellOutcome(NamedTuple):
     status: CellStatus
     reason: str | None = None
     log: str | None = None
-    """The name of the log that holds the reason, such as `configure`."""
+    """This is the name of the log that holds the reason, such as `configure`."""
     is_final: bool = True
     """If false, the remaining stages still run."""
 
@@ -35,7 +35,7 @@ HANDED_OVER = CellOutcome(CellStatus.READY)
 
 
 class PriorResults(NamedTuple):
-    """The results that a cell's tests had before the run was interrupted, and of which build."""
+    """The results that a cell's tests had before an interruption, and the build that gave them."""
 
     build: events.BuildSaved
     binaries: Mapping[str, BinaryProgress]
@@ -45,19 +45,19 @@ class CellRun:
     """One cell on its way through the stages, with what earlier stages left for later ones."""
 
     toolchain: BuildConfig
-    """Set by `install`: the cell's settings, before any dependency is built."""
+    """`install` sets this to the cell's settings, before any dependency is built."""
     compilers: Sequence[CompilerIdentity]
-    """Set by `install`."""
+    """`install` sets this."""
     settings: BuildConfig
-    """Set by `dependencies`: the toolchain, and the places of the dependencies."""
+    """`dependencies` sets this to the toolchain plus the locations of the dependencies."""
     configurator: CellConfigurator
-    """Set by `configure`, even if CMake fails."""
+    """`configure` sets this, even if CMake fails."""
     model: CMakeCodeModel
-    """Set by `configure`."""
+    """`configure` sets this."""
     goals: Sequence[str]
-    """Set by `configure`: the targets to build."""
+    """`configure` sets this to the targets to build."""
     suites: Sequence[PytestSuite]
-    """Set by `audit`: the Python suites to run."""
+    """`audit` sets this to the Python suites to run."""
 
     def __init__(
         self,
@@ -68,11 +68,11 @@ class CellRun:
     ) -> None:
         self.id, self.cell, self.context, self.prior = cell.id, cell, context, prior
         self.built: BuiltCell | None = None
-        """Set by `build` or `unpack`: all that the tests need."""
+        """`build` or `unpack` sets this to all that the tests need."""
         self.outcome = CellOutcome(CellStatus.INTERRUPTED, "no stage gave the cell a status")
         self.failed_installs: list[str] = []
         self.held = ExitStack()
-        """The locks and services that last until the cell ends."""
+        """This holds the locks and services that last until the cell ends."""
         self.clock = WaitClock()
         self.last_progress = 0.0
         self._workspace = workspace
@@ -81,6 +81,7 @@ class CellRun:
 
     @property
     def workspace(self) -> Workspace:
+        """Return the project that the cell is built from."""
         assert self._workspace, "a cell from an archive has no sources to build"
         return self._workspace
 
@@ -91,6 +92,7 @@ class CellRun:
         self.context.emit(events.StageStarted(cell=self.id, stage=stage))
 
     def waits_for_tree(self) -> None:
+        """Record that the cell waits for another process to release its build tree."""
         self.begin("wait for a build tree that is in use")
 
     def record_waits(self) -> None:
@@ -105,6 +107,7 @@ class CellRun:
             self.context.emit(events.CellNoteAdded(cell=self.id, text=text))
 
     def record_inference(self, inference: InferredSetting) -> None:
+        """Record a setting that the harness worked out for itself."""
         self.context.emit(events.SettingInferred(cell=self.id, inference=inference))
 
     def log(self, name: str) -> AbstractContextManager[Callable[[str], None]]:
@@ -129,7 +132,7 @@ class CellRun:
         for name in prior.binaries if prior else ():
             self.context.emit(events.CasesListed(cell=self.id, binary=name, cases=(), afresh=True))
             if why:
-                self.note(f"{why}, so all of its cases ran again")
+                self.note(f"{why}, so all of the cell's cases ran again")
 
     def _progress(self, done: int, total: int) -> None:
         if time.monotonic() - self.last_progress > _PROGRESS_SECONDS:

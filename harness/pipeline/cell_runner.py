@@ -56,13 +56,9 @@ def run_cell(run: CellRun, stages: Sequence[Stage]) -> None:
         context.emit(events.HostFailed(message=message))
         outcome = CellOutcome(CellStatus.INTERRUPTED, message)
     if outcome is not HANDED_OVER:
-        status, log = (
-            outcome.status,
-            outcome.log and context.directory.log_name(run.id, outcome.log),
-        )
-        context.emit(
-            events.CellFinished(cell=run.id, status=status, reason=outcome.reason, log=log)
-        )
+        status, reason = outcome.status, outcome.reason
+        log = outcome.log and context.directory.log_name(run.id, outcome.log)
+        context.emit(events.CellFinished(cell=run.id, status=status, reason=reason, log=log))
         if status in RED:
             context.on_red()
 

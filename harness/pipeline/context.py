@@ -26,10 +26,10 @@ class RunContext:
     """The resources that all cells of a run share."""
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """It is unique to this command."""
+    """This id is unique to the command."""
     options: RunOptions
     source: Path
-    """The user's source directory, which is the key to the project's timings and locks."""
+    """The user's source directory is the key to the project's timings and locks."""
     directory: RunDirectory
     host: PlanningHost
     """The host is offline, so that it sees only what is installed."""
@@ -42,11 +42,11 @@ class RunContext:
     tests: SharedTestState = field(default_factory=SharedTestState)
     identities: CompilerIdentityCache = field(default_factory=CompilerIdentityCache)
     unfinished: set[str]
-    """The cells that divide the cores, where a nested build cannot use the jobserver."""
+    """These cells divide the cores between them, where a nested build cannot use the jobserver."""
     targets: dict[str, set[str]] = field(default_factory=dict)
-    """The targets of each cell that has passed its audit."""
+    """This maps each cell that has passed its audit to its targets."""
     built: dict[Path, str] = field(default_factory=dict)
-    """The id of the configure's checkpoint, for each cell directory that this command built."""
+    """This maps each cell directory that the command built to its configure checkpoint's id."""
 
     def on_red(self) -> None:
         """Stop the run under --fail-fast. Call this at each failure that is final."""
@@ -55,7 +55,7 @@ class RunContext:
             self.stop.set()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Workspace:
     """The project that a run builds: its matrix, its sources and the directory of its cells."""
 
@@ -79,6 +79,7 @@ def open_run_context(
     assert options.jobs
     jobserver = held.enter_context(closing(Jobserver(options.jobs, stop)))
     locks = layout.project_locks(source)
+    throttle = held.enter_context(closing(BuildThrottle(jobserver, HostLimits().memory, stop)))
     unfinished: set[str] = set()
     return RunContext(
         options=options,
@@ -90,9 +91,7 @@ def open_run_context(
         jobserver=jobserver,
         build_resources=BuildResources(
             jobserver=jobserver,
-            throttle=held.enter_context(
-                closing(BuildThrottle(jobserver, HostLimits().memory, stop))
-            ),
+            throttle=throttle,
             share=lambda: max(1, jobserver.jobs // max(1, len(unfinished))),
             stop=stop,
         ),
@@ -112,12 +111,6 @@ def open_workspace(
     assert context.options.work
     context.directory.redactor.learn(secret_sources.of_project(sources.scan))
     eviction.use(layout.scans(sources.project.source), held, context.stop, changing=True)
-    return Workspace(
-        matrix=matrix,
-        sources=sources,
-        work=context.options.work,
-        installs=held.enter_context(
-            closing(ToolchainInstaller(matrix, host, context.emit, context.stop))
-        ),
-        offline=host.offline,
-    )
+    installer = ToolchainInstaller(matrix, host, context.emit, context.stop)
+    held.callback(installer.close)
+    return Workspace(matrix, sources, context.options.work, installer, host.offline)

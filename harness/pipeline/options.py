@@ -1,4 +1,4 @@
-"""Holds what a run was asked for."""
+"""Holds the options of a run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +8,15 @@ from typing import Any
 
 from harness.model.errors import UsageError
 from harness.model.matrix import DEFAULT_HISTORY_DAYS
+from harness.scheduler.jobserver import job_count
+from harness.system.limits import HostLimits
 from harness.testing import CasesByBinary, CaseSelection, TestRunPolicy
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions:
+    """The options that say where a run's reports and history go."""
+
     directory: Path | None = None
     history: Path | None = None
     history_days: int = DEFAULT_HISTORY_DAYS
@@ -21,31 +25,41 @@ class ReportOptions:
 
     def __post_init__(self) -> None:
         if self.history_days < 1:
-            raise UsageError(f"--history-days: {self.history_days} keeps nothing. Give 1 or more.")
+            raise UsageError(f"--history-days: {self.history_days} keeps no runs. Give 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
+    """The options that say how a run builds, tests and reports."""
+
     reporting: ReportOptions = field(default_factory=ReportOptions)
     work: Path | None = None
     jobs: int | None = None
     policy: TestRunPolicy = field(default_factory=TestRunPolicy)
     selection: CaseSelection = field(default_factory=CaseSelection)
     named: Mapping[str, CasesByBinary] | None = None
-    """The only cases to run, by cell. A cell that is not here runs all of its own."""
+    """These are the only cases to run, by cell. A cell that is not listed runs all of its cases."""
     strict: bool = False
     build_only: bool = False
     list_only: bool = False
     configure_only: bool = False
     resume: bool = False
 
+    def checked_job_count(self) -> int:
+        """Return the number of jobs to run on this host. Refuse a bad `-j` or `--work` first."""
+        jobs = job_count(self.jobs, HostLimits())
+        if self.work and self.work.is_file():
+            raise UsageError(f"--work: {self.work} is a file. Give a directory.")
+        return jobs
+
     @property
     def narrowed(self) -> bool:
+        """Return whether only some of the cases will run."""
         return self.selection.is_narrow or self.named is not None
 
     @property
     def flags(self) -> list[str]:
-        """Those that a command needs to reproduce a failure."""
+        """Return the flags that a command needs to reproduce a failure."""
         flags = ["--work", str(self.work)] if self.work else []
         for name in ("timeout", "repeat"):
             if (value := getattr(self.policy, name)) != getattr(TestRunPolicy(), name):
@@ -66,19 +80,17 @@ def options_from_flags(
     resume: bool = False,
     **policy: Any,
 ) -> RunOptions:
-    """From the flags of `harness run`."""
+    """Return the options that the flags of `harness run` or `harness test` stand for."""
 
-    def several(globs: Sequence[str]) -> Sequence[str]:
-        return [globs] if isinstance(globs, str) else globs
-
+    globs, labels, excluded = (
+        [each] if isinstance(each, str) else each for each in (filter, label, exclude_label)
+    )
     return RunOptions(
         reporting=reporting,
         work=None if work is None else Path(work),
         jobs=jobs,
         policy=TestRunPolicy(**policy),
-        selection=CaseSelection(
-            globs=several(filter), labels=several(label), without_labels=several(exclude_label)
-        ),
+        selection=CaseSelection(globs=globs, labels=labels, without_labels=excluded),
         strict=strict,
         build_only=build_only,
         resume=resume,

@@ -1,4 +1,4 @@
-"""From a matrix to a plan: every cell with its toolchain, or the reason that it has none."""
+"""Turns a matrix into a plan, which gives each cell a toolchain or the reason why it has none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +20,15 @@ from harness.toolchains import PlanningHost, cached_unpinned_notes, plan_cells
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """The chosen cells of a matrix, each with its toolchain or the reason why it has none."""
+
     matrix: Matrix
     cells: tuple[PlannedCell, ...]
     offline: bool
     errors: tuple[str, ...]
-    """Why conda-forge could not be asked, if cells are unavailable for that reason."""
+    """These say why conda-forge could not be asked, if cells are unavailable for that reason."""
     omitted: tuple[PlannedCell, ...] = ()
-    """The cells that `pairwise` left out."""
+    """`pairwise` left these cells out."""
     shard: MatrixShard | None = None
 
 
@@ -38,11 +40,11 @@ def plan(
     shard: str | None = None,
     offline: bool = False,
 ) -> Plan:
-    """Plans the cells whose id matches a glob in `select`, or all. It installs nothing.
+    """Plan the cells whose id matches a glob in `select`, or all cells. Install nothing.
 
-    `pairwise` keeps only enough of those to have every valid pair of values, and `shard`,
-    as `"2/3"`, one of that many even parts. Unless `offline`, it asks conda-forge about the
-    toolchains that the host lacks.
+    `pairwise` keeps only enough of those cells to have every valid pair of values. `shard`, such as
+    `"2/3"`, keeps one of that many even parts. Unless `offline` is set, conda-forge is asked about
+    the toolchains that the host does not have.
     """
     globs = [select] if isinstance(select, str) else select
     return plan_on(PlanningHost(offline=offline), matrix, globs, pairwise=pairwise, shard=shard)
@@ -56,20 +58,20 @@ def plan_on(
     pairwise: bool = False,
     shard: str | None = None,
 ) -> Plan:
-    chosen = select_by_globs(matrix.cells, select)
-    part = None
+    """Plan as `plan` does, on a host object that the caller can then reuse for the run."""
+    chosen, part = select_by_globs(matrix.cells, select), None
     if shard is not None:
-        # Every machine has to arrive at the same parts, so even `pairwise` goes by the text.
+        # Every machine has to arrive at the same shards, so even `pairwise` ignores the host.
         part = plan_as_written(matrix, select, offline=host.offline, shard=shard, pairwise=pairwise)
-        mine = {cell.id for cell in part.cells}
-        chosen = tuple(cell for cell in chosen if cell.id in mine)
+        own = {cell.id for cell in part.cells}
+        chosen = tuple(cell for cell in chosen if cell.id in own)
     host.obey_lock(matrix.path)
     matrix = with_project_requirements(matrix, scan_cmake_project(matrix.project.source), host)
     cells = plan_cells(matrix, chosen, host, cached_unpinned_notes(host))
-    whole = Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))
+    full = Plan(matrix=matrix, cells=cells, offline=host.offline, errors=tuple(host.errors))
     if part:
-        return replace(whole, shard=part.shard, omitted=part.omitted)
-    return _pairwise(whole, chosen) if pairwise else whole
+        return replace(full, shard=part.shard, omitted=part.omitted)
+    return _pairwise(full, chosen) if pairwise else full
 
 
 def plan_as_written(
@@ -80,7 +82,10 @@ def plan_as_written(
     shard: str | None = None,
     pairwise: bool = False,
 ) -> Plan:
-    """Asks the host nothing. What the text does not exclude is `ready`, with no toolchain."""
+    """Plan from the matrix alone, without asking the host anything.
+
+    Each cell that the matrix does not exclude is `ready`, with no toolchain.
+    """
     chosen, rules = select_by_globs(matrix.cells, select), CellRules(matrix)
 
     def planned(cell: Cell) -> PlannedCell:
@@ -88,39 +93,38 @@ def plan_as_written(
         status = CellStatus.EXCLUDED if reason else CellStatus.READY
         return PlannedCell(id=cell.id, axes=dict(cell.axes), status=status, reason=reason)
 
-    whole = Plan(matrix=matrix, cells=tuple(map(planned, chosen)), offline=offline, errors=())
-    whole = _pairwise(whole, chosen) if pairwise else whole
-    return whole if shard is None else _shard(whole, *read_shard(shard))
+    full = Plan(matrix=matrix, cells=tuple(map(planned, chosen)), offline=offline, errors=())
+    full = _pairwise(full, chosen) if pairwise else full
+    return full if shard is None else _shard(full, *read_shard(shard))
 
 
-def _shard(whole: Plan, number: int, count: int) -> Plan:
-    places = {cell.id: place for place, cell in enumerate(whole.cells)}
-    excluded = {cell.id for cell in whole.cells if cell.status is CellStatus.EXCLUDED}
-    cells = [cell for cell in whole.matrix.cells if cell.id in places]
-    mine = {
-        cell.id: places[cell.id] for cell in split_into_shards(cells, count, excluded)[number - 1]
-    }
+def _shard(full: Plan, number: int, count: int) -> Plan:
+    """Narrow a plan to one of `count` shards."""
+    places = {cell.id: place for place, cell in enumerate(full.cells)}
+    excluded = {cell.id for cell in full.cells if cell.status is CellStatus.EXCLUDED}
+    cells = [cell for cell in full.matrix.cells if cell.id in places]
+    shards = split_into_shards(cells, count, excluded)
+    own = {cell.id: places[cell.id] for cell in shards[number - 1]}
     shard = MatrixShard(
         number=number,
         count=count,
-        whole=digest([whole.matrix.content, list(places)]),
-        places=mine,
-        elsewhere=len(places.keys() - excluded - mine.keys()),
+        whole=digest([full.matrix.content, list(places)]),
+        places=own,
+        elsewhere=len(places.keys() - excluded - own.keys()),
     )
-    return replace(whole, cells=tuple(whole.cells[place] for place in mine.values()), shard=shard)
+    return replace(full, cells=tuple(full.cells[place] for place in own.values()), shard=shard)
 
 
-def _pairwise(whole: Plan, cells: Sequence[Cell]) -> Plan:
+def _pairwise(full: Plan, cells: Sequence[Cell]) -> Plan:
+    """Narrow a plan to enough cells to have every valid pair of values."""
+
     def having(status: CellStatus) -> list[Cell]:
-        both = zip(cells, whole.cells, strict=True)
+        both = zip(cells, full.cells, strict=True)
         return [cell for cell, planned in both if planned.status is status]
 
     kept = pairwise_cover(having(CellStatus.READY), having(CellStatus.UNAVAILABLE))
     if not kept:
-        return whole  # Every cell is excluded, and the reasons are all that there is to show.
+        return full  # Every cell is excluded, and the reasons are all that there is to show.
     kept |= {cell.id for cell in cells if cell.included}
-    return replace(
-        whole,
-        cells=tuple(cell for cell in whole.cells if cell.id in kept),
-        omitted=tuple(cell for cell in whole.cells if cell.id not in kept),
-    )
+    omitted = tuple(cell for cell in full.cells if cell.id not in kept)
+    return replace(full, cells=tuple(c for c in full.cells if c.id in kept), omitted=omitted)

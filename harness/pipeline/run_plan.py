@@ -1,36 +1,32 @@
-"""Runs a plan into a run directory."""
+"""Runs a plan's cells side by side on this machine, and records them in a run directory."""
 
-import os
-import shlex
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from threading import Event
 
 from harness.cache import eviction
 from harness.cmake import SourcePathMapper, read_sources, work_dir
-from harness.model.errors import HostError, UsageError
-from harness.model.events import Emit, HostFailed, RunOrigin, RunStarted
-from harness.model.matrix import (
-    DEFAULT_CONFIRM_BUDGET,
-    DEFAULT_HISTORY_DAYS,
-    DEFAULT_TIMEOUT,
-    Matrix,
-)
-from harness.model.results import Run
+from harness.model.events import Emit, HostFailed
+from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_HISTORY_DAYS, DEFAULT_TIMEOUT, Cell
+from harness.model.results import CellStatus, Run
+from harness.pipeline.cell_run import CellRun, PriorResults
+from harness.pipeline.cell_runner import in_parallel, run_cell
+from harness.pipeline.context import open_run_context, open_workspace
 from harness.pipeline.last_failed import only_failures
-from harness.pipeline.local_run import run_cells
+from harness.pipeline.missing_tests import note_missing_tests
 from harness.pipeline.options import ReportOptions, RunOptions, options_from_flags
 from harness.pipeline.planning import Plan
 from harness.pipeline.resume.starting_point import starting_point
-from harness.pipeline.run_lifecycle import record_run
-from harness.pipeline.secret_sources import variables_in_commands
+from harness.pipeline.run_lifecycle import as_host_error, record_run, start_event
+from harness.pipeline.secret_sources import variables_to_redact
+from harness.pipeline.stage_list import AUDIT_STAGES, BUILD_STAGES, STAGES
+from harness.pipeline.stages.build import host_code_key
 from harness.results import JournalWriter, RunDirectory, SecretRedactor
-from harness.scheduler.jobserver import job_count
-from harness.system import git
-from harness.system.limits import HostLimits
 from harness.toolchains import PlanningHost
 
 
@@ -58,10 +54,10 @@ def run(
     fail_on_new: bool = False,
     split_junit: bool = False,
 ) -> Run:
-    """Installs, builds and tests the plan's ready cells, and records them in a run directory.
+    """Install, build and test the plan's ready cells, and record them in a run directory.
 
-    The arguments are the flags of `harness run`. It prints nothing. A red cell is a result, not
-    an error, and so is an interruption: see the run's `exit_code`.
+    The arguments are the flags of `harness run`. Nothing is printed. A red cell or an interruption
+    raises no error: see the run's `exit_code`.
     """
     options = options_from_flags(
         reporting=ReportOptions(
@@ -100,89 +96,66 @@ def execute_plan(
     session: str | None = None,
     listeners: Sequence[Emit] = (),
 ) -> Run:
-    """`run`, for front ends. `session` is the nox or tox command that repeats the run.
+    """Run a plan for a front end. `session` is the nox or tox command that repeats the run.
 
-    The `host` that has just made the plan spares asking the compilers again.
+    Pass the `host` that has just made the plan, so that the compilers are not asked again.
     """
     host = host or PlanningHost(offline=plan.offline)
-    jobs = job_count(options.jobs, HostLimits())
-    eviction.limit()  # A bad one is to be refused now, not at the end.
-    if options.work and options.work.is_file():
-        raise UsageError(f"--work: {options.work} is a file. Give a directory.")
+    jobs = options.checked_job_count()
+    eviction.limit()  # Refuse a bad cache limit now, and not at the end of the run.
     project = plan.matrix.project
     work = work_dir(options.work, project)
     started = start_event(plan, options, session, jobs=jobs)
-    try:
+
+    stages = BUILD_STAGES if options.build_only else STAGES
+    stages = AUDIT_STAGES if options.configure_only else stages
+
+    def run_cells(directory: RunDirectory, journal: JournalWriter, stop: Event) -> bool:
+        emit, state = journal.emit, journal.state
+        for error in plan.errors:
+            emit(HostFailed(message=error))
+        cells = _ready_cells(resume.remaining if resume else plan)
+        prior = {b.cell: PriorResults(b, state.progress(b.cell)) for b in state.saved_builds()}
+        resolved = replace(options, work=work, jobs=jobs)
+
+        def run_one(cell: Cell) -> None:
+            run_cell(CellRun(cell, context, workspace, prior.get(cell.id)), stages)
+            context.unfinished.remove(cell.id)
+
+        with ExitStack() as held:
+            context = open_run_context(resolved, project.source, host, directory, emit, stop, held)
+            workspace = open_workspace(context, plan.matrix, sources, host, held)
+            context.unfinished.update(cell.id for cell in cells)
+            # Later cells download while the first ones build. A cell meets any error again itself.
+            held.enter_context(ThreadPoolExecutor(1)).map(workspace.installs.provide, cells)
+            in_parallel(run_one, cells, context)
+        failed_fast = context.failed_fast.is_set()
+        note_missing_tests(journal, context.targets, options, failed_fast=failed_fast)
+        return failed_fast
+
+    with as_host_error():
         sources = read_sources(project, [work])
-        redactor = SecretRedactor(
-            variables_to_redact(plan.matrix), SourcePathMapper(work, sources.snapshot.top)
-        )
-        started, resumption = starting_point(started, plan, options, sources.snapshot, host)
-        left = resumption.left if resumption else plan
-
-        def act(directory: RunDirectory, journal: JournalWriter, stop: threading.Event) -> bool:
-            for error in plan.errors:
-                journal.emit(HostFailed(message=error))
-            settled = replace(options, work=work, jobs=jobs)
-            return run_cells(left, settled, sources, host, directory, journal, stop)
-
-        result = record_run(started, redactor, options.reporting, listeners, act, resumption)
-        with suppress(OSError):
-            eviction.evict(before=started.at - 1)
-    except OSError as error:
-        raise HostError.from_os(error) from error
+        mapper = SourcePathMapper(work, sources.snapshot.top)
+        redactor = SecretRedactor(variables_to_redact(plan.matrix), mapper)
+        started, resume = starting_point(started, plan, options, sources.snapshot, host)
+        result = record_run(started, redactor, options.reporting, listeners, run_cells, resume)
+    with suppress(OSError):
+        eviction.evict(before=started.at - 1)
     return result
 
 
-def start_event(plan: Plan, options: RunOptions, session: str | None, *, jobs: int) -> RunStarted:
-    return RunStarted(
-        source=git.describe(plan.matrix.project.source),
-        command=_command(plan, options, session),
-        jobs=jobs,
-        strict=options.strict,
-        build_only=options.build_only,
-        narrowed=options.narrowed,
-        shard=plan.shard,
-        origin=_origin(plan.matrix, options),
-        cells=plan.cells,
-    )
+def _ready_cells(plan: Plan) -> list[Cell]:
+    """Return the ready cells in the order in which to start them.
 
-
-def _origin(matrix: Matrix, options: RunOptions) -> RunOrigin:
-    paths = {"matrix": matrix.path, "work": options.work, "history": options.reporting.history}
-    named = {name: str(path) if path else None for name, path in paths.items()}
-    timeout = options.policy.timeout
-    return RunOrigin(directory=str(Path.cwd()), flags=matrix.flags, timeout=timeout, **named)
-
-
-def variables_to_redact(matrix: Matrix) -> Iterator[tuple[str, str]]:
-    """All that may hold a secret."""
-    tables = [os.environ, *(rule.env for rule in matrix.tests)]
-    tables += [table for rule in matrix.overrides for table in (rule.defines, rule.env)]
-    tables += [t for preset in matrix.needs.presets.values() for t in (preset.defines, preset.env)]
-    tables += [dependency.defines for dependency in matrix.dependencies]
-    yield from (pair for table in tables for pair in table.items())
-    yield from variables_in_commands(flag for rule in matrix.overrides for flag in rule.flags)
-
-
-def _command(plan: Plan, options: RunOptions, session: str | None) -> tuple[str, ...]:
-    matrix = plan.matrix
-    command = ["harness", "run", *([str(matrix.path)] if matrix.path else [])]
-    command = [*shlex.split(session), "--"] if session else command
-    command += matrix.flags
-    command += options.flags
-    command += ["--offline"] if plan.offline else []
-    # A session finds its own matrix, and nox goes to its noxfile's directory by itself.
-    paths = [options.work] if session else [options.work, matrix.path]
-    if command[0] != "nox" and _has_relative_path(paths, matrix.flags):
-        command += ["-C", str(Path.cwd())]
-    return tuple(command)
-
-
-def _has_relative_path(paths: Sequence[Path | None], flags: Sequence[str]) -> bool:
-    """Tell whether a command may mean something else in another directory."""
-    if any(path and not path.is_absolute() for path in paths):
-        return True
-    # A source directory, a compiler or a toolchain file may be given as the value of a flag.
-    values = (v for word in flags[1::2] for v in (word, word.partition("=")[2]) if v)
-    return any(not Path(value).is_absolute() and os.path.lexists(value) for value in values)
+    That is the matrix's order, except that the cells with the least to install come first. Among
+    cells that compile their host code alike, one goes ahead and fills the compiler cache.
+    """
+    cells = {cell.id: cell for cell in plan.matrix.cells}
+    alike: Counter[tuple[str, ...]] = Counter()
+    order = {}
+    for planned in plan.cells:
+        if planned.status is CellStatus.READY and planned.toolchain:
+            kind = host_code_key(cells[planned.id])
+            order[planned.id] = len(planned.toolchain.installs), alike[kind]
+            alike[kind] += 1
+    return [cells[id] for id in sorted(order, key=order.__getitem__)]

@@ -1,15 +1,16 @@
-"""Finds the variables that a project and its rules set for tests, so that masking knows them."""
+"""Finds the variables that a matrix, a project and its tests set, so that secrets are redacted."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from harness.cmake import CMakeProjectScan, default_of_variable
-from harness.model.matrix import TestRule
+from harness.model.matrix import Matrix, TestRule
 from harness.testing import RegisteredTest
 
-Variables = Iterator[tuple[str, str]]
+_Variables = Iterator[tuple[str, str]]
 
 _PROPERTIES = ("ENVIRONMENT", "ENVIRONMENT_MODIFICATION")
 _MODIFICATION = re.compile(r"(set|(?:string|path_list|cmake_list)_(?:ap|pre)pend):(.*)", re.DOTALL)
@@ -18,55 +19,58 @@ _ASSIGNMENT = re.compile(
     r"""(?P<value>"[^"]*+"|'[^']*+'|[^\s;]*+)"""
 )
 # In lower case, `key=name` or `token=comma` may be an ordinary argument. These are not.
-_TELLING = re.compile(r"passw|passphrase|secret|[a-z]_?(pass|pwd?)$|(api|access|auth)_?(key|token)")
+_SECRET_NAME = re.compile(
+    r"passw|passphrase|secret|[a-z]_?(pass|pwd?)$|(api|access|auth)_?(key|token)"
+)
 
 
-def of_tests(tests: Iterable[RegisteredTest], rules: Iterable[TestRule]) -> Variables:
-    """Yield what CTest's properties set, and what commands and launchers do, as `env` does."""
-    settings: set[tuple[str, ...]] = set()
+def of_tests(tests: Iterable[RegisteredTest], rules: Iterable[TestRule]) -> _Variables:
+    """Yield the variables that CTest's properties set, or that commands and launchers set."""
+    assignments: set[tuple[str, ...]] = set()
     words: set[str] = set()
     for launcher in filter(None, (rule.launcher for rule in rules)):
         words.update(launcher)
-        settings.add(_given_to_env(launcher))
+        assignments.add(_given_to_env(launcher))
     for test in tests:
         properties = test.properties
-        settings.add(tuple(each for name in _PROPERTIES for each in properties.get(name, ())))
-        settings.add(_given_to_env(test.command))
+        assignments.add(tuple(each for name in _PROPERTIES for each in properties.get(name, ())))
+        assignments.add(_given_to_env(test.command))
         words.update(test.command)
-    for each in settings:
-        yield from _in_settings(each)
+    for each in assignments:
+        yield from _assigned_values(each)
     yield from variables_in_commands(words)
 
 
-def of_project(scan: CMakeProjectScan) -> Variables:
-    """Yield what the CMake files plainly set in an environment.
+def of_project(scan: CMakeProjectScan) -> _Variables:
+    """Yield the environment variables that the CMake files visibly set.
 
     Configuring and building may print these before CTest can be asked.
     """
 
-    def filled(word: str) -> str:
-        return re.sub(
-            r"\$\{(\w+)\}", lambda name: default_of_variable(name[1], scan) or name[0], word
-        )
+    def expanded(word: str) -> str:
+        return re.sub(r"\$\{(\w+)\}", lambda use: default_of_variable(use[1], scan) or use[0], word)
 
     for call in scan.calls:
         if call.name == "set" and call.first.startswith("ENV{"):
-            yield call.first[4:-1], filled(";".join(call.arguments[1:]))
+            yield call.first[4:-1], expanded(";".join(call.arguments[1:]))
         elif any(word in _PROPERTIES for word in call.arguments):
-            words = (filled(word) for word in call.arguments if "=" in word)
-            yield from _in_settings(each for word in words for each in word.split(";"))
+            words = (expanded(word) for word in call.arguments if "=" in word)
+            yield from _assigned_values(each for word in words for each in word.split(";"))
         elif given := _given_to_env(call.arguments):
-            yield from _in_settings(map(filled, given))
+            yield from _assigned_values(map(expanded, given))
 
 
-def variables_in_commands(words: Iterable[str]) -> Variables:
-    """Yield each NAME=VALUE, and the words with no name, for the secrets that their shape shows."""
+def variables_in_commands(words: Iterable[str]) -> _Variables:
+    """Yield each NAME=VALUE in the words of a command.
+
+    A word that may hold a secret is also yielded whole, with no name, so that its shape is checked.
+    """
     for word in words:
         # A build may have a million cases that are each registered with a filter.
         if ("=" in word or "://" in word) and not word.startswith("--gtest_filter="):
             yield "", word
             for setter, name, value in _ASSIGNMENT.findall(word):
-                if setter or name.isupper() or _TELLING.search(name.lower()):
+                if setter or name.isupper() or _SECRET_NAME.search(name.lower()):
                     yield name, re.sub(r"""^\\?["']+|\\?["']$""", "", value)
 
 
@@ -83,13 +87,23 @@ def _given_to_env(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(given)
 
 
-def _in_settings(settings: Iterable[str]) -> Variables:
-    """Yield every value that a variable has, as one setting after another is applied."""
+def _assigned_values(assignments: Iterable[str]) -> _Variables:
+    """Yield every value that a variable takes, as one assignment after another is applied."""
     values: defaultdict[str, str] = defaultdict(str)
-    for name, _, value in (setting.partition("=") for setting in settings):
+    for name, _, value in (assignment.partition("=") for assignment in assignments):
         operation = "set"
         if modification := _MODIFICATION.fullmatch(value):
             operation, value = modification.groups()
         joined = {"string_append": values[name] + value, "string_prepend": value + values[name]}
         values[name] = joined.get(operation, value)
         yield from ((name, value), (name, values[name]))
+
+
+def variables_to_redact(matrix: Matrix) -> _Variables:
+    """Yield every variable of the environment and of the matrix that may hold a secret."""
+    tables = [os.environ, *(rule.env for rule in matrix.tests)]
+    tables += [table for rule in matrix.overrides for table in (rule.defines, rule.env)]
+    tables += [t for preset in matrix.needs.presets.values() for t in (preset.defines, preset.env)]
+    tables += [dependency.defines for dependency in matrix.dependencies]
+    yield from (pair for table in tables for pair in table.items())
+    yield from variables_in_commands(flag for rule in matrix.overrides for flag in rule.flags)

@@ -30,63 +30,63 @@ _PAST_RUNS = 14
 
 
 class HistoryUpdater:
+    """The writer that adds one run to its history file, if the run has one."""
+
     def __init__(self, reporting: ReportOptions, started: RunStarted, *, resumed: bool) -> None:
-        """A file that cannot serve is refused now, not at the end of the run."""
-        self._reporting = reporting
-        self._resumed = resumed
-        self._file = reporting.history or (
-            None if reporting.directory else default_history_file(started.source)
-        )
+        """Refuse an unusable history file now, and not at the end of the run."""
+        self._reporting, self._resumed, self._file = reporting, resumed, reporting.history
+        if not (self._file or reporting.directory):
+            self._file = default_history_file(started.source)
         if self._file:
-            _try_out(self._file, is_ours=not reporting.history)
+            _check_usable(self._file, is_default=not reporting.history)
         elif reporting.fail_on_new:
             raise UsageError(
                 "--fail-on-new needs a history, and a run with --report has none of its own. "
                 "Add --history FILE."
             )
 
-    def conclude(self, journal: JournalWriter) -> tuple[Run, Sequence[PastRun]]:
-        """The finished run, and the runs before it, oldest first."""
+    def add_run(self, journal: JournalWriter) -> tuple[Run, Sequence[PastRun]]:
+        """Add a finished run to the history. Return it, and the runs before it, oldest first."""
         run = journal.state.result()
-        if not self._file:
+        if not (file := self._file):
             return run, ()
+        days, gate = self._reporting.history_days, self._reporting.fail_on_new
         try:
-            days, gates = self._reporting.history_days, self._reporting.fail_on_new
-            changes, past = add_to_history(
-                run, self._file, days, resumed=self._resumed, fail_on_new=gates
-            )
+            changes, past = add_to_history(run, file, days, resumed=self._resumed, fail_on_new=gate)
         except (sqlite3.Error, OSError, UsageError, *HISTORY_READ_ERRORS) as error:
-            message = f"the run was not added to its history: {_trouble(self._file, error)}"
+            message = f"the run was not added to its history: {_explain(file, error)}"
             journal.emit(HostFailed(message=message, at=run.started + run.seconds))
             return journal.state.result(), ()
-        journal.emit(ComparedWithHistory(changes=changes, fail_on_new=self._reporting.fail_on_new))
+        journal.emit(ComparedWithHistory(changes=changes, fail_on_new=gate))
         return journal.state.result(), past
 
 
 def add_to_history(
     run: Run, file: Path, days: int, *, resumed: bool = False, fail_on_new: bool = False
 ) -> tuple[RunChanges, Sequence[PastRun]]:
-    seen = cell_records(run)
+    """Store a run in a history file. Return what has changed, and the runs before it."""
+    records = cell_records(run)
     with open_history(file) as db, history_transaction(db):
         store = HistoryStore(db)
         if resumed:
-            store.withdraw(seen, run.started)
-        known = store.baselines(seen, (cell.id for cell in run.cells))
+            store.withdraw(records, run.started)
+        known = store.baselines(records, (cell.id for cell in run.cells))
         left_out = LeftOutCellsTable(db)
-        past = left_out.fill_in(store.past(seen, _PAST_RUNS, run), run, _PAST_RUNS)
+        past = left_out.fill_in(store.past(records, _PAST_RUNS, run), run, _PAST_RUNS)
         left_out.add(run, days)
-        store.add(seen)
+        store.add(records)
         store.forget(run.started, days)
-    changes = compare_with_baselines(known, run, seen)
+    changes = compare_with_baselines(known, run, records)
     return keep_new_for_commit(changes, known, run.source.commit) if fail_on_new else changes, past
 
 
 def default_history_file(project: SourceRevision) -> Path:
+    """Return the project's history file in the cache."""
     return layout.history(Path(project.path), HISTORY_FORMAT)
 
 
-def _try_out(file: Path, *, is_ours: bool) -> None:
-    """What is wrong with the cache is no fault of the command line."""
+def _check_usable(file: Path, *, is_default: bool) -> None:
+    """Raise an error if a history file cannot be used. A fault in the cache is no usage error."""
     try:
         with open_history(file) as db:
             if not all(os.access(each, os.W_OK) for each in (file, file.resolve().parent)):
@@ -96,12 +96,11 @@ def _try_out(file: Path, *, is_ours: bool) -> None:
     except (sqlite3.Error, OSError) as error:
         if Path(getattr(error, "filename", None) or "").is_relative_to(cache_dir()):
             raise
-        raise (HostError if is_ours or _is_full(error) else UsageError)(
-            _trouble(file, error)
-        ) from None
+        kind = HostError if is_default or _is_full(error) else UsageError
+        raise kind(_explain(file, error)) from None
     except UsageError:
-        if is_ours:
-            raise HostError(_trouble(file, sqlite3.DatabaseError())) from None
+        if is_default:
+            raise HostError(_explain(file, sqlite3.DatabaseError())) from None
         raise
 
 
@@ -113,7 +112,8 @@ def _is_full(error: sqlite3.Error | OSError) -> bool:
     return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 
 
-def _trouble(file: Path, error: BaseException) -> str:
+def _explain(file: Path, error: BaseException) -> str:
+    """Return the message for an error in using a history file."""
     if isinstance(error, UsageError):
         return str(error)
     if isinstance(error, OSError | sqlite3.OperationalError):

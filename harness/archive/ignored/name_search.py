@@ -33,9 +33,9 @@ _IN_PYTHON = re.compile(
 )
 _VARIABLE = re.compile(r"\$(?:ENV)?\{[^{}]*\}|\$\w+|@\w+@|\{\w*\}|%\d*[a-z]")
 _HERE = re.compile(r"\$\{CMAKE_CURRENT_(SOURCE|LIST)_DIR\}")
-_BUILT = re.compile(r"\$\{\w*BINARY_DIR\}")
+_BINARY_DIR = re.compile(r"\$\{\w*BINARY_DIR\}")
 _TOP = "\0/"
-"""Stands for the top's path, which may have spaces in it."""
+"""This stands for the path of the top directory, which may have spaces in it."""
 _PROJECT = re.compile(r"^[ \t]*project *\(", re.IGNORECASE | re.MULTILINE)
 _WILD = re.compile(r"[*?]")
 _LONGEST_NAME = 1000
@@ -43,20 +43,20 @@ _ALL = FileFilter()
 
 
 class ReferencedFileSearch:
-    """Follows names from one file to the next, until no new file is reached."""
+    """A search that follows file names from one source file to the next, until none is new."""
 
     def __init__(
         self, top: Path, source: Path, entries: Mapping[str, FileStatus], ignored: Collection[str]
     ) -> None:
         self.reached: set[str] = set()
         self.built: set[str] = set()
-        """The entries that a path in the build tree may mean a copy of."""
+        """A path in the build tree may mean a copy of one of these entries."""
         self._top, self._source, self._entries, self._ignored = top, source, entries, ignored
         self._unread: list[str] = []
         self._opened: set[tuple[str, FileFilter]] = set()
-        self._readings: dict[str, cmake_names.CMakeFileReferences] = {}
-        self._idle: set[str] = set()
-        self._working: set[str] = set()
+        self._references: dict[str, cmake_names.CMakeFileReferences] = {}
+        self._unused_variables: set[str] = set()
+        self._workdirs: set[str] = set()
         self._by_last_part: defaultdict[str, list[str]] = defaultdict(list)
         self._children: defaultdict[str, list[str]] = defaultdict(list)
         self._links: defaultdict[str, list[str]] = defaultdict(list)
@@ -71,24 +71,22 @@ class ReferencedFileSearch:
         self._code_dirs = {directory for name in own for directory in dirs_above(name)}
         self._matches: dict[str, list[str]] = {}
 
-    def start(self, words: Sequence[str], tests: Iterable[str]) -> None:
-        files = (
-            file
-            for file in scan_cmake_project(self._source).files
-            if file.is_relative_to(self._top)
-        )
-        scripts = [file.relative_to(self._top).as_posix() for file in files]
+    def run(self, words: Sequence[str], tests: Iterable[str]) -> None:
+        """Fill `reached` and `built`, starting from the project, the words and CTest's scripts."""
+        files, top = scan_cmake_project(self._source).files, self._top
+        scripts = [file.relative_to(top).as_posix() for file in files if file.is_relative_to(top)]
         own = [n for n in self._entries if n not in self._ignored and self._entries[n].is_file]
         cmake = {*scripts, *filter(_CMAKE.search, own)}
         templates = (self._text(n) for n in own if re.search(r"\.in(\.|$)|\.\w+\.cmake$", n))
-        self._idle = cmake_names.unused_path_variables([*map(self._reading, cmake)], templates)
+        references = [*map(self._references_in, cmake)]
+        self._unused_variables = cmake_names.unused_path_variables(references, templates)
         for name in scripts:
-            self._add_working(self._reading(name).working, parent_of(name))
+            self._add_workdirs(self._references_in(name).workdirs, parent_of(name))
         self._read_tests(tests)
         self._reach(scripts)
-        self._name_all(parent_of(name) for name in scripts if name.endswith("/CMakeLists.txt"))
+        self._reach_with_contents(parent_of(n) for n in scripts if n.endswith("/CMakeLists.txt"))
         self._reach(self._code)
-        for each in shell_names.in_arguments([*map(self._marked, words)]):
+        for each in shell_names.in_arguments([*map(self._mark_top, words)]):
             self._follow(each, "/".join(self._source.relative_to(self._top).parts))
         while self._unread:
             self._read(self._unread.pop())
@@ -102,67 +100,64 @@ class ReferencedFileSearch:
             for command, arguments in parse_cmake_commands(text)
             if command in ("add_test", "set_tests_properties")
         }
-        reading = cmake_names.read_references(
-            (name, [*map(self._marked, words)]) for name, words in calls
-        )
-        self._add_working(reading.working, "")
-        for name in set(reading.names):
-            if name.text.startswith(_TOP) or _BUILT.match(name.text):
+        marked = ((name, [*map(self._mark_top, words)]) for name, words in calls)
+        references = cmake_names.read_references(marked)
+        self._add_workdirs(references.workdirs, "")
+        for name in set(references.names):
+            if name.text.startswith(_TOP) or _BINARY_DIR.match(name.text):
                 self._follow(name, "")
 
-    def _reading(self, script: str) -> cmake_names.CMakeFileReferences:
-        if script not in self._readings:
+    def _references_in(self, script: str) -> cmake_names.CMakeFileReferences:
+        """Return the file references in a CMake file, which is read only once."""
+        if script not in self._references:
             project = self._project_of(script).as_posix()
 
-            def filled(word: str) -> str:
+            def expanded(word: str) -> str:
                 word = _HERE.sub(".", word).replace("${PROJECT_SOURCE_DIR}", project)
-                return self._marked(word.replace("${CMAKE_SOURCE_DIR}", self._source.as_posix()))
+                return self._mark_top(word.replace("${CMAKE_SOURCE_DIR}", self._source.as_posix()))
 
-            calls = (
-                (name, [*map(filled, words)])
-                for name, words in parse_cmake_commands(self._text(script))
-            )
-            self._readings[script] = cmake_names.read_references(calls)
-        return self._readings[script]
+            commands = parse_cmake_commands(self._text(script))
+            calls = ((name, [*map(expanded, words)]) for name, words in commands)
+            self._references[script] = cmake_names.read_references(calls)
+        return self._references[script]
 
-    def _marked(self, text: str) -> str:
+    def _mark_top(self, text: str) -> str:
         return text.replace(f"{self._top.as_posix().rstrip('/')}/", _TOP)
 
-    def _add_working(self, words: Iterable[str], directory: str) -> None:
+    def _add_workdirs(self, words: Iterable[str], directory: str) -> None:
         """Note where tests run. Such a directory has to be there, but that names nothing in it."""
         places = {_path_of(word, directory) for word in words} & self._entries.keys()
-        self._working |= places
+        self._workdirs |= places
         self._reach(places)
 
     def _reach(self, names: Iterable[str]) -> None:
+        """Mark entries as named, and queue the new ones to be read."""
         new = {name for name in names if name in self._entries and name not in self.reached}
         self.reached |= new
         self._unread += new
 
     def _read(self, name: str) -> None:
+        """Follow the names in an entry that has been reached, according to its kind."""
         entry, directory = self._entries[name], parent_of(name)
         if entry.link:
-            self._name_all([posixpath.normpath(posixpath.join(directory, entry.link))])
+            self._reach_with_contents([posixpath.normpath(posixpath.join(directory, entry.link))])
         if not entry.is_file:
             return
         if _CMAKE.search(name):
-            for each in dict.fromkeys(self._reading(name).names):
-                if each.variable not in self._idle:
+            for each in dict.fromkeys(self._references_in(name).names):
+                if each.variable not in self._unused_variables:
                     self._follow(each, directory)
         elif _CODE.search(name):
             for header, literal in _IN_CODE.findall(self._text(name)):
-                self._follow(
-                    FileReference(self._marked(header or literal)), directory, is_code=True
-                )
+                self._follow_literal(header or literal, directory)
         elif name.endswith(".py"):
             for double, single, modules in _IN_PYTHON.findall(self._text(name)):
-                self._follow(FileReference(self._marked(double or single)), directory, is_code=True)
+                self._follow_literal(double or single, directory)
                 for module in re.findall(r"\w+", modules):
-                    self._reach(self._ending_in(f"{module}.py"))
-                    self._reach(self._ending_in(f"{module}/__init__.py"))
-                    self._reach(self._ending_in(f"{module}.*so"))
+                    for ending in (".py", "/__init__.py", ".*so"):
+                        self._reach(self._ending_in(module + ending))
         elif _SCRIPT.search(name) or self._text(name, 2) == "#!":
-            for each in shell_names.in_script(self._marked(self._text(name))):
+            for each in shell_names.in_script(self._mark_top(self._text(name))):
                 self._follow(each, directory)
 
     def _project_of(self, script: str) -> Path:
@@ -178,26 +173,27 @@ class ReferencedFileSearch:
             return os.fsdecode(file.read(most))
         return ""
 
+    def _follow_literal(self, text: str, directory: str) -> None:
+        self._follow(FileReference(self._mark_top(text)), directory, is_code=True)
+
     def _follow(self, name: FileReference, directory: str, *, is_code: bool = False) -> None:
         """Reach what a word names, from a file in that directory."""
         if not (word := name.text) or len(word) > _LONGEST_NAME:
             return
-        if _BUILT.match(word):
+        if _BINARY_DIR.match(word):
             for each in self._resembling(replace(name, is_run=False), directory):
                 self.built.update([each], () if each in self._code_dirs else self._under(each))
             return
-        if (exact := _path_of(word, directory)) in self._entries:
-            found = [exact]
-        else:
-            found = self._resembling(name, directory)
+        exact = _path_of(word, directory)
+        found = [exact] if exact in self._entries else self._resembling(name, directory)
         # In any file, `.` and `..` are far too common to stand for a working directory.
         if name.is_run and word.strip("./"):
-            found += {_path_of(word, each) for each in self._working} & self._entries.keys()
+            found += {_path_of(word, each) for each in self._workdirs} & self._entries.keys()
         self._reach(link for part in word.split("/")[:-1] for link in self._links.get(part, ()))
         # In code, a bare word such as "config" seldom means the directory.
-        self._name_all(found, name.filter, only_ignored_dirs=is_code and "/" not in word)
+        self._reach_with_contents(found, name.filter, only_ignored_dirs=is_code and "/" not in word)
 
-    def _is_buried(self, name: str) -> bool:
+    def _is_ignored_subdir(self, name: str) -> bool:
         return self._entries[name].is_dir and parent_of(name) in self._ignored
 
     def _resembling(self, wanted: FileReference, directory: str) -> list[str]:
@@ -213,19 +209,17 @@ class ReferencedFileSearch:
         above, _, last = pattern.rpartition("/")
         if not _WILD.search(last) or (not is_deep and (_CODE.search(last) or last.endswith(".py"))):
             # One word, such as `bin`, is the name of some directory in any downloaded tree.
-            return [name for name in self._ending_in(pattern) if above or not self._is_buried(name)]
+            return [n for n in self._ending_in(pattern) if above or not self._is_ignored_subdir(n)]
         if not above and not re.search(r"[^*?.]", last):
             return []  # Text is full of asterisks.
-        # A pattern with no directory of its own is for that of the file that has it, or of a test.
-        directories = (
-            self._ending_in(above)
-            if above
-            else [directory, *(self._working if wanted.is_run else ())]
-        )
+        # A pattern without a directory applies to that of its own file, or to that of a test.
+        nearby = [directory, *(self._workdirs if wanted.is_run else ())]
+        directories = self._ending_in(above) if above else nearby
         names = (n for f in directories for n in (self._under(f) if is_deep else self._children[f]))
         return [name for name in names if _ends_in(name, last)]
 
     def _ending_in(self, pattern: str) -> list[str]:
+        """Return the entries whose paths end in the pattern."""
         if pattern not in self._matches:
             start, *rest = _WILD.split(last := posixpath.basename(pattern))
             others = self._by_last_part if rest else ()
@@ -234,28 +228,25 @@ class ReferencedFileSearch:
             self._matches[pattern] = [name for name in names if _ends_in(name, pattern)]
         return self._matches[pattern]
 
-    def _name_all(
-        self, names: Iterable[str], taken: FileFilter = _ALL, *, only_ignored_dirs: bool = False
+    def _reach_with_contents(
+        self, names: Iterable[str], only: FileFilter = _ALL, *, only_ignored_dirs: bool = False
     ) -> None:
         """Reach the entries, and the contents of the directories that hold data or are ignored."""
         for name in names:
             self._reach([name])
             is_data = not only_ignored_dirs and name not in self._code_dirs
-            if (
-                name in self._entries
-                and (name, taken) not in self._opened
-                and (is_data or name in self._ignored)
-            ):
-                self._opened.add((name, taken))
-                self._reach(self._under(name, taken))
+            is_new = name in self._entries and (name, only) not in self._opened
+            if is_new and (is_data or name in self._ignored):
+                self._opened.add((name, only))
+                self._reach(self._under(name, only))
 
-    def _under(self, directory: str, taken: FileFilter = _ALL) -> Iterator[str]:
-        """Yield all that is in a directory, but for hidden files, which have to be named."""
+    def _under(self, directory: str, only: FileFilter = _ALL) -> Iterator[str]:
+        """Yield all that is under a directory, except hidden files, which have to be named."""
         for name in self._children.get(directory, ()):
             is_hidden = posixpath.basename(name).startswith(".")
-            if not is_hidden and taken.keeps(name, is_dir=self._entries[name].is_dir):
+            if not is_hidden and only.keeps(name, is_dir=self._entries[name].is_dir):
                 yield name
-                yield from self._under(name, taken)
+                yield from self._under(name, only)
 
 
 def _path_of(word: str, directory: str) -> str:
@@ -265,7 +256,7 @@ def _path_of(word: str, directory: str) -> str:
 
 
 def _ends_in(name: str, pattern: str) -> bool:
-    """Say whether a path's last parts match. As in a shell, no wildcard matches a first dot."""
+    """Return whether a path ends in the pattern. As in a shell, no wildcard matches a first dot."""
     parts, wanted = name.split("/"), pattern.split("/")
     return len(parts) >= len(wanted) and all(
         part == each or (fnmatchcase(part, each) and (part[0] != "." or each[0] == "."))
@@ -274,9 +265,11 @@ def _ends_in(name: str, pattern: str) -> bool:
 
 
 def dirs_above(name: str) -> Iterator[str]:
+    """Yield the directories above a relative path, the nearest first."""
     while name := parent_of(name):
         yield name
 
 
 def parent_of(name: str) -> str:
+    """Return the directory of a relative path, which is empty at the top."""
     return name.rpartition("/")[0]

@@ -38,13 +38,15 @@ _DEEPEST = 4
 
 @dataclass(frozen=True)
 class FileFilter:
-    """What a command takes from a directory that it names. Both fields hold regular expressions."""
+    """The regular expressions that limit what a command takes from a directory that it names."""
 
     excluded: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
     """If there are any, a file has to match one."""
 
     def keeps(self, path: str, *, is_dir: bool) -> bool:
+        """Return whether the command takes this entry of the directory."""
+
         def matches(patterns: Sequence[str]) -> bool:
             return any(re.search(pattern, f"/{path}") for pattern in patterns)
 
@@ -62,7 +64,7 @@ class FileReference:
     is_run: bool = True
     """If true, it may be meant from the working directory of a test."""
     variable: str = ""
-    """The CMake variable that it is put in."""
+    """The word is assigned to this CMake variable."""
 
 
 def as_regex(glob: str) -> str:
@@ -93,11 +95,10 @@ def in_arguments(words: Sequence[str], depth: int = 0) -> Iterator[FileReference
     """Yield the names among a program's arguments, each with what its options exclude."""
     used, excluded = [], []
     for earlier, before, word in zip(["", "", *words], ["", *words], words, strict=False):
+        is_negated = earlier in ("!", "-not") and before in ("-name", "-path")
         if option := _EXCLUDES.fullmatch(word):
             excluded += [option[1].strip("\"'")] if option[1] else []
-        elif (_EXCLUDES.fullmatch(before) and "=" not in before) or (
-            earlier in ("!", "-not") and before in ("-name", "-path")
-        ):
+        elif is_negated or (_EXCLUDES.fullmatch(before) and "=" not in before):
             excluded.append(word)
         else:
             used.append((word, before in ("-c", "-ec", "/c", "/C")))
@@ -108,14 +109,13 @@ def in_arguments(words: Sequence[str], depth: int = 0) -> Iterator[FileReference
 
 
 def _in_command(words: Sequence[str], depth: int, *, is_read: bool) -> Iterator[FileReference]:
-    """Yield the names in one command. `is_read` says that another gets what it prints."""
+    """Yield the names in one command. `is_read` says that another command reads its output."""
     words = [*dropwhile(_BEFORE_PROGRAM.__contains__, words)]
     program, *arguments = (words[2:] if words[1:2] == ["-E"] else words) or [""]
     written = [word for before, word in pairwise(words) if before in (">", ">>")]
     is_read = is_read or any(not re.search(r"ignore$|^/dev/", file) for file in written)
-    if _USES_NOTHING.fullmatch(program) or (
-        _PRINTS.fullmatch(program) and (not is_read or _ENGLISH.search(" ".join(arguments)))
-    ):
+    is_prose = _PRINTS.fullmatch(program) and (not is_read or _ENGLISH.search(" ".join(arguments)))
+    if is_prose or _USES_NOTHING.fullmatch(program):
         for word in arguments:
             yield from _in_substitutions(word, depth)
     else:
@@ -123,6 +123,7 @@ def _in_command(words: Sequence[str], depth: int, *, is_read: bool) -> Iterator[
 
 
 def _in_word(word: str, depth: int, *, is_script: bool) -> Iterator[FileReference]:
+    """Yield the names in one argument, which may itself be a script or a list."""
     if not re.search(r"\s", word) or depth > _DEEPEST:
         yield from map(FileReference, filter(None, {word, *_BETWEEN_WORDS.split(word)}))
     elif is_script:
@@ -137,5 +138,6 @@ def _in_word(word: str, depth: int, *, is_script: bool) -> Iterator[FileReferenc
 
 
 def _in_substitutions(word: str, depth: int) -> Iterator[FileReference]:
+    """Yield the names in the commands that a word runs with `$(...)` or backquotes."""
     for command in _SUBSTITUTION.findall(word):
         yield from in_script(f"{command})", depth)

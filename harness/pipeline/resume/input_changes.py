@@ -1,4 +1,4 @@
-"""Whether the results that a cell had in an interrupted run are results of today's inputs."""
+"""Decides whether a cell's results in an interrupted run are still results of today's inputs."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from harness.cmake import (
 )
 from harness.model.events import BuildSaved
 from harness.pipeline.built_cell import load_built_cell
-from harness.pipeline.test_inputs import outside_data
+from harness.pipeline.test_inputs.data_files import has_outside_data_changed
 from harness.system.files import contains, digest
 from harness.toolchains import BuildConfig, CompilerIdentity
 
@@ -28,7 +28,7 @@ _READ_BY_RUNTIMES = re.compile(
 
 
 class InputComparison(Enum):
-    """What can be said of a cell's inputs without building it."""
+    """How a cell's inputs compare with those of an interrupted run, before it is built again."""
 
     SAME = auto()
     UNKNOWN = auto()
@@ -38,44 +38,40 @@ class InputComparison(Enum):
     """A file that its tests may read may have changed."""
 
 
-def toolchain_digest(build_config: BuildConfig, compilers: Iterable[CompilerIdentity]) -> str:
+def toolchain_digest(config: BuildConfig, compilers: Iterable[CompilerIdentity]) -> str:
     """Return a digest of a cell's compilers, defines, flags and variables."""
-    return digest(
-        [dict(build_config.defines), dict(build_config.env), [each.digest for each in compilers]]
-    )
+    return digest([dict(config.defines), dict(config.env), [each.digest for each in compilers]])
 
 
 def compare_inputs(
-    kept: BuildSaved, toolchain: str, snapshot: SourceSnapshot, stopped: float
+    saved: BuildSaved, toolchain: str, snapshot: SourceSnapshot, stopped: float
 ) -> InputComparison:
     """Compare a cell with today's inputs. The sources are known to be the same.
 
     `stopped` is when its run stopped. What changed before that may have been written by its tests.
     """
-    home = Path(kept.home)
-    built, built_cell = CheckpointStore(home, None).load(BUILT), load_built_cell(home)
-    if not (built and built_cell):
+    home = Path(saved.home)
+    checkpoint, built = CheckpointStore(home, None).load(BUILT), load_built_cell(home)
+    if not (checkpoint and built):
         return InputComparison.OTHER_DATA  # Nothing shows any more which files its tests may read.
-    made = files_made(built_cell.tree, built_cell.top, built)
+    made = files_made(built.tree, built.top, checkpoint)
     files = [file for file in made if file.name != "CMakeCache.txt"]
     files += [snapshot.top / name for name in snapshot.contents]
-    if outside_data.has_outside_data_changed(
-        built_cell, kept.outside_data, files, int(stopped * 1e9)
-    ):
+    if has_outside_data_changed(built, saved.outside_data, files, int(stopped * 1e9)):
         return InputComparison.OTHER_DATA
-    if toolchain != kept.toolchain or variables_changed_since(kept.environment) != set():
+    if toolchain != saved.toolchain or variables_changed_since(saved.environment) != set():
         return InputComparison.CHANGED
-    if built.unknown or built.id != kept.checkpoint:
+    if checkpoint.unknown or checkpoint.id != saved.checkpoint:
         return InputComparison.UNKNOWN
-    return InputComparison.CHANGED if first_changed_path(built.read) else InputComparison.SAME
+    return InputComparison.CHANGED if first_changed_path(checkpoint.read) else InputComparison.SAME
 
 
-def may_read_a_changed_variable(kept: BuildSaved, files: Collection[Path]) -> bool:
-    """Say whether tests that are made of these files may see a change in the environment.
+def may_read_a_changed_variable(saved: BuildSaved, files: Collection[Path]) -> bool:
+    """Return whether tests that are made of these files may see a change in the environment.
 
-    A job that is started again has variables of its own, which mean nothing to its tests.
+    A CI job that is restarted has variables of its own, which mean nothing to its tests.
     """
-    if (changed := variables_changed_since(kept.environment)) is None:
+    if (changed := variables_changed_since(saved.environment)) is None:
         return True
     if any(map(_READ_BY_RUNTIMES.fullmatch, changed)):
         return True

@@ -1,1 +1,1 @@
-"""The stages of a cell, one to a file."""
+"""Holds the stages of a cell, one in each file."""

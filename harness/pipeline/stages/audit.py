@@ -1,4 +1,4 @@
-"""The audit stage."""
+"""Defines the audit stage, which checks that the configured project matches the cell."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,7 +16,7 @@ def audit(run: CellRun) -> CellOutcome:
     if mismatch := first_mismatch(run, audit_project):
         return mismatch
     run.context.targets[run.id] = {t.name for t in run.model.targets.values() if t.units}
-    return CellOutcome(CellStatus.BUILT, "it was only configured", is_final=False)
+    return CellOutcome(CellStatus.BUILT, "the cell was only configured", is_final=False)
 
 
 def first_mismatch(run: CellRun, check: Callable[..., list[AuditDeviation]]) -> CellOutcome | None:

@@ -1,4 +1,8 @@
-"""The build stage."""
+"""Defines the build stage, which runs ninja and saves what the cell's tests need."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
 
 from harness.cache import eviction, layout
 from harness.cmake import (
@@ -7,9 +11,11 @@ from harness.cmake import (
     audit_nested_builds,
     read_sources,
     remember_environment,
+    source_copy_in,
 )
 from harness.matrix import selector_matches
 from harness.model import events
+from harness.model.errors import HostError
 from harness.model.matrix import Cell
 from harness.model.results import CellStatus
 from harness.pipeline import built_cell
@@ -17,10 +23,13 @@ from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.resume import input_changes
 from harness.pipeline.stages.audit import first_mismatch
 from harness.pipeline.stages.host_causes import unavailable_for
-from harness.pipeline.test_inputs import outside_data
+from harness.pipeline.test_inputs.data_files import outside_paths
+from harness.results import is_secret
 from harness.scheduler.wait_clock import timed_entry
 from harness.system import locks
 from harness.system.files import digest
+
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def build(run: CellRun) -> CellOutcome:
@@ -69,16 +78,13 @@ def _lock_outside_outputs(run: CellRun) -> None:
 
 
 def _run_ninja(run: CellRun, builder: CellBuilder) -> BuildResult:
+    """Build the cell's targets, and record the diagnostics."""
     context, home = run.context, run.configurator.tree.home
     kind = host_code_key(run.cell) if builder.may_share else run.id
-    with (
-        timed_entry(context.build_resources.throttle.after_first_of_kind(kind)),
-        run.log("build") as log,
-    ):
+    resources = context.build_resources
+    with timed_entry(resources.throttle.after_first_of_kind(kind)), run.log("build") as log:
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id
-        result = builder.run(
-            context.build_resources, run.observer("build", log), is_trusted=is_trusted
-        )
+        result = builder.run(resources, run.observer("build", log), is_trusted=is_trusted)
     context.built[home] = run.configurator.checkpoint.id
     context.emit(
         events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
@@ -93,9 +99,7 @@ def _record_unbuilt(run: CellRun, result: BuildResult) -> None:
     executables = run.model.executables()
     unbuilt = tuple(executables[path].name for path in sorted(result.unbuilt))
     suites = () if run.context.options.build_only else run.suites
-    never_ran = tuple(
-        suite.name for suite in suites if selector_matches(suite.when, run.settings.facts)
-    )
+    never_ran = tuple(s.name for s in suites if selector_matches(s.when, run.settings.facts))
     run.context.emit(events.BuildLeftIncomplete(cell=run.id, unbuilt=unbuilt, never_ran=never_ran))
 
 
@@ -106,25 +110,62 @@ def _save(run: CellRun, builder: CellBuilder, result: BuildResult) -> built_cell
     # The run may have changed sources that the cell builds in.
     sources = read_sources(project, [workspace.work]).snapshot.digest() if project.in_place else ""
     fingerprint = digest([toolchain, builder.checkpoint.products, sources])
-    built = built_cell.assemble_built_cell(
-        workspace.matrix, run.configurator, run.model, result, run.suites, fingerprint
-    )
+    built = _describe(run, result, fingerprint)
     built_cell.save_built_cell(built)
     _check_prior_results(run, fingerprint, builder)
     run.context.emit(
         events.BuildSaved(
             cell=run.id,
             home=str(built.tree.home),
-            seal=built.seal,
+            build_id=built.build_id,
             fingerprint=fingerprint,
             targets=tuple(sorted(run.context.targets[run.id])),
             checkpoint=builder.checkpoint.id,
             toolchain=toolchain,
             environment=remember_environment(),
-            outside_data=outside_data.outside_paths(built, workspace.sources.snapshot),
+            outside_data=outside_paths(built, workspace.sources.snapshot),
         )
     )
     return built
+
+
+def _describe(run: CellRun, result: BuildResult, fingerprint: str) -> built_cell.BuiltCell:
+    """Collect all that the cell's tests need to know of its build."""
+    matrix, cmake = run.workspace.matrix, run.configurator
+    config, tree, snapshot = cmake.build_config, cmake.tree, cmake.sources.snapshot
+    defines = config.defines
+    targets = {
+        name: replace(target, units=(), includes=frozenset(), links=())
+        for name, target in run.model.targets.items()
+    }
+    # A failed build may not have made its Python modules.
+    suites = run.suites if matrix.project.python and not result.error else ()
+    ignored: tuple[str, ...] = ()
+    # A run works without git. Packing asks git again, and fails if it gets no answer.
+    with suppress(HostError), snapshot.lock:
+        ignored = snapshot.ignored
+    return built_cell.BuiltCell(
+        cell=config.cell,
+        facts=dict(config.facts),
+        rules=matrix.tests,
+        tree=tree,
+        inherited={name: os.getenv(name, "") for name in _SEARCH_PATHS if name in tree.variables},
+        project=replace(run.model, targets=targets, cache={}),
+        error=result.error,
+        fresh=tuple(sorted(result.fresh)),
+        python=matrix.project.python,
+        suites=tuple(suite for suite in suites if selector_matches(suite.when, config.facts)),
+        cannot_run=config.cannot_run,
+        emulator=built_cell.emulator_of(defines),
+        under_wine=config.compiler.system == "Windows" and os.name != "nt",
+        vector_isa=config.settings.options.vector_isa,
+        compilers=tuple(value for name, value in defines.items() if name.endswith("_COMPILER")),
+        top=snapshot.top if matrix.project.in_place else source_copy_in(tree.home, snapshot.top),
+        original=snapshot.top,
+        sources=digest([snapshot.digest(), fingerprint]),
+        secret_defines={name: value for name, value in defines.items() if is_secret(name, value)},
+        ignored=ignored,
+    )
 
 
 def _check_prior_results(run: CellRun, fingerprint: str, builder: CellBuilder) -> None:
@@ -132,11 +173,9 @@ def _check_prior_results(run: CellRun, fingerprint: str, builder: CellBuilder) -
     if not run.prior:
         return
     snapshot = run.workspace.sources.snapshot
-    files = [
-        *builder.files_made(builder.checkpoint),
-        *(snapshot.top / n for n in snapshot.contents),
-    ]
+    sources = (snapshot.top / name for name in snapshot.contents)
+    files = [*builder.files_made(builder.checkpoint), *sources]
     if run.prior.build.fingerprint != fingerprint:
-        run.discard_prior_results("its toolchain or what it builds has changed")
+        run.discard_prior_results("the toolchain or the built programs have changed")
     elif input_changes.may_read_a_changed_variable(run.prior.build, files):
         run.discard_prior_results("the environment has changed")

@@ -1,4 +1,4 @@
-"""The configure stage."""
+"""Defines the configure stage, which runs CMake."""
 
 from harness.cmake import (
     CellConfigurator,
@@ -20,13 +20,10 @@ def configure(run: CellRun) -> CellOutcome | None:
     lock_cell_dir(home := workspace.work / run.id, run.held, context.stop, run.waits_for_tree)
     if run.prior:
         mark_binaries_that_wrote_files(run.prior.binaries, home)
-    run.configurator = cmake = CellConfigurator(
-        home, workspace.sources, run.settings, run.compilers
-    )
-    variables = {
-        "MAX_JOBS": cmake.build_config.env.get("MAX_JOBS", str(context.build_resources.share()))
-    }
-    variables |= fetch_variables(context.id, offline=workspace.offline)
+    cmake = CellConfigurator(home, workspace.sources, run.settings, run.compilers)
+    run.configurator = cmake
+    jobs = cmake.build_config.env.get("MAX_JOBS", str(context.build_resources.share()))
+    variables = {"MAX_JOBS": jobs, **fetch_variables(context.id, offline=workspace.offline)}
     with context.jobserver.hold(), run.log("configure") as log:
         run.begin("configure")
         result = cmake.configure(variables, log, context.stop, trusted=context.built.get(home))

@@ -1,4 +1,4 @@
-"""The dependencies stage."""
+"""Defines the dependencies stage, which builds what the project needs before it is configured."""
 
 from functools import partial
 

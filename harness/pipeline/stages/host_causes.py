@@ -1,4 +1,4 @@
-"""Tells an error that the host has caused from one that the project has caused."""
+"""Distinguishes an error that the host has caused from one that the project has caused."""
 
 from harness.model import events
 from harness.model.results import CellStatus

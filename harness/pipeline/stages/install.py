@@ -1,4 +1,4 @@
-"""The install stage."""
+"""Defines the install stage, which provides the cell's toolchain."""
 
 from harness.model import events
 from harness.model.results import CellStatus
@@ -19,8 +19,6 @@ def install(run: CellRun) -> CellOutcome | None:
     context.emit(events.CellPlanned(planned=resolved.planned))
     if not resolved.build_config:
         return CellOutcome(resolved.planned.status, resolved.planned.reason)
-    run.toolchain, run.compilers = (
-        resolved.build_config,
-        context.identities.of(resolved.build_config),
-    )
+    run.toolchain = resolved.build_config
+    run.compilers = context.identities.of(run.toolchain)
     return None

@@ -1,4 +1,4 @@
-"""The test stage, which hands the built cell and the run's settings to `testing`."""
+"""Defines the test stage, which hands the built cell and the run's settings to `testing`."""
 
 from dataclasses import replace
 
