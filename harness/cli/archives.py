@@ -53,8 +53,8 @@ def pack(
     for remark in packed.remarks:
         click.echo(f"note: {one_line(remark)}")
     cells = packed.manifest.cells
-    unbuilt = tally(cell.planned.status for cell in cells if not cell.cargo)
-    built = counted(sum(bool(cell.cargo) for cell in cells), "built cell")
+    unbuilt = tally(cell.planned.status for cell in cells if not cell.build)
+    built = counted(sum(bool(cell.build) for cell in cells), "built cell")
     size = f"{output.stat().st_size / 1e6:.1f} MB"
     click.echo(f"{output}: {built}{unbuilt and f', and the status of {unbuilt}'}; {size}")
 

@@ -16,7 +16,7 @@ from harness.results import is_being_written, read_events
 
 def print_and_exit(console: Console, run: Run) -> NoReturn:
     """Print a run's summary, annotate it for GitHub Actions, and exit with the run's code."""
-    print_with_advice(console, structs.replace(run, directory=path_for_caller(run.folder)))
+    print_with_advice(console, structs.replace(run, folder=path_for_caller(run.folder)))
     report_to_github(run)
     sys.exit(run.exit_code)
 
@@ -34,5 +34,5 @@ def _advice(run: Run) -> Iterator[str]:
         yield "settings such as force_std go in a matrix file, which `harness init` writes"
     if run.signalled and is_being_written(Path(run.folder)):
         yield "this run is still going: whatever it has not finished yet is shown as `interrupted`"
-    elif run.cut_short and read_events(Path(run.folder))[0].basis:
+    elif run.cut_short and read_events(Path(run.folder))[0].resume_fingerprint:
         yield "to do only what is left, repeat the run's command with --resume"

@@ -69,7 +69,7 @@ class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     narrowed: bool = False
     shard: MatrixShard | None = None
     origin: RunOrigin | None = None
-    basis: ResumeFingerprint | None = None
+    resume_fingerprint: ResumeFingerprint | None = field(default=None, name="basis")
     numbered_logs: tuple[str, ...] | None = None
     """In a merge, these logs got a number because their names were taken."""
     cells: tuple[PlannedCell, ...]
@@ -152,11 +152,11 @@ class BuildLeftIncomplete(_Event, tag="BuildFellShort", frozen=True, kw_only=Tru
 
 
 class BuildSaved(_Event, tag="KitKept", frozen=True, kw_only=True):
-    """A cell's build is ready for its tests. It stays in `home` while that has this `seal`."""
+    """A cell's build is ready for its tests. It lasts while `home` has this `build_id`."""
 
     cell: str
     home: str
-    seal: str
+    build_id: str = field(name="seal")
     fingerprint: str = ""
     """This is a digest of the toolchain and of the build's products.
 

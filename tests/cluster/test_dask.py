@@ -217,9 +217,9 @@ def test_tls_settings_pass_through(tmp_path, matrix_file, gcc):
     ("text", "error"),
     [
         ("", "give either scheduler"),
-        ('scheduler = "nowhere"', "is no address"),
+        ('scheduler = "nowhere"', "is not an address"),
         ("[slurm]\nqeue = 'a'", "Did you mean 'queue'?"),
-        ("[slurm.gpu]\njobs = 0", "slurm.gpu.jobs: '0' is no count"),
+        ("[slurm.gpu]\njobs = 0", "slurm.gpu.jobs: '0' is not a count"),
         ("[slurm]\n[tls]\nca_file = 'a'\ncert = 'a'", "tls.ca_file: there is no file"),
     ],
 )

@@ -98,7 +98,7 @@ def test_the_formats_list_every_event_with_its_fields():
     for event in typing.get_args(Event):
         (row,) = [row for row in rows if row.startswith(f"| `{event.__struct_config__.tag}` |")]
         listed = re.findall(r"`(\w+)`", row.split("|")[2])
-        assert {*listed} == {*event.__struct_fields__} - {"at"}, event.__name__
+        assert {*listed} == {*event.__struct_encode_fields__} - {"at"}, event.__name__
 
 
 @pytest.mark.parametrize("example", examples("ini"), ids=str)

@@ -118,7 +118,7 @@ def test_nothing_stays_behind_on_another_file_system(packed, tmp_path):
 def test_a_library_that_was_left_out_has_to_be_there(packed, tmp_path):
     result = there(tmp_path, packed.light)
     assert (result.code, result.cells[CELL]["status"]) == (3, "unavailable")
-    assert "it needs liboutside.so" in result.cells[CELL]["reason"]
+    assert "the cell needs liboutside.so" in result.cells[CELL]["reason"]
 
 
 def repacked(archive, path, change):

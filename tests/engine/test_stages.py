@@ -21,8 +21,8 @@ TOY = '''
 
     import os
 
-    from harness.engine.cell_run import CellOutcome
-    from harness.model.results import Status
+    from harness.pipeline.cell_run import CellOutcome
+    from harness.model.results import CellStatus
 
 
     def greet(run):
@@ -30,7 +30,7 @@ TOY = '''
         greeting = (run.built.tree.build / "greeting").read_text()
         run.hand_back("greeting.txt", f"{greeting} from {os.getenv('WORKER', 'here')}".encode())
         if greeting != "hello":
-            return CellOutcome(Status.FAILED, f"{greeting} is rude", is_final=False)
+            return CellOutcome(CellStatus.FAILED, f"{greeting} is rude", is_final=False)
 '''
 PROJECT = """
     cmake_minimum_required(VERSION 3.20)
