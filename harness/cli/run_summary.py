@@ -34,5 +34,5 @@ def _advice(run: Run) -> Iterator[str]:
         yield "settings such as force_std go in a matrix file, which `harness init` writes"
     if run.signalled and is_being_written(Path(run.folder)):
         yield "this run is still going: whatever it has not finished yet is shown as `interrupted`"
-    elif run.cut_short and read_events(Path(run.folder))[0].basis:
+    elif run.cut_short and read_events(Path(run.folder))[0].resume_fingerprint:
         yield "to do only what is left, repeat the run's command with --resume"
