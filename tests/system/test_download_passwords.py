@@ -45,7 +45,7 @@ def test_no_piece_of_it_is_left_in_the_redacted_error(server, tmp_path, password
 
 def test_it_reaches_neither_the_terminal_nor_the_run_directory(server, tmp_path):
     project(tmp_path / "source", "")
-    url = f"{with_password(server, 'sword-fish')}/absent.tar.gz"
+    url = f"{with_password(server, 'sword fish')}/absent.tar.gz"
     archives = f'one.archives = [{{ url = "{url}", sha256 = "{CHECKSUM}" }}]'
     write(tmp_path / "matrix.toml", f'[project]\nsource = "source"\n[dependencies]\n{archives}')
     env = {"HARNESS_CACHE": tmp_path / "cache", "HARNESS_CHANNEL": server}
@@ -55,4 +55,4 @@ def test_it_reaches_neither_the_terminal_nor_the_run_directory(server, tmp_path)
     assert done.returncode == 4, printed
     for text in (printed, "".join(stored)):
         assert "could not download http://***@" in text
-        assert "sword-fish" not in text
+        assert "sword" not in text and "fish" not in text

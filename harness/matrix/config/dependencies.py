@@ -2,6 +2,8 @@
 
 import re
 from pathlib import Path
+from string import punctuation
+from urllib.parse import quote
 
 from harness.matrix.config import normalize, sections
 from harness.matrix.config.document import TomlNode
@@ -53,7 +55,9 @@ def _archives(node: TomlNode, base: Path) -> tuple[DependencyArchive, ...]:
 
 
 def _location(text: str, base: Path) -> str:
-    """Return a URL or git's `host:path` unchanged, and anything else as an absolute path."""
+    """Return a URL or git's `host:path` as it is, and anything else as an absolute path."""
+    # Redaction takes a space for the end of a URL, and would miss the password around it.
+    text = re.sub(r"^https?://[^/]*@", lambda start: quote(start[0], punctuation), text)
     return text if re.match(r"[\w.@+][\w.@+-]+:", text) else str(sections.path(text, base))
 
 
