@@ -17,16 +17,17 @@ sessions("matrices")
 BENCHMARKS = ("builds", "history", "limits", "page", "pairwise", "planning", "runners")
 
 
-def install(session: nox.Session, group: str) -> None:
+def install(session: nox.Session, group: str, *flags: str) -> None:
+    """Install the harness and one dependency group. The flags go to pip."""
     tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), group)
-    session.install("-e", ".[cluster]", *tools)
+    session.install(*flags, "-e", ".[cluster]", *tools)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the harness's own tests."""
     install(session, "test")
-    session.run("pytest", "-n", "auto", *session.posargs)
+    session.run("pytest", "-n", "auto", "--dist", "worksteal", *session.posargs)
 
 
 @nox.session(default=False)
@@ -39,7 +40,7 @@ def slow(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style, types and the order of imports between packages."""
-    install(session, "lint")
+    install(session, "lint", "--no-compile")  # Most packages are only read, for their types.
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy", "--strict")

@@ -25,8 +25,8 @@ def pytest_sessionstart():
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, since many tests wait for a time limit or a sleeping case."""
-    return Limits().cores() + 1
+    """Use more workers than cores, since many tests wait for a time limit or a sleeping case."""
+    return Limits().cores() + 2
 
 
 def pytest_collection_modifyitems(items):

@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from forking import ForkServers
 from harness.record.journal import read_run
 from harness.report.as_json import write_json
 
@@ -25,6 +26,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 HARNESS = [sys.executable, "-m", "harness"]
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+_FORKS = ForkServers()
 
 
 def needs_posix(what):
@@ -114,16 +116,20 @@ def environment(**changes):
     return {**os.environ, **{name: str(value) for name, value in changes.items()}}
 
 
+def capture(command, *, cwd=None, env=None):
+    """Run a command to its end, and return its exit code and its output as text.
+
+    The harness is forked, unless the environment would change how Python starts.
+    """
+    command, env = [*map(str, command)], dict(os.environ if env is None else env)
+    if command[:3] == [sys.executable, "-m", "harness"] and _FORKS.can_run(env):
+        return _FORKS.run(command[3:], cwd=cwd, env=env, timeout=900)
+    streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    return subprocess.run(command, cwd=cwd, env=env, timeout=900, **streams)
+
+
 def harness(*arguments, cwd=None, **env):
-    done = subprocess.run(
-        [*HARNESS, *map(str, arguments)],
-        cwd=cwd,
-        env=environment(**env),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+    done = capture([*HARNESS, *arguments], cwd=cwd, env=environment(**env))
     assert "Traceback (most recent" not in done.stderr, done.stderr
     return done
 

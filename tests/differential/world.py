@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from differential.traits import TRAITS, Library
 from harness.cmake.tree import program
-from support import HARNESS, Finished, environment, show
+from support import HARNESS, Finished, capture, environment, show
 
 MANNERS = ("plainly", "with an old date", "keeping its date", "by a rename")
 
@@ -81,9 +81,7 @@ class World:
             "work",
             *flags,
         ]
-        done = subprocess.run(
-            command, cwd=self.folder, env=environment(**self.env), capture_output=True, text=True
-        )
+        done = capture(command, cwd=self.folder, env=environment(**self.env))
         assert done.returncode in (0, 1), done.stdout + done.stderr
         self.last = Finished(done.returncode, done.stdout, report, show(report))
         tests = self.last.cell["tests"]

@@ -21,6 +21,7 @@ from harness.toolchains import conda
 from permissions import bound_by_permissions
 from support import (
     HARNESS,
+    capture,
     commit,
     environment,
     git,
@@ -159,7 +160,7 @@ class Place:
     def run(self, *flags, through=()):
         """The exit code, and what was printed."""
         command = [*through, *HARNESS, "run", "matrix.toml", *flags]
-        done = subprocess.run(command, cwd=self.top, env=self.env, capture_output=True, text=True)
+        done = capture(command, cwd=self.top, env=self.env)
         assert "Traceback" not in done.stderr, done.stderr
         assert "sword" not in done.stdout + done.stderr
         return done.returncode, done.stdout + done.stderr
