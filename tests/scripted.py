@@ -41,6 +41,7 @@ class Scripted:
             include(GoogleTest)
             {before}
             add_library(scripted OBJECT "{SOURCE}")
+            target_compile_options(scripted PRIVATE -O0)
             target_link_libraries(scripted GTest::gtest)
             foreach(name {" ".join(scripts)})
               add_executable(${{name}})

@@ -79,11 +79,14 @@ def wrapper(path, program, *flags):
     return script(path, f'exec {shlex.join([str(program), *flags])} "$@"\n')
 
 
-def project(folder, body, **sources):
-    """A small CMake project. Keyword arguments are C++ files."""
+def project(folder, body, *, languages="CXX", **sources):
+    """Write a small CMake project. Other keyword arguments are C++ files.
+
+    With the languages NONE, CMake does not examine a compiler, which halves the cost of a run.
+    """
     if tool := re.search(r"COMMAND (sh|true|false|touch|test|rm|cp|env|make|sleep)\b", body):
         skip_by(needs_posix(f"the program {tool[1]}"))
-    head = "cmake_minimum_required(VERSION 3.22)\nproject(small CXX)\nenable_testing()\n"
+    head = f"cmake_minimum_required(VERSION 3.22)\nproject(small {languages})\nenable_testing()\n"
     write(folder / "CMakeLists.txt", head + textwrap.dedent(body))
     for name, text in sources.items():
         write(folder / f"{name}.cpp", text)

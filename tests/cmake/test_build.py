@@ -97,7 +97,7 @@ def test_builds_and_tests_of_all_cells_share_one_j(tmp_path, jobs):
           add_test(NAME test${{n}} COMMAND {step})
         endforeach()
     """
-    source = project(tmp_path / "source", body)
+    source = project(tmp_path / "source", body, languages="NONE")
     assert run(tmp_path, "--source", source, "--std", 17, "--std", 20, "-j", jobs).code == 0
     assert max(map(int, (tmp_path / "counts").read_text().split())) == jobs
 
@@ -105,7 +105,7 @@ def test_builds_and_tests_of_all_cells_share_one_j(tmp_path, jobs):
 @pytest.mark.skipif(not shutil.which("make"), reason="there is no make on this host")
 def test_a_nested_make_survives_the_jobserver(tmp_path):
     body = "add_custom_target(nested ALL COMMAND make -f ${CMAKE_SOURCE_DIR}/rules)"
-    source = project(tmp_path / "source", body)
+    source = project(tmp_path / "source", body, languages="NONE")
     (source / "rules").write_text("all:\n\ttouch made\n")
     assert run(tmp_path, "--source", source, "--build-only").code == 0
     assert (tmp_path / "work/host-cxxdefault-cpu/build/made").exists()

@@ -142,7 +142,7 @@ def test_behind_ccache_a_kill_is_told_from_a_crash(tmp_path, compiler, signal, t
 
 
 def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
-    source = project(tmp_path / "source", "add_test(NAME t COMMAND true)")
+    source = project(tmp_path / "source", "add_test(NAME t COMMAND true)", languages="NONE")
     (source / "large").write_bytes(bytes(2_000_000))
 
     def trees_after(std, limit):

@@ -175,7 +175,7 @@ DESCRIBES = """
 @pytest.mark.slow
 def test_git_describes_a_view_as_it_does_the_checkout(tmp_path, kind):
     origin = tmp_path / "origin"
-    source = project(origin / "cpp" if kind == "subfolder" else origin, DESCRIBES)
+    source = project(origin / "cpp" if kind == "subfolder" else origin, DESCRIBES, languages="NONE")
     write(origin / "README", "")
     commit(origin)
     commit(origin)
@@ -239,7 +239,9 @@ def test_failures_name_the_users_files(tmp_path, mention):
 
 
 def test_a_matrix_can_build_in_place(tmp_path, matrix_file):
-    source = project(tmp_path / "source", "add_test(NAME t COMMAND ${CMAKE_SOURCE_DIR}/t.sh)")
+    source = project(
+        tmp_path / "source", "add_test(NAME t COMMAND ${CMAKE_SOURCE_DIR}/t.sh)", languages="NONE"
+    )
     script(source / "t.sh", 'touch "$(dirname "$0")/ran"')
     assert run(tmp_path, matrix_file("in_place = true", source)).code == 0
     assert (source / "ran").exists()

@@ -33,7 +33,9 @@ def test_nights_of_a_real_project_in_checkouts_that_move(tmp_path, gcc):
 
 
 def test_a_run_without_report_has_a_history_and_fail_fast_is_not_excused(tmp_path):
-    source = project(tmp_path / "source", "add_test(NAME t COMMAND ${CMAKE_COMMAND} -E false)")
+    source = project(
+        tmp_path / "source", "add_test(NAME t COMMAND ${CMAKE_COMMAND} -E false)", languages="NONE"
+    )
 
     def night(*flags):
         arguments = "run", "--source", source, "--offline", "--fail-on-new", *flags

@@ -50,7 +50,7 @@ def chosen(cwd, *arguments):
 
 @pytest.fixture
 def user(tmp_path):
-    write(project(tmp_path / "source", TESTS) / "t.cmake", SCRIPT)
+    write(project(tmp_path / "source", TESTS, languages="NONE") / "t.cmake", SCRIPT)
     write(tmp_path / "tox.ini", OWN)
     head = "[project]\nsource = '../source'\n[axes]\n"
     axes = "std = [17, 20]\nbackend = ['cpu', 'cuda-sm90']"

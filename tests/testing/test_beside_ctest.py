@@ -34,7 +34,7 @@ def by_ctest(build):
 
 
 def by_both(tmp_path, body):
-    result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body))
+    result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body, languages="NONE"))
     ours = {name: verdict for (name, _), verdict in result.verdicts.items()}
     assert ours == by_ctest(tmp_path / "work" / result.cell["id"] / "build")
     return result
@@ -174,7 +174,7 @@ def test_the_commands_around_all_tests_run_and_count(tmp_path):
     """
     write(tmp_path / "source/custom.cmake", custom)
     body = 'configure_file(custom.cmake CTestCustom.cmake)\ncheck(leaks "mv ready leak.log")'
-    result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body))
+    result = run(tmp_path, "--source", project(tmp_path / "source", CHECK + body, languages="NONE"))
     assert {name: verdict for (name, _), verdict in result.verdicts.items()} == {
         "CTEST_CUSTOM_PRE_TEST": "passed",
         "CTEST_CUSTOM_PRE_TEST (2)": "passed",
@@ -182,7 +182,11 @@ def test_the_commands_around_all_tests_run_and_count(tmp_path):
         "CTEST_CUSTOM_POST_TEST": "failed",
     }
 
-    project(tmp_path / "source", f"{CHECK}{body}\nfile(TOUCH ${{CMAKE_BINARY_DIR}}/beside.cmake)")
+    project(
+        tmp_path / "source",
+        f"{CHECK}{body}\nfile(TOUCH ${{CMAKE_BINARY_DIR}}/beside.cmake)",
+        languages="NONE",
+    )
     write(tmp_path / "source/custom.cmake", "include(beside.cmake)")
     result = run(tmp_path, "--source", tmp_path / "source")
     assert result.code == 1 and "${CMAKE_CURRENT_LIST_DIR}" in result.cell["reason"]

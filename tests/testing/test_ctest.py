@@ -71,7 +71,9 @@ def test_constraints_keep_apart_only_what_they_must(tmp_path):
         endforeach()
         plain(serial "flock -n host sleep 0.2" RUN_SERIAL ON)
     """
-    result = run(tmp_path, "--source", project(tmp_path / "source", PLAIN + body), "-j", 4)
+    result = run(
+        tmp_path, "--source", project(tmp_path / "source", PLAIN + body, languages="NONE"), "-j", 4
+    )
     assert list(result.verdicts.values()) == ["passed"] * 9
 
 
@@ -82,7 +84,7 @@ def test_a_fixtures_server_and_files_last_until_its_clean_up(tmp_path):
         plain(other "true" FIXTURES_REQUIRED server)
         plain(stop "kill `cat $TMPDIR/pid`" FIXTURES_CLEANUP server)
     """
-    source = project(tmp_path / "source", PLAIN + body)
+    source = project(tmp_path / "source", PLAIN + body, languages="NONE")
     result = run(tmp_path, "--source", source, "--filter", "use", "--repeat", 2)
     assert result.verdicts == {(name, None): "passed" for name in ("start", "use", "stop")}
 
@@ -95,7 +97,7 @@ def test_a_set_up_may_make_the_program_and_leave_a_child_that_prints(tmp_path):
         set_tests_properties("made (late)" PROPERTIES FIXTURES_REQUIRED made)
         plain(waits "until [ -e beat ]\ndo sleep 0.01\ndone" FIXTURES_REQUIRED made TIMEOUT 30)
     """
-    source = project(tmp_path / "source", PLAIN + body)
+    source = project(tmp_path / "source", PLAIN + body, languages="NONE")
     # The second time, the program is there from the start. It has no #! line.
     for _ in range(2):
         assert list(run(tmp_path, "--source", source).verdicts.values()) == ["passed"] * 3
@@ -107,7 +109,13 @@ def test_time_limits_are_ctests(tmp_path):
         plain(after "sleep 0.2 && echo go && sleep 600" TIMEOUT 600)
         set_property(TEST after PROPERTY TIMEOUT_AFTER_MATCH 0.5 "^go")
     """
-    result = run(tmp_path, "--source", project(tmp_path / "source", PLAIN + body), "--timeout", 1)
+    result = run(
+        tmp_path,
+        "--source",
+        project(tmp_path / "source", PLAIN + body, languages="NONE"),
+        "--timeout",
+        1,
+    )
     assert list(result.verdicts.values()) == ["passed", "timed-out"]
 
 
@@ -133,7 +141,7 @@ def test_a_kept_list_of_tests_never_hides_a_change(tmp_path):
           add_test(NAME ${name} COMMAND sh ${script})
         endforeach()
     """
-    source = project(tmp_path / "source", body)
+    source = project(tmp_path / "source", body, languages="NONE")
 
     def names(**env):
         return [name for name, _ in run(tmp_path, "--source", source, **env).verdicts]
@@ -145,14 +153,22 @@ def test_a_kept_list_of_tests_never_hides_a_change(tmp_path):
     assert names() == ["first", "second"]
 
     write(source / "late.cmake", f"file(READ {tmp_path}/name name)\nadd_test(${{name}} true)")
-    project(source, f"set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES {source}/late.cmake)")
+    project(
+        source,
+        f"set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES {source}/late.cmake)",
+        languages="NONE",
+    )
     for name in ("early", "late"):
         write(tmp_path / "name", name)
         assert names() == [name]
 
 
 def test_tests_that_share_a_name_are_both_reported(tmp_path):
-    source = project(tmp_path / "source", "add_test(NAME t COMMAND true)\nadd_subdirectory(sub)")
+    source = project(
+        tmp_path / "source",
+        "add_test(NAME t COMMAND true)\nadd_subdirectory(sub)",
+        languages="NONE",
+    )
     (source / "sub").mkdir()
     (source / "sub/CMakeLists.txt").write_text("add_test(NAME t COMMAND false)")
     assert sorted(run(tmp_path, "--source", source).verdicts.values()) == ["failed", "passed"]
@@ -165,7 +181,7 @@ def test_a_filter_brings_along_what_a_test_depends_on(tmp_path):
         add_test(NAME other COMMAND false)
         set_tests_properties(use PROPERTIES DEPENDS make)
     """
-    source = project(tmp_path / "source", body)
+    source = project(tmp_path / "source", body, languages="NONE")
     result = run(tmp_path, "--source", source, "--filter", "use")
     assert result.verdicts == {("make", None): "passed", ("use", None): "passed"}
 
