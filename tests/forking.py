@@ -54,7 +54,7 @@ class ForkServers:
                 descriptors = [theirs.fileno(), out.fileno(), err.fileno()]
                 socket.send_fds(self._next_server(), [b"."], descriptors)
             ours.settimeout(timeout)
-            ours.sendall(pickle.dumps((arguments, Path(cwd or "").absolute(), env, _umask())))
+            ours.sendall(pickle.dumps((arguments, Path(cwd or "").absolute(), env)))
             code = int(ours.recv(16))
             out.seek(0)
             err.seek(0)
@@ -72,11 +72,6 @@ class ForkServers:
             atexit.register(ours.close)
             self._sockets[turn] = ours
         return self._sockets[turn]
-
-
-def _umask():
-    """Read the mask without setting it, which other threads would notice."""
-    return int(Path("/proc/self/status").read_text().partition("Umask:")[2].split()[0], 8)
 
 
 def _preload(package):
@@ -149,10 +144,9 @@ def _main():
     gc.disable()
     _preload(harness)
     gc.freeze()
-    arguments, cwd, env, umask = _serve()
+    arguments, cwd, env = _serve()
     gc.enable()
     os.chdir(cwd)
-    os.umask(umask)
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = arguments
