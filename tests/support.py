@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from forking import ForkServers
 from harness.report.json_output import write_json
 from harness.results.journal import read_run
 
@@ -25,6 +26,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 HARNESS = [sys.executable, "-m", "harness"]
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+_FORKS = ForkServers()
 
 
 def needs_posix(what):
@@ -77,11 +79,14 @@ def wrapper(path, program, *flags):
     return script(path, f'exec {shlex.join([str(program), *flags])} "$@"\n')
 
 
-def project(directory, body, **sources):
-    """A small CMake project. Keyword arguments are C++ files."""
+def project(directory, body, *, languages="CXX", **sources):
+    """Write a small CMake project. Other keyword arguments are C++ files.
+
+    With the languages NONE, CMake does not examine a compiler, which halves the cost of a run.
+    """
     if tool := re.search(r"COMMAND (sh|true|false|touch|test|rm|cp|env|make|sleep)\b", body):
         skip_by(needs_posix(f"the program {tool[1]}"))
-    head = "cmake_minimum_required(VERSION 3.22)\nproject(small CXX)\nenable_testing()\n"
+    head = f"cmake_minimum_required(VERSION 3.22)\nproject(small {languages})\nenable_testing()\n"
     write(directory / "CMakeLists.txt", head + textwrap.dedent(body))
     for name, text in sources.items():
         write(directory / f"{name}.cpp", text)
@@ -116,16 +121,20 @@ def environment(**changes):
     return {**os.environ, **{name: str(value) for name, value in changes.items()}}
 
 
+def capture(command, *, cwd=None, env=None):
+    """Run a command to its end, and return its exit code and its output as text.
+
+    The harness is forked, unless the environment would change how Python starts.
+    """
+    command, env = [*map(str, command)], dict(os.environ if env is None else env)
+    if command[:3] == [sys.executable, "-m", "harness"] and _FORKS.can_run(env):
+        return _FORKS.run(command[3:], cwd=cwd, env=env, timeout=900)
+    streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    return subprocess.run(command, cwd=cwd, env=env, timeout=900, **streams)
+
+
 def harness(*arguments, cwd=None, **env):
-    done = subprocess.run(
-        [*HARNESS, *map(str, arguments)],
-        cwd=cwd,
-        env=environment(**env),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+    done = capture([*HARNESS, *arguments], cwd=cwd, env=environment(**env))
     assert "Traceback (most recent" not in done.stderr, done.stderr
     return done
 

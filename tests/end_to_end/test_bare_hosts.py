@@ -127,7 +127,7 @@ def test_a_history_on_a_full_disk_is_no_bad_usage(tmp_path, options):
 
 def test_a_tmpdir_without_room_for_one_more_file_is_named(tmp_path):
     code = """if True:
-        from harness.system import room
+        from harness.system import disk_space
         try:
             room.check([], "Cannot create temporary file: No space left\\n  on device")
         except Exception as error:
