@@ -129,7 +129,7 @@ def test_a_tmpdir_without_room_for_one_more_file_is_named(tmp_path):
     code = """if True:
         from harness.system import disk_space
         try:
-            room.check([], "Cannot create temporary file: No space left\\n  on device")
+            disk_space.check([], "Cannot create temporary file: No space left\\n  on device")
         except Exception as error:
             print(error)
     """

@@ -22,7 +22,7 @@ def test_a_cell_from_foreign_junit_has_a_row_and_no_command():
 
 
 def test_the_last_line_names_the_page_if_there_is_one(tmp_path):
-    run = run_of(cell("gcc13-cxx20-cpu"), directory=str(tmp_path))
+    run = run_of(cell("gcc13-cxx20-cpu"), folder=str(tmp_path))
     assert printed(run).splitlines()[-1] == f"report: {tmp_path}"
     (tmp_path / "index.html").touch()
     assert printed(run).splitlines()[-1] == f"report: {tmp_path / 'index.html'}"

@@ -13,7 +13,7 @@ from support import WINDOWS, needs_posix
 # Its main thread waits for another, as a run's does.
 RUN = """
 import ctypes, os, signal, sys, threading, time
-from harness.system.interrupts import stopping
+from harness.system.signals import stop_on_interrupt
 
 def work():
     time.sleep(0.2)
@@ -33,7 +33,7 @@ if sys.platform == "win32":
     ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # Ctrl-C may be inherited as off.
 else:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-with stopping(stop := threading.Event()) as received:
+with stop_on_interrupt(stop := threading.Event()) as received:
     (worker := threading.Thread(target=work)).start()
     worker.join()
 print(*map(int, received))

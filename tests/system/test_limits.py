@@ -57,13 +57,13 @@ def test_only_the_cores_that_this_process_may_use_count():
 
 IN_A_SMALL_JOB = """
 import ctypes, struct
-from harness.system.limits import Limits
+from harness.system.limits import HostLimits
 from harness.system.windows import api
 job = api.CreateJobObject(None, None)
 limits = struct.pack("16xI100xQ16x", 0x200, 2**30)
 api.SetInformationJobObject(job, 9, limits, len(limits))
 api.AssignProcessToJobObject(job, -1)
-memory = Limits().memory()
+memory = HostLimits().memory()
 print(memory.total, 0 < memory.free < memory.total)
 """
 
