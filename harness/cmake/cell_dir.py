@@ -19,13 +19,7 @@ import msgspec
 from harness.cache import eviction, layout
 from harness.model.errors import HostError
 from harness.system import locks, orphans
-from harness.system.files import (
-    PROGRAM_SUFFIX,
-    digest,
-    remove_tree,
-    replacing,
-    version_of,
-)
+from harness.system.files import PROGRAM_SUFFIX, digest, remove_tree, replacing, version_of
 from harness.system.git import without_repository_variables
 
 CMAKE_SCRIPTS = Path(__file__).with_name("scripts")
@@ -90,11 +84,11 @@ class ConfigureStamp(msgspec.Struct, frozen=True, kw_only=True):
     """What the last configure revealed about the project, saved for the next one."""
 
     scripts: str = ""
-    """The other fields hold for the CMake files that have this digest."""
+    """This is a digest of the CMake files. The other fields are valid only while it matches."""
     unused: tuple[str, ...] = ()
     """The project did not read these defines of the matrix."""
     learnt: dict[str, str] = {}
-    """Only CMake's cache revealed these variables to inference. Each has its default."""
+    """These variables, with their defaults, were found in CMake's cache and not by the scan."""
     old_policies: bool = False
     """If true, CMake refused the policy version that some file asks for."""
 
@@ -120,11 +114,8 @@ class CellDirectory:
     def env_over(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """Return an inherited environment with the cell's variables and tools added."""
         # Without the ceiling, git would take a copy with no repository for part of one above it.
-        env = {
-            **without_repository_variables(inherited),
-            "GIT_CEILING_DIRECTORIES": str(self.home),
-            **self.variables,
-        }
+        env = without_repository_variables(inherited)
+        env |= {"GIT_CEILING_DIRECTORIES": str(self.home), **self.variables}
         if sys.platform == "win32":
             # MSVC's builds share one server for their PDB files, and it ends with the first's job.
             env.setdefault("_MSPDBSRV_ENDPOINT_", digest(self.home))
@@ -180,7 +171,5 @@ def _claim(home: Path) -> None:
     if not names:
         (home / STAMP).touch()
     elif STAMP not in names:
-        raise HostError(
-            f"{home} holds files that the harness did not make. "
-            "Move them, or give --work another directory."
-        )
+        advice = "Move them, or give --work another directory."
+        raise HostError(f"{home} holds files that the harness did not make. {advice}")

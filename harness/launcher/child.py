@@ -22,7 +22,11 @@ def capture(words: list[str], env: dict[str, str] | None = None) -> CapturedOutp
 def hand_over(words: list[str]) -> int:
     """Run a command with this process's streams, and return its exit status."""
     try:
-        return _replace_this_process(words)
+        if sys.platform == "win32":
+            import subprocess
+
+            return subprocess.call(words)
+        os.execvp(words[0], words)
     except OSError as error:
         os.write(2, _cannot_start(words, error))
         return _CANNOT_START
@@ -34,11 +38,6 @@ def _cannot_start(words: list[str], error: OSError) -> bytes:
 
 if sys.platform == "win32":
 
-    def _replace_this_process(words: list[str]) -> int:
-        import subprocess
-
-        return subprocess.call(words)
-
     def _run(words: list[str], env: dict[str, str]) -> CapturedOutput:
         import subprocess
 
@@ -46,9 +45,6 @@ if sys.platform == "win32":
         return done.returncode, done.stdout, done.stderr
 
 else:
-
-    def _replace_this_process(words: list[str]) -> int:
-        os.execvp(words[0], words)
 
     def _run(words: list[str], env: dict[str, str]) -> CapturedOutput:
         # Importing subprocess would take longer than a hit in ccache does.

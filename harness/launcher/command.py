@@ -23,9 +23,7 @@ class CompilerInvocation:
     def __init__(
         self, words: list[str], settings: CompilerLauncherSettings, dialect: str, compiler: str
     ) -> None:
-        self.words = words
-        self.settings = settings
-        self.dialect = dialect
+        self.words, self.settings, self.dialect = words, settings, dialect
         self.preprocessor_flags = _PREPROCESSOR_FLAGS if dialect == GNU else ()
         """Cells may differ in these flags and still share an object."""
         self.directory = os.getcwd()
@@ -34,22 +32,16 @@ class CompilerInvocation:
         self.output = self.depfile = ""
         self._parse()
         variables = [(n, v) for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"]
-        self.context_digest = digest(
-            [
-                compiler,
-                settings.portable(self.directory),
-                self.portable(sorted(map(str, variables))),
-            ]
-        )
+        environment = self.portable(sorted(map(str, variables)))
+        self.context_digest = digest([compiler, settings.portable(self.directory), environment])
         """This is a digest of the compiler, the working directory and the variables that count."""
         self.name = digest([self.context_digest, self.portable(words)])
 
     @classmethod
-    def of(
-        cls, words: list[str], settings: CompilerLauncherSettings
-    ) -> "CompilerInvocation | None":
-        """Return the command, unless it has an unknown compiler or makes no plain object."""
-        if not (known := settings.compilers.get(os.path.realpath(words[0]))):
+    def of(cls, words: list[str]) -> "CompilerInvocation | None":
+        """Return the command, if a build has one of its own compilers make a plain object."""
+        settings = CompilerLauncherSettings.inherited()
+        if not (settings and (known := settings.compilers.get(os.path.realpath(words[0])))):
             return None
         command = cls(words, settings, *known)
         return command if command.output.endswith((".o", ".obj")) else None

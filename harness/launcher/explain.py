@@ -1,4 +1,4 @@
-"""Tells `--verbose` where an object came from and why. Without that flag it is not imported."""
+"""Records where an object came from and why. It is imported only with `--verbose`."""
 
 import os
 

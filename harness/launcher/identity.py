@@ -1,10 +1,11 @@
-"""Tells versions of a file apart, by identity or by content, and never by age."""
+"""Distinguishes versions of a file by identity or by content, and never by age."""
 
 import os
 import stat
 from _blake2 import blake2b  # hashlib would load OpenSSL, which adds a fifth to a reuse.
 
-FOLDER = "folder"
+DIRECTORY = "folder"
+"""This is the state of any directory. Checkpoints and scans store it."""
 _DIGEST_BYTES = 16
 _SECOND = 10**9
 
@@ -16,7 +17,7 @@ def identity(path: str) -> str | None:
     except (OSError, ValueError):
         return None
     if stat.S_ISDIR(status.st_mode):
-        return FOLDER
+        return DIRECTORY
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -29,7 +30,7 @@ def content(path: str) -> str | None:
                 hashed.update(chunk)
             return hashed.hexdigest()
     except (OSError, ValueError):
-        return FOLDER if os.path.isdir(path) else None
+        return DIRECTORY if os.path.isdir(path) else None
 
 
 def digest(value: object) -> str:
@@ -41,14 +42,6 @@ def digest_of_bytes(data: bytes) -> str:
     return blake2b(data, digest_size=_DIGEST_BYTES).hexdigest()
 
 
-def is_settled(changed: int, moment: int) -> bool:
-    """Say whether a file that changed at that time surely did so before the moment.
-
-    Both are in nanoseconds. Some file systems round times down to one or two seconds.
-    """
-    return changed + (0 if changed % _SECOND else 2 * _SECOND) < moment
-
-
 def changed_since(path: str, moment: int) -> bool:
     """Say whether the file exists, and may have changed since the moment, in nanoseconds."""
     try:
@@ -56,4 +49,6 @@ def changed_since(path: str, moment: int) -> bool:
     except (OSError, ValueError):
         return False
     # On Windows, ctime is the time at which the file was first made.
-    return not is_settled(status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns, moment)
+    changed = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
+    # A time with no fraction may have been rounded down, by up to two seconds.
+    return changed + (0 if changed % _SECOND else 2 * _SECOND) >= moment

@@ -11,7 +11,7 @@ from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import digest
 from harness.launcher.kept import KeptObjectFile
 from harness.launcher.scan import CompileInputScan
-from harness.launcher.settings import CompilerLauncherSettings, is_in_cell
+from harness.launcher.settings import is_in_cell
 
 REUSED, COMPILED = "reused", "compiled"
 _STATISTICS = "CCACHE_STATSLOG"
@@ -22,12 +22,10 @@ _OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d", ".ccac
 
 def main(words: list[str]) -> int:
     """Do what the compiler's command would do, and return its exit status."""
-    # This makes a project's own ccache call the launcher. A compiler that is a link to ccache
-    # would call it again.
+    # CCACHE_PREFIX makes a project's own ccache call the launcher. If it stayed set, a compiler
+    # that is a link to ccache would call the launcher again.
     os.environ.pop("CCACHE_PREFIX", None)
-    settings = CompilerLauncherSettings.inherited()
-    command = settings and CompilerInvocation.of(words, settings)
-    if not command:
+    if not (command := CompilerInvocation.of(words)):
         return child.hand_over(words)
     # The compiler would write through the hard link, into the object that is kept.
     storage.remove(command.output)
@@ -40,27 +38,27 @@ def main(words: list[str]) -> int:
         return child.hand_over(words)
     is_shared = command.settings.may_share and not scan.needs_place
     key = digest([scan.key, None if is_shared else command.settings.home])
-    if not command.settings.recompile and (said := kept.restore(key)):
+    if not command.settings.recompile and (printed := kept.restore(key)):
         kept.renew(scan)
         _report(command, REUSED, kept)
         _explain(command, "was kept from the cell's last build, because its inputs are the same")
-        return _relay(0, *said)
+        return _relay(0, *printed)
     source, code, stdout, stderr = _compile(command, key, is_shared=is_shared)
-    made = "came from the compiler cache, and not the last build" if source == REUSED else ""
-    _explain(
-        command, "failed to compile" if code else made or "was compiled", None if code else kept
-    )
-    if code == 0:
-        # A file that changed meanwhile may not have reached the object, or is a further output.
-        changed = [] if source == REUSED else [*scan.changes(command.settings)]
-        beside = _side_outputs(command, scan)
-        names = (os.path.basename(path) for path in changed if is_in_cell(path))
-        writes_a_named_file = any(name in word for name in names for word in words)
-        if writes_a_named_file or not all(name.endswith(_KEPT_BY_CCACHE) for name in beside):
-            _never_cache(command, key)
-        elif not changed:
-            kept.keep(scan, None if beside else key, stdout, stderr)
-            _report(command, source, kept)
+    if code:
+        _explain(command, "failed to compile")
+        return _relay(code, stdout, stderr)
+    cached = "came from the compiler cache, and not the last build"
+    _explain(command, cached if source == REUSED else "was compiled", kept)
+    # A file that changed meanwhile may not have reached the object, or is a further output.
+    changed = [] if source == REUSED else [*scan.changes(command.settings)]
+    beside = _side_outputs(command, scan)
+    names = (os.path.basename(path) for path in changed if is_in_cell(path))
+    writes_a_named_file = any(name in word for name in names for word in words)
+    if writes_a_named_file or not all(name.endswith(_KEPT_BY_CCACHE) for name in beside):
+        _never_cache(command, key)
+    elif not changed:
+        kept.keep(scan, None if beside else key, stdout, stderr)
+        _report(command, source, kept)
     return _relay(code, stdout, stderr)
 
 
@@ -81,9 +79,8 @@ def _scan(command: CompilerInvocation, kept: KeptObjectFile) -> CompileInputScan
     if (own := kept.scan) and own.is_complete and own.is_current(settings):
         return own
     shared = os.path.join(settings.scans, command.name)
-    if (fields := storage.load(shared)) and (other := CompileInputScan(**fields)).is_current(
-        settings
-    ):
+    fields = storage.load(shared)
+    if fields and (other := CompileInputScan(**fields)).is_current(settings):
         return other
     from harness.launcher import scanner
 
@@ -95,10 +92,7 @@ def _scan(command: CompilerInvocation, kept: KeptObjectFile) -> CompileInputScan
 def _compile(
     command: CompilerInvocation, key: str, *, is_shared: bool
 ) -> tuple[str, int, bytes, bytes]:
-    """Compile, through ccache if there is one.
-
-    Return the object's origin, the status and output.
-    """
+    """Compile, through ccache if there is one. Return the origin, the status and the output."""
     settings = command.settings
     # ccache reads /openmp as /o with a file's name, and drops it.
     if not settings.ccache or any(word.startswith("/openmp") for word in command.words):
@@ -139,9 +133,7 @@ def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[s
     """Return the further files that the compiler wrote beside the object, as for coverage."""
     directory, name = os.path.split(command.absolute(command.output))
     stem, expected = f"{os.path.splitext(name)[0]}.", (name, os.path.basename(command.depfile))
-    others = (
-        each for each in os.listdir(directory) if each.startswith(stem) and each not in expected
-    )
+    others = (n for n in os.listdir(directory) if n.startswith(stem) and n not in expected)
     paths = (command.settings.portable(os.path.join(directory, each)) for each in others)
     return [path for path in paths if not (path.endswith(_OF_CMAKE) or scan.files.get(path))]
 
@@ -153,14 +145,12 @@ def _report(command: CompilerInvocation, source: str, kept: KeptObjectFile) -> N
         log.write(os.fsencode(line))
 
 
-def _explain(
-    command: CompilerInvocation, text: str, unusable: KeptObjectFile | None = None
-) -> None:
-    """Tell `--verbose` what became of the object, and why `unusable` was not reused."""
+def _explain(command: CompilerInvocation, text: str, kept: KeptObjectFile | None = None) -> None:
+    """Record for `--verbose` what became of the object, and why `kept` was not reused."""
     if command.settings.explanations:
         from harness.launcher.explain import record_explanation, why_not_kept
 
-        reason = f", because {why_not_kept(command, unusable)}" if unusable else ""
+        reason = f", because {why_not_kept(command, kept)}" if kept else ""
         record_explanation(command, text + reason)
 
 

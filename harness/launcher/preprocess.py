@@ -28,9 +28,9 @@ class PreprocessorPass:
         self.text = text
         self.messages = messages
         """The compiler printed this with `-v`, and it has the whole command line."""
-        said = os.fsdecode(messages).replace("\r\n", "\n")
-        listed = (line[1:] for block in _SEARCHED.findall(said) for line in block.splitlines())
-        self.directories = [*listed, *_IGNORED.findall(said)]
+        log = os.fsdecode(messages).replace("\r\n", "\n")
+        listed = (line[1:] for block in _SEARCHED.findall(log) for line in block.splitlines())
+        self.directories = [*listed, *_IGNORED.findall(log)]
         """The pass looks for headers in these directories, some of which may not exist."""
         self.files: dict[str, None] = {}
         """The pass read these files, in this order."""

@@ -11,12 +11,7 @@ class CompileInputScan:
     """The inputs of one compile. Its paths have a placeholder for the cell's directory."""
 
     def __init__(
-        self,
-        *,
-        key: str,
-        files: dict[str, str | None],
-        is_complete: bool,
-        needs_place: bool,
+        self, key: str, files: dict[str, str | None], is_complete: bool, needs_place: bool
     ) -> None:
         self.key = key
         """This is a digest of all the inputs. Compiles with equal keys make equal objects."""

@@ -4,9 +4,9 @@ import os
 import time
 from collections.abc import Iterator
 
-from harness.launcher import clues
+from harness.launcher import hidden_inputs
 from harness.launcher.command import CompilerInvocation
-from harness.launcher.identity import FOLDER, changed_since, content, digest, digest_of_bytes
+from harness.launcher.identity import DIRECTORY, changed_since, content, digest, digest_of_bytes
 from harness.launcher.preprocess import FRAMEWORKS, PreprocessorPass, passes
 from harness.launcher.scan import CompileInputScan, state_of
 from harness.launcher.settings import MICROSOFT, is_in_cell
@@ -16,11 +16,11 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
     """Run the preprocessor. Return None for a compile whose inputs cannot all be known."""
     started, settings = time.time_ns(), command.settings
     flags = [*_with_response_files(command.flags)]
-    if clues.has_untrusted_flag(flags) or not (results := passes(command)):
+    if hidden_inputs.has_untrusted_flag(flags) or not (results := passes(command)):
         return None
-    if any(clues.has_hidden_input(each.text) for each in results):
+    if any(hidden_inputs.has_hidden_input(each.text) for each in results):
         return None
-    found = clues.HiddenInputSigns()
+    found = hidden_inputs.HiddenInputSigns()
     for text in (os.fsencode(" ".join(flags)), *(each.messages for each in results)):
         found.read_command_line(text)
     contents, texts = {}, []
@@ -30,44 +30,45 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
                 found.read_source(path, text := file.read())
             texts.append(text)
             contents[path] = digest_of_bytes(text)
-    named = [command.absolute(name) for name in clues.paths_in(flags)]
+    named = [command.absolute(name) for name in hidden_inputs.paths_in(flags)]
     contents |= {path: content(path) or "" for path in named if os.path.isfile(path)}
     paths = {*contents, *named, *_sought(command, results, found.lookups)}
-    if any(clues.is_projects_precompiled_header(path) and os.path.exists(path) for path in paths):
+    if any(
+        hidden_inputs.is_projects_precompiled_header(path) and os.path.exists(path)
+        for path in paths
+    ):
         return None
     files = {path: state_of(path, settings) for path in map(settings.portable, paths)}
-    present = (path for path, state in files.items() if state not in (None, FOLDER))
+    present = (path for path, state in files.items() if state not in (None, DIRECTORY))
     kept = [command.words[0], command.output, *_flags_that_count(command, b"\n".join(texts))]
     home = os.fsencode(settings.home)
     outputs = [digest_of_bytes(each.text.replace(home, b"\0")) for each in results]
-    warnings = [command.portable(clues.warnings_in(each.messages)) for each in results]
-    return CompileInputScan(
-        key=digest(
-            [
-                command.context_digest,
-                command.portable(kept),
-                outputs,
-                warnings,
-                [*contents.values()],
-            ]
-        ),
-        files=files,
-        is_complete=not (
-            found.is_open_ended
-            or command.dialect == MICROSOFT
-            or not all(each.directories for each in results)
-            or any(changed_since(settings.local(path), started) for path in present)
-        ),
-        needs_place=(found.needs_place and any(is_in_cell(settings.portable(p)) for p in contents))
-        or any(clues.records_place(flag, settings.home) for flag in flags),
+    warnings = [command.portable(hidden_inputs.warnings_in(each.messages)) for each in results]
+    inputs = [
+        command.context_digest,
+        command.portable(kept),
+        outputs,
+        warnings,
+        [*contents.values()],
+    ]
+    is_complete = not (
+        found.is_open_ended
+        or command.dialect == MICROSOFT
+        or not all(each.directories for each in results)
+        or any(changed_since(settings.local(path), started) for path in present)
     )
+    uses_path = found.needs_place and any(is_in_cell(settings.portable(p)) for p in contents)
+    needs_place = uses_path or any(
+        hidden_inputs.records_place(flag, settings.home) for flag in flags
+    )
+    return CompileInputScan(digest(inputs), files, is_complete, needs_place)
 
 
 def _with_response_files(words: list[str], seen: tuple[str, ...] = ()) -> Iterator[str]:
     """Yield the words, and those of the files that they or -Xcompiler=@FILE name with an @."""
     for word in words:
         yield word
-        for name in (piece[1:] for piece in clues.pieces_of(word) if piece.startswith("@")):
+        for name in (piece[1:] for piece in hidden_inputs.pieces_of(word) if piece.startswith("@")):
             if name not in seen and os.path.isfile(name):
                 with open(name, "rb") as file:
                     inner = [each.strip("\"'") for each in os.fsdecode(file.read()).split()]
@@ -92,9 +93,7 @@ def _sought(
     tested: set[tuple[str | None, str]],
 ) -> Iterator[str]:
     """Yield every path at which a header could appear, and change the outcome of a search."""
-    directories = {
-        command.absolute(directory) for each in results for directory in each.directories
-    }
+    directories = {command.absolute(path) for each in results for path in each.directories}
     lookups = tested.union(*(each.lookups for each in results))
     names = {name for _, name in lookups}
     framed = {name.replace("/", ".framework/Headers/", 1) for name in names if "/" in name}

@@ -1,4 +1,4 @@
-"""Whether a project always uses a backend or has a switch for it, and what to tell its user."""
+"""Finds out how a project turns a GPU backend on, and advises the user whose cell differs."""
 
 import re
 
@@ -12,6 +12,12 @@ from harness.model.matrix import Cell
 def always_uses_backend(scan: CMakeProjectScan, backend: Backend) -> bool:
     """Return whether the project turns the backend on whatever its options say."""
     return any(not call.conditions and not call.in_function for call in _uses(scan, backend))
+
+
+def mentions_backend(scan: CMakeProjectScan, backend: Backend) -> bool:
+    """Return whether the CMake files, vendored ones included, show any sign of the backend."""
+    signs = [sign for sign in (backend.mention, backend.enabling_command) if sign]
+    return any(re.search(sign, scan.text, re.MULTILINE) for sign in signs)
 
 
 def backend_switch(scan: CMakeProjectScan, backend: Backend) -> str | None:
@@ -32,20 +38,20 @@ def needs_a_gpu_backend(error: str, cell: Cell, scan: CMakeProjectScan) -> str |
         if backend is not cell.backend and pattern and re.search(pattern, error):
             return (
                 f"the project enables {backend.title}, which a {cell.backend_kind} cell does not "
-                f"have. {way_off(scan, cell, backend)}"
+                f"have. {advice_to_turn_off(scan, cell, backend)}"
             )
     return None
 
 
 def uses_toolkit(project: CMakeCodeModel, backend: Backend) -> bool:
-    """Return whether the project uses the backend's SDK, as one that compiles at run time does."""
+    """Return whether the project uses the backend's SDK, perhaps to compile kernels at run time."""
     entry, library = backend.sdk_cache_entries, backend.sdk_libraries
     links = (link for target in project.targets.values() for link in target.links)
     is_in_cache = any(entry and re.match(entry, name) for name in project.cache)
     return is_in_cache or any(library and re.search(library, link) for link in links)
 
 
-def way_off(scan: CMakeProjectScan, cell: Cell, compiled: Backend) -> str:
+def advice_to_turn_off(scan: CMakeProjectScan, cell: Cell, compiled: Backend) -> str:
     """Return advice for a cell in which the project compiles another backend's device code."""
     example = compiled.examples[0]
     backend = f'Use a {compiled.title} backend, such as backend = "{example}" under [axes]'
@@ -54,27 +60,30 @@ def way_off(scan: CMakeProjectScan, cell: Cell, compiled: Backend) -> str:
     return f"{backend}, or add {rule}." if rule else f"{backend}."
 
 
-def way_on(scan: CMakeProjectScan, backend: Backend) -> str:
+def advice_to_turn_on(scan: CMakeProjectScan, backend: Backend) -> str:
     """Return advice for a cell in which the project compiles none of the backend's device code."""
     declared = scan.declared.items()
     named = (name for name, each in declared if each.is_switch and _is_named_for(backend, name))
     if switch := backend_switch(scan, backend) or min(named, key=len, default=None):
         return f"Add {_rule(backend, switch, 'true')}."
     rule = _rule(backend, "THAT_OPTION", "true")
-    return f"If an option turns its {backend.title} on, add {rule}."
+    return f"If the project has an option that turns {backend.title} on, add {rule}."
 
 
 def _uses(scan: CMakeProjectScan, backend: Backend) -> list[CMakeCommandCall]:
+    """Return the project's own commands that turn the backend on."""
     pattern = backend.enabling_command
     return [c for c in scan.own if pattern and re.search(pattern, f"{c.name}({c.text})")]
 
 
 def _is_named_for(backend: Backend, name: str) -> bool:
+    """Return whether an option's name says that it turns the backend on, as USE_CUDA does."""
     words = list(filter(None, name.upper().split("_")))
     is_negative = not {"NO", "DISABLE", "WITHOUT"}.isdisjoint(words)
     return not is_negative and any(re.fullmatch(backend.switch_words, word) for word in words)
 
 
 def _rule(backend: Backend, name: str, value: str) -> str:
+    """Describe the matrix rule that gives a define this value in the backend's cells."""
     when = f'when = {{ backend = "{backend.glob}" }}'
     return f"an [[override]] with {when} and defines = {{ {name} = {value} }}"

@@ -11,7 +11,6 @@ from harness.model.matrix import Cell, InferredSetting, ProjectSettings
 from harness.model.versions import satisfies
 from harness.toolchains import BuildConfig, BuildSettings
 
-TURNS_TESTS_ON = "it turns the tests on"
 OLD_MINIMUM = InferredSetting(
     key="defines",
     name="CMAKE_POLICY_VERSION_MINIMUM",
@@ -23,18 +22,18 @@ _EXPORTED = (OLD_MINIMUM.name, *(b.torch_variable for b in BACKENDS.values() if 
 
 
 def infer_for_project(scan: CMakeProjectScan) -> Iterator[InferredSetting]:
-    """What holds in every cell."""
+    """Yield the inferred settings that are the same in every cell of the project."""
     for name, value in switches_for_tests(scan).items():
-        yield InferredSetting(key="defines", name=name, value=value, reason=TURNS_TESTS_ON)
+        yield InferredSetting(key="defines", name=name, value=value, reason="it turns the tests on")
     if any(satisfies(version, "<3.5") for version in scan.minimums):
         yield OLD_MINIMUM
     if variable := variables.likeliest(scan, variables.CXX_STANDARD):
-        reason = "the project takes its C++ standard from it"
+        reason = "the project takes its C++ standard from this variable"
         yield InferredSetting(key="std_variable", value=variable, reason=reason)
 
 
-def of_backend(scan: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting]:
-    """Yield the project's own variables for the cell's GPU architectures."""
+def infer_for_backend(scan: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting]:
+    """Yield settings that give the cell's GPU architectures to the project's own variables."""
     patterns, for_torch = cell.backend.architecture_variable, cell.backend.torch_variable
     own = {}
     if patterns and (variable := variables.likeliest(scan, patterns)):
@@ -43,20 +42,20 @@ def of_backend(scan: CMakeProjectScan, cell: Cell) -> Iterator[InferredSetting]:
         own[for_torch] = "0.0"
     for name, example in own.items():
         value = spelt_architectures(cell, like=example)
-        reason = "the project takes its GPU architectures from it"
+        reason = "the project takes its GPU architectures from this variable"
         yield InferredSetting(key="axis", name=name, value=value, reason=reason)
 
 
 def infer(
     scan: CMakeProjectScan, project: ProjectSettings, build_config: BuildConfig
 ) -> list[InferredSetting]:
-    """All but what the matrix, or its preset, says itself."""
+    """Return the settings inferred for one cell, except those that the matrix or a preset sets."""
     chosen = build_config.settings.defines
     found = [
         *(each for each in infer_for_project(scan) if each.name not in build_config.preset.defines),
-        *of_backend(scan, build_config.cell),
+        *infer_for_backend(scan, build_config.cell),
         *_device_standards(scan, build_config),
-        *_module_scanning(scan, build_config),
+        *_module_scan(scan, build_config),
     ]
 
     def is_needed(each: InferredSetting) -> bool:
@@ -67,12 +66,13 @@ def infer(
     return [each for each in found if is_needed(each)]
 
 
-def as_part(
+def as_build_settings(
     found: Sequence[InferredSetting],
     scan: CMakeProjectScan,
     project: ProjectSettings,
     build_config: BuildConfig,
 ) -> BuildSettings:
+    """Return the defines and the environment variables that put inferred settings into effect."""
     defines = {each.name: str(each.value) for each in found if each.name}
     inferred = next((str(each.value) for each in found if each.key == "std_variable"), None)
     if build_config.std and (name := project.std_variable or inferred):
@@ -96,35 +96,32 @@ def spelt_architectures(cell: Cell, *, like: str) -> str:
 
 
 def _standards_set_by_project(scan: CMakeProjectScan) -> Iterator[str]:
-    """Yield CMake's variables for device standards in which the project's own choice stands."""
+    """Yield each CMAKE_<LANG>_STANDARD that the project sets, and the cell must not override."""
     for language, backend in DEVICE_LANGUAGES.items():
         name = f"CMAKE_{language}_STANDARD"
         if backend.standard_may_lag and any((c.name, c.first) == ("set", name) for c in scan.own):
             yield name
 
 
-def _device_standards(
-    scan: CMakeProjectScan, build_config: BuildConfig
-) -> Iterator[InferredSetting]:
-    """Give the cell's standard to the project's own variable for each device language."""
+def _device_standards(scan: CMakeProjectScan, build: BuildConfig) -> Iterator[InferredSetting]:
+    """Yield settings that give the cell's standard to the project's device-language variables."""
     for language, backend in DEVICE_LANGUAGES.items():
-        ours = build_config.defines.get(f"CMAKE_{language}_STANDARD")
+        ours = build.defines.get(f"CMAKE_{language}_STANDARD")
         if not ours or not (name := variables.likeliest(scan, variables.standard_of(language))):
             continue
         if backend.standard_may_lag and (default := variables.default_of_variable(name, scan)):
-            reason = f"{name} is the project's own, and stays at its default"
+            reason = f"the project's own variable {name} sets it, and keeps its default"
             yield InferredSetting(key=f"{language} standard", value=default, reason=reason)
         # A variable that holds the C++ standard too is set already.
         elif name not in variables.own_variables(scan, variables.CXX_STANDARD):
-            reason = f"the project takes its {language} standard from it"
+            reason = f"the project takes its {language} standard from this variable"
             yield InferredSetting(key="axis", name=name, value=ours, reason=reason)
 
 
-def _module_scanning(
-    scan: CMakeProjectScan, build_config: BuildConfig
-) -> Iterator[InferredSetting]:
+def _module_scan(scan: CMakeProjectScan, build_config: BuildConfig) -> Iterator[InferredSetting]:
+    """Yield a setting that turns CMake's scan for C++ modules off, if the project has none."""
     scans = (build_config.std or 0) >= 20 and any(satisfies(v, ">=3.28") for v in scan.minimums)
     name = "CMAKE_CXX_SCAN_FOR_MODULES"
     if scans and name not in build_config.defines and not re.search(r"CXX_\w*MODULE", scan.text):
-        reason = "the project declares no module, and scanning for them defeats the compiler cache"
+        reason = "the project has no C++ modules, and scanning for them defeats the compiler cache"
         yield InferredSetting(key="defines", name=name, value="OFF", reason=reason)

@@ -21,11 +21,9 @@ def read_preset(source: Path, name: str) -> OverrideRule:
     if not answer.ok:
         listing = _ask(source, "--list-presets").output
         known = re.findall(r'^ +"([^"]+)"', listing, re.M)
-        said = " ".join(answer.output.removeprefix("CMake Error:").split())
-        advice = (
-            suggest_spelling(name, known) if known else "Fix CMakePresets.json, or remove preset."
-        )
-        raise UsageError(f"cannot use the preset '{name}': {said.rstrip('.')}. {advice}")
+        error = " ".join(answer.output.removeprefix("CMake Error:").split()).rstrip(".")
+        fix = suggest_spelling(name, known) if known else "Fix CMakePresets.json, or remove preset."
+        raise UsageError(f"cannot use the preset '{name}': {error}. {fix}")
     variables, _, environment = answer.output.partition("Preset environment variables:\n")
     defines = dict(_ENTRY.findall(variables))
     if file := defines.get("CMAKE_TOOLCHAIN_FILE"):
@@ -35,6 +33,5 @@ def read_preset(source: Path, name: str) -> OverrideRule:
 
 def _ask(source: Path, *flags: str | Path) -> process.CommandResult:
     env = {**os.environ, "CLICOLOR_FORCE": "0"}
-    return process.run_process(
-        [build_tool_path("cmake"), "-S", source, *flags], env=env, timeout=60, keep=2**24
-    )
+    command = [build_tool_path("cmake"), "-S", source, *flags]
+    return process.run_process(command, env=env, timeout=60, keep=2**24)

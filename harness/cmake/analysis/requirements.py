@@ -13,7 +13,7 @@ from harness.toolchains import PYTHON_PACKAGES, PlanningHost, backend_toolchain,
 
 
 def with_project_requirements(matrix: Matrix, scan: CMakeProjectScan, host: PlanningHost) -> Matrix:
-    """The matrix, with what it leaves to inference filled in."""
+    """Return the matrix with the project's inferred Python, dependencies and presets added."""
     project, found = matrix.project, []
     program, packages = _python_packages(matrix, scan, host)
     if packages and not project.python:
@@ -21,32 +21,28 @@ def with_project_requirements(matrix: Matrix, scan: CMakeProjectScan, host: Plan
         found.append(InferredSetting(key="python", value=str(program), reason=reason))
         project = replace(project, python=program)
     for name in packages:
-        reason = "the project looks for this package, and the interpreter has it"
+        reason = "the project looks for this package, and it is installed in the project's Python"
         found.append(InferredSetting(key=f"dependencies.{name}.python", value=name, reason=reason))
     for kind in dict.fromkeys(cell.backend_kind for cell in matrix.cells):
         inferred = backend_toolchain(kind).infer(project, scan.text)
         keys: dict[str, Any] = {each.key: each.value for each in inferred}
         found, project = found + inferred, replace(project, **keys)
     presets = {rule.preset for rule in matrix.overrides if rule.preset}
-    return replace(
-        matrix,
-        project=project,
-        dependencies=(
-            *matrix.dependencies,
-            *(DeclaredDependency(name=n, python=n) for n in packages),
-        ),
-        needs=ProjectRequirements(
-            googletest=_googletest(scan),
-            presets={name: read_preset(project.source, name) for name in presets},
-            inferred=tuple(found),
-            cmake_text=scan.text,
-        ),
+    needs = ProjectRequirements(
+        googletest=_googletest(scan),
+        presets={name: read_preset(project.source, name) for name in presets},
+        inferred=tuple(found),
+        cmake_text=scan.text,
     )
+    added = (DeclaredDependency(name=name, python=name) for name in packages)
+    dependencies = (*matrix.dependencies, *added)
+    return replace(matrix, project=project, dependencies=dependencies, needs=needs)
 
 
 def _python_packages(
     matrix: Matrix, scan: CMakeProjectScan, host: PlanningHost
 ) -> tuple[Path | None, list[str]]:
+    """Return the project's Python, and its packages that the project needs and the matrix omits."""
     declared = {each.python or each.name.lower() for each in matrix.dependencies}
     defined = {name for rule in matrix.overrides for name in rule.defines}
     wanted = [
@@ -58,12 +54,15 @@ def _python_packages(
     ]
     on_path = shutil.which("python3")
     program = matrix.project.python or (Path(on_path).absolute() if on_path else None)
-    return program, [
-        name for name in wanted if program and find_python_package(program, name, host)
-    ]
+    installed = [name for name in wanted if program and find_python_package(program, name, host)]
+    return program, installed
 
 
 def _googletest(scan: CMakeProjectScan) -> str | None:
+    """Return how the project expects to get GoogleTest from the host, or None if it does not.
+
+    It either searches for a "package", or links the library by its bare "name".
+    """
     if any(name.lower() in ("gtest", "gmock", "googletest") for name in scan.packages):
         return "package"
     if re.search(r"FIND_PACKAGE_ARGS.*GTest|(pkg_\w+|find_library)\(.*\bgtest", scan.text):

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.cmake.analysis.parser import parse_cmake_commands
 from harness.system.files import digest, relative
@@ -33,8 +34,7 @@ class CMakeCommandCall:
 
     name: str
     arguments: tuple[str, ...]
-    """These are as written, but with the start of a name such as `${PROJECT_NAME}_TESTS` expanded.
-    """
+    """These are as written, except that a prefix as in `${PROJECT_NAME}_TESTS` is expanded."""
     conditions: tuple[tuple[str, ...], ...] = ()
     """These come from the enclosing `if`s, across files. That of an `else` begins with `ELSE`."""
     in_function: bool = False
@@ -52,8 +52,7 @@ class CMakeCommandCall:
         return " ".join(self.arguments)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CacheVariableDeclaration:
+class CacheVariableDeclaration(NamedTuple):
     """A cache variable that a project declares with `option` or `set(... CACHE ...)`."""
 
     default: str
@@ -74,7 +73,7 @@ class CMakeProjectScan:
     outside: set[Path] = field(default_factory=set)
     """The files name these paths outside the source directory."""
     may_lead_elsewhere: bool = False
-    """If true, some path with `..` in it has a part that only running CMake would give."""
+    """If true, some path has both `..` and a variable that the scan cannot expand."""
     vendored: set[Path] = field(default_factory=set)
     """These are the directories of vendored projects."""
     minimums: list[str] = field(default_factory=list)
@@ -93,13 +92,13 @@ class CMakeProjectScan:
     @cached_property
     def declared(self) -> dict[str, CacheVariableDeclaration]:
         """Return the cache variables that the project itself declares."""
-        return dict(_declarations(reversed(self.own)))
+        return _declarations(reversed(self.own))
 
     @cached_property
     def declared_by_others(self) -> set[str]:
         """Return the cache variables that only vendored projects declare."""
         theirs = _declarations(call for call in self.calls if call.vendored)
-        return {name for name, _ in theirs} - self.declared.keys()
+        return theirs.keys() - self.declared.keys()
 
     @cached_property
     def dir_names(self) -> set[str]:
@@ -123,13 +122,10 @@ class CMakeProjectScan:
         known = {*self.declared, *self.declared_by_others}
         if not (new := [name for name in cache if prefix.match(name) and name not in known]):
             return self
-        calls = [
-            CMakeCommandCall(name="set", arguments=(n, cache[n], "CACHE", "STRING", ""))
-            for n in new
-        ]
-        return replace(
-            self, calls=self.calls + calls + [CMakeCommandCall(name="if", arguments=tuple(new))]
-        )
+        declarations = ((name, cache[name], "CACHE", "STRING", "") for name in new)
+        calls = [CMakeCommandCall(name="set", arguments=each) for each in declarations]
+        calls.append(CMakeCommandCall(name="if", arguments=tuple(new)))
+        return replace(self, calls=self.calls + calls)
 
 
 def is_vendored_path(directory: Path, project: str) -> bool:
@@ -151,28 +147,21 @@ def normalise_project_name(name: str) -> str:
     return re.sub(r"[^A-Z0-9]", "", name.upper())
 
 
-def _declarations(
-    calls: Iterator[CMakeCommandCall],
-) -> Iterator[tuple[str, CacheVariableDeclaration]]:
+def _declarations(calls: Iterator[CMakeCommandCall]) -> dict[str, CacheVariableDeclaration]:
+    """Return the cache variables that the commands declare. The last declaration of each counts."""
+    found = {}
     for call in calls:
-        words = (*call.arguments, "", "", "")
+        name, *_ = words = (*call.arguments, "", "", "")
         if call.name in ("option", "cmake_dependent_option"):
-            needs = tuple(re.findall(r"(?:^|;|AND )\s*(\w+)", words[3]))
             default = words[2] or "OFF"
-            yield (
-                words[0],
-                CacheVariableDeclaration(
-                    default=default, help=words[1], is_switch=True, needs=needs
-                ),
-            )
+            needs = tuple(re.findall(r"(?:^|;|AND )\s*(\w+)", words[3]))
+            found[name] = CacheVariableDeclaration(default, words[1], is_switch=True, needs=needs)
         elif call.name == "set" and "CACHE" in words[1:] and "FORCE" not in words:
             at = words.index("CACHE", 1)
             default, kind, about = ";".join(words[1:at]), words[at + 1], words[at + 2]
             if kind != "INTERNAL":
-                yield (
-                    words[0],
-                    CacheVariableDeclaration(default=default, help=about, is_switch=kind == "BOOL"),
-                )
+                found[name] = CacheVariableDeclaration(default, about, is_switch=kind == "BOOL")
+    return found
 
 
 def scan_cmake_project(source: Path, script: Path | None = None) -> CMakeProjectScan:
@@ -180,9 +169,8 @@ def scan_cmake_project(source: Path, script: Path | None = None) -> CMakeProject
     found = CMakeProjectScan(source=source)
     names = dict.fromkeys(("CMAKE_SOURCE_DIR", *_SOURCE_DIRS), source.as_posix())
     names |= {"CMAKE_CURRENT_LIST_DIR": script.parent.as_posix()} if script else {}
-    _CMakeFileReader(found, names, CMakeCommandCall(name="", arguments=())).read(
-        script or source / "CMakeLists.txt"
-    )
+    reader = _CMakeFileReader(found, names, CMakeCommandCall(name="", arguments=()))
+    reader.read(script or source / "CMakeLists.txt")
     return found
 
 
@@ -241,19 +229,16 @@ class _CMakeFileReader:
     def _follow(self, call: CMakeCommandCall, file: Path) -> None:
         words = [self._expanded(word) for word in call.arguments]
         here = Path(self.variables["CMAKE_CURRENT_SOURCE_DIR"])
-        self._note_outside_paths(
-            [each for word in words for each in self._in_every_iteration(word)], here
-        )
+        for word in words:
+            self._note_outside_paths(self._in_every_iteration(word), here)
         if call.name == "foreach" and words and not {"IN", "RANGE"}.intersection(words):
             self.loops[words[0]] = ";".join(words[1:]).split(";")
         if not words:
             return
         self._track(call.name, words, here)
-        if (
-            call.name == "add_subdirectory"
-            and self.found.source / "CMakeLists.txt" in self.found.files
-        ):
-            # A name that only running would give, as in a loop, may be any of the directories.
+        top_file = self.found.source / "CMakeLists.txt"
+        if call.name == "add_subdirectory" and top_file in self.found.files:
+            # A name with a variable that the scan cannot expand may be that of any subdirectory.
             pattern = re.sub(r"\$\{.*\}", "*", words[0])
             unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
             with suppress(ValueError, OSError):
@@ -275,9 +260,7 @@ class _CMakeFileReader:
             case ["project", name, *_]:
                 self.found.name = self.found.name or name
                 values = {"PROJECT_NAME": name, "CMAKE_PROJECT_NAME": self.found.name}
-                values |= dict.fromkeys(
-                    ("PROJECT_SOURCE_DIR", f"{name}_SOURCE_DIR"), here.as_posix()
-                )
+                values["PROJECT_SOURCE_DIR"] = values[f"{name}_SOURCE_DIR"] = here.as_posix()
             case ["set", name, *rest]:
                 values[name] = ";".join(rest[: rest.index("CACHE")] if "CACHE" in rest else rest)
             case ["list", "APPEND" | "PREPEND" | "INSERT", "CMAKE_MODULE_PATH" as name, *rest]:
@@ -311,9 +294,8 @@ class _CMakeFileReader:
             self.found.vendored.add(directory)
             call = replace(call, vendored=call.vendored or directory)
         variables = self.variables | dict.fromkeys(_SOURCE_DIRS, directory.as_posix())
-        _CMakeFileReader(self.found, variables, call, self.depth + 1).read(
-            directory / "CMakeLists.txt"
-        )
+        reader = _CMakeFileReader(self.found, variables, call, self.depth + 1)
+        reader.read(directory / "CMakeLists.txt")
 
     def _has_another_name(self, directory: Path) -> bool:
         """Say whether the directory declares a project whose name is unrelated to the top one's."""
@@ -321,9 +303,8 @@ class _CMakeFileReader:
         if not inner or _OWN_DIR.fullmatch(directory.name) or "$" in inner:
             return False
         ours, theirs = normalise_project_name(self.found.name), normalise_project_name(inner)
-        return not (
-            theirs.startswith((ours, ours.removeprefix("LIB") or ours)) or theirs.endswith(ours)
-        )
+        prefixes = (ours, ours.removeprefix("LIB") or ours)
+        return not (theirs.startswith(prefixes) or theirs.endswith(ours))
 
 
 def _has_another_owner(directory: Path, source: Path) -> bool:
@@ -333,9 +314,7 @@ def _has_another_owner(directory: Path, source: Path) -> bool:
 
 def _licences(directory: Path) -> set[bytes]:
     files = (file for pattern in _LICENCES for file in directory.glob(pattern))
-    return {
-        file.read_bytes() if os.access(file, os.R_OK) and file.is_file() else b"" for file in files
-    }
+    return {f.read_bytes() if os.access(f, os.R_OK) and f.is_file() else b"" for f in files}
 
 
 def _is_a_guard(branches: list[tuple[str, ...]]) -> bool:
@@ -347,8 +326,7 @@ def _project_name(directory: Path) -> str | None:
     with suppress(OSError):
         file = directory / "CMakeLists.txt"
         text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
-        return next(
-            (words[0] for name, words in parse_cmake_commands(text) if name == "project" and words),
-            None,
-        )
+        for name, words in parse_cmake_commands(text):
+            if name == "project" and words:
+                return words[0]
     return None

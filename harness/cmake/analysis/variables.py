@@ -31,49 +31,49 @@ def standard_of(language: str) -> CMakeVariablePatterns:
 
 
 def own_variables(scan: CMakeProjectScan, patterns: CMakeVariablePatterns) -> list[str]:
-    """Those that a define can set, the likeliest first."""
+    """Return the project's variables for one setting that a define can set, the likeliest first."""
     scores: Counter[str] = Counter()
     for call in scan.own:
         for used in re.findall(f"(?:{patterns.uses}){_REFERENCE}", call.text):
             for name in _origins(used, scan, [used]):
-                # CMake's own variable reaches every target, where a property reaches one.
+                # CMake's own variable affects every target, while a property affects only one.
                 scores[name] += 100 if call.first == patterns.cmake else 1
     for name in scan.declared:
         if re.fullmatch(patterns.names, name.upper()):
-            scores[name] += 0
+            scores[name] += 0  # A matching name makes it a candidate, behind those that are used.
     found = {name: default_of_variable(name, scan) for name, _ in scores.most_common()}
+    is_for_device = re.compile("|".join(DEVICE_LANGUAGES)).search
     return [
         name
         for name, default in found.items()
         if not name.startswith("CMAKE_")
-        and (name in scan.declared or _sounds_like(name, patterns, scan))
+        and (name in scan.declared or _is_for_users(name, patterns, scan))
         and ("$" in default or re.fullmatch(patterns.values, default))
-        and (
-            patterns is not CXX_STANDARD or not re.search("|".join(DEVICE_LANGUAGES), name.upper())
-        )
+        and not (patterns is CXX_STANDARD and is_for_device(name.upper()))
     ]
 
 
 def likeliest(scan: CMakeProjectScan, patterns: CMakeVariablePatterns) -> str | None:
+    """Return the project's variable that most likely holds the setting, if it has one."""
     return next(iter(own_variables(scan, patterns)), None)
 
 
 def default_of_variable(name: str, scan: CMakeProjectScan) -> str:
+    """Return a variable's declared default, or else the first value that the project gives it."""
     if name in scan.declared:
         return scan.declared[name].default
-    return next(
-        (";".join(c.arguments[1:]) for c in scan.own if c.name == "set" and c.first == name), ""
-    )
+    values = (call.arguments[1:] for call in scan.own if (call.name, call.first) == ("set", name))
+    return ";".join(next(values, ()))
 
 
-def _sounds_like(name: str, patterns: CMakeVariablePatterns, scan: CMakeProjectScan) -> bool:
-    """Whether a variable that is never declared is for the user, and not a function's own."""
+def _is_for_users(name: str, patterns: CMakeVariablePatterns, scan: CMakeProjectScan) -> bool:
+    """Return whether an undeclared variable is meant for users, and is not local to a function."""
     outside = (c for c in scan.own if not c.in_function and name in referenced_variables(c.text))
     return bool(re.fullmatch(patterns.names, name.upper()) or any(outside)) and name[0].isalpha()
 
 
 def _origins(name: str, scan: CMakeProjectScan, seen: Sequence[str]) -> Iterator[str]:
-    """The variable, if a define would hold; else those that it takes its value from."""
+    """Yield the variable itself or, if the project overwrites it, those that give it its value."""
     sources = [
         call
         for call in scan.own

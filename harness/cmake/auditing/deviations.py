@@ -16,13 +16,14 @@ class AuditDeviation:
     fatal: bool = True
 
 
+Deviations = Iterator[AuditDeviation]
+Units = Sequence[TranslationUnit]
+
+
 def deviation_by_majority(
-    units: Sequence[TranslationUnit],
-    found: Callable[[TranslationUnit], str],
-    wanted: str,
-    remedy: str,
-) -> Iterator[AuditDeviation]:
-    """Yield a deviation if any unit is not as wanted. It is fatal if more than half are not."""
+    units: Units, found: Callable[[TranslationUnit], str], wanted: str, remedy: str
+) -> Deviations:
+    """Yield a deviation if `found` is not `wanted` for some unit. It is fatal if so for most."""
     if others := [unit for unit in units if found(unit) != wanted]:
         commonest = Counter(map(found, others)).most_common(1)[0][0]
         targets = list(dict.fromkeys(unit.target for unit in others))

@@ -15,18 +15,11 @@ from harness.cmake.analysis import inference
 from harness.cmake.analysis.test_options import vendored_switches
 from harness.cmake.cell_dir import CellDirectory, ConfigureStamp
 from harness.cmake.configure import injected_scripts, invoke, missed_files
-from harness.cmake.configure.invoke import ConfigureResult
 from harness.cmake.introspect import fileapi
-from harness.cmake.introspect.fileapi import CMakeCodeModel
 from harness.cmake.introspect.vendored import OwnSourceFilter
 from harness.cmake.ninja import launchers
-from harness.cmake.reuse import configure_inputs, environment
-from harness.cmake.reuse.checkpoint import (
-    CONFIGURED,
-    SOURCES_INPUT,
-    BuildTreeCheckpoint,
-    CheckpointStore,
-)
+from harness.cmake.reuse import checkpoint, configure_inputs, environment
+from harness.cmake.reuse.checkpoint import CONFIGURED, SOURCES_INPUT
 from harness.cmake.reuse.outside_files import FileStates, UnknownInputs, states_after
 from harness.cmake.workspace import permissions, safe_paths
 from harness.cmake.workspace.source_copy import SourceCopy
@@ -37,17 +30,11 @@ from harness.system.verbose import VERBOSE_LOG, log_decision
 from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, MissingDependencyHint
 
 _TRIES = 3
-_OUTSIDE_FILES_HINT = BuildSettings(
-    lacks=(
-        MissingDependencyHint(
-            pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
-            reason=(
-                "a cell builds from a copy of the source directory. If the project needs files "
-                "from outside it, set root under [project] to a directory that holds both."
-            ),
-            certain=False,
-        ),
-    )
+_OUTSIDE_FILES_HINT = MissingDependencyHint(
+    pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
+    reason="a cell builds from a copy of the source directory. If the project needs files "
+    "from outside it, set root under [project] to a directory that holds both.",
+    certain=False,
 )
 
 
@@ -64,45 +51,32 @@ class CellConfigurator:
         build_config: BuildConfig,
         compilers: Sequence[CompilerIdentity],
     ) -> None:
-        self.sources = sources
-        self.compilers = compilers
+        self.sources, self.compilers = sources, compilers
+        project = sources.project
         if sources.snapshot.is_private:
-            for directory in (
-                home,
-                layout.scans(sources.project.source),
-                layout.compiler_cache(),
-            ):
+            for directory in (home, layout.scans(project.source), layout.compiler_cache()):
                 permissions.make_private(directory)
-        self.source_copy = None if sources.project.in_place else SourceCopy(home, sources.snapshot)
-        self.tree = CellDirectory(
-            home=home,
-            source=self.source_copy.source if self.source_copy else sources.project.source,
-        )
-        top = self.source_copy.directory if self.source_copy else sources.snapshot.top
+        self.source_copy = copy = None if project.in_place else SourceCopy(home, sources.snapshot)
+        self.tree = CellDirectory(home=home, source=copy.source if copy else project.source)
+        top = copy.directory if copy else sources.snapshot.top
         self.owner = OwnSourceFilter(self.tree, sources.scan, top)
-        self.checkpoints = CheckpointStore(home, self.source_copy)
-        self.checkpoint = BuildTreeCheckpoint(key="")
+        self.checkpoints = checkpoint.CheckpointStore(home, self.source_copy)
+        self.checkpoint = checkpoint.BuildTreeCheckpoint(key="")
         self._remarks = safe_paths.location_remarks(home)
         self._base = replace(build_config, preset=self._in_source_copy(build_config.preset)).plus(
             launchers.launcher_settings(),
-            injected_scripts.forced_standard_settings(
-                build_config.std if sources.project.force_std else None
-            ),
+            injected_scripts.force_std_settings(build_config.std if project.force_std else None),
             injected_scripts.assertion_settings(build_config),
             nested := injected_scripts.nested_assertion_settings(build_config, sources.scan),
             injected_scripts.cross_prefix_settings(build_config),
-            _OUTSIDE_FILES_HINT if self.source_copy else BuildSettings(),
+            BuildSettings(lacks=(_OUTSIDE_FILES_HINT,) if copy else ()),
             BuildSettings(lacks=self._remarks.lacks),
         )
         self._not_for_cmake = dict.fromkeys(nested.env, "")
-        """These variables are meant for nested builds alone, so the cell's own CMake sees them
-        empty.
-        """
+        """These variables are for nested builds alone, so the cell's own CMake sees them empty."""
         # What an earlier run learnt from other CMake files may no longer be true.
-        stamp = self.tree.stamp
-        self._stamp = (
-            stamp if stamp.scripts == sources.scripts else ConfigureStamp(scripts=sources.scripts)
-        )
+        stamp, scripts = self.tree.stamp, sources.scripts
+        self._stamp = stamp if stamp.scripts == scripts else ConfigureStamp(scripts=scripts)
         self.build_config = self._base
         self.scan = sources.scan
         self.inferred: list[InferredSetting] = []
@@ -113,17 +87,13 @@ class CellConfigurator:
         notes = [*self._remarks.notes]
         if beyond := self.sources.snapshot.beyond:
             names = ", ".join(relative(path, self.scan.source) for path in beyond[:5])
-            notes.append(
-                f"inferred that the project also needs {names}. "
-                "To say so yourself, set root under [project]."
-            )
+            advice = "To say so yourself, set root under [project]."
+            notes.append(f"inferred that the project also needs {names}. {advice}")
         given = {*self.build_config.settings.defines, self.sources.project.std_variable}
         for directory, switches in vendored_switches(self.scan).items():
             if theirs := [name for name in switches if name not in given]:
-                notes.append(
-                    f"inferred that {relative(directory, self.scan.source)} is another project, "
-                    f"and left {', '.join(theirs[:5])} off"
-                )
+                path, names = relative(directory, self.scan.source), ", ".join(theirs[:5])
+                notes.append(f"inferred that {path} is another project, and left {names} off")
         notes += injected_scripts.vendored_tests_off(self.inferred, self.scan).notes
         if unused := [name for name in self._stamp.unused if name in given]:
             notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
@@ -139,7 +109,7 @@ class CellConfigurator:
         stop: Event,
         *,
         trusted: str | None = None,
-    ) -> CMakeCodeModel | str:
+    ) -> fileapi.CMakeCodeModel | str:
         """Configure the cell. Return CMake's model of the project, or the first error.
 
         `trusted` is the id of a checkpoint that this same command took, which needs no evidence.
@@ -171,16 +141,14 @@ class CellConfigurator:
                 break
         return project
 
-    def add_dll_search_paths(self, project: CMakeCodeModel) -> None:
+    def add_dll_search_paths(self, project: fileapi.CMakeCodeModel) -> None:
         """Put the project's DLLs on the search path, since Windows has no rpath."""
         artifacts = (target.artifact for target in project.targets.values())
         directories = {path.parent: None for path in artifacts if path and path.suffix == ".dll"}
         if directories:
             name, drive = ("PATH", "") if os.name == "nt" else ("WINEPATH", "Z:")
             rest = self.tree.variables.get(name, os.getenv(name))
-            value = ";".join(
-                filter(None, [*(f"{drive}{directory}" for directory in directories), rest])
-            )
+            value = ";".join(filter(None, [*(f"{drive}{each}" for each in directories), rest]))
             self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
 
     def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
@@ -196,7 +164,7 @@ class CellConfigurator:
 
     def _run_cmake(
         self, variables: Mapping[str, str], log: Callable[[str], None], stop: Event
-    ) -> ConfigureResult:
+    ) -> invoke.ConfigureResult:
         """Configure in an empty build tree, and take a checkpoint if that goes well."""
         self.tree.empty()
         if self.source_copy:
@@ -205,18 +173,12 @@ class CellConfigurator:
         trace, started = self.tree.home / ".harness-trace", time.time_ns()
         may_miss_files = bool(self.source_copy) and self.scan.may_lead_elsewhere
         flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
-        variables = {**variables, **self._not_for_cmake}
+        variables, defines = {**variables, **self._not_for_cmake}, self.build_config.defines
         try:
-            ended = invoke.run_cmake(
-                self.tree,
-                self.build_config.defines,
-                variables=variables,
-                log=log,
-                stop=stop,
-                flags=flags,
-            )
-            if may_miss_files and not ended.error:
-                ended = self._with_missed_files(ended, trace)
+            ended = invoke.run_cmake(self.tree, defines, variables, log, stop, flags)
+            if self.source_copy and may_miss_files and not ended.error:
+                error = missed_files.error_for_missed_file(trace, self.source_copy)
+                ended = invoke.ConfigureResult(error=error) if error else ended
             if not ended.error:
                 read = UnknownInputs(untraced) if untraced else self._files_read(trace, started)
                 self.checkpoint = self.checkpoints.take(CONFIGURED, key, inputs, read)
@@ -225,18 +187,6 @@ class CellConfigurator:
             trace.unlink(missing_ok=True)
             eviction.forget_size(self.tree.home)
         return ended
-
-    def _with_missed_files(self, ended: ConfigureResult, trace: Path) -> ConfigureResult:
-        """Return an error if CMake missed a file that it would have found in the checkout."""
-        missed = self.source_copy and missed_files.first_missed_file(
-            trace, self.source_copy, self.sources.snapshot
-        )
-        if not missed:
-            return ended
-        return ConfigureResult(
-            error=f"the project looks for {missed}, which is missing from the cell's copy of the "
-            "sources. Set root under [project] to a directory that holds both it and the project."
-        )
 
     def _why_untraced(self) -> str | None:
         """Say why no trace could show all of CMake's inputs."""
@@ -251,9 +201,8 @@ class CellConfigurator:
         """Return the states of the outside paths that CMake read, or why they are not known."""
         defines, snapshot = self.build_config.defines, self.sources.snapshot
         try:
-            return states_after(
-                configure_inputs.paths_read_by_cmake(self.tree, trace, defines, snapshot), started
-            )
+            paths = configure_inputs.paths_read_by_cmake(self.tree, trace, defines, snapshot)
+            return states_after(paths, started)
         except UnknownInputs as unknown:
             return unknown
 
@@ -268,26 +217,22 @@ class CellConfigurator:
         return OverrideRule(defines=moved(preset.defines), env=moved(preset.env))
 
     def _infer(self) -> None:
-        """Infer the cell's defines, and update its recipe and its environment with them."""
+        """Infer the cell's defines, and update its build config and its environment with them."""
         project = self.sources.project
         self.scan = self.sources.scan.with_cache(self._stamp.learnt)
         self.inferred = inference.infer(self.scan, project, self._base)
         if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
             self.inferred.append(inference.OLD_MINIMUM)
         self.build_config = self._base.plus(
-            inference.as_part(self.inferred, self.scan, project, self._base),
+            inference.as_build_settings(self.inferred, self.scan, project, self._base),
             injected_scripts.vendored_tests_off(self.inferred, self.scan),
         )
         self.tree = replace(self.tree, variables=self.build_config.env)
 
     def _learn(self, cache: Mapping[str, str]) -> bool:
-        """Remember the variables in CMake's cache that should have been set.
-
-        Say if there were any.
-        """
-        unset = {
-            name: value for name, value in cache.items() if name not in self.build_config.defines
-        }
+        """Remember the variables in CMake's cache that should have been set. Say if any were."""
+        defines = self.build_config.defines
+        unset = {name: value for name, value in cache.items() if name not in defines}
         found = inference.infer(self.scan.with_cache(unset), self.sources.project, self._base)
         names = {each.name or str(each.value) for each in found if each not in self.inferred}
         learnt = {name: unset[name] for name in names if name in unset}

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from contextlib import ExitStack
 from threading import Event
 
@@ -30,7 +29,7 @@ _FETCH_FAILED = MissingDependencyHint(
 )
 
 
-def forced_standard_settings(std: int | None) -> BuildSettings:
+def force_std_settings(std: int | None) -> BuildSettings:
     """Return the settings that force every target to use this C++ standard, if one is given."""
     defines, script = {"HARNESS_FORCED_STD": str(std)}, CMAKE_SCRIPTS / "force_std.cmake"
     return BuildSettings(defines=defines, scripts=(script,)) if std else BuildSettings()
@@ -46,11 +45,7 @@ def keeps_assertions(build_config: BuildConfig) -> bool:
 
 def assertion_settings(build_config: BuildConfig) -> BuildSettings:
     """Return the settings that keep `assert()` on, unless the user has chosen otherwise."""
-    return (
-        BuildSettings(scripts=(_KEEP_ASSERTIONS,))
-        if keeps_assertions(build_config)
-        else BuildSettings()
-    )
+    return BuildSettings(scripts=(_KEEP_ASSERTIONS,) if keeps_assertions(build_config) else ())
 
 
 def nested_assertion_settings(build_config: BuildConfig, scan: CMakeProjectScan) -> BuildSettings:
@@ -65,9 +60,7 @@ def nested_assertion_settings(build_config: BuildConfig, scan: CMakeProjectScan)
     return BuildSettings(env={TOOLCHAIN_FILE: _KEEP_ASSERTIONS.as_posix()})
 
 
-def vendored_tests_off(
-    inferred: Sequence[InferredSetting], scan: CMakeProjectScan
-) -> BuildSettings:
+def vendored_tests_off(inferred: list[InferredSetting], scan: CMakeProjectScan) -> BuildSettings:
     """Return the settings that turn tests off in vendored projects.
 
     They are needed where such a project reads a test switch that was inferred for the top project.
@@ -78,9 +71,8 @@ def vendored_tests_off(
     on = [each.name for each in inferred if each.name in switches and each.value == "ON"]
     readers = {call.vendored: None for call in conditions if set(on).intersection(call.arguments)}
     read = {word for call in conditions for word in call.arguments}
-    projects = [
-        c for c in theirs if c.name == "project" and c.vendored in readers and "$" not in c.first
-    ]
+    named = (call for call in theirs if call.name == "project" and "$" not in call.first)
+    projects = [call for call in named if call.vendored in readers]
     if not projects:
         return BuildSettings()
     shared, script = [n for n in on if n in read], (CMAKE_SCRIPTS / "tests_off.cmake").as_posix()
@@ -105,9 +97,7 @@ def fetch_variables(run_id: str, *, offline: bool) -> dict[str, str]:
 
 def cross_prefix_settings(build_config: BuildConfig) -> BuildSettings:
     """Return the settings that let a cross-compiling cell find its dependencies' prefixes."""
-    prefixes = ";".join(
-        prefix.as_posix() for part in build_config.parts for prefix in part.prefixes
-    )
+    prefixes = ";".join(path.as_posix() for part in build_config.parts for path in part.prefixes)
     if not prefixes or not is_cross_build(build_config.defines):
         return BuildSettings()
     script = CMAKE_SCRIPTS / "find_prefixes.cmake"
@@ -121,8 +111,7 @@ def shared_fetch_settings(scan: CMakeProjectScan, held: ExitStack, stop: Event) 
     """
     if "fetchcontent" not in scan.text.lower() and "cpm" not in scan.text.lower():
         return BuildSettings()
-    source = scan.source
-    directory = layout.dependency(f"fetched for {source.name}", source)
+    directory = layout.dependency(f"fetched for {scan.source.name}", scan.source)
     eviction.use(directory, held, stop, changing=True)
     return BuildSettings(
         scripts=(CMAKE_SCRIPTS / "share_fetches.cmake",),

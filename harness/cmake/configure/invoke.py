@@ -26,7 +26,6 @@ class ConfigureResult:
 def run_cmake(
     tree: CellDirectory,
     defines: Mapping[str, str],
-    *,
     variables: Mapping[str, str],
     log: Callable[[str], None],
     stop: Event,
@@ -43,30 +42,20 @@ def run_cmake(
 
     log(f"$ {process.command_line(words)}")
     env = {**tree.env, **variables, "CLICOLOR_FORCE": "0"}
-    outcome = process.run_process(
-        [*words, *flags], cwd=tree.build, env=env, on_line=read, stop=stop
-    )
+    result = process.run_process([*words, *flags], cwd=tree.build, env=env, on_line=read, stop=stop)
     disk_space.check_written(tree.build)
-    if outcome.ok:
-        return ConfigureResult(error=None, unused=tuple(unused_defines(outcome.output)))
+    if result.ok:
+        return ConfigureResult(error=None, unused=tuple(unused_defines(result.output)))
     return ConfigureResult(
-        error=errors.first or f"cmake ended with {outcome.ending}",
-        refused_old_policies="CMAKE_POLICY_VERSION_MINIMUM=3.5" in outcome.output,
+        error=errors.first or f"cmake ended with {result.ending}",
+        refused_old_policies="CMAKE_POLICY_VERSION_MINIMUM=3.5" in result.output,
     )
 
 
 def cmake_command(tree: CellDirectory, defines: Mapping[str, str]) -> list[str]:
     """Return the CMake command that configures the tree with these defines."""
-    words = [
-        str(build_tool_path("cmake")),
-        "-S",
-        str(tree.source),
-        "-B",
-        str(tree.build),
-        "-G",
-        "Ninja",
-    ]
-    words += [f"-DCMAKE_MAKE_PROGRAM={build_tool_path('ninja').as_posix()}"]
+    words = [str(build_tool_path("cmake")), "-S", str(tree.source), "-B", str(tree.build)]
+    words += ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={build_tool_path('ninja').as_posix()}"]
     return words + [f"-D{name}={_verbatim(value)}" for name, value in defines.items()]
 
 

@@ -10,12 +10,8 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.cmake.cell_dir import CellDirectory
-from harness.cmake.diagnostics.first_error import (
-    NINJA_FAILED_LINE,
-    NINJA_STATUS_LINE,
-    failure_sort_key,
-    shorten_message,
-)
+from harness.cmake.diagnostics import first_error
+from harness.cmake.diagnostics.first_error import failure_sort_key, shorten_message
 from harness.cmake.diagnostics.parse import DiagnosticParser
 from harness.cmake.workspace.source_copy import SOURCE_COPY_DIR
 from harness.model.changes import MAX_DIAGNOSTICS
@@ -26,7 +22,7 @@ _QUOTED = 100
 _MAKES = re.compile(
     r"(?:Building \S+ object|Linking \S+ (?:executable|\w+ library|shared module|device code)) (.*)"
 )
-_UP_TO_THE_VIEW = re.compile(rf"(?<![\w./])(?:\.\./){{2,}}(?={SOURCE_COPY_DIR}/)")
+_UP_TO_SOURCE_COPY = re.compile(rf"(?<![\w./])(?:\.\./){{2,}}(?={SOURCE_COPY_DIR}/)")
 
 
 class BuildDiagnosticsCollector:
@@ -48,12 +44,12 @@ class BuildDiagnosticsCollector:
 
         def read(line: str) -> None:
             nonlocal step
-            if status := NINJA_STATUS_LINE.match(line):
+            if status := first_error.NINJA_STATUS_LINE.match(line):
                 self._store_step(step, seen)
                 step = _StepOutput(line[status.end() :].strip(), self._intern)
             elif step:
                 # ccache makes a nested build's paths relative to that build's own directory.
-                step.feed(_UP_TO_THE_VIEW.sub("../", line))
+                step.feed(_UP_TO_SOURCE_COPY.sub("../", line))
 
         yield read
         self._store_step(step, seen)
@@ -64,13 +60,10 @@ class BuildDiagnosticsCollector:
         An error may cause others at earlier locations, so only the printed order shows the cause.
         """
         failed = sorted(self._failed, key=self._failed.__getitem__)
-        errors = {
-            each: None for s in failed for each in self._by_step[s] if each.severity == "error"
-        }
-        warnings = {
-            each for found in self._by_step.values() for each in found if each not in errors
-        }
-        ordered = [*errors, *sorted(warnings, key=_place)]
+        of_failed = (each for step in failed for each in self._by_step[step])
+        errors = dict.fromkeys(each for each in of_failed if each.severity == "error")
+        warnings = {each for found in self._by_step.values() for each in found} - errors.keys()
+        ordered = [*errors, *sorted(warnings, key=_location)]
         if ordered[_QUOTED:]:
             most = f", and only {MAX_DIAGNOSTICS} are listed" * (len(ordered) > MAX_DIAGNOSTICS)
             note(f"of the build's errors and warnings, the first {_QUOTED} are quoted{most}")
@@ -80,7 +73,7 @@ class BuildDiagnosticsCollector:
     def made(self) -> set[str]:
         """Return the objects and programs that this build has made."""
         steps = self._by_step.keys() - self._failed.keys()
-        return {output for step in steps if (output := _output(step))}
+        return {found[1].replace("\\", "/") for step in steps if (found := _MAKES.fullmatch(step))}
 
     def _store_step(self, step: "_StepOutput | None", seen: set[str]) -> None:
         """Store a step's diagnostics.
@@ -137,7 +130,7 @@ class _StepOutput:
     def feed(self, line: str) -> None:
         if self._expects_command:
             self._expects_command = False
-        elif failed := NINJA_FAILED_LINE.match(line):
+        elif failed := first_error.NINJA_FAILED_LINE.match(line):
             self.failed, self._expects_command = failed[2].strip(), True
         elif not line.startswith("ninja: "):
             self._messages.feed(line)
@@ -158,9 +151,5 @@ class _StepOutput:
             alike[self._intern(found)] = None
 
 
-def _output(step: str) -> str | None:
-    return found[1].replace("\\", "/") if (found := _MAKES.fullmatch(step)) else None
-
-
-def _place(each: CompilerDiagnostic) -> tuple[str, int, int, str, str]:
+def _location(each: CompilerDiagnostic) -> tuple[str, int, int, str, str]:
     return each.file or "", each.line or 0, each.column or 0, each.message, each.flag or ""

@@ -85,14 +85,14 @@ class BuildErrorParser:
     def __init__(self) -> None:
         self.kept_going = False
         """If true, ninja built everything that the errors did not block."""
-        self._jobs: list[_FailedStep] = []
+        self._steps: list[_FailedStep] = []
         self._current: _FailedStep | None = None
         self._ninjas_error: str | None = None
 
     def feed(self, line: str) -> None:
         if failed := NINJA_FAILED_LINE.match(line):
             self._current = _FailedStep(failed[2].strip(), failed[1])
-            self._jobs.append(self._current)
+            self._steps.append(self._current)
         elif NINJA_STATUS_LINE.match(line) or line.startswith("ninja: "):
             self._current = None
             self.kept_going = bool(re.match("ninja: build stopped: (cannot make|subcommand)", line))
@@ -104,32 +104,27 @@ class BuildErrorParser:
     @property
     def failed(self) -> list[str]:
         """Return the outputs of each failed step, joined by spaces as ninja prints them."""
-        return [job.outputs for job in self._jobs]
+        return [step.outputs for step in self._steps]
 
     @property
     def out_of_memory(self) -> list[str]:
         """Return the outputs of the steps that ran out of memory."""
-        return [job.outputs for job in self._jobs if job.out_of_memory]
+        return [step.outputs for step in self._steps if step.out_of_memory]
 
     @property
     def ended_by_signal(self) -> list[str]:
         """Return the objects whose compiler a signal ended. ccache does not say which signal."""
-        unexplained = (j for j in self._jobs if j.code == _SIGNALLED_BEHIND_CCACHE and not j.error)
-        return [job.outputs for job in unexplained if job.outputs.endswith(".o")]
+        unexplained = (s for s in self._steps if s.code == _SIGNALLED_BEHIND_CCACHE and not s.error)
+        return [step.outputs for step in unexplained if step.outputs.endswith(".o")]
 
     @property
     def first(self) -> str | None:
         """Return the first error of the failed step that sorts first."""
-        job = min(
-            self._jobs,
-            key=lambda job: (job.out_of_memory, failure_sort_key(job.outputs, job.last_line)),
-            default=None,
-        )
-        if error := (job and job.error) or self._ninjas_error or (job and job.script.first):
-            return shorten_message(error)
-        if job:
-            return shorten_message(f"{job.outputs}: {job.last_line or 'failed with no message'}")
-        return None
+        step = min(self._steps, key=_FailedStep.sort_key, default=None)
+        error = (step and step.error) or self._ninjas_error or (step and step.script.first)
+        if step and not error:
+            error = f"{step.outputs}: {step.last_line or 'failed with no message'}"
+        return shorten_message(error) if error else None
 
 
 class _FailedStep:
@@ -140,18 +135,20 @@ class _FailedStep:
         self.code = code
         self.out_of_memory = code == _KILLED
         self.error: str | None = None
-        self.script = ConfigureErrorParser()  # A job may be a CMake script, as test discovery is.
+        self.script = ConfigureErrorParser()  # A step may be a CMake script, as test discovery is.
         self.last_line = ""
         self._lines = 0
+
+    def sort_key(self) -> tuple[bool, tuple[bool, str]]:
+        """Return a key that puts the steps that ran out of memory last."""
+        return self.out_of_memory, failure_sort_key(self.outputs, self.last_line)
 
     def feed(self, line: str) -> None:
         self._lines += 1
         if self._lines > 1 and line.strip():
-            self.last_line = line[:SEARCHED_CHARACTERS]
+            self.last_line = start = line[:SEARCHED_CHARACTERS]
             self.script.feed(line)
-            if not _NOT_THE_ERROR.match(line):
-                self.out_of_memory |= not self.error and bool(
-                    _OUT_OF_MEMORY.search(line[:SEARCHED_CHARACTERS])
-                )
+            if not (self.error or _NOT_THE_ERROR.match(line)):
+                self.out_of_memory |= bool(_OUT_OF_MEMORY.search(start))
                 if _ERROR.search(line) and not REPEATED_ERROR.search(line):
-                    self.error = self.error or line[:SEARCHED_CHARACTERS]
+                    self.error = start

@@ -6,11 +6,8 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from harness.cmake.diagnostics.first_error import (
-    REPEATED_ERROR,
-    SEARCHED_CHARACTERS,
-    shorten_message,
-)
+from harness.cmake.diagnostics import first_error
+from harness.cmake.diagnostics.first_error import SEARCHED_CHARACTERS, shorten_message
 from harness.model.results import CompilerDiagnostic, truncate_text
 
 _LINES_BEFORE = 6
@@ -26,25 +23,23 @@ _KIND = (
 )
 _NUMBER = r"(?: (?P<flag>#\d+(?:-D)?|[A-Z]+\d+))?"
 _LINKER = r"(?:[A-Za-z]:)?[^:]*\bld(?:\.\w+)*: "
-_HEADLINES = [
-    re.compile(pattern)
-    for pattern in (
-        # gcc and clang
-        rf"(?:{_LINKER})?{_FILE}:{_LINE}:(?:{_COLUMN}:)? {_KIND}: ",
-        # MSVC, clang-cl and nvcc
-        rf"{_FILE}\({_LINE}(?:,{_COLUMN})?\) ?: {_KIND}{_NUMBER} ?: ",
-        # GNU's linkers, which know the line only from debug information
-        rf"(?:{_LINKER})?(?:[^:]*\.o\)?:)?{_FILE}:(?:{_LINE}:?)?(?:\([^)]*\):|function .*?:)?"
-        rf" (?:{_KIND}: )?(?=undefined reference to|multiple definition of)",
-        rf"(?:{_LINKER})?{_FILE}:(?:{_LINE}:)?\([^)]*\): {_KIND}: ",
-        rf"{_LINKER}(?=cannot (?:find|open)|final link failed)",
-        r"(?=Undefined symbols for architecture|duplicate symbol )",
-        # The programs behind nvcc
-        rf"(?:nvcc|ptxas|nvlink|fatbinary) (?:.*; )?{_KIND} *: ",
-        # Any other program, with no source location
-        rf"(?!(?:g?make|ninja)\b)(?:(?:[A-Za-z]:)?[^:\s]+ ?: )?{_KIND}{_NUMBER} ?: ",
-    )
-]
+_HEADLINE_PATTERNS = (
+    # gcc and clang
+    rf"(?:{_LINKER})?{_FILE}:{_LINE}:(?:{_COLUMN}:)? {_KIND}: ",
+    # MSVC, clang-cl and nvcc
+    rf"{_FILE}\({_LINE}(?:,{_COLUMN})?\) ?: {_KIND}{_NUMBER} ?: ",
+    # GNU's linkers, which know the line only from debug information
+    rf"(?:{_LINKER})?(?:[^:]*\.o\)?:)?{_FILE}:(?:{_LINE}:?)?(?:\([^)]*\):|function .*?:)?"
+    rf" (?:{_KIND}: )?(?=undefined reference to|multiple definition of)",
+    rf"(?:{_LINKER})?{_FILE}:(?:{_LINE}:)?\([^)]*\): {_KIND}: ",
+    rf"{_LINKER}(?=cannot (?:find|open)|final link failed)",
+    r"(?=Undefined symbols for architecture|duplicate symbol )",
+    # The programs behind nvcc
+    rf"(?:nvcc|ptxas|nvlink|fatbinary) (?:.*; )?{_KIND} *: ",
+    # Any other program, with no source location
+    rf"(?!(?:g?make|ninja)\b)(?:(?:[A-Za-z]:)?[^:\s]+ ?: )?{_KIND}{_NUMBER} ?: ",
+)
+_HEADLINES = [re.compile(pattern) for pattern in _HEADLINE_PATTERNS]
 _MAY_BE_HEADLINE = re.compile(r"rror|arning|fatal|sorry|ndefined|multiple|duplicate|cannot|failed")
 _FLAG = re.compile(r" \[(-W[^\]\s]{1,200}|-f[\w-]{1,200})\]$")
 _CONTEXT_LINE = re.compile(
@@ -77,7 +72,7 @@ class DiagnosticParser:
         expects_quote, self._expects_quote = self._expects_quote, False
         if not line[:1].strip():
             (self._before.append if self._before else self._add)(line)
-        elif REPEATED_ERROR.search(start) or _SUMMARY.match(start):
+        elif first_error.REPEATED_ERROR.search(start) or _SUMMARY.match(start):
             self.close()
         elif headline := _headline(line):
             self._begin(headline, line)
@@ -114,11 +109,8 @@ class DiagnosticParser:
             self._add(each)
         self._before.clear()
         self._expects_quote = not line.startswith(">")
-        if (
-            self._current
-            and not self._current.file
-            and (place := _REFERENCED.match(line[:SEARCHED_CHARACTERS]))
-        ):
+        place = _REFERENCED.match(line[:SEARCHED_CHARACTERS])
+        if place and self._current and not self._current.file:
             self._current = structs.replace(self._current, file=place[1], line=int(place[2]))
 
     def _add(self, line: str) -> None:

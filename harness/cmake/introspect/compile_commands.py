@@ -1,4 +1,4 @@
-"""A build's sources, each with the command that really compiles it."""
+"""Lists a build's sources, each with the command that really compiles it."""
 
 import os
 import re
@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.backends import DEVICE_LANGUAGES
-from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.fileapi import CMakeCodeModel, TranslationUnit
-from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES, NinjaStep
+from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES, NinjaStep, ninja_steps
 from harness.toolchains import backend_toolchain
 
 _LANGUAGES = {
@@ -24,8 +23,11 @@ _OBJECT = re.compile(r"([^/\\]+)\.dir[/\\].*\.o(bj)?$")
 _LIBRARY = re.compile(r"\.(a|lib|so[.\d]*|dylib|dll)$")
 
 
-def as_run(project: CMakeCodeModel, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
-    """With ninja's whole command for its flags. The file API misses a changed compiler or rule."""
+def units_as_run(project: CMakeCodeModel, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    """Yield each of the project's sources, with ninja's whole command in place of its flags.
+
+    CMake's file API does not show that a project has changed its compiler or its compile rule.
+    """
     by_file: defaultdict[str, list[NinjaStep]] = defaultdict(list)
     for step in steps:
         if step.output.endswith(OBJECT_SUFFIXES):
@@ -52,7 +54,7 @@ def _with_response_files(command: str, build: Path) -> str:
     return _RESPONSE_FILE.sub(flags_in, command)
 
 
-def by_script(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+def scripted_units(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
     """Yield the device sources that are compiled through scripts, which hold the flags."""
     for language, backend in DEVICE_LANGUAGES.items():
         toolchain = backend_toolchain(backend.kind)
@@ -62,14 +64,12 @@ def by_script(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
                 yield TranslationUnit(path=path, target=path.stem, language=language, flags=flags)
 
 
-def custom(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
-    """The commands that make no object file, such as those that compile shaders."""
+def custom_units(steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    """Yield a unit for each step that makes no object file, such as one that compiles a shader."""
     for step in steps:
         if not step.output.endswith(OBJECT_SUFFIXES):
-            made = Path(step.output).name
-            yield TranslationUnit(
-                path=Path(step.file), target=made, language="", flags=step.command
-            )
+            path, made = Path(step.file), Path(step.output).name
+            yield TranslationUnit(path=path, target=made, language="", flags=step.command)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,24 +79,24 @@ class NestedBuild:
     config: str
     units: tuple[TranslationUnit, ...]
     libraries: frozenset[str]
-    """The names of its targets that are libraries."""
+    """These are the names of its library targets."""
 
 
-def nested(build: Path) -> Iterator[NestedBuild]:
+def nested_builds(build: Path) -> Iterator[NestedBuild]:
+    """Yield each ninja build that lies below the top of a build tree."""
     for directory in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
-        steps, config = ninja_graph.ninja_steps(directory), ""
+        steps, config = ninja_steps(directory), ""
         with suppress(OSError):
             cache = (directory / "CMakeCache.txt").read_text("utf-8", "replace")
             config = "".join(re.findall(r"^CMAKE_BUILD_TYPE:\w+=(.*)", cache, re.MULTILINE))
         linked = (_OBJECT.search(step.file) for step in steps if _LIBRARY.search(step.output))
-        yield NestedBuild(
-            config=config,
-            units=tuple(_nested_units(directory, steps)),
-            libraries=frozenset(target[1] for target in linked if target),
-        )
+        libraries = frozenset(target[1] for target in linked if target)
+        units = tuple(_nested_units(directory, steps))
+        yield NestedBuild(config=config, units=units, libraries=libraries)
 
 
 def _nested_units(directory: Path, steps: Sequence[NinjaStep]) -> Iterator[TranslationUnit]:
+    """Yield a nested build's sources from ninja's steps alone, as it has no file API reply."""
     for step in steps:
         language = _LANGUAGES.get(step.file.rpartition(".")[2])
         if language and (target := _OBJECT.search(step.output)):

@@ -1,7 +1,6 @@
 """Finds the test programs that a project leaves out of `all`."""
 
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def looks_like_test_program(target: CMakeTarget, scripts: str, owner: OwnSourceF
 
     A target that a test builds by name does not count, since it is meant not to compile.
     """
-    sources: Collection[Path] = [unit.path for unit in target.units if owner.owns(unit)]
+    sources = [unit.path for unit in target.units if owner.owns(unit)]
     names = " ".join([target.name, *(owner.shortened(path) for path in sources)]).lower()
     return bool(
         sources

@@ -85,14 +85,11 @@ def read_code_model(tree: CellDirectory) -> CMakeCodeModel:
     configuration = codemodel["configurations"][0]
     names = {entry["id"]: entry["name"] for entry in configuration["targets"]}
     targets = (_target(load(entry), names, tree) for entry in configuration["targets"])
+    entries = (each for each in cache["entries"] if each["type"] not in ("INTERNAL", "STATIC"))
     return CMakeCodeModel(
         config=configuration["name"],
         targets={target.name: target for target in targets},
-        cache={
-            entry["name"]: entry["value"]
-            for entry in cache["entries"]
-            if entry["type"] not in ("INTERNAL", "STATIC")
-        },
+        cache={entry["name"]: entry["value"] for entry in entries},
         directories=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
     )
 
@@ -113,25 +110,17 @@ def _units(target: Mapping[str, Any], tree: CellDirectory) -> Iterator[Translati
 def _target(data: Mapping[str, Any], names: Mapping[str, str], tree: CellDirectory) -> CMakeTarget:
     artifacts = [(tree.build / entry["path"]).resolve() for entry in data.get("artifacts", ())]
     needed = (entry["id"] for entry in data.get("dependencies", ()))
+    includes = (i for group in data.get("compileGroups", ()) for i in group.get("includes", ()))
+    fragments = data.get("link", {}).get("commandFragments", ())
+    libraries = (each["fragment"] for each in fragments if each["role"] == "libraries")
+    launchers = ((e["command"], *e.get("arguments", ())) for e in data.get("launchers", ()))
     return CMakeTarget(
         name=data["name"],
         type=data["type"],
         artifact=artifacts[0] if artifacts else None,
         dependencies=tuple(names[key] for key in needed if key in names),
         units=tuple(_units(data, tree)),
-        includes=frozenset(
-            Path(each["path"])
-            for group in data.get("compileGroups", ())
-            for each in group.get("includes", ())
-        ),
-        links=tuple(
-            piece["fragment"].replace(os.sep, "/").rpartition("/")[2]
-            for piece in data.get("link", {}).get("commandFragments", ())
-            if piece["role"] == "libraries"
-        ),
-        launcher=tuple(
-            word
-            for launcher in data.get("launchers", ())
-            for word in (launcher["command"], *launcher.get("arguments", ()))
-        ),
+        includes=frozenset(Path(each["path"]) for each in includes),
+        links=tuple(path.replace(os.sep, "/").rpartition("/")[2] for path in libraries),
+        launcher=tuple(word for launcher in launchers for word in launcher),
     )

@@ -1,8 +1,8 @@
-"""Asks ninja for the real commands of a configured build, and for what is made from what."""
+"""Asks ninja for a build's real commands, what is made from what, and how long compiles took."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from harness.system.files import digest, replacing, version_of
 
 OBJECT_SUFFIXES = (".o", ".obj")
 """The names of object files end in one of these."""
+_OTHER_CACHES = re.compile(r"\b(sccache|buildcache|clcache)(\.exe)?[\"']?\s")
 
 
 class NinjaStep(msgspec.Struct):
@@ -53,6 +54,25 @@ def files_made_from(tree: CellDirectory, name: str) -> list[str]:
     """Return the files that are made directly from the named one."""
     consumers = _ask(tree.build, "query", name).partition("\n  outputs:")[2]
     return re.findall(r"^    (.*)$", consumers, re.MULTILINE)
+
+
+def compile_times(build: Path, made: Collection[str], reused: Collection[str]) -> dict[str, float]:
+    """Return the seconds that ninja's log gives for each object among `made`.
+
+    The objects in `reused`, and those that another compiler cache may have served, are left out.
+    """
+    objects = (name for name in made if name.endswith(OBJECT_SUFFIXES))
+    if not (compiled := {name for name in objects if os.path.normpath(build / name) not in reused}):
+        return {}
+    seconds = {}
+    with suppress(OSError, ValueError):
+        for line in (build / ".ninja_log").read_text("utf-8", "replace").splitlines()[1:]:
+            fields = line.split("\t")
+            if fields[3:] and fields[3] in compiled:
+                seconds[fields[3]] = (int(fields[1]) - int(fields[0])) / 1000
+    steps = ninja_steps(build) if seconds else []
+    cached = {s.output.replace("\\", "/") for s in steps if _OTHER_CACHES.search(s.command)}
+    return {name: seconds[name] for name in sorted(seconds.keys() - cached)}
 
 
 def _ask(build: Path, *tool: str) -> str:

@@ -16,13 +16,9 @@ class OwnSourceFilter:
     """
 
     def __init__(self, tree: CellDirectory, scan: CMakeProjectScan, top: Path) -> None:
-        self._tree = tree
-        self._top = top
-        self._name = scan.name
-        self._vendored = {
-            Path(os.path.normpath(tree.source / relative(directory, scan.source)))
-            for directory in scan.vendored
-        }
+        self._tree, self._top, self._name = tree, top, scan.name
+        copies = (tree.source / relative(directory, scan.source) for directory in scan.vendored)
+        self._vendored = {Path(os.path.normpath(directory)) for directory in copies}
 
     def owns(self, unit: TranslationUnit) -> bool:
         """Say whether a compile's source is one of the project's own files."""

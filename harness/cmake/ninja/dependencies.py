@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.cache import eviction, integrity, layout
+from harness.cmake.analysis.gpu_options import mentions_backend
 from harness.cmake.analysis.inference import OLD_MINIMUM
 from harness.cmake.analysis.scan import CMakeProjectScan, scan_cmake_project
 from harness.cmake.analysis.test_options import switches_against_tests
@@ -16,7 +17,7 @@ from harness.cmake.cell_dir import CellDirectory, load_record, save_record
 from harness.cmake.configure.injected_scripts import cross_prefix_settings
 from harness.cmake.configure.invoke import run_cmake
 from harness.cmake.ninja.launchers import CompilerLaunchers, launcher_settings
-from harness.cmake.ninja.run import BuildObserver, BuildResources, run_ninja
+from harness.cmake.ninja.run import BuildObserver, BuildResources, NinjaBuild
 from harness.cmake.reuse.outside_files import FileStates, first_changed_path
 from harness.launcher.settings import is_in_cell
 from harness.system import locks
@@ -34,7 +35,6 @@ _TOOLCHAIN_DEFINE = re.compile(
     r"CMAKE_(?!PROJECT_\w*INCLUDE$|\w+_OUTPUT_DIRECTORY|INSTALL_).*|HARNESS_.*|Python3?_EXECUTABLE",
     re.I,
 )
-_DEVICE_CODE = re.compile(r"CUDA", re.IGNORECASE)
 _DEFAULT_DEFINES = {
     "CMAKE_POSITION_INDEPENDENT_CODE": "ON",
     "gtest_force_shared_crt": "ON",  # Else GoogleTest alone links Microsoft's runtime statically.
@@ -50,7 +50,7 @@ class DependencyBuildError(Exception):
 
 
 def dependencies_to_build(build_config: BuildConfig) -> list[SourceDependency]:
-    """Return the dependencies that have to be built from source for this recipe."""
+    """Return the dependencies that have to be built from source for this cell."""
     return [each for part in build_config.parts for each in part.builds if each.source.installed]
 
 
@@ -61,16 +61,14 @@ def build_dependencies(
     build_resources: BuildResources,
     observer: Callable[[str], BuildObserver],
 ) -> BuildConfig:
-    """Build the dependencies, and return the recipe with their prefixes added.
+    """Build the dependencies, and return the build config with their prefixes added.
 
     `observer` is called with the name of each stage.
     """
     for each in dependencies_to_build(build_config):
-        build_config = build_config.plus(
-            _provide_one(
-                each, build_config, compilers, held, build_resources, observer(f"build {each.name}")
-            )
-        )
+        stage = observer(f"build {each.name}")
+        settings = _provide_one(each, build_config, compilers, held, build_resources, stage)
+        build_config = build_config.plus(settings)
     return build_config
 
 
@@ -84,17 +82,13 @@ def _provide_one(
 ) -> BuildSettings:
     """Build one dependency unless the cache has it, and return the settings that find it.
 
-    It can use the dependencies that the recipe has so far.
+    It can use the dependencies that the build config has so far.
     """
     name = wanted.name
     found = scan_cmake_project(wanted.source.prefix / wanted.subdirectory)
-    toolchain = _dependency_recipe(build_config, found)
-    defines = {
-        **_DEFAULT_DEFINES,
-        **switches_against_tests(found),
-        **_defines(toolchain),
-        **wanted.defines,
-    }
+    toolchain = dependency_build_config(build_config, found)
+    defines = _DEFAULT_DEFINES | switches_against_tests(found) | _defines(toolchain)
+    defines |= wanted.defines
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(build_config.compiler)]
     used = [each for each in compilers if each.path.as_posix() in defines.values()]
@@ -111,23 +105,21 @@ def _provide_one(
             held.callback(eviction.forget_size, home)
             # The build may write to its sources, which other toolchains use too.
             shutil.copytree(wanted.source.prefix, home / "source", symlinks=True)
-            tree = CellDirectory(
-                home=home, source=home / "source" / wanted.subdirectory, variables=env
-            )
+            source, scans = home / "source" / wanted.subdirectory, home / "scans"
+            tree = CellDirectory(home=home, source=source, variables=env)
             defines["CMAKE_INSTALL_PREFIX"] = prefix.as_posix()
-            launchers = CompilerLaunchers(
-                tree, build_config, used, scans=home / "scans", may_share=False
-            )
-            if error := _install(tree, defines, launchers, build_resources, observer):
+            launchers = CompilerLaunchers(tree, build_config, used, scans=scans, may_share=False)
+            ninja = NinjaBuild(tree, ["install"], launchers, build_resources, observer)
+            if error := _install(ninja, defines):
                 raise DependencyBuildError(f"the dependency {name} does not build: {error}")
             read = (each for scan in launchers.scans().values() for each in scan.files.items())
             headers = {path: state for path, state in read if not is_in_cell(path)}
-            for leftover in (tree.build, home / "scans", Path(launchers.settings.objects)):
+            for leftover in (tree.build, scans, Path(launchers.settings.objects)):
                 remove_tree(leftover)
             integrity.record_files(prefix)
             save_record(marker, headers)
-    part = settings_for_prefix(prefix, wanted.variable)
-    return part.on_default_paths(prefix) if wanted.on_default_paths else part
+    settings = settings_for_prefix(prefix, wanted.variable)
+    return settings.on_default_paths(prefix) if wanted.on_default_paths else settings
 
 
 def _why_rebuild(headers: FileStates | None, prefix: Path) -> str | None:
@@ -139,16 +131,16 @@ def _why_rebuild(headers: FileStates | None, prefix: Path) -> str | None:
     return None if integrity.is_intact(prefix) else "its installed files were changed"
 
 
-def _dependency_recipe(build_config: BuildConfig, dependency: CMakeProjectScan) -> BuildConfig:
-    """Return the recipe for a dependency, without the scripts that are meant for the project.
+def dependency_build_config(build_config: BuildConfig, dependency: CMakeProjectScan) -> BuildConfig:
+    """Return a dependency's build config, without the scripts that are meant for the project.
 
-    A dependency without device code gets the host's recipe, so one build serves every backend.
+    If the dependency shows no sign of the cell's backend, it gets only the host's toolchain, so
+    that one build serves every backend.
     """
-    toolchain = build_config if _DEVICE_CODE.search(dependency.text) else build_config.on_host
-    parts = tuple(part for part in toolchain.parts if not part.scripts)
-    return replace(toolchain, parts=parts).plus(
-        launcher_settings(), cross_prefix_settings(build_config)
-    )
+    has_device_code = mentions_backend(dependency, build_config.cell.backend)
+    toolchain = build_config if has_device_code else build_config.on_host
+    toolchain = replace(toolchain, parts=tuple(p for p in toolchain.parts if not p.scripts))
+    return toolchain.plus(launcher_settings(), cross_prefix_settings(build_config))
 
 
 def _toolchain_file_digest(defines: Mapping[str, str], source: Path) -> str | None:
@@ -167,27 +159,10 @@ def _defines(toolchain: BuildConfig) -> dict[str, str]:
     return defines
 
 
-def _install(
-    tree: CellDirectory,
-    defines: Mapping[str, str],
-    launchers: CompilerLaunchers,
-    build_resources: BuildResources,
-    observer: BuildObserver,
-) -> str | None:
+def _install(ninja: NinjaBuild, defines: Mapping[str, str]) -> str | None:
     """Configure, build and install a dependency. Return the first error, if there is one."""
-    with build_resources.jobserver.hold():
-        observer.started()
-        ended = run_cmake(tree, defines, variables={}, log=observer.log, stop=build_resources.stop)
-    if ended.error:
-        return ended.error
-    observer = replace(observer, started=lambda: None)
-    variables = {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}
-    return run_ninja(
-        tree,
-        ["install"],
-        (),
-        launchers=launchers,
-        variables=variables,
-        build_resources=build_resources,
-        observer=observer,
-    ).error
+    with ninja.resources.jobserver.hold():
+        ninja.observer.started()
+        ended = run_cmake(ninja.tree, defines, {}, ninja.observer.log, ninja.resources.stop)
+    ninja = replace(ninja, observer=replace(ninja.observer, started=lambda: None))
+    return ended.error or ninja.run((), {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}).error

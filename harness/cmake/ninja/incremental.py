@@ -9,14 +9,8 @@ from msgspec import structs
 from harness.cache import layout
 from harness.cmake.configure.incremental import CellConfigurator
 from harness.cmake.introspect.fileapi import CMakeCodeModel
-from harness.cmake.ninja import launchers
-from harness.cmake.ninja.run import (
-    BuildObserver,
-    BuildResources,
-    BuildResult,
-    run_ninja,
-    usable_programs,
-)
+from harness.cmake.ninja import launchers, run
+from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult
 from harness.cmake.reuse import products
 from harness.cmake.reuse.build_inputs import BuildInputs
 from harness.cmake.reuse.checkpoint import BUILT, BuildTreeCheckpoint
@@ -35,13 +29,12 @@ class CellBuilder:
         self, cell: CellConfigurator, project: CMakeCodeModel, goals: Sequence[str]
     ) -> None:
         self._cell, self._project, self._goals = cell, project, goals
-        snapshot = cell.sources.snapshot
         self._launchers = launchers.CompilerLaunchers(
             cell.tree,
             cell.build_config,
             cell.compilers,
             scans=layout.scans(cell.sources.project.source),
-            may_share=bool(cell.source_copy) and not snapshot.uses_own_path(),
+            may_share=bool(cell.source_copy) and not cell.sources.snapshot.uses_own_path(),
         )
         self.may_share = self._launchers.settings.may_share
         self._key = digest([cell.checkpoint.id, goals, self.may_share])
@@ -53,13 +46,14 @@ class CellBuilder:
     ) -> BuildResult:
         """Build the goals. `is_trusted` says that this same command has built the tree before."""
         cell, checkpoints = self._cell, self._cell.checkpoints
-        last = checkpoints.load(BUILT)
+        ninja = run.NinjaBuild(cell.tree, self._goals, self._launchers, build_resources, observer)
+        last, programs = checkpoints.load(BUILT), self._project.executables()
         if last and is_trusted:
             VERBOSE_LOG.debug("The build tree is reused, because this same command built it.")
             # Triage may have swapped objects, which ninja is to link and not to replace.
             checkpoints.restore(last)
             self.checkpoint = last
-            return self._ninja(build_resources, observer)
+            return ninja.run(programs, {})
         why = last and checkpoints.why_outdated(last, self._key, self._inputs)
         if last and not why and not self._launchers.settings.recompile:
             observer.started()
@@ -67,7 +61,7 @@ class CellBuilder:
             log_decision(observer.log, text)
             checkpoints.restore(last)
             self._save(last)
-            fresh = usable_programs(cell.tree, self._goals, self._project.executables())
+            fresh = run.usable_programs(cell.tree, self._goals, programs, failed=())
             return BuildResult(error=None, fresh=frozenset(fresh), diagnostics=last.diagnostics)
         if why:
             log_decision(observer.log, f"Every step is run again, because {why}.")
@@ -77,7 +71,7 @@ class CellBuilder:
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        built = self._ninja(build_resources, observer)
+        built = ninja.run(programs, {})
         if not built.error:
             self._launchers.drop_unused()
         self._save(self._take_checkpoint(built, started))
@@ -85,20 +79,8 @@ class CellBuilder:
 
     def files_made(self, checkpoint: BuildTreeCheckpoint) -> list[Path]:
         """Return the files that the checkpoint shows were made for the tests."""
-        source_copy = self._cell.source_copy
-        return products.files_made(
-            self._cell.tree, source_copy.directory if source_copy else None, checkpoint
-        )
-
-    def _ninja(self, build_resources: BuildResources, observer: BuildObserver) -> BuildResult:
-        return run_ninja(
-            self._cell.tree,
-            self._goals,
-            self._project.executables(),
-            launchers=self._launchers,
-            build_resources=build_resources,
-            observer=observer,
-        )
+        top = self._cell.source_copy.directory if self._cell.source_copy else None
+        return products.files_made(self._cell.tree, top, checkpoint)
 
     def _take_checkpoint(self, built: BuildResult, started: int) -> BuildTreeCheckpoint:
         cell = self._cell

@@ -21,9 +21,7 @@ from harness.system.files import digest, replacing
 from harness.system.verbose import VERBOSE_LOG, is_verbose
 from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, ccache_variables
 
-LAUNCHER_DEFINES = tuple(
-    f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES)
-)
+_DEFINES = [f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES)]
 # In the launcher's paths, a NUL stands for the cell's directory.
 _CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[/\\][^/\\]+[/\\])?")
 _MAIN = Path(launcher.__path__[0], "__main__.py")
@@ -48,10 +46,8 @@ def launcher_command(name: str = "harness-launcher") -> tuple[str, ...]:
 def launcher_settings() -> BuildSettings:
     """Return the settings that put the launcher in front of a build's compilers."""
     # Any ccache that the launcher does not start would decide for itself what it may reuse.
-    return BuildSettings(
-        defines=dict.fromkeys(LAUNCHER_DEFINES, ";".join(launcher_command())),
-        env={"CCACHE_DISABLE": "1"},
-    )
+    defines = dict.fromkeys(_DEFINES, ";".join(launcher_command()))
+    return BuildSettings(defines=defines, env={"CCACHE_DISABLE": "1"})
 
 
 class CompilerLaunchers:
@@ -69,7 +65,7 @@ class CompilerLaunchers:
         given = build_config.settings.env
         asked = {**os.environ, **given}.keys()
         variables = ccache_variables(given) if build_config.ccache else None
-        # ccache would read a directory with the separator in it as a list.
+        # ccache would read a base directory with the path separator in its name as a list.
         is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
         # A driver that serves two languages, as clang does for CUDA, has two identities.
         places = {os.path.realpath(each.path): each.dialect for each in compilers}
@@ -77,7 +73,8 @@ class CompilerLaunchers:
             place: digest([c.digest for c in compilers if os.path.realpath(c.path) == place])
             for place in places
         }
-        self._build_config = build_config
+        defines = build_config.defines
+        self._for_nested_builds = {name: defines[name] for name in _DEFINES if name in defines}
         self._path = tree.env["PATH"]
         self._file = tree.home / ".harness-launcher"
         self.settings = CompilerLauncherSettings(
@@ -96,13 +93,8 @@ class CompilerLaunchers:
         storage.save(str(self._file), vars(self.settings))
         for log in filter(None, (self.settings.log, self.settings.explanations)):
             Path(log).write_bytes(b"")
-        defines = self._build_config.defines
-        for_nested_builds = {name: defines[name] for name in LAUNCHER_DEFINES if name in defines}
-        return {
-            LAUNCHER_SETTINGS_VARIABLE: str(self._file),
-            **for_nested_builds,
-            **_behind_ccache(self._path),
-        }
+        variables = {LAUNCHER_SETTINGS_VARIABLE: str(self._file), **self._for_nested_builds}
+        return variables | _behind_ccache(self._path)
 
     def log_explanations(self) -> None:
         """With `--verbose`, show where each object of the build came from, and why."""
@@ -119,9 +111,7 @@ class CompilerLaunchers:
         directory = self.settings.objects
         records = {out: storage.load(f"{directory}/{n}{RECORD}") for _, n, out in self._reports()}
         return {
-            output: CompileInputScan(**record["scan"])
-            for output, record in records.items()
-            if record
+            out: CompileInputScan(**record["scan"]) for out, record in records.items() if record
         }
 
     def drop_unused(self) -> None:

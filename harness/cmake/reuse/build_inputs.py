@@ -8,11 +8,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby, pairwise
 from pathlib import Path
 
 from harness.cmake.cell_dir import CellDirectory, build_tool_path
 from harness.cmake.introspect import ninja_graph
+from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES
 from harness.cmake.ninja import launchers
 from harness.cmake.reuse.outside_files import FileStates, UnknownInputs, is_outside, states_after
 from harness.launcher.scan import CompileInputScan
@@ -39,25 +41,22 @@ class BuildInputs:
     ) -> None:
         self._tree, self._goals = tree, goals
         self._compilers = {os.path.realpath(each.path): each for each in compilers}
-        needed = ninja_graph.ninja_inputs(tree, goals)
-        self._steps = [
-            s for s in ninja_graph.ninja_steps(tree.build) if s.command and s.output in needed
-        ]
+        needed, steps = ninja_graph.ninja_inputs(tree, goals), ninja_graph.ninja_steps(tree.build)
+        self._steps = [step for step in steps if step.command and step.output in needed]
 
     def states(self, scans: Mapping[str, CompileInputScan], started: int) -> FileStates:
         """Return the state of every outside file that the build depended on.
 
         Raise UnknownInputs if there may be others.
         """
-        if ninja_graph.commands_for_goals(self._tree, self._goals) != {
-            step.command for step in self._steps
-        }:
+        commands = ninja_graph.commands_for_goals(self._tree, self._goals)
+        if commands != {step.command for step in self._steps}:
             raise UnknownInputs(_CUSTOM_COMMANDS)
         states: FileStates = {}
         paths: set[str] = set()
         launcher = launchers.launcher_command()[0]
         for step in self._steps:
-            if not step.output.endswith(ninja_graph.OBJECT_SUFFIXES):
+            if not step.output.endswith(OBJECT_SUFFIXES):
                 for words in _commands(step):
                     paths.update(self._read_by(words))
                 continue
@@ -76,7 +75,7 @@ class BuildInputs:
 
     def shared_libraries(self) -> set[str]:
         """Return the outside libraries that the programs were linked with, and will load."""
-        links = (s for s in self._steps if not s.output.endswith(ninja_graph.OBJECT_SUFFIXES))
+        links = (s for s in self._steps if not s.output.endswith(OBJECT_SUFFIXES))
         commands = (w for step in links for w in _commands(step) if self._compiler_of(w))
         paths = {path for words in commands for path in self._named_by_link(words)}
         return {path for path in paths if _SHARED_LIBRARY.search(path) and Path(path).is_file()}
@@ -86,14 +85,13 @@ class BuildInputs:
 
     def _read_by(self, words: Sequence[str]) -> Iterator[str]:
         """Yield the outside paths on which one command of a step depends."""
-        if words == [":"] or (
-            words[0] == str(build_tool_path("cmake")) and words[2] in _HOUSEKEEPING
-        ):
+        program, cmake = words[0], str(build_tool_path("cmake"))
+        if words == [":"] or (program == cmake and words[2] in _HOUSEKEEPING):
             return
         compiler = self._compiler_of(words)
-        if not (compiler or _ARCHIVER.fullmatch(Path(words[0]).name)):
+        if not (compiler or _ARCHIVER.fullmatch(Path(program).name)):
             raise UnknownInputs(
-                f"the build runs {words[0]}" if words[0] != "cd" else _CUSTOM_COMMANDS
+                _CUSTOM_COMMANDS if program == "cd" else f"the build runs {program}"
             )
         pieces = _pieces(words[1:])
         if compiler and (not compiler.link_words or any(map(_READS_MORE.match, pieces))):
@@ -130,12 +128,8 @@ class BuildInputs:
         named = _values_of("-L", "--library-path", _pieces(words))
         # GNU ld looks in the last two by itself.
         directories = {*named, "/usr/local/lib", "/usr/local/lib64"}
-        return sorted(
-            {
-                os.path.realpath(self._tree.build / f) if ".." in f else f.rstrip("/")
-                for f in directories
-            }
-        )
+        build, real = self._tree.build, os.path.realpath
+        return sorted({real(build / d) if ".." in d else d.rstrip("/") for d in directories})
 
     def _linkers(self, words: Sequence[str], compiler: CompilerIdentity) -> Iterator[str]:
         """Yield every path at which the driver could find its linker."""
@@ -167,11 +161,6 @@ def _values_of(short: str, long: str, pieces: Sequence[str]) -> set[str]:
 
 def _may_name_other_files(path: str) -> bool:
     """Say whether the file is neither an object nor a whole library, as a linker script is."""
-    try:
-        with open(path, "rb") as file:  # noqa: PTH123
-            return (
-                not path.endswith(ninja_graph.OBJECT_SUFFIXES)
-                and file.read(4) not in _SELF_CONTAINED
-            )
-    except OSError:
-        return False
+    with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
+        return not path.endswith(OBJECT_SUFFIXES) and file.read(4) not in _SELF_CONTAINED
+    return False

@@ -68,9 +68,7 @@ class CheckpointStore:
         self, step: str, key: str, inputs: dict[str, str], read: FileStates | UnknownInputs
     ) -> BuildTreeCheckpoint:
         """Return a checkpoint of the directory as it is now. It is not saved yet."""
-        skipped = (
-            _SELF_CHECKING_CACHES if step == BUILT else (*_SELF_CHECKING_CACHES, *_NINJAS_RECORDS)
-        )
+        skipped = _SELF_CHECKING_CACHES + (() if step == BUILT else _NINJAS_RECORDS)
         build, source_copy = dict(list_tree(self._build, skipped)), self._source_copy
         if source_copy and source_copy.changed_during_run:
             read = UnknownInputs(f"{source_copy.changed_during_run[0]} changed during the step")
@@ -99,24 +97,19 @@ class CheckpointStore:
     def _changed_inputs(self, before: Mapping[str, str], now: Mapping[str, str]) -> str:
         """Name the first few parts of a key that differ. Older checkpoints do not list them."""
         names = sorted({name for name, _ in before.items() ^ now.items()}) if before else []
-        if (
-            SOURCES_INPUT in names
-            and self._source_copy
-            and (files := self._source_copy.edited_sources())
-        ):
+        source_copy = self._source_copy
+        if SOURCES_INPUT in names and source_copy and (files := source_copy.edited_sources()):
             names.remove(SOURCES_INPUT)
             names[:0] = (f"the source file {name}" for name in files)
         return first_few(names) or "the sources, the settings, the environment or a compiler"
 
     def altered(self, checkpoint: BuildTreeCheckpoint) -> list[Path]:
         """Return the files that the step made and that are no longer as it left them."""
+        made: dict[Path, FileStatus | None]
         made = {self._build / name: entry for name, entry in checkpoint.build.items()}
-        theirs = (
-            {self._source_copy.directory / n: e for n, e in checkpoint.source_copy.items()}
-            if self._source_copy
-            else {}
-        )
-        return [path for path, entry in {**made, **theirs}.items() if entry_at(path) != entry]
+        if self._source_copy:
+            made |= {self._source_copy.directory / n: e for n, e in checkpoint.source_copy.items()}
+        return [path for path, entry in made.items() if entry_at(path) != entry]
 
     def restore(self, checkpoint: BuildTreeCheckpoint) -> None:
         """Remove all that was added since the checkpoint, and repair the source copy."""

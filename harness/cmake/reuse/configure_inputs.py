@@ -62,6 +62,7 @@ _RUNS_PROGRAMS = re.compile(
 )
 _EVENT = re.compile(r'^    kind: "', re.MULTILINE)
 _QUOTED = re.compile(r'^ +(?:- |\w+: )("(?:/|[A-Za-z]:).*")$', re.MULTILINE)
+_PACKAGE_FILE = re.compile(r'(?m)^ +filename: "(.*?)(?:Config\.cmake|-config\.cmake|\.cps)"')
 _ON_THE_WAY_TO_PACKAGES = r"lib(x?32|64)?|share|cmake|cps|\w+-\w+-\w+(-\w+)?"
 _DEEPEST_PACKAGE = 5
 
@@ -131,7 +132,7 @@ class _TraceReader:
         self._callers: dict[int, str] = {}
 
     def read(self, command: _TracedCommand) -> None:
-        """Take in one command. Raise UnknownInputs if it may have read anything."""
+        """Take in one command. Raise UnknownInputs if there is no knowing what it read."""
         name, words = command.cmd.lower(), command.args
         self._callers[command.global_frame] = command.file
         is_module = command.file.startswith(self._modules)
@@ -146,7 +147,7 @@ class _TraceReader:
         if _READS_PATHS.fullmatch(name):
             self._read_paths(name, words)
         elif _IGNORES_PATHS.fullmatch(name):
-            pass
+            return
         elif _STORES_PATHS.fullmatch(name):
             self.texts += words if name in ("string", "cmake_language") else ()
             self.paths.update(() if is_module else _items(words))
@@ -221,9 +222,7 @@ def _searched(log: str, searches: Mapping[str, int]) -> Iterator[str]:
         paths = [json.loads(quoted) for quoted in _QUOTED.findall(places)]
         yield from paths
         if event.startswith("find_package"):
-            names = re.findall(
-                r'^ +filename: "(.*?)(?:Config\.cmake|-config\.cmake|\.cps)"', body, re.M
-            )
+            names = _PACKAGE_FILE.findall(body)
             prefixes = [json.loads(quoted) for quoted in _QUOTED.findall(context)]
             yield from _package_dirs([*prefixes, *map(os.path.dirname, paths)], names)
         else:

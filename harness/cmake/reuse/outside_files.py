@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from harness.launcher.identity import FOLDER, changed_since, digest, identity
+from harness.launcher.identity import DIRECTORY, changed_since, digest, identity
 
 FileStates = dict[str, str | None]
 """This maps each path to its state. None stands for a path that is absent."""
@@ -29,11 +30,9 @@ def with_listing(path: str) -> str:
 
 def state_of(path: str) -> str | None:
     """Return a text that changes whenever the path does, or None if the path is absent."""
-    if (state := identity(path)) == FOLDER and path.endswith(LISTING):
-        try:
+    if (state := identity(path)) == DIRECTORY and path.endswith(LISTING):
+        with suppress(OSError):
             return digest([os.stat(path).st_ino, sorted(os.listdir(path))])  # noqa: PTH116, PTH208
-        except OSError:
-            return FOLDER
     return state
 
 
@@ -44,7 +43,7 @@ def states_after(paths: Iterable[str], started: int) -> FileStates:
     """
     states = {path: state_of(path) for path in paths}
     for path, state in states.items():
-        if state and state != FOLDER and changed_since(path, started):
+        if state and state != DIRECTORY and changed_since(path, started):
             raise UnknownInputs(f"{path} changed during the step")
     return states
 

@@ -4,7 +4,6 @@ Their contents show a resumed run whether its earlier results came from the same
 """
 
 import re
-import stat
 from collections.abc import Collection
 from pathlib import Path
 
@@ -15,9 +14,7 @@ from harness.cmake.reuse.checkpoint import BuildTreeCheckpoint
 from harness.system.files import digest
 
 # No test is run from these, and some of them hold the time at which they were made.
-_SCAFFOLDING = re.compile(
-    r"(^|/)(CMakeFiles|\.cmake|\.git|__pycache__|\.ninja_\w+|[^/]*-stamp)(/|$)"
-)
+_SCAFFOLDING = re.compile(r"(^|/)(CMakeFiles|\.(cmake|git|ninja_\w+)|__pycache__|[^/]*-stamp)(/|$)")
 
 
 def is_scaffolding(name: str) -> bool:
@@ -25,19 +22,13 @@ def is_scaffolding(name: str) -> bool:
     return bool(_SCAFFOLDING.search(name))
 
 
-def files_made(
-    tree: CellDirectory, source_copy: Path | None, built: BuildTreeCheckpoint
-) -> list[Path]:
-    """Return the files that configuring and building have left for the tests."""
-    made = [
-        (tree.build, built.build.items()),
-        *([(source_copy, built.source_copy.items())] if source_copy else []),
-    ]
+def files_made(tree: CellDirectory, copy: Path | None, built: BuildTreeCheckpoint) -> list[Path]:
+    """Return the files that configuring and building left in the build tree and the source copy."""
     return sorted(
         directory / name
-        for directory, entries in made
-        for name, entry in entries
-        if entry and stat.S_ISREG(entry.mode) and not is_scaffolding(name)
+        for directory, entries in ((tree.build, built.build), (copy, built.source_copy))
+        for name, entry in entries.items()
+        if directory and entry and entry.is_file and not is_scaffolding(name)
     )
 
 

@@ -1,2 +1,3 @@
-# A toolchain file may confine searches to its target's root. The cell's dependencies lie outside it.
+# Lets a cross-compiling cell find its dependencies. A toolchain file may confine CMake's searches to
+# the target's root directory, and the dependencies are installed outside that.
 list(APPEND CMAKE_FIND_ROOT_PATH ${HARNESS_PREFIXES})

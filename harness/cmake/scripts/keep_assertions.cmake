@@ -1,5 +1,5 @@
-# Takes NDEBUG out of Release's flags, in every language and whoever has put it there.
-# Nested builds get it as their toolchain file, which CMake reads more than once.
+# Keeps assert() on: removes NDEBUG from the Release flags of every language, whoever put it there.
+# Nested builds get this script as their toolchain file, which CMake reads more than once.
 
 include_guard(GLOBAL)
 cmake_policy(PUSH)
@@ -12,6 +12,7 @@ function(_harness_without_ndebug flags result)
   set(${result} "${flags}" PARENT_SCOPE)
 endfunction()
 
+# CMake calls this watcher whenever a variable with Release flags is read or set.
 function(_harness_on_release_flags variable access value)
   if(access STREQUAL "MODIFIED_ACCESS" AND value MATCHES "NDEBUG")
     _harness_without_ndebug("${value}" value)
@@ -19,7 +20,7 @@ function(_harness_on_release_flags variable access value)
   endif()
 endfunction()
 
-# CMake does not tell a watcher when a cache entry changes.
+# CMake does not call a watcher when a cache entry changes, so the cache is corrected at the end.
 function(_harness_mend_cached_flags)
   foreach(language IN LISTS _harness_languages)
     set(variable CMAKE_${language}_FLAGS_RELEASE)
@@ -33,7 +34,7 @@ endfunction()
 foreach(_harness_language IN LISTS _harness_languages)
   variable_watch(CMAKE_${_harness_language}_FLAGS_RELEASE_INIT _harness_on_release_flags)
   variable_watch(CMAKE_${_harness_language}_FLAGS_RELEASE _harness_on_release_flags)
-  # A project may have set it before its project().
+  # The project may have set the variable before project(). Setting it again calls the watcher.
   set(_harness_variable CMAKE_${_harness_language}_FLAGS_RELEASE)
   if("${${_harness_variable}}" MATCHES "NDEBUG" AND NOT DEFINED CACHE{${_harness_variable}})
     set(${_harness_variable} "${${_harness_variable}}")

@@ -1,11 +1,11 @@
-# For exported presets, this makes CTest run the test programs that the project does not register.
+# Used by exported presets. Makes CTest run the test programs that the project does not register.
 
 function(_harness_register_tests)
   foreach(target IN LISTS HARNESS_TESTS)
     if(NOT TARGET ${target})
       continue()
     endif()
-    # Only a target's name as the first word gets the emulator.
+    # CMake adds the cross-compiling emulator only if the command begins with a target's name.
     set(command ${target})
     if(HARNESS_LAUNCHER_${target})
       set(command ${HARNESS_LAUNCHER_${target}} $<TARGET_FILE:${target}>)

@@ -1,18 +1,18 @@
 # Makes FetchContent download each dependency once for all cells, and gives this cell a copy.
 #
-# FetchContent reads FETCHCONTENT_FULLY_DISCONNECTED just before it would download, in
-# FetchContent_MakeAvailable and in FetchContent_Populate alike. A dependency provider would miss
-# the second, and take the place of the project's own. Should a later CMake read it elsewhere,
-# the details are not found, and each cell downloads for itself.
+# The script watches FETCHCONTENT_FULLY_DISCONNECTED, which both FetchContent_MakeAvailable and
+# FetchContent_Populate read just before they download. A dependency provider would miss the second,
+# and would replace the project's own provider. If a later CMake reads the variable somewhere else,
+# the script does not find the download's details, and each cell downloads for itself.
 
 cmake_policy(PUSH)
 cmake_policy(VERSION 4.0)
 
 # Hashes the files' names and contents. Git's own files are left out, since any query changes them.
-function(_harness_checksum folder result)
-  string(REGEX REPLACE "[[*?]" "[\\0]" literal "${folder}")
-  file(GLOB_RECURSE names RELATIVE "${folder}" "${literal}/*")
-  # A lone bracket would join the rest of the list into one name.
+function(_harness_checksum directory result)
+  string(REGEX REPLACE "[[*?]" "[\\0]" literal "${directory}")
+  file(GLOB_RECURSE names RELATIVE "${directory}" "${literal}/*")
+  # In a CMake list, an unmatched bracket would join all the later names into one.
   string(REPLACE "[" "//open" names "${names}")
   string(REPLACE "]" "//close" names "${names}")
   list(FILTER names EXCLUDE REGEX "^\\.git/")
@@ -20,19 +20,19 @@ function(_harness_checksum folder result)
   foreach(name IN LISTS names)
     string(REPLACE "//open" "[" name "${name}")
     string(REPLACE "//close" "]" name "${name}")
-    if(EXISTS "${folder}/${name}" AND NOT IS_DIRECTORY "${folder}/${name}")
-      file(SHA1 "${folder}/${name}" content)
+    if(EXISTS "${directory}/${name}" AND NOT IS_DIRECTORY "${directory}/${name}")
+      file(SHA1 "${directory}/${name}" content)
       string(SHA1 sum "${sum}${name}${content}")
     endif()
   endforeach()
   set(${result} "${sum}" PARENT_SCOPE)
 endfunction()
 
-# Says whether the copy still has the commit that a branch or a tag names at its origin.
-function(_harness_is_at_head name what folder result)
-  cmake_parse_arguments(given "" "GIT_TAG;GIT_REMOTE_NAME" "" GIT_TAG master GIT_REMOTE_NAME origin ${what})
+# Sets `result` to whether the shared clone is at the commit that its branch or tag now has upstream.
+function(_harness_is_at_head name options directory result)
+  cmake_parse_arguments(given "" "GIT_TAG;GIT_REMOTE_NAME" "" GIT_TAG master GIT_REMOTE_NAME origin ${options})
   set(${result} ON PARENT_SCOPE)
-  execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY "${folder}"
+  execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY "${directory}"
     OUTPUT_VARIABLE head OUTPUT_STRIP_TRAILING_WHITESPACE)
   string(TOLOWER "${given_GIT_TAG}" commit)
   string(FIND "${head}" "${commit}" at)
@@ -43,13 +43,13 @@ function(_harness_is_at_head name what folder result)
   execute_process(
     COMMAND git -c http.lowSpeedLimit=1 -c http.lowSpeedTime=60 ls-remote "${given_GIT_REMOTE_NAME}"
       "${ref}" "${ref}^{}"
-    WORKING_DIRECTORY "${folder}" RESULT_VARIABLE failed OUTPUT_VARIABLE refs ERROR_VARIABLE said)
+    WORKING_DIRECTORY "${directory}" RESULT_VARIABLE failed OUTPUT_VARIABLE refs ERROR_VARIABLE output)
   if(failed)
-    # A tag is meant to stay where it is, so its copy serves while the origin cannot be reached.
+    # Tags are not meant to move, so the clone of a tag is used when the remote cannot be reached.
     execute_process(COMMAND git show-ref --verify --quiet "refs/tags/${ref}"
-      WORKING_DIRECTORY "${folder}" RESULT_VARIABLE is_no_tag)
+      WORKING_DIRECTORY "${directory}" RESULT_VARIABLE is_no_tag)
     if(is_no_tag)
-      _harness_give_up("${name}" " its branch ${ref} cannot be updated: ${said}")
+      _harness_give_up("${name}" " its branch ${ref} cannot be updated: ${output}")
     endif()
     return()
   endif()
@@ -63,18 +63,19 @@ function(_harness_is_at_head name what folder result)
   set(${result} OFF PARENT_SCOPE)
 endfunction()
 
-function(_harness_give_up name said)
-  string(REGEX REPLACE "[ \n]+" " " said "${said}")
-  # CMake says no more than this of a file that arrived, and has another hash.
-  string(REGEX REPLACE "Each download failed! $" "its hash is not the one given" said "${said}")
+# Stops the configure with a one-line error, which the harness recognises by its first words.
+function(_harness_give_up name output)
+  string(REGEX REPLACE "[ \n]+" " " output "${output}")
+  # This is all that CMake prints when a file was downloaded but has the wrong hash.
+  string(REGEX REPLACE "Each download failed! $" "its hash is not the one given" output "${output}")
   # CMake does not wrap a message that is indented.
-  message(FATAL_ERROR " FetchContent could not get ${name}:${said}")
+  message(FATAL_ERROR " FetchContent could not get ${name}:${output}")
 endfunction()
 
-# Downloads in a process of its own. An earlier copy stays until the new one is whole.
-function(_harness_download name what shared)
-  string(SUBSTRING "${what}" 1 -1 what)
-  list(JOIN what "]==] [==[" quoted)
+# Downloads with a separate CMake process. An earlier download stays until the new one is complete.
+function(_harness_download name options shared)
+  string(SUBSTRING "${options}" 1 -1 options)
+  list(JOIN options "]==] [==[" quoted)
   set(draft "${shared}.draft")
   file(REMOVE_RECURSE "${draft}")
   file(WRITE "${draft}/CMakeLists.txt"
@@ -86,12 +87,12 @@ function(_harness_download name what shared)
     "FetchContent_MakeAvailable(content)\n")
   execute_process(COMMAND "${CMAKE_COMMAND}" -S . -B build -G Ninja -DCMAKE_TOOLCHAIN_FILE=
       "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
-    WORKING_DIRECTORY "${draft}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE said)
+    WORKING_DIRECTORY "${draft}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE output)
   file(REMOVE_RECURSE "${draft}/build")
   if(failed)
     file(REMOVE_RECURSE "${draft}")
-    string(REGEX REPLACE "CMake Error at [^\n]*|(--- LOG BEGIN|Call Stack).*" "" said "${said}")
-    _harness_give_up("${name}" "${said}")
+    string(REGEX REPLACE "CMake Error at [^\n]*|(--- LOG BEGIN|Call Stack).*" "" output "${output}")
+    _harness_give_up("${name}" "${output}")
   endif()
   _harness_checksum("${draft}/source" checksum)
   file(WRITE "${draft}/complete" "${checksum}")
@@ -99,7 +100,7 @@ function(_harness_download name what shared)
   file(RENAME "${draft}" "${shared}")
 endfunction()
 
-# Separates the options of the download from the rest, such as a patch, which is each cell's own.
+# Separates the download's options from the rest, such as a patch, which each cell applies itself.
 # Both lists begin with an empty item, and keep their empty values.
 function(_harness_split details download rest)
   set(of_download "")
@@ -120,27 +121,28 @@ function(_harness_split details download rest)
   set(${rest} "${of_rest}" PARENT_SCOPE)
 endfunction()
 
+# Brings the shared download up to date, and copies it to where FetchContent expects the sources.
 function(_harness_fetch name details)
-  _harness_split("${details}" what rest)
+  _harness_split("${details}" options rest)
   cmake_parse_arguments(given "" SOURCE_DIR "" ${rest})
-  # What is on this machine already may change, and costs nothing to copy.
-  if(NOT "${what}" MATCHES ";(GIT_REPOSITORY;[^;]|URL;[a-z]+://)" OR "${what}" MATCHES ";URL;file:")
+  # Local files are not shared, because they may change and are cheap to copy.
+  if(NOT "${options}" MATCHES ";(GIT_REPOSITORY;[^;]|URL;[a-z]+://)" OR "${options}" MATCHES ";URL;file:")
     return()
   endif()
   set(copy "${FETCHCONTENT_BASE_DIR}/${name}-src")
   if(given_SOURCE_DIR)
     cmake_path(ABSOLUTE_PATH given_SOURCE_DIR BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" OUTPUT_VARIABLE copy)
   endif()
-  string(SHA256 key "${what}")
+  string(SHA256 key "${options}")
   string(SUBSTRING ${key} 0 12 key)
   set(shared "$ENV{HARNESS_FETCHED}/${key}")
   set(offline "$ENV{HARNESS_OFFLINE}")
-  if("${what}" MATCHES ";GIT_REPOSITORY;(/|[A-Za-z]:/|file:)")
+  if("${options}" MATCHES ";GIT_REPOSITORY;(/|[A-Za-z]:/|file:)")
     set(offline "")
   endif()
   set(forbidden "--offline forbids FetchContent to download ${name}.")
-  # A command of the project's own may do something else in each cell.
-  if("${what}" MATCHES ";(UPDATE|DOWNLOAD)_COMMAND;[^;]*[a-z]")
+  # A custom download or update command is not shared, because it may differ from cell to cell.
+  if("${options}" MATCHES ";(UPDATE|DOWNLOAD)_COMMAND;[^;]*[a-z]")
     if(offline)
       message(FATAL_ERROR "${forbidden}")
     endif()
@@ -161,16 +163,16 @@ function(_harness_fetch name details)
   elseif(offline)
     message(FATAL_ERROR "${forbidden}")
   endif()
-  # A branch moves on, and a file without a hash may be replaced. One cell asks for the whole run.
+  # A branch may move, and a file without a hash may be replaced. The first cell of a run checks.
   if(is_current AND NOT offline AND NOT asked STREQUAL "run $ENV{HARNESS_RUN_ID}")
-    if("GIT_REPOSITORY" IN_LIST what)
-      _harness_is_at_head("${name}" "${what}" "${shared}/source" is_current)
-    elseif(NOT "URL_HASH" IN_LIST what AND NOT "URL_MD5" IN_LIST what)
+    if("GIT_REPOSITORY" IN_LIST options)
+      _harness_is_at_head("${name}" "${options}" "${shared}/source" is_current)
+    elseif(NOT "URL_HASH" IN_LIST options AND NOT "URL_MD5" IN_LIST options)
       set(is_current OFF)
     endif()
   endif()
   if(NOT is_current)
-    _harness_download("${name}" "${what}" "${shared}")
+    _harness_download("${name}" "${options}" "${shared}")
   endif()
   if(NOT offline)
     file(WRITE "${shared}/asked" "run $ENV{HARNESS_RUN_ID}")
@@ -178,11 +180,12 @@ function(_harness_fetch name details)
 
   file(REMOVE_RECURSE "${copy}")
   file(COPY "${shared}/source/" DESTINATION "${copy}")
-  if(EXISTS "${copy}/.git")  # Or git would take every copied file for one that was changed.
+  # Without a refresh of its index, git would report every copied file as changed.
+  if(EXISTS "${copy}/.git")
     execute_process(COMMAND git update-index -q --refresh WORKING_DIRECTORY "${copy}" OUTPUT_QUIET)
   endif()
   if(rest MATCHES ";PATCH_COMMAND;[^;]")
-    # With no way to download, FetchContent patches what is there.
+    # Given no download options, FetchContent only patches the copy.
     set(contentDetails "SOURCE_DIR;${copy}${rest}" PARENT_SCOPE)
   else()
     set(FETCHCONTENT_FULLY_DISCONNECTED ON PARENT_SCOPE)

@@ -10,12 +10,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-_CODE = re.compile(
-    r"(\.(c|h|i|t)(c|h|u|uh|pp|xx|\+\+|nl|nc|ip|ppm|make)?|Lists\.txt)(\.in)?$", re.I
-)
+_CODE = re.compile(r"(?i)(\.[chit](c|h|u|uh|pp|xx|\+\+|nl|nc|ip|ppm|make)?|Lists\.txt)(\.in)?$")
 # The test frameworks only print the path.
 _FRAMEWORK = re.compile(
-    r"(^|/)(googletest|googlemock|gtest|gmock|catch2?|doctest)[^/_]*(/|\.h)", re.I
+    r"(?i)(^|/)(googletest|googlemock|gtest|gmock|catch2?|doctest)[^/_]*(/|\.h)"
 )
 _MENTION = re.compile(
     rb"__(BASE_)?FILE__|__builtin_FILE|source_location|(->|\.)file\(\)|m_file\b|[lL]ineInfo"

@@ -28,23 +28,22 @@ def proof_of_being_generated(directory: Path, names: Collection[str]) -> str | N
     if "conda-meta" in names and (directory / "conda-meta/history").is_file():
         return "conda-meta"
     # Other directories with this tag may hold what a project has downloaded for its tests.
-    is_a_tools = ".rustc_info.json" in names or re.fullmatch(
-        r"\.(nox|tox|\w+_cache)", directory.name
-    )
-    if is_a_tools and _head(directory / "CACHEDIR.TAG").startswith(_CACHE_TAG):
+    is_tool_cache = re.fullmatch(r"\.(nox|tox|\w+_cache)", directory.name)
+    is_cargos = ".rustc_info.json" in names
+    if (is_tool_cache or is_cargos) and _head(directory / "CACHEDIR.TAG").startswith(_CACHE_TAG):
         return "CACHEDIR.TAG"
     return None
 
 
 def is_build_tree(directory: Path, names: Collection[str]) -> bool:
-    """Say whether CMake has configured in this directory. A sample cache file names another."""
-    if "CMakeCache.txt" not in names:
-        return False
-    place = re.search(
-        rb"^CMAKE_CACHEFILE_DIR:INTERNAL=(.*?)\r?$", _head(directory / "CMakeCache.txt"), re.M
-    )
-    with suppress(OSError):
-        return bool(place) and directory.samefile(os.fsdecode(place[1] if place else b""))
+    """Say whether CMake has configured in this directory.
+
+    A cache file that is only a sample, such as test data, names some other directory.
+    """
+    cache = _head(directory / "CMakeCache.txt") if "CMakeCache.txt" in names else b""
+    if place := re.search(rb"^CMAKE_CACHEFILE_DIR:INTERNAL=(.*?)\r?$", cache, re.MULTILINE):
+        with suppress(OSError):
+            return directory.samefile(os.fsdecode(place[1]))
     return False
 
 

@@ -15,7 +15,8 @@ from harness.system.git import ask, without_repository_variables
 
 _SHARED = ("config", "packed-refs", "shallow", "refs", "reftable", "info")
 _OWN = ("HEAD", "index", "logs/HEAD")
-# Later settings win. A copy has another inode and ctime, which is no reason to read it again.
+# These are appended to the user's settings, and so override them. A copied file has a new inode
+# and ctime, which should not make git read it again.
 _SETTINGS = """
 [core]
     bare = false
@@ -35,11 +36,15 @@ def command_batches(names: list[str]) -> Iterator[list[str]]:
     return (names[start : start + size] for start in range(0, len(names), size))
 
 
+def run_git(directory: Path, *arguments: str) -> process.CommandResult:
+    """Run git in the directory, without the variables that a git hook may have inherited."""
+    env = without_repository_variables(os.environ)
+    return process.run_process(["git", *arguments], cwd=directory, env=env, keep=2**31)
+
+
 def checkout_top(directory: Path) -> Path | None:
     """Return the top of the git checkout that holds the directory, if there is one."""
-    return next(
-        (each for each in (directory, *directory.parents) if GitRepository.dir_of(each)), None
-    )
+    return next(filter(GitRepository.dir_of, (directory, *directory.parents)), None)
 
 
 def git_tracked_under(directory: Path, name: str) -> set[Path]:
@@ -66,16 +71,12 @@ class GitRepository:
 
     @staticmethod
     def dir_of(checkout: Path) -> Path | None:
-        """Return a checkout's git directory.
-
-        In a submodule or a work tree, .git is a file naming it.
-        """
+        """Return a checkout's git directory. In a submodule or a work tree, a file names it."""
         directory = checkout / ".git"
         with suppress(OSError, ValueError):
             if directory.is_file():
-                directory = (
-                    checkout / os.fsdecode(directory.read_bytes()).removeprefix("gitdir:").strip()
-                )
+                named = os.fsdecode(directory.read_bytes()).removeprefix("gitdir:")
+                directory = checkout / named.strip()
             return directory if (directory / "HEAD").is_file() else None
         return None
 
@@ -109,15 +110,11 @@ class GitRepository:
                 (directory / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file, directory / name)
                 (directory / name).chmod(file.stat().st_mode | stat.S_IWUSR)
-        (directory / "objects/info/alternates").write_bytes(
-            os.fsencode(f"{self.objects.as_posix()}\n")
-        )
+        alternates = directory / "objects/info/alternates"
+        alternates.write_bytes(os.fsencode(f"{self.objects.as_posix()}\n"))
 
     def copy_to(self, source_copy: Path) -> None:
-        """Make a source copy a checkout of this repository.
-
-        The copy must have its files already.
-        """
+        """Make a source copy, which has its files already, a checkout of this repository."""
         self.borrow_into(directory := source_copy / ".git")
         with (directory / "config").open("a") as config:
             config.write(_SETTINGS)
@@ -142,8 +139,5 @@ def _files(directory: Path, names: tuple[str, ...] | list[str]) -> Iterator[tupl
 
 
 def _git(source_copy: Path, *arguments: str) -> str:
-    command = ["git", "--git-dir=.git", "--literal-pathspecs", *arguments]
-    outcome = process.run_process(
-        command, cwd=source_copy, env=without_repository_variables(os.environ), keep=2**31
-    )
-    return outcome.output if outcome.ok else ""
+    result = run_git(source_copy, "--git-dir=.git", "--literal-pathspecs", *arguments)
+    return result.output if result.ok else ""

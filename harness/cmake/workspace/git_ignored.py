@@ -5,15 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from harness.cmake.workspace.git_copy import checkout_top, command_batches
+from harness.cmake.workspace.git_copy import checkout_top, command_batches, run_git
 from harness.model.errors import HostError
-from harness.system import process
 from harness.system.files import real
-from harness.system.git import without_repository_variables
 
-# With its directory named, git answers in a checkout that another user owns, as in a container.
-# A listing reads no file's content, so it starts no filter that such a checkout may name.
-_GIT = ("git", "-c", "core.fsmonitor=false", "-c", "core.quotePath=true")
+# Given --git-dir, git also answers in a checkout that another user owns, as in a container. That
+# is safe, because a listing reads no file's content, and so runs none of the checkout's filters.
+_OPTIONS = ("-c", "core.fsmonitor=false", "-c", "core.quotePath=true")
 _UNTRACKED = ("ls-files", "--others")
 _LIST = (*_UNTRACKED, "--ignored", "--directory")
 
@@ -84,15 +82,13 @@ def _is_within(path: Path, paths: set[Path]) -> bool:
 
 def _listed(checkout: Path, directory: Path, *arguments: str) -> set[Path]:
     """Run a git command that lists files, and return their absolute paths."""
-    command = [*_GIT, f"--git-dir={checkout / '.git'}", "--work-tree=.", *arguments]
-    answer = process.run_process(
-        command, cwd=directory, env=without_repository_variables(os.environ), keep=2**31
-    )
+    repository = (f"--git-dir={checkout / '.git'}", "--work-tree=.")
+    answer = run_git(directory, *_OPTIONS, *repository, *arguments)
     is_none = arguments[0] == "check-ignore" and answer.code == 1
     if not (answer.ok or is_none):
-        said = " ".join(answer.output.split()[-40:]) or answer.ending
+        error = " ".join(answer.output.split()[-40:]) or answer.ending
         raise HostError(
-            f"git cannot tell which files of {checkout} it ignores ({said}), and ignored files "
+            f"git cannot tell which files of {checkout} it ignores ({error}), and ignored files "
             "may hold secrets. Install git, or repair the checkout."
         )
     return {directory / _unquoted(line) for line in answer.output.splitlines()}

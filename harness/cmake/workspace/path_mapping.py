@@ -18,9 +18,8 @@ class SourcePathMapper:
 
     def __init__(self, work: Path, top: Path) -> None:
         self._top = top
-        self._mark = re.compile(
-            _either_way(f"/{SOURCE_COPY_DIR}/{source_copy_in(work, top).name}/")
-        )
+        copy_name = source_copy_in(work, top).name
+        self._mark = re.compile(_either_way(f"/{SOURCE_COPY_DIR}/{copy_name}/"))
         cell = rf"{_either_way(work.as_posix())}{_SLASH}[^\\/\s]+(?:{_either_way('/build/..')})?"
         # The compiler cache may have made the path relative to the build tree.
         home = rf"{cell}|(?<![\w.])(?<!{_SLASH})\.\."

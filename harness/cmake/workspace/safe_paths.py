@@ -17,10 +17,8 @@ _MISREAD = re.compile(r'["\\;|\x00-\x1f]|\$\w*[{<]|\[(?![^[]*\])|^[^[]*\]')
 _MISBUILT = re.compile(r"[,:*?<>`^]")
 _BRACKETED_CACHE = MissingDependencyHint(
     pattern="IMPORTED_LOCATION",
-    reason=(
-        "CMake cannot load a package from a directory with [ in its path, and the cache's path "
-        "has one. Set HARNESS_CACHE to a directory with a plainer path."
-    ),
+    reason="CMake cannot load a package from a directory with [ in its path, and the cache's path "
+    "has one. Set HARNESS_CACHE to a directory with a plainer path.",
     certain=False,
 )
 
@@ -73,9 +71,7 @@ def _flaw_for_building(directory: Path, project: ProjectSettings) -> str | None:
     if flaw := _flaw(directory, _MISREAD) or _flaw(directory, _MISBUILT):
         return flaw
     # CMake would read the brackets as a pattern, and silently find nothing.
-    if "[" in str(directory) and re.search(
-        r"^file\(GLOB", scan_cmake_project(project.source).text, re.M
-    ):
+    if "[" in str(directory) and "\nfile(GLOB" in f"\n{scan_cmake_project(project.source).text}":
         return "the [ in its path, under which the project's file(GLOB) finds nothing"
     return None
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from harness.cache import layout
 from harness.cache.file_digests import digests_under
-from harness.cache.layout import TRIAGE_WORK
 from harness.cache.small_files import read_cached, write_cached
 from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
 from harness.cmake.workspace import file_macro_use, generated_dirs, permissions
@@ -66,10 +65,10 @@ class SourceSnapshot:
     source: Path
     entries: dict[str, FileStatus]
     """These are keyed by path from the top, with each directory before its contents."""
-    repositories: tuple[GitRepository, ...]
-    beyond: tuple[Path, ...]
+    repositories: tuple[GitRepository, ...] = ()
+    beyond: tuple[Path, ...] = ()
     """Inference added these paths from outside the source directory."""
-    lock: Lock
+    lock: Lock = field(default_factory=Lock)
     mode: int
     """This is the mode of the top directory."""
     taken_from: dict[str, Path] = field(default_factory=dict)
@@ -80,10 +79,8 @@ class SourceSnapshot:
         """Say whether there is anything among the sources that not every user can read."""
         modes = [self.mode, *(entry.mode for entry in self.entries.values())]
         modes += [each.mode for each in self.repositories]
-        return not (
-            all(map(permissions.is_world_readable, modes))
-            and permissions.is_world_reachable(self.top)
-        )
+        is_readable = all(map(permissions.is_world_readable, modes))
+        return not (is_readable and permissions.is_world_reachable(self.top))
 
     @cached_property
     def ignored(self) -> tuple[str, ...]:
@@ -105,19 +102,13 @@ class SourceSnapshot:
 
     def digest(self, ignored: Collection[str] = ()) -> str:
         """Return a digest of the names, contents and kinds of the files, without their times."""
-        return digest(
-            [
-                (
-                    name,
-                    stat.S_IFMT(entry.mode),
-                    entry.mode & stat.S_IXUSR if entry.is_file else 0,
-                    entry.link,
-                    self.contents.get(name),
-                )
-                for name, entry in self.entries.items()
-                if name not in ignored
-            ]
-        )
+        rows = []
+        for name, entry in self.entries.items():
+            if name not in ignored:
+                kind = stat.S_IFMT(entry.mode)
+                executable = entry.mode & stat.S_IXUSR if entry.is_file else 0
+                rows.append((name, kind, executable, entry.link, self.contents.get(name)))
+        return digest(rows)
 
     def uses_own_path(self) -> bool:
         """Say whether any of the project's code may use the path of its own source file."""
@@ -126,11 +117,8 @@ class SourceSnapshot:
 
     @cached_property
     def _uses_own_path(self) -> bool:
-        code = {
-            name: entry
-            for name, entry in self.entries.items()
-            if entry.is_file and file_macro_use.is_project_code(name)
-        }
+        files = ((name, entry) for name, entry in self.entries.items() if entry.is_file)
+        code = {name: entry for name, entry in files if file_macro_use.is_project_code(name)}
         memo, state = layout.probe(self.top), digest(code)
         if (kept := (read_cached(memo) or b"").decode().split())[:1] == [state]:
             return kept[1:] != ["0"]
@@ -165,17 +153,18 @@ def take_source_snapshot(
         entries=walker.finish(),
         repositories=tuple(filter(None, map(GitRepository.at, repositories))),
         beyond=() if root else tuple(sorted(set(roots) - {source})),
-        lock=Lock(),
         mode=top.stat().st_mode,
         taken_from=walker.taken_from,
     )
 
 
-def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
-    """Say whether to copy an outside path.
+def _children(directory: Path) -> Iterator[os.DirEntry[str]]:
+    with suppress(PermissionError), os.scandir(directory) as children:
+        yield from children
 
-    A parent directory is copied only if it is the project's.
-    """
+
+def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
+    """Say whether to copy an outside path. A parent is copied only if it is the project's."""
     if path not in source.parents:
         return path.drive.lower() == source.drive.lower()
     if Path(os.path.expanduser("~")).is_relative_to(path):  # noqa: PTH111 - There may be no home.
@@ -192,9 +181,7 @@ class _SourceWalker:
     def __init__(
         self, top: Path, roots: Iterable[Path], excluded: Collection[Path], named: Collection[str]
     ) -> None:
-        self._top = top
-        self._named = named
-        self._roots = list(roots)
+        self._top, self._roots, self._named = top, list(roots), named
         self._excluded = set(map(str, excluded))
         self._entries: dict[str, FileStatus] = {}
         self._leads_to: dict[str, str] = {}
@@ -218,7 +205,8 @@ class _SourceWalker:
         for name, target in self._leads_to.items():
             if target != "." and target not in self._entries and (self._top / target).exists():
                 self._leave_out(name)
-                # The latest run's link is never tracked. Any other gets a copy of its target.
+                # The link's target was left out. A link that git tracks gets a copy of its target.
+                # The harness's own link to the latest run is never tracked.
                 if (link := self._top / name) in git_tracked_under(link.parent, link.name):
                     self._add_copy(self._top / target, name, ())
         self._drop_emptied_dirs()
@@ -253,23 +241,21 @@ class _SourceWalker:
     def _add_dir(
         self, directory: Path, name: str, status: os.stat_result, within: tuple[int, ...]
     ) -> None:
-        children = sorted(self._children(str(directory)), key=lambda child: child.name)
+        children = sorted(_children(directory), key=lambda child: child.name)
         names = {child.name for child in children}
         if name:
             self._entries[name] = FileStatus.of(status)
         self.checkouts += [directory] if ".git" in names else []
         unwanted = self._unwanted(directory, names, is_root=not within)
-        self._emptied.update(
-            [name]
-            if unwanted - generated_dirs.NEVER_COPIED or str(directory) in self._excluded
-            else []
-        )
-        tracked = git_tracked_under(directory, ".") if unwanted == names else set()
+        if unwanted - generated_dirs.NEVER_COPIED or str(directory) in self._excluded:
+            self._emptied.add(name)
+        # If all of the directory is unwanted, one question to git serves all its children.
+        tracked = git_tracked_under(directory, ".") if unwanted == names else None
         outer = self._tracked
         for child in (child for child in children if child.name != ".git"):
             if outer is None and child.name in unwanted:
                 self._tracked = (
-                    tracked if unwanted == names else git_tracked_under(directory, child.name)
+                    git_tracked_under(directory, child.name) if tracked is None else tracked
                 )
             if self._tracked is None or directory / child.name in self._tracked:
                 with suppress(OSError):  # It has gone since it was listed.
@@ -278,32 +264,23 @@ class _SourceWalker:
             self._tracked = outer
 
     def _unwanted(self, directory: Path, names: set[str], *, is_root: bool) -> set[str]:
-        """Return the names in the directory that are copied only as far as git tracks them."""
+        """Return the names in the directory of which only the files that git tracks are copied."""
         always = names & generated_dirs.NEVER_COPIED
         if self._tracked is not None:
             return set()
         if str(directory) in self._excluded:
-            always |= {name for name in names if name.startswith(TRIAGE_WORK)}
+            always |= {name for name in names if name.startswith(layout.TRIAGE_WORK)}
         # CMake may have been run by mistake in a directory that the project takes files from.
         is_misused = "CMakeCache.txt" in names and directory.name in self._named
         if is_root or "CMakeLists.txt" in names or is_misused:
-            return always | (
-                names & _LEFT_BY_CMAKE if generated_dirs.is_build_tree(directory, names) else set()
-            )
+            is_build_tree = generated_dirs.is_build_tree(directory, names)
+            return always | (names & _LEFT_BY_CMAKE) if is_build_tree else always
         if directory == cache_dir():
             return names
         proof = generated_dirs.proof_of_being_generated(directory, names)
         # If git tracks the proof, the directory is the project's test data, whatever it looks like.
-        return (
-            names
-            if proof and directory / proof not in git_tracked_under(directory, proof)
-            else always
-        )
-
-    @staticmethod
-    def _children(path: str) -> Iterator[os.DirEntry[str]]:
-        with suppress(PermissionError), os.scandir(path) as children:
-            yield from children
+        is_generated = proof and directory / proof not in git_tracked_under(directory, proof)
+        return names if is_generated else always
 
     def _add_link(self, path: Path, written: Path, name: str, within: tuple[int, ...]) -> None:
         """Add a symbolic link, but never one that leads back to the user's own files."""
@@ -314,7 +291,7 @@ class _SourceWalker:
                 if real not in path.parents and str(real) not in self._excluded:
                     self._add_copy(real, name, within)
             elif real.is_relative_to(self._top):
-                # One that leads to another link stays so, as long as that is among the sources too.
+                # A link to another link is kept as such, if that link is among the sources too.
                 step = Path(os.path.normpath(path.parent / written))
                 is_direct = path.parent.resolve() == path.parent and step.resolve() == real
                 stays = is_direct and any(step.is_relative_to(root) for root in self._roots)

@@ -8,7 +8,6 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
 
 import msgspec
 
@@ -50,7 +49,7 @@ class SourceCopy:
         self.source = self.directory / snapshot.source.relative_to(snapshot.top)
         self.changed_during_run: list[str] = []
         """The user changed these files after the run had begun."""
-        self._snapshot = snapshot
+        self.snapshot = snapshot
         self._file = home / _RECORD
         self._record = load_record(self._file, _CopyRecord) or _CopyRecord()
         if self._record.top != str(snapshot.top):
@@ -62,30 +61,25 @@ class SourceCopy:
     def as_last_copied(cls, home: Path, top: Path) -> "SourceCopy":
         """Return the copy with the sources as they last were. Its repositories are left alone."""
         record = load_record(home / _RECORD, _CopyRecord) or _CopyRecord()
-        snapshot = SourceSnapshot(
-            top=top,
-            source=top,
-            entries=record.origins,
-            repositories=(),
-            beyond=(),
-            lock=Lock(),
-            mode=record.mode,
-        )
+        snapshot = SourceSnapshot(top=top, source=top, entries=record.origins, mode=record.mode)
         source_copy = cls(home, snapshot)
         source_copy._checkouts = record.checkouts
         return source_copy
 
     def update(self, *, keeping: Collection[str] = ()) -> None:
         """Make the copy equal to the sources, except for the paths in `keeping`."""
-        record, wanted = self._record, self._snapshot.entries
+        record, wanted = self._record, self.snapshot.entries
         self.directory.mkdir(parents=True, exist_ok=True)
-        self.directory.chmod(self._snapshot.mode | stat.S_IRWXU)
+        self.directory.chmod(self.snapshot.mode | stat.S_IRWXU)
         present = self._listing()
-        modes = self._open_dirs(present, keeping)
+        # Read-only directories are made writable until the update is done.
+        closed = {n: e.mode for n, e in present.items() if e.is_dir and not _is_open(e.mode)}
+        for name, mode in closed.items():
+            (self.directory / name).chmod(mode | stat.S_IRWXU)
         for name in present.keys() - wanted.keys() - set(keeping):
             remove_tree(self.directory / name)
         copies = {name: record.copies[name] for name in keeping if name in record.copies}
-        emptied = {"\0"}
+        emptied: set[str] = set()  # These paths were made anew, so what was under them is gone.
         for name, entry in wanted.items():
             ours = None if name.rpartition("/")[0] in emptied else present.get(name)
             if name in keeping:
@@ -96,11 +90,12 @@ class SourceCopy:
                 ours = entry_at(self.directory / name)
             copies |= {name: ours} if ours and name not in self.changed_during_run else {}
         repositories = self._update_repositories()
+        modes = {name: mode for name, mode in closed.items() if name in keeping}
         modes |= {n: _mode_of_copy(e) for n, e in wanted.items() if e.is_dir and n not in keeping}
         copies |= self._set_modes(modes, keeping)
-        self.directory.chmod(_mode_of_copy(FileStatus(self._snapshot.mode)))
+        self.directory.chmod(_mode_of_copy(FileStatus(self.snapshot.mode)))
         self._record = _CopyRecord(
-            record.top, self._snapshot.mode, wanted, copies, self._checkouts, repositories
+            record.top, self.snapshot.mode, wanted, copies, self._checkouts, repositories
         )
         if self._record != record:
             save_record(self._file, self._record)
@@ -113,20 +108,11 @@ class SourceCopy:
 
     def edited_sources(self) -> list[str]:
         """Return the user's files that were added, changed or removed since the last update."""
-        before, now = self._record.origins, self._snapshot.entries
+        before, now = self._record.origins, self.snapshot.entries
         return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
     def _listing(self) -> dict[str, FileStatus]:
         return dict(list_tree(self.directory, self._checkouts))
-
-    def _open_dirs(
-        self, present: dict[str, FileStatus], keeping: Collection[str]
-    ) -> dict[str, int]:
-        """Make read-only directories writable. Return the modes of those that are to be kept."""
-        closed = {n: e.mode for n, e in present.items() if e.is_dir and not _is_open(e.mode)}
-        for name, mode in closed.items():
-            (self.directory / name).chmod(mode | stat.S_IRWXU)
-        return {name: mode for name, mode in closed.items() if name in keeping}
 
     def _set_modes(self, modes: dict[str, int], keeping: Collection[str]) -> dict[str, FileStatus]:
         """Set the modes of directories, the innermost first. Return the copies that changed."""
@@ -139,7 +125,7 @@ class SourceCopy:
 
     def _refresh(self, name: str, entry: FileStatus, ours: FileStatus | None) -> bool:
         """Bring one path up to date. Return True if what was there could stay."""
-        original, copy = self._snapshot.top / name, self.directory / name
+        original, copy = self.snapshot.top / name, self.directory / name
         if not (stays := bool(ours and self._is_equal(name, entry, ours))):
             remove_tree(copy)
         if entry.is_dir:
@@ -163,22 +149,22 @@ class SourceCopy:
     def _is_equal(self, name: str, entry: FileStatus, ours: FileStatus) -> bool:
         """Say whether the copy of a path has the same contents and mode as the original."""
         if entry.is_dir:
-            # What is in a directory that a test has closed could not be listed.
+            # If a test has made the directory unreadable, its contents could not be listed.
             return ours.is_dir and ours.mode == _mode_of_copy(ours)
         if not (entry.is_file and ours.is_file):
             return ours == entry
         with suppress(OSError):
             filecmp.clear_cache()
-            same = filecmp.cmp(self.directory / name, self._snapshot.top / name, shallow=False)
+            same = filecmp.cmp(self.directory / name, self.snapshot.top / name, shallow=False)
             return same and ours.mode == _mode_of_copy(entry)
         return False
 
     def _update_repositories(self) -> str:
         """Copy the repositories again if they or their copies have changed. Return their digest."""
-        repositories = self._snapshot.repositories
+        repositories = self.snapshot.repositories
 
         # The copy's index marks the tracked files that were left out, so the names count too.
-        names = digest([*self._snapshot.entries]) if repositories else ""
+        names = digest([*self.snapshot.entries]) if repositories else ""
 
         def state() -> str:
             ours = [sorted(list_tree(self.directory / name)) for name in self._checkouts]
@@ -187,7 +173,7 @@ class SourceCopy:
         if not repositories or state() == self._record.repositories:
             return self._record.repositories
         for each in repositories:
-            each.copy_to(self.directory / each.checkout.relative_to(self._snapshot.top))
+            each.copy_to(self.directory / each.checkout.relative_to(self.snapshot.top))
         return state()
 
 

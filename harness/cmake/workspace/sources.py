@@ -39,8 +39,7 @@ class ProjectSources:
 
 def read_sources(project: ProjectSettings, excluded: Collection[Path]) -> ProjectSources:
     """Scan and list the project's sources. `excluded` are work directories that may lie in them."""
-    found = scan_cmake_project(project.source)
-    snapshot = take_source_snapshot(
-        found, project.source if project.in_place else project.root, excluded
-    )
-    return ProjectSources(project=project, scan=found, snapshot=snapshot)
+    scan = scan_cmake_project(project.source)
+    root = project.source if project.in_place else project.root
+    snapshot = take_source_snapshot(scan, root, excluded)
+    return ProjectSources(project=project, scan=scan, snapshot=snapshot)

@@ -36,7 +36,8 @@ _ONLY_PRINTS = re.compile(
     r"|/(catch|catch_amalgamated|doctest)\.h(pp)?$"
 )
 _COVERAGE = re.compile(r"--?coverage|-f(test-coverage|profile-arcs|coverage-mapping)")
-# These hold file times. They are made from the header that the preprocessor reads in their place.
+# CMake's precompiled headers hold file times, so their contents are not hashed. The preprocessor
+# reads the header that they are made from.
 _CMAKES_PRECOMPILED = re.compile(r"cmake_pch\w*\.\w+\.[gp]ch$")
 
 
@@ -45,7 +46,7 @@ class HiddenInputSigns:
 
     def __init__(self) -> None:
         self.lookups: set[tuple[str | None, str]] = set()
-        """`__has_include` may ask for these headers. They have the form of a pass's lookups."""
+        """`__has_include` may ask for these headers. They are like `PreprocessorPass.lookups`."""
         self.is_open_ended = False
         """If true, the preprocessor's output may change though no known file does."""
         self.needs_place = False
@@ -82,7 +83,7 @@ class HiddenInputSigns:
         headers = _TEST.findall(line)
         # Where a macro is used decides what its parameters are, and where a quoted name is sought.
         is_movable = any(has_parameters or header[:1] == b'"' for header in _TEST.findall(body))
-        # The uses of another name for the test are found only if that name is like a wrapper's.
+        # The uses of an alias for __has_include are found only if it is named like a wrapper.
         is_disguised = not wrapper and bool(_ALIAS.match(body))
         self.is_open_ended |= not all(headers) or is_movable or is_disguised
         for header in filter(None, headers):
