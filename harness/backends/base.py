@@ -86,6 +86,8 @@ class Backend:
     # The signs that a project uses it. Each is a pattern, and an empty one matches nothing.
     enabling_command = ""
     """Matches a CMake command that turns it on."""
+    mention = ""
+    """Matches its name, or that of its SDK, anywhere in the commands of a CMake file."""
     switch_words = ""
     """Matches a word in the name of a project's option for it."""
     missing_tools_error = ""

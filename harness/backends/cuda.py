@@ -86,6 +86,7 @@ class CudaBackend(Backend):
     )
 
     enabling_command = enables_language("CUDA")
+    mention = "(?i)cuda"
     switch_words = "CUDA"
     missing_tools_error = "CMAKE_CUDA_COMPILER|find nvcc"
     related_error = "(?i)cuda|nvcc|nvrtc"

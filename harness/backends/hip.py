@@ -24,6 +24,7 @@ class HipBackend(Backend):
     torch_variable = "PYTORCH_ROCM_ARCH"
 
     enabling_command = enables_language("HIP")
+    mention = "(?i)(?<![a-z])(find|lib)?(hip|amdhip|rocm|roc::)"
     switch_words = "HIP|ROCM"
     missing_tools_error = (
         r"CMAKE_HIP_COMPILER|CMake\w+HIP|\bHIP (root|architecture)|ROCm root|hip-lang"

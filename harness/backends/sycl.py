@@ -17,4 +17,5 @@ class SyclBackend(Backend):
         rf"(?m)^(?!(option|message|if|elseif|check_\w+)\().*{SYCL_FLAG}"
         r"|find_package\(Intel(SYCL|DPCPP)\b|add_sycl_to_target\("
     )
+    mention = "(?i)sycl|dpcpp"
     switch_words = "SYCL|DPCPP"

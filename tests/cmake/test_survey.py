@@ -146,7 +146,7 @@ def test_the_variable_for_the_standard(tmp_path, text, expected):
 def test_the_variable_for_architectures(tmp_path, text, backend, expected):
     found = surveyed(tmp_path, text)
     (cell,) = load_matrix(source=tmp_path, axes={"backend": [backend]}).cells
-    assert {each.name: each.value for each in inference.of_backend(found, cell)} == expected
+    assert {each.name: each.value for each in inference.infer_for_backend(found, cell)} == expected
 
 
 @pytest.mark.parametrize(

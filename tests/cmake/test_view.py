@@ -223,7 +223,7 @@ def test_what_the_project_names_outside_its_directory_comes_along(tmp_path, matr
     write(main, f'#include "../unnamed/far.h"\n{PASSES}')
     result = run(tmp_path, "--source", source, "--build-only")
     assert result.cell["status"] == "build-failed"
-    assert "as root under [project]" in result.output
+    assert "set root under [project]" in result.output
     assert run(tmp_path, matrix_file("root = 'top'", source), "--build-only").code == 0
 
 

@@ -21,8 +21,7 @@ def audit(run: CellRun) -> CellOutcome:
 
 def first_mismatch(run: CellRun, check: Callable[..., list[AuditDeviation]]) -> CellOutcome | None:
     """Return `mismatch` for the first fatal deviation that the check finds. Note the others."""
-    cmake = run.configurator
-    for deviation in check(cmake.tree, run.model, cmake.build_config, cmake.scan, cmake.owner):
+    for deviation in check(run.configurator, run.model):
         if deviation.fatal:
             return CellOutcome(CellStatus.MISMATCH, deviation.text, "configure")
         run.note(deviation.text)
