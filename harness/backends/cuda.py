@@ -74,6 +74,7 @@ class CudaBackend(base.Backend):
     )
 
     enabling_command = base.enables_language("CUDA")
+    mention = "(?i)cuda"
     switch_words = "CUDA"
     missing_tools_error = "CMAKE_CUDA_COMPILER|find nvcc"
     related_error = "(?i)cuda|nvcc|nvrtc"
