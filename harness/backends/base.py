@@ -79,6 +79,8 @@ class Backend:
     standard_may_lag = False
     """Whether its compiler may lack the cell's standard. If so, a project's own choice stands."""
     architecture_variable: CMakeVariablePatterns | None = None
+    toolchain_defines: tuple[str, ...] = ()
+    """The defines, other than CMake's own, that a dependency with device code needs too."""
     torch_variable = ""
     """The variable from which torch takes the architectures."""
     driver: DeviceCompilerDriver | None = None

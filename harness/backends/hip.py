@@ -21,6 +21,8 @@ class HipBackend(Backend):
         names=r"(.*_)?((HIP|ROCM)_ARCH(S|ITECTURES)?|(AMD)?GPU_TARGETS)",
         values=r"(gfx[\w:+-]+[;, ]*|native|all)*",
     )
+    # hip::device takes its architectures from the first, and in older releases the second.
+    toolchain_defines = ("GPU_TARGETS", "AMDGPU_TARGETS")
     torch_variable = "PYTORCH_ROCM_ARCH"
 
     enabling_command = enables_language("HIP")

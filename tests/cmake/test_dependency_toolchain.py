@@ -1,12 +1,14 @@
 """A dependency gets the cell's device toolchain only if its CMake files show that backend."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from harness import load_matrix
 from harness.cmake.analysis.scan import scan_cmake_project
-from harness.cmake.ninja.dependencies import dependency_build_config
+from harness.cmake.ninja.dependencies import dependency_build_config, dependency_defines
 from harness.model.matrix import OverrideRule
-from harness.toolchains import BuildConfig, BuildSettings
+from harness.toolchains import FAMILIES, BuildConfig, BuildSettings
 from support import write
 
 
@@ -47,3 +49,14 @@ def test_a_dependency_gets_the_device_toolchain(tmp_path, backend, text, expecte
     env = dependency_build_config(build_config, scan_cmake_project(tmp_path)).env
     assert "HOST" in env
     assert ("DEVICE" in env) == expected
+
+
+def test_a_hip_dependency_gets_the_architectures_and_not_the_projects_defines(tmp_path):
+    write(tmp_path / "CMakeLists.txt", "project(dep CXX HIP)")
+    (cell,) = load_matrix(source=tmp_path, axes={"backend": ["hip-gfx942"]}).cells
+    toolchain = SimpleNamespace(
+        cell=cell,
+        compiler=SimpleNamespace(family=FAMILIES["clang"]),
+        defines={"GPU_TARGETS": "gfx942", "BUILD_TESTS": "ON"},
+    )
+    assert dependency_defines(toolchain) == {"GPU_TARGETS": "gfx942", "CMAKE_CXX_FLAGS": " -w"}

@@ -15,7 +15,8 @@ QUICK = {"gcc": {"gcc"}}
 TRUSTING = [
     sys.executable,
     "-c",
-    "from harness.cmake.reuse import checkpoint; checkpoint.first_changed_path = lambda states: None\n"
+    "from harness.cmake.reuse import checkpoint\n"
+    "checkpoint.first_changed_path = lambda states: None\n"
     "from harness.cli.main import main; main()",
 ]
 """A harness that does not look at outside files before it skips a step."""

@@ -87,7 +87,7 @@ def _provide_one(
     name = wanted.name
     found = scan_cmake_project(wanted.source.prefix / wanted.subdirectory)
     toolchain = dependency_build_config(build_config, found)
-    defines = _DEFAULT_DEFINES | switches_against_tests(found) | _defines(toolchain)
+    defines = _DEFAULT_DEFINES | switches_against_tests(found) | dependency_defines(toolchain)
     defines |= wanted.defines
     env = toolchain.env
     identity = [wanted.source.prefix, wanted.subdirectory, defines, env, str(build_config.compiler)]
@@ -149,9 +149,10 @@ def _toolchain_file_digest(defines: Mapping[str, str], source: Path) -> str | No
     return scan_cmake_project(source, source / file).digest if file else None
 
 
-def _defines(toolchain: BuildConfig) -> dict[str, str]:
+def dependency_defines(toolchain: BuildConfig) -> dict[str, str]:
     """Return the toolchain's defines that apply to a dependency, with warnings off."""
-    defines = {n: v for n, v in toolchain.defines.items() if _TOOLCHAIN_DEFINE.fullmatch(n)}
+    given, own = toolchain.defines, toolchain.cell.backend.toolchain_defines
+    defines = {n: v for n, v in given.items() if n in own or _TOOLCHAIN_DEFINE.fullmatch(n)}
     # The project's flags may turn warnings into errors, which must not fail a dependency.
     quiet = toolchain.compiler.family.syntax.no_warnings
     defines["CMAKE_CXX_FLAGS"] = f"{defines.get('CMAKE_CXX_FLAGS', '')} {quiet}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from harness.backends.hip import HipBackend
 from harness.model.matrix import Cell
 from harness.model.results import GpuDevice
 from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequest, for_host_code
@@ -85,8 +86,7 @@ def _settings(request: SdkRequest, found: rocm.RocmInstallation, targets: str) -
     if request.std:
         defines |= {"CMAKE_HIP_STANDARD": str(request.std), "CMAKE_HIP_STANDARD_REQUIRED": "ON"}
     if re.search(r"find_package\((hip|HIP)\b", request.needs.cmake_text):
-        # hip::device takes its architectures from the first, and in older releases the second.
-        defines |= dict.fromkeys(("GPU_TARGETS", "AMDGPU_TARGETS"), targets)
+        defines |= dict.fromkeys(HipBackend.toolchain_defines, targets)
     return BuildSettings(
         defines=defines,
         env={"HIP_PLATFORM": "amd", "ROCM_PATH": root},
