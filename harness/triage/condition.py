@@ -8,7 +8,7 @@ from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import LEADING_AXES, Cell, Value
 from harness.model.versions import release
 from harness.triage.failure import TriageContext, TriagedFailure, TriageFacts, value_on
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD, GOOD, BisectVerdict
 
 Point = Mapping[str, Value]
 """A point is a cell's value on each axis."""
@@ -49,9 +49,9 @@ def points(facts: TriageFacts, failure: TriagedFailure) -> tuple[list[Point], li
     red: list[Point] = [axes for id in failure.cells if (axes := facts.results[id].axes)]
     good: list[Point] = [facts.results[id].axes for id in facts.good_ids(failure)]
     for cell, answer in failure.extra_cells:
-        if answer is BisectVerdict.BAD:
+        if answer is BAD:
             red.append(cell.axes)
-        elif answer is BisectVerdict.GOOD:
+        elif answer is GOOD:
             good.append(cell.axes)
     return red, good
 
@@ -90,8 +90,8 @@ def run_extra_cells(triage: TriageContext, failure: TriagedFailure) -> None:
         if not (cell := next(untried, None)):
             return
         failure.extra_cells.append((cell, answer := triage.ask(failure, cell)))
-        if answer in (BisectVerdict.GOOD, BisectVerdict.BAD):
-            how = "passes" if answer is BisectVerdict.GOOD else "fails too"
+        if answer in (GOOD, BAD):
+            how = "passes" if answer is GOOD else "fails too"
             triage.note(failure, f"{cell.id}, which the run did not include, {how}.")
 
 
@@ -139,8 +139,8 @@ def by_compiler(facts: TriageFacts, failure: TriagedFailure) -> dict[str, Bisect
     """Return the verdict of each compiler that ran where the other axes allow the failure."""
     (red, good), (when, _) = points(facts, failure), when_of(facts, failure)
     rest = {axis: values for axis, values in when.items() if axis != "compiler"}
-    answers = {str(point["compiler"]): BisectVerdict.GOOD for point in good if holds(rest, point)}
-    return answers | {str(point["compiler"]): BisectVerdict.BAD for point in red}
+    answers = {str(point["compiler"]): GOOD for point in good if holds(rest, point)}
+    return answers | {str(point["compiler"]): BAD for point in red}
 
 
 def needs_a_compiler(facts: TriageFacts, failure: TriagedFailure) -> bool:
@@ -156,7 +156,7 @@ def first_step(facts: TriageFacts, failure: TriagedFailure) -> BisectedVersions 
     for names in compilers_in_order(facts).values():
         seen = [name for name in names if name in answers]
         for older, newer in pairwise(seen):
-            if (answers[older], answers[newer]) == (BisectVerdict.GOOD, BisectVerdict.BAD):
+            if (answers[older], answers[newer]) == (GOOD, BAD):
                 return BisectedVersions(last_good=older, first_bad=newer)
     return None
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from harness.model.findings import FindingKind
-from harness.triage.failure import TriagedFailure
+from harness.triage.failure import TriagedFailure, TriageFacts
 
+_Comparison = Callable[[TriagedFailure, TriagedFailure], bool]
 _UNCLASSIFIED = (None, FindingKind.UNKNOWN)
 
 
@@ -45,16 +46,14 @@ def _differ(one: str | None, other: str | None) -> bool:
 
 
 def merge_duplicates(
-    failures: Sequence[TriagedFailure],
-    order: Sequence[str],
-    are_same: Callable[[TriagedFailure, TriagedFailure], bool],
+    facts: TriageFacts, failures: Sequence[TriagedFailure], are_same: _Comparison
 ) -> list[TriagedFailure]:
-    """Merge the failures for which `are_same` holds. `order` lists the run's cell ids in order."""
+    """Merge the failures for which `are_same` holds."""
     kept: list[TriagedFailure] = []
     # The best understood failure represents those that are merged into it.
     for failure in sorted(failures, key=_unknowns):
         if primary := next((each for each in kept if are_same(each, failure)), None):
-            _merge_into(primary, failure, order)
+            _merge_into(primary, failure, [*facts.results])
         else:
             kept.append(failure)
     return [failure for failure in failures if failure in kept]

@@ -1,6 +1,6 @@
 """A failure under triage, and the context through which every step of triage works on it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,9 +14,17 @@ from harness.triage.experiments.experiment import CaseId, Experiment, Experiment
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.experiments.original_run import OriginalRun
 from harness.triage.experiments.runner import ExperimentRunner
-from harness.triage.matchers import BisectVerdict, FailureMatcher, ProjectFileIndex
+from harness.triage.matchers import (
+    BAD,
+    GOOD,
+    OTHER,
+    UNKNOWN,
+    BisectVerdict,
+    FailureMatcher,
+    ProjectFileIndex,
+)
 
-_WORST_FIRST = (BisectVerdict.BAD, BisectVerdict.OTHER, BisectVerdict.UNKNOWN, BisectVerdict.GOOD)
+_WORST_FIRST = (BAD, OTHER, UNKNOWN, GOOD)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,7 +49,7 @@ class TriagedFailure:
     """Its cases can run this often in a few seconds, to check that a pass is not chance."""
     reproduced_in: Cell | None = None
     """This is a cell in which triage has reproduced the failure on this host."""
-    job: BuildStepResult | None = None
+    step: BuildStepResult | None = None
     """For a build failure, this is the step that fails in the example cell."""
     extra_cells: list[tuple[Cell, BisectVerdict]] = field(default_factory=list)
     """Triage tried these cells, which the run did not include."""
@@ -111,7 +119,7 @@ class TriageFacts:
     def good_ids(self, failure: TriagedFailure) -> list[str]:
         """Return the ids of the run's cells that are known not to have the failure."""
         others = (id for id, cell in self.results.items() if cell.axes and id not in failure.cells)
-        return [id for id in others if failure.judge(self.seen[id]) is BisectVerdict.GOOD]
+        return [id for id in others if failure.judge(self.seen[id]) is GOOD]
 
     def family(self, id: str) -> str | None:
         """Return the compiler family of one of the run's cells."""
@@ -122,15 +130,14 @@ class TriageFacts:
 class TriageContext(TriageFacts):
     """What every step of triage works with: the run's facts, and the means to run experiments."""
 
-    setting: OriginalRun
+    original: OriginalRun
     runner: ExperimentRunner
     host: PlanningHost
-    say: Callable[[str], None]
 
     @cached_property
     def cells(self) -> dict[str, Cell]:
         """Return the run's cells that are still in the matrix, by id."""
-        return {cell.id: cell for cell in self.setting.matrix.cells if cell.id in self.results}
+        return {cell.id: cell for cell in self.original.matrix.cells if cell.id in self.results}
 
     def red_cells(self, failure: TriagedFailure) -> list[Cell]:
         """Return the cells that have the failure and are still in the matrix."""
@@ -140,33 +147,25 @@ class TriageContext(TriageFacts):
         """Run the failure's experiment in a cell, and return whether the failure occurs."""
         return failure.judge(self.runner.observe(failure.experiment(cell, **more)))
 
-    def ever_fails(
-        self, failure: TriagedFailure, cell: Cell, takes: Iterable[int], **more: Any
-    ) -> bool:
+    def ever_fails(self, failure: TriagedFailure, cell: Cell, takes: range, **more: Any) -> bool:
         """Return whether the failure occurs in any of these numbered repetitions."""
-        return any(
-            self.ask(failure, cell, take=take, **more) is BisectVerdict.BAD for take in takes
-        )
+        return any(self.ask(failure, cell, take=take, **more) is BAD for take in takes)
 
     def with_flags(self, failure: TriagedFailure, flags: Sequence[str]) -> BisectVerdict:
         """Return whether the failure occurs when its source file is compiled with extra flags."""
-        if failure.job:
-            job = self.runner.compile(failure.example, failure.job.output, flags)
-            return (
-                BisectVerdict.GOOD
-                if job.code == 0
-                else BisectVerdict.BAD
-                if job.crash
-                else BisectVerdict.UNKNOWN
-            )
+        if failure.step:
+            step = self.runner.compile(failure.example, failure.step.output, flags)
+            if step.code == 0:
+                return GOOD
+            return BAD if step.crash else UNKNOWN
         assert failure.isolation
-        mix = replace(failure.isolation, flags=tuple(flags))
-        return self.ask(failure, failure.example, mix=mix)
+        swap = replace(failure.isolation, flags=tuple(flags))
+        return self.ask(failure, failure.example, mix=swap)
 
     def command_of(self, failure: TriagedFailure) -> CompileCommand | None:
         """Return the command that compiles the failure's source, if triage can vary its flags."""
         isolated = failure.isolation.own if failure.isolation else ()
-        names = [failure.job.output] if failure.job else isolated
+        names = [failure.step.output] if failure.step else isolated
         build = self.runner.build_of(failure.example) if names else None
         command = build.command(names[-1]) if build else None
         return None if command and command.is_microsoft else command
@@ -174,12 +173,12 @@ class TriageContext(TriageFacts):
     def note(self, failure: TriagedFailure, evidence: str) -> None:
         """Add a sentence to the failure's evidence, and show it as progress."""
         failure.evidence.append(evidence)
-        self.runner.cache.tell(f"found: {evidence}")
+        self.runner.cache.show_once(f"found: {evidence}")
 
     def neighbours(self, failure: TriagedFailure, cell: Cell) -> Iterator[Cell]:
         """Return the cells that do not have the failure, with those most like `cell` first."""
         good = [self.cells[id] for id in self.good_ids(failure) if id in self.cells]
-        good += [other for other, answer in failure.extra_cells if answer is BisectVerdict.GOOD]
+        good += [other for other, answer in failure.extra_cells if answer is GOOD]
 
         def distance(other: Cell) -> tuple[int, bool]:
             return len(differences(cell, other)), other.compiler.family != cell.compiler.family

@@ -1,7 +1,5 @@
 """Turns triaged failures into findings, however far the triage of each has got."""
 
-from collections.abc import Sequence
-
 from harness.model.findings import BisectedVersions, FindingKind, TriageFinding
 from harness.model.versions import release
 from harness.report import failure_title, reproduce_command
@@ -13,14 +11,9 @@ from harness.triage.failure import TriagedFailure, TriageFacts
 _STAGES = ("configure", "build", "test")
 
 
-def findings_of(
-    facts: TriageFacts, failures: Sequence[TriagedFailure]
-) -> tuple[TriageFinding, ...]:
+def findings_of(facts: TriageFacts, failures: list[TriagedFailure]) -> tuple[TriageFinding, ...]:
     """Return one finding for each cause, ordered by stage and then by the most cells."""
-    found = (
-        _finding(facts, each)
-        for each in merge_duplicates(failures, [*facts.results], have_one_cause)
-    )
+    found = (_finding(facts, each) for each in merge_duplicates(facts, failures, have_one_cause))
     return tuple(sorted(found, key=lambda each: (_STAGES.index(each.stage), -len(each.cells))))
 
 
@@ -83,11 +76,8 @@ def _kind(facts: TriageFacts, failure: TriagedFailure) -> FindingKind:
     merely exposed the cause. A compiler crash is never the fault of the source.
     """
     is_unexplained = failure.kind in (None, FindingKind.UNKNOWN) or not facts.good_ids(failure)
-    if (
-        failure.is_source_change
-        and is_unexplained
-        and failure.kind is not FindingKind.COMPILER_CRASH
-    ):
+    is_crash = failure.kind is FindingKind.COMPILER_CRASH
+    if failure.is_source_change and is_unexplained and not is_crash:
         return FindingKind.SOURCE_CHANGE
     return failure.kind or FindingKind.UNKNOWN
 

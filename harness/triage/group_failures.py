@@ -13,21 +13,16 @@ from harness.triage import signatures
 from harness.triage.experiments.experiment import case_of, observed
 from harness.triage.failure import TriagedFailure, TriageFacts
 from harness.triage.group_build_failures import build_failures_of
-from harness.triage.matchers import (
-    BrokenCellMatcher,
-    FailedCaseMatcher,
-    ProjectFileIndex,
-    was_not_built,
-)
+from harness.triage.matchers import BrokenCellMatcher, FailedCaseMatcher, ProjectFileIndex
 
 _EXAMPLES = 3
 """This many of a failure group's cases represent the group in experiments."""
 _MOST_MODES = 6
 
 
-def facts_of(run: Run, faults: Sequence[FailureGroup], files: Collection[str]) -> TriageFacts:
+def facts_of(run: Run, groups: Sequence[FailureGroup], files: Collection[str]) -> TriageFacts:
     """Collect what the run itself shows about its failures. `files` are the project's files."""
-    examples = (r for fault in faults for each in fault.cells.values() for r in each[:_EXAMPLES])
+    examples = (r for group in groups for each in group.cells.values() for r in each[:_EXAMPLES])
     cases = {*map(case_of, examples)}
     return TriageFacts(
         run=run,
@@ -37,28 +32,28 @@ def facts_of(run: Run, faults: Sequence[FailureGroup], files: Collection[str]) -
     )
 
 
-def failures_of(facts: TriageFacts, faults: Sequence[FailureGroup]) -> list[TriagedFailure]:
+def failures_of(facts: TriageFacts, groups: Sequence[FailureGroup]) -> list[TriagedFailure]:
     """Return the failures to investigate: failed build steps, failed cases and broken cells."""
-    by_job = {id for id, seen in facts.seen.items() if seen.jobs}
+    with_failed_steps = {id for id, seen in facts.seen.items() if seen.jobs}
     failures = [*build_failures_of(facts)]
-    for fault in faults:
-        if any(fault.cells.values()):
-            failures += _case_failures(facts, fault)
-        elif cells := [id for id in fault.cells if id not in by_job]:
+    for group in groups:
+        if any(group.cells.values()):
+            failures += _case_failures(facts, group)
+        elif cells := [id for id in group.cells if id not in with_failed_steps]:
             reasons = dict.fromkeys(facts.results[id].reason or "" for id in cells)
-            matchers = [BrokenCellMatcher(stage=fault.stage, reason=reason) for reason in reasons]
-            failure = TriagedFailure(matchers=[*matchers], cells=cells, title=fault.title)
-            failure.file, failure.line = fault.file, fault.line
+            matchers = [BrokenCellMatcher(stage=group.stage, reason=reason) for reason in reasons]
+            failure = TriagedFailure(matchers=[*matchers], cells=cells, title=group.title)
+            failure.file, failure.line = group.file, group.line
             failures.append(failure)
     return failures
 
 
-def _case_failures(facts: TriageFacts, fault: FailureGroup) -> Iterator[TriagedFailure]:
+def _case_failures(facts: TriageFacts, group: FailureGroup) -> Iterator[TriagedFailure]:
     """Split a group of failed cases.
 
     Failures that no framework describes are split by their error lines and by compiler family.
     """
-    failed = {id: rs for id, rs in fault.cells.items() if not was_not_built(facts.seen[id], rs[0])}
+    failed = {id: rs for id, rs in group.cells.items() if not facts.seen[id].was_not_built(rs[0])}
     firsts = {id: results[0] for id, results in failed.items()}
     is_bare = all(map(signatures.is_bare, firsts.values()))
     group_key = object()
@@ -72,15 +67,15 @@ def _case_failures(facts: TriageFacts, fault: FailureGroup) -> Iterator[TriagedF
             yield TriagedFailure(
                 matchers=[*matchers],
                 cells=cells,
-                title=_title(fault, signature, results),
+                title=_title(group, signature, results),
                 results=results[:_EXAMPLES],
                 names=[*{case_name(r): None for id in cells for r in failed[id]}],
                 group_key=group_key,
             )
 
 
-def _title(fault: FailureGroup, signature: str | None, results: Sequence[CaseResult]) -> str:
-    title = fault.title + (f": {signature}" if signature and "Sanitizer" not in signature else "")
+def _title(group: FailureGroup, signature: str | None, results: Sequence[CaseResult]) -> str:
+    title = group.title + (f": {signature}" if signature and "Sanitizer" not in signature else "")
     if (case := results[0].case) and case not in title:
         title = f"{case} and others: {title}" if results[1:] else f"{case}: {title}"
     return failure_title(title)

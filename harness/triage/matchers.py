@@ -5,21 +5,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import Enum
-from pathlib import PurePath
 
 from harness.cmake import OBJECT_SUFFIXES
-from harness.model.results import (
-    BROKEN,
-    LEFT_OUT,
-    CaseResult,
-    CellStatus,
-    CompilerDiagnostic,
-    Verdict,
-)
-from harness.report import without_varying_parts
+from harness.model.results import BROKEN, LEFT_OUT, CaseResult, CellStatus, Verdict
 from harness.triage import signatures
 from harness.triage.experiments.experiment import CaseId, ExperimentResult, case_of
-from harness.triage.experiments.failed_steps import BuildStepResult
+from harness.triage.experiments.failed_steps import BuildStepResult, name_of
 
 _UNBUILT = {*LEFT_OUT, CellStatus.INTERRUPTED, CellStatus.CONFIGURE_FAILED, CellStatus.MISMATCH}
 _IN_A_BUILD = re.compile(r"-cxx\w+-[^/]+/(build/.*)")
@@ -39,6 +30,9 @@ class BisectVerdict(Enum):
     """The experiment does not get far enough to show the failure."""
 
 
+GOOD, BAD, OTHER, UNKNOWN = BisectVerdict
+
+
 @dataclass(frozen=True, kw_only=True)
 class BrokenCellMatcher:
     """Matches a cell that fails as a whole, where only its reason is known."""
@@ -48,13 +42,11 @@ class BrokenCellMatcher:
 
     def judge(self, seen: ExperimentResult) -> BisectVerdict:
         if seen.status in (*LEFT_OUT, CellStatus.INTERRUPTED):
-            return BisectVerdict.UNKNOWN
+            return UNKNOWN
         if signatures.normalise(seen.reason or "") == signatures.normalise(self.reason):
-            return BisectVerdict.BAD
-        worse = {"configure": _UNBUILT, "build": BROKEN}.get(
-            self.stage, {*BROKEN, CellStatus.FAILED}
-        )
-        return BisectVerdict.OTHER if seen.status in worse else BisectVerdict.GOOD
+            return BAD
+        worse = {"configure": _UNBUILT, "build": BROKEN, "test": {*BROKEN, CellStatus.FAILED}}
+        return OTHER if seen.status in worse[self.stage] else GOOD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,26 +61,26 @@ class BuildErrorMatcher:
     locations: frozenset[tuple[str, int]]
     """These files and lines match other compilers' wordings. Between commits, lines may move."""
 
-    def shown_by(self, job: BuildStepResult) -> bool:
+    def shown_by(self, step: BuildStepResult) -> bool:
         """Return whether a failed build step shows this failure."""
-        if self.is_crash or job.crash:
-            return self.is_crash and bool(job.crash) and job.output in self.outputs
-        locations = {(name_of(each.file), each.line) for each in job.diagnostics()}
-        return bool(self.wordings.intersection(wordings_of(job)) or self.locations & locations)
+        if self.is_crash or step.crash:
+            return self.is_crash and bool(step.crash) and step.output in self.outputs
+        locations = {(name_of(each.file), each.line) for each in step.diagnostics()}
+        return bool(self.wordings.intersection(step.wordings()) or self.locations & locations)
 
     def judge(self, seen: ExperimentResult) -> BisectVerdict:
         if any(map(self.shown_by, seen.jobs)):
-            return BisectVerdict.BAD
+            return BAD
         if seen.status is not CellStatus.BUILD_FAILED:
-            return BisectVerdict.UNKNOWN if seen.status in _UNBUILT else BisectVerdict.GOOD
-        if any(job.output in self.outputs for job in seen.jobs):
+            return UNKNOWN if seen.status in _UNBUILT else GOOD
+        if any(step.output in self.outputs for step in seen.jobs):
             # A linker lists every undefined symbol, so an unlisted one is now defined.
             is_listed = all(not j.source and "undefined" in j.text for j in seen.jobs)
-            return BisectVerdict.GOOD if is_listed and not self.is_crash else BisectVerdict.OTHER
+            return GOOD if is_listed and not self.is_crash else OTHER
         # ninja goes on after an error and compiles sources independently, so ours has compiled.
-        outputs = [*self.outputs, *(job.output for job in seen.jobs)]
+        outputs = [*self.outputs, *(step.output for step in seen.jobs)]
         passed = seen.jobs and all(output.endswith(OBJECT_SUFFIXES) for output in outputs)
-        return BisectVerdict.GOOD if passed else BisectVerdict.UNKNOWN
+        return GOOD if passed else UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -111,45 +103,19 @@ class FailedCaseMatcher:
 
     def judge(self, seen: ExperimentResult) -> BisectVerdict:
         if not (result := seen.result(self.case)):
-            return BisectVerdict.UNKNOWN
+            return UNKNOWN
         if not result.is_red:
-            return BisectVerdict.GOOD if result.verdict in _PASSING else BisectVerdict.UNKNOWN
-        if was_not_built(seen, result):
-            return BisectVerdict.UNKNOWN
+            return GOOD if result.verdict in _PASSING else UNKNOWN
+        if seen.was_not_built(result):
+            return UNKNOWN
         messages = signatures.error_messages(result)
         if self.signature in (*messages, signatures.exit_signature(result)):
-            return BisectVerdict.BAD
+            return BAD
         is_rest = messages and self.all_messages.issuperset(messages)
-        return (
-            BisectVerdict.GOOD
-            if is_rest and result.verdict is Verdict.FAILED
-            else BisectVerdict.OTHER
-        )
+        return GOOD if is_rest and result.verdict is Verdict.FAILED else OTHER
 
 
 FailureMatcher = BrokenCellMatcher | BuildErrorMatcher | FailedCaseMatcher
-
-
-def was_not_built(seen: ExperimentResult, result: CaseResult) -> bool:
-    """Return whether a test is reported as failed only because its program was not built."""
-    is_broken = seen.status is CellStatus.BUILD_FAILED
-    return is_broken and result.verdict is Verdict.FAILED and not result.seconds
-
-
-def name_of(file: str | None) -> str:
-    """Return the last part of a POSIX or Windows path."""
-    return PurePath((file or "").replace("\\", "/")).name
-
-
-def wording_of(error: CompilerDiagnostic) -> tuple[str, str]:
-    """Return an error's file name, and its message without what varies between runs."""
-    return name_of(error.file), without_varying_parts(error.message)
-
-
-def wordings_of(job: BuildStepResult) -> list[tuple[str, str]]:
-    """Return the wording of each of a step's errors, or else the last line of its output."""
-    messages = [*map(wording_of, job.diagnostics())]
-    return messages or [("", signatures.normalise(job.text.rpartition("\n")[2] or job.output))]
 
 
 class ProjectFileIndex:

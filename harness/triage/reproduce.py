@@ -9,7 +9,10 @@ from harness.model.results import Verdict, counted
 from harness.report import case_name
 from harness.triage.experiments.experiment import SHORTEST_TIMEOUT, ExperimentResult, case_of
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict, BuildErrorMatcher
+from harness.triage.matchers import BAD, GOOD, BuildErrorMatcher
+
+_Tried = list[tuple[Cell, ExperimentResult]]
+"""Each pair is a cell that was rerun, and its result."""
 
 _CELLS_TRIED = 3
 _FEWEST_RERUNS, _MOST_RERUNS = 2, 10
@@ -25,7 +28,7 @@ def share_cases(triage: TriageContext, failures: Sequence[TriagedFailure]) -> No
 
     A failure that hangs keeps its own cases, because it would slow every experiment down.
     """
-    timeout = triage.setting.timeout
+    timeout = triage.original.timeout
     hangs = [f for f in failures if any(r.verdict is Verdict.TIMED_OUT for r in f.results)]
     others = [failure for failure in failures if failure.results and failure not in hangs]
     for group in (others, *([hang] for hang in hangs)):
@@ -49,17 +52,13 @@ def reproduce_failure(triage: TriageContext, failure: TriagedFailure) -> None:
         return triage.note(failure, "The case failed and then passed within the run.")
     # A plain CPU cell is the quickest, and allows the most kinds of experiment.
     cells.sort(key=lambda cell: (cell.backend_kind != "cpu", cell.value("sanitizer") != "none"))
-    others: list[tuple[Cell, ExperimentResult]] = []
+    tried: _Tried = []
     for cell in cells[:_CELLS_TRIED]:
         seen = _first_try(triage, failure, cell)
-        if failure.judge(seen) is BisectVerdict.BAD and not _has_passed(failure, others):
+        if failure.judge(seen) is BAD and all(failure.judge(s) is not GOOD for _, s in tried):
             return _check_reproduced(triage, failure, cell, seen)
-        others.append((cell, seen))
-    return _explain_not_reproduced(triage, failure, others)
-
-
-def _has_passed(failure: TriagedFailure, others: Sequence[tuple[Cell, ExperimentResult]]) -> bool:
-    return any(failure.judge(seen) is BisectVerdict.GOOD for _, seen in others)
+        tried.append((cell, seen))
+    return _explain_not_reproduced(triage, failure, tried)
 
 
 def _first_try(triage: TriageContext, failure: TriagedFailure, cell: Cell) -> ExperimentResult:
@@ -67,10 +66,10 @@ def _first_try(triage: TriageContext, failure: TriagedFailure, cell: Cell) -> Ex
     seen = triage.runner.observe(failure.experiment(cell))
     binaries = (b for r in failure.results for b in r.fails_after or [r.binary] * bool(r.case))
     whole = tuple((binary, None) for binary in dict.fromkeys(binaries))
-    if failure.judge(seen) is BisectVerdict.GOOD and whole:
+    if failure.judge(seen) is GOOD and whole:
         wider = (*failure.cases, *whole)
         answers = (triage.ask(failure, cell, cases=wider, timeout=0, take=n) for n in range(3))
-        if all(answer is BisectVerdict.BAD for answer in answers):
+        if all(answer is BAD for answer in answers):
             failure.cases, failure.timeout = wider, 0
             others = "the tests before it" if whole[1:] else "the other cases of its binary"
             triage.note(failure, f"The case fails only when {others} run too.")
@@ -84,7 +83,9 @@ def _check_reproduced(
     """Record the cell in which the failure reproduced, and check that it does so reliably."""
     failure.reproduced_in = cell
     matchers = [each for each in failure.matchers if isinstance(each, BuildErrorMatcher)]
-    failure.job = next((job for job in seen.jobs if any(s.shown_by(job) for s in matchers)), None)
+    failure.step = next(
+        (step for step in seen.jobs if any(s.shown_by(step) for s in matchers)), None
+    )
     if failure.stage != "test":
         return triage.note(failure, f"{cell.id} fails in the same way when it is built again.")
     if (verdict := failure.results[0].verdict) is Verdict.UNEXPECTED_PASS:
@@ -103,10 +104,10 @@ def _rule_out_chance(triage: TriageContext, failure: TriagedFailure) -> str:
     seconds = sum(result.seconds for result in triage.seen[cell.id].results if result.is_red)
     times = max(_FEWEST_RERUNS, min(_MOST_RERUNS, int(_SECONDS_OF_RERUNS / (1 + seconds))))
     for take in range(1, times):
-        if (answer := triage.ask(failure, cell, take=take)) is BisectVerdict.GOOD:
+        if (answer := triage.ask(failure, cell, take=take)) is GOOD:
             failure.kind = FindingKind.FLAKY
             return f"In {cell.id} the case failed {counted(take, 'time')}, and then passed."
-        if answer is not BisectVerdict.BAD:
+        if answer is not BAD:
             times = take
             break
     failure.repeats = max(1, times // 2)
@@ -122,33 +123,27 @@ def _seconds_to_pass(triage: TriageContext, failure: TriagedFailure) -> float | 
 
     A case that is quick wherever it passes is taken to hang, and is not given more time.
     """
-    if failure.timeout < triage.setting.timeout:
+    if failure.timeout < triage.original.timeout:
         return None
     longer = min(failure.timeout * _LONGER, failure.timeout + _MORE_SECONDS)
     seen = triage.runner.observe(failure.experiment(failure.example, timeout=longer))
-    return (
-        sum(r.seconds for r in seen.results) if failure.judge(seen) is BisectVerdict.GOOD else None
-    )
+    return sum(r.seconds for r in seen.results) if failure.judge(seen) is GOOD else None
 
 
-def _explain_not_reproduced(
-    triage: TriageContext, failure: TriagedFailure, tried: Sequence[tuple[Cell, ExperimentResult]]
-) -> None:
+def _explain_not_reproduced(triage: TriageContext, failure: TriagedFailure, tried: _Tried) -> None:
     """Record why a failure did not reproduce. It is flaky only if nothing has changed."""
     failure.kind = FindingKind.UNKNOWN
-    cell, seen = next(
-        (each for each in tried if failure.judge(each[1]) is BisectVerdict.GOOD), tried[0]
-    )
-    if failure.judge(seen) is not BisectVerdict.GOOD:
+    cell, seen = next((each for each in tried if failure.judge(each[1]) is GOOD), tried[0])
+    if failure.judge(seen) is not GOOD:
         why = f"{cell.id} is {seen.status}" + (f": {seen.reason}" if seen.reason else "")
         return triage.note(failure, f"The failure could not be reproduced. On this host, {why}")
     then, now = triage.seen[cell.id].toolchain, seen.toolchain
-    takes = range(1, _MOST_RERUNS) if failure.stage == "test" else ()
-    if triage.setting.has_changed:
+    takes = range(1, _MOST_RERUNS) if failure.stage == "test" else range(0)
+    if triage.original.has_changed:
         why = "the sources have changed since the run"
     elif then and now and (then.version, then.cuda) != (now.version, now.cuda):
         why = f"that is with {now.compiler} {now.version}, and the run had {then.version}"
-    elif cell.id not in triage.setting.built_here and not triage.ever_fails(failure, cell, takes):
+    elif cell.id not in triage.original.built_here and not triage.ever_fails(failure, cell, takes):
         why = "the run was made on another machine, or its work directory is gone"
     else:
         failure.kind = FindingKind.FLAKY

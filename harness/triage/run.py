@@ -1,17 +1,17 @@
 """Triages a run, and adds the findings to its directory."""
 
 import os
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import TIMEOUT_MAX, Event, Timer
 
 from harness.cache import eviction
 from harness.cache.layout import TRIAGE_WORK
 from harness.model.errors import RunStopped, UsageError
 from harness.model.events import RunOrigin, TriageFinished
-from harness.model.findings import TriageResult
+from harness.model.findings import TriageFinding, TriageResult
 from harness.model.results import Run
 from harness.pipeline import variables_to_redact
 from harness.report import group_failures_by_cause, write_html_findings
@@ -45,27 +45,24 @@ from harness.triage.options import TriageOptions
 from harness.triage.steps import TriageSteps
 
 
-def triage_run(request: TriageOptions, say: Callable[[str], None]) -> tuple[Run, int | None]:
-    """Triage a run. Return the run with its findings, and the signal that interrupted triage, if
-    any.
+def triage_run(options: TriageOptions, say: Callable[[str], None]) -> tuple[Run, int | None]:
+    """Triage a run, and call `say` with each line of progress.
 
-    `say` is called with each line of progress.
+    Return the run with its findings, and the signal that interrupted triage, if any.
     """
-    began, stop = time.time(), threading.Event()
-    origin = read_events(request.directory)[0].origin
+    began, stop = time.time(), Event()
+    origin = read_events(options.directory)[0].origin
     with ExitStack() as held:
-        path = _claim(resolve_run_directory(request.directory), held)
+        path = _claim(resolve_run_directory(options.directory), held)
         signals = held.enter_context(stop_on_interrupt(stop))
         run = read_run(path)
         if not group_failures_by_cause(run):
-            _record(
-                TriageResult(complete=True, findings=()), RunDirectory(path, SecretRedactor(()))
-            )
+            _record(RunDirectory(path, SecretRedactor(())), (), complete=True)
         else:
-            timer = threading.Timer(min(request.budget, threading.TIMEOUT_MAX), stop.set)
+            timer = Timer(min(options.budget, TIMEOUT_MAX), stop.set)
             timer.start()
             held.callback(timer.cancel)
-            _investigate(run, origin, request, began + request.budget, stop, say)
+            _investigate(run, origin, options, began + options.budget, stop, say)
         run = read_run(path)
     with suppress(OSError):
         eviction.evict(before=began - 1)
@@ -84,9 +81,9 @@ def _claim(path: Path, held: ExitStack) -> Path:
     return path
 
 
-def _record(result: TriageResult, directory: RunDirectory) -> None:
+def _record(directory: RunDirectory, found: tuple[TriageFinding, ...], *, complete: bool) -> None:
     """Add the findings to the journal and to the page."""
-    append_event(directory, TriageFinished(triage=result))
+    append_event(directory, TriageFinished(triage=TriageResult(complete=complete, findings=found)))
     check_triage_can_write(directory.path)  # A file may have been put there since triage began.
     write_html_findings(read_run(directory.path), directory.path / HTML_REPORT)
 
@@ -94,43 +91,38 @@ def _record(result: TriageResult, directory: RunDirectory) -> None:
 def _investigate(
     run: Run,
     origin: RunOrigin | None,
-    request: TriageOptions,
+    options: TriageOptions,
     deadline: float,
-    stop: threading.Event,
+    stop: Event,
     say: Callable[[str], None],
 ) -> None:
     """Run the steps of triage. However they end, record what is known by then."""
-    setting, host = locate_original_run(run, origin, request), PlanningHost(offline=request.offline)
-    directory = RunDirectory(Path(run.folder), SecretRedactor(variables_to_redact(setting.matrix)))
-    jobs = job_count(request.jobs, HostLimits())
-    facts = facts_of(run, found := group_failures_by_cause(run), setting.files)
+    original = locate_original_run(run, origin, options)
+    host, jobs = PlanningHost(offline=options.offline), job_count(options.jobs, HostLimits())
+    redactor = SecretRedactor(variables_to_redact(original.matrix))
+    directory = RunDirectory(Path(run.folder), redactor)
+    facts = facts_of(run, found := group_failures_by_cause(run), original.files)
     steps = TriageSteps(
         failures=failures_of(facts, found),
-        good=commits.resolve_good_commit(request.good, setting),
-        past=commits.past_runs(run, setting.history),
-        compilers=versions.parse_compilers(request.compilers, host),
-        reduce_by=deadline if request.reduce else None,
+        good=commits.resolve_good_commit(options.good, original),
+        past=commits.past_runs(run, original.history),
+        compilers=versions.parse_compilers(options.compilers, host),
+        reduce_by=deadline if options.reduce else None,
     )
 
-    def tell(line: str) -> None:
-        say(directory.redactor.text(line))
+    def show(line: str) -> None:
+        say(redactor.text(line))
 
     complete = False
     try:
         with suppress(RunStopped), ExitStack() as held:
             waiting = "waiting for another triage of this project"
-            lock = locks.beside(setting.work / TRIAGE_WORK)
-            held.enter_context(locks.hold(lock, stop, on_wait=lambda: tell(waiting)))
-            rig = ExperimentPipeline(setting, host, jobs, tell, stop, held)
-            cache = ExperimentCache(
-                directory.path / TRIAGE / EXPERIMENTS_FILE, setting.circumstances, tell
-            )
-            runner = ExperimentRunner(rig, cache)
-            steps.run(
-                TriageContext(**vars(facts), setting=setting, runner=runner, host=host, say=tell)
-            )
+            lock = locks.beside(original.work / TRIAGE_WORK)
+            held.enter_context(locks.hold(lock, stop, on_wait=lambda: show(waiting)))
+            pipeline = ExperimentPipeline(original, host, jobs, show, stop, held)
+            file = directory.path / TRIAGE / EXPERIMENTS_FILE
+            runner = ExperimentRunner(pipeline, ExperimentCache(file, original.circumstances, show))
+            steps.run(TriageContext(**vars(facts), original=original, runner=runner, host=host))
             complete = True
     finally:
-        _record(
-            TriageResult(complete=complete, findings=findings_of(facts, steps.failures)), directory
-        )
+        _record(directory, findings_of(facts, steps.failures), complete=complete)

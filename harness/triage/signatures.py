@@ -25,8 +25,8 @@ _NUMBER_FOUND = re.compile(
 
 def is_bare(result: CaseResult) -> bool:
     """Return whether no test framework has said which check failed."""
-    clue = failure_signature(result)
-    return not (clue.file or clue.words)
+    signature = failure_signature(result)
+    return not (signature.file or signature.words)
 
 
 def error_messages(result: CaseResult) -> list[str]:

@@ -23,31 +23,39 @@ from harness.triage.experiments.clone import commit_of
 from harness.triage.experiments.experiment import ExperimentResult, case_of
 from harness.triage.experiments.original_run import OriginalRun
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict, BuildErrorMatcher, FailedCaseMatcher, wordings_of
+from harness.triage.matchers import (
+    BAD,
+    GOOD,
+    OTHER,
+    UNKNOWN,
+    BisectVerdict,
+    BuildErrorMatcher,
+    FailedCaseMatcher,
+)
 
 _IN_A_CLEAN_CHECKOUT = {
-    BisectVerdict.GOOD: "the failure does not occur",
-    BisectVerdict.OTHER: "the cell fails in another way",
-    BisectVerdict.UNKNOWN: "the build does not get that far",
+    GOOD: "the failure does not occur",
+    OTHER: "the cell fails in another way",
+    UNKNOWN: "the build does not get that far",
 }
 _MOST_SKIPS = 20
 _BUILT = (CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED)
 
 
-def resolve_good_commit(revision: str | None, setting: OriginalRun) -> str | None:
+def resolve_good_commit(revision: str | None, original: OriginalRun) -> str | None:
     """Resolve `--good` to a commit, and check that it is not newer than the run's."""
     if revision is None:
         return None
-    if not setting.checkout:
-        source = setting.matrix.project.source
+    if not original.checkout:
+        source = original.matrix.project.source
         raise UsageError(f"--good: {source} is not in a git checkout. Give one with --source.")
-    if not (commit := commit_of(setting.checkout, revision)):
+    if not (commit := commit_of(original.checkout, revision)):
         raise UsageError(
-            f"--good: {setting.checkout} has no commit '{revision}'. Correct it, or fetch it."
+            f"--good: {original.checkout} has no commit '{revision}'. Correct it, or fetch it."
         )
-    tested = setting.commit or "HEAD"
-    later = git.ask(setting.checkout, "rev-list", "-1", tested, "--not", commit).output.strip()
-    if later or commit == commit_of(setting.checkout, tested):
+    tested = original.commit or "HEAD"
+    later = git.ask(original.checkout, "rev-list", "-1", tested, "--not", commit).output.strip()
+    if later or commit == commit_of(original.checkout, tested):
         return commit
     raise UsageError(f"--good: {revision} is newer than the run's commit. Give an older one.")
 
@@ -72,9 +80,8 @@ def last_green(
             return cell.status in _BUILT
         verdicts = dict(zip(cell.cases, cell.verdicts, strict=False))
         own = {verdicts.get(case_of(result)) for result in failure.results}
-        return own == {VERDICT_CODES[Verdict.PASSED]} or (
-            own == {None} and cell.status == CellStatus.PASSED
-        )
+        passed_without_cases = own == {None} and cell.status == CellStatus.PASSED
+        return own == {VERDICT_CODES[Verdict.PASSED]} or passed_without_cases
 
     green = (run.commit for run in reversed(past) if id in run.cells and was_green(run.cells[id]))
     changes = triage.run.changes
@@ -84,10 +91,10 @@ def last_green(
 
 def bisect_commits(triage: TriageContext, failure: TriagedFailure, good: str) -> None:
     """Search the commits after `good` for the one that introduced the failure."""
-    checkout = triage.setting.checkout
+    checkout = triage.original.checkout
     if not (checkout and commit_of(checkout, good)):
         return triage.note(failure, f"The checkout lacks the last green commit. Fetch {good[:10]}.")
-    bad = triage.setting.commit or commit_of(checkout, "HEAD")
+    bad = triage.original.commit or commit_of(checkout, "HEAD")
     assert bad
     return _CommitBisector(triage, failure, checkout).run(good, bad)
 
@@ -100,16 +107,14 @@ class _CommitBisector:
         self._answers: dict[str, BisectVerdict] = {}
         self._without_case: set[str] = set()
         seen = triage.seen[failure.example.id]
-        self._matcher = min(
-            failure.matchers, key=lambda each: each.judge(seen) is not BisectVerdict.BAD
-        )
+        self._matcher = min(failure.matchers, key=lambda each: each.judge(seen) is not BAD)
         if isinstance(self._matcher, BuildErrorMatcher):
             # Lines move between commits, so only the error's wording can identify it.
             self._matcher = replace(self._matcher, locations=frozenset())
 
     def run(self, good: str, head: str) -> None:
         """Bisect between a good commit and `head`, and record the conclusion."""
-        if self._probe(good) is BisectVerdict.BAD:
+        if self._probe(good) is BAD:
             evidence = f"{good[:10]} has the failure too, so no later commit caused it."
             return self._note(evidence + self._toolchain_changes())
         goods, bad = [good], head
@@ -118,18 +123,18 @@ class _CommitBisector:
             # Commits that cannot be judged come in stretches, so each skip jumps further away.
             commit = left[min(2**skips - 1, len(left) - 1)]
             answer = self._probe(commit)
-            skips = 0 if answer in (BisectVerdict.GOOD, BisectVerdict.BAD) else skips + 2
-            if answer is BisectVerdict.GOOD:
+            skips = 0 if answer in (GOOD, BAD) else skips + 2
+            if answer is GOOD:
                 goods.append(commit)
-            elif answer is BisectVerdict.BAD:
+            elif answer is BAD:
                 bad = commit
         return self._conclude(goods, bad)
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
         """Verify that `bad` is the first bad commit, or record why no commit can be named."""
         failure = self._failure
-        if self._probe(bad) is not BisectVerdict.BAD:
-            if self._answers[bad] is BisectVerdict.GOOD and self._triage.run.source.dirty:
+        if self._probe(bad) is not BAD:
+            if self._answers[bad] is GOOD and self._triage.run.source.dirty:
                 failure.is_source_change = True
                 return self._note(f"{bad[:10]} passes, so the cause is a change not committed yet.")
             outcome = _IN_A_CLEAN_CHECKOUT[self._answers[bad]]
@@ -138,8 +143,8 @@ class _CommitBisector:
                 "Does the failure depend on a file that git ignores?"
             )
         parents = self._git("rev-parse", f"{bad}^@").split()
-        if not parents or any(self._probe(each) is not BisectVerdict.GOOD for each in parents):
-            failure.is_source_change = BisectVerdict.GOOD in self._answers.values()
+        if not parents or any(self._probe(each) is not GOOD for each in parents):
+            failure.is_source_change = GOOD in self._answers.values()
             count = len(self._git("rev-list", bad, "--not", *goods).split())
             return self._note(
                 f"The failure began in one of {counted(count, 'commit')} up to {bad[:10]}. The "
@@ -193,19 +198,23 @@ class _CommitBisector:
         has_no_case = isinstance(matcher, FailedCaseMatcher) and not seen.result(matcher.case)
         if has_no_case and seen.status in _BUILT:
             self._without_case.add(commit)
-            return BisectVerdict.GOOD
+            return GOOD
         answer = matcher.judge(seen)
-        is_undecided = seen.jobs and answer is not BisectVerdict.BAD
-        if isinstance(matcher, BuildErrorMatcher) and is_undecided and self._lacks_source(commit):
+        is_undecided = seen.jobs and answer is not BAD
+        if (
+            isinstance(matcher, BuildErrorMatcher)
+            and is_undecided
+            and self._source_is_absent(commit)
+        ):
             # The file may have had another name.
-            wordings = {words for each in seen.jobs for _, words in wordings_of(each)}
+            wordings = {words for each in seen.jobs for _, words in each.wordings()}
             is_same = not wordings.isdisjoint(words for _, words in matcher.wordings)
-            return BisectVerdict.BAD if is_same else BisectVerdict.UNKNOWN
+            return BAD if is_same else UNKNOWN
         return answer
 
-    def _lacks_source(self, commit: str) -> bool:
-        source = self._failure.job and self._triage.files.own(self._failure.job.source)
-        directory = self._triage.setting.matrix.project.source
+    def _source_is_absent(self, commit: str) -> bool:
+        source = self._failure.step and self._triage.files.own(self._failure.step.source)
+        directory = self._triage.original.matrix.project.source
         return bool(source) and not git.ask(directory, "cat-file", "-e", f"{commit}:./{source}").ok
 
     def _former_name(self, commit: str) -> CaseResult | None:
@@ -215,16 +224,11 @@ class _CommitBisector:
         present = {case_of(each) for each in self._triage.results[cell.id].tests}
         seen = self._observe(commit, all_cases=True)
         gone = (each for each in seen.results if case_of(each) not in present)
-        same = (
-            r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is BisectVerdict.BAD
-        )
+        same = (r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is BAD)
         return next(same, None)
 
     def _skipped(self) -> int:
-        return sum(
-            answer not in (BisectVerdict.GOOD, BisectVerdict.BAD)
-            for answer in self._answers.values()
-        )
+        return sum(answer not in (GOOD, BAD) for answer in self._answers.values())
 
     def _toolchain_changes(self) -> str:
         """Describe how the cell's toolchain has changed since the previous run."""

@@ -9,7 +9,7 @@ from harness.model.results import counted
 from harness.triage.bisect.search import minimal_subset
 from harness.triage.experiments.experiment import ObjectSwap
 from harness.triage.failure import TriageContext, TriagedFailure, differences
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD, GOOD, UNKNOWN, BisectVerdict
 
 _MOST_DONORS = 2
 # Objects from cells that differ on these axes have another ABI or runtime.
@@ -47,30 +47,28 @@ def _bisect_with(
     cell = failure.example
     sources, links = triage.runner.objects(cell), set[tuple[str, ...]]()
 
-    def mix(own: Sequence[str]) -> ObjectSwap:
+    def swap(own: Sequence[str]) -> ObjectSwap:
         return ObjectSwap(own=tuple(own), others=tuple(sorted({*names} - {*own})), donor=donor)
 
     def link(own: Sequence[str]) -> BisectVerdict:
         links.add(tuple(own))
-        return triage.ask(failure, cell, mix=mix(own))
+        return triage.ask(failure, cell, mix=swap(own))
 
     def fail(own: Sequence[str]) -> bool | None:
-        return (
-            None if (answer := link(own)) is BisectVerdict.UNKNOWN else answer is BisectVerdict.BAD
-        )
+        return None if (answer := link(own)) is UNKNOWN else answer is BAD
 
-    if link(()) is not BisectVerdict.GOOD:
-        failure.fails_unoptimised = not donor and link(()) is BisectVerdict.BAD
+    if link(()) is not GOOD:
+        failure.fails_unoptimised = not donor and link(()) is BAD
         return False
     # A case that fails nine times in ten may have failed in every rerun.
-    if triage.ever_fails(failure, cell, range(failure.repeats), mix=mix(())):
+    if triage.ever_fails(failure, cell, range(failure.repeats), mix=swap(())):
         failure.kind = FindingKind.FLAKY
         triage.note(failure, "With other objects linked in, the case passes and then fails.")
         return True
     if not (culprits := minimal_subset(names, fail)):
         return False
     failure.file, failure.fails_unoptimised = triage.files.name(sources[culprits[-1]]), False
-    failure.isolation = mix(culprits)
+    failure.isolation = swap(culprits)
     files = " and ".join(triage.files.name(sources[name]) for name in culprits)
     rest = failure.isolation.origin
     triage.note(

@@ -8,7 +8,7 @@ from harness.model.findings import FindingKind
 from harness.triage.bisect.search import minimal_subset, narrow
 from harness.triage.experiments.compile_command import CompileCommand
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import GOOD
 
 _LEVELS = ("-O0", "-O1", "-O2", "-O3")
 _ENABLED = re.compile(r"^\s+-f(?!no-)([\w-]+)\s+\[enabled\]", re.MULTILINE)
@@ -19,8 +19,8 @@ def bisect_passes(triage: TriageContext, failure: TriagedFailure) -> None:
     """Find the lowest optimisation level that fails, and then gcc's flag or LLVM's pass."""
     if not (command := triage.command_of(failure)) or command.level == "-O0":
         return
-    if triage.with_flags(failure, ["-O0"]) is not BisectVerdict.GOOD:
-        if failure.job:
+    if triage.with_flags(failure, ["-O0"]) is not GOOD:
+        if failure.step:
             triage.note(failure, "The failure does not go away at -O0.")
         return
     below = _LEVELS[: _LEVELS.index(command.level)] if command.level in _LEVELS else _LEVELS[:2]
@@ -43,14 +43,14 @@ def _find_gcc_flag(
 
     def fixes(names: Sequence[str]) -> bool:
         flags = [level, *(f"-fno-{name}" for name in names)]
-        return triage.with_flags(failure, flags) is BisectVerdict.GOOD
+        return triage.with_flags(failure, flags) is GOOD
 
     # gcc lists its tree passes as enabled even at -O0, where none of them runs.
     always = {name for name in enabled("-O0") if not name.startswith("tree-")}
     names = [name for name in enabled(level) if name not in always]
     if found := fixes(names) and minimal_subset(names, fixes):
         flags = [f"-fno-{name}" for name in found]
-        also = command.level != level and triage.with_flags(failure, flags) is BisectVerdict.GOOD
+        also = command.level != level and triage.with_flags(failure, flags) is GOOD
         is_wrong_code = failure.kind is FindingKind.WRONG_CODE
         failure.cause = ("flags", *flags, *failure.cells) if is_wrong_code else None
         levels = f"{level} and {command.level}" if also else level
@@ -72,7 +72,7 @@ def _find_llvm_pass(
         return dict(_PASS.findall(_output_of(triage, failure, words)))
 
     count = max(map(int, passes(2**30)), default=0)
-    if count and triage.with_flags(failure, limit(0)) is BisectVerdict.GOOD:
+    if count and triage.with_flags(failure, limit(0)) is GOOD:
         good, bad = narrow(0, count, lambda number: triage.with_flags(failure, limit(number)))
         if bad == good + 1 and (name := passes(bad).get(str(bad))):
             triage.note(failure, f"-mllvm -opt-bisect-limit points to pass {bad}: {name}.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD, GOOD, BisectVerdict
 
 _T = TypeVar("_T")
 _MOST_NEEDED = 4
@@ -14,9 +14,9 @@ def narrow(good: int, bad: int, probe: Callable[[int], BisectVerdict]) -> tuple[
     skipped: set[int] = set()
     while between := [n for n in range(min(good, bad) + 1, max(good, bad)) if n not in skipped]:
         middle = between[len(between) // 2]
-        if (answer := probe(middle)) is BisectVerdict.GOOD:
+        if (answer := probe(middle)) is GOOD:
             good = middle
-        elif answer is BisectVerdict.BAD:
+        elif answer is BAD:
             bad = middle
         else:
             skipped.add(middle)
@@ -36,8 +36,7 @@ def spread(count: int) -> Iterator[int]:
 def minimal_subset(
     items: Sequence[_T], suffice: Callable[[Sequence[_T]], bool | None]
 ) -> list[_T] | None:
-    """Return a few items that together suffice, given that all of them do and an empty list does
-    not.
+    """Return a few items that suffice together, given that all do and that an empty list does not.
 
     Return None if many are needed, or if `suffice` gives no answer.
     """

@@ -1,8 +1,8 @@
 """Bisects compiler versions: those of conda-forge and the host, or the user's own builds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.matrix import parse_compiler, parse_named_compiler, vary_cell
@@ -23,12 +23,10 @@ from harness.toolchains import (
 from harness.triage import condition
 from harness.triage.bisect.search import narrow, spread
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD, GOOD, OTHER, BisectVerdict
 
 CompilerVersions = dict[str, CompilerRequest]
 """The keys are the names that the user knows the compilers by, oldest first."""
-
-_ByName = dict[str, BisectVerdict]
 
 _OLDER = 2
 """Triage goes back this many major versions from the oldest that the run has."""
@@ -81,10 +79,9 @@ def _majors(triage: TriageContext, cell: Cell, *, newer: bool) -> CompilerVersio
         if (toolchain := triage.results[id].toolchain) and toolchain.compiler == family
     }
     in_run = {version[0] for version, _ in found.values()}
-    installed = {
-        release(each.version)[0] for each in host_compilers(triage.host).of(FAMILIES[family])
-    }
-    floor = release(triage.setting.matrix.minimum.get(family, "1"))[0]
+    on_host = host_compilers(triage.host).of(FAMILIES[family])
+    installed = {release(each.version)[0] for each in on_host}
+    floor = release(triage.original.matrix.minimum.get(family, "1"))[0]
     newest = max(*in_run, *installed, _newest(family, triage.host) if newer else 0)
     for major in {*range(max(floor, min(in_run) - _OLDER), newest + 1), *installed} - in_run:
         if major >= floor and (request := parse_named_compiler(f"{family}{major}")):
@@ -97,35 +94,33 @@ def _newest(family: str, host: PlanningHost) -> int:
     specs = () if host.offline else FAMILIES[family].packages("1", host.system)
     with suppress(HostError):
         for spec in specs[:1]:
-            bundle = CondaEnv(name=family, specs=(package_name(spec),))
-            return release(offered_version(bundle) or "0")[0]
+            env = CondaEnv(name=family, specs=(package_name(spec),))
+            return release(offered_version(env) or "0")[0]
     return 0
 
 
+@dataclass
 class _VersionBisector:
     """One bisection of a list of compiler versions, for one failure."""
 
-    def __init__(
-        self,
-        triage: TriageContext,
-        failure: TriagedFailure,
-        cell: Cell,
-        versions: CompilerVersions,
-        known: _ByName,
-    ) -> None:
-        self._triage, self._failure, self._cell = triage, failure, cell
-        self._versions, self._names, self._known = versions, [*versions], known
+    _triage: TriageContext
+    _failure: TriagedFailure
+    _cell: Cell
+    _versions: CompilerVersions
+    _known: dict[str, BisectVerdict]
+    """The run itself has given these verdicts, by the compiler's name."""
+
+    def __post_init__(self) -> None:
+        self._names = [*self._versions]
         self._tried: dict[int, BisectVerdict] = {}
         self._statuses: dict[int, CellStatus] = {}
 
     def search_list(self) -> None:
         """Search the user's list. Both ends may be good, with a bad stretch between them."""
         count = len(self._names)
-        bad = self._first(spread(count), BisectVerdict.BAD)
-        if bad is not None:
+        if (bad := next((n for n in spread(count) if self._probe(n) is BAD), None)) is not None:
             self._search_older(bad)
-            good = self._first(range(count - 1, bad, -1), BisectVerdict.GOOD, BisectVerdict.BAD)
-            if good is not None:
+            if (good := self._first_good(range(count - 1, bad, -1))) is not None:
                 self._record_fix(*narrow(good, bad, self._probe))
         self._record_tried()
 
@@ -142,13 +137,11 @@ class _VersionBisector:
 
         def newer() -> None:
             answers = enumerate(map(self._known.get, self._names[bad:]), bad)
-            after = (index for index, answer in answers if answer is BisectVerdict.GOOD)
+            after = (index for index, answer in answers if answer is GOOD)
             if (good := next(after, None)) is not None:
                 self._record_fix(*narrow(good, bad, self._probe))
             else:
-                self._first(
-                    islice(range(last, bad, -1), _OLDER), BisectVerdict.GOOD, BisectVerdict.BAD
-                )
+                self._first_good(range(last, bad, -1)[:_OLDER])
 
         sides: list[Callable[[], None]] = [older, newer] if is_thorough else [older]
         self._triage.runner.each(lambda side: side(), sides)
@@ -156,21 +149,19 @@ class _VersionBisector:
 
     def _search_older(self, bad: int) -> None:
         """Find the version that introduced the failure, among those up to `bad`."""
-        if (good := self._first(range(bad), BisectVerdict.GOOD, BisectVerdict.BAD)) is not None:
+        if (good := self._first_good(range(bad))) is not None:
             self._record_pair(*narrow(good, bad, self._probe))
 
-    def _first(
-        self, indices: Iterable[int], wanted: BisectVerdict, last: BisectVerdict | None = None
-    ) -> int | None:
-        """Return the first index whose verdict is `wanted`. Give up at a verdict of `last`."""
-        found = next((n for n in indices if self._probe(n) in (wanted, last)), None)
-        return found if found is not None and self._probe(found) is wanted else None
+    def _first_good(self, indices: range) -> int | None:
+        """Return the first of these indices whose version is good. Give up at one that is bad."""
+        found = next((n for n in indices if self._probe(n) in (GOOD, BAD)), None)
+        return found if found is not None and self._probe(found) is GOOD else None
 
     def _probe(self, index: int) -> BisectVerdict:
         name, failure = self._names[index], self._failure
         if name in self._known:
             return self._known[name]
-        goals = (failure.job.output,) if failure.job and failure.job.source else ()
+        goals = (failure.step.output,) if failure.step and failure.step.source else ()
         seen = self._triage.runner.observe(failure.experiment(self._cell_at(index), goals=goals))
         self._tried[index], self._statuses[index] = failure.judge(seen), seen.status
         return self._tried[index]
@@ -194,18 +185,12 @@ class _VersionBisector:
 
     def _record_tried(self) -> None:
         """Record the result of every version that was tried."""
-        words = {
-            BisectVerdict.GOOD: "passes",
-            BisectVerdict.BAD: "fails",
-            BisectVerdict.OTHER: "fails in another way",
-        }
+        words = {GOOD: "passes", BAD: "fails", OTHER: "fails in another way"}
         results = (
             f"{self._names[index]} {words.get(answer, f'is {self._statuses[index]}')}"
             for index, answer in sorted(self._tried.items())
         )
-        good = sorted(
-            index for index, answer in self._tried.items() if answer is BisectVerdict.GOOD
-        )
+        good = sorted(index for index, answer in self._tried.items() if answer is GOOD)
         self._failure.good_versions = [*map(self._cell_at, good)]
         if self._tried:
             self._triage.note(self._failure, f"Among other compilers, {', '.join(results)}.")

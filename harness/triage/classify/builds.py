@@ -7,7 +7,7 @@ from msgspec import structs
 from harness.model.findings import FindingKind
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD
 
 _SYMBOLS = re.compile(
     r"(?i)undefined (reference|symbol)|multiple definition|duplicate symbol|unresolved"
@@ -17,22 +17,22 @@ _OPTION = re.compile(r"(?i)(unrecogni[sz]ed|unknown|unsupported)[\w -]* (option|
 
 def classify_build_failure(triage: TriageContext, failure: TriagedFailure) -> None:
     """Compile the failing source again without -Werror, and classify the failure by the result."""
-    cell, job = failure.example, failure.job
-    assert job
-    if not job.source:
+    cell, step = failure.example, failure.step
+    assert step
+    if not step.source:
         return _classify_link(triage, failure)
     # Compile again, because the compiler cache may have hidden a signal. This omits -Werror.
-    again = triage.runner.compile(cell, job.output, ())
+    again = triage.runner.compile(cell, step.output, ())
     if again.code is None:
         return triage.note(failure, "The failing compile could not be run outside the build.")
     if again.crash:
         failure.kind, failure.title = FindingKind.COMPILER_CRASH, again.crash
-        failure.job = again
+        failure.step = again
         return triage.note(failure, f"Compiling {failure.file} by itself crashes: {again.crash}")
     seen = structs.replace(triage.seen[cell.id], jobs=(again,))
-    if job.crash:
+    if step.crash:
         return triage.note(failure, "Run by itself, the compiler does not crash.")
-    if again.code == 0 or failure.judge(seen) is not BisectVerdict.BAD:
+    if again.code == 0 or failure.judge(seen) is not BAD:
         return _classify_warning(triage, failure, again)
     errors = again.diagnostics()
     if errors and not errors[0].file and _OPTION.search(errors[0].message):
@@ -43,12 +43,12 @@ def classify_build_failure(triage: TriageContext, failure: TriagedFailure) -> No
 
 def _classify_rejection(triage: TriageContext, failure: TriagedFailure, flag: str) -> None:
     """Record that the compiler rejects the source. `flag` is the one that its error names."""
-    assert failure.job
+    assert failure.step
     failure.kind = FindingKind.REJECTED_SOURCE
     triage.note(failure, "The source is rejected without -Werror too.")
     if flag.startswith(("-W", "-f")):
         waiver = f"-Wno-{flag[2:]}" if flag.startswith("-W") else flag
-        if triage.runner.compile(failure.example, failure.job.output, [waiver]).code == 0:
+        if triage.runner.compile(failure.example, failure.step.output, [waiver]).code == 0:
             so = "so this is a rule that the compiler enforces by default"
             triage.note(failure, f"The source compiles with {waiver}, {so}.")
 
@@ -57,15 +57,15 @@ def _classify_warning(
     triage: TriageContext, failure: TriagedFailure, again: BuildStepResult
 ) -> None:
     """Record a new warning, if the error was only a warning that -Werror made fatal."""
-    assert failure.job
-    words = {each.message for each in failure.job.diagnostics()}
+    assert failure.step
+    words = {each.message for each in failure.step.diagnostics()}
     warnings = [each for each in again.diagnostics("warning") if each.message in words]
     if warning := min(warnings, key=lambda each: each.line != failure.line, default=None):
         failure.kind = FindingKind.NEW_WARNING
         failure.cause = warning.flag and (warning.flag, *failure.cells)
         flag = f" ({warning.flag})" if warning.flag else ""
         triage.note(failure, f"Without -Werror, the error is only a warning{flag}.")
-    elif again.code == 0 and "-Werror" in failure.job.text:
+    elif again.code == 0 and "-Werror" in failure.step.text:
         failure.kind = FindingKind.NEW_WARNING
         triage.note(failure, "The source compiles without -Werror.")
     else:
@@ -74,11 +74,11 @@ def _classify_warning(
 
 def _classify_link(triage: TriageContext, failure: TriagedFailure) -> None:
     """Classify the failure of a step that compiles no source, such as a link."""
-    assert failure.job
-    if failure.job.crash:
+    assert failure.step
+    if failure.step.crash:
         failure.kind = FindingKind.COMPILER_CRASH
-    elif any(_SYMBOLS.search(each.message) for each in failure.job.diagnostics()):
+    elif any(_SYMBOLS.search(each.message) for each in failure.step.diagnostics()):
         failure.kind = FindingKind.REJECTED_SOURCE
-        triage.note(failure, f"The sources compile, but {failure.job.output} does not link.")
+        triage.note(failure, f"The sources compile, but {failure.step.output} does not link.")
     else:
-        triage.note(failure, f"The step that makes {failure.job.output} compiles no source.")
+        triage.note(failure, f"The step that makes {failure.step.output} compiles no source.")

@@ -9,7 +9,7 @@ from harness.triage import condition
 from harness.triage.classify.ub_checks import UndefinedBehaviourChecks
 from harness.triage.experiments.inline_headers import inline_project_headers
 from harness.triage.failure import TriageContext, TriagedFailure, differences
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD, GOOD
 
 _COMMENT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _THREADS = re.compile(r"thread|\bomp\b|atomic|\basync\b")
@@ -31,10 +31,10 @@ def classify_case_failure(triage: TriageContext, failure: TriagedFailure) -> Non
     text = _COMMENT.sub("", inline_project_headers(command, build)) if command and build else ""
     found = _run_checks(checks, uses_threads=bool(_THREADS.search(text)))
     if not found and failure.isolation and command:
-        at_0 = BisectVerdict.BAD if command.level == "-O0" else triage.with_flags(failure, ["-O0"])
-        if at_0 is BisectVerdict.BAD:
+        at_0 = BAD if command.level == "-O0" else triage.with_flags(failure, ["-O0"])
+        if at_0 is BAD:
             found = _behaviour_differs(checks)
-        elif at_0 is BisectVerdict.GOOD:
+        elif at_0 is GOOD:
             found = _is_wrong_code(checks, text)
     if checks.clean and failure.kind is not FindingKind.UNDEFINED_BEHAVIOUR:
         triage.note(failure, f"Nothing was found by {', '.join(dict.fromkeys(checks.clean))}.")
@@ -76,7 +76,7 @@ def _is_wrong_code(checks: UndefinedBehaviourChecks, text: str) -> bool:
         checks.doubts.append("compilers of two families both fail")
     near = (c for c in triage.neighbours(failure, cell) if differences(c, cell) == {"compiler"})
     reference = next(near, checks.other_family)
-    if triage.ask(failure, reference) is not BisectVerdict.GOOD:
+    if triage.ask(failure, reference) is not GOOD:
         checks.doubts.append("no other compiler passes")
     if checks.doubts:
         return False
@@ -95,11 +95,11 @@ def _behaviour_differs(checks: UndefinedBehaviourChecks) -> bool:
     answers = condition.by_compiler(triage, failure)
     names = condition.compilers_in_order(triage).get(triage.family(checks.cell.id) or "", [])
     own = [answers[name] for name in names if name in answers]
-    if condition.needs_a_compiler(triage, failure) and own[-1:] == [BisectVerdict.GOOD]:
+    if condition.needs_a_compiler(triage, failure) and own[-1:] == [GOOD]:
         doubts.append("a later version of the compiler passes, which suggests a front-end bug")
     donor = failure.isolation and failure.isolation.donor
     is_optimised = donor and "config" in differences(donor, checks.cell)
-    if is_optimised and triage.with_flags(failure, ["-O2"]) is BisectVerdict.GOOD:
+    if is_optimised and triage.with_flags(failure, ["-O2"]) is GOOD:
         doubts.append("the case passes with the suspect file at -O2")
     else:
         triage.note(failure, f"{failure.file} fails at -O0 too, so the optimiser is not the cause.")

@@ -9,20 +9,20 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.model.matrix import Cell
 from harness.triage.experiments.build_tree import ExperimentBuildTree
-from harness.triage.experiments.experiment import UNOPTIMISED
-from harness.triage.failure import TriageContext
+from harness.triage.experiments.compile_command import UNOPTIMISED
+from harness.triage.failure import TriageContext, TriagedFailure
 
 _MOST_CANDIDATES = 8
 _BATCH_SIZE = 200
 _WEAK = re.compile(r"^(?P<object>.+?):[\da-f]+ W (?P<name>[^\t\n]+)(?:\t(?P<place>.+:\d+))?", re.M)
 
 
-def find_odr_violation(
-    triage: TriageContext, cell: Cell, own: Sequence[str], linked: Sequence[str]
-) -> str | None:
-    """Describe a function that the `own` objects and another `linked` object define differently."""
+def find_odr_violation(triage: TriageContext, failure: TriagedFailure) -> str | None:
+    """Describe a function that a suspect object and another linked object define differently."""
+    assert failure.isolation
+    cell, own = failure.example, failure.isolation.own
+    linked = triage.runner.objects(cell, failure.binaries)
     if not (shutil.which("nm") and (build := triage.runner.build_of(cell))):
         return None
 

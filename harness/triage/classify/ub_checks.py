@@ -10,16 +10,11 @@ from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.triage.classify import ub_flags
 from harness.triage.classify.odr import find_odr_violation
-from harness.triage.experiments.experiment import (
-    CONSERVATIVE_FLAGS,
-    UNOPTIMISED,
-    Experiment,
-    ObjectSwap,
-    case_of,
-)
+from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, UNOPTIMISED
+from harness.triage.experiments.experiment import Experiment, ObjectSwap, case_of
 from harness.triage.experiments.sanitizers import reports_in
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import BAD, GOOD, OTHER
 
 _UB = FindingKind.UNDEFINED_BEHAVIOUR
 _SANITIZERS = {"undefined": "UBSan", "address": "ASan", "thread": "TSan"}
@@ -77,38 +72,36 @@ class UndefinedBehaviourChecks:
         for cell in cells:
             seen = self.triage.runner.observe(self._sanitizer_experiment(name, cell))
             who, answer = f"{title} with {cell.compiler.name}", self.failure.judge(seen)
-            if seen.reports or answer in (BisectVerdict.GOOD, BisectVerdict.BAD):
+            if seen.reports or answer in (GOOD, BAD):
                 self._have_run.add(title)
             if any(self._accept_report(report, who) for report in seen.reports):
                 return True
             if check := _ASSERTION.search("\n".join(each.output for each in seen.results)):
                 words = f"check of the standard library fails: {check[1]}"
                 return self._found(_UB, f"a {words}", f"A {words}")
-            if answer in (BisectVerdict.GOOD, BisectVerdict.BAD):
+            if answer in (GOOD, BAD):
                 if not seen.reports:
                     self.clean.append(who)
                 is_clang = bool(seen.toolchain and "clang" in seen.toolchain.compiler)
                 self.clang_has_looked |= is_clang and name == "undefined"
-                self.hidden_by_sanitizer |= cell == self.cell and answer is BisectVerdict.GOOD
+                self.hidden_by_sanitizer |= cell == self.cell and answer is GOOD
                 return False
         if title not in self._have_run:
             self.doubts.append(f"{title} could not be run")
         return False
 
     def _sanitizer_experiment(self, sanitizer: str, cell: Cell) -> Experiment:
-        """Return a sanitizer experiment of this failure's cases alone, so that any report is
-        theirs.
-        """
-        failure, mix = self.failure, None
+        """Return a sanitizer experiment of only this failure's cases, so any report is theirs."""
+        failure, swap = self.failure, None
         if failure.isolation:
             # An optimiser may remove the very access that is wrong.
             more = ["-fsanitize=float-cast-overflow"] * (sanitizer == "undefined")
             flags = (*UNOPTIMISED, "-D_GLIBCXX_ASSERTIONS", *more)
-            mix = ObjectSwap(own=failure.isolation.own, flags=flags)
+            swap = ObjectSwap(own=failure.isolation.own, flags=flags)
         whole = [case for case in failure.cases if case[0] in failure.binaries and case[1] is None]
         cases = tuple(dict.fromkeys([*(case_of(r) for r in failure.results), *whole]))
         cell = vary_cell(cell, {"sanitizer": sanitizer})
-        return failure.experiment(cell, mix=mix, cases=cases, instrumented=True)
+        return failure.experiment(cell, mix=swap, cases=cases, instrumented=True)
 
     def _accept_report(self, report: str, who: str) -> bool:
         """Record a report as the cause and return True, or note why it is not the cause."""
@@ -146,25 +139,22 @@ class UndefinedBehaviourChecks:
 
     def _differs_with_fwrapv(self) -> bool:
         """Return whether the red cell fails and another passes even when overflow is defined."""
-        triage, failure, mix = self.triage, self.failure, self.failure.isolation
+        triage, failure, swap = self.triage, self.failure, self.failure.isolation
         if failure.fails_unoptimised:
             objects = tuple(triage.runner.objects(self.other_family, failure.binaries))
-            return (
-                triage.ask(failure, self.other_family, mix=ObjectSwap(others=objects))
-                is BisectVerdict.GOOD
-            )
-        if not (mix and mix.donor and triage.with_flags(failure, ["-fwrapv"]) is BisectVerdict.BAD):
+            return triage.ask(failure, self.other_family, mix=ObjectSwap(others=objects)) is GOOD
+        if not (swap and swap.donor and triage.with_flags(failure, ["-fwrapv"]) is BAD):
             return False
-        wrapping = ObjectSwap(own=mix.own, flags=("-fwrapv",))
-        return triage.ask(failure, mix.donor, mix=wrapping) is BisectVerdict.GOOD
+        wrapping = ObjectSwap(own=swap.own, flags=("-fwrapv",))
+        return triage.ask(failure, swap.donor, mix=wrapping) is GOOD
 
     def warnings(self, cells: Sequence[Cell]) -> bool:
         """Look for undefined behaviour in the suspect sources, with more compiler warnings."""
         assert self.failure.isolation
         has_run = not self.doubts
         for cell, name in product(cells, self.failure.isolation.own):
-            job = self.triage.runner.compile(cell, name, _WARNINGS)
-            for each in job.diagnostics("warning"):
+            step = self.triage.runner.compile(cell, name, _WARNINGS)
+            for each in step.diagnostics("warning"):
                 if not (each.flag and (file := self.triage.files.own(each.file))):
                     continue
                 words = f"{cell.compiler.name} warns at {file}:{each.line}: {each.message}"
@@ -174,7 +164,7 @@ class UndefinedBehaviourChecks:
                     return self._found(_UB, each.message, f"{words}.")
                 if _DOUBTFUL.match(each.flag):
                     self.doubts.append(words)
-            if job.code == 0:
+            if step.code == 0:
                 self.clean.append(f"the warnings of {cell.compiler.name}")
         return False
 
@@ -187,49 +177,43 @@ class UndefinedBehaviourChecks:
             return False
         text = ub_flags.text_of(triage, failure, command)
         known = ub_flags.for_command(command, text)
-        mixes = [replace(failure.isolation, flags=(each.flag,)) for each in known]
-        triage.runner.prepare([failure.experiment(self.cell, mix=mix) for mix in mixes])
+        swaps = [replace(failure.isolation, flags=(each.flag,)) for each in known]
+        triage.runner.prepare([failure.experiment(self.cell, mix=swap) for swap in swaps])
         for each in known:
             flag = each.flag
-            if (answer := triage.with_flags(failure, [flag])) is BisectVerdict.BAD:
+            if (answer := triage.with_flags(failure, [flag])) is BAD:
                 self.clean.append(flag)
-            elif answer is BisectVerdict.OTHER:
+            elif answer is OTHER:
                 self.doubts.append(f"the case fails in another way with {flag}")
-            elif answer is BisectVerdict.GOOD and each.is_seen_by_ubsan and self.clang_has_looked:
+            elif answer is GOOD and each.is_seen_by_ubsan and self.clang_has_looked:
                 self.doubts.append(f"{flag} fixes the case, though UBSan reports nothing")
-            elif answer is BisectVerdict.GOOD and not re.search(each.shown_by, text):
+            elif answer is GOOD and not re.search(each.shown_by, text):
                 self.doubts.append(f"{flag} fixes the case, though the source shows no reason")
-            elif answer is BisectVerdict.GOOD:
+            elif answer is GOOD:
                 words = f"The case passes with {flag}, so the code relies on {each.relies_on}."
                 return self._found(each.kind, f"{failure.file} relies on {each.relies_on}", words)
         return False
 
     def odr(self) -> bool:
         """Look for an inline function that breaks the one-definition rule."""
-        assert self.failure.isolation
-        linked = self.triage.runner.objects(self.cell, self.failure.binaries)
-        if twice := find_odr_violation(
-            self.triage, self.cell, self.failure.isolation.own, [*linked]
-        ):
+        if twice := find_odr_violation(self.triage, self.failure):
             return self._found(_UB, twice, f"The one-definition rule is broken: {twice}.")
         return False
 
     def stack(self) -> bool:
         """Fill the stack variables of a passing build, to expose reads of uninitialised ones."""
-        triage, failure, mix = self.triage, self.failure, self.failure.isolation
-        assert mix
-        if mix.donor:
-            who, filled = mix.donor.id, ObjectSwap(own=mix.own, flags=(_PATTERN,))
-            answer = triage.ask(failure, mix.donor, mix=filled)
+        triage, failure, swap = self.triage, self.failure, self.failure.isolation
+        assert swap
+        if swap.donor:
+            who, filled = swap.donor.id, ObjectSwap(own=swap.own, flags=(_PATTERN,))
+            answer = triage.ask(failure, swap.donor, mix=filled)
         else:
-            who, answer = (
-                "The unoptimised build",
-                triage.with_flags(failure, [*CONSERVATIVE_FLAGS, _PATTERN]),
-            )
-        if answer in (BisectVerdict.BAD, BisectVerdict.OTHER):
+            who = "The unoptimised build"
+            answer = triage.with_flags(failure, [*CONSERVATIVE_FLAGS, _PATTERN])
+        if answer in (BAD, OTHER):
             cause = f"{failure.file} reads an uninitialised variable"
             return self._found(_UB, cause, f"{who} fails too with {_PATTERN}, so {cause}.")
-        if answer is BisectVerdict.GOOD:
+        if answer is GOOD:
             self.clean.append(_PATTERN)
         return False
 
@@ -238,7 +222,7 @@ class UndefinedBehaviourChecks:
         if not (good := next(self.triage.neighbours(self.failure, self.cell), None)):
             return False
         answer = self.triage.ask(self.failure, good, env=(("MALLOC_PERTURB_", "165"),))
-        if answer in (BisectVerdict.BAD, BisectVerdict.OTHER):
+        if answer in (BAD, OTHER):
             cause = f"{self.failure.file or 'the program'} reads uninitialised heap memory"
             return self._found(_UB, cause, f"{good.id} fails too under MALLOC_PERTURB_: {cause}.")
         return False

@@ -1,13 +1,16 @@
-"""Lists the objects in a cell's build tree, and compiles them again outside ninja."""
+"""Lists the objects in a cell's build tree, compiles them outside ninja, and replaces them."""
 
-from collections.abc import Collection
+import os
+import shutil
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from harness.cmake import OBJECT_SUFFIXES, NinjaStep, ninja_inputs, ninja_steps
+from harness.cmake import OBJECT_SUFFIXES, NinjaStep, files_made_from, ninja_inputs, ninja_steps
 from harness.pipeline import BuiltCell, RunContext
 from harness.results import SecretRedactor
 from harness.system import disk_space, process
+from harness.system.files import digest, replacing
 from harness.triage.experiments.compile_command import CompileCommand
 from harness.triage.experiments.failed_steps import BuildStepResult
 
@@ -17,10 +20,14 @@ _MAX_BYTES = 2**24
 class ExperimentBuildTree:
     """A cell's build tree, with its objects and the command that compiles each."""
 
-    def __init__(self, built_cell: BuiltCell, bench: RunContext, redactor: SecretRedactor) -> None:
+    def __init__(
+        self, built_cell: BuiltCell, context: RunContext, redactor: SecretRedactor
+    ) -> None:
         self.built_cell, self.directory, self.redactor = built_cell, built_cell.tree.build, redactor
         self.env = {**built_cell.tree.env, "LANGUAGE": "C"}
-        self._bench = bench
+        self._context = context
+        self._swapped: dict[str, Path] = {}
+        self._backups: dict[str, Path] = {}
 
     @cached_property
     def _steps(self) -> dict[str, NinjaStep]:
@@ -32,9 +39,7 @@ class ExperimentBuildTree:
 
         If every one of `binaries` is a target, list only the objects that those need.
         """
-        names = [
-            name for name, step in self._steps.items() if not step.file.endswith(OBJECT_SUFFIXES)
-        ]
+        names = [name for name, s in self._steps.items() if not s.file.endswith(OBJECT_SUFFIXES)]
         if binaries and all(binary in self.built_cell.project.targets for binary in binaries):
             needed = ninja_inputs(self.built_cell.tree, sorted(binaries))
             names = [name for name in names if name in needed]
@@ -43,18 +48,15 @@ class ExperimentBuildTree:
     def command(self, name: str) -> CompileCommand | None:
         """Return the command that compiles an object, or None if the build has no such object."""
         step = self._steps.get(name)
-        compilers = {
-            spelt for each in self.built_cell.compilers for spelt in (each, str(Path(each)))
-        }
-        return CompileCommand.of(step.command, step.file, compilers) if step else None
+        compilers = self.built_cell.compilers
+        spellings = {*compilers, *(str(Path(each)) for each in compilers)}
+        return CompileCommand.parse(step.command, step.file, spellings) if step else None
 
     def run_tool(self, words: list[str], directory: Path | None = None) -> process.CommandResult:
         """Run a program in the build's environment, by default in the build directory."""
-        cwd = directory or self.directory
-        with self._bench.jobserver.hold():
-            done = process.run_process(
-                words, cwd=cwd, env=self.env, stop=self._bench.stop, keep=_MAX_BYTES
-            )
+        cwd, stop = directory or self.directory, self._context.stop
+        with self._context.jobserver.hold():
+            done = process.run_process(words, cwd=cwd, env=self.env, stop=stop, keep=_MAX_BYTES)
         if not done.ok:
             disk_space.check([cwd], done.output)
         return done
@@ -64,3 +66,22 @@ class ExperimentBuildTree:
         done = self.run_tool(command.words(str(output)))
         source, text = self.redactor.text(command.source), self.redactor.text(done.output)
         return BuildStepResult(output=name, source=source, code=done.code, text=text)
+
+    def swap_objects(self, files: Mapping[str, Path], scratch: Path) -> None:
+        """Have ninja link these files instead of the named objects, and restore all other objects.
+
+        The tree's own objects are backed up in `scratch`.
+        """
+        changed = [n for n in {*files, *self._swapped} if files.get(n) != self._swapped.get(n)]
+        for name in (name for name in changed if name not in self._backups):
+            self._backups[name] = scratch / digest([self.directory, name])
+            shutil.copyfile(self.directory / name, self._backups[name])
+        for made in {m for name in changed for m in files_made_from(self.built_cell.tree, name)}:
+            (self.directory / made).unlink(missing_ok=True)
+        for name in changed:
+            # With a new time, ninja would think the object's header list stale, and recompile it.
+            status = (self.directory / name).stat()
+            with replacing(self.directory / name) as draft:
+                shutil.copyfile(files.get(name, self._backups[name]), draft)
+                os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
+        self._swapped = dict(files)

@@ -7,10 +7,9 @@ from harness.model.errors import HostError
 from harness.system import process
 from harness.system.files import remove_tree
 from harness.system.git import UPLOAD_PACK, ask, without_repository_variables
-from harness.system.process import CommandResult
 
 
-def _git(directory: Path, *arguments: str | Path) -> CommandResult:
+def _git(directory: Path, *arguments: str | Path) -> process.CommandResult:
     command = ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", *arguments]
     env = {**without_repository_variables(os.environ), "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"}
     return process.run_process(command, cwd=directory, env=env, keep=2**28)
@@ -33,9 +32,8 @@ def check_out(checkout: Path, commit: str, clone: Path) -> None:
         made = _git(clone.parent, *cloning, "--shared", "--no-checkout", "--", checkout, clone)
         if not (done := _switch(clone, commit) if made.ok else made).ok:
             reason = " ".join(done.output.split()[-40:])
-            raise HostError(
-                f"cannot check out {commit[:10]} of {checkout} ({reason}). Fix that, and try again."
-            )
+            what = f"{commit[:10]} of {checkout}"
+            raise HostError(f"cannot check out {what} ({reason}). Fix that, and try again.")
     _git(clone, "clean", "-ffdxq")
     for entry in _git(clone, "ls-tree", "-rz", commit).output.split("\0"):
         fields, _, name = entry.partition("\t")
@@ -47,5 +45,5 @@ def check_out(checkout: Path, commit: str, clone: Path) -> None:
                 remove_tree(clone / name)
 
 
-def _switch(clone: Path, commit: str) -> CommandResult:
+def _switch(clone: Path, commit: str) -> process.CommandResult:
     return _git(clone, "checkout", "--quiet", "--force", "--detach", commit)

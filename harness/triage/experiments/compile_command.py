@@ -1,4 +1,4 @@
-"""A compiler's command, as ninja has it, taken apart so that it can be varied."""
+"""Parses a compile command from a build tree, so that triage can run it with other flags."""
 
 import os
 import re
@@ -10,8 +10,12 @@ from pathlib import Path
 from harness.backends import BACKENDS
 from harness.backends.base import DeviceCompilerDriver
 
-_WITH_A_VALUE = ("-o", "-MT", "-MF", "-MQ")
-_ALONE = re.compile(
+UNOPTIMISED = ("-O0", "-fno-lto")
+CONSERVATIVE_FLAGS = (*UNOPTIMISED, "-fwrapv", "-ffp-contract=off")
+"""-O0 is not enough: gcc still assumes that nothing overflows, and clang still fuses arithmetic."""
+
+_OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MT", "-MF", "-MQ")
+_BUILD_SYSTEM_FLAG = re.compile(
     r"-c|-M+D|-Winvalid-pch|[-/]showIncludes|/F[od].*|-f(diagnostics-color|color-diag).*"
 )
 _PCH = re.compile(r"-Xclang\0-include-pch\0-Xclang\0[^\0]*\0")
@@ -21,6 +25,7 @@ _DRIVERS = {each.driver.name: each.driver for each in BACKENDS.values() if each.
 
 
 def split(command: str) -> list[str]:
+    """Split a command line into words, as this host's shell would."""
     try:
         words = shlex.split(command, posix=os.name != "nt")
     except ValueError:
@@ -30,63 +35,80 @@ def split(command: str) -> list[str]:
 
 @dataclass(frozen=True)
 class CompileCommand:
+    """The command that compiles one source, as a program, its flags and the source."""
+
     program: str
     flags: tuple[str, ...]
-    """Without those that name its source and its outputs."""
+    """These leave out the flags that name the source and the output files."""
     source: str
-    goal: str = "-c"
+    mode: str = "-c"
+    """This flag tells the compiler at which stage to stop."""
 
     @classmethod
-    def of(cls, text: str, source: str, compilers: Collection[str]) -> "CompileCommand":
-        """Without its launchers: a cache would hide a crash."""
+    def parse(cls, text: str, source: str, compilers: Collection[str]) -> "CompileCommand":
+        """Parse a command line. Drop its launchers, because a compiler cache would hide a crash."""
         words = _PCH.sub("", "\0".join(split(text))).split("\0")
         start = next((n for n, word in enumerate(words) if word in compilers), 0)
         return cls(words[start], tuple(_flags(words[start + 1 :], source)), source)
 
     @property
     def device_driver(self) -> DeviceCompilerDriver | None:
-        """What is known of the program, if it is a device compiler such as nvcc."""
+        """Return the description of the program if it is a device compiler, such as nvcc."""
         return _DRIVERS.get(Path(self.program).stem)
 
     @property
     def is_microsoft(self) -> bool:
+        """Return whether the compiler takes MSVC-style flags."""
         return "/nologo" in self.flags
 
     @property
     def level(self) -> str:
+        """Return the optimisation flag that takes effect."""
         return next(filter(_LEVEL.fullmatch, reversed(self.flags)), "-O0")
 
     def plus(self, flags: Sequence[str]) -> "CompileCommand":
-        """nvcc refuses a second level of optimisation."""
+        """Return the command with more flags, and with their equivalents for device code.
+
+        A new optimisation level replaces the old one, because nvcc rejects a second level.
+        """
         has_level = any(map(_LEVEL.fullmatch, flags))
         kept = [flag for flag in self.flags if not (has_level and _LEVEL.fullmatch(flag))]
         for_device = self.device_driver.device_flags if self.device_driver else {}
-        twins = [for_device[flag] for flag in flags if flag in for_device]
-        return replace(self, flags=(*kept, *flags, *twins))
+        equivalents = [for_device[flag] for flag in flags if flag in for_device]
+        return replace(self, flags=(*kept, *flags, *equivalents))
 
     def lenient(self) -> "CompileCommand":
-        """With no warning made an error. Also where nvcc is to pass that on."""
+        """Return the command without -Werror and similar flags, even those that nvcc passes on."""
         text = "\0".join(self.flags)
         if driver := self.device_driver:
             text = re.sub(driver.warnings_as_errors, "", text)
-        # It is replaced and not dropped, since it may be the value of -Xcompiler.
+        # The flag is replaced and not dropped, because it may be the value of -Xcompiler.
         harmless = "/WX-" if self.is_microsoft else "-Wno-error"
         return replace(self, flags=tuple(filter(None, _WERROR.sub(harmless, text).split("\0"))))
 
     def shortened(self) -> "CompileCommand":
-        """It stops after the front end or, with nvcc, after the device's code."""
+        """Return a command that stops after the front end or, with nvcc, after the device code."""
         driver = self.device_driver
-        return replace(self, goal=driver.device_only if driver else "-fsyntax-only")
+        return replace(self, mode=driver.device_only if driver else "-fsyntax-only")
 
     def words(self, output: str) -> list[str]:
+        """Return the whole command line, which writes to the file `output`."""
         where = [f"/Fo{output}"] if self.is_microsoft else ["-o", output]
-        return [self.program, *self.flags, self.goal, self.source, *where]
+        return [self.program, *self.flags, self.mode, self.source, *where]
 
 
 def _flags(words: Sequence[str], source: str) -> Iterator[str]:
+    """Yield the flags, except the source, the outputs and what only the build system needs."""
     remaining = iter(words)
     for word in remaining:
-        if word in _WITH_A_VALUE:
+        if word in _OUTPUT_FLAGS_WITH_VALUE:
             next(remaining, None)
-        elif Path(word) != Path(source) and not _ALONE.fullmatch(word):
+        elif Path(word) != Path(source) and not _BUILD_SYSTEM_FLAG.fullmatch(word):
             yield word
+
+
+def summarise_flags(flags: Sequence[str]) -> str:
+    """Join flags for display, and abbreviate a long list."""
+    if len(flags) <= 4:
+        return " ".join(flags)
+    return f"{' '.join(flags[:2])} and {len(flags) - 2} more"

@@ -1,6 +1,5 @@
 """Describes an experiment and its result."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +9,13 @@ from harness.model.matrix import Cell
 from harness.model.results import CaseResult, CellResult, CellStatus, Toolchain, Verdict, counted
 from harness.results import RunDirectory
 from harness.system.files import digest
+from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, summarise_flags
 from harness.triage.experiments.failed_steps import BuildStepResult, failed_build_steps
 
 CaseId = tuple[str, str | None]
 """A pair is a binary and one of its cases, or None for all of its cases."""
 SHORTEST_TIMEOUT = 10
 """No case gets a shorter timeout than this, in seconds."""
-UNOPTIMISED = ("-O0", "-fno-lto")
-CONSERVATIVE_FLAGS = (*UNOPTIMISED, "-fwrapv", "-ffp-contract=off")
-"""-O0 is not enough: gcc still assumes that nothing overflows, and clang still fuses arithmetic."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +35,9 @@ class ObjectSwap:
     @property
     def origin(self) -> str:
         """Say in words where the `others` come from."""
-        return (
-            f"from {self.donor.id}"
-            if self.donor
-            else f"compiled with {' '.join(CONSERVATIVE_FLAGS)}"
-        )
+        if self.donor:
+            return f"from {self.donor.id}"
+        return f"compiled with {' '.join(CONSERVATIVE_FLAGS)}"
 
     def __repr__(self) -> str:
         """Spell the swap as the keys in stored experiment caches do, whatever this class's name."""
@@ -78,7 +73,7 @@ class Experiment:
     """This numbers the repetitions of an experiment, so that each has its own cache key."""
 
     @property
-    def is_hasty(self) -> bool:
+    def at_o0(self) -> bool:
         """Return whether to build without optimisation, to save time.
 
         Optimising instrumented code takes four times as long, which pays only for long cases.
@@ -116,7 +111,13 @@ class ExperimentResult(Struct, frozen=True, kw_only=True):
     """These are the reports of a sanitizer."""
 
     def result(self, case: CaseId) -> CaseResult | None:
+        """Return the result of one case, or None if it has none."""
         return next((each for each in self.results if case_of(each) == case), None)
+
+    def was_not_built(self, result: CaseResult) -> bool:
+        """Return whether a test is reported as failed only because its program was not built."""
+        is_broken = self.status is CellStatus.BUILD_FAILED
+        return is_broken and result.verdict is Verdict.FAILED and not result.seconds
 
 
 def case_of(result: CaseResult) -> CaseId:
@@ -138,21 +139,14 @@ def observed(cell: CellResult, directory: Path, cases: set[CaseId]) -> Experimen
         status=cell.status,
         reason=cell.reason,
         toolchain=cell.toolchain,
-        jobs=_jobs_of(cell, directory),
+        jobs=_failed_steps_of(cell, directory),
         results=tuple(results.values()),
     )
 
 
-def _jobs_of(cell: CellResult, directory: Path) -> tuple[BuildStepResult, ...]:
+def _failed_steps_of(cell: CellResult, directory: Path) -> tuple[BuildStepResult, ...]:
     log = directory / RunDirectory.log_name(cell.id, "build")
     if cell.status is not CellStatus.BUILD_FAILED or not log.is_file():
         return ()
     with log.open(encoding="utf-8", errors="replace") as lines:
         return tuple(failed_build_steps(line.rstrip("\n") for line in lines))
-
-
-def summarise_flags(flags: Sequence[str]) -> str:
-    """Join flags for display, and abbreviate a long list."""
-    if len(flags) <= 4:
-        return " ".join(flags)
-    return f"{' '.join(flags[:2])} and {len(flags) - 2} more"

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 from msgspec import Struct
 
 from harness.cmake import NINJA_FAILED_LINE, NINJA_STATUS_LINE, OBJECT_SUFFIXES, DiagnosticParser
 from harness.model.results import CompilerDiagnostic
+from harness.report import without_varying_parts
 from harness.triage.experiments.compile_command import split
+from harness.triage.signatures import normalise
 
 _MOST_LINES = 400
 _LONGEST_LINE = 2000
@@ -45,6 +48,11 @@ class BuildStepResult(Struct, frozen=True, kw_only=True):
         messages.close()
         return [each for each in found if each.severity == severity]
 
+    def wordings(self) -> list[tuple[str, str]]:
+        """Return the wording of each of the step's errors, or else the last line of its output."""
+        messages = [*map(wording_of, self.diagnostics())]
+        return messages or [("", normalise(self.text.rpartition("\n")[2] or self.output))]
+
     @property
     def crash(self) -> str | None:
         """Return the message with which the compiler or linker crashed, or None if it did not."""
@@ -60,23 +68,22 @@ class BuildStepResult(Struct, frozen=True, kw_only=True):
 
 def failed_build_steps(lines: Iterable[str]) -> Iterator[BuildStepResult]:
     """Yield the failed steps in a build log. For a step that ran twice, the last run counts."""
-    jobs: dict[str, tuple[str | None, list[str]]] = {}
+    steps: dict[str, tuple[str | None, list[str]]] = {}
     kept: list[str] | None = None
     for line in lines:
         if failed := NINJA_FAILED_LINE.match(line):
-            jobs[failed[2].strip()] = failed[1], (kept := [])
+            steps[failed[2].strip()] = failed[1], (kept := [])
         elif NINJA_STATUS_LINE.match(line) or line.startswith(("ninja: ", "$ ")):
             kept = None
-            jobs = {} if line.startswith("$ ") else jobs
+            steps = {} if line.startswith("$ ") else steps
         elif kept is not None:
             _keep(line, kept)
-    for output, (code, (command, *text)) in ((o, job) for o, job in jobs.items() if job[1]):
+    for output, (code, (command, *text)) in ((o, step) for o, step in steps.items() if step[1]):
         words = split(command) if output.endswith((*OBJECT_SUFFIXES, ".gch", ".pch")) else []
         after = [words[n + 1] for n, word in enumerate(words[:-1]) if word in ("-c", "-dc")]
         source = next((word for word in after if not word.startswith("-")), None)
-        yield BuildStepResult(
-            output=output, source=source, code=int(code) if code else None, text="\n".join(text)
-        )
+        status = int(code) if code else None
+        yield BuildStepResult(output=output, source=source, code=status, text="\n".join(text))
 
 
 def _keep(line: str, kept: list[str]) -> None:
@@ -85,3 +92,13 @@ def _keep(line: str, kept: list[str]) -> None:
         kept.append(line)
     elif len(kept) < _MOST_LINES or (len(kept) < 2 * _MOST_LINES and "error" in line.lower()):
         kept.append(line[:_LONGEST_LINE])
+
+
+def name_of(file: str | None) -> str:
+    """Return the last part of a POSIX or Windows path."""
+    return PurePath((file or "").replace("\\", "/")).name
+
+
+def wording_of(error: CompilerDiagnostic) -> tuple[str, str]:
+    """Return an error's file name, and its message without what varies between runs."""
+    return name_of(error.file), without_varying_parts(error.message)

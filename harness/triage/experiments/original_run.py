@@ -54,17 +54,17 @@ class OriginalRun:
         return replace(self.matrix, project=replace(project, source=source, root=root))
 
 
-def locate_original_run(run: Run, origin: RunOrigin | None, request: TriageOptions) -> OriginalRun:
+def locate_original_run(run: Run, origin: RunOrigin | None, options: TriageOptions) -> OriginalRun:
     """Locate the run's matrix and sources. The user's flags override what the run recorded."""
-    if not (origin or request.matrix or request.source):
+    if not (origin or options.matrix or options.source):
         raise UsageError(
             "the run does not record what it was built from, as happens with archives and JUnit "
             "files. Give its matrix with --matrix, or its project with --source."
         )
     origin = origin or RunOrigin(directory=".")
-    matrix = _load_run_matrix(origin, request)
+    matrix = _load_run_matrix(origin, options)
     project = matrix.project
-    work = work_dir(request.work or _find_recorded(origin, origin.work), project)
+    work = work_dir(options.work or _find_recorded(origin, origin.work), project)
     if work.is_file():
         raise UsageError(f"--work: {work} is a file. Give a directory.")
     now, then = git.describe(project.source), run.source
@@ -75,13 +75,12 @@ def locate_original_run(run: Run, origin: RunOrigin | None, request: TriageOptio
     has_it = then.commit and then.dirty is False and commit_of(project.source, then.commit)
     commit = then.commit if has_it and not is_same else None
     prefix = "".join(f"{part}/" for part in project.source.relative_to(snapshot.top).parts)
+    history = options.history or _find_recorded(origin, origin.history)
     return OriginalRun(
         matrix=matrix,
         work=work,
         built_here=frozenset(c.id for c in matrix.cells if _predates(work / c.id, run)),
-        history=request.history
-        or _find_recorded(origin, origin.history)
-        or default_history_file(now),
+        history=history or default_history_file(now),
         timeout=origin.timeout,
         checkout=checkout_top(project.source) if now.commit else None,
         commit=commit,
@@ -98,7 +97,7 @@ def _predates(home: Path, run: Run) -> bool:
     return False
 
 
-def _load_run_matrix(origin: RunOrigin, request: TriageOptions) -> Matrix:
+def _load_run_matrix(origin: RunOrigin, options: TriageOptions) -> Matrix:
     """Load the matrix with the axes and defines that the run was given."""
     axes: dict[str, list[str]] = {}
     defines, named = {}, None
@@ -111,25 +110,24 @@ def _load_run_matrix(origin: RunOrigin, request: TriageOptions) -> Matrix:
         else:
             axis, value = (name, rest) if flag == "--axis" else (flag[2:], value)
             axes.setdefault(axis, []).append(value)
-    defines |= request.defines
+    defines |= options.defines
     if hidden := next((name for name, value in defines.items() if REDACTED in value), None):
         raise UsageError(f"the run did not record the secret {hidden}. Give it again, with -D.")
-    file = _input_path("--matrix", request.matrix, origin, origin.matrix)
-    source = _input_path("--source", request.source, origin, named)
+    file = _input_path("--matrix", options.matrix, origin, origin.matrix)
+    source = _input_path("--source", options.source, origin, named)
     # A compiler or a toolchain file may be named by a relative path too.
     with chdir(_base_dirs(origin)[0]):
         return load_matrix(file, source=source, axes=axes, defines=defines)
 
 
-def _input_path(
-    flag: str, given: Path | None, origin: RunOrigin, recorded: str | None
-) -> Path | None:
+def _input_path(flag: str, given: Path | None, origin: RunOrigin, name: str | None) -> Path | None:
     """Return the path that the user gave with `flag`, or else the one that the run recorded."""
     if given:
         return given.absolute()
-    if recorded and not _find_recorded(origin, recorded):
-        raise UsageError(f"cannot find {recorded}, which the run used. Give its path with {flag}.")
-    return _find_recorded(origin, recorded)
+    found = _find_recorded(origin, name)
+    if name and not found:
+        raise UsageError(f"cannot find {name}, which the run used. Give its path with {flag}.")
+    return found
 
 
 def _find_recorded(origin: RunOrigin, name: str | None) -> Path | None:
@@ -143,8 +141,4 @@ def _base_dirs(origin: RunOrigin) -> list[Path]:
 
     A run from another machine names its files relative to where it was started.
     """
-    return [
-        directory
-        for directory in (Path(origin.directory).absolute(), Path.cwd())
-        if directory.is_dir()
-    ]
+    return [path for path in (Path(origin.directory).absolute(), Path.cwd()) if path.is_dir()]

@@ -1,10 +1,9 @@
-"""Takes an experiment through the pipeline that a run's cells go through."""
+"""Runs an experiment through the same stages as the cells of a run."""
 
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from threading import Event, Lock
 
@@ -30,6 +29,7 @@ from harness.pipeline import (
     STAGES,
     CellRun,
     RunOptions,
+    load_built_cell,
     open_run_context,
     open_workspace,
     run_cell,
@@ -42,133 +42,137 @@ from harness.system.tempdirs import scratch_dir
 from harness.testing import TestRunPolicy
 from harness.toolchains import PlanningHost, ToolchainInstaller
 from harness.triage.experiments import sanitizers
+from harness.triage.experiments.build_tree import ExperimentBuildTree
 from harness.triage.experiments.clone import check_out
 from harness.triage.experiments.experiment import Experiment, ExperimentResult, case_of, observed
 from harness.triage.experiments.original_run import OriginalRun
 
 
 class ExperimentPipeline:
+    """Configures, builds and tests one cell for each experiment, with shared cores and caches."""
+
     def __init__(
         self,
-        setting: OriginalRun,
+        original: OriginalRun,
         host: PlanningHost,
         jobs: int,
         say: Callable[[str], None],
         stop: Event,
         held: ExitStack,
     ) -> None:
-        self._setting, self._host, self._say, self._held = setting, host, say, held
+        """Open the resources that experiments share. They stay open until `held` is closed."""
+        self._original, self._host, self._say, self._held = original, host, say, held
         self.scratch = held.enter_context(scratch_dir())
         self._cloning, self._keeping, self._stop = Lock(), Lock(), stop
         self._kept: set[Path] = set()
-        host.obey_lock(setting.matrix.path)
-        self._base = self._prepared(setting.commit, "checkout")
-        matrix, sources = self._base
-        options, directory = (
-            RunOptions(work=setting.work, jobs=jobs),
-            RunDirectory(self.scratch, SecretRedactor(())),
-        )
-        source = setting.matrix.project.source
-        self.context = open_run_context(
-            options, source, host, directory, lambda _: None, stop, held
-        )
-        self._workspace = open_workspace(self.context, matrix, sources, host, held)
+        self._cell_ids = {cell.id for cell in original.matrix.cells}
+        host.obey_lock(original.matrix.path)
+        self._base = self._prepare_sources(original.commit, "checkout")
+        options, source = RunOptions(work=original.work, jobs=jobs), original.matrix.project.source
+        logs = RunDirectory(self.scratch, SecretRedactor(()))
+        self.context = open_run_context(options, source, host, logs, lambda _: None, stop, held)
+        self._workspace = open_workspace(self.context, *self._base, host, held)
 
     def work_of(self, experiment: Experiment) -> Path:
-        """Only a cell that is built just as the run built it may use the run's own tree."""
-        setting, each = self._setting, experiment
-        kinds = {"commits": each.commit, "mixed": each.mix, "part": each.goals, "O0": each.is_hasty}
+        """Return the work directory in which an experiment is built.
+
+        Only a cell that is built exactly as the run built it may use the run's own build tree.
+        """
+        original, each = self._original, experiment
+        kinds = {"commits": each.commit, "mixed": each.mix, "part": each.goals, "O0": each.at_o0}
         if name := "-".join(kind for kind, applies in kinds.items() if applies):
-            return setting.work / TRIAGE_WORK / name
-        is_plain = not (each.instrumented or each.env or each.configure_only or setting.commit)
-        is_own = each.cell.id in self._ids and not setting.matrix.project.in_place
-        return setting.work if is_plain and is_own else setting.work / TRIAGE_WORK / "cells"
+            return original.work / TRIAGE_WORK / name
+        is_plain = not (each.instrumented or each.env or each.configure_only or original.commit)
+        is_own = each.cell.id in self._cell_ids and not original.matrix.project.in_place
+        return original.work if is_plain and is_own else original.work / TRIAGE_WORK / "cells"
 
-    def redactor(self, work: Path, top: Path) -> SecretRedactor:
-        return SecretRedactor(
-            variables_to_redact(self._setting.matrix), SourcePathMapper(work, top)
-        )
+    def build_tree(self, cell_dir: Path) -> ExperimentBuildTree | None:
+        """Return the build tree that an experiment left in a cell's directory, if there is one."""
+        if not (built := load_built_cell(cell_dir)):
+            return None
+        redactor = self._redactor(cell_dir.parent, built.original)
+        return ExperimentBuildTree(built, self.context, redactor)
 
-    def conduct(self, experiment: Experiment) -> ExperimentResult:
-        """Make the experiment. Raise Stopped, or HostError if the host could not make it."""
+    def run(self, experiment: Experiment) -> ExperimentResult:
+        """Run an experiment.
+
+        Raise RunStopped if triage has to stop, or HostError if a problem on the host prevents it.
+        """
         if not experiment.commit:
-            return self._conduct(experiment, *self._base)
+            return self._run_on(experiment, *self._base)
         with self._cloning:
-            return self._conduct(experiment, *self._prepared(experiment.commit, "history"))
+            return self._run_on(experiment, *self._prepare_sources(experiment.commit, "history"))
 
-    def keep(self, home: Path) -> None:
-        """From eviction, until triage ends."""
+    def keep(self, directory: Path) -> None:
+        """Protect a directory from eviction until triage ends."""
         with self._keeping:
-            if home not in self._kept:
-                eviction.use(home, self._held, self._stop, changing=True)
-                self._kept.add(home)
+            if directory not in self._kept:
+                eviction.use(directory, self._held, self._stop, changing=True)
+                self._kept.add(directory)
 
-    @cached_property
-    def _ids(self) -> set[str]:
-        return {cell.id for cell in self._setting.matrix.cells}
+    def _redactor(self, work: Path, top: Path) -> SecretRedactor:
+        """Return a redactor that hides secrets, and maps paths in `work` back to those in `top`."""
+        secrets = variables_to_redact(self._original.matrix)
+        return SecretRedactor(secrets, SourcePathMapper(work, top))
 
-    def _prepared(self, commit: str | None, name: str) -> tuple[Matrix, ProjectSources]:
-        setting, matrix = self._setting, self._setting.matrix
-        if commit and setting.checkout:
-            self.keep(clone := setting.work / TRIAGE_WORK / name / setting.checkout.name)
-            make_private(clone.parent)  # git keeps no permissions, and the user's may be narrow.
-            check_out(setting.checkout, commit, clone)
-            matrix = setting.matrix_in(clone)
-        # In place, a build might write to the user's checkout.
+    def _prepare_sources(self, commit: str | None, name: str) -> tuple[Matrix, ProjectSources]:
+        """Return the matrix and sources of the checkout, or of a commit in the clone `name`."""
+        original, matrix = self._original, self._original.matrix
+        if commit and original.checkout:
+            self.keep(clone := original.work / TRIAGE_WORK / name / original.checkout.name)
+            # git does not keep permissions, and the user's checkout may be private.
+            make_private(clone.parent)
+            check_out(original.checkout, commit, clone)
+            matrix = original.matrix_in(clone)
+        # An in-place build might write to the user's checkout.
         project = replace(matrix.project, in_place=False)
-        matrix = with_project_requirements(
-            replace(matrix, project=project), scan_cmake_project(project.source), self._host
-        )
-        excluded = [] if commit else [setting.work]
-        return matrix, read_sources(project, excluded)
+        scan = scan_cmake_project(project.source)
+        matrix = with_project_requirements(replace(matrix, project=project), scan, self._host)
+        return matrix, read_sources(project, [] if commit else [original.work])
 
-    def _conduct(
+    def _run_on(
         self, experiment: Experiment, matrix: Matrix, sources: ProjectSources
     ) -> ExperimentResult:
+        """Run an experiment on these sources, with its logs in a temporary directory."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
-            work = self.work_of(experiment)
-            directory = RunDirectory(Path(scratch), self.redactor(work, sources.snapshot.top))
-            matrix = _varied(matrix, experiment, directory.path)
-            cell = self._run(experiment, matrix, sources, work, directory)
+            redactor = self._redactor(self.work_of(experiment), sources.snapshot.top)
+            logs = RunDirectory(Path(scratch), redactor)
+            cell = self._run_stages(experiment, _vary(matrix, experiment, logs.path), sources, logs)
             red = {case_of(r) for r in cell.tests if r.is_red and experiment.all_cases}
-            seen = observed(cell, directory.path, {*experiment.cases, *red})
-            reports = sanitizers.reports(directory.path, cell) if experiment.instrumented else ()
-            return structs.replace(seen, reports=tuple(map(directory.redactor.text, reports)))
+            seen = observed(cell, logs.path, {*experiment.cases, *red})
+            reports = sanitizers.reports(logs.path, cell) if experiment.instrumented else ()
+            return structs.replace(seen, reports=tuple(map(redactor.text, reports)))
 
-    def _run(
-        self,
-        experiment: Experiment,
-        matrix: Matrix,
-        sources: ProjectSources,
-        work: Path,
-        directory: RunDirectory,
+    def _run_stages(
+        self, experiment: Experiment, matrix: Matrix, sources: ProjectSources, logs: RunDirectory
     ) -> CellResult:
-        cell, base, guard = experiment.cell, self.context, Lock()
-        state = RunState(_start_of(cell), directory.path)
+        """Take the experiment's cell through the stages that it needs, and return its result."""
+        cell, work, guard = experiment.cell, self.work_of(experiment), Lock()
+        state = RunState(_start_event(cell), logs.path)
 
         def emit(event: events.Event) -> None:
             if isinstance(event, events.InstallProgressed):
                 self._say(f"{event.name}: {event.text}")
             with guard:
-                state.apply(directory.redactor.record(event))
+                state.apply(logs.redactor.record(event))
 
-        with closing(ToolchainInstaller(matrix, self._host, emit, base.stop)) as installs:
-            own = replace(
-                base,
+        with closing(ToolchainInstaller(matrix, self._host, emit, self._stop)) as installs:
+            context = replace(
+                self.context,
                 options=self._options(experiment, work),
-                directory=directory,
+                directory=logs,
                 emit=emit,
-                tests=base.tests.with_fresh_output_budget(),
-                # The times of these runs are not to be taken for those of the project's.
-                source=self._setting.work / TRIAGE_WORK,
+                tests=self.context.tests.with_fresh_output_budget(),
+                # The timings of experiments must not be stored as the project's own.
+                source=self._original.work / TRIAGE_WORK,
             )
             workspace = replace(
                 self._workspace, installs=installs, matrix=matrix, sources=sources, work=work
             )
             stages = STAGES if experiment.cases else BUILD_STAGES
             stages = AUDIT_STAGES if experiment.configure_only else stages
-            run_cell(CellRun(cell, own, workspace), stages)
-        if base.stop.is_set():
+            run_cell(CellRun(cell, context, workspace), stages)
+        if self._stop.is_set():
             raise RunStopped
         run = state.result()
         if run.cells[0].status is CellStatus.INTERRUPTED and run.errors:
@@ -178,38 +182,36 @@ class ExperimentPipeline:
         return run.cells[0]
 
     def _options(self, experiment: Experiment, work: Path) -> RunOptions:
+        """Return the options of a run that selects only the experiment's cases."""
         named: dict[str, set[str | None]] = {}
         for binary, case in experiment.cases:
             named.setdefault(binary, set()).add(case)
-        timeout = experiment.timeout or self._setting.timeout
+        timeout = experiment.timeout or self._original.timeout
+        confirm_budget = min(DEFAULT_CONFIRM_BUDGET, timeout / 2)
         return replace(
             self.context.options,
             work=work,
-            policy=TestRunPolicy(
-                timeout=timeout, confirm_budget=min(DEFAULT_CONFIRM_BUDGET, timeout / 2)
-            ),
+            policy=TestRunPolicy(timeout=timeout, confirm_budget=confirm_budget),
             named=None if experiment.all_cases else {experiment.cell.id: named},
             build_only=not experiment.cases,
         )
 
 
-def _start_of(cell: Cell) -> events.RunStarted:
+def _start_event(cell: Cell) -> events.RunStarted:
+    """Return the first event of a run that has only this cell."""
     planned = PlannedCell(id=cell.id, axes=dict(cell.axes), status=CellStatus.READY)
+    source = SourceRevision(path="")
     return events.RunStarted(
-        source=SourceRevision(path=""),
-        command=(),
-        jobs=0,
-        strict=False,
-        build_only=False,
-        cells=(planned,),
+        source=source, command=(), jobs=0, strict=False, build_only=False, cells=(planned,)
     )
 
 
-def _varied(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:
+def _vary(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:
+    """Return the matrix with the experiment's targets, environment and sanitizer settings."""
     env, overrides = dict(experiment.env), matrix.overrides
     if experiment.instrumented:
         env |= sanitizers.variables(scratch)
-        first = [sanitizers.unoptimised(experiment.cell, matrix)] * experiment.is_hasty
+        first = [sanitizers.unoptimised(experiment.cell, matrix)] * experiment.at_o0
         overrides = (*first, *overrides, sanitizers.RECOVERING)
     return replace(
         matrix,

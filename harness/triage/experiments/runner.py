@@ -1,32 +1,24 @@
 """Runs experiments and single compiles, through the cache of their results."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from threading import Lock, RLock
+from threading import RLock
 from typing import TypeVar
 
 from harness.model.errors import RunStopped
 from harness.model.matrix import Cell
 from harness.model.results import CellStatus
-from harness.pipeline import load_built_cell
 from harness.system.files import digest
 from harness.system.signals import as_completed
 from harness.triage.experiments.build_tree import ExperimentBuildTree
 from harness.triage.experiments.cache import ExperimentCache
-from harness.triage.experiments.experiment import (
-    CONSERVATIVE_FLAGS,
-    Experiment,
-    ExperimentResult,
-    ObjectSwap,
-    summarise_flags,
-)
+from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, summarise_flags
+from harness.triage.experiments.experiment import Experiment, ExperimentResult, ObjectSwap
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.experiments.pipeline import ExperimentPipeline
-from harness.triage.experiments.swap_objects import ObjectFileSwapper
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -37,16 +29,14 @@ _TEMPORARY = (CellStatus.UNAVAILABLE, CellStatus.INTERRUPTED)
 class ExperimentRunner:
     """Runs every experiment of a triage, and each only once.
 
-    It is thread-safe. Any method may raise Stopped.
+    It is thread-safe. Any method may raise RunStopped.
     """
 
-    def __init__(self, rig: ExperimentPipeline, cache: ExperimentCache) -> None:
-        self.cache, self.context, self._rig = cache, rig.context, rig
-        self.scratch = rig.scratch
-        self._guard = Lock()
-        self._locks: defaultdict[Path, RLock] = defaultdict(RLock)
+    def __init__(self, pipeline: ExperimentPipeline, cache: ExperimentCache) -> None:
+        self.cache, self._pipeline = cache, pipeline
+        self.context, self.scratch = pipeline.context, pipeline.scratch
+        self._locks: dict[str, RLock] = {}
         self._builds: dict[Path, ExperimentBuildTree | None] = {}
-        self._swappers: dict[Path, ObjectFileSwapper] = {}
         self._compiled: dict[Path, BuildStepResult] = {}
 
     def observe(self, experiment: Experiment) -> ExperimentResult:
@@ -114,7 +104,7 @@ class ExperimentRunner:
             f"{cell.id}: compiling {file} with {added}",
             BuildStepResult,
             lambda: self._compile_variant(self.build_of(cell), name, flags)[1],
-            lambda job: job.code is not None,
+            lambda step: step.code is not None,
         )
 
     def object_file(self, cell: Cell, name: str, flags: Sequence[str]) -> Path | None:
@@ -122,60 +112,46 @@ class ExperimentRunner:
 
         The file lasts until triage ends.
         """
-        file, job = self._compile_variant(self.build_of(cell), name, flags)
-        return file if job.code == 0 else None
+        file, step = self._compile_variant(self.build_of(cell), name, flags)
+        return file if step.code == 0 else None
 
     def _lock(self, path: Path) -> RLock:
-        with self._guard:
-            return self._locks[path]
+        return self._locks.setdefault(str(path), RLock())
 
     def _cell_dir(self, experiment: Experiment) -> Path:
-        return self._rig.work_of(experiment) / experiment.cell.id
+        return self._pipeline.work_of(experiment) / experiment.cell.id
 
     def _run(self, experiment: Experiment) -> ExperimentResult:
         with self._lock(self._cell_dir(experiment)):
             if experiment.mix and (why := self._swap_objects(experiment, experiment.mix)):
                 return ExperimentResult(status=CellStatus.BUILD_FAILED, reason=why)
-            return self._rig.conduct(experiment)
+            return self._pipeline.run(experiment)
 
     def _built(self, experiment: Experiment) -> ExperimentBuildTree | None:
         with self._lock(home := self._cell_dir(experiment)):
             if home not in self._builds:
-                self._rig.keep(home)
-                seen = self._rig.conduct(experiment)
-                built_cell = (
-                    load_built_cell(home)
-                    if seen.status in (CellStatus.BUILT, CellStatus.BUILD_FAILED)
-                    else None
-                )
-                redactor = (
-                    self._rig.redactor(home.parent, built_cell.original) if built_cell else None
-                )
-                self._builds[home] = (
-                    ExperimentBuildTree(built_cell, self.context, redactor)
-                    if built_cell and redactor
-                    else None
-                )
+                self._pipeline.keep(home)
+                status = self._pipeline.run(experiment).status
+                was_built = status in (CellStatus.BUILT, CellStatus.BUILD_FAILED)
+                self._builds[home] = self._pipeline.build_tree(home) if was_built else None
             return self._builds[home]
 
-    def _swap_objects(self, experiment: Experiment, mix: ObjectSwap) -> str | None:
+    def _swap_objects(self, experiment: Experiment, swap: ObjectSwap) -> str | None:
         """Swap the objects into the experiment's build tree. Return the reason if that fails."""
         build = self._built(replace(experiment, cases=()))
-        donor = self.build_of(mix.donor) if mix.donor else build
+        donor = self.build_of(swap.donor) if swap.donor else build
         if not (build and donor):
             return "the cell or the donor of its objects does not build"
-        wanted = dict.fromkeys(mix.own, mix.flags) if mix.flags else {}
-        files = {name: donor.directory / name for name in mix.others if mix.donor}
-        wanted |= {name: CONSERVATIVE_FLAGS for name in mix.others if not mix.donor}
+        wanted = dict.fromkeys(swap.own, swap.flags) if swap.flags else {}
+        files = {name: donor.directory / name for name in swap.others if swap.donor}
+        wanted |= {name: CONSERVATIVE_FLAGS for name in swap.others if not swap.donor}
         made = self.each(lambda name: self._compile_variant(build, name, wanted[name]), wanted)
-        if failed := next((job for _, job in made if job.code != 0), None):
+        if failed := next((step for _, step in made if step.code != 0), None):
             return f"{failed.output} does not compile"
-        files |= {job.output: file for file, job in made}
+        files |= {step.output: file for file, step in made}
         if not all(each.is_file() for n, f in files.items() for each in (f, build.directory / n)):
             return "an object file to swap is missing"
-        self._swappers.setdefault(build.directory, ObjectFileSwapper(build, self.scratch)).arrange(
-            files
-        )
+        build.swap_objects(files, self.scratch)
         return None
 
     def _compile_variant(

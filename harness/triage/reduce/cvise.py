@@ -4,15 +4,14 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from threading import Event
 
 from harness.model.errors import RunStopped
+from harness.model.results import counted
 from harness.system import disk_space, process
 from harness.triage.reduce.sample import ReductionSample
+from harness.triage.reduce.sampler import FailingSource
 
 _PROGRESS_SECONDS = 15
 _CHECK_SECONDS = 120
@@ -47,23 +46,17 @@ class CviseResult:
 
 
 def shrink(
-    sample: ReductionSample,
-    directory: Path,
-    *,
-    roughly: bool,
-    jobs: int,
-    deadline: float,
-    stop: Event,
-    on_progress: Callable[[int], None],
+    source: FailingSource, sample: ReductionSample, deadline: float, *, roughly: bool
 ) -> CviseResult:
     """Reduce a sample with C-Vise until it finishes or the deadline passes.
 
     If `roughly` is true, only whole lines and blocks are cut. The other passes make thousands of
     attempts, and each attempt would read the system's headers again.
     """
-    file, test = sample.write(directory)
+    runner, directory = source.triage.runner, source.scratch
+    file, test = directory / sample.command.source, sample.write(directory)
     # With --shaddap, a source that also crashes C-Vise's clang would be tried 50,000 times a pass.
-    command = ["cvise", "--n", str(jobs), "--tidy", "--skip-key-off"]
+    command = ["cvise", "--n", str(runner.context.jobserver.jobs), "--tidy", "--skip-key-off"]
     command += ["--remove-pass", ",".join(f"ClexPass::{name}" for name in _POLISH)]
     if roughly:
         (passes := directory / "passes.json").write_text(json.dumps(_ROUGH))
@@ -75,7 +68,8 @@ def shrink(
         if time.time() - last_shown > _PROGRESS_SECONDS:
             last_shown = time.time()
             with suppress(OSError):
-                on_progress(file.read_bytes().count(b"\n"))
+                lines = counted(file.read_bytes().count(b"\n"), "line")
+                runner.cache.say(f"reducing {source.failure.file}: {lines}")
 
     outcome = None
     with suppress(RunStopped):
@@ -84,16 +78,14 @@ def shrink(
             cwd=directory,
             env={**os.environ, "TMPDIR": str(directory)},
             timeout=max(0.1, deadline - time.time()),
-            stop=stop,
+            stop=runner.context.stop,
             on_line=progress,
         )
-    gave_up = outcome and not (outcome.ok or outcome.timed_out)
-    if outcome and gave_up:
+    error = None
+    if outcome and not (outcome.ok or outcome.timed_out):
         disk_space.check([directory], outcome.output)
+        error = " ".join(outcome.output.split()[-30:])
     # Check the file, because C-Vise may have been stopped while writing it.
     is_valid = process.run_process([test], cwd=directory, timeout=_CHECK_SECONDS).ok
-    return CviseResult(
-        text=file.read_bytes().decode("latin-1") if is_valid else sample.text,
-        is_finished=bool(outcome and not outcome.timed_out),
-        error=" ".join(outcome.output.split()[-30:]) if outcome and gave_up else None,
-    )
+    text = file.read_bytes().decode("latin-1") if is_valid else sample.text
+    return CviseResult(text=text, is_finished=bool(outcome and not outcome.timed_out), error=error)

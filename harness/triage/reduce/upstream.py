@@ -12,47 +12,40 @@ from harness.report import one_line, printable
 from harness.results import is_secret, remove_reduction
 from harness.system import process
 from harness.triage import condition
-from harness.triage.experiments.build_tree import ExperimentBuildTree
-from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BisectVerdict
+from harness.triage.matchers import GOOD
 from harness.triage.reduce.sample import ReductionSample
+from harness.triage.reduce.sampler import FailingSource
 
 _MOST_LINES = 100
-_TIMEOUT_SECONDS = 120
+_TIMEOUT = 120
+"""A compiler may take this many seconds to show the failure for the report."""
 
 
 def write_report(
-    triage: TriageContext,
-    failure: TriagedFailure,
-    build: ExperimentBuildTree,
-    whole: ReductionSample,
-    best: ReductionSample,
-    directory: Path,
+    source: FailingSource, whole: ReductionSample, best: ReductionSample, directory: Path
 ) -> None:
     """Write the sources, the command and the bug report, even if triage has been told to stop."""
     remove_reduction(directory)
     directory.mkdir(parents=True, exist_ok=True)
-    source, redactor = directory / best.command.source, build.redactor
-    source.write_bytes(redactor.text(best.text).encode("latin-1", "replace"))
-    source.with_stem("original").write_bytes(redactor.text(whole.text).encode("latin-1", "replace"))
+    file, redactor = directory / best.command.source, source.build.redactor
+    file.write_bytes(redactor.text(best.text).encode("latin-1", "replace"))
+    file.with_stem("original").write_bytes(redactor.text(whole.text).encode("latin-1", "replace"))
 
     def output(words: list[str]) -> str:
-        printed = process.run_process(
-            words, cwd=directory, env=build.env, timeout=_TIMEOUT_SECONDS
-        ).output
-        return redactor.text(printed.strip())
+        done = process.run_process(words, cwd=directory, env=source.build.env, timeout=_TIMEOUT)
+        return redactor.text(done.output.strip())
 
     # clang would leave a copy of the source, and name it in what it prints.
-    is_clang = "clang version" in (versions := _versions(triage, failure, best, output))
+    is_clang = "clang version" in (versions := _versions(source, best, output))
     printed = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
     command = redactor.text(process.command_line(best.criterion.fails))
     parts = [
-        f"# {_headline(triage, failure, best)}",
-        _block(source.read_bytes().decode(errors="replace"), "cpp")
+        f"# {_headline(source, best)}",
+        _block(file.read_bytes().decode(errors="replace"), "cpp")
         if best.lines <= _MOST_LINES
-        else f"The source is attached, as `{source.name}`.",
+        else f"The source is attached, as `{file.name}`.",
         _block(f"$ {command}\n{printed}", "console"),
-        *_context(triage, failure, best),
+        *_context(source, best),
         "## Versions",
         _block(versions, "text"),
     ]
@@ -60,30 +53,25 @@ def write_report(
     for name, text in texts.items():
         (directory / name).write_text(f"{redactor.text(text)}\n", "utf-8", "replace")
     env = {n: value for n, value in best.criterion.env.items() if not is_secret(n, value)}
-    fails, passes = (
-        [*map(redactor.text, words or ())]
-        for words in (best.criterion.fails, best.criterion.passes)
-    )
+    fails = [*map(redactor.text, best.criterion.fails)]
+    passes = [*map(redactor.text, best.criterion.passes or ())]
     public = structs.replace(best.criterion, fails=fails, passes=passes or None, env=env)
     public.write(directory, portable=True)
 
 
-def _versions(
-    triage: TriageContext,
-    failure: TriagedFailure,
-    best: ReductionSample,
-    output: Callable[[list[str]], str],
-) -> str:
-    toolchain = triage.runner.observe(failure.experiment(failure.example)).toolchain
+def _versions(source: FailingSource, best: ReductionSample, run: Callable[[list[str]], str]) -> str:
+    """Return what the compilers print about their versions, and the host's platform."""
+    failure = source.failure
+    toolchain = source.triage.runner.observe(failure.experiment(failure.example)).toolchain
     commands = [[best.command.program, "--version"]] if best.command.device_driver else []
     commands += [[toolchain.cxx, "-v"]] if toolchain and toolchain.cxx else []
-    answers = [f"$ {process.command_line(words)}\n{output(words)}" for words in commands]
+    answers = [f"$ {process.command_line(words)}\n{run(words)}" for words in commands]
     return "\n\n".join([*answers, f"Host: {platform.platform()}"])
 
 
-def _headline(triage: TriageContext, failure: TriagedFailure, best: ReductionSample) -> str:
-    who = "The compiler"
-    if toolchain := triage.results[failure.example.id].toolchain:
+def _headline(source: FailingSource, best: ReductionSample) -> str:
+    failure, who = source.failure, "The compiler"
+    if toolchain := source.triage.results[failure.example.id].toolchain:
         who = f"{toolchain.compiler} {toolchain.version}"
         who = f"nvcc {toolchain.cuda}" if best.command.device_driver else who
     verb = "crashes" if failure.kind is FindingKind.COMPILER_CRASH else "rejects this source"
@@ -91,21 +79,17 @@ def _headline(triage: TriageContext, failure: TriagedFailure, best: ReductionSam
     return f"{who} {verb}: {fence} {one_line(failure.title)} {fence}"
 
 
-def _context(
-    triage: TriageContext, failure: TriagedFailure, best: ReductionSample
-) -> Iterator[str]:
+def _context(source: FailingSource, best: ReductionSample) -> Iterator[str]:
     """Yield the report's paragraphs on whether the source is valid, and on triage's evidence."""
     if best.criterion.passes:
         yield "This command accepts the same source:"
         yield _block(process.command_line(best.criterion.passes), "sh")
     else:
         yield "No other compiler has confirmed that this source is valid."
-    answers = condition.by_compiler(triage, failure)
-    each = (
-        f"{name} {'passes' if a is BisectVerdict.GOOD else 'fails'}." for name, a in answers.items()
-    )
+    answers = condition.by_compiler(source.triage, source.failure)
+    each = (f"{name} {'passes' if a is GOOD else 'fails'}." for name, a in answers.items())
     yield "## Before it was reduced"
-    yield _block("\n".join([" ".join(each), *failure.evidence]), "text")
+    yield _block("\n".join([" ".join(each), *source.failure.evidence]), "text")
 
 
 def _block(text: str, language: str) -> str:
