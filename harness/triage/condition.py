@@ -7,8 +7,8 @@ from harness.matrix import vary_cell
 from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import LEADING_AXES, Cell, Value
 from harness.model.versions import release
+from harness.triage.bisect.search import BAD, GOOD, BisectVerdict
 from harness.triage.failure import TriageContext, TriagedFailure, TriageFacts, value_on
-from harness.triage.matchers import BAD, GOOD, BisectVerdict
 
 Point = Mapping[str, Value]
 """A point is a cell's value on each axis."""
@@ -48,11 +48,8 @@ def points(facts: TriageFacts, failure: TriagedFailure) -> tuple[list[Point], li
     """Return the points at which the failure occurs, and those at which it does not."""
     red: list[Point] = [axes for id in failure.cells if (axes := facts.results[id].axes)]
     good: list[Point] = [facts.results[id].axes for id in facts.good_ids(failure)]
-    for cell, answer in failure.extra_cells:
-        if answer is BAD:
-            red.append(cell.axes)
-        elif answer is GOOD:
-            good.append(cell.axes)
+    red += [cell.axes for cell, answer in failure.extra_cells if answer is BAD]
+    good += [cell.axes for cell, answer in failure.extra_cells if answer is GOOD]
     return red, good
 
 

@@ -9,20 +9,13 @@ from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import DEFAULTS, Cell, Value
 from harness.model.results import CaseResult, CellResult, Run
 from harness.toolchains import PlanningHost
+from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.compile_command import CompileCommand
 from harness.triage.experiments.experiment import CaseId, Experiment, ExperimentResult, ObjectSwap
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.experiments.original_run import OriginalRun
 from harness.triage.experiments.runner import ExperimentRunner
-from harness.triage.matchers import (
-    BAD,
-    GOOD,
-    OTHER,
-    UNKNOWN,
-    BisectVerdict,
-    FailureMatcher,
-    ProjectFileIndex,
-)
+from harness.triage.matchers import FailureMatcher, ProjectFileIndex
 
 _WORST_FIRST = (BAD, OTHER, UNKNOWN, GOOD)
 

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from enum import Enum
 
 from harness.cmake import OBJECT_SUFFIXES
 from harness.model.results import BROKEN, LEFT_OUT, CaseResult, CellStatus, Verdict
 from harness.triage import signatures
+from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.experiment import CaseId, ExperimentResult, case_of
 from harness.triage.experiments.failed_steps import BuildStepResult, name_of
 
@@ -16,21 +16,6 @@ _UNBUILT = {*LEFT_OUT, CellStatus.INTERRUPTED, CellStatus.CONFIGURE_FAILED, Cell
 _IN_A_BUILD = re.compile(r"-cxx\w+-[^/]+/(build/.*)")
 _SYSTEM_HEADER = re.compile(r"/include/c\+\+/|/usr/include/|/lib/gcc/|/lib/clang/")
 _PASSING = (Verdict.PASSED, Verdict.FLAKY, Verdict.EXPECTED_FAILURE)
-
-
-class BisectVerdict(Enum):
-    """Whether an experiment shows the failure that is being investigated."""
-
-    GOOD = "good"
-    BAD = "bad"
-    """The experiment fails in the same way."""
-    OTHER = "other"
-    """The experiment fails in another way."""
-    UNKNOWN = "unknown"
-    """The experiment does not get far enough to show the failure."""
-
-
-GOOD, BAD, OTHER, UNKNOWN = BisectVerdict
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,10 @@ from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.model.results import Verdict, counted
 from harness.report import case_name
+from harness.triage.bisect.search import BAD, GOOD
 from harness.triage.experiments.experiment import SHORTEST_TIMEOUT, ExperimentResult, case_of
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BAD, GOOD, BuildErrorMatcher
+from harness.triage.matchers import BuildErrorMatcher
 
 _Tried = list[tuple[Cell, ExperimentResult]]
 """Each pair is a cell that was rerun, and its result."""
@@ -56,7 +57,8 @@ def reproduce_failure(triage: TriageContext, failure: TriagedFailure) -> None:
     for cell in cells[:_CELLS_TRIED]:
         seen = _first_try(triage, failure, cell)
         if failure.judge(seen) is BAD and all(failure.judge(s) is not GOOD for _, s in tried):
-            return _check_reproduced(triage, failure, cell, seen)
+            failure.reproduced_in = cell
+            return _confirm(triage, failure, seen)
         tried.append((cell, seen))
     return _explain_not_reproduced(triage, failure, tried)
 
@@ -77,15 +79,11 @@ def _first_try(triage: TriageContext, failure: TriagedFailure, cell: Cell) -> Ex
     return seen
 
 
-def _check_reproduced(
-    triage: TriageContext, failure: TriagedFailure, cell: Cell, seen: ExperimentResult
-) -> None:
-    """Record the cell in which the failure reproduced, and check that it does so reliably."""
-    failure.reproduced_in = cell
+def _confirm(triage: TriageContext, failure: TriagedFailure, seen: ExperimentResult) -> None:
+    """Check that a failure which has reproduced once, with this result, does so reliably."""
+    cell = failure.example
     matchers = [each for each in failure.matchers if isinstance(each, BuildErrorMatcher)]
-    failure.step = next(
-        (step for step in seen.jobs if any(s.shown_by(step) for s in matchers)), None
-    )
+    failure.step = next((s for s in seen.jobs if any(m.shown_by(s) for m in matchers)), None)
     if failure.stage != "test":
         return triage.note(failure, f"{cell.id} fails in the same way when it is built again.")
     if (verdict := failure.results[0].verdict) is Verdict.UNEXPECTED_PASS:

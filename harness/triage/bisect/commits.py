@@ -19,19 +19,12 @@ from harness.results import (
     open_history,
 )
 from harness.system import git
+from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.clone import commit_of
 from harness.triage.experiments.experiment import ExperimentResult, case_of
 from harness.triage.experiments.original_run import OriginalRun
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import (
-    BAD,
-    GOOD,
-    OTHER,
-    UNKNOWN,
-    BisectVerdict,
-    BuildErrorMatcher,
-    FailedCaseMatcher,
-)
+from harness.triage.matchers import BuildErrorMatcher, FailedCaseMatcher
 
 _IN_A_CLEAN_CHECKOUT = {
     GOOD: "the failure does not occur",
@@ -117,8 +110,7 @@ class _CommitBisector:
         if self._probe(good) is BAD:
             evidence = f"{good[:10]} has the failure too, so no later commit caused it."
             return self._note(evidence + self._toolchain_changes())
-        goods, bad = [good], head
-        skips = 0
+        goods, bad, skips = [good], head, 0
         while (left := self._untried(goods, bad)) and self._skipped() < _MOST_SKIPS:
             # Commits that cannot be judged come in stretches, so each skip jumps further away.
             commit = left[min(2**skips - 1, len(left) - 1)]
@@ -201,18 +193,15 @@ class _CommitBisector:
             return GOOD
         answer = matcher.judge(seen)
         is_undecided = seen.jobs and answer is not BAD
-        if (
-            isinstance(matcher, BuildErrorMatcher)
-            and is_undecided
-            and self._source_is_absent(commit)
-        ):
+        if isinstance(matcher, BuildErrorMatcher) and is_undecided and self._has_no_source(commit):
             # The file may have had another name.
             wordings = {words for each in seen.jobs for _, words in each.wordings()}
             is_same = not wordings.isdisjoint(words for _, words in matcher.wordings)
             return BAD if is_same else UNKNOWN
         return answer
 
-    def _source_is_absent(self, commit: str) -> bool:
+    def _has_no_source(self, commit: str) -> bool:
+        """Return whether the source that fails to compile does not exist at a commit."""
         source = self._failure.step and self._triage.files.own(self._failure.step.source)
         directory = self._triage.original.matrix.project.source
         return bool(source) and not git.ask(directory, "cat-file", "-e", f"{commit}:./{source}").ok

@@ -6,10 +6,9 @@ from itertools import islice
 from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.model.results import counted
-from harness.triage.bisect.search import minimal_subset
+from harness.triage.bisect.search import BAD, GOOD, UNKNOWN, BisectVerdict, minimal_subset
 from harness.triage.experiments.experiment import ObjectSwap
 from harness.triage.failure import TriageContext, TriagedFailure, differences
-from harness.triage.matchers import BAD, GOOD, UNKNOWN, BisectVerdict
 
 _MOST_DONORS = 2
 # Objects from cells that differ on these axes have another ABI or runtime.
@@ -70,10 +69,7 @@ def _bisect_with(
     failure.file, failure.fails_unoptimised = triage.files.name(sources[culprits[-1]]), False
     failure.isolation = swap(culprits)
     files = " and ".join(triage.files.name(sources[name]) for name in culprits)
-    rest = failure.isolation.origin
-    triage.note(
-        failure,
-        f"{cell.id} passes with {counted(len(names), 'object')} {rest}, and fails when only "
-        f"{files} is compiled as usual ({counted(len(links), 'link')}).",
-    )
+    passes = f"{cell.id} passes with {counted(len(names), 'object')} {failure.isolation.origin}"
+    fails = f"fails when only {files} is compiled as usual"
+    triage.note(failure, f"{passes}, and {fails} ({counted(len(links), 'link')}).")
     return True

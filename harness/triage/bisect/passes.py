@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 
 from harness.model.findings import FindingKind
-from harness.triage.bisect.search import minimal_subset, narrow
+from harness.triage.bisect.search import GOOD, minimal_subset, narrow
 from harness.triage.experiments.compile_command import CompileCommand
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import GOOD
 
 _LEVELS = ("-O0", "-O1", "-O2", "-O3")
 _ENABLED = re.compile(r"^\s+-f(?!no-)([\w-]+)\s+\[enabled\]", re.MULTILINE)

@@ -1,12 +1,26 @@
-"""Binary searches that tolerate probes which give no answer."""
+"""The verdict of a probe, and binary searches that tolerate probes which give no answer."""
 
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from typing import TypeVar
-
-from harness.triage.matchers import BAD, GOOD, BisectVerdict
 
 _T = TypeVar("_T")
 _MOST_NEEDED = 4
+
+
+class BisectVerdict(Enum):
+    """Whether an experiment shows the failure that is being investigated."""
+
+    GOOD = "good"
+    BAD = "bad"
+    """The experiment fails in the same way."""
+    OTHER = "other"
+    """The experiment fails in another way."""
+    UNKNOWN = "unknown"
+    """The experiment does not get far enough to show the failure."""
+
+
+GOOD, BAD, OTHER, UNKNOWN = BisectVerdict
 
 
 def narrow(good: int, bad: int, probe: Callable[[int], BisectVerdict]) -> tuple[int, int]:

@@ -21,9 +21,8 @@ from harness.toolchains import (
     package_name,
 )
 from harness.triage import condition
-from harness.triage.bisect.search import narrow, spread
+from harness.triage.bisect.search import BAD, GOOD, OTHER, BisectVerdict, narrow, spread
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BAD, GOOD, OTHER, BisectVerdict
 
 CompilerVersions = dict[str, CompilerRequest]
 """The keys are the names that the user knows the compilers by, oldest first."""
@@ -186,11 +185,9 @@ class _VersionBisector:
     def _record_tried(self) -> None:
         """Record the result of every version that was tried."""
         words = {GOOD: "passes", BAD: "fails", OTHER: "fails in another way"}
-        results = (
-            f"{self._names[index]} {words.get(answer, f'is {self._statuses[index]}')}"
-            for index, answer in sorted(self._tried.items())
-        )
-        good = sorted(index for index, answer in self._tried.items() if answer is GOOD)
-        self._failure.good_versions = [*map(self._cell_at, good)]
+        tried = sorted(self._tried.items())
+        outcomes = {n: words.get(answer, f"is {self._statuses[n]}") for n, answer in tried}
+        results = (f"{self._names[n]} {outcome}" for n, outcome in outcomes.items())
+        self._failure.good_versions = [self._cell_at(n) for n, answer in tried if answer is GOOD]
         if self._tried:
             self._triage.note(self._failure, f"Among other compilers, {', '.join(results)}.")

@@ -5,9 +5,9 @@ import re
 from msgspec import structs
 
 from harness.model.findings import FindingKind
+from harness.triage.bisect.search import BAD
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BAD
 
 _SYMBOLS = re.compile(
     r"(?i)undefined (reference|symbol)|multiple definition|duplicate symbol|unresolved"
@@ -33,15 +33,15 @@ def classify_build_failure(triage: TriageContext, failure: TriagedFailure) -> No
     if step.crash:
         return triage.note(failure, "Run by itself, the compiler does not crash.")
     if again.code == 0 or failure.judge(seen) is not BAD:
-        return _classify_warning(triage, failure, again)
+        return _record_warning(triage, failure, again)
     errors = again.diagnostics()
     if errors and not errors[0].file and _OPTION.search(errors[0].message):
         failure.kind, failure.file = FindingKind.UNKNOWN, None
         return triage.note(failure, "The compiler rejects a flag of the build, and not the source.")
-    return _classify_rejection(triage, failure, (errors[0].flag or "") if errors else "")
+    return _record_rejection(triage, failure, (errors[0].flag or "") if errors else "")
 
 
-def _classify_rejection(triage: TriageContext, failure: TriagedFailure, flag: str) -> None:
+def _record_rejection(triage: TriageContext, failure: TriagedFailure, flag: str) -> None:
     """Record that the compiler rejects the source. `flag` is the one that its error names."""
     assert failure.step
     failure.kind = FindingKind.REJECTED_SOURCE
@@ -53,9 +53,7 @@ def _classify_rejection(triage: TriageContext, failure: TriagedFailure, flag: st
             triage.note(failure, f"The source compiles with {waiver}, {so}.")
 
 
-def _classify_warning(
-    triage: TriageContext, failure: TriagedFailure, again: BuildStepResult
-) -> None:
+def _record_warning(triage: TriageContext, failure: TriagedFailure, again: BuildStepResult) -> None:
     """Record a new warning, if the error was only a warning that -Werror made fatal."""
     assert failure.step
     words = {each.message for each in failure.step.diagnostics()}

@@ -6,10 +6,10 @@ from harness.matrix import parse_named_compiler, vary_cell
 from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.triage import condition
+from harness.triage.bisect.search import BAD, GOOD
 from harness.triage.classify.ub_checks import UndefinedBehaviourChecks
 from harness.triage.experiments.inline_headers import inline_project_headers
 from harness.triage.failure import TriageContext, TriagedFailure, differences
-from harness.triage.matchers import BAD, GOOD
 
 _COMMENT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _THREADS = re.compile(r"thread|\bomp\b|atomic|\basync\b")

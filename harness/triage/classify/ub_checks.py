@@ -8,13 +8,13 @@ from itertools import product
 from harness.matrix import vary_cell
 from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
+from harness.triage.bisect.search import BAD, GOOD, OTHER
 from harness.triage.classify import ub_flags
 from harness.triage.classify.odr import find_odr_violation
 from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, UNOPTIMISED
 from harness.triage.experiments.experiment import Experiment, ObjectSwap, case_of
 from harness.triage.experiments.sanitizers import reports_in
 from harness.triage.failure import TriageContext, TriagedFailure
-from harness.triage.matchers import BAD, GOOD, OTHER
 
 _UB = FindingKind.UNDEFINED_BEHAVIOUR
 _SANITIZERS = {"undefined": "UBSan", "address": "ASan", "thread": "TSan"}

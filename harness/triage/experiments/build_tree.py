@@ -20,11 +20,9 @@ _MAX_BYTES = 2**24
 class ExperimentBuildTree:
     """A cell's build tree, with its objects and the command that compiles each."""
 
-    def __init__(
-        self, built_cell: BuiltCell, context: RunContext, redactor: SecretRedactor
-    ) -> None:
-        self.built_cell, self.directory, self.redactor = built_cell, built_cell.tree.build, redactor
-        self.env = {**built_cell.tree.env, "LANGUAGE": "C"}
+    def __init__(self, built: BuiltCell, context: RunContext, redactor: SecretRedactor) -> None:
+        self.built_cell, self.directory, self.redactor = built, built.tree.build, redactor
+        self.env = {**built.tree.env, "LANGUAGE": "C"}
         self._context = context
         self._swapped: dict[str, Path] = {}
         self._backups: dict[str, Path] = {}

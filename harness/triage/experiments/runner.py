@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import RLock
 from typing import TypeVar
@@ -22,8 +23,6 @@ from harness.triage.experiments.pipeline import ExperimentPipeline
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-# These results are not saved, because a later triage may have a network or more disk space.
-_TEMPORARY = (CellStatus.UNAVAILABLE, CellStatus.INTERRUPTED)
 
 
 class ExperimentRunner:
@@ -41,13 +40,8 @@ class ExperimentRunner:
 
     def observe(self, experiment: Experiment) -> ExperimentResult:
         """Return an experiment's result, and run the experiment unless the result is cached."""
-        return self.cache.get_or_compute(
-            experiment.key,
-            str(experiment),
-            ExperimentResult,
-            lambda: self._run(experiment),
-            lambda seen: seen.status not in _TEMPORARY,
-        )
+        key, what, run = experiment.key, str(experiment), partial(self._run, experiment)
+        return self.cache.get_or_compute(key, what, ExperimentResult, run, _is_lasting)
 
     def prepare(self, experiments: Sequence[Experiment]) -> None:
         """Compile in parallel the objects that these experiments will swap in.
@@ -168,3 +162,8 @@ class ExperimentRunner:
             if file not in self._compiled:
                 self._compiled[file] = build.compile(name, command.lenient().plus(flags), file)
             return file, self._compiled[file]
+
+
+def _is_lasting(seen: ExperimentResult) -> bool:
+    """Return whether to save a result. A later triage may have a network or more disk space."""
+    return seen.status not in (CellStatus.UNAVAILABLE, CellStatus.INTERRUPTED)

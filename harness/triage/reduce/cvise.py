@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from harness.model.errors import RunStopped
 from harness.model.results import counted
 from harness.system import disk_space, process
-from harness.triage.reduce.sample import ReductionSample
-from harness.triage.reduce.sampler import FailingSource
+from harness.triage.reduce.sample import FailingSource, ReductionSample
 
 _PROGRESS_SECONDS = 15
 _CHECK_SECONDS = 120
@@ -45,9 +44,7 @@ class CviseResult:
     error: str | None
 
 
-def shrink(
-    source: FailingSource, sample: ReductionSample, deadline: float, *, roughly: bool
-) -> CviseResult:
+def shrink(source: FailingSource, sample: ReductionSample, *, roughly: bool) -> CviseResult:
     """Reduce a sample with C-Vise until it finishes or the deadline passes.
 
     If `roughly` is true, only whole lines and blocks are cut. The other passes make thousands of
@@ -77,7 +74,7 @@ def shrink(
             [*command, test, file.name],
             cwd=directory,
             env={**os.environ, "TMPDIR": str(directory)},
-            timeout=max(0.1, deadline - time.time()),
+            timeout=max(0.1, source.deadline - time.time()),
             stop=runner.context.stop,
             on_line=progress,
         )

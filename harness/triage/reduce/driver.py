@@ -12,12 +12,11 @@ from pathlib import Path
 from harness.model.errors import RunStopped
 from harness.model.findings import FindingKind
 from harness.model.results import counted
-from harness.results import REDACTED, TRIAGE
+from harness.results import REDACTED
 from harness.system.files import digest, dir_name
 from harness.triage.failure import TriageContext, TriagedFailure
 from harness.triage.reduce import cvise
-from harness.triage.reduce.sample import ReductionSample
-from harness.triage.reduce.sampler import FailingSource
+from harness.triage.reduce.sample import FailingSource, ReductionSample
 from harness.triage.reduce.upstream import write_report
 
 _SECONDS_TO_REPORT = 5
@@ -41,14 +40,14 @@ def reduce_sources(triage: TriageContext, failures: list[TriagedFailure], deadli
             continue
         label = dir_name(Path(command.source).stem, [failure.example.id, step.output])
         (scratch := triage.runner.scratch / label).mkdir()
-        source = FailingSource(triage, failure, step, command.lenient(), build, scratch)
         share = (deadline - time.time() - _SECONDS_TO_REPORT) / (len(reducible) - done)
-        in_time &= _reduce(source, time.time() + share)
+        command, end = command.lenient(), time.time() + share
+        in_time &= _reduce(FailingSource(triage, failure, step, command, build, scratch, end))
     if not in_time:
         raise RunStopped
 
 
-def _reduce(source: FailingSource, deadline: float) -> bool:
+def _reduce(source: FailingSource) -> bool:
     """Reduce one source and write its report. Return False if triage had to stop first."""
     if not (whole := source.whole()):
         source.note("The source was not reduced, because it does not fail as a standalone file.")
@@ -56,7 +55,7 @@ def _reduce(source: FailingSource, deadline: float) -> bool:
     samples, is_finished = [whole], False
 
     def shrink(sample: ReductionSample, *, roughly: bool) -> ReductionSample:
-        smaller, in_time = _shrink(source, sample, deadline, roughly=roughly)
+        smaller, in_time = _shrink(source, sample, roughly=roughly)
         samples.append(smaller)
         if not in_time:
             raise RunStopped
@@ -71,9 +70,7 @@ def _reduce(source: FailingSource, deadline: float) -> bool:
         shrink(sample, roughly=False)
         is_finished = True
     best = samples[-1] if is_finished else min(samples, key=lambda each: len(each.text))
-    directory = f"{TRIAGE}/{source.scratch.name}"
-    write_report(source, whole, best, Path(source.triage.run.folder, directory))
-    source.failure.reduced = directory
+    source.failure.reduced = write_report(source, whole, best)
     size = counted(best.lines, "line") + " and their includes" * best.has_includes
     if not cvise.is_installed():
         source.note(_NO_CVISE)
@@ -85,7 +82,7 @@ def _reduce(source: FailingSource, deadline: float) -> bool:
 
 
 def _shrink(
-    source: FailingSource, sample: ReductionSample, deadline: float, *, roughly: bool
+    source: FailingSource, sample: ReductionSample, *, roughly: bool
 ) -> tuple[ReductionSample, bool]:
     """Run C-Vise once, from where an earlier triage stopped.
 
@@ -96,7 +93,7 @@ def _shrink(
     text, is_finished = cache.latest(key, tuple[str, bool]) or (sample.text, False)
     if is_finished or not cvise.is_installed():
         return replace(sample, text=text), True
-    result = cvise.shrink(source, replace(sample, text=text), deadline, roughly=roughly)
+    result = cvise.shrink(source, replace(sample, text=text), roughly=roughly)
     if result.error:
         source.note(f"C-Vise gave up: {result.error}")
     text, is_finished = result.text, result.is_finished

@@ -9,22 +9,24 @@ from msgspec import structs
 
 from harness.model.findings import FindingKind
 from harness.report import one_line, printable
-from harness.results import is_secret, remove_reduction
+from harness.results import TRIAGE, is_secret, remove_reduction
 from harness.system import process
 from harness.triage import condition
-from harness.triage.matchers import GOOD
-from harness.triage.reduce.sample import ReductionSample
-from harness.triage.reduce.sampler import FailingSource
+from harness.triage.bisect.search import GOOD
+from harness.triage.reduce.sample import FailingSource, ReductionSample
 
 _MOST_LINES = 100
 _TIMEOUT = 120
 """A compiler may take this many seconds to show the failure for the report."""
 
 
-def write_report(
-    source: FailingSource, whole: ReductionSample, best: ReductionSample, directory: Path
-) -> None:
-    """Write the sources, the command and the bug report, even if triage has been told to stop."""
+def write_report(source: FailingSource, whole: ReductionSample, best: ReductionSample) -> str:
+    """Write the sources, the command and the bug report, even if triage has been told to stop.
+
+    Return the path of their directory, relative to the run directory.
+    """
+    relative = f"{TRIAGE}/{source.scratch.name}"
+    directory = Path(source.triage.run.folder, relative)
     remove_reduction(directory)
     directory.mkdir(parents=True, exist_ok=True)
     file, redactor = directory / best.command.source, source.build.redactor
@@ -39,11 +41,10 @@ def write_report(
     is_clang = "clang version" in (versions := _versions(source, best, output))
     printed = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
     command = redactor.text(process.command_line(best.criterion.fails))
+    listing = _block(file.read_bytes().decode(errors="replace"), "cpp")
     parts = [
         f"# {_headline(source, best)}",
-        _block(file.read_bytes().decode(errors="replace"), "cpp")
-        if best.lines <= _MOST_LINES
-        else f"The source is attached, as `{file.name}`.",
+        listing if best.lines <= _MOST_LINES else f"The source is attached, as `{file.name}`.",
         _block(f"$ {command}\n{printed}", "console"),
         *_context(source, best),
         "## Versions",
@@ -57,6 +58,7 @@ def write_report(
     passes = [*map(redactor.text, best.criterion.passes or ())]
     public = structs.replace(best.criterion, fails=fails, passes=passes or None, env=env)
     public.write(directory, portable=True)
+    return relative
 
 
 def _versions(source: FailingSource, best: ReductionSample, run: Callable[[list[str]], str]) -> str:
