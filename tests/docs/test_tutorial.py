@@ -55,6 +55,7 @@ def test_the_tutorial_shows_what_its_commands_print(project):
             missing = first_missing(block.text, printed.replace(str(home), "/home/me"))
             assert missing is None, f"{block} shows a line that is not in this output:\n{printed}"
         else:
-            # A reader's compiler cache has never seen these sources, so this host's must not have.
-            unique = f"static_assert({time.time_ns()} > 0);\n" if block.language == "cpp" else ""
-            write(project / block.text.split()[1], block.text + unique)
+            name = block.text.split()[1]
+            # The page says that this file is compiled, so the compiler cache must not know it.
+            unique = f"static_assert({time.time_ns()} > 0);\n" if name == "delay.cpp" else ""
+            write(project / name, block.text + unique)
