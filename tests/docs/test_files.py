@@ -25,7 +25,7 @@ from harness.toolchains.install import lockfile
 from manual import examples
 from support import ROOT, write
 
-CHECKED = {"toml", "json", "jsonl", "ini", "yaml", "sh", "python", "cpp"}
+CHECKED = {"toml", "json", "jsonl", "ini", "yaml", "sh", "python", "cpp", "cmake"}
 
 
 def toml_examples(kind):

@@ -44,7 +44,8 @@ def scripts():
     return [
         pytest.param(each, id=str(each), marks=[pytest.mark.slow] if SLOW.search(script) else [])
         for each in examples("sh")
-        if any(commands(script := runnable(each.text)))
+        if each.page.name != "tutorial.md"  # It has its own project. See test_tutorial.py.
+        and any(commands(script := runnable(each.text)))
     ]
 
 

@@ -3,8 +3,7 @@
 import pytest
 
 from faulty import BOTH, ON_CLANG, SOUND, finding, library, red_run, triage
-from harness.triage.bisect.search import minimal_subset, narrow, spread
-from harness.triage.matchers import BisectVerdict
+from harness.triage.bisect.search import BisectVerdict, minimal_subset, narrow, spread
 from support import commit, contents, git, harness, run, wrapper, write
 
 WRONG = "int f(int x) { return x + 1; }\n"
