@@ -1,12 +1,26 @@
-"""Binary searches that tolerate probes which give no answer."""
+"""The verdict of a probe, and binary searches that tolerate probes which give no answer."""
 
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from typing import TypeVar
-
-from harness.triage.matchers import BisectVerdict
 
 _T = TypeVar("_T")
 _MOST_NEEDED = 4
+
+
+class BisectVerdict(Enum):
+    """Whether an experiment shows the failure that is being investigated."""
+
+    GOOD = "good"
+    BAD = "bad"
+    """The experiment fails in the same way."""
+    OTHER = "other"
+    """The experiment fails in another way."""
+    UNKNOWN = "unknown"
+    """The experiment does not get far enough to show the failure."""
+
+
+GOOD, BAD, OTHER, UNKNOWN = BisectVerdict
 
 
 def narrow(good: int, bad: int, probe: Callable[[int], BisectVerdict]) -> tuple[int, int]:
@@ -14,9 +28,9 @@ def narrow(good: int, bad: int, probe: Callable[[int], BisectVerdict]) -> tuple[
     skipped: set[int] = set()
     while between := [n for n in range(min(good, bad) + 1, max(good, bad)) if n not in skipped]:
         middle = between[len(between) // 2]
-        if (answer := probe(middle)) is BisectVerdict.GOOD:
+        if (answer := probe(middle)) is GOOD:
             good = middle
-        elif answer is BisectVerdict.BAD:
+        elif answer is BAD:
             bad = middle
         else:
             skipped.add(middle)
@@ -36,8 +50,7 @@ def spread(count: int) -> Iterator[int]:
 def minimal_subset(
     items: Sequence[_T], suffice: Callable[[Sequence[_T]], bool | None]
 ) -> list[_T] | None:
-    """Return a few items that together suffice, given that all of them do and an empty list does
-    not.
+    """Return a few items that suffice together, given that all do and that an empty list does not.
 
     Return None if many are needed, or if `suffice` gives no answer.
     """
