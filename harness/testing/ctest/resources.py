@@ -24,7 +24,7 @@ class _ResourceEntry(msgspec.Struct):
     """One resource in CTest's resource file."""
 
     id: Annotated[str, msgspec.Meta(pattern="^[a-z0-9_]+$")]
-    jobserver: Annotated[int, msgspec.Meta(ge=0)] = 1
+    slots: Annotated[int, msgspec.Meta(ge=0)] = 1
 
 
 class _ResourceFileVersion(msgspec.Struct):
@@ -47,7 +47,7 @@ class _ResourceRequirement:
 
     group: int
     type: str
-    jobserver: int
+    slots: int
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,8 @@ class CTestResourceRequest:
         for kind in dict.fromkeys(each.type for each in self.requirements):
             own = [each for each in self.requirements if each.type == kind]
             if _place(own, Counter(self.offered)) is None:
-                wanted = " + ".join(str(each.jobserver) for each in own)
-                offers = [
-                    str(jobserver) for (of, _), jobserver in self.offered.items() if of == kind
-                ]
+                wanted = " + ".join(str(each.slots) for each in own)
+                offers = [str(slots) for (of, _), slots in self.offered.items() if of == kind]
                 return (
                     f"the test's RESOURCE_GROUPS need {wanted} slots of {kind}, "
                     f"and the resource file has {' + '.join(offers) or 'none'}"
@@ -94,7 +92,7 @@ def resource_request_of(binary: Binary) -> CTestResourceRequest | None:
 
 
 def read_resources(path: Path) -> dict[_Resource, int]:
-    """Return the slots of each resource. Raise BadRegistration where CTest would refuse."""
+    """Return the slots of each resource. Raise an error for a file that CTest would refuse."""
     try:
         spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_ResourceFile)
     except (OSError, ValueError) as error:
@@ -104,7 +102,7 @@ def read_resources(path: Path) -> dict[_Resource, int]:
             "path that CTEST_RESOURCE_SPEC_FILE or GENERATED_RESOURCE_SPEC_FILE gives for it."
         ) from None
     kinds = (item for machine in spec.local for item in machine.items())
-    return dict(sorted(((kind, e.id), e.jobserver) for kind, entries in kinds for e in entries))
+    return dict(sorted(((kind, e.id), e.slots) for kind, entries in kinds for e in entries))
 
 
 def _place(
@@ -113,14 +111,14 @@ def _place(
     """Give each requirement one resource, the largest first and on the emptiest, as CTest does."""
     if not requirements:
         return []
-    first, *rest = sorted(requirements, key=lambda each: -each.jobserver)
+    first, *rest = sorted(requirements, key=lambda each: -each.slots)
     # Resources that are equally full are alike, so one of them is enough to try.
     fitting = {n: id for (of, id), n in reversed(free.items()) if of == first.type}
-    for jobserver in sorted((n for n in fitting if n >= first.jobserver), reverse=True):
+    for slots in sorted((n for n in fitting if n >= first.slots), reverse=True):
         left = free.copy()
-        left[first.type, fitting[jobserver]] -= first.jobserver
+        left[first.type, fitting[slots]] -= first.slots
         if (placed := _place(rest, left)) is not None:
-            return [(first, fitting[jobserver]), *placed]
+            return [(first, fitting[slots]), *placed]
     return None
 
 
@@ -142,8 +140,8 @@ class CTestResourceAllocator:
         taken: Counter[_Resource] = Counter()
         by_group: dict[int, dict[str, list[str]]] = {n: {} for n in range(request.groups)}
         for each, id in placed:
-            taken[each.type, id] += each.jobserver
-            by_group[each.group].setdefault(each.type, []).append(f"id:{id},slots:{each.jobserver}")
+            taken[each.type, id] += each.slots
+            by_group[each.group].setdefault(each.type, []).append(f"id:{id},slots:{each.slots}")
         self._used += taken
         held.callback(self._give_back, taken)
         variables = {GROUP_COUNT_VARIABLE: str(request.groups)}
@@ -154,9 +152,7 @@ class CTestResourceAllocator:
         return variables
 
     def _free(self, request: CTestResourceRequest) -> Counter[_Resource]:
-        return Counter(
-            {key: jobserver - self._used[key] for key, jobserver in request.offered.items()}
-        )
+        return Counter({key: slots - self._used[key] for key, slots in request.offered.items()})
 
     def _give_back(self, taken: Counter[_Resource]) -> None:
         self._used -= taken
