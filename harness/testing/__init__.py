@@ -7,9 +7,9 @@ from harness.lazy import lazy_exports
 if TYPE_CHECKING:
     from harness.testing.context import CellTestRequest, SharedTestState, TestRunPolicy
     from harness.testing.ctest.tests import RegisteredTest
+    from harness.testing.discovery.discover import tests_without_program
     from harness.testing.discovery.pytest_suites import infer_pytest_suite
     from harness.testing.discovery.selection import CasesByBinary, CaseSelection
-    from harness.testing.discovery.unbuilt import tests_without_program
     from harness.testing.execution.resume import mark_binaries_that_wrote_files
     from harness.testing.run import run_cell_tests
 else:

@@ -1,15 +1,17 @@
-"""The settings and state that the binaries of one cell share while they are tested."""
+"""The build, settings and state that the binaries of one cell share while they are tested."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
+from typing import Protocol
 
-from harness.matrix import CaseRules
+from harness.cmake import BuildResult, CellDirectory, CMakeCodeModel
+from harness.matrix import AxisFact, CaseRules
+from harness.model import matrix
 from harness.model.errors import UsageError
 from harness.model.events import Emit
-from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_TIMEOUT
 from harness.model.results import GpuDevice
 from harness.results import BinaryProgress
 from harness.scheduler.jobserver import Jobserver
@@ -21,21 +23,56 @@ from harness.testing.ctest.tests import RegisteredTest
 from harness.testing.discovery.selection import CaseSelection
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.files.temporary import SharedTempDirectory
-from harness.testing.process.output_budget import OutputBudget
+from harness.testing.process.monitor import OutputBudget
 from harness.testing.recheck.conflicts import KnownConflicts
-from harness.testing.scheduling.fixtures import FixtureLock
-from harness.testing.scheduling.gate import RecheckLock
+from harness.testing.scheduling.locks import FixtureLock, RecheckLock
 from harness.testing.scheduling.timeline import TestProcessTimeline
 from harness.toolchains import PlanningHost
+
+
+class BuildUnderTest(Protocol):
+    """A cell that was built here or unpacked from an archive, as its tests see it."""
+
+    @property
+    def cell(self) -> matrix.Cell: ...
+    @property
+    def facts(self) -> dict[str, AxisFact]: ...
+    @property
+    def rules(self) -> tuple[matrix.TestRule, ...]: ...
+    @property
+    def tree(self) -> CellDirectory: ...
+    @property
+    def project(self) -> CMakeCodeModel: ...
+    @property
+    def built(self) -> BuildResult: ...
+    @property
+    def python(self) -> Path | None: ...
+    @property
+    def suites(self) -> tuple[matrix.PytestSuite, ...]: ...
+    @property
+    def cannot_run(self) -> str:
+        """Return why none of the cell's programs can run here, if that is so."""
+
+    @property
+    def emulator(self) -> tuple[str, ...]: ...
+    @property
+    def compilers(self) -> tuple[str, ...]: ...
+    @property
+    def top(self) -> Path:
+        """Return the top directory of the sources that the cell was built from."""
+
+    @property
+    def libraries(self) -> Path | None:
+        """Return the directory of the libraries that came with the cell in an archive."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TestRunPolicy:
     """The flags of a run that say how its tests are timed, retried, repeated and split."""
 
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float = matrix.DEFAULT_TIMEOUT
     retries: int = 0
-    confirm_budget: float = DEFAULT_CONFIRM_BUDGET
+    confirm_budget: float = matrix.DEFAULT_CONFIRM_BUDGET
     repeat: int = 1
     fail_fast: bool = False
     split: bool = False
@@ -44,9 +81,8 @@ class TestRunPolicy:
         if not 0 < self.timeout < math.inf:
             raise UsageError(f"--timeout is {self.timeout:g}. Give a number of seconds above 0.")
         if not self.confirm_budget >= 0:
-            raise UsageError(
-                f"--confirm-budget is {self.confirm_budget:g}. Give a number of seconds, 0 or more."
-            )
+            budget = f"{self.confirm_budget:g}"
+            raise UsageError(f"--confirm-budget is {budget}. Give a number of seconds, 0 or more.")
         for flag, number, least in (("--retries", self.retries, 0), ("--repeat", self.repeat, 1)):
             if number < least:
                 raise UsageError(f"{flag} is {number}. Give a whole number, {least} or more.")
@@ -96,17 +132,13 @@ class CellTestContext(CellTestRequest):
     """The environment, devices, files and locks that all test processes of one cell share."""
 
     cell: str
-    home: Path
-    """This is the cell's directory."""
+    build: BuildUnderTest
     env: Mapping[str, str]
     devices: tuple[GpuDevice, ...] | None
     """These devices can run the cell's code. It is None in a cell without device code."""
     why_no_device: str
     selecting: Callable[[Sequence[str]], Mapping[str, str]]
     """This returns the variables that show a process only the devices with these ids."""
-    cannot_run: str
-    """This says why none of the cell's programs can run here, if that is so."""
-    emulator: tuple[str, ...]
     rules: Callable[[str], CaseRules]
     """This returns the rules for the binary of that name."""
     scratch: Path

@@ -1,4 +1,4 @@
-"""Applies the rules to a binary: what one of its processes needs, and how long it may take."""
+"""Applies the rules to a binary: whether it can run, what it needs, and how long it may take."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,30 +8,53 @@ from pathlib import Path
 
 from harness.matrix import CaseRules
 from harness.model.matrix import TestRule
+from harness.model.results import CaseAttempt, CaseResult, NotRunCause, Verdict, counted
 from harness.scheduler.resources import SchedulerRequest
 from harness.system.files import contains
-from harness.testing.binary import Binary, CaseName
+from harness.testing.binary import Binary, CaseName, InvalidTestRegistration
 from harness.testing.context import CellTestContext
-from harness.testing.ctest.resources import (
-    GROUP_COUNT_VARIABLE,
-    CTestResourceRequest,
-    resource_request_of,
-)
-from harness.testing.files.process_dirs import ScratchDirectoryPool
+from harness.testing.ctest import properties
+from harness.testing.ctest.resources import ERROR_ACTION, GROUP_COUNT_VARIABLE, CTestResourceRequest
+from harness.testing.files.temporary import ScratchDirectoryPool
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.process import sanitizers, wrappers
-from harness.testing.verdicts.rerun_budget import RerunBudget
 
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
     *(prefix for framework in FRAMEWORKS for prefix in framework.ignored_variables),
     *("PYTEST_ADDOPTS", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST", GROUP_COUNT_VARIABLE),
 )
+_NOT_BUILT = (
+    "the test's program was not built, or does not exist. If the build leaves its target out, "
+    'write targets = ["all", "that_target"] under [project].'
+)
 
 
 def inheritable_variables(env: Mapping[str, str]) -> dict[str, str]:
     """Return the environment without the variables that would change which cases run, or how."""
     return {name: value for name, value in env.items() if not name.startswith(_IGNORED)}
+
+
+class RerunBudget:
+    """The seconds that a binary may still spend on rechecks. Waiting for cores does not count."""
+
+    def __init__(self, seconds: float) -> None:
+        self.left = seconds
+        self.ran_out = False
+        """If true, a failure was left undecided because the time ran out."""
+        self.share = seconds / 5
+        """This much may be spent on attempts that are unlikely to help."""
+        self.exhausted = (
+            f"rerunning the test as the project does would take over the {seconds:g} s allowed. "
+            "Raise --confirm-budget, or write split = false or serial = true in a [[tests]] rule."
+        )
+
+    def max_wait(self, failure: CaseAttempt, limit: float) -> float:
+        """Return how long to wait for a second attempt, or 0 if it is not worth starting."""
+        if failure.verdict is Verdict.TIMED_OUT:
+            # The case may have hung because of a neighbour, and then ends long before its limit.
+            return self.left if limit < self.left else min(self.share, self.left)
+        return self.left if failure.seconds < self.left else 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +96,8 @@ class TestProgram:
         """Return the launchers and the emulator that go in front of the command."""
         own, registered = self.rule.launcher or (), self.binary.prefix
         if not registered and "".join(self.binary.command[:1]).endswith(".exe"):
-            registered = self.context.emulator  # CMake adds it only where a test names a target.
+            # CMake adds the emulator only where a test names a target.
+            registered = self.context.build.emulator
         # A rule's mpirun takes the place of a registered one.
         both = wrappers.is_mpi(own) and wrappers.is_mpi(registered)
         return wrappers.with_strict_checkers([*own, *(() if both else registered)])
@@ -167,4 +191,46 @@ class TestProgram:
     @cached_property
     def resources(self) -> CTestResourceRequest | None:
         """Read the resource file when it is first needed, since a fixture may write it."""
-        return resource_request_of(self.binary)
+        return CTestResourceRequest.of(self.binary)
+
+
+@dataclass(frozen=True)
+class NotRunReason:
+    """The reason why some cases cannot run, and the verdict that they get for it."""
+
+    verdict: Verdict
+    message: str = ""
+    cause: NotRunCause | None = None
+
+
+def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRunReason | None:
+    """Return why the program cannot run, or None. `blocker` is a fixture's failed set-up."""
+    binary = program.binary
+    if binary.properties.get("DISABLED"):
+        return NotRunReason(Verdict.DISABLED)
+    if binary.left_out_of_ctest and not program.rule.run:
+        why = (
+            "CTest knows other binaries, but not this one. To run it, add a [[tests]] rule "
+            f'with when = {{ binary = "{binary.name}" }} and run = true.'
+        )
+        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.UNREGISTERED)
+    if binary.command and (why := program.context.build.cannot_run or binary.cannot_run):
+        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
+    if binary.command and not program.has_devices:
+        why = f"needs {counted(program.gpus, 'GPU')}; {program.context.why_no_device}"
+        return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
+    if blocker:
+        why = f"the test's fixture set-up, {blocker.binary}, has the verdict {blocker.verdict}"
+        return NotRunReason(Verdict.NOT_RUN, why, blocker.cause or NotRunCause.FIXTURE)
+    if not binary.command:
+        return NotRunReason(Verdict.FAILED, _NOT_BUILT)
+    try:
+        properties.environment(binary, {})
+        shortage = program.resources and program.resources.shortage()
+    except InvalidTestRegistration as error:
+        return NotRunReason(Verdict.FAILED, str(error))
+    if shortage:
+        skips = binary.properties.get(ERROR_ACTION) == "SKIP"
+        return NotRunReason(Verdict.SKIPPED if skips else Verdict.FAILED, shortage)
+    missing = None if program.runs_whole else properties.missing_file(binary)
+    return NotRunReason(Verdict.FAILED, missing) if missing else None

@@ -1,11 +1,12 @@
 """Runs the tests of one built cell, from finding them to the cell's status."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from threading import Event
 
 from harness.cache import layout
 from harness.matrix import CaseRules, unmatched_binary_notes, unmatched_case_notes
@@ -18,66 +19,55 @@ from harness.system.tempdirs import scratch_dir
 from harness.testing.batching.split_estimate import split_saving
 from harness.testing.batching.timing_cache import cached_timings
 from harness.testing.binary import Binary, InvalidTestRegistration
-from harness.testing.build import BuildUnderTest
-from harness.testing.context import CellTestContext, CellTestRequest
+from harness.testing.context import BuildUnderTest, CellTestContext, CellTestRequest
 from harness.testing.ctest import tests
 from harness.testing.discovery.discover import discover_binaries
 from harness.testing.discovery.pytest_suites import pytest_binary
 from harness.testing.execution.cell_runner import CellTestRunner
-from harness.testing.files.process_dirs import TEMPORARY
 from harness.testing.files.snapshot import FileSnapshot
-from harness.testing.files.temporary import SharedTempDirectory
+from harness.testing.files.temporary import TEMPORARY, SharedTempDirectory
 from harness.testing.process import sanitizers
 from harness.testing.program import inheritable_variables
 from harness.testing.recheck.conflicts import KnownConflicts
-from harness.testing.scheduling.fixtures import FixtureLock
-from harness.testing.scheduling.gate import RecheckLock
+from harness.testing.scheduling.locks import FixtureLock, RecheckLock
 from harness.toolchains import backend_toolchain
 
 _NEEDS_BUILD_TOOLS = "names a compiler or a build tool, and archives have neither"
 _BUILDERS = ("ninja", "make", "gmake")
 _BUILDING = ("--build", "--build-and-test", "--install", "--workflow", "-S", "-B", "-G")
+_Ending = tuple[CellStatus, str | None]
+"""This is the status of a cell, and the reason for it."""
 
 
-def run_cell_tests(
-    build: BuildUnderTest, request: CellTestRequest
-) -> tuple[CellStatus, str | None]:
+def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> _Ending:
     """Find and run the tests of a build. Return the cell's status, and the reason for it."""
     with ExitStack() as held:
-        context, built = _open_context(build, request, held), build.built
+        context = _context(build, request, held)
         try:
             with request.jobserver.hold():
-                request.on_registered(tests := _registered(build, context))
-                found = discover_binaries(
-                    tests, build.project, built, keep_order=not context.policy.split
-                )
+                request.on_registered(tests := _registered(build, context.stop))
+                found, notes = discover_binaries(tests, build, keep_order=not context.policy.split)
                 context.files.take()
                 context.temporary.begin(context.files.newest)
-            runner = CellTestRunner(
-                context, held.enter_context(cached_timings(context.source, context.cell))
-            )
-            binaries = _with_distinct_names(found.binaries, _suites(build))
+            timings = held.enter_context(cached_timings(context.source, context.cell))
+            binaries = [*found, *_suites(build, taken={binary.name for binary in found})]
             if build.libraries:
                 binaries = [_unpacked(binary, build) for binary in binaries]
                 refused = (b.name for b in binaries if b.cannot_run and not build.cannot_run)
                 context.need_build_tools[context.cell] = set(refused)
-            names = [] if built.error else [binary.name for binary in binaries]
-            for text in [*found.notes, *unmatched_binary_notes(build.rules, build.facts, names)]:
+            names = [] if build.built.error else [binary.name for binary in binaries]
+            for text in [*notes, *unmatched_binary_notes(build.rules, build.facts, names)]:
                 context.note(text)
-            return _run(runner, binaries, build)
+            return _run(CellTestRunner(context, timings), binaries)
         except InvalidTestRegistration as error:
             return CellStatus.FAILED, str(error)
 
 
-def _open_context(
-    build: BuildUnderTest, request: CellTestRequest, held: ExitStack
-) -> CellTestContext:
+def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -> CellTestContext:
     """Find the cell's devices, and make the directories and locks, which last as long as `held`."""
     cell, tree = build.cell, build.tree
-    env, backend = (
-        tree.env_over(inheritable_variables(os.environ)),
-        backend_toolchain(cell.backend_kind),
-    )
+    env = tree.env_over(inheritable_variables(os.environ))
+    backend = backend_toolchain(cell.backend_kind)
     visible = backend.devices(env, request.host)
     devices = tuple(device for device in visible if backend.can_run(cell, device))
     if on_device := cell.backend_kind != "cpu":
@@ -91,13 +81,11 @@ def _open_context(
     context = CellTestContext(
         **vars(request),
         cell=cell.id,
-        home=tree.home,
+        build=build,
         env=env,
         devices=devices if on_device else None,
         why_no_device=_why_no_device(cell, visible, devices),
         selecting=backend.selecting,
-        cannot_run=build.cannot_run,
-        emulator=build.emulator,
         rules=cache(partial(CaseRules, build.rules, build.facts)),
         scratch=scratch,
         temporary=temporary,
@@ -111,52 +99,50 @@ def _open_context(
     return context
 
 
-def _run(
-    runner: CellTestRunner, binaries: Sequence[Binary], build: BuildUnderTest
-) -> tuple[CellStatus, str | None]:
-    context, selection = runner.context, runner.context.selection
+def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
+    """Run the binaries, add the notes that need all results, and return the cell's status."""
+    context, build, selection = runner.context, runner.context.build, runner.context.selection
     try:
-        context.scheduler.run(runner.run(binaries))
+        case_groups = context.scheduler.run(runner.run(binaries))
     except RunStopped:
         if not (context.policy.fail_fast and runner.has_red):
             raise
     else:
-        cores = context.scheduler.jobs
-        if saving := split_saving(context.cell, runner.case_groups, context.timeline, cores):
+        if saving := split_saving(context, case_groups):
             context.emit(SplitEstimated(cell=context.cell, saving=round(saving, 2)))
         names_cases = any("case" in rule.when for rule in build.rules)
         if names_cases and not (selection.is_narrow or context.list_only or build.built.error):
-            for text in unmatched_case_notes(
-                build.rules, build.facts, _listed(runner.results, binaries)
-            ):
+            known = _listed(runner.results)
+            listed = {binary.name: known.get(binary.name) for binary in binaries}
+            for text in unmatched_case_notes(build.rules, build.facts, listed):
                 context.note(text)
     narrow = EmptySelection.NO_MATCH if selection.globs else EmptySelection.NONE_SELECTED
     return runner.results.status(narrow if selection.is_narrow else "no test was found")
 
 
-def _listed(
-    results: CellCaseResults, binaries: Sequence[Binary]
-) -> dict[str, dict[str, None] | None]:
-    """Return the cases of each binary, or None for one that this host could not even ask."""
+def _listed(results: CellCaseResults) -> dict[str, dict[str, None]]:
+    """Return the cases of each binary, but leave out one that this host could not even ask."""
     known: dict[str, dict[str, None]] = {}
     for result in results:
         if result.case or result.cause is not NotRunCause.NO_DEVICE:
             known.setdefault(result.binary, {}).update({result.case: None} if result.case else {})
-    return {binary.name: known.get(binary.name) for binary in binaries}
+    return known
 
 
-def _registered(build: BuildUnderTest, context: CellTestContext) -> list[tests.RegisteredTest]:
+def _registered(build: BuildUnderTest, stop: Event) -> list[tests.RegisteredTest]:
     try:
-        return tests.registered_tests(build.tree, build.project.config, build.built, context.stop)
+        return tests.registered_tests(build.tree, build.project.config, build.built, stop)
     except InvalidTestRegistration:
-        if not context.cannot_run:
+        if not build.cannot_run:
             raise
         return []  # CTest has tried to run a binary, to discover its cases.
 
 
-def _suites(build: BuildUnderTest) -> list[Binary]:
+def _suites(build: BuildUnderTest, taken: set[str]) -> list[Binary]:
+    """Return the binaries of the pytest suites, under names that are not `taken`."""
     python = build.python
-    return [pytest_binary(s, python, build.tree, build.project) for s in build.suites if python]
+    suites = (pytest_binary(suite, python, build) for suite in build.suites if python)
+    return [replace(s, name=f"{s.name} (suite)") if s.name in taken else s for s in suites]
 
 
 def _unpacked(binary: Binary, build: BuildUnderTest) -> Binary:
@@ -175,12 +161,6 @@ def _unpacked(binary: Binary, build: BuildUnderTest) -> Binary:
         properties = {**binary.properties, "ENVIRONMENT_MODIFICATION": changes}
         return replace(binary, properties=properties)
     return binary
-
-
-def _with_distinct_names(binaries: Sequence[Binary], suites: Iterable[Binary]) -> list[Binary]:
-    taken = {binary.name for binary in binaries}
-    renamed = (replace(s, name=f"{s.name} (suite)") if s.name in taken else s for s in suites)
-    return [*binaries, *renamed]
 
 
 def _why_no_device(cell: Cell, visible: Sequence[GpuDevice], suitable: Sequence[GpuDevice]) -> str:

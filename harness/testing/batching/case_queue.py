@@ -57,20 +57,17 @@ class BatchLimits:
     """If true, each case gets a process of its own."""
 
 
+@dataclass(eq=False)
 class CaseQueue:
     """The cases of a binary that have yet to run, handed out in batches."""
 
-    def __init__(
-        self,
-        cases: Sequence[str],
-        costs: TestCostModel,
-        workload: RemainingTestWork,
-        limits: BatchLimits,
-    ) -> None:
-        self.limits = limits
-        self._cases = cases
-        self._costs = costs
-        self._workload = workload
+    cases: Sequence[str]
+    """These are the cases that were queued at first, in the binary's order."""
+    costs: TestCostModel
+    workload: RemainingTestWork
+    limits: BatchLimits
+
+    def __post_init__(self) -> None:
         self._last_start = -math.inf
         self._fixed: deque[CaseBatch] = deque()
         self._known: list[tuple[float, str]] = []
@@ -79,13 +76,13 @@ class CaseQueue:
         self._unknown: list[str] = []
         self._shards: list[tuple[int, int]] = []
         self._ends: dict[object, float] = {}
-        timed = costs.timings.cases
+        timed, limits = self.costs.timings.cases, self.limits
         self._usual = fmean(timed.values()) if timed else None
         quick = (self._usual or 0.0) * limits.names < _LONGEST
-        if limits.can_shard and limits.width > 1 and quick and len(cases) > _SHARD_ABOVE:
+        if limits.can_shard and limits.width > 1 and quick and len(self.cases) > _SHARD_ABOVE:
             self._shards.append((0, 1))
         else:
-            self.add(cases)
+            self.add(self.cases)
 
     def __len__(self) -> int:
         fixed = sum(len(batch.cases) for batch in self._fixed)
@@ -96,7 +93,7 @@ class CaseQueue:
 
     def add(self, cases: Sequence[str]) -> None:
         """Queue these cases, to be batched with any others."""
-        timed = self._costs.timings.cases
+        timed = self.costs.timings.cases
         if self.limits.one_by_one:
             # Only a case that takes much longer than its neighbours leaves the project's order.
             floor = max(_SHORTEST, 2 * (self._usual or 0.0)) if self.limits.width > 1 else math.inf
@@ -104,13 +101,13 @@ class CaseQueue:
             self._fixed.extend(CaseBatch([case]) for case in ordered)
             return
         # A few new cases among many old ones are taken to be like them.
-        if self._usual is not None and 2 * len(timed) >= len(self._cases):
+        if self._usual is not None and 2 * len(timed) >= len(self.cases):
             fresh = [(timed.get(case, self._usual), case) for case in cases]
         else:
             fresh = [(timed[case], case) for case in cases if case in timed]
             self._unknown += [case for case in cases if case not in timed]
         # The longest go first, but only roughly, so that the cases of a suite stay together.
-        floor = self._costs.startup
+        floor = self.costs.startup
         self._known += reversed(fresh)
         self._known.sort(key=lambda e: int(2 * math.log2(e[0] / floor)) if e[0] > floor else 0)
         self._known_seconds += sum(seconds for seconds, _ in fresh)
@@ -130,7 +127,7 @@ class CaseQueue:
     def drain(self) -> list[str]:
         """Empty the queue, and return the cases that were in it."""
         left = [case for batch in self._fixed for case in batch.cases]
-        left += [case for index, total in self._shards for case in self._cases[index::total]]
+        left += [case for index, total in self._shards for case in self.cases[index::total]]
         left += [case for _, case in reversed(self._known)] + self._unknown
         self._fixed.clear()
         self._shards, self._known, self._unknown, self._known_seconds = [], [], [], 0.0
@@ -141,8 +138,8 @@ class CaseQueue:
         """Return the fewest seconds in which the queued cases can finish."""
         longest = self._known[-1][0] if self._known else 0.0
         if self.limits.one_by_one and self._fixed:
-            longest = self._costs.timings.cases.get(self._fixed[0].cases[0], 0.0)
-        return max(longest, self._pending() / self.limits.width) + self._costs.startup
+            longest = self.costs.timings.cases.get(self._fixed[0].cases[0], 0.0)
+        return max(longest, self._pending() / self.limits.width) + self.costs.startup
 
     def pause(self) -> float:
         """Return how many seconds the next process should wait before it starts."""
@@ -156,7 +153,7 @@ class CaseQueue:
             return 0.0
         if self._mean() is None:
             return _FIRST_REPORT_SECONDS
-        return min(self._costs.startup, _CONTEXT_SECONDS)
+        return min(self.costs.startup, _CONTEXT_SECONDS)
 
     def _least(self) -> float:
         """Return the seconds of work that justify another context, which slows all the others."""
@@ -175,34 +172,35 @@ class CaseQueue:
         else:
             batch = self._take_known(self._seconds())
         self._last_start = time.monotonic()
-        timed, mean = self._costs.timings.cases, self._mean() or 0.0
+        timed, mean = self.costs.timings.cases, self._mean() or 0.0
         self.occupy(id(batch), sum(timed.get(case, mean) for case in batch.cases))
         return batch
 
     def occupy(self, key: object, seconds: float) -> None:
         """Count a process as running, for so many seconds after its start-up."""
-        end = time.monotonic() + self._costs.startup + seconds
-        self._ends[key] = self._workload.ends[key] = end
+        end = time.monotonic() + self.costs.startup + seconds
+        self._ends[key] = self.workload.ends[key] = end
         self._publish()
 
     def vacate(self, key: object) -> None:
         """Stop counting a process as running."""
-        del self._ends[key], self._workload.ends[key]
+        del self._ends[key], self.workload.ends[key]
         self._publish()
 
     def _publish(self) -> None:
-        self._workload.pending[self] = self._pending()
+        """Tell the queues of other binaries how much work is left here."""
+        self.workload.pending[self] = self._pending()
         if not self:
-            del self._workload.pending[self]
+            del self.workload.pending[self]
 
     def _mean(self) -> float | None:
-        return self._usual if self._costs.mean is None else self._costs.mean
+        return self._usual if self.costs.mean is None else self.costs.mean
 
     def _untimed(self) -> int:
         return len(self._unknown) + sum(map(self._size, self._shards))
 
     def _size(self, shard: tuple[int, int]) -> int:
-        return len(range(shard[0], len(self._cases), shard[1]))
+        return len(range(shard[0], len(self.cases), shard[1]))
 
     def _pending(self) -> float:
         return self._known_seconds + self._untimed() * (self._mean() or 0.0)
@@ -218,11 +216,12 @@ class CaseQueue:
                 break
             total += wait
             level = total / helpers
-        others = self._workload.total() - self._pending() - sum(busy)
-        return max(level, self._workload.total() / self.limits.cores if others > _SHORTEST else 0.0)
+        others = self.workload.total() - self._pending() - sum(busy)
+        return max(level, self.workload.total() / self.limits.cores if others > _SHORTEST else 0.0)
 
     def _seconds(self) -> float:
-        startup, share = self._costs.startup, self._share()
+        """Return how many seconds of cases the next batch should have."""
+        startup, share = self.costs.startup, self._share()
         if share > _STARTUPS_WORTH_HALVING * startup:
             share /= 2
         longest = max(_LONGEST, _STARTUPS_AT_LONGEST * startup)
@@ -233,22 +232,22 @@ class CaseQueue:
     def _count(self) -> int:
         """Return how many untimed cases the next batch may have."""
         left, mean = self._untimed(), self._mean()
-        affordable = _STARTUPS_FOR_UNKNOWN * self._costs.startup
+        affordable = _STARTUPS_FOR_UNKNOWN * self.costs.startup
         if mean is None:
             # Take at least two, since the first case of a process may include a warm-up.
             guessed = _GPU_SAMPLE if self.limits.shared_gpus else affordable / _GUESS
             return max(min(int(max(guessed, 2, left / 512)), left // (2 * self.limits.width)), 1)
         count = min(self._seconds(), max(affordable, _SHORTEST)) / max(mean, 1e-7)
         if self._usual is None:
-            count = min(count, _GROWTH * self._costs.samples)
+            count = min(count, _GROWTH * self.costs.samples)
         count = max(round(count), 1)
         return left if (left - count) * mean < self._least() / 2 else count
 
     def _take_all(self) -> CaseBatch:
         left = self.drain()
-        place = {case: number for number, case in enumerate(self._cases)}
+        place = {case: number for number, case in enumerate(self.cases)}
         ordered = sorted(left, key=lambda case: place.get(case, 0))
-        if self.limits.unfiltered and len(left) >= len(self._cases):
+        if self.limits.unfiltered and len(left) >= len(self.cases):
             return CaseBatch(ordered)
         self.add(ordered[self.limits.names :])
         return CaseBatch(ordered[: self.limits.names])
@@ -256,8 +255,8 @@ class CaseQueue:
     def _take_known(self, budget: float) -> CaseBatch:
         # A remainder that is not worth a process of its own joins this batch.
         left = len(self._known)
-        fits = left <= self.limits.names or (self.limits.unfiltered and left == len(self._cases))
-        if fits and self._known_seconds < budget + max(self._costs.startup / 4, self._least() / 2):
+        fits = left <= self.limits.names or (self.limits.unfiltered and left == len(self.cases))
+        if fits and self._known_seconds < budget + max(self.costs.startup / 4, self._least() / 2):
             return CaseBatch(self.drain())
         taken: list[str] = []
         while self._known and len(taken) < self.limits.names:
@@ -297,4 +296,4 @@ class CaseQueue:
         while self._size((index, total)) > 1.4 * count:
             self._shards.append((index + total, 2 * total))
             total *= 2
-        return CaseBatch(self._cases[index::total], shard=(index, total))
+        return CaseBatch(self.cases[index::total], shard=(index, total))

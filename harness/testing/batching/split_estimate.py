@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
+from harness.testing.context import CellTestContext
 from harness.testing.execution.case_group import CaseGroup
-from harness.testing.scheduling.timeline import TestProcessRecord, TestProcessTimeline
+from harness.testing.scheduling.timeline import TestProcessRecord
 
 
-def split_saving(
-    cell: str, case_groups: Sequence[CaseGroup], timeline: TestProcessTimeline, cores: int
-) -> float:
+def split_saving(context: CellTestContext, case_groups: Sequence[CaseGroup]) -> float:
     """Return the seconds that --split would have saved, from the times of this run."""
     splittable = (g for g in case_groups if g.can_split and not g.is_split and len(g.cases) > 1)
     unsplit = {group.program.binary.name: group for group in splittable}
-    own = timeline.of_cell(cell)
+    timeline, own = context.timeline, context.timeline.of_cell(context.cell)
     if not (unsplit and own):
         return 0.0
     start, end = own[0].start, max(each.end for each in own)
@@ -29,7 +28,7 @@ def split_saving(
             longest = max(longest, seconds)
             work += its_work - sum(each.seconds for each in ran)
             gains += max(max(each.end for each in ran) - ran[0].start - seconds, 0.0)
-    return max(min(end - start - max(longest, work / cores), gains), 0.0)
+    return max(min(end - start - max(longest, work / context.scheduler.jobs), gains), 0.0)
 
 
 def _when_split(group: CaseGroup) -> tuple[float, float]:

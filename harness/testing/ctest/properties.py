@@ -4,12 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from harness.model.results import CaseAttempt, Verdict
 from harness.system.process import CommandResult, LineSplitter
 from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.ctest import regex
-from harness.testing.process.trace import failure_from_exit
+from harness.testing.process.trace import attempt_from, failure_from_exit
 
 OUTPUT_PROPERTIES = tuple(f"{kind}_REGULAR_EXPRESSION" for kind in ("PASS", "FAIL", "SKIP"))
 PROCESS_PROPERTIES = (*OUTPUT_PROPERTIES, "SKIP_RETURN_CODE", "WILL_FAIL", "TIMEOUT_AFTER_MATCH")
@@ -38,9 +39,8 @@ def environment(binary: Binary, inherited: Mapping[str, str]) -> dict[str, str]:
         name = _variable(name)
         operation, colon, value = rest.partition(":")
         if not colon:
-            raise InvalidTestRegistration(
-                f"write '{modification}' in {_MODIFICATION} as NAME=OP:VALUE"
-            )
+            advice = f"write '{modification}' in {_MODIFICATION} as NAME=OP:VALUE"
+            raise InvalidTestRegistration(advice)
         changed = _modified(operation, value, env.pop(name, ""), base.get(name))
         env |= {} if changed is None else {name: changed}
     return env
@@ -75,10 +75,7 @@ def judge(binary: Binary, outcome: CommandResult) -> CaseAttempt:
     def matched(name: str) -> str | None:
         return next((p for p in binary.listed(name) if regex.regex_matches(p, lines)), None)
 
-    def verdict(verdict: Verdict, message: str = "") -> CaseAttempt:
-        seconds = outcome.seconds
-        return CaseAttempt(verdict=verdict, seconds=seconds, message=message, output=outcome.output)
-
+    verdict = partial(attempt_from, outcome)
     if outcome.code is None or outcome.timed_out or outcome.signalled:
         return failure_from_exit(outcome)
     if outcome.code == binary.properties.get("SKIP_RETURN_CODE"):
@@ -90,8 +87,8 @@ def judge(binary: Binary, outcome: CommandResult) -> CaseAttempt:
     if pattern := matched("FAIL_REGULAR_EXPRESSION"):
         problem = f"the output matches FAIL_REGULAR_EXPRESSION '{pattern}'"
     elif required := binary.listed("PASS_REGULAR_EXPRESSION"):
-        lack = f"the output lacks PASS_REGULAR_EXPRESSION '{required[0]}'"
-        problem = "" if matched("PASS_REGULAR_EXPRESSION") else lack
+        no_match = f"the output lacks PASS_REGULAR_EXPRESSION '{required[0]}'"
+        problem = "" if matched("PASS_REGULAR_EXPRESSION") else no_match
     else:
         problem = failure_from_exit(outcome).message if outcome.code else ""
     if binary.properties.get("WILL_FAIL"):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 
@@ -58,6 +58,19 @@ class CTestResourceRequest:
     requirements: Sequence[_ResourceRequirement]
     offered: Mapping[_Resource, int]
 
+    @classmethod
+    def of(cls, binary: Binary) -> Self | None:
+        """Return the test's request, or None without a resource file, as CTest then ignores it."""
+        if not (path := binary.properties.get(SPEC_FILE)):
+            return None
+        groups = binary.properties.get("RESOURCE_GROUPS", ())
+        requirements = [
+            _ResourceRequirement(number, each[".type"], each["slots"])
+            for number, group in enumerate(groups)
+            for each in group["requirements"]
+        ]
+        return cls(len(groups), requirements, read_resources(Path(path)) if groups else {})
+
     @property
     def has_gpus(self) -> bool:
         return any("gpu" in each.type for each in self.requirements)
@@ -74,21 +87,6 @@ class CTestResourceRequest:
                     f"and the resource file has {' + '.join(offers) or 'none'}"
                 )
         return ""
-
-
-def resource_request_of(binary: Binary) -> CTestResourceRequest | None:
-    """Return the test's request, or None without a resource file, when CTest ignores its groups."""
-    if not (path := binary.properties.get(SPEC_FILE)):
-        return None
-    groups = binary.properties.get("RESOURCE_GROUPS", ())
-    requirements = [
-        _ResourceRequirement(number, each[".type"], each["slots"])
-        for number, group in enumerate(groups)
-        for each in group["requirements"]
-    ]
-    return CTestResourceRequest(
-        len(groups), requirements, read_resources(Path(path)) if groups else {}
-    )
 
 
 def read_resources(path: Path) -> dict[_Resource, int]:

@@ -13,20 +13,12 @@ from typing import Any
 import msgspec
 
 from harness.cmake import BuildResult, CellDirectory, build_tool_path
-from harness.system import process
 from harness.system.files import digest
+from harness.system.process import run_process
 from harness.system.tempdirs import scratch_dir
 from harness.testing.binary import Binary, InvalidTestRegistration
+from harness.testing.ctest import custom
 from harness.testing.ctest.cache import cached_listing
-from harness.testing.ctest.custom import (
-    AFTER,
-    BEFORE,
-    RESOURCES,
-    UNREADABLE,
-    VARIABLES,
-    names_resource_file,
-    probe_script,
-)
 from harness.testing.ctest.resources import ERROR_ACTION, SPEC_FILE, read_resources
 
 _AROUND_ALL = "CTestCustom.cmake"
@@ -70,16 +62,13 @@ def registered_tests(
     """Ask CTest for the tests of a build, with the settings of CTestCustom.cmake applied."""
     command: list[str | Path] = [build_tool_path("ctest"), "--show-only=json-v1", "-C", config]
 
-    def ask(directory: Path = tree.build, *flags: str) -> bytes:
-        outcome = process.run_process(
-            [*command, *flags], cwd=directory, env=tree.env, stop=stop, keep=2**31
-        )
+    def ask(cwd: Path = tree.build, *flags: str) -> bytes:
+        outcome = run_process([*command, *flags], cwd=cwd, env=tree.env, stop=stop, keep=2**31)
         # Tests that are discovered at this point may print, so the JSON is looked for.
         start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
         if not outcome.ok or not start:
-            raise InvalidTestRegistration(
-                f"CTest cannot list the tests: {outcome.output[:2000].strip()}"
-            )
+            printed = outcome.output[:2000].strip()
+            raise InvalidTestRegistration(f"CTest cannot list the tests: {printed}")
         return outcome.output[start.start() : outcome.output.rfind("\n}") + 2].encode()
 
     key = digest([command, tree.env["PATH"], sorted(built.fresh)])
@@ -90,26 +79,24 @@ def registered_tests(
         tests = msgspec.json.decode(ask(), type=_CTestListing).tests
     _drop_implied_dependencies(tests)
     grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
-    grouped = grouped or (bool(tests) and names_resource_file(tree.build))
-    script = probe_script(tree.build, build_tool_path("ctest"), has_resource_groups=grouped)
+    grouped = grouped or (bool(tests) and custom.names_resource_file(tree.build))
+    script = custom.probe_script(tree.build, build_tool_path("ctest"), has_resource_groups=grouped)
     if tests and script:
         with scratch_dir() as directory:
             (directory / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
             try:
                 listing = ask(directory, "-R", "^CTEST_CUSTOM_")
             except InvalidTestRegistration as error:
-                raise InvalidTestRegistration(f"{UNREADABLE} {error}") from None
+                raise InvalidTestRegistration(f"{custom.UNREADABLE} {error}") from None
         answers = msgspec.json.decode(listing, type=_CTestListing).tests
-        custom = {each.name: each.command[1:] for each in answers}
+        settings = {each.name: each.command[1:] for each in answers}
         if grouped:
-            _name_resource_file(tests, tree.build, *(a[1:] for a in custom[RESOURCES]))
-        return _customised(tests, custom, tree.env)
+            _name_resource_file(tests, tree.build, *(a[1:] for a in settings[custom.RESOURCES]))
+        return _customised(tests, settings, tree.env)
     return tests
 
 
-def _name_resource_file(
-    tests: Sequence[RegisteredTest], build: Path, file: str, on_error: str
-) -> None:
+def _name_resource_file(tests: list[RegisteredTest], build: Path, file: str, on_error: str) -> None:
     """Give each test the project's resource file, which a fixture may have yet to write."""
     if file:
         read_resources(build / file)  # CTest runs no test at all with one that it cannot read.
@@ -122,40 +109,38 @@ def _name_resource_file(
 
 
 def _customised(
-    tests: list[RegisteredTest], custom: Mapping[str, Sequence[str]], env: Mapping[str, str]
+    tests: list[RegisteredTest], settings: Mapping[str, Sequence[str]], env: Mapping[str, str]
 ) -> list[RegisteredTest]:
     """Return the tests with CTest's custom variables and commands added.
 
     The commands that run before and after all tests become the set-ups and clean-ups of a fixture.
     """
-    before = _steps(BEFORE, custom[BEFORE], "FIXTURES_SETUP")
-    after = _steps(AFTER, custom[AFTER], "FIXTURES_CLEANUP")
+    before = _custom_tests(custom.BEFORE, settings[custom.BEFORE], "FIXTURES_SETUP")
+    after = _custom_tests(custom.AFTER, settings[custom.AFTER], "FIXTURES_CLEANUP")
     for test in tests if before or after else ():
         test.prepend("FIXTURES_REQUIRED", [_AROUND_ALL])
     # CMake unsets a variable that it is told to make empty.
-    settings = (setting.partition("=") for setting in custom[VARIABLES])
-    changed = [f"{name}={v}" if v else name for name, _, v in settings if v != env.get(name, "")]
+    variables = (each.partition("=") for each in settings[custom.VARIABLES])
+    changed = [f"{name}={v}" if v else name for name, _, v in variables if v != env.get(name, "")]
     tests = [*before, *tests, *after]
     for test in tests if changed else ():
         test.prepend("ENVIRONMENT", changed)
     return tests
 
 
-def _steps(name: str, commands: Sequence[str], role: str) -> list[RegisteredTest]:
+def _custom_tests(name: str, commands: Sequence[str], role: str) -> list[RegisteredTest]:
     """Return a test for each custom command. Each depends on the ones before it."""
     steps: list[RegisteredTest] = []
     for number, command in enumerate(commands, 1):
         try:
             words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
         except ValueError as error:
-            raise InvalidTestRegistration(
-                f"fix the quoting of '{command}' in {name}: {error}"
-            ) from None
+            advice = f"fix the quoting of '{command}' in {name}: {error}"
+            raise InvalidTestRegistration(advice) from None
         depends = _CTestProperty("DEPENDS", [step.name for step in steps])
         entries = (_CTestProperty(role, [_AROUND_ALL]), depends)
-        steps.append(
-            RegisteredTest(f"{name} ({number})" if steps else name, tuple(words), 0, entries)
-        )
+        numbered = f"{name} ({number})" if steps else name
+        steps.append(RegisteredTest(numbered, tuple(words), 0, entries))
     return steps
 
 
@@ -174,12 +159,12 @@ def _drop_implied_dependencies(tests: Sequence[RegisteredTest]) -> None:
                 entry.value = [name for name, p in others if before.isdisjoint(_fixture_roles(p))]
 
 
-def _fixture_roles(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
+def _fixture_roles(properties: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
     roles = ("FIXTURES_SETUP", "FIXTURES_REQUIRED")
     return ((role, fixture) for role in roles for fixture in properties.get(role, ()))
 
 
-def _fixture_needs(properties: dict[str, Any]) -> Iterable[tuple[str, str]]:
+def _fixture_needs(properties: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
     yield from (("FIXTURES_SETUP", fixture) for fixture in properties.get("FIXTURES_REQUIRED", ()))
     for fixture in properties.get("FIXTURES_CLEANUP", ()):
         yield from (("FIXTURES_SETUP", fixture), ("FIXTURES_REQUIRED", fixture))
@@ -193,12 +178,12 @@ def prerequisites(binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
     providers: defaultdict[tuple[str, str], list[Binary]] = defaultdict(list)
     for binary in binaries:
         names = (("DEPENDS", name) for name in binary.ctest_names)
-        for key in (*names, *_fixture_roles(dict(binary.properties))):
+        for key in (*names, *_fixture_roles(binary.properties)):
             providers[key].append(binary)
     graph = {}
     for binary in binaries:
         names = (("DEPENDS", name) for name in binary.listed("DEPENDS"))
-        keys = (*names, *_fixture_needs(dict(binary.properties)))
+        keys = (*names, *_fixture_needs(binary.properties))
         graph[binary] = [other for key in keys for other in providers[key] if other is not binary]
     try:
         TopologicalSorter(graph).prepare()
@@ -228,12 +213,9 @@ def with_prerequisites(chosen: Iterable[Binary], binaries: Sequence[Binary]) -> 
     while new:
         names = {name for binary in new for name in binary.listed("DEPENDS")}
         fixtures = {fixture for binary in new for fixture in binary.listed("FIXTURES_REQUIRED")}
-        new = {
-            binary
-            for binary in binaries
-            if not names.isdisjoint(binary.ctest_names)
-            or not fixtures.isdisjoint(fixtures_served(binary))
-        } - needed
+        new = {each for each in binaries if not names.isdisjoint(each.ctest_names)}
+        new |= {each for each in binaries if not fixtures.isdisjoint(fixtures_served(each))}
+        new -= needed
         needed |= new
     return needed
 

@@ -7,14 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from threading import Event
 
 from msgspec import msgpack
 
-from harness.cmake import BuildResult, CMakeCodeModel, CMakeTarget, build_tool_path
+from harness.cmake import CMakeCodeModel, CMakeTarget, build_tool_path
+from harness.model.errors import RunStopped
 from harness.system.files import relative
-from harness.testing.binary import Binary
+from harness.testing.binary import Binary, InvalidTestRegistration
+from harness.testing.context import BuildUnderTest
 from harness.testing.ctest.properties import PROCESS_PROPERTIES, invalid_patterns
-from harness.testing.ctest.tests import RegisteredTest
+from harness.testing.ctest.tests import RegisteredTest, registered_tests
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.frameworks.base import CppTestFramework
 from harness.testing.process import wrappers
@@ -24,14 +27,8 @@ _ABSOLUTE = re.compile(r"([A-Za-z]:)?[\\/]" if os.sep == "\\" else "/")
 _INCIDENTAL = ("DEF_SOURCE_LINE", "COST")
 _SCHEDULING = {"DEPENDS", "DISABLED", "LABELS", "PROCESSORS", "RESOURCE_LOCK", "RUN_SERIAL"}
 _SCHEDULING |= {"FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "TIMEOUT"}
-
-
-@dataclass(frozen=True)
-class DiscoveredBinaries:
-    """The binaries that were found in a build, with notes for the user."""
-
-    binaries: list[Binary]
-    notes: list[str]
+# CMake registers this in place of the cases of a program that it could not ask for them.
+_PLACEHOLDER = re.compile(r"_NOT_BUILT(-\w+)?$")
 
 
 @dataclass(eq=False)
@@ -46,6 +43,10 @@ class _ExecutableTarget:
     """So many of CTest's tests run it, directly or through a wrapper."""
 
 
+_Mentions = Mapping[int, _ExecutableTarget]
+"""These are the project's programs in the command of a test, by their positions."""
+
+
 @dataclass(frozen=True)
 class _FrameworkCall:
     """A CTest test's call of a framework's binary, to which the harness can add arguments."""
@@ -56,16 +57,13 @@ class _FrameworkCall:
 
 
 def discover_binaries(
-    tests: Sequence[RegisteredTest],
-    project: CMakeCodeModel,
-    built: BuildResult,
-    *,
-    keep_order: bool,
-) -> DiscoveredBinaries:
-    """Return the binaries of a build: CTest's tests, and the test programs that CTest omits.
+    tests: Sequence[RegisteredTest], build: BuildUnderTest, *, keep_order: bool
+) -> tuple[list[Binary], list[str]]:
+    """Return CTest's tests and the test programs that CTest omits, and notes for the user.
 
     With `keep_order`, a discovered case is grouped only with those next to it in CTest's order.
     """
+    project, built = build.project, build.built
     executables = {}
     for path, target in project.executables().items():
         fresh = path in built.fresh
@@ -73,9 +71,8 @@ def discover_binaries(
         files = _with_libraries(target, project)
         has_cases = bool(framework and any(map(framework.defines_cases, files)))
         executables[path] = _ExecutableTarget(target, fresh, framework, has_cases)
-    mentions = list(_mentions(tests, executables))
-    binaries = _registered(zip(tests, mentions, strict=True), project, built, keep_order)
-    notes = [*_hidden_from_ctest(project), *_without_effect(binaries)]
+    binaries = _registered(list(_mentions(tests, executables)), build, keep_order)
+    notes = [*_hidden_from_ctest(project), *_invalid_pattern_notes(binaries)]
     known = {each.framework for each in executables.values() if each.uses}
     for path, each in executables.items():
         name, framework = each.target.name, each.framework
@@ -89,23 +86,24 @@ def discover_binaries(
             notes.append(f"{name} links a test framework but has no case, so it was not run")
         else:
             notes.append(f"{name} is unknown to CTest, so it was not run. Use add_test().")
-    return DiscoveredBinaries(list(_named_apart(binaries)), notes)
+    return list(_named_apart(binaries)), notes
 
 
 def _mentions(
     tests: Iterable[RegisteredTest], executables: Mapping[Path, _ExecutableTarget]
-) -> Iterator[dict[int, _ExecutableTarget]]:
-    """Yield the project's programs in each test's command, by position, and count their uses."""
+) -> Iterator[tuple[RegisteredTest, _Mentions]]:
+    """Yield each test with the programs that it mentions, and count their uses."""
     find = cache(lambda word: executables.get(Path(word).resolve()))
     for test in tests:
         words = enumerate(word.rpartition("=")[2] for word in test.command)
         mentioned = {n: each for n, word in words if _ABSOLUTE.match(word) and (each := find(word))}
         for each in set(mentioned.values()):
             each.uses += 1
-        yield mentioned
+        yield test, mentioned
 
 
-def _use(test: RegisteredTest, mentioned: Mapping[int, _ExecutableTarget]) -> _FrameworkCall | None:
+def _call_in(test: RegisteredTest, mentioned: _Mentions) -> _FrameworkCall | None:
+    """Return how the test calls a framework's binary, unless an unknown program wraps it."""
     for position, each in mentioned.items():
         if each.framework and _ABSOLUTE.match(test.command[position]):
             before, launcher = test.command[:position], each.target.launcher
@@ -117,27 +115,24 @@ def _use(test: RegisteredTest, mentioned: Mapping[int, _ExecutableTarget]) -> _F
 
 
 def _registered(
-    tests: Iterable[tuple[RegisteredTest, Mapping[int, _ExecutableTarget]]],
-    project: CMakeCodeModel,
-    built: BuildResult,
-    keep_order: bool,
+    tests: list[tuple[RegisteredTest, _Mentions]], build: BuildUnderTest, keep_order: bool
 ) -> list[Binary]:
     """Return the binaries of CTest's tests, in order. Cases that start alike form one binary."""
-    tests = list(tests)
     awaited = {n for test, _ in tests for e in test.entries if e.name == "DEPENDS" for n in e.value}
     groups: dict[object, tuple[Binary, dict[str, str]]] = {}
     seen: Counter[tuple[str, str]] = Counter()
+    project, build_error = build.project, build.built.error
     first = 0
     previous: tuple[object, ...] = ()
     for number, (test, mentioned) in enumerate(tests):
-        use = _use(test, mentioned)
+        call = _call_in(test, mentioned)
         if not test.command or not all(each.fresh for each in mentioned.values()):
             # After a failed build, the build's error says it better than a row per test.
-            if not built.error:
+            if not build_error:
                 groups[number] = _without_program(test, project), {}
-        elif use and (found := _discovered(test, use)):
+        elif call and (found := _discovered(test, call)):
             case, command = found
-            name = use.executable.target.name
+            name = call.executable.target.name
             seen[name, case] += 1
             name = _numbered(name, seen[name, case])
             alike = msgpack.encode([e for e in test.entries if e.name not in _INCIDENTAL])
@@ -146,31 +141,31 @@ def _registered(
             previous = (number, name, command, alike) if test.name not in awaited else ()
             key: object = number if test.name in awaited else (first, name, command, alike)
             if key not in groups:
-                binary = replace(_binary(test, use, project), name=name)
+                binary = replace(_binary(test, call, project), name=name)
                 key = number if binary.whole else key
-                shared = binary.command if binary.whole else command[use.position :]
+                shared = binary.command if binary.whole else command[call.position :]
                 groups[key] = replace(binary, command=shared), {}
             groups[key][1][case] = test.name
         else:
-            groups[number] = _binary(test, use, project), {}
+            groups[number] = _binary(test, call, project), {}
     return [
         replace(binary, cases=tuple(cases), ctest_names=tuple(cases.values())) if cases else binary
         for binary, cases in groups.values()
     ]
 
 
-def _discovered(test: RegisteredTest, use: _FrameworkCall) -> tuple[str, tuple[str, ...]] | None:
+def _discovered(test: RegisteredTest, call: _FrameworkCall) -> tuple[str, tuple[str, ...]] | None:
     """Return the case that discovery made this test for, and the command without that case."""
-    head, arguments = test.command[: use.position + 1], test.command[use.position + 1 :]
-    found = use.framework.discovered(arguments) if test.backtrace is None else None
+    head, arguments = test.command[: call.position + 1], test.command[call.position + 1 :]
+    found = call.framework.discovered(arguments) if test.backtrace is None else None
     return (found[0], (*head, *found[1])) if found else None
 
 
-def _binary(test: RegisteredTest, use: _FrameworkCall | None, project: CMakeCodeModel) -> Binary:
+def _binary(test: RegisteredTest, call: _FrameworkCall | None, project: CMakeCodeModel) -> Binary:
     properties = test.properties
     # CTest sets these for every test.
-    told = ["CTEST_INTERACTIVE_DEBUG_MODE=1", f"CMAKE_CONFIG_TYPE={project.config}"]
-    properties["ENVIRONMENT"] = [*told, *properties.get("ENVIRONMENT", ())]
+    from_ctest = ["CTEST_INTERACTIVE_DEBUG_MODE=1", f"CMAKE_CONFIG_TYPE={project.config}"]
+    properties["ENVIRONMENT"] = [*from_ctest, *properties.get("ENVIRONMENT", ())]
     if properties.get("TIMEOUT", 0) < 0:
         del properties["TIMEOUT"]
     binary = Binary(
@@ -180,17 +175,17 @@ def _binary(test: RegisteredTest, use: _FrameworkCall | None, project: CMakeCode
         ctest_names=(test.name,),
         properties=properties,
     )
-    if not use:
+    if not call:
         return binary
-    target = use.executable.target
-    own_name = use.executable.uses == 1 and use.position <= len(target.launcher)
+    target = call.executable.target
+    own_name = call.executable.uses == 1 and call.position <= len(target.launcher)
     binary = replace(
         binary,
         name=target.name if own_name else test.name,
-        prefix=test.command[: use.position],
-        command=test.command[use.position :],
-        framework=use.framework,
-        has_cases=use.executable.has_cases,
+        prefix=test.command[: call.position],
+        command=test.command[call.position :],
+        framework=call.framework,
+        has_cases=call.executable.has_cases,
     )
     # By identity, since a SKIP_RETURN_CODE of 0 equals False.
     given = map(binary.deciding_properties.get, PROCESS_PROPERTIES)
@@ -244,7 +239,7 @@ def _hidden_from_ctest(project: CMakeCodeModel) -> list[str]:
     return []
 
 
-def _without_effect(binaries: Sequence[Binary]) -> Iterator[str]:
+def _invalid_pattern_notes(binaries: Sequence[Binary]) -> Iterator[str]:
     invalid = {pattern: binary.name for binary in binaries for pattern in invalid_patterns(binary)}
     for pattern, name in invalid.items():
         yield f"CMake cannot compile the pattern {pattern} of {name}, so it matches nothing"
@@ -253,6 +248,24 @@ def _without_effect(binaries: Sequence[Binary]) -> Iterator[str]:
 def _with_libraries(target: CMakeTarget, project: CMakeCodeModel) -> Iterator[Path]:
     """Yield the program and the project's shared libraries that it needs, which may hold cases."""
     libraries = (project.targets[name] for name in target.dependencies)
-    for part in [target, *(library for library in libraries if library.type == "SHARED_LIBRARY")]:
-        if part.artifact:
-            yield part.artifact
+    shared = (library for library in libraries if library.type == "SHARED_LIBRARY")
+    return (each.artifact for each in [target, *shared] if each.artifact)
+
+
+def tests_without_program(build: BuildUnderTest, stop: Event) -> tuple[str, ...]:
+    """Name CTest's tests whose program, or a program among their arguments, was not built."""
+    try:
+        tests = registered_tests(build.tree, build.project.config, build.built, stop)
+    except (InvalidTestRegistration, RunStopped):
+        return ()  # The programs that were not built are named in any case.
+    executables, fresh = build.project.executables().items(), build.built.fresh
+    unbuilt = {path: target.name for path, target in executables if path not in fresh}
+    names = []
+    for test in tests:
+        paths = (Path(word.rpartition("=")[2]) for word in test.command)
+        target = next(filter(None, map(unbuilt.get, paths)), None)
+        if target and test.backtrace is None:
+            names.append(target)  # Discovery has made a test of each of its cases.
+        elif target or not test.command:
+            names.append(_PLACEHOLDER.sub("", test.name))
+    return tuple(dict.fromkeys(names))

@@ -5,14 +5,16 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from harness.cmake import CellConfigurator, CellDirectory, CMakeCodeModel, ProjectSources
+from harness.cmake import CellConfigurator, CMakeCodeModel, ProjectSources
 from harness.model.matrix import PytestSuite
 from harness.testing.binary import Binary
+from harness.testing.context import BuildUnderTest
 from harness.testing.frameworks.pytest import PytestFramework
 
 _BINDINGS = re.compile(
     r"(pybind11|nanobind)_add_module|python3?_add_library|pybind11::|Python3?::Module", re.I
 )
+_PYTHON = re.compile(r"pytest|unittest|\.py\b")
 _TEST_FILE = re.compile(r"((?:.*?/)??tests?/)?(?:.*/)?(?:test_[^/]*|[^/]*_test)\.py")
 
 
@@ -22,10 +24,8 @@ def infer_pytest_suite(
     """Return the Python tests of a project that builds a module, unless CTest runs them."""
     scan, snapshot = sources.scan, sources.snapshot
     has_module = any(target.type == "MODULE_LIBRARY" for target in project.targets.values())
-    registered = (call for call in scan.own if call.name == "add_test")
-    if not (has_module and _BINDINGS.search(scan.text)) or any(
-        re.search(r"pytest|unittest|\.py\b", call.text) for call in registered
-    ):
+    registered = (call.text for call in scan.own if call.name == "add_test")
+    if not (has_module and _BINDINGS.search(scan.text)) or any(map(_PYTHON.search, registered)):
         return None
     files = (snapshot.top / name for name in snapshot.entries if name.endswith(".py"))
     names = [file.relative_to(scan.source) for file in files if scan.source in file.parents]
@@ -40,33 +40,22 @@ def infer_pytest_suite(
     return suite if paths else None
 
 
-def pytest_binary(
-    suite: PytestSuite, python: Path, tree: CellDirectory, project: CMakeCodeModel
-) -> Binary:
+def pytest_binary(suite: PytestSuite, python: Path, build: BuildUnderTest) -> Binary:
     """Return the binary that runs the suite, with the cell's modules on PYTHONPATH."""
-    modules = (t.artifact for t in project.targets.values() if t.type == "MODULE_LIBRARY")
+    tree, targets = build.tree, build.project.targets.values()
+    modules = (target.artifact for target in targets if target.type == "MODULE_LIBRARY")
     directories = [tree.build / directory for directory in suite.pythonpath]
     directories = directories or [*(module.parent for module in modules if module), tree.build]
-    own = tree.build / ".harness-pytest"
+    changes = [f"PYTHONPATH=path_list_prepend:{each}" for each in dict.fromkeys(directories)]
+    # With in_place, cells share the source. What pytest would write there goes elsewhere.
+    cache_option = f"cache_dir={tree.build / '.harness-pytest' / 'cache'}"
+    variables = [f"HARNESS_BUILD_DIR={tree.build}", f"HARNESS_CELL={tree.home.name}"]
+    variables.append("PYTHONDONTWRITEBYTECODE=1")
     return Binary(
         name=suite.name,
-        # With in_place, cells share the source. What pytest would write there goes elsewhere.
-        command=(
-            *(str(python), "-m", "pytest", "-o", f"cache_dir={own / 'cache'}"),
-            *(*suite.arguments, *suite.paths),
-        ),
+        command=(str(python), "-m", "pytest", "-o", cache_option, *suite.arguments, *suite.paths),
         cwd=tree.source,
         framework=PytestFramework(),
         has_cases=True,
-        properties={
-            "ENVIRONMENT": [
-                f"HARNESS_BUILD_DIR={tree.build}",
-                f"HARNESS_CELL={tree.home.name}",
-                "PYTHONDONTWRITEBYTECODE=1",
-            ],
-            "ENVIRONMENT_MODIFICATION": [
-                f"PYTHONPATH=path_list_prepend:{directory}"
-                for directory in reversed(dict.fromkeys(directories))
-            ],
-        },
+        properties={"ENVIRONMENT": variables, "ENVIRONMENT_MODIFICATION": changes[::-1]},
     )

@@ -37,8 +37,8 @@ class CaseSelection:
 
     def takes_all(self, binary: Binary) -> bool:
         """Return whether an admitted binary is selected as a whole, whatever its cases are."""
-        by_name = not self.globs or self._is_named_by_glob(binary)
-        return by_name and (self.named is None or None in self.named[binary.name])
+        has_all_cases = self.named is None or None in self.named[binary.name]
+        return has_all_cases and self._takes_any_name(binary)
 
     def takes_unlisted(self, binary: Binary) -> bool:
         """Return whether an admitted binary that cannot be listed runs, which its name decides."""
@@ -47,13 +47,13 @@ class CaseSelection:
     def among(self, binary: Binary, cases: Sequence[str]) -> list[str]:
         """Return those of the binary's cases that are selected."""
         named = None if self.named is None else set(self.named[binary.name])
-        any_name = not self.globs or self._is_named_by_glob(binary)
+        any_name = self._takes_any_name(binary)
         matching = (case for case in cases if any_name or self._globs.match(case))
         return [case for case in matching if named is None or None in named or case in named]
 
-    def _is_named_by_glob(self, binary: Binary) -> bool:
+    def _takes_any_name(self, binary: Binary) -> bool:
         # A glob that is meant for cases, such as *ir*, must not bring in a whole binary.
-        return binary.name in self.globs
+        return not self.globs or binary.name in self.globs
 
     @cached_property
     def _globs(self) -> re.Pattern[str]:
@@ -61,8 +61,5 @@ class CaseSelection:
 
 
 def _any_of(globs: Sequence[str]) -> re.Pattern[str]:
-    """Compile the globs.
-
-    Each also matches its own text, since pytest's case names have brackets.
-    """
+    """Compile the globs. Each also matches its own text, since pytest's names have brackets."""
     return re.compile("|".join(f"{translate(glob)}|{re.escape(glob)}\\Z" for glob in globs))

@@ -1,7 +1,7 @@
 """Runs every case of a group once, in batches, and continues after a process dies."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Set
+from collections.abc import Awaitable, Mapping, Set
 from dataclasses import replace
 
 from harness.model.errors import RunStopped
@@ -15,8 +15,7 @@ from harness.testing.execution.case_group import CaseGroup
 from harness.testing.execution.follow_up import FailureFollowUp
 from harness.testing.process.monitor import CaseBatch
 from harness.testing.recheck.failure_recheck import FailureRecheck
-from harness.testing.scheduling.lease import TestProcessLease
-from harness.testing.scheduling.leasing import take_lease
+from harness.testing.scheduling.leasing import TestProcessLease, take_lease
 from harness.testing.verdicts.attempts import AttemptLog
 
 _RECONSIDER_SECONDS = 0.25
@@ -27,11 +26,7 @@ class BatchRunner:
     """The loop that starts processes for batches of a binary's cases until all have a result."""
 
     def __init__(
-        self,
-        group: CaseGroup,
-        log: AttemptLog,
-        recheck: FailureRecheck,
-        done: Set[CaseName] = frozenset(),
+        self, group: CaseGroup, log: AttemptLog, recheck: FailureRecheck, done: Set[CaseName]
     ) -> None:
         """Queue the cases. Those that are `done` run again only if the others need them."""
         program, is_split = group.program, group.is_split
@@ -67,11 +62,11 @@ class BatchRunner:
         self._vanished: set[str] = set()
         self._interpreter = BatchResultInterpreter(group, self._queue, self._follow_up)
 
-    async def run(self, listing: Awaitable[Callable[[], None]] | None = None) -> None:
+    async def run(self, listing: Awaitable[None] | None = None) -> None:
         """Run batches, and follow up their failures, until no case is left.
 
         With `listing`, the cases come from an earlier run, and their results wait for the listing.
-        It returns a function that corrects the group's cases.
+        The listing corrects the group's cases.
         """
         try:
             if listing:
@@ -95,11 +90,12 @@ class BatchRunner:
             self._follow_up.give_up()
             self._log.close()
 
-    async def _amend(self, listing: Awaitable[Callable[[], None]]) -> None:
+    async def _amend(self, listing: Awaitable[None]) -> None:
+        """Wait for the listing, then queue the new cases and drop those that are gone."""
         remembered = set(self._group.cases)
         self._vanished = remembered
         try:
-            (await listing)()
+            await listing
             self._vanished = remembered.difference(self._group.cases)
             self._queue.add([case for case in self._group.cases if case not in remembered])
         finally:
@@ -112,7 +108,7 @@ class BatchRunner:
         return self._context.policy.fail_fast and self._follow_up.has_work()
 
     async def _run_batches(self) -> None:
-        queue, program = self._queue, self._group.program
+        queue, group, program = self._queue, self._group, self._group.program
         running: set[asyncio.Task[None]] = set()
 
         def may_start() -> bool:
@@ -122,7 +118,9 @@ class BatchRunner:
         try:
             while True:
                 if may_start():
-                    least, workers = queue.urgency(), self._workers()
+                    has_workers = group.framework.is_parallel and group.is_split
+                    workers = min(program.width, len(queue)) if has_workers else 0
+                    least = queue.urgency()
                     lease = await take_lease(program, least, workers=workers, cases=self._affected)
                     if may_start():
                         running.add(asyncio.create_task(self._run_taken(queue.take(), lease)))
@@ -141,12 +139,6 @@ class BatchRunner:
         finally:
             await await_all(running)
 
-    def _workers(self) -> int:
-        group = self._group
-        if not group.framework.is_parallel or not group.is_split:
-            return 0
-        return min(group.program.width, len(self._queue))
-
     async def _run_taken(self, batch: CaseBatch, lease: TestProcessLease) -> None:
         try:
             await self._run_batch(batch, lease)
@@ -157,31 +149,23 @@ class BatchRunner:
         loop = asyncio.get_running_loop()
         shown: list[CaseName] = []
 
+        def show(passes: Mapping[str, CaseAttempt]) -> None:
+            if self._listed.is_set() and not self._group.program.is_mpi:
+                asked = (passes.keys() & batch.cases) - self._vanished
+                shown.extend(self._log.preview({case: passes[case] for case in asked}))
+
         def progress(passes: Mapping[str, CaseAttempt]) -> None:
-            loop.call_soon_threadsafe(self._show, batch, passes, shown)
+            loop.call_soon_threadsafe(show, passes)
 
         batch = self._group.selecting(batch)
-        way = (
-            self._group.way(batch.cases, lease.workers)
-            if self._listed.is_set()
-            else CaseRunMode.BATCH
-        )
-        only_one = self._queue.limits.width == 1
+        was_listed, only_one = self._listed.is_set(), self._queue.limits.width == 1
         trace = await self._group.run(batch, lease, progress=progress)
+        trace.way = trace.way if was_listed else CaseRunMode.BATCH
         self._costs.record(trace)
-        if trace.garbled or (
-            not trace.ending.abandoned and (trace.problem or trace.global_failure)
-        ):
+        if trace.garbled or (trace.failure_outside_cases and not trace.ending.abandoned):
             self._log.retract(shown)
         await self._listed.wait()
         asked = [case for case in dict.fromkeys(batch.cases) if case not in self._vanished]
-        self._interpreter.take(replace(batch, cases=asked), trace, way, only_one=only_one)
+        self._interpreter.take(replace(batch, cases=asked), trace, only_one=only_one)
         if trace.ending.abandoned:
             raise RunStopped
-
-    def _show(
-        self, batch: CaseBatch, passes: Mapping[str, CaseAttempt], shown: list[CaseName]
-    ) -> None:
-        if self._listed.is_set() and not self._group.program.is_mpi:
-            asked = (passes.keys() & batch.cases) - self._vanished
-            shown += self._log.preview({case: passes[case] for case in asked})

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -15,25 +15,24 @@ from harness.scheduler.resources import await_all
 from harness.system import disk_space
 from harness.system.files import digest
 from harness.testing.batching.timing_cache import BinaryTimings
-from harness.testing.binary import CaseName, InvalidTestRegistration
+from harness.testing.binary import CaseName
 from harness.testing.ctest import tests
 from harness.testing.execution import resume
 from harness.testing.execution.batch_runner import BatchRunner
 from harness.testing.execution.case_group import CaseGroup
-from harness.testing.execution.not_run import NotRunReason, reason_not_to_run
 from harness.testing.execution.single_process import SingleProcessRunner
 from harness.testing.execution.start_process import start_process
 from harness.testing.frameworks.base import CaseListing
-from harness.testing.process.launch import TestLaunch
-from harness.testing.program import TestProgram
+from harness.testing.program import NotRunReason, TestProgram, reason_not_to_run
 from harness.testing.recheck.failure_recheck import FailureRecheck
 from harness.testing.scheduling.leasing import take_lease
-from harness.testing.verdicts.attempts import AttemptLog, ResultCallback
-from harness.testing.verdicts.repeats import RepeatResults
+from harness.testing.verdicts.attempts import AttemptLog, RepeatResults, ResultCallback
 
 # A binary that starts slowly begins on the cases that it had last time, while it is listed.
 _SLOW_START = 0.05
 _MOST_REMEMBERED = 20_000
+_ProgramCases = tuple[TestProgram, list[CaseName]]
+"""These cases run under the same rule, which the program holds."""
 _UNMET = {*FAILING, Verdict.NOT_RUN, Verdict.EXPECTED_FAILURE} - {Verdict.UNEXPECTED_PASS}
 
 
@@ -99,7 +98,8 @@ class BinaryRunner:
 
     async def names(self) -> Sequence[str]:
         """Return the names of the binary's cases, or none if it cannot be listed."""
-        await self._list()
+        if not self._is_listed:
+            await self._list()
         return [*self._listing.cases, *self._listing.disabled] if self._listing else []
 
     def forget_listing(self) -> None:
@@ -127,7 +127,9 @@ class BinaryRunner:
             return
         work = self._runnable_groups(cases := await self.announce(), blocker)
         if not self.is_needed:
-            self._take_over(cases)
+            # The results from before the run was resumed still count.
+            self._adopt(cases)
+            self._done = set(self.earlier.final)
         if repeat == 1:
             await self._run_groups(work, self._report)
             return
@@ -141,39 +143,31 @@ class BinaryRunner:
             self._report(rounds.merged())
 
     def _skip(self) -> None:
-        own = self._binary.cases or self.earlier.final
-        self._watch([self.earlier.final[case] for case in own if case in self.earlier.final])
+        """Adopt the results from before the run was resumed, without running anything."""
+        self._adopt(self._binary.cases or self.earlier.final)
         if not self._binary.framework:
             # A test that is left may need what this one wrote, which is gone.
             self.recheck.may_lack_files = True
-            self._whole(self.program, None, self._report)
+            self._whole(self.program, None, self._report)  # This registers it for rechecks.
 
-    def _take_over(self, cases: Sequence[CaseName]) -> None:
-        """Adopt the results that the binary had before the run was resumed."""
-        final = self.earlier.final
-        self._watch([final[case] for case in cases if case in final] if final else [])
-        self._done = set(final)
+    def _adopt(self, cases: Iterable[CaseName]) -> None:
+        """Look for a failed set-up among the results that these cases had in the earlier run."""
+        if final := self.earlier.final:
+            self._note_failed_set_up([final[case] for case in cases if case in final])
 
     async def _list(self) -> None:
         binary, framework = self._binary, self._binary.framework
-        if not self._is_listed and binary.cases:
+        if binary.cases:
             self._listing = CaseListing(binary.cases)
-        elif not self._is_listed and self._can_list and framework:
-
-            def listing(launch: TestLaunch) -> CaseListing | None:
-                try:
-                    return framework.list_cases(launch)
-                except InvalidTestRegistration:
-                    return None
-
+        elif self._can_list and framework:
             lease = await take_lease(self.program, math.inf)
             started = asyncio.get_running_loop().time()
-            self._listing, _ = await start_process(self.program, lease, listing, ())
+            self._listing, _ = await start_process(self.program, lease, framework.list_cases, ())
             if self._context.stop.is_set():
                 raise RunStopped
             if self._listing:
                 self._refresh_timings(self._listing, asyncio.get_running_loop().time() - started)
-            elif not self._context.cannot_run:
+            elif not self._context.build.cannot_run:
                 self._context.note(f"{binary.name} cannot list its cases, so it gets one verdict")
         self._is_listed = True
 
@@ -209,32 +203,26 @@ class BinaryRunner:
         return cached if is_batched else None
 
     async def _run_while_listing(self, group: CaseGroup) -> None:
-        work: list[tuple[TestProgram, list[CaseName]]] = []
+        work: list[_ProgramCases] = []
 
-        def correct() -> None:
+        async def listing() -> None:
+            work.extend(self._runnable_groups(await self.announce(), None))
             group.cases = [case for _, cases in work for case in cases if case]
             group.listed = self._listing.cases if self._listing else None
 
-        async def listing() -> Callable[[], None]:
-            work.extend(self._runnable_groups(await self.announce(), None))
-            return correct
-
-        await BatchRunner(group, self._log(self._report), self.recheck).run(listing())
+        await BatchRunner(group, self._log(self._report), self.recheck, set()).run(listing())
         if not group.cases:
             await self._run_groups(work, self._report)
 
     def _runnable_groups(
         self, cases: Sequence[CaseName], blocker: CaseResult | None
-    ) -> list[tuple[TestProgram, list[CaseName]]]:
-        """Report the cases that cannot run.
-
-        Return the others, grouped by their process settings.
-        """
+    ) -> list[_ProgramCases]:
+        """Report the cases that cannot run, and return the others, grouped by their settings."""
         if (listing := self._listing) and (disabled := set(listing.disabled)):
             self._report_not_run([c for c in cases if c in disabled], NotRunReason(listing.verdict))
             cases = [case for case in cases if case not in disabled]
         rules = self.program.rules
-        groups: dict[object, tuple[TestProgram, list[CaseName]]] = {}
+        groups: dict[object, _ProgramCases] = {}
         for case in cases if rules.vary else ():
             rule = rules.of(case)
             if (key := _process_settings(rule)) not in groups:
@@ -252,9 +240,7 @@ class BinaryRunner:
         fields = {"labels": tuple(self._binary.listed("LABELS")), **vars(reason)}
         self._report([CaseResult(binary=self._binary.name, case=case, **fields) for case in cases])
 
-    async def _run_groups(
-        self, work: Sequence[tuple[TestProgram, list[CaseName]]], report: ResultCallback
-    ) -> None:
+    async def _run_groups(self, work: Sequence[_ProgramCases], report: ResultCallback) -> None:
         runs: list[Awaitable[None]] = []
         for program, cases in work:
             names = [case for case in cases if case is not None]
@@ -265,17 +251,12 @@ class BinaryRunner:
             else:
                 left = (case for case in cases if case not in self._done)
                 runs.extend(self._whole(program, case, report).run() for case in left)
-        if self._has_only_disabled and not reason_not_to_run(self.program, None):
+        listing, is_registered = self._listing, self._binary.ctest_names and not self.choose
+        has_only_disabled = listing and listing.disabled and not listing.cases
+        if is_registered and has_only_disabled and not reason_not_to_run(self.program, None):
             # CTest still runs it, and its main() may fail.
-            red_only = partial(_report_red, report)
-            runs.append(self._whole(self.program, None, red_only).run())
+            runs.append(self._whole(self.program, None, partial(_report_red, report)).run())
         await await_all(runs)
-
-    @property
-    def _has_only_disabled(self) -> bool:
-        listing = self._listing
-        is_registered = bool(self._binary.ctest_names) and not self.choose
-        return is_registered and bool(listing and listing.disabled and not listing.cases)
 
     def _whole(
         self, program: TestProgram, case: CaseName, report: ResultCallback
@@ -285,17 +266,15 @@ class BinaryRunner:
         return SingleProcessRunner(program, case, self.timings, log, self.recheck, empty=empty)
 
     def _group(self, program: TestProgram, cases: Sequence[str]) -> CaseGroup:
-        framework, lesson = self._binary.framework, self.timings.lesson
+        framework, no_split = self._binary.framework, self.timings.lesson
         assert framework
-        if lesson and program.rule.split is None and program.wants_split:
+        if no_split and program.rule.split is None and program.wants_split:
             self._context.note(
                 f"{self._binary.name} is not split, since an earlier run found that "
-                f"{lesson.finding}. A rule with split = true overrules that."
+                f"{no_split.finding}. A rule with split = true overrules that."
             )
         listed = self._listing.cases if self._listing and not self._binary.cases else None
-        return CaseGroup(
-            program=program, framework=framework, cases=cases, listed=listed, timings=self.timings
-        )
+        return CaseGroup(program, framework, cases, listed, self.timings)
 
     def _log(self, report: ResultCallback) -> AttemptLog:
         policy, failures = self._context.policy, resume.earlier_failures(self.earlier)
@@ -308,14 +287,12 @@ class BinaryRunner:
             try:
                 disk_space.check([self._binary.cwd], "\n".join(red))
             except HostError:
-                self.sink.preview(
-                    [interrupted_result(result.binary, result.case) for result in results]
-                )
+                self.sink.preview([interrupted_result(each.binary, each.case) for each in results])
                 raise
-        self._watch(results)
+        self._note_failed_set_up(results)
         self.sink.report(results)
 
-    def _watch(self, results: Sequence[CaseResult]) -> None:
+    def _note_failed_set_up(self, results: Sequence[CaseResult]) -> None:
         if self.program.awaited and not self.failed_set_up:
             self.failed_set_up = next((each for each in results if each.verdict in _UNMET), None)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -17,15 +17,14 @@ from harness.testing.batching.timing_cache import BinaryTimings
 from harness.testing.execution.start_process import start_process
 from harness.testing.frameworks.base import TestFramework
 from harness.testing.process import sanitizers
-from harness.testing.process.launch import TestLaunch
+from harness.testing.process.launch import ProgressCallback, TestLaunch
 from harness.testing.process.monitor import CaseBatch
 from harness.testing.process.trace import TestProcessResults
 from harness.testing.program import TestProgram
-from harness.testing.scheduling.lease import TestProcessLease
-from harness.testing.scheduling.leasing import TestIsolation, take_lease
+from harness.testing.scheduling.leasing import TestIsolation, TestProcessLease, take_lease
 
 
-@dataclass(kw_only=True)
+@dataclass
 class CaseGroup:
     """The cases of one binary that have the same settings, and so may share a process."""
 
@@ -66,6 +65,11 @@ class CaseGroup:
         return in_order or program.is_mpi or self.ignores_filter or program.rule.split is False
 
     @property
+    def rerun_isolation(self) -> TestIsolation:
+        """Return which tests have to keep away from a rerun of some of these cases."""
+        return TestIsolation.BINARY if self.is_sequential else TestIsolation.NO
+
+    @property
     def selects_by_shard(self) -> bool:
         """Return whether single cases have to be selected by shard, since filters are ignored."""
         return self.ignores_filter and self.framework.can_shard and bool(self.listed)
@@ -75,7 +79,7 @@ class CaseGroup:
         """Return whether the group holds every case of the binary."""
         return self.listed is not None and len(self.cases) == len(self.listed)
 
-    def way(self, cases: Sequence[str], workers: int = 0) -> CaseRunMode:
+    def _way(self, cases: Sequence[str], workers: int) -> CaseRunMode:
         """Return whether a process with these cases is the whole binary, a batch or one case."""
         if not workers and not self.by_case and len(cases) == len(self.cases):
             return CaseRunMode.WHOLE
@@ -95,33 +99,26 @@ class CaseGroup:
     ) -> TestProcessResults:
         """Wait for a lease, and run these cases in one process."""
         lease = await take_lease(self.program, self.expected(cases), isolation, cases=cases)
-        return await self.run_leased(cases, lease, max_wait)
+        lease.max_wait = max_wait
+        return await self.run_leased(cases, lease)
 
-    async def run_leased(
-        self, cases: Sequence[str], lease: TestProcessLease, max_wait: float
-    ) -> TestProcessResults:
-        """Run these cases in one process. Raise Stopped if the run stops meanwhile."""
-        trace = await self.run(self.selecting(CaseBatch(cases)), lease, max_wait=max_wait)
+    async def run_leased(self, cases: Sequence[str], lease: TestProcessLease) -> TestProcessResults:
+        """Run these cases in one process. Raise RunStopped if the run stops meanwhile."""
+        trace = await self.run(self.selecting(CaseBatch(cases)), lease)
         if trace.ending.abandoned and self.program.context.stop.is_set():
             raise RunStopped
         return trace
 
     async def run(
-        self,
-        batch: CaseBatch,
-        lease: TestProcessLease,
-        *,
-        max_wait: float = math.inf,
-        progress: Callable[[Mapping[str, CaseAttempt]], None] | None = None,
+        self, batch: CaseBatch, lease: TestProcessLease, progress: ProgressCallback | None = None
     ) -> TestProcessResults:
         """Run the batch in one process, and check for stray cases, overruns and sanitizers."""
 
         def act(launch: TestLaunch) -> TestProcessResults:
-            launch = dataclasses.replace(launch, max_wait=max_wait, progress=progress)
-            return self.framework.run(launch, batch)
+            return self.framework.run(dataclasses.replace(launch, progress=progress), batch)
 
         trace, execution = await start_process(self.program, lease, act, batch.cases)
-        trace.execution = execution
+        trace.execution, trace.way = execution, self._way(batch.cases, lease.workers)
         self._check_extras(batch, trace)
         self._check_limits(trace)
         self._check_reports(trace)
@@ -158,10 +155,8 @@ class CaseGroup:
             self.ignores_filter |= not all(any(fnmatchcase(e, p) for p in loose) for e in sample)
         for case in sorted(extras - self._positions.keys() if self.listed else ()):
             attempt = trace.ended[case]
-            if (
-                attempt.verdict not in (Verdict.PASSED, Verdict.SKIPPED)
-                and not trace.global_failure
-            ):
+            is_harmless = attempt.verdict in (Verdict.PASSED, Verdict.SKIPPED)
+            if not (is_harmless or trace.global_failure):
                 message = f"the binary does not list {case}, but that case ran: {attempt.verdict}"
                 trace.global_failure = replace(attempt, message=f"{message}\n{attempt.message}")
 

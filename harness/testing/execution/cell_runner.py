@@ -17,11 +17,10 @@ from harness.testing.ctest import tests
 from harness.testing.execution import resume
 from harness.testing.execution.binary_runner import BinaryRunner
 from harness.testing.execution.case_group import CaseGroup
-from harness.testing.program import TestProgram
+from harness.testing.program import RerunBudget, TestProgram
 from harness.testing.recheck.failure_recheck import FailureRecheck
-from harness.testing.verdicts.rerun_budget import RerunBudget
 
-_RESULTS_A_LINE = 10_000
+_RESULTS_PER_EVENT = 10_000
 _FOUND = "failed in parallel in an earlier run"
 
 
@@ -33,16 +32,14 @@ class CellTestRunner:
         self._cell, self.earlier = context.cell, defaultdict(BinaryProgress, context.earlier)
         self.results = CellCaseResults()
         """This holds all that the journal says of the cell's cases."""
-        self.case_groups: list[CaseGroup] = []
-        """These groups of cases have run."""
         self.has_red = False
         """If true, a failure has become final in this run."""
         for progress in self.earlier.values():
             done = tuple(progress.final.values())
             self.results.apply(CasesFinished(cell=context.cell, results=done))
 
-    async def run(self, binaries: Sequence[Binary]) -> None:
-        """Run the selected binaries, each as soon as its prerequisites have ended."""
+    async def run(self, binaries: Sequence[Binary]) -> list[CaseGroup]:
+        """Run each selected binary once its prerequisites have ended. Return the groups run."""
         before = tests.prerequisites(binaries)
         runners = self._runners(before)
         if self.context.selection.is_narrow:
@@ -57,7 +54,7 @@ class CellTestRunner:
                 self.announce(binary.name, [None])
         if self.context.list_only:
             await await_all(runner.announce() for runner in runners.values())
-            return
+            return []
         await self._list_first([runner for binary, runner in runners.items() if not before[binary]])
         tasks: dict[Binary, asyncio.Task[None]] = {}
         cleaned = {name for binary in runners for name in binary.listed("FIXTURES_CLEANUP")}
@@ -80,7 +77,7 @@ class CellTestRunner:
 
         tasks |= {binary: asyncio.create_task(in_turn(binary)) for binary in runners}
         await await_all(tasks.values())
-        self.case_groups = [group for runner in runners.values() for group in runner.case_groups]
+        return [group for runner in runners.values() for group in runner.case_groups]
 
     async def _list_first(self, runners: Sequence[BinaryRunner]) -> None:
         """List the binaries that run as registered. Undo what that wrote, as CTest never lists."""
@@ -90,14 +87,12 @@ class CellTestRunner:
 
     def _ordering(self, binaries: Sequence[Binary]) -> dict[Binary, list[Binary]]:
         """Return what each binary waits for so as to keep CTest's order, where that is kept."""
-        waits: dict[Binary, list[Binary]] = {}
+        context, waits = self.context, {}
         barrier: list[Binary] = []
         since: list[Binary] = []
         holders: dict[str | None, Binary] = {}
         for binary in binaries:
-            if self.context.scheduler.jobs == 1 or self.context.conflicts.runs_in_order(
-                binary.name
-            ):
+            if context.scheduler.jobs == 1 or context.conflicts.runs_in_order(binary.name):
                 waits[binary], barrier, since = [*barrier, *since], [binary], []
             else:
                 # Tests that cannot run side by side gain nothing from another order.
@@ -189,8 +184,8 @@ class CellTestRunner:
 
     def _emit(self, results: Sequence[CaseResult], *, provisional: bool) -> None:
         """Emit results in parts, since a journal line is copied several times as it is written."""
-        for start in range(0, len(results), _RESULTS_A_LINE):
-            part = tuple(results[start : start + _RESULTS_A_LINE])
+        for start in range(0, len(results), _RESULTS_PER_EVENT):
+            part = tuple(results[start : start + _RESULTS_PER_EVENT])
             self._record(CasesFinished(cell=self._cell, results=part, provisional=provisional))
 
     def _record(self, event: CasesListed | CasesFinished) -> None:

@@ -11,9 +11,10 @@ from harness.testing.binary import CaseName
 from harness.testing.execution.case_group import CaseGroup
 from harness.testing.process.sanitizers import summary_in
 from harness.testing.process.trace import TestProcessResults, failure_from_exit
-from harness.testing.scheduling.leasing import TestIsolation
 from harness.testing.scheduling.timeline import TestProcessRecord
 from harness.testing.verdicts.attempts import AttemptLog
+
+_CASE_NOT_RUN = "without running the case"
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,20 @@ class ExitFailureBisector:
         self._group = group
         self._log = log
         self._budget = group.program.budget
-        self._pinned: set[str] = set()
+        self._culprits: set[str] = set()
+        """These cases were found to make a process exit with an error."""
         self._always_fails = False
         """If true, the binary exits with an error whichever cases run."""
 
     def enter(
-        self, results: dict[str, CaseAttempt], trace: TestProcessResults, way: CaseRunMode
+        self, results: dict[str, CaseAttempt], trace: TestProcessResults
     ) -> CaseAttempt | None:
         """Take the cases to bisect out of `results`. Return a failure that is clearly no case's."""
         own = None
         if not self._group.by_case:
             is_late = trace.finished and not trace.ending.exceeded_total
             own = trace.global_failure or (None if is_late else trace.problem)
-        if not own and (problem := trace.problem or trace.global_failure):
+        if not own and (problem := trace.failure_outside_cases):
             unfailed = [case for case, attempt in results.items() if attempt.verdict not in FAILING]
             excusable = len(unfailed) < len(results)
             if self._group.by_case and len(trace.execution.cases) == 1:
@@ -63,7 +65,7 @@ class ExitFailureBisector:
                 results |= {c: replace(problem, seconds=results[c].seconds) for c in unfailed}
             elif unfailed:
                 held = {case: results.pop(case) for case in unfailed}
-                self.pending.append(_BadExit(held, problem, way, trace.execution, excusable))
+                self.pending.append(_BadExit(held, problem, trace.way, trace.execution, excusable))
         return None if None in self._log else own
 
     async def settle(self) -> None:
@@ -91,41 +93,37 @@ class ExitFailureBisector:
         """Record the results that were held back, without bisecting."""
         self._conclude({}, searched=False)
 
-    def attempt_at(
-        self, case: CaseName, trace: TestProcessResults, way: CaseRunMode
-    ) -> CaseAttempt | None:
+    def attempt_at(self, case: CaseName, trace: TestProcessResults) -> CaseAttempt | None:
         """Return what a further process shows about a case, or with None about the binary."""
         if trace.ending.abandoned and (case not in trace.ended or case in trace.unsure):
             return None
-        if trace.garbled and way is not CaseRunMode.ALONE and not trace.finished:
+        is_alone = trace.way is CaseRunMode.ALONE
+        if trace.garbled and not is_alone and not trace.finished:
             return None
-        problem = trace.problem or trace.global_failure
+        problem = trace.failure_outside_cases
         if case is None:
             clean = CaseAttempt(verdict=Verdict.PASSED, seconds=trace.outcome.seconds)
             return problem or (clean if trace.finished else None)
         if (attempt := trace.ended.get(case)) is None:
-            if way is CaseRunMode.ALONE or not trace.ended:
-                return problem or failure_from_exit(
-                    trace.outcome, "without running the case", early=False
-                )
-            return None
-        its_own = case in self._pinned or (way is CaseRunMode.ALONE and not self._always_fails)
+            if trace.ended and not is_alone:
+                return None
+            return problem or failure_from_exit(trace.outcome, _CASE_NOT_RUN, early=False)
+        its_own = case in self._culprits or (is_alone and not self._always_fails)
         if its_own and attempt.verdict not in FAILING:
             if problem:
                 return replace(problem, seconds=attempt.seconds)
-            if case in self._pinned and not trace.finished:
+            if case in self._culprits and not trace.finished:
                 return None
         return attempt
 
     async def _problem(self, cases: Sequence[str]) -> CaseAttempt | None:
         if self._budget.left <= 0:
             raise _BisectionOutOfTime
-        isolation = TestIsolation.BINARY if self._group.is_sequential else TestIsolation.NO
-        trace = await self._group.run_cases(cases, isolation, self._budget.left)
+        trace = await self._group.run_cases(cases, self._group.rerun_isolation, self._budget.left)
         self._budget.left -= trace.outcome.seconds
         if trace.ending.abandoned:
             raise _BisectionOutOfTime
-        return trace.problem or trace.global_failure
+        return trace.failure_outside_cases
 
     async def _among(self, cases: Sequence[str]) -> dict[str, CaseAttempt]:
         """Return the cases that cause the problem by themselves."""
@@ -142,14 +140,14 @@ class ExitFailureBisector:
 
     def _conclude(self, culprits: dict[str, CaseAttempt], *, searched: bool) -> None:
         log = self._log
-        self._pinned.update(culprits)
+        self._culprits.update(culprits)
         while self.pending:
             ended = self.pending.pop()
             at_fault = [case for case in ended.results if case in culprits]
             for case in at_fault:
                 failure = replace(culprits[case], seconds=ended.results.pop(case).seconds)
-                log.add([(case, failure)], ended.way, ended.execution)
+                log.add({case: failure}, ended.way, ended.execution)
             if not (at_fault or (searched and ended.excusable) or None in log):
-                log.add([(None, ended.problem)], ended.way, ended.execution)
+                log.add({None: ended.problem}, ended.way, ended.execution)
             # Last, so that a run that is killed here does not have the passes alone.
-            log.add(ended.results.items(), ended.way, ended.execution)
+            log.add(ended.results, ended.way, ended.execution)

@@ -1,6 +1,5 @@
 """Follows up the first attempts at a group's cases: bad exits, known failures and retries."""
 
-import math
 from collections.abc import Sequence
 
 from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
@@ -10,9 +9,8 @@ from harness.testing.execution.case_group import CaseGroup
 from harness.testing.execution.exit_bisect import ExitFailureBisector
 from harness.testing.process.trace import TestProcessResults, failure_from_exit
 from harness.testing.recheck.failure_recheck import FailureRecheck
-from harness.testing.recheck.steps import RerunResult
-from harness.testing.scheduling.lease import TestProcessLease
-from harness.testing.scheduling.leasing import TestIsolation, take_lease
+from harness.testing.recheck.trials import RerunResult
+from harness.testing.scheduling.leasing import TestIsolation, TestProcessLease, take_lease
 from harness.testing.scheduling.timeline import TestProcessRecord
 from harness.testing.verdicts.attempts import ENDS_PROCESS, AttemptLog
 
@@ -41,24 +39,22 @@ class FailureFollowUp:
         """Estimate the seconds of one process with these cases."""
         return self._group.expected([case for case in cases if case])
 
-    def watch(self, trace: TestProcessResults, way: CaseRunMode) -> None:
+    def note_bad_exit(self, trace: TestProcessResults) -> None:
         """Remember a process that CTest would fail, to report it even if no case fails."""
         is_bad = not (trace.outcome.ok or trace.ending.abandoned)
-        if is_bad and way is CaseRunMode.WHOLE and not self._group.is_split:
+        if is_bad and trace.way is CaseRunMode.WHOLE and not self._group.is_split:
             self._bad_end = trace
 
-    def enter(
-        self, results: dict[str, CaseAttempt], trace: TestProcessResults, way: CaseRunMode
-    ) -> None:
+    def enter(self, results: dict[str, CaseAttempt], trace: TestProcessResults) -> None:
         """Record the first attempts at these cases, except those that need another look."""
-        if own := self._bisector.enter(results, trace, way):
-            self.log.add([(None, own)], way, trace.execution)
-        rules = self.program.rules
-        if not self._group.is_projects_way(way) and (rules.vary or rules.common.known_failure):
+        if own := self._bisector.enter(results, trace):
+            self.log.add({None: own}, trace.way, trace.execution)
+        rules, is_projects_way = self.program.rules, self._group.is_projects_way(trace.way)
+        if not is_projects_way and (rules.vary or rules.common.known_failure):
             for case in [c for c, attempt in results.items() if attempt.verdict is Verdict.PASSED]:
                 if rules.of(case).known_failure and case not in self.log:
                     self._unexpected_passes[case] = results.pop(case), trace.execution
-        self.log.add(results.items(), way, trace.execution)
+        self.log.add(results, trace.way, trace.execution)
 
     def has_work(self) -> bool:
         """Return whether any failure is still waiting for a verdict."""
@@ -76,23 +72,19 @@ class FailureFollowUp:
         if is_last:
             await self._check_total_time()
             if (trace := self._bad_end) and not self.log.origins:
-                self.log.add(
-                    [(None, failure_from_exit(trace.outcome))], CaseRunMode.WHOLE, trace.execution
-                )
+                failure = failure_from_exit(trace.outcome)
+                self.log.add({None: failure}, CaseRunMode.WHOLE, trace.execution)
         for _ in range(self.program.context.policy.retries):
             await self._retry()
         await self._recheck.settle(self)
 
-    async def observe(
-        self, cases: Sequence[CaseName], lease: TestProcessLease, max_wait: float
-    ) -> RerunResult:
+    async def observe(self, cases: Sequence[CaseName], lease: TestProcessLease) -> RerunResult:
         """Run these cases in one process, and record nothing."""
-        group, names = self._group, [case for case in cases if case]
-        trace = await group.run_leased(names, lease, max_wait)
-        way = group.way(names, lease.workers)
+        names = [case for case in cases if case]
+        trace = await self._group.run_leased(names, lease)
         # A case that may have been skipped has not failed, unless it had before.
         asked = (case for case in [*names, None] if case in self.log or case not in trace.unsure)
-        attempts = ((case, self._bisector.attempt_at(case, trace, way)) for case in asked)
+        attempts = ((case, self._bisector.attempt_at(case, trace)) for case in asked)
         return RerunResult({case: each for case, each in attempts if each}, trace.execution)
 
     async def _check_total_time(self) -> None:
@@ -102,7 +94,7 @@ class FailureFollowUp:
         if is_over and group.is_split and self.shares_process and not self.log.failing():
             trace = await group.run_cases(group.cases, TestIsolation.BINARY)
             if trace.problem and trace.outcome.timed_out:
-                self.log.add([(None, trace.problem)], CaseRunMode.WHOLE, trace.execution)
+                self.log.add({None: trace.problem}, CaseRunMode.WHOLE, trace.execution)
 
     async def _rerun_unexpected_passes(self) -> None:
         """Rerun the known failures that passed as the project runs them, where they may fail."""
@@ -120,7 +112,7 @@ class FailureFollowUp:
     def _record_unexpected_passes(self) -> None:
         passes, self._unexpected_passes = self._unexpected_passes, {}
         for case, (attempt, execution) in passes.items():
-            self.log.add([(case, attempt)], CaseRunMode.BATCH, execution)
+            self.log.add({case: attempt}, CaseRunMode.BATCH, execution)
 
     async def _retry(self) -> None:
         """Give each failed case one more attempt, in its registered process unless it is split."""
@@ -140,9 +132,9 @@ class FailureFollowUp:
     async def _retry_in(
         self, cases: Sequence[CaseName], due: Sequence[CaseName], way: CaseRunMode
     ) -> dict[CaseName, CaseAttempt]:
-        isolation = TestIsolation.BINARY if self._group.is_sequential else TestIsolation.NO
+        isolation = self._group.rerun_isolation
         lease = await take_lease(self.program, self.expected(cases), isolation, cases=cases)
-        seen = await self.observe(cases, lease, math.inf)
+        seen = await self.observe(cases, lease)
         reached = {case: seen.attempts[case] for case in due if case in seen.attempts}
         for case, attempt in reached.items():
             self.log.retried(case, attempt, way)
@@ -150,5 +142,5 @@ class FailureFollowUp:
         for case, attempt in seen.attempts.items():
             is_new = case not in self.log.origins and (case or not self.log.failing())
             if is_new and attempt.verdict in FAILING and way is CaseRunMode.WHOLE:
-                self.log.add([(case, attempt)], way, seen.execution)
+                self.log.add({case: attempt}, way, seen.execution)
         return reached

@@ -12,7 +12,7 @@ from harness.testing.binary import Binary, CaseName
 from harness.testing.ctest import tests
 from harness.testing.files.snapshot import times_since
 from harness.testing.files.temporary import LEFTOVER_TIMES_FILE
-from harness.testing.verdicts.repeats import only_attempt
+from harness.testing.verdicts.attempts import only_attempt
 
 # The seconds of a binary's cases leave out the start of its process.
 _START_UP_SECONDS = 0.25

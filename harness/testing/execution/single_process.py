@@ -1,6 +1,5 @@
 """Runs a binary as it is registered, and judges it as one process."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +17,8 @@ from harness.testing.process.launch import TestLaunch
 from harness.testing.process.trace import RAN_NO_CASE, TestProcessResults
 from harness.testing.program import TestProgram
 from harness.testing.recheck.failure_recheck import FailureRecheck
-from harness.testing.recheck.steps import RerunResult
-from harness.testing.scheduling.lease import TestProcessLease
-from harness.testing.scheduling.leasing import take_lease
+from harness.testing.recheck.trials import RerunResult
+from harness.testing.scheduling.leasing import TestProcessLease, take_lease
 from harness.testing.verdicts.attempts import AttemptLog
 
 _EMPTY = "the binary has no case. Check its filter, and that the linker keeps its test objects."
@@ -52,7 +50,7 @@ class SingleProcessRunner:
         case, log = self.case, self.log
         try:
             seen = await self._attempt()
-            log.add(seen.attempts.items(), CaseRunMode.WHOLE, seen.execution)
+            log.add(seen.attempts, CaseRunMode.WHOLE, seen.execution)
             for _ in range(self.program.context.policy.retries):
                 if log.failing():
                     log.retried(case, (await self._attempt()).attempts[case], CaseRunMode.WHOLE)
@@ -67,20 +65,14 @@ class SingleProcessRunner:
             cost = self.program.binary.properties.get("COST", 0.0)
             lease = await take_lease(self.program, expected or cost, cases=self.cases)
             workload.pending[self], workload.ends[self] = 0.0, time.monotonic() + expected
-            return await self.observe(self.cases, lease, math.inf)
+            return await self.observe(self.cases, lease)
         finally:
             workload.pending.pop(self, None)
             workload.ends.pop(self, None)
 
-    async def observe(
-        self, cases: Sequence[CaseName], lease: TestProcessLease, max_wait: float
-    ) -> RerunResult:
+    async def observe(self, cases: Sequence[CaseName], lease: TestProcessLease) -> RerunResult:
         """Run the test once, and record only its time."""
-
-        def judge(launch: TestLaunch) -> CaseAttempt | None:
-            return _judge(self.program, replace(launch, max_wait=max_wait), empty=self.empty)
-
-        judged, execution = await start_process(self.program, lease, judge, self.cases)
+        judged, execution = await start_process(self.program, lease, self._judge, self.cases)
         if not judged:
             if self.program.context.stop.is_set():
                 raise RunStopped
@@ -91,28 +83,27 @@ class SingleProcessRunner:
             self.timings.seconds = judged.seconds
         return RerunResult({self.case: judged}, execution)
 
-
-def _judge(program: TestProgram, launch: TestLaunch, *, empty: bool) -> CaseAttempt | None:
-    """Run the test and return its verdict, or None if the process was abandoned."""
-    binary = program.binary
-    if why := properties.missing_file(binary):
-        return CaseAttempt(verdict=Verdict.FAILED, message=why)
-    framework = None if wrappers.may_leave_host(launch.prefix) else binary.framework
-    trace = framework.run_whole(launch) if framework else TestProcessResults(ending=launch())
-    if trace.ending.abandoned:
-        return None
-    if trace.outcome.code and trace.began:
-        # A suite's failed set-up is printed as a skip.
-        binary = replace(binary, properties=binary.deciding_properties)
-    judged = _corrected(properties.judge(binary, trace.outcome), binary, trace, empty=empty)
-    report = trace.ending.report
-    if not report or sanitizers.report_in(judged.message) or not program.is_checked:
-        return judged
-    return sanitizers.failed_by(report, judged)
+    def _judge(self, launch: TestLaunch) -> CaseAttempt | None:
+        """Run the test and return its verdict, or None if the process was abandoned."""
+        binary = self.program.binary
+        if why := properties.missing_file(binary):
+            return CaseAttempt(verdict=Verdict.FAILED, message=why)
+        framework = None if wrappers.may_leave_host(launch.prefix) else binary.framework
+        trace = framework.run_whole(launch) if framework else TestProcessResults(ending=launch())
+        if trace.ending.abandoned:
+            return None
+        if trace.outcome.code and trace.began:
+            # A suite's failed set-up is printed as a skip.
+            binary = replace(binary, properties=binary.deciding_properties)
+        judged = _corrected(properties.judge(binary, trace.outcome), binary, trace, self.empty)
+        report = trace.ending.report
+        if not report or sanitizers.report_in(judged.message) or not self.program.is_checked:
+            return judged
+        return sanitizers.failed_by(report, judged)
 
 
 def _corrected(
-    judged: CaseAttempt, binary: Binary, trace: TestProcessResults, *, empty: bool
+    judged: CaseAttempt, binary: Binary, trace: TestProcessResults, empty: bool
 ) -> CaseAttempt:
     """Undo the ways in which CTest's rules take a framework's failure for a pass."""
     failures = [f"{case}: {a.message}" for case, a in trace.ended.items() if a.verdict in FAILING]

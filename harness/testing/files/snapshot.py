@@ -44,9 +44,8 @@ def walk_files(
         if is_directory:
             with os.scandir(path) as entries:
                 for each in (e for e in entries if not (watched and e.name in _NOT_WATCHED)):
-                    yield from walk_files(
-                        each.path, each.is_dir(follow_symlinks=False), watched=watched
-                    )
+                    is_subdirectory = each.is_dir(follow_symlinks=False)
+                    yield from walk_files(each.path, is_subdirectory, watched=watched)
 
 
 def times_since(roots: Sequence[Path], moment: float) -> list[float]:

@@ -1,4 +1,4 @@
-"""Manages a cell's temporary directory, and the copies that keep parallel tests from colliding.
+"""Manages the temporary directories of test processes, and keeps parallel tests from colliding.
 
 Under CTest all tests share one directory, so each sees what those before it have left. Here a
 process gets a directory to itself, which starts with those leftovers and hands its own back.
@@ -7,6 +7,7 @@ process gets a directory to itself, which starts with those leftovers and hands 
 import os
 import shutil
 import stat
+import tempfile
 import time
 from contextlib import suppress
 from itertools import islice
@@ -16,6 +17,7 @@ from threading import Lock
 from harness.system.files import remove_tree
 from harness.testing.files.snapshot import walk_files
 
+TEMPORARY = "tmp"
 LEFTOVER_TIMES_FILE = ".harness-left"
 """This file in a cell's directory says when its tests began, and when each left a file."""
 # Many suites leave a file for each test, so only so much is copied for every process.
@@ -26,6 +28,32 @@ _COPIED = (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK)
 
 LeftoverContents = frozenset[tuple[str, int, int]]
 """This holds the name, size and time of each file under one leftover."""
+
+
+class ScratchDirectoryPool:
+    """A pool of empty directories for test processes. Making one can cost more than a case does."""
+
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._free: list[Path] = []
+
+    def take(self) -> Path:
+        """Return a directory that holds only an empty temporary directory."""
+        with suppress(IndexError):
+            return self._free.pop()
+        directory = Path(tempfile.mkdtemp(prefix="", dir=self._parent))
+        (directory / TEMPORARY).mkdir()
+        return directory
+
+    def give_back(self, directory: Path) -> None:
+        """Empty the directory, or remove it if that takes more than removing the reports."""
+        with suppress(OSError):
+            if not os.listdir(f"{directory}/{TEMPORARY}"):  # noqa: PTH208
+                for name in set(os.listdir(directory)) - {TEMPORARY}:  # noqa: PTH208
+                    os.unlink(f"{directory}/{name}")  # noqa: PTH108
+                self._free.append(directory)
+                return
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def _contents(path: Path) -> LeftoverContents | None:
@@ -65,7 +93,7 @@ class SharedTempDirectory:
         """Give a process's directory the latest leftovers, and return what it got."""
         given = {}
         with self._lock:
-            for name in islice(reversed(self._look()), _MOST_LEFTOVERS):
+            for name in islice(reversed(self._list_leftovers()), _MOST_LEFTOVERS):
                 if contents := _contents(source := self.path / name):
                     with suppress(OSError):
                         if source.is_dir() and not source.is_symlink():
@@ -86,16 +114,16 @@ class SharedTempDirectory:
                 if now.get(name):
                     (own / name).rename(self.path / name)
             if changed:
-                self._look()
+                self._list_leftovers()
             return bool(changed)
         return True
 
-    def check(self) -> None:
+    def note_leftovers(self) -> None:
         """Note the files that a process has left after using this directory itself."""
         with self._lock:
-            self._look()
+            self._list_leftovers()
 
-    def _look(self) -> dict[str, None]:
+    def _list_leftovers(self) -> dict[str, None]:
         self.path.mkdir(exist_ok=True)  # A test may have removed it.
         names = set(os.listdir(self.path))  # noqa: PTH208
         if names != self._names.keys():

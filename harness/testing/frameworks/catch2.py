@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from harness.model.results import CaseAttempt, Verdict
@@ -28,65 +27,6 @@ _UNSELECTABLE = re.compile("^exclude:|[\0-\x08\n-\x1f\x7f\ufffd]")
 _ESCAPED_BYTE = re.compile(rb"\\x([0189A-F][0-9A-F]|7F)")
 _BLANKS = " \t\r\n"
 _NO_FAILED_ASSERTION = "no assertion failed: the case has none, or is tagged [!shouldfail]"
-
-
-class Catch2(xml_report.XmlFramework):
-    """The adapter for Catch2 version 3."""
-
-    marks: Sequence[bytes] = (b"libidentify standard", b"libCatch2")
-    ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "TEST_RANDOM_SEED")
-    max_names = 500
-    failure_code = None
-    own_skips: Mapping[str, object] = {"SKIP_RETURN_CODE": 4}
-
-    def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-        if not arguments or not re.fullmatch(r"(?![-~*])(\\.|[^\\,\[\]])+", arguments[0]):
-            return None
-        name = re.sub(r"\\(.)", r"\1", arguments[0])
-        return None if _UNSELECTABLE.search(name) else (name, _without(arguments[1:], specs=False))
-
-    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
-        if any(_QUERIES.fullmatch(flag) for flag, _ in _options(launch.command[1:])):
-            return None
-        if (names := self._names(_with(launch, specs=True))) is None:
-            return None
-        names = [name.strip(_BLANKS) for name in names]
-        return None if any(map(_UNSELECTABLE.search, names)) else CaseListing(names)
-
-    def _names(self, launch: TestLaunch) -> list[str] | None:
-        launch(lambda directory: ["--list-tests", "--reporter=xml", f"--out={directory}/cases.xml"])
-        path = launch.directories()[0] / "cases.xml"
-        return xml_report.read_listing(path, lambda case: case.findtext("Name", ""))
-
-    def monitor(
-        self, launch: TestLaunch, directory: Path, batch: CaseBatch
-    ) -> xml_report.XmlReportMonitor:
-        return _Catch2Monitor(directory, batch)
-
-    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
-        trace = super().run(_with(launch, specs=batch.everything), batch)
-        verdicts = {attempt.verdict for attempt in trace.ended.values()}
-        # Catch2 has exit statuses of its own for "all were skipped" and "none was run".
-        if trace.finished and verdicts <= {Verdict.SKIPPED} and trace.outcome.code in (2, 3, 4):
-            trace.problem = None
-        return trace
-
-
-class Catch2Version2(Catch2):
-    """The adapter for Catch2 version 2, which lists its cases differently."""
-
-    marks = (b"--list-test-names-only",)
-
-    def _names(self, launch: TestLaunch) -> list[str] | None:
-        # It lists to standard output only. The location after a name sets it apart from a banner.
-        launch = replace(launch, keep=LARGEST_REPORT)
-        outcome = launch(lambda directory: ["--list-test-names-only", "--verbosity=high"]).outcome
-        if outcome.timed_out or outcome.is_cut:
-            return None
-        rows = (line.rpartition("\t@") for line in outcome.output.split("\n"))
-        # MSVC's builds write file(7) for file:7.
-        names = (name for name, mark, place in rows if mark and re.search(r"\d\)?$", place))
-        return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names] or None
 
 
 class _Catch2Monitor(xml_report.XmlReportMonitor):
@@ -120,12 +60,64 @@ class _Catch2Monitor(xml_report.XmlReportMonitor):
             verdict, message = Verdict.FAILED, message or _NO_FAILED_ASSERTION
         elif result.get("skips", "0") != "0":
             verdict, message = Verdict.SKIPPED, xml_report.failure_text(case, "Skip")
-        return CaseAttempt(
-            verdict=verdict,
-            seconds=numbers.seconds(result.get("durationInSeconds", "")),
-            message=message,
-            output="\n".join(filter(None, map(str.strip, result.itertext()))),
-        )
+        seconds = numbers.seconds(result.get("durationInSeconds", ""))
+        output = "\n".join(filter(None, map(str.strip, result.itertext())))
+        return CaseAttempt(verdict=verdict, seconds=seconds, message=message, output=output)
+
+
+class Catch2(xml_report.XmlFramework):
+    """The adapter for Catch2 version 3."""
+
+    marks: Sequence[bytes] = (b"libidentify standard", b"libCatch2")
+    ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "TEST_RANDOM_SEED")
+    max_names = 500
+    failure_code = None
+    own_skips: Mapping[str, object] = {"SKIP_RETURN_CODE": 4}
+    monitor_class = _Catch2Monitor
+
+    def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+        if not arguments or not re.fullmatch(r"(?![-~*])(\\.|[^\\,\[\]])+", arguments[0]):
+            return None
+        name = re.sub(r"\\(.)", r"\1", arguments[0])
+        return None if _UNSELECTABLE.search(name) else (name, _without(arguments[1:], specs=False))
+
+    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
+        if any(_QUERIES.fullmatch(flag) for flag, _ in _options(launch.command[1:])):
+            return None
+        if (names := self._names(_with(launch, specs=True))) is None:
+            return None
+        names = [name.strip(_BLANKS) for name in names]
+        return None if any(map(_UNSELECTABLE.search, names)) else CaseListing(names)
+
+    def _names(self, launch: TestLaunch) -> list[str] | None:
+        launch(lambda directory: ["--list-tests", "--reporter=xml", f"--out={directory}/cases.xml"])
+        path = launch.directories()[0] / "cases.xml"
+        return xml_report.read_listing(path, lambda case: case.findtext("Name", ""))
+
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
+        trace = super().run(_with(launch, specs=batch.everything), batch)
+        verdicts = {attempt.verdict for attempt in trace.ended.values()}
+        # Catch2 has exit statuses of its own for "all were skipped" and "none was run".
+        if trace.finished and verdicts <= {Verdict.SKIPPED} and trace.outcome.code in (2, 3, 4):
+            trace.problem = None
+        return trace
+
+
+class Catch2Version2(Catch2):
+    """The adapter for Catch2 version 2, which lists its cases differently."""
+
+    marks = (b"--list-test-names-only",)
+
+    def _names(self, launch: TestLaunch) -> list[str] | None:
+        # It lists to standard output only. The location after a name sets it apart from a banner.
+        launch = replace(launch, keep=LARGEST_REPORT)
+        outcome = launch(lambda directory: ["--list-test-names-only", "--verbosity=high"]).outcome
+        if outcome.timed_out or outcome.is_cut:
+            return None
+        rows = (line.rpartition("\t@") for line in outcome.output.split("\n"))
+        # MSVC's builds write file(7) for file:7.
+        names = (name for name, mark, place in rows if mark and re.search(r"\d\)?$", place))
+        return [re.sub(r'^"(#.*)"$', r"\1", name) for name in names] or None
 
 
 def _spellings(name: bytes) -> set[bytes]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from harness.model.results import CaseAttempt, Verdict
@@ -27,47 +26,6 @@ _NO_SKIP = re.compile(rf"-+(dt-)?(ns|no-skip){_ON}")
 _RANGE = re.compile(r"-+(dt-)?(f|first|l|last)=.*")
 _SELECTING = re.compile(rf"-+(dt-)?(tc|test-case)=.*|{_RANGE.pattern}")
 _NO_FAILED_ASSERTION = "no assertion failed: check should_fail, expected_failures and timeout"
-
-
-class Doctest(xml_report.XmlFramework):
-    """The adapter for the doctest C++ framework."""
-
-    marks = (b"dt-list-test-cases",)
-    # All names have to fit in one argument.
-    max_names = 200
-
-    def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-        found = re.fullmatch(r"--test-case=(.+)", arguments[0]) if arguments else None
-        if not found:
-            return None
-        rest = [word for word in arguments[1:] if word and not _OVERRULED.fullmatch(word)]
-        return re.sub(r"\\([,\\])", r"\1", found[1]), rest
-
-    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
-        if any(map(_QUERIES.fullmatch, launch.command[1:])):
-            return None
-        # A range counts only the cases that are not skipped.
-        ranged = any(map(_RANGE.fullmatch, launch.command))
-        found = _listed(launch, with_skipped=not ranged)
-        if found and not ranged and found[0][1] is None:
-            found = _listed(launch, with_skipped=False)  # Older ones do not say which those are.
-        if found is None:
-            return None
-        runs_skipped = any(map(_NO_SKIP.fullmatch, launch.command))
-        names = [name for name, skipped in found if skipped != "true" or runs_skipped]
-        running = set(names)
-        off = {name: None for name, _ in found if name not in running}
-        # No filter can ask for a case that has no name.
-        return CaseListing(names, list(off), Verdict.SKIPPED) if all(names) else None
-
-    def monitor(
-        self, launch: TestLaunch, directory: Path, batch: CaseBatch
-    ) -> xml_report.XmlReportMonitor:
-        return _DoctestMonitor(directory, batch)
-
-    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
-        launch = launch if batch.everything else _without(launch, _SELECTING)
-        return super().run(_without(launch, _OVERRULED), batch)
 
 
 class _DoctestMonitor(xml_report.XmlReportMonitor):
@@ -96,6 +54,43 @@ class _DoctestMonitor(xml_report.XmlReportMonitor):
             return CaseAttempt(verdict=Verdict.PASSED, seconds=seconds)
         message = xml_report.failure_text(case, "Message", "Exception") or _NO_FAILED_ASSERTION
         return CaseAttempt(verdict=Verdict.FAILED, seconds=seconds, message=message)
+
+
+class Doctest(xml_report.XmlFramework):
+    """The adapter for the doctest C++ framework."""
+
+    marks = (b"dt-list-test-cases",)
+    # All names have to fit in one argument.
+    max_names = 200
+    monitor_class = _DoctestMonitor
+
+    def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
+        found = re.fullmatch(r"--test-case=(.+)", arguments[0]) if arguments else None
+        if not found:
+            return None
+        rest = [word for word in arguments[1:] if word and not _OVERRULED.fullmatch(word)]
+        return re.sub(r"\\([,\\])", r"\1", found[1]), rest
+
+    def list_cases(self, launch: TestLaunch) -> CaseListing | None:
+        if any(map(_QUERIES.fullmatch, launch.command[1:])):
+            return None
+        # A range counts only the cases that are not skipped.
+        ranged = any(map(_RANGE.fullmatch, launch.command))
+        found = _listed(launch, with_skipped=not ranged)
+        if found and not ranged and found[0][1] is None:
+            found = _listed(launch, with_skipped=False)  # Older ones do not say which those are.
+        if found is None:
+            return None
+        runs_skipped = any(map(_NO_SKIP.fullmatch, launch.command))
+        names = [name for name, skipped in found if skipped != "true" or runs_skipped]
+        running = set(names)
+        off = {name: None for name, _ in found if name not in running}
+        # No filter can ask for a case that has no name.
+        return CaseListing(names, list(off), Verdict.SKIPPED) if all(names) else None
+
+    def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
+        launch = launch if batch.everything else _without(launch, _SELECTING)
+        return super().run(_without(launch, _OVERRULED), batch)
 
 
 def _listed(launch: TestLaunch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:

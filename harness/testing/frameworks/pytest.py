@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from harness.model.results import CaseAttempt, Verdict
+from harness.model.results import CaseAttempt
 from harness.system.process import LineSplitter
 from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing, TestFramework
 from harness.testing.process.launch import TestLaunch
@@ -39,20 +39,9 @@ class _PytestEvent(msgspec.Struct, gc=False):
     output: str = ""
     finished: bool = False
 
-    def attempt(self) -> CaseAttempt:
-        return CaseAttempt(
-            verdict=Verdict(self.verdict),
-            seconds=self.seconds,
-            message=self.message,
-            output=self.output,
-        )
-
 
 class PytestFramework(TestFramework):
-    """The adapter for one pytest suite.
-
-    Its listing also shows whether the interpreter has xdist.
-    """
+    """The adapter for one pytest suite. Its listing also shows whether xdist is installed."""
 
     max_names = 2**31
     is_parallel = True
@@ -125,7 +114,7 @@ class _PytestMonitor(ResultMonitor):
                 self.running.append(event.started)
             elif event.ended is not None:
                 self.running = [case for case in self.running if case != event.ended]
-                self.end(event.ended, event.attempt())
+                self.end(event.ended, msgspec.convert(event, CaseAttempt, from_attributes=True))
             elif event.finished:
                 # pytest.exit() and KeyboardInterrupt end the session inside a case.
                 self.finished = not self.running

@@ -15,6 +15,7 @@ from harness.system.process import CommandResult
 from harness.testing.process import sanitizers, wrappers
 from harness.testing.process.monitor import ResultMonitor
 
+ProgressCallback = Callable[[Mapping[str, CaseAttempt]], None]
 _PROGRESS_SECONDS = 2.0
 # This gives the other ranks time to finish what they can, and the launcher to say what happened.
 _AFTER_DEAD_RANK_SECONDS = 0.5
@@ -43,13 +44,17 @@ class TestLaunch:
     worker_envs: Sequence[Mapping[str, str]] = ()
     """For each worker, these variables select its devices."""
     keep: int = process.KEPT_BYTES
-    linger: bool = False
-    hear_out: bool = False
+    """So many bytes of the output are kept."""
+    keep_children: bool = False
+    """If true, the process may leave children running."""
+    wait_for_eof: bool = False
+    """If true, the process has not ended while one of its children may still print."""
     unwatched: float = 0.0
     """The reports of the process are not read for so many seconds after its start."""
     on_output: Callable[[bytes], float | None] | None = None
     """This reads the output, and may return a new `total` that counts from that moment."""
-    progress: Callable[[Mapping[str, CaseAttempt]], None] | None = None
+    progress: ProgressCallback | None = None
+    """This is called now and then with the cases that have passed meanwhile."""
     mark: ProcessTag
     stop: Event
 
@@ -95,15 +100,14 @@ class TestLaunch:
             env=self.env,
             keep=self.keep,
             watch=watch,
-            keep_children=self.linger,
-            wait_for_eof=self.hear_out,
+            keep_children=self.keep_children,
+            wait_for_eof=self.wait_for_eof,
             mark=self.mark,
         )
-        watch.look()
+        watch.poll()
         if outcome.code and self.is_under_wine:
-            outcome = replace(
-                outcome, code=exit_codes.status_under_wine(outcome.code, outcome.output)
-            )
+            code = exit_codes.status_under_wine(outcome.code, outcome.output)
+            outcome = replace(outcome, code=code)
         if outcome.ok and self.ranks and any(map(wrappers.rank_code, directories)):
             outcome = replace(outcome, code=1)
         if watch.dead_rank:
@@ -170,7 +174,7 @@ class _ProcessWatchdog:
         """Return whether the process has to be killed now."""
         if time.monotonic() < self._start + self.launch.unwatched:
             return False
-        now = self.look()
+        now = self.poll()
         if self.launch.progress and self.monitors and now > self._reported + _PROGRESS_SECONDS:
             self._reported = now
             self.launch.progress(self.monitors[0].new_passes())
@@ -181,7 +185,7 @@ class _ProcessWatchdog:
         self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.max_wait
         return self.abandoned
 
-    def look(self) -> float:
+    def poll(self) -> float:
         """Poll the monitors, move the deadline if there was progress, and return the time."""
         # The statuses are read first, so that a rank's last events are in before it counts as dead.
         ranks = self.monitors if self.launch.ranks else ()

@@ -90,14 +90,8 @@ def _symbolizer(path: str) -> str | None:
     clang's runtimes look for one name only. Without it they print addresses, and cannot suppress by
     function. Debian's clang and conda-forge's both come without a program of that name.
     """
-    directories = [
-        directory for directory in map(Path, path.split(os.pathsep)) if directory.is_absolute()
-    ]
-    found = (
-        str(each)
-        for directory in directories
-        for each in versions_in(directory, ["llvm-symbolizer"])
-    )
+    directories = [each for each in map(Path, path.split(os.pathsep)) if each.is_absolute()]
+    found = (str(file) for each in directories for file in versions_in(each, ["llvm-symbolizer"]))
     newest = max(filter(shutil.which, found), key=_release, default=None)
     return newest or shutil.which("addr2line", path=os.pathsep.join(map(str, directories)))
 

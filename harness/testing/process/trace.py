@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from harness.model.results import FAILING, CaseAttempt, Verdict
+from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
 from harness.system.process import CommandResult
 from harness.testing.process import sanitizers
 from harness.testing.process.launch import TestProcessExit
@@ -16,9 +16,13 @@ from harness.testing.scheduling.timeline import TestProcessRecord
 RAN_NO_CASE = "the binary exited with 0 before it ran any case"
 
 
-def failure_from_exit(
-    outcome: CommandResult, where: str = "", *, early: bool = True
-) -> CaseAttempt:
+def attempt_from(outcome: CommandResult, verdict: Verdict, message: str = "") -> CaseAttempt:
+    """Return an attempt with the time and the output of a whole process."""
+    seconds = outcome.seconds
+    return CaseAttempt(verdict=verdict, seconds=seconds, message=message, output=outcome.output)
+
+
+def failure_from_exit(outcome: CommandResult, where: str = "", early: bool = True) -> CaseAttempt:
     """Return the failure that an exit stands for.
 
     An `early` exit is a crash, whatever its status.
@@ -30,9 +34,7 @@ def failure_from_exit(
         verdict = Verdict.CRASHED if crashed else Verdict.FAILED
     message = " ".join(filter(None, [outcome.ending, "" if outcome.code is None else where]))
     message = "\n".join(filter(None, [message, sanitizers.summary_in(outcome.output)]))
-    return CaseAttempt(
-        verdict=verdict, seconds=outcome.seconds, message=message, output=outcome.output
-    )
+    return attempt_from(outcome, verdict, message)
 
 
 @dataclass(kw_only=True)
@@ -41,6 +43,7 @@ class TestProcessResults:
 
     ending: TestProcessExit
     ended: dict[str, CaseAttempt] = field(default_factory=dict)
+    """This field and the next five combine the fields of those names in each rank's monitor."""
     unsure: set[str] = field(default_factory=set)
     unstarted: set[str] = field(default_factory=set)
     began: bool = False
@@ -53,11 +56,16 @@ class TestProcessResults:
     problem: CaseAttempt | None = None
     """This is a crash, timeout or error exit that no case accounts for."""
     execution: TestProcessRecord = field(init=False, compare=False, repr=False)
-    """This says when the process ran. The code that started the process sets it."""
+    """This says when the process ran. The code that started the process sets it, and `way` too."""
+    way: CaseRunMode = CaseRunMode.BATCH
 
     @property
     def outcome(self) -> CommandResult:
         return self.ending.outcome
+
+    @property
+    def failure_outside_cases(self) -> CaseAttempt | None:
+        return self.problem or self.global_failure
 
 
 def combine_results_of_ranks(
@@ -69,10 +77,10 @@ def combine_results_of_ranks(
     """
     active = {rank: w for rank, w in enumerate(monitors) if w.began or rank == ending.dead_rank}
     active = active or {0: monitors[0]}
-    outcome = ending.outcome
+    outcome, ranked = ending.outcome, len(monitors) > 1
     trace = TestProcessResults(
         ending=ending,
-        ended=_merged(active) if monitors[1:] else monitors[0].ended,
+        ended=_merged(active) if ranked else monitors[0].ended,
         unsure=set().union(*(w.unsure for w in active.values())),
         unstarted=set().union(*(w.unstarted for w in active.values())),
         began=any(w.began for w in active.values()),
@@ -80,15 +88,17 @@ def combine_results_of_ranks(
         garbled=any(w.garbled for w in active.values()),
     )
     if text := next((w.global_failure for w in active.values() if w.global_failure), ""):
-        trace.global_failure = CaseAttempt(
-            verdict=Verdict.FAILED, message=text, output=outcome.output
-        )
+        failure = CaseAttempt(verdict=Verdict.FAILED, message=text, output=outcome.output)
+        trace.global_failure = failure
     if ending.abandoned:
         return trace
-    if ending.exceeded_total:
-        _blame_total_time(trace, active, ranked=bool(monitors[1:]))
+    # Only a case that took most of the test's TIMEOUT is blamed for it. Any other runs again.
+    limit = ending.exceeded_total
+    if limit and (trace.finished or ending.in_case <= outcome.seconds / 2):
+        message = f"the test's cases together took more than its TIMEOUT of {limit:g} s"
+        trace.problem = replace(failure_from_exit(outcome), message=message)
     elif not trace.finished:
-        _blame_death(trace, active, ranked=bool(monitors[1:]))
+        _blame_death(trace, active, ranked)
     elif not outcome.ok and not _is_explained(trace, failure_code):
         trace.problem = failure_from_exit(outcome, "after the last case", early=False)
     return trace
@@ -102,22 +112,8 @@ def _is_explained(trace: TestProcessResults, failure_code: int | None) -> bool:
     return bool(failed) and failure_code in (None, outcome.code)
 
 
-def _blame_total_time(
-    trace: TestProcessResults, active: dict[int, ResultMonitor], *, ranked: bool
-) -> None:
-    """Fail the test for its TIMEOUT, or the case that took most of it. Any other runs again."""
-    outcome = trace.outcome
-    if not trace.finished and trace.ending.in_case > outcome.seconds / 2:
-        _blame_death(trace, active, ranked=ranked)
-    else:
-        limit = trace.ending.exceeded_total
-        message = f"the test's cases together took more than its TIMEOUT of {limit:g} s"
-        trace.problem = replace(failure_from_exit(outcome), message=message)
-
-
-def _blame_death(
-    trace: TestProcessResults, active: dict[int, ResultMonitor], *, ranked: bool
-) -> None:
+def _blame_death(trace: TestProcessResults, active: dict[int, ResultMonitor], ranked: bool) -> None:
+    """Fail the cases in which an unfinished process died, or else the process itself."""
     ending, outcome = trace.ending, trace.outcome
     stuck = {rank: monitor for rank, monitor in active.items() if not monitor.finished}
     # The others went on without the rank that is furthest behind, or wait for it.
@@ -147,22 +143,15 @@ def _blame_death(
 
 
 def _merged(ranks: dict[int, ResultMonitor]) -> dict[str, CaseAttempt]:
-    """Merge the ranks' results.
-
-    The worst wins, and a case passes only once every rank finished it.
-    """
+    """Merge the ranks' results. The worst wins, and a case passes only if every rank ended it."""
     merged = {}
     for case in {case: None for monitor in ranks.values() for case in monitor.ended}:
         reports = {rank: w.ended[case] for rank, w in ranks.items() if case in w.ended}
         worst = max(reports.values(), key=severity)
         if worst.verdict in FAILING or len(reports) == len(ranks):
             alike = {r: a.message for r, a in reports.items() if a.verdict is worst.verdict}
-            merged[case] = CaseAttempt(
-                verdict=worst.verdict,
-                seconds=max(attempt.seconds for attempt in reports.values()),
-                message="\n".join(
-                    f"rank {r}: {message}" for r, message in alike.items() if message
-                ),
-                output=next(iter(reports.values())).output,
-            )
+            message = "\n".join(f"rank {rank}: {text}" for rank, text in alike.items() if text)
+            seconds = max(attempt.seconds for attempt in reports.values())
+            output = next(iter(reports.values())).output
+            merged[case] = replace(worst, seconds=seconds, message=message, output=output)
     return merged

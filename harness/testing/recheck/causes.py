@@ -1,17 +1,12 @@
 """Names the conflict behind a failure that the harness caused, and has later runs avoid it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
 
 from harness.model.results import FAILING, CaseRunMode, first_few
 from harness.testing.batching.timing_cache import NoSplitReason
-from harness.testing.recheck.circumstances import CellExecutionHistory
 from harness.testing.recheck.reproduction import FailureReproduction
-from harness.testing.recheck.steps import CaseUnderRecheck, ConcurrentProcess
-from harness.testing.recheck.trials import RecheckTrialRunner
+from harness.testing.recheck.trials import CaseUnderRecheck, ConcurrentProcess, run_in_order
 from harness.testing.scheduling.leasing import TestIsolation
-from harness.testing.verdicts.case_state import FailedCaseState
 
 _NEEDS_CASES = "needs earlier cases of its binary to run first"
 _DECLARE = "Declare the order with DEPENDS or a fixture"
@@ -24,80 +19,72 @@ _NEEDS_OWN_PROCESS = "the binary exits with an error when its cases share a proc
 _CHEAP_SECONDS = 60.0
 
 
-@dataclass
-class ConflictFinder:
-    """The search for the neighbour, batch or test order that a reproduced failure depends on."""
+async def find_conflicts(reproduction: FailureReproduction) -> None:
+    """Give each excused case its cause, and store that conflict for later runs."""
+    # A case that has also failed as the project runs it cannot be excused.
+    suspects = [each for each in reproduction.suspects if each.state.may_be_harness_fault]
+    culprits = await _narrowed(reproduction) if suspects else []
+    for suspect in suspects:
+        if culprits and suspect.state.passes_alone is not False:
+            cause = _blame_neighbours(suspect, culprits)
+        else:
+            cause = await _by_itself(reproduction, suspect)
+        suspect.update(suspect.state.explained_by(cause))
 
-    reproduction: FailureReproduction
-    circumstances: CellExecutionHistory
-    trials: RecheckTrialRunner
 
-    async def name_and_remember(self) -> None:
-        """Give each excused case its cause, and store that conflict for later runs."""
-        # A case that has also failed as the project runs it cannot be excused.
-        suspects = [each for each in self.reproduction.suspects if each.state.may_be_harness_fault]
-        culprits = await self._narrowed(self.reproduction.neighbours) if suspects else []
-        for suspect in suspects:
-            if culprits and suspect.state.passes_alone is not False:
-                cause = _beside(suspect, culprits)
-            else:
-                cause = await self._by_itself(suspect)
-            suspect.test.log.update(
-                suspect.case, partial(FailedCaseState.explained_by, conflict=cause)
-            )
-
-    async def _narrowed(
-        self, neighbours: Sequence[ConcurrentProcess]
-    ) -> Sequence[ConcurrentProcess]:
-        """Return as few of the neighbours as were seen to be enough, which may be none."""
-        if not neighbours or await self._fails_beside([]):
-            return []
-        while len(neighbours) > 1:
-            middle = len(neighbours) // 2
-            for half in (neighbours[:middle], neighbours[middle:]):
-                if await self._fails_beside(half):
-                    neighbours = half
-                    break
-            else:
+async def _narrowed(reproduction: FailureReproduction) -> list[ConcurrentProcess]:
+    """Return as few of the neighbours as were seen to be enough, which may be none."""
+    neighbours = reproduction.neighbours
+    if not neighbours or await _fails_beside(reproduction, []):
+        return []
+    while len(neighbours) > 1:
+        middle = len(neighbours) // 2
+        for half in (neighbours[:middle], neighbours[middle:]):
+            if await _fails_beside(reproduction, half):
+                neighbours = half
                 break
-        return neighbours
-
-    async def _fails_beside(self, neighbours: Sequence[ConcurrentProcess]) -> bool:
-        """Return whether the failure recurs beside these neighbours, trying quick ones twice."""
-        reproduction = self.reproduction
-        trial = await reproduction.beside(neighbours)
-        if trial and neighbours and trial.seconds < 1 and not reproduction.has_failure(trial):
-            trial = await reproduction.beside(neighbours)
-        return reproduction.has_failure(trial)
-
-    async def _by_itself(self, suspect: CaseUnderRecheck) -> str:
-        """Explain a failure that needs no neighbour: by its batch, or by the order of the tests."""
-        test, case = suspect.test, suspect.case
-        conflicts, name = test.program.context.conflicts, test.program.binary.name
-        was_split = not self.circumstances.is_as_registered(suspect)
-        if was_split and suspect.state.passes_alone and len(suspect.origin.cases) > 1:
-            conflicts.add(victims=[(name, case)])
-            return _FAILS_IN_BATCH
-        if was_split and not suspect.state.passes_alone and await self._passes_by_itself(suspect):
-            cause = _NEEDS_ALL_CASES if test.shares_process else _NEEDS_OWN_PROCESS
-            test.timings.lesson = NoSplitReason(case, f"{case} {_NEEDS_CASES}" if case else cause)
-            return _NEEDS_CASES if case else cause
-        conflicts.add(in_order=[name])
-        return _NEEDS_ORDER if suspect.state.passes_alone else _NEEDS_TESTS
-
-    async def _passes_by_itself(self, suspect: CaseUnderRecheck) -> bool:
-        """Return whether the case passes as it is registered, without the tests before it."""
-        if not self.circumstances.earlier_steps(suspect, with_neighbours=True):
-            return True
-        steps = self.circumstances.registered_steps(suspect.test, [suspect])
-        budget = suspect.test.program.budget
-        trial = await self.trials.in_order(steps, TestIsolation.PROJECT, budget.left)
-        budget.left -= trial.seconds
-        attempt = trial.attempt_at(suspect)
-        return not attempt or attempt.verdict not in FAILING
+        else:
+            break
+    return neighbours
 
 
-def _beside(suspect: CaseUnderRecheck, culprits: Sequence[ConcurrentProcess]) -> str:
+async def _fails_beside(reproduction: FailureReproduction, others: list[ConcurrentProcess]) -> bool:
+    """Return whether the failure recurs beside these neighbours, trying quick ones twice."""
+    trial = await reproduction.beside(others)
+    if trial and others and trial.seconds < 1 and not reproduction.has_failure(trial):
+        trial = await reproduction.beside(others)
+    return reproduction.has_failure(trial)
+
+
+async def _by_itself(reproduction: FailureReproduction, suspect: CaseUnderRecheck) -> str:
+    """Explain a failure that needs no neighbour: by its batch, or by the order of the tests."""
+    test, case, passes_alone = suspect.test, suspect.case, suspect.state.passes_alone
+    conflicts, name = test.program.context.conflicts, test.program.binary.name
+    was_split = not reproduction.history.is_as_registered(suspect)
+    if was_split and passes_alone and len(suspect.origin.cases) > 1:
+        conflicts.add(victims=[(name, case)])
+        return _FAILS_IN_BATCH
+    if was_split and not passes_alone and await _passes_by_itself(reproduction, suspect):
+        cause = _NEEDS_ALL_CASES if test.shares_process else _NEEDS_OWN_PROCESS
+        test.timings.lesson = NoSplitReason(case, f"{case} {_NEEDS_CASES}" if case else cause)
+        return _NEEDS_CASES if case else cause
+    conflicts.add(in_order=[name])
+    return _NEEDS_ORDER if passes_alone else _NEEDS_TESTS
+
+
+async def _passes_by_itself(reproduction: FailureReproduction, suspect: CaseUnderRecheck) -> bool:
+    """Return whether the case passes as it is registered, without the tests before it."""
+    history, files = reproduction.history, reproduction.files
+    if not history.earlier_steps(suspect, with_neighbours=True):
+        return True
+    steps = history.registered_steps(suspect.test, [suspect])
+    trial = await run_in_order(files, steps, TestIsolation.PROJECT, suspect.budget.left)
+    suspect.budget.left -= trial.seconds
+    attempt = trial.attempt_at(suspect)
+    return not attempt or attempt.verdict not in FAILING
+
+
+def _blame_neighbours(suspect: CaseUnderRecheck, culprits: Sequence[ConcurrentProcess]) -> str:
     """Remember the conflict of a case with these neighbours, and return its description."""
     test, case = suspect.test, suspect.case
     names = [each.step.test.program.binary.name for each in culprits]
@@ -115,14 +102,11 @@ def _beside(suspect: CaseUnderRecheck, culprits: Sequence[ConcurrentProcess]) ->
 
 def remember_as_precaution(suspect: CaseUnderRecheck) -> None:
     """Keep a case away from all its neighbours, where there was no time to try them."""
-    origin, program, state = suspect.origin, suspect.test.program, suspect.state
+    case, origin, program, state = suspect.case, suspect.origin, suspect.test.program, suspect.state
     if state.passes_alone is False:
         if state.passes and state.attempts[0].way is not CaseRunMode.WHOLE:
-            suspect.test.timings.lesson = NoSplitReason(
-                suspect.case, f"{suspect.case} {_NEEDS_CASES}"
-            )
+            suspect.test.timings.lesson = NoSplitReason(case, f"{case} {_NEEDS_CASES}")
     elif state.passes_alone:
         beside = program.context.timeline.during(origin.start, origin.end)
         names = [each.binary for each in beside if each is not origin]
-        victim = (program.binary.name, suspect.case)
-        program.context.conflicts.add(victims=[victim], neighbours=names)
+        program.context.conflicts.add(victims=[(program.binary.name, case)], neighbours=names)

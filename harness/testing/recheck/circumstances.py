@@ -1,42 +1,42 @@
 """Works out how serial CTest would have run a failed case, and how the harness did."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from harness.model.results import CaseRunMode
 from harness.testing.binary import CaseName
+from harness.testing.context import CellTestContext
 from harness.testing.files.snapshot import CLOCK_SECONDS
-from harness.testing.recheck.steps import (
-    CaseUnderRecheck,
-    ConcurrentProcess,
-    RerunnableTest,
-    RerunStep,
-    seconds_of,
-)
-from harness.testing.scheduling.timeline import TestProcessRecord, TestProcessTimeline
+from harness.testing.program import RerunBudget
+from harness.testing.recheck import trials
+from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
+from harness.testing.scheduling.timeline import TestProcessRecord
 
 BRIEF_SECONDS = 10.0
 """An experiment that takes up to this long is not worth shortening."""
 # The estimate of when a case ran within its process may be wrong by this much.
 _ESTIMATE_SECONDS = 0.5
+_Span = tuple[float, float]
+"""These are the times at which a case began and ended."""
 
 
 @dataclass
 class CellExecutionHistory:
     """The history of a cell's tests: when each ran, and when the cell's files were written."""
 
-    cell: str
+    context: CellTestContext
     tests: Iterable[RerunnableTest]
-    timeline: TestProcessTimeline
     changes: Sequence[float]
-    longest: float
-    """A test that takes more seconds than this reruns for another only if that one declares it."""
-    reruns_fixtures: bool
-    """If false, the fixtures stay as they are, and no prerequisite runs again."""
+    """The cell's files were last written at these times."""
 
     def __post_init__(self) -> None:
+        self.longest = RerunBudget(self.context.policy.confirm_budget).share
+        """A test that takes more seconds reruns for another only if that one declares it."""
+        self.reruns_fixtures = not self.context.fixtures.is_external
+        """If false, the fixtures stay as they are, and no prerequisite runs again."""
+        self.timeline, self.cell = self.context.timeline, self.context.cell
         self.changes = sorted(self.changes)
         self._has_brief_needs: dict[RerunnableTest, bool] = {}
         self._known_places: dict[RerunnableTest, dict[CaseName, int]] = {}
@@ -65,7 +65,7 @@ class CellExecutionHistory:
         return self._needs_of(filter(self.can_restore, tests))
 
     def registered_steps(
-        self, test: RerunnableTest, suspects: Collection[CaseUnderRecheck]
+        self, test: RerunnableTest, suspects: list[CaseUnderRecheck]
     ) -> list[RerunStep]:
         """Return the test's prerequisites, and then the processes that hold these suspects."""
         return self.needed_steps([test]) + self.own_steps(test, suspects)
@@ -82,20 +82,16 @@ class CellExecutionHistory:
 
     def is_as_registered(self, suspect: CaseUnderRecheck) -> bool:
         """Return whether the case's process held the same cases as when the project runs it."""
-        way = suspect.state.attempts[0].way
-        if suspect.test.shares_process:
-            return (
-                len(suspect.origin.cases) == len(suspect.test.cases)
-                and way is not CaseRunMode.BATCH
-            )
-        return len(suspect.origin.cases) == 1
+        test, count = suspect.test, len(suspect.origin.cases)
+        was_batch = suspect.state.attempts[0].way is CaseRunMode.BATCH
+        return (count == len(test.cases) and not was_batch) if test.shares_process else count == 1
 
     def differs_from_ctest(self, suspect: CaseUnderRecheck) -> bool:
         """Return whether the case ran in circumstances that differ from a serial run of CTest."""
         origin, place = suspect.origin, self._place_of(suspect)
         if not (origin.is_solitary and self.is_as_registered(suspect)):
             return True
-        if not self._has_files or suspect.test.program.context.scheduler.jobs == 1:
+        if not self._has_files or self.context.scheduler.jobs == 1:
             return False
         ran_before = {self.place(step): each for each, step in self._ended_before(suspect)}
         earlier = {self.place(step) for step in self._all_before(place)}
@@ -115,16 +111,13 @@ class CellExecutionHistory:
     def _place_of(self, suspect: CaseUnderRecheck) -> tuple[int, int]:
         return self.place(RerunStep(suspect.test, [suspect.case]))
 
-    def own_steps(
-        self, test: RerunnableTest, suspects: Collection[CaseUnderRecheck]
-    ) -> list[RerunStep]:
+    def own_steps(self, test: RerunnableTest, suspects: list[CaseUnderRecheck]) -> list[RerunStep]:
         """Return the processes in which the project runs these suspects of one test."""
         places = self._places(test)
         if not test.shares_process:
             own = {c for s in suspects for c in ([s.case] if s.case else s.origin.cases)}
-            return [
-                RerunStep(test, [c]) for c in sorted(own & places.keys(), key=places.__getitem__)
-            ]
+            ordered = sorted(own & places.keys(), key=places.__getitem__)
+            return [RerunStep(test, [case]) for case in ordered]
         fatal_cases = test.log.fatal_cases()
         whole = RerunStep(test, [case for case in test.cases if case not in fatal_cases])
         if whole.seconds < BRIEF_SECONDS or any(each.case not in places for each in suspects):
@@ -133,9 +126,8 @@ class CellExecutionHistory:
         last = max(places[suspect.case] for suspect in suspects)
         cases = [case for case in whole.cases if places[case] <= last]
         framework = test.program.binary.framework
-        return [
-            RerunStep(test, cases) if framework and len(cases) <= framework.max_names else whole
-        ]
+        fits_filter = framework and len(cases) <= framework.max_names
+        return [RerunStep(test, cases) if fits_filter else whole]
 
     def earlier_steps(self, suspect: CaseUnderRecheck, *, with_neighbours: bool) -> list[RerunStep]:
         """Return the steps that CTest runs before the case, and that may leave something behind."""
@@ -143,8 +135,8 @@ class CellExecutionHistory:
         if self._has_files and self.can_restore(suspect.test):
             steps = [step for step in self._all_before(place) if self._can_replay(step)]
             if seconds_of(steps) > BRIEF_SECONDS:
-                ran = (step for each in self._own if self._wrote(each) for step in self._in(each))
-                writers = {self.place(step) for step in ran}
+                ran = filter(None, (self._step(each) for each in self._own if self._wrote(each)))
+                writers = {self.place(step) for each in ran for step in _as_registered(each)}
                 steps = [step for step in steps if self.place(step) in writers]
                 with_neighbours = True
         if with_neighbours:
@@ -166,7 +158,7 @@ class CellExecutionHistory:
 
     def neighbours(
         self, suspect: CaseUnderRecheck, *, case_only: bool = False
-    ) -> list[ConcurrentProcess]:
+    ) -> list[trials.ConcurrentProcess]:
         """Return the processes that overlapped the case's process, or with `case_only` the case."""
         origin = suspect.origin
         start, end = origin.start, origin.end
@@ -184,16 +176,15 @@ class CellExecutionHistory:
                 near = {case: first for case, (first, last) in spans if first < high and last > low}
                 step, began = RerunStep(step.test, [*near]), min(near.values(), default=began)
             if step.cases and step.seconds <= self.longest:
-                found.append(ConcurrentProcess(step, other, began - start, other.cell != self.cell))
+                is_stand_in = other.cell != self.cell
+                found.append(trials.ConcurrentProcess(step, other, began - start, is_stand_in))
         if not origin.is_solitary and self.timeline.during(origin.start, origin.end) == [origin]:
             # The neighbour was a test of another run, and most likely this very test.
             twin = RerunStep(suspect.test, origin.cases)
-            found.append(ConcurrentProcess(twin, origin, -0.0, is_stand_in=True))
+            found.append(trials.ConcurrentProcess(twin, origin, -0.0, is_stand_in=True))
         return found
 
-    def _spans(
-        self, test: RerunnableTest, execution: TestProcessRecord
-    ) -> dict[CaseName, tuple[float, float]]:
+    def _spans(self, test: RerunnableTest, execution: TestProcessRecord) -> dict[CaseName, _Span]:
         """Estimate when each case of a process ran, less the start-up of the process."""
         places, startup = self._places(test), test.expected([])
         cases = sorted(places.keys() & execution.cases, key=places.__getitem__)
@@ -232,9 +223,6 @@ class CellExecutionHistory:
                 return RerunStep(test, cases)
         return None
 
-    def _in(self, execution: TestProcessRecord) -> list[RerunStep]:
-        return _as_registered(step) if (step := self._step(execution)) else []
-
 
 def _as_registered(step: RerunStep) -> list[RerunStep]:
     test = step.test
@@ -245,5 +233,5 @@ def _may_run_beside(other: RerunnableTest, test: RerunnableTest) -> bool:
     """Return whether `other` may run in an experiment without disturbing an unrelated fixture."""
     if other.program.binary.listed("FIXTURES_CLEANUP"):
         return False
-    sets_up = (each.program.binary.listed("FIXTURES_SETUP") for each in (other, test))
-    return not next(sets_up) or bool(next(sets_up))
+    sets_up = other.program.binary.listed("FIXTURES_SETUP")
+    return not sets_up or bool(test.program.binary.listed("FIXTURES_SETUP"))

@@ -1,7 +1,6 @@
 """Finds out whether the project caused a cell's failures, or the way that the harness ran them."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -10,11 +9,8 @@ from harness.testing.context import CellTestContext
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck.circumstances import CellExecutionHistory
 from harness.testing.recheck.investigation import RecheckExperiments, may_be_order_dependent
-from harness.testing.recheck.steps import CaseUnderRecheck, RerunnableTest
-from harness.testing.recheck.trials import RecheckTrialRunner
+from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest
 from harness.testing.scheduling.leasing import TestIsolation, take_lease
-from harness.testing.verdicts.case_state import FailedCaseState
-from harness.testing.verdicts.rerun_budget import RerunBudget
 
 
 class FailureRecheck:
@@ -46,39 +42,28 @@ class FailureRecheck:
         await _rerun_prerequisite(test)
 
     async def _investigate(self, suspects: Sequence[CaseUnderRecheck]) -> None:
-        context = self._context
         changes = await asyncio.to_thread(self._files.times_of_changes)
-        circumstances = CellExecutionHistory(
-            context.cell,
-            self._tests.values(),
-            context.timeline,
-            [*changes, 0.0] if self.may_lack_files else changes,
-            RerunBudget(context.policy.confirm_budget).share,
-            reruns_fixtures=not context.fixtures.is_external,
-        )
+        changes += [0.0] if self.may_lack_files else []
+        history = CellExecutionHistory(self._context, self._tests.values(), changes)
         for suspect in suspects:
-            if not (self.may_lack_files or circumstances.differs_from_ctest(suspect)):
-                suspect.test.log.update(suspect.case, FailedCaseState.confirm)
+            if not (self.may_lack_files or history.differs_from_ctest(suspect)):
+                suspect.update(suspect.state.confirm())
         suspects = [
-            s for s in suspects if s.state.is_undecided or may_be_order_dependent(s, circumstances)
+            s for s in suspects if s.state.is_undecided or may_be_order_dependent(s, history)
         ]
-        if restorable := [each for each in suspects if circumstances.can_restore(each.test)]:
-            await self._from(self._files, restorable, circumstances)
+        if restorable := [each for each in suspects if history.can_restore(each.test)]:
+            await self._run(RecheckExperiments(restorable, history, self._files))
         # Their fixtures are slow, or cannot be set up twice, so these start from the present files.
-        if dependent := [each for each in suspects if not circumstances.can_restore(each.test)]:
+        if dependent := [each for each in suspects if not history.can_restore(each.test)]:
             await asyncio.to_thread((now := FileSnapshot(self._files.roots)).take)
-            await self._from(now, dependent, circumstances)
+            await self._run(RecheckExperiments(dependent, history, now))
 
-    async def _from(
-        self,
-        files: FileSnapshot,
-        suspects: Sequence[CaseUnderRecheck],
-        circumstances: CellExecutionHistory,
-    ) -> None:
-        held = ExitStack()
+    async def _run(self, experiments: RecheckExperiments) -> None:
+        """Run the experiments, with the files that the tests have written out of their way."""
+        held, set_aside = ExitStack(), experiments.files.set_aside(self._context.build.tree.home)
         try:
-            await asyncio.to_thread(held.enter_context, files.set_aside(self._context.home))
-            await RecheckExperiments(suspects, circumstances, RecheckTrialRunner(files)).run()
+            await asyncio.to_thread(held.enter_context, set_aside)
+            await experiments.run()
         finally:
             await asyncio.to_thread(held.close)
 
@@ -95,9 +80,9 @@ async def _rerun_prerequisite(test: RerunnableTest) -> None:
         return
     for cases in [test.cases] if test.shares_process else [[case] for case in log.origins]:
         lease = await take_lease(test.program, test.expected(cases), TestIsolation.PROJECT)
-        seen = await test.observe(cases, lease, math.inf)
+        seen = await test.observe(cases, lease)
         for case, attempt in seen.attempts.items():
             if case in log:
-                log.add([(case, attempt)], CaseRunMode.WHOLE, seen.execution)
+                log.add({case: attempt}, CaseRunMode.WHOLE, seen.execution)
             elif attempt.verdict in FAILING:
                 log.overrule(case, attempt, seen.execution)

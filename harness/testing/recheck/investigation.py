@@ -1,19 +1,18 @@
 """Runs the experiments that the states of some failed cases ask for, until each is decided."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
-from harness.testing.recheck.causes import ConflictFinder, remember_as_precaution
+from harness.testing.files.snapshot import FileSnapshot
+from harness.testing.recheck import trials
+from harness.testing.recheck.causes import find_conflicts, remember_as_precaution
 from harness.testing.recheck.circumstances import BRIEF_SECONDS, CellExecutionHistory
 from harness.testing.recheck.reproduction import FailureReproduction
-from harness.testing.recheck.steps import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
-from harness.testing.recheck.trials import RecheckTrialResult, RecheckTrialRunner
+from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
 from harness.testing.scheduling.leasing import TestIsolation
 from harness.testing.verdicts.attempts import ENDS_PROCESS
-from harness.testing.verdicts.case_state import MOST_PASSES, FailedCaseState, RecheckPhase
-from harness.testing.verdicts.rerun_budget import RerunBudget
+from harness.testing.verdicts.case_state import MOST_PASSES, RecheckPhase
 
 # After so many cases of a binary have failed alone too, the rest are not tried alone.
 _ALONE_IN_VAIN = 20
@@ -26,9 +25,9 @@ class RecheckExperiments:
     """The experiments on those failures of a cell that can start from the same files."""
 
     suspects: Sequence[CaseUnderRecheck]
-    circumstances: CellExecutionHistory
-    trials: RecheckTrialRunner
-    _reduced: set[CaseUnderRecheck] = field(default_factory=set)
+    history: CellExecutionHistory
+    files: FileSnapshot
+    _case_only: set[CaseUnderRecheck] = field(default_factory=set)
     """The binaries of these are too slow to run many times, so experiments use the case alone."""
 
     async def run(self) -> None:
@@ -39,13 +38,13 @@ class RecheckExperiments:
         reproductions = await self._reproduce()
         await self._verify()
         for reproduction in reproductions:
-            await ConflictFinder(reproduction, self.circumstances, self.trials).name_and_remember()
+            await find_conflicts(reproduction)
         for suspect in self.suspects:
             if suspect.state.fails_after[1:]:
                 # In another order the case could pass, and its failure would seem fixed.
                 suspect.test.program.context.conflicts.add(in_order=suspect.state.fails_after[-1:])
             # The neighbours have not been ruled out, and avoiding them changes no verdict.
-            is_open = suspect in self._reduced or _budget(suspect).ran_out
+            is_open = suspect in self._case_only or suspect.budget.ran_out
             if is_open and suspect.state.phase in (RecheckPhase.FLAKY, RecheckPhase.UNCONFIRMED):
                 remember_as_precaution(suspect)
 
@@ -54,21 +53,21 @@ class RecheckExperiments:
 
     def _steps_for(self, suspects: Sequence[CaseUnderRecheck]) -> list[RerunStep]:
         """Return the part of a serial run of CTest that bears on these suspects."""
-        circumstances, steps = self.circumstances, {}
+        history, steps = self.history, {}
         for suspect in _one_of_each_process(suspects):
             with_neighbours = bool(suspect.state.passes_alone or suspect.state.passes)
-            for step in circumstances.earlier_steps(suspect, with_neighbours=with_neighbours):
-                steps[step.test, circumstances.place(step)] = step
+            for step in history.earlier_steps(suspect, with_neighbours=with_neighbours):
+                steps[step.test, history.place(step)] = step
         for test, own in _by_test(suspects).items():
-            for step in circumstances.own_steps(test, own):
-                steps[test, circumstances.place(step)] = step
-        for step in circumstances.needed_steps({step.test for step in steps.values()}):
-            steps.setdefault((step.test, circumstances.place(step)), step)
-        return sorted(steps.values(), key=circumstances.place)
+            for step in history.own_steps(test, own):
+                steps[test, history.place(step)] = step
+        for step in history.needed_steps({step.test for step in steps.values()}):
+            steps.setdefault((step.test, history.place(step)), step)
+        return sorted(steps.values(), key=history.place)
 
     def _alone_steps(self, suspect: CaseUnderRecheck) -> list[RerunStep]:
         """Return the case in a process of its own, after only what it is declared to need."""
-        needed = self.circumstances.needed_steps([suspect.test])
+        needed = self.history.needed_steps([suspect.test])
         return [*needed, RerunStep(suspect.test, [suspect.case])]
 
     async def _try_alone(self) -> None:
@@ -79,40 +78,38 @@ class RecheckExperiments:
                 is_certain = suspect.state.is_certain
                 if in_vain >= (_ALONE_TO_EXPLAIN if is_certain else _ALONE_IN_VAIN):
                     break
-                if not is_certain or may_be_order_dependent(suspect, self.circumstances):
+                if not is_certain or may_be_order_dependent(suspect, self.history):
                     await self._alone(suspect)
                     counts = test.shares_process or is_certain
                     in_vain += counts and not suspect.state.passes_alone
 
     async def _alone(self, suspect: CaseUnderRecheck) -> None:
-        test, budget, circumstances = suspect.test, _budget(suspect), self.circumstances
+        test, budget, history = suspect.test, suspect.budget, self.history
         max_wait = budget.max_wait(suspect.state.attempts[0], test.program.limit(suspect.case))
         is_own_process = not test.shares_process or len(test.cases) == 1
         if not max_wait:
             return
-        trial = await self.trials.in_order(
-            self._alone_steps(suspect), TestIsolation.PROJECT, max_wait
-        )
+        steps = self._alone_steps(suspect)
+        trial = await trials.run_in_order(self.files, steps, TestIsolation.PROJECT, max_wait)
         budget.left -= trial.seconds
-        if not _record(
-            suspect, trial.attempt_at(suspect), CaseRunMode.ALONE, FailedCaseState.after_alone
-        ):
+        if not (attempt := trial.attempt_at(suspect)):
             return
+        suspect.update(suspect.state.after_alone(test.log.kept(attempt, CaseRunMode.ALONE)))
         if suspect.state.passes_alone:
             return
         # The case has failed twice. Only what runs before it under CTest could still make it pass.
         has_hung = {each.verdict for each in suspect.state.attempts} == {Verdict.TIMED_OUT}
-        is_as_registered = circumstances.is_as_registered(suspect)
+        is_as_registered = history.is_as_registered(suspect)
         if not is_as_registered and (test.program.wants_split or not has_hung):
             is_worth_trying = True
-        elif circumstances.earlier_steps(suspect, with_neighbours=False):
+        elif history.earlier_steps(suspect, with_neighbours=False):
             is_worth_trying = seconds_of(self._steps_for([suspect])) < budget.share
         elif has_hung:
             is_worth_trying = False
         else:
             is_worth_trying = not is_own_process and test.expected(test.cases) < BRIEF_SECONDS
         if not is_worth_trying:
-            test.log.update(suspect.case, FailedCaseState.confirm)
+            suspect.update(suspect.state.confirm())
 
     async def _try_as_registered(self) -> None:
         """Run the cases as the project does, in several rounds if a crash hides later cases."""
@@ -120,8 +117,8 @@ class RecheckExperiments:
             trial = await self._serial_round(suspects)
             if len(self._in(RecheckPhase.SUSPECTED)) == len(suspects):
                 for suspect in suspects:
-                    if trial.is_complete:  # The project's own way never gets as far as this case.
-                        suspect.test.log.update(suspect.case, FailedCaseState.confirm)
+                    if trial.seconds_left > 0:  # The project's own way never reaches this case.
+                        suspect.update(suspect.state.confirm())
                     else:
                         _give_up(suspect)
             for suspect in self._in(RecheckPhase.SUSPECTED):
@@ -130,67 +127,59 @@ class RecheckExperiments:
                 is_behind_a_crash = test.log.fatal_cases() and not test.program.wants_split
                 ends_process = suspect.state.attempts[-1].verdict in ENDS_PROCESS
                 if is_behind_a_crash and fails_alone and ends_process:
-                    test.log.update(suspect.case, FailedCaseState.confirm)
+                    suspect.update(suspect.state.confirm())
 
     async def _clear_earlier_tests(self) -> None:
         """Check whether a case's own binary makes it fail, before earlier tests are blamed."""
         blaming = (s for s in self.suspects if s.state.fails_after[1:] and s.test.shares_process)
         for test, suspects in _by_test(blaming).items():
-            steps, budget = self.circumstances.registered_steps(test, suspects), test.program.budget
+            steps, budget = self.history.registered_steps(test, suspects), test.program.budget
             if len(test.cases) > 1 and seconds_of(steps) < budget.left:
-                trial = await self.trials.in_order(steps, TestIsolation.BINARY, budget.left)
+                trial = await trials.run_in_order(
+                    self.files, steps, TestIsolation.BINARY, budget.left
+                )
                 budget.left -= trial.seconds
                 for suspect in suspects:
-                    _record(
-                        suspect,
-                        trial.attempt_at(suspect),
-                        CaseRunMode.WHOLE,
-                        FailedCaseState.after_binary,
-                    )
+                    if attempt := trial.attempt_at(suspect):
+                        kept = test.log.kept(attempt, CaseRunMode.WHOLE)
+                        suspect.update(suspect.state.after_binary(kept))
 
     async def _reproduce(self) -> list[FailureReproduction]:
         groups: dict[object, list[CaseUnderRecheck]] = {}
         for suspect in self._in(RecheckPhase.REPRODUCING):
             cost = seconds_of(self._steps_for([suspect]))
-            if suspect.state.passes_alone and MOST_PASSES * cost > _budget(suspect).left:
-                self._reduced.add(suspect)
+            if suspect.state.passes_alone and MOST_PASSES * cost > suspect.budget.left:
+                self._case_only.add(suspect)
             alike = (suspect.test, suspect.origin, suspect.state.passes_alone is False)
-            key = suspect if suspect in self._reduced else alike
+            key = suspect if suspect in self._case_only else alike
             groups.setdefault(key, []).append(suspect)
-        reproductions = []
-        for suspects in groups.values():
-            reproduction = FailureReproduction(
-                suspects, self.circumstances, self.trials, case_only=suspects[0] in self._reduced
-            )
-            reproductions.append(reproduction)
-            while left := [s for s in suspects if s.state.phase is RecheckPhase.REPRODUCING]:
-                trial = await reproduction.attempt()
-                transition = partial(
-                    FailedCaseState.after_reproduction,
-                    is_approximate=reproduction.is_approximate,
-                    is_cheap=reproduction.is_cheap,
-                )
-                for suspect in left:
-                    way = (
-                        CaseRunMode.ALONE
-                        if suspect in self._reduced
-                        else suspect.state.attempts[0].way
-                    )
-                    if not trial:
-                        _give_up(suspect)
-                    else:
-                        # A case that the process did not reach has not failed again.
-                        missed = CaseAttempt(verdict=Verdict.NOT_RUN)
-                        _record(suspect, trial.attempt_at(suspect) or missed, way, transition)
-        return reproductions
+        return [await self._reproduce_together(suspects) for suspects in groups.values()]
+
+    async def _reproduce_together(self, suspects: list[CaseUnderRecheck]) -> FailureReproduction:
+        """Rerun the process of these suspects until none of them needs another try."""
+        case_only = suspects[0] in self._case_only
+        reproduction = FailureReproduction(suspects, self.history, self.files, case_only)
+        while left := [s for s in suspects if s.state.phase is RecheckPhase.REPRODUCING]:
+            trial = await reproduction.attempt()
+            is_approximate, is_cheap = reproduction.is_approximate, reproduction.is_cheap
+            for suspect in left:
+                if not trial:
+                    _give_up(suspect)
+                    continue
+                way = CaseRunMode.ALONE if case_only else suspect.state.attempts[0].way
+                # A case that the process did not reach has not failed again.
+                attempt = trial.attempt_at(suspect) or CaseAttempt(verdict=Verdict.NOT_RUN)
+                kept = suspect.test.log.kept(attempt, way)
+                suspect.update(suspect.state.after_reproduction(kept, is_approximate, is_cheap))
+        return reproduction
 
     async def _verify(self) -> None:
         """Repeat the project's way until each case is excused, or has failed there too."""
         while suspects := self._affordable(self._in(RecheckPhase.VERIFYING)):
             before = [suspect.state.passes for suspect in suspects]
-            if shared := [suspect for suspect in suspects if suspect not in self._reduced]:
+            if shared := [suspect for suspect in suspects if suspect not in self._case_only]:
                 await self._serial_round(shared)
-            for suspect in (suspect for suspect in suspects if suspect in self._reduced):
+            for suspect in (suspect for suspect in suspects if suspect in self._case_only):
                 await self._serial_round([suspect], self._alone_steps(suspect))
             for suspect, passes in zip(suspects, before, strict=True):
                 if suspect.state.passes == passes:
@@ -199,35 +188,37 @@ class RecheckExperiments:
     def _affordable(self, suspects: Sequence[CaseUnderRecheck]) -> list[CaseUnderRecheck]:
         """Give up on those whose next round would overdraw their budget, and return the rest."""
         for own in _by_test(suspects).values():
-            shared = [suspect for suspect in own if suspect not in self._reduced]
+            shared = [suspect for suspect in own if suspect not in self._case_only]
             steps = self._steps_for(shared) if shared else self._alone_steps(own[0])
             # A case that hung may be quick this time.
             hung = (s.state.attempts[-1] for s in own)
             waits = sum(each.seconds for each in hung if each.verdict is Verdict.TIMED_OUT)
-            if max(seconds_of(steps) - waits, 0) >= _budget(own[0]).left:
+            if max(seconds_of(steps) - waits, 0) >= own[0].budget.left:
                 for suspect in own:
                     _give_up(suspect)
         return [suspect for suspect in suspects if suspect.state.is_undecided]
 
     async def _serial_round(
         self, suspects: Sequence[CaseUnderRecheck], steps: Sequence[RerunStep] | None = None
-    ) -> RecheckTrialResult:
+    ) -> trials.RecheckTrial:
         steps = steps or self._steps_for(suspects)
-        budgets = {_budget(suspect) for suspect in suspects}
+        budgets = {suspect.budget for suspect in suspects}
         # A round that will probably only confirm a failure need not stop all other cells.
         may_pass = any(each.state.passes_alone or each.state.passes for each in suspects)
         isolation = TestIsolation.PROJECT if may_pass else TestIsolation.BINARY
-        trial = await self.trials.in_order(steps, isolation, max(each.left for each in budgets))
+        trial = await trials.run_in_order(
+            self.files, steps, isolation, max(b.left for b in budgets)
+        )
         for budget in budgets:
             budget.left -= trial.seconds
         for suspect in suspects:
-            is_whole = suspect.test.shares_process and suspect not in self._reduced
+            is_whole = suspect.test.shares_process and suspect not in self._case_only
             way = CaseRunMode.WHOLE if is_whole or not suspect.case else CaseRunMode.ALONE
-            transition = partial(
-                FailedCaseState.after_as_registered, binaries=self._binaries(suspect)
-            )
-            _record(suspect, trial.attempt_at(suspect), way, transition)
-        is_fair = isolation is TestIsolation.PROJECT and self.trials.files.is_exact
+            binaries = self._binaries(suspect)
+            if attempt := trial.attempt_at(suspect):
+                kept = suspect.test.log.kept(attempt, way)
+                suspect.update(suspect.state.after_as_registered(kept, binaries))
+        is_fair = isolation is TestIsolation.PROJECT and self.files.is_exact
         if is_fair and any(suspect.state.passes for suspect in suspects):
             _report_other_failures(trial)
         return trial
@@ -243,17 +234,17 @@ class RecheckExperiments:
         return () if is_alone else (*(name for name in earlier if name != own), own)
 
 
-def may_be_order_dependent(suspect: CaseUnderRecheck, circumstances: CellExecutionHistory) -> bool:
+def may_be_order_dependent(suspect: CaseUnderRecheck, history: CellExecutionHistory) -> bool:
     """Return whether a run alone can cheaply show that an earlier case or test breaks this one."""
     test, program = suspect.test, suspect.test.program
     is_slow = program.is_mpi or suspect.state.attempts[0].verdict is Verdict.TIMED_OUT
     if is_slow or program.context.policy.repeat > 1 or suspect.case not in test.cases:
         return False
     has_earlier_cases = test.shares_process and suspect.case != test.cases[0]
-    return has_earlier_cases or bool(circumstances.earlier_steps(suspect, with_neighbours=False))
+    return has_earlier_cases or bool(history.earlier_steps(suspect, with_neighbours=False))
 
 
-def _report_other_failures(trial: RecheckTrialResult) -> None:
+def _report_other_failures(trial: trials.RecheckTrial) -> None:
     """Report the cases that fail in a round which clears another, since that round counts too."""
     for step, seen in trial.observed:
         log, program = step.test.log, step.test.program
@@ -265,28 +256,10 @@ def _report_other_failures(trial: RecheckTrialResult) -> None:
                 log.overrule(case, attempt, seen.execution)
 
 
-def _record(
-    suspect: CaseUnderRecheck,
-    attempt: CaseAttempt | None,
-    way: CaseRunMode,
-    transition: Callable[[FailedCaseState, CaseAttempt], FailedCaseState],
-) -> bool:
-    """Apply the transition, if there is an attempt. Return whether there was."""
-    if attempt:
-        kept = suspect.test.log.kept(attempt, way)
-        suspect.test.log.update(suspect.case, lambda state: transition(state, kept))
-    return attempt is not None
-
-
-def _budget(suspect: CaseUnderRecheck) -> RerunBudget:
-    return suspect.test.program.budget
-
-
 def _give_up(suspect: CaseUnderRecheck) -> None:
     if suspect.state.is_undecided:
-        budget = _budget(suspect)
-        budget.ran_out = True
-        suspect.test.log.update(suspect.case, lambda state: state.give_up(budget.exhausted))
+        suspect.budget.ran_out = True
+        suspect.update(suspect.state.give_up(suspect.budget.exhausted))
 
 
 def _by_test(suspects: Iterable[CaseUnderRecheck]) -> dict[RerunnableTest, list[CaseUnderRecheck]]:

@@ -1,18 +1,39 @@
 """Asks for the cores, GPUs, locks and CTest resources that one process of a binary needs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from harness.scheduler.resources import Priority, SchedulerRequest
 from harness.system.orphans import ProcessTag
 from harness.testing.binary import CaseName
 from harness.testing.program import TestProgram
-from harness.testing.scheduling.lease import TestProcessLease
 
 _CONFLICTS = "known conflicts"
+
+
+@dataclass
+class TestProcessLease:
+    """The cores, GPUs, locks and CTest resources that were granted to a process."""
+
+    gpus: list[str]
+    """This holds CUDA_VISIBLE_DEVICES for each worker."""
+    workers: int
+    """A framework that is parallel by itself may start so many workers. With 0, it starts none."""
+    variables: Mapping[str, str]
+    experiment: ProcessTag | None = None
+    """This tags the process of an experiment, all of whose children end with that experiment."""
+    is_solitary: Callable[[], bool] = lambda: False
+    held: ExitStack = field(default_factory=ExitStack)
+    max_wait: float = math.inf
+    """After so many seconds the process is abandoned, and gets no verdict."""
+    shares_temporary: bool = False
+    """If true, the process uses the temporary directory of the whole cell, as under CTest."""
+
+    def release(self) -> None:
+        self.held.close()
 
 
 class TestIsolation(Enum):
@@ -36,25 +57,22 @@ async def take_lease(
     context = program.context
     urgent = context.policy.fail_fast and (isolation is TestIsolation.PROJECT or bool(experiment))
 
+    held = ExitStack()
+
     async def take() -> TestProcessLease:
         needs = replace(_locked(program, isolation, cases), workers=max(workers, 1), urgent=urgent)
-        with ExitStack() as held:
+        with ExitStack() as taken:
             # A listing, which is the only process of unknown length, uses no resource.
             request = program.resources if seconds < math.inf else None
-            variables = await context.resources.take(request, held) if request else {}
+            variables = await context.resources.take(request, taken) if request else {}
             priority = _priority(program, seconds, needs, isolation)
             grant = await context.scheduler.take(needs, priority)
-            held.callback(grant.release)
-            return TestProcessLease(
-                gpus=grant.gpus,
-                workers=min(workers, grant.workers),
-                variables=variables,
-                is_solitary=grant.is_solitary,
-                held=held.pop_all(),
-                experiment=experiment,
-            )
+            taken.callback(grant.release)
+            held.push(taken.pop_all())
+        granted = min(workers, grant.workers)
+        return TestProcessLease(grant.gpus, granted, variables, experiment, grant.is_solitary, held)
 
-    return await (take() if experiment else context.gate.admit(take))
+    return await (take() if experiment else context.gate.admit(take, held))
 
 
 def _locked(

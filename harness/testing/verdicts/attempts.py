@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -9,13 +10,15 @@ from harness.matrix import CaseRules
 from harness.model.results import FAILING, CaseAttempt, CaseResult, CaseRunMode, Verdict
 from harness.results import interrupted_result
 from harness.testing.binary import Binary, CaseName
-from harness.testing.process.output_budget import OutputBudget
+from harness.testing.process.monitor import OutputBudget
 from harness.testing.scheduling.timeline import TestProcessRecord
 from harness.testing.verdicts.case_state import FailedCaseState, record_failure
 
+_Case = TypeVar("_Case", bound=CaseName)
 ResultCallback = Callable[[Sequence[CaseResult]], None]
 
 ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
+_RELEVANT = (Verdict.FLAKY, Verdict.EXPECTED_FAILURE, Verdict.PASSED)
 
 
 @dataclass(eq=False)
@@ -43,15 +46,15 @@ class AttemptLog:
     def __getitem__(self, case: CaseName) -> FailedCaseState:
         return self._states[case]
 
+    def __setitem__(self, case: CaseName, state: FailedCaseState) -> None:
+        self._states[case] = state
+
     def add(
-        self,
-        attempts: Iterable[tuple[CaseName, CaseAttempt]],
-        way: CaseRunMode,
-        origin: TestProcessRecord,
+        self, attempts: Mapping[_Case, CaseAttempt], way: CaseRunMode, origin: TestProcessRecord
     ) -> None:
         """Record attempts that are neither retries nor experiments."""
         done, failed = [], []
-        for case, attempt in attempts:
+        for case, attempt in attempts.items():
             attempt = self.output_budget.trim(attempt)
             if case in self._states:
                 self._states[case] = self._states[case].after_rerun(replace(attempt, way=way))
@@ -75,21 +78,13 @@ class AttemptLog:
         """Record a retry that the user asked for."""
         self._states[case] = self._states[case].after_rerun(self.kept(attempt, way), is_retry=True)
 
-    def update(
-        self, case: CaseName, transition: Callable[[FailedCaseState], FailedCaseState]
-    ) -> None:
-        """Apply a transition to the state of a failed case."""
-        self._states[case] = transition(self._states[case])
-
     def overrule(self, case: CaseName, failure: CaseAttempt, origin: TestProcessRecord) -> None:
         """Report that a case which had passed fails as the project runs it."""
         if case not in self.origins and not self.rules.of(case).known_failure:
             self.origins[case] = origin
             message = f"{failure.message}\nThe case passed at first, but fails as CTest runs it."
-            state = record_failure(
-                self.kept(replace(failure, message=message.strip()), CaseRunMode.WHOLE)
-            )
-            self.on_final([self._result(case, state.confirm())])
+            failure = self.kept(replace(failure, message=message.strip()), CaseRunMode.WHOLE)
+            self.on_final([self._result(case, record_failure(failure).confirm())])
 
     def failing(self) -> list[CaseName]:
         """Return the cases that another attempt could still help."""
@@ -112,8 +107,8 @@ class AttemptLog:
 
     def preview(self, attempts: Mapping[str, CaseAttempt]) -> list[CaseName]:
         """Show passes provisionally, as their process may still fail. Return the cases shown."""
-        spotless = attempts.keys() - self._states.keys() - self.earlier.keys()
-        results = (self._plain(case, attempts[case]) for case in spotless)
+        never_failed = attempts.keys() - self._states.keys() - self.earlier.keys()
+        results = (self._plain(case, attempts[case]) for case in never_failed)
         passes = [result for result in results if result.verdict is Verdict.PASSED]
         self.on_preview(passes)
         return [result.case for result in passes]
@@ -155,3 +150,43 @@ class AttemptLog:
             forbidden=judged.forbidden,
             fails_after=judged.fails_after,
         )
+
+
+class RepeatResults:
+    """The results of each case in all rounds of --repeat so far."""
+
+    def __init__(self) -> None:
+        self._results: dict[CaseName, list[CaseResult]] = {}
+
+    def add(self, results: Sequence[CaseResult]) -> None:
+        for result in results:
+            self._results.setdefault(result.case, []).append(result)
+
+    def has_red(self) -> bool:
+        """Return whether the latest result of any case is a failure."""
+        return any(results[-1].is_red for results in self._results.values())
+
+    def merged(self) -> list[CaseResult]:
+        """Return one result for each case."""
+        return [_merge_rounds(results) for results in self._results.values()]
+
+
+def _merge_rounds(results: Sequence[CaseResult]) -> CaseResult:
+    """Return the result of the worst round. A known failure needs to show only once."""
+    failed = [r for r in results if r.is_red and r.verdict is not Verdict.UNEXPECTED_PASS]
+    relevant = [result for verdict in _RELEVANT for result in results if result.verdict is verdict]
+    worst = [*failed, *relevant, *results][0]
+    attempts = tuple(each for r in results for each in r.attempts or [only_attempt(r)])
+    message = worst.message
+    if worst.verdict in FAILING and failed:
+        message = f"{message}\nin {len(failed)} of {len(results)} repetitions".strip()
+    return replace(worst, message=message, attempts=attempts if attempts[1:] else ())
+
+
+def only_attempt(result: CaseResult) -> CaseAttempt:
+    """Return the attempt behind a result that lists no attempts."""
+    own = {Verdict.EXPECTED_FAILURE: Verdict.FAILED, Verdict.UNEXPECTED_PASS: Verdict.PASSED}
+    verdict = own.get(result.verdict, result.verdict)
+    attempt = CaseAttempt(verdict=verdict, seconds=result.seconds, message=result.message)
+    way = CaseRunMode.BATCH if result.case else CaseRunMode.WHOLE
+    return replace(attempt, output=result.output if verdict in FAILING else "", way=way)

@@ -12,6 +12,7 @@ state's phase asks for, and pass the outcome to the transition of that name.
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Self
 
 from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict, first_few
 from harness.results import RUN_ENDED
@@ -58,7 +59,7 @@ _UNDECIDED = (RecheckPhase.SUSPECTED, RecheckPhase.REPRODUCING, RecheckPhase.VER
 _NEVER_CLEARED = (RecheckPhase.SUSPECTED, RecheckPhase.FAILED, RecheckPhase.UNCONFIRMED)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FinalCaseVerdict:
     """The verdict and message that a failed case ends up with."""
 
@@ -67,8 +68,8 @@ class FinalCaseVerdict:
     verdict: Verdict
     message: str
     unconfirmed: bool = False
-    forbidden: bool = False
     fails_after: tuple[str, ...] = ()
+    forbidden: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,42 +119,35 @@ class FailedCaseState:
             return _PASSES_IF_STEADY if self._is_steady else MOST_PASSES
         return max(MOST_PASSES, _PASSES_PER_TRIES_TO_FAIL * self.tries // self.reproductions)
 
-    def _with(self, attempt: CaseAttempt) -> "FailedCaseState":
+    def _with(self, attempt: CaseAttempt) -> Self:
         return replace(self, attempts=(*self.attempts, attempt))
 
-    def confirm(self) -> "FailedCaseState":
+    def _flaky(self, reason: str) -> Self:
+        return replace(self, phase=RecheckPhase.FLAKY, reason=reason)
+
+    def confirm(self) -> Self:
         """Take the failure as the project's own, without a further attempt."""
         return replace(self, phase=RecheckPhase.FAILED, is_certain=True)
 
-    def fail_again(self, failure: CaseAttempt) -> "FailedCaseState":
-        """Add a failure that no experiment asked for. It voids whatever had cleared the case."""
-        state = self._with(failure)
-        return (
-            state
-            if self.is_failing
-            else replace(state, phase=RecheckPhase.FLAKY, reason=_NOT_ALWAYS)
-        )
-
-    def after_rerun(self, attempt: CaseAttempt, *, is_retry: bool = False) -> "FailedCaseState":
+    def after_rerun(self, attempt: CaseAttempt, *, is_retry: bool = False) -> Self:
         """Add an attempt that is no experiment: a retry, or a repeat that the harness needed."""
+        state = self._with(attempt)
         if attempt.verdict in FAILING:
-            return self.fail_again(attempt)
+            # The failure voids whatever had cleared the case.
+            return state if self.is_failing else state._flaky(_NOT_ALWAYS)
         if attempt.verdict is not Verdict.PASSED or not self.is_failing:
-            return self._with(attempt)
-        phase, reason = (
-            (RecheckPhase.RETRIED, _RETRIED) if is_retry else (RecheckPhase.FLAKY, _BY_CHANCE)
-        )
-        return replace(self._with(attempt), phase=phase, reason=reason)
+            return state
+        if is_retry:
+            return replace(state, phase=RecheckPhase.RETRIED, reason=_RETRIED)
+        return state._flaky(_BY_CHANCE)
 
-    def after_alone(self, attempt: CaseAttempt) -> "FailedCaseState":
+    def after_alone(self, attempt: CaseAttempt) -> Self:
         """Add an attempt in a process of its own, where that is not how the project runs it."""
         passes = attempt.verdict not in FAILING
         phase = RecheckPhase.SUSPECTED if passes else self.phase
         return replace(self._with(attempt), phase=phase, passes_alone=passes)
 
-    def after_as_registered(
-        self, attempt: CaseAttempt, binaries: tuple[str, ...] = ()
-    ) -> "FailedCaseState":
+    def after_as_registered(self, attempt: CaseAttempt, binaries: tuple[str, ...] = ()) -> Self:
         """Add an attempt from restored files, as the project runs the case.
 
         `binaries` are those that ran for it, with its own last.
@@ -162,24 +156,24 @@ class FailedCaseState:
         if attempt.verdict in FAILING:
             if self.phase is RecheckPhase.SUSPECTED:
                 return replace(state.confirm(), fails_after=binaries if self.passes_alone else ())
-            return replace(state, phase=RecheckPhase.FLAKY, reason=_NOT_ALWAYS, is_certain=True)
+            return replace(state._flaky(_NOT_ALWAYS), is_certain=True)
         state = replace(state, passes=self.passes + 1)
         if self.is_certain:
-            return replace(state, phase=RecheckPhase.FLAKY, reason=_NOT_ALWAYS)
+            return state._flaky(_NOT_ALWAYS)
         if self.phase is RecheckPhase.SUSPECTED:
             return replace(state, phase=RecheckPhase.REPRODUCING)
         enough = state.passes >= self._passes_wanted
         is_excused = enough and self.phase is RecheckPhase.VERIFYING
         return replace(state, phase=RecheckPhase.EXCUSED) if is_excused else state
 
-    def after_binary(self, attempt: CaseAttempt) -> "FailedCaseState":
+    def after_binary(self, attempt: CaseAttempt) -> Self:
         """Add an attempt in its registered process, but without the earlier tests."""
         own = self.fails_after[-1:] if attempt.verdict in FAILING else self.fails_after
         return replace(self._with(attempt), fails_after=own)
 
     def after_reproduction(
-        self, attempt: CaseAttempt, *, is_approximate: bool = False, is_cheap: bool = False
-    ) -> "FailedCaseState":
+        self, attempt: CaseAttempt, is_approximate: bool = False, is_cheap: bool = False
+    ) -> Self:
         """Add an attempt from restored files, beside the same neighbours and in the same batch."""
         state = replace(
             self._with(attempt),
@@ -192,13 +186,13 @@ class FailedCaseState:
             return state
         if state.reproductions:
             return replace(state, phase=RecheckPhase.VERIFYING)
-        return replace(state, phase=RecheckPhase.FLAKY, reason=_BY_CHANCE)
+        return state._flaky(_BY_CHANCE)
 
-    def explained_by(self, conflict: str) -> "FailedCaseState":
+    def explained_by(self, conflict: str) -> Self:
         """Name the conflict for which the case is excused."""
         return replace(self, reason=conflict) if self.phase is RecheckPhase.EXCUSED else self
 
-    def give_up(self, why: str) -> "FailedCaseState":
+    def give_up(self, why: str) -> Self:
         """End the investigation with the evidence that there is. `why` is what cut it short."""
         if not self.is_undecided:
             return self
@@ -208,7 +202,7 @@ class FailedCaseState:
             return replace(self, phase=RecheckPhase.EXCUSED)
         if self.passes or (self.passes_alone and self.attempts[0].way is CaseRunMode.BATCH):
             reason = f"passes on a second attempt, and the cause was not found: {why.rstrip('.')}"
-            return replace(self, phase=RecheckPhase.FLAKY, reason=reason)
+            return self._flaky(reason)
         return replace(self, phase=RecheckPhase.UNCONFIRMED, reason=why)
 
     def judge(self, allow_flaky: bool | None) -> FinalCaseVerdict:
@@ -222,23 +216,16 @@ class FailedCaseState:
         advice = f". {_HOW_TO_ACCEPT}" if allow_flaky is None and not accepted else ""
         message = f"{reason}{advice}\n{failures[0].message}".strip()
         if state.phase is RecheckPhase.EXCUSED and state.attempts[-1].verdict is Verdict.SKIPPED:
-            return FinalCaseVerdict(shown=failures[0], verdict=Verdict.SKIPPED, message=message)
-        return FinalCaseVerdict(
-            shown=failures[0], verdict=Verdict.FLAKY, message=message, forbidden=not accepted
-        )
+            return FinalCaseVerdict(failures[0], Verdict.SKIPPED, message)
+        return FinalCaseVerdict(failures[0], Verdict.FLAKY, message, forbidden=not accepted)
 
     def _as_failure(self, failures: list[CaseAttempt]) -> FinalCaseVerdict:
         # Alone, nothing else can have changed its verdict or mixed with its output.
         shown = next((each for each in failures if each.way is CaseRunMode.ALONE), failures[0])
         unconfirmed = self.phase is RecheckPhase.UNCONFIRMED
         last = f"unconfirmed: {self.reason}" if unconfirmed else self._likely_cause()
-        return FinalCaseVerdict(
-            shown=shown,
-            verdict=shown.verdict,
-            message=f"{shown.message}\n{last}".strip() if last else shown.message,
-            unconfirmed=unconfirmed,
-            fails_after=self.fails_after,
-        )
+        message = f"{shown.message}\n{last}".strip() if last else shown.message
+        return FinalCaseVerdict(shown, shown.verdict, message, unconfirmed, self.fails_after)
 
     def _likely_cause(self) -> str:
         """Return a sentence on what probably breaks a case that passes alone."""

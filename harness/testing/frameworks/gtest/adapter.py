@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.system.process import CommandResult
 from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing, CppTestFramework
-from harness.testing.frameworks.gtest import listing, report
+from harness.testing.frameworks.gtest import report
 from harness.testing.frameworks.gtest.stream import GtestMonitor
 from harness.testing.process.launch import TestLaunch
 from harness.testing.process.monitor import CaseBatch, ResultMonitor
@@ -74,8 +74,8 @@ class GoogleTest(CppTestFramework):
         listen = not launch.is_for_windows
         # A later test may read the report that the project asks for, and the stream is enough.
         has_own = any(w.startswith(_OUTPUT) for w in launch.command) or "GTEST_OUTPUT" in launch.env
-        report = not (has_own and batch.everything and listen)
-        return GtestMonitor(directory, batch, drive=_drive(launch), listen=listen, report=report)
+        wants_report = not (has_own and batch.everything and listen)
+        return GtestMonitor(directory, batch, _drive(launch), listen, wants_report=wants_report)
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         env = _without(launch.env, _OVERRULED_VARIABLES)
@@ -91,9 +91,8 @@ class GoogleTest(CppTestFramework):
         if not _is_broken_by_stream(trace):
             return trace
         # The stream does not work here, so rely on the report file.
-        return self.observe(
-            launch, [GtestMonitor(f, batch, listen=False) for f in launch.directories()]
-        )
+        monitors = [GtestMonitor(each, batch, listen=False) for each in launch.directories()]
+        return self.observe(launch, monitors)
 
     def run_whole(self, launch: TestLaunch) -> TestProcessResults:
         stream = GtestMonitor(launch.scratch, CaseBatch((), everything=True), by_flags=False)
@@ -118,10 +117,10 @@ def _printed_names(launch: TestLaunch, listed: CommandResult) -> list[tuple[str,
         return None  # It ran its cases, and so takes no flags.
     if listed.is_cut:
         listed = replace(launch, keep=LARGEST_REPORT)(lambda directory: [_LIST]).outcome
-    if listed.is_cut or not listed.ok or not listing.names(listed.output, ""):
+    if listed.is_cut or not listed.ok or not report.printed_names(listed.output, ""):
         return None
     noise = launch(lambda directory: [_LIST, "--gtest_filter=-*"]).outcome
-    return listing.names(listed.output, noise.output) or None
+    return report.printed_names(listed.output, noise.output) or None
 
 
 def _drive(launch: TestLaunch) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from harness.model.results import CaseAttempt, Verdict
 from harness.system.process import KEPT_BYTES, HeadTailBuffer
-from harness.testing.process.output_budget import OutputBudget
+from harness.testing.process.monitor import OutputBudget
 
 # A name stops at the next marker, or each of many in one line would read the rest of it.
 _RUN = re.compile(rb"\[ RUN      \] (?:\x1b\[m)?+((?:[^\n\[]++|\[(?! RUN      \]))++)\n")

@@ -1,4 +1,4 @@
-"""Reads GoogleTest's JSON file, which holds a listing or the results of a finished process."""
+"""Reads GoogleTest's list of cases, and its report on the results of a finished process."""
 
 import re
 from contextlib import suppress
@@ -16,6 +16,8 @@ _E = TypeVar("_E")
 _UNSEPARATED = re.compile(rb"\n    \}\s*\{")
 # In the program's locale, a count or a line may come as 1,234.
 _GROUPED = re.compile(rb'(?m)(?<=": )(\d{1,3})(?:[^\d\n"]{1,6}\d{1,4})+(?=,?\r?$)')
+_SUITE = re.compile(r"(\S.*?)\.(?:  # TypeParam = .*)?")
+_CASE = re.compile(r"  (\S.*?)(?:  # GetParam\(\) = .*)?")
 
 
 class _GtestListedCase(msgspec.Struct, gc=False):
@@ -115,3 +117,19 @@ def _text(escaped: str) -> str:
     if escaped.isascii():
         return escaped
     return escaped.encode("latin-1", "replace").decode(errors="replace")
+
+
+def printed_names(printed: str, noise: str) -> list[tuple[str, bool]]:
+    """Return each case of a list that the binary printed, with whether it is disabled.
+
+    `noise` is what the binary prints when it lists no case, such as a banner that looks like one.
+    """
+    ignored, suite, found = set(noise.splitlines()), "", []
+    for line in printed.splitlines():
+        if line in ignored:
+            continue
+        if suite and (case := _CASE.fullmatch(line)):
+            found.append((f"{suite}.{case[1]}", is_disabled(suite) or is_disabled(case[1])))
+        else:
+            suite = heading[1] if (heading := _SUITE.fullmatch(line)) else ""
+    return found

@@ -48,26 +48,24 @@ class _GtestScope:
     unpassed: list[str] = field(default_factory=list)
 
 
+@dataclass(eq=False)
 class GtestMonitor(ResultMonitor):
     """The monitor that follows the event stream, output and report of a GoogleTest process."""
 
-    def __init__(
-        self,
-        directory: Path,
-        batch: CaseBatch,
-        *,
-        drive: str = "",
-        listen: bool = True,
-        by_flags: bool = True,
-        report: bool = True,
-    ) -> None:
-        """Prefix paths with `drive` for the process, and ask for a report file if `report`."""
-        super().__init__(directory, batch)
-        self._place = f"{drive}{directory}"
-        self._by_flags = by_flags
-        self._wants_report = report
-        self._listener = GtestEventListener() if listen else None
-        self._sections = GtestOutputSplitter(batch.cases)
+    directory: Path
+    batch: CaseBatch
+    drive: str = ""
+    """The process needs this in front of each path."""
+    listen: bool = True
+    by_flags: bool = True
+    """If false, the process gets no arguments, and learns the address from its environment."""
+    wants_report: bool = True
+
+    def __post_init__(self) -> None:
+        super().__init__(self.directory, self.batch)
+        self._place = f"{self.drive}{self.directory}"
+        self._listener = GtestEventListener() if self.listen else None
+        self._sections = GtestOutputSplitter(self.batch.cases)
         self._program = _GtestScope()
         self._suite: _GtestScope | None = None
         self._messages: list[str] = []
@@ -81,9 +79,9 @@ class GtestMonitor(ResultMonitor):
         return self._listener.address if self._listener else ""
 
     def arguments(self) -> list[str]:
-        if not self._by_flags:
+        if not self.by_flags:
             return []
-        flags = [f"--gtest_output=json:{self._place}/report.json"] * self._wants_report
+        flags = [f"--gtest_output=json:{self._place}/report.json"] * self.wants_report
         flags += [f"--gtest_stream_result_to={self.address}"]
         if self.batch.everything or self.batch.shard:
             return flags
