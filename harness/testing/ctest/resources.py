@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 
@@ -24,7 +24,7 @@ class _ResourceEntry(msgspec.Struct):
     """One resource in CTest's resource file."""
 
     id: Annotated[str, msgspec.Meta(pattern="^[a-z0-9_]+$")]
-    jobserver: Annotated[int, msgspec.Meta(ge=0)] = 1
+    slots: Annotated[int, msgspec.Meta(ge=0)] = 1
 
 
 class _ResourceFileVersion(msgspec.Struct):
@@ -47,7 +47,7 @@ class _ResourceRequirement:
 
     group: int
     type: str
-    jobserver: int
+    slots: int
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,19 @@ class CTestResourceRequest:
     requirements: Sequence[_ResourceRequirement]
     offered: Mapping[_Resource, int]
 
+    @classmethod
+    def of(cls, binary: Binary) -> Self | None:
+        """Return the test's request, or None without a resource file, as CTest then ignores it."""
+        if not (path := binary.properties.get(SPEC_FILE)):
+            return None
+        groups = binary.properties.get("RESOURCE_GROUPS", ())
+        requirements = [
+            _ResourceRequirement(number, each[".type"], each["slots"])
+            for number, group in enumerate(groups)
+            for each in group["requirements"]
+        ]
+        return cls(len(groups), requirements, read_resources(Path(path)) if groups else {})
+
     @property
     def has_gpus(self) -> bool:
         return any("gpu" in each.type for each in self.requirements)
@@ -67,10 +80,8 @@ class CTestResourceRequest:
         for kind in dict.fromkeys(each.type for each in self.requirements):
             own = [each for each in self.requirements if each.type == kind]
             if _place(own, Counter(self.offered)) is None:
-                wanted = " + ".join(str(each.jobserver) for each in own)
-                offers = [
-                    str(jobserver) for (of, _), jobserver in self.offered.items() if of == kind
-                ]
+                wanted = " + ".join(str(each.slots) for each in own)
+                offers = [str(slots) for (of, _), slots in self.offered.items() if of == kind]
                 return (
                     f"the test's RESOURCE_GROUPS need {wanted} slots of {kind}, "
                     f"and the resource file has {' + '.join(offers) or 'none'}"
@@ -78,23 +89,8 @@ class CTestResourceRequest:
         return ""
 
 
-def resource_request_of(binary: Binary) -> CTestResourceRequest | None:
-    """Return the test's request, or None without a resource file, when CTest ignores its groups."""
-    if not (path := binary.properties.get(SPEC_FILE)):
-        return None
-    groups = binary.properties.get("RESOURCE_GROUPS", ())
-    requirements = [
-        _ResourceRequirement(number, each[".type"], each["slots"])
-        for number, group in enumerate(groups)
-        for each in group["requirements"]
-    ]
-    return CTestResourceRequest(
-        len(groups), requirements, read_resources(Path(path)) if groups else {}
-    )
-
-
 def read_resources(path: Path) -> dict[_Resource, int]:
-    """Return the slots of each resource. Raise BadRegistration where CTest would refuse."""
+    """Return the slots of each resource. Raise an error for a file that CTest would refuse."""
     try:
         spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_ResourceFile)
     except (OSError, ValueError) as error:
@@ -104,7 +100,7 @@ def read_resources(path: Path) -> dict[_Resource, int]:
             "path that CTEST_RESOURCE_SPEC_FILE or GENERATED_RESOURCE_SPEC_FILE gives for it."
         ) from None
     kinds = (item for machine in spec.local for item in machine.items())
-    return dict(sorted(((kind, e.id), e.jobserver) for kind, entries in kinds for e in entries))
+    return dict(sorted(((kind, e.id), e.slots) for kind, entries in kinds for e in entries))
 
 
 def _place(
@@ -113,14 +109,14 @@ def _place(
     """Give each requirement one resource, the largest first and on the emptiest, as CTest does."""
     if not requirements:
         return []
-    first, *rest = sorted(requirements, key=lambda each: -each.jobserver)
+    first, *rest = sorted(requirements, key=lambda each: -each.slots)
     # Resources that are equally full are alike, so one of them is enough to try.
     fitting = {n: id for (of, id), n in reversed(free.items()) if of == first.type}
-    for jobserver in sorted((n for n in fitting if n >= first.jobserver), reverse=True):
+    for slots in sorted((n for n in fitting if n >= first.slots), reverse=True):
         left = free.copy()
-        left[first.type, fitting[jobserver]] -= first.jobserver
+        left[first.type, fitting[slots]] -= first.slots
         if (placed := _place(rest, left)) is not None:
-            return [(first, fitting[jobserver]), *placed]
+            return [(first, fitting[slots]), *placed]
     return None
 
 
@@ -142,8 +138,8 @@ class CTestResourceAllocator:
         taken: Counter[_Resource] = Counter()
         by_group: dict[int, dict[str, list[str]]] = {n: {} for n in range(request.groups)}
         for each, id in placed:
-            taken[each.type, id] += each.jobserver
-            by_group[each.group].setdefault(each.type, []).append(f"id:{id},slots:{each.jobserver}")
+            taken[each.type, id] += each.slots
+            by_group[each.group].setdefault(each.type, []).append(f"id:{id},slots:{each.slots}")
         self._used += taken
         held.callback(self._give_back, taken)
         variables = {GROUP_COUNT_VARIABLE: str(request.groups)}
@@ -154,9 +150,7 @@ class CTestResourceAllocator:
         return variables
 
     def _free(self, request: CTestResourceRequest) -> Counter[_Resource]:
-        return Counter(
-            {key: jobserver - self._used[key] for key, jobserver in request.offered.items()}
-        )
+        return Counter({key: slots - self._used[key] for key, slots in request.offered.items()})
 
     def _give_back(self, taken: Counter[_Resource]) -> None:
         self._used -= taken
