@@ -62,14 +62,14 @@ NEEDS = [
     ),
     (
         needs_linux("file names that are not UTF-8"),
-        "cmake/test_view.py::test_work_directories_reports",
+        "cmake/test_source_copy.py::test_work_directories_reports",
     ),
     (
         needs_posix("gcc's flags and diagnostics"),
         "cmake/test_audit.py",
         "cmake/test_build.py::test_after_a_failed_build",
         "cmake/test_inference.py::test_every_inference",
-        "cmake/test_view.py::test_failures_name",
+        "cmake/test_source_copy.py::test_failures_name",
     ),
     (
         needs_posix("the layout of its paths"),
@@ -83,8 +83,8 @@ NEEDS = [
     ),
     (
         needs_posix("symbolic links"),
-        "cmake/test_view.py::test_a_link_that_is_turned",
-        "cmake/test_view.py::test_a_tracked_file_is_never",
+        "cmake/test_source_copy.py::test_a_link_that_is_turned",
+        "cmake/test_source_copy.py::test_a_tracked_file_is_never",
     ),
     (
         needs_posix("shared libraries that are found by rpath"),

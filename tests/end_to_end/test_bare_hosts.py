@@ -113,7 +113,7 @@ def test_triage_on_a_full_disk_is_incomplete(tmp_path, source):
     directory = run(tmp_path, "--source", source, "--offline").directory
     flags = directory, "--offline", "--work", "disk/work"
     done = on_a_small_disk(tmp_path, "size=100k", *HARNESS, "triage", *flags)
-    assert (done.returncode, "Make room" in done.stderr) == (4, True), done.stderr
+    assert (done.returncode, "Free some" in done.stderr) == (4, True), done.stderr
     assert show(directory)["triage"]["complete"] is False
 
 

@@ -307,5 +307,5 @@ def test_a_full_disk_is_no_fault_of_the_project(tmp_path, full, room):
         [*private, sys.executable, "-c", ON_A_SMALL_DISK, disk, room, *command]
     )
     (code, output), (code_with_room, output_with_room) = json.loads(said)
-    assert (code, "Make room" in output, "Traceback" in output) == (4, True, False), output
+    assert (code, "Free some" in output, "Traceback" in output) == (4, True, False), output
     assert (code_with_room, "1 case: 1 passed" in output_with_room) == (0, True), output_with_room

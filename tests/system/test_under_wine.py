@@ -20,12 +20,12 @@ def passes_in(*paths, **variables):
 
 
 def test_processes_locks_and_slots():
-    assert passes_in("tests/system") >= 50
+    assert passes_in("tests/system", "tests/cache", "tests/scheduler") >= 50
 
 
 def test_what_needs_no_compiler():
-    directories = [f"tests/{name}" for name in ("model", "record", "report", "matrix")]
-    files = ["cmake/test_survey.py", "cmake/test_diagnostics.py", "testing/test_launchers.py"]
+    directories = [f"tests/{name}" for name in ("model", "results", "report", "matrix")]
+    files = ["cmake/test_scan.py", "cmake/test_diagnostics.py", "testing/test_launchers.py"]
     directories.append("--ignore=tests/matrix/test_schema.py")  # Wine cannot load jsonschema.
     assert passes_in(*directories, *(f"tests/{file}" for file in files)) >= 150
 

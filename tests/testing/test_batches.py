@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.testing.batching.case_queue import BatchLimits, CaseQueue
-from harness.testing.batching.timing import RemainingTestWork, TestCostModel
+from harness.testing.batching.timing import CaseCostModel, RemainingTestWork
 from harness.testing.batching.timing_cache import BinaryTimings, cached_timings
 from scripted import Scripted, by_case, many
 
@@ -95,7 +95,7 @@ def batches(seconds, *, startup, width):
     """What an idle host's first processes would get."""
     memory = BinaryTimings(startup=startup, cases={f"C{n}": each for n, each in enumerate(seconds)})
     limits = BatchLimits(width=width, cores=width, names=2000)
-    pool = CaseQueue(list(memory.cases), TestCostModel(memory), RemainingTestWork(), limits)
+    pool = CaseQueue(list(memory.cases), CaseCostModel(memory), RemainingTestWork(), limits)
     taken = []
     while pool and len(taken) < width:
         taken.append(pool.take())
@@ -120,7 +120,7 @@ def test_with_a_quick_start_work_is_held_back_to_even_out_the_end():
 def test_processes_on_a_shared_gpu_start_in_turn_and_the_first_does_most():
     memory = BinaryTimings(warmup=0.3, cases={f"C{n}": 0.02 for n in range(400)})
     limits = BatchLimits(width=16, cores=16, names=2000, shared_gpus=1)
-    pool = CaseQueue(list(memory.cases), TestCostModel(memory), RemainingTestWork(), limits)
+    pool = CaseQueue(list(memory.cases), CaseCostModel(memory), RemainingTestWork(), limits)
     assert not pool.pause()
     assert 400 / 8 < len(pool.take().cases) < 400 / 4
     assert pool.pause()

@@ -103,7 +103,7 @@ def test_a_secret_is_asked_for_again_and_reaches_no_file(tmp_path, gcc):
     secret = ("-D", "API_TOKEN=hunter2hunter2")
     directory = red_run(tmp_path, source, *GCC, *secret).directory
     refused = harness("triage", directory)
-    assert refused.returncode == 2 and "Give API_TOKEN again, with -D." in refused.stderr
+    assert refused.returncode == 2 and "secret API_TOKEN. Give it again" in refused.stderr
     assert finding(directory, *secret)["kind"] == "rejected-source"
     assert not any(b"hunter2" in (data or b"") for _, data in contents(directory).values())
 

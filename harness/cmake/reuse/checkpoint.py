@@ -38,7 +38,7 @@ class BuildTreeCheckpoint(msgspec.Struct, frozen=True, kw_only=True):
     unknown: str = ""
     """This says why `read` may be incomplete. If it is set, the step is never skipped."""
     build: dict[str, FileStatus] = {}
-    source_copy: dict[str, FileStatus | None] = {}
+    source_copy: dict[str, FileStatus | None] = msgspec.field(default={}, name="view")
     """These are the paths at which the source copy differed from the sources."""
     diagnostics: tuple[CompilerDiagnostic, ...] = ()
     products: str = ""

@@ -12,7 +12,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from harness.testing.batching.timing import RemainingTestWork, TestCostModel, seconds_until
+from harness.testing.batching.timing import CaseCostModel, RemainingTestWork, seconds_until
 from harness.testing.process.monitor import CaseBatch
 
 _STARTUPS_WORTH_HALVING = 20
@@ -63,7 +63,7 @@ class CaseQueue:
 
     cases: Sequence[str]
     """These are the cases that were queued at first, in the binary's order."""
-    costs: TestCostModel
+    costs: CaseCostModel
     workload: RemainingTestWork
     limits: BatchLimits
 

@@ -33,7 +33,7 @@ def seconds_until(ends: Iterable[float]) -> list[float]:
     return [max(end - now, 0.0) for end in ends]
 
 
-class TestCostModel:
+class CaseCostModel:
     """An estimate of what a binary's processes and cases cost, which updates its cached timings.
 
     Noise only ever adds time, so the smallest measurement is used.

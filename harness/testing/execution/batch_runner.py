@@ -8,7 +8,7 @@ from harness.model.errors import RunStopped
 from harness.model.results import CaseAttempt, CaseRunMode
 from harness.scheduler.resources import await_all
 from harness.testing.batching.case_queue import BatchLimits, CaseQueue
-from harness.testing.batching.timing import TestCostModel
+from harness.testing.batching.timing import CaseCostModel
 from harness.testing.binary import CaseName
 from harness.testing.execution.batch_results import BatchResultInterpreter
 from harness.testing.execution.case_group import CaseGroup
@@ -37,7 +37,7 @@ class BatchRunner:
         self._context = program.context
         self._log = log
         self._follow_up = FailureFollowUp(group, log, recheck)
-        self._costs = TestCostModel(group.timings)
+        self._costs = CaseCostModel(group.timings)
         shared = bool(program.gpus) and (program.rule.processes_per_gpu or 1) > 1
         single = group.is_sequential or group.framework.is_parallel
         limits = BatchLimits(
