@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness.testing.frameworks import numbers
@@ -93,6 +93,7 @@ def test_with_repetitions_a_case_has_failed_if_it_ever_did(tmp_path, first, late
 
 @seeded
 @given(in_order(cases(names, prints=st.binary(max_size=20))), cuts, st.booleans())
+@example([writers.Case("S.a", prints=b"[       OK ]")], [], False)
 def test_each_case_gets_what_it_printed(run, cuts, windows):
     output = writers.gtest_output(run).replace(b"\r", b"")
     output = output.replace(b"\n", b"\r\n") if windows else output

@@ -139,7 +139,7 @@ def test_diagnostics_read_back_whatever_source_they_quote(all_said):
 @seeded
 @given(st.lists(st.tuples(st.booleans(), st.lists(said, max_size=3)), max_size=4), line)
 def test_the_reason_is_the_first_error_of_the_first_job_that_failed(jobs, command):
-    log, failed = [], {}
+    log, failed, silent = [], {}, set()
     for number, (fails, all_said) in enumerate(jobs):
         all_said = [each for each in all_said if "\x1b" not in each["form"]]
         log.append(f"[{number}/9] Building {number}.o")
@@ -147,9 +147,11 @@ def test_the_reason_is_the_first_error_of_the_first_job_that_failed(jobs, comman
             log += [f"FAILED: [code=1] {number}.o ", f"c++ {command}"]
             failed[f"{number}.o"] = [each for each in all_said if each["severity"] == "error"]
         log += map(printed, all_said)
+        silent |= set() if all_said else {f"{number}.o"}
     errors = readers.fed(BuildErrorParser(), "\n".join(log))
     assert (errors.failed, errors.out_of_memory) == (list(failed), [])
-    for output, wrong in list(failed.items())[:1]:
+    # A job that printed nothing explains nothing, so it comes last.
+    for output, wrong in sorted(failed.items(), key=lambda job: job[0] in silent)[:1]:
         start = printed(wrong[0]).partition("\n")[0] if wrong else f"{output}:"
         assert errors.first.startswith(" ".join(start.split()))
     assert (errors.first is None) == (not failed)

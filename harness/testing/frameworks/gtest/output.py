@@ -56,14 +56,15 @@ class GtestOutputSplitter:
             ends.add(text)
             text = ends.content()
         self.is_inside = False
-        if not self.latest or (text.startswith(b"[       OK ]") and text.count(b"\n") == 1):
+        name = (self.latest or "").encode()
+        if not name or (text.startswith(b"[       OK ] %s (" % name) and text.count(b"\n") == 1):
             return
-        end = _end_of(self.latest.encode(), text)
+        end = _end_of(name, text)
         self.is_inside = not end
         verdict = Verdict.PASSED if end and b"OK" in end[1] else Verdict.FAILED
         output = text[: end.start() if end else None].decode(errors="replace")
         if output := self._output_budget.trim(CaseAttempt(verdict=verdict, output=output)).output:
-            self._kept[self.latest] = output
+            self._kept[name.decode()] = output
 
 
 def _end_of(name: bytes, text: bytes) -> re.Match[bytes] | None:
