@@ -103,7 +103,7 @@ class Backend:
 
     @property
     def glob(self) -> str:
-        """The selector that matches all of its cells."""
+        """Return the selector that matches all of its cells."""
         return f"{self.kind}-*" if self.architecture_prefix else self.kind
 
     def read_value(self, text: str, bare: str) -> str | None:

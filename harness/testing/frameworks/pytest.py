@@ -84,7 +84,7 @@ def _with_plugin(launch: TestLaunch) -> TestLaunch:
 
 
 def _flags(directory: Path) -> list[str]:
-    return [f"--harness-witness={directory}", "--continue-on-collection-errors", "--maxfail=0"]
+    return [f"--harness-results={directory}", "--continue-on-collection-errors", "--maxfail=0"]
 
 
 class _PytestMonitor(ResultMonitor):

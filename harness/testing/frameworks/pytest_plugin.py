@@ -21,7 +21,7 @@ if _worker.isdecimal() and _worker_envs:
 
 
 def pytest_addoption(parser: Any) -> None:
-    parser.addoption("--harness-witness", help="Write results for the harness to this directory.")
+    parser.addoption("--harness-results", help="Write results for the harness to this directory.")
 
 
 def pytest_configure(config: Any) -> None:
@@ -38,7 +38,7 @@ class _ResultReporter:
 
     def __init__(self, config: Any) -> None:
         self._config = config
-        self._directory = Path(config.getoption("harness_witness"))
+        self._directory = Path(config.getoption("harness_results"))
         wanted = self._directory / "wanted.json"
         self._wanted = set(json.loads(wanted.read_text())) if wanted.exists() else None
         self._uncollected: list[str] = []
