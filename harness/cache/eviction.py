@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event
 
-from harness.cache.layout import evictable_entries, use_file
+from harness.cache.layout import use_file, use_files
 from harness.model.errors import UsageError
 from harness.system import locks
 from harness.system.files import cache_dir, move, remove_tree
@@ -54,9 +54,12 @@ def forget_size(entry: Path) -> None:
 
 def evict(*, before: float) -> list[Path]:
     """Remove entries last used before the given time until the rest fit, and return them."""
-    entries = sorted((use_file(entry).stat().st_mtime, entry) for entry in evictable_entries())
+    room, records = limit() - compiler_cache_limit(), [*use_files()]
+    if sum(map(_size_at_most, records)) <= room:
+        return []
+    entries = sorted((file.stat().st_mtime, file.with_suffix("")) for file in map(Path, records))
     sizes = {entry: _size(entry) for used, entry in entries if entry.exists()}
-    excess = sum(sizes.values()) - (limit() - compiler_cache_limit())
+    excess = sum(sizes.values()) - room
     removed = []
     for used, entry in entries:
         is_due = excess > 0 and used < before and entry in sizes
@@ -66,6 +69,15 @@ def evict(*, before: float) -> list[Path]:
                 excess -= sizes[entry]
                 removed.append(entry)
     return removed
+
+
+def _size_at_most(record: str) -> int:
+    """Return the size that a `.use` file stands for, which may be that of an entry that is gone."""
+    with open(record, "rb", buffering=0) as file:  # noqa: PTH123
+        if (size := file.read(32)).isdigit():
+            return int(size)
+    entry = Path(record).with_suffix("")
+    return _size(entry) if entry.exists() else 0
 
 
 def _size(entry: Path) -> int:

@@ -30,6 +30,7 @@ replaced under a lock also has `ENTRY.lock`. What is inside an entry is up to th
 fills it.
 """
 
+import glob
 import re
 from collections.abc import Iterator
 from enum import Enum
@@ -83,11 +84,13 @@ def use_file(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.use")
 
 
-def evictable_entries() -> Iterator[Path]:
-    """Yield each entry that has a `.use` file, even if the entry itself is gone."""
+def use_files() -> Iterator[str]:
+    """Yield the path of each `.use` file, even if its entry is gone."""
+    top = glob.escape(str(cache_dir()))
     patterns = "toolchains/*", "dependencies/*", "scans/*", "downloads/packages"
     for pattern in (*patterns, "work/*/*", f"work/*/{TRIAGE_WORK}/*/*"):
-        yield from (file.with_suffix("") for file in cache_dir().glob(f"{pattern}.use"))
+        # Every run lists these, and making a Path would cost more than reading the file.
+        yield from glob.iglob(f"{top}/{pattern}.use", include_hidden=True)  # noqa: PTH207
 
 
 def toolchain(label: str, identity: object) -> Path:
