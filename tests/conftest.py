@@ -2,6 +2,7 @@
 of the user's."""
 
 import compileall
+import gc
 import os
 import threading
 from functools import partial
@@ -16,9 +17,24 @@ from needs import NEEDS
 from support import FIXTURES, ROOT, needs_linux, run, skip_by, write
 
 _FROM_CONDA = needs_linux("conda-forge's builds for Linux")
+# One of these tests, started last, would leave the other cores idle.
+_LONG = (
+    "end_to_end/test_nox.py",
+    "end_to_end/test_pytest_plugin.py",
+    "triage/test_reduce.py",
+    "cluster/test_dask.py",
+    "toolchains/test_cuda.py",
+    "docs/test_running.py",
+    "triage/test_bisect.py",
+    "differential/test_differential.py",
+    "testing/test_frameworks.py",
+    "triage/test_kinds.py",
+)
 
 
 def pytest_sessionstart():
+    # Collecting makes a million objects that last, and looking for cycles in them takes seconds.
+    gc.set_threshold(100_000)
     # Where Python writes no bytecode, each of the many runs would compile the harness anew.
     compileall.compile_dir(ROOT / "harness", quiet=1)
 
@@ -29,11 +45,29 @@ def pytest_xdist_auto_num_workers():
     return HostLimits().cores() + 2
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
     for mark, *starts in NEEDS:
         for item in items:
             if item.nodeid.removeprefix("tests/").startswith(tuple(starts)):
                 item.add_marker(mark)
+    if worker := getattr(config, "workerinput", None):
+        items[:] = _long_ones_first(items, worker["workercount"])
+    gc.freeze()
+
+
+def _long_ones_first(items, workers):
+    """Put long files at the head of the equal slices that xdist first gives to its workers."""
+    slices, rest = [[] for _ in range(workers)], []
+    for item in items:
+        file = item.nodeid.removeprefix("tests/").partition("::")[0]
+        (slices[_LONG.index(file) % workers] if file in _LONG else rest).append(item)
+    ordered = []
+    for number, long_ones in enumerate(slices, 1):
+        ordered += long_ones
+        room = max(0, len(items) * number // workers - len(ordered))
+        ordered, rest = ordered + rest[:room], rest[room:]
+    return ordered
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,6 +8,7 @@ Run as a program, this file is the server that forks.
 """
 
 import atexit
+import codecs
 import gc
 import importlib
 import itertools
@@ -19,6 +20,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 from contextlib import suppress
@@ -82,6 +84,17 @@ def _preload(package):
                 _preload(loaded)
 
 
+def _look_up_the_installation():
+    """Do once the look-ups that depend only on what is installed, and not on a run's settings."""
+    from harness.cmake import cell_dir
+
+    for tool in ("cmake", "ctest", "ninja"):
+        cell_dir.build_tool_path(tool)
+    cell_dir.cmake_root_dir()
+    sysconfig.get_config_vars()
+    codecs.lookup("utf-8-sig")
+
+
 def _serve():
     """Fork for each request until the tests end. Return only in a fork, with its request."""
     requests = socket.socket(fileno=0)
@@ -143,6 +156,7 @@ def _main():
     atexit.register(_leave_early, exit_codes)  # The first to be registered is the last to run.
     gc.disable()
     _preload(harness)
+    _look_up_the_installation()
     gc.freeze()
     arguments, cwd, env = _serve()
     gc.enable()
