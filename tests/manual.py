@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from harness.cli.main import app
 from harness.cmake.cell_dir import build_tool_path
 from harness.system.files import cache_dir
-from support import FIXTURES, ROOT, environment, wrapper, write
+from support import FIXTURES, ROOT, environment, project, wrapper, write
 
 PAGES = [
     ROOT / "README.md",
@@ -106,12 +106,16 @@ class Reader:
     def __init__(self, home):
         self.home, self.project = home, home / "mylib"
 
-    def begin(self, *, compilers=("gcc",), backends=("cpu",), with_matrix=True):
+    def begin(self, *, compilers=("gcc",), backends=("cpu",), with_matrix=True, with_gtest=False):
         """Anew and in the same place, so that the builds of earlier examples serve."""
         shutil.rmtree(self.project, ignore_errors=True)
-        shutil.copytree(FIXTURES / "calc", self.project)
+        if with_gtest:
+            shutil.copytree(FIXTURES / "calc", self.project)
+            self._append("calc_test.cpp", "TEST(Ir, Fold) {}\nTEST(Parser, Nested) {}\n")
+        else:
+            body = "add_executable(check check.cpp)\nadd_test(NAME check COMMAND check)\n"
+            project(self.project, body, check="int main() {}")
         shutil.copy(FIXTURES / "device/kernel.cu", self.project)
-        self._append("calc_test.cpp", "TEST(Ir, Fold) {}\nTEST(Parser, Nested) {}\n")
         self._append(
             "CMakeLists.txt",
             "if(USE_CUDA)\nenable_language(CUDA)\nadd_library(kernel kernel.cu)\nendif()\n",

@@ -46,7 +46,7 @@ def test_no_example_is_of_a_kind_that_nothing_checks():
 
 @pytest.mark.parametrize("example", toml_examples("matrix"), ids=str)
 def test_a_matrix_loads_and_plans(example, reader):
-    project = reader.begin().add_what_matrices_name().project
+    project = reader.begin(with_gtest=True).add_what_matrices_name().project
     file = write(project / "matrices/default.toml", with_checksums(example.text))
     plan = harness.plan(harness.load_matrix(file, source=project), offline=True)
     assert plan.errors == ()

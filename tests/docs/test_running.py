@@ -75,6 +75,7 @@ def test_commands_succeed(example, reader, request):
         compilers=re.findall(r"\b(gcc\d+|clang\d+)-", script)[:1] or ["gcc"],
         backends=["cpu", "cuda-sm90"] if "cuda" in script else ["cpu"],
         with_matrix="harness init" not in script,
+        with_gtest=bool(SLOW.search(script)) or "--filter" in script,
     )
     if "harness export" in script:
         commit(reader.project)
@@ -101,7 +102,7 @@ def test_the_first_example_needs_only_python(reader, checkout, tmp_path):
     path = f"{tmp_path / 'venv/bin'}:/usr/bin:/bin"
     # pip has its settings in the real home.
     script = examples("sh")[0].text.replace("~", str(reader.home)).replace(" && ", "\n")
-    reader.begin(with_matrix=False)
+    reader.begin(with_matrix=False, with_gtest=True)
     reader.shell(script, cwd=checkout, PATH=path, PYTHONPATH="", HOME=environment()["HOME"])
     assert [*checkout.glob("reports/latest/index.html"), *reader.project.glob("reports/latest")]
 

@@ -202,7 +202,7 @@ def test_what_a_test_wrote_is_not_packed(tmp_path):
     body = (
         f"file(WRITE ${{CMAKE_BINARY_DIR}}/data good)\nadd_test(NAME t COMMAND sh -c [[{check}]])"
     )
-    source, archive = project(tmp_path / "small", body), tmp_path / "a.tar.gz"
+    source, archive = project(tmp_path / "small", body, languages="NONE"), tmp_path / "a.tar.gz"
     assert run(tmp_path, "--source", source).code == 0
     assert harness("pack", tmp_path / "run", "-o", archive).returncode == 0
     assert there(tmp_path, archive, PATH=os.environ["PATH"]).code == 0
@@ -233,7 +233,8 @@ def test_tests_find_the_project_as_they_did_here(tmp_path, matrix_file, gcc):
 
 
 def test_a_part_of_a_shard_is_still_that_shard(tmp_path, matrix_file, gcc):
-    source = project(tmp_path / "small", "add_test(NAME t COMMAND ${CMAKE_COMMAND} -E true)")
+    body = "add_test(NAME t COMMAND ${CMAKE_COMMAND} -E true)"
+    source = project(tmp_path / "small", body, languages="NONE")
     matrix = matrix_file("[axes]\nflavour = ['a', 'b', 'c', 'd']", source)
     for number in (1, 2):
         here = tmp_path / str(number)
@@ -250,7 +251,7 @@ def test_a_part_of_a_shard_is_still_that_shard(tmp_path, matrix_file, gcc):
 
 def test_data_from_outside_an_in_place_project_comes_with_add(tmp_path, matrix_file, gcc):
     data = write(tmp_path / "data/set/word.txt", "seven").parent
-    main = f'#include <fstream>\nint main() {{ return !std::ifstream("{data}/word.txt"); }}'
+    main = f'#include <stdio.h>\nint main() {{ return !fopen("{data}/word.txt", "r"); }}'
     listing = f"add_test(NAME linked COMMAND /bin/ls {data} ${{PROJECT_SOURCE_DIR}}/link/word.txt)"
     source = project(tmp_path / "small", SMALL + listing, main=main)
     (source / "link").symlink_to(data)

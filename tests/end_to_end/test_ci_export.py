@@ -130,7 +130,7 @@ def gitlab_scripts(top):
 
 @pytest.mark.parametrize(("service", "excluded"), [("github", 0), ("gitlab", 3)])
 def test_the_jobs_really_run_through_to_the_merge(tmp_path, service, excluded):
-    top = project(tmp_path / "top", 'add_test(NAME one COMMAND test -n "${ODD}")')
+    top = project(tmp_path / "top", 'add_test(NAME one COMMAND test -n "${ODD}")', languages="NONE")
     write(
         top / "m.toml",
         """

@@ -106,7 +106,7 @@ def test_someone_elses_report_is_not_overwritten(tmp_path):
 
 
 def test_a_project_without_tests_is_not_green(tmp_path):
-    source = project(tmp_path / "source", "")
+    source = project(tmp_path / "source", "", languages="NONE")
     result = run(tmp_path, "--source", source)
     assert (result.code, result.cell["status"]) == (3, "built")
     assert "no cell has a test" in result.output
@@ -115,7 +115,7 @@ def test_a_project_without_tests_is_not_green(tmp_path):
 
 def test_secrets_reach_no_file_of_the_run(tmp_path):
     body = 'message(STATUS "$ENV{API_TOKEN}")\nadd_test(NAME t COMMAND sh -c "env; exit 1")'
-    source = project(tmp_path / "source", body)
+    source = project(tmp_path / "source", body, languages="NONE")
     url = "MIRROR=https://me:swordfish@example.org"
     result = run(tmp_path, "--source", source, "-D", url, API_TOKEN="swordfish2")
     texts = [file.read_text() for file in result.directory.rglob("*") if file.is_file()]
@@ -132,7 +132,7 @@ def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, 
         add_test(NAME slow COMMAND sh -c "echo $$ > {pid}; exec sleep 600")
         set_tests_properties(slow PROPERTIES DEPENDS quick)
     """
-    source = project(tmp_path / "source", body)
+    source = project(tmp_path / "source", body, languages="NONE")
     command = [*HARNESS, "run", "--source", source, "--work", tmp_path / "work"]
     number = getattr(signal, name)
     heed = partial(signal.signal, number, signal.SIG_DFL)  # The tests may be run under nohup.
@@ -148,7 +148,9 @@ def test_an_interrupted_run_keeps_what_finished_and_ends_its_children(tmp_path, 
 
 
 def test_a_run_outlives_the_reader_of_its_output(tmp_path):
-    command = [*HARNESS, "run", "--source", CALC, "--work", tmp_path / "work"]
+    body = "add_test(NAME t COMMAND ${CMAKE_COMMAND} -E true)"
+    source = project(tmp_path / "source", body, languages="NONE")
+    command = [*HARNESS, "run", "--source", source, "--work", tmp_path / "work"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as running:
         running.stdout.close()
     assert running.returncode == 0

@@ -6,7 +6,14 @@ import sys
 
 import pytest
 
-from support import FIXTURES, ROOT, environment, script, show, write
+from support import ROOT, environment, project, script, show, write
+
+TESTS = "add_test(NAME t COMMAND ${CMAKE_COMMAND} -P ${CMAKE_SOURCE_DIR}/t.cmake)"
+SCRIPT = """
+    if(DEFINED ENV{COMPLAINT})
+      message(FATAL_ERROR "$ENV{COMPLAINT}")
+    endif()
+"""
 
 
 def nox(cwd, *arguments, **env):
@@ -19,7 +26,8 @@ def nox(cwd, *arguments, **env):
 @pytest.fixture
 def user(tmp_path):
     write(tmp_path / "noxfile.py", "import harness.nox\nharness.nox.sessions('matrices')")
-    head = f"[project]\nsource = '{FIXTURES / 'calc'}'\n[axes]\n"
+    write(project(tmp_path / "source", TESTS, languages="NONE") / "t.cmake", SCRIPT)
+    head = "[project]\nsource = '../source'\n[axes]\n"
     axes = "std = [17, 20]\nbackend = ['cpu', 'cuda-sm90', 'cuda-sm90a']"
     write(tmp_path / "matrices/default.toml", head + axes)
     write(tmp_path / "matrices/weekly.toml", head + "std = 23")
@@ -56,18 +64,18 @@ def test_sessions_run_their_cells(user, arguments, cells):
 
 
 def test_a_red_session_fails_and_is_reproduced_through_nox(user):
-    done = nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", CALC_COMPLAINT="no")
+    done = nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", COMPLAINT="no")
     assert done.returncode == 1
     program, *command = shlex.split(re.search("reproduce: (.*)", done.stdout)[1])
-    again = nox(user.parent, *command, CALC_COMPLAINT="no")
+    again = nox(user.parent, *command, COMPLAINT="no")
     assert (program, again.returncode, "1 cell in" in again.stdout) == ("nox", 1, True)
     assert not (user.parent / "work").exists()
 
 
 @pytest.mark.slow
 def test_triage_takes_the_latest_run_with_its_matrix(user):
-    nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", CALC_COMPLAINT="no")
-    done = nox(user, "-s", "triage", "--", "--offline", CALC_COMPLAINT="no")
+    nox(user, "-s", "host-cxx17-cpu", "--", "--work", "work", COMPLAINT="no")
+    done = nox(user, "-s", "triage", "--", "--offline", COMPLAINT="no")
     assert done.returncode == 0 and "1 finding: " in done.stdout, done.stdout + done.stderr
     assert show(user / "reports/latest")["triage"]["findings"][0]["cells"] == ["host-cxx17-cpu"]
 
@@ -99,7 +107,8 @@ def test_a_bad_matrix_is_an_error_not_a_traceback(user):
 def test_the_main_job_builds_the_fuser(tmp_path):
     directories = ["--report", tmp_path / "run", "--work", tmp_path / "work"]
     arguments = ["-s", "build-cuda-sm90", "--", "-k", "clang-cxx17-*"]
-    done = nox(ROOT, *arguments, *directories, CUDA_VISIBLE_DEVICES="")
+    unoptimised = ["-D", "CMAKE_CXX_FLAGS_RELEASE=-O0"]
+    done = nox(ROOT, *arguments, *unoptimised, *directories, CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0, done.stdout + done.stderr
     (cell,) = show(tmp_path / "run")["cells"]
     assert cell["status"] == "built"

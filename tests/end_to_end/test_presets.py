@@ -85,7 +85,7 @@ def test_a_preset_reproduces_its_cell(tmp_path, matrix_file, clang):
     write(source / "extra.cmake", "add_compile_definitions(EXTRA=1)")
     own = {"name": "own", "cacheVariables": {"EXTRA": "${sourceDir}/extra.cmake"}}
     write(source / "CMakePresets.json", json.dumps({"version": 3, "configurePresets": [own]}))
-    dependency = project(tmp_path / "dep", DEPENDENCY)
+    dependency = project(tmp_path / "dep", DEPENDENCY, languages="NONE")
     write(dependency / "dep.h", "")
     matrix = matrix_file(
         f"""

@@ -14,8 +14,9 @@ def pytest(scripted, *arguments, rules=AXES):
     (scripted.scripts / "log").write_text("")
     scripted.matrix(rules)
     directories = ["--harness-work=work", "--harness-report=run"]
+    # Without bytecode, rewriting the assertions of every plugin takes longer than the run.
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-v", *directories, *arguments],
+        [sys.executable, "-m", "pytest", "-v", "--assert=plain", *directories, *arguments],
         cwd=scripted.directory,
         env=environment(SCRIPTS=scripted.scripts),
         capture_output=True,

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -84,9 +85,8 @@ def test_finished_cells_stay_and_fixtures_are_set_up_again(tmp_path):
           ${CMAKE_CXX_STANDARD})
         set_tests_properties(up PROPERTIES FIXTURES_SETUP f)
         set_tests_properties(uses PROPERTIES FIXTURES_REQUIRED f)
-        add_library(any any.cpp)
     """
-    source, log = project(tmp_path / "source", body, any="int any;"), tmp_path / "log"
+    source, log = project(tmp_path / "source", body, languages="NONE"), tmp_path / "log"
     flags = ["--source", source, "--std=17", "--std=20", "--history", tmp_path / "history"]
     with doomed(tmp_path, *flags, "-j2", SCRIPTS=tmp_path) as victim:
         wait_for((tmp_path / "there").exists)
@@ -95,7 +95,7 @@ def test_finished_cells_stay_and_fixtures_are_set_up_again(tmp_path):
             cells = victim.remains().json["cells"]
             return [t["verdict"] for c in cells for t in c["tests"]].count("passed") == 5
 
-        wait_for(lambda: has_the_rest() and victim.journal_has("CellFinished"))
+        wait_for(lambda: victim.journal_has("CellFinished") and has_the_rest())
         victim.kill(signal.SIGTERM)
     log.unlink()
     resumed = run(tmp_path, *flags, "--resume", SCRIPTS=tmp_path)
@@ -152,8 +152,7 @@ def test_a_fresh_checkout_of_the_commit_can_be_resumed(tmp_path, stopped):
 
 
 def test_the_latest_run_is_resumed_and_a_log_of_it_is_no_source(tmp_path):
-    body = "add_library(any any.cpp)\nadd_test(NAME t COMMAND true)"
-    source = project(tmp_path, body, any="int any;")
+    source = project(tmp_path, "add_test(NAME t COMMAND true)", languages="NONE")
     for name in ("first.txt", "second.txt", "first.txt"):
         with (source / name).open("w") as log:
             command = [*HARNESS, "run", "--source", ".", "--resume"]
@@ -170,10 +169,10 @@ COUNTS = """
              $<TARGET_FILE:t> $ENV{HERE}/data/word)
 """
 RETURNS = """
-    #include <cstdlib>
     #include <outside.h>
     #include "local.h"
-    int main() { return OUTSIDE + LOCAL + FLAG + !!std::getenv("SPOILER"); }
+    extern "C" char* getenv(const char*);
+    int main() { return OUTSIDE + LOCAL + FLAG + !!getenv("SPOILER"); }
 """
 
 
@@ -185,13 +184,12 @@ def counting(tmp_path, gcc):
     write(source / "local.h", "#define LOCAL 0")
     write(tmp_path / "include/outside.h", "#define OUTSIDE 0\n#ifndef FLAG\n#define FLAG 0\n#endif")
     write(tmp_path / "data/word", "good")
-    wrapper(tmp_path / "bin/g++", gcc["cxx"])
     write(tmp_path / "matrix.toml", "[project]\nsource = 'source'")
     commit(source)
 
     def resume(**env):
         write(tmp_path / "ran", "")
-        env |= {"HERE": tmp_path, "CXX": tmp_path / "bin/g++"}
+        env = {"HERE": tmp_path, "CXX": gcc["cxx"], **env}
         result = run(tmp_path, tmp_path / "matrix.toml", "--resume", **env)
         return result.code, bool((tmp_path / "ran").read_text())
 
@@ -199,6 +197,7 @@ def counting(tmp_path, gcc):
 
 
 def test_a_finished_run_is_replayed_only_while_every_input_is_the_same(tmp_path, counting, gcc):
+    counting = partial(counting, CXX=wrapper(tmp_path / "bin/g++", gcc["cxx"]))
     assert [counting(), counting()] == [(0, True), (0, False)]
     assert '"cells":[],"pause"' in (tmp_path / "run/journal.jsonl").read_text(), "nothing was built"
     for name, bad in (
@@ -243,7 +242,9 @@ def test_a_cell_of_unknown_inputs_is_built_again_to_compare_it(tmp_path, countin
 
 
 @pytest.mark.parametrize("change", ["an idle variable", "a variable", "a header", "in place"])
-def test_an_interrupted_runs_results_stand_only_for_the_same_programs(tmp_path, counting, change):
+def test_an_interrupted_runs_results_stand_only_for_the_same_programs(
+    tmp_path, counting, gcc, change
+):
     waits = (
         "add_test(NAME w COMMAND sh -c [[cd $HERE; test -e there || { touch there; sleep 600; }]])"
     )
@@ -251,7 +252,7 @@ def test_an_interrupted_runs_results_stand_only_for_the_same_programs(tmp_path, 
         tmp_path / "source", f"{COUNTS}{waits}\nset_tests_properties(w PROPERTIES RUN_SERIAL ON)"
     )
     matrix = f"[project]\nsource = 'source'\nin_place = {str(change == 'in place').lower()}"
-    env = {"HERE": tmp_path, "CXX": tmp_path / "bin/g++"}
+    env = {"HERE": tmp_path, "CXX": gcc["cxx"]}
     with doomed(tmp_path, write(tmp_path / "matrix.toml", matrix), "-j1", **env) as victim:
         wait_for(lambda: (tmp_path / "there").exists() and victim.journal_has('"passed"'))
         victim.kill(signal.SIGTERM)
@@ -264,10 +265,8 @@ def test_an_interrupted_runs_results_stand_only_for_the_same_programs(tmp_path, 
 
 
 def test_a_run_ends_with_the_nox_that_began_it(tmp_path):
-    body = (
-        "add_library(any any.cpp)\nadd_test(NAME t COMMAND sh -c [[touch $HERE/there; sleep 600]])"
-    )
-    project(tmp_path / "source", body, any="int any;")
+    body = "add_test(NAME t COMMAND sh -c [[touch $HERE/there; sleep 600]])"
+    project(tmp_path / "source", body, languages="NONE")
     write(tmp_path / "matrices/default.toml", "[project]\nsource = '../source'")
     write(tmp_path / "noxfile.py", "import harness.nox\nharness.nox.sessions('matrices')")
     nox = [sys.executable, "-m", "nox", "-s", "build-cpu", "--"]

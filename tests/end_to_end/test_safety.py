@@ -35,12 +35,12 @@ LISTS = f"""
     endif()
 """
 MAIN = f"""
-    #include <cstring>
+    #include <string.h>
     #pragma GCC warning "{COMMANDS}"
     #if __cplusplus < 201703
     #error "{COMMANDS}"
     #endif
-    int main() {{ return std::strcmp(ODD, "{ODD}") != 0; }}
+    int main() {{ return strcmp(ODD, "{ODD}") != 0; }}
 """
 MATRIX = f"""
     [project]
@@ -148,6 +148,7 @@ def test_the_command_that_reproduces_a_case_can_be_pasted(session):
 
 def test_pytest_passes_on_no_more(session):
     pytest_run = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-v", "-rA"]
+    pytest_run.append("--assert=plain")  # It starts faster.
     said = said_by(
         [*pytest_run, "matrix.toml", "--harness-report", "listed", "--harness-work", "work"],
         session.directory,

@@ -139,8 +139,7 @@ def test_a_plan_with_only_excluded_cells_keeps_their_reasons(matrix_file):
 
 
 def test_a_run_takes_the_subset_and_a_rerun_loses_no_failure(tmp_path, matrix_file, gcc):
-    source = project(tmp_path / "source", "")
-    (source / "CMakeLists.txt").write_text("no_such_command()")
+    source = project(tmp_path / "source", "no_such_command()", languages="NONE")
     file = matrix_file("[axes]\nx = [1, 2]\ny = [1, 2]\nz = [1, 2]", source)
     few = run(tmp_path, file, "--pairwise")
     assert len(few.cells) == 4
