@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from support import FIXTURES, HARNESS, environment, harness, needs_linux, project, write
+from support import FIXTURES, HARNESS, capture, environment, harness, needs_linux, project, write
 
 pytestmark = needs_linux("file names with any bytes, and glibc's locales")
 
@@ -40,8 +40,12 @@ def globbing(directory):
 def run_in(directory, *arguments, **env):
     """Gives the exit code, what it printed, and the cell."""
     command = [*HARNESS, "run", *arguments, "--work", directory / "w", "--report", directory / "r"]
-    done = subprocess.run(command, cwd=directory, env=environment(**env), capture_output=True)
-    printed = (done.stdout + done.stderr).decode(errors="replace")
+    if "LC_ALL" in env:  # What it prints need not be UTF-8.
+        done = subprocess.run(command, cwd=directory, env=environment(**env), capture_output=True)
+        printed = (done.stdout + done.stderr).decode(errors="replace")
+    else:
+        done = capture(command, cwd=directory, env=environment(**env))
+        printed = done.stdout + done.stderr
     assert "Traceback" not in printed, printed
     if done.returncode > 1:
         return done.returncode, printed, None

@@ -14,7 +14,7 @@ def pytest(scripted, *arguments, rules=AXES):
     (scripted.scripts / "log").write_text("")
     scripted.matrix(rules)
     directories = ["--harness-work=work", "--harness-report=run"]
-    # Without bytecode, rewriting the assertions of every plugin takes longer than the run.
+    # Rewriting the assertions of every plugin would take half of pytest's start-up.
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-v", "--assert=plain", *directories, *arguments],
         cwd=scripted.directory,

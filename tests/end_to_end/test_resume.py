@@ -85,8 +85,9 @@ def test_finished_cells_stay_and_fixtures_are_set_up_again(tmp_path):
           ${CMAKE_CXX_STANDARD})
         set_tests_properties(up PROPERTIES FIXTURES_SETUP f)
         set_tests_properties(uses PROPERTIES FIXTURES_REQUIRED f)
+        add_library(any any.cpp)
     """
-    source, log = project(tmp_path / "source", body, languages="NONE"), tmp_path / "log"
+    source, log = project(tmp_path / "source", body, any="int any;"), tmp_path / "log"
     flags = ["--source", source, "--std=17", "--std=20", "--history", tmp_path / "history"]
     with doomed(tmp_path, *flags, "-j2", SCRIPTS=tmp_path) as victim:
         wait_for((tmp_path / "there").exists)
