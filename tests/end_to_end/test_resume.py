@@ -77,17 +77,17 @@ def test_a_kill_hides_no_failure(tmp_path):
 
 
 def test_finished_cells_stay_and_fixtures_are_set_up_again(tmp_path):
+    """`up` writes late, because a test that is running at that moment would run again too."""
     body = """
         add_test(NAME alone COMMAND sh -c "echo alone$0 >> $SCRIPTS/log" ${CMAKE_CXX_STANDARD})
-        add_test(NAME up COMMAND sh -c "touch $TMPDIR/up")
+        add_test(NAME up COMMAND sh -c "sleep 1; touch $TMPDIR/up")
         add_test(NAME uses COMMAND sh -c [[test -e $TMPDIR/up && echo uses$0 >> $SCRIPTS/log &&
           if [ $0 = 20 -a ! -e $SCRIPTS/there ]; then touch $SCRIPTS/there; sleep 600; fi]]
           ${CMAKE_CXX_STANDARD})
         set_tests_properties(up PROPERTIES FIXTURES_SETUP f)
         set_tests_properties(uses PROPERTIES FIXTURES_REQUIRED f)
-        add_library(any any.cpp)
     """
-    source, log = project(tmp_path / "source", body, any="int any;"), tmp_path / "log"
+    source, log = project(tmp_path / "source", body, languages="NONE"), tmp_path / "log"
     flags = ["--source", source, "--std=17", "--std=20", "--history", tmp_path / "history"]
     with doomed(tmp_path, *flags, "-j2", SCRIPTS=tmp_path) as victim:
         wait_for((tmp_path / "there").exists)
