@@ -14,8 +14,9 @@ def pytest(scripted, *arguments, rules=AXES):
     (scripted.scripts / "log").write_text("")
     scripted.matrix(rules)
     directories = ["--harness-work=work", "--harness-report=run"]
+    # Rewriting the assertions of every plugin would take half of pytest's start-up.
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-v", *directories, *arguments],
+        [sys.executable, "-m", "pytest", "-v", "--assert=plain", *directories, *arguments],
         cwd=scripted.directory,
         env=environment(SCRIPTS=scripted.scripts),
         capture_output=True,
