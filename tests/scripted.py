@@ -1,8 +1,13 @@
 """Projects of gtest binaries that do what a test writes down. See fixtures/scripted."""
 
+import atexit
+import shutil
 import subprocess
+import tempfile
 import textwrap
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from support import (
     FIXTURES,
@@ -18,7 +23,33 @@ from support import (
     write,
 )
 
-SOURCE = FIXTURES / "scripted" / "scripted.cpp"
+SOURCES = FIXTURES / "scripted"
+
+
+def _lasting_directory():
+    directory = tempfile.mkdtemp(prefix="scripted-")
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return Path(directory)
+
+
+def _build(source):
+    """Build the project, and return its build directory, which lasts until the tests end."""
+    directory = _lasting_directory()
+    result = run(directory, "--source", source, "--build-only")
+    assert result.code == 0, result.output
+    return directory / "work" / result.cell["id"] / "build"
+
+
+@cache
+def _shared_build():
+    return _build(SOURCES)
+
+
+@cache
+def _program(before):
+    if not before:
+        return _shared_build() / "plain"
+    return _build(Scripted(_lasting_directory(), before=before, t="").source) / "t"
 
 
 @dataclass(frozen=True)
@@ -30,26 +61,34 @@ class Start:
 
 
 class Scripted:
+    """A project whose cells compile and link its binaries, with their own flags."""
+
+    languages = "CXX"
+
     def __init__(self, directory, cmake="", *, register=True, before="", **scripts):
         """Each keyword is a binary. Unless `register` is false, each is one CTest test."""
         skip_by(needs_posix("fork and flock in its C++"))
         self.directory = directory
         self.scripts = directory / "scripts"
         self.write(**scripts)
-        body = f"""
+        body = self._targets(" ".join(scripts), before) + "include(GoogleTest)\n"
+        if register:
+            body += "".join(f"add_test(NAME {name} COMMAND {name})\n" for name in scripts)
+        body += textwrap.dedent(cmake)
+        self.source = project(directory / "source", body, languages=self.languages)
+
+    def _targets(self, names, before):
+        interpreter = _shared_build() / "libinterpreter.a"
+        return f"""
             find_package(GTest REQUIRED)
-            include(GoogleTest)
             {before}
-            add_library(scripted OBJECT "{SOURCE}")
+            add_library(scripted OBJECT "{SOURCES / "scripted.cpp"}")
             target_compile_options(scripted PRIVATE -O0)
-            target_link_libraries(scripted GTest::gtest)
-            foreach(name {" ".join(scripts)})
+            foreach(name {names})
               add_executable(${{name}})
-              target_link_libraries(${{name}} scripted)
-              {"add_test(NAME ${name} COMMAND ${name})" if register else ""}
+              target_link_libraries(${{name}} scripted "{interpreter}" GTest::gtest)
             endforeach()
         """
-        self.source = project(directory / "source", body + textwrap.dedent(cmake))
 
     def write(self, **scripts):
         for name, text in scripts.items():
@@ -89,6 +128,26 @@ class Scripted:
 
     def processes(self):
         return {start.process for start in self.starts()}
+
+
+class Prebuilt(Scripted):
+    """A project whose binaries are copies of one that is built once, at a third of the cost.
+
+    They are still executable targets, but no compiler or flag of a cell reaches them.
+    """
+
+    languages = "NONE"
+
+    def _targets(self, names, before):
+        return f"""
+            set(program "{_program(before)}")
+            set_source_files_properties(${{program}} PROPERTIES EXTERNAL_OBJECT ON)
+            set(CMAKE_Copy_LINK_EXECUTABLE "cp <OBJECTS> <TARGET>")
+            foreach(name {names})
+              add_executable(${{name}} ${{program}})
+              set_target_properties(${{name}} PROPERTIES LINKER_LANGUAGE Copy)
+            endforeach()
+        """
 
 
 def by_case(result):

@@ -10,7 +10,7 @@ import pytest
 
 from harness.cache import layout
 from harness.cmake.cell_dir import build_tool_path
-from scripted import Scripted, many
+from scripted import Prebuilt, many
 from shell_project import shell_tests
 from support import environment, harness, run
 
@@ -21,7 +21,7 @@ SPOILT = f"S.Spoils set spoilt\n{many(6, 'sleep 20')}\nZ.Minds forbids spoilt"
 def test_each_binary_runs_in_the_processes_that_it_is_registered_with(tmp_path):
     cmake = f"add_test(NAME whole COMMAND whole)\n{DISCOVER}"
     needy = "S.Prepares set ready\nS.Needs needs ready"
-    scripted = Scripted(tmp_path, cmake, register=False, whole=SPOILT, apart=needy)
+    scripted = Prebuilt(tmp_path, cmake, register=False, whole=SPOILT, apart=needy)
     result = scripted.run("-j", 4)
     failed = {key: test for key, test in result.tests.items() if test["verdict"] != "passed"}
     assert {key: test["verdict"] for key, test in failed.items()} == {
@@ -41,13 +41,13 @@ def test_each_binary_runs_in_the_processes_that_it_is_registered_with(tmp_path):
 
 
 def test_a_binary_that_ctest_does_not_know_is_split(tmp_path):
-    scripted = Scripted(tmp_path, register=False, t=many(8, "sleep 100"))
+    scripted = Prebuilt(tmp_path, register=False, t=many(8, "sleep 100"))
     assert scripted.run("-j", 4).code == 0
     assert len(scripted.processes()) >= len({start.temporary for start in scripted.starts()}) > 1
 
 
 def test_the_summary_says_what_splitting_would_save(tmp_path):
-    scripted = Scripted(tmp_path, t=many(16, "sleep 150"))
+    scripted = Prebuilt(tmp_path, t=many(16, "sleep 150"))
     scripted.run("--build-only")
     assert "--split would have saved about" in scripted.run("-j", 16).output
     assert len(scripted.processes()) == 1
@@ -63,7 +63,7 @@ def test_a_timeout_is_for_the_test_as_it_is_registered(tmp_path, flags):
         gtest_discover_tests(apart DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1)
     """
     slow = many(8, "sleep 150")
-    scripted = Scripted(tmp_path, cmake, register=False, whole=slow, apart=slow)
+    scripted = Prebuilt(tmp_path, cmake, register=False, whole=slow, apart=slow)
     result = scripted.run("-j", 4, "--confirm-budget", 0, *flags)
     assert [key for key, verdict in result.verdicts.items() if verdict != "passed"] == [
         ("whole", None)
@@ -87,7 +87,7 @@ def test_discovered_cases_keep_their_order_though_their_properties_differ(tmp_pa
         file(WRITE ${{labels}} "set_tests_properties(S.B PROPERTIES LABELS x)")
         set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${{labels}})
     """
-    scripted = Scripted(tmp_path, cmake, register=False, apart="S.A\nS.B\nS.C")
+    scripted = Prebuilt(tmp_path, cmake, register=False, apart="S.A\nS.B\nS.C")
     assert scripted.run("-j", 1).tests["apart", "S.B"]["labels"] == ["x"]
     assert [start.case for start in scripted.starts()] == ["S.A", "S.B", "S.C"]
 
@@ -98,7 +98,7 @@ def test_what_ctests_own_process_would_do_is_done(tmp_path):
         add_test(NAME reads COMMAND test -f own.xml)
         set_tests_properties(reads PROPERTIES DEPENDS reports)
     """
-    result = Scripted(
+    result = Prebuilt(
         tmp_path,
         cmake,
         primed="S.Needs finds ./made\n@/main touch ./made",
@@ -178,7 +178,7 @@ def random_suite(chance, jobs):
 def test_random_suites_have_the_colour_of_serial_ctest(tmp_path, seeds):
     cmake = f"add_test(NAME one COMMAND one)\nadd_test(NAME two COMMAND two)\n{DISCOVER}"
     plain = dict.fromkeys(BINARIES, "\n".join(f"S.C{n}" for n in range(CASES)))
-    scripted = Scripted(tmp_path, cmake, register=False, **plain)
+    scripted = Prebuilt(tmp_path, cmake, register=False, **plain)
     build = tmp_path / "work" / scripted.run("--build-only").cell["id"] / "build"
     colours, differences = [], []
     for seed in seeds:

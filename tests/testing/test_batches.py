@@ -8,7 +8,7 @@ import pytest
 from harness.testing.batching.case_queue import BatchLimits, CaseQueue
 from harness.testing.batching.timing import CaseCostModel, RemainingTestWork
 from harness.testing.batching.timing_cache import BinaryTimings, cached_timings
-from scripted import Scripted, by_case, many
+from scripted import Prebuilt, by_case, many
 
 ACTIONS = ["", "", "", "", "", "print text", "fail", "skip", "segv", "abort", "exit 0", "_exit 1"]
 HANG = "wait"
@@ -31,7 +31,7 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
     count = chance.randrange(10, 60)
     cases = {f"S{n * 4 // count}.C{n}": chance.choice(ACTIONS) for n in range(count)}
     cases[chance.choice(list(cases))] = HANG
-    scripted = Scripted(tmp_path, t="\n".join(map(" ".join, cases.items())))
+    scripted = Prebuilt(tmp_path, t="\n".join(map(" ".join, cases.items())))
     # What it remembers decides the sizes and the members of its batches.
     with cached_timings(scripted.source, "host-cxxdefault-cpu") as memories:
         times = {case: chance.expovariate(20) for case in cases if chance.random() < 0.9}
@@ -46,7 +46,7 @@ def test_batches_give_the_verdicts_of_one_process_per_case(tmp_path, seed):
 
 def test_a_remembered_list_is_only_a_guess(tmp_path):
     slow = "@main sleep 100\n"
-    scripted = Scripted(tmp_path, t=slow + many(20, "sleep 10") + "\nOld.Case")
+    scripted = Prebuilt(tmp_path, t=slow + many(20, "sleep 10") + "\nOld.Case")
     scripted.run("-j", 3, "--split")
     scripted.write(t=slow + many(20, "sleep 10") + "\nNew.Case fail\nNew.DISABLED_Case")
     expected = {f"Many.Case{n}": "passed" for n in range(20)}
@@ -63,7 +63,7 @@ def test_a_remembered_list_is_only_a_guess(tmp_path):
 
 def test_a_great_many_cases_each_run_once_in_few_processes(tmp_path):
     script = "\n".join(f"S{n // 100}.C{n} {'segv' * (n == 12345)}" for n in range(24_000))
-    scripted = Scripted(tmp_path, t=script)
+    scripted = Prebuilt(tmp_path, t=script)
     result = scripted.run("-j", 2, "--split", "--confirm-budget", 0)
     assert [case for case, verdict in by_case(result).items() if verdict != "passed"] == [
         "S123.C12345"
@@ -80,12 +80,12 @@ def test_a_projects_own_shards_are_kept(tmp_path):
             ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${index}")
         endforeach()
     """
-    result = Scripted(tmp_path, cmake, register=False, t=many(6)).run("-j", 4, "--split")
+    result = Prebuilt(tmp_path, cmake, register=False, t=many(6)).run("-j", 4, "--split")
     assert result.verdicts == {(f"shard{n % 2}", f"Many.Case{n}"): "passed" for n in range(6)}
 
 
 def test_an_interrupted_batch_keeps_what_it_had_finished(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Done\nS.Busy touch busy wait\nS.Later")
+    scripted = Prebuilt(tmp_path, t="S.Done\nS.Busy touch busy wait\nS.Later")
     result = scripted.interrupt(signal.SIGINT, "busy", "-j", 1)
     assert result.code == 130
     assert by_case(result) == {"S.Done": "passed", "S.Busy": "not-run", "S.Later": "not-run"}

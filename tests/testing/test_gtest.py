@@ -1,6 +1,7 @@
 from xml.etree import ElementTree
 
-from support import FIXTURES, project, run
+from scripted import Prebuilt, Scripted
+from support import FIXTURES, run
 
 
 def test_every_case_gets_its_true_verdict(tmp_path):
@@ -37,7 +38,7 @@ def test_every_case_gets_its_true_verdict(tmp_path):
 
 def test_a_sanitizer_cell_is_really_sanitized(tmp_path):
     axes = ["--axis", "sanitizer=none", "--axis", "sanitizer=undefined", "--compiler", "clang19"]
-    result = run(tmp_path, "--source", FIXTURES / "calc", *axes, CALC_OVERFLOW=1)
+    result = Scripted(tmp_path, t="S.Clean\nS.Overflows overflow").run(*axes)
     assert [cell["status"] for cell in result.cells.values()] == ["passed", "failed"]
     assert "signed integer overflow" in result.output
 
@@ -51,31 +52,17 @@ def test_rules_set_the_environment_and_a_launcher(tmp_path, matrix_file):
     assert "launched" in result.tests["calc_test", "Calc.HasNoComplaint"]["message"]
 
 
-def test_a_binary_that_runs_whole_cannot_pass_by_accident(tmp_path, matrix_file):
-    body = """
-        find_package(GTest REQUIRED)
-        include(GoogleTest)
-        add_library(cases OBJECT cases.cpp)
-        link_libraries(cases GTest::gtest_main)
-        target_link_libraries(cases GTest::gtest)
-        add_executable(whole)
-        add_executable(launched)
+def test_a_binary_that_runs_whole_cannot_pass_by_accident(tmp_path):
+    cmake = """
         add_test(NAME quits COMMAND whole --gtest_filter=Case.*)
         add_test(NAME passes COMMAND whole --gtest_filter=Case.Passes)
         set_tests_properties(quits passes PROPERTIES FAIL_REGULAR_EXPRESSION Sanitizer)
         add_test(NAME empty COMMAND whole --gtest_filter=Typo.*)
         gtest_discover_tests(launched DISCOVERY_TIMEOUT 60)
     """
-    cases = """
-        #include <gtest/gtest.h>
-        TEST(Case, Passes) {}
-        TEST(Case, Skips) { GTEST_SKIP(); }
-        TEST(Case, Quits) { std::exit(0); }
-        struct Broken : testing::Test { static void SetUpTestSuite() { FAIL(); } };
-        TEST_F(Broken, NeverStarts) {}
-    """
+    cases = "Case.Passes\nCase.Skips skip\nCase.Quits exit 0\nBroken.NeverStarts\n@Broken fail"
     rule = "[[tests]]\nwhen = { binary = 'launched' }\nlauncher = 'env'"
-    result = run(tmp_path, matrix_file(rule, project(tmp_path / "source", body, cases=cases)))
+    result = Prebuilt(tmp_path, cmake, register=False, whole=cases, launched=cases).run(rules=rule)
     assert result.verdicts == {
         ("quits", None): "crashed",
         ("passes", None): "passed",
@@ -89,23 +76,10 @@ def test_a_binary_that_runs_whole_cannot_pass_by_accident(tmp_path, matrix_file)
 
 
 def test_an_assertion_after_the_last_case_does_not_crash_for_being_watched(tmp_path):
-    body = """
-        find_package(GTest REQUIRED)
-        add_executable(t t.cpp)
-        target_link_libraries(t GTest::gtest)
+    cmake = """
         add_test(NAME by_case COMMAND t)
         add_test(NAME whole COMMAND t)
         set_tests_properties(whole PROPERTIES FAIL_REGULAR_EXPRESSION never)
     """
-    main = """
-        #include <gtest/gtest.h>
-        TEST(A, B) {}
-        int main(int argc, char** argv) {
-          testing::InitGoogleTest(&argc, argv);
-          int code = RUN_ALL_TESTS();
-          SUCCEED();
-          return code;
-        }
-    """
-    result = run(tmp_path, "--source", project(tmp_path / "source", body, t=main))
+    result = Prebuilt(tmp_path, cmake, register=False, t="A.B\n@/main succeed").run()
     assert result.verdicts == {("by_case", "A.B"): "passed", ("whole", None): "passed"}

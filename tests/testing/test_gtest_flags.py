@@ -5,7 +5,7 @@ import pytest
 from harness.testing.frameworks.gtest.adapter import GoogleTest
 from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
-from scripted import Scripted, by_case
+from scripted import Prebuilt, by_case
 
 GTEST = GoogleTest()
 
@@ -14,7 +14,7 @@ GTEST = GoogleTest()
 def discovered(tmp_path_factory):
     """A project that lists its cases as it is built, by a user who has a filter set."""
     cmake = "gtest_discover_tests(t)"
-    project = Scripted(tmp_path_factory.mktemp("flags"), cmake, register=False, t="S.A\nS.B fail")
+    project = Prebuilt(tmp_path_factory.mktemp("flags"), cmake, register=False, t="S.A\nS.B fail")
     return project, project.run("--confirm-budget", 0, GTEST_FILTER="S.A")
 
 

@@ -2,15 +2,17 @@
 
 import pytest
 
-from scripted import Scripted, by_case
+from scripted import Prebuilt, by_case
 
+# Naming the components saves each rank from loading and probing the others.
+SHARED_MEMORY = "--mca btl self,sm --mca pml ob1 --mca osc sm --mca coll basic,libnbc,self"
 ALLOWED = {"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1}
 
 
 @pytest.fixture
 def under_mpi(tmp_path, installed):
     prefix = installed("openmpi")
-    launcher = [f"{prefix}/bin/mpirun", "--oversubscribe", "--mca", "btl", "self,sm", "-n", "2"]
+    launcher = [f"{prefix}/bin/mpirun", "--oversubscribe", *SHARED_MEMORY.split(), "-n", "2"]
     before = f"""
         add_compile_definitions(WITH_MPI)
         include_directories(SYSTEM {prefix}/include)
@@ -19,7 +21,7 @@ def under_mpi(tmp_path, installed):
 
     def run(script, *flags, in_ctest=False):
         cmake = f"add_test(NAME two COMMAND {' '.join(launcher)} $<TARGET_FILE:t>)" * in_ctest
-        scripted = Scripted(tmp_path, cmake, register=not in_ctest, before=before, t=script)
+        scripted = Prebuilt(tmp_path, cmake, register=not in_ctest, before=before, t=script)
         rules = "" if in_ctest else f"[[tests]]\nlauncher = {launcher}"
         return scripted, scripted.run("-j", 4, *flags, rules=rules, **ALLOWED)
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness.testing.batching.timing_cache import cached_timings
-from scripted import Scripted, by_case, many
+from scripted import Prebuilt, by_case, many
 from shell_project import shell_tests
 from support import run
 
@@ -23,7 +23,7 @@ def flaky(result):
 
 
 def test_a_split_case_that_needs_an_earlier_one_is_excused_and_remembered(tmp_path):
-    scripted = Scripted(tmp_path, t=NEEDY)
+    scripted = Prebuilt(tmp_path, t=NEEDY)
     result = scripted.run("-j", 4, "--split")
     needy = result.tests["t", "Z.Needy"]
     assert (result.code, needy["verdict"], needy["forbidden"]) == (0, "flaky", False)
@@ -50,7 +50,7 @@ def test_a_split_case_that_needs_an_earlier_one_is_excused_and_remembered(tmp_pa
 
 
 def test_what_only_splitting_causes_is_excused_and_nothing_else(tmp_path):
-    result = Scripted(
+    result = Prebuilt(
         tmp_path,
         crashes=NEEDY.replace("Many.Case3 sleep 10", "Many.Case3 segv"),
         spoils=NEEDY + "\nZ.Spoilt if ready segv",
@@ -93,7 +93,7 @@ def test_cells_that_share_a_file_end_green(tmp_path):
 
 
 def test_a_binary_that_cannot_start_twice_is_not_split(tmp_path):
-    scripted = Scripted(tmp_path, t=many(4, "sleep 30") + "\n@running own-or-exit port")
+    scripted = Prebuilt(tmp_path, t=many(4, "sleep 30") + "\n@running own-or-exit port")
     result = scripted.run("-j", 4, "--split")
     assert by_case(result) == {**{f"Many.Case{n}": "passed" for n in range(4)}, None: "flaky"}
     assert result.code == 0, result.output
@@ -103,7 +103,7 @@ def test_a_binary_that_cannot_start_twice_is_not_split(tmp_path):
 def test_split_discovered_cases_are_batched_until_one_minds(tmp_path):
     cmake = "gtest_discover_tests(t DISCOVERY_TIMEOUT 60)"
     script = f"S.Spoils set spoilt\nS.Minds forbids spoilt\n{many(20)}"
-    scripted = Scripted(tmp_path, cmake, register=False, t=script)
+    scripted = Prebuilt(tmp_path, cmake, register=False, t=script)
     result = scripted.run("-j", 1, "--split")
     minds = result.tests["t", "S.Minds"]
     assert (result.code, attempts(minds)[:2]) == (0, [("batch", "failed"), ("alone", "passed")])
@@ -207,7 +207,7 @@ def test_retries_keep_every_attempt_and_use_the_registered_process(tmp_path):
     script = "S.Third fails-on 1,2 count\nS.Never fail\nS.Spoils set spoilt\nS.Minds forbids spoilt"
     # The first crash keeps the last case from the one that spoils it.
     hidden = "S.Spoils set spoilt\nS.Crashes crashes-once armed\nS.Minds forbids spoilt"
-    scripted = Scripted(tmp_path, t=script, hidden=hidden)
+    scripted = Prebuilt(tmp_path, t=script, hidden=hidden)
     (scripted.scripts / "armed").touch()
     result = scripted.run("-j", 1, "--retries", 2)
     third, never, _, minds, _, crashes, hidden = result.tests.values()

@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from scripted import Scripted, by_case, many
+from scripted import Prebuilt, Scripted, by_case, many
 from support import script
 
 
 def test_known_failures_are_by_cell_and_are_reported_when_they_pass(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Broken segv\nS.Mended\nS.Other")
+    scripted = Prebuilt(tmp_path, t="S.Broken segv\nS.Mended\nS.Other")
     rules = """
         [[tests]]
         when = { std = 20, case = ["S.Broken", "S.Mended"] }
@@ -24,7 +24,7 @@ def test_known_failures_are_by_cell_and_are_reported_when_they_pass(tmp_path):
 
 
 def test_limits_and_variables_can_differ_within_a_binary(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Slow sleep 2500\nS.Hangs wait\nS.Wants has EXTRA\nS.Plain")
+    scripted = Prebuilt(tmp_path, t="S.Slow sleep 2500\nS.Hangs wait\nS.Wants has EXTRA\nS.Plain")
     rules = """
         [[tests]]
         when = { case = "S.Slow" }
@@ -48,7 +48,7 @@ def test_limits_and_variables_can_differ_within_a_binary(tmp_path):
 
 
 def test_a_serial_binary_has_nothing_beside_it_and_an_unsplit_one_has_one_process(tmp_path):
-    scripted = Scripted(tmp_path, t=many(2, "own host"), u=many(3, "share host"))
+    scripted = Prebuilt(tmp_path, t=many(2, "own host"), u=many(3, "share host"))
     rules = """
         [[tests]]
         when = { binary = "t" }
@@ -66,7 +66,7 @@ def test_a_checkers_finding_fails_its_case(tmp_path):
     body = 'code=${1#--error-exitcode=}; shift; "$@" || exit\n'
     body += 'if rm "$SCRIPTS/finding" 2>/dev/null; then exit $code; fi'
     checker = script(tmp_path / "valgrind", body)
-    scripted = Scripted(tmp_path, t="S.Clean\nS.Dirty touch finding\nS.CleanToo")
+    scripted = Prebuilt(tmp_path, t="S.Clean\nS.Dirty touch finding\nS.CleanToo")
     result = scripted.run("-j", 1, rules=f"[[tests]]\nlauncher = '{checker}'")
     assert by_case(result) == {"S.Clean": "passed", "S.Dirty": "failed", "S.CleanToo": "passed"}
 

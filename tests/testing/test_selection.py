@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripted import Scripted, by_case, many
+from scripted import Prebuilt, by_case, many
 from support import harness
 
 
@@ -11,7 +11,7 @@ def test_only_what_is_selected_starts(tmp_path):
         set_tests_properties(t PROPERTIES LABELS "unit;quick")
         set_tests_properties(u PROPERTIES LABELS slow)
     """
-    scripted = Scripted(tmp_path, cmake, t="A.One\nA.Two fail\nB.One", u="A.Three")
+    scripted = Prebuilt(tmp_path, cmake, t="A.One\nA.Two fail\nB.One", u="A.Three")
     result = scripted.run("--filter", "A.T*", "--exclude-label", "slow")
     assert result.verdicts == {("t", "A.Two"): "failed"}
     assert result.tests["t", "A.Two"]["labels"] == ["quick", "unit"]
@@ -24,7 +24,7 @@ def test_only_what_is_selected_starts(tmp_path):
 
 
 def test_a_rerun_takes_only_the_last_failures(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Good\nS.Bad fail\nS.Worse segv", u="S.Bad")
+    scripted = Prebuilt(tmp_path, t="S.Good\nS.Bad fail\nS.Worse segv", u="S.Bad")
     scripted.run()
     scripted.write(t="S.Good\nS.Bad\nS.Worse segv")
     result = scripted.run("--last-failed")
@@ -38,7 +38,7 @@ def test_a_rerun_takes_only_the_last_failures(tmp_path):
 
 
 def test_fail_fast_ends_the_run_but_not_for_a_failure_of_our_making(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Fails fail", u=many(100, "sleep 500"))
+    scripted = Prebuilt(tmp_path, t="S.Fails fail", u=many(100, "sleep 500"))
     result = scripted.run("--fail-fast", "-j", 2, "--split")
     assert (result.code, result.cell["status"]) == (1, "failed")
     assert len(result.tests) == 101
@@ -55,7 +55,7 @@ def test_fail_fast_ends_the_run_but_not_for_a_failure_of_our_making(tmp_path):
 
 
 def test_repeat_runs_every_case_again_and_keeps_the_worst(tmp_path):
-    scripted = Scripted(tmp_path, t="S.Steady\nS.Third fails-on 3 count")
+    scripted = Prebuilt(tmp_path, t="S.Steady\nS.Third fails-on 3 count")
     result = scripted.run("--repeat", 4, "-j", 1)
     assert by_case(result) == {"S.Steady": "passed", "S.Third": "failed"}
     assert "in 1 of 4 repetitions" in result.tests["t", "S.Third"]["message"]

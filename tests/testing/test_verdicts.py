@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripted import Scripted, by_case
+from scripted import Prebuilt, Scripted, by_case
 from support import is_gone
 
 WIDTHS = pytest.mark.parametrize("jobs", [("-j", 1), ("-j", 4, "--split")], ids=["whole", "split"])
@@ -27,7 +27,7 @@ def test_a_process_that_ends_costs_only_the_case_that_it_was_in(tmp_path, jobs):
         "Last": ("fail", "failed"),
     }
     script = "\n".join(f"S.{name} {action}" for name, (action, _) in cases.items())
-    result = Scripted(tmp_path, t=script).run(*jobs, "--timeout", 2, "--confirm-budget", 0)
+    result = Prebuilt(tmp_path, t=script).run(*jobs, "--timeout", 2, "--confirm-budget", 0)
     assert by_case(result) == {f"S.{name}": verdict for name, (_, verdict) in cases.items()}
     assert result.tests["t", "S.Segfaults"]["message"].startswith("SIGSEGV")
 
@@ -35,7 +35,7 @@ def test_a_process_that_ends_costs_only_the_case_that_it_was_in(tmp_path, jobs):
 @WIDTHS
 def test_failures_outside_the_cases_are_red(tmp_path, jobs):
     two = "A.One\nA.Two\nB.One\n"
-    result = Scripted(
+    result = Prebuilt(
         tmp_path,
         set_up_fails=two + "@A fail",
         set_up_skips=two + "@A skip",
@@ -76,7 +76,7 @@ def test_failures_outside_the_cases_are_red(tmp_path, jobs):
 @WIDTHS
 def test_a_custom_main_changes_no_verdict(tmp_path, jobs):
     mixed = "S.Passes\nS.Skips skip\nS.Fails fail\nS.SkipsToo skip\n"
-    result = Scripted(
+    result = Prebuilt(
         tmp_path,
         drops_status=mixed + "@/main exit 0",
         no_report=mixed + "@running no-report",
@@ -105,7 +105,7 @@ def test_a_custom_main_changes_no_verdict(tmp_path, jobs):
 
 def test_output_is_kept_per_case_with_its_head_and_tail(tmp_path):
     script = "S.Before print before\nS.Floods flood fail\nS.Quiet\nS.After print after"
-    tests = Scripted(tmp_path, t=script).run("-j", 1).tests
+    tests = Prebuilt(tmp_path, t=script).run("-j", 1).tests
     outputs = {case: test["output"] for (_, case), test in tests.items()}
     flood = outputs.pop("S.Floods")
     assert outputs == {"S.Before": "before\n", "S.Quiet": "", "S.After": "after\n"}
@@ -117,7 +117,7 @@ def test_output_is_kept_per_case_with_its_head_and_tail(tmp_path):
 
 def test_no_process_outlives_the_run(tmp_path):
     cmake = """add_test(NAME plain COMMAND sh -c "sleep 600 & echo $! > $SCRIPTS/child")"""
-    scripted = Scripted(tmp_path, cmake, t="S.Leaves daemon daemon")
+    scripted = Prebuilt(tmp_path, cmake, t="S.Leaves daemon daemon")
     assert scripted.run().code == 0
     assert all(is_gone(int((scripted.scripts / name).read_text())) for name in ("daemon", "child"))
 
@@ -159,5 +159,5 @@ def test_a_projects_own_sanitizer_may_not_report_and_go_on(tmp_path):
 
 
 def test_two_cases_of_one_name_get_the_worse_verdict(tmp_path):
-    result = Scripted(tmp_path, t="S.Twin fail\nS.Other\nS.Twin\nS.Again\nS.Again").run("-j", 1)
+    result = Prebuilt(tmp_path, t="S.Twin fail\nS.Other\nS.Twin\nS.Again\nS.Again").run("-j", 1)
     assert by_case(result) == {"S.Twin": "failed", "S.Other": "passed", "S.Again": "passed"}
