@@ -1,4 +1,5 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
@@ -12,30 +13,47 @@ def chromium():
     if not program:
         pytest.skip("needs chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-software-rasterizer"]
+        )
+
+
+@pytest.fixture(scope="module")
+def tab(chromium):
+    """Shared, since a new window costs more than most tests. The page stores nothing in it."""
+    return chromium.new_page()
 
 
 @pytest.fixture
-def browse(chromium):
-    """Opens a file. Any error, refusal by its policy or request for another file fails the test."""
-    contexts, troubles = [], []
+def browse(chromium, tab):
+    """Opens a file. Any error, refusal by its policy or request for another file fails the test.
+
+    The file replaces the one before it. With options, it gets a browser context of its own.
+    """
+    opened, troubles = ExitStack(), []
 
     def open_file(path, hash="", **options):
-        contexts.append(chromium.new_context(**options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", troubles.append)
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        opened.close()
+        page = opened.enter_context(chromium.new_page(**options)) if options else tab
         own = (path.parent.as_uri(), "data:")
-        page.on("request", lambda asked: asked.url.startswith(own) or troubles.append(asked.url))
+        listeners = {
+            "pageerror": lambda error: troubles.append(error),
+            "console": lambda message: troubles.append(message.text),
+            "dialog": lambda dialog: (troubles.append(dialog.message), dialog.dismiss()),
+            "request": lambda asked: asked.url.startswith(own) or troubles.append(asked.url),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            opened.callback(page.remove_listener, event, listener)
+        if page is tab:
+            opened.callback(tab.goto, "about:blank")
         page.goto(path.as_uri() + hash)
         if options.get("java_script_enabled", True):
             page.wait_for_selector("#view[aria-busy=false]")
         return page
 
-    yield open_file
-    for context in contexts:
-        context.close()
+    with opened:
+        yield open_file
     assert not troubles
 
 
