@@ -34,6 +34,7 @@ GATE = """
 BODY = """
     find_package(GTest REQUIRED)
     add_executable(test_sum sum.cpp)
+    target_compile_options(test_sum PRIVATE -O0)
     target_link_libraries(test_sum GTest::gtest_main)
     add_test(NAME test_sum COMMAND test_sum)
     add_test(NAME gate COMMAND sh ${PROJECT_SOURCE_DIR}/gate.sh $ENV{GATE})
@@ -189,12 +190,13 @@ def test_a_cell_that_no_worker_survives_is_given_up(tmp_path, cluster, matrix_fi
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_tls_settings_pass_through(tmp_path, matrix_file, gcc):
+def test_tls_settings_pass_through(tmp_path, matrix_file):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test"
     subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", cert], check=True)
-    matrix, gate = gated(tmp_path, matrix_file)
-    gate.unlink()
+    write(tmp_path / "small/gate.sh", GATE)
+    body = "add_test(NAME gate COMMAND sh ${PROJECT_SOURCE_DIR}/gate.sh)"
+    matrix = matrix_file("", project(tmp_path / "small", body, languages="NONE"))
     flags = ["--protocol", "tls", "--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key]
     with closing(Cluster(tmp_path / "cluster", *flags)) as cluster:
         cluster.add("one")

@@ -18,7 +18,7 @@ def test_a_scheduler_that_ends_is_named_and_no_result_is_lost(tmp_path, how):
         add_test(NAME slow COMMAND sleep 600)
         set_tests_properties(slow PROPERTIES DEPENDS quick)
     """
-    arguments = ["--source", project(tmp_path / "source", body), "--cluster"]
+    arguments = ["--source", project(tmp_path / "source", body, languages="NONE"), "--cluster"]
     with closing(Cluster(tmp_path / "cluster")) as cluster:
         cluster.add("one")
         patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}

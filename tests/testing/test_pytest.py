@@ -2,6 +2,8 @@
 
 from xml.etree import ElementTree
 
+import pytest
+
 from support import project, run, write
 
 LIBRARY = """
@@ -15,8 +17,15 @@ NATIVE = 'extern "C" int standard() { return __cplusplus / 100 % 100; }'
 RULE = "[[pytest]]\npath = 'python'"
 
 
+@pytest.fixture(autouse=True)
+def _no_autoload(monkeypatch):
+    """Keep the suites' many processes from loading every plugin that is installed here."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
 def suite(tmp_path, matrix_file, **modules):
-    source = project(tmp_path / "source", LIBRARY, native=NATIVE)
+    source = project(tmp_path / "source", "", languages="NONE")
+    write(source / "pytest.ini", "[pytest]\naddopts = -p xdist")
     for name, text in modules.items():
         write(source / "python" / f"{name}.py", text)
     return matrix_file(RULE, source)
@@ -34,8 +43,10 @@ def test_it_runs_under_xdist_against_each_cells_build(tmp_path, matrix_file):
             assert os.environ["PYTEST_XDIST_WORKER"]
     """
     matrix = suite(tmp_path, matrix_file, test_a=module)
+    project(tmp_path / "source", LIBRARY, native=NATIVE)
     before = sorted((tmp_path / "source").rglob("*"))
-    result = run(tmp_path, matrix, "--std", 17, "--std", 20, PYTHONDONTWRITEBYTECODE="")
+    flags = "--std", 17, "--std", 20, "--confirm-budget", 0
+    result = run(tmp_path, matrix, *flags, PYTHONDONTWRITEBYTECODE="")
     assert [[test["verdict"] for test in cell["tests"]] for cell in result.cells.values()] == [
         ["failed", "passed"],
         ["passed", "passed"],
