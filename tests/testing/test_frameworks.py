@@ -46,7 +46,9 @@ def built(request, tmp_path_factory, installed):
     framework = "doctest" if package == "doctest" else "Catch2"
     defines = ["-D", f"FRAMEWORK={framework}", "-D", f"CMAKE_PREFIX_PATH={installed(package)}"]
     limits = ["--timeout", 2, "--confirm-budget", 0, "-j", 3]
-    result = run(directory, "--source", FIXTURES / "others", *defines, *limits)
+    # Clang compiles the frameworks that are all in a header in half the time.
+    compiler = [] if package == "catch2>=3" else ["--compiler", "clang19"]
+    result = run(directory, "--source", FIXTURES / "others", *compiler, *defines, *limits)
     (odd,) = (directory / "work").glob("*/build/odd")
     return Built(package, result, odd)
 
