@@ -32,9 +32,12 @@ def browse(chromium, tab):
     """
     opened, troubles = ExitStack(), []
 
-    def open_file(path, hash="", **options):
+    def open_file(path, hash="", permissions=(), **options):
         opened.close()
         page = opened.enter_context(chromium.new_page(**options)) if options else tab
+        if permissions:
+            page.context.grant_permissions(permissions)
+            opened.callback(page.context.clear_permissions)
         own = (path.parent.as_uri(), "data:")
         listeners = {
             "pageerror": lambda error: troubles.append(error),

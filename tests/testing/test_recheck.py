@@ -83,7 +83,9 @@ def test_tests_that_share_a_file_end_green_and_then_keep_apart(tmp_path):
 
 def test_cells_that_share_a_file_end_green(tmp_path):
     # Whichever cell comes first waits for the other, so that they are sure to meet.
-    meet = f"touch {tmp_path}/at-$$; until [ $(ls {tmp_path}/at-* | wc -l) -ge 2 ]; do :; done"
+    meet = (
+        f"touch {tmp_path}/at-$$; until set -- {tmp_path}/at-*; [ $# -ge 2 ]; do sleep 0.01; done"
+    )
     source = shell_tests(tmp_path, t=f"{meet}; {HOLDS.format(tmp_path / 'held')}")
     flags = ("--source", source, "-j", 4, "--axis", "config=Debug", "--axis", "config=Release")
     result = run(tmp_path, *flags)
