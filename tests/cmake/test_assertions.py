@@ -2,7 +2,8 @@
 
 import pytest
 
-from support import needs_posix, project, run, write
+from quick import quick_project
+from support import needs_posix, run, write
 
 pytestmark = needs_posix("gcc's flags")
 
@@ -16,7 +17,7 @@ MAIN = "#include <assert.h>\n#ifdef __OPTIMIZE__\nint main(void) { assert(1 + 1 
 
 
 def outcome(tmp_path, before, *flags):
-    source = project(tmp_path / "source", f"{before}\n{BODY}", a=MAIN)
+    source = quick_project(tmp_path / "source", f"{before}\n{BODY}", a=MAIN)
     write(source / "inner/c.c", MAIN)
     write(source / "inner/CMakeLists.txt", "add_executable(c c.c)\nadd_test(NAME c COMMAND c)")
     result = run(tmp_path, "--source", source, *flags)
@@ -58,6 +59,6 @@ def test_a_nested_build_that_is_given_the_cells_config_asserts_too(tmp_path):
           message(FATAL_ERROR "the project itself has no toolchain file")
         endif()
     """
-    source = project(tmp_path / "source", body)
-    project(source / "inner", "add_executable(a a.cpp)", a=MAIN)
+    source = quick_project(tmp_path / "source", body)
+    quick_project(source / "inner", "add_executable(a a.cpp)", a=MAIN)
     assert run(tmp_path, "--source", source).verdicts == {("t", None): "crashed"}

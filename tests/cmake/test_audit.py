@@ -1,12 +1,13 @@
 import pytest
 
-from support import project, run, wrapper, write
+from quick import quick_project
+from support import run, wrapper, write
 
 THREE = "add_executable(a a.cpp)\nadd_executable(b a.cpp)\nadd_executable(c a.cpp)\n"
 
 
 def audited(tmp_path, body, *arguments):
-    source = project(tmp_path / "source", body, a="int main() {}\n")
+    source = quick_project(tmp_path / "source", body, a="int main() {}\n")
     return run(tmp_path, "--source", source, "--build-only", *arguments)
 
 
@@ -61,7 +62,7 @@ def test_a_cuda_cell_without_any_cuda_is_a_mismatch(tmp_path):
 @pytest.mark.parametrize("heeded", [True, False])
 def test_settings_without_effect_are_noted(tmp_path, matrix_file, heeded):
     first = "set(seen ${MY_SWITCH})" if heeded else "set(CMAKE_CXX_FLAGS -Wall)"
-    source = project(tmp_path / "source", f"{first}\n{THREE}", a="int main() {}\n")
+    source = quick_project(tmp_path / "source", f"{first}\n{THREE}", a="int main() {}\n")
     rules = "[axes]\nblas = 'mkl'\n[[override]]\nflags = ['-DA=b c']\ndefines = { MY_SWITCH = 1 }\n"
     rules += "when = { blas = 'mkl' }" if heeded else ""
     cell = run(tmp_path, matrix_file(rules, source), "--build-only").cell
@@ -113,7 +114,7 @@ def test_c_sources_need_the_cells_compiler_and_options(tmp_path, matrix_file, gc
     body = f"enable_language(C)\nadd_library(lib c.c)\n{THREE}"
     cell = audited(tmp_path, f"set(CMAKE_C_COMPILER {other})\n{body}").cell
     assert f"c.c in lib is compiled with {other}" in cell["reason"]
-    source = project(tmp_path / "source", f'{body}set(CMAKE_C_FLAGS "")')
+    source = quick_project(tmp_path / "source", f'{body}set(CMAKE_C_FLAGS "")')
     cell = run(tmp_path, matrix_file("[[override]]\noptions = { fast_math = true }", source)).cell
     assert (cell["status"], "with no -ffast-math" in cell["reason"]) == ("mismatch", True)
 
@@ -137,7 +138,7 @@ def test_a_directory_that_sets_another_config_is_a_mismatch(tmp_path):
     ("axis", "reason"), [("sanitizer=address", "no sanitizer"), ("config=Debug", "no config")]
 )
 def test_a_nested_library_of_the_projects_own_is_audited(tmp_path, axis, reason):
-    project(tmp_path / "source/inner", "add_library(core a.cpp)", a="")
+    quick_project(tmp_path / "source/inner", "add_library(core a.cpp)", a="")
     body = "include(ExternalProject)\n"
     body += 'ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner INSTALL_COMMAND "")\n'
     cell = audited(tmp_path, f"{body}add_executable(a a.cpp)", "--axis", axis).cell
@@ -151,9 +152,11 @@ def test_a_project_that_builds_only_through_external_projects_is_audited_there(t
           INSTALL_COMMAND "" CMAKE_ARGS -DCMAKE_CXX_STANDARD=17)
         add_test(NAME t COMMAND ${CMAKE_BINARY_DIR}/inner/a)
     """
-    source = project(tmp_path / "source", body)
+    source = quick_project(tmp_path / "source", body)
     for code, status in ((0, "passed"), (1, "failed")):
-        project(source / "inner", "add_executable(a a.cpp)", a=f"int main() {{ return {code}; }}")
+        quick_project(
+            source / "inner", "add_executable(a a.cpp)", a=f"int main() {{ return {code}; }}"
+        )
         assert run(tmp_path, "--source", source, "--std", 17).cell["status"] == status
     cell = run(tmp_path, "--source", source, "--std", 20).cell
     assert cell["status"] == "mismatch"
@@ -172,7 +175,7 @@ def test_a_project_that_builds_only_through_external_projects_is_audited_there(t
 )
 def test_force_std_overrules_the_project(tmp_path, matrix_file, overwrite):
     main = "static_assert(__cplusplus == 202002); int main() {}"
-    source = project(tmp_path / "source", f"{overwrite}\nadd_executable(a a.cpp)", a=main)
+    source = quick_project(tmp_path / "source", f"{overwrite}\nadd_executable(a a.cpp)", a=main)
     result = run(tmp_path, matrix_file("force_std = true", source), "--std", 20, "--build-only")
     assert (result.code, result.cell["status"]) == (0, "built"), result.output
 
@@ -189,6 +192,7 @@ def test_a_cpu_cell_of_a_cuda_project_is_told_to_change_its_backend(tmp_path, wi
 def test_what_vanishes_between_cells_is_reported(tmp_path):
     body = """
         find_package(GTest REQUIRED)
+        add_compile_options(-O0)
         add_executable(t t.cpp)
         target_link_libraries(t GTest::gtest_main)
         if(CMAKE_CXX_STANDARD EQUAL 20)
@@ -199,7 +203,7 @@ def test_what_vanishes_between_cells_is_reported(tmp_path):
     cases = (
         "#include <gtest/gtest.h>\nTEST(A, Old) {}\n#if __cpp_concepts\nTEST(A, New) {}\n#endif\n"
     )
-    source = project(tmp_path / "source", body, t=cases, r="")
+    source = quick_project(tmp_path / "source", body, t=cases, r="")
     result = run(tmp_path, "--source", source, "--std", 17, "--std", 20)
     assert [cell["notes"] for cell in result.cells.values()] == [
         [

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from quick import bare_project, quick_project
 from support import project, run, script, write
 
 PASSES, FAILS = "int main() {}\n", "int main() { return 1; }\n"
@@ -16,7 +17,7 @@ TWO_TESTS = """
 
 
 def test_after_a_failed_build_fresh_programs_run_and_stale_ones_do_not(tmp_path):
-    source = project(tmp_path / "a source", TWO_TESTS, lib="", a=PASSES, b=FAILS)
+    source = quick_project(tmp_path / "a source", TWO_TESTS, lib="", a=PASSES, b=FAILS)
     assert run(tmp_path, "--source", source).verdicts == {
         ("a", None): "passed",
         ("b", None): "failed",
@@ -35,7 +36,7 @@ def test_a_define_that_is_dropped_does_not_linger_in_the_cache(tmp_path):
     body = (
         "if(BREAK)\nadd_test(NAME t COMMAND false)\nelse()\nadd_test(NAME t COMMAND true)\nendif()"
     )
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
     assert run(tmp_path, "--source", source, "-D", "BREAK=ON").code == 1
     assert run(tmp_path, "--source", source).code == 0
 
@@ -49,7 +50,7 @@ def test_an_unchanged_cell_is_not_built_again(tmp_path):
 
 
 def test_targets_limit_the_build(tmp_path, matrix_file):
-    source = project(tmp_path / "source", TWO_TESTS, lib="", a=PASSES, b="not C++")
+    source = quick_project(tmp_path / "source", TWO_TESTS, lib="", a=PASSES, b="not C++")
     result = run(tmp_path, matrix_file("targets = ['a']", source))
     assert result.verdicts == {("a", None): "passed", ("b", None): "failed"}
     assert "was not built" in result.tests["b", None]["message"]
@@ -65,7 +66,7 @@ def test_cells_that_link_into_the_sources_each_test_their_own_program(tmp_path):
         #include <cstdlib>
         int main(int, char** argv) { return std::atoi(argv[1]) != __cplusplus / 100 % 100; }
     """
-    source = project(tmp_path / "source", body, a=main)
+    source = quick_project(tmp_path / "source", body, a=main)
     for _ in range(2):
         result = run(tmp_path, "--source", source, "--std", 17, "--std", 20)
         assert [cell["status"] for cell in result.cells.values()] == ["passed", "passed"]

@@ -4,7 +4,8 @@ from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.diagnostics.collect import BuildDiagnosticsCollector
 from harness.cmake.diagnostics.first_error import BuildErrorParser
 from harness.model.changes import MAX_DIAGNOSTICS
-from support import project, run, write
+from quick import quick_project
+from support import run, write
 
 BODY = """
     add_compile_options(-Wall)
@@ -31,7 +32,7 @@ def objects(result):
 
 def test_an_incremental_build_says_what_a_fresh_one_would(tmp_path, gcc):
     sources = {"a": unused("main"), "b": unused("b"), "c": unused("c")}
-    source = project(tmp_path / "my source", BODY, **sources)
+    source = quick_project(tmp_path / "my source", BODY, **sources)
     write(source / "shared.h", "inline void shared() { int in_header; }")
     write(source / "sub/empty.h", "")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from quick import bare_project, quick_project
 from support import FIXTURES, commit, git, harness, planned, project, run, write
 
 CALC = FIXTURES / "calc"
@@ -34,7 +35,7 @@ def requests(tmp_path):
 
 @pytest.fixture
 def user(tmp_path):
-    return project(tmp_path / "source", USES_ANSWER)
+    return bare_project(tmp_path / "source", USES_ANSWER)
 
 
 def test_a_prefix_and_the_variable_that_overrules_it(tmp_path, matrix_file, user):
@@ -59,7 +60,7 @@ def test_a_pinned_commit_is_built_once_per_toolchain(tmp_path, matrix_file):
         install(TARGETS answer EXPORT AnswerConfig)
         install(EXPORT AnswerConfig DESTINATION lib/cmake/Answer)
     """
-    origin = project(
+    origin = quick_project(
         tmp_path / "origin/cpp", library, answer="long answer() { return __cplusplus; }"
     )
     pinned = commit(origin.parent)
@@ -67,7 +68,7 @@ def test_a_pinned_commit_is_built_once_per_toolchain(tmp_path, matrix_file):
     later = commit(origin.parent)
     body = "find_package(Answer REQUIRED)\nadd_executable(a a.cpp)\ntarget_link_libraries(a answer)"
     main = "long answer(); int main() { return answer() != __cplusplus; }"
-    source = project(tmp_path / "source", f"{body}\nadd_test(NAME a COMMAND a)", a=main)
+    source = quick_project(tmp_path / "source", f"{body}\nadd_test(NAME a COMMAND a)", a=main)
 
     def matrix(commit):
         text = "[axes]\nstd = [17, 20]\ntaste = ['a', 'b']\n[dependencies.answer]\ngit = 'origin'\n"
@@ -87,7 +88,7 @@ def test_a_pinned_commit_is_built_once_per_toolchain(tmp_path, matrix_file):
 
 
 def test_an_archive_is_chosen_by_the_sdk(tmp_path, matrix_file, server):
-    source = project(tmp_path / "source", f"find_package(CUDAToolkit QUIET)\n{USES_ANSWER}")
+    source = bare_project(tmp_path / "source", f"find_package(CUDAToolkit QUIET)\n{USES_ANSWER}")
     axes = "[axes]\ncompiler = 'clang19'\nbackend = ['cpu', 'cuda-sm90']\n[[tests]]\ngpus = 0\n"
 
     def matrix(**sdks):
@@ -121,8 +122,15 @@ def test_a_conda_package(tmp_path, matrix_file):
     body = (
         "find_package(fmt 11 REQUIRED)\nadd_executable(a a.cpp)\ntarget_link_libraries(a fmt::fmt)"
     )
-    main = '#include <fmt/format.h>\nint main() { return fmt::format("{}", 1) != "1"; }'
-    source = project(tmp_path / "source", f"{body}\nadd_test(NAME a COMMAND a)", a=main)
+    main = """
+        #include <fmt/base.h>
+        int main() {
+          char text[2] = {};
+          fmt::format_to(text, "{}", 1);
+          return text[0] != '1' || text[1];
+        }
+    """
+    source = quick_project(tmp_path / "source", f"{body}\nadd_test(NAME a COMMAND a)", a=main)
     result = run(tmp_path, matrix_file("[dependencies.fmt]\nconda = 'fmt>=11'", source))
     assert result.cell["status"] == "passed", result.output
 
@@ -196,7 +204,7 @@ def test_fetchcontent_downloads_once_and_each_cell_has_a_copy(tmp_path, server, 
         add_test(NAME t COMMAND sh -c "test -f origin -a $(cat mark) = ${{CMAKE_CXX_STANDARD}}"
                  WORKING_DIRECTORY ${{thing_SOURCE_DIR}})
     """
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
     if way != "git":
         assert run(tmp_path, "--source", source, "--offline").cell["status"] == "unavailable"
     result = run(tmp_path, "--source", source, "--std", 17, "--std", 20)
@@ -215,7 +223,7 @@ def fetching(tmp_path, details):
         file(STRINGS ${{thing_SOURCE_DIR}}/word word)
         add_test(NAME ${{word}} COMMAND true)
     """
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
 
     def word(*flags):
         result = run(tmp_path, "--source", source, *flags)

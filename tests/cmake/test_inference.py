@@ -7,7 +7,8 @@ import tomllib
 
 import pytest
 
-from support import harness, project, run, write
+from quick import bare_project, quick_project
+from support import harness, run, write
 
 SAYS_ITS_STANDARD = """
     #include <cstdlib>
@@ -54,11 +55,12 @@ def test_every_inference_is_printed_and_can_be_overridden(tmp_path):
 def test_an_unregistered_gtest_binary_outside_all_is_built(tmp_path):
     body = """
         find_package(GTest REQUIRED)
+        add_compile_options(-O0)
         link_libraries(GTest::gtest_main)
         add_executable(unit_tests EXCLUDE_FROM_ALL t.cpp)
         add_executable(test_benchmarks EXCLUDE_FROM_ALL bad.cpp)
     """
-    source = project(
+    source = quick_project(
         tmp_path / "source", body, t="#include <gtest/gtest.h>\nTEST(A, B) {}", bad="?"
     )
     assert run(tmp_path, "--source", source).verdicts == {("unit_tests", "A.B"): "passed"}
@@ -74,7 +76,7 @@ def test_what_only_running_cmake_shows_is_learnt_once(tmp_path):
           add_test(NAME t COMMAND true)
         endif()
     """
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
     for configures in (3, 0):
         result = run(tmp_path, "--source", source)
         assert result.verdicts == {("t", None): "passed"}
@@ -93,7 +95,7 @@ def test_the_cuda_standard_stays_the_projects_own(tmp_path):
         enable_language(CUDA)
         add_library(k k.cu host.cpp)
     """
-    source = project(tmp_path / "source", body, host="static_assert(__cplusplus == 202002);")
+    source = quick_project(tmp_path / "source", body, host="static_assert(__cplusplus == 202002);")
     write(source / "k.cu", "static_assert(__cplusplus == 201703 && __CUDA_ARCH_LIST__ == 900);")
     axes = ["--compiler", "clang19", "--std", 20, "--backend", "cuda-sm90"]
     result = run(tmp_path, "--source", source, *axes, "--build-only")
@@ -109,7 +111,7 @@ def test_a_cell_starts_from_a_preset_and_its_own_values_win(tmp_path, matrix_fil
         file(TOUCH ${HERE}/made)
     """
     main = f"static_assert(FROM_PRESET + FROM_AXIS == 3);\n{SAYS_ITS_STANDARD}"
-    source = project(tmp_path / "source", body, a=main)
+    source = quick_project(tmp_path / "source", body, a=main)
     base = {
         "CMAKE_CXX_STANDARD": "14",
         "CMAKE_CXX_FLAGS": "-DFROM_PRESET=1",
@@ -164,7 +166,9 @@ def test_init_writes_down_what_it_inferred(tmp_path):
 
 
 def test_init_leaves_a_noxfile_alone_and_outlives_a_broken_project(tmp_path):
-    source = project(tmp_path / 'a "b"', "if(BUILD_TESTS)\nmessage(FATAL_ERROR stop)\nendif()")
+    source = quick_project(
+        tmp_path / 'a "b"', "if(BUILD_TESTS)\nmessage(FATAL_ERROR stop)\nendif()"
+    )
     noxfile = write(tmp_path / "noxfile.py", "# mine\n")
     done = harness("init", tmp_path, "--source", source, "--compiler", "gcc")
     assert (done.returncode, noxfile.read_text()) == (0, "# mine\n")
@@ -186,7 +190,7 @@ def test_vendored_tests_stay_off_even_behind_the_projects_own_switch(tmp_path):
     part = "project(z CXX)\n" + tests("BUILD_TESTS", "part", "true")
     write(tmp_path / "source/z/CMakeLists.txt", part)
     body += "add_subdirectory(z)\n"
-    source = project(tmp_path / "source", body + tests("BUILD_TESTS", "ours", "true"))
+    source = quick_project(tmp_path / "source", body + tests("BUILD_TESTS", "ours", "true"))
     result = run(tmp_path, "--source", source)
     assert result.verdicts == {("ours", None): "passed", ("part", None): "passed"}
     notes = result.cell["notes"]
@@ -200,7 +204,7 @@ def test_a_directory_with_a_project_of_its_own_keeps_its_tests_or_is_named(
 ):
     guarded = "if(BUILD_TESTS)\nadd_test(NAME {} COMMAND {})\nendif()\n"
     body = 'option(BUILD_TESTS "")\nadd_subdirectory(parser)\nadd_library(a a.cpp)\n'
-    source = project(tmp_path / "source", body + guarded.format("smoke", "true"), a="")
+    source = quick_project(tmp_path / "source", body + guarded.format("smoke", "true"), a="")
     write(source / "parser/CMakeLists.txt", "project(parser CXX)\n" + guarded.format("p", "false"))
     write(source / "LICENSE", "ours")
     if licence:

@@ -15,7 +15,8 @@ from harness.launcher.settings import (
 )
 from harness.toolchains.deps import ccache
 from harness.toolchains.host import PlanningHost
-from support import environment, needs_linux, project, run, script, write
+from quick import bare_project, quick_project
+from support import environment, needs_linux, run, script, write
 
 pytestmark = needs_linux("conda-forge's ccache, and gcc's flags")
 
@@ -27,7 +28,7 @@ BODY = (
 def source_with(tmp_path, more=""):
     write(tmp_path / "source/second/v.h", "#define V 0")
     main = "#include <v.h>\nint main() { return V; }"
-    return project(tmp_path / "source", BODY + more, a=main, b="#include <cstdio>")
+    return quick_project(tmp_path / "source", BODY + more, a=main, b="#include <cstdio>")
 
 
 def compiled(result):
@@ -45,7 +46,7 @@ def test_without_ccache_a_cell_still_compiles_only_what_a_change_reaches(tmp_pat
 
     assert again() == (0, ["a.cpp.o", "b.cpp.o"])
     write(source / "first/new.h", "")
-    project(source, f"{BODY}add_compile_definitions(UNREAD)")
+    quick_project(source, f"{BODY}add_compile_definitions(UNREAD)")
     assert again() == (0, [])
     write(source / "first/v.h", "#define V 1")
     assert again() == (1, ["a.cpp.o"])
@@ -122,7 +123,8 @@ def test_a_project_can_pass_the_launcher_on(tmp_path):
         add_test(NAME a COMMAND ./a.out)
     """
     assert (
-        run(tmp_path, "--source", project(tmp_path / "source", body, a="int main() {}")).code == 0
+        run(tmp_path, "--source", quick_project(tmp_path / "source", body, a="int main() {}")).code
+        == 0
     )
 
 
@@ -133,7 +135,7 @@ def test_a_define_of_the_cells_directory_keeps_an_object_to_that_cell(tmp_path):
         add_test(NAME a COMMAND a ${CMAKE_BINARY_DIR})
     """
     main = "#include <cstring>\nint main(int, char** v) { return std::strcmp(v[1], HERE); }"
-    source = project(tmp_path / "source", body, a=main)
+    source = quick_project(tmp_path / "source", body, a=main)
     assert (
         run(tmp_path, "--source", source, "--axis", "taste=a", "--axis", "taste=b", "-j1").code == 0
     )
@@ -141,13 +143,13 @@ def test_a_define_of_the_cells_directory_keeps_an_object_to_that_cell(tmp_path):
 
 def test_code_that_asks_for_the_time_is_compiled_again(tmp_path):
     body = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)"
-    source = project(tmp_path / "source", body, a="int main() { return __TIME__[7] != '0'; }")
+    source = quick_project(tmp_path / "source", body, a="int main() { return __TIME__[7] != '0'; }")
     assert [run(tmp_path, "--source", source, SOURCE_DATE_EPOCH=n).code for n in (0, 1)] == [0, 1]
     assert "no work" not in run(tmp_path, "--source", source, SOURCE_DATE_EPOCH=1).log("build")
 
 
 def test_a_program_that_hides_a_tests_is_found(tmp_path):
-    source = project(tmp_path / "source", "add_test(NAME t COMMAND checker)")
+    source = bare_project(tmp_path / "source", "add_test(NAME t COMMAND checker)")
     script(tmp_path / "second/checker", "exit 0")
     (tmp_path / "first").mkdir()
     path = f"{tmp_path}/first:{tmp_path}/second:{os.environ['PATH']}"

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from quick import bare_project, quick_project
 from support import harness, project, run, script, write
 
 ONE_TEST = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n"
@@ -28,7 +29,7 @@ def test_cells_share_objects_unless_the_code_asks_where_it_is(
     tmp_path, compiler, config, main, compiles
 ):
     counting = compiler(f"echo >> {tmp_path}/compiles")
-    source = project(tmp_path / "source", ONE_TEST, a=f"int main() {{ return {main}; }}")
+    source = quick_project(tmp_path / "source", ONE_TEST, a=f"int main() {{ return {main}; }}")
     arguments = ["--source", source, "--compiler", counting, "--axis", f"config={config}", *TASTES]
     for _ in range(2):
         shutil.rmtree(tmp_path / "work", ignore_errors=True)
@@ -44,7 +45,9 @@ def test_a_header_generated_in_the_sources_is_never_stale(tmp_path):
           COMMAND cp made.txt made.h WORKING_DIRECTORY ${{CMAKE_SOURCE_DIR}})
         target_sources(a PRIVATE made.h)
     """
-    source = project(tmp_path / "source", body, a='#include "made.h"\nint main() { return CODE; }')
+    source = quick_project(
+        tmp_path / "source", body, a='#include "made.h"\nint main() { return CODE; }'
+    )
     for code in (0, 1):
         write(source / "made.txt", f"#define CODE {code}")
         assert run(tmp_path, "--source", source).code == code
@@ -53,7 +56,7 @@ def test_a_header_generated_in_the_sources_is_never_stale(tmp_path):
 def test_a_changed_default_or_variable_reaches_an_old_tree(tmp_path):
     body = 'set(SAID "{}$ENV{{MORE}}" CACHE STRING "")\nadd_test(NAME t_${{SAID}} COMMAND true)'
     for default, more in (("a", ""), ("b", ""), ("b", "c")):
-        source = project(tmp_path / "source", body.format(default))
+        source = bare_project(tmp_path / "source", body.format(default))
         assert list(run(tmp_path, "--source", source, MORE=more).tests) == [
             (f"t_{default}{more}", None)
         ]
@@ -69,7 +72,7 @@ def test_a_nested_build_draws_on_the_jobserver_and_gets_max_jobs(tmp_path, insta
     count = "touch busy/$$; sleep 0.3; ls busy | wc -l >> counts; rm busy/$$; echo $MAX_JOBS > said"
     step = script(tmp_path / "step", f"cd {tmp_path}; {count}")
     body = f"add_custom_target(nested ALL COMMAND {tool} -f ${{CMAKE_SOURCE_DIR}}/{tool}.rules)"
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
     goals = "a b c d e f g h i j k l"
     edges = "".join(f"build {goal}: r\n" for goal in goals.split())
     write(source / "ninja.rules", f"rule r\n command = {step}\n{edges}")
@@ -91,7 +94,7 @@ def test_a_cell_is_tested_while_another_still_builds(tmp_path):
           add_custom_target(slow ALL COMMAND {wait})
         endif()
     """
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
     assert run(tmp_path, "--source", source, "--std", 17, "--std", 20, "-j", 2).code == 0
 
 
@@ -106,7 +109,7 @@ def killing(tmp_path, times):
         """,
     )
     body = f"{ONE_TEST}target_compile_options(a PRIVATE -wrapper {killer})\nadd_library(b b.cpp)"
-    source = project(tmp_path / "source", body, a="int main() {}", b="")
+    source = quick_project(tmp_path / "source", body, a="int main() {}", b="")
     return ["--source", source, "--compiler", "gcc", "-j", 8, "-D", "CMAKE_CXX_COMPILER_LAUNCHER="]
 
 
@@ -135,7 +138,7 @@ def test_behind_ccache_a_kill_is_told_from_a_crash(tmp_path, compiler, signal, t
     """As with clang, which compiles in the process that ccache starts."""
     tries = tmp_path / "tries"
     dying = compiler(f"echo >> {tries}; [ $(wc -l < {tries}) -gt {times} ] || kill -{signal} $$")
-    source = project(tmp_path / "source", ONE_TEST, a="int main() {}")
+    source = quick_project(tmp_path / "source", ONE_TEST, a="int main() {}")
     result = run(tmp_path, "--source", source, "--compiler", dying, CCACHE_DIR=tmp_path / "ccache")
     assert result.cell["status"] == status
     assert ("ran out of memory" in result.output) == (signal == 9)
@@ -179,7 +182,9 @@ STALE = {
 @pytest.mark.parametrize("change", STALE)
 def test_nothing_stale_keeps_a_cell_green(tmp_path, change):
     body, (file, text) = STALE[change]
-    source = project(tmp_path / "source", body, a='#include "code.h"\nint main() { return CODE; }')
+    source = quick_project(
+        tmp_path / "source", body, a='#include "code.h"\nint main() { return CODE; }'
+    )
     write(source / "second/code.h", "#ifndef CODE\n#define CODE 0\n#endif")
     write(source / "more.cmake", "add_executable(helper a.cpp)")
     write(source / "flags.cmake", "")

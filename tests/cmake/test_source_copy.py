@@ -4,6 +4,7 @@ import pytest
 
 from harness.cmake.analysis.scan import scan_cmake_project
 from harness.cmake.workspace.snapshot import take_source_snapshot
+from quick import bare_project, quick_project
 from support import commit, contents, git, project, run, script, write
 
 PASSES, FAILS = "int main() {}\n", "int main() { return 1; }\n"
@@ -23,22 +24,27 @@ def test_cells_that_write_into_their_sources_disturb_nothing(tmp_path):
         add_test(NAME a COMMAND a WORKING_DIRECTORY /)
     """
     main = """
-        #include <filesystem>
-        #include <fstream>
+        #include <cstdio>
+        #include <cstring>
         #include "data/std.h"
         static_assert(STD == __cplusplus / 100 % 100);
+        std::FILE* open_here(const char* name, const char* mode) {
+          char path[4096] = __FILE__;
+          std::strcpy(path + sizeof __FILE__ - sizeof "a.cpp", name);
+          return std::fopen(path, mode);
+        }
         int main() {
-          auto here = std::filesystem::path(__FILE__).parent_path();
-          std::string input, tracked;
-          std::ifstream(here / "data/input.txt") >> input;
-          std::ifstream(here / "tracked.txt") >> tracked;
-          bool was_clean = !exists(here / "litter");
-          std::ofstream(here / "litter");
-          std::ofstream(here / "data/input.txt") << "spoilt";
-          return !(was_clean && input == "fresh" && tracked == std::to_string(STD));
+          char input[16] = {};
+          int tracked = 0;
+          std::fscanf(open_here("data/input.txt", "r"), "%15s", input);
+          std::fscanf(open_here("tracked.txt", "r"), "%d", &tracked);
+          bool was_clean = !open_here("litter", "r");
+          open_here("litter", "w");
+          std::fputs("spoilt", open_here("data/input.txt", "w"));
+          return !(was_clean && !std::strcmp(input, "fresh") && tracked == STD);
         }
     """
-    source = project(tmp_path / "my source", body, a=main)
+    source = quick_project(tmp_path / "my source", body, a=main)
     write(source / "data/input.txt", "fresh")
     write(source / "tracked.txt", "")
     (source / "absolute_link").symlink_to(source / "data")
@@ -52,7 +58,7 @@ def test_cells_that_write_into_their_sources_disturb_nothing(tmp_path):
 
 
 def test_a_view_follows_edits_and_copies_nothing_else(tmp_path):
-    source = project(tmp_path / "source", f"{ONE_TEST}file(GLOB all *.txt)", a=FAILS)
+    source = quick_project(tmp_path / "source", f"{ONE_TEST}file(GLOB all *.txt)", a=FAILS)
     write(source / "old/gone.txt", "")
     kept = write(source / "kept.bin", "kept")
     assert run(tmp_path, "--source", source).code == 1
@@ -80,12 +86,12 @@ def test_a_header_that_a_test_destroyed_is_made_again(tmp_path):
         file(WRITE ${CMAKE_SOURCE_DIR}/made.h "")
         add_test(NAME t COMMAND rm made.h WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
     """
-    source = project(tmp_path / "source", body)
+    source = bare_project(tmp_path / "source", body)
     assert [run(tmp_path, "--source", source).code for _ in range(2)] == [0, 0]
 
 
 def test_work_directories_reports_and_build_trees_are_left_out(tmp_path):
-    source = project(tmp_path / "source", ONE_TEST, a=PASSES)
+    source = quick_project(tmp_path / "source", ONE_TEST, a=PASSES)
     for tree in (source / "cmake-build-debug", source / "out"):
         write(tree / "CMakeCache.txt", f"CMAKE_CACHEFILE_DIR:INTERNAL={tree}\n")
     write(source / "out/notes/README", "tracked, in a build tree")
@@ -149,7 +155,7 @@ def test_an_optional_directory_beside_the_project_is_never_passed_over(tmp_path,
     write(
         tmp_path / "beside/CMakeLists.txt", "add_test(NAME bad COMMAND ${CMAKE_COMMAND} -E false)"
     )
-    result = run(tmp_path, "--source", project(tmp_path / "source", body))
+    result = run(tmp_path, "--source", bare_project(tmp_path / "source", body))
     expected = "1 case failed" if names == "beside" else f"looks for {tmp_path / 'beside'}"
     assert (result.code, expected in result.cell["reason"]) == (1, True)
 
@@ -215,7 +221,7 @@ def test_what_the_project_names_outside_its_directory_comes_along(tmp_path, matr
         add_executable(a ${top}/common/a.cpp)
         file(TOUCH ${top}/common/made)
     """
-    source = project(tmp_path / "top/lib", body)
+    source = quick_project(tmp_path / "top/lib", body)
     write(source / "own.h", "")
     write(tmp_path / "top/unnamed/far.h", "")
     main = write(tmp_path / "top/common/a.cpp", f'#include "lib/own.h"\n{PASSES}')
@@ -233,12 +239,13 @@ def test_what_the_project_names_outside_its_directory_comes_along(tmp_path, matr
 def test_failures_name_the_users_files(tmp_path, mention):
     body = """
         find_package(GTest REQUIRED)
+        add_compile_options(-O0)
         add_executable(t t.cpp)
         target_link_libraries(t GTest::gtest_main)
         add_executable(bad bad.cpp)
     """
     cases = f"#include <gtest/gtest.h>\nTEST(A, B) {{ FAIL(); }} {mention}\n"
-    source = project(tmp_path / "a source", body, t=cases, bad="int x = y;")
+    source = quick_project(tmp_path / "a source", body, t=cases, bad="int x = y;")
     result = run(tmp_path, "--source", source)
     assert result.cell["reason"].startswith(f"{source}/bad.cpp:1:")
     assert f"{source}/t.cpp:2" in result.tests["t", "A.B"]["message"]
@@ -256,7 +263,7 @@ def test_a_matrix_can_build_in_place(tmp_path, matrix_file):
 
 
 def test_a_link_that_is_turned_to_an_older_file_is_followed(tmp_path):
-    source = project(tmp_path / "source", ONE_TEST, passes=PASSES, fails=FAILS)
+    source = quick_project(tmp_path / "source", ONE_TEST, passes=PASSES, fails=FAILS)
     for name, code in (("passes.cpp", 0), ("fails.cpp", 1)):
         (source / "a.cpp").unlink(missing_ok=True)
         (source / "a.cpp").symlink_to(name)
@@ -265,7 +272,7 @@ def test_a_link_that_is_turned_to_an_older_file_is_followed(tmp_path):
 
 def test_a_header_in_a_linked_directory_includes_its_own_neighbour(tmp_path):
     program = '#include "sdk/api.h"\nint main() { return RESULT; }\n'
-    source = project(tmp_path / "source", ONE_TEST, a=program)
+    source = quick_project(tmp_path / "source", ONE_TEST, a=program)
     write(source / "result.h", "#define RESULT 0\n")
     write(tmp_path / "outside/sdk/api.h", '#include "../result.h"\n')
     (source / "sdk").symlink_to("../outside/sdk")

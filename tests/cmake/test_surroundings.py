@@ -6,6 +6,7 @@ import pytest
 
 from harness.cmake.analysis.presets import read_preset
 from harness.model.errors import UsageError
+from quick import quick_project
 from support import commit, needs_posix, project, run, script, write
 
 pytestmark = needs_posix("gcc's and clang's flags")
@@ -76,7 +77,7 @@ def test_lax_ccache_settings_hide_no_failure(tmp_path):
     """
     write(tmp_path / "ccache/ccache.conf", settings)
     main = '#include "more.h"\nint main() { return CODE + MORE + !__FILE__; }'
-    source = project(tmp_path / "source", ONE_TEST, a=main)
+    source = quick_project(tmp_path / "source", ONE_TEST, a=main)
     for code, more in ((0, 0), (1, 0), (0, 1)):
         write(source / "more.h", f"#define MORE {more}")
         env = {"CXXFLAGS": f"-DCODE={code}", "CCACHE_DIR": tmp_path / "ccache"}

@@ -2,15 +2,17 @@
 
 import os
 
-from support import FIXTURES, planned, run, script, wrapper
+from quick import quick_project
+from support import FIXTURES, planned, run, script, wrapper, write
 
-RULES = """
+AXES = """
 [axes]
 compiler = "clang19"
-std = 17
 backend = "cuda-sm90"
+"""
+RULES = f"""{AXES}
 [[tests]]
-when = { binary = "host_test" }
+when = {{ binary = "host_test" }}
 gpus = 0
 """
 A100 = "echo '0, GPU-aaa, NVIDIA A100, 8.0, 580.1'\n"
@@ -47,14 +49,16 @@ def test_a_cuda_cell_passes_only_with_a_suitable_device(tmp_path, matrix_file, g
     axes = ["--compiler", "clang19", "--compiler", future]
     axes += ["--backend", "cuda-sm90", "--backend", "cuda-sm99"]
     cells = planned(matrix, *axes, CUDA_HOME=tmp_path / "cuda")
-    assert cells["clang19-cxx17-cuda-sm90"]["toolchain"]["nvcc"] == str(nvcc)
-    assert "cannot build for sm99" in cells["clang19-cxx17-cuda-sm99"]["reason"]
-    assert cells["futurexx-cxx17-cuda-sm90"]["status"] == "excluded"
-    assert "does not accept gcc 77" in cells["futurexx-cxx17-cuda-sm90"]["reason"]
+    assert cells["clang19-cxxdefault-cuda-sm90"]["toolchain"]["nvcc"] == str(nvcc)
+    assert "cannot build for sm99" in cells["clang19-cxxdefault-cuda-sm99"]["reason"]
+    assert cells["futurexx-cxxdefault-cuda-sm90"]["status"] == "excluded"
+    assert "does not accept gcc 77" in cells["futurexx-cxxdefault-cuda-sm90"]["reason"]
 
 
 def test_the_audit_sees_another_architecture(tmp_path, matrix_file):
-    matrix = matrix_file(RULES, FIXTURES / "device")
+    source = quick_project(tmp_path / "source", "add_library(k k.cu)", languages="CUDA")
+    write(source / "k.cu", "__global__ void k() {}")
+    matrix = matrix_file(AXES, source)
     result = run(
         tmp_path, matrix, "-D", "CMAKE_CUDA_ARCHITECTURES=80", "-D", "CMAKE_CUDA_FLAGS=-Isrc/sm_90"
     )

@@ -12,6 +12,7 @@ import pytest
 
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.install import conda
+from quick import bare_project
 from support import FIXTURES, HARNESS, planned, project, run, wait_for, write
 
 CALC = ("--source", FIXTURES / "calc")
@@ -83,7 +84,7 @@ def serve_index(directory, *names):
 def test_a_failed_download_exits_4_and_stops_no_other_cell(tmp_path, cache, gcc, server, has_index):
     if has_index:
         serve_index(tmp_path, "gxx", "binutils")
-    source = project(tmp_path / "source", "add_test(NAME t COMMAND true)")
+    source = bare_project(tmp_path / "source", "add_test(NAME t COMMAND true)")
     compilers = ["--compiler", "gcc77", "--compiler", gcc["cxx"]]
     result = run(tmp_path, "--source", source, *compilers, HARNESS_CHANNEL=server)
     assert result.code == 4

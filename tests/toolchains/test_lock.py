@@ -12,7 +12,8 @@ import pytest
 
 import harness as api
 from harness.toolchains.install import conda
-from support import harness, planned, project, run, write
+from quick import bare_project
+from support import harness, planned, run, script, write
 
 BODY = """
 find_file(word word.txt PATH_SUFFIXES share NO_CACHE REQUIRED)
@@ -20,6 +21,7 @@ file(READ ${word} said)
 message(STATUS "the word is ${said}.")
 add_test(NAME t COMMAND ${CMAKE_COMMAND} -E true)
 """
+CCACHE = "echo ccache version 4.14\n"
 
 
 class Channel:
@@ -49,29 +51,62 @@ class Channel:
         os.utime(index, (self.date, self.date))
 
 
-@pytest.fixture
-def channel(tmp_path, server, monkeypatch, gcc):
-    made = Channel(tmp_path / "served")
+def first_channel(directory):
+    """Its packages have the same bytes each time, so that one lock fits them all."""
+    made = Channel(directory)
     made.publish("base", "3.0")
     made.publish("word", "1.0", depends=["base >=3"])
-    made.publish("ccache", "4.14", files={"bin/ccache": "#!/bin/sh\necho ccache version 4.14\n"})
-    monkeypatch.setenv("HARNESS_CHANNEL", server)
-    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    made.publish("ccache", "4.14", files={"bin/ccache": f"#!/bin/sh\n{CCACHE}"})
     return made
 
 
+def write_matrix(directory, gcc):
+    write(directory / "gtest/GTestConfig.cmake", "")
+    text = f"""
+        [project]
+        source = '{bare_project(directory / "source", BODY)}'
+        defines = {{ GTest_ROOT = '{directory}/gtest' }}
+        [axes]
+        compiler = '{gcc["cxx"]}'
+        [dependencies.word]
+        conda = ['word']
+    """
+    return write(directory / "matrix.toml", text)
+
+
 @pytest.fixture
-def matrix(tmp_path, matrix_file, gcc, channel):
-    text = f"[axes]\ncompiler = '{gcc['cxx']}'\n[dependencies.word]\nconda = ['word']\n"
-    source = project(tmp_path / "source", BODY)
-    top = source / "CMakeLists.txt"
-    top.write_text(top.read_text().replace("small CXX", "small NONE"))
-    return matrix_file(f"defines = {{ GTest_ROOT = '{tmp_path}/gtest' }}\n{text}", source)
+def channel(tmp_path, server, monkeypatch, gcc):
+    monkeypatch.setenv("HARNESS_CHANNEL", server)
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    return first_channel(tmp_path / "served")
 
 
-@pytest.fixture(autouse=True)
-def _a_googletest_so_that_none_is_installed(tmp_path):
-    write(tmp_path / "gtest/GTestConfig.cmake", "")
+@pytest.fixture
+def matrix(tmp_path, gcc, channel):
+    return write_matrix(tmp_path, gcc)
+
+
+@pytest.fixture(scope="module")
+def first_lock(tmp_path_factory, gcc):
+    """What `harness lock` writes for the matrix, before anything more is published."""
+    directory = tmp_path_factory.mktemp("first_lock")
+    first_channel(directory)
+    matrix = write_matrix(directory, gcc)
+    lock(matrix, HARNESS_CHANNEL=directory.as_uri(), HARNESS_CACHE=directory / "cache")
+    return matrix.with_suffix(".lock")
+
+
+@pytest.fixture
+def locked(matrix, first_lock):
+    """The matrix has its lock, and nothing is installed."""
+    shutil.copy(first_lock, matrix.with_suffix(".lock"))
+
+
+@pytest.fixture
+def own_ccache(tmp_path, monkeypatch):
+    """The host has what the channel offers as ccache, so that a run installs only the word."""
+    own = script(tmp_path / "bin/ccache", CCACHE)
+    monkeypatch.setenv("PATH", f"{own.parent}:{os.environ['PATH']}")
 
 
 def lock(*arguments, **env):
@@ -107,6 +142,7 @@ def test_tomorrow_gets_the_same_builds_until_an_update(tmp_path, matrix, channel
     assert word(tmp_path, matrix) == "1.0-1"
 
 
+@pytest.mark.usefixtures("own_ccache")
 def test_an_unpinned_install_is_pinned_and_reused_only_while_it_fits(tmp_path, matrix, channel):
     assert word(tmp_path, matrix) == "1.0-0"
     channel.publish("word", "2.0")
@@ -119,10 +155,8 @@ def test_an_unpinned_install_is_pinned_and_reused_only_while_it_fits(tmp_path, m
     assert len(list(tmp_path.glob("cache/toolchains/word-*/"))) == 2
 
 
+@pytest.mark.usefixtures("locked")
 def test_a_plan_needs_no_network_and_any_mirror_serves(tmp_path, matrix, channel, monkeypatch):
-    lock(matrix)
-    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "another"))
-    (tmp_path / "requests").unlink()
     (cell,) = planned(matrix).values()
     assert cell["status"] == "ready" and "word" in cell["toolchain"]["installs"]
     assert not (tmp_path / "requests").exists()
@@ -136,10 +170,10 @@ def test_a_plan_needs_no_network_and_any_mirror_serves(tmp_path, matrix, channel
     assert not (tmp_path / "requests").exists()
 
 
+@pytest.mark.usefixtures("locked", "own_ccache")
 @pytest.mark.parametrize("fate", ["gone", "replaced", "replaced on disk", "replaced and cached"])
 def test_a_build_that_is_not_the_pinned_one_is_refused(tmp_path, matrix, channel, fate):
-    lock(matrix)
-    env = {"HARNESS_CACHE": tmp_path / "another"}
+    env = {}
     file = channel.publish("word", "1.0", files={"share/word.txt": "forged"})
     if fate == "gone":
         file.unlink()
@@ -154,10 +188,10 @@ def test_a_build_that_is_not_the_pinned_one_is_refused(tmp_path, matrix, channel
     assert f"harness lock {matrix} --update" in result.cell["reason"]
 
 
-def test_what_is_not_pinned_gets_a_note(tmp_path, matrix, gcc):
+def test_what_is_not_pinned_gets_a_note(tmp_path, matrix, gcc, first_lock):
     (cell,) = planned(matrix).values()
     assert not any(".lock" in note for note in cell["notes"])
-    lock(matrix)
+    shutil.copy(first_lock, matrix.with_suffix(".lock"))
     matrix.write_text(matrix.read_text().replace("['word']", "['word <9']"))
     expected = [
         f"{gcc['cxx']} is the host's own, which matrix.lock cannot pin",
@@ -167,8 +201,8 @@ def test_what_is_not_pinned_gets_a_note(tmp_path, matrix, gcc):
         assert [note for note in cell["notes"] if ".lock" in note] == expected
 
 
+@pytest.mark.usefixtures("locked")
 def test_other_hosts_entries_stay_and_an_update_drops_this_ones_unused(matrix):
-    lock(matrix)
     file = matrix.with_suffix(".lock")
     head, mark, rest = file.read_text().partition("\n[[bundle]]")
     file.write_text(head + mark + rest + mark + rest.replace(conda.CONDA_SUBDIR, "zos-z"))
@@ -184,8 +218,8 @@ def test_other_hosts_entries_stay_and_an_update_drops_this_ones_unused(matrix):
     assert hosts("word") == ["zos-z"]
 
 
+@pytest.mark.usefixtures("locked")
 def test_a_failure_leaves_the_lock_as_it_was(matrix, channel):
-    lock(matrix)
     before = matrix.with_suffix(".lock").read_bytes()
     file = channel.publish("word", "2.0")
     file.unlink()

@@ -111,7 +111,8 @@ def test_an_isa_that_the_processor_lacks_is_built_and_not_run(tmp_path, matrix_f
     if not lacking:
         pytest.skip("this processor has every vector ISA")
     rule = f"[[override]]\noptions.vector_isa = '{lacking[0]}'"
-    result = run(tmp_path, matrix_file(rule, FIXTURES / "portable"), "--strict")
+    matrix = matrix_file(rule, FIXTURES / "portable")
+    result = run(tmp_path, matrix, "--axis", "config=Debug", "--strict")
     assert (result.code, result.cell["status"]) == (3, "built"), result.output
     assert result.tests["rough", "Rough.Crashes"]["cause"] == "no-device"
     assert "passed" not in result.verdicts.values()
