@@ -2,13 +2,16 @@
 
 from support import project
 
+QUICK = "-DCMAKE_CXX_ABI_COMPILED=ON"
+"""This flag does for any C++ project what `quick_project` does."""
 _NO_TRIAL = "".join(f"set(CMAKE_{name}_ABI_COMPILED ON)\n" for name in ("C", "CXX", "CUDA"))
 
 
 def quick_project(directory, body, **arguments):
     """Write a project for which CMake identifies the compilers, but builds no trial program.
 
-    CMake then knows neither the size of a pointer nor the compilers' own search paths.
+    CMake then knows neither the size of a pointer nor the compilers' own search paths, and so
+    it cannot link CUDA.
     """
     lists = project(directory, body, **arguments) / "CMakeLists.txt"
     text = lists.read_text("utf-8").replace("project(", f"{_NO_TRIAL}project(", 1)

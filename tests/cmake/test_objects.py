@@ -28,7 +28,7 @@ BODY = (
 def source_with(tmp_path, more=""):
     write(tmp_path / "source/second/v.h", "#define V 0")
     main = "#include <v.h>\nint main() { return V; }"
-    return quick_project(tmp_path / "source", BODY + more, a=main, b="#include <cstdio>")
+    return quick_project(tmp_path / "source", BODY + more, a=main, b="#include <cstddef>")
 
 
 def compiled(result):

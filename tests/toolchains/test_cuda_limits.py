@@ -12,8 +12,7 @@ from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.backends.base import Sdk
 from harness.toolchains.backends.cuda import support
 from harness.toolchains.host import PlanningHost
-from quick import quick_project
-from support import FIXTURES, planned, run, script, wrapper, write
+from support import FIXTURES, planned, project, run, script, wrapper, write
 
 DEVICE = ("--source", FIXTURES / "device")
 KERNEL = """
@@ -134,9 +133,7 @@ def test_the_audit_tells_ptx_from_binaries(flags, targets):
 )
 def test_a_sanitizer_sees_the_host_code_in_a_cuda_source(tmp_path, matrix_file, nvcc, axes):
     body = "enable_language(CUDA)\nadd_executable(p main.cpp k.cu)\nadd_test(NAME p COMMAND p)"
-    source = quick_project(
-        tmp_path / "p", body, main="int at(int);\nint main(int n, char**) { at(n); }"
-    )
+    source = project(tmp_path / "p", body, main="int at(int);\nint main(int n, char**) { at(n); }")
     write(source / "k.cu", "int* volatile one = new int;\nint at(int n) { return one[n]; }")
     matrix = matrix_file("[[tests]]\ngpus = 0\n[[override]]\noptions.openmp = true", source)
     result = run(tmp_path, matrix, *axes.split(), "--backend=sm90", "--axis=sanitizer=asan+ubsan")

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import support
+from quick import QUICK
 from support import FIXTURES, planned, project, run, script, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="simulates macOS on Linux")
@@ -43,7 +44,7 @@ def mac(tmp_path, monkeypatch, clang):
     script(tmp_path / "bin/system_profiler", f"cat {tmp_path / 'gpus'}\n")
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setattr(support, "HARNESS", [sys.executable, "-c", AS_DARWIN])
-    return ["--compiler", clang["cxx"], "--backend", "metal", "--offline"]
+    return ["--compiler", clang["cxx"], "--backend", "metal", "--offline", QUICK]
 
 
 def test_metal_is_unavailable_elsewhere():
