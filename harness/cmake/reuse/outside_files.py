@@ -19,10 +19,8 @@ class UnknownInputs(Exception):
 
 def is_outside(path: str, home: Path) -> bool:
     """Say whether the text is an absolute path that leads out of the cell's directory."""
-    # Most words in a trace have no separator, and looking for one is the quickest test.
-    if not (("/" in path or os.sep in path) and os.path.isabs(path)):  # noqa: PTH117
-        return False
-    return not f"{os.path.normpath(path)}{os.sep}".startswith(f"{home}{os.sep}")
+    inside = f"{home}{os.sep}"
+    return os.path.isabs(path) and not f"{os.path.normpath(path)}{os.sep}".startswith(inside)  # noqa: PTH117
 
 
 def with_listing(path: str) -> str:

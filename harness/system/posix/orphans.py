@@ -82,8 +82,6 @@ def _tagged(numbers: Container[int]) -> Iterator[psutil.Process]:
     """Yield each other process that is alive and carries one of these tags."""
     for pid in (pid for pid in psutil.pids() if pid != os.getpid()):
         with suppress(psutil.Error, OSError, ValueError):
-            if not _may_be_tagged(pid, numbers):
-                continue
             process = psutil.Process(pid)
             tagged = False
             if sys.platform == "linux" and _LIMIT is not None:
@@ -91,14 +89,6 @@ def _tagged(numbers: Container[int]) -> Iterator[psutil.Process]:
             tagged = tagged or int(process.environ().get(VARIABLE, 0)) in numbers
             if tagged and process.status() != psutil.STATUS_ZOMBIE:
                 yield process
-
-
-def _may_be_tagged(pid: int, numbers: Container[int]) -> bool:
-    """Rule out most processes on Linux, in a fraction of the time that psutil takes."""
-    if sys.platform == "linux" and _LIMIT and resource.prlimit(pid, _LIMIT)[0] not in numbers:
-        with open(f"/proc/{pid}/environ", "rb", buffering=0) as environ:  # noqa: PTH123
-            return VARIABLE.encode() in environ.read()
-    return True
 
 
 def _kill_tree(top: psutil.Process) -> None:

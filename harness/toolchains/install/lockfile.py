@@ -32,10 +32,10 @@ class LockFileEntry(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         names = [package.name for package in self.packages]
         if len(set(names)) < len(names):
-            raise ValueError(f"{self.name} lists a package twice")
+            raise ValueError(f"its entry for {self.name} lists a package twice")
         wanted = {*map(package_name, self.specs), *(n for p in self.packages for n in p.depends)}
         if missing := wanted.difference(names):
-            raise ValueError(f"{self.name} is missing the package {min(missing)}")
+            raise ValueError(f"its entry for {self.name} is missing the package {min(missing)}")
 
     @property
     def version(self) -> str:
