@@ -4,11 +4,14 @@ import json
 
 from support import harness, project, run, write
 
-BOTH = ("--compiler", "gcc", "--compiler", "clang19")
+GCC, CLANG = ("--compiler", "gcc"), ("--compiler", "clang19")
+BOTH = (*GCC, *CLANG)
 STANDARDS = ("--std", "17", "--std", "20")
 SOUND = "int f(int x) { return x; }\n"
 OVERFLOWS = "int f(int x) { return x > 0 && x + 2000000000 < 0; }\n"
 """f(2000000000) is 1 only as long as the sum wraps."""
+SHIFTS = "int f(int x) { int count = 40; return x << count; }\n"
+"""f(1) is 256 only without optimisation. gcc's UBSan sees it, which is triage's first check."""
 ON_CLANG = "#ifdef __clang__\n{}\n#endif\n"
 IN_ORDER = """
 static int count;
@@ -23,6 +26,14 @@ unsigned char spin(unsigned char bits, unsigned count) {
 }
 """
 
+BRIEF_CXX = """
+set(CMAKE_CXX_COMPILER_FORCED ON)
+set(CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS} -c")
+enable_language(CXX)
+unset(CMAKE_CXX_FLAGS)
+"""
+"""CMake identifies the compiler but links nothing with it, which halves the cost of a configure."""
+
 _LISTS = """
 file(GLOB sources src/*.cpp)
 add_library(parts OBJECT ${sources})
@@ -32,13 +43,19 @@ add_test(NAME check COMMAND check)
 """
 
 
-def library(directory, fault, holds="f(1) == 1", cmake="", declares="int f(int);", **others):
-    """`fault` is src/fault.cpp, among sources that are sound. The one test asks what `holds`."""
-    project(directory, _LISTS + cmake, check=f"{declares}\nint main() {{ return !({holds}); }}\n")
-    sound = {name: f"int {name}() {{ return 1; }}\n" for name in ("before", "later")}
-    for name, text in {**sound, "fault": fault, **others}.items():
+def lone(directory, fault, holds="f(1) == 1", cmake="", declares="int f(int);", **others):
+    """`fault` is src/fault.cpp. The one test asks what `holds`."""
+    check = f"{declares}\nint main() {{ return !({holds}); }}\n"
+    project(directory, BRIEF_CXX + _LISTS + cmake, languages="NONE", check=check)
+    for name, text in {"fault": fault, **others}.items():
         write(directory / "src" / f"{name}.cpp", text)
     return directory
+
+
+def library(*arguments, **others):
+    """The same among sources that are sound, for a triage that has to search for the file."""
+    sound = {name: f"int {name}() {{ return 1; }}\n" for name in ("before", "later")}
+    return lone(*arguments, **sound | others)
 
 
 def red_run(scratch, source, *flags, **env):

@@ -1,13 +1,14 @@
 """Versions, commits and objects. Links are counted by the project itself."""
 
+import subprocess
+
 import pytest
 
-from faulty import BOTH, ON_CLANG, SOUND, finding, library, red_run, triage
+from faulty import BOTH, BRIEF_CXX, GCC, ON_CLANG, SOUND, finding, library, lone, red_run, triage
 from harness.triage.bisect.search import BisectVerdict, minimal_subset, narrow, spread
 from support import commit, contents, git, harness, run, wrapper, write
 
 WRONG = "int f(int x) { return x + 1; }\n"
-GCC = ("--compiler", "gcc")
 
 
 def counting_links(log):
@@ -17,11 +18,16 @@ def counting_links(log):
 
 def history(source, texts):
     """A commit for each text of src/fault.cpp."""
-    commits = []
-    for number, text in enumerate(texts):
-        write(source / "src/fault.cpp", f"{text}int version() {{ return {number}; }}\n")
-        commits.append(commit(source))
-    return commits
+    first, *rest = (f"{text}int version() {{ return {n}; }}\n" for n, text in enumerate(texts))
+    write(source / "src/fault.cpp", first)
+    start, branch = commit(source), git(source, "symbolic-ref", "HEAD")
+    head = f"commit {branch}\ncommitter test <test@example.invalid> now\ndata 7\nchange\n"
+    edits = (f"{head}M 644 inline src/fault.cpp\ndata {len(text)}\n{text}\n" for text in rest)
+    stream = f"reset {branch}\nfrom {start}\n{''.join(edits)}".encode()
+    command = ["git", "fast-import", "--quiet", "--date-format=now"]
+    subprocess.run(command, cwd=source, input=stream, check=True)
+    git(source, "reset", "--hard")
+    return [start, *git(source, "rev-list", "--reverse", f"{start}..").split()]
 
 
 def test_a_search_steps_around_what_cannot_be_judged():
@@ -38,7 +44,7 @@ def test_objects_that_fail_only_together_are_all_found():
 
 
 def test_one_commit_of_200_takes_at_most_10_builds(tmp_path, gcc):
-    source = library(tmp_path / "p", SOUND, cmake=counting_links(log := tmp_path / "links"))
+    source = lone(tmp_path / "p", SOUND, cmake=counting_links(log := tmp_path / "links"))
     commits = history(source, [SOUND] * 137 + [WRONG] * 64)
     directory, before = red_run(tmp_path, source, *GCC).directory, contents(source)
     log.unlink()
@@ -53,14 +59,14 @@ def test_one_commit_of_200_takes_at_most_10_builds(tmp_path, gcc):
 def test_only_the_same_failure_counts_as_bad(tmp_path, gcc):
     crashes = "int f(int) { __builtin_trap(); }\n"
     texts = [SOUND] * 3 + ["#error no\n"] * 3 + [crashes] * 4 + [SOUND] * 2 + [WRONG] * 2
-    commits = history(source := library(tmp_path / "p", SOUND), texts)
+    commits = history(source := lone(tmp_path / "p", SOUND), texts)
     found = finding(red_run(tmp_path, source, *GCC).directory, "--good", commits[0])
     assert found["first_bad_commit"] == commits[12]
 
 
 def test_a_commit_behind_some_that_do_not_build_is_not_guessed(tmp_path, gcc):
     texts = [SOUND, "#error no\n", "#error no\n", WRONG, WRONG]
-    commits = history(source := library(tmp_path / "p", SOUND), texts)
+    commits = history(source := lone(tmp_path / "p", SOUND), texts)
     found = finding(red_run(tmp_path, source, *GCC).directory, "--good", commits[0])
     assert (found["kind"], found["first_bad_commit"]) == ("source-change", None)
     assert f"one of 3 commits up to {commits[3][:10]}" in found["evidence"]
@@ -68,7 +74,7 @@ def test_a_commit_behind_some_that_do_not_build_is_not_guessed(tmp_path, gcc):
 
 @pytest.mark.parametrize("fault", [WRONG, "int f(int) { return y; }\n"], ids=["case", "build"])
 def test_a_later_renaming_is_not_blamed(tmp_path, gcc, fault):
-    commits = history(source := library(tmp_path / "p", SOUND), [SOUND, fault, fault])
+    commits = history(source := lone(tmp_path / "p", SOUND), [SOUND, fault, fault])
     (source / "src/fault.cpp").rename(source / "src/renamed.cpp")
     lists = source / "CMakeLists.txt"
     write(lists, lists.read_text().replace("NAME check", "NAME renamed"))
@@ -78,7 +84,7 @@ def test_a_later_renaming_is_not_blamed(tmp_path, gcc, fault):
 
 
 def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, gcc):
-    source, flags = library(tmp_path / "p", SOUND), (*GCC, "--history", tmp_path / "history")
+    source, flags = lone(tmp_path / "p", SOUND), (*GCC, "--history", tmp_path / "history")
     history(source, [SOUND])
     assert run(tmp_path, "--source", source, *flags).code == 0
     commits = history(
@@ -94,7 +100,7 @@ def test_the_last_green_run_is_good_and_a_checkout_may_have_moved_on(tmp_path, g
 
 
 def test_a_commit_that_needs_an_ignored_file_is_not_called_sound(tmp_path, gcc):
-    source = library(tmp_path / "p", SOUND)
+    source = lone(tmp_path / "p", SOUND)
     write(source / ".gitignore", "local.h")
     write(source / "src/local.h", "")
     commits = history(source, [SOUND, f'#include "local.h"\n{WRONG}'])
@@ -103,7 +109,7 @@ def test_a_commit_that_needs_an_ignored_file_is_not_called_sound(tmp_path, gcc):
 
 
 def test_a_change_that_is_not_committed_is_named(tmp_path, gcc):
-    history(source := library(tmp_path / "p", SOUND), [SOUND, SOUND])
+    history(source := lone(tmp_path / "p", SOUND), [SOUND, SOUND])
     write(source / "src/fault.cpp", WRONG)
     found = finding(red_run(tmp_path, source, *GCC).directory, "--good", "HEAD~")
     assert (found["kind"], found["first_bad_commit"]) == ("source-change", None)
@@ -131,7 +137,10 @@ def test_a_list_of_compilers_may_be_good_at_both_ends(tmp_path, gcc):
         for n in range(9)
     ]
     wrapper(builds[4], gcc["cxx"], "-Wl,--links-nothing")
-    source = library(tmp_path / "p", f"static_assert(!BROKEN);\n{SOUND}")
+    source = lone(tmp_path / "p", f"static_assert(!BROKEN);\n{SOUND}")
+    # Only CMake's trial of a compiler finds that it cannot link.
+    lists = source / "CMakeLists.txt"
+    write(lists, lists.read_text().replace(BRIEF_CXX, "enable_language(CXX)"))
     directory = red_run(tmp_path, source, "--compiler", builds[5]).directory
     found = finding(directory, *(word for each in builds for word in ("--compiler", each)))
     assert found["bisected"] == {"last_good": str(builds[3]), "first_bad": str(builds[5])}

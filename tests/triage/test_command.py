@@ -8,10 +8,9 @@ import subprocess
 import psutil
 import pytest
 
-from faulty import OVERFLOWS, SOUND, finding, library, red_run, triage
+from faulty import GCC, SHIFTS, SOUND, finding, lone, red_run, triage
 from support import HARNESS, contents, harness, is_gone, run, show, wait_for, write
 
-GCC = ("--compiler", "gcc")
 REJECTED = "int f(int) { return <b>; }\n"
 WAITS = """
 #include <cstdio>
@@ -26,11 +25,18 @@ int f(int) {{
 
 @pytest.fixture
 def rejected(tmp_path, gcc):
-    return red_run(tmp_path, library(tmp_path / "p", REJECTED), *GCC).directory
+    return red_run(tmp_path, lone(tmp_path / "p", REJECTED), *GCC).directory
+
+
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory, gcc):
+    """A red run that is shared by tests which change nothing."""
+    scratch = tmp_path_factory.mktemp("untouched")
+    return red_run(scratch, lone(scratch / "p", REJECTED), *GCC).directory
 
 
 def test_a_green_run_has_no_findings(tmp_path, gcc):
-    directory = run(tmp_path, "--source", library(tmp_path / "p", SOUND), *GCC).directory
+    directory = run(tmp_path, "--source", lone(tmp_path / "p", SOUND), *GCC).directory
     done = harness("triage", directory)
     assert done.returncode == 0 and "0 findings: no cell is red" in done.stdout
 
@@ -49,9 +55,7 @@ def test_findings_join_the_run_and_leave_its_results_and_sources_alone(tmp_path,
 
 
 def test_a_budget_leaves_what_is_known_and_the_next_triage_repeats_nothing(tmp_path, gcc):
-    directory = red_run(
-        tmp_path, library(tmp_path / "p", OVERFLOWS, "f(2000000000)"), *GCC
-    ).directory
+    directory = red_run(tmp_path, lone(tmp_path / "p", SHIFTS, "f(1) == 256"), *GCC).directory
     cut = triage(directory, "--budget", 0)
     assert not cut["complete"] and [each["kind"] for each in cut["findings"]] == ["unknown"]
     whole, again = triage(directory, "--offline"), triage(directory, "--offline")
@@ -70,7 +74,7 @@ def test_what_was_noted_of_other_sources_does_not_count(tmp_path, rejected):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_its_processes_and_keeps_the_findings_so_far(tmp_path, gcc, number):
-    directory = red_run(tmp_path, library(tmp_path / "p", WAITS.format(tmp_path)), *GCC).directory
+    directory = red_run(tmp_path, lone(tmp_path / "p", WAITS.format(tmp_path)), *GCC).directory
     (tmp_path / "hold").touch()
     with subprocess.Popen(
         [*HARNESS, "triage", directory, "--json"], stdout=subprocess.PIPE
@@ -99,7 +103,7 @@ def test_a_run_from_another_machine_is_told_where_its_sources_are(tmp_path, reje
 
 def test_a_secret_is_asked_for_again_and_reaches_no_file(tmp_path, gcc):
     passes_on = "target_compile_definitions(parts PRIVATE WORD=${API_TOKEN})"
-    source = library(tmp_path / "p", "int f(int) { return WORD; }\n", cmake=passes_on)
+    source = lone(tmp_path / "p", "int f(int) { return WORD; }\n", cmake=passes_on)
     secret = ("-D", "API_TOKEN=hunter2hunter2")
     directory = red_run(tmp_path, source, *GCC, *secret).directory
     refused = harness("triage", directory)
@@ -117,11 +121,11 @@ def test_a_secret_is_asked_for_again_and_reaches_no_file(tmp_path, gcc):
         (("--matrix", "absent.toml"), "absent.toml"),
     ],
 )
-def test_bad_flags_are_refused_before_any_work(rejected, flags, words):
-    before = contents(rejected)
-    done = harness("triage", rejected, *flags)
+def test_bad_flags_are_refused_before_any_work(untouched, flags, words):
+    before = contents(untouched)
+    done = harness("triage", untouched, *flags)
     assert done.returncode == 2 and words in done.stderr
-    assert contents(rejected) == before
+    assert contents(untouched) == before
 
 
 def test_a_directory_that_is_no_run_is_refused(tmp_path):

@@ -12,6 +12,7 @@ from faulty import (
     STANDARDS,
     finding,
     library,
+    lone,
     red_run,
     triage,
 )
@@ -84,7 +85,7 @@ def test_a_cell_that_did_not_build_is_not_good_for_a_test(tmp_path, compilers):
     [("defined(__clang__)", {"compiler": ["clang19"]}), ("__cplusplus > 201703L", {"std": [20]})],
 )
 def test_a_missing_cell_is_run_to_settle_the_condition(tmp_path, compilers, guard, when):
-    library(tmp_path / "p", f"#if {guard}\n#error no\n#endif\n{SOUND}")
+    lone(tmp_path / "p", f"#if {guard}\n#error no\n#endif\n{SOUND}")
     matrix = """
     [project]
     source = "p"
@@ -103,7 +104,7 @@ def test_a_missing_cell_is_run_to_settle_the_condition(tmp_path, compilers, guar
 
 def test_cells_that_no_one_condition_fits_are_given_several(tmp_path, compilers):
     fault = f"#if defined(__clang__) || __cplusplus > 201703L\n#error no\n#endif\n{SOUND}"
-    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH, *STANDARDS).directory)
+    found = finding(red_run(tmp_path, lone(tmp_path / "p", fault), *BOTH, *STANDARDS).directory)
     assert {*found["condition"].split("; or ")} == {"clang19", "C++20"}
     assert "No single condition" in found["evidence"]
 
@@ -111,7 +112,7 @@ def test_cells_that_no_one_condition_fits_are_given_several(tmp_path, compilers)
 @pytest.mark.parametrize("passes", ["runs > 1", "runs == 6", "runs == 12"])
 def test_a_flaky_case_is_not_blamed_on_its_compiler(tmp_path, compilers, passes):
     """The last fails in every rerun, and passes only once objects are being exchanged."""
-    source = library(tmp_path / "p", COUNTS.format(tmp_path / "runs", passes))
+    source = lone(tmp_path / "p", COUNTS.format(tmp_path / "runs", passes))
     found = finding(red_run(tmp_path, source, "--compiler", "gcc").directory)
     assert (found["kind"], found["when"], found["file"]) == ("flaky", {}, None)
 
@@ -167,7 +168,7 @@ def test_each_missing_symbol_has_its_own_cells(tmp_path, gcc):
     int f(int) { return always() + (__cplusplus > 201703L ? newer() : 0); }
     """
     directory = red_run(
-        tmp_path, library(tmp_path / "p", fault), "--compiler", "gcc", *STANDARDS
+        tmp_path, lone(tmp_path / "p", fault), "--compiler", "gcc", *STANDARDS
     ).directory
     always, newer = triage(directory, "--offline")["findings"]
     assert "always" in always["title"] and (always["when"], len(always["cells"])) == ({}, 2)
@@ -176,7 +177,7 @@ def test_each_missing_symbol_has_its_own_cells(tmp_path, gcc):
 
 def test_the_same_words_are_one_fault_only_if_they_name_something(tmp_path, gcc):
     lost, typo = "int h() { return lost; }\n", "int g() { return 1 }\n"
-    source = library(tmp_path / "p", SOUND, a=lost, b=lost, c=typo, d=typo)
+    source = lone(tmp_path / "p", SOUND, a=lost, b=lost, c=typo, d=typo)
     found = triage(red_run(tmp_path, source, "--compiler", "gcc").directory, "--offline")[
         "findings"
     ]

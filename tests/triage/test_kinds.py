@@ -6,14 +6,18 @@ import pytest
 
 from faulty import (
     BOTH,
+    CLANG,
+    GCC,
     IN_ORDER,
     ON_CLANG,
     OVERFLOWS,
     ROTATES,
+    SHIFTS,
     SOUND,
     STANDARDS,
     finding,
     library,
+    lone,
     red_run,
     triage,
 )
@@ -138,13 +142,13 @@ def test_a_warning_is_told_from_a_rule_though_both_have_a_flag(tmp_path):
     idle = "int idle(int x) { int n = 0; for (int i = 0; i < x; ++i) n++; return x; }\n"
     strict = "target_compile_options(parts PRIVATE -Wall -Werror)"
     found = finding(
-        red_run(tmp_path, library(tmp_path / "p", SOUND + idle, cmake=strict), *BOTH).directory
+        red_run(tmp_path, lone(tmp_path / "p", SOUND + idle, cmake=strict), *CLANG).directory
     )
     assert (found["stage"], found["kind"], found["line"]) == ("build", "new-warning", 2)
 
     rule = "enum E { A, B };\nconstexpr E past = static_cast<E>(7);\nE g() { return past; }\n"
     found = finding(
-        red_run(tmp_path, library(tmp_path / "p", SOUND + rule, cmake=strict), *BOTH).directory
+        red_run(tmp_path, lone(tmp_path / "p", SOUND + rule, cmake=strict), *BOTH).directory
     )
     assert (found["kind"], found["cells"]) == ("rejected-source", ["clang19-cxxdefault-cpu"])
     assert "-Wno-enum-constexpr-conversion" in found["evidence"]
@@ -152,7 +156,7 @@ def test_a_warning_is_told_from_a_rule_though_both_have_a_flag(tmp_path):
 
 def test_a_crash_is_found_behind_an_unrelated_warning(tmp_path):
     fault = '#warning "unrelated"\n' + ON_CLANG.format("#pragma clang __debug crash") + SOUND
-    found = finding(red_run(tmp_path, library(tmp_path / "p", fault), *BOTH).directory)
+    found = finding(red_run(tmp_path, lone(tmp_path / "p", fault), *CLANG).directory)
     assert (found["kind"], found["file"]) == ("compiler-crash", "src/fault.cpp")
     assert "unrelated" not in found["title"]
 
@@ -161,13 +165,13 @@ def test_a_compiler_that_dies_without_a_word_has_crashed(tmp_path, gcc):
     body = f'case "$*" in *fault.cpp*) kill -SEGV $$;; esac\nexec {gcc["cxx"]} "$@"\n'
     mute = write(tmp_path / "bin/mute++", f"#!/bin/sh\n{body}")
     mute.chmod(0o755)
-    found = finding(red_run(tmp_path, library(tmp_path / "p", SOUND), "--compiler", mute).directory)
+    found = finding(red_run(tmp_path, lone(tmp_path / "p", SOUND), "--compiler", mute).directory)
     assert (found["kind"], found["file"]) == ("compiler-crash", "src/fault.cpp")
 
 
 def test_one_error_in_a_header_is_one_finding_across_files_and_families(tmp_path):
     uses = '#include "old.h"\n'
-    source = library(tmp_path / "p", uses + SOUND, second=uses)
+    source = lone(tmp_path / "p", uses + SOUND, second=uses)
     write(source / "src/old.h", "#pragma once\ninline int old(int concept) { return 1; }\n")
     found = finding(red_run(tmp_path, source, *BOTH, *STANDARDS).directory)
     assert (found["file"], found["line"], found["when"]) == ("src/old.h", 2, {"std": [20]})
@@ -188,7 +192,7 @@ def test_ptxas_names_a_temporary_file_and_the_finding_the_source(tmp_path):
 
 def test_a_failure_of_cmake_is_a_finding_too(tmp_path):
     refuses = 'if(CMAKE_CXX_STANDARD EQUAL 20)\nmessage(FATAL_ERROR "not yet")\nendif()'
-    source = library(tmp_path / "p", SOUND, cmake=refuses)
+    source = lone(tmp_path / "p", SOUND, cmake=refuses)
     found = finding(red_run(tmp_path, source, "--compiler", "gcc", *STANDARDS).directory)
     assert (found["stage"], found["kind"], found["when"]) == ("configure", "unknown", {"std": [20]})
     assert found["file"] == "CMakeLists.txt" and "not yet" in found["title"]
@@ -197,7 +201,7 @@ def test_a_failure_of_cmake_is_a_finding_too(tmp_path):
 def test_a_hard_error_is_not_hidden_behind_a_warning(tmp_path):
     fault = "// first\nvoid g() { int unused; }\nint f(int) { return undeclared; }\n"
     strict = "target_compile_options(parts PRIVATE -Wall -Werror)"
-    directory = red_run(tmp_path, library(tmp_path / "p", fault, cmake=strict), *BOTH).directory
+    directory = red_run(tmp_path, lone(tmp_path / "p", fault, cmake=strict), *BOTH).directory
     found = {
         (f["kind"], f["line"], len(f["cells"])) for f in triage(directory, "--offline")["findings"]
     }
@@ -236,7 +240,7 @@ def test_an_overflow_that_changes_nothing_is_not_the_cause(tmp_path):
 
 def test_a_sanitizer_cell_has_one_finding_at_the_line_of_its_report(tmp_path):
     fault = "int f(int x) {\n  int* volatile p = new int[1];\n  return p[x] | 1;\n}\n"
-    source = library(tmp_path / "p", fault, "f(1)")
+    source = lone(tmp_path / "p", fault, "f(1)")
     found = finding(red_run(tmp_path, source, *BOTH, "--axis", "sanitizer=address").directory)
     assert (found["kind"], found["file"], found["line"]) == (
         "undefined-behaviour",
@@ -246,7 +250,7 @@ def test_a_sanitizer_cell_has_one_finding_at_the_line_of_its_report(tmp_path):
 
 
 def test_a_case_that_is_only_slow_is_called_that(tmp_path):
-    source = library(tmp_path / "p", "#include <unistd.h>\nint f(int) { return !sleep(2); }\n")
+    source = lone(tmp_path / "p", "#include <unistd.h>\nint f(int) { return !sleep(2); }\n")
     found = finding(red_run(tmp_path, source, "--compiler", "gcc", "--timeout", 1).directory)
     assert found["kind"] == "unknown" and "The case does not hang" in found["evidence"]
 
@@ -256,7 +260,7 @@ def test_a_generated_source_is_not_taken_for_its_namesake(tmp_path):
     configure_file(text.in later.cpp)
     target_sources(parts PRIVATE ${PROJECT_BINARY_DIR}/later.cpp)
     """
-    source = library(tmp_path / "p", "", "f(2000000000)", generates)
-    write(source / "text.in", OVERFLOWS)
-    found = finding(red_run(tmp_path, source, *BOTH).directory)
+    source = library(tmp_path / "p", "", "f(1) == 256", generates)
+    write(source / "text.in", SHIFTS)
+    found = finding(red_run(tmp_path, source, *GCC).directory)
     assert (found["kind"], found["file"]) == ("undefined-behaviour", "build/later.cpp")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from faulty import BOTH, ON_CLANG, SOUND, STANDARDS, finding, library, red_run, triage
+from faulty import BOTH, CLANG, ON_CLANG, SOUND, STANDARDS, finding, library, lone, red_run, triage
 from support import write
 
 needs_cvise = pytest.mark.skipif(not shutil.which("cvise"), reason="needs C-Vise")
@@ -18,10 +18,17 @@ FILLER = "".join(f"int filler{n}(int x) {{ return x * {n}; }}\n" for n in range(
 KEYWORD = f'#include "own.h"\n{FILLER}int old(int concept) {{ return 1; }}\nint requires;\n{SOUND}'
 
 
-def crashing(tmp_path):
-    source = library(tmp_path / "p", f'#include "own.h"\n#include <stddef.h>\n{FILLER}{SOUND}')
+@pytest.fixture
+def quick_crashes(monkeypatch):
+    """Naming its stack's frames and saving its source take clang longer than the crash itself."""
+    monkeypatch.setenv("CCC_OVERRIDE_OPTIONS", "#+-fno-crash-diagnostics")
+    monkeypatch.setenv("LLVM_DISABLE_SYMBOLIZATION", "1")
+
+
+def crashing(tmp_path, cells=BOTH):
+    source = lone(tmp_path / "p", f'#include "own.h"\n#include <stddef.h>\n{FILLER}{SOUND}')
     write(source / "src/own.h", "#pragma once\n" + ON_CLANG.format("#pragma clang __debug crash"))
-    return red_run(tmp_path, source, *BOTH).directory
+    return red_run(tmp_path, source, *cells).directory
 
 
 def replayed(place):
@@ -57,13 +64,14 @@ def test_without_cvise_the_directory_still_stands_alone(tmp_path, compilers):
     assert subprocess.run([place / "interesting.py"], cwd=place).returncode == 1
 
 
-def test_nothing_is_reduced_unasked(tmp_path, compilers):
-    assert finding(crashing(tmp_path))["reduced"] is None
+def test_nothing_is_reduced_unasked(tmp_path, clang, quick_crashes):
+    assert finding(crashing(tmp_path, CLANG))["reduced"] is None
 
 
 @needs_cvise
-def test_a_crash_shrinks_to_what_causes_it(tmp_path, compilers):
-    place = (directory := crashing(tmp_path)) / finding(directory, "--reduce")["reduced"]
+def test_a_crash_shrinks_to_what_causes_it(tmp_path, compilers, quick_crashes):
+    # With more jobs, C-Vise makes attempts ahead of time, and throws most of them away.
+    place = (directory := crashing(tmp_path)) / finding(directory, "--reduce", "-j", 1)["reduced"]
     text = (place / "reduced.cpp").read_text()
     assert "__debug crash" in text and len(text.splitlines()) <= 3 and "#include" not in text
     assert "frontend command failed" in replayed(place)
