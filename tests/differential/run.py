@@ -38,7 +38,8 @@ def compare(directory, seed, changes, *, compilers=COMPILERS, harness=HARNESS):
         for name, trait in TRAITS.items()
         if trait.needs in ("", *compilers[compiler]) and (trait.is_traceable or not is_traceable)
     ]
-    world = World(directory, chance.sample(fitting, TRAITS_PER_PROJECT), compiler, harness)
+    names = chance.sample(fitting, TRAITS_PER_PROJECT)
+    world = World(directory, names, compiler, harness, is_lean=False)
     world.by_harness()
     story, counts = [f"seed {seed}, {compiler}, with {', '.join(world.names)}"], Counter()
     while counts["changes"] < changes:

@@ -1,6 +1,7 @@
 """After any change, a run gives the verdicts of a fresh configure, build and ctest."""
 
 import sys
+from itertools import product
 
 import pytest
 
@@ -46,11 +47,20 @@ def is_skipped(world):
     return "was not run" in world.last.log("configure") and "no work" in world.last.log("build")
 
 
+def small_groups(*families):
+    """Each change costs a run of its whole project, so a project has only a few traits."""
+    for traits, compiles in product(families, (True, False)):
+        names = [
+            n for n in plain(traits, is_traceable=True) if traits[n].uses_a_compiler == compiles
+        ]
+        yield from (names[start : start + 5] for start in range(0, len(names), 5))
+
+
 @pytest.mark.parametrize(
-    "traits", [COMPILES, CONFIGURES, BUILDS], ids=["compile", "configure", "build"]
+    "names", [*small_groups(COMPILES, CONFIGURES, BUILDS)], ids=lambda names: names[0]
 )
-def test_a_cell_is_skipped_until_any_one_input_changes(tmp_path, traits):
-    world = World(tmp_path, plain(traits, is_traceable=True))
+def test_a_cell_is_skipped_until_any_one_input_changes(tmp_path, names):
+    world = World(tmp_path, names)
     assert [world.by_harness().is_green, world.by_harness().is_green] == [True, True]
     assert is_skipped(world)
     # These stop the build, after which nothing is skipped anyway.

@@ -4,6 +4,7 @@ In the texts, TRAIT stands for the trait's name, and OUT for its own directory o
 A path is relative to the trait's directory in the project, unless it begins with OUT.
 """
 
+import re
 from dataclasses import dataclass, field
 
 PROGRAM = "add_executable(TRAIT t.cpp)\nadd_test(NAME TRAIT COMMAND TRAIT)\n"
@@ -22,6 +23,10 @@ class Trait:
     needs: str = ""
     is_traceable: bool = True
     """Whether the harness can know all of its inputs, and so may skip steps."""
+
+    @property
+    def uses_a_compiler(self):
+        return bool(re.search(r"add_executable|check_\w+_cxx", self.cmake))
 
 
 def verdict_by(condition):

@@ -10,11 +10,13 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
-from differential.traits import TRAITS, Library
+from differential.traits import COMPILES, TRAITS, Library
+from faulty import BRIEF_CXX
 from harness.cmake.cell_dir import build_tool_path
 from support import HARNESS, Finished, capture, environment, show
 
 MANNERS = ("plainly", "with an old date", "keeping its date", "by a rename")
+_BRIEF_CUDA = "set(CMAKE_CUDA_COMPILER_FORCED ON)\nenable_language(CUDA)\n"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Outcome:
 
 
 class World:
-    def __init__(self, directory, names, compiler="gcc", harness=HARNESS):
+    def __init__(self, directory, names, compiler="gcc", harness=HARNESS, *, is_lean=True):
+        """In a lean project, CMake examines the compiler no further than the traits need."""
         self.directory, self.names, self.source = directory, list(names), directory / "project"
         self.off = set()
         self.env = {}
@@ -40,9 +43,13 @@ class World:
             f"[project]\nsource = 'project'\n[axes]\ncompiler = '{compiler}'\n"
             f"backend = '{backend}'\n[[tests]]\ngpus = 0\n"
         )
-        top = (
-            f"cmake_minimum_required(VERSION 3.28)\nproject(world CXX {'CUDA' * self._has_cuda})\n"
-        )
+        top = "cmake_minimum_required(VERSION 3.28)\n"
+        if is_lean and not any(TRAITS[name].uses_a_compiler for name in names):
+            top += "project(world NONE)\n"
+        elif is_lean and all(name in COMPILES and name != "module" for name in names):
+            top += f"project(world NONE){BRIEF_CXX}{_BRIEF_CUDA * self._has_cuda}"
+        else:
+            top += f"project(world CXX {'CUDA' * self._has_cuda})\n"
         directories = "".join(f"add_subdirectory({name})\n" for name in names)
         self.write(self.source / "CMakeLists.txt", f"{top}enable_testing()\n{directories}")
         for name in names:
