@@ -54,7 +54,7 @@ class NotRunCause(StrEnum):
     INTERRUPTED = "interrupted"
 
 
-class EmptySelection(StrEnum):
+class NoCasesReason(StrEnum):
     """Why a selection left a cell with no case. Journals store the value as the cell's `reason`."""
 
     NO_MATCH = "no case matches --filter"
@@ -343,3 +343,8 @@ def truncate_text(text: str, limit: int) -> str:
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun in the right form: `1 cell`, `2 cells`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def without_advice(mismatch: str) -> str:
+    """Return the first sentence of a mismatch's reason, which identifies it across releases."""
+    return mismatch.partition(". ")[0]

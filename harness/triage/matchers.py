@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from harness.cmake import OBJECT_SUFFIXES
-from harness.model.results import BROKEN, LEFT_OUT, CaseResult, CellStatus, Verdict
+from harness.model.results import BROKEN, LEFT_OUT, CaseResult, CellStatus, Verdict, without_advice
 from harness.triage import signatures
 from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.experiment import CaseId, ExperimentResult, case_of
@@ -28,7 +28,8 @@ class BrokenCellMatcher:
     def judge(self, seen: ExperimentResult) -> BisectVerdict:
         if seen.status in (*LEFT_OUT, CellStatus.INTERRUPTED):
             return UNKNOWN
-        if signatures.normalise(seen.reason or "") == signatures.normalise(self.reason):
+        identify = without_advice if seen.status is CellStatus.MISMATCH else str
+        if len({identify(signatures.normalise(r or "")) for r in (seen.reason, self.reason)}) == 1:
             return BAD
         worse = {"configure": _UNBUILT, "build": BROKEN, "test": {*BROKEN, CellStatus.FAILED}}
         return OTHER if seen.status in worse[self.stage] else GOOD

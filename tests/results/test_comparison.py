@@ -3,6 +3,9 @@ import pytest
 from harness.model.changes import MAX_DIAGNOSTICS
 from harness.model.results import CompilerDiagnostic, GpuDevice
 from harness.results.history.compare import compare_runs
+from harness.triage.bisect.search import BisectVerdict
+from harness.triage.experiments.experiment import ExperimentResult
+from harness.triage.matchers import BrokenCellMatcher
 from runs import Cell, Nights, news
 
 
@@ -111,9 +114,24 @@ def test_a_broken_cell_is_new_only_with_an_error_that_it_did_not_have(night):
     assert news(night(Cell(status="built"), build_only=True)) == {"fixed": "c"}
 
 
+def test_a_mismatch_is_known_by_its_finding_and_not_by_its_advice(night):
+    finding = "2 of 2 sources are compiled with C++14, not C++17 (in a)"
+    first = night(Cell(status="mismatch", reason=f"{finding}. Set force_std."))
+    reworded = night(Cell(status="mismatch", reason=f"{finding}. Try force_std = true."))
+    assert (len(reworded.changes.still_failing), reworded.changes.new_failures) == (1, ())
+    other = night(Cell(status="mismatch", reason=f"{finding.replace('14', '11')}. Set force_std."))
+    assert len(other.changes.new_failures) == 1
+
+    matcher = BrokenCellMatcher(stage="configure", reason=first.cells[0].reason)
+    seen = (
+        ExperimentResult(status=c.status, reason=c.reason) for c in reworded.cells + other.cells
+    )
+    assert [*map(matcher.judge, seen)] == [BisectVerdict.BAD, BisectVerdict.OTHER]
+
+
 def test_a_red_cell_with_no_red_case_is_never_excused_as_nothing_new(night):
     night("a=passed")
-    bad = Cell(status="failed", reason="CTest cannot list the tests")
+    bad = Cell(status="failed", reason="ctest cannot list the tests")
     assert night(bad, fail_on_new=True).exit_code == 1
     assert news(night(Cell(status="built"), build_only=True)) == {"unresolved": "c"}
 

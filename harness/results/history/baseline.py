@@ -174,6 +174,8 @@ def is_fixed(before: WholeCellFailure, now: CellRunRecord) -> bool:
 
 def is_same_cell_failure(old: WholeCellFailure, new: WholeCellFailure) -> bool:
     """Return whether a cell failed in the same way as before, with no new error."""
+    if old.status is new.status is CellStatus.MISMATCH:
+        return len({model.without_advice(each.errors[0].gist) for each in (old, new)}) == 1
     return old.status is new.status and not fingerprints.added_indexes(old.errors, new.errors)
 
 

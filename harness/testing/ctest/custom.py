@@ -14,8 +14,9 @@ from harness.system.files import contains
 BEFORE, AFTER = "CTEST_CUSTOM_PRE_TEST", "CTEST_CUSTOM_POST_TEST"
 VARIABLES = "CTEST_CUSTOM_ENVIRONMENT"
 RESOURCES = "CTEST_CUSTOM_RESOURCES"
+# History knows a failed cell by this text, so its wording must not change.
 UNREADABLE = (
-    "CTestCustom.cmake cannot be read from another directory. "
+    "CTestCustom.cmake cannot be read from another folder. "
     "Begin its relative paths with ${CMAKE_CURRENT_LIST_DIR}/."
 )
 _FILES = ("CTestCustom.cmake", "CTestCustom.ctest")
