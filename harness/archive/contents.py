@@ -14,10 +14,10 @@ from harness.archive import secrets
 from harness.archive.ignored.select import IgnoredFileSelection, ignored_files_of_cell
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, path_in_archive
 from harness.archive.relocate import find_embedded_paths
-from harness.archive.stored_cell import StoredBuiltCell
 from harness.cmake import STAMP, cmake_root_dir, is_world_readable
 from harness.pipeline import (
     BuiltCell,
+    StoredBuiltCell,
     is_host_program,
     libraries_to_pack,
     may_be_test_data,

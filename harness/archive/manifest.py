@@ -9,9 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, convert, field
 
-from harness.archive.stored_cell import StoredBuiltCell
 from harness.model import results
-from harness.pipeline import BuiltCell, SharedLibrary
+from harness.pipeline import BuiltCell, SharedLibrary, StoredBuiltCell
 
 MANIFEST = "manifest.json"
 FILES = "files"

@@ -111,7 +111,7 @@ class PathRewriter:
         return self(value) if isinstance(value, str) else value
 
 
-class PathRestorer(list[Callable[[str], str]]):
+class TempPathRestorer(list[Callable[[str], str]]):
     """A growing list of functions that map temporary paths back to source paths, for messages."""
 
     def __call__(self, text: str) -> str:

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from harness.archive.extract import extract_archive, read_manifest
 from harness.archive.manifest import LOGS, PackedCell
-from harness.archive.relocate import PathRestorer
+from harness.archive.relocate import TempPathRestorer
 from harness.archive.unpack_stage import ExtractedArchive
 from harness.matrix import select_by_globs
 from harness.model import events
@@ -50,7 +50,7 @@ def run_archive(
         shard=manifest.shard and manifest.shard.of_only(cell.id for cell in cells),
         cells=tuple(map(_initial_plan, cells)),
     )
-    builds, restorer = {cell.id: cell.build for cell in cells if cell.build}, PathRestorer()
+    builds, restorer = {cell.id: cell.build for cell in cells if cell.build}, TempPathRestorer()
 
     def run_cells(directory: RunDirectory, journal: JournalWriter, stop: Event) -> bool:
         for error in manifest.errors:
@@ -93,7 +93,9 @@ def _replay_build(cell: PackedCell, extracted: Path, context: RunContext) -> Non
         context.emit(events.CellFinished(cell=cell.id, status=status, reason=reason, log=cell.log))
 
 
-def run_single_cell(file: Path, into: Path, context: RunContext, restorer: PathRestorer) -> None:
+def run_single_cell(
+    file: Path, into: Path, context: RunContext, restorer: TempPathRestorer
+) -> None:
     """Extract an archive of one built cell into a directory, and test the cell in an open run."""
     manifest = read_manifest(file)
     extract_archive(file, into, context.stop)

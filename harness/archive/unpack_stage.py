@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, system_name
-from harness.archive.relocate import CellRelocator, PathRestorer
+from harness.archive.relocate import CellRelocator, TempPathRestorer
 from harness.archive.secrets import read_built_in_secrets
 from harness.cache import eviction, fetch
 from harness.cmake import SourcePathMapper
@@ -37,7 +37,7 @@ class ExtractedArchive:
     directory: Path
     system: str
     context: RunContext
-    restorer: PathRestorer
+    restorer: TempPathRestorer
 
     def run_cell(self, build: ArchivedBuild) -> None:
         """Unpack and test one of the archive's cells."""

@@ -57,7 +57,7 @@ def read_cuda_architectures(text: str, native: Iterable[int] = ()) -> tuple[Cuda
     for word in filter(None, _SEPARATOR.split(plain)):
         if word == "native":
             if not (devices := [CudaArchitecture(number=number) for number in native]):
-                raise ValueError("'native' means a host's GPUs, and here it has none to mean.")
+                raise ValueError("'native' stands for the host's GPUs, and none is known here.")
             found += devices
         elif parts := _WORD.fullmatch(word):
             ptx = parts["kind"] == "compute" or parts["end"] in ("+ptx", "-virtual")

@@ -13,7 +13,7 @@ from threading import Event
 
 from msgspec import structs
 
-from harness.archive import PackOptions, PathRestorer, PathRewriter, run_single_cell
+from harness.archive import PackOptions, PathRewriter, TempPathRestorer, run_single_cell
 from harness.backends import BACKENDS
 from harness.cache import eviction, fetch
 from harness.cluster.source_bundle import SourceBundle
@@ -28,9 +28,9 @@ from harness.pipeline import (
     STAGES,
     TEST_STAGES,
     CellRun,
+    ProjectWorkspace,
     RunContext,
     RunOptions,
-    Workspace,
     open_run_context,
     open_workspace,
     plan_on,
@@ -100,9 +100,9 @@ class WorkerAgent:
         self._began = time.time()
         self._events: SimpleQueue[events.Event] = SimpleQueue()
         self._scratch = held.enter_context(scratch_dir(directory))
-        self._restorer = PathRestorer()
+        self._restorer = TempPathRestorer()
         self._host = PlanningHost(offline=config.offline)
-        self._workspace: Workspace | None = None
+        self._workspace: ProjectWorkspace | None = None
         self._build_ids: dict[str, str] = {}
         matrix, options = config.bundle.matrix, config.options
         self._redactor = SecretRedactor(variables_to_redact(matrix), self._restorer)

@@ -25,7 +25,7 @@ class AgentGoneError(Exception):
 
 
 @dataclass
-class _AgentEntry:
+class _AgentRegistryEntry:
     """A worker's agent, with the time of its last call and the number of calls in progress."""
 
     agent: WorkerAgent
@@ -37,7 +37,7 @@ class _AgentRegistry:
     """The agents on this worker, which last between Dask's calls of plain functions."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, _AgentEntry] = {}
+        self._entries: dict[str, _AgentRegistryEntry] = {}
         self._changed = Condition()
         self._hidden: dict[str, str] = {}
 
@@ -47,7 +47,7 @@ class _AgentRegistry:
         with self._changed:
             self._hidden |= _hide_nanny_variables() if worker.nanny else {}
             agent = WorkerAgent(config, worker.state.nthreads, Path(worker.local_directory))
-            self._entries[key] = _AgentEntry(agent)
+            self._entries[key] = _AgentRegistryEntry(agent)
         Thread(target=self._close_if_abandoned, args=[key], daemon=True).start()
 
     @contextmanager

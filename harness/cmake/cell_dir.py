@@ -80,7 +80,7 @@ def _dir_of_ninja() -> Path:
     return directory
 
 
-class ConfigureStamp(msgspec.Struct, frozen=True, kw_only=True):
+class FactsLearntByConfigure(msgspec.Struct, frozen=True, kw_only=True):
     """What the last configure revealed about the project, saved for the next one."""
 
     scripts: str = ""
@@ -127,11 +127,11 @@ class CellDirectory:
         return env | {"PATH": os.pathsep.join(map(str, directories))}
 
     @property
-    def stamp(self) -> ConfigureStamp:
+    def stamp(self) -> FactsLearntByConfigure:
         """Return what the last configure saved, or an empty record."""
-        return load_record(self.home / STAMP, ConfigureStamp) or ConfigureStamp()
+        return load_record(self.home / STAMP, FactsLearntByConfigure) or FactsLearntByConfigure()
 
-    def save_stamp(self, stamp: ConfigureStamp) -> None:
+    def save_stamp(self, stamp: FactsLearntByConfigure) -> None:
         save_record(self.home / STAMP, stamp)
 
     def empty(self) -> None:

@@ -28,7 +28,7 @@ from harness.toolchains import (
 _Entries = Mapping[tuple[str, ...], LockFileEntry]
 
 
-class _PinningHost(PlanningHost):
+class _LockFileResolver(PlanningHost):
     """A planning host that pins each conda environment on first use, before it can be installed."""
 
     def __init__(self, matrix: Path, before: _Entries, *, update: bool, offline: bool) -> None:
@@ -76,7 +76,7 @@ def write_lock_file(
     assert matrix.path
     existing = read_lock_file(matrix.path)
     before = {entry.specs: entry for entry in existing or () if entry.subdir == CONDA_SUBDIR}
-    host = _PinningHost(matrix.path, before, update=update, offline=offline)
+    host = _LockFileResolver(matrix.path, before, update=update, offline=offline)
     _install(matrix, host, emit, stop)
     after = host.entries if update else before | host.entries
     entries = [*(e for e in existing or () if e.subdir != CONDA_SUBDIR), *after.values()]

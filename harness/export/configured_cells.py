@@ -45,7 +45,7 @@ from harness.toolchains import BuildConfig, BuildSettings, PlanningHost
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConfiguredCell:
+class ExportedCell:
     """The settings and targets with which plain CMake builds a cell."""
 
     id: str
@@ -59,7 +59,7 @@ class ConfiguredCell:
 
 def configure_cells(
     plan: Plan, host: PlanningHost, work: Path | None, emit: Emit, stop: Event
-) -> list[ConfiguredCell]:
+) -> list[ExportedCell]:
     """Configure the plan's ready cells. Raise HostError if a toolchain cannot be installed."""
     project = plan.matrix.project
     work = work_dir(work, project)
@@ -73,12 +73,12 @@ def configure_cells(
         runs = (CellRun(cell, context=context, workspace=workspace) for cell in cells)
         done = {cell.id: cell for cell in in_parallel(_configure, runs, context)}
     return [
-        done.get(each.id) or ConfiguredCell(id=each.id, problem=f"{each.status}: {each.reason}")
+        done.get(each.id) or ExportedCell(id=each.id, problem=f"{each.status}: {each.reason}")
         for each in plan.cells
     ]
 
 
-def _configure(run: CellRun) -> ConfiguredCell:
+def _configure(run: CellRun) -> ExportedCell:
     """Configure one cell. A cell that fails to configure still has its settings exported."""
     matrix, sources = run.workspace.matrix, run.workspace.sources
     with run.held:
@@ -87,13 +87,13 @@ def _configure(run: CellRun) -> ConfiguredCell:
             raise HostError(reason)
         if hasattr(run, "model"):
             config = _standalone_config(run).plus(_test_registration(run))
-            return ConfiguredCell(id=run.id, build_config=config, targets=run.goals)
+            return ExportedCell(id=run.id, build_config=config, targets=run.goals)
         if status not in (CellStatus.CONFIGURE_FAILED, CellStatus.MISMATCH):
-            return ConfiguredCell(id=run.id, problem=f"{status}: {reason}")
+            return ExportedCell(id=run.id, problem=f"{status}: {reason}")
         error = SourcePathMapper(run.workspace.work, sources.snapshot.top)(reason or "")
         problem = f"it does not configure: {error}"
         config, targets = _standalone_config(run), matrix.project.targets
-        return ConfiguredCell(id=run.id, build_config=config, targets=targets, problem=problem)
+        return ExportedCell(id=run.id, build_config=config, targets=targets, problem=problem)
 
 
 def _standalone_config(run: CellRun) -> BuildConfig:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from harness.export.configured_cells import ConfiguredCell
+from harness.export.configured_cells import ExportedCell
 from harness.export.preset_files import PresetFile
 from harness.export.presets import PresetValueEncoder, presets_of
 from harness.model.results import counted
 from harness.pipeline import Plan, variables_to_redact
 
 
-def write_presets(plan: Plan, cells: Sequence[ConfiguredCell], path: Path | None) -> list[str]:
+def write_presets(plan: Plan, cells: Sequence[ExportedCell], path: Path | None) -> list[str]:
     """Write the presets to `path`, or print them if it is None.
 
     Return the lines to show the user.
@@ -37,7 +37,7 @@ def write_presets(plan: Plan, cells: Sequence[ConfiguredCell], path: Path | None
     return lines
 
 
-def _problems(cells: Sequence[ConfiguredCell]) -> Iterator[str]:
+def _problems(cells: Sequence[ExportedCell]) -> Iterator[str]:
     """Yield each problem that was met in configuring, with the cells that have it."""
     shared: dict[str, list[str]] = {}
     for cell in cells:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from harness.cmake import build_tool_path
-from harness.export.configured_cells import ConfiguredCell
+from harness.export.configured_cells import ExportedCell
 from harness.matrix import selector_matches
 from harness.model.matrix import Matrix
 from harness.results import SecretRedactor
@@ -66,7 +66,7 @@ def _escaped(text: str) -> str:
 
 
 def presets_of(
-    cell: ConfiguredCell, name: str, matrix: Matrix, encoder: PresetValueEncoder
+    cell: ExportedCell, name: str, matrix: Matrix, encoder: PresetValueEncoder
 ) -> dict[str, Preset]:
     """Return a cell's three presets, each under the key of the list that it belongs in."""
     assert cell.build_config

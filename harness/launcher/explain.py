@@ -3,12 +3,12 @@
 import os
 
 from harness.launcher.command import CompilerInvocation
-from harness.launcher.kept import KeptObjectFile
+from harness.launcher.kept import LastBuiltObject
 
 _MOST_PATHS = 3
 
 
-def why_not_kept(command: CompilerInvocation, kept: KeptObjectFile) -> str:
+def why_not_kept(command: CompilerInvocation, kept: LastBuiltObject) -> str:
     """Return the reason why the cell's last object could not be used."""
     if command.settings.recompile:
         return "CCACHE_DISABLE or CCACHE_RECACHE is set"

@@ -41,7 +41,7 @@ _COVERAGE = re.compile(r"--?coverage|-f(test-coverage|profile-arcs|coverage-mapp
 _CMAKES_PRECOMPILED = re.compile(r"cmake_pch\w*\.\w+\.[gp]ch$")
 
 
-class HiddenInputSigns:
+class UntrackedInputSigns:
     """The signs of hidden inputs that were found in a compile's sources and command line."""
 
     def __init__(self) -> None:

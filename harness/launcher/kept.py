@@ -10,7 +10,7 @@ from harness.launcher.scan import CompileInputScan
 RECORD = ".record"
 
 
-class KeptObjectFile:
+class LastBuiltObject:
     """The last object of one output path, as a hard link, with the record of how it was made."""
 
     def __init__(self, command: CompilerInvocation) -> None:

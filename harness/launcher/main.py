@@ -9,7 +9,7 @@ import os
 from harness.launcher import child, storage
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import digest
-from harness.launcher.kept import KeptObjectFile
+from harness.launcher.kept import LastBuiltObject
 from harness.launcher.scan import CompileInputScan
 from harness.launcher.settings import is_in_cell
 
@@ -29,7 +29,7 @@ def main(words: list[str]) -> int:
         return child.hand_over(words)
     # The compiler would write through the hard link, into the object that is kept.
     storage.remove(command.output)
-    kept = KeptObjectFile(command)
+    kept = LastBuiltObject(command)
     if not (scan := _scan(command, kept)):
         _explain(command, "went straight to the compiler, because not all its inputs can be known")
         return child.hand_over(words)
@@ -73,7 +73,7 @@ def _mark_of_uncacheable(command: CompilerInvocation) -> str:
     return os.path.join(command.settings.scans, f"{command.name}.uncacheable")
 
 
-def _scan(command: CompilerInvocation, kept: KeptObjectFile) -> CompileInputScan | None:
+def _scan(command: CompilerInvocation, kept: LastBuiltObject) -> CompileInputScan | None:
     """Return a scan that is current: the cell's own, another cell's, or a new one."""
     settings = command.settings
     if (own := kept.scan) and own.is_complete and own.is_current(settings):
@@ -138,14 +138,14 @@ def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[s
     return [path for path in paths if not (path.endswith(_OF_CMAKE) or scan.files.get(path))]
 
 
-def _report(command: CompilerInvocation, source: str, kept: KeptObjectFile) -> None:
+def _report(command: CompilerInvocation, source: str, kept: LastBuiltObject) -> None:
     """Add a line for the object to the log that the harness reads after the build."""
     line = f"{source} {kept.name} {command.absolute(command.output)}\n"
     with open(command.settings.log, "ab", buffering=0) as log:
         log.write(os.fsencode(line))
 
 
-def _explain(command: CompilerInvocation, text: str, kept: KeptObjectFile | None = None) -> None:
+def _explain(command: CompilerInvocation, text: str, kept: LastBuiltObject | None = None) -> None:
     """Record for `--verbose` what became of the object, and why `kept` was not reused."""
     if command.settings.explanations:
         from harness.launcher.explain import record_explanation, why_not_kept

@@ -20,7 +20,7 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         return None
     if any(hidden_inputs.has_hidden_input(each.text) for each in results):
         return None
-    found = hidden_inputs.HiddenInputSigns()
+    found = hidden_inputs.UntrackedInputSigns()
     for text in (os.fsencode(" ".join(flags)), *(each.messages for each in results)):
         found.read_command_line(text)
     contents, texts = {}, []

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from harness.matrix.select.by_glob import select_by_globs, select_for_session
     from harness.matrix.select.pairwise import pairwise_cover
     from harness.matrix.select.sharding import read_shard, split_into_shards
-    from harness.matrix.selectors import AxisFact, CellFacts, selector_matches, written_facts
+    from harness.matrix.selectors import AxisValue, CellFacts, selector_matches, written_facts
     from harness.matrix.unused_rules import (
         unmatched_binary_notes,
         unmatched_case_notes,

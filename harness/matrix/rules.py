@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from harness.matrix.select.pairwise import set_bits
-from harness.matrix.selectors import AxisFact, CellFacts, SelectorMatcher, selector_matches
+from harness.matrix.selectors import AxisValue, CellFacts, SelectorMatcher, selector_matches
 from harness.model import matrix as model
 from harness.model.versions import satisfies
 
@@ -43,7 +43,7 @@ class CellRules:
             return self._matrix.excludes[(bits & -bits).bit_length() - 1].reason
         return self._below_minimum(facts["compiler"])
 
-    def _check_minimum(self, compiler: AxisFact) -> str | None:
+    def _check_minimum(self, compiler: AxisValue) -> str | None:
         floor = self._matrix.minimum.get(compiler.family or "")
         if floor and compiler.version and satisfies(compiler.version, f">={floor}") is False:
             return (
@@ -60,7 +60,7 @@ class CellRules:
         return cell.included, cell.compiler.program, self._outline(*others)
 
     def _outline_of(self, *others: tuple[str, model.Value]) -> Hashable:
-        facts = {axis: AxisFact.as_written(value) for axis, value in others}
+        facts = {axis: AxisValue.as_written(value) for axis, value in others}
         return tuple(facts), self._excludes.allowed(facts), self._settings.allowed(facts)
 
     def given(self, facts: CellFacts) -> CellSettings:
@@ -91,7 +91,7 @@ class CaseRules:
     """The [[tests]] rules for one binary in one cell, with a quick look-up for each case."""
 
     def __init__(self, rules: Sequence[model.TestRule], facts: CellFacts, binary: str) -> None:
-        facts = {**facts, "binary": AxisFact(binary)}
+        facts = {**facts, "binary": AxisValue(binary)}
         self._rules = [rule for rule in rules if selector_matches(rule.when, facts, but=["case"])]
         cases = [{"case": each.when["case"]} if "case" in each.when else {} for each in self._rules]
         self.vary = any(cases)
@@ -105,7 +105,7 @@ class CaseRules:
         """Return the rules that match a case, merged into one. None stands for the whole binary."""
         if case is None or not self.vary:
             return self.common
-        return self._merged(self._by_case({"case": AxisFact(case)}))
+        return self._merged(self._by_case({"case": AxisValue(case)}))
 
     def _merge(self, bits: int) -> model.TestRule:
         merged = model.TestRule()

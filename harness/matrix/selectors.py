@@ -25,7 +25,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 CASE_KEYS = ("binary", "case")
 
 
-class AxisFact(NamedTuple):
+class AxisValue(NamedTuple):
     """A cell's value on one axis: its name as written, and what it is known to stand for."""
 
     name: str
@@ -34,21 +34,21 @@ class AxisFact(NamedTuple):
 
     @staticmethod
     @cache
-    def as_written(value: Value) -> "AxisFact":
+    def as_written(value: Value) -> "AxisValue":
         """Return the fact that a value's text alone gives."""
         name = str(value).lower()
-        return AxisFact(name, version=name if re.fullmatch(normalize.VERSION, name) else None)
+        return AxisValue(name, version=name if re.fullmatch(normalize.VERSION, name) else None)
 
 
-CellFacts = Mapping[str, AxisFact]
+CellFacts = Mapping[str, AxisValue]
 
 
-def written_facts(cell: Cell) -> dict[str, AxisFact]:
+def written_facts(cell: Cell) -> dict[str, AxisValue]:
     """Return what the matrix alone says about a cell. Planning adds the real versions later."""
-    facts = {axis: AxisFact.as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
+    facts = {axis: AxisValue.as_written(value) for axis, value in {**DEFAULTS, **cell.axes}.items()}
     compiler, kind = cell.compiler, cell.backend_kind
-    facts["compiler"] = AxisFact(facts["compiler"].name, compiler.family, compiler.version)
-    facts["backend"] = AxisFact(facts["backend"].name, kind)
+    facts["compiler"] = AxisValue(facts["compiler"].name, compiler.family, compiler.version)
+    facts["backend"] = AxisValue(facts["backend"].name, kind)
     for name, axis in BACKEND_AXES.items():
         if axis.backend_kind != kind:
             del facts[name]
@@ -79,7 +79,7 @@ class SelectorMatcher:
         """Return a bit for each selector that these incomplete facts do not rule out."""
         return reduce(and_, starmap(self._allowing, facts.items()), -1)
 
-    def _allowed_by(self, key: str, fact: AxisFact | None) -> int:
+    def _allowed_by(self, key: str, fact: AxisValue | None) -> int:
         if not (index := self._keys.get(key)):
             return self._all
         return self._all & ~index.constrained | (index.satisfied(fact) if fact else 0)
@@ -104,7 +104,7 @@ class _SelectorTermIndex:
             else:
                 self._others[term] |= bit
 
-    def satisfied(self, fact: AxisFact) -> int:
+    def satisfied(self, fact: AxisValue) -> int:
         """Return a bit for each selector that has a term which this fact meets."""
         named = self._names.get(fact.name, 0) | self._names.get(fact.family, 0)
         return reduce(or_, (bits for t, bits in self._others.items() if _holds(t, fact)), named)
@@ -122,7 +122,7 @@ def has_wildcard(text: str) -> bool:
     return bool(_WILDCARD.search(text))
 
 
-def _holds(term: SelectorTerm, fact: AxisFact) -> bool:
+def _holds(term: SelectorTerm, fact: AxisValue) -> bool:
     if term.alias == fact.name:
         return True
     pattern = term.pattern or "*"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, islice
 
-from harness.matrix.selectors import CASE_KEYS, AxisFact, CellFacts, has_wildcard, selector_matches
+from harness.matrix.selectors import CASE_KEYS, AxisValue, CellFacts, has_wildcard, selector_matches
 from harness.model.errors import suggest_spelling
 from harness.model.matrix import DEFAULTS, Matrix, Selector, TestRule
 
@@ -46,7 +46,7 @@ def unmatched_case_notes(
     """
 
     def selects(when: Selector, binary: str) -> bool:
-        return selector_matches(when, {**facts, "binary": AxisFact(binary)}, but=["case"])
+        return selector_matches(when, {**facts, "binary": AxisValue(binary)}, but=["case"])
 
     def misses() -> Iterator[_Miss]:
         for number, when in _selecting("case", rules, facts).items():

@@ -20,14 +20,14 @@ _STATUS_ORDER = (
 )
 
 
-class CellInRun(NamedTuple):
+class CellResultToMerge(NamedTuple):
     """One run's result for a cell."""
 
     source: MergeInput
     cell: CellResult
 
 
-def precedence(one: CellInRun) -> tuple[object, ...]:
+def precedence(one: CellResultToMerge) -> tuple[object, ...]:
     """Return a sort key. The first result gives the cell its status, toolchain, log and command."""
     run, cell = one.source.run, one.cell
     return (
@@ -40,7 +40,7 @@ def precedence(one: CellInRun) -> tuple[object, ...]:
     )
 
 
-def combine_results(inputs: Sequence[CellInRun], origin: float) -> CellResult:
+def combine_results(inputs: Sequence[CellResultToMerge], origin: float) -> CellResult:
     """Combine a cell's results, which are in order of precedence. Time its stages from `origin`."""
     cells = [one.cell for one in inputs]
     first, tests = cells[0], _cases(inputs)
@@ -64,7 +64,7 @@ def combine_results(inputs: Sequence[CellInRun], origin: float) -> CellResult:
     )
 
 
-def _cases(inputs: Sequence[CellInRun]) -> tuple[CaseResult, ...]:
+def _cases(inputs: Sequence[CellResultToMerge]) -> tuple[CaseResult, ...]:
     """Return the most significant result of each case, among all the runs."""
     # Without its device, a binary may have listed the wrong cases, or none.
     done = {binary for one in inputs for binary in _run_in_full(one)}
@@ -77,7 +77,7 @@ def _cases(inputs: Sequence[CellInRun]) -> tuple[CaseResult, ...]:
     return tuple(kept.values())
 
 
-def _run_in_full(one: CellInRun) -> set[str]:
+def _run_in_full(one: CellResultToMerge) -> set[str]:
     """Return the binaries whose cases were all run."""
     tests = () if one.source.run.narrowed else one.cell.tests
     return {r.binary for r in tests} - {r.binary for r in tests if r.verdict is Verdict.NOT_RUN}
@@ -109,7 +109,7 @@ def _conclusion(first: CellResult, tests: Sequence[CaseResult]) -> tuple[CellSta
     return CellStatus.PASSED, None
 
 
-def _stages(inputs: Sequence[CellInRun], origin: float) -> Iterator[StageSpan]:
+def _stages(inputs: Sequence[CellResultToMerge], origin: float) -> Iterator[StageSpan]:
     """Yield the stages on one timeline. Where runs overlap in time, only the first counts."""
     spans: list[StageSpan] = []
     for source, cell in inputs:

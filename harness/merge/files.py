@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, count
 from pathlib import Path
 
-from harness.merge.combine_cell import CellInRun
+from harness.merge.combine_cell import CellResultToMerge
 from harness.results import LOGS, cell_logs, list_artifacts, save_artifact
 
 
@@ -21,7 +21,7 @@ def _name_files(files: Iterable[Path]) -> dict[str, Path]:
 class MergedFiles:
     """The logs and artifacts of the merged cells, each under a name of its own."""
 
-    def __init__(self, by_cell: Mapping[str, Sequence[CellInRun]]) -> None:
+    def __init__(self, by_cell: Mapping[str, Sequence[CellResultToMerge]]) -> None:
         """Take each cell's results in order of precedence. The first run keeps its names."""
         self._logs: dict[str, Path] = {}
         self._artifacts: dict[str, dict[str, Path]] = {}

@@ -8,7 +8,7 @@ from threading import Event
 
 from msgspec import structs
 
-from harness.merge.combine_cell import CellInRun, combine_results, precedence
+from harness.merge.combine_cell import CellResultToMerge, combine_results, precedence
 from harness.merge.files import MergedFiles
 from harness.merge.inputs import MergeInput, read_inputs
 from harness.merge.journal import events_for_result, planned_of, replay_events
@@ -59,7 +59,7 @@ class _RunMerger:
         # The run that gives a cell its `log` goes first, so that its logs keep their names.
         self._files = MergedFiles(self._by_cell)
 
-    def _combined(self, by_cell: Sequence[CellInRun]) -> CellResult:
+    def _combined(self, by_cell: Sequence[CellResultToMerge]) -> CellResult:
         cell = combine_results(by_cell, self._origin)
         notes = (events.CellNoteAdded(cell=cell.id, text=text) for text in cell.notes)
         return structs.replace(cell, notes=tuple(n.text for n in notes if not self._outdated(n)))
@@ -124,12 +124,12 @@ class _RunMerger:
             yield from events_for_result(cell, self._origin)
 
 
-def _by_cell(inputs: Sequence[MergeInput]) -> dict[str, list[CellInRun]]:
+def _by_cell(inputs: Sequence[MergeInput]) -> dict[str, list[CellResultToMerge]]:
     """Return what each run says of each cell, in order of precedence."""
-    by_cell: dict[str, list[CellInRun]] = {}
+    by_cell: dict[str, list[CellResultToMerge]] = {}
     for source in inputs:
         for cell in source.run.cells:
-            by_cell.setdefault(cell.id, []).append(CellInRun(source, cell))
+            by_cell.setdefault(cell.id, []).append(CellResultToMerge(source, cell))
     return {id: sorted(each, key=precedence) if each[1:] else each for id, each in by_cell.items()}
 
 

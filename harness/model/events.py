@@ -20,7 +20,7 @@ class _Event(Struct, frozen=True, kw_only=True, tag_field="event"):
     at: float = field(default_factory=time.time)
 
 
-class RunOrigin(Struct, frozen=True, kw_only=True):
+class RunInvocation(Struct, frozen=True, kw_only=True):
     """What triage needs to build a run's cells again. Relative paths start at `directory`."""
 
     directory: str = field(name="folder")
@@ -58,7 +58,7 @@ class RunStarted(_Event, tag="RunStarted", frozen=True, kw_only=True):
     build_only: bool
     narrowed: bool = False
     shard: results.MatrixShard | None = None
-    origin: RunOrigin | None = None
+    origin: RunInvocation | None = None
     resume_fingerprint: ResumeFingerprint | None = field(default=None, name="basis")
     numbered_logs: tuple[str, ...] | None = None
     """In a merge, these logs got a number because their names were taken."""
@@ -212,7 +212,7 @@ class CasesFinished(_Event, tag="CasesFinished", frozen=True, kw_only=True):
     """
 
 
-class SplitEstimated(_Event, tag="SplitEstimated", frozen=True, kw_only=True):
+class SplitSavingEstimated(_Event, tag="SplitEstimated", frozen=True, kw_only=True):
     """The option --split would have shortened a cell's tests by about `saving` seconds."""
 
     cell: str
@@ -272,7 +272,7 @@ Event = (
     | DevicesFound
     | CasesListed
     | CasesFinished
-    | SplitEstimated
+    | SplitSavingEstimated
     | CellFinished
     | HostFailed
     | RunFinished

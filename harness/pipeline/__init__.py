@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     )
     from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun
     from harness.pipeline.cell_runner import in_parallel, run_cell, run_stages
-    from harness.pipeline.context import RunContext, Workspace, open_run_context, open_workspace
+    from harness.pipeline.context import (
+        ProjectWorkspace,
+        RunContext,
+        open_run_context,
+        open_workspace,
+    )
     from harness.pipeline.last_failed import last_runs, only_failures
     from harness.pipeline.missing_tests import (
         is_missing_cases_note,
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
         TEST_STAGES,
     )
     from harness.pipeline.stages.build import adopt_build
+    from harness.pipeline.stored_cell import StoredBuiltCell
     from harness.pipeline.test_inputs.data_files import (
         ctest_scripts,
         is_host_program,

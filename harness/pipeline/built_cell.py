@@ -1,6 +1,6 @@
 """Defines the record of a built cell, and saves it in the cell's directory.
 
-A new field reaches an archive only once `archive/stored_cell.py` has it too.
+A new field is saved, or reaches an archive, only once `stored_cell.py` has it too.
 """
 
 import json
@@ -14,8 +14,9 @@ from typing import TypeVar
 import msgspec
 
 from harness.cmake import BuildResult, CellDirectory, CMakeCodeModel
-from harness.matrix import AxisFact
+from harness.matrix import AxisValue
 from harness.model.matrix import Cell, PytestSuite, TestRule
+from harness.pipeline.stored_cell import StoredBuiltCell
 from harness.system.files import digest, replacing
 
 _T = TypeVar("_T")
@@ -27,7 +28,7 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
 
     cell: Cell
     """The cell's backend names the architectures that were really built."""
-    facts: dict[str, AxisFact]
+    facts: dict[str, AxisValue]
     rules: tuple[TestRule, ...]
     tree: CellDirectory
     inherited: dict[str, str]
@@ -80,8 +81,9 @@ def emulator_of(defines: Mapping[str, str]) -> tuple[str, ...]:
 
 def save_built_cell(built_cell: BuiltCell) -> None:
     """Write the record of a built cell into the cell's directory."""
+    stored = msgspec.convert(built_cell, StoredBuiltCell, from_attributes=True)
     with replacing(built_cell.tree.home / _FILE) as draft:
-        draft.write_bytes(encode_record(built_cell))
+        draft.write_bytes(encode_record(stored))
 
 
 def delete_built_cell(home: Path) -> None:
@@ -92,7 +94,8 @@ def delete_built_cell(home: Path) -> None:
 def load_built_cell(home: Path) -> BuiltCell | None:
     """Return the record in a cell's directory, or None if it is missing or unreadable."""
     with suppress(OSError, ValueError):
-        return decode_record((home / _FILE).read_bytes(), BuiltCell)
+        stored = decode_record((home / _FILE).read_bytes(), StoredBuiltCell)
+        return msgspec.convert(stored, BuiltCell, from_attributes=True)
     return None
 
 

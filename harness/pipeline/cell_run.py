@@ -11,7 +11,7 @@ from harness.model import events
 from harness.model.matrix import Cell, InferredSetting, PytestSuite
 from harness.model.results import CellStatus
 from harness.pipeline.built_cell import BuiltCell
-from harness.pipeline.context import RunContext, Workspace
+from harness.pipeline.context import ProjectWorkspace, RunContext
 from harness.results import BinaryProgress, save_artifact
 from harness.scheduler.wait_clock import WaitClock
 from harness.toolchains import BuildConfig, CompilerIdentity
@@ -34,7 +34,7 @@ HANDED_OVER = CellOutcome(CellStatus.READY)
 """Another machine will run the remaining stages, and report the cell's status."""
 
 
-class PriorResults(NamedTuple):
+class ResultsBeforeResume(NamedTuple):
     """The results that a cell's tests had before an interruption, and the build that gave them."""
 
     build: events.BuildSaved
@@ -63,8 +63,8 @@ class CellRun:
         self,
         cell: Cell,
         context: RunContext,
-        workspace: Workspace | None = None,
-        prior: PriorResults | None = None,
+        workspace: ProjectWorkspace | None = None,
+        prior: ResultsBeforeResume | None = None,
     ) -> None:
         self.id, self.cell, self.context, self.prior = cell.id, cell, context, prior
         self.built: BuiltCell | None = None
@@ -80,7 +80,7 @@ class CellRun:
         self._has_begun = False
 
     @property
-    def workspace(self) -> Workspace:
+    def workspace(self) -> ProjectWorkspace:
         """Return the project that the cell is built from."""
         assert self._workspace, "a cell from an archive has no sources to build"
         return self._workspace

@@ -56,7 +56,7 @@ class RunContext:
 
 
 @dataclass(frozen=True)
-class Workspace:
+class ProjectWorkspace:
     """The project that a run builds: its matrix, its sources and the directory of its cells."""
 
     matrix: Matrix
@@ -106,11 +106,11 @@ def open_workspace(
     sources: ProjectSources,
     host: PlanningHost,
     held: ExitStack,
-) -> Workspace:
+) -> ProjectWorkspace:
     """Prepare to build a project. `host` may install, and the options must name `work`."""
     assert context.options.work
     context.directory.redactor.learn(secret_sources.of_project(sources.scan))
     eviction.use(layout.scans(sources.project.source), held, context.stop, changing=True)
     installer = ToolchainInstaller(matrix, host, context.emit, context.stop)
     held.callback(installer.close)
-    return Workspace(matrix, sources, context.options.work, installer, host.offline)
+    return ProjectWorkspace(matrix, sources, context.options.work, installer, host.offline)

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.model.errors import HostError
-from harness.model.events import Emit, RunFinished, RunOrigin, RunStarted
+from harness.model.events import Emit, RunFinished, RunInvocation, RunStarted
 from harness.model.results import Run
 from harness.pipeline.options import ReportOptions, RunOptions
 from harness.pipeline.planning import Plan
@@ -93,7 +93,9 @@ def start_event(plan: Plan, options: RunOptions, session: str | None, *, jobs: i
         build_only=options.build_only,
         narrowed=options.narrowed,
         shard=plan.shard,
-        origin=RunOrigin(directory=str(Path.cwd()), flags=matrix.flags, timeout=timeout, **named),
+        origin=RunInvocation(
+            directory=str(Path.cwd()), flags=matrix.flags, timeout=timeout, **named
+        ),
         cells=plan.cells,
     )
 

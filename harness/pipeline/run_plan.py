@@ -14,7 +14,7 @@ from harness.cmake import SourcePathMapper, read_sources, work_dir
 from harness.model.events import Emit, HostFailed
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, DEFAULT_HISTORY_DAYS, DEFAULT_TIMEOUT, Cell
 from harness.model.results import CellStatus, Run
-from harness.pipeline.cell_run import CellRun, PriorResults
+from harness.pipeline.cell_run import CellRun, ResultsBeforeResume
 from harness.pipeline.cell_runner import in_parallel, run_cell
 from harness.pipeline.context import open_run_context, open_workspace
 from harness.pipeline.last_failed import only_failures
@@ -115,7 +115,9 @@ def execute_plan(
         for error in plan.errors:
             emit(HostFailed(message=error))
         cells = _ready_cells(resume.remaining if resume else plan)
-        prior = {b.cell: PriorResults(b, state.progress(b.cell)) for b in state.saved_builds()}
+        prior = {
+            b.cell: ResultsBeforeResume(b, state.progress(b.cell)) for b in state.saved_builds()
+        }
         resolved = replace(options, work=work, jobs=jobs)
 
         def run_one(cell: Cell) -> None:

@@ -15,9 +15,9 @@ from harness.pipeline.options import ReportOptions
 from harness.results import (
     HISTORY_FORMAT,
     HISTORY_READ_ERRORS,
+    ExcludedCellsHistory,
     HistoryStore,
     JournalWriter,
-    LeftOutCellsTable,
     cell_records,
     compare_with_baselines,
     history_transaction,
@@ -71,7 +71,7 @@ def add_to_history(
         if resumed:
             store.withdraw(records, run.started)
         known = store.baselines(records, (cell.id for cell in run.cells))
-        left_out = LeftOutCellsTable(db)
+        left_out = ExcludedCellsHistory(db)
         past = left_out.fill_in(store.past(records, _PAST_RUNS, run), run, _PAST_RUNS)
         left_out.add(run, days)
         store.add(records)

@@ -67,7 +67,7 @@ def status_text(status: CellStatus) -> Text:
     return Text(status, "bold red" if status in RED else _STYLES.get(status, "yellow"))
 
 
-class _TolerantStream:
+class _ErrorIgnoringStream:
     """A standard stream that does not fail if its reader goes or a character cannot be encoded."""
 
     def __init__(self, *, aside: bool) -> None:
@@ -100,7 +100,7 @@ def make_console(*, aside: bool = False) -> Console:
 
     With `aside`, it writes to standard error.
     """
-    stream = cast(IO[str], _TolerantStream(aside=aside))
+    stream = cast(IO[str], _ErrorIgnoringStream(aside=aside))
     console = Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 1000

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         keep_new_for_commit,
     )
     from harness.results.history.database import HISTORY_FORMAT, history_transaction, open_history
-    from harness.results.history.left_out_cells import LeftOutCellsTable
+    from harness.results.history.left_out_cells import ExcludedCellsHistory
     from harness.results.history.store import HISTORY_READ_ERRORS, MAX_HISTORY_RUNS, HistoryStore
     from harness.results.journal import JournalWriter, append_event, read_events, read_run
     from harness.results.redaction.redactor import REDACTED, SecretRedactor, is_secret

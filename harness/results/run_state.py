@@ -118,7 +118,7 @@ class RunState:
                 self._cells[cell].devices = event.devices
             case events.CasesListed(cell=cell) | events.CasesFinished(cell=cell):
                 self._cells[cell].cases.apply(event)
-            case events.SplitEstimated(cell=cell):
+            case events.SplitSavingEstimated(cell=cell):
                 self._cells[cell].split_saving = event.saving
             case events.CellFinished(cell=cell):
                 self._cells[cell].finished = event

@@ -55,7 +55,7 @@ class SchedulerRequest:
     """If true, no request of lower priority is granted while this one waits."""
 
 
-class _ProjectTestLock:
+class _ProjectWideTestLock:
     """A test's hold on the lock that all of a project's tests share.
 
     Each test that starts writes its signature into the lock file. So a test that still finds its
@@ -194,7 +194,7 @@ class ResourceScheduler:
                 self._wait_for_core()
                 return
             with ExitStack() as held:
-                project_lock = _ProjectTestLock(self._directory / "tests.lock", held)
+                project_lock = _ProjectWideTestLock(self._directory / "tests.lock", held)
                 free = project_lock.take(serial=needs.serial) and self._lock(needs, held)
                 grant = self._grant(needs, project_lock, held) if free else None
             if isinstance(grant, SchedulerGrant):
@@ -211,7 +211,9 @@ class ResourceScheduler:
         self._jobserver.give(self._cores)
         self._cores = 0
 
-    def _grant(self, needs: SchedulerRequest, lock: _ProjectTestLock, held: ExitStack) -> object:
+    def _grant(
+        self, needs: SchedulerRequest, lock: _ProjectWideTestLock, held: ExitStack
+    ) -> object:
         """Return a grant, or None to pass over the request.
 
         Return _SHORT_OF_CORES if the request should wait and keep the cores gathered so far.

@@ -14,7 +14,7 @@ _NO_READER = (errno.EPIPE, errno.EBADF, errno.ECONNRESET)
 _NO_TERMINAL = errno.EINVAL if sys.platform == "win32" else errno.EIO
 
 
-class _GuardedOutput(io.FileIO):
+class _StopOnErrorOutput(io.FileIO):
     """An output stream that drops everything from its first failed write onwards."""
 
     error: OSError | None = None
@@ -58,16 +58,16 @@ def guarded() -> Iterator[None]:
     _raise_if_lost(output)
 
 
-def _guard(stream: TextIO) -> tuple[TextIO, _GuardedOutput]:
+def _guard(stream: TextIO) -> tuple[TextIO, _StopOnErrorOutput]:
     assert isinstance(stream, io.TextIOWrapper)
-    output = _GuardedOutput(stream.fileno(), "w", closefd=False)
+    output = _StopOnErrorOutput(stream.fileno(), "w", closefd=False)
     if sys.platform == "win32" and stream.isatty():
         return stream, output  # A console is not written to as a file.
     buffer = io.BufferedWriter(output)
     return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True), output
 
 
-def _raise_if_lost(output: _GuardedOutput) -> None:
+def _raise_if_lost(output: _StopOnErrorOutput) -> None:
     sys.stdout.flush()
     if (error := output.error) and error.errno not in (*_NO_READER, _NO_TERMINAL):
         raise HostError(

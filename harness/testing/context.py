@@ -8,7 +8,7 @@ from threading import Event
 from typing import Protocol
 
 from harness.cmake import BuildResult, CellDirectory, CMakeCodeModel
-from harness.matrix import AxisFact, CaseRules
+from harness.matrix import AxisValue, CaseRules
 from harness.model import matrix
 from harness.model.errors import UsageError
 from harness.model.events import Emit
@@ -24,8 +24,8 @@ from harness.testing.discovery.selection import CaseSelection
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.files.temporary import SharedTempDirectory
 from harness.testing.process.monitor import OutputBudget
-from harness.testing.recheck.conflicts import KnownConflicts
-from harness.testing.scheduling.locks import FixtureLock, RecheckLock
+from harness.testing.recheck.conflicts import KnownTestConflicts
+from harness.testing.scheduling.locks import CTestFixtureLock, RecheckLock
 from harness.testing.scheduling.timeline import TestProcessTimeline
 from harness.toolchains import PlanningHost
 
@@ -36,7 +36,7 @@ class BuildUnderTest(Protocol):
     @property
     def cell(self) -> matrix.Cell: ...
     @property
-    def facts(self) -> dict[str, AxisFact]: ...
+    def facts(self) -> dict[str, AxisValue]: ...
     @property
     def rules(self) -> tuple[matrix.TestRule, ...]: ...
     @property
@@ -145,9 +145,9 @@ class CellTestContext(CellTestRequest):
     temporary: SharedTempDirectory
     files: FileSnapshot
     """This holds the cell's files as they were before its first test."""
-    fixtures: FixtureLock
+    fixtures: CTestFixtureLock
     is_sanitized: Callable[[], bool]
     """This returns whether the build uses a sanitizer anywhere."""
-    conflicts: KnownConflicts
+    conflicts: KnownTestConflicts
     gate: RecheckLock
     mark: ProcessTag = field(default_factory=ProcessTag)

@@ -11,9 +11,9 @@ from threading import Event
 from harness.cache import layout
 from harness.matrix import CaseRules, unmatched_binary_notes, unmatched_case_notes
 from harness.model.errors import RunStopped
-from harness.model.events import DevicesFound, SplitEstimated
+from harness.model.events import DevicesFound, SplitSavingEstimated
 from harness.model.matrix import Cell
-from harness.model.results import CellStatus, EmptySelection, GpuDevice, NotRunCause
+from harness.model.results import CellStatus, GpuDevice, NoCasesReason, NotRunCause
 from harness.results import CellCaseResults
 from harness.system.tempdirs import scratch_dir
 from harness.testing.batching.split_estimate import split_saving
@@ -28,8 +28,8 @@ from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.files.temporary import TEMPORARY, SharedTempDirectory
 from harness.testing.process import sanitizers
 from harness.testing.program import inheritable_variables
-from harness.testing.recheck.conflicts import KnownConflicts
-from harness.testing.scheduling.locks import FixtureLock, RecheckLock
+from harness.testing.recheck.conflicts import KnownTestConflicts
+from harness.testing.scheduling.locks import CTestFixtureLock, RecheckLock
 from harness.toolchains import backend_toolchain
 
 _NEEDS_BUILD_TOOLS = "names a compiler or a build tool, and archives have neither"
@@ -91,9 +91,9 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
         temporary=temporary,
         files=files,
         gate=(gate := RecheckLock()),
-        fixtures=held.enter_context(closing(FixtureLock(request.scheduler, files, gate))),
+        fixtures=held.enter_context(closing(CTestFixtureLock(request.scheduler, files, gate))),
         is_sanitized=cache(lambda: any(map(sanitizers.has_sanitizer, artifacts))),
-        conflicts=KnownConflicts(layout.conflicts(request.source)),
+        conflicts=KnownTestConflicts(layout.conflicts(request.source)),
     )
     held.callback(context.mark.kill_all)
     return context
@@ -109,14 +109,14 @@ def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
             raise
     else:
         if saving := split_saving(context, case_groups):
-            context.emit(SplitEstimated(cell=context.cell, saving=round(saving, 2)))
+            context.emit(SplitSavingEstimated(cell=context.cell, saving=round(saving, 2)))
         names_cases = any("case" in rule.when for rule in build.rules)
         if names_cases and not (selection.is_narrow or context.list_only or build.built.error):
             known = _listed(runner.results)
             listed = {binary.name: known.get(binary.name) for binary in binaries}
             for text in unmatched_case_notes(build.rules, build.facts, listed):
                 context.note(text)
-    narrow = EmptySelection.NO_MATCH if selection.globs else EmptySelection.NONE_SELECTED
+    narrow = NoCasesReason.NO_MATCH if selection.globs else NoCasesReason.NONE_SELECTED
     return runner.results.status(narrow if selection.is_narrow else "no test was found")
 
 

@@ -8,7 +8,7 @@ from harness.model.findings import BisectedVersions, FindingKind
 from harness.model.matrix import LEADING_AXES, Cell, Value
 from harness.model.versions import release
 from harness.triage.bisect.search import BAD, GOOD, BisectVerdict
-from harness.triage.failure import TriageContext, TriagedFailure, TriageFacts, value_on
+from harness.triage.failure import OriginalRunFacts, TriageContext, TriagedFailure, value_on
 
 Point = Mapping[str, Value]
 """A point is a cell's value on each axis."""
@@ -44,7 +44,7 @@ def _bounding_box(red: Sequence[Point], good: Sequence[Point]) -> AxisCondition:
     return {a: values for a, values in box.items() if any(not holds({a: values}, p) for p in good)}
 
 
-def points(facts: TriageFacts, failure: TriagedFailure) -> tuple[list[Point], list[Point]]:
+def points(facts: OriginalRunFacts, failure: TriagedFailure) -> tuple[list[Point], list[Point]]:
     """Return the points at which the failure occurs, and those at which it does not."""
     red: list[Point] = [axes for id in failure.cells if (axes := facts.results[id].axes)]
     good: list[Point] = [facts.results[id].axes for id in facts.good_ids(failure)]
@@ -53,7 +53,7 @@ def points(facts: TriageFacts, failure: TriagedFailure) -> tuple[list[Point], li
     return red, good
 
 
-def when_of(facts: TriageFacts, failure: TriagedFailure) -> tuple[AxisCondition, bool]:
+def when_of(facts: OriginalRunFacts, failure: TriagedFailure) -> tuple[AxisCondition, bool]:
     """Return the condition under which the failure occurs, and whether it is exact.
 
     An inexact condition holds for some good cells too.
@@ -64,7 +64,7 @@ def when_of(facts: TriageFacts, failure: TriagedFailure) -> tuple[AxisCondition,
     return (found[0], True) if (found := smallest(red, good)) else (_bounding_box(red, good), False)
 
 
-def alternatives(facts: TriageFacts, failure: TriagedFailure) -> list[AxisCondition]:
+def alternatives(facts: OriginalRunFacts, failure: TriagedFailure) -> list[AxisCondition]:
     """Return conditions of which one holds for each red point, and none for a good point."""
     when, is_exact = when_of(facts, failure)
     if is_exact:
@@ -122,7 +122,7 @@ def _informative_cells(triage: TriageContext, failure: TriagedFailure) -> Iterat
                 yield other
 
 
-def compilers_in_order(facts: TriageFacts) -> dict[str, list[str]]:
+def compilers_in_order(facts: OriginalRunFacts) -> dict[str, list[str]]:
     """Return the names of the run's compilers by family, oldest first."""
     cells = facts.results.values()
     found = {str(c.axes["compiler"]): c.toolchain for c in cells if c.axes and c.toolchain}
@@ -132,7 +132,7 @@ def compilers_in_order(facts: TriageFacts) -> dict[str, list[str]]:
     return families
 
 
-def by_compiler(facts: TriageFacts, failure: TriagedFailure) -> dict[str, BisectVerdict]:
+def by_compiler(facts: OriginalRunFacts, failure: TriagedFailure) -> dict[str, BisectVerdict]:
     """Return the verdict of each compiler that ran where the other axes allow the failure."""
     (red, good), (when, _) = points(facts, failure), when_of(facts, failure)
     rest = {axis: values for axis, values in when.items() if axis != "compiler"}
@@ -140,12 +140,12 @@ def by_compiler(facts: TriageFacts, failure: TriagedFailure) -> dict[str, Bisect
     return answers | {str(point["compiler"]): BAD for point in red}
 
 
-def needs_a_compiler(facts: TriageFacts, failure: TriagedFailure) -> bool:
+def needs_a_compiler(facts: OriginalRunFacts, failure: TriagedFailure) -> bool:
     """Return whether the failure occurs only with some of the compilers."""
     return "compiler" in when_of(facts, failure)[0]
 
 
-def first_step(facts: TriageFacts, failure: TriagedFailure) -> BisectedVersions | None:
+def first_step(facts: OriginalRunFacts, failure: TriagedFailure) -> BisectedVersions | None:
     """Return the first good compiler version that is followed by a bad one of the same family."""
     if not needs_a_compiler(facts, failure):
         return None
@@ -158,7 +158,7 @@ def first_step(facts: TriageFacts, failure: TriagedFailure) -> BisectedVersions 
     return None
 
 
-def in_words(facts: TriageFacts, when: AxisCondition) -> str:
+def in_words(facts: OriginalRunFacts, when: AxisCondition) -> str:
     """Describe a condition in words, such as "clang19 and C++20"."""
 
     def words(axis: str, values: Sequence[Value | None]) -> list[str]:

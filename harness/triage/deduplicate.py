@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from harness.model.findings import FindingKind
-from harness.triage.failure import TriagedFailure, TriageFacts
+from harness.triage.failure import OriginalRunFacts, TriagedFailure
 
 _Comparison = Callable[[TriagedFailure, TriagedFailure], bool]
 _UNCLASSIFIED = (None, FindingKind.UNKNOWN)
@@ -46,7 +46,7 @@ def _differ(one: str | None, other: str | None) -> bool:
 
 
 def merge_duplicates(
-    facts: TriageFacts, failures: Sequence[TriagedFailure], are_same: _Comparison
+    facts: OriginalRunFacts, failures: Sequence[TriagedFailure], are_same: _Comparison
 ) -> list[TriagedFailure]:
     """Merge the failures for which `are_same` holds."""
     kept: list[TriagedFailure] = []

@@ -100,7 +100,7 @@ class TriagedFailure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TriageFacts:
+class OriginalRunFacts:
     """What the run itself shows, before any experiment."""
 
     run: Run
@@ -120,7 +120,7 @@ class TriageFacts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TriageContext(TriageFacts):
+class TriageContext(OriginalRunFacts):
     """What every step of triage works with: the run's facts, and the means to run experiments."""
 
     original: OriginalRun

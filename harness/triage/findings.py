@@ -6,18 +6,20 @@ from harness.report import failure_title, reproduce_command
 from harness.triage import condition
 from harness.triage.deduplicate import have_one_cause, merge_duplicates
 from harness.triage.experiments.experiment import case_of
-from harness.triage.failure import TriagedFailure, TriageFacts
+from harness.triage.failure import OriginalRunFacts, TriagedFailure
 
 _STAGES = ("configure", "build", "test")
 
 
-def findings_of(facts: TriageFacts, failures: list[TriagedFailure]) -> tuple[TriageFinding, ...]:
+def findings_of(
+    facts: OriginalRunFacts, failures: list[TriagedFailure]
+) -> tuple[TriageFinding, ...]:
     """Return one finding for each cause, ordered by stage and then by the most cells."""
     found = (_finding(facts, each) for each in merge_duplicates(facts, failures, have_one_cause))
     return tuple(sorted(found, key=lambda each: (_STAGES.index(each.stage), -len(each.cells))))
 
 
-def _finding(facts: TriageFacts, failure: TriagedFailure) -> TriageFinding:
+def _finding(facts: OriginalRunFacts, failure: TriagedFailure) -> TriageFinding:
     when, is_exact = condition.when_of(facts, failure)
     step = condition.first_step(facts, failure)
     words = [condition.in_words(facts, each) for each in condition.alternatives(facts, failure)]
@@ -59,7 +61,7 @@ def _title(failure: TriagedFailure, kind: FindingKind) -> str:
     return failure.explanation or failure.title
 
 
-def _majors_within(facts: TriageFacts, step: BisectedVersions | None) -> list[str]:
+def _majors_within(facts: OriginalRunFacts, step: BisectedVersions | None) -> list[str]:
     """Name the major versions that lie between two of the run's compilers."""
     if not step:
         return []
@@ -69,7 +71,7 @@ def _majors_within(facts: TriageFacts, step: BisectedVersions | None) -> list[st
     return [f"{bad.compiler}{major}" for major in majors]
 
 
-def _kind(facts: TriageFacts, failure: TriagedFailure) -> FindingKind:
+def _kind(facts: OriginalRunFacts, failure: TriagedFailure) -> FindingKind:
     """Decide whether the finding is a source change, or keeps the kind that experiments gave it.
 
     A commit that breaks every cell is itself the cause. A commit that breaks only some cells has
@@ -82,7 +84,7 @@ def _kind(facts: TriageFacts, failure: TriagedFailure) -> FindingKind:
     return failure.kind or FindingKind.UNKNOWN
 
 
-def _reproduction(facts: TriageFacts, failure: TriagedFailure) -> str | None:
+def _reproduction(facts: OriginalRunFacts, failure: TriagedFailure) -> str | None:
     """Return the command that reproduces the failure."""
     id = failure.reproduced_in.id if failure.reproduced_in else failure.cells[0]
     own = (facts.seen[id].result(case_of(each)) for each in failure.results)

@@ -14,7 +14,7 @@ from harness.report import FailureGroup, case_name, failure_title
 from harness.triage import signatures
 from harness.triage.experiments.experiment import case_of, observed
 from harness.triage.experiments.failed_steps import BuildStepResult, name_of, wording_of
-from harness.triage.failure import TriagedFailure, TriageFacts
+from harness.triage.failure import OriginalRunFacts, TriagedFailure
 from harness.triage.matchers import (
     BrokenCellMatcher,
     BuildErrorMatcher,
@@ -32,11 +32,11 @@ _MOST_SYMBOLS = 20
 _NAMES_SOMETHING = re.compile(r"""(?!expected).*(['"‘`]-*\w|No such file)""")  # noqa: RUF001
 
 
-def facts_of(run: Run, groups: Sequence[FailureGroup], files: Collection[str]) -> TriageFacts:
+def facts_of(run: Run, groups: Sequence[FailureGroup], files: Collection[str]) -> OriginalRunFacts:
     """Collect what the run itself shows about its failures. `files` are the project's files."""
     examples = (r for group in groups for each in group.cells.values() for r in each[:_EXAMPLES])
     cases = {*map(case_of, examples)}
-    return TriageFacts(
+    return OriginalRunFacts(
         run=run,
         results={cell.id: cell for cell in run.cells},
         seen={cell.id: observed(cell, Path(run.folder), cases) for cell in run.cells},
@@ -44,7 +44,7 @@ def facts_of(run: Run, groups: Sequence[FailureGroup], files: Collection[str]) -
     )
 
 
-def failures_of(facts: TriageFacts, groups: Sequence[FailureGroup]) -> list[TriagedFailure]:
+def failures_of(facts: OriginalRunFacts, groups: Sequence[FailureGroup]) -> list[TriagedFailure]:
     """Return the failures to investigate: failed build steps, failed cases and broken cells."""
     with_failed_steps = {id for id, seen in facts.seen.items() if seen.jobs}
     failures = [*_build_failures(facts)]
@@ -60,7 +60,7 @@ def failures_of(facts: TriageFacts, groups: Sequence[FailureGroup]) -> list[Tria
     return failures
 
 
-def _case_failures(facts: TriageFacts, group: FailureGroup) -> Iterator[TriagedFailure]:
+def _case_failures(facts: OriginalRunFacts, group: FailureGroup) -> Iterator[TriagedFailure]:
     """Split a group of failed cases.
 
     Failures that no framework describes are split by their error lines and by compiler family.
@@ -118,7 +118,7 @@ def _failure_modes(results: dict[str, CaseResult]) -> list[tuple[str | None, lis
 
 
 @dataclass(frozen=True)
-class _StepError:
+class _BuildStepError:
     """One independent error of a failed build step in one cell."""
 
     cell: str
@@ -142,11 +142,11 @@ class _StepError:
         return self.wording[1] if is_specific else self.keys
 
 
-def _build_failures(facts: TriageFacts) -> Iterator[TriagedFailure]:
+def _build_failures(facts: OriginalRunFacts) -> Iterator[TriagedFailure]:
     """Yield one failure to investigate for each distinct cause of the failed build steps."""
     steps = ((id, step) for id, seen in facts.seen.items() for step in seen.jobs)
     items = [each for id, step in steps for each in _step_errors(id, step, facts.files)]
-    alike: dict[tuple[tuple[str, ...], object], list[list[_StepError]]] = {}
+    alike: dict[tuple[tuple[str, ...], object], list[list[_BuildStepError]]] = {}
     for keys, group in _join_by_key(items):
         ids = {each.cell for each in items if not keys.isdisjoint({*each.keys, *each.later})}
         cells = tuple(id for id in facts.seen if id in ids)
@@ -154,9 +154,11 @@ def _build_failures(facts: TriageFacts) -> Iterator[TriagedFailure]:
     return (_build_failure([*cells], groups, facts.files) for (cells, _), groups in alike.items())
 
 
-def _join_by_key(items: Sequence[_StepError]) -> list[tuple[set[object], list[_StepError]]]:
+def _join_by_key(
+    items: Sequence[_BuildStepError],
+) -> list[tuple[set[object], list[_BuildStepError]]]:
     """Group the errors that share a key, even indirectly. Return each group with its keys."""
-    groups: list[tuple[set[object], list[_StepError]]] = []
+    groups: list[tuple[set[object], list[_BuildStepError]]] = []
     for item in sorted(items, key=lambda each: each.step.output):
         alike = [group for group in groups if not group[0].isdisjoint(item.keys)]
         groups = [group for group in groups if group[0].isdisjoint(item.keys)]
@@ -165,21 +167,23 @@ def _join_by_key(items: Sequence[_StepError]) -> list[tuple[set[object], list[_S
     return sorted(groups, key=lambda group: group[1][0].step.output)
 
 
-def _step_errors(cell: str, step: BuildStepResult, files: ProjectFileIndex) -> Iterator[_StepError]:
+def _step_errors(
+    cell: str, step: BuildStepResult, files: ProjectFileIndex
+) -> Iterator[_BuildStepError]:
     """Yield the independent errors of one failed build step."""
     errors = step.diagnostics()
     if step.crash:
         # gcc names the location in its own source, which distinguishes one crash from another.
         keys = {("crash", step.output), *re.findall(r"in \w+, at \S+", step.crash)}
-        yield _StepError(cell, step, next(iter(errors), None), frozenset(keys))
+        yield _BuildStepError(cell, step, next(iter(errors), None), frozenset(keys))
     elif not errors:
-        yield _StepError(cell, step, None, frozenset({step.wordings()[0]}))
+        yield _BuildStepError(cell, step, None, frozenset({step.wordings()[0]}))
     else:
         later = frozenset((files.own(each.file), each.line) for each in errors if each.line)
         for error in _independent_errors(step, errors):
             fallback = step.source and step.output, wording_of(error)[1]
             own: Sequence[object] = _locations(error, files) or [fallback]
-            yield _StepError(cell, step, error, frozenset(own), later)
+            yield _BuildStepError(cell, step, error, frozenset(own), later)
 
 
 def _independent_errors(
@@ -213,7 +217,7 @@ def _project_locations(text: str, files: ProjectFileIndex) -> list[tuple[str, in
 
 
 def _build_failure(
-    cells: list[str], groups: Sequence[Sequence[_StepError]], files: ProjectFileIndex
+    cells: list[str], groups: Sequence[Sequence[_BuildStepError]], files: ProjectFileIndex
 ) -> TriagedFailure:
     """Make one failure from groups of errors that have the same cause."""
     step, error = groups[0][0].step, groups[0][0].error
@@ -236,7 +240,7 @@ def _build_failure(
     return failure
 
 
-def _build_matcher(group: Sequence[_StepError]) -> BuildErrorMatcher:
+def _build_matcher(group: Sequence[_BuildStepError]) -> BuildErrorMatcher:
     errors = [each.error for each in group if each.error]
     return BuildErrorMatcher(
         outputs=frozenset(each.step.output for each in group),

@@ -10,7 +10,7 @@ from threading import TIMEOUT_MAX, Event, Timer
 from harness.cache import eviction
 from harness.cache.layout import TRIAGE_WORK
 from harness.model.errors import RunStopped, UsageError
-from harness.model.events import RunOrigin, TriageFinished
+from harness.model.events import RunInvocation, TriageFinished
 from harness.model.findings import TriageFinding, TriageResult
 from harness.model.results import Run
 from harness.pipeline import variables_to_redact
@@ -90,7 +90,7 @@ def _record(directory: RunDirectory, found: tuple[TriageFinding, ...], *, comple
 
 def _investigate(
     run: Run,
-    origin: RunOrigin | None,
+    origin: RunInvocation | None,
     options: TriageOptions,
     deadline: float,
     stop: Event,

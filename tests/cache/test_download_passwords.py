@@ -7,7 +7,7 @@ import pytest
 
 from harness.cache import fetch
 from harness.model.errors import HostError
-from harness.results import SecretRedactor
+from harness.results.redaction.redactor import SecretRedactor
 from support import harness, project, write
 
 CHECKSUM = "0" * 64

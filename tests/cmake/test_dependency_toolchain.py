@@ -8,7 +8,9 @@ from harness import load_matrix
 from harness.cmake.analysis.scan import scan_cmake_project
 from harness.cmake.ninja.dependencies import dependency_build_config, dependency_defines
 from harness.model.matrix import OverrideRule
-from harness.toolchains import FAMILIES, BuildConfig, BuildSettings
+from harness.toolchains.build_config import BuildConfig
+from harness.toolchains.compilers.registry import FAMILIES
+from harness.toolchains.settings import BuildSettings
 from support import write
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from harness import HarnessError, match_architectures
 from harness.backends import cuda_architectures as cuda
-from harness.cmake.diagnostics.collect import _StepOutput
+from harness.cmake.diagnostics.collect import _NinjaStepParser
 from harness.cmake.diagnostics.first_error import (
     BuildErrorParser,
     ConfigureErrorParser,
@@ -106,7 +106,7 @@ def first_error(data, directory):
 
 @target(*_BUILD)
 def diagnostics(data, directory):
-    step = readers.fed(_StepOutput("a step", lambda found: found), _text(data))
+    step = readers.fed(_NinjaStepParser("a step", lambda found: found), _text(data))
     found = step.close()
     assert (step.failed is not None) == any(each.severity == "error" for each in found)
     assert all(len(each.message) + len(each.text) + len(each.flag or "") < 6000 for each in found)

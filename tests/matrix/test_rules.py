@@ -1,7 +1,7 @@
 import pytest
 
 from harness.matrix import rules
-from harness.matrix.selectors import AxisFact, written_facts
+from harness.matrix.selectors import AxisValue, written_facts
 
 AXES = """
 [axes]
@@ -60,7 +60,7 @@ def test_a_version_that_is_too_coarse_waits_for_the_real_one(load):
     matrix = load("[axes]\ncompiler = 'gcc11'")
     (cell,) = matrix.cells
     assert excluded(matrix) == set()
-    facts = written_facts(cell) | {"compiler": AxisFact("gcc11", "gcc", "11.3.0")}
+    facts = written_facts(cell) | {"compiler": AxisValue("gcc11", "gcc", "11.3.0")}
     assert "below the minimum, 11.4" in rules.CellRules(matrix).exclusion(cell, facts)
 
 

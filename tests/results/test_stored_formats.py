@@ -6,7 +6,7 @@ from contextlib import closing
 from msgspec import inspect
 
 from harness.model.events import Event
-from harness.model.results import EmptySelection, Run
+from harness.model.results import NoCasesReason, Run
 from harness.results.history.baseline import (
     FORBIDDEN,
     UNKNOWN,
@@ -16,7 +16,7 @@ from harness.results.history.baseline import (
     CellRunRecord,
 )
 from harness.results.history.database import open_history
-from harness.results.history.left_out_cells import LeftOutCellsTable
+from harness.results.history.left_out_cells import ExcludedCellsHistory
 
 JOURNAL = {
     "BuildFellShort": "at cell unbuilt never_ran",
@@ -169,7 +169,7 @@ def events_by_tag():
 
 def history_tables(path):
     with open_history(path) as db:
-        LeftOutCellsTable(db)
+        ExcludedCellsHistory(db)
     with closing(sqlite3.connect(path)) as db:
         tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         return {
@@ -189,7 +189,7 @@ def test_the_json_of_a_run_keeps_its_keys():
 
 
 def test_reasons_that_reports_act_on_keep_their_text():
-    assert [*EmptySelection] == ["no case matches --filter", "no case is among those selected"]
+    assert [*NoCasesReason] == ["no case matches --filter", "no case is among those selected"]
 
 
 def test_history_records_keep_their_keys_and_the_order_of_their_tuples():

@@ -9,7 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
-from harness.archive.ignored.shell_names import FileFilter, FileReference, as_regex, in_commands
+from harness.archive.ignored.shell_names import (
+    CopyPatternFilter,
+    FileReference,
+    as_regex,
+    in_commands,
+)
 from harness.cmake import referenced_variables
 
 _USES_NO_FILE = re.compile(
@@ -76,7 +81,7 @@ def _read_call(command: str, arguments: Sequence[str], references: CMakeFileRefe
     workdirs = [word for key, word in pairwise(arguments) if key == "WORKING_DIRECTORY"]
     references.workdirs += workdirs
     variable, words = _values(command, arguments)
-    file_filter = FileFilter()
+    file_filter = CopyPatternFilter()
     if command in ("install", "file") and words[:1] in (["DIRECTORY"], ["COPY"], ["INSTALL"]):
         words, file_filter = _without_patterns(words, references)
     kept, key = [], ""
@@ -94,7 +99,7 @@ def _read_call(command: str, arguments: Sequence[str], references: CMakeFileRefe
     is_glob = command == "file" and arguments[0].startswith("GLOB")
     is_deep = arguments[0] == "GLOB_RECURSE"
     for name in in_commands(kept):
-        own = file_filter if name.filter == FileFilter() else name.filter
+        own = file_filter if name.filter == CopyPatternFilter() else name.filter
         references.names.append(FileReference(name.text, own, is_deep, not is_glob, variable))
 
 
@@ -127,7 +132,7 @@ def _values(command: str, arguments: Sequence[str]) -> tuple[str, list[str]]:
 
 def _without_patterns(
     words: Sequence[str], references: CMakeFileReferences
-) -> tuple[list[str], FileFilter]:
+) -> tuple[list[str], CopyPatternFilter]:
     """Take the PATTERN and REGEX clauses from a command that copies directories."""
     rest: list[str] = []
     excluded: list[str] = []
@@ -143,4 +148,6 @@ def _without_patterns(
             pattern = as_regex(word) if before == "PATTERN" else word.replace("\\\\", "\\")
             with suppress(re.error):
                 (excluded if after == "EXCLUDE" else matching).append(re.compile(pattern).pattern)
-    return rest, FileFilter(tuple(excluded), tuple(matching) if "FILES_MATCHING" in words else ())
+    return rest, CopyPatternFilter(
+        tuple(excluded), tuple(matching) if "FILES_MATCHING" in words else ()
+    )

@@ -15,7 +15,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from harness.archive.ignored import cmake_names, shell_names
-from harness.archive.ignored.shell_names import FileFilter, FileReference
+from harness.archive.ignored.shell_names import CopyPatternFilter, FileReference
 from harness.cmake import FileStatus, parse_cmake_commands, scan_cmake_project
 
 _CODE = re.compile(r"\.(c|cc|cpp|cppm|cxx|c\+\+|cu|cuh|h|hh|hpp|hxx|hip|inl|ipp|tpp|mm?)(\.in)?$")
@@ -39,7 +39,7 @@ _TOP = "\0/"
 _PROJECT = re.compile(r"^[ \t]*project *\(", re.IGNORECASE | re.MULTILINE)
 _WILD = re.compile(r"[*?]")
 _LONGEST_NAME = 1000
-_ALL = FileFilter()
+_ALL = CopyPatternFilter()
 
 
 class ReferencedFileSearch:
@@ -53,7 +53,7 @@ class ReferencedFileSearch:
         """A path in the build tree may mean a copy of one of these entries."""
         self._top, self._source, self._entries, self._ignored = top, source, entries, ignored
         self._unread: list[str] = []
-        self._opened: set[tuple[str, FileFilter]] = set()
+        self._opened: set[tuple[str, CopyPatternFilter]] = set()
         self._references: dict[str, cmake_names.CMakeFileReferences] = {}
         self._unused_variables: set[str] = set()
         self._workdirs: set[str] = set()
@@ -229,7 +229,11 @@ class ReferencedFileSearch:
         return self._matches[pattern]
 
     def _reach_with_contents(
-        self, names: Iterable[str], only: FileFilter = _ALL, *, only_ignored_dirs: bool = False
+        self,
+        names: Iterable[str],
+        only: CopyPatternFilter = _ALL,
+        *,
+        only_ignored_dirs: bool = False,
     ) -> None:
         """Reach the entries, and the contents of the directories that hold data or are ignored."""
         for name in names:
@@ -240,7 +244,7 @@ class ReferencedFileSearch:
                 self._opened.add((name, only))
                 self._reach(self._under(name, only))
 
-    def _under(self, directory: str, only: FileFilter = _ALL) -> Iterator[str]:
+    def _under(self, directory: str, only: CopyPatternFilter = _ALL) -> Iterator[str]:
         """Yield all that is under a directory, except hidden files, which have to be named."""
         for name in self._children.get(directory, ()):
             is_hidden = posixpath.basename(name).startswith(".")

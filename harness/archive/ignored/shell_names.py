@@ -37,7 +37,7 @@ _DEEPEST = 4
 
 
 @dataclass(frozen=True)
-class FileFilter:
+class CopyPatternFilter:
     """The regular expressions that limit what a command takes from a directory that it names."""
 
     excluded: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class FileReference:
     """A word that may be a path, the end of one, or a pattern."""
 
     text: str
-    filter: FileFilter = FileFilter()
+    filter: CopyPatternFilter = CopyPatternFilter()
     is_deep: bool = False
     """If true, a pattern holds for the directories below too."""
     is_run: bool = True
@@ -102,7 +102,7 @@ def in_arguments(words: Sequence[str], depth: int = 0) -> Iterator[FileReference
             excluded.append(word)
         else:
             used.append((word, before in ("-c", "-ec", "/c", "/C")))
-    only = FileFilter(excluded=tuple(map(as_regex, excluded)))
+    only = CopyPatternFilter(excluded=tuple(map(as_regex, excluded)))
     for word, is_script in used:
         names = _in_word(word, depth, is_script=is_script)
         yield from (replace(name, filter=only) for name in names) if excluded else names

@@ -13,7 +13,7 @@ from msgspec import structs
 from harness.cache import eviction, layout
 from harness.cmake.analysis import inference
 from harness.cmake.analysis.test_options import vendored_switches
-from harness.cmake.cell_dir import CellDirectory, ConfigureStamp
+from harness.cmake.cell_dir import CellDirectory, FactsLearntByConfigure
 from harness.cmake.configure import injected_scripts, invoke, missed_files
 from harness.cmake.introspect import fileapi
 from harness.cmake.introspect.vendored import OwnSourceFilter
@@ -76,7 +76,7 @@ class CellConfigurator:
         """These variables are for nested builds alone, so the cell's own CMake sees them empty."""
         # What an earlier run learnt from other CMake files may no longer be true.
         stamp, scripts = self.tree.stamp, sources.scripts
-        self._stamp = stamp if stamp.scripts == scripts else ConfigureStamp(scripts=scripts)
+        self._stamp = stamp if stamp.scripts == scripts else FactsLearntByConfigure(scripts=scripts)
         self.build_config = self._base
         self.scan = sources.scan
         self.inferred: list[InferredSetting] = []

@@ -39,14 +39,14 @@ class BuildDiagnosticsCollector:
     @contextmanager
     def recording(self) -> Iterator[Callable[[str], object]]:
         """Yield a function that takes each line that one ninja prints."""
-        step: _StepOutput | None = None
+        step: _NinjaStepParser | None = None
         seen: set[str] = set()
 
         def read(line: str) -> None:
             nonlocal step
             if status := first_error.NINJA_STATUS_LINE.match(line):
                 self._store_step(step, seen)
-                step = _StepOutput(line[status.end() :].strip(), self._intern)
+                step = _NinjaStepParser(line[status.end() :].strip(), self._intern)
             elif step:
                 # ccache makes a nested build's paths relative to that build's own directory.
                 step.feed(_UP_TO_SOURCE_COPY.sub("../", line))
@@ -75,7 +75,7 @@ class BuildDiagnosticsCollector:
         steps = self._by_step.keys() - self._failed.keys()
         return {found[1].replace("\\", "/") for step in steps if (found := _MAKES.fullmatch(step))}
 
-    def _store_step(self, step: "_StepOutput | None", seen: set[str]) -> None:
+    def _store_step(self, step: "_NinjaStepParser | None", seen: set[str]) -> None:
         """Store a step's diagnostics.
 
         Steps with the same description add up within one run of ninja, and a later run replaces
@@ -108,7 +108,7 @@ class BuildDiagnosticsCollector:
         return Path(path).as_posix() if os.path.lexists(path) else file
 
 
-class _StepOutput:
+class _NinjaStepParser:
     """A parser for the output of one ninja step.
 
     ninja prints the step's description, then `FAILED:` and the command if it failed, then its

@@ -67,7 +67,7 @@ _ON_THE_WAY_TO_PACKAGES = r"lib(x?32|64)?|share|cmake|cps|\w+-\w+-\w+(-\w+)?"
 _DEEPEST_PACKAGE = 5
 
 
-class _TracedCommand(msgspec.Struct, gc=False):
+class _CMakeTraceLine(msgspec.Struct, gc=False):
     """One line of CMake's JSON trace."""
 
     cmd: str = ""
@@ -95,13 +95,13 @@ def paths_read_by_cmake(
     try:
         if trace.stat().st_size > _LARGEST_TRACE:
             raise UnknownInputs("CMake's trace is too long")
-        commands = msgspec.json.Decoder(_TracedCommand).decode_lines(trace.read_bytes())[1:]
+        commands = msgspec.json.Decoder(_CMakeTraceLine).decode_lines(trace.read_bytes())[1:]
         log = (tree.build / "CMakeFiles/CMakeConfigureLog.yaml").read_text("utf-8")
     except (OSError, ValueError):
         raise UnknownInputs("CMake's trace cannot be read") from None
     if any(map(defines.get, ("CMAKE_SYSROOT", "CMAKE_FIND_ROOT_PATH"))):
         raise UnknownInputs("CMake searches under another root")
-    reader = _TraceReader(tree.home)
+    reader = _CMakeTraceReader(tree.home)
     for command in commands:
         reader.read(command)
     _check_variables(reader, sources)
@@ -114,7 +114,7 @@ def paths_read_by_cmake(
     return {with_listing(path) for path in paths if is_outside(path, tree.home)}
 
 
-class _TraceReader:
+class _CMakeTraceReader:
     """A reader that collects paths and searches from CMake's trace, one command at a time."""
 
     def __init__(self, home: Path) -> None:
@@ -131,7 +131,7 @@ class _TraceReader:
         self._defined: set[str] = set()
         self._callers: dict[int, str] = {}
 
-    def read(self, command: _TracedCommand) -> None:
+    def read(self, command: _CMakeTraceLine) -> None:
         """Take in one command. Raise UnknownInputs if there is no knowing what it read."""
         name, words = command.cmd.lower(), command.args
         self._callers[command.global_frame] = command.file
@@ -156,7 +156,7 @@ class _TraceReader:
         elif name not in self._defined and not self._is_a_toolchain_check(name, command):
             raise UnknownInputs(f"the project calls {name}()")
 
-    def _is_a_toolchain_check(self, name: str, command: _TracedCommand) -> bool:
+    def _is_a_toolchain_check(self, name: str, command: _CMakeTraceLine) -> bool:
         callers = (self._callers.get(frame, "") for frame in range(command.global_frame + 1))
         # A flag with a path in it may have the compiler read a file.
         flags = (word for word in command.args if "DEFINITIONS" in word or "_FLAGS" in word)
@@ -195,7 +195,7 @@ def _items(words: Iterable[str]) -> Iterator[str]:
     return (item for word in words for item in word.split(";") if item)
 
 
-def _check_variables(reader: _TraceReader, sources: SourceSnapshot) -> None:
+def _check_variables(reader: _CMakeTraceReader, sources: SourceSnapshot) -> None:
     """Raise UnknownInputs if the project reads a variable that the key leaves out."""
     # The trace does not say which directory a template's relative path starts from.
     names = {Path(template).name for template in reader.templates}

@@ -20,7 +20,7 @@ SOURCE_COPY_DIR = "source"
 _RECORD = ".harness-view"
 
 
-class _CopyRecord(msgspec.Struct):
+class _SourceCopyState(msgspec.Struct):
     """The saved state of a source copy after its last update."""
 
     top: str = ""
@@ -51,16 +51,16 @@ class SourceCopy:
         """The user changed these files after the run had begun."""
         self.snapshot = snapshot
         self._file = home / _RECORD
-        self._record = load_record(self._file, _CopyRecord) or _CopyRecord()
+        self._record = load_record(self._file, _SourceCopyState) or _SourceCopyState()
         if self._record.top != str(snapshot.top):
-            self._record = _CopyRecord(top=str(snapshot.top))
+            self._record = _SourceCopyState(top=str(snapshot.top))
         tops = (each.checkout.relative_to(snapshot.top) for each in snapshot.repositories)
         self._checkouts = tuple((top / ".git").as_posix() for top in tops)
 
     @classmethod
     def as_last_copied(cls, home: Path, top: Path) -> "SourceCopy":
         """Return the copy with the sources as they last were. Its repositories are left alone."""
-        record = load_record(home / _RECORD, _CopyRecord) or _CopyRecord()
+        record = load_record(home / _RECORD, _SourceCopyState) or _SourceCopyState()
         snapshot = SourceSnapshot(top=top, source=top, entries=record.origins, mode=record.mode)
         source_copy = cls(home, snapshot)
         source_copy._checkouts = record.checkouts
@@ -94,7 +94,7 @@ class SourceCopy:
         modes |= {n: _mode_of_copy(e) for n, e in wanted.items() if e.is_dir and n not in keeping}
         copies |= self._set_modes(modes, keeping)
         self.directory.chmod(_mode_of_copy(FileStatus(self.snapshot.mode)))
-        self._record = _CopyRecord(
+        self._record = _SourceCopyState(
             record.top, self.snapshot.mode, wanted, copies, self._checkouts, repositories
         )
         if self._record != record:

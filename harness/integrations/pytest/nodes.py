@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from harness.integrations.pytest.runs import SharedRuns
+from harness.integrations.pytest.runs import XdistSharedRuns
 from harness.model import results as model
 from harness.model.errors import HarnessError
 from harness.model.results import CaseResult, CellResult, CellStatus, NotRunCause, Run, Verdict
@@ -20,10 +20,10 @@ _LOG_LINES = 40
 _ResultsByBinary = dict[str, dict[str | None, CaseResult]]
 
 
-class MatrixFile(pytest.File):
+class PytestMatrixCollector(pytest.File):
     """The pytest collector of one matrix file."""
 
-    runs: SharedRuns
+    runs: XdistSharedRuns
 
     def collect(self) -> Iterator[pytest.Collector]:
         try:
@@ -33,14 +33,14 @@ class MatrixFile(pytest.File):
         if run:
             for cell in run.cells:
                 members = _cell_members(self, cell, run)
-                yield _GroupCollector.from_parent(self, name=cell.id, members=members)
+                yield _CellOrBinaryCollector.from_parent(self, name=cell.id, members=members)
 
     @cached_property
-    def selected(self) -> dict[str, dict[str, list["CaseItem"]]]:
+    def selected(self) -> dict[str, dict[str, list["PytestCaseItem"]]]:
         """Return the items that pytest has selected, by cell and binary."""
-        found: dict[str, dict[str, list[CaseItem]]] = defaultdict(lambda: defaultdict(list))
+        found: dict[str, dict[str, list[PytestCaseItem]]] = defaultdict(lambda: defaultdict(list))
         for item in self.session.items:
-            if isinstance(item, CaseItem) and item.path == self.path:
+            if isinstance(item, PytestCaseItem) and item.path == self.path:
                 found[item.cell][item.binary].append(item)
         return found
 
@@ -69,7 +69,7 @@ class MatrixFile(pytest.File):
 NodeFactory = Callable[[pytest.Collector], Iterator[pytest.Item | pytest.Collector]]
 
 
-class _GroupCollector(pytest.Collector):
+class _CellOrBinaryCollector(pytest.Collector):
     """The pytest collector of a cell or a binary."""
 
     def __init__(self, *, members: NodeFactory, **arguments: Any) -> None:
@@ -80,7 +80,7 @@ class _GroupCollector(pytest.Collector):
         return self._members(self)
 
 
-def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> NodeFactory:
+def _cell_members(file: PytestMatrixCollector, cell: CellResult, run: Run) -> NodeFactory:
     """Return a function that makes a cell's nodes: its build, and its binaries with their cases."""
     binaries: dict[str, list[str | None]] = defaultdict(list)
     for result in cell.tests:
@@ -90,23 +90,25 @@ def _cell_members(file: MatrixFile, cell: CellResult, run: Run) -> NodeFactory:
         names = binaries[binary]
         place = {"file": file, "cell": cell.id, "binary": binary, "siblings": len(names)}
         return lambda parent: (
-            CaseItem.from_parent(parent, name=one_line(case or binary), case=case, **place)
+            PytestCaseItem.from_parent(parent, name=one_line(case or binary), case=case, **place)
             for case in names
         )
 
     def members(parent: pytest.Collector) -> Iterator[pytest.Item | pytest.Collector]:
-        yield BuildItem.from_parent(parent, name="build", cell=cell, run=run)
+        yield PytestBuildItem.from_parent(parent, name="build", cell=cell, run=run)
         for binary, names in binaries.items():
             if names == [None] and binary != "build":
                 yield from cases_of(binary)(parent)
             else:
                 name = one_line(binary)
-                yield _GroupCollector.from_parent(parent, name=name, members=cases_of(binary))
+                yield _CellOrBinaryCollector.from_parent(
+                    parent, name=name, members=cases_of(binary)
+                )
 
     return members
 
 
-class _MatrixItem(pytest.Item):
+class _PytestMatrixItem(pytest.Item):
     """A pytest item that is reported under its cell, binary and case."""
 
     def reportinfo(self) -> tuple[Path, int, str]:
@@ -120,7 +122,7 @@ def _fail(*parts: str | None) -> NoReturn:
     pytest.fail("\n| ".join(lines), pytrace=False)
 
 
-class BuildItem(_MatrixItem):
+class PytestBuildItem(_PytestMatrixItem):
     """The pytest item that reports whether a cell was built."""
 
     def __init__(self, *, cell: CellResult, run: Run, **arguments: Any) -> None:
@@ -138,11 +140,17 @@ class BuildItem(_MatrixItem):
             pytest.skip(one_line(f"{self._cell.status}: {self._cell.reason}"))
 
 
-class CaseItem(_MatrixItem):
+class PytestCaseItem(_PytestMatrixItem):
     """The pytest item that reports the result of one case."""
 
     def __init__(
-        self, file: MatrixFile, cell: str, binary: str, case: str | None, siblings: int, **kw: Any
+        self,
+        file: PytestMatrixCollector,
+        cell: str,
+        binary: str,
+        case: str | None,
+        siblings: int,
+        **kw: Any,
     ) -> None:
         super().__init__(**kw)
         self.cell, self.binary, self.case, self.siblings = cell, binary, case, siblings

@@ -27,7 +27,7 @@ _OPERATORS = ("and", "or", "not", "(", ")")
 _MOST_UNKNOWNS = 10
 
 
-class SharedRuns:
+class XdistSharedRuns:
     """The two runs of one matrix file, each made once for all xdist workers."""
 
     def __init__(self, file: pytest.File, directory: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from harness.integrations.pytest import nodes
-from harness.integrations.pytest.runs import SharedRuns
+from harness.integrations.pytest.runs import XdistSharedRuns
 from harness.system.files import digest
 
 _SHARED = "harness_dir"
@@ -33,14 +33,14 @@ class PytestMatrixPlugin:
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         if file_path.resolve() not in self._matrices:
             return None
-        file = nodes.MatrixFile.from_parent(parent, path=file_path)
-        file.runs = SharedRuns(file, self._directory / digest(file_path))
+        file = nodes.PytestMatrixCollector.from_parent(parent, path=file_path)
+        file.runs = XdistSharedRuns(file, self._directory / digest(file_path))
         return file
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         """Keep every failed build selected, because its cell has no case that -k could match."""
-        broken = [item for item in items if isinstance(item, nodes.BuildItem) and item.is_red]
+        broken = [item for item in items if isinstance(item, nodes.PytestBuildItem) and item.is_red]
         yield
         kept = set(items)
         items[:0] = [item for item in broken if item not in kept]
@@ -51,6 +51,6 @@ class PytestMatrixPlugin:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """Report the case's own duration, rather than the time taken to look up its result."""
         report = yield
-        if isinstance(item, nodes.CaseItem) and report.when == "call":
+        if isinstance(item, nodes.PytestCaseItem) and report.when == "call":
             report.duration = item.seconds
         return report

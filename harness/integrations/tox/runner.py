@@ -15,7 +15,7 @@ from tox.tox_env.package import Package
 from tox.tox_env.runner import RunToxEnv
 
 
-class _NoInstaller(Installer[Any]):
+class _NoOpToxInstaller(Installer[Any]):
     """The installer of an environment that has no virtualenv to install into."""
 
     def _register_config(self) -> None:
@@ -44,7 +44,7 @@ class ToxEnvWithoutVenv(RunToxEnv):
 
     @cached_property
     def installer(self) -> Installer[Any]:
-        return _NoInstaller(self)
+        return _NoOpToxInstaller(self)
 
     def _build_packages(self) -> list[Package]:
         return []

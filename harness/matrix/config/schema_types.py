@@ -10,7 +10,7 @@ from harness.matrix.config.document import TomlNode
 
 
 @dataclass(frozen=True)
-class SchemaType:
+class TomlValueSchema:
     """The base of the shapes that a TOML value can have."""
 
     about: str = ""
@@ -34,7 +34,7 @@ class SchemaType:
 
 
 @dataclass(frozen=True)
-class ScalarSchema(SchemaType):
+class ScalarSchema(TomlValueSchema):
     """The shape of one word or number. Its reader checks the value, which has many spellings."""
 
     kind: Mapping[str, object] = field(default_factory=lambda: {"type": "string"})
@@ -47,7 +47,7 @@ class ScalarSchema(SchemaType):
         return {**self.kind, "examples": list(self.examples)}
 
 
-class BooleanSchema(SchemaType):
+class BooleanSchema(TomlValueSchema):
     """The shape of `true` or `false`."""
 
     def check(self, node: TomlNode) -> bool | None:
@@ -58,10 +58,10 @@ class BooleanSchema(SchemaType):
 
 
 @dataclass(frozen=True)
-class ListSchema(SchemaType):
+class ListSchema(TomlValueSchema):
     """The shape of a list, or of one value that stands for a list of one."""
 
-    item: SchemaType = ScalarSchema()
+    item: TomlValueSchema = ScalarSchema()
 
     def check(self, node: TomlNode) -> None:
         for item in node.items():
@@ -73,12 +73,12 @@ class ListSchema(SchemaType):
 
 
 @dataclass(frozen=True)
-class TableSchema(SchemaType):
+class TableSchema(TomlValueSchema):
     """The shape of a TOML table: its keys, and the shape of the value under each."""
 
-    keys: Mapping[str, SchemaType] = field(default_factory=dict)
+    keys: Mapping[str, TomlValueSchema] = field(default_factory=dict)
     required: tuple[str, ...] = ()
-    others: SchemaType | None = None
+    others: TomlValueSchema | None = None
     """This is the shape under any other key. If it is None, other keys are errors."""
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     """This maps keys that people put here by mistake to the tables where they belong."""

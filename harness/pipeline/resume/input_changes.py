@@ -27,7 +27,7 @@ _READ_BY_RUNTIMES = re.compile(
 )
 
 
-class InputComparison(Enum):
+class InputChange(Enum):
     """How a cell's inputs compare with those of an interrupted run, before it is built again."""
 
     SAME = auto()
@@ -45,7 +45,7 @@ def toolchain_digest(config: BuildConfig, compilers: Iterable[CompilerIdentity])
 
 def compare_inputs(
     saved: BuildSaved, toolchain: str, snapshot: SourceSnapshot, stopped: float
-) -> InputComparison:
+) -> InputChange:
     """Compare a cell with today's inputs. The sources are known to be the same.
 
     `stopped` is when its run stopped. What changed before that may have been written by its tests.
@@ -53,17 +53,17 @@ def compare_inputs(
     home = Path(saved.home)
     checkpoint, built = CheckpointStore(home, None).load(BUILT), load_built_cell(home)
     if not (checkpoint and built):
-        return InputComparison.OTHER_DATA  # Nothing shows any more which files its tests may read.
+        return InputChange.OTHER_DATA  # Nothing shows any more which files its tests may read.
     made = files_made(built.tree, built.top, checkpoint)
     files = [file for file in made if file.name != "CMakeCache.txt"]
     files += [snapshot.top / name for name in snapshot.contents]
     if has_outside_data_changed(built, saved.outside_data, files, int(stopped * 1e9)):
-        return InputComparison.OTHER_DATA
+        return InputChange.OTHER_DATA
     if toolchain != saved.toolchain or variables_changed_since(saved.environment) != set():
-        return InputComparison.CHANGED
+        return InputChange.CHANGED
     if checkpoint.unknown or checkpoint.id != saved.checkpoint:
-        return InputComparison.UNKNOWN
-    return InputComparison.CHANGED if first_changed_path(checkpoint.read) else InputComparison.SAME
+        return InputChange.UNKNOWN
+    return InputChange.CHANGED if first_changed_path(checkpoint.read) else InputChange.SAME
 
 
 def may_read_a_changed_variable(saved: BuildSaved, files: Collection[Path]) -> bool:

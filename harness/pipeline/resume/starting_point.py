@@ -16,7 +16,7 @@ from harness.model.errors import UsageError
 from harness.model.results import RED, CellResult, CellStatus, first_few
 from harness.pipeline.options import RunOptions
 from harness.pipeline.planning import Plan
-from harness.pipeline.resume.input_changes import InputComparison, compare_inputs, toolchain_digest
+from harness.pipeline.resume.input_changes import InputChange, compare_inputs, toolchain_digest
 from harness.results import (
     JOURNAL,
     LATEST,
@@ -131,10 +131,10 @@ def starting_point(
     change = _first_difference(previous.started, now, started.source.commit, compared, ignored)
     if not change:
         inputs = _compare_cells(previous, plan, snapshot, host) if host else {}
-        may_be_same = host and {*inputs.values()} <= {InputComparison.SAME, InputComparison.UNKNOWN}
+        may_be_same = host and {*inputs.values()} <= {InputChange.SAME, InputChange.UNKNOWN}
         if previous.unfinished or may_be_same:
-            to_verify = {id for id in previous.done if inputs.get(id) is not InputComparison.SAME}
-            kept = {id for id, each in inputs.items() if each is not InputComparison.OTHER_DATA}
+            to_verify = {id for id in previous.done if inputs.get(id) is not InputChange.SAME}
+            kept = {id for id, each in inputs.items() if each is not InputChange.OTHER_DATA}
             return started, ResumePlan(previous, plan, outputs, to_verify, keeping_cases=kept)
     if not previous.unfinished:
         return started, None
@@ -147,12 +147,12 @@ def starting_point(
 
 def _compare_cells(
     previous: PreviousRun, plan: Plan, snapshot: SourceSnapshot, host: PlanningHost
-) -> dict[str, InputComparison]:
+) -> dict[str, InputChange]:
     """Compare each cell that was built or has finished with what it would be built from today."""
     saved = {build.cell: build for build in previous.state.saved_builds()}
     identities = CompilerIdentityCache()
     stopped = previous.run.started + previous.run.seconds
-    comparisons = dict.fromkeys(previous.done, InputComparison.CHANGED)
+    comparisons = dict.fromkeys(previous.done, InputChange.CHANGED)
     for cell in (cell for cell in plan.matrix.cells if cell.id in saved):
         if build_config := resolve_cell(plan.matrix, cell, host.as_offline()).build_config:
             toolchain = toolchain_digest(build_config, identities.of(build_config))

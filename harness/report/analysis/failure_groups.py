@@ -85,7 +85,7 @@ def group_failures_by_cause(run: Run) -> list[FailureGroup]:
     """
     found: dict[tuple[object, ...], FailureGroup] = {}
     vague: dict[tuple[object, ...], FailureGroup] = {}
-    same_file = cache(_FileMatcher(run.source.path).canonical)
+    same_file = cache(_PathSuffixMatcher(run.source.path).canonical)
     for cell in run.cells:
         for number, (stage, signature, result) in enumerate(_signatures(cell)):
             file = signature.file and same_file(signature.file)
@@ -118,7 +118,7 @@ def relative_to_sources(file: str, source: str) -> str:
     return file.replace("\\", "/").removeprefix(f"{top}/" if top else "")
 
 
-class _FileMatcher:
+class _PathSuffixMatcher:
     """Recognizes a file by the end of its path, because each machine has its own checkout."""
 
     def __init__(self, source: str) -> None:

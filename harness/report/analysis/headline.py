@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from harness.model import results as model
-from harness.model.results import CellResult, CellStatus, EmptySelection, NotRunCause, Run, counted
+from harness.model.results import CellResult, CellStatus, NoCasesReason, NotRunCause, Run, counted
 from harness.report.text import one_line
 from harness.results import fails_strict
 
@@ -22,8 +22,8 @@ _SHORTFALLS = {
     CellStatus.BUILT: "built, with tests that did not run",
 }
 _ADVICE = {
-    EmptySelection.NO_MATCH: "Give one glob per --filter, over whole names such as 'Suite.*'",
-    EmptySelection.NONE_SELECTED: "Check the labels, or that the cases that failed still exist",
+    NoCasesReason.NO_MATCH: "Give one glob per --filter, over whole names such as 'Suite.*'",
+    NoCasesReason.NONE_SELECTED: "Check the labels, or that the cases that failed still exist",
 }
 
 

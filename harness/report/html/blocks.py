@@ -32,7 +32,7 @@ def page_blocks(
     run: Run, past: Sequence[PastRun], failures: Sequence[FailureGroup], directory: Path
 ) -> Iterator[tuple[str, bytes]]:
     """Yield each block with its name, one at a time so that none has to stay in memory."""
-    names = columns.CaseNumbering()
+    names = columns.ReportCaseNumbering()
     logs = _logs(directory)
     cells = [_cell(run, c, names.order(c.tests), logs.get(c.id, [])) for c in run.cells]
     yield "names", _json(names.listed())
@@ -110,7 +110,7 @@ def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, 
     }
 
 
-def _past_run(run: Run, past_run: PastRun, names: columns.CaseNumbering) -> dict[str, object]:
+def _past_run(run: Run, past_run: PastRun, names: columns.ReportCaseNumbering) -> dict[str, object]:
     earlier = (past_run.cells.get(cell.id) for cell in run.cells)
     cells = [
         cell and {"status": cell.status, "order": names.past_order(cell), "size": len(cell.cases)}

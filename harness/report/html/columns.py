@@ -23,7 +23,7 @@ _RED, _NEW = 0x80, 0x40
 _NOT_PASSED = re.compile(b"[^%c]" % VERDICT_CODES[Verdict.PASSED])
 
 
-class CaseNumbering:
+class ReportCaseNumbering:
     """Gives each case of a run a number. Cells with the same cases share one list of numbers."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ _MAX_MESSAGE, _MAX_TEXT = 500, 2000
 
 
 @dataclass
-class _LineDiagnostics:
+class _DiagnosticsAtLine:
     """The diagnostics that all cells have at one source line."""
 
     wordings: dict[str, tuple[int, CompilerDiagnostic]] = field(default_factory=dict)
@@ -27,14 +27,14 @@ def grouped_diagnostics(run: Run) -> tuple[list[dict[str, object]], int]:
 
     Errors come first, and then new warnings.
     """
-    lines: dict[tuple[str, str, int, str], _LineDiagnostics] = {}
+    lines: dict[tuple[str, str, int, str], _DiagnosticsAtLine] = {}
     shown = cache(lambda file: relative_to_sources(file or "", run.source.path))
     added = run.changes.new_warnings if run.changes else ()
     new = {(change.cell, change.message.partition(": ")[0]) for change in added}
     for number, cell in enumerate(run.cells):
         for each in cell.diagnostics:
             key = each.severity, shown(each.file), each.line or 0, "" if each.line else each.message
-            group = lines.get(key) or lines.setdefault(key, _LineDiagnostics())
+            group = lines.get(key) or lines.setdefault(key, _DiagnosticsAtLine())
             group.first_messages.setdefault(number, each.message)
             group.is_new |= bool(new) and (cell.id, f"{each.file}:{each.line}") in new
             if len(group.wordings) < _MAX_WORDINGS:
@@ -46,7 +46,7 @@ def grouped_diagnostics(run: Run) -> tuple[list[dict[str, object]], int]:
     return [_entry(*key[:3], lines[key]) for key in ordered[:_MAX_LOCATIONS]], len(lines)
 
 
-def _entry(severity: str, file: str, line: int, group: _LineDiagnostics) -> dict[str, object]:
+def _entry(severity: str, file: str, line: int, group: _DiagnosticsAtLine) -> dict[str, object]:
     """Return the diagnostics of one source line in the form that scripts/diagnostics.js reads."""
     firsts = group.first_messages if severity == "error" else {}
     return {

@@ -19,7 +19,7 @@ _TABLE = """CREATE TABLE IF NOT EXISTS left_out (
     started REAL PRIMARY KEY, revision TEXT, statuses BLOB NOT NULL)"""
 
 
-class LeftOutCellsTable:
+class ExcludedCellsHistory:
     """The history's table of the excluded and unavailable cells of each run.
 
     An instance is for use within one transaction.

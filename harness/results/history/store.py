@@ -128,7 +128,7 @@ class HistoryStore:
         for cell, row in rows.items():
             query = "SELECT cases, rest FROM records WHERE rowid = ?"
             cases, rest = self._db.execute(query, (row,)).fetchone()
-            excerpt = _unpack(rest, _RecordExcerpt)
+            excerpt = _unpack(rest, _HistoryRecordExcerpt)
             verdicts, commit = excerpt.verdicts.translate(_FORBIDDEN_AS_FLAKY), excerpt.commit
             cases = self._read_list(cases, "cases")
             cells[cell] = PastCell(status=excerpt.status, cases=cases, verdicts=verdicts)
@@ -163,7 +163,7 @@ class HistoryStore:
         return self._db.execute("INSERT INTO lists VALUES (NULL, ?, ?)", values).lastrowid
 
 
-class _RecordExcerpt(msgspec.Struct):
+class _HistoryRecordExcerpt(msgspec.Struct):
     """The part of a cell's stored record that the HTML report shows."""
 
     commit: str | None

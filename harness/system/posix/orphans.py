@@ -100,7 +100,7 @@ def _kill_tree(top: psutil.Process) -> None:
             parent.kill()
 
 
-class _SelfTagger:
+class _OwnProcessTagger:
     """A context manager that tags this process while it starts a child, which inherits the tag.
 
     Tagging the child afterwards would be too late for a daemon that it forks at once. A resource
@@ -142,4 +142,4 @@ def remove_tag(pid: int) -> None:
             resource.prlimit(pid, _LIMIT, (resource.getrlimit(_LIMIT)[1],) * 2)
 
 
-tagging_children = _SelfTagger()
+tagging_children = _OwnProcessTagger()

@@ -27,7 +27,7 @@ _SEARCHED_FOR = re.compile(
 )
 
 
-class _CachedListing(msgspec.Struct):
+class _CachedCTestListing(msgspec.Struct):
     """A stored listing, with the digests of the scripts that it came from."""
 
     key: str
@@ -35,7 +35,7 @@ class _CachedListing(msgspec.Struct):
     listing: bytes
 
 
-class _UncacheableScript(Exception):
+class _UncacheableCTestScript(Exception):
     """A CTest script does more than declare tests, so its listing cannot be cached."""
 
 
@@ -45,14 +45,14 @@ def cached_listing(build: Path, key: str, listing: Callable[[], bytes]) -> bytes
     `key` stands for everything but the scripts that the listing depends on.
     """
     with suppress(OSError, ValueError):
-        kept = msgspec.msgpack.decode((build / _FILE).read_bytes(), type=_CachedListing)
+        kept = msgspec.msgpack.decode((build / _FILE).read_bytes(), type=_CachedCTestListing)
         if kept.key == key and all(_digest(Path(f)) == was for f, was in kept.files.items()):
             return kept.listing
     fresh = listing()
-    with suppress(OSError, ValueError, _UncacheableScript), replacing(build / _FILE) as draft:
+    with suppress(OSError, ValueError, _UncacheableCTestScript), replacing(build / _FILE) as draft:
         tops = ("CTestTestfile.cmake", "CTestCustom.cmake", "CTestCustom.ctest")
         files = {str(f): _digest(f) for top in tops for f in _read_from(build / top, set())}
-        draft.write_bytes(msgspec.msgpack.encode(_CachedListing(key, files, fresh)))
+        draft.write_bytes(msgspec.msgpack.encode(_CachedCTestListing(key, files, fresh)))
     return fresh
 
 
@@ -68,11 +68,11 @@ def _read_from(script: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(script)
     text = script.read_bytes()
     if _VARIABLE.search(text) or _SEARCHED_FOR.search(text):
-        raise _UncacheableScript
+        raise _UncacheableCTestScript
     for command, rest in _COMMAND.findall(b"\n" + text):
         if command in _HARMLESS:
             continue
         if not (reference := _REFERENCE.fullmatch(command + b" " + rest)):
-            raise _UncacheableScript
+            raise _UncacheableCTestScript
         path = script.parent / os.fsdecode(reference[2])
         yield from _read_from(path / "CTestTestfile.cmake" if command == b"subdirs" else path, seen)

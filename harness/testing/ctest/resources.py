@@ -20,29 +20,29 @@ _Resource = tuple[str, str]
 """A resource is known by its type and its id."""
 
 
-class _ResourceEntry(msgspec.Struct):
+class _CTestResource(msgspec.Struct):
     """One resource in CTest's resource file."""
 
     id: Annotated[str, msgspec.Meta(pattern="^[a-z0-9_]+$")]
     slots: Annotated[int, msgspec.Meta(ge=0)] = 1
 
 
-class _ResourceFileVersion(msgspec.Struct):
+class _CTestResourceFileVersion(msgspec.Struct):
     """The format version of CTest's resource file."""
 
     major: Literal[1]
     minor: Literal[0]
 
 
-class _ResourceFile(msgspec.Struct):
+class _CTestResourceFile(msgspec.Struct):
     """The contents of CTest's resource file."""
 
-    version: _ResourceFileVersion
-    local: Annotated[list[dict[str, list[_ResourceEntry]]], msgspec.Meta(max_length=1)]
+    version: _CTestResourceFileVersion
+    local: Annotated[list[dict[str, list[_CTestResource]]], msgspec.Meta(max_length=1)]
 
 
 @dataclass(frozen=True)
-class _ResourceRequirement:
+class _CTestResourceRequirement:
     """The slots of one type of resource that one of a test's RESOURCE_GROUPS needs."""
 
     group: int
@@ -55,7 +55,7 @@ class CTestResourceRequest:
     """The resources that a test's RESOURCE_GROUPS require, and those that the file offers."""
 
     groups: int
-    requirements: Sequence[_ResourceRequirement]
+    requirements: Sequence[_CTestResourceRequirement]
     offered: Mapping[_Resource, int]
 
     @classmethod
@@ -65,7 +65,7 @@ class CTestResourceRequest:
             return None
         groups = binary.properties.get("RESOURCE_GROUPS", ())
         requirements = [
-            _ResourceRequirement(number, each[".type"], each["slots"])
+            _CTestResourceRequirement(number, each[".type"], each["slots"])
             for number, group in enumerate(groups)
             for each in group["requirements"]
         ]
@@ -92,7 +92,7 @@ class CTestResourceRequest:
 def read_resources(path: Path) -> dict[_Resource, int]:
     """Return the slots of each resource. Raise an error for a file that CTest would refuse."""
     try:
-        spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_ResourceFile)
+        spec = msgspec.json.decode(path.read_text("utf-8-sig"), type=_CTestResourceFile)
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else error
         raise InvalidTestRegistration(
@@ -104,8 +104,8 @@ def read_resources(path: Path) -> dict[_Resource, int]:
 
 
 def _place(
-    requirements: Sequence[_ResourceRequirement], free: Counter[_Resource]
-) -> list[tuple[_ResourceRequirement, str]] | None:
+    requirements: Sequence[_CTestResourceRequirement], free: Counter[_Resource]
+) -> list[tuple[_CTestResourceRequirement, str]] | None:
     """Give each requirement one resource, the largest first and on the emptiest, as CTest does."""
     if not requirements:
         return []

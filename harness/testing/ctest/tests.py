@@ -68,7 +68,7 @@ def registered_tests(
         start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
         if not outcome.ok or not start:
             printed = outcome.output[:2000].strip()
-            raise InvalidTestRegistration(f"CTest cannot list the tests: {printed}")
+            raise InvalidTestRegistration(f"ctest cannot list the tests: {printed}")
         return outcome.output[start.start() : outcome.output.rfind("\n}") + 2].encode()
 
     key = digest([command, tree.env["PATH"], sorted(built.fresh)])
@@ -135,8 +135,7 @@ def _custom_tests(name: str, commands: Sequence[str], role: str) -> list[Registe
         try:
             words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
         except ValueError as error:
-            advice = f"fix the quoting of '{command}' in {name}: {error}"
-            raise InvalidTestRegistration(advice) from None
+            raise InvalidTestRegistration(f"cannot read {name} '{command}': {error}") from None
         depends = _CTestProperty("DEPENDS", [step.name for step in steps])
         entries = (_CTestProperty(role, [_AROUND_ALL]), depends)
         numbered = f"{name} ({number})" if steps else name

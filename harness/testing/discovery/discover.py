@@ -48,7 +48,7 @@ _Mentions = Mapping[int, _ExecutableTarget]
 
 
 @dataclass(frozen=True)
-class _FrameworkCall:
+class _TestBinaryInvocation:
     """A CTest test's call of a framework's binary, to which the harness can add arguments."""
 
     executable: _ExecutableTarget
@@ -102,7 +102,7 @@ def _mentions(
         yield test, mentioned
 
 
-def _call_in(test: RegisteredTest, mentioned: _Mentions) -> _FrameworkCall | None:
+def _call_in(test: RegisteredTest, mentioned: _Mentions) -> _TestBinaryInvocation | None:
     """Return how the test calls a framework's binary, unless an unknown program wraps it."""
     for position, each in mentioned.items():
         if each.framework and _ABSOLUTE.match(test.command[position]):
@@ -110,7 +110,7 @@ def _call_in(test: RegisteredTest, mentioned: _Mentions) -> _FrameworkCall | Non
             # CTest makes the first word absolute.
             emulated = len(before) == len(launcher) and before[1:] == launcher[1:]
             if not before or emulated or (wrappers.is_mpi(before[:1]) and len(mentioned) == 1):
-                return _FrameworkCall(each, each.framework, position)
+                return _TestBinaryInvocation(each, each.framework, position)
     return None
 
 
@@ -154,14 +154,18 @@ def _registered(
     ]
 
 
-def _discovered(test: RegisteredTest, call: _FrameworkCall) -> tuple[str, tuple[str, ...]] | None:
+def _discovered(
+    test: RegisteredTest, call: _TestBinaryInvocation
+) -> tuple[str, tuple[str, ...]] | None:
     """Return the case that discovery made this test for, and the command without that case."""
     head, arguments = test.command[: call.position + 1], test.command[call.position + 1 :]
     found = call.framework.discovered(arguments) if test.backtrace is None else None
     return (found[0], (*head, *found[1])) if found else None
 
 
-def _binary(test: RegisteredTest, call: _FrameworkCall | None, project: CMakeCodeModel) -> Binary:
+def _binary(
+    test: RegisteredTest, call: _TestBinaryInvocation | None, project: CMakeCodeModel
+) -> Binary:
     properties = test.properties
     # CTest sets these for every test.
     from_ctest = ["CTEST_INTERACTIVE_DEBUG_MODE=1", f"CMAKE_CONFIG_TYPE={project.config}"]

@@ -9,7 +9,7 @@ from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
 from harness.testing.batching.case_queue import CaseQueue
 from harness.testing.batching.timing_cache import NoSplitReason
 from harness.testing.execution.case_group import CaseGroup
-from harness.testing.execution.follow_up import FailureFollowUp
+from harness.testing.execution.follow_up import FailedCaseHandler
 from harness.testing.process.monitor import CaseBatch
 from harness.testing.process.trace import RAN_NO_CASE, TestProcessResults, failure_from_exit
 from harness.testing.scheduling.timeline import TestProcessRecord
@@ -22,7 +22,7 @@ _NOT_RUN = CaseAttempt(verdict=Verdict.FAILED, message=_IGNORED)
 class BatchResultInterpreter:
     """The rules that decide which results of a batch count, and which cases run again."""
 
-    def __init__(self, group: CaseGroup, queue: CaseQueue, follow_up: FailureFollowUp) -> None:
+    def __init__(self, group: CaseGroup, queue: CaseQueue, follow_up: FailedCaseHandler) -> None:
         self._group = group
         self._queue = queue
         self._log = follow_up.log

@@ -12,7 +12,7 @@ from harness.testing.batching.timing import CaseCostModel
 from harness.testing.binary import CaseName
 from harness.testing.execution.batch_results import BatchResultInterpreter
 from harness.testing.execution.case_group import CaseGroup
-from harness.testing.execution.follow_up import FailureFollowUp
+from harness.testing.execution.follow_up import FailedCaseHandler
 from harness.testing.process.monitor import CaseBatch
 from harness.testing.recheck.failure_recheck import FailureRecheck
 from harness.testing.scheduling.leasing import TestProcessLease, take_lease
@@ -36,7 +36,7 @@ class BatchRunner:
         self._group = group
         self._context = program.context
         self._log = log
-        self._follow_up = FailureFollowUp(group, log, recheck)
+        self._follow_up = FailedCaseHandler(group, log, recheck)
         self._costs = CaseCostModel(group.timings)
         shared = bool(program.gpus) and (program.rule.processes_per_gpu or 1) > 1
         single = group.is_sequential or group.framework.is_parallel

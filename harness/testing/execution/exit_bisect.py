@@ -18,7 +18,7 @@ _CASE_NOT_RUN = "without running the case"
 
 
 @dataclass(frozen=True)
-class _BadExit:
+class _NonZeroExit:
     """A process that exited with an error, and those of its cases that had not failed."""
 
     results: dict[str, CaseAttempt]
@@ -40,7 +40,7 @@ class ExitFailureBisector:
     """
 
     def __init__(self, group: CaseGroup, log: AttemptLog) -> None:
-        self.pending: list[_BadExit] = []
+        self.pending: list[_NonZeroExit] = []
         self._group = group
         self._log = log
         self._budget = group.program.budget
@@ -65,7 +65,9 @@ class ExitFailureBisector:
                 results |= {c: replace(problem, seconds=results[c].seconds) for c in unfailed}
             elif unfailed:
                 held = {case: results.pop(case) for case in unfailed}
-                self.pending.append(_BadExit(held, problem, trace.way, trace.execution, excusable))
+                self.pending.append(
+                    _NonZeroExit(held, problem, trace.way, trace.execution, excusable)
+                )
         return None if None in self._log else own
 
     async def settle(self) -> None:

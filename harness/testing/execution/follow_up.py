@@ -15,7 +15,7 @@ from harness.testing.scheduling.timeline import TestProcessRecord
 from harness.testing.verdicts.attempts import ENDS_PROCESS, AttemptLog
 
 
-class FailureFollowUp:
+class FailedCaseHandler:
     """The steps that take each failure in a group of cases from its first attempt to a verdict."""
 
     def __init__(self, group: CaseGroup, log: AttemptLog, recheck: FailureRecheck) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.model.results import FAILING, CaseRunMode, first_few
 from harness.testing.batching.timing_cache import NoSplitReason
 from harness.testing.recheck.reproduction import FailureReproduction
-from harness.testing.recheck.trials import CaseUnderRecheck, ConcurrentProcess, run_in_order
+from harness.testing.recheck.trials import CaseUnderRecheck, OverlappingTestProcess, run_in_order
 from harness.testing.scheduling.leasing import TestIsolation
 
 _NEEDS_CASES = "needs earlier cases of its binary to run first"
@@ -32,7 +32,7 @@ async def find_conflicts(reproduction: FailureReproduction) -> None:
         suspect.update(suspect.state.explained_by(cause))
 
 
-async def _narrowed(reproduction: FailureReproduction) -> list[ConcurrentProcess]:
+async def _narrowed(reproduction: FailureReproduction) -> list[OverlappingTestProcess]:
     """Return as few of the neighbours as were seen to be enough, which may be none."""
     neighbours = reproduction.neighbours
     if not neighbours or await _fails_beside(reproduction, []):
@@ -48,7 +48,9 @@ async def _narrowed(reproduction: FailureReproduction) -> list[ConcurrentProcess
     return neighbours
 
 
-async def _fails_beside(reproduction: FailureReproduction, others: list[ConcurrentProcess]) -> bool:
+async def _fails_beside(
+    reproduction: FailureReproduction, others: list[OverlappingTestProcess]
+) -> bool:
     """Return whether the failure recurs beside these neighbours, trying quick ones twice."""
     trial = await reproduction.beside(others)
     if trial and others and trial.seconds < 1 and not reproduction.has_failure(trial):
@@ -84,7 +86,7 @@ async def _passes_by_itself(reproduction: FailureReproduction, suspect: CaseUnde
     return not attempt or attempt.verdict not in FAILING
 
 
-def _blame_neighbours(suspect: CaseUnderRecheck, culprits: Sequence[ConcurrentProcess]) -> str:
+def _blame_neighbours(suspect: CaseUnderRecheck, culprits: Sequence[OverlappingTestProcess]) -> str:
     """Remember the conflict of a case with these neighbours, and return its description."""
     test, case = suspect.test, suspect.case
     names = [each.step.test.program.binary.name for each in culprits]

@@ -23,7 +23,7 @@ _Span = tuple[float, float]
 
 
 @dataclass
-class CellExecutionHistory:
+class CellTestRunOrder:
     """The history of a cell's tests: when each ran, and when the cell's files were written."""
 
     context: CellTestContext
@@ -158,7 +158,7 @@ class CellExecutionHistory:
 
     def neighbours(
         self, suspect: CaseUnderRecheck, *, case_only: bool = False
-    ) -> list[trials.ConcurrentProcess]:
+    ) -> list[trials.OverlappingTestProcess]:
         """Return the processes that overlapped the case's process, or with `case_only` the case."""
         origin = suspect.origin
         start, end = origin.start, origin.end
@@ -177,11 +177,11 @@ class CellExecutionHistory:
                 step, began = RerunStep(step.test, [*near]), min(near.values(), default=began)
             if step.cases and step.seconds <= self.longest:
                 is_stand_in = other.cell != self.cell
-                found.append(trials.ConcurrentProcess(step, other, began - start, is_stand_in))
+                found.append(trials.OverlappingTestProcess(step, other, began - start, is_stand_in))
         if not origin.is_solitary and self.timeline.during(origin.start, origin.end) == [origin]:
             # The neighbour was a test of another run, and most likely this very test.
             twin = RerunStep(suspect.test, origin.cases)
-            found.append(trials.ConcurrentProcess(twin, origin, -0.0, is_stand_in=True))
+            found.append(trials.OverlappingTestProcess(twin, origin, -0.0, is_stand_in=True))
         return found
 
     def _spans(self, test: RerunnableTest, execution: TestProcessRecord) -> dict[CaseName, _Span]:

@@ -10,7 +10,7 @@ from harness.system.files import replacing
 from harness.testing.binary import CaseName
 
 
-class _ConflictsFile(msgspec.Struct):
+class _TestConflictsFile(msgspec.Struct):
     """The contents of the conflicts file."""
 
     victims: dict[str, set[CaseName]] = {}
@@ -18,7 +18,7 @@ class _ConflictsFile(msgspec.Struct):
     in_order: set[str] = set()
 
 
-class KnownConflicts:
+class KnownTestConflicts:
     """The tests of a project that are known to fail when they run in parallel.
 
     All cells share them, since a test may conflict with its own copy in another cell.
@@ -28,10 +28,10 @@ class KnownConflicts:
         self._file = file
         self._known = self._read()
 
-    def _read(self) -> _ConflictsFile:
+    def _read(self) -> _TestConflictsFile:
         with suppress(OSError, ValueError):
-            return msgspec.json.decode(self._file.read_bytes(), type=_ConflictsFile)
-        return _ConflictsFile()
+            return msgspec.json.decode(self._file.read_bytes(), type=_TestConflictsFile)
+        return _TestConflictsFile()
 
     def victims(self, binary: str) -> set[CaseName]:
         """Return the cases that must not run beside a neighbour or another victim.

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from harness.model.results import FAILING, CaseRunMode
 from harness.testing.context import CellTestContext
 from harness.testing.files.snapshot import FileSnapshot
-from harness.testing.recheck.circumstances import CellExecutionHistory
+from harness.testing.recheck.circumstances import CellTestRunOrder
 from harness.testing.recheck.investigation import RecheckExperiments, may_be_order_dependent
 from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest
 from harness.testing.scheduling.leasing import TestIsolation, take_lease
@@ -44,7 +44,7 @@ class FailureRecheck:
     async def _investigate(self, suspects: Sequence[CaseUnderRecheck]) -> None:
         changes = await asyncio.to_thread(self._files.times_of_changes)
         changes += [0.0] if self.may_lack_files else []
-        history = CellExecutionHistory(self._context, self._tests.values(), changes)
+        history = CellTestRunOrder(self._context, self._tests.values(), changes)
         for suspect in suspects:
             if not (self.may_lack_files or history.differs_from_ctest(suspect)):
                 suspect.update(suspect.state.confirm())

@@ -7,7 +7,7 @@ from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck import trials
 from harness.testing.recheck.causes import find_conflicts, remember_as_precaution
-from harness.testing.recheck.circumstances import BRIEF_SECONDS, CellExecutionHistory
+from harness.testing.recheck.circumstances import BRIEF_SECONDS, CellTestRunOrder
 from harness.testing.recheck.reproduction import FailureReproduction
 from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
 from harness.testing.scheduling.leasing import TestIsolation
@@ -25,7 +25,7 @@ class RecheckExperiments:
     """The experiments on those failures of a cell that can start from the same files."""
 
     suspects: Sequence[CaseUnderRecheck]
-    history: CellExecutionHistory
+    history: CellTestRunOrder
     files: FileSnapshot
     _case_only: set[CaseUnderRecheck] = field(default_factory=set)
     """The binaries of these are too slow to run many times, so experiments use the case alone."""
@@ -234,7 +234,7 @@ class RecheckExperiments:
         return () if is_alone else (*(name for name in earlier if name != own), own)
 
 
-def may_be_order_dependent(suspect: CaseUnderRecheck, history: CellExecutionHistory) -> bool:
+def may_be_order_dependent(suspect: CaseUnderRecheck, history: CellTestRunOrder) -> bool:
     """Return whether a run alone can cheaply show that an earlier case or test breaks this one."""
     test, program = suspect.test, suspect.test.program
     is_slow = program.is_mpi or suspect.state.attempts[0].verdict is Verdict.TIMED_OUT

@@ -9,8 +9,8 @@ from harness.model.results import FAILING
 from harness.scheduler.resources import await_all
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck import trials
-from harness.testing.recheck.circumstances import CellExecutionHistory
-from harness.testing.recheck.trials import CaseUnderRecheck, ConcurrentProcess, RecheckTrial
+from harness.testing.recheck.circumstances import CellTestRunOrder
+from harness.testing.recheck.trials import CaseUnderRecheck, OverlappingTestProcess, RecheckTrial
 from harness.testing.scheduling.leasing import TestIsolation, take_lease
 
 # Processes never start exactly as they did, so a try that misses is followed by other timings.
@@ -28,7 +28,7 @@ class FailureReproduction:
     """The rerun of a failed process, together with what ran before it and beside it."""
 
     suspects: Sequence[CaseUnderRecheck]
-    history: CellExecutionHistory
+    history: CellTestRunOrder
     files: FileSnapshot
     case_only: bool
     """If true, the case runs without its batch or earlier tests."""
@@ -71,7 +71,7 @@ class FailureReproduction:
         self._misses += not (self.has_failure(trial) if self.is_cheap else self._has_failed)
         return trial
 
-    async def beside(self, neighbours: Sequence[ConcurrentProcess]) -> RecheckTrial | None:
+    async def beside(self, neighbours: Sequence[OverlappingTestProcess]) -> RecheckTrial | None:
         """Rerun the process beside these neighbours only. Return None if there is no time."""
         budget = self.step.test.program.budget
         longest = max(step.seconds for step in [self.step, *(each.step for each in neighbours)])
@@ -84,7 +84,9 @@ class FailureReproduction:
         budget.left -= trial.seconds
         return trial
 
-    async def _together(self, trial: RecheckTrial, neighbours: Sequence[ConcurrentProcess]) -> None:
+    async def _together(
+        self, trial: RecheckTrial, neighbours: Sequence[OverlappingTestProcess]
+    ) -> None:
         """Start the process and its neighbours with about the delays that they had at first."""
         step, origin, mark = self.step, self.suspects[0].origin, trial.mark
         # A brief neighbour that keeps missing starts again and again until the step has ended.
@@ -97,7 +99,7 @@ class FailureReproduction:
         try:
             own = asyncio.create_task(trial.run_later(-first, step, origin))
 
-            async def neighbour(each: ConcurrentProcess, delay: float) -> None:
+            async def neighbour(each: OverlappingTestProcess, delay: float) -> None:
                 await trial.run_later(delay, each.step, each.execution)
                 while repeats and not own.done():
                     await trial.run_later(0, each.step, each.execution)
@@ -115,7 +117,7 @@ class FailureReproduction:
         return any(attempt and attempt.verdict in FAILING for attempt in attempts)
 
 
-def _offset(neighbour: ConcurrentProcess, step: trials.RerunStep, shift: float) -> float:
+def _offset(neighbour: OverlappingTestProcess, step: trials.RerunStep, shift: float) -> float:
     """Return the neighbour's delay after the step, less `shift` times the shorter one's time."""
     shorter = min(step.seconds, neighbour.step.seconds)
     lead = max(abs(neighbour.offset), min(_CLEAR_LEAD_SECONDS, shorter / 5))

@@ -64,7 +64,7 @@ class RerunStep:
 
 
 @dataclass(frozen=True, eq=False)
-class ConcurrentProcess:
+class OverlappingTestProcess:
     """A process that ran at the same time as the one that failed."""
 
     step: RerunStep

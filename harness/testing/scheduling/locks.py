@@ -74,7 +74,7 @@ class RecheckLock:
 
 
 @dataclass(eq=False)
-class FixtureLock:
+class CTestFixtureLock:
     """One cell's hold on the lock for set-ups, which all of a project's runs on a host share.
 
     A server's port or a container's name is in use from the set-up until the clean-up. So a cell

@@ -34,7 +34,7 @@ _OTHER_ABI = re.compile(
 )
 
 
-class LibraryAbi(NamedTuple):
+class CellAbi(NamedTuple):
     """The properties of a cell that decide which prebuilt libraries it can link."""
 
     from_source: bool
@@ -53,7 +53,7 @@ def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
 
 
 def is_provided(
-    variables: Mapping[str, str], layers: Sequence[BuildSettings], abi: LibraryAbi
+    variables: Mapping[str, str], layers: Sequence[BuildSettings], abi: CellAbi
 ) -> bool:
     """Tell whether CMake will find a GoogleTest through these variables or layers' prefixes."""
     places = [prefix for layer in layers for prefix in layer.prefixes]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from harness.backends import SDK_VERSION_AXES
-from harness.matrix import AxisFact, CellRules, written_facts
+from harness.matrix import AxisValue, CellRules, written_facts
 from harness.model.matrix import DEFAULTS, Cell, Matrix
 from harness.model.results import CellStatus, PlannedCell, Toolchain
 from harness.system.limits import HostLimits
@@ -135,7 +135,7 @@ class _CellResolver:
         if reason := self._rules.exclusion(self._cell, self._facts):
             raise CellExcluded(reason)
 
-    def _learn(self, axis: str, fact: AxisFact) -> None:
+    def _learn(self, axis: str, fact: AxisValue) -> None:
         """Record a fact about an axis, and reject the cell if a rule now excludes it."""
         self._facts[axis] = fact
         self._apply_rules()
@@ -168,7 +168,7 @@ class _CellResolver:
         if asked != "default":
             std = once(steps.standard_number, chosen, asked)
             if asked == "max":
-                self._learn("std", AxisFact(asked, version=str(std)))
+                self._learn("std", AxisValue(asked, version=str(std)))
             self._layers.append(once(steps.standard, chosen, asked))
         variant = once(steps.variant, chosen, str(values["stdlib"]), str(values["sanitizer"]))
         needs = once(steps.sdk_requirements, self._rules.given(self._facts), cell.backend_kind)
@@ -177,7 +177,7 @@ class _CellResolver:
         self._layers += (variant, backend.settings)
         for axis in cell.backend.axes:
             if axis.is_sdk_version and (version := backend.sdk_version):
-                self._learn(axis.name, AxisFact(self._facts[axis.name].name, version=version))
+                self._learn(axis.name, AxisValue(self._facts[axis.name].name, version=version))
         if backend.value != values["backend"]:
             cell = replace(cell, axes={**cell.axes, "backend": backend.value})
         return std, cell

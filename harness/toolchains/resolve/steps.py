@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from harness.backends import BACKEND_AXES, BACKENDS, read_architectures
-from harness.matrix import AxisFact, CellSettings, unused_axis_notes
+from harness.matrix import AxisValue, CellSettings, unused_axis_notes
 from harness.model.matrix import BuildOptions, Cell, CompilerRequest, Matrix, OverrideRule
 from harness.model.results import Toolchain
 from harness.toolchains import precedence
@@ -23,7 +23,7 @@ from harness.toolchains.compilers.detect import host_compilers
 from harness.toolchains.compilers.registry import FAMILIES
 from harness.toolchains.deps import ccache, googletest, python
 from harness.toolchains.deps.declared import dependency_settings
-from harness.toolchains.deps.googletest import LibraryAbi
+from harness.toolchains.deps.googletest import CellAbi
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.resolve import compile_options
 from harness.toolchains.resolve.choose_compiler import CompilerCandidate, choose_compiler
@@ -46,7 +46,7 @@ class ResolvedCompiler:
     candidate: CompilerCandidate
     compiler: Compiler
     toolchain: Toolchain
-    fact: AxisFact
+    fact: AxisValue
 
 
 class ResolvedBackend(NamedTuple):
@@ -202,7 +202,7 @@ class CellResolutionSteps:
         packages = [each.python for each in given.needed if not os.getenv(each.prefix_env or "")]
         return python.torch(program, self.host) if program and "torch" in packages else None
 
-    def abi(self, chosen: ResolvedCompiler, given: CellSettings, stdlib: str) -> LibraryAbi:
+    def abi(self, chosen: ResolvedCompiler, given: CellSettings, stdlib: str) -> CellAbi:
         """Work out which prebuilt libraries the cell can link."""
         layers = [
             self.host.once(self.compiler_settings, chosen),
@@ -210,13 +210,13 @@ class CellResolutionSteps:
             self.host.once(self.project, given, ()),
         ]
         defines = precedence.defines(self.preset(given), layers, given.settings)
-        return LibraryAbi(
+        return CellAbi(
             from_source=googletest.needs_building(chosen.compiler, defines),
             sees_system=not chosen.candidate.has_own_sysroot(self.host),
         )
 
     def libraries(
-        self, std: int | None, given: CellSettings, cuda: str | None, abi: LibraryAbi
+        self, std: int | None, given: CellSettings, cuda: str | None, abi: CellAbi
     ) -> tuple[BuildSettings, ...]:
         """Return the settings for GoogleTest and for the dependencies that the matrix declares."""
         matrix, settings, preset = self.matrix, given.settings, self.preset(given)
@@ -239,7 +239,7 @@ def _resolved(
     compiler = found.compiler
     family, version = compiler.family.name, compiler.version
     toolchain = Toolchain(compiler=family, version=version, cxx=_text(compiler.cxx), cc=_text(cc))
-    fact = AxisFact(request.name.lower(), family, version)
+    fact = AxisValue(request.name.lower(), family, version)
     return ResolvedCompiler(request, found, compiler, toolchain, fact)
 
 

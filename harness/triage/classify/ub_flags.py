@@ -11,7 +11,7 @@ from harness.triage.failure import TriageContext, TriagedFailure
 
 
 @dataclass(frozen=True)
-class DiagnosticFlag:
+class WorkaroundFlag:
     """A compiler flag, and what the code must be relying on if that flag fixes its failure."""
 
     flag: str
@@ -29,28 +29,28 @@ _FUSED = "floating-point operations not being fused"
 _ELIDED = "every allocation being made, though one that is not used may be left out"
 _CASTS = r"reinterpret_cast|\bunion\b|void\s*\*|\w\s*[*&]+\s*\)\s*[\w&(]|\*\s*>\s*\("
 _FLAGS = (
-    DiagnosticFlag("-fno-allocation-dce", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
-    DiagnosticFlag("-fno-builtin", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
-    DiagnosticFlag("-fno-builtin-malloc", _ELIDED, _DIFFERS, tried_if=r"\bmalloc\b"),
-    DiagnosticFlag("-fno-builtin-calloc", _ELIDED, _DIFFERS, tried_if=r"\bcalloc\b"),
-    DiagnosticFlag(
+    WorkaroundFlag("-fno-allocation-dce", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
+    WorkaroundFlag("-fno-builtin", _ELIDED, _DIFFERS, tried_if=r"operator\s+new"),
+    WorkaroundFlag("-fno-builtin-malloc", _ELIDED, _DIFFERS, tried_if=r"\bmalloc\b"),
+    WorkaroundFlag("-fno-builtin-calloc", _ELIDED, _DIFFERS, tried_if=r"\bcalloc\b"),
+    WorkaroundFlag(
         "-frounding-math", "a rounding mode that it sets", _DIFFERS, tried_if="fesetround"
     ),
-    DiagnosticFlag("-fwrapv", "signed overflow", is_seen_by_ubsan=True),
-    DiagnosticFlag(
+    WorkaroundFlag("-fwrapv", "signed overflow", is_seen_by_ubsan=True),
+    WorkaroundFlag(
         "-fno-strict-aliasing", "reading an object through another type", shown_by=_CASTS
     ),
-    DiagnosticFlag(
+    WorkaroundFlag(
         "-fno-delete-null-pointer-checks", "null-checking a used pointer", is_seen_by_ubsan=True
     ),
-    DiagnosticFlag("-fno-strict-overflow", "a pointer that overflows", is_seen_by_ubsan=True),
-    DiagnosticFlag("-fno-lifetime-dse", "an object's memory before or after its lifetime"),
-    DiagnosticFlag("-fno-finite-loops", "a loop that makes no progress"),
-    DiagnosticFlag("-ffp-contract=off", _FUSED, _DIFFERS),
-    DiagnosticFlag(
+    WorkaroundFlag("-fno-strict-overflow", "a pointer that overflows", is_seen_by_ubsan=True),
+    WorkaroundFlag("-fno-lifetime-dse", "an object's memory before or after its lifetime"),
+    WorkaroundFlag("-fno-finite-loops", "a loop that makes no progress"),
+    WorkaroundFlag("-ffp-contract=off", _FUSED, _DIFFERS),
+    WorkaroundFlag(
         "-fno-fast-math", "exact floating point", _DIFFERS, tried_if="-ffast-math|-Ofast"
     ),
-    DiagnosticFlag(
+    WorkaroundFlag(
         "-fno-char8_t",
         "u8 literals being of char, as they were before C++20",
         _DIFFERS,
@@ -59,10 +59,10 @@ _FLAGS = (
 )
 
 
-def for_command(command: CompileCommand, text: str) -> list[DiagnosticFlag]:
+def for_command(command: CompileCommand, text: str) -> list[WorkaroundFlag]:
     """Return the diagnostic flags that are worth trying on this command and source text."""
     unfused = command.device_driver and command.device_driver.device_flags.get("-ffp-contract=off")
-    known = [DiagnosticFlag(unfused, _FUSED, _DIFFERS), *_FLAGS] if unfused else _FLAGS
+    known = [WorkaroundFlag(unfused, _FUSED, _DIFFERS), *_FLAGS] if unfused else _FLAGS
     return [each for each in known if re.search(each.tried_if, f"{' '.join(command.flags)} {text}")]
 
 

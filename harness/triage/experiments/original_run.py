@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.cmake import checkout_top, read_sources, work_dir
 from harness.matrix import load_matrix
 from harness.model.errors import UsageError
-from harness.model.events import RunOrigin
+from harness.model.events import RunInvocation
 from harness.model.matrix import Matrix
 from harness.model.results import Run
 from harness.pipeline import default_history_file
@@ -54,14 +54,16 @@ class OriginalRun:
         return replace(self.matrix, project=replace(project, source=source, root=root))
 
 
-def locate_original_run(run: Run, origin: RunOrigin | None, options: TriageOptions) -> OriginalRun:
+def locate_original_run(
+    run: Run, origin: RunInvocation | None, options: TriageOptions
+) -> OriginalRun:
     """Locate the run's matrix and sources. The user's flags override what the run recorded."""
     if not (origin or options.matrix or options.source):
         raise UsageError(
             "the run does not record what it was built from, as happens with archives and JUnit "
             "files. Give its matrix with --matrix, or its project with --source."
         )
-    origin = origin or RunOrigin(directory=".")
+    origin = origin or RunInvocation(directory=".")
     matrix = _load_run_matrix(origin, options)
     project = matrix.project
     work = work_dir(options.work or _find_recorded(origin, origin.work), project)
@@ -97,7 +99,7 @@ def _predates(home: Path, run: Run) -> bool:
     return False
 
 
-def _load_run_matrix(origin: RunOrigin, options: TriageOptions) -> Matrix:
+def _load_run_matrix(origin: RunInvocation, options: TriageOptions) -> Matrix:
     """Load the matrix with the axes and defines that the run was given."""
     axes: dict[str, list[str]] = {}
     defines, named = {}, None
@@ -120,7 +122,9 @@ def _load_run_matrix(origin: RunOrigin, options: TriageOptions) -> Matrix:
         return load_matrix(file, source=source, axes=axes, defines=defines)
 
 
-def _input_path(flag: str, given: Path | None, origin: RunOrigin, name: str | None) -> Path | None:
+def _input_path(
+    flag: str, given: Path | None, origin: RunInvocation, name: str | None
+) -> Path | None:
     """Return the path that the user gave with `flag`, or else the one that the run recorded."""
     if given:
         return given.absolute()
@@ -130,13 +134,13 @@ def _input_path(flag: str, given: Path | None, origin: RunOrigin, name: str | No
     return found
 
 
-def _find_recorded(origin: RunOrigin, name: str | None) -> Path | None:
+def _find_recorded(origin: RunInvocation, name: str | None) -> Path | None:
     """Return where a path that the run recorded exists on this host, or None."""
     paths = (directory / name for directory in _base_dirs(origin)) if name else ()
     return next((path for path in paths if path.exists()), None)
 
 
-def _base_dirs(origin: RunOrigin) -> list[Path]:
+def _base_dirs(origin: RunInvocation) -> list[Path]:
     """Return the directories from which the run's relative paths may start.
 
     A run from another machine names its files relative to where it was started.

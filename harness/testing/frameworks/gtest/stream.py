@@ -37,7 +37,7 @@ _WILDCARDS = str.maketrans({"-": "?", ":": "?", "*": "?", "\n": "?", "\ufffd": "
 
 
 @dataclass
-class _GtestScope:
+class _GtestSuiteOrProgram:
     """A suite or the whole program, with the messages that it sent outside its cases."""
 
     name: str = ""
@@ -66,8 +66,8 @@ class GtestMonitor(ResultMonitor):
         self._place = f"{self.drive}{self.directory}"
         self._listener = GtestEventListener() if self.listen else None
         self._sections = GtestOutputSplitter(self.batch.cases)
-        self._program = _GtestScope()
-        self._suite: _GtestScope | None = None
+        self._program = _GtestSuiteOrProgram()
+        self._suite: _GtestSuiteOrProgram | None = None
         self._messages: list[str] = []
         self._has_messages = False
         self._started: set[str] = set()
@@ -122,7 +122,7 @@ class GtestMonitor(ResultMonitor):
         if kind == b"TestProgramStart":
             self.began = True
         elif kind == b"TestCaseStart":
-            self._suite = _GtestScope(rest.removeprefix(b"name=").decode(errors="replace"))
+            self._suite = _GtestSuiteOrProgram(rest.removeprefix(b"name=").decode(errors="replace"))
             self._check_is_new(self._suite.name)
         elif kind == b"TestIterationStart":
             self._started.clear()
@@ -182,7 +182,7 @@ class GtestMonitor(ResultMonitor):
                 place = f"{file}:{numbers.digits(part[2].decode('latin-1'))}\n" if file else ""
                 reported.append(place + text[:_LONGEST_MESSAGE].strip())
 
-    def _end_suite(self, suite: _GtestScope, *, passed: bool) -> None:
+    def _end_suite(self, suite: _GtestSuiteOrProgram, *, passed: bool) -> None:
         self._suite = None
         self._program.cases += suite.cases[:1]
         unpassed = list(dict.fromkeys(suite.unpassed))
@@ -210,13 +210,13 @@ class GtestMonitor(ResultMonitor):
         elif not passed and (program.set_up or program.tear_down):
             self._fail_globally("a global test environment failed", program)
 
-    def _fail_set_up(self, cases: Sequence[str], what: str, scope: _GtestScope) -> None:
+    def _fail_set_up(self, cases: Sequence[str], what: str, scope: _GtestSuiteOrProgram) -> None:
         self.unstarted.update(cases)
         message = "\n".join([what, *scope.set_up])
         for case in cases:
             self._settle(case, Verdict.FAILED, message)
 
-    def _fail_globally(self, what: str, scope: _GtestScope) -> None:
+    def _fail_globally(self, what: str, scope: _GtestSuiteOrProgram) -> None:
         message = "\n".join([what, *scope.set_up, *scope.tear_down])
         self.global_failure = self.global_failure or message
 

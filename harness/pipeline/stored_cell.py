@@ -1,4 +1,4 @@
-"""Pins the keys under which a manifest stores a built cell.
+"""Pins the keys of a built cell, in an archive's manifest and in the cell's directory.
 
 The classes that a built cell is made of belong to four packages, and are free to change. These
 records are the format. A new field needs a default, and a renamed one keeps its key with
@@ -20,7 +20,7 @@ class _StoredCompiler(Struct, frozen=True, kw_only=True):
     program: str | None = None
 
 
-class _StoredAxes(Struct, frozen=True, kw_only=True):
+class _StoredMatrixCell(Struct, frozen=True, kw_only=True):
     """A cell of the matrix."""
 
     id: str
@@ -29,7 +29,7 @@ class _StoredAxes(Struct, frozen=True, kw_only=True):
     included: bool = False
 
 
-class _StoredTerm(Struct, frozen=True, kw_only=True):
+class _StoredSelectorTerm(Struct, frozen=True, kw_only=True):
     """One alternative of a rule's selector."""
 
     pattern: str | None = None
@@ -40,7 +40,7 @@ class _StoredTerm(Struct, frozen=True, kw_only=True):
 class _StoredTestRule(Struct, frozen=True, kw_only=True):
     """A `[[tests]]` rule."""
 
-    when: dict[str, tuple[_StoredTerm, ...]] = {}
+    when: dict[str, tuple[_StoredSelectorTerm, ...]] = {}
     gpus: int | None = None
     launcher: tuple[str, ...] | None = None
     timeout: float | None = None
@@ -53,10 +53,10 @@ class _StoredTestRule(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
 
 
-class _StoredSuite(Struct, frozen=True, kw_only=True):
+class _StoredPytestSuite(Struct, frozen=True, kw_only=True):
     """A `[[pytest]]` suite."""
 
-    when: dict[str, tuple[_StoredTerm, ...]]
+    when: dict[str, tuple[_StoredSelectorTerm, ...]]
     name: str
     paths: tuple[str, ...]
     arguments: tuple[str, ...]
@@ -71,7 +71,7 @@ class _StoredCellDir(Struct, frozen=True, kw_only=True):
     variables: dict[str, str] = {}
 
 
-class _StoredTarget(Struct, frozen=True, kw_only=True):
+class _StoredCMakeTarget(Struct, frozen=True, kw_only=True):
     """A CMake target. Tests do not need its units, includes and links, which are left empty."""
 
     name: str
@@ -88,7 +88,7 @@ class _StoredCodeModel(Struct, frozen=True, kw_only=True):
     """What CMake said of the configured project."""
 
     config: str
-    targets: dict[str, _StoredTarget]
+    targets: dict[str, _StoredCMakeTarget]
     cache: dict[str, str]
     directories: tuple[Path, ...] = field(name="folders")
 
@@ -96,7 +96,7 @@ class _StoredCodeModel(Struct, frozen=True, kw_only=True):
 class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     """A built cell as a manifest stores it. `BuiltCell` describes the fields."""
 
-    cell: _StoredAxes
+    cell: _StoredMatrixCell
     facts: dict[str, tuple[str, str | None, str | None]]
     rules: tuple[_StoredTestRule, ...]
     tree: _StoredCellDir
@@ -105,7 +105,7 @@ class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     error: str | None
     fresh: tuple[Path, ...]
     python: Path | None
-    suites: tuple[_StoredSuite, ...]
+    suites: tuple[_StoredPytestSuite, ...]
     cannot_run: str
     emulator: tuple[str, ...]
     under_wine: bool

@@ -6,8 +6,8 @@ import tarfile
 import msgspec
 
 from harness.archive.extract import read_manifest
-from harness.archive.stored_cell import StoredBuiltCell
-from harness.pipeline.built_cell import BuiltCell, encode_record
+from harness.pipeline.built_cell import BuiltCell, encode_record, load_built_cell
+from harness.pipeline.stored_cell import StoredBuiltCell
 from support import FIXTURES
 
 ARCHIVE = FIXTURES / "format1/cells.tar.gz"
@@ -45,3 +45,10 @@ def test_no_field_of_a_built_cell_is_left_behind():
     )
     assert {name for name in own if ".units." not in name} == stored
     assert ".rules.when.pattern" in stored
+
+
+def test_a_cells_directory_has_the_record_under_the_same_keys(tmp_path):
+    build = next(cell.build for cell in read_manifest(ARCHIVE).cells if cell.build)
+    (tmp_path / ".harness-kit").write_bytes(encode_record(build.stored))
+    assert b'"folders"' in encode_record(build.stored)
+    assert load_built_cell(tmp_path).project.directories == build.stored.project.directories != ()
