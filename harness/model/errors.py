@@ -27,7 +27,7 @@ class HostError(HarnessError):
         """Turn an error of the operating system into one that tells the user what to do."""
         place = f": {error.filename}" if error.filename else ""
         return cls(
-            f"{error.strerror or error}{place}. Make room or allow writing there, or choose "
+            f"{error.strerror or error}{place}. Free some space or allow writing there, or choose "
             "another directory with --report, --work or HARNESS_CACHE."
         )
 

@@ -118,6 +118,6 @@ def _explain(file: Path, error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError | sqlite3.OperationalError):
         cause = getattr(error, "strerror", None) or error
-        fix = "Make room or allow writing there, or give --history another file."
+        fix = "Free some space or allow writing there, or give --history another file."
         return f"{file} cannot serve as a history: {cause}. {fix}"
     return f"the history {file} is damaged. Delete it, and the next run begins a new one."

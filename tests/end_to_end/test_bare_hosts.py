@@ -122,7 +122,7 @@ def test_a_history_on_a_full_disk_is_no_bad_usage(tmp_path, options):
     file = write(tmp_path / "out.xml", "<testsuite><testcase name='a'/></testsuite>")
     done = on_a_small_disk(tmp_path, options, *HARNESS, "merge", file, "--history", "disk/history")
     said = " ".join((done.stdout + done.stderr).split())
-    assert (done.returncode, "Make room" in said) == (4, True), said
+    assert (done.returncode, "Free some" in said) == (4, True), said
 
 
 def test_a_tmpdir_without_room_for_one_more_file_is_named(tmp_path):

@@ -172,11 +172,14 @@ def is_fixed(before: WholeCellFailure, now: CellRunRecord) -> bool:
     return not now.breakage and now.status is not CellStatus.INTERRUPTED and got_as_far
 
 
-def is_same_cell_failure(old: WholeCellFailure, new: WholeCellFailure) -> bool:
-    """Return whether a cell failed in the same way as before, with no new error."""
-    if old.status is new.status is CellStatus.MISMATCH:
-        return len({model.without_advice(each.errors[0].gist) for each in (old, new)}) == 1
-    return old.status is new.status and not fingerprints.added_indexes(old.errors, new.errors)
+def new_errors(old: WholeCellFailure | None, new: WholeCellFailure) -> list[int]:
+    """Return the indexes of the errors by which a cell's failure differs from an earlier one."""
+    if not old or old.status is not new.status:
+        return [0]
+    if new.status is CellStatus.MISMATCH:
+        before, now = (model.without_advice(each.errors[0].gist) for each in (old, new))
+        return [0] if now != before else []
+    return fingerprints.added_indexes(old.errors, new.errors)
 
 
 def is_same_failure(old: int, new: int) -> bool:
@@ -253,7 +256,7 @@ def _new_by_commit(before: CellBaseline, now: CellRunRecord) -> dict[str, tuple[
 
 def _new_failures(before: CellBaseline, now: CellRunRecord) -> Iterator[NewFailure]:
     old = before.breakage
-    if now.breakage and not (old and is_same_cell_failure(old, now.breakage)):
+    if now.breakage and new_errors(old, now.breakage):
         yield NewFailure(None, None, old.status if old else before.status)
     if RED_CODES.isdisjoint(now.verdicts):
         return

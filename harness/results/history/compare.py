@@ -104,7 +104,7 @@ def _whole_cell_changes(before: CellBaseline, cell: CellResult, now: CellRunReco
     change = RunChange(cell=cell.id, before=old.status if old else before.status, after=cell.status)
     if new:
         alike = old and old.status is new.status
-        added = fingerprints.added_indexes(old.errors, new.errors) if old and alike else [0]
+        added = baseline.new_errors(old, new)
         message = cell.reason or ""
         if alike and added and (errors := cell.with_severity("error")):
             message = _headline(errors[added[0]])
