@@ -46,6 +46,7 @@ def libomp(host: PlanningHost) -> BuildSettings:
     conda_env = host.conda_env("OpenMP", "llvm-openmp")
     if not conda_env.installed:
         return host.install_required(conda_env, "install the compiler's OpenMP runtime")
-    headers = ("-idirafter", str(conda_env.prefix / "include"))
+    # As one word, since nvcc would take a second for a source file.
+    headers = (f"-idirafter{conda_env.prefix / 'include'}",)
     layer = BuildSettings(uses=(conda_env.prefix,)).on_default_paths(conda_env.prefix)
     return replace(layer, flags=dict.fromkeys(("C", "CXX", *HOST_COMPILED_LANGUAGES), headers))
