@@ -39,7 +39,7 @@ DRAWN = "#view[aria-busy=false]"
 
 
 def page_writer(module: ModuleType, shape: Shape, path: Path) -> Callable[[], object]:
-    return partial(module.write_page, *made_up(shape), path)
+    return partial(module.write_html_report, *made_up(shape), path)
 
 
 def peer_writer(module: ModuleType, shape: Shape, path: Path) -> Callable[[], object]:

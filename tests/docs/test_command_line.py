@@ -97,3 +97,11 @@ def test_every_nox_session_that_is_named_exists():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert set(re.findall(r"^\* (\S+)", done.stdout, re.MULTILINE)) == names
+
+
+def test_the_page_benchmark_finds_the_writer_that_it_imports_by_name(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import page
+
+    page.written("harness", page.SHAPES["tiny"], tmp_path / "page.html", weigh=False)
+    assert "<html" in (tmp_path / "page.html").read_text()
