@@ -79,7 +79,7 @@ class BatchRunner:
                     batch = CaseBatch([self._isolated.pop(0)])
                     seconds = self._group.expected(batch.cases)
                     lease = await take_lease(self._group.program, seconds, cases=batch.cases)
-                    await self._run_batch(batch, lease)
+                    await self._run_batch(batch, lease, only_one=self._queue.limits.width == 1)
                 self._costs.commit()
                 await self._follow_up.settle(is_last=not (self._queue or self._isolated))
                 self._log.close()
@@ -123,7 +123,10 @@ class BatchRunner:
                     least = queue.urgency()
                     lease = await take_lease(program, least, workers=workers, cases=self._affected)
                     if may_start():
-                        running.add(asyncio.create_task(self._run_taken(queue.take(), lease)))
+                        # By the time the task starts, a running batch may have narrowed the queue.
+                        only_one = queue.limits.width == 1
+                        batch = self._run_taken(queue.take(), lease, only_one)
+                        running.add(asyncio.create_task(batch))
                     else:
                         lease.release()
                 elif queue and queue.pause() and not running:
@@ -139,13 +142,13 @@ class BatchRunner:
         finally:
             await await_all(running)
 
-    async def _run_taken(self, batch: CaseBatch, lease: TestProcessLease) -> None:
+    async def _run_taken(self, batch: CaseBatch, lease: TestProcessLease, only_one: bool) -> None:
         try:
-            await self._run_batch(batch, lease)
+            await self._run_batch(batch, lease, only_one)
         finally:
             self._queue.vacate(id(batch))
 
-    async def _run_batch(self, batch: CaseBatch, lease: TestProcessLease) -> None:
+    async def _run_batch(self, batch: CaseBatch, lease: TestProcessLease, only_one: bool) -> None:
         loop = asyncio.get_running_loop()
         shown: list[CaseName] = []
 
@@ -158,7 +161,7 @@ class BatchRunner:
             loop.call_soon_threadsafe(show, passes)
 
         batch = self._group.selecting(batch)
-        was_listed, only_one = self._listed.is_set(), self._queue.limits.width == 1
+        was_listed = self._listed.is_set()
         trace = await self._group.run(batch, lease, progress=progress)
         trace.way = trace.way if was_listed else CaseRunMode.BATCH
         self._costs.record(trace)
