@@ -14,7 +14,7 @@ from harness import load_matrix
 from harness.system.limits import HostLimits
 from harness.toolchains.install import conda
 from needs import NEEDS
-from support import FIXTURES, ROOT, needs_linux, run, skip_by, write
+from support import FIXTURES, ROOT, needs_linux, planned, run, skip_by, write
 
 _FROM_CONDA = needs_linux("conda-forge's builds for Linux")
 # One of these tests, started last, would leave the other cores idle.
@@ -95,6 +95,14 @@ def gcc(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clang(tmp_path_factory):
     return _toolchain(tmp_path_factory, "clang19")
+
+
+@pytest.fixture(scope="session")
+def sanitizing_clang(tmp_path_factory, clang):
+    """A clang with its sanitizers' runtime, which the host's may lack: Debian packages it apart."""
+    axes = ["--compiler", clang["cxx"], "--axis", "sanitizer=undefined"]
+    (cell,) = planned("--source", FIXTURES / "calc", *axes).values()
+    return _toolchain(tmp_path_factory, "clang20") if cell["status"] == "unavailable" else clang
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,8 @@ def quick_project(directory, body, **arguments):
     """Write a project for which CMake identifies the compilers, but builds no trial program.
 
     CMake then knows neither the size of a pointer nor the compilers' own search paths, and so
-    it cannot link CUDA.
+    it cannot link CUDA. Nor can it use a library of the distribution's, so a project that looks
+    for GoogleTest must not be a quick one: it would work only on hosts that have none.
     """
     lists = project(directory, body, **arguments) / "CMakeLists.txt"
     text = lists.read_text("utf-8").replace("project(", f"{_NO_TRIAL}project(", 1)

@@ -1,7 +1,7 @@
 import pytest
 
 from quick import quick_project
-from support import run, wrapper, write
+from support import project, run, wrapper, write
 
 THREE = "add_executable(a a.cpp)\nadd_executable(b a.cpp)\nadd_executable(c a.cpp)\n"
 
@@ -203,7 +203,7 @@ def test_what_vanishes_between_cells_is_reported(tmp_path):
     cases = (
         "#include <gtest/gtest.h>\nTEST(A, Old) {}\n#if __cpp_concepts\nTEST(A, New) {}\n#endif\n"
     )
-    source = quick_project(tmp_path / "source", body, t=cases, r="")
+    source = project(tmp_path / "source", body, t=cases, r="")
     result = run(tmp_path, "--source", source, "--std", 17, "--std", 20)
     assert [cell["notes"] for cell in result.cells.values()] == [
         [

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from quick import bare_project, quick_project
-from support import harness, run, write
+from support import harness, project, run, write
 
 SAYS_ITS_STANDARD = """
     #include <cstdlib>
@@ -60,7 +60,7 @@ def test_an_unregistered_gtest_binary_outside_all_is_built(tmp_path):
         add_executable(unit_tests EXCLUDE_FROM_ALL t.cpp)
         add_executable(test_benchmarks EXCLUDE_FROM_ALL bad.cpp)
     """
-    source = quick_project(
+    source = project(
         tmp_path / "source", body, t="#include <gtest/gtest.h>\nTEST(A, B) {}", bad="?"
     )
     assert run(tmp_path, "--source", source).verdicts == {("unit_tests", "A.B"): "passed"}

@@ -245,7 +245,7 @@ def test_failures_name_the_users_files(tmp_path, mention):
         add_executable(bad bad.cpp)
     """
     cases = f"#include <gtest/gtest.h>\nTEST(A, B) {{ FAIL(); }} {mention}\n"
-    source = quick_project(tmp_path / "a source", body, t=cases, bad="int x = y;")
+    source = project(tmp_path / "a source", body, t=cases, bad="int x = y;")
     result = run(tmp_path, "--source", source)
     assert result.cell["reason"].startswith(f"{source}/bad.cpp:1:")
     assert f"{source}/t.cpp:2" in result.tests["t", "A.B"]["message"]

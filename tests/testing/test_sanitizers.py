@@ -23,9 +23,9 @@ def chosen(*directories, **env):
 
 
 @pytest.mark.parametrize("sanitizer", FAULTS)
-def test_clangs_report_names_a_line_on_a_host_without_llvm(tmp_path, clang, sanitizer):
+def test_clangs_report_names_a_line_on_a_host_without_llvm(tmp_path, sanitizing_clang, sanitizer):
     source, program = write(tmp_path / "fault.cpp", FAULTS[sanitizer]), tmp_path / "fault"
-    command = [clang["cxx"], "-g1", f"-fsanitize={sanitizer}", source, "-o", program]
+    command = [sanitizing_clang["cxx"], "-g1", f"-fsanitize={sanitizer}", source, "-o", program]
     subprocess.run(command, check=True)
     (tmp_path / "addr2line").symlink_to(shutil.which("addr2line"))
     env = environment({"PATH": str(tmp_path)}, on_device=False)

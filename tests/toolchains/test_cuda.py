@@ -2,7 +2,7 @@
 
 import os
 
-from quick import QUICK, quick_project
+from quick import quick_project
 from support import FIXTURES, planned, run, script, wrapper, write
 
 AXES = """
@@ -25,7 +25,7 @@ def test_a_cuda_cell_passes_only_with_a_suitable_device(tmp_path, matrix_file, g
 
     def with_devices(listing, *arguments):
         script(tmp_path / "bin/nvidia-smi", listing)
-        return run(tmp_path, matrix, QUICK, *arguments, PATH=path, CUDAHOSTCXX=gcc["cxx"])
+        return run(tmp_path, matrix, *arguments, PATH=path, CUDAHOSTCXX=gcc["cxx"])
 
     result = with_devices("exit 9")
     assert (result.code, result.cell["status"]) == (0, "built")

@@ -12,7 +12,6 @@ from harness.toolchains import cpu_features
 from harness.toolchains.compilers.flag_syntax import flag_is_in_effect
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.tables import TABLES
-from quick import QUICK
 from support import FIXTURES, harness, planned, project, run, wrapper
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the ISAs are x86's")
@@ -113,7 +112,7 @@ def test_an_isa_that_the_processor_lacks_is_built_and_not_run(tmp_path, matrix_f
         pytest.skip("this processor has every vector ISA")
     rule = f"[[override]]\noptions.vector_isa = '{lacking[0]}'"
     matrix = matrix_file(rule, FIXTURES / "portable")
-    result = run(tmp_path, matrix, "--axis", "config=Debug", "--strict", QUICK)
+    result = run(tmp_path, matrix, "--axis", "config=Debug", "--strict")
     assert (result.code, result.cell["status"]) == (3, "built"), result.output
     assert result.tests["rough", "Rough.Crashes"]["cause"] == "no-device"
     assert "passed" not in result.verdicts.values()

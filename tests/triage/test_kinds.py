@@ -51,8 +51,11 @@ SPINS = {"holds": "spin(0x81, 9) == 1", "declares": "unsigned char spin(unsigned
     ],
     ids=["UBSan", "ASan", "warning", "flag"],
 )
-def test_undefined_behaviour_is_not_blamed_on_the_compiler(tmp_path, fault, holds, evidence, cause):
-    found = finding(red_run(tmp_path, library(tmp_path / "p", fault, holds), *BOTH).directory)
+def test_undefined_behaviour_is_not_blamed_on_the_compiler(
+    tmp_path, sanitizing_clang, fault, holds, evidence, cause
+):
+    both = (*GCC, "--compiler", sanitizing_clang["cxx"])
+    found = finding(red_run(tmp_path, library(tmp_path / "p", fault, holds), *both).directory)
     assert (found["kind"], found["file"]) == ("undefined-behaviour", "src/fault.cpp")
     assert evidence in found["evidence"]
     assert cause in found["title"] and "exit status" in found["message"]
