@@ -162,6 +162,16 @@ def test_clang_links_device_code_that_was_compiled_apart(tmp_path, compiler):
 
 
 @pytest.mark.slow
+def test_clang_for_device_code_still_finds_the_distributions_libraries(tmp_path):
+    body = "find_library(MATH m REQUIRED)\nadd_executable(k k.cu)\ntarget_link_libraries(k ${MATH})"
+    source = project(tmp_path / "p", body, languages="CXX CUDA")
+    write(source / "k.cu", KERNEL)
+    axes = ["--compiler", "clang22", "--axis", "cuda_compiler=clang", "--axis", "cuda=12.9"]
+    result = run(tmp_path, "--source", source, "--backend", "sm90", *axes, "--build-only")
+    assert result.cell["status"] == "built", result.output
+
+
+@pytest.mark.slow
 def test_the_plan_equals_what_nvcc_does_for_every_pair(tmp_path):
     compilers = ["gcc11", "gcc12", "gcc13", "gcc14", "gcc15", "gcc16", "icx"]
     compilers += ["clang14", "clang17", "clang18", "clang19", "clang20", "clang21", "clang22"]
