@@ -99,10 +99,15 @@ def clang(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sanitizing_clang(tmp_path_factory, clang):
-    """A clang with its sanitizers' runtime, which the host's may lack: Debian packages it apart."""
-    axes = ["--compiler", clang["cxx"], "--axis", "sanitizer=undefined"]
+    """A clang with its sanitizers' runtime, which the host's may lack: Debian packages it apart.
+
+    Its `name` is what to give to `--compiler`.
+    """
+    axes = ["--compiler", "clang19", "--axis", "sanitizer=undefined"]
     (cell,) = planned("--source", FIXTURES / "calc", *axes).values()
-    return _toolchain(tmp_path_factory, "clang20") if cell["status"] == "unavailable" else clang
+    if cell["status"] == "unavailable":
+        return _toolchain(tmp_path_factory, "clang20") | {"name": "clang20"}
+    return clang | {"name": "clang19"}
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,7 @@ def test_every_case_gets_its_true_verdict(tmp_path):
 
 def test_a_sanitizer_cell_is_really_sanitized(tmp_path, sanitizing_clang):
     axes = ["--axis", "sanitizer=none", "--axis", "sanitizer=undefined"]
-    axes += ["--compiler", sanitizing_clang["cxx"]]
+    axes += ["--compiler", sanitizing_clang["name"]]
     result = Scripted(tmp_path, t="S.Clean\nS.Overflows overflow").run(*axes)
     assert [cell["status"] for cell in result.cells.values()] == ["passed", "failed"]
     assert "signed integer overflow" in result.output

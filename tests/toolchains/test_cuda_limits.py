@@ -127,16 +127,19 @@ def test_the_audit_tells_ptx_from_binaries(flags, targets):
     "axes",
     [
         "--compiler gcc",
-        pytest.param("--compiler clang19", marks=pytest.mark.slow),
+        pytest.param("--compiler CLANG", marks=pytest.mark.slow),
         pytest.param("--compiler clang22 --axis cuda_compiler=clang", marks=pytest.mark.slow),
     ],
 )
-def test_a_sanitizer_sees_the_host_code_in_a_cuda_source(tmp_path, matrix_file, nvcc, axes):
+def test_a_sanitizer_sees_the_host_code_in_a_cuda_source(
+    tmp_path, matrix_file, nvcc, sanitizing_clang, axes
+):
     body = "enable_language(CUDA)\nadd_executable(p main.cpp k.cu)\nadd_test(NAME p COMMAND p)"
     source = project(tmp_path / "p", body, main="int at(int);\nint main(int n, char**) { at(n); }")
     write(source / "k.cu", "int* volatile one = new int;\nint at(int n) { return one[n]; }")
     matrix = matrix_file("[[tests]]\ngpus = 0\n[[override]]\noptions.openmp = true", source)
-    result = run(tmp_path, matrix, *axes.split(), "--backend=sm90", "--axis=sanitizer=asan+ubsan")
+    words = [sanitizing_clang["name"] if word == "CLANG" else word for word in axes.split()]
+    result = run(tmp_path, matrix, *words, "--backend=sm90", "--axis=sanitizer=asan+ubsan")
     assert "heap-buffer-overflow" in result.tests["p", None]["output"], result.output
 
 

@@ -54,7 +54,7 @@ SPINS = {"holds": "spin(0x81, 9) == 1", "declares": "unsigned char spin(unsigned
 def test_undefined_behaviour_is_not_blamed_on_the_compiler(
     tmp_path, sanitizing_clang, fault, holds, evidence, cause
 ):
-    both = (*GCC, "--compiler", sanitizing_clang["cxx"])
+    both = (*GCC, "--compiler", sanitizing_clang["name"])
     found = finding(red_run(tmp_path, library(tmp_path / "p", fault, holds), *both).directory)
     assert (found["kind"], found["file"]) == ("undefined-behaviour", "src/fault.cpp")
     assert evidence in found["evidence"]
