@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.backends.cuda_architectures import cuda_architectures
 from harness.matrix import STANDARDS
 from harness.model.versions import satisfies
-from harness.system.process import CommandResult, query_process
+from harness.system.process import CommandResult
 from harness.toolchains import precedence
 from harness.toolchains.backends.base import SdkRequest
 from harness.toolchains.backends.cuda import toolkits
@@ -76,7 +76,7 @@ class CudaCompilerSetup:
         problem = f"{compiler} cannot compile this cell's CUDA {self.version} code"
         _reject_if_failed(self._try(self.cxx, *flags, "-c"), problem)
         layer = BuildSettings(defines={"CUDAToolkit_ROOT": root.as_posix()}, flags={"CUDA": own})
-        layer += host.once(_library_architecture, self.cxx, compiler.version)
+        layer += host.once(_library_architecture, self.cxx, compiler.version, host)
         return self._settings(self.cxx, std) + layer + _tools_of(self.nvcc)
 
     def _settings(self, program: Path, std: int | None) -> BuildSettings:
@@ -118,7 +118,7 @@ def device_linker(compiler: Compiler, host: PlanningHost) -> BuildSettings:
     return layer + BuildSettings(programs=directories)
 
 
-def _library_architecture(clang: Path, version: str) -> BuildSettings:
+def _library_architecture(clang: Path, version: str, host: PlanningHost) -> BuildSettings:
     """Name the directory under /usr/lib in which the distribution keeps its libraries.
 
     CMake reads it off the link of a trial program. With clang 20 or later for CUDA, it may link no
@@ -126,7 +126,7 @@ def _library_architecture(clang: Path, version: str) -> BuildSettings:
     """
     if satisfies(version, "<20"):
         return BuildSettings()
-    answer = query_process([clang, "-print-file-name=crt1.o"])
+    answer = host.ask(clang, "-print-file-name=crt1.o")
     found = re.search(r"/lib/(\w+-linux-\w+)/crt1\.o$", answer.output, re.MULTILINE)
     return BuildSettings(defines={"CMAKE_LIBRARY_ARCHITECTURE": found[1]} if found else {})
 
