@@ -18,6 +18,8 @@ def defines(
     ours = {name: value for layer in layers for name, value in layer.defines.items()}
     for name in (name for layer in layers for name in layer.withdrawn):
         ours.pop(name, None)
+    if is_cross_build({**preset.defines, **settings.defines}):
+        ours.pop("CMAKE_LIBRARY_ARCHITECTURE", None)  # It names the host's libraries.
     found = {**preset.defines, **ours, **settings.defines}
     env = {**os.environ, **preset.env, **settings.env}
 

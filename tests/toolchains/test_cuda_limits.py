@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from harness.model.matrix import OverrideRule
 from harness.model.versions import satisfies
+from harness.toolchains import precedence
 from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.backends.base import Sdk
 from harness.toolchains.backends.cuda import support
 from harness.toolchains.host import PlanningHost
+from harness.toolchains.settings import BuildSettings
 from support import FIXTURES, planned, project, run, script, wrapper, write
 
 DEVICE = ("--source", FIXTURES / "device")
@@ -172,6 +175,15 @@ def test_clang_for_device_code_still_finds_the_distributions_libraries(tmp_path)
     axes = ["--compiler", "clang22", "--axis", "cuda_compiler=clang", "--axis", "cuda=12.9"]
     result = run(tmp_path, "--source", source, "--backend", "sm90", *axes, "--build-only")
     assert result.cell["status"] == "built", result.output
+
+
+def test_a_cross_build_is_not_given_the_hosts_library_directory():
+    name, plain = "CMAKE_LIBRARY_ARCHITECTURE", OverrideRule()
+    layers = [BuildSettings(defines={name: "x86_64-linux-gnu"})]
+    cross = OverrideRule(defines={"CMAKE_TOOLCHAIN_FILE": "arm.cmake"})
+    assert precedence.defines(plain, layers, plain)[name] == "x86_64-linux-gnu"
+    assert name not in precedence.defines(cross, layers, plain)
+    assert name not in precedence.defines(plain, layers, cross)
 
 
 @pytest.mark.slow
