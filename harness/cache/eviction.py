@@ -110,4 +110,7 @@ def discard(entry: Path) -> None:
     remains = entry.with_name(f".{entry.name}.evicted")
     remove_tree(remains)
     move(entry, remains)
+    for sibling in entry.parent.iterdir() if not remains.is_file() else ():
+        if sibling.is_symlink() and sibling.readlink() == Path(entry.name):
+            sibling.unlink(missing_ok=True)  # It gave a cell's directory its readable name.
     remove_tree(remains)

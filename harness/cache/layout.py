@@ -20,7 +20,8 @@ HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HA
     timings/NAME/conflicts.json      the tests that must not run side by side
     toolchains/NAME/               * a conda environment
     work/NAME/                       a project's default work directory
-    work/NAME/CELL/                * a cell's source copy and build tree
+    work/NAME/.PADDED/             * a cell's source copy and build tree
+    work/NAME/CELL                   a link to that directory, or on Windows the directory itself
     work/NAME/.triage/*/*/         * triage's clones and build trees
     work/NAME/outputs.lock           held by a cell whose build writes outside its own directory
     work/instead-of-work-HASH/       used instead of a `--work` directory that cannot be built in

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from harness.archive import PackOptions, pack_cell
 from harness.cluster.source_bundle import SourceBundle
-from harness.cmake import BUILT, CheckpointStore, lock_cell_dir
+from harness.cmake import BUILT, CheckpointStore, cell_home, lock_cell_dir
 from harness.model.errors import HostError
 from harness.model.results import RED
 from harness.pipeline import HANDED_OVER, CellOutcome, CellRun, adopt_build, load_built_cell
@@ -33,7 +33,7 @@ def pack(
 
 def reopen_build(run: CellRun, build_id: str) -> CellOutcome:
     """Lock the build tree of a cell that was handed over, for the tests that only run there."""
-    lock_cell_dir(home := run.workspace.work / run.id, run.held, run.context.stop)
+    lock_cell_dir(home := cell_home(run.workspace.work, run.id), run.held, run.context.stop)
     built = load_built_cell(home)
     if not (built and built.build_id == build_id and CheckpointStore(home, None).load(BUILT)):
         raise HostError(

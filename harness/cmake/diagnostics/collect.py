@@ -13,7 +13,7 @@ from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.diagnostics import first_error
 from harness.cmake.diagnostics.first_error import failure_sort_key, shorten_message
 from harness.cmake.diagnostics.parse import DiagnosticParser
-from harness.cmake.workspace.source_copy import SOURCE_COPY_DIR
+from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR
 from harness.model.changes import MAX_DIAGNOSTICS
 from harness.model.results import CompilerDiagnostic
 

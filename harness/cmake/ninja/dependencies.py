@@ -108,7 +108,7 @@ def _provide_one(
             source, scans = home / "source" / wanted.subdirectory, home / "scans"
             tree = CellDirectory(home=home, source=source, variables=env)
             defines["CMAKE_INSTALL_PREFIX"] = prefix.as_posix()
-            launchers = CompilerLaunchers(tree, build_config, used, scans=scans, may_share=False)
+            launchers = CompilerLaunchers(tree, build_config, used, scans=scans, top=None)
             ninja = NinjaBuild(tree, ["install"], launchers, build_resources, observer)
             if error := _install(ninja, defines):
                 raise DependencyBuildError(f"the dependency {name} does not build: {error}")

@@ -34,11 +34,10 @@ class CellBuilder:
             cell.build_config,
             cell.compilers,
             scans=layout.scans(cell.sources.project.source),
-            may_share=bool(cell.source_copy) and not cell.sources.snapshot.uses_own_path(),
+            top=cell.source_copy.directory if cell.source_copy else None,
         )
-        self.may_share = self._launchers.settings.may_share
-        self._key = digest([cell.checkpoint.id, goals, self.may_share])
-        self._inputs = {"the targets": digest(goals), "object sharing": str(self.may_share)}
+        self._key = digest([cell.checkpoint.id, goals])
+        self._inputs = {"the targets": digest(goals)}
         self.checkpoint = BuildTreeCheckpoint(key="")
 
     def run(

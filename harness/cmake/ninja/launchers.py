@@ -23,7 +23,7 @@ from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, cca
 
 _DEFINES = [f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES)]
 # In the launcher's paths, a NUL stands for the cell's directory.
-_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[/\\][^/\\]+[/\\])?")
+_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source_*[/\\][^/\\]+[/\\])?")
 _MAIN = Path(launcher.__path__[0], "__main__.py")
 _PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
 
@@ -60,7 +60,7 @@ class CompilerLaunchers:
         compilers: Sequence[CompilerIdentity],
         *,
         scans: Path,
-        may_share: bool,
+        top: Path | None,
     ) -> None:
         given = build_config.settings.env
         asked = {**os.environ, **given}.keys()
@@ -83,7 +83,7 @@ class CompilerLaunchers:
             compilers={place: (dialect, identities[place]) for place, dialect in places.items()},
             ccache=str(build_config.ccache) if variables else "",
             ccache_variables=variables or {},
-            may_share=bool(may_share and is_base),
+            may_share=bool(top and is_base),
             recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
             explanations=str(tree.home / ".harness-explanations") if is_verbose() else "",
         )

@@ -1,38 +1,50 @@
-"""Maps paths in a cell's source copy back to the user's own files, for messages."""
+"""Maps paths in a cell's directory to the user's own files and the cell's name, for messages."""
 
 import os
 import re
 from pathlib import Path
 
-from harness.cmake.workspace.source_copy import SOURCE_COPY_DIR, source_copy_in
+from harness.cmake.workspace.cell_paths import PADDED_NAME, SOURCE_COPY_DIR, readable_names
+from harness.cmake.workspace.safe_paths import source_copy_name
 
 # On Windows, compilers print either slash, and CMake and ninja mix them.
 _SLASH = r"[\\/]" if os.sep == "\\" else "/"
 
 
 class SourcePathMapper:
-    """A function that rewrites paths in source copies to those of the user's own files.
+    """A function that rewrites paths in the cells' source copies to those of the user's own files.
 
-    It handles every cell's copy, since an object from the compiler cache may name another cell's.
+    Any other path in a cell's directory gets that directory's readable name.
     """
 
     def __init__(self, work: Path, top: Path) -> None:
-        self._top = top
-        copy_name = source_copy_in(work, top).name
-        self._mark = re.compile(_either_way(f"/{SOURCE_COPY_DIR}/{copy_name}/"))
-        cell = rf"{_either_way(work.as_posix())}{_SLASH}[^\\/\s]+(?:{_either_way('/build/..')})?"
-        # The compiler cache may have made the path relative to the build tree.
+        self._work, self._top = work, top
+        self._names: dict[str, str] = {}
+        in_work = _either_way(f"{work.as_posix()}/")
+        copy_name = _either_way(f"/{source_copy_name(top)}/")
+        self._mark = re.compile(rf"{_SLASH}{SOURCE_COPY_DIR}_*{copy_name}")
+        cell = rf"{in_work}[^\\/\s]+(?:{_either_way('/build/..')})?"
+        # A tool may print the path relative to the build tree.
         home = rf"{cell}|(?<![\w.])(?<!{_SLASH})\.\."
         self._pattern = re.compile(rf"(?:{home}){self._mark.pattern}([^\s:;,\"'()<>]*)")
+        self._padded = re.compile(rf"{in_work}({PADDED_NAME})\b(/{SOURCE_COPY_DIR}_+\b)?")
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(self._original, text) if self._mark.search(text) else text
+        text = self._pattern.sub(self._original, text) if self._mark.search(text) else text
+        return self._padded.sub(self._readable, text)
 
     def _original(self, found: re.Match[str]) -> str:
         slash = found[0][-len(found[1]) - 1]
         original = f"{str(self._top).rstrip(os.sep).replace(os.sep, slash)}{slash}{found[1]}"
         is_generated = os.path.lexists(found[0]) and not os.path.lexists(original)
         return found[0] if is_generated else original
+
+    def _readable(self, found: re.Match[str]) -> str:
+        if found[1] not in self._names:
+            self._names = {found[1]: "", **self._names, **readable_names(self._work)}
+        if not (name := self._names[found[1]]):
+            return found[0]
+        return str(self._work / name / (SOURCE_COPY_DIR if found[2] else ""))
 
 
 def _either_way(path: str) -> str:

@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 from harness.cache import layout
 from harness.cache.file_digests import digests_under
-from harness.cache.small_files import read_cached, write_cached
 from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
-from harness.cmake.workspace import file_macro_use, generated_dirs, permissions
+from harness.cmake.workspace import generated_dirs, permissions, upward_includes
 from harness.cmake.workspace.git_copy import GitRepository, checkout_top, git_tracked_under
 from harness.cmake.workspace.git_ignored import git_ignored_under
 from harness.system.files import cache_dir, digest, link_target, status_of
@@ -109,22 +108,6 @@ class SourceSnapshot:
                 executable = entry.mode & stat.S_IXUSR if entry.is_file else 0
                 rows.append((name, kind, executable, entry.link, self.contents.get(name)))
         return digest(rows)
-
-    def uses_own_path(self) -> bool:
-        """Say whether any of the project's code may use the path of its own source file."""
-        with self.lock:
-            return self._uses_own_path
-
-    @cached_property
-    def _uses_own_path(self) -> bool:
-        files = ((name, entry) for name, entry in self.entries.items() if entry.is_file)
-        code = {name: entry for name, entry in files if file_macro_use.is_project_code(name)}
-        memo, state = layout.probe(self.top), digest(code)
-        if (kept := (read_cached(memo) or b"").decode().split())[:1] == [state]:
-            return kept[1:] != ["0"]
-        answer = file_macro_use.any_uses_own_path(self.top / name for name in code)
-        write_cached(memo, f"{state} {answer:d}".encode())
-        return answer
 
 
 def take_source_snapshot(
@@ -300,7 +283,7 @@ class _SourceWalker:
                 self._leads_to[name] = str(real.relative_to(self._top))
         elif real.is_dir() and (
             (written.is_absolute() and not real.is_relative_to(self._top))
-            or file_macro_use.includes_from_above(real)
+            or upward_includes.includes_from_above(real)
         ):
             self._entries[name] = FileStatus(stat.S_IFLNK, link=str(real))  # It is data or an SDK.
         elif real.exists():

@@ -12,11 +12,10 @@ from pathlib import Path
 import msgspec
 
 from harness.cmake.cell_dir import load_record, save_record
-from harness.cmake.workspace.safe_paths import source_copy_name
+from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR, link_readable_name, source_copy_in
 from harness.cmake.workspace.snapshot import FileStatus, SourceSnapshot
 from harness.system.files import clone, digest, link, link_target, remove_tree, status_of
 
-SOURCE_COPY_DIR = "source"
 _RECORD = ".harness-view"
 
 
@@ -34,11 +33,6 @@ class _SourceCopyState(msgspec.Struct):
     """These are the paths of the copy's own `.git` directories."""
     repositories: str = ""
     """This is a digest of the user's repositories and of those directories."""
-
-
-def source_copy_in(home: Path, top: Path) -> Path:
-    """Return the top directory of the source copy in a cell's directory."""
-    return home / SOURCE_COPY_DIR / source_copy_name(top)
 
 
 class SourceCopy:
@@ -70,6 +64,7 @@ class SourceCopy:
         """Make the copy equal to the sources, except for the paths in `keeping`."""
         record, wanted = self._record, self.snapshot.entries
         self.directory.mkdir(parents=True, exist_ok=True)
+        link_readable_name(self.directory.parent, SOURCE_COPY_DIR)
         self.directory.chmod(self.snapshot.mode | stat.S_IRWXU)
         present = self._listing()
         # Read-only directories are made writable until the update is done.

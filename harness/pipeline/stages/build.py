@@ -80,7 +80,7 @@ def _lock_outside_outputs(run: CellRun) -> None:
 def _run_ninja(run: CellRun, builder: CellBuilder) -> BuildResult:
     """Build the cell's targets, and record the diagnostics."""
     context, home = run.context, run.configurator.tree.home
-    kind = host_code_key(run.cell) if builder.may_share else run.id
+    kind = host_code_key(run.cell) if run.configurator.source_copy else run.id
     resources = context.build_resources
     with timed_entry(resources.throttle.after_first_of_kind(kind)), run.log("build") as log:
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id

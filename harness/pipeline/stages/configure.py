@@ -2,7 +2,9 @@
 
 from harness.cmake import (
     CellConfigurator,
+    cell_home,
     fetch_variables,
+    link_readable_name,
     lock_cell_dir,
     needs_a_gpu_backend,
     tests_left_out_of_all,
@@ -17,7 +19,9 @@ from harness.testing import mark_binaries_that_wrote_files
 def configure(run: CellRun) -> CellOutcome | None:
     """Lock the cell's directory, run CMake unless nothing has changed, and choose the targets."""
     context, workspace = run.context, run.workspace
-    lock_cell_dir(home := workspace.work / run.id, run.held, context.stop, run.waits_for_tree)
+    home = cell_home(workspace.work, run.id)
+    lock_cell_dir(home, run.held, context.stop, run.waits_for_tree)
+    link_readable_name(home, run.id)
     if run.prior:
         mark_binaries_that_wrote_files(run.prior.binaries, home)
     cmake = CellConfigurator(home, workspace.sources, run.settings, run.compilers)

@@ -49,7 +49,7 @@ def pytest_binary(suite: PytestSuite, python: Path, build: BuildUnderTest) -> Bi
     changes = [f"PYTHONPATH=path_list_prepend:{each}" for each in dict.fromkeys(directories)]
     # With in_place, cells share the source. What pytest would write there goes elsewhere.
     cache_option = f"cache_dir={tree.build / '.harness-pytest' / 'cache'}"
-    variables = [f"HARNESS_BUILD_DIR={tree.build}", f"HARNESS_CELL={tree.home.name}"]
+    variables = [f"HARNESS_BUILD_DIR={tree.build}", f"HARNESS_CELL={build.cell.id}"]
     variables.append("PYTHONDONTWRITEBYTECODE=1")
     return Binary(
         name=suite.name,

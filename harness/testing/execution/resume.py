@@ -26,7 +26,7 @@ def mark_binaries_that_wrote_files(earlier: Mapping[str, BinaryProgress], home: 
     times: list[float] = []
     with suppress(OSError, ValueError):
         since, *times = map(float, (home / LEFTOVER_TIMES_FILE).read_text().split())
-        times += times_since([home / "build", home / SOURCE_COPY_DIR], since)
+        times += times_since([home / "build", *home.glob(f"{SOURCE_COPY_DIR}*")], since)
     times.sort()
     previous_end = 0.0
     for progress in sorted(earlier.values(), key=lambda each: each.ended):

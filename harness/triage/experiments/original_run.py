@@ -4,7 +4,7 @@ from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.cmake import checkout_top, read_sources, work_dir
+from harness.cmake import cell_home, checkout_top, read_sources, work_dir
 from harness.matrix import load_matrix
 from harness.model.errors import UsageError
 from harness.model.events import RunInvocation
@@ -81,7 +81,7 @@ def locate_original_run(
     return OriginalRun(
         matrix=matrix,
         work=work,
-        built_here=frozenset(c.id for c in matrix.cells if _predates(work / c.id, run)),
+        built_here=frozenset(c.id for c in matrix.cells if _predates(cell_home(work, c.id), run)),
         history=history or default_history_file(now),
         timeout=origin.timeout,
         checkout=checkout_top(project.source) if now.commit else None,

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import RLock
 from typing import TypeVar
 
+from harness.cmake import cell_home
 from harness.model.errors import RunStopped
 from harness.model.matrix import Cell
 from harness.model.results import CellStatus
@@ -113,7 +114,7 @@ class ExperimentRunner:
         return self._locks.setdefault(str(path), RLock())
 
     def _cell_dir(self, experiment: Experiment) -> Path:
-        return self._pipeline.work_of(experiment) / experiment.cell.id
+        return cell_home(self._pipeline.work_of(experiment), experiment.cell.id)
 
     def _run(self, experiment: Experiment) -> ExperimentResult:
         with self._lock(self._cell_dir(experiment)):
