@@ -8,7 +8,7 @@ from harness.launcher.settings import GNU, MICROSOFT, CompilerLauncherSettings
 # The compilers' manuals name these as the variables that affect compiling. A compiler's identity
 # shows the effect of any other, but a nested build may change these for one command.
 _VARIABLES = (
-    *("LANG", "LC_", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC", "COMPILER_PATH"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC", "COMPILER_PATH"),
     *("GCC_", "SOURCE_DATE_EPOCH", "CCC_", "CLANG_", "SDKROOT", "DEVELOPER_DIR", "MACOSX_"),
     *("NVCC_", "CUDAFE_", "PTXAS_", "HIPCC_", "HIP_CLANG_", "HIP_DEVICE_LIB_", "_CL_", "INCLUDE"),
 )
@@ -31,11 +31,17 @@ class CompilerInvocation:
         """These are the arguments that ask for no output. A pair such as `-D NAME` is one word."""
         self.output = self.depfile = ""
         self._parse()
-        variables = [(n, v) for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"]
-        environment = self.portable(sorted(map(str, variables)))
-        self.context_digest = digest([compiler, settings.portable(self.directory), environment])
-        """This is a digest of the compiler, the working directory and the variables that count."""
-        self.name = digest([self.context_digest, self.portable(words)])
+        self.wrapper = settings.wrappers.get(words[0], [])
+        self.preprocessed: list[bytes] = []
+        """This has the output of each preprocessor pass, if this process has run them."""
+        variables = (
+            f"{n}={v}" for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"
+        )
+        self.context = [compiler, self.directory, *sorted(variables)]
+        """This has the compiler, the working directory and the variables that count."""
+        # The locale may decide how a source is read, which the preprocessor's output shows.
+        locale = sorted(f"{n}={v}" for n, v in os.environ.items() if n.startswith(("LANG", "LC_")))
+        self.name = digest([self.portable([*self.context, settings.top, *words]), locale])
 
     @classmethod
     def of(cls, words: list[str]) -> "CompilerInvocation | None":

@@ -29,13 +29,9 @@ _WRAPPER = re.compile(rb"\s*#\s*define\s+\w*(has_include|HAS_INCLUDE)\w*(\([\w.]
 _PASSED_ON = re.compile(rb"has_include\w*\s*\(\s*\w*\s*\)", re.IGNORECASE)
 _DEFINITION = re.compile(rb"#\s*define\s+\w+(\()?(.*)", re.DOTALL)
 _ALIAS = re.compile(rb"\s+\w*(has_include|HAS_INCLUDE)\w*\b(?!\s*\()")
-_OWN_PATH = (b"__FILE__", b"__BASE_FILE__", b"__builtin_FILE", b"source_location", b"<stacktrace>")
-# The standard libraries and the test frameworks only print the file's name.
-_ONLY_PRINTS = re.compile(
-    r"/assert\.h$|/include/(.*/)?c\+\+/|/(gtest|gmock|catch2|doctest)/([^/]+/){0,2}[^/]+$"
-    r"|/(catch|catch_amalgamated|doctest)\.h(pp)?$"
+_COVERAGE = re.compile(
+    r"--?coverage|-f(test-coverage|coverage-mapping|(cs-)?profile-(arcs|gen|instr))"
 )
-_COVERAGE = re.compile(r"--?coverage|-f(test-coverage|profile-arcs|coverage-mapping)")
 # CMake's precompiled headers hold file times, so their contents are not hashed. The preprocessor
 # reads the header that they are made from.
 _CMAKES_PRECOMPILED = re.compile(r"cmake_pch\w*\.\w+\.[gp]ch$")
@@ -49,12 +45,10 @@ class UntrackedInputSigns:
         """`__has_include` may ask for these headers. They are like `PreprocessorPass.lookups`."""
         self.is_open_ended = False
         """If true, the preprocessor's output may change though no known file does."""
-        self.needs_place = False
-        """If true, the code may use the path of a source file."""
 
     def read_source(self, path: str, text: bytes) -> None:
         """Look for signs in the text of one source file or header."""
-        self._read(text, may_use_path=not _ONLY_PRINTS.search(path.replace(os.sep, "/")))
+        self._read(text)
         if b"has_include" in text or b"HAS_INCLUDE" in text:
             joined = text.replace(b"\r", b"").replace(b"\\\n", b"")
             for line in _DIRECTIVE.findall(joined):
@@ -62,14 +56,13 @@ class UntrackedInputSigns:
 
     def read_command_line(self, text: bytes) -> None:
         """Look for signs in a command line, or in the compiler's verbose echo of one."""
-        self._read(text, may_use_path=True)
+        self._read(text)
         # What `native` means depends on the machine, and machines may share a cache.
         self.is_open_ended |= bool(_TEST.search(text)) or b"=native" in text
 
-    def _read(self, text: bytes, *, may_use_path: bool) -> None:
+    def _read(self, text: bytes) -> None:
         self.is_open_ended |= any(sign in text for sign in _OPEN_ENDED)
         self.is_open_ended |= b"embed" in text and bool(_EMBED.search(text))
-        self.needs_place |= may_use_path and any(sign in text for sign in _OWN_PATH)
 
     def _read_tests(self, line: bytes, directory: str) -> None:
         """Collect the headers that one preprocessor directive tests with `__has_include`."""
@@ -122,9 +115,9 @@ def is_projects_precompiled_header(path: str) -> bool:
     return path.endswith((".gch", ".pch")) and not _CMAKES_PRECOMPILED.search(path)
 
 
-def records_place(flag: str, home: str) -> bool:
-    """Say whether the flag puts a path of the cell's directory in the object, or beside it."""
-    return (flag.startswith("-D") and home in flag) or bool(_COVERAGE.match(flag))
+def records_place(flags: list[str]) -> bool:
+    """Say whether a flag has the object, or a file beside it, name the cell's files in code."""
+    return any(map(_COVERAGE.match, (piece for flag in flags for piece in pieces_of(flag))))
 
 
 def warnings_in(messages: bytes) -> list[str]:

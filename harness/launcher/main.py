@@ -1,4 +1,4 @@
-"""Gets one object: from the cell's last build, from ccache, or from the compiler.
+"""Gets one object: from the cell's last build, from the compiler cache, or from the compiler.
 
 An object is looked up by the key of a scan, which covers every input. ccache only stores the
 objects, so nothing depends on what it notices by itself.
@@ -11,13 +11,11 @@ from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import digest
 from harness.launcher.kept import LastBuiltObject
 from harness.launcher.scan import CompileInputScan
-from harness.launcher.settings import is_in_cell
 
 REUSED, COMPILED = "reused", "compiled"
-_STATISTICS = "CCACHE_STATSLOG"
-_KEPT_BY_CCACHE = (".gcno", ".dwo", ".su", ".ci")
+_CACHED_BESIDE = (".gcno", ".dwo", ".su", ".ci")
 # CMake's scan for modules leaves these beside an object, where other objects are too.
-_OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d", ".ccache")
+_OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d")
 
 
 def main(words: list[str]) -> int:
@@ -32,45 +30,33 @@ def main(words: list[str]) -> int:
     kept = LastBuiltObject(command)
     if not (scan := _scan(command, kept)):
         _explain(command, "went straight to the compiler, because not all its inputs can be known")
-        return child.hand_over(words)
-    if os.path.exists(_mark_of_uncacheable(command)):
-        _explain(command, "went straight to the compiler, because no cache holds all its outputs")
-        return child.hand_over(words)
-    is_shared = command.settings.may_share and not scan.needs_place
-    key = digest([scan.key, None if is_shared else command.settings.home])
-    if not command.settings.recompile and (printed := kept.restore(key)):
+        return child.hand_over([*command.wrapper, *words])
+    if not command.settings.recompile and (printed := kept.restore(_own_key(command, scan))):
         kept.renew(scan)
         _report(command, REUSED, kept)
         _explain(command, "was kept from the cell's last build, because its inputs are the same")
         return _relay(0, *printed)
-    source, code, stdout, stderr = _compile(command, key, is_shared=is_shared)
-    if code:
-        _explain(command, "failed to compile")
-        return _relay(code, stdout, stderr)
-    cached = "came from the compiler cache, and not the last build"
-    _explain(command, cached if source == REUSED else "was compiled", kept)
-    # A file that changed meanwhile may not have reached the object, or is a further output.
-    changed = [] if source == REUSED else [*scan.changes(command.settings)]
-    beside = _side_outputs(command, scan)
-    names = (os.path.basename(path) for path in changed if is_in_cell(path))
-    writes_a_named_file = any(name in word for name in names for word in words)
-    if writes_a_named_file or not all(name.endswith(_KEPT_BY_CCACHE) for name in beside):
-        _never_cache(command, key)
-    elif not changed:
-        kept.keep(scan, None if beside else key, stdout, stderr)
-        _report(command, source, kept)
-    return _relay(code, stdout, stderr)
+    if not command.settings.ccache:
+        return _compile(command, scan, kept, None)
+    return _fetch_or_compile(command, scan, kept)
 
 
-def _never_cache(command: CompilerInvocation, key: str) -> None:
-    """Remember that the compile writes a file that no cache would bring back."""
-    storage.save(_mark_of_uncacheable(command), True)
-    if ccache := command.settings.ccache:
-        child.capture([ccache, "--evict-namespace", key], _ccache_environment(command))
+def _own_key(command: CompilerInvocation, scan: CompileInputScan) -> str:
+    """Return the key of an object that has this cell's paths."""
+    return digest([scan.key, command.settings.home, command.settings.top, scan.cache_entries])
 
 
-def _mark_of_uncacheable(command: CompilerInvocation) -> str:
-    return os.path.join(command.settings.scans, f"{command.name}.uncacheable")
+def _first_key(command: CompilerInvocation, scan: CompileInputScan) -> str:
+    """Return the key under which any cell's object is sought first."""
+    if scan.needs_place or not (top := os.fsencode(command.settings.top)):
+        return _own_key(command, scan)
+    # A text may begin in the top directory's path, and go on in the name of a file.
+    ends = [top[start:] + b"/" for start in range(len(top))] if scan.sought else []
+    found = [
+        [len(end) for end in ends if end.startswith(text) or text.startswith(end)]
+        for text in scan.sought
+    ]
+    return digest([scan.key, found])
 
 
 def _scan(command: CompilerInvocation, kept: LastBuiltObject) -> CompileInputScan | None:
@@ -84,49 +70,64 @@ def _scan(command: CompilerInvocation, kept: LastBuiltObject) -> CompileInputSca
         return other
     from harness.launcher import scanner
 
-    if (new := scanner.scan(command)) and new.is_complete:
+    if (new := scanner.scan(command)) and new.is_complete and not new.reads_own_path:
         storage.save(shared, vars(new))
     return new
 
 
+def _fetch_or_compile(
+    command: CompilerInvocation, scan: CompileInputScan, kept: LastBuiltObject
+) -> int:
+    """Take the object from the compiler cache, or else compile it while other cells wait."""
+    from harness.launcher.ccache_store import fetch
+    from harness.launcher.compile_lock import CompileLock
+
+    key, lock = _first_key(command, scan), CompileLock()
+    while not command.settings.recompile:
+        lock.acquire(key)
+        if not (cached := fetch(command.settings, key)):
+            break
+        lock.release()
+        if mismatch := cached.mismatch(command, scan):
+            key = digest([key, mismatch])
+            continue
+        printed = cached.deliver(command, scan)
+        _explain(command, "came from the compiler cache, and not the last build", kept)
+        kept.keep(scan, None if cached.beside else _own_key(command, scan), *printed)
+        _report(command, REUSED, kept)
+        lock.take_core_back()
+        return _relay(0, *printed)
+    if lock.has_waited:
+        lock.release()  # The other cell has stored nothing, so this one will hardly do so.
+    lock.take_core_back()
+    return _compile(command, scan, kept, key)
+
+
 def _compile(
-    command: CompilerInvocation, key: str, *, is_shared: bool
-) -> tuple[str, int, bytes, bytes]:
-    """Compile, through ccache if there is one. Return the origin, the status and the output."""
-    settings = command.settings
-    # ccache reads /openmp as /o with a file's name, and drops it.
-    if not settings.ccache or any(word.startswith("/openmp") for word in command.words):
-        return COMPILED, *child.capture(command.words)
-    statistics = command.absolute(f"{command.output}.ccache")
-    variables = {
-        # ccache expands variables in its settings.
-        _STATISTICS: statistics.replace("$", "$$"),
-        "CCACHE_BASEDIR": settings.home.replace("$", "$$") if is_shared else "",
-        "CCACHE_NOHASHDIR" if is_shared else "CCACHE_HASHDIR": "1",
-        "CCACHE_IGNOREOPTIONS": " ".join(f"{flag}*" for flag in command.preprocessor_flags),
-        "CCACHE_NAMESPACE": key,
-    }
-    env = _ccache_environment(command) | variables
-    outcome = child.capture([settings.ccache, *command.words], env)
-    return REUSED if b"cache_hit" in _take_statistics(statistics) else COMPILED, *outcome
+    command: CompilerInvocation, scan: CompileInputScan, kept: LastBuiltObject, key: str | None
+) -> int:
+    """Run the compiler, keep its object, and store that in the compiler cache under the key."""
+    # sccache adds this variable to its own key, which covers fewer inputs.
+    env = {**os.environ, "SCCACHE_C_CUSTOM_CACHE_BUSTER": scan.key} if command.wrapper else None
+    code, stdout, stderr = child.capture([*command.wrapper, *command.words], env)
+    if code or not os.path.isfile(command.output):
+        _explain(command, "failed to compile")
+        return _relay(code, stdout, stderr)
+    # A file that changed meanwhile may not have reached the object, or is a further output.
+    beside = _side_outputs(command, scan)
+    if not scan.is_current(command.settings) or not all(p.endswith(_CACHED_BESIDE) for p in beside):
+        _explain(command, "was compiled, and no cache holds all its inputs and outputs")
+        return _relay(code, stdout, stderr)
+    _explain(command, "was compiled", kept)
+    if key:
+        from harness.launcher.cached_object import CachedObject
+        from harness.launcher.ccache_store import store
 
-
-def _ccache_environment(command: CompilerInvocation) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("CCACHE_")}
-    return env | command.settings.ccache_variables
-
-
-def _take_statistics(statistics: str) -> bytes:
-    """Return ccache's log of one compile, add it to the user's own log, and remove the file."""
-    try:
-        with open(statistics, "rb") as file:
-            counters = file.read()
-        os.unlink(statistics)
-        with open(os.environ.get(_STATISTICS) or os.devnull, "ab") as file:
-            file.write(counters)
-    except OSError:
-        return b""
-    return counters.partition(b"\n")[2]
+        if not command.depfile or os.path.isfile(command.depfile):
+            store(command.settings, key, CachedObject.of(command, scan, (stdout, stderr), beside))
+    kept.keep(scan, None if beside else _own_key(command, scan), stdout, stderr)
+    _report(command, COMPILED, kept)
+    return _relay(code, stdout, stderr)
 
 
 def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[str]:
@@ -134,8 +135,8 @@ def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[s
     directory, name = os.path.split(command.absolute(command.output))
     stem, expected = f"{os.path.splitext(name)[0]}.", (name, os.path.basename(command.depfile))
     others = (n for n in os.listdir(directory) if n.startswith(stem) and n not in expected)
-    paths = (command.settings.portable(os.path.join(directory, each)) for each in others)
-    return [path for path in paths if not (path.endswith(_OF_CMAKE) or scan.files.get(path))]
+    paths = (os.path.join(directory, each) for each in others if not each.endswith(_OF_CMAKE))
+    return [path for path in paths if not scan.files.get(command.settings.portable(path))]
 
 
 def _report(command: CompilerInvocation, source: str, kept: LastBuiltObject) -> None:

@@ -11,16 +11,33 @@ class CompileInputScan:
     """The inputs of one compile. Its paths have a placeholder for the cell's directory."""
 
     def __init__(
-        self, key: str, files: dict[str, str | None], is_complete: bool, needs_place: bool
+        self,
+        *,
+        key: str,
+        files: dict[str, str | None],
+        is_complete: bool,
+        needs_place: bool,
+        names_path: bool,
+        reads_own_path: bool,
+        sought: list[bytes],
+        cache_entries: list[str],
     ) -> None:
         self.key = key
-        """This is a digest of all the inputs. Compiles with equal keys make equal objects."""
+        """This is a digest of all the inputs. Compiles with equal keys differ only in paths."""
         self.files = files
         """This has the state of each path that was read or looked for. None means absent."""
         self.is_complete = is_complete
         """If true, the key stays the same for as long as the files do."""
         self.needs_place = needs_place
-        """If true, the object may depend on where the cell's directory is."""
+        """If true, the object can serve no cell but the one that compiled it."""
+        self.names_path = names_path
+        """If true, the code may hold the path of the cell's directory, or rely on its length."""
+        self.reads_own_path = reads_own_path
+        """If true, a file holds that path, and so would mean something else to another cell."""
+        self.sought = sought
+        """The optimiser may look for these texts in the path."""
+        self.cache_entries = cache_entries
+        """The key has placeholders for these toolchains and dependencies."""
 
     def is_current(self, settings: CompilerLauncherSettings) -> bool:
         """Say whether every file is as it was, and every absent path is absent still."""

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from harness.launcher import hidden_inputs
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import DIRECTORY, changed_since, content, digest, digest_of_bytes
+from harness.launcher.path_use import CellPathUse
+from harness.launcher.portable_text import PlaceRemover
 from harness.launcher.preprocess import FRAMEWORKS, PreprocessorPass, passes
 from harness.launcher.scan import CompileInputScan, state_of
-from harness.launcher.settings import MICROSOFT, is_in_cell
+from harness.launcher.settings import MICROSOFT
 
 
 def scan(command: CompilerInvocation) -> CompileInputScan | None:
@@ -23,16 +25,23 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
     found = hidden_inputs.UntrackedInputSigns()
     for text in (os.fsencode(" ".join(flags)), *(each.messages for each in results)):
         found.read_command_line(text)
+    places, home = PlaceRemover(settings), os.fsencode(settings.home)
     contents, texts = {}, []
     for path in dict.fromkeys(command.absolute(name) for each in results for name in each.files):
         if os.path.isfile(path):
             with open(path, "rb") as file:
                 found.read_source(path, text := file.read())
             texts.append(text)
-            contents[path] = digest_of_bytes(text)
+            contents[path] = digest_of_bytes(places.without_cell(text))
     named = [command.absolute(name) for name in hidden_inputs.paths_in(flags)]
-    contents |= {path: content(path) or "" for path in named if os.path.isfile(path)}
-    paths = {*contents, *named, *_sought(command, results, found.lookups)}
+    for path in filter(os.path.isfile, named):
+        contents.setdefault(path, content(path) or "")
+    paths = {
+        *contents,
+        *named,
+        *filter(os.path.isabs, command.wrapper),
+        *_sought(command, results, found.lookups),
+    }
     if any(
         hidden_inputs.is_projects_precompiled_header(path) and os.path.exists(path)
         for path in paths
@@ -40,15 +49,13 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         return None
     files = {path: state_of(path, settings) for path in map(settings.portable, paths)}
     present = (path for path, state in files.items() if state not in (None, DIRECTORY))
-    kept = [command.words[0], command.output, *_flags_that_count(command, b"\n".join(texts))]
-    home = os.fsencode(settings.home)
-    outputs = [digest_of_bytes(each.text.replace(home, b"\0")) for each in results]
-    warnings = [command.portable(hidden_inputs.warnings_in(each.messages)) for each in results]
+    sources = b"\n".join(texts)
+    command.preprocessed = [each.text for each in results]
     inputs = [
-        command.context_digest,
-        command.portable(kept),
-        outputs,
-        warnings,
+        places.words([*command.context, command.words[0], command.output]),
+        places.words([*_flags_that_count(command, sources)]),
+        [digest_of_bytes(places.preprocessed(each.text)) for each in results],
+        [places.words(hidden_inputs.warnings_in(each.messages)) for each in results],
         [*contents.values()],
     ]
     is_complete = not (
@@ -57,11 +64,17 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         or not all(each.directories for each in results)
         or any(changed_since(settings.local(path), started) for path in present)
     )
-    uses_path = found.needs_place and any(is_in_cell(settings.portable(p)) for p in contents)
-    needs_place = uses_path or any(
-        hidden_inputs.records_place(flag, settings.home) for flag in flags
+    uses = [CellPathUse(each.text, home) for each in results] if settings.top else []
+    return CompileInputScan(
+        key=digest(inputs),
+        files=files,
+        is_complete=is_complete,
+        needs_place=hidden_inputs.records_place(flags) or any(use.is_evaluated for use in uses),
+        names_path=any(use.is_named for use in uses),
+        reads_own_path=home in sources,
+        sought=sorted({text for use in uses for text in use.sought}),
+        cache_entries=places.cache_entries,
     )
-    return CompileInputScan(digest(inputs), files, is_complete, needs_place)
 
 
 def _with_response_files(words: list[str], seen: tuple[str, ...] = ()) -> Iterator[str]:

@@ -6,6 +6,8 @@ from harness.launcher import storage
 
 LAUNCHER_SETTINGS_VARIABLE = "HARNESS_LAUNCHER"
 """This variable names the settings file. Without it, the launcher only runs the compiler."""
+REMOTE_STORAGE_VARIABLE = "CCACHE_REMOTE_STORAGE"
+"""This setting may hold a password, so it comes in the environment and not in the file."""
 GNU, NVCC, MICROSOFT = "gnu", "nvcc", "microsoft"
 _HOME = "\0"
 
@@ -20,26 +22,31 @@ class CompilerLauncherSettings:
         self,
         *,
         home: str,
+        top: str,
+        cache: str,
         scans: str,
         compilers: dict[str, tuple[str, str]],
-        ccache: str,
+        wrappers: dict[str, list[str]],
+        ccache: list[str],
         ccache_variables: dict[str, str],
-        may_share: bool,
         recompile: bool,
         explanations: str = "",
     ) -> None:
         self.home = home
+        self.top = top
+        """This is the top of the source copy, or is empty if objects are for this cell alone."""
+        self.cache = cache
         self.scans = scans
         """This directory has the scans of all the project's cells."""
         self.compilers = compilers
         """This has the dialect and the identity of each compiler, by its real path."""
+        self.wrappers = wrappers
+        """This has the user's own launcher, such as sccache, by the compiler that it starts."""
         self.ccache = ccache
-        """This is the path of ccache, or is empty if there is none."""
+        """This is ccache with a compiler that does nothing, or is empty if there is no ccache."""
         self.ccache_variables = ccache_variables
-        self.may_share = may_share
-        """If true, ccache may make paths relative, so that other cells can have the object."""
         self.recompile = recompile
-        """If true, the cell's own earlier objects are not reused."""
+        """If true, no earlier object is reused."""
         self.explanations = explanations
         """With `--verbose`, each launcher adds to this file where its object came from."""
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CHECKSUM_BYTES = 4
+_FORMAT = 4  # Every supported Python reads this one, and machines share the compiler cache.
 
 
 def load(path: str) -> "Any":
@@ -24,7 +25,7 @@ def load(path: str) -> "Any":
 
 def save(path: str, value: "Any") -> None:
     """Replace the file in one step. A file that cannot be written only costs time later."""
-    data, draft = marshal.dumps(value), f"{path}.{os.urandom(4).hex()}"
+    data, draft = marshal.dumps(value, _FORMAT), f"{path}.{os.urandom(4).hex()}"
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(draft, "wb") as file:

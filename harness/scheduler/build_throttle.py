@@ -111,6 +111,7 @@ class BuildThrottle:
             if self._building and not self._wanting_memory and self._is_memory_short():
                 self._jobserver.wait(_CHECK_SECONDS)
                 withheld += self._jobserver.take(self._jobserver.jobs)
+                withheld -= self._jobserver.repay(withheld)
                 continue
             # Give them back one at a time, since a job takes a while to reach its peak memory.
             given = min(1, withheld) if self._building else withheld

@@ -15,7 +15,11 @@ from pathlib import Path
 from threading import Lock
 
 from harness.backends import DEVICE_LANGUAGES
+from harness.cache import layout
 from harness.cache.file_digests import digest_of_file
+from harness.cache.layout import CacheArea
+from harness.cache.small_files import read_cached, write_cached
+from harness.launcher.identity import digest_of_bytes
 from harness.launcher.settings import GNU, MICROSOFT
 from harness.system import process
 from harness.system.files import digest
@@ -96,14 +100,29 @@ def _identify(
     expanded = (_VARIABLE.sub(lambda found: assigned.get(found[1], ""), name) for name in names)
     programs = {path, *map(Path, filter(None, (shutil.which(n, path=search) for n in expanded)))}
     files = {file.resolve() for program in programs for file in _with_libraries(program.resolve())}
-    words = [_TEMPORARY.sub("", word) for step in commands for word in step]
+    installed = re.compile(rf"{re.escape(str(CacheArea.TOOLCHAINS.path))}[/\\][^/\\]+")
+    words = [installed.sub("", _TEMPORARY.sub("", word)) for step in commands for word in step]
     directories = assigned.get("LIBRARY_PATH", "").split(os.pathsep)
     return CompilerIdentity(
         path=path,
         dialect=dry_run.dialect,
-        digest=digest([words, sorted(map(digest_of_file, files))]),
+        digest=digest([words, sorted(map(_digest_of_program, files))]),
         link_words=(*commands[-1], *(f"-L{f}" for f in directories if f)) if commands else None,
     )
+
+
+def _digest_of_program(file: Path) -> str:
+    """Return a digest of the program that is the same wherever the harness has installed it."""
+    area, exact = CacheArea.TOOLCHAINS.path.resolve(), digest_of_file(file)
+    if not (exact and file.is_relative_to(area)):
+        return exact
+    prefix = area / file.relative_to(area).parts[0]
+    if not (known := read_cached(memo := layout.probe(["relocated", prefix, exact]))):
+        # An install writes the prefix into a program's strings, and pads each of them with zeros.
+        first, *rest = file.read_bytes().split(os.fsencode(prefix))
+        parts = [first, *(re.sub(b"\0+", b"\0", part, count=1) for part in rest)]
+        write_cached(memo, known := digest([*map(digest_of_bytes, parts)]).encode())
+    return known.decode()
 
 
 def _steps(path: Path, dry_run: CompilerDryRun, env: Mapping[str, str]) -> list[list[str]]:

@@ -107,12 +107,6 @@ def test_a_step_that_fails_with_no_error_gives_its_last_words(tmp_path):
     assert messages(heard(tmp_path, lines)) == ["Generating b: KeyError: 'op'"]
 
 
-def test_a_nested_builds_warning_names_its_source(tmp_path):
-    source = write(tmp_path / "source/in.c", "")
-    lines = "[1/1] Building C object in.o", "../../../source/in.c:1:1: warning: odd"
-    assert [each.file for each in heard(tmp_path, lines).conclude(print)] == [source.as_posix()]
-
-
 def test_too_many_are_cut_with_a_note_and_errors_come_first(tmp_path):
     notes = []
     flood = [f"a.c:{n + 1}:1: warning: odd" for n in range(2 * MAX_DIAGNOSTICS)]

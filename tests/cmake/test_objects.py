@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cmake import build_tool_path
 from harness.cmake.ninja import launchers
 from harness.launcher import storage
 from harness.launcher.settings import (
@@ -128,7 +129,7 @@ def test_a_project_can_pass_the_launcher_on(tmp_path):
     )
 
 
-def test_a_define_of_the_cells_directory_keeps_an_object_to_that_cell(tmp_path):
+def test_a_define_of_the_cells_directory_names_each_cells_own(tmp_path):
     body = """
         add_executable(a a.cpp)
         target_compile_options(a PRIVATE -D HERE="${CMAKE_BINARY_DIR}")
@@ -170,11 +171,17 @@ def test_microsofts_headers_are_known_whatever_the_language_of_showincludes(
     home = write(tmp_path / "cell/a.cpp", '#include "v.h"\nint v = V;').parent
     settings = CompilerLauncherSettings(
         home=str(home),
+        top="",
+        cache=str(tmp_path / "cache"),
         scans=str(tmp_path / "scans"),
         compilers={str(translating): (MICROSOFT, "cl")},
-        ccache=str(installed("ccache") / "bin/ccache"),
-        ccache_variables=ccache.ccache_variables({"CCACHE_DIR": str(tmp_path / "ccache")}),
-        may_share=False,
+        wrappers={},
+        ccache=[
+            str(installed("ccache") / "bin/ccache"),
+            str(build_tool_path("ninja")),
+            "--version",
+        ],
+        ccache_variables={"CCACHE_DIR": str(tmp_path / "ccache")},
         recompile=False,
     )
     storage.save(str(tmp_path / "settings"), vars(settings))

@@ -1,7 +1,6 @@
 """What builds share: the compiler cache, cores, memory and the cache's room."""
 
 import os
-import shutil
 
 import pytest
 
@@ -9,7 +8,6 @@ from quick import bare_project, quick_project
 from support import harness, project, run, script, write
 
 ONE_TEST = "add_executable(a a.cpp)\nadd_test(NAME a COMMAND a)\n"
-TASTES = ["--axis", "taste=sweet", "--axis", "taste=sour", "-j", 1]
 
 
 @pytest.fixture
@@ -21,22 +19,6 @@ def compiler(tmp_path, gcc):
         return script(tmp_path / "bin/g++", f'{body}exec {gcc["cxx"]} "$@"\n')
 
     return make
-
-
-@pytest.mark.parametrize("config", ["Release", "Debug"])
-@pytest.mark.parametrize(("main", "compiles"), [("0", 1), ("*__FILE__ != '/'", 2)])
-def test_cells_share_objects_unless_the_code_asks_where_it_is(
-    tmp_path, compiler, config, main, compiles
-):
-    counting = compiler(f"echo >> {tmp_path}/compiles")
-    source = quick_project(tmp_path / "source", ONE_TEST, a=f"int main() {{ return {main}; }}")
-    arguments = ["--source", source, "--compiler", counting, "--axis", f"config={config}", *TASTES]
-    for _ in range(2):
-        shutil.rmtree(tmp_path / "work", ignore_errors=True)
-        # The user's own settings must not make __FILE__ relative.
-        result = run(tmp_path, *arguments, CCACHE_DIR=tmp_path / "ccache", CCACHE_BASEDIR=tmp_path)
-        assert result.code == 0, result.output
-    assert len((tmp_path / "compiles").read_text()) == compiles
 
 
 def test_a_header_generated_in_the_sources_is_never_stale(tmp_path):
@@ -134,8 +116,8 @@ def test_one_that_is_always_killed_is_the_hosts_fault_and_hides_no_error(tmp_pat
 @pytest.mark.parametrize(
     ("signal", "times", "status"), [(9, 1, "passed"), (11, 99, "build-failed")]
 )
-def test_behind_ccache_a_kill_is_told_from_a_crash(tmp_path, compiler, signal, times, status):
-    """As with clang, which compiles in the process that ccache starts."""
+def test_behind_the_launcher_a_kill_is_told_from_a_crash(tmp_path, compiler, signal, times, status):
+    """As with clang, which compiles in the process that the launcher starts."""
     tries = tmp_path / "tries"
     dying = compiler(f"echo >> {tries}; [ $(wc -l < {tries}) -gt {times} ] || kill -{signal} $$")
     source = quick_project(tmp_path / "source", ONE_TEST, a="int main() {}")
@@ -157,7 +139,7 @@ def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return sorted(
-            tree.parent.name[-6:-4] for tree in (tmp_path / "cache").glob("work/*/*/build")
+            tree.parent.name[-6:-4] for tree in (tmp_path / "cache").glob("work/*/[!.]*/build")
         )
 
     assert [trees_after(std, "1G") for std in (14, 17, 14)][-1] == ["14", "17"]

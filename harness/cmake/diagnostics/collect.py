@@ -13,7 +13,6 @@ from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.diagnostics import first_error
 from harness.cmake.diagnostics.first_error import failure_sort_key, shorten_message
 from harness.cmake.diagnostics.parse import DiagnosticParser
-from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR
 from harness.model.changes import MAX_DIAGNOSTICS
 from harness.model.results import CompilerDiagnostic
 
@@ -22,7 +21,6 @@ _QUOTED = 100
 _MAKES = re.compile(
     r"(?:Building \S+ object|Linking \S+ (?:executable|\w+ library|shared module|device code)) (.*)"
 )
-_UP_TO_SOURCE_COPY = re.compile(rf"(?<![\w./])(?:\.\./){{2,}}(?={SOURCE_COPY_DIR}/)")
 
 
 class BuildDiagnosticsCollector:
@@ -48,8 +46,7 @@ class BuildDiagnosticsCollector:
                 self._store_step(step, seen)
                 step = _NinjaStepParser(line[status.end() :].strip(), self._intern)
             elif step:
-                # ccache makes a nested build's paths relative to that build's own directory.
-                step.feed(_UP_TO_SOURCE_COPY.sub("../", line))
+                step.feed(line)
 
         yield read
         self._store_step(step, seen)

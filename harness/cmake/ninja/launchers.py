@@ -4,26 +4,31 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness import launcher
 from harness.backends import DEVICE_LANGUAGES
 from harness.cache import layout
-from harness.cmake.cell_dir import CellDirectory
+from harness.cmake.cell_dir import CellDirectory, build_tool_path
+from harness.cmake.ninja.users_launcher import digest_of_launcher, users_launchers
 from harness.launcher import storage
 from harness.launcher.kept import RECORD
 from harness.launcher.main import REUSED
 from harness.launcher.scan import CompileInputScan
-from harness.launcher.settings import LAUNCHER_SETTINGS_VARIABLE, CompilerLauncherSettings
-from harness.system.files import digest, replacing
+from harness.launcher.settings import (
+    LAUNCHER_SETTINGS_VARIABLE,
+    REMOTE_STORAGE_VARIABLE,
+    CompilerLauncherSettings,
+)
+from harness.system.files import cache_dir, digest, replacing
 from harness.system.verbose import VERBOSE_LOG, is_verbose
 from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, ccache_variables
 
 _DEFINES = [f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", *DEVICE_LANGUAGES)]
 # In the launcher's paths, a NUL stands for the cell's directory.
-_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source_*[/\\][^/\\]+[/\\])?")
+_CELL_OR_SOURCE_COPY = re.compile(r"\0[/\\](source[^/\\]*[/\\][^/\\]+[/\\])?")
 _MAIN = Path(launcher.__path__[0], "__main__.py")
 _PYTHON_COMMAND = (Path(sys.executable).as_posix(), "-SI", _MAIN.as_posix())
 
@@ -64,26 +69,23 @@ class CompilerLaunchers:
     ) -> None:
         given = build_config.settings.env
         asked = {**os.environ, **given}.keys()
-        variables = ccache_variables(given) if build_config.ccache else None
-        # ccache would read a base directory with the path separator in its name as a list.
-        is_base = variables and "CCACHE_BASEDIR" not in given and os.pathsep not in str(tree.home)
-        # A driver that serves two languages, as clang does for CUDA, has two identities.
-        places = {os.path.realpath(each.path): each.dialect for each in compilers}
-        identities = {
-            place: digest([c.digest for c in compilers if os.path.realpath(c.path) == place])
-            for place in places
-        }
+        ccache, variables = _ccache_command(build_config)
+        remote = variables.pop(REMOTE_STORAGE_VARIABLE, None)
+        self._remote = {} if remote is None else {REMOTE_STORAGE_VARIABLE: remote}
+        wrappers = users_launchers(build_config, variables.pop("CCACHE_PREFIX", ""))
         defines = build_config.defines
         self._for_nested_builds = {name: defines[name] for name in _DEFINES if name in defines}
         self._path = tree.env["PATH"]
         self._file = tree.home / ".harness-launcher"
         self.settings = CompilerLauncherSettings(
             home=str(tree.home),
+            top=str(top) if top and "CCACHE_BASEDIR" not in given else "",
+            cache=str(cache_dir()),
             scans=str(scans),
-            compilers={place: (dialect, identities[place]) for place, dialect in places.items()},
-            ccache=str(build_config.ccache) if variables else "",
-            ccache_variables=variables or {},
-            may_share=bool(top and is_base),
+            compilers=_dialects_and_identities(compilers, wrappers),
+            wrappers=wrappers,
+            ccache=ccache,
+            ccache_variables=variables,
             recompile=not asked.isdisjoint({"CCACHE_DISABLE", "CCACHE_RECACHE"}),
             explanations=str(tree.home / ".harness-explanations") if is_verbose() else "",
         )
@@ -94,7 +96,7 @@ class CompilerLaunchers:
         for log in filter(None, (self.settings.log, self.settings.explanations)):
             Path(log).write_bytes(b"")
         variables = {LAUNCHER_SETTINGS_VARIABLE: str(self._file), **self._for_nested_builds}
-        return variables | _behind_ccache(self._path)
+        return variables | self._remote | _behind_ccache(self._path)
 
     def log_explanations(self) -> None:
         """With `--verbose`, show where each object of the build came from, and why."""
@@ -126,6 +128,30 @@ class CompilerLaunchers:
         lines = os.fsdecode(Path(self.settings.log).read_bytes()).split("\n")
         fields = (line.split(" ", 2) for line in lines)
         return [(each[0], each[1], os.path.normpath(each[2])) for each in fields if each[2:]]
+
+
+def _ccache_command(build_config: BuildConfig) -> tuple[list[str], dict[str, str]]:
+    """Return ccache with a compiler that does nothing, and its settings. Both may be empty."""
+    given, ccache = build_config.settings.env, build_config.ccache
+    if not ccache or "CCACHE_DISABLE" in {**os.environ, **given}:
+        return [], {}
+    if (variables := ccache_variables(ccache, given)) is None:
+        return [], {}
+    return [str(ccache), str(build_tool_path("ninja")), "--version"], variables
+
+
+def _dialects_and_identities(
+    compilers: Sequence[CompilerIdentity], wrappers: Mapping[str, list[str]]
+) -> dict[str, tuple[str, str]]:
+    """Describe each compiler, with the user's launcher for it, by its real path."""
+    # A driver that serves two languages, as clang does for CUDA, has two identities.
+    parts = [(os.path.realpath(each.path), each.digest) for each in compilers]
+    parts += [(os.path.realpath(path), digest_of_launcher(w)) for path, w in wrappers.items()]
+    dialects = {os.path.realpath(each.path): each.dialect for each in compilers}
+    return {
+        place: (dialect, digest([part for path, part in parts if path == place]))
+        for place, dialect in dialects.items()
+    }
 
 
 def _behind_ccache(path: str) -> dict[str, str]:

@@ -17,7 +17,8 @@ SOURCE_COPY_DIR = "source"
 # Unlike digits and vowels, these letters spell nothing that a project may look for in a path.
 _LETTERS = str.maketrans("0123456789abcdef", "bdfghjkmnpqrvwxz")
 _LETTER_COUNT = 10
-PADDED_NAME = rf"\.[b-z]{{{_LETTER_COUNT}}}_*"
+PADDING = "-[b-z]*"
+PADDED_NAME = rf"\.[b-z]{{{_LETTER_COUNT}}}(?:{PADDING})?"
 """This pattern matches the real name of a cell's directory."""
 # A socket's path may have 107 bytes, which leaves some room in a build tree of this length.
 _HOME_BYTES, _SOURCE_BYTES, _FURTHER_BYTES = 80, 32, 64
@@ -57,9 +58,13 @@ def readable_names(work: Path) -> dict[str, str]:
 
 
 def _padding(path: Path | str, least: int) -> str:
-    """Return the underscores that bring a path to the least length, or to the next one above."""
+    """Return the filler that brings a path to the least length, or to the next one above."""
     missing = least - len(os.fsencode(path))
-    return "_" * (missing if missing >= 0 else missing % _FURTHER_BYTES)
+    length = missing if missing >= 0 else missing % _FURTHER_BYTES
+    # No part of it repeats, so each piece of a path in an object shows where it belongs. Its end
+    # is always the same, since the last bytes of a string cannot be replaced.
+    letters = "".join(digest([least, n]).translate(_LETTERS) for n in range(6))
+    return f"-{letters[: length - 1][::-1]}" if length else ""
 
 
 def _link_text(path: Path) -> str:

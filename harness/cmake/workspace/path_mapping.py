@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from harness.cmake.workspace.cell_paths import PADDED_NAME, SOURCE_COPY_DIR, readable_names
+from harness.cmake.workspace.cell_paths import PADDED_NAME, PADDING, SOURCE_COPY_DIR, readable_names
 from harness.cmake.workspace.safe_paths import source_copy_name
 
 # On Windows, compilers print either slash, and CMake and ninja mix them.
@@ -22,12 +22,12 @@ class SourcePathMapper:
         self._names: dict[str, str] = {}
         in_work = _either_way(f"{work.as_posix()}/")
         copy_name = _either_way(f"/{source_copy_name(top)}/")
-        self._mark = re.compile(rf"{_SLASH}{SOURCE_COPY_DIR}_*{copy_name}")
+        self._mark = re.compile(rf"{_SLASH}{SOURCE_COPY_DIR}(?:{PADDING})?{copy_name}")
         cell = rf"{in_work}[^\\/\s]+(?:{_either_way('/build/..')})?"
         # A tool may print the path relative to the build tree.
         home = rf"{cell}|(?<![\w.])(?<!{_SLASH})\.\."
         self._pattern = re.compile(rf"(?:{home}){self._mark.pattern}([^\s:;,\"'()<>]*)")
-        self._padded = re.compile(rf"{in_work}({PADDED_NAME})\b(/{SOURCE_COPY_DIR}_+\b)?")
+        self._padded = re.compile(rf"{in_work}({PADDED_NAME})(/{SOURCE_COPY_DIR}{PADDING})?")
 
     def __call__(self, text: str) -> str:
         text = self._pattern.sub(self._original, text) if self._mark.search(text) else text

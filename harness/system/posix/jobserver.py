@@ -9,6 +9,7 @@ import termios
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from harness.launcher.compile_lock import JOBSERVER_PIPE, OWED_TOKEN
 from harness.system.tempdirs import scratch_dir
 
 assert sys.platform != "win32"
@@ -24,7 +25,7 @@ class JobserverTokens:
         # MAKEFLAGS is split at spaces, and has no way to quote a path.
         parent = Path("/tmp") if " " in tempfile.gettempdir() else None
         self._held = ExitStack()
-        pipe = self._held.enter_context(scratch_dir(parent)) / "jobs"
+        self._pipe = pipe = self._held.enter_context(scratch_dir(parent)) / JOBSERVER_PIPE
         os.mkfifo(pipe)
         self._fd = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self.address = f"fifo:{pipe}"
@@ -41,6 +42,15 @@ class JobserverTokens:
     def give(self, count: int) -> None:
         """Put tokens into the pool."""
         os.write(self._fd, b"+" * count)
+
+    def repay(self, most: int) -> int:
+        """Hand up to `most` tokens to the launchers that have lent theirs. Return how many."""
+        paid = 0
+        for claim in [*self._pipe.parent.glob(f"*{OWED_TOKEN}")][:most]:
+            with suppress(FileNotFoundError):
+                claim.unlink()
+                paid += 1
+        return paid
 
     def idle(self) -> int:
         """Return the number of free tokens."""

@@ -36,6 +36,10 @@ class JobserverTokens:
         if count:
             api.ReleaseSemaphore(self._handle, count, None)
 
+    def repay(self, most: int) -> int:
+        """Return 0, since no launcher lends its token on Windows."""
+        return 0
+
     def idle(self) -> int:
         """Return the number of free tokens."""
         now_and_most = (LONG * 2)()

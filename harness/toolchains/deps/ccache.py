@@ -12,22 +12,24 @@ from pathlib import Path
 
 from harness.cache import eviction, layout
 from harness.model.versions import satisfies
+from harness.system import process
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.search_paths import program_in
 from harness.toolchains.settings import BuildSettings
 
 MINIMUM = "4.14"
-"""Earlier releases miss module imports and #embed, and some misread a $ in their settings."""
-# A user's own settings, in variables or in any ccache.conf, may trade right results for hits, or
-# put another compiler in the place of the cell's.
-_STRICT = {
-    **dict.fromkeys(("CCACHE_SLOPPINESS", "CCACHE_IGNOREHEADERS"), ""),
-    **dict.fromkeys(("CCACHE_COMPILER", "CCACHE_CC"), ""),
-    **dict.fromkeys(("CCACHE_NOHARDLINK", "CCACHE_NOPCH_EXTSUM"), "1"),
-    "CCACHE_COMPILERCHECK": "mtime",
-    "CCACHE_DEPEND": "1",  # The launcher has run the preprocessor already.
+"""Earlier releases misread a $ in their settings."""
+# ccache looks for its configuration file in CCACHE_DIR, so these have to be passed on.
+_FROM_CONFIGURATION = {
+    "remote_storage": "CCACHE_REMOTE_STORAGE",
+    "secondary_storage": "CCACHE_REMOTE_STORAGE",
+    "remote_only": "CCACHE_REMOTE_ONLY",
+    "reshare": "CCACHE_RESHARE",
+    "read_only": "CCACHE_READONLY",
+    "namespace": "CCACHE_NAMESPACE",
+    "prefix_command": "CCACHE_PREFIX",
 }
-_SET_BY_THE_LAUNCHER = ("CCACHE_HASHDIR", "CCACHE_BASEDIR", "CCACHE_STATSLOG")
+_CONFIGURED = re.compile(r"^\((?!default\)|environment\)).*?\) (\w+) = (.+)$", re.MULTILINE)
 
 
 def ccache_settings(host: PlanningHost) -> BuildSettings:
@@ -53,9 +55,9 @@ def is_ccache_trusted(program: Path, host: PlanningHost) -> bool:
     return bool(found and satisfies(found[1], f">={MINIMUM}"))
 
 
-def ccache_variables(given: Mapping[str, str]) -> dict[str, str] | None:
+def ccache_variables(program: Path, given: Mapping[str, str]) -> dict[str, str] | None:
     """Return ccache's settings, or None if it cannot be used. `given` is the matrix's `env`."""
-    ours = dict(_STRICT)
+    ours = {}
     if "CCACHE_DIR" not in given and not os.getenv("CCACHE_DIR"):
         if not _made_ready(store := layout.compiler_cache()):
             return None
@@ -63,11 +65,25 @@ def ccache_variables(given: Mapping[str, str]) -> dict[str, str] | None:
         ours["CCACHE_MAXSIZE"] = f"{max(1, eviction.compiler_cache_limit() // 1000)}k"
     chosen = {
         _setting(name): (name, value)
-        for layer in (os.environ, ours, given)
+        for layer in (_configured(program, given.get("CCACHE_DIR")), os.environ, ours, given)
         for name, value in layer.items()
-        if name.startswith("CCACHE_") and _setting(name) not in _SET_BY_THE_LAUNCHER
+        if name.startswith("CCACHE_") and name != "CCACHE_STATSLOG"
     }
     return dict(chosen.values())
+
+
+@cache
+def _configured(program: Path, directory: str | None) -> dict[str, str]:
+    """Return, as variables, what the user's configuration files say about sharing objects."""
+    # The host's own ccache knows where the host's system-wide file is, however old it may be.
+    command = [shutil.which("ccache") or str(program), "--show-config"]
+    env = {**os.environ, **({"CCACHE_DIR": directory} if directory else {})}
+    settings = _CONFIGURED.findall(process.run_process(command, env=env, timeout=60).output)
+    return {
+        _FROM_CONFIGURATION[name]: value.replace("$", "$$")
+        for name, value in settings
+        if name in _FROM_CONFIGURATION and value != "false"
+    }
 
 
 def _setting(variable: str) -> str:
