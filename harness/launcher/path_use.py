@@ -20,10 +20,15 @@ _ASKS_FOR_PATH = re.compile(rb"__builtin_FILE|source_location")
 _STANDARD_LIBRARY = b"/c++/"
 
 _CONSTANT = re.compile(rb"\b(?:const(?:expr|eval|init)|_?[sS]tatic_assert|enum)\b")
+_ASSERTS = re.compile(rb"tatic_assert|\benum\b")
+_ENDS_DEFINITION = re.compile(rb"[\s(){}]*;")
 _CONSTANT_FUNCTION = re.compile(rb"const(?:expr|eval)\b[^;{}()=]*?(\w+)\s*\(")
+# These are the definitions of a function that only puts its arguments in a record.
 _ONLY_STORES = re.compile(
-    rb"[^{};]*?\)\s*(?:noexcept\s*)?:(?:\s*\w+\s*[({]\s*\w*\s*[)}]\s*,?)+\s*\{\s*\}"
+    rb"[^{};]*?\)\s*(?:noexcept\s*)?(?::(?:\s*\w+\s*[({]\s*\w*\s*[)}]\s*,?)+\s*\{"
+    rb"|\{\s*return\s*\{\s*\.[\w\s.,=]*\};)\s*\}"
 )
+_DEFAULT_ARGUMENT = re.compile(rb"[(,][^(,=]*[\w*&]\s+[*&]*\w+\s*=[\w\s:]*\Z")
 _DEVICE = re.compile(rb"\(\((?:device|global|constant|managed)\)\)")
 _CALLEE = re.compile(rb"(\w+)\s*(?:<[^;(){}]*>\s*)?\Z")
 _DECLARED = re.compile(rb"(\w+)\s*(?:\[[^]]*\]\s*)?=[^=]*\Z|(\w+)\s*[({][^({]*\Z")
@@ -73,9 +78,13 @@ class CellPathUse:
         self._home = home
         self._stretches = [*code_by_file(preprocessed)]
         name = home.replace(b"\\", b"/").rpartition(b"/")[2]
+        # A header outside the cell may ask for its user's path. A stand-in for the standard class
+        # only keeps that.
+        asking = {file for file, code in self._stretches if _ASKS_FOR_PATH.search(code)}
+        asking = {f for f in asking if _STANDARD_LIBRARY not in f and b"/source_location." not in f}
         own, elsewhere = list[bytes](), False
         for file, code in self._stretches:
-            if name in file or (_STANDARD_LIBRARY not in file and _ASKS_FOR_PATH.search(code)):
+            if name in file or file in asking:
                 own.append(code)
             else:
                 elsewhere = elsewhere or name in code
@@ -92,14 +101,16 @@ class CellPathUse:
 
     def _is_evaluated(self) -> bool:
         """Judge each use of the path, and of the constants that are defined as it."""
-        names, judged = {b"__builtin_FILE", b"file_name(?=\\s*\\()"}, 0
+        names, judged = {b"__builtin_FILE", rb"(?<=[.>])file_name(?=\s*\()"}, 0
         while len(names) > judged:
             judged = len(names)
             for outer, statement, calls, before, after in self._uses(names):
                 if self._reads_characters(outer, statement, calls, before, after):
                     return True
                 is_constant = _CONSTANT.search(statement)
-                if is_constant or b"string_view" in statement or not calls:
+                if calls and _DEFAULT_ARGUMENT.search(before):
+                    names.add(rb"(?<=::)%s(?=\s*\(\s*\))" % calls[-1])
+                elif is_constant or b"string_view" in statement or not calls:
                     if declared := _DECLARED.search(statement):
                         names.add(declared[1] or declared[2])
                     elif is_constant:
@@ -114,14 +125,22 @@ class CellPathUse:
             return True
         if _READ_BEFORE.search(before) or (not calls and _TEMPLATE_ARGUMENT.search(before)):
             return True
-        if _CONSTANT.search(statement) and not re.match(rb"(?:\s|\(\))*[;}]|\s*\)\s*;", after):
-            return True
-        if re.search(rb"assert|enum", statement) and _CONSTANT.search(statement):
+        is_constant = _CONSTANT.search(statement) and not _DEFAULT_ARGUMENT.search(before)
+        if is_constant and not _only_names_it(statement, calls, after):
             return True
         # A constant function may return the path, or keep it in a variable.
         if _CONSTANT.search(outer) and (not calls or b"string_view" in statement):
             return True
-        return bool(calls) and not self._constant_functions().isdisjoint(calls)
+        computing = [n for n, name in enumerate(calls) if name in self._constant_functions()]
+        return bool(computing) and not any(map(self._runs_later, calls[computing[-1] + 1 :]))
+
+    def _runs_later(self, name: bytes) -> bool:
+        """Say whether the name is that of a plain function, whose result is no constant."""
+        code = b"".join(code for _, code in self._stretches)
+        other = (
+            rb"(?:const(?:expr|eval)|struct|class|using|typedef|typename|auto)\b[^;{}()=]*\b%s\b"
+        )
+        return not (name.endswith(b"_cast") or re.search(other % name, code))
 
     def _uses(self, names: set[bytes]) -> Iterator[tuple[bytes, bytes, list[bytes], bytes, bytes]]:
         """Yield each use of the path or of one of the names.
@@ -169,8 +188,15 @@ class CellPathUse:
             declared = _CONSTANT_FUNCTION.finditer(code)
             self._functions = {
                 found[1] for found in declared if not _ONLY_STORES.match(code, found.end())
-            } - {b"constexpr", b"if"}
+            } - {b"constexpr", b"source_location"}
         return self._functions
+
+
+def _only_names_it(statement: bytes, calls: list[bytes], after: bytes) -> bool:
+    """Say whether a constant statement does no more than define a name for the path."""
+    functions = calls if b"=" in statement else calls[1:]
+    is_plain = all(name.endswith(b"string_view") for name in functions)
+    return is_plain and bool(_ENDS_DEFINITION.match(after)) and not _ASSERTS.search(statement)
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:
