@@ -12,14 +12,41 @@ NATIVE = "cuda-native"
 """The value that stands for the architectures of the host's GPUs."""
 CUDA_COMPONENTS = (
     "cublas",
+    "cublas_static",
+    "cudla",
     "cufft",
+    "cufft_static",
+    "cufile",
+    "cufile_static",
+    "cufilt",
+    "culibos",
     "cupti",
+    "cupti_static",
     "curand",
+    "curand_static",
     "cusolver",
+    "cusolver_static",
     "cusparse",
+    "cusparse_static",
+    "driver",
+    "npp",
+    "npp_static",
+    "nvfatbin",
+    "nvfatbin_static",
+    "nvjitlink",
+    "nvjitlink_static",
+    "nvjpeg",
+    "nvjpeg_static",
     "nvml",
+    "nvptxcompiler",
     "nvrtc",
+    "nvrtc_static",
+    "nvtoolsext",
     "nvtx",
+    "nvtx_interop",
+    "opencl",
+    "profiler_api",
+    "sanitizer",
 )
 
 
@@ -65,6 +92,7 @@ class CudaBackend(base.Backend):
         values=r"(?i)((sm_)?\d[\d.]*[af]?(\+PTX|-real|-virtual)?[;, ]*|native|all|all-major|auto)*",
     )
     torch_variable = "TORCH_CUDA_ARCH_LIST"
+    toolchain_defines = ("CUDAToolkit_CUPTI_INCLUDE_DIR",)
     driver = base.DeviceCompilerDriver(
         name="nvcc",
         warnings_as_errors=r"(?<![^\0])(--?Werror\0\w|--Werror=|-Werror=all-warnings)[^\0]*",

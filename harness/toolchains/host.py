@@ -18,6 +18,7 @@ from harness.system.process import CommandResult
 from harness.toolchains.install import conda, lockfile
 from harness.toolchains.install.conda import CondaEnv, PostInstall
 from harness.toolchains.install.pins import PinnedPackageSet
+from harness.toolchains.search_paths import system_library_dirs
 from harness.toolchains.settings import BuildSettings, Install, MissingDependencyHint
 
 _T = TypeVar("_T")
@@ -54,8 +55,7 @@ class HostLibc:
 def _find_libc() -> HostLibc | None:
     """Return the host's C library, or None if the host does not have its headers."""
     multiarch = sysconfig.get_config_var("MULTIARCH") or "none"
-    directories = (Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib"))
-    libraries = next((path for path in directories if (path / "crt1.o").exists()), None)
+    libraries = next((path for path in system_library_dirs() if (path / "crt1.o").exists()), None)
     if not libraries or not Path("/usr/include/stdio.h").exists():
         return None
     return HostLibc(libraries=libraries, headers=Path("/usr/include", multiarch))
@@ -85,6 +85,8 @@ class PlanningHost:
         self._remembered: dict[object, Any] = {}
         self.errors: list[str] = []
         """These say why conda-forge could not be queried. After one failure, it is left alone."""
+        self._lacking: set[tuple[str, ...]] = set()
+        self._unanswered = Event()
         self._results: dict[Hashable, Any] | None = None
         self._locks: dict[Hashable, Lock] = {}
         self.pins = LockFilePins()
@@ -176,6 +178,19 @@ class PlanningHost:
         why = "could not be queried" if self.errors else "has no such version"
         problem = f"{missing}, and conda-forge {why}"
         raise CellUnavailable(f"{problem}. Use another version, or {remedy}.")
+
+    def is_not_offered(self, conda_env: CondaEnv) -> bool:
+        """Tell whether conda-forge has said that it does not have these packages.
+
+        A query that fails is no error here, since an install will report the same cause.
+        """
+        if not (self.offline or self.errors or self._unanswered.is_set()):
+            try:
+                if not self._offered_version(conda_env):
+                    self._lacking.add(conda_env.specs)
+            except HostError:
+                self._unanswered.set()
+        return conda_env.specs in self._lacking
 
     def install_required(self, conda_env: CondaEnv, remedy: str) -> BuildSettings:
         """Return settings that install a required environment.

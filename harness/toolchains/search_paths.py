@@ -2,6 +2,7 @@
 
 import os
 import re
+import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,12 @@ def matching(patterns: Iterable[str]) -> list[Path]:
     """Expand glob patterns from the root directory, which on Windows is on the system drive."""
     root = Path(f"{os.getenv('SYSTEMDRIVE', '')}/")
     return [path for pattern in patterns for path in sorted(root.glob(pattern))]
+
+
+def system_library_dirs() -> list[Path]:
+    """List the directories in which Linux distributions keep their libraries."""
+    multiarch = sysconfig.get_config_var("MULTIARCH") or "none"
+    return [Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib")]
 
 
 def program_in(prefix: Path, name: str) -> Path | None:

@@ -12,6 +12,10 @@ from harness.toolchains.install.conda import CondaEnv
 from harness.toolchains.install.downloads import CachedDownload
 
 Install = CondaEnv | CachedDownload
+LATE_DISCOVERY = {
+    f"CMAKE_{name}_DISCOVER_TESTS_DISCOVERY_MODE": "PRE_TEST" for name in ("GTEST", "CATCH")
+}
+"""Without these defines, the build itself runs each binary, to list its cases."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +120,5 @@ def unrunnable(why: str) -> BuildSettings:
 
     `why` is reported for each case, as in "needs Wine".
     """
-    # Otherwise the build itself would run each binary, to list its cases.
-    modes = (f"CMAKE_{name}_DISCOVER_TESTS_DISCOVERY_MODE" for name in ("GTEST", "CATCH"))
     note = f"the cell can be built here, but running its code {why}"
-    return BuildSettings(cannot_run=why, defines=dict.fromkeys(modes, "PRE_TEST"), notes=(note,))
+    return BuildSettings(cannot_run=why, defines=LATE_DISCOVERY, notes=(note,))

@@ -1,11 +1,15 @@
 """Works out what a project needs of its host, for planning: packages, libraries and presets."""
 
+import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from harness.cmake.analysis.includes import outside_headers
 from harness.cmake.analysis.presets import read_preset
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.model.matrix import DeclaredDependency, InferredSetting, Matrix, ProjectRequirements
@@ -23,8 +27,11 @@ def with_project_requirements(matrix: Matrix, scan: CMakeProjectScan, host: Plan
     for name in packages:
         reason = "the project looks for this package, and it is installed in the project's Python"
         found.append(InferredSetting(key=f"dependencies.{name}.python", value=name, reason=reason))
+    added = (DeclaredDependency(name=name, python=name) for name in packages)
+    dependencies = (*matrix.dependencies, *added)
+    headers = cache(partial(_headers, scan, project.python, dependencies, host))
     for kind in dict.fromkeys(cell.backend_kind for cell in matrix.cells):
-        inferred = backend_toolchain(kind).infer(project, scan.text)
+        inferred = backend_toolchain(kind).infer(project, scan.text, headers)
         keys: dict[str, Any] = {each.key: each.value for each in inferred}
         found, project = found + inferred, replace(project, **keys)
     presets = {rule.preset for rule in matrix.overrides if rule.preset}
@@ -34,9 +41,22 @@ def with_project_requirements(matrix: Matrix, scan: CMakeProjectScan, host: Plan
         inferred=tuple(found),
         cmake_text=scan.text,
     )
-    added = (DeclaredDependency(name=name, python=name) for name in packages)
-    dependencies = (*matrix.dependencies, *added)
     return replace(matrix, project=project, dependencies=dependencies, needs=needs)
+
+
+def _headers(
+    scan: CMakeProjectScan,
+    python: Path | None,
+    dependencies: Sequence[DeclaredDependency],
+    host: PlanningHost,
+) -> set[str]:
+    """Return the outside headers that the project includes, also through its dependencies."""
+    packages = (each.python for each in dependencies if each.python)
+    prefixes = [find_python_package(python, name, host) for name in packages if python]
+    prefixes += [each.prefix for each in dependencies]
+    named = (os.getenv(each.prefix_env) for each in dependencies if each.prefix_env)
+    prefixes += map(Path, filter(None, named))
+    return outside_headers(scan, [prefix / "include" for prefix in prefixes if prefix])
 
 
 def _python_packages(

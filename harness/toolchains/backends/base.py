@@ -1,6 +1,6 @@
 """Defines how a backend finds its SDK and devices on the host, and reads its compile commands."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,8 +76,13 @@ class BackendToolchain:
     other_releases = ""
     """`harness doctor` shows this as installable on a host that already has an SDK."""
 
-    def infer(self, project: ProjectSettings, cmake_text: str) -> list[InferredSetting]:
-        """Return this backend's keys of [project] that the matrix leaves to inference."""
+    def infer(
+        self, project: ProjectSettings, cmake_text: str, headers: Callable[[], Collection[str]]
+    ) -> list[InferredSetting]:
+        """Return this backend's keys of [project] that the matrix leaves to inference.
+
+        `headers` reads the sources, and returns the names of the outside headers that they include.
+        """
         return []
 
     def add_requirements(
@@ -127,6 +132,13 @@ class BackendToolchain:
     def listers(self, env: Mapping[str, str]) -> list[Path]:
         """List the programs that `devices` needs and that come with the SDK, not the driver."""
         return []
+
+    def missing_driver(self, loader_output: str) -> str:
+        """Say what a program needs, if the loader found no library of the driver. Else return "".
+
+        The output is that of `ldd`, or of a program that did not start.
+        """
+        return ""
 
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         """Tell whether the cell's device code can run on this device."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +21,8 @@ from harness.model.results import GpuDevice
 from harness.model.versions import satisfies
 from harness.toolchains.backends import base
 from harness.toolchains.backends.base import Sdk, SdkRequest, SdkRequirements
-from harness.toolchains.backends.cuda import compilers, support, toolkits
-from harness.toolchains.backends.cuda.components import component_settings, linked_components
+from harness.toolchains.backends.cuda import compilers, component_use, driver, support, toolkits
+from harness.toolchains.backends.cuda.components import component_settings
 from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
 from harness.toolchains.backends.cuda.support import NvccSupport, advice
 from harness.toolchains.compilers.base import Compiler
@@ -43,10 +43,15 @@ class CudaToolchain(base.BackendToolchain):
     driver_lists_gpus = True
     other_releases = "any release that conda-forge has, when the cuda axis names it"
 
-    def infer(self, project: ProjectSettings, cmake_text: str) -> list[InferredSetting]:
-        if project.cuda_components is None and (linked := linked_components(cmake_text)):
-            reason = "the project links them"
-            return [InferredSetting(key="cuda_components", value=linked, reason=reason)]
+    def infer(
+        self, project: ProjectSettings, cmake_text: str, headers: Callable[[], Collection[str]]
+    ) -> list[InferredSetting]:
+        if project.cuda_components is not None:
+            return []
+        used = component_use.linked(cmake_text) | component_use.included(headers())
+        if names := tuple(sorted(used - {toolkits.ALWAYS})):
+            reason = "the project links them or includes their headers"
+            return [InferredSetting(key="cuda_components", value=names, reason=reason)]
         return []
 
     def add_requirements(
@@ -73,9 +78,8 @@ class CudaToolchain(base.BackendToolchain):
         cell, compiler, host, std, needs = request
         _check_family(cell, compiler)
         by_clang = cell.value("cuda_compiler") == "clang"
-        # Nearly every project that compiles kernels as it runs takes NVRTC for granted, and clang's
-        # own headers include one of cuRAND's.
-        components = needs.components | ({"nvrtc", "curand"} if by_clang else {"nvrtc"})
+        # clang's own headers include one of cuRAND's.
+        components = needs.components | {toolkits.ALWAYS} | ({"curand"} if by_clang else set())
         toolkit = _choose_toolkit(request, components)
         nvcc, version = toolkit.program, toolkit.version or ""
         limits = self.limits(toolkit, host)
@@ -83,7 +87,9 @@ class CudaToolchain(base.BackendToolchain):
         highest = max((each.std for each in limits), default=20)
         libraries = BuildSettings()
         if nvcc:
-            libraries += host.once(component_settings, components, nvcc, version, host)
+            by_name = host.once(component_use.links_by_name, needs.cmake_text)
+            libraries += host.once(component_settings, components, nvcc, version, by_name, host)
+            libraries += host.once(driver.driver_settings, components, host)
         if by_clang:
             libraries += host.once(compilers.device_linker, compiler, host)
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
@@ -146,6 +152,9 @@ class CudaToolchain(base.BackendToolchain):
 
     def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
         return host.remember(visible_nvidia_gpus)
+
+    def missing_driver(self, loader_output: str) -> str:
+        return driver.missing_driver(loader_output)
 
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         value, capability = cell.value("backend"), device.capability or 0

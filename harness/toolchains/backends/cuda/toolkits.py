@@ -8,12 +8,16 @@ from pathlib import Path
 
 from harness.model.versions import release, satisfies
 from harness.toolchains.backends.base import Sdk
+from harness.toolchains.backends.cuda import driver
+from harness.toolchains.backends.cuda.component_table import packages_of
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
-from harness.toolchains.install.conda import installed_prefixes
+from harness.toolchains.install.conda import CondaEnv, installed_prefixes
 from harness.toolchains.search_paths import matching, program_in
 from harness.toolchains.settings import BuildSettings
 from harness.toolchains.tables import TABLES
 
+ALWAYS = "nvrtc"
+"""Every cell gets this component, since projects that compile at run time take it for granted."""
 # `cuda-nvcc` itself would bring a gcc that no cell asked for.
 _PACKAGES = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static")
 _HOMES = ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT")
@@ -59,10 +63,21 @@ def in_cache(host: PlanningHost) -> list[Sdk]:
 
 
 def includes(nvcc: Path, host: PlanningHost) -> list[Path]:
-    """Return nvcc's include directories, which it prints before it looks for a host compiler."""
+    """Return nvcc's include directories."""
+    return _directories(nvcc, "INCLUDES", "-I", host)
+
+
+def libraries(nvcc: Path, host: PlanningHost) -> list[Path]:
+    """Return nvcc's library directories on Linux, with the one for stubs."""
+    return _directories(nvcc, "LIBRARIES", "-L", host)
+
+
+def _directories(nvcc: Path, variable: str, flag: str, host: PlanningHost) -> list[Path]:
+    """Read a variable of nvcc's profile, which it prints before it looks for a host compiler."""
     output = host.ask(nvcc, "-dryrun", "-E", "-x", "cu", os.devnull).output
-    line = "".join(re.findall(r"^#\$ INCLUDES=(.*)", output, re.MULTILINE))
-    return [Path(directory) for directory in re.findall(r'"-I([^"]+)"', line)]
+    line = " ".join(re.findall(rf"^#\$ {variable}=(.*)", output, re.MULTILINE))
+    found = re.findall(rf'"{flag}([^"]+)"|(?<!\S){flag}([^\s"]+)', line)
+    return [Path(quoted or bare) for quoted, bare in found]
 
 
 def root(nvcc: Path, host: PlanningHost) -> Path:
@@ -74,20 +89,37 @@ def root(nvcc: Path, host: PlanningHost) -> Path:
     return next((each for each in roots if (each / "include/cuda_runtime.h").exists()), roots[0])
 
 
-def packages(components: Collection[str]) -> list[str]:
-    """Return the conda-forge packages that provide these components."""
-    return [TABLES["cuda_components"][name]["package"] for name in sorted(components)]
+def locked_specs(series: str, host: PlanningHost, *, with_nvcc: bool) -> list[tuple[str, ...]]:
+    """List the specs of the toolkits, or of the components, that are pinned for a release."""
+    of_release = (specs for specs in host.pins.known if specs[-1] == f"cuda-version={series}")
+    return sorted(specs for specs in of_release if (_PACKAGES[0] in specs) == with_nvcc)
 
 
-def _complete_root(prefix: Path) -> None:
-    """Link nvlink, fatbinary and crt into the toolkit's root, which has only nvcc.
-
-    CMake looks for them there when clang does separable compilation.
-    """
+def _finish(prefix: Path) -> None:
+    """Add the links that a toolkit from conda-forge is missing."""
+    # CMake looks for these in the toolkit's root when clang does separable compilation.
     for directory in prefix.glob("targets/*/bin"):
         for link in (directory / "nvlink", directory / "fatbinary", directory / "crt"):
             if not link.is_symlink() and not link.exists():
                 link.symlink_to(f"../../../bin/{link.name}")
+    driver.name_stubs_for_linker(prefix)
+
+
+def _environment(series: str, components: Collection[str], host: PlanningHost) -> CondaEnv:
+    """Choose the environment of a toolkit, with the components inside it if they can all be had.
+
+    Otherwise they are installed beside it, each by itself, so that only the one which is missing
+    gets the blame. A component that the lock file does not know does not unpin nvcc either.
+    """
+    extras = (packages_of(names, series) for names in (components, [ALWAYS], []))
+    choices = [(*_PACKAGES, *extra, f"cuda-version={series}") for extra in extras]
+    if locked := locked_specs(series, host, with_nvcc=True):
+        choices = [choices[0] if choices[0] in locked else locked[0]]
+    *preferred, last = (CondaEnv(name=f"CUDA {series}", specs=s, finish=_finish) for s in choices)
+    for each in preferred:
+        if each.installed or not (host.offline or host.is_not_offered(each)):
+            return host.pinned(each)
+    return host.pinned(last)
 
 
 def _from_conda(wanted: str, components: Collection[str], host: PlanningHost) -> Sdk:
@@ -97,8 +129,7 @@ def _from_conda(wanted: str, components: Collection[str], host: PlanningHost) ->
     # One install serves 12.9.86, 12.9 and, as the last of its major, 12.
     series = ".".join(wanted.split(".")[:2])
     series = TABLES["last_cuda_of"].get(series, series)
-    specs = (*_PACKAGES, *packages(components), f"cuda-version={series}")
-    conda_env = host.conda_env(f"CUDA {series}", *specs, finish=_complete_root)
+    conda_env = _environment(series, components, host)
     if not conda_env.installed:
         offered = host.offer(conda_env, "set CUDA_HOME to a toolkit")
         return Sdk(version=offered, settings=BuildSettings(installs=(conda_env,)))
