@@ -75,7 +75,7 @@ def contents_of(full: BuiltCell, options: PackOptions) -> ArchiveContents:
     programs = [path for path in outside if is_host_program(path)]
     # Where a project links outside its cell's directory, its programs are among these.
     data = [path for path in outside if path not in programs and may_be_test_data(path)]
-    data = [path for path in data if not options.leaves_out(path)]
+    data = [path for path in data if not options.leaves_out(path) and not files.is_stub(path)]
     files.add_roots(filter(Path.is_file, data))
     directories = [path for path in data if path.is_dir()]
     needed = libraries_to_pack(built, files.regular, directories)
@@ -105,6 +105,7 @@ def contents_of(full: BuiltCell, options: PackOptions) -> ArchiveContents:
     for path in (*directories, *files.links.values()):
         if not files.covers(path) and not path.is_relative_to(cache_dir()):
             remarks.append(f"{path} lies outside the project, and is not packed.{options.advice}")
+    remarks += (f"{path} is a stub of the GPU's driver, and is not packed" for path in files.stubs)
     remarks += [*secrets.remarks_on(build), *ignored.remarks("packed", options.advice)]
     modes = (path.lstat().st_mode for path in files.paths if path != built.tree.home)
     return ArchiveContents(build, members, remarks, not all(map(is_world_readable, modes)))
@@ -122,14 +123,22 @@ class _FileCollector:
     paths: list[Path] = field(default_factory=list)
     regular: list[Path] = field(default_factory=list)
     links: dict[Path, Path] = field(default_factory=dict)
+    stubs: list[Path] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._named_and_parents = {each for path in self.named for each in (path, *path.parents)}
         self._seen: set[Path] = set()
+        self._backend = backend_toolchain(self.built.cell.backend_kind)
 
     def covers(self, path: Path) -> bool:
         """Return whether a path lies under one of the roots."""
         return any(path.is_relative_to(root) for root in self.roots)
+
+    def is_stub(self, path: Path) -> bool:
+        """Return whether a file is a driver's stub, which could hide the other host's driver."""
+        if is_stub := self._backend.is_driver_stub(path):
+            self.stubs.append(path)
+        return is_stub
 
     def add_roots(self, roots: Iterable[Path]) -> None:
         """Collect these files and directories, unless they lie under an earlier root."""
@@ -155,7 +164,7 @@ class _FileCollector:
                     self._add(child, root, only_named=is_needless)
 
     def _is_skipped(self, path: Path) -> bool:
-        if _NEVER_PACKED.fullmatch(path.name) or path in self.withheld:
+        if _NEVER_PACKED.fullmatch(path.name) or path in self.withheld or self.is_stub(path):
             return True
         # With in_place, the directories of the other cells may lie among the sources.
         home = self.built.tree.home

@@ -140,6 +140,10 @@ class BackendToolchain:
         """
         return ""
 
+    def is_driver_stub(self, file: Path) -> bool:
+        """Tell whether a file stands in for the driver's library, for the linker alone."""
+        return False
+
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         """Tell whether the cell's device code can run on this device."""
         return True

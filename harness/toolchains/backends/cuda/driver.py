@@ -4,6 +4,7 @@ The toolkit's stubs serve the linker alone. A program that loaded one would get 
 call, and could then pass or fail for a reason that has nothing to do with the project.
 """
 
+import filecmp
 import os
 import re
 from collections.abc import Collection
@@ -11,11 +12,14 @@ from pathlib import Path
 
 from harness.toolchains.backends.cuda.component_table import COMPONENTS
 from harness.toolchains.host import PlanningHost
+from harness.toolchains.install.conda import installed_prefixes
 from harness.toolchains.search_paths import system_library_dirs
 from harness.toolchains.settings import LATE_DISCOVERY, BuildSettings, MissingDependencyHint
 
+_STUBS = "targets/*/lib/stubs"
 _LINK_ONLY = "link-only"
 _STUBBED = [each for each in COMPONENTS.values() if each.loads]
+_FILE_NAMES = tuple(f"lib{each.libraries[0]}.so" for each in _STUBBED)
 _NOT_LOADED = re.compile(
     rf"({'|'.join(re.escape(each.loads) for each in _STUBBED)})"
     r"(?: => not found|: cannot open shared object file)"
@@ -28,11 +32,21 @@ def name_stubs_for_linker(prefix: Path) -> None:
     The linker looks for those names when a program links a library that needs the driver.
     """
     for component in _STUBBED:
-        for stub in prefix.glob(f"targets/*/lib/stubs/lib{component.libraries[0]}.so"):
+        for stub in prefix.glob(f"{_STUBS}/lib{component.libraries[0]}.so"):
             link = stub.parent / _LINK_ONLY / component.loads
             link.parent.mkdir(exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(f"../{stub.name}")
+
+
+def is_stub(file: Path) -> bool:
+    """Tell whether a file is a stub of the driver, a link to one, or a copy of an installed one."""
+    if not file.name.startswith(_FILE_NAMES) or not file.is_file():
+        return False
+    name = f"{file.name.partition('.')[0]}.so"
+    installed = (stub for each in installed_prefixes() for stub in each.glob(f"{_STUBS}/{name}"))
+    is_copy = (filecmp.cmp(file, stub, shallow=False) for stub in installed)
+    return file.resolve().parent.name == "stubs" or any(is_copy)
 
 
 def stub_flags(stubs: Path) -> tuple[str, ...]:

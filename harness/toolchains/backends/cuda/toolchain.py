@@ -156,6 +156,9 @@ class CudaToolchain(base.BackendToolchain):
     def missing_driver(self, loader_output: str) -> str:
         return driver.missing_driver(loader_output)
 
+    def is_driver_stub(self, file: Path) -> bool:
+        return driver.is_stub(file)
+
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         value, capability = cell.value("backend"), device.capability or 0
         return value == NATIVE or any(a.runs_on(capability) for a in cuda_architectures(value))
