@@ -114,7 +114,7 @@ def _environment(series: str, components: Collection[str], host: PlanningHost) -
     extras = (packages_of(names, series) for names in (components, [ALWAYS], []))
     choices = [(*_PACKAGES, *extra, f"cuda-version={series}") for extra in extras]
     if locked := locked_specs(series, host, with_nvcc=True):
-        choices = [choices[0] if choices[0] in locked else locked[0]]
+        choices = [next((specs for specs in choices if specs in locked), locked[0])]
     *preferred, last = (CondaEnv(name=f"CUDA {series}", specs=s, finish=_finish) for s in choices)
     for each in preferred:
         if each.installed or not (host.offline or host.is_not_offered(each)):
