@@ -127,7 +127,9 @@ def _not_offered(component: CudaComponent, series: str) -> BuildSettings:
     problem = f"the toolkit has no {component.title}, and conda-forge has none for CUDA {series}"
     reason = f"{problem} ({component.package}). Use another release on the cuda axis, or {_REMEDY}."
     hint = MissingDependencyHint(pattern=absence_pattern(component), reason=reason)
-    return BuildSettings(hints=(hint,), notes=(f"{problem}, so the cell is built without it",))
+    is_asked_for = component.name != toolkits.ALWAYS
+    notes = (f"{problem}, so the cell is built without it",) if is_asked_for else ()
+    return BuildSettings(hints=(hint,), notes=notes)
 
 
 def _advise_asking_for(component: CudaComponent) -> BuildSettings:
