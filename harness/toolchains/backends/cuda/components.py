@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from harness.system.files import cache_dir
-from harness.toolchains.backends.cuda import driver, toolkits
+from harness.toolchains.backends.cuda import driver_stubs, toolkits
 from harness.toolchains.backends.cuda.component_table import (
     COMPONENTS,
     CudaComponent,
@@ -88,7 +88,7 @@ def component_settings(
     flags = _library_flags([toolkit, *beside.values()]) if links_by_name else []
     for component in (each for each in wanted if each.loads):
         stubs = filter(_is_installed_by_us, beside.get(component, toolkit).stubs)
-        flags += (flag for directory in stubs for flag in driver.stub_flags(directory))
+        flags += (flag for directory in stubs for flag in driver_stubs.stub_flags(directory))
     return settings + BuildSettings(link_flags=tuple(dict.fromkeys(flags)))
 
 
@@ -115,7 +115,7 @@ def _environment(component: CudaComponent, series: str, host: PlanningHost) -> C
     if specs not in locked:
         # A lock file may pin several components as one environment.
         specs = next((each for each in locked if component.package in each), specs)
-    finish = driver.name_stubs_for_linker if component.loads else None
+    finish = driver_stubs.name_stubs_for_linker if component.loads else None
     conda_env = CondaEnv(name=name, specs=specs, optional=True, finish=finish)
     if specs in locked or conda_env.installed or not host.is_not_offered(conda_env):
         return host.pinned(conda_env)

@@ -21,7 +21,13 @@ from harness.model.results import GpuDevice
 from harness.model.versions import satisfies
 from harness.toolchains.backends import base
 from harness.toolchains.backends.base import Sdk, SdkRequest, SdkRequirements
-from harness.toolchains.backends.cuda import compilers, component_use, driver, support, toolkits
+from harness.toolchains.backends.cuda import (
+    compilers,
+    component_use,
+    driver_stubs,
+    support,
+    toolkits,
+)
 from harness.toolchains.backends.cuda.components import component_settings
 from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
 from harness.toolchains.backends.cuda.support import NvccSupport, advice
@@ -89,7 +95,7 @@ class CudaToolchain(base.BackendToolchain):
         if nvcc:
             by_name = host.once(component_use.links_by_name, needs.cmake_text)
             libraries += host.once(component_settings, components, nvcc, version, by_name, host)
-            libraries += host.once(driver.driver_settings, components, host)
+            libraries += host.once(driver_stubs.driver_settings, components, host)
         if by_clang:
             libraries += host.once(compilers.device_linker, compiler, host)
         if not nvcc or not compiler.cxx or (by_clang and libraries.installs):
@@ -154,10 +160,10 @@ class CudaToolchain(base.BackendToolchain):
         return host.remember(visible_nvidia_gpus)
 
     def missing_driver(self, loader_output: str) -> str:
-        return driver.missing_driver(loader_output)
+        return driver_stubs.missing_driver(loader_output)
 
     def is_driver_stub(self, file: Path) -> bool:
-        return driver.is_stub(file)
+        return driver_stubs.is_stub(file)
 
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         value, capability = cell.value("backend"), device.capability or 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.model.versions import release, satisfies
 from harness.toolchains.backends.base import Sdk
-from harness.toolchains.backends.cuda import driver
+from harness.toolchains.backends.cuda import driver_stubs
 from harness.toolchains.backends.cuda.component_table import packages_of
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.install.conda import CondaEnv, installed_prefixes
@@ -102,7 +102,7 @@ def _finish(prefix: Path) -> None:
         for link in (directory / "nvlink", directory / "fatbinary", directory / "crt"):
             if not link.is_symlink() and not link.exists():
                 link.symlink_to(f"../../../bin/{link.name}")
-    driver.name_stubs_for_linker(prefix)
+    driver_stubs.name_stubs_for_linker(prefix)
 
 
 def _environment(series: str, components: Collection[str], host: PlanningHost) -> CondaEnv:
