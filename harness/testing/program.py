@@ -17,7 +17,8 @@ from harness.testing.ctest import properties
 from harness.testing.ctest.resources import ERROR_ACTION, GROUP_COUNT_VARIABLE, CTestResourceRequest
 from harness.testing.files.temporary import ScratchDirectoryPool
 from harness.testing.frameworks import FRAMEWORKS
-from harness.testing.process import sanitizers, wrappers
+from harness.testing.process import loader, sanitizers, wrappers
+from harness.toolchains import backend_toolchain
 
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
@@ -119,6 +120,20 @@ class TestProgram:
         files = (self.binary.cwd / word.rpartition("=")[2] for word in words)
         in_front = wrappers.has_checker(words)
         return in_front or self.context.is_sanitized() or any(map(sanitizers.has_sanitizer, files))
+
+    @cached_property
+    def missing_driver(self) -> str:
+        """Say which library of the GPU's driver the binary loads and the host lacks, if any.
+
+        The loader's failure would count against the project, or under WILL_FAIL as a pass.
+        """
+        context, build = self.context, self.context.build
+        if context.devices != () or build.emulator or wrappers.may_leave_host(self.prefix):
+            return ""
+        # A test may bring its own stand-in for the driver.
+        env = {**properties.environment(self.binary, context.env), **self.rule.env}
+        report = loader.loader_report(self.binary, build.project.executables(), env)
+        return backend_toolchain(build.cell.backend_kind).missing_driver(report)
 
     @property
     def runs_whole(self) -> bool:
@@ -229,6 +244,8 @@ def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRu
         shortage = program.resources and program.resources.shortage()
     except InvalidTestRegistration as error:
         return NotRunReason(Verdict.FAILED, str(error))
+    if program.missing_driver:
+        return NotRunReason(Verdict.NOT_RUN, program.missing_driver, NotRunCause.NO_DEVICE)
     if shortage:
         skips = binary.properties.get(ERROR_ACTION) == "SKIP"
         return NotRunReason(Verdict.SKIPPED if skips else Verdict.FAILED, shortage)

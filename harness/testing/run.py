@@ -60,6 +60,8 @@ def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> _Ending:
                 context.note(text)
             return _run(CellTestRunner(context, timings), binaries)
         except InvalidTestRegistration as error:
+            if why := backend_toolchain(build.cell.backend_kind).missing_driver(str(error)):
+                return CellStatus.BUILT, f"CTest cannot list the tests, since a program {why}"
             return CellStatus.FAILED, str(error)
 
 

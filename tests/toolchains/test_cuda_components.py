@@ -169,6 +169,44 @@ def test_a_library_that_is_linked_by_name_is_found_and_loaded(tmp_path, matrix_f
     assert result.verdicts == {("p", None): "passed"}, result.output
 
 
+def test_a_test_that_needs_the_driver_is_not_run(tmp_path, matrix_file, no_nvidia_driver):
+    body = """
+    find_package(CUDAToolkit REQUIRED)
+    add_executable(driver main.cpp call.cpp)
+    target_link_libraries(driver CUDA::cuda_driver CUDA::cudart)
+    add_executable(host host.cpp)
+    add_library(mock SHARED mock.cpp)
+    set_target_properties(mock PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY m)
+    add_test(NAME host COMMAND host)
+    add_test(NAME plain COMMAND driver)
+    add_test(NAME inverted COMMAND ${CMAKE_COMMAND} -E env $<TARGET_FILE:driver>)
+    set_tests_properties(inverted PROPERTIES WILL_FAIL ON)
+    add_test(NAME mocked COMMAND driver)
+    set_tests_properties(mocked PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=m)
+    if(DISCOVER)
+      include(GoogleTest)
+      gtest_discover_tests(driver)
+    endif()
+    """
+    mock = 'extern "C" int cuInit(unsigned) { return 0; }'
+    source = project(tmp_path / "p", body, call=CALL, main=MAIN, host="int main() {}", mock=mock)
+    matrix = matrix_file("[[tests]]\ngpus = 0", source)
+    result = run(tmp_path, matrix, "--backend", "sm90")
+    assert (result.code, result.cell["status"]) == (0, "built"), result.output
+    verdicts = {binary: verdict for (binary, _), verdict in result.verdicts.items()}
+    assert verdicts == {
+        "host": "passed",
+        "plain": "not-run",
+        "inverted": "not-run",
+        "mocked": "passed",
+    }
+    assert "needs libcuda.so.1 from NVIDIA's driver" in result.output
+
+    result = run(tmp_path, matrix, "--backend", "sm90", "-D", "DISCOVER=ON", "--strict")
+    assert (result.code, result.cell["status"]) == (3, "built"), result.output
+    assert "since a program needs libcuda.so.1" in result.cell["reason"]
+
+
 def test_a_build_that_needs_the_driver_to_run_is_unavailable(tmp_path, no_nvidia_driver):
     body = """
     find_package(CUDAToolkit REQUIRED)
