@@ -121,7 +121,7 @@ def test_a_preset_reproduces_its_cell(tmp_path, matrix_file, clang):
     cell = run(tmp_path, matrix).cell
     assert (cell["id"], cell["status"]) == (id, "passed")
     home = tmp_path / "work" / id
-    ours = commands(home / "build", home / "source/source")
+    ours = commands((home / "build").resolve(), (home / "source/source").resolve())
     assert ours and commands(source / "build" / id, source) == ours
 
 

@@ -87,7 +87,7 @@ def test_an_archive_has_only_the_ignored_files_that_are_named(session):
     assert "names it: data/named.bin, the build's copy of copied/.used.bin" in session.said
     with tarfile.open(session.archive) as archive:
         assert b"swordfish" not in archive.extractfile("manifest.json").read()
-        assert any(name.endswith("source/source/added.bin") for name in archive.getnames())
+        assert any(name.endswith("/source/added.bin") for name in archive.getnames())
 
 
 def test_an_archives_tests_show_no_more_and_keep_the_users_files(session):
