@@ -76,7 +76,7 @@ def test_each_component_is_installed_or_blamed_by_itself(tmp_path, channel):
 
     settings = settings_beside(toolkit, {"cupti", "nvjpeg"}, host.as_offline())
     root = install.prefix / ROOT
-    assert settings.defines == {"CUDAToolkit_CUPTI_INCLUDE_DIR": str(root / "include")}
+    assert settings.defines["CUDAToolkit_CUPTI_INCLUDE_DIR"] == str(root / "include")
     libraries = [path for name, path in settings.search if name == "CMAKE_LIBRARY_PATH"]
     assert libraries == [toolkit / "lib", root / "lib"], "the toolkit's own runtime comes first"
     absent = hint_for(settings, "fatal error: nvjpeg.h: No such file or directory")
@@ -157,6 +157,8 @@ def test_the_stub_reaches_the_linker_alone(tmp_path, no_nvidia_driver, axes):
 def test_a_library_that_is_linked_by_name_is_found_and_loaded(tmp_path, matrix_file, axes):
     body = """
     enable_language(CUDA)
+    set(CMAKE_CUDA_FLAGS --extended-lambda)
+    set(CMAKE_EXE_LINKER_FLAGS -pthread)
     add_executable(p p.cu)
     target_link_libraries(p nvfatbin)
     add_test(NAME p COMMAND p)

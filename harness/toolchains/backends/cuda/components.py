@@ -1,6 +1,7 @@
 """Provides the CUDA components, such as cuBLAS, that a toolkit leaves out."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -18,6 +19,7 @@ from harness.toolchains.install.conda import CondaEnv
 from harness.toolchains.search_paths import system_library_dirs
 from harness.toolchains.settings import BuildSettings, MissingDependencyHint
 
+_LANGUAGES = ("C", "CXX", "CUDA")
 _REMEDY = "set CUDA_HOME to a full toolkit"
 _ABSENT = (
     r"not found|not find|not be found|NOTFOUND|no such file|cannot open|unable to find"
@@ -89,7 +91,7 @@ def component_settings(
     for component in (each for each in wanted if each.loads):
         stubs = filter(_is_installed_by_us, beside.get(component, toolkit).stubs)
         flags += (flag for directory in stubs for flag in driver_stubs.stub_flags(directory))
-    return settings + BuildSettings(link_flags=tuple(dict.fromkeys(flags)))
+    return settings + _link_settings(tuple(dict.fromkeys(flags)))
 
 
 def absence_pattern(component: CudaComponent) -> str:
@@ -164,8 +166,20 @@ def _search_settings(
     search += [("CMAKE_INCLUDE_PATH", directory) for directory in (*first, *includes)]
     option = "-isystem" if host.system == "Linux" else "-I"
     flags = tuple(word for directory in includes for word in (option, str(directory)))
-    languages = ("C", "CXX", "CUDA") if flags else ()
-    return BuildSettings(flags=dict.fromkeys(languages, flags), search=tuple(search))
+    languages = _LANGUAGES if flags else ()
+    # A project may overwrite the flags, but leaves CMake's standard directories alone.
+    standard = ";".join(directory.as_posix() for directory in includes)
+    defines = {f"CMAKE_{name}_STANDARD_INCLUDE_DIRECTORIES": standard for name in languages}
+    return BuildSettings(
+        flags=dict.fromkeys(languages, flags), defines=defines, search=tuple(search)
+    )
+
+
+def _link_settings(flags: tuple[str, ...]) -> BuildSettings:
+    """Return settings that give every link these flags, even if the project overwrites its own."""
+    languages = _LANGUAGES if flags else ()
+    defines = {f"CMAKE_{name}_STANDARD_LIBRARIES": shlex.join(flags) for name in languages}
+    return BuildSettings(link_flags=flags, defines=defines)
 
 
 def _library_flags(places: Sequence[_SearchDirectories]) -> list[str]:
