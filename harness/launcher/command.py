@@ -12,6 +12,8 @@ _VARIABLES = (
     *("GCC_", "SOURCE_DATE_EPOCH", "CCC_", "CLANG_", "SDKROOT", "DEVELOPER_DIR", "MACOSX_"),
     *("NVCC_", "CUDAFE_", "PTXAS_", "HIPCC_", "HIP_CLANG_", "HIP_DEVICE_LIB_", "_CL_", "INCLUDE"),
 )
+_FORMAT = "2"
+"""This changes whenever scans or cached objects get other fields or another meaning."""
 _OUTPUT_OPTIONS = ("-o", "-MF", "-MT", "-MQ")
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter")
 _CLANG_CL_DEPFILE = "-clang:-MF"
@@ -37,7 +39,7 @@ class CompilerInvocation:
         variables = (
             f"{n}={v}" for n, v in os.environ.items() if n.startswith(_VARIABLES) or n == "CL"
         )
-        self.context = [compiler, self.directory, *sorted(variables)]
+        self.context = [_FORMAT, compiler, self.directory, *sorted(variables)]
         """This has the compiler, the working directory and the variables that count."""
         # The locale may decide how a source is read, which the preprocessor's output shows.
         locale = sorted(f"{n}={v}" for n, v in os.environ.items() if n.startswith(("LANG", "LC_")))

@@ -56,7 +56,8 @@ def _first_key(command: CompilerInvocation, scan: CompileInputScan) -> str:
         [len(end) for end in ends if end.startswith(text) or text.startswith(end)]
         for text in scan.sought
     ]
-    return digest([scan.key, found])
+    name = os.fsencode(os.path.basename(command.settings.home))
+    return digest([scan.key, found, scan.is_searched and top.replace(name, b"")])
 
 
 def _scan(command: CompilerInvocation, kept: LastBuiltObject) -> CompileInputScan | None:

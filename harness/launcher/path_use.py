@@ -5,202 +5,172 @@ computed something from the path's characters. A false alarm only costs a compil
 """
 
 import re
-from collections.abc import Iterator
 
-_STRING = rb'"(?:[^"\\\n]|\\.)*"'
-_RAW_STRING = rb'R"(?P<fence>[^\s(]{0,16})\((?s:.*?)\)(?P=fence)"'
-_CHARACTER = rb"(?<![\da-fA-F])'(?:[^'\\\n]|\\.)+'"
-_LITERAL = rb"%s|%s(?:\s*%s)*" % (_RAW_STRING, _STRING, _STRING)
-_MARKER = re.compile(rb"\n[ \t]*#(?:line)? \d+ (%s)[^\n]*" % _STRING)
-_DIRECTIVE = re.compile(rb"\n[ \t]*#[^\n]*")
-_ESCAPE = re.compile(rb"\\([0-7]{1,3}|x[\da-fA-F]{1,2}|.)")
-_CONTROLS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
+from harness.launcher.code_text import TokenContext, code_by_file, contexts_of
+from harness.launcher.constant_functions import ConstantFunctions
+
 # These give the path of the source file, and the preprocessor does not expand them.
 _ASKS_FOR_PATH = re.compile(rb"__builtin_FILE|source_location")
-_STANDARD_LIBRARY = b"/c++/"
+_GIVE_PATH = (b"__builtin_FILE", rb"(?<=[.>])file_name(?=\s*\()")
+_STANDARD_LIBRARY = re.compile(rb"/include/(.*/)?c\+\+/")
 
-_CONSTANT = re.compile(rb"\b(?:const(?:expr|eval|init)|_?[sS]tatic_assert|enum)\b")
+_CONSTANT = re.compile(rb"\bconst(?:expr|eval|init)\b(?!\s*\()|tatic_assert\b|\benum\b[^()]*\{")
 _ASSERTS = re.compile(rb"tatic_assert|\benum\b")
 _ENDS_DEFINITION = re.compile(rb"[\s(){}]*;")
-_CONSTANT_FUNCTION = re.compile(rb"const(?:expr|eval)\b[^;{}()=]*?(\w+)\s*\(")
-# These are the definitions of a function that only puts its arguments in a record.
-_ONLY_STORES = re.compile(
-    rb"[^{};]*?\)\s*(?:noexcept\s*)?(?::(?:\s*\w+\s*[({]\s*\w*\s*[)}]\s*,?)+\s*\{"
-    rb"|\{\s*return\s*\{\s*\.[\w\s.,=]*\};)\s*\}"
-)
-_DEFAULT_ARGUMENT = re.compile(rb"[(,][^(,=]*[\w*&]\s+[*&]*\w+\s*=[\w\s:]*\Z")
-_DEVICE = re.compile(rb"\(\((?:device|global|constant|managed)\)\)")
-_CALLEE = re.compile(rb"(\w+)\s*(?:<[^;(){}]*>\s*)?\Z")
+_IS_DEFINED = re.compile(rb"\s*(?:\[[^]]*\]\s*)?(?:=[^=]|\{)")
 _DECLARED = re.compile(rb"(\w+)\s*(?:\[[^]]*\]\s*)?=[^=]*\Z|(\w+)\s*[({][^({]*\Z")
-_STARTS_BLOCK = re.compile(
-    rb"(?:^|[):]|\b(?:else|do|try|const|noexcept|override|mutable))\s*\Z"
-    rb"|\b(?:namespace|struct|class|union|extern)\b[^(=]*\Z|\)[^(]*->"
-)
+_TYPE = re.compile(rb"(\w+)(?:\s*<[^;()]*>)?(?:\s+const)?[\s&]+\Z")
+_DEFAULT_ARGUMENT = re.compile(rb"[(,][^(,=]*[\w*&>]\s+[*&]*\w+\s*=[\w\s:]*\Z")
+_DEVICE = re.compile(rb"\(\((?:device|global|constant|managed)\)\)")
 _READ_BEFORE = re.compile(rb"(?:(?<![\w>])(?:[LuU]R?|\*[\s(]*)|(?<!<)<\s*)\Z")
+_READ_AFTER = re.compile(rb"\w|\s*>(?!>)")
+_SUBSCRIPT = re.compile(rb"[\s)]*\[")
 _TEMPLATE_ARGUMENT = re.compile(rb"(?<!<)<(?!<)[^(){}]*,\s*\Z")
-_READ_AFTER = re.compile(rb"\w|[\s)]*\[|\s*>(?!>)")
-_SEARCH = re.compile(
-    rb"(?:strstr|strn?cmp|mem(?:cmp|mem)|strc?spn|strpbrk|r?find\w*|compare|s_with|contains)"
-    rb'\s*\((?=[^;"]{0,200}"([^"\n]*)"(?:[^;"]{0,200}"([^"\n]*)")?)'
+
+_SEARCHES = (
+    rb"(?:str(?:str|r?chr|n?cmp|c?spn|pbrk)|mem(?:cmp|mem|r?chr)|r?find\w*|compare|s_with|contains)"
 )
-_NEARBY = 200
-
-
-def code_by_file(preprocessed: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each stretch of code, without directives, after the name of the file it is from."""
-    parts = _MARKER.split(b"\n" + preprocessed)
-    for name, code in zip(parts[1::2], parts[2::2], strict=True):
-        yield name, _DIRECTIVE.sub(b"", code) if b"#" in code else code
-
-
-def split_literals(code: bytes, home: bytes) -> tuple[set[bytes], bytes]:
-    """Return the values of the string literals that hold the path, and the code without them."""
-    values = set()
-
-    def take(found: re.Match[bytes]) -> bytes:
-        if home not in (literal := found[0]):
-            return literal
-        if literal.startswith(b"R"):
-            values.add(literal.partition(b"(")[2].rpartition(b")")[0])
-        else:
-            parts = (part[1:-1] for part in re.findall(_STRING, literal))
-            values.add(b"".join(_ESCAPE.sub(_unescaped, part) for part in parts))
-        return b""
-
-    rest = re.sub(_LITERAL + b"|" + _CHARACTER, take, code)
-    return values, rest
+_SEARCH = re.compile(_SEARCHES + rb"\s*\(")
+_SEARCH_AFTER = re.compile(rb"[\s)}]*\.\s*\w*?" + _SEARCHES)
+_SOUGHT = re.compile(_SEARCHES + rb'\s*\((?=[^;"]{0,200}"([^"\n]*)"(?:[^;"]{0,200}"([^"\n]*)")?)')
+# The last slash of a file's path is after the cell's directories, whatever their names are.
+_FOR_LAST_SLASH = re.compile(
+    rb"(?:strrchr\s*\([^;]*?,|(?:rfind|find_last_of)\s*\()\s*['\"][/\\]+['\"]"
+)
 
 
 class CellPathUse:
     """What the code of one preprocessor pass does with the path of its cell's directory."""
 
-    def __init__(self, preprocessed: bytes, home: bytes) -> None:
-        self._home = home
-        self._stretches = [*code_by_file(preprocessed)]
-        name = home.replace(b"\\", b"/").rpartition(b"/")[2]
+    def __init__(self, preprocessed: bytes, home: bytes, *, is_clang: bool = False) -> None:
+        self._home, name = home, home.replace(b"\\", b"/").rpartition(b"/")[2]
+        stretches = [*code_by_file(preprocessed)]
+        files = {file for file, _ in stretches}
+        standard = {file for file in files if name not in file and _STANDARD_LIBRARY.search(file)}
         # A header outside the cell may ask for its user's path. A stand-in for the standard class
         # only keeps that.
-        asking = {file for file, code in self._stretches if _ASKS_FOR_PATH.search(code)}
-        asking = {f for f in asking if _STANDARD_LIBRARY not in f and b"/source_location." not in f}
-        own, elsewhere = list[bytes](), False
-        for file, code in self._stretches:
-            if name in file or file in asking:
-                own.append(code)
-            else:
-                elsewhere = elsewhere or name in code
-        self._code = code = b"".join(own)
-        self.is_named = elsewhere or name in code or bool(_ASKS_FOR_PATH.search(code))
+        asking = {file for file, code in stretches if _ASKS_FOR_PATH.search(code)} - standard
+        own = {f for f in files if name in f or (f in asking and b"/source_location." not in f)}
+        self._code = code = b"".join(code for file, code in stretches if file in own)
+        self._functions = ConstantFunctions(
+            b"".join(code for file, code in stretches if file not in standard),
+            b"".join(code for file, code in stretches if file in standard),
+        )
+        self._has_kernels = b"((global))" in preprocessed
+        # clang names the type of a lambda by the path of its file.
+        has_types = is_clang and b"__PRETTY_FUNCTION__" in code
+        self._words = {*_GIVE_PATH, *[b"__PRETTY_FUNCTION__"] * has_types}
+        self._scopes: dict[bytes, set[int]] = {}
+        """This has the blocks in which each name stands for the path. -1 is the whole code."""
+        self._callees_read: set[bytes] = set()
+        is_elsewhere = any(name in code for file, code in stretches if file not in own)
+        self.is_named = (
+            is_elsewhere or has_types or name in code or bool(_ASKS_FOR_PATH.search(code))
+        )
         """If true, the code may hold the path, or rely on its length."""
-        searches = _SEARCH.findall(code) if self.is_named else []
+        searches = _SOUGHT.findall(code) if self.is_named else []
         self.sought = {text for pair in searches for text in pair if text[1:] and home not in text}
         """The optimiser may look for these texts in the path."""
-        self._functions: set[bytes] | None = None
-        is_disguised = elsewhere or code.count(name) != code.count(home)
+        self.is_searched = False
+        """If true, the object may depend on the names of the work directory and the checkout."""
+        is_disguised = is_elsewhere or code.count(name) != code.count(home)
         self.is_evaluated = is_disguised or (self.is_named and self._is_evaluated())
         """If true, the object may depend on the path in a way that cannot be seen in it."""
 
     def _is_evaluated(self) -> bool:
-        """Judge each use of the path, and of the constants that are defined as it."""
-        names, judged = {b"__builtin_FILE", rb"(?<=[.>])file_name(?=\s*\()"}, 0
-        while len(names) > judged:
-            judged = len(names)
-            for outer, statement, calls, before, after in self._uses(names):
-                if self._reads_characters(outer, statement, calls, before, after):
-                    return True
-                is_constant = _CONSTANT.search(statement)
-                if calls and _DEFAULT_ARGUMENT.search(before):
-                    names.add(rb"(?<=::)%s(?=\s*\(\s*\))" % calls[-1])
-                elif is_constant or b"string_view" in statement or not calls:
-                    if declared := _DECLARED.search(statement):
-                        names.add(declared[1] or declared[2])
-                    elif is_constant:
+        """Judge each use of the path, and of the names that are defined as it."""
+        judged = -1
+        while judged < (known := len(self._words) + sum(map(len, self._scopes.values()))):
+            judged = known
+            for use in contexts_of(self._code, self._home, [*self._words]):
+                if self._stands_for_path(use):
+                    if _reads_characters(use) or self._is_computed_with(use):
                         return True
+                    self.is_searched = self.is_searched or self._is_searched(use)
+                    self._follow_definition(use)
         return False
 
-    def _reads_characters(
-        self, outer: bytes, statement: bytes, calls: list[bytes], before: bytes, after: bytes
-    ) -> bool:
-        """Say whether one use has the compiler read the path, or puts the path in device code."""
-        if _DEVICE.search(outer + statement) or _READ_AFTER.match(after):
+    def _stands_for_path(self, use: TokenContext) -> bool:
+        if (scopes := self._scopes.get(use.text)) is None:
             return True
-        if _READ_BEFORE.search(before) or (not calls and _TEMPLATE_ARGUMENT.search(before)):
-            return True
-        is_constant = _CONSTANT.search(statement) and not _DEFAULT_ARGUMENT.search(before)
-        if is_constant and not _only_names_it(statement, calls, after):
-            return True
-        # A constant function may return the path, or keep it in a variable.
-        if _CONSTANT.search(outer) and (not calls or b"string_view" in statement):
-            return True
-        computing = [n for n, name in enumerate(calls) if name in self._constant_functions()]
-        return bool(computing) and not any(map(self._runs_later, calls[computing[-1] + 1 :]))
+        return not _IS_DEFINED.match(use.after) and not scopes.isdisjoint({-1, *use.blocks})
 
-    def _runs_later(self, name: bytes) -> bool:
-        """Say whether the name is that of a plain function, whose result is no constant."""
-        code = b"".join(code for _, code in self._stretches)
-        other = (
-            rb"(?:const(?:expr|eval)|struct|class|using|typedef|typename|auto)\b[^;{}()=]*\b%s\b"
+    def _follow_definition(self, use: TokenContext) -> None:
+        """If the use gives the path a name, judge the uses of that name too."""
+        if use.calls and _DEFAULT_ARGUMENT.search(use.before):
+            self._words.add(rb"(?<=::)%s(?=\s*\(\s*\))" % use.calls[-1])
+            return
+        is_alias = (
+            _CONSTANT.search(use.statement) or b"string_view" in use.statement or not use.calls
         )
-        return not (name.endswith(b"_cast") or re.search(other % name, code))
+        if is_alias and (declared := _DECLARED.search(use.before)):
+            self._words.add(name := declared[1] or declared[2])
+            functions = (place for place, head in use.blocks.items() if b")" in head)
+            self._scopes.setdefault(name, set()).add(next(functions, -1))
 
-    def _uses(self, names: set[bytes]) -> Iterator[tuple[bytes, bytes, list[bytes], bytes, bytes]]:
-        """Yield each use of the path or of one of the names.
+    def _is_computed_with(self, use: TokenContext) -> bool:
+        """Say whether a constant function may get the path, or device code may hold it."""
+        outer, functions = b" ".join(use.blocks.values()), self._functions
+        if _DEVICE.search(outer + use.statement):
+            return True
+        # A constant function may return the path or keep it, and a kernel may call the function.
+        if _CONSTANT.search(outer) and (
+            self._has_kernels or not self._ends_in(use.calls[-1:], use)
+        ):
+            return True
+        calls = [name for name in use.calls if not name.endswith((b"string_view", b"_cast"))]
+        computing = [n for n, name in enumerate(calls) if name in functions.names]
+        if computing and not self._ends_in(calls[computing[-1] + 1 :], use):
+            return True
+        if calls and functions.convert_for(calls[-1]):
+            return True
+        # What is left may be the definition of a variable whose type has such a constructor.
+        declared = _DECLARED.search(use.before)
+        kind = declared and _TYPE.search(use.before[: declared.start()])
+        return bool(kind and kind[1] in functions.names) and not self._ends_in(calls, use)
 
-        A use is the heads of the blocks around it, its statement so far, the functions that it is
-        passed to, and the text before and after it.
-        """
-        code, start = self._code, 0
-        opened: list[tuple[int, int, bool]] = []  # The statement's start, the bracket, if a block.
-        tokens = rb"%s|%s|[(){};]|\b(?:%s)\b" % (_LITERAL, _CHARACTER, b"|".join(names))
-        for token in re.finditer(tokens, code):
-            at, first = token.start(), token[0][:1]
-            if first in b"({":
-                is_block = first == b"{" and bool(
-                    _STARTS_BLOCK.search(code[max(start, at - _NEARBY) : at])
-                )
-                opened.append((start, at, is_block))
-                start = at + 1 if is_block else start
-            elif first in b")}":
-                earlier, _, is_block = opened.pop() if opened else (0, 0, True)
-                is_in_call = opened and not opened[-1][2]
-                start = at + 1 if is_block and not is_in_call else earlier
-            elif first == b";":
-                start = at + 1
-            elif self._home in token[0] or token[0][-1:] not in b"\"'":
-                before, after = (
-                    code[max(start, at - _NEARBY) : at],
-                    code[token.end() : token.end() + _NEARBY],
-                )
-                if token[0][-1:] != b'"' and re.match(rb"\s*(?:\[[^]]*\]\s*)?(?:=[^=]|\{)", after):
-                    continue  # This defines the constant.
-                heads = [(code[since:end], end, is_block) for since, end, is_block in opened]
-                outer = b" ".join(head for head, _, is_block in heads if is_block)
-                callers = (h for h, end, is_block in heads if not is_block and end >= start)
-                calls = [found[1] for head in callers if (found := _CALLEE.search(head[-_NEARBY:]))]
-                yield outer, code[start:at], calls, before, after
+    def _ends_in(self, calls: list[bytes], use: TokenContext) -> bool:
+        """Say whether one of the calls is that of a plain function, and not a new variable."""
+        variables = (
+            name
+            for name in calls
+            if re.search(rb"(?<!return)(?<=[\w>])\s+%s\s*[({]" % name, use.before)
+        )
+        return any(map(self._functions.is_plain, {*calls}.difference(variables)))
 
-    def _constant_functions(self) -> set[bytes]:
-        """Return the names of the functions that the compiler may run on a path's characters.
-
-        Those of the standard library only copy, measure and search.
-        """
-        if self._functions is None:
-            code = b"".join(code for file, code in self._stretches if _STANDARD_LIBRARY not in file)
-            declared = _CONSTANT_FUNCTION.finditer(code)
-            self._functions = {
-                found[1] for found in declared if not _ONLY_STORES.match(code, found.end())
-            } - {b"constexpr", b"source_location"}
-        return self._functions
+    def _is_searched(self, use: TokenContext) -> bool:
+        """Say whether the optimiser may search the path, here or in a function that it inlines."""
+        is_direct = _SEARCH_AFTER.match(use.after) or _SEARCH.search(b"(".join([*use.calls, b""]))
+        if is_direct and _has_search(use.statement + use.after.partition(b";")[0]):
+            return True
+        if not use.calls or use.calls[-1] in self._callees_read:
+            return False
+        self._callees_read.add(callee := use.calls[-1])
+        bodies = re.findall(rb"%s\s*\([^;{}()]*\)[\w\s]*\{([^}]*)" % callee, self._code)
+        return any(map(_has_search, bodies))
 
 
-def _only_names_it(statement: bytes, calls: list[bytes], after: bytes) -> bool:
-    """Say whether a constant statement does no more than define a name for the path."""
-    functions = calls if b"=" in statement else calls[1:]
+def _has_search(code: bytes) -> bool:
+    return bool(_SEARCH.search(_FOR_LAST_SLASH.sub(b"", code)))
+
+
+def _reads_characters(use: TokenContext) -> bool:
+    """Say whether the language itself has the compiler read the path at this use."""
+    is_subscripted = _SUBSCRIPT.match(use.after) and not use.before.rstrip().endswith(b"&")
+    if is_subscripted or _READ_AFTER.match(use.after) or _READ_BEFORE.search(use.before):
+        return True
+    if not use.calls and _TEMPLATE_ARGUMENT.search(use.before):
+        return True
+    is_constant = _CONSTANT.search(use.statement) and not _DEFAULT_ARGUMENT.search(use.before)
+    return bool(is_constant) and not _only_names_it(use)
+
+
+def _only_names_it(use: TokenContext) -> bool:
+    """Say whether a constant statement does no more than give the path a name."""
+    is_assigned = b"=" in use.statement
+    functions = use.calls if is_assigned else use.calls[1:]
+    is_member = not (is_assigned or functions) and use.after.lstrip().startswith(b",")
+    is_whole = is_member or _ENDS_DEFINITION.match(use.after)
     is_plain = all(name.endswith(b"string_view") for name in functions)
-    return is_plain and bool(_ENDS_DEFINITION.match(after)) and not _ASSERTS.search(statement)
-
-
-def _unescaped(escape: re.Match[bytes]) -> bytes:
-    text = escape[1]
-    if text[:1].isdigit() or text[1:]:
-        return bytes([(int(text[1:], 16) if text[:1] == b"x" else int(text, 8)) % 256])
-    return bytes([_CONTROLS.get(text[0], text[0])])
+    is_named = _DECLARED.search(use.before) and not _ASSERTS.search(use.statement)
+    return bool(is_plain and is_whole and is_named)

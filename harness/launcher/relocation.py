@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from harness.launcher import object_file, path_use, preprocess
+from harness.launcher import code_text, object_file, preprocess
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.object_file import CODE, CONSTANTS, DEBUG, DEVICE_CODE, ObjectSection
 from harness.launcher.scan import CompileInputScan
@@ -19,6 +19,7 @@ PathEdit = tuple[int, int, int]
 """This is an offset in the object, an offset in the path of the source copy, and a length."""
 
 _PIECE = 8
+_WIDE = ("utf-16-le", "utf-32-le")
 _LOADS_PIECE = re.compile(rb"[\x48\x49][\xb8-\xbf](?=([^\0][^\0][^\0][^\0]....))", re.DOTALL)
 _RECORDS_PATHS = re.compile(
     r"-g(?!0|encode)|-G$|--?(device-)?debug|--?(generate-)?line-?info|[-/](Z7|fsanitize)"
@@ -69,15 +70,18 @@ class ObjectPaths:
     def _find_pieces(self, sections: list[ObjectSection]) -> None:
         settings = self._command.settings
         texts = self._command.preprocessed or [p.text for p in preprocess.passes(self._command)]
-        code = b"".join(code for text in texts for _, code in path_use.code_by_file(text))
-        literals, others = path_use.split_literals(code, self._home)
+        code = b"".join(code for text in texts for _, code in code_text.code_by_file(text))
+        literals, others = code_text.split_literals(code, self._home)
         if b"__builtin_" in others:
             read = (path for path, state in self._scan.files.items() if state and is_in_cell(path))
             literals |= {os.fsencode(settings.local(path)) for path in read}
         origins = {literal: self._origins(literal) for literal in literals}
-        for origin in origins.values():
+        for literal, origin in origins.items():
             # The last bytes of a string may be in an operand that is too short to be recognised.
             self.fixed.update(at for at in origin[1 - _PIECE :] if at is not None)
+            if literal.rstrip(b"/").endswith(self._top):
+                # The optimiser may have found where the checkout's name begins.
+                self.fixed.update(range(len(self._home), len(self._top)))
         all_literals = b"\0".join(literals)
         for offset, piece in self._pieces(sections):
             if len(text := piece.rstrip(b"\0")) < _PIECE - 1 or text not in all_literals:
@@ -121,8 +125,14 @@ class ObjectPaths:
         for section in (each for each in sections if each.kind == DEVICE_CODE):
             rest[section.start : section.end] = bytes(section.end - section.start)
         # Wherever the name is cut into pieces of eight bytes, one of these stays whole.
-        name = os.path.basename(self._home)
-        return any(part in rest for part in (name[1:6], name[6:11]) if part)
+        name = os.path.basename(self._command.settings.home)
+        parts = [
+            os.fsencode(part) for text in (name, name.upper()) for part in (text[1:6], text[6:11])
+        ]
+        # An optimiser that widens the string leaves four of its characters in each constant.
+        starts = range(1, min(len(name) - 3, 8))
+        parts += [name[n : n + 4].encode(code, "replace") for n in starts for code in _WIDE]
+        return any(part in rest for part in parts if part)
 
     def _each(self, text: bytes, section: ObjectSection) -> Iterator[int]:
         at = self.data.find(text, section.start, section.end)

@@ -19,6 +19,7 @@ class CompileInputScan:
         needs_place: bool,
         names_path: bool,
         reads_own_path: bool,
+        is_searched: bool,
         sought: list[bytes],
         cache_entries: list[str],
     ) -> None:
@@ -34,6 +35,8 @@ class CompileInputScan:
         """If true, the code may hold the path of the cell's directory, or rely on its length."""
         self.reads_own_path = reads_own_path
         """If true, a file holds that path, and so would mean something else to another cell."""
+        self.is_searched = is_searched
+        """If true, the object may depend on the names of the work directory and the checkout."""
         self.sought = sought
         """The optimiser may look for these texts in the path."""
         self.cache_entries = cache_entries

@@ -52,7 +52,7 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
     sources = b"\n".join(texts)
     command.preprocessed = [each.text for each in results]
     inputs = [
-        places.words([*command.context, command.words[0], command.output]),
+        places.words([*command.context, os.path.basename(command.words[0]), command.output]),
         places.words([*_flags_that_count(command, sources)]),
         [digest_of_bytes(places.preprocessed(each.text)) for each in results],
         [places.words(hidden_inputs.warnings_in(each.messages)) for each in results],
@@ -64,7 +64,10 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         or not all(each.directories for each in results)
         or any(changed_since(settings.local(path), started) for path in present)
     )
-    uses = [CellPathUse(each.text, home) for each in results] if settings.top else []
+    uses = [
+        CellPathUse(each.text, home, is_clang=b"clang version" in each.messages)
+        for each in (results if settings.top else ())
+    ]
     return CompileInputScan(
         key=digest(inputs),
         files=files,
@@ -72,6 +75,7 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         needs_place=hidden_inputs.records_place(flags) or any(use.is_evaluated for use in uses),
         names_path=any(use.is_named for use in uses),
         reads_own_path=home in sources,
+        is_searched=any(use.is_searched for use in uses),
         sought=sorted({text for use in uses for text in use.sought}),
         cache_entries=places.cache_entries,
     )

@@ -111,10 +111,13 @@ def test_a_moved_object_is_the_one_the_compiler_would_make(request, cell, family
         "constexpr int sum(const char* p) { return *p ? *p + sum(p + 1) : 0; }\n"
         "int f() { return sum(__FILE__); }",
         'const wchar_t* f() { return L"" __FILE__; }',
+        "static void widen(const char* p, int* __restrict to) {\n"
+        "#pragma GCC unroll 200\nfor (int n = 0; n < 140; n++) to[n] = p[n]; }\n"
+        "void f(int* to) { widen(__FILE__, to); }",
     ],
 )
 def test_what_the_compiler_makes_of_the_path_stays_in_its_cell(cell, gcc, code):
-    sources = [cell(name).compile(gcc["cxx"], "-O2", code) for name in ("one", "another")]
+    sources = [cell(name).compile(gcc["cxx"], "-O3", code) for name in ("one", "another")]
     assert sources == ["compiled", "compiled"]
 
 
@@ -123,6 +126,7 @@ def test_what_the_compiler_makes_of_the_path_stays_in_its_cell(cell, gcc, code):
     [
         ("int f() { return sizeof __FILE__; }", {"work": "w" * 70}),
         ('bool f() { return __builtin_strstr(__FILE__, "ours/"); }', {"checkout": "them"}),
+        ("int f() { return __builtin_strchr(__FILE__, 'u') - __FILE__; }", {"work": "other"}),
         ("void f(char* to) { __builtin_strcpy(to, __FILE__ + 147); }", {"checkout": "n" * 30}),
     ],
 )
@@ -133,6 +137,7 @@ def test_cells_that_cannot_take_an_object_share_one_of_their_own(cell, gcc, code
 
 
 HASH = "constexpr int hash(const char* p) { return *p; }"
+KEY = "struct Key { int h; consteval Key(const char* p) : h(*p) {} };"
 USES = {
     'void f() { fail("x", FILE, 1); }': False,
     "void f() { if (x) { log({FILE, 1}, [&] { return 1; }); } }": False,
@@ -154,6 +159,18 @@ USES = {
     f"{HASH} struct Box {{}}; int x = hash(Box{{FILE}});": True,
     "constexpr At here(const char* f = __builtin_FILE()) { return {.file = f}; }": False,
     "constexpr int here(const char* f = __builtin_FILE()) { return f[40]; }": True,
+    f"{KEY} static const Key id(FILE);": True,
+    f"{KEY} const Key id = FILE;": True,
+    f"{KEY} int channel(const Key& key); int f() {{ return channel(FILE); }}": True,
+    f"{KEY} int other(const char*); int f() {{ return other(FILE); }}": False,
+    "consteval int f(source_location l) { for (auto p = l.file_name(); *p; ++p) {} }": True,
+    "constexpr __attribute__((cold)) int h(const char* p) { return *p; } K<h(FILE)> k;": True,
+    "constexpr auto name() { return __PRETTY_FUNCTION__; }": True,
+    "constexpr int f() { fail(FILE); } __attribute__((global)) void k() { f(); }": True,
+    "void f() { if constexpr (a) fail(FILE); if constexpr (b) { out << FILE; } }": False,
+    "void f() { fail((enum Level)0, &FILE[12]); }": False,
+    "static constexpr Place here{FILE, 1};": False,
+    "void f() { const char* file = FILE; fail(file); } int g(char* file) { return *file; }": False,
     "static_assert(check(FILE));": True,
     "char f() { return FILE[40]; }": True,
     "char f() { return *(FILE + 40); }": True,
@@ -166,8 +183,28 @@ USES = {
 }
 
 
+def use_in(code):
+    file = '"/work/.name/c++/a.cpp"'
+    text = f"# 1 {file}\n{re.sub(r'(?<!_)FILE', file, code)}"
+    return CellPathUse(text.encode(), b"/work/.name", is_clang=True)
+
+
 @pytest.mark.parametrize("code", USES)
 def test_a_use_of_the_path_is_told_from_a_computation_with_it(code):
-    file = '"/work/.name/a.cpp"'
-    text = f"# 1 {file}\n{code.replace('FILE', file)}"
-    assert CellPathUse(text.encode(), b"/work/.name").is_evaluated == USES[code]
+    assert use_in(code).is_evaluated == USES[code]
+
+
+SEARCHES = {
+    "auto p = strstr(FILE, root);": True,
+    "auto p = std::string_view(FILE).find(root);": True,
+    "const char* here = FILE; auto p = strchr(here, '.');": True,
+    "auto cut(const char* p) { return strstr(p, root); } auto p = cut(FILE);": True,
+    "auto p = strrchr(FILE, '/') ? strrchr(FILE, '/') + 1 : FILE;": False,
+    "void f() { if (strcmp(a, b)) fail(FILE); }": False,
+}
+
+
+@pytest.mark.parametrize("code", SEARCHES)
+def test_a_search_in_the_path_is_noticed(code):
+    use = use_in(code)
+    assert (use.is_evaluated, use.is_searched) == (False, SEARCHES[code])
