@@ -1,6 +1,7 @@
 """Times commands on inputs of a usual size and of ten times that, to show that cost is linear."""
 
 import random
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -20,10 +21,28 @@ RULES = {
     "overrides": "[[override]]\nwhen = {{ std = 17 }}\ndefines = {{ D{0} = 1 }}\n",
     "includes": "[[include]]\ncell = {{ std = 20, own = 'v{0}' }}\n",
 }
+# Copying stands in for compiling and linking the programs, which would hide the harness's own cost.
+# The command names the compiler for the sake of the audit.
+PROGRAMS = """
+add_library(broken broken.cpp)
+add_executable(blocked main.cpp)
+target_link_libraries(blocked broken)
+add_subdirectory(copied)
+"""
+COPIED = """
+set(CMAKE_CXX_COMPILER_LAUNCHER "")
+set(CMAKE_CXX_COMPILE_OBJECT "cp <SOURCE> <OBJECT> && : <CMAKE_CXX_COMPILER> <FLAGS>")
+set(CMAKE_CXX_LINK_EXECUTABLE "cp {true} <TARGET>")
+foreach(number RANGE 1 {count})
+  add_executable(program${{number}} ../main.cpp)
+  add_test(NAME program${{number}} COMMAND program${{number}})
+  add_executable(example${{number}} EXCLUDE_FROM_ALL ../main.cpp)
+endforeach()
+"""
 
 
-def harness(*arguments: str | Path) -> Timed:
-    return timed([sys.executable, "-m", "harness", *arguments])
+def harness(*arguments: str | Path, code: int = 0) -> Timed:
+    return timed([sys.executable, "-m", "harness", *arguments], code=code)
 
 
 def plan(directory: Path, label: str, text: str) -> Costs:
@@ -60,6 +79,19 @@ def archive(files: int, size: int, directory: Path, factor: int) -> Costs:
     yield "test of that archive", harness("test", packed, "--report", built)
 
 
+def programs(directory: Path, factor: int) -> Costs:
+    (directory / "copied").mkdir()
+    copied = COPIED.format(true=shutil.which("true"), count=200 * factor)
+    (directory / "copied/CMakeLists.txt").write_text(copied)
+    (directory / "CMakeLists.txt").write_text(PROJECT + PROGRAMS)
+    (directory / "main.cpp").write_text("int main() {}")
+    run: list[str | Path] = ["run", "--source", directory]
+    run += ["--report", directory.with_suffix(".run"), "--work", directory.with_suffix(".work")]
+    for label, text, code in (("", "", 0), (", with a compile error", "error", 1)):
+        (directory / "broken.cpp").write_text(text)
+        yield f"run of 200 programs{label}", harness(*run, code=code)
+
+
 def measure(shape: Callable[[Path, int], Costs], factor: int) -> list[tuple[str, Timed]]:
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         (directory := Path(scratch, "project")).mkdir()
@@ -70,11 +102,11 @@ def measure(shape: Callable[[Path, int], Costs], factor: int) -> list[tuple[str,
 def main() -> None:
     settle(2)
     shapes: list[Callable[[Path, int], Costs]] = [cells, *(partial(rules, kind) for kind in RULES)]
-    shapes += [junit, partial(archive, 5000, 1000), partial(archive, 5, 10**7)]
+    shapes += [junit, partial(archive, 5000, 1000), partial(archive, 5, 10**7), programs]
     for shape in shapes:
         for (label, one), (_, ten) in zip(measure(shape, 1), measure(shape, 10), strict=True):
             both = "".join(f"{each.seconds:7.1f} s{each.megabytes:5.0f} MB" for each in (one, ten))
-            print(f"{label:40}{both}{ten.seconds / one.seconds:6.1f} x the time", flush=True)
+            print(f"{label:42}{both}{ten.seconds / one.seconds:6.1f} x the time", flush=True)
 
 
 if __name__ == "__main__":

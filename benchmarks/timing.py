@@ -18,10 +18,14 @@ class Timed:
     seconds: float
     megabytes: float
     """The most that the command, or any one process under it, held."""
+    cpu_seconds: float
+    """The user and system time of the commands, and of the processes that they waited for."""
 
 
-def timed(*commands: Sequence[str | Path], envs: Sequence[Mapping[str, str]] = ({},)) -> Timed:
-    """Runs the commands side by side. All must succeed."""
+def timed(
+    *commands: Sequence[str | Path], envs: Sequence[Mapping[str, str]] = ({},), code: int = 0
+) -> Timed:
+    """Runs the commands side by side. All must exit with `code`."""
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
         children = [
@@ -30,10 +34,11 @@ def timed(*commands: Sequence[str | Path], envs: Sequence[Mapping[str, str]] = (
         ]
         ends = [os.wait4(child.pid, 0) for child in children]
         seconds = time.perf_counter() - started
-        if any(status for _, status, _ in ends):
+        if any(os.waitstatus_to_exitcode(status) != code for _, status, _ in ends):
             log.seek(0)
             sys.exit(f"{commands[0]} failed:\n{log.read()[-3000:].decode(errors='replace')}")
-    return Timed(seconds, max(usage.ru_maxrss for _, _, usage in ends) / 1024)
+    cpu_seconds = sum(usage.ru_utime + usage.ru_stime for _, _, usage in ends)
+    return Timed(seconds, max(usage.ru_maxrss for _, _, usage in ends) / 1024, cpu_seconds)
 
 
 def settle(cores: int) -> None:

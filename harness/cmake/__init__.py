@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from harness.cmake.diagnostics.first_error import NINJA_FAILED_LINE, NINJA_STATUS_LINE
     from harness.cmake.diagnostics.parse import DiagnosticParser
     from harness.cmake.introspect.excluded_tests import (
+        CTestScriptIndex,
         ctest_scripts_text,
-        is_registered,
         looks_like_test_program,
         tests_left_out_of_all,
     )

@@ -12,9 +12,9 @@ from threading import Event
 
 from harness.cmake import (
     CMAKE_SCRIPTS,
+    CTestScriptIndex,
     SourcePathMapper,
     ctest_scripts_text,
-    is_registered,
     launcher_settings,
     looks_like_test_program,
     nested_assertion_settings,
@@ -115,9 +115,10 @@ def _test_registration(run: CellRun) -> BuildSettings:
     out on purpose.
     """
     cell, tests = run.configurator, run.workspace.matrix.tests
-    scripts, programs = ctest_scripts_text(run.model), run.model.executables().items()
+    scripts = CTestScriptIndex(ctest_scripts_text(run.model))
+    programs = run.model.executables().items()
     gtests = {path: t for path, t in programs if any("gtest" in link for link in t.links)}
-    if any(is_registered(path, target, scripts) for path, target in gtests.items()):
+    if any(scripts.runs(path, target) for path, target in gtests.items()):
         return BuildSettings()
     built = ninja_input_paths(cell.tree, run.goals or ["all"]) if gtests else set()
     names = sorted(

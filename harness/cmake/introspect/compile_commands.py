@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from harness.backends import DEVICE_LANGUAGES
@@ -29,18 +31,25 @@ def units_as_run(project: CMakeCodeModel, steps: Sequence[NinjaStep]) -> Iterato
     CMake's file API does not show that a project has changed its compiler or its compile rule.
     """
     by_file: defaultdict[str, list[NinjaStep]] = defaultdict(list)
+    by_directory: dict[tuple[str, str], NinjaStep] = {}
     for step in steps:
         if step.output.endswith(OBJECT_SUFFIXES):
-            by_file[os.path.normpath(project.directories[0] / step.file)].append(step)
+            by_file[file := os.path.normpath(project.directories[0] / step.file)].append(step)
+            for directory in step.output.replace("\\", "/").split("/")[1:-1]:
+                by_directory.setdefault((file, directory), step)
+
+    @cache
+    def by_flags(file: str, flags: str) -> NinjaStep | None:
+        alike = (step for step in by_file[file] if flags in step.command)
+        return next(chain(alike, by_file[file]), None)
+
     for target in project.targets.values():
-        directory = f"/{target.name}.dir/"
         for unit in target.units:
-            candidates = by_file[str(unit.path)]
-            own = [step for step in candidates if directory in step.output.replace("\\", "/")]
+            own = by_directory.get((file := str(unit.path), f"{target.name}.dir"))
             # With short directory names, an object's path does not name its target.
-            runs = own or [step for step in candidates if unit.flags in step.command] or candidates
-            command = _with_response_files(runs[0].command, project.directories[0]) if runs else ""
-            yield replace(unit, flags=command, is_command=True) if runs else unit
+            run = own or by_flags(file, unit.flags)
+            command = _with_response_files(run.command, project.directories[0]) if run else ""
+            yield replace(unit, flags=command, is_command=True) if run else unit
 
 
 def _with_response_files(command: str, build: Path) -> str:

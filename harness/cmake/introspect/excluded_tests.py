@@ -1,6 +1,7 @@
 """Finds the test programs that a project leaves out of `all`."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,33 @@ from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
 from harness.cmake.introspect.vendored import OwnSourceFilter
 
 _FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest", re.IGNORECASE)
+_BY_NAME = re.compile(r'^[ \t]*add_test\(\S+ "(?:\./)?([^"\n]*)"', re.MULTILINE)
+_BY_DISCOVERY = re.compile(r'^include\(".*/([^/\n]*)_include(?:-\w+)?\.cmake"', re.MULTILINE)
+_AFTER_THE_NAME = re.compile(r"(?=(?:\[\d+\]|[-_]\w+)?$)")
+
+
+class CTestScriptIndex:
+    """The programs and words in a project's CTest scripts, which are read once for all targets."""
+
+    def __init__(self, scripts: str) -> None:
+        self.words = set(scripts.split('"')[:-1])
+        """These are the texts between one double quote and the next."""
+        self._by_ending: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+        for word in self.words:
+            self._by_ending[_ending(word)].append(word)
+        stems = _BY_DISCOVERY.findall(scripts)
+        discovered = (s[: end.start()] for s in stems for end in _AFTER_THE_NAME.finditer(s))
+        self._names = {*_BY_NAME.findall(scripts), *discovered}
+
+    def runs(self, path: Path, target: CMakeTarget) -> bool:
+        """Say whether CTest's scripts run this program, directly or through test discovery."""
+        text = path.as_posix()
+        alike = self._by_ending.get(_ending(text), ())
+        return target.name in self._names or any(word.endswith(text) for word in alike)
+
+
+def _ending(path: str) -> tuple[str, ...]:
+    return tuple(path.rsplit("/", 2)[-2:])
 
 
 def tests_left_out_of_all(
@@ -18,11 +46,11 @@ def tests_left_out_of_all(
     """Return the names of the test programs that building `all` would not make."""
     in_all = ninja_graph.ninja_input_paths(tree, ["all"])
     others = {path: t for path, t in project.executables().items() if path not in in_all}
-    scripts = ctest_scripts_text(project) if others else ""
+    scripts = CTestScriptIndex(ctest_scripts_text(project) if others else "")
     return [
         target.name
         for path, target in others.items()
-        if is_registered(path, target, scripts) or looks_like_test_program(target, scripts, owner)
+        if scripts.runs(path, target) or looks_like_test_program(target, scripts, owner)
     ]
 
 
@@ -35,15 +63,9 @@ def ctest_scripts_text(project: CMakeCodeModel) -> str:
     return "\n".join(texts)
 
 
-def is_registered(path: Path, target: CMakeTarget, scripts: str) -> bool:
-    """Say whether CTest's scripts run this program, directly or through test discovery."""
-    name = re.escape(target.name)
-    by_name = rf'^\s*add_test\(\S+ "(\./)?{name}"'
-    by_discovery = rf'^include\(".*/{name}(\[\d+\]|[-_]\w+)?_include(-\w+)?\.cmake"'
-    return f'{path}"' in scripts or bool(re.search(f"{by_name}|{by_discovery}", scripts, re.M))
-
-
-def looks_like_test_program(target: CMakeTarget, scripts: str, owner: OwnSourceFilter) -> bool:
+def looks_like_test_program(
+    target: CMakeTarget, scripts: CTestScriptIndex, owner: OwnSourceFilter
+) -> bool:
     """Say whether a target's names and libraries suggest a test program of the project's own.
 
     A target that a test builds by name does not count, since it is meant not to compile.
@@ -55,5 +77,5 @@ def looks_like_test_program(target: CMakeTarget, scripts: str, owner: OwnSourceF
         and any(map(_FRAMEWORK.search, target.links))
         and "test" in names
         and not re.search("bench|fuzz", names)
-        and f'"{target.name}"' not in scripts
+        and target.name not in scripts.words
     )

@@ -14,6 +14,8 @@ from harness.system.files import digest, replacing, version_of
 
 OBJECT_SUFFIXES = (".o", ".obj")
 """The names of object files end in one of these."""
+_NAMES_PER_QUERY = 100  # Windows limits a command line to 32,767 characters.
+_CONSUMERS = re.compile(r"^  outputs:\r?\n((?:    .*\n?)*)", re.MULTILINE)
 _OTHER_CACHES = re.compile(r"\b(sccache|buildcache|clcache)(\.exe)?[\"']?\s")
 
 
@@ -50,10 +52,17 @@ def ninja_input_paths(tree: CellDirectory, goals: Sequence[str]) -> set[Path]:
     return {Path(os.path.normpath(tree.build / name)) for name in ninja_inputs(tree, goals)}
 
 
-def files_made_from(tree: CellDirectory, name: str) -> list[str]:
-    """Return the files that are made directly from the named one."""
-    consumers = _ask(tree.build, "query", name).partition("\n  outputs:")[2]
-    return re.findall(r"^    (.*)$", consumers, re.MULTILINE)
+def drawing_of_graph(tree: CellDirectory, goals: Sequence[str]) -> str:
+    """Return all that the goals need, in Graphviz's language. No other tool shows every edge."""
+    return _ask(tree.build, "graph", *goals)
+
+
+def files_made_from(tree: CellDirectory, names: Sequence[str]) -> set[str]:
+    """Return the files that are made directly from any of the named ones."""
+    starts = range(0, len(names), _NAMES_PER_QUERY)
+    answers = (_ask(tree.build, "query", *names[at : at + _NAMES_PER_QUERY]) for at in starts)
+    lists = (found for answer in answers for found in _CONSUMERS.findall(answer))
+    return {line.removeprefix("    ") for found in lists for line in found.splitlines()}
 
 
 def compile_times(build: Path, made: Collection[str], reused: Collection[str]) -> dict[str, float]:

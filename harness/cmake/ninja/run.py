@@ -1,6 +1,7 @@
 """Runs ninja for a cell, and works out which programs can be trusted afterwards."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from harness.cmake.cell_dir import CellDirectory, build_tool_path
 from harness.cmake.diagnostics.collect import BuildDiagnosticsCollector
 from harness.cmake.diagnostics.first_error import NINJA_STATUS_LINE, BuildErrorParser
 from harness.cmake.introspect import ninja_graph
+from harness.cmake.introspect.build_graph import BuildGraph
 from harness.cmake.ninja.launchers import CompilerLaunchers
 from harness.launcher.settings import LAUNCHER_SETTINGS_VARIABLE
 from harness.model.errors import HostError
@@ -153,12 +155,6 @@ def usable_programs(
 ) -> list[Path]:
     """Return the programs that the goals need, and that no failed step has kept from being made."""
     wanted = ninja_graph.ninja_input_paths(tree, goals) if programs else set()
-    made = [path for path in programs if path in wanted and path.exists()]
-    return [path for path in made if not (failed and _is_blocked(tree, path, failed))]
-
-
-def _is_blocked(tree: CellDirectory, path: Path, failed: Iterable[str]) -> bool:
-    """Say whether a program depends on the output of a failed step."""
-    name = path.relative_to(tree.build) if path.is_relative_to(tree.build) else path
-    needed = ninja_graph.ninja_inputs(tree, [str(name)])
-    return any(f" {file} " in f" {outputs} " for outputs in failed for file in needed)
+    blocked = BuildGraph.of(tree, goals).blocked_by(failed) if failed and programs else ()
+    wanted -= {Path(os.path.normpath(tree.build / name)) for name in blocked}
+    return [path for path in programs if path in wanted and path.exists()]

@@ -74,7 +74,7 @@ class ExperimentBuildTree:
         for name in (name for name in changed if name not in self._backups):
             self._backups[name] = scratch / digest([self.directory, name])
             shutil.copyfile(self.directory / name, self._backups[name])
-        for made in {m for name in changed for m in files_made_from(self.built_cell.tree, name)}:
+        for made in files_made_from(self.built_cell.tree, sorted(changed)):
             (self.directory / made).unlink(missing_ok=True)
         for name in changed:
             # With a new time, ninja would think the object's header list stale, and recompile it.
