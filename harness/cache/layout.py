@@ -17,6 +17,7 @@ HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HA
     scans/NAME/                    * the preprocessor scans that a project's cells share
     templates/KEY-VERSION            a compiled template of the HTML report
     timings/NAME/CELL.msgpack        how long a cell's cases took
+    timings/NAME/compiles.json       how long a project's compiles took
     timings/NAME/conflicts.json      the tests that must not run side by side
     toolchains/NAME/               * a conda environment
     work/NAME/                       a project's default work directory
@@ -145,8 +146,13 @@ def scans(source: Path) -> Path:
 
 
 def timings(source: Path) -> Path:
-    """Return the directory of what earlier runs measured of a project's tests."""
+    """Return the directory of what earlier runs measured of a project's compiles and tests."""
     return _of_project(CacheArea.TIMINGS, source)
+
+
+def compile_times(source: Path) -> Path:
+    """Return the file that says how long a project's compiles took."""
+    return timings(source) / "compiles.json"
 
 
 def conflicts(source: Path) -> Path:

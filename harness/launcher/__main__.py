@@ -8,10 +8,11 @@ if __name__ == "__main__":
     package = sys.modules["harness"] = type(sys)("harness")
     package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
 
+    from harness.launcher.batch import BATCH_FLAG, restore_batch
     from harness.launcher.main import main
 
     try:
-        code = main(sys.argv[1:])
+        code = restore_batch(sys.argv[2]) if sys.argv[1:2] == [BATCH_FLAG] else main(sys.argv[1:])
     except KeyboardInterrupt:
         code = 130
     # Tearing the interpreter down would add a tenth to the time of a reuse.

@@ -27,13 +27,17 @@ class LastBuiltObject:
 
     def restore(self, key: str) -> tuple[bytes, bytes] | None:
         """Put the object in the build tree if it has that key. Return what its compiler printed."""
+        return self.restore_object(with_depfile=True) if self.record.get("key") == key else None
+
+    def restore_object(self, *, with_depfile: bool = False) -> tuple[bytes, bytes] | None:
+        """Put the object in the build tree if it is intact. Return what its compiler printed."""
         record, command = self.record, self._command
-        if record.get("key") != key or record["content"] != content(self._file):
+        if "key" not in record or record["content"] != content(self._file):
             return None
         try:
             os.link(self._file, command.output)
             os.utime(command.output)  # A later ninja must not take it for older than its sources.
-            if command.depfile:
+            if with_depfile and command.depfile:
                 with open(command.depfile, "wb") as file:
                     file.write(record["depfile"])
         except OSError:

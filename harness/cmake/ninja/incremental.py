@@ -1,16 +1,23 @@
 """Builds a configured cell from its first step, unless it can show that nothing would differ."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
 
 from harness.cache import layout
 from harness.cmake.configure.incremental import CellConfigurator
+from harness.cmake.introspect.build_graph import BuildGraph
 from harness.cmake.introspect.fileapi import CMakeCodeModel
 from harness.cmake.ninja import launchers, run
+from harness.cmake.ninja.compile_order import CompileOrder
+from harness.cmake.ninja.kept_objects import KeptObjectRestorer
 from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult
+from harness.cmake.ninja.wrapper import wrapper_manifest
 from harness.cmake.reuse import products
 from harness.cmake.reuse.build_inputs import BuildInputs
 from harness.cmake.reuse.checkpoint import BUILT, BuildTreeCheckpoint
@@ -38,6 +45,10 @@ class CellBuilder:
         )
         self._key = digest([cell.checkpoint.id, goals])
         self._inputs = {"the targets": digest(goals)}
+        graph = cache(partial(BuildGraph.of, cell.tree, goals))
+        self._kept = KeptObjectRestorer(cell.tree, self._launchers.settings, graph)
+        source, name = cell.sources.project.source, cell.build_config.cell.id
+        self._order = CompileOrder(cell.tree, source, name, graph)
         self.checkpoint = BuildTreeCheckpoint(key="")
 
     def run(
@@ -70,7 +81,9 @@ class CellBuilder:
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        built = ninja.run(programs, {})
+        built = replace(ninja, additions=self._additions).run(programs, {})
+        self._kept.save_records()
+        self._order.remember(built, started)
         if not built.error:
             self._launchers.drop_unused()
         self._save(self._take_checkpoint(built, started))
@@ -81,6 +94,16 @@ class CellBuilder:
         top = self._cell.source_copy.directory if self._cell.source_copy else None
         return products.files_made(self._cell.tree, top, checkpoint)
 
+    @contextmanager
+    def _additions(self) -> Iterator[bool]:
+        """Have ninja restore objects in batches and order the compiles, where either applies."""
+        chain, goals = self._order.chain()
+        with (
+            self._kept.steps() as steps,
+            wrapper_manifest(self._cell.tree, [*steps, *chain], goals) as is_wrapped,
+        ):
+            yield is_wrapped
+
     def _take_checkpoint(self, built: BuildResult, started: int) -> BuildTreeCheckpoint:
         cell = self._cell
         inputs = BuildInputs(cell.tree, self._goals, cell.compilers)
@@ -88,7 +111,7 @@ class CellBuilder:
         try:
             if doubt := cell.checkpoint.unknown or (built.error and "it failed"):
                 raise UnknownInputs(doubt)
-            read = cell.checkpoint.read | inputs.states(self._launchers.scans(), started)
+            read = cell.checkpoint.read | inputs.states(self._launchers.scans, started)
         except UnknownInputs as unknown:
             read = unknown
         taken = cell.checkpoints.take(BUILT, self._key, self._inputs, read)

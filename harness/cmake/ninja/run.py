@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from harness.cmake.diagnostics.first_error import NINJA_STATUS_LINE, BuildErrorP
 from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.build_graph import BuildGraph
 from harness.cmake.ninja.launchers import CompilerLaunchers
+from harness.cmake.ninja.wrapper import WRAPPER_ARGUMENTS
 from harness.launcher.settings import LAUNCHER_SETTINGS_VARIABLE
 from harness.model.errors import HostError
 from harness.model.results import CompilerDiagnostic
@@ -66,6 +68,8 @@ class NinjaBuild:
     launchers: CompilerLaunchers
     resources: BuildResources
     observer: BuildObserver
+    additions: Callable[[], AbstractContextManager[bool]] = lambda: nullcontext(False)
+    """This surrounds the first attempt, and says whether it has written a wrapper manifest."""
 
     def run(self, programs: Collection[Path], variables: Mapping[str, str]) -> BuildResult:
         """Build the goals with these further variables, and work out which programs are usable.
@@ -104,14 +108,18 @@ class NinjaBuild:
             self.observer.started()
             # A -j flag would turn the jobserver off.
             variables["MAKEFLAGS"] = jobserver.makeflags
-            errors, error = self._run_once([], self.resources.share(), variables)
+            with self.additions() as is_wrapped:
+                arguments = [*(WRAPPER_ARGUMENTS if is_wrapped else ["--"]), *self.goals]
+                errors, error = self._run_once(arguments, self.resources.share(), variables)
         killed = again = {*errors.out_of_memory, *errors.ended_by_signal}
         # Without ccache behind the launcher, a kill can be distinguished from a crash.
         variables |= {"MAKEFLAGS": "", LAUNCHER_SETTINGS_VARIABLE: ""}
         for most in sorted({max(1, jobserver.jobs // 4), 1}, reverse=True):
             if again:
                 with timed_entry(throttle.alone(most)) as jobs:
-                    errors, error = self._run_once([f"-j{jobs}"], jobs, variables)
+                    errors, error = self._run_once(
+                        [f"-j{jobs}", "--", *self.goals], jobs, variables
+                    )
                 again = set(errors.out_of_memory)
         if killed.difference(errors.failed):
             text = "a build step ran out of memory, and succeeded with fewer parallel jobs"
@@ -124,12 +132,11 @@ class NinjaBuild:
         return errors, error
 
     def _run_once(
-        self, flags: list[str], jobs: int, variables: Mapping[str, str]
+        self, arguments: list[str], jobs: int, variables: Mapping[str, str]
     ) -> tuple[BuildErrorParser, str | None]:
         """Run ninja once. Return its parsed errors, and the first of them as text."""
         # -k 0 builds whatever an error does not block.
-        command = [str(build_tool_path("ninja")), "-C", str(self.tree.build), "-k", "0"]
-        command += [*flags, "--", *self.goals]
+        command = [str(build_tool_path("ninja")), "-C", str(self.tree.build), "-k", "0", *arguments]
         # LANGUAGE keeps diagnostics in the English that we parse, and leaves the encoding alone.
         env = {**self.tree.env, **variables, "NINJA_STATUS": "[%f/%t] ", "LANGUAGE": "C"}
         env["CLICOLOR_FORCE"] = "0"  # In colour, a failed job would not be seen.

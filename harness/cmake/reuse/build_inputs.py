@@ -7,7 +7,7 @@ understood, and any other step makes the inputs unknown.
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -44,7 +44,9 @@ class BuildInputs:
         needed, steps = ninja_graph.ninja_inputs(tree, goals), ninja_graph.ninja_steps(tree.build)
         self._steps = [step for step in steps if step.command and step.output in needed]
 
-    def states(self, scans: Mapping[str, CompileInputScan], started: int) -> FileStates:
+    def states(
+        self, load_scans: Callable[[], Mapping[str, CompileInputScan]], started: int
+    ) -> FileStates:
         """Return the state of every outside file that the build depended on.
 
         Raise UnknownInputs if there may be others.
@@ -52,26 +54,29 @@ class BuildInputs:
         commands = ninja_graph.commands_for_goals(self._tree, self._goals)
         if commands != {step.command for step in self._steps}:
             raise UnknownInputs(_CUSTOM_COMMANDS)
-        states: FileStates = {}
-        paths: set[str] = set()
+        others = (step for step in self._steps if not step.output.endswith(OBJECT_SUFFIXES))
+        paths = {p for step in others for words in _commands(step) for p in self._read_by(words)}
+        return self._read_by_compiles(load_scans()) | states_after(paths, started)
+
+    def _read_by_compiles(self, scans: Mapping[str, CompileInputScan]) -> FileStates:
+        """Return the state of every outside path that a compile read or looked for."""
+        read: set[tuple[str, str | None]] = set()
         launcher = launchers.launcher_command()[0]
-        for step in self._steps:
-            if not step.output.endswith(OBJECT_SUFFIXES):
-                for words in _commands(step):
-                    paths.update(self._read_by(words))
-                continue
+        for step in (step for step in self._steps if step.output.endswith(OBJECT_SUFFIXES)):
             scan = scans.get(os.path.normpath(self._tree.build / step.output))
             # A command with more to it, such as clang-tidy, reads what the launcher does not see.
             is_plain = step.command.lstrip("\"'").startswith(launcher)
             if not (scan and scan.is_complete and is_plain and " && " not in step.command):
                 raise UnknownInputs(f"not all the inputs of {step.output} are known")
-            for path, state in scan.files.items():
-                if is_in_cell(path) and ".." not in path:
-                    continue
-                local = path.replace("\0", str(self._tree.home))
-                if is_outside(local, self._tree.home) and states.setdefault(local, state) != state:
-                    raise UnknownInputs(f"{local} changed during the build")
-        return states | states_after(paths, started)
+            read.update(scan.files.items())
+        states: FileStates = {}
+        for path, state in read:
+            if is_in_cell(path) and ".." not in path:
+                continue
+            local = path.replace("\0", str(self._tree.home))
+            if is_outside(local, self._tree.home) and states.setdefault(local, state) != state:
+                raise UnknownInputs(f"{local} changed during the build")
+        return states
 
     def shared_libraries(self) -> set[str]:
         """Return the outside libraries that the programs were linked with, and will load."""

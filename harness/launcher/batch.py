@@ -1,0 +1,39 @@
+"""Restores many kept objects in one process, which looks at each of their inputs only once."""
+
+from harness.launcher import storage
+from harness.launcher.command import CompilerInvocation
+from harness.launcher.kept import LastBuiltObject
+from harness.launcher.main import REUSED, _explain, _relay, _report
+
+BATCH_FLAG = "--restore-batch"
+"""With this and the name of a batch's file, the launcher restores that batch."""
+
+
+def restore_batch(file: str) -> int:
+    """Restore each object whose inputs are the same, and make the marker file of each other one."""
+    unchanged: dict[str, str | None] = {}
+    for output, words, marker in storage.load(file):
+        storage.remove(output)
+        command = CompilerInvocation.of(words)
+        if not (command and command.output == output and _restore(command, unchanged)):
+            open(marker, "wb").close()
+    return 0
+
+
+def _restore(command: CompilerInvocation, unchanged: dict[str, str | None]) -> bool:
+    """Restore one object if its scan holds. `unchanged` has the states that were seen to hold."""
+    kept = LastBuiltObject(command)
+    scan = kept.scan
+    if not (scan and scan.is_complete):
+        return False
+    if not scan.files.items() <= unchanged.items():
+        scan.files = dict(scan.files.items() - unchanged.items())
+        if not scan.is_current(command.settings):
+            return False
+        unchanged |= scan.files
+    if not (printed := kept.restore_object()):
+        return False
+    _report(command, REUSED, kept)
+    _explain(command, "was kept from the cell's last build, because its inputs are the same")
+    _relay(0, *printed)
+    return True

@@ -1,0 +1,106 @@
+"""The longest compiles start first. The times are given, and the order is seen at -j1."""
+
+import json
+import re
+
+import pytest
+
+from harness.cache import layout
+from harness.cmake.ninja import wrapper
+from quick import quick_project
+from support import needs_posix, run, write
+
+SOURCES = {"a": "int main() {}", "b": "", "c": "", "d": ""}
+BODY = """
+    add_library(first STATIC b.cpp c.cpp)
+    add_executable(a a.cpp)
+    target_link_libraries(a first)
+    add_library(left_out EXCLUDE_FROM_ALL d.cpp)
+"""
+TIMES = {
+    "CMakeFiles/a.dir/a.cpp.o": 30,
+    "CMakeFiles/first.dir/b.cpp.o": 1,
+    "CMakeFiles/first.dir/c.cpp.o": 5,
+    "CMakeFiles/left_out.dir/d.cpp.o": 60,
+    "CMakeFiles/gone.dir/e.cpp.o": 90,
+}
+
+pytestmark = needs_posix("objects whose names end in .o")
+
+
+def remember(source, seconds):
+    write(layout.compile_times(source), json.dumps({"seconds": seconds}))
+
+
+def remembered(source):
+    return json.loads(layout.compile_times(source).read_text())
+
+
+def build(tmp_path, source, *flags):
+    arguments = ("--source", source, "--build-only", "-j1", *flags)
+    return run(tmp_path, *arguments, CCACHE_DISABLE=1)
+
+
+def order(result, cell=None):
+    return "".join(re.findall(r"Building CXX object .*/(\w)\.cpp", result.log("build", cell)))
+
+
+def test_times_outlast_runs_and_order_only_what_the_goals_need(tmp_path):
+    source = quick_project(tmp_path / "source", BODY, **SOURCES)
+    assert order(first := build(tmp_path, source)) == "bca"
+    assert remembered(source)["seconds"] == first.cell["compiled"] != {}
+    remember(source, TIMES)
+    second = build(tmp_path, source, "--axis", "taste=other")
+    assert (second.code, order(second)) == (0, "acb")
+    assert re.findall(r"^\[\d+/(\d+)\]", second.log("build"), re.M) == ["5"] * 5
+
+
+def test_a_build_that_generates_itself_again_drops_the_order(tmp_path):
+    body = """
+        file(GLOB late CONFIGURE_DEPENDS ${CMAKE_BINARY_DIR}/late/*)
+        file(WRITE ${CMAKE_BINARY_DIR}/late/file "")
+        if(late)
+          add_library(first STATIC b.cpp d.cpp)
+        else()
+          add_library(first STATIC b.cpp c.cpp)
+        endif()
+    """
+    remember(source := quick_project(tmp_path / "source", body, **SOURCES), TIMES)
+    result = build(tmp_path, source)
+    assert (result.code, order(result)) == (0, "bd"), result.log("build")
+
+
+def test_a_check_of_globs_that_finds_nothing_keeps_the_order(tmp_path):
+    body = f"file(GLOB all CONFIGURE_DEPENDS *.cpp)\n{BODY}"
+    remember(source := quick_project(tmp_path / "source", body, **SOURCES), TIMES)
+    result = build(tmp_path, source)
+    assert (order(result), result.log("build").count("Re-checking globbed")) == ("acb", 1)
+
+
+def test_a_project_that_lacks_a_dependency_keeps_ninjas_own_order(tmp_path):
+    """Plain ninja makes the header in time, since the library comes first."""
+    body = """
+        add_custom_command(OUTPUT made.h COMMAND touch made.h)
+        add_library(first STATIC b.cpp made.h)
+        add_library(second STATIC c.cpp)
+        add_executable(a a.cpp)
+        target_link_libraries(a first)
+        add_library(third STATIC d.cpp)
+        target_include_directories(third PRIVATE ${CMAKE_BINARY_DIR})
+    """
+    source = quick_project(tmp_path / "source", body, **{**SOURCES, "d": '#include "made.h"'})
+    assert (first := build(tmp_path, source)).code == 0
+    assert remembered(source) == {"seconds": {}, "plain_order": [first.cell["id"]]}
+    quick_project(source, f"{body}\n        add_dependencies(third first)")
+    assert build(tmp_path, source).code == 0
+    assert (len(remembered(source)["seconds"]), remembered(source)["plain_order"]) == (4, [])
+
+
+@pytest.mark.parametrize(("name", "written"), [("a b:c$d", "a$ b$:c$$d"), ("#é", "#é")])
+def test_names_stay_text_in_the_manifest(name, written):
+    assert (wrapper.is_nameable(name), wrapper.ninja_paths([name])) == (True, written)
+
+
+@pytest.mark.parametrize("name", ["a|b", "a\nbuild b: phony", "a\ufffd"])
+def test_a_name_that_a_manifest_cannot_hold_is_left_out(name):
+    assert not wrapper.is_nameable(name)
