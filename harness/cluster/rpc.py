@@ -10,14 +10,13 @@ from pathlib import Path
 from threading import Condition, Thread
 from typing import Any
 
-import dask
 from distributed import get_worker, secede
 
 from harness.cluster.agent import WorkerAgent, WorkerConfig, WorkerUpdate
+from harness.cluster.worker_environment import give_mpi_a_slot_per_cpu, hide_nanny_variables
 from harness.pipeline import as_host_error
 
 _ABANDONED_SECONDS = 120
-_NANNY_HASH_SEED = 6640
 
 
 class AgentGoneError(Exception):
@@ -39,13 +38,15 @@ class _AgentRegistry:
     def __init__(self) -> None:
         self._entries: dict[str, _AgentRegistryEntry] = {}
         self._changed = Condition()
-        self._hidden: dict[str, str] = {}
+        self._original: dict[str, str] = {}
+        """These variables get their values back when the last agent is closed."""
 
     def open(self, key: str, config: WorkerConfig) -> None:
         """Create an agent under a key."""
         worker = get_worker()
         with self._changed:
-            self._hidden |= _hide_nanny_variables() if worker.nanny else {}
+            self._original |= hide_nanny_variables() if worker.nanny else {}
+            self._original |= give_mpi_a_slot_per_cpu()
             agent = WorkerAgent(config, worker.state.nthreads, Path(worker.local_directory))
             self._entries[key] = _AgentRegistryEntry(agent)
         Thread(target=self._close_if_abandoned, args=[key], daemon=True).start()
@@ -72,8 +73,8 @@ class _AgentRegistry:
             entry.agent.stop.set()
             self._changed.wait_for(lambda: not entry.calls)
             if not self._entries:
-                os.environ.update(self._hidden)
-                self._hidden.clear()
+                os.environ.update(self._original)
+                self._original.clear()
         entry.agent.close()
 
     def _close_if_abandoned(self, key: str) -> None:
@@ -82,16 +83,6 @@ class _AgentRegistry:
             if time.monotonic() - entry.last_call > _ABANDONED_SECONDS:
                 self.close(key)
             time.sleep(1)
-
-
-def _hide_nanny_variables() -> dict[str, str]:
-    """Remove the variables that Dask's nanny has set from the environment, and return them.
-
-    They are meant for NumPy in the worker, and would limit every OpenMP test to one thread.
-    """
-    given = dask.config.get("distributed.nanny.pre-spawn-environ", {})
-    given = {**given, "PYTHONHASHSEED": _NANNY_HASH_SEED}
-    return {name: os.environ.pop(name) for name, v in given.items() if os.getenv(name) == str(v)}
 
 
 _AGENTS = _AgentRegistry()

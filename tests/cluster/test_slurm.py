@@ -13,6 +13,9 @@ import psutil
 import pytest
 
 from clusters import Started, essence
+from harness.cluster.worker_environment import give_mpi_a_slot_per_cpu
+from harness.system.files import cache_dir
+from quick import bare_project
 from support import FIXTURES, environment, needs_linux, project, run, script, wait_for, write
 
 pytestmark = needs_linux("Slurm")
@@ -125,6 +128,23 @@ def test_a_gpu_job_comes_only_for_the_tests(tmp_path, slurm, matrix_file, clang)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("directives", "seen"), [([], "yes"), (["--export=NONE"], "")])
+def test_mpirun_finds_its_slots_and_sbatch_decides_the_environment(
+    tmp_path, slurm, matrix_file, installed, directives, seen
+):
+    mpirun = f"{installed('openmpi')}/bin/mpirun --allow-run-as-root"
+    write(tmp_path / "small/see.sh", f'echo "seen $FROM_THE_SHELL" >> {tmp_path}/ranks')
+    body = f"add_test(NAME two COMMAND {mpirun} -n 2 sh ${{PROJECT_SOURCE_DIR}}/see.sh)"
+    matrix = matrix_file("", bare_project(tmp_path / "small", body))
+    prologue = f"export HARNESS_CACHE={cache_dir()}"
+    settings = f"cores = 2\njob_extra_directives = {directives}\njob_script_prologue = '{prologue}'"
+    file = write(tmp_path / "cluster.toml", f"[slurm]\n{settings}")
+    started = Started(tmp_path / "far", matrix, "--cluster", file, FROM_THE_SHELL="yes", **slurm)
+    assert (result := started.finished()).code == 0, result.output
+    assert (tmp_path / "ranks").read_text().splitlines() == [f"seen {seen}"] * 2
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "error"),
     [('queue = "none"', "invalid partition"), ('python = "/none"', "ended before its worker")],
@@ -133,6 +153,14 @@ def test_jobs_that_give_no_worker_end_the_run(tmp_path, slurm, matrix_file, sett
     file = write(tmp_path / "cluster.toml", f"[slurm]\n{setting}")
     result = Started(tmp_path / "far", matrix_file(), "--cluster", file, **slurm).finished()
     assert (result.code, error in result.output) == (4, True), result.output
+
+
+@pytest.mark.parametrize(("tasks", "slots"), [("1", "8"), ("4", "4"), ("1(x2)", "1(x2)")])
+def test_only_a_job_of_one_task_gets_a_slot_per_cpu(monkeypatch, tasks, slots):
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "8")
+    monkeypatch.setenv(name := "SLURM_TASKS_PER_NODE", tasks)
+    original = give_mpi_a_slot_per_cpu()
+    assert (os.environ[name], original.get(name, slots)) == (slots, tasks)
 
 
 def test_a_host_without_slurm_is_told_so(tmp_path, matrix_file):
