@@ -45,7 +45,7 @@ if TYPE_CHECKING:
         OBJECT_SUFFIXES,
         NinjaStep,
         files_made_from,
-        ninja_input_paths,
+        needed_by_goals,
         ninja_inputs,
         ninja_steps,
     )

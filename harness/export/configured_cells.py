@@ -17,8 +17,8 @@ from harness.cmake import (
     ctest_scripts_text,
     launcher_settings,
     looks_like_test_program,
+    needed_by_goals,
     nested_assertion_settings,
-    ninja_input_paths,
     read_sources,
     shared_fetch_settings,
     work_dir,
@@ -120,7 +120,7 @@ def _test_registration(run: CellRun) -> BuildSettings:
     gtests = {path: t for path, t in programs if any("gtest" in link for link in t.links)}
     if any(scripts.runs(path, target) for path, target in gtests.items()):
         return BuildSettings()
-    built = ninja_input_paths(cell.tree, run.goals or ["all"]) if gtests else set()
+    built = needed_by_goals(cell.tree, run.goals or ["all"], gtests)
     names = sorted(
         target.name
         for path, target in gtests.items()

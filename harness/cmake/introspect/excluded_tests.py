@@ -44,8 +44,8 @@ def tests_left_out_of_all(
     tree: CellDirectory, project: CMakeCodeModel, owner: OwnSourceFilter
 ) -> list[str]:
     """Return the names of the test programs that building `all` would not make."""
-    in_all = ninja_graph.ninja_input_paths(tree, ["all"])
-    others = {path: t for path, t in project.executables().items() if path not in in_all}
+    in_all = ninja_graph.needed_by_goals(tree, ["all"], programs := project.executables())
+    others = {path: t for path, t in programs.items() if path not in in_all}
     scripts = CTestScriptIndex(ctest_scripts_text(project) if others else "")
     return [
         target.name

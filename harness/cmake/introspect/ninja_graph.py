@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,9 +47,19 @@ def ninja_inputs(tree: CellDirectory, goals: Sequence[str]) -> set[str]:
     return {*goals, *_ask(tree.build, "inputs", "-E", *goals).splitlines()}
 
 
-def ninja_input_paths(tree: CellDirectory, goals: Sequence[str]) -> set[Path]:
-    """Return the absolute paths of the goals and of every file that they are made from."""
-    return {Path(os.path.normpath(tree.build / name)) for name in ninja_inputs(tree, goals)}
+def needed_by_goals(
+    tree: CellDirectory, goals: Sequence[str], paths: Collection[Path]
+) -> set[Path]:
+    """Return those of the absolute paths that are goals, or that the goals are made from."""
+    return paths_named(tree, ninja_inputs(tree, goals), paths) if paths else set()
+
+
+def paths_named(tree: CellDirectory, names: Iterable[str], paths: Iterable[Path]) -> set[Path]:
+    """Return those of the absolute paths that ninja knows by one of these names."""
+    build = str(tree.build)
+    # Making a Path of every name would take several times as long.
+    named = {os.path.normcase(os.path.normpath(os.path.join(build, n))) for n in names}  # noqa: PTH118
+    return {path for path in paths if os.path.normcase(path) in named}
 
 
 def drawing_of_graph(tree: CellDirectory, goals: Sequence[str]) -> str:

@@ -19,6 +19,7 @@ class OwnSourceFilter:
         self._tree, self._top, self._name = tree, top, scan.name
         copies = (tree.source / relative(directory, scan.source) for directory in scan.vendored)
         self._vendored = {Path(os.path.normpath(directory)) for directory in copies}
+        self._owned: dict[str, bool] = {}
 
     def owns(self, unit: TranslationUnit) -> bool:
         """Say whether a compile's source is one of the project's own files."""
@@ -26,12 +27,15 @@ class OwnSourceFilter:
 
     def owns_file(self, path: Path) -> bool:
         """Say whether a path is in the sources, and outside the build tree and vendored code."""
-        return (
-            path.is_relative_to(self._top)
-            and not path.is_relative_to(self._tree.build)
-            and self._vendored.isdisjoint(path.parents)
-            and not is_vendored_path(Path(self.shortened(path)).parent, self._name)
-        )
+        # The audit asks several times about every source, and sources share a few directories.
+        if (directory := os.path.dirname(path)) not in self._owned:  # noqa: PTH120
+            self._owned[directory] = (
+                path.is_relative_to(self._top)
+                and not path.is_relative_to(self._tree.build)
+                and self._vendored.isdisjoint(path.parents)
+                and not is_vendored_path(Path(self.shortened(path)).parent, self._name)
+            )
+        return self._owned[directory]
 
     def shortened(self, path: Path) -> str:
         """Return the path relative to the source directory."""

@@ -7,18 +7,18 @@ so sees the generated files as they would. It restores the objects whose inputs 
 makes the markers of the others, which ninja then gives to the launcher as usual.
 """
 
+import os
 import re
-import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
 
 from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.build_graph import BuildGraph
+from harness.cmake.introspect.shell_words import split_command
 from harness.cmake.ninja import launchers, records, wrapper
 from harness.cmake.ninja.records import NinjaDepsEntry, NinjaLogEntry
 from harness.launcher import storage
@@ -28,10 +28,8 @@ from harness.system.files import digest, remove_tree
 
 _BATCHES = f"{wrapper.WRAPPER_DIR}/batches"
 _BATCH_SIZE = 128
-_WORD = re.compile(r"""(?:[^ "'\\]++|\\.|"(?:[^"\\]++|\\.)*+"|'[^']*+')++""")
 # With these, the shell may give the compiler other words than the command shows.
 _EXPANDED = re.compile(r"[$`*?[]")
-_QUOTING = re.compile(r"""["'\\]""")
 _PLAIN_NAME = re.compile(r"[\w.+-]+")
 
 
@@ -44,7 +42,7 @@ class KeptObjectRestorer:
         settings: CompilerLauncherSettings,
         graph: Callable[[], BuildGraph],
     ) -> None:
-        self._tree, self._graph = tree, graph
+        self._build, self._graph = tree.build, graph
         self._file = str(wrapper.wrapper_dir(tree) / "records")
         # The steps are written for a POSIX shell.
         self._is_off = settings.recompile or sys.platform == "win32"
@@ -52,7 +50,7 @@ class KeptObjectRestorer:
 
     def save_records(self) -> None:
         """Keep a copy of ninja's records, which would otherwise go with the build tree."""
-        files = (self._tree.build / name for name in (records.LOG, records.DEPS))
+        files = (self._build / name for name in (records.LOG, records.DEPS))
         storage.save(self._file, (self._settings, *map(records.read_record_file, files)))
 
     @contextmanager
@@ -69,7 +67,7 @@ class KeptObjectRestorer:
         batches = [*self._batches(log.keys() & deps.keys())]
         names = (name for batch in batches for name in batch)
         markers = {name: f"{_BATCHES}/changed{number}" for number, name in enumerate(names)}
-        remove_tree(self._tree.build / _BATCHES)
+        remove_tree(self._build / _BATCHES)
         self._add_placeholders(markers, log)
         launcher = wrapper.ninja_command(*launchers.launcher_command(), BATCH_FLAG)
         lines = ["rule harness_restore", f"  command = {launcher} $batch", "  restat = 1"]
@@ -77,7 +75,7 @@ class KeptObjectRestorer:
         for number, batch in enumerate(batches):
             file = f"{_BATCHES}/batch{number}"
             compiles = [(name, words, markers[name]) for name, words in batch.items()]
-            storage.save(str(self._tree.build / file), compiles)
+            storage.save(str(self._build / file), compiles)
             outputs = " ".join(markers[name] for name in batch)
             awaited = " ".join(self._graph().producers[next(iter(batch))].order_only)
             lines += [f"build {outputs}: harness_restore || {awaited}", f"  batch = {file}"]
@@ -88,7 +86,7 @@ class KeptObjectRestorer:
         """Yield the compiler's words for each object, in groups that wait for the same steps."""
         graph, launcher = self._graph(), list(launchers.launcher_command())
         groups: defaultdict[frozenset[str], list[tuple[str, list[str]]]] = defaultdict(list)
-        for step in ninja_graph.ninja_steps(self._tree.build):
+        for step in ninja_graph.ninja_steps(self._build):
             if step.output not in known or not (edge := graph.producers.get(step.output)):
                 continue
             # ninja runs a compile in any case if the build makes its source, or a module map.
@@ -111,11 +109,12 @@ class KeptObjectRestorer:
     def _add_placeholders(self, markers: dict[str, str], old: dict[str, NinjaLogEntry]) -> None:
         """Make each object look up to date, but for its marker. ninja still compares commands."""
         log, deps = self._read_records()
+        for directory in {name.rpartition("/")[0] for name in markers}:
+            (self._build / directory).mkdir(parents=True, exist_ok=True)
         for name, marker in markers.items():
-            (path := self._tree.build / name).parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)
-            path.touch()
-            modified = path.stat().st_mtime_ns
+            storage.remove(str(path := self._build / name))
+            with path.open("wb", buffering=0) as placeholder:
+                modified = os.fstat(placeholder.fileno()).st_mtime_ns
             log[name] = replace(old[name], modified=modified)
             deps[name] = NinjaDepsEntry(modified, (marker,))
         self._write_records(log, deps)
@@ -127,7 +126,7 @@ class KeptObjectRestorer:
             log.pop(marker, None)
             if name not in log or name not in deps or deps[name].files != (marker,):
                 continue
-            path = self._tree.build / name
+            path = self._build / name
             if path.exists() and (status := path.stat()).st_size:
                 log[name] = replace(log[name], modified=status.st_mtime_ns)
                 deps[name] = replace(old[name], modified=status.st_mtime_ns)
@@ -137,26 +136,18 @@ class KeptObjectRestorer:
         self._write_records(log, deps)
 
     def _read_records(self) -> tuple[dict[str, NinjaLogEntry], dict[str, NinjaDepsEntry]]:
-        log, deps = (
-            records.read_record_file(self._tree.build / n) for n in (records.LOG, records.DEPS)
-        )
+        log, deps = (records.read_record_file(self._build / n) for n in (records.LOG, records.DEPS))
         return records.parse_log(log), records.parse_deps(deps)
 
     def _write_records(
         self, log: dict[str, NinjaLogEntry], deps: dict[str, NinjaDepsEntry]
     ) -> None:
-        (self._tree.build / records.LOG).write_bytes(records.format_log(log))
-        (self._tree.build / records.DEPS).write_bytes(records.format_deps(deps))
+        (self._build / records.LOG).write_bytes(records.format_log(log))
+        (self._build / records.DEPS).write_bytes(records.format_deps(deps))
 
 
 def _words(command: str) -> list[str]:
     """Split a command as the shell would. Return no words if the shell may expand one."""
-    if _EXPANDED.search(command):
-        return []
-    return [_unquoted(word) if _QUOTING.search(word) else word for word in _WORD.findall(command)]
-
-
-@lru_cache(4096)
-def _unquoted(word: str) -> str:
-    # shlex would take a second for the whole commands of a large project.
-    return " ".join(shlex.split(word))
+    with suppress(ValueError):
+        return [] if _EXPANDED.search(command) else split_command(command)
+    return []

@@ -1,6 +1,5 @@
 """Runs ninja for a cell, and works out which programs can be trusted afterwards."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -84,7 +83,7 @@ class NinjaBuild:
         unbuilt = frozenset(programs if error else ()) - fresh
         # A ninja that gave up may not be able to say what the goals need.
         if unbuilt and not gave_up:
-            unbuilt &= ninja_graph.ninja_input_paths(tree, goals)
+            unbuilt &= ninja_graph.needed_by_goals(tree, goals, unbuilt)
         reused = self.launchers.reused()
         return BuildResult(
             error=error,
@@ -161,7 +160,7 @@ def usable_programs(
     tree: CellDirectory, goals: Sequence[str], programs: Collection[Path], failed: Sequence[str]
 ) -> list[Path]:
     """Return the programs that the goals need, and that no failed step has kept from being made."""
-    wanted = ninja_graph.ninja_input_paths(tree, goals) if programs else set()
-    blocked = BuildGraph.of(tree, goals).blocked_by(failed) if failed and programs else ()
-    wanted -= {Path(os.path.normpath(tree.build / name)) for name in blocked}
+    wanted = ninja_graph.needed_by_goals(tree, goals, programs)
+    blocked = BuildGraph.of(tree, goals).blocked_by(failed) if failed and wanted else ()
+    wanted -= ninja_graph.paths_named(tree, blocked, wanted)
     return [path for path in programs if path in wanted and path.exists()]

@@ -6,7 +6,6 @@ understood, and any other step makes the inputs unknown.
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby, pairwise
@@ -15,6 +14,7 @@ from pathlib import Path
 from harness.cmake.cell_dir import CellDirectory, build_tool_path
 from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES
+from harness.cmake.introspect.shell_words import split_command
 from harness.cmake.ninja import launchers
 from harness.cmake.reuse.outside_files import FileStates, UnknownInputs, is_outside, states_after
 from harness.launcher.scan import CompileInputScan
@@ -147,7 +147,7 @@ class BuildInputs:
 def _commands(step: ninja_graph.NinjaStep) -> list[list[str]]:
     """Return the commands that a step joins with &&."""
     try:
-        words = shlex.split(step.command)
+        words = split_command(step.command)
     except ValueError:
         return [[step.command]]
     return [list(group) for is_and, group in groupby(words, "&&".__eq__) if not is_and]
