@@ -1,5 +1,7 @@
 """Restores many kept objects in one process, which looks at each of their inputs only once."""
 
+import os
+
 from harness.launcher import storage
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.kept import LastBuiltObject
@@ -7,6 +9,8 @@ from harness.launcher.main import REUSED, _explain, _relay, _report
 
 BATCH_FLAG = "--restore-batch"
 """With this and the name of a batch's file, the launcher restores that batch."""
+RESTORED_HEADING = "The compiler's output for the kept object "
+"""A line with this and the object's name comes before what its compiler once printed."""
 
 
 def restore_batch(file: str) -> int:
@@ -35,5 +39,7 @@ def _restore(command: CompilerInvocation, unchanged: dict[str, str | None]) -> b
         return False
     _report(command, REUSED, kept)
     _explain(command, "was kept from the cell's last build, because its inputs are the same")
-    _relay(0, *printed)
+    if any(printed):
+        _relay(0, os.fsencode(f"{RESTORED_HEADING}{command.output}:\n"), b"")
+        _relay(0, *(text.removesuffix(b"\n") + b"\n" if text else b"" for text in printed))
     return True

@@ -28,8 +28,8 @@ TIMES = {
 pytestmark = needs_posix("objects whose names end in .o")
 
 
-def remember(source, seconds):
-    write(layout.compile_times(source), json.dumps({"seconds": seconds}))
+def remember(source, seconds, **more):
+    write(layout.compile_times(source), json.dumps({"seconds": seconds, **more}))
 
 
 def remembered(source):
@@ -89,8 +89,12 @@ def test_a_project_that_lacks_a_dependency_keeps_ninjas_own_order(tmp_path):
         target_include_directories(third PRIVATE ${CMAKE_BINARY_DIR})
     """
     source = quick_project(tmp_path / "source", body, **{**SOURCES, "d": '#include "made.h"'})
-    assert (first := build(tmp_path, source)).code == 0
+    first = build(tmp_path, source)
+    assert first.code == 0
     assert remembered(source) == {"seconds": {}, "plain_order": [first.cell["id"]]}
+    # Another cell may well have given times.
+    remember(source, {"CMakeFiles/third.dir/d.cpp.o": 9}, plain_order=[first.cell["id"]])
+    assert order(build(tmp_path, source)) == order(first)
     quick_project(source, f"{body}\n        add_dependencies(third first)")
     assert build(tmp_path, source).code == 0
     assert (len(remembered(source)["seconds"]), remembered(source)["plain_order"]) == (4, [])

@@ -7,6 +7,7 @@ import pytest
 
 from harness.cmake import build_tool_path
 from harness.cmake.ninja import kept_objects, records
+from harness.model.changes import MAX_DIAGNOSTICS
 from quick import quick_project
 from support import needs_posix, run, write
 
@@ -89,6 +90,17 @@ def test_an_object_is_judged_after_the_steps_that_it_waits_for(source):
     assert after("always.sh", "echo '#define V 1' > v.h") == ("failed", "ab")
     assert after("always.sh", "false") == ("build-failed", "")
     assert [path.name for path in tree_of(source).rglob("*.dir/*.o")] == ["c.cpp.o"]
+
+
+def test_a_flood_of_warnings_is_listed_as_it_was_when_compiled(tmp_path):
+    """Each step's list is cut, and a batch must not count as one step."""
+    flood = "".join(f"#warning number {number}\n" for number in range(MAX_DIAGNOSTICS + 1))
+    body = "add_library(z OBJECT z.cpp)\nadd_library(a OBJECT a.cpp)\nadd_library(m OBJECT m.cpp)\n"
+    source = quick_project(tmp_path / "source", body, z=flood, a="#warning first\n", m=flood)
+    first, _ = again(source, "--build-only")
+    quick_project(source, f"{body}set(UNUSED 1)")
+    result, started = again(source, "--build-only")
+    assert (started, result.cell["diagnostics"]) == ("", first.cell["diagnostics"])
 
 
 def test_a_changed_command_is_compiled(source):

@@ -13,6 +13,7 @@ from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.diagnostics import first_error
 from harness.cmake.diagnostics.first_error import failure_sort_key, shorten_message
 from harness.cmake.diagnostics.parse import DiagnosticParser
+from harness.launcher.batch import RESTORED_HEADING
 from harness.model.changes import MAX_DIAGNOSTICS
 from harness.model.results import CompilerDiagnostic
 
@@ -42,9 +43,10 @@ class BuildDiagnosticsCollector:
 
         def read(line: str) -> None:
             nonlocal step
-            if status := first_error.NINJA_STATUS_LINE.match(line):
+            status = first_error.NINJA_STATUS_LINE.match(line)
+            if status or line.startswith(RESTORED_HEADING):
                 self._store_step(step, seen)
-                step = _NinjaStepParser(line[status.end() :].strip(), self._intern)
+                step = _NinjaStepParser(line[status.end() if status else 0 :].strip(), self._intern)
             elif step:
                 step.feed(line)
 

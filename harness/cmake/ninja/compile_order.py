@@ -51,13 +51,14 @@ class CompileOrder:
         self._tree, self._cell, self._graph = tree, cell, graph
         self._file = layout.compile_times(source)
 
+    def must_stay_plain(self) -> bool:
+        """Say whether the cell's build may rely on the order in which plain ninja runs steps."""
+        return self._cell in self._load().plain_order
+
     def chain(self) -> tuple[list[str], list[str]]:
         """Return the lines of a manifest that order the compiles, and the goals among them."""
-        remembered = self._load()
-        if self._cell in remembered.plain_order:
-            return [], []
         by_time: defaultdict[int, list[str]] = defaultdict(list)
-        for name, seconds in remembered.seconds.items():
+        for name, seconds in self._load().seconds.items():
             # Naming any other object would have it built.
             if name in self._graph().producers and wrapper.is_nameable(name):
                 by_time[round(math.log(max(seconds, _SHORTEST), _SAME_TIME))].append(name)
@@ -79,7 +80,7 @@ class CompileOrder:
     def remember(self, built: BuildResult, started: int) -> None:
         """Store the times of a build that began at `started`, in nanoseconds."""
         lacks_a_file = bool(built.error and _MISSING_FILE.search(built.error))
-        if not (built.compiled or lacks_a_file):
+        if not (built.compiled or lacks_a_file or self.must_stay_plain()):
             return
         is_fragile = lacks_a_file or self._has_undeclared_dependency(started)
         with _SAVING, suppress(OSError):

@@ -81,7 +81,9 @@ class CellBuilder:
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        built = replace(ninja, additions=self._additions).run(programs, {})
+        if not self._order.must_stay_plain():
+            ninja = replace(ninja, additions=self._additions)
+        built = ninja.run(programs, {})
         self._kept.save_records()
         self._order.remember(built, started)
         if not built.error:

@@ -60,11 +60,12 @@ class KeptObjectRestorer:
         Afterwards, ninja's records are as if it had compiled the restored objects itself.
         """
         saved = None if self._is_off else storage.load(self._file)
-        if not saved or saved[0] != self._settings:
+        _, old_log, old_deps = saved if saved and saved[0] == self._settings else ("", b"", b"")
+        log, deps = records.parse_log(old_log), records.parse_deps(old_deps)
+        known = log.keys() & deps.keys()
+        if not (known and (batches := [*self._batches(known)])):
             yield []
             return
-        log, deps = records.parse_log(saved[1]), records.parse_deps(saved[2])
-        batches = [*self._batches(log.keys() & deps.keys())]
         names = (name for batch in batches for name in batch)
         markers = {name: f"{_BATCHES}/changed{number}" for number, name in enumerate(names)}
         remove_tree(self._build / _BATCHES)
@@ -79,7 +80,7 @@ class KeptObjectRestorer:
             outputs = " ".join(markers[name] for name in batch)
             awaited = " ".join(self._graph().producers[next(iter(batch))].order_only)
             lines += [f"build {outputs}: harness_restore || {awaited}", f"  batch = {file}"]
-        yield lines if batches else []
+        yield lines
         self._correct_records(markers, deps)
 
     def _batches(self, known: set[str]) -> Iterator[dict[str, list[str]]]:
@@ -124,15 +125,14 @@ class KeptObjectRestorer:
         log, deps = self._read_records()
         for name, marker in markers.items():
             log.pop(marker, None)
-            if name not in log or name not in deps or deps[name].files != (marker,):
-                continue
             path = self._build / name
-            if path.exists() and (status := path.stat()).st_size:
+            if not (path.exists() and (status := path.stat()).st_size):
+                path.unlink(missing_ok=True)
+                log.pop(name, None)
+                deps.pop(name, None)
+            elif name in log and name in deps and deps[name].files == (marker,):
                 log[name] = replace(log[name], modified=status.st_mtime_ns)
                 deps[name] = replace(old[name], modified=status.st_mtime_ns)
-            else:
-                path.unlink(missing_ok=True)
-                del log[name], deps[name]
         self._write_records(log, deps)
 
     def _read_records(self) -> tuple[dict[str, NinjaLogEntry], dict[str, NinjaDepsEntry]]:
