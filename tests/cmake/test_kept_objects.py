@@ -120,6 +120,7 @@ def test_a_changed_command_is_compiled(source):
             ["cc", '-DA="b"', '-DC="d e"', "f gh", "i j"],
         ),
         ("cc '' a\t\"b\nc\"", ["cc", "", "a", "b\nc"]),
+        ('nvcc "--generate-code=code=[sm_80]"', ["nvcc", "--generate-code=code=[sm_80]"]),
         ("cc a'b c", []),
         ("cc a\\", []),
         ("cc `flags` a.c", []),

@@ -29,7 +29,8 @@ from harness.system.files import digest, remove_tree
 _BATCHES = f"{wrapper.WRAPPER_DIR}/batches"
 _BATCH_SIZE = 128
 # With these, the shell may give the compiler other words than the command shows.
-_EXPANDED = re.compile(r"[$`*?[]")
+_SUBSTITUTION, _WILDCARD = re.compile("[$`]"), re.compile("[*?[]")
+_QUOTED = re.compile(r"""\\.|"(?:[^"\\]|\\.)*+"|'[^']*+'""")
 _PLAIN_NAME = re.compile(r"[\w.+-]+")
 
 
@@ -148,6 +149,7 @@ class KeptObjectRestorer:
 
 def _words(command: str) -> list[str]:
     """Split a command as the shell would. Return no words if the shell may expand one."""
+    may_expand = _SUBSTITUTION.search(command) or _WILDCARD.search(_QUOTED.sub("", command))
     with suppress(ValueError):
-        return [] if _EXPANDED.search(command) else split_command(command)
+        return [] if may_expand else split_command(command)
     return []
