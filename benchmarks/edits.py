@@ -7,7 +7,6 @@ plain CMake in an empty directory, and then plain ninja with nothing to do but t
 
 import argparse
 import json
-import os
 import re
 import shutil
 import statistics
@@ -139,7 +138,7 @@ def link(directory: Path, cores: int) -> Timed:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--sources", type=int, default=200, help="of the library")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--keep", type=Path, help="a directory that saves the next first build")
