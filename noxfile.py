@@ -14,7 +14,7 @@ nox.options.reuse_venv = "yes"
 
 sessions("matrices")
 
-BENCHMARKS = ("builds", "history", "limits", "page", "pairwise", "planning", "runners")
+BENCHMARKS = ("builds", "edits", "history", "limits", "page", "pairwise", "planning", "runners")
 
 
 def install(session: nox.Session, group: str, *flags: str) -> None:

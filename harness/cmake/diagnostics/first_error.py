@@ -25,7 +25,6 @@ _OUT_OF_MEMORY = re.compile(
     r"|Catastrophic error: out of memory"
 )
 _KILLED = "137"
-_SIGNALLED_BEHIND_CCACHE = "255"
 NINJA_STATUS_LINE = re.compile(r"\[(\d{1,9})/(\d{1,9})\] ")
 NINJA_FAILED_LINE = re.compile(r"FAILED: (?:\[code=(-?\d+)\] )?(.*)")
 
@@ -110,12 +109,6 @@ class BuildErrorParser:
     def out_of_memory(self) -> list[str]:
         """Return the outputs of the steps that ran out of memory."""
         return [step.outputs for step in self._steps if step.out_of_memory]
-
-    @property
-    def ended_by_signal(self) -> list[str]:
-        """Return the objects whose compiler a signal ended. ccache does not say which signal."""
-        unexplained = (s for s in self._steps if s.code == _SIGNALLED_BEHIND_CCACHE and not s.error)
-        return [step.outputs for step in unexplained if step.outputs.endswith(".o")]
 
     @property
     def first(self) -> str | None:

@@ -14,7 +14,6 @@ from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.build_graph import BuildGraph
 from harness.cmake.ninja.launchers import CompilerLaunchers
 from harness.cmake.ninja.wrapper import WRAPPER_ARGUMENTS
-from harness.launcher.settings import LAUNCHER_SETTINGS_VARIABLE
 from harness.model.errors import HostError
 from harness.model.results import CompilerDiagnostic
 from harness.scheduler.build_throttle import BuildThrottle
@@ -110,9 +109,8 @@ class NinjaBuild:
             with self.additions() as is_wrapped:
                 arguments = [*(WRAPPER_ARGUMENTS if is_wrapped else ["--"]), *self.goals]
                 errors, error = self._run_once(arguments, self.resources.share(), variables)
-        killed = again = {*errors.out_of_memory, *errors.ended_by_signal}
-        # Without ccache behind the launcher, a kill can be distinguished from a crash.
-        variables |= {"MAKEFLAGS": "", LAUNCHER_SETTINGS_VARIABLE: ""}
+        killed = again = set(errors.out_of_memory)
+        variables["MAKEFLAGS"] = ""
         for most in sorted({max(1, jobserver.jobs // 4), 1}, reverse=True):
             if again:
                 with timed_entry(throttle.alone(most)) as jobs:
