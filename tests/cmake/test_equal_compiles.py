@@ -20,18 +20,20 @@ pytestmark = needs_linux("conda-forge's ccache, and named pipes")
 FINDS_ITS_DATA = """
     file(WRITE ${CMAKE_SOURCE_DIR}/a.cpp.taste $ENV{TASTE})
     file(WRITE ${CMAKE_SOURCE_DIR}/made.h "#define BUILD \\"${CMAKE_BINARY_DIR}\\"")
+    file(WRITE ${CMAKE_BINARY_DIR}/$ENV{TASTE} "")
     add_executable(a a.cpp)
-    add_test(NAME a COMMAND a $ENV{TASTE} ${CMAKE_BINARY_DIR})
+    add_test(NAME a COMMAND a $ENV{TASTE})
 """
 MAIN = """
     #include <stdio.h>
     #include <string.h>
+    #include <unistd.h>
     #include "made.h"
     int main(int, char** given) {
       char path[400], taste[9] = "";
       strcpy(path, __FILE__ ".taste");
       if (!fgets(taste, 9, fopen(path, "r"))) return 1;
-      return strcmp(taste, given[1]) || strcmp(BUILD, given[2]);
+      return strcmp(taste, given[1]) || chdir(BUILD) || access(taste, F_OK);
     }
 """
 

@@ -125,7 +125,6 @@ class _FailedStep:
 
     def __init__(self, outputs: str, code: str | None) -> None:
         self.outputs = outputs
-        self.code = code
         self.out_of_memory = code == _KILLED
         self.error: str | None = None
         self.script = ConfigureErrorParser()  # A step may be a CMake script, as test discovery is.
