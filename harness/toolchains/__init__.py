@@ -6,7 +6,7 @@ from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from harness.toolchains.backends import backend_toolchain
-    from harness.toolchains.backends.base import SdkRequest
+    from harness.toolchains.backends.base import BackendToolchain, DeviceRequest, SdkRequest
     from harness.toolchains.build_config import BuildConfig
     from harness.toolchains.compilers.base import Compiler, CompilerFamily
     from harness.toolchains.compilers.detect import host_compilers, host_machine

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
+from harness.model.gpu_reading import GpuReading
 from harness.model.matrix import Cell, InferredSetting, OverrideRule, ProjectSettings
 from harness.model.results import GpuDevice
 from harness.toolchains.compilers.base import Compiler
@@ -59,6 +61,17 @@ class CompilerDryRun(NamedTuple):
     """This is the launcher's name for the driver's command-line syntax."""
     arguments: Sequence[str]
     read_commands: Callable[[str], Iterable[list[str]]]
+
+
+class DeviceRequest(NamedTuple):
+    """A test program that needs `gpus` devices at once, and the environment that it runs in."""
+
+    cell: Cell
+    versions: Mapping[str, str | None]
+    """The cell was built with these versions, by axis."""
+    gpus: int
+    program: Path | None
+    env: Mapping[str, str]
 
 
 class BackendToolchain:
@@ -147,6 +160,21 @@ class BackendToolchain:
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
         """Tell whether the cell's device code can run on this device."""
         return True
+
+    def usable(
+        self, devices: Sequence[GpuDevice], request: DeviceRequest
+    ) -> tuple[Sequence[GpuDevice], str]:
+        """Return those of the cell's devices that a program can use, and why the others are not."""
+        return devices, ""
+
+    def admits_one_process(self, device: GpuDevice, host: PlanningHost) -> bool:
+        """Tell whether the device refuses a second process while one is using it."""
+        return False
+
+    def follow(
+        self, devices: Sequence[GpuDevice], report: Callable[[GpuReading | None], None], stop: Event
+    ) -> None:
+        """Report readings of the devices until `stop` is set, or return if they give none."""
 
     def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
         """Return the environment variables that show a process exactly these devices, if any."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from harness.backends.cuda import NATIVE
@@ -16,6 +17,7 @@ from harness.backends.cuda_architectures import (
 )
 from harness.launcher.preprocess import nvcc_steps
 from harness.launcher.settings import NVCC
+from harness.model.gpu_reading import GpuReading
 from harness.model.matrix import Cell, InferredSetting, OverrideRule, ProjectSettings
 from harness.model.results import GpuDevice
 from harness.model.versions import satisfies
@@ -29,7 +31,9 @@ from harness.toolchains.backends.cuda import (
     toolkits,
 )
 from harness.toolchains.backends.cuda.components import component_settings
-from harness.toolchains.backends.cuda.devices import visible_nvidia_gpus
+from harness.toolchains.backends.cuda.devices import find_nvidia_gpus, visible_nvidia_gpus
+from harness.toolchains.backends.cuda.driver import usable_devices
+from harness.toolchains.backends.cuda.readings import follow_nvidia_gpus
 from harness.toolchains.backends.cuda.support import NvccSupport, advice
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
@@ -157,7 +161,7 @@ class CudaToolchain(base.BackendToolchain):
         return base.CompilerDryRun(NVCC, arguments, lambda listing: nvcc_steps(listing.encode()))
 
     def devices(self, env: Mapping[str, str], host: PlanningHost) -> tuple[GpuDevice, ...]:
-        return host.remember(visible_nvidia_gpus)
+        return host.remember(find_nvidia_gpus).devices
 
     def missing_driver(self, loader_output: str) -> str:
         return driver_stubs.missing_driver(loader_output)
@@ -166,8 +170,23 @@ class CudaToolchain(base.BackendToolchain):
         return driver_stubs.is_stub(file)
 
     def can_run(self, cell: Cell, device: GpuDevice) -> bool:
-        value, capability = cell.value("backend"), device.capability or 0
-        return value == NATIVE or any(a.runs_on(capability) for a in cuda_architectures(value))
+        value, capability = cell.value("backend"), device.capability
+        if value == NATIVE or capability is None:
+            return True
+        return any(each.runs_on(capability) for each in cuda_architectures(value))
+
+    def usable(
+        self, devices: Sequence[GpuDevice], request: base.DeviceRequest
+    ) -> tuple[Sequence[GpuDevice], str]:
+        return usable_devices(devices, request)
+
+    def admits_one_process(self, device: GpuDevice, host: PlanningHost) -> bool:
+        return device.uuid in host.remember(find_nvidia_gpus).exclusive
+
+    def follow(
+        self, devices: Sequence[GpuDevice], report: Callable[[GpuReading | None], None], stop: Event
+    ) -> None:
+        follow_nvidia_gpus(devices, report, stop)
 
     def selecting(self, uuids: Sequence[str]) -> dict[str, str]:
         return {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
