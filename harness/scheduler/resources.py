@@ -6,7 +6,6 @@ one thread, and the scheduler needs no lock of its own. Other threads follow the
 
 import asyncio
 import heapq
-import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -18,11 +17,12 @@ from typing import Any, TypeVar
 
 from harness.model.errors import RunStopped
 from harness.model.results import GpuDevice
-from harness.scheduler.gpus import try_lock_gpus
+from harness.scheduler.gpus import GpuAllocator, GpuClaim, GpuPlace, processes_that_fit
 from harness.scheduler.jobserver import Jobserver
+from harness.scheduler.signed_lock import SignedLock
 from harness.scheduler.wait_clock import waiting, working
 from harness.system.files import allow_open_files, digest
-from harness.system.locks import LockHandle, try_lock
+from harness.system.locks import try_lock
 
 _T = TypeVar("_T")
 # Other runs release their locks without any notice, so they are polled.
@@ -50,37 +50,10 @@ class SchedulerRequest:
     exclusive: tuple[str, ...] = ()
     devices: tuple[GpuDevice, ...] = ()
     gpus: int = 0
-    processes_per_gpu: int = 1
+    processes_per_gpu: int | None = 1
+    """With None, the claim that comes with the request says how much of a GPU it takes."""
     urgent: bool = False
     """If true, no request of lower priority is granted while this one waits."""
-
-
-class _ProjectWideTestLock:
-    """A test's hold on the lock that all of a project's tests share.
-
-    Each test that starts writes its signature into the lock file. So a test that still finds its
-    own signature there has run alone.
-    """
-
-    def __init__(self, path: Path, held: ExitStack) -> None:
-        self._lock = LockHandle(path, held)
-        self._signature = os.urandom(8)
-        self._first = False
-
-    def take(self, *, serial: bool) -> bool:
-        """Try to take the lock, exclusively for a serial test, and tell whether that succeeded."""
-        self._first = self._lock.take()
-        if self._first:
-            self._lock.write(self._signature)
-        return self._first if serial else self._lock.take(shared=True)
-
-    def begin(self) -> None:
-        """Sign the lock file as the test starts, unless `take` has already done so."""
-        if not self._first:
-            self._lock.write(self._signature)
-
-    def is_solitary(self) -> bool:
-        return self._first and self._lock.read(8) == self._signature
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +65,8 @@ class SchedulerGrant:
     """Each worker gets one of these as its CUDA_VISIBLE_DEVICES."""
     is_solitary: Callable[[], bool]
     """This tells whether it has run with no other test of the project, in any run on this host."""
+    has_shared_gpu: Callable[[], bool]
+    """This tells whether another process, of any run, has had one of its GPUs at the same time."""
     release: Callable[[], None]
 
 
@@ -102,6 +77,7 @@ class _QueuedRequest:
     priority: Priority
     number: int
     answer: "asyncio.Future[SchedulerGrant]" = field(compare=False)
+    claim: GpuClaim | None = field(compare=False)
 
 
 class ResourceScheduler:
@@ -115,6 +91,7 @@ class ResourceScheduler:
         self._stop = stop
         self._waiting: dict[SchedulerRequest, list[_QueuedRequest]] = {}
         self._numbers = count()
+        self._gpus = GpuAllocator()
         self._cores = 0
         """This many cores have been gathered for the first request in the queue."""
         self._next_dispatch: asyncio.Handle | None = None
@@ -134,9 +111,11 @@ class ResourceScheduler:
         self._loop.close()
         self._workers.shutdown()
 
-    async def take(self, needs: SchedulerRequest, priority: Priority) -> SchedulerGrant:
+    async def take(
+        self, needs: SchedulerRequest, priority: Priority, claim: GpuClaim | None = None
+    ) -> SchedulerGrant:
         """Wait until the resources are granted. Raise RunStopped once the run is ending."""
-        request = _QueuedRequest(priority, next(self._numbers), self._loop.create_future())
+        request = _QueuedRequest(priority, next(self._numbers), self._loop.create_future(), claim)
         heapq.heappush(self._waiting.setdefault(needs, []), request)
         self._dispatch_soon()
         with waiting():
@@ -194,9 +173,9 @@ class ResourceScheduler:
                 self._wait_for_core()
                 return
             with ExitStack() as held:
-                project_lock = _ProjectWideTestLock(self._directory / "tests.lock", held)
-                free = project_lock.take(serial=needs.serial) and self._lock(needs, held)
-                grant = self._grant(needs, project_lock, held) if free else None
+                project_lock = SignedLock(self._directory / "tests.lock", held)
+                free = project_lock.take(exclusive=needs.serial) and self._lock(needs, held)
+                grant = self._grant(needs, queue[0].claim, project_lock, held) if free else None
             if isinstance(grant, SchedulerGrant):
                 heapq.heappop(queue).answer.set_result(grant)
                 if not queue:
@@ -212,26 +191,40 @@ class ResourceScheduler:
         self._cores = 0
 
     def _grant(
-        self, needs: SchedulerRequest, lock: _ProjectWideTestLock, held: ExitStack
+        self, needs: SchedulerRequest, claim: GpuClaim | None, lock: SignedLock, held: ExitStack
     ) -> object:
         """Return a grant, or None to pass over the request.
 
         Return _SHORT_OF_CORES if the request should wait and keep the cores gathered so far.
         """
-        each, fewest = min(needs.cores, self.jobs), (needs.workers + 1) // 2
-        self._gather(each * needs.workers)
-        gpus = _take_gpus(needs, min(max(self._cores // each, fewest), needs.workers), held)
+        most, sharing = needs.workers, claim or needs.processes_per_gpu or 1
+        if needs.gpus and most > 1:
+            most = min(most, processes_that_fit(needs.devices, needs.gpus, sharing))
+        each, fewest = min(needs.cores, self.jobs), (most + 1) // 2
+        self._gather(each * most)
+        gpus: list[list[GpuPlace]] = []
+        while needs.gpus and len(gpus) < min(max(self._cores // each, fewest), most):
+            if not (found := self._gpus.take(needs.devices, needs.gpus, sharing, held)):
+                break
+            gpus.append(found)
         if needs.gpus and len(gpus) < fewest:
             return None
-        workers = len(gpus) or min(self._cores // each, needs.workers)
+        workers = len(gpus) or min(self._cores // each, most)
         if workers < fewest or self._cores < each * workers:
             # Smaller requests would starve it. But holding most cores idle would cost more.
             return _SHORT_OF_CORES if 2 * each * fewest <= self.jobs + 1 or needs.urgent else None
         lock.begin()
+        for place in chain(*gpus):
+            place.begin()
         self._cores -= each * workers
         held.callback(self._release, each * workers)
-        release, is_solitary = held.pop_all().close, lock.is_solitary
-        return SchedulerGrant(workers=workers, gpus=gpus, is_solitary=is_solitary, release=release)
+        return SchedulerGrant(
+            workers=workers,
+            gpus=[",".join(place.uuid for place in own) for own in gpus],
+            is_solitary=lock.is_solitary,
+            has_shared_gpu=lambda: not all(place.is_solitary() for place in chain(*gpus)),
+            release=held.pop_all().close,
+        )
 
     def _gather(self, cores: int) -> bool:
         """Take free tokens until this many cores are in hand, and tell whether they are."""
@@ -248,17 +241,6 @@ class ResourceScheduler:
             try_lock(self._directory / f"{digest(name)}.lock", held, shared=name in needs.shared)
             for name in (*needs.exclusive, *needs.shared)
         )
-
-
-def _take_gpus(needs: SchedulerRequest, most: int, held: ExitStack) -> list[str]:
-    """Take GPUs for up to `most` workers, and return CUDA_VISIBLE_DEVICES for each."""
-    gpus: list[str] = []
-    while needs.gpus and len(gpus) < most:
-        ids = try_lock_gpus(needs.devices, needs.gpus, needs.processes_per_gpu, held)
-        if not ids:
-            break
-        gpus.append(ids)
-    return gpus
 
 
 async def await_all(work: Iterable[Awaitable[_T]]) -> list[_T]:

@@ -23,11 +23,13 @@ from harness.testing.ctest.tests import RegisteredTest
 from harness.testing.discovery.selection import CaseSelection
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.files.temporary import SharedTempDirectory
+from harness.testing.gpus.demand import MeasuredGpuNeeds
+from harness.testing.gpus.meter import GpuMeter
 from harness.testing.process.monitor import OutputBudget
 from harness.testing.recheck.conflicts import KnownTestConflicts
 from harness.testing.scheduling.locks import CTestFixtureLock, RecheckLock
 from harness.testing.scheduling.timeline import TestProcessTimeline
-from harness.toolchains import PlanningHost
+from harness.toolchains import BackendToolchain, PlanningHost
 
 
 class BuildUnderTest(Protocol):
@@ -96,6 +98,8 @@ class SharedTestState:
     timeline: TestProcessTimeline = field(default_factory=TestProcessTimeline)
     workload: RemainingTestWork = field(default_factory=RemainingTestWork)
     output_budget: OutputBudget = field(default_factory=OutputBudget)
+    gpu_meter: GpuMeter = field(default_factory=GpuMeter)
+    gpu_needs: MeasuredGpuNeeds = field(default_factory=MeasuredGpuNeeds)
     need_build_tools: dict[str, set[str]] = field(default_factory=dict)
     """For each cell from an archive, the binaries that cannot run without its build tools."""
 
@@ -137,8 +141,7 @@ class CellTestContext(CellTestRequest):
     devices: tuple[GpuDevice, ...] | None
     """These devices can run the cell's code. It is None in a cell without device code."""
     why_no_device: str
-    selecting: Callable[[Sequence[str]], Mapping[str, str]]
-    """This returns the variables that show a process only the devices with these ids."""
+    backend: BackendToolchain
     rules: Callable[[str], CaseRules]
     """This returns the rules for the binary of that name."""
     scratch: Path

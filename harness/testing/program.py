@@ -2,23 +2,32 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from harness.matrix import CaseRules
 from harness.model.matrix import TestRule
-from harness.model.results import CaseAttempt, CaseResult, NotRunCause, Verdict, counted
+from harness.model.results import CaseAttempt, CaseResult, GpuDevice, NotRunCause, Verdict, counted
+from harness.scheduler.gpus import GpuClaim
 from harness.scheduler.resources import SchedulerRequest
 from harness.system.files import contains
 from harness.testing.binary import Binary, CaseName, InvalidTestRegistration
 from harness.testing.context import CellTestContext
 from harness.testing.ctest import properties
-from harness.testing.ctest.resources import ERROR_ACTION, GROUP_COUNT_VARIABLE, CTestResourceRequest
+from harness.testing.ctest.resources import (
+    ERROR_ACTION,
+    GROUP_COUNT_VARIABLE,
+    CTestResourceRequest,
+    gets_gpus_from_ctest,
+)
 from harness.testing.files.temporary import ScratchDirectoryPool
 from harness.testing.frameworks import FRAMEWORKS
+from harness.testing.gpus.benchmarks import is_benchmark
+from harness.testing.gpus.demand import FixedGpuClaim, GpuDemand
 from harness.testing.process import loader, sanitizers, wrappers
-from harness.toolchains import backend_toolchain
+from harness.toolchains import DeviceRequest
 
 _LEAK_CHECKERS = (b"__asan_init", b"__lsan_init", b"liblsan.so")
 _IGNORED = (
@@ -70,6 +79,7 @@ class TestProgram:
     number: int
     """This is the binary's position in CTest's order."""
     budget: RerunBudget
+    demand: GpuDemand
     prerequisites: tuple[int, ...] = ()
     """It depends on the tests with these numbers, or requires or cleans up their fixtures."""
     awaited: bool = False
@@ -133,7 +143,7 @@ class TestProgram:
         # A test may bring its own stand-in for the driver.
         env = {**properties.environment(self.binary, context.env), **self.rule.env}
         report = loader.loader_report(self.binary, build.project.executables(), env)
-        return backend_toolchain(build.cell.backend_kind).missing_driver(report)
+        return context.backend.missing_driver(report)
 
     @property
     def runs_whole(self) -> bool:
@@ -155,10 +165,73 @@ class TestProgram:
             return 0
         return 1 if self.rule.gpus is None else self.rule.gpus
 
+    @cached_property
+    def _own_variables(self) -> dict[str, str]:
+        """Return the environment as the test's properties and its rule leave it."""
+        with suppress(InvalidTestRegistration):
+            return properties.environment(self.binary, self.context.env) | dict(self.rule.env)
+        return dict(self.context.env)
+
+    @cached_property
+    def usable_devices(self) -> tuple[tuple[GpuDevice, ...], str]:
+        """Return the GPUs that the program can use, and what to say if they are too few."""
+        context, build = self.context, self.context.build
+        if not (self.gpus and context.devices):
+            return (), context.why_no_device
+        versions = {axis: fact.version for axis, fact in build.facts.items()}
+        program = next(map(Path, self.binary.command), None)
+        request = DeviceRequest(build.cell, versions, self.gpus, program, self._own_variables)
+        devices, why = context.backend.usable(context.devices, request)
+        return tuple(devices), why or context.why_no_device
+
     @property
     def has_devices(self) -> bool:
         """Return whether the host has enough suitable GPUs."""
-        return self.gpus <= len(self.context.devices or ())
+        return self.gpus <= len(self.usable_devices[0])
+
+    @cached_property
+    def processes_per_gpu(self) -> int | None:
+        """Return how many processes may share a GPU, or None if measurements decide that."""
+        context, devices = self.context, self.usable_devices[0]
+        if not devices or any(context.backend.admits_one_process(d, context.host) for d in devices):
+            return 1
+        if self.rule.processes_per_gpu:
+            return self.rule.processes_per_gpu
+        is_metered = any(context.gpu_meter.is_metered(device.uuid) for device in devices)
+        return None if is_metered and not self._keeps_gpu_to_itself else 1
+
+    @property
+    def _keeps_gpu_to_itself(self) -> bool:
+        """Return whether sharing could change a result in a way that no rerun would put right."""
+        context, binary = self.context, self.binary
+        cannot_excuse = self.rule.allow_flaky is False or not context.policy.confirm_budget
+        is_serial = self._is_serial or context.scheduler.jobs == 1
+        # A failure for want of memory would make this test pass.
+        is_inverted = binary.properties.get("WILL_FAIL")
+        if cannot_excuse or is_serial or is_inverted or self.awaited:
+            return True
+        selection = context.backend.selecting(())
+        picks_gpu = any(self._own_variables.get(n) != context.env.get(n) for n in selection)
+        return (picks_gpu and len(context.devices or ()) > 1) or self._is_mpi_or_benchmark
+
+    @cached_property
+    def _is_mpi_or_benchmark(self) -> bool:
+        return self.is_mpi or is_benchmark(self.binary)
+
+    @property
+    def _is_serial(self) -> bool:
+        return bool(self.rule.serial or self.binary.properties.get("RUN_SERIAL"))
+
+    @cached_property
+    def gpu_claim(self) -> GpuClaim | None:
+        """Return the part of each of its GPUs that a process claims, unless it takes a slot."""
+        if not (self.needs.gpus and gets_gpus_from_ctest(self.binary)):
+            return None if self.processes_per_gpu else self.demand
+        if self._is_mpi_or_benchmark and not self.rule.processes_per_gpu:
+            return None
+        # The project's own slots say how many tests fit.
+        at_once = len(self.needs.devices) // self.gpus * (self.processes_per_gpu or 0)
+        return FixedGpuClaim(1 / (at_once or self.context.scheduler.jobs))
 
     @cached_property
     def width(self) -> int:
@@ -167,24 +240,25 @@ class TestProgram:
         if needs.serial or needs.exclusive:
             return 1
         width = self.context.scheduler.jobs // needs.cores
-        if needs.gpus:
-            width = min(width, len(needs.devices) // needs.gpus * needs.processes_per_gpu)
+        if needs.gpus and self.processes_per_gpu:
+            width = min(width, len(needs.devices) // self.gpus * self.processes_per_gpu)
         return max(width, 1)
 
     @cached_property
     def needs(self) -> SchedulerRequest:
-        """Return the cores, GPUs and locks that one process needs."""
-        binary = self.binary
+        """Return the cores, GPUs and locks that one process needs, if it shares no GPU."""
+        binary, devices = self.binary, self.usable_devices[0]
+        # The resource file may give the test any of the GPUs.
+        gpus = len(devices) if self.gpus and gets_gpus_from_ctest(binary) else self.gpus
         ranks = wrappers.rank_count([*self.prefix, *binary.command]) if self.is_mpi else None
         locks = [f"lock {name}" for name in binary.listed("RESOURCE_LOCK")]
         return SchedulerRequest(
             cores=max(binary.properties.get("PROCESSORS", 1), ranks or 1),
-            serial=bool(self.rule.serial or binary.properties.get("RUN_SERIAL")),
+            serial=self._is_serial,
             # MPI jobs exclude each other, since their ranks often meet on a fixed port.
             exclusive=(*dict.fromkeys(locks), *(["mpi"] if self.is_mpi else [])),
-            devices=self.context.devices or (),
-            gpus=self.gpus if self.has_devices else 0,
-            processes_per_gpu=self.rule.processes_per_gpu or 1,
+            devices=devices,
+            gpus=gpus if self.has_devices else 0,
         )
 
     @cached_property
@@ -232,7 +306,7 @@ def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRu
     if binary.command and (why := program.context.build.cannot_run or binary.cannot_run):
         return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
     if binary.command and not program.has_devices:
-        why = f"needs {counted(program.gpus, 'GPU')}; {program.context.why_no_device}"
+        why = f"needs {counted(program.gpus, 'GPU')}; {program.usable_devices[1]}"
         return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
     if blocker:
         why = f"the test's fixture set-up, {blocker.binary}, has the verdict {blocker.verdict}"

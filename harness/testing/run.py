@@ -60,7 +60,7 @@ def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> _Ending:
                 context.note(text)
             return _run(CellTestRunner(context, timings), binaries)
         except InvalidTestRegistration as error:
-            if why := backend_toolchain(build.cell.backend_kind).missing_driver(str(error)):
+            if why := context.backend.missing_driver(str(error)):
                 return CellStatus.BUILT, f"CTest cannot list the tests, since a program {why}"
             return CellStatus.FAILED, str(error)
 
@@ -74,6 +74,10 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
     devices = tuple(device for device in visible if backend.can_run(cell, device))
     if on_device := cell.backend_kind != "cpu":
         request.emit(DevicesFound(cell=cell.id, devices=devices))
+    if devices and not request.list_only:
+        held.enter_context(
+            request.gpu_meter.following(partial(backend.follow, visible), len(visible))
+        )
     scratch = held.enter_context(scratch_dir())
     temporary = SharedTempDirectory(scratch / TEMPORARY, tree.home)
     # The user's own sources are never restored, only the cell's copy of them.
@@ -87,7 +91,7 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
         env=env,
         devices=devices if on_device else None,
         why_no_device=_why_no_device(cell, visible, devices),
-        selecting=backend.selecting,
+        backend=backend,
         rules=cache(partial(CaseRules, build.rules, build.facts)),
         scratch=scratch,
         temporary=temporary,
@@ -104,6 +108,7 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
 def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
     """Run the binaries, add the notes that need all results, and return the cell's status."""
     context, build, selection = runner.context, runner.context.build, runner.context.selection
+    context.gpu_meter.wait_for_readings()
     try:
         case_groups = context.scheduler.run(runner.run(binaries))
     except RunStopped:

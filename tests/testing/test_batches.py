@@ -5,9 +5,12 @@ import subprocess
 
 import pytest
 
+from harness.model.results import CaseAttempt, Verdict
+from harness.system.process import CommandResult
 from harness.testing.batching.case_queue import BatchLimits, CaseQueue
 from harness.testing.batching.timing import CaseCostModel, RemainingTestWork
 from harness.testing.batching.timing_cache import BinaryTimings, cached_timings
+from harness.testing.process import launch, trace
 from scripted import Prebuilt, by_case, many
 
 ACTIONS = ["", "", "", "", "", "print text", "fail", "skip", "segv", "abort", "exit 0", "_exit 1"]
@@ -124,3 +127,15 @@ def test_processes_on_a_shared_gpu_start_in_turn_and_the_first_does_most():
     assert not pool.pause()
     assert 400 / 8 < len(pool.take().cases) < 400 / 4
     assert pool.pause()
+
+
+def test_on_a_shared_gpu_a_first_batch_of_one_case_is_enough_to_size_the_next():
+    costs = CaseCostModel(BinaryTimings(context=0.3))
+    limits = BatchLimits(width=16, cores=16, names=2000, shared_gpus=1)
+    pool = CaseQueue([f"C{n}" for n in range(30)], costs, RemainingTestWork(), limits, lambda: 1)
+    (case,) = (batch := pool.take()).cases
+    ending = launch.TestProcessExit(outcome=CommandResult(code=0, output="", seconds=0.4))
+    ended = {case: CaseAttempt(verdict=Verdict.PASSED, seconds=0.35)}
+    costs.record(trace.TestProcessResults(ending=ending, ended=ended, finished=True))
+    pool.vacate(id(batch))
+    assert 5 < len(pool.take().cases) < 29

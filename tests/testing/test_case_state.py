@@ -126,3 +126,16 @@ def test_a_case_that_fails_at_random_is_seldom_excused(chance, most):
     excused = sum(investigate(fails, fails).phase is RecheckPhase.EXCUSED for _ in range(count))
     print(f"with a chance of {chance}, {excused} of {count} failures are excused")
     assert excused <= most * count
+
+
+@pytest.mark.parametrize(("is_approximate", "passes"), [(False, 10), (True, 25)])
+def test_a_gpu_shortage_stands_for_the_reproduction_but_not_for_the_passes(is_approximate, passes):
+    short = FAILED.after_gpu_shortage("it did not fit", is_approximate=is_approximate)
+    assert outcome(short) == ("failed", "unconfirmed")
+    assert outcome(short.after_as_registered(FAILS)) == ("failed", "")
+    state = short.after_as_registered(PASSES)
+    assert outcome(state.after_as_registered(FAILS)) == ("flaky", "forbidden")
+    while state.is_undecided:
+        state = state.after_as_registered(PASSES)
+    assert (outcome(state), state.passes) == (("flaky", ""), passes)
+    assert state.judge(None).message == "it did not fit\nit broke"

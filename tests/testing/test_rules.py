@@ -84,7 +84,9 @@ def on_gpus(tmp_path):
     return run
 
 
-def test_each_process_has_a_gpu_of_its_own_unless_a_rule_shares_them(tmp_path, on_gpus):
+def test_each_process_has_a_gpu_of_its_own_if_none_shows_its_memory_and_no_rule_shares_them(
+    tmp_path, on_gpus
+):
     result = on_gpus(many(8, "own-gpu"), "", "-j", 8, "--split")
     assert set(result.verdicts.values()) == {"passed"}
     assert len(list(tmp_path.glob("scripts/GPU-*"))) == 2

@@ -102,7 +102,9 @@ _CASES = {
 _TESTS = {
     "when": _lists(f"The cases that this rule applies to. {_SELECTS}", _AXES | _CASES),
     "gpus": ScalarSchema("How many GPUs each process gets. By default, 1 in a GPU cell.", _COUNT),
-    "processes_per_gpu": ScalarSchema("How many processes share a GPU.", _COUNT | {"minimum": 1}),
+    "processes_per_gpu": ScalarSchema(
+        "How many processes share a GPU, instead of a measured number.", _COUNT | {"minimum": 1}
+    ),
     "launcher": ListSchema("A command in front of the binary, such as mpirun -n 2.", _ARGUMENT),
     "timeout": ScalarSchema("The time limit for each case, in seconds.", _SECONDS),
     "env": _ENV,

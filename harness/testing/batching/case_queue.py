@@ -8,7 +8,7 @@ shrink. It takes the whole share once another start-up would cost more than a tw
 import math
 import time
 from collections import deque
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -66,6 +66,8 @@ class CaseQueue:
     costs: CaseCostModel
     workload: RemainingTestWork
     limits: BatchLimits
+    fitting: Callable[[], float] = lambda: math.inf
+    """This returns how many processes fit on the GPUs at present, where measurements decide it."""
 
     def __post_init__(self) -> None:
         self._last_start = -math.inf
@@ -194,7 +196,9 @@ class CaseQueue:
             del self.workload.pending[self]
 
     def _mean(self) -> float | None:
-        return self._usual if self.costs.mean is None else self.costs.mean
+        mean = self._usual if self.costs.mean is None else self.costs.mean
+        # Batches of one case would otherwise follow each other, each with a context of its own.
+        return self.costs.mean_of_firsts if mean is None and self.limits.shared_gpus else mean
 
     def _untimed(self) -> int:
         return len(self._unknown) + sum(map(self._size, self._shards))
@@ -208,7 +212,8 @@ class CaseQueue:
     def _share(self) -> float:
         """Return the seconds of work that a free core should take for all cores to end together."""
         busy = seconds_until(self._ends.values())
-        idle = [n * self._stagger() for n in range(max(self.limits.width - len(busy), 1))]
+        width = int(min(self.limits.width, self.fitting()))
+        idle = [n * self._stagger() for n in range(max(width - len(busy), 1))]
         free_in = sorted(idle + busy)
         level = total = self._pending()
         for helpers, wait in enumerate(free_in, 1):
@@ -225,6 +230,9 @@ class CaseQueue:
         if share > _STARTUPS_WORTH_HALVING * startup:
             share /= 2
         longest = max(_LONGEST, _STARTUPS_AT_LONGEST * startup)
+        if self.fitting() < self.limits.width:
+            # The cases to come may need less of the GPU, which only a new process can show.
+            longest = max(_STARTUPS_WORTH_HALVING * startup, _SHORTEST)
         if self.limits.fail_fast:
             longest = _STARTUPS_FOR_UNKNOWN * startup
         return max(min(share, longest), startup / 2, _SHORTEST, self._least())
@@ -236,10 +244,12 @@ class CaseQueue:
         if mean is None:
             # Take at least two, since the first case of a process may include a warm-up.
             guessed = _GPU_SAMPLE if self.limits.shared_gpus else affordable / _GUESS
-            return max(min(int(max(guessed, 2, left / 512)), left // (2 * self.limits.width)), 1)
+            # On a shared GPU the first batch has a head start, and shows what the cases need.
+            most = left // (self.limits.width * (1 if self.limits.shared_gpus else 2))
+            return max(min(int(max(guessed, 2, left / 512)), most), 1)
         count = min(self._seconds(), max(affordable, _SHORTEST)) / max(mean, 1e-7)
         if self._usual is None:
-            count = min(count, _GROWTH * self.costs.samples)
+            count = min(count, _GROWTH * max(self.costs.samples, 1))
         count = max(round(count), 1)
         return left if (left - count) * mean < self._least() / 2 else count
 

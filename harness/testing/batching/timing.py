@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from statistics import median
+from statistics import fmean, median
 
 from harness.testing.batching.timing_cache import BinaryTimings
 from harness.testing.process.trace import TestProcessResults
@@ -50,12 +50,22 @@ class CaseCostModel:
     @property
     def startup(self) -> float:
         """Return the seconds that one more process costs, apart from its cases."""
-        return (self.timings.startup or 0.0) + self.timings.warmup + _OWN_SECONDS
+        return (self.timings.startup or 0.0) + self._warmup + _OWN_SECONDS
+
+    @property
+    def _warmup(self) -> float:
+        """Return the extra seconds of a first case. Cases of unequal length hide a context."""
+        return max(self.timings.warmup, self.timings.context)
 
     @property
     def mean(self) -> float | None:
         """Return the mean seconds of the cases measured in this run, if there are any."""
         return self._sum / self.samples if self.samples else None
+
+    @property
+    def mean_of_firsts(self) -> float | None:
+        """Return the mean seconds of the cases that began a process, with their warm-up."""
+        return fmean(self._firsts.values()) if self._firsts else None
 
     def record(self, trace: TestProcessResults) -> None:
         """Update the estimates from a process that has ended."""
@@ -81,7 +91,7 @@ class CaseCostModel:
 
     def commit(self) -> None:
         """Store the time of each case that came first in its process, without the warm-up."""
-        warmup, cases = self.timings.warmup, self.timings.cases
+        warmup, cases = self._warmup, self.timings.cases
         for case, seconds in self._firsts.items():
             own = max(seconds - warmup, 0.0)
             if warmup > _NOTABLE_WARMUP and seconds < _LONGEST_WARMUP * warmup:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,6 +17,15 @@ class NoSplitReason(msgspec.Struct):
 
     case: str | None
     finding: str
+
+
+class ProcessGpuNeed(NamedTuple):
+    """What one process took of its GPU."""
+
+    memory: int
+    """It held so many MiB at most."""
+    busy: float
+    """It kept the GPU busy for this fraction of its time."""
 
 
 class BinaryTimings(msgspec.Struct):
@@ -31,6 +41,12 @@ class BinaryTimings(msgspec.Struct):
     command: str = ""
     """This is a digest of the command that listed `cases`."""
     lesson: NoSplitReason | None = None
+    context: float = 0.0
+    """The GPU's readings showed that a process takes so many seconds to make its context."""
+    gpu_needs: list[ProcessGpuNeed] = []
+    """The binary's latest processes took this much."""
+    needs_own_gpu: set[str | None] = set()
+    """These cases failed or skipped on a shared GPU, and not alone. None stands for all cases."""
 
 
 @contextmanager

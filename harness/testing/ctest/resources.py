@@ -71,10 +71,6 @@ class CTestResourceRequest:
         ]
         return cls(len(groups), requirements, read_resources(Path(path)) if groups else {})
 
-    @property
-    def has_gpus(self) -> bool:
-        return any("gpu" in each.type for each in self.requirements)
-
     def shortage(self) -> str:
         """Return a message if the resource file can never satisfy the test, or else nothing."""
         for kind in dict.fromkeys(each.type for each in self.requirements):
@@ -87,6 +83,13 @@ class CTestResourceRequest:
                     f"and the resource file has {' + '.join(offers) or 'none'}"
                 )
         return ""
+
+
+def gets_gpus_from_ctest(binary: Binary) -> bool:
+    """Tell whether a resource file gives the test its GPUs. That file need not exist yet."""
+    groups = binary.properties.get("RESOURCE_GROUPS", ())
+    kinds = (each[".type"] for group in groups for each in group["requirements"])
+    return bool(binary.properties.get(SPEC_FILE)) and any("gpu" in kind for kind in kinds)
 
 
 def read_resources(path: Path) -> dict[_Resource, int]:

@@ -100,7 +100,7 @@ class BatchResultInterpreter:
 
         Any other process would do the same, unless the batches that ran beside it were the cause.
         """
-        if trace.outcome.ok and not trace.began:
+        if trace.ran_no_case:
             output = trace.outcome.output
             skipped = CaseAttempt(verdict=Verdict.SKIPPED, message=RAN_NO_CASE, output=output)
             self._log.add(dict.fromkeys(batch.cases, skipped), trace.way, trace.execution)

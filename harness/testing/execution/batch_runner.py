@@ -13,6 +13,7 @@ from harness.testing.binary import CaseName
 from harness.testing.execution.batch_results import BatchResultInterpreter
 from harness.testing.execution.case_group import CaseGroup
 from harness.testing.execution.follow_up import FailedCaseHandler
+from harness.testing.execution.gpu_sharing import GroupGpuSharing
 from harness.testing.process.monitor import CaseBatch
 from harness.testing.recheck.failure_recheck import FailureRecheck
 from harness.testing.scheduling.leasing import TestProcessLease, take_lease
@@ -32,32 +33,38 @@ class BatchRunner:
         program, is_split = group.program, group.is_split
         cases = [case for case in group.cases if case not in done] if done else group.cases
         cases = group.cases if cases and not (is_split or group.by_case) else cases
-        has_all = len(cases) == len(group.cases)
         self._group = group
         self._context = program.context
         self._log = log
         self._follow_up = FailedCaseHandler(group, log, recheck)
         self._costs = CaseCostModel(group.timings)
-        shared = bool(program.gpus) and (program.rule.processes_per_gpu or 1) > 1
-        single = group.is_sequential or group.framework.is_parallel
+        width = 1 if group.is_sequential or group.framework.is_parallel else program.width
+        # A case with a known conflict gets its own process. Failing that, every batch is isolated.
+        victims = self._context.conflicts.victims(program.binary.name)
+        affected = [case for case in cases if case in victims] if victims else []
+        can_single_out = is_split or width > 1
+        self._isolated = affected if can_single_out else []
+        self._affected = [] if can_single_out else affected
+        cases = [case for case in cases if case not in victims] if self._isolated else cases
+        self._sharing = GroupGpuSharing(group, log)
+        cases = self._sharing.set_aside(cases)
+        first = cases[: self._sharing.cases_to_measure()]
+        cases = cases[len(first) :]
+        has_all = len(cases) == len(group.cases)
+        shared = bool(program.gpus) and program.processes_per_gpu != 1
         limits = BatchLimits(
-            width=1 if single else program.width,
+            width=width,
             names=group.framework.max_names,
             cores=self._context.scheduler.jobs,
             unfiltered=has_all and (group.complete or not is_split),
             can_shard=has_all and group.framework.can_shard and group.complete,
-            shared_gpus=len(self._context.devices or ()) if shared and is_split else 0,
+            shared_gpus=len(program.needs.devices) if shared and is_split else 0,
             fail_fast=self._context.policy.fail_fast,
             one_by_one=group.by_case and not is_split,
         )
-        # A case with a known conflict gets its own process. Failing that, every batch is isolated.
-        victims = self._context.conflicts.victims(program.binary.name)
-        affected = [case for case in cases if case in victims] if victims else []
-        can_single_out = is_split or limits.width > 1
-        self._isolated = affected if can_single_out else []
-        self._affected = [] if can_single_out else affected
-        cases = [case for case in cases if case not in victims] if self._isolated else cases
-        self._queue = CaseQueue(cases, self._costs, self._context.workload, limits)
+        workload = self._context.workload
+        self._queue = CaseQueue(cases, self._costs, workload, limits, self._sharing.fitting)
+        self._queue.again(first)
         self._listed = asyncio.Event()
         self._vanished: set[str] = set()
         self._interpreter = BatchResultInterpreter(group, self._queue, self._follow_up)
@@ -81,8 +88,14 @@ class BatchRunner:
                     lease = await take_lease(self._group.program, seconds, cases=batch.cases)
                     await self._run_batch(batch, lease, only_one=self._queue.limits.width == 1)
                 self._costs.commit()
+                if not self._queue:
+                    self._sharing.queue_for_own_gpu(self._queue)
+                    if self._queue and not self._is_halted():
+                        continue
                 await self._follow_up.settle(is_last=not (self._queue or self._isolated))
                 self._log.close()
+                if not self._queue:
+                    self._sharing.queue_for_own_gpu(self._queue)
                 if not (self._queue or self._isolated):
                     return
         finally:
@@ -97,7 +110,8 @@ class BatchRunner:
         try:
             await listing
             self._vanished = remembered.difference(self._group.cases)
-            self._queue.add([case for case in self._group.cases if case not in remembered])
+            new = [case for case in self._group.cases if case not in remembered]
+            self._queue.add(self._sharing.set_aside(new))
         finally:
             self._queue.drop(self._vanished)
             self._queue.vacate((self, _LISTING))
@@ -108,7 +122,7 @@ class BatchRunner:
         return self._context.policy.fail_fast and self._follow_up.has_work()
 
     async def _run_batches(self) -> None:
-        queue, group, program = self._queue, self._group, self._group.program
+        queue, program = self._queue, self._group.program
         running: set[asyncio.Task[None]] = set()
 
         def may_start() -> bool:
@@ -118,10 +132,13 @@ class BatchRunner:
         try:
             while True:
                 if may_start():
-                    has_workers = group.framework.is_parallel and group.is_split
-                    workers = min(program.width, len(queue)) if has_workers else 0
-                    least = queue.urgency()
-                    lease = await take_lease(program, least, workers=workers, cases=self._affected)
+                    lease = await take_lease(
+                        program,
+                        queue.urgency(),
+                        workers=min(program.width, len(queue)) if self._group.has_workers else 0,
+                        cases=self._affected,
+                        may_share_gpu=self._sharing.is_allowed,
+                    )
                     if may_start():
                         # By the time the task starts, a running batch may have narrowed the queue.
                         only_one = queue.limits.width == 1
@@ -165,6 +182,7 @@ class BatchRunner:
         trace = await self._group.run(batch, lease, progress=progress)
         trace.way = trace.way if was_listed else CaseRunMode.BATCH
         self._costs.record(trace)
+        self._sharing.learn(trace)
         if trace.garbled or (trace.failure_outside_cases and not trace.ending.abandoned):
             self._log.retract(shown)
         await self._listed.wait()

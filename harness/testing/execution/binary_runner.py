@@ -160,11 +160,15 @@ class BinaryRunner:
         if binary.cases:
             self._listing = CaseListing(binary.cases)
         elif self._can_list and framework:
-            lease = await take_lease(self.program, math.inf)
-            started = asyncio.get_running_loop().time()
-            self._listing, _ = await start_process(self.program, lease, framework.list_cases, ())
-            if self._context.stop.is_set():
-                raise RunStopped
+            for may_share_gpu in (True, False):
+                lease = await take_lease(self.program, math.inf, may_share_gpu=may_share_gpu)
+                started = asyncio.get_running_loop().time()
+                listing, ran = await start_process(self.program, lease, framework.list_cases, ())
+                if self._context.stop.is_set():
+                    raise RunStopped
+                if (listing and listing.cases) or not ran.has_shared_gpu:
+                    break
+            self._listing = listing
             if self._listing:
                 self._refresh_timings(self._listing, asyncio.get_running_loop().time() - started)
             elif not self._context.build.cannot_run:
@@ -177,6 +181,7 @@ class BinaryRunner:
         timings.command = self._digest()
         if timed := timings.cases:
             timings.cases = {case: timed[case] for case in listing.cases if case in timed}
+        timings.needs_own_gpu &= {None, *listing.cases}
         if timings.lesson and timings.lesson.case not in (None, *listing.cases):
             timings.lesson = None
         if not (listing.cases or listing.disabled):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from harness.model.errors import RunStopped
 from harness.model.results import CaseAttempt, CaseRunMode, Verdict
 from harness.testing.batching.timing_cache import BinaryTimings
-from harness.testing.execution.start_process import start_process
+from harness.testing.execution.start_process import learn_gpu_need, start_process
 from harness.testing.frameworks.base import TestFramework
 from harness.testing.process import sanitizers
 from harness.testing.process.launch import ProgressCallback, TestLaunch
@@ -54,6 +54,11 @@ class CaseGroup:
     def is_split(self) -> bool:
         """Return whether the harness, and not the project, decides which cases share a process."""
         return self.can_split and self.program.wants_split
+
+    @property
+    def has_workers(self) -> bool:
+        """Return whether one process runs the cases side by side, in workers of its own."""
+        return self.framework.is_parallel and self.is_split
 
     @property
     def is_sequential(self) -> bool:
@@ -122,6 +127,8 @@ class CaseGroup:
         self._check_extras(batch, trace)
         self._check_limits(trace)
         self._check_reports(trace)
+        attempts = [*trace.ended.values(), *filter(None, [trace.failure_outside_cases])]
+        learn_gpu_need(self.program, lease, execution, attempts)
         return trace
 
     def selecting(self, batch: CaseBatch) -> CaseBatch:

@@ -17,6 +17,7 @@ from harness.testing.ctest import tests
 from harness.testing.execution import resume
 from harness.testing.execution.binary_runner import BinaryRunner
 from harness.testing.execution.case_group import CaseGroup
+from harness.testing.gpus.demand import GpuDemand
 from harness.testing.program import RerunBudget, TestProgram
 from harness.testing.recheck.failure_recheck import FailureRecheck
 
@@ -118,7 +119,8 @@ class CellTestRunner:
         numbers = {binary: number for number, binary in enumerate(order)}
         ordered = [n for n, binary in enumerate(order) if conflicts.runs_in_order(binary.name)]
         for number, binary in enumerate(order):
-            rules = self.context.rules(binary.name)
+            context, timings = self.context, self.timings[binary.name]
+            rules = context.rules(binary.name)
             program = TestProgram(
                 context=self.context,
                 binary=binary,
@@ -126,11 +128,12 @@ class CellTestRunner:
                 rule=rules.common,
                 number=number,
                 budget=RerunBudget(self.context.policy.confirm_budget),
+                demand=GpuDemand(binary.name, timings, context.gpu_meter, context.gpu_needs),
                 prerequisites=tuple(numbers[other] for other in before[binary]),
                 awaited=binary in awaited,
                 precedes_ordered=bool(ordered) and number <= ordered[-1],
             )
-            timings, earlier = self.timings[binary.name], self.earlier[binary.name]
+            earlier = self.earlier[binary.name]
             runners[binary] = BinaryRunner(program, timings, earlier, self, self.recheck)
         if kept := [b.name for b in order if conflicts.victims(b.name)]:
             self.context.note(f"{first_few(kept)} {_FOUND}, so conflicting tests now run apart")

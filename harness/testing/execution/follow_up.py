@@ -68,6 +68,7 @@ class FailedCaseHandler:
     async def settle(self, *, is_last: bool) -> None:
         """Decide the failures so far. `is_last` means that every case has had an attempt."""
         await self._bisector.settle()
+        await self._repeat_on_own_gpu()
         await self._rerun_unexpected_passes()
         if is_last:
             await self._check_total_time()
@@ -86,6 +87,35 @@ class FailedCaseHandler:
         asked = (case for case in [*names, None] if case in self.log or case not in trace.unsure)
         attempts = ((case, self._bisector.attempt_at(case, trace)) for case in asked)
         return RerunResult({case: each for case, each in attempts if each}, trace.execution)
+
+    async def _repeat_on_own_gpu(self) -> None:
+        """Judge the skips and known failures of an unsplit binary that shared its GPU.
+
+        They stand if these cases alone end in the same way. Otherwise the whole binary runs again,
+        since the cases before them may matter.
+        """
+        group, log = self._group, self.log
+        if group.is_split or group.by_case or not (shared := log.take_awaiting_own_gpu()):
+            return
+        cases = [case for case in group.cases if case in shared]
+        if len(cases) <= group.framework.max_names or len(cases) == len(group.cases):
+            trace = await group.run_cases(cases, TestIsolation.BINARY)
+            if trace.ran_no_case or all(_ends_alike(shared[c], trace.ended.get(c)) for c in cases):
+                log.add(shared, CaseRunMode.WHOLE, trace.execution)
+                return
+        while cases:
+            seen = await self._recheck.rerun_as_registered(self)
+            reached = {case: seen.attempts[case] for case in cases if case in seen.attempts}
+            failures = {c: a for c, a in seen.attempts.items() if a.verdict in FAILING}
+            new = {c: a for c, a in failures.items() if c not in log and (c or not reached)}
+            if not (reached or new.keys() - {None}):
+                # The binary ends before these cases, so they run by themselves as after any crash.
+                lease = await take_lease(self.program, self.expected(cases), TestIsolation.BINARY)
+                seen = await self.observe(cases, lease)
+                reached = {case: seen.attempts.get(case, shared[case]) for case in cases}
+            log.add(new | reached, CaseRunMode.WHOLE, seen.execution)
+            self.program.demand.compare(shared, seen.attempts)
+            cases = [case for case in cases if case not in reached]
 
     async def _check_total_time(self) -> None:
         """Hold a binary that was split to its TIMEOUT, which is for all its cases together."""
@@ -144,3 +174,9 @@ class FailedCaseHandler:
             if is_new and attempt.verdict in FAILING and way is CaseRunMode.WHOLE:
                 self.log.add({case: attempt}, way, seen.execution)
         return reached
+
+
+def _ends_alike(first: CaseAttempt, second: CaseAttempt | None) -> bool:
+    if not second or first.verdict is not second.verdict:
+        return False
+    return first.verdict in FAILING or first.message == second.message

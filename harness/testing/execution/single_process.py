@@ -11,7 +11,8 @@ from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
 from harness.testing.batching.timing_cache import BinaryTimings
 from harness.testing.binary import Binary, CaseName
 from harness.testing.ctest import properties
-from harness.testing.execution.start_process import start_process
+from harness.testing.execution.start_process import learn_gpu_need, start_process
+from harness.testing.gpus.benchmarks import names_benchmark
 from harness.testing.process import sanitizers, wrappers
 from harness.testing.process.launch import TestLaunch
 from harness.testing.process.trace import RAN_NO_CASE, TestProcessResults
@@ -49,8 +50,13 @@ class SingleProcessRunner:
         """Run the test, retry and recheck it if it fails, and report its result."""
         case, log = self.case, self.log
         try:
-            seen = await self._attempt()
+            needs_own_gpu = case in self.timings.needs_own_gpu or names_benchmark(case or "")
+            seen = await self._attempt(may_share_gpu=not needs_own_gpu)
             log.add(seen.attempts, CaseRunMode.WHOLE, seen.execution)
+            if shared := log.take_awaiting_own_gpu():
+                seen = await self._attempt()
+                log.add(seen.attempts, CaseRunMode.WHOLE, seen.execution)
+                self.program.demand.compare(shared, seen.attempts)
             for _ in range(self.program.context.policy.retries):
                 if log.failing():
                     log.retried(case, (await self._attempt()).attempts[case], CaseRunMode.WHOLE)
@@ -58,12 +64,14 @@ class SingleProcessRunner:
         finally:
             log.close()
 
-    async def _attempt(self) -> RerunResult:
+    async def _attempt(self, *, may_share_gpu: bool = False) -> RerunResult:
         workload, expected = self.program.context.workload, self.expected(self.cases)
         workload.pending[self] = expected
         try:
             cost = self.program.binary.properties.get("COST", 0.0)
-            lease = await take_lease(self.program, expected or cost, cases=self.cases)
+            lease = await take_lease(
+                self.program, expected or cost, cases=self.cases, may_share_gpu=may_share_gpu
+            )
             workload.pending[self], workload.ends[self] = 0.0, time.monotonic() + expected
             return await self.observe(self.cases, lease)
         finally:
@@ -77,6 +85,7 @@ class SingleProcessRunner:
             if self.program.context.stop.is_set():
                 raise RunStopped
             return RerunResult({}, execution)
+        learn_gpu_need(self.program, lease, execution, [judged])
         if self.case:
             self.timings.cases[self.case] = judged.seconds
         else:

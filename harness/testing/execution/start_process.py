@@ -4,16 +4,18 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from harness.model.results import CaseAttempt
 from harness.system.process import KEPT_BYTES
 from harness.system.verbose import logging_for_cell
 from harness.testing.binary import CaseName
 from harness.testing.ctest import properties
+from harness.testing.ctest.resources import gets_gpus_from_ctest
 from harness.testing.files.temporary import TEMPORARY, ScratchDirectoryPool
 from harness.testing.process import sanitizers, wrappers
 from harness.testing.process.launch import TestLaunch
@@ -48,7 +50,10 @@ async def start_process(
         finally:
             pool.give_back(scratch)
 
+    uuids = [uuid for own in lease.gpus for uuid in own.split(",")] if cases else []
     try:
+        measuring = context.gpu_meter.measuring(program.binary.name, uuids)
+        execution.gpu_use = lease.held.enter_context(measuring)
         if lease.experiment:
             # An experiment may run more processes at once than the run has cores.
             with ThreadPoolExecutor(1) as thread:
@@ -57,7 +62,21 @@ async def start_process(
         return await context.scheduler.call(blocking), execution
     finally:
         execution.end, execution.is_solitary = time.time(), lease.is_solitary()
+        execution.has_shared_gpu = lease.has_shared_gpu()
         lease.release()
+
+
+def learn_gpu_need(
+    program: TestProgram,
+    lease: TestProcessLease,
+    execution: TestProcessRecord,
+    attempts: Iterable[CaseAttempt],
+) -> None:
+    """Note what a process's context cost, and what it took of a place that its demand got."""
+    if execution.gpu_use and execution.gpu_use.context_seconds is not None:
+        program.demand.timings.context = execution.gpu_use.context_seconds
+    if execution.gpu_use and lease.gpu_claim is program.demand:
+        program.demand.record(execution.gpu_use, attempts, was_shared=execution.has_shared_gpu)
 
 
 @contextmanager
@@ -100,7 +119,7 @@ def _launch(
         max_wait=lease.max_wait,
         ranks=(wrappers.rank_count(program.prefix) or _UNCOUNTED_RANKS) if is_ranked else 0,
         workers=lease.workers,
-        worker_envs=[context.selecting(ids.split(",")) for ids in lease.gpus],
+        worker_envs=[context.backend.selecting(ids.split(",")) for ids in lease.gpus],
         keep=properties.MATCHED_BYTES if matched else KEPT_BYTES,
         wait_for_eof=matched,
         unwatched=_UNWATCHED_SECONDS if len(cases) == 1 else 0.0,
@@ -113,9 +132,9 @@ def _launch(
 
 def _environment(program: TestProgram, lease: TestProcessLease, temporary: Path) -> dict[str, str]:
     # The ids in a resource file count all of the host's GPUs.
-    sees_all = lease.gpus and lease.variables and program.resources and program.resources.has_gpus
+    sees_all = lease.gpus and lease.variables and gets_gpus_from_ctest(program.binary)
     ids = lease.gpus[0].split(",") if lease.gpus else ()
-    env = {**program.context.env, **({} if sees_all else program.context.selecting(ids))}
+    env = {**program.context.env, **({} if sees_all else program.context.backend.selecting(ids))}
     env |= {"TMPDIR": str(temporary), "TEST_TMPDIR": f"{temporary}/"}
     if sys.platform == "win32":
         env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))

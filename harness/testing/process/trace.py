@@ -64,6 +64,11 @@ class TestProcessResults:
         return self.ending.outcome
 
     @property
+    def ran_no_case(self) -> bool:
+        """Return whether the process exited with 0 before its framework began."""
+        return self.outcome.ok and not self.began
+
+    @property
     def failure_outside_cases(self) -> CaseAttempt | None:
         return self.problem or self.global_failure
 

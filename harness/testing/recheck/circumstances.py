@@ -89,7 +89,7 @@ class CellTestRunOrder:
     def differs_from_ctest(self, suspect: CaseUnderRecheck) -> bool:
         """Return whether the case ran in circumstances that differ from a serial run of CTest."""
         origin, place = suspect.origin, self._place_of(suspect)
-        if not (origin.is_solitary and self.is_as_registered(suspect)):
+        if origin.has_shared_gpu or not (origin.is_solitary and self.is_as_registered(suspect)):
             return True
         if not self._has_files or self.context.scheduler.jobs == 1:
             return False
@@ -131,21 +131,35 @@ class CellTestRunOrder:
 
     def earlier_steps(self, suspect: CaseUnderRecheck, *, with_neighbours: bool) -> list[RerunStep]:
         """Return the steps that CTest runs before the case, and that may leave something behind."""
-        place, steps = self._place_of(suspect), []
-        if self._has_files and self.can_restore(suspect.test):
-            steps = [step for step in self._all_before(place) if self._can_replay(step)]
-            if seconds_of(steps) > BRIEF_SECONDS:
-                ran = filter(None, (self._step(each) for each in self._own if self._wrote(each)))
-                writers = {self.place(step) for each in ran for step in _as_registered(each)}
-                steps = [step for step in steps if self.place(step) in writers]
-                with_neighbours = True
-        if with_neighbours:
+        place = self._place_of(suspect)
+        steps, is_shortened = self._possible_writers(suspect.test, place)
+        if with_neighbours or is_shortened:
             known = {self.place(step) for step in steps}
             beside = (each.step for each in self.neighbours(suspect) if not each.is_stand_in)
             for step in (part for each in beside for part in _as_registered(each)):
                 if self.place(step) < place and self.place(step) not in known:
                     steps.append(step)
         return [step for step in steps if step.seconds <= self.longest]
+
+    def steps_before(self, test: RerunnableTest) -> list[RerunStep]:
+        """Return what has to run before a test's process for it to find the files that it would."""
+        writers, _ = self._possible_writers(test, (test.program.number, 0))
+        writers = [step for step in writers if step.seconds <= self.longest]
+        steps = [*writers, *self.needed_steps({test, *(step.test for step in writers)})]
+        return sorted({(s.test, self.place(s)): s for s in steps}.values(), key=self.place)
+
+    def _possible_writers(
+        self, test: RerunnableTest, place: tuple[int, int]
+    ) -> tuple[list[RerunStep], bool]:
+        """Return the steps before a place that may leave files, and whether any was left out."""
+        if not (self._has_files and self.can_restore(test)):
+            return [], False
+        steps = [step for step in self._all_before(place) if self._can_replay(step)]
+        if seconds_of(steps) <= BRIEF_SECONDS:
+            return steps, False
+        ran = filter(None, (self._step(each) for each in self._own if self._wrote(each)))
+        writers = {self.place(step) for each in ran for step in _as_registered(each)}
+        return [step for step in steps if self.place(step) in writers], True
 
     def steps_that_ran_before(self, suspect: CaseUnderRecheck) -> list[RerunStep]:
         """Return the steps that the harness ran before the case, if they may have left files."""
@@ -157,7 +171,7 @@ class CellTestRunOrder:
         return [step for _, step in ran if step.seconds <= self.longest]
 
     def neighbours(
-        self, suspect: CaseUnderRecheck, *, case_only: bool = False
+        self, suspect: CaseUnderRecheck, *, case_only: bool = False, however_long: bool = False
     ) -> list[trials.OverlappingTestProcess]:
         """Return the processes that overlapped the case's process, or with `case_only` the case."""
         origin = suspect.origin
@@ -175,7 +189,7 @@ class CellTestRunOrder:
                 low, high = start - _ESTIMATE_SECONDS, end + _ESTIMATE_SECONDS
                 near = {case: first for case, (first, last) in spans if first < high and last > low}
                 step, began = RerunStep(step.test, [*near]), min(near.values(), default=began)
-            if step.cases and step.seconds <= self.longest:
+            if step.cases and (however_long or step.seconds <= self.longest):
                 is_stand_in = other.cell != self.cell
                 found.append(trials.OverlappingTestProcess(step, other, began - start, is_stand_in))
         if not origin.is_solitary and self.timeline.during(origin.start, origin.end) == [origin]:

@@ -1,16 +1,24 @@
 """Finds out whether the project caused a cell's failures, or the way that the harness ran them."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import ExitStack
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
 
 from harness.model.results import FAILING, CaseRunMode
 from harness.testing.context import CellTestContext
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck.circumstances import CellTestRunOrder
 from harness.testing.recheck.investigation import RecheckExperiments, may_be_order_dependent
-from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest
+from harness.testing.recheck.trials import (
+    CaseUnderRecheck,
+    RerunnableTest,
+    RerunResult,
+    RerunStep,
+    run_in_order,
+)
 from harness.testing.scheduling.leasing import TestIsolation, take_lease
+from harness.testing.verdicts.attempts import ENDS_PROCESS
 
 
 class FailureRecheck:
@@ -41,10 +49,29 @@ class FailureRecheck:
                     await self._investigate(_suspects(tests))
         await _rerun_prerequisite(test)
 
-    async def _investigate(self, suspects: Sequence[CaseUnderRecheck]) -> None:
+    async def rerun_as_registered(self, test: RerunnableTest) -> RerunResult:
+        """Run a binary as the project does, from restored files and without cases that crash."""
+        async with self._lock, self._context.gate.closed(at_once=False):
+            history, files = await self._history(), self._files
+            if not history.can_restore(test):
+                await asyncio.to_thread((files := FileSnapshot(files.roots)).take)
+            log = test.log
+            ends_process = {
+                c for c in log.origins if c in log and log[c].attempts[-1].verdict in ENDS_PROCESS
+            }
+            own = RerunStep(test, [case for case in test.cases if case not in ends_process])
+            steps = [*history.steps_before(test), own]
+            async with self._set_aside(files):
+                trial = await run_in_order(files, steps, TestIsolation.BINARY, math.inf)
+        return trial.observed[-1][1]
+
+    async def _history(self) -> CellTestRunOrder:
         changes = await asyncio.to_thread(self._files.times_of_changes)
         changes += [0.0] if self.may_lack_files else []
-        history = CellTestRunOrder(self._context, self._tests.values(), changes)
+        return CellTestRunOrder(self._context, self._tests.values(), changes)
+
+    async def _investigate(self, suspects: Sequence[CaseUnderRecheck]) -> None:
+        history = await self._history()
         for suspect in suspects:
             if not (self.may_lack_files or history.differs_from_ctest(suspect)):
                 suspect.update(suspect.state.confirm())
@@ -59,11 +86,16 @@ class FailureRecheck:
             await self._run(RecheckExperiments(dependent, history, now))
 
     async def _run(self, experiments: RecheckExperiments) -> None:
-        """Run the experiments, with the files that the tests have written out of their way."""
-        held, set_aside = ExitStack(), experiments.files.set_aside(self._context.build.tree.home)
+        async with self._set_aside(experiments.files):
+            await experiments.run()
+
+    @asynccontextmanager
+    async def _set_aside(self, files: FileSnapshot) -> AsyncIterator[None]:
+        """Keep the files that the tests have written out of the way during the block."""
+        held, set_aside = ExitStack(), files.set_aside(self._context.build.tree.home)
         try:
             await asyncio.to_thread(held.enter_context, set_aside)
-            await experiments.run()
+            yield
         finally:
             await asyncio.to_thread(held.close)
 

@@ -1,5 +1,6 @@
 """Runs the experiments that the states of some failed cases ask for, until each is decided."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck import trials
 from harness.testing.recheck.causes import find_conflicts, remember_as_precaution
 from harness.testing.recheck.circumstances import BRIEF_SECONDS, CellTestRunOrder
+from harness.testing.recheck.gpu_shortage import GpuShortageCheck
 from harness.testing.recheck.reproduction import FailureReproduction
 from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
 from harness.testing.scheduling.leasing import TestIsolation
@@ -18,6 +20,7 @@ from harness.testing.verdicts.case_state import MOST_PASSES, RecheckPhase
 _ALONE_IN_VAIN = 20
 # For a failure that is certain, a run alone only helps to explain it, so fewer are tried.
 _ALONE_TO_EXPLAIN = 5
+_MEASUREMENTS = 8
 
 
 @dataclass
@@ -30,16 +33,22 @@ class RecheckExperiments:
     _case_only: set[CaseUnderRecheck] = field(default_factory=set)
     """The binaries of these are too slow to run many times, so experiments use the case alone."""
 
+    def __post_init__(self) -> None:
+        self._shortages = GpuShortageCheck(self.history, self.files)
+
     async def run(self) -> None:
         """Run experiments until each failure is decided or its budget is spent."""
         await self._try_alone()
         await self._try_as_registered()
         await self._clear_earlier_tests()
+        await self._measure_again()
         reproductions = await self._reproduce()
         await self._verify()
         for reproduction in reproductions:
             await find_conflicts(reproduction)
         for suspect in self.suspects:
+            if suspect.state.gpu_shortage:
+                suspect.test.timings.needs_own_gpu.add(suspect.case)
             if suspect.state.fails_after[1:]:
                 # In another order the case could pass, and its failure would seem fixed.
                 suspect.test.program.context.conflicts.add(in_order=suspect.state.fails_after[-1:])
@@ -74,19 +83,21 @@ class RecheckExperiments:
         """Run each case in a process of its own, with no other test beside it."""
         for test, suspects in _by_test(self.suspects).items():
             in_vain = 0
-            for suspect in (each for each in suspects if each.case in test.cases):
+            for number, suspect in enumerate(each for each in suspects if each.case in test.cases):
                 is_certain = suspect.state.is_certain
                 if in_vain >= (_ALONE_TO_EXPLAIN if is_certain else _ALONE_IN_VAIN):
                     break
                 if not is_certain or may_be_order_dependent(suspect, self.history):
-                    await self._alone(suspect)
+                    await self._alone(suspect, may_overdraw=number < _ALONE_IN_VAIN)
                     counts = test.shares_process or is_certain
                     in_vain += counts and not suspect.state.passes_alone
 
-    async def _alone(self, suspect: CaseUnderRecheck) -> None:
+    async def _alone(self, suspect: CaseUnderRecheck, *, may_overdraw: bool) -> None:
+        """Run one case alone. After a shared GPU, `may_overdraw` lets that exceed the budget."""
         test, budget, history = suspect.test, suspect.budget, self.history
         max_wait = budget.max_wait(suspect.state.attempts[0], test.program.limit(suspect.case))
         is_own_process = not test.shares_process or len(test.cases) == 1
+        max_wait = math.inf if may_overdraw and _has_shared_gpu(suspect) else max_wait
         if not max_wait:
             return
         steps = self._alone_steps(suspect)
@@ -96,6 +107,9 @@ class RecheckExperiments:
             return
         suspect.update(suspect.state.after_alone(test.log.kept(attempt, CaseRunMode.ALONE)))
         if suspect.state.passes_alone:
+            await self._check_shortage(suspect, trial)
+            if test.program.wants_split and suspect.state.attempts[0].way is not CaseRunMode.WHOLE:
+                suspect.update(suspect.state.verify_alone())
             return
         # The case has failed twice. Only what runs before it under CTest could still make it pass.
         has_hung = {each.verdict for each in suspect.state.attempts} == {Verdict.TIMED_OUT}
@@ -111,10 +125,20 @@ class RecheckExperiments:
         if not is_worth_trying:
             suspect.update(suspect.state.confirm())
 
+    async def _check_shortage(self, suspect: CaseUnderRecheck, trial: trials.RecheckTrial) -> None:
+        """Look for a shortage of the GPU that the case shared, now that it has passed a trial."""
+        attempt, state = trial.attempt_at(suspect), suspect.state
+        if attempt and _has_shared_gpu(suspect) and state.is_undecided and not state.gpu_shortage:
+            own = [seen.execution for step, seen in trial.observed if step.test is suspect.test]
+            await self._shortages.check(suspect, attempt, own[-1])
+
     async def _try_as_registered(self) -> None:
         """Run the cases as the project does, in several rounds if a crash hides later cases."""
         while suspects := self._affordable(self._in(RecheckPhase.SUSPECTED)):
             trial = await self._serial_round(suspects)
+            for suspect in (each for each in suspects if not each.state.passes_alone):
+                if suspect.state.passes:
+                    await self._check_shortage(suspect, trial)
             if len(self._in(RecheckPhase.SUSPECTED)) == len(suspects):
                 for suspect in suspects:
                     if trial.seconds_left > 0:  # The project's own way never reaches this case.
@@ -144,8 +168,23 @@ class RecheckExperiments:
                         kept = test.log.kept(attempt, CaseRunMode.WHOLE)
                         suspect.update(suspect.state.after_binary(kept))
 
+    async def _measure_again(self) -> None:
+        """Measure the cases that failed on a full GPU again, since readings miss brief peaks."""
+        for suspect in filter(_has_shared_gpu, self._in(RecheckPhase.REPRODUCING)):
+            use, steps = suspect.origin.gpu_use, self._alone_steps(suspect)
+            is_brief = _MEASUREMENTS * seconds_of(steps) < min(BRIEF_SECONDS, suspect.budget.left)
+            if use and 2 * use.peak > use.available and suspect.state.passes_alone and is_brief:
+                self._case_only.add(suspect)
+                for _ in range(_MEASUREMENTS):
+                    if suspect.state.phase is RecheckPhase.REPRODUCING:
+                        trial = await self._serial_round([suspect], steps)
+                        await self._check_shortage(suspect, trial)
+                self._case_only.remove(suspect)
+
     async def _reproduce(self) -> list[FailureReproduction]:
         groups: dict[object, list[CaseUnderRecheck]] = {}
+        # Their failures are explained, so the rest of their binaries would only cost time.
+        self._case_only.update(s for s in self._in(RecheckPhase.VERIFYING) if s.state.passes_alone)
         for suspect in self._in(RecheckPhase.REPRODUCING):
             cost = seconds_of(self._steps_for([suspect]))
             if suspect.state.passes_alone and MOST_PASSES * cost > suspect.budget.left:
@@ -165,6 +204,12 @@ class RecheckExperiments:
             for suspect in left:
                 if not trial:
                     _give_up(suspect)
+                    continue
+                if _has_shared_gpu(suspect) and (
+                    other := reproduction.other_victim(suspect, trial)
+                ):
+                    why = f"fails when it shares its GPU, as {other} did when that was repeated"
+                    suspect.update(suspect.state.after_gpu_shortage(why, is_approximate=True))
                     continue
                 way = CaseRunMode.ALONE if case_only else suspect.state.attempts[0].way
                 # A case that the process did not reach has not failed again.
@@ -193,7 +238,8 @@ class RecheckExperiments:
             # A case that hung may be quick this time.
             hung = (s.state.attempts[-1] for s in own)
             waits = sum(each.seconds for each in hung if each.verdict is Verdict.TIMED_OUT)
-            if max(seconds_of(steps) - waits, 0) >= own[0].budget.left:
+            is_too_long = max(seconds_of(steps) - waits, 0) >= own[0].budget.left
+            if is_too_long and not any(map(_is_owed_own_gpu, own)):
                 for suspect in own:
                     _give_up(suspect)
         return [suspect for suspect in suspects if suspect.state.is_undecided]
@@ -206,9 +252,9 @@ class RecheckExperiments:
         # A round that will probably only confirm a failure need not stop all other cells.
         may_pass = any(each.state.passes_alone or each.state.passes for each in suspects)
         isolation = TestIsolation.PROJECT if may_pass else TestIsolation.BINARY
-        trial = await trials.run_in_order(
-            self.files, steps, isolation, max(b.left for b in budgets)
-        )
+        is_owed = any(map(_is_owed_own_gpu, suspects))
+        max_wait = math.inf if is_owed else max(budget.left for budget in budgets)
+        trial = await trials.run_in_order(self.files, steps, isolation, max_wait)
         for budget in budgets:
             budget.left -= trial.seconds
         for suspect in suspects:
@@ -254,6 +300,20 @@ def _report_other_failures(trial: trials.RecheckTrial) -> None:
             is_accounted_for = case is None and log.failing()
             if attempt.verdict in FAILING and not is_accounted_for:
                 log.overrule(case, attempt, seen.execution)
+
+
+def _has_shared_gpu(suspect: CaseUnderRecheck) -> bool:
+    """Return whether the case failed on a shared GPU, in a run that allows experiments."""
+    allows_experiments = suspect.test.program.context.policy.confirm_budget > 0
+    return suspect.origin.has_shared_gpu and allows_experiments
+
+
+def _is_owed_own_gpu(suspect: CaseUnderRecheck) -> bool:
+    """Return whether the case has yet to get the run alone that judges it, whatever that costs."""
+    state = suspect.state
+    if state.phase is not RecheckPhase.SUSPECTED or not _has_shared_gpu(suspect):
+        return False
+    return state.passes_alone is None or bool(state.gpu_shortage)
 
 
 def _give_up(suspect: CaseUnderRecheck) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ _TRIES_WITH_QUICK_ONES = 3
 _CHEAP_SECONDS = 0.1
 # Two processes that began almost together have to begin in the same order again.
 _CLEAR_LEAD_SECONDS = 0.03
+_NUMBER = re.compile(r"\d+")
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class FailureReproduction:
         self.neighbours = [] if fails_alone else quick or self._all_neighbours
         self._misses = 0
         self._has_failed = False
+        self._seen_together: list[tuple[trials.RerunStep, trials.RerunResult]] = []
 
     @property
     def is_approximate(self) -> bool:
@@ -95,12 +98,13 @@ class FailureReproduction:
         first, program = min([0.0, *offsets]), step.test.program
         # All of them share one lease, so that none has to wait for the core of another.
         quiet = await take_lease(program, step.seconds, TestIsolation.PROJECT, experiment=mark)
+        seen: list[tuple[trials.RerunStep, trials.RerunResult]] = []
         began = asyncio.get_running_loop().time()
         try:
             own = asyncio.create_task(trial.run_later(-first, step, origin))
 
             async def neighbour(each: OverlappingTestProcess, delay: float) -> None:
-                await trial.run_later(delay, each.step, each.execution)
+                seen.append((each.step, await trial.run_later(delay, each.step, each.execution)))
                 while repeats and not own.done():
                     await trial.run_later(0, each.step, each.execution)
 
@@ -109,7 +113,28 @@ class FailureReproduction:
         finally:
             quiet.release()
         trial.observed = [(step, own.result())]
+        self._seen_together = [*trial.observed, *seen]
         trial.seconds += asyncio.get_running_loop().time() - began
+
+    def other_victim(self, suspect: CaseUnderRecheck, trial: RecheckTrial) -> str | None:
+        """Name a sound case that failed in the rerun with the message that the suspect had.
+
+        Which of the cases that compete for a GPU is left without is a matter of chance.
+        """
+        if not self.neighbours or self.has_failure(trial):
+            return None
+        message = _NUMBER.sub("", suspect.state.attempts[0].message)
+        for step, seen in self._seen_together:
+            log = step.test.log
+            for case, attempt in seen.attempts.items():
+                is_sound = log[case].passes_alone if case in log else case not in log.origins
+                is_on_gpu = seen.execution.uuids & suspect.origin.uuids
+                is_listed = case in step.cases and not log.rules.of(case).known_failure
+                if attempt.verdict not in FAILING or _NUMBER.sub("", attempt.message) != message:
+                    continue
+                if is_sound and is_on_gpu and is_listed:
+                    return trials.RerunStep(step.test, [case]).name
+        return None
 
     def has_failure(self, trial: RecheckTrial | None) -> bool:
         """Return whether any of the suspects failed in the trial."""

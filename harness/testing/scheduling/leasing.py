@@ -6,9 +6,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from harness.scheduler.gpus import GpuClaim
 from harness.scheduler.resources import Priority, SchedulerRequest
 from harness.system.orphans import ProcessTag
 from harness.testing.binary import CaseName
+from harness.testing.gpus.demand import LEAST_FRACTION, FixedGpuClaim
 from harness.testing.program import TestProgram
 
 _CONFLICTS = "known conflicts"
@@ -26,6 +28,8 @@ class TestProcessLease:
     experiment: ProcessTag | None = None
     """This tags the process of an experiment, all of whose children end with that experiment."""
     is_solitary: Callable[[], bool] = lambda: False
+    has_shared_gpu: Callable[[], bool] = lambda: False
+    gpu_claim: GpuClaim | None = None
     held: ExitStack = field(default_factory=ExitStack)
     max_wait: float = math.inf
     """After so many seconds the process is abandoned, and gets no verdict."""
@@ -52,25 +56,42 @@ async def take_lease(
     workers: int = 0,
     cases: Sequence[CaseName] = (),
     experiment: ProcessTag | None = None,
+    may_share_gpu: bool = False,
 ) -> TestProcessLease:
-    """Wait until a process of about so many seconds may start. Give its cases if they are known."""
+    """Wait until a process of about so many seconds may start. Give its cases if they are known.
+
+    Only a first attempt may share its GPU, since any other is there to judge one.
+    """
     context = program.context
     urgent = context.policy.fail_fast and (isolation is TestIsolation.PROJECT or bool(experiment))
 
+    claim = program.gpu_claim if may_share_gpu else None
+    if claim and seconds == math.inf:
+        claim = FixedGpuClaim(LEAST_FRACTION)  # A listing makes a context at most.
+    sharing = None if claim else (may_share_gpu and program.processes_per_gpu) or 1
     held = ExitStack()
 
     async def take() -> TestProcessLease:
-        needs = replace(_locked(program, isolation, cases), workers=max(workers, 1), urgent=urgent)
+        needs = _locked(program, isolation, cases)
+        needs = replace(needs, workers=max(workers, 1), urgent=urgent, processes_per_gpu=sharing)
         with ExitStack() as taken:
             # A listing, which is the only process of unknown length, uses no resource.
             request = program.resources if seconds < math.inf else None
             variables = await context.resources.take(request, taken) if request else {}
             priority = _priority(program, seconds, needs, isolation)
-            grant = await context.scheduler.take(needs, priority)
+            grant = await context.scheduler.take(needs, priority, claim)
             taken.callback(grant.release)
             held.push(taken.pop_all())
-        granted = min(workers, grant.workers)
-        return TestProcessLease(grant.gpus, granted, variables, experiment, grant.is_solitary, held)
+        return TestProcessLease(
+            grant.gpus,
+            min(workers, grant.workers),
+            variables,
+            experiment,
+            is_solitary=grant.is_solitary,
+            has_shared_gpu=grant.has_shared_gpu,
+            gpu_claim=claim,
+            held=held,
+        )
 
     return await (take() if experiment else context.gate.admit(take, held))
 

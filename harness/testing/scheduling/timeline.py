@@ -5,6 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from harness.testing.gpus.meter import GpuUse
+
 
 @dataclass(eq=False, slots=True)
 class TestProcessRecord:
@@ -25,6 +27,14 @@ class TestProcessRecord:
     """If true, no other test of the project ran at the same time, in any run on this host."""
     left_files: bool = False
     """If true, it left files in its own temporary directory, which other tests may have missed."""
+    has_shared_gpu: bool = False
+    """If true, another process, of any run, had one of its GPUs at the same time."""
+    gpu_use: GpuUse | None = None
+
+    @property
+    def uuids(self) -> set[str]:
+        """Return the UUIDs of the GPUs that the process had."""
+        return {uuid for own in self.gpus for uuid in own.split(",")}
 
     @property
     def seconds(self) -> float:

@@ -37,6 +37,8 @@ class AttemptLog:
     def __post_init__(self) -> None:
         self.origins: dict[CaseName, TestProcessRecord] = {}
         """Each case first failed in this process. A case stays here after it is reported."""
+        self.awaiting_own_gpu: dict[CaseName, CaseAttempt] = {}
+        """These attempts on a shared GPU do not count, and no recheck would look into them."""
         self._states: dict[CaseName, FailedCaseState] = {}
         self._name, self._labels = self.binary.name, tuple(self.binary.listed("LABELS"))
 
@@ -58,6 +60,8 @@ class AttemptLog:
             attempt = self.output_budget.trim(attempt)
             if case in self._states:
                 self._states[case] = self._states[case].after_rerun(replace(attempt, way=way))
+            elif origin.has_shared_gpu and self._would_go_unchecked(case, attempt, origin):
+                self.awaiting_own_gpu[case] = attempt
             elif attempt.verdict in FAILING:
                 self._states[case] = record_failure(replace(attempt, way=way))
                 self.origins[case] = origin
@@ -69,6 +73,20 @@ class AttemptLog:
                 done.append(self._plain(case, attempt))
         self.on_preview(failed)
         self.on_final(done)
+
+    def _would_go_unchecked(
+        self, case: CaseName, attempt: CaseAttempt, origin: TestProcessRecord
+    ) -> bool:
+        """Return whether the attempt is a skip or a known failure, which might hide a result."""
+        if attempt.verdict not in FAILING:
+            return attempt.verdict is Verdict.SKIPPED
+        is_outside_cases = case is None and None not in origin.cases
+        return bool(self.rules.of(case).known_failure) and not is_outside_cases
+
+    def take_awaiting_own_gpu(self) -> dict[CaseName, CaseAttempt]:
+        """Return the attempts that have to be repeated on a GPU of their own, and forget them."""
+        attempts, self.awaiting_own_gpu = self.awaiting_own_gpu, {}
+        return attempts
 
     def kept(self, attempt: CaseAttempt, way: CaseRunMode) -> CaseAttempt:
         """Return a further attempt as it is to be stored."""

@@ -8,6 +8,8 @@ state's phase asks for, and pass the outcome to the transition of that name.
         ├─fails as registered─▶ FAILED      └──────────▶ FLAKY ◀─────────┘
         ├─out of time─▶ UNCONFIRMED
         └─passes a retry─▶ RETRIED
+
+A case that is shown to have been short of its shared GPU does not have to fail again.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +21,7 @@ from harness.results import RUN_ENDED
 
 _BY_CHANCE = "passes on a second attempt, and nothing shows that the harness caused the failure"
 _NOT_ALWAYS = "passes on some attempts and fails on others, as the project runs it"
+_BY_THE_HARNESS = "fails only in the batch or order in which the harness ran it"
 _RETRIED = "passes on a retry"
 _HOW_TO_ACCEPT = "Fix the test, or accept its flakiness with --retries N or allow_flaky = true"
 
@@ -93,6 +96,8 @@ class FailedCaseState:
     """If the case passes alone, these binaries ran when it failed as the project runs it."""
     is_approximate: bool = False
     """If true, the attempts to reproduce it had stand-ins for some of its neighbours."""
+    gpu_shortage: str = ""
+    """This says how the GPU that the case shared was shown to be too small."""
 
     @property
     def is_undecided(self) -> bool:
@@ -111,11 +116,11 @@ class FailedCaseState:
     @property
     def _is_steady(self) -> bool:
         every_time = self.reproductions == self.tries == _REPRODUCTIONS_WANTED
-        return every_time and not self.is_approximate
+        return (every_time or bool(self.gpu_shortage)) and not self.is_approximate
 
     @property
     def _passes_wanted(self) -> int:
-        if self.tries <= _MOST_TRIES:
+        if self.tries <= _MOST_TRIES or self.gpu_shortage:
             return _PASSES_IF_STEADY if self._is_steady else MOST_PASSES
         return max(MOST_PASSES, _PASSES_PER_TRIES_TO_FAIL * self.tries // self.reproductions)
 
@@ -161,10 +166,23 @@ class FailedCaseState:
         if self.is_certain:
             return state._flaky(_NOT_ALWAYS)
         if self.phase is RecheckPhase.SUSPECTED:
-            return replace(state, phase=RecheckPhase.REPRODUCING)
+            phase = RecheckPhase.VERIFYING if self.gpu_shortage else RecheckPhase.REPRODUCING
+            return replace(state, phase=phase)
         enough = state.passes >= self._passes_wanted
         is_excused = enough and self.phase is RecheckPhase.VERIFYING
         return replace(state, phase=RecheckPhase.EXCUSED) if is_excused else state
+
+    def after_gpu_shortage(self, evidence: str, *, is_approximate: bool = False) -> Self:
+        """Add evidence that the shared GPU was too small, which takes the place of a reproduction.
+
+        It is approximate if it is not a measurement of the case itself.
+        """
+        phase = RecheckPhase.VERIFYING if self.phase is RecheckPhase.REPRODUCING else self.phase
+        return replace(self, phase=phase, gpu_shortage=evidence, is_approximate=is_approximate)
+
+    def verify_alone(self) -> Self:
+        """Go on to verify a case of a split binary, whose shortage needs no further cause."""
+        return replace(self, phase=RecheckPhase.VERIFYING) if self.gpu_shortage else self
 
     def after_binary(self, attempt: CaseAttempt) -> Self:
         """Add an attempt in its registered process, but without the earlier tests."""
@@ -200,6 +218,9 @@ class FailedCaseState:
             return self.confirm()
         if self._is_steady and self.passes >= _FEWEST_PASSES_IF_STEADY:
             return replace(self, phase=RecheckPhase.EXCUSED)
+        if self.gpu_shortage and self.phase is RecheckPhase.VERIFYING:
+            # The shortage accounts for the failure, and the case has passed without it.
+            return replace(self, phase=RecheckPhase.EXCUSED)
         if self.passes or (self.passes_alone and self.attempts[0].way is CaseRunMode.BATCH):
             reason = f"passes on a second attempt, and the cause was not found: {why.rstrip('.')}"
             return self._flaky(reason)
@@ -212,7 +233,7 @@ class FailedCaseState:
         if state.is_failing:
             return state._as_failure(failures)
         accepted = state.phase is not RecheckPhase.FLAKY if allow_flaky is None else allow_flaky
-        reason = state.reason or "fails only in the batch or order in which the harness ran it"
+        reason = state.reason or state.gpu_shortage or _BY_THE_HARNESS
         advice = f". {_HOW_TO_ACCEPT}" if allow_flaky is None and not accepted else ""
         message = f"{reason}{advice}\n{failures[0].message}".strip()
         if state.phase is RecheckPhase.EXCUSED and state.attempts[-1].verdict is Verdict.SKIPPED:

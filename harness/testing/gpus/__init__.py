@@ -1,0 +1,1 @@
+"""Decides which GPUs a binary may use, and how many processes may share one."""
