@@ -18,6 +18,7 @@ from pathlib import Path
 
 from benchmarks.timing import settle
 from harness.cache import layout
+from harness.system.limits import HostLimits
 
 LIMIT = 1.2
 # Each case spends `host` milliseconds on the CPU, holds `percent` of the GPU's memory for `held`
@@ -184,7 +185,7 @@ def check(suite: Suite, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES), metavar="|".join(SUITES))
-    parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--cores", type=int, default=HostLimits().cores())
     parser.add_argument("--fixed", type=int, nargs="+", default=[2, 4, 8, 12, 16])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")

@@ -73,7 +73,9 @@ def learn_gpu_need(
     attempts: Iterable[CaseAttempt],
 ) -> None:
     """Note what a process's context cost, and what it took of a place that its demand got."""
-    if execution.gpu_use and execution.gpu_use.context_seconds is not None:
+    if not execution.gpu_use:
+        program.demand.timings.context = 0.0  # The timings may have come from a cell with a GPU.
+    elif execution.gpu_use.context_seconds is not None:
         program.demand.timings.context = execution.gpu_use.context_seconds
     if execution.gpu_use and lease.gpu_claim is program.demand:
         program.demand.record(execution.gpu_use, attempts, was_shared=execution.has_shared_gpu)
