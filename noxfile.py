@@ -14,7 +14,17 @@ nox.options.reuse_venv = "yes"
 
 sessions("matrices")
 
-BENCHMARKS = ("builds", "edits", "history", "limits", "page", "pairwise", "planning", "runners")
+BENCHMARKS = (
+    "builds",
+    "edits",
+    "gpu_sharing",
+    "history",
+    "limits",
+    "page",
+    "pairwise",
+    "planning",
+    "runners",
+)
 
 
 def install(session: nox.Session, group: str, *flags: str) -> None:
