@@ -10,7 +10,6 @@ from harness.launcher.code_text import TokenContext, code_by_file, contexts_of
 from harness.launcher.constant_functions import ConstantFunctions
 
 # These give the path of the source file, and the preprocessor does not expand them.
-_ASKS_FOR_PATH = re.compile(rb"__builtin_FILE|source_location")
 _GIVE_PATH = (b"__builtin_FILE", rb"(?<=[.>])file_name(?=\s*\()")
 _STANDARD_LIBRARY = re.compile(rb"/include/(.*/)?c\+\+/")
 
@@ -49,7 +48,7 @@ class CellPathUse:
         standard = {file for file in files if name not in file and _STANDARD_LIBRARY.search(file)}
         # A header outside the cell may ask for its user's path. A stand-in for the standard class
         # only keeps that.
-        asking = {file for file, code in stretches if _ASKS_FOR_PATH.search(code)} - standard
+        asking = {file for file, code in stretches if _asks_for_path(code)} - standard
         own = {f for f in files if name in f or (f in asking and b"/source_location." not in f)}
         self._code = code = b"".join(code for file, code in stretches if file in own)
         self._functions = ConstantFunctions(
@@ -64,9 +63,7 @@ class CellPathUse:
         """This has the blocks in which each name stands for the path. -1 is the whole code."""
         self._callees_read: set[bytes] = set()
         is_elsewhere = any(name in code for file, code in stretches if file not in own)
-        self.is_named = (
-            is_elsewhere or has_types or name in code or bool(_ASKS_FOR_PATH.search(code))
-        )
+        self.is_named = is_elsewhere or has_types or name in code or _asks_for_path(code)
         """If true, the code may hold the path, or rely on its length."""
         searches = _SOUGHT.findall(code) if self.is_named else []
         self.sought = {text for pair in searches for text in pair if text[1:] and home not in text}
@@ -148,6 +145,10 @@ class CellPathUse:
         self._callees_read.add(callee := use.calls[-1])
         bodies = re.findall(rb"%s\s*\([^;{}()]*\)[\w\s]*\{([^}]*)" % callee, self._code)
         return any(map(_has_search, bodies))
+
+
+def _asks_for_path(code: bytes) -> bool:
+    return b"__builtin_FILE" in code or b"source_location" in code
 
 
 def _has_search(code: bytes) -> bool:

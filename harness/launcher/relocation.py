@@ -70,8 +70,11 @@ class ObjectPaths:
     def _find_pieces(self, sections: list[ObjectSection]) -> None:
         settings = self._command.settings
         texts = self._command.preprocessed or [p.text for p in preprocess.passes(self._command)]
-        code = b"".join(code for text in texts for _, code in code_text.code_by_file(text))
+        stretches = [each for text in texts for each in code_text.code_by_file(text)]
+        naming = {file for file, code in stretches if self._home in code}
+        code = b"".join(code for file, code in stretches if file in naming)
         literals, others = code_text.split_literals(code, self._home)
+        others += b"".join(code for file, code in stretches if file not in naming)
         if b"__builtin_" in others:
             read = (path for path, state in self._scan.files.items() if state and is_in_cell(path))
             literals |= {os.fsencode(settings.local(path)) for path in read}
