@@ -21,6 +21,14 @@ def identity(path: str) -> str | None:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def has_other_links(path: str) -> bool:
+    """Say whether the file exists under more than one name."""
+    try:
+        return os.stat(path).st_nlink > 1
+    except (OSError, ValueError):
+        return False
+
+
 def content(path: str) -> str | None:
     """Return a digest of the file's bytes, or None if there is no such file."""
     try:

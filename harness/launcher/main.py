@@ -5,10 +5,11 @@ objects, so nothing depends on what it notices by itself.
 """
 
 import os
+import time
 
 from harness.launcher import child, storage
 from harness.launcher.command import CompilerInvocation
-from harness.launcher.identity import digest
+from harness.launcher.identity import changed_since, digest
 from harness.launcher.kept import LastBuiltObject
 from harness.launcher.scan import CompileInputScan
 
@@ -16,6 +17,7 @@ REUSED, COMPILED = "reused", "compiled"
 _CACHED_BESIDE = (".gcno", ".dwo", ".su", ".ci")
 # CMake's scan for modules leaves these beside an object, where other objects are too.
 _OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d")
+_STARTED = time.time_ns()
 
 
 def main(words: list[str]) -> int:
@@ -108,15 +110,21 @@ def _compile(
     command: CompilerInvocation, scan: CompileInputScan, kept: LastBuiltObject, key: str | None
 ) -> int:
     """Run the compiler, keep its object, and store that in the compiler cache under the key."""
-    # sccache adds this variable to its own key, which covers fewer inputs.
-    env = {**os.environ, "SCCACHE_C_CUSTOM_CACHE_BUSTER": scan.key} if command.wrapper else None
+    # sccache adds this variable to its own key, which covers fewer inputs. A file that was written
+    # during a compile is not shared again, so what sccache has stored from it is never asked for.
+    shared = scan.shared_files(command.settings)
+    buster = digest([scan.key, shared]) if shared else scan.key
+    env = {**os.environ, "SCCACHE_C_CUSTOM_CACHE_BUSTER": buster} if command.wrapper else None
     code, stdout, stderr = child.capture([*command.wrapper, *command.words], env)
     if code or not os.path.isfile(command.output):
         _explain(command, "failed to compile")
         return _relay(code, stdout, stderr)
     # A file that changed meanwhile may not have reached the object, or is a further output.
     beside = _side_outputs(command, scan)
-    if not scan.is_current(command.settings) or not all(p.endswith(_CACHED_BESIDE) for p in beside):
+    # Another cell may have changed a shared file, and changed it back.
+    is_disturbed = any(changed_since(command.settings.local(path), _STARTED) for path in shared)
+    is_current = not is_disturbed and scan.is_current(command.settings)
+    if not is_current or not all(path.endswith(_CACHED_BESIDE) for path in beside):
         _explain(command, "was compiled, and no cache holds all its inputs and outputs")
         return _relay(code, stdout, stderr)
     _explain(command, "was compiled", kept)

@@ -3,7 +3,7 @@
 import os
 from _collections_abc import Iterator  # Already loaded, where collections.abc is not.
 
-from harness.launcher.identity import content, identity
+from harness.launcher.identity import DIRECTORY, content, has_other_links, identity
 from harness.launcher.settings import CompilerLauncherSettings, is_in_cell
 
 
@@ -45,6 +45,11 @@ class CompileInputScan:
     def is_current(self, settings: CompilerLauncherSettings) -> bool:
         """Say whether every file is as it was, and every absent path is absent still."""
         return next(self.changes(settings), None) is None
+
+    def shared_files(self, settings: CompilerLauncherSettings) -> list[str]:
+        """Return the cell's files that have other links, through which other cells could write."""
+        present = (path for path, state in self.files.items() if state not in (None, DIRECTORY))
+        return sorted(p for p in present if is_in_cell(p) and has_other_links(settings.local(p)))
 
     def changes(self, settings: CompilerLauncherSettings) -> Iterator[str]:
         """Yield the paths that are no longer as they were."""
