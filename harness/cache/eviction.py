@@ -7,10 +7,12 @@ size, once that has been measured.
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Event
 
+from harness.cache import layout
 from harness.cache.layout import use_file, use_files
 from harness.model.errors import UsageError
 from harness.system import locks
@@ -64,11 +66,30 @@ def evict(*, before: float) -> list[Path]:
     for used, entry in entries:
         is_due = excess > 0 and used < before and entry in sizes
         with ExitStack() as held:
-            if is_due and locks.try_lock(use_file(entry), held):
+            guards = [use_file(entry), *locks_for_unlinking(entry)] if is_due else []
+            if is_due and all(locks.try_lock(guard, held) for guard in guards):
                 discard(entry)
                 excess -= sizes[entry]
                 removed.append(entry)
     return removed
+
+
+def locks_for_unlinking(entry: Path) -> list[Path]:
+    """Return the locks that must be free before an entry with shared source files is removed.
+
+    Removing a link changes the file's status, which the cells that run would take for a write.
+    """
+    if not (store := entry if layout.is_shared_store(entry) else layout.store_of(entry)):
+        return []
+    needed = [layout.linking_lock(entry.parent), layout.store_lock(store)]
+    return [lock for lock in needed if lock.exists()]
+
+
+def forget_sizes_of_linked_cells(store: Path) -> None:
+    """Have a store's cells measured again, since they may now hold files that it no longer does."""
+    for home in layout.children(store.parent):
+        if layout.store_of(home) == store:
+            forget_size(home)
 
 
 def _size_at_most(record: str) -> int:
@@ -93,20 +114,38 @@ def _size(entry: Path) -> int:
 
 
 def size_of(path: Path) -> int:
-    """Return the size in bytes of a file, or of all the files under a directory."""
+    """Return the size in bytes of a file, or of all the files under a directory.
+
+    A file with several names counts once. One that a cell shares counts for its store alone.
+    """
     if path.is_file():
         return path.stat().st_size
+    store = layout.store_of(path)
+    counted = {file.inode() for file in _files_under(store)} if store else set()
     size = 0
-    for parent, _, names in os.walk(path):
-        for name in names:
-            with suppress(OSError):
-                size += Path(parent, name).lstat().st_size
+    for file in _files_under(path):
+        with suppress(OSError):
+            if file.inode() not in counted:
+                status = file.stat(follow_symlinks=False)
+                size += status.st_size
+                counted.update([status.st_ino] if status.st_nlink > 1 else [])
     return size
+
+
+def _files_under(directory: Path | str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(directory) as children:
+        for child in children:
+            if child.is_dir(follow_symlinks=False):
+                yield from _files_under(child.path)
+            else:
+                yield child
 
 
 def discard(entry: Path) -> None:
     """Remove an entry. Rename it first, so that a kill cannot leave half of it under its name."""
     forget_size(entry)
+    if layout.is_shared_store(entry):
+        forget_sizes_of_linked_cells(entry)
     remains = entry.with_name(f".{entry.name}.evicted")
     remove_tree(remains)
     move(entry, remains)

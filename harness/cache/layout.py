@@ -19,10 +19,13 @@ HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HA
     timings/NAME/CELL.msgpack        how long a cell's cases took
     timings/NAME/compiles.json       how long a project's compiles took
     timings/NAME/conflicts.json      the tests that must not run side by side
+    timings/NAME/unshared-files      the source files of which each cell needs its own copy
     toolchains/NAME/               * a conda environment
     work/NAME/                       a project's default work directory
     work/NAME/.PADDED/             * a cell's source copy and build tree
     work/NAME/CELL                   a link to that directory, or on Windows the directory itself
+    work/NAME/.shared-USER-N/      * the source files that the cells' copies are hard links to
+    work/NAME/.shared-USER.lock      held while such links are made or removed
     work/NAME/.triage/*/*/         * triage's clones and build trees
     work/NAME/outputs.lock           held by a cell whose build writes outside its own directory
     work/instead-of-work-HASH/       used instead of a `--work` directory that cannot be built in
@@ -35,13 +38,18 @@ fills it.
 import glob
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
-from harness.system.files import cache_dir, digest, dir_name, real
+from harness.system.files import cache_dir, digest, dir_name, real, user_id
 
 TRIAGE_WORK = ".triage"
 """The name of triage's directory inside a work directory."""
+SHARED_PREFIX = f".shared-{user_id()}"
+"""This begins the names of a work directory's stores of shared files, and that of their lock."""
+STORE_NAME_FILE = ".harness-store"
+"""This file in a cell's directory names the store that the cell's sources are linked to."""
 
 _HASH = "[0-9a-f]{12}"
 _NAME = f".+-{_HASH}"
@@ -160,6 +168,11 @@ def conflicts(source: Path) -> Path:
     return timings(source) / "conflicts.json"
 
 
+def unshared_files(source: Path) -> Path:
+    """Return the file that lists the sources of which each of a project's cells needs a copy."""
+    return timings(source) / "unshared-files"
+
+
 def history(source: Path, format_version: int) -> Path:
     """Return a project's default history file."""
     return CacheArea.HISTORY.path / f"{dir_name(source.name, [source, format_version])}.sqlite"
@@ -178,6 +191,34 @@ def substitute_work(chosen: Path) -> Path:
 def is_substitute_work(directory: Path) -> bool:
     """Tell whether a work directory is used instead of the one that the user chose."""
     return directory.name.startswith(_SUBSTITUTE_WORK)
+
+
+def shared_store(work: Path, number: int) -> Path:
+    """Return one of a work directory's stores of shared source files."""
+    return work / f"{SHARED_PREFIX}-{number}"
+
+
+def is_shared_store(directory: Path) -> bool:
+    """Tell whether a directory of a work directory is a store of shared source files."""
+    return bool(re.fullmatch(rf"{re.escape(SHARED_PREFIX)}-\d+", directory.name))
+
+
+def store_of(home: Path) -> Path | None:
+    """Return the store that a cell's sources are linked to, if any. It may have been removed."""
+    with suppress(OSError, ValueError):
+        store = home.with_name((home / STORE_NAME_FILE).read_text())
+        return store if is_shared_store(store) else None
+    return None
+
+
+def store_lock(store: Path) -> Path:
+    """Return the lock that the running cells of a store share, and that linking needs alone."""
+    return store / ".lock"
+
+
+def linking_lock(work: Path) -> Path:
+    """Return the lock that is held while links to a work directory's stores are changed."""
+    return work / f"{SHARED_PREFIX}.lock"
 
 
 def outputs_lock(source: Path) -> Path:

@@ -40,10 +40,12 @@ def build_trees(work: Path | None) -> Iterator[RemovablePath]:
     for directory in [work, layout.substitute_work(work)] if work else CacheArea.WORK.entries():
         lock = locks.beside(directory / TRIAGE_WORK)
         triage = [lock] if lock.exists() else []
-        for home in layout.children(directory):
+        # The stores come last, so that the files that the cells share are counted once.
+        for home in sorted(layout.children(directory), key=layout.is_shared_store):
             if (home / STAMP).is_file():
                 guards = [*triage, use_file(home), home / CELL_LOCK]
-                yield RemovablePath("build trees", home, guards)
+                guards += eviction.locks_for_unlinking(home)
+                yield RemovablePath("build trees", home, [*dict.fromkeys(guards)])
             elif home.name == TRIAGE_WORK and triage:
                 yield RemovablePath("build trees", home, triage)
 

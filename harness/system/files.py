@@ -27,8 +27,10 @@ link = native.link
 link_target = native.link_target
 move = native.move
 real = native.real
+reflink = native.reflink
 remove_tree = native.remove_tree
 status_of = native.status_of
+user_id = native.user_id
 
 
 def cache_dir() -> Path:

@@ -50,6 +50,11 @@ def allow_open_files(count: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def user_id() -> int | None:
+    """Return the number by which a file's status shows that this user owns it."""
+    return os.geteuid()
+
+
 def real(path: Path) -> Path:
     """Resolve the path. On macOS, also give it the case that it has on disk, as CMake will."""
     path = path.resolve()
@@ -77,13 +82,19 @@ def link(path: Path, target: str) -> None:
     path.symlink_to(target)
 
 
-def clone(original: Path, copy: Path) -> None:
-    """Copy a file's content, as a reflink where the file system supports that."""
+def reflink(original: Path, copy: Path) -> bool:
+    """Make a copy that shares the file's blocks. Tell whether the file system supports that."""
     if sys.platform == "linux":
         with original.open("rb") as reading, copy.open("wb") as writing, suppress(OSError):
             fcntl.ioctl(writing, _FICLONE, reading.fileno())
-            return
-    shutil.copyfile(original, copy)
+            return True
+    return False
+
+
+def clone(original: Path, copy: Path) -> None:
+    """Copy a file's content, as a reflink where the file system supports that."""
+    if not reflink(original, copy):
+        shutil.copyfile(original, copy)
 
 
 def move(path: Path, to: Path) -> None:

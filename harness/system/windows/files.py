@@ -101,6 +101,16 @@ def link(path: Path, target: str) -> None:
         raise OSError(errno.EPERM, "This file system has no links", str(path))
 
 
+def user_id() -> int | None:
+    """Return None, since a file's status does not name its owner here."""
+    return None
+
+
+def reflink(original: Path, copy: Path) -> bool:
+    """Return False, since no copy that shares a file's blocks is made here."""
+    return False
+
+
 def clone(original: Path, copy: Path) -> None:
     """Copy a file's content."""
     shutil.copyfile(original, copy)
