@@ -11,6 +11,16 @@ from harness.results import JOURNAL
 
 # No build needs the stores of version control, and Python makes its bytecode again.
 NEVER_COPIED = {".hg", ".svn", "__pycache__"}
+SIGNS = {
+    STAMP,
+    JOURNAL,
+    "CMakeCache.txt",
+    "pyvenv.cfg",
+    "conda-meta",
+    "CACHEDIR.TAG",
+    *NEVER_COPIED,
+}
+"""A directory that holds none of these names is copied whole."""
 _HEAD_BYTES = 2**20
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
 

@@ -1,25 +1,32 @@
 """Lists the files that go into each cell's source copy, once for all the cells of a run."""
 
+import marshal
 import os
 import stat
 import sys
+import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
 from harness.cache import layout
 from harness.cache.file_digests import digests_under
+from harness.cache.small_files import read_cached, write_cached
 from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
 from harness.cmake.workspace import generated_dirs, permissions, upward_includes
 from harness.cmake.workspace.git_copy import GitRepository, checkout_top, git_tracked_under
 from harness.cmake.workspace.git_ignored import git_ignored_under
-from harness.system.files import cache_dir, digest, link_target, status_of
+from harness.launcher.identity import digest_of_bytes
+from harness.system.files import cache_dir, digest, link_target, status_of, user_id
 
+SETTLED_NANOSECONDS = 50 * 10**6
+"""A file's times come from a clock that ticks. A second change this soon may not alter them."""
 _LEFT_BY_CMAKE = {"CMakeCache.txt", "CMakeFiles"}
 
 
@@ -72,12 +79,15 @@ class SourceSnapshot:
     """This is the mode of the top directory."""
     taken_from: dict[str, Path] = field(default_factory=dict)
     """These are the real paths of the entries behind a link, or beside the source directory."""
+    listing_id: str = ""
+    """If this is set, any snapshot with the same one has the same files, with the same contents."""
+    _digests: dict[str, str] = field(default_factory=dict, init=False)
 
     @cached_property
     def is_private(self) -> bool:
         """Say whether there is anything among the sources that not every user can read."""
-        modes = [self.mode, *(entry.mode for entry in self.entries.values())]
-        modes += [each.mode for each in self.repositories]
+        modes = {self.mode, *(entry.mode for entry in self.entries.values())}
+        modes |= {each.mode for each in self.repositories}
         is_readable = all(map(permissions.is_world_readable, modes))
         return not (is_readable and permissions.is_world_reachable(self.top))
 
@@ -97,10 +107,32 @@ class SourceSnapshot:
     @cached_property
     def linked_dirs(self) -> list[Path]:
         """Return the outside directories, such as data sets, that are linked to and not copied."""
-        return [Path(entry.link) for entry in self.entries.values() if os.path.isabs(entry.link)]  # noqa: PTH117
+        links = (Path(entry.link) for entry in self.entries.values() if entry.link)
+        return [link for link in links if os.path.isabs(link)]  # noqa: PTH117
+
+    @cached_property
+    def names_digest(self) -> str:
+        """Return a digest of the entries' names."""
+        return self.cached_digest("names", lambda: digest([*self.entries]))
+
+    def cached_digest(self, label: str, compute: Callable[[], str]) -> str:
+        """Return a digest that depends on the entries alone. Compute it only if they changed."""
+        if label not in self._digests:
+            memo = layout.probe(["listing", self.source, label])
+            listing_id, _, value = (read_cached(memo) or b"").decode().partition(" ")
+            if not self.listing_id or listing_id != self.listing_id:
+                value = compute()
+                if self.listing_id:
+                    write_cached(memo, f"{self.listing_id} {value}".encode())
+            self._digests[label] = value
+        return self._digests[label]
 
     def digest(self, ignored: Collection[str] = ()) -> str:
         """Return a digest of the names, contents and kinds of the files, without their times."""
+        present = {name for name in ignored if name in self.entries}
+        return self._digest(present) if present else self.cached_digest("all", self._digest)
+
+    def _digest(self, ignored: Collection[str] = ()) -> str:
         rows = []
         for name, entry in self.entries.items():
             if name not in ignored:
@@ -124,26 +156,40 @@ def take_source_snapshot(
     # An include path of `..` relies at least on the name of the source directory.
     above = [] if root else [path for path in scan.outside if path in source.parents]
     top = Path(os.path.commonpath([*roots, *above, checkout or source]))
+    began = time.time_ns()
     walker = _SourceWalker(top, roots, {*excluded, cache_dir()}, scan.dir_names)
     for each in sorted(roots):
         walker.add_root(each)
         if not source.is_relative_to(each):
             walker.taken_from[each.relative_to(top).as_posix()] = each.resolve()
     repositories = dict.fromkeys(filter(None, [checkout, *walker.checkouts]))
+    entries = walker.finish()
     return SourceSnapshot(
         top=top,
         source=source,
-        entries=walker.finish(),
+        entries=entries,
         repositories=tuple(filter(None, map(GitRepository.at, repositories))),
         beyond=() if root else tuple(sorted(set(roots) - {source})),
         mode=top.stat().st_mode,
         taken_from=walker.taken_from,
+        listing_id=_listing_id(entries, walker.inodes, began),
     )
 
 
-def _children(directory: Path) -> Iterator[os.DirEntry[str]]:
+def _listing_id(entries: dict[str, FileStatus], inodes: list[int], began: int) -> str:
+    """Return a digest of a listing, or "" if a file could change and leave the listing the same."""
+    ctimes = {entry.changed for entry in entries.values()} - {0}
+    is_settled = max(ctimes, default=0) < began - SETTLED_NANOSECONDS
+    if sys.platform == "win32" or not (is_settled and all(each % 10**9 for each in ctimes)):
+        return ""
+    return digest_of_bytes(marshal.dumps([[*entries], [*chain(*entries.values())], inodes], 2))
+
+
+def _children(directory: str) -> dict[str, os.DirEntry[str]]:
+    """Return a directory's entries by name, in the order of their names."""
     with suppress(PermissionError), os.scandir(directory) as children:
-        yield from children
+        return dict(sorted([(child.name, child) for child in children]))
+    return {}
 
 
 def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
@@ -172,6 +218,8 @@ class _SourceWalker:
         """Inside a directory that is left out, these are git's tracked files and their parents."""
         self._emptied: set[str] = set()
         """These directories have had something left out."""
+        self._user = user_id()
+        self.inodes: list[int] = []
         self.checkouts: list[Path] = []
         self.taken_from: dict[str, Path] = {}
 
@@ -197,6 +245,8 @@ class _SourceWalker:
 
     def _drop_emptied_dirs(self) -> None:
         """Leave out emptied directories, or a new reports/ would count as a changed source."""
+        if not any(name in self._entries for name in self._emptied):
+            return
         counts = Counter(name.rpartition("/")[0] for name in self._entries)
         for name in reversed([*self._entries]):
             if name in self._emptied and not counts[name]:
@@ -209,12 +259,14 @@ class _SourceWalker:
 
     def _add(self, path: str, name: str, status: os.stat_result, within: tuple[int, ...]) -> None:
         if stat.S_ISREG(status.st_mode):
-            if os.access(path, os.R_OK):
+            is_own = status.st_uid == self._user and status.st_mode & stat.S_IRUSR
+            if is_own or os.access(path, os.R_OK):
                 self._entries[name] = FileStatus.of(status)
+                self.inodes.append(status.st_ino)
         elif written := link_target(path, status):
             self._add_link(Path(path), Path(written), name, within)
         elif stat.S_ISDIR(status.st_mode) and status.st_ino not in within:
-            self._add_dir(Path(path), name, status, within)
+            self._add_dir(path, name, status, within)
 
     def _add_copy(self, path: Path, name: str, within: tuple[int, ...]) -> None:
         """Add what a link leads to, in the link's place."""
@@ -222,12 +274,17 @@ class _SourceWalker:
         self._add(str(path), name, path.stat(), within)
 
     def _add_dir(
-        self, directory: Path, name: str, status: os.stat_result, within: tuple[int, ...]
+        self, path: str, name: str, status: os.stat_result, within: tuple[int, ...]
     ) -> None:
-        children = sorted(_children(directory), key=lambda child: child.name)
-        names = {child.name for child in children}
+        children = _children(path)
         if name:
             self._entries[name] = FileStatus.of(status)
+        prefix, inside = name and f"{name}/", (*within, status.st_ino)
+        is_plain = self._tracked is None and path not in self._excluded
+        if is_plain and ".git" not in children and generated_dirs.SIGNS.isdisjoint(children):
+            self._add_children(children.values(), prefix, inside)
+            return
+        directory, names = Path(path), set(children)
         self.checkouts += [directory] if ".git" in names else []
         unwanted = self._unwanted(directory, names, is_root=not within)
         if unwanted - generated_dirs.NEVER_COPIED or str(directory) in self._excluded:
@@ -235,16 +292,23 @@ class _SourceWalker:
         # If all of the directory is unwanted, one question to git serves all its children.
         tracked = git_tracked_under(directory, ".") if unwanted == names else None
         outer = self._tracked
-        for child in (child for child in children if child.name != ".git"):
+        for child in (child for child in children.values() if child.name != ".git"):
             if outer is None and child.name in unwanted:
                 self._tracked = (
                     git_tracked_under(directory, child.name) if tracked is None else tracked
                 )
             if self._tracked is None or directory / child.name in self._tracked:
-                with suppress(OSError):  # It has gone since it was listed.
-                    inner = f"{name}/{child.name}" if name else child.name
-                    self._add(child.path, inner, status_of(child), (*within, status.st_ino))
+                self._add_children([child], prefix, inside)
             self._tracked = outer
+
+    def _add_children(
+        self, children: Iterable[os.DirEntry[str]], prefix: str, within: tuple[int, ...]
+    ) -> None:
+        for child in children:
+            try:
+                self._add(child.path, prefix + child.name, status_of(child), within)
+            except OSError:
+                continue  # It has gone since it was listed.
 
     def _unwanted(self, directory: Path, names: set[str], *, is_root: bool) -> set[str]:
         """Return the names in the directory of which only the files that git tracks are copied."""
@@ -252,7 +316,8 @@ class _SourceWalker:
         if self._tracked is not None:
             return set()
         if str(directory) in self._excluded:
-            always |= {name for name in names if name.startswith(layout.TRIAGE_WORK)}
+            ours = (layout.TRIAGE_WORK, layout.SHARED_PREFIX)
+            always |= {name for name in names if name.startswith(ours)}
         # CMake may have been run by mistake in a directory that the project takes files from.
         is_misused = "CMakeCache.txt" in names and directory.name in self._named
         if is_root or "CMakeLists.txt" in names or is_misused:

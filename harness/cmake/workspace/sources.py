@@ -27,14 +27,22 @@ class ProjectSources:
     @cached_property
     def version(self) -> str:
         """Return a digest of the files' contents, modes and times. A nested make sees the times."""
-        stamps = [(entry.modified, entry.mode) for entry in self.snapshot.entries.values()]
-        return digest([self.snapshot.digest(), stamps])
+
+        def compute() -> str:
+            stamps = [(entry.modified, entry.mode) for entry in self.snapshot.entries.values()]
+            return digest([self.snapshot.digest(), stamps])
+
+        return self.snapshot.cached_digest("version", compute)
 
     @cached_property
     def scripts(self) -> str:
         """Return a digest of the CMake files."""
-        contents = self.snapshot.contents.items()
-        return digest([each for each in contents if each[0].endswith(("CMakeLists.txt", ".cmake"))])
+
+        def compute() -> str:
+            contents, endings = self.snapshot.contents.items(), ("CMakeLists.txt", ".cmake")
+            return digest([each for each in contents if each[0].endswith(endings)])
+
+        return self.snapshot.cached_digest("scripts", compute)
 
 
 def read_sources(project: ProjectSettings, excluded: Collection[Path]) -> ProjectSources:
