@@ -16,7 +16,14 @@ from zlib_ng import gzip_ng_threaded
 
 from harness.archive.contents import PackOptions, contents_of
 from harness.archive.manifest import LOGS, MANIFEST, ArchiveManifest, PackedCell, system_name
-from harness.cmake import BUILT, CheckpointStore, SourceCopy, is_scaffolding, lock_cell_dir
+from harness.cmake import (
+    BUILT,
+    CheckpointStore,
+    SourceCopy,
+    hold_shared_files,
+    is_scaffolding,
+    lock_cell_dir,
+)
 from harness.matrix import select_by_globs
 from harness.model import events
 from harness.model.errors import RunStopped, UsageError
@@ -76,9 +83,13 @@ def pack_run(
     # Every command locks the cells in this order, so that two cannot wait for each other.
     built = sorted((saved[c.id] for c in chosen if c.id in built_ids), key=lambda each: each.home)
     with ExitStack() as held:
-        built_cells = [_lock_and_verify(event, held, stop) for event in built]
+        locked = [_lock_and_verify(event, held, stop) for event in built]
         run_dir = resolve_run_directory(directory)
-        return _write_archive(file, manifest, built_cells, run_dir, options, stop)
+        result = _write_archive(file, manifest, [b for b, _ in locked], run_dir, options, stop)
+        if changed := [name for _, copy in locked if copy for name in copy.changed_links()]:
+            file.unlink()
+            raise UsageError(f"another run changed {changed[0]} while it was packed. Pack again.")
+        return result
 
 
 def pack_cell(
@@ -114,7 +125,9 @@ def _write_archive(
     return PackResult(manifest, list(dict.fromkeys(r for each in found for r in each.remarks)))
 
 
-def _lock_and_verify(event: events.BuildSaved, held: ExitStack, stop: Event) -> BuiltCell:
+def _lock_and_verify(
+    event: events.BuildSaved, held: ExitStack, stop: Event
+) -> tuple[BuiltCell, SourceCopy | None]:
     """Lock a cell's directory, and restore it to the build that the event recorded.
 
     Raise UsageError if that build is gone or has been altered.
@@ -128,6 +141,7 @@ def _lock_and_verify(event: events.BuildSaved, held: ExitStack, stop: Event) -> 
     lock_cell_dir(home, held, stop)
     found, source_copy = load_built_cell(home), None
     if found and found.top != found.original:
+        hold_shared_files(home, found.top, held, stop)
         source_copy = SourceCopy.as_last_copied(home, found.original)
     checkpoints = CheckpointStore(home, source_copy)
     if not (found and found.build_id == event.build_id and (built := checkpoints.load(BUILT))):
@@ -149,7 +163,7 @@ def _lock_and_verify(event: events.BuildSaved, held: ExitStack, stop: Event) -> 
             f"the tests of {event.cell} changed their copy of {source_copy.changed_during_run[0]}, "
             "and your own file has changed since. Run the cell again, and pack that run."
         )
-    return found
+    return found, source_copy
 
 
 def _packed_cell(cell: CellResult, *, built: bool) -> PackedCell:

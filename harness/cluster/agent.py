@@ -174,8 +174,11 @@ class WorkerAgent:
             stages = (*BUILD_STAGES, packing, *TEST_STAGES)
         file.unlink(missing_ok=True)
         context.unfinished.add(id)
+        run = self._cell_run(id, context)
+        # Tests may come back to this tree later, when the cell can no longer start again.
+        run.may_share_files = not hand_over
         try:
-            run_cell(run := self._cell_run(id, context), stages)
+            run_cell(run, stages)
         finally:
             context.unfinished.discard(id)
         self._build_ids[id] = run.built.build_id if run.built else ""

@@ -31,6 +31,8 @@ class ClusterCoordinator:
     """These notes are added to every cell that a worker has run."""
     targets: dict[str, set[str]] = field(default_factory=dict)
     _ends: dict[str, events.CellFinished] = field(default_factory=dict)
+    _machines: dict[str, str] = field(default_factory=dict)
+    """This has each cell's latest worker, which keeps a cell that it starts again by itself."""
     _pending: dict[str, set[tuple[str, str | None]]] = field(default_factory=dict)
     """This has, for each cell, the binaries and cases that its tester was not able to run."""
 
@@ -40,6 +42,8 @@ class ClusterCoordinator:
             self._ends[event.cell] = event
         elif not isinstance(event, events.BuildSaved):
             self.emit(event)
+        if isinstance(event, events.CellReset):
+            self.emit(events.CellSentToWorker(cell=event.cell, machine=self._machines[event.cell]))
         if isinstance(event, events.CasesFinished):
             pending = self._pending.setdefault(event.cell, set())
             for result in event.results:
@@ -128,6 +132,7 @@ class ClusterCoordinator:
 
     def _send(self, cell: str, worker: WorkerClient, method: str, *args: object) -> WorkerReply:
         """Have a worker run stages of the cell, and keep the files that it hands back."""
+        self._machines[cell] = str(worker)
         self.emit(events.CellSentToWorker(cell=cell, machine=str(worker)))
         try:
             reply: WorkerReply = worker.call(method, cell, *args)

@@ -61,17 +61,20 @@ if TYPE_CHECKING:
     from harness.cmake.reuse.environment import remember_environment, variables_changed_since
     from harness.cmake.reuse.outside_files import first_changed_path, is_outside
     from harness.cmake.reuse.products import files_made, is_scaffolding
+    from harness.cmake.workspace.cell_links import CellLinks
     from harness.cmake.workspace.cell_paths import (
         SOURCE_COPY_DIR,
         cell_home,
         link_readable_name,
         source_copy_in,
     )
+    from harness.cmake.workspace.file_sharing import SourceFileSharing, hold_shared_files
     from harness.cmake.workspace.git_copy import GitRepository, checkout_top
     from harness.cmake.workspace.git_ignored import git_ignored_under
     from harness.cmake.workspace.path_mapping import SourcePathMapper
     from harness.cmake.workspace.permissions import is_world_readable, make_private
     from harness.cmake.workspace.safe_paths import work_dir
+    from harness.cmake.workspace.shared_sources import SharedSources
     from harness.cmake.workspace.snapshot import FileStatus, SourceSnapshot
     from harness.cmake.workspace.source_copy import (
         SourceCopy,

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from harness.cmake import BuildObserver, CellConfigurator, CMakeCodeModel
+from harness.cmake import BuildObserver, CellConfigurator, CMakeCodeModel, SharedSources
 from harness.model import events
 from harness.model.matrix import Cell, InferredSetting, PytestSuite
 from harness.model.results import CellStatus
 from harness.pipeline.built_cell import BuiltCell
 from harness.pipeline.context import ProjectWorkspace, RunContext
-from harness.results import BinaryProgress, save_artifact
+from harness.results import BinaryProgress, cell_logs, clear_artifacts, save_artifact
 from harness.scheduler.wait_clock import WaitClock
 from harness.toolchains import BuildConfig, CompilerIdentity
 
@@ -67,15 +67,22 @@ class CellRun:
         prior: ResultsBeforeResume | None = None,
     ) -> None:
         self.id, self.cell, self.context, self.prior = cell.id, cell, context, prior
+        self.may_share_files = True
+        """If false, the cell gets its own copy of every source file."""
+        self.held = ExitStack()
+        """This holds the locks and services that last until the cell ends."""
+        self.clock = WaitClock()
+        self._workspace = workspace
+        self._start()
+
+    def _start(self) -> None:
+        self.shared: SharedSources | None = None
+        """`configure` sets this, if the cell shares source files with other cells."""
         self.built: BuiltCell | None = None
         """`build` or `unpack` sets this to all that the tests need."""
         self.outcome = CellOutcome(CellStatus.INTERRUPTED, "no stage gave the cell a status")
         self.failed_installs: list[str] = []
-        self.held = ExitStack()
-        """This holds the locks and services that last until the cell ends."""
-        self.clock = WaitClock()
         self.last_progress = 0.0
-        self._workspace = workspace
         self._notes: set[str] = set()
         self._has_begun = False
 
@@ -133,6 +140,25 @@ class CellRun:
             self.context.emit(events.CasesListed(cell=self.id, binary=name, cases=(), afresh=True))
             if why:
                 self.note(f"{why}, so all of the cell's cases ran again")
+
+    def void(self, reason: str) -> None:
+        """Void all that the cell has done so far, so that it can go through its stages again."""
+        self.held.close()
+        self.prior = None
+        self.context.targets.pop(self.id, None)
+        self.context.emit(events.CellReset(cell=self.id, reason=reason))
+        for log in cell_logs(self.context.directory.path, self.id):
+            log.unlink()
+        clear_artifacts(self.context.directory.path, self.id)
+        for result_of_stage in CellRun.__annotations__:
+            vars(self).pop(result_of_stage, None)
+        self._start()
+
+    def on_red(self) -> None:
+        """Stop the run under --fail-fast, unless another cell's write may explain the failure."""
+        fail_fast = self.context.options.policy.fail_fast
+        if not (fail_fast and self.shared and self.shared.has_changes()):
+            self.context.on_red()
 
     def _progress(self, done: int, total: int) -> None:
         if time.monotonic() - self.last_progress > _PROGRESS_SECONDS:

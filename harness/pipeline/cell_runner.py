@@ -1,8 +1,10 @@
 """Takes a cell through a list of stages, and records how it ended."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import count
 from typing import TypeVar
 
 from harness.model import events
@@ -10,6 +12,7 @@ from harness.model.errors import HostError, RunStopped
 from harness.model.results import BROKEN, RED, CellStatus
 from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun, Stage
 from harness.pipeline.context import RunContext
+from harness.pipeline.shared_files import void_if_disturbed
 from harness.results import clear_artifacts
 from harness.system import disk_space
 from harness.system.files import cache_dir
@@ -18,11 +21,31 @@ from harness.system.verbose import logging_for_cell
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
+_ATTEMPTS_WITH_SHARED_FILES = 3
+_LONG_STAGE_SECONDS = 10
 
 
 def run_stages(run: CellRun, stages: Sequence[Stage]) -> CellOutcome:
+    """Run the stages, and again from the first if a file that the cell shares has changed."""
+    for attempt in count(1):
+        try:
+            outcome = _attempt(run, stages)
+        except (RunStopped, HostError, OSError):
+            if not void_if_disturbed(run) or run.context.stop.is_set():
+                raise
+        else:
+            if not void_if_disturbed(run):
+                break
+            if run.context.stop.is_set():
+                raise RunStopped
+        run.may_share_files &= attempt < _ATTEMPTS_WITH_SHARED_FILES
+    return outcome
+
+
+def _attempt(run: CellRun, stages: Sequence[Stage]) -> CellOutcome:
     """Run the stages in order, up to the first final outcome. Never overwrite a failure."""
     for stage in stages:
+        began = time.monotonic()
         with logging_for_cell(run.id):
             outcome = stage(run)
         if outcome:
@@ -30,6 +53,9 @@ def run_stages(run: CellRun, stages: Sequence[Stage]) -> CellOutcome:
                 run.outcome = outcome
             if outcome.is_final:
                 break
+        was_long = time.monotonic() - began > _LONG_STAGE_SECONDS
+        if was_long and stage is not stages[-1] and run.shared and run.shared.has_changes():
+            break  # The later stages would be void too.
     if not run.built:
         run.discard_prior_results()
     return run.outcome
@@ -44,8 +70,8 @@ def run_cell(run: CellRun, stages: Sequence[Stage]) -> None:
     try:
         with disk_space.explaining_errors(*filter(None, [context.options.work])):
             clear_artifacts(context.directory.path, run.id)
-            with run.clock.installed(), run.held:
-                run.held.callback(run.record_waits)
+            with run.clock.installed(), run.held, ExitStack() as first_to_end:
+                first_to_end.callback(run.record_waits)
                 outcome = run_stages(run, stages)
         if outcome.status in BROKEN:
             _rule_out_the_host(run, outcome)

@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Event
 
 from harness.cache import eviction, layout
-from harness.cmake import BuildResources, ProjectSources
+from harness.cmake import BuildResources, ProjectSources, SourceFileSharing
 from harness.model.events import Emit
 from harness.model.matrix import Matrix
 from harness.pipeline import secret_sources
@@ -39,6 +39,7 @@ class RunContext:
     jobserver: Jobserver
     build_resources: BuildResources
     scheduler: ResourceScheduler
+    sharing: SourceFileSharing
     tests: SharedTestState = field(default_factory=SharedTestState)
     identities: CompilerIdentityCache = field(default_factory=CompilerIdentityCache)
     unfinished: set[str]
@@ -96,6 +97,7 @@ def open_run_context(
             stop=stop,
         ),
         scheduler=held.enter_context(closing(ResourceScheduler(jobserver, locks, stop))),
+        sharing=SourceFileSharing(stop),
         unfinished=unfinished,
     )
 

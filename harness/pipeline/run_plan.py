@@ -130,6 +130,7 @@ def execute_plan(
             context.unfinished.update(cell.id for cell in cells)
             # Later cells download while the first ones build. A cell meets any error again itself.
             held.enter_context(ThreadPoolExecutor(1)).map(workspace.installs.provide, cells)
+            context.sharing.prepare(work, [cell.id for cell in cells], sources, held)
             in_parallel(run_one, cells, context)
         failed_fast = context.failed_fast.is_set()
         note_missing_tests(journal, context.targets, options, failed_fast=failed_fast)

@@ -21,7 +21,7 @@ from harness.testing.batching.timing import RemainingTestWork
 from harness.testing.ctest.resources import CTestResourceAllocator
 from harness.testing.ctest.tests import RegisteredTest
 from harness.testing.discovery.selection import CaseSelection
-from harness.testing.files.snapshot import FileSnapshot
+from harness.testing.files.snapshot import DirectoryLister, FileSnapshot
 from harness.testing.files.temporary import SharedTempDirectory
 from harness.testing.gpus.demand import MeasuredGpuNeeds
 from harness.testing.gpus.meter import GpuMeter
@@ -127,6 +127,8 @@ class CellTestRequest(SharedTestState):
     note: Callable[[str], None]
     on_red: Callable[[], None]
     """This is called at each failure that is final."""
+    lister: DirectoryLister | None = None
+    """This lists the cell's directories without the files that it shares with other cells."""
     on_registered: Callable[[Sequence[RegisteredTest]], None]
     """This is called with CTest's tests before any of them runs."""
 

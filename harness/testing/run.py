@@ -82,7 +82,8 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
     temporary = SharedTempDirectory(scratch / TEMPORARY, tree.home)
     # The user's own sources are never restored, only the cell's copy of them.
     copy = [build.top] if build.top.is_relative_to(tree.home) else []
-    files = FileSnapshot([] if request.list_only else [tree.build, temporary.path, *copy])
+    watched = [] if request.list_only else [tree.build, temporary.path, *copy]
+    files = FileSnapshot(watched, request.lister)
     artifacts = [each.artifact for each in build.project.targets.values() if each.artifact]
     context = CellTestContext(
         **vars(request),

@@ -22,6 +22,7 @@ from harness.cmake.reuse import checkpoint, configure_inputs, environment
 from harness.cmake.reuse.checkpoint import CONFIGURED, SOURCES_INPUT
 from harness.cmake.reuse.outside_files import FileStates, UnknownInputs, states_after
 from harness.cmake.workspace import permissions, safe_paths
+from harness.cmake.workspace.shared_sources import SharedSources
 from harness.cmake.workspace.source_copy import SourceCopy
 from harness.cmake.workspace.sources import ProjectSources
 from harness.model.matrix import InferredSetting, OverrideRule
@@ -50,13 +51,15 @@ class CellConfigurator:
         sources: ProjectSources,
         build_config: BuildConfig,
         compilers: Sequence[CompilerIdentity],
+        shared: SharedSources | None = None,
     ) -> None:
         self.sources, self.compilers = sources, compilers
         project = sources.project
         if sources.snapshot.is_private:
             for directory in (home, layout.scans(project.source), layout.compiler_cache()):
                 permissions.make_private(directory)
-        self.source_copy = copy = None if project.in_place else SourceCopy(home, sources.snapshot)
+        copy = None if project.in_place else SourceCopy(home, sources.snapshot, shared)
+        self.source_copy = copy
         self.tree = CellDirectory(home=home, source=copy.source if copy else project.source)
         top = copy.directory if copy else sources.snapshot.top
         self.owner = OwnSourceFilter(self.tree, sources.scan, top)

@@ -1,9 +1,11 @@
-"""Keeps a cell's private copy of the sources up to date, with as few writes as possible."""
+"""Keeps a cell's copy of the sources up to date, with as few writes as possible.
+
+The files that the cell shares with others are not this module's to list, copy or repair.
+"""
 
 import filecmp
 import os
 import stat
-import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -13,10 +15,16 @@ import msgspec
 
 from harness.cmake.cell_dir import load_record, save_record
 from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR, link_readable_name, source_copy_in
+from harness.cmake.workspace.permissions import mode_of_copy
+from harness.cmake.workspace.shared_sources import SharedSources
+from harness.cmake.workspace.shared_store import has_contents, read_origins
 from harness.cmake.workspace.snapshot import FileStatus, SourceSnapshot
+from harness.cmake.workspace.unlinked_files import UnlinkedFileLister
+from harness.model.errors import UsageError
 from harness.system.files import clone, digest, link, link_target, remove_tree, status_of
 
 _RECORD = ".harness-view"
+_SHARED_ORIGINS = ".harness-view-shared"
 
 
 class _SourceCopyState(msgspec.Struct):
@@ -33,18 +41,26 @@ class _SourceCopyState(msgspec.Struct):
     """These are the paths of the copy's own `.git` directories."""
     repositories: str = ""
     """This is a digest of the user's repositories and of those directories."""
+    store: str = ""
+    """The other files came from this version of a store, whose list of them is kept beside this."""
 
 
 class SourceCopy:
-    """One cell's private copy of the project's sources."""
+    """One cell's copy of the project's sources."""
 
-    def __init__(self, home: Path, snapshot: SourceSnapshot) -> None:
+    def __init__(
+        self, home: Path, snapshot: SourceSnapshot, shared: SharedSources | None = None
+    ) -> None:
         self.directory = source_copy_in(home, snapshot.top)
         self.source = self.directory / snapshot.source.relative_to(snapshot.top)
         self.changed_during_run: list[str] = []
         """The user changed these files after the run had begun."""
         self.snapshot = snapshot
-        self._file = home / _RECORD
+        self._file, self._shared_origins = home / _RECORD, home / _SHARED_ORIGINS
+        self._shared, self._lister = shared, shared and shared.lister
+        self._wanted = shared.own_entries if shared else snapshot.entries
+        self._store = shared.store.version if shared else ""
+        self._links: dict[str, FileStatus | None] = {}
         self._record = load_record(self._file, _SourceCopyState) or _SourceCopyState()
         if self._record.top != str(snapshot.top):
             self._record = _SourceCopyState(top=str(snapshot.top))
@@ -55,14 +71,31 @@ class SourceCopy:
     def as_last_copied(cls, home: Path, top: Path) -> "SourceCopy":
         """Return the copy with the sources as they last were. Its repositories are left alone."""
         record = load_record(home / _RECORD, _SourceCopyState) or _SourceCopyState()
-        snapshot = SourceSnapshot(top=top, source=top, entries=record.origins, mode=record.mode)
+        directory, wanted, links = source_copy_in(home, top), dict(record.origins), {}
+        shared = read_origins(home / _SHARED_ORIGINS) if record.store else {}
+        if shared is None:
+            raise UsageError(f"the record of the sources in {home} is damaged. Run the cell again.")
+        # Any cell may have written to a shared file since, so only its contents can vouch for it.
+        for name in shared.keys() - wanted.keys():
+            status = entry_at(directory / name)
+            if has_contents(f"{directory}/{name}", *shared[name]):
+                links[name] = status
+            else:
+                wanted[name] = shared[name][0]
+        snapshot = SourceSnapshot(top=top, source=top, entries=wanted, mode=record.mode)
         source_copy = cls(home, snapshot)
-        source_copy._checkouts = record.checkouts
+        source_copy._checkouts, source_copy._store = record.checkouts, record.store
+        source_copy._links = links
+        source_copy._lister = UnlinkedFileLister(home, directory, links) if links else None
         return source_copy
+
+    def changed_links(self) -> list[str]:
+        """Return the shared files that have changed since `as_last_copied` found them good."""
+        return [name for name, was in self._links.items() if entry_at(self.directory / name) != was]
 
     def update(self, *, keeping: Collection[str] = ()) -> None:
         """Make the copy equal to the sources, except for the paths in `keeping`."""
-        record, wanted = self._record, self.snapshot.entries
+        record, wanted = self._record, self._wanted
         self.directory.mkdir(parents=True, exist_ok=True)
         link_readable_name(self.directory.parent, SOURCE_COPY_DIR)
         self.directory.chmod(self.snapshot.mode | stat.S_IRWXU)
@@ -74,6 +107,7 @@ class SourceCopy:
         for name in present.keys() - wanted.keys() - set(keeping):
             remove_tree(self.directory / name)
         copies = {name: record.copies[name] for name in keeping if name in record.copies}
+        modes = {name: mode for name, mode in closed.items() if name in keeping}
         emptied: set[str] = set()  # These paths were made anew, so what was under them is gone.
         for name, entry in wanted.items():
             ours = None if name.rpartition("/")[0] in emptied else present.get(name)
@@ -83,17 +117,27 @@ class SourceCopy:
             if not (ours and is_same and entry.is_precise and ours.is_precise):
                 emptied.update([] if self._refresh(name, entry, ours) else [name])
                 ours = entry_at(self.directory / name)
-            copies |= {name: ours} if ours and name not in self.changed_during_run else {}
+            if ours and name not in self.changed_during_run:
+                copies[name] = ours
+            if ours and entry.is_dir and (name in closed or ours.mode != mode_of_copy(entry.mode)):
+                modes[name] = mode_of_copy(entry.mode)
         repositories = self._update_repositories()
-        modes = {name: mode for name, mode in closed.items() if name in keeping}
-        modes |= {n: _mode_of_copy(e) for n, e in wanted.items() if e.is_dir and n not in keeping}
         copies |= self._set_modes(modes, keeping)
-        self.directory.chmod(_mode_of_copy(FileStatus(self.snapshot.mode)))
+        self.directory.chmod(mode_of_copy(self.snapshot.mode))
+        self._save(copies, repositories)
+
+    def _save(self, copies: dict[str, FileStatus], repositories: str) -> None:
+        old, mode, store = self._record, self.snapshot.mode, self._store
         self._record = _SourceCopyState(
-            record.top, self.snapshot.mode, wanted, copies, self._checkouts, repositories
+            old.top, mode, self._wanted, copies, self._checkouts, repositories, store
         )
-        if self._record != record:
-            save_record(self._file, self._record)
+        if self._shared and not (old.store == store and self._shared_origins.exists()):
+            self._file.unlink(missing_ok=True)
+            self._shared_origins.unlink(missing_ok=True)
+            self._shared_origins.hardlink_to(self._shared.store.origins_file)
+        elif self._record == old:
+            return
+        save_record(self._file, self._record)
 
     def changes(self) -> dict[str, FileStatus | None]:
         """Return what has been made, changed or removed since the last update."""
@@ -103,10 +147,19 @@ class SourceCopy:
 
     def edited_sources(self) -> list[str]:
         """Return the user's files that were added, changed or removed since the last update."""
-        before, now = self._record.origins, self.snapshot.entries
+        before, now = dict(self._record.origins), self.snapshot.entries
+        shared = self._record.store and read_origins(self._shared_origins)
+        for name, (origin, contents) in shared.items() if shared else ():
+            # The store is not filled again for a new ctime alone.
+            is_same = name in now and self.snapshot.contents.get(name) == contents
+            before.setdefault(
+                name, origin._replace(changed=now[name].changed) if is_same else origin
+            )
         return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
     def _listing(self) -> dict[str, FileStatus]:
+        if self._lister:
+            return dict(self._lister.list_copy(self._checkouts))
         return dict(list_tree(self.directory, self._checkouts))
 
     def _set_modes(self, modes: dict[str, int], keeping: Collection[str]) -> dict[str, FileStatus]:
@@ -131,7 +184,7 @@ class SourceCopy:
             try:
                 if not stays:
                     clone(original, copy)
-                    copy.chmod(_mode_of_copy(entry))
+                    copy.chmod(mode_of_copy(entry.mode))
                 self.changed_during_run += [] if FileStatus.of(original.stat()) == entry else [name]
             except FileNotFoundError:
                 self.changed_during_run.append(name)
@@ -145,13 +198,15 @@ class SourceCopy:
         """Say whether the copy of a path has the same contents and mode as the original."""
         if entry.is_dir:
             # If a test has made the directory unreadable, its contents could not be listed.
-            return ours.is_dir and ours.mode == _mode_of_copy(ours)
+            return ours.is_dir and ours.mode == mode_of_copy(ours.mode)
         if not (entry.is_file and ours.is_file):
             return ours == entry
         with suppress(OSError):
+            if (self.directory / name).stat().st_nlink > 1:
+                return False  # Another cell may have the same file.
             filecmp.clear_cache()
             same = filecmp.cmp(self.directory / name, self.snapshot.top / name, shallow=False)
-            return same and ours.mode == _mode_of_copy(entry)
+            return same and ours.mode == mode_of_copy(entry.mode)
         return False
 
     def _update_repositories(self) -> str:
@@ -159,7 +214,7 @@ class SourceCopy:
         repositories = self.snapshot.repositories
 
         # The copy's index marks the tracked files that were left out, so the names count too.
-        names = digest([*self.snapshot.entries]) if repositories else ""
+        names = self.snapshot.names_digest if repositories else ""
 
         def state() -> str:
             ours = [sorted(list_tree(self.directory / name)) for name in self._checkouts]
@@ -170,13 +225,6 @@ class SourceCopy:
         for each in repositories:
             each.copy_to(self.directory / each.checkout.relative_to(self.snapshot.top))
         return state()
-
-
-def _mode_of_copy(original: FileStatus) -> int:
-    """Return the original's mode, made readable for the copy's owner, who may be another user."""
-    if sys.platform == "win32":
-        return original.mode | 0o222  # There, a read-only file cannot be removed.
-    return original.mode | stat.S_IRUSR | (stat.S_IXUSR if original.is_dir else 0)
 
 
 def _is_open(mode: int) -> bool:

@@ -12,6 +12,7 @@ from harness.cmake import (
 from harness.model.matrix import InferredSetting
 from harness.model.results import CellStatus
 from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.shared_files import open_shared_files
 from harness.pipeline.stages.host_causes import unavailable_for
 from harness.testing import mark_binaries_that_wrote_files
 
@@ -24,7 +25,8 @@ def configure(run: CellRun) -> CellOutcome | None:
     link_readable_name(home, run.id)
     if run.prior:
         mark_binaries_that_wrote_files(run.prior.binaries, home)
-    cmake = CellConfigurator(home, workspace.sources, run.settings, run.compilers)
+    open_shared_files(run, home)
+    cmake = CellConfigurator(home, workspace.sources, run.settings, run.compilers, run.shared)
     run.configurator = cmake
     jobs = cmake.build_config.env.get("MAX_JOBS", str(context.build_resources.share()))
     variables = {"MAX_JOBS": jobs, **fetch_variables(context.id, offline=workspace.offline)}

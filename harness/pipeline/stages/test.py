@@ -1,10 +1,12 @@
 """Defines the test stage, which hands the built cell and the run's settings to `testing`."""
 
 from dataclasses import replace
+from functools import partial
 
 from harness.model import events
 from harness.pipeline import secret_sources
 from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.shared_files import emit_test_event
 from harness.testing import CellTestRequest, run_cell_tests, tests_without_program
 
 
@@ -25,9 +27,10 @@ def test(run: CellRun) -> CellOutcome:
         jobserver=context.jobserver,
         scheduler=context.scheduler,
         stop=context.stop,
-        emit=context.emit,
+        emit=partial(emit_test_event, run),
         note=run.note,
-        on_red=context.on_red,
+        on_red=run.on_red,
+        lister=run.shared.lister.children if run.shared else None,
         on_registered=lambda tests: redactor.learn(secret_sources.of_tests(tests, built.rules)),
     )
     status, reason = run_cell_tests(built, request)

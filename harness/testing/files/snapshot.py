@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -30,8 +30,18 @@ class FileState(NamedTuple):
     modified: int
 
 
+DirectoryLister = Callable[[str, os.stat_result], Iterable[tuple[str, bool]]]
+"""Given a directory and its status, this lists its names, and says which are directories."""
+
+
+def list_directory(path: str, _: os.stat_result) -> list[tuple[str, bool]]:
+    """Return every name in a directory, and whether it is that of a directory."""
+    with os.scandir(path) as entries:
+        return [(each.name, each.is_dir(follow_symlinks=False)) for each in entries]
+
+
 def walk_files(
-    path: str, is_directory: bool, *, watched: bool = True
+    path: str, is_directory: bool, *, watched: bool = True, lister: DirectoryLister = list_directory
 ) -> Iterator[tuple[str, FileState]]:
     """Yield a path and all that is under it, each directory before its contents.
 
@@ -41,11 +51,10 @@ def walk_files(
         status = os.lstat(path)
         size = 0 if is_directory else status.st_size
         yield path, FileState(status.st_mode, size, status.st_mtime_ns)
-        if is_directory:
-            with os.scandir(path) as entries:
-                for each in (e for e in entries if not (watched and e.name in _NOT_WATCHED)):
-                    is_subdirectory = each.is_dir(follow_symlinks=False)
-                    yield from walk_files(each.path, is_subdirectory, watched=watched)
+        for name, is_subdirectory in lister(path, status) if is_directory else ():
+            if not (watched and name in _NOT_WATCHED):
+                child = f"{path}{os.sep}{name}"
+                yield from walk_files(child, is_subdirectory, watched=watched, lister=lister)
 
 
 def times_since(roots: Sequence[Path], moment: float) -> list[float]:
@@ -60,9 +69,12 @@ class FileSnapshot:
     What is added later can always be taken back. A file that is changed needs its copy.
     """
 
-    def __init__(self, roots: Sequence[Path]) -> None:
-        """Watch these directories, the first of which is the build tree."""
-        self.roots = roots
+    def __init__(self, roots: Sequence[Path], lister: DirectoryLister | None = None) -> None:
+        """Watch these directories, the first of which is the build tree.
+
+        `lister` leaves out the files that cells share. A change to those voids all of the results.
+        """
+        self.roots, self.lister = roots, lister or list_directory
         self._states: dict[str, FileState] = {}
         self._copies: dict[str, bytes] = {}
         self.is_exact = True
@@ -87,7 +99,8 @@ class FileSnapshot:
         return is_generated or not path.endswith(_CODE)
 
     def _now(self) -> dict[str, FileState]:
-        return {path: state for root in self.roots for path, state in walk_files(str(root), True)}
+        walks = (walk_files(str(root), True, lister=self.lister) for root in self.roots)
+        return {path: state for walk in walks for path, state in walk}
 
     @property
     def newest(self) -> float:

@@ -82,7 +82,8 @@ class FailureRecheck:
             await self._run(RecheckExperiments(restorable, history, self._files))
         # Their fixtures are slow, or cannot be set up twice, so these start from the present files.
         if dependent := [each for each in suspects if not history.can_restore(each.test)]:
-            await asyncio.to_thread((now := FileSnapshot(self._files.roots)).take)
+            now = FileSnapshot(self._files.roots, self._files.lister)
+            await asyncio.to_thread(now.take)
             await self._run(RecheckExperiments(dependent, history, now))
 
     async def _run(self, experiments: RecheckExperiments) -> None:

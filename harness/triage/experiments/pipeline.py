@@ -171,7 +171,10 @@ class ExperimentPipeline:
             )
             stages = STAGES if experiment.cases else BUILD_STAGES
             stages = AUDIT_STAGES if experiment.configure_only else stages
-            run_cell(CellRun(cell, context, workspace), stages)
+            cell_run = CellRun(cell, context, workspace)
+            # A cell that started again would lose the objects that were swapped into its tree.
+            cell_run.may_share_files = not experiment.mix
+            run_cell(cell_run, stages)
         if self._stop.is_set():
             raise RunStopped
         run = state.result()
