@@ -23,6 +23,7 @@ BENCHMARKS = (
     "page",
     "pairwise",
     "planning",
+    "views",
     "runners",
 )
 

@@ -125,7 +125,7 @@ def configure(directory: Path) -> Timed:
 
 def link(directory: Path, cores: int) -> Timed:
     """Time the links in the cell's own tree, which saves compiling the project a second time."""
-    (tree,) = (each.resolve() for each in directory.glob("work/[!.]*/build"))
+    (tree,) = (each.resolve() for each in directory.glob("work/*/build"))
     for linked in (tree / "libengine.so", *tree.glob("test?")):
         linked.unlink()
     ninja = [str(build_tool_path("ninja")), "-C", str(tree), f"-j{cores}"]

@@ -14,6 +14,7 @@ from harness.archive import secrets
 from harness.archive.ignored.select import IgnoredFileSelection, ignored_files_of_cell
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, path_in_archive
 from harness.archive.relocate import find_embedded_paths
+from harness.cache import layout
 from harness.cmake import STAMP, cmake_root_dir, is_world_readable
 from harness.pipeline import (
     BuiltCell,
@@ -168,7 +169,11 @@ class _FileCollector:
             return True
         # With in_place, the directories of the other cells may lie among the sources.
         home = self.built.tree.home
-        is_another_cell = path.parent == home.parent and path != home and (path / STAMP).exists()
+        is_another_cell = (
+            layout.work_of(path) == layout.work_of(home)
+            and path != home
+            and (path / STAMP).exists()
+        )
         return is_another_cell or self.options.leaves_out(path)
 
     def _is_build_system_file(self, path: Path) -> bool:

@@ -11,7 +11,7 @@ from msgspec import structs
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, system_name
 from harness.archive.relocate import CellRelocator, TempPathRestorer
 from harness.archive.secrets import read_built_in_secrets
-from harness.cache import eviction, fetch
+from harness.cache import eviction, fetch, layout
 from harness.cmake import SourcePathMapper
 from harness.model.errors import HostError
 from harness.model.results import CellStatus
@@ -59,7 +59,7 @@ class ExtractedArchive:
     def _relocate(self, run: CellRun, build: ArchivedBuild, directory: Path) -> BuiltCell:
         """Rewrite the paths in the cell's files, and note what its tests may miss here."""
         packed, relocator = build.built_cell, CellRelocator(build, directory, run.held)
-        to_sources = SourcePathMapper(packed.tree.home.parent, packed.original)
+        to_sources = SourcePathMapper(layout.work_of(packed.tree.home), packed.original)
         self.restorer.append(lambda text: to_sources(relocator.to_old_paths(text)))
         try:
             run.context.directory.redactor.learn(read_built_in_secrets(build, directory))

@@ -81,13 +81,13 @@ def locks_for_unlinking(entry: Path) -> list[Path]:
     """
     if not (store := entry if layout.is_shared_store(entry) else layout.store_of(entry)):
         return []
-    needed = [layout.linking_lock(entry.parent), layout.store_lock(store)]
+    needed = [layout.linking_lock(layout.work_of(entry)), layout.store_lock(store)]
     return [lock for lock in needed if lock.exists()]
 
 
 def forget_sizes_of_linked_cells(store: Path) -> None:
     """Have a store's cells measured again, since they may now hold files that it no longer does."""
-    for home in layout.children(store.parent):
+    for home in layout.entries_of_work(store.parent):
         if layout.store_of(home) == store:
             forget_size(home)
 
@@ -149,7 +149,8 @@ def discard(entry: Path) -> None:
     remains = entry.with_name(f".{entry.name}.evicted")
     remove_tree(remains)
     move(entry, remains)
-    for sibling in entry.parent.iterdir() if not remains.is_file() else ():
-        if sibling.is_symlink() and sibling.readlink() == Path(entry.name):
-            sibling.unlink(missing_ok=True)  # It gave a cell's directory its readable name.
+    if (work := layout.work_of(entry)) != entry.parent:
+        for link in filter(Path.is_symlink, work.iterdir()):
+            if work / link.readlink() == entry:
+                link.unlink(missing_ok=True)  # It gave a cell's directory its readable name.
     remove_tree(remains)

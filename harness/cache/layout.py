@@ -22,7 +22,7 @@ HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HA
     timings/NAME/unshared-files      the source files of which each cell needs its own copy
     toolchains/NAME/               * a conda environment
     work/NAME/                       a project's default work directory
-    work/NAME/.PADDED/             * a cell's source copy and build tree
+    work/NAME/_/PADDED/            * a cell's source copy and build tree
     work/NAME/CELL                   a link to that directory, or on Windows the directory itself
     work/NAME/.shared-USER-N/      * the source files that the cells' copies are hard links to
     work/NAME/.shared-USER.lock      held while such links are made or removed
@@ -46,6 +46,11 @@ from harness.system.files import cache_dir, digest, dir_name, real, user_id
 
 TRIAGE_WORK = ".triage"
 """The name of triage's directory inside a work directory."""
+PADDED_CELLS = "_"
+"""This directory of a work directory holds the cells' directories, under their padded names."""
+PADDING = "-[b-z]*"
+PADDED_NAME = f"[b-z]{{10}}(?:{PADDING})?"
+"""This pattern matches those names."""
 SHARED_PREFIX = f".shared-{user_id()}"
 """This begins the names of a work directory's stores of shared files, and that of their lock."""
 STORE_NAME_FILE = ".harness-store"
@@ -98,7 +103,8 @@ def use_files() -> Iterator[str]:
     """Yield the path of each `.use` file, even if its entry is gone."""
     top = glob.escape(str(cache_dir()))
     patterns = "toolchains/*", "dependencies/*", "scans/*", "downloads/packages"
-    for pattern in (*patterns, "work/*/*", f"work/*/{TRIAGE_WORK}/*/*"):
+    works = "work/*", f"work/*/{TRIAGE_WORK}/*"
+    for pattern in (*patterns, *(f"{w}/{at}*" for w in works for at in ("", f"{PADDED_CELLS}/"))):
         # Every run lists these, and making a Path would cost more than reading the file.
         yield from glob.iglob(f"{top}/{pattern}.use", include_hidden=True)  # noqa: PTH207
 
@@ -193,6 +199,18 @@ def is_substitute_work(directory: Path) -> bool:
     return directory.name.startswith(_SUBSTITUTE_WORK)
 
 
+def work_of(entry: Path) -> Path:
+    """Return the work directory that holds a cell's directory or a store."""
+    is_padded = entry.parent.name == PADDED_CELLS and re.fullmatch(PADDED_NAME, entry.name)
+    return entry.parents[1 if is_padded else 0]
+
+
+def entries_of_work(work: Path) -> list[Path]:
+    """List what a work directory holds, with the cells' directories under their real names."""
+    padded = work / PADDED_CELLS
+    return [each for each in (*children(work), *children(padded)) if each != padded]
+
+
 def shared_store(work: Path, number: int) -> Path:
     """Return one of a work directory's stores of shared source files."""
     return work / f"{SHARED_PREFIX}-{number}"
@@ -206,7 +224,7 @@ def is_shared_store(directory: Path) -> bool:
 def store_of(home: Path) -> Path | None:
     """Return the store that a cell's sources are linked to, if any. It may have been removed."""
     with suppress(OSError, ValueError):
-        store = home.with_name((home / STORE_NAME_FILE).read_text())
+        store = work_of(home) / (home / STORE_NAME_FILE).read_text()
         return store if is_shared_store(store) else None
     return None
 

@@ -41,7 +41,7 @@ def build_trees(work: Path | None) -> Iterator[RemovablePath]:
         lock = locks.beside(directory / TRIAGE_WORK)
         triage = [lock] if lock.exists() else []
         # The stores come last, so that the files that the cells share are counted once.
-        for home in sorted(layout.children(directory), key=layout.is_shared_store):
+        for home in sorted(layout.entries_of_work(directory), key=layout.is_shared_store):
             if (home / STAMP).is_file():
                 guards = [*triage, use_file(home), home / CELL_LOCK]
                 guards += eviction.locks_for_unlinking(home)

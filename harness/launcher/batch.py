@@ -5,7 +5,7 @@ import os
 from harness.launcher import storage
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.kept import LastBuiltObject
-from harness.launcher.main import REUSED, _explain, _relay, _report
+from harness.launcher.reporting import REUSED, explain, relay, report
 
 BATCH_FLAG = "--restore-batch"
 """With this and the name of a batch's file, the launcher restores that batch."""
@@ -37,9 +37,9 @@ def _restore(command: CompilerInvocation, unchanged: dict[str, str | None]) -> b
         unchanged |= scan.files
     if not (printed := kept.restore_object()):
         return False
-    _report(command, REUSED, kept)
-    _explain(command, "was kept from the cell's last build, because its inputs are the same")
+    report(command, REUSED, kept)
+    explain(command, "was kept from the cell's last build, because its inputs are the same")
     if any(printed):
-        _relay(0, os.fsencode(f"{RESTORED_HEADING}{command.output}:\n"), b"")
-        _relay(0, *(text.removesuffix(b"\n") + b"\n" if text else b"" for text in printed))
+        relay(0, os.fsencode(f"{RESTORED_HEADING}{command.output}:\n"), b"")
+        relay(0, *(text.removesuffix(b"\n") + b"\n" if text else b"" for text in printed))
     return True

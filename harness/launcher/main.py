@@ -11,9 +11,9 @@ from harness.launcher import child, storage
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import changed_since, digest
 from harness.launcher.kept import LastBuiltObject
+from harness.launcher.reporting import COMPILED, REUSED, explain, relay, report
 from harness.launcher.scan import CompileInputScan
 
-REUSED, COMPILED = "reused", "compiled"
 _CACHED_BESIDE = (".gcno", ".dwo", ".su", ".ci")
 # CMake's scan for modules leaves these beside an object, where other objects are too.
 _OF_CMAKE = (".modmap", ".ddi", ".ddi.d", ".ddi.i", ".o", ".obj", ".o.d")
@@ -31,13 +31,13 @@ def main(words: list[str]) -> int:
     storage.remove(command.output)
     kept = LastBuiltObject(command)
     if not (scan := _scan(command, kept)):
-        _explain(command, "went straight to the compiler, because not all its inputs can be known")
+        explain(command, "went straight to the compiler, because not all its inputs can be known")
         return child.hand_over([*command.wrapper, *words])
     if not command.settings.recompile and (printed := kept.restore(_own_key(command, scan))):
         kept.renew(scan)
-        _report(command, REUSED, kept)
-        _explain(command, "was kept from the cell's last build, because its inputs are the same")
-        return _relay(0, *printed)
+        report(command, REUSED, kept)
+        explain(command, "was kept from the cell's last build, because its inputs are the same")
+        return relay(0, *printed)
     if not command.settings.ccache:
         return _compile(command, scan, kept, None)
     return _fetch_or_compile(command, scan, kept)
@@ -95,11 +95,11 @@ def _fetch_or_compile(
             key = digest([key, mismatch])
             continue
         printed = cached.deliver(command, scan)
-        _explain(command, "came from the compiler cache, and not the last build", kept)
+        explain(command, "came from the compiler cache, and not the last build", kept)
         kept.keep(scan, None if cached.beside else _own_key(command, scan), *printed)
-        _report(command, REUSED, kept)
+        report(command, REUSED, kept)
         lock.take_core_back()
-        return _relay(0, *printed)
+        return relay(0, *printed)
     if lock.has_waited:
         lock.release()  # The other cell has stored nothing, so this one will hardly do so.
     lock.take_core_back()
@@ -117,17 +117,17 @@ def _compile(
     env = {**os.environ, "SCCACHE_C_CUSTOM_CACHE_BUSTER": buster} if command.wrapper else None
     code, stdout, stderr = child.capture([*command.wrapper, *command.words], env)
     if code or not os.path.isfile(command.output):
-        _explain(command, "failed to compile")
-        return _relay(code, stdout, stderr)
+        explain(command, "failed to compile")
+        return relay(code, stdout, stderr)
     # A file that changed meanwhile may not have reached the object, or is a further output.
     beside = _side_outputs(command, scan)
     # Another cell may have changed a shared file, and changed it back.
     is_disturbed = any(changed_since(command.settings.local(path), _STARTED) for path in shared)
     is_current = not is_disturbed and scan.is_current(command.settings)
     if not is_current or not all(path.endswith(_CACHED_BESIDE) for path in beside):
-        _explain(command, "was compiled, and no cache holds all its inputs and outputs")
-        return _relay(code, stdout, stderr)
-    _explain(command, "was compiled", kept)
+        explain(command, "was compiled, and no cache holds all its inputs and outputs")
+        return relay(code, stdout, stderr)
+    explain(command, "was compiled", kept)
     if key:
         from harness.launcher.cached_object import CachedObject
         from harness.launcher.ccache_store import store
@@ -135,8 +135,8 @@ def _compile(
         if not command.depfile or os.path.isfile(command.depfile):
             store(command.settings, key, CachedObject.of(command, scan, (stdout, stderr), beside))
     kept.keep(scan, None if beside else _own_key(command, scan), stdout, stderr)
-    _report(command, COMPILED, kept)
-    return _relay(code, stdout, stderr)
+    report(command, COMPILED, kept)
+    return relay(code, stdout, stderr)
 
 
 def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[str]:
@@ -146,27 +146,3 @@ def _side_outputs(command: CompilerInvocation, scan: CompileInputScan) -> list[s
     others = (n for n in os.listdir(directory) if n.startswith(stem) and n not in expected)
     paths = (os.path.join(directory, each) for each in others if not each.endswith(_OF_CMAKE))
     return [path for path in paths if not scan.files.get(command.settings.portable(path))]
-
-
-def _report(command: CompilerInvocation, source: str, kept: LastBuiltObject) -> None:
-    """Add a line for the object to the log that the harness reads after the build."""
-    line = f"{source} {kept.name} {command.absolute(command.output)}\n"
-    with open(command.settings.log, "ab", buffering=0) as log:
-        log.write(os.fsencode(line))
-
-
-def _explain(command: CompilerInvocation, text: str, kept: LastBuiltObject | None = None) -> None:
-    """Record for `--verbose` what became of the object, and why `kept` was not reused."""
-    if command.settings.explanations:
-        from harness.launcher.explain import record_explanation, why_not_kept
-
-        reason = f", because {why_not_kept(command, kept)}" if kept else ""
-        record_explanation(command, text + reason)
-
-
-def _relay(code: int, stdout: bytes, stderr: bytes) -> int:
-    """Print what the compiler printed, and return its exit status."""
-    for descriptor, printed in ((1, stdout), (2, stderr)):
-        with open(descriptor, "wb", closefd=False) as stream:
-            stream.write(printed)
-    return code

@@ -130,10 +130,10 @@ class ObjectPaths:
         # Wherever the name is cut into pieces of eight bytes, one of these stays whole.
         name = os.path.basename(self._command.settings.home)
         parts = [
-            os.fsencode(part) for text in (name, name.upper()) for part in (text[1:6], text[6:11])
+            os.fsencode(part) for text in (name, name.upper()) for part in (text[:5], text[5:10])
         ]
         # An optimiser that widens the string leaves four of its characters in each constant.
-        starts = range(1, min(len(name) - 3, 8))
+        starts = range(min(len(name), 10) - 3)
         parts += [name[n : n + 4].encode(code, "replace") for n in starts for code in _WIDE]
         return any(part in rest for part in parts if part)
 

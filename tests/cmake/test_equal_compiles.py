@@ -90,7 +90,7 @@ def test_a_rule_turns_sharing_off(tasted):
 
 
 def test_cells_that_build_at_once_wait_for_one_compile(tasted):
-    both = f"[ $(ls -d {tasted.top}/here/work/.*/.harness-compiled | wc -l) = 2 ]"
+    both = f"[ $(ls -d {tasted.top}/here/work/_/*/.harness-compiled | wc -l) = 2 ]"
     tasted.before_a_compile(f"timeout 60 sh -c 'until {both}; do sleep 0.1; done'; sleep 0.5")
     assert tasted.compiles(["sweet", "sour"], "-j", 4) == 1
 

@@ -43,7 +43,7 @@ class Cell:
     def __init__(self, run, name, may_share):
         self.home, self._held = cell_home(run.work, name), run.held.enter_context(ExitStack())
         lock_cell_dir(self.home, self._held, Event())
-        link_readable_name(self.home, name)
+        link_readable_name(self.home, run.work / name)
         self.shared = run.sharing.open(self.home, run.sources, self._held, may_share=may_share)
         self.copy = SourceCopy(self.home, run.sources.snapshot, self.shared)
         self.edited = self.copy.edited_sources()
@@ -221,7 +221,7 @@ def test_a_run_of_other_sources_disturbs_none_that_is_under_way(begin, source, w
             assert (old.finish(), new.finish()) == ([], [])
     with begin("abcd"):
         assert len(stores(work)) == len(inodes(work, "large.bin")) == 1
-    assert sum(map(eviction.size_of, layout.children(work))) < 1.1 * LARGE
+    assert sum(map(eviction.size_of, layout.entries_of_work(work))) < 1.1 * LARGE
 
 
 def test_a_cell_that_the_user_deletes_during_a_run_ends_no_sharing(begin, work):

@@ -131,7 +131,7 @@ def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
     (source / "large").write_bytes(bytes(2_000_000))
 
     def trees_after(std, limit):
-        for record in (tmp_path / "cache").glob("work/*/*.use"):
+        for record in (tmp_path / "cache").glob("work/*/_/*.use"):
             os.utime(record, (0, record.stat().st_mtime - 100))
         flags = ["--source", source, "--compiler", gcc["cxx"], "--std", std, "--offline"]
         done = harness(
@@ -139,7 +139,7 @@ def test_the_least_recently_used_trees_make_room(tmp_path, gcc):
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return sorted(
-            tree.parent.name[-6:-4] for tree in (tmp_path / "cache").glob("work/*/[!.]*/build")
+            tree.parent.name[-6:-4] for tree in (tmp_path / "cache").glob("work/*/*/build")
         )
 
     assert [trees_after(std, "1G") for std in (14, 17, 14)][-1] == ["14", "17"]

@@ -212,7 +212,7 @@ def test_with_every_file_damaged_only_the_history_is_lost(place, how):
 
 def test_a_test_program_that_was_emptied_does_not_pass_as_an_empty_script(place):
     place.assert_right()
-    place.damage("work/*/[!.]*/build/a", "emptied")
+    place.damage("work/*/*/build/a", "emptied")
     place.assert_right()
 
 

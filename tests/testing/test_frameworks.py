@@ -49,7 +49,7 @@ def built(request, tmp_path_factory, installed):
     # Clang compiles the frameworks that are all in a header in half the time.
     compiler = [] if package == "catch2>=3" else ["--compiler", "clang19"]
     result = run(directory, "--source", FIXTURES / "others", *compiler, *defines, *limits)
-    (odd,) = (directory / "work").glob("[!.]*/build/odd")
+    (odd,) = (directory / "work").glob("*/build/odd")
     return Built(package, result, odd)
 
 

@@ -20,7 +20,7 @@ def discovered(tmp_path_factory):
 
 @pytest.fixture
 def registered(discovered, tmp_path):
-    (program,) = (discovered[0].directory / "work").glob("[!.]*/build/t")
+    (program,) = (discovered[0].directory / "work").glob("*/build/t")
 
     def make(script, *flags, **env):
         (tmp_path / "t.txt").write_text(f"{script}\n", "utf-8")

@@ -97,7 +97,7 @@ def test_a_cell_is_narrowed_to_what_the_project_supports(tmp_path, matrix_file, 
     assert result.cell["status"] == "passed", result.output
     assert result.cell["notes"][0].startswith("the cell is built as cuda-sm80+sm90a, since")
     assert [device["name"] for device in result.cell["devices"]] == ["A100"]
-    (ninja,) = tmp_path.glob("work/[!.]*/build/build.ninja")
+    (ninja,) = tmp_path.glob("work/*/build/build.ninja")
     assert "code=[sm_90a]" in ninja.read_text()
 
     native = planned(matrix, "--backend", "native", PATH=path)["host-cxxdefault-cuda-native"]

@@ -59,7 +59,7 @@ def test_every_option_takes_effect(tmp_path, matrix_file, compiler):
     matrix = matrix_file(f"[[override]]\noptions = {ALL}", small(tmp_path))
     result = run(tmp_path, matrix, "--compiler", compiler)
     assert result.cell["status"] == "passed", result.output
-    (half,) = tmp_path.glob("work/[!.]*/build/CMakeFiles/half.dir/half.cpp.o*")
+    (half,) = tmp_path.glob("work/*/build/CMakeFiles/half.dir/half.cpp.o*")
     assert half.read_bytes().startswith(b"BC") or b".gnu.lto_" in half.read_bytes()
 
     small(tmp_path, half="#warning soon\nint half(int n) { return n / 2; }")

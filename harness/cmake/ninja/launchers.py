@@ -15,7 +15,7 @@ from harness.cmake.cell_dir import CellDirectory, build_tool_path
 from harness.cmake.ninja.users_launcher import digest_of_launcher, users_launchers
 from harness.launcher import storage
 from harness.launcher.kept import RECORD
-from harness.launcher.main import REUSED
+from harness.launcher.reporting import REUSED
 from harness.launcher.scan import CompileInputScan
 from harness.launcher.settings import (
     LAUNCHER_SETTINGS_VARIABLE,

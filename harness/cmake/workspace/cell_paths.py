@@ -5,55 +5,53 @@ paths in their place only if they have the same length. Links give the directori
 """
 
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from harness.cmake.workspace.safe_paths import source_copy_name
+from harness.cache import layout
+from harness.cmake.workspace.safe_paths import SHORT_WORK_BYTES, source_copy_name
 from harness.system.files import digest
 
 SOURCE_COPY_DIR = "source"
 # Unlike digits and vowels, these letters spell nothing that a project may look for in a path.
 _LETTERS = str.maketrans("0123456789abcdef", "bdfghjkmnpqrvwxz")
 _LETTER_COUNT = 10
-PADDING = "-[b-z]*"
-PADDED_NAME = rf"\.[b-z]{{{_LETTER_COUNT}}}(?:{PADDING})?"
-"""This pattern matches the real name of a cell's directory."""
 # A socket's path may have 107 bytes, which leaves some room in a build tree of this length.
 _HOME_BYTES, _SOURCE_BYTES, _FURTHER_BYTES = 80, 32, 64
-_SHORT_WORK_BYTES = 8
 
 
 def cell_home(work: Path, cell: str) -> Path:
     """Return the real path of a cell's directory, which may not exist yet."""
-    named, name = work / cell, "." + digest(cell)[:_LETTER_COUNT].translate(_LETTERS)
-    is_taken = os.path.lexists(named) and not _link_text(named).startswith(name)
+    letters = digest(cell)[:_LETTER_COUNT].translate(_LETTERS)
+    named, home = work / cell, work / layout.PADDED_CELLS / letters
+    is_taken = os.path.lexists(named) and letters not in _link_text(named)
     if is_taken or sys.platform == "win32":
         return named
-    if len(os.fsencode(work)) <= _SHORT_WORK_BYTES:
-        return work / name
-    return work / (name + _padding(work / name, _HOME_BYTES))
+    if len(os.fsencode(work)) <= SHORT_WORK_BYTES:
+        return home
+    return home.with_name(letters + _padding(home, _HOME_BYTES))
 
 
 def source_copy_in(home: Path, top: Path) -> Path:
     """Return the top directory of the source copy in a cell's directory."""
-    name, is_padded = source_copy_name(top), re.fullmatch(PADDED_NAME, home.name)
+    name = source_copy_name(top)
+    is_padded = layout.work_of(home) != home.parent and len(os.fsencode(home)) >= _HOME_BYTES
     padding = _padding(f"/{SOURCE_COPY_DIR}/{name}", _SOURCE_BYTES) if is_padded else ""
     return home / (SOURCE_COPY_DIR + padding) / name
 
 
-def link_readable_name(directory: Path, name: str) -> None:
+def link_readable_name(directory: Path, link: Path) -> None:
     """Give a padded directory its readable name too, if the file system has symbolic links."""
-    link = directory.with_name(name)
-    if link != directory and _link_text(link) != directory.name:
+    target = directory.relative_to(link.parent)
+    if link != directory and _link_text(link) != str(target):
         with suppress(OSError):
             link.unlink(missing_ok=True)
-            link.symlink_to(directory.name)
+            link.symlink_to(target)
 
 
 def readable_names(work: Path) -> dict[str, str]:
-    """Return the cell that each padded directory of the work directory belongs to."""
+    """Return the cell that each padded directory belongs to, by its path in the work directory."""
     return {_link_text(link): link.name for link in work.glob("*") if link.is_symlink()}
 
 

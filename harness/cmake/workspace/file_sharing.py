@@ -52,7 +52,7 @@ class SourceFileSharing:
             for cell in cells:
                 with suppress(RunStopped, HostError):
                     lock_cell_dir(home := cell_home(work, cell), locked, at_once)
-                    link_readable_name(home, cell)
+                    link_readable_name(home, work / cell)
                     homes.append(home)
             homes = [h for h in homes if _should_share(h, sources, has_peers=len(cells) > 1)]
             if homes:
@@ -65,7 +65,7 @@ class SourceFileSharing:
         is_shared = may_share and _should_share(home, sources, has_peers=False)
         if not (is_shared or CellLinks.were_ever_made(home)):
             return None
-        with locks.hold(layout.linking_lock(home.parent), self._stop):
+        with locks.hold(layout.linking_lock(layout.work_of(home)), self._stop):
             links = _links_of(home, sources)
             if is_shared:
                 return SharedSources(links, self._link([links], sources, held), sources)
@@ -76,7 +76,7 @@ class SourceFileSharing:
         self, cells: list[CellLinks], sources: ProjectSources, held: ExitStack
     ) -> SharedFileStore:
         """Give each cell a store, and hold those until `held` closes. Return the last one."""
-        work = cells[0].home.parent
+        work = layout.work_of(cells[0].home)
         for directory in _candidates(cells):
             with ExitStack() as attempt:
                 eviction.use(directory, attempt, self._stop)
@@ -125,7 +125,7 @@ class SourceFileSharing:
 def hold_shared_files(home: Path, top: Path, held: ExitStack, stop: Event) -> None:
     """Keep other runs from linking to the files of a locked cell, whose source copy is at `top`."""
     if (store := layout.store_of(home)) and store.is_dir():
-        with locks.hold(layout.linking_lock(home.parent), stop):
+        with locks.hold(layout.linking_lock(layout.work_of(home)), stop):
             held.enter_context(locks.hold(layout.store_lock(store), stop, shared=True))
     CellLinks(home, top).check_after_kill()
 
@@ -136,7 +136,7 @@ def _should_share(home: Path, sources: ProjectSources, *, has_peers: bool) -> bo
         return False
     if layout.store_of(home):
         return True
-    others = (each for each in layout.children(home.parent) if each != home)
+    others = (each for each in layout.entries_of_work(layout.work_of(home)) if each != home)
     has_peers = has_peers or any((each / STAMP).is_file() for each in others)
     return has_peers and needs_hard_links(sources.snapshot, home)
 
@@ -154,12 +154,12 @@ def _candidates(cells: Sequence[CellLinks]) -> Iterator[Path]:
     """Yield the stores to try: first those that the cells are linked to, and then all in order."""
     own = sorted({store for cell in cells if (store := layout.store_of(cell.home))})
     yield from own
-    stores = (layout.shared_store(cells[0].home.parent, number) for number in count())
+    stores = (layout.shared_store(layout.work_of(cells[0].home), number) for number in count())
     yield from (store for store in stores if store not in own)
 
 
 def _remove_unused_stores(work: Path) -> None:
-    directories = layout.children(work)
+    directories = layout.entries_of_work(work)
     if len(stores := {*filter(layout.is_shared_store, directories)}) > 1:
         for store in stores.difference(map(layout.store_of, directories)):
             with ExitStack() as held:

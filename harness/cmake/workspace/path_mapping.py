@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from harness.cmake.workspace.cell_paths import PADDED_NAME, PADDING, SOURCE_COPY_DIR, readable_names
+from harness.cache.layout import PADDED_CELLS, PADDED_NAME, PADDING
+from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR, readable_names
 from harness.cmake.workspace.safe_paths import source_copy_name
 
 # On Windows, compilers print either slash, and CMake and ninja mix them.
@@ -23,11 +24,13 @@ class SourcePathMapper:
         in_work = _either_way(f"{work.as_posix()}/")
         copy_name = _either_way(f"/{source_copy_name(top)}/")
         self._mark = re.compile(rf"{_SLASH}{SOURCE_COPY_DIR}(?:{PADDING})?{copy_name}")
-        cell = rf"{in_work}[^\\/\s]+(?:{_either_way('/build/..')})?"
+        cell = rf"{in_work}(?:{PADDED_CELLS}/)?[^\\/\s]+(?:{_either_way('/build/..')})?"
         # A tool may print the path relative to the build tree.
         home = rf"{cell}|(?<![\w.])(?<!{_SLASH})\.\."
         self._pattern = re.compile(rf"(?:{home}){self._mark.pattern}([^\s:;,\"'()<>]*)")
-        self._padded = re.compile(rf"{in_work}({PADDED_NAME})(/{SOURCE_COPY_DIR}{PADDING})?")
+        self._padded = re.compile(
+            rf"{in_work}({PADDED_CELLS}/{PADDED_NAME})(/{SOURCE_COPY_DIR}{PADDING})?"
+        )
 
     def __call__(self, text: str) -> str:
         text = self._pattern.sub(self._original, text) if self._mark.search(text) else text

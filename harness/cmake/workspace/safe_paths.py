@@ -21,6 +21,14 @@ _BRACKETED_CACHE = MissingDependencyHint(
     "has one. Set HARNESS_CACHE to a directory with a plainer path.",
     certain=False,
 )
+SHORT_WORK_BYTES = 12
+"""The paths in a work directory that is no longer than this are not padded."""
+_LONG_PATH = MissingDependencyHint(
+    pattern="format-(truncation|overflow)|stringop-(truncation|overflow)|(name|path) too long",
+    reason="the paths of a cell's files are longer than those that messages show. If the project "
+    f"has too little room for them, give --work a path of at most {SHORT_WORK_BYTES} bytes.",
+    certain=False,
+)
 
 
 def source_copy_name(top: Path) -> str:
@@ -55,8 +63,8 @@ def location_remarks(home: Path) -> BuildSettings:
     """Return the notes and hints that the location of a cell's directory calls for."""
     moved = f"CMake would misread the path given as --work, so the cell builds in {home}"
     return BuildSettings(
-        notes=(moved,) if layout.is_substitute_work(home.parent) else (),
-        hints=(_BRACKETED_CACHE,) if "[" in str(cache_dir()) else (),
+        notes=(moved,) if layout.is_substitute_work(layout.work_of(home)) else (),
+        hints=(_LONG_PATH, *[_BRACKETED_CACHE] * ("[" in str(cache_dir()))),
     )
 
 

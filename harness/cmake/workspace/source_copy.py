@@ -97,7 +97,7 @@ class SourceCopy:
         """Make the copy equal to the sources, except for the paths in `keeping`."""
         record, wanted = self._record, self._wanted
         self.directory.mkdir(parents=True, exist_ok=True)
-        link_readable_name(self.directory.parent, SOURCE_COPY_DIR)
+        link_readable_name(padded := self.directory.parent, padded.with_name(SOURCE_COPY_DIR))
         self.directory.chmod(self.snapshot.mode | stat.S_IRWXU)
         present = self._listing()
         # Read-only directories are made writable until the update is done.

@@ -22,7 +22,7 @@ def configure(run: CellRun) -> CellOutcome | None:
     context, workspace = run.context, run.workspace
     home = cell_home(workspace.work, run.id)
     lock_cell_dir(home, run.held, context.stop, run.waits_for_tree)
-    link_readable_name(home, run.id)
+    link_readable_name(home, workspace.work / run.id)
     if run.prior:
         mark_binaries_that_wrote_files(run.prior.binaries, home)
     open_shared_files(run, home)

@@ -9,7 +9,7 @@ from threading import Event, Lock
 
 from msgspec import structs
 
-from harness.cache import eviction
+from harness.cache import eviction, layout
 from harness.cache.layout import TRIAGE_WORK
 from harness.cmake import (
     ProjectSources,
@@ -90,7 +90,7 @@ class ExperimentPipeline:
         """Return the build tree that an experiment left in a cell's directory, if there is one."""
         if not (built := load_built_cell(cell_dir)):
             return None
-        redactor = self._redactor(cell_dir.parent, built.original)
+        redactor = self._redactor(layout.work_of(cell_dir), built.original)
         return ExperimentBuildTree(built, self.context, redactor)
 
     def run(self, experiment: Experiment) -> ExperimentResult:
