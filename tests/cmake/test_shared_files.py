@@ -4,6 +4,7 @@ import mmap
 import os
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 from threading import Event
 
 import pytest
@@ -272,7 +273,8 @@ def test_a_shared_file_counts_once_and_is_not_removed_under_a_run(begin, work, m
     assert eviction.evict(before=float("inf")) == []
     removed = [remove_cache_entries(each, dry_run=False) for each in build_trees(work)]
     assert LARGE < sum(removed) < 1.1 * LARGE
-    assert [path for path in work.iterdir() if path.is_dir()] == []
+    assert [*filter(Path.is_dir, layout.entries_of_work(work))] == []
+    assert [*filter(Path.is_symlink, work.iterdir())] == []
 
 
 def test_a_work_directory_among_the_sources_adds_none(source):
