@@ -24,6 +24,7 @@ TIMES = {
     "CMakeFiles/left_out.dir/d.cpp.o": 60,
     "CMakeFiles/gone.dir/e.cpp.o": 90,
 }
+SLOW, REPEATED = "CMakeFiles/b.dir/b.cpp.o", "The build is repeated"
 
 pytestmark = needs_posix("objects whose names end in .o")
 
@@ -89,15 +90,43 @@ def test_a_project_that_lacks_a_dependency_keeps_ninjas_own_order(tmp_path):
         target_include_directories(third PRIVATE ${CMAKE_BINARY_DIR})
     """
     source = quick_project(tmp_path / "source", body, **{**SOURCES, "d": '#include "made.h"'})
-    first = build(tmp_path, source)
-    assert first.code == 0
-    assert remembered(source) == {"seconds": {}, "plain_order": [first.cell["id"]]}
-    # Another cell may well have given times.
-    remember(source, {"CMakeFiles/third.dir/d.cpp.o": 9}, plain_order=[first.cell["id"]])
-    assert order(build(tmp_path, source)) == order(first)
+    remember(source, {"CMakeFiles/third.dir/d.cpp.o": 9})
+    for flags, is_repeated in (((), True), (("--axis", "taste=other"), False)):
+        result = build(tmp_path, source, *flags)
+        assert (result.code, REPEATED in result.log("build")) == (0, is_repeated)
     quick_project(source, f"{body}\n        add_dependencies(third first)")
-    assert build(tmp_path, source).code == 0
-    assert (len(remembered(source)["seconds"]), remembered(source)["plain_order"]) == (4, [])
+    mended = build(tmp_path, source)
+    log = mended.log("build")
+    assert (mended.code, wrapper.WRAPPER_DIR in log, REPEATED in log) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("body", "code"),
+    [
+        # Only the remembered order makes the header before the source that does not wait for it.
+        ("add_library(a SHARED a.cpp)\nadd_executable(m m.cpp)\ntarget_link_libraries(m a)\n", 1),
+        # Only ninja's own order runs the second command after the first.
+        ("add_library(a a.cpp a.h)\nset(first COMMAND cp a.h copy.h)\n", 0),
+    ],
+)
+def test_the_order_changes_no_verdict(tmp_path, body, code):
+    body += """
+        include_directories(${CMAKE_BINARY_DIR})
+        add_custom_command(OUTPUT a.h COMMAND touch a.h)
+        add_custom_command(OUTPUT b.h ${first} COMMAND touch b.h)
+        add_library(b b.cpp b.h)
+    """
+    sources = {"a": '#include "b.h"' * code, "b": "", "m": "int main() {}"}
+    remember(source := quick_project(tmp_path / "source", body, **sources), {SLOW: 9})
+    result = build(tmp_path, source)
+    assert (result.code, REPEATED in result.log("build")) == (code, True), result.log("build")
+
+
+def test_a_plain_compile_error_is_not_built_twice(tmp_path):
+    source = quick_project(tmp_path / "source", BODY, **{**SOURCES, "b": "int x = y;"})
+    remember(source, TIMES)
+    result = build(tmp_path, source)
+    assert (result.code, order(result)) == (1, "acb")
 
 
 @pytest.mark.parametrize(("name", "written"), [("a b:c$d", "a$ b$:c$$d"), ("#é", "#é")])

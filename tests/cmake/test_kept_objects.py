@@ -88,7 +88,8 @@ def test_an_object_is_judged_after_the_steps_that_it_waits_for(source):
     assert after("made.in", "#define MADE 1") == ("failed", "a")
     # This header is declared nowhere, and hides another.
     assert after("always.sh", "echo '#define V 1' > v.h") == ("failed", "ab")
-    assert after("always.sh", "false") == ("build-failed", "")
+    # A custom command that fails has the build repeated, without batches.
+    assert after("always.sh", "false") == ("build-failed", "c")
     assert [path.name for path in tree_of(source).rglob("*.dir/*.o")] == ["c.cpp.o"]
 
 

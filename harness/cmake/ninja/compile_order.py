@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,8 +20,10 @@ import msgspec
 from harness.cache import layout
 from harness.cmake.cell_dir import CellDirectory, build_tool_path, load_record, save_record
 from harness.cmake.introspect.build_graph import BuildGraph
+from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES
 from harness.cmake.ninja import records, wrapper
 from harness.cmake.ninja.run import BuildResult
+from harness.cmake.workspace.sources import ProjectSources
 from harness.launcher.identity import changed_since
 
 _LONGEST_OWN_CHAIN = 32
@@ -29,7 +31,9 @@ _LONGEST_OWN_CHAIN = 32
 _SAME_TIME = 1.1
 """Times within about this factor share a link of the chain, which keeps the chain short."""
 _SHORTEST = 0.01
-_MISSING_FILE = re.compile(r"No such file|file not found|[Cc]annot open (source|include) file")
+_MISSING_FILE = re.compile(
+    r"No such file|file not found|[Cc]annot (open (source|include) file|find -l)"
+)
 _SAVING = Lock()
 
 
@@ -38,22 +42,22 @@ class RememberedCompiles(msgspec.Struct):
 
     seconds: dict[str, float] = {}
     """This gives the time of each object's last real compile."""
-    plain_order: set[str] = set()
-    """These cells may rely on ninja's own order, because a dependency is not declared."""
+    plain_order: str = ""
+    """With CMake files of this digest, the project has relied on ninja's own order."""
 
 
 class CompileOrder:
     """The order of one cell's compiles. It decides how long a build takes, not what it makes."""
 
     def __init__(
-        self, tree: CellDirectory, source: Path, cell: str, graph: Callable[[], BuildGraph]
+        self, tree: CellDirectory, sources: ProjectSources, graph: Callable[[], BuildGraph]
     ) -> None:
-        self._tree, self._cell, self._graph = tree, cell, graph
-        self._file = layout.compile_times(source)
+        self._tree, self._scripts, self._graph = tree, sources.scripts, graph
+        self._file = layout.compile_times(sources.project.source)
 
     def must_stay_plain(self) -> bool:
-        """Say whether the cell's build may rely on the order in which plain ninja runs steps."""
-        return self._cell in self._load().plain_order
+        """Say whether the build may rely on the order in which plain ninja runs steps."""
+        return self._load().plain_order == self._scripts
 
     def chain(self) -> tuple[list[str], list[str]]:
         """Return the lines of a manifest that order the compiles, and the goals among them."""
@@ -77,20 +81,29 @@ class CompileOrder:
             lines.append(f"build {link}: harness_idle || {inputs}")
         return lines, links[:1]
 
-    def remember(self, built: BuildResult, started: int) -> None:
-        """Store the times of a build that began at `started`, in nanoseconds."""
-        lacks_a_file = bool(built.error and _MISSING_FILE.search(built.error))
-        if not (built.compiled or lacks_a_file or self.must_stay_plain()):
-            return
-        is_fragile = lacks_a_file or self._has_undeclared_dependency(started)
-        with _SAVING, suppress(OSError):
-            remembered = self._load()
-            if is_fragile:
-                remembered.plain_order.add(self._cell)
-            else:
-                remembered.plain_order.discard(self._cell)
+    def may_have_mattered(self, built: BuildResult, started: int, made: Collection[Path]) -> bool:
+        """Say whether a build may have ended otherwise in another order.
+
+        It began at `started`, in nanoseconds. `made` has the files that its links make.
+        """
+        linked = {str(path) for path in made}
+        outputs = (each.split(" ")[0] for each in built.failed)
+        if any(not (o.endswith(OBJECT_SUFFIXES) or self._absolute(o) in linked) for o in outputs):
+            return True  # What a custom command reads is not known.
+        errors = [built.error or "", *(each.message for each in built.diagnostics)]
+        lacks_a_file = built.error and any(map(_MISSING_FILE.search, errors))
+        return bool(lacks_a_file) or self._has_undeclared_dependency(started)
+
+    def remember(self, built: BuildResult, *, must_stay_plain: bool) -> None:
+        """Store a build's times, and whether these CMake files need ninja's own order."""
+        if built.compiled or must_stay_plain:
+            with _SAVING, suppress(OSError):
+                remembered = self._load()
                 remembered.seconds |= built.compiled
-            save_record(self._file, remembered)
+                remembered.plain_order = (
+                    self._scripts if must_stay_plain else remembered.plain_order
+                )
+                save_record(self._file, remembered)
 
     def _load(self) -> RememberedCompiles:
         return load_record(self._file, RememberedCompiles) or RememberedCompiles()

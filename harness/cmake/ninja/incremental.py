@@ -16,7 +16,7 @@ from harness.cmake.introspect.fileapi import CMakeCodeModel
 from harness.cmake.ninja import launchers, run
 from harness.cmake.ninja.compile_order import CompileOrder
 from harness.cmake.ninja.kept_objects import KeptObjectRestorer
-from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult
+from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult, NinjaBuild
 from harness.cmake.ninja.wrapper import wrapper_manifest
 from harness.cmake.reuse import products
 from harness.cmake.reuse.build_inputs import BuildInputs
@@ -47,8 +47,8 @@ class CellBuilder:
         self._inputs = {"the targets": digest(goals)}
         graph = cache(partial(BuildGraph.of, cell.tree, goals))
         self._kept = KeptObjectRestorer(cell.tree, self._launchers.settings, graph)
-        source, name = cell.sources.project.source, cell.build_config.cell.id
-        self._order = CompileOrder(cell.tree, source, name, graph)
+        self._order = CompileOrder(cell.tree, cell.sources, graph)
+        self._was_wrapped = False
         self.checkpoint = BuildTreeCheckpoint(key="")
 
     def run(
@@ -56,7 +56,7 @@ class CellBuilder:
     ) -> BuildResult:
         """Build the goals. `is_trusted` says that this same command has built the tree before."""
         cell, checkpoints = self._cell, self._cell.checkpoints
-        ninja = run.NinjaBuild(cell.tree, self._goals, self._launchers, build_resources, observer)
+        ninja = NinjaBuild(cell.tree, self._goals, self._launchers, build_resources, observer)
         last, programs = checkpoints.load(BUILT), self._project.executables()
         if last and is_trusted:
             VERBOSE_LOG.debug("The build tree is reused, because this same command built it.")
@@ -79,13 +79,9 @@ class CellBuilder:
             why = "CCACHE_DISABLE or CCACHE_RECACHE is set" if last else "the tree is not built yet"
             VERBOSE_LOG.debug("Every step is run, because %s.", why)
         checkpoints.drop(BUILT)
-        checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        if not self._order.must_stay_plain():
-            ninja = replace(ninja, additions=self._additions)
-        built = ninja.run(programs, {})
+        built = self._build_in_a_safe_order(ninja)
         self._kept.save_records()
-        self._order.remember(built, started)
         if not built.error:
             self._launchers.drop_unused()
         self._save(self._take_checkpoint(built, started))
@@ -96,6 +92,25 @@ class CellBuilder:
         top = self._cell.source_copy.directory if self._cell.source_copy else None
         return products.files_made(self._cell.tree, top, checkpoint)
 
+    def _build_in_a_safe_order(self, ninja: NinjaBuild) -> BuildResult:
+        """Build from the configured tree, and again in ninja's own order if ours may matter."""
+        cell, order, programs = self._cell, self._order, self._project.executables()
+        cell.checkpoints.restore(cell.checkpoint)
+        started = time.time_ns()
+        first = ninja if order.must_stay_plain() else replace(ninja, additions=self._additions)
+        built = first.run(programs, {})
+        made = [target.artifact for target in self._project.targets.values() if target.artifact]
+        if not (self._was_wrapped and order.may_have_mattered(built, started, made)):
+            order.remember(built, must_stay_plain=False)
+            return built
+        text = "The build is repeated in ninja's own order, since a dependency may not be declared."
+        log_decision(ninja.observer.log, text)
+        cell.checkpoints.restore(cell.checkpoint)
+        plain = ninja.run(programs, {})
+        plain = replace(plain, compiled=built.compiled | plain.compiled)
+        order.remember(plain, must_stay_plain=not (built.error and built.error == plain.error))
+        return plain
+
     @contextmanager
     def _additions(self) -> Iterator[bool]:
         """Have ninja restore objects in batches and order the compiles, where either applies."""
@@ -104,6 +119,7 @@ class CellBuilder:
             self._kept.steps() as steps,
             wrapper_manifest(self._cell.tree, [*steps, *chain], goals) as is_wrapped,
         ):
+            self._was_wrapped = is_wrapped
             yield is_wrapped
 
     def _take_checkpoint(self, built: BuildResult, started: int) -> BuildTreeCheckpoint:

@@ -31,6 +31,8 @@ class BuildResult:
     """These programs were made from the current sources. Any other is missing or out of date."""
     unbuilt: frozenset[Path] = frozenset()
     """If the build failed, these are the other programs that the goals need."""
+    failed: tuple[str, ...] = ()
+    """This has the outputs of each step that failed, with spaces between them."""
     diagnostics: tuple[CompilerDiagnostic, ...] = ()
     compiled: dict[str, float] = field(default_factory=dict)
     """This gives the seconds that each object took, for those that were really compiled."""
@@ -88,6 +90,7 @@ class NinjaBuild:
             error=error,
             fresh=fresh,
             unbuilt=unbuilt,
+            failed=tuple(errors.failed),
             diagnostics=self._collector.conclude(self.observer.note),
             compiled=ninja_graph.compile_times(tree.build, self._collector.made, reused),
         )
