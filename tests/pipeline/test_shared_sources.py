@@ -101,6 +101,14 @@ def test_a_program_that_refuses_a_link_gets_a_copy(tmp_path):
     assert statuses(result.cells) == ["passed", "passed"], result.output
 
 
+@pytest.mark.skipif(not shutil.which("gzip"), reason="needs gzip")
+def test_a_file_that_a_script_compresses_quietly_is_not_shared(tmp_path):
+    write(tmp_path / "source/pack.sh", "gzip -qk data/input.txt && test -f data/input.txt.gz")
+    result = run(tmp_path, two_roles(tmp_path, "sh pack.sh", "true"))
+    assert statuses(result.cells) == ["passed", "passed"], result.output
+    assert len(inodes(tmp_path / "work", "large.bin")) == 1
+
+
 def test_an_archive_has_the_sources_and_not_a_later_write(tmp_path):
     matrix = two_roles(tmp_path, *["grep -q good data/input.txt && echo evil > data/input.txt"] * 2)
     assert run(tmp_path, matrix, "--build-only").code == 0

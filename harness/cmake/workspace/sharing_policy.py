@@ -19,7 +19,10 @@ from harness.system.tempdirs import scratch_dir
 # Below both of these, copies cost less than starting a cell again would.
 _LEAST_BYTES, _LEAST_FILES = 16 * 10**6, 2000
 # gzip, bzip2 and xz refuse to work in place on a file that has another link.
-_COMPRESSOR = re.compile(r"\b(g(un)?zip|b(un)?zip2|(un)?xz|(un)?lzma)\b")
+_COMPRESSOR = re.compile(rb"\b(g(un)?zip|b(un)?zip2|(un)?xz|(un)?lzma)\b")
+_MAY_START_PROGRAMS = re.compile(
+    r"(CMakeLists\.txt|Makefile|\.(cmake|(ba)?sh|py|pl|c|cc|cpp|cxx|cu))(\.in)?$"
+)
 _COMPRESSED = (".gz", ".tgz", ".bz2", ".xz", ".lzma")
 _REFUSAL = re.compile(r"(?m)^\s*\S+: .*(?: other links?\b|more than one hard link).*")
 _REMEMBERING = Lock()
@@ -50,15 +53,29 @@ class SharedFileChoice:
     """The choice of the source files that cells share, given what earlier runs have shown."""
 
     def __init__(self, sources: ProjectSources) -> None:
-        self._entries = sources.snapshot.entries
+        self._snapshot = sources.snapshot
         self._unshared = _unshared_files(sources)
-        self._suffixes = _COMPRESSED if _COMPRESSOR.search(sources.scan.text) else ()
-        self.digest = digest([sorted(self._unshared), self._suffixes])
+        self.digest = digest(sorted(self._unshared))
 
     def names(self) -> list[str]:
         """Return the files to share."""
-        files = (name for name, entry in self._entries.items() if entry.is_file)
-        return [n for n in files if n not in self._unshared and not n.endswith(self._suffixes)]
+        files = [name for name, entry in self._snapshot.entries.items() if entry.is_file]
+        words = self._words_beside_compressors(files)
+        ends = (*_COMPRESSED * bool(words), *(w[1:] for w in words if w.startswith("*.")))
+        unnamed = (name for name in files if name.rpartition("/")[2] not in words)
+        return [name for name in unnamed if name not in self._unshared and not name.endswith(ends)]
+
+    def _words_beside_compressors(self, files: Iterable[str]) -> set[str]:
+        """Return the words of the scripts and the code that may start a compressor."""
+        words: set[str] = set()
+        for name in filter(_MAY_START_PROGRAMS.search, files):
+            with suppress(OSError):
+                text = (self._snapshot.top / name).read_bytes()
+                if any(part in text for part in (b"zip", b"xz", b"lzma")) and _COMPRESSOR.search(
+                    text
+                ):
+                    words.update(re.findall(r"[\w.*+@=-]+", os.fsdecode(text)))
+        return words
 
 
 def stop_sharing(sources: ProjectSources, names: Iterable[str]) -> None:
