@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from harness.cache import layout
+from harness.model.results import CaseAttempt, Verdict
+from harness.testing.recheck.gpu_shortage import reports_lack_of_memory
 from scripted import Scripted, many
 from support import ROOT, harness, show, wrapper, write
 
@@ -91,6 +93,35 @@ def test_a_skip_is_judged_in_the_registered_process_and_from_restored_files(run)
     )
     result = run(t=BESIDE_HOG + cases, u=HOG)
     assert verdicts(result) == {"T.Spoils": "passed", "T.Shy": "failed", "U.Holds": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cmake", "name"),
+    [
+        (("--split",), "", "T.Records"),
+        ((), 'set_tests_properties(t PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")', "t"),
+    ],
+)
+def test_a_skip_is_not_judged_by_the_files_that_it_left(run, flags, cmake, name):
+    case = f"T.Records lacks ./baseline touch ./baseline {MEETS_U} skip"
+    rules = "[[tests]]\nprocesses_per_gpu = 2"
+    result = run(*flags, t=case, u=f"U.Case {MEETS_T}", cmake=cmake, rules=rules)
+    assert verdicts(result) == {name: "skipped", "U.Case": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("message", "reports"),
+    [
+        ("a.cu:3: CUDA error: out of memory", True),
+        ("got CUDA_ERROR_OUT_OF_MEMORY", True),
+        ("tests/out_of_memory_test.cpp:3: 1 != 2", False),
+        ("tests/OutOfMemoryErrorTest.cpp:3: 1 != 2", False),
+        ("survives being out of memory failed", False),
+    ],
+)
+def test_a_name_is_no_report_of_a_lack_of_memory(message, reports):
+    failure = CaseAttempt(verdict=Verdict.FAILED, message=message)
+    assert reports_lack_of_memory(failure, "survives being out of memory") == reports
 
 
 def test_a_skip_that_has_another_cause_costs_only_a_run_of_that_case(run, project):
@@ -208,7 +239,7 @@ def test_a_pytest_suite_gets_one_worker_until_it_is_measured(run, project):
             print(os.environ["PYTEST_XDIST_WORKER_COUNT"], end="")
 
         def test_skips():
-            pytest.skip(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+            pytest.skip(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1"))
     """
     write(project.source / "python/test_workers.py", module)
     only_xdist = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_PLUGINS": "xdist.plugin"}

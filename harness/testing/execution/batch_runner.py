@@ -89,6 +89,7 @@ class BatchRunner:
                     await self._run_batch(batch, lease, only_one=self._queue.limits.width == 1)
                 self._costs.commit()
                 if not self._queue:
+                    await self._follow_up.repeat_from_restored_files()
                     self._sharing.queue_for_own_gpu(self._queue)
                     if self._queue and not self._is_halted():
                         continue

@@ -88,6 +88,21 @@ class FailedCaseHandler:
         attempts = ((case, self._bisector.attempt_at(case, trace)) for case in asked)
         return RerunResult({case: each for case, each in attempts if each}, trace.execution)
 
+    async def repeat_from_restored_files(self) -> None:
+        """Judge the skips and known failures of single cases that may have left files behind.
+
+        If no test has written a file, they stay for the queue, which is faster.
+        """
+        group, log = self._group, self.log
+        if log.awaiting_own_gpu and (group.is_split or group.by_case):
+            cases = [case for case in group.cases if case in log.awaiting_own_gpu]
+            way = CaseRunMode.ALONE if group.is_split else CaseRunMode.WHOLE
+            reruns = await self._recheck.rerun_if_files_changed(self, cases)
+            for case, seen in zip(cases, reruns, strict=False):
+                shared: dict[CaseName, CaseAttempt] = {case: log.awaiting_own_gpu.pop(case)}
+                log.add({case: seen.attempts.get(case, shared[case])}, way, seen.execution)
+                self.program.demand.compare(shared, seen.attempts)
+
     async def _repeat_on_own_gpu(self) -> None:
         """Judge the skips and known failures of an unsplit binary that shared its GPU.
 

@@ -54,7 +54,8 @@ class SingleProcessRunner:
             seen = await self._attempt(may_share_gpu=not needs_own_gpu)
             log.add(seen.attempts, CaseRunMode.WHOLE, seen.execution)
             if shared := log.take_awaiting_own_gpu():
-                seen = await self._attempt()
+                restored = await self.recheck.rerun_if_files_changed(self, self.cases)
+                seen = restored[0] if restored else await self._attempt()
                 log.add(seen.attempts, CaseRunMode.WHOLE, seen.execution)
                 self.program.demand.compare(shared, seen.attempts)
             for _ in range(self.program.context.policy.retries):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 
 from harness.model.results import FAILING, CaseRunMode
+from harness.testing.binary import CaseName
 from harness.testing.context import CellTestContext
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck.circumstances import CellTestRunOrder
@@ -51,19 +52,34 @@ class FailureRecheck:
 
     async def rerun_as_registered(self, test: RerunnableTest) -> RerunResult:
         """Run a binary as the project does, from restored files and without cases that crash."""
+        log = test.log
+        ends_process = {
+            c for c in log.origins if c in log and log[c].attempts[-1].verdict in ENDS_PROCESS
+        }
+        cases = [case for case in test.cases if case not in ends_process]
+        return (await self._rerun(test, [cases]))[0]
+
+    async def rerun_if_files_changed(
+        self, test: RerunnableTest, cases: Sequence[CaseName]
+    ) -> list[RerunResult]:
+        """Run each case in its own process, from restored files, if any test has written one."""
+        changes = await asyncio.to_thread(self._files.times_of_changes)
+        if not (cases and changes):
+            return []
+        return await self._rerun(test, [[case] for case in cases])
+
+    async def _rerun(
+        self, test: RerunnableTest, processes: Sequence[Sequence[CaseName]]
+    ) -> list[RerunResult]:
+        """Restore the files, and run what the test needs and then these processes of its own."""
         async with self._lock, self._context.gate.closed(at_once=False):
             history, files = await self._history(), self._files
             if not history.can_restore(test):
-                await asyncio.to_thread((files := FileSnapshot(files.roots)).take)
-            log = test.log
-            ends_process = {
-                c for c in log.origins if c in log and log[c].attempts[-1].verdict in ENDS_PROCESS
-            }
-            own = RerunStep(test, [case for case in test.cases if case not in ends_process])
-            steps = [*history.steps_before(test), own]
+                await asyncio.to_thread((files := FileSnapshot(files.roots, files.lister)).take)
+            steps = [*history.steps_before(test), *(RerunStep(test, each) for each in processes)]
             async with self._set_aside(files):
                 trial = await run_in_order(files, steps, TestIsolation.BINARY, math.inf)
-        return trial.observed[-1][1]
+        return [seen for _, seen in trial.observed[-len(processes) :]]
 
     async def _history(self) -> CellTestRunOrder:
         changes = await asyncio.to_thread(self._files.times_of_changes)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from harness.model.results import CaseAttempt, Verdict
 from harness.scheduler.resources import await_all
+from harness.testing.binary import CaseName
 from harness.testing.files.snapshot import FileSnapshot
 from harness.testing.recheck import trials
 from harness.testing.recheck.circumstances import CellTestRunOrder
@@ -19,12 +20,20 @@ from harness.testing.scheduling.timeline import TestProcessRecord
 
 # The last of these is how GoogleTest prints cudaErrorMemoryAllocation.
 _OUT_OF_MEMORY = re.compile(
-    r"(?i:out.?of.?memory)|ErrorMemoryAllocation|_ALLOC_FAILED"
+    r"(?i:out of memory)|OutOfMemoryError|ErrorOutOfMemory|ERROR_OUT_OF_\w*MEMORY"
+    r"|ErrorMemoryAllocation|_ALLOC_FAILED"
     r"|\b(?:cudaMalloc|cuMemAlloc).*\n\s*Which is: 2\b"
 )
+_LOCATION = re.compile(r"(?<!\S)\S{1,4096}\.\w{1,4}[:(]\d+")
 _END_OF_OUTPUT = 2000
 _MOSTLY = 0.5
 _CONFLICT = "fails when it shares its GPU"
+
+
+def reports_lack_of_memory(failure: CaseAttempt, case: CaseName) -> bool:
+    """Say whether a failure reports it, other than in the name of its case or its source file."""
+    text = f"{failure.message}\n{failure.output[-_END_OF_OUTPUT:]}"
+    return bool(_OUT_OF_MEMORY.search(_LOCATION.sub("", text.replace(case, "") if case else text)))
 
 
 @dataclass
@@ -56,7 +65,7 @@ class GpuShortageCheck:
                 )
                 suspect.update(suspect.state.after_gpu_shortage(why))
                 return
-        if _OUT_OF_MEMORY.search(f"{failure.message}\n{failure.output[-_END_OF_OUTPUT:]}"):
+        if reports_lack_of_memory(failure, suspect.case):
             why = f"{_CONFLICT}, where it reported a lack of memory"
             suspect.update(suspect.state.after_gpu_shortage(why, is_approximate=True))
 

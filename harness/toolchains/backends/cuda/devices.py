@@ -119,7 +119,9 @@ def _allowed(
     by_bus = os.getenv("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     is_in_order = by_bus or len({gpu.name for gpu in gpus.values()}) < 2
     is_sure = is_in_order and devices == list(gpus.values())
-    if any(map(str.isdecimal, entries)) and not is_sure and (answer := ask_libcuda(os.environ)):
+    has_unsure_number = any(map(str.isdecimal, entries)) and not is_sure
+    # Only the driver knows which MIG device the older form, MIG-GPU-UUID/GI/CI, names.
+    if (has_unsure_number or "/" in allowed) and (answer := ask_libcuda(os.environ)):
         known = {_bare(device.uuid): device for device in devices}
         if known.keys() >= answer.devices.keys():
             return [known[uuid] for uuid in answer.devices]
