@@ -128,7 +128,8 @@ def test_one_object_of_200_takes_at_most_12_links(tmp_path, compilers):
     log.unlink()
     found = finding(directory)
     assert found["file"] == "src/fault.cpp" and "with 200 objects" in found["evidence"]
-    assert 8 <= sum("sanitizer" not in line for line in log.read_text().splitlines()) <= 12
+    # The sanitizers' cells build under mixed-O0.
+    assert 8 <= sum("mixed-O0" not in line for line in log.read_text().splitlines()) <= 12
 
 
 def test_a_list_of_compilers_may_be_good_at_both_ends(tmp_path, gcc):
