@@ -23,6 +23,7 @@ _DEFAULT_ARGUMENT = re.compile(rb"[(,][^(,=]*[\w*&>]\s+[*&]*\w+\s*=[\w\s:]*\Z")
 _DEVICE = re.compile(rb"\(\((?:device|global|constant|managed)\)\)")
 _READ_BEFORE = re.compile(rb"(?:(?<![\w>])(?:[LuU]R?|\*[\s(]*)|(?<!<)<\s*)\Z")
 _READ_AFTER = re.compile(rb"\w|\s*>(?!>)")
+_LOOP = re.compile(rb"\b(?:for|while)\s*\((?!\s*(?:0|false)\s*\))")
 _SUBSCRIPT = re.compile(rb"[\s)]*\[")
 _TEMPLATE_ARGUMENT = re.compile(rb"(?<!<)<(?!<)[^(){}]*,\s*\Z")
 
@@ -61,7 +62,7 @@ class CellPathUse:
         self._words = {*_GIVE_PATH, *[b"__PRETTY_FUNCTION__"] * has_types}
         self._scopes: dict[bytes, set[int]] = {}
         """This has the blocks in which each name stands for the path. -1 is the whole code."""
-        self._callees_read: set[bytes] = set()
+        self._bodies: dict[bytes, bytes] = {}
         is_elsewhere = any(name in code for file, code in stretches if file not in own)
         self.is_named = is_elsewhere or has_types or name in code or _asks_for_path(code)
         """If true, the code may hold the path, or rely on its length."""
@@ -106,7 +107,7 @@ class CellPathUse:
             self._scopes.setdefault(name, set()).add(next(functions, -1))
 
     def _is_computed_with(self, use: TokenContext) -> bool:
-        """Say whether a constant function may get the path, or device code may hold it."""
+        """Say whether a function that runs in the compiler may get the path, or a kernel may."""
         outer, functions = b" ".join(use.blocks.values()), self._functions
         if _DEVICE.search(outer + use.statement):
             return True
@@ -120,6 +121,9 @@ class CellPathUse:
         if computing and not self._ends_in(calls[computing[-1] + 1 :], use):
             return True
         if calls and functions.convert_for(calls[-1]):
+            return True
+        # An optimiser can unroll a plain function's loop over the characters.
+        if calls and _LOOP.search(self._body_of(calls[-1])):
             return True
         # What is left may be the definition of a variable whose type has such a constructor.
         declared = _DECLARED.search(use.before)
@@ -140,11 +144,14 @@ class CellPathUse:
         is_direct = _SEARCH_AFTER.match(use.after) or _SEARCH.search(b"(".join([*use.calls, b""]))
         if is_direct and _has_search(use.statement + use.after.partition(b";")[0]):
             return True
-        if not use.calls or use.calls[-1] in self._callees_read:
-            return False
-        self._callees_read.add(callee := use.calls[-1])
-        bodies = re.findall(rb"%s\s*\([^;{}()]*\)[\w\s]*\{([^}]*)" % callee, self._code)
-        return any(map(_has_search, bodies))
+        return any(_has_search(self._body_of(callee)) for callee in use.calls[-1:])
+
+    def _body_of(self, function: bytes) -> bytes:
+        """Return the start of each definition that the project's own code has for the function."""
+        if function not in self._bodies:
+            defined = rb"%s\s*\([^;{}()]*\)[\w\s]*\{([^}]*)" % function
+            self._bodies[function] = b";".join(re.findall(defined, self._code))
+        return self._bodies[function]
 
 
 def _asks_for_path(code: bytes) -> bool:

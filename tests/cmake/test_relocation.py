@@ -111,6 +111,9 @@ def test_a_moved_object_is_the_one_the_compiler_would_make(request, cell, family
         "constexpr int sum(const char* p) { return *p ? *p + sum(p + 1) : 0; }\n"
         "int f() { return sum(__FILE__); }",
         'const wchar_t* f() { return L"" __FILE__; }',
+        "static unsigned hash(const char* p) { unsigned h = 0;\n"
+        "#pragma GCC unroll 200\nfor (int n = 0; n < 140; n++) h = h * 33 + p[n]; return h; }\n"
+        "unsigned f() { return hash(__FILE__); }",
         "static void widen(const char* p, int* __restrict to) {\n"
         "#pragma GCC unroll 200\nfor (int n = 0; n < 140; n++) to[n] = p[n]; }\n"
         "void f(int* to) { widen(__FILE__, to); }",
