@@ -119,9 +119,9 @@ def _compile(
     if code or not os.path.isfile(command.output):
         explain(command, "failed to compile")
         return relay(code, stdout, stderr)
-    # A file that changed meanwhile may not have reached the object, or is a further output.
     beside = _side_outputs(command, scan)
-    # Another cell may have changed a shared file, and changed it back.
+    # A file that changed meanwhile may not have reached the object, or is a further output.
+    # Another cell may also have changed a shared file, and changed it back.
     is_disturbed = any(changed_since(command.settings.local(path), _STARTED) for path in shared)
     is_current = not is_disturbed and scan.is_current(command.settings)
     if not is_current or not all(path.endswith(_CACHED_BESIDE) for path in beside):

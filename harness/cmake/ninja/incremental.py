@@ -79,8 +79,9 @@ class CellBuilder:
             why = "CCACHE_DISABLE or CCACHE_RECACHE is set" if last else "the tree is not built yet"
             VERBOSE_LOG.debug("Every step is run, because %s.", why)
         checkpoints.drop(BUILT)
+        checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        built = self._build_in_a_safe_order(ninja)
+        built = self._build_in_a_safe_order(ninja, started)
         self._kept.save_records()
         if not built.error:
             self._launchers.drop_unused()
@@ -92,11 +93,9 @@ class CellBuilder:
         top = self._cell.source_copy.directory if self._cell.source_copy else None
         return products.files_made(self._cell.tree, top, checkpoint)
 
-    def _build_in_a_safe_order(self, ninja: NinjaBuild) -> BuildResult:
+    def _build_in_a_safe_order(self, ninja: NinjaBuild, started: int) -> BuildResult:
         """Build from the configured tree, and again in ninja's own order if ours may matter."""
         cell, order, programs = self._cell, self._order, self._project.executables()
-        cell.checkpoints.restore(cell.checkpoint)
-        started = time.time_ns()
         first = ninja if order.must_stay_plain() else replace(ninja, additions=self._additions)
         built = first.run(programs, {})
         made = [target.artifact for target in self._project.targets.values() if target.artifact]
