@@ -80,7 +80,7 @@ def configure_cells(
 
 def _configure(run: CellRun) -> ExportedCell:
     """Configure one cell. A cell that fails to configure still has its settings exported."""
-    matrix, sources = run.workspace.matrix, run.workspace.sources
+    sources = run.workspace.sources
     with run.held:
         status, reason, log, _ = run_stages(run, CONFIGURE_STAGES)
         if not log and reason in run.failed_installs:
@@ -92,7 +92,7 @@ def _configure(run: CellRun) -> ExportedCell:
             return ExportedCell(id=run.id, problem=f"{status}: {reason}")
         error = SourcePathMapper(run.workspace.work, sources.snapshot.top)(reason or "")
         problem = f"it does not configure: {error}"
-        config, targets = _standalone_config(run), matrix.project.targets
+        config, targets = _standalone_config(run), run.settings.settings.targets or ()
         return ExportedCell(id=run.id, build_config=config, targets=targets, problem=problem)
 
 

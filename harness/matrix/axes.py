@@ -59,7 +59,7 @@ class AxisValueReader:
             if axis == "compiler":
                 return normalize.parse_compiler(text.strip(), self._aliases, base)
             value = normalize.value(axis, text)
-        if axis in DEFAULTS:
+        if not normalize.is_user_value(axis, value):
             return value
         return self.user_axes.setdefault(axis, {}).setdefault(normalize.value_key(text), str(value))
 
@@ -82,6 +82,9 @@ def read_cells(
     written = reader.axes(document["axes"].entries(), base)
     includes = [reader.cell(node, base) for node in included]
     replaced = reader.axes(flagged, Path())
+    if "cmake" not in selected and (words := reader.user_axes.get("cmake")):
+        advice = "Write one like '3.20', or 'minimum' for the one that the project declares."
+        named["cmake"].fail(f"'{min(words.values())}' is not a version of CMake. {advice}")
     kept = [cell for cell in includes if _is_within(cell, replaced)]
     return _expand(document, {**written, **replaced}, kept)
 

@@ -76,13 +76,20 @@ class CellRules:
 
 
 def _merged(rules: Sequence[model.OverrideRule]) -> model.OverrideRule:
-    """Merge overrides into one. Later defines, variables and options win, and flags add up."""
+    """Merge overrides into one. Flags add up, and for any other setting the later rule wins."""
     options = (pair for rule in rules for pair in rule.options._asdict().items())
+    backwards = rules[::-1]
     return model.OverrideRule(
         defines={name: value for rule in rules for name, value in rule.defines.items()},
         env={name: value for rule in rules for name, value in rule.env.items()},
         flags=tuple(flag for rule in rules for flag in rule.flags),
-        preset=next((rule.preset for rule in reversed(rules) if rule.preset), None),
+        c_flags=tuple(flag for rule in rules for flag in rule.c_flags),
+        cuda_flags=tuple(flag for rule in rules for flag in rule.cuda_flags),
+        link_flags=tuple(flag for rule in rules for flag in rule.link_flags),
+        preset=next((rule.preset for rule in backwards if rule.preset), None),
+        generator=next((rule.generator for rule in backwards if rule.generator), None),
+        targets=next((rule.targets for rule in backwards if rule.targets is not None), None),
+        force_std=next((rule.force_std for rule in backwards if rule.force_std is not None), None),
         options=model.BuildOptions(**{name: value for name, value in options if value is not None}),
     )
 

@@ -22,6 +22,7 @@ from harness.model.versions import satisfies
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){normalize.VERSION}(?:\.\*)?"
 _WILDCARD = re.compile(r"[*?\[]")
+_VERSIONED_AXES = ("std", "cmake", *SDK_VERSION_AXES)
 CASE_KEYS = ("binary", "case")
 
 
@@ -182,12 +183,13 @@ class SelectorReader:
         if key == "backend" and normalize.squeezed(text) in BACKENDS:
             return SelectorTerm(pattern=normalize.squeezed(text))
         name = str(normalize.value(key, text)).lower()
-        if own := self.user_axes.get(key):
+        if normalize.is_user_value(key, name):
+            own = self.user_axes.get(key, {})
             if normalize.value_key(text) not in own:
                 advice = suggest_spelling(text, own.values())
                 raise ValueError(f"'{text}' is not a value of {key}. {advice}")
             name = own[normalize.value_key(text)].lower()
-        if key in ("std", *SDK_VERSION_AXES) and name[0].isdecimal():
+        elif key in _VERSIONED_AXES and name[0].isdecimal():
             return SelectorTerm(specifier=f"=={name}")
         return SelectorTerm(pattern=name)
 
@@ -200,7 +202,7 @@ class SelectorReader:
 
     def _comparison(self, key: str, name: str, specifier: str) -> SelectorTerm:
         """Read a comparison of versions, such as `gcc>=12,<14`."""
-        if key not in ("compiler", "std", *SDK_VERSION_AXES, *self.user_axes):
+        if key not in ("compiler", *_VERSIONED_AXES, *self.user_axes):
             raise ValueError(f"{key} has no versions to compare. Use a value, a glob or a list.")
         specifier = re.sub(r"\s", "", specifier)
         if key == "std":

@@ -27,6 +27,7 @@ DEFAULTS: Mapping[str, str] = {
     "config": "Release",
     "sanitizer": "none",
     "stdlib": "default",
+    "cmake": "default",
     **{name: axis.default for name, axis in BACKEND_AXES.items()},
 }
 
@@ -114,7 +115,16 @@ class OverrideRule:
     defines: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
+    """These are for the C++ compiler."""
+    c_flags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
     preset: str | None = None
+    generator: str | None = None
+    """This is `Ninja`, `Makefiles`, `Visual Studio`, or CMake's name for one Visual Studio."""
+    targets: tuple[str, ...] | None = None
+    """If this is None or empty, the targets are inferred. None leaves an earlier rule's."""
+    force_std: bool | None = None
     options: BuildOptions = field(default_factory=BuildOptions)
 
 
@@ -136,6 +146,9 @@ class TestRule:
     known_failure: str | None = None
     """This is the reason why a failure is expected. An empty one undoes an earlier rule."""
     allow_flaky: bool | None = None
+    args: tuple[str, ...] | None = None
+    skip: str | None = None
+    """This is the reason why the cases are not run. An empty one undoes an earlier rule."""
     env: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -202,7 +215,6 @@ class ProjectSettings:
     """The [project] table of a matrix, which says what to build."""
 
     source: Path
-    targets: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     """The project supports these, and every architecture of a backend that has none here.
 
@@ -210,7 +222,6 @@ class ProjectSettings:
     """
     std_variable: str | None = None
     python: Path | None = None
-    force_std: bool = False
     in_place: bool = False
     root: Path | None = None
     """Each cell's copy of the sources holds this directory. If None, it is inferred."""

@@ -50,6 +50,8 @@ class _StoredTestRule(Struct, frozen=True, kw_only=True):
     split: bool | None = None
     known_failure: str | None = None
     allow_flaky: bool | None = None
+    args: tuple[str, ...] | None = None
+    skip: str | None = None
     env: dict[str, str] = {}
 
 

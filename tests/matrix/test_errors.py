@@ -32,7 +32,7 @@ from support import write
         ("[[tests]]\ngpus = -1", ["tests[1].gpus", "whole number"]),
         ("[[tests]]\ntimeout = 0", ["tests[1].timeout", "above 0"]),
         ("[[tests]]\nrun = 'yes'", ["tests[1].run", "true or false"]),
-        ("[[tests]]\nrun = false", ["tests[1].run", "--filter"]),
+        ("[[tests]]\nrun = false", ["tests[1].run", "skip = true"]),
         ("[[override]]\nwhen = { backend = 'cdua-*' }", ["when.backend", "'cuda'"]),
         ("[axes", ["not valid TOML"]),
     ],

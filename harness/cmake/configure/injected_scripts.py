@@ -29,8 +29,9 @@ _FETCH_FAILED = MissingDependencyHint(
 )
 
 
-def force_std_settings(std: int | None) -> BuildSettings:
-    """Return the settings that force every target to use this C++ standard, if one is given."""
+def force_std_settings(build_config: BuildConfig) -> BuildSettings:
+    """Return the settings that force every target to use the cell's C++ standard, if asked to."""
+    std = build_config.std if build_config.settings.force_std else None
     defines, script = {"HARNESS_FORCED_STD": str(std)}, CMAKE_SCRIPTS / "force_std.cmake"
     return BuildSettings(defines=defines, scripts=(script,)) if std else BuildSettings()
 

@@ -15,7 +15,7 @@ from unicodedata import normalize
 from harness.backends import BACKEND_AXES, BACKENDS, read_architectures
 from harness.backends.base import BackendAxis
 from harness.model.errors import suggest_spelling
-from harness.model.matrix import CompilerRequest, Value
+from harness.model.matrix import DEFAULTS, CompilerRequest, Value
 
 CompilerAliases = Mapping[str, CompilerRequest]
 """These are the compilers that [compilers] names, each under its `alias_key`."""
@@ -38,6 +38,7 @@ FAMILIES: Mapping[str, str] = {
     "icx": "icx",
     "icpx": "icx",
 }
+GENERATORS = ("Ninja", "Makefiles", "Visual Studio")
 SYSTEMS = ("linux", "windows", "macos")
 VECTOR_ISAS = ("sse4.2", "avx", "avx2", "avx512", "amx", "neon", "sve")
 # These are the versions of cl in each Visual Studio, by its year and by its platform toolset.
@@ -275,6 +276,30 @@ def _stdlib(text: str) -> str:
     return one_of("stdlib", ("default", "libstdc++", "libc++"))(re.sub(r"(?i)xx$", "++", text))
 
 
+def generator(text: str) -> str:
+    """Read a CMake generator. A Visual Studio may have its version and year, as CMake names it."""
+    bare = squeezed(text)
+    if found := re.fullmatch(r"visualstudio(\d\d)(20\d\d)", bare):
+        return f"Visual Studio {found[1]} {found[2]}"
+    if re.fullmatch("(unix|gnu)?make(files?)?", bare):
+        return "Makefiles"
+    return one_of("generator", GENERATORS)(text)
+
+
+def _cmake(text: str) -> str:
+    """Read a version of CMake, `minimum` or `default`, or else a word of the user's own."""
+    bare = squeezed(re.sub(r"(?<=\d)[-_](?=\d)", ".", text)).removeprefix("cmake")
+    bare = bare.removeprefix("v")
+    return bare if re.fullmatch(rf"{VERSION}|minimum|default", bare) else word(text)
+
+
+def is_user_value(axis: str, value: Value) -> bool:
+    """Say whether a value means nothing to the harness, and has an effect only through rules."""
+    if axis == "cmake":
+        return not re.fullmatch(rf"{VERSION}|minimum|default", str(value))
+    return axis not in DEFAULTS
+
+
 def version(text: str) -> str:
     """Read a version number, and drop a leading `>=` or `v`."""
     bare = _with_version(text).removeprefix(">=").removeprefix("v")
@@ -301,6 +326,7 @@ _READERS: Mapping[str, Callable[[str], Value]] = {
     "config": one_of("config", CONFIGS),
     "sanitizer": _sanitizer,
     "stdlib": _stdlib,
+    "cmake": _cmake,
     **{name: partial(_of_backend_axis, axis) for name, axis in BACKEND_AXES.items()},
 }
 

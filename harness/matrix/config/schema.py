@@ -42,6 +42,11 @@ _AXES = {
     "stdlib": ScalarSchema(
         "The C++ standard library. libc++ needs clang.", examples=("libstdc++", "libc++")
     ),
+    "cmake": ScalarSchema(
+        "A version of CMake. minimum is the one that the project declares.",
+        _NUMBER_OR_TEXT,
+        ("3.20", "minimum", "default"),
+    ),
 } | {
     name: ScalarSchema(
         axis.description, _NUMBER_OR_TEXT if axis.is_sdk_version else _TEXT, axis.examples
@@ -61,16 +66,19 @@ _SELECTS = "Every key has to match: a value, a glob, a version specifier, or a l
 _WHEN = _lists(f"The cells that this rule applies to. {_SELECTS}", _AXES)
 _DEFINES = TableSchema("CMake defines. true is ON, and a list is joined with ;", others=_SETTING)
 _ENV = TableSchema("Environment variables.", others=_SETTING)
-_PRESET = ScalarSchema("A CMake configure preset to start from.")
 
+_FOR_ANY_CELLS = {
+    "defines": _DEFINES,
+    "targets": ListSchema("The targets to build. By default, `all` and what the tests need."),
+    "preset": ScalarSchema("A CMake configure preset to start from."),
+    "generator": ScalarSchema("CMake's generator.", examples=normalize.GENERATORS),
+    "force_std": BooleanSchema("Give every target the cell's standard, whatever the project says."),
+}
 _PROJECT = {
     "source": ScalarSchema("The directory with the top CMakeLists.txt, relative to this file."),
-    "defines": _DEFINES,
-    "targets": ListSchema("The targets to build. By default, `all` and the tests that it omits."),
-    "preset": _PRESET,
+    **_FOR_ANY_CELLS,
     "architectures": ListSchema("The supported GPU architectures, which narrow cells.", _ARGUMENT),
     "std_variable": ScalarSchema("The project's own variable for the C++ standard."),
-    "force_std": BooleanSchema("Give every target the cell's standard, whatever the project says."),
     "python": ScalarSchema("The Python for CMake and pytest suites: a name on PATH, or a path."),
     "cuda_components": ListSchema(
         "CUDA libraries to install if they are missing.", ScalarSchema(examples=CUDA_COMPONENTS)
@@ -88,11 +96,13 @@ _OPTIONS = {
 }
 _OVERRIDE = {
     "when": _WHEN,
-    "defines": _DEFINES,
+    **_FOR_ANY_CELLS,
     "env": _ENV,
     "flags": ListSchema("Flags for the C++ compiler. Those of several rules add up.", _ARGUMENT),
+    "c_flags": ListSchema("Flags for the C compiler.", _ARGUMENT),
+    "cuda_flags": ListSchema("Flags for the CUDA compiler.", _ARGUMENT),
+    "link_flags": ListSchema("Flags for linking programs and shared libraries.", _ARGUMENT),
     "options": TableSchema("Options that become the right flags for each compiler.", _OPTIONS),
-    "preset": _PRESET,
 }
 _MISPLACED = dict.fromkeys(_OVERRIDE, "[[override]]") | dict.fromkeys(_AXES, "[axes]")
 _CASES = {
@@ -106,6 +116,10 @@ _TESTS = {
         "How many processes share a GPU, instead of a measured number.", _COUNT | {"minimum": 1}
     ),
     "launcher": ListSchema("A command in front of the binary, such as mpirun -n 2.", _ARGUMENT),
+    "args": ListSchema("Further arguments for the binary.", _ARGUMENT),
+    "skip": ScalarSchema(
+        "A reason, or true. The cases are not run.", {"type": ["string", "boolean"]}
+    ),
     "timeout": ScalarSchema("The time limit for each case, in seconds.", _SECONDS),
     "env": _ENV,
     "serial": BooleanSchema("Run these tests in one process, while no other test runs."),

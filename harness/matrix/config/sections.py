@@ -30,11 +30,9 @@ def project(node: TomlNode, base: Path, source: Path, python: Path | None) -> mo
     listed = [item.read(normalize.architectures) for item in node["architectures"].items()]
     return model.ProjectSettings(
         source=source,
-        targets=tuple(dict.fromkeys(node["targets"].texts())),
         architectures=tuple(name for names in listed for name in names),
         std_variable=node["std_variable"].optional(variable_name),
         python=python,
-        force_std=bool(node["force_std"].switch()),
         in_place=bool(node["in_place"].switch()),
         root=root,
         cuda_components=tuple(components) if node["cuda_components"] else None,
@@ -106,7 +104,13 @@ def override(node: TomlNode, selectors: SelectorReader) -> model.OverrideRule:
         defines=defines(node["defines"]),
         env=_variables(node["env"]),
         flags=_words(node["flags"]),
+        c_flags=_words(node["c_flags"]),
+        cuda_flags=_words(node["cuda_flags"]),
+        link_flags=_words(node["link_flags"]),
         preset=node["preset"].optional(str),
+        generator=node["generator"].optional(normalize.generator),
+        targets=tuple(dict.fromkeys(node["targets"].texts())) if node["targets"] else None,
+        force_std=node["force_std"].switch(),
         options=_options(node["options"]),
     )
 
@@ -119,11 +123,11 @@ def _options(node: TomlNode) -> model.BuildOptions:
 
 def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
     """Read one [[tests]] rule."""
-    for key in ("launcher", "split", "run"):
+    for key in ("launcher", "args", "split", "run"):
         if node[key] and node["when"]["case"]:
             node[key].fail("this key applies to a whole binary. Select by binary, not by case.")
     if node["run"].switch() is False:
-        node["run"].fail("a rule cannot leave tests out. Use --filter, or remove the key.")
+        node["run"].fail("false has no meaning here. To leave tests out, write skip = true.")
     sharing = node["processes_per_gpu"]
     if sharing.optional(_count) == 0:
         sharing.fail("0 would run nothing. Give 1 or more, or write gpus = 0 to use no GPU.")
@@ -136,14 +140,16 @@ def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
         processes_per_gpu=sharing.optional(_count),
         serial=node["serial"].switch(),
         split=node["split"].switch(),
-        known_failure=node["known_failure"].optional(partial(_known_failure, node.key)),
+        known_failure=node["known_failure"].optional(partial(_reason, node.key)),
         allow_flaky=node["allow_flaky"].switch(),
+        args=_words(node["args"]) if node["args"] else None,
+        skip=node["skip"].optional(partial(_reason, node.key)),
         env=_variables(node["env"]),
     )
 
 
-def _known_failure(rule: str, text: str) -> str:
-    """Return the reason for a known failure, or an empty string for false.
+def _reason(rule: str, text: str) -> str:
+    """Return the reason for a known failure or a skip, or an empty string for false.
 
     A quoted "false" is not taken as a reason, since it would hide the failures that it is meant to
     show.

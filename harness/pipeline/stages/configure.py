@@ -43,7 +43,7 @@ def configure(run: CellRun) -> CellOutcome | None:
         failed = CellOutcome(CellStatus.CONFIGURE_FAILED, result, "configure")
         return unavailable_for(run, result, cmake.build_config, "configure") or failed
     cmake.add_dll_search_paths(result)
-    run.model, run.goals = result, workspace.matrix.project.targets
+    run.model, run.goals = result, cmake.build_config.settings.targets or ()
     if not run.goals and (tests := tests_left_out_of_all(cmake.tree, result, cmake.owner)):
         run.goals, reason = ("all", *tests), "`all` leaves these tests out"
         run.record_inference(InferredSetting(key="targets", value=run.goals, reason=reason))

@@ -216,9 +216,10 @@ def _vary(matrix: Matrix, experiment: Experiment, scratch: Path) -> Matrix:
         env |= sanitizers.variables(scratch)
         first = [sanitizers.unoptimised(experiment.cell, matrix)] * experiment.at_o0
         overrides = (*first, *overrides, sanitizers.RECOVERING)
+    if experiment.goals:
+        overrides = (*overrides[:-1], replace(overrides[-1], targets=experiment.goals))
     return replace(
         matrix,
-        project=replace(matrix.project, targets=experiment.goals or matrix.project.targets),
         overrides=overrides,
         tests=(*matrix.tests, TestRule(env=env)) if env else matrix.tests,
         minimum={} if experiment.cell.compiler.program else matrix.minimum,
