@@ -123,20 +123,27 @@ class TempPathRestorer(list[Callable[[str], str]]):
 class CellRelocator:
     """The mover of one extracted cell, which rewrites the paths in its files for this host."""
 
-    def __init__(self, build: ArchivedBuild, directory: Path, held: ExitStack) -> None:
-        """Choose new places for a cell that is extracted in `directory`. They last with `held`."""
+    def __init__(
+        self, build: ArchivedBuild, directory: Path, held: ExitStack, cmake: Path | None = None
+    ) -> None:
+        """Choose new places for a cell that is extracted in `directory`. They last with `held`.
+
+        `cmake` is this host's copy of the cell's own CMake, if the cell has one.
+        """
         self._build, self._directory = build, directory
         # On macOS, a changed program loses its signature.
         roots = build.roots if sys.platform == "linux" else ()
         self._prefixes = dict(_new_prefixes([os.fsencode(root) for root in roots], held))
         places = {Path(root).as_posix(): self._place_of(root).as_posix() for root in build.roots}
-        local = {old: _find_program(Path(old)) for old in build.host_programs}
+        local = {old: _find_program(Path(old), cmake) for old in build.host_programs}
         self.missing_programs = [old for old, new in local.items() if not new]
         """The tests name these programs, which this host does not have."""
         self.has_stale_paths = bool(build.offsets) and not all(map(self._patched_path, build.roots))
         """If true, programs still name a directory of the machine that built them."""
         self.to_old_paths = PathRewriter({new: old for old, new in places.items()})
         places |= {Path(old).as_posix(): new.as_posix() for old, new in local.items() if new}
+        if cmake and (packed := build.built_cell.tree.cmake):
+            places[packed.parents[1].as_posix()] = cmake.parents[1].as_posix()
         self._rewrite = PathRewriter({**places, build.cmake_root: cmake_root_dir().as_posix()})
 
     def relocate(self) -> BuiltCell:
@@ -209,10 +216,10 @@ def _move(old: Path, new: Path) -> None:
         new.symlink_to(old)  # /tmp is another file system, and may be a small one.
 
 
-def _find_program(old: Path) -> Path | None:
+def _find_program(old: Path, cmake: Path | None) -> Path | None:
     """Return this host's counterpart of a program on the machine that packed the cell."""
     if old.stem in ("cmake", "ctest"):
-        return build_tool_path(old.stem)
+        return cmake.with_name(old.name) if cmake else build_tool_path(old.stem)
     if old.is_file():
         return old
     found = shutil.which(old.name) or (sys.executable if old.name.startswith("python") else None)

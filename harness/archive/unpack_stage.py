@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from harness.archive.cell_cmake import provide_cmake
 from harness.archive.manifest import LIBRARIES, ArchivedBuild, system_name
 from harness.archive.relocate import CellRelocator, TempPathRestorer
 from harness.archive.secrets import read_built_in_secrets
@@ -48,17 +49,25 @@ class ExtractedArchive:
         if self.system != system_name():
             built_on = f"the cell was built on {self.system}, and this host is {system_name()}"
             return CellOutcome(CellStatus.UNAVAILABLE, f"{built_on}. Test it on a matching host.")
-        directory = self.directory / run.id
+        directory, tree = self.directory / run.id, build.built_cell.tree
+        cmake = provide_cmake(run, tree.cmake, tree.cmake_version) if tree.cmake else None
+        if tree.cmake and not cmake:
+            lack = f"the cell's tests need CMake {tree.cmake_version}, which is not on this host"
+            advice = "Run with a network and without --offline to install it."
+            return CellOutcome(CellStatus.UNAVAILABLE, f"{lack}. {advice}")
         with run.context.jobserver.hold():
             run.begin("unpack")
-            built = _with_libraries(self._relocate(run, build, directory), directory / "loaded")
+            built = self._relocate(run, build, directory, cmake)
+            built = _with_libraries(built, directory / "loaded")
             if why := _missing_library(build, built, directory / LIBRARIES):
                 return CellOutcome(CellStatus.UNAVAILABLE, why)
         return adopt_build(run, _for_this_host(run, built))
 
-    def _relocate(self, run: CellRun, build: ArchivedBuild, directory: Path) -> BuiltCell:
+    def _relocate(
+        self, run: CellRun, build: ArchivedBuild, directory: Path, cmake: Path | None
+    ) -> BuiltCell:
         """Rewrite the paths in the cell's files, and note what its tests may miss here."""
-        packed, relocator = build.built_cell, CellRelocator(build, directory, run.held)
+        packed, relocator = build.built_cell, CellRelocator(build, directory, run.held, cmake)
         to_sources = SourcePathMapper(layout.work_of(packed.tree.home), packed.original)
         self.restorer.append(lambda text: to_sources(relocator.to_old_paths(text)))
         try:

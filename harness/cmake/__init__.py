@@ -32,6 +32,8 @@ if TYPE_CHECKING:
         nested_assertion_settings,
         shared_fetch_settings,
     )
+    from harness.cmake.configure.invoke import with_generator_defines
+    from harness.cmake.configure.older_cmake import defines_for_cmake
     from harness.cmake.diagnostics.first_error import NINJA_FAILED_LINE, NINJA_STATUS_LINE
     from harness.cmake.diagnostics.parse import DiagnosticParser
     from harness.cmake.introspect.excluded_tests import (
@@ -49,6 +51,14 @@ if TYPE_CHECKING:
         ninja_inputs,
         ninja_steps,
     )
+    from harness.cmake.introspect.visual_studio import PROJECT_SUFFIX
+    from harness.cmake.make.obstacles import (
+        NinjaObstacle,
+        obstacle_in_graph,
+        obstacle_to_configuring,
+    )
+    from harness.cmake.msbuild.run import visual_studio_targets
+    from harness.cmake.native_build import BuildObserver, BuildResources, BuildResult
     from harness.cmake.ninja.dependencies import (
         DependencyBuildError,
         build_dependencies,
@@ -56,7 +66,6 @@ if TYPE_CHECKING:
     )
     from harness.cmake.ninja.incremental import CellBuilder
     from harness.cmake.ninja.launchers import launcher_settings
-    from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult
     from harness.cmake.reuse.checkpoint import BUILT, CheckpointStore
     from harness.cmake.reuse.environment import remember_environment, variables_changed_since
     from harness.cmake.reuse.outside_files import first_changed_path, is_outside

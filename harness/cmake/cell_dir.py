@@ -18,9 +18,11 @@ import msgspec
 
 from harness.cache import eviction, layout
 from harness.model.errors import HostError
+from harness.model.versions import satisfies
 from harness.system import locks, orphans
 from harness.system.files import PROGRAM_SUFFIX, digest, remove_tree, replacing, version_of
 from harness.system.git import without_repository_variables
+from harness.toolchains import TABLES
 
 CMAKE_SCRIPTS = Path(__file__).with_name("scripts")
 """The harness's own CMake scripts are here. Exported presets hold this path."""
@@ -91,6 +93,8 @@ class FactsLearntByConfigure(msgspec.Struct, frozen=True, kw_only=True):
     """These variables, with their defaults, were found in CMake's cache and not by the scan."""
     old_policies: bool = False
     """If true, CMake refused the policy version that some file asks for."""
+    needs_makefiles: dict[str, str] = {}
+    """This says why Ninja failed, under a digest of the matrix's settings with which it did."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,10 +105,23 @@ class CellDirectory:
     source: Path
     """This is the source directory that CMake is given, which is usually a copy."""
     variables: Mapping[str, str] = field(default_factory=dict)
+    cmake: Path | None = None
+    """This is the cell's own CMake, if it does not use the harness's."""
+    cmake_version: str = ""
+    """This is the version of `cmake`, if there is one."""
 
     @property
     def build(self) -> Path:
         return self.home / "build"
+
+    def program(self, name: str) -> Path:
+        """Return the path of cmake or ctest in the cell's version."""
+        return self.cmake.with_name(name + PROGRAM_SUFFIX) if self.cmake else build_tool_path(name)
+
+    def knows_test_property(self, name: str) -> bool:
+        """Say whether the CTest of the cell's version gives this property of a test any effect."""
+        since = TABLES["cmake"]["test_properties"].get(name)
+        return not (self.cmake and since) or bool(satisfies(self.cmake_version, f">={since}"))
 
     @property
     def env(self) -> dict[str, str]:
@@ -120,7 +137,7 @@ class CellDirectory:
             # MSVC's builds share one server for their PDB files, and it ends with the first's job.
             env.setdefault("_MSPDBSRV_ENDPOINT_", digest(self.home))
         directories = [
-            build_tool_path("cmake").parent,
+            self.program("cmake").parent,
             _dir_of_ninja(),
             env.get("PATH", os.defpath),
         ]

@@ -112,7 +112,7 @@ def _project(source: str, inferred: Sequence[InferredSetting], trial: CellResult
     for each in _with_keys(inferred, "targets"):
         yield f"{_comment(each)} While this is commented out, it is inferred at each run."
         yield f"# targets = {_toml(each.value)}"
-    for each in _with_keys(inferred, "std_variable", "cuda_components"):
+    for each in _with_keys(inferred, "generator", "std_variable", "cuda_components"):
         yield from (_comment(each), f"{each.key} = {_toml(each.value)}")
     for each in _with_keys(inferred, "python"):
         yield from (_comment(each), 'python = "python3"')

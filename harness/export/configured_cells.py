@@ -63,7 +63,7 @@ def configure_cells(
     """Configure the plan's ready cells. Raise HostError if a toolchain cannot be installed."""
     project = plan.matrix.project
     work = work_dir(work, project)
-    options = RunOptions(work=work, jobs=job_count(None, HostLimits()))
+    options = RunOptions(work=work, jobs=job_count(None, HostLimits()), configure_only=True)
     ready = {planned.id for planned in plan.cells if planned.status is CellStatus.READY}
     with ExitStack() as held:
         logs = RunDirectory(held.enter_context(scratch_dir()), SecretRedactor(()))

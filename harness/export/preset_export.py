@@ -12,6 +12,8 @@ from harness.export.presets import PresetValueEncoder, presets_of
 from harness.model.results import counted
 from harness.pipeline import Plan, variables_to_redact
 
+_FIRST_TO_READ_PRESETS = "3.21"
+
 
 def write_presets(plan: Plan, cells: Sequence[ExportedCell], path: Path | None) -> list[str]:
     """Write the presets to `path`, or print them if it is None.
@@ -22,7 +24,7 @@ def write_presets(plan: Plan, cells: Sequence[ExportedCell], path: Path | None) 
     encoder = PresetValueEncoder(variables_to_redact(plan.matrix))
     names = {cell.id: file.free_name(cell.id) for cell in cells if cell.build_config}
     presets = [presets_of(c, names[c.id], plan.matrix, encoder) for c in cells if c.build_config]
-    lines = [*_problems(cells), *_notes(plan, names, encoder)]
+    lines = [*_problems(cells), *_other_cmakes(cells), *_notes(plan, names, encoder)]
     if not path:
         click.echo(file.text_with(presets).encode(), nl=False)
     elif not presets:
@@ -46,6 +48,18 @@ def _problems(cells: Sequence[ExportedCell]) -> Iterator[str]:
             shared.setdefault(f"{label} {cell.problem}", []).append(cell.id)
     for text, ids in shared.items():
         yield from (text, f"  in {', '.join(ids)}")
+
+
+def _other_cmakes(cells: Sequence[ExportedCell]) -> Iterator[str]:
+    """Yield a note for each cell with a CMake of its own, which only an IDE takes from a preset."""
+    for cell in cells:
+        if cell.build_config and (cmake := cell.build_config.cmake).program:
+            use = f"Run its presets with {cmake.program}."
+            if not cmake.is_at_least(_FIRST_TO_READ_PRESETS):
+                use = (
+                    "That cannot read these presets, so they build it with the CMake that you run."
+                )
+            yield f"note: {cell.id} uses CMake {cmake.version}. {use}"
 
 
 def _notes(plan: Plan, names: dict[str, str], encoder: PresetValueEncoder) -> Iterator[str]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.cmake import build_tool_path
+from harness.cmake import defines_for_cmake, visual_studio_targets, with_generator_defines
 from harness.export.configured_cells import ExportedCell
 from harness.matrix import selector_matches
 from harness.model.matrix import Matrix
 from harness.results import SecretRedactor
-from harness.toolchains import BuildConfig
+from harness.toolchains import VISUAL_STUDIO, BuildConfig
 
 Preset = dict[str, Any]
 
@@ -72,17 +72,24 @@ def presets_of(
     assert cell.build_config
     build_config, common = cell.build_config, {"name": name, "configurePreset": name}
     inherited = {variable: os.environ[variable] for variable in _INHERITED if os.getenv(variable)}
-    defines = {"CMAKE_MAKE_PROGRAM": build_tool_path("ninja").as_posix(), **build_config.defines}
+    generator, cmake, targets = build_config.generator, build_config.cmake, cell.targets
+    defines = with_generator_defines(generator, defines_for_cmake(build_config))
+    if generator.kind == VISUAL_STUDIO:
+        common["configuration"] = defines["CMAKE_CONFIGURATION_TYPES"]
+        targets = visual_studio_targets(targets)
     presets: dict[str, Preset] = {
         "configurePresets": {
             "name": name,
             "description": str(build_config.compiler),
-            "generator": "Ninja",
+            "generator": generator.name,
+            "architecture": generator.platform,
+            "toolset": generator.toolset,
+            "cmakeExecutable": cmake.program and cmake.program.as_posix(),
             "binaryDir": f"${{sourceDir}}/build/{_escaped(name)}",
             "cacheVariables": encoder.cache(defines),
             "environment": encoder.environment({**inherited, **build_config.env}),
         },
-        "buildPresets": {**common, "targets": [*map(_escaped, cell.targets)]},
+        "buildPresets": {**common, "targets": [*map(_escaped, targets)]},
         "testPresets": {
             **common,
             "environment": encoder.environment(_test_environment(matrix, build_config)),

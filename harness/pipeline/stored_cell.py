@@ -71,6 +71,8 @@ class _StoredCellDir(Struct, frozen=True, kw_only=True):
     home: Path
     source: Path
     variables: dict[str, str] = {}
+    cmake: Path | None = None
+    cmake_version: str = ""
 
 
 class _StoredCMakeTarget(Struct, frozen=True, kw_only=True):

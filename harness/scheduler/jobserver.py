@@ -31,7 +31,7 @@ def job_count(asked: int | None, limits: HostLimits) -> int:
 
 
 class Jobserver(JobserverTokens):
-    """A GNU jobserver with one token per core, shared by the harness and every ninja."""
+    """A GNU jobserver with one token per core, shared by the harness and every build."""
 
     def __init__(self, jobs: int, stop: Event) -> None:
         super().__init__(jobs)
@@ -48,6 +48,19 @@ class Jobserver(JobserverTokens):
         # An older make aborts on the option. After `--` it sees a harmless variable, while ninja
         # still finds the tokens.
         return f"-- {option}"
+
+    def for_make(self, version: str) -> tuple[list[str], str]:
+        """Return the words that go before a make of this version, and its MAKEFLAGS.
+
+        Like a ninja, it is to be started inside `hold`.
+        """
+        option = f"--jobserver-auth={self.address}"
+        if satisfies(version, f">={self.FIRST_MAKE}"):
+            return [], f"-j{self.jobs} {option}"
+        # An older make takes the tokens from two descriptors, which a shell opens on the pipe. It
+        # hands on what follows `--`, where a nested ninja and the launcher find the pipe's name.
+        opener = ["/bin/sh", "-c", 'exec "$@" 8<>"$0" 9<>"$0"', self.address.removeprefix("fifo:")]
+        return opener, f"-j{self.jobs} --jobserver-auth=8,9 -- {option}"
 
     @contextmanager
     def hold(self) -> Iterator[None]:

@@ -8,13 +8,22 @@ if TYPE_CHECKING:
     from harness.toolchains.backends import backend_toolchain
     from harness.toolchains.backends.base import BackendToolchain, DeviceRequest, SdkRequest
     from harness.toolchains.build_config import BuildConfig
+    from harness.toolchains.build_tools import (
+        MAKEFILES,
+        NINJA,
+        VISUAL_STUDIO,
+        CMakeGenerator,
+        CMakeRelease,
+    )
     from harness.toolchains.compilers.base import Compiler, CompilerFamily
     from harness.toolchains.compilers.detect import host_compilers, host_machine
     from harness.toolchains.compilers.flag_syntax import cxx_standard_in, flag_is_in_effect
     from harness.toolchains.compilers.registry import FAMILIES
     from harness.toolchains.cpu_features import why_isa_cannot_run
     from harness.toolchains.deps.ccache import ccache_variables, is_ccache_trusted
+    from harness.toolchains.deps.cmake import cmake_conda_env
     from harness.toolchains.deps.declared import settings_for_prefix
+    from harness.toolchains.deps.make import OLDEST_MAKE, makefiles_on_host
     from harness.toolchains.deps.python import PYTHON_PACKAGES, find_python_package
     from harness.toolchains.deps.wine import find_wine, wine_settings
     from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
@@ -22,6 +31,7 @@ if TYPE_CHECKING:
     from harness.toolchains.install.conda import (
         CONDA_SUBDIR,
         CondaEnv,
+        install_conda_env,
         installed_prefixes,
         newest_packages,
         offered_version,

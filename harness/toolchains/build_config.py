@@ -11,6 +11,7 @@ from threading import Event
 from harness.matrix import CellFacts
 from harness.model.matrix import Cell, OverrideRule
 from harness.toolchains import precedence
+from harness.toolchains.build_tools import CMakeGenerator, CMakeRelease, own_cmake
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.settings import BuildSettings, Install, MissingDependencyHint
 
@@ -63,6 +64,16 @@ class BuildConfig:
     @property
     def ccache(self) -> Path | None:
         return next((layer.ccache for layer in self.layers if layer.ccache), None)
+
+    @property
+    def cmake(self) -> CMakeRelease:
+        """Return the CMake that configures the cell. Its dependencies use the harness's own."""
+        return next((layer.cmake for layer in self.layers if layer.cmake), None) or own_cmake()
+
+    @property
+    def generator(self) -> CMakeGenerator:
+        """Return the generator that builds the cell. Its dependencies are built with Ninja."""
+        return next((layer.generator for layer in self.layers if layer.generator), CMakeGenerator())
 
     def hints_shown_by(self, error: str) -> list[MissingDependencyHint]:
         """Return the hints whose patterns match this error text."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from harness.toolchains.build_tools import CMakeGenerator, CMakeRelease
 from harness.toolchains.install.conda import CondaEnv
 from harness.toolchains.install.downloads import CachedDownload
 
@@ -86,6 +87,8 @@ class BuildSettings:
     cannot_run: str = ""
     """This says why the host cannot run the cell's programs, as in "needs Wine"."""
     ccache: Path | None = None
+    cmake: CMakeRelease | None = None
+    generator: CMakeGenerator | None = None
     of_backend: bool = False
     """If true, the backend added this layer, and a build of host code alone leaves it out."""
 

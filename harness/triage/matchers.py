@@ -66,6 +66,8 @@ class BuildErrorMatcher:
         # ninja goes on after an error and compiles sources independently, so ours has compiled.
         outputs = [*self.outputs, *(step.output for step in seen.jobs)]
         passed = seen.jobs and all(output.endswith(OBJECT_SUFFIXES) for output in outputs)
+        if seen.stops_at_targets and len({o.partition(".dir/")[0] for o in outputs}) > 1:
+            return UNKNOWN
         return GOOD if passed else UNKNOWN
 
 

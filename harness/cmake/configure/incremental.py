@@ -14,8 +14,10 @@ from harness.cache import eviction, layout
 from harness.cmake.analysis import inference
 from harness.cmake.analysis.test_options import vendored_switches
 from harness.cmake.cell_dir import CellDirectory, FactsLearntByConfigure
-from harness.cmake.configure import injected_scripts, invoke, missed_files
+from harness.cmake.configure import injected_scripts, invoke, missed_files, older_cmake
+from harness.cmake.configure.older_cmake import FIRST_WITH_JSON_TRACE
 from harness.cmake.introspect import fileapi
+from harness.cmake.introspect.model_from_graph import FIRST_WITH_FILE_API, model_from_graph
 from harness.cmake.introspect.vendored import OwnSourceFilter
 from harness.cmake.ninja import launchers
 from harness.cmake.reuse import checkpoint, configure_inputs, environment
@@ -28,7 +30,13 @@ from harness.cmake.workspace.sources import ProjectSources
 from harness.model.matrix import InferredSetting, OverrideRule
 from harness.system.files import digest, relative
 from harness.system.verbose import VERBOSE_LOG, log_decision
-from harness.toolchains import BuildConfig, BuildSettings, CompilerIdentity, MissingDependencyHint
+from harness.toolchains import (
+    BuildConfig,
+    BuildSettings,
+    CMakeGenerator,
+    CompilerIdentity,
+    MissingDependencyHint,
+)
 
 _TRIES = 3
 _OUTSIDE_FILES_HINT = MissingDependencyHint(
@@ -60,7 +68,13 @@ class CellConfigurator:
                 permissions.make_private(directory)
         copy = None if project.in_place else SourceCopy(home, sources.snapshot, shared)
         self.source_copy = copy
-        self.tree = CellDirectory(home=home, source=copy.source if copy else project.source)
+        cmake = build_config.cmake
+        self.tree = CellDirectory(
+            home=home,
+            source=copy.source if copy else project.source,
+            cmake=cmake.program,
+            cmake_version=cmake.version if cmake.program else "",
+        )
         top = copy.directory if copy else sources.snapshot.top
         self.owner = OwnSourceFilter(self.tree, sources.scan, top)
         self.checkpoints = checkpoint.CheckpointStore(home, self.source_copy)
@@ -83,6 +97,27 @@ class CellConfigurator:
         self.build_config = self._base
         self.scan = sources.scan
         self.inferred: list[InferredSetting] = []
+        self.generator: CMakeGenerator | None = None
+        """If this is set, it is used in the place of the build config's own."""
+
+    @property
+    def why_makefiles(self) -> str | None:
+        """Return why Ninja failed with these CMake files and settings, if that is remembered."""
+        return self._stamp.needs_makefiles.get(self._settings_digest())
+
+    def remember_why_makefiles(self, reason: str | None) -> None:
+        """Remember why the cell needs Makefiles, or with None forget that it does."""
+        remembered = {self._settings_digest(): reason} if reason else {}
+        self._stamp = structs.replace(self._stamp, needs_makefiles=remembered)
+        self.tree.save_stamp(self._stamp)
+
+    def drop_generator(self) -> None:
+        """Go back to the build config's own generator, for which the tree is not configured."""
+        self.generator = None
+        self._infer()
+
+    def _settings_digest(self) -> str:
+        return digest([repr(self._base.settings), repr(self._base.preset)])
 
     @property
     def notes(self) -> list[str]:
@@ -98,6 +133,7 @@ class CellConfigurator:
                 path, names = relative(directory, self.scan.source), ", ".join(theirs[:5])
                 notes.append(f"inferred that {path} is another project, and left {names} off")
         notes += injected_scripts.vendored_tests_off(self.inferred, self.scan).notes
+        notes += older_cmake.notes_on_left_out_scripts(self.build_config)
         if unused := [name for name in self._stamp.unused if name in given]:
             notes.append(f"the project does not read {', '.join(unused)}. Check the spelling.")
         if self.source_copy and self.source_copy.changed_during_run:
@@ -126,7 +162,7 @@ class CellConfigurator:
                 if is_trusted or not (why := self.checkpoints.why_outdated(last, key, inputs)):
                     log_decision(log, "Nothing that CMake reads has changed, so it was not run.")
                     self.checkpoint = last
-                    return fileapi.read_code_model(self.tree)
+                    return self._read_model()
                 log_decision(log, f"The build tree is made again, because {why}.")
             else:
                 VERBOSE_LOG.debug("The cell has no earlier configure, so it is configured afresh.")
@@ -136,7 +172,7 @@ class CellConfigurator:
                 continue
             if ended.error:
                 return ended.error
-            project = fileapi.read_code_model(self.tree)
+            project = self._read_model()
             self._stamp = structs.replace(self._stamp, unused=ended.unused)
             has_learnt = self._learn(project.cache)
             self.tree.save_stamp(self._stamp)
@@ -154,14 +190,20 @@ class CellConfigurator:
             value = ";".join(filter(None, [*(f"{drive}{each}" for each in directories), rest]))
             self.tree = replace(self.tree, variables={**self.tree.variables, name: value})
 
+    def _read_model(self) -> fileapi.CMakeCodeModel:
+        has_api = self.build_config.cmake.is_at_least(FIRST_WITH_FILE_API)
+        return fileapi.read_code_model(self.tree) if has_api else model_from_graph(self.tree)
+
     def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
         """Return a digest of all that the harness gives CMake, and one of each named part."""
         defines, env = self.build_config.defines, environment.stable_environment(self.tree.env)
-        command = invoke.cmake_command(self.tree, defines)
+        generator = self.build_config.generator
+        command = invoke.cmake_command(self.tree, generator, defines)
         compilers = [each.digest for each in self.compilers]
         inputs = {f"the define {name}": digest(value) for name, value in defines.items()}
         inputs |= {f"the environment variable {name}": digest(value) for name, value in env.items()}
         inputs |= {f"the compiler {each.path}": each.digest for each in self.compilers}
+        inputs |= {"the generator": digest(repr(generator)), "CMake": digest(command[0])}
         inputs[SOURCES_INPUT] = self.sources.version
         return digest([command, env, compilers, self.sources.version]), inputs
 
@@ -176,9 +218,18 @@ class CellConfigurator:
         trace, started = self.tree.home / ".harness-trace", time.time_ns()
         may_miss_files = bool(self.source_copy) and self.scan.may_lead_elsewhere
         flags = configure_inputs.trace_flags(trace) if may_miss_files or not untraced else []
-        variables, defines = {**variables, **self._not_for_cmake}, self.build_config.defines
+        config, plain = self.build_config, None
+        if flags and self.source_copy and not config.cmake.is_at_least(FIRST_WITH_JSON_TRACE):
+            plain = older_cmake.PlainTraceFilter(self.source_copy.directory.parent.as_posix())
+            flags = ["--trace-expand"]
+        variables = {**variables, **self._not_for_cmake}
+        defines = older_cmake.defines_for_cmake(config)
         try:
-            ended = invoke.run_cmake(self.tree, defines, variables, log, stop, flags)
+            ended = invoke.run_cmake(
+                self.tree, config.generator, defines, variables, log, stop, flags, plain
+            )
+            if plain:
+                trace.write_text("\n".join(plain.lines))
             if self.source_copy and may_miss_files and not ended.error:
                 error = missed_files.error_for_missed_file(trace, self.source_copy)
                 ended = invoke.ConfigureResult(error=error) if error else ended
@@ -195,6 +246,8 @@ class CellConfigurator:
         """Say why no trace could show all of CMake's inputs."""
         if not self.source_copy:
             return "the cell builds in the source directory, which its steps may change"
+        if self.tree.cmake:
+            return f"the harness follows only its own CMake, not {self.tree.cmake_version}"
         if linked := self.sources.snapshot.linked_dirs:
             return f"the sources link to the directory {linked[0]}"
         is_worth_it = configure_inputs.is_worth_tracing(self.scan)
@@ -226,7 +279,10 @@ class CellConfigurator:
         self.inferred = inference.infer(self.scan, project, self._base)
         if self._stamp.old_policies and inference.OLD_MINIMUM not in self.inferred:
             self.inferred.append(inference.OLD_MINIMUM)
+        if not self._base.cmake.is_at_least("4"):
+            self.inferred = [each for each in self.inferred if each != inference.OLD_MINIMUM]
         self.build_config = self._base.plus(
+            BuildSettings(generator=self.generator),
             inference.as_build_settings(self.inferred, self.scan, project, self._base),
             injected_scripts.vendored_tests_off(self.inferred, self.scan),
         )

@@ -2,14 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Event
 
 from harness.cmake.cell_dir import CellDirectory, build_tool_path
+from harness.cmake.configure.older_cmake import PlainTraceFilter
 from harness.cmake.diagnostics.first_error import ConfigureErrorParser, unused_defines
 from harness.cmake.introspect import fileapi
+from harness.model.versions import satisfies
 from harness.system import disk_space, process
+from harness.toolchains import NINJA, VISUAL_STUDIO, CMakeGenerator
 
-_ABOUT_THE_TRACE = ("loading initial cache", "Put cmake in trace mode", "Trace will be written")
+_ABOUT_THE_TRACE = (
+    "loading initial cache",
+    "Put cmake in trace mode",
+    "Trace will be written",
+    "Running with expanded trace",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,17 +34,21 @@ class ConfigureResult:
 
 def run_cmake(
     tree: CellDirectory,
+    generator: CMakeGenerator,
     defines: Mapping[str, str],
     variables: Mapping[str, str],
     log: Callable[[str], None],
     stop: Event,
     flags: Sequence[str] = (),
+    plain_trace: PlainTraceFilter | None = None,
 ) -> ConfigureResult:
     """Run CMake once. `variables` and `flags` are for this call alone, and change no result."""
     fileapi.request_code_model(tree)
-    words, errors = cmake_command(tree, defines), ConfigureErrorParser()
+    words, errors = cmake_command(tree, generator, defines), ConfigureErrorParser()
 
     def read(line: str) -> None:
+        if plain_trace and plain_trace.takes(line):
+            return
         if not (flags and line.startswith(_ABOUT_THE_TRACE)):
             log(line)
         errors.feed(line)
@@ -52,11 +65,27 @@ def run_cmake(
     )
 
 
-def cmake_command(tree: CellDirectory, defines: Mapping[str, str]) -> list[str]:
+def cmake_command(
+    tree: CellDirectory, generator: CMakeGenerator, defines: Mapping[str, str]
+) -> list[str]:
     """Return the CMake command that configures the tree with these defines."""
-    words = [str(build_tool_path("cmake")), "-S", str(tree.source), "-B", str(tree.build)]
-    words += ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={build_tool_path('ninja').as_posix()}"]
+    places = ["-S", str(tree.source), "-B", str(tree.build)]
+    if tree.cmake and not satisfies(tree.cmake_version, ">=3.13"):
+        places = [f"-H{tree.source}", f"-B{tree.build}"]
+    words = [str(tree.program("cmake")), *places, "-G", generator.name]
+    words += ["-A", generator.platform, "-T", generator.toolset] if generator.toolset else []
+    defines = with_generator_defines(generator, defines)
     return words + [f"-D{name}={_verbatim(value)}" for name, value in defines.items()]
+
+
+def with_generator_defines(generator: CMakeGenerator, defines: Mapping[str, str]) -> dict[str, str]:
+    """Return the defines, and those that tie the generator to its program and to one config."""
+    if generator.kind != VISUAL_STUDIO:
+        program = build_tool_path("ninja") if generator.kind == NINJA else generator.make
+        return {"CMAKE_MAKE_PROGRAM": Path(program or "make").as_posix(), **defines}
+    config = defines.get("CMAKE_BUILD_TYPE", "Release")
+    ours = {"CMAKE_GENERATOR_INSTANCE": generator.instance, "CMAKE_CONFIGURATION_TYPES": config}
+    return {**ours, "CMAKE_TRY_COMPILE_CONFIGURATION": config, **defines}
 
 
 def _verbatim(value: str) -> str:

@@ -84,6 +84,8 @@ class BuildErrorParser:
     def __init__(self) -> None:
         self.kept_going = False
         """If true, ninja built everything that the errors did not block."""
+        self.unfinished: list[str] = []
+        """A tool other than ninja gave up on these names of its graph, besides the failed steps."""
         self._steps: list[_FailedStep] = []
         self._current: _FailedStep | None = None
         self._ninjas_error: str | None = None

@@ -92,8 +92,10 @@ class NestedBuild:
 
 
 def nested_builds(build: Path) -> Iterator[NestedBuild]:
-    """Yield each ninja build that lies below the top of a build tree."""
-    for directory in (file.parent for file in build.rglob("build.ninja") if file.parent != build):
+    """Yield each build with ninja or make that lies below the top of a build tree."""
+    for directory in (
+        file.parent for file in build.rglob("CMakeCache.txt") if file.parent != build
+    ):
         steps, config = ninja_steps(directory), ""
         with suppress(OSError):
             cache = (directory / "CMakeCache.txt").read_text("utf-8", "replace")

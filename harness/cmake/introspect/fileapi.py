@@ -82,7 +82,9 @@ def read_code_model(tree: CellDirectory) -> CMakeCodeModel:
 
     index = load({"jsonFile": max(directory.glob("index-*.json")).name})
     codemodel, cache = (load(index["reply"][_CLIENT][kind]) for kind in _KINDS)
-    configuration = codemodel["configurations"][0]
+    # A generator with several configs builds the one that the cell's defines name.
+    config = next((e["value"] for e in cache["entries"] if e["name"] == "CMAKE_BUILD_TYPE"), "")
+    configuration = min(codemodel["configurations"], key=lambda each: each["name"] != config)
     names = {entry["id"]: entry["name"] for entry in configuration["targets"]}
     targets = (_target(load(entry), names, tree) for entry in configuration["targets"])
     entries = (each for each in cache["entries"] if each["type"] not in ("INTERNAL", "STATIC"))
@@ -92,6 +94,13 @@ def read_code_model(tree: CellDirectory) -> CMakeCodeModel:
         cache={entry["name"]: entry["value"] for entry in entries},
         directories=tuple(tree.build / entry["build"] for entry in configuration["directories"]),
     )
+
+
+def source_dir_of(build: Path) -> Path | None:
+    """Return the source directory of a build tree, or None if CMake wrote no model of it."""
+    for file in (build / _API / "reply").glob("codemodel-v2-*.json"):
+        return Path(json.loads(file.read_bytes().decode(errors="replace"))["paths"]["source"])
+    return None
 
 
 def _units(target: Mapping[str, Any], tree: CellDirectory) -> Iterator[TranslationUnit]:

@@ -1,4 +1,7 @@
-"""Asks ninja for a build's real commands, what is made from what, and how long compiles took."""
+"""Asks ninja for a build's real commands, what is made from what, and how long compiles took.
+
+For a tree of another generator, ninja is asked about a manifest that has the same graph.
+"""
 
 import os
 import re
@@ -9,11 +12,14 @@ from pathlib import Path
 import msgspec
 
 from harness.cmake.cell_dir import CellDirectory, build_tool_path
+from harness.cmake.introspect import makefiles, visual_studio
+from harness.cmake.introspect.manifest_edges import manifest_text
 from harness.system import process
 from harness.system.files import digest, replacing, version_of
 
 OBJECT_SUFFIXES = (".o", ".obj")
 """The names of object files end in one of these."""
+_MEMOS = ".harness-graph"
 _NAMES_PER_QUERY = 100  # Windows limits a command line to 32,767 characters.
 _CONSUMERS = re.compile(r"^  outputs:\r?\n((?:    .*\n?)*)", re.MULTILINE)
 _OTHER_CACHES = re.compile(r"\b(sccache|buildcache|clcache)(\.exe)?[\"']?\s")
@@ -35,6 +41,12 @@ def ninja_steps(build: Path) -> list[NinjaStep]:
         return msgspec.json.decode(text[text.find("[") :], type=list[NinjaStep])
     except ValueError:
         return []  # The build will fail, with ninja's own words.
+
+
+def rules_by_output(build: Path) -> dict[str, str]:
+    """Return the name of the rule that makes each file."""
+    lines = (line.rpartition(": ") for line in _ask(build, "targets", "all").splitlines())
+    return {output: rule for output, _, rule in lines}
 
 
 def commands_for_goals(tree: CellDirectory, goals: Sequence[str]) -> set[str]:
@@ -97,18 +109,36 @@ def compile_times(build: Path, made: Collection[str], reused: Collection[str]) -
 def _ask(build: Path, *tool: str) -> str:
     """Return the output of a ninja tool.
 
-    It is cached until build.ninja changes, which saves an unchanged cell five processes.
+    It is cached until the build is generated again, which saves an unchanged cell five processes.
     """
+    is_ninjas = (build / "build.ninja").exists() and not (
+        build / makefiles.TARGETS_MAKEFILE
+    ).exists()
+    # CMake writes the second whenever it generates a build, and a Makefile only if that differs.
+    generated = build / ("build.ninja" if is_ninjas else "CMakeFiles/cmake.check_cache")
     try:
-        written = f"{version_of(build / 'build.ninja')}\n"
+        written = f"{version_of(generated)}\n"
     except OSError:
         return ""
-    memo = build / ".harness-graph" / digest(tool)
+    memo = build / _MEMOS / digest(tool)
     with suppress(OSError, ValueError):
         if (kept := memo.read_text("utf-8")).startswith(written):
             return kept.removeprefix(written)
-    outcome = process.run_process([build_tool_path("ninja"), "-t", *tool], cwd=build, keep=2**31)
+    manifest = [] if is_ninjas else ["-f", _equivalent_manifest(build, written)]
+    command: list[str | Path] = [build_tool_path("ninja"), *manifest, "-t", *tool]
+    outcome = process.run_process(command, cwd=build, keep=2**31)
     if outcome.ok:
         with replacing(memo) as draft:
             draft.write_text(written + outcome.output, "utf-8")
     return outcome.output
+
+
+def _equivalent_manifest(build: Path, version: str) -> str:
+    """Write the graph of a make or MSBuild tree as a manifest, once, and return its name."""
+    name = f"{_MEMOS}/{digest(version)}.ninja"
+    if not (build / name).exists():
+        is_makes = (build / makefiles.TARGETS_MAKEFILE).exists()
+        read = makefiles.edges_of_makefiles if is_makes else visual_studio.edges_of_solution
+        with replacing(build / name) as draft:
+            draft.write_bytes(os.fsencode(f"builddir = {_MEMOS}\n{manifest_text(read(build))}"))
+    return name

@@ -20,9 +20,10 @@ import msgspec
 from harness.cache import layout
 from harness.cmake.cell_dir import CellDirectory, build_tool_path, load_record, save_record
 from harness.cmake.introspect.build_graph import BuildGraph
+from harness.cmake.introspect.manifest_edges import is_nameable, ninja_paths
 from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES
+from harness.cmake.native_build import BuildResult
 from harness.cmake.ninja import records, wrapper
-from harness.cmake.ninja.run import BuildResult
 from harness.cmake.workspace.sources import ProjectSources
 from harness.launcher.identity import changed_since
 
@@ -64,7 +65,7 @@ class CompileOrder:
         by_time: defaultdict[int, list[str]] = defaultdict(list)
         for name, seconds in self._load().seconds.items():
             # Naming any other object would have it built.
-            if name in self._graph().producers and wrapper.is_nameable(name):
+            if name in self._graph().producers and is_nameable(name):
                 by_time[round(math.log(max(seconds, _SHORTEST), _SAME_TIME))].append(name)
         if not by_time:
             return [], []
@@ -77,7 +78,7 @@ class CompileOrder:
         wrapper.wrapper_dir(self._tree).mkdir(exist_ok=True)
         for number, (link, objects) in enumerate(zip(links, awaited, strict=True), 1):
             (self._tree.build / link).touch()
-            inputs = wrapper.ninja_paths([*links[number : number + 1], *objects])
+            inputs = ninja_paths([*links[number : number + 1], *objects])
             lines.append(f"build {link}: harness_idle || {inputs}")
         return lines, links[:1]
 

@@ -16,8 +16,9 @@ from harness.cmake.analysis.test_options import switches_against_tests
 from harness.cmake.cell_dir import CellDirectory, load_record, save_record
 from harness.cmake.configure.injected_scripts import cross_prefix_settings
 from harness.cmake.configure.invoke import run_cmake
+from harness.cmake.native_build import BuildObserver, BuildResources
 from harness.cmake.ninja.launchers import CompilerLaunchers, launcher_settings
-from harness.cmake.ninja.run import BuildObserver, BuildResources, NinjaBuild
+from harness.cmake.ninja.run import NinjaBuild
 from harness.cmake.reuse.outside_files import FileStates, first_changed_path
 from harness.launcher.settings import is_in_cell
 from harness.system import locks
@@ -26,6 +27,7 @@ from harness.system.verbose import VERBOSE_LOG
 from harness.toolchains import (
     BuildConfig,
     BuildSettings,
+    CMakeGenerator,
     CompilerIdentity,
     SourceDependency,
     settings_for_prefix,
@@ -164,6 +166,7 @@ def _install(ninja: NinjaBuild, defines: Mapping[str, str]) -> str | None:
     """Configure, build and install a dependency. Return the first error, if there is one."""
     with ninja.resources.jobserver.hold():
         ninja.observer.started()
-        ended = run_cmake(ninja.tree, defines, {}, ninja.observer.log, ninja.resources.stop)
+        log, stop = ninja.observer.log, ninja.resources.stop
+        ended = run_cmake(ninja.tree, CMakeGenerator(), defines, {}, log, stop)
     ninja = replace(ninja, observer=replace(ninja.observer, started=lambda: None))
     return ended.error or ninja.run((), {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}).error

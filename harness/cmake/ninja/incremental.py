@@ -13,10 +13,20 @@ from harness.cache import layout
 from harness.cmake.configure.incremental import CellConfigurator
 from harness.cmake.introspect.build_graph import BuildGraph
 from harness.cmake.introspect.fileapi import CMakeCodeModel
-from harness.cmake.ninja import launchers, run
+from harness.cmake.make import obstacles
+from harness.cmake.make.run import MakeBuild
+from harness.cmake.msbuild.run import MSBuildBuild
+from harness.cmake.native_build import (
+    BuildObserver,
+    BuildResources,
+    BuildResult,
+    NativeBuild,
+    usable_programs,
+)
+from harness.cmake.ninja import launchers
 from harness.cmake.ninja.compile_order import CompileOrder
 from harness.cmake.ninja.kept_objects import KeptObjectRestorer
-from harness.cmake.ninja.run import BuildObserver, BuildResources, BuildResult, NinjaBuild
+from harness.cmake.ninja.run import NinjaBuild
 from harness.cmake.ninja.wrapper import wrapper_manifest
 from harness.cmake.reuse import products
 from harness.cmake.reuse.build_inputs import BuildInputs
@@ -24,10 +34,11 @@ from harness.cmake.reuse.checkpoint import BUILT, BuildTreeCheckpoint
 from harness.cmake.reuse.outside_files import FileStates, UnknownInputs
 from harness.system.files import digest
 from harness.system.verbose import VERBOSE_LOG, log_decision
+from harness.toolchains import MAKEFILES, NINJA
 
 
 class CellBuilder:
-    """The build step of one cell, which runs ninja only if an input may have changed.
+    """The build step of one cell, which runs the build tool only if an input may have changed.
 
     `checkpoint` is that of the last call of `run`.
     """
@@ -56,14 +67,14 @@ class CellBuilder:
     ) -> BuildResult:
         """Build the goals. `is_trusted` says that this same command has built the tree before."""
         cell, checkpoints = self._cell, self._cell.checkpoints
-        ninja = NinjaBuild(cell.tree, self._goals, self._launchers, build_resources, observer)
+        build = self._native_build(build_resources, observer)
         last, programs = checkpoints.load(BUILT), self._project.executables()
         if last and is_trusted:
             VERBOSE_LOG.debug("The build tree is reused, because this same command built it.")
-            # Triage may have swapped objects, which ninja is to link and not to replace.
+            # Triage may have swapped objects, which the build is to link and not to replace.
             checkpoints.restore(last)
             self.checkpoint = last
-            return ninja.run(programs, {})
+            return build.run(programs, {})
         why = last and checkpoints.why_outdated(last, self._key, self._inputs)
         if last and not why and not self._launchers.settings.recompile:
             observer.started()
@@ -71,7 +82,7 @@ class CellBuilder:
             log_decision(observer.log, text)
             checkpoints.restore(last)
             self._save(last)
-            fresh = run.usable_programs(cell.tree, self._goals, programs, failed=())
+            fresh = usable_programs(cell.tree, self._goals, programs, failed=())
             return BuildResult(error=None, fresh=frozenset(fresh), diagnostics=last.diagnostics)
         if why:
             log_decision(observer.log, f"Every step is run again, because {why}.")
@@ -81,8 +92,11 @@ class CellBuilder:
         checkpoints.drop(BUILT)
         checkpoints.restore(cell.checkpoint)
         started = time.time_ns()
-        built = self._build_in_a_safe_order(ninja, started)
-        self._kept.save_records()
+        if isinstance(build, NinjaBuild):
+            built = self._build_in_a_safe_order(build, started)
+            self._kept.save_records()
+        else:
+            built = self._build_serially_if_need_be(build)
         if not built.error:
             self._launchers.drop_unused()
         self._save(self._take_checkpoint(built, started))
@@ -92,6 +106,46 @@ class CellBuilder:
         """Return the files that the checkpoint shows were made for the tests."""
         top = self._cell.source_copy.directory if self._cell.source_copy else None
         return products.files_made(self._cell.tree, top, checkpoint)
+
+    def obstacle_in(self, built: BuildResult) -> obstacles.NinjaObstacle | None:
+        """Return what in a failed build suggests that the project only works with Makefiles."""
+        if not built.error or self._cell.build_config.generator.kind != NINJA:
+            return None
+        return obstacles.obstacle_to_building(built, self._cell.tree, self._new_files)
+
+    def _new_files(self) -> list[str]:
+        """Return the files that the build has added to the tree or to the source copy."""
+        before, now = self._cell.checkpoint, self._cell.checkpoints.take(BUILT, "", {}, {})
+        old = {*before.build, *before.source_copy}
+        entries = [*now.build.items(), *now.source_copy.items()]
+        return [name for name, entry in entries if entry and entry.is_file and name not in old]
+
+    def _native_build(self, resources: BuildResources, observer: BuildObserver) -> NativeBuild:
+        common = (self._cell.tree, self._goals, self._launchers, resources, observer)
+        generator = self._cell.build_config.generator
+        if generator.kind == NINJA:
+            return NinjaBuild(*common)
+        if generator.kind == MAKEFILES:
+            return MakeBuild(*common, generator=generator)
+        return MSBuildBuild(*common, config=self._project.config)
+
+    def _build_serially_if_need_be(self, build: NativeBuild) -> BuildResult:
+        """Build from the configured tree, and again with one job if a file came too late."""
+        programs = self._project.executables()
+        built = build.run(programs, {})
+        is_parallel = build.resources.jobserver.jobs > 1
+        if not (built.error and is_parallel and isinstance(build, MakeBuild)):
+            return built
+        if not (name := obstacles.file_made_too_late(built, self._new_files)):
+            return built
+        log_decision(
+            build.observer.log, f"The build is repeated with one job, as {name} came late."
+        )
+        self._cell.checkpoints.restore(self._cell.checkpoint)
+        built = replace(build, is_serial=True).run(programs, {})
+        if not built.error:
+            build.observer.note(f"make needs one job here, since a step does not wait for {name}")
+        return built
 
     def _build_in_a_safe_order(self, ninja: NinjaBuild, started: int) -> BuildResult:
         """Build from the configured tree, and again in ninja's own order if ours may matter."""
@@ -128,6 +182,8 @@ class CellBuilder:
         try:
             if doubt := cell.checkpoint.unknown or (built.error and "it failed"):
                 raise UnknownInputs(doubt)
+            if cell.build_config.generator.kind != NINJA:
+                raise UnknownInputs("only ninja shows all the commands of a build")
             read = cell.checkpoint.read | inputs.states(self._launchers.scans, started)
         except UnknownInputs as unknown:
             read = unknown

@@ -1,12 +1,12 @@
 """Adds the harness's own edges to a build, in a manifest that includes CMake's `build.ninja`."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from harness.cmake.cell_dir import CellDirectory, build_tool_path
+from harness.cmake.introspect.manifest_edges import ninja_paths
 from harness.system import process
 
 WRAPPER_DIR = "../.harness-ninja"
@@ -15,23 +15,11 @@ _MANIFEST, _PLAIN = f"{WRAPPER_DIR}/build.ninja", f"{WRAPPER_DIR}/plain.ninja"
 _GOAL = f"{WRAPPER_DIR}/goal"
 WRAPPER_ARGUMENTS = ("-f", _MANIFEST, "--", _GOAL)
 """ninja is given these in front of the project's goals."""
-# ninja has no escape for the first ones, and the last stands for bytes that were not UTF-8.
-_UNWRITABLE = re.compile("[|\x00-\x1f\ufffd]")
 
 
 def wrapper_dir(tree: CellDirectory) -> Path:
     """Return the absolute path of `WRAPPER_DIR`."""
     return Path(os.path.normpath(tree.build / WRAPPER_DIR))
-
-
-def is_nameable(name: str) -> bool:
-    """Say whether a manifest can name this file."""
-    return not _UNWRITABLE.search(name)
-
-
-def ninja_paths(names: Iterable[str]) -> str:
-    """Return file names as a manifest's `build` line has them."""
-    return " ".join(re.sub("[$ :]", r"$\g<0>", name) for name in names)
 
 
 def ninja_command(*words: str) -> str:

@@ -1,7 +1,8 @@
 # Gives every target the cell's C++ standard, after the project has set its own.
 
 cmake_policy(PUSH)
-cmake_policy(VERSION 3.24...4.0)
+cmake_policy(VERSION 3.7...4.0)
+include("${CMAKE_CURRENT_LIST_DIR}/at_end.cmake")
 
 # Replaces each -std flag in a property with the caller's `flag`, except those for device code.
 function(_harness_respell scope name property)
@@ -37,8 +38,9 @@ function(_harness_force_std directory)
     get_property(sources TARGET ${target} PROPERTY SOURCES)
     list(FILTER sources EXCLUDE REGEX "[<>]|\\.cu$")
     foreach(source IN LISTS sources)
-      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${directory}")
-      if(EXISTS "${source}")
+      get_filename_component(source "${source}" ABSOLUTE BASE_DIR "${directory}")
+      # An earlier CMake cannot reach the properties of another directory's sources.
+      if(EXISTS "${source}" AND CMAKE_VERSION VERSION_GREATER_EQUAL 3.18)
         _harness_respell(SOURCE "${source}" COMPILE_OPTIONS TARGET_DIRECTORY ${target})
         _harness_respell(SOURCE "${source}" COMPILE_FLAGS TARGET_DIRECTORY ${target})
       endif()
@@ -53,5 +55,9 @@ function(_harness_force_std directory)
   endforeach()
 endfunction()
 
-cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _harness_force_std "${CMAKE_SOURCE_DIR}")
+function(_harness_force_std_everywhere)
+  _harness_force_std("${CMAKE_SOURCE_DIR}")
+endfunction()
+
+_harness_at_end(_harness_force_std_everywhere)
 cmake_policy(POP)

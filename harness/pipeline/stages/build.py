@@ -1,14 +1,17 @@
-"""Defines the build stage, which runs ninja and saves what the cell's tests need."""
+"""Defines the build stage, which runs the build tool and saves what the cell's tests need."""
 
 import os
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from harness.cache import eviction, layout
 from harness.cmake import (
     BuildResult,
     CellBuilder,
+    NinjaObstacle,
     audit_nested_builds,
+    audit_project,
     read_sources,
     remember_environment,
     source_copy_in,
@@ -21,7 +24,9 @@ from harness.model.results import CellStatus
 from harness.pipeline import built_cell
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.resume import input_changes
+from harness.pipeline.stages import generator_choice
 from harness.pipeline.stages.audit import first_mismatch
+from harness.pipeline.stages.configure import configure_tree
 from harness.pipeline.stages.host_causes import unavailable_for
 from harness.pipeline.test_inputs.data_files import outside_paths
 from harness.results import is_secret
@@ -32,12 +37,27 @@ from harness.system.files import digest
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 
 
+class _BuildAttempt(NamedTuple):
+    """One build of a cell's targets, and its result."""
+
+    builder: CellBuilder
+    result: BuildResult
+
+
 def build(run: CellRun) -> CellOutcome:
     """Build the cell, audit the builds that are nested in it, and save what its tests need."""
     cmake = run.configurator
     built_cell.delete_built_cell(cmake.tree.home)
     _lock_outside_outputs(run)
-    result = _run_ninja(run, builder := CellBuilder(cmake, run.model, run.goals or ["all"]))
+    attempt = _build_goals(run)
+    if obstacle := attempt.builder.obstacle_in(attempt.result):
+        if isinstance(second := _build_with_makefiles(run, obstacle, attempt), CellOutcome):
+            return second
+        attempt = second
+    builder, result = attempt
+    run.context.emit(
+        events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
+    )
     if result.error:
         if unavailable := unavailable_for(run, result.error, cmake.build_config, "build"):
             return unavailable
@@ -77,21 +97,41 @@ def _lock_outside_outputs(run: CellRun) -> None:
             path.unlink(missing_ok=True)
 
 
-def _run_ninja(run: CellRun, builder: CellBuilder) -> BuildResult:
-    """Build the cell's targets, and record the diagnostics."""
+def _build_with_makefiles(
+    run: CellRun, obstacle: NinjaObstacle, failed: _BuildAttempt
+) -> _BuildAttempt | CellOutcome:
+    """Configure, audit and build the cell with Makefiles. If they do no better, Ninja counts."""
+    if not generator_choice.switch_to_makefiles(run, obstacle):
+        return generator_choice.unavailable_without_make(run, obstacle, "build") or failed
+    if not (refused := _configure_again(run, f"with Makefiles, because {obstacle.reason}")):
+        attempt = first_mismatch(run, audit_project) or _build_goals(run)
+        if isinstance(attempt, CellOutcome) or not obstacle.persists_in(attempt.result):
+            generator_choice.keep_makefiles(run, obstacle)
+            return attempt
+        refused = CellOutcome(CellStatus.BUILD_FAILED, attempt.result.error)
+    generator_choice.return_to_ninja(run, obstacle, refused.reason or "")
+    return _configure_again(run, "with Ninja, because Makefiles failed too") or _build_goals(run)
+
+
+def _configure_again(run: CellRun, how: str) -> CellOutcome | None:
+    with run.log("configure") as log:
+        log(f"The cell is configured again {how}.")
+        return configure_tree(run, log)
+
+
+def _build_goals(run: CellRun) -> _BuildAttempt:
+    """Build the cell's targets with the generator that it was last configured for."""
     context, home = run.context, run.configurator.tree.home
+    builder = CellBuilder(run.configurator, run.model, run.goals or ["all"])
     kind = host_code_key(run.cell) if run.configurator.source_copy else run.id
     resources = context.build_resources
     with timed_entry(resources.throttle.after_first_of_kind(kind)), run.log("build") as log:
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id
         result = builder.run(resources, run.observer("build", log), is_trusted=is_trusted)
     context.built[home] = run.configurator.checkpoint.id
-    context.emit(
-        events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
-    )
     if run.last_progress:
         eviction.forget_size(home)
-    return result
+    return _BuildAttempt(builder, result)
 
 
 def _record_unbuilt(run: CellRun, result: BuildResult) -> None:

@@ -15,11 +15,12 @@ from harness.model.matrix import DEFAULTS, Cell, Matrix
 from harness.model.results import CellStatus, PlannedCell, Toolchain
 from harness.system.limits import HostLimits
 from harness.toolchains.build_config import BuildConfig
+from harness.toolchains.build_tools import CMakeRelease, own_cmake
 from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
 from harness.toolchains.resolve.steps import SDK_AXES, CellResolutionSteps, ResolvedCompiler
 from harness.toolchains.settings import BuildSettings
 
-_TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", *SDK_AXES)
+_TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", "cmake", *SDK_AXES)
 
 
 class ResolvedCell(NamedTuple):
@@ -73,7 +74,8 @@ def plan_cells(
 def _slow_query_key(cell: Cell) -> tuple[object, ...]:
     """Return the values that decide which slow queries a cell needs."""
     axes = cell.axes
-    return axes["compiler"], axes["std"], cell.backend_kind, *map(axes.get, SDK_VERSION_AXES)
+    versions = map(axes.get, ("cmake", *SDK_VERSION_AXES))
+    return axes["compiler"], axes["std"], cell.backend_kind, *versions
 
 
 class _CellResolver:
@@ -109,6 +111,7 @@ class _CellResolver:
     def _build_config(self) -> BuildConfig:
         steps, once, values = self._steps, self._once, self._values
         self._apply_rules()
+        cmake = self._add_cmake()
         chosen = self._add_compiler()
         std, cell = self._add_target(chosen)
         assert self._toolchain
@@ -119,6 +122,10 @@ class _CellResolver:
         if cell.backend.has_device_code and flags:
             forwarded = once(steps.forward_host_flags, cell.backend_kind, self._sdk_axes, flags)
             self._layers.append(forwarded)
+        if cmake is not own_cmake():
+            steps.check_cmake(cmake, self._layers)
+        if asked := given.settings.generator:
+            self._layers.append(steps.generator(asked, chosen, cmake, self._layers))
         abi = once(steps.abi, chosen, given, str(values["stdlib"]))
         self._layers += once(steps.libraries, std, given, self._toolchain.cuda, abi)
         return BuildConfig(
@@ -139,6 +146,14 @@ class _CellResolver:
         """Record a fact about an axis, and reject the cell if a rule now excludes it."""
         self._facts[axis] = fact
         self._apply_rules()
+
+    def _add_cmake(self) -> CMakeRelease:
+        """Choose the CMake, and add its settings."""
+        settings = self._once(self._steps.cmake, str(self._values["cmake"]))
+        assert settings.cmake
+        self._learn("cmake", AxisValue(self._facts["cmake"].name, version=settings.cmake.version))
+        self._layers.append(settings)
+        return settings.cmake
 
     def _add_compiler(self) -> ResolvedCompiler:
         """Choose the compiler, and add its settings."""

@@ -4,6 +4,7 @@ The result of each step depends only on its arguments, so cells share it through
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,16 +18,18 @@ from harness.model.results import Toolchain
 from harness.toolchains import precedence
 from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.backends.base import SdkRequest, SdkRequirements
+from harness.toolchains.build_tools import MAKEFILES, NINJA, CMakeRelease
 from harness.toolchains.compilers import llvm
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.detect import host_compilers
 from harness.toolchains.compilers.registry import FAMILIES
-from harness.toolchains.deps import ccache, googletest, python
+from harness.toolchains.deps import ccache, cmake, googletest, make, python
 from harness.toolchains.deps.declared import dependency_settings
 from harness.toolchains.deps.googletest import CellAbi
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.resolve import compile_options
 from harness.toolchains.resolve.choose_compiler import CompilerCandidate, choose_compiler
+from harness.toolchains.resolve.visual_studio_generator import visual_studio_generator
 from harness.toolchains.settings import BuildSettings
 
 SDK_AXES = ("backend", "stdlib", *BACKEND_AXES)
@@ -65,6 +68,34 @@ class CellResolutionSteps:
 
     matrix: Matrix
     host: PlanningHost
+
+    def cmake(self, value: str) -> BuildSettings:
+        """Return the settings for a value of the cmake axis."""
+        return cmake.cmake_settings(value, self.matrix.needs.cmake_text, self.host)
+
+    def check_cmake(self, release: CMakeRelease, layers: Sequence[BuildSettings]) -> None:
+        """Reject a cell whose CMake is too old for what these layers ask of it."""
+        defines = {name: value for layer in layers for name, value in layer.defines.items()}
+        cmake.check_cmake_can_build(release, defines, self.matrix.needs.cmake_text)
+
+    def generator(
+        self,
+        asked: str,
+        chosen: ResolvedCompiler,
+        release: CMakeRelease,
+        layers: Sequence[BuildSettings],
+    ) -> BuildSettings:
+        """Return the settings for the generator that the matrix names, after these layers."""
+        if asked == NINJA:
+            return BuildSettings()
+        if asked == MAKEFILES:
+            return self.host.once(make.makefiles_settings, self.host)
+        given = dict(os.environ)
+        for layer in layers:
+            given |= {**layer.env, **layer.defines}
+        generator = visual_studio_generator(asked, chosen.compiler, release, given)
+        note = "MSBuild runs no compiler launcher, so the cell is built without the compiler cache"
+        return BuildSettings(generator=generator, notes=(note,))
 
     def compiler(self, request: CompilerRequest, libcxx: bool) -> ResolvedCompiler:
         """Choose the C++ compiler for a request, and the C compiler that goes with it."""

@@ -8,6 +8,7 @@ from harness.model.matrix import Cell
 from harness.model.results import counted
 from harness.triage.bisect.search import BAD, GOOD, UNKNOWN, BisectVerdict, minimal_subset
 from harness.triage.experiments.experiment import ObjectSwap
+from harness.triage.experiments.failed_steps import NO_COMMANDS
 from harness.triage.failure import TriageContext, TriagedFailure, differences
 
 _MOST_DONORS = 2
@@ -19,6 +20,9 @@ def bisect_objects(triage: TriageContext, failure: TriagedFailure) -> None:
     """Find the source files whose objects make the case fail, and record them in the failure."""
     cell, runner = failure.example, triage.runner
     own, everything = runner.objects(cell, failure.binaries), runner.objects(cell)
+    if not everything and (build := runner.build_of(cell)) and build.is_msbuilds:
+        triage.note(failure, f"No object file was swapped. {NO_COMMANDS}")
+        return
     for donor in _donors(triage, failure):
         theirs = runner.objects(donor) if donor else everything
         # Try all objects next, in case the program loads another part of the project.

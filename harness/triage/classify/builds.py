@@ -4,9 +4,10 @@ import re
 
 from msgspec import structs
 
+from harness.cmake import PROJECT_SUFFIX
 from harness.model.findings import FindingKind
 from harness.triage.bisect.search import BAD
-from harness.triage.experiments.failed_steps import BuildStepResult
+from harness.triage.experiments.failed_steps import NO_COMMANDS, BuildStepResult
 from harness.triage.failure import TriageContext, TriagedFailure
 
 _SYMBOLS = re.compile(
@@ -19,6 +20,8 @@ def classify_build_failure(triage: TriageContext, failure: TriagedFailure) -> No
     """Compile the failing source again without -Werror, and classify the failure by the result."""
     cell, step = failure.example, failure.step
     assert step
+    if step.output.endswith(PROJECT_SUFFIX):
+        return triage.note(failure, f"No source was compiled again. {NO_COMMANDS}")
     if not step.source:
         return _classify_link(triage, failure)
     # Compile again, because the compiler cache may have hidden a signal. This omits -Werror.

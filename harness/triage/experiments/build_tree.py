@@ -1,4 +1,4 @@
-"""Lists the objects in a cell's build tree, compiles them outside ninja, and replaces them."""
+"""Lists the objects in a cell's build tree, compiles them outside the build, and replaces them."""
 
 import os
 import shutil
@@ -6,7 +6,14 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from harness.cmake import OBJECT_SUFFIXES, NinjaStep, files_made_from, ninja_inputs, ninja_steps
+from harness.cmake import (
+    OBJECT_SUFFIXES,
+    PROJECT_SUFFIX,
+    NinjaStep,
+    files_made_from,
+    ninja_inputs,
+    ninja_steps,
+)
 from harness.pipeline import BuiltCell, RunContext
 from harness.results import SecretRedactor
 from harness.system import disk_space, process
@@ -31,6 +38,11 @@ class ExperimentBuildTree:
     def _steps(self) -> dict[str, NinjaStep]:
         steps = ninja_steps(self.directory)
         return {s.output: s for s in steps if s.output.endswith(OBJECT_SUFFIXES) and s.file}
+
+    @property
+    def is_msbuilds(self) -> bool:
+        """Say whether MSBuild built the tree, whose objects can be neither listed nor swapped."""
+        return (self.directory / f"ALL_BUILD{PROJECT_SUFFIX}").exists()
 
     def objects(self, binaries: Collection[str] = ()) -> list[str]:
         """List the objects that were compiled from a source.
@@ -66,7 +78,7 @@ class ExperimentBuildTree:
         return BuildStepResult(output=name, source=source, code=done.code, text=text)
 
     def swap_objects(self, files: Mapping[str, Path], scratch: Path) -> None:
-        """Have ninja link these files instead of the named objects, and restore all other objects.
+        """Have the build link these files instead of the named objects, and restore all others.
 
         The tree's own objects are backed up in `scratch`.
         """

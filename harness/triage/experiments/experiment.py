@@ -1,5 +1,7 @@
 """Describes an experiment and its result."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from harness.system.files import digest
 from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, summarise_flags
 from harness.triage.experiments.failed_steps import BuildStepResult, failed_build_steps
 
+_STARTS_MAKE = re.compile(r"\$ .* -k -Otarget ")
 CaseId = tuple[str, str | None]
 """A pair is a binary and one of its cases, or None for all of its cases."""
 SHORTEST_TIMEOUT = 10
@@ -106,6 +109,8 @@ class ExperimentResult(Struct, frozen=True, kw_only=True):
     toolchain: Toolchain | None = None
     jobs: tuple[BuildStepResult, ...] = ()
     """These are the build steps that failed."""
+    stops_at_targets: bool = False
+    """If true, the build compiled nothing of a target that waits for a failed one, as make does."""
     results: tuple[CaseResult, ...] = ()
     reports: tuple[str, ...] = ()
     """These are the reports of a sanitizer."""
@@ -139,14 +144,15 @@ def observed(cell: CellResult, directory: Path, cases: set[CaseId]) -> Experimen
         status=cell.status,
         reason=cell.reason,
         toolchain=cell.toolchain,
-        jobs=_failed_steps_of(cell, directory),
+        jobs=tuple(failed_build_steps(_failed_build_log(cell, directory))),
+        stops_at_targets=any(map(_STARTS_MAKE.match, _failed_build_log(cell, directory))),
         results=tuple(results.values()),
     )
 
 
-def _failed_steps_of(cell: CellResult, directory: Path) -> tuple[BuildStepResult, ...]:
+def _failed_build_log(cell: CellResult, directory: Path) -> Iterator[str]:
+    """Yield the lines of the cell's build log, if the build failed."""
     log = directory / RunDirectory.log_name(cell.id, "build")
-    if cell.status is not CellStatus.BUILD_FAILED or not log.is_file():
-        return ()
-    with log.open(encoding="utf-8", errors="replace") as lines:
-        return tuple(failed_build_steps(line.rstrip("\n") for line in lines))
+    if cell.status is CellStatus.BUILD_FAILED and log.is_file():
+        with log.open(encoding="utf-8", errors="replace") as lines:
+            yield from (line.rstrip("\n") for line in lines)

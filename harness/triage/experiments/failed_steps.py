@@ -12,6 +12,7 @@ from harness.report import without_varying_parts
 from harness.triage.experiments.compile_command import split
 from harness.triage.signatures import normalise
 
+NO_COMMANDS = 'MSBuild shows no single compile, so set generator = "Ninja" to triage further.'
 _MOST_LINES = 400
 _LONGEST_LINE = 2000
 _CRASH = re.compile(

@@ -1,0 +1,1 @@
+"""Builds a cell with MSBuild, for the Visual Studio generators."""
