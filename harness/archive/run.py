@@ -63,7 +63,9 @@ def run_archive(
                 extract_archive(file, extracted, stop)
             for cell in cells:
                 _replay_build(cell, extracted, context)
-            archive = ExtractedArchive(extracted, manifest.system, context, restorer)
+            archive = ExtractedArchive(
+                extracted, manifest.system, context, restorer, may_install=True
+            )
             in_parallel(archive.run_cell, builds.values(), context)
         failed_fast = context.failed_fast.is_set()
         # A cell's missing targets were noted when it was built.
@@ -101,4 +103,5 @@ def run_single_cell(
     extract_archive(file, into, context.stop)
     build = manifest.cells[0].build
     assert build
-    ExtractedArchive(into, manifest.system, context, restorer).run_cell(build)
+    may_install = not context.host.offline
+    ExtractedArchive(into, manifest.system, context, restorer, may_install).run_cell(build)

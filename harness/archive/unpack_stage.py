@@ -39,6 +39,8 @@ class ExtractedArchive:
     system: str
     context: RunContext
     restorer: TempPathRestorer
+    may_install: bool
+    """If true, the CMake of a cell that has its own is installed where this host lacks it."""
 
     def run_cell(self, build: ArchivedBuild) -> None:
         """Unpack and test one of the archive's cells."""
@@ -50,10 +52,12 @@ class ExtractedArchive:
             built_on = f"the cell was built on {self.system}, and this host is {system_name()}"
             return CellOutcome(CellStatus.UNAVAILABLE, f"{built_on}. Test it on a matching host.")
         directory, tree = self.directory / run.id, build.built_cell.tree
-        cmake = provide_cmake(run, tree.cmake, tree.cmake_version) if tree.cmake else None
-        if tree.cmake and not cmake:
-            lack = f"the cell's tests need CMake {tree.cmake_version}, which is not on this host"
-            advice = "Run with a network and without --offline to install it."
+        cmake, version = tree.cmake, tree.cmake_version
+        if cmake and not (
+            cmake := provide_cmake(run, cmake, version, may_install=self.may_install)
+        ):
+            lack = f"the cell's tests need CMake {version}, which is not on this host"
+            advice = "Check the network and HARNESS_CHANNEL, so that it can be installed."
             return CellOutcome(CellStatus.UNAVAILABLE, f"{lack}. {advice}")
         with run.context.jobserver.hold():
             run.begin("unpack")

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
         NINJA,
         VISUAL_STUDIO,
         CMakeGenerator,
-        CMakeRelease,
     )
     from harness.toolchains.compilers.base import Compiler, CompilerFamily
     from harness.toolchains.compilers.detect import host_compilers, host_machine

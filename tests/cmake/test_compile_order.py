@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness.cache import layout
+from harness.cmake.introspect.manifest_edges import is_nameable, ninja_paths
 from harness.cmake.ninja import wrapper
 from quick import quick_project
 from support import needs_posix, run, write
@@ -131,9 +132,9 @@ def test_a_plain_compile_error_is_not_built_twice(tmp_path):
 
 @pytest.mark.parametrize(("name", "written"), [("a b:c$d", "a$ b$:c$$d"), ("#é", "#é")])
 def test_names_stay_text_in_the_manifest(name, written):
-    assert (wrapper.is_nameable(name), wrapper.ninja_paths([name])) == (True, written)
+    assert (is_nameable(name), ninja_paths([name])) == (True, written)
 
 
 @pytest.mark.parametrize("name", ["a|b", "a\nbuild b: phony", "a\ufffd"])
 def test_a_name_that_a_manifest_cannot_hold_is_left_out(name):
-    assert not wrapper.is_nameable(name)
+    assert not is_nameable(name)

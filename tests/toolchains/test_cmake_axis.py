@@ -57,7 +57,7 @@ def test_the_declared_minimum_builds_with_assertions_and_the_forced_standard(
     text = "#if defined NDEBUG || __cplusplus != 201402\n#error\n#endif\nint main() {}\n"
     write(source / "sub/a.cpp", text)
     settings = f'source = "p"\nforce_std = true\ngenerator = "{generator}"'
-    axes = 'std = [14]\ncmake = ["minimum"]'
+    axes = 'std = [14]\ncmake = ["minimum"]\n[[override]]\noptions.warnings_as_errors = true'
     matrix = write(tmp_path / "m.toml", f"format = 1\n[project]\n{settings}\n[axes]\n{axes}")
     result = run(tmp_path, matrix)
     assert result.cell["status"] == "passed", result.output
@@ -145,7 +145,7 @@ def test_no_other_cmake_stands_in_for_the_minimum(tmp_path, minimum, flags, stat
     assert reason in cell["reason"]
 
 
-def test_an_archive_is_tested_with_its_own_cmake_or_not_at_all(tmp_path):
+def test_an_archive_is_tested_with_its_own_cmake(tmp_path):
     archive = tmp_path / "cells.tar.gz"
     declaring(tmp_path / "p", "3.20", VERSION_TESTS)
     write(tmp_path / "m.toml", 'format = 1\nproject = {source = "p", generator = "Makefiles"}')

@@ -9,7 +9,8 @@ from harness.cmake.configure.invoke import cmake_command
 from harness.cmake.diagnostics.first_error import BuildErrorParser
 from harness.cmake.introspect import fileapi, visual_studio
 from harness.cmake.msbuild.run import MSBuildOutputReader, msbuild_arguments
-from harness.toolchains import FAMILIES, CellExcluded, CellUnavailable, CMakeRelease, Compiler
+from harness.toolchains import FAMILIES, CellExcluded, CellUnavailable, Compiler
+from harness.toolchains.build_tools import CMakeRelease
 from harness.toolchains.resolve.visual_studio_generator import visual_studio_generator
 from quick import bare_project, quick_project
 from support import capture, needs_posix, planned, write

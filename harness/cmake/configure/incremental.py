@@ -13,7 +13,7 @@ from msgspec import structs
 from harness.cache import eviction, layout
 from harness.cmake.analysis import inference
 from harness.cmake.analysis.test_options import vendored_switches
-from harness.cmake.cell_dir import CellDirectory, FactsLearntByConfigure
+from harness.cmake.cell_dir import CMAKE_SCRIPTS, CellDirectory, FactsLearntByConfigure
 from harness.cmake.configure import injected_scripts, invoke, missed_files, older_cmake
 from harness.cmake.configure.older_cmake import FIRST_WITH_JSON_TRACE
 from harness.cmake.introspect import fileapi
@@ -31,6 +31,7 @@ from harness.model.matrix import InferredSetting, OverrideRule
 from harness.system.files import digest, relative
 from harness.system.verbose import VERBOSE_LOG, log_decision
 from harness.toolchains import (
+    MAKEFILES,
     BuildConfig,
     BuildSettings,
     CMakeGenerator,
@@ -283,6 +284,7 @@ class CellConfigurator:
             self.inferred = [each for each in self.inferred if each != inference.OLD_MINIMUM]
         self.build_config = self._base.plus(
             BuildSettings(generator=self.generator),
+            _makefiles_scripts(self.generator or self._base.generator, self._base),
             inference.as_build_settings(self.inferred, self.scan, project, self._base),
             injected_scripts.vendored_tests_off(self.inferred, self.scan),
         )
@@ -297,3 +299,11 @@ class CellConfigurator:
         learnt = {name: unset[name] for name in names if name in unset}
         self._stamp = structs.replace(self._stamp, learnt={**self._stamp.learnt, **learnt})
         return bool(learnt)
+
+
+def _makefiles_scripts(generator: CMakeGenerator, build_config: BuildConfig) -> BuildSettings:
+    """Return the settings that let the launcher cache CUDA's compiles under Makefiles too."""
+    applies = generator.kind == MAKEFILES and "CMAKE_CUDA_COMPILER" in build_config.defines
+    is_posix = os.name != "nt"  # On Windows, the command could become too long.
+    scripts = (CMAKE_SCRIPTS / "inline_includes.cmake",) if applies and is_posix else ()
+    return BuildSettings(scripts=scripts)

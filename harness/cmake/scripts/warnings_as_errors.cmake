@@ -1,3 +1,6 @@
 # Does what CMAKE_COMPILE_WARNING_AS_ERROR does, in a CMake that is too old to have it.
-add_compile_options(
-  "$<$<OR:$<COMPILE_LANGUAGE:C>,$<COMPILE_LANGUAGE:CXX>>:${HARNESS_WARNINGS_FLAG}>")
+# The oldest ones refuse $<COMPILE_LANGUAGE:C> in a project that has not enabled C.
+foreach(_harness_language C CXX)
+  add_compile_options(
+    "$<$<STREQUAL:$<COMPILE_LANGUAGE>,${_harness_language}>:${HARNESS_WARNINGS_FLAG}>")
+endforeach()

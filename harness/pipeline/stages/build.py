@@ -1,6 +1,7 @@
 """Defines the build stage, which runs the build tool and saves what the cell's tests need."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +10,6 @@ from harness.cache import eviction, layout
 from harness.cmake import (
     BuildResult,
     CellBuilder,
-    NinjaObstacle,
     audit_nested_builds,
     audit_project,
     read_sources,
@@ -34,6 +34,7 @@ from harness.scheduler.wait_clock import timed_entry
 from harness.system import locks
 from harness.system.files import digest
 
+_BACK_TO_NINJA = "with Ninja, because Makefiles failed too"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 
 
@@ -49,11 +50,10 @@ def build(run: CellRun) -> CellOutcome:
     cmake = run.configurator
     built_cell.delete_built_cell(cmake.tree.home)
     _lock_outside_outputs(run)
-    attempt = _build_goals(run)
-    if obstacle := attempt.builder.obstacle_in(attempt.result):
-        if isinstance(second := _build_with_makefiles(run, obstacle, attempt), CellOutcome):
-            return second
-        attempt = second
+    with run.log("build") as log:
+        attempt = _build_with_a_generator_that_works(run, log)
+    if isinstance(attempt, CellOutcome):
+        return attempt
     builder, result = attempt
     run.context.emit(
         events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
@@ -97,20 +97,28 @@ def _lock_outside_outputs(run: CellRun) -> None:
             path.unlink(missing_ok=True)
 
 
-def _build_with_makefiles(
-    run: CellRun, obstacle: NinjaObstacle, failed: _BuildAttempt
+def _build_with_a_generator_that_works(
+    run: CellRun, log: Callable[[str], None]
 ) -> _BuildAttempt | CellOutcome:
-    """Configure, audit and build the cell with Makefiles. If they do no better, Ninja counts."""
+    """Build the cell, and start again with Makefiles if Ninja is in the way.
+
+    If Makefiles do no better, the cell is built with Ninja once more, so that its tree is Ninja's.
+    """
+    first = _build_goals(run, log)
+    if not (obstacle := first.builder.obstacle_in(first.result)):
+        return first
     if not generator_choice.switch_to_makefiles(run, obstacle):
-        return generator_choice.unavailable_without_make(run, obstacle, "build") or failed
+        return generator_choice.unavailable_without_make(run, obstacle, "build") or first
+    log(f"The cell is built again with Makefiles, because {obstacle.reason}.")
     if not (refused := _configure_again(run, f"with Makefiles, because {obstacle.reason}")):
-        attempt = first_mismatch(run, audit_project) or _build_goals(run)
+        attempt = first_mismatch(run, audit_project) or _build_goals(run, log)
         if isinstance(attempt, CellOutcome) or not obstacle.persists_in(attempt.result):
             generator_choice.keep_makefiles(run, obstacle)
             return attempt
         refused = CellOutcome(CellStatus.BUILD_FAILED, attempt.result.error)
     generator_choice.return_to_ninja(run, obstacle, refused.reason or "")
-    return _configure_again(run, "with Ninja, because Makefiles failed too") or _build_goals(run)
+    log(f"The cell is built again {_BACK_TO_NINJA}.")
+    return _configure_again(run, _BACK_TO_NINJA) or _build_goals(run, log)
 
 
 def _configure_again(run: CellRun, how: str) -> CellOutcome | None:
@@ -119,13 +127,13 @@ def _configure_again(run: CellRun, how: str) -> CellOutcome | None:
         return configure_tree(run, log)
 
 
-def _build_goals(run: CellRun) -> _BuildAttempt:
+def _build_goals(run: CellRun, log: Callable[[str], None]) -> _BuildAttempt:
     """Build the cell's targets with the generator that it was last configured for."""
     context, home = run.context, run.configurator.tree.home
     builder = CellBuilder(run.configurator, run.model, run.goals or ["all"])
     kind = host_code_key(run.cell) if run.configurator.source_copy else run.id
     resources = context.build_resources
-    with timed_entry(resources.throttle.after_first_of_kind(kind)), run.log("build") as log:
+    with timed_entry(resources.throttle.after_first_of_kind(kind)):
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id
         result = builder.run(resources, run.observer("build", log), is_trusted=is_trusted)
     context.built[home] = run.configurator.checkpoint.id
