@@ -8,7 +8,7 @@ import pytest
 from harness.cmake.cell_dir import build_tool_path
 from harness.cmake.make.output import MakeOutputReader
 from quick import bare_project, quick_project
-from support import capture, harness, needs_posix, planned, run, script, write
+from support import capture, harness, needs_linux, needs_posix, planned, run, script, write
 
 pytestmark = needs_posix("GNU make")
 MAIN = "int main() {}\n"
@@ -99,6 +99,34 @@ def test_a_header_that_only_makes_order_provides_is_in_time(tmp_path):
     result = run(tmp_path, "--source", source, "-j1")
     assert result.cell["status"] == "passed", result.output
     assert "ninja does not make late.h before it is needed" in notes(result)
+
+
+@needs_linux("a linker that takes a version script")
+def test_a_path_that_is_relative_to_its_target_is_found(tmp_path):
+    source = quick_project(tmp_path / "p", "add_subdirectory(sub)", main=MAIN)
+    body = """
+        file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/names.map "{ global: *; };")
+        add_executable(a ../main.cpp)
+        target_link_options(a PRIVATE -Wl,--version-script=names.map)
+        add_test(NAME a COMMAND a)
+    """
+    write(source / "sub/CMakeLists.txt", body)
+    result = run(tmp_path, "--source", source)
+    assert result.cell["status"] == "passed", result.output
+    assert "looks for names.map in the directory of its target" in notes(result)
+
+
+def test_a_nested_build_with_makefiles_is_audited(tmp_path):
+    quick_project(tmp_path / "p/inner", "add_library(a a.cpp)", a="")
+    body = """
+        include(ExternalProject)
+        ExternalProject_Add(inner SOURCE_DIR ${CMAKE_SOURCE_DIR}/inner INSTALL_COMMAND ""
+          CMAKE_ARGS -DCMAKE_CXX_STANDARD=11)
+    """
+    bare_project(tmp_path / "p", body)
+    result = run(tmp_path, matrix(tmp_path), "--std", "14")
+    assert result.cell["status"] == "mismatch"
+    assert "C++11" in result.cell["reason"]
 
 
 def test_make_goes_on_with_one_job_where_only_that_order_works(tmp_path):

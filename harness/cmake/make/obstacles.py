@@ -81,8 +81,8 @@ def obstacle_to_building(
     if refusal := _refusal(built.error or ""):
         return refusal
     for line in _messages(built):
-        if _EXPECTS_MAKE.search(line) and (_MISSING.search(line) or "ninja: " in line):
-            return _obstacle("a command of the build expects make", line, "")
+        if (found := _EXPECTS_MAKE.search(line)) and (_MISSING.search(line) or "ninja: " in line):
+            return _obstacle("a command of the build expects make", line[found.start() :], "")
     if name := file_made_too_late(built, made):
         return NinjaObstacle(f"ninja does not make {name} before it is needed", name)
     # make runs a compile or a link in its target's directory, and ninja runs it at the top.
