@@ -78,6 +78,8 @@ def registered_tests(
     if not all(map(os.path.isfile, programs)):
         tests = msgspec.json.decode(ask(), type=_CTestListing).tests
     _drop_implied_dependencies(tests)
+    for test in tests if tree.cmake else ():
+        test.entries = tuple(each for each in test.entries if tree.knows_test_property(each.name))
     grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
     grouped = grouped or (bool(tests) and custom.names_resource_file(tree.build))
     script = custom.probe_script(tree.build, build_tool_path("ctest"), has_resource_groups=grouped)
