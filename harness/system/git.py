@@ -6,7 +6,7 @@ can name programs. Such a checkout is read all the same, and none of those progr
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -57,14 +57,25 @@ def harmless_config(checkout: Path) -> list[str] | None:
     """Return the checkout's settings that name no program, or None if git trusts its owner."""
     if not _is_ownership_error(_git(checkout, {}, "rev-parse", "--git-dir")):
         return None
+    local = ((key, value) for scope, key, value in _settings(checkout) if scope == "local")
+    return config_text(each for each in local if _HARMLESS.fullmatch(each[0]))
+
+
+def config_text(settings: Iterable[tuple[str, str]]) -> list[str]:
+    """Return each key and value as the lines of a settings file."""
     lines = []
-    for scope, key, value in _settings(checkout):
-        if scope == "local" and _HARMLESS.fullmatch(key):
-            section, _, name = key.rpartition(".")
-            section, _, subsection = section.partition(".")
-            header = f"{section} {_quoted(subsection)}" if subsection else section
-            lines.append(f"[{header}]\n\t{name} = {_quoted(value)}\n")
+    for key, value in settings:
+        section, _, name = key.rpartition(".")
+        section, _, subsection = section.partition(".")
+        header = f"{section} {_quoted(subsection)}" if subsection else section
+        lines.append(f"[{header}]\n\t{name} = {_quoted(value)}\n")
     return lines
+
+
+def settings_in(file: Path) -> list[tuple[str, str]]:
+    """Return each key and value of a settings file. There are none if git cannot read the file."""
+    answer = _git(Path(file.anchor), {}, "config", "--list", "-z", "--file", file)
+    return [*map(_key_and_value, answer.output.split("\0")[:-1])] if answer.ok else []
 
 
 def _git(
@@ -125,8 +136,12 @@ def _settings(top: Path) -> Iterator[tuple[str, str, str]]:
     """Yield the scope, key and value of each setting, with those of included files."""
     words = _git(top, _repo_env(top), "config", "--list", "--show-scope", "-z").output.split("\0")
     for scope, setting in zip(words[::2], words[1::2], strict=False):
-        key, has_value, value = setting.partition("\n")
-        yield scope.rpartition("\n")[2], key, value if has_value else "true"
+        yield scope.rpartition("\n")[2], *_key_and_value(setting)
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, has_value, value = setting.partition("\n")
+    return key, value if has_value else "true"
 
 
 def _quoted(text: str) -> str:

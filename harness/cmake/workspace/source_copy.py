@@ -15,6 +15,7 @@ import msgspec
 
 from harness.cmake.cell_dir import load_record, save_record
 from harness.cmake.workspace.cell_paths import SOURCE_COPY_DIR, link_readable_name, source_copy_in
+from harness.cmake.workspace.git_submodules import copy_repositories
 from harness.cmake.workspace.permissions import mode_of_copy
 from harness.cmake.workspace.shared_sources import SharedSources
 from harness.cmake.workspace.shared_store import has_contents, read_origins
@@ -121,7 +122,9 @@ class SourceCopy:
                 copies[name] = ours
             if ours and entry.is_dir and (name in closed or ours.mode != mode_of_copy(entry.mode)):
                 modes[name] = mode_of_copy(entry.mode)
-        repositories = self._update_repositories()
+        # A submodule that the kept step checked out would be lost without its repository.
+        is_kept = not set(keeping).isdisjoint(self._checkouts)
+        repositories = record.repositories if is_kept else self._update_repositories()
         copies |= self._set_modes(modes, keeping)
         self.directory.chmod(mode_of_copy(self.snapshot.mode))
         self._save(copies, repositories)
@@ -143,7 +146,10 @@ class SourceCopy:
         """Return what has been made, changed or removed since the last update."""
         present, copies = self._listing(), self._record.copies
         names = {*present, *copies}.difference(self.changed_during_run)
-        return {n: present.get(n) for n in names if present.get(n) != copies.get(n)}
+        changed = {n: present.get(n) for n in names if present.get(n) != copies.get(n)}
+        if self.snapshot.repositories and self._repositories_digest() != self._record.repositories:
+            changed |= {name: entry_at(self.directory / name) for name in self._checkouts}
+        return changed
 
     def edited_sources(self) -> list[str]:
         """Return the user's files that were added, changed or removed since the last update."""
@@ -212,19 +218,18 @@ class SourceCopy:
     def _update_repositories(self) -> str:
         """Copy the repositories again if they or their copies have changed. Return their digest."""
         repositories = self.snapshot.repositories
-
-        # The copy's index marks the tracked files that were left out, so the names count too.
-        names = self.snapshot.names_digest if repositories else ""
-
-        def state() -> str:
-            ours = [sorted(list_tree(self.directory / name)) for name in self._checkouts]
-            return digest([[each.state for each in repositories], ours, names])
-
-        if not repositories or state() == self._record.repositories:
+        if not repositories or self._repositories_digest() == self._record.repositories:
             return self._record.repositories
-        for each in repositories:
-            each.copy_to(self.directory / each.checkout.relative_to(self.snapshot.top))
-        return state()
+        copy_repositories(repositories, self.snapshot.top, self.directory)
+        return self._repositories_digest()
+
+    def _repositories_digest(self) -> str:
+        """Return a digest of the user's repositories and of their copies as they are now."""
+        paths = (self.directory / name for name in self._checkouts)
+        ours = [sorted(list_tree(path)) if path.is_dir() else entry_at(path) for path in paths]
+        theirs = [each.state for each in self.snapshot.repositories]
+        # The copy's index marks the tracked files that were left out, so the names count too.
+        return digest([theirs, ours, self.snapshot.names_digest])
 
 
 def _is_open(mode: int) -> bool:
