@@ -10,10 +10,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.cmake.analysis.parser import parse_cmake_commands
+from harness.cmake.analysis.plain_values import values_set_by
 from harness.system.files import digest, relative
 
 _VENDORED = re.compile(
@@ -24,6 +26,14 @@ _VENDORED = re.compile(
 _OWN_DIR = re.compile(r"(unit_?)?tests?(ing)?|src|sources?", re.IGNORECASE)
 _SOURCE_DIRS = ("CMAKE_CURRENT_SOURCE_DIR", "CMAKE_CURRENT_LIST_DIR")
 _LICENCES = ("LICEN[CS]E*", "COPYING*")
+# In FetchContent, ExternalProject, CPM or a command line, a project's directory follows these.
+_BEFORE_A_PROJECT = re.compile(
+    r"SOURCE_DIR|URL|GIT_REPOSITORY|-S|FETCHCONTENT_SOURCE_DIR_.+|CPM_.+_SOURCE"
+)
+_MAY_DOWNLOAD = re.compile(
+    r"file|execute_process|add_custom_\w+|(externalproject|fetchcontent)_\w+"
+)
+_TEST_SWITCH = re.compile(r"\w*(?:test|develop|dev_?mode|maintainer|check)\w*", re.IGNORECASE)
 _DEEPEST = 100
 _LONGEST_VALUE = 4096
 
@@ -72,6 +82,14 @@ class CMakeProjectScan:
     files: dict[Path, str] = field(default_factory=dict)
     outside: set[Path] = field(default_factory=set)
     """The files name these paths outside the source directory."""
+    added_parents: set[Path] = field(default_factory=set)
+    """The project adds these directories above its own, as a project of tests adds its library."""
+    parents_switches: dict[str, Path] = field(default_factory=dict)
+    """With one of these variables on, that parent would add the source directory again."""
+    downloads: list[str] = field(default_factory=list)
+    """These are the arguments of each `file(DOWNLOAD)`, with plain variables expanded."""
+    addresses: list[str] = field(default_factory=list)
+    """These arguments of commands that may download hold a URL. They are expanded likewise."""
     may_lead_elsewhere: bool = False
     """If true, some path has both `..` and a variable that the scan cannot expand."""
     vendored: set[Path] = field(default_factory=set)
@@ -171,7 +189,18 @@ def scan_cmake_project(source: Path, script: Path | None = None) -> CMakeProject
     names |= {"CMAKE_CURRENT_LIST_DIR": script.parent.as_posix()} if script else {}
     reader = _CMakeFileReader(found, names, CMakeCommandCall(name="", arguments=()))
     reader.read(script or source / "CMakeLists.txt")
+    if found.parents_switches:
+        found.calls = [_unless_a_parents(call, found.parents_switches) for call in found.calls]
     return found
+
+
+def _unless_a_parents(call: CMakeCommandCall, switches: Mapping[str, Path]) -> CMakeCommandCall:
+    """Return the command, as another project's if it declares or tests one of these switches."""
+    own = call.arguments if call.name in ("if", "elseif") else call.arguments[:1]
+    is_guarded = call.name in ("add_subdirectory", "enable_testing", "include")
+    words = re.findall(r"\w+", " ".join([*own, *chain(*call.conditions if is_guarded else ())]))
+    parent = next((switches[word] for word in words if word in switches), None)
+    return replace(call, vendored=call.vendored or parent)
 
 
 @dataclass
@@ -183,6 +212,8 @@ class _CMakeFileReader:
     around: CMakeCommandCall
     """This command led to the file."""
     depth: int = 0
+    parent: tuple[Path, CMakeCommandCall] | None = None
+    """If an added parent led to the file, this is its directory and the command that added it."""
     loops: dict[str, list[str]] = field(default_factory=dict)
     """These are the values that each variable of a plain `foreach` takes."""
 
@@ -195,6 +226,7 @@ class _CMakeFileReader:
             self.found.files[file] = text = file.read_bytes().decode("utf-8-sig", "replace")
         except OSError:
             return
+        self.variables["CMAKE_CURRENT_LIST_FILE"] = file.as_posix()
         passed, functions = list(self.around.conditions), int(self.around.in_function)
         branches: list[tuple[str, ...]] = []
         for name, written in parse_cmake_commands(text):
@@ -236,8 +268,11 @@ class _CMakeFileReader:
         if not words:
             return
         self._track(call.name, words, here)
-        top_file = self.found.source / "CMakeLists.txt"
-        if call.name == "add_subdirectory" and top_file in self.found.files:
+        self._note_addresses(call.name, words)
+        is_project = self.found.source / "CMakeLists.txt" in self.found.files
+        for parent in self._parents_added(call.name, words, here) if is_project else ():
+            self._enter(parent, call)
+        if call.name == "add_subdirectory" and is_project:
             # A name with a variable that the scan cannot expand may be that of any subdirectory.
             pattern = re.sub(r"\$\{.*\}", "*", words[0])
             unknown = pattern != words[0] and pattern.startswith("*") and "/" not in pattern
@@ -248,32 +283,35 @@ class _CMakeFileReader:
             modules = self.variables.get("CMAKE_MODULE_PATH", "").split(";")
             for path in [here / words[0], *(here / m / f"{words[0]}.cmake" for m in modules)]:
                 self.variables["CMAKE_CURRENT_LIST_DIR"] = path.parent.as_posix()
-                _CMakeFileReader(self.found, self.variables, call, self.depth + 1).read(path)
+                replace(self, around=call, depth=self.depth + 1, loops={}).read(path)
             self.variables["CMAKE_CURRENT_LIST_DIR"] = file.parent.as_posix()
+            self.variables["CMAKE_CURRENT_LIST_FILE"] = file.as_posix()
         elif call.name in ("cmake_minimum_required", "cmake_policy") and words[0] == "VERSION":
             self.found.minimums += re.findall(r"\d+\.\d+", "".join(words[1:2]).split("...")[-1])[:1]
 
     def _track(self, command: str, words: list[str], here: Path) -> None:
         """Remember the values that a command gives to variables, where they are plain."""
-        values: dict[str, str] = {}
-        match [command, *words]:
-            case ["project", name, *_]:
-                self.found.name = self.found.name or name
-                values = {"PROJECT_NAME": name, "CMAKE_PROJECT_NAME": self.found.name}
-                values["PROJECT_SOURCE_DIR"] = values[f"{name}_SOURCE_DIR"] = here.as_posix()
-            case ["set", name, *rest]:
-                values[name] = ";".join(rest[: rest.index("CACHE")] if "CACHE" in rest else rest)
-            case ["list", "APPEND" | "PREPEND" | "INSERT", "CMAKE_MODULE_PATH" as name, *rest]:
-                values[name] = ";".join([self.variables.get(name, ""), *rest])
-            case ["string", "TOUPPER", text, name]:
-                values[name] = text.upper()
-            case ["get_filename_component", name, path, "DIRECTORY" | "PATH", *_]:
-                values[name] = f"{path}/.."
-            case ["cmake_path", "GET", path, "PARENT_PATH", name] if path in self.variables:
-                values[name] = f"{self.variables[path]}/.."
-            case ["get_filename_component", name, path, "ABSOLUTE" | "REALPATH", *_]:
-                values[name] = (here / path).as_posix()
+        values = values_set_by(command, words, self.variables, here)
+        if command == "project":
+            self.found.name = self.found.name or words[0]
+            values = {"PROJECT_NAME": words[0], "CMAKE_PROJECT_NAME": self.found.name}
+            values["PROJECT_SOURCE_DIR"] = values[f"{words[0]}_SOURCE_DIR"] = here.as_posix()
         self.variables |= {n: v for n, v in values.items() if len(v) < _LONGEST_VALUE}
+
+    def _note_addresses(self, command: str, words: list[str]) -> None:
+        if _MAY_DOWNLOAD.fullmatch(command):
+            self.found.addresses += (word for word in words if "://" in word)
+        if (command, words[0]) == ("file", "DOWNLOAD"):
+            self.found.downloads.append(" ".join(words[1:]))
+
+    def _parents_added(self, command: str, words: list[str], here: Path) -> Iterator[Path]:
+        """Yield the directories above the source directory that a command may add as projects."""
+        for before, word in pairwise(("", *words)):
+            if ".." in word and (path := Path(os.path.normpath(here / word))) in self.found.outside:
+                definitions = (c for c in self.found.calls if c.name in ("function", "macro"))
+                defined = (call.first.lower() for call in definitions)
+                may_add = _BEFORE_A_PROJECT.fullmatch(before) or command in defined
+                yield from [path] if may_add and path in self.found.source.parents else []
 
     def _note_outside_paths(self, words: list[str], here: Path) -> None:
         source = self.found.source
@@ -290,12 +328,29 @@ class _CMakeFileReader:
     def _enter(self, directory: Path, call: CMakeCommandCall) -> None:
         source, name = self.found.source, self.found.name
         by_path = is_vendored_path(Path(relative(directory, source)), name)
-        if by_path or (self._has_another_name(directory) and _has_another_owner(directory, source)):
+        parent = self.parent
+        if directory in source.parents:
+            parent = parent or (directory, call)
+            if os.path.isfile(directory / "CMakeLists.txt"):  # noqa: PTH113
+                self.found.added_parents.add(directory)
+                self.found.outside.add(directory)
+        elif directory == source:
+            self._disown_switches_of(call)
+        elif by_path or (
+            self._has_another_name(directory) and _has_another_owner(directory, source)
+        ):
             self.found.vendored.add(directory)
             call = replace(call, vendored=call.vendored or directory)
         variables = self.variables | dict.fromkeys(_SOURCE_DIRS, directory.as_posix())
-        reader = _CMakeFileReader(self.found, variables, call, self.depth + 1)
+        reader = _CMakeFileReader(self.found, variables, call, self.depth + 1, parent)
         reader.read(directory / "CMakeLists.txt")
+
+    def _disown_switches_of(self, call: CMakeCommandCall) -> None:
+        """Keep inference from turning on what makes a parent add the source directory again."""
+        if self.parent:
+            directory, adding = self.parent
+            words = " ".join(chain(*call.conditions[len(adding.conditions) :]))
+            self.found.parents_switches |= dict.fromkeys(_TEST_SWITCH.findall(words), directory)
 
     def _has_another_name(self, directory: Path) -> bool:
         """Say whether the directory declares a project whose name is unrelated to the top one's."""

@@ -18,10 +18,11 @@ from typing import NamedTuple
 from harness.cache import layout
 from harness.cache.file_digests import digests_under
 from harness.cache.small_files import read_cached, write_cached
-from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
+from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.workspace import generated_dirs, permissions, upward_includes
 from harness.cmake.workspace.git_copy import GitRepository, checkout_top, git_tracked_under
 from harness.cmake.workspace.git_ignored import git_ignored_under
+from harness.cmake.workspace.outside_paths import paths_to_copy
 from harness.launcher.identity import digest_of_bytes
 from harness.system.files import cache_dir, digest, link_target, status_of, user_id
 
@@ -151,7 +152,7 @@ def take_source_snapshot(
     """
     source = scan.source
     checkout = checkout_top(source)
-    named = [root] if root else [p for p in scan.outside if _belongs(p, source, checkout)]
+    named = [root] if root else paths_to_copy(scan, checkout)
     roots = [p for p in {source, *named} if not any(r in p.parents for r in {source, *named})]
     # An include path of `..` relies at least on the name of the source directory.
     above = [] if root else [path for path in scan.outside if path in source.parents]
@@ -190,15 +191,6 @@ def _children(directory: str) -> dict[str, os.DirEntry[str]]:
     with suppress(PermissionError), os.scandir(directory) as children:
         return dict(sorted([(child.name, child) for child in children]))
     return {}
-
-
-def _belongs(path: Path, source: Path, checkout: Path | None) -> bool:
-    """Say whether to copy an outside path. A parent is copied only if it is the project's."""
-    if path not in source.parents:
-        return path.drive.lower() == source.drive.lower()
-    if Path(os.path.expanduser("~")).is_relative_to(path):  # noqa: PTH111 - There may be no home.
-        return False
-    return path.is_relative_to(checkout) if checkout else has_licence(path)
 
 
 class _SourceWalker:
