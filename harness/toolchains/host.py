@@ -17,7 +17,7 @@ from harness.system import process
 from harness.system.process import CommandResult
 from harness.toolchains.install import conda, lockfile
 from harness.toolchains.install.conda import CondaEnv, PostInstall
-from harness.toolchains.install.pins import PinnedPackageSet
+from harness.toolchains.install.pins import PinnedPackageSet, package_name
 from harness.toolchains.search_paths import system_library_dirs
 from harness.toolchains.settings import BuildSettings, Install, MissingDependencyHint
 
@@ -166,6 +166,9 @@ class PlanningHost:
     def offer(self, conda_env: CondaEnv, remedy: str) -> str:
         """Return the version that an install would give. Raise CellUnavailable if there is none."""
         missing = f"{conda_env.name} is not on this host"
+        first = package_name(conda_env.specs[0])
+        if cached := [each.version for each in conda_env.cached_packages if each.name == first]:
+            return cached[0]
         if self.offline:
             raise CellUnavailable(f"{missing}. Run without --offline to install it, or {remedy}.")
         if conda_env.pin:
@@ -178,6 +181,10 @@ class PlanningHost:
         why = "could not be queried" if self.errors else "has no such version"
         problem = f"{missing}, and conda-forge {why}"
         raise CellUnavailable(f"{problem}. Use another version, or {remedy}.")
+
+    def may_install(self, install: Install) -> bool:
+        """Tell whether an install is allowed. Offline, it is only if it needs no download."""
+        return not self.offline or (isinstance(install, CondaEnv) and bool(install.cached_packages))
 
     def is_not_offered(self, conda_env: CondaEnv) -> bool:
         """Tell whether conda-forge has said that it does not have these packages.
@@ -205,7 +212,7 @@ class PlanningHost:
 
         Offline, return a hint instead, which explains a later error that matches `pattern`.
         """
-        if not self.offline:
+        if self.may_install(install):
             return BuildSettings(installs=(install,))
         reason = (
             f"the project needs {install.name}, which is not on this host. "

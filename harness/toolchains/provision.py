@@ -91,7 +91,7 @@ class ToolchainInstaller:
         try:
             if isinstance(install, CondaEnv):
                 say("installing from conda-forge")
-                conda.install_conda_env(install, say, self._stop)
+                conda.install_conda_env(install, say, self._stop, offline=self._host.offline)
             else:
                 say(f"fetching from {install.origin}")
                 fetch.fill(install.prefix, install.filler, self._stop)

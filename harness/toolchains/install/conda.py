@@ -18,8 +18,9 @@ from harness.cache.small_files import read_cached, write_cached
 from harness.model.errors import HostError
 from harness.results import SecretRedactor
 from harness.system import locks, process
+from harness.system.files import replacing
 from harness.system.tempdirs import scratch_dir
-from harness.toolchains.install import lockfile, pins
+from harness.toolchains.install import lockfile, moved_prefix, pins
 from harness.toolchains.install.pins import PinnedPackage, PinnedPackageSet
 
 
@@ -66,15 +67,21 @@ class CondaEnv:
     def installed(self) -> bool:
         return _is_complete(self.prefix)
 
+    @property
+    def cached_packages(self) -> tuple[PinnedPackage, ...]:
+        """Return the packages of a moved prefix, if it can be installed again with no download."""
+        return moved_prefix.packages_to_link_again(self.prefix / _MARKER)
+
 
 def _is_complete(prefix: Path) -> bool:
-    return (prefix / _MARKER).exists() and integrity.is_intact(prefix)
+    marker = prefix / _MARKER
+    return marker.exists() and not moved_prefix.has_moved(marker) and integrity.is_intact(prefix)
 
 
 def installed_prefixes() -> list[Path]:
     """List the prefixes of all completely installed environments in the cache."""
     markers = layout.CacheArea.TOOLCHAINS.path.glob(f"[!.]*/{_MARKER}")
-    return sorted(marker.parent for marker in markers)
+    return sorted(marker.parent for marker in markers if not moved_prefix.has_moved(marker))
 
 
 def offered_version(conda_env: CondaEnv, stop: Event | None = None) -> str | None:
@@ -111,25 +118,38 @@ def _solve(conda_env: CondaEnv, stop: Event | None = None) -> list[dict[str, str
         return list(json.loads(file.read_bytes())) if "solved" in answer else []
 
 
-def install_conda_env(conda_env: CondaEnv, progress: Callable[[str], None], stop: Event) -> None:
-    """Install the environment, or repair it if it is damaged. Raise HostError if that fails."""
+def install_conda_env(
+    conda_env: CondaEnv, progress: Callable[[str], None], stop: Event, *, offline: bool = False
+) -> None:
+    """Install the environment, or repair it if it is damaged or has moved.
+
+    Raise HostError if that fails. `offline` allows only the packages that are in the cache.
+    """
     prefix = conda_env.prefix
     marker, filled = prefix / _MARKER, prefix / ".filled"
+    packages = conda_env.pin.packages if conda_env.pin else conda_env.cached_packages
     if marker.exists():
         with locks.hold(locks.beside(prefix), stop):
             if _is_complete(prefix):
                 return
-            progress("the cached files are damaged, so they are installed again")
+            has_moved = moved_prefix.has_moved(marker)
+            fault = "were installed at another path" if has_moved else "are damaged"
+            progress(f"the cached files {fault}, so they are installed again")
+            moved_prefix.remember_packages(marker)
             filled.unlink(missing_ok=True)
             marker.unlink(missing_ok=True)
-    request = {"prefix": str(prefix), "marker": str(filled)}
-    pinned = {"packages": conda_env.pin.packages} if conda_env.pin else {}
+    request = {"prefix": str(prefix), "marker": str(filled), "packages": packages}
     with ExitStack() as held:
         eviction.use(layout.conda_packages(), held, stop, changing=True)
-        answer = _run_installer(conda_env, {**request, **pinned}, stop, progress)
+        answer = _run_installer(conda_env, {**request, "offline": offline}, stop, progress)
     with locks.hold(locks.beside(prefix), stop):
         if not filled.exists():
             cause = answer.get("unsolvable") or answer["error"]
+            if offline:
+                raise HostError(
+                    f"could not install {conda_env.name} again from the cache's own packages: "
+                    f"{cause.rstrip('.')}. Run once without --offline."
+                )
             raise HostError(_why_not_installed(conda_env, cause))
         if not marker.exists():
             filled.unlink()  # If this is cut short, the next install begins again.
@@ -137,7 +157,8 @@ def install_conda_env(conda_env: CondaEnv, progress: Callable[[str], None], stop
                 conda_env.finish(prefix)
             integrity.record_files(prefix)
             filled.touch()
-            marker.touch()
+            with replacing(marker) as draft:
+                draft.write_bytes(os.fsencode(prefix))
 
 
 def _why_not_installed(conda_env: CondaEnv, cause: str) -> str:

@@ -12,6 +12,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 import time
@@ -24,8 +25,11 @@ from filelock import FileLock, Timeout
 from rattler import RepoDataRecord, install, solve
 from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
+from rattler.networking.middleware import AddHeadersMiddleware
 
 _T = TypeVar("_T")
+_RETRIES = 3
+_CUT_OFF = re.compile(r"error (decoding response|reading a) body")
 
 
 def say(keyword: str, text: object) -> None:
@@ -85,14 +89,43 @@ async def unless_stalled(work: Awaitable[_T], waited: Callable[[], float], most:
     return task.result()
 
 
+async def again_if_cut_off(attempt: Callable[[], Awaitable[_T]]) -> _T:
+    """Make the attempt, and again if a download breaks off.
+
+    By itself, py-rattler retries only until a response's headers have arrived.
+    """
+    for number in range(_RETRIES):
+        try:
+            return await attempt()
+        except Exception as error:
+            if not _CUT_OFF.search(str(error)):
+                raise
+        await asyncio.sleep(0.25 * 2**number)
+    return await attempt()
+
+
+def http_client(request: dict[str, Any]) -> rattler.Client:
+    """Return a client that retries, and uses `.netrc` and proxies. Offline, it sends nothing."""
+
+    def refuse(host: str, path: str) -> None:
+        raise ConnectionRefusedError(f"{path.rpartition('/')[2]} is not in the cache")
+
+    if request.get("offline"):
+        return rattler.Client([AddHeadersMiddleware(refuse)])
+    return rattler.Client.default_client(_RETRIES)
+
+
 async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
     """Solve the requested specs for this host, and return the packages to install."""
     # The driver must not limit the toolkit: a cell can be built where it cannot be run.
     detected = rattler.VirtualPackage.detect()
     host = [each for each in detected if each.into_generic().name.normalized != "__cuda"]
-    gateway = rattler.Gateway(cache_dir=Path(request["index_cache"]))
+    gateway = rattler.Gateway(cache_dir=Path(request["index_cache"]), client=http_client(request))
     started = time.monotonic()
-    solving = solve([request["channel"]], request["specs"], gateway=gateway, virtual_packages=host)
+    channels, specs = [request["channel"]], request["specs"]
+    solving = again_if_cut_off(
+        lambda: solve(channels, specs, gateway=gateway, virtual_packages=host)
+    )
     return await unless_stalled(solving, lambda: time.monotonic() - started, request["patience"])
 
 
@@ -159,7 +192,10 @@ async def fill(request: dict[str, Any]) -> None:
     packages = Path(request["package_cache"])
     drop_damaged(records, packages)
     progress = InstallProgressReporter(records)  # type: ignore[abstract]  # The empty methods are defaults.
-    installing = install(records, prefix, cache_dir=packages, reporter=progress)
+    client = http_client(request)
+    installing = again_if_cut_off(
+        lambda: install(records, prefix, cache_dir=packages, reporter=progress, client=client)
+    )
     await unless_stalled(installing, progress.silence, request["patience"])
     marker.touch()
     lock.release()
