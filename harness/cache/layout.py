@@ -14,6 +14,7 @@ HASH is twelve hexadecimal digits, and NAME is a readable label followed by `-HA
     offers/HASH                      the version that a conda channel offers
     probes/HASH                      a program's answer, file digests, or another small result
     programs/HASH/                   the launcher's script, or a link to ninja
+    programs/harness-*/              what keeps a running cell offline
     scans/NAME/                    * the preprocessor scans that a project's cells share
     templates/KEY-VERSION            a compiled template of the HTML report
     timings/NAME/CELL.msgpack        how long a cell's cases took

@@ -3,10 +3,18 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from harness.cmake import BuildObserver, CellConfigurator, CMakeCodeModel, SharedSources
+from harness.cache.download_guard import DownloadGuard
+from harness.cmake import (
+    BuildObserver,
+    BuildResources,
+    CellConfigurator,
+    CMakeCodeModel,
+    SharedSources,
+)
 from harness.model import events
 from harness.model.matrix import Cell, InferredSetting, PytestSuite
 from harness.model.results import CellStatus
@@ -78,6 +86,8 @@ class CellRun:
     def _start(self) -> None:
         self.shared: SharedSources | None = None
         """`configure` sets this, if the cell shares source files with other cells."""
+        self.download_guard: DownloadGuard | None = None
+        """`dependencies` sets this under `--offline`."""
         self.built: BuiltCell | None = None
         """`build` or `unpack` sets this to all that the tests need."""
         self.outcome = CellOutcome(CellStatus.INTERRUPTED, "no stage gave the cell a status")
@@ -91,6 +101,22 @@ class CellRun:
         """Return the project that the cell is built from."""
         assert self._workspace, "a cell from an archive has no sources to build"
         return self._workspace
+
+    @property
+    def guard_variables(self) -> Mapping[str, str]:
+        """Return the variables that keep a configure or a build offline. Tests do not get them."""
+        return self.download_guard.variables if self.download_guard else {}
+
+    @property
+    def build_resources(self) -> BuildResources:
+        """Return what the run's builds share, with the variables that keep this cell offline."""
+        if not (guard := self.download_guard):
+            return self.context.build_resources
+        return replace(
+            self.context.build_resources,
+            variables=guard.variables,
+            was_refused_a_download=lambda: bool(guard.refused()),
+        )
 
     def begin(self, stage: str) -> None:
         """Record that the cell starts a stage, or a wait. This ends the one before."""

@@ -3,12 +3,13 @@
 import os
 import re
 from contextlib import ExitStack
+from itertools import takewhile
 from threading import Event
 
 from harness.cache import eviction, layout
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.analysis.test_options import switches_for_tests
-from harness.cmake.cell_dir import CMAKE_SCRIPTS
+from harness.cmake.cell_dir import CMAKE_SCRIPTS, build_tool_path
 from harness.model.matrix import InferredSetting
 from harness.system.files import relative
 from harness.toolchains import BuildConfig, BuildSettings, MissingDependencyHint, is_cross_build
@@ -18,10 +19,7 @@ _KEEP_ASSERTIONS = CMAKE_SCRIPTS / "keep_assertions.cmake"
 _PASSES_ON_CONFIG = re.compile(
     r"(-DCMAKE_BUILD_TYPE(:\w+)?=|--build-config )(\$\{CMAKE_BUILD_TYPE\}|\$<CONFIG)"
 )
-_NOT_FETCHED = MissingDependencyHint(
-    pattern="--offline forbids FetchContent",
-    reason="the project downloads a dependency with FetchContent. Run it once without --offline.",
-)
+_FETCHES = re.compile("fetchcontent|cpm", re.IGNORECASE)
 _FETCH_FAILED = MissingDependencyHint(
     pattern="FetchContent could not get",
     reason="Check the network, and the address and hash that the project gives.",
@@ -110,13 +108,29 @@ def shared_fetch_settings(scan: CMakeProjectScan, held: ExitStack, stop: Event) 
 
     The directory of the downloads is safe from eviction until `held` is closed.
     """
-    if "fetchcontent" not in scan.text.lower() and "cpm" not in scan.text.lower():
+    if not _FETCHES.search(scan.text):
         return BuildSettings()
     directory = layout.dependency(f"fetched for {scan.source.name}", scan.source)
     eviction.use(directory, held, stop, changing=True)
     return BuildSettings(
         scripts=(CMAKE_SCRIPTS / "share_fetches.cmake",),
-        env={"HARNESS_FETCHED": directory.as_posix()},
+        defines=_hook_before_project(scan),
+        # The cell's own CMake may be an old one, and its generator may be another.
+        env={
+            "HARNESS_FETCHED": directory.as_posix(),
+            "HARNESS_FETCH_CMAKE": build_tool_path("cmake").as_posix(),
+            "HARNESS_FETCH_NINJA": build_tool_path("ninja").as_posix(),
+        },
         uses=(directory,),
-        hints=(_NOT_FETCHED, _FETCH_FAILED),
+        hints=(_FETCH_FAILED,),
     )
+
+
+def _hook_before_project(scan: CMakeProjectScan) -> dict[str, str]:
+    """Return the define that starts the sharing of downloads before `project()`, if need be."""
+    early = takewhile(lambda call: call.name != "project", scan.calls)
+    text = " ".join(f"{call.name} {call.text}" for call in early)
+    # A project that takes the module path for one directory would be confused by a second.
+    if not _FETCHES.search(text) or "${CMAKE_MODULE_PATH}/" in text:
+        return {}
+    return {"CMAKE_MODULE_PATH": (CMAKE_SCRIPTS / "before_project").as_posix()}

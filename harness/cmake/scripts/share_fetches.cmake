@@ -4,9 +4,28 @@
 # FetchContent_Populate read just before they download. A dependency provider would miss the second,
 # and would replace the project's own provider. If a later CMake reads the variable somewhere else,
 # the script does not find the download's details, and each cell downloads for itself.
+# FetchContent_Populate with options of its own does not read it, and is caught as it begins.
 
+# The module that runs this script before project() has done its job, or is not needed.
+if(CMAKE_MODULE_PATH MATCHES "/before_project(;|$)")
+  get_filename_component(_harness_early "${CMAKE_CURRENT_LIST_DIR}/before_project" ABSOLUTE)
+  list(REMOVE_ITEM CMAKE_MODULE_PATH "${_harness_early}")
+  if(NOT CMAKE_MODULE_PATH)
+    unset(CMAKE_MODULE_PATH)
+  endif()
+  get_property(_harness_cached CACHE CMAKE_MODULE_PATH PROPERTY VALUE)
+  if(_harness_cached MATCHES "/before_project$")
+    unset(CMAKE_MODULE_PATH CACHE)
+  endif()
+  unset(_harness_early)
+  unset(_harness_cached)
+endif()
+
+if(COMMAND _harness_fetch OR CMAKE_VERSION VERSION_LESS 3.14)
+  return()
+endif()
 cmake_policy(PUSH)
-cmake_policy(VERSION 4.0)
+cmake_policy(VERSION 3.14...4.0)
 
 # Hashes the files' names and contents. Git's own files are left out, since any query changes them.
 function(_harness_checksum directory result)
@@ -72,6 +91,14 @@ function(_harness_give_up name output)
   message(FATAL_ERROR " FetchContent could not get ${name}:${output}")
 endfunction()
 
+# Stops the configure, and tells the harness which download --offline has refused.
+function(_harness_refuse name address)
+  if(DEFINED ENV{HARNESS_REFUSED})
+    file(APPEND "$ENV{HARNESS_REFUSED}" "fetch ${name} ${address}\n")
+  endif()
+  message(FATAL_ERROR "--offline forbids FetchContent to download ${name}.")
+endfunction()
+
 # Downloads with a separate CMake process. An earlier download stays until the new one is complete.
 function(_harness_download name options shared)
   string(SUBSTRING "${options}" 1 -1 options)
@@ -85,8 +112,8 @@ function(_harness_download name options shared)
     "FetchContent_Declare(content SOURCE_DIR [==[${draft}/source]==] SOURCE_SUBDIR .nothing-to-add\n"
     "  DOWNLOAD_NO_PROGRESS ON INACTIVITY_TIMEOUT 60 [==[${quoted}]==])\n"
     "FetchContent_MakeAvailable(content)\n")
-  execute_process(COMMAND "${CMAKE_COMMAND}" -S . -B build -G Ninja -DCMAKE_TOOLCHAIN_FILE=
-      "-DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}"
+  execute_process(COMMAND "$ENV{HARNESS_FETCH_CMAKE}" -S . -B build -G Ninja -DCMAKE_TOOLCHAIN_FILE=
+      "-DCMAKE_MAKE_PROGRAM=$ENV{HARNESS_FETCH_NINJA}"
     WORKING_DIRECTORY "${draft}" RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE output)
   file(REMOVE_RECURSE "${draft}/build")
   if(failed)
@@ -109,7 +136,7 @@ function(_harness_split details download rest)
   foreach(word IN LISTS details)
     if(word MATCHES "^(DOWNLOAD_DIR|(SOURCE|BINARY|SUBBUILD)_(SUB)?DIR|EXCLUDE_FROM_ALL|SYSTEM|LIST_SEPARATOR)$"
         OR word MATCHES "^((PATCH|CONFIGURE|BUILD|INSTALL|TEST)_COMMAND|CMAKE_[A-Z_]+|OVERRIDE_FIND_PACKAGE)$"
-        OR word MATCHES "^(__DIRECT_POPULATION|EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR)$")
+        OR word MATCHES "^(QUIET|__DIRECT_POPULATION|EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR)$")
       set(list of_rest)
     elseif(word MATCHES "^(URL|TIMEOUT|NETRC|(URL|GIT|DOWNLOAD|UPDATE|TLS|HTTP|NETRC|INACTIVITY)_[A-Z0-9_]+)$")
       set(list of_download)
@@ -122,31 +149,33 @@ function(_harness_split details download rest)
 endfunction()
 
 # Brings the shared download up to date, and copies it to where FetchContent expects the sources.
-function(_harness_fetch name details)
+# If it has, it sets `_harness_rest` to the options that remain for FetchContent.
+function(_harness_fetch name details copy)
   _harness_split("${details}" options rest)
   cmake_parse_arguments(given "" SOURCE_DIR "" ${rest})
   # Local files are not shared, because they may change and are cheap to copy.
   if(NOT "${options}" MATCHES ";(GIT_REPOSITORY;[^;]|URL;[a-z]+://)" OR "${options}" MATCHES ";URL;file:")
     return()
   endif()
-  set(copy "${FETCHCONTENT_BASE_DIR}/${name}-src")
   if(given_SOURCE_DIR)
-    cmake_path(ABSOLUTE_PATH given_SOURCE_DIR BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" OUTPUT_VARIABLE copy)
+    get_filename_component(copy "${given_SOURCE_DIR}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
   endif()
   string(SHA256 key "${options}")
   string(SUBSTRING ${key} 0 12 key)
   set(shared "$ENV{HARNESS_FETCHED}/${key}")
   set(offline "$ENV{HARNESS_OFFLINE}")
-  if("${options}" MATCHES ";GIT_REPOSITORY;(/|[A-Za-z]:/|file:)")
-    set(offline "")
-  endif()
-  set(forbidden "--offline forbids FetchContent to download ${name}.")
   # A custom download or update command is not shared, because it may differ from cell to cell.
   if("${options}" MATCHES ";(UPDATE|DOWNLOAD)_COMMAND;[^;]*[a-z]")
-    if(offline)
-      message(FATAL_ERROR "${forbidden}")
-    endif()
     return()
+  endif()
+  string(REGEX MATCH ";(GIT_REPOSITORY|URL);([^;]*)" address "${options}")
+  set(address "${CMAKE_MATCH_2}")
+  if(offline AND "GIT_REPOSITORY" IN_LIST options)
+    # The user's settings may put a local mirror in the repository's place.
+    execute_process(COMMAND git ls-remote --get-url "${address}" OUTPUT_VARIABLE actual ERROR_QUIET)
+    if(actual MATCHES "^([A-Za-z]:/|file:|[^:]+$|/)")
+      set(offline "")
+    endif()
   endif()
 
   file(LOCK "${shared}.lock" GUARD FUNCTION)
@@ -161,7 +190,7 @@ function(_harness_fetch name details)
   if(complete STREQUAL checksum)
     set(is_current ON)
   elseif(offline)
-    message(FATAL_ERROR "${forbidden}")
+    _harness_refuse("${name}" "${address}")
   endif()
   # A branch may move, and a file without a hash may be replaced. The first cell of a run checks.
   if(is_current AND NOT offline AND NOT asked STREQUAL "run $ENV{HARNESS_RUN_ID}")
@@ -184,20 +213,49 @@ function(_harness_fetch name details)
   if(EXISTS "${copy}/.git")
     execute_process(COMMAND git update-index -q --refresh WORKING_DIRECTORY "${copy}" OUTPUT_QUIET)
   endif()
-  if(rest MATCHES ";PATCH_COMMAND;[^;]")
-    # Given no download options, FetchContent only patches the copy.
-    set(contentDetails "SOURCE_DIR;${copy}${rest}" PARENT_SCOPE)
-  else()
-    set(FETCHCONTENT_FULLY_DISCONNECTED ON PARENT_SCOPE)
-  endif()
+  # Given no download options, FetchContent only patches the copy.
+  set(_harness_rest "SOURCE_DIR;${copy}${rest}" PARENT_SCOPE)
 endfunction()
 
 macro(_harness_on_fetch variable access value)
-  if("${access}" MATCHES "READ" AND CMAKE_CURRENT_FUNCTION MATCHES "FetchContent_Populate$"
-      AND DEFINED contentDetails AND DEFINED ENV{HARNESS_FETCHED} AND NOT "${value}")
-    _harness_fetch("${contentNameLower}" "${contentDetails}")
+  if("${access}" MATCHES "READ" AND DEFINED contentNameUpper AND DEFINED ENV{HARNESS_FETCHED} AND NOT "${value}")
+    set(_harness_rest "")
+    set(_harness_copy "${FETCHCONTENT_BASE_DIR}/${contentNameLower}-src")
+    if(CMAKE_VERSION VERSION_LESS 3.20)
+      # These versions have yet to read the details, which are therefore replaced where they are kept.
+      set(_harness_property "_FetchContent_${contentNameLower}_savedDetails")
+      get_property(_harness_details GLOBAL PROPERTY ${_harness_property})
+      _harness_fetch("${contentNameLower}" "${_harness_details}" "${_harness_copy}")
+      if(_harness_rest)
+        set_property(GLOBAL PROPERTY ${_harness_property} "${_harness_rest}")
+        set(contentDetails "${_harness_rest}")
+      endif()
+    elseif(DEFINED contentDetails AND CMAKE_CURRENT_FUNCTION MATCHES "FetchContent_Populate$")
+      _harness_fetch("${contentNameLower}" "${contentDetails}" "${_harness_copy}")
+      if(_harness_rest MATCHES ";PATCH_COMMAND;[^;]")
+        set(contentDetails "${_harness_rest}")
+      elseif(_harness_rest)
+        set(FETCHCONTENT_FULLY_DISCONNECTED ON)
+      endif()
+    endif()
+  endif()
+endmacro()
+
+# CPM fetches a package in this way if it is only to be downloaded.
+macro(_harness_on_populate variable access value)
+  if("${access}" MATCHES "MODIFIED" AND DEFINED ENV{HARNESS_FETCHED}
+      AND (CMAKE_CURRENT_FUNCTION STREQUAL "__FetchContent_Populate"
+        OR (CMAKE_CURRENT_FUNCTION STREQUAL "FetchContent_Populate" AND NOT COMMAND __FetchContent_Populate)))
+    # Written out, the name would stand for this macro's own arguments.
+    set(_harness_arguments ARGN)
+    set(_harness_rest "")
+    _harness_fetch("${value}" "${${_harness_arguments}}" "${CMAKE_CURRENT_BINARY_DIR}/${value}-src")
+    if(_harness_rest)
+      set(ARGN "${_harness_rest}")
+    endif()
   endif()
 endmacro()
 
 variable_watch(FETCHCONTENT_FULLY_DISCONNECTED _harness_on_fetch)
+variable_watch(contentNameLower _harness_on_populate)
 cmake_policy(POP)
