@@ -51,6 +51,9 @@ class BuildResources:
     share: Callable[[], int]
     """This returns the number of jobs for a nested build that cannot use the jobserver."""
     stop: Event
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The build's programs get these too. They are no input of the build, and no test sees them."""
+    was_refused_a_download: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +175,7 @@ class NativeBuild(ABC):
         """Run the tool once. Return its parsed errors, and the first of them as text."""
         # LANGUAGE keeps diagnostics in the English that we parse, and leaves the encoding alone.
         env = {**self.tree.env, **variables, "NINJA_STATUS": "[%f/%t] ", "LANGUAGE": "C"}
+        env |= self.resources.variables
         env["CLICOLOR_FORCE"] = "0"  # In colour, a failed job would not be seen.
         env["MAKEFLAGS"] = command.makeflags
         env["MAX_JOBS"] = self.tree.variables.get("MAX_JOBS", str(jobs))

@@ -15,6 +15,7 @@ from harness.cmake.analysis import inference
 from harness.cmake.analysis.test_options import vendored_switches
 from harness.cmake.cell_dir import CMAKE_SCRIPTS, CellDirectory, FactsLearntByConfigure
 from harness.cmake.configure import injected_scripts, invoke, missed_files, older_cmake
+from harness.cmake.configure.cpm_script import sharing_cpm_script
 from harness.cmake.configure.older_cmake import FIRST_WITH_JSON_TRACE
 from harness.cmake.introspect import fileapi
 from harness.cmake.introspect.model_from_graph import FIRST_WITH_FILE_API, model_from_graph
@@ -226,9 +227,10 @@ class CellConfigurator:
         variables = {**variables, **self._not_for_cmake}
         defines = older_cmake.defines_for_cmake(config)
         try:
-            ended = invoke.run_cmake(
-                self.tree, config.generator, defines, variables, log, stop, flags, plain
-            )
+            with sharing_cpm_script(self.tree, self.scan, variables, stop):
+                ended = invoke.run_cmake(
+                    self.tree, config.generator, defines, variables, log, stop, flags, plain
+                )
             if plain:
                 trace.write_text("\n".join(plain.lines))
             if self.source_copy and may_miss_files and not ended.error:

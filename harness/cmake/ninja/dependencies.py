@@ -114,6 +114,8 @@ def _provide_one(
             ninja = NinjaBuild(tree, ["install"], launchers, build_resources, observer)
             if error := _install(ninja, defines):
                 raise DependencyBuildError(f"the dependency {name} does not build: {error}")
+            if build_resources.was_refused_a_download():
+                raise DependencyBuildError(f"the dependency {name} was built without a download")
             read = (each for scan in launchers.scans().values() for each in scan.files.items())
             headers = {path: state for path, state in read if not is_in_cell(path)}
             for leftover in (tree.build, scans, Path(launchers.settings.objects)):
@@ -167,6 +169,8 @@ def _install(ninja: NinjaBuild, defines: Mapping[str, str]) -> str | None:
     with ninja.resources.jobserver.hold():
         ninja.observer.started()
         log, stop = ninja.observer.log, ninja.resources.stop
-        ended = run_cmake(ninja.tree, CMakeGenerator(), defines, {}, log, stop)
+        ended = run_cmake(
+            ninja.tree, CMakeGenerator(), defines, ninja.resources.variables, log, stop
+        )
     ninja = replace(ninja, observer=replace(ninja.observer, started=lambda: None))
     return ended.error or ninja.run((), {"DESTDIR": "", "CMAKE_INSTALL_MODE": "COPY"}).error

@@ -205,7 +205,8 @@ def _check_variables(reader: _CMakeTraceReader, sources: SourceSnapshot) -> None
         with suppress(OSError):
             texts.append(file.read_text("utf-8", "replace") if file.is_absolute() else "")
     for name in (name for text in texts for name in re.findall(r"\bENV[{ ]([\w$@]+)", text)):
-        if environment.is_volatile_variable(name) or not name.isidentifier():
+        is_proxy = name.lower().endswith("_proxy")  # --offline sets these, outside the key.
+        if environment.is_volatile_variable(name) or is_proxy or not name.isidentifier():
             raise UnknownInputs(f"the project reads the variable {name}")
 
 

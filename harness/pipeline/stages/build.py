@@ -23,6 +23,7 @@ from harness.model.matrix import Cell
 from harness.model.results import CellStatus
 from harness.pipeline import built_cell
 from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.refused_downloads import unavailable_offline
 from harness.pipeline.resume import input_changes
 from harness.pipeline.stages import generator_choice
 from harness.pipeline.stages.audit import first_mismatch
@@ -58,6 +59,8 @@ def build(run: CellRun) -> CellOutcome:
     run.context.emit(
         events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
     )
+    if unavailable := unavailable_offline(run, "build"):
+        return unavailable
     if result.error:
         if unavailable := unavailable_for(run, result.error, cmake.build_config, "build"):
             return unavailable
@@ -105,7 +108,8 @@ def _build_with_a_generator_that_works(
     If Makefiles do no better, the cell is built with Ninja once more, so that its tree is Ninja's.
     """
     first = _build_goals(run, log)
-    if not (obstacle := first.builder.obstacle_in(first.result)):
+    obstacle = first.builder.obstacle_in(first.result)
+    if not obstacle or run.build_resources.was_refused_a_download():
         return first
     if not generator_choice.switch_to_makefiles(run, obstacle):
         return generator_choice.unavailable_without_make(run, obstacle, "build") or first
@@ -132,7 +136,7 @@ def _build_goals(run: CellRun, log: Callable[[str], None]) -> _BuildAttempt:
     context, home = run.context, run.configurator.tree.home
     builder = CellBuilder(run.configurator, run.model, run.goals or ["all"])
     kind = host_code_key(run.cell) if run.configurator.source_copy else run.id
-    resources = context.build_resources
+    resources = run.build_resources
     with timed_entry(resources.throttle.after_first_of_kind(kind)):
         is_trusted = context.built.get(home) == run.configurator.checkpoint.id
         result = builder.run(resources, run.observer("build", log), is_trusted=is_trusted)

@@ -17,6 +17,7 @@ from harness.cmake import (
 from harness.model.matrix import InferredSetting
 from harness.model.results import CellStatus
 from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.refused_downloads import unavailable_offline
 from harness.pipeline.shared_files import open_shared_files
 from harness.pipeline.stages import generator_choice
 from harness.pipeline.stages.host_causes import unavailable_for
@@ -71,6 +72,7 @@ def configure_tree(run: CellRun, log: Callable[[str], None]) -> CellOutcome | No
     home, reported = cmake.tree.home, cmake.inferred
     jobs = cmake.build_config.env.get("MAX_JOBS", str(context.build_resources.share()))
     variables = {"MAX_JOBS": jobs, **fetch_variables(context.id, offline=workspace.offline)}
+    variables |= run.guard_variables
     with context.jobserver.hold():
         run.begin("configure")
         result = cmake.configure(variables, log, context.stop, trusted=context.built.get(home))
@@ -78,6 +80,8 @@ def configure_tree(run: CellRun, log: Callable[[str], None]) -> CellOutcome | No
         run.record_inference(inference)
     for text in cmake.notes:
         run.note(text)
+    if unavailable := unavailable_offline(run, "configure"):
+        return unavailable
     if isinstance(result, str):
         if reason := needs_a_gpu_backend(result, run.cell, cmake.scan):
             return CellOutcome(CellStatus.MISMATCH, reason, "configure")

@@ -40,7 +40,7 @@ def ccache_settings(host: PlanningHost) -> BuildSettings:
         if (own := shutil.which("ccache")) and is_ccache_trusted(Path(own), host):
             return BuildSettings(ccache=Path(own))
         if not conda_env.installed:
-            return BuildSettings() if host.offline else BuildSettings(installs=(conda_env,))
+            return BuildSettings(installs=(conda_env,) if host.may_install(conda_env) else ())
         if (program := program_in(conda_env.prefix, "ccache")) and is_ccache_trusted(program, host):
             return BuildSettings(ccache=program, uses=(conda_env.prefix,))
         if conda_env.pin:

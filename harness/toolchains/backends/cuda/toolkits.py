@@ -117,7 +117,11 @@ def _environment(series: str, components: Collection[str], host: PlanningHost) -
         choices = [next((specs for specs in choices if specs in locked), locked[0])]
     *preferred, last = (CondaEnv(name=f"CUDA {series}", specs=s, finish=_finish) for s in choices)
     for each in preferred:
-        if each.installed or not (host.offline or host.is_not_offered(each)):
+        if (
+            each.installed
+            or each.cached_packages
+            or not (host.offline or host.is_not_offered(each))
+        ):
             return host.pinned(each)
     return host.pinned(last)
 

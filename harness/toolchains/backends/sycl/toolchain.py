@@ -113,7 +113,7 @@ def _fallback_device(cxx: Path, runtime: BuildSettings, host: PlanningHost) -> B
         return BuildSettings()
     conda_env = host.conda_env("OpenCL for CPUs", TABLES["sycl_runtime"]["package"], optional=True)
     if not conda_env.installed:
-        return BuildSettings() if host.offline else BuildSettings(installs=(conda_env,))
+        return BuildSettings(installs=(conda_env,) if host.may_install(conda_env) else ())
     return BuildSettings(
         env={"OCL_ICD_VENDORS": str(conda_env.prefix / "etc/OpenCL/vendors")},
         uses=(conda_env.prefix,),
