@@ -20,12 +20,17 @@ from harness.results.run_dir import JOURNAL
 from harness.system import exit_codes
 from harness.testing.ctest import regex
 from harness.testing.frameworks import catch2 as catch2_module
+from harness.testing.frameworks.boost.arguments import read_boost_arguments
+from harness.testing.frameworks.boost.monitor import LOG_FILE, REPORT_FILE, BoostTestMonitor
+from harness.testing.frameworks.boost.tree import read_boost_tree
 from harness.testing.frameworks.catch2 import Catch2, Catch2Version2
 from harness.testing.frameworks.doctest import Doctest
 from harness.testing.frameworks.gtest import report as gtest_json
 from harness.testing.frameworks.gtest.adapter import GoogleTest
 from harness.testing.frameworks.pytest import PytestFramework
+from harness.testing.process.monitor import CaseBatch
 from harness.testing.process.sanitizers import summary_in
+from harness.testing.process.trace import combine_results_of_ranks
 from harness.toolchains.compilers.flag_syntax import (
     GnuFlagSyntax,
     MicrosoftFlagSyntax,
@@ -177,6 +182,36 @@ def doctest(data, directory):
     _reported(Doctest(), data, directory)
 
 
+_BOOST_TREE = (
+    'digraph G {rankdir=LR;\ntu1[shape=ellipse,color=green,label="m"];\n{\n'
+    'tu2[shape=Mrecord,color=green,label="s|t.cpp(1)|labels: @x @y"];\ntu1 -> tu2;\n{\n'
+    'tu3[shape=Mrecord,color=green,label="a|t.cpp(2)|expected failures=1"];\ntu2 -> tu3;\n'
+    'tu4[shape=Mrecord,color=yellow,label="b|t.cpp(3)"];\ntu2 -> tu4;\n'
+    "tu4 -> tu3[color=red,style=dotted,constraint=false];\n}\n}\n}\n"
+)
+
+
+@target(
+    _BOOST_TREE,
+    'Entering test module "m"\nt(1): Entering test suite "s"\nt(2): Entering test case "a"\n'
+    't(2): fatal error: in "s/a": signal: SIGABRT\nt(2): Leaving test case "a"; testing time: 3us\n'
+    't(3): Test case "s/b" is skipped because disabled\nt(1): Leaving test suite "s"\n'
+    'Leaving test module "m"\n\0<TestResult><TestSuite name="m" result="failed">'
+    '<TestSuite name="s" result="failed"><TestCase name="a" result="aborted"/>'
+    '<TestCase name="b" result="passed"/></TestSuite></TestSuite></TestResult>',
+)
+def boost_test(data, directory):
+    if tree := read_boost_tree(_text(data)):
+        running, disabled = tree.selection(["+@x", "!*/b"])
+        assert {*running, *disabled, *tree.needed_by(running)} <= tree.cases.keys()
+    log, _, report = data.partition(b"\0")
+    (directory / LOG_FILE).write_bytes(log)
+    (directory / REPORT_FILE).write_bytes(report)
+    monitor = BoostTestMonitor(directory, CaseBatch(["s/a"]), read_boost_tree(_BOOST_TREE), list)
+    monitor.conclude()
+    _can_be_recorded(combine_results_of_ranks(readers._ending(201, b""), [monitor], None))
+
+
 @target(writers.pytest_events(CASES), '{"cases": ["a.py::b"], "xdist": true}')
 def pytest(data, directory):
     _reported(PytestFramework(), data, directory)
@@ -193,6 +228,7 @@ def arguments(data, directory):
     words = text.split("\n")
     for framework in (Catch2(), Doctest(), GoogleTest()):
         framework.discovered(words)
+    assert set(read_boost_arguments(words, {}).kept) <= set(words)
     kept = catch2_module._without(words, specs=True)
     assert not any(re.match(r"(--reporter|--out|-r|-o)([ :=]|\Z)", word) for word in kept)
     cxx_standard_in(text)

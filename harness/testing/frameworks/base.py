@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +47,10 @@ class TestFramework(ABC):
     own_skips: Mapping[str, object] = {}
     """These CTest properties only recognise the skips that the framework reports anyway."""
 
+    def hides_mangled_names(self, arguments: Sequence[str]) -> bool:
+        """Return whether discovery may mangle a case's name, and CTest then passes the test."""
+        return False
+
     @abstractmethod
     def list_cases(self, launch: TestLaunch) -> CaseListing | None:
         """Return the cases of the binary, or None if it cannot be listed."""
@@ -54,6 +58,10 @@ class TestFramework(ABC):
     @abstractmethod
     def monitor(self, launch: TestLaunch, directory: Path, batch: CaseBatch) -> ResultMonitor:
         """Return a monitor for a process that runs the batch and reports into the directory."""
+
+    def for_listing(self, listing: CaseListing, skipped: Collection[str]) -> "TestFramework":
+        """Return the adapter for a binary with this listing, whose `skipped` cases must not run."""
+        return self
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         """Run the batch in one process, and follow its cases."""
@@ -78,13 +86,15 @@ class CppTestFramework(TestFramework):
 
     marks: Sequence[bytes]
     case_marks: Sequence[bytes | re.Pattern[bytes]] = ()
-    """These show that a program has cases. Without them, only a registered program is run."""
+    """These show that a program has cases. Without them, only its listing does."""
+    is_embedded = False
+    """If true, programs that are not tests often hold this framework too."""
     ignored_variables: tuple[str, ...] = ()
     """Inherited variables with these prefixes would change which cases run, or their verdicts."""
 
-    @abstractmethod
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
         """Return the case and the other arguments, if these arguments run a discovered case."""
+        return None
 
     def is_linked(self, file: Path) -> bool:
         """Return whether the file links this framework."""

@@ -108,12 +108,17 @@ class Catch2Version2(Catch2):
 
     marks = (b"--list-test-names-only",)
 
+    def hides_mangled_names(self, arguments: Sequence[str]) -> bool:
+        return not any(word.endswith("NoTests") for word in arguments)
+
     def _names(self, launch: TestLaunch) -> list[str] | None:
         # It lists to standard output only. The location after a name sets it apart from a banner.
         launch = replace(launch, keep=LARGEST_REPORT)
         outcome = launch(lambda directory: ["--list-test-names-only", "--verbosity=high"]).outcome
         if outcome.timed_out or outcome.is_cut:
             return None
+        if outcome.ok and not outcome.output.strip():
+            return []
         rows = (line.rpartition("\t@") for line in outcome.output.split("\n"))
         # MSVC's builds write file(7) for file:7.
         names = (name for name, mark, place in rows if mark and re.search(r"\d\)?$", place))

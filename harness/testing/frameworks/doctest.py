@@ -1,7 +1,8 @@
 """The adapter for doctest."""
 
+import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
@@ -63,6 +64,16 @@ class Doctest(xml_report.XmlFramework):
     # All names have to fit in one argument.
     max_names = 200
     monitor_class = _DoctestMonitor
+    is_embedded = True
+
+    def __init__(self, skipped: Collection[str] = ()) -> None:
+        self._skipped = skipped
+
+    def for_listing(self, listing: CaseListing, skipped: Collection[str]) -> "Doctest":
+        return Doctest(skipped)
+
+    def hides_mangled_names(self, arguments: Sequence[str]) -> bool:
+        return True
 
     def discovered(self, arguments: Sequence[str]) -> tuple[str, Sequence[str]] | None:
         found = re.fullmatch(r"--test-case=(.+)", arguments[0]) if arguments else None
@@ -90,7 +101,22 @@ class Doctest(xml_report.XmlFramework):
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         launch = launch if batch.everything else _without(launch, _SELECTING)
+        if excluded := self._excluded(batch):
+            flag = as_argument(f"--dt-test-case-exclude={','.join(excluded)}")
+            launch = replace(launch, command=[*launch.command, flag])
         return super().run(_without(launch, _OVERRULED), batch)
+
+    def _excluded(self, batch: CaseBatch) -> list[str]:
+        """Return filters for skipped cases, which the wildcards for the batch might let in."""
+        asked = [case.lower() for case in batch.cases] if self._skipped else []
+
+        def spares_batch(name: str) -> bool:
+            # A filter ignores the case of letters, and an old version splits it at any comma.
+            globs = {name, *name.split(",")}
+            return not any(fnmatch.filter(asked, g.lower().replace("[", "[[]")) for g in globs)
+
+        names = [re.sub(r"([,\\])", r"\\\1", name) for name in self._skipped if spares_batch(name)]
+        return names if len(",".join(names).encode()) < LONGEST_COMMAND // 4 else []
 
 
 def _listed(launch: TestLaunch, *, with_skipped: bool) -> list[tuple[str, str | None]] | None:

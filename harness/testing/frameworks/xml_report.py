@@ -12,14 +12,12 @@ from typing import TypeVar
 from xml.etree.ElementTree import Element, SubElement
 from xml.parsers import expat
 
-from msgspec import structs
-
 from harness.model.results import CaseAttempt, Verdict
 from harness.system.process import KEPT_BYTES, HeadTailBuffer
 from harness.testing.frameworks.base import LARGEST_REPORT, CppTestFramework
 from harness.testing.process.launch import TestLaunch
-from harness.testing.process.monitor import CaseBatch, FileTailReader, OutputBudget, ResultMonitor
-from harness.testing.process.trace import TestProcessResults, failure_from_exit
+from harness.testing.process.monitor import CaseBatch, FileTailReader, ResultMonitor
+from harness.testing.process.trace import TestProcessResults, failure_from_exit, share_output
 
 CHUNK_BYTES = 1024 * 1024
 _LONGEST_TAG = 16 * CHUNK_BYTES
@@ -231,7 +229,7 @@ class XmlFramework(CppTestFramework):
         trace = super().run(launch, batch)
         if len(batch.cases) == 1 and trace.garbled and not trace.ending.abandoned:
             trace = self._run_unreported(launch, batch)
-        _share_output(trace)
+        share_output(trace)
         return trace
 
     def _run_unreported(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
@@ -242,12 +240,3 @@ class XmlFramework(CppTestFramework):
         attempt = passed if ending.outcome.ok else failure_from_exit(ending.outcome, early=False)
         ended = {} if ending.abandoned else {batch.cases[0]: attempt}
         return TestProcessResults(ending=ending, ended=ended, began=True, finished=True)
-
-
-def _share_output(trace: TestProcessResults) -> None:
-    """Give each failed case all of the output, since nothing in it marks where a case begins."""
-    output_budget = OutputBudget()
-    for case, attempt in trace.ended.items():
-        if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
-            output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
-            trace.ended[case] = output_budget.trim(structs.replace(attempt, output=output))

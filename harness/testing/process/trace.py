@@ -10,7 +10,7 @@ from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
 from harness.system.process import CommandResult
 from harness.testing.process import sanitizers
 from harness.testing.process.launch import TestProcessExit
-from harness.testing.process.monitor import ResultMonitor, severity
+from harness.testing.process.monitor import OutputBudget, ResultMonitor, severity
 from harness.testing.scheduling.timeline import TestProcessRecord
 
 RAN_NO_CASE = "the binary exited with 0 before it ran any case"
@@ -160,3 +160,12 @@ def _merged(ranks: dict[int, ResultMonitor]) -> dict[str, CaseAttempt]:
             output = next(iter(reports.values())).output
             merged[case] = replace(worst, seconds=seconds, message=message, output=output)
     return merged
+
+
+def share_output(trace: TestProcessResults) -> None:
+    """Give each failed case all of the output, since nothing in it marks where a case begins."""
+    output_budget = OutputBudget()
+    for case, attempt in trace.ended.items():
+        if attempt.verdict is Verdict.FAILED or len(trace.ended) == 1:
+            output = "\n".join(dict.fromkeys([attempt.output, trace.outcome.output])).strip()
+            trace.ended[case] = output_budget.trim(replace(attempt, output=output))

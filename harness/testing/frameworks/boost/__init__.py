@@ -1,0 +1,1 @@
+"""Lists, selects and follows the cases of a Boost.Test binary."""
