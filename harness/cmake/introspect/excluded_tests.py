@@ -1,16 +1,22 @@
-"""Finds the test programs that a project leaves out of `all`."""
+"""Finds the targets that the tests need, and that a project leaves out of `all`."""
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.introspect import ninja_graph
+from harness.cmake.introspect.check_targets import CheckTargets
+from harness.cmake.introspect.declared_tests import DeclaredTest, declared_tests
 from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
+from harness.cmake.introspect.test_references import TargetReferences
 from harness.cmake.introspect.vendored import OwnSourceFilter
 
-_FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest", re.IGNORECASE)
+_FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest|unit_test_framework", re.IGNORECASE)
 _BY_NAME = re.compile(r'^[ \t]*add_test\(\S+ "(?:\./)?([^"\n]*)"', re.MULTILINE)
 _BY_DISCOVERY = re.compile(r'^include\(".*/([^/\n]*)_include(?:-\w+)?\.cmake"', re.MULTILINE)
 _AFTER_THE_NAME = re.compile(r"(?=(?:\[\d+\]|[-_]\w+)?$)")
@@ -26,8 +32,12 @@ class CTestScriptIndex:
         for word in self.words:
             self._by_ending[_ending(word)].append(word)
         stems = _BY_DISCOVERY.findall(scripts)
-        discovered = (s[: end.start()] for s in stems for end in _AFTER_THE_NAME.finditer(s))
-        self._names = {*_BY_NAME.findall(scripts), *discovered}
+        self._discovered = {s[: end.start()] for s in stems for end in _AFTER_THE_NAME.finditer(s)}
+        self._names = {*_BY_NAME.findall(scripts), *self._discovered}
+
+    def discovers(self, target: CMakeTarget) -> bool:
+        """Say whether CTest's scripts will register the cases of this program."""
+        return target.name in self._discovered
 
     def runs(self, path: Path, target: CMakeTarget) -> bool:
         """Say whether CTest's scripts run this program, directly or through test discovery."""
@@ -41,17 +51,91 @@ def _ending(path: str) -> tuple[str, ...]:
 
 
 def tests_left_out_of_all(
-    tree: CellDirectory, project: CMakeCodeModel, owner: OwnSourceFilter
+    tree: CellDirectory,
+    project: CMakeCodeModel,
+    owner: OwnSourceFilter,
+    scan: CMakeProjectScan,
+    is_wanted: Callable[[str], bool | None],
 ) -> list[str]:
-    """Return the names of the test programs that building `all` would not make."""
-    in_all = ninja_graph.needed_by_goals(tree, ["all"], programs := project.executables())
-    others = {path: t for path, t in programs.items() if path not in in_all}
-    scripts = CTestScriptIndex(ctest_scripts_text(project) if others else "")
+    """Return the targets that the tests need, and that building `all` would not make.
+
+    `is_wanted` says whether the matrix's rules ask for the binary of a name, skip it, or neither.
+    """
+    targets = project.targets
+    files = {target.artifact: target for target in targets.values() if target.artifact}
+    in_all = {files[path].name for path in ninja_graph.needed_by_goals(tree, ["all"], files)}
+    in_all = _with_dependencies(in_all, project)
+    others = [target for target in targets.values() if target.name not in in_all]
+    if not any(target.artifact or target.dependencies for target in others):
+        return []
+    uses = _TargetUses(declared_tests(project), TargetReferences(others, tree.home, tree.build))
+    scripts = CTestScriptIndex(ctest_scripts_text(project))
+
+    def is_test_program(target: CMakeTarget) -> bool:
+        is_run = target.artifact and scripts.runs(target.artifact, target)
+        is_named = "test" in target.name.lower() or any(map(_FRAMEWORK.search, target.links))
+        return target.type == "EXECUTABLE" and bool(is_run or is_named)
+
+    needed = uses.used(is_wanted)
+    unwanted = uses.used(lambda name: None, disabled=True) - needed
+    needed |= CheckTargets(project, scan, is_test_program).prerequisites() - unwanted
+    unwanted |= _with_dependencies(uses.refused, project)
+    for target in (target for target in others if target.type == "EXECUTABLE"):
+        is_guess = target.name not in unwanted and looks_like_test_program(target, scripts, owner)
+        if (wanted := is_wanted(target.name)) is False:
+            needed -= {target.name} - uses.passed_on
+        elif wanted or is_guess or scripts.discovers(target):
+            needed.add(target.name)
     return [
         target.name
-        for path, target in others.items()
-        if scripts.runs(path, target) or looks_like_test_program(target, scripts, owner)
+        for target in others
+        if target.name in needed
+        and uses.refused.isdisjoint(_with_dependencies([target.name], project))
     ]
+
+
+class _TargetUses:
+    """What the declared tests do with the targets that are not in `all`."""
+
+    def __init__(self, tests: Sequence[DeclaredTest], references: TargetReferences) -> None:
+        self._uses = [(test, references.used_by(test)) for test in tests]
+        self.passed_on = {
+            name
+            for test, used in self._uses
+            if used
+            for name in used - references.used_by(replace(test, command=test.command[:1]))
+        }
+        """Some test needs these targets for more than its own program."""
+        self.refused: set[str] = set()
+        """These are meant not to compile, or their test reads what the compiler says."""
+        judged: set[str] = set()
+        for test in tests:
+            built = references.built_by(test)
+            if test.is_set("WILL_FAIL") or "PASS_REGULAR_EXPRESSION" in test.properties:
+                self.refused |= built
+            else:
+                judged |= built
+        # A script may judge a build in any way. Only a use of its product shows that it works.
+        self.refused |= judged.difference(*(used for _, used in self._uses))
+
+    def used(self, is_wanted: Callable[[str], bool | None], *, disabled: bool = False) -> set[str]:
+        """Return the targets that the tests use which will run, or with `disabled` all tests."""
+        return {
+            name
+            for test, names in self._uses
+            if names and is_wanted(test.name) is not False
+            if disabled or not test.is_set("DISABLED")
+            for name in names
+        }
+
+
+def _with_dependencies(names: Iterable[str], project: CMakeCodeModel) -> set[str]:
+    found, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += project.targets[name].dependencies
+    return found
 
 
 def ctest_scripts_text(project: CMakeCodeModel) -> str:
