@@ -35,7 +35,11 @@ class Binary:
     ctest_names: tuple[str, ...] = ()
     properties: Mapping[str, Any] = field(default_factory=dict)
     left_out_of_ctest: bool = False
-    """If true, CTest knows other binaries of this framework, so the omission may be deliberate."""
+    """If true, CTest does not know the binary, and the omission may be deliberate."""
+    may_be_no_test: bool = False
+    """If true, only a rule may have the program started, even to list its cases."""
+    runs_through_ctest: bool = False
+    """If true, the command starts CTest, which alone knows the test's own command."""
     cannot_run: str = ""
     """This says why the binary cannot run here, though others of its cell can."""
 

@@ -18,6 +18,7 @@ from harness.scheduler.jobserver import Jobserver
 from harness.scheduler.resources import ResourceScheduler
 from harness.system.orphans import ProcessTag
 from harness.testing.batching.timing import RemainingTestWork
+from harness.testing.ctest.preset import CTestPreset
 from harness.testing.ctest.resources import CTestResourceAllocator
 from harness.testing.ctest.tests import RegisteredTest
 from harness.testing.discovery.selection import CaseSelection
@@ -67,6 +68,9 @@ class BuildUnderTest(Protocol):
     def libraries(self) -> Path | None:
         """Return the directory of the libraries that came with the cell in an archive."""
 
+    @property
+    def test_preset(self) -> CTestPreset: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class TestRunPolicy:
@@ -88,6 +92,11 @@ class TestRunPolicy:
         for flag, number, least in (("--retries", self.retries, 0), ("--repeat", self.repeat, 1)):
             if number < least:
                 raise UsageError(f"{flag} is {number}. Give a whole number, {least} or more.")
+
+    def with_preset(self, preset: CTestPreset) -> "TestRunPolicy":
+        """Return the policy with a test preset's retries and repeats, where no flag gave any."""
+        repeat = self.repeat if self.repeat > 1 else preset.repeat
+        return replace(self, retries=self.retries or preset.retries, repeat=repeat)
 
 
 @dataclass(frozen=True, kw_only=True)

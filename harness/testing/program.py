@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.matrix import CaseRules
-from harness.model.matrix import TestRule
+from harness.model.matrix import DEFAULT_TIMEOUT, TestRule
 from harness.model.results import CaseAttempt, CaseResult, GpuDevice, NotRunCause, Verdict, counted
 from harness.scheduler.gpus import GpuClaim
 from harness.scheduler.resources import SchedulerRequest
@@ -37,6 +37,10 @@ _IGNORED = (
 _NOT_BUILT = (
     "the test's program was not built, or does not exist. If the build leaves its target out, "
     'write targets = ["all", "that_target"] under [project].'
+)
+_TAKES_NO_ARGS = (
+    "a rule gives this test args, but another test builds its program, so CTest withholds its "
+    'command. Narrow the rule, or write targets = ["all", "that_target"] under [project].'
 )
 
 
@@ -114,6 +118,21 @@ class TestProgram:
         return wrappers.with_strict_checkers([*own, *(() if both else registered)])
 
     @cached_property
+    def command(self) -> tuple[str, ...]:
+        """Return the program and its arguments: those that it is registered with, then a rule's."""
+        registered = self.binary.command
+        return (*registered, *(self.rule.args or ())) if registered else ()
+
+    @property
+    def must_not_start(self) -> bool:
+        """Return whether the program may not even be asked for its cases."""
+        if self.binary.may_be_no_test and not self.rule.run:
+            return True
+        exceptions = (rule for rule in self.context.build.rules if "case" in rule.when)
+        has_exceptions = self.rules.vary and any(rule.skip == "" for rule in exceptions)
+        return bool(self.rule.skip and not has_exceptions)
+
+    @cached_property
     def is_mpi(self) -> bool:
         return wrappers.is_mpi([*self.prefix, *self.binary.command[:1]])
 
@@ -126,7 +145,7 @@ class TestProgram:
     @cached_property
     def is_checked(self) -> bool:
         """Return whether a sanitizer's report in the output can be real, and not just text."""
-        words = [*self.prefix, *self.binary.command]
+        words = [*self.prefix, *self.command]
         files = (self.binary.cwd / word.rpartition("=")[2] for word in words)
         in_front = wrappers.has_checker(words)
         return in_front or self.context.is_sanitized() or any(map(sanitizers.has_sanitizer, files))
@@ -250,7 +269,7 @@ class TestProgram:
         binary, devices = self.binary, self.usable_devices[0]
         # The resource file may give the test any of the GPUs.
         gpus = len(devices) if self.gpus and gets_gpus_from_ctest(binary) else self.gpus
-        ranks = wrappers.rank_count([*self.prefix, *binary.command]) if self.is_mpi else None
+        ranks = wrappers.rank_count([*self.prefix, *self.command]) if self.is_mpi else None
         locks = [f"lock {name}" for name in binary.listed("RESOURCE_LOCK")]
         return SchedulerRequest(
             cores=max(binary.properties.get("PROCESSORS", 1), ranks or 1),
@@ -265,15 +284,24 @@ class TestProgram:
     def directories(self) -> ScratchDirectoryPool:
         return ScratchDirectoryPool(self.context.scratch)
 
+    @property
+    def _registered_limit(self) -> float | None:
+        """Return the test's TIMEOUT, or else the test preset's unless `--timeout` was given."""
+        context = self.context
+        uses_preset = self.binary.ctest_names and context.policy.timeout == DEFAULT_TIMEOUT
+        default = (context.build.test_preset.timeout or None) if uses_preset else None
+        limit: float | None = self.binary.properties.get("TIMEOUT", default)
+        return limit
+
     def limit(self, case: str | None) -> float:
         """Return the time limit of a case, or with None the limit between two cases."""
-        registered = self.binary.properties.get("TIMEOUT")
+        registered = self._registered_limit
         default = self.context.policy.timeout if registered is None else registered or math.inf
         return self.rules.of(case).timeout or default
 
     def total_limit(self, cases: Iterable[CaseName]) -> float:
         """Return CTest's TIMEOUT for a process with these cases, unless a rule sets their own."""
-        limit = self.binary.properties.get("TIMEOUT")
+        limit = self._registered_limit
         by_case = limit and self.rules.vary and any(self.rules.of(case).timeout for case in cases)
         return math.inf if self.rule.timeout or by_case or not limit else float(limit)
 
@@ -297,9 +325,11 @@ def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRu
     binary = program.binary
     if binary.properties.get("DISABLED"):
         return NotRunReason(Verdict.DISABLED)
+    if program.rule.skip:
+        return NotRunReason(Verdict.SKIPPED, f"skipped by a rule: {program.rule.skip}")
     if binary.left_out_of_ctest and not program.rule.run:
         why = (
-            "CTest knows other binaries, but not this one. To run it, add a [[tests]] rule "
+            "CTest does not know this binary. To run it, add a [[tests]] rule "
             f'with when = {{ binary = "{binary.name}" }} and run = true.'
         )
         return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.UNREGISTERED)
@@ -313,6 +343,8 @@ def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRu
         return NotRunReason(Verdict.NOT_RUN, why, blocker.cause or NotRunCause.FIXTURE)
     if not binary.command:
         return NotRunReason(Verdict.FAILED, _NOT_BUILT)
+    if binary.runs_through_ctest and program.rule.args:
+        return NotRunReason(Verdict.FAILED, _TAKES_NO_ARGS)
     try:
         properties.environment(binary, {})
         shortage = program.resources and program.resources.shortage()

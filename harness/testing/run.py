@@ -56,6 +56,7 @@ def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> _Ending:
                 refused = (b.name for b in binaries if b.cannot_run and not build.cannot_run)
                 context.need_build_tools[context.cell] = set(refused)
             names = [] if build.built.error else [binary.name for binary in binaries]
+            notes += build.test_preset.notes([test.name for test in tests if test.is_left_out])
             for text in [*notes, *unmatched_binary_notes(build.rules, build.facts, names)]:
                 context.note(text)
             return _run(CellTestRunner(context, timings), binaries)
@@ -139,7 +140,9 @@ def _listed(results: CellCaseResults) -> dict[str, dict[str, None]]:
 
 def _registered(build: BuildUnderTest, stop: Event) -> list[tests.RegisteredTest]:
     try:
-        return tests.registered_tests(build.tree, build.project.config, build.built, stop)
+        return tests.registered_tests(
+            build.tree, build.project, build.built, stop, build.test_preset
+        )
     except InvalidTestRegistration:
         if not build.cannot_run:
             raise

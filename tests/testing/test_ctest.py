@@ -190,14 +190,6 @@ def test_a_filter_brings_along_what_a_test_depends_on(tmp_path):
     assert "incomplete: no case matches --filter" in result.output
 
 
-def test_tests_that_ctest_cannot_reach_are_mentioned(tmp_path):
-    top = "cmake_minimum_required(VERSION 3.22)\nproject(p NONE)\nadd_subdirectory(sub)"
-    write(tmp_path / "source/CMakeLists.txt", top)
-    write(tmp_path / "source/sub/CMakeLists.txt", "enable_testing()\nadd_test(NAME t COMMAND true)")
-    result = run(tmp_path, "--source", tmp_path / "source")
-    assert "CTest cannot see the tests in sub/" in result.output
-
-
 def binary(name="t", **given):
     return Binary(name=name, ctest_names=(name,), command=("t",), cwd=Path(), properties=given)
 

@@ -35,6 +35,7 @@ def paths_named_by_tests(built: BuiltCell) -> set[Path]:
     """Return the files and directories that CTest's scripts and the matrix's rules name."""
     words = [*built.emulator, *words_given_to_tests(built.rules, built.suites)]
     words += [value for name, value in built.tree.variables.items() if not name.endswith("PATH")]
+    words += [*built.test_preset.selection, built.test_preset.resource_file]
     named = _paths_in_lines(f'"{word}"' for word in words)
     named.update(built.fresh, filter(None, [built.python]))
     scripts = [directory / "CTestTestfile.cmake" for directory in built.project.directories]
@@ -57,7 +58,9 @@ def ctest_scripts(built: BuiltCell, named: Iterable[Path]) -> Iterator[str]:
 def words_given_to_tests(rules: Iterable[TestRule], suites: Iterable[PytestSuite]) -> list[str]:
     """Return the arguments and the values that a matrix gives to tests."""
     words = [word for suite in suites for word in suite.arguments]
-    return words + [w for rule in rules for w in (*(rule.launcher or ()), *rule.env.values())]
+    for rule in rules:
+        words += [*(rule.launcher or ()), *(rule.args or ()), *rule.env.values()]
+    return words
 
 
 def _paths_in_lines(lines: Iterable[str]) -> set[Path]:

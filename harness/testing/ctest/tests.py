@@ -12,13 +12,14 @@ from typing import Any
 
 import msgspec
 
-from harness.cmake import BuildResult, CellDirectory, build_tool_path
+from harness.cmake import BuildResult, CellDirectory, CMakeCodeModel, build_tool_path, ctest_roots
 from harness.system.files import digest
 from harness.system.process import run_process
 from harness.system.tempdirs import scratch_dir
 from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.ctest import custom
 from harness.testing.ctest.cache import cached_listing
+from harness.testing.ctest.preset import CTestPreset
 from harness.testing.ctest.resources import ERROR_ACTION, SPEC_FILE, read_resources
 
 _AROUND_ALL = "CTestCustom.cmake"
@@ -39,6 +40,10 @@ class RegisteredTest(msgspec.Struct):
     backtrace: int | None = None
     """This is None for a test that a script registered, as case discovery does."""
     entries: tuple[_CTestProperty, ...] = msgspec.field(name="properties", default=())
+    root: str = ""
+    """CTest finds the test only when it starts in this directory. It is empty for the top one."""
+    is_left_out: bool = False
+    """If true, the cell's test preset does not select the test."""
 
     @property
     def properties(self) -> dict[str, Any]:
@@ -57,12 +62,33 @@ class _CTestListing(msgspec.Struct):
 
 
 def registered_tests(
-    tree: CellDirectory, config: str, built: BuildResult, stop: Event
+    tree: CellDirectory,
+    project: CMakeCodeModel,
+    built: BuildResult,
+    stop: Event,
+    preset: CTestPreset,
 ) -> list[RegisteredTest]:
-    """Ask CTest for the tests of a build, with the settings of CTestCustom.cmake applied."""
+    """Ask CTest for the tests of a build, with CTestCustom.cmake and the test preset applied."""
+    tests = []
+    for root in ctest_roots(project):
+        for test in _tests_under(root, tree, project.config, built, stop, preset):
+            test.root = "" if root == project.directories[0] else str(root)
+            tests.append(test)
+    return tests
+
+
+def _tests_under(
+    root: Path,
+    tree: CellDirectory,
+    config: str,
+    built: BuildResult,
+    stop: Event,
+    preset: CTestPreset,
+) -> list[RegisteredTest]:
+    """Return the tests that CTest finds when it starts in this directory."""
     command: list[str | Path] = [build_tool_path("ctest"), "--show-only=json-v1", "-C", config]
 
-    def ask(cwd: Path = tree.build, *flags: str) -> bytes:
+    def ask(cwd: Path = root, *flags: str) -> bytes:
         outcome = run_process([*command, *flags], cwd=cwd, env=tree.env, stop=stop, keep=2**31)
         # Tests that are discovered at this point may print, so the JSON is looked for.
         start = re.search(r"^\{\s*\"backtraceGraph\"", outcome.output, re.MULTILINE)
@@ -72,7 +98,8 @@ def registered_tests(
         return outcome.output[start.start() : outcome.output.rfind("\n}") + 2].encode()
 
     key = digest([command, tree.env["PATH"], sorted(built.fresh)])
-    tests = msgspec.json.decode(cached_listing(tree.build, key, ask), type=_CTestListing).tests
+    listing = cached_listing(root, key, ask) if root == tree.build else ask()
+    tests = msgspec.json.decode(listing, type=_CTestListing).tests
     # CTest looks for each program as it lists, and one may have come or gone since.
     programs = {test.command[0] if test.command else "" for test in tests}
     if not all(map(os.path.isfile, programs)):
@@ -80,9 +107,13 @@ def registered_tests(
     _drop_implied_dependencies(tests)
     for test in tests if tree.cmake else ():
         test.entries = tuple(each for each in test.entries if tree.knows_test_property(each.name))
+    if tests and preset.selection:
+        _leave_out(
+            tests, msgspec.json.decode(ask(root, *preset.selection), type=_CTestListing).tests
+        )
     grouped = any(entry.name == "RESOURCE_GROUPS" for test in tests for entry in test.entries)
-    grouped = grouped or (bool(tests) and custom.names_resource_file(tree.build))
-    script = custom.probe_script(tree.build, build_tool_path("ctest"), has_resource_groups=grouped)
+    grouped = grouped or (bool(tests) and custom.names_resource_file(root))
+    script = custom.probe_script(root, build_tool_path("ctest"), has_resource_groups=grouped)
     if tests and script:
         with scratch_dir() as directory:
             (directory / "CTestTestfile.cmake").write_bytes(os.fsencode(script))
@@ -93,9 +124,17 @@ def registered_tests(
         answers = msgspec.json.decode(listing, type=_CTestListing).tests
         settings = {each.name: each.command[1:] for each in answers}
         if grouped:
-            _name_resource_file(tests, tree.build, *(a[1:] for a in settings[custom.RESOURCES]))
+            file, on_error = (answer[1:] for answer in settings[custom.RESOURCES])
+            _name_resource_file(tests, root, preset.resource_file or file, on_error)
         return _customised(tests, settings, tree.env)
     return tests
+
+
+def _leave_out(tests: Sequence[RegisteredTest], selected: Sequence[RegisteredTest]) -> None:
+    """Mark the tests that are not among those selected. Two directories may use the same name."""
+    kept = {(test.name, test.command) for test in selected}
+    for test in tests:
+        test.is_left_out = (test.name, test.command) not in kept
 
 
 def _name_resource_file(tests: list[RegisteredTest], build: Path, file: str, on_error: str) -> None:

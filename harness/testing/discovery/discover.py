@@ -13,11 +13,13 @@ from msgspec import msgpack
 
 from harness.cmake import CMakeCodeModel, CMakeTarget, build_tool_path
 from harness.model.errors import RunStopped
+from harness.model.results import first_few
 from harness.system.files import relative
 from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.context import BuildUnderTest
 from harness.testing.ctest.properties import PROCESS_PROPERTIES, invalid_patterns
 from harness.testing.ctest.tests import RegisteredTest, registered_tests
+from harness.testing.discovery.unregistered import ExecutableTarget, unregistered_binaries
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.frameworks.base import CppTestFramework
 from harness.testing.process import wrappers
@@ -29,21 +31,7 @@ _SCHEDULING = {"DEPENDS", "DISABLED", "LABELS", "PROCESSORS", "RESOURCE_LOCK", "
 _SCHEDULING |= {"FIXTURES_SETUP", "FIXTURES_REQUIRED", "FIXTURES_CLEANUP", "TIMEOUT"}
 # CMake registers this in place of the cases of a program that it could not ask for them.
 _PLACEHOLDER = re.compile(r"_NOT_BUILT(-\w+)?$")
-
-
-@dataclass(eq=False)
-class _ExecutableTarget:
-    """An executable target, and the test framework that it links."""
-
-    target: CMakeTarget
-    fresh: bool
-    framework: CppTestFramework | None
-    has_cases: bool
-    uses: int = 0
-    """So many of CTest's tests run it, directly or through a wrapper."""
-
-
-_Mentions = Mapping[int, _ExecutableTarget]
+_Mentions = Mapping[int, ExecutableTarget]
 """These are the project's programs in the command of a test, by their positions."""
 
 
@@ -51,7 +39,7 @@ _Mentions = Mapping[int, _ExecutableTarget]
 class _TestBinaryInvocation:
     """A CTest test's call of a framework's binary, to which the harness can add arguments."""
 
-    executable: _ExecutableTarget
+    executable: ExecutableTarget
     framework: CppTestFramework
     position: int
 
@@ -70,27 +58,16 @@ def discover_binaries(
         framework = next((f for f in FRAMEWORKS if fresh and f.is_linked(path)), None)
         files = _with_libraries(target, project)
         has_cases = bool(framework and any(map(framework.defines_cases, files)))
-        executables[path] = _ExecutableTarget(target, fresh, framework, has_cases)
-    binaries = _registered(list(_mentions(tests, executables)), build, keep_order)
-    notes = [*_hidden_from_ctest(project), *_invalid_pattern_notes(binaries)]
-    known = {each.framework for each in executables.values() if each.uses}
-    for path, each in executables.items():
-        name, framework = each.target.name, each.framework
-        if each.uses or not framework:
-            continue
-        if each.has_cases:
-            found = Binary(name=name, command=(str(path),), cwd=path.parent, framework=framework)
-            found, left_out = replace(found, has_cases=True), framework in known
-            binaries.append(replace(found, prefix=each.target.launcher, left_out_of_ctest=left_out))
-        elif framework.case_marks:
-            notes.append(f"{name} links a test framework but has no case, so it was not run")
-        else:
-            notes.append(f"{name} is unknown to CTest, so it was not run. Use add_test().")
-    return list(_named_apart(binaries)), notes
+        executables[path] = ExecutableTarget(target, fresh, framework, has_cases)
+    mentions = [each for each in _mentions(tests, executables) if not each[0].is_left_out]
+    binaries = _registered(mentions, build, keep_order)
+    others, notes = unregistered_binaries(executables, tests, build)
+    notes = [*_notes_on_roots(tests, project), *_invalid_pattern_notes(binaries), *notes]
+    return list(_named_apart([*binaries, *others])), notes
 
 
 def _mentions(
-    tests: Iterable[RegisteredTest], executables: Mapping[Path, _ExecutableTarget]
+    tests: Iterable[RegisteredTest], executables: Mapping[Path, ExecutableTarget]
 ) -> Iterator[tuple[RegisteredTest, _Mentions]]:
     """Yield each test with the programs that it mentions, and count their uses."""
     find = cache(lambda word: executables.get(Path(word).resolve()))
@@ -212,7 +189,8 @@ def _without_program(test: RegisteredTest, project: CMakeCodeModel) -> Binary:
     kept = {name: v for name, v in binary.properties.items() if name in _SCHEDULING}
     # Only CTest's own last line counts, since a test that fails may print anything.
     skipped = {"SKIP_REGULAR_EXPRESSION": ["\\(Skipped\\)\n$"], "ENVIRONMENT": ["NO_COLOR=1"]}
-    return replace(binary, command=command, cwd=project.directories[0], properties=kept | skipped)
+    binary = replace(binary, command=command, cwd=project.directories[0] / test.root)
+    return replace(binary, properties=kept | skipped, runs_through_ctest=True)
 
 
 def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
@@ -229,18 +207,11 @@ def _numbered(name: str, number: int) -> str:
     return f"{name} ({number})" if number > 1 else name
 
 
-def _hidden_from_ctest(project: CMakeCodeModel) -> list[str]:
-    """Return a note if testing is enabled only in a subdirectory, where CTest does not look."""
-    top, *below = (directory / "CTestTestfile.cmake" for directory in project.directories)
-    if top.exists():
-        return []
-    for file in below:
-        if file.exists() and re.search(rb"^\s*(add_test|include)\(", file.read_bytes(), re.M):
-            return [
-                f"CTest cannot see the tests in {relative(file.parent, top.parent)}/, so "
-                "only gtest binaries ran. Call enable_testing() in the top CMakeLists.txt."
-            ]
-    return []
+def _notes_on_roots(tests: Sequence[RegisteredTest], project: CMakeCodeModel) -> Iterator[str]:
+    """Yield a note if testing is enabled only in subdirectories, where plain CTest finds none."""
+    top = project.directories[0]
+    if roots := [f"{relative(Path(r), top)}/" for r in dict.fromkeys(t.root for t in tests) if r]:
+        yield f"testing is enabled only in {first_few(roots)}, so the tests were taken from there"
 
 
 def _invalid_pattern_notes(binaries: Sequence[Binary]) -> Iterator[str]:
@@ -259,13 +230,13 @@ def _with_libraries(target: CMakeTarget, project: CMakeCodeModel) -> Iterator[Pa
 def tests_without_program(build: BuildUnderTest, stop: Event) -> tuple[str, ...]:
     """Name CTest's tests whose program, or a program among their arguments, was not built."""
     try:
-        tests = registered_tests(build.tree, build.project.config, build.built, stop)
+        tests = registered_tests(build.tree, build.project, build.built, stop, build.test_preset)
     except (InvalidTestRegistration, RunStopped):
         return ()  # The programs that were not built are named in any case.
     executables, fresh = build.project.executables().items(), build.built.fresh
     unbuilt = {path: target.name for path, target in executables if path not in fresh}
     names = []
-    for test in tests:
+    for test in (test for test in tests if not test.is_left_out):
         paths = (Path(word.rpartition("=")[2]) for word in test.command)
         target = next(filter(None, map(unbuilt.get, paths)), None)
         if target and test.backtrace is None:

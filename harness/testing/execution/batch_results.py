@@ -17,6 +17,9 @@ from harness.testing.scheduling.timeline import TestProcessRecord
 _Attempts = dict[str, CaseAttempt]
 _IGNORED = "the binary did not run this case when asked to"
 _NOT_RUN = CaseAttempt(verdict=Verdict.FAILED, message=_IGNORED)
+_NO_SUCH_CASE = CaseAttempt(
+    verdict=Verdict.SKIPPED, message="discovery registered this name, but it selects no case"
+)
 
 
 class BatchResultInterpreter:
@@ -56,7 +59,9 @@ class BatchResultInterpreter:
         by_shards = self._group.selects_by_shard and not (batch.shard and asked == 1)
         if asked > 1 or by_shards:
             self._hold_back(results, trace, asked)
-        if trace.finished and not (batch.shard and asked > 1):
+        if self._group.by_case and trace.finished and not self._group.ignores_filter:
+            self._take_unknown(missing, results, trace, asked)
+        elif trace.finished and not (batch.shard and asked > 1):
             results |= dict.fromkeys(missing, _NOT_RUN)
         elif by_shards:
             self._queue.again(missing, parts=asked or 1)
@@ -67,6 +72,15 @@ class BatchResultInterpreter:
         else:
             results |= dict.fromkeys(missing, failure_from_exit(trace.outcome, "before the case"))
         self._enter(results, trace)
+
+    def _take_unknown(
+        self, cases: list[str], results: _Attempts, trace: TestProcessResults, asked: int
+    ) -> None:
+        """Judge discovered names that no case has, as CTest does, by a process of their own."""
+        if asked > 1:
+            self._queue.again(cases, parts=len(cases) or 1)
+        else:
+            results |= dict.fromkeys(cases, _NO_SUCH_CASE if trace.outcome.ok else _NOT_RUN)
 
     def _narrow(self, reason: NoSplitReason | None = None) -> None:
         """Run one process at a time from now on, and remember the reason if there is one."""

@@ -1,13 +1,12 @@
 """Takes one binary from its listing to a result for each of its cases."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from harness.model.errors import HostError, RunStopped
+from harness.model.errors import HostError
 from harness.model.matrix import TestRule
 from harness.model.results import FAILING, CaseResult, Verdict
 from harness.results import BinaryProgress, interrupted_result
@@ -20,12 +19,11 @@ from harness.testing.ctest import tests
 from harness.testing.execution import resume
 from harness.testing.execution.batch_runner import BatchRunner
 from harness.testing.execution.case_group import CaseGroup
+from harness.testing.execution.listing import list_binary
 from harness.testing.execution.single_process import SingleProcessRunner
-from harness.testing.execution.start_process import start_process
 from harness.testing.frameworks.base import CaseListing
 from harness.testing.program import NotRunReason, TestProgram, reason_not_to_run
 from harness.testing.recheck.failure_recheck import FailureRecheck
-from harness.testing.scheduling.leasing import take_lease
 from harness.testing.verdicts.attempts import AttemptLog, RepeatResults, ResultCallback
 
 # A binary that starts slowly begins on the cases that it had last time, while it is listed.
@@ -89,7 +87,8 @@ class BinaryRunner:
     @property
     def _can_list(self) -> bool:
         binary = self._binary
-        return not (binary.cases or self.program.runs_whole or binary.properties.get("DISABLED"))
+        is_off = binary.properties.get("DISABLED") or self.program.must_not_start
+        return not (binary.cases or self.program.runs_whole or is_off)
 
     @property
     def lists_first(self) -> bool:
@@ -160,17 +159,9 @@ class BinaryRunner:
         if binary.cases:
             self._listing = CaseListing(binary.cases)
         elif self._can_list and framework:
-            for may_share_gpu in (True, False):
-                lease = await take_lease(self.program, math.inf, may_share_gpu=may_share_gpu)
-                started = asyncio.get_running_loop().time()
-                listing, ran = await start_process(self.program, lease, framework.list_cases, ())
-                if self._context.stop.is_set():
-                    raise RunStopped
-                if (listing and listing.cases) or not ran.has_shared_gpu:
-                    break
-            self._listing = listing
+            self._listing, seconds = await list_binary(self.program, framework)
             if self._listing:
-                self._refresh_timings(self._listing, asyncio.get_running_loop().time() - started)
+                self._refresh_timings(self._listing, seconds)
             elif not self._context.build.cannot_run:
                 self._context.note(f"{binary.name} cannot list its cases, so it gets one verdict")
         self._is_listed = True
@@ -188,8 +179,8 @@ class BinaryRunner:
             self._context.note(f"{self._binary.name} lists no case")
 
     def _digest(self) -> str:
-        binary, rule = self._binary, self.program.rule
-        return digest([self.program.prefix, binary.command, binary.properties, dict(rule.env)])
+        program, env = self.program, dict(self.program.rule.env)
+        return digest([program.prefix, program.command, program.binary.properties, env])
 
     def _cached_group(self) -> CaseGroup | None:
         """Return the cases of the last run, if they are worth starting before the listing ends."""
@@ -226,7 +217,11 @@ class BinaryRunner:
         if (listing := self._listing) and (disabled := set(listing.disabled)):
             self._report_not_run([c for c in cases if c in disabled], NotRunReason(listing.verdict))
             cases = [case for case in cases if case not in disabled]
-        rules = self.program.rules
+        rules, binary = self.program.rules, self._binary
+        is_guess = not (binary.ctest_names or binary.has_cases or self.program.rule.run)
+        if is_guess and listing and not (listing.cases or listing.disabled):
+            self._report_not_run(cases, NotRunReason(Verdict.SKIPPED, "the binary has no case"))
+            return []
         groups: dict[object, _ProgramCases] = {}
         for case in cases if rules.vary else ():
             rule = rules.of(case)
@@ -271,7 +266,7 @@ class BinaryRunner:
         return SingleProcessRunner(program, case, self.timings, log, self.recheck, empty=empty)
 
     def _group(self, program: TestProgram, cases: Sequence[str]) -> CaseGroup:
-        framework, no_split = self._binary.framework, self.timings.lesson
+        framework, no_split, rules = self._binary.framework, self.timings.lesson, program.rules
         assert framework
         if no_split and program.rule.split is None and program.wants_split:
             self._context.note(
@@ -279,6 +274,9 @@ class BinaryRunner:
                 f"{no_split.finding}. A rule with split = true overrules that."
             )
         listed = self._listing.cases if self._listing and not self._binary.cases else None
+        if listing := self._listing:
+            skipped = [c for c in listing.cases if rules.of(c).skip] if rules.vary else []
+            framework = framework.for_listing(listing, skipped)
         return CaseGroup(program, framework, cases, listed, self.timings)
 
     def _log(self, report: ResultCallback) -> AttemptLog:
@@ -308,4 +306,4 @@ def _report_red(report: ResultCallback, results: Sequence[CaseResult]) -> None:
 
 def _process_settings(rule: TestRule) -> object:
     """Return the settings that have to be equal for two cases to share a process."""
-    return rule.gpus, rule.processes_per_gpu, rule.serial, tuple(rule.env.items())
+    return rule.gpus, rule.processes_per_gpu, rule.serial, rule.skip or "", tuple(rule.env.items())

@@ -12,7 +12,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from harness.model.errors import RunStopped
-from harness.model.results import CaseAttempt, CaseRunMode, Verdict
+from harness.model.results import CaseAttempt, CaseRunMode, Verdict, first_few
 from harness.testing.batching.timing_cache import BinaryTimings
 from harness.testing.execution.start_process import learn_gpu_need, start_process
 from harness.testing.frameworks.base import TestFramework
@@ -149,6 +149,11 @@ class CaseGroup:
         """Handle cases that ran without being asked for, which show that main() selects its own."""
         if trace.garbled or not (extras := trace.ended.keys() - batch.cases):
             return
+        if skipped := sorted(case for case in extras if self.program.rules.of(case).skip):
+            self.program.context.note(
+                f"{self.program.binary.name} ran {first_few(skipped)} in spite of a rule's skip, "
+                "since its filter cannot leave that out. The result does not count."
+            )
         missing = [case for case in batch.cases if case not in trace.ended]
         if batch.everything and trace.finished and len(missing) == len(extras):
             # Names that hold a time or an address differ in each process, but keep their places.

@@ -17,6 +17,7 @@ from harness.testing.ctest import tests
 from harness.testing.execution import resume
 from harness.testing.execution.binary_runner import BinaryRunner
 from harness.testing.execution.case_group import CaseGroup
+from harness.testing.execution.listing import with_real_case_names
 from harness.testing.gpus.demand import GpuDemand
 from harness.testing.program import RerunBudget, TestProgram
 from harness.testing.recheck.failure_recheck import FailureRecheck
@@ -43,6 +44,9 @@ class CellTestRunner:
         """Run each selected binary once its prerequisites have ended. Return the groups run."""
         before = tests.prerequisites(binaries)
         runners = self._runners(before)
+        if repaired := await with_real_case_names([runners[b].program for b in binaries]):
+            binaries, before = repaired, tests.prerequisites(repaired)
+            runners = self._runners(before)
         if self.context.selection.is_narrow:
             runners = await self._selected(runners)
         if any(progress.final or progress.owed for progress in self.earlier.values()):

@@ -112,7 +112,7 @@ def _launch(
     is_one_test = len(cases) == 1 or (cases and not binary.cases)
     return TestLaunch(
         prefix=program.prefix,
-        command=binary.command,
+        command=program.command,
         cwd=binary.cwd,
         env=_environment(program, lease, temporary),
         scratch=scratch,
