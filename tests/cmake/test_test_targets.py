@@ -86,14 +86,18 @@ def test_what_a_check_target_needs_is_built_but_no_target_that_runs_tests(tmp_pa
     add_custom_target(inner COMMAND inner_test COMMAND false DEPENDS inner_test)
     add_custom_target(again COMMAND ${CMAKE_CTEST_COMMAND} -R none --no-tests=error)
     add_custom_target(lint COMMAND false)
+    add_custom_command(OUTPUT table.txt COMMAND touch table.txt)
+    add_custom_command(OUTPUT inner.passed COMMAND inner_test COMMAND false DEPENDS inner_test)
     add_custom_target(verify COMMAND ${CMAKE_CTEST_COMMAND} COMMAND false)
+    add_custom_target(quick COMMAND ${CMAKE_CTEST_COMMAND}
+      DEPENDS inner_test table.txt inner.passed good.c)
     add_dependencies(verify secret samples inner again lint)
     add_custom_target(benchmarks COMMAND ${CMAKE_CTEST_COMMAND} -L speed DEPENDS speed)
-    add_test(NAME finds COMMAND sh -c "test -f sample.txt && ./sec*t")
+    add_test(NAME finds COMMAND sh -c "test -f sample.txt -a -f table.txt && ./sec*t")
     """
     result = run(tmp_path, "--source", small(tmp_path / "source", body))
     assert result.verdicts == {("finds", None): "passed"}, result.output
-    assert targets(result) == {"all", "secret", "samples", "inner_test"}
+    assert targets(result) == {"all", "secret", "samples", "inner_test", "table.txt"}
 
 
 def test_rules_add_a_plain_program_and_spare_a_skipped_one(tmp_path, matrix_file):

@@ -60,7 +60,7 @@ def test_unregistered_binaries_and_mangled_names(tmp_path, installed, matrix_fil
         add_compile_options(-O0)
         link_libraries({name}::{name})
         add_library(shared OBJECT main.cpp)
-        add_executable(loose_tests cases.cpp $<TARGET_OBJECTS:shared>)
+        add_executable(loose cases.cpp $<TARGET_OBJECTS:shared>)
         if(REGISTER)
           add_executable(found names.cpp $<TARGET_OBJECTS:shared>)
           {module.lower()}_discover_tests(found)
@@ -83,20 +83,43 @@ def test_unregistered_binaries_and_mangled_names(tmp_path, installed, matrix_fil
         return {case: each for (name, case), each in result.verdicts.items() if name == binary}
 
     result = run(tmp_path, matrix_file(rule, source), *flags)
-    assert of(result, "loose_tests") == loose | {"a,b": "skipped"}, result.output
-    assert result.tests["loose_tests", "a,b"]["message"] == "skipped by a rule: it is slow"
+    assert of(result, "loose") == loose | {"a,b": "skipped"}, result.output
+    assert result.tests["loose", "a,b"]["message"] == "skipped by a rule: it is slow"
     assert list((tmp_path / "work").rglob("skipped.ran")) == []
 
     result = run(tmp_path, matrix_file("", source), *flags, "-D", "REGISTER=ON")
-    assert {binary for binary, _ in result.verdicts} == {"loose_tests", "found", "shell"}
-    assert of(result, "loose_tests") == dict.fromkeys([*loose, "a,b"], "not-run")
-    assert result.tests["loose_tests", "plain"]["cause"] == "unregistered"
+    assert {binary for binary, _ in result.verdicts} == {"loose", "found", "shell"}
+    assert of(result, "loose") == dict.fromkeys([*loose, "a,b"], "not-run")
+    assert result.tests["loose", "plain"]["cause"] == "unregistered"
     found = {"banner": "skipped", "in; out": "passed", "in;put": "failed", "sound": "passed"}
     assert of(result, "found") == found
 
-    rule = '[[tests]]\nwhen = { binary = "loose_tests" }\nrun = true\n'
+    rule = '[[tests]]\nwhen = { binary = "loose" }\nrun = true\n'
     result = run(tmp_path, matrix_file(rule, source), *flags, "-D", "REGISTER=ON")
-    assert of(result, "loose_tests") == loose | {"a,b": "passed"}
+    assert of(result, "loose") == loose | {"a,b": "passed"}
+
+
+def test_an_application_that_embeds_doctest_is_never_started(tmp_path, installed):
+    body = """
+        find_package(doctest REQUIRED)
+        add_executable(server server.cpp)
+        target_compile_options(server PRIVATE -O0)
+        target_link_libraries(server doctest::doctest)
+    """
+    server = """
+        #define DOCTEST_CONFIG_IMPLEMENT
+        #include <doctest/doctest.h>
+        #include <fstream>
+        TEST_CASE("inside") {}
+        int main(int argc, char** argv) {
+          std::ofstream(STARTED) << 1;
+          return doctest::Context(argc, argv).run();
+        }
+    """.replace("STARTED", f'"{(tmp_path / "started").as_posix()}"')
+    source = quick_project(tmp_path / "source", body, server=server)
+    flags = ["--compiler", "clang19", "-D", f"CMAKE_PREFIX_PATH={installed('doctest')}"]
+    assert run(tmp_path, "--source", source, *flags).verdicts == {("server", None): "not-run"}
+    assert not (tmp_path / "started").exists()
 
 
 @pytest.mark.parametrize(
@@ -105,6 +128,7 @@ def test_unregistered_binaries_and_mangled_names(tmp_path, installed, matrix_fil
         (["a", " b"], ["a; b"], {"a": ["a; b"], " b": ["a; b"]}),
         (["x [0;y;z"], ["x [0", "y", "z"], {"x [0;y;z": ["x [0", "y", "z"]}),
         (['"#1"', "ab"], ["#1", "a\\b"], {'"#1"': ["#1"], "ab": ["a\\b"]}),
+        (["ab"], ["a\\", "b"], {"ab": ["a\\", "b"]}),
         (["a", "b"], ["a", "a;b"], {"b": ["a;b"]}),
         (["a", "hidden"], ["a", "hidden;other", "undiscovered"], {}),
     ],

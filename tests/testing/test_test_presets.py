@@ -42,9 +42,10 @@ def source(tmp_path):
     }
     execution = {"timeout": 1, "repeat": {"mode": "until-pass", "count": 2}, "scheduleRandom": True}
     never = {"type": "const", "value": False}
+    union = {"name": "try", "index": {"start": 7, "end": 7}, "useUnion": True}
     tests = {
         "ci": {"inherits": "base", "environment": variables},
-        "timed": {"filter": {"include": {"name": "slow|try"}}, "execution": execution},
+        "timed": {"filter": {"include": union}, "execution": execution},
         "elsewhere": {"inherits": "base", "condition": never},
     }
     tests["ci"]["filter"] = {"exclude": {"name": "broken$"}}

@@ -5,10 +5,13 @@ CMake's file API has a custom target's dependencies but not its commands, which 
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from harness.cmake.analysis.scan import CMakeCommandCall, CMakeProjectScan
+from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
+from harness.cmake.introspect.ninja_graph import commands_for_goals, ninja_inputs
 
 _CHECK_NAME = re.compile(
     r"(?i)((build|run|all|compile)[-_]?)?(check|(unit[-_]?)?tests?)([-_]?(all|build))?"
@@ -46,6 +49,38 @@ class CheckTargets:
         checks = (target for target in self._targets.values() if self._is_check(target))
         return {name for target in checks for name in self._below(target)}
 
+    def generated_files(self, tree: CellDirectory, goals: Sequence[str]) -> list[str]:
+        """Return the files that those which run CTest depend on, as goals to add to these.
+
+        Only ninja can be asked for one file.
+        """
+        checks = [t for t in self._targets.values() if t.type == "UTILITY" and self._runs_ctest(t)]
+        files: set[str] = set()
+        for target in checks if (tree.build / "build.ninja").exists() else ():
+            through_targets = [*goals, *target.dependencies]
+            direct = ninja_inputs(tree, [target.name]) - ninja_inputs(tree, through_targets)
+            # Ninja names what it makes relative to the build tree, and sources in full.
+            made = {n for n in direct if not Path(n).is_absolute() and "CMakeFiles" not in n}
+            made -= {*self._targets, "."}
+            # Such a file waits for all of the target's dependencies, even one that runs tests.
+            if made and not _commands_added(tree, goals, target.dependencies):
+                files |= made
+        return [
+            file
+            for file in sorted(files)
+            if not any(map(self._runs_a_test, _commands_added(tree, goals, [file])))
+        ]
+
+    def _runs_a_test(self, command: str) -> bool:
+        programs = (t.artifact for t in self._targets.values() if self._is_test_program(t))
+        names = {Path(word.strip("\"'")).name for word in command.split()}
+        return bool(_RUNS_CTEST.search(command)) or any(p and p.name in names for p in programs)
+
+    def _runs_ctest(self, target: CMakeTarget) -> bool:
+        calls = (call for call in self._declarations.get(target.name, ()) if not call.vendored)
+        is_plain = not _SPECIAL_RUN.search(target.name)
+        return is_plain and any(_RUNS_CTEST.search(call.text) for call in calls)
+
     def _is_check(self, target: CMakeTarget) -> bool:
         if target.type != "UTILITY" or not target.dependencies:
             return False
@@ -53,10 +88,7 @@ class CheckTargets:
         if calls and all(call.vendored for call in calls):
             return False
         name = re.sub(rf"(?i)[-_.]?{re.escape(self._scan.name)}[-_.]?", "", target.name)
-        if _CHECK_NAME.fullmatch(target.name) or _CHECK_NAME.fullmatch(name):
-            return True
-        own = self._declarations.get(target.name, ())
-        return any(_RUNS_CTEST.search(c.text) for c in own) and not _SPECIAL_RUN.search(target.name)
+        return any(map(_CHECK_NAME.fullmatch, (target.name, name))) or self._runs_ctest(target)
 
     def _below(self, target: CMakeTarget) -> Iterator[str]:
         for name in (name for name in target.dependencies if name not in self._seen):
@@ -94,3 +126,7 @@ class CheckTargets:
 
 def _as_pattern(written: str) -> str:
     return ".*".join(map(re.escape, _VARIABLE.split(written)))
+
+
+def _commands_added(tree: CellDirectory, goals: Sequence[str], more: Sequence[str]) -> set[str]:
+    return commands_for_goals(tree, [*goals, *more]) - commands_for_goals(tree, goals)

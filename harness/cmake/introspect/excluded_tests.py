@@ -2,18 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.check_targets import CheckTargets
-from harness.cmake.introspect.declared_tests import DeclaredTest, declared_tests
+from harness.cmake.introspect.declared_tests import declared_tests
 from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
-from harness.cmake.introspect.test_references import TargetReferences
+from harness.cmake.introspect.test_references import TargetReferences, TargetUses
 from harness.cmake.introspect.vendored import OwnSourceFilter
 
 _FRAMEWORK = re.compile(r"gtest|gmock|catch2|doctest|unit_test_framework", re.IGNORECASE)
@@ -66,9 +65,8 @@ def tests_left_out_of_all(
     in_all = {files[path].name for path in ninja_graph.needed_by_goals(tree, ["all"], files)}
     in_all = _with_dependencies(in_all, project)
     others = [target for target in targets.values() if target.name not in in_all]
-    if not any(target.artifact or target.dependencies for target in others):
+    if not any(target.artifact for target in others) and "add_custom_target(" not in scan.text:
         return []
-    uses = _TargetUses(declared_tests(project), TargetReferences(others, tree.home, tree.build))
     scripts = CTestScriptIndex(ctest_scripts_text(project))
 
     def is_test_program(target: CMakeTarget) -> bool:
@@ -76,9 +74,13 @@ def tests_left_out_of_all(
         is_named = "test" in target.name.lower() or any(map(_FRAMEWORK.search, target.links))
         return target.type == "EXECUTABLE" and bool(is_run or is_named)
 
+    checks = CheckTargets(project, scan, is_test_program)
+    prerequisites = checks.prerequisites() - in_all
+    tests = declared_tests(project) if prerequisites or any(t.artifact for t in others) else []
+    uses = TargetUses(tests, TargetReferences(others, tree.home, tree.build))
     needed = uses.used(is_wanted)
     unwanted = uses.used(lambda name: None, disabled=True) - needed
-    needed |= CheckTargets(project, scan, is_test_program).prerequisites() - unwanted
+    needed |= prerequisites - unwanted
     unwanted |= _with_dependencies(uses.refused, project)
     for target in (target for target in others if target.type == "EXECUTABLE"):
         is_guess = target.name not in unwanted and looks_like_test_program(target, scripts, owner)
@@ -86,47 +88,9 @@ def tests_left_out_of_all(
             needed -= {target.name} - uses.passed_on
         elif wanted or is_guess or scripts.discovers(target):
             needed.add(target.name)
-    return [
-        target.name
-        for target in others
-        if target.name in needed
-        and uses.refused.isdisjoint(_with_dependencies([target.name], project))
-    ]
-
-
-class _TargetUses:
-    """What the declared tests do with the targets that are not in `all`."""
-
-    def __init__(self, tests: Sequence[DeclaredTest], references: TargetReferences) -> None:
-        self._uses = [(test, references.used_by(test)) for test in tests]
-        self.passed_on = {
-            name
-            for test, used in self._uses
-            if used
-            for name in used - references.used_by(replace(test, command=test.command[:1]))
-        }
-        """Some test needs these targets for more than its own program."""
-        self.refused: set[str] = set()
-        """These are meant not to compile, or their test reads what the compiler says."""
-        judged: set[str] = set()
-        for test in tests:
-            built = references.built_by(test)
-            if test.is_set("WILL_FAIL") or "PASS_REGULAR_EXPRESSION" in test.properties:
-                self.refused |= built
-            else:
-                judged |= built
-        # A script may judge a build in any way. Only a use of its product shows that it works.
-        self.refused |= judged.difference(*(used for _, used in self._uses))
-
-    def used(self, is_wanted: Callable[[str], bool | None], *, disabled: bool = False) -> set[str]:
-        """Return the targets that the tests use which will run, or with `disabled` all tests."""
-        return {
-            name
-            for test, names in self._uses
-            if names and is_wanted(test.name) is not False
-            if disabled or not test.is_set("DISABLED")
-            for name in names
-        }
+    names = (target.name for target in others if target.name in needed)
+    sound = [name for name in names if uses.refused.isdisjoint(_with_dependencies([name], project))]
+    return sound + checks.generated_files(tree, ["all", *sound])
 
 
 def _with_dependencies(names: Iterable[str], project: CMakeCodeModel) -> set[str]:

@@ -3,8 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -89,6 +90,41 @@ class TargetReferences:
                     text = opened.read(_LARGEST_SCRIPT).decode(errors="replace")
                 return re.sub(r"(?m)^\s*#.*", "", text)
         return ""
+
+
+class TargetUses:
+    """What the declared tests do with the targets that are not in `all`."""
+
+    def __init__(self, tests: Sequence[DeclaredTest], references: TargetReferences) -> None:
+        self._uses = [(test, references.used_by(test)) for test in tests]
+        self.passed_on = {
+            name
+            for test, used in self._uses
+            if used
+            for name in used - references.used_by(replace(test, command=test.command[:1]))
+        }
+        """Some test needs these targets for more than its own program."""
+        self.refused: set[str] = set()
+        """These are meant not to compile, or their test reads what the compiler says."""
+        judged: set[str] = set()
+        for test in tests:
+            built = references.built_by(test)
+            if test.is_set("WILL_FAIL") or "PASS_REGULAR_EXPRESSION" in test.properties:
+                self.refused |= built
+            else:
+                judged |= built
+        # A script may judge a build in any way. Only a use of its product shows that it works.
+        self.refused |= judged.difference(*(used for _, used in self._uses))
+
+    def used(self, is_wanted: Callable[[str], bool | None], *, disabled: bool = False) -> set[str]:
+        """Return the targets that the tests use which will run, or with `disabled` all tests."""
+        return {
+            name
+            for test, names in self._uses
+            if names and is_wanted(test.name) is not False
+            if disabled or not test.is_set("DISABLED")
+            for name in names
+        }
 
 
 def _names_directory(text: str, directory: str, hint: str) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from harness.testing.binary import Binary
 
@@ -35,6 +36,9 @@ def real_names(
         if every_piece.issuperset(pieces := _pieces(case)):
             for name in dict.fromkeys(name for piece in pieces for name in holders.get(piece, ())):
                 found[name].append(case)
+    for pair in (pair for pair in pairwise(listed) if pair[0].endswith("\\")):
+        for name in holders.get("".join(_pieces("".join(pair))), ()):
+            found[name] += (case for case in pair if case not in known)
     return dict(found)
 
 

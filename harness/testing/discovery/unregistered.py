@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from harness.cmake import CMakeTarget
 from harness.matrix import names_program_to_run
+from harness.system.files import contains
 from harness.testing.binary import Binary
 from harness.testing.context import BuildUnderTest
 from harness.testing.ctest.tests import RegisteredTest
@@ -14,6 +16,7 @@ from harness.testing.frameworks.base import CppTestFramework
 from harness.testing.gpus.benchmarks import names_benchmark
 
 _TEST_NAME = re.compile(r"(?i)test|check|spec|unit|suite")
+_SOURCE = re.compile(r"\.([ch](c|h|pp|xx|u)?|cmake)$|^CMakeLists\.txt$")
 _VARIABLES = ("ENVIRONMENT", "ENVIRONMENT_MODIFICATION")
 
 
@@ -38,6 +41,7 @@ def unregistered_binaries(
     others = {path: each for path, each in executables.items() if not each.uses}
     wrapped = set(_wrapped([path for path, each in others.items() if each.framework], tests))
     known = {each.framework for path, each in executables.items() if each.uses or path in wrapped}
+    is_embedded = cache(partial(_is_embedded, build.tree.source))
     binaries, notes = [], []
     for path, each in others.items():
         name, framework = each.target.name, each.framework
@@ -62,12 +66,20 @@ def unregistered_binaries(
         else:
             # Nothing shows that such a program has cases, so it is the last resort.
             place = "/".join(path.parts[len(build.tree.build.parts) :])
-            is_doubtful = framework.is_embedded and not _TEST_NAME.search(f"{name} {place}")
+            is_doubtful = not _TEST_NAME.search(f"{name} {place}") and is_embedded(framework)
             is_left_out = bool(tests) or is_doubtful or names_benchmark(name)
             binaries.append(
                 replace(found, left_out_of_ctest=is_left_out, may_be_no_test=is_doubtful)
             )
     return binaries, notes
+
+
+def _is_embedded(source: Path, framework: CppTestFramework) -> bool:
+    """Return whether the project calls the framework from a main() of its own anywhere."""
+    if not framework.embedding:
+        return False
+    files = (file for file in source.rglob("*") if _SOURCE.search(file.name) and file.is_file())
+    return any(contains(file, [framework.embedding]) for file in files)
 
 
 def _wrapped(programs: Sequence[Path], tests: Sequence[RegisteredTest]) -> Iterator[Path]:

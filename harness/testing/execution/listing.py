@@ -63,6 +63,6 @@ async def _repaired(programs: Sequence[TestProgram]) -> dict[Binary, Binary | No
     real = list(dict.fromkeys(case for cases in names.values() for case in cases))
     program.context.note(
         f"discovery mangled the name of {first_few(real)} in {program.binary.name}, so CTest "
-        "passes that without running it. The harness runs it. To have CTest do so, rename it."
+        "may pass without running that. The harness runs it. Rename it to have CTest do so too."
     )
     return renamed([each.binary for each in programs if not each.binary.whole], names)

@@ -87,8 +87,8 @@ class CppTestFramework(TestFramework):
     marks: Sequence[bytes]
     case_marks: Sequence[bytes | re.Pattern[bytes]] = ()
     """These show that a program has cases. Without them, only its listing does."""
-    is_embedded = False
-    """If true, programs that are not tests often hold this framework too."""
+    embedding: re.Pattern[bytes] | None = None
+    """A source with this text may put the framework into a program that is not a test."""
     ignored_variables: tuple[str, ...] = ()
     """Inherited variables with these prefixes would change which cases run, or their verdicts."""
 

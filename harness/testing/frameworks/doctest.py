@@ -64,7 +64,9 @@ class Doctest(xml_report.XmlFramework):
     # All names have to fit in one argument.
     max_names = 200
     monitor_class = _DoctestMonitor
-    is_embedded = True
+    embedding = re.compile(
+        rb"\A(?!(?s:.*)DOCTEST_VERSION_MAJOR)(?s:.*?)DOCTEST_CONFIG_IMPLEMENT\b"  # Not doctest.h.
+    )
 
     def __init__(self, skipped: Collection[str] = ()) -> None:
         self._skipped = skipped
