@@ -39,7 +39,12 @@ def without_secrets(built: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
 
     tree = replace(built.tree, variables=public(built.tree.variables))
     rules = tuple(
-        replace(rule, env=public(rule.env), launcher=rule.launcher and tuple(words(rule.launcher)))
+        replace(
+            rule,
+            env=public(rule.env),
+            launcher=rule.launcher and tuple(words(rule.launcher)),
+            args=rule.args and tuple(words(rule.args)),
+        )
         for rule in built.rules
     )
     error = built.error and redactor.text(built.error)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from harness.cmake.analysis.parser import parse_cmake_commands, referenced_variables
     from harness.cmake.analysis.requirements import with_project_requirements
     from harness.cmake.analysis.scan import CMakeProjectScan, scan_cmake_project
+    from harness.cmake.analysis.test_presets import read_test_preset
+    from harness.cmake.analysis.test_projects import separate_test_projects
     from harness.cmake.analysis.variables import default_of_variable
     from harness.cmake.auditing.audit import audit_nested_builds, audit_project
     from harness.cmake.auditing.deviations import AuditDeviation
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from harness.cmake.configure.older_cmake import defines_for_cmake
     from harness.cmake.diagnostics.first_error import NINJA_FAILED_LINE, NINJA_STATUS_LINE
     from harness.cmake.diagnostics.parse import DiagnosticParser
+    from harness.cmake.introspect.declared_tests import ctest_roots
     from harness.cmake.introspect.excluded_tests import (
         CTestScriptIndex,
         ctest_scripts_text,

@@ -1,11 +1,17 @@
 """Describes a configured cell as CMake's configure, build and test presets."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from harness.cmake import defines_for_cmake, visual_studio_targets, with_generator_defines
+from harness.cmake import (
+    defines_for_cmake,
+    read_test_preset,
+    visual_studio_targets,
+    with_generator_defines,
+)
 from harness.export.configured_cells import ExportedCell
 from harness.matrix import selector_matches
 from harness.model.matrix import Matrix
@@ -71,12 +77,14 @@ def presets_of(
     """Return a cell's three presets, each under the key of the list that it belongs in."""
     assert cell.build_config
     build_config, common = cell.build_config, {"name": name, "configurePreset": name}
+    own = _own_test_preset(matrix, build_config, name)
     inherited = {variable: os.environ[variable] for variable in _INHERITED if os.getenv(variable)}
     generator, cmake, targets = build_config.generator, build_config.cmake, cell.targets
     defines = with_generator_defines(generator, defines_for_cmake(build_config))
     if generator.kind == VISUAL_STUDIO:
         common["configuration"] = defines["CMAKE_CONFIGURATION_TYPES"]
         targets = visual_studio_targets(targets)
+    test_environment = _test_environment(matrix, build_config)
     presets: dict[str, Preset] = {
         "configurePresets": {
             "name": name,
@@ -92,12 +100,28 @@ def presets_of(
         "buildPresets": {**common, "targets": [*map(_escaped, targets)]},
         "testPresets": {
             **common,
-            "environment": encoder.environment(_test_environment(matrix, build_config)),
+            "environment": encoder.environment(own["environment"] | test_environment),
+            "filter": own["filter"],
             "output": {"outputOnFailure": True},
-            "execution": {"noTestsAction": "error"},
+            "execution": {"noTestsAction": "error", **own["execution"]},
         },
     }
     return {kind: {k: v for k, v in preset.items() if v} for kind, preset in presets.items()}
+
+
+def _own_test_preset(matrix: Matrix, build_config: BuildConfig, name: str) -> Preset:
+    """Return the environment, the filter and the execution of the cell's test preset."""
+    source, settings = matrix.project.source, build_config.settings
+    build, env = source / "build" / name, {**os.environ, **build_config.env}
+    found = settings.preset and read_test_preset(
+        source, settings.preset, copy=source, build=build, env=env
+    )
+    if not found:
+        return {"environment": {}, "filter": {}, "execution": {}}
+    fields = {key: found.settings.get(key, {}) for key in ("filter", "execution")}
+    escaped: Preset = json.loads(_escaped(json.dumps(fields)))
+    variables = {n: value for n, value in found.environment.items() if n not in settings.env}
+    return escaped | {"environment": variables}
 
 
 def _test_environment(matrix: Matrix, build_config: BuildConfig) -> dict[str, str]:

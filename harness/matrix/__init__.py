@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from harness.matrix.config.schema import json_schema
     from harness.matrix.config.sections import read_seconds
     from harness.matrix.config.toml_file import read_toml
+    from harness.matrix.named_programs import names_program_to_run
     from harness.matrix.rules import CaseRules, CellRules, CellSettings
     from harness.matrix.select.by_glob import select_by_globs, select_for_session
     from harness.matrix.select.pairwise import pairwise_cover

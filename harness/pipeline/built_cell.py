@@ -18,6 +18,7 @@ from harness.matrix import AxisValue
 from harness.model.matrix import Cell, PytestSuite, TestRule
 from harness.pipeline.stored_cell import StoredBuiltCell
 from harness.system.files import digest, replacing
+from harness.testing import CTestPreset
 
 _T = TypeVar("_T")
 _FILE = ".harness-kit"
@@ -57,6 +58,7 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
     """Git ignored these sources at the time of the build. The paths are relative to `top`."""
     libraries: Path | None = None
     """In a cell from an archive, this directory holds the shared libraries that came with it."""
+    test_preset: CTestPreset = CTestPreset()
 
     @property
     def built(self) -> BuildResult:

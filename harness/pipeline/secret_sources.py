@@ -28,7 +28,7 @@ def of_tests(tests: Iterable[RegisteredTest], rules: Iterable[TestRule]) -> _Var
     """Yield the variables that CTest's properties set, or that commands and launchers set."""
     assignments: set[tuple[str, ...]] = set()
     words: set[str] = set()
-    for launcher in filter(None, (rule.launcher for rule in rules)):
+    for launcher in filter(None, (each for rule in rules for each in (rule.launcher, rule.args))):
         words.update(launcher)
         assignments.add(_given_to_env(launcher))
     for test in tests:

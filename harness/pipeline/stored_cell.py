@@ -97,6 +97,18 @@ class _StoredCodeModel(Struct, frozen=True, kw_only=True):
     directories: tuple[Path, ...] = field(name="folders")
 
 
+class _StoredTestPreset(Struct, frozen=True, kw_only=True):
+    """A test preset, without its environment."""
+
+    name: str = ""
+    selection: tuple[str, ...] = ()
+    timeout: float = 0.0
+    retries: int = 0
+    repeat: int = 1
+    resource_file: str = ""
+    not_honoured: tuple[str, ...] = ()
+
+
 class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     """A built cell as a manifest stores it. `BuiltCell` describes the fields."""
 
@@ -121,3 +133,4 @@ class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     secret_defines: dict[str, str] = {}
     ignored: tuple[str, ...] = ()
     libraries: Path | None = None
+    test_preset: _StoredTestPreset = _StoredTestPreset()

@@ -30,6 +30,7 @@ from harness.pipeline.stages.audit import first_mismatch
 from harness.pipeline.stages.configure import configure_tree
 from harness.pipeline.stages.host_causes import unavailable_for
 from harness.pipeline.test_inputs.data_files import outside_paths
+from harness.pipeline.test_inputs.presets import with_test_preset
 from harness.results import is_secret
 from harness.scheduler.wait_clock import timed_entry
 from harness.system import locks
@@ -163,6 +164,7 @@ def _save(run: CellRun, builder: CellBuilder, result: BuildResult) -> built_cell
     sources = read_sources(project, [workspace.work]).snapshot.digest() if project.in_place else ""
     fingerprint = digest([toolchain, builder.checkpoint.products, sources])
     built = _describe(run, result, fingerprint)
+    built = with_test_preset(built, project.source, run.settings.settings)
     built_cell.save_built_cell(built)
     _check_prior_results(run, fingerprint, builder)
     run.context.emit(

@@ -12,7 +12,6 @@ from harness.cmake import (
     needs_a_gpu_backend,
     obstacle_in_graph,
     obstacle_to_configuring,
-    tests_left_out_of_all,
 )
 from harness.model.matrix import InferredSetting
 from harness.model.results import CellStatus
@@ -21,6 +20,7 @@ from harness.pipeline.refused_downloads import unavailable_offline
 from harness.pipeline.shared_files import open_shared_files
 from harness.pipeline.stages import generator_choice
 from harness.pipeline.stages.host_causes import unavailable_for
+from harness.pipeline.test_inputs.targets import targets_for_tests
 from harness.testing import mark_binaries_that_wrote_files
 from harness.toolchains import NINJA
 
@@ -95,7 +95,7 @@ def configure_tree(run: CellRun, log: Callable[[str], None]) -> CellOutcome | No
 def _choose_targets(run: CellRun, model: CMakeCodeModel) -> None:
     cmake, reported = run.configurator, run.goals
     run.model, run.goals = model, cmake.build_config.settings.targets or ()
-    if not run.goals and (tests := tests_left_out_of_all(cmake.tree, model, cmake.owner)):
-        run.goals, reason = ("all", *tests), "`all` leaves these tests out"
+    if not run.goals and (tests := targets_for_tests(run)):
+        run.goals, reason = ("all", *tests), "the tests need these, and `all` leaves them out"
         if run.goals != reported:
             run.record_inference(InferredSetting(key="targets", value=run.goals, reason=reason))
