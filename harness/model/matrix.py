@@ -127,6 +127,10 @@ class OverrideRule:
     force_std: bool | None = None
     options: BuildOptions = field(default_factory=BuildOptions)
 
+    def flags_for(self, language: str) -> tuple[str, ...]:
+        """Return the flags for the compiler of one of CMake's languages."""
+        return {"C": self.c_flags, "CXX": self.flags, "CUDA": self.cuda_flags}.get(language, ())
+
 
 @dataclass(frozen=True, kw_only=True)
 class TestRule:
@@ -264,6 +268,8 @@ class Matrix:
     project: ProjectSettings
     cells: tuple[Cell, ...]
     minimum: Mapping[str, str]
+    default_minimums: frozenset[str] = frozenset()
+    """The matrix gives no minimum for these families, so theirs in `minimum` is the default."""
     excludes: tuple[ExcludeRule, ...]
     overrides: tuple[OverrideRule, ...]
     """These apply in order: the project's defines, the rules, and then `-D`."""

@@ -11,6 +11,11 @@ def release(version: str) -> tuple[int, ...]:
     return Version(version).release
 
 
+def standard_rank(std: int) -> int:
+    """Return a number by which C++ standards sort by age. C++98 counts as its revision, C++03."""
+    return 3 if std == 98 else std
+
+
 @cache
 def satisfies(version: str, specifier: str) -> bool | None:
     """Return whether a version meets a specifier, in such a way that 13.2 meets `<=13`.

@@ -64,3 +64,31 @@ def test_the_audit_sees_another_architecture(tmp_path, matrix_file):
     )
     assert result.cell["status"] == "mismatch"
     assert "architecture ptx80+sm80, not architecture sm90" in result.cell["reason"]
+    assert 'backend = "cuda-sm80"' in result.cell["reason"]
+
+
+def test_a_set_of_architectures_has_what_nvcc_says_it_has(tmp_path, matrix_file):
+    body = "set(CMAKE_CUDA_ARCHITECTURES ${SET})\nadd_library(k OBJECT k.cu)"
+    source = quick_project(tmp_path / "source", body, languages="CUDA")
+    write(source / "k.cu", "")
+    rules = """
+        defines = { SET = "all-major" }
+        targets = "help"
+        [axes]
+        compiler = "clang19"
+        backend = ["sm90", "sm86", "sm89", "sm90a"]
+        [[override]]
+        when = { backend = "sm89" }
+        defines = { SET = "all" }
+    """
+    cells = run(tmp_path, matrix_file(rules, source), "--build-only").json["cells"]
+    assert [cell["status"] for cell in cells] == ["built", "built", "built", "mismatch"]
+    stands_in = [any("runs sm80 code" in note for note in cell["notes"]) for cell in cells]
+    assert stands_in == [False, True, False, False]
+
+
+def test_cuda_flags_reach_nvcc(tmp_path, matrix_file):
+    source = quick_project(tmp_path / "source", "add_library(k OBJECT k.cu)", languages="CUDA")
+    write(source / "k.cu", 'static_assert(GIVEN == 2, "");')
+    matrix = matrix_file(f"{AXES}[[override]]\ncuda_flags = '-DGIVEN=2'", source)
+    assert run(tmp_path, matrix, "--build-only").cell["status"] == "built"

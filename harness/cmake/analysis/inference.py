@@ -8,7 +8,7 @@ from harness.cmake.analysis import variables
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.analysis.test_options import switches_for_tests
 from harness.model.matrix import Cell, InferredSetting, ProjectSettings
-from harness.model.versions import satisfies
+from harness.model.versions import satisfies, standard_rank
 from harness.toolchains import BuildConfig, BuildSettings
 
 OLD_MINIMUM = InferredSetting(
@@ -120,7 +120,8 @@ def _device_standards(scan: CMakeProjectScan, build: BuildConfig) -> Iterator[In
 
 def _module_scan(scan: CMakeProjectScan, build_config: BuildConfig) -> Iterator[InferredSetting]:
     """Yield a setting that turns CMake's scan for C++ modules off, if the project has none."""
-    scans = (build_config.std or 0) >= 20 and any(satisfies(v, ">=3.28") for v in scan.minimums)
+    has_modules = standard_rank(build_config.std or 0) >= 20
+    scans = has_modules and any(satisfies(v, ">=3.28") for v in scan.minimums)
     name = "CMAKE_CXX_SCAN_FOR_MODULES"
     if scans and name not in build_config.defines and not re.search(r"CXX_\w*MODULE", scan.text):
         reason = "the project has no C++ modules, and scanning for them defeats the compiler cache"

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from harness.backends import DEVICE_LANGUAGES
 from harness.backends.base import CMakeVariablePatterns
+from harness.cmake.analysis.parameters import FunctionParameters
 from harness.cmake.analysis.parser import referenced_variables
-from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.cmake.analysis.scan import CMakeCommandCall, CMakeProjectScan
 
+_DEEPEST = 5
 _REFERENCE = r"\$\{(\w+)\}"
 _STANDARD = r"((c|gnu)\+\+|cxx_std_)?(98|11|14|17|2[0-9a-c])"
 
@@ -33,9 +35,10 @@ def standard_of(language: str) -> CMakeVariablePatterns:
 def own_variables(scan: CMakeProjectScan, patterns: CMakeVariablePatterns) -> list[str]:
     """Return the project's variables for one setting that a define can set, the likeliest first."""
     scores: Counter[str] = Counter()
+    parameters = FunctionParameters(scan.own)
     for call in scan.own:
         for used in re.findall(f"(?:{patterns.uses}){_REFERENCE}", call.text):
-            for name in _origins(used, scan, [used]):
+            for name in _origins(used, call, scan, parameters, [used]):
                 # CMake's own variable affects every target, while a property affects only one.
                 scores[name] += 100 if call.first == patterns.cmake else 1
     for name in scan.declared:
@@ -72,8 +75,26 @@ def _is_for_users(name: str, patterns: CMakeVariablePatterns, scan: CMakeProject
     return bool(re.fullmatch(patterns.names, name.upper()) or any(outside)) and name[0].isalpha()
 
 
-def _origins(name: str, scan: CMakeProjectScan, seen: Sequence[str]) -> Iterator[str]:
-    """Yield the variable itself or, if the project overwrites it, those that give it its value."""
+def _origins(
+    name: str,
+    user: CMakeCommandCall,
+    scan: CMakeProjectScan,
+    parameters: FunctionParameters,
+    seen: Sequence[str],
+) -> Iterator[str]:
+    """Yield the variables that give their value to a name which the command `user` reads.
+
+    That is the name itself, unless it is a function's parameter or the project overwrites it.
+    """
+    if (passed := parameters.passed_for(name, user)) is not None:
+        givers = {
+            (other, call.in_function): call
+            for call, word in passed
+            for other in referenced_variables(word)
+        }
+        for (other, _), call in givers.items() if len(seen) < _DEEPEST else ():
+            yield from _origins(other, call, scan, parameters, [*seen, other])
+        return
     sources = [
         call
         for call in scan.own
@@ -93,5 +114,5 @@ def _origins(name: str, scan: CMakeProjectScan, seen: Sequence[str]) -> Iterator
     for call in overwriting:
         lists = call.arguments[3:] if call.arguments[1:3] == ("IN", "LISTS") else ()
         for other in (*referenced_variables(call.text), *lists):
-            if other not in seen and len(seen) < 5:
-                yield from _origins(other, scan, [*seen, other])
+            if other not in seen and len(seen) < _DEEPEST:
+                yield from _origins(other, call, scan, parameters, [*seen, other])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.backends import BACKENDS, DEVICE_LANGUAGES
 from harness.backends.base import Backend
-from harness.cmake.analysis import gpu_options, variables
+from harness.cmake.analysis import gpu_options
 from harness.cmake.auditing import config
 from harness.cmake.auditing.deviations import (
     AuditDeviation,
@@ -18,12 +18,13 @@ from harness.cmake.auditing.deviations import (
     Units,
     deviation_by_majority,
 )
+from harness.cmake.auditing.standard import audit_standard
 from harness.cmake.configure.incremental import CellConfigurator
 from harness.cmake.introspect import compile_commands, ninja_graph
 from harness.cmake.introspect.fileapi import CMakeCodeModel, TranslationUnit
 from harness.cmake.introspect.vendored import OwnSourceFilter
 from harness.system.process import command_line
-from harness.toolchains import BuildConfig, backend_toolchain, cxx_standard_in, flag_is_in_effect
+from harness.toolchains import BuildConfig, backend_toolchain, flag_is_in_effect
 
 _KEEP_FLAGS = "Make the project append to CMAKE_CXX_FLAGS and CMAKE_C_FLAGS, and not replace them."
 _PASS_ON = "Pass the project's config, compilers, standard and flags on to its nested builds."
@@ -88,13 +89,13 @@ def _host_code(
     device = [unit for unit in units if unit.language in DEVICE_LANGUAGES and owner.owns(unit)]
     yield from _compilers(units, build_config)
     if with_std:
-        yield from _standard(cxx, build_config, remedy or _advice_on_standard(cell))
+        yield from audit_standard(cxx, cell, remedy)
     for group in _groups([*host, *device], tests):
         yield from _sanitizers(group, build_config, remedy or _KEEP_FLAGS)
     yield from _standard_library(cxx, build_config, remedy or _KEEP_FLAGS)
     for group in _groups(host, tests):
         yield from _required_flags(group, build_config, remedy or _KEEP_FLAGS)
-    yield from _matrix_flags(cxx, build_config)
+    yield from _matrix_flags([*cxx, *(u for u in host if u.language == "C"), *device], build_config)
     yield from config.audit_assertions(host, build_config)
 
 
@@ -184,31 +185,6 @@ def _words(text: str) -> list[str]:
         return text.split()
 
 
-def _standard(units: Units, build_config: BuildConfig, remedy: str) -> Deviations:
-    """Check that the sources are compiled with the cell's C++ standard, if it names one."""
-
-    def standard(unit: TranslationUnit) -> str:
-        # CMake gives no flag where the compiler's default will do.
-        return f"C++{cxx_standard_in(unit.flags) or build_config.compiler.default_std}"
-
-    if build_config.std is not None:
-        yield from deviation_by_majority(units, standard, f"C++{build_config.std}", remedy)
-
-
-def _advice_on_standard(cell: CellConfigurator) -> str:
-    """Return advice on how to make the project use the cell's C++ standard."""
-    defines, from_matrix = cell.build_config.defines, cell.build_config.settings.defines
-    own = variables.own_variables(cell.scan, variables.CXX_STANDARD)
-    if given := [name for name in ("CMAKE_CXX_STANDARD", *own) if name in from_matrix]:
-        return f"Remove {given[0]} from the defines, and use the std axis."
-    if "HARNESS_FORCED_STD" in defines:
-        return "Even force_std cannot change that. Keep the project from adding its own -std."
-    force = "force_std = true under [project], which overrides the standard of every target"
-    if untried := [name for name in own if name not in defines]:
-        return f'Add std_variable = "{untried[0]}" under [project]; or else {force}.'
-    return f"Add {force}."
-
-
 def _sanitizers(units: Units, build_config: BuildConfig, remedy: str) -> Deviations:
     """Check that the sources are compiled with all of the cell's sanitizers."""
     wanted = set(build_config.cell.value("sanitizer").split("+")) - {"none"}
@@ -253,7 +229,7 @@ def _device_code(units: Units, project: CMakeCodeModel, cell: CellConfigurator) 
     """Check that the build compiles device code for the cell's backend and architectures."""
     planned, ours = cell.build_config.cell, cell.build_config.cell.backend
     if on_device := _built_with(ours, units, cell.owner):
-        yield from _architectures(on_device, ours, backend_toolchain(ours.kind).targets(planned))
+        yield from _architectures(on_device, cell.build_config)
         return
     for other in BACKENDS.values():
         if found := _built_with(other, units, cell.owner):
@@ -272,24 +248,49 @@ def _built_with(backend: Backend, units: Units, owner: OwnSourceFilter) -> Units
     return _own([u for u in units if targets_of(u.language, u.flags) is not None], owner)
 
 
-def _architectures(units: Units, backend: Backend, wanted: frozenset[str]) -> Deviations:
-    """Check that the device sources are compiled for at least the wanted architectures."""
+def _architectures(units: Units, build_config: BuildConfig) -> Deviations:
+    """Check that the device sources are compiled for at least the cell's architectures."""
+    kind, toolchain = (
+        build_config.cell.backend_kind,
+        backend_toolchain(build_config.cell.backend_kind),
+    )
+    wanted, stand_ins, others = toolchain.targets(build_config.cell), {}, []
 
     def architectures(unit: TranslationUnit) -> str:
-        built = backend_toolchain(backend.kind).targets_of(unit.language, unit.flags) or frozenset()
-        return _named("architecture", wanted if wanted <= built else built)
+        built = toolchain.targets_of(unit.language, unit.flags) or frozenset()
+        built |= toolchain.targets_of_set(unit.flags, build_config.env)
+        served = {each: toolchain.stand_in(each, unit.flags) for each in wanted - built}
+        if not built.issuperset(served.values()):
+            others.append(built)
+            return _named("architecture", built)
+        stand_ins.update(served)
+        return _named("architecture", wanted)
 
+    found = {unit: architectures(unit) for unit in units}
     remedy = (
         "If the project has its own variable for architectures, set it in an [[override]] for "
-        f"this backend. Otherwise make the project set CMAKE_{backend.kind.upper()}_ARCHITECTURES "
-        "only when it is not defined yet."
+        f"this backend. Otherwise make the project set CMAKE_{kind.upper()}_ARCHITECTURES "
+        "only when it is not defined yet"
     )
-    yield from deviation_by_majority(units, architectures, _named("architecture", wanted), remedy)
+    common = frozenset.intersection(*others) if others else ()
+    if names := [name for name in common if not name.startswith("ptx")]:
+        newest = max(names, key=lambda name: (len(name), name))
+        remedy += f', or name what it builds: backend = "{kind}-{newest}" under [axes]'
+    yield from deviation_by_majority(
+        units, found.__getitem__, _named("architecture", wanted), f"{remedy}."
+    )
+    for target, other in sorted(stand_ins.items()):
+        text = f"the project builds one architecture of each family, so {target} runs {other} code"
+        yield AuditDeviation(text, fatal=False)
 
 
 def _matrix_flags(units: Units, build_config: BuildConfig) -> Deviations:
-    """Note the sources that are compiled without the flags that the matrix gives."""
-    wanted = command_line(build_config.settings.flags)
-    if missing := [unit for unit in units if wanted not in unit.flags]:
-        text = f"{len(missing)} of {len(units)} sources are compiled without the matrix's {wanted}"
-        yield AuditDeviation(f"{text}. {_KEEP_FLAGS}", fatal=False)
+    """Note the sources that are compiled without the matrix's flags for their language."""
+    for language in dict.fromkeys(unit.language for unit in units):
+        wanted = command_line(build_config.settings.flags_for(language))
+        own = [unit for unit in units if unit.language == language]
+        if missing := [unit for unit in own if wanted not in unit.flags]:
+            counts = f"{len(missing)} of {len(own)} sources"
+            remedy = f"Make the project append to CMAKE_{language}_FLAGS, and not replace it."
+            text = f"{counts} are compiled without the matrix's {wanted}. {remedy}"
+            yield AuditDeviation(text, fatal=False)

@@ -25,10 +25,11 @@ def deviation_by_majority(
 ) -> Deviations:
     """Yield a deviation if `found` is not `wanted` for some unit. It is fatal if so for most."""
     if others := [unit for unit in units if found(unit) != wanted]:
-        commonest = Counter(map(found, others)).most_common(1)[0][0]
+        counts = Counter(map(found, others)).most_common()
+        kinds = first_few([f"{kind} ({n})" if counts[1:] else kind for kind, n in counts])
         targets = list(dict.fromkeys(unit.target for unit in others))
         text = (
-            f"{len(others)} of {len(units)} sources are compiled with {commonest}, not {wanted} "
+            f"{len(others)} of {len(units)} sources are compiled with {kinds}, not {wanted} "
             f"(in {first_few(targets)})"
         )
         fatal = 2 * len(others) > len(units)

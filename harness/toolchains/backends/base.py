@@ -10,7 +10,7 @@ from harness.model.gpu_reading import GpuReading
 from harness.model.matrix import Cell, InferredSetting, OverrideRule, ProjectSettings
 from harness.model.results import GpuDevice
 from harness.toolchains.compilers.base import Compiler
-from harness.toolchains.host import PlanningHost
+from harness.toolchains.host import CellExcluded, PlanningHost
 from harness.toolchains.settings import BuildSettings
 
 
@@ -47,6 +47,16 @@ class SdkRequest(NamedTuple):
     host: PlanningHost
     std: int | None = None
     needs: SdkRequirements = SdkRequirements()
+
+
+class HostCompilerRefused(CellExcluded):
+    """The rejection of a cell whose SDK does not work with this version of its compiler."""
+
+
+def require_cxx11(request: SdkRequest) -> None:
+    """Exclude a cell that asks for C++98, which no device compiler is given."""
+    if request.std == 98:
+        raise CellExcluded(f"{request.cell.backend.title} needs C++11, and this cell has C++98")
 
 
 def for_host_code(flags: Iterable[str]) -> tuple[str, ...]:
@@ -190,6 +200,14 @@ class BackendToolchain:
         Only this backend's device code counts. `language` is CMake's name for the language, and is
         empty for a custom command.
         """
+        return None
+
+    def targets_of_set(self, command: str, env: Mapping[str, str]) -> frozenset[str]:
+        """Return the targets that a command asks for as a set, such as all that its SDK has."""
+        return frozenset()
+
+    def stand_in(self, target: str, command: str) -> str | None:
+        """Return the target that serves this one, if the command asks for one of each family."""
         return None
 
     def host_compiler_of(self, command: str) -> str | None:

@@ -12,12 +12,12 @@ from harness.matrix import STANDARDS
 from harness.model.versions import satisfies
 from harness.system.process import CommandResult
 from harness.toolchains import precedence
-from harness.toolchains.backends.base import SdkRequest
+from harness.toolchains.backends.base import HostCompilerRefused, SdkRequest
 from harness.toolchains.backends.cuda import toolkits
 from harness.toolchains.compilers import llvm
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.flag_syntax import draft_name
-from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
+from harness.toolchains.host import CellUnavailable, PlanningHost
 from harness.toolchains.settings import BuildSettings
 from harness.toolchains.try_compile import first_error, try_compile
 
@@ -160,5 +160,6 @@ def _reject_if_failed(result: CommandResult, problem: str) -> None:
         return
     error = f"{problem} ({first_error(result)})."
     if _INCOMPATIBLE.search(result.output):
-        raise CellExcluded(f"{error} Choose another compiler, or another toolkit on the cuda axis.")
+        advice = "Choose another compiler, or another toolkit on the cuda axis."
+        raise HostCompilerRefused(f"{error} {advice}")
     raise CellUnavailable(f"{error} Choose another toolkit with CUDA_HOME or the cuda axis.")

@@ -24,6 +24,7 @@ from harness.model.versions import satisfies
 from harness.toolchains.backends import base
 from harness.toolchains.backends.base import Sdk, SdkRequest, SdkRequirements
 from harness.toolchains.backends.cuda import (
+    architecture_sets,
     compilers,
     component_use,
     driver_stubs,
@@ -68,7 +69,7 @@ class CudaToolchain(base.BackendToolchain):
         self, common: SdkRequirements, project: ProjectSettings, settings: OverrideRule
     ) -> SdkRequirements:
         flags = [{**os.environ, **settings.env}.get(name, "") for name in _FLAG_VARIABLES]
-        flags += [settings.defines.get("CMAKE_CUDA_FLAGS", "")]
+        flags += [settings.defines.get("CMAKE_CUDA_FLAGS", ""), *settings.cuda_flags]
         components = frozenset(project.cuda_components or ())
         is_unchecked = "-allow-unsupported-compiler" in " ".join(flags)
         return replace(common, components=components, any_host_compiler=is_unchecked)
@@ -87,6 +88,7 @@ class CudaToolchain(base.BackendToolchain):
     def resolve_sdk(self, request: SdkRequest) -> Sdk:
         cell, compiler, host, std, needs = request
         _check_family(cell, compiler)
+        base.require_cxx11(request)
         by_clang = cell.value("cuda_compiler") == "clang"
         # clang's own headers include one of cuRAND's.
         components = needs.components | {toolkits.ALWAYS} | ({"curand"} if by_clang else set())
@@ -207,6 +209,14 @@ class CudaToolchain(base.BackendToolchain):
         ptx -= set(re.findall(r"--no-cuda-include-ptx=sm_(\w+)", command))
         return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
 
+    def targets_of_set(self, command: str, env: Mapping[str, str]) -> frozenset[str]:
+        name = architecture_sets.architecture_set_in(command)
+        return architecture_sets.members_of(name, env) if name else frozenset()
+
+    def stand_in(self, target: str, command: str) -> str | None:
+        is_by_major = architecture_sets.architecture_set_in(command) == "all-major"
+        return f"{target[:-1]}0" if is_by_major and re.fullmatch(r"sm\d+", target) else None
+
     def host_compiler_of(self, command: str) -> str | None:
         named: list[str] = re.findall(r'(?:-ccbin|--compiler-bindir)[= ]("[^"]*"|\S+)', command)
         return named[-1] if named else None
@@ -277,4 +287,4 @@ def _check_limits(request: SdkRequest, version: str, limits: Sequence[NvccSuppor
     family = compiler.family.name
     takes = f"{family}{limits[-1].hosts[family]}" if family in limits[-1].hosts else "no other"
     problem = f"nvcc {version} does not accept {compiler}: it takes {takes}."
-    raise CellExcluded(problem + advice(suits))
+    raise base.HostCompilerRefused(problem + advice(suits))

@@ -7,7 +7,13 @@ from dataclasses import replace
 from harness.backends.hip import HipBackend
 from harness.model.matrix import Cell
 from harness.model.results import GpuDevice
-from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequest, for_host_code
+from harness.toolchains.backends.base import (
+    BackendToolchain,
+    Sdk,
+    SdkRequest,
+    for_host_code,
+    require_cxx11,
+)
 from harness.toolchains.backends.hip import compilers, devices, rocm
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.settings import BuildSettings
@@ -31,6 +37,7 @@ class HipToolchain(BackendToolchain):
             raise CellExcluded(f"{family} cannot link with ROCm, which is for Linux")
         if request.needs.lto and family != "clang":
             raise CellExcluded(f"HIP links with clang, which cannot read {family}'s LTO objects")
+        require_cxx11(request)
         installation, architectures = rocm.chosen(), sorted(self.targets(request.cell))
         library = compilers.library_settings(request)
         chooser = compilers.HipCompilerChooser(request, installation, architectures, library)

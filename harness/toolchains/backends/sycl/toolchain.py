@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.backends.sycl import SYCL_FLAG, SyclBackend
 from harness.model.results import GpuDevice
+from harness.model.versions import standard_rank
 from harness.toolchains import precedence
 from harness.toolchains.backends.base import BackendToolchain, Sdk, SdkRequest
 from harness.toolchains.backends.sycl import devices, sources
@@ -32,7 +33,7 @@ class SyclToolchain(BackendToolchain):
         _require_sycl(compiler, host)
         if host.system != "Linux":
             raise CellUnavailable("the harness builds SYCL only on Linux. Run this cell there.")
-        if std and std < 17:
+        if std and standard_rank(std) < 17:
             raise CellExcluded(f"SYCL needs C++17, and this cell has C++{std}")
         if cell.value("stdlib") == "libc++":
             raise CellExcluded(
