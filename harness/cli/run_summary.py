@@ -29,9 +29,9 @@ def print_with_advice(console: Console, run: Run) -> None:
 
 
 def _advice(run: Run) -> Iterator[str]:
-    is_mismatch = any(cell.status is CellStatus.MISMATCH for cell in run.cells)
-    if is_mismatch and run.command[:3] == ("harness", "run", "--source"):
-        yield "settings such as force_std go in a matrix file, which `harness init` writes"
+    advised = (c.status is CellStatus.MISMATCH or c.below_default_minimum for c in run.cells)
+    if any(advised) and run.command[:3] == ("harness", "run", "--source"):
+        yield "such settings go in a matrix file, which `harness init` writes"
     if run.signalled and is_being_written(Path(run.folder)):
         yield "this run is still going: whatever it has not finished yet is shown as `interrupted`"
     elif run.cut_short and read_events(Path(run.folder))[0].resume_fingerprint:

@@ -10,7 +10,7 @@ from harness.export.ci_jobs import CiJob, divide_into_jobs
 from harness.export.workflow import WorkflowOptions, job_matrix, portable_path, workflow_text
 from harness.model.errors import UsageError
 from harness.model.results import CellStatus, counted, first_few
-from harness.pipeline import plan_as_written
+from harness.pipeline import Plan, plan_as_written
 from harness.report import write_json
 from harness.system.files import digest, real, replacing
 
@@ -22,8 +22,12 @@ def export_workflow(options: WorkflowOptions, output: Path | None, *, json: bool
     """Write the workflow, or print it if `output` is `-`. With `json`, print only its jobs."""
     if json and output not in (None, Path("-")):
         raise UsageError("--json prints the jobs, and writes no file. Redirect it, or drop -o.")
-    jobs = _jobs(options)
-    lines = []
+    plan = plan_as_written(options.matrix, options.select, offline=True, pairwise=options.pairwise)
+    too_old = {
+        cell.reason: None for cell in (*plan.cells, *plan.omitted) if cell.below_default_minimum
+    }
+    lines = [f"note: some cells get no job: {reason}" for reason in too_old]
+    jobs = _jobs(options, plan)
     if ids := [cell.id for job in jobs if job.runner.lacks_gpu for cell in job.cells]:
         lines.append(
             f"note: the service's own runners have no GPU, so they build but do not test "
@@ -44,12 +48,13 @@ def export_workflow(options: WorkflowOptions, output: Path | None, *, json: bool
     print_masked(options.matrix, lines, aside=path is None)
 
 
-def _jobs(options: WorkflowOptions) -> list[CiJob]:
+def _jobs(options: WorkflowOptions, plan: Plan) -> list[CiJob]:
     matrix = options.matrix
-    plan = plan_as_written(matrix, options.select, offline=True, pairwise=options.pairwise)
     ready = {cell.id for cell in plan.cells if cell.status is CellStatus.READY}
     if not ready:
-        raise UsageError("every cell is excluded, so there is no job. `harness plan` says why.")
+        too_old = (cell.reason for cell in plan.cells if cell.below_default_minimum)
+        why = next(too_old, "`harness plan` says why.")
+        raise UsageError(f"every cell is excluded, so there is no job. {why}")
     cells = [cell for cell in matrix.cells if cell.id in ready]
     return divide_into_jobs(matrix, cells, options.service, options.max_jobs)
 

@@ -35,22 +35,30 @@ class CellRules:
         self._below_minimum = cache(self._check_minimum)
 
     def exclusion(self, cell: model.Cell, facts: CellFacts) -> str | None:
-        """Return why the known facts exclude a cell, or None.
+        """Return why the matrix's own rules exclude a cell that has these facts, or None.
 
         A cell from an [[include]] is not subject to [[exclude]] rules.
         """
         if not cell.included and (bits := self._excludes(facts)):
             return self._matrix.excludes[(bits & -bits).bit_length() - 1].reason
-        return self._below_minimum(facts["compiler"])
+        is_default = facts["compiler"].family in self._matrix.default_minimums
+        return None if is_default else self._below_minimum(facts["compiler"])
+
+    def exclusion_by_default(self, facts: CellFacts) -> str | None:
+        """Return why a minimum version that the user did not choose excludes a cell, or None."""
+        is_default = facts["compiler"].family in self._matrix.default_minimums
+        return self._below_minimum(facts["compiler"]) if is_default else None
 
     def _check_minimum(self, compiler: AxisValue) -> str | None:
-        floor = self._matrix.minimum.get(compiler.family or "")
-        if floor and compiler.version and satisfies(compiler.version, f">={floor}") is False:
-            return (
-                f"{compiler.family} {compiler.version} is below the minimum, {floor}. "
-                f"To allow it, lower {compiler.family} under [minimum]."
-            )
-        return None
+        family, version = compiler.family or "", compiler.version
+        floor = self._matrix.minimum.get(family)
+        if not (floor and version and satisfies(version, f">={floor}") is False):
+            return None
+        line = f'{family} = "{".".join(version.split(".")[:2])}"'
+        return (
+            f"{family} {version} is below the minimum, {floor}. "
+            f"To allow it, write {line} under [minimum] in the matrix file."
+        )
 
     def outline(self, cell: model.Cell, but: tuple[str, ...]) -> Hashable:
         """Return a key that is equal for cells which the rules treat alike, ignoring the axes

@@ -18,7 +18,7 @@ from harness.matrix.config import normalize
 from harness.matrix.config.document import TomlNode
 from harness.model.errors import suggest_spelling
 from harness.model.matrix import DEFAULTS, Cell, Selector, SelectorTerm, Value
-from harness.model.versions import satisfies
+from harness.model.versions import satisfies, standard_rank
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){normalize.VERSION}(?:\.\*)?"
 _WILDCARD = re.compile(r"[*?\[]")
@@ -50,6 +50,8 @@ def written_facts(cell: Cell) -> dict[str, AxisValue]:
     compiler, kind = cell.compiler, cell.backend_kind
     facts["compiler"] = AxisValue(facts["compiler"].name, compiler.family, compiler.version)
     facts["backend"] = AxisValue(facts["backend"].name, kind)
+    if isinstance(std := cell.axes.get("std"), int):
+        facts["std"] = AxisValue(str(std), version=str(standard_rank(std)))
     for name, axis in BACKEND_AXES.items():
         if axis.backend_kind != kind:
             del facts[name]
@@ -190,7 +192,7 @@ class SelectorReader:
                 raise ValueError(f"'{text}' is not a value of {key}. {advice}")
             name = own[normalize.value_key(text)].lower()
         elif key in _VERSIONED_AXES and name[0].isdecimal():
-            return SelectorTerm(specifier=f"=={name}")
+            return self._comparison(key, "", f"=={name}")
         return SelectorTerm(pattern=name)
 
     def _compiler(self, text: str) -> SelectorTerm:
@@ -207,6 +209,7 @@ class SelectorReader:
         specifier = re.sub(r"\s", "", specifier)
         if key == "std":
             name, specifier = map(normalize.without_std_prefix, (name, specifier))
+            specifier = re.sub(r"\d+", lambda std: str(standard_rank(int(std[0][:9]))), specifier)
         wrong = ValueError(
             f"'{name}{specifier}' is not a version specifier. "
             f"Write one like '{'gcc' if key == 'compiler' else ''}>=12,<14'."

@@ -237,6 +237,8 @@ class PlannedCell(Struct, frozen=True, kw_only=True):
 
     It is empty if no command does.
     """
+    below_default_minimum: bool = False
+    """If true, the cell is excluded only by a minimum version that the user did not choose."""
 
 
 class CellResult(PlannedCell, frozen=True, kw_only=True):

@@ -89,9 +89,15 @@ def plan_as_written(
     chosen, rules = select_by_globs(matrix.cells, select), CellRules(matrix)
 
     def planned(cell: Cell) -> PlannedCell:
-        reason = rules.exclusion(cell, written_facts(cell))
-        status = CellStatus.EXCLUDED if reason else CellStatus.READY
-        return PlannedCell(id=cell.id, axes=dict(cell.axes), status=status, reason=reason)
+        by_rule = rules.exclusion(cell, facts := written_facts(cell))
+        reason = by_rule or rules.exclusion_by_default(facts)
+        return PlannedCell(
+            id=cell.id,
+            axes=dict(cell.axes),
+            status=CellStatus.EXCLUDED if reason else CellStatus.READY,
+            reason=reason,
+            below_default_minimum=bool(reason and not by_rule),
+        )
 
     full = Plan(matrix=matrix, cells=tuple(map(planned, chosen)), offline=offline, errors=())
     full = _pairwise(full, chosen) if pairwise else full

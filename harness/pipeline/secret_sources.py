@@ -106,4 +106,6 @@ def variables_to_redact(matrix: Matrix) -> _Variables:
     tables += [t for preset in matrix.needs.presets.values() for t in (preset.defines, preset.env)]
     tables += [dependency.defines for dependency in matrix.dependencies]
     yield from (pair for table in tables for pair in table.items())
-    yield from variables_in_commands(flag for rule in matrix.overrides for flag in rule.flags)
+    for rule in matrix.overrides:
+        flags = (*rule.flags, *rule.c_flags, *rule.cuda_flags, *rule.link_flags)
+        yield from variables_in_commands(flags)

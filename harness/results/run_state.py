@@ -188,5 +188,5 @@ class RunState:
 def fails_strict(cell: CellResult, *, needs_case: bool) -> bool:
     """Return whether `--strict` objects to a cell, because it was not tested in full."""
     causes = {test.cause for test in cell.tests} - {None, model.NotRunCause.UNREGISTERED}
-    is_unavailable = cell.status is CellStatus.UNAVAILABLE
-    return is_unavailable or bool(causes) or (needs_case and cell.ran_no_case)
+    is_missing = cell.status is CellStatus.UNAVAILABLE or cell.below_default_minimum
+    return is_missing or bool(causes) or (needs_case and cell.ran_no_case)

@@ -52,6 +52,11 @@ class BuildConfig:
         return precedence.environment(self.preset, self.layers, self.settings)
 
     @property
+    def variables_for_tests(self) -> Mapping[str, str]:
+        """Return the variables that tests get besides `env`, in case they compile something."""
+        return precedence.variables_for_tests(self.preset, self.layers, self.settings)
+
+    @property
     def installs(self) -> list[Install]:
         """List what has still to be installed before the cell can be built."""
         return [install for layer in self.layers for install in layer.installs]

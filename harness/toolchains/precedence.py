@@ -1,6 +1,7 @@
 """Merges a preset, the toolchain's layers and the matrix's settings. The later ones win."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from harness.backends import DEVICE_LANGUAGES
@@ -8,6 +9,10 @@ from harness.model.matrix import OverrideRule
 from harness.system.process import command_line
 from harness.toolchains.settings import BuildSettings
 
+_LANGUAGES = ("C", "CXX", *DEVICE_LANGUAGES)
+_NEEDED_TO_LINK = re.compile(
+    r"[-/]f(no-)?sanitize|-stdlib=|-D_(GLIBCXX|LIBCPP_ABI)_|-m(32|64)$|--coverage$|-fprofile-arcs$"
+)
 _CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
 
 
@@ -28,12 +33,13 @@ def defines(
         if any(pieces):
             found[name] = separator.join(filter(None, pieces))
 
-    for language in ("C", "CXX", *DEVICE_LANGUAGES):
+    for language in _LANGUAGES:
         flags = [flag for layer in layers for flag in layer.flags.get(language, ())]
-        flags += settings.flags if language == "CXX" else ()
+        flags += settings.flags_for(language)
         quoted = command_line(flags).replace("$", "$$")  # CMake hands them to ninja as they are.
         add_up(f"CMAKE_{language}_FLAGS", env.get(f"{language}FLAGS"), quoted)
-    link_flags = command_line([flag for layer in layers for flag in layer.link_flags])
+    ours_for_links = (flag for layer in layers for flag in layer.link_flags)
+    link_flags = command_line([*ours_for_links, *settings.link_flags])
     for kind in ("EXE", "SHARED", "MODULE"):
         add_up(f"CMAKE_{kind}_LINKER_FLAGS", env.get("LDFLAGS"), link_flags)
     scripts = ";".join(script.as_posix() for layer in layers for script in layer.scripts)
@@ -60,6 +66,29 @@ def environment(
     if prefixes := [prefix for layer in layers for prefix in layer.prefixes]:
         extend("CMAKE_PREFIX_PATH", front=prefixes)
     return env
+
+
+def variables_for_tests(
+    preset: OverrideRule, layers: Sequence[BuildSettings], settings: OverrideRule
+) -> dict[str, str]:
+    """Return the variables with which a test that runs CMake or make builds as the cell does.
+
+    Of the matrix's flags, only those count without which the test could not link the cell's
+    libraries. A flag such as -Werror is meant for the project's own sources.
+    """
+    flags = {"LDFLAGS": [flag for layer in layers for flag in layer.link_flags]}
+    flags["LDFLAGS"] += filter(_NEEDED_TO_LINK.match, settings.link_flags)
+    for language in _LANGUAGES:
+        flags[f"{language}FLAGS"] = [
+            *(flag for layer in layers for flag in layer.flags.get(language, ())),
+            *filter(_NEEDED_TO_LINK.match, settings.flags_for(language)),
+        ]
+    env = {**os.environ, **preset.env, **settings.env}
+    return {
+        name: f"{env.get(name, '')} {command_line(words)}".lstrip()
+        for name, words in flags.items()
+        if words
+    }
 
 
 def environment_of(layer: BuildSettings) -> dict[str, str]:

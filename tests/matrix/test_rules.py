@@ -2,6 +2,7 @@ import pytest
 
 from harness.matrix import rules
 from harness.matrix.selectors import AxisValue, written_facts
+from harness.pipeline import plan_as_written
 
 AXES = """
 [axes]
@@ -12,7 +13,7 @@ backend = ["cpu", "cuda-sm90", "cuda-sm90a"]
 
 
 def excluded(matrix):
-    return {c.id for c in matrix.cells if rules.CellRules(matrix).exclusion(c, written_facts(c))}
+    return {cell.id for cell in plan_as_written(matrix, (), offline=True).cells if cell.reason}
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_a_version_that_is_too_coarse_waits_for_the_real_one(load):
     (cell,) = matrix.cells
     assert excluded(matrix) == set()
     facts = written_facts(cell) | {"compiler": AxisValue("gcc11", "gcc", "11.3.0")}
-    assert "below the minimum, 11.4" in rules.CellRules(matrix).exclusion(cell, facts)
+    assert "below the minimum, 11.4" in rules.CellRules(matrix).exclusion_by_default(facts)
 
 
 def test_later_overrides_win_and_the_command_line_wins_over_all(load):

@@ -98,8 +98,9 @@ def test_a_toolset_is_found_and_gets_its_own_environment(windows, name, version,
 def test_msvc_spells_the_matrix_in_its_own_way(windows):
     options = "[[override]]\noptions = { openmp = true, fast_math = true, vector_isa = 'avx2' }"
     build_config = windows(options, compiler="msvc", std="max", sanitizer="asan").build_config
-    flags = "/EHsc /permissive- /Zc:__cplusplus /fsanitize=address /openmp /fp:fast /arch:AVX2"
+    flags = "/EHsc /permissive- /Zc:__cplusplus /fsanitize=address /Z7 /openmp /fp:fast /arch:AVX2"
     assert build_config.defines["CMAKE_CXX_FLAGS"].endswith(flags)
+    assert "/DEBUG" in build_config.defines["CMAKE_EXE_LINKER_FLAGS"].split()
     assert build_config.std == 23
 
 
@@ -116,7 +117,7 @@ def test_msvc_spells_the_matrix_in_its_own_way(windows):
         ({"compiler": "msvc", "sanitizer": "thread"}, "excluded", "no thread sanitizer"),
         ({"compiler": "msvc", "stdlib": "libc++"}, "excluded", "cannot use libc++"),
         (
-            {"compiler": "msvc", "backend": "sm90", "cuda": "12.1"},
+            {"compiler": "msvc14.44", "backend": "sm90", "cuda": "12.1"},
             "excluded",
             "does not accept msvc",
         ),
@@ -125,6 +126,40 @@ def test_msvc_spells_the_matrix_in_its_own_way(windows):
 def test_what_windows_cannot_build_says_why(windows, axes, status, reason):
     planned = windows(**axes).planned
     assert (planned.status, reason in planned.reason) == (status, True), planned.reason
+
+
+NVCC = """
+case $1 in --version) echo "Cuda compilation tools, release 12.1, V12.1.105";; esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("compiler", "text", "version"),
+    [
+        ("host", "", "19.38.33130"),
+        ("vs2022", "", "19.38.33130"),
+        ("msvc", "[[exclude]]\nwhen = { compiler = 'msvc19.38' }", "19.29.30133"),
+        ("msvc", "[minimum]\nmsvc = '19.40'", None),
+    ],
+)
+def test_an_older_toolset_serves_where_cuda_refuses_the_newest(
+    tmp_path, windows, compiler, text, version
+):
+    script(tmp_path / "bin/nvcc", NVCC)
+    planned = windows(text, compiler=compiler, backend="sm90", cuda="12.1").planned
+    if version:
+        assert (planned.status, planned.toolchain.version) == ("ready", version), planned.reason
+        assert "does not work with msvc 19.44.35207" in planned.notes[0]
+    else:
+        assert "does not accept msvc 19.44.35207" in planned.reason
+
+
+@pytest.mark.parametrize(("std", "release"), [("default", "1.16"), (14, "1.16"), (17, "")])
+def test_googletest_suits_the_standard(windows, std, release):
+    layers = windows(compiler="msvc", std=std).build_config.layers
+    named = [each.source.name for layer in layers for each in layer.builds]
+    named += [hint.reason for layer in layers for hint in layer.hints]
+    assert [("1.16" in name) for name in named if "GoogleTest" in name] == [bool(release)]
 
 
 def test_a_rule_may_name_a_visual_studio(windows):

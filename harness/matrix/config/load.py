@@ -15,6 +15,8 @@ from harness.matrix.selectors import SelectorReader
 from harness.model.errors import UsageError
 from harness.model.matrix import LEADING_AXES, Matrix, OverrideRule
 
+_DEFAULT_MINIMUM = {"gcc": "11.4"}
+
 
 def load_matrix(
     path: str | PathLike[str] | None = None,
@@ -51,11 +53,13 @@ def load_matrix(
         directory = sections.source_dir(document["project"]["source"], base)
     project = sections.project(document["project"], base, directory, python)
     given = sections.defines(TomlNode(defines, "-D"))
+    minimum = sections.minimum(document["minimum"])
     return Matrix(
         path=file,
         project=project,
         cells=cells,
-        minimum=sections.minimum(document["minimum"]),
+        minimum=_DEFAULT_MINIMUM | minimum,
+        default_minimums=frozenset(_DEFAULT_MINIMUM.keys() - minimum.keys()),
         excludes=tuple(sections.exclude(node, selectors) for node in document["exclude"].items()),
         overrides=_overrides(document, given, selectors, base, directory),
         tests=tuple(sections.test_rule(node, selectors) for node in document["tests"].items()),

@@ -21,7 +21,7 @@ CompilerAliases = Mapping[str, CompilerRequest]
 """These are the compilers that [compilers] names, each under its `alias_key`."""
 
 VERSION = r"[0-9]{1,9}(?:\.[0-9]{1,9})*"
-STANDARDS = (11, 14, 17, 20, 23, 26)
+STANDARDS = (98, 11, 14, 17, 20, 23, 26)
 CONFIGS = ("Release", "Debug", "RelWithDebInfo", "MinSizeRel")
 FAMILIES: Mapping[str, str] = {
     "gcc": "gcc",
@@ -60,7 +60,15 @@ _SANITIZERS = {
     "lsan": "leak",
 }
 _MINGW = re.compile(r"^(x8664w64mingw32g(cc|\+\+)(posix)?|mingww64)")
-_DRAFTS = {"0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
+_DRAFTS = {
+    "03": "98",
+    "0x": "11",
+    "1y": "14",
+    "1z": "17",
+    "2a": "20",
+    "2b": "23",
+    "2c": "26",
+}
 # Ids become directory names, session names and globs.
 _ID_WORD = re.compile(r"\w[\w.+-]*")
 # Pasted text often brings typographic dashes and zero-width spaces with it.

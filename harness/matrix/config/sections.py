@@ -17,8 +17,6 @@ from harness.matrix.config.document import TomlNode
 from harness.matrix.selectors import SelectorReader
 from harness.model import matrix as model
 
-_DEFAULT_MINIMUM = {"gcc": "11.4"}
-
 
 def project(node: TomlNode, base: Path, source: Path, python: Path | None) -> model.ProjectSettings:
     """Read [project], whose source directory and Python have been found already."""
@@ -88,7 +86,7 @@ def minimum(node: TomlNode) -> dict[str, str]:
         floor = entry.read(normalize.version)
         if minimums.setdefault(family, floor) != floor:
             entry.fail(f"the minimum of {family} is {minimums[family]} already. Keep one.")
-    return _DEFAULT_MINIMUM | minimums
+    return minimums
 
 
 def exclude(node: TomlNode, selectors: SelectorReader) -> model.ExcludeRule:

@@ -202,7 +202,7 @@ def _describe(run: CellRun, result: BuildResult, fingerprint: str) -> built_cell
         cell=config.cell,
         facts=dict(config.facts),
         rules=matrix.tests,
-        tree=tree,
+        tree=replace(tree, variables={**tree.variables, **config.variables_for_tests}),
         inherited={name: os.getenv(name, "") for name in _SEARCH_PATHS if name in tree.variables},
         project=replace(run.model, targets=targets, cache={}),
         error=result.error,

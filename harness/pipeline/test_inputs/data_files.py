@@ -34,7 +34,7 @@ _MOST_LISTED = 20_000
 def paths_named_by_tests(built: BuiltCell) -> set[Path]:
     """Return the files and directories that CTest's scripts and the matrix's rules name."""
     words = [*built.emulator, *words_given_to_tests(built.rules, built.suites)]
-    words += [value for name, value in built.tree.variables.items() if not name.endswith("PATH")]
+    words += [v for name, v in built.tree.variables.items() if not name.endswith(("PATH", "FLAGS"))]
     words += [*built.test_preset.selection, built.test_preset.resource_file]
     named = _paths_in_lines(f'"{word}"' for word in words)
     named.update(built.fresh, filter(None, [built.python]))

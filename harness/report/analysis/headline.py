@@ -107,6 +107,8 @@ def _shortfall(cell: CellResult) -> str:
     """Say why `--strict` objects to a cell."""
     if cell.status is CellStatus.UNAVAILABLE:
         return "is unavailable"
+    if cell.below_default_minimum:
+        return "has a compiler below the default minimum"
     if cell.ran_no_case:
         return f"ran no case ({model.tally(test.verdict for test in cell.tests) or cell.reason})"
     causes = [r.cause for r in cell.tests if r.cause and r.cause is not NotRunCause.UNREGISTERED]
@@ -120,4 +122,5 @@ def grid_by_standard(cells: Iterable[CellResult]) -> tuple[list[str], _GridRows]
         std = f"cxx{cell.axes['std']}" if "std" in cell.axes else ""
         label = cell.id.replace(f"-{std}-", " ", 1) if std else cell.id
         rows.setdefault(one_line(label), {})[std] = cell.status
-    return sorted({std for row in rows.values() for std in row}), rows
+    standards = {std for row in rows.values() for std in row}
+    return sorted(standards, key=lambda std: (std != "cxx98", std)), rows

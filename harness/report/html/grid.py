@@ -62,5 +62,6 @@ def _label(axes: Mapping[str, str | int], row_axes: list[str]) -> str:
 
 
 def _natural_key(column: tuple[str, str]) -> list[str]:
-    """Return a sort key that puts sm90 before sm100."""
-    return [re.sub(r"\d+", lambda number: number[0].zfill(6), each) for each in column]
+    """Return a sort key that puts sm90 before sm100, and C++98 before C++11."""
+    backend, std = column
+    return [re.sub(r"\d+", lambda number: number[0].zfill(6), backend), "" if std == "98" else std]

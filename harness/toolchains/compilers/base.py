@@ -1,7 +1,7 @@
 """Defines a compiler, and the interface that each compiler family implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,6 +103,14 @@ class CompilerFamily(ABC):
     def quirks(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         """Return the settings that every build with this installed compiler needs."""
         return BuildSettings()
+
+    def modules(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
+        """Return what a project with C++ modules needs besides the compiler."""
+        return BuildSettings()
+
+    def sanitizing(self, compiler: Compiler, names: Sequence[str]) -> BuildSettings:
+        """Return the settings that turn these sanitizers on."""
+        return self.syntax.sanitizers(names)
 
     def lto(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         """Return what link-time optimisation needs besides the flags, which CMake adds."""

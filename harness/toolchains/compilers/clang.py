@@ -1,6 +1,6 @@
 """Supports LLVM's clang."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.model.versions import release, satisfies
@@ -10,6 +10,8 @@ from harness.toolchains.host import HostLibc, PlanningHost
 from harness.toolchains.install.conda import CONDA_SUBDIR
 from harness.toolchains.settings import BuildSettings
 from harness.toolchains.tables import TABLES
+
+_GFORTRAN_RULES = Path(__file__).with_name("gfortran_rules.cmake")
 
 
 class Clang(CompilerFamily):
@@ -52,6 +54,14 @@ class Clang(CompilerFamily):
         assert compiler.cxx
         headers = BuildSettings(flags={"CXX": _misplaced_headers(compiler.cxx)})
         return llvm.module_scanning(compiler.cxx) + headers
+
+    def modules(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
+        return llvm.module_scanner(compiler, host)
+
+    def sanitizing(self, compiler: Compiler, names: Sequence[str]) -> BuildSettings:
+        rules = {"CMAKE_USER_MAKE_RULES_OVERRIDE_Fortran": _GFORTRAN_RULES.as_posix()}
+        for_fortran = BuildSettings(defines=rules if compiler.system == "Linux" else {})
+        return super().sanitizing(compiler, names) + for_fortran
 
     def lto(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         if compiler.system == "Darwin":

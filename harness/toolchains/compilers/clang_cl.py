@@ -47,6 +47,9 @@ class ClangCl(CompilerFamily):
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         return (f"clang={version}", f"lld={version}", f"llvm-tools={version}")
 
+    def modules(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
+        return llvm.module_scanner(compiler, host)
+
     def openmp(self, compiler: Compiler, host: PlanningHost) -> BuildSettings:
         """Add the OpenMP runtime's directory, since CMake calls the linker without the driver."""
         layer = super().openmp(compiler, host)

@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.model.versions import standard_rank
 from harness.toolchains.settings import BuildSettings, compiling
 
-_DRAFTS = {"0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26, "latest": 23}
+_DRAFTS = {"03": 98, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26, "latest": 23}
 _NUMBER = re.compile(r'^#?define "?(\w+)"? +(\d{1,18})L?[ \t\r]*$', re.MULTILINE | re.ASCII)
 _STANDARD = re.compile(r"""(?:^|\s|clang:)["']?(?:--?|/)std[= :](?:c|gnu)\+\+(latest|\d\w)""")
 
@@ -77,9 +78,10 @@ class MicrosoftFlagSyntax(FlagSyntax):
         return [program, "/nologo", "/c", *layer.flags.get("CXX", ()), source]
 
     def sanitizers(self, names: Sequence[str]) -> BuildSettings:
-        # AddressSanitizer works with neither Debug's /RTC1 nor incremental linking.
-        return compiling(f"/fsanitize={','.join(names)}") + BuildSettings(
-            link_flags=("/INCREMENTAL:NO",),
+        # AddressSanitizer works with neither Debug's /RTC1 nor incremental linking. Its reports
+        # name functions and lines only if the program has debug information.
+        return compiling(f"/fsanitize={','.join(names)}", "/Z7") + BuildSettings(
+            link_flags=("/INCREMENTAL:NO", "/DEBUG"),
             defines={"CMAKE_POLICY_DEFAULT_CMP0184": "NEW", "CMAKE_MSVC_RUNTIME_CHECKS": ""},
         )
 
@@ -101,7 +103,8 @@ def cxx_standard_in(command: str) -> int | None:
 
 def draft_name(std: int) -> str:
     """Return the name of a standard that every clang with support for it accepts, as 2b for 23."""
-    return next((name for name, number in _DRAFTS.items() if number == std >= 20), str(std))
+    drafts = (name for name, number in _DRAFTS.items() if number == standard_rank(std) >= 20)
+    return next(drafts, str(std))
 
 
 def flag_is_in_effect(flag: str, command: str) -> bool:

@@ -4,11 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.backends import HOST_COMPILED_LANGUAGES
-from harness.model.versions import release
+from harness.model.versions import release, satisfies
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.host import PlanningHost
 from harness.toolchains.search_paths import program_in
 from harness.toolchains.settings import BuildSettings
+
+_SCANS = "CMAKE_CXX_SCAN_FOR_MODULES"
 
 
 def module_scanning(cxx: Path) -> BuildSettings:
@@ -16,8 +18,20 @@ def module_scanning(cxx: Path) -> BuildSettings:
 
     From C++20 on, CMake scans every source for modules, and fails without the scanner.
     """
-    can_scan = any(cxx.resolve().parent.glob("clang-scan-deps*"))
-    return BuildSettings(defines={} if can_scan else {"CMAKE_CXX_SCAN_FOR_MODULES": "OFF"})
+    return BuildSettings(defines={} if _has_scanner(cxx) else {_SCANS: "OFF"})
+
+
+def module_scanner(compiler: Compiler, host: PlanningHost) -> BuildSettings:
+    """Provide clang-scan-deps, which comes apart from clang and which CMake needs for modules."""
+    if not compiler.cxx or _has_scanner(compiler.cxx) or satisfies(compiler.version, "<16"):
+        return BuildSettings()
+    found, layer = tools(compiler, host, "clang-scan-deps", package="clang-tools")
+    defines = {"CMAKE_CXX_COMPILER_CLANG_SCAN_DEPS": found[0].as_posix()} if found else {}
+    return layer + BuildSettings(defines=defines, withdrawn=(_SCANS,))
+
+
+def _has_scanner(cxx: Path) -> bool:
+    return any(cxx.resolve().parent.glob("clang-scan-deps*"))
 
 
 def tools(

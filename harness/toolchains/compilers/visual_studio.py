@@ -19,7 +19,14 @@ _PRINT = "import os,json;print();print(json.dumps(dict(os.environ)))"
 # Without these, CMake's own defaults would be lost to ours, and __cplusplus would say 1997.
 _CONFORMING = ("/EHsc", "/permissive-", "/Zc:__cplusplus")
 _CXX_FLAGS = BuildSettings(flags={"CXX": _CONFORMING}, host_code=_CONFORMING)
-DEFAULT_FLAGS = compiling("/DWIN32", "/D_WINDOWS") + _CXX_FLAGS
+# With CMake's default, /Zi, objects share a program database, and none of them can be cached.
+_EMBEDDED_DEBUG_INFORMATION = BuildSettings(
+    defines={
+        "CMAKE_POLICY_DEFAULT_CMP0141": "NEW",
+        "CMAKE_MSVC_DEBUG_INFORMATION_FORMAT": "$<$<CONFIG:Debug,RelWithDebInfo>:Embedded>",
+    }
+)
+DEFAULT_FLAGS = compiling("/DWIN32", "/D_WINDOWS") + _CXX_FLAGS + _EMBEDDED_DEBUG_INFORMATION
 
 
 def installations() -> list[Path]:

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from harness.cache import fetch, integrity
 from harness.cache.apt import AptClient
 from harness.model.errors import HostError
+from harness.model.versions import satisfies
 from harness.system import process
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.detect import host_machine
@@ -26,6 +28,7 @@ _HINTS = ("GTest_DIR", "GTest_ROOT", "GTEST_ROOT", "CMAKE_PREFIX_PATH")
 _LIBRARIES = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu")
 _FILES = ("GTestConfig.cmake", *(f"{f}/libgtest.{end}" for f in _LIBRARIES for end in ("a", "so")))
 _SYSTEM_SOURCES = Path("/usr/src/googletest")
+_VERSION = re.compile(r'set\((?:GOOGLETEST|PACKAGE)_VERSION "?(\d+\.\d+)')
 _MISSED = r'NOT find GTest|(by|package) "?GTest\b|gtest\.h\W+(No such|file not)'
 # Libraries that were built without these do not link, or do not work, with code that has them.
 _OTHER_ABI = re.compile(
@@ -41,6 +44,8 @@ class CellAbi(NamedTuple):
     """If true, prebuilt libraries do not fit the cell's ABI, and must be built for it."""
     sees_system: bool
     """If true, the compiler can use the libraries under /usr."""
+    default_std: int | None
+    """The compiler uses this standard if the cell names none."""
 
 
 def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
@@ -53,7 +58,7 @@ def needs_building(compiler: Compiler, defines: Mapping[str, str]) -> bool:
 
 
 def is_provided(
-    variables: Mapping[str, str], layers: Sequence[BuildSettings], abi: CellAbi
+    variables: Mapping[str, str], layers: Sequence[BuildSettings], abi: CellAbi, std: int | None
 ) -> bool:
     """Tell whether CMake will find a GoogleTest through these variables or layers' prefixes."""
     places = [prefix for layer in layers for prefix in layer.prefixes]
@@ -61,17 +66,36 @@ def is_provided(
         # A GoogleTest that the environment points to was not built for this cell's ABI.
         places += [Path(variables[name]) for name in _HINTS if name in variables]
     else:
-        places += _hinted(variables, sees_system=abi.sees_system)
+        places += _hinted(variables, std, sees_system=abi.sees_system)
     return any((prefix / file).exists() for prefix in places for file in _FILES)
 
 
-def _hinted(settings: Mapping[str, str], *, sees_system: bool) -> list[Path]:
+def _hinted(settings: Mapping[str, str], std: int | None, *, sees_system: bool) -> list[Path]:
     """List the prefixes that CMake searches, from the matrix, the environment and its defaults."""
     hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
     hinted = [prefix for hint in hints for prefix in re.split(f"[{os.pathsep};]", hint) if prefix]
     ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
     system = [prefix for prefix in ("/usr/local", "/usr") if sees_system and prefix not in ignored]
-    return [Path(prefix) for prefix in (*hinted, *system)]
+    suitable = (prefix for prefix in map(Path, system) if _has_none_too_new(prefix, std))
+    return [*map(Path, hinted), *suitable]
+
+
+def _has_none_too_new(prefix: Path, std: int | None) -> bool:
+    """Tell whether any GoogleTest that is installed in the prefix supports the standard."""
+    files = (prefix / each / "cmake/GTest/GTestConfigVersion.cmake" for each in _LIBRARIES)
+    return all(_supports(file, std) for file in files if file.is_file())
+
+
+def _supports(file: Path, std: int | None) -> bool:
+    """Tell whether the release of GoogleTest that a CMake file declares supports the standard."""
+    last = _release_for(std).get("version")
+    declared = last and _VERSION.search(file.read_text("utf-8", "replace"))
+    return not declared or bool(satisfies(declared[1], f"<={last}"))
+
+
+def _release_for(std: int | None) -> Mapping[str, str]:
+    releases: Mapping[str, Mapping[str, str]] = TABLES["gtest_sources"]
+    return releases.get(str(std), releases["default"])
 
 
 def from_conda(std: int | None, host: PlanningHost, *, by_name: bool) -> BuildSettings:
@@ -90,33 +114,43 @@ def from_conda(std: int | None, host: PlanningHost, *, by_name: bool) -> BuildSe
     return found.on_default_paths(prefix) if by_name else found
 
 
-def from_source(host: PlanningHost, *, by_name: bool) -> BuildSettings:
-    """Return the settings that build GoogleTest from source. `by_name` is as in `from_conda`."""
-    source = CachedDownload("GoogleTest's sources", "", "its distributor", _fetch, optional=True)
-    if not source.installed and not _SYSTEM_SOURCES.is_dir():
+def from_source(std: int | None, host: PlanningHost, *, by_name: bool) -> BuildSettings:
+    """Return the settings that build GoogleTest from source, as `from_conda` does for a package."""
+    is_on_host = _sources_suit(_SYSTEM_SOURCES, std)
+    release = _release_for(std).get("version", "")
+    name, fill = f"GoogleTest's sources {release}".strip(), partial(_fetch, std)
+    source = CachedDownload(name, release, "its distributor", fill, optional=True)
+    if not source.installed and not is_on_host:
         return host.install_optional(source, _MISSED, "set GTest_ROOT to a build for this cell")
     build = SourceDependency(source=source, name="GoogleTest", on_default_paths=by_name)
     installs = () if source.installed else (source,)
     return BuildSettings(builds=(build,), installs=installs, uses=(source.prefix,))
 
 
-def _fetch(scratch: Path, stop: Event) -> Path:
-    integrity.record_files(sources := _sources(scratch, stop))
+def _sources_suit(sources: Path, std: int | None) -> bool:
+    return (file := sources / "CMakeLists.txt").is_file() and _supports(file, std)
+
+
+def _fetch(std: int | None, scratch: Path, stop: Event) -> Path:
+    integrity.record_files(sources := _sources(std, scratch, stop))
     return sources
 
 
-def _sources(scratch: Path, stop: Event) -> Path:
-    """Fetch GoogleTest's sources.
+def _sources(std: int | None, scratch: Path, stop: Event) -> Path:
+    """Fetch sources of GoogleTest that support the standard.
 
     Prefer the distribution's, since a build host may reach nothing else.
     """
-    if _SYSTEM_SOURCES.is_dir():
+    if _sources_suit(_SYSTEM_SOURCES, std):
         return Path(shutil.copytree(_SYSTEM_SOURCES, scratch / "copy"))
-    if AptClient.is_available():
+    if AptClient.is_available() and not _SYSTEM_SOURCES.is_dir():
         with suppress(HostError), AptClient(stop) as apt:
             apt.get("download", "googletest", into=scratch)
         for package in scratch.glob("*.deb"):
-            if process.run_process(["dpkg-deb", "--extract", package, scratch], stop=stop).ok:
-                return scratch / _SYSTEM_SOURCES.relative_to("/")
-    release = TABLES["gtest_sources"]
+            process.run_process(["dpkg-deb", "--extract", package, scratch / "package"], stop=stop)
+            if _sources_suit(
+                sources := scratch / "package" / _SYSTEM_SOURCES.relative_to("/"), std
+            ):
+                return sources
+    release = _release_for(std)
     return fetch.from_archive(release["url"], release["sha256"], scratch, stop)

@@ -105,6 +105,21 @@ def choose_compiler(
         return CompilerCandidate(fitting[0])  # The matrix's minimum will exclude it, and say so.
 
 
+def older_host_compilers(
+    request: CompilerRequest, family: CompilerFamily, version: str, host: PlanningHost
+) -> list[Compiler]:
+    """List the host's compilers before this version that the request allows, the newest first.
+
+    A cell without a compiler has a choice only on Windows, where no program is the default.
+    """
+    has_default = host.system != "Windows" or os.getenv("CXX") or os.getenv("CC")
+    if request.program or (has_default and not request.family):
+        return []
+    fitting = [each for each in host_compilers(host).of(family) if each.satisfies(request)]
+    first_of_version = {each.version: each for each in reversed(fitting)}
+    return [c for c in reversed(first_of_version.values()) if release(c.version) < release(version)]
+
+
 def has_libcxx(compiler: Compiler, host: PlanningHost) -> bool:
     """Tell whether an installed compiler finds the headers of libc++."""
     assert compiler.cxx

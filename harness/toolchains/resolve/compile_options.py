@@ -31,7 +31,7 @@ _IGNORED_FLAG = re.compile(r".*\bD9002\b.*")
 
 
 def supported_standards(compiler: Compiler) -> list[int]:
-    """List the C++ standards that the compiler supports.
+    """List the C++ standards that the compiler supports, the oldest first.
 
     If its version has too few digits to decide, count the standard as supported.
     """
@@ -78,7 +78,7 @@ def sanitizers(compiler: Compiler, value: str) -> BuildSettings:
         raise CellExcluded(f"the thread and {min(other)} sanitizers cannot be in one program")
     if missing := [name for name in names if name not in family.sanitizers]:
         raise CellExcluded(f"{family.name} has no {missing[0]} sanitizer that CMake can link")
-    return family.syntax.sanitizers(names)
+    return family.sanitizing(compiler, names)
 
 
 def options(compiler: Compiler, chosen: BuildOptions, host: PlanningHost) -> BuildSettings:

@@ -14,6 +14,7 @@ from harness.matrix import AxisValue, CellRules, written_facts
 from harness.model.matrix import DEFAULTS, Cell, Matrix
 from harness.model.results import CellStatus, PlannedCell, Toolchain
 from harness.system.limits import HostLimits
+from harness.toolchains.backends.base import HostCompilerRefused
 from harness.toolchains.build_config import BuildConfig
 from harness.toolchains.build_tools import CMakeRelease, own_cmake
 from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
@@ -21,6 +22,10 @@ from harness.toolchains.resolve.steps import SDK_AXES, CellResolutionSteps, Reso
 from harness.toolchains.settings import BuildSettings
 
 _TOOLCHAIN_AXES = ("compiler", "std", "sanitizer", "cmake", *SDK_AXES)
+
+
+class _BelowDefaultMinimum(CellExcluded):
+    """The rejection of a cell for nothing but a minimum version that the user did not choose."""
 
 
 class ResolvedCell(NamedTuple):
@@ -81,7 +86,15 @@ def _slow_query_key(cell: Cell) -> tuple[object, ...]:
 class _CellResolver:
     """The resolver of one cell, which checks the exclude rules again after each new fact."""
 
-    def __init__(self, steps: CellResolutionSteps, rules: CellRules, cell: Cell) -> None:
+    def __init__(
+        self,
+        steps: CellResolutionSteps,
+        rules: CellRules,
+        cell: Cell,
+        compiler: ResolvedCompiler | None = None,
+    ) -> None:
+        """Prepare to resolve the cell, with `compiler` in place of the one that it would get."""
+        self._instead = compiler
         self._steps = steps
         self._rules = rules
         self._once = steps.host.once
@@ -98,8 +111,11 @@ class _CellResolver:
         try:
             config = self._build_config()
         except CellRejected as error:
+            if isinstance(error, HostCompilerRefused) and (other := self._with_older_compiler()):
+                return other
             rejected = planned(toolchain=self._toolchain, status=error.status, reason=str(error))
-            return ResolvedCell(rejected)
+            is_too_old = isinstance(error, _BelowDefaultMinimum)
+            return ResolvedCell(structs.replace(rejected, below_default_minimum=is_too_old))
         toolchain = self._toolchain
         if toolchain and (installs := config.installs):
             names = tuple(dict.fromkeys([install.name for install in installs]))
@@ -107,6 +123,20 @@ class _CellResolver:
         notes = tuple([note for layer in self._layers for note in layer.notes])
         ready = planned(toolchain=toolchain, status=CellStatus.READY, notes=notes)
         return ResolvedCell(ready, config)
+
+    def _with_older_compiler(self) -> ResolvedCell | None:
+        """Resolve the cell with the newest of the host's other compilers that its SDK accepts."""
+        refused, request = self._toolchain, self._cell.compiler
+        if self._instead or not refused:
+            return None
+        for older in self._once(self._steps.older_compilers, request, refused):
+            found = _CellResolver(self._steps, self._rules, self._cell, older).resolve()
+            if found.build_config:
+                sdk, newest = self._cell.backend.title, f"{refused.compiler} {refused.version}"
+                note = f"this {sdk} does not work with {newest}, so the cell uses {older.compiler}"
+                planned = structs.replace(found.planned, notes=(note, *found.planned.notes))
+                return found._replace(planned=planned)
+        return None
 
     def _build_config(self) -> BuildConfig:
         steps, once, values = self._steps, self._once, self._values
@@ -159,18 +189,26 @@ class _CellResolver:
         """Choose the compiler, and add its settings."""
         request, libcxx = self._cell.compiler, self._values["stdlib"] == "libc++"
         try:
-            chosen = self._once(self._steps.compiler, request, libcxx)
-        except CellUnavailable:
-            # A cell that no host could build counts as excluded, even without its compiler here.
+            if reason := self._rules.exclusion_by_default(self._facts):
+                raise _BelowDefaultMinimum(reason)
+            chosen = self._instead or self._once(self._steps.compiler, request, libcxx)
+        except (CellUnavailable, _BelowDefaultMinimum):
             if request.family and request.version:
-                with suppress(CellUnavailable):
-                    self._add_target(self._once(self._steps.absent_compiler, request))
+                self._exclude_if_impossible(self._once(self._steps.absent_compiler, request))
             self._toolchain = None
             raise
         self._toolchain = chosen.toolchain
         self._learn("compiler", chosen.fact)
+        if reason := self._rules.exclusion_by_default(self._facts):
+            self._exclude_if_impossible(chosen)
+            raise _BelowDefaultMinimum(reason)
         self._layers.append(self._once(self._steps.compiler_settings, chosen))
         return chosen
+
+    def _exclude_if_impossible(self, chosen: ResolvedCompiler) -> None:
+        """Exclude a cell that could not be built even if it had the use of its compiler."""
+        with suppress(CellUnavailable):
+            self._add_target(chosen)
 
     def _add_target(self, chosen: ResolvedCompiler) -> tuple[int | None, Cell]:
         """Add the settings for the standard, the standard library, the sanitizers and the SDK.

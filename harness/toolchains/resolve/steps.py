@@ -4,6 +4,7 @@ The result of each step depends only on its arguments, so cells share it through
 """
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +29,11 @@ from harness.toolchains.deps.declared import dependency_settings
 from harness.toolchains.deps.googletest import CellAbi
 from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.resolve import compile_options
-from harness.toolchains.resolve.choose_compiler import CompilerCandidate, choose_compiler
+from harness.toolchains.resolve.choose_compiler import (
+    CompilerCandidate,
+    choose_compiler,
+    older_host_compilers,
+)
 from harness.toolchains.resolve.visual_studio_generator import visual_studio_generator
 from harness.toolchains.settings import BuildSettings
 
@@ -103,6 +108,12 @@ class CellResolutionSteps:
         cc = host_compilers(self.host).c_compiler(found.compiler) if found.compiler.cxx else None
         return _resolved(request, found, cc)
 
+    def older_compilers(self, request: CompilerRequest, than: Toolchain) -> list[ResolvedCompiler]:
+        """Return the host's older compilers that the request allows as well, the newest first."""
+        finder = host_compilers(self.host)
+        found = older_host_compilers(request, FAMILIES[than.compiler], than.version, self.host)
+        return [_resolved(request, CompilerCandidate(c), finder.c_compiler(c)) for c in found]
+
     def absent_compiler(self, request: CompilerRequest) -> ResolvedCompiler:
         """Describe a requested compiler that this host cannot get, to check its limits."""
         assert request.family and request.version
@@ -118,12 +129,14 @@ class CellResolutionSteps:
                 "Correct the path, or give the compiler its own name under [compilers]."
             )
         layer = chosen.candidate.settings(Path(cc) if cc else None, self.host)
+        if re.search(r"\bCXX_MODULES\b|CXX_MODULE_STD", self.matrix.needs.cmake_text):
+            layer += compiler.family.modules(compiler, self.host)
         return layer + ccache.ccache_settings(self.host)
 
     def standard_number(self, chosen: ResolvedCompiler, std: str) -> int:
         """Return the number for a value of the std axis, which may be `max`."""
         if std == "max":
-            return max(compile_options.supported_standards(chosen.compiler), default=11)
+            return [11, *compile_options.supported_standards(chosen.compiler)][-1]
         return int(std)
 
     def standard(self, chosen: ResolvedCompiler, std: str) -> BuildSettings:
@@ -244,6 +257,7 @@ class CellResolutionSteps:
         return CellAbi(
             from_source=googletest.needs_building(chosen.compiler, defines),
             sees_system=not chosen.candidate.has_own_sysroot(self.host),
+            default_std=chosen.compiler.default_std,
         )
 
     def libraries(
@@ -256,11 +270,12 @@ class CellResolutionSteps:
         if names & {"gtest", "googletest"} or (abi.from_source and not use):
             return declared
         variables = {**preset.defines, **preset.env, **settings.defines, **settings.env}
-        if googletest.is_provided(variables, declared, abi):
+        std = std or abi.default_std
+        if googletest.is_provided(variables, declared, abi, std):
             return declared
         # GoogleTest comes first, since a dependency that is built from source may need it.
         if abi.from_source:
-            return (googletest.from_source(self.host, by_name=use == "name"), *declared)
+            return (googletest.from_source(std, self.host, by_name=use == "name"), *declared)
         return (googletest.from_conda(std, self.host, by_name=use == "name"), *declared)
 
 
