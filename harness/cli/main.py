@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from harness.cli import archives, export, housekeeping, options, results, run, utf8
+from harness.cli import archives, export, housekeeping, options, results, run, shell, utf8
 from harness.model.errors import HarnessError, HostError, UsageError
 from harness.model.matrix import DEFAULTS
 from harness.system import disk_space, std_streams
@@ -38,17 +38,17 @@ def app() -> None:
 
 
 @app.command(epilog='In ~/.bashrc: eval "$(harness completion bash)"')
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
+@click.argument("kind", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(kind: str) -> None:
     """Print a shell's script for completing commands and flags."""
     from click.shell_completion import get_completion_class
 
-    completer = get_completion_class(shell)
+    completer = get_completion_class(kind)
     assert completer
     click.echo(completer(app, {}, "harness", "_HARNESS_COMPLETE").source())
 
 
-for module in (archives, export, housekeeping, results, run):
+for module in (archives, export, housekeeping, results, run, shell):
     for command in module.COMMANDS:
         app.add_command(command)
 for command in (archives.pack, archives.test, export.presets, results.triage, run.run):

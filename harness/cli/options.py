@@ -111,7 +111,7 @@ testing = combined(
         model.DEFAULT_CONFIRM_BUDGET,
         "The time per binary and cell for confirming failures.",
     ),
-    flag("--strict", help="Exit 3 if a cell is unavailable or ran no case, or a case is not run."),
+    flag("--strict", help="Exit 3 if a cell or a case was left untested, unless a rule says so."),
 )
 """These flags control testing, for `run` and `test`."""
 

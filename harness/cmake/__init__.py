@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from harness.cmake.cell_dir import (
         CELL_LOCK,
         CMAKE_SCRIPTS,
+        SHELL_VARIABLE,
         STAMP,
         CellDirectory,
         build_tool_path,
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
         looks_like_test_program,
         tests_left_out_of_all,
     )
-    from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
+    from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget, read_code_model
     from harness.cmake.introspect.ninja_graph import (
         OBJECT_SUFFIXES,
         NinjaStep,

@@ -29,6 +29,8 @@ CMAKE_SCRIPTS = Path(__file__).with_name("scripts")
 STAMP = ".harness-stamp"
 CHECKPOINTS = ".harness-checkpoints"
 CELL_LOCK = ".lock"
+SHELL_VARIABLE = "HARNESS_SHELL"
+"""In `harness shell`, this names the cell's directory, which that command has locked."""
 _T = TypeVar("_T")
 # These would hide cases when a build, or CTest, lists them for gtest_discover_tests.
 _HIDES_CASES = re.compile(r"GTEST_(FILTER|FLAGFILE|SHARD_|TOTAL_)|TESTBRIDGE_|TEST_(SHARD_|TOTAL_)")
@@ -175,9 +177,16 @@ def lock_cell_dir(
     home: Path, held: ExitStack, stop: Event, on_wait: Callable[[], None] | None = None
 ) -> None:
     """Lock a cell's directory against eviction and other runs, until `held` is closed."""
+
+    def wait() -> None:
+        if os.getenv(SHELL_VARIABLE) == str(home):
+            raise HostError("the `harness shell` that started this has the cell. Exit it first.")
+        if on_wait:
+            on_wait()
+
     eviction.use(home, held, stop)
     _claim(home)
-    held.enter_context(locks.hold(home / CELL_LOCK, stop, on_wait=on_wait))
+    held.enter_context(locks.hold(home / CELL_LOCK, stop, on_wait=wait))
     held.enter_context(orphans.taking_over(home / ".harness-holder"))
 
 

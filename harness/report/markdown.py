@@ -12,6 +12,7 @@ from harness.model import results as model
 from harness.model.changes import RunChanges
 from harness.model.results import CellResult, CellStatus, Run, counted, first_few, tally
 from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_changes
+from harness.report.analysis.debug_command import debug_command
 from harness.report.analysis.evidence import describe_unbuilt, failure_excerpt, reproduce_command
 from harness.report.analysis.failure_groups import FailureGroup, group_failures_by_cause
 from harness.report.analysis.headline import grid_by_standard, run_headline
@@ -124,6 +125,8 @@ def _failure_group(group: FailureGroup, cells: dict[str, CellResult], run: Run) 
     yield _pre(failure_excerpt(group, cell))
     if command := reproduce_command(run, cell, None if cell.status in model.BROKEN else first):
         yield f"<p>Reproduce:</p>\n\n{_pre(command)}"
+    if first and (command := debug_command(run, cell, first, None)):
+        yield f"<p>Then debug:</p>\n\n{_pre(command)}"
 
 
 def _reasons(cells: Sequence[CellResult]) -> Iterator[str]:

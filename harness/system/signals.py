@@ -16,6 +16,8 @@ if sys.platform == "win32":
 else:
     from harness.system.posix.signals import interrupts_to
 
+__all__ = ["as_completed", "end_with_parent", "interrupts_to", "stop_on_interrupt"]
+
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.2
 

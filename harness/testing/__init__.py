@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from harness.testing.discovery.pytest_suites import infer_pytest_suite
     from harness.testing.discovery.selection import CasesByBinary, CaseSelection
     from harness.testing.execution.resume import mark_binaries_that_wrote_files
+    from harness.testing.foreground import CaseCommand, ForegroundCase
+    from harness.testing.process.sanitizers import sanitizer_environment
     from harness.testing.run import run_cell_tests
 else:
     __getattr__ = lazy_exports(__file__)

@@ -24,6 +24,7 @@ from harness.testing.ctest.tests import RegisteredTest
 from harness.testing.discovery.selection import CaseSelection
 from harness.testing.files.snapshot import DirectoryLister, FileSnapshot
 from harness.testing.files.temporary import SharedTempDirectory
+from harness.testing.foreground import ForegroundCase
 from harness.testing.gpus.demand import MeasuredGpuNeeds
 from harness.testing.gpus.meter import GpuMeter
 from harness.testing.process.monitor import OutputBudget
@@ -124,6 +125,8 @@ class CellTestRequest(SharedTestState):
     policy: TestRunPolicy
     selection: CaseSelection
     list_only: bool
+    foreground: ForegroundCase | None = None
+    """The caller starts the process of this case itself."""
     earlier: Mapping[str, BinaryProgress]
     """This holds, by binary, the results from before the run was resumed."""
     source: Path

@@ -80,7 +80,9 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
             request.gpu_meter.following(partial(backend.follow, visible), len(visible))
         )
     scratch = held.enter_context(scratch_dir())
-    temporary = SharedTempDirectory(scratch / TEMPORARY, tree.home)
+    # What `--resume` needs to know of the last run's files outlasts a listing or a debugger.
+    is_a_run = not (request.list_only or request.foreground)
+    temporary = SharedTempDirectory(scratch / TEMPORARY, tree.home if is_a_run else scratch)
     # The user's own sources are never restored, only the cell's copy of them.
     copy = [build.top] if build.top.is_relative_to(tree.home) else []
     watched = [] if request.list_only else [tree.build, temporary.path, *copy]

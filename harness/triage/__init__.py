@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from harness.triage.experiments.original_run import locate_original_run
     from harness.triage.options import TriageOptions
     from harness.triage.run import triage_run
 else:

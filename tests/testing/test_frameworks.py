@@ -1,5 +1,6 @@
 """Catch2 and doctest, with real programs."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from harness.testing.frameworks import FRAMEWORKS, xml_report
 from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
-from support import FIXTURES, Finished, run
+from support import FIXTURES, Finished, harness, run
 
 PASSES = 'passes, with "odd" <signs> & a star *'
 VERDICTS = {
@@ -152,3 +153,14 @@ def test_a_case_that_never_stops_failing_is_ended(built, tmp_path, monkeypatch):
     trace = built.framework.run(built.group(tmp_path, "unruly"), CaseBatch(["fails for ever"]))
     assert verdicts(trace) == {"fails for ever": "failed"}
     assert trace.ended["fails for ever"].message == "the case wrote over 1 MiB of XML"
+
+
+def test_a_shell_runs_one_case_with_the_frameworks_own_output(built):
+    def status(case):
+        cell, directory = built.result.cell["id"], built.result.directory
+        arguments = ["--report", directory, "--binary", "whole", "--case", case, "--", "env"]
+        done = harness("shell", cell, *arguments)
+        assert re.search(r"1 test case|test cases: +1 ", done.stdout), done.stdout + done.stderr
+        return done.returncode
+
+    assert (status(PASSES), bool(status("fails"))) == (0, True)

@@ -1,10 +1,11 @@
 """A project's own pytest suite."""
 
+import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from support import project, run, write
+from support import harness, project, run, write
 
 LIBRARY = """
     add_library(native MODULE native.cpp)
@@ -15,6 +16,7 @@ LIBRARY = """
 """
 NATIVE = 'extern "C" int standard() { return __cplusplus / 100 % 100; }'
 RULE = "[[pytest]]\npath = 'python'"
+RUN_ARGUMENTS = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"
 
 
 @pytest.fixture(autouse=True)
@@ -99,3 +101,11 @@ def test_ids_that_differ_in_each_process_do_not_turn_it_red(tmp_path, matrix_fil
     module = "import os, pytest\n@pytest.mark.parametrize('n', [os.getpid()])\ndef test_a(n): pass"
     result = run(tmp_path, suite(tmp_path, matrix_file, test_a=module), "-j", 1)
     assert result.code == 0, result.output
+
+
+def test_a_shell_runs_one_case_of_the_suite(tmp_path, matrix_file):
+    module = "def test_a(): assert False\ndef test_b(): print('only this one')"
+    result = run(tmp_path, suite(tmp_path, matrix_file, test_m=module), "--build-only")
+    case = ["--case", "python/test_m.py::test_b", "--", sys.executable, "-c", RUN_ARGUMENTS]
+    done = harness("shell", result.cell["id"], "--report", result.directory, *case)
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr

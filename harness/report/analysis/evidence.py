@@ -95,8 +95,18 @@ def reproduce_command(run: Run, cell: CellResult, result: CaseResult | None = No
 
 def case_flags(binary: str, case: str | None, fails_after: tuple[str, ...]) -> str:
     """Return the flags that select one case, and the binaries that it fails after."""
-    names = (_UNCOPYABLE.sub("?", glob.escape(name)) for name in fails_after or [case or binary])
+    names = map(copyable_glob, fails_after or [case or binary])
     flags = [word for name in names for word in ("--filter", name)]
     # Only on one core do several tests run in CTest's order.
     in_order = ["-j", "1"] if fails_after else []
     return one_line(command_line([*flags, *in_order]))
+
+
+def is_copyable(name: str) -> bool:
+    """Say whether a name survives being copied from a report into a shell."""
+    return not _UNCOPYABLE.search(name)
+
+
+def copyable_glob(name: str) -> str:
+    """Return a glob for a name, with a wildcard for each character that could not be copied."""
+    return _UNCOPYABLE.sub("?", glob.escape(name))

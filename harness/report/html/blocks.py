@@ -12,6 +12,7 @@ import msgspec
 from harness.model.changes import PastRun, RunChanges
 from harness.model.results import CellResult, Run
 from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_changes
+from harness.report.analysis.debug_command import shell_command
 from harness.report.analysis.evidence import describe_unbuilt, reproduce_command
 from harness.report.analysis.failure_groups import FailureGroup
 from harness.report.html import columns
@@ -105,6 +106,7 @@ def _cell(run: Run, cell: CellResult, order: int, logs: list[str]) -> dict[str, 
         "log": cell.log,
         "logs": logs,
         "command": reproduce_command(run, cell),
+        "shell": shell_command(run, cell, str(Path(run.folder).absolute())),
         "order": order,
         "size": len(cell.tests),
     }

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from harness.model.results import CaseResult
+from harness.report.analysis.debug_command import debugger_flags, names_in_several_binaries
 from harness.report.analysis.evidence import case_flags
 from harness.report.analysis.failure_groups import FailureGroup
 from harness.report.text import truncate_middle
@@ -24,6 +25,7 @@ def case_details(
     # However much text one group of failures has, each other group keeps one example in full.
     examples = {id(r) for f in groups[:_MAX_EXAMPLES] for r in next(iter(f.cells.values()))[:1]}
     flags_of = lru_cache(2**14)(case_flags)
+    ambiguous = names_in_several_binaries(r for f in groups for rs in f.cells.values() for r in rs)
     room = _FULL_TEXT_BUDGET
     for index, _, result in results:
         has_failed = result.is_red or result.attempts
@@ -36,7 +38,10 @@ def case_details(
             output = "[The output is in junit.xml.]" if result.output else ""
         if has_failed:
             flags = flags_of(result.binary, result.case, result.fails_after)
-            yield index, [message, output, flags, _attempts(result)]
+            yield (
+                index,
+                [message, output, flags, _attempts(result), debugger_flags(result, ambiguous)],
+            )
         elif message or result.cause:
             yield index, [message or result.cause]
 

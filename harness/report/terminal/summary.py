@@ -11,6 +11,7 @@ from rich.text import Text
 
 from harness.model import results as model
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, counted, tally
+from harness.report.analysis.debug_command import debug_command, is_built_here
 from harness.report.analysis.evidence import describe_unbuilt, failure_evidence, reproduce_command
 from harness.report.analysis.headline import grid_by_standard, why_incomplete
 from harness.report.terminal.changes import change_summary
@@ -119,6 +120,8 @@ def _explain(cell: CellResult, run: Run, shown_in: dict[tuple[str, str], str]) -
     if command and REDACTED in command:
         hint = f"{REDACTED} hides a possible secret. Fill it in before you run this."
         yield Text(f"  ({hint})", "dim")
+    if failures and (command := debug_command(run, cell, failures[0], run.folder)):
+        yield Text(f"  {'debug' if is_built_here(cell) else 'then debug'}: {command}")
 
 
 def _quote_lines(text: str, indent: str = "") -> Iterator[Text]:

@@ -19,6 +19,7 @@ from harness.testing.ctest import tests
 from harness.testing.execution import resume
 from harness.testing.execution.batch_runner import BatchRunner
 from harness.testing.execution.case_group import CaseGroup
+from harness.testing.execution.foreground_process import run_in_foreground
 from harness.testing.execution.listing import list_binary
 from harness.testing.execution.single_process import SingleProcessRunner
 from harness.testing.frameworks.base import CaseListing
@@ -117,6 +118,9 @@ class BinaryRunner:
 
     async def run(self, blocker: CaseResult | None) -> None:
         """Get a result for each case. `blocker` is the result of a fixture's failed set-up."""
+        if (case := self._context.foreground) and case.is_in(self._binary):
+            await run_in_foreground(self.program, case, blocker)
+            return
         if self.is_done:
             self._skip()
             return

@@ -142,4 +142,4 @@ def _environment(program: TestProgram, lease: TestProcessLease, temporary: Path)
         env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
     env["PWD"] = str(program.binary.cwd)
     env = properties.environment(program.binary, env) | {**program.rule.env, **lease.variables}
-    return sanitizers.environment(env, on_device=program.context.devices is not None)
+    return sanitizers.sanitizer_environment(env, on_device=program.context.devices is not None)

@@ -63,6 +63,14 @@ class TestFramework(ABC):
         """Return the adapter for a binary with this listing, whose `skipped` cases must not run."""
         return self
 
+    @abstractmethod
+    def selecting(self, launch: TestLaunch, case: str) -> TestLaunch:
+        """Return the launch that runs only this case, with the output that people read."""
+
+    def breaking_at_failures(self, launch: TestLaunch) -> TestLaunch:
+        """Return the launch in which a failed assertion stops the program in its debugger."""
+        return launch
+
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         """Run the batch in one process, and follow its cases."""
         return self.observe(launch, [self.monitor(launch, f, batch) for f in launch.directories()])

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from harness.model.results import CaseAttempt, Verdict
 from harness.testing.frameworks import numbers, xml_report
-from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing
+from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing, as_argument
 from harness.testing.process.launch import TestLaunch
 from harness.testing.process.monitor import CaseBatch
 from harness.testing.process.trace import TestProcessResults
@@ -93,6 +93,13 @@ class Catch2(xml_report.XmlFramework):
         launch(lambda directory: ["--list-tests", "--reporter=xml", f"--out={directory}/cases.xml"])
         path = launch.directories()[0] / "cases.xml"
         return xml_report.read_listing(path, lambda case: case.findtext("Name", ""))
+
+    def selecting(self, launch: TestLaunch, case: str) -> TestLaunch:
+        name = as_argument(re.sub(r'^[-~]|[\\,\[\]*"]', r"\\\g<0>", case))
+        return replace(launch, command=[*_with(launch, specs=False).command, name])
+
+    def breaking_at_failures(self, launch: TestLaunch) -> TestLaunch:
+        return replace(launch, command=[*launch.command, "--break"])
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(_with(launch, specs=batch.everything), batch)

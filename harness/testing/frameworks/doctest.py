@@ -101,6 +101,10 @@ class Doctest(xml_report.XmlFramework):
         # No filter can ask for a case that has no name.
         return CaseListing(names, list(off), Verdict.SKIPPED) if all(names) else None
 
+    def selecting(self, launch: TestLaunch, case: str) -> TestLaunch:
+        others = _without(_without(launch, _SELECTING), _OVERRULED).command
+        return replace(launch, command=[*others, as_argument(f"--dt-test-case={_pattern(case)}")])
+
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         launch = launch if batch.everything else _without(launch, _SELECTING)
         if excluded := self._excluded(batch):

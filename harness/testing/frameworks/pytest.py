@@ -63,6 +63,11 @@ class PytestFramework(TestFramework):
         workers = [f"--numprocesses={launch.workers}", f"--max-worker-restart={len(batch.cases)}"]
         return _PytestMonitor(directory, batch, workers if self.has_xdist else [])
 
+    def selecting(self, launch: TestLaunch, case: str) -> TestLaunch:
+        flags = _PytestMonitor(launch.scratch, CaseBatch([case]), []).arguments()
+        launch = _with_plugin(launch)
+        return replace(launch, command=[*launch.command, *flags])
+
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         trace = super().run(_with_plugin(launch), batch)
         if trace.finished and trace.outcome.code == _NOTHING_COLLECTED:

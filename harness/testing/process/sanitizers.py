@@ -67,7 +67,7 @@ def failed_by(report: str, attempt: CaseAttempt) -> CaseAttempt:
     return replace(attempt, verdict=Verdict.FAILED, message=message)
 
 
-def environment(env: Mapping[str, str], *, on_device: bool) -> dict[str, str]:
+def sanitizer_environment(env: Mapping[str, str], *, on_device: bool) -> dict[str, str]:
     """Return `env` with defaults for the sanitizers' variables.
 
     Every program gets them, since a project may turn on a sanitizer by itself.

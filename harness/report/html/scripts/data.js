@@ -89,8 +89,8 @@ const caseTable = memo(async () => {
 async function detailOf(result) {
   const start = run.details.findLast((first) => first <= result);
   const found = start === undefined ? null : (await json(`details-${start}`))[result];
-  const [message, output, option, attempts] = found ?? [];
-  return { message, output, option, attempts };
+  const [message, output, option, attempts, debug] = found ?? [];
+  return { message, output, option, attempts, debug };
 }
 
 /**

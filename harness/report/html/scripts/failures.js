@@ -131,7 +131,7 @@ async function breakage(fault, cell) {
 }
 
 async function resultFacts(result) {
-  const { message, output, option, attempts } = await detailOf(result);
+  const { message, output, option, attempts, debug } = await detailOf(result);
   const cell = cellOf(result);
   // A message of several lines comes from the framework, and the output only repeats it.
   const isChecked = Boolean(output?.includes("Sanitizer"));
@@ -142,6 +142,7 @@ async function resultFacts(result) {
     Output: output && h("details", { open }, h("summary", "As printed"), printed),
     Attempts: attempts,
     Reproduce: option && cell.command && command(`${cell.command} ${option}`),
+    Debug: debug && cell.shell && command(`${cell.shell} ${debug}`),
   };
 }
 

@@ -6,9 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.system.process import CommandResult
-from harness.testing.frameworks.base import LARGEST_REPORT, CaseListing, CppTestFramework
+from harness.testing.frameworks.base import (
+    LARGEST_REPORT,
+    CaseListing,
+    CppTestFramework,
+    as_argument,
+)
 from harness.testing.frameworks.gtest import report
-from harness.testing.frameworks.gtest.stream import GtestMonitor
+from harness.testing.frameworks.gtest.stream import GtestMonitor, filter_flag
 from harness.testing.process.launch import TestLaunch
 from harness.testing.process.monitor import CaseBatch, ResultMonitor
 from harness.testing.process.trace import TestProcessResults
@@ -76,6 +81,15 @@ class GoogleTest(CppTestFramework):
         has_own = any(w.startswith(_OUTPUT) for w in launch.command) or "GTEST_OUTPUT" in launch.env
         wants_report = not (has_own and batch.everything and listen)
         return GtestMonitor(directory, batch, _drive(launch), listen, wants_report=wants_report)
+
+    def selecting(self, launch: TestLaunch, case: str) -> TestLaunch:
+        command = [*launch.command, as_argument(filter_flag([case]))]
+        return replace(launch, command=command, env=_without(launch.env, _SHARD_VARIABLES))
+
+    def breaking_at_failures(self, launch: TestLaunch) -> TestLaunch:
+        # With the second, an uncaught exception stops where it is thrown.
+        variables = {"GTEST_BREAK_ON_FAILURE": "1", "GTEST_CATCH_EXCEPTIONS": "0"}
+        return replace(launch, env={**launch.env, **variables})
 
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         env = _without(launch.env, _OVERRULED_VARIABLES)

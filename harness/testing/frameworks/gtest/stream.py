@@ -8,7 +8,7 @@ the case in which a process died.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
@@ -48,6 +48,11 @@ class _GtestSuiteOrProgram:
     unpassed: list[str] = field(default_factory=list)
 
 
+def filter_flag(cases: Iterable[str]) -> str:
+    """Return the flag that selects these cases."""
+    return "--gtest_filter=" + ":".join(case.translate(_WILDCARDS) for case in cases)
+
+
 @dataclass(eq=False)
 class GtestMonitor(ResultMonitor):
     """The monitor that follows the event stream, output and report of a GoogleTest process."""
@@ -85,7 +90,7 @@ class GtestMonitor(ResultMonitor):
         flags += [f"--gtest_stream_result_to={self.address}"]
         if self.batch.everything or self.batch.shard:
             return flags
-        chosen = "--gtest_filter=" + ":".join(c.translate(_WILDCARDS) for c in self.batch.cases)
+        chosen = filter_flag(self.batch.cases)
         longest = _LONGEST_FILTER if self._listener else _LONGEST_WITHOUT_STREAM
         if len(encoded := chosen.encode()) > longest:
             (self.directory / "flags").write_bytes(encoded)

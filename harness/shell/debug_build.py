@@ -1,0 +1,65 @@
+"""Builds a run's cell once more with debug information, which changes none of its code."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from harness.cmake import CMAKE_SCRIPTS
+from harness.model import events
+from harness.model.errors import RunStopped, UsageError
+from harness.model.matrix import Matrix, OverrideRule
+from harness.model.results import CellResult, Run
+from harness.pipeline import ReportOptions, RunOptions, execute_plan, plan_on
+from harness.system.tempdirs import scratch_dir
+from harness.toolchains import PlanningHost
+from harness.triage import TriageOptions, locate_original_run
+
+_SCRIPTS = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
+
+
+def build_for_debugging(
+    run: Run, origin: events.RunInvocation | None, cell: CellResult, note: Callable[[str], None]
+) -> events.BuildSaved:
+    """Build the cell in another directory. Raise UsageError if it cannot be built as it was."""
+    original = locate_original_run(run, origin, TriageOptions(directory=Path(run.folder), budget=0))
+    host, seen = PlanningHost(offline="--offline" in run.command), list[events.Event]()
+    plan = plan_on(host, _with_debug_information(original.matrix, cell), ())
+    now, then = plan.cells[0].toolchain, cell.toolchain
+    if now and then and (now.compiler, now.version) != (then.compiler, then.version):
+        raise UsageError(
+            f"{cell.id} now gets {now.compiler} {now.version}, and not {then.version}."
+        )
+    note("building the cell with debug information, which --no-debug-info would skip")
+    with scratch_dir() as scratch:
+        reporting = ReportOptions(directory=scratch / "run")
+        options = RunOptions(reporting=reporting, work=original.work, build_only=True)
+        result = execute_plan(plan, options, host=host, listeners=[seen.append])
+    if result.signalled:
+        raise RunStopped
+    saved = [event for event in seen if isinstance(event, events.BuildSaved)]
+    if not saved or (result.exit_code and result.cells[0].status is not cell.status):
+        raise UsageError(f"{cell.id} is now {result.cells[0].status}: {result.cells[0].reason}")
+    if original.has_changed or original.commit:
+        note("the sources have changed since that run, and this build has the changes")
+    return saved[-1]
+
+
+def _with_debug_information(matrix: Matrix, cell: CellResult) -> Matrix:
+    """Return a matrix of that cell alone, under another id and with a script that adds the flag."""
+    cells = [replace(each, id=f"{each.id}-debug") for each in matrix.cells if each.id == cell.id]
+    if not cells:
+        raise UsageError(f"the matrix no longer has {cell.id}.")
+    script = (CMAKE_SCRIPTS / "debug_information.cmake").as_posix()
+    is_microsoft = cell.toolchain and cell.toolchain.compiler in ("msvc", "clang-cl")
+    first = OverrideRule(
+        defines={_SCRIPTS: "", "HARNESS_DEBUG_FOR_MICROSOFT": "1" * bool(is_microsoft)}
+    )
+
+    def with_script(rule: OverrideRule) -> OverrideRule:
+        if _SCRIPTS not in rule.defines:
+            return rule
+        scripts = f"{rule.defines[_SCRIPTS]};{script}".lstrip(";")
+        return replace(rule, defines={**rule.defines, _SCRIPTS: scripts})
+
+    overrides = tuple(map(with_script, (first, *matrix.overrides)))
+    return replace(matrix, cells=tuple(cells), overrides=overrides)
