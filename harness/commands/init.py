@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness.backends import BACKENDS
 from harness.cmake import (
+    LEAVE_STD_OUT,
     CMakeProjectScan,
     always_uses_backend,
     backend_switch,
@@ -43,10 +44,14 @@ def write_starter_files(
         raise UsageError(f"{file} exists already. Edit it, or move it away to begin again.")
     scan = scan_cmake_project(load_matrix(source=source).project.source)
     required = [each.examples[0] for each in _BACKENDS if always_uses_backend(scan, each)]
-    axes = {**_USUAL_AXES, "backend": required[:1] or ["cpu"], **axes}
-    matrix = load_matrix(source=source, axes=axes, defines=defines)
+    chosen = {**_USUAL_AXES, "backend": required[:1] or ["cpu"], **axes}
+    matrix = load_matrix(source=source, axes=chosen, defines=defines)
     yield f"Configuring {scan.source} once, to see what it needs."
     inferred, trial = _configure_trial_cell(matrix, scan, offline=offline)
+    if LEAVE_STD_OUT in (trial.reason or "") and "std" not in axes:
+        yield "The project has targets for several standards, so the matrix names none."
+        matrix = load_matrix(source=source, axes=chosen | {"std": ["default"]}, defines=defines)
+        inferred, trial = _configure_trial_cell(matrix, scan, offline=offline)
     yield from map(str, inferred)
     if trial.status is not CellStatus.BUILT:
         yield f"{trial.id} is {trial.status}: {trial.reason}"

@@ -10,6 +10,7 @@ from harness.model.errors import RunStopped, UsageError
 from harness.model.matrix import Matrix, OverrideRule
 from harness.model.results import CellResult, Run
 from harness.pipeline import ReportOptions, RunOptions, execute_plan, plan_on
+from harness.report import live_view, make_console
 from harness.system.tempdirs import scratch_dir
 from harness.toolchains import PlanningHost
 from harness.triage import TriageOptions, locate_original_run
@@ -30,10 +31,10 @@ def build_for_debugging(
             f"{cell.id} now gets {now.compiler} {now.version}, and not {then.version}."
         )
     note("building the cell with debug information, which --no-debug-info would skip")
-    with scratch_dir() as scratch:
+    with scratch_dir() as scratch, live_view(make_console(aside=True)) as view:
         reporting = ReportOptions(directory=scratch / "run")
         options = RunOptions(reporting=reporting, work=original.work, build_only=True)
-        result = execute_plan(plan, options, host=host, listeners=[seen.append])
+        result = execute_plan(plan, options, host=host, listeners=[seen.append, view])
     if result.signalled:
         raise RunStopped
     saved = [event for event in seen if isinstance(event, events.BuildSaved)]

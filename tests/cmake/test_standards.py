@@ -2,11 +2,11 @@
 
 import pytest
 
-from harness import plan
+from harness import load_matrix, plan
 from harness.cmake.analysis import variables
 from harness.cmake.analysis.scan import scan_cmake_project
 from quick import quick_project
-from support import run, write
+from support import harness, run, write
 
 MAIN = "int main() {}\n"
 
@@ -29,6 +29,16 @@ def test_a_target_per_standard_is_counted_and_never_forced(tmp_path, target):
     assert "3 of 4 sources are compiled with C++11 (1), C++14 (1), C++20 (1), not C++17" in reason
     assert "Leave std out" in reason
     assert "force_std" not in reason
+
+
+def test_init_names_no_standard_for_a_project_with_a_target_for_each(tmp_path):
+    body = "foreach(n 11 14 17)\nadd_executable(t${n} a.cpp)\n"
+    body += "set_property(TARGET t${n} PROPERTY CXX_STANDARD ${n})\nendforeach()"
+    source = quick_project(tmp_path / "source", body, a=MAIN)
+    assert "mismatch" not in harness("init", source, "--compiler", "host").stdout
+    assert [cell.id for cell in load_matrix(source / "matrices/default.toml").cells] == [
+        "host-cxxdefault-cpu"
+    ]
 
 
 def test_a_standard_below_the_required_one_is_to_be_excluded(tmp_path):

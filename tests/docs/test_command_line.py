@@ -72,7 +72,9 @@ def test_a_flag_that_is_named_with_its_command_is_that_commands(page):
         words = ["harness", *words] if ("harness", words[0]) in subcommands() else words
         if words := as_harness(words):
             command, rest = subcommand_of(words)
-            assert flags_in(" ".join(rest)) <= {"-h", "--help"}.union(*flags_of(command)), text
+            assert flags_in(" ".join(rest).partition(" -- ")[0]) <= {"-h", "--help"}.union(
+                *flags_of(command)
+            ), text
             if isinstance(command, click.Group) and rest and rest[0].isalpha():
                 assert rest[0].isupper(), f"no such command: {text}"
 

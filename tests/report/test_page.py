@@ -83,7 +83,7 @@ def test_axes_are_named_only_if_they_account_for_every_cell(page_of):
 
 def test_the_button_copies_the_command(page_of):
     page = page_of(NIGHT, permissions=["clipboard-read", "clipboard-write"])
-    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="Copy").first.click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     copied = page.evaluate("navigator.clipboard.readText()")
     assert copied == reproduce_command(NIGHT, NIGHT.cells[3], CRASH)
@@ -339,7 +339,8 @@ def test_a_real_red_run(tmp_path, browse):
     test.click()
     expect(test).to_contain_text("failed in 2 cells")
     expect(test).to_contain_text("<b>2 + 2 = 5</b>")
-    command = shlex.split(test.locator(".command pre").inner_text())
+    command, debug = map(shlex.split, test.locator(".command pre").all_inner_texts())
+    assert debug[:2] + debug[-5:-2] == ["harness", "shell", "--case", command[-1], "--"]
     again = harness(*command[1:], "--report", tmp_path / "again", cwd=source)
     assert "1 case: 1 failed" in again.stdout
     assert build.get_by_role("link", name="build.log").evaluate("a => a.href") == (
