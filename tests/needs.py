@@ -27,6 +27,7 @@ NEEDS = [
         "cmake/test_dependencies.py::test_googletest_links_with_libcxx",
         "cmake/test_dependencies.py::test_torch_decides",
         "cmake/test_inference.py::test_init_",
+        "cmake/test_inference.py::test_a_project_that_needs_a_removed_policy",
         "cmake/test_sharing.py::test_a_compiler_killed",
         "cmake/test_sharing.py::test_one_that_is_always_killed",
         "end_to_end/test_command.py::test_each_cell_meets",

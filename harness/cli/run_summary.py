@@ -1,5 +1,6 @@
 """Prints the summary and the advice with which the commands that make or show a run end."""
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from msgspec import structs
 from rich.console import Console
 
 from harness.cli.options import path_for_caller
-from harness.model.results import CellStatus, Run
+from harness.model.results import Run
 from harness.report import print_run, report_to_github
 from harness.results import is_being_written, read_events
 
@@ -29,7 +30,8 @@ def print_with_advice(console: Console, run: Run) -> None:
 
 
 def _advice(run: Run) -> Iterator[str]:
-    advised = (c.status is CellStatus.MISMATCH or c.below_default_minimum for c in run.cells)
+    reasons = (cell.reason or "" for cell in run.cells)
+    advised = (re.search(r"under \[(project|minimum)\]|\[\[\w+\]\]", each) for each in reasons)
     if any(advised) and run.command[:3] == ("harness", "run", "--source"):
         yield "such settings go in a matrix file, which `harness init` writes"
     if run.signalled and is_being_written(Path(run.folder)):

@@ -98,6 +98,7 @@ def _merged(rules: Sequence[model.OverrideRule]) -> model.OverrideRule:
         generator=next((rule.generator for rule in backwards if rule.generator), None),
         targets=next((rule.targets for rule in backwards if rule.targets is not None), None),
         force_std=next((rule.force_std for rule in backwards if rule.force_std is not None), None),
+        debug_information=any(rule.debug_information for rule in rules),
         options=model.BuildOptions(**{name: value for name, value in options if value is not None}),
     )
 

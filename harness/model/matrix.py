@@ -125,6 +125,8 @@ class OverrideRule:
     targets: tuple[str, ...] | None = None
     """If this is None or empty, the targets are inferred. None leaves an earlier rule's."""
     force_std: bool | None = None
+    debug_information: bool = False
+    """If true, every target gets it. No key of a matrix file sets this."""
     options: BuildOptions = field(default_factory=BuildOptions)
 
     def flags_for(self, language: str) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cmake import CMAKE_SCRIPTS
 from harness.model import events
 from harness.model.errors import RunStopped, UsageError
 from harness.model.matrix import Matrix, OverrideRule
@@ -14,8 +13,6 @@ from harness.report import live_view, make_console
 from harness.system.tempdirs import scratch_dir
 from harness.toolchains import PlanningHost
 from harness.triage import TriageOptions, locate_original_run
-
-_SCRIPTS = "CMAKE_PROJECT_TOP_LEVEL_INCLUDES"
 
 
 def build_for_debugging(
@@ -46,21 +43,9 @@ def build_for_debugging(
 
 
 def _with_debug_information(matrix: Matrix, cell: CellResult) -> Matrix:
-    """Return a matrix of that cell alone, under another id and with a script that adds the flag."""
+    """Return a matrix of that cell alone, under another id and with debug information."""
     cells = [replace(each, id=f"{each.id}-debug") for each in matrix.cells if each.id == cell.id]
     if not cells:
         raise UsageError(f"the matrix no longer has {cell.id}.")
-    script = (CMAKE_SCRIPTS / "debug_information.cmake").as_posix()
-    is_microsoft = cell.toolchain and cell.toolchain.compiler in ("msvc", "clang-cl")
-    first = OverrideRule(
-        defines={_SCRIPTS: "", "HARNESS_DEBUG_FOR_MICROSOFT": "1" * bool(is_microsoft)}
-    )
-
-    def with_script(rule: OverrideRule) -> OverrideRule:
-        if _SCRIPTS not in rule.defines:
-            return rule
-        scripts = f"{rule.defines[_SCRIPTS]};{script}".lstrip(";")
-        return replace(rule, defines={**rule.defines, _SCRIPTS: scripts})
-
-    overrides = tuple(map(with_script, (first, *matrix.overrides)))
+    overrides = (OverrideRule(debug_information=True), *matrix.overrides)
     return replace(matrix, cells=tuple(cells), overrides=overrides)

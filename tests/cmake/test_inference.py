@@ -212,3 +212,18 @@ def test_a_directory_with_a_project_of_its_own_keeps_its_tests_or_is_named(
     result = run(tmp_path, "--source", source)
     assert (result.code, ("p", None) in result.verdicts) == (int(is_ours), is_ours)
     assert ("parser is another project, and turned its tests off" in result.output) != is_ours
+
+
+@pytest.mark.parametrize(
+    "head", ["VERSION 2.8.12)", "VERSION 3.10)\ncmake_policy(SET CMP0046 OLD)"]
+)
+def test_a_project_that_needs_a_removed_policy_is_given_a_cmake_that_has_it(tmp_path, head):
+    body = "project(p NONE)\nadd_custom_target(doc)\nadd_dependencies(doc no_such_target)"
+    write(tmp_path / "source/CMakeLists.txt", f"cmake_minimum_required({head}\n{body}")
+    arguments = ["--source", tmp_path / "source", "--build-only"]
+    failed = run(tmp_path, *arguments)
+    assert (failed.cell["status"], failed.output.count("--axis cmake=3.31")) == (
+        "configure-failed",
+        1,
+    )
+    assert run(tmp_path, *arguments, "--axis", "cmake=3.31").cell["status"] == "built"

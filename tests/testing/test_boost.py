@@ -5,7 +5,7 @@ import pytest
 from harness.testing.frameworks.boost.adapter import BoostTest
 from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
-from support import FIXTURES, run
+from support import FIXTURES, harness, run
 
 MADE = {"made/typed<unsigned int>": "passed", "made/odd/_0": "passed", "made/odd/_1": "failed"}
 PLAIN = {
@@ -133,3 +133,10 @@ def test_no_registered_flag_costs_a_verdict_or_the_projects_log(built, tmp_path,
 
 def test_a_test_that_only_asks_a_question_is_not_listed(built, tmp_path):
     assert BoostTest().list_cases(launch(tmp_path, built[1], "--list_content")) is None
+
+
+def test_a_shell_runs_one_case_with_the_frameworks_own_output(built):
+    result, _ = built
+    arguments = ["--report", result.directory, "--binary", "linked", "--case", "plain/fails"]
+    done = harness("shell", result.cell["id"], *arguments, "--", "env")
+    assert (done.returncode, "Running 1 test case" in done.stdout) == (201, True), done.stdout

@@ -55,6 +55,7 @@ def advice_to_turn_off(scan: CMakeProjectScan, cell: Cell, compiled: Backend) ->
     """Return advice for a cell in which the project compiles another backend's device code."""
     example = compiled.examples[0]
     backend = f'Use a {compiled.title} backend, such as backend = "{example}" under [axes]'
+    backend += f" or --backend {example}"
     switch = backend_switch(scan, compiled)
     rule = switch and _rule(cell.backend, switch, "false")
     return f"{backend}, or add {rule}." if rule else f"{backend}."

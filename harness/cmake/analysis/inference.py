@@ -9,13 +9,25 @@ from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.analysis.test_options import switches_for_tests
 from harness.model.matrix import Cell, InferredSetting, ProjectSettings
 from harness.model.versions import satisfies, standard_rank
-from harness.toolchains import BuildConfig, BuildSettings
+from harness.toolchains import BuildConfig, BuildSettings, MissingDependencyHint
 
 OLD_MINIMUM = InferredSetting(
     key="defines",
     name="CMAKE_POLICY_VERSION_MINIMUM",
     value="3.5",
     reason="the project asks for policies older than CMake 4 accepts",
+)
+_LAST_WITH_OLD_POLICIES = 'To use CMake 3, write cmake = "3.31" under [axes], or --axis cmake=3.31.'
+_SETS_REMOVED_POLICY = MissingDependencyHint(
+    pattern="may not be set to OLD behavior",
+    reason=f"the project asks for a behaviour that CMake 4 has removed. {_LAST_WITH_OLD_POLICIES}",
+    certain=False,
+)
+_MAY_NEED_REMOVED_POLICY = MissingDependencyHint(
+    pattern="(?i)^CMake Error(?!.*(could not find|may not be set to OLD))",
+    reason="the error may come from an old behaviour that the project relies on, and that CMake 4 "
+    f"has removed. {_LAST_WITH_OLD_POLICIES}",
+    certain=False,
 )
 # Nested builds and Python's build scripts read these from the environment.
 _EXPORTED = (OLD_MINIMUM.name, *(b.torch_variable for b in BACKENDS.values() if b.torch_variable))
@@ -85,6 +97,7 @@ def as_build_settings(
     return BuildSettings(
         defines=defines,
         env={name: given[name] for name in _EXPORTED if name in given},
+        hints=(_SETS_REMOVED_POLICY, *[_MAY_NEED_REMOVED_POLICY] * (OLD_MINIMUM in found)),
         withdrawn=tuple(_standards_set_by_project(scan)),
     )
 

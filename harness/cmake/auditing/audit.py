@@ -276,6 +276,7 @@ def _architectures(units: Units, build_config: BuildConfig) -> Deviations:
     if names := [name for name in common if not name.startswith("ptx")]:
         newest = max(names, key=lambda name: (len(name), name))
         remedy += f', or name what it builds: backend = "{kind}-{newest}" under [axes]'
+        remedy += f" or --backend {kind}-{newest}"
     yield from deviation_by_majority(
         units, found.__getitem__, _named("architecture", wanted), f"{remedy}."
     )

@@ -34,6 +34,13 @@ def force_std_settings(build_config: BuildConfig) -> BuildSettings:
     return BuildSettings(defines=defines, scripts=(script,)) if std else BuildSettings()
 
 
+def debug_information_settings(build_config: BuildConfig) -> BuildSettings:
+    """Return the settings that give every target debug information, if the cell is to have it."""
+    defines = {"HARNESS_FLAG_SYNTAX": build_config.compiler.family.syntax.name}
+    settings = BuildSettings(defines=defines, scripts=(CMAKE_SCRIPTS / "debug_information.cmake",))
+    return settings if build_config.settings.debug_information else BuildSettings()
+
+
 def keeps_assertions(build_config: BuildConfig) -> bool:
     """Say whether the user has neither named a config, nor put NDEBUG in Release's flags."""
     given = {name.partition(":")[0] for name in build_config.settings.defines}

@@ -83,6 +83,11 @@ class BoostTest(CppTestFramework):
 
         return BoostTestMonitor(directory, batch, self._listing.tree, arguments)
 
+    def selecting(self, launch: TestLaunch, case: str) -> TestLaunch:
+        given, bare = _registered(launch), _bare(launch)
+        selection = as_argument(f"--run_test={case}")
+        return replace(bare, command=[*bare.command, *given.kept, selection, *given.own])
+
     def run(self, launch: TestLaunch, batch: CaseBatch) -> TestProcessResults:
         if not self._is_listed and (listing := self.list_cases(launch)):
             return self.for_listing(listing, ()).run(launch, batch)
