@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.cmake.analysis.parser import parse_cmake_commands, referenced_variables
     from harness.cmake.analysis.requirements import with_project_requirements
     from harness.cmake.analysis.scan import CMakeProjectScan, scan_cmake_project
+    from harness.cmake.analysis.test_options import switches_hiding_tests
     from harness.cmake.analysis.test_presets import read_test_preset
     from harness.cmake.analysis.test_projects import separate_test_projects
     from harness.cmake.analysis.variables import default_of_variable
@@ -35,6 +36,11 @@ if TYPE_CHECKING:
         fetch_variables,
         nested_assertion_settings,
         shared_fetch_settings,
+    )
+    from harness.cmake.configure.install_prefix import (
+        builds_install_target,
+        install_prefix_settings,
+        tests_use_install_prefix,
     )
     from harness.cmake.configure.invoke import with_generator_defines
     from harness.cmake.configure.older_cmake import defines_for_cmake

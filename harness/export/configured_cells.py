@@ -15,6 +15,7 @@ from harness.cmake import (
     CTestScriptIndex,
     SourcePathMapper,
     ctest_scripts_text,
+    install_prefix_settings,
     launcher_settings,
     looks_like_test_program,
     needed_by_goals,
@@ -103,8 +104,11 @@ def _standalone_config(run: CellRun) -> BuildConfig:
         shared_fetch_settings(run.workspace.sources.scan, run.held, run.context.stop),
         launcher_settings(),
         nested_assertion_settings(run.settings, cmake.scan),
+        install_prefix_settings(run.settings, cmake.scan, cmake.tree.build),
     )
     layers = tuple(settings for settings in cmake.build_config.layers if settings not in ours)
+    build = cmake.scan.source / "build" / run.id
+    layers += (install_prefix_settings(run.settings, cmake.scan, build),)
     return replace(cmake.build_config, layers=layers, preset=run.settings.preset)
 
 

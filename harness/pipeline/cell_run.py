@@ -118,6 +118,11 @@ class CellRun:
             was_refused_a_download=lambda: bool(guard.refused()),
         )
 
+    @property
+    def was_configured_here(self) -> bool:
+        """Return whether the cell has its `configurator`, which one from an archive does not."""
+        return "goals" in vars(self)
+
     def begin(self, stage: str) -> None:
         """Record that the cell starts a stage, or a wait. This ends the one before."""
         self.record_waits()

@@ -12,7 +12,7 @@ from harness.integrations.pytest import plugin
 from manual import PAGES, commands, examples, inline, name_of, subcommand_of, subcommands
 from support import ROOT
 
-OTHER_PROGRAMS_FLAGS = {"--exclude", "--config", "--error-exitcode", "--lf"}
+OTHER_PROGRAMS_FLAGS = {"--exclude", "--config", "--error-exitcode", "--lf", "--run_test"}
 """Long ones that the manual mentions without their program."""
 OWN_SESSIONS = ("bench", "corpus", "differential", "lint", "slow", "tests", "torch")
 

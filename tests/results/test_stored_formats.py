@@ -42,7 +42,7 @@ JOURNAL = {
         "unavailable"
     ),
     "CellPlanned": "at planned",
-    "CellPlanned.planned": "id axes toolchain status reason notes command",
+    "CellPlanned.planned": "id axes toolchain status reason notes command below_default_minimum",
     "CellPlanned.planned.toolchain": (
         "compiler version cxx cc cuda nvcc sdk device_compiler installs"
     ),
@@ -96,8 +96,8 @@ RUN = {
         "narrowed shard exit_code errors changes fail_on_new triage cells"
     ),
     "run.cells": (
-        "id axes toolchain status reason notes command seconds log devices machines stages "
-        "diagnostics compiled unbuilt never_ran split_saving tests"
+        "id axes toolchain status reason notes command below_default_minimum seconds log devices "
+        "machines stages diagnostics compiled unbuilt never_ran split_saving tests"
     ),
     "run.cells.stages": "stage start seconds waits",
 }

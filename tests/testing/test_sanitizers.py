@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness.testing.process.sanitizers import environment, report_in
+from harness.testing.process.sanitizers import report_in, sanitizer_environment
 from support import needs_linux, project, run, script, write
 
 pytestmark = needs_linux("a symbolizer named by a variable")
@@ -19,7 +19,7 @@ FAULTS = {
 
 def chosen(*directories, **env):
     path = ":".join(map(str, directories))
-    return environment({"PATH": path, **env}, on_device=False).get("ASAN_SYMBOLIZER_PATH")
+    return sanitizer_environment({"PATH": path, **env}, on_device=False).get("ASAN_SYMBOLIZER_PATH")
 
 
 @pytest.mark.parametrize("sanitizer", FAULTS)
@@ -28,7 +28,7 @@ def test_clangs_report_names_a_line_on_a_host_without_llvm(tmp_path, sanitizing_
     command = [sanitizing_clang["cxx"], "-g1", f"-fsanitize={sanitizer}", source, "-o", program]
     subprocess.run(command, check=True)
     (tmp_path / "addr2line").symlink_to(shutil.which("addr2line"))
-    env = environment({"PATH": str(tmp_path)}, on_device=False)
+    env = sanitizer_environment({"PATH": str(tmp_path)}, on_device=False)
     report = subprocess.run([program], env=env, capture_output=True, text=True, check=False)
     assert f"in main {source}:2" in report.stderr
 
@@ -100,7 +100,7 @@ def test_no_symbolizer_is_named_where_there_is_none(tmp_path):
 
 def test_the_users_options_come_last_and_so_win():
     own = {"UBSAN_OPTIONS": "halt_on_error=0", "ASAN_OPTIONS": "detect_leaks=0"}
-    assert environment(own, on_device=True) == {
+    assert sanitizer_environment(own, on_device=True) == {
         "TSAN_OPTIONS": "halt_on_error=1",
         "UBSAN_OPTIONS": "halt_on_error=1:halt_on_error=0",
         "ASAN_OPTIONS": "protect_shadow_gap=0:detect_leaks=0",

@@ -34,6 +34,13 @@ def switches_for_tests(scan: CMakeProjectScan) -> dict[str, str]:
     return needed | dict.fromkeys(_gateways(scan, set(named)), "ON")
 
 
+def switches_hiding_tests(scan: CMakeProjectScan) -> list[str]:
+    """Return the options named after tests that are off by default, and guard any test."""
+    guards = (name for site in filter(_is_about_tests, scan.own) for name in _required(site))
+    declared = (name for name in dict.fromkeys(guards) if name in scan.declared)
+    return [n for n in declared if "TEST" in n.upper() and _default(n, scan) == "OFF"]
+
+
 def switches_against_tests(scan: CMakeProjectScan) -> dict[str, str]:
     """Return the defines that turn a dependency's tests off, to save time and more dependencies."""
     turned = {name: "OFF" if value == "ON" else "ON" for name, value in _switches(scan)}
@@ -91,12 +98,21 @@ def _is_short_for(prefix: str, scan: CMakeProjectScan) -> bool:
     """Return whether a prefix stands for the project.
 
     It does if it is part of the project's name, abbreviates that name, or begins several options.
+    So does the name of a CMake module at its top, if that begins with the same word as its name.
     """
     project = normalise_project_name(scan.name)
     others = (name.upper() for name in scan.declared if "TEST" not in name.upper())
     is_usual = sum(name.startswith(f"{prefix}_") for name in others) > 1
     abbreviates = re.match(".*".join(map(re.escape, prefix)), project)
-    return is_usual or prefix in project or bool(abbreviates)
+    return is_usual or prefix in project or bool(abbreviates) or _names_main_module(prefix, scan)
+
+
+def _names_main_module(prefix: str, scan: CMakeProjectScan) -> bool:
+    """Return whether a prefix is the name of a CMake module that lies at the top of the project."""
+    first_word = normalise_project_name(re.split(r"[-_ ]", scan.name)[0])
+    modules = (file for file in scan.files if file.parent == scan.source)
+    names = (normalise_project_name(file.stem) for file in modules)
+    return bool(first_word) and prefix.startswith(first_word) and prefix in names
 
 
 def _can_be_set(name: str, scan: CMakeProjectScan) -> bool:

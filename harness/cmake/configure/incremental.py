@@ -16,6 +16,7 @@ from harness.cmake.analysis.test_options import vendored_switches
 from harness.cmake.cell_dir import CMAKE_SCRIPTS, CellDirectory, FactsLearntByConfigure
 from harness.cmake.configure import injected_scripts, invoke, missed_files, older_cmake
 from harness.cmake.configure.cpm_script import sharing_cpm_script
+from harness.cmake.configure.install_prefix import install_prefix_settings
 from harness.cmake.configure.older_cmake import FIRST_WITH_JSON_TRACE
 from harness.cmake.introspect import fileapi
 from harness.cmake.introspect.model_from_graph import FIRST_WITH_FILE_API, model_from_graph
@@ -89,6 +90,7 @@ class CellConfigurator:
             injected_scripts.assertion_settings(build_config),
             nested := injected_scripts.nested_assertion_settings(build_config, sources.scan),
             injected_scripts.cross_prefix_settings(build_config),
+            install_prefix_settings(build_config, sources.scan, self.tree.build),
             BuildSettings(hints=(_OUTSIDE_FILES_HINT,) if copy else ()),
             BuildSettings(hints=self._remarks.hints),
         )
@@ -127,7 +129,8 @@ class CellConfigurator:
         """Return what the user should be told about how the cell was configured."""
         notes = [*self._remarks.notes]
         if beyond := self.sources.snapshot.beyond:
-            names = ", ".join(relative(path, self.scan.source) for path in beyond[:5])
+            paths = (relative(path, self.scan.source) for path in beyond[:5])
+            names = ", ".join(f"{path}/" if path.endswith("..") else path for path in paths)
             advice = "To say so yourself, set root under [project]."
             notes.append(f"inferred that the project also needs {names}. {advice}")
         given = {*self.build_config.settings.defines, self.sources.project.std_variable}

@@ -94,7 +94,7 @@ def why_incomplete(run: Run) -> str:
         if not has_results and any(cell.reason == reason for cell in run.cells):
             return f"{reason}. {advice}."
     if not has_results and not any(cell.status is CellStatus.UNAVAILABLE for cell in run.cells):
-        return "no cell has a test. Turn the project's tests on with -D, or use --build-only."
+        return "no cell has a test. Turn on any that the project has with -D, or use --build-only."
     if not has_results:
         return "no test ran, and at least one cell is unavailable. `harness plan` says why."
     short = [cell for cell in run.cells if fails_strict(cell, needs_case=run.strict_needs_case)]
