@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from harness.cmake.analysis.scan import CMakeProjectScan, scan_cmake_project
     from harness.cmake.analysis.test_options import switches_hiding_tests
     from harness.cmake.analysis.test_presets import read_test_preset
-    from harness.cmake.analysis.test_projects import separate_test_projects
+    from harness.cmake.analysis.test_projects import needs_installed_parent, separate_test_projects
     from harness.cmake.analysis.variables import default_of_variable
     from harness.cmake.auditing.audit import audit_nested_builds, audit_project
     from harness.cmake.auditing.deviations import AuditDeviation
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     )
     from harness.cmake.configure.install_prefix import (
         builds_install_target,
+        configured_install_prefix,
         install_prefix_settings,
         tests_use_install_prefix,
     )
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
         ninja_inputs,
         ninja_steps,
     )
+    from harness.cmake.introspect.test_scripts import script_named_by
     from harness.cmake.introspect.visual_studio import PROJECT_SUFFIX
     from harness.cmake.make.obstacles import (
         NinjaObstacle,

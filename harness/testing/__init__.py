@@ -7,7 +7,7 @@ from harness.lazy import lazy_exports
 if TYPE_CHECKING:
     from harness.testing.context import CellTestRequest, SharedTestState, TestRunPolicy
     from harness.testing.ctest.preset import CTestPreset
-    from harness.testing.ctest.tests import RegisteredTest
+    from harness.testing.ctest.tests import RegisteredTest, names_left_out
     from harness.testing.discovery.discover import tests_without_program
     from harness.testing.discovery.pytest_suites import infer_pytest_suite
     from harness.testing.discovery.selection import CasesByBinary, CaseSelection

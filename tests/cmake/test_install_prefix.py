@@ -4,6 +4,9 @@ from quick import bare_project
 from support import run, write
 
 INSTALLS = """
+    if(NO_SUCH_SYSTEM)
+      set(CMAKE_INSTALL_PREFIX /opt/small CACHE PATH "" FORCE)
+    endif()
     install(FILES CMakeLists.txt DESTINATION share/small)
     add_test(NAME finds
       COMMAND ${CMAKE_COMMAND} -E cat ${CMAKE_INSTALL_PREFIX}/share/small/CMakeLists.txt)

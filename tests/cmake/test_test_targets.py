@@ -120,3 +120,55 @@ def test_rules_add_a_plain_program_and_spare_a_skipped_one(tmp_path, matrix_file
     result = run(tmp_path, matrix_file(rules, small(tmp_path / "source", body)))
     assert result.verdicts == {("selfcheck", None): "passed", ("broken", None): "skipped"}
     assert (result.code, targets(result)) == (0, {"all", "selfcheck"})
+
+
+def test_a_step_below_check_is_judged_by_what_it_does(tmp_path):
+    body = r"""
+    program(reader good)
+    program(gen_testdata good)
+    program(by_command good)
+    add_library(compiles OBJECT EXCLUDE_FROM_ALL good.c)
+    add_custom_target(recovery_tests DEPENDS compiles)
+    add_custom_target(install_test_data COMMAND sh -c "touch a")
+    add_custom_target(format_them COMMAND ${CMAKE_COMMAND} -E touch b DEPENDS reader)
+    add_custom_target(unittest_tables COMMAND gen_testdata)
+    add_custom_target(install_files COMMAND ${CMAKE_COMMAND} --install . COMMAND false)
+    add_custom_target(check COMMAND ${CMAKE_COMMAND} --build . --target by_command
+      COMMAND ${CMAKE_CTEST_COMMAND})
+    add_dependencies(check recovery_tests install_test_data format_them unittest_tables)
+    add_dependencies(check install_files)
+    add_test(NAME reader COMMAND reader)
+    """
+    result = run(tmp_path, "--source", small(tmp_path / "source", body))
+    steps = {"recovery_tests", "install_test_data", "format_them", "unittest_tables"}
+    assert (result.code, targets(result)) == (0, {"all", "reader", "by_command", *steps})
+
+
+def test_a_script_builds_only_what_it_gives_to_cmake(tmp_path):
+    body = r"""
+    program(test_refused bad)
+    program(tool good)
+    add_test(NAME refused COMMAND sh ${CMAKE_SOURCE_DIR}/refuse.sh refused)
+    add_test(NAME tool COMMAND sh ${CMAKE_SOURCE_DIR}/use.sh $<TARGET_FILE:tool>)
+    set_tests_properties(tool PROPERTIES PASS_REGULAR_EXPRESSION worked)
+    add_custom_target(check COMMAND ${CMAKE_CTEST_COMMAND} DEPENDS test_refused)
+    """
+    write(tmp_path / "source/refuse.sh", "! cmake --build . --target test_$1")
+    write(tmp_path / "source/use.sh", "tool=$1; $tool --build-type debug && echo worked")
+    result = run(tmp_path, "--source", small(tmp_path / "source", body))
+    assert (result.code, targets(result)) == (0, {"all", "tool"}), result.output
+
+
+def test_a_test_that_the_preset_leaves_out_is_not_built(tmp_path, matrix_file):
+    body = """
+    program(fine good)
+    program(vendor_test bad)
+    add_test(NAME fine COMMAND fine)
+    add_test(NAME vendor COMMAND vendor_test)
+    set_tests_properties(vendor PROPERTIES LABELS sdk)
+    """
+    test = {"name": "ci", "configurePreset": "ci", "filter": {"exclude": {"label": "sdk"}}}
+    presets = {"version": 3, "configurePresets": [{"name": "ci"}], "testPresets": [test]}
+    write(tmp_path / "source/CMakePresets.json", json.dumps(presets))
+    result = run(tmp_path, matrix_file("preset = 'ci'", small(tmp_path / "source", body)))
+    assert (result.code, result.verdicts) == (0, {("fine", None): "passed"}), result.output

@@ -5,7 +5,7 @@ import pytest
 from harness.testing.frameworks.boost.adapter import BoostTest
 from harness.testing.process.monitor import CaseBatch
 from launches import launch, verdicts
-from support import FIXTURES, harness, run
+from support import FIXTURES, harness, project, run
 
 MADE = {"made/typed<unsigned int>": "passed", "made/odd/_0": "passed", "made/odd/_1": "failed"}
 PLAIN = {
@@ -142,3 +142,30 @@ def test_a_shell_runs_one_case_with_the_frameworks_own_output(built):
     assert (bool(done.returncode), "Running 1 test case" in done.stdout) == (True, True), (
         done.stdout
     )
+
+
+def test_a_case_may_fork_and_an_application_may_link_the_library(tmp_path, installed):
+    body = """
+        find_package(Boost CONFIG REQUIRED COMPONENTS unit_test_framework)
+        add_compile_options(-O0)
+        link_directories(${CMAKE_PREFIX_PATH}/lib)
+        link_libraries(-Wl,--no-as-needed Boost::unit_test_framework)
+        add_executable(server server.cpp)
+        add_executable(forks forks.cpp)
+        add_test(NAME forks COMMAND forks)
+    """
+    forks = """
+        #define BOOST_TEST_MODULE forks
+        #include <boost/test/unit_test.hpp>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        BOOST_AUTO_TEST_CASE(child_dies) {
+          int status = 0;
+          if (!fork()) abort();
+          wait(&status);
+          BOOST_TEST(status != 0);
+        }
+    """
+    source = project(tmp_path / "source", body, server="int main() { return 2; }", forks=forks)
+    flags = ["-D", f"CMAKE_PREFIX_PATH={installed('libboost-devel')}", "--compiler", "clang19"]
+    assert run(tmp_path, "--source", source, *flags).verdicts == {("forks", None): "passed"}

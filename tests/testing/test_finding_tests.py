@@ -4,7 +4,7 @@ import pytest
 
 from harness.testing.discovery.mangled_names import real_names
 from quick import quick_project
-from support import run, write
+from support import project, run, write
 
 HEAD = "cmake_minimum_required(VERSION 3.22)\nproject({} NONE)\n"
 PASSES = "enable_testing()\nadd_test(NAME {} COMMAND ${{CMAKE_COMMAND}} -E true)\n"
@@ -135,3 +135,35 @@ def test_an_application_that_embeds_doctest_is_never_started(tmp_path, installed
 )
 def test_a_mangled_name_stands_for_the_cases_that_it_has_pieces_of(registered, listed, expected):
     assert real_names(registered, listed, ()) == expected
+
+
+def test_a_subdirectory_with_a_copy_of_the_licence_keeps_its_tests(tmp_path):
+    fails = "enable_testing()\nadd_test(NAME %s COMMAND ${CMAKE_COMMAND} -E false)"
+    top = "cmake_minimum_required(VERSION 3.22)\nproject(top NONE)\n"
+    write(tmp_path / "s/CMakeLists.txt", f"{top}add_subdirectory(core)\nadd_subdirectory(zlib)")
+    for name, licence in (("core", "ours"), ("zlib", "theirs")):
+        write(tmp_path / "s" / name / "CMakeLists.txt", f"project({name} NONE)\n{fails % name}")
+        write(tmp_path / "s" / name / "LICENSE", licence)
+    write(tmp_path / "s/LICENSE", "ours")
+    assert run(tmp_path, "--source", tmp_path / "s").verdicts == {("core", None): "failed"}
+
+
+def test_a_project_of_tests_is_named_beside_other_tests(tmp_path):
+    source = project(tmp_path / "s", "add_test(NAME style COMMAND true)", languages="NONE")
+    write(source / "tests/CMakeLists.txt", "project(checks)\nfind_package(small REQUIRED)")
+    (note,) = run(tmp_path, "--source", source).cell["notes"]
+    assert f"--source {source / 'tests'} -D CMAKE_PREFIX_PATH=" in note
+
+
+def test_a_binary_that_a_script_runs_is_not_run_without_it(tmp_path):
+    body = """
+        find_package(GTest REQUIRED)
+        add_executable(db_test t.cpp)
+        target_compile_options(db_test PRIVATE -O0)
+        target_link_libraries(db_test GTest::gtest_main)
+        add_test(NAME db COMMAND sh ${CMAKE_SOURCE_DIR}/run.sh)
+    """
+    case = '#include <gtest/gtest.h>\nTEST(Db, Opens) { ASSERT_TRUE(getenv("DB")); }'
+    write(project(tmp_path / "s", body, t=case) / "run.sh", "DB=memory exec ./db_test")
+    result = run(tmp_path, "--source", tmp_path / "s")
+    assert result.verdicts == {("db", None): "passed", ("db_test", "Db.Opens"): "not-run"}

@@ -362,6 +362,12 @@ class _CMakeFileReader:
         return not (theirs.startswith(prefixes) or theirs.endswith(ours))
 
 
+def is_foreign_project(directory: Path, source: Path) -> bool:
+    """Say whether a directory is a project, and has another owner than the one in `source`."""
+    is_project = _project_name(directory) and not _OWN_DIR.fullmatch(directory.name)
+    return bool(is_project) and _has_another_owner(directory, source)
+
+
 def _has_another_owner(directory: Path, source: Path) -> bool:
     """Say whether the directory has its own repository, or a licence other than the project's."""
     return (directory / ".git").exists() or bool(_licences(directory) - _licences(source))

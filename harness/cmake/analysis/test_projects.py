@@ -24,6 +24,12 @@ def separate_test_projects(source: Path) -> list[Path]:
     ]
 
 
+def needs_installed_parent(directory: Path, source: Path) -> bool:
+    """Return whether a project of tests only looks for an installed copy of the one in `source`."""
+    packages = {name.lower() for name in scan_cmake_project(directory).packages}
+    return scan_cmake_project(source).name.lower() in packages and not _leads_up(directory, source)
+
+
 def _declares_project(file: Path) -> bool:
     commands = parse_cmake_commands(file.read_text("utf-8", "replace"))
     return any(name == "project" for name, _ in commands)

@@ -1,6 +1,7 @@
 """Gives a cell an install prefix of its own, if its build installs or its tests look there."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from harness.cmake.analysis.scan import CMakeProjectScan
@@ -8,6 +9,7 @@ from harness.toolchains import BuildConfig, BuildSettings
 
 _PREFIX = "CMAKE_INSTALL_PREFIX"
 _REFERENCE = re.compile(r"\$\{CMAKE_INSTALL_(PREFIX|FULL_\w+)\}")
+_IN_CELL = re.compile(r"_(BINARY|SOURCE)_DIR\}")
 _ABOUT_A_TEST = ("add_test", "set_tests_properties")
 
 
@@ -23,6 +25,14 @@ def builds_install_target(build_config: BuildConfig) -> bool:
     return any(name.partition("/")[0] == "install" for name in build_config.settings.targets or ())
 
 
+def configured_install_prefix(build: Path) -> str:
+    """Return the prefix that a configured tree would install to, whatever the project did to it."""
+    with suppress(OSError):
+        script = (build / "cmake_install.cmake").read_text("utf-8", "replace")
+        return "".join(re.findall(rf'set\({_PREFIX} "(.*)"\)', script)[:1])
+    return ""
+
+
 def install_prefix_settings(
     build_config: BuildConfig, scan: CMakeProjectScan, build: Path
 ) -> BuildSettings:
@@ -31,7 +41,11 @@ def install_prefix_settings(
     With the default prefix, cells would install into the host, and test what another left there.
     """
     given = {name.partition(":")[0] for name in build_config.defines}
-    is_chosen = _PREFIX in given or any((c.name, c.first) == ("set", _PREFIX) for c in scan.own)
+    # A project's own default is kept if it lies in the cell. A define would put it out of effect.
+    own = (call.text for call in scan.own if (call.name, call.first) == ("set", _PREFIX))
+    is_chosen = _PREFIX in given or (
+        f"{_PREFIX}_INITIALIZED" in scan.text and any(map(_IN_CELL.search, own))
+    )
     if is_chosen or not (builds_install_target(build_config) or tests_use_install_prefix(scan)):
         return BuildSettings()
     return BuildSettings(defines={_PREFIX: (build / "installed").as_posix()})

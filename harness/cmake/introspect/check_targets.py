@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from harness.cmake.analysis import custom_targets
 from harness.cmake.analysis.scan import CMakeCommandCall, CMakeProjectScan
 from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
@@ -17,12 +18,10 @@ _CHECK_NAME = re.compile(
     r"(?i)((build|run|all|compile)[-_]?)?(check|(unit[-_]?)?tests?)([-_]?(all|build))?"
 )
 _RUNS_CTEST = re.compile(r"CMAKE_CTEST_COMMAND|(?<![\w.-])ctest(?![\w./-])")
-_RUNS_TESTS = re.compile(rf"{_RUNS_CTEST.pattern}|(?i:pytest|\blit\b|unittest|--target test\b)")
-_OTHER_JOB = re.compile(
-    r"(?i)(?<![a-z])(run|check|docs?)(?![a-z])"
-    r"|lint|format|tidy|cppcheck|doxygen|cover|valgrind|memcheck|bench|fuzz|install"
+_RUNS_TESTS = re.compile(
+    rf"{_RUNS_CTEST.pattern}|--target (test|install)\b|--install\b"
+    r"|(?i:(?<![a-z])(pytest|lit)(?![a-z])|-m unittest)"
 )
-_SPECIAL_RUN = re.compile(r"(?i)cov|valgrind|memcheck|bench|perf|fuzz")
 _VARIABLE = re.compile(r"\$\{.*\}")
 
 
@@ -78,11 +77,11 @@ class CheckTargets:
 
     def _runs_ctest(self, target: CMakeTarget) -> bool:
         calls = (call for call in self._declarations.get(target.name, ()) if not call.vendored)
-        is_plain = not _SPECIAL_RUN.search(target.name)
+        is_plain = not custom_targets.names_special_run(target.name)
         return is_plain and any(_RUNS_CTEST.search(call.text) for call in calls)
 
     def _is_check(self, target: CMakeTarget) -> bool:
-        if target.type != "UTILITY" or not target.dependencies:
+        if target.type != "UTILITY" or not self._needed_by(target):
             return False
         calls = self._calls(target.name)
         if calls and all(call.vendored for call in calls):
@@ -91,25 +90,37 @@ class CheckTargets:
         return any(map(_CHECK_NAME.fullmatch, (target.name, name))) or self._runs_ctest(target)
 
     def _below(self, target: CMakeTarget) -> Iterator[str]:
-        for name in (name for name in target.dependencies if name not in self._seen):
+        for name in (name for name in self._needed_by(target) if name not in self._seen):
             self._seen.add(name)
             needed = self._targets[name]
             if needed.type != "UTILITY" or self._only_prepares(needed):
                 yield name
-            elif not _SPECIAL_RUN.search(name):
+            elif not custom_targets.names_special_run(name):
                 yield from self._below(needed)
+
+    def _needed_by(self, target: CMakeTarget) -> list[str]:
+        """Return a custom target's dependencies, and the targets that its commands build."""
+        words = (
+            w for each in self._commands(target) for w in custom_targets.targets_built_by(each)
+        )
+        return [*target.dependencies, *(word for word in words if word in self._targets)]
 
     def _only_prepares(self, target: CMakeTarget) -> bool:
         """Return whether a custom target is seen to do no more than make files for the tests."""
+        if not self._calls(target.name) or _CHECK_NAME.fullmatch(target.name):
+            return False
+        commands = self._commands(target)
+        needed = [self._targets[name] for name in target.dependencies]
+        if not (commands and all(map(custom_targets.only_handles_files, commands))):
+            runs_tests = any(_RUNS_TESTS.search(" ".join(command)) for command in commands)
+            runs_tests |= any(map(self._is_test_program, needed))
+            if runs_tests or custom_targets.names_other_job(target.name):
+                return False
+        return all(self._only_prepares(each) for each in needed if each.type == "UTILITY")
+
+    def _commands(self, target: CMakeTarget) -> list[custom_targets.CustomCommand]:
         calls = self._calls(target.name)
-        if not calls or _OTHER_JOB.search(target.name) or _CHECK_NAME.fullmatch(target.name):
-            return False
-        if any(_RUNS_TESTS.search(call.text) for call in calls):
-            return False
-        return all(
-            self._only_prepares(each) if each.type == "UTILITY" else not self._is_test_program(each)
-            for each in map(self._targets.__getitem__, target.dependencies)
-        )
+        return [command for call in calls for command in custom_targets.commands_of(call)]
 
     def _calls(self, name: str) -> list[CMakeCommandCall]:
         """Return the commands that declare a target, or that may, if their name has a variable."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.cmake.analysis.parser import is_cmake_true, parse_cmake_commands
-from harness.cmake.analysis.scan import has_licence, is_vendored_path
+from harness.cmake.analysis.scan import is_foreign_project, is_vendored_path
 from harness.cmake.introspect.fileapi import CMakeCodeModel
 from harness.system.files import contains
 
@@ -62,7 +62,7 @@ def ctest_roots(project: CMakeCodeModel) -> list[Path]:
 
 
 def _is_vendored(directory: Path, top: Path) -> bool:
-    """Return whether a build directory belongs to another project, by its path or its licence."""
+    """Return whether a build directory belongs to another project, by its path or its owner."""
     if not directory.is_relative_to(top):
         return False
     below = directory.relative_to(top)
@@ -71,7 +71,7 @@ def _is_vendored(directory: Path, top: Path) -> bool:
     if not (found := _SOURCE_DIRECTORY.search(_text(directory / CTEST_SCRIPT))):
         return False
     places = [Path(found[1]), *Path(found[1]).parents][: len(below.parts)]
-    return any(has_licence(place) and "test" not in place.name.lower() for place in places)
+    return any(is_foreign_project(place, places[-1].parent) for place in places)
 
 
 def declared_tests(project: CMakeCodeModel) -> list[DeclaredTest]:

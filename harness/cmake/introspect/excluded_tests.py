@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from harness.cmake.analysis.custom_targets import names_preparation
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.cell_dir import CellDirectory
 from harness.cmake.introspect import ninja_graph
@@ -71,8 +72,9 @@ def tests_left_out_of_all(
 
     def is_test_program(target: CMakeTarget) -> bool:
         is_run = target.artifact and scripts.runs(target.artifact, target)
-        is_named = "test" in target.name.lower() or any(map(_FRAMEWORK.search, target.links))
-        return target.type == "EXECUTABLE" and bool(is_run or is_named)
+        is_named = "test" in target.name.lower() and not names_preparation(target.name)
+        has_framework = any(map(_FRAMEWORK.search, target.links))
+        return target.type == "EXECUTABLE" and bool(is_run or is_named or has_framework)
 
     checks = CheckTargets(project, scan, is_test_program)
     prerequisites = checks.prerequisites() - in_all

@@ -4,23 +4,24 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from harness.cmake.introspect.declared_tests import DeclaredTest
 from harness.cmake.introspect.fileapi import CMakeTarget
+from harness.cmake.introspect.test_scripts import script_named_by
 
 _PROPERTIES = ("ENVIRONMENT", "ENVIRONMENT_MODIFICATION", "REQUIRED_FILES")
 _TOKEN = re.compile(r"""[^\s"'`;:=,|&<>(){}]+""")
 _BUILDS = re.compile(
-    r"--build\b|CMAKE_MAKE_PROGRAM|(?im:(^[ \t]*|[/!&;] ?)(ninja|[gn]?make|msbuild)(\.exe)?\s)"
+    r"""(?i:cmake[\w.]*|\$\w+|\})["']?\s+--build(?![\w-])|--build-target"""
+    r"|CMAKE_MAKE_PROGRAM|(?im:(^[ \t]*|[/!&;] ?)(ninja|[gn]?make|msbuild)(\.exe)?\s)"
 )
 _SUFFIX = re.compile(r"\.(so|dylib|dll|pyd|bundle|exe|a)\b")
 _OBJECT_OF = re.compile(r"CMakeFiles/([^/]+)\.dir/")
 _VERSION = re.compile(r"(?<=\.so)(\.\d+)+$|(\.\d+)+(?=\.dylib$)")
-_LARGEST_SCRIPT = 256 * 1024
+_COMPOSED_TARGET = re.compile(r"""--target[\s=]+["']?([\w.-]*)\$(?:\{\w+\}|\d|\w+)([\w.-]*)""")
 
 
 class TargetReferences:
@@ -37,13 +38,17 @@ class TargetReferences:
                 self._by_file[_VERSION.sub("", path.name)].append((path.parent, target.name))
                 if target.type == "MODULE_LIBRARY":
                     self._plugins[path.parent.as_posix()].append(target.name)
-        self._script = cache(self._read_script)
+        self._script = cache(script_named_by)
 
     def built_by(self, test: DeclaredTest) -> set[str]:
         """Return the targets that the test builds by name, as one that must not compile does."""
         if not _BUILDS.search(text := self._text(test)):
             return set()
         words = _TOKEN.findall(text) + _OBJECT_OF.findall(text)
+        # A script may make the name from one of its arguments.
+        words += [
+            head + word + tail for head, tail in _COMPOSED_TARGET.findall(text) for word in words
+        ]
         # Ninja and make also know a target as `directory/name`, and make as `name/fast`.
         relative = (word.removesuffix("/fast") for word in words if not word.startswith(("/", ".")))
         return self._names.intersection(word.rpartition("/")[2] for word in relative)
@@ -78,18 +83,8 @@ class TargetReferences:
 
     def _text(self, test: DeclaredTest) -> str:
         words = [*test.command, *(test.properties.get(name, "") for name in _PROPERTIES)]
-        scripts = (self._script(test.cwd, word.rpartition("=")[2]) for word in test.command)
+        scripts = (self._script(word, test.cwd, self._home) for word in test.command)
         return "\n".join([*words, *filter(None, scripts)])
-
-    def _read_script(self, cwd: Path, word: str) -> str:
-        """Return the text of a script that a word names, if it is one of the cell's files."""
-        is_script = word.endswith((".cmake", ".sh", ".bash", ".py", ".pl", ".bat", ".cmd", ".ps1"))
-        with suppress(OSError, ValueError):
-            if is_script and (file := cwd / word).is_file() and self._home in file.parents:
-                with file.open("rb") as opened:
-                    text = opened.read(_LARGEST_SCRIPT).decode(errors="replace")
-                return re.sub(r"(?m)^\s*#.*", "", text)
-        return ""
 
 
 class TargetUses:

@@ -24,8 +24,7 @@ def test(run: CellRun) -> CellOutcome:
 
     def on_registered(tests: Sequence[RegisteredTest]) -> None:
         redactor.learn(secret_sources.of_tests(tests, built.rules))
-        if not tests:
-            note_where_tests_may_be(run)
+        note_where_tests_may_be(run, tests)
 
     request = CellTestRequest(
         **vars(context.tests),

@@ -11,8 +11,9 @@ from msgspec import structs
 from harness.cmake import read_test_preset
 from harness.model.matrix import OverrideRule
 from harness.pipeline.built_cell import BuiltCell
+from harness.pipeline.cell_run import CellRun
 from harness.system.files import digest
-from harness.testing import CTestPreset
+from harness.testing import CTestPreset, names_left_out
 
 _SELECTING = {
     ("include", "name"): "-R",
@@ -60,6 +61,21 @@ def with_test_preset(built: BuiltCell, source: Path, settings: OverrideRule) -> 
         test_preset=preset,
         sources=digest([built.sources, found.settings, env]),
     )
+
+
+def tests_outside_preset(run: CellRun) -> set[str]:
+    """Return the names of a configured cell's tests that its test preset does not select."""
+    tree, name = run.configurator.tree, run.settings.settings.preset
+    source = run.workspace.matrix.project.source
+    found = name and read_test_preset(
+        source, name, copy=tree.source, build=tree.build, env=tree.env
+    )
+    if not (
+        found and (selection := tuple(_selection(found.settings.get("filter", {}), tree.source)))
+    ):
+        return set()
+    preset = CTestPreset(name=found.name, selection=selection)
+    return names_left_out(tree, run.model, preset, run.context.stop)
 
 
 def _selection(filters: Mapping[str, Any], source: Path) -> Iterator[str]:

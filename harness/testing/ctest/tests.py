@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from threading import Event
@@ -75,6 +76,17 @@ def registered_tests(
             test.root = "" if root == project.directories[0] else str(root)
             tests.append(test)
     return tests
+
+
+def names_left_out(
+    tree: CellDirectory, project: CMakeCodeModel, preset: CTestPreset, stop: Event
+) -> set[str]:
+    """Name the tests that a preset leaves out, as far as that is known before the build."""
+    with suppress(InvalidTestRegistration):
+        unbuilt = BuildResult(error=None, fresh=frozenset())
+        tests = registered_tests(tree, project, unbuilt, stop, preset)
+        return {t.name for t in tests} - {t.name for t in tests if not t.is_left_out}
+    return set()
 
 
 def _tests_under(

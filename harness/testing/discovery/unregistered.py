@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from harness.cmake import CMakeTarget
+from harness.cmake import CMakeTarget, script_named_by
 from harness.matrix import names_program_to_run
 from harness.system.files import contains
 from harness.testing.binary import Binary
@@ -40,7 +40,9 @@ def unregistered_binaries(
     """Return the test programs that CTest omits and those that a rule names, and notes."""
     others = {path: each for path, each in executables.items() if not each.uses}
     wrapped = set(_wrapped([path for path, each in others.items() if each.framework], tests))
-    known = {each.framework for path, each in executables.items() if each.uses or path in wrapped}
+    loose = [path for path, each in others.items() if each.framework and path not in wrapped]
+    reached = wrapped.union(_named_in_scripts(loose, tests, build))
+    known = {each.framework for path, each in executables.items() if each.uses or path in reached}
     is_embedded = cache(partial(_is_embedded, build.tree.source))
     binaries, notes = [], []
     for path, each in others.items():
@@ -94,3 +96,18 @@ def _wrapped(programs: Sequence[Path], tests: Sequence[RegisteredTest]) -> Itera
             rf"({re.escape(path.as_posix())}|\./{re.escape(path.name)})(?![\w./+-])", text
         ):
             yield path
+
+
+def _named_in_scripts(
+    programs: Sequence[Path], tests: Sequence[RegisteredTest], build: BuildUnderTest
+) -> Iterator[Path]:
+    """Yield the programs that a test's script names, and so may run in a way of its own."""
+    declared = (test for test in tests if programs and test.backtrace is not None)
+    places = {
+        (word, build.tree.build / test.properties.get("WORKING_DIRECTORY", ""))
+        for test in declared
+        for word in test.command
+    }
+    text = "\n".join(script_named_by(word, cwd, build.tree.home) for word, cwd in places)
+    words = set(re.findall(r"[\w.+-]+", text))
+    return (path for path in programs if path.name in words)

@@ -68,7 +68,7 @@ class _Catch2Monitor(xml_report.XmlReportMonitor):
 class Catch2(xml_report.XmlFramework):
     """The adapter for Catch2 version 3."""
 
-    marks: Sequence[bytes] = (b"libidentify standard", b"libCatch2")
+    marks: Sequence[bytes] = (b"libidentify standard", b"N5Catch7AutoReg", b"N5Catch7Session")
     ignored_variables = ("BAZEL_TEST", "TEST_SHARD_", "TEST_TOTAL_SHARDS", "TEST_RANDOM_SEED")
     max_names = 500
     failure_code = None

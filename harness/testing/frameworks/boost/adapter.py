@@ -1,5 +1,6 @@
 """The adapter for Boost.Test, from version 1.62 on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.model.results import CaseAttempt, Verdict
+from harness.system.files import contains
 from harness.testing.frameworks.base import (
     LARGEST_REPORT,
     CaseListing,
@@ -24,6 +26,8 @@ from harness.testing.process.launch import TestLaunch
 from harness.testing.process.monitor import CaseBatch, ResultMonitor
 from harness.testing.process.trace import TestProcessResults, failure_from_exit, share_output
 
+_SOURCE = re.compile(r"\|([^|\n]{1,4096})\(\d{1,9}\)")
+_FORK = re.compile(rb"\bfork\s{0,9}\(\s{0,9}\)")
 _NAMES_PER_ARGUMENT = 100
 _FULL_PROGRESS_BAR = 51
 _ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
@@ -39,7 +43,8 @@ class _BoostTestListing(CaseListing):
 class BoostTest(CppTestFramework):
     """The adapter for Boost.Test, whether it is included as headers or linked as a library."""
 
-    marks = (b"BOOST_TEST_RUN_FILTERS", b"boost_unit_test_framework")
+    # The library's name is no sign, since a project may link it to every program.
+    marks = (b"BOOST_TEST_RUN_FILTERS", b"N5boost9unit_test", b"@unit_test@boost@@")
     ignored_variables = BOOST_TEST_VARIABLES
     # All names have to fit in a command line on Windows.
     max_names = 400
@@ -63,7 +68,8 @@ class BoostTest(CppTestFramework):
             lambda directory: [*flags, f"--report_sink={directory}/cases.dot", *given.own]
         )
         with suppress(OSError), (launch.directories()[0] / "cases.dot").open("rb") as file:
-            if tree := read_boost_tree(file.read(LARGEST_REPORT).decode(errors="replace")):
+            drawing = file.read(LARGEST_REPORT).decode(errors="replace")
+            if (tree := read_boost_tree(drawing)) and not _may_fork(drawing):
                 running, disabled = tree.selection(given.filters)
                 return _BoostTestListing(running, disabled, tree=tree)
         return None
@@ -145,6 +151,14 @@ class BoostTest(CppTestFramework):
         trace.began = trace.finished = again.output.count("*") >= _FULL_PROGRESS_BAR
         if trace.finished:
             trace.ended = dict.fromkeys(batch.cases, CaseAttempt(verdict=Verdict.PASSED))
+
+
+def _may_fork(drawing: str) -> bool:
+    """Return whether a source that the listing names calls fork().
+
+    A child would go on writing the harness's log, and crashes at exit() if that is a file.
+    """
+    return any(contains(Path(file), [_FORK]) for file in set(_SOURCE.findall(drawing)))
 
 
 def _registered(launch: TestLaunch) -> BoostTestArguments:
