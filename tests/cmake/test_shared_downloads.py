@@ -84,3 +84,34 @@ def test_cpm_and_its_packages_are_shared_and_never_stale(tmp_path, server, has_h
     assert requests(tmp_path) == {"CPM.cmake": 1, "thing.zip": 1}
     assert words(tmp_path) == ["new_patched"]
     assert requests(tmp_path) == {"CPM.cmake": 1 if has_hash else 2, "thing.zip": 2}
+
+
+def fetching(tmp_path, options, directory, before=""):
+    declare = f"FetchContent_Declare(thing {options})\nFetchContent_MakeAvailable(thing)"
+    early_project(tmp_path, f"{before}\ninclude(FetchContent)\n{declare}", directory)
+
+
+def test_sources_in_a_directory_of_the_users_are_left_to_cmake(tmp_path, server):
+    serve(tmp_path, "old")
+    fetching(tmp_path, f"URL {server}/thing.zip", "${thing_SOURCE_DIR}")
+    own = f"-DFETCHCONTENT_BASE_DIR={tmp_path}/mine"
+    assert words(tmp_path, own) == ["old"]
+    draft = write(tmp_path / "mine/thing-src/draft", "my work")
+    assert words(tmp_path, own, "--std", 20) == ["old"]
+    assert draft.read_text() == "my work"
+
+
+@pytest.mark.parametrize("place", ["SOURCE_DIR", "DOWNLOAD_DIR"])
+def test_a_single_file_joins_the_others_in_its_directory(tmp_path, server, place):
+    write(tmp_path / "served/word", "fetched")
+    write(tmp_path / "source/include/own", "")
+    options = f"URL {server}/word DOWNLOAD_NO_EXTRACT ON {place} ${{CMAKE_SOURCE_DIR}}/include"
+    fetching(tmp_path, options, "include/own own)\nfile(STRINGS include")
+    assert words(tmp_path, *TWO_CELLS) == ["fetched"] * 2
+    assert requests(tmp_path) == {"word": 1}
+
+
+def test_a_shared_download_obeys_the_projects_netrc_settings(tmp_path, server):
+    serve(tmp_path, "old")
+    fetching(tmp_path, f"URL {server}/thing.zip", "${thing_SOURCE_DIR}", "set(CMAKE_NETRC WRONG)")
+    assert "WRONG" in words(tmp_path)[0]

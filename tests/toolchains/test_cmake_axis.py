@@ -1,5 +1,7 @@
 """A cell's CMake is the version that its id says, and the harness's settings hold in it."""
 
+import shutil
+
 import pytest
 
 from harness.toolchains.build_tools import own_cmake
@@ -88,6 +90,20 @@ def test_a_property_that_the_cells_ctest_ignores_is_ignored(tmp_path):
         tmp_path, "--source", declaring(tmp_path / "p", "3.10", body), "--axis", "cmake=3.10"
     )
     assert result.verdicts == {("t", None): "failed"}
+
+
+def test_a_download_option_that_the_cells_cmake_lacks_fails_the_cell(tmp_path, server):
+    write(tmp_path / "thing/word", "")
+    shutil.make_archive(tmp_path / "served/thing", "zip", tmp_path / "thing")
+    body = f"""
+        include(FetchContent)
+        FetchContent_Declare(thing URL {server}/thing.zip DOWNLOAD_EXTRACT_TIMESTAMP TRUE)
+        FetchContent_MakeAvailable(thing)
+        add_test(NAME t COMMAND true)
+    """
+    source = declaring(tmp_path / "p", "3.20", body)
+    result = run(tmp_path, "--source", source, "--axis", "cmake=minimum", "--axis", "cmake=default")
+    assert [cell["status"] for cell in result.cells.values()] == ["configure-failed", "passed"]
 
 
 def test_a_project_finds_nothing_that_came_with_its_cmake(tmp_path):

@@ -105,8 +105,14 @@ function(_harness_download name options shared)
   list(JOIN options "]==] [==[" quoted)
   set(draft "${shared}.draft")
   file(REMOVE_RECURSE "${draft}")
+  set(settings "")
+  foreach(setting NETRC NETRC_FILE TLS_VERIFY TLS_CAINFO TLS_VERSION)
+    if(DEFINED CMAKE_${setting})
+      string(APPEND settings "set(CMAKE_${setting} [==[${CMAKE_${setting}}]==])\n")
+    endif()
+  endforeach()
   file(WRITE "${draft}/CMakeLists.txt"
-    "cmake_minimum_required(VERSION 4.0)\nproject(download NONE)\ninclude(FetchContent)\n"
+    "cmake_minimum_required(VERSION 4.0)\nproject(download NONE)\n${settings}include(FetchContent)\n"
     "if(NOT DEFINED ENV{GIT_HTTP_LOW_SPEED_TIME})\n"
     "  set(ENV{GIT_HTTP_LOW_SPEED_LIMIT} 1)\n  set(ENV{GIT_HTTP_LOW_SPEED_TIME} 60)\nendif()\n"
     "FetchContent_Declare(content SOURCE_DIR [==[${draft}/source]==] SOURCE_SUBDIR .nothing-to-add\n"
@@ -128,18 +134,28 @@ function(_harness_download name options shared)
 endfunction()
 
 # Separates the download's options from the rest, such as a patch, which each cell applies itself.
-# Both lists begin with an empty item, and keep their empty values.
+# Both lists begin with an empty item, and keep their empty values. If the cell's CMake is too old
+# to know an option, the first is left empty, so that this CMake gets to reject it.
 function(_harness_split details download rest)
+  file(READ "${CMAKE_ROOT}/Modules/ExternalProject.cmake" known)
+  file(READ "${CMAKE_ROOT}/Modules/FetchContent.cmake" also_known)
+  set(${download} "" PARENT_SCOPE)
   set(of_download "")
   set(of_rest "")
   set(list of_rest)
   foreach(word IN LISTS details)
+    set(is_option ON)
     if(word MATCHES "^(DOWNLOAD_DIR|(SOURCE|BINARY|SUBBUILD)_(SUB)?DIR|EXCLUDE_FROM_ALL|SYSTEM|LIST_SEPARATOR)$"
         OR word MATCHES "^((PATCH|CONFIGURE|BUILD|INSTALL|TEST)_COMMAND|CMAKE_[A-Z_]+|OVERRIDE_FIND_PACKAGE)$"
-        OR word MATCHES "^(QUIET|__DIRECT_POPULATION|EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR)$")
+        OR word MATCHES "^(QUIET|FIND_PACKAGE_ARGS|__DIRECT_POPULATION|EXTERNALPROJECT_INTERNAL_ARGUMENT_SEPARATOR)$")
       set(list of_rest)
     elseif(word MATCHES "^(URL|TIMEOUT|NETRC|(URL|GIT|DOWNLOAD|UPDATE|TLS|HTTP|NETRC|INACTIVITY)_[A-Z0-9_]+)$")
       set(list of_download)
+    else()
+      set(is_option OFF)
+    endif()
+    if(is_option AND NOT "${known}${also_known}" MATCHES "[^A-Z_]${word}[^A-Z_]")
+      return()
     endif()
     string(REPLACE ";" "\\;" word "${word}")
     string(APPEND ${list} ";${word}")
@@ -148,11 +164,24 @@ function(_harness_split details download rest)
   set(${rest} "${of_rest}" PARENT_SCOPE)
 endfunction()
 
+# Sets `result` to whether the path is inside the cell's directory, where no file is the user's own.
+function(_harness_is_in_cell path result)
+  get_filename_component(cell "${CMAKE_BINARY_DIR}" DIRECTORY)
+  get_filename_component(cell "${cell}" REALPATH)
+  while(NOT EXISTS "${path}" AND path MATCHES "/.")
+    get_filename_component(path "${path}" DIRECTORY)
+  endwhile()
+  get_filename_component(path "${path}" REALPATH)
+  string(FIND "${path}/" "${cell}/" at)
+  string(COMPARE EQUAL "${at}" 0 is_inside)
+  set(${result} ${is_inside} PARENT_SCOPE)
+endfunction()
+
 # Brings the shared download up to date, and copies it to where FetchContent expects the sources.
 # If it has, it sets `_harness_rest` to the options that remain for FetchContent.
 function(_harness_fetch name details copy)
   _harness_split("${details}" options rest)
-  cmake_parse_arguments(given "" SOURCE_DIR "" ${rest})
+  cmake_parse_arguments(given "" "SOURCE_DIR;DOWNLOAD_DIR;DOWNLOAD_NO_EXTRACT" "" ${rest} ${options})
   # Local files are not shared, because they may change and are cheap to copy.
   if(NOT "${options}" MATCHES ";(GIT_REPOSITORY;[^;]|URL;[a-z]+://)" OR "${options}" MATCHES ";URL;file:")
     return()
@@ -160,6 +189,16 @@ function(_harness_fetch name details copy)
   if(given_SOURCE_DIR)
     get_filename_component(copy "${given_SOURCE_DIR}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
   endif()
+  set(places "${copy}")
+  if(given_DOWNLOAD_NO_EXTRACT AND given_DOWNLOAD_DIR)
+    list(APPEND places "${given_DOWNLOAD_DIR}")
+  endif()
+  foreach(place IN LISTS places)
+    _harness_is_in_cell("${place}" is_in_cell)
+    if(NOT is_in_cell OR NOT IS_ABSOLUTE "${place}")
+      return()
+    endif()
+  endforeach()
   string(SHA256 key "${options}")
   string(SUBSTRING ${key} 0 12 key)
   set(shared "$ENV{HARNESS_FETCHED}/${key}")
@@ -207,8 +246,15 @@ function(_harness_fetch name details copy)
     file(WRITE "${shared}/asked" "run $ENV{HARNESS_RUN_ID}")
   endif()
 
-  file(REMOVE_RECURSE "${copy}")
-  file(COPY "${shared}/source/" DESTINATION "${copy}")
+  if(given_DOWNLOAD_NO_EXTRACT)
+    # A single file joins whatever is there. Unlike file(COPY), this does not go by a file's time.
+    foreach(place IN LISTS places)
+      execute_process(COMMAND "${CMAKE_COMMAND}" -E copy_directory "${shared}/source" "${place}")
+    endforeach()
+  else()
+    file(REMOVE_RECURSE "${copy}")
+    file(COPY "${shared}/source/" DESTINATION "${copy}")
+  endif()
   # Without a refresh of its index, git would report every copied file as changed.
   if(EXISTS "${copy}/.git")
     execute_process(COMMAND git update-index -q --refresh WORKING_DIRECTORY "${copy}" OUTPUT_QUIET)
