@@ -26,6 +26,8 @@ NEEDS = [
         needs_linux("conda-forge's builds for Linux"),
         "cmake/test_dependencies.py::test_googletest_links_with_libcxx",
         "cmake/test_dependencies.py::test_torch_decides",
+        "cmake/test_standards.py::test_googletest",
+        "cmake/test_standards.py::test_cxx98_is_built",
         "cmake/test_inference.py::test_init_",
         "cmake/test_inference.py::test_a_project_that_needs_a_removed_policy",
         "cmake/test_sharing.py::test_a_compiler_killed",

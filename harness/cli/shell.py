@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click import argument, option
 
-from harness.cli.options import PATH
+from harness.cli.options import PATH, name_value_pairs, repeatable
 from harness.model.errors import UsageError
 
 
@@ -27,6 +27,9 @@ from harness.model.errors import UsageError
     default=None,
     help="Build the cell with debug information if it has none. Default: only for a debugger.",
 )
+@repeatable(
+    "-D", "define", metavar="NAME=VALUE", help="A secret define that such a build needs again."
+)
 @argument("command", metavar="[-- COMMAND...]", nargs=-1)
 def shell(**given: Any) -> None:
     """Open a shell in a cell's build directory, or run COMMAND there."""
@@ -39,7 +42,8 @@ def shell(**given: Any) -> None:
     def note(text: str) -> None:
         click.echo(f"note: {one_line(text)}", err=True)
 
-    sys.exit(open_shell(ShellOptions(**given), note))
+    defines = dict(name_value_pairs("-D", given.pop("define")))
+    sys.exit(open_shell(ShellOptions(defines=defines, **given), note))
 
 
 COMMANDS = (shell,)

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
         looks_like_test_program,
         tests_left_out_of_all,
     )
-    from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget, read_code_model
+    from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
     from harness.cmake.introspect.ninja_graph import (
         OBJECT_SUFFIXES,
         NinjaStep,
@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     )
     from harness.cmake.introspect.test_scripts import script_named_by
     from harness.cmake.introspect.visual_studio import PROJECT_SUFFIX
+    from harness.cmake.make.commands import obstacle_in_commands
     from harness.cmake.make.obstacles import (
         NinjaObstacle,
         obstacle_in_graph,

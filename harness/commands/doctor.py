@@ -140,7 +140,7 @@ class _HostExaminer:
         if not here:
             request = CompilerRequest(name=family.name, family=family.name, version=usual)
             try:
-                chosen = choose_compiler(request, {}, self._host, libcxx=False)
+                chosen = choose_compiler(request, {}, self._host)
             except CellUnavailable as refusal:
                 self._report.missing.append(DoctorRemark(family.name, str(refusal)))
                 return

@@ -1,6 +1,6 @@
 """Builds a run's cell once more with debug information, which changes none of its code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +16,15 @@ from harness.triage import TriageOptions, locate_original_run
 
 
 def build_for_debugging(
-    run: Run, origin: events.RunInvocation | None, cell: CellResult, note: Callable[[str], None]
+    run: Run,
+    origin: events.RunInvocation | None,
+    cell: CellResult,
+    defines: Mapping[str, str],
+    note: Callable[[str], None],
 ) -> events.BuildSaved:
     """Build the cell in another directory. Raise UsageError if it cannot be built as it was."""
-    original = locate_original_run(run, origin, TriageOptions(directory=Path(run.folder), budget=0))
+    hints = TriageOptions(directory=Path(run.folder), budget=0, defines=defines)
+    original = locate_original_run(run, origin, hints)
     host, seen = PlanningHost(offline="--offline" in run.command), list[events.Event]()
     plan = plan_on(host, _with_debug_information(original.matrix, cell), ())
     now, then = plan.cells[0].toolchain, cell.toolchain

@@ -61,17 +61,21 @@ class DebuggerSettings:
 
     def on_path_of(self, env: Mapping[str, str]) -> dict[str, str]:
         """Return an environment in which a debugger that is started by name has the settings."""
-        path, wrappers = env["PATH"], self._scratch / "bin"
-        directories = [each for each in map(Path, path.split(os.pathsep)) if each.is_absolute()]
+        path, wrappers = env.get("PATH", os.defpath), self._scratch / "bin"
+        # A case may have a PATH of its own, on which no debugger is.
+        both = os.pathsep.join([path, os.getenv("PATH", "")])
+        directories = [each for each in map(Path, both.split(os.pathsep)) if each.is_absolute()]
         names = {file.name for each in directories for file in versions_in(each, _USUAL_NAMES)}
-        programs = [found for name in names if (found := shutil.which(name, path=path))]
+        programs = [found for name in names if (found := shutil.which(name, path=both))]
         if sys.platform == "win32" or not programs:
             return dict(env)
         wrappers.mkdir()
+        options = _SANITIZER_OPTIONS.items()
+        exports = "".join(f'export {name}="${name}:{own}"\n' for name, own in options)
         for program in programs:
             script = wrappers / Path(program).name
             command = shlex.join(self.added_to([program]))
-            script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+            script.write_bytes(os.fsencode(f'#!/bin/sh\n{exports}exec {command} "$@"\n'))
             script.chmod(0o755)
         return {**env, "PATH": f"{wrappers}{os.pathsep}{path}"}
 

@@ -9,15 +9,20 @@ from threading import Event
 
 from harness.cmake import (
     BUILT,
+    OBJECT_SUFFIXES,
     CheckpointStore,
     hold_shared_files,
     lock_cell_dir,
-    read_code_model,
+    ninja_steps,
 )
 from harness.model.events import BuildSaved
 from harness.pipeline import BuiltCell, load_built_cell
+from harness.system.files import contains
 
-_DEBUG_FLAG = re.compile(r"(?<!\S)(?:-g(?:gdb|lldb|dwarf-?\d?|line-\S+)?(\d)?|[-/]Z[7iI])(?!\S)")
+_DEBUG_FLAG = re.compile(
+    r"(?<!\S)(?:-Xcompiler=)?(?:-g(?:gdb|lldb|dwarf-?\d?|line-\S+)?(\d)?|[-/]Z[7iI])(?!\S)"
+)
+_ELF = re.compile(rb"\A\x7fELF")
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,28 @@ class LockedBuild:
     @property
     def has_debug_information(self) -> bool:
         """Return whether most of the cell's sources were compiled with debug information."""
-        targets = read_code_model(self.cell.tree).targets.values()
-        levels = [_DEBUG_FLAG.findall(unit.flags) for target in targets for unit in target.units]
+        levels = [_DEBUG_FLAG.findall(command) for command in self._compiles().values()]
         return 2 * sum(each[-1:] not in ([], ["0"]) for each in levels) >= len(levels)
+
+    @property
+    def is_stripped(self) -> bool:
+        """Return whether the project has taken the debug information out of all its programs."""
+        programs = [path for path in self.cell.fresh if contains(path, [_ELF])]
+        return bool(programs) and not any(contains(path, [b".debug_"]) for path in programs)
+
+    def compile_flags(self) -> dict[str, set[str]]:
+        """Return each object's flags, in a form that is the same with and without `-g`."""
+        top, home = self.cell.top.as_posix(), self.cell.tree.home.as_posix()
+        return {
+            output: set(_DEBUG_FLAG.sub("", command.replace(top, "").replace(home, "")).split())
+            for output, command in self._compiles().items()
+        }
+
+    def _compiles(self) -> dict[str, str]:
+        steps = ninja_steps(self.cell.tree.build)
+        return {
+            step.output: step.command for step in steps if step.output.endswith(OBJECT_SUFFIXES)
+        }
 
 
 def lock_build(

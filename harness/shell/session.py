@@ -1,6 +1,7 @@
 """Takes `harness shell` from a run directory to a process in one of its cells."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -36,6 +37,8 @@ class ShellOptions:
     binary: str | None
     debug_info: bool | None
     """If this is None, a cell without debug information is built with it only for a debugger."""
+    defines: Mapping[str, str]
+    """These are the secret defines that the run did not record."""
     command: Sequence[str]
 
 
@@ -88,25 +91,45 @@ class _ShellSession:
     def build(self, saved: BuildSaved | None, origin: RunInvocation | None) -> LockedBuild:
         """Lock the run's build of the cell, or one with debug information if that is wanted."""
         options, asked = self._options, self._options.debug_info
-        build = saved and lock_build(saved, self.held, self._stop, self._note)
-        if not (saved and build):
-            raise UsageError(self._why_no_build(was_built=bool(saved)))
+        build = self._locked(saved)
         if not (self._is_debugged if asked is None else asked) or build.has_debug_information:
             return build
         if options.case is not None:
             # A misspelt name should not cost a build.
             cases = CellCases(build.cell, self._stop, self._note)
             cases.find(options.case, options.binary, self._cell.tests)
+        flags = build.compile_flags()
         self.held.close()  # The new build may have to link to the files that cells share.
         try:
-            saved = build_for_debugging(self._run, origin, self._cell, self._note)
+            return self._debug_build(origin, flags)
         except UsageError as error:
             if asked:
                 raise
-            self._note(f"the debugger will show no source lines. {error}")
-        if build := lock_build(saved, self.held, self._stop, self._note):
+            self._note(f"this is the run's own build, which has no source lines: {error}")
+        self.held.close()
+        return self._locked(saved)
+
+    def _locked(self, saved: BuildSaved | None) -> LockedBuild:
+        if saved and (build := lock_build(saved, self.held, self._stop, self._note)):
             return build
-        raise UsageError(self._why_no_build(was_built=True))
+        raise UsageError(self._why_no_build(was_built=bool(saved)))
+
+    def _debug_build(
+        self, origin: RunInvocation | None, flags: Mapping[str, set[str]]
+    ) -> LockedBuild:
+        """Build the cell with debug information, and check that it has the run's other `flags`."""
+        defines = self._options.defines
+        build = self._locked(
+            build_for_debugging(self._run, origin, self._cell, defines, self._note)
+        )
+        now = build.compile_flags()
+        if changed := {flag for name in flags.keys() & now for flag in flags[name] ^ now[name]}:
+            names = first_few(sorted({flag.partition("=")[0] for flag in changed}))
+            raise UsageError(
+                f"a new build has other flags than that run's ({names}). Use the run's environment "
+                "variables and matrix, or run the cell again."
+            )
+        return build
 
     def _why_no_build(self, *, was_built: bool) -> str:
         cell, command = self._cell, reproduce_command(self._run, self._cell)
@@ -126,6 +149,8 @@ class _ShellSession:
         settings = debuggers.DebuggerSettings(build, self.held.enter_context(scratch_dir()))
         own = {"HARNESS_CELL": self._cell.id, "HARNESS_BUILD_DIR": str(cell.tree.build)}
         own[SHELL_VARIABLE] = str(cell.tree.home)
+        if self._is_debugged and build.is_stripped and build.has_debug_information:
+            self._note("the project strips its programs. Run the cell with --axis config=Debug")
 
         def start(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
             if self._is_debugged:
@@ -135,12 +160,15 @@ class _ShellSession:
             return self._process.run(command, cwd, {**env, **own, "PWD": str(cwd)})
 
         def start_case(case: CaseCommand) -> int:
-            if case.warning:
-                self._note(case.warning)
+            for warning in case.warnings:
+                self._note(warning)
             if not options.command:
                 self._note(f"the case's command is: {command_line(case.behind([]))}")
                 return start(self._shell(build), case.cwd, case.env)
-            command = case.behind(settings.added_to(options.command))
+            program, *arguments = settings.added_to(options.command)
+            # A launcher would look for the program on the case's PATH, which may lack it.
+            found = shutil.which(program) if case.outer and os.sep not in program else None
+            command = case.behind([found or program, *arguments])
             return start(command, case.cwd, case.env)
 
         if options.case is not None:

@@ -1,5 +1,6 @@
 """Runs a command on the user's own terminal, as a shell runs one in the foreground."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -17,8 +18,9 @@ class ForegroundProcess:
 
     def run(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
         """Run the command to its end, and return its status as a shell would report it."""
-        # Windows would look on the PATH of this process.
-        found = Path(command[0]).name == command[0] and shutil.which(command[0], path=env["PATH"])
+        # A test may have a PATH of its own, which lacks the user's programs.
+        path = os.pathsep.join(filter(None, [env.get("PATH"), os.getenv("PATH")]))
+        found = Path(command[0]).name == command[0] and shutil.which(command[0], path=path)
         try:
             self._child = subprocess.Popen([found or command[0], *command[1:]], cwd=cwd, env=env)
         except OSError as error:

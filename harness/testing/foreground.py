@@ -16,8 +16,8 @@ class CaseCommand:
     command: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    warning: str
-    """This says why the runner itself would not have run the case."""
+    warnings: Sequence[str]
+    """These say what the user may not expect, such as that a run would not start the case."""
 
     def behind(self, words: Sequence[str]) -> list[str]:
         """Return the whole command, with these words in front of the case's own."""

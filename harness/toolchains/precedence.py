@@ -13,6 +13,7 @@ _LANGUAGES = ("C", "CXX", *DEVICE_LANGUAGES)
 _NEEDED_TO_LINK = re.compile(
     r"[-/]f(no-)?sanitize|-stdlib=|-D_(GLIBCXX|LIBCPP_ABI)_|-m(32|64)$|--coverage$|-fprofile-arcs$"
 )
+_RPATH = "-Wl,-rpath,"
 _CROSS = ("CMAKE_TOOLCHAIN_FILE", "CMAKE_SYSTEM_NAME", "CMAKE_CXX_COMPILER_TARGET", "CMAKE_SYSROOT")
 
 
@@ -84,11 +85,15 @@ def variables_for_tests(
             *filter(_NEEDED_TO_LINK.match, settings.flags_for(language)),
         ]
     env = {**os.environ, **preset.env, **settings.env}
-    return {
+    variables = {
         name: f"{env.get(name, '')} {command_line(words)}".lstrip()
         for name, words in flags.items()
         if words
     }
+    # A test that calls the compiler itself may not pass on LDFLAGS, and the linker reads this.
+    rpaths = [flag.removeprefix(_RPATH) for flag in flags["LDFLAGS"] if flag.startswith(_RPATH)]
+    run_path = os.pathsep.join(filter(None, [env.get("LD_RUN_PATH"), *rpaths]))
+    return variables | ({"LD_RUN_PATH": run_path} if rpaths else {})
 
 
 def environment_of(layer: BuildSettings) -> dict[str, str]:

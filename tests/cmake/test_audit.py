@@ -23,6 +23,7 @@ def audited(tmp_path, body, *arguments):
             ["--std", 20],
             'Add std_variable = "B_CPP_STD" under [project]',
         ),
+        ("add_compile_options(-ansi)", ["--std", 20], "with C++98, not C++20"),
         ("unset(CMAKE_CXX_STANDARD CACHE)", ["--std", 23], "not C++23"),
         (
             'set(CMAKE_CXX_FLAGS "")',

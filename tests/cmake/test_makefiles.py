@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from harness.cmake import obstacle_in_commands, scan_cmake_project
 from harness.cmake.cell_dir import build_tool_path
 from harness.cmake.make.output import MakeOutputReader
 from quick import bare_project, quick_project
@@ -62,8 +63,10 @@ def stages(result):
             """,
             "unsupported",
         ),
+        ("add_custom_target(say ALL COMMAND @echo hello)", "@echo"),
+        ("add_test(NAME again COMMAND make all)", "a test runs make, and expects Makefiles"),
     ],
-    ids=["undeclared", "syntax", "make_program", "two_rules", "refusal"],
+    ids=["undeclared", "syntax", "make_program", "two_rules", "refusal", "prefix", "test"],
 )
 def test_a_project_that_needs_makefiles_gets_them_and_pays_once(tmp_path, body, why):
     source = bare_project(tmp_path / "p", f"{body}\n{PASSES}")
@@ -138,6 +141,41 @@ def test_make_goes_on_with_one_job_where_only_that_order_works(tmp_path):
     result = run(tmp_path, matrix(tmp_path), "-j2")
     assert result.cell["status"] == "passed", result.output
     assert "make needs one job here, since a step does not wait for late" in notes(result)
+
+
+def test_make_goes_on_with_one_job_where_two_targets_run_one_command(tmp_path):
+    body = """
+        add_custom_command(OUTPUT made COMMAND sh ${CMAKE_SOURCE_DIR}/once.sh)
+        add_custom_target(a ALL DEPENDS made)
+        add_custom_target(b ALL DEPENDS made)
+    """
+    source = bare_project(tmp_path / "p", body + PASSES)
+    waits = "until test -f ../met; do sleep 0.05; done"
+    write(source / "once.sh", f"mkdir dir || {{ touch ../met; exit 1; }}\n{waits}\ntouch made\n")
+    result = run(tmp_path, matrix(tmp_path), "-j2")
+    assert result.cell["status"] == "passed", result.output
+    assert "one job here, since the command for made fails beside other steps" in notes(result)
+
+
+@pytest.mark.parametrize(
+    ("body", "needs_them"),
+    [
+        ("add_test(t make install)", True),
+        ("add_test(NAME t COMMAND make -C ${CMAKE_BINARY_DIR})", True),
+        ("add_test(NAME t COMMAND make -C ${CMAKE_SOURCE_DIR}/example)", False),
+        ("add_test(NAME t COMMAND ${CMAKE_MAKE_PROGRAM} -C ${CMAKE_SOURCE_DIR}/example)", True),
+        ("add_test(NAME t COMMAND ${CMAKE_MAKE_PROGRAM} install)", False),
+        ("if(CMAKE_GENERATOR MATCHES Make)\nadd_test(t make)\nendif()", False),
+        ("execute_process(COMMAND make)", False),
+        (
+            "execute_process(COMMAND cmake -G${CMAKE_GENERATOR})\nexecute_process(COMMAND make)",
+            True,
+        ),
+    ],
+)
+def test_commands_that_expect_makefiles_are_known_by_their_text(tmp_path, body, needs_them):
+    scan = scan_cmake_project(bare_project(tmp_path / "p", body))
+    assert bool(obstacle_in_commands(scan)) == needs_them
 
 
 def test_a_compile_error_is_built_once(tmp_path):

@@ -11,18 +11,15 @@ from support import run, write
 ADD = "add_subdirectory(${up} lib)"
 
 
-def copied(tmp_path, body):
+def copied(tmp_path, body, name="use"):
     write(tmp_path / "lib/CMakeLists.txt", "project(lib NONE)\ninclude(../shared.cmake)")
     write(tmp_path / "lib/data", "")
     write(tmp_path / "shared.cmake", "")
     write(tmp_path / "unrelated", "")
-    source = bare_project(tmp_path / "lib/test", body)
+    source = bare_project(tmp_path / "lib" / name, body)
     snapshot = take_source_snapshot(scan_cmake_project(source), None, [])
-    return {name.rpartition("/")[2] for name in snapshot.entries} - {
-        "lib",
-        "test",
-        "CMakeLists.txt",
-    }
+    found = {entry.rpartition("/")[2] for entry in snapshot.entries}
+    return found - {"lib", name, "CMakeLists.txt"}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +30,7 @@ def copied(tmp_path, body):
         f"get_filename_component(up ${{CMAKE_CURRENT_LIST_DIR}} DIRECTORY)\n{ADD}",
         "get_filename_component(here ${CMAKE_CURRENT_LIST_FILE} PATH)\n"
         f"cmake_path(GET here PARENT_PATH up)\n{ADD}",
+        f'string(REGEX REPLACE "/use$" "" up ${{CMAKE_SOURCE_DIR}})\n{ADD}',
         f"file(REAL_PATH .. up)\n{ADD}",
         f"cmake_path(SET up NORMALIZE ${{CMAKE_SOURCE_DIR}}/..)\n{ADD}",
         "CPMAddPackage(NAME lib SOURCE_DIR ${CMAKE_CURRENT_LIST_DIR}/..)",
@@ -48,6 +46,10 @@ def test_an_added_parent_is_copied_with_what_it_names(tmp_path, body):
 @pytest.mark.parametrize("body", ["include_directories(..)", "add_subdirectory(../.. no_project)"])
 def test_a_parent_that_is_not_added_as_a_project_is_not_copied(tmp_path, body):
     assert copied(tmp_path, body) == set()
+
+
+def test_the_parent_of_a_project_of_tests_is_copied_for_its_headers(tmp_path):
+    assert copied(tmp_path, "include_directories(..)", "tests") == {"data"}
 
 
 def test_a_home_directory_is_never_copied_unasked(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from harness import load_matrix, plan
 from harness.cmake.analysis import variables
 from harness.cmake.analysis.scan import scan_cmake_project
 from quick import quick_project
-from support import harness, run, write
+from support import harness, project, run, write
 
 MAIN = "int main() {}\n"
 
@@ -41,10 +41,28 @@ def test_init_names_no_standard_for_a_project_with_a_target_for_each(tmp_path):
     ]
 
 
-def test_a_standard_below_the_required_one_is_to_be_excluded(tmp_path):
-    body = "add_executable(t a.cpp)\ntarget_compile_features(t PRIVATE cxx_std_20)"
-    reason = mismatch(tmp_path, body, 14)
-    assert 'when = { std = "<20" }' in reason
+def test_targets_that_are_pinned_to_several_standards_are_never_forced(tmp_path):
+    body = "set(CMAKE_CXX_STANDARD 11)\nadd_executable(a a.cpp)\n"
+    body += "set(CMAKE_CXX_STANDARD 14)\nadd_executable(b b.cpp)"
+    assert "Leave std out" in mismatch(tmp_path, body, 17)
+
+
+def test_googletest_supports_cxx98(tmp_path):
+    body = """
+        find_package(GTest REQUIRED)
+        add_executable(t t.cpp)
+        target_link_libraries(t GTest::gtest GTest::gtest_main)
+    """
+    case = "#include <gtest/gtest.h>\nTEST(Old, Is) { EXPECT_EQ(199711L, __cplusplus); }"
+    result = run(tmp_path, "--source", project(tmp_path / "source", body, t=case), "--std", 98)
+    assert result.verdicts == {("t", "Old.Is"): "passed"}, result.output
+
+
+@pytest.mark.parametrize(("feature", "std", "least"), [("std_20", 14, 20), ("constexpr", 98, 11)])
+def test_a_standard_below_the_required_one_is_to_be_excluded(tmp_path, feature, std, least):
+    body = f"add_executable(t a.cpp)\ntarget_compile_features(t PRIVATE cxx_{feature})"
+    reason = mismatch(tmp_path, body, std)
+    assert f'when = {{ std = "<{least}" }}' in reason
     assert "force_std" not in reason
 
 

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from quick import bare_project
+from quick import bare_project, quick_project
 from support import HARNESS, contents, environment, harness, needs_linux, project, run, write
 
 pytestmark = needs_linux("gdb, sh and a pseudo-terminal")
@@ -166,3 +166,30 @@ def test_a_build_with_debug_information_is_used_as_it_is(tmp_path):
     assert "building the cell" not in done.stderr
     assert "SIGABRT" in done.stdout, done.stdout + done.stderr
     assert "// the user's file" in done.stdout
+    by_name = shell(result, "--", "sh", "-c", "gdb -nx -batch -ex run ./t", cell="*address")
+    assert "SIGABRT" in by_name.stdout
+
+
+@needs_gdb
+def test_gdb_gets_the_projects_program_as_the_run_built_it(tmp_path):
+    body = """
+        add_executable(t t.c)
+        add_test(NAME wrapped COMMAND ${CMAKE_COMMAND} -E env A=1 $<TARGET_FILE:t>)
+        add_test(NAME scripted COMMAND sh -c $<TARGET_FILE:t>)
+        set_tests_properties(wrapped PROPERTIES ENVIRONMENT PATH=/nowhere)
+    """
+    source = quick_project(tmp_path / "source", body, languages="C")
+    main = '#include <stdlib.h>\nint main() {\n#ifdef X\nif (getenv("A")) abort();\n#endif\n}'
+    write(source / "t.c", main)
+    result = run(tmp_path, "--source", source, "-D", "API_TOKEN=0123456789abcdef", CFLAGS="-DX")
+    gdb = ["-D", "API_TOKEN=0123456789abcdef", "--", "gdb", "-nx", "-batch"]
+    gdb += ["-ex", "run", "-ex", "bt"]
+
+    done = shell(result, "--case", "wrapped", *gdb, "--args", CFLAGS="-DX")
+    assert f"{source}/t.c:4" in done.stdout, done.stdout + done.stderr
+    # Without the run's variable, a new build would not fail.
+    done = shell(result, "--case", "wrapped", *gdb, "--args")
+    assert "SIGABRT" in done.stdout
+    assert "other flags than that run's (-DX)" in done.stderr
+    done = shell(result, "--case", "scripted", "--no-debug-info", *gdb, "--args")
+    assert "the case runs sh, which is not one of the project's programs" in done.stderr

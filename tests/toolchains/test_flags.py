@@ -29,7 +29,7 @@ def test_each_kind_of_flag_reaches_only_its_own_tool(tmp_path, matrix_file):
         link_flags = ["-Wl,-rpath,$ORIGIN/my libs"]
     """
     result = run(tmp_path, matrix_file(rules, source))
-    assert result.cell["status"] == "passed", result.output
+    assert (result.cell["status"], result.cell["notes"]) == ("passed", []), result.output
     assert b"\0$ORIGIN/my libs" in (tmp_path / "work" / result.cell["id"] / "build/t").read_bytes()
 
 
@@ -61,8 +61,9 @@ def test_a_nested_configure_gets_the_library_and_the_sanitizer(
 
 
 def test_a_test_is_told_of_libcxx(tmp_path):
-    body = "add_test(NAME t COMMAND sh -c \"echo $CXXFLAGS | grep -e '-DMINE .*-stdlib=libc++'\")"
-    source = project(tmp_path / "source", body, languages="NONE")
+    body = 'add_test(NAME t COMMAND sh -c "$CXX $CXXFLAGS ${CMAKE_SOURCE_DIR}/t.cpp && ./a.out")'
+    main = "#include <new>\nint main() { delete new int; return MINE != !!_LIBCPP_VERSION; }"
+    source = project(tmp_path / "source", body, languages="NONE", t=main)
     axes = ["--compiler", "clang19", "--axis", "stdlib=libc++"]
     assert run(tmp_path, "--source", source, *axes, CXXFLAGS="-DMINE").cell["status"] == "passed"
 
@@ -105,3 +106,18 @@ def test_an_installed_clang_builds_modules(tmp_path):
     write(source / "name.cppm", f"module;\n#include <string_view>\nexport module name;\n{size}\n")
     result = run(tmp_path, "--source", source, "--compiler", "clang20", "--std", 20)
     assert result.cell["status"] == "passed", result.output
+
+
+def test_link_flags_that_the_project_drops_are_noted(tmp_path, matrix_file):
+    body = 'set(CMAKE_EXE_LINKER_FLAGS "")\nadd_executable(t t.cpp)'
+    source = project(tmp_path / "source", body, t="int main() {}")
+    result = run(tmp_path, matrix_file("[[override]]\nlink_flags = '-s'", source), "--build-only")
+    assert "1 of 1 programs are linked without the matrix's -s" in result.cell["notes"][0]
+
+
+def test_an_installed_gcc_has_a_gfortran_of_its_version(tmp_path):
+    body = "include(FortranCInterface)\nFortranCInterface_VERIFY()"
+    source = project(tmp_path / "source", body, languages="C Fortran")
+    result = run(tmp_path, "--source", source, "--compiler", "gcc14", "--build-only")
+    assert result.cell["status"] == "built", result.output
+    assert "Fortran compiler identification is GNU 14" in result.log("configure")

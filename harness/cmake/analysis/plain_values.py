@@ -19,6 +19,16 @@ def values_set_by(
             values[name] = ";".join([variables.get(name, ""), *rest])
         case ["string", "TOUPPER", text, name]:
             values[name] = text.upper()
+        case ["string", "REPLACE", end, "", name, path] | [
+            "string",
+            "REGEX",
+            "REPLACE",
+            end,
+            "",
+            name,
+            path,
+        ] if end.rstrip("$") in ("/[^/]*", "/[^/]+", f"/{Path(path).name}"):
+            values[name] = f"{path}/.."
         case ["get_filename_component", name, path, "DIRECTORY" | "PATH", *_]:
             values[name] = f"{path}/.."
         case ["cmake_path", "GET", path, "PARENT_PATH", name] if path in variables:

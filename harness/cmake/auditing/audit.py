@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +44,7 @@ def audit_project(cell: CellConfigurator, project: CMakeCodeModel) -> list[Audit
         *config.audit_project_config(project, cell.build_config),
         *config.audit_dir_configs(_own(units, cell.owner), project, cell),
         *_host_code(units, _test_targets(project, cell.owner), cell),
+        *_matrix_link_flags(steps, project, cell.build_config),
         *_device_code([*units, *others], project, cell),
     ]
 
@@ -272,6 +273,8 @@ def _architectures(units: Units, build_config: BuildConfig) -> Deviations:
         f"this backend. Otherwise make the project set CMAKE_{kind.upper()}_ARCHITECTURES "
         "only when it is not defined yet"
     )
+    if named := next(filter(None, (toolchain.set_named_in(unit.flags) for unit in units)), None):
+        remedy = f"That is what the project's {named} means on this host. {remedy}"
     common = frozenset.intersection(*others) if others else ()
     if names := [name for name in common if not name.startswith("ptx")]:
         newest = max(names, key=lambda name: (len(name), name))
@@ -295,3 +298,18 @@ def _matrix_flags(units: Units, build_config: BuildConfig) -> Deviations:
             remedy = f"Make the project append to CMAKE_{language}_FLAGS, and not replace it."
             text = f"{counts} are compiled without the matrix's {wanted}. {remedy}"
             yield AuditDeviation(text, fatal=False)
+
+
+def _matrix_link_flags(
+    steps: Sequence[ninja_graph.NinjaStep], project: CMakeCodeModel, build_config: BuildConfig
+) -> Deviations:
+    """Note the programs that are linked without the matrix's link flags."""
+    if not (flags := build_config.settings.link_flags):
+        return
+    programs = project.executables()
+    links = [step for step in steps if project.directories[0] / step.output in programs]
+    if missing := [s for s in links if not set(flags) <= set(_words(s.command))]:
+        counts = f"{len(missing)} of {len(links)} programs"
+        remedy = "Make the project append to CMAKE_EXE_LINKER_FLAGS, and not replace it."
+        text = f"{counts} are linked without the matrix's {command_line(flags)}. {remedy}"
+        yield AuditDeviation(text, fatal=False)

@@ -34,9 +34,10 @@ def _advice(wanted: int, standards: dict[TranslationUnit, int], cell: CellConfig
     own = variables.own_variables(cell.scan, variables.CXX_STANDARD)
     if given := [name for name in ("CMAKE_CXX_STANDARD", *own) if name in from_matrix]:
         return f"Remove {given[0]} from the defines, and use the std axis."
-    if _has_target_per_standard(standards):
+    least = _required_standard(wanted, set(standards.values()), cell)
+    if _has_target_per_standard(wanted, standards) and not least:
         return f"The project has targets for several standards, and so tests each. {LEAVE_STD_OUT}."
-    if least := _required_standard(wanted, set(standards.values()), cell):
+    if least:
         return (
             f"The project requires C++{least} or later. Leave C++{wanted} off the std axis, or "
             f'add an [[exclude]] with when = {{ std = "<{least}" }}.'
@@ -49,21 +50,23 @@ def _advice(wanted: int, standards: dict[TranslationUnit, int], cell: CellConfig
     return f"Add {force}."
 
 
-def _has_target_per_standard(standards: dict[TranslationUnit, int]) -> bool:
-    """Say whether one source has several standards, or targets are named after theirs."""
+def _has_target_per_standard(wanted: int, standards: dict[TranslationUnit, int]) -> bool:
+    """Say whether the project itself gives its targets, or one source, several standards."""
     by_source: defaultdict[Path, set[int]] = defaultdict(set)
-    named = set()
+    pinned, named = set(standards.values()) - {wanted}, set()
     for unit, std in standards.items():
         by_source[unit.path].add(std)
         if re.search(rf"(?<!\d){std}(?!\d)", unit.target):
             named.add(std)
-    return any(len(each) > 1 for each in (named, *by_source.values()))
+    return any(len(each) > 1 for each in (pinned, named, *by_source.values()))
 
 
 def _required_standard(wanted: int, found: set[int], cell: CellConfigurator) -> int | None:
     """Return the later standard to which a compile feature has raised the sources, if one has."""
-    features = (c.text for c in cell.scan.calls if c.name == "target_compile_features")
-    required = {int(std) for text in features for std in re.findall(r"\bcxx_std_(\d\d)\b", text)}
+    features = " ".join(c.text for c in cell.scan.calls if c.name == "target_compile_features")
+    required = {int(std) for std in re.findall(r"\bcxx_std_(\d\d)\b", features)}
+    # CMake names single features, such as cxx_constexpr, only for these two standards.
+    required |= {11, 14} if re.search(r"\bcxx_(?!std_)", features) else set()
     others = found - {wanted}
     is_raised = all(standard_rank(std) > standard_rank(wanted) for std in others)
-    return min(others) if others and is_raised and others <= required else None
+    return min(others) if len(others) == 1 and is_raised and others <= required else None

@@ -25,11 +25,14 @@ _MISSING = re.compile(
     r"No such file|not found|does not exist|No rule to make|no makefile found|Error copying"
     r"|(?i:(cannot|can't|could not|couldn't|unable to|failed to) (open|find|read|stat))"
 )
-# A command has started the wrong one of make and ninja, or has looked for make's own files.
+# A command has started the wrong one of make and ninja, has looked for make's own files, or
+# begins with one of make's prefixes.
 _EXPECTS_MAKE = re.compile(
     r"No rule to make target|no makefile found|ninja: (error: loading|invalid option|unrecognized)"
     r"|ninja: error: unknown target '\w+=|\b(flags\.make|build\.make|link\.txt|Makefile2?)\b"
+    r"|(?<=: )[@+-]\w+: (command )?not found"
 )
+_COMPILED = re.compile(r"\.(o|obj)$")
 _FILE_NAME = re.compile(r"""[^\s'"`‘’:,()/\\]+""")  # noqa: RUF001
 
 
@@ -83,7 +86,7 @@ def obstacle_to_building(
     for line in _messages(built):
         if (found := _EXPECTS_MAKE.search(line)) and (_MISSING.search(line) or "ninja: " in line):
             return _obstacle("a command of the build expects make", line[found.start() :], "")
-    if name := file_made_too_late(built, made):
+    if name := _file_made_too_late(built, made):
         return NinjaObstacle(f"ninja does not make {name} before it is needed", name)
     # make runs a compile or a link in its target's directory, and ninja runs it at the top.
     directories = {_directory_of(outputs) for outputs in built.failed} - {""}
@@ -93,7 +96,18 @@ def obstacle_to_building(
     return None
 
 
-def file_made_too_late(built: BuildResult, made: Callable[[], Collection[str]]) -> str | None:
+def possible_race(built: BuildResult, made: Callable[[], Collection[str]]) -> str | None:
+    """Return why a build that failed under parallel make may pass with one job."""
+    if name := _file_made_too_late(built, made):
+        return f"a step does not wait for {name}"
+    # make runs a custom command once for each target that lists its output, and at the same time.
+    is_located = any(each.file for each in built.diagnostics if each.severity == "error")
+    own = (name for name in built.failed if not _COMPILED.search(name))
+    custom = None if is_located else next(own, None)
+    return custom and f"the command for {Path(custom).name} fails beside other steps"
+
+
+def _file_made_too_late(built: BuildResult, made: Callable[[], Collection[str]]) -> str | None:
     """Return the name of a file that one step missed, and that the same build has made."""
     if not (names := [*_missing_names(built)]):
         return None

@@ -130,21 +130,19 @@ class CellBuilder:
         return MSBuildBuild(*common, config=self._project.config)
 
     def _build_serially_if_need_be(self, build: NativeBuild) -> BuildResult:
-        """Build from the configured tree, and again with one job if a file came too late."""
+        """Build from the configured tree, and again with one job if its steps may have raced."""
         programs = self._project.executables()
         built = build.run(programs, {})
         is_parallel = build.resources.jobserver.jobs > 1
         if not (built.error and is_parallel and isinstance(build, MakeBuild)):
             return built
-        if not (name := obstacles.file_made_too_late(built, self._new_files)):
+        if not (race := obstacles.possible_race(built, self._new_files)):
             return built
-        log_decision(
-            build.observer.log, f"The build is repeated with one job, as {name} came late."
-        )
+        log_decision(build.observer.log, f"The build is repeated with one job, as {race}.")
         self._cell.checkpoints.restore(self._cell.checkpoint)
         built = replace(build, is_serial=True).run(programs, {})
         if not built.error:
-            build.observer.note(f"make needs one job here, since a step does not wait for {name}")
+            build.observer.note(f"make needs one job here, since {race}")
         return built
 
     def _build_in_a_safe_order(self, ninja: NinjaBuild, started: int) -> BuildResult:

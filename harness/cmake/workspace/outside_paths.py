@@ -1,6 +1,7 @@
 """Decides which paths outside the source directory belong in a source copy."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from harness.cmake.analysis.scan import CMakeProjectScan, has_licence
 from harness.cmake.workspace.git_submodules import submodule_dirs
 from harness.model.errors import UsageError
 from harness.system.files import real
+
+_USES_ITS_PARENT = re.compile(r"(unit[-_]?)?test(s|ing)?|examples?|bench(marks?)?", re.IGNORECASE)
 
 
 def paths_to_copy(scan: CMakeProjectScan, checkout: Path | None) -> list[Path]:
@@ -37,7 +40,8 @@ def _belongs(path: Path, scan: CMakeProjectScan, checkout: Path | None) -> bool:
         return path.drive.lower() == scan.source.drive.lower() and not is_gits
     if _holds_everything(path):
         return False
-    is_in_project = path.is_relative_to(checkout) if checkout else has_licence(path)
+    is_tested = path == scan.source.parent and bool(_USES_ITS_PARENT.fullmatch(scan.source.name))
+    is_in_project = path.is_relative_to(checkout) if checkout else is_tested or has_licence(path)
     return is_in_project or path in scan.added_parents
 
 

@@ -10,6 +10,7 @@ from harness.cmake import (
     link_readable_name,
     lock_cell_dir,
     needs_a_gpu_backend,
+    obstacle_in_commands,
     obstacle_in_graph,
     obstacle_to_configuring,
 )
@@ -41,7 +42,23 @@ def configure(run: CellRun) -> CellOutcome | None:
         outcome = configure_tree(run, log)
         if cmake.build_config.generator.kind == NINJA:
             outcome = _with_makefiles_if_need_be(run, outcome, log)
+        if cmake.build_config.generator.kind == NINJA and not outcome:
+            outcome = _with_makefiles_for_commands(run, log)
     return outcome
+
+
+def _with_makefiles_for_commands(run: CellRun, log: Callable[[str], None]) -> CellOutcome | None:
+    """Configure again with Makefiles if a command expects them, unless CMake then fails."""
+    obstacle = obstacle_in_commands(run.configurator.scan)
+    if not (obstacle and generator_choice.switch_to_makefiles(run, obstacle)):
+        return None
+    log(f"The cell is configured again with Makefiles, because {obstacle.reason}.")
+    if refused := configure_tree(run, log):
+        generator_choice.return_to_ninja(run, obstacle, refused.reason or "")
+        log("The cell is configured again with Ninja, because Makefiles failed.")
+        return configure_tree(run, log)
+    generator_choice.keep_makefiles(run, obstacle)
+    return None
 
 
 def _with_makefiles_if_need_be(

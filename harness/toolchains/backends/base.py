@@ -202,6 +202,10 @@ class BackendToolchain:
         """
         return None
 
+    def set_named_in(self, command: str) -> str | None:
+        """Return the word with which a command asks for a set of targets, such as `native`."""
+        return None
+
     def targets_of_set(self, command: str, env: Mapping[str, str]) -> frozenset[str]:
         """Return the targets that a command asks for as a set, such as all that its SDK has."""
         return frozenset()

@@ -96,6 +96,10 @@ class CompilerFamily(ABC):
         """Return the specs that add libc++, or none if the family cannot switch to it."""
         return ()
 
+    def fortran_packages(self, version: str) -> tuple[str, ...]:
+        """Return the specs that add the family's own Fortran compiler, if it should be used."""
+        return ()
+
     def uninstalled(self, version: str, host: PlanningHost) -> Compiler:
         """Describe a version of this compiler that is not installed on the host."""
         return Compiler(family=self, version=version, system=self.target or host.system)

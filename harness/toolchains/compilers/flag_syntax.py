@@ -11,7 +11,9 @@ from harness.toolchains.settings import BuildSettings, compiling
 
 _DRAFTS = {"03": 98, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26, "latest": 23}
 _NUMBER = re.compile(r'^#?define "?(\w+)"? +(\d{1,18})L?[ \t\r]*$', re.MULTILINE | re.ASCII)
-_STANDARD = re.compile(r"""(?:^|\s|clang:)["']?(?:--?|/)std[= :](?:c|gnu)\+\+(latest|\d\w)""")
+_STANDARD = re.compile(
+    r"""(?:^|\s|clang:)["']?(?:(?:--?|/)std[= :](?:c|gnu)\+\+(latest|\d\w)|--?ansi(?![\w-]))"""
+)
 
 
 class FlagSyntax(ABC):
@@ -98,7 +100,8 @@ def cxx_standard_in(command: str) -> int | None:
     """
     if not (names := _STANDARD.findall(command)):
         return None
-    return _DRAFTS.get(names[-1]) or (int(names[-1]) if names[-1].isdecimal() else None)
+    name = names[-1] or "98"  # -ansi has no number.
+    return _DRAFTS.get(name) or (int(name) if name.isdecimal() else None)
 
 
 def draft_name(std: int) -> str:

@@ -22,6 +22,10 @@ class Gcc(CompilerFamily):
     def packages(self, version: str, system: str) -> tuple[str, ...]:
         return (f"gxx={version}", "binutils") if system == "Linux" else ()
 
+    def fortran_packages(self, version: str) -> tuple[str, ...]:
+        # CMake's checks link with LTO, which fails between two versions of gcc.
+        return (f"gfortran={version}",)
+
     def host_libc_files(self, prefix: Path, libc: HostLibc) -> dict[Path, str]:
         flags = f"--sysroot=/ -B{libc.libraries}/ -idirafter {libc.headers}"
         rule = f"\n*self_spec:\n+ %{{!-sysroot=*:{flags}}}\n\n"

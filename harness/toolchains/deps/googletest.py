@@ -27,6 +27,7 @@ from harness.toolchains.tables import TABLES
 _HINTS = ("GTest_DIR", "GTest_ROOT", "GTEST_ROOT", "CMAKE_PREFIX_PATH")
 _LIBRARIES = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu")
 _FILES = ("GTestConfig.cmake", *(f"{f}/libgtest.{end}" for f in _LIBRARIES for end in ("a", "so")))
+_SYSTEM_PREFIXES = ("/usr/local", "/usr")
 _SYSTEM_SOURCES = Path("/usr/src/googletest")
 _VERSION = re.compile(r'set\((?:GOOGLETEST|PACKAGE)_VERSION "?(\d+\.\d+)')
 _MISSED = r'NOT find GTest|(by|package) "?GTest\b|gtest\.h\W+(No such|file not)'
@@ -75,15 +76,15 @@ def _hinted(settings: Mapping[str, str], std: int | None, *, sees_system: bool) 
     hints = [source.get(name, "") for name in _HINTS for source in (settings, os.environ)]
     hinted = [prefix for hint in hints for prefix in re.split(f"[{os.pathsep};]", hint) if prefix]
     ignored = settings.get("CMAKE_IGNORE_PREFIX_PATH", "").split(";")
-    system = [prefix for prefix in ("/usr/local", "/usr") if sees_system and prefix not in ignored]
-    suitable = (prefix for prefix in map(Path, system) if _has_none_too_new(prefix, std))
+    system = [prefix for prefix in _SYSTEM_PREFIXES if sees_system and prefix not in ignored]
+    suitable = (prefix for prefix in map(Path, system) if not _too_new(prefix, std))
     return [*map(Path, hinted), *suitable]
 
 
-def _has_none_too_new(prefix: Path, std: int | None) -> bool:
-    """Tell whether any GoogleTest that is installed in the prefix supports the standard."""
+def _too_new(prefix: Path, std: int | None) -> list[Path]:
+    """List the package directories of each GoogleTest in a prefix that needs a later standard."""
     files = (prefix / each / "cmake/GTest/GTestConfigVersion.cmake" for each in _LIBRARIES)
-    return all(_supports(file, std) for file in files if file.is_file())
+    return [file.parent for file in files if file.is_file() and not _supports(file, std)]
 
 
 def _supports(file: Path, std: int | None) -> bool:
@@ -111,6 +112,11 @@ def from_conda(std: int | None, host: PlanningHost, *, by_name: bool) -> BuildSe
         return host.install_optional(conda_env, _MISSED, "add its prefix to CMAKE_PREFIX_PATH")
     prefix = conda_env.prefix
     found = BuildSettings(search=(("CMAKE_PREFIX_PATH", prefix),), uses=(prefix,))
+    # The oldest release has no package file, so CMake would prefer the system's to it. /lib is
+    # often a link to /usr/lib.
+    systems = (Path(each) for each in (*_SYSTEM_PREFIXES, "/"))
+    if hidden := [str(each) for system in systems for each in _too_new(system, std)]:
+        found += BuildSettings(defines={"CMAKE_IGNORE_PATH": ";".join(hidden)})
     return found.on_default_paths(prefix) if by_name else found
 
 

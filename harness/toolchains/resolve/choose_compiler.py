@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.model.matrix import CompilerRequest
 from harness.model.versions import release, satisfies
@@ -72,14 +73,29 @@ def _of_prefix(prefix: Path, compiler: Compiler) -> BuildSettings:
     # Older clangs set no rpath to their own runtime libraries. CMake does not look for libraries
     # such as librt in a sysroot that it was not told about.
     layer += BuildSettings(link_flags=(f"-Wl,-rpath,{prefix / 'lib'}",))
+    if (fortran := program_in(prefix, "gfortran")) and not os.getenv("FC"):
+        layer += BuildSettings(env={"FC": str(fortran)})
     for sysroot in host_libc.own_sysroots(prefix):
         libraries = ("CMAKE_LIBRARY_PATH", sysroot / "usr/lib")
         layer += BuildSettings(search=(libraries,), hints=(_SYSTEM_LIBRARIES,))
     return layer
 
 
+class CompilerExtras(NamedTuple):
+    """The parts that a cell needs besides the C and C++ compilers."""
+
+    libcxx: bool = False
+    fortran: bool = False
+
+
+_NO_EXTRAS = CompilerExtras()
+
+
 def choose_compiler(
-    request: CompilerRequest, minimum: Mapping[str, str], host: PlanningHost, *, libcxx: bool
+    request: CompilerRequest,
+    minimum: Mapping[str, str],
+    host: PlanningHost,
+    extras: CompilerExtras = _NO_EXTRAS,
 ) -> CompilerCandidate:
     """Choose the compiler for a request, and prefer the host's own to conda-forge's.
 
@@ -93,12 +109,12 @@ def choose_compiler(
     family = FAMILIES[request.family] if request.family else _installable(host)
     lowest = minimum.get(family.name, "0")
     fitting = [c for c in host_compilers(host).of(family) if c.satisfies(request)]
-    if libcxx and family.libcxx_packages(lowest):
+    if extras.libcxx and family.libcxx_packages(lowest):
         fitting = [compiler for compiler in fitting if has_libcxx(compiler, host)]
     if fitting and satisfies(fitting[0].version, f">={lowest}"):
         return CompilerCandidate(fitting[0])
     try:
-        return _from_conda(family, request, lowest, host, libcxx)
+        return _from_conda(family, request, lowest, host, extras)
     except CellUnavailable:
         if not fitting:
             raise
@@ -134,7 +150,11 @@ def _installable(host: PlanningHost) -> CompilerFamily:
 
 
 def _from_conda(
-    family: CompilerFamily, request: CompilerRequest, lowest: str, host: PlanningHost, libcxx: bool
+    family: CompilerFamily,
+    request: CompilerRequest,
+    lowest: str,
+    host: PlanningHost,
+    extras: CompilerExtras,
 ) -> CompilerCandidate:
     """Choose a compiler from conda-forge, whether or not it is installed yet."""
     if host.system not in family.systems:
@@ -149,24 +169,33 @@ def _from_conda(
     major = version.partition(".")[0]
     # An earlier install of the major version may be this exact one. A lock file overrules that.
     if request.version and major != version and not host.pins.matrix:
-        general = _env_for(family, major, host, libcxx)
+        general = _env_for(family, major, host, extras)
         found = _installed_in(general, family, host) if general.installed else None
         if found and found.satisfies(request):
             return CompilerCandidate(found, general)
-    conda_env = _env_for(family, version, host, libcxx)
+    conda_env = _env_for(family, version, host, extras)
     if conda_env.installed:
         return CompilerCandidate(_installed_in(conda_env, family, host), conda_env)
     offered = host.offer(conda_env, family.remedy)
     return CompilerCandidate(family.uninstalled(offered, host), conda_env)
 
 
-def _env_for(family: CompilerFamily, version: str, host: PlanningHost, libcxx: bool) -> CondaEnv:
+def _env_for(
+    family: CompilerFamily, version: str, host: PlanningHost, extras: CompilerExtras
+) -> CondaEnv:
     """Describe the conda environment that holds this version of the compiler."""
-    extra = family.libcxx_packages(version) if libcxx else ()
+    libcxx = family.libcxx_packages(version) if extras.libcxx else ()
+    fortran = family.fortran_packages(version) if extras.fortran else ()
     libc = None if family.target else host.libc
-    name = f"{family.name} {version}{' with libc++' if extra else ''}"
+    name = (
+        f"{family.name} {version}{' with libc++' * bool(libcxx)}{' with Fortran' * bool(fortran)}"
+    )
     finish = partial(host_libc.adopt, family, libc) if libc else None
-    return host.conda_env(name, *family.packages(version, host.system), *extra, finish=finish)
+    specs = (*family.packages(version, host.system), *libcxx, *fortran)
+    found = host.conda_env(name, *specs, finish=finish)
+    if fortran and not (found.installed or host.may_install(found)):
+        return _env_for(family, version, host, extras._replace(fortran=False))
+    return found
 
 
 def _installed_in(conda_env: CondaEnv, family: CompilerFamily, host: PlanningHost) -> Compiler:

@@ -31,6 +31,7 @@ from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.resolve import compile_options
 from harness.toolchains.resolve.choose_compiler import (
     CompilerCandidate,
+    CompilerExtras,
     choose_compiler,
     older_host_compilers,
 )
@@ -39,6 +40,7 @@ from harness.toolchains.settings import BuildSettings
 
 SDK_AXES = ("backend", "stdlib", *BACKEND_AXES)
 """A cell's SDK depends on these axes, besides its compiler and its standard."""
+_ENABLES_FORTRAN = re.compile(r"^(project|enable_language)\(.*\bFortran\b", re.MULTILINE)
 _SdkValues = tuple[str, ...]
 
 
@@ -104,7 +106,11 @@ class CellResolutionSteps:
 
     def compiler(self, request: CompilerRequest, libcxx: bool) -> ResolvedCompiler:
         """Choose the C++ compiler for a request, and the C compiler that goes with it."""
-        found = choose_compiler(request, self.matrix.minimum, self.host, libcxx=libcxx)
+        fortran = bool(_ENABLES_FORTRAN.search(self.matrix.needs.cmake_text)) and not os.getenv(
+            "FC"
+        )
+        extras = CompilerExtras(libcxx=libcxx, fortran=fortran)
+        found = choose_compiler(request, self.matrix.minimum, self.host, extras)
         cc = host_compilers(self.host).c_compiler(found.compiler) if found.compiler.cxx else None
         return _resolved(request, found, cc)
 

@@ -209,12 +209,15 @@ class CudaToolchain(base.BackendToolchain):
         ptx -= set(re.findall(r"--no-cuda-include-ptx=sm_(\w+)", command))
         return frozenset([*(f"sm{name}" for name in binaries), *(f"ptx{name}" for name in ptx)])
 
+    def set_named_in(self, command: str) -> str | None:
+        return architecture_sets.architecture_set_in(command)
+
     def targets_of_set(self, command: str, env: Mapping[str, str]) -> frozenset[str]:
-        name = architecture_sets.architecture_set_in(command)
+        name = self.set_named_in(command)
         return architecture_sets.members_of(name, env) if name else frozenset()
 
     def stand_in(self, target: str, command: str) -> str | None:
-        is_by_major = architecture_sets.architecture_set_in(command) == "all-major"
+        is_by_major = self.set_named_in(command) == "all-major"
         return f"{target[:-1]}0" if is_by_major and re.fullmatch(r"sm\d+", target) else None
 
     def host_compiler_of(self, command: str) -> str | None:
