@@ -16,7 +16,7 @@ from harness.model.results import CaseAttempt, Verdict
 from harness.system.process import KEPT_BYTES, HeadTailBuffer
 from harness.testing.frameworks.base import LARGEST_REPORT, CppTestFramework
 from harness.testing.process.launch import TestLaunch
-from harness.testing.process.monitor import CaseBatch, FileTailReader, ResultMonitor
+from harness.testing.process.monitor import CaseBatch, FileMonitor, FileTailReader
 from harness.testing.process.trace import TestProcessResults, failure_from_exit, share_output
 
 CHUNK_BYTES = 1024 * 1024
@@ -30,7 +30,6 @@ _RELEVANT = {
 # Both frameworks write these characters as they are, though XML forbids them.
 _FORBIDDEN = re.compile("[\x0b\x0c\ufffe\uffff]")
 _T = TypeVar("_T")
-_PIECES_AT_ONCE = 8
 # XML turns these characters into spaces in an attribute.
 _BLANKS = str.maketrans("\t\r\n", "   ")
 
@@ -149,7 +148,7 @@ def failure_text(case: Element, *tags: str) -> str:
     return "\n".join(lines)
 
 
-class XmlReportMonitor(ResultMonitor):
+class XmlReportMonitor(FileMonitor):
     """The monitor that reads an XML report while the process is still writing it."""
 
     def __init__(self, directory: Path, batch: CaseBatch) -> None:
@@ -171,16 +170,6 @@ class XmlReportMonitor(ResultMonitor):
     @abstractmethod
     def judge(self, case: Element) -> CaseAttempt | None:
         """Return the case's attempt, or None if it did not run. A caught signal is a crash."""
-
-    def poll(self) -> None:
-        # The loop is bounded, so that a case that never stops failing still meets its time limit.
-        for _ in range(_PIECES_AT_ONCE):
-            if not self._read_piece():
-                return
-
-    def conclude(self) -> None:
-        while self._read_piece():
-            pass
 
     def _read_piece(self) -> bool:
         """Parse one more piece of the report. Return False if there is no more for now."""

@@ -17,6 +17,7 @@ _KEPT_AT_LEAST = 1024
 _FOR_FAILURES = 96 * 2**20
 _FOR_PASSES = 32 * 2**20
 _WORST_FIRST = (Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.FAILED, Verdict.PASSED, Verdict.SKIPPED)
+_PIECES_AT_ONCE = 8
 
 
 class OutputBudget:
@@ -148,3 +149,21 @@ class FileTailReader:
             return b""
         self._offset += len(data)
         return data
+
+
+class FileMonitor(ResultMonitor):
+    """A monitor that reads a file in pieces, while the process is still writing it."""
+
+    @abstractmethod
+    def _read_piece(self) -> bool:
+        """Read one more piece of the file. Return False if there is no more for now."""
+
+    def poll(self) -> None:
+        # The loop is bounded, so that a case that never stops writing still meets its time limit.
+        for _ in range(_PIECES_AT_ONCE):
+            if not self._read_piece():
+                return
+
+    def conclude(self) -> None:
+        while self._read_piece():
+            pass

@@ -18,11 +18,10 @@ from harness.testing.frameworks import numbers
 from harness.testing.frameworks.base import LARGEST_REPORT
 from harness.testing.frameworks.boost.report import BoostUnitResult, read_boost_report
 from harness.testing.frameworks.boost.tree import BoostTestTree
-from harness.testing.process.monitor import CaseBatch, FileTailReader, ResultMonitor
+from harness.testing.process.monitor import CaseBatch, FileMonitor, FileTailReader
 
 LOG_FILE, REPORT_FILE = "log.txt", "report.xml"
-_CHUNK_BYTES = 1024 * 1024
-_PIECES_AT_ONCE = 4
+_CHUNK_BYTES = 512 * 1024
 _MOST_ERRORS = 20
 _EVENT = re.compile(
     r'(?:^|: )(?:(?P<step>Entering|Leaving) test (?P<kind>module|suite|case) "'
@@ -54,7 +53,7 @@ class _LoggedUnit:
         return CaseAttempt(verdict=verdict, message=message, output=output)
 
 
-class BoostTestMonitor(ResultMonitor):
+class BoostTestMonitor(FileMonitor):
     """The monitor that reads the log and the report of a Boost.Test process."""
 
     def __init__(
@@ -81,15 +80,8 @@ class BoostTestMonitor(ResultMonitor):
     def arguments(self) -> list[str]:
         return self._arguments(self.directory)
 
-    def poll(self) -> None:
-        # The loop is bounded, so that a case that never stops logging still meets its time limit.
-        for _ in range(_PIECES_AT_ONCE):
-            if not self._read_piece():
-                return
-
     def conclude(self) -> None:
-        while self._read_piece():
-            pass
+        super().conclude()
         is_cut_short = self._dying or self.overflow
         if report := {} if is_cut_short else read_boost_report(self.directory / REPORT_FILE):
             self._correct(report)
