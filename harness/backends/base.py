@@ -67,6 +67,8 @@ class Backend:
     """Matches the rest of an architecture's name."""
     runner_system = "linux"
     """The system on which a CI service builds its cells, unless a rule says otherwise."""
+    native = ""
+    """The value that stands for this host's devices, if there is one."""
     is_set_up_by_init = False
     """Whether `harness init` writes cells and rules for a project that uses it."""
 

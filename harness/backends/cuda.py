@@ -79,6 +79,7 @@ class CudaBackend(base.Backend):
     )
     architecture_prefix = "sm"
     architecture_number = r"(?:[3-9]\d|[1-9]\d\d)[af]?"
+    native = NATIVE
     is_set_up_by_init = True
 
     language = "CUDA"

@@ -152,7 +152,15 @@ def pop_matrix(given: dict[str, Any]) -> model.Matrix:
     if file is None and source is None and DEFAULT_MATRIX.is_file():
         file = DEFAULT_MATRIX
     defines = dict(name_value_pairs("-D", given.pop("define")))
-    loaded = load_matrix(file, source=source, axes=pop_axes(given), defines=defines)
+    axes = pop_axes(given)
+    if file is None and source and "backend" not in axes:
+        from harness.commands import default_backend
+
+        if backend := default_backend(load_matrix(source=source).project.source, defines):
+            note = f"note: inferred --backend {backend}, since the project has device code"
+            click.echo(note, err=True)
+            axes["backend"] = [backend]
+    loaded = load_matrix(file, source=source, axes=axes, defines=defines)
     if SecretRedactor.combined:
         from harness.pipeline import variables_to_redact
 

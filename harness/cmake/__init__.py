@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from harness.cmake.analysis.gpu_options import (
         always_uses_backend,
         backend_switch,
+        compiles_for_by_default,
         needs_a_gpu_backend,
     )
     from harness.cmake.analysis.inference import infer_for_project

@@ -1,10 +1,11 @@
-"""The work behind `init`, `doctor`, `lock` and `clean`, and the progress that they show."""
+"""The work behind `init`, `doctor`, `lock` and `clean`, their progress, and the default backend."""
 
 from typing import TYPE_CHECKING
 
 from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from harness.commands.backend_choice import default_backend
     from harness.commands.clean import build_trees, downloads_and_caches, remove_cache_entries
     from harness.commands.doctor import examine_host
     from harness.commands.doctor_output import print_doctor_report

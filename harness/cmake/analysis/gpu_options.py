@@ -1,9 +1,11 @@
 """Finds out how a project turns a GPU backend on, and advises the user whose cell differs."""
 
 import re
+from collections.abc import Mapping
 
 from harness.backends import BACKENDS
 from harness.backends.base import Backend
+from harness.cmake.analysis.parser import is_cmake_true
 from harness.cmake.analysis.scan import CMakeCommandCall, CMakeProjectScan
 from harness.cmake.introspect.fileapi import CMakeCodeModel
 from harness.model.matrix import Cell
@@ -12,6 +14,27 @@ from harness.model.matrix import Cell
 def always_uses_backend(scan: CMakeProjectScan, backend: Backend) -> bool:
     """Return whether the project turns the backend on whatever its options say."""
     return any(not call.conditions and not call.in_function for call in _uses(scan, backend))
+
+
+def compiles_for_by_default(
+    scan: CMakeProjectScan, backend: Backend, defines: Mapping[str, str]
+) -> bool:
+    """Return whether the project has device code, and its options as given turn the backend on."""
+    values = {name: each.default for name, each in scan.declared.items() if not each.needs}
+    values |= {name.partition(":")[0]: value for name, value in defines.items()}
+
+    def holds(condition: tuple[str, ...]) -> bool:
+        match condition:
+            case [name]:
+                return is_cmake_true(values.get(name, ""))
+            case [name, "STREQUAL", value]:
+                return values.get(name) == value
+        return False
+
+    suffixes = "|".join(backend.source_suffixes)
+    device_code = re.compile(rf"\.({suffixes})\b|\bLANGUAGE {backend.language}\b")
+    is_on = any(not c.in_function and all(map(holds, c.conditions)) for c in _uses(scan, backend))
+    return is_on and any(device_code.search(call.text) for call in scan.own)
 
 
 def mentions_backend(scan: CMakeProjectScan, backend: Backend) -> bool:
