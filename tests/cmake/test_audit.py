@@ -185,6 +185,7 @@ def test_force_std_overrules_the_project(tmp_path, matrix_file, overwrite):
 def test_a_cpu_cell_of_a_cuda_project_is_told_to_change_its_backend(tmp_path, with_nvcc):
     write(tmp_path / "source/k.cu", "__global__ void k() {}")
     flags = [] if with_nvcc else ["-D", "CMAKE_CUDA_COMPILER=/no/nvcc"]
+    flags += ["--backend", "cpu"]
     cell = audited(tmp_path, "enable_language(CUDA)\nadd_library(k k.cu)", *flags).cell
     assert cell["status"] == "mismatch"
     assert 'backend = "cuda-sm90"' in cell["reason"]
