@@ -24,6 +24,9 @@ _DEVICE = re.compile(rb"\(\((?:device|global|constant|managed)\)\)")
 _READ_BEFORE = re.compile(rb"(?:(?<![\w>])(?:[LuU]R?|\*[\s(]*)|(?<!<)<\s*)\Z")
 _READ_AFTER = re.compile(rb"\w|\s*>(?!>)")
 _LOOP = re.compile(rb"\b(?:for|while)\s*\((?!\s*(?:0|false)\s*\))")
+_CALL_WITH_ARGUMENT = re.compile(
+    rb"\b(?!(?:if|for|while|switch|catch)\b)([^\W\d]\w*)\s*\((?!\s*\))"
+)
 _SUBSCRIPT = re.compile(rb"[\s)]*\[")
 _TEMPLATE_ARGUMENT = re.compile(rb"(?<!<)<(?!<)[^(){}]*,\s*\Z")
 
@@ -63,6 +66,7 @@ class CellPathUse:
         self._scopes: dict[bytes, set[int]] = {}
         """This has the blocks in which each name stands for the path. -1 is the whole code."""
         self._bodies: dict[bytes, bytes] = {}
+        self._without_loop: set[bytes] = set()
         is_elsewhere = any(name in code for file, code in stretches if file not in own)
         self.is_named = is_elsewhere or has_types or name in code or _asks_for_path(code)
         """If true, the code may hold the path, or rely on its length."""
@@ -123,7 +127,7 @@ class CellPathUse:
         if calls and functions.convert_for(calls[-1]):
             return True
         # An optimiser can unroll a plain function's loop over the characters.
-        if calls and _LOOP.search(self._body_of(calls[-1])):
+        if calls and self._may_loop_over_argument(calls[-1]):
             return True
         # What is left may be the definition of a variable whose type has such a constructor.
         declared = _DECLARED.search(use.before)
@@ -145,6 +149,21 @@ class CellPathUse:
         if is_direct and _has_search(use.statement + use.after.partition(b";")[0]):
             return True
         return any(_has_search(self._body_of(callee)) for callee in use.calls[-1:])
+
+    def _may_loop_over_argument(self, function: bytes) -> bool:
+        """Say whether the function loops or recurses, or passes an argument to one that does."""
+        if function in self._without_loop:
+            return False
+        seen, pending = {function}, [function]
+        while pending:
+            body = self._body_of(name := pending.pop())
+            callees = set(_CALL_WITH_ARGUMENT.findall(body))
+            if _LOOP.search(body) or not callees.isdisjoint((name, function)):
+                return True
+            pending += callees - seen
+            seen |= callees
+        self._without_loop.add(function)
+        return False
 
     def _body_of(self, function: bytes) -> bytes:
         """Return the start of each definition that the project's own code has for the function."""

@@ -114,6 +114,11 @@ def test_a_moved_object_is_the_one_the_compiler_would_make(request, cell, family
         "static unsigned hash(const char* p) { unsigned h = 0;\n"
         "#pragma GCC unroll 200\nfor (int n = 0; n < 140; n++) h = h * 33 + p[n]; return h; }\n"
         "unsigned f() { return hash(__FILE__); }",
+        "static unsigned mix(const char* p) { unsigned h = 0;\n"
+        "#pragma GCC unroll 200\nfor (int n = 0; n < 140; n++) h = h * 33 + p[n]; return h; }\n"
+        "static unsigned hash(const char* p) { return mix(p); }\n"
+        "static unsigned id(const char* file) { return hash(file) + 1; }\n"
+        "unsigned f() { return id(__FILE__); }",
         "static void widen(const char* p, int* __restrict to) {\n"
         "#pragma GCC unroll 200\nfor (int n = 0; n < 140; n++) to[n] = p[n]; }\n"
         "void f(int* to) { widen(__FILE__, to); }",
@@ -175,6 +180,8 @@ USES = {
     "static constexpr Place here{FILE, 1};": False,
     "void f() { const char* file = FILE; fail(file); } int g(char* file) { return *file; }": False,
     "static_assert(check(FILE));": True,
+    "int h(const char* p) { return *p ? *p + h(p + 1) : 0; } int x = h(FILE);": True,
+    "void stop() { for (;;) {} } void no(const char* p) { stop(); } void f() { no(FILE); }": False,
     "char f() { return FILE[40]; }": True,
     "char f() { return *(FILE + 40); }": True,
     "Named<FILE> x;": True,
