@@ -100,7 +100,10 @@ def presets_of(
         "buildPresets": {**common, "targets": [*map(_escaped, targets)]},
         "testPresets": {
             **common,
-            "environment": encoder.environment(own["environment"] | test_environment),
+            "environment": {
+                **dict.fromkeys(own["unset"]),
+                **encoder.environment(own["environment"] | test_environment),
+            },
             "filter": own["filter"],
             "output": {"outputOnFailure": True},
             "execution": {"noTestsAction": "error", **own["execution"]},
@@ -110,18 +113,20 @@ def presets_of(
 
 
 def _own_test_preset(matrix: Matrix, build_config: BuildConfig, name: str) -> Preset:
-    """Return the environment, the filter and the execution of the cell's test preset."""
+    """Return what the cell's test preset sets and unsets, with its filter and its execution."""
     source, settings = matrix.project.source, build_config.settings
     build, env = source / "build" / name, {**os.environ, **build_config.env}
     found = settings.preset and read_test_preset(
         source, settings.preset, copy=source, build=build, env=env
     )
     if not found:
-        return {"environment": {}, "filter": {}, "execution": {}}
+        return {"environment": {}, "unset": [], "filter": {}, "execution": {}}
     fields = {key: found.settings.get(key, {}) for key in ("filter", "execution")}
     escaped: Preset = json.loads(_escaped(json.dumps(fields)))
     variables = {n: value for n, value in found.environment.items() if n not in settings.env}
-    return escaped | {"environment": variables}
+    plain = build_config.without_preset_variables(found.withheld).env
+    variables |= {n: plain[n] for n in sorted(found.withheld & plain.keys())}
+    return escaped | {"environment": variables, "unset": sorted(found.withheld)}
 
 
 def _test_environment(matrix: Matrix, build_config: BuildConfig) -> dict[str, str]:

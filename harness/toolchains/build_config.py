@@ -1,7 +1,7 @@
 """The build configuration of a cell, which holds everything that its build needs on this host."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -55,6 +55,11 @@ class BuildConfig:
     def variables_for_tests(self) -> Mapping[str, str]:
         """Return the variables that tests get besides `env`, in case they compile something."""
         return precedence.variables_for_tests(self.preset, self.layers, self.settings)
+
+    def without_preset_variables(self, names: Container[str]) -> "BuildConfig":
+        """Return the config as it would be if the preset did not set these variables."""
+        env = {name: value for name, value in self.preset.env.items() if name not in names}
+        return replace(self, preset=replace(self.preset, env=env))
 
     @property
     def installs(self) -> list[Install]:

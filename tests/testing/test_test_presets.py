@@ -92,3 +92,27 @@ def test_its_time_limit_and_its_retries_hold(tmp_path, source, matrix_file):
 def test_a_preset_whose_condition_is_false_does_not_apply(tmp_path, source, matrix_file):
     result = run(tmp_path, matrix_file('preset = "elsewhere"', source), "--filter", "soak")
     assert result.verdicts == {("soak", None): "failed"}
+
+
+@pytest.mark.parametrize(
+    "fields", [{"environment": {"MODE": None}}, {"inheritConfigureEnvironment": False}]
+)
+def test_a_variable_of_the_configure_preset_that_it_withholds_is_not_set(
+    tmp_path, matrix_file, fields
+):
+    source = bare_project(tmp_path / "source", 'add_test(NAME t COMMAND sh -c [[test "$MODE"]])')
+    presets = {
+        "version": 4,
+        "configurePresets": [{"name": "ci", "environment": {"MODE": "on"}}],
+        "testPresets": [{"name": "ci", "configurePreset": "ci", **fields}],
+    }
+    write(source / "CMakePresets.json", json.dumps(presets))
+    matrix = matrix_file('preset = "ci"', source)
+    result = run(tmp_path, matrix)
+    assert result.verdicts == {("t", None): "failed"}
+
+    assert harness("export", "presets", matrix, "--work", tmp_path / "work").returncode == 0
+    for tool in ("cmake", "ctest"):
+        command = [build_tool_path(tool), "--preset", result.cell["id"]]
+        done = subprocess.run(command, cwd=source, capture_output=True, text=True)
+    assert "t (Failed)" in done.stdout

@@ -25,6 +25,8 @@ class ResolvedTestPreset:
 
     name: str
     environment: Mapping[str, str]
+    withheld: frozenset[str]
+    """The configure preset of the same name sets these variables, and the tests do not get them."""
     settings: Mapping[str, Any]
     """These are the preset's other fields, as CMakePresets.json spells them."""
 
@@ -58,8 +60,12 @@ def read_test_preset(
     environment = {
         key: macros.expand(f"$env{{{key}}}") for key, v in given.items() if v is not None
     }
+    configured = _inherited(name, configures).get("environment", {})
     return ResolvedTestPreset(
-        name=name, environment=environment, settings=macros.expand_all(preset)
+        name=name,
+        environment=environment,
+        withheld=frozenset(key for key in configured if variables.get(key) is None),
+        settings=macros.expand_all(preset),
     )
 
 

@@ -164,7 +164,7 @@ def _save(run: CellRun, builder: CellBuilder, result: BuildResult) -> built_cell
     sources = read_sources(project, [workspace.work]).snapshot.digest() if project.in_place else ""
     fingerprint = digest([toolchain, builder.checkpoint.products, sources])
     built = _describe(run, result, fingerprint)
-    built = with_test_preset(built, project.source, run.settings.settings)
+    built = with_test_preset(built, project.source, run.configurator.build_config)
     built_cell.save_built_cell(built)
     _check_prior_results(run, fingerprint, builder)
     run.context.emit(

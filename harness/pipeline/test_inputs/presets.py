@@ -9,11 +9,11 @@ from typing import Any
 from msgspec import structs
 
 from harness.cmake import read_test_preset
-from harness.model.matrix import OverrideRule
 from harness.pipeline.built_cell import BuiltCell
 from harness.pipeline.cell_run import CellRun
 from harness.system.files import digest
 from harness.testing import CTestPreset, names_left_out
+from harness.toolchains import BuildConfig
 
 _SELECTING = {
     ("include", "name"): "-R",
@@ -26,12 +26,12 @@ _FIXTURES = {"any": "-FA", "setup": "-FS", "cleanup": "-FC"}
 _NOT_HONOURED = ("scheduleRandom", "showOnly", "testPassthroughArguments")
 
 
-def with_test_preset(built: BuiltCell, source: Path, settings: OverrideRule) -> BuiltCell:
+def with_test_preset(built: BuiltCell, source: Path, config: BuildConfig) -> BuiltCell:
     """Return the cell with its test preset's environment, filters and limits, if it has one.
 
-    `settings` are the matrix's own for the cell, whose variables win.
+    The matrix's own variables win.
     """
-    tree, inherited = built.tree, {**os.environ, **built.tree.variables}
+    tree, settings, inherited = built.tree, config.settings, {**os.environ, **built.tree.variables}
     found = settings.preset and read_test_preset(
         source, settings.preset, copy=tree.source, build=tree.build, env=inherited
     )
@@ -54,12 +54,16 @@ def with_test_preset(built: BuiltCell, source: Path, settings: OverrideRule) -> 
     # Another host puts its own search paths in the place of these.
     paths = ((name, os.getenv(name)) for name in env if name.endswith("PATH"))
     searched = {name: value for name, value in paths if value and value in env[name]}
+    plain = config.without_preset_variables(found.withheld)
+    own = {**plain.env, **plain.variables_for_tests}
+    variables = {n: value for n, value in tree.variables.items() if n not in found.withheld}
+    variables |= {name: own[name] for name in found.withheld & own.keys()} | env
     return structs.replace(
         built,
-        tree=replace(tree, variables={**tree.variables, **env}),
-        inherited=searched | built.inherited,
+        tree=replace(tree, variables=variables),
+        inherited={n: v for n, v in (searched | built.inherited).items() if n in variables},
         test_preset=preset,
-        sources=digest([built.sources, found.settings, env]),
+        sources=digest([built.sources, found.settings, env, sorted(found.withheld)]),
     )
 
 
@@ -103,5 +107,3 @@ def _not_honoured(settings: Mapping[str, Any]) -> Iterator[str]:
         yield "execution.repeat"
     if settings.get("overwriteConfigurationFile"):
         yield "overwriteConfigurationFile"
-    if settings.get("inheritConfigureEnvironment") is False:
-        yield "inheritConfigureEnvironment"
