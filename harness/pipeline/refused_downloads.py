@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 from harness.cache.download_guard import RefusedDownload
 from harness.model.results import CellStatus, first_few
 from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.system.files import text_if_readable
 
 _URL = re.compile(r"\b[a-z]+://[^\s'\"<>;]+")
 _HOST_AND_PORT = re.compile(r"([^/@]+):(\d+)")
@@ -21,9 +21,8 @@ def unavailable_offline(run: CellRun, log: str) -> CellOutcome | None:
     """
     if not (refused := run.download_guard.refused() if run.download_guard else []):
         return None
-    directory, printed = run.context.directory, ""
-    with suppress(OSError):
-        printed = (directory.path / directory.log_name(run.id, log)).read_text("utf-8", "replace")
+    directory = run.context.directory
+    printed = text_if_readable(directory.path / directory.log_name(run.id, log))
     lines = filter(_ABOUT_A_DOWNLOAD.search, printed.splitlines())
     in_log = [url for line in lines for url in _URL.findall(line)]
     in_files = [url for word in run.workspace.sources.scan.addresses for url in _URL.findall(word)]

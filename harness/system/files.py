@@ -87,6 +87,13 @@ def version_of(file: Path) -> str:
     return f"{status.st_ctime_ns} {status.st_mtime_ns}"
 
 
+def text_if_readable(file: Path) -> str:
+    """Return the text of a file that a tool wrote, or nothing if it cannot be read."""
+    with suppress(OSError, ValueError):
+        return file.read_text("utf-8", "replace")
+    return ""
+
+
 def relative(path: Path, start: Path) -> str:
     """Return the path relative to `start`, with forward slashes. On another drive, keep it."""
     with suppress(ValueError):

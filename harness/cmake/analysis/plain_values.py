@@ -19,15 +19,7 @@ def values_set_by(
             values[name] = ";".join([variables.get(name, ""), *rest])
         case ["string", "TOUPPER", text, name]:
             values[name] = text.upper()
-        case ["string", "REPLACE", end, "", name, path] | [
-            "string",
-            "REGEX",
-            "REPLACE",
-            end,
-            "",
-            name,
-            path,
-        ] if end.rstrip("$") in ("/[^/]*", "/[^/]+", f"/{Path(path).name}"):
+        case ["string", *_, "REPLACE", end, "", name, path] if _is_last_part(end, path):
             values[name] = f"{path}/.."
         case ["get_filename_component", name, path, "DIRECTORY" | "PATH", *_]:
             values[name] = f"{path}/.."
@@ -42,3 +34,8 @@ def values_set_by(
         case ["cmake_path", "NORMAL_PATH" | "ABSOLUTE_PATH", path, *_, "OUTPUT_VARIABLE", name]:
             values[name] = (here / variables.get(path, f"${{{path}}}")).as_posix()
     return values
+
+
+def _is_last_part(pattern: str, path: str) -> bool:
+    """Say whether a text or a regular expression stands for the last part of the path."""
+    return pattern.rstrip("$") in ("/[^/]*", "/[^/]+", f"/{Path(path).name}")

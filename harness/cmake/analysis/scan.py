@@ -190,11 +190,11 @@ def scan_cmake_project(source: Path, script: Path | None = None) -> CMakeProject
     reader = _CMakeFileReader(found, names, CMakeCommandCall(name="", arguments=()))
     reader.read(script or source / "CMakeLists.txt")
     if found.parents_switches:
-        found.calls = [_unless_a_parents(call, found.parents_switches) for call in found.calls]
+        found.calls = [_with_owner_of_switch(call, found.parents_switches) for call in found.calls]
     return found
 
 
-def _unless_a_parents(call: CMakeCommandCall, switches: Mapping[str, Path]) -> CMakeCommandCall:
+def _with_owner_of_switch(call: CMakeCommandCall, switches: Mapping[str, Path]) -> CMakeCommandCall:
     """Return the command, as another project's if it declares or tests one of these switches."""
     own = call.arguments if call.name in ("if", "elseif") else call.arguments[:1]
     is_guarded = call.name in ("add_subdirectory", "enable_testing", "include")

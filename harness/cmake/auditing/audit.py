@@ -251,10 +251,8 @@ def _built_with(backend: Backend, units: Units, owner: OwnSourceFilter) -> Units
 
 def _architectures(units: Units, build_config: BuildConfig) -> Deviations:
     """Check that the device sources are compiled for at least the cell's architectures."""
-    kind, toolchain = (
-        build_config.cell.backend_kind,
-        backend_toolchain(build_config.cell.backend_kind),
-    )
+    kind = build_config.cell.backend_kind
+    toolchain = backend_toolchain(kind)
     wanted, stand_ins, others = toolchain.targets(build_config.cell), {}, []
 
     def architectures(unit: TranslationUnit) -> str:

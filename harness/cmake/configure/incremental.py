@@ -110,9 +110,9 @@ class CellConfigurator:
         """Return why Ninja failed with these CMake files and settings, if that is remembered."""
         return self._stamp.needs_makefiles.get(self._settings_digest())
 
-    def remember_why_makefiles(self, reason: str | None) -> None:
-        """Remember why the cell needs Makefiles, or with None forget that it does."""
-        remembered = {self._settings_digest(): reason} if reason else {}
+    def remember_why_makefiles(self, reason: str) -> None:
+        """Remember why the cell needs Makefiles."""
+        remembered = {self._settings_digest(): reason}
         self._stamp = structs.replace(self._stamp, needs_makefiles=remembered)
         self.tree.save_stamp(self._stamp)
 

@@ -1,10 +1,10 @@
 """Gives a cell an install prefix of its own, if its build installs or its tests look there."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.system.files import text_if_readable
 from harness.toolchains import BuildConfig, BuildSettings
 
 _PREFIX = "CMAKE_INSTALL_PREFIX"
@@ -27,10 +27,8 @@ def builds_install_target(build_config: BuildConfig) -> bool:
 
 def configured_install_prefix(build: Path) -> str:
     """Return the prefix that a configured tree would install to, whatever the project did to it."""
-    with suppress(OSError):
-        script = (build / "cmake_install.cmake").read_text("utf-8", "replace")
-        return "".join(re.findall(rf'set\({_PREFIX} "(.*)"\)', script)[:1])
-    return ""
+    script = text_if_readable(build / "cmake_install.cmake")
+    return "".join(re.findall(rf'set\({_PREFIX} "(.*)"\)', script)[:1])
 
 
 def install_prefix_settings(

@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.cmake.analysis.parser import is_cmake_true, parse_cmake_commands
 from harness.cmake.analysis.scan import is_foreign_project, is_vendored_path
 from harness.cmake.introspect.fileapi import CMakeCodeModel
-from harness.system.files import contains
+from harness.system.files import contains, text_if_readable
 
 CTEST_SCRIPT = "CTestTestfile.cmake"
 _DECLARES = re.compile(rb"^\s*(add_test|include)\(", re.MULTILINE)
@@ -68,7 +68,7 @@ def _is_vendored(directory: Path, top: Path) -> bool:
     below = directory.relative_to(top)
     if is_vendored_path(below, ""):
         return True
-    if not (found := _SOURCE_DIRECTORY.search(_text(directory / CTEST_SCRIPT))):
+    if not (found := _SOURCE_DIRECTORY.search(text_if_readable(directory / CTEST_SCRIPT))):
         return False
     places = [Path(found[1]), *Path(found[1]).parents][: len(below.parts)]
     return any(is_foreign_project(place, places[-1].parent) for place in places)
@@ -88,7 +88,7 @@ def _read(script: Path, directory: Path, config: str, seen: set[Path]) -> Iterat
     seen.add(script)
     tests: dict[str, DeclaredTest] = {}
     applies = True
-    for command, written in parse_cmake_commands(_text(script)):
+    for command, written in parse_cmake_commands(text_if_readable(script)):
         words = [_ESCAPE.sub(r"\1", word) for word in written]
         match [command, *words]:
             case ["if" | "elseif", "CTEST_CONFIGURATION_TYPE", "MATCHES", pattern]:
@@ -111,9 +111,3 @@ def _read(script: Path, directory: Path, config: str, seen: set[Path]) -> Iterat
                 yield from _read(directory / name, directory, config, seen)
             case [_, "TEST_EXECUTABLE", *rest]:
                 yield DeclaredTest(name="", command=rest, directory=directory)
-
-
-def _text(script: Path) -> str:
-    with suppress(OSError, ValueError):
-        return script.read_text("utf-8", "replace")
-    return ""

@@ -7,7 +7,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from harness.cmake.cell_dir import CellDirectory
@@ -15,6 +14,7 @@ from harness.cmake.introspect import ninja_graph
 from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget, TranslationUnit
 from harness.cmake.introspect.manifest_edges import read_rule_name
 from harness.cmake.introspect.ninja_graph import NinjaStep
+from harness.system.files import text_if_readable
 
 FIRST_WITH_FILE_API = "3.14"
 _CACHE_ENTRY = re.compile(r'^"?([^\n"#/][^\n"]*?)"?:(\w+)=(.*)$', re.MULTILINE)
@@ -26,9 +26,9 @@ _OF_EVERY_DIRECTORY = re.compile(r"(edit|rebuild)_cache|test|install|list_instal
 
 def model_from_graph(tree: CellDirectory) -> CMakeCodeModel:
     """Return the model of a configured tree, as far as its steps and its cache show it."""
-    entries = _CACHE_ENTRY.findall(_text(tree.build / "CMakeCache.txt"))
+    entries = _CACHE_ENTRY.findall(text_if_readable(tree.build / "CMakeCache.txt"))
     cache = {name: value for name, kind, value in entries if kind not in ("INTERNAL", "STATIC")}
-    listed = _text(tree.build / "CMakeFiles/TargetDirectories.txt").splitlines()
+    listed = text_if_readable(tree.build / "CMakeFiles/TargetDirectories.txt").splitlines()
     homes = [Path(line) for line in listed if Path(line).parent.name == "CMakeFiles"]
     rules = ninja_graph.rules_by_output(tree.build)
     steps: defaultdict[str, list[tuple[str, NinjaStep]]] = defaultdict(list)
@@ -84,9 +84,3 @@ def _type_of(kind: str, output: str) -> str:
     if not _LIBRARY.fullmatch(output):
         return "EXECUTABLE"
     return "STATIC_LIBRARY" if output.endswith((".a", ".lib")) else "SHARED_LIBRARY"
-
-
-def _text(file: Path) -> str:
-    with suppress(OSError):
-        return file.read_text("utf-8", "replace")
-    return ""

@@ -111,11 +111,10 @@ def _ask(build: Path, *tool: str) -> str:
 
     It is cached until the build is generated again, which saves an unchanged cell five processes.
     """
-    is_ninjas = (build / "build.ninja").exists() and not (
-        build / makefiles.TARGETS_MAKEFILE
-    ).exists()
+    has_makefiles = (build / makefiles.TARGETS_MAKEFILE).exists()
+    uses_ninja = (build / "build.ninja").exists() and not has_makefiles
     # CMake writes the second whenever it generates a build, and a Makefile only if that differs.
-    generated = build / ("build.ninja" if is_ninjas else "CMakeFiles/cmake.check_cache")
+    generated = build / ("build.ninja" if uses_ninja else "CMakeFiles/cmake.check_cache")
     try:
         written = f"{version_of(generated)}\n"
     except OSError:
@@ -124,7 +123,7 @@ def _ask(build: Path, *tool: str) -> str:
     with suppress(OSError, ValueError):
         if (kept := memo.read_text("utf-8")).startswith(written):
             return kept.removeprefix(written)
-    manifest = [] if is_ninjas else ["-f", _equivalent_manifest(build, written)]
+    manifest = [] if uses_ninja else ["-f", _equivalent_manifest(build, written)]
     command: list[str | Path] = [build_tool_path("ninja"), *manifest, "-t", *tool]
     outcome = process.run_process(command, cwd=build, keep=2**31)
     if outcome.ok:
@@ -137,8 +136,8 @@ def _equivalent_manifest(build: Path, version: str) -> str:
     """Write the graph of a make or MSBuild tree as a manifest, once, and return its name."""
     name = f"{_MEMOS}/{digest(version)}.ninja"
     if not (build / name).exists():
-        is_makes = (build / makefiles.TARGETS_MAKEFILE).exists()
-        read = makefiles.edges_of_makefiles if is_makes else visual_studio.edges_of_solution
+        uses_make = (build / makefiles.TARGETS_MAKEFILE).exists()
+        read = makefiles.edges_of_makefiles if uses_make else visual_studio.edges_of_solution
         with replacing(build / name) as draft:
             draft.write_bytes(os.fsencode(f"builddir = {_MEMOS}\n{manifest_text(read(build))}"))
     return name

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.cell_dir import CellDirectory, build_tool_path
 from harness.cmake.diagnostics.first_error import shorten_message
+from harness.cmake.introspect.ninja_graph import OBJECT_SUFFIXES
 from harness.cmake.native_build import BuildResult
 from harness.system import process
 
@@ -32,7 +33,6 @@ _EXPECTS_MAKE = re.compile(
     r"|ninja: error: unknown target '\w+=|\b(flags\.make|build\.make|link\.txt|Makefile2?)\b"
     r"|(?<=: )[@+-]\w+: (command )?not found"
 )
-_COMPILED = re.compile(r"\.(o|obj)$")
 _FILE_NAME = re.compile(r"""[^\s'"`‘’:,()/\\]+""")  # noqa: RUF001
 
 
@@ -51,7 +51,7 @@ class NinjaObstacle(NamedTuple):
         name = self.missing
         return name is not None and any(name in line for line in _complaints(built))
 
-    def hid(self, before: str, error: str) -> bool:
+    def was_hiding(self, before: str, error: str) -> bool:
         """Say whether CMake's error with Makefiles is a further one, that `before` had hidden."""
         is_same = error.partition("): ")[0] == before.partition("): ")[0]
         return self.is_likely and not is_same and not _NAMES_A_GENERATOR.search(error)
@@ -101,9 +101,8 @@ def possible_race(built: BuildResult, made: Callable[[], Collection[str]]) -> st
     if name := _file_made_too_late(built, made):
         return f"a step does not wait for {name}"
     # make runs a custom command once for each target that lists its output, and at the same time.
-    is_located = any(each.file for each in built.diagnostics if each.severity == "error")
-    own = (name for name in built.failed if not _COMPILED.search(name))
-    custom = None if is_located else next(own, None)
+    own = (name for name in built.failed if not name.endswith(OBJECT_SUFFIXES))
+    custom = None if _has_error_in_a_file(built) else next(own, None)
     return custom and f"the command for {Path(custom).name} fails beside other steps"
 
 
@@ -129,11 +128,14 @@ def _obstacle(what: str, error: str, missing: str | None = None) -> NinjaObstacl
     return NinjaObstacle(f"{what} ({shorten_message(error)[:200].rstrip('. ')})", missing)
 
 
+def _has_error_in_a_file(built: BuildResult) -> bool:
+    return any(each.file for each in built.diagnostics if each.severity == "error")
+
+
 def _messages(built: BuildResult) -> list[str]:
     errors = [each.message for each in built.diagnostics if each.severity == "error"]
     # An error that begins with a source's name would have that source taken for the missing file.
-    is_located = any(each.file for each in built.diagnostics if each.severity == "error")
-    return errors if is_located else [*errors, built.error or ""]
+    return errors if _has_error_in_a_file(built) else [*errors, built.error or ""]
 
 
 def _complaints(built: BuildResult) -> list[str]:

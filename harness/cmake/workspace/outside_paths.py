@@ -36,8 +36,8 @@ def _belongs(path: Path, scan: CMakeProjectScan, checkout: Path | None) -> bool:
     """Say whether to copy an outside path. A parent is copied only if it is the project's."""
     if path not in scan.source.parents:
         # The copy gets a repository of its own.
-        is_gits = bool(checkout and path.is_relative_to(checkout / ".git"))
-        return path.drive.lower() == scan.source.drive.lower() and not is_gits
+        is_in_git_dir = bool(checkout and path.is_relative_to(checkout / ".git"))
+        return path.drive.lower() == scan.source.drive.lower() and not is_in_git_dir
     if _holds_everything(path):
         return False
     is_tested = path == scan.source.parent and bool(_USES_ITS_PARENT.fullmatch(scan.source.name))

@@ -76,7 +76,7 @@ def _with_makefiles_if_need_be(
         return generator_choice.unavailable_without_make(run, obstacle, "configure") or outcome
     log(f"The cell is configured again with Makefiles, because {obstacle.reason}.")
     second = configure_tree(run, log)
-    if second and outcome and not obstacle.hid(outcome.reason or "", second.reason or ""):
+    if second and outcome and not obstacle.was_hiding(outcome.reason or "", second.reason or ""):
         cmake.drop_generator()
         return outcome
     generator_choice.keep_makefiles(run, obstacle, is_proven=bool(outcome and not second))

@@ -106,9 +106,8 @@ class CellResolutionSteps:
 
     def compiler(self, request: CompilerRequest, libcxx: bool) -> ResolvedCompiler:
         """Choose the C++ compiler for a request, and the C compiler that goes with it."""
-        fortran = bool(_ENABLES_FORTRAN.search(self.matrix.needs.cmake_text)) and not os.getenv(
-            "FC"
-        )
+        enables_fortran = bool(_ENABLES_FORTRAN.search(self.matrix.needs.cmake_text))
+        fortran = enables_fortran and not os.getenv("FC")
         extras = CompilerExtras(libcxx=libcxx, fortran=fortran)
         found = choose_compiler(request, self.matrix.minimum, self.host, extras)
         cc = host_compilers(self.host).c_compiler(found.compiler) if found.compiler.cxx else None

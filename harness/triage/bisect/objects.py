@@ -20,7 +20,7 @@ def bisect_objects(triage: TriageContext, failure: TriagedFailure) -> None:
     """Find the source files whose objects make the case fail, and record them in the failure."""
     cell, runner = failure.example, triage.runner
     own, everything = runner.objects(cell, failure.binaries), runner.objects(cell)
-    if not everything and (build := runner.build_of(cell)) and build.is_msbuilds:
+    if not everything and (build := runner.build_of(cell)) and build.is_built_by_msbuild:
         triage.note(failure, f"No object file was swapped. {NO_COMMANDS}")
         return
     for donor in _donors(triage, failure):

@@ -40,7 +40,7 @@ class ExperimentBuildTree:
         return {s.output: s for s in steps if s.output.endswith(OBJECT_SUFFIXES) and s.file}
 
     @property
-    def is_msbuilds(self) -> bool:
+    def is_built_by_msbuild(self) -> bool:
         """Say whether MSBuild built the tree, whose objects can be neither listed nor swapped."""
         return (self.directory / f"ALL_BUILD{PROJECT_SUFFIX}").exists()
 
