@@ -72,6 +72,7 @@ offline = flag("--offline", help="Download nothing.")
 run_dir = argument("directory", metavar="[RUN]", type=PATH, default="reports/latest")
 shard = option("--shard", metavar="K/N", help="Only the Kth of N even parts of the cells.")
 select = repeatable("-k", "select", metavar="CELL_GLOB", help="Only cells whose whole id matches.")
+check = repeatable("--check", metavar="NAME", help="A check for every cell: package or headers.")
 
 matrix = combined(
     path("--source", "DIR", "The CMake project to build."),
@@ -87,6 +88,7 @@ matrix = combined(
 cells = combined(
     argument("file", metavar="[MATRIX]", type=PATH, required=False),
     matrix,
+    check,
     select,
     flag("--pairwise", help="Only enough cells to have every valid pair of values."),
 )
@@ -160,7 +162,7 @@ def pop_matrix(given: dict[str, Any]) -> model.Matrix:
             note = f"note: inferred --backend {backend}, since the project has device code"
             click.echo(note, err=True)
             axes["backend"] = [backend]
-    loaded = load_matrix(file, source=source, axes=axes, defines=defines)
+    loaded = load_matrix(file, source=source, axes=axes, defines=defines, checks=given.pop("check"))
     if SecretRedactor.combined:
         from harness.pipeline import variables_to_redact
 

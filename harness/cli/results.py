@@ -53,6 +53,7 @@ def diff(old: Path, new: Path, json: bool) -> None:
 @options.reporting
 @option("--matrix", "file", metavar="FILE", type=PATH, help="Require every cell of this matrix.")
 @options.matrix
+@options.check
 @repeatable("-k", "select", metavar="CELL_GLOB", help="Require only cells whose whole id matches.")
 @flag("--pairwise", help="Require only the cells that `run --pairwise` selects.")
 def merge(

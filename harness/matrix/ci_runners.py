@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.matrix.selectors import selector_matches, written_facts
-from harness.model.matrix import Cell, CiRunnerRule
+from harness.model.ci_runner import CiRunnerRule
+from harness.model.matrix import Cell
 
 _SYSTEM_BY_FAMILY = {"msvc": "windows", "clang-cl": "windows", "appleclang": "macos"}
 

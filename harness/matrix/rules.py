@@ -100,6 +100,18 @@ def _merged(rules: Sequence[model.OverrideRule]) -> model.OverrideRule:
         force_std=next((rule.force_std for rule in backwards if rule.force_std is not None), None),
         debug_information=any(rule.debug_information for rule in rules),
         options=model.BuildOptions(**{name: value for name, value in options if value is not None}),
+        checks=_merged_checks([rule.checks for rule in rules]),
+    )
+
+
+def _merged_checks(rules: Sequence[model.CheckSettings]) -> model.CheckSettings:
+    """Merge the settings of checks. Globs add up, and for the lists the later rule wins."""
+    return model.CheckSettings(
+        names=next((rule.names for rule in rules[::-1] if rule.names is not None), None),
+        requested=tuple(name for rule in rules for name in rule.requested),
+        consumers=next((r.consumers for r in rules[::-1] if r.consumers is not None), None),
+        added_headers=tuple(glob for rule in rules for glob in rule.added_headers),
+        skipped_headers=tuple(glob for rule in rules for glob in rule.skipped_headers),
     )
 
 

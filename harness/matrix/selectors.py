@@ -17,7 +17,8 @@ from harness.backends import BACKEND_AXES, BACKENDS, SDK_VERSION_AXES
 from harness.matrix.config import normalize
 from harness.matrix.config.document import TomlNode
 from harness.model.errors import suggest_spelling
-from harness.model.matrix import DEFAULTS, Cell, Selector, SelectorTerm, Value
+from harness.model.matrix import DEFAULTS, Cell, Value
+from harness.model.selector import Selector, SelectorTerm
 from harness.model.versions import satisfies, standard_rank
 
 _CLAUSE = rf"(?:[<>]=?|[=!~]=){normalize.VERSION}(?:\.\*)?"

@@ -6,7 +6,8 @@ from itertools import chain, islice
 
 from harness.matrix.selectors import CASE_KEYS, AxisValue, CellFacts, has_wildcard, selector_matches
 from harness.model.errors import suggest_spelling
-from harness.model.matrix import DEFAULTS, Matrix, Selector, TestRule
+from harness.model.matrix import DEFAULTS, Matrix, TestRule
+from harness.model.selector import Selector
 
 # Finding the nearest spelling compares every name, and a cell may have very many.
 _MOST_NOTES = 10

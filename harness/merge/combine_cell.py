@@ -35,7 +35,7 @@ def precedence(one: CellResultToMerge) -> tuple[object, ...]:
         cell.status is CellStatus.EXCLUDED,
         run.build_only,  # A build must not hide that the cell's tests could not be run.
         cell.status is CellStatus.UNAVAILABLE,
-        -sum(result.verdict not in results.NOT_EXERCISED for result in cell.tests),
+        -sum(r.is_test and r.verdict not in results.NOT_EXERCISED for r in cell.tests),
         -run.started,
     )
 
@@ -104,7 +104,7 @@ def _conclusion(first: CellResult, tests: Sequence[CaseResult]) -> tuple[CellSta
         return first.status, first.reason if red == own else f"{counted(red, 'case')} failed"
     if count := sum(result.cause is results.NotRunCause.NO_DEVICE for result in tests):
         return CellStatus.BUILT, f"{counted(count, 'case')} had no device in any of the merged runs"
-    if all(result.verdict in results.NOT_EXERCISED for result in tests):
+    if all(result.verdict in results.NOT_EXERCISED for result in tests if result.is_test):
         return CellStatus.BUILT, "no case ran"
     return CellStatus.PASSED, None
 

@@ -133,6 +133,13 @@ class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
     compiled: dict[str, float] = {}
 
 
+class DiagnosticsFound(_Event, tag="DiagnosticsFound", frozen=True, kw_only=True):
+    """A step has printed these diagnostics. They add to those of the cell's build."""
+
+    cell: str
+    diagnostics: tuple[results.CompilerDiagnostic, ...]
+
+
 class BuildLeftIncomplete(_Event, tag="BuildFellShort", frozen=True, kw_only=True):
     """A failed build left these programs unbuilt, or these tests unrun. Such events add up."""
 
@@ -265,6 +272,7 @@ Event = (
     | WaitsRecorded
     | BuildProgressed
     | BuildFinished
+    | DiagnosticsFound
     | BuildLeftIncomplete
     | BuildSaved
     | CellNoteAdded

@@ -13,6 +13,9 @@ from typing import NamedTuple
 
 from harness.backends import BACKEND_AXES, BACKENDS
 from harness.backends.base import Backend
+from harness.model.ci_runner import CiRunnerRule
+from harness.model.selector import Selector
+from harness.model.steps import ProjectStep
 
 Value = str | int
 
@@ -74,19 +77,6 @@ class Cell:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SelectorTerm:
-    """One alternative of a selector: a glob over the name, a version specifier, or both."""
-
-    pattern: str | None = None
-    specifier: str | None = None
-    alias: str | None = None
-    """This name matches as it is written, even before its version is known."""
-
-
-Selector = Mapping[str, tuple[SelectorTerm, ...]]
-
-
-@dataclass(frozen=True, kw_only=True)
 class ExcludeRule:
     """An [[exclude]] rule, which leaves out the cells that `when` selects."""
 
@@ -105,6 +95,24 @@ class BuildOptions(NamedTuple):
     openmp: bool | None = None
     fast_math: bool | None = None
     vector_isa: str | None = None
+    coverage: bool | None = None
+
+
+class CheckSettings(NamedTuple):
+    """Which checks a cell gets, and what they look at. None leaves a setting as it is."""
+
+    names: tuple[str, ...] | None = None
+    requested: tuple[str, ...] = ()
+    """These were given with --check, so no rule takes them away."""
+    consumers: tuple[str, ...] | None = None
+    """These directories are relative to the source directory."""
+    added_headers: tuple[str, ...] = ()
+    skipped_headers: tuple[str, ...] = ()
+
+    @property
+    def enabled(self) -> frozenset[str]:
+        """Return the names of the checks to run."""
+        return frozenset((*(self.names or ()), *self.requested))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +136,7 @@ class OverrideRule:
     debug_information: bool = False
     """If true, every target gets it. No key of a matrix file sets this."""
     options: BuildOptions = field(default_factory=BuildOptions)
+    checks: CheckSettings = field(default_factory=CheckSettings)
 
     def flags_for(self, language: str) -> tuple[str, ...]:
         """Return the flags for the compiler of one of CMake's languages."""
@@ -156,20 +165,6 @@ class TestRule:
     skip: str | None = None
     """This is the reason why the cases are not run. An empty one undoes an earlier rule."""
     env: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CiRunnerRule:
-    """A [[runner]] rule, which says where a CI service runs the cells that `when` selects.
-
-    None leaves a setting as it is.
-    """
-
-    when: Selector
-    labels: tuple[str, ...] | None
-    image: str | None
-    system: str | None
-    build_only: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,6 +277,7 @@ class Matrix:
     flags: tuple[str, ...]
     """These command-line flags, together with `path`, give this matrix."""
     runners: tuple[CiRunnerRule, ...] = ()
+    steps: tuple[ProjectStep, ...] = ()
     needs: ProjectRequirements = field(default_factory=ProjectRequirements)
     content: str = field(default="", repr=False)
     """This is the file and `-D` as JSON, without the paths of the source and the compilers."""
@@ -294,5 +290,6 @@ class Matrix:
     @cached_property
     def effective_axes(self) -> frozenset[str]:
         """Return the axes that some rule other than an exclude selects on."""
-        groups = (self.overrides, self.tests, self.runners, self.pytest or (), self.dependencies)
+        settings = (self.overrides, self.tests, self.runners, self.dependencies)
+        groups = (*settings, self.pytest or (), self.steps)
         return frozenset(axis for rules in groups for rule in rules for axis in rule.when)

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from harness.model.changes import RunChanges
 from harness.model.findings import TriageResult
+from harness.model.steps import step_stage
 
 FORMAT = 1
 """This is the version of the journal's format and of the JSON output."""
@@ -69,6 +70,7 @@ RED = BROKEN | {CellStatus.FAILED}
 """A cell with one of these statuses makes the run fail."""
 FAILING = frozenset({Verdict.FAILED, Verdict.CRASHED, Verdict.TIMED_OUT, Verdict.UNEXPECTED_PASS})
 NOT_EXERCISED = frozenset({Verdict.SKIPPED, Verdict.DISABLED, Verdict.NOT_RUN})
+_TESTING_STAGES = ("", step_stage("test"))
 
 
 class SourceRevision(Struct, frozen=True, kw_only=True):
@@ -151,6 +153,13 @@ class CaseResult(Struct, frozen=True, kw_only=True, gc=False):
     """If true, the case is flaky, and no experiment, retry or rule makes that acceptable."""
     fails_after: tuple[str, ...] = ()
     """If the case passes alone, it fails when these binaries, its own too, run in series."""
+    stage: str = ""
+    """A check or a step gave this result: `package`, `headers`, `after-build` and so on."""
+
+    @property
+    def is_test(self) -> bool:
+        """Return whether this result tests the code. A check's, or an earlier step's, does not."""
+        return self.stage in _TESTING_STAGES
 
     @property
     def is_red(self) -> bool:
@@ -270,8 +279,9 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     @property
     def ran_no_case(self) -> bool:
         """Return whether the cell reached its tests and did not fail, but no case really ran."""
-        was_tested = bool(self.tests) or any(span.stage == "test" for span in self.stages)
-        is_idle = all(result.verdict in NOT_EXERCISED for result in self.tests)
+        tests = [result for result in self.tests if result.is_test]
+        was_tested = bool(tests) or any(span.stage == "test" for span in self.stages)
+        is_idle = all(result.verdict in NOT_EXERCISED for result in tests)
         return self.status in (CellStatus.BUILT, CellStatus.PASSED) and was_tested and is_idle
 
 

@@ -23,6 +23,7 @@ class _CellState:
     waits: dict[int, tuple[model.ResourceWait, ...]] = field(default_factory=dict)
     """This maps the index of a stage to its waits."""
     built: events.BuildFinished | None = None
+    of_steps: list[model.CompilerDiagnostic] = field(default_factory=list)
     unbuilt: list[str] = field(default_factory=list)
     never_ran: list[str] = field(default_factory=list)
     finished: events.CellFinished | None = None
@@ -44,6 +45,9 @@ class _CellState:
         fields["notes"] += tuple(dict.fromkeys(self.notes))
         if built := self.built:
             fields |= {"diagnostics": built.diagnostics, "compiled": built.compiled}
+        if self.of_steps:
+            diagnostics = (*fields.get("diagnostics", ()), *self.of_steps)
+            fields["diagnostics"] = tuple(dict.fromkeys(diagnostics))
         return CellResult(
             **fields,
             seconds=round(now - self.stages[0].at, 3) if self.stages else 0.0,
@@ -110,6 +114,8 @@ class RunState:
                 self._cells[cell].saved_build = event
             case events.BuildFinished(cell=cell):
                 self._cells[cell].built = event
+            case events.DiagnosticsFound(cell=cell):
+                self._cells[cell].of_steps += event.diagnostics
             case events.CellNoteAdded(cell=cell):
                 self._cells[cell].notes.append(event.text)
             case events.SettingInferred(cell=cell):

@@ -20,13 +20,14 @@ from harness.results.history.left_out_cells import ExcludedCellsHistory
 
 JOURNAL = {
     "BuildFellShort": "at cell unbuilt never_ran",
+    "DiagnosticsFound": "at cell diagnostics",
     "BuildFinished": "at cell diagnostics compiled",
     "BuildFinished.diagnostics": "severity file line column message flag text",
     "BuildProgressed": "at cell done total",
     "CasesFinished": "at cell results provisional",
     "CasesFinished.results": (
         "binary case verdict seconds message cause output labels attempts unconfirmed forbidden "
-        "fails_after"
+        "fails_after stage"
     ),
     "CasesFinished.results.verdict": (
         "crashed disabled expected-failure failed flaky not-run passed skipped timed-out "

@@ -7,13 +7,14 @@ from os import PathLike
 from pathlib import Path
 
 from harness.matrix.axes import AxisValueReader, read_cells
-from harness.matrix.config import normalize, sections
+from harness.matrix.config import normalize, sections, steps
+from harness.matrix.config.ci_runners import ci_runner
 from harness.matrix.config.dependencies import dependency
 from harness.matrix.config.document import TomlNode, read_document
 from harness.matrix.config.schema import FORMAT, MATRIX
 from harness.matrix.selectors import SelectorReader
 from harness.model.errors import UsageError
-from harness.model.matrix import LEADING_AXES, Matrix, OverrideRule
+from harness.model.matrix import LEADING_AXES, CheckSettings, Matrix, OverrideRule
 
 _DEFAULT_MINIMUM = {"gcc": "11.4"}
 
@@ -24,12 +25,13 @@ def load_matrix(
     source: str | PathLike[str] | None = None,
     axes: Mapping[str, Sequence[str | int]] | None = None,
     defines: Mapping[str, str | int | bool] | None = None,
+    checks: Sequence[str] = (),
 ) -> Matrix:
     """Read a matrix file, or make a matrix from the arguments if only `source` is given.
 
     `source` replaces the project's source directory, and `defines` win over every rule. Each of
-    `axes` replaces that axis, and drops the includes that have other values on it. Raise
-    HarnessError for a bad matrix.
+    `axes` replaces that axis, and drops the includes that have other values on it. Every cell
+    gets the `checks`. Raise HarnessError for a bad matrix.
     """
     if path is None and source is None:
         raise UsageError("nothing to build. Give a matrix file, or --source DIR.")
@@ -52,7 +54,10 @@ def load_matrix(
     else:
         directory = sections.source_dir(document["project"]["source"], base)
     project = sections.project(document["project"], base, directory, python)
-    given = sections.defines(TomlNode(defines, "-D"))
+    given = OverrideRule(
+        defines=sections.defines(TomlNode(defines, "-D")),
+        checks=CheckSettings(requested=steps.check_names(TomlNode(checks, "--check"))),
+    )
     minimum = sections.minimum(document["minimum"])
     return Matrix(
         path=file,
@@ -66,25 +71,30 @@ def load_matrix(
         pytest=sections.pytest_suites(suites, project.source, selectors) if suites else None,
         dependencies=dependencies,
         flags=(*(["--source", str(source)] if source else []), *_flags(flagged, given)),
-        runners=tuple(sections.ci_runner(node, selectors) for node in document["runner"].items()),
+        runners=tuple(ci_runner(node, selectors) for node in document["runner"].items()),
+        steps=steps.steps(document["step"], selectors),
         content=_content(document, given),
     )
 
 
 def _overrides(
-    document: TomlNode, given: Mapping[str, str], reader: SelectorReader, base: Path, source: Path
+    document: TomlNode, given: OverrideRule, reader: SelectorReader, base: Path, source: Path
 ) -> tuple[OverrideRule, ...]:
-    """Return the overrides in order: [project], each [[override]], and the defines from -D."""
-    nodes = [document["project"], *document["override"].items()]
-    written = (_anchor_toolchain(sections.override(node, reader), [base, source]) for node in nodes)
-    return *written, _anchor_toolchain(OverrideRule(defines=given), [Path(), source])
+    """Return the overrides in order: [project], each [[override]], and the command line's."""
+    written = (
+        replace(sections.override(node, reader), checks=steps.check_settings(node, base, source))
+        for node in [document["project"], *document["override"].items()]
+    )
+    anchored = (_anchor_toolchain(rule, [base, source]) for rule in written)
+    return *anchored, _anchor_toolchain(given, [Path(), source])
 
 
-def _content(document: TomlNode, defines: Mapping[str, str]) -> str:
-    """Return the file and the defines as JSON, without the paths of the source and compilers."""
+def _content(document: TomlNode, given: OverrideRule) -> str:
+    """Return the file, -D and --check as JSON, without the paths of the source and compilers."""
     project = {key: value for key, value in document["project"].table().items() if key != "source"}
     content = {key: value for key, value in document.table().items() if key != "compilers"}
-    return json.dumps([content | {"project": project}, defines], sort_keys=True, default=str)
+    parts = [content | {"project": project}, given.defines, *sorted(given.checks.requested)]
+    return json.dumps(parts, sort_keys=True, default=str)
 
 
 def _anchor_toolchain(rule: OverrideRule, directories: Sequence[Path]) -> OverrideRule:
@@ -116,12 +126,14 @@ def _flag(axis: str) -> str:
     return f"--{axis}" if axis in LEADING_AXES else f"--axis {axis}"
 
 
-def _flags(axes: Mapping[str, TomlNode], defines: Mapping[str, str]) -> list[str]:
-    """Return the command-line flags that give these axes and defines."""
+def _flags(axes: Mapping[str, TomlNode], given: OverrideRule) -> list[str]:
+    """Return the command-line flags that give these axes, defines and checks."""
     flags: list[str] = []
     for axis, node in axes.items():
         for text in node.texts():
             flags += [f"--{axis}", text] if axis in LEADING_AXES else ["--axis", f"{axis}={text}"]
-    for name, value in defines.items():
+    for name, value in given.defines.items():
         flags += ["-D", f"{name}={value}"]
+    for check in given.checks.requested:
+        flags += ["--check", check]
     return flags

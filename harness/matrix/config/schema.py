@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from harness.backends import BACKEND_AXES, BACKENDS
 from harness.backends.cuda import CUDA_COMPONENTS
 from harness.matrix.config import normalize
+from harness.matrix.config.ci_runners import RUNNER_KEYS
 from harness.matrix.config.schema_types import BooleanSchema, ListSchema, ScalarSchema, TableSchema
+from harness.model.steps import CHECKS, STEP_PLACES
 
 FORMAT = 1
 
@@ -67,12 +69,19 @@ _WHEN = _lists(f"The cells that this rule applies to. {_SELECTS}", _AXES)
 _DEFINES = TableSchema("CMake defines. true is ON, and a list is joined with ;", others=_SETTING)
 _ENV = TableSchema("Environment variables.", others=_SETTING)
 
+_HEADERS = {
+    "add": ListSchema("Globs within the source, for further headers that must compile alone."),
+    "skip": ListSchema("Globs within the source, for headers to leave out."),
+}
 _FOR_ANY_CELLS = {
     "defines": _DEFINES,
     "targets": ListSchema("The targets to build. By default, `all` and what the tests need."),
     "preset": ScalarSchema("A CMake configure preset to start from."),
     "generator": ScalarSchema("CMake's generator.", examples=normalize.GENERATORS),
     "force_std": BooleanSchema("Give every target the cell's standard, whatever the project says."),
+    "checks": ListSchema("The checks to run after the build.", ScalarSchema(examples=CHECKS)),
+    "consumers": ListSchema("CMake projects within the source, to build against the package."),
+    "headers": TableSchema("Changes to the headers that the checks compile.", _HEADERS),
 }
 _PROJECT = {
     "source": ScalarSchema("The directory with the top CMakeLists.txt, relative to this file."),
@@ -93,6 +102,7 @@ _OPTIONS = {
     "openmp": BooleanSchema("Enable OpenMP."),
     "fast_math": BooleanSchema("Allow floating-point arithmetic that does not follow IEEE 754."),
     "vector_isa": ScalarSchema("The vector instructions to use.", examples=_ISAS),
+    "coverage": BooleanSchema("Measure which lines the tests run."),
 }
 _OVERRIDE = {
     "when": _WHEN,
@@ -138,12 +148,15 @@ _PYTEST = {
     "name": ScalarSchema("The suite's name as a binary, in rules and results. By default, pytest."),
     "pythonpath": ListSchema("Directories within the build tree to put on PYTHONPATH."),
 }
-_RUNNER = {
+_RUNNER = {"when": _WHEN, **RUNNER_KEYS}
+_STEP = {
     "when": _WHEN,
-    "system": ScalarSchema("The runner's operating system.", examples=normalize.SYSTEMS),
-    "labels": ListSchema("GitHub's runs-on, or GitLab's tags."),
-    "image": ScalarSchema("A container image."),
-    "build_only": BooleanSchema("Run no tests. By default, true for a GPU cell without labels."),
+    "name": ScalarSchema("The name under which the step's result is reported."),
+    "run": ListSchema("A program and its arguments, which no shell reads.", _ARGUMENT),
+    "after": ScalarSchema("The stage that it follows. By default, build.", examples=STEP_PLACES),
+    "artifacts": ListSchema("Globs in the build directory, for files to keep with the run."),
+    "conda": ListSchema("The specs of packages on conda-forge, which provide its programs."),
+    "timeout": ScalarSchema("The time limit, in seconds. By default, an hour.", _SECONDS),
 }
 _ARCHIVE = {
     "url": ScalarSchema("A URL, or a path relative to this file."),
@@ -184,6 +197,7 @@ _SECTIONS = {
     "override": TableSchema("Settings for some cells. Later rules win.", _OVERRIDE).repeated(),
     "tests": TableSchema("How some tests are run. Later rules win.", _TESTS).repeated(),
     "pytest": TableSchema("A pytest suite to run on each build.", _PYTEST, ("path",)).repeated(),
+    "step": TableSchema("A command to run in each cell.", _STEP, ("name", "run")).repeated(),
     "runner": TableSchema("Where an exported CI workflow runs some cells.", _RUNNER).repeated(),
     "dependencies": TableSchema("Prefixes for CMAKE_PREFIX_PATH, by name.", others=_SOURCES),
 }

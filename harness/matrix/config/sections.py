@@ -101,10 +101,10 @@ def override(node: TomlNode, selectors: SelectorReader) -> model.OverrideRule:
         when=selectors.read(node["when"]),
         defines=defines(node["defines"]),
         env=_variables(node["env"]),
-        flags=_words(node["flags"]),
-        c_flags=_words(node["c_flags"]),
-        cuda_flags=_words(node["cuda_flags"]),
-        link_flags=_words(node["link_flags"]),
+        flags=command_words(node["flags"]),
+        c_flags=command_words(node["c_flags"]),
+        cuda_flags=command_words(node["cuda_flags"]),
+        link_flags=command_words(node["link_flags"]),
         preset=node["preset"].optional(str),
         generator=node["generator"].optional(normalize.generator),
         targets=tuple(dict.fromkeys(node["targets"].texts())) if node["targets"] else None,
@@ -132,7 +132,7 @@ def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
     return model.TestRule(
         when=selectors.read(node["when"], cases=True),
         gpus=node["gpus"].optional(_count),
-        launcher=_words(node["launcher"]) if node["launcher"] else None,
+        launcher=command_words(node["launcher"]) if node["launcher"] else None,
         timeout=node["timeout"].optional(read_seconds),
         run=node["run"].switch(),
         processes_per_gpu=sharing.optional(_count),
@@ -140,7 +140,7 @@ def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
         split=node["split"].switch(),
         known_failure=node["known_failure"].optional(partial(_reason, node.key)),
         allow_flaky=node["allow_flaky"].switch(),
-        args=_words(node["args"]) if node["args"] else None,
+        args=command_words(node["args"]) if node["args"] else None,
         skip=node["skip"].optional(partial(_reason, node.key)),
         env=_variables(node["env"]),
     )
@@ -153,26 +153,6 @@ def _reason(rule: str, text: str) -> str:
     show.
     """
     return {"true": f"by the rule {rule}", "false": ""}.get(text.strip().lower(), text)
-
-
-def ci_runner(node: TomlNode, selectors: SelectorReader) -> model.CiRunnerRule:
-    """Read one [[runner]] rule."""
-    labels = node["labels"]
-    if labels and not labels.items():
-        labels.fail("an empty list of labels selects no runner. Add a label, or remove the key.")
-    return model.CiRunnerRule(
-        when=selectors.read(node["when"]),
-        labels=tuple(label.read(_runner_name) for label in labels.items()) if labels else None,
-        image=node["image"].optional(_runner_name),
-        system=node["system"].optional(normalize.one_of("system", normalize.SYSTEMS)),
-        build_only=node["build_only"].switch(),
-    )
-
-
-def _runner_name(text: str) -> str:
-    if not re.fullmatch(r"\S.{0,254}", text) or not text.isprintable():
-        raise ValueError(f"{text[:40]!r} is not a name. Give one line of 1 to 255 characters.")
-    return text
 
 
 def pytest_suites(
@@ -191,7 +171,7 @@ def pytest_suites(
             when=selectors.read(node["when"]),
             name=name,
             paths=node["path"].texts(),
-            arguments=_words(node["args"]),
+            arguments=command_words(node["args"]),
             pythonpath=node["pythonpath"].texts(),
         )
     return tuple(suites.values())
@@ -220,7 +200,7 @@ def read_seconds(text: str) -> float:
     raise ValueError(f"'{text}' is not a time. Give a number of seconds above 0.")
 
 
-def _words(node: TomlNode) -> tuple[str, ...]:
+def command_words(node: TomlNode) -> tuple[str, ...]:
     """Read a command's words, from a list or from one string that is split as a shell would."""
     return tuple(node.read(_split)) if isinstance(node.value, str) else node.texts()
 

@@ -37,7 +37,12 @@ def names_in_several_binaries(results: Iterable[CaseResult]) -> set[str]:
 
 
 def debugger_flags(result: CaseResult, ambiguous: Container[str]) -> str:
-    """Return the rest of a shell command, which starts the debugger on a case."""
+    """Return the rest of a shell command, which starts the debugger on a case.
+
+    The result of a check or a step has no case to debug, and gets an empty string.
+    """
+    if result.stage:
+        return ""
     # A case that passes alone has to be debugged with the cases before it.
     name = result.binary if result.fails_after else result.case or result.binary
     flags = ["--case", name, *(["--binary", result.binary] if name in ambiguous else [])]
@@ -49,5 +54,5 @@ def debug_command(
     run: Run, cell: CellResult, result: CaseResult, directory: str | None
 ) -> str | None:
     """Return the command that starts a debugger on a case. `directory` is as in `shell_command`."""
-    command = shell_command(run, cell, directory)
+    command = None if result.stage else shell_command(run, cell, directory)
     return command and f"{command} {debugger_flags(result, names_in_several_binaries(cell.tests))}"

@@ -77,7 +77,8 @@ def describe_unbuilt(cell: CellResult) -> dict[str, str]:
     programs = [name for name in cell.unbuilt if name not in cell.never_ran]
     lists = {"never ran": cell.never_ran, "not built": programs}
     texts = {label: one_line(list_names(each, _MAX_NAMES)) for label, each in lists.items() if each}
-    return texts or ({} if cell.tests else {"never ran": "all of its tests"})
+    was_tested = any(result.is_test for result in cell.tests)
+    return texts or ({} if was_tested else {"never ran": "all of its tests"})
 
 
 def reproduce_command(run: Run, cell: CellResult, result: CaseResult | None = None) -> str | None:

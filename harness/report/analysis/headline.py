@@ -110,7 +110,8 @@ def _shortfall(cell: CellResult) -> str:
     if cell.below_default_minimum:
         return "has a compiler below the default minimum"
     if cell.ran_no_case:
-        return f"ran no case ({model.tally(test.verdict for test in cell.tests) or cell.reason})"
+        verdicts = model.tally(result.verdict for result in cell.tests if result.is_test)
+        return f"ran no case ({verdicts or cell.reason})"
     causes = [r.cause for r in cell.tests if r.cause and r.cause is not NotRunCause.UNREGISTERED]
     return f"did not run {counted(len(causes), 'case')} ({model.tally(causes)})"
 

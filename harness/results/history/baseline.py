@@ -114,7 +114,7 @@ def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
     stages = {span.stage for span in cell.stages}
     built = "build" in stages or bool(cell.diagnostics)
     # This is decided for each cell, because a merged run may have cells that were only built.
-    tested = bool(tests) or "test" in stages
+    tested = "test" in stages or any(test.is_test for test in tests)
     return CellRunRecord(
         at=run.started + (cell.stages[-1].start if cell.stages else 0),
         tested=tested,

@@ -109,7 +109,7 @@ def _load_run_matrix(origin: RunInvocation, options: TriageOptions) -> Matrix:
             defines[name] = rest
         elif flag == "--source":
             named = value
-        else:
+        elif flag != "--check":
             axis, value = (name, rest) if flag == "--axis" else (flag[2:], value)
             axes.setdefault(axis, []).append(value)
     defines |= options.defines
