@@ -58,6 +58,8 @@ class PackedCell(Struct, frozen=True, kw_only=True):
     log: str | None = None
     diagnostics: tuple[results.CompilerDiagnostic, ...] = ()
     build: ArchivedBuild | None = field(default=None, name="cargo")
+    stage_results: tuple[results.CaseResult, ...] = ()
+    """The checks, and the steps before the tests, gave these where the cell was built."""
 
     @property
     def id(self) -> str:

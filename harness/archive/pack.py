@@ -17,6 +17,7 @@ from zlib_ng import gzip_ng_threaded
 from harness.archive.contents import PackOptions, contents_of
 from harness.archive.manifest import LOGS, MANIFEST, ArchiveManifest, PackedCell, system_name
 from harness.cmake import (
+    AFTER_STEPS,
     BUILT,
     CheckpointStore,
     SourceCopy,
@@ -27,7 +28,14 @@ from harness.cmake import (
 from harness.matrix import select_by_globs
 from harness.model import events
 from harness.model.errors import RunStopped, UsageError
-from harness.model.results import CellResult, CellStatus, PlannedCell, SourceRevision
+from harness.model.results import (
+    CaseResult,
+    CellResult,
+    CellStatus,
+    NotRunCause,
+    PlannedCell,
+    SourceRevision,
+)
 from harness.pipeline import BuiltCell, delete_built_cell, encode_record, load_built_cell
 from harness.results import RunState, cell_logs, read_events, resolve_run_directory
 from harness.system.files import replacing
@@ -52,7 +60,9 @@ def pack_run(
     """
     started, journal = read_events(directory)
     state, saved, built_ids = RunState(started, directory), {}, set[str]()
+    whole = RunState(started, directory)
     for event in journal:
+        whole.apply(event)
         if isinstance(event, events.CellReset):
             built_ids.discard(event.cell)
         # Ignore what a cell's tests did here. The machine that gets the archive runs them itself.
@@ -61,8 +71,9 @@ def pack_run(
         if isinstance(event, events.BuildSaved):
             saved[event.cell] = event
             built_ids.add(event.cell)
-    run = state.result()
+    run, ends = state.result(), {cell.id: cell for cell in whole.result().cells}
     chosen = select_by_globs(run.cells, select)
+    built_ids -= {id for id, cell in ends.items() if _has_unfinished_checks(cell)}
     if not any(cell.id in built_ids for cell in chosen):
         if {c.status for c in chosen} & {CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED}:
             raise UsageError(
@@ -78,7 +89,7 @@ def pack_run(
         shard=run.shard and run.shard.of_only(cell.id for cell in chosen),
         system=system_name(),
         errors=run.errors,
-        cells=tuple(_packed_cell(cell, built=cell.id in built_ids) for cell in chosen),
+        cells=tuple(_packed_cell(c, ends[c.id], built=c.id in built_ids) for c in chosen),
     )
     # Every command locks the cells in this order, so that two cannot wait for each other.
     built = sorted((saved[c.id] for c in chosen if c.id in built_ids), key=lambda each: each.home)
@@ -93,11 +104,16 @@ def pack_run(
 
 
 def pack_cell(
-    built: BuiltCell, source: SourceRevision, file: Path, options: PackOptions, stop: Event
+    built: BuiltCell,
+    results: tuple[CaseResult, ...],
+    source: SourceRevision,
+    file: Path,
+    options: PackOptions,
+    stop: Event,
 ) -> PackResult:
     """Write an archive of one built cell, with no logs. The caller holds the cell's lock."""
     planned = PlannedCell(id=built.cell.id, axes=dict(built.cell.axes), status=CellStatus.READY)
-    cells, system = (PackedCell(planned=planned),), system_name()
+    cells, system = (PackedCell(planned=planned, stage_results=results),), system_name()
     manifest = ArchiveManifest(source=source, shard=None, system=system, errors=(), cells=cells)
     return _write_archive(file, manifest, [built], None, options, stop)
 
@@ -144,7 +160,8 @@ def _lock_and_verify(
         hold_shared_files(home, found.top, held, stop)
         source_copy = SourceCopy.as_last_copied(home, found.original)
     checkpoints = CheckpointStore(home, source_copy)
-    if not (found and found.build_id == event.build_id and (built := checkpoints.load(BUILT))):
+    built = checkpoints.load(BUILT) and (checkpoints.load(AFTER_STEPS) or checkpoints.load(BUILT))
+    if not (found and found.build_id == event.build_id and built):
         raise UsageError(
             f"{event.cell} has been built anew in {home} since that run. "
             "Pack the later run, or run the cell again."
@@ -166,12 +183,23 @@ def _lock_and_verify(
     return found, source_copy
 
 
-def _packed_cell(cell: CellResult, *, built: bool) -> PackedCell:
-    """Return a cell's manifest entry, still without its build."""
+def _has_unfinished_checks(cell: CellResult) -> bool:
+    """Say whether a run ended during a check or a step that comes before the cell's tests."""
+    return any(r.cause is NotRunCause.INTERRUPTED for r in cell.tests if not r.is_test)
+
+
+def _packed_cell(cell: CellResult, end: CellResult, *, built: bool) -> PackedCell:
+    """Return a cell's manifest entry, still without its build.
+
+    `cell` is as it was when its build was saved, and `end` as the run left it.
+    """
     planned = PlannedCell(**{name: getattr(cell, name) for name in PlannedCell.__struct_fields__})
     if built:
         planned = structs.replace(planned, status=CellStatus.READY, reason=None)
-    return PackedCell(planned=planned, log=cell.log, diagnostics=cell.diagnostics)
+    results = tuple(result for result in end.tests if not result.is_test)
+    return PackedCell(
+        planned=planned, log=cell.log, diagnostics=end.diagnostics, stage_results=results
+    )
 
 
 def _logs(run_dir: Path | None, cell: str) -> dict[PurePosixPath, Path]:

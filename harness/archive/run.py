@@ -66,7 +66,7 @@ def run_archive(
             archive = ExtractedArchive(
                 extracted, manifest.system, context, restorer, may_install=True
             )
-            in_parallel(archive.run_cell, builds.values(), context)
+            in_parallel(archive.run_cell, [cell for cell in cells if cell.build], context)
         failed_fast = context.failed_fast.is_set()
         # A cell's missing targets were noted when it was built.
         note_missing_tests(journal, dict.fromkeys(builds, ()), options, failed_fast=failed_fast)
@@ -92,6 +92,8 @@ def _replay_build(cell: PackedCell, extracted: Path, context: RunContext) -> Non
         context.emit(events.BuildFinished(cell=cell.id, diagnostics=cell.diagnostics))
     status, reason = cell.planned.status, cell.planned.reason
     if not cell.build and status not in LEFT_OUT:
+        if cell.stage_results:
+            context.emit(events.CasesFinished(cell=cell.id, results=cell.stage_results))
         context.emit(events.CellFinished(cell=cell.id, status=status, reason=reason, log=cell.log))
 
 
@@ -101,7 +103,5 @@ def run_single_cell(
     """Extract an archive of one built cell into a directory, and test the cell in an open run."""
     manifest = read_manifest(file)
     extract_archive(file, into, context.stop)
-    build = manifest.cells[0].build
-    assert build
-    may_install = not context.host.offline
-    ExtractedArchive(into, manifest.system, context, restorer, may_install).run_cell(build)
+    archive = ExtractedArchive(into, manifest.system, context, restorer, not context.host.offline)
+    archive.run_cell(manifest.cells[0])

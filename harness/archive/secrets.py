@@ -48,7 +48,8 @@ def without_secrets(built: BuiltCell) -> tuple[BuiltCell, tuple[str, ...]]:
         for rule in built.rules
     )
     error = built.error and redactor.text(built.error)
-    built = structs.replace(built, tree=tree, rules=rules, error=error)
+    steps = tuple(replace(step, run=tuple(words(step.run))) for step in built.steps)
+    built = structs.replace(built, tree=tree, rules=rules, error=error, steps=steps)
     return structs.replace(built, secret_defines={}, ignored=()), tuple(sorted(withheld))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.archive.cell_cmake import provide_cmake
-from harness.archive.manifest import LIBRARIES, ArchivedBuild, system_name
+from harness.archive.manifest import LIBRARIES, ArchivedBuild, PackedCell, system_name
 from harness.archive.relocate import CellRelocator, TempPathRestorer
 from harness.archive.secrets import read_built_in_secrets
 from harness.cache import eviction, fetch, layout
@@ -40,11 +40,15 @@ class ExtractedArchive:
     context: RunContext
     restorer: TempPathRestorer
     may_install: bool
-    """If true, the CMake of a cell that has its own is installed where this host lacks it."""
+    """If true, a cell's own CMake and its steps' tools are installed if this host lacks them."""
 
-    def run_cell(self, build: ArchivedBuild) -> None:
-        """Unpack and test one of the archive's cells."""
+    def run_cell(self, cell: PackedCell) -> None:
+        """Unpack and test one of the archive's cells, which has a build."""
+        build = cell.build
+        assert build
         run = CellRun(build.built_cell.cell, self.context)
+        run.may_install = self.may_install
+        run.stage_results.adopt(cell.stage_results)
         run_cell(run, (lambda run: self._unpack(run, build), *TEST_STAGES))
 
     def _unpack(self, run: CellRun, build: ArchivedBuild) -> CellOutcome:
@@ -53,9 +57,7 @@ class ExtractedArchive:
             return CellOutcome(CellStatus.UNAVAILABLE, f"{built_on}. Test it on a matching host.")
         directory, tree = self.directory / run.id, build.built_cell.tree
         cmake, version = tree.cmake, tree.cmake_version
-        if cmake and not (
-            cmake := provide_cmake(run, cmake, version, may_install=self.may_install)
-        ):
+        if cmake and not (cmake := provide_cmake(run, cmake, version)):
             lack = f"the cell's tests need CMake {version}, which is not on this host"
             advice = "Check the network and HARNESS_CHANNEL, so that it can be installed."
             return CellOutcome(CellStatus.UNAVAILABLE, f"{lack}. {advice}")

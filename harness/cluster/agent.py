@@ -37,7 +37,7 @@ from harness.pipeline import (
     run_cell,
     variables_to_redact,
 )
-from harness.results import LOGS, RunDirectory, SecretRedactor, clear_artifacts, list_artifacts
+from harness.results import LOGS, RunDirectory, SecretRedactor, artifacts_by_name, clear_artifacts
 from harness.system.files import remove_tree
 from harness.system.tempdirs import scratch_dir
 from harness.testing import CasesByBinary
@@ -223,10 +223,10 @@ class WorkerAgent:
 
     def _reply(self, id: str, archive_size: int | None = None) -> WorkerReply:
         """Return the files that the cell's stages have left here, and remove them."""
-        logs = self._scratch / LOGS / id
+        logs, artifacts = self._scratch / LOGS / id, artifacts_by_name(self._scratch, id)
         reply = WorkerReply(
             logs={file.name: file.read_bytes() for file in logs.glob("*")},
-            artifacts={file.name: file.read_bytes() for file in list_artifacts(self._scratch, id)},
+            artifacts={name: file.read_bytes() for name, file in artifacts.items()},
             need_builder=self._context.tests.need_build_tools.pop(id, set()),
             targets=self._context.targets.get(id),
             archive_size=archive_size,

@@ -25,7 +25,8 @@ def pack(
     run.begin("pack")
     # The tester's messages have to name the user's files, not this worker's copies of them.
     built = structs.replace(run.built, original=bundle.top)
-    for remark in pack_cell(built, bundle.source, file, options, run.context.stop).remarks:
+    results = tuple(map(run.context.directory.redactor.record, run.stage_results))
+    for remark in pack_cell(built, results, bundle.source, file, options, run.context.stop).remarks:
         run.note(remark)
     run.begin("wait for a GPU")
     return HANDED_OVER

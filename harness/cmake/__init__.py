@@ -44,9 +44,14 @@ if TYPE_CHECKING:
         install_prefix_settings,
         tests_use_install_prefix,
     )
-    from harness.cmake.configure.invoke import with_generator_defines
+    from harness.cmake.configure.invoke import cmake_command, with_generator_defines
     from harness.cmake.configure.older_cmake import defines_for_cmake
-    from harness.cmake.diagnostics.first_error import NINJA_FAILED_LINE, NINJA_STATUS_LINE
+    from harness.cmake.diagnostics.collect import located_in
+    from harness.cmake.diagnostics.first_error import (
+        NINJA_FAILED_LINE,
+        NINJA_STATUS_LINE,
+        ConfigureErrorParser,
+    )
     from harness.cmake.diagnostics.parse import DiagnosticParser
     from harness.cmake.introspect.declared_tests import ctest_roots
     from harness.cmake.introspect.excluded_tests import (
@@ -56,6 +61,12 @@ if TYPE_CHECKING:
         tests_left_out_of_all,
     )
     from harness.cmake.introspect.fileapi import CMakeCodeModel, CMakeTarget
+    from harness.cmake.introspect.install_rules import (
+        INSTALL_SCRIPT,
+        InstalledFile,
+        installed_files,
+    )
+    from harness.cmake.introspect.model_from_graph import model_from_graph
     from harness.cmake.introspect.ninja_graph import (
         OBJECT_SUFFIXES,
         NinjaStep,
@@ -65,6 +76,14 @@ if TYPE_CHECKING:
         ninja_steps,
     )
     from harness.cmake.introspect.test_scripts import script_named_by
+    from harness.cmake.introspect.usage_probes import (
+        FIRST_WITH_PROBES,
+        CompileCommand,
+        ProbedLibrary,
+        probe_commands,
+        probed_libraries,
+    )
+    from harness.cmake.introspect.vendored import OwnSourceFilter
     from harness.cmake.introspect.visual_studio import PROJECT_SUFFIX
     from harness.cmake.make.commands import obstacle_in_commands
     from harness.cmake.make.obstacles import (
@@ -78,10 +97,11 @@ if TYPE_CHECKING:
         DependencyBuildError,
         build_dependencies,
         dependencies_to_build,
+        dependency_defines,
     )
     from harness.cmake.ninja.incremental import CellBuilder
     from harness.cmake.ninja.launchers import launcher_settings
-    from harness.cmake.reuse.checkpoint import BUILT, CheckpointStore
+    from harness.cmake.reuse.checkpoint import AFTER_STEPS, BUILT, CheckpointStore
     from harness.cmake.reuse.environment import remember_environment, variables_changed_since
     from harness.cmake.reuse.outside_files import first_changed_path, is_outside
     from harness.cmake.reuse.products import files_made, is_scaffolding
@@ -95,6 +115,7 @@ if TYPE_CHECKING:
     from harness.cmake.workspace.file_sharing import SourceFileSharing, hold_shared_files
     from harness.cmake.workspace.git_copy import GitRepository, checkout_top
     from harness.cmake.workspace.git_ignored import git_ignored_under
+    from harness.cmake.workspace.hidden_dirs import hidden
     from harness.cmake.workspace.path_mapping import SourcePathMapper
     from harness.cmake.workspace.permissions import is_world_readable, make_private
     from harness.cmake.workspace.safe_paths import work_dir

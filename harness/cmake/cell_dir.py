@@ -17,6 +17,7 @@ from typing import TypeVar
 import msgspec
 
 from harness.cache import eviction, layout
+from harness.cmake.workspace.hidden_dirs import bring_back_hidden
 from harness.model.errors import HostError
 from harness.model.versions import satisfies
 from harness.system import locks, orphans
@@ -188,6 +189,7 @@ def lock_cell_dir(
     _claim(home)
     held.enter_context(locks.hold(home / CELL_LOCK, stop, on_wait=wait))
     held.enter_context(orphans.taking_over(home / ".harness-holder"))
+    bring_back_hidden(home)
 
 
 def _claim(home: Path) -> None:

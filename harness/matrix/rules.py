@@ -7,12 +7,13 @@ from functools import cache
 from harness.matrix.select.pairwise import set_bits
 from harness.matrix.selectors import AxisValue, CellFacts, SelectorMatcher, selector_matches
 from harness.model import matrix as model
+from harness.model.steps import ProjectStep
 from harness.model.versions import satisfies
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CellSettings:
-    """The overrides and dependencies that apply to a cell.
+    """The overrides, dependencies and steps that apply to a cell.
 
     Cells that match the same rules share one object, so it can be a cache key.
     """
@@ -20,6 +21,7 @@ class CellSettings:
     settings: model.OverrideRule
     """This is all the matching overrides, merged into one."""
     needed: Sequence[model.DeclaredDependency]
+    steps: tuple[ProjectStep, ...] = ()
 
 
 class CellRules:
@@ -28,7 +30,7 @@ class CellRules:
     def __init__(self, matrix: model.Matrix) -> None:
         self._matrix = matrix
         self._excludes = SelectorMatcher([rule.when for rule in matrix.excludes])
-        self._rules = matrix.overrides + matrix.dependencies
+        self._rules = matrix.overrides + matrix.dependencies + matrix.steps
         self._settings = SelectorMatcher([rule.when for rule in self._rules])
         self._given = cache(self._settings_of)
         self._outline = cache(self._outline_of)
@@ -80,6 +82,7 @@ class CellRules:
         return CellSettings(
             settings=_merged([rule for rule in matching if isinstance(rule, model.OverrideRule)]),
             needed=[rule for rule in matching if isinstance(rule, model.DeclaredDependency)],
+            steps=tuple(rule for rule in matching if isinstance(rule, ProjectStep)),
         )
 
 

@@ -6,15 +6,16 @@ from itertools import chain, count
 from pathlib import Path
 
 from harness.merge.combine_cell import CellResultToMerge
-from harness.results import LOGS, cell_logs, list_artifacts, save_artifact
+from harness.results import LOGS, artifacts_by_name, cell_logs, save_artifact
 
 
-def _name_files(files: Iterable[Path]) -> dict[str, Path]:
+def _name_files(files: Iterable[tuple[str, Path]]) -> dict[str, Path]:
     """Name one cell's files from several runs, adding a number where a name is already taken."""
     named: dict[str, Path] = {}
-    for file in files:
-        numbered = (f"{file.stem}.{number}{file.suffix}" for number in count(2))
-        named[next(name for name in chain([file.name], numbered) if name not in named)] = file
+    for own, file in files:
+        stem = own.removesuffix(file.suffix)
+        numbered = (f"{stem}.{number}{file.suffix}" for number in count(2))
+        named[next(name for name in chain([own], numbered) if name not in named)] = file
     return named
 
 
@@ -28,9 +29,9 @@ class MergedFiles:
         # Links are not listed: in a directory from elsewhere, they could lead to any file here.
         for cell, results in by_cell.items():
             runs = [result.source.directory for result in results]
-            logs = _name_files(log for run in runs for log in cell_logs(run, cell))
+            logs = _name_files((log.name, log) for run in runs for log in cell_logs(run, cell))
             self._logs |= {f"{LOGS}/{cell}/{name}": log for name, log in logs.items()}
-            artifacts = (file for run in runs for file in list_artifacts(run, cell))
+            artifacts = (each for run in runs for each in artifacts_by_name(run, cell).items())
             self._artifacts[cell] = _name_files(artifacts)
         self.numbered_logs = tuple(place for place in self._logs if "." in Path(place).stem)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from harness.model.selector import Selector
 
 PACKAGE, HEADERS = CHECKS = ("package", "headers")
+INSTALL_CASE = "install"
+"""This case of the package check comes first, and all the others need it."""
 STEP_PLACES = ("configure", "build", "test")
 """A step runs after one of these stages."""
 

@@ -16,6 +16,7 @@ import msgspec
 from harness.cmake import BuildResult, CellDirectory, CMakeCodeModel
 from harness.matrix import AxisValue
 from harness.model.matrix import Cell, PytestSuite, TestRule
+from harness.model.steps import ProjectStep
 from harness.pipeline.stored_cell import StoredBuiltCell
 from harness.system.files import digest, replacing
 from harness.testing import CTestPreset
@@ -59,6 +60,7 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
     libraries: Path | None = None
     """In a cell from an archive, this directory holds the shared libraries that came with it."""
     test_preset: CTestPreset = CTestPreset()
+    steps: tuple[ProjectStep, ...] = ()
 
     @property
     def built(self) -> BuildResult:
@@ -68,7 +70,8 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def build_id(self) -> str:
         """Return an id that changes with the cell's sources, programs or test rules."""
-        return digest([self.sources, self.error, encode_record([self.rules, self.suites]).hex()])
+        rules = encode_record([self.rules, self.suites, *self.steps])
+        return digest([self.sources, self.error, rules.hex()])
 
     def with_variables(self, variables: Mapping[str, str]) -> "BuiltCell":
         """Return a copy of the cell whose tests also get these environment variables."""

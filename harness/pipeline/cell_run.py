@@ -17,9 +17,10 @@ from harness.cmake import (
 )
 from harness.model import events
 from harness.model.matrix import Cell, InferredSetting, PytestSuite
-from harness.model.results import CellStatus
+from harness.model.results import CellStatus, GpuDevice
 from harness.pipeline.built_cell import BuiltCell
 from harness.pipeline.context import ProjectWorkspace, RunContext
+from harness.pipeline.stage_results import StageResults
 from harness.results import BinaryProgress, cell_logs, clear_artifacts, save_artifact
 from harness.scheduler.wait_clock import WaitClock
 from harness.toolchains import BuildConfig, CompilerIdentity
@@ -75,6 +76,8 @@ class CellRun:
         prior: ResultsBeforeResume | None = None,
     ) -> None:
         self.id, self.cell, self.context, self.prior = cell.id, cell, context, prior
+        self.may_install = True
+        """If false, a cell from an archive may not install what this host lacks."""
         self.may_share_files = True
         """If false, the cell gets its own copy of every source file."""
         self.held = ExitStack()
@@ -82,6 +85,21 @@ class CellRun:
         self.clock = WaitClock()
         self._workspace = workspace
         self._start()
+        self._keep_only_tests_of_prior()
+
+    def _keep_only_tests_of_prior(self) -> None:
+        """Void what checks and steps gave before the interruption, since they all run again."""
+        if not self.prior:
+            return
+        binaries = dict(self.prior.binaries)
+        for name, progress in self.prior.binaries.items():
+            if any(r and r.stage for r in (*progress.final.values(), *progress.owed.values())):
+                del binaries[name]
+                self._forget(name)
+        self.prior = self.prior._replace(binaries=binaries)
+
+    def _forget(self, binary: str) -> None:
+        self.context.emit(events.CasesListed(cell=self.id, binary=binary, cases=(), afresh=True))
 
     def _start(self) -> None:
         self.shared: SharedSources | None = None
@@ -90,6 +108,9 @@ class CellRun:
         """`dependencies` sets this under `--offline`."""
         self.built: BuiltCell | None = None
         """`build` or `unpack` sets this to all that the tests need."""
+        self.devices: tuple[GpuDevice, ...] = ()
+        """`test` sets this to the GPUs that can run the cell's code."""
+        self.stage_results = StageResults(self.id, self.context.emit)
         self.outcome = CellOutcome(CellStatus.INTERRUPTED, "no stage gave the cell a status")
         self.failed_installs: list[str] = []
         self.last_progress = 0.0
@@ -168,7 +189,7 @@ class CellRun:
         """Void the results from before the interruption, so that every case runs again."""
         prior, self.prior = self.prior, None
         for name in prior.binaries if prior else ():
-            self.context.emit(events.CasesListed(cell=self.id, binary=name, cases=(), afresh=True))
+            self._forget(name)
             if why:
                 self.note(f"{why}, so all of the cell's cases ran again")
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from harness.model import events
 from harness.model.errors import HostError, RunStopped
-from harness.model.results import BROKEN, RED, CellStatus
+from harness.model.results import BROKEN, NOT_EXERCISED, RED, CellStatus, NotRunCause
 from harness.pipeline.cell_run import HANDED_OVER, CellOutcome, CellRun, Stage
 from harness.pipeline.context import RunContext
 from harness.pipeline.shared_files import void_if_disturbed
@@ -58,7 +58,34 @@ def _attempt(run: CellRun, stages: Sequence[Stage]) -> CellOutcome:
             break  # The later stages would be void too.
     if not run.built:
         run.discard_prior_results()
-    return run.outcome
+    return run.outcome if run.outcome is HANDED_OVER else _with_stage_results(run)
+
+
+def _with_stage_results(run: CellRun) -> CellOutcome:
+    """Return the cell's outcome, once the results of its checks and steps count too.
+
+    Only a step that follows the tests is a test itself, and can make a cell `passed`.
+    """
+    outcome, results = run.outcome, run.stage_results
+    if outcome.status in BROKEN:
+        return outcome
+    if failures := results.failures():
+        of_tests = outcome.reason if outcome.status is CellStatus.FAILED else None
+        return CellOutcome(CellStatus.FAILED, "; ".join(filter(None, [of_tests, *failures])))
+    scripts = [result for result in results if result.is_test]
+    stuck = next((result for result in scripts if result.cause is NotRunCause.NO_DEVICE), None)
+    if outcome.status is CellStatus.PASSED and stuck:
+        reason = f"the step {stuck.binary} did not run: it {stuck.message}"
+        return CellOutcome(CellStatus.BUILT, reason)
+    has_run = any(result.verdict not in NOT_EXERCISED for result in scripts)
+    lacks_device = results.tests_lack_device or (
+        run.cell.backend.has_device_code and not run.devices
+    )
+    if outcome.status is CellStatus.BUILT and has_run and not (stuck or lacks_device):
+        if not run.context.options.narrowed:
+            run.note(f"{outcome.reason}, so only the steps have tested the cell")
+        return CellOutcome(CellStatus.PASSED)
+    return outcome
 
 
 def run_cell(run: CellRun, stages: Sequence[Stage]) -> None:

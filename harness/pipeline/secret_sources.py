@@ -106,6 +106,8 @@ def variables_to_redact(matrix: Matrix) -> _Variables:
     tables += [t for preset in matrix.needs.presets.values() for t in (preset.defines, preset.env)]
     tables += [dependency.defines for dependency in matrix.dependencies]
     yield from (pair for table in tables for pair in table.items())
+    for step in matrix.steps:
+        yield from variables_in_commands(step.run)
     for rule in matrix.overrides:
         flags = (*rule.flags, *rule.c_flags, *rule.cuda_flags, *rule.link_flags)
         yield from variables_in_commands(flags)

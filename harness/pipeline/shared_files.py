@@ -21,9 +21,16 @@ def open_shared_files(run: CellRun, home: Path) -> None:
 
 
 def emit_test_event(run: CellRun, event: events.Event) -> None:
-    """Record an event of the cell's tests, and look in it for a complaint about a shared file."""
+    """Record an event of the cell's tests, and look in it for a complaint about a shared file.
+
+    The steps that follow the tests also learn from it which names and devices those had.
+    """
     if run.shared and isinstance(event, events.CasesFinished):
         run.shared.read_output(text for r in event.results for text in (r.message, r.output))
+    if isinstance(event, events.CasesListed | events.CasesFinished):
+        run.stage_results.observe_tests(event)
+    elif isinstance(event, events.DevicesFound):
+        run.devices = event.devices
     run.context.emit(event)
 
 

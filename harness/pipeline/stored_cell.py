@@ -65,6 +65,17 @@ class _StoredPytestSuite(Struct, frozen=True, kw_only=True):
     pythonpath: tuple[str, ...]
 
 
+class _StoredStep(Struct, frozen=True, kw_only=True):
+    """A `[[step]]` that applies to the cell."""
+
+    name: str
+    run: tuple[str, ...]
+    after: str
+    artifacts: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    timeout: float | None = None
+
+
 class _StoredCellDir(Struct, frozen=True, kw_only=True):
     """A cell's directory, and the variables of the programs that run there."""
 
@@ -134,3 +145,4 @@ class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     ignored: tuple[str, ...] = ()
     libraries: Path | None = None
     test_preset: _StoredTestPreset = _StoredTestPreset()
+    steps: tuple[_StoredStep, ...] = ()

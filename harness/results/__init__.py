@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING
 from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from harness.results.artifacts import clear_artifacts, list_artifacts, save_artifact
+    from harness.results.artifacts import (
+        artifacts_by_name,
+        clear_artifacts,
+        list_artifacts,
+        save_artifact,
+    )
     from harness.results.case_results import (
         RUN_ENDED,
         BinaryProgress,

@@ -6,7 +6,7 @@ Each cell's directory has an index of them, so that a user's own file is never t
 import os
 from contextlib import suppress
 from glob import escape
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from harness.model.errors import HostError
 
@@ -15,25 +15,27 @@ _INDEX = ".harness-artifacts"
 
 
 def save_artifact(run_dir: Path, cell: str, name: str, content: bytes) -> None:
-    """Write one of a cell's artifacts. Its name has no directory in it."""
-    file = run_dir / ARTIFACTS / cell / name
-    if file not in list_artifacts(run_dir, cell):
-        if os.path.lexists(file) or file.name != name or name == _INDEX:
-            raise HostError(f"{file} is in the way of an artifact of {cell}. Move it.")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.with_name(_INDEX).open("ab") as index:
-            index.write(os.fsencode(name) + b"\0")
+    """Write one of a cell's artifacts. Its name is a relative path, with forward slashes."""
+    directory = run_dir / ARTIFACTS / cell
+    file, is_inside = directory / name, _stays_inside(directory, name)
+    if not is_inside or name == _INDEX or (os.path.lexists(file) and not _is_own(directory, name)):
+        raise HostError(f"{file} is in the way of an artifact of {cell}. Move it.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (directory / _INDEX).open("ab") as index:
+        index.write(os.fsencode(name) + b"\0")
     file.write_bytes(content)
 
 
 def list_artifacts(run_dir: Path, cell: str) -> list[Path]:
-    """Return a cell's artifacts. In a directory from elsewhere, a link could lead anywhere."""
+    """Return a cell's artifacts."""
+    return [*artifacts_by_name(run_dir, cell).values()]
+
+
+def artifacts_by_name(run_dir: Path, cell: str) -> dict[str, Path]:
+    """Return a cell's artifacts, each under the name that it was saved with."""
     directory = run_dir / ARTIFACTS / cell
-    if directory.is_symlink() or directory.parent.is_symlink() or not (directory / _INDEX).exists():
-        return []
-    names = os.fsdecode((directory / _INDEX).read_bytes()).split("\0")
-    files = (file for file in sorted(directory.iterdir()) if file.name in names)
-    return [file for file in files if file.is_file() and not file.is_symlink()]
+    names = (name for name in sorted(_indexed(directory)) if _stays_inside(directory, name))
+    return {name: directory / name for name in names if (directory / name).is_file()}
 
 
 def clear_artifacts(run_dir: Path, cell: str | None = None) -> None:
@@ -42,6 +44,25 @@ def clear_artifacts(run_dir: Path, cell: str | None = None) -> None:
         if files := list_artifacts(run_dir, index.parent.name):
             for file in (*files, index):
                 file.unlink()
-            with suppress(OSError):
-                index.parent.rmdir()
-                index.parent.parent.rmdir()
+            above = {each for file in files for each in file.relative_to(run_dir).parents[:-1]}
+            for directory in sorted(above, reverse=True):
+                with suppress(OSError):
+                    (run_dir / directory).rmdir()
+
+
+def _indexed(directory: Path) -> set[str]:
+    index = directory / _INDEX
+    return (
+        {*os.fsdecode(index.read_bytes()).split("\0")} - {"", _INDEX} if index.exists() else set()
+    )
+
+
+def _is_own(directory: Path, name: str) -> bool:
+    return name in _indexed(directory) and (directory / name).is_file()
+
+
+def _stays_inside(directory: Path, name: str) -> bool:
+    """Say whether a name stays in a cell's directory. In a run from elsewhere, it may not."""
+    path = PurePath(name)
+    on_the_way = (directory.parent, *(directory / each for each in (path, *path.parents)))
+    return not (path.anchor or ".." in path.parts or any(map(Path.is_symlink, on_the_way)))

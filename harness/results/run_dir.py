@@ -29,7 +29,10 @@ EXPERIMENTS_FILE = "experiments.jsonl"
 _DIRECTORIES = (JUNIT_PARTS, LOGS, TRIAGE)
 _RUN_NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
 # A merge numbers the logs whose names are taken, from 2 on.
-_LOG = re.compile(r"(configure|build|dependencies)(\.(?![01]\.)\d+)*\.log")
+_LOG = re.compile(
+    r"(configure|build|dependencies|package|headers|after-(configure|build|test))"
+    r"(\.(?![01]\.)\d+)*\.log"
+)
 _JUNIT_PART = re.compile(r"part-\d+\.xml")
 _REDUCTION = re.compile(r".+-[0-9a-f]{12}")
 _IN_A_REDUCTION = re.compile(r"(command|versions)\.txt|report\.md|interesting\.(py|json)")

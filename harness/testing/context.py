@@ -143,6 +143,8 @@ class CellTestRequest(SharedTestState):
     """This lists the cell's directories without the files that it shares with other cells."""
     on_registered: Callable[[Sequence[RegisteredTest]], None]
     """This is called with CTest's tests before any of them runs."""
+    other_binaries: Sequence[str] = ()
+    """Checks and steps report their results under these names, so a rule may select them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,8 @@ def run_cell_tests(build: BuildUnderTest, request: CellTestRequest) -> _Ending:
                 binaries = [_unpacked(binary, build) for binary in binaries]
                 refused = (b.name for b in binaries if b.cannot_run and not build.cannot_run)
                 context.need_build_tools[context.cell] = set(refused)
-            names = [] if build.built.error else [binary.name for binary in binaries]
+            names = [*(binary.name for binary in binaries), *request.other_binaries]
+            names = [] if build.built.error else names
             notes += build.test_preset.notes([test.name for test in tests if test.is_left_out])
             for text in [*notes, *unmatched_binary_notes(build.rules, build.facts, names)]:
                 context.note(text)

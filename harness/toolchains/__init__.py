@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from harness.toolchains.deps.declared import settings_for_prefix
     from harness.toolchains.deps.make import OLDEST_MAKE, makefiles_on_host
     from harness.toolchains.deps.python import PYTHON_PACKAGES, find_python_package
+    from harness.toolchains.deps.step_tools import step_conda_env
     from harness.toolchains.deps.wine import find_wine, wine_settings
     from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
     from harness.toolchains.identity import CompilerIdentity, CompilerIdentityCache
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     from harness.toolchains.resolve.compile_options import supported_standards
     from harness.toolchains.resolve.resolver import plan_cells, resolve_cell
     from harness.toolchains.resolve.target_system import system_title
-    from harness.toolchains.search_paths import program_in, versions_in
+    from harness.toolchains.search_paths import program_dirs, program_in, versions_in
     from harness.toolchains.settings import BuildSettings, MissingDependencyHint, SourceDependency
     from harness.toolchains.tables import TABLES
     from harness.toolchains.unpinned import cached_unpinned_notes

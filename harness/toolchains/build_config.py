@@ -10,6 +10,7 @@ from threading import Event
 
 from harness.matrix import CellFacts
 from harness.model.matrix import Cell, OverrideRule
+from harness.model.steps import ProjectStep
 from harness.toolchains import precedence
 from harness.toolchains.build_tools import CMakeGenerator, CMakeRelease, own_cmake
 from harness.toolchains.compilers.base import Compiler
@@ -33,6 +34,7 @@ class BuildConfig:
     layers: tuple[BuildSettings, ...]
     """The compiler, the backend and each dependency contribute layers. Later layers win."""
     preset: OverrideRule
+    steps: tuple[ProjectStep, ...] = ()
 
     def plus(self, *layers: BuildSettings) -> "BuildConfig":
         """Return a copy with these layers added last."""

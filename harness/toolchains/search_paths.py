@@ -23,6 +23,12 @@ def system_library_dirs() -> list[Path]:
     return [Path("/usr/lib", multiarch), Path("/usr/lib64"), Path("/usr/lib")]
 
 
+def program_dirs(prefix: Path) -> list[Path]:
+    """Return the directories of an install prefix that belong on PATH."""
+    places = (*_DIRECTORIES, "Scripts", "") if os.name == "nt" else _DIRECTORIES[:1]
+    return [prefix / place for place in places]
+
+
 def program_in(prefix: Path, name: str) -> Path | None:
     """Return the program of this name in an install prefix, or None if it is not there."""
     paths = (prefix / place / f"{name}{end}" for place in _DIRECTORIES for end in ("", ".exe"))

@@ -60,8 +60,8 @@ class TriageSteps:
         apply(self._bisect_commits, lambda failure: not failure.commits_searched)
         self.failures = merge_duplicates(triage, self.failures, have_one_cause)
         apply(run_extra_cells)
-        apply(partial(bisect_versions, given=self.compilers))
-        apply(bisect_passes, lambda failure: failure.kind in _MAY_BE_THE_OPTIMISER)
+        apply(partial(bisect_versions, given=self.compilers), _is_of_built_code)
+        apply(bisect_passes, lambda f: _is_of_built_code(f) and f.kind in _MAY_BE_THE_OPTIMISER)
         if self.reduce_by:
             reduce_sources(triage, self.failures, self.reduce_by)
 
@@ -73,4 +73,10 @@ class TriageSteps:
 
 def _is_unexplained(failure: TriagedFailure) -> bool:
     """Return whether this is a test failure that nothing has explained yet."""
-    return failure.stage == "test" and not (failure.kind or failure.is_source_change)
+    is_of_a_test = failure.stage == "test" and _is_of_built_code(failure)
+    return is_of_a_test and not (failure.kind or failure.is_source_change)
+
+
+def _is_of_built_code(failure: TriagedFailure) -> bool:
+    """Return whether a compiler's output may be the cause. For a check or a step, it is not."""
+    return all(result.is_test for result in failure.results)

@@ -101,7 +101,7 @@ def ignored_files_of_cell(
     artifacts = [target.artifact for target in built.project.targets.values() if target.artifact]
     words = [path.as_posix() for path in (*built.fresh, *filter(None, [built.python]))]
     words += [*built.emulator, *built.tree.variables.values()]
-    words += words_given_to_tests(built.rules, built.suites)
+    words += words_given_to_tests(built.rules, built.suites, built.steps)
 
     def marked(text: str) -> str:
         return text.replace(build.as_posix(), "${CMAKE_BINARY_DIR}")
@@ -148,7 +148,7 @@ def ignored_files_of_run(
     words += [str(each.prefix) for each in matrix.dependencies if each.prefix]
     # The workers will infer the Python suites from these files.
     words += _PYTEST_FILES if matrix.project.python else []
-    words += [*words_given_to_tests(matrix.tests, suites), *_python_files(suites)]
+    words += [*words_given_to_tests(matrix.tests, suites, matrix.steps), *_python_files(suites)]
     top, source, entries = snapshot.top, snapshot.source, snapshot.entries
     return _select(top, source, entries, ignored=snapshot.ignored, added=added, words=words)
 

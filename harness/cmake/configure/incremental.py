@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
@@ -20,6 +21,7 @@ from harness.cmake.configure.install_prefix import install_prefix_settings
 from harness.cmake.configure.older_cmake import FIRST_WITH_JSON_TRACE
 from harness.cmake.introspect import fileapi
 from harness.cmake.introspect.model_from_graph import FIRST_WITH_FILE_API, model_from_graph
+from harness.cmake.introspect.usage_probes import without_probes
 from harness.cmake.introspect.vendored import OwnSourceFilter
 from harness.cmake.ninja import launchers
 from harness.cmake.reuse import checkpoint, configure_inputs, environment
@@ -42,6 +44,7 @@ from harness.toolchains import (
 )
 
 _TRIES = 3
+_FOR_STEPS = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
 _OUTSIDE_FILES_HINT = MissingDependencyHint(
     pattern=r"^(?=.*\.\./(?!source/)).*(No such file|not found|not an existing|not find)",
     reason="a cell builds from a copy of the source directory. If the project needs files "
@@ -91,6 +94,7 @@ class CellConfigurator:
             nested := injected_scripts.nested_assertion_settings(build_config, sources.scan),
             injected_scripts.cross_prefix_settings(build_config),
             install_prefix_settings(build_config, sources.scan, self.tree.build),
+            BuildSettings(defines=_FOR_STEPS if build_config.steps else {}),
             BuildSettings(hints=(_OUTSIDE_FILES_HINT,) if copy else ()),
             BuildSettings(hints=self._remarks.hints),
         )
@@ -104,6 +108,8 @@ class CellConfigurator:
         self.inferred: list[InferredSetting] = []
         self.generator: CMakeGenerator | None = None
         """If this is set, it is used in the place of the build config's own."""
+        self.error_with_probes = ""
+        """CMake gave this error with the probes that checks need, so the tree has none."""
 
     @property
     def why_makefiles(self) -> str | None:
@@ -176,6 +182,12 @@ class CellConfigurator:
             if ended.error and ended.refused_old_policies and not self._stamp.old_policies:
                 self._stamp = structs.replace(self._stamp, old_policies=True)
                 continue
+            if ended.error and ended.is_of_generating and self._probes().scripts:
+                log("The cell is configured again, without the targets that its checks add.")
+                self.error_with_probes = ended.error
+                again = self.configure(variables, log, stop)
+                self.error_with_probes = "" if isinstance(again, str) else ended.error
+                return again
             if ended.error:
                 return ended.error
             project = self._read_model()
@@ -185,6 +197,19 @@ class CellConfigurator:
             if not has_learnt:
                 break
         return project
+
+    @contextmanager
+    def changed_by_steps(self) -> Iterator[None]:
+        """Offer the tree as CMake left it, and have the build start from what the block makes.
+
+        The saved checkpoint stays CMake's, so the next run starts from that again.
+        """
+        self.checkpoints.drop(checkpoint.BUILT)
+        self.checkpoints.restore(self.checkpoint)
+        yield
+        unknown = UnknownInputs("a step of the matrix runs before the build")
+        changed = self.checkpoints.take(CONFIGURED, self.checkpoint.key, {}, unknown)
+        self.checkpoint = structs.replace(changed, id=self.checkpoint.id)
 
     def add_dll_search_paths(self, project: fileapi.CMakeCodeModel) -> None:
         """Put the project's DLLs on the search path, since Windows has no rpath."""
@@ -198,7 +223,12 @@ class CellConfigurator:
 
     def _read_model(self) -> fileapi.CMakeCodeModel:
         has_api = self.build_config.cmake.is_at_least(FIRST_WITH_FILE_API)
-        return fileapi.read_code_model(self.tree) if has_api else model_from_graph(self.tree)
+        read = fileapi.read_code_model if has_api else model_from_graph
+        return without_probes(read(self.tree))
+
+    def _probes(self) -> BuildSettings:
+        settings = injected_scripts.library_probe_settings(self._base)
+        return BuildSettings() if self.error_with_probes else settings
 
     def _key_and_inputs(self) -> tuple[str, dict[str, str]]:
         """Return a digest of all that the harness gives CMake, and one of each named part."""
@@ -293,6 +323,7 @@ class CellConfigurator:
             _makefiles_scripts(self.generator or self._base.generator, self._base),
             inference.as_build_settings(self.inferred, self.scan, project, self._base),
             injected_scripts.vendored_tests_off(self.inferred, self.scan),
+            self._probes(),
         )
         self.tree = replace(self.tree, variables=self.build_config.env)
 

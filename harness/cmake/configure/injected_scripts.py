@@ -41,6 +41,12 @@ def debug_information_settings(build_config: BuildConfig) -> BuildSettings:
     return settings if build_config.settings.debug_information else BuildSettings()
 
 
+def library_probe_settings(build_config: BuildConfig) -> BuildSettings:
+    """Return the settings that give each library a probe, if the cell has a check to read them."""
+    is_checked = build_config.settings.checks.enabled
+    return BuildSettings(scripts=(CMAKE_SCRIPTS / "library_probes.cmake",) if is_checked else ())
+
+
 def keeps_assertions(build_config: BuildConfig) -> bool:
     """Say whether the user has neither named a config, nor put NDEBUG in Release's flags."""
     given = {name.partition(":")[0] for name in build_config.settings.defines}

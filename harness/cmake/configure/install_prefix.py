@@ -1,9 +1,10 @@
-"""Gives a cell an install prefix of its own, if its build installs or its tests look there."""
+"""Gives a cell an install prefix of its own, if it is installed or its tests look there."""
 
 import re
 from pathlib import Path
 
 from harness.cmake.analysis.scan import CMakeProjectScan
+from harness.model.steps import PACKAGE
 from harness.system.files import text_if_readable
 from harness.toolchains import BuildConfig, BuildSettings
 
@@ -44,6 +45,9 @@ def install_prefix_settings(
     is_chosen = _PREFIX in given or (
         f"{_PREFIX}_INITIALIZED" in scan.text and any(map(_IN_CELL.search, own))
     )
-    if is_chosen or not (builds_install_target(build_config) or tests_use_install_prefix(scan)):
+    installs = (
+        builds_install_target(build_config) or PACKAGE in build_config.settings.checks.enabled
+    )
+    if is_chosen or not (installs or tests_use_install_prefix(scan)):
         return BuildSettings()
     return BuildSettings(defines={_PREFIX: (build / "installed").as_posix()})

@@ -30,6 +30,8 @@ class ConfigureResult:
     """These defines were given, and the project did not read them."""
     refused_old_policies: bool = False
     """If true, the project asks for a policy version that this CMake no longer accepts."""
+    is_of_generating: bool = False
+    """If true, the error came after the project's own CMake code had run to its end."""
 
 
 def run_cmake(
@@ -62,6 +64,7 @@ def run_cmake(
     return ConfigureResult(
         error=errors.first or f"cmake ended with {result.ending}",
         refused_old_policies="CMAKE_POLICY_VERSION_MINIMUM=3.5" in result.output,
+        is_of_generating="-- Configuring done" in result.output,
     )
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -28,8 +28,7 @@ class BuildDiagnosticsCollector:
     """The diagnostics of one build, by step. If ninja runs a step again, the new output counts."""
 
     def __init__(self, tree: CellDirectory) -> None:
-        self._tree = tree
-        self._located = cache(self._locate)
+        self._located = cache(partial(located_in, tree.build))
         self._texts: dict[CompilerDiagnostic, tuple[CompilerDiagnostic, str]] = {}
         self._by_step: dict[str, list[CompilerDiagnostic]] = {}
         self._failed: dict[str, tuple[bool, str]] = {}
@@ -101,10 +100,11 @@ class BuildDiagnosticsCollector:
     def _with_text(self, bare: CompilerDiagnostic) -> CompilerDiagnostic:
         return structs.replace(bare, text=self._texts[bare][1])
 
-    def _locate(self, file: str) -> str:
-        """Return one name for a file, however it was included and with or without ccache."""
-        path = os.path.normpath(self._tree.build / file)
-        return Path(path).as_posix() if os.path.lexists(path) else file
+
+def located_in(build: Path, file: str) -> str:
+    """Return one name for a file, however it was included and with or without ccache."""
+    path = os.path.normpath(build / file)
+    return Path(path).as_posix() if os.path.lexists(path) else file
 
 
 class _NinjaStepParser:

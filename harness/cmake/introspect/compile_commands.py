@@ -48,11 +48,11 @@ def units_as_run(project: CMakeCodeModel, steps: Sequence[NinjaStep]) -> Iterato
             own = by_directory.get((file := str(unit.path), f"{target.name}.dir"))
             # With short directory names, an object's path does not name its target.
             run = own or by_flags(file, unit.flags)
-            command = _with_response_files(run.command, project.directories[0]) if run else ""
+            command = with_response_files(run.command, project.directories[0]) if run else ""
             yield replace(unit, flags=command, is_command=True) if run else unit
 
 
-def _with_response_files(command: str, build: Path) -> str:
+def with_response_files(command: str, build: Path) -> str:
     """Return the command with the flags of each @FILE in the place of its name."""
 
     def flags_in(named: re.Match[str]) -> str:
@@ -115,6 +115,6 @@ def _nested_units(directory: Path, steps: Sequence[NinjaStep]) -> Iterator[Trans
                 path=directory / step.file,
                 target=target[1],
                 language=language,
-                flags=_with_response_files(step.command, directory),
+                flags=with_response_files(step.command, directory),
                 is_command=True,
             )

@@ -18,6 +18,8 @@ from harness.model.results import CompilerDiagnostic, first_few
 from harness.system.files import remove_tree
 
 CONFIGURED, BUILT = "configured", "built"
+AFTER_STEPS = "after-steps"
+"""This checkpoint has the files of the steps that follow the build. It is only for archives."""
 SOURCES_INPUT = "the sources"
 # These caches check for themselves whether they are current, so checkpoints ignore them.
 _SELF_CHECKING_CACHES = (".harness-graph", ".harness-tests")
@@ -68,7 +70,7 @@ class CheckpointStore:
         self, step: str, key: str, inputs: dict[str, str], read: FileStates | UnknownInputs
     ) -> BuildTreeCheckpoint:
         """Return a checkpoint of the directory as it is now. It is not saved yet."""
-        skipped = _SELF_CHECKING_CACHES + (() if step == BUILT else _NINJAS_RECORDS)
+        skipped = _SELF_CHECKING_CACHES + (_NINJAS_RECORDS if step == CONFIGURED else ())
         build, source_copy = dict(list_tree(self._build, skipped)), self._source_copy
         if source_copy and source_copy.changed_during_run:
             read = UnknownInputs(f"{source_copy.changed_during_run[0]} changed during the step")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from harness.cache import eviction, layout
 from harness.cmake import (
+    AFTER_STEPS,
     BuildResult,
     CellBuilder,
     audit_nested_builds,
@@ -29,6 +30,7 @@ from harness.pipeline.stages import generator_choice
 from harness.pipeline.stages.audit import first_mismatch
 from harness.pipeline.stages.configure import configure_tree
 from harness.pipeline.stages.host_causes import unavailable_for
+from harness.pipeline.stages.steps import steps_after_configure
 from harness.pipeline.test_inputs.data_files import outside_paths
 from harness.pipeline.test_inputs.presets import with_test_preset
 from harness.results import is_secret
@@ -51,6 +53,7 @@ def build(run: CellRun) -> CellOutcome:
     """Build the cell, audit the builds that are nested in it, and save what its tests need."""
     cmake = run.configurator
     built_cell.delete_built_cell(cmake.tree.home)
+    cmake.checkpoints.drop(AFTER_STEPS)
     _lock_outside_outputs(run)
     with run.log("build") as log:
         attempt = _build_with_a_generator_that_works(run, log)
@@ -129,7 +132,8 @@ def _build_with_a_generator_that_works(
 def _configure_again(run: CellRun, how: str) -> CellOutcome | None:
     with run.log("configure") as log:
         log(f"The cell is configured again {how}.")
-        return configure_tree(run, log)
+        outcome = configure_tree(run, log)
+    return outcome or steps_after_configure(run)
 
 
 def _build_goals(run: CellRun, log: Callable[[str], None]) -> _BuildAttempt:
@@ -219,6 +223,7 @@ def _describe(run: CellRun, result: BuildResult, fingerprint: str) -> built_cell
         sources=digest([snapshot.digest(), fingerprint]),
         secret_defines={name: value for name, value in defines.items() if is_secret(name, value)},
         ignored=ignored,
+        steps=tuple(replace(step, when={}) for step in config.steps),
     )
 
 

@@ -16,6 +16,7 @@ from harness.cmake import (
 )
 from harness.model.matrix import InferredSetting
 from harness.model.results import CellStatus
+from harness.model.steps import PACKAGE
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.refused_downloads import unavailable_offline
 from harness.pipeline.shared_files import open_shared_files
@@ -112,6 +113,8 @@ def configure_tree(run: CellRun, log: Callable[[str], None]) -> CellOutcome | No
 def _choose_targets(run: CellRun, model: CMakeCodeModel) -> None:
     cmake, reported = run.configurator, run.goals
     run.model, run.goals = model, cmake.build_config.settings.targets or ()
+    if run.goals and PACKAGE in cmake.build_config.settings.checks.enabled:
+        run.goals = tuple(dict.fromkeys(["all", *run.goals]))  # An install needs all of it.
     if not run.goals and (tests := targets_for_tests(run)):
         run.goals, reason = ("all", *tests), "the tests need these, and `all` leaves them out"
         if run.goals != reported:

@@ -6,6 +6,7 @@ from functools import partial
 
 from harness.model import events
 from harness.model.results import CellStatus
+from harness.model.steps import CHECKS, check_binary
 from harness.pipeline import secret_sources
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.shared_files import emit_test_event
@@ -42,6 +43,7 @@ def test(run: CellRun) -> CellOutcome:
         on_red=run.on_red,
         lister=run.shared.lister.children if run.shared else None,
         on_registered=on_registered,
+        other_binaries=[*map(check_binary, CHECKS), *(step.name for step in built.steps)],
     )
     status, reason = run_cell_tests(built, request)
     if status is CellStatus.FAILED:

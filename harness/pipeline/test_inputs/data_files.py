@@ -16,6 +16,7 @@ from pathlib import Path
 from harness.cmake import SourceSnapshot, cmake_root_dir, ctest_scripts_text, is_outside, list_tree
 from harness.launcher.identity import changed_since
 from harness.model.matrix import PytestSuite, TestRule
+from harness.model.steps import ProjectStep
 from harness.pipeline.built_cell import BuiltCell
 from harness.pipeline.test_inputs import shared_libraries
 from harness.system.files import cache_dir
@@ -33,7 +34,7 @@ _MOST_LISTED = 20_000
 
 def paths_named_by_tests(built: BuiltCell) -> set[Path]:
     """Return the files and directories that CTest's scripts and the matrix's rules name."""
-    words = [*built.emulator, *words_given_to_tests(built.rules, built.suites)]
+    words = [*built.emulator, *words_given_to_tests(built.rules, built.suites, built.steps)]
     words += [v for name, v in built.tree.variables.items() if not name.endswith(("PATH", "FLAGS"))]
     words += [*built.test_preset.selection, built.test_preset.resource_file]
     named = _paths_in_lines(f'"{word}"' for word in words)
@@ -55,9 +56,12 @@ def ctest_scripts(built: BuiltCell, named: Iterable[Path]) -> Iterator[str]:
     yield from (os.fsdecode(script.read_bytes()) for script in scripts if script.is_file())
 
 
-def words_given_to_tests(rules: Iterable[TestRule], suites: Iterable[PytestSuite]) -> list[str]:
-    """Return the arguments and the values that a matrix gives to tests."""
+def words_given_to_tests(
+    rules: Iterable[TestRule], suites: Iterable[PytestSuite], steps: Iterable[ProjectStep]
+) -> list[str]:
+    """Return the arguments and the values that a matrix gives to tests and steps."""
     words = [word for suite in suites for word in suite.arguments]
+    words += (word for step in steps for word in step.run)
     for rule in rules:
         words += [*(rule.launcher or ()), *(rule.args or ()), *rule.env.values()]
     return words

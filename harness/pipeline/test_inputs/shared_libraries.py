@@ -3,7 +3,6 @@
 import mmap
 import os
 import re
-import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from harness.pipeline.built_cell import BuiltCell
-from harness.system import process
 from harness.system.files import clone, real
+from harness.system.loader import ABSENT_LIBRARY, FOUND_LIBRARY, run_ldd
 from harness.toolchains import backend_toolchain
 
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
@@ -27,12 +26,9 @@ _NEVER_PACKED = re.compile(
 # MPI's libraries have to match the host's mpirun.
 _MPI = re.compile(r"lib(mpi|open-|pmix)")
 _SYSTEM = re.compile(r"(/usr)?/lib\w*/")
-_FOUND = re.compile(r"^\t(?:(\S+) => )?(/.*) \(0x\w+\)$", re.MULTILINE)
-_ABSENT = re.compile(r"^\t(\S+) => not found", re.MULTILINE)
 _TOO_OLD = re.compile(r"([^/\s]+): version `(.*?)' not found")
 _NAMED = re.compile(rb"lib[\w+.-]{1,80}\.so(?:\.\d+)*")
 _DLL = re.compile(rb"\0([\w+.-]{1,80}\.dll)(?=\0)")
-_LDD_BATCH = 100
 
 
 class SharedLibrary(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,7 +65,7 @@ def libraries_needed_by(
     needed = NeededLibraries()
 
     def trace(files: Sequence[Path], loaded_by: str | None = None) -> None:
-        for name, found in _FOUND.findall(_run_ldd(files, env)):
+        for name, found in FOUND_LIBRARY.findall(run_ldd(files, env)):
             if real(Path(found)) in own:
                 continue
             if name:
@@ -159,8 +155,8 @@ def provide_libraries(
         for name in wanted - used:
             _link_or_copy(store / name, built.libraries / name)
         used |= wanted
-        output = _run_ldd(programs, built.tree.env)
-        missing = dict.fromkeys(_ABSENT.findall(output), "") | dict(_TOO_OLD.findall(output))
+        output = run_ldd(programs, built.tree.env)
+        missing = dict.fromkeys(ABSENT_LIBRARY.findall(output), "") | dict(_TOO_OLD.findall(output))
         wanted |= {each.name for each in libraries if each.name in missing}
         if wanted == used:
             return missing
@@ -171,12 +167,3 @@ def _link_or_copy(file: Path, name: Path) -> None:
         name.hardlink_to(file)
     except OSError:
         clone(file, name)
-
-
-def _run_ldd(programs: Sequence[Path], env: Mapping[str, str]) -> str:
-    """Return what ldd prints for the programs, or nothing if the host has no ldd."""
-    ldd = shutil.which("ldd") or shutil.which("ldd", path=os.defpath)
-    batches = (programs[n : n + _LDD_BATCH] for n in range(0, len(programs), _LDD_BATCH))
-    env = {**env, "LC_ALL": "C"}
-    answers = (process.run_process([ldd, *batch], env=env, keep=2**28) for batch in batches if ldd)
-    return "\n".join(answer.output for answer in answers)

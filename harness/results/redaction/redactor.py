@@ -157,6 +157,16 @@ class SecretRedactor:
         spans = [*find_secrets(text), *(found.span() for found in known)]
         return _redact_spans(text, sorted([*spans, *(keys.find_keys(text) if keys else ())]))
 
+    def in_bytes(self, content: bytes) -> bytes:
+        """Return a file's content with the known secrets overwritten, and nothing else changed.
+
+        The length stays the same, so that a binary file can still be read.
+        """
+        if not self._pattern:
+            return content
+        pattern = self._pattern.pattern.encode("utf-8", "surrogateescape")
+        return re.sub(pattern, lambda found: b"*" * len(found[0]), content)
+
     def by_line(self) -> Callable[[str], str]:
         """Return a function that redacts successive lines, including those of a private key."""
         keys = PrivateKeyFinder()

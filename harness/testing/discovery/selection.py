@@ -35,6 +35,18 @@ class CaseSelection:
             return False
         return self.named is None or binary.name in self.named
 
+    def admits_unlabelled(self, binary: str) -> bool:
+        """Return whether any case of a check or a step may be selected."""
+        return not self.labels and (self.named is None or binary in self.named)
+
+    def takes_unlabelled(self, binary: str, case: CaseName) -> bool:
+        """Return whether a case of a check is selected, or with None a step."""
+        if not self.admits_unlabelled(binary):
+            return False
+        is_named = self.named is None or not {None, case}.isdisjoint(self.named[binary])
+        is_whole = not self.globs or binary in self.globs
+        return is_named and (is_whole or bool(self._globs.match(case or binary)))
+
     def takes_all(self, binary: Binary) -> bool:
         """Return whether an admitted binary is selected as a whole, whatever its cases are."""
         has_all_cases = self.named is None or None in self.named[binary.name]

@@ -17,6 +17,7 @@ from harness.system.limits import HostLimits
 from harness.toolchains.backends.base import HostCompilerRefused
 from harness.toolchains.build_config import BuildConfig
 from harness.toolchains.build_tools import CMakeRelease, own_cmake
+from harness.toolchains.deps.step_tools import step_tool_settings
 from harness.toolchains.host import CellExcluded, CellRejected, CellUnavailable, PlanningHost
 from harness.toolchains.resolve.steps import SDK_AXES, CellResolutionSteps, ResolvedCompiler
 from harness.toolchains.settings import BuildSettings
@@ -158,6 +159,8 @@ class _CellResolver:
             self._layers.append(steps.generator(asked, chosen, cmake, self._layers))
         abi = once(steps.abi, chosen, given, str(values["stdlib"]))
         self._layers += once(steps.libraries, std, given, self._toolchain.cuda, abi)
+        if given.steps:
+            self._layers += step_tool_settings(given.steps, steps.host)
         return BuildConfig(
             cell=cell,
             compiler=chosen.compiler,
@@ -166,6 +169,7 @@ class _CellResolver:
             settings=given.settings,
             layers=tuple(self._layers),
             preset=once(steps.preset, given),
+            steps=given.steps,
         )
 
     def _apply_rules(self) -> None:

@@ -100,16 +100,18 @@ def _predates(home: Path, run: Run) -> bool:
 
 
 def _load_run_matrix(origin: RunInvocation, options: TriageOptions) -> Matrix:
-    """Load the matrix with the axes and defines that the run was given."""
+    """Load the matrix with the axes, defines and checks that the run was given."""
     axes: dict[str, list[str]] = {}
-    defines, named = {}, None
+    defines, named, checks = {}, None, []
     for flag, value in zip(origin.flags[::2], origin.flags[1::2], strict=False):
         name, _, rest = value.partition("=")
         if flag == "-D":
             defines[name] = rest
         elif flag == "--source":
             named = value
-        elif flag != "--check":
+        elif flag == "--check":
+            checks.append(value)
+        else:
             axis, value = (name, rest) if flag == "--axis" else (flag[2:], value)
             axes.setdefault(axis, []).append(value)
     defines |= options.defines
@@ -119,7 +121,7 @@ def _load_run_matrix(origin: RunInvocation, options: TriageOptions) -> Matrix:
     source = _input_path("--source", options.source, origin, named)
     # A compiler or a toolchain file may be named by a relative path too.
     with chdir(_base_dirs(origin)[0]):
-        return load_matrix(file, source=source, axes=axes, defines=defines)
+        return load_matrix(file, source=source, axes=axes, defines=defines, checks=checks)
 
 
 def _input_path(

@@ -1,0 +1,1 @@
+"""Finds a project's public headers, and compiles each of them alone."""

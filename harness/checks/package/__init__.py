@@ -1,0 +1,1 @@
+"""Installs a cell, and builds programs against the package in another place."""

@@ -1,0 +1,153 @@
+"""Checks that a library's headers work as installed, wherever they work in the build tree."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.checks.context import CheckContext
+from harness.checks.headers.compile import HeaderCompile, commands_for, compile_headers
+from harness.checks.headers.include_lines import include_lines
+from harness.checks.headers.public import PublicHeader, PublicHeaderFinder
+from harness.checks.package.failure import PackageFault
+from harness.checks.package.prefix import MovedPrefix
+from harness.cmake import CompileCommand, ProbedLibrary
+from harness.model.results import first_few
+
+_LINE_OF_THE_SOURCE = re.compile(r"[/\\]include\d+\.\w+[:(](\d+)")
+
+
+@dataclass(frozen=True)
+class SuspectHeader:
+    """A header that does not compile as installed. That is a fault if it does in the build tree."""
+
+    header: PublicHeader
+    library: ProbedLibrary
+    failed: HeaderCompile
+
+
+class InstalledHeaders:
+    """The public headers of a moved package. Make it before the sources are hidden."""
+
+    def __init__(self, context: CheckContext, prefix: MovedPrefix) -> None:
+        self._context, self._prefix = context, prefix
+        finder = PublicHeaderFinder(context)
+        self._headers = [header for header in finder.find() if not header.why_skipped]
+        places = {path: prefix.place_of(to) for path, to in finder.installed.items()}
+        self._places = {path: place for path, place in places.items() if place}
+        names = {file.name for file in prefix.files}
+        directories = {d for each in context.libraries for d in finder.own_include_dirs(each)}
+        self._left_out = {
+            header.relative_to(directory).as_posix(): header
+            for directory in directories
+            for header in finder.headers_in(directory)
+            if header.name not in names
+        }
+        """This maps the spelling of each of the project's headers that the package lacks."""
+        for_users = [*filter(finder.is_for_users, directories)]
+        self._forgotten = {
+            header: finder.has_program_using(header.path)
+            for header in self._headers
+            if header.path.name not in names and {*header.path.parents}.intersection(for_users)
+        }
+        """These public headers are not installed. Each says whether a program includes it."""
+
+    def note_left_out(self) -> None:
+        """Add a note about the public headers that may have been left out on purpose."""
+        if names := [header.case for header, is_used in self._forgotten.items() if not is_used]:
+            self._context.note(f"the package does not install {first_few(names)}")
+
+    def try_with(
+        self,
+        libraries: Sequence[ProbedLibrary],
+        commands: Mapping[str, CompileCommand],
+        *,
+        needs_headers: bool,
+    ) -> list[SuspectHeader]:
+        """Compile the libraries' installed headers as a consumer does. Return any that fail.
+
+        With `needs_headers`, it is a fault if the consumer is given none of them.
+        """
+        owners = {
+            h: own[0]
+            for h in self._headers
+            if (own := [*filter(libraries.__contains__, h.libraries)])
+        }
+        offered = [h for h, own in owners.items() if {*own.include_dirs} & {*h.path.parents}]
+        installed = {h: self._places[h.path] for h in owners if h.path in self._places}
+        forgotten = [h for h in offered if h in self._forgotten]
+        if names := [h.case for h in forgotten if self._forgotten[h] or not installed]:
+            raise PackageFault(f"the package does not install {first_few(names)}. Install it too.")
+        directories = {d for command in commands.values() for d in command.include_dirs}
+        reachable = {h: file for h, file in installed.items() if directories & {*file.parents}}
+        if needs_headers and not reachable and (lost := [h for h in offered if h in installed]):
+            raise PackageFault(
+                f"no include directory leads to {self._prefix.name_of(installed[lost[0]])}. Give "
+                "the target one with $<INSTALL_INTERFACE:...>, or a .pc file one under Cflags."
+            )
+        groups: defaultdict[CompileCommand, list[PublicHeader]] = defaultdict(list)
+        for header in reachable:
+            languages = self._context.languages_of(owners[header])
+            for command in [*commands_for(header.path, commands, languages)][:1]:
+                groups[command].append(header)
+        failures = (
+            each for command, own in groups.items() for each in self._failures(command, own)
+        )
+        return [SuspectHeader(header, owners[header], failed) for header, failed in failures]
+
+    def _failures(
+        self, command: CompileCommand, headers: Sequence[PublicHeader]
+    ) -> Iterator[tuple[PublicHeader, HeaderCompile]]:
+        """Compile the headers together, which is quick, and look closer only at one that fails."""
+        while headers:
+            end = compile_headers(self._context, command, [self._places[h.path] for h in headers])
+            if end.ok:
+                self._require_own_copies(end)
+                return
+            if not headers[1:]:
+                yield headers[0], end
+                return
+            line = _LINE_OF_THE_SOURCE.search(end.ended.output)
+            at = min(int(line[1]), len(headers)) if line else 1
+            yield from self._failures(command, [headers[at - 1]])
+            headers = headers[at:]
+
+    def _require_own_copies(self, end: HeaderCompile) -> None:
+        """Raise PackageFault if another copy of the project, on this host, made up for a header."""
+        own = {file for file in end.read if file.is_relative_to(self._prefix.path)}
+        for file in sorted(own) if self._left_out else ():
+            for name in {line.name for line in include_lines(file)} & self._left_out.keys():
+                if "/" in name and any(f.as_posix().endswith(f"/{name}") for f in end.read - own):
+                    raise PackageFault(
+                        f"{self._prefix.name_of(file)} includes {name}, which is not installed. It "
+                        "was found only because this host has another copy. Install it too."
+                    )
+
+    def confirm(self, suspects: Sequence[SuspectHeader]) -> None:
+        """Raise PackageFault for the first suspect that compiles in the unhidden build tree."""
+        for each in suspects:
+            command = each.library.commands.get(each.failed.command.language)
+            if not (command and compile_headers(self._context, command, [each.header.path]).ok):
+                continue
+            name, missing = each.header.spelling.as_posix(), each.failed.missing_include
+            beside = each.header.path.parent / missing
+            if missing and (missing in self._left_out or beside in self._left_out.values()):
+                why = f"{name} includes {missing}, which is not installed. Install it too."
+            else:
+                why = (
+                    f"{name} compiles in the build tree, but not as installed. The package lacks "
+                    "a header, an include directory, a define or a standard that it has there."
+                )
+            raise PackageFault(each.failed.explained(why), each.failed.ended.output)
+
+
+def with_standard_of(
+    commands: Mapping[str, CompileCommand], library: ProbedLibrary
+) -> dict[str, CompileCommand]:
+    """Return the commands with a library's standard, which a .pc file leaves to its user."""
+
+    def standard(language: str) -> list[str]:
+        words = library.commands[language].words if language in library.commands else ()
+        return [word for word in words if re.match(r"-std=|[-/]std:", word)]
+
+    return {name: replace(c, words=(*c.words, *standard(name))) for name, c in commands.items()}
