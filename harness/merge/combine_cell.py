@@ -60,6 +60,8 @@ def combine_results(inputs: Sequence[CellResultToMerge], origin: float) -> CellR
         stages=tuple(_stages(inputs, origin)),
         diagnostics=built.diagnostics,
         compiled=built.compiled,
+        # A measurement comes twice if a run is merged with a copy or an earlier merge of itself.
+        coverage=tuple(dict.fromkeys(each for cell in cells for each in cell.coverage)),
         tests=tests,
     )
 

@@ -30,7 +30,8 @@ class MergedFiles:
             runs = [result.source.directory for result in results]
             logs = _name_files(log for run in runs for log in cell_logs(run, cell))
             self._logs |= {f"{LOGS}/{cell}/{name}": log for name, log in logs.items()}
-            artifacts = (file for run in runs for file in list_artifacts(run, cell))
+            counts = [each.artifact for result in results for each in result.cell.coverage]
+            artifacts = (file for run in runs for file in list_artifacts(run, cell, counts))
             self._artifacts[cell] = _name_files(artifacts)
         self.numbered_logs = tuple(place for place in self._logs if "." in Path(place).stem)
 

@@ -11,10 +11,12 @@ from harness.model.events import RunFinished, RunResumed, RunStarted
 from harness.model.results import CellResult, Run
 from harness.report import read_junit
 from harness.results import (
+    COBERTURA,
     HTML_REPORT,
     JOURNAL,
     JUNIT,
     JUNIT_PARTS,
+    LCOV,
     LOGS,
     RunState,
     list_artifacts,
@@ -76,6 +78,7 @@ def _check_not_overwritten(place: Path, name: Path, output: Path | None) -> None
     if output is None or not output.exists():
         return
     replaced = [real(output) / each for each in (JOURNAL, JUNIT, JUNIT_PARTS, LOGS, HTML_REPORT)]
+    replaced += [real(output) / COBERTURA, real(output) / LCOV]
     replaced += list_artifacts(real(output), place.parent.name)
     if place.samefile(output) or any(map(place.is_relative_to, replaced)):
         raise UsageError(

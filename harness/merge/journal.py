@@ -31,7 +31,7 @@ def replay_events(
         match event:
             case events.RunFinished() | events.RunResumed():
                 continue
-            case events.ComparedWithHistory() | events.TriageFinished():
+            case events.ComparedWithHistory() | events.TriageFinished() | events.CoverageMerged():
                 continue
             case events.HostFailed() if event.message not in source.run.errors:
                 continue  # The run was resumed, and recovered from this error.
@@ -72,6 +72,7 @@ def events_for_result(cell: CellResult, origin: float) -> Iterator[events.Event]
     yield from (events.CellNoteAdded(at=end, cell=id, text=note) for note in cell.notes)
     for start in range(0, len(cell.tests), _BATCH):
         yield events.CasesFinished(at=end, cell=id, results=cell.tests[start : start + _BATCH])
+    yield from (events.CoverageMeasured(at=end, cell=id, measurement=m) for m in cell.coverage)
     yield events.CellFinished(at=end, cell=id, status=cell.status, reason=cell.reason, log=cell.log)
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from harness.model import results
 from harness.model.changes import RunChanges
+from harness.model.coverage import CoverageChange, CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
 from harness.model.matrix import DEFAULT_TIMEOUT, InferredSetting
 
@@ -226,6 +227,13 @@ class SplitSavingEstimated(_Event, tag="SplitEstimated", frozen=True, kw_only=Tr
     saving: float
 
 
+class CoverageMeasured(_Event, tag="CoverageMeasured", frozen=True, kw_only=True):
+    """A cell's coverage was measured, or could not be. Such events add up."""
+
+    cell: str
+    measurement: CoverageMeasurement
+
+
 class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
     """A cell has ended with this status."""
 
@@ -248,11 +256,18 @@ class RunFinished(_Event, tag="RunFinished", frozen=True, kw_only=True):
     failed_fast: bool = False
 
 
+class CoverageMerged(_Event, tag="CoverageMerged", frozen=True, kw_only=True):
+    """The measurements of the finished run were merged into this total."""
+
+    coverage: RunCoverage
+
+
 class ComparedWithHistory(_Event, tag="Compared", frozen=True, kw_only=True):
     """The finished run was compared with its history."""
 
     changes: RunChanges
     fail_on_new: bool
+    coverage: CoverageChange | None = None
 
 
 class TriageFinished(_Event, tag="Triaged", frozen=True, kw_only=True):
@@ -281,9 +296,11 @@ Event = (
     | CasesListed
     | CasesFinished
     | SplitSavingEstimated
+    | CoverageMeasured
     | CellFinished
     | HostFailed
     | RunFinished
+    | CoverageMerged
     | ComparedWithHistory
     | TriageFinished
 )

@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct, structs
 
 from harness.model.changes import RunChanges
+from harness.model.coverage import CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
 from harness.model.steps import step_stage
 
@@ -248,6 +249,8 @@ class PlannedCell(Struct, frozen=True, kw_only=True):
     """
     below_default_minimum: bool = False
     """If true, the cell is excluded only by a minimum version that the user did not choose."""
+    wants_coverage: bool = False
+    """If true, the run's coverage is complete only if this cell is measured, or is excluded."""
 
 
 class CellResult(PlannedCell, frozen=True, kw_only=True):
@@ -270,6 +273,8 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     """These tests have no result, because the build failed."""
     split_saving: float = 0.0
     """This estimates the seconds by which --split would have shortened the cell's tests."""
+    coverage: tuple[CoverageMeasurement, ...] = ()
+    """A cell has several if it was tested on several machines, or in several merged runs."""
     tests: tuple[CaseResult, ...] = ()
 
     def with_severity(self, severity: str) -> list[CompilerDiagnostic]:
@@ -311,6 +316,8 @@ class Run(Struct, frozen=True, kw_only=True):
     """These are the differences from the runs in the history. It is None with no history."""
     fail_on_new: bool
     triage: TriageResult | None = None
+    coverage: RunCoverage | None = None
+    """This is None unless a cell wants coverage, and the run has reached its end."""
     cells: tuple[CellResult, ...]
 
     @property

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Event
 
+from harness.coverage import check_coverage_can_write, write_run_coverage
 from harness.model.errors import HostError
 from harness.model.events import Emit, RunFinished, RunInvocation, RunStarted
 from harness.model.results import Run
@@ -49,6 +50,8 @@ def record_run(
         history = HistoryUpdater(reporting, started, resumed=bool(resume))
         asked = resume.previous.directory if resume else reporting.directory
         with claim_run_directory(asked, redactor) as directory, stop_on_interrupt(stop) as signals:
+            if not started.build_only and any(cell.wants_coverage for cell in started.cells):
+                check_coverage_can_write(directory.path)
             if resume:
                 journal = resume.reopen(directory, listeners)
             else:
@@ -63,6 +66,8 @@ def record_run(
                 if isinstance(end, bool):
                     end = RunFinished(signal=signals[0] if signals else None, failed_fast=end)
                 journal.emit(end)
+                if not started.build_only and journal.state.wants_coverage:
+                    write_run_coverage(journal.state.result(), journal.emit)
                 run, past = history.add_run(journal)
             write_junit(run, directory.path / JUNIT)
             if reporting.split_junit:

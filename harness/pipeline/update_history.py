@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.cache import layout
 from harness.model.changes import PastRun, RunChanges
+from harness.model.coverage import CoverageChange
 from harness.model.errors import HostError, UsageError
 from harness.model.events import ComparedWithHistory, HostFailed, RunStarted
 from harness.model.results import Run, SourceRevision
@@ -15,6 +16,7 @@ from harness.pipeline.options import ReportOptions
 from harness.results import (
     HISTORY_FORMAT,
     HISTORY_READ_ERRORS,
+    CoverageHistory,
     ExcludedCellsHistory,
     HistoryStore,
     JournalWriter,
@@ -53,11 +55,12 @@ class HistoryUpdater:
         days, gate = self._reporting.history_days, self._reporting.fail_on_new
         try:
             changes, past = add_to_history(run, file, days, resumed=self._resumed, fail_on_new=gate)
+            coverage = _add_coverage(run, file, days)
         except (sqlite3.Error, OSError, UsageError, *HISTORY_READ_ERRORS) as error:
             message = f"the run was not added to its history: {_explain(file, error)}"
             journal.emit(HostFailed(message=message, at=run.started + run.seconds))
             return journal.state.result(), ()
-        journal.emit(ComparedWithHistory(changes=changes, fail_on_new=gate))
+        journal.emit(ComparedWithHistory(changes=changes, fail_on_new=gate, coverage=coverage))
         return journal.state.result(), past
 
 
@@ -78,6 +81,14 @@ def add_to_history(
         store.forget(run.started, days)
     changes = compare_with_baselines(known, run, records)
     return keep_new_for_commit(changes, known, run.source.commit) if fail_on_new else changes, past
+
+
+def _add_coverage(run: Run, file: Path, days: int) -> CoverageChange | None:
+    """Store a run's coverage in a history file if it is complete, and return its change."""
+    if not (run.coverage and run.coverage.complete):
+        return None
+    with open_history(file) as db, history_transaction(db):
+        return CoverageHistory(db).add(run, run.coverage, days)
 
 
 def default_history_file(project: SourceRevision) -> Path:

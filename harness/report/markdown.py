@@ -12,6 +12,7 @@ from harness.model import results as model
 from harness.model.changes import RunChanges
 from harness.model.results import CellResult, CellStatus, Run, counted, first_few, tally
 from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_changes
+from harness.report.analysis.coverage import describe_coverage
 from harness.report.analysis.debug_command import debug_command
 from harness.report.analysis.evidence import describe_unbuilt, failure_excerpt, reproduce_command
 from harness.report.analysis.failure_groups import FailureGroup, group_failures_by_cause
@@ -46,6 +47,9 @@ def _blocks(run: Run) -> Iterator[str]:
     if headline.caveats:
         yield f"<p>{_escaped(' '.join(headline.caveats))}</p>"
     yield _totals(run)
+    if run.coverage:
+        yield f"<p><b>Coverage:</b> {_escaped(describe_coverage(run))}</p>"
+        yield from _list("Missing from the coverage", run.coverage.gaps, _code)
     yield from _list("Errors", run.errors, _code)
     yield from _grid(run.cells)
     if run.changes:

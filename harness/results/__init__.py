@@ -19,18 +19,22 @@ if TYPE_CHECKING:
         compare_with_baselines,
         keep_new_for_commit,
     )
+    from harness.results.history.coverage_totals import CoverageHistory
     from harness.results.history.database import HISTORY_FORMAT, history_transaction, open_history
     from harness.results.history.left_out_cells import ExcludedCellsHistory
     from harness.results.history.store import HISTORY_READ_ERRORS, MAX_HISTORY_RUNS, HistoryStore
     from harness.results.journal import JournalWriter, append_event, read_events, read_run
     from harness.results.redaction.redactor import REDACTED, SecretRedactor, is_secret
     from harness.results.run_dir import (
+        COBERTURA,
+        COVERAGE_WRITER,
         EXPERIMENTS_FILE,
         HTML_REPORT,
         JOURNAL,
         JUNIT,
         JUNIT_PARTS,
         LATEST,
+        LCOV,
         LOGS,
         REPORTS,
         TRIAGE,
@@ -38,6 +42,7 @@ if TYPE_CHECKING:
         cell_logs,
         check_triage_can_write,
         claim_run_directory,
+        foreign_coverage_file,
         is_being_written,
         mark_as_latest,
         remove_earlier_run,

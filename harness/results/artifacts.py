@@ -4,6 +4,7 @@ Each cell's directory has an index of them, so that a user's own file is never t
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from glob import escape
 from pathlib import Path
@@ -26,12 +27,19 @@ def save_artifact(run_dir: Path, cell: str, name: str, content: bytes) -> None:
     file.write_bytes(content)
 
 
-def list_artifacts(run_dir: Path, cell: str) -> list[Path]:
-    """Return a cell's artifacts. In a directory from elsewhere, a link could lead anywhere."""
+def list_artifacts(run_dir: Path, cell: str, known: Iterable[str] = ()) -> list[Path]:
+    """Return a cell's artifacts. In a directory from elsewhere, a link could lead anywhere.
+
+    The `known` names count even without the index, which an upload may drop as a hidden file.
+    """
     directory = run_dir / ARTIFACTS / cell
-    if directory.is_symlink() or directory.parent.is_symlink() or not (directory / _INDEX).exists():
+    if directory.is_symlink() or directory.parent.is_symlink():
         return []
-    names = os.fsdecode((directory / _INDEX).read_bytes()).split("\0")
+    names = {*known}
+    if (directory / _INDEX).exists():
+        names.update(os.fsdecode((directory / _INDEX).read_bytes()).split("\0"))
+    if not (names and directory.is_dir()):
+        return []
     files = (file for file in sorted(directory.iterdir()) if file.name in names)
     return [file for file in files if file.is_file() and not file.is_symlink()]
 

@@ -26,6 +26,10 @@ HTML_REPORT = "index.html"
 LOGS = "logs"
 TRIAGE = "triage"
 EXPERIMENTS_FILE = "experiments.jsonl"
+COBERTURA = "coverage/cobertura.xml"
+LCOV = "coverage/lcov.info"
+COVERAGE_WRITER = "matrix_harness"
+"""Both coverage files have this name near their start."""
 _DIRECTORIES = (JUNIT_PARTS, LOGS, TRIAGE)
 _RUN_NAME = re.compile(r"\d{8}-\d{6}(-\d+)?")
 # A merge numbers the logs whose names are taken, from 2 on.
@@ -134,6 +138,25 @@ def remove_reports(path: Path) -> None:
     _remove(_own_reports(path), path)
 
 
+def foreign_coverage_file(path: Path) -> Path | None:
+    """Return what is not the harness's, and lies where a run's coverage files have to go."""
+    files = [path / COBERTURA, path / LCOV]
+    foreign = {*filter(os.path.lexists, files)}.difference(_own_coverage(path))
+    return min([*_non_directories([files[0].parent]), *foreign], default=None)
+
+
+def _own_coverage(path: Path) -> list[Path]:
+    """Return the harness's coverage files. A run without coverage leaves any others alone."""
+    files = (file for file in (path / COBERTURA, path / LCOV) if not file.parent.is_symlink())
+    return [file for file in filter(_is_regular, files) if _starts_as_coverage(file)]
+
+
+def _starts_as_coverage(file: Path) -> bool:
+    with file.open("rb") as opened:
+        start = opened.read(len(COVERAGE_WRITER) + 64)
+    return not start or COVERAGE_WRITER.encode() in start
+
+
 def remove_reduction(directory: Path) -> None:
     """Remove the files that triage wrote for one reduced source."""
     _remove(_own_reduction(directory), directory)
@@ -221,7 +244,7 @@ def _own_reports(path: Path) -> list[Path]:
     named = [path / JUNIT, path / HTML_REPORT, *_matching(path / JUNIT_PARTS, _JUNIT_PART)]
     present = [file for file in named if os.path.lexists(file)]
     _refuse_foreign(file for file in present if not _has_marker(file))
-    return present
+    return [*present, *_own_coverage(path)]
 
 
 def _has_marker(file: Path) -> bool:

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from harness.model import events
 from harness.model import results as model
+from harness.model.coverage import CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, StageSpan
 from harness.results.case_results import RUN_ENDED, BinaryProgress, CellCaseResults
@@ -32,6 +33,7 @@ class _CellState:
     devices: tuple[model.GpuDevice, ...] = ()
     cases: CellCaseResults = field(default_factory=CellCaseResults)
     split_saving: float = 0.0
+    coverage: list[CoverageMeasurement] = field(default_factory=list)
     saved_build: events.BuildSaved | None = None
 
     def result(self, run_start: float, now: float) -> CellResult:
@@ -57,6 +59,7 @@ class _CellState:
             unbuilt=tuple(sorted({*self.unbuilt})),
             never_ran=tuple(sorted({*self.never_ran})),
             split_saving=self.split_saving,
+            coverage=tuple(self.coverage),
             tests=tuple(self.cases),
         )
 
@@ -84,6 +87,7 @@ class RunState:
         self.failed_fast = False
         self._compared: events.ComparedWithHistory | None = None
         self._triage: TriageResult | None = None
+        self._coverage: RunCoverage | None = None
         self._now = started.at
 
     def apply(self, event: events.Event) -> None:
@@ -94,6 +98,9 @@ class RunState:
             return
         if isinstance(event, events.TriageFinished):
             self._triage = event.triage
+            return
+        if isinstance(event, events.CoverageMerged):
+            self._coverage = event.coverage
             return
         self._now = max(self._now, event.at)
         match event:
@@ -126,6 +133,8 @@ class RunState:
                 self._cells[cell].cases.apply(event)
             case events.SplitSavingEstimated(cell=cell):
                 self._cells[cell].split_saving = event.saving
+            case events.CoverageMeasured(cell=cell):
+                self._cells[cell].coverage.append(event.measurement)
             case events.CellFinished(cell=cell):
                 self._cells[cell].finished = event
             case events.HostFailed():
@@ -135,12 +144,19 @@ class RunState:
             case events.RunResumed():
                 self._signal, self._errors, self._compared = signal.SIGINT, [], None
                 self._triage = None if event.cells else self._triage
+                self._coverage = None
 
     def _reset(self, event: events.CellReset) -> None:
         old = self._cells[event.cell]
         new = self._cells[event.cell] = _CellState(self._planned[event.cell], notes=[event.reason])
         if event.keeps_cases:
             new.cases, new.saved_build = old.cases, old.saved_build
+
+    @property
+    def wants_coverage(self) -> bool:
+        """Return whether any cell that is not excluded should measure coverage."""
+        cells = (cell for cell in self._cells.values() if cell.planned.wants_coverage)
+        return any((c.finished or c.planned).status is not CellStatus.EXCLUDED for c in cells)
 
     def progress(self, cell: str) -> dict[str, BinaryProgress]:
         """Return how far each of a cell's binaries has got."""
@@ -154,6 +170,9 @@ class RunState:
         """Return the run's results as they are after the events so far."""
         started, compared = self._started, self._compared
         cells = tuple(cell.result(started.at, self._now) for cell in self._cells.values())
+        coverage = self._coverage
+        if coverage and compared:
+            coverage = structs.replace(coverage, change=compared.coverage)
         return Run(
             folder=str(self._directory),
             source=started.source,
@@ -170,6 +189,7 @@ class RunState:
             changes=compared.changes if compared else None,
             fail_on_new=bool(compared and compared.fail_on_new),
             triage=self._triage,
+            coverage=coverage,
             cells=cells,
         )
 
@@ -195,4 +215,5 @@ def fails_strict(cell: CellResult, *, needs_case: bool) -> bool:
     """Return whether `--strict` objects to a cell, because it was not tested in full."""
     causes = {test.cause for test in cell.tests} - {None, model.NotRunCause.UNREGISTERED}
     is_missing = cell.status is CellStatus.UNAVAILABLE or cell.below_default_minimum
-    return is_missing or bool(causes) or (needs_case and cell.ran_no_case)
+    is_unmeasured = any(each.problem for each in cell.coverage)
+    return is_missing or bool(causes) or is_unmeasured or (needs_case and cell.ran_no_case)

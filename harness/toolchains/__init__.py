@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from harness.toolchains.compilers.base import Compiler, CompilerFamily
     from harness.toolchains.compilers.detect import host_compilers, host_machine
     from harness.toolchains.compilers.flag_syntax import cxx_standard_in, flag_is_in_effect
+    from harness.toolchains.compilers.gcov import GcovRelease, gcov_release
     from harness.toolchains.compilers.registry import FAMILIES
     from harness.toolchains.cpu_features import why_isa_cannot_run
     from harness.toolchains.deps.ccache import ccache_variables, is_ccache_trusted

@@ -76,6 +76,11 @@ class BuildConfig:
         return next((layer.ccache for layer in self.layers if layer.ccache), None)
 
     @property
+    def gcov(self) -> Path | None:
+        """Return the gcov or llvm-cov of a cell that measures coverage."""
+        return next((layer.gcov for layer in self.layers if layer.gcov), None)
+
+    @property
     def cmake(self) -> CMakeRelease:
         """Return the CMake that configures the cell. Its dependencies use the harness's own."""
         return next((layer.cmake for layer in self.layers if layer.cmake), None) or own_cmake()

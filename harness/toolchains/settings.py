@@ -87,6 +87,8 @@ class BuildSettings:
     cannot_run: str = ""
     """This says why the host cannot run the cell's programs, as in "needs Wine"."""
     ccache: Path | None = None
+    gcov: Path | None = None
+    """This program reads the counts. The layer that has it is the one that turns coverage on."""
     cmake: CMakeRelease | None = None
     generator: CMakeGenerator | None = None
     of_backend: bool = False

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from msgspec import inspect
 
+from harness.coverage.counts import FileCounts
 from harness.model.events import Event
 from harness.model.results import NoCasesReason, Run
 from harness.results.history.baseline import (
@@ -15,6 +16,7 @@ from harness.results.history.baseline import (
     CellBaseline,
     CellRunRecord,
 )
+from harness.results.history.coverage_totals import CoverageHistory
 from harness.results.history.database import open_history
 from harness.results.history.left_out_cells import ExcludedCellsHistory
 
@@ -43,18 +45,25 @@ JOURNAL = {
         "unavailable"
     ),
     "CellPlanned": "at planned",
-    "CellPlanned.planned": "id axes toolchain status reason notes command below_default_minimum",
+    "CellPlanned.planned": (
+        "id axes toolchain status reason notes command below_default_minimum wants_coverage"
+    ),
     "CellPlanned.planned.toolchain": (
         "compiler version cxx cc cuda nvcc sdk device_compiler installs"
     ),
     "CellReset": "at cell reason keeps_cases",
     "CellSent": "at cell machine",
-    "Compared": "at changes fail_on_new",
+    "Compared": "at changes fail_on_new coverage",
     "Compared.changes": (
         "since commit new_failures fixed still_failing newly_flaky vanished new_warnings "
         "slower_builds slower_cases toolchains unresolved first_seen"
     ),
     "Compared.changes.new_failures": "cell binary case before after message",
+    "Compared.coverage": "points since commit lines covered",
+    "CoverageMeasured": "at cell measurement",
+    "CoverageMeasured.measurement": "artifact lines covered narrowed problem",
+    "CoverageMerged": "at coverage",
+    "CoverageMerged.coverage": "lines covered percent cells complete gaps change",
     "DevicesFound": "at cell devices",
     "DevicesFound.devices": "name uuid capability architecture driver",
     "HostFailed": "at message",
@@ -94,11 +103,12 @@ JOURNAL = {
 RUN = {
     "run": (
         "format folder source command started seconds strict strict_needs_case build_only "
-        "narrowed shard exit_code errors changes fail_on_new triage cells"
+        "narrowed shard exit_code errors changes fail_on_new triage coverage cells"
     ),
     "run.cells": (
-        "id axes toolchain status reason notes command below_default_minimum seconds log devices "
-        "machines stages diagnostics compiled unbuilt never_ran split_saving tests"
+        "id axes toolchain status reason notes command below_default_minimum wants_coverage "
+        "seconds log devices machines stages diagnostics compiled unbuilt never_ran split_saving "
+        "coverage tests"
     ),
     "run.cells.stages": "stage start seconds waits",
 }
@@ -121,6 +131,7 @@ HISTORY_TABLES = {
     "records": "cell is_summary at started cases objects warnings rest",
     "cells": "cell absences",
     "left_out": "started revision statuses",
+    "coverage": "cells started revision lines covered",
 }
 HISTORY_CODES = [
     "passed",
@@ -171,6 +182,7 @@ def events_by_tag():
 def history_tables(path):
     with open_history(path) as db:
         ExcludedCellsHistory(db)
+        CoverageHistory(db)
     with closing(sqlite3.connect(path)) as db:
         tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         return {
@@ -196,6 +208,11 @@ def test_reasons_that_reports_act_on_keep_their_text():
 def test_history_records_keep_their_keys_and_the_order_of_their_tuples():
     roots = {"summary": inspect.type_info(CellBaseline), "record": inspect.type_info(CellRunRecord)}
     assert stored_names(roots, events_by_tag()) == HISTORY_RECORDS
+
+
+def test_the_counts_of_a_cell_keep_their_keys():
+    keys = stored_names({"file": inspect.type_info(FileCounts)})
+    assert keys == {"file": "digest compiler lines branches functions"}
 
 
 def test_history_keeps_its_codes():

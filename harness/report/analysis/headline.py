@@ -112,6 +112,8 @@ def _shortfall(cell: CellResult) -> str:
     if cell.ran_no_case:
         verdicts = model.tally(result.verdict for result in cell.tests if result.is_test)
         return f"ran no case ({verdicts or cell.reason})"
+    if any(each.problem for each in cell.coverage):
+        return "could not measure its coverage"
     causes = [r.cause for r in cell.tests if r.cause and r.cause is not NotRunCause.UNREGISTERED]
     return f"did not run {counted(len(causes), 'case')} ({model.tally(causes)})"
 

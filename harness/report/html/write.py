@@ -13,6 +13,7 @@ from pathlib import Path
 
 from harness.model.changes import PastRun
 from harness.model.results import Run
+from harness.report.analysis.coverage import describe_coverage
 from harness.report.analysis.evidence import reproduce_command
 from harness.report.analysis.failure_groups import group_failures_by_cause
 from harness.report.analysis.headline import run_headline
@@ -34,6 +35,7 @@ def write_html_report(run: Run, past: Sequence[PastRun], path: Path) -> None:
         project=re.split(r"[/\\]", run.source.path.rstrip("/\\"))[-1],
         started=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.started)),
         verdict=run_headline(run),
+        coverage=describe_coverage(run),
         grid=grid_of(run),
         failure_groups=found,
         commands={cell.id: reproduce_command(run, cell) for cell in run.cells},

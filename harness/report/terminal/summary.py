@@ -11,6 +11,7 @@ from rich.text import Text
 
 from harness.model import results as model
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, counted, tally
+from harness.report.analysis.coverage import describe_coverage
 from harness.report.analysis.debug_command import debug_command, is_built_here
 from harness.report.analysis.evidence import describe_unbuilt, failure_evidence, reproduce_command
 from harness.report.analysis.headline import grid_by_standard, why_incomplete
@@ -180,6 +181,10 @@ def _totals(run: Run) -> Iterator[Text]:
     yield Text(f"{counted(len(run.cells), 'cell')} in {run.seconds:.0f} s: {statuses}", "bold")
     if verdicts:
         yield Text(f"{counted(len(verdicts), 'case')}: {tally(verdicts)}", "bold")
+    if coverage := run.coverage:
+        style = "bold" if coverage.complete else "yellow"
+        yield Text(f"coverage: {one_line(describe_coverage(run))}", style)
+        yield from (Text(f"  {one_line(gap)}") for gap in coverage.gaps)
     used = (c for c in run.cells if any(r.verdict not in model.NOT_EXERCISED for r in c.tests))
     for device in dict.fromkeys(str(each) for cell in used for each in cell.devices):
         yield Text(f"device: {one_line(device)}")

@@ -20,7 +20,7 @@ from harness.toolchains import precedence
 from harness.toolchains.backends import backend_toolchain
 from harness.toolchains.backends.base import SdkRequest, SdkRequirements
 from harness.toolchains.build_tools import MAKEFILES, NINJA, CMakeRelease
-from harness.toolchains.compilers import llvm
+from harness.toolchains.compilers import gcov, llvm
 from harness.toolchains.compilers.base import Compiler
 from harness.toolchains.compilers.detect import host_compilers
 from harness.toolchains.compilers.registry import FAMILIES
@@ -176,6 +176,17 @@ class CellResolutionSteps:
                 raise
             layer += llvm.libomp(self.host)
             self._try(chosen, layer, what)
+        return layer
+
+    def coverage(self, chosen: ResolvedCompiler, kind: str, values: _SdkValues) -> BuildSettings:
+        """Return the settings for coverage, as one layer that dependencies are built without."""
+        layer = self.host.once(self._coverage, chosen)
+        forwarded = self.forward_host_flags(kind, values, layer.host_code)
+        return layer + BuildSettings(flags=forwarded.flags)
+
+    def _coverage(self, chosen: ResolvedCompiler) -> BuildSettings:
+        layer = gcov.coverage_settings(chosen.compiler, self.host)
+        self._try(chosen, layer, "--coverage")  # Distributions package clang's runtime apart.
         return layer
 
     def _try(self, chosen: ResolvedCompiler, layer: BuildSettings, what: str) -> None:

@@ -19,8 +19,8 @@ from harness.toolchains.host import CellExcluded, CellUnavailable, PlanningHost
 from harness.toolchains.settings import BuildSettings
 
 _HOST_COMPILERS = ("gcc", "clang", "icx")
-# These flags are only for icx, or would bring a second OpenMP runtime into one program.
-_NOT_FORWARDED = ("-fp-model", "-qopenmp", "-fopenmp")
+# These flags are only for icx, or would bring a second OpenMP or coverage runtime into one program.
+_NOT_FORWARDED = ("-fp-model", "-qopenmp", "-fopenmp", "--coverage", "-fprofile-update")
 
 
 class HipToolchain(BackendToolchain):
