@@ -16,6 +16,7 @@ from harness.archive.manifest import LIBRARIES, ArchivedBuild, path_in_archive
 from harness.archive.relocate import find_embedded_paths
 from harness.cache import layout
 from harness.cmake import STAMP, cmake_root_dir, is_world_readable
+from harness.coverage import coverage_files_to_pack
 from harness.pipeline import (
     BuiltCell,
     StoredBuiltCell,
@@ -101,6 +102,8 @@ def contents_of(full: BuiltCell, options: PackOptions) -> ArchiveContents:
     )
     members = {path_in_archive(path): path for path in files.paths}
     members |= {path_in_archive(root): real(root) for root in files.roots}
+    for_coverage = coverage_files_to_pack(built.coverage, built.tree) if built.coverage else {}
+    members |= {path_in_archive(place): file for place, file in for_coverage.items()}
     members |= {PurePosixPath(LIBRARIES, each.name): real(file) for each, file in packed.items()}
     remarks = [f"{path} is packed too, since a test names it" for path in data if path.is_file()]
     for path in (*directories, *files.links.values()):

@@ -26,6 +26,7 @@ from harness.pipeline import (
     emulator_of,
     provide_libraries,
     run_cell,
+    with_unpacked_coverage,
 )
 from harness.system.files import real
 from harness.toolchains import CachedDownload, why_isa_cannot_run, wine_settings
@@ -67,6 +68,7 @@ class ExtractedArchive:
             built = _with_libraries(built, directory / "loaded")
             if why := _missing_library(build, built, directory / LIBRARIES):
                 return CellOutcome(CellStatus.UNAVAILABLE, why)
+        built = with_unpacked_coverage(run, build.built_cell, built)
         return adopt_build(run, _for_this_host(run, built))
 
     def _relocate(

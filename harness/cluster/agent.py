@@ -243,7 +243,7 @@ def _limited_to(context: RunContext, cell: str, tests: CasesByBinary) -> RunCont
         if isinstance(event, events.CasesFinished):
             own = tuple(result for result in event.results if result.binary in tests)
             context.emit(structs.replace(event, results=own))
-        elif isinstance(event, events.CellFinished | events.HostFailed):
+        elif isinstance(event, events.CellFinished | events.HostFailed | events.CoverageMeasured):
             context.emit(event)
 
     return replace(context, options=replace(context.options, named={cell: tests}), emit=emit)

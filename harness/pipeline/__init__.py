@@ -40,7 +40,9 @@ if TYPE_CHECKING:
         STAGES,
         TEST_STAGES,
     )
+    from harness.pipeline.stage_tools import provide_tools
     from harness.pipeline.stages.build import adopt_build
+    from harness.pipeline.stages.coverage import coverage, with_unpacked_coverage
     from harness.pipeline.stored_cell import StoredBuiltCell
     from harness.pipeline.test_inputs.data_files import (
         ctest_scripts,

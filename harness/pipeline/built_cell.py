@@ -14,6 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from harness.cmake import BuildResult, CellDirectory, CMakeCodeModel
+from harness.coverage import CoverageSetup
 from harness.matrix import AxisValue
 from harness.model.matrix import Cell, PytestSuite, TestRule
 from harness.model.steps import ProjectStep
@@ -61,6 +62,7 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
     """In a cell from an archive, this directory holds the shared libraries that came with it."""
     test_preset: CTestPreset = CTestPreset()
     steps: tuple[ProjectStep, ...] = ()
+    coverage: CoverageSetup | None = None
 
     @property
     def built(self) -> BuildResult:

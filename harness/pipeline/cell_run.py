@@ -76,8 +76,8 @@ class CellRun:
         prior: ResultsBeforeResume | None = None,
     ) -> None:
         self.id, self.cell, self.context, self.prior = cell.id, cell, context, prior
-        self.may_install = True
-        """If false, a cell from an archive may not install what this host lacks."""
+        self.may_install = not (workspace and workspace.offline)
+        """If false, no stage may install a program that this host lacks."""
         self.may_share_files = True
         """If false, the cell gets its own copy of every source file."""
         self.held = ExitStack()

@@ -5,6 +5,7 @@ from harness.pipeline.stages.audit import audit
 from harness.pipeline.stages.build import build
 from harness.pipeline.stages.checks import header_check, package_check
 from harness.pipeline.stages.configure import configure
+from harness.pipeline.stages.coverage import coverage
 from harness.pipeline.stages.dependencies import dependencies
 from harness.pipeline.stages.install import install
 from harness.pipeline.stages.steps import steps_after_build, steps_after_configure, steps_after_test
@@ -22,6 +23,7 @@ STAGES: tuple[Stage, ...] = (
     package_check,
     test,
     steps_after_test,
+    coverage,
 )
 
 # Preset export only has to learn how a cell is configured.

@@ -24,6 +24,8 @@ class StageRules:
         own = CaseRules([rule for rule in rules if "binary" in rule.when], facts, binary)
         self.of = own.of
         """This returns the merged rules for a case."""
+        self.gpus = CaseRules(rules, facts, binary).common.gpus
+        """Any rule may give this, since it says what the cell's code needs."""
         self.skips_all = bool(own.common.skip) and not own.vary
         named = (options.named or {}).get(run.id)
         named = named and {step_name(name): cases for name, cases in named.items()}

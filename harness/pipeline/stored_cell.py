@@ -120,6 +120,18 @@ class _StoredTestPreset(Struct, frozen=True, kw_only=True):
     not_honoured: tuple[str, ...] = ()
 
 
+class _StoredCoverageSetup(Struct, frozen=True, kw_only=True):
+    """What measuring a cell's coverage needs."""
+
+    tool: str
+    version: str
+    program: Path
+    compiler: str
+    own_files: tuple[str, ...]
+    remapped: tuple[str, ...] = ()
+    problem: str = ""
+
+
 class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     """A built cell as a manifest stores it. `BuiltCell` describes the fields."""
 
@@ -146,3 +158,4 @@ class StoredBuiltCell(Struct, frozen=True, kw_only=True):
     libraries: Path | None = None
     test_preset: _StoredTestPreset = _StoredTestPreset()
     steps: tuple[_StoredStep, ...] = ()
+    coverage: _StoredCoverageSetup | None = None

@@ -11,7 +11,8 @@ from pathlib import Path, PurePath
 from harness.model.errors import HostError
 
 ARTIFACTS = "artifacts"
-_INDEX = ".harness-artifacts"
+_INDEX = "harness.index"
+"""This is no hidden file, since CI services leave those out of an upload."""
 
 
 def save_artifact(run_dir: Path, cell: str, name: str, content: bytes) -> None:

@@ -8,7 +8,7 @@ from harness.checks.headers.include_lines import IncludeLine, include_lines
 from harness.checks.headers.names import other_platform_in, why_not_alone
 from packaged import checked, results_of, verdicts_of
 from quick import quick_project
-from support import harness, needs_linux, run, write
+from support import harness, needs_linux, project, run, write
 
 pytestmark = needs_linux("headers for other platforms to fail")
 AREA, LENGTH = "include/shapes/area.h", "include/shapes/detail/length.h"
@@ -133,6 +133,20 @@ def test_a_header_only_library_gets_its_targets_standard_and_the_cells_flags(tmp
         "new/concept.hpp": "passed",
         "old/concept.hpp": "failed",
     }
+
+
+@pytest.mark.parametrize("top", ["NONE", "C"])
+def test_cxx_need_not_be_enabled_at_the_top(tmp_path, top):
+    source = project(tmp_path / "source", "add_subdirectory(lib)", languages=top)
+    lists = """
+        add_library(lib INTERFACE)
+        target_include_directories(lib INTERFACE include)
+        target_compile_features(lib INTERFACE cxx_std_20)
+        """
+    write(source / "lib/CMakeLists.txt", "        enable_language(CXX)" * (top == "C") + lists)
+    write(source / "lib/include/a.hpp", "#pragma once\ntemplate <class> concept any = true;\n")
+    done = run(tmp_path, "--source", source, "--check", "headers")
+    assert verdicts_of(done, "headers") == {"lib/include/a.hpp": "passed"}
 
 
 def test_a_passing_check_does_not_stand_in_for_tests(tmp_path):

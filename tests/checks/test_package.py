@@ -108,7 +108,7 @@ FAULTS = {
         [
             (
                 "# more",
-                "file(CREATE_LINK ${PROJECT_SOURCE_DIR}/pc.in ${PROJECT_BINARY_DIR}/notes SYMBOLIC)\n"
+                "file(CREATE_LINK ${CMAKE_SOURCE_DIR}/pc.in ${CMAKE_BINARY_DIR}/notes SYMBOLIC)\n"
                 "install(FILES ${PROJECT_BINARY_DIR}/notes DESTINATION share)",
             )
         ],
@@ -173,8 +173,8 @@ def test_sound_habits_are_no_fault(tmp_path):
         ("int main(void)", "void on_area(void) {} int main(void)"),
         (
             "# more",
-            "add_library(extra INTERFACE)\ninstall(TARGETS extra EXPORT Extra)\n"
-            "install(EXPORT Extra NAMESPACE Shapes:: DESTINATION lib/cmake/Shapes FILE extra.cmake)",
+            "add_library(extra INTERFACE)\ninstall(TARGETS extra EXPORT extra)\n"
+            "install(EXPORT extra NAMESPACE Shapes:: DESTINATION lib/cmake/Shapes)",
         ),
         (
             'ShapesTargets.cmake")',

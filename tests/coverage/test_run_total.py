@@ -116,7 +116,6 @@ def test_a_part_is_never_shown_as_the_whole(night, how, gap):
 def test_a_merge_counts_each_measurement_once_however_it_comes(night, tmp_path):
     night(c=file(1, 0, 0), narrowed=True), night(c=file(2, 3, 0)), night(d=file(0, 0, 0, 5))
     shutil.copytree(tmp_path / "n2", tmp_path / "copy")
-    (tmp_path / "n3/artifacts/d/.harness-artifacts").unlink()  # As GitHub's upload does.
     assert merge(tmp_path, "first", "n1", "n2", "copy").complete
     total = merge(tmp_path, "second", "first", "n3", "n1")
     assert (total.covered, total.lines, total.cells, total.complete) == (3, 4, ("c", "d"), True)

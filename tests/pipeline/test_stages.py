@@ -54,7 +54,7 @@ def add_the_toy(directory):
     shutil.copytree(ROOT / "harness", directory / "harness")
     listing = directory / Path(stage_list.__file__).relative_to(ROOT)
     write(listing.with_name("stages") / "greet.py", TOY)
-    text = listing.read_text().replace("build, test)", "build, greet, test)")
+    text = listing.read_text().replace("    test,\n", "    greet,\n    test,\n")
     entry = f"from {stage_list.__package__}.stages.greet import greet\nSTAGES:"
     listing.write_text(text.replace("\nSTAGES:", entry))
 

@@ -143,7 +143,9 @@ def dependency_build_config(build_config: BuildConfig, dependency: CMakeProjectS
     """
     has_device_code = mentions_backend(dependency, build_config.cell.backend)
     toolchain = build_config if has_device_code else build_config.on_host
-    toolchain = replace(toolchain, layers=tuple(p for p in toolchain.layers if not p.scripts))
+    # Built for coverage, a dependency would write its counts into the cache.
+    layers = tuple(layer for layer in toolchain.layers if not (layer.scripts or layer.gcov))
+    toolchain = replace(toolchain, layers=layers)
     return toolchain.plus(launcher_settings(), cross_prefix_settings(build_config))
 
 

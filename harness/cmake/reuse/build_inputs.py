@@ -29,7 +29,7 @@ _SELF_CONTAINED = (b"\x7fELF", b"!<ar")
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$")
 # With these, the driver or the linker reads files that the command does not name.
 _READS_MORE = re.compile(
-    r"@|-T|-B|-specs|--(config|sysroot|script|ld-path|version-script)|-fprofile-"
+    r"@|-T|-B|-specs|--(config|sysroot|script|ld-path|version-script)|-fprofile-(?!update)"
 )
 
 

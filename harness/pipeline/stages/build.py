@@ -29,6 +29,7 @@ from harness.pipeline.resume import input_changes
 from harness.pipeline.stages import generator_choice
 from harness.pipeline.stages.audit import first_mismatch
 from harness.pipeline.stages.configure import configure_tree
+from harness.pipeline.stages.coverage import with_coverage
 from harness.pipeline.stages.host_causes import unavailable_for
 from harness.pipeline.stages.steps import steps_after_configure
 from harness.pipeline.test_inputs.data_files import outside_paths
@@ -169,6 +170,7 @@ def _save(run: CellRun, builder: CellBuilder, result: BuildResult) -> built_cell
     fingerprint = digest([toolchain, builder.checkpoint.products, sources])
     built = _describe(run, result, fingerprint)
     built = with_test_preset(built, project.source, run.configurator.build_config)
+    built = with_coverage(run, built)
     built_cell.save_built_cell(built)
     _check_prior_results(run, fingerprint, builder)
     run.context.emit(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from harness.cache import eviction
 from harness.checks import CheckContext, check_headers, check_package
 from harness.cmake import FIRST_WITH_PROBES
 from harness.model import events
@@ -15,8 +14,9 @@ from harness.model.steps import HEADERS, INSTALL_CASE, PACKAGE, check_binary
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.stage_resources import processor_for
 from harness.pipeline.stage_rules import StageRules, ending_for
+from harness.pipeline.stage_tools import provide_tools
 from harness.system.files import remove_tree
-from harness.toolchains import install_conda_env, program_in
+from harness.toolchains import program_in
 
 _SCRATCH = ".harness-checks"
 _Check = Callable[[CheckContext], Sequence[CaseResult]]
@@ -74,6 +74,9 @@ def _without_running(run: CellRun, context: CheckContext, rules: StageRules) -> 
             "CMake fails once a target links to each of the project's libraries, as a user's would"
         )
         return [context.result(None, Verdict.FAILED, f"{error}\n{why}")]
+    if not context.libraries:
+        run.note(why := f"the {context.name} check needs the project to enable C or C++")
+        return [context.result(None, Verdict.SKIPPED, why)]
     return []
 
 
@@ -108,10 +111,9 @@ def _provide_pkg_config(run: CellRun) -> Path:
     for name in ("pkg-config", "pkgconf"):
         if found := shutil.which(name, path=run.built.tree.env["PATH"]):
             return Path(found)
-    conda_env, stop = run.context.host.conda_env("pkg-config", "pkg-config"), run.context.stop
-    eviction.use(conda_env.prefix, run.held, stop)
-    if not (conda_env.installed or run.workspace.offline):
-        install_conda_env(conda_env, lambda _: None, stop)
-    if not (conda_env.installed and (program := program_in(conda_env.prefix, "pkg-config"))):
+    conda_env = run.context.host.conda_env("pkg-config", "pkg-config")
+    if not (
+        provide_tools(run, conda_env) and (program := program_in(conda_env.prefix, "pkg-config"))
+    ):
         raise HostError("the package check needs pkg-config. Install it, or drop --offline.")
     return program

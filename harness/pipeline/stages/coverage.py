@@ -26,7 +26,8 @@ from harness.model.errors import HostError
 from harness.model.results import RED, first_few
 from harness.pipeline.built_cell import BuiltCell
 from harness.pipeline.cell_run import CellRun
-from harness.toolchains import GcovRelease, install_conda_env
+from harness.pipeline.stage_tools import provide_tools
+from harness.toolchains import GcovRelease
 
 
 def coverage(run: CellRun) -> None:
@@ -70,20 +71,17 @@ def _note_unmeasured_device_sources(run: CellRun) -> None:
         run.note(f"coverage leaves out the host code in {first_few(names)}, which lacks --coverage")
 
 
-def with_unpacked_coverage(
-    run: CellRun, packed: BuiltCell, built: BuiltCell, *, may_install: bool
-) -> BuiltCell:
+def with_unpacked_coverage(run: CellRun, packed: BuiltCell, built: BuiltCell) -> BuiltCell:
     """Return a cell from an archive, ready to be measured on a host that may have no compiler."""
     if not (setup := built.coverage):
         return built
-    release, host, stop = GcovRelease(setup.tool, setup.version), run.context.host, run.context.stop
+    release, host = GcovRelease(setup.tool, setup.version), run.context.host
     problem = f"{release} is not on this host. Put it on PATH"
-    eviction.use((conda_env := release.conda_env(host)).prefix, run.held, stop)
+    eviction.use((conda_env := release.conda_env(host)).prefix, run.held, run.context.stop)
     program = release.find(host, [packed_gcov(built.tree), setup.program])
-    if not program and may_install:
+    if not program:
         try:
-            install_conda_env(conda_env, lambda _: None, stop)
-            program = release.find(host)
+            program = release.find(host) if provide_tools(run, conda_env) else None
         except HostError as error:
             problem = str(error)
     if not move_notes(built.tree.build, {packed.tree.home: built.tree.home, packed.top: built.top}):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 
-from harness.cache import eviction
 from harness.cmake import AFTER_STEPS, CellDirectory, audit_project
 from harness.model import events
 from harness.model.errors import HostError
@@ -12,13 +11,13 @@ from harness.model.steps import ProjectStep, step_stage
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.stage_resources import granted
 from harness.pipeline.stage_rules import StageRules, ending_for
+from harness.pipeline.stage_tools import provide_tools
 from harness.pipeline.stages.audit import first_mismatch
 from harness.pipeline.step_artifacts import keep_artifacts
 from harness.pipeline.step_process import run_step
 from harness.scheduler.resources import SchedulerRequest
 from harness.testing import sanitizer_environment
 from harness.toolchains import (
-    install_conda_env,
     program_dirs,
     step_conda_env,
 )
@@ -98,7 +97,7 @@ def _run_one(
     log: Callable[[str], None],
 ) -> CaseResult:
     rule, on_device = rules.of(None), run.cell.backend.has_device_code
-    gpus = (1 if rule.gpus is None else rule.gpus) if on_device and step.after == "test" else 0
+    gpus = (1 if rules.gpus is None else rules.gpus) if on_device and step.after == "test" else 0
     if (why := _why_not_here(run, step, gpus)) or rule.skip:
         verdict, cause, stage = Verdict.NOT_RUN, NotRunCause.NO_DEVICE, step_stage(step.after)
         return CaseResult(
@@ -129,12 +128,9 @@ def _environment(run: CellRun, step: ProjectStep, tree: CellDirectory) -> dict[s
     """Return the cell's environment, with the step's own tools at the front of its PATH."""
     context, env = run.context, tree.env
     if step.conda:
-        tools = step_conda_env(step, context.host)
-        eviction.use(tools.prefix, run.held, context.stop)
-        if not tools.installed:  # Only a cell from an archive has not had its install stage.
-            if not run.may_install:
-                raise HostError(f"{tools.name} is not on this host. Run without --offline.")
-            install_conda_env(tools, lambda _: None, context.stop)
+        # Only a cell from an archive has not had its install stage.
+        if not provide_tools(run, tools := step_conda_env(step, context.host)):
+            raise HostError(f"{tools.name} is not on this host. Run without --offline.")
         env["PATH"] = os.pathsep.join([*map(str, program_dirs(tools.prefix)), env["PATH"]])
     return env | {
         "HARNESS_CELL": run.id,

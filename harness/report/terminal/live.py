@@ -101,7 +101,7 @@ class _ProgressView:
             case events.CasesListed(cell=cell, afresh=False):
                 self._active[cell].expect(event.binary, event.cases if self._redraws else ())
             case events.CasesFinished(cell=cell, results=results):
-                self._active[cell].finish(results)
+                self._active.setdefault(cell, _ProgressRow()).finish(results)
                 red = [result for result in results if result.is_red and not event.provisional]
                 lines = [_failure_line(cell, result) for result in red[:_MAX_FAILURE_LINES]]
                 if more := red[_MAX_FAILURE_LINES:]:

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.model.errors import RunStopped
 from harness.model.results import first_few
@@ -12,6 +13,7 @@ from harness.testing.binary import Binary
 from harness.testing.discovery.mangled_names import real_names, renamed
 from harness.testing.execution.start_process import start_process
 from harness.testing.frameworks.base import CaseListing, TestFramework
+from harness.testing.process.launch import TestLaunch
 from harness.testing.program import TestProgram, reason_not_to_run
 from harness.testing.scheduling.leasing import take_lease
 
@@ -20,10 +22,16 @@ async def list_binary(
     program: TestProgram, framework: TestFramework
 ) -> tuple[CaseListing | None, float]:
     """Return the program's cases, or None if it cannot list them, and the seconds that took."""
+
+    def list_cases(launch: TestLaunch) -> CaseListing | None:
+        # The lines that a listing runs must not count as covered.
+        env = {**launch.env, "GCOV_PREFIX": str(program.context.scratch / "listed")}
+        return framework.list_cases(replace(launch, env=env))
+
     for may_share_gpu in (True, False):
         lease = await take_lease(program, math.inf, may_share_gpu=may_share_gpu)
         started = asyncio.get_running_loop().time()
-        listing, ran = await start_process(program, lease, framework.list_cases, ())
+        listing, ran = await start_process(program, lease, list_cases, ())
         if program.context.stop.is_set():
             raise RunStopped
         if (listing and listing.cases) or not ran.has_shared_gpu:

@@ -52,7 +52,7 @@ def walk_files(
         size = 0 if is_directory else status.st_size
         yield path, FileState(status.st_mode, size, status.st_mtime_ns)
         for name, is_subdirectory in lister(path, status) if is_directory else ():
-            if not (watched and name in _NOT_WATCHED):
+            if not (watched and (name in _NOT_WATCHED or name.endswith(".gcda"))):
                 child = f"{path}{os.sep}{name}"
                 yield from walk_files(child, is_subdirectory, watched=watched, lister=lister)
 

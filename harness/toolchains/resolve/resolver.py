@@ -115,6 +115,7 @@ class _CellResolver:
             if isinstance(error, HostCompilerRefused) and (other := self._with_older_compiler()):
                 return other
             rejected = planned(toolchain=self._toolchain, status=error.status, reason=str(error))
+            rejected = structs.replace(rejected, wants_coverage=self._wants_coverage)
             is_too_old = isinstance(error, _BelowDefaultMinimum)
             return ResolvedCell(structs.replace(rejected, below_default_minimum=is_too_old))
         toolchain = self._toolchain
@@ -123,7 +124,11 @@ class _CellResolver:
             toolchain = structs.replace(toolchain, installs=names)
         notes = tuple([note for layer in self._layers for note in layer.notes])
         ready = planned(toolchain=toolchain, status=CellStatus.READY, notes=notes)
-        return ResolvedCell(ready, config)
+        return ResolvedCell(structs.replace(ready, wants_coverage=self._wants_coverage), config)
+
+    @property
+    def _wants_coverage(self) -> bool:
+        return bool(self._rules.given(self._facts).settings.options.coverage)
 
     def _with_older_compiler(self) -> ResolvedCell | None:
         """Resolve the cell with the newest of the host's other compilers that its SDK accepts."""
@@ -153,6 +158,8 @@ class _CellResolver:
         if cell.backend.has_device_code and flags:
             forwarded = once(steps.forward_host_flags, cell.backend_kind, self._sdk_axes, flags)
             self._layers.append(forwarded)
+        if self._wants_coverage:
+            self._layers.append(once(steps.coverage, chosen, cell.backend_kind, self._sdk_axes))
         if cmake is not own_cmake():
             steps.check_cmake(cmake, self._layers)
         if asked := given.settings.generator:

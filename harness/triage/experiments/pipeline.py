@@ -29,6 +29,7 @@ from harness.pipeline import (
     STAGES,
     CellRun,
     RunOptions,
+    coverage,
     load_built_cell,
     open_run_context,
     open_workspace,
@@ -171,6 +172,7 @@ class ExperimentPipeline:
             )
             stages = STAGES if experiment.cases else BUILD_STAGES
             stages = AUDIT_STAGES if experiment.configure_only else stages
+            stages = tuple(stage for stage in stages if stage is not coverage)
             cell_run = CellRun(cell, context, workspace)
             # A cell that started again would lose the objects that were swapped into its tree.
             cell_run.may_share_files = not experiment.mix
