@@ -52,6 +52,13 @@ def _workflow_options(default_output: str) -> options.Parameters:
     return options.combined(
         options.cells,
         _output(default_output),
+        option(
+            "--on",
+            type=click.Choice(["pull-request", "push", "schedule"]),
+            multiple=True,
+            help="What starts the workflow. Default: schedule. Repeatable.",
+        ),
+        options.repeatable("--branch", metavar="GLOB", help="Run for pushes to these alone."),
         options.flag("--json", help="Print only the jobs, as JSON."),
         option("--install", metavar="REQUIREMENT", help=install),
         option("--max-jobs", metavar="N", type=click.IntRange(1), help="Group cells into N jobs."),
@@ -61,23 +68,25 @@ def _workflow_options(default_output: str) -> options.Parameters:
 
 @export.command()
 @_workflow_options(".github/workflows/NAME.yml, where NAME is the matrix's name")
-@option("--schedule", metavar="CRON", default="17 3 * * *", show_default=True, help="When, in UTC.")
+@option("--schedule", metavar="CRON", help="When, in UTC. Default: 17 3 * * *.")
 def github(**given: Any) -> None:
-    """Write a nightly workflow for GitHub Actions."""
+    """Write a workflow for GitHub Actions."""
     _export_workflow("github", given)
 
 
 @export.command()
 @_workflow_options(".gitlab-ci.yml")
 def gitlab(**given: Any) -> None:
-    """Write a nightly pipeline for GitLab CI."""
+    """Write a pipeline for GitLab CI."""
     _export_workflow("gitlab", given)
 
 
 def _export_workflow(service: str, given: dict[str, Any]) -> None:
-    from harness.export import CI_SERVICES, WorkflowOptions, export_workflow
+    from harness.export import CI_SERVICES, CiTriggers, WorkflowOptions, export_workflow
 
     matrix, output, json = options.pop_matrix(given), given.pop("output"), given.pop("json")
+    on, branches, schedule = given.pop("on"), given.pop("branch"), given.pop("schedule", None)
+    given["triggers"] = CiTriggers.from_flags(on, branches, schedule)
     workflow = WorkflowOptions(service=CI_SERVICES[service], matrix=matrix, **given)
     export_workflow(workflow, output, json=json)
 

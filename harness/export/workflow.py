@@ -11,16 +11,25 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from harness.export.ci_jobs import CiJob, CiService
-from harness.matrix import general_ci_runner
+from harness.export.ci_jobs import CiJob, final_runner
+from harness.export.ci_services import CiService
+from harness.export.job_matrix import github_job_groups
+from harness.export.triggers import CiTriggers
 from harness.model.errors import UsageError
 from harness.model.matrix import Matrix
 from harness.results import SecretRedactor
 from harness.system.files import digest, relative
 from harness.toolchains import lock_file_of
 
-_CRON_FIELD = r"[\dA-Za-z*][\dA-Za-z*,/-]*"
-_CRON = re.compile(rf"{_CRON_FIELD}( {_CRON_FIELD}){{4}}")
+_OBJECT_LIMIT = "2G"
+# A tag can be moved to other code, so each of GitHub's actions is named by its commit.
+_ACTIONS = {
+    "cache": ("27d5ce7f107fe9357f9df03efb73ab90386fccae", "v5.0.5"),
+    "checkout": ("de0fac2e4500dabe0009e67214ff5f5447ce83dd", "v6.0.2"),
+    "download-artifact": ("37930b1c2abaa49bbe596cd826c3c89aef350131", "v7.0.0"),
+    "setup-python": ("a309ff8b426b58ec0e2a45f0f869d46889d02405", "v6.2.0"),
+    "upload-artifact": ("b7c566a772e6b6bfb58ed0dc250532a479d7789f", "v6.0.0"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,30 +44,13 @@ class WorkflowOptions:
     install: str | None
     max_jobs: int | None
     fail_on_new: bool
-    schedule: str | None = None
+    triggers: CiTriggers
 
     @property
     def name(self) -> str:
         """Return the matrix's name, in a form that is safe for a file and a workflow."""
         stem = self.matrix.path.stem if self.matrix.path else "matrix"
         return re.sub(r"[^A-Za-z0-9_-]+", "-", stem).strip("-")[:40] or "matrix"
-
-
-def job_matrix(jobs: Sequence[CiJob]) -> list[dict[str, object]]:
-    """Return the jobs as the entries of a CI service's job matrix."""
-    return [
-        {
-            "job": job.number,
-            "name": job.name,
-            "system": job.runner.system,
-            "runner": job.runner.labels,
-            "image": job.runner.image or "",
-            "cells": job.ids,
-            "build_only": job.runner.build_only,
-            "toolchains": job.toolchains,
-        }
-        for job in jobs
-    ]
 
 
 def workflow_text(options: WorkflowOptions, jobs: Sequence[CiJob]) -> str:
@@ -72,15 +64,30 @@ def workflow_text(options: WorkflowOptions, jobs: Sequence[CiJob]) -> str:
     chosen = [word for glob in options.select for word in ("-k", glob)]
     chosen += ["--pairwise"] * options.pairwise
     merge = [*(["--matrix", *file] if file else []), *flags, *chosen]
+    general = final_runner(matrix, service)
+    has_windows = "windows" in [
+        general.system,
+        *(j.runner.system for j in jobs if j.runner.test_on),
+    ]
+    if service.name == "gitlab" and has_windows and any(job.runner.test_on for job in jobs):
+        raise UsageError(
+            "test_on needs a POSIX shell for its jobs and for the final job, but on Windows GitLab "
+            "has PowerShell. Give those cells `labels` in its place."
+        )
+    # A workflow for some of the cells may have no history yet, while one for all of them has.
+    histories = (merge, merge[: len(merge) - len(chosen)])
     template = _environment(service).get_template(f"{service.name}.yml.jinja")
     return template.render(
         request=options,
+        triggers=options.triggers,
         jobs=jobs,
-        job_matrix=job_matrix(jobs),
-        general=service.with_defaults(general_ci_runner(matrix.runners)),
+        groups=github_job_groups(jobs),
+        general=general,
         run=[*file, *flags, *["--offline"] * options.offline],
         merge=[*merge, *["--fail-on-new"] * options.fail_on_new],
-        history=f"harness-history-{digest(merge)}",
+        histories=[*dict.fromkeys(f"harness-history-{digest(words)}" for words in histories)],
+        objects=f"harness-objects-{digest([*file, *flags])}",
+        object_limit=_OBJECT_LIMIT,
         lock=portable_path(lock_file_of(matrix.path)) if matrix.path else None,
     )
 
@@ -97,12 +104,7 @@ def portable_path(path: Path) -> str:
 
 
 def _check(options: WorkflowOptions) -> None:
-    """Refuse a bad schedule, and any option that would put a secret in the workflow."""
-    if options.schedule is not None and not _CRON.fullmatch(options.schedule):
-        raise UsageError(
-            f"--schedule '{options.schedule}' is not a cron expression. Write its five fields, "
-            "such as '17 3 * * *'."
-        )
+    """Refuse any option that would put a secret in the workflow."""
     redactor = SecretRedactor([*os.environ.items(), *options.matrix.command_line_defines.items()])
     for word in options.matrix.flags:
         if redactor.text(word) != word:
@@ -136,9 +138,15 @@ def _environment(service: CiService) -> Environment:
         "yaml": partial(json.dumps, ensure_ascii=False),
         "sh": shlex.join,
         "powershell": lambda words: " ".join(map(_for_powershell, words)),
+        "action": _pinned_action,
         "literal": lambda text: "'" + text.replace("'", "''") + "'",
     }
     return environment
+
+
+def _pinned_action(name: str) -> str:
+    commit, version = _ACTIONS[name.partition("/")[0]]
+    return f"actions/{name}@{commit} # {version}"
 
 
 def _checked_literal(service: CiService, value: object) -> object:

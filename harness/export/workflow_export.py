@@ -5,11 +5,17 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.cmake import scan_cmake_project
 from harness.commands import print_masked
 from harness.export.ci_jobs import CiJob, divide_into_jobs
-from harness.export.workflow import WorkflowOptions, job_matrix, portable_path, workflow_text
+from harness.export.git_use import needs_from_git
+from harness.export.job_matrix import job_entry
+from harness.export.runner_advice import runner_advice
+from harness.export.runner_gaps import RunnerGapFinder
+from harness.export.workflow import WorkflowOptions, portable_path, workflow_text
+from harness.model.ci_runner import CheckoutOptions
 from harness.model.errors import UsageError
-from harness.model.results import CellStatus, counted, first_few
+from harness.model.results import CellStatus, counted
 from harness.pipeline import Plan, plan_as_written
 from harness.report import write_json
 from harness.system.files import digest, real, replacing
@@ -27,28 +33,31 @@ def export_workflow(options: WorkflowOptions, output: Path | None, *, json: bool
         cell.reason: None for cell in (*plan.cells, *plan.omitted) if cell.below_default_minimum
     }
     lines = [f"note: some cells get no job: {reason}" for reason in too_old]
-    jobs = _jobs(options, plan)
-    if ids := [cell.id for job in jobs if job.runner.lacks_gpu for cell in job.cells]:
-        lines.append(
-            f"note: the service's own runners have no GPU, so they build but do not test "
-            f"{counted(len(ids), 'cell')} ({first_few(ids)}). To test them, give the `labels` of "
-            "a runner that has one in a [[runner]] rule."
-        )
+    scan = scan_cmake_project(options.matrix.project.source)
+    needs = needs_from_git(options.matrix, scan)
+    jobs = _jobs(options, plan, CheckoutOptions(**dict.fromkeys(needs, True)))
+    lines += [
+        f"note: inferred checkout.{option} = true, since {reason}"
+        for option, reason in needs.items()
+        if any(getattr(job.runner.checkout, option) for job in jobs)
+    ]
+    lines += runner_advice(options, jobs, RunnerGapFinder(options.matrix, scan, options.service))
     default = Path(options.service.file.format(options.name))
     path = None if json or output == Path("-") else output or default
     if json:
-        write_json({"include": job_matrix(jobs)}, sys.stdout.buffer)
+        write_json({"include": [*map(job_entry, jobs)]}, sys.stdout.buffer)
     else:
         _write_or_print(workflow_text(options, jobs), path)
-        lines += _left_to_do(options)
+        lines += [*_about_triggers(options), *_left_to_do(options)]
     if path:
         cells = counted(sum(len(job.cells) for job in jobs), "cell")
-        lines += [f"Wrote {path}: {cells} in {counted(len(jobs), 'job')}, and one that merges."]
-        lines += [options.service.last_step]
+        count = counted(len(jobs) + sum(bool(job.runner.test_on) for job in jobs), "job")
+        lines += [f"Wrote {path}: {cells} in {count}, and one that merges."]
+        lines += [options.service.last_step if options.triggers.schedule else "Commit the file."]
     print_masked(options.matrix, lines, aside=path is None)
 
 
-def _jobs(options: WorkflowOptions, plan: Plan) -> list[CiJob]:
+def _jobs(options: WorkflowOptions, plan: Plan, inferred: CheckoutOptions) -> list[CiJob]:
     matrix = options.matrix
     ready = {cell.id for cell in plan.cells if cell.status is CellStatus.READY}
     if not ready:
@@ -56,7 +65,7 @@ def _jobs(options: WorkflowOptions, plan: Plan) -> list[CiJob]:
         why = next(too_old, "`harness plan` says why.")
         raise UsageError(f"every cell is excluded, so there is no job. {why}")
     cells = [cell for cell in matrix.cells if cell.id in ready]
-    return divide_into_jobs(matrix, cells, options.service, options.max_jobs)
+    return divide_into_jobs(matrix, cells, options.service, options.max_jobs, inferred)
 
 
 def _write_or_print(body: str, path: Path | None) -> None:
@@ -88,6 +97,28 @@ def _is_unedited(path: Path) -> bool:
     return text in ("", _HEAD.format(digest(body)) + body)
 
 
+def _about_triggers(options: WorkflowOptions) -> Iterator[str]:
+    """Yield what the chosen triggers will not do, or will do twice."""
+    triggers, is_github = options.triggers, options.service.name == "github"
+    if not triggers.pull_request:
+        return
+    if not (triggers.push or triggers.schedule):
+        yield (
+            "note: pull requests read the default branch's history and objects, which this "
+            "workflow writes only when it is started by hand. Add --on push or --on schedule."
+        )
+    if is_github and triggers.push and not triggers.branches:
+        yield (
+            "note: a pull request from a branch of this repository runs twice, once for its "
+            "push. To avoid that, name the default branch, as in --branch main."
+        )
+    if not options.install:
+        yield (
+            "warning: a pull request from a fork may get none of the repository's secrets and "
+            "variables, and then cannot install the harness. Give --install."
+        )
+
+
 def _left_to_do(options: WorkflowOptions) -> Iterator[str]:
     """Yield warnings about paths that the jobs will not find, and the remaining setup."""
     here, matrix = Path.cwd(), options.matrix
@@ -97,6 +128,11 @@ def _left_to_do(options: WorkflowOptions) -> Iterator[str]:
     for path in filter(None, [matrix.path, matrix.project.source]):
         if re.match(r"\.\./|/|.:/", portable_path(path)):
             yield f"warning: {path} is outside this directory, so a CI job will not have it."
+    if options.offline:
+        yield (
+            "warning: with --offline the jobs install no toolchain and no ccache, so a cell is "
+            "unavailable unless its runner has its toolchain. Drop the flag for hosted runners."
+        )
     if not options.install:
         yield (
             f"Set HARNESS_REQUIREMENT under {options.service.variables} to what pip installs the "
