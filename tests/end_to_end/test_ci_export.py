@@ -93,6 +93,7 @@ ONE_FOR_ALL = """
 labels = "self-hosted"
 image = "ubuntu:22.04"
 setup = "./prepare.sh"
+container_options = "--network=host"
 checkout = { history = false, tags = false, lfs = false }
 """
 TRIGGERS = [
