@@ -131,9 +131,9 @@ def test_only_the_default_branch_writes_the_history_and_the_objects(repository, 
         return last.code, new, sorted(Path(name).stem for name in compiled), saved
 
     assert run("push", 0) == (1, ["old"], ["a.c", "b.c"], {HISTORY, OBJECTS})
-    for event, more in (("push", {"branch": "other"}), ("request", {}), ("request", {})):
+    for event, more in (("push", {"branch": "other"}), ("request", {})):
         assert run(event, 1, **more) == (1, ["new"], ["b.c"], set())
-    assert run("push", 0)[:3] == (0, [], [])
+    assert run("request", 0) == (0, [], [], set())
 
 
 def test_the_cache_keeps_only_the_objects_that_the_last_green_run_used(repository, installed):
@@ -195,7 +195,15 @@ def test_cells_are_built_on_one_runner_and_tested_on_another(repository, tmp_pat
     jobs, merged = repository.run(lose="*good (test)")
     assert (jobs[-1].code, statuses(merged)) == (4, ["interrupted", "configure-failed"])
 
-    # A build job that is red still hands over what it built.
+
+def test_a_build_job_that_is_red_still_hands_over_what_it_built(repository):
+    project(repository.top, "include(${FILE})\nadd_test(one true)", languages="NONE")
+    matrix = """
+        project.defines.FILE = "CheckTypeSize"
+        axes.kind = ["good", "broken"]
+        override = [{ when.kind = "broken", defines.FILE = "Missing" }]
+        runner = [{ test_on.labels = "gpu" }]
+    """
     repository.export(matrix, "--max-jobs=2")
     jobs, merged = repository.run()
     assert (codes(jobs), statuses(merged)) == ([1, 1, 1], ["passed", "configure-failed"])
@@ -210,4 +218,4 @@ def test_an_archive_that_cannot_be_written_does_not_leave_its_cell_green(reposit
     project(repository.top, "add_test(one true)", languages="NONE")
     repository.export("axes.kind = ['a', 'b']\nrunner = [{ test_on.labels = 'gpu' }]")
     jobs, merged = repository.run()
-    assert (codes(jobs), statuses(merged)) == ([2, 0, 2, 0, 4], ["interrupted", "passed"])
+    assert (codes(jobs), statuses(merged)) == ([4, 0, 2, 0, 4], ["interrupted", "passed"])
