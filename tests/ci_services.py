@@ -123,7 +123,12 @@ class Github(_Service):
         context = {"matrix": row, "github": self.github, "runner": {"arch": "X64"}, "steps": {}}
         context |= {"vars": self.env, "workspace": job.workspace}
         files = {name: temp / name for name in ("GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_ENV")}
-        env = workflow["env"] | files | {"GITHUB_WORKSPACE": job.workspace, "RUNNER_TEMP": temp}
+        env = (
+            workflow["env"]
+            | spec.get("env", {})
+            | files
+            | {"GITHUB_WORKSPACE": job.workspace, "RUNNER_TEMP": temp}
+        )
         for step in spec["steps"]:
             if not holds(step.get("if", "true"), context, bool(job.code)):
                 continue
