@@ -219,3 +219,19 @@ def test_an_archive_that_cannot_be_written_does_not_leave_its_cell_green(reposit
     repository.export("axes.kind = ['a', 'b']\nrunner = [{ test_on.labels = 'gpu' }]")
     jobs, merged = repository.run()
     assert (codes(jobs), statuses(merged)) == ([4, 0, 2, 0, 4], ["interrupted", "passed"])
+
+
+def test_steps_run_in_the_job_that_has_their_stage_and_a_failed_one_stops_no_test(repository):
+    project(repository.top, "add_test(one true)", languages="NONE")
+    matrix = """
+        runner = [{ test_on = { labels = "gpu", setup = "export HAS_GPU=yes" } }]
+        step = [
+          { name = "lint", run = ["false"] },
+          { name = "last", run = ["sh", "-c", 'test "$HAS_GPU" = yes'], after = "test" },
+        ]
+    """
+    repository.export(matrix)
+    jobs, merged = repository.run()
+    verdicts = {test["binary"]: test["verdict"] for test in merged["cells"][0]["tests"]}
+    assert verdicts == {"lint": "failed", "one": "passed", "last": "passed"}
+    assert codes(jobs) == [1, 1, 1]
