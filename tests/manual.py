@@ -137,6 +137,7 @@ class Reader:
         document = {"version": 3, "configurePresets": presets}
         write(self.project / "CMakePresets.json", json.dumps(document))
         write(self.project / "python/tests/test_calc.py", "def test_it(): pass\n")
+        write(self.project / "test/consumer/CMakeLists.txt", "project(consumer)\n")
         wrapper(self.project / ".venv/bin/python", sys.executable)
         return self
 

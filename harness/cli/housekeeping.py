@@ -74,13 +74,57 @@ def doctor(offline: bool, json: bool) -> None:
         print_doctor_report(make_console(), report)
 
 
-@click.command(epilog="Run directories, histories and anything in use are never removed.")
+@click.command(epilog="Histories, and anything in use, are never removed.")
 @options.path("--work", "DIR", "Clean this work directory, not the cache.")
 @options.path("--source", "DIR", "Remove only this project's build trees.")
 @flag("--all", "everything", help="Also remove toolchains, downloads and other caches.")
+@flag("--reports", help="Remove old run directories under reports/, and nothing else.")
+@click.option("--keep", metavar="N", type=click.IntRange(1), help="Keep the newest N. Default: 1.")
 @flag("--dry-run", help="List what would be removed, and remove nothing.")
-def clean(work: Path | None, source: Path | None, everything: bool, dry_run: bool) -> None:
-    """Remove build trees. Files that the harness did not make are left alone."""
+def clean(
+    work: Path | None,
+    source: Path | None,
+    everything: bool,
+    reports: bool,
+    keep: int | None,
+    dry_run: bool,
+) -> None:
+    """Remove build trees, or old runs. Files that the harness did not make are left alone."""
+    if reports and (work or source or everything):
+        raise UsageError("--reports removes only run directories. Give other flags separately.")
+    if keep and not reports:
+        raise UsageError("--keep counts run directories. Add --reports, or drop it.")
+    if reports:
+        _clean_reports(keep or 1, dry_run=dry_run)
+    else:
+        _clean_cache(work, source, everything=everything, dry_run=dry_run)
+
+
+def _clean_reports(keep: int, *, dry_run: bool) -> None:
+    from harness.model.results import counted
+    from harness.report import one_line
+    from harness.results import old_runs, remove_run
+
+    count = 0
+    for path in old_runs(keep):
+        try:
+            is_removed = dry_run or remove_run(path)
+        except UsageError:
+            click.echo(one_line(f"its reports were replaced by other files, so it stays: {path}"))
+            continue
+        count += is_removed
+        if dry_run:
+            click.echo(one_line(str(path)))
+        elif path.exists():
+            why = "only files of your own are left in" if is_removed else "in use, so not removed:"
+            click.echo(one_line(f"{why} {path}"))
+    done = f"{'would remove' if dry_run else 'removed'} {counted(count, 'run')}"
+    click.echo(done if count else "nothing to remove")
+
+
+def _clean_cache(
+    work: Path | None, source: Path | None, *, everything: bool, dry_run: bool
+) -> None:
     from harness.cache import layout
     from harness.commands import build_trees, downloads_and_caches, remove_cache_entries
     from harness.report import one_line

@@ -107,6 +107,12 @@ def _new_dir() -> Path:
         path = REPORTS / f"{stamp}-{next(numbers)}"
 
 
+def is_dated_run(path: Path) -> bool:
+    """Say whether a path is a run directory that the harness named by its time."""
+    is_named_so = _RUN_NAME.fullmatch(path.name) and not path.is_symlink()
+    return bool(is_named_so and _read_start(path / JOURNAL))
+
+
 def mark_as_latest(path: Path) -> None:
     """Point `reports/latest` at a run directory."""
     # If the user has a file or a directory of that name, it must stay.

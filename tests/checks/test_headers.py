@@ -51,7 +51,13 @@ def headers(table):
 
 
 def test_each_kind_of_fault_is_found_and_named(tmp_path):
-    done = checked(tmp_path, "headers", PRIVATE, **headers(FAULTS), **{"src/roots.h": "int r;\n"})
+    late = (
+        "int main(void)",
+        'int code;\n#include <stddef.h>\n#include "shapes/size.h"\nint main(void)',
+    )
+    done = checked(
+        tmp_path, "headers", PRIVATE, late, **headers(FAULTS), **{"src/roots.h": "int r;\n"}
+    )
     expected = dict.fromkeys(headers(FAULTS), "failed") | {AREA: "passed", LENGTH: "skipped"}
     assert verdicts_of(done, "headers") == expected
     results = results_of(done, "headers")

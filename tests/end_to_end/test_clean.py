@@ -2,6 +2,7 @@ import shutil
 from contextlib import ExitStack
 
 from harness.system.locks import try_lock
+from quick import bare_project
 from support import contents, harness, project, write
 
 BODY = "add_library(any any.cpp)"
@@ -44,3 +45,27 @@ def test_clean_removes_only_what_the_harness_made(tmp_path):
     assert not installed.exists()
     assert [path for path in theirs if not path.exists()] == []
     do(*build)
+
+
+def test_clean_reports_removes_old_runs_and_nothing_of_the_users(tmp_path):
+    source, reports = bare_project(tmp_path / "p", ""), tmp_path / "reports"
+    build = ["run", "--source", source, "--offline", "--build-only"]
+    harness(*build, cwd=tmp_path)
+    latest = (reports / "latest").resolve()
+    names = ["20200101-000000", "20200102-000000", "20200102-000000-2", "20200102-000000-10"]
+    for name in (*names, "baseline"):
+        shutil.copytree(latest, reports / name)
+    notes = write(reports / names[0] / "notes.txt", "mine")
+    foreign = write(reports / "20190101-000000/journal.jsonl", "mine")
+
+    def left(*flags):
+        assert harness("clean", *flags, cwd=tmp_path).returncode == 0
+        return [name for name in names if (reports / name / "journal.jsonl").exists()]
+
+    assert left("--source", source) == left("--reports", "--dry-run") == names
+    assert left("--reports", "--keep", "2") == names[-1:]
+    assert left("--reports") == []
+    kept = {latest.name, "latest", "baseline", names[0], foreign.parent.name}
+    assert {path.name for path in reports.iterdir()} == kept
+    assert [*notes.parent.iterdir()] == [notes]
+    assert harness("show", cwd=tmp_path).returncode == 0

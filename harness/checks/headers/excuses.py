@@ -40,10 +40,14 @@ class HeaderExcuses:
         if not is_reached and (word := other_platform_in(header.spelling, self._platforms)):
             return f"it is for another platform, going by '{word}' in its path"
         includers = self._includers(header.path)
-        if includers and not is_reached and all(line.is_conditional for line in includers):
+        if includers and not is_reached and all(line.is_conditional for _, line in includers):
             return "other files include it only under a condition that does not hold in this cell"
-        is_list = not has_include_guard(header.path)
-        if includers and all(x.follows_code or (is_list and x.follows_define) for x in includers):
+        if has_include_guard(header.path):
+            # A test or an example may include any header late, and that makes it no fragment.
+            late = [line.follows_code for file, line in includers if file not in self._programs]
+        else:
+            late = [line.follows_code or line.follows_define for _, line in includers]
+        if late and all(late):
             return "it is a fragment, which other files include only in the middle of their code"
         return ""
 
@@ -76,9 +80,14 @@ class HeaderExcuses:
         names = {file.name for file in self._files if file != header.path}
         return name in names or bool(get_close_matches(name, siblings, cutoff=_LIKE_A_TYPO))
 
-    def _includers(self, header: Path) -> list[IncludeLine]:
-        lines = (line for file, own in self._lines.items() if file != header for line in own)
-        return [line for line in lines if line.may_name(header)]
+    def _includers(self, header: Path) -> list[tuple[Path, IncludeLine]]:
+        lines = ((file, line) for file, own in self._lines.items() for line in own)
+        return [(file, line) for file, line in lines if file != header and line.may_name(header)]
+
+    @cached_property
+    def _programs(self) -> set[Path]:
+        """Return the sources of the project's executables."""
+        return {unit.path for t in self._context.model.executables().values() for unit in t.units}
 
     @cached_property
     def _compiles(self) -> list[NinjaStep]:
