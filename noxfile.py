@@ -16,6 +16,7 @@ sessions("matrices")
 
 BENCHMARKS = (
     "builds",
+    "checks",
     "edits",
     "gpu_sharing",
     "history",

@@ -16,12 +16,12 @@ from harness.checks.package.installed_headers import (
 from harness.checks.package.loading import PackageLoader, with_library_dirs
 from harness.cmake import CMAKE_SCRIPTS, CellDirectory, ProbedLibrary, probe_commands
 from harness.system import process
-from harness.system.files import text_if_readable
+from harness.system.files import contains, text_if_readable
 from harness.system.process import CommandResult
 
 _UNDEFINED = re.compile(r"undefined (?:reference to [`'‘](.*)['’]|symbol: (.*))")  # noqa: RUF001
 _NEEDED_BUT_ABSENT = re.compile(r"warning: (\S+), needed by .*, not found")
-_RELOCATABLE = re.compile(r"-rdc=true|--relocatable-device-code|(?<!\S)-dc\b")
+_NEEDS_A_DEVICE_LINK = b"__cudaRegisterLinkedBinary"
 
 
 @dataclass(eq=False)
@@ -62,12 +62,9 @@ class GeneratedConsumers:
         context = self.builder.context
         request = context.new_path("request").with_suffix(".cmake")
         request.write_bytes(os.fsencode("\n".join(self._request(consumers, package, component))))
-        units = (unit for target in context.model.targets.values() for unit in target.units)
-        is_relocatable = any(u.language == "CUDA" and _RELOCATABLE.search(u.flags) for u in units)
         defines = {
             "HARNESS_REQUEST": request.as_posix(),
             "HARNESS_LANGUAGES": ";".join(context.libraries[0].commands),
-            "HARNESS_LINKS_DEVICE_CODE": "ON" if is_relocatable else "OFF",
         }
         tree = self.builder.configure(CMAKE_SCRIPTS / "consumer", defines)
         self.builder.require_ours(package, text_if_readable(tree.build / "found.txt"))
@@ -90,6 +87,10 @@ class GeneratedConsumers:
             is_c = languages == {"C"} or "CXX" not in context.libraries[0].commands
             yield f"set(_harness_language_{number} {'c' if is_c else 'cpp'})"
             yield f"set(_harness_archives_{number} {' '.join(map(cmake_quoted, each.archives))})"
+            targets = filter(None, (context.model.targets.get(lib.name) for lib in each.libraries))
+            files = (self.builder.now_at(target.artifact) for target in targets if target.artifact)
+            is_relocatable = any(contains(file, [_NEEDS_A_DEVICE_LINK]) for file in files)
+            yield f"set(_harness_is_relocatable_{number} {'ON' if is_relocatable else 'OFF'})"
             yield each.definition
 
     def build_and_run(self, consumers: Sequence[GeneratedConsumer], tree: CellDirectory) -> None:
