@@ -128,14 +128,15 @@ def row(label: str, seconds: float, peer: float) -> None:
     print(f"  {label:46}{seconds:7.2f} s {ratios}", flush=True)
 
 
-def architectures(scratch: Path, cores: int, *, offline: bool) -> None:
+def architectures(scratch: Path, cores: int, sources: int, *, offline: bool) -> None:
     """Time a project that uses `__FILE__` for one architecture, for three, and somewhere else."""
 
     def project(checkout: str, chosen: Sequence[str]) -> Project:
-        return Project(host_heavy.write_project(scratch / checkout, chosen), cores, offline=offline)
+        matrix = host_heavy.write_project(scratch / checkout, chosen, sources)
+        return Project(matrix, cores, offline=offline)
 
     one, three = project("one/passes", ARCHITECTURES[:1]), project("three/passes", ARCHITECTURES)
-    objects = len(ARCHITECTURES) * (host_heavy.SOURCES + 2)
+    objects = len(ARCHITECTURES) * (sources + 2)
     print(f"A project with __FILE__, cold, on {cores} cores.")
     alone, together, plain = one.harness(), three.harness(), three.loop()
     row("three architectures beside one", together, alone)
@@ -192,12 +193,13 @@ def main() -> None:
     parser.add_argument("--only", choices=("architectures", "example"))
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3, help="of all runs but the cold ones")
+    parser.add_argument("--sources", type=int, default=host_heavy.SOURCES, help="of the library")
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
     given = parser.parse_args()
     settle(given.cores)
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         if given.only != "example":
-            architectures(Path(name), given.cores, offline=given.offline)
+            architectures(Path(name), given.cores, given.sources, offline=given.offline)
         if given.only != "architectures":
             example(Path(name), given.cores, range(given.repeats), offline=given.offline)
 

@@ -1,6 +1,7 @@
 """A compile's results as the compiler cache holds them, and how another cell takes them."""
 
 import os
+from _collections_abc import Callable  # Already loaded, where collections.abc is not.
 
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import digest
@@ -55,18 +56,30 @@ class CachedObject:
             fixed=sorted(fixed),
         )
 
-    def mismatch(self, command: CompilerInvocation, scan: CompileInputScan) -> str | None:
+    def mismatch(
+        self, command: CompilerInvocation, scan: CompileInputScan, prove: Callable[[], bytes | None]
+    ) -> str | None:
         """Return a digest of what keeps this cell from taking the object, or None if nothing does.
 
-        Cells with equal digests may be able to share an object of their own.
+        Cells with equal digests may be able to share an object of their own. `prove` returns the
+        characters whose places in the path matter, or None if all of the path may.
         """
         if not (self.edits or self.fixed or scan.names_path):
             return None
+        places = self.places[:2], _places(command, scan)[:2]
         theirs, ours = (
-            [len(top), len(home), [top[at : at + 1] for at in self.fixed]]
-            for top, home, *_ in (self.places, _places(command, scan))
+            [len(top), len(home), [top[at : at + 1] for at in self.fixed]] for top, home in places
         )
-        return None if theirs == ours else digest(ours)
+        if theirs != ours:
+            return digest(ours)
+        if not scan.needs_proof or places[0] == places[1]:
+            return None
+        sought = prove()
+        there, here = (
+            [(at, byte) for at, byte in enumerate(top) if sought is None or byte in sought]
+            for top, _ in places
+        )
+        return None if there == here else digest(here)
 
     def deliver(self, command: CompilerInvocation, scan: CompileInputScan) -> tuple[bytes, bytes]:
         """Write the files as this cell's compiler would have. Return what it would have printed."""

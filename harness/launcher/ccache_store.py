@@ -7,7 +7,6 @@ nothing, and the value is the object that it seems to have made.
 import os
 
 from harness.launcher import child, storage
-from harness.launcher.cached_object import CachedObject
 from harness.launcher.settings import REMOTE_STORAGE_VARIABLE, CompilerLauncherSettings
 
 _KEY_ONLY = {
@@ -20,18 +19,18 @@ _KEY_ONLY = {
 """These settings of ccache's make the key all that counts."""
 
 
-def fetch(settings: CompilerLauncherSettings, key: str) -> CachedObject | None:
-    """Return the object that is stored under the key, if there is one."""
+def fetch(settings: CompilerLauncherSettings, key: str) -> storage.Fields | None:
+    """Return the fields that are stored under the key, if there are any."""
     file = _scratch_file(settings)
     _run_ccache(settings, key, file, "CCACHE_READONLY")
-    fields = storage.load(file)
+    fields: storage.Fields | None = storage.load(file)
     storage.remove(file)
-    return CachedObject(**fields) if fields else None
+    return fields
 
 
-def store(settings: CompilerLauncherSettings, key: str, cached: CachedObject) -> None:
-    """Store an object under the key. A failure only costs time later."""
-    storage.save(file := _scratch_file(settings), vars(cached))
+def store(settings: CompilerLauncherSettings, key: str, fields: storage.Fields) -> None:
+    """Store the fields under the key. A failure only costs time later."""
+    storage.save(file := _scratch_file(settings), fields)
     _run_ccache(settings, key, file, "CCACHE_RECACHE")
     storage.remove(file)
 

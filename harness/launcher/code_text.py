@@ -1,7 +1,7 @@
-"""Reads preprocessed code as text: its files, its string literals, and what surrounds a token."""
+"""Reads preprocessed code as text: its files and its string literals."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*"'
 _RAW_STRING = rb'R"(?P<fence>[^\s(]{0,16})\((?s:.*?)\)(?P=fence)"'
@@ -11,54 +11,6 @@ _MARKER = re.compile(rb"\n[ \t]*#(?:line)? \d+ (%s)[^\n]*" % _STRING)
 _DIRECTIVE = re.compile(rb"\n[ \t]*#[^\n]*")
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|x[\da-fA-F]{1,2}|.)")
 _CONTROLS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
-_CALLEE = re.compile(rb"\b(\w+)\s*(?:<[^;(){}]*>\s*)?\Z")
-_KEYWORDS = (b"for", b"if", b"while", b"switch", b"return", b"constexpr", b"else", b"throw")
-_STARTS_BLOCK = re.compile(
-    rb"(?:^|[):]|\b(?:else|do|try|const|noexcept|override|mutable))\s*\Z"
-    rb"|\b(?:namespace|struct|class|union|extern)\b[^(=]*\Z|\)[^(]*->"
-)
-_NEARBY = 200
-
-
-class TokenContext:
-    """One token of the code, with the statement and the blocks that it is in."""
-
-    def __init__(
-        self, code: bytes, token: re.Match[bytes], start: int, opened: list[tuple[int, int, bool]]
-    ) -> None:
-        self.text = token[0]
-        self.statement = code[start : token.start()]
-        """This is the statement as far as the token."""
-        self.before = self.statement[-_NEARBY:]
-        self.after = code[token.end() : token.end() + _NEARBY]
-        self.blocks = {end: code[since:end] for since, end, is_block in opened if is_block}
-        """This has the head of each block around the token, by its place, the outermost first."""
-        brackets = (end for _, end, is_block in opened if not is_block and end >= start)
-        callees = (_CALLEE.search(code[max(start, end - _NEARBY) : end]) for end in brackets)
-        self.calls = [found[1] for found in callees if found and found[1] not in _KEYWORDS]
-        """The token is passed to these functions, types or new variables, the outermost first."""
-
-
-def contexts_of(code: bytes, path: bytes, words: Iterable[bytes]) -> Iterator[TokenContext]:
-    """Yield each string literal that holds the path, and each match of one of the patterns."""
-    start = 0
-    opened: list[tuple[int, int, bool]] = []  # The statement's start, the bracket, if a block.
-    tokens = rb"%s|%s|[(){};]|\b(?:%s)\b" % (_LITERAL, _CHARACTER, b"|".join(words))
-    for token in re.finditer(tokens, code):
-        at, first = token.start(), token[0][:1]
-        if first in b"({":
-            head = code[max(start, at - _NEARBY) : at]
-            is_block = first == b"{" and bool(_STARTS_BLOCK.search(head))
-            opened.append((start, at, is_block))
-            start = at + 1 if is_block else start
-        elif first in b")}":
-            earlier, _, is_block = opened.pop() if opened else (0, 0, True)
-            is_in_call = opened and not opened[-1][2]
-            start = at + 1 if is_block and not is_in_call else earlier
-        elif first == b";":
-            start = at + 1
-        elif path in token[0] or token[0][-1:] not in b"\"'":
-            yield TokenContext(code, token, start, opened)
 
 
 def code_by_file(preprocessed: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -70,20 +22,27 @@ def code_by_file(preprocessed: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def split_literals(code: bytes, home: bytes) -> tuple[set[bytes], bytes]:
     """Return the values of the string literals that hold the path, and the code without them."""
-    values = set()
+    values: set[bytes] = set()
 
-    def take(found: re.Match[bytes]) -> bytes:
+    def take(value: bytes) -> bytes:
+        values.add(value)
+        return b""
+
+    return values, replace_literals(code, home, take)
+
+
+def replace_literals(code: bytes, home: bytes, replacement: Callable[[bytes], bytes]) -> bytes:
+    """Replace each string literal that holds the path with what is returned for its value."""
+
+    def replace(found: re.Match[bytes]) -> bytes:
         if home not in (literal := found[0]):
             return literal
         if literal.startswith(b"R"):
-            values.add(literal.partition(b"(")[2].rpartition(b")")[0])
-        else:
-            parts = (part[1:-1] for part in re.findall(_STRING, literal))
-            values.add(b"".join(_ESCAPE.sub(_unescaped, part) for part in parts))
-        return b""
+            return replacement(literal.partition(b"(")[2].rpartition(b")")[0])
+        parts = (part[1:-1] for part in re.findall(_STRING, literal))
+        return replacement(b"".join(_ESCAPE.sub(_unescaped, part) for part in parts))
 
-    rest = re.sub(_LITERAL + b"|" + _CHARACTER, take, code)
-    return values, rest
+    return re.sub(_LITERAL + b"|" + _CHARACTER, replace, code)
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:

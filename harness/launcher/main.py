@@ -9,7 +9,7 @@ import time
 
 from harness.launcher import child, storage
 from harness.launcher.command import CompilerInvocation
-from harness.launcher.identity import changed_since, digest
+from harness.launcher.identity import digest
 from harness.launcher.kept import LastBuiltObject
 from harness.launcher.reporting import COMPILED, REUSED, explain, relay, report
 from harness.launcher.scan import CompileInputScan
@@ -50,16 +50,7 @@ def _own_key(command: CompilerInvocation, scan: CompileInputScan) -> str:
 
 def _first_key(command: CompilerInvocation, scan: CompileInputScan) -> str:
     """Return the key under which any cell's object is sought first."""
-    if scan.needs_place or not (top := os.fsencode(command.settings.top)):
-        return _own_key(command, scan)
-    # A text may begin in the top directory's path, and go on in the name of a file.
-    ends = [top[start:] + b"/" for start in range(len(top))] if scan.sought else []
-    found = [
-        [len(end) for end in ends if end.startswith(text) or text.startswith(end)]
-        for text in scan.sought
-    ]
-    name = os.fsencode(os.path.basename(command.settings.home))
-    return digest([scan.key, found, scan.is_searched and top.replace(name, b"")])
+    return _own_key(command, scan) if scan.needs_place or not command.settings.top else scan.key
 
 
 def _scan(command: CompilerInvocation, kept: LastBuiltObject) -> CompileInputScan | None:
@@ -82,16 +73,21 @@ def _fetch_or_compile(
     command: CompilerInvocation, scan: CompileInputScan, kept: LastBuiltObject
 ) -> int:
     """Take the object from the compiler cache, or else compile it while other cells wait."""
+    from harness.launcher.cached_object import CachedObject
     from harness.launcher.ccache_store import fetch
     from harness.launcher.compile_lock import CompileLock
+    from harness.launcher.proof.stored import proof_for
 
     key, lock = _first_key(command, scan), CompileLock()
     while not command.settings.recompile:
         lock.acquire(key)
-        if not (cached := fetch(command.settings, key)):
+        if not (fields := fetch(command.settings, key)):
             break
         lock.release()
-        if mismatch := cached.mismatch(command, scan):
+        cached = CachedObject(**fields)
+        if mismatch := cached.mismatch(
+            command, scan, lambda: proof_for(command, scan, lock, _STARTED)
+        ):
             key = digest([key, mismatch])
             continue
         printed = cached.deliver(command, scan)
@@ -121,9 +117,7 @@ def _compile(
         return relay(code, stdout, stderr)
     beside = _side_outputs(command, scan)
     # A file that changed meanwhile may not have reached the object, or is a further output.
-    # Another cell may also have changed a shared file, and changed it back.
-    is_disturbed = any(changed_since(command.settings.local(path), _STARTED) for path in shared)
-    is_current = not is_disturbed and scan.is_current(command.settings)
+    is_current = scan.has_held_since(_STARTED, command.settings)
     if not is_current or not all(path.endswith(_CACHED_BESIDE) for path in beside):
         explain(command, "was compiled, and no cache holds all its inputs and outputs")
         return relay(code, stdout, stderr)
@@ -133,7 +127,8 @@ def _compile(
         from harness.launcher.ccache_store import store
 
         if not command.depfile or os.path.isfile(command.depfile):
-            store(command.settings, key, CachedObject.of(command, scan, (stdout, stderr), beside))
+            cached = CachedObject.of(command, scan, (stdout, stderr), beside)
+            store(command.settings, key, vars(cached))
     kept.keep(scan, None if beside else _own_key(command, scan), stdout, stderr)
     report(command, COMPILED, kept)
     return relay(code, stdout, stderr)

@@ -28,6 +28,7 @@ class PreprocessorPass:
         self.text = text
         self.messages = messages
         """The compiler printed this with `-v`, and it has the whole command line."""
+        self.is_clang = b"clang version" in messages or b"clang -cc1 version" in messages
         log = os.fsdecode(messages).replace("\r\n", "\n")
         listed = (line[1:] for block in _SEARCHED.findall(log) for line in block.splitlines())
         self.directories = [*listed, *_IGNORED.findall(log)]

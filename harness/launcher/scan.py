@@ -3,7 +3,7 @@
 import os
 from _collections_abc import Iterator  # Already loaded, where collections.abc is not.
 
-from harness.launcher.identity import DIRECTORY, content, has_other_links, identity
+from harness.launcher.identity import DIRECTORY, changed_since, content, has_other_links, identity
 from harness.launcher.settings import CompilerLauncherSettings, is_in_cell
 
 
@@ -18,9 +18,8 @@ class CompileInputScan:
         is_complete: bool,
         needs_place: bool,
         names_path: bool,
+        needs_proof: bool,
         reads_own_path: bool,
-        is_searched: bool,
-        sought: list[bytes],
         cache_entries: list[str],
     ) -> None:
         self.key = key
@@ -33,18 +32,21 @@ class CompileInputScan:
         """If true, the object can serve no cell but the one that compiled it."""
         self.names_path = names_path
         """If true, the code may hold the path of the cell's directory, or rely on its length."""
+        self.needs_proof = needs_proof
+        """If true, the object serves another path only if the compiler shows that it can."""
         self.reads_own_path = reads_own_path
         """If true, a file holds that path, and so would mean something else to another cell."""
-        self.is_searched = is_searched
-        """If true, the object may depend on the names of the work directory and the checkout."""
-        self.sought = sought
-        """The optimiser may look for these texts in the path."""
         self.cache_entries = cache_entries
         """The key has placeholders for these toolchains and dependencies."""
 
     def is_current(self, settings: CompilerLauncherSettings) -> bool:
         """Say whether every file is as it was, and every absent path is absent still."""
         return next(self.changes(settings), None) is None
+
+    def has_held_since(self, moment: int, settings: CompilerLauncherSettings) -> bool:
+        """Say whether the scan is current, and no cell has changed a shared file and back."""
+        shared = map(settings.local, self.shared_files(settings))
+        return not any(changed_since(path, moment) for path in shared) and self.is_current(settings)
 
     def shared_files(self, settings: CompilerLauncherSettings) -> list[str]:
         """Return the cell's files that have other links, through which other cells could write."""

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from harness.launcher import hidden_inputs
 from harness.launcher.command import CompilerInvocation
 from harness.launcher.identity import DIRECTORY, changed_since, content, digest, digest_of_bytes
-from harness.launcher.path_use import CellPathUse
 from harness.launcher.portable_text import PlaceRemover
 from harness.launcher.preprocess import FRAMEWORKS, PreprocessorPass, passes
+from harness.launcher.proof.opaque_path import PathMentions
 from harness.launcher.scan import CompileInputScan, state_of
 from harness.launcher.settings import MICROSOFT
 
@@ -64,19 +64,18 @@ def scan(command: CompilerInvocation) -> CompileInputScan | None:
         or not all(each.directories for each in results)
         or any(changed_since(settings.local(path), started) for path in present)
     )
-    uses = [
-        CellPathUse(each.text, home, is_clang=b"clang version" in each.messages)
+    mentions = [
+        PathMentions(each.text, home, is_clang=each.is_clang)
         for each in (results if settings.top else ())
     ]
     return CompileInputScan(
         key=digest(inputs),
         files=files,
         is_complete=is_complete,
-        needs_place=hidden_inputs.records_place(flags) or any(use.is_evaluated for use in uses),
-        names_path=any(use.is_named for use in uses),
+        needs_place=hidden_inputs.records_place(flags),
+        names_path=any(each.is_named for each in mentions),
+        needs_proof=any(each.needs_proof for each in mentions),
         reads_own_path=home in sources,
-        is_searched=any(use.is_searched for use in uses),
-        sought=sorted({text for use in uses for text in use.sought}),
         cache_entries=places.cache_entries,
     )
 

@@ -8,6 +8,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+Fields = dict[str, "Any"]
+"""These are the attributes of an object, by name."""
+
 _CHECKSUM_BYTES = 4
 _FORMAT = 4  # Every supported Python reads this one, and machines share the compiler cache.
 

@@ -45,12 +45,14 @@ class TastedProject:
         # Both work directories then pad their cells to the same length.
         self.top = scratch / ("x" * max(1, 80 - len(str(scratch))))
         self._counts = write(self.top / "compiles", "")
+        self.probes = write(self.top / "probes", "")
         self._gcc = gcc
         self.before_a_compile("true")
 
     def before_a_compile(self, action):
         counting = (
-            f'case "$*" in *" -E "*|-E*) ;; *-c*a.cpp*) echo >> {self._counts}; {action};; esac'
+            f'case "$*" in *" -E "*|-E*) ;; *cpp-output*) echo >> {self.probes};;\n'
+            f"*-c*a.cpp*) echo >> {self._counts}; {action};; esac"
         )
         self._compiler = script(self.top / "bin/g++", f'{counting}\nexec {self._gcc["cxx"]} "$@"\n')
 
@@ -83,6 +85,13 @@ def test_code_that_finds_its_data_by_its_path_is_compiled_once(tasted, config):
         tasted.compiles(["sour"], *flags, place="some other place", checkout="a second checkout")
         == 0
     )
+
+
+def test_a_source_is_probed_once_and_only_when_another_path_wants_its_object(tasted):
+    def work(tastes):
+        return tasted.compiles(tastes), len(tasted.probes.read_text())
+
+    assert [work(["sweet"]), work(["sweet"]), work(["sour", "bitter"])] == [(1, 0), (0, 0), (0, 1)]
 
 
 def test_a_rule_turns_sharing_off(tasted):

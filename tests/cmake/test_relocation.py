@@ -9,7 +9,6 @@ import pytest
 from harness.cmake import build_tool_path, cell_home, source_copy_in
 from harness.cmake.ninja import launchers
 from harness.launcher import object_file, storage
-from harness.launcher.path_use import CellPathUse
 from harness.launcher.settings import GNU, LAUNCHER_SETTINGS_VARIABLE, CompilerLauncherSettings
 from support import environment, needs_linux, write
 
@@ -19,7 +18,7 @@ HOLDS_ITS_PATH = """
     #include "made.h"
     void use(const char*, int = 0);
     const char* whole() { return __FILE__; }
-    void cut(char* to) { __builtin_memcpy(to, __FILE__, sizeof __FILE__); }
+    void cut(char* to) { __builtin_strcpy(to, __FILE__); }
     void shifted(char* to) { __builtin_strcpy(to, "failed in " __FILE__ " at line 7"); }
     void defined(char* to) { __builtin_strcpy(to, BUILD "/generated"); use(MADE); }
     void caller(const char* file = __builtin_FILE()) { use(file); }
@@ -133,8 +132,8 @@ def test_what_the_compiler_makes_of_the_path_stays_in_its_cell(cell, gcc, code):
     ("code", "other"),
     [
         ("int f() { return sizeof __FILE__; }", {"work": "w" * 70}),
-        ('bool f() { return __builtin_strstr(__FILE__, "ours/"); }', {"checkout": "them"}),
-        ("int f() { return __builtin_strchr(__FILE__, 'u') - __FILE__; }", {"work": "other"}),
+        ("int f() { return __builtin_strchr(__FILE__, 'u') - __FILE__; }", {"checkout": "them"}),
+        ("int f() { return __builtin_strchr(__FILE__, 'e') - __FILE__; }", {"work": "other"}),
         ("void f(char* to) { __builtin_strcpy(to, __FILE__ + 147); }", {"checkout": "n" * 30}),
     ],
 )
@@ -144,77 +143,32 @@ def test_cells_that_cannot_take_an_object_share_one_of_their_own(cell, gcc, code
     assert sources == ["compiled", "compiled", "reused"]
 
 
-HASH = "constexpr int hash(const char* p) { return *p; }"
-KEY = "struct Key { int h; consteval Key(const char* p) : h(*p) {} };"
-USES = {
-    'void f() { fail("x", FILE, 1); }': False,
-    "void f() { if (x) { log({FILE, 1}, [&] { return 1; }); } }": False,
-    "auto data = std::filesystem::path(FILE).parent_path();": False,
-    "void f() { out << FILE << ':' << 1'000; }": False,
-    "constexpr const char* here = FILE; void f() { fail(here); }": False,
-    "constexpr int f(int x) { x ? void() : __assert_fail(FILE); return x; }": False,
-    "struct At { constexpr At(const char* f) : f(f) {} }; void g() { at(At(FILE)); }": False,
-    f"{HASH} void f() {{ fail(hash(FILE)); }}": True,
-    f"{HASH} using string_view = V; void f() {{ fail(hash(string_view{{FILE}})); }}": True,
-    f"{HASH} static const char here[] = FILE; int f() {{ return hash(here); }}": True,
-    f"{HASH} constexpr auto a = FILE; constexpr auto b = a; int f() {{ return hash(b); }}": True,
-    f"{HASH} int f() {{ return hash(std::source_location::current().file_name()); }}": True,
-    "constexpr const char* here() { return FILE; }": True,
-    "constexpr auto at = std::string_view(FILE).find('.');": True,
-    "auto h = [](auto p) { return *p; }; constexpr int x = h(FILE);": True,
-    "constexpr std::string_view here{FILE}; void f() { fail(here); }": False,
-    f"{HASH} int plain(const char*); int x = hash(plain(FILE));": False,
-    f"{HASH} struct Box {{}}; int x = hash(Box{{FILE}});": True,
-    "constexpr At here(const char* f = __builtin_FILE()) { return {.file = f}; }": False,
-    "constexpr int here(const char* f = __builtin_FILE()) { return f[40]; }": True,
-    f"{KEY} static const Key id(FILE);": True,
-    f"{KEY} const Key id = FILE;": True,
-    f"{KEY} int channel(const Key& key); int f() {{ return channel(FILE); }}": True,
-    f"{KEY} int other(const char*); int f() {{ return other(FILE); }}": False,
-    "consteval int f(source_location l) { for (auto p = l.file_name(); *p; ++p) {} }": True,
-    "constexpr __attribute__((cold)) int h(const char* p) { return *p; } K<h(FILE)> k;": True,
-    "constexpr auto name() { return __PRETTY_FUNCTION__; }": True,
-    "constexpr int f() { fail(FILE); } __attribute__((global)) void k() { f(); }": True,
-    "void f() { if constexpr (a) fail(FILE); if constexpr (b) { out << FILE; } }": False,
-    "void f() { fail((enum Level)0, &FILE[12]); }": False,
-    "static constexpr Place here{FILE, 1};": False,
-    "void f() { const char* file = FILE; fail(file); } int g(char* file) { return *file; }": False,
-    "static_assert(check(FILE));": True,
-    "int h(const char* p) { return *p ? *p + h(p + 1) : 0; } int x = h(FILE);": True,
-    "void stop() { for (;;) {} } void no(const char* p) { stop(); } void f() { no(FILE); }": False,
-    "char f() { return FILE[40]; }": True,
-    "char f() { return *(FILE + 40); }": True,
-    "Named<FILE> x;": True,
-    "Named<1, FILE, 2> x;": True,
-    'auto x = FILE ""_hash;': True,
-    "__attribute__((global)) void k(int x) { if (x) { fail(FILE); } }": True,
-    "__attribute__((global)) void k() {} void host() { fail(FILE); }": False,
-    'auto x = "work/.name/a.cpp";': True,
+# AT is the offset of the letters in which the names of two cells' directories differ.
+MISREAD = {
+    "a plain function without a loop": """
+        static int read(const char* p) { return p[AT] + 256 * p[AT + 1]; }
+        int f() { return read(__FILE__); }""",
+    "a call through a pointer": """
+        static unsigned mix(const char* p) { unsigned h = 0;
+          for (int n = 0; n < 4; n++) h = h * 33 + p[AT + n]; return h; }
+        static unsigned (*const through)(const char*) = mix;
+        unsigned f() { return through(__FILE__); }""",
+    "a copy of a few characters": "void f(char* to) { __builtin_memcpy(to, &__FILE__[AT], 3); }",
 }
 
 
-def use_in(code):
-    file = '"/work/.name/c++/a.cpp"'
-    text = f"# 1 {file}\n{re.sub(r'(?<!_)FILE', file, code)}"
-    return CellPathUse(text.encode(), b"/work/.name", is_clang=True)
+@pytest.mark.parametrize("family", ["gcc", "clang"])
+@pytest.mark.parametrize("kind", MISREAD)
+def test_characters_that_the_optimiser_reads_stay_in_their_cell(request, cell, family, kind):
+    compiler, cells = request.getfixturevalue(family)["cxx"], [cell("one"), cell("another")]
+    code = MISREAD[kind].replace("AT", str(len(str(cells[0].home.parent)) + 1))
+    assert [each.compile(compiler, "-O2", code) for each in cells] == ["compiled", "compiled"]
 
 
-@pytest.mark.parametrize("code", USES)
-def test_a_use_of_the_path_is_told_from_a_computation_with_it(code):
-    assert use_in(code).is_evaluated == USES[code]
-
-
-SEARCHES = {
-    "auto p = strstr(FILE, root);": True,
-    "auto p = std::string_view(FILE).find(root);": True,
-    "const char* here = FILE; auto p = strchr(here, '.');": True,
-    "auto cut(const char* p) { return strstr(p, root); } auto p = cut(FILE);": True,
-    "auto p = strrchr(FILE, '/') ? strrchr(FILE, '/') + 1 : FILE;": False,
-    "void f() { if (strcmp(a, b)) fail(FILE); }": False,
-}
-
-
-@pytest.mark.parametrize("code", SEARCHES)
-def test_a_search_in_the_path_is_noticed(code):
-    use = use_in(code)
-    assert (use.is_evaluated, use.is_searched) == (False, SEARCHES[code])
+def test_two_cells_that_agree_by_chance_do_not_answer_for_a_third(cell, gcc):
+    cells = [cell("one"), cell("another"), cell("a third")]
+    columns = enumerate(zip(*(str(each.home) for each in cells), strict=True))
+    at, letter = next((at, last) for at, (*others, last) in columns if last not in others)
+    code = f"static bool has(const char* p) {{ return p[{at}] == '{letter}'; }}\n"
+    code += "bool f() { return has(__FILE__); }"
+    assert [each.compile(gcc["cxx"], "-O2", code) for each in cells] == ["compiled"] * 3
