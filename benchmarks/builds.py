@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import host_heavy
-from benchmarks.timing import ROOT, settle, timed
+from benchmarks.timing import ROOT, Timed, settle, timed
 from harness import load_matrix, plan
 from harness.cmake.cell_dir import build_tool_path
 from harness.cmake.configure.injected_scripts import assertion_settings
@@ -42,6 +42,8 @@ config = ["Release", "Debug"]
 class Project:
     """One matrix, and the two ways to take it through its cells."""
 
+    counts_cpu_time = False
+
     def __init__(self, file: Path, cores: int, *, offline: bool) -> None:
         self._directory, self._cores = file.parent, cores
         self._command: list[str | Path] = [sys.executable, "-m", "harness", "run", file]
@@ -61,7 +63,7 @@ class Project:
 
     def harness(self, *flags: str) -> float:
         env = {"CCACHE_DIR": str(self._directory / "ccache")}
-        return timed([*self._command, *flags], envs=[env]).seconds
+        return self._seconds(timed([*self._command, *flags], envs=[env]))
 
     def compiled(self) -> int:
         """Return the number of objects that the last run really compiled, in all its cells."""
@@ -104,23 +106,27 @@ class Project:
             str(self._directory / directory / cell.cell.id),
         ]
         flags = [f"-D{name}={value}" for name, value in defines.items()]
-        return timed(
-            [build_tool_path("cmake"), *places, "-GNinja", *flags], envs=[cell.env]
-        ).seconds
+        return self._seconds(
+            timed([build_tool_path("cmake"), *places, "-GNinja", *flags], envs=[cell.env])
+        )
 
     def _ninja(self, cell: BuildConfig) -> float:
         build = self._directory / "loop" / cell.cell.id
-        return timed(
-            [build_tool_path("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env]
-        ).seconds
+        return self._seconds(
+            timed([build_tool_path("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env])
+        )
 
     def _test(self, cell: BuildConfig) -> float:
         left_out = () if visible_nvidia_gpus() else (NEEDS_A_GPU,)
         found = (self._directory / "loop" / cell.cell.id).glob("tests/test_*")
         started = time.perf_counter()
         with ThreadPoolExecutor(self._cores) as pool:
-            list(pool.map(lambda p: timed([p]), (p for p in found if p.name not in left_out)))
-        return time.perf_counter() - started
+            runs = [*pool.map(lambda p: timed([p]), (p for p in found if p.name not in left_out))]
+        seconds = time.perf_counter() - started
+        return sum(map(self._seconds, runs)) if self.counts_cpu_time else seconds
+
+    def _seconds(self, run: Timed) -> float:
+        return run.cpu_seconds if self.counts_cpu_time else run.seconds
 
 
 def row(label: str, seconds: float, peer: float) -> None:
@@ -194,8 +200,10 @@ def main() -> None:
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3, help="of all runs but the cold ones")
     parser.add_argument("--sources", type=int, default=host_heavy.SOURCES, help="of the library")
+    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
     given = parser.parse_args()
+    Project.counts_cpu_time = given.cpu_time
     settle(given.cores)
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         if given.only != "example":

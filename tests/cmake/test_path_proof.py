@@ -1,5 +1,7 @@
 """The compiler shows which code only holds its path, and which may read the path's characters."""
 
+import subprocess
+
 import pytest
 
 from harness.launcher.command import CompilerInvocation
@@ -71,6 +73,13 @@ READS = {
     "{ char p = q[40]; if (p == 'b') return 1; } return 0; }",
     "a part of the path": 'const char* f() { return "zxwvrqpnmk/a.cpp"; }',
 }
+GOOGLETEST = """
+    #include <gtest/gtest.h>
+    TEST(Plain, Case) { std::string text = "ab"; SCOPED_TRACE(1); EXPECT_EQ(text[0], 'a'); }
+    struct Each : testing::TestWithParam<int> { std::string text = "ab"; };
+    TEST_P(Each, Case) { ASSERT_TRUE(text[GetParam()]); }
+    INSTANTIATE_TEST_SUITE_P(All, Each, testing::Values(0, 1));
+"""
 STRINGS = "#include <string>\n"
 READS_WITH_THE_LIBRARY = {
     "a string": STRINGS + 'int f() { return (std::string(__FILE__) + ":")[40]; }',
@@ -124,14 +133,14 @@ def test_so_are_messages_that_the_standard_library_puts_together(probe):
 
 
 def test_so_are_googletests_sources(probe, installed):
-    code = """
-        #include <gtest/gtest.h>
-        TEST(Plain, Case) { std::string text = "ab"; SCOPED_TRACE(1); EXPECT_EQ(text[0], 'a'); }
-        struct Each : testing::TestWithParam<int> { std::string text = "ab"; };
-        TEST_P(Each, Case) { ASSERT_TRUE(text[GetParam()]); }
-        INSTANTIATE_TEST_SUITE_P(All, Each, testing::Values(0, 1));
-    """
-    assert probe(code, "-std=c++17", f"-I{installed('gtest') / 'include'}") == b"%"
+    assert probe(GOOGLETEST, "-std=c++17", f"-I{installed('gtest') / 'include'}") == b"%"
+
+
+def test_googletests_own_macros_need_no_probe(tmp_path, gcc, installed):
+    source = write(tmp_path / "zxwvrqpnmk/a.cpp", GOOGLETEST)
+    text = subprocess.check_output([gcc["cxx"], "-E", f"-I{installed('gtest')}/include", source])
+    mentions = PathMentions(text, bytes(source.parent), is_clang=True)
+    assert (mentions.is_named, mentions.needs_proof) == (True, False)
 
 
 def test_a_search_for_one_character_makes_only_its_places_matter(probe):
@@ -160,6 +169,9 @@ def test_no_read_of_the_characters_is_missed(probe, kind):
         ('void __assert_fail(T a) {} void f() { __assert_fail ("x", FILE, 1, 0); }', True, True),
         ('__attribute__((device)) void f() { __assert_fail ("x", FILE, 1, 0); }', True, True),
         ("void f() { fail(FILE); }", True, True),
+        ("auto at = ::testing::internal::CodeLocation(FILE, 1);", True, False),
+        ("auto at = ::testing::internal::CodeLocation(cut(FILE, 1), 1);", True, True),
+        ("auto h = ::testing::internal::AssertHelper(a::b, FILE, 1, FILE);", True, True),
         ("auto f() { return __PRETTY_FUNCTION__; }", True, True),
     ],
 )

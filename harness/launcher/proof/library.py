@@ -60,7 +60,7 @@ def effect_of(symbol: str, call: IntermediateCall, caller: str) -> str | None:
         return _effect_in_cxx(symbol, call, caller)
     named = _C_NAME.fullmatch(symbol)
     name, suffix = named.groups() if named else (symbol, None)
-    if name in ("strlen", "memset", "strerror") or _INTRINSIC_IGNORES.match(symbol):
+    if name in ("strlen", "strerror") or _INTRINSIC_IGNORES.match(symbol):
         return IGNORES
     if name in ("strcpy", "stpcpy", "strcat", "strdup"):
         return COPIES
@@ -70,7 +70,7 @@ def effect_of(symbol: str, call: IntermediateCall, caller: str) -> str | None:
         # With two things or more to print, compilers work out the length at most.
         printed = len(call.values) - 3 - (name == "snprintf") - 2 * (suffix == "_chk")
         return IGNORES if printed > 1 else READS
-    if _INTRINSIC_PASSES_ON.match(symbol):
+    if name == "memset" or _INTRINSIC_PASSES_ON.match(symbol):
         return PASSES_ON
     return READS if symbol.startswith(_INTRINSIC) or _C_READER.fullmatch(name) else None
 

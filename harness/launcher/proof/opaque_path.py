@@ -20,6 +20,12 @@ _STRINGS = rb'(?:"(?:[^"\\\n]|\\.)*"\s*)+'
 _ASSERTION = re.compile(
     rb"__assert_fail\s*\(\s*%s,\s*%s,\s*\d+\s*,[\w\s]*\)" % (_STRINGS, _STRINGS)
 )
+# GoogleTest's macros give a file and a line to these, which hand them to its library unread.
+_GOOGLETEST = re.compile(
+    rb"(?:::testing::(?:internal::(?:AssertHelper|GTestLog|CodeLocation)|ScopedTrace \w+)"
+    rb"|>::Get(?:SetUp|TearDown)CaseOrSuite|->\s*AddTestSuiteInstantiation)"
+    rb"\s*\((?:\s*(?:&?[\w:]+|\"\w*\")\s*,)*\s*%s,\s*\d+\s*[,)]" % _STRINGS
+)
 _DEFINES_ASSERTION = re.compile(rb"__assert_fail\s*\([^;{}]*\{")
 
 
@@ -40,6 +46,7 @@ class PathMentions:
         # A failed assertion goes straight to the C library, except in device code.
         if self.is_named and not (b"((device))" in preprocessed or _DEFINES_ASSERTION.search(code)):
             code = _ASSERTION.sub(b"", code)
+        code = _GOOGLETEST.sub(b"", code) if self.is_named else code
         self.needs_proof = is_in_library or any(word in code for word in (name, *words))
         """If true, the compiler may also read the path's characters."""
 
