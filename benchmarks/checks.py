@@ -8,20 +8,24 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.timing import settle, timed
+from harness.model.steps import CHECKS
+from harness.results import read_run
 
-CHECKS = ("--check", "package", "--check", "headers")
 
-
-def cold_seconds(project: list[str], *flags: str) -> float:
-    """Returns the time of a whole run, with an empty work directory and no cached object."""
+def cold_run(project: list[str], checks: tuple[str, ...]) -> tuple[float, float]:
+    """Returns the time of a run that has no tree and no cached object, and that of its checks."""
     with tempfile.TemporaryDirectory() as scratch:
-        places = ["--work", f"{scratch}/work", "--report", f"{scratch}/run"]
         command = [sys.executable, "-m", "harness", "run", "--offline", "--source", *project]
+        command += ["--work", f"{scratch}/work", "--report", f"{scratch}/run"]
+        command += [f"--check={name}" for name in checks]
         # The exit status says what the checks found, which is not the question here.
         any_result = ["sh", "-c", '"$@"; test -e "$0"', f"{scratch}/run/junit.xml"]
-        return timed(
-            [*any_result, *command, *places, *flags], envs=[{"CCACHE_RECACHE": "1"}]
-        ).seconds
+        whole = timed([*any_result, *command], envs=[{"CCACHE_RECACHE": "1"}]).seconds
+        (cell,) = read_run(Path(scratch, "run")).cells
+    spans = [span.seconds for span in cell.stages if span.stage in checks]
+    if len(spans) != len(checks):
+        sys.exit(f"{project[0]} did not get as far as its checks: {cell.reason}")
+    return whole, sum(spans)
 
 
 def main() -> None:
@@ -30,12 +34,19 @@ def main() -> None:
     parser.add_argument("--cores", type=int, default=2)
     options = parser.parse_args()
     settle(options.cores)
-    added = []
+    print("The time without checks and with them, and what the two stages add within one run.")
+    between, within = [], []
     for project in map(shlex.split, options.projects):
-        plain, checked = cold_seconds(project), cold_seconds(project, *CHECKS)
-        added.append(checked / plain - 1)
-        print(f"{Path(project[0]).name:28} {plain:6.1f} s {checked:6.1f} s {added[-1]:+7.1%}")
-    print(f"median {statistics.median(added):+.1%}" if added else "Name some projects to measure.")
+        # The run with checks comes first, so that whatever a first run pays counts against them.
+        (checked, in_checks), (plain, _) = cold_run(project, CHECKS), cold_run(project, ())
+        between.append(checked / plain - 1)
+        within.append(in_checks / (checked - in_checks))
+        times = f"{plain:6.1f} s {checked:6.1f} s {between[-1]:+7.1%} {within[-1]:+7.1%}"
+        print(f"  {Path(project[0]).name:26} {times}")
+    if within:
+        print(
+            f"  {'median':44} {statistics.median(between):+7.1%} {statistics.median(within):+7.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ if TYPE_CHECKING:
     from harness.cmake.introspect.test_scripts import script_named_by
     from harness.cmake.introspect.usage_probes import (
         FIRST_WITH_PROBES,
-        CompileCommand,
+        CompileTemplate,
         ProbedLibrary,
         probe_commands,
         probed_libraries,

@@ -64,6 +64,12 @@ def measure_cell(
             "flag such as -ffile-prefix-map. Turn that off in the cells that measure coverage"
         )
     own, copies = {*setup.own_files}, defaultdict(list)
+    vendored = {relative(path, top) for path, _ in found}.intersection(setup.vendored_files)
+    if config.filters.get("filter"):
+        own |= vendored
+    elif directories := sorted({name.rpartition("/")[0] for name in vendored}):
+        advice = "To count it, write a `filter` in gcovr.cfg."
+        note(f"coverage leaves out {first_few(directories)} as vendored code. {advice}")
     for path, entry in found:
         if relative(path, top) in own and (counts := _counts_of(path, entry, setup)).lines:
             copies[relative(path, source)].append(counts)

@@ -28,6 +28,8 @@ class CoverageSetup(Struct, frozen=True, kw_only=True):
     """The compiler was told to record other paths for these sources."""
     problem: str = ""
     """This says why the cell cannot be measured on this host."""
+    vendored_files: tuple[str, ...] = ()
+    """These count only if a filter in the project's settings for gcovr takes them."""
 
 
 def coverage_setup(
@@ -40,13 +42,12 @@ def coverage_setup(
     if not (program := cell.build_config.gcov):
         return None
     skipped = {*map(PurePosixPath, ignored)}
-    own_files = tuple(
-        name
+    is_own = {
+        name: cell.owner.owns_file(top / name)
         for name, entry in cell.sources.snapshot.entries.items()
-        if entry.is_file
-        and cell.owner.owns_file(top / name)
-        and skipped.isdisjoint([PurePosixPath(name), *PurePosixPath(name).parents])
-    )
+        if entry.is_file and skipped.isdisjoint([PurePosixPath(name), *PurePosixPath(name).parents])
+    }
+    own_files = tuple(filter(is_own.get, is_own))
     units = (unit for target in model.targets.values() for unit in target.units)
     remapped = {relative(unit.path, top) for unit in units if _REMAPS_PATHS.search(unit.flags)}
     release = gcov_release(cell.build_config.compiler)
@@ -56,5 +57,6 @@ def coverage_setup(
         program=program,
         compiler=f"{cell.build_config.compiler} {model.config}",
         own_files=own_files,
+        vendored_files=tuple(name for name in is_own if not is_own[name]),
         remapped=tuple(sorted(remapped.intersection(own_files))),
     )

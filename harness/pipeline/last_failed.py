@@ -11,6 +11,7 @@ from msgspec import structs
 
 from harness.model import results
 from harness.model.errors import UsageError, suggest_spelling
+from harness.model.steps import PACKAGE
 from harness.pipeline.planning import Plan
 from harness.results import JOURNAL, LATEST, REPORTS, read_events, read_run, resolve_run_directory
 from harness.system import git
@@ -82,7 +83,9 @@ def only_failures(
         cases: dict[str, set[str | None]] = {}
         for result in cell.tests:
             if result.is_red or result.cause in prevented:
-                cases.setdefault(result.binary, set()).add(result.case)
+                # One fault of a package may keep its other parts from being tried at all.
+                case = None if result.stage == PACKAGE else result.case
+                cases.setdefault(result.binary, set()).add(case)
             for binary in result.fails_after:  # The case fails only after these binaries have run.
                 cases.setdefault(binary, set()).add(None)
         if cases and cell.status is not results.CellStatus.BUILD_FAILED:

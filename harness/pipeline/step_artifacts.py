@@ -17,7 +17,7 @@ _MOST_BYTES = 2**28
 
 def keep_artifacts(run: CellRun, step: ProjectStep, build: Path) -> None:
     """Hand back the step's files, under its name. Add a note about any that are left out."""
-    room, left_out = _MOST_BYTES, []
+    room, left_out, redactor = _MOST_BYTES, [], run.context.directory.redactor
     matched = {glob: [*_files(glob, build)] for glob in step.artifacts}
     for glob in (glob for glob, names in matched.items() if not names):
         run.note(f"the step {step.name} left no file that matches {glob} in the build directory")
@@ -26,8 +26,9 @@ def keep_artifacts(run: CellRun, step: ProjectStep, build: Path) -> None:
             left_out.append(name)
             continue
         room -= size
-        content = run.context.directory.redactor.in_bytes((build / name).read_bytes())
-        run.hand_back(f"{_directory_name(step.name)}/{name}", content)
+        public = os.fsdecode(redactor.in_bytes(os.fsencode(name))).replace("*", "_")
+        content = redactor.in_bytes((build / name).read_bytes())
+        run.hand_back(f"{_directory_name(step.name)}/{public}", content)
     if left_out:
         limit = f"{_MOST_BYTES >> 20} MiB"
         run.note(f"the step {step.name} keeps {limit} at most, so not {first_few(left_out)}")

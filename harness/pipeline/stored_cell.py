@@ -130,6 +130,7 @@ class _StoredCoverageSetup(Struct, frozen=True, kw_only=True):
     own_files: tuple[str, ...]
     remapped: tuple[str, ...] = ()
     problem: str = ""
+    vendored_files: tuple[str, ...] = ()
 
 
 class StoredBuiltCell(Struct, frozen=True, kw_only=True):

@@ -31,6 +31,7 @@ SOUND = {
     "kinds.h": ("KIND(circle)\n", "in the middle of their code"),
     "console.h": ("#include <windows.h>\n", "needs windows.h"),
     "win32/handle.h": ("HANDLE open_it(void);\n", "another platform"),
+    "wrapper.h": ("namespace shapes {}\n", "it is C++"),
     "part.h": ('#error "Do not include this directly"\n', "refuses"),
     "wide.h": ("wide_register load(void);\n", "only under a condition"),
 }
@@ -155,6 +156,21 @@ def test_cxx_need_not_be_enabled_at_the_top(tmp_path, top):
     assert verdicts_of(done, "headers") == {"lib/include/a.hpp": "passed"}
 
 
+def test_neither_cxx_nor_a_habit_of_the_sources_excuses_a_header(tmp_path):
+    uses = '#define _GNU_SOURCE\n#include "shapes/bare.h"\n#include <stdbool.h>\nint code;\n'
+    edits = (
+        ("LANGUAGES C", "LANGUAGES C CXX"),
+        ("double root(double);", f'{uses}#include "shapes/flag.h"\ndouble root(double);'),
+    )
+    more = {
+        "include/shapes/flag.h": "#pragma once\nbool is_round(void);\n",
+        "include/shapes/bare.h": "struct bare { int x; };\n",
+        "include/shapes/plane.hpp": '#pragma once\n#include "vector3.hpp"\n',
+    }
+    verdicts = verdicts_of(checked(tmp_path, "headers", *edits, **more), "headers")
+    assert [verdicts[name] for name in more] == ["failed"] * 3
+
+
 def test_a_passing_check_does_not_stand_in_for_tests(tmp_path):
     done = checked(tmp_path, "headers", ("add_test(", "# ("), flags=["--strict"])
     assert verdicts_of(done, "headers")[AREA] == "passed"
@@ -173,7 +189,9 @@ def test_includes_are_read_with_what_surrounds_them(tmp_path):
         // #include "comment.h"
         #ifndef A_H
         #define A_H
+        #ifdef __cplusplus
         #include <first.h>
+        #endif
         #if WIDE
         #  include "wide.h"
         #endif
@@ -184,14 +202,16 @@ def test_includes_are_read_with_what_surrounds_them(tmp_path):
         #endif
         """
     assert [*include_lines(write(tmp_path / "a.h", text))] == [
-        IncludeLine("first.h", False, False, False),
-        IncludeLine("wide.h", True, False, False),
-        IncludeLine("list.h", False, False, True),
-        IncludeLine("tail.h", False, True, False),
+        IncludeLine("first.h", False, False, ""),
+        IncludeLine("wide.h", True, False, ""),
+        IncludeLine("list.h", False, False, "ITEM"),
+        IncludeLine("tail.h", False, True, ""),
     ]
 
 
-@pytest.mark.parametrize("path", ["lib/window.h", "lib/simple.h", "lib/macros.h", "lib/army.h"])
+@pytest.mark.parametrize(
+    "path", ["lib/window.h", "lib/simple.h", "lib/macros.h", "lib/robot_arm.h"]
+)
 def test_an_ordinary_name_excuses_nothing(path):
     assert not why_not_alone(PurePath(path))
     assert not other_platform_in(PurePath(path), {"Linux", "x86", "cpu"})

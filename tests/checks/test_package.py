@@ -54,7 +54,7 @@ FAULTS = {
                 "",
             )
         ],
-        {TARGET, PC},
+        {"install", TARGET, PC},
         "libroots.so is not installed",
     ),
     "a private library is not found": (
@@ -115,6 +115,38 @@ FAULTS = {
         {"install"},
         "the installed link share/notes",
     ),
+    "the headers are installed one level too deep": (
+        [("DIRECTORY include/ DEST", "DIRECTORY include DEST")],
+        {TARGET, PC},
+        "users would have to write <include/shapes/area.h>",
+    ),
+    "the .pc file links to nothing": (
+        [("-L${prefix}/lib -lshapes", "")],
+        {PC},
+        "does not link to lib/libshapes.so",
+    ),
+    "the version file is not installed": (
+        [("# more", "configure_file(config.in ShapesConfigVersion.cmake)")],
+        {TARGET, "Shapes::units"},
+        "does not install it beside ShapesConfig.cmake",
+    ),
+    "the guard of the config file is inverted": (
+        [('include("${', 'if(NOT TARGET Shapes::shapes)\nreturn()\nendif()\ninclude("${')],
+        {TARGET, "Shapes::units"},
+        "find_package(Shapes) does not define",
+    ),
+    "a public header includes a private one": (
+        [
+            (
+                "# more",
+                "target_include_directories(shapes PRIVATE .)\n"
+                "target_include_directories(test_area PRIVATE .)",
+            ),
+            ("struct square", "#include <private.h>\nstruct square"),
+        ],
+        {TARGET, PC},
+        "includes private.h, which is not installed",
+    ),
     "the install fails": (
         [("# more", "install(FILES LICENSE DESTINATION share)")],
         {"install"},
@@ -149,7 +181,7 @@ def test_a_sound_package_passes_and_leaves_the_sources_and_the_build_as_they_wer
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_kind_of_fault_is_found_and_named(tmp_path, fault):
     edits, cases, words = FAULTS[fault]
-    done = checked(tmp_path, "package", *edits)
+    done = checked(tmp_path, "package", *edits, **{"private.h": ""})
     red = {case: r for case, r in results_of(done, "package").items() if r["verdict"] == "failed"}
     assert red.keys() == cases, done.output
     assert all(words in result["message"] for result in red.values()), red
@@ -182,7 +214,14 @@ def test_sound_habits_are_no_fault(tmp_path):
             "include(${CMAKE_CURRENT_LIST_DIR}/${part}.cmake)\nendforeach()",
         ),
     ]
-    more = {"include/shapes/draw.h": "#include <no_such_toolkit/canvas.h>\n"}
+    edits += [
+        ("void on_area(void) {}", '#include "shapes/test_help.h"\nvoid on_area(void) {}'),
+        ("DESTINATION include)", "DESTINATION include PATTERN test_* EXCLUDE)"),
+    ]
+    more = {
+        "include/shapes/draw.h": "#include <no_such_toolkit/canvas.h>\n",
+        "include/shapes/test_help.h": "",
+    }
     done = checked(tmp_path, "package", *edits, matrix='generator = "Makefiles"', **more)
     assert done.code == 0, done.output
     hooked = dict.fromkeys([TARGET, PC], "skipped")
@@ -196,6 +235,26 @@ def test_nothing_is_installed_on_the_host_whatever_the_prefix_and_the_destinatio
     done = checked(tmp_path, "package", edit, flags=[f"-DCMAKE_INSTALL_PREFIX={host}/usr"])
     assert verdicts_of(done, "package") == SOUND
     assert not host.exists()
+
+
+def test_cmakes_own_use_of_usr_and_a_space_in_a_path_are_no_fault(tmp_path):
+    generate = (
+        "include(CMakePackageConfigHelpers)\nconfigure_package_config_file(config.in "
+        "ShapesConfig.cmake INSTALL_DESTINATION lib/cmake/Shapes)"
+    )
+    edits = (
+        ("configure_file(config.in ShapesConfig.cmake @ONLY)", generate),
+        ('include("${', '@PACKAGE_INIT@\ninclude("${'),
+    )
+    done = checked(tmp_path / "a b", "package", *edits, flags=["-DCMAKE_INSTALL_PREFIX=/usr"])
+    assert verdicts_of(done, "package") == SOUND
+
+
+def test_last_failed_tries_what_a_failed_install_had_blocked(tmp_path):
+    second = FAULTS["the .pc file links to nothing"][0]
+    checked(tmp_path, "package", *FAULTS["the install fails"][0], *second)
+    again = checked(tmp_path, "package", *second, flags=["--last-failed"])
+    assert verdicts_of(again, "package") == {**SOUND, PC: "failed"}
 
 
 def test_the_projects_own_consumers_are_built_and_run_without_the_sources(tmp_path):

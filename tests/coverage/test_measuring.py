@@ -214,6 +214,13 @@ def test_listings_do_not_count_and_threads_and_remapped_paths_do(tmp_path, gcc):
     assert files["other/spin.cpp"] == {1: 0}
 
 
+def test_vendored_code_is_named_and_a_filter_brings_it_in(both, tmp_path, gcc):
+    assert "coverage leaves out third_party as vendored code" in both.whole.output
+    source = sample(tmp_path / "small")
+    write(source / "gcovr.cfg", "filter = third_party/\n")
+    assert [*hits(run(tmp_path, matrix_of(source, "gcc")).directory)] == ["third_party/theirs.cpp"]
+
+
 def test_a_project_that_drops_the_flag_is_a_mismatch(tmp_path, gcc):
     source = sample(tmp_path / "small", 'set(CMAKE_CXX_FLAGS "")')
     result = run(tmp_path, matrix_of(source, "gcc"))

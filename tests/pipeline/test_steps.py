@@ -66,6 +66,15 @@ def test_a_failed_step_fails_the_cell_and_its_diagnostics_are_the_cells(tmp_path
     assert len([*ElementTree.parse(done.directory / "junit.xml").iter("failure")]) == 1
 
 
+def test_a_further_error_of_a_red_step_is_a_new_failure(tmp_path):
+    def code(*names):
+        said = "".join(f"echo 'a.cpp:1:1: error: unused {name}'; " for name in names)
+        flags = ["--history", tmp_path / "history", "--fail-on-new"]
+        return run(tmp_path, matrix(tmp_path, step("lint", f"{said}false")), *flags).code
+
+    assert [code("x"), code("x"), code("x", "y"), code("y")] == [1, 0, 1, 0]
+
+
 def test_the_build_sees_a_steps_files_and_never_those_of_an_earlier_run(tmp_path):
     body = "add_executable(app main.cpp)\nadd_test(NAME app COMMAND app)"
     main = '#if __has_include("made.h")\n#include "made.h"\n#endif\nint main() { return VALUE; }\n'

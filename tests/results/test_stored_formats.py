@@ -115,14 +115,15 @@ RUN = {
 HISTORY_RECORDS = {
     "summary": (
         "started commit status breakage cases verdicts settled centiseconds warnings "
-        "has_all_warnings objects compile_centiseconds toolchain new_by_commit"
+        "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit"
     ),
     "summary.breakage": "status errors",
     "summary.breakage.errors": "file gist quote",
     "summary.new_by_commit": "binary case before",
     "record": (
         "started commit status breakage cases verdicts settled centiseconds warnings "
-        "has_all_warnings objects compile_centiseconds toolchain new_by_commit at tested complete"
+        "has_all_warnings objects compile_centiseconds toolchain step_errors new_by_commit at"
+        " red_steps tested complete"
         " narrowed cut_short"
     ),
 }

@@ -8,8 +8,9 @@ from msgspec import structs
 from harness.checks.context import CheckContext
 from harness.checks.headers.compile import HeaderCompile, commands_for, compile_headers
 from harness.checks.headers.excuses import HeaderExcuses
+from harness.checks.headers.includers import IncluderIndex
 from harness.checks.headers.public import PublicHeader, PublicHeaderFinder
-from harness.cmake import CompileCommand
+from harness.cmake import CompileTemplate
 from harness.model.results import CaseResult, Verdict
 
 _NONE_FOUND = (
@@ -25,14 +26,15 @@ def check_headers(context: CheckContext) -> list[CaseResult]:
         return [context.result(None, Verdict.SKIPPED, _NONE_FOUND)]
     compiled = [each for each in headers if not each.why_skipped and any(_commands(context, each))]
     wanted = [each for each in compiled if context.wants(each.case)]
-    twice = partial(_compile_twice, context)
+    includers = IncluderIndex(context, (header.path for header in headers))
+    twice = partial(_compile_twice, context, includers)
     ends = dict(zip(wanted, context.in_parallel(twice, wanted), strict=True))
     if not all(end.ok for end in ends.values()):
         # What excuses a header depends on the others, and must not depend on the selection.
         rest = [each for each in compiled if each not in ends]
         ends |= zip(rest, context.in_parallel(twice, rest), strict=True)
     reached = {path for end in ends.values() for path in end.read}
-    excuses = HeaderExcuses(context, headers, reached)
+    excuses = HeaderExcuses(context, includers, reached)
 
     def judge(header: PublicHeader) -> CaseResult:
         if header not in ends or not context.wants(header.case):
@@ -44,7 +46,7 @@ def check_headers(context: CheckContext) -> list[CaseResult]:
     return context.in_parallel(judge, headers)
 
 
-def _commands(context: CheckContext, header: PublicHeader) -> Iterator[CompileCommand]:
+def _commands(context: CheckContext, header: PublicHeader) -> Iterator[CompileTemplate]:
     """Yield each different way in which a user may compile the header."""
     seen = set()
     for library in header.libraries:
@@ -54,14 +56,20 @@ def _commands(context: CheckContext, header: PublicHeader) -> Iterator[CompileCo
                 yield command
 
 
-def _compile_twice(context: CheckContext, header: PublicHeader) -> HeaderCompile:
-    """Return the first compile that succeeds, or else the likeliest one."""
-    failed = []
-    for command in _commands(context, header):
-        if (end := compile_headers(context, command, [header.path] * 2)).ok:
-            return end
-        failed.append(end)
-    return failed[0]
+def _compile_twice(
+    context: CheckContext, includers: IncluderIndex, header: PublicHeader
+) -> HeaderCompile:
+    """Return the first compile that succeeds, or else the likeliest one.
+
+    No other language can make up for one in which the project itself uses the header.
+    """
+    first, *others = _commands(context, header)
+    if (likeliest := compile_headers(context, first, [header.path] * 2)).ok:
+        return likeliest
+    if first.language in includers.languages_using(header.path):
+        others = [command for command in others if command.language == first.language]
+    ends = (compile_headers(context, command, [header.path] * 2) for command in others)
+    return next((end for end in ends if end.ok), likeliest)
 
 
 def _result(

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.checks.context import CheckContext
-from harness.cmake import CompileCommand, DiagnosticParser, located_in
+from harness.cmake import CompileTemplate, DiagnosticParser, located_in
 from harness.model.results import CompilerDiagnostic
 from harness.system.files import text_if_readable
 from harness.system.process import CommandResult
@@ -26,7 +26,7 @@ _DEPENDENCY = re.compile(r"(?:\\[ #]|[^\s\\]|\\(?!\r?\n))+")
 class HeaderCompile:
     """How a compile of some headers ended."""
 
-    command: CompileCommand
+    command: CompileTemplate
     ended: CommandResult
     error: CompilerDiagnostic | None
     """This is the first error, if the compile failed."""
@@ -62,7 +62,7 @@ def first_error_in(output: str, directory: Path) -> CompilerDiagnostic | None:
 
 
 def compile_headers(
-    context: CheckContext, command: CompileCommand, headers: Sequence[Path]
+    context: CheckContext, command: CompileTemplate, headers: Sequence[Path]
 ) -> HeaderCompile:
     """Compile a source that includes the headers in order. Warnings are no failure here."""
     stem, syntax = context.new_path("include"), context.config.compiler.family.syntax
@@ -82,8 +82,8 @@ def compile_headers(
 
 
 def commands_for(
-    header: Path, commands: Mapping[str, CompileCommand], languages: set[str]
-) -> Iterator[CompileCommand]:
+    header: Path, commands: Mapping[str, CompileTemplate], languages: set[str]
+) -> Iterator[CompileTemplate]:
     """Yield the commands in whose language a header may be, the likeliest first.
 
     `languages` are those of its library's own sources.

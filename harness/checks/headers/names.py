@@ -29,6 +29,8 @@ _PLATFORMS = {
     "other": r"android|\w*bsd|kqueue|solaris|sunos|aix|qnx|haiku|fuchsia|vxworks|emscripten|wasm"
     r"|arduino|zephyr|freertos|ppc\w*|powerpc|altivec|vsx|riscv\w*|rvv|mips\w*|s390x?|sparc",
 }
+_EVERYDAY_WORDS = ("mac", "arm", "apple", "ios", "metal", "hip", "win")
+"""These name a platform only as a directory."""
 
 
 def why_not_alone(path: PurePath) -> str:
@@ -53,5 +55,7 @@ def other_platform_in(path: PurePath, own: set[str]) -> str:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.with_suffix("").as_posix())
     patterns = [pattern for name, pattern in _PLATFORMS.items() if name not in own]
     patterns += ["posix|unix"] * ("Windows" in own)
-    words = re.findall(r"[a-z0-9]+", spaced.lower())
+    directories, _, stem = spaced.lower().rpartition("/")
+    words = re.findall(r"[a-z0-9]+", directories)
+    words += (word for word in re.findall(r"[a-z0-9]+", stem) if word not in _EVERYDAY_WORDS)
     return next((word for word in words if re.fullmatch("|".join(patterns), word)), "")

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePath
 
 from harness.checks.context import CheckContext
-from harness.checks.headers.include_lines import IncludeLine, include_lines
+from harness.checks.headers.includers import IncluderIndex
 from harness.checks.headers.names import (
     FRAGMENT_SUFFIXES,
     HEADER_SUFFIXES,
@@ -47,6 +47,7 @@ class PublicHeaderFinder:
         self._context, self._source = context, context.tree.source
         self._base, *every = context.libraries
         self._own = [library for library in every if context.is_own(library.directory)]
+        self.includers = IncluderIndex(context)
         self.headers_in = cache(self._headers_in)
         """This returns the project's own headers below a directory."""
 
@@ -102,20 +103,8 @@ class PublicHeaderFinder:
         return is_named and not any(directory in each.parents for each in self._library_sources)
 
     def _is_used(self, header: Path, library: ProbedLibrary) -> bool:
-        return header.stem == library.name.removeprefix("lib") or self.has_program_using(header)
-
-    def has_program_using(self, header: Path) -> bool:
-        """Say whether one of the project's programs, such as a test, includes a header itself."""
-        return any(line.may_name(header) for line in self._lines_of_programs)
-
-    @cached_property
-    def _lines_of_programs(self) -> set[IncludeLine]:
-        programs = self._context.model.executables().values()
-        files = {unit.path for target in programs for unit in target.units}
-        own = (
-            file for file in files - self._library_sources if self._context.owner.owns_file(file)
-        )
-        return {line for file in own for line in include_lines(file) if not line.is_conditional}
+        is_its_own = header.stem == library.name.removeprefix("lib")
+        return is_its_own or self.includers.is_used_by_a_program(header)
 
     @cached_property
     def _library_sources(self) -> set[Path]:

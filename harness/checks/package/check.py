@@ -1,7 +1,8 @@
 """Runs the package check: the installed package has to work alone, and in another place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import ParamSpec
 
 from harness.checks.context import CheckContext
 from harness.checks.imported_targets import imported_targets
@@ -13,7 +14,7 @@ from harness.checks.package.cmake_packages import (
 from harness.checks.package.consumer_build import ConsumerBuilder
 from harness.checks.package.failure import NotCheckedHere, PackageFault
 from harness.checks.package.find_package import try_cmake_package
-from harness.checks.package.generated import GeneratedConsumer, GeneratedConsumers
+from harness.checks.package.generated import GeneratedConsumers
 from harness.checks.package.installed_headers import InstalledHeaders
 from harness.checks.package.loading import PackageLoader
 from harness.checks.package.own_consumers import try_own_consumer
@@ -23,6 +24,7 @@ from harness.cmake import hidden
 from harness.model.results import CaseResult, Verdict
 from harness.model.steps import INSTALL_CASE
 
+_P = ParamSpec("_P")
 _Ending = PackageFault | NotCheckedHere | None
 
 
@@ -44,16 +46,19 @@ def check_package(context: CheckContext) -> list[CaseResult]:
     relocate_pc_files(prefix)
     loader, headers = PackageLoader(context, prefix), InstalledHeaders(context, prefix)
     headers.note_left_out()
+    endings[INSTALL_CASE] = _ending_of(loader.require_all_installed)
     with hidden(context.tree.home, [context.tree.build, context.top]) as now_at:
         names, env = [each.name for each in packages], with_pc_path(loader.env, prefix)
         builder = ConsumerBuilder(context, prefix, names, now_at, env)
         runner = GeneratedConsumers(builder, loader, headers)
         consumers = [each for package in packages for each in try_cmake_package(runner, package)]
         consumers += try_pc_files(runner, [file for file in pc_files if context.wants(file.name)])
-        of_own = {each: _try_own(builder, each) for each in own if context.wants(each)}
+        of_own = {
+            each: _ending_of(try_own_consumer, builder, each) for each in own if context.wants(each)
+        }
     # Two packages in one directory each seem to have the other's targets too.
     for consumer in sorted(consumers, key=lambda each: each.is_defined):
-        endings[consumer.case] = _confirmed(consumer, headers)
+        endings[consumer.case] = _ending_of(headers.confirm, consumer.suspects) or consumer.ending
     unwanted = (*(t for p in packages for t in p.targets), *(file.name for file in pc_files), *own)
     endings = {**endings, **of_own} | {
         case: NotCheckedHere() for case in unwanted if not context.wants(case)
@@ -82,21 +87,13 @@ def _targets_without_package(
         yield from ((target, fault) for target in imported_targets(file))
 
 
-def _try_own(builder: ConsumerBuilder, directory: str) -> _Ending:
+def _ending_of(part: Callable[_P, None], *args: _P.args, **kwargs: _P.kwargs) -> _Ending:
+    """Run one part of the check, and return how it ended early, if it did."""
     try:
-        try_own_consumer(builder, directory)
+        part(*args, **kwargs)
     except (PackageFault, NotCheckedHere) as ending:
         return ending
     return None
-
-
-def _confirmed(consumer: GeneratedConsumer, headers: InstalledHeaders) -> _Ending:
-    """Return how a consumer ended, once its failed headers have been tried in the build tree."""
-    try:
-        headers.confirm(consumer.suspects)
-    except PackageFault as fault:
-        return fault
-    return consumer.ending
 
 
 def _result(context: CheckContext, case: str, ending: _Ending) -> CaseResult:

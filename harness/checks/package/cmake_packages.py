@@ -11,6 +11,7 @@ from harness.checks.package.prefix import MovedPrefix
 from harness.system.files import text_if_readable
 
 _CONFIG = re.compile(r"(.+)(?:Config|-config)\.cmake")
+_COMPUTED_INCLUDE = re.compile(r"(?i)\bGLOB\b|include\s*\((.*/)?[^/)]*\$\{\w+\}[^/)]*\)")
 _GENERATED = "# Generated CMake target import file."
 
 
@@ -44,14 +45,11 @@ class InstalledCMakePackage:
     def may_load(self, file: Path) -> bool:
         """Say whether the files that were written by hand name a file, or may compute its name."""
         text = "\n".join(text_if_readable(f) for f in self.files if not is_export_file(f))
-        is_computed = re.search(
-            r"(?i)\bGLOB\b|include\s*\(\s*\"?(\$\{\w+\}/)?[^/)]*\$\{\w+\}[^/)]*\)", text
-        )
-        return file == self.config or file.stem in text or bool(is_computed)
+        return file == self.config or file.name in text or bool(_COMPUTED_INCLUDE.search(text))
 
-    def is_linked_by_another(self, target: str) -> bool:
-        """Say whether another target links to this one, which may be all that it is there for."""
-        return bool(re.search(rf'LINK_LIBRARIES ".*(?<![\w-]){re.escape(target)}[;>"]', self.text))
+    def is_only_for_linking(self, target: str) -> bool:
+        """Say whether a target is exported because a static library privately links to it."""
+        return f"LINK_ONLY:{target}>" in self.text
 
     def component_guesses(self, target: str) -> list[str]:
         """Return the names under which `find_package` may have to be asked for a target."""

@@ -18,6 +18,7 @@ from harness.system.process import CommandResult
 from harness.toolchains import VISUAL_STUDIO, CMakeGenerator
 
 _NOT_FOR_CONSUMERS = re.compile(r"HARNESS_.*|CMAKE_PROJECT_.*|CMAKE_MODULE_PATH|.*_LAUNCHER")
+_TOOL_COMPLAINS = re.compile(r"ninja: error|\S*\bld(\.\w+)?: ")
 _NOT_FOUND = re.compile(r'(?:provided by|Could NOT find) "?([\w.+-]+)')
 
 
@@ -144,7 +145,7 @@ class ConsumerBuilder:
 def build_fault(ended: CommandResult, tree: CellDirectory, what: str) -> PackageFault:
     """Return the fault that a consumer's failed build shows. `what` says what failed."""
     error = first_error_in(ended.output, tree.build)
-    lines = (line for line in ended.output.splitlines() if line.startswith("ninja: error"))
+    lines = (line for line in ended.output.splitlines() if _TOOL_COMPLAINS.match(line))
     place = f"{error.file}:{error.line}: " if error and error.file and error.line else ""
     text = f"{place}{error.message}" if error else next(lines, ended.ending)
     return PackageFault(f"{text}\n{what}", ended.output)

@@ -1,7 +1,9 @@
 """Tries each target of an installed CMake package through `find_package`."""
 
+import re
 from collections.abc import Sequence
-from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
 
 from harness.checks.imported_targets import library_behind
 from harness.checks.package.cmake_packages import InstalledCMakePackage
@@ -9,6 +11,7 @@ from harness.checks.package.failure import NotCheckedHere, PackageFault
 from harness.checks.package.generated import GeneratedConsumer, GeneratedConsumers
 
 _FOR_VARIABLES = "harness::variables"
+_LIKE_A_TYPO = 0.92
 
 
 def try_cmake_package(
@@ -20,6 +23,7 @@ def try_cmake_package(
     try:
         for file in package.files:
             runner.builder.prefix.require_no_absolute_path(file)
+        _require_version_file(runner, package)
     except PackageFault as fault:
         for each in consumers:
             each.ending = fault
@@ -29,9 +33,22 @@ def try_cmake_package(
     for each in consumers:
         if not each.is_defined and package.has_components and each.target in package.targets:
             _try_as_component(runner, package, each)
+    for each in consumers:
         if not (each.is_defined or each.ending):
-            each.ending = _why_undefined(package, each.target)
+            each.ending = _why_undefined(package, each.target, consumers)
     return consumers
+
+
+def _require_version_file(runner: GeneratedConsumers, package: InstalledCMakePackage) -> None:
+    """Raise PackageFault if the project writes a version file, and does not install it."""
+    names = [f"{package.config.stem}{end}.cmake" for end in ("Version", "-version")]
+    directories = map(runner.builder.now_at, runner.builder.context.model.directories)
+    made = [name for each in directories for name in names if (each / name).is_file()]
+    if made and not any(package.config.with_name(name).exists() for name in names):
+        raise PackageFault(
+            f"the project writes {made[0]}, but does not install it beside {package.config.name}. "
+            f"Install it, or find_package({package.name} VERSION) fails for every version."
+        )
 
 
 def _consumers(
@@ -47,7 +64,7 @@ def _consumers(
             target,
             target,
             [library] if library else libraries,
-            needs_headers=bool(library) and not package.is_linked_by_another(target),
+            needs_headers=bool(library) and not package.is_only_for_linking(target),
         )
         for target, library in behind.items()
     ]
@@ -62,23 +79,29 @@ def _try_together(
     try:
         tree = runner.configure(consumers, package.name)
     except (PackageFault, NotCheckedHere) as ending:
-        if isinstance(ending, PackageFault) and "target was not found" in " ".join(
-            ending.output.split()
-        ):
-            advice = f"Have {package.config.name} find it, with find_dependency."
-            ending = PackageFault(f"{_without_guesses(str(ending))}\n{advice}", ending.output)
-        is_of_one = isinstance(ending, PackageFault) and "Generate step failed" in ending.output
         for each in consumers:
-            if is_of_one and consumers[1:]:
+            if _is_about_a_target(ending) and consumers[1:]:
                 _try_together(runner, package, [each])
             else:
-                each.ending = ending
+                each.ending = _with_advice(ending, package)
     else:
         runner.build_and_run(consumers, tree)
 
 
-def _without_guesses(error: str) -> str:
-    return error.partition(" Possible reasons include")[0]
+def _is_about_a_target(ending: PackageFault | NotCheckedHere) -> bool:
+    """Say whether CMake found the package, and failed only as it came to use a target."""
+    return isinstance(ending, PackageFault) and "Generate step failed" in ending.output
+
+
+def _with_advice(
+    ending: PackageFault | NotCheckedHere, package: InstalledCMakePackage
+) -> PackageFault | NotCheckedHere:
+    """Put the fix for a target that was not found in the place of CMake's guesses."""
+    error, is_missing, _ = str(ending).partition(" but the target was not found.")
+    if not (is_missing and isinstance(ending, PackageFault)):
+        return ending
+    advice = f"Have {package.config.name} find it, with find_dependency."
+    return PackageFault(f"{error}{is_missing}\n{advice}", ending.output)
 
 
 def _try_as_component(
@@ -86,24 +109,34 @@ def _try_as_component(
 ) -> None:
     """Ask the package for the component that a target seems to belong to."""
     for component in package.component_guesses(consumer.target):
-        with suppress(NotCheckedHere):
-            try:
-                tree = runner.configure([consumer], package.name, component)
-            except PackageFault as fault:
-                # Only with the right component does CMake get as far as to generate a consumer.
-                consumer.ending = (
-                    fault if "Generate step failed" in fault.output else consumer.ending
-                )
-                continue
-            if consumer.is_defined:
-                consumer.ending = None
-                runner.build_and_run([consumer], tree)
-                return
+        try:
+            tree = runner.configure([consumer], package.name, component)
+        except (PackageFault, NotCheckedHere) as ending:
+            # A wrong guess fails too, but in neither of these ways.
+            if _is_about_a_target(ending) or isinstance(ending, NotCheckedHere):
+                consumer.ending = _with_advice(ending, package)
+            elif _misses_its_file(str(ending), package.targets[consumer.target]):
+                consumer.ending = ending
+            continue
+        if consumer.is_defined:
+            consumer.ending = None
+            runner.build_and_run([consumer], tree)
+            return
 
 
-def _why_undefined(package: InstalledCMakePackage, target: str) -> PackageFault | NotCheckedHere:
-    file = package.targets[target]
-    if package.may_load(file):
+def _misses_its_file(error: str, file: Path) -> bool:
+    """Say whether a package failed to include a file whose name is nearly that of a target's."""
+    names = re.findall(r"could not find .*?([^/ ]+\.cmake)", error)
+    return bool(get_close_matches(file.name, names, cutoff=_LIKE_A_TYPO))
+
+
+def _why_undefined(
+    package: InstalledCMakePackage, target: str, consumers: Sequence[GeneratedConsumer]
+) -> PackageFault | NotCheckedHere:
+    """Judge a target that `find_package` left out. A package may choose among its targets."""
+    file, is_whole = package.targets[target], len(consumers) == len(package.targets)
+    has_none = is_whole and not (package.has_components or any(c.is_defined for c in consumers))
+    if package.may_load(file) and not has_none:
         return NotCheckedHere(
             f"find_package({package.name}) defines this target only under some condition. "
             "To try it, add a project of your own under `consumers`."

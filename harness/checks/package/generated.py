@@ -140,16 +140,26 @@ class GeneratedConsumers:
         raise build_fault(
             ended,
             tree,
-            "a program cannot link to the installed library. The package has to name, find "
-            "(with find_dependency, or under Requires or Libs) or install all that it links to.",
+            "a program cannot link to the installed library. If a symbol or a library is missing, "
+            "the package has to hold it, or name it with find_dependency, Requires or Libs.",
         )
 
     def _symbols_of_programs(self, env: Mapping[str, str]) -> set[str]:
         """Return the symbols that the project's own programs define, apart from their libraries."""
         context = self.builder.context
         build = self.builder.now_at(context.tree.build)
-        names = {f"{target.name}.dir" for target in context.model.executables().values()}
-        objects = [file for file in build.rglob("*.o") if names.intersection(file.parts)]
+        targets = context.model.targets.values()
+        beside = {u.path.parent for t in targets if t.type != "EXECUTABLE" for u in t.units}
+        # A program that compiles one of the library's sources itself only hides that it is missing.
+        own = {
+            (f"{target.name}.dir", f"{unit.path.name}.o")
+            for target in context.model.executables().values()
+            for unit in target.units
+            if unit.path.parent not in beside
+            or contains(self.builder.now_at(unit.path), [b"main("])
+        }
+        files = build.rglob("*.o")
+        objects = [file for file in files if any((part, file.name) in own for part in file.parts)]
         lines: list[str] = []
         for start in range(0, len(objects), 100):
             words = ["nm", "-C", "--defined-only", "-g", *map(str, objects[start : start + 100])]

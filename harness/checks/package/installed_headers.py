@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from harness.checks.context import CheckContext
 from harness.checks.headers.compile import HeaderCompile, commands_for, compile_headers
@@ -11,9 +12,11 @@ from harness.checks.headers.include_lines import include_lines
 from harness.checks.headers.public import PublicHeader, PublicHeaderFinder
 from harness.checks.package.failure import PackageFault
 from harness.checks.package.prefix import MovedPrefix
-from harness.cmake import CompileCommand, ProbedLibrary
+from harness.cmake import CompileTemplate, ProbedLibrary
 from harness.model.results import first_few
+from harness.model.steps import HEADERS
 
+_FOR_TESTS = re.compile(r"(?i)(?<![a-z])(test|mock|fake|bench)")
 _LINE_OF_THE_SOURCE = re.compile(r"[/\\]include\d+\.\w+[:(](\d+)")
 
 
@@ -37,6 +40,7 @@ class InstalledHeaders:
         self._places = {path: place for path, place in places.items() if place}
         names = {file.name for file in prefix.files}
         directories = {d for each in context.libraries for d in finder.own_include_dirs(each)}
+        self._private_dirs = [*filter(context.is_own, context.model.includes)]
         self._left_out = {
             header.relative_to(directory).as_posix(): header
             for directory in directories
@@ -46,11 +50,20 @@ class InstalledHeaders:
         """This maps the spelling of each of the project's headers that the package lacks."""
         for_users = [*filter(finder.is_for_users, directories)]
         self._forgotten = {
-            header: finder.has_program_using(header.path)
+            header: finder.includers.is_used_by_a_program(header.path)
             for header in self._headers
-            if header.path.name not in names and {*header.path.parents}.intersection(for_users)
+            if header.path.name not in names
+            and {*header.path.parents}.intersection(for_users)
+            and not _FOR_TESTS.search(header.spelling.as_posix())
         }
         """These public headers are not installed. Each says whether a program includes it."""
+        self._spelt_by_users = {
+            header
+            for header in self._headers
+            if {*header.path.parents}.intersection(for_users)
+            or any(header.path in library.declared_headers for library in header.libraries)
+        }
+        """Users include these by the path that they have below their include directory."""
 
     def note_left_out(self) -> None:
         """Add a note about the public headers that may have been left out on purpose."""
@@ -60,7 +73,7 @@ class InstalledHeaders:
     def try_with(
         self,
         libraries: Sequence[ProbedLibrary],
-        commands: Mapping[str, CompileCommand],
+        commands: Mapping[str, CompileTemplate],
         *,
         needs_headers: bool,
     ) -> list[SuspectHeader]:
@@ -85,7 +98,9 @@ class InstalledHeaders:
                 f"no include directory leads to {self._prefix.name_of(installed[lost[0]])}. Give "
                 "the target one with $<INSTALL_INTERFACE:...>, or a .pc file one under Cflags."
             )
-        groups: defaultdict[CompileCommand, list[PublicHeader]] = defaultdict(list)
+        for header in (h for h in offered if h in reachable and h in self._spelt_by_users):
+            self._require_same_spelling(header, owners[header], directories)
+        groups: defaultdict[CompileTemplate, list[PublicHeader]] = defaultdict(list)
         for header in reachable:
             languages = self._context.languages_of(owners[header])
             for command in [*commands_for(header.path, commands, languages)][:1]:
@@ -95,8 +110,28 @@ class InstalledHeaders:
         )
         return [SuspectHeader(header, owners[header], failed) for header, failed in failures]
 
+    def _require_same_spelling(
+        self, header: PublicHeader, library: ProbedLibrary, directories: Collection[Path]
+    ) -> None:
+        """Raise PackageFault if the `#include` that works in the build tree no longer does.
+
+        A header with a bare name may be installed into a directory of the project's name.
+        """
+        file = self._places[header.path]
+        before, now = (
+            {path.relative_to(each) for each in roots if each in path.parents}
+            for path, roots in ((header.path, library.include_dirs), (file, directories))
+        )
+        is_nested = any(each.parts[0] == "include" for each in now)
+        if before.isdisjoint(now) and (header.spelling.parts[1:] or is_nested):
+            raise PackageFault(
+                f"<{header.spelling.as_posix()}> is installed as {self._prefix.name_of(file)}, "
+                f"where users would have to write <{min(now).as_posix()}>. Correct its "
+                "DESTINATION, or the include directory."
+            )
+
     def _failures(
-        self, command: CompileCommand, headers: Sequence[PublicHeader]
+        self, command: CompileTemplate, headers: Sequence[PublicHeader]
     ) -> Iterator[tuple[PublicHeader, HeaderCompile]]:
         """Compile the headers together, which is quick, and look closer only at one that fails."""
         while headers:
@@ -124,26 +159,43 @@ class InstalledHeaders:
                     )
 
     def confirm(self, suspects: Sequence[SuspectHeader]) -> None:
-        """Raise PackageFault for the first suspect that compiles in the unhidden build tree."""
+        """Raise PackageFault for the first suspect that is a fault. Nothing may be hidden."""
         for each in suspects:
-            command = each.library.commands.get(each.failed.command.language)
-            if not (command and compile_headers(self._context, command, [each.header.path]).ok):
-                continue
-            name, missing = each.header.spelling.as_posix(), each.failed.missing_include
-            beside = each.header.path.parent / missing
-            if missing and (missing in self._left_out or beside in self._left_out.values()):
-                why = f"{name} includes {missing}, which is not installed. Install it too."
-            else:
+            name, failed = each.header.spelling.as_posix(), each.failed
+            command = each.library.commands.get(failed.command.language)
+            if self._is_left_out(failed.missing_include, each.header):
+                why = f"includes {failed.missing_include}, which is not installed. Install it too."
+            elif command and compile_headers(self._context, command, [each.header.path]).ok:
                 why = (
-                    f"{name} compiles in the build tree, but not as installed. The package lacks "
-                    "a header, an include directory, a define or a standard that it has there."
+                    "compiles in the build tree, but not as installed. The package lacks a header, "
+                    "an include directory, a define or a standard that it has there."
                 )
-            raise PackageFault(each.failed.explained(why), each.failed.ended.output)
+            else:
+                self._note_unusable(each)
+                continue
+            raise PackageFault(failed.explained(f"{name} {why}"), failed.ended.output)
+
+    def _is_left_out(self, name: str, header: PublicHeader) -> bool:
+        """Say whether an included name is that of a project's file which the package lacks."""
+        files = (directory / name for directory in (header.path.parent, *self._private_dirs))
+        is_installed = any(file.name == Path(name).name for file in self._prefix.files)
+        return (
+            bool(name)
+            and not is_installed
+            and (name in self._left_out or any(map(Path.is_file, files)))
+        )
+
+    def _note_unusable(self, suspect: SuspectHeader) -> None:
+        if HEADERS not in self._context.config.settings.checks.enabled:
+            self._context.note(
+                f"{suspect.header.case} compiles neither as installed nor in the build tree. "
+                "--check headers says whether it should."
+            )
 
 
 def with_standard_of(
-    commands: Mapping[str, CompileCommand], library: ProbedLibrary
-) -> dict[str, CompileCommand]:
+    commands: Mapping[str, CompileTemplate], library: ProbedLibrary
+) -> dict[str, CompileTemplate]:
     """Return the commands with a library's standard, which a .pc file leaves to its user."""
 
     def standard(language: str) -> list[str]:

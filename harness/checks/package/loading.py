@@ -27,6 +27,7 @@ class PackageLoader:
         built = [t for t in context.model.targets.values() if t.artifact and t.artifact.is_file()]
         shipped = [t.artifact for t in built if t.artifact and t.artifact.name in names]
         loaded = {n: Path(file) for n, file in FOUND_LIBRARY.findall(run_ldd(shipped, context.env))}
+        self._needed = {*loaded}
         homes = [*map(real, prefix.of_the_build)]
         self._own = {n for n, file in loaded.items() if any(map(real(file).is_relative_to, homes))}
         """These are the names under which the libraries that the cell built are loaded."""
@@ -59,6 +60,11 @@ class PackageLoader:
             raise self.fault_for(name)
         if absent:
             raise NotCheckedHere(f"the consumer was built, but running it {driver(output)}")
+
+    def require_all_installed(self) -> None:
+        """Raise PackageFault if an installed program or library needs one that is left behind."""
+        if left := sorted(self._needed & self._own - {file.name for file in self._prefix.files}):
+            raise self.fault_for(left[0])
 
     def fault_for(self, library: str, output: str = "") -> PackageFault:
         """Return the fault of a package that needs a shared library which is not found in it."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.checks.package.failure import NotCheckedHere, PackageFault
 from harness.checks.package.generated import GeneratedConsumer, GeneratedConsumers, cmake_quoted
 from harness.checks.package.prefix import MovedPrefix
+from harness.system.files import text_if_readable
 
 _ABSENT = re.compile(r"Package '?([\w.+-]+)'?,? (?:was not found|required by)")
 _SHARED = (".so", ".dylib", ".dll.a")
@@ -73,6 +74,10 @@ def _describe(runner: GeneratedConsumers, consumer: GeneratedConsumer, file: Pat
                 f"{file.name} gives -l{name}, but no -L that leads to {prefix.name_of(library)}. "
                 "Correct its libdir, or Libs."
             )
+    if not any(own.values()) and (library := _library_named_like(file, prefix.files)):
+        raise PackageFault(
+            f"{file.name} does not link to {prefix.name_of(library)}. Add it under Libs, with -l."
+        )
     consumer.archives = [each for each in own.values() if each and not each.name.endswith(_SHARED)]
     consumer.library_dirs = directories
     mode = ["--static"] * bool(consumer.archives)
@@ -92,7 +97,15 @@ def _library_file(name: str, files: Sequence[Path]) -> Path | None:
     return next((file for each in spellings for file in files if file.name == each), None)
 
 
+def _library_named_like(file: Path, files: Sequence[Path]) -> Path | None:
+    """Return the library that has a .pc file's name, unless that file gives it by its path."""
+    library = _library_file(file.stem.removeprefix("lib"), files)
+    return None if not library or library.name in text_if_readable(file) else library
+
+
 def _definition(target: str, options: str, link_flags: Sequence[str]) -> Iterator[str]:
+    # CMake passes a flag on as it is, to a shell.
+    link_flags = [re.sub(r"^(-L|-Wl,)(.* .*)", r'\1"\2"', flag) for flag in link_flags]
     yield f"add_library({target} INTERFACE IMPORTED)"
     for name, values in (
         ("INTERFACE_COMPILE_OPTIONS", [f"SHELL:{options}"] if options else []),

@@ -13,6 +13,7 @@ from harness.checks.package.failure import PackageFault, first_cmake_error
 from harness.cmake import INSTALL_SCRIPT, configured_install_prefix
 from harness.system.files import move, real, text_if_readable
 
+_IF_NOT_MOVED = re.compile(r"get_filename_component\(_realOrig .*?endif\(\)", re.DOTALL)
 _PATH_GOES_ON = r"(?![\w.+-])([^\s\"';)>]*)"
 
 
@@ -42,9 +43,10 @@ class MovedPrefix:
 
     def require_no_absolute_path(self, file: Path) -> None:
         """Raise PackageFault if a file of the package names its first prefix, or the build."""
-        for number, line in enumerate(text_if_readable(file).splitlines(), 1):
-            # CMake's own template compares the prefix with /usr, for systems where /lib is a link.
-            if line.lstrip().startswith("#") or "_realOrig" in line:
+        # Under /usr, CMake's own templates keep the prefix, but only if the file is still there.
+        text = _IF_NOT_MOVED.sub(lambda found: "\n" * found[0].count("\n"), text_if_readable(file))
+        for number, line in enumerate(text.splitlines(), 1):
+            if line.lstrip().startswith("#"):
                 continue
             # The check itself has put the new prefix in the variables of a .pc file.
             as_installed = line.replace("\\ ", " ").replace(self.path.as_posix(), "${prefix}")

@@ -27,7 +27,7 @@ _FOR_THE_BUILD = re.compile(r"\$<BUILD_INTERFACE:(.*)>")
 
 
 @dataclass(frozen=True)
-class CompileCommand:
+class CompileTemplate:
     """The command that compiles one source file, which can be turned to another."""
 
     words: tuple[str, ...]
@@ -38,7 +38,7 @@ class CompileCommand:
     language: str
 
     @classmethod
-    def of(cls, step: NinjaStep, build: Path, language: str) -> "CompileCommand":
+    def of(cls, step: NinjaStep, build: Path, language: str) -> "CompileTemplate":
         """Return the compile that one of ninja's steps runs."""
         text = with_response_files(step.command, build)
         is_posix = os.name != "nt"
@@ -55,7 +55,7 @@ class CompileCommand:
         names = (found[1] or after for word, after in pairs if (found := _INCLUDE.fullmatch(word)))
         return tuple(Path(os.path.normpath(self.directory / name)) for name in names)
 
-    def from_program(self, compiler: str) -> "CompileCommand":
+    def from_program(self, compiler: str) -> "CompileTemplate":
         """Return the command without any launcher that stands before the compiler."""
         start = self.words.index(compiler) if compiler in self.words else 0
         return replace(self, words=self.words[start:])
@@ -78,7 +78,7 @@ class ProbedLibrary:
     is_in_all: bool = True
     declared_headers: tuple[Path, ...] = ()
     """These are in its public file sets, or in its PUBLIC_HEADER property."""
-    commands: Mapping[str, CompileCommand]
+    commands: Mapping[str, CompileTemplate]
 
     @property
     def include_dirs(self) -> tuple[Path, ...]:
@@ -91,14 +91,14 @@ def without_probes(model: CMakeCodeModel) -> CMakeCodeModel:
     return replace(model, targets=own)
 
 
-def probe_commands(build: Path) -> dict[int, dict[str, CompileCommand]]:
+def probe_commands(build: Path) -> dict[int, dict[str, CompileTemplate]]:
     """Return the commands of each probe in a build tree, by its number and by language."""
-    commands: defaultdict[int, dict[str, CompileCommand]] = defaultdict(dict)
+    commands: defaultdict[int, dict[str, CompileTemplate]] = defaultdict(dict)
     for step in ninja_steps(build):
         found = _PROBE.fullmatch(step.file.replace("\\", "/").rpartition("/")[2])
         if found and found[2] and step.output.endswith(OBJECT_SUFFIXES):
             language = _LANGUAGES[found[2]]
-            commands[int(found[1])][language] = CompileCommand.of(step, build, language)
+            commands[int(found[1])][language] = CompileTemplate.of(step, build, language)
     return dict(commands)
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from harness.model import results as model
 from harness.model.changes import MAX_DIAGNOSTICS
 from harness.model.results import CellResult, CellStatus, NotRunCause, Run, Verdict
+from harness.model.steps import CHECKS
 from harness.results.history import fingerprints
 from harness.results.history.fingerprints import DiagnosticKey
 
@@ -79,6 +80,8 @@ class CellBaseline(Struct, frozen=True, kw_only=True):
     objects: tuple[str, ...] = ()
     compile_centiseconds: tuple[int, ...] = ()
     toolchain: dict[str, str] = {}
+    step_errors: tuple[fingerprints.DiagnosticKey, ...] = ()
+    """The cell's steps printed these errors. A step that is red already may get further ones."""
     new_by_commit: dict[str, tuple[NewFailure, ...]] = {}
     """The runs of each commit found these failures to be new, even if they are fixed now.
 
@@ -90,6 +93,7 @@ class CellRunRecord(CellBaseline, frozen=True, kw_only=True):
     """The results of one cell in one run, as the history stores them."""
 
     at: float
+    red_steps: tuple[str, ...] = ()
     """The cell's last stage began at this time, which a merge does not change."""
     tested: bool
     complete: bool
@@ -129,6 +133,8 @@ def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
         verdicts=bytes([FORBIDDEN if t.forbidden else VERDICT_CODES[t.verdict] for t in tests]),
         centiseconds=tuple([int(test.seconds * 100) for test in tests]),
         warnings=fingerprints.diagnostic_keys(cell, "warning", source) if built else None,
+        step_errors=() if breakage else fingerprints.diagnostic_keys(cell, "error", source),
+        red_steps=tuple(t.binary for t in tests if t.stage and t.stage not in CHECKS and t.is_red),
         has_all_warnings=len(cell.diagnostics) < MAX_DIAGNOSTICS,
         objects=tuple(cell.compiled),
         compile_centiseconds=tuple(int(seconds * 100) for seconds in cell.compiled.values()),
@@ -182,6 +188,11 @@ def new_errors(old: WholeCellFailure | None, new: WholeCellFailure) -> list[int]
     return fingerprints.added_indexes(old.errors, new.errors)
 
 
+def steps_with_new_errors(before: CellBaseline, now: CellRunRecord) -> tuple[str, ...]:
+    """Return the failed steps of a run whose steps printed an error that is not known."""
+    return now.red_steps if fingerprints.added_indexes(before.step_errors, now.step_errors) else ()
+
+
 def is_same_failure(old: int, new: int) -> bool:
     """Return whether a failing verdict continues an earlier failure. Both are codes."""
     return old in RED_CODES and (old == _UNEXPECTED) == (new == _UNEXPECTED)
@@ -219,6 +230,7 @@ def update_baseline(before: CellBaseline, now: CellRunRecord) -> CellBaseline:
         objects=tuple(objects),
         compile_centiseconds=tuple(times[name] for name in objects),
         toolchain=before.toolchain | now.toolchain,
+        step_errors=before.step_errors if now.partial or now.breakage else now.step_errors,
         new_by_commit=_new_by_commit(before, now),
     )
 
@@ -260,9 +272,9 @@ def _new_failures(before: CellBaseline, now: CellRunRecord) -> Iterator[NewFailu
         yield NewFailure(None, None, old.status if old else before.status)
     if RED_CODES.isdisjoint(now.verdicts):
         return
-    known = by_case(before)
+    known, worse = by_case(before), steps_with_new_errors(before, now)
     for case, code in zip(now.cases, now.verdicts, strict=True):
         latest, settled, _ = known.get(case, NEVER_SEEN)
         was = latest if now.partial else settled
-        if code in RED_CODES and not is_same_failure(was, code):
+        if code in RED_CODES and (case[0] in worse or not is_same_failure(was, code)):
             yield NewFailure(*case, VERDICTS[was])

@@ -116,6 +116,7 @@ def _whole_cell_changes(before: CellBaseline, cell: CellResult, now: CellRunReco
 
 def _result_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) -> _Changes:
     known, partial = baseline.by_case(before), now.partial
+    worse = baseline.steps_with_new_errors(before, now)
     for test, case, code in zip(cell.tests, now.cases, now.verdicts, strict=True):
         was, settled, time = known.get(case, baseline.NEVER_SEEN)
         if code == was == _PASSED:
@@ -127,7 +128,7 @@ def _result_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) 
             yield "newly_flaky", _case_change(cell, test, was)
         if code in RED_CODES:
             was = was if partial else settled
-            is_old = baseline.is_same_failure(was, code)
+            is_old = baseline.is_same_failure(was, code) and test.binary not in worse
             yield "still_failing" if is_old else "new_failures", _case_change(cell, test, was)
         elif was in RED_CODES:
             yield "fixed" if code == _PASSED else "unresolved", _case_change(cell, test, was)
