@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import host_heavy
-from benchmarks.timing import ROOT, Timed, settle, timed
+from benchmarks.timing import ROOT, settle, timed
 from harness import load_matrix, plan
 from harness.cmake.cell_dir import build_tool_path
 from harness.cmake.configure.injected_scripts import assertion_settings
@@ -42,8 +42,6 @@ config = ["Release", "Debug"]
 class Project:
     """One matrix, and the two ways to take it through its cells."""
 
-    counts_cpu_time = False
-
     def __init__(self, file: Path, cores: int, *, offline: bool) -> None:
         self._directory, self._cores = file.parent, cores
         self._command: list[str | Path] = [sys.executable, "-m", "harness", "run", file]
@@ -63,7 +61,7 @@ class Project:
 
     def harness(self, *flags: str) -> float:
         env = {"CCACHE_DIR": str(self._directory / "ccache")}
-        return self._seconds(timed([*self._command, *flags], envs=[env]))
+        return timed([*self._command, *flags], envs=[env]).seconds
 
     def compiled(self) -> int:
         """Return the number of objects that the last run really compiled, in all its cells."""
@@ -106,27 +104,23 @@ class Project:
             str(self._directory / directory / cell.cell.id),
         ]
         flags = [f"-D{name}={value}" for name, value in defines.items()]
-        return self._seconds(
-            timed([build_tool_path("cmake"), *places, "-GNinja", *flags], envs=[cell.env])
-        )
+        return timed(
+            [build_tool_path("cmake"), *places, "-GNinja", *flags], envs=[cell.env]
+        ).seconds
 
     def _ninja(self, cell: BuildConfig) -> float:
         build = self._directory / "loop" / cell.cell.id
-        return self._seconds(
-            timed([build_tool_path("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env])
-        )
+        return timed(
+            [build_tool_path("ninja"), "-C", build, f"-j{self._cores}"], envs=[cell.env]
+        ).seconds
 
     def _test(self, cell: BuildConfig) -> float:
         left_out = () if visible_nvidia_gpus() else (NEEDS_A_GPU,)
         found = (self._directory / "loop" / cell.cell.id).glob("tests/test_*")
         started = time.perf_counter()
         with ThreadPoolExecutor(self._cores) as pool:
-            runs = [*pool.map(lambda p: timed([p]), (p for p in found if p.name not in left_out))]
-        seconds = time.perf_counter() - started
-        return sum(map(self._seconds, runs)) if self.counts_cpu_time else seconds
-
-    def _seconds(self, run: Timed) -> float:
-        return run.cpu_seconds if self.counts_cpu_time else run.seconds
+            list(pool.map(lambda p: timed([p]), (p for p in found if p.name not in left_out)))
+        return time.perf_counter() - started
 
 
 def row(label: str, seconds: float, peer: float) -> None:
@@ -134,15 +128,14 @@ def row(label: str, seconds: float, peer: float) -> None:
     print(f"  {label:46}{seconds:7.2f} s {ratios}", flush=True)
 
 
-def architectures(scratch: Path, cores: int, sources: int, *, offline: bool) -> None:
+def architectures(scratch: Path, cores: int, *, offline: bool) -> None:
     """Time a project that uses `__FILE__` for one architecture, for three, and somewhere else."""
 
     def project(checkout: str, chosen: Sequence[str]) -> Project:
-        matrix = host_heavy.write_project(scratch / checkout, chosen, sources)
-        return Project(matrix, cores, offline=offline)
+        return Project(host_heavy.write_project(scratch / checkout, chosen), cores, offline=offline)
 
     one, three = project("one/passes", ARCHITECTURES[:1]), project("three/passes", ARCHITECTURES)
-    objects = len(ARCHITECTURES) * (sources + 2)
+    objects = len(ARCHITECTURES) * (host_heavy.SOURCES + 2)
     print(f"A project with __FILE__, cold, on {cores} cores.")
     alone, together, plain = one.harness(), three.harness(), three.loop()
     row("three architectures beside one", together, alone)
@@ -199,15 +192,12 @@ def main() -> None:
     parser.add_argument("--only", choices=("architectures", "example"))
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--repeats", type=int, default=3, help="of all runs but the cold ones")
-    parser.add_argument("--sources", type=int, default=host_heavy.SOURCES, help="of the library")
-    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     parser.add_argument("--offline", action="store_true", help="have the harness download nothing")
     given = parser.parse_args()
-    Project.counts_cpu_time = given.cpu_time
     settle(given.cores)
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         if given.only != "example":
-            architectures(Path(name), given.cores, given.sources, offline=given.offline)
+            architectures(Path(name), given.cores, offline=given.offline)
         if given.only != "architectures":
             example(Path(name), given.cores, range(given.repeats), offline=given.offline)
 

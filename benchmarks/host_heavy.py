@@ -68,9 +68,9 @@ int main() {
 _KERNEL = "__global__ void scale(float* x, float by) { x[threadIdx.x] *= by; }\n"
 
 
-def write_project(checkout: Path, architectures: Sequence[str], sources: int) -> Path:
+def write_project(checkout: Path, architectures: Sequence[str]) -> Path:
     """Write the project, and beside it a matrix of those architectures. Return that file."""
-    files = {f"src/pass{n}.cpp": _PASS.replace("NUMBER", str(n)) for n in range(sources)}
+    files = {f"src/pass{n}.cpp": _PASS.replace("NUMBER", str(n)) for n in range(SOURCES)}
     files |= {"CMakeLists.txt": _LISTS, "src/check.h": _CHECK, "src/scale.cu": _KERNEL}
     files |= {"tests/test_passes.cpp": _TEST, "tests/graph.txt": "load add store add\n"}
     for name, text in files.items():

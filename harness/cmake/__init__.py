@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     )
     from harness.cmake.analysis.inference import infer_for_project
     from harness.cmake.analysis.parser import parse_cmake_commands, referenced_variables
+    from harness.cmake.analysis.presets import read_preset
     from harness.cmake.analysis.requirements import with_project_requirements
     from harness.cmake.analysis.scan import CMakeProjectScan, scan_cmake_project
     from harness.cmake.analysis.test_options import switches_hiding_tests

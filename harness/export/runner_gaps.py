@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness.cmake import CMakeProjectScan
+from harness.cmake import CMakeProjectScan, read_preset
 from harness.export.ci_services import CiService
 from harness.matrix import CellRules, CellSettings, CiRunner, selector_matches, written_facts
 from harness.model.matrix import Cell, Matrix
@@ -33,6 +33,8 @@ _LABELS = {
     "github": {"x86_64": "ubuntu-latest", "aarch64": "ubuntu-24.04-arm"},
     "gitlab": {"x86_64": "saas-linux-small-amd64", "aarch64": "saas-linux-small-arm64"},
 }
+_STARTS_A_COMMAND = re.compile(r"(?m)(?:^|[;&|(]|\b(?:xargs(?: -\S+)*|exec|then|do)\s)\s*([\w-]+)")
+_NAMES_A_LINTER = re.compile(r"CMAKE_\w+_(CLANG_TIDY|CPPCHECK)(:\w+)?")
 _RARE_ISAS = ("avx512", "amx")
 
 
@@ -184,6 +186,7 @@ class RunnerGapFinder:
             lines = _apt(_package_of(Path(program))) if is_packaged else (_own(program),)
             yield machine.lacks(f"the compiler {program}", *lines)
         yield from self._dependencies(given, machine)
+        yield from self._package_managers(given, machine)
 
     def _dependencies(self, given: CellSettings, machine: _CiMachine) -> Iterator[RunnerGap]:
         """Yield the libraries that neither the harness nor the runner provides."""
@@ -227,21 +230,42 @@ class RunnerGapFinder:
     ) -> Iterator[RunnerGap]:
         """Yield the well-known programs that are missing for the steps after these stages."""
         facts, is_testing = written_facts(cell), "test" in stages
-        specs = [spec for each in self._rules.given(facts).needed for spec in each.conda]
         commands = [
-            (step.run[0], " ".join(step.conda))
+            (program, " ".join(step.conda))
             for step in self.matrix.steps
             if step.after in stages and selector_matches(step.when, facts)
+            for program in (step.run[0], *_STARTS_A_COMMAND.findall("\n".join(step.run[2:])))
         ]
+        # A launcher may come from a dependency. A step has only its own packages.
+        given = self._rules.given(facts)
+        specs = " ".join(spec for each in given.needed for spec in each.conda)
         commands += [
-            (rule.launcher[0], "")
+            (rule.launcher[0], specs)
             for rule in (self.matrix.tests if is_testing else ())
             if rule.launcher and selector_matches(rule.when, facts, but=["binary", "case"])
         ]
-        for program, conda in commands if machine.runner.system == "linux" else ():
+        defines = () if is_testing else self._defines(given).items()
+        commands += [(v.partition(";")[0], "") for n, v in defines if _NAMES_A_LINTER.fullmatch(n)]
+        for program, conda in dict.fromkeys(commands) if machine.runner.system == "linux" else ():
             if entry := _PACKAGES["programs"].get(program):
                 verb = "test" if is_testing else "build"
-                yield from self._package(program, entry, " ".join([conda, *specs]), machine, verb)
+                yield from self._package(program, entry, conda, machine, verb)
+
+    def _defines(self, given: CellSettings) -> dict[str, str]:
+        """Return the defines that a cell gets from its preset and from the matrix."""
+        name, source = given.settings.preset, self.matrix.project.source
+        return {**(read_preset(source, name).defines if name else {}), **given.settings.defines}
+
+    def _package_managers(self, given: CellSettings, machine: _CiMachine) -> Iterator[RunnerGap]:
+        """Yield the package managers that the cell's defines start, and that nothing installs."""
+        defines = self._defines(given)
+        scripts = defines.get("CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "")
+        if "conan" in scripts.lower() and not machine.mentions("conan"):
+            yield machine.lacks("Conan", "pip install conan")
+        file = Path(defines.get("CMAKE_TOOLCHAIN_FILE", ""))
+        is_elsewhere = file.is_absolute() and not file.is_relative_to(Path.cwd())
+        if file.name == "vcpkg.cmake" and is_elsewhere and not machine.mentions("vcpkg"):
+            yield machine.lacks("vcpkg", _own("vcpkg"), "export VCPKG_ROOT=ITS_DIRECTORY")
 
     def _package(
         self,

@@ -33,6 +33,7 @@ def export_workflow(options: WorkflowOptions, output: Path | None, *, json: bool
         cell.reason: None for cell in (*plan.cells, *plan.omitted) if cell.below_default_minimum
     }
     lines = [f"note: some cells get no job: {reason}" for reason in too_old]
+    lines += [f"note: {text}" for text in options.matrix.notes]
     scan = scan_cmake_project(options.matrix.project.source)
     needs = needs_from_git(options.matrix, scan)
     jobs = _jobs(options, plan, CheckoutOptions(**dict.fromkeys(needs, True)))

@@ -2,12 +2,20 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import chain, islice
 
-from harness.matrix.selectors import CASE_KEYS, AxisValue, CellFacts, has_wildcard, selector_matches
+from harness.matrix.selectors import (
+    CASE_KEYS,
+    AxisValue,
+    CellFacts,
+    has_wildcard,
+    selector_matches,
+    written_facts,
+)
 from harness.model.errors import suggest_spelling
-from harness.model.matrix import DEFAULTS, Matrix, TestRule
-from harness.model.selector import Selector
+from harness.model.matrix import DEFAULTS, Cell, Matrix, TestRule
+from harness.model.selector import Selector, SelectorTerm
 
 # Finding the nearest spelling compares every name, and a cell may have very many.
 _MOST_NOTES = 10
@@ -23,6 +31,29 @@ def unused_axis_notes(matrix: Matrix, names: Iterable[str]) -> tuple[str, ...]:
         for axis in names
         if axis not in DEFAULTS and axis not in matrix.effective_axes
     )
+
+
+def unmatched_when_notes(cells: Sequence[Cell], whens: Mapping[str, Selector]) -> Iterator[str]:
+    """Yield a note for each rule, by its name, that asks for a value which no cell can have."""
+
+    @cache
+    def values_on(axis: str) -> set[AxisValue]:
+        examples = {(cell.axes.get(axis), cell.backend_kind): cell for cell in cells}.values()
+        return {facts[axis] for facts in map(written_facts, examples) if axis in facts}
+
+    def may_match(axis: str, terms: Sequence[SelectorTerm]) -> bool:
+        # Only a plan knows a compiler's family and the real versions.
+        is_open = any(term.specifier or term.alias for term in terms)
+        is_open |= axis == "compiler" and not all(value.family for value in values_on(axis))
+        when = {axis: tuple(terms)}
+        return is_open or any(selector_matches(when, {axis: value}) for value in values_on(axis))
+
+    for name, when in whens.items():
+        for axis in [axis for axis, terms in when.items() if not may_match(axis, terms)][:1]:
+            values = (
+                ", ".join(sorted({value.name for value in values_on(axis)})[:_MOST_NOTES]) or "none"
+            )
+            yield f"{name} applies to no cell. Check its `when`: the cells' {axis} is {values}"
 
 
 def unmatched_binary_notes(

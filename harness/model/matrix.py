@@ -278,6 +278,8 @@ class Matrix:
     """These command-line flags, together with `path`, give this matrix."""
     runners: tuple[CiRunnerRule, ...] = ()
     steps: tuple[ProjectStep, ...] = ()
+    notes: tuple[str, ...] = ()
+    """These are about rules that apply to no cell."""
     needs: ProjectRequirements = field(default_factory=ProjectRequirements)
     content: str = field(default="", repr=False)
     """This is the file and `-D` as JSON, without the paths of the source and the compilers."""

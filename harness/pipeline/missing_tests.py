@@ -57,7 +57,7 @@ def is_missing_cases_note(note: str) -> bool:
 
 def _cases_by_binary(cell: CellResult) -> dict[str, set[str]]:
     binaries: dict[str, set[str]] = {}
-    for result in cell.tests:
+    for result in (each for each in cell.tests if not each.stage):
         binaries.setdefault(result.binary, set()).update([result.case] if result.case else ())
     return binaries
 

@@ -307,6 +307,10 @@ def test_a_project_gets_what_it_asks_git_for(tmp_path, cmake, files, expected):
         ("[[override]]\noptions.vector_isa = 'amx'", "processors have amx"),
         ("[dependencies.torch]\npython = 'torch'", "pip install torch"),
         ("[[step]]\nname = 'a'\nrun = ['cppcheck']", "lacks cppcheck"),
+        ("[[step]]\nname = 'a'\nrun = ['sh', '-ec', 'cd a && valgrind ./b']", "lacks valgrind"),
+        ("[[override]]\ndefines.CMAKE_CXX_CPPCHECK = ['cppcheck', '-q']", "lacks cppcheck"),
+        ("[[override]]\ndefines.CMAKE_PROJECT_TOP_LEVEL_INCLUDES = 'conan.cmake'", "lacks Conan"),
+        ("[[override]]\ndefines.CMAKE_TOOLCHAIN_FILE = '/scripts/vcpkg.cmake'", "lacks vcpkg"),
         (
             "[[tests]]\nlauncher = 'mpirun'\n[[runner]]\ntest_on.labels = 'ubuntu-24.04'",
             "test_on.setup",

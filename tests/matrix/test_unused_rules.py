@@ -54,3 +54,21 @@ def test_a_case_may_be_in_a_binary_that_could_not_be_asked(notes):
 def test_many_are_counted(notes):
     said = notes(f"case = {[f'Gone.N{number}' for number in range(25)]}")
     assert said[10:] == ["and 15 more in [[tests]] rules match no case"]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "when", "is_noted"),
+    [
+        ("gcc13", "compiler = 'clang'", True),
+        ("gcc13", "sanitizer = 'address'", True),
+        ("gcc13", "sanitizer = 'address*', compiler = 'gcc'", False),
+        ("gcc", "compiler = 'gcc>=13'", False),
+        ("host", "compiler = 'clang'", False),
+    ],
+)
+def test_a_step_or_an_override_for_no_cell_is_noted(load, compiler, when, is_noted):
+    axes = f"[axes]\ncompiler = '{compiler}'\nsanitizer = 'address+undefined'\n"
+    line = f"when = {{ {when} }}\n"
+    rules = f"[[override]]\n{line}[[step]]\nname = 'a'\nrun = 'b'\n{line}"
+    subjects = [note.partition(" applies to no cell")[0] for note in load(axes + rules).notes]
+    assert subjects == ["override[1]", "the step a"] * is_noted

@@ -1,6 +1,7 @@
 """A `[[step]]` runs in the cell at its place, and gives an ordinary result."""
 
 import json
+import re
 import signal
 import subprocess
 from xml.etree import ElementTree
@@ -9,8 +10,9 @@ import pytest
 
 from harness import HarnessError, load_matrix
 from harness.pipeline.step_process import with_variables
+from manual import examples
 from quick import bare_project, quick_project
-from support import HARNESS, contents, harness, needs_posix, run, show, wait_for, write
+from support import HARNESS, contents, harness, needs_posix, project, run, show, wait_for, write
 
 pytestmark = needs_posix("sh")
 TESTED = "add_test(NAME unit COMMAND true)\n"
@@ -46,6 +48,7 @@ def test_steps_run_in_order_in_the_build_directory_with_the_cells_environment(tm
         done = run(tmp_path, file, "--strict")
         assert (done.code, done.cell["status"]) == (0, "passed"), done.output
         assert done.verdicts == {(n, None): "passed" for n in ("first", "middle", "unit", "last")}
+        assert "the step elsewhere applies to no cell" in done.output
         order = done.directory / "artifacts" / done.cell["id"] / "last/order"
         assert (
             order.read_text().split() == f"first build middle test {done.cell['id']} green".split()
@@ -64,6 +67,20 @@ def test_a_failed_step_fails_the_cell_and_its_diagnostics_are_the_cells(tmp_path
     found = [(each["severity"], each["file"], each["line"]) for each in done.cell["diagnostics"]]
     assert found == [("warning", own, 1), ("error", own, 2)]
     assert len([*ElementTree.parse(done.directory / "junit.xml").iter("failure")]) == 1
+
+
+@pytest.mark.slow
+def test_the_manuals_clang_tidy_step_passes_sound_code_and_shows_a_finding(tmp_path):
+    (example,) = (
+        e.text for e in examples("toml") if e.text.startswith('[[step]]\nname = "clang-t')
+    )
+    source = project(tmp_path / "source", "add_library(a src/a.cpp)")
+    file = matrix(tmp_path, re.sub(r"when = .*\n", "", example), body=None)
+    for body, verdict in (("return *p;", "passed"), ("p = nullptr; return *p;", "failed")):
+        write(source / "src/a.cpp", f"#include <string>\nint get(int* p) {{ {body} }}\n")
+        done = run(tmp_path, file, "--build-only")
+        assert done.verdicts == {("clang-tidy", None): verdict}, done.output
+    assert "null pointer" in done.cell["diagnostics"][0]["message"]
 
 
 def test_a_further_error_of_a_red_step_is_a_new_failure(tmp_path):

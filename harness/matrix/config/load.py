@@ -13,6 +13,7 @@ from harness.matrix.config.dependencies import dependency
 from harness.matrix.config.document import TomlNode, read_document
 from harness.matrix.config.schema import FORMAT, MATRIX
 from harness.matrix.selectors import SelectorReader
+from harness.matrix.unused_rules import unmatched_when_notes
 from harness.model.errors import UsageError
 from harness.model.matrix import LEADING_AXES, CheckSettings, Matrix, OverrideRule
 
@@ -59,6 +60,10 @@ def load_matrix(
         checks=CheckSettings(requested=steps.check_names(TomlNode(checks, "--check"))),
     )
     minimum = sections.minimum(document["minimum"])
+    overrides = _overrides(document, given, selectors, base, directory)
+    own_steps = steps.steps(document["step"], selectors)
+    whens = {f"override[{number}]": rule.when for number, rule in enumerate(overrides)}
+    whens |= {f"the step {step.name}": step.when for step in own_steps}
     return Matrix(
         path=file,
         project=project,
@@ -66,13 +71,15 @@ def load_matrix(
         minimum=_DEFAULT_MINIMUM | minimum,
         default_minimums=frozenset(_DEFAULT_MINIMUM.keys() - minimum.keys()),
         excludes=tuple(sections.exclude(node, selectors) for node in document["exclude"].items()),
-        overrides=_overrides(document, given, selectors, base, directory),
+        overrides=overrides,
         tests=tuple(sections.test_rule(node, selectors) for node in document["tests"].items()),
         pytest=sections.pytest_suites(suites, project.source, selectors) if suites else None,
         dependencies=dependencies,
         flags=(*(["--source", str(source)] if source else []), *_flags(flagged, given)),
         runners=tuple(ci_runner(node, selectors) for node in document["runner"].items()),
-        steps=steps.steps(document["step"], selectors),
+        steps=own_steps,
+        # A flag that replaces an axis leaves rules without a cell on purpose.
+        notes=() if axes else tuple(unmatched_when_notes(cells, whens)),
         content=_content(document, given),
     )
 

@@ -26,11 +26,13 @@ def note_where_tests_may_be(run: CellRun, tests: Sequence[RegisteredTest]) -> No
     """
     assert run.built
     copy, build = run.built.tree.source, run.built.tree.build
+    consumers = (run.settings.settings.checks.consumers or ()) if run.was_configured_here else ()
     for project in separate_test_projects(copy):
         place = project.relative_to(copy)
         # Where there are tests, a project that is further down is likely to be their material.
         words = (word for test in tests for word in test.command)
         is_used = tests and (place.parts[1:] or any(project.as_posix() in word for word in words))
+        is_used = is_used or place.as_posix() in consumers
         if not is_used and build / place not in run.built.project.directories:
             path = str(run.context.source / place).removeprefix(f"{Path.cwd()}{os.sep}")
             text = f"the tests in {place.as_posix()}/ are a CMake project of their own. "

@@ -252,7 +252,7 @@ class CellResolutionSteps:
     def project(self, given: CellSettings, axes: tuple[str, ...]) -> BuildSettings:
         """Return the settings for the project's Python and torch, with the notes on the matrix."""
         matrix, torch = self.matrix, self.host.once(self._torch, given)
-        notes = (*map(str, matrix.needs.inferred), *unused_axis_notes(matrix, axes))
+        notes = (*map(str, matrix.needs.inferred), *unused_axis_notes(matrix, axes), *matrix.notes)
         layer = python.interpreter(matrix.project.python) + BuildSettings(notes=notes)
         return layer + torch.settings if torch else layer
 
