@@ -27,6 +27,7 @@ from harness.cmake import (
 from harness.matrix import CaseRules
 from harness.model.errors import HostError
 from harness.model.events import Emit
+from harness.model.matrix import CheckSettings
 from harness.model.results import CellStatus
 from harness.pipeline import (
     CONFIGURE_STAGES,
@@ -62,14 +63,16 @@ def configure_cells(
     plan: Plan, host: PlanningHost, work: Path | None, emit: Emit, stop: Event
 ) -> list[ExportedCell]:
     """Configure the plan's ready cells. Raise HostError if a toolchain cannot be installed."""
-    project = plan.matrix.project
+    # A check has the project configured with targets and a prefix that only the harness needs.
+    unchecked = tuple(replace(rule, checks=CheckSettings()) for rule in plan.matrix.overrides)
+    matrix, project = replace(plan.matrix, overrides=unchecked), plan.matrix.project
     work = work_dir(work, project)
     options = RunOptions(work=work, jobs=job_count(None, HostLimits()), configure_only=True)
     ready = {planned.id for planned in plan.cells if planned.status is CellStatus.READY}
     with ExitStack() as held:
         logs = RunDirectory(held.enter_context(scratch_dir()), SecretRedactor(()))
         context = open_run_context(options, project.source, host, logs, emit, stop, held)
-        workspace = open_workspace(context, plan.matrix, read_sources(project, [work]), host, held)
+        workspace = open_workspace(context, matrix, read_sources(project, [work]), host, held)
         cells = (cell for cell in plan.matrix.cells if cell.id in ready)
         runs = (CellRun(cell, context=context, workspace=workspace) for cell in cells)
         done = {cell.id: cell for cell in in_parallel(_configure, runs, context)}

@@ -36,6 +36,7 @@ def build_for_debugging(
     with scratch_dir() as scratch, live_view(make_console(aside=True)) as view:
         reporting = ReportOptions(directory=scratch / "run")
         options = RunOptions(reporting=reporting, work=original.work, build_only=True)
+        options = replace(options, named={plan.cells[0].id: {}})  # This selects no check.
         result = execute_plan(plan, options, host=host, listeners=[seen.append, view])
     if result.signalled:
         raise RunStopped

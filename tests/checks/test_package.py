@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from packaged import checked, packaged, results_of, verdicts_of
-from support import contents, needs_linux, run, write
+from support import contents, harness, needs_linux, run, write
 
 pytestmark = needs_linux("ldd and $ORIGIN")
 TARGET, PC = "Shapes::shapes", "shapes.pc"
@@ -274,6 +274,13 @@ def test_the_projects_own_consumers_are_built_and_run_without_the_sources(tmp_pa
     assert results["wrong"]["message"] == "the consumer's tests failed: uses (Failed)"
     assert results["untested"]["message"].startswith("user failed: exit status 3")
     assert "roots.h" in results["private"]["message"]
+
+
+def test_exported_presets_have_nothing_of_the_checks(tmp_path):
+    flags = ["--source", packaged(tmp_path / "shapes"), "--work", tmp_path / "work", "-o", "-"]
+    printed = harness("export", "presets", "--check", "package", *flags).stdout
+    assert "host-cxxdefault-cpu" in printed
+    assert "probes" not in printed and "CMAKE_INSTALL_PREFIX" not in printed
 
 
 def test_a_project_that_installs_no_package_is_told_so(tmp_path):

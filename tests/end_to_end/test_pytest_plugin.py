@@ -87,3 +87,11 @@ def test_a_bad_matrix_is_one_clear_error(tmp_path):
     assert done.returncode == 2
     assert "Did you mean 'axes'?" in done.stdout
     assert "Traceback" not in done.stdout
+
+
+def test_checks_and_steps_are_items(tmp_path):
+    steps = (f"[[step]]\nname = '{w}'\nrun = '{w}'\nafter = 'test'\n" for w in ("true", "false"))
+    rules = "[[override]]\nchecks = 'package'\n" + "".join(steps)
+    _, outcomes = pytest(Scripted(tmp_path, t="S.One"), "matrix.toml", rules=rules)
+    failed = {item.partition("::")[2] for item, word in outcomes.items() if word == "failed"}
+    assert (failed, len(outcomes)) == ({"(package)", "false"}, 5)

@@ -4,10 +4,12 @@ import json
 import re
 import signal
 import subprocess
+from contextlib import closing
 from xml.etree import ElementTree
 
 import pytest
 
+from clusters import Cluster
 from harness import HarnessError, load_matrix
 from harness.pipeline.step_process import with_variables
 from manual import examples
@@ -180,6 +182,23 @@ def test_an_archive_carries_failures_files_and_the_steps_that_are_left(tmp_path)
     verdicts = {each["binary"]: each["verdict"] for each in cell["tests"]}
     assert verdicts == {"prepare": "passed", "lint": "failed", "unit": "passed", "script": "passed"}
     assert (cell["status"], cell["reason"]) == ("failed", "the step lint failed")
+
+
+def test_a_gpu_worker_runs_the_last_steps_and_keeps_the_builders_failure(tmp_path):
+    parts = (
+        '[axes]\nbackend = "cuda-sm90"\n',
+        step("lint", "echo $WORKER > who; false", artifacts=["who"]),
+        step("script", "echo $WORKER $CUDA_VISIBLE_DEVICES > who", "test", artifacts=["who"]),
+    )
+    project(tmp_path / "source", f"find_package(CUDAToolkit)\n{TESTED}")
+    with closing(Cluster(tmp_path / "cluster")) as cluster:
+        cluster.add("builder")
+        cluster.add("tester", gpu="0, GPU-bbb, NVIDIA H100, 9.0, 580.1")
+        done = run(tmp_path, matrix(tmp_path, *parts, body=None), "--cluster", cluster.address)
+    assert (done.code, done.cell["reason"]) == (1, "the step lint failed"), done.output
+    assert [done.verdicts[name, None] for name in ("unit", "script")] == ["passed", "passed"]
+    kept = {f.parent.name: f.read_text().split() for f in done.directory.glob("artifacts/*/*/who")}
+    assert kept == {"lint": ["builder"], "script": ["tester", "GPU-bbb"]}
 
 
 def test_an_interrupted_step_is_owed_and_runs_again(tmp_path):

@@ -17,7 +17,10 @@ from harness.system.files import real, text_if_readable
 from harness.system.process import CommandResult
 from harness.toolchains import VISUAL_STUDIO, CMakeGenerator
 
-_NOT_FOR_CONSUMERS = re.compile(r"HARNESS_.*|CMAKE_PROJECT_.*|CMAKE_MODULE_PATH|.*_LAUNCHER")
+_NOT_FOR_CONSUMERS = re.compile(
+    r"HARNESS_.*|CMAKE_PROJECT_.*|CMAKE_(MODULE_PATH|INSTALL_PREFIX)|CMAKE_\w+_RPATH"
+    r"|CMAKE_\w+_(LAUNCHER|OUTPUT_DIRECTORY|CLANG_TIDY|CPPCHECK|CPPLINT|INCLUDE_WHAT_YOU_USE)"
+)
 _TOOL_COMPLAINS = re.compile(r"ninja: error|\S*\bld(\.\w+)?: ")
 _NOT_FOUND = re.compile(r'(?:provided by|Could NOT find) "?([\w.+-]+)')
 
@@ -95,8 +98,7 @@ class ConsumerBuilder:
         }
         defines = {**paths, **dict(self._found_packages()), **dependency_defines(config)}
         defines |= {name: value for name, value in self._cache.items() if name.startswith("VCPKG_")}
-        defines = {n: v for n, v in defines.items() if not _NOT_FOR_CONSUMERS.fullmatch(n)}
-        defines.pop("CMAKE_INSTALL_PREFIX", None)
+        defines = {n: v for n, v in defines.items() if not _NOT_FOR_CONSUMERS.match(n)}
         for name in defines.keys() & {"CMAKE_TOOLCHAIN_FILE", "VCPKG_INSTALLED_DIR"}:
             defines[name] = self.now_at(Path(defines[name])).as_posix()
         prefixes = [self.prefix.path.as_posix(), defines.get("CMAKE_PREFIX_PATH")]

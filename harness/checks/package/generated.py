@@ -113,11 +113,8 @@ class GeneratedConsumers:
                     self.loader.load(Path(file), env)
                     return
                 own, libraries = commands[number], consumer.libraries
-                own = (
-                    with_standard_of(own, libraries[0])
-                    if consumer.definition and libraries
-                    else own
-                )
+                if consumer.definition and libraries:
+                    own = with_standard_of(own, libraries[0])
                 needed = consumer.needs_headers
                 consumer.suspects = self.headers.try_with(libraries, own, needs_headers=needed)
                 if number in failed:
@@ -132,7 +129,7 @@ class GeneratedConsumers:
         self, ended: CommandResult, tree: CellDirectory, env: Mapping[str, str]
     ) -> None:
         if absent := _NEEDED_BUT_ABSENT.search(ended.output):
-            raise self.loader.fault_for(absent[1], ended.output)
+            raise self.loader.judge_missing(absent[1], ended.output)
         missing = {"".join(found).strip() for found in _UNDEFINED.findall(ended.output)}
         if missing and missing <= self._symbols_of_programs(env):
             names = ", ".join(sorted(missing)[:3])

@@ -55,19 +55,19 @@ class PackageLoader:
             for name, path in FOUND_LIBRARY.findall(output)
             if name in self._own and not real(Path(path)).is_relative_to(real(self._prefix.path))
         )
-        driver = self._backend.missing_driver
-        for name in (*(n for n in absent if not driver(f"\t{n} => not found")), *elsewhere):
-            raise self.fault_for(name)
-        if absent:
-            raise NotCheckedHere(f"the consumer was built, but running it {driver(output)}")
+        endings = [*map(self.judge_missing, (*absent, *elsewhere))]
+        if endings:
+            raise next((each for each in endings if isinstance(each, PackageFault)), endings[0])
 
     def require_all_installed(self) -> None:
         """Raise PackageFault if an installed program or library needs one that is left behind."""
         if left := sorted(self._needed & self._own - {file.name for file in self._prefix.files}):
-            raise self.fault_for(left[0])
+            raise self.judge_missing(left[0])
 
-    def fault_for(self, library: str, output: str = "") -> PackageFault:
-        """Return the fault of a package that needs a shared library which is not found in it."""
+    def judge_missing(self, library: str, output: str = "") -> PackageFault | NotCheckedHere:
+        """Judge a shared library that the package needs, and that is not found in it."""
+        if why := self._backend.missing_driver(f"\t{library} => not found"):
+            return NotCheckedHere(f"a consumer {why}")
         if any(each.name == library for each in self._prefix.files):
             why = "is installed, but not found. Set INSTALL_RPATH, relative to $ORIGIN"
         else:

@@ -35,15 +35,17 @@ def package_check(run: CellRun) -> CellOutcome | None:
 def _run_check(run: CellRun, name: str, check: _Check) -> CellOutcome | None:
     assert run.built
     binary, scratch = check_binary(name), run.built.tree.home / _SCRATCH
-    if name not in run.settings.settings.checks.enabled or run.context.options.list_only:
+    if name not in run.settings.settings.checks.enabled:
         return None
     if not (rules := StageRules(run, binary)).may_select_a_case:
         return None
     if run.built.error:
         run.context.emit(events.BuildLeftIncomplete(cell=run.id, never_ran=(binary,)))
         return None
-    run.begin(name)
     run.stage_results.announce(binary, name)
+    if run.context.options.list_only:
+        return None
+    run.begin(name)
     remove_tree(scratch)
     scratch.mkdir()
     try:
@@ -53,9 +55,8 @@ def _run_check(run: CellRun, name: str, check: _Check) -> CellOutcome | None:
     finally:
         remove_tree(scratch)
     # A check that could not get as far as its cases has failed for every one of them.
-    chosen = (
-        r for r in found if rules.selects(r.case) or (r.is_red and r.case in (None, INSTALL_CASE))
-    )
+    blocking = [r for r in found if r.is_red and r.case in (None, INSTALL_CASE)]
+    chosen = (result for result in found if rules.selects(result.case) or result in blocking)
     run.stage_results.record(binary, results := [*map(rules.applied_to, chosen)])
     return ending_for(run, results)
 
@@ -70,9 +71,7 @@ def _without_running(run: CellRun, context: CheckContext, rules: StageRules) -> 
         run.note(why)
         return [context.result(None, Verdict.SKIPPED, why)]
     if error := run.configurator.error_with_probes:
-        why = (
-            "CMake fails once a target links to each of the project's libraries, as a user's would"
-        )
+        why = "CMake fails once a target links to each library, as a user's target would"
         return [context.result(None, Verdict.FAILED, f"{error}\n{why}")]
     if not context.libraries:
         run.note(why := f"the {context.name} check needs the project to enable C or C++")

@@ -52,7 +52,7 @@ def steps_after_test(run: CellRun) -> CellOutcome | None:
     """Run those of these steps that are selected, even if tests have failed."""
     assert run.built
     steps = [s for s in _steps(run.built.steps, "test") if StageRules(run, s.name).selects(None)]
-    if not steps or run.context.options.list_only or _lacks_build(run, steps):
+    if not steps or _lacks_build(run, steps):
         return None
     return _run_all(run, steps, run.built.tree)
 
@@ -81,6 +81,10 @@ def _run_all(run: CellRun, steps: Sequence[ProjectStep], tree: CellDirectory) ->
             rules = StageRules(run, step.name)
             if is_selected := rules.selects(None):
                 run.stage_results.announce(step.name, stage)
+            if run.context.options.list_only:
+                if step.after != "test":  # The build or the listing may need its files.
+                    _run_one(run, step, rules, tree, log)
+                continue
             result = rules.applied_to(_run_one(run, step, rules, tree, log))
             if is_selected or result.is_red:
                 run.stage_results.record(step.name, [result])
