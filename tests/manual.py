@@ -114,6 +114,8 @@ class Reader:
             self._append("calc_test.cpp", "TEST(Ir, Fold) {}\nTEST(Parser, Nested) {}\n")
         else:
             body = "add_executable(check check.cpp)\nadd_test(NAME check COMMAND check)\n"
+            body += "install(TARGETS check EXPORT smallConfig)\n"
+            body += "install(EXPORT smallConfig DESTINATION lib/cmake/small)\n"
             project(self.project, body, check="int main() {}")
         shutil.copy(FIXTURES / "device/kernel.cu", self.project)
         self._append(

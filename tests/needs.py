@@ -14,6 +14,7 @@ NEEDS = [
         "cmake/test_dependencies.py::test_an_archive_is_chosen_by_the_sdk",
         "cmake/test_inference.py::test_the_cuda_standard",
         "end_to_end/test_nox.py::test_the_main_job",
+        "pipeline/test_steps.py::test_a_gpu_worker",
         "testing/test_gpu_sharing.py",
         "testing/test_rules.py::test_each_process_has_a_gpu",
         "testing/test_rules.py::test_the_cases_after_one_that_poisons",

@@ -72,7 +72,8 @@ def _with_stage_results(run: CellRun) -> CellOutcome:
     if failures := results.failures():
         of_tests = outcome.reason if outcome.status is CellStatus.FAILED else None
         return CellOutcome(CellStatus.FAILED, "; ".join(filter(None, [of_tests, *failures])))
-    scripts = [result for result in results if result.is_test]
+    if not (scripts := [result for result in results if result.is_test]):
+        return outcome
     stuck = next((result for result in scripts if result.cause is NotRunCause.NO_DEVICE), None)
     if outcome.status is CellStatus.PASSED and stuck:
         reason = f"the step {stuck.binary} did not run: it {stuck.message}"

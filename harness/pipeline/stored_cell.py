@@ -68,6 +68,7 @@ class _StoredPytestSuite(Struct, frozen=True, kw_only=True):
 class _StoredStep(Struct, frozen=True, kw_only=True):
     """A `[[step]]` that applies to the cell."""
 
+    when: dict[str, tuple[_StoredSelectorTerm, ...]] = {}
     name: str
     run: tuple[str, ...]
     after: str

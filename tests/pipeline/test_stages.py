@@ -109,7 +109,7 @@ def going_on(status):
 )
 def test_the_status_that_stages_give(outcomes, status, stages_run):
     left = [*outcomes]
-    run = CellRun(SimpleNamespace(id="cell"), context=None)
+    run = CellRun(SimpleNamespace(id="cell"), context=SimpleNamespace(emit=None))
     assert run_stages(run, [lambda _: left.pop(0)] * len(outcomes)).status is status
     assert len(outcomes) - len(left) == stages_run
 

@@ -225,7 +225,7 @@ def _describe(run: CellRun, result: BuildResult, fingerprint: str) -> built_cell
         sources=digest([snapshot.digest(), fingerprint]),
         secret_defines={name: value for name, value in defines.items() if is_secret(name, value)},
         ignored=ignored,
-        steps=tuple(replace(step, when={}) for step in config.steps),
+        steps=config.steps,
     )
 
 
