@@ -67,7 +67,7 @@ def _case_failures(facts: OriginalRunFacts, group: FailureGroup) -> Iterator[Tri
     """
     failed = {id: rs for id, rs in group.cells.items() if not facts.seen[id].was_not_built(rs[0])}
     firsts = {id: results[0] for id, results in failed.items()}
-    is_bare = all(map(signatures.is_bare, firsts.values()))
+    is_bare = all(signatures.is_bare(result) and not result.stage for result in firsts.values())
     group_key = object()
     for signature, ids in _failure_modes(firsts) if is_bare else [(None, [*firsts])]:
         families: dict[str | None, list[str]] = {}

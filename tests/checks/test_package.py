@@ -237,6 +237,36 @@ def test_nothing_is_installed_on_the_host_whatever_the_prefix_and_the_destinatio
     assert not host.exists()
 
 
+def test_helpers_copies_and_headers_that_are_left_out_on_purpose_are_no_fault(tmp_path):
+    lines = """
+        include_directories(include)
+        add_library(strict INTERFACE)
+        add_library(plugin MODULE src/plugin.c)
+        target_link_libraries(plugin PRIVATE shapes)
+        install(TARGETS strict plugin EXPORT ShapesTargets DESTINATION lib/plugins)
+        install(FILES include/shapes/detail/length.h DESTINATION include)
+        install(FILES include/shapes/area.h DESTINATION include)
+        install(FILES include/shapes/on_linux.h DESTINATION include/shapes RENAME system.h)
+        add_executable(tool tool.c)
+        """
+    left_out = "include PATTERN tool EXCLUDE PATTERN on_linux.h EXCLUDE PATTERN gui.h EXCLUDE)"
+    more = {
+        "src/plugin.c": "double side_of(double);\ndouble one(void) { return side_of(1); }\n",
+        "include/shapes/on_linux.h": "",
+        "include/shapes/gui.h": '#include "shapes/gui_export.h"\n',
+        "include/shapes/ext/own.h": "",
+        "include/tool/options.h": "",
+        "tool.c": '#include "tool/options.h"\nint main(void) { return 0; }\n',
+    }
+    edits = ("# more", lines), ("include/ DESTINATION include)", f"include/ DESTINATION {left_out}")
+    done = checked(tmp_path, "package", *edits, flags=["--check", "headers"], **more)
+    assert done.code == 0, done.output
+    helpers = dict.fromkeys(["Shapes::strict", "Shapes::plugin"], "passed")
+    assert verdicts_of(done, "package") == SOUND | helpers
+    headers = verdicts_of(done, "headers")
+    assert [headers[f"include/shapes/{n}"] for n in ("gui.h", "ext/own.h")] == ["skipped", "passed"]
+
+
 def test_cmakes_own_use_of_usr_and_a_space_in_a_path_are_no_fault(tmp_path):
     generate = (
         "include(CMakePackageConfigHelpers)\nconfigure_package_config_file(config.in "

@@ -179,3 +179,9 @@ def test_only_code_that_could_read_the_path_is_probed(code, is_named, needs_proo
     text = f"# 1 FILE\n{code}".replace("FILE", '"/work/name/a.cpp"')
     mentions = PathMentions(text.encode(), b"/work/name", is_clang=True)
     assert (mentions.is_named, mentions.needs_proof) == (is_named, needs_proof)
+
+
+def test_code_that_asks_what_is_folded_is_not_shared(probe):
+    code = "int slow(const char*); int f() {{ return {} ? sum(__FILE__) : slow(__FILE__); }}"
+    assert probe(code.format("__builtin_constant_p(sum(__FILE__))")) is None
+    assert probe(code.format("false")) == b"%"

@@ -118,6 +118,11 @@ def test_steps_that_need_a_failed_build_are_named(tmp_path):
     assert done.cell["never_ran"] == ["(headers)", "script", "size"]
 
 
+def test_fail_fast_lists_the_steps_that_it_kept_from_running(tmp_path):
+    done = run(tmp_path, matrix(tmp_path, step("a", "false"), step("b", "true")), "--fail-fast")
+    assert (done.code, done.verdicts) == (1, {("a", None): "failed", ("b", None): "not-run"})
+
+
 def test_a_step_and_a_test_of_one_name_keep_their_own_results(tmp_path):
     file = matrix(tmp_path, step("unit", "false"))
     assert run(tmp_path, file).verdicts == {

@@ -47,6 +47,8 @@ class HeaderExcuses:
 
     def _why_unused(self, header: PublicHeader) -> str:
         """Say why this cell has no use for a header that it has not compiled, if anything shows."""
+        if header.is_withheld:
+            return "this cell neither installs it nor compiles it"
         if word := other_platform_in(header.spelling, self._platforms):
             return f"it is for another platform, going by '{word}' in its path"
         includers = self._includers.of(header.path)

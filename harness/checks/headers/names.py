@@ -9,7 +9,7 @@ _INTERNAL_DIRECTORY = re.compile(
     r"_*(details?|internals?|impl|implementation|priv|private|bits|aux|inl)_*|bundled",
     re.IGNORECASE,
 )
-_FRAGMENT = re.compile(r".+[-_.](inl|impl|inc|ipp|tpp)", re.IGNORECASE)
+_FRAGMENT = re.compile(r".+[-_.](inl|impl|inc|ipp|tpp)|.+\.(in|cmake)", re.IGNORECASE)
 _INTERNAL_FILE = re.compile(r"(.+[-_.])?(internal|private|priv|details?)|.+_p", re.IGNORECASE)
 _NOT_THE_LIBRARY = re.compile(
     r"(unit[-_]?)?(tests?|testing)|examples?|samples?|demos?|bench(marks?)?|fuzz\w*|docs?|\..*",

@@ -21,6 +21,7 @@ from harness.cmake import ProbedLibrary
 from harness.system.files import relative
 
 _SUFFIXES = HEADER_SUFFIXES + FRAGMENT_SUFFIXES
+_THIRD_PARTY = re.compile(r"(third|3rd)[-_]?party|vendor(ed)?|externals?|_?deps", re.IGNORECASE)
 _INCLUDE_DIRECTORY = re.compile(r"includes?|inc", re.IGNORECASE)
 
 
@@ -37,6 +38,8 @@ class PublicHeader:
     """It may belong to any of these. The likeliest is first."""
     is_added: bool
     """If true, the matrix asks for it, so nothing excuses a failure."""
+    is_withheld: bool
+    """If true, the project installs other headers, and not this one."""
     why_skipped: str
 
 
@@ -68,10 +71,23 @@ class PublicHeaderFinder:
         ]
 
     @cached_property
-    def installed(self) -> dict[Path, Path]:
-        """Map each header that the project's own rules install to its destination."""
+    def installed(self) -> dict[Path, list[Path]]:
+        """Map each header that the project's own rules install to its destinations."""
         files = (each for each in self._context.installed if self._context.is_own(each.declared_in))
-        return {f.source: f.destination for f in files if _is_installed_header(f.destination)}
+        destinations: dict[Path, list[Path]] = {}
+        for file in (each for each in files if _is_installed_header(each.destination)):
+            destinations.setdefault(file.source, []).append(file.destination)
+        return destinations
+
+    def owns(self, header: Path) -> bool:
+        """Say whether a header is the project's own.
+
+        Below the project's `include`, a name such as `ext` or `contrib` is no sign that it is not.
+        """
+        root = next((p for p in header.parents if _INCLUDE_DIRECTORY.fullmatch(p.name)), None)
+        if not (root and self._context.is_own(root)):
+            return self._context.owner.owns_file(header)
+        return not any(map(_THIRD_PARTY.fullmatch, header.relative_to(root).parts[:-1]))
 
     def own_include_dirs(self, library: ProbedLibrary) -> list[Path]:
         """Return those of a library's include directories that hold the project's own sources."""
@@ -119,7 +135,7 @@ class PublicHeaderFinder:
             is_mixed = Path(top) == directory and not self.is_for_users(directory)
             below[:] = [n for n in below if not (is_mixed and is_beside_the_library(PurePath(n)))]
             found += [Path(top, name) for name in names if name.endswith(_SUFFIXES)]
-        return [path for path in found if path.is_file() and self._context.owner.owns_file(path)]
+        return [path for path in found if path.is_file() and self.owns(path)]
 
     def _added_by(self, glob: str) -> list[Path]:
         matches = [*self._source.glob(glob)]
@@ -152,6 +168,7 @@ class PublicHeaderFinder:
             spelling=spelling,
             libraries=tuple(sorted(declaring or offering or everything, key=distance)),
             is_added=is_added,
+            is_withheld=bool(self.installed) and path not in self.installed and not declaring,
             why_skipped=self._why_skipped(path, case, spelling, is_added=is_added),
         )
 
@@ -161,7 +178,7 @@ class PublicHeaderFinder:
             return "the matrix lists it under `skip`"
         if is_added:
             return ""
-        if not (context.owner.owns_file(path) or path.is_relative_to(context.tree.build)):
+        if not (self.owns(path) or path.is_relative_to(context.tree.build)):
             return "it belongs to another project"
         return why_not_alone(spelling)
 

@@ -59,12 +59,16 @@ def _consumers(
         case = f"find_package({package.name})"
         return [GeneratedConsumer(case, _FOR_VARIABLES, libraries, needs_headers=False)]
     behind = {target: library_behind(target, libraries) for target in package.targets}
+    gives_dirs = "INTERFACE_INCLUDE_DIRECTORIES" in package.text
+
+    def needs_headers(target: str) -> bool:
+        # A library without interface directories has those of its directory, and maybe no header.
+        is_offering = (library := behind[target]) and (library.has_interface_dirs or not gives_dirs)
+        return bool(is_offering) and not package.is_only_for_linking(target)
+
     return [
         GeneratedConsumer(
-            target,
-            target,
-            [library] if library else libraries,
-            needs_headers=bool(library) and not package.is_only_for_linking(target),
+            target, target, [library] if library else libraries, needs_headers(target)
         )
         for target, library in behind.items()
     ]

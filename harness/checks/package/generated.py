@@ -109,6 +109,8 @@ class GeneratedConsumers:
             kind, _, file = text_if_readable(tree.build / f"consumer_{number}.txt").partition("\n")
             env = with_library_dirs(self.loader.env, consumer.library_dirs)
             try:
+                if kind == "MODULE_LIBRARY":  # Whatever opens it has loaded the package already.
+                    env = with_library_dirs(env, self.builder.prefix.library_dirs)
                 if kind in ("EXECUTABLE", "MODULE_LIBRARY"):
                     self.loader.load(Path(file), env)
                     return

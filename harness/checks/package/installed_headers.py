@@ -16,6 +16,7 @@ from harness.cmake import CompileTemplate, ProbedLibrary
 from harness.model.results import first_few
 from harness.model.steps import HEADERS
 
+_GENERATED = re.compile(r"(?i)export|config|version")
 _FOR_TESTS = re.compile(r"(?i)(?<![a-z])(test|mock|fake|bench)")
 _LINE_OF_THE_SOURCE = re.compile(r"[/\\]include\d+\.\w+[:(](\d+)")
 
@@ -36,8 +37,15 @@ class InstalledHeaders:
         self._context, self._prefix = context, prefix
         finder = PublicHeaderFinder(context)
         self._headers = [header for header in finder.find() if not header.why_skipped]
-        places = {path: prefix.place_of(to) for path, to in finder.installed.items()}
-        self._places = {path: place for path, place in places.items() if place}
+        self._places = {
+            header.path: max(places, key=lambda place: place.match(header.spelling.as_posix()))
+            for header in self._headers
+            if (
+                places := [
+                    *filter(None, map(prefix.place_of, finder.installed.get(header.path, ())))
+                ]
+            )
+        }
         names = {file.name for file in prefix.files}
         directories = {d for each in context.libraries for d in finder.own_include_dirs(each)}
         self._private_dirs = [*filter(context.is_own, context.model.includes)]
@@ -49,25 +57,28 @@ class InstalledHeaders:
         }
         """This maps the spelling of each of the project's headers that the package lacks."""
         for_users = [*filter(finder.is_for_users, directories)]
+        public = [h for h in self._headers if {*h.path.parents}.intersection(for_users)]
         self._forgotten = {
-            header: finder.includers.is_used_by_a_program(header.path)
-            for header in self._headers
-            if header.path.name not in names
-            and {*header.path.parents}.intersection(for_users)
-            and not _FOR_TESTS.search(header.spelling.as_posix())
+            header: _is_missed(header, finder)
+            for header in public
+            if header.path.name not in names and not _FOR_TESTS.search(header.spelling.as_posix())
         }
-        """These public headers are not installed. Each says whether a program includes it."""
+        """These public headers are not installed. Each says whether users are sure to miss it."""
         self._spelt_by_users = {
             header
             for header in self._headers
-            if {*header.path.parents}.intersection(for_users)
-            or any(header.path in library.declared_headers for library in header.libraries)
+            if (header in public and header.path.name in names)
+            or (
+                any(header.path in library.declared_headers for library in header.libraries)
+                and header.spelling.as_posix()
+                in (e.line.name for e in finder.includers.of(header.path))
+            )
         }
         """Users include these by the path that they have below their include directory."""
 
     def note_left_out(self) -> None:
         """Add a note about the public headers that may have been left out on purpose."""
-        if names := [header.case for header, is_used in self._forgotten.items() if not is_used]:
+        if names := [header.case for header, is_fault in self._forgotten.items() if not is_fault]:
             self._context.note(f"the package does not install {first_few(names)}")
 
     def try_with(
@@ -88,8 +99,7 @@ class InstalledHeaders:
         }
         offered = [h for h, own in owners.items() if {*own.include_dirs} & {*h.path.parents}]
         installed = {h: self._places[h.path] for h in owners if h.path in self._places}
-        forgotten = [h for h in offered if h in self._forgotten]
-        if names := [h.case for h in forgotten if self._forgotten[h] or not installed]:
+        if needs_headers and (names := [h.case for h in offered if self._forgotten.get(h)]):
             raise PackageFault(f"the package does not install {first_few(names)}. Install it too.")
         directories = {d for command in commands.values() for d in command.include_dirs}
         reachable = {h: file for h, file in installed.items() if directories & {*file.parents}}
@@ -191,6 +201,19 @@ class InstalledHeaders:
                 f"{suspect.header.case} compiles neither as installed nor in the build tree. "
                 "--check headers says whether it should."
             )
+
+
+def _is_missed(header: PublicHeader, finder: PublicHeaderFinder) -> bool:
+    """Say whether leaving a header out of the package is a fault, and no choice.
+
+    It is if no real header is installed at all, or if a program uses this one and its neighbours
+    are installed. An amalgamation, or the headers of a tool, have no installed neighbours.
+    """
+    if all(_GENERATED.search(path.stem) for path in finder.installed):
+        return True
+    tree = header.path.parents[max(0, len(header.spelling.parts) - 2)]
+    has_neighbours = any(tree in path.parents for path in finder.installed)
+    return has_neighbours and finder.includers.is_used_by_a_program(header.path)
 
 
 def with_standard_of(

@@ -45,9 +45,6 @@ def _run(
 ) -> None:
     """Run CTest, or one program, on a GPU if the cell is for one."""
     context = builder.context
-    shared = {
-        file.parent for file in builder.prefix.files if re.search(r"\.so\b|\.dylib", file.name)
-    }
     with context.processor() as variables:
         if (why := context.config.cannot_run) or variables is None:
             raise NotCheckedHere(f"the consumer was built, but running it {why or 'needs a GPU'}")
@@ -55,7 +52,7 @@ def _run(
         ended = process.run_process(
             words,
             cwd=tree.build,
-            env={**with_library_dirs(builder.env, sorted(shared)), **variables},
+            env={**with_library_dirs(builder.env, builder.prefix.library_dirs), **variables},
             timeout=context.timeout if program else None,
             stop=context.resources.stop,
             on_line=context.log,

@@ -6,9 +6,11 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from harness.checks.context import CheckContext
 from harness.checks.package.failure import NotCheckedHere, PackageFault
 from harness.checks.package.generated import GeneratedConsumer, GeneratedConsumers, cmake_quoted
 from harness.checks.package.prefix import MovedPrefix
+from harness.cmake import ProbedLibrary
 from harness.system.files import text_if_readable
 
 _ABSENT = re.compile(r"Package '?([\w.+-]+)'?,? (?:was not found|required by)")
@@ -85,10 +87,21 @@ def _describe(runner: GeneratedConsumers, consumer: GeneratedConsumer, file: Pat
     options = shlex.join(_ask(runner, file, "--cflags", *mode))
     files = {each.resolve().name for each in own.values() if each}
     built = {n for n, t in context.model.targets.items() if t.artifact and t.artifact.name in files}
-    consumer.libraries = [each for each in context.libraries if each.name in built] or [
-        each for each in context.libraries if not context.languages_of(each)
-    ]
+    linked = [each for each in context.libraries if each.name in built]
+    consumer.libraries = linked or _header_only_libraries(context, file, prefix.files)
     consumer.definition = "\n".join(_definition(consumer.target, options, flags))
+
+
+def _header_only_libraries(
+    context: CheckContext, file: Path, files: Sequence[Path]
+) -> list[ProbedLibrary]:
+    """Return the libraries that a .pc file with no -l stands for, going by its name."""
+    every = [each for each in context.libraries if not context.languages_of(each)]
+    if sum(each.suffix == ".pc" for each in files) == 1:
+        return every
+    name = re.sub(r"^lib|[-_.\d]", "", file.stem.lower())
+    spelt = {each: re.sub(r"[-_.\d]", "", each.export_name.lower()) for each in every}
+    return [each for each in every if spelt[each] and name.endswith(spelt[each])]
 
 
 def _library_file(name: str, files: Sequence[Path]) -> Path | None:

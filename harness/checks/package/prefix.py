@@ -30,6 +30,13 @@ class MovedPrefix:
     def files(self) -> list[Path]:
         return sorted(Path(top, name) for top, _, names in os.walk(self.path) for name in names)
 
+    @cached_property
+    def library_dirs(self) -> list[Path]:
+        """Return the directories that hold shared libraries."""
+        return sorted(
+            {file.parent for file in self.files if re.search(r"\.so\b|\.dylib", file.name)}
+        )
+
     def place_of(self, destination: Path) -> Path | None:
         """Return where a file is that was installed to a destination, or None if it is not here."""
         if not destination.is_relative_to(self.configured):

@@ -76,6 +76,8 @@ class ProbedLibrary:
     directory: Path
     export_name: str = ""
     is_in_all: bool = True
+    has_interface_dirs: bool = False
+    """If false, it gives its users no include directory, and its commands have its own."""
     declared_headers: tuple[Path, ...] = ()
     """These are in its public file sets, or in its PUBLIC_HEADER property."""
     commands: Mapping[str, CompileTemplate]
@@ -109,8 +111,8 @@ def probed_libraries(build: Path, source: Path) -> Iterator[ProbedLibrary]:
             yield ProbedLibrary(name="", directory=source, commands=commands)
             continue
         file = build / "CMakeFiles/harness_probes" / f"harness_probe_{number}.txt"
-        lines = os.fsdecode(file.read_bytes()).replace("\r", "").split("\n", 5)
-        name, type, directory, export_name, is_excluded, headers = lines
+        lines = os.fsdecode(file.read_bytes()).replace("\r", "").split("\n", 6)
+        name, type, directory, export_name, is_excluded, interface_dirs, headers = lines
         listed = (_FOR_THE_BUILD.sub(r"\1", each) for each in headers.split(";") if each)
         paths = (Path(os.path.normpath(Path(directory, each))) for each in listed)
         yield ProbedLibrary(
@@ -119,6 +121,7 @@ def probed_libraries(build: Path, source: Path) -> Iterator[ProbedLibrary]:
             directory=Path(directory),
             export_name=export_name or name,
             is_in_all=not is_cmake_true(is_excluded),
+            has_interface_dirs=bool(interface_dirs),
             declared_headers=tuple(filter(Path.is_file, paths)),
             commands=commands,
         )

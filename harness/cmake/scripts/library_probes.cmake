@@ -39,7 +39,8 @@ function(_harness_probe_library target directory number)
     list(APPEND headers ${files})
   endforeach()
   file(WRITE "${CMAKE_BINARY_DIR}/CMakeFiles/harness_probes/harness_probe_${number}.txt"
-       "${target}\n${type}\n${directory}\n${its_EXPORT_NAME}\n${its_EXCLUDE_FROM_ALL}\n${headers}")
+       "${target}\n${type}\n${directory}\n${its_EXPORT_NAME}\n${its_EXCLUDE_FROM_ALL}\n"
+       "${its_INTERFACE_INCLUDE_DIRECTORIES}\n${headers}")
 endfunction()
 
 function(_harness_probe_libraries directory)

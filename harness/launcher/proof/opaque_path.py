@@ -8,6 +8,9 @@ PATH_SYMBOL = "harness_opaque_path_"
 """With a size, this names an array that stands for a string with the path in it."""
 _ANY_SIZE = 256
 _STANDARD_LIBRARY = re.compile(rb"/include/(.*/)?c\+\+/")
+_TOOLCHAIN_HEADER = re.compile(
+    rb"/include/(.*/)?(c\+\+|bits)/|/lib/(gcc|clang)/|/usr/include/[^/]+$"
+)
 _DIRECTIVE = re.compile(rb"\n[ \t]*#(?![ \t]*pragma (?!omp|message))[^\n]*")
 # The preprocessor expands none of these. Compilers fix the names of source_location's fields.
 _GIVES_FILE = rb"\b__builtin_FILE\s*\(\s*\)|\b\w+\s*->\s*_M_file_name\b"
@@ -53,6 +56,8 @@ class PathMentions:
 
 def with_opaque_path(preprocessed: bytes, home: bytes, *, is_clang: bool) -> bytes | None:
     """Return the code with an undefined array for each string that has the path, if it can."""
+    if _asks_what_is_folded(preprocessed, _name_of(home)):
+        return None
     sizes = {_ANY_SIZE}
 
     def array(value: bytes) -> bytes:
@@ -74,6 +79,17 @@ def with_opaque_path(preprocessed: bytes, home: bytes, *, is_clang: bool) -> byt
     )
     # As a system header, the code may do all that any of its files could.
     return b'# 1 "probe" 3\nextern int harness_opaque_flag;' + "".join(arrays).encode() + code
+
+
+def _asks_what_is_folded(preprocessed: bytes, cell: bytes) -> bool:
+    """Say whether code may read the path only where it is a constant, and so never in a probe.
+
+    The C and C++ libraries ask that too, but only to give the same result faster.
+    """
+    return any(
+        b"__builtin_constant_p" in code and (cell in file or not _TOOLCHAIN_HEADER.search(file))
+        for file, code in code_by_file(preprocessed)
+    )
 
 
 def _name_of(home: bytes) -> bytes:

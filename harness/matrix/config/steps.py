@@ -1,5 +1,6 @@
 """Reads what a matrix adds to a cell's build and tests: its steps, and the settings of checks."""
 
+import re
 from pathlib import Path, PureWindowsPath
 
 from harness.matrix.config import normalize, sections
@@ -11,6 +12,7 @@ from harness.system.files import relative
 
 _SHELL_OPERATORS = ("&&", "||", "|", ">", ">>", "<", "2>&1")
 _LONGEST_NAME = 80
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def check_names(node: TomlNode) -> tuple[str, ...]:
@@ -70,8 +72,9 @@ def steps(section: TomlNode, selectors: SelectorReader) -> tuple[ProjectStep, ..
 
 def _step_name(text: str) -> str:
     name = text.strip()
-    if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
-        raise ValueError(f"{text[:40]!r} is not a name. Give 1 to {_LONGEST_NAME} characters.")
+    if not 0 < len(name) <= _LONGEST_NAME or _CONTROL.search(name):
+        advice = f"Give one line of 1 to {_LONGEST_NAME} characters."
+        raise ValueError(f"{text[:40]!r} is not a name. {advice}")
     if name in map(check_binary, CHECKS):
         raise ValueError(f"the results of a check have the name '{name}'. Choose another.")
     return name

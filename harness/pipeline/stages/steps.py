@@ -76,17 +76,17 @@ def _run_all(run: CellRun, steps: Sequence[ProjectStep], tree: CellDirectory) ->
     and is reported only if it fails.
     """
     stage = step_stage(steps[0].after)
+    every = [(step, StageRules(run, step.name)) for step in steps]
+    for step in (step for step, rules in every if rules.selects(None)):
+        run.stage_results.announce(step.name, stage)
     with run.log(stage) as log:
-        for step in steps:
-            rules = StageRules(run, step.name)
-            if is_selected := rules.selects(None):
-                run.stage_results.announce(step.name, stage)
+        for step, rules in every:
             if run.context.options.list_only:
                 if step.after != "test":  # The build or the listing may need its files.
                     _run_one(run, step, rules, tree, log)
                 continue
             result = rules.applied_to(_run_one(run, step, rules, tree, log))
-            if is_selected or result.is_red:
+            if rules.selects(None) or result.is_red:
                 run.stage_results.record(step.name, [result])
             if ending := ending_for(run, [result]):
                 return ending
