@@ -160,7 +160,8 @@ def _lock_and_verify(
         hold_shared_files(home, found.top, held, stop)
         source_copy = SourceCopy.as_last_copied(home, found.original)
     checkpoints = CheckpointStore(home, source_copy)
-    built = checkpoints.load(BUILT) and (checkpoints.load(AFTER_STEPS) or checkpoints.load(BUILT))
+    before_steps = checkpoints.load(BUILT)
+    built = before_steps and (checkpoints.load(AFTER_STEPS) or before_steps)
     if not (found and found.build_id == event.build_id and built):
         raise UsageError(
             f"{event.cell} has been built anew in {home} since that run. "

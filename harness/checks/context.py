@@ -50,7 +50,7 @@ class CheckContext:
     emulator: tuple[str, ...]
     pkg_config: Callable[[], Path]
     """This returns the program, and installs it first if the host has none."""
-    processor: Callable[[], AbstractContextManager[Mapping[str, str] | None]]
+    hold_core_and_gpu: Callable[[], AbstractContextManager[Mapping[str, str] | None]]
     """This holds a core, and a GPU if the cell needs one. It gives their variables, or None."""
     wants: Callable[[str], bool]
     """This says whether the run needs the result of a case."""

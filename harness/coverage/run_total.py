@@ -12,7 +12,7 @@ from harness.model.coverage import RunCoverage, percent_of
 from harness.model.errors import UsageError
 from harness.model.events import CoverageMerged, Emit, HostFailed
 from harness.model.results import Run, first_few
-from harness.results import COBERTURA, LCOV, foreign_coverage_file, list_artifacts
+from harness.results import COBERTURA, LCOV, artifacts_by_name, foreign_coverage_file
 from harness.system.files import replacing
 
 
@@ -53,7 +53,7 @@ def write_run_coverage(run: Run, emit: Emit) -> None:
 def _measurements(run: Run) -> Iterator[tuple[str, Counts]]:
     """Yield each measurement with its cell. The counts are empty if they cannot be read."""
     for cell in (cell for cell in run.cells if cell.coverage):
-        files = {file.name: file for file in list_artifacts(Path(run.folder), cell.id)}
+        files = artifacts_by_name(Path(run.folder), cell.id)
         for name in (each.artifact for each in cell.coverage if not each.problem):
             try:
                 yield cell.id, decode_counts(files[name].read_bytes())

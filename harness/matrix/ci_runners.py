@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from harness.matrix.selectors import selector_matches, written_facts
@@ -55,13 +55,8 @@ def ci_runner_of(rules: Sequence[CiRunnerRule], cell: Cell) -> CiRunner:
         not cell.backend.architecture_prefix or not _hosted_system(machine.labels)
     )
     lacks_gpu = cell.backend.has_device_code and not (decider or may_have_device)
-    return CiRunner(
-        system=system,
-        labels=machine.labels,
-        image=machine.image,
-        setup=machine.setup or (),
-        container_options=machine.container_options or (),
-        checkout=_checkout(matching),
+    return replace(
+        _runner(system, machine, _checkout(matching)),
         build_only=bool(tester or decider.build_only) if decider else lacks_gpu,
         lacks_gpu=lacks_gpu,
         test_on=tester,
@@ -72,13 +67,17 @@ def general_ci_runner(rules: Sequence[CiRunnerRule]) -> CiRunner:
     """Return the CI runner for work that belongs to no cell, such as merging the results."""
     general = [rule for rule in rules if not rule.when]
     machine = _machine([rule.machine for rule in general])
+    return _runner(_system(general, None), machine, _checkout(general))
+
+
+def _runner(system: str, machine: CiMachineSettings, checkout: CheckoutOptions) -> CiRunner:
     return CiRunner(
-        system=_system(general, None),
+        system=system,
         labels=machine.labels,
         image=machine.image,
         setup=machine.setup or (),
         container_options=machine.container_options or (),
-        checkout=_checkout(general),
+        checkout=checkout,
     )
 
 

@@ -76,8 +76,9 @@ class _RunMerger:
             command = None if own == self._command else own
             if others:
                 wanted = any(each.cell.wants_coverage for each in self._by_cell[id])
-                ready = planned_of(cell, status=CellStatus.READY, notes=(), command=command)
-                yield structs.replace(ready, wants_coverage=wanted)
+                yield planned_of(
+                    cell, status=CellStatus.READY, notes=(), command=command, wants_coverage=wanted
+                )
             else:
                 yield planned_of(first[source, id], command=command)
 

@@ -25,7 +25,7 @@ def granted(run: CellRun, request: SchedulerRequest) -> Iterator[Mapping[str, st
 
 
 @contextmanager
-def processor_for(run: CellRun) -> Iterator[Mapping[str, str] | None]:
+def core_and_gpu_for(run: CellRun) -> Iterator[Mapping[str, str] | None]:
     """Hold a core, and in a GPU cell a GPU. Yield None if this host has no GPU for the cell."""
     assert run.built
     cell, backend = run.built.cell, backend_toolchain(run.cell.backend_kind)

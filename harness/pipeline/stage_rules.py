@@ -6,6 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from harness.matrix import CaseRules
+from harness.model import events
 from harness.model.results import FAILING, CaseResult, CellStatus, Verdict
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.stage_results import step_name
@@ -54,6 +55,13 @@ class StageRules:
             message = f"it passed, but is marked as a known failure: {rule.known_failure}"
             return structs.replace(result, verdict=Verdict.UNEXPECTED_PASS, message=message)
         return result
+
+
+def lacks_build(run: CellRun, names: Sequence[str]) -> bool:
+    """Say whether the build has failed, and if so record that these checks or steps never ran."""
+    if has_failed := bool(run.built and run.built.error):
+        run.context.emit(events.BuildLeftIncomplete(cell=run.id, never_ran=tuple(names)))
+    return has_failed
 
 
 def ending_for(run: CellRun, results: Sequence[CaseResult]) -> CellOutcome | None:

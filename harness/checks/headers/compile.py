@@ -45,9 +45,13 @@ class HeaderCompile:
 
     def explained(self, why: str) -> str:
         """Return a result's message: the first error at its location, and what it means."""
-        error = self.error
-        place = f"{error.file}:{error.line}: " if error and error.file and error.line else ""
-        return f"{place}{error.message if error else self.ended.ending}\n{why}"
+        return f"{at_its_location(self.error) if self.error else self.ended.ending}\n{why}"
+
+
+def at_its_location(error: CompilerDiagnostic) -> str:
+    """Return an error's message, after its file and line if it has them."""
+    place = f"{error.file}:{error.line}: " if error.file and error.line else ""
+    return f"{place}{error.message}"
 
 
 def first_error_in(output: str, directory: Path) -> CompilerDiagnostic | None:

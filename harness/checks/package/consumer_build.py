@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.checks.context import CheckContext
-from harness.checks.headers.compile import first_error_in
+from harness.checks.headers.compile import at_its_location, first_error_in
 from harness.checks.package.failure import NotCheckedHere, PackageFault, first_cmake_error
 from harness.checks.package.prefix import MovedPrefix
 from harness.cmake import CellDirectory, build_tool_path, cmake_command, dependency_defines
@@ -148,6 +148,5 @@ def build_fault(ended: CommandResult, tree: CellDirectory, what: str) -> Package
     """Return the fault that a consumer's failed build shows. `what` says what failed."""
     error = first_error_in(ended.output, tree.build)
     lines = (line for line in ended.output.splitlines() if _TOOL_COMPLAINS.match(line))
-    place = f"{error.file}:{error.line}: " if error and error.file and error.line else ""
-    text = f"{place}{error.message}" if error else next(lines, ended.ending)
+    text = at_its_location(error) if error else next(lines, ended.ending)
     return PackageFault(f"{text}\n{what}", ended.output)

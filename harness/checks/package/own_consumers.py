@@ -45,7 +45,7 @@ def _run(
 ) -> None:
     """Run CTest, or one program, on a GPU if the cell is for one."""
     context = builder.context
-    with context.processor() as variables:
+    with context.hold_core_and_gpu() as variables:
         if (why := context.config.cannot_run) or variables is None:
             raise NotCheckedHere(f"the consumer was built, but running it {why or 'needs a GPU'}")
         context.log(f"$ {process.command_line([*map(str, words)])}")

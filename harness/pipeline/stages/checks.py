@@ -7,13 +7,12 @@ from pathlib import Path
 
 from harness.checks import CheckContext, check_headers, check_package
 from harness.cmake import FIRST_WITH_PROBES
-from harness.model import events
 from harness.model.errors import HostError
 from harness.model.results import CaseResult, Verdict
 from harness.model.steps import HEADERS, INSTALL_CASE, PACKAGE, check_binary
 from harness.pipeline.cell_run import CellOutcome, CellRun
-from harness.pipeline.stage_resources import processor_for
-from harness.pipeline.stage_rules import StageRules, ending_for
+from harness.pipeline.stage_resources import core_and_gpu_for
+from harness.pipeline.stage_rules import StageRules, ending_for, lacks_build
 from harness.pipeline.stage_tools import provide_tools
 from harness.system.files import remove_tree
 from harness.toolchains import program_in
@@ -39,8 +38,7 @@ def _run_check(run: CellRun, name: str, check: _Check) -> CellOutcome | None:
         return None
     if not (rules := StageRules(run, binary)).may_select_a_case:
         return None
-    if run.built.error:
-        run.context.emit(events.BuildLeftIncomplete(cell=run.id, never_ran=(binary,)))
+    if lacks_build(run, [binary]):
         return None
     run.stage_results.announce(binary, name)
     if run.context.options.list_only:
@@ -97,7 +95,7 @@ def _context(
         timeout=rules.of(None).timeout or run.context.options.policy.timeout,
         emulator=built.emulator,
         pkg_config=partial(_provide_pkg_config, run),
-        processor=partial(processor_for, run),
+        hold_core_and_gpu=partial(core_and_gpu_for, run),
         wants=lambda case: rules.selects(case) and not rules.of(case).skip,
         log=log,
         note=run.note,

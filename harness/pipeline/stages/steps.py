@@ -10,7 +10,7 @@ from harness.model.results import CaseResult, NotRunCause, Verdict, counted
 from harness.model.steps import ProjectStep, step_stage
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.stage_resources import granted
-from harness.pipeline.stage_rules import StageRules, ending_for
+from harness.pipeline.stage_rules import StageRules, ending_for, lacks_build
 from harness.pipeline.stage_tools import provide_tools
 from harness.pipeline.stages.audit import first_mismatch
 from harness.pipeline.step_artifacts import keep_artifacts
@@ -26,7 +26,7 @@ _TIMEOUT = 3600
 
 
 def steps_after_configure(run: CellRun) -> CellOutcome | None:
-    """Run these steps in a tree that is as CMake left it, and let the build see their files."""
+    """Run the steps that follow the configure, in a tree that is as CMake left it."""
     cmake, steps = run.configurator, _steps(run.settings.steps, "configure")
     # Triage builds one tree many times, and the files of its first steps are still there.
     is_trusted = run.context.built.get(cmake.tree.home) == cmake.checkpoint.id
@@ -38,10 +38,10 @@ def steps_after_configure(run: CellRun) -> CellOutcome | None:
 
 
 def steps_after_build(run: CellRun) -> CellOutcome | None:
-    """Run these steps, and record the files that they leave, which an archive has to hold."""
+    """Run the steps that follow the build, and record their files, which an archive needs."""
     assert run.built
     checkpoints = run.configurator.checkpoints
-    if not (steps := _steps(run.built.steps, "build")) or _lacks_build(run, steps):
+    if not (steps := _steps(run.built.steps, "build")) or lacks_build(run, [s.name for s in steps]):
         return None
     ending = _run_all(run, steps, run.built.tree)
     checkpoints.save(AFTER_STEPS, checkpoints.take(AFTER_STEPS, "", {}, {}))
@@ -49,24 +49,16 @@ def steps_after_build(run: CellRun) -> CellOutcome | None:
 
 
 def steps_after_test(run: CellRun) -> CellOutcome | None:
-    """Run those of these steps that are selected, even if tests have failed."""
+    """Run the selected steps that follow the tests, even if tests have failed."""
     assert run.built
     steps = [s for s in _steps(run.built.steps, "test") if StageRules(run, s.name).selects(None)]
-    if not steps or _lacks_build(run, steps):
+    if not steps or lacks_build(run, [s.name for s in steps]):
         return None
     return _run_all(run, steps, run.built.tree)
 
 
 def _steps(steps: Sequence[ProjectStep], after: str) -> list[ProjectStep]:
     return [step for step in steps if step.after == after]
-
-
-def _lacks_build(run: CellRun, steps: Sequence[ProjectStep]) -> bool:
-    """Say whether the build has failed, and if so record that the steps never ran."""
-    if has_failed := bool(run.built and run.built.error):
-        names = tuple(step.name for step in steps)
-        run.context.emit(events.BuildLeftIncomplete(cell=run.id, never_ran=names))
-    return has_failed
 
 
 def _run_all(run: CellRun, steps: Sequence[ProjectStep], tree: CellDirectory) -> CellOutcome | None:

@@ -80,7 +80,7 @@ class CellBaseline(Struct, frozen=True, kw_only=True):
     objects: tuple[str, ...] = ()
     compile_centiseconds: tuple[int, ...] = ()
     toolchain: dict[str, str] = {}
-    step_errors: tuple[fingerprints.DiagnosticKey, ...] = ()
+    step_errors: tuple[DiagnosticKey, ...] = ()
     """The cell's steps printed these errors. A step that is red already may get further ones."""
     new_by_commit: dict[str, tuple[NewFailure, ...]] = {}
     """The runs of each commit found these failures to be new, even if they are fixed now.
@@ -93,8 +93,9 @@ class CellRunRecord(CellBaseline, frozen=True, kw_only=True):
     """The results of one cell in one run, as the history stores them."""
 
     at: float
-    red_steps: tuple[str, ...] = ()
     """The cell's last stage began at this time, which a merge does not change."""
+    red_steps: tuple[str, ...] = ()
+    """These are the names of the matrix's steps that failed."""
     tested: bool
     complete: bool
     """If true, the record has every case of the cell."""
