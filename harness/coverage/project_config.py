@@ -50,7 +50,7 @@ def read_project_config(source: Path, top: Path) -> GcovrProjectConfig:
 
 
 def _entries(file: Path) -> Iterator[tuple[str, object]]:
-    text = file.read_text("utf-8")
+    text = file.read_text("utf-8-sig")
     if file.suffix == ".cfg":
         for line in filter(str.strip, (_COMMENT.sub("", each) for each in text.splitlines())):
             key, has_value, value = map(str.strip, line.partition("="))
