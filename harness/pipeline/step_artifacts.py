@@ -1,5 +1,6 @@
 """Keeps the files that a step's `artifacts` globs match in the run directory."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from harness.model.results import first_few
 from harness.model.steps import ProjectStep
 from harness.pipeline.cell_run import CellRun
+from harness.results import packs_a_secret
 from harness.system.files import digest, real
 
 _MOST_BYTES = 2**28
@@ -25,10 +27,16 @@ def keep_artifacts(run: CellRun, step: ProjectStep, build: Path) -> None:
         if (size := (build / name).stat().st_size) > room:
             left_out.append(name)
             continue
+        content = (build / name).read_bytes()
+        if packs_a_secret(io.BytesIO(content), redactor):
+            run.note(
+                f"the step {step.name} does not keep {name}, since a secret is packed in it. "
+                "Pack it without the secret, or name the files themselves under `artifacts`."
+            )
+            continue
         room -= size
         public = os.fsdecode(redactor.in_bytes(os.fsencode(name))).replace("*", "_")
-        content = redactor.in_bytes((build / name).read_bytes())
-        run.hand_back(f"{_directory_name(step.name)}/{public}", content)
+        run.hand_back(f"{_directory_name(step.name)}/{public}", redactor.in_bytes(content))
     if left_out:
         limit = f"{_MOST_BYTES >> 20} MiB"
         run.note(f"the step {step.name} keeps {limit} at most, so not {first_few(left_out)}")

@@ -173,6 +173,14 @@ def test_artifacts_keep_their_paths_and_hold_no_secret_and_no_file_of_the_host(t
     assert not (done.directory / "artifacts").exists()
 
 
+def test_an_artifact_with_a_secret_packed_in_it_is_left_out(tmp_path):
+    script = "echo key $API_TOKEN > a; echo key > b; tar czf a.tgz a; tar czf b.tgz b"
+    file = matrix(tmp_path, step("pack", script, artifacts=["*.tgz"]))
+    done = run(tmp_path, file, API_TOKEN="0123456789")
+    assert [kept.name for kept in done.directory.glob("artifacts/*/pack/*")] == ["b.tgz"]
+    assert any("does not keep a.tgz" in note for note in done.cell["notes"])
+
+
 def test_an_archive_carries_failures_files_and_the_steps_that_are_left(tmp_path):
     file = matrix(
         tmp_path,

@@ -157,6 +157,10 @@ class SecretRedactor:
         spans = [*find_secrets(text), *(found.span() for found in known)]
         return _redact_spans(text, sorted([*spans, *(keys.find_keys(text) if keys else ())]))
 
+    @property
+    def knows_secrets(self) -> bool:
+        return bool(self._known)
+
     def in_bytes(self, content: bytes) -> bytes:
         """Return a file's content with the known secrets overwritten, and nothing else changed.
 
