@@ -1,0 +1,1 @@
+"""Compares the kernels, binaries and benchmarks of two builds."""

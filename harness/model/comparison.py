@@ -1,0 +1,109 @@
+"""The records of what `harness compare` found. Encoded, they are its JSON output.
+
+Each pair of numbers holds the old side's and then the new side's. A side that lacks the thing, or
+for which the number is not known, has None.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from harness.model.findings import BisectedVersions
+
+OldAndNew = tuple[int | None, int | None]
+
+
+class ChangeKind(StrEnum):
+    """How a kernel or a binary of the new side differs from the old side's."""
+
+    CHANGED = "changed"
+    ADDED = "added"
+    REMOVED = "removed"
+
+
+class SpeedVerdict(StrEnum):
+    """How the speed of a benchmark on the new side compares with that on the old side."""
+
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    UNCLEAR = "unclear"
+
+
+class RegressionOrigin(Struct, frozen=True, kw_only=True):
+    """Where `--bisect` found that a regression began. What it could not establish is None."""
+
+    first_bad_commit: str | None = None
+    releases: BisectedVersions | None = None
+    builds: int
+    """The search built this many commits or releases."""
+    evidence: str
+
+
+class KernelChange(Struct, frozen=True, kw_only=True):
+    """A kernel whose machine code for one architecture differs between the two sides."""
+
+    name: str
+    architecture: str
+    change: ChangeKind
+    registers: OldAndNew
+    spill_bytes: OldAndNew
+    shared_bytes: OldAndNew
+    instructions: OldAndNew
+    diff: str = ""
+    """This is a unified diff of the machine code, cut to a length that a report can hold."""
+    origin: RegressionOrigin | None = None
+
+    @property
+    def began_to_spill(self) -> bool:
+        """Return whether the kernel spills registers now, and did not before."""
+        return self.spill_bytes[0] == 0 and bool(self.spill_bytes[1])
+
+
+class BenchmarkChange(Struct, frozen=True, kw_only=True):
+    """The speed of one benchmark on the new side, against that on the old side."""
+
+    binary: str
+    name: str
+    ratio: float | None
+    """This is the new time divided by the old one."""
+    interval: tuple[float, float] | None
+    verdict: SpeedVerdict
+    rounds: int = 0
+    """Each side ran this often."""
+    reason: str | None = None
+    """This says why there is no ratio, or why nothing had to run."""
+    origin: RegressionOrigin | None = None
+
+
+class BinaryChange(Struct, frozen=True, kw_only=True):
+    """A program or library whose size or exported symbols differ between the two sides."""
+
+    name: str
+    change: ChangeKind
+    bytes: OldAndNew
+    symbols_added: tuple[str, ...] = ()
+    symbols_removed: tuple[str, ...] = ()
+
+
+class CompileTime(Struct, frozen=True, kw_only=True):
+    """The seconds that the compiler took for one object on each side."""
+
+    object: str
+    seconds: tuple[float | None, float | None]
+
+
+class ComparedPair(Struct, frozen=True, kw_only=True):
+    """What differs between two built cells."""
+
+    old: str
+    new: str
+    kernels: tuple[KernelChange, ...] = ()
+    kernels_compared: int = 0
+    """This counts each kernel of either side once for each architecture, changed or not."""
+    benchmarks: tuple[BenchmarkChange, ...] = ()
+    binaries: tuple[BinaryChange, ...] = ()
+    compile_times: tuple[CompileTime, ...] = ()
+    notes: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    """These say what could not be compared. An empty list above is then no proof of sameness."""
