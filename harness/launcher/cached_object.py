@@ -21,6 +21,7 @@ class CachedObject:
         beside: dict[str, bytes],
         edits: list[tuple[int, int, int]],
         fixed: list[int],
+        timing: tuple[float, float],
     ) -> None:
         self.places = places
         """These are the source copy, the cell's directory, and the entries of the cache in use."""
@@ -29,6 +30,8 @@ class CachedObject:
         """These are the further files that the compiler wrote beside the object, by name."""
         self.edits, self.fixed = edits, fixed
         """These are as in `ObjectPaths`."""
+        self.timing = timing
+        """These are the time at which the compiler started, and the seconds that it took."""
 
     @classmethod
     def of(
@@ -37,6 +40,7 @@ class CachedObject:
         scan: CompileInputScan,
         printed: tuple[bytes, bytes],
         beside: list[str],
+        timing: tuple[float, float],
     ) -> "CachedObject":
         """Collect what the command has just made."""
         places, data = _places(command, scan), _read(command.output)
@@ -54,6 +58,7 @@ class CachedObject:
             beside={os.path.basename(path): _read(path) for path in beside},
             edits=edits,
             fixed=sorted(fixed),
+            timing=timing,
         )
 
     def mismatch(

@@ -12,7 +12,7 @@ _VARIABLES = (
     *("GCC_", "SOURCE_DATE_EPOCH", "CCC_", "CLANG_", "SDKROOT", "DEVELOPER_DIR", "MACOSX_"),
     *("NVCC_", "CUDAFE_", "PTXAS_", "HIPCC_", "HIP_CLANG_", "HIP_DEVICE_LIB_", "_CL_", "INCLUDE"),
 )
-_FORMAT = "3"
+_FORMAT = "4"
 """This changes whenever scans or cached objects get other fields or another meaning."""
 _OUTPUT_OPTIONS = ("-o", "-MF", "-MT", "-MQ")
 _PREPROCESSOR_FLAGS = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter")

@@ -50,8 +50,14 @@ class LastBuiltObject:
         if (self._command.name, vars(scan)) != (self.record["command"], self.record["scan"]):
             self._save(scan, self.record)
 
-    def keep(self, scan: CompileInputScan, key: str | None, stdout: bytes, stderr: bytes) -> None:
-        """Store the object that was just made. With no key, store only its scan."""
+    def keep(
+        self,
+        scan: CompileInputScan,
+        key: str | None,
+        printed: tuple[bytes, bytes],
+        timing: tuple[float, float],
+    ) -> None:
+        """Store the object that was just made. With no key, store only its scan and timing."""
         command = self._command
         fields: dict[str, object] = {}
         try:
@@ -61,10 +67,10 @@ class LastBuiltObject:
                 os.link(command.output, self._file)
                 with open(command.depfile or os.devnull, "rb") as file:
                     made = {"content": content(self._file), "depfile": file.read()}
-                fields = {"key": key, "stdout": stdout, "stderr": stderr, **made}
+                fields = {"key": key, "stdout": printed[0], "stderr": printed[1], **made}
         except OSError:
             pass  # The file system has no hard links, or no room.
-        self._save(scan, fields)
+        self._save(scan, {**fields, "timing": timing})
 
     def _save(self, scan: CompileInputScan, fields: dict[str, object]) -> None:
         record = {**fields, "command": self._command.name, "scan": vars(scan)}

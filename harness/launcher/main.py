@@ -92,7 +92,7 @@ def _fetch_or_compile(
             continue
         printed = cached.deliver(command, scan)
         explain(command, "came from the compiler cache, and not the last build", kept)
-        kept.keep(scan, None if cached.beside else _own_key(command, scan), *printed)
+        kept.keep(scan, None if cached.beside else _own_key(command, scan), printed, cached.timing)
         report(command, REUSED, kept)
         lock.take_core_back()
         return relay(0, *printed)
@@ -111,7 +111,10 @@ def _compile(
     shared = scan.shared_files(command.settings)
     buster = digest([scan.key, shared]) if shared else scan.key
     env = {**os.environ, "SCCACHE_C_CUSTOM_CACHE_BUSTER": buster} if command.wrapper else None
+    date, began = time.time(), time.monotonic()
     code, stdout, stderr = child.capture([*command.wrapper, *command.words], env)
+    # A wrapper such as sccache may not have run the compiler.
+    timing = date, 0.0 if command.wrapper else time.monotonic() - began
     if code or not os.path.isfile(command.output):
         explain(command, "failed to compile")
         return relay(code, stdout, stderr)
@@ -127,9 +130,9 @@ def _compile(
         from harness.launcher.ccache_store import store
 
         if not command.depfile or os.path.isfile(command.depfile):
-            cached = CachedObject.of(command, scan, (stdout, stderr), beside)
+            cached = CachedObject.of(command, scan, (stdout, stderr), beside, timing)
             store(command.settings, key, vars(cached))
-    kept.keep(scan, None if beside else _own_key(command, scan), stdout, stderr)
+    kept.keep(scan, None if beside else _own_key(command, scan), (stdout, stderr), timing)
     report(command, COMPILED, kept)
     return relay(code, stdout, stderr)
 

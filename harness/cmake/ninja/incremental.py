@@ -107,6 +107,15 @@ class CellBuilder:
         top = self._cell.source_copy.directory if self._cell.source_copy else None
         return products.files_made(self._cell.tree, top, checkpoint)
 
+    def compile_timings(self) -> dict[str, tuple[float, float]]:
+        """Return the start and the seconds of each object's compile, by its path in the tree."""
+        build = self._cell.tree.build
+        return {
+            Path(path).relative_to(build).as_posix(): timing
+            for path, timing in self._launchers.timings().items()
+            if Path(path).is_relative_to(build)
+        }
+
     def obstacle_in(self, built: BuildResult) -> obstacles.NinjaObstacle | None:
         """Return what in a failed build suggests that the project only works with Makefiles."""
         if not built.error or self._cell.build_config.generator.kind != NINJA:

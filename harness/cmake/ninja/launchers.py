@@ -110,11 +110,17 @@ class CompilerLaunchers:
 
     def scans(self) -> dict[str, CompileInputScan]:
         """Return the inputs of each object that has known inputs, by its path."""
+        return {out: CompileInputScan(**record["scan"]) for out, record in self._records().items()}
+
+    def timings(self) -> dict[str, tuple[float, float]]:
+        """Return the start and the seconds of the compile that made each object, in any build."""
+        records = self._records() if Path(self.settings.log).exists() else {}
+        return {out: record["timing"] for out, record in records.items() if "timing" in record}
+
+    def _records(self) -> dict[str, storage.Fields]:
         directory = self.settings.objects
         records = {out: storage.load(f"{directory}/{n}{RECORD}") for _, n, out in self._reports()}
-        return {
-            out: CompileInputScan(**record["scan"]) for out, record in records.items() if record
-        }
+        return {out: record for out, record in records.items() if record}
 
     def drop_unused(self) -> None:
         """Remove the kept objects that this build had no use for."""
