@@ -19,6 +19,7 @@ from harness.results import (
     open_history,
 )
 from harness.system import git
+from harness.triage.bisect.commit_search import narrow_commits
 from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.clone import commit_of
 from harness.triage.experiments.experiment import ExperimentResult, case_of
@@ -31,7 +32,6 @@ _IN_A_CLEAN_CHECKOUT = {
     OTHER: "the cell fails in another way",
     UNKNOWN: "the build does not get that far",
 }
-_MOST_SKIPS = 20
 _BUILT = (CellStatus.BUILT, CellStatus.PASSED, CellStatus.FAILED)
 
 
@@ -110,17 +110,7 @@ class _CommitBisector:
         if self._probe(good) is BAD:
             evidence = f"{good[:10]} has the failure too, so no later commit caused it."
             return self._note(evidence + self._toolchain_changes())
-        goods, bad, skips = [good], head, 0
-        while (left := self._untried(goods, bad)) and self._skipped() < _MOST_SKIPS:
-            # Commits that cannot be judged come in stretches, so each skip jumps further away.
-            commit = left[min(2**skips - 1, len(left) - 1)]
-            answer = self._probe(commit)
-            skips = 0 if answer in (GOOD, BAD) else skips + 2
-            if answer is GOOD:
-                goods.append(commit)
-            elif answer is BAD:
-                bad = commit
-        return self._conclude(goods, bad)
+        return self._conclude(*narrow_commits(self._checkout, good, head, self._probe))
 
     def _conclude(self, goods: Sequence[str], bad: str) -> None:
         """Verify that `bad` is the first bad commit, or record why no commit can be named."""
@@ -166,11 +156,6 @@ class _CommitBisector:
             failure.file = self._triage.files.own(changed[0])
         self._note(f"That commit changes {first_few(changed) or 'no file'}.")
 
-    def _untried(self, goods: Sequence[str], bad: str) -> list[str]:
-        """List the commits that are still to try, starting with the one that halves the range."""
-        lines = self._git("rev-list", "--bisect-all", bad, "--not", *goods).splitlines()
-        return [c for line in lines if (c := line.split()[0]) != bad and c not in self._answers]
-
     def _probe(self, commit: str) -> BisectVerdict:
         if commit not in self._answers:
             self._answers[commit] = self._judge(commit, self._observe(commit))
@@ -215,9 +200,6 @@ class _CommitBisector:
         gone = (each for each in seen.results if case_of(each) not in present)
         same = (r for r in gone if replace(matcher, case=case_of(r)).judge(seen) is BAD)
         return next(same, None)
-
-    def _skipped(self) -> int:
-        return sum(answer not in (GOOD, BAD) for answer in self._answers.values())
 
     def _toolchain_changes(self) -> str:
         """Describe how the cell's toolchain has changed since the previous run."""

@@ -1,7 +1,7 @@
 """Locates the matrix and the sources from which a run was made."""
 
 from contextlib import chdir, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.cmake import cell_home, checkout_top, read_sources, work_dir
@@ -41,17 +41,6 @@ class OriginalRun:
 
     Cached results count only while it is equal.
     """
-
-    def matrix_in(self, clone: Path) -> Matrix:
-        """Return the matrix with its sources moved to a clone of the checkout."""
-        project, checkout = self.matrix.project, self.checkout
-        assert checkout
-
-        def moved(path: Path) -> Path:
-            return clone / path.relative_to(checkout) if path.is_relative_to(checkout) else path
-
-        root, source = project.root and moved(project.root), moved(project.source)
-        return replace(self.matrix, project=replace(project, source=source, root=root))
 
 
 def locate_original_run(

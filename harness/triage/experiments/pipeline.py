@@ -11,14 +11,7 @@ from msgspec import structs
 
 from harness.cache import eviction, layout
 from harness.cache.layout import TRIAGE_WORK
-from harness.cmake import (
-    ProjectSources,
-    SourcePathMapper,
-    make_private,
-    read_sources,
-    scan_cmake_project,
-    with_project_requirements,
-)
+from harness.cmake import ProjectSources, SourcePathMapper
 from harness.model import events
 from harness.model.errors import HostError, RunStopped
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Cell, Matrix, TestRule
@@ -44,9 +37,9 @@ from harness.testing import TestRunPolicy
 from harness.toolchains import PlanningHost, ToolchainInstaller
 from harness.triage.experiments import sanitizers
 from harness.triage.experiments.build_tree import ExperimentBuildTree
-from harness.triage.experiments.clone import check_out
 from harness.triage.experiments.experiment import Experiment, ExperimentResult, case_of, observed
 from harness.triage.experiments.original_run import OriginalRun
+from harness.triage.experiments.project_sources import clone_dir, matrix_at, read_project
 
 
 class ExperimentPipeline:
@@ -120,16 +113,9 @@ class ExperimentPipeline:
         """Return the matrix and sources of the checkout, or of a commit in the clone `name`."""
         original, matrix = self._original, self._original.matrix
         if commit and original.checkout:
-            self.keep(clone := original.work / TRIAGE_WORK / name / original.checkout.name)
-            # git does not keep permissions, and the user's checkout may be private.
-            make_private(clone.parent)
-            check_out(original.checkout, commit, clone)
-            matrix = original.matrix_in(clone)
-        # An in-place build might write to the user's checkout.
-        project = replace(matrix.project, in_place=False)
-        scan = scan_cmake_project(project.source)
-        matrix = with_project_requirements(replace(matrix, project=project), scan, self._host)
-        return matrix, read_sources(project, [] if commit else [original.work])
+            self.keep(clone := clone_dir(original.work, name, original.checkout))
+            matrix = matrix_at(matrix, original.checkout, commit, clone)
+        return read_project(matrix, self._host, [] if commit else [original.work])
 
     def _run_on(
         self, experiment: Experiment, matrix: Matrix, sources: ProjectSources
