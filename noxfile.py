@@ -32,7 +32,7 @@ BENCHMARKS = (
 def install(session: nox.Session, group: str, *flags: str) -> None:
     """Install the harness and one dependency group. The flags go to pip."""
     tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), group)
-    session.install(*flags, "-e", ".[cluster]", *tools)
+    session.install(*flags, "-e", ".[cluster,compare]", *tools)
 
 
 @nox.session

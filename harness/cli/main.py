@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from harness.cli import archives, export, housekeeping, options, results, run, shell, utf8
+from harness.cli import archives, compare, export, housekeeping, options, results, run, shell, utf8
 from harness.model.errors import HarnessError, HostError, UsageError
 from harness.model.matrix import DEFAULTS
 from harness.system import disk_space, std_streams
@@ -48,10 +48,13 @@ def completion(kind: str) -> None:
     click.echo(completer(app, {}, "harness", "_HARNESS_COMPLETE").source())
 
 
-for module in (archives, export, housekeeping, results, run, shell):
+for module in (archives, compare, export, housekeeping, results, run, shell):
     for command in module.COMMANDS:
         app.add_command(command)
-for command in (archives.pack, archives.test, export.presets, results.triage, run.run):
+for command in (
+    *(archives.pack, archives.test, compare.compare),
+    *(export.presets, results.triage, run.run),
+):
     options.verbose(command)
 
 

@@ -85,19 +85,22 @@ matrix = combined(
 )
 """These flags describe a matrix on the command line."""
 
-cells = combined(
-    argument("file", metavar="[MATRIX]", type=PATH, required=False),
-    matrix,
-    check,
-    select,
-    flag("--pairwise", help="Only enough cells to have every valid pair of values."),
-)
+_file = argument("file", metavar="[MATRIX]", type=PATH, required=False)
+_pairwise = flag("--pairwise", help="Only enough cells to have every valid pair of values.")
+selection = combined(_file, matrix, select, _pairwise)
+"""These parameters choose cells, for a command that runs no check."""
+
+cells = combined(_file, matrix, check, select, _pairwise)
 """These parameters choose cells, for `run`, `plan` and the exports."""
+
+labels = combined(
+    repeatable("--label", metavar="GLOB", help="Only tests with such a CTest label."),
+    repeatable("--exclude-label", metavar="GLOB", help="No tests with such a CTest label."),
+)
 
 testing = combined(
     repeatable("--filter", metavar="CASE_GLOB", help="Only cases whose name matches."),
-    repeatable("--label", metavar="GLOB", help="Only tests with such a CTest label."),
-    repeatable("--exclude-label", metavar="GLOB", help="No tests with such a CTest label."),
+    labels,
     option("-j", "--jobs", metavar="N", type=int, help="Cores for all cells together."),
     number("--timeout", "SECONDS", model.DEFAULT_TIMEOUT, "The time limit for each case."),
     option("--retries", metavar="N", default=0, help="Try a failed case N more times."),
@@ -162,7 +165,8 @@ def pop_matrix(given: dict[str, Any]) -> model.Matrix:
             note = f"note: inferred --backend {backend}, since the project has device code"
             click.echo(note, err=True)
             axes["backend"] = [backend]
-    loaded = load_matrix(file, source=source, axes=axes, defines=defines, checks=given.pop("check"))
+    checks = given.pop("check", ())
+    loaded = load_matrix(file, source=source, axes=axes, defines=defines, checks=checks)
     if SecretRedactor.combined:
         from harness.pipeline import variables_to_redact
 

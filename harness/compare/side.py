@@ -7,7 +7,7 @@ from harness.pipeline import BuiltCell, CellRun
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltSide:
-    """A cell that has been built without an error, and whose directory is still locked."""
+    """A cell that was built without an error. Its directory is locked while it is read or run."""
 
     name: str
     """Messages call the side this, such as `gcc12-cxx20-cpu at 1a2b3c4d5e`."""

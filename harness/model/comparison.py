@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from harness.model.findings import BisectedVersions
 
+DEFAULT_THRESHOLD = 0.05
+BASE_SUFFIX = "@base"
+"""In a run directory, the id of a cell that was built at the base commit ends with this."""
 OldAndNew = tuple[int | None, int | None]
 
 
@@ -59,6 +62,12 @@ class KernelChange(Struct, frozen=True, kw_only=True):
         """Return whether the kernel spills registers now, and did not before."""
         return self.spill_bytes[0] == 0 and bool(self.spill_bytes[1])
 
+    @property
+    def is_regression(self) -> bool:
+        """Return whether the kernel spills more bytes than it did."""
+        old, new = self.spill_bytes
+        return old is not None and new is not None and new > old
+
 
 class BenchmarkChange(Struct, frozen=True, kw_only=True):
     """The speed of one benchmark on the new side, against that on the old side."""
@@ -74,6 +83,10 @@ class BenchmarkChange(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     """This says why there is no ratio, or why nothing had to run."""
     origin: RegressionOrigin | None = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.verdict is SpeedVerdict.SLOWER
 
 
 class BinaryChange(Struct, frozen=True, kw_only=True):
@@ -91,6 +104,8 @@ class CompileTime(Struct, frozen=True, kw_only=True):
 
     object: str
     seconds: tuple[float | None, float | None]
+    reused: tuple[bool, bool] = (False, False)
+    """If true, that side's object came from a cache, with the time of an earlier run's compile."""
 
 
 class ComparedPair(Struct, frozen=True, kw_only=True):
@@ -98,12 +113,49 @@ class ComparedPair(Struct, frozen=True, kw_only=True):
 
     old: str
     new: str
+    base: str | None = None
+    """The old side was built at this commit. If it is None, both sides are of the working tree."""
+    threshold: float = DEFAULT_THRESHOLD
+    skipped: str | None = None
+    """This says why the cells could not be built on this host."""
     kernels: tuple[KernelChange, ...] = ()
     kernels_compared: int = 0
     """This counts each kernel of either side once for each architecture, changed or not."""
     benchmarks: tuple[BenchmarkChange, ...] = ()
     binaries: tuple[BinaryChange, ...] = ()
+    binaries_compared: int = 0
     compile_times: tuple[CompileTime, ...] = ()
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     """These say what could not be compared. An empty list above is then no proof of sameness."""
+
+    @property
+    def cell_ids(self) -> tuple[str, str]:
+        """Return the ids that the two sides have in the run directory."""
+        return self.old + BASE_SUFFIX * bool(self.base), self.new
+
+    @property
+    def regressions(self) -> list[KernelChange | BenchmarkChange]:
+        changes: list[KernelChange | BenchmarkChange] = [*self.kernels, *self.benchmarks]
+        return [change for change in changes if change.is_regression]
+
+    @property
+    def unclear(self) -> list[BenchmarkChange]:
+        return [each for each in self.benchmarks if each.verdict is SpeedVerdict.UNCLEAR]
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """All the pairs of cells that a run has compared."""
+
+    fail_on_regression: bool
+    pairs: tuple[ComparedPair, ...]
+
+    @property
+    def regression_count(self) -> int:
+        return sum(len(pair.regressions) for pair in self.pairs)
+
+    @property
+    def is_complete(self) -> bool:
+        """Return whether some pair was compared, and every such pair in full."""
+        compared = [pair for pair in self.pairs if not pair.skipped]
+        return bool(compared) and not any(pair.errors for pair in compared)

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from harness.model import results
 from harness.model.changes import RunChanges
+from harness.model.comparison import ComparedPair
 from harness.model.coverage import CoverageChange, CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
 from harness.model.matrix import DEFAULT_TIMEOUT, InferredSetting
@@ -243,6 +244,16 @@ class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
     log: str | None = None
 
 
+class PairCompared(_Event, tag="PairCompared", frozen=True, kw_only=True):
+    """This much is known of a pair of cells. A later event for the same pair replaces this one.
+
+    A pair's first event comes before any build, and has the error that it is not finished.
+    """
+
+    pair: ComparedPair
+    fail_on_regression: bool
+
+
 class HostFailed(_Event, tag="HostFailed", frozen=True, kw_only=True):
     """An error on the machine, such as a full disk, kept the harness from working."""
 
@@ -298,6 +309,7 @@ Event = (
     | SplitSavingEstimated
     | CoverageMeasured
     | CellFinished
+    | PairCompared
     | HostFailed
     | RunFinished
     | CoverageMerged

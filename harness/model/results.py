@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct, structs
 
 from harness.model.changes import RunChanges
+from harness.model.comparison import Comparison
 from harness.model.coverage import CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
 from harness.model.steps import step_stage
@@ -318,6 +319,8 @@ class Run(Struct, frozen=True, kw_only=True):
     triage: TriageResult | None = None
     coverage: RunCoverage | None = None
     """This is None unless a cell wants coverage, and the run has reached its end."""
+    comparison: Comparison | None = None
+    """Only a run of `harness compare` has this."""
     cells: tuple[CellResult, ...]
 
     @property

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         AUDIT_STAGES,
         BUILD_STAGES,
         CONFIGURE_STAGES,
+        PRODUCT_STAGES,
         STAGES,
         TEST_STAGES,
     )

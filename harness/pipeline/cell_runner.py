@@ -135,5 +135,6 @@ def in_parallel(work: Callable[[_T], _R], cells: Iterable[_T], context: RunConte
     with ThreadPoolExecutor(2 * context.jobserver.jobs) as pool:
         try:
             return [done.result() for done in as_completed([pool.submit(work, c) for c in cells])]
-        finally:
-            context.stop.set()  # If a cell raises, the pool must not wait for the others.
+        except BaseException:
+            context.stop.set()  # The pool must not wait for the other cells.
+            raise

@@ -22,6 +22,8 @@ class ReportOptions:
     history_days: int = DEFAULT_HISTORY_DAYS
     fail_on_new: bool = False
     split_junit: bool = False
+    has_default_history: bool = True
+    """If true, a run with neither `directory` nor `history` uses the history in the cache."""
 
     def __post_init__(self) -> None:
         if self.history_days < 1:

@@ -132,6 +132,7 @@ def execute_plan(
             held.enter_context(ThreadPoolExecutor(1)).map(workspace.installs.provide, cells)
             context.sharing.prepare(work, [cell.id for cell in cells], sources, held)
             in_parallel(run_one, cells, context)
+            stop.set()  # No download is needed any more.
         failed_fast = context.failed_fast.is_set()
         note_missing_tests(journal, context.targets, options, failed_fast=failed_fast)
         return failed_fast

@@ -30,6 +30,8 @@ STAGES: tuple[Stage, ...] = (
 CONFIGURE_STAGES = STAGES[: STAGES.index(audit)]
 # `harness init` and triage's search for a configure error stop before the build.
 AUDIT_STAGES = STAGES[: STAGES.index(steps_after_configure)]
+# `harness compare` needs what is built, and no check of it.
+PRODUCT_STAGES = STAGES[: STAGES.index(header_check)]
 # --build-only runs these. A cluster's builder runs them, and then packs the cell.
 BUILD_STAGES = STAGES[: STAGES.index(test)]
 # These follow the unpacking of an archive.

@@ -37,7 +37,7 @@ class HistoryUpdater:
     def __init__(self, reporting: ReportOptions, started: RunStarted, *, resumed: bool) -> None:
         """Refuse an unusable history file now, and not at the end of the run."""
         self._reporting, self._resumed, self._file = reporting, resumed, reporting.history
-        if not (self._file or reporting.directory):
+        if reporting.has_default_history and not (self._file or reporting.directory):
             self._file = default_history_file(started.source)
         if self._file:
             _check_usable(self._file, is_default=not reporting.history)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     )
     from harness.report.github import report_to_github
     from harness.report.html.write import write_html_findings, write_html_report
-    from harness.report.json_output import write_json
+    from harness.report.json_output import write_comparison, write_json
     from harness.report.junit.read import read_junit
     from harness.report.junit.split import write_junit_parts
     from harness.report.junit.write import write_junit

@@ -23,7 +23,8 @@ def report_to_github(run: Run) -> None:
     """Write a run's step summary and annotations. Do nothing outside GitHub Actions."""
     if summary := os.getenv("GITHUB_STEP_SUMMARY"):
         _write_summary(run, Path(summary))
-    if os.getenv("GITHUB_ACTIONS") == "true":
+    # The lines of another commit are not the workspace's, and --json has the standard output.
+    if os.getenv("GITHUB_ACTIONS") == "true" and not (run.comparison and run.build_only):
         lines = [*_errors(run), *islice(_warnings(run), _MAX_ANNOTATIONS)]
         make_console().file.write("".join(f"{line}\n" for line in lines))
 

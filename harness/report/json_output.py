@@ -6,8 +6,12 @@ from typing import BinaryIO
 
 from msgspec import Struct, json, structs
 
+from harness.model.comparison import ComparedPair
+from harness.model.results import FORMAT, CellResult, Run
+
 # These lists are written with one item per line, down to each result or planned cell.
-_EXPANDED_KEYS = ("cells", "tests", "findings")
+_EXPANDED_KEYS = ("cells", "tests", "findings", "pairs", "kernels", "benchmarks", "binaries")
+_EXPANDED_ITEMS = (CellResult, ComparedPair)
 # JSON may hold these as they are, but a CI service or a terminal would act on them.
 _UNSAFE = re.compile(rb"#(?=#)|\x7f|\xc2[\x80-\x9f]")
 
@@ -17,6 +21,15 @@ def write_json(record: object, file: BinaryIO) -> None:
     file.writelines(_pieces(record, b"\n"))
     file.write(b"\n")
     file.flush()
+
+
+def write_comparison(run: Run, file: BinaryIO) -> None:
+    """Write the JSON of `harness compare`."""
+    found = run.comparison
+    is_complete = bool(found and found.is_complete and not run.cut_short)
+    head = {"format": FORMAT, "complete": is_complete, "errors": run.errors}
+    regressions = found.regression_count if found else 0
+    write_json({**head, "regressions": regressions, "pairs": found.pairs if found else ()}, file)
 
 
 def _pieces(record: object, newline: bytes) -> Iterator[bytes]:
@@ -30,7 +43,8 @@ def _pieces(record: object, newline: bytes) -> Iterator[bytes]:
             continue
         for index, item in enumerate(value):
             yield (b"," if index else b"[") + inner + b"  "
-            yield from _pieces(item, inner + b"  ") if hasattr(item, "tests") else [_line(item)]
+            is_expanded = isinstance(item, _EXPANDED_ITEMS)
+            yield from _pieces(item, inner + b"  ") if is_expanded else [_line(item)]
         yield inner + b"]"
     yield newline + b"}"
 

@@ -10,20 +10,32 @@ from typing import TypeVar
 
 from harness.model import results as model
 from harness.model.changes import RunChanges
+from harness.model.comparison import Comparison
 from harness.model.results import CellResult, CellStatus, Run, counted, first_few, tally
 from harness.report.analysis.change_groups import ChangeGroup, cells_of, group_changes
+from harness.report.analysis.comparison import (
+    ComparisonTable,
+    describe_comparison,
+    pair_tables,
+    pair_title,
+)
 from harness.report.analysis.coverage import describe_coverage
 from harness.report.analysis.debug_command import debug_command
 from harness.report.analysis.evidence import describe_unbuilt, failure_excerpt, reproduce_command
 from harness.report.analysis.failure_groups import FailureGroup, group_failures_by_cause
-from harness.report.analysis.headline import grid_by_standard, run_headline
-from harness.report.text import case_name, one_line
+from harness.report.analysis.headline import (
+    cells_meant_to_be_tested,
+    grid_by_standard,
+    run_headline,
+)
+from harness.report.text import case_name, one_line, printable
 
 _T = TypeVar("_T")
 _MAX_ROWS = 250
 _MAX_GROUPS = 50
 _MAX_ITEMS = 20
 _MAX_TEXT = 500
+_MAX_DIFFS, _MAX_DIFF = 5, 4000
 _TRUNCATED = "\n\nThe rest does not fit here. See the run's `index.html` for the full report.\n"
 _STATUS_ICONS = {**dict.fromkeys(model.RED, "❌"), CellStatus.PASSED: "✅", CellStatus.EXCLUDED: ""}
 _TONE_ICONS = {"red": "❌", "amber": "⚠️", "green": "✅"}
@@ -47,6 +59,8 @@ def _blocks(run: Run) -> Iterator[str]:
     if headline.caveats:
         yield f"<p>{_escaped(' '.join(headline.caveats))}</p>"
     yield _totals(run)
+    if run.comparison:
+        yield from _comparison(run.comparison)
     if run.coverage:
         yield f"<p><b>Coverage:</b> {_escaped(describe_coverage(run))}</p>"
         yield from _list("Missing from the coverage", run.coverage.gaps, _code)
@@ -61,7 +75,7 @@ def _blocks(run: Run) -> Iterator[str]:
         yield from _failure_group(group, cells, run)
     if more := found[_MAX_GROUPS:]:
         yield f"And {counted(len(more), 'more cause')}, in the run's `index.html`."
-    yield from _list("Not tested in full", [*_reasons(run.cells)], str)
+    yield from _list("Not tested in full", [*_reasons(cells_meant_to_be_tested(run))], str)
 
 
 def _totals(run: Run) -> str:
@@ -69,6 +83,39 @@ def _totals(run: Run) -> str:
     lines = [f"{counted(len(run.cells), 'cell')}: {tally(cell.status for cell in run.cells)}"]
     lines += [f"{counted(len(verdicts), 'case')}: {tally(verdicts)}"] if verdicts else []
     return "\n".join(f"- {line.removesuffix(': ')}" for line in lines)
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    yield f"<p><b>Comparison:</b> {describe_comparison(comparison)}</p>"
+    # The summary may be cut short, so the pairs that need attention come first.
+    for pair in sorted(comparison.pairs, key=lambda each: not (each.regressions or each.errors)):
+        yield f"<h3>{_code(pair_title(pair))}</h3>"
+        if pair.skipped:
+            yield f"<p>Skipped, because {_code(pair.skipped)}</p>"
+        yield from _list("Errors", pair.errors, _code)
+        yield from _list("Notes", pair.notes, _code)
+        for table in pair_tables(pair):
+            yield from _comparison_table(table)
+
+
+def _comparison_table(table: ComparisonTable) -> Iterator[str]:
+    yield f"<p><b>{table.title.capitalize()}:</b> {_escaped(table.summary)}</p>"
+    lines = [
+        "<tr>" + "".join(f"<th>{h}</th>" for h in ("name", "result", *table.headings)) + "</tr>"
+    ]
+    for row in table.rows[:_MAX_GROUPS]:
+        name = "<br>".join(map(_code, (row.name, *row.remarks)))
+        word = f"{_TONE_ICONS.get(row.tone, '')} {row.word}".strip()
+        columns = name, word, *(_escaped(one_line(value)) for value in row.values)
+        lines.append("<tr>" + "".join(f"<td>{each}</td>" for each in columns) + "</tr>")
+    if table.rows:
+        yield "\n".join(["<table>", *lines, "</table>"])
+    if more := table.rows[_MAX_GROUPS:]:
+        yield f"And {len(more)} more, in the run's `index.html`."
+    for row in [row for row in table.rows if row.diff][:_MAX_DIFFS]:
+        # An empty line would end the HTML block.
+        diff = _pre(model.truncate_text(printable(row.diff), _MAX_DIFF)).replace("\n", "&#10;")
+        yield f"<details><summary>{_code(row.name)}</summary>{diff}</details>"
 
 
 def _grid(cells: Sequence[CellResult]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from harness.model import events
 from harness.model import results as model
+from harness.model.comparison import Comparison
 from harness.model.coverage import CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, StageSpan
@@ -88,6 +89,7 @@ class RunState:
         self._compared: events.ComparedWithHistory | None = None
         self._triage: TriageResult | None = None
         self._coverage: RunCoverage | None = None
+        self._pairs: dict[tuple[str, str], events.PairCompared] = {}
         self._now = started.at
 
     def apply(self, event: events.Event) -> None:
@@ -137,6 +139,8 @@ class RunState:
                 self._cells[cell].coverage.append(event.measurement)
             case events.CellFinished(cell=cell):
                 self._cells[cell].finished = event
+            case events.PairCompared():
+                self._pairs[event.pair.cell_ids] = event
             case events.HostFailed():
                 self._errors.append(event.message)
             case events.RunFinished():
@@ -190,10 +194,29 @@ class RunState:
             fail_on_new=bool(compared and compared.fail_on_new),
             triage=self._triage,
             coverage=coverage,
+            comparison=self._comparison(),
             cells=cells,
         )
 
+    def _comparison(self) -> Comparison | None:
+        latest = self._pairs.values()
+        is_gate = any(each.fail_on_regression for each in latest)
+        pairs = tuple(each.pair for each in latest)
+        return Comparison(fail_on_regression=is_gate, pairs=pairs) if pairs else None
+
     def _exit_code(self, cells: Sequence[CellResult]) -> int:
+        code, comparison = self._exit_code_of_cells(cells), self._comparison()
+        if not comparison or code > model.INCOMPLETE:
+            return code
+        if comparison.fail_on_regression and comparison.regression_count:
+            return 1
+        is_open = any(pair.skipped or pair.unclear for pair in comparison.pairs)
+        is_short = not comparison.is_complete or (self._started.strict and is_open)
+        # A merged run may also have cells that were tested, whose failures keep their code.
+        was_tested = not self._started.build_only
+        return (was_tested and code) or (model.INCOMPLETE if is_short else 0)
+
+    def _exit_code_of_cells(self, cells: Sequence[CellResult]) -> int:
         if self._signal:
             return 128 + self._signal
         statuses = {cell.status for cell in cells}

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from harness.model import results as model
+from harness.model.comparison import Comparison
 from harness.model.results import CellResult, CellStatus, NoCasesReason, NotRunCause, Run, counted
+from harness.report.analysis.comparison import describe_comparison
 from harness.report.text import one_line
 from harness.results import fails_strict
 
@@ -40,12 +42,37 @@ class RunHeadline:
 
 def run_headline(run: Run) -> RunHeadline:
     """Return the headline for a run."""
+    if run.comparison and run.build_only:
+        return _comparison_headline(run, run.comparison)
     statuses = Counter(cell.status for cell in run.cells)
     red, cells = sum(statuses[status] for status in model.RED), counted(len(run.cells), "cell")
     caveats = tuple(_caveats(run, statuses))
     word, tone = _word_and_tone(run, statuses, in_part=bool(caveats))
     extent = f"{red} of {cells} red" if red else f"{statuses[CellStatus.PASSED]} of {cells} passed"
     return RunHeadline(tone=tone, word=word, extent=extent, caveats=caveats)
+
+
+def _comparison_headline(run: Run, comparison: Comparison) -> RunHeadline:
+    is_open = any(pair.skipped or pair.unclear for pair in comparison.pairs)
+    if run.signalled:
+        word, tone = "Interrupted", "amber"
+    elif comparison.regression_count:
+        word, tone = "Regressed", "red"
+    elif run.exit_code:
+        word, tone = "Incomplete", "red"
+    else:
+        word, tone = ("Compared in part", "amber") if is_open else ("Compared", "green")
+    caveats = ["Only some of the benchmarks and cases were asked for."] * run.narrowed
+    if run.shard:
+        caveats.append(f"This is shard {run.shard.number} of {run.shard.count}.")
+    extent = describe_comparison(comparison)
+    return RunHeadline(tone=tone, word=word, extent=extent, caveats=tuple(caveats))
+
+
+def cells_meant_to_be_tested(run: Run) -> list[CellResult]:
+    """Return the run's cells, without those that a comparison has built and had no need to test."""
+    is_comparison = run.comparison and run.build_only
+    return [cell for cell in run.cells if not (is_comparison and cell.status is CellStatus.BUILT)]
 
 
 def _word_and_tone(run: Run, counts: Counter[CellStatus], in_part: bool) -> tuple[str, str]:
@@ -87,6 +114,13 @@ def fail_on_new_note(run: Run) -> str | None:
 
 def why_incomplete(run: Run) -> str:
     """Say why a run without failures has the exit code for an incomplete run."""
+    if (comparison := run.comparison) and not all(pair.skipped for pair in comparison.pairs):
+        if not comparison.is_complete:
+            return "something could not be compared, as the errors say."
+        if run.build_only:
+            return (
+                "--strict requires every cell to be available, and every benchmark to be decided."
+            )
     has_results = any(cell.tests for cell in run.cells)
     if all(cell.status in model.LEFT_OUT for cell in run.cells):
         return "every cell is excluded or unavailable, so nothing was built."

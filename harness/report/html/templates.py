@@ -14,6 +14,7 @@ from jinja2.bccache import Bucket
 
 from harness.cache import layout
 from harness.cache.small_files import read_cached, write_cached
+from harness.report.analysis.comparison import pair_tables, pair_title
 from harness.report.html.grid import MARKS
 from harness.report.html.links import case_links, cell_links
 from harness.report.terminal.findings import finding_facts
@@ -44,7 +45,8 @@ def load_template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    functions = {each.__name__: each for each in (finding_facts, cell_links, case_links)}
+    helpers = finding_facts, cell_links, case_links, pair_title, pair_tables
+    functions = {each.__name__: each for each in helpers}
     environment.globals.update(functions, style=style, script=script, policy=policy, marks=MARKS)
     return environment.get_template(name)
 

@@ -11,11 +11,17 @@ from rich.text import Text
 
 from harness.model import results as model
 from harness.model.results import CellResult, CellStatus, PlannedCell, Run, counted, tally
+from harness.report.analysis.comparison import describe_comparison
 from harness.report.analysis.coverage import describe_coverage
 from harness.report.analysis.debug_command import debug_command, is_built_here
 from harness.report.analysis.evidence import describe_unbuilt, failure_evidence, reproduce_command
-from harness.report.analysis.headline import grid_by_standard, why_incomplete
+from harness.report.analysis.headline import (
+    cells_meant_to_be_tested,
+    grid_by_standard,
+    why_incomplete,
+)
 from harness.report.terminal.changes import change_summary
+from harness.report.terminal.comparison import comparison_paragraphs
 from harness.report.terminal.findings import finding_paragraphs
 from harness.report.text import case_name, error_line, one_line, printable, quoted_line, status_text
 from harness.results import HTML_REPORT, JUNIT, REDACTED
@@ -73,13 +79,13 @@ def print_run(console: Console, run: Run) -> None:
     if run.cells:
         console.print()
         console.print(_grid(run.cells), soft_wrap=False)
-    remarks = [*_reasons(run.cells), *_notes(run.cells), *map(error_line, run.errors)]
-    if run.narrowed:
+    remarks = [*_reasons(run), *_notes(run.cells), *map(error_line, run.errors)]
+    if run.narrowed and not run.comparison:
         remarks.append(Text("note: only some of the cases were asked for"))
     shown_in: dict[tuple[str, str], str] = {}
     red = [list(_explain(cell, run, shown_in)) for cell in run.cells if cell.status in model.RED]
-    paragraphs = [remarks, *red, change_summary(run), *finding_paragraphs(run), [*_totals(run)]]
-    for paragraph in filter(None, paragraphs):
+    found = [*comparison_paragraphs(run), *finding_paragraphs(run)]
+    for paragraph in filter(None, [remarks, *red, change_summary(run), *found, [*_totals(run)]]):
         console.print()
         console.print(*paragraph, sep="\n")
 
@@ -136,8 +142,9 @@ def _notes(cells: _Cells) -> Iterator[Text]:
     return _group_remarks("note", ((cell.id, note) for cell in cells for note in cell.notes))
 
 
-def _reasons(cells: Sequence[CellResult]) -> Iterator[Text]:
+def _reasons(run: Run) -> Iterator[Text]:
     """Yield why cells were not tested in full, and which cases were not run or were flaky."""
+    cells = cells_meant_to_be_tested(run)
     for status in _NOT_TESTED:
         reasons = [(cell.id, cell.reason or "") for cell in cells if cell.status is status]
         title = "built, not passed" if status is CellStatus.BUILT else status
@@ -181,6 +188,9 @@ def _totals(run: Run) -> Iterator[Text]:
     yield Text(f"{counted(len(run.cells), 'cell')} in {run.seconds:.0f} s: {statuses}", "bold")
     if verdicts:
         yield Text(f"{counted(len(verdicts), 'case')}: {tally(verdicts)}", "bold")
+    if comparison := run.comparison:
+        style = "bold red" if comparison.regression_count else "bold"
+        yield Text(f"comparison: {describe_comparison(comparison)}", style)
     if coverage := run.coverage:
         style = "bold" if coverage.complete else "yellow"
         yield Text(f"coverage: {one_line(describe_coverage(run))}", style)
@@ -197,7 +207,8 @@ def _totals(run: Run) -> Iterator[Text]:
         yield Text(f"incomplete: {why_incomplete(run)}", "bold red")
     elif run.signalled and all(cell.status is not CellStatus.INTERRUPTED for cell in run.cells):
         yield Text("interrupted: every cell finished, but the run itself did not", "bold red")
-    if not run.triage and any(cell.status in model.RED and cell.axes for cell in run.cells):
+    repeatable = (cell for cell in run.cells if cell.axes and cell.command != ())
+    if not run.triage and any(cell.status in model.RED for cell in repeatable):
         yield Text(f"find the causes: {command_line(['harness', 'triage', run.folder])}")
     # A run that was killed has only its journal.
     page = Path(run.folder, HTML_REPORT)

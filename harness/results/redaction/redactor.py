@@ -42,7 +42,7 @@ _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 # Only these fields are redacted. Ids, names and verdicts are keys, and must stay as they are.
 _FREE_TEXT = frozenset(
     {"command", "file", "flags", "message", "notes", "output", "reason", "text"}
-    | {"evidence", "reproduce", "title"}
+    | {"diff", "errors", "evidence", "reproduce", "title"}
 )
 
 

@@ -18,6 +18,7 @@ const rankedFaults = memo(() => {
 
 async function failuresView() {
   const faults = rankedFaults();
+  if (comparison && !faults.length) return [];
   const title = faults.length
     ? `${counted(faults.length, "cause")} of failure`
     : "No failure was recorded";

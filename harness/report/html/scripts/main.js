@@ -1,7 +1,9 @@
 // Draws the view that the URL's hash names, and handles the keyboard.
 
+const comparison = document.getElementById("comparison");
+const firstTab = comparison ? "Comparison" : "Failures";
 const VIEWS = new Map([
-  ["failures", { draw: failuresView, tab: "Failures", count: run.faults.length, hasGrid: true }],
+  ["failures", { draw: failuresView, tab: firstTab, count: run.faults.length, hasGrid: true }],
   ["changes", { draw: changesView, tab: run.changes && "Changes" }],
   ["diagnostics", { draw: diagnosticsView, tab: "Diagnostics", count: run.diagnostics }],
   ["cases", { draw: casesView, tab: "Cases" }],
@@ -40,7 +42,7 @@ async function draw(settle) {
   view.replaceChildren(content);
   if (focused) (document.getElementById(focused.id) ?? view).focus({ preventScroll: true });
   grid.hidden = !chosen.hasGrid;
-  if (findings) findings.hidden = name !== "failures";
+  for (const each of [findings, comparison]) if (each) each.hidden = name !== "failures";
   for (const tab of tabs) tab.ariaCurrent = tab.hash === hashOf({ view: name }) || null;
   for (const tile of tiles) tile.ariaCurrent = tile.hash === location.hash || null;
   await settle?.();

@@ -1,0 +1,44 @@
+"""Reads what a side has built, and compares two such readings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from harness.compare.binaries import SideBinaries, compare_binaries, read_side_binaries
+from harness.compare.compile_times import TimedObject, compare_compile_times, read_compile_times
+from harness.compare.side import BuiltSide
+from harness.model.comparison import ComparedPair
+
+
+@dataclass(frozen=True, kw_only=True)
+class SideReading:
+    """All that a comparison needs of one side, apart from running its benchmarks."""
+
+    side: BuiltSide
+    binaries: SideBinaries
+    compile_times: dict[str, TimedObject]
+
+
+def read_side(side: BuiltSide, compiled: Mapping[str, float], since: float) -> SideReading:
+    """Read a side's products. The other arguments are those of `read_compile_times`."""
+    return SideReading(
+        side=side,
+        binaries=read_side_binaries(side),
+        compile_times=read_compile_times(side, compiled, since),
+        # KERNELS: read them here.
+    )
+
+
+def compare_readings(pair: ComparedPair, old: SideReading, new: SideReading) -> ComparedPair:
+    """Return the pair with the differences of its kernels, binaries and compile times."""
+    # KERNELS: compare them here, and add the result to `parts`.
+    parts = old.binaries, new.binaries
+    return structs.replace(
+        pair,
+        binaries=tuple(compare_binaries(old.binaries.files, new.binaries.files)),
+        binaries_compared=len({*old.binaries.files, *new.binaries.files}),
+        compile_times=tuple(compare_compile_times(old.compile_times, new.compile_times)),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        errors=(*pair.errors, *(error for part in parts for error in part.errors)),
+    )
