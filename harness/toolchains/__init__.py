@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         installed_prefixes,
         newest_packages,
         offered_version,
+        offered_versions,
     )
     from harness.toolchains.install.downloads import CachedDownload
     from harness.toolchains.install.lockfile import (

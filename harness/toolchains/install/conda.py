@@ -85,19 +85,37 @@ def installed_prefixes() -> list[Path]:
 
 
 def offered_version(conda_env: CondaEnv, stop: Event | None = None) -> str | None:
-    """Return the version that an install would give, or None if the channel has none.
+    """Return the version that an install would give, or None if the channel has none."""
 
-    The answer is cached for a day, so that planning seldom waits for the network.
-    """
-    memo = layout.offer([_channel(), CONDA_SUBDIR, conda_env.specs])
+    def solved() -> str:
+        versions = {each["name"]: each["version"] for each in _solve(conda_env, stop)}
+        return versions.get(pins.package_name(conda_env.specs[0]), "")
+
+    return _remembered(conda_env.specs, solved) or None
+
+
+def offered_versions(package: str, stop: Event | None = None) -> list[str]:
+    """List the channel's versions of a package, in no order. Raise HostError if it is silent."""
+
+    def listed() -> str:
+        conda_env = CondaEnv(name=package, specs=(package,))
+        answer = _run_installer(conda_env, {"versions_for": CONDA_SUBDIR}, stop)
+        if "versions" not in answer:
+            raise HostError(_failure(f"look up {package}", answer["error"]))
+        return answer["versions"]
+
+    return _remembered(f"versions of {package}", listed).split()
+
+
+def _remembered(question: object, ask: Callable[[], str]) -> str:
+    """Return the channel's answer, which is cached for a day so that planning seldom waits."""
+    memo = layout.offer([_channel(), CONDA_SUBDIR, question])
     with suppress(OSError):
         is_fresh = time.time() - memo.stat().st_mtime < _OFFER_SECONDS
         if is_fresh and (kept := read_cached(memo)) is not None:
-            return kept.decode() or None
-    versions = {each["name"]: each["version"] for each in _solve(conda_env, stop)}
-    version = versions.get(pins.package_name(conda_env.specs[0]))
-    write_cached(memo, (version or "").encode())
-    return version
+            return kept.decode()
+    write_cached(memo, (answer := ask()).encode())
+    return answer
 
 
 def newest_packages(conda_env: CondaEnv) -> tuple[PinnedPackage, ...]:

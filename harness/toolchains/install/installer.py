@@ -115,13 +115,26 @@ def http_client(request: dict[str, Any]) -> rattler.Client:
     return rattler.Client.default_client(_RETRIES)
 
 
+def index_of(request: dict[str, Any]) -> rattler.Gateway:
+    """Return the reader of the channel's index."""
+    return rattler.Gateway(cache_dir=Path(request["index_cache"]), client=http_client(request))
+
+
+async def list_versions(request: dict[str, Any]) -> None:
+    """Print every version that the channel has of the requested package."""
+    gateway, started = index_of(request), time.monotonic()
+    asked = [request["channel"]], [request["versions_for"]], request["specs"]
+    query = again_if_cut_off(lambda: gateway.query(*asked, recursive=False))
+    found = await unless_stalled(query, lambda: time.monotonic() - started, request["patience"])
+    say("versions", " ".join({str(record.version) for records in found for record in records}))
+
+
 async def resolve(request: dict[str, Any]) -> list[RepoDataRecord]:
     """Solve the requested specs for this host, and return the packages to install."""
     # The driver must not limit the toolkit: a cell can be built where it cannot be run.
     detected = rattler.VirtualPackage.detect()
     host = [each for each in detected if each.into_generic().name.normalized != "__cuda"]
-    gateway = rattler.Gateway(cache_dir=Path(request["index_cache"]), client=http_client(request))
-    started = time.monotonic()
+    gateway, started = index_of(request), time.monotonic()
     channels, specs = [request["channel"]], request["specs"]
     solving = again_if_cut_off(
         lambda: solve(channels, specs, gateway=gateway, virtual_packages=host)
@@ -206,7 +219,8 @@ def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_bytes())
     status = 1
     try:
-        asyncio.run(fill(request) if "prefix" in request else offer(request))
+        query = list_versions if "versions_for" in request else offer
+        asyncio.run(fill(request) if "prefix" in request else query(request))
         status = 0
     except SolverError as error:
         say("unsolvable", error)
