@@ -1,6 +1,5 @@
 """Keeps the files that a step's `artifacts` globs match in the run directory."""
 
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 from harness.model.results import first_few
 from harness.model.steps import ProjectStep
 from harness.pipeline.cell_run import CellRun
-from harness.results import packs_a_secret
+from harness.results import why_unsafe_to_keep
 from harness.system.files import digest, real
 
 _MOST_BYTES = 2**28
@@ -28,10 +27,10 @@ def keep_artifacts(run: CellRun, step: ProjectStep, build: Path) -> None:
             left_out.append(name)
             continue
         content = (build / name).read_bytes()
-        if packs_a_secret(io.BytesIO(content), redactor):
+        if reason := why_unsafe_to_keep(content, redactor):
             run.note(
-                f"the step {step.name} does not keep {name}, since a secret is packed in it. "
-                "Pack it without the secret, or name the files themselves under `artifacts`."
+                f"the step {step.name} does not keep {name}, since {reason}. Name the files "
+                "themselves under `artifacts`, or pack them as a tar or zip file with no secret."
             )
             continue
         room -= size

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from harness.results.history.store import HISTORY_READ_ERRORS, MAX_HISTORY_RUNS, HistoryStore
     from harness.results.journal import JournalWriter, append_event, read_events, read_run
     from harness.results.pruning import old_runs, remove_run
-    from harness.results.redaction.packed_files import packs_a_secret
+    from harness.results.redaction.packed_files import why_unsafe_to_keep
     from harness.results.redaction.redactor import REDACTED, SecretRedactor, is_secret
     from harness.results.run_dir import (
         COBERTURA,
