@@ -167,7 +167,7 @@ class _CommitBisector:
         cases = tuple(dict.fromkeys([*failure.cases, *own]))
         experiment = failure.experiment(failure.example, commit=commit, cases=cases)
         whole = replace(experiment, all_cases=True, timeout=0)
-        return self._triage.runner.observe(whole if all_cases else experiment)
+        return self._triage.observe(failure, whole if all_cases else experiment)
 
     def _judge(self, commit: str, seen: ExperimentResult) -> BisectVerdict:
         """Return a commit's verdict. A commit that does not have the case yet counts as good."""
