@@ -46,12 +46,18 @@ class TriageFinding(Struct, frozen=True, kw_only=True):
     """This is `when` in words, or several conditions if no single one is exact."""
     file: str | None
     line: int | None
+    kernel: str | None = None
+    """This is the GPU kernel that has the fault, or that ptxas gets wrong."""
     last_good: str | None
     first_bad: str | None
     bisected: BisectedVersions | None
     untried: tuple[str, ...] = ()
     """These versions lie between the closest pair, and their result is not known."""
     first_bad_commit: str | None
+    repeats: int | None = None
+    """An intermittent failure counted as gone only after this many passes in a row."""
+    confidence: float | None = None
+    """This is the chance that so many runs show the failure in a build that has it."""
     evidence: tuple[str, ...]
     reproduce: str | None
     reduced: str | None

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise, product
 
 from harness.matrix import vary_cell
-from harness.model.findings import BisectedVersions, FindingKind
+from harness.model.findings import BisectedVersions
 from harness.model.matrix import LEADING_AXES, Cell, Value
 from harness.model.versions import release
+from harness.triage.bisect.releases import CUDA, series_of
 from harness.triage.bisect.search import BAD, GOOD, BisectVerdict
 from harness.triage.failure import OriginalRunFacts, TriageContext, TriagedFailure, value_on
 
@@ -59,7 +60,7 @@ def when_of(facts: OriginalRunFacts, failure: TriagedFailure) -> tuple[AxisCondi
     An inexact condition holds for some good cells too.
     """
     red, good = points(facts, failure)
-    if failure.kind is FindingKind.FLAKY or not red:
+    if (failure.is_intermittent and not failure.passes_needed) or not red:
         return {}, True
     return (found[0], True) if (found := smallest(red, good)) else (_bounding_box(red, good), False)
 
@@ -155,6 +156,24 @@ def first_step(facts: OriginalRunFacts, failure: TriagedFailure) -> BisectedVers
         for older, newer in pairwise(seen):
             if (answers[older], answers[newer]) == (GOOD, BAD):
                 return BisectedVersions(last_good=older, first_bad=newer)
+    return None
+
+
+def first_toolkit_step(facts: OriginalRunFacts, failure: TriagedFailure) -> BisectedVersions | None:
+    """Return the first good release of CUDA in the run that is followed by a bad one."""
+    when, answers = when_of(facts, failure)[0], dict[str, BisectVerdict]()
+    rest = {axis: values for axis, values in when.items() if axis != CUDA}
+    good = [
+        *facts.good_ids(failure),
+        *(c.id for c, answer in failure.extra_cells if answer is GOOD),
+    ]
+    for id in (*good, *failure.cells) if CUDA in when else ():
+        cell = facts.results.get(id)
+        if cell and cell.toolchain and cell.toolchain.cuda and holds(rest, cell.axes):
+            answers[series_of(cell.toolchain.cuda)] = BAD if id in failure.cells else GOOD
+    for older, newer in pairwise(sorted(answers, key=release)):
+        if (answers[older], answers[newer]) == (GOOD, BAD):
+            return BisectedVersions(last_good=CUDA + older, first_bad=CUDA + newer)
     return None
 
 

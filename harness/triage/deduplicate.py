@@ -27,7 +27,8 @@ def have_one_cause(one: TriagedFailure, other: TriagedFailure) -> bool:
     if one.cause and other.cause:
         return one.cause == other.cause
     are_classified = one.kind not in _UNCLASSIFIED and other.kind not in _UNCLASSIFIED
-    if _differ(one.file, other.file) or (are_classified and one.kind is not other.kind):
+    is_elsewhere = _differ(one.file, other.file) or _differ(one.kernel, other.kernel)
+    if is_elsewhere or (are_classified and one.kind is not other.kind):
         return False
     if one.commit and other.commit and same_cells:
         return True

@@ -1,6 +1,6 @@
 """A failure under triage, and the context through which every step of triage works on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,9 +11,16 @@ from harness.model.results import CaseResult, CellResult, Run
 from harness.toolchains import PlanningHost
 from harness.triage.bisect.search import BAD, GOOD, OTHER, UNKNOWN, BisectVerdict
 from harness.triage.experiments.compile_command import CompileCommand
-from harness.triage.experiments.experiment import CaseId, Experiment, ExperimentResult, ObjectSwap
+from harness.triage.experiments.experiment import (
+    CaseId,
+    Experiment,
+    ExperimentResult,
+    ObjectSwap,
+    case_of,
+)
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.experiments.original_run import OriginalRun
+from harness.triage.experiments.repeats import FIRST_BATCH, rounds_of
 from harness.triage.experiments.runner import ExperimentRunner
 from harness.triage.matchers import FailureMatcher, ProjectFileIndex
 
@@ -41,13 +48,23 @@ class TriagedFailure:
     repeats: int = 1
     """Its cases can run this often in a few seconds, to check that a pass is not chance."""
     reproduced_in: Cell | None = None
-    """This is a cell in which triage has reproduced the failure on this host."""
+    """This is a cell in which the failure has occurred on this host."""
+    is_intermittent: bool = False
+    """If true, it comes and goes with nothing changed, so one pass shows nothing."""
+    passes_needed: int | None = None
+    """An intermittent failure counts as gone after so many passes in a row, if that is known."""
     step: BuildStepResult | None = None
     """For a build failure, this is the step that fails in the example cell."""
     extra_cells: list[tuple[Cell, BisectVerdict]] = field(default_factory=list)
     """Triage tried these cells, which the run did not include."""
     good_versions: list[Cell] = field(default_factory=list)
     """These cells passed when other compiler versions were tried."""
+    good_toolkits: list[str] | None = None
+    """These releases of CUDA pass. It is None until they have been searched."""
+    device_is_clean: bool = False
+    """If true, all four tools of compute-sanitizer ran the cases, and found nothing."""
+    is_in_ptxas: bool = False
+    """If true, ptxas stops at the source, or another ptxas or level changes the case's result."""
     isolation: ObjectSwap | None = None
     """This swap keeps only those of the example cell's objects that make it fail."""
     fails_unoptimised: bool = False
@@ -59,6 +76,7 @@ class TriagedFailure:
     """This describes the cause, where the failure's own message does not."""
     file: str | None = None
     line: int | None = None
+    kernel: str | None = None
     bisected: BisectedVersions | None = None
     untried: list[str] | None = None
     """A bisection left these compiler versions undecided. It is None if there was no bisection."""
@@ -84,9 +102,19 @@ class TriagedFailure:
         return sorted({result.binary for result in self.results})
 
     @property
+    def own_cases(self) -> tuple[CaseId, ...]:
+        """Return the cases of its experiments, without those that only other failures need."""
+        whole = [case for case in self.cases if case[0] in self.binaries and case[1] is None]
+        return tuple(dict.fromkeys([*map(case_of, self.results), *whole]))
+
+    @property
     def reproduces(self) -> bool:
-        """Return whether the failure occurs reliably, without which experiments mean nothing."""
-        return bool(self.reproduced_in) and self.kind is not FindingKind.FLAKY
+        """Return whether an experiment can tell if the failure is there."""
+        return bool(self.reproduced_in and (self.passes_needed or not self.is_intermittent))
+
+    def mark_flaky(self, cell: Cell) -> None:
+        """Record that the failure comes and goes in this cell."""
+        self.kind, self.is_intermittent, self.reproduced_in = FindingKind.FLAKY, True, cell
 
     def judge(self, seen: ExperimentResult) -> BisectVerdict:
         """Return whether an experiment's result shows this failure."""
@@ -110,7 +138,11 @@ class OriginalRunFacts:
     files: ProjectFileIndex
 
     def good_ids(self, failure: TriagedFailure) -> list[str]:
-        """Return the ids of the run's cells that are known not to have the failure."""
+        """Return the ids of the run's cells that the run shows not to have the failure."""
+        return [] if failure.is_intermittent else self.green_ids(failure)
+
+    def green_ids(self, failure: TriagedFailure) -> list[str]:
+        """Return the ids of the run's cells in which the failure did not occur, if by luck."""
         others = (id for id, cell in self.results.items() if cell.axes and id not in failure.cells)
         return [id for id in others if failure.judge(self.seen[id]) is GOOD]
 
@@ -138,7 +170,45 @@ class TriageContext(OriginalRunFacts):
 
     def ask(self, failure: TriagedFailure, cell: Cell, **more: Any) -> BisectVerdict:
         """Run the failure's experiment in a cell, and return whether the failure occurs."""
-        return failure.judge(self.runner.observe(failure.experiment(cell, **more)))
+        return failure.judge(self.observe(failure, failure.experiment(cell, **more)))
+
+    def observe(self, failure: TriagedFailure, experiment: Experiment) -> ExperimentResult:
+        """Return an experiment's result, and repeat its cases if the failure is intermittent.
+
+        The result is then that of a round which shows the failure or a report, if any does.
+        """
+        if not failure.passes_needed or experiment.all_cases:
+            return self._confirmed(failure, experiment, self.runner.observe(experiment))
+        for batch in self.batches(experiment, failure.passes_needed):
+            worst = min(batch, key=lambda seen: _WORST_FIRST.index(failure.judge(seen)))
+            if failure.judge(worst) is not GOOD or worst.reports:
+                break
+        return worst
+
+    def _confirmed(
+        self, failure: TriagedFailure, experiment: Experiment, seen: ExperimentResult
+    ) -> ExperimentResult:
+        """Repeat the pass of another commit or version, and return a failed round if there is one.
+
+        A case that fails four times in five may have failed in every rerun, and so seem reliable.
+        """
+        is_new = experiment.commit or experiment.cell.id not in self.results
+        is_varied = experiment.mix or experiment.instrumented or experiment.all_cases
+        if is_new and not is_varied and failure.repeats > 2 and failure.judge(seen) is GOOD:
+            rounds = rounds_of(self.runner.observe(replace(experiment, rounds=failure.repeats)))
+            failed = [each for each in rounds if failure.judge(each) is BAD]
+            # A case that passes only in the first round has tripped over its own files.
+            if failed and failed != rounds[1:]:
+                return failed[0]
+        return seen
+
+    def batches(self, experiment: Experiment, rounds: int) -> Iterator[list[ExperimentResult]]:
+        """Yield the results of so many rounds of an experiment, in batches of growing size."""
+        size, take = FIRST_BATCH, 0
+        while rounds > 0:
+            batch = replace(experiment, rounds=max(2, min(size, rounds)), take=take)
+            yield (results := rounds_of(self.runner.observe(batch)))
+            size, take, rounds = 2 * size, take + 1, rounds - len(results)
 
     def ever_fails(self, failure: TriagedFailure, cell: Cell, takes: range, **more: Any) -> bool:
         """Return whether the failure occurs in any of these numbered repetitions."""
@@ -172,11 +242,16 @@ class TriageContext(OriginalRunFacts):
         """Return the cells that do not have the failure, with those most like `cell` first."""
         good = [self.cells[id] for id in self.good_ids(failure) if id in self.cells]
         good += [other for other, answer in failure.extra_cells if answer is GOOD]
+        return iter(nearest_first(good, cell))
 
-        def distance(other: Cell) -> tuple[int, bool]:
-            return len(differences(cell, other)), other.compiler.family != cell.compiler.family
 
-        return iter(sorted(good, key=distance))
+def nearest_first(cells: Iterable[Cell], cell: Cell) -> list[Cell]:
+    """Sort the cells, with those most like `cell` first."""
+
+    def distance(other: Cell) -> tuple[int, bool]:
+        return len(differences(cell, other)), other.compiler.family != cell.compiler.family
+
+    return sorted(cells, key=distance)
 
 
 def value_on(axes: Mapping[str, Value], axis: str) -> Value | None:

@@ -4,11 +4,19 @@ from harness.model.findings import BisectedVersions, FindingKind, TriageFinding
 from harness.model.versions import release
 from harness.report import failure_title, reproduce_command
 from harness.triage import condition
+from harness.triage.bisect.releases import known_cuda_between
 from harness.triage.deduplicate import have_one_cause, merge_duplicates
 from harness.triage.experiments.experiment import case_of
+from harness.triage.experiments.repeats import CONFIDENCE
 from harness.triage.failure import OriginalRunFacts, TriagedFailure
 
 _STAGES = ("configure", "build", "test")
+_OUTRANK_A_COMMIT = (
+    FindingKind.COMPILER_CRASH,
+    FindingKind.WRONG_CODE,
+    FindingKind.UNDEFINED_BEHAVIOUR,
+    FindingKind.FLAKY,
+)
 
 
 def findings_of(
@@ -21,7 +29,7 @@ def findings_of(
 
 def _finding(facts: OriginalRunFacts, failure: TriagedFailure) -> TriageFinding:
     when, is_exact = condition.when_of(facts, failure)
-    step = condition.first_step(facts, failure)
+    step, untried = _run_step(facts, failure)
     words = [condition.in_words(facts, each) for each in condition.alternatives(facts, failure)]
     inexact = "No single condition on the axes separates the failing cells from all passing cells."
     kind = _kind(facts, failure)
@@ -36,11 +44,14 @@ def _finding(facts: OriginalRunFacts, failure: TriagedFailure) -> TriageFinding:
         condition="; or ".join(words) or None,
         file=failure.file,
         line=failure.line,
+        kernel=failure.kernel,
         last_good=step.last_good if step else None,
         first_bad=step.first_bad if step else None,
         bisected=failure.bisected,
-        untried=tuple(_majors_within(facts, step) if failure.untried is None else failure.untried),
+        untried=tuple(untried if failure.untried is None else failure.untried),
         first_bad_commit=failure.commit,
+        repeats=failure.passes_needed,
+        confidence=CONFIDENCE if failure.passes_needed else None,
         evidence=(*failure.evidence, *[inexact] * (not is_exact)),
         reproduce=_reproduction(facts, failure),
         reduced=failure.reduced,
@@ -61,25 +72,28 @@ def _title(failure: TriagedFailure, kind: FindingKind) -> str:
     return failure.explanation or failure.title
 
 
-def _majors_within(facts: OriginalRunFacts, step: BisectedVersions | None) -> list[str]:
-    """Name the major versions that lie between two of the run's compilers."""
-    if not step:
-        return []
+def _run_step(
+    facts: OriginalRunFacts, failure: TriagedFailure
+) -> tuple[BisectedVersions | None, list[str]]:
+    """Return the run's own first step from good to bad, and the versions that lie within it."""
+    if step := condition.first_toolkit_step(facts, failure):
+        return step, known_cuda_between(step.last_good, step.first_bad)
+    if not (step := condition.first_step(facts, failure)):
+        return None, []
     toolchains = {c.axes.get("compiler"): c.toolchain for c in facts.run.cells if c.toolchain}
     good, bad = toolchains[step.last_good], toolchains[step.first_bad]
     majors = range(release(good.version)[0] + 1, release(bad.version)[0])
-    return [f"{bad.compiler}{major}" for major in majors]
+    return step, [f"{bad.compiler}{major}" for major in majors]
 
 
 def _kind(facts: OriginalRunFacts, failure: TriagedFailure) -> FindingKind:
     """Decide whether the finding is a source change, or keeps the kind that experiments gave it.
 
     A commit that breaks every cell is itself the cause. A commit that breaks only some cells has
-    merely exposed the cause. A compiler crash is never the fault of the source.
+    merely exposed the cause, as has one that leads to a fault which an experiment has shown.
     """
     is_unexplained = failure.kind in (None, FindingKind.UNKNOWN) or not facts.good_ids(failure)
-    is_crash = failure.kind is FindingKind.COMPILER_CRASH
-    if failure.is_source_change and is_unexplained and not is_crash:
+    if failure.is_source_change and is_unexplained and failure.kind not in _OUTRANK_A_COMMIT:
         return FindingKind.SOURCE_CHANGE
     return failure.kind or FindingKind.UNKNOWN
 

@@ -48,19 +48,28 @@ def reproduce_failure(triage: TriageContext, failure: TriagedFailure) -> None:
         failure.kind = FindingKind.UNKNOWN
         why = "it has no case to run" if cells else "none of its cells is in the matrix now"
         return triage.note(failure, f"The failure was not rerun, because {why}.")
-    if failure.results and all(result.verdict is Verdict.FLAKY for result in failure.results):
-        failure.kind = FindingKind.FLAKY
-        return triage.note(failure, "The case failed and then passed within the run.")
     # A plain CPU cell is the quickest, and allows the most kinds of experiment.
     cells.sort(key=lambda cell: (cell.backend_kind != "cpu", cell.value("sanitizer") != "none"))
+    if failure.results and all(result.verdict is Verdict.FLAKY for result in failure.results):
+        failure.mark_flaky(cells[0])
+        return triage.note(failure, "The case failed and then passed within the run.")
     tried: _Tried = []
     for cell in cells[:_CELLS_TRIED]:
         seen = _first_try(triage, failure, cell)
+        if _is_flaky_in(seen, failure):
+            failure.mark_flaky(cell)
+            return triage.note(failure, f"Run again, the case both fails and passes in {cell.id}.")
         if failure.judge(seen) is BAD and all(failure.judge(s) is not GOOD for _, s in tried):
             failure.reproduced_in = cell
             return _confirm(triage, failure, seen)
         tried.append((cell, seen))
     return _explain_not_reproduced(triage, failure, tried)
+
+
+def _is_flaky_in(seen: ExperimentResult, failure: TriagedFailure) -> bool:
+    """Return whether one of the failure's cases failed, and passed when that was rechecked."""
+    results = (seen.result(case_of(result)) for result in failure.results)
+    return any(each and each.forbidden for each in results)
 
 
 def _first_try(triage: TriageContext, failure: TriagedFailure, cell: Cell) -> ExperimentResult:
@@ -102,8 +111,9 @@ def _rule_out_chance(triage: TriageContext, failure: TriagedFailure) -> str:
     seconds = sum(result.seconds for result in triage.seen[cell.id].results if result.is_red)
     times = max(_FEWEST_RERUNS, min(_MOST_RERUNS, int(_SECONDS_OF_RERUNS / (1 + seconds))))
     for take in range(1, times):
-        if (answer := triage.ask(failure, cell, take=take)) is GOOD:
-            failure.kind = FindingKind.FLAKY
+        seen = triage.runner.observe(failure.experiment(cell, take=take))
+        if (answer := failure.judge(seen)) is GOOD or _is_flaky_in(seen, failure):
+            failure.mark_flaky(cell)
             return f"In {cell.id} the case failed {counted(take, 'time')}, and then passed."
         if answer is not BAD:
             times = take
@@ -111,7 +121,7 @@ def _rule_out_chance(triage: TriageContext, failure: TriagedFailure) -> str:
     failure.repeats = max(1, times // 2)
     good = next(triage.neighbours(failure, cell), None)
     if good and triage.ever_fails(failure, good, range(failure.repeats)):
-        failure.kind = FindingKind.FLAKY
+        failure.mark_flaky(cell)
         return f"The case passed in {good.id} during the run, and fails there now."
     return f"The case failed in {times} of {times} reruns in {cell.id}."
 
@@ -144,6 +154,6 @@ def _explain_not_reproduced(triage: TriageContext, failure: TriagedFailure, trie
     elif cell.id not in triage.original.built_here and not triage.ever_fails(failure, cell, takes):
         why = "the run was made on another machine, or its work directory is gone"
     else:
-        failure.kind = FindingKind.FLAKY
+        failure.mark_flaky(cell)
         return triage.note(failure, f"{cell.id} passes when it is run again, with nothing changed.")
     return triage.note(failure, f"{cell.id} passes when it is run again, but {why}.")

@@ -14,17 +14,24 @@ from harness.model.results import counted
 from harness.triage.bisect.commits import bisect_commits, last_green
 from harness.triage.bisect.objects import bisect_objects
 from harness.triage.bisect.passes import bisect_passes
+from harness.triage.bisect.releases import CUDA
+from harness.triage.bisect.toolkits import bisect_toolkits
 from harness.triage.bisect.versions import CompilerVersions, bisect_versions
 from harness.triage.classify.builds import classify_build_failure
 from harness.triage.classify.cases import classify_case_failure
-from harness.triage.condition import run_extra_cells
+from harness.triage.classify.device_builds import examine_device_build
+from harness.triage.classify.device_checks import check_device_code
+from harness.triage.condition import points, run_extra_cells
 from harness.triage.deduplicate import fail_in_same_file, have_one_cause, merge_duplicates
 from harness.triage.failure import TriageContext, TriagedFailure
+from harness.triage.intermittent import measure_failure_rate
 from harness.triage.reduce.driver import reduce_sources
 from harness.triage.reproduce import reproduce_failure, share_cases
 
 _Step = Callable[[TriageContext, TriagedFailure], None]
+_Test = Callable[[TriagedFailure], bool]
 
+_STOPS_A_COMPILER = (FindingKind.COMPILER_CRASH, FindingKind.REJECTED_SOURCE)
 _MAY_BE_THE_OPTIMISER = (FindingKind.COMPILER_CRASH, FindingKind.WRONG_CODE, None)
 
 
@@ -43,16 +50,24 @@ class TriageSteps:
 
     def run(self, triage: TriageContext) -> None:
         """Apply every step to the failures. Raise RunStopped if triage has to stop first."""
-
-        def apply(step: _Step, wanted: Callable[[TriagedFailure], bool] = lambda _: True) -> None:
-            """Apply one step, in parallel, to each failure that reproduces and is `wanted`."""
-            failures = [each for each in self.failures if each.reproduces and wanted(each)]
-            triage.runner.each(partial(step, triage), failures)
-
         triage.runner.cache.say(f"{counted(len(self.failures), 'failure')} to look into")
         share_cases(triage, self.failures)
         triage.runner.each(partial(reproduce_failure, triage), self.failures)
-        apply(self._bisect_commits, lambda failure: not triage.good_ids(failure))
+        self._apply(triage, _check_devices, _ran_on_a_gpu)
+        self._explain(triage, lambda failure: not failure.is_intermittent)
+        # Each step takes many times as long for these, so they must not hold up the others.
+        self._apply(triage, measure_failure_rate, _is_intermittent_case)
+        self._explain(triage, lambda failure: failure.is_intermittent)
+        if self.reduce_by:
+            reduce_sources(triage, self.failures, self.reduce_by)
+
+    def _explain(self, triage: TriageContext, chosen: _Test) -> None:
+        """Search for the causes of the chosen failures, as far as they reproduce."""
+
+        def apply(step: _Step, wanted: _Test = lambda _: True) -> None:
+            self._apply(triage, step, lambda f: chosen(f) and f.reproduces and wanted(f))
+
+        apply(self._bisect_commits, lambda failure: not _has_good_cell(triage, failure))
         apply(bisect_objects, _is_unexplained)
         self.failures = merge_duplicates(triage, self.failures, fail_in_same_file)
         apply(classify_build_failure, lambda failure: bool(failure.step))
@@ -60,10 +75,14 @@ class TriageSteps:
         apply(self._bisect_commits, lambda failure: not failure.commits_searched)
         self.failures = merge_duplicates(triage, self.failures, have_one_cause)
         apply(run_extra_cells)
+        apply(bisect_toolkits, _may_be_the_toolkit)
+        apply(examine_device_build, lambda f: bool(f.step) and f.kind in _STOPS_A_COMPILER)
         apply(partial(bisect_versions, given=self.compilers), _is_of_built_code)
-        apply(bisect_passes, lambda f: _is_of_built_code(f) and f.kind in _MAY_BE_THE_OPTIMISER)
-        if self.reduce_by:
-            reduce_sources(triage, self.failures, self.reduce_by)
+        apply(bisect_passes, _may_be_the_optimiser)
+
+    def _apply(self, triage: TriageContext, step: _Step, wanted: _Test) -> None:
+        """Apply one step, in parallel, to each failure that is `wanted`."""
+        triage.runner.each(partial(step, triage), [*filter(wanted, self.failures)])
 
     def _bisect_commits(self, triage: TriageContext, failure: TriagedFailure) -> None:
         failure.commits_searched = True
@@ -71,10 +90,49 @@ class TriageSteps:
             bisect_commits(triage, failure, good)
 
 
-def _is_unexplained(failure: TriagedFailure) -> bool:
-    """Return whether this is a test failure that nothing has explained yet."""
+def _check_devices(triage: TriageContext, failure: TriagedFailure) -> None:
+    failure.device_is_clean = check_device_code(triage, failure)
+
+
+def _has_good_cell(triage: TriageContext, failure: TriagedFailure) -> bool:
+    return bool(points(triage, failure)[1])
+
+
+def _is_cuda(failure: TriagedFailure) -> bool:
+    return bool(failure.reproduced_in) and failure.example.backend_kind == CUDA
+
+
+def _is_open_case(failure: TriagedFailure) -> bool:
+    """Return whether this is a test failure for which no experiment has shown a cause yet."""
     is_of_a_test = failure.stage == "test" and _is_of_built_code(failure)
-    return is_of_a_test and not (failure.kind or failure.is_source_change)
+    return is_of_a_test and failure.kind in (None, FindingKind.FLAKY)
+
+
+def _ran_on_a_gpu(failure: TriagedFailure) -> bool:
+    return _is_cuda(failure) and _is_open_case(failure)
+
+
+def _is_intermittent_case(failure: TriagedFailure) -> bool:
+    """Return whether a case comes and goes. The results of checks and steps cannot be repeated."""
+    are_cases = bool(failure.results) and not any(result.stage for result in failure.results)
+    return failure.is_intermittent and are_cases
+
+
+def _is_unexplained(failure: TriagedFailure) -> bool:
+    """Return whether this is a test failure that nothing has explained yet.
+
+    A commit explains it on a CPU. In device code, it may only have run into a fault of ptxas.
+    """
+    return _is_open_case(failure) and (_is_cuda(failure) or not failure.is_source_change)
+
+
+def _may_be_the_toolkit(failure: TriagedFailure) -> bool:
+    return _is_cuda(failure) and _is_of_built_code(failure)
+
+
+def _may_be_the_optimiser(failure: TriagedFailure) -> bool:
+    is_open = failure.kind in _MAY_BE_THE_OPTIMISER and not failure.is_in_ptxas
+    return is_open and _is_of_built_code(failure)
 
 
 def _is_of_built_code(failure: TriagedFailure) -> bool:

@@ -18,13 +18,16 @@ def finding_facts(finding: TriageFinding) -> list[tuple[str, str]]:
     line = f":{finding.line}" if finding.line else ""
     since = pair.first_bad and f"{pair.first_bad}; {pair.last_good} passes"
     between = f"{pair.last_good}, which passes, and {pair.first_bad}"
+    repeats = f"{finding.repeats} for each pass, for {finding.confidence or 0:.1%} confidence"
     facts = {
         "shows as": finding.message if finding.message != finding.title else None,
         "file": finding.file and finding.file + line,
+        "kernel": finding.kernel,
         "when": finding.condition,
         "since": None if untried else since,
         "between": f"{between}; {first_few(untried)} could not be tried" if untried else None,
         "commit": finding.first_bad_commit and finding.first_bad_commit[:10],
+        "repeats": repeats if finding.repeats else None,
         "cases": first_few(finding.cases),
         "cells": first_few(finding.cells),
     }

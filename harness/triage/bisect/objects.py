@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.model.results import counted
 from harness.triage.bisect.search import BAD, GOOD, UNKNOWN, BisectVerdict, minimal_subset
@@ -65,7 +64,7 @@ def _bisect_with(
         return False
     # A case that fails nine times in ten may have failed in every rerun.
     if triage.ever_fails(failure, cell, range(failure.repeats), mix=swap(())):
-        failure.kind = FindingKind.FLAKY
+        failure.mark_flaky(cell)
         triage.note(failure, "With other objects linked in, the case passes and then fails.")
         return True
     if not (culprits := minimal_subset(names, fail)):

@@ -11,6 +11,7 @@ from harness.model.results import Toolchain
 from harness.model.versions import release
 from harness.toolchains import (
     FAMILIES,
+    TABLES,
     PlanningHost,
     backend_toolchain,
     host_compilers,
@@ -62,6 +63,12 @@ def cuda_releases(host: PlanningHost) -> list[str]:
     """List the releases of CUDA, such as 12.9, that are here or can be installed, oldest first."""
     own = (each.version or "" for each in backend_toolchain(CUDA).toolkits(host))
     return [*dict.fromkeys(map(series_of, _in_order([*own, *_offered(_NVCC_PACKAGE, host)])))]
+
+
+def known_cuda_between(older: str, newer: str) -> list[str]:
+    """Name the releases of CUDA between two named ones, whether or not they can be installed."""
+    ends = (name.removeprefix(CUDA) for name in (older, newer))
+    return [CUDA + each for each in _within(next(ends), next(ends), TABLES["cuda_releases"])]
 
 
 def compiler_releases(family: str, host: PlanningHost) -> dict[str, str]:

@@ -1,15 +1,15 @@
 """Bisects compiler versions: those of conda-forge and the host, or the user's own builds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from harness.matrix import parse_compiler, parse_named_compiler, vary_cell
 from harness.model.errors import HostError, UsageError
-from harness.model.findings import BisectedVersions, FindingKind
-from harness.model.matrix import Cell, CompilerRequest
-from harness.model.results import CellStatus, first_few
+from harness.model.findings import FindingKind
+from harness.model.matrix import CompilerRequest
 from harness.model.versions import release
 from harness.toolchains import (
     FAMILIES,
@@ -21,7 +21,9 @@ from harness.toolchains import (
     package_name,
 )
 from harness.triage import condition
-from harness.triage.bisect.search import BAD, GOOD, OTHER, BisectVerdict, narrow, spread
+from harness.triage.bisect.releases import compiler_releases
+from harness.triage.bisect.search import BAD, GOOD, spread
+from harness.triage.bisect.version_search import VersionSearch, VersionTrial
 from harness.triage.failure import TriageContext, TriagedFailure
 
 CompilerVersions = dict[str, CompilerRequest]
@@ -52,26 +54,59 @@ def parse_compilers(texts: Sequence[str], host: PlanningHost) -> CompilerVersion
 def bisect_versions(
     triage: TriageContext, failure: TriagedFailure, given: CompilerVersions
 ) -> None:
-    """Bisect the `given` compilers, or else other major versions if the compiler may matter."""
+    """Bisect the `given` compilers, or else other versions if the compiler may matter."""
     if given:
-        _VersionBisector(triage, failure, failure.example, given, {}).search_list()
-    elif condition.needs_a_compiler(triage, failure) or failure.kind in _COMPILER_FAULTS:
+        return _search_list(VersionSearch(triage, failure), given)
+    is_of_toolkit = failure.is_in_ptxas or failure.good_toolkits
+    is_of_compiler = failure.kind in _COMPILER_FAULTS and not is_of_toolkit
+    if is_of_compiler or condition.needs_a_compiler(triage, failure):
         _try_majors(triage, failure)
+    return None
+
+
+def _search_list(search: VersionSearch, given: CompilerVersions) -> None:
+    """Search the user's list. Both ends may be good, with a bad stretch between them."""
+    for place, (name, request) in enumerate(given.items()):
+        search.add(name, vary_cell(search.failure.example, {"compiler": request}), (place,))
+    names = search.names
+    if bad := next((names[n] for n in spread(len(names)) if search.probe(names[n]) is BAD), None):
+        older, newer = search.around(bad)
+        if good := search.first_good(older):
+            search.find_start(good, bad)
+        if good := search.first_good(reversed(newer)):
+            search.find_end(good, bad)
+    search.record_trials("compilers")
 
 
 def _try_majors(triage: TriageContext, failure: TriagedFailure) -> None:
     step = condition.first_step(triage, failure)
     first_bad = (c for c in triage.red_cells(failure) if step and c.compiler.name == step.first_bad)
     cell, is_thorough = next(first_bad, failure.example), failure.kind not in _PROJECT_FAULTS
-    if (step or is_thorough) and (versions := _majors(triage, cell, newer=is_thorough)):
-        known = condition.by_compiler(triage, failure)
-        _VersionBisector(triage, failure, cell, versions, known).search_around(step, is_thorough)
+    if not ((step or is_thorough) and (family := triage.family(cell.id))):
+        return
+    search = _CompilerSearch(triage, failure, condition.by_compiler(triage, failure), family=family)
+    for name, (version, request) in _majors(triage, family, newer=is_thorough).items():
+        search.add(name, vary_cell(cell, {"compiler": request}), version)
+    older, newer = search.around(bad := cell.compiler.name)
+
+    def find_start() -> None:
+        if good := step.last_good if step else search.first_good(older):
+            search.find_start(good, bad, step)
+
+    def find_end() -> None:
+        if good := next((name for name in newer if search.known.get(name) is GOOD), None):
+            search.find_end(good, bad)
+        else:
+            search.first_good(newer[::-1][:_OLDER])
+
+    triage.runner.each(lambda side: side(), [find_start, find_end][: 1 + is_thorough])
+    search.record_trials("compilers")
 
 
-def _majors(triage: TriageContext, cell: Cell, *, newer: bool) -> CompilerVersions:
-    """Return the run's versions of the cell's compiler family, and the majors around them."""
-    if not (family := triage.family(cell.id)):
-        return {}
+def _majors(
+    triage: TriageContext, family: str, *, newer: bool
+) -> dict[str, tuple[tuple[int, ...], CompilerRequest]]:
+    """Return the run's versions of a compiler family and the majors around them, by name."""
     found = {
         each.compiler.name: (release(toolchain.version), each.compiler)
         for id, each in triage.cells.items()
@@ -85,7 +120,7 @@ def _majors(triage: TriageContext, cell: Cell, *, newer: bool) -> CompilerVersio
     for major in {*range(max(floor, min(in_run) - _OLDER), newest + 1), *installed} - in_run:
         if major >= floor and (request := parse_named_compiler(f"{family}{major}")):
             found.setdefault(request.name, ((major,), request))
-    return {name: request for name, (_, request) in sorted(found.items(), key=lambda e: e[1][0])}
+    return found
 
 
 def _newest(family: str, host: PlanningHost) -> int:
@@ -98,96 +133,37 @@ def _newest(family: str, host: PlanningHost) -> int:
     return 0
 
 
-@dataclass
-class _VersionBisector:
-    """One bisection of a list of compiler versions, for one failure."""
+@dataclass(kw_only=True)
+class _CompilerSearch(VersionSearch):
+    """A search among the majors of one family, which goes on to their point releases."""
 
-    _triage: TriageContext
-    _failure: TriagedFailure
-    _cell: Cell
-    _versions: CompilerVersions
-    _known: dict[str, BisectVerdict]
-    """The run itself has given these verdicts, by the compiler's name."""
+    family: str
 
-    def __post_init__(self) -> None:
-        self._names = [*self._versions]
-        self._tried: dict[int, BisectVerdict] = {}
-        self._statuses: dict[int, CellStatus] = {}
+    @cached_property
+    def _releases(self) -> dict[tuple[int, ...], str]:
+        found = compiler_releases(self.family, self.triage.host)
+        return {release(version): name for version, name in found.items()}
 
-    def search_list(self) -> None:
-        """Search the user's list. Both ends may be good, with a bad stretch between them."""
-        count = len(self._names)
-        if (bad := next((n for n in spread(count) if self._probe(n) is BAD), None)) is not None:
-            self._search_older(bad)
-            if (good := self._first_good(range(count - 1, bad, -1))) is not None:
-                self._record_fix(*narrow(good, bad, self._probe))
-        self._record_tried()
+    def try_version(self, name: str) -> VersionTrial:
+        """Try a version, and learn which release its name stands for."""
+        seen = self.observe(self.cells[name])
+        if seen.toolchain:
+            self.ranks[name] = release(seen.toolchain.version)
+        return self.trial_of(self.cells[name], seen)
 
-    def search_around(self, step: BisectedVersions | None, is_thorough: bool) -> None:
-        """Search the versions older than the failing one, and the newer ones if `is_thorough`."""
-        bad, last = self._names.index(self._cell.compiler.name), len(self._names) - 1
+    def narrow(self, good: str, bad: str) -> tuple[str, str]:
+        """Narrow to two majors, and then among the releases of theirs that lie between them."""
+        good, bad = super().narrow(good, bad)
+        low, high = sorted([self.ranks[good], self.ranks[bad]])
+        for rank, name in self._releases.items():
+            if low < rank < high and rank[0] in (low[0], high[0]) and name not in self.cells:
+                request = parse_named_compiler(name)
+                self.add(name, vary_cell(self.cells[bad], {"compiler": request}), rank)
+        return super().narrow(good, bad)
 
-        def older() -> None:
-            if step:
-                good = self._names.index(step.last_good)
-                self._record_pair(*narrow(good, bad, self._probe), known=step)
-            else:
-                self._search_older(bad)
-
-        def newer() -> None:
-            answers = enumerate(map(self._known.get, self._names[bad:]), bad)
-            after = (index for index, answer in answers if answer is GOOD)
-            if (good := next(after, None)) is not None:
-                self._record_fix(*narrow(good, bad, self._probe))
-            else:
-                self._first_good(range(last, bad, -1)[:_OLDER])
-
-        sides: list[Callable[[], None]] = [older, newer] if is_thorough else [older]
-        self._triage.runner.each(lambda side: side(), sides)
-        self._record_tried()
-
-    def _search_older(self, bad: int) -> None:
-        """Find the version that introduced the failure, among those up to `bad`."""
-        if (good := self._first_good(range(bad))) is not None:
-            self._record_pair(*narrow(good, bad, self._probe))
-
-    def _first_good(self, indices: range) -> int | None:
-        """Return the first of these indices whose version is good. Give up at one that is bad."""
-        found = next((n for n in indices if self._probe(n) in (GOOD, BAD)), None)
-        return found if found is not None and self._probe(found) is GOOD else None
-
-    def _probe(self, index: int) -> BisectVerdict:
-        name, failure = self._names[index], self._failure
-        if name in self._known:
-            return self._known[name]
-        goals = (failure.step.output,) if failure.step and failure.step.source else ()
-        seen = self._triage.runner.observe(failure.experiment(self._cell_at(index), goals=goals))
-        self._tried[index], self._statuses[index] = failure.judge(seen), seen.status
-        return self._tried[index]
-
-    def _cell_at(self, index: int) -> Cell:
-        return vary_cell(self._cell, {"compiler": self._versions[self._names[index]]})
-
-    def _record_pair(self, good: int, bad: int, known: BisectedVersions | None = None) -> None:
-        """Record the last good and first bad versions, unless the run had already shown them."""
-        pair = BisectedVersions(last_good=self._names[good], first_bad=self._names[bad])
-        self._failure.bisected = None if pair == known else pair
-        self._failure.untried = self._names[good + 1 : bad]
-
-    def _record_fix(self, good: int, bad: int) -> None:
-        """Record the later version in which the failure is gone."""
-        fixed, broken = self._names[good], self._names[bad]
-        where = f"in {fixed}, after {broken}"
-        if untried := self._names[bad + 1 : good]:
-            where = f"between {broken} and {fixed}; {first_few(untried)} could not be tried"
-        self._triage.note(self._failure, f"The failure is gone again {where}.")
-
-    def _record_tried(self) -> None:
-        """Record the result of every version that was tried."""
-        words = {GOOD: "passes", BAD: "fails", OTHER: "fails in another way"}
-        tried = sorted(self._tried.items())
-        outcomes = {n: words.get(answer, f"is {self._statuses[n]}") for n, answer in tried}
-        results = (f"{self._names[n]} {outcome}" for n, outcome in outcomes.items())
-        self._failure.good_versions = [self._cell_at(n) for n, answer in tried if answer is GOOD]
-        if self._tried:
-            self._triage.note(self._failure, f"Among other compilers, {', '.join(results)}.")
+    def titles(self, one: str, other: str) -> tuple[str, str]:
+        """Name two releases of one major exactly, since gcc14 says nothing beside gcc14.3."""
+        ranks = self.ranks[one], self.ranks[other]
+        if ranks[0][0] != ranks[1][0] or ranks[0] == ranks[1]:
+            return one, other
+        return self._releases.get(ranks[0], one), self._releases.get(ranks[1], other)

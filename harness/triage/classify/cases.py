@@ -6,13 +6,18 @@ from harness.matrix import parse_named_compiler, vary_cell
 from harness.model.findings import FindingKind
 from harness.model.matrix import Cell
 from harness.triage import condition
+from harness.triage.bisect.releases import CUDA
 from harness.triage.bisect.search import BAD, GOOD
+from harness.triage.bisect.toolkits import bisect_toolkits
+from harness.triage.classify.device_code import examine_device_code
 from harness.triage.classify.ub_checks import UndefinedBehaviourChecks
 from harness.triage.experiments.inline_headers import inline_project_headers
 from harness.triage.failure import TriageContext, TriagedFailure, differences
 
 _COMMENT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _THREADS = re.compile(r"thread|\bomp\b|atomic|\basync\b")
+# Device code speaks of threads and atomics throughout, and TSan sees none of those.
+_HOST_THREADS = re.compile(r"<thread>|std::j?thread|pthread_create|\bomp\b|std::async")
 # These make promises to the optimiser, or query it. No check here can detect their misuse.
 _UNCHECKABLE = re.compile(
     r"\b(?:_*asm_*|_*restrict_*|const_cast|_*(?:sig)?setjmp|__builtin_(?:assume\w*|constant_p))\b"
@@ -29,8 +34,13 @@ def classify_case_failure(triage: TriageContext, failure: TriagedFailure) -> Non
         return
     command, build = triage.command_of(failure), triage.runner.build_of(cell)
     text = _COMMENT.sub("", inline_project_headers(command, build)) if command and build else ""
-    found = _run_checks(checks, uses_threads=bool(_THREADS.search(text)))
-    if not found and failure.isolation and command:
+    threads = _HOST_THREADS if command and command.is_cuda else _THREADS
+    found = _run_checks(checks, uses_threads=bool(threads.search(text)))
+    if not found and cell.backend_kind == CUDA:
+        # The ptxas of a toolkit that passes is the first to try.
+        bisect_toolkits(triage, failure)
+        found = examine_device_code(triage, failure)
+    if not found and failure.isolation and command and not failure.is_intermittent:
         at_0 = BAD if command.level == "-O0" else triage.with_flags(failure, ["-O0"])
         if at_0 is BAD:
             found = _behaviour_differs(checks)
@@ -57,6 +67,8 @@ def _run_checks(checks: UndefinedBehaviourChecks, *, uses_threads: bool) -> bool
     names = ["undefined", "address", *["thread"] * uses_threads]
     if any(checks.sanitizer(name, both) for name in names):
         return True
+    if checks.failure.is_intermittent:  # Any flag may change the timing, and so prove nothing.
+        return False
     if checks.failure.isolation and (checks.warnings(both) or checks.odr() or checks.stack()):
         return True
     # gcc folds some overflows away before its UBSan sees them.
@@ -68,7 +80,9 @@ def _run_checks(checks: UndefinedBehaviourChecks, *, uses_threads: bool) -> bool
 def _is_wrong_code(checks: UndefinedBehaviourChecks, text: str) -> bool:
     """Record a miscompilation and return True, unless any doubt about the project remains."""
     triage, failure, cell = checks.triage, checks.failure, checks.cell
-    if cell.backend_kind != "cpu":
+    if cell.backend_kind == CUDA:
+        checks.doubts.append("no other release of ptxas passes on the same PTX")
+    elif cell.backend_kind != "cpu":
         checks.doubts.append("the sanitizers do not see device code")
     if promise := _UNCHECKABLE.search(text):
         checks.doubts.append(f"the file uses {promise[0]}, whose misuse no tool here can see")

@@ -12,7 +12,7 @@ from harness.triage.bisect.search import BAD, GOOD, OTHER
 from harness.triage.classify import ub_flags
 from harness.triage.classify.odr import find_odr_violation
 from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, UNOPTIMISED
-from harness.triage.experiments.experiment import Experiment, ObjectSwap, case_of
+from harness.triage.experiments.experiment import Experiment, ObjectSwap
 from harness.triage.experiments.sanitizers import reports_in
 from harness.triage.failure import TriageContext, TriagedFailure
 
@@ -70,7 +70,7 @@ class UndefinedBehaviourChecks:
         """Run the cases under a sanitizer, in the first of the cells in which it works."""
         title = _SANITIZERS[name]
         for cell in cells:
-            seen = self.triage.runner.observe(self._sanitizer_experiment(name, cell))
+            seen = self.triage.observe(self.failure, self._sanitizer_experiment(name, cell))
             who, answer = f"{title} with {cell.compiler.name}", self.failure.judge(seen)
             if seen.reports or answer in (GOOD, BAD):
                 self._have_run.add(title)
@@ -98,10 +98,8 @@ class UndefinedBehaviourChecks:
             more = ["-fsanitize=float-cast-overflow"] * (sanitizer == "undefined")
             flags = (*UNOPTIMISED, "-D_GLIBCXX_ASSERTIONS", *more)
             swap = ObjectSwap(own=failure.isolation.own, flags=flags)
-        whole = [case for case in failure.cases if case[0] in failure.binaries and case[1] is None]
-        cases = tuple(dict.fromkeys([*(case_of(r) for r in failure.results), *whole]))
         cell = vary_cell(cell, {"sanitizer": sanitizer})
-        return failure.experiment(cell, mix=swap, cases=cases, instrumented=True)
+        return failure.experiment(cell, mix=swap, cases=failure.own_cases, instrumented=True)
 
     def _accept_report(self, report: str, who: str) -> bool:
         """Record a report as the cause and return True, or note why it is not the cause."""

@@ -62,11 +62,13 @@ class ExperimentBuildTree:
         spellings = {*compilers, *(str(Path(each)) for each in compilers)}
         return CompileCommand.parse(step.command, step.file, spellings) if step else None
 
-    def run_tool(self, words: list[str], directory: Path | None = None) -> process.CommandResult:
-        """Run a program in the build's environment, by default in the build directory."""
-        cwd, stop = directory or self.directory, self._context.stop
+    def run_tool(
+        self, words: list[str], directory: Path | None = None, env: Mapping[str, str] | None = None
+    ) -> process.CommandResult:
+        """Run a program, by default in the build's directory and environment."""
+        cwd, env, stop = directory or self.directory, env or self.env, self._context.stop
         with self._context.jobserver.hold():
-            done = process.run_process(words, cwd=cwd, env=self.env, stop=stop, keep=_MAX_BYTES)
+            done = process.run_process(words, cwd=cwd, env=env, stop=stop, keep=_MAX_BYTES)
         if not done.ok:
             disk_space.check([cwd], done.output)
         return done

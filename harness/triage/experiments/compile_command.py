@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from harness.backends import BACKENDS
@@ -55,6 +56,11 @@ class CompileCommand:
     def device_driver(self) -> DeviceCompilerDriver | None:
         """Return the description of the program if it is a device compiler, such as nvcc."""
         return _DRIVERS.get(Path(self.program).stem)
+
+    @property
+    def is_cuda(self) -> bool:
+        """Return whether the command compiles CUDA, with nvcc or with clang."""
+        return Path(self.program).stem == "nvcc" or ("-x", "cuda") in pairwise(self.flags)
 
     @property
     def is_microsoft(self) -> bool:

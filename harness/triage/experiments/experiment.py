@@ -1,8 +1,9 @@
 """Describes an experiment and its result."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,6 +23,25 @@ SHORTEST_TIMEOUT = 10
 
 
 @dataclass(frozen=True, kw_only=True)
+class PtxasChoice:
+    """The ptxas that turns an object's PTX into machine code. By default it is the cell's own."""
+
+    release: str = ""
+    program: str = ""
+    flags: tuple[str, ...] = ()
+    architectures: tuple[str, ...] = ()
+    """The object keeps its own code for any other architecture."""
+    kernels_as_usual: tuple[str, ...] | None = None
+    """If given, these kernels keep the cell's own ptxas and flags."""
+
+    def __str__(self) -> str:
+        words = " ".join(filter(None, ["ptxas", self.release, *self.flags]))
+        if (usual := self.kernels_as_usual) is not None:
+            return f"{words} for all but {counted(len(usual), 'kernel')}"
+        return words if self.release or self.flags else "its own ptxas"
+
+
+@dataclass(frozen=True, kw_only=True)
 class ObjectSwap:
     """A choice of objects from several builds, which are linked in place of a cell's own."""
 
@@ -34,6 +54,8 @@ class ObjectSwap:
     Without a donor, they are compiled with conservative flags.
     """
     donor: Cell | None = None
+    assembled: tuple[tuple[str, PtxasChoice], ...] = ()
+    """These objects are made from their usual PTX, each with the chosen ptxas."""
 
     @property
     def origin(self) -> str:
@@ -44,12 +66,15 @@ class ObjectSwap:
 
     def __repr__(self) -> str:
         """Spell the swap as the keys in stored experiment caches do, whatever this class's name."""
-        return f"Mix(own={self.own}, flags={self.flags}, others={self.others}, donor={self.donor})"
+        fields = f"own={self.own}, flags={self.flags}, others={self.others}, donor={self.donor}"
+        return f"Mix({fields}, {self.assembled})" if self.assembled else f"Mix({fields})"
 
     def __str__(self) -> str:
         names = [name.rpartition("/")[2] for name in self.own]
         own = names[0] if len(names) == 1 else counted(len(names), "object")
         parts = [f"{summarise_flags(self.flags)} on {own}"] if self.flags else []
+        for choice, count in Counter(str(choice) for _, choice in self.assembled).items():
+            parts.append(f"{choice} in {counted(count, 'object')}")
         if self.others:
             parts.append(f"{counted(len(self.others), 'object')} {self.origin}")
         return ", and ".join(parts) or "its own objects"
@@ -74,6 +99,8 @@ class Experiment:
     env: tuple[tuple[str, str], ...] = ()
     take: int = 0
     """This numbers the repetitions of an experiment, so that each has its own cache key."""
+    rounds: int = field(default=1, repr=False)
+    """The cases run this many times, and no failure is rechecked if that is more than once."""
 
     @property
     def at_o0(self) -> bool:
@@ -89,7 +116,7 @@ class Experiment:
 
         It depends on the names of this class and of its fields, so those are a stored format.
         """
-        return digest(repr(self))
+        return digest(repr(self) + f" in {self.rounds} rounds" * (self.rounds > 1))
 
     def __str__(self) -> str:
         parts = [self.cell.id]
@@ -98,6 +125,7 @@ class Experiment:
         parts += [f"under {name}={value}" for name, value in self.env]
         parts += ["with all its cases"] * self.all_cases
         parts += ["again"] * bool(self.take)
+        parts += [f"{self.rounds} times"] * (self.rounds > 1)
         return " ".join(parts)
 
 

@@ -178,11 +178,14 @@ class ExperimentPipeline:
         for binary, case in experiment.cases:
             named.setdefault(binary, set()).add(case)
         timeout = experiment.timeout or self._original.timeout
-        confirm_budget = min(DEFAULT_CONFIRM_BUDGET, timeout / 2)
+        confirm_budget = 0 if experiment.rounds > 1 else min(DEFAULT_CONFIRM_BUDGET, timeout / 2)
+        policy = TestRunPolicy(
+            timeout=timeout, confirm_budget=confirm_budget, repeat=experiment.rounds
+        )
         return replace(
             self.context.options,
             work=work,
-            policy=TestRunPolicy(timeout=timeout, confirm_budget=confirm_budget),
+            policy=policy,
             named=None if experiment.all_cases else {experiment.cell.id: named},
             build_only=not experiment.cases,
         )

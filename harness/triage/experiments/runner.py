@@ -18,7 +18,13 @@ from harness.system.signals import as_completed
 from harness.triage.experiments.build_tree import ExperimentBuildTree
 from harness.triage.experiments.cache import ExperimentCache
 from harness.triage.experiments.compile_command import CONSERVATIVE_FLAGS, summarise_flags
-from harness.triage.experiments.experiment import Experiment, ExperimentResult, ObjectSwap
+from harness.triage.experiments.device_compile import DeviceCompile
+from harness.triage.experiments.experiment import (
+    Experiment,
+    ExperimentResult,
+    ObjectSwap,
+    PtxasChoice,
+)
 from harness.triage.experiments.failed_steps import BuildStepResult
 from harness.triage.experiments.pipeline import ExperimentPipeline
 
@@ -35,9 +41,11 @@ class ExperimentRunner:
     def __init__(self, pipeline: ExperimentPipeline, cache: ExperimentCache) -> None:
         self.cache, self._pipeline = cache, pipeline
         self.context, self.scratch = pipeline.context, pipeline.scratch
+        self.keep = pipeline.keep
         self._locks: dict[str, RLock] = {}
         self._builds: dict[Path, ExperimentBuildTree | None] = {}
         self._compiled: dict[Path, BuildStepResult] = {}
+        self._device_compiles: dict[Path, DeviceCompile] = {}
 
     def observe(self, experiment: Experiment) -> ExperimentResult:
         """Return an experiment's result, and run the experiment unless the result is cached."""
@@ -110,6 +118,16 @@ class ExperimentRunner:
         file, step = self._compile_variant(self.build_of(cell), name, flags)
         return file if step.code == 0 else None
 
+    def device_compile(self, cell: Cell, name: str) -> DeviceCompile | None:
+        """Return the compile of an object as its separate steps, or None unless it is CUDA."""
+        build = self.build_of(cell)
+        if not (build and (command := build.command(name)) and command.is_cuda):
+            return None
+        with self._lock(directory := self.scratch / digest(["steps", build.directory, name])):
+            if directory not in self._device_compiles:
+                self._device_compiles[directory] = DeviceCompile(build, command, directory)
+            return self._device_compiles[directory]
+
     def _lock(self, path: Path) -> RLock:
         return self._locks.setdefault(str(path), RLock())
 
@@ -144,10 +162,22 @@ class ExperimentRunner:
         if failed := next((step for _, step in made if step.code != 0), None):
             return f"{failed.output} does not compile"
         files |= {step.output: file for file, step in made}
+        assembled = self.each(lambda each: self._assemble(experiment.cell, *each), swap.assembled)
+        for (name, choice), file in zip(swap.assembled, assembled, strict=True):
+            if not file:
+                return f"{name} cannot be made with {choice}"
+            files[name] = file
         if not all(each.is_file() for n, f in files.items() for each in (f, build.directory / n)):
             return "an object file to swap is missing"
         build.swap_objects(files, self.scratch)
         return None
+
+    def _assemble(self, cell: Cell, name: str, choice: PtxasChoice) -> Path | None:
+        """Make an object from its usual PTX with the chosen ptxas, once, and return the file."""
+        compile = self.device_compile(cell, name)
+        with self._lock(file := self.scratch / f"{digest([repr(cell), name, repr(choice)])}.o"):
+            is_made = file.exists() or (compile and compile.write_object(choice, file))
+            return file if is_made else None
 
     def _compile_variant(
         self, build: ExperimentBuildTree | None, name: str, flags: Sequence[str]

@@ -1,18 +1,17 @@
 """Writes the directory from which a failure can be reported to a compiler's developers."""
 
 import platform
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import structs
 
 from harness.model.findings import FindingKind
-from harness.report import one_line, printable
 from harness.results import TRIAGE, is_secret, remove_reduction
 from harness.system import process
 from harness.triage import condition
 from harness.triage.bisect.search import GOOD
+from harness.triage.reduce.markdown import code_block, code_span
 from harness.triage.reduce.sample import FailingSource, ReductionSample
 
 _MOST_LINES = 100
@@ -41,14 +40,14 @@ def write_report(source: FailingSource, whole: ReductionSample, best: ReductionS
     is_clang = "clang version" in (versions := _versions(source, best, output))
     printed = output([*best.criterion.fails, *["-fno-crash-diagnostics"] * is_clang])
     command = redactor.text(process.command_line(best.criterion.fails))
-    listing = _block(file.read_bytes().decode(errors="replace"), "cpp")
+    listing = code_block(file.read_bytes().decode(errors="replace"), "cpp")
     parts = [
         f"# {_headline(source, best)}",
         listing if best.lines <= _MOST_LINES else f"The source is attached, as `{file.name}`.",
-        _block(f"$ {command}\n{printed}", "console"),
+        code_block(f"$ {command}\n{printed}", "console"),
         *_context(source, best),
         "## Versions",
-        _block(versions, "text"),
+        code_block(versions, "text"),
     ]
     texts = {"command.txt": command, "versions.txt": versions, "report.md": "\n\n".join(parts)}
     for name, text in texts.items():
@@ -77,28 +76,17 @@ def _headline(source: FailingSource, best: ReductionSample) -> str:
         who = f"{toolchain.compiler} {toolchain.version}"
         who = f"nvcc {toolchain.cuda}" if best.command.device_driver else who
     verb = "crashes" if failure.kind is FindingKind.COMPILER_CRASH else "rejects this source"
-    fence = _fence(failure.title, 1)
-    return f"{who} {verb}: {fence} {one_line(failure.title)} {fence}"
+    return f"{who} {verb}: {code_span(failure.title)}"
 
 
 def _context(source: FailingSource, best: ReductionSample) -> Iterator[str]:
     """Yield the report's paragraphs on whether the source is valid, and on triage's evidence."""
     if best.criterion.passes:
         yield "This command accepts the same source:"
-        yield _block(process.command_line(best.criterion.passes), "sh")
+        yield code_block(process.command_line(best.criterion.passes), "sh")
     else:
         yield "No other compiler has confirmed that this source is valid."
     answers = condition.by_compiler(source.triage, source.failure)
     each = (f"{name} {'passes' if a is GOOD else 'fails'}." for name, a in answers.items())
     yield "## Before it was reduced"
-    yield _block("\n".join([" ".join(each), *source.failure.evidence]), "text")
-
-
-def _block(text: str, language: str) -> str:
-    fence = _fence(text, 3)
-    return f"{fence}{language}\n{printable(text).strip()}\n{fence}"
-
-
-def _fence(text: str, least: int) -> str:
-    """Return a Markdown fence that is longer than any run of backticks in the text."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+    yield code_block("\n".join([" ".join(each), *source.failure.evidence]), "text")
