@@ -21,6 +21,7 @@ from harness.testing.batching.timing import RemainingTestWork
 from harness.testing.ctest.preset import CTestPreset
 from harness.testing.ctest.resources import CTestResourceAllocator
 from harness.testing.ctest.tests import RegisteredTest
+from harness.testing.device_sanitizer.tool import DeviceSanitizer
 from harness.testing.discovery.selection import CaseSelection
 from harness.testing.files.snapshot import DirectoryLister, FileSnapshot
 from harness.testing.files.temporary import SharedTempDirectory
@@ -31,7 +32,7 @@ from harness.testing.process.monitor import OutputBudget
 from harness.testing.recheck.conflicts import KnownTestConflicts
 from harness.testing.scheduling.locks import CTestFixtureLock, RecheckLock
 from harness.testing.scheduling.timeline import TestProcessTimeline
-from harness.toolchains import BackendToolchain, PlanningHost
+from harness.toolchains import BackendToolchain, CondaEnv, PlanningHost
 
 
 class BuildUnderTest(Protocol):
@@ -145,6 +146,8 @@ class CellTestRequest(SharedTestState):
     """This is called with CTest's tests before any of them runs."""
     other_binaries: Sequence[str] = ()
     """Checks and steps report their results under these names, so a rule may select them."""
+    install: Callable[[CondaEnv], bool] | None = None
+    """This provides a program that the tests need, and that the build's host did not."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +170,7 @@ class CellTestContext(CellTestRequest):
     fixtures: CTestFixtureLock
     is_sanitized: Callable[[], bool]
     """This returns whether the build uses a sanitizer anywhere."""
+    device_sanitizer: DeviceSanitizer | None
     conflicts: KnownTestConflicts
     gate: RecheckLock
     mark: ProcessTag = field(default_factory=ProcessTag)

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.matrix import CaseRules
+from harness.model.device_faults import UNCHECKED
 from harness.model.matrix import DEFAULT_TIMEOUT, TestRule
 from harness.model.results import CaseAttempt, CaseResult, GpuDevice, NotRunCause, Verdict, counted
 from harness.scheduler.gpus import GpuClaim
@@ -22,6 +23,7 @@ from harness.testing.ctest.resources import (
     CTestResourceRequest,
     gets_gpus_from_ctest,
 )
+from harness.testing.device_sanitizer.tool import MISSING_TOOL, SanitizedCommand
 from harness.testing.files.temporary import ScratchDirectoryPool
 from harness.testing.frameworks import FRAMEWORKS
 from harness.testing.gpus.benchmarks import is_benchmark
@@ -140,7 +142,39 @@ class TestProgram:
     def checks_at_exit(self) -> bool:
         """Return whether the binary links a leak checker, or runs under a checker."""
         inside = contains(Path(self.binary.command[0]), _LEAK_CHECKERS)
-        return inside or wrappers.has_checker(self.prefix)
+        return inside or wrappers.has_checker(self.sanitized.prefix)
+
+    @cached_property
+    def sanitized(self) -> SanitizedCommand:
+        """Return the command's parts, with the cell's device sanitizer if that is to check it."""
+        sanitizer, prefix, command = self.context.device_sanitizer, self.prefix, self.command
+        if not (sanitizer and sanitizer.program and self.gpus) or self.why_unchecked:
+            return SanitizedCommand(None, prefix, command)
+        sanitizer, prefix = sanitizer.taking_over(prefix)
+        if any(map(wrappers.is_compute_sanitizer, command[:1])):
+            sanitizer, words = sanitizer.taking_over(command)
+            return SanitizedCommand(sanitizer, prefix, words)
+        return SanitizedCommand(sanitizer, prefix, command)
+
+    @cached_property
+    def why_unchecked(self) -> str:
+        """Say why the cell's device sanitizer cannot check this GPU test, if that is so."""
+        if not (self.context.device_sanitizer and self.gpus):
+            return ""
+        if wrappers.may_leave_host([*self.prefix, *self.command]):
+            return f"{UNCHECKED}, since its ranks may run on other hosts"
+        programs = self.context.build.project.executables()
+        is_helper = self.sets_up or not any(Path(word) in programs for word in self.command)
+        if self.awaited and is_helper and not self.binary.framework:
+            return (
+                f"{UNCHECKED}, since it would wait for any server that this leaves to later tests"
+            )
+        return ""
+
+    @property
+    def slowdown(self) -> int:
+        """Return the factor by which the binary's time limits grow."""
+        return sanitizer.slowdown if (sanitizer := self.sanitized.sanitizer) else 1
 
     @cached_property
     def is_checked(self) -> bool:
@@ -297,13 +331,17 @@ class TestProgram:
         """Return the time limit of a case, or with None the limit between two cases."""
         registered = self._registered_limit
         default = self.context.policy.timeout if registered is None else registered or math.inf
-        return self.rules.of(case).timeout or default
+        own = self.rules.of(case).timeout
+        # A rule for a sanitizer has allowed for it already.
+        rules = self.context.build.rules if own and self.slowdown > 1 else ()
+        is_final = any("sanitizer" in rule.when and rule.timeout == own for rule in rules)
+        return (own or default) * (1 if is_final else self.slowdown)
 
     def total_limit(self, cases: Iterable[CaseName]) -> float:
         """Return CTest's TIMEOUT for a process with these cases, unless a rule sets their own."""
         limit = self._registered_limit
         by_case = limit and self.rules.vary and any(self.rules.of(case).timeout for case in cases)
-        return math.inf if self.rule.timeout or by_case or not limit else float(limit)
+        return math.inf if self.rule.timeout or by_case or not limit else limit * self.slowdown
 
     @cached_property
     def resources(self) -> CTestResourceRequest | None:
@@ -338,6 +376,9 @@ def reason_not_to_run(program: TestProgram, blocker: CaseResult | None) -> NotRu
     if binary.command and not program.has_devices:
         why = f"needs {counted(program.gpus, 'GPU')}; {program.usable_devices[1]}"
         return NotRunReason(Verdict.NOT_RUN, why, NotRunCause.NO_DEVICE)
+    sanitizer = program.context.device_sanitizer
+    if binary.command and program.gpus and sanitizer and not sanitizer.program:
+        return NotRunReason(Verdict.NOT_RUN, MISSING_TOOL, NotRunCause.NO_DEVICE)
     if blocker:
         why = f"the test's fixture set-up, {blocker.binary}, has the verdict {blocker.verdict}"
         return NotRunReason(Verdict.NOT_RUN, why, blocker.cause or NotRunCause.FIXTURE)

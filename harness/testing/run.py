@@ -1,7 +1,7 @@
 """Runs the tests of one built cell, from finding them to the cell's status."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
@@ -10,10 +10,11 @@ from threading import Event
 
 from harness.cache import layout
 from harness.matrix import CaseRules, unmatched_binary_notes, unmatched_case_notes
+from harness.model.device_faults import device_sanitizer_in
 from harness.model.errors import RunStopped
 from harness.model.events import DevicesFound, SplitSavingEstimated
 from harness.model.matrix import Cell
-from harness.model.results import CellStatus, GpuDevice, NoCasesReason, NotRunCause
+from harness.model.results import NOT_EXERCISED, CellStatus, GpuDevice, NoCasesReason, NotRunCause
 from harness.results import CellCaseResults
 from harness.system.tempdirs import scratch_dir
 from harness.testing.batching.split_estimate import split_saving
@@ -21,6 +22,8 @@ from harness.testing.batching.timing_cache import cached_timings
 from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.context import BuildUnderTest, CellTestContext, CellTestRequest
 from harness.testing.ctest import tests
+from harness.testing.device_sanitizer.tool import DeviceSanitizer, provide_sanitizer
+from harness.testing.device_sanitizer.verdicts import NO_CUDA_CALL
 from harness.testing.discovery.discover import discover_binaries
 from harness.testing.discovery.pytest_suites import pytest_binary
 from harness.testing.execution.cell_runner import CellTestRunner
@@ -104,10 +107,20 @@ def _context(build: BuildUnderTest, request: CellTestRequest, held: ExitStack) -
         gate=(gate := RecheckLock()),
         fixtures=held.enter_context(closing(CTestFixtureLock(request.scheduler, files, gate))),
         is_sanitized=cache(lambda: any(map(sanitizers.has_sanitizer, artifacts))),
+        device_sanitizer=_device_sanitizer(build, request, env) if devices else None,
         conflicts=KnownTestConflicts(layout.conflicts(request.source)),
     )
     held.callback(context.mark.kill_all)
     return context
+
+
+def _device_sanitizer(
+    build: BuildUnderTest, request: CellTestRequest, env: Mapping[str, str]
+) -> DeviceSanitizer | None:
+    if request.list_only or not (tool := device_sanitizer_in(build.cell.value("sanitizer"))):
+        return None
+    cuda, path = build.facts["cuda"].version, env.get("PATH", "")
+    return provide_sanitizer(tool, cuda, path, request.host, request.install, request.note)
 
 
 def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
@@ -129,7 +142,20 @@ def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
             for text in unmatched_case_notes(build.rules, build.facts, listed):
                 context.note(text)
     narrow = NoCasesReason.NO_MATCH if selection.globs else NoCasesReason.NONE_SELECTED
-    return runner.results.status(narrow if selection.is_narrow else "no test was found")
+    status, reason = runner.results.status(narrow if selection.is_narrow else "no test was found")
+    if status in (CellStatus.PASSED, CellStatus.BUILT) and _nothing_checked(runner):
+        return CellStatus.BUILT, "compute-sanitizer saw no CUDA call in any test"
+    return status, reason
+
+
+def _nothing_checked(runner: CellTestRunner) -> bool:
+    """Return whether a device sanitizer was never attached, so that only host tests have passed."""
+    if not runner.context.device_sanitizer:
+        return False
+    rules, results = runner.context.rules, list(runner.results)
+    ran = (r for r in results if r.verdict not in NOT_EXERCISED or r.cause is NotRunCause.NO_DEVICE)
+    is_idle = all(rules(result.binary).of(result.case).gpus == 0 for result in ran)
+    return is_idle and any(result.message == NO_CUDA_CALL for result in results)
 
 
 def _listed(results: CellCaseResults) -> dict[str, dict[str, None]]:

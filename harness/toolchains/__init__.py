@@ -7,6 +7,10 @@ from harness.lazy import lazy_exports
 if TYPE_CHECKING:
     from harness.toolchains.backends import backend_toolchain
     from harness.toolchains.backends.base import BackendToolchain, DeviceRequest, SdkRequest
+    from harness.toolchains.backends.cuda.sanitizer import (
+        compute_sanitizer_env,
+        find_compute_sanitizer,
+    )
     from harness.toolchains.build_config import BuildConfig
     from harness.toolchains.build_tools import (
         MAKEFILES,

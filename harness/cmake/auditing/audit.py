@@ -23,6 +23,7 @@ from harness.cmake.configure.incremental import CellConfigurator
 from harness.cmake.introspect import compile_commands, ninja_graph
 from harness.cmake.introspect.fileapi import CMakeCodeModel, TranslationUnit
 from harness.cmake.introspect.vendored import OwnSourceFilter
+from harness.model.device_faults import host_sanitizers_in
 from harness.system.process import command_line
 from harness.toolchains import BuildConfig, backend_toolchain, flag_is_in_effect
 
@@ -188,7 +189,7 @@ def _words(text: str) -> list[str]:
 
 def _sanitizers(units: Units, build_config: BuildConfig, remedy: str) -> Deviations:
     """Check that the sources are compiled with all of the cell's sanitizers."""
-    wanted = set(build_config.cell.value("sanitizer").split("+")) - {"none"}
+    wanted = set(host_sanitizers_in(build_config.cell.value("sanitizer")).split("+")) - {"none"}
 
     def sanitizers(unit: TranslationUnit) -> str:
         active: set[str] = set()

@@ -14,6 +14,7 @@ from unicodedata import normalize
 
 from harness.backends import BACKEND_AXES, BACKENDS, read_architectures
 from harness.backends.base import BackendAxis
+from harness.model.device_faults import DEVICE_SANITIZERS
 from harness.model.errors import suggest_spelling
 from harness.model.matrix import DEFAULTS, CompilerRequest, Value
 
@@ -58,6 +59,7 @@ _SANITIZERS = {
     "tsan": "thread",
     "leak": "leak",
     "lsan": "leak",
+    **{name: name for name in DEVICE_SANITIZERS},
 }
 _MINGW = re.compile(r"^(x8664w64mingw32g(cc|\+\+)(posix)?|mingww64)")
 _DRAFTS = {
@@ -266,6 +268,11 @@ def _sanitizer(text: str) -> str:
         )
     read = one_of("sanitizer", _SANITIZERS)
     names = {_SANITIZERS[read(part)] for part in re.split("[+,]", text)}
+    if (tools := sorted(names.intersection(DEVICE_SANITIZERS)))[1:]:
+        raise ValueError(
+            f"compute-sanitizer runs one tool at a time, so {tools[0]} and {tools[1]} cannot be "
+            "joined. Give each as a value of its own."
+        )
     return "+".join(sorted(names - {"none"})) or "none"
 
 

@@ -17,7 +17,7 @@ _FAILURE = re.compile(r"(?i)fail|error|mismatch|wrong|assert|abort|not ok|fatal|
 _TOTAL = re.compile(r"(?i)^\W*(\d+(/| of )?\d* (\w+ )?(fail|error)|(fail\w*|errors)\W*\d*\W*$)")
 _ALL_CLEAR = re.compile(r"(?i)\b(0|no) (\w+ )?(fail|error|mismatch)|\b(ok|pass(ed)?)\b(?<!not ok)")
 _FAILED_CHECK = re.compile(r"(?i)^\W*(fail(ed|ure)?|not ok)\b|\bfailed\W*$")
-_SANITIZER = re.compile(r"Sanitizer:|: runtime error: ")
+_SANITIZER = re.compile(r"Sanitizer:|: runtime error: |^========= (?!COMPUTE)\S")
 # A copied command cannot hold what reports escape. On Windows it also cannot hold what cmd or
 # PowerShell interprets, inside quotes or outside them.
 _SHELL_SPECIAL = "\"'`$%!^&|<>;(){}@\u2018-\u201e" if sys.platform == "win32" else ""

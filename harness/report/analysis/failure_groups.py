@@ -13,6 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from harness.model import results as model
+from harness.model.device_faults import device_faults_in
 from harness.model.results import CaseResult, CellResult, CellStatus, Run, Verdict
 from harness.report.text import case_name, printable
 
@@ -186,6 +187,9 @@ def _error_in_reason(cell: CellResult) -> model.CompilerDiagnostic | None:
 def failure_signature(result: CaseResult) -> FailureSignature:
     """Return the signature of a failed case, from its message or from the end of its output."""
     message = result.own_message
+    if faults := device_faults_in(message[:_MAX_SCANNED]):
+        fault, words = faults[0], "" if faults[0].file else faults[0].description
+        return FailureSignature(fault.description, fault.file, fault.line, words=words)
     first = message.lstrip().partition("\n")[0]
     if result.verdict is Verdict.TIMED_OUT:
         return FailureSignature(first or result.verdict)

@@ -96,7 +96,7 @@ def judge(binary: Binary, outcome: CommandResult) -> CaseAttempt:
     return verdict(Verdict.FAILED, problem) if problem else verdict(Verdict.PASSED)
 
 
-def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | None:
+def timeout_after_match(binary: Binary, factor: int = 1) -> Callable[[bytes], float | None] | None:
     """Return a reader of the output that returns the new time limit once the pattern appears."""
     if not (setting := binary.properties.get("TIMEOUT_AFTER_MATCH")):
         return None
@@ -109,7 +109,7 @@ def timeout_after_match(binary: Binary) -> Callable[[bytes], float | None] | Non
             recent = recent[-4096:] + b"".join(line.rstrip(b"\r") + b"\n" for line in ended)
             if any(regex.regex_matches(pattern, recent) for pattern in setting["regex"]):
                 recent = None
-                return float(setting["timeout"])
+                return float(setting["timeout"]) * factor
         return None
 
     return read

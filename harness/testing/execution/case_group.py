@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from harness.model.errors import RunStopped
 from harness.model.results import CaseAttempt, CaseRunMode, Verdict, first_few
 from harness.testing.batching.timing_cache import BinaryTimings
+from harness.testing.device_sanitizer.attribution import DeviceFaultLocator
 from harness.testing.execution.start_process import learn_gpu_need, start_process
 from harness.testing.frameworks.base import TestFramework
 from harness.testing.process import sanitizers
@@ -120,6 +121,8 @@ class CaseGroup:
         """Run the batch in one process, and check for stray cases, overruns and sanitizers."""
 
         def act(launch: TestLaunch) -> TestProcessResults:
+            if launch.sanitizer:
+                return self._locator(launch).run(batch)
             return self.framework.run(dataclasses.replace(launch, progress=progress), batch)
 
         trace, execution = await start_process(self.program, lease, act, batch.cases)
@@ -130,6 +133,12 @@ class CaseGroup:
         attempts = [*trace.ended.values(), *filter(None, [trace.failure_outside_cases])]
         learn_gpu_need(self.program, lease, execution, attempts)
         return trace
+
+    def _locator(self, launch: TestLaunch) -> DeviceFaultLocator:
+        def select(cases: Sequence[str]) -> CaseBatch:
+            return self.selecting(CaseBatch(cases))
+
+        return DeviceFaultLocator(launch, self.framework.run, select, self.framework.max_names)
 
     def selecting(self, batch: CaseBatch) -> CaseBatch:
         """Return the batch with the most reliable way to select its cases."""

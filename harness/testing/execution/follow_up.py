@@ -12,7 +12,7 @@ from harness.testing.recheck.failure_recheck import FailureRecheck
 from harness.testing.recheck.trials import RerunResult
 from harness.testing.scheduling.leasing import TestIsolation, TestProcessLease, take_lease
 from harness.testing.scheduling.timeline import TestProcessRecord
-from harness.testing.verdicts.attempts import ENDS_PROCESS, AttemptLog
+from harness.testing.verdicts.attempts import AttemptLog, ends_process
 
 
 class FailedCaseHandler:
@@ -171,7 +171,7 @@ class FailedCaseHandler:
         cases: Sequence[CaseName] = self.cases
         while due and (reached := await self._retry_in(cases, due, CaseRunMode.WHOLE)):
             due = [case for case in due if case not in reached]
-            cases = [c for c in cases if c not in reached or reached[c].verdict not in ENDS_PROCESS]
+            cases = [c for c in cases if c not in reached or not ends_process(reached[c])]
         return due
 
     async def _retry_in(

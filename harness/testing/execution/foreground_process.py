@@ -38,7 +38,8 @@ async def run_in_foreground(
         if binary.framework and case.name is not None and not (binary.whole and binary.cases):
             launch = binary.framework.selecting(launch, case.name)
         outer: list[str] = []
-        command = [*launch.prefix, *launch.command]
+        tool = launch.sanitizer.words() if launch.sanitizer else []
+        command = [*tool, *launch.prefix, *launch.command]
         if case.is_debugged:
             launch = binary.framework.breaking_at_failures(launch) if binary.framework else launch
             programs = program.context.build.project.executables()

@@ -26,7 +26,7 @@ async def list_binary(
     def list_cases(launch: TestLaunch) -> CaseListing | None:
         # The lines that a listing runs must not count as covered.
         env = {**launch.env, "GCOV_PREFIX": str(program.context.scratch / "listed")}
-        return framework.list_cases(replace(launch, env=env))
+        return framework.list_cases(replace(launch, env=env, sanitizer=None))
 
     for may_share_gpu in (True, False):
         lease = await take_lease(program, math.inf, may_share_gpu=may_share_gpu)

@@ -11,6 +11,7 @@ from harness.model.results import FAILING, CaseAttempt, CaseRunMode, Verdict
 from harness.testing.batching.timing_cache import BinaryTimings
 from harness.testing.binary import Binary, CaseName
 from harness.testing.ctest import properties
+from harness.testing.device_sanitizer import verdicts as device_verdicts
 from harness.testing.execution.start_process import learn_gpu_need, start_process
 from harness.testing.gpus.benchmarks import names_benchmark
 from harness.testing.process import sanitizers, wrappers
@@ -106,6 +107,10 @@ class SingleProcessRunner:
             # A suite's failed set-up is printed as a skip.
             binary = replace(binary, properties=binary.deciding_properties)
         judged = _corrected(properties.judge(binary, trace.outcome), binary, trace, self.empty)
+        if log := trace.ending.device_log:
+            judged = device_verdicts.judge_whole(log, judged)
+        elif why := self.program.why_unchecked:
+            judged = device_verdicts.unchecked(judged, why)
         report = trace.ending.report
         if not report or sanitizers.report_in(judged.message) or not self.program.is_checked:
             return judged

@@ -110,9 +110,11 @@ def _launch(
     matched = whole and any(map(binary.listed, properties.OUTPUT_PROPERTIES))
     # Discovered cases that share a process each have the TIMEOUT to themselves.
     is_one_test = len(cases) == 1 or (cases and not binary.cases)
+    sanitizer, prefix, command = program.sanitized
     return TestLaunch(
-        prefix=program.prefix,
-        command=program.command,
+        sanitizer=sanitizer,
+        prefix=prefix,
+        command=command,
         cwd=binary.cwd,
         env=_environment(program, lease, temporary),
         scratch=scratch,
@@ -126,7 +128,7 @@ def _launch(
         wait_for_eof=matched,
         unwatched=_UNWATCHED_SECONDS if len(cases) == 1 else 0.0,
         keep_children=program.may_linger,
-        on_output=properties.timeout_after_match(binary),
+        on_output=properties.timeout_after_match(binary, program.slowdown),
         mark=lease.experiment or (context.fixtures.mark if program.sets_up else context.mark),
         stop=context.stop,
     )
@@ -142,4 +144,8 @@ def _environment(program: TestProgram, lease: TestProcessLease, temporary: Path)
         env |= dict.fromkeys(("TMP", "TEMP"), str(temporary))
     env["PWD"] = str(program.binary.cwd)
     env = properties.environment(program.binary, env) | {**program.rule.env, **lease.variables}
+    if program.sanitized.sanitizer:
+        # compute-sanitizer preloads its own libraries, and so they come before AddressSanitizer's.
+        options = filter(None, ["verify_asan_link_order=0", env.get("ASAN_OPTIONS")])
+        env["ASAN_OPTIONS"] = ":".join(options)
     return sanitizers.sanitizer_environment(env, on_device=program.context.devices is not None)

@@ -12,6 +12,9 @@ from harness.model.results import CaseAttempt
 from harness.system import exit_codes, process
 from harness.system.orphans import ProcessTag
 from harness.system.process import CommandResult
+from harness.testing.device_sanitizer.log import SanitizerLog
+from harness.testing.device_sanitizer.process import SanitizedProcess
+from harness.testing.device_sanitizer.tool import DeviceSanitizer
 from harness.testing.process import sanitizers, wrappers
 from harness.testing.process.monitor import ResultMonitor
 
@@ -55,6 +58,10 @@ class TestLaunch:
     """This reads the output, and may return a new `total` that counts from that moment."""
     progress: ProgressCallback | None = None
     """This is called now and then with the cases that have passed meanwhile."""
+    sanitizer: DeviceSanitizer | None = None
+    """The process runs under this tool, which goes in front of the prefix."""
+    halts_at_report: bool = False
+    """If true, the process is killed as soon as that tool has reported a fault."""
     mark: ProcessTag
     stop: Event
 
@@ -88,14 +95,17 @@ class TestLaunch:
         `arguments` returns the framework's arguments for each rank's directory.
         """
         directories = self.directories()
+        status = self.scratch / "own-status" if wrappers.hides_exit_status(self.prefix) else None
         if self.ranks:
             wrapper = wrappers.rank_wrapper(directories, [*map(arguments, directories)], self.env)
             command = [*self.prefix, *wrapper, *self.command]
         else:
-            command = [*self.prefix, *self.command, *arguments(self.scratch)]
-        watch = _ProcessWatchdog(self, monitors)
+            wrapper = wrappers.status_wrapper(status) if status else []
+            command = [*self.prefix, *wrapper, *self.command, *arguments(self.scratch)]
+        checked = SanitizedProcess(self.sanitizer, self.scratch) if self.sanitizer else None
+        watch = _ProcessWatchdog(self, monitors, checked)
         outcome = process.run_process(
-            command,
+            checked.command(command) if checked else command,
             cwd=self.cwd,
             env=self.env,
             keep=self.keep,
@@ -105,6 +115,11 @@ class TestLaunch:
             mark=self.mark,
         )
         watch.poll()
+        device_log = None
+        if checked:
+            outcome, device_log = checked.conclude(outcome)
+        elif status and outcome.ok:
+            outcome = replace(outcome, code=wrappers.recorded_code(status) or 0)
         if outcome.code and self.is_under_wine:
             code = exit_codes.status_under_wine(outcome.code, outcome.output)
             outcome = replace(outcome, code=code)
@@ -120,6 +135,9 @@ class TestLaunch:
             dead_rank=watch.dead_rank[0] if watch.dead_rank else None,
             busy=watch.last_busy - (watch.first_busy or watch.last_busy),
             in_case=watch.stalled_for or time.monotonic() - watch.last_step,
+            device_log=device_log,
+            was_halted=watch.was_halted,
+            cases_before_report=watch.cases_before_report,
         )
 
 
@@ -139,6 +157,12 @@ class TestProcessExit:
     """So many seconds passed from the start of the first case to the end of the last."""
     in_case: float = 0.0
     """So many seconds had passed since a case last started or ended."""
+    device_log: SanitizerLog | None = None
+    """This is what the device sanitizer showed, if the process ran under one."""
+    was_halted: bool = False
+    """If true, the process was killed for that tool's report, and not for its time."""
+    cases_before_report: int = 0
+    """So many cases had ended when that tool's log was last seen without a report."""
 
 
 @dataclass
@@ -147,6 +171,9 @@ class _ProcessWatchdog:
 
     launch: TestLaunch
     monitors: Sequence[ResultMonitor]
+    checked: SanitizedProcess | None
+    was_halted: bool = False
+    cases_before_report: int = 0
     abandoned: bool = False
     report: str = ""
     exceeded_total: bool = False
@@ -175,6 +202,8 @@ class _ProcessWatchdog:
         if time.monotonic() < self._start + self.launch.unwatched:
             return False
         now = self.poll()
+        if self.checked and self._follow_sanitizer(self.checked):
+            return True
         if self.launch.progress and self.monitors and now > self._reported + _PROGRESS_SECONDS:
             self._reported = now
             self.launch.progress(self.monitors[0].new_passes())
@@ -184,6 +213,18 @@ class _ProcessWatchdog:
             return True
         self.abandoned = self.launch.stop.is_set() or now > self._start + self.launch.max_wait
         return self.abandoned
+
+    def _follow_sanitizer(self, checked: SanitizedProcess) -> bool:
+        """Return whether to kill the process for a report of its device sanitizer."""
+        if not self.launch.wait_for_eof:
+            checked.end_leftovers()
+        if self.launch.halts_at_report and self.monitors:
+            first = self.monitors[0]
+            if not checked.has_report():
+                self.cases_before_report = len(first.ended)
+            elif not first.finished:
+                self.was_halted = bool(first.ended or first.running)
+        return self.was_halted
 
     def poll(self) -> float:
         """Poll the monitors, move the deadline if there was progress, and return the time."""

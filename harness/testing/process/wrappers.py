@@ -13,7 +13,11 @@ _HOST_FLAGS = ("-H", "-host", "-hosts", "-hostfile", "-machinefile", "-f")
 _CLUSTER_VARIABLES = ("SLURM_JOB_NUM_NODES", "PBS_NUM_NODES")
 # Left to themselves, these report errors and exit with 0. A later flag of the user's wins.
 _CHECKERS = {
-    "compute-sanitizer": {"--error-exitcode": "86", "--require-cuda-init": "no"},
+    "compute-sanitizer": {
+        "--error-exitcode": "86",
+        "--require-cuda-init": "no",
+        "--target-processes": "all",
+    },
     "valgrind": {"--error-exitcode": "86"},
 }
 # MPI gives every rank the same command, so this adds each one's own arguments. It holds back the
@@ -37,6 +41,21 @@ me = pathlib.Path(directory, str(int(os.getenv("PMI_RANK", 0)) % int(ranks)))
 status = subprocess.call(command + (me / "arguments").read_text("utf-8").split("\\n")[:-1])
 (me / "status").write_text(str(status))
 sys.exit(0 if status == 1 else status - 2**32 * (status >= 2**31))
+"""
+STATUS_VARIABLE = "HARNESS_STATUS_FILE"
+"""Every process that `status_wrapper` starts has this variable, and so do its descendants."""
+_STATUS_SCRIPT = f"""
+{STATUS_VARIABLE}=$1; export {STATUS_VARIABLE}; shift
+"$@"; _h_status=$?
+echo $_h_status >"${STATUS_VARIABLE}"
+exit $_h_status
+"""
+_STATUS_PROGRAM = f"""
+import os, pathlib, subprocess, sys
+os.environ["{STATUS_VARIABLE}"] = sys.argv[1]
+status = subprocess.call(sys.argv[2:])
+pathlib.Path(sys.argv[1]).write_text(str(status))
+sys.exit(status - 2**32 * (status >= 2**31))
 """
 
 
@@ -64,6 +83,25 @@ def may_leave_host(prefix: Sequence[str]) -> bool:
 def has_checker(prefix: Sequence[str]) -> bool:
     """Return whether any of these words is a checker such as valgrind."""
     return any(_name(word) in _CHECKERS for word in prefix)
+
+
+def is_compute_sanitizer(word: str) -> bool:
+    """Return whether this word of a command is that program."""
+    return _name(word) == "compute-sanitizer" and "=" not in word
+
+
+def hides_exit_status(prefix: Sequence[str]) -> bool:
+    """Return whether a launcher exits with 0 after any program that has made no CUDA call."""
+    sees_children = not any(word.endswith("application-only") for word in prefix)
+    return any(map(is_compute_sanitizer, prefix)) and sees_children and not is_mpi(prefix)
+
+
+def status_wrapper(file: Path) -> list[str]:
+    """Return the words in front of a program that write its exit status to a file."""
+    if sys.platform == "win32":
+        (program := file.with_suffix(".py")).write_text(_STATUS_PROGRAM)
+        return [sys.executable, "-I", "-S", str(program), str(file)]
+    return ["/bin/sh", "-c", _STATUS_SCRIPT, "test", str(file)]
 
 
 def with_strict_checkers(prefix: Sequence[str]) -> list[str]:
@@ -101,7 +139,12 @@ def rank_wrapper(
 
 def rank_code(directory: Path) -> int | None:
     """Return a rank's exit code, or None if it still runs or was killed with the whole job."""
+    return recorded_code(directory / "status")
+
+
+def recorded_code(file: Path) -> int | None:
+    """Return the exit code that a wrapper has written to a file, if it has."""
     with suppress(OSError, ValueError):
-        status = int((directory / "status").read_bytes())
+        status = int(file.read_bytes())
         return 128 - status if 128 < status < 160 and sys.platform != "win32" else status
     return None

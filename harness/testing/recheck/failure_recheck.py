@@ -19,7 +19,7 @@ from harness.testing.recheck.trials import (
     run_in_order,
 )
 from harness.testing.scheduling.leasing import TestIsolation, take_lease
-from harness.testing.verdicts.attempts import ENDS_PROCESS
+from harness.testing.verdicts.attempts import ends_process
 
 
 class FailureRecheck:
@@ -53,10 +53,8 @@ class FailureRecheck:
     async def rerun_as_registered(self, test: RerunnableTest) -> RerunResult:
         """Run a binary as the project does, from restored files and without cases that crash."""
         log = test.log
-        ends_process = {
-            c for c in log.origins if c in log and log[c].attempts[-1].verdict in ENDS_PROCESS
-        }
-        cases = [case for case in test.cases if case not in ends_process]
+        fatal = {c for c in log.origins if c in log and ends_process(log[c].attempts[-1])}
+        cases = [case for case in test.cases if case not in fatal]
         return (await self._rerun(test, [cases]))[0]
 
     async def rerun_if_files_changed(

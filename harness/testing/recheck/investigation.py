@@ -13,7 +13,7 @@ from harness.testing.recheck.gpu_shortage import GpuShortageCheck
 from harness.testing.recheck.reproduction import FailureReproduction
 from harness.testing.recheck.trials import CaseUnderRecheck, RerunnableTest, RerunStep, seconds_of
 from harness.testing.scheduling.leasing import TestIsolation
-from harness.testing.verdicts.attempts import ENDS_PROCESS
+from harness.testing.verdicts.attempts import ends_process
 from harness.testing.verdicts.case_state import MOST_PASSES, RecheckPhase
 
 # After so many cases of a binary have failed alone too, the rest are not tried alone.
@@ -149,8 +149,8 @@ class RecheckExperiments:
                 # Its binary dies before it under CTest too, and it has failed alone.
                 test, fails_alone = suspect.test, suspect.state.passes_alone is False
                 is_behind_a_crash = test.log.fatal_cases() and not test.program.wants_split
-                ends_process = suspect.state.attempts[-1].verdict in ENDS_PROCESS
-                if is_behind_a_crash and fails_alone and ends_process:
+                is_fatal = ends_process(suspect.state.attempts[-1])
+                if is_behind_a_crash and fails_alone and is_fatal:
                     suspect.update(suspect.state.confirm())
 
     async def _clear_earlier_tests(self) -> None:

@@ -7,7 +7,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from harness.matrix import CaseRules
-from harness.model.results import FAILING, CaseAttempt, CaseResult, CaseRunMode, Verdict
+from harness.model.device_faults import device_faults_in
+from harness.model.results import (
+    FAILING,
+    CaseAttempt,
+    CaseResult,
+    CaseRunMode,
+    NotRunCause,
+    Verdict,
+)
 from harness.results import interrupted_result
 from harness.testing.binary import Binary, CaseName
 from harness.testing.process.monitor import OutputBudget
@@ -17,8 +25,13 @@ from harness.testing.verdicts.case_state import FailedCaseState, record_failure
 _Case = TypeVar("_Case", bound=CaseName)
 ResultCallback = Callable[[Sequence[CaseResult]], None]
 
-ENDS_PROCESS = (Verdict.CRASHED, Verdict.TIMED_OUT)
 _RELEVANT = (Verdict.FLAKY, Verdict.EXPECTED_FAILURE, Verdict.PASSED)
+
+
+def ends_process(attempt: CaseAttempt) -> bool:
+    """Return whether no later case can run in the process of this attempt."""
+    is_death = attempt.verdict in (Verdict.CRASHED, Verdict.TIMED_OUT)
+    return is_death or bool(device_faults_in(attempt.message))
 
 
 @dataclass(eq=False)
@@ -63,7 +76,9 @@ class AttemptLog:
             elif origin.has_shared_gpu and self._would_go_unchecked(case, attempt, origin):
                 self.awaiting_own_gpu[case] = attempt
             elif attempt.verdict in FAILING:
-                self._states[case] = record_failure(replace(attempt, way=way))
+                state = record_failure(replace(attempt, way=way))
+                # No other test can cause a device fault, and no later pass makes up for it.
+                self._states[case] = state.confirm() if device_faults_in(attempt.message) else state
                 self.origins[case] = origin
                 failed.append(self._result(case, self._states[case]))
             elif case in self.earlier and attempt.verdict is Verdict.PASSED:
@@ -79,7 +94,7 @@ class AttemptLog:
     ) -> bool:
         """Return whether the attempt is a skip or a known failure, which might hide a result."""
         if attempt.verdict not in FAILING:
-            return attempt.verdict is Verdict.SKIPPED
+            return attempt.verdict in (Verdict.SKIPPED, Verdict.NOT_RUN)
         is_outside_cases = case is None and None not in origin.cases
         return bool(self.rules.of(case).known_failure) and not is_outside_cases
 
@@ -114,7 +129,7 @@ class AttemptLog:
         return {
             case
             for case, state in self._states.items()
-            if state.attempts[-1].verdict in ENDS_PROCESS
+            if ends_process(state.attempts[-1])
             and (not state.is_undecided or self.rules.of(case).known_failure)
         }
 
@@ -150,6 +165,7 @@ class AttemptLog:
             verdict=verdict,
             seconds=round(attempt.seconds, 4),
             message=message,
+            cause=NotRunCause.NO_DEVICE if verdict is Verdict.NOT_RUN else None,
             output=attempt.output,
             labels=self._labels,
         )

@@ -11,10 +11,12 @@ from msgspec import structs
 
 from harness.backends import SDK_VERSION_AXES
 from harness.matrix import AxisValue, CellRules, written_facts
+from harness.model.device_faults import device_sanitizer_in, host_sanitizers_in
 from harness.model.matrix import DEFAULTS, Cell, Matrix
 from harness.model.results import CellStatus, PlannedCell, Toolchain
 from harness.system.limits import HostLimits
 from harness.toolchains.backends.base import HostCompilerRefused
+from harness.toolchains.backends.cuda.sanitizer import compute_sanitizer_settings
 from harness.toolchains.build_config import BuildConfig
 from harness.toolchains.build_tools import CMakeRelease, own_cmake
 from harness.toolchains.deps.step_tools import step_tool_settings
@@ -234,11 +236,18 @@ class _CellResolver:
             if asked == "max":
                 self._learn("std", AxisValue(asked, version=str(std)))
             self._layers.append(once(steps.standard, chosen, asked))
-        variant = once(steps.variant, chosen, str(values["stdlib"]), str(values["sanitizer"]))
+        on_host = host_sanitizers_in(str(values["sanitizer"]))
+        if (tool := device_sanitizer_in(str(values["sanitizer"]))) and cell.backend_kind != "cuda":
+            raise CellExcluded(f"{tool} checks CUDA code, and this is not a CUDA cell")
+        if tool and (other := {"leak", "thread"}.intersection(on_host.split("+"))):
+            raise CellExcluded(f"the {min(other)} sanitizer does not work under compute-sanitizer")
+        variant = once(steps.variant, chosen, str(values["stdlib"]), on_host)
         needs = once(steps.sdk_requirements, self._rules.given(self._facts), cell.backend_kind)
         backend = once(steps.backend, chosen, std, needs, self._sdk_axes)
         self._toolchain = backend.toolchain
         self._layers += (variant, backend.settings)
+        if tool and backend.sdk_version:
+            self._layers.append(once(compute_sanitizer_settings, backend.sdk_version, steps.host))
         for axis in cell.backend.axes:
             if axis.is_sdk_version and (version := backend.sdk_version):
                 self._learn(axis.name, AxisValue(self._facts[axis.name].name, version=version))

@@ -50,7 +50,7 @@ def choose(
 def on_host(host: PlanningHost) -> Iterator[Sdk]:
     """Yield the host's own toolkits, its default first."""
     seen = set()
-    for nvcc in _host_programs():
+    for nvcc in host_programs():
         if nvcc.resolve() not in seen and (version := _version(nvcc, host)):
             seen.add(nvcc.resolve())
             yield Sdk(version=version, program=nvcc)
@@ -149,7 +149,7 @@ def _from_conda(wanted: str, components: Collection[str], host: PlanningHost) ->
     return Sdk(version=version, program=nvcc, settings=BuildSettings(uses=(conda_env.prefix,)))
 
 
-def _host_programs() -> Iterator[Path]:
+def host_programs() -> Iterator[Path]:
     """Yield each nvcc that the host may have, in order of preference."""
     if named := shutil.which(os.getenv("CUDACXX", "")):
         yield Path(named).absolute()

@@ -1,0 +1,1 @@
+"""Runs test processes under compute-sanitizer, and gives each report to its case."""

@@ -1,0 +1,48 @@
+"""Corrects the verdicts of a process by what compute-sanitizer showed of it."""
+
+from msgspec.structs import replace
+
+from harness.model.device_faults import UNCHECKED
+from harness.model.results import FAILING, CaseAttempt, Verdict
+from harness.testing.device_sanitizer.log import SanitizerLog
+
+NO_CUDA_CALL = (
+    f"{UNCHECKED}, since it saw no CUDA call. If the test needs no GPU, "
+    "write gpus = 0 in a [[tests]] rule"
+)
+
+
+def unusable(log: SanitizerLog) -> CaseAttempt | None:
+    """Return the attempt of every case in a process that the tool has failed to check."""
+    if log.refusal:
+        message = f"needs compute-sanitizer, which refuses this device or driver ({log.refusal})"
+    elif log.problem and not log.reports:
+        message = f"needs compute-sanitizer, which could not check it ({log.problem})"
+    else:
+        return None
+    return CaseAttempt(verdict=Verdict.NOT_RUN, message=message)
+
+
+def failed_by(log: SanitizerLog, attempt: CaseAttempt) -> CaseAttempt:
+    """Return the attempt as a failure that names the log's faults, before its own message."""
+    own = [attempt.message] if attempt.verdict in FAILING and attempt.message else []
+    message = "\n".join([*map(str, log.reports), *own])
+    output = f"{attempt.output.rstrip()}\n{log.text}".strip()
+    return replace(attempt, verdict=Verdict.FAILED, message=message, output=output)
+
+
+def unchecked(attempt: CaseAttempt, why: str) -> CaseAttempt:
+    """Return an attempt that the tool did not see. A failure stands, but a pass does not."""
+    if attempt.verdict is Verdict.PASSED:
+        return replace(attempt, verdict=Verdict.SKIPPED, message=why)
+    is_failure = attempt.verdict in FAILING
+    return replace(attempt, output=f"{UNCHECKED}\n{attempt.output}") if is_failure else attempt
+
+
+def judge_whole(log: SanitizerLog, attempt: CaseAttempt) -> CaseAttempt:
+    """Return the verdict of a test that is one process, whatever CTest's rules made of it."""
+    if instead := unusable(log):
+        return replace(instead, seconds=attempt.seconds, output=attempt.output)
+    if log.reports:
+        return failed_by(log, attempt)
+    return unchecked(attempt, NO_CUDA_CALL) if log.never_attached and not log.summary else attempt
