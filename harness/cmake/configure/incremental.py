@@ -90,6 +90,7 @@ class CellConfigurator:
             launchers.launcher_settings(),
             injected_scripts.force_std_settings(build_config),
             injected_scripts.debug_information_settings(build_config),
+            injected_scripts.line_information_settings(build_config),
             injected_scripts.assertion_settings(build_config),
             nested := injected_scripts.nested_assertion_settings(build_config, sources.scan),
             injected_scripts.cross_prefix_settings(build_config),

@@ -10,6 +10,7 @@ from harness.cache import eviction, layout
 from harness.cmake.analysis.scan import CMakeProjectScan
 from harness.cmake.analysis.test_options import switches_for_tests
 from harness.cmake.cell_dir import CMAKE_SCRIPTS, build_tool_path
+from harness.model.device_faults import device_sanitizer_in
 from harness.model.matrix import InferredSetting
 from harness.system.files import relative
 from harness.toolchains import BuildConfig, BuildSettings, MissingDependencyHint, is_cross_build
@@ -39,6 +40,12 @@ def debug_information_settings(build_config: BuildConfig) -> BuildSettings:
     defines = {"HARNESS_FLAG_SYNTAX": build_config.compiler.family.syntax.name}
     settings = BuildSettings(defines=defines, scripts=(CMAKE_SCRIPTS / "debug_information.cmake",))
     return settings if build_config.settings.debug_information else BuildSettings()
+
+
+def line_information_settings(build_config: BuildConfig) -> BuildSettings:
+    """Return the settings that let a device sanitizer name source lines, if the cell has one."""
+    is_checked = device_sanitizer_in(build_config.cell.value("sanitizer"))
+    return BuildSettings(scripts=(CMAKE_SCRIPTS / "line_information.cmake",) if is_checked else ())
 
 
 def library_probe_settings(build_config: BuildConfig) -> BuildSettings:

@@ -38,8 +38,11 @@ _AXES = {
         "CMake's build type. By default, Release with assert() on.", examples=normalize.CONFIGS
     ),
     "sanitizer": ScalarSchema(
-        "A sanitizer, or several joined with +.",
-        examples=("none", "address", "undefined", "thread", "leak", "address+undefined"),
+        "A sanitizer, or several joined with +. Those that end in check are for CUDA cells.",
+        examples=(
+            *("none", "address", "undefined", "thread", "leak", "address+undefined"),
+            *("memcheck", "racecheck", "initcheck", "synccheck"),
+        ),
     ),
     "stdlib": ScalarSchema(
         "The C++ standard library. libc++ needs clang.", examples=("libstdc++", "libc++")

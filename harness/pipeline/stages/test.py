@@ -10,6 +10,7 @@ from harness.model.steps import CHECKS, check_binary
 from harness.pipeline import secret_sources
 from harness.pipeline.cell_run import CellOutcome, CellRun
 from harness.pipeline.shared_files import emit_test_event
+from harness.pipeline.stage_tools import provide_tools
 from harness.pipeline.test_inputs.advice import note_missing_install, note_where_tests_may_be
 from harness.testing import CellTestRequest, RegisteredTest, run_cell_tests, tests_without_program
 
@@ -43,6 +44,7 @@ def test(run: CellRun) -> CellOutcome:
         on_red=run.on_red,
         lister=run.shared.lister.children if run.shared else None,
         on_registered=on_registered,
+        install=partial(provide_tools, run),
         other_binaries=[*map(check_binary, CHECKS), *(step.name for step in built.steps)],
     )
     status, reason = run_cell_tests(built, request)
