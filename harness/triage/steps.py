@@ -17,6 +17,7 @@ from harness.triage.bisect.passes import bisect_passes
 from harness.triage.bisect.versions import CompilerVersions, bisect_versions
 from harness.triage.classify.builds import classify_build_failure
 from harness.triage.classify.cases import classify_case_failure
+from harness.triage.classify.device_checks import check_device_code
 from harness.triage.condition import run_extra_cells
 from harness.triage.deduplicate import fail_in_same_file, have_one_cause, merge_duplicates
 from harness.triage.failure import TriageContext, TriagedFailure
@@ -52,6 +53,7 @@ class TriageSteps:
         triage.runner.cache.say(f"{counted(len(self.failures), 'failure')} to look into")
         share_cases(triage, self.failures)
         triage.runner.each(partial(reproduce_failure, triage), self.failures)
+        triage.runner.each(partial(check_device_code, triage), self.failures)
         apply(self._bisect_commits, lambda failure: not triage.good_ids(failure))
         apply(bisect_objects, _is_unexplained)
         self.failures = merge_duplicates(triage, self.failures, fail_in_same_file)

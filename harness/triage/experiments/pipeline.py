@@ -20,6 +20,7 @@ from harness.cmake import (
     with_project_requirements,
 )
 from harness.model import events
+from harness.model.device_faults import device_faults_in
 from harness.model.errors import HostError, RunStopped
 from harness.model.matrix import DEFAULT_CONFIRM_BUDGET, Cell, Matrix, TestRule
 from harness.model.results import CellResult, CellStatus, PlannedCell, SourceRevision
@@ -140,6 +141,7 @@ class ExperimentPipeline:
             logs = RunDirectory(Path(scratch), redactor)
             cell = self._run_stages(experiment, _vary(matrix, experiment, logs.path), sources, logs)
             red = {case_of(r) for r in cell.tests if r.is_red and experiment.all_cases}
+            red |= {case_of(r) for r in cell.tests if device_faults_in(r.message)}
             seen = observed(cell, logs.path, {*experiment.cases, *red})
             reports = sanitizers.reports(logs.path, cell) if experiment.instrumented else ()
             return structs.replace(seen, reports=tuple(map(redactor.text, reports)))
