@@ -53,7 +53,7 @@ class TriageSteps:
         triage.runner.cache.say(f"{counted(len(self.failures), 'failure')} to look into")
         share_cases(triage, self.failures)
         triage.runner.each(partial(reproduce_failure, triage), self.failures)
-        self._apply(triage, _check_devices, _ran_on_a_gpu)
+        triage.runner.each(partial(_check_devices, triage), self.failures)
         self._explain(triage, lambda failure: not failure.is_intermittent)
         # Each step takes many times as long for these, so they must not hold up the others.
         self._apply(triage, measure_failure_rate, _is_intermittent_case)
@@ -106,10 +106,6 @@ def _is_open_case(failure: TriagedFailure) -> bool:
     """Return whether this is a test failure for which no experiment has shown a cause yet."""
     is_of_a_test = failure.stage == "test" and _is_of_built_code(failure)
     return is_of_a_test and failure.kind in (None, FindingKind.FLAKY)
-
-
-def _ran_on_a_gpu(failure: TriagedFailure) -> bool:
-    return _is_cuda(failure) and _is_open_case(failure)
 
 
 def _is_intermittent_case(failure: TriagedFailure) -> bool:
