@@ -38,6 +38,8 @@ class RegressionOrigin(Struct, frozen=True, kw_only=True):
 
     first_bad_commit: str | None = None
     releases: BisectedVersions | None = None
+    untried: tuple[str, ...] = ()
+    """These releases lie between those two, and gave no answer."""
     builds: int
     """The search built this many commits or releases."""
     evidence: str

@@ -18,7 +18,7 @@ const rankedFaults = memo(() => {
 
 async function failuresView() {
   const faults = rankedFaults();
-  if (comparison && !faults.length) return [];
+  if (comparison && !faults.length) return h("h2", "No build failed");
   const title = faults.length
     ? `${counted(faults.length, "cause")} of failure`
     : "No failure was recorded";
