@@ -60,6 +60,7 @@ def combine_results(inputs: Sequence[CellResultToMerge], origin: float) -> CellR
         stages=tuple(_stages(inputs, origin)),
         diagnostics=built.diagnostics,
         compiled=built.compiled,
+        kernels=next((cell.kernels for cell in cells if cell.kernels), ()),
         # A measurement comes twice if a run is merged with a copy or an earlier merge of itself.
         coverage=tuple(dict.fromkeys(each for cell in cells for each in cell.coverage)),
         tests=tests,

@@ -66,7 +66,7 @@ def events_for_result(cell: CellResult, origin: float) -> Iterator[events.Event]
             at=end, cell=id, unbuilt=cell.unbuilt, never_ran=cell.never_ran
         )
     yield events.BuildFinished(
-        at=end, cell=id, diagnostics=cell.diagnostics, compiled=cell.compiled
+        at=end, cell=id, diagnostics=cell.diagnostics, compiled=cell.compiled, kernels=cell.kernels
     )
     yield events.DevicesFound(at=end, cell=id, devices=cell.devices)
     yield from (events.CellNoteAdded(at=end, cell=id, text=note) for note in cell.notes)

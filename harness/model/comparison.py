@@ -55,6 +55,8 @@ class KernelChange(Struct, frozen=True, kw_only=True):
     spill_bytes: OldAndNew
     shared_bytes: OldAndNew
     instructions: OldAndNew
+    file: str = ""
+    """This object or dump holds the kernel. It is the new side's, unless the kernel was removed."""
     diff: str = ""
     """This is a unified diff of the machine code, cut to a length that a report can hold."""
     origin: RegressionOrigin | None = None

@@ -10,6 +10,7 @@ from harness.model.changes import RunChanges
 from harness.model.comparison import ComparedPair
 from harness.model.coverage import CoverageChange, CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
+from harness.model.kernels import KernelResources
 from harness.model.matrix import DEFAULT_TIMEOUT, InferredSetting
 
 
@@ -128,11 +129,12 @@ class BuildProgressed(_Event, tag="BuildProgressed", frozen=True, kw_only=True):
 
 
 class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
-    """A cell's build has ended, with these diagnostics and compile times."""
+    """A cell's build has ended, with these diagnostics, compile times and kernels."""
 
     cell: str
     diagnostics: tuple[results.CompilerDiagnostic, ...] = ()
     compiled: dict[str, float] = {}
+    kernels: tuple[KernelResources, ...] = ()
 
 
 class DiagnosticsFound(_Event, tag="DiagnosticsFound", frozen=True, kw_only=True):

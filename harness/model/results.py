@@ -10,6 +10,7 @@ from harness.model.changes import RunChanges
 from harness.model.comparison import Comparison
 from harness.model.coverage import CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
+from harness.model.kernels import KernelResources
 from harness.model.steps import step_stage
 
 FORMAT = 1
@@ -268,6 +269,8 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     """These cover the whole build, even the files that were not compiled again."""
     compiled: dict[str, float] = {}
     """This gives the seconds for each object that was compiled, and not found in a cache."""
+    kernels: tuple[KernelResources, ...] = ()
+    """A CUDA cell that was built without an error has the kernels of its whole build here."""
     unbuilt: tuple[str, ...] = ()
     """A failed build did not make the programs of these targets."""
     never_ran: tuple[str, ...] = ()

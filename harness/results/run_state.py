@@ -48,6 +48,7 @@ class _CellState:
         fields["notes"] += tuple(dict.fromkeys(self.notes))
         if built := self.built:
             fields |= {"diagnostics": built.diagnostics, "compiled": built.compiled}
+            fields["kernels"] = built.kernels
         if self.of_steps:
             diagnostics = (*fields.get("diagnostics", ()), *self.of_steps)
             fields["diagnostics"] = tuple(dict.fromkeys(diagnostics))

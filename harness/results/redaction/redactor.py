@@ -187,7 +187,7 @@ class SecretRedactor:
         if isinstance(value, Struct):
             return self.record(value)
         # These lists may have millions of items, and hardly any text that is not yet redacted.
-        if name in ("cases", "changes"):
+        if name in ("cases", "changes", "kernels"):
             return value
         if name == "results":
             return tuple(
