@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         open_run_context,
         open_workspace,
     )
+    from harness.pipeline.kernel_record import cuda_programs
     from harness.pipeline.last_failed import last_runs, only_failures
     from harness.pipeline.missing_tests import (
         is_missing_cases_note,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from harness.pipeline.stage_tools import provide_tools
     from harness.pipeline.stages.build import adopt_build
     from harness.pipeline.stages.coverage import coverage, with_unpacked_coverage
+    from harness.pipeline.stages.test import test
     from harness.pipeline.stored_cell import StoredBuiltCell
     from harness.pipeline.test_inputs.data_files import (
         ctest_scripts,

@@ -72,7 +72,9 @@ class BuiltCell(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def build_id(self) -> str:
         """Return an id that changes with the cell's sources, programs or test rules."""
-        rules = encode_record([self.rules, self.suites, *self.steps])
+        # No test depends on `dumps`.
+        settings = [{k: v for k, v in vars(rule).items() if k != "dumps"} for rule in self.rules]
+        rules = encode_record([settings, self.suites, *self.steps])
         return digest([self.sources, self.error, rules.hex()])
 
     def with_variables(self, variables: Mapping[str, str]) -> "BuiltCell":

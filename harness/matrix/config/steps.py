@@ -1,7 +1,7 @@
 """Reads what a matrix adds to a cell's build and tests: its steps, and the settings of checks."""
 
 import re
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from harness.matrix.config import normalize, sections
 from harness.matrix.config.document import TomlNode
@@ -27,8 +27,12 @@ def check_settings(node: TomlNode, base: Path, source: Path) -> CheckSettings:
     return CheckSettings(
         names=check_names(node["checks"]) if node["checks"] else None,
         consumers=tuple(consumers) if node["consumers"] else None,
-        added_headers=tuple(item.read(_glob) for item in node["headers"]["add"].items()),
-        skipped_headers=tuple(item.read(_glob) for item in node["headers"]["skip"].items()),
+        added_headers=tuple(
+            item.read(sections.relative_glob) for item in node["headers"]["add"].items()
+        ),
+        skipped_headers=tuple(
+            item.read(sections.relative_glob) for item in node["headers"]["skip"].items()
+        ),
     )
 
 
@@ -43,14 +47,6 @@ def _consumer(node: TomlNode, base: Path, source: Path) -> str:
     return relative(found[0], source)
 
 
-def _glob(text: str) -> str:
-    """Return a glob with forward slashes, after checking that it stays below its start."""
-    path = PureWindowsPath(text.strip())
-    if path.anchor or ".." in path.parts or not path.parts:
-        raise ValueError(f"'{text}' leads out of its directory. Give a relative glob without '..'.")
-    return path.as_posix()
-
-
 def steps(section: TomlNode, selectors: SelectorReader) -> tuple[ProjectStep, ...]:
     """Read every [[step]]."""
     found: dict[str, ProjectStep] = {}
@@ -63,7 +59,9 @@ def steps(section: TomlNode, selectors: SelectorReader) -> tuple[ProjectStep, ..
             name=name,
             run=_command(node["run"]),
             after=node["after"].optional(normalize.one_of("stage", STEP_PLACES)) or "build",
-            artifacts=tuple(item.read(_glob) for item in node["artifacts"].items()),
+            artifacts=tuple(
+                item.read(sections.relative_glob) for item in node["artifacts"].items()
+            ),
             conda=node["conda"].texts(),
             timeout=node["timeout"].optional(sections.read_seconds),
         )
