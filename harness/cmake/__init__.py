@@ -102,7 +102,12 @@ if TYPE_CHECKING:
     )
     from harness.cmake.ninja.incremental import CellBuilder
     from harness.cmake.ninja.launchers import launcher_settings
-    from harness.cmake.reuse.checkpoint import AFTER_STEPS, BUILT, CheckpointStore
+    from harness.cmake.reuse.checkpoint import (
+        AFTER_STEPS,
+        BUILT,
+        BuildTreeCheckpoint,
+        CheckpointStore,
+    )
     from harness.cmake.reuse.environment import remember_environment, variables_changed_since
     from harness.cmake.reuse.outside_files import first_changed_path, is_outside
     from harness.cmake.reuse.products import files_made, is_scaffolding

@@ -18,6 +18,22 @@ class RunChange(Struct, frozen=True, kw_only=True, gc=False):
     message: str = ""
 
 
+class NewSpill(RunChange, frozen=True, kw_only=True, gc=False):
+    """A kernel that spills registers now, and did not when the cell's kernels were last recorded.
+
+    Each pair holds the earlier value and then this run's. `message`, `before` and `after` say the
+    same in words.
+    """
+
+    kernel: str
+    architecture: str
+    registers: tuple[int | None, int | None]
+    spill_bytes: tuple[int, int]
+    commits: tuple[str | None, str | None]
+    toolchains: dict[str, tuple[str, str]]
+    """This has each of `compiler`, `CUDA` and `SDK` that has changed."""
+
+
 class RunChanges(Struct, frozen=True, kw_only=True):
     """All the differences between a run and earlier runs, with one list for each kind."""
 
@@ -41,6 +57,7 @@ class RunChanges(Struct, frozen=True, kw_only=True):
     """These cases no longer exist. `before` is the case's last verdict."""
     new_warnings: tuple[RunChange, ...] = ()
     """These have only a `message`, in the form `file:line: text [flag]`."""
+    new_spills: tuple[NewSpill, ...] = ()
     slower_builds: tuple[RunChange, ...] = ()
     """These hold times, such as `12.5 s`.
 

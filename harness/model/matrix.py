@@ -165,6 +165,8 @@ class TestRule:
     skip: str | None = None
     """This is the reason why the cases are not run. An empty one undoes an earlier rule."""
     env: Mapping[str, str] = field(default_factory=dict)
+    dumps: tuple[str, ...] | None = None
+    """These globs match the files of kernels that the cases write, for `harness compare`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,6 +53,7 @@ class _StoredTestRule(Struct, frozen=True, kw_only=True):
     args: tuple[str, ...] | None = None
     skip: str | None = None
     env: dict[str, str] = {}
+    dumps: tuple[str, ...] | None = None
 
 
 class _StoredPytestSuite(Struct, frozen=True, kw_only=True):

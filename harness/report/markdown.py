@@ -147,7 +147,7 @@ def _changes(changes: RunChanges) -> Iterator[str]:
     yield f"<p>{'Since' if lists else 'None since'} the last run{since}.</p>"
     for name, each in lists.items():
         title = name.replace("_", " ").capitalize()
-        yield from _list(title, each, _change, folded=name != "new_failures")
+        yield from _list(title, each, _change, folded=name not in ("new_failures", "new_spills"))
     if changes.first_seen:
         yield f"<p>Cells with no earlier result: {_code(first_few(changes.first_seen))}</p>"
 

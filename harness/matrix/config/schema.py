@@ -140,6 +140,7 @@ _TESTS = {
     ),
     "allow_flaky": BooleanSchema("true lets any flaky case pass. false fails even an excused one."),
     "run": BooleanSchema("true runs a binary that CTest leaves out."),
+    "dumps": ListSchema("Globs of the kernels that the cases write, for harness compare."),
 }
 _PYTEST = {
     "when": _WHEN,

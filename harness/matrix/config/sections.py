@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from harness.backends.cuda import CUDA_COMPONENTS
 from harness.matrix.config import normalize
@@ -143,7 +143,16 @@ def test_rule(node: TomlNode, selectors: SelectorReader) -> model.TestRule:
         args=command_words(node["args"]) if node["args"] else None,
         skip=node["skip"].optional(partial(_reason, node.key)),
         env=_variables(node["env"]),
+        dumps=tuple(item.read(relative_glob) for item in node["dumps"].items()) or None,
     )
+
+
+def relative_glob(text: str) -> str:
+    """Return a glob with forward slashes, after checking that it stays below its start."""
+    path = PureWindowsPath(text.strip())
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise ValueError(f"'{text}' leads out of its directory. Give a relative glob without '..'.")
+    return path.as_posix()
 
 
 def _reason(rule: str, text: str) -> str:

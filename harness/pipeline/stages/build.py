@@ -24,6 +24,7 @@ from harness.model.matrix import Cell
 from harness.model.results import CellStatus
 from harness.pipeline import built_cell
 from harness.pipeline.cell_run import CellOutcome, CellRun
+from harness.pipeline.kernel_record import recorded_kernels
 from harness.pipeline.refused_downloads import unavailable_offline
 from harness.pipeline.resume import input_changes
 from harness.pipeline.stages import generator_choice
@@ -61,8 +62,11 @@ def build(run: CellRun) -> CellOutcome:
     if isinstance(attempt, CellOutcome):
         return attempt
     builder, result = attempt
+    kernels = () if result.error else recorded_kernels(run, builder.checkpoint)
     run.context.emit(
-        events.BuildFinished(cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled)
+        events.BuildFinished(
+            cell=run.id, diagnostics=result.diagnostics, compiled=result.compiled, kernels=kernels
+        )
     )
     if unavailable := unavailable_offline(run, "build"):
         return unavailable

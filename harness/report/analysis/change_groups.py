@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from harness.model.changes import RunChange, RunChanges
+from harness.model.changes import NewSpill, RunChange, RunChanges
 
 _TIMED = ("slower_builds", "slower_cases")
 # Compilers word the same diagnostic differently, but agree on its line.
@@ -48,5 +48,7 @@ def _subject(change: RunChange) -> object:
     """Return what a change is about: a case, a source location or a message."""
     if change.binary:
         return change.binary, change.case
+    if isinstance(change, NewSpill):
+        return change.kernel, change.message
     location = _LOCATION.match(change.message)
     return location[0] if location else change.message

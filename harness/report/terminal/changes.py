@@ -21,12 +21,13 @@ _LISTS = (
     ("newly_flaky", "newly flaky", "yellow", True),
     ("vanished", "vanished", "yellow", True),
     ("new_warnings", "new warnings", "yellow", True),
+    ("new_spills", "kernels that began to spill", "yellow", True),
     ("slower_builds", "slower builds", "yellow", True),
     ("slower_cases", "slower cases", "yellow", True),
     ("toolchains", "toolchains that changed", "cyan", True),
 )
 # In these lists the message names the thing that changed. In the others it is evidence.
-_NAMED_BY_MESSAGE = ("new_warnings", "slower_builds", "toolchains")
+_NAMED_BY_MESSAGE = ("new_warnings", "new_spills", "slower_builds", "toolchains")
 _SHOWN_AFTER_A_RUN = 3
 _SHOWN_IN_A_DIFF = 50
 

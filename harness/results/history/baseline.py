@@ -15,6 +15,7 @@ from harness.model.results import CellResult, CellStatus, NotRunCause, Run, Verd
 from harness.model.steps import CHECKS
 from harness.results.history import fingerprints
 from harness.results.history.fingerprints import DiagnosticKey
+from harness.results.history.spills import KernelSnapshot, kernel_snapshot
 
 CaseKey = tuple[str, str | None]
 
@@ -87,6 +88,8 @@ class CellBaseline(Struct, frozen=True, kw_only=True):
 
     The latest commit is last.
     """
+    kernels: KernelSnapshot | None = None
+    """These come from the latest run that recorded any."""
 
 
 class CellRunRecord(CellBaseline, frozen=True, kw_only=True):
@@ -120,6 +123,7 @@ def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
     built = "build" in stages or bool(cell.diagnostics)
     # This is decided for each cell, because a merged run may have cells that were only built.
     tested = "test" in stages or any(test.is_test for test in tests)
+    toolchain = {name: value for name, value in _toolchain(cell) if value}
     return CellRunRecord(
         at=run.started + (cell.stages[-1].start if cell.stages else 0),
         tested=tested,
@@ -139,7 +143,8 @@ def cell_record(run: Run, cell: CellResult) -> CellRunRecord | None:
         has_all_warnings=len(cell.diagnostics) < MAX_DIAGNOSTICS,
         objects=tuple(cell.compiled),
         compile_centiseconds=tuple(int(seconds * 100) for seconds in cell.compiled.values()),
-        toolchain={name: value for name, value in _toolchain(cell) if value},
+        toolchain=toolchain,
+        kernels=kernel_snapshot(cell, run.source, toolchain),
     )
 
 
@@ -233,6 +238,7 @@ def update_baseline(before: CellBaseline, now: CellRunRecord) -> CellBaseline:
         toolchain=before.toolchain | now.toolchain,
         step_errors=before.step_errors if now.partial or now.breakage else now.step_errors,
         new_by_commit=_new_by_commit(before, now),
+        kernels=now.kernels or before.kernels,
     )
 
 

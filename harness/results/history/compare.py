@@ -11,6 +11,7 @@ from harness.model.changes import RunChange, RunChanges
 from harness.model.results import CaseResult, CellResult, CellStatus, Run, Verdict
 from harness.results.history import baseline, fingerprints
 from harness.results.history.baseline import RED_CODES, VERDICTS, CellBaseline, CellRunRecord
+from harness.results.history.spills import new_spills
 
 # To count as slower, something must take this many times as long, and this many seconds more.
 _SLOWER_CASE = 2.0, 1.0
@@ -83,6 +84,8 @@ def _cell_changes(before: CellBaseline, cell: CellResult, now: CellRunRecord) ->
     if before.cases != now.cases:
         yield from _absent_cases(before, cell, now)
     yield from _new_warnings(before, cell, now)
+    if before.kernels and now.kernels:
+        yield from (("new_spills", each) for each in new_spills(before.kernels, now.kernels, cell))
     yield from _slower_builds(before, cell)
     for name, value in now.toolchain.items():
         if (earlier := before.toolchain.get(name, value)) != value:

@@ -8,6 +8,7 @@ const CHANGE_LISTS = {
   newly_flaky: ["newly flaky", "amber"],
   vanished: ["vanished", "amber"],
   new_warnings: ["new warning(s)", "amber"],
+  new_spills: ["kernel(s) that began to spill", "amber"],
   slower_builds: ["slower build(s)", "amber"],
   slower_cases: ["slower case(s)", "amber"],
   toolchains: ["toolchain change(s)", "blue"],

@@ -1,0 +1,77 @@
+"""Holds a side's cubins, so that they outlast its directory, and lists their kernels."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from threading import Event
+
+from harness.kernels import (
+    Cubin,
+    CubinKernel,
+    CudaProgram,
+    CudaPrograms,
+    DeviceImage,
+    ImageKind,
+    KernelListing,
+    ListingWriter,
+    UnreadableCode,
+    disassemble,
+    plain_name,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceModule:
+    """The machine code that one file holds for one architecture."""
+
+    file: str
+    architecture: str
+    digest: bytes
+    """Modules with equal digests are equal byte for byte, and need not be disassembled."""
+    kernels: tuple[CubinKernel, ...]
+    symbols: frozenset[str] = field(repr=False)
+    """These are the portable names of all of its symbols."""
+    packed: bytes = field(repr=False)
+    is_from_ptx: bool
+    is_unlinked: bool
+
+    def listings(
+        self, disassemblers: Sequence[CudaProgram], roots: Sequence[str], stop: Event
+    ) -> Mapping[str, KernelListing]:
+        """Return each kernel's listing by its symbol, from the first program that can read it."""
+        cubin, errors = Cubin(zlib.decompress(self.packed)), []
+        for nvdisasm in disassemblers:
+            try:
+                functions = disassemble(cubin, nvdisasm, stop)
+            except UnreadableCode as error:
+                errors.append(error)
+            else:
+                writer = ListingWriter(cubin, functions, roots)
+                return writer.listings([kernel.symbol for kernel in self.kernels])
+        raise errors[0]
+
+
+def read_module(
+    file: str, image: DeviceImage, programs: CudaPrograms, *, was_linked: bool = False
+) -> DeviceModule:
+    """Read one image of a file. Raise UnreadableCode if it gives no machine code.
+
+    In code that no device link has taken, a kernel does not hold the functions of other modules
+    that it calls. Those are then listed as if they were kernels.
+    """
+    if image.kind is ImageKind.LTO:
+        raise UnreadableCode("it has only code for link-time optimisation, and was never linked")
+    cubin = Cubin(content := programs.cubin_of(image))
+    is_unlinked = cubin.is_relocatable and not was_linked
+    kernels = tuple(cubin.kernels(with_exported=is_unlinked))
+    return DeviceModule(
+        file=file,
+        architecture=image.architecture or cubin.architecture,
+        digest=hashlib.sha256(content).digest(),
+        kernels=kernels,
+        symbols=frozenset(plain_name(symbol.name) for symbol in cubin.elf.symbols),
+        packed=zlib.compress(content, 1),
+        is_from_ptx=image.kind is ImageKind.PTX,
+        is_unlinked=is_unlinked,
+    )

@@ -1,0 +1,198 @@
+"""Reads all the kernels of one side: those that its build made, and those that its cases write."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.cmake import BUILT
+from harness.compare.kernels.dumps import write_dumps
+from harness.compare.kernels.line_numbers import SourceTexts
+from harness.compare.kernels.modules import DeviceModule, read_module
+from harness.compare.kernels.source_dumps import source_lines
+from harness.compare.side import BuiltSide
+from harness.kernels import (
+    SOURCE_SUFFIXES,
+    BuiltDeviceCode,
+    CubinKernel,
+    CudaProgram,
+    DeviceImage,
+    ImageKind,
+    UnreadableCode,
+    built_device_code,
+    readable_names,
+)
+from harness.model.kernels import without_ordinals
+from harness.model.results import first_few
+from harness.pipeline import RunContext, cuda_programs
+
+
+class SideKernel(NamedTuple):
+    """One kernel of a side, in one of the modules that have it."""
+
+    name: str
+    module: DeviceModule
+    resources: CubinKernel
+
+
+@dataclass(kw_only=True)
+class SideKernels:
+    """The kernels of one side. Nothing here needs the side's directory."""
+
+    name: str
+    context: RunContext
+    roots: tuple[str, ...]
+    """The paths of the side's sources begin with one of these directories."""
+    env: Mapping[str, str]
+    kernels: list[SideKernel] = field(default_factory=list)
+    texts: dict[str, list[str]] = field(default_factory=dict)
+    """These are the lines of each dump of CUDA source, by its path."""
+    sources: SourceTexts = field(default_factory=SourceTexts)
+    disassembler: CudaProgram | str = ""
+    """This is nvdisasm, or the reason why there is none."""
+    is_whole: bool = True
+    """If false, the side may have kernels that are not here."""
+    errors: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_side_kernels(side: BuiltSide) -> SideKernels:
+    """Read a side's kernels. If a test rule has `dumps`, run its cases to get those too."""
+    reader = _SideReader(side)
+    reader.read_build()
+    reader.read_dumps()
+    return reader.finish()
+
+
+def spill_bytes_of(side: BuiltSide, name: str, architecture: str, file: str = "") -> int | None:
+    """Return the bytes that a kernel spills, or None if it is absent or the number is not known.
+
+    Of several kernels with this name, the one in `file` counts, or else the one that spills most.
+    """
+    reader = _SideReader(side)
+    reader.read_build()
+    if not (found := reader.named(name, architecture)):
+        reader.read_dumps()
+        found = reader.named(name, architecture)
+    found = [each for each in found if each.module.file == file] or found
+    found = [each for each in found if each.name == name] or found
+    counts = [each.resources.spill_bytes for each in found]
+    return None if None in counts or not counts else max(count or 0 for count in counts)
+
+
+class _SideReader:
+    """The reader of one side, while its directory is locked."""
+
+    def __init__(self, side: BuiltSide) -> None:
+        self._side, self._run, built = side, side.run, side.built
+        self._programs = cuda_programs(side.run)
+        roots = tuple(path.as_posix() for path in (built.top, built.tree.home))
+        self._found = SideKernels(
+            name=side.name, context=side.run.context, roots=roots, env=built.tree.env
+        )
+
+    def read_build(self) -> None:
+        """Read the kernels in the files that the build made."""
+        cell, kind = self._run.configurator, self._run.cell.backend_kind
+        if kind not in ("cpu", "cuda"):
+            self._found.errors.append(
+                f"The {kind} kernels of {self._side.name} were not compared, since only CUDA's "
+                "machine code can be read."
+            )
+        elif built := cell.checkpoints.load(BUILT):
+            self._read(built_device_code(cell, self._run.model, built))
+        else:
+            self._unreadable("the build tree", "the record of its files is missing")
+
+    def read_dumps(self) -> None:
+        """Run the cases of the rules that have `dumps`, and read the files that they write."""
+        dumps, code = write_dumps(self._side), BuiltDeviceCode()
+        self._found.errors += dumps.errors
+        self._found.notes += dumps.notes
+        self._found.is_whole &= not dumps.errors
+        code.add({n: path for n, path in dumps.files.items() if not n.endswith(SOURCE_SUFFIXES)})
+        self._read(code)
+        for name in sorted(dumps.files.keys() - code.files.keys() - code.unreadable.keys()):
+            self._read_source(name, dumps.files[name])
+
+    def named(self, name: str, architecture: str) -> list[SideKernel]:
+        """Return the kernels so far that have a name, whatever the numbers of their lambdas."""
+        alike = (k for k in self._found.kernels if k.module.architecture == architecture)
+        return [each for each in alike if without_ordinals(each.name) == without_ordinals(name)]
+
+    def finish(self) -> SideKernels:
+        """Add what a comparison of the kernels will need, and return them."""
+        found = self._found
+        if found.kernels:
+            found.sources = SourceTexts.read(self._run.workspace.sources.snapshot)
+            try:
+                found.disassembler = self._programs.find("nvdisasm")
+            except UnreadableCode as error:
+                found.disassembler = str(error)
+        modules = {kernel.module for kernel in found.kernels}
+        if names := sorted({module.file for module in modules if module.is_from_ptx}):
+            found.notes.append(
+                f"The PTX in {first_few(names)} was compared as the machine code that ptxas makes "
+                "of it. A driver's compiler may make other code."
+            )
+        if names := sorted({module.file for module in modules if module.is_unlinked}):
+            found.notes.append(
+                f"No device link took {first_few(names)}, so the device functions there are "
+                "compared like kernels, and a kernel's numbers leave out those of other files."
+            )
+        return found
+
+    def _read(self, code: BuiltDeviceCode) -> None:
+        for name, why in code.unreadable.items():
+            self._unreadable(name, why)
+        with ThreadPoolExecutor(self._run.context.jobserver.jobs) as pool:
+            results = [*pool.map(lambda each: self._module(*each), _images(code))]
+        modules = [each for each in results if isinstance(each, DeviceModule)]
+        for name, why in dict(each for each in results if isinstance(each, tuple)).items():
+            self._unreadable(name, why)
+        symbols = {kernel.symbol for module in modules for kernel in module.kernels}
+        names = readable_names(symbols, self._found.env)
+        final = [module for module in modules if not code.was_linked(code.files[module.file])]
+        linked = {(m.architecture, kernel.symbol) for m in final for kernel in m.kernels}
+        for module in modules:
+            # A device link drops the kernels that no host code names, so their objects count.
+            repeated = linked if code.was_linked(code.files[module.file]) else ()
+            kernels = (k for k in module.kernels if (module.architecture, k.symbol) not in repeated)
+            self._found.kernels += (SideKernel(names[k.symbol], module, k) for k in kernels)
+
+    def _module(
+        self, name: str, image: DeviceImage, was_linked: bool
+    ) -> DeviceModule | tuple[str, str]:
+        """Return the module of an image, or else the file's name and what is wrong with it."""
+        try:
+            with self._run.context.jobserver.hold():
+                return read_module(name, image, self._programs, was_linked=was_linked)
+        except UnreadableCode as error:
+            return name, str(error)
+
+    def _read_source(self, name: str, path: Path) -> None:
+        try:
+            self._found.texts[name] = source_lines(path, self._found.roots)
+        except UnreadableCode as error:
+            self._unreadable(name, str(error))
+
+    def _unreadable(self, name: str, why: str) -> None:
+        self._found.is_whole = False
+        self._found.errors.append(unreadable_message(name, self._side.name, why))
+
+
+def unreadable_message(file: str, side: str, why: str) -> str:
+    """Return the error for a file of a side whose kernels are left out of the comparison."""
+    return f"The kernels in {file} of {side} were not compared: {why}."
+
+
+def _images(code: BuiltDeviceCode) -> Iterator[tuple[str, DeviceImage, bool]]:
+    """Yield each image to read, with its file's name and whether a device link took that file."""
+    for name, file in code.files.items():
+        was_linked, kinds = code.was_linked(file), {image.kind for image in file.images}
+        for image in file.images:
+            if image.kind is ImageKind.LTO and (was_linked or len(kinds) > 1):
+                continue
+            if not (was_linked and image.kind is ImageKind.PTX and ImageKind.LTO in kinds):
+                yield name, image, was_linked

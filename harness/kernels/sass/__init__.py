@@ -1,0 +1,1 @@
+"""Turns disassembled machine code into listings that are free of addresses."""
