@@ -38,6 +38,8 @@ class RegressionOrigin(Struct, frozen=True, kw_only=True):
 
     first_bad_commit: str | None = None
     releases: BisectedVersions | None = None
+    untried: tuple[str, ...] = ()
+    """These releases lie between those two, and gave no answer."""
     builds: int
     """The search built this many commits or releases."""
     evidence: str
@@ -53,6 +55,8 @@ class KernelChange(Struct, frozen=True, kw_only=True):
     spill_bytes: OldAndNew
     shared_bytes: OldAndNew
     instructions: OldAndNew
+    file: str = ""
+    """This object or dump holds the kernel. It is the new side's, unless the kernel was removed."""
     diff: str = ""
     """This is a unified diff of the machine code, cut to a length that a report can hold."""
     origin: RegressionOrigin | None = None
