@@ -7,6 +7,7 @@ from harness.lazy import lazy_exports
 if TYPE_CHECKING:
     from harness.kernels.built_files import BuiltDeviceCode, built_device_code
     from harness.kernels.cubin import Cubin, CubinKernel
+    from harness.kernels.elf import ElfFile
     from harness.kernels.errors import UnreadableCode
     from harness.kernels.fatbin import DeviceFile, DeviceImage, ImageKind
     from harness.kernels.names import readable_names
