@@ -190,7 +190,8 @@ def test_ptxas_names_a_temporary_file_and_the_finding_the_source(tmp_path):
     result = red_run(tmp_path, source, "--compiler", "gcc", *backends)
     found = finding(result.directory)
     assert (found["kind"], found["file"]) == ("rejected-source", "k.cu")
-    assert found["when"] == {"backend": ["cuda-sm75"]}
+    assert found["when"] == {"backend": ["cuda-sm75"]} and found["kernel"] == "copy()"
+    assert "The front end writes the PTX for sm_75, and ptxas stops at it." in found["evidence"]
 
 
 def test_a_failure_of_cmake_is_a_finding_too(tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from harness.kernels import ElfFile, UnreadableCode, readable_names
 from harness.triage.bisect.search import BAD, GOOD, UNKNOWN, BisectVerdict, minimal_subset
 from harness.triage.experiments import ptx
 from harness.triage.experiments.device_compile import AssembledPtx, DeviceCompile, PtxasStep
@@ -20,17 +21,10 @@ _CODE = ".text."
 
 def machine_code(assembled: AssembledPtx) -> dict[str, bytes]:
     """Return the instructions of each function in a cubin, or nothing if it cannot be read."""
-    with suppress(OSError, struct.error, IndexError, ValueError):
-        image = assembled.cubin.read_bytes() if assembled.result.ok else b""
-        table, size, count, names = struct.unpack_from("<40xQ10xHHH", image)
-        headers = [struct.unpack_from("<I20xQQ", image, table + n * size) for n in range(count)]
-        starts = (headers[names][1] + name for name, _, _ in headers)
-        titles = (image[start : image.index(b"\0", start)].decode() for start in starts)
-        return {
-            title.removeprefix(_CODE): image[offset : offset + length]
-            for title, (_, offset, length) in zip(titles, headers, strict=True)
-            if title.startswith(_CODE)
-        }
+    with suppress(OSError, UnreadableCode, struct.error, LookupError):
+        cubin = ElfFile(assembled.cubin.read_bytes() if assembled.result.ok else b"")
+        code = (section for section in cubin.sections if section.name.startswith(_CODE))
+        return {section.name.removeprefix(_CODE): cubin.content(section) for section in code}
     return {}
 
 
@@ -39,8 +33,9 @@ def kernels_that_differ(compile: DeviceCompile, step: PtxasStep, good: PtxasChoi
     own, other = (machine_code(compile.assemble(step, each)) for each in (PtxasChoice(), good))
     names = [kernel.name for kernel in ptx.kernels_in(step.text)]
     differing = {name for name in {*own, *other} if own.get(name) != other.get(name)}
-    # Any kernel may call a function that has code of its own.
-    return [n for n in names if n in differing] if {*names} >= differing != set() else names
+    # Any kernel may call a function that has code of its own, or use data that differs.
+    is_conclusive = differing and differing <= {*names}
+    return [name for name in names if name in differing] if is_conclusive else names
 
 
 def bisect_kernels(names: Sequence[str], good: PtxasChoice, judge: _Judge) -> list[str] | None:
@@ -74,7 +69,6 @@ def kernels_that_break(step: PtxasStep, output: str, judge: _Judge) -> list[str]
 
 
 def name_kernels(failure: TriagedFailure, compile: DeviceCompile, names: Sequence[str]) -> None:
-    """Record these kernels in the failure, as the source spells them if c++filt is there."""
+    """Record these kernels in the failure, as the source spells them."""
     if names:
-        done = compile.build.run_tool(["c++filt", "--", *names])
-        failure.kernel = " and ".join(done.output.splitlines() if done.ok else names)
+        failure.kernel = " and ".join(readable_names(names, compile.build.env).values())

@@ -26,12 +26,12 @@ class FailureRate:
     def passes_needed(self, most: int) -> int | None:
         """Return how many passes in a row show that the failure is gone, or None if over `most`.
 
-        The rate is only an estimate, so the chance of such a streak is averaged over every rate
-        that fits the runs: it is the beta-binomial prediction, from a uniform prior.
+        This is Fisher's exact test, which needs no estimate of the rate: if nothing had changed,
+        the failures would seldom all have fallen before the streak.
         """
         chance, passes = 1.0, self.runs - self.failures
         for streak in range(1, most + 1):
-            chance *= (passes + streak) / (self.runs + streak + 1)
+            chance *= (passes + streak) / (self.runs + streak)
             if chance <= 1 - CONFIDENCE and streak >= _FEWEST_PASSES:
                 return streak
         return None
