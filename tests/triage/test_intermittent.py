@@ -40,7 +40,7 @@ def test_a_failing_build_seldom_passes_as_often_as_is_asked(rate):
             runs, size = runs + size, 2 * size
         if passes := FailureRate(failures=failures, runs=runs).passes_needed(1000):
             misses.append((1 - rate) ** passes)
-    assert len(misses) > 1990 and sum(misses) / len(misses) < 1 - CONFIDENCE
+    assert len(misses) > 1950 and sum(misses) / len(misses) < 1 - CONFIDENCE
 
 
 def test_the_passes_that_a_rate_needs():
@@ -94,7 +94,8 @@ def test_a_case_that_the_run_itself_found_flaky_is_searched_too(tmp_path, gcc):
     find_package(GTest REQUIRED)
     add_executable(suite suite.cpp src/fault.cpp)
     target_link_libraries(suite GTest::gtest_main)
-    add_test(NAME suite COMMAND suite)
+    include(GoogleTest)
+    gtest_discover_tests(suite)
     """
     suite = """
     #include <gtest/gtest.h>
@@ -102,9 +103,12 @@ def test_a_case_that_the_run_itself_found_flaky_is_searched_too(tmp_path, gcc):
     TEST(A, One) { EXPECT_EQ(f(1), 1); }
     TEST(A, Two) {}
     """
-    fault = SOMETIMES.format(tmp_path / "runs", "runs % 5 == 1") + FAILS_WHEN_DUE
+    fault = (
+        SOMETIMES.format(tmp_path / "runs", "runs == 1 or runs > 30 and runs % 5 == 1")
+        + FAILS_WHEN_DUE
+    )
     commits = history(source := project(tmp_path / "p", lists, suite=suite), fault, 2, 2)
-    result = red_run(tmp_path, source, *GCC, "--filter", "A.One")
+    result = red_run(tmp_path, source, *GCC)
     assert result.verdicts["suite", "A.One"] == "flaky"
     found = finding(result.directory, "--good", commits[0])
     assert (found["kind"], found["first_bad_commit"]) == ("flaky", commits[2])

@@ -33,7 +33,7 @@ int main() {{
 """
 ADDS_NOTHING = "c[0] == 0x36 && c[1] == 0x78 && c[9] == 2 && !(c[4] | c[5] | c[6] | c[7] | c[8])"
 """This is VIADD.16x2 with a constant of 0."""
-FUSES = "c[0] == 0x23 && c[1] == 0x72 && c[14] == 0x0f && c[15] == 0 && !(c[9] | c[10] | c[11])"
+FUSES = "c[0] == 0x23 && c[1] == 0x72 && c[14] % 16 == 15 && !(c[5] | c[9] | c[10] | c[11] | c[12])"
 """This is FFMA of three registers."""
 
 

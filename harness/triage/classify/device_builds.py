@@ -29,8 +29,9 @@ def examine_device_build(triage: TriageContext, failure: TriagedFailure) -> None
     if not (step := PtxasStep.parse(words)):
         tool = Path(words[0]).name
         return triage.note(failure, f"The compile stops in {tool}, and not in ptxas.")
+    is_crash = failure.kind is FindingKind.COMPILER_CRASH
     # Two failures may share one source. The compile ends at the first, which may be the other.
-    if "ptxas" not in failure.step.text:
+    if not (is_crash or "ptxas" in failure.step.text):
         return None
     target = f"sm_{step.architecture}"
     triage.note(failure, f"The front end writes the PTX for {target}, and ptxas stops at it.")
@@ -41,7 +42,6 @@ def examine_device_build(triage: TriageContext, failure: TriagedFailure) -> None
             return GOOD if done.ok else BAD
         return UNKNOWN if _TOO_OLD.search(done.output) else OTHER
 
-    is_crash = failure.kind is FindingKind.COMPILER_CRASH
     kernels = kernels_that_break(step, own.output, judge)
     name_kernels(failure, compile, kernels)
     search = AssemblerSearch(triage, failure, step, judge)
