@@ -59,6 +59,7 @@ class TriagedFailure:
     """This describes the cause, where the failure's own message does not."""
     file: str | None = None
     line: int | None = None
+    kernel: str | None = None
     bisected: BisectedVersions | None = None
     untried: list[str] | None = None
     """A bisection left these compiler versions undecided. It is None if there was no bisection."""
