@@ -97,10 +97,8 @@ def _accept(
     if not (undefined := [each for each in found if each[1].is_undefined]):
         return False
     result, fault = undefined[0][0], _in_project(triage, undefined[0][1])
-    if failure.kind is FindingKind.FLAKY:
-        failure.reproduced_in = None  # Later steps must not take a chance pass for an answer.
     failure.kind, failure.explanation = FindingKind.UNDEFINED_BEHAVIOUR, fault.description
-    failure.file, failure.line = fault.file, fault.line
+    failure.file, failure.line, failure.kernel = fault.file, fault.line, fault.kernel
     failure.cause = (fault.file, fault.line) if fault.file else fault
     place = f", at {fault.file}:{fault.line}" if fault.file else ""
     _note(triage, failure, f"{opening}{fault.description}{place}, for {case_name(result)}.")
