@@ -14,7 +14,7 @@ from harness.model.device_faults import device_sanitizer_in
 from harness.model.errors import RunStopped
 from harness.model.events import DevicesFound, SplitSavingEstimated
 from harness.model.matrix import Cell
-from harness.model.results import NOT_EXERCISED, CellStatus, GpuDevice, NoCasesReason, NotRunCause
+from harness.model.results import CellStatus, GpuDevice, NoCasesReason, NotRunCause
 from harness.results import CellCaseResults
 from harness.system.tempdirs import scratch_dir
 from harness.testing.batching.split_estimate import split_saving
@@ -23,7 +23,7 @@ from harness.testing.binary import Binary, InvalidTestRegistration
 from harness.testing.context import BuildUnderTest, CellTestContext, CellTestRequest
 from harness.testing.ctest import tests
 from harness.testing.device_sanitizer.tool import DeviceSanitizer, provide_sanitizer
-from harness.testing.device_sanitizer.verdicts import NO_CUDA_CALL
+from harness.testing.device_sanitizer.verdicts import if_never_attached
 from harness.testing.discovery.discover import discover_binaries
 from harness.testing.discovery.pytest_suites import pytest_binary
 from harness.testing.execution.cell_runner import CellTestRunner
@@ -133,6 +133,8 @@ def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
         if not (context.policy.fail_fast and runner.has_red):
             raise
     else:
+        if context.device_sanitizer:
+            runner.report(if_never_attached(list(runner.results), context.rules))
         if saving := split_saving(context, case_groups):
             context.emit(SplitSavingEstimated(cell=context.cell, saving=round(saving, 2)))
         names_cases = any("case" in rule.when for rule in build.rules)
@@ -142,20 +144,7 @@ def _run(runner: CellTestRunner, binaries: Sequence[Binary]) -> _Ending:
             for text in unmatched_case_notes(build.rules, build.facts, listed):
                 context.note(text)
     narrow = NoCasesReason.NO_MATCH if selection.globs else NoCasesReason.NONE_SELECTED
-    status, reason = runner.results.status(narrow if selection.is_narrow else "no test was found")
-    if status in (CellStatus.PASSED, CellStatus.BUILT) and _nothing_checked(runner):
-        return CellStatus.BUILT, "compute-sanitizer saw no CUDA call in any test"
-    return status, reason
-
-
-def _nothing_checked(runner: CellTestRunner) -> bool:
-    """Return whether a device sanitizer was never attached, so that only host tests have passed."""
-    if not runner.context.device_sanitizer:
-        return False
-    rules, results = runner.context.rules, list(runner.results)
-    ran = (r for r in results if r.verdict not in NOT_EXERCISED or r.cause is NotRunCause.NO_DEVICE)
-    is_idle = all(rules(result.binary).of(result.case).gpus == 0 for result in ran)
-    return is_idle and any(result.message == NO_CUDA_CALL for result in results)
+    return runner.results.status(narrow if selection.is_narrow else "no test was found")
 
 
 def _listed(results: CellCaseResults) -> dict[str, dict[str, None]]:

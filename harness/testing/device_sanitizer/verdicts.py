@@ -1,11 +1,22 @@
 """Corrects the verdicts of a process by what compute-sanitizer showed of it."""
 
+from collections.abc import Callable, Sequence
+
 from msgspec.structs import replace
 
+from harness.matrix import CaseRules
 from harness.model.device_faults import UNCHECKED
-from harness.model.results import FAILING, CaseAttempt, Verdict
+from harness.model.results import (
+    FAILING,
+    NOT_EXERCISED,
+    CaseAttempt,
+    CaseResult,
+    NotRunCause,
+    Verdict,
+)
 from harness.testing.device_sanitizer.log import SanitizerLog
 
+_NEVER_ATTACHED = "needs compute-sanitizer to attach, and it saw no CUDA call in any GPU test"
 NO_CUDA_CALL = (
     f"{UNCHECKED}, since it saw no CUDA call. If the test needs no GPU, "
     "write gpus = 0 in a [[tests]] rule"
@@ -37,6 +48,21 @@ def unchecked(attempt: CaseAttempt, why: str) -> CaseAttempt:
         return replace(attempt, verdict=Verdict.SKIPPED, message=why)
     is_failure = attempt.verdict in FAILING
     return replace(attempt, output=f"{UNCHECKED}\n{attempt.output}") if is_failure else attempt
+
+
+def if_never_attached(
+    results: Sequence[CaseResult], rules: Callable[[str], CaseRules]
+) -> list[CaseResult]:
+    """Return the unchecked cases as not run, if the tool has checked no test of the whole cell.
+
+    The tests that need no GPU must not make such a cell pass.
+    """
+    ran = (result for result in results if result.verdict not in NOT_EXERCISED)
+    if any(rules(result.binary).of(result.case).gpus != 0 for result in ran):
+        return []
+    verdict, cause = Verdict.NOT_RUN, NotRunCause.NO_DEVICE
+    unseen = (result for result in results if result.message == NO_CUDA_CALL)
+    return [replace(each, verdict=verdict, cause=cause, message=_NEVER_ATTACHED) for each in unseen]
 
 
 def judge_whole(log: SanitizerLog, attempt: CaseAttempt) -> CaseAttempt:

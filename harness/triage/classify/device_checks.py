@@ -79,8 +79,8 @@ def _why_unchecked(failure: TriagedFailure, seen: ExperimentResult) -> str:
     for case in map(case_of, failure.results):
         if not (result := seen.result(case)) or seen.was_not_built(result):
             return f"the cell is {seen.status}" + (f" ({seen.reason})" if seen.reason else "")
-        if UNCHECKED in result.output or UNCHECKED in result.message:
-            return "it saw no CUDA call"
+        if UNCHECKED in result.output:
+            return "the tool was not attached to its process"
         if result.verdict not in _RAN:
             why = result.message.partition("\n")[0]
             return f"it is {result.verdict}" + (f" ({why})" if why else "")
