@@ -7,8 +7,10 @@ from msgspec import Struct, field
 
 from harness.model import results
 from harness.model.changes import RunChanges
+from harness.model.comparison import ComparedPair
 from harness.model.coverage import CoverageChange, CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
+from harness.model.kernels import KernelResources
 from harness.model.matrix import DEFAULT_TIMEOUT, InferredSetting
 
 
@@ -127,11 +129,12 @@ class BuildProgressed(_Event, tag="BuildProgressed", frozen=True, kw_only=True):
 
 
 class BuildFinished(_Event, tag="BuildFinished", frozen=True, kw_only=True):
-    """A cell's build has ended, with these diagnostics and compile times."""
+    """A cell's build has ended, with these diagnostics, compile times and kernels."""
 
     cell: str
     diagnostics: tuple[results.CompilerDiagnostic, ...] = ()
     compiled: dict[str, float] = {}
+    kernels: tuple[KernelResources, ...] = ()
 
 
 class DiagnosticsFound(_Event, tag="DiagnosticsFound", frozen=True, kw_only=True):
@@ -243,6 +246,16 @@ class CellFinished(_Event, tag="CellFinished", frozen=True, kw_only=True):
     log: str | None = None
 
 
+class PairCompared(_Event, tag="PairCompared", frozen=True, kw_only=True):
+    """This much is known of a pair of cells. A later event for the same pair replaces this one.
+
+    A pair's first event comes before any build, and has the error that it is not finished.
+    """
+
+    pair: ComparedPair
+    fail_on_regression: bool
+
+
 class HostFailed(_Event, tag="HostFailed", frozen=True, kw_only=True):
     """An error on the machine, such as a full disk, kept the harness from working."""
 
@@ -298,6 +311,7 @@ Event = (
     | SplitSavingEstimated
     | CoverageMeasured
     | CellFinished
+    | PairCompared
     | HostFailed
     | RunFinished
     | CoverageMerged

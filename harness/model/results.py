@@ -7,8 +7,10 @@ from enum import StrEnum
 from msgspec import Struct, structs
 
 from harness.model.changes import RunChanges
+from harness.model.comparison import Comparison
 from harness.model.coverage import CoverageMeasurement, RunCoverage
 from harness.model.findings import TriageResult
+from harness.model.kernels import KernelResources
 from harness.model.steps import step_stage
 
 FORMAT = 1
@@ -267,6 +269,8 @@ class CellResult(PlannedCell, frozen=True, kw_only=True):
     """These cover the whole build, even the files that were not compiled again."""
     compiled: dict[str, float] = {}
     """This gives the seconds for each object that was compiled, and not found in a cache."""
+    kernels: tuple[KernelResources, ...] = ()
+    """A CUDA cell that was built without an error has the kernels of its whole build here."""
     unbuilt: tuple[str, ...] = ()
     """A failed build did not make the programs of these targets."""
     never_ran: tuple[str, ...] = ()
@@ -318,6 +322,8 @@ class Run(Struct, frozen=True, kw_only=True):
     triage: TriageResult | None = None
     coverage: RunCoverage | None = None
     """This is None unless a cell wants coverage, and the run has reached its end."""
+    comparison: Comparison | None = None
+    """Only a run of `harness compare` has this."""
     cells: tuple[CellResult, ...]
 
     @property

@@ -42,7 +42,7 @@ _ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
 # Only these fields are redacted. Ids, names and verdicts are keys, and must stay as they are.
 _FREE_TEXT = frozenset(
     {"command", "file", "flags", "message", "notes", "output", "reason", "text"}
-    | {"evidence", "reproduce", "title"}
+    | {"diff", "errors", "evidence", "reproduce", "title"}
 )
 
 
@@ -187,7 +187,7 @@ class SecretRedactor:
         if isinstance(value, Struct):
             return self.record(value)
         # These lists may have millions of items, and hardly any text that is not yet redacted.
-        if name in ("cases", "changes"):
+        if name in ("cases", "changes", "kernels"):
             return value
         if name == "results":
             return tuple(
