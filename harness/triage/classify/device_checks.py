@@ -16,8 +16,10 @@ from harness.model.results import CaseResult, Verdict, list_names
 from harness.report import case_name
 from harness.triage.experiments.experiment import Experiment, ExperimentResult, case_of
 from harness.triage.failure import TriageContext, TriagedFailure
+from harness.triage.gpus import cuda_devices
 
 _Found = list[tuple[CaseResult, DeviceFault]]
+_SHORTER_FOR_A_HANG = 5
 _RAN = (Verdict.PASSED, Verdict.FAILED, Verdict.CRASHED, Verdict.FLAKY, Verdict.UNEXPECTED_PASS)
 
 
@@ -29,7 +31,7 @@ def check_device_code(triage: TriageContext, failure: TriagedFailure) -> bool:
     """
     if _accept(triage, failure, _faults_of(failure.results), "In the run, "):
         return False
-    if not (cell := _cuda_cell(triage, failure)):
+    if not ((cell := _cuda_cell(triage, failure)) and cuda_devices(triage.host)):
         return False
     doubts: list[str] = []
     for tool in DEVICE_SANITIZERS:
@@ -67,7 +69,10 @@ def _experiment(failure: TriagedFailure, cell: Cell, tool: str) -> Experiment:
     needed = {*failure.binaries, *(b for result in failure.results for b in result.fails_after)}
     whole = [case for case in failure.cases if case[0] in needed and case[1] is None]
     cases = tuple(dict.fromkeys([*map(case_of, failure.results), *whole]))
-    return Experiment(cell=checked, cases=cases, timeout=failure.timeout)
+    # A tool multiplies the limit, and a case that hangs would use all of it.
+    hangs = any(result.verdict is Verdict.TIMED_OUT for result in failure.results)
+    timeout = failure.timeout / _SHORTER_FOR_A_HANG if hangs else failure.timeout
+    return Experiment(cell=checked, cases=cases, timeout=timeout)
 
 
 def _faults_of(results: Iterable[CaseResult]) -> _Found:
