@@ -69,14 +69,15 @@ def explain(monkeypatch, gpu):
     return explain
 
 
-def red_lanes(tmp_path, fails_if=ADDS_NOTHING, more="", flags=""):
+def red_lanes(tmp_path, fails_if=ADDS_NOTHING, more="", flags="", axes=CUDA):
     source = shutil.copytree(FIXTURES / "packed_add", tmp_path / "p")
     write(source / "check.cpp", READS_ITSELF.format(fails_if))
     with (source / "lanes.cu").open("a") as file:
         file.write(more)
+    flags += " --no-compress" * ("cuda_compiler=clang" not in axes)
     with (source / "CMakeLists.txt").open("a") as file:
-        file.write(f'string(APPEND CMAKE_CUDA_FLAGS " --no-compress {flags}")\n')
-    return red_run(tmp_path, source, *CUDA).directory
+        file.write(f'string(APPEND CMAKE_CUDA_FLAGS " {flags}")\n')
+    return red_run(tmp_path, source, *axes).directory
 
 
 def test_wrong_code_needs_clean_tools_and_comes_with_its_ptx(tmp_path, explain):
@@ -113,6 +114,25 @@ def test_kernels_are_bisected_if_several_get_other_code(tmp_path, explain, flags
     found, evidence = explain(red_lanes(tmp_path, more=more, flags=flags))
     assert (found.kind, found.kernel) == ("wrong-code", BUMP)
     assert f"fails when only {BUMP} is assembled as usual" in evidence
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["nvcc", "clang"])
+def test_ptxas_is_swapped_in_an_installed_toolkit_and_under_clang(tmp_path, explain, compiler):
+    # clang makes no packed add of __vadd2.
+    more = """
+    #ifndef __NVCC__
+    __global__ void own(unsigned short* p, unsigned x) {
+      asm("{ .reg .b32 s, k; .reg .b16 h; mov.b32 k, 65537;"
+          "add.s16x2 s, %1, k; mov.b32 {%0, h}, s; }" : "=h"(*p) : "r"(x + threadIdx.x));
+    }
+    #endif
+    """
+    axes = ("--compiler", "clang19", "--backend", "cuda-sm90", "--axis", "cuda=12.9")
+    axes += ("--axis", f"cuda_compiler={compiler}")
+    found, _ = explain(red_lanes(tmp_path, more=more, axes=axes))
+    kernel = "own(unsigned short*, unsigned int)" if compiler == "clang" else BUMP
+    assert found.title == f"ptxas 12.9.86 miscompiles {kernel} in lanes.cu"
 
 
 @pytest.mark.slow

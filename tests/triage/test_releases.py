@@ -1,5 +1,7 @@
 """The releases of CUDA and of compilers between two cells, and their bisection."""
 
+import os
+
 import pytest
 
 from faulty import GCC, SOUND, finding, lone, red_run, triage
@@ -9,7 +11,7 @@ from harness.model.results import Toolchain
 from harness.toolchains import PlanningHost
 from harness.triage.bisect.releases import releases_between
 from quick import quick_project
-from support import needs_linux, run, write
+from support import needs_linux, run, wrapper, write
 
 pytestmark = needs_linux("conda-forge's compilers and CUDA")
 CUDA = ("--backend", "cuda-sm90")
@@ -57,6 +59,21 @@ def test_a_rejected_source_is_traced_to_a_release_that_the_run_does_not_have(tmp
     assert (found["kind"], found["file"], found["line"]) == ("rejected-source", "k.cu", 1)
     assert found["bisected"] == {"last_good": "cuda12.9", "first_bad": "cuda13.0"}
     assert found["untried"] == [] and "and not in ptxas" in found["evidence"]
+
+
+def test_the_point_releases_on_the_host_are_bisected(tmp_path, gcc):
+    """One real gcc poses as four releases of its major version."""
+    major = gcc["version"].partition(".")[0]
+    for minor in range(51, 55):
+        macros = ("-U__GNUC_MINOR__", f"-D__GNUC_MINOR__={minor}")
+        wrapper(tmp_path / f"{minor}/g++", gcc["cxx"], *macros)
+    path = ":".join([os.environ["PATH"], *(str(tmp_path / f"{n}") for n in range(51, 55))])
+    source = lone(
+        tmp_path / "p", f"static_assert(__GNUC_MINOR__ != 53 && __GNUC_MINOR__ != 54);\n{SOUND}"
+    )
+    flags = ("--compiler", f"gcc{major}.51", "--compiler", f"gcc{major}.54")
+    found = finding(red_run(tmp_path, source, *flags, PATH=path).directory, PATH=path)
+    assert found["bisected"] == {"last_good": f"gcc{major}.52", "first_bad": f"gcc{major}.53"}
 
 
 @pytest.mark.slow
