@@ -120,6 +120,8 @@ class _PtxasSwap:
         if same := [
             name for name in failure.good_toolkits or () if search.verdicts.get(name) is BAD
         ]:
+            subject = failure.file or "the result"
+            failure.explanation = f"{subject} differs between releases of CUDA, but not by ptxas"
             self._note(
                 f"CUDA {same[-1]} passes, but its ptxas alone does not. So the difference is in "
                 "the front end, the headers or the libraries, and not in ptxas."
@@ -176,7 +178,7 @@ class _PtxasSwap:
         other = self._judge(replace(good, flags=(*good.flags, *_UNFUSED)))
         if (own, other) == (BAD, GOOD):
             self._note(f"That stays so with {_UNFUSED[0]}, so fused arithmetic is not the cause.")
-        elif own is other is not UNKNOWN:
+        elif own is other and own in (GOOD, BAD):
             failure, how = self.failure, "passes" if own is GOOD else "fails"
             self._note(f"With {_UNFUSED[0]}, the case {how} with either ptxas.")
             if not failure.is_intermittent:
