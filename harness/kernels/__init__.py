@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from harness.kernels.fatbin import DeviceFile, DeviceImage, ImageKind
     from harness.kernels.names import readable_names
     from harness.kernels.programs import CudaProgram, CudaPrograms
-    from harness.kernels.resources import kernel_resources
-    from harness.kernels.sass.disassembly import disassemble
+    from harness.kernels.resources import BuildKernels, kernel_resources
+    from harness.kernels.sass.disassembly import describe_schedule, disassemble
     from harness.kernels.sass.listing import REFERENCE, KernelListing, ListingWriter, plain_name
     from harness.kernels.sass.strings import SOURCE_SUFFIXES, without_paths
 else:

@@ -67,13 +67,19 @@ class Cubin:
         """Return the functions that the cubin defines, kernels included."""
         return {s.name: s for s in self.elf.symbols if s.type == FUNCTION and s.section}
 
-    def kernels(self, *, with_exported: bool = False) -> list[CubinKernel]:
-        """List the kernels, and if asked the device functions that other modules can call."""
+    def kernels(self) -> list[CubinKernel]:
+        """List the kernels, each with the resources of all that it calls in this cubin."""
         with parsing():
+            return [self._resources(each) for each in self.functions.values() if is_kernel(each)]
+
+    def exports(self) -> list[CubinKernel]:
+        """List the device functions and variables that other modules can refer to."""
+        with parsing():
+            public = (s for s in self.elf.symbols if s.section and s.size and not s.is_local)
             return [
-                self._resources(symbol)
-                for symbol in self.functions.values()
-                if is_kernel(symbol) or (with_exported and not (symbol.is_local or symbol.value))
+                self._resources(s) if s.type == FUNCTION else CubinKernel(s.name, None, None, 0)
+                for s in public
+                if not is_kernel(s)
             ]
 
     def code_of(self, section: int) -> bytes:

@@ -3,10 +3,8 @@
 import hashlib
 from collections.abc import Mapping
 
-import msgspec
+from msgspec import Struct
 
-from harness.cache import layout
-from harness.cache.small_files import read_cached, write_cached
 from harness.kernels.built_files import BuiltDeviceCode
 from harness.kernels.cubin import Cubin, CubinKernel
 from harness.kernels.errors import UnreadableCode
@@ -16,39 +14,46 @@ from harness.kernels.programs import CudaPrograms
 from harness.model.kernels import KernelResources
 
 
+class BuildKernels(Struct, frozen=True, kw_only=True):
+    """The kernels of one build that have machine code."""
+
+    by_cubin: dict[bytes, tuple[KernelResources, ...]] = {}
+    """The keys are digests of the cubins."""
+    unreadable: dict[str, str] = {}
+    """This gives the reason for each file that is left out."""
+
+    def distinct(self) -> tuple[KernelResources, ...]:
+        """List each kernel once, unless its copies in several files differ."""
+        return tuple(dict.fromkeys(k for kernels in self.by_cubin.values() for k in kernels))
+
+
 def kernel_resources(
-    code: BuiltDeviceCode, programs: CudaPrograms, env: Mapping[str, str]
-) -> tuple[tuple[KernelResources, ...], dict[str, str]]:
-    """Return the kernels that have machine code, and the reason for each file that is left out."""
-    found: set[tuple[str, CubinKernel]] = set()
-    unreadable = dict(code.unreadable)
+    code: BuiltDeviceCode, earlier: BuildKernels, programs: CudaPrograms, env: Mapping[str, str]
+) -> BuildKernels:
+    """Read a build's kernels. A cubin that the earlier build had too is not parsed again."""
+    unreadable, digests = dict(code.unreadable), []
+    parsed: dict[bytes, tuple[str, list[CubinKernel]]] = {}
     for name, file in code.files.items():
         cubins = (image for image in file.images if image.kind is ImageKind.CUBIN)
         try:
             for image in () if code.was_linked(file) else cubins:
-                found.update(_kernels_in(image, programs))
+                digest = hashlib.sha256(image.content).digest()
+                if digest not in earlier.by_cubin and digest not in parsed:
+                    parsed[digest] = _parse(image, programs)
+                digests.append(digest)
         except UnreadableCode as error:
             unreadable[name] = str(error)
-    names = readable_names({kernel.symbol for _, kernel in found}, env)
-    kernels = {
-        KernelResources(names[kernel.symbol], architecture, kernel.registers, kernel.spill_bytes)
-        for architecture, kernel in found
+    names = readable_names((k.symbol for _, kernels in parsed.values() for k in kernels), env)
+    known = earlier.by_cubin | {
+        digest: tuple(
+            KernelResources(names[k.symbol], architecture, k.registers, k.spill_bytes)
+            for k in kernels
+        )
+        for digest, (architecture, kernels) in parsed.items()
     }
-    return tuple(sorted(kernels, key=_order)), unreadable
+    return BuildKernels(by_cubin={each: known[each] for each in digests}, unreadable=unreadable)
 
 
-def _order(kernel: KernelResources) -> tuple[str, str, int, int]:
-    return kernel.name, kernel.architecture, kernel.spill_bytes or 0, kernel.registers or 0
-
-
-def _kernels_in(image: DeviceImage, programs: CudaPrograms) -> list[tuple[str, CubinKernel]]:
-    """Return each kernel with its architecture. Unpacking takes a process, so that is cached."""
-    if not image.is_compressed:
-        cubin = Cubin(image.content)
-        return [(image.architecture or cubin.architecture, each) for each in cubin.kernels()]
-    memo = layout.probe(["kernels", hashlib.sha256(image.content).hexdigest()])
-    if (stored := read_cached(memo)) is None:
-        stored = msgspec.msgpack.encode(Cubin(programs.cubin_of(image)).kernels())
-        write_cached(memo, stored)
-    kernels = msgspec.msgpack.decode(stored, type=list[CubinKernel])
-    return [(image.architecture, kernel) for kernel in kernels]
+def _parse(image: DeviceImage, programs: CudaPrograms) -> tuple[str, list[CubinKernel]]:
+    cubin = Cubin(programs.cubin_of(image))
+    return image.architecture or cubin.architecture, cubin.kernels()

@@ -5,6 +5,8 @@ import re
 from msgspec import Struct
 
 _ORDINAL = re.compile(r"#\d+(?=\})|(?<='lambda)\d+(?=')|(?<=\$_)\d+")
+# The toolkit's own templates lie in inline namespaces that spell its version and the architectures.
+_VERSION = re.compile(r"(?<=::)(?:\w+_\d+_SM_[\d_af]+(?:NS)?|__\d+)::")
 
 
 class KernelResources(Struct, frozen=True, gc=False):
@@ -16,6 +18,6 @@ class KernelResources(Struct, frozen=True, gc=False):
     spill_bytes: int | None
 
 
-def without_ordinals(name: str) -> str:
-    """Return a kernel's name without the numbers of its lambdas, which depend on their order."""
-    return _ORDINAL.sub("", name)
+def kernel_identity(name: str) -> str:
+    """Return a kernel's name without the ordinals of lambdas, and without library versions."""
+    return _VERSION.sub("", _ORDINAL.sub("", name))

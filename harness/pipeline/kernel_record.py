@@ -1,6 +1,7 @@
 """Records the registers and spills of a built cell's kernels, for the history."""
 
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -8,32 +9,38 @@ import msgspec
 
 from harness.cache.small_files import read_cached, write_cached
 from harness.cmake import BuildTreeCheckpoint
-from harness.kernels import CudaPrograms, built_device_code, kernel_resources
+from harness.kernels import BuildKernels, CudaPrograms, built_device_code, kernel_resources
 from harness.model.kernels import KernelResources
 from harness.model.versions import release
 from harness.pipeline.cell_run import CellRun
 from harness.pipeline.stage_tools import provide_tools
 
 _FILE = ".harness-kernels"
-_Kernels = tuple[KernelResources, ...]
 
 
-def recorded_kernels(run: CellRun, built: BuildTreeCheckpoint) -> _Kernels:
+def recorded_kernels(run: CellRun, built: BuildTreeCheckpoint) -> tuple[KernelResources, ...]:
     """Return the kernels of the build with this checkpoint. Note what cannot be read."""
     if run.cell.backend_kind != "cuda":
         return ()
-    tree, heading = run.configurator.tree, built.id.encode()
-    if (kept := read_cached(tree.home / _FILE)) and kept.startswith(heading):
-        return msgspec.msgpack.decode(kept.removeprefix(heading), type=_Kernels)
-    code = built_device_code(run.configurator, run.model, built)
-    kernels, unreadable = kernel_resources(code, cuda_programs(run), tree.env)
-    if unreadable:
-        (name, why), more = min(unreadable.items()), len(unreadable) - 1
+    tree, (checkpoint, kernels) = run.configurator.tree, _last_record(run)
+    if checkpoint != built.id:
+        code = built_device_code(run.configurator, run.model, built)
+        kernels = kernel_resources(code, kernels, cuda_programs(run), tree.env)
+        if not kernels.unreadable:
+            write_cached(tree.home / _FILE, msgspec.msgpack.encode((built.id, kernels)))
+    if kernels.unreadable:
+        (name, why), more = min(kernels.unreadable.items()), len(kernels.unreadable) - 1
         files = f"{name} and {more} more" if more else name
         run.note(f"registers and spills were not recorded for {files}: {why}")
-    else:
-        write_cached(tree.home / _FILE, heading + msgspec.msgpack.encode(kernels))
-    return kernels
+    return kernels.distinct()
+
+
+def _last_record(run: CellRun) -> tuple[str, BuildKernels]:
+    """Return the kernels that were last read in the cell's directory, after their checkpoint."""
+    with suppress(msgspec.DecodeError):
+        stored = read_cached(run.configurator.tree.home / _FILE) or b""
+        return msgspec.msgpack.decode(stored, type=tuple[str, BuildKernels])
+    return "", BuildKernels()
 
 
 def cuda_programs(run: CellRun) -> CudaPrograms:

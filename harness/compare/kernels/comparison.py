@@ -14,9 +14,16 @@ from harness.compare.kernels.matching import differing_pairs
 from harness.compare.kernels.modules import DeviceModule
 from harness.compare.kernels.reading import SideKernel, SideKernels, unreadable_message
 from harness.compare.kernels.source_dumps import changed_sources
-from harness.kernels import REFERENCE, CudaProgram, KernelListing, UnreadableCode, readable_names
+from harness.kernels import (
+    REFERENCE,
+    CudaProgram,
+    KernelListing,
+    UnreadableCode,
+    describe_schedule,
+    readable_names,
+)
 from harness.model.comparison import ChangeKind, KernelChange
-from harness.model.kernels import without_ordinals
+from harness.model.kernels import kernel_identity
 from harness.model.results import counted, first_few, truncate_text
 
 _Groups = dict[tuple[str, str], list[SideKernel]]
@@ -177,7 +184,7 @@ class _KernelComparer:
 def _groups(side: SideKernels) -> _Groups:
     groups: _Groups = defaultdict(list)
     for kernel in side.kernels:
-        groups[without_ordinals(kernel.name), kernel.module.architecture].append(kernel)
+        groups[kernel_identity(kernel.name), kernel.module.architecture].append(kernel)
     return groups
 
 
@@ -209,7 +216,7 @@ def _with_schedule(lines: Sequence[str], listing: KernelListing) -> list[str]:
     """Append each instruction's scheduling bits, for listings that differ in nothing else."""
     bits = iter(listing.schedule)
     return [
-        f"{line}  // schedule {next(bits):#x}" if _INSTRUCTION.match(line) else line
+        f"{line}  // {describe_schedule(next(bits))}" if _INSTRUCTION.match(line) else line
         for line in lines
     ]
 

@@ -30,11 +30,13 @@ class DeviceModule:
     digest: bytes
     """Modules with equal digests are equal byte for byte, and need not be disassembled."""
     kernels: tuple[CubinKernel, ...]
+    exports: tuple[CubinKernel, ...]
+    """If no device link took the module, other modules may use these functions and variables."""
+    imports: frozenset[str] = field(repr=False)
     symbols: frozenset[str] = field(repr=False)
     """These are the portable names of all of its symbols."""
     packed: bytes = field(repr=False)
     is_from_ptx: bool
-    is_unlinked: bool
 
     def listings(
         self, disassemblers: Sequence[CudaProgram], roots: Sequence[str], stop: Event
@@ -48,30 +50,26 @@ class DeviceModule:
                 errors.append(error)
             else:
                 writer = ListingWriter(cubin, functions, roots)
-                return writer.listings([kernel.symbol for kernel in self.kernels])
+                return writer.listings([kernel.symbol for kernel in self.kernels + self.exports])
         raise errors[0]
 
 
 def read_module(
     file: str, image: DeviceImage, programs: CudaPrograms, *, was_linked: bool = False
 ) -> DeviceModule:
-    """Read one image of a file. Raise UnreadableCode if it gives no machine code.
-
-    In code that no device link has taken, a kernel does not hold the functions of other modules
-    that it calls. Those are then listed as if they were kernels.
-    """
+    """Read one image of a file. Raise UnreadableCode if it gives no machine code."""
     if image.kind is ImageKind.LTO:
         raise UnreadableCode("it has only code for link-time optimisation, and was never linked")
     cubin = Cubin(content := programs.cubin_of(image))
-    is_unlinked = cubin.is_relocatable and not was_linked
-    kernels = tuple(cubin.kernels(with_exported=is_unlinked))
+    kernels = tuple(cubin.kernels())
     return DeviceModule(
         file=file,
         architecture=image.architecture or cubin.architecture,
         digest=hashlib.sha256(content).digest(),
         kernels=kernels,
+        exports=tuple(cubin.exports()) if cubin.is_relocatable and not was_linked else (),
+        imports=frozenset(symbol.name for symbol in cubin.elf.symbols if not symbol.section),
         symbols=frozenset(plain_name(symbol.name) for symbol in cubin.elf.symbols),
         packed=zlib.compress(content, 1),
         is_from_ptx=image.kind is ImageKind.PTX,
-        is_unlinked=is_unlinked,
     )

@@ -1,6 +1,6 @@
 """Reads all the kernels of one side: those that its build made, and those that its cases write."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ from harness.kernels import (
     built_device_code,
     readable_names,
 )
-from harness.model.kernels import without_ordinals
+from harness.model.kernels import kernel_identity
 from harness.model.results import first_few
 from harness.pipeline import RunContext, cuda_programs
 
@@ -117,9 +117,9 @@ class _SideReader:
             self._read_source(name, dumps.files[name])
 
     def named(self, name: str, architecture: str) -> list[SideKernel]:
-        """Return the kernels so far that have a name, whatever the numbers of their lambdas."""
+        """Return the kernels so far that have the same identity as this name."""
         alike = (k for k in self._found.kernels if k.module.architecture == architecture)
-        return [each for each in alike if without_ordinals(each.name) == without_ordinals(name)]
+        return [each for each in alike if kernel_identity(each.name) == kernel_identity(name)]
 
     def finish(self) -> SideKernels:
         """Add what a comparison of the kernels will need, and return them."""
@@ -136,10 +136,10 @@ class _SideReader:
                 f"The PTX in {first_few(names)} was compared as the machine code that ptxas makes "
                 "of it. A driver's compiler may make other code."
             )
-        if names := sorted({module.file for module in modules if module.is_unlinked}):
+        if names := sorted({k.name for k in found.kernels if k.resources in k.module.exports}):
             found.notes.append(
-                f"No device link took {first_few(names)}, so the device functions there are "
-                "compared like kernels, and a kernel's numbers leave out those of other files."
+                f"No device link joins {first_few(names)} to the kernels of other files, so each "
+                "is compared by itself, and those kernels' numbers leave it out."
             )
         return found
 
@@ -151,15 +151,9 @@ class _SideReader:
         modules = [each for each in results if isinstance(each, DeviceModule)]
         for name, why in dict(each for each in results if isinstance(each, tuple)).items():
             self._unreadable(name, why)
-        symbols = {kernel.symbol for module in modules for kernel in module.kernels}
-        names = readable_names(symbols, self._found.env)
-        final = [module for module in modules if not code.was_linked(code.files[module.file])]
-        linked = {(m.architecture, kernel.symbol) for m in final for kernel in m.kernels}
-        for module in modules:
-            # A device link drops the kernels that no host code names, so their objects count.
-            repeated = linked if code.was_linked(code.files[module.file]) else ()
-            kernels = (k for k in module.kernels if (module.architecture, k.symbol) not in repeated)
-            self._found.kernels += (SideKernel(names[k.symbol], module, k) for k in kernels)
+        found = [*_kernels(modules, code)]
+        names = readable_names({kernel.symbol for _, kernel in found}, self._found.env)
+        self._found.kernels += (SideKernel(names[k.symbol], module, k) for module, k in found)
 
     def _module(
         self, name: str, image: DeviceImage, was_linked: bool
@@ -196,3 +190,19 @@ def _images(code: BuiltDeviceCode) -> Iterator[tuple[str, DeviceImage, bool]]:
                 continue
             if not (was_linked and image.kind is ImageKind.PTX and ImageKind.LTO in kinds):
                 yield name, image, was_linked
+
+
+def _kernels(
+    modules: Sequence[DeviceModule], code: BuiltDeviceCode
+) -> Iterator[tuple[DeviceModule, CubinKernel]]:
+    """Yield the modules' kernels, and what those lack because no device link has joined them."""
+    final = [module for module in modules if not code.was_linked(code.files[module.file])]
+    linked = {(module.architecture, k.symbol) for module in final for k in module.kernels}
+    imported = {symbol for module in final for symbol in module.imports}
+    for module in modules:
+        # A device link drops the kernels that no host code names, so their objects still count.
+        repeated = linked if code.was_linked(code.files[module.file]) else ()
+        for kernel in module.kernels:
+            if (module.architecture, kernel.symbol) not in repeated:
+                yield module, kernel
+        yield from ((module, each) for each in module.exports if each.symbol in imported)

@@ -13,6 +13,7 @@ from harness.system.tempdirs import scratch_dir
 _LINE = re.compile(r"^(?:[ \t]+/\*([0-9a-f]{4,})\*/(.*)|(\S+):[ \t\r]*$)", re.MULTILINE)
 _PARTS = re.compile(r"(?:(@\S+) )?(\S+) ?(.*)")
 _OPERANDS = re.compile(r", (?![^(]*\))")
+_NO_BARRIER = 7
 _LOCAL_LABEL = ".L_"
 _HALVES = re.compile(r"-RZ, RZ, [^,R]+, [^,R]+$")
 
@@ -77,6 +78,16 @@ def parse_disassembly(text: str, cubin: Cubin) -> dict[str, SassFunction]:
     for function in functions.values():
         _drop_padding(function.instructions)
     return functions
+
+
+def describe_schedule(bits: int) -> str:
+    """Describe an instruction's scheduling bits, such as `stall 2, sets 1, waits for 0 3`."""
+    barriers = (("sets", bits >> 5 & 7), ("reads under", bits >> 8 & 7))
+    waits = " ".join(str(barrier) for barrier in range(6) if bits >> 11 + barrier & 1)
+    parts = [f"stall {bits & 15}", "" if bits & 16 else "yields"]
+    parts += (f"{verb} {barrier}" for verb, barrier in barriers if barrier != _NO_BARRIER)
+    parts += [waits and f"waits for {waits}", f"reuse {bits >> 17:#x}" if bits >> 17 else ""]
+    return ", ".join(filter(None, parts))
 
 
 def _drop_padding(instructions: list[SassInstruction]) -> None:

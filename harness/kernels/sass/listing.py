@@ -24,6 +24,7 @@ _INNER_PREFIX = re.compile(r"^\$[^$]+\$")
 _ASSERTS = ("__assertfail", "__assert_fail")
 # These are the registers in which both take the expression, the file, the line and the function.
 _ASSERT_STRINGS, _ASSERT_LINE = ("R4", "R6", "R10"), "R8"
+_CALLS = ("CALL", "JCAL", "JMX")
 _LOAD_CONSTANTS = ("MOV", "IMAD.MOV", "HFMA2")
 _LONGEST_DATA = 2048
 _ROW = 16
@@ -62,7 +63,8 @@ class ListingWriter:
     def listings(self, kernels: Sequence[str]) -> dict[str, KernelListing]:
         """Return the listing of each of these symbols, which have to be all of the kernels."""
         with parsing():
-            drafts = {name: _ListingDraft(self, self.cubin.functions[name]) for name in kernels}
+            defined = {symbol.name: symbol for symbol in self.cubin.elf.symbols if symbol.section}
+            drafts = {name: _ListingDraft(self, defined[name]) for name in kernels}
             claimed = {symbol for draft in drafts.values() for symbol in draft.symbols}
             # If no kernel seems to read a table, the trace of some address may have gone astray.
             unclaimed = {*self.constants.variables} - claimed
@@ -98,7 +100,7 @@ class _ListingDraft:
         self._lines = [f".{limit}" for limit in module.cubin.launch_limits(kernel)]
         self._write_waiting()
         # A function that is called only through a pointer has no reference in the text.
-        for symbol in module.by_section[kernel.section]:
+        for symbol in module.by_section.get(kernel.section, ()):
             self._refer(symbol)
         self._write_waiting()
         if any("c[0x2]" in line for line in self._lines):
@@ -187,7 +189,7 @@ class _ListingDraft:
         """Hide the source text and the line that each failed `assert` would print."""
         tracer = RegisterTracer(code)
         for at, instruction in enumerate(code):
-            if instruction.family not in ("CALL", "JCAL") or not self._is_assert(code, at, tracer):
+            if instruction.family not in _CALLS or not self._is_assert(code, at, tracer):
                 continue
             for register in _ASSERT_STRINGS:
                 place = tracer.origin(register, at)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from harness.model.changes import NewSpill
-from harness.model.kernels import KernelResources, without_ordinals
+from harness.model.kernels import KernelResources, kernel_identity
 from harness.model.results import CellResult, SourceRevision, counted, truncate_text
 
 _MAKES_DEVICE_CODE = ("CUDA", "SDK", "compiler")
@@ -69,7 +69,7 @@ def new_spills(before: KernelSnapshot, now: KernelSnapshot, cell: CellResult) ->
 
 
 def _key(kernel: KernelResources) -> int:
-    return zlib.crc32(f"{kernel.architecture} {without_ordinals(kernel.name)}".encode())
+    return zlib.crc32(f"{kernel.architecture} {kernel_identity(kernel.name)}".encode())
 
 
 def _change(
