@@ -1,0 +1,1 @@
+"""Finds the benchmarks of two builds, runs them in turns, and judges which became slower."""
