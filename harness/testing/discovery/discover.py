@@ -63,7 +63,7 @@ def discover_binaries(
     binaries = _registered(mentions, build, keep_order)
     others, notes = unregistered_binaries(executables, tests, build)
     notes = [*_notes_on_roots(tests, project), *_invalid_pattern_notes(binaries), *notes]
-    return list(_named_apart([*binaries, *others])), notes
+    return list(named_apart([*binaries, *others])), notes
 
 
 def _mentions(
@@ -140,6 +140,11 @@ def _discovered(
     return (found[0], (*head, *found[1])) if found else None
 
 
+def binary_as_registered(test: RegisteredTest, project: CMakeCodeModel) -> Binary:
+    """Return the binary of a test, without regard to any framework."""
+    return _binary(test, None, project)
+
+
 def _binary(
     test: RegisteredTest, call: _TestBinaryInvocation | None, project: CMakeCodeModel
 ) -> Binary:
@@ -193,7 +198,7 @@ def _without_program(test: RegisteredTest, project: CMakeCodeModel) -> Binary:
     return replace(binary, properties=kept | skipped, runs_through_ctest=True)
 
 
-def _named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
+def named_apart(binaries: Sequence[Binary]) -> Iterator[Binary]:
     """Yield the binaries with unique names, since CTest lets tests in two directories share one."""
     seen = Counter({binary.name for binary in binaries if binary.cases})
     for binary in binaries:
