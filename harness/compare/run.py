@@ -10,6 +10,8 @@ from msgspec import structs
 
 from harness.cache import eviction, layout
 from harness.cmake import SourcePathMapper, work_dir
+from harness.compare.benchmarks.comparison import compare_benchmarks
+from harness.compare.benchmarks.records import BenchmarkSettings
 from harness.compare.options import CompareOptions
 from harness.compare.pairs import planned_pairs, resolve_base, with_base_cells
 from harness.compare.readings import SideReading, compare_readings, read_side
@@ -179,10 +181,17 @@ class _Comparer:
     def _with_benchmarks(self, pair: ComparedPair, budget: float, count: int) -> ComparedPair:
         """Return a pair with the verdicts on its benchmarks. `count` pairs are compared in all."""
         old, new = (self._readings[id].side for id in pair.cell_ids)
+        settings = BenchmarkSettings(
+            threshold=self._options.threshold,
+            budget=max(budget, 0),
+            globs=self._options.run.selection.globs,
+            others=count,
+            progress=lambda line: self._say(f"{pair.new}: {line}"),
+        )
         try:
             with locked_again(old, new):
-                # BENCHMARKS: compare them here, with self._options.threshold, `budget`, `count`,
-                # self._options.run.selection and self._say.
-                return pair
+                found = compare_benchmarks(old, new, settings)
         except UnusableSide as error:
             return structs.replace(pair, errors=(*pair.errors, f"no benchmark was run: {error}"))
+        notes, errors = (*pair.notes, *found.notes), (*pair.errors, *found.errors)
+        return structs.replace(pair, benchmarks=found.changes, notes=notes, errors=errors)
