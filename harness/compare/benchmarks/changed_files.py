@@ -9,13 +9,15 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from harness.cmake import CMakeCodeModel
+from harness.compare.benchmarks.loaded_image import loaded_image
 from harness.pipeline import BuiltCell
 
 _LARGEST_WITH_PATHS = 2**26
 _HEADERS = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".ipp", ".tpp"}
 _BUILD_SCRIPTS = ("CMakeLists.txt", "*.cmake", "CMake*Presets.json")
 _BUILD_RECORDS = ("*.ninja", ".ninja_*", "Makefile", "CMakeCache.txt", "compile_commands.json")
-_TOOL_DIRECTORIES = {".git", ".github", ".cmake", "CMakeFiles", "Testing"}
+_NEVER_READ = (".git", ".github", ".cmake", "CMakeFiles", "Testing/Temporary", ".harness-*")
 _PROSE = ("*.md", "*.rst", "README*", "LICENSE*", "CHANGELOG*", ".git*", ".clang*")
 
 
@@ -46,6 +48,8 @@ class CellFiles:
     """The source copy and the build tree of one cell, with names that hold for any cell."""
 
     built: BuiltCell
+    model: CMakeCodeModel
+    """Unlike the built cell's own, this has the sources of each target."""
 
     @cached_property
     def _placeholders(self) -> dict[Path, str]:
@@ -70,7 +74,7 @@ class CellFiles:
     @cached_property
     def _roles(self) -> dict[Path, CellFileRole]:
         roles: dict[Path, CellFileRole] = {}
-        for target in self.built.project.targets.values():
+        for target in self.model.targets.values():
             roles |= {unit.path: CellFileRole.UNIT for unit in target.units}
             if target.artifact:
                 is_loadable = target.type in ("SHARED_LIBRARY", "MODULE_LIBRARY")
@@ -105,7 +109,11 @@ def _is_alike(old: CellFiles, new: CellFiles, path: PurePosixPath) -> bool:
     if a.is_symlink() and b.is_symlink():
         # A target inside the cell is compared in its own right.
         return old.neutral_text(a.resolve()) == new.neutral_text(b.resolve())
-    if not (a.is_file() and b.is_file()) or (size := a.stat().st_size) != b.stat().st_size:
+    if not (a.is_file() and b.is_file()):
+        return False
+    if new.role(path) is CellFileRole.LIBRARY:
+        return old.neutral(loaded_image(a)) == new.neutral(loaded_image(b))
+    if (size := a.stat().st_size) != b.stat().st_size:
         return False
     if a.samefile(b) or _has_same_bytes(a, b):
         return True
@@ -120,7 +128,7 @@ def _has_same_bytes(a: Path, b: Path) -> bool:
 
 def _walk(directory: Path) -> Iterator[Path]:
     for entry in directory.iterdir():
-        if entry.name in _TOOL_DIRECTORIES:
+        if any(map(entry.match, _NEVER_READ)):
             continue
         if entry.is_dir() and not entry.is_symlink():
             yield from _walk(entry)

@@ -1,6 +1,7 @@
 """Compares the benchmarks of two built sides, from finding their programs to the verdicts."""
 
 import random
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -58,7 +59,8 @@ class _PairOfSides:
 
     def __post_init__(self) -> None:
         self._context = self.new.run.context
-        self._differences = BuildDifferences(CellFiles(self.old.built), CellFiles(self.new.built))
+        files = (CellFiles(side.built, side.run.model) for side in (self.old, self.new))
+        self._differences = BuildDifferences(*files)
 
     def compare(self) -> None:
         """List the benchmarks of every program, and run the rounds of those that need any."""
@@ -76,6 +78,7 @@ class _PairOfSides:
         used = dict.fromkeys(device for each in devices.values() for device in each.devices)
         self.settings.progress(f"listing the benchmarks of {counted(len(programs), 'program')}")
         self.held.enter_context(whole_host(self._context, list(used)))
+        deadline = time.monotonic() + self.settings.budget
         timed: list[TimedBenchmark] = []
         for binary, sides in programs.items():
             names = self._list(sides, devices[binary], self.settings.budget / len(programs))
@@ -83,7 +86,7 @@ class _PairOfSides:
         if self.settings.globs and not self.changes and not self.errors:
             self.notes.append(f"no benchmark matches --filter {first_few(self.settings.globs)}")
         if timed:
-            self._run_rounds(timed)
+            self._run_rounds(timed, deadline - time.monotonic())
 
     def result(self) -> BenchmarkComparison:
         """Return what was found, without the secrets that a program may have printed."""
@@ -100,7 +103,7 @@ class _PairOfSides:
 
     def _programs_of(self, side: BuiltSide) -> Iterator[BenchmarkProgram]:
         context, only = self._context, self.settings.only
-        if (unbuilt := unbuilt_benchmarks(side.built)) and only is None:
+        if (unbuilt := unbuilt_benchmarks(side.built, side.run.model)) and only is None:
             self.notes.append(
                 f"the build leaves out {first_few(unbuilt)}. To compare those benchmarks, "
                 'write targets = ["all", "that_target"] under [project].'
@@ -194,18 +197,19 @@ class _PairOfSides:
                 if not why:
                     yield TimedBenchmark(pair, name)
 
-    def _run_rounds(self, timed: Sequence[TimedBenchmark]) -> None:
+    def _run_rounds(self, timed: Sequence[TimedBenchmark], seconds: float) -> None:
         if not find_spec("scipy"):
             self.errors.append(_NO_SCIPY)
             for each in timed:
                 self._add(each.pair.binary, each.name, "SciPy is not installed")
             return
-        changes, errors = BenchmarkRounds(timed, self.settings, random.Random()).run()
+        settings = replace(self.settings, budget=seconds)
+        changes, errors = BenchmarkRounds(timed, settings, random.Random()).run()
         self.changes |= {(change.binary, change.name): change for change in changes}
         self.errors += errors
         if undecided := sum(each.is_open for each in timed):
             self.notes.append(
-                f"the budget of {self.settings.budget:g} s ended with "
+                f"the budget of {self.settings.budget:.3g} s ended with "
                 f"{counted(undecided, 'benchmark')} undecided. Raise --budget, or use --filter."
             )
 

@@ -17,7 +17,7 @@ from harness.compare.benchmarks.loaded_image import loaded_image
 from harness.system.loader import ABSENT_LIBRARY, FOUND_LIBRARY, run_ldd
 from harness.testing import ProgramStart
 
-_COMPILES_AT_RUN_TIME = (b"nvrtc", b"hiprtc", b"clBuildProgram", b"popen\0", b"system\0")
+_COMPILES_AT_RUN_TIME = (b"nvrtc", b"hiprtc", b"clBuildProgram", b"\0popen\0", b"\0system\0")
 _LOADS_AT_RUN_TIME = b"dlopen"
 
 
@@ -42,8 +42,10 @@ class BuildDifferences:
         with suppress(OSError, RuntimeError):
             if (image := self._common_image(old, new)) is not None:
                 named = {*_own_words(new, self.new)}
-                mentions = image + os.fsencode("\0".join(words))
-                return not any(_may_be_read(file, mentions, named) for file in self._changed)
+                mentions = image + os.fsencode("\0".join(["", *words, ""]))
+                program = PurePosixPath(self.new.neutral_text(new.program))
+                others = (file for file in self._changed if file.path != program)
+                return not any(_may_be_read(file, mentions, named) for file in others)
         return False
 
     def _common_image(self, old: ProgramStart, new: ProgramStart) -> bytes | None:
@@ -99,4 +101,7 @@ def _may_be_read(file: ChangedCellFile, mentions: bytes, named: set[PurePosixPat
     if is_source and any(sign in mentions for sign in _COMPILES_AT_RUN_TIME):
         return True
     # A unit's name is in a program for the sake of __FILE__.
-    return file.role is not CellFileRole.UNIT and os.fsencode(file.path.name) in mentions
+    name = os.fsencode(file.path.name)
+    return file.role is not CellFileRole.UNIT and (
+        name + b"\0" in mentions or name + b" " in mentions
+    )

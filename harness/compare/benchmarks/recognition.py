@@ -26,12 +26,12 @@ def benchmark_programs(built: BuiltCell) -> dict[Path, type[BenchmarkProgram]]:
     return found
 
 
-def unbuilt_benchmarks(built: BuiltCell) -> list[str]:
+def unbuilt_benchmarks(built: BuiltCell, model: CMakeCodeModel) -> list[str]:
     """Name the programs that link a benchmark framework, and that the build left out."""
     libraries = {name for framework in _FRAMEWORKS for name in framework.libraries}
     return [
         target.name
-        for path, target in built.project.executables().items()
+        for path, target in model.executables().items()
         if path not in built.fresh and libraries & {*map(_library_name, target.links)}
     ]
 
