@@ -207,3 +207,14 @@ def test_a_budget_that_is_too_short_gives_a_ratio_and_no_verdict(host):
     (change,) = compare(host, lambda name, is_new: 1 + is_new, budget=0.2)[0].values()
     assert (change.verdict, change.ratio, change.interval) == ("unclear", 2, None)
     assert "3 of the 11 rounds" in change.reason
+
+
+def test_a_fault_that_spoils_the_rest_of_its_process_is_blamed_on_one_benchmark(host):
+    def behave(name, is_new):
+        names = host.processes[-1][1]
+        is_spoilt = is_new and "7" in names[: names.index(name) + 1]
+        return UntimedBenchmark("illegal access") if is_spoilt else 1e-6
+
+    changes, errors = compare(host, behave, [*map(str, range(30))], start=1, budget=120)
+    assert [name for name, change in changes.items() if change.verdict != "same"] == ["7"]
+    assert errors == ["7 of binary failed in new: illegal access"]

@@ -47,7 +47,7 @@ class NvbenchProgram(BenchmarkProgram):
 
     marks = (b"NVBench encountered", b"7nvbench13option_parser", b"option_parser@nvbench")
     libraries = ("nvbench",)
-    seconds_each = 0.05
+    seconds_each = 0.02
 
     states: dict[str, _NvbenchState] = field(default_factory=dict)
     brief: list[str] = field(default_factory=list)

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -16,12 +17,13 @@ from harness.compare.benchmarks.verdict import (
     fewest_rounds,
 )
 from harness.model.comparison import BenchmarkChange, SpeedVerdict
-from harness.model.results import counted, first_few
+from harness.model.results import counted, list_names
 
 _PROGRESS_SECONDS = 10.0
+_NAMED = 3
 # A process takes on benchmarks until they last so many times as long as its start does.
 _WORK_PER_START = 3
-_LARGEST_BATCH = 50
+_LARGEST_BATCH = 100
 # A first run may take at least so long before the other benchmarks get their turn.
 _FIRST_TURN_SECONDS = 2.0
 # A run hangs if it takes so many seconds, and so many times as long as is usual for it.
@@ -117,13 +119,21 @@ class BenchmarkRounds:
         for each in waiting:
             if not each.times.rounds and _seems_to_hang(each, _FIRST_TURN_SECONDS):
                 self._give_up_as_hanging(each)
-        changes = [self._change(each) for each in self._benchmarks]
-        failed = (each for each in self._benchmarks if each.problem and each.problem.is_error)
-        errors = [f"{b.name} of {b.pair.binary} {b.problem.reason}" for b in failed if b.problem]
+        return [self._change(each) for each in self._benchmarks], self._errors()
+
+    def _errors(self) -> list[str]:
+        """Return one message for all the benchmarks of a binary that failed in the same way."""
+        failed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for each in self._benchmarks:
+            if each.problem and each.problem.is_error:
+                failed[each.pair.binary, each.problem.reason].append(each.name)
         for failure in self._failures:
-            names = first_few([each.name for each in failure.suspects])
-            errors.append(f"{failure.suspects[0].pair.binary} with {names} {failure.text}")
-        return changes, errors
+            text = f"shared a process, which {failure.text}"
+            failed[failure.suspects[0].pair.binary, text] += (b.name for b in failure.suspects)
+        return [
+            f"{list_names([*dict.fromkeys(names)], _NAMED)} of {binary} {text}"
+            for (binary, text), names in failed.items()
+        ]
 
     def _run_round(self, batch: Sequence[TimedBenchmark], share: float) -> None:
         """Run one process on each side, in random order."""
@@ -159,35 +169,34 @@ class BenchmarkRounds:
                 return
         if len(ended) == 2:
             _learn_costs(batch, max(process.seconds for process in ended.values()))
-            for each in batch:
-                readings = [ended[side].readings[each.name] for side in (0, 1)]
-                self._record(each, readings, is_shared=bool(batch[1:]))
+            self._record(batch, ended[0], ended[1])
         elif is_first and _seems_to_hang(batch[0], 3 * _HANG_SECONDS):
             self._give_up_as_hanging(batch[0])
 
-    def _record(
-        self,
-        benchmark: TimedBenchmark,
-        readings: Sequence[BenchmarkTime | UntimedBenchmark],
-        *,
-        is_shared: bool,
-    ) -> None:
-        old, new = readings
-        if isinstance(old, BenchmarkTime) and isinstance(new, BenchmarkTime):
-            benchmark.times.add(old, new)
-            benchmark.has_long_iterations = max(old.seconds, new.seconds) > _LONG_ITERATION_SECONDS
-            estimate = benchmark.times.estimate(self._settings.threshold, self._risk)
-            benchmark.is_open = estimate.verdict is SpeedVerdict.UNCLEAR
-            return
-        sides = zip(readings, benchmark.pair.programs, strict=True)
-        untimed = [(r, program.side) for r, program in sides if isinstance(r, UntimedBenchmark)]
-        worst, side = max(reversed(untimed), key=lambda each: each[0].is_error)
-        where = "on both sides" if old == new else f"in {side}"
-        if worst.is_error:
-            self._note_failure([benchmark], f"failed {where}: {worst.reason}", is_shared=is_shared)
-        else:
-            benchmark.problem = worst._replace(reason=f"skipped itself {where}: {worst.reason}")
-            benchmark.is_open = False
+    def _record(self, batch: Sequence[TimedBenchmark], *processes: BenchmarkProcess) -> None:
+        """Add the readings of the old and the new process to each benchmark's rounds."""
+        failed = {}
+        for each in batch:
+            old, new = (process.readings[each.name] for process in processes)
+            if isinstance(old, BenchmarkTime) and isinstance(new, BenchmarkTime):
+                each.times.add(old, new)
+                each.has_long_iterations = max(old.seconds, new.seconds) > _LONG_ITERATION_SECONDS
+                estimate = each.times.estimate(self._settings.threshold, self._risk)
+                each.is_open = estimate.verdict is SpeedVerdict.UNCLEAR
+                continue
+            sides = zip((new, old), reversed(each.pair.programs), strict=True)
+            untimed = [(r, program.side) for r, program in sides if isinstance(r, UntimedBenchmark)]
+            worst, side = max(untimed, key=lambda pair: pair[0].is_error)
+            where = "on both sides" if old == new else f"in {side}"
+            if worst.is_error:
+                failed[each] = f"failed {where}: {worst.reason}"
+            else:
+                each.problem = worst._replace(reason=f"skipped itself {where}: {worst.reason}")
+                each.is_open = False
+        if first := next(iter(failed), None):
+            self._note_failure(list(failed), failed[first], is_shared=bool(batch[1:]))
+            # After a fault on a GPU, all that follows in the process fails too.
+            first.largest_batch = 1
 
     def _note_overrun(self, batch: Sequence[TimedBenchmark], side: str, seconds: float) -> None:
         if batch[1:]:
