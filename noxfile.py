@@ -15,6 +15,7 @@ nox.options.reuse_venv = "yes"
 sessions("matrices")
 
 BENCHMARKS = (
+    "bisection",
     "builds",
     "checks",
     "edits",

@@ -6,7 +6,7 @@ for which the number is not known, has None.
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from harness.model.findings import BisectedVersions
 
@@ -146,6 +146,15 @@ class ComparedPair(Struct, frozen=True, kw_only=True):
     @property
     def unclear(self) -> list[BenchmarkChange]:
         return [each for each in self.benchmarks if each.verdict is SpeedVerdict.UNCLEAR]
+
+    def with_origin(
+        self, regression: KernelChange | BenchmarkChange, origin: RegressionOrigin
+    ) -> "ComparedPair":
+        """Return the pair with the origin of one of its regressions."""
+        field = "kernels" if isinstance(regression, KernelChange) else "benchmarks"
+        found = structs.replace(regression, origin=origin)
+        changes = tuple(found if each is regression else each for each in getattr(self, field))
+        return structs.replace(self, **{field: changes})
 
 
 class Comparison(Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from harness.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from harness.triage.bisect.commit_search import narrow_commits
+    from harness.triage.bisect.releases import releases_between
     from harness.triage.bisect.search import BisectVerdict, narrow
     from harness.triage.experiments.clone import commit_of
     from harness.triage.experiments.original_run import locate_original_run
